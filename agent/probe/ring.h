@@ -1,0 +1,118 @@
+/* The layout of a ring: the shared-memory file through which one process hands its records to the
+ * node agent.
+ *
+ *     header | one struct ring_chunk per chunk | name table | the chunks' bytes
+ *
+ * A thread claims a free chunk and appends to it alone, publishing each record by advancing
+ * `committed_bytes`. It seals the chunk when that is full or the thread ends. The agent reads up to
+ * `committed_bytes` at any time, and frees a sealed chunk once it has read all of it.
+ *
+ * The process holds an flock on the file through its mapping, so the lock can be taken exactly when
+ * the process has ended or called exec. The file gets its name only once it is locked and filled
+ * in. Only the agent removes it. */
+#ifndef AGENT_PROBE_RING_H
+#define AGENT_PROBE_RING_H
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define RING_MAGIC UINT64_C(0x474e4952544c43) /* "CLTRING" */
+#define RING_VERSION 1
+#define RING_SUFFIX ".ring"
+
+#define RING_HEADER_BYTES 4096
+#define RING_CHUNK_BYTES 32768
+#define RING_MIN_BYTES (INT64_C(256) << 10)
+#define RING_DEFAULT_BYTES (INT64_C(32) << 20)
+#define RING_MAX_BYTES (INT64_C(1) << 30)
+
+/* Longer names are cut. */
+#define RING_MAX_TEXT_BYTES 16384
+
+/* What gpuagent tells the probe. */
+#define RING_DIRECTORY_VARIABLE "CLUSTERTRACE_DIR"
+#define RING_BYTES_VARIABLE "CLUSTERTRACE_RING_BYTES"
+#define RING_LAUNCH_VARIABLE "CLUSTERTRACE_LAUNCH"
+#define RING_SOURCES_VARIABLE "CLUSTERTRACE_TRACE"
+
+struct ring_header {
+    uint64_t magic;
+    uint32_t version;
+    uint32_t chunk_count;
+    uint32_t names_bytes;
+    int32_t pid;
+    uint64_t process; /* random */
+    uint64_t launch;  /* the gpuagent that started it, or 0 */
+    char program[64];
+    int32_t attempt;
+    _Atomic int32_t rank; /* -1 until known */
+    _Atomic int32_t size; /* of the job; 0 until known */
+    _Atomic uint32_t exited; /* the process called exit or returned from main */
+    _Atomic uint64_t lost;   /* events that could not be recorded whole */
+    _Atomic uint64_t claims; /* chunks claimed so far */
+    _Atomic uint64_t frees;  /* chunks that the agent has freed so far */
+};
+
+enum ring_chunk_state {
+    CHUNK_FREE,
+    CHUNK_CLAIMED,
+    CHUNK_SEALED,
+};
+
+/* A cache line each, so that threads do not share one. */
+struct ring_chunk {
+    _Alignas(64) _Atomic uint32_t state;
+    _Atomic uint32_t committed_bytes;
+    uint32_t thread; /* this and `claim` are valid once committed_bytes is not 0 */
+    uint64_t claim;  /* orders a thread's chunks */
+};
+
+enum ring_record_kind {
+    RECORD_BEGIN,
+    RECORD_END,
+    RECORD_SLICE,
+    RECORD_MARK,
+    RECORD_THREAD_NAME,
+    RECORD_NOTE,
+    RECORD_KIND_COUNT,
+};
+
+/* In ring_record.name: the rest is the length of text that follows the values. */
+#define RING_NAME_INLINE UINT32_C(0x80000000)
+
+/* Followed by one int64_t per bit of `present`, then inline text, padded to 8 bytes. */
+struct ring_record {
+    uint16_t size_bytes;
+    uint8_t kind;
+    uint8_t category;
+    uint32_t name; /* inline, or the offset of a C string in the name table; so are name fields */
+    int64_t time_ns;
+    union {
+        uint64_t id;    /* RECORD_BEGIN and RECORD_END: unique in the process, never 0 */
+        int64_t end_ns; /* RECORD_SLICE */
+    };
+    uint64_t present;
+};
+
+static inline size_t ring_names_offset(uint32_t chunk_count)
+{
+    return RING_HEADER_BYTES + chunk_count * sizeof(struct ring_chunk);
+}
+
+static inline size_t ring_data_offset(uint32_t chunk_count, uint32_t names_bytes)
+{
+    return ring_names_offset(chunk_count) + names_bytes;
+}
+
+static inline size_t ring_file_bytes(uint32_t chunk_count, uint32_t names_bytes)
+{
+    return ring_data_offset(chunk_count, names_bytes) + (size_t)chunk_count * RING_CHUNK_BYTES;
+}
+
+static inline struct ring_chunk *ring_chunks(struct ring_header *header)
+{
+    return (struct ring_chunk *)((char *)header + RING_HEADER_BYTES);
+}
+
+#endif

@@ -1,0 +1,25 @@
+#include "base/array.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_bytes)
+{
+    size_t grown = MAX(MAX(*capacity * 2, needed), 8);
+    void *items;
+
+    memcpy(&items, items_pointer, sizeof(items));
+    items = reallocarray(items, grown, item_bytes);
+    if (!items)
+        return false;
+    memcpy(items_pointer, &items, sizeof(items));
+    *capacity = grown;
+    return true;
+}
+
+void array_sort(void *items, size_t count, size_t item_bytes,
+                int (*compare)(const void *, const void *))
+{
+    if (count > 1)
+        qsort(items, count, item_bytes, compare);
+}

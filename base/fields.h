@@ -1,0 +1,208 @@
+/* The vocabulary of events, shared by the ring, the store and the timeline: categories,
+ * operations and optional fields.
+ *
+ * A row's position is its number in rings and stores, so rows are only ever appended. */
+#ifndef BASE_FIELDS_H
+#define BASE_FIELDS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* X(identifier, name in the timeline) */
+#define CATEGORY_TABLE(X)                \
+    X(USER_ANNOTATION, "user_annotation") \
+    X(MPI, "mpi")                        \
+    X(REMOTE_FETCH, "remote_fetch")      \
+    X(KERNEL, "kernel")                  \
+    X(GPU_MEMCPY, "gpu_memcpy")          \
+    X(GPU_MEMSET, "gpu_memset")          \
+    X(CUDA_RUNTIME, "cuda_runtime")      \
+    X(CUDA_DRIVER, "cuda_driver")
+
+enum category {
+#define X(id, name) CATEGORY_##id,
+    CATEGORY_TABLE(X)
+#undef X
+        CATEGORY_COUNT
+};
+
+enum op_family {
+    FAMILY_NONE,
+    FAMILY_MESSAGE,
+    FAMILY_ONE_SIDED,
+    FAMILY_COLLECTIVE,
+};
+
+/* X(identifier, name in reports and the timeline, family) */
+#define OP_TABLE(X)                                  \
+    X(NONE, "none", NONE)                            \
+    X(SEND, "send", MESSAGE)                         \
+    X(RECV, "recv", MESSAGE)                         \
+    X(PROBE, "probe", NONE)                          \
+    X(GET, "get", ONE_SIDED)                         \
+    X(PUT, "put", ONE_SIDED)                         \
+    X(BARRIER, "barrier", COLLECTIVE)                \
+    X(BROADCAST, "broadcast", COLLECTIVE)            \
+    X(REDUCE, "reduce", COLLECTIVE)                  \
+    X(ALLREDUCE, "allreduce", COLLECTIVE)            \
+    X(GATHER, "gather", COLLECTIVE)                  \
+    X(SCATTER, "scatter", COLLECTIVE)                \
+    X(ALLGATHER, "allgather", COLLECTIVE)            \
+    X(ALLTOALL, "alltoall", COLLECTIVE)              \
+    X(REDUCE_SCATTER, "reduce_scatter", COLLECTIVE)  \
+    X(SCAN, "scan", COLLECTIVE)                      \
+    X(EXSCAN, "exscan", COLLECTIVE)                  \
+    X(NEIGHBOR_ALLGATHER, "neighbor_allgather", COLLECTIVE) \
+    X(NEIGHBOR_ALLTOALL, "neighbor_alltoall", COLLECTIVE)   \
+    X(FENCE, "fence", COLLECTIVE)
+
+enum op {
+#define X(id, name, family) OP_##id,
+    OP_TABLE(X)
+#undef X
+        OP_COUNT
+};
+
+/* How a field's 64 bits are read. */
+enum field_type {
+    TYPE_INT,
+    TYPE_FLAG,   /* present means true */
+    TYPE_ID,     /* hexadecimal text in JSON, whose numbers hold only 53 bits */
+    TYPE_NAME,   /* an id in the table of names that goes with the event */
+    TYPE_REAL,   /* the bits of a double */
+    TYPE_TRIPLE, /* see field_triple() */
+    TYPE_OP,     /* enum op */
+};
+
+/* X(identifier, key in the timeline's args, type). docs/timeline.md defines each. */
+#define FIELD_TABLE(X)                         \
+    X(OP, "op", OP)                            \
+    X(BYTES, "bytes", INT)                     \
+    X(GROUP, "group", ID)                      \
+    X(GROUP_SIZE, "group_size", INT)           \
+    X(SRC, "src", INT)                         \
+    X(DST, "dst", INT)                         \
+    X(TAG, "tag", INT)                         \
+    X(SEQ, "seq", INT)                         \
+    X(ROOT, "root", INT)                       \
+    X(NEW_GROUP, "new_group", ID)              \
+    X(MEMBERS, "members", NAME)                \
+    X(ASYNC, "async", FLAG)                    \
+    X(CALL_NS, "call_ns", INT)                 \
+    X(SLACK_NS, "slack_ns", INT)               \
+    X(CALLS, "calls", INT)                     \
+    X(CANCELLED, "cancelled", FLAG)            \
+    X(ERROR, "error", INT)                     \
+    X(CORRELATION, "correlation", INT)         \
+    X(DEVICE, "device", INT)                   \
+    X(CONTEXT, "context", INT)                 \
+    X(STREAM, "stream", INT)                   \
+    X(GRID, "grid", TRIPLE)                    \
+    X(BLOCK, "block", TRIPLE)                  \
+    X(REGISTERS, "registers per thread", INT)  \
+    X(SHARED_MEMORY, "shared memory", INT)     \
+    X(SRC_DEVICE, "src_device", NAME)          \
+    X(DST_DEVICE, "dst_device", NAME)          \
+    X(DEVICE_UUID, "device_uuid", NAME)        \
+    X(THREAD, "thread", INT)                   \
+    X(PROCESS, "process", INT)                 \
+    X(DOMAIN, "domain", NAME)                  \
+    X(NVTX_CATEGORY, "category", INT)          \
+    X(PAYLOAD, "payload", INT)                 \
+    X(PAYLOAD_REAL, "payload_real", REAL)      \
+    X(UNFINISHED, "unfinished", FLAG)          \
+    X(DERIVED, "derived", FLAG)                \
+    X(MATCH, "match", INT)                     \
+    X(WAIT_NS, "wait_ns", INT)                 \
+    X(TRANSFER_NS, "transfer_ns", INT)
+
+enum field {
+#define X(id, key, type) FIELD_##id,
+    FIELD_TABLE(X)
+#undef X
+        FIELD_COUNT
+};
+
+_Static_assert(FIELD_COUNT < 64, "a field is one bit of fields.present");
+
+#define FIELD_BIT(field) (UINT64_C(1) << (field))
+#define FIELDS_KNOWN (FIELD_BIT(FIELD_COUNT) - 1)
+
+#define FIELD_BIT_IF_NAME(id, key, type) | (TYPE_##type == TYPE_NAME ? FIELD_BIT(FIELD_##id) : 0)
+#define FIELDS_OF_NAMES (0 FIELD_TABLE(FIELD_BIT_IF_NAME))
+
+/* The group of MPI_COMM_WORLD has these low bits, and no other group has. */
+#define GROUP_WORLD_MASK UINT64_C(0xffff)
+
+/* Only the values whose bit is in `present` mean anything, so only that needs clearing. */
+struct fields {
+    uint64_t present;
+    int64_t value[FIELD_COUNT];
+};
+
+/* Visits the fields of a mask in rising order. */
+#define FIELDS_EACH(field, mask)                                                           \
+    for (uint64_t rest_##field = (mask), field;                                            \
+         rest_##field && ((field) = (uint64_t)__builtin_ctzll(rest_##field), true);        \
+         rest_##field &= rest_##field - 1)
+
+static inline bool fields_has(const struct fields *fields, enum field field)
+{
+    return fields->present & FIELD_BIT(field);
+}
+
+static inline int64_t fields_get(const struct fields *fields, enum field field, int64_t otherwise)
+{
+    return fields_has(fields, field) ? fields->value[field] : otherwise;
+}
+
+static inline void fields_set(struct fields *fields, enum field field, int64_t value)
+{
+    fields->present |= FIELD_BIT(field);
+    fields->value[field] = value;
+}
+
+/* Adds those of `more`, which win. */
+static inline void fields_merge(struct fields *fields, const struct fields *more)
+{
+    FIELDS_EACH (field, more->present)
+        fields_set(fields, field, more->value[field]);
+}
+
+/* Writes the present values one after another and returns their end. */
+static inline int64_t *fields_pack(const struct fields *fields, int64_t *values)
+{
+    FIELDS_EACH (field, fields->present)
+        *values++ = fields->value[field];
+    return values;
+}
+
+/* Adds what fields_pack() wrote and returns its end. `present` must lie within FIELDS_KNOWN. */
+static inline const int64_t *fields_unpack(struct fields *fields, uint64_t present,
+                                           const int64_t *values)
+{
+    FIELDS_EACH (field, present)
+        fields_set(fields, field, *values++);
+    return values;
+}
+
+/* A CUDA grid or block: x has at most 31 bits, y and z at most 16. */
+static inline int64_t field_triple(uint32_t x, uint32_t y, uint32_t z)
+{
+    return (int64_t)(x | (uint64_t)(y & 0xffff) << 32 | (uint64_t)(z & 0xffff) << 48);
+}
+
+const char *field_key(enum field field);
+enum field_type field_type(enum field field);
+const char *category_name(enum category category);
+
+/* These take any number, and treat one that is no operation as OP_NONE. */
+const char *op_name(int64_t op);
+enum op_family op_family(int64_t op);
+
+/* These return -1 for an unknown name. */
+int field_find(const char *key);
+int category_find(const char *name);
+int op_find(const char *name);
+
+#endif

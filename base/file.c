@@ -1,0 +1,229 @@
+#include "base/file.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+
+struct path path_format(const char *format, ...)
+{
+    struct path path;
+    va_list args;
+
+    va_start(args, format);
+    int size = vsnprintf(path.text, sizeof(path.text), format, args);
+    va_end(args);
+    if (size < 0 || (size_t)size >= sizeof(path.text))
+        path.text[0] = '\0';
+    return path;
+}
+
+struct path path_directory(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    if (!slash)
+        return path_format(".");
+    return path_format("%.*s", slash == path ? 1 : (int)(slash - path), path);
+}
+
+struct path path_absolute(const char *path)
+{
+    char here[PATH_MAX];
+
+    if (path[0] == '/' || !getcwd(here, sizeof(here)))
+        return path_format("%s", path);
+    if (!strcmp(path, "."))
+        return path_format("%s", here);
+    return path_format("%s/%s", strcmp(here, "/") ? here : "", path);
+}
+
+const char *path_last_part(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+const char *path_shortened(const char *path)
+{
+    struct path here = path_absolute(".");
+    size_t size = strlen(here.text);
+
+    /* A name that starts with a dash would read as an option. */
+    if (!strncmp(path, here.text, size) && path[size] == '/' && path[size + 1] != '-')
+        return path + size + 1;
+    return path;
+}
+
+struct path path_beside_program(const char *relative)
+{
+    char program[PATH_MAX] = "";
+
+    if (readlink("/proc/self/exe", program, sizeof(program) - 1) < 0)
+        program[0] = '\0';
+    return path_format("%s/%s", path_directory(program).text, relative);
+}
+
+const char *path_temporary_directory(void)
+{
+    const char *given = getenv("TMPDIR");
+
+    if (given && access(given, W_OK | X_OK) == 0)
+        return given;
+    return access("/var/tmp", W_OK | X_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
+bool file_exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+int file_write_all(int fd, const void *bytes, size_t size_bytes)
+{
+    for (size_t done = 0; done < size_bytes;) {
+        ssize_t written = write(fd, (const char *)bytes + done, size_bytes - done);
+
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            return error_from_errno();
+    }
+    return 0;
+}
+
+ssize_t file_read_at(int fd, void *bytes, size_t size_bytes, int64_t offset)
+{
+    size_t done = 0;
+
+    while (done < size_bytes) {
+        ssize_t got = pread(fd, (char *)bytes + done, size_bytes - done, offset + (off_t)done);
+
+        if (got > 0)
+            done += (size_t)got;
+        else if (got == 0)
+            break;
+        else if (errno != EINTR)
+            return error_from_errno();
+    }
+    return (ssize_t)done;
+}
+
+int file_read_text(const char *path, char *text, size_t capacity)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+
+    text[0] = '\0';
+    if (fd < 0)
+        return error_from_errno();
+    ssize_t size = file_read_at(fd, text, capacity - 1, 0);
+
+    close(fd);
+    if (size < 0)
+        return (int)size;
+    text[size] = '\0';
+    return 0;
+}
+
+static bool is_stream(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && (S_ISCHR(status.st_mode) || S_ISFIFO(status.st_mode));
+}
+
+int file_check_writable(const char *path, struct error *err)
+{
+    struct draft draft;
+    struct stat status;
+
+    if (!*path)
+        return error_set(err, -EINVAL, "the output's name is empty; name a file");
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return error_set(err, -EISDIR, "cannot write %s: it is a directory; name a file", path);
+    if (is_stream(path))
+        return 0;
+    int rc = draft_open(&draft, path, 0600, err);
+
+    if (rc == 0)
+        draft_close(&draft, -ECANCELED, err);
+    return rc;
+}
+
+void file_remove_directory(const char *path)
+{
+    DIR *directory = opendir(path);
+
+    if (!directory)
+        return;
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        unlinkat(dirfd(directory), entry->d_name, 0);
+    closedir(directory);
+    rmdir(path);
+}
+
+void file_sync_parent(const char *path)
+{
+    int fd = open(path_directory(path).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd >= 0) {
+        fsync(fd);
+        close(fd);
+    }
+}
+
+int draft_open(struct draft *draft, const char *path, mode_t mode, struct error *err)
+{
+    draft->final = path_format("%s", path);
+    if (is_stream(path)) {
+        draft->temporary.text[0] = '\0';
+        draft->fd = open(path, O_WRONLY | O_CLOEXEC);
+    } else {
+        /* Through a symbolic link, it is the target that is replaced. */
+        if (!realpath(path, draft->final.text))
+            draft->final = path_format("%s", path);
+        draft->temporary = path_format("%s/.clustertrace-%016llx.tmp",
+                                       path_directory(draft->final.text).text,
+                                       (unsigned long long)hash_random());
+        draft->fd = open(draft->temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    }
+    if (draft->fd >= 0)
+        return 0;
+    int rc = error_system(err, "cannot write %s", path);
+    return error_set(err, rc, "%s; choose a file in an existing directory that you can write to",
+                     err->message);
+}
+
+int draft_write(struct draft *draft, const void *bytes, size_t size_bytes, struct error *err)
+{
+    if (file_write_all(draft->fd, bytes, size_bytes) < 0)
+        return error_system(err, "cannot write %s", draft->final.text);
+    return 0;
+}
+
+int draft_close(struct draft *draft, int rc, struct error *err)
+{
+    if (close(draft->fd) < 0 && rc == 0)
+        rc = error_system(err, "cannot write %s", draft->final.text);
+    draft->fd = -1;
+    if (!draft->temporary.text[0])
+        return rc;
+    if (rc == 0 && rename(draft->temporary.text, draft->final.text) < 0)
+        rc = error_system(err, "cannot write %s", draft->final.text);
+    if (rc < 0)
+        unlink(draft->temporary.text);
+    return rc;
+}
+
+int file_replace(const char *path, const void *bytes, size_t size_bytes, mode_t mode,
+                 struct error *err)
+{
+    struct draft draft;
+    int rc = draft_open(&draft, path, mode, err);
+
+    return rc < 0 ? rc : draft_close(&draft, draft_write(&draft, bytes, size_bytes, err), err);
+}

@@ -1,0 +1,119 @@
+#include "base/job.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "base/file.h"
+#include "base/hash.h"
+
+/* Inner launchers come first: torchrun inside srun sets the variables of both. */
+static const struct launcher {
+    const char *rank, *size, *local_size;
+} launchers[] = {
+    {"CLUSTERTRACE_RANK", "CLUSTERTRACE_SIZE", NULL},
+    {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", NULL},
+};
+
+static const char *variable(const char *name)
+{
+    const char *value = name ? getenv(name) : NULL;
+    return value && *value ? value : NULL;
+}
+
+static int number(const char *name, int otherwise)
+{
+    const char *text = variable(name);
+    char *end;
+
+    if (!text)
+        return otherwise;
+    long value = strtol(text, &end, 10);
+    return *end || value < 0 || value >= JOB_MAX_RANKS ? otherwise : (int)value;
+}
+
+const char *job_setting(const char *name)
+{
+    char forwarded[64];
+
+    snprintf(forwarded, sizeof(forwarded), "OMPI_%s", name);
+    return variable(name) ? variable(name) : variable(forwarded);
+}
+
+struct job_place job_place(void)
+{
+    struct job_place place = {
+        .rank = -1,
+        .attempt = number("TORCHELASTIC_RESTART_COUNT", number("SLURM_RESTART_COUNT", 0)),
+        .one_node = true,
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(launchers) && place.rank < 0; i++)
+        if ((place.rank = number(launchers[i].rank, -1)) >= 0) {
+            place.size = number(launchers[i].size, 0);
+            place.one_node = place.size == 1 || place.size == number(launchers[i].local_size, -1);
+        }
+    return place;
+}
+
+uint64_t job_open_mpi_key(void)
+{
+    /* Open MPI 4 repeats its PMIx namespace between runs; 5 has only that, and does not. */
+    const char *key = variable("OMPI_MCA_orte_precondition_transports");
+
+    if (!key)
+        key = variable("PMIX_NAMESPACE");
+    return key && variable("OMPI_COMM_WORLD_RANK") ? hash_string(key) : 0;
+}
+
+/* Keeps a plain name as it is; any other gets a hash, so that two never become one. */
+static void make_safe(char name[JOB_NAME_BYTES], const char *given)
+{
+    size_t size = 0;
+
+    for (const char *c = given; *c && size < JOB_NAME_BYTES - 24; c++) {
+        if (isascii(*c) && (isalnum(*c) || strchr("._-", *c)))
+            name[size++] = *c;
+    }
+    name[size] = '\0';
+    if (strcmp(name, given) != 0)
+        snprintf(name + size, JOB_NAME_BYTES - size, "-%08x", (unsigned)hash_string(given));
+}
+
+static void from_hash(char name[JOB_NAME_BYTES], const char *kind, uint64_t hash)
+{
+    snprintf(name, JOB_NAME_BYTES, "%s-%012llx", kind, (unsigned long long)(hash >> 16));
+}
+
+void job_name(char name[JOB_NAME_BYTES])
+{
+    const char *given = job_setting("CLUSTERTRACE_JOB");
+    const char *slurm_job = variable("SLURM_JOB_ID"), *slurm_step = variable("SLURM_STEP_ID");
+    const char *address = variable("MASTER_ADDR"), *port = variable("MASTER_PORT");
+    struct job_place place = job_place();
+
+    /* Open MPI comes before Slurm: under mpirun in a batch script, only remote ranks are in a
+     * step. */
+    if (given)
+        make_safe(name, given);
+    else if (job_open_mpi_key())
+        from_hash(name, "mpi", job_open_mpi_key());
+    else if (place.rank < 0 || place.size == 1)
+        from_hash(name, "run", hash_random());
+    else if (slurm_job && slurm_step)
+        make_safe(name, path_format("slurm-%s.%s", slurm_job, slurm_step).text);
+    else if (address && port)
+        make_safe(name, path_format("%s-%s", address, port).text);
+    else if (!place.size && !variable("RANK") && !variable("CLUSTERTRACE_RANK"))
+        from_hash(name, "run", hash_random());
+    else
+        from_hash(name, "job",
+                  hash_pair(hash_string(path_absolute(".").text),
+                            (uint64_t)(place.one_node ? getppid() : -place.size)));
+}

@@ -1,0 +1,31 @@
+/* Who this process is, as far as its launcher's environment variables tell. */
+#ifndef BASE_JOB_H
+#define BASE_JOB_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define JOB_NAME_BYTES 96
+
+/* The most ranks of one job. Larger numbers in any input are refused. */
+#define JOB_MAX_RANKS (1 << 20)
+
+struct job_place {
+    int rank;      /* -1 if no launcher gave one */
+    int size;      /* 0 if unknown */
+    int attempt;   /* how often the job has been restarted */
+    bool one_node; /* every rank is known to run here */
+};
+
+struct job_place job_place(void);
+
+/* The same in all ranks of one job, and safe as part of a file name. */
+void job_name(char name[JOB_NAME_BYTES]);
+
+/* The same in all ranks of one Open MPI run, and different between runs; 0 elsewhere. */
+uint64_t job_open_mpi_key(void);
+
+/* The variable, or else its OMPI_ form, which mpirun forwards; NULL if neither has a value. */
+const char *job_setting(const char *name);
+
+#endif

@@ -1,0 +1,45 @@
+/* A hash table from any 64-bit key to a number or a pointer. All zeroes is empty. Not
+ * thread-safe. A pointer to a slot is valid until the next insertion or removal. */
+#ifndef BASE_MAP_H
+#define BASE_MAP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct map_slot {
+    uint64_t key;
+    union {
+        uint64_t number;
+        void *pointer;
+    };
+    bool used;
+};
+
+struct map {
+    struct map_slot *slots;
+    size_t count;
+    size_t capacity;
+};
+
+void map_free(struct map *map);
+void map_clear(struct map *map);
+
+/* NULL if absent. */
+struct map_slot *map_find(const struct map *map, uint64_t key);
+
+/* The pointer stored under key, or NULL. */
+void *map_pointer(const struct map *map, uint64_t key);
+
+/* Finds the key or adds it with the value 0. NULL when out of memory. */
+struct map_slot *map_insert(struct map *map, uint64_t key);
+
+void map_remove(struct map *map, struct map_slot *slot);
+
+/* The first used slot after `slot`, or of all if that is NULL. */
+struct map_slot *map_next(const struct map *map, const struct map_slot *slot);
+
+#define MAP_EACH(slot, map) \
+    for (struct map_slot *slot = map_next(map, NULL); slot; (slot) = map_next(map, slot))
+
+#endif

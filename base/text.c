@@ -1,0 +1,177 @@
+#include "base/text.h"
+
+#include <stdio.h>
+
+#include "base/array.h"
+
+#define REPLACEMENT "\xef\xbf\xbd"
+
+/* The length of the well-formed UTF-8 sequence at s (Unicode, table 3-7), or 0. */
+static size_t sequence_length(const unsigned char *s)
+{
+    if (s[0] < 0x80)
+        return 1;
+    if (s[0] < 0xc2 || s[0] > 0xf4)
+        return 0;
+    size_t length = s[0] < 0xe0 ? 2 : s[0] < 0xf0 ? 3 : 4;
+    unsigned low = s[0] == 0xe0 ? 0xa0 : s[0] == 0xf0 ? 0x90 : 0x80;
+    unsigned high = s[0] == 0xed ? 0x9f : s[0] == 0xf4 ? 0x8f : 0xbf;
+
+    if (s[1] < low || s[1] > high)
+        return 0;
+    for (size_t i = 2; i < length; i++) {
+        if ((s[i] & 0xc0) != 0x80)
+            return 0;
+    }
+    return length;
+}
+
+void text_add_json(struct buffer *out, const char *text)
+{
+    const unsigned char *s = (const unsigned char *)text;
+
+    buffer_add_char(out, '"');
+    while (*s) {
+        const unsigned char *run = s;
+        size_t length;
+
+        while (*s >= 0x20 && *s != '"' && *s != '\\' && (length = sequence_length(s)))
+            s += length;
+        buffer_add(out, run, (size_t)(s - run));
+        if (!*s)
+            break;
+        if (*s >= 0x80)
+            buffer_add_string(out, REPLACEMENT);
+        else
+            buffer_printf(out, *s < 0x20 ? "\\u%04x" : "\\%c", *s);
+        s++;
+    }
+    buffer_add_char(out, '"');
+}
+
+void text_add_printable(struct buffer *out, const char *text)
+{
+    for (const unsigned char *s = (const unsigned char *)text; *s;) {
+        size_t length = sequence_length(s);
+        bool control = *s < 0x20 || *s == 0x7f || (length == 2 && *s == 0xc2 && s[1] < 0xa0);
+
+        if (!length)
+            buffer_add_string(out, REPLACEMENT);
+        else if (control)
+            buffer_printf(out, "\\x%02x", s[length - 1]);
+        else
+            buffer_add(out, s, length);
+        s += MAX(length, 1);
+    }
+}
+
+void text_add_shell_word(struct buffer *out, const char *text)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                "0123456789_-./:,@+";
+
+    if (*text && !text[strspn(text, plain)]) {
+        buffer_add_string(out, text);
+        return;
+    }
+    buffer_add_char(out, '\'');
+    for (; *text; text++) {
+        if (*text == '\'')
+            buffer_add_string(out, "'\\''");
+        else
+            buffer_add_char(out, *text);
+    }
+    buffer_add_char(out, '\'');
+}
+
+void text_add_ranges(struct buffer *out, const int *numbers, size_t count)
+{
+    for (size_t first = 0, last; first < count; first = last + 1) {
+        for (last = first; last + 1 < count && numbers[last + 1] == numbers[last] + 1;)
+            last++;
+        if (first)
+            buffer_add_char(out, ',');
+        buffer_add_int(out, numbers[first]);
+        if (last > first) {
+            buffer_add_char(out, '-');
+            buffer_add_int(out, numbers[last]);
+        }
+    }
+}
+
+size_t text_encode_utf8(uint32_t code, char out[4])
+{
+    static const unsigned char lead[] = {0, 0, 0xc0, 0xe0, 0xf0};
+
+    if (code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
+        code = 0xfffd;
+    size_t length = code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+
+    for (size_t i = length - 1; i > 0; i--, code >>= 6)
+        out[i] = (char)(0x80 | (code & 0x3f));
+    out[0] = (char)(lead[length] | code);
+    return length;
+}
+
+bool text_ends_with(const char *text, const char *suffix)
+{
+    size_t size = strlen(text), suffix_size = strlen(suffix);
+
+    return size >= suffix_size && !strcmp(text + size - suffix_size, suffix);
+}
+
+void text_copy(char *out, size_t capacity, const char *text)
+{
+    size_t size = strnlen(text, capacity - 1);
+
+    memmove(out, text, size);
+    out[size] = '\0';
+}
+
+/* Three significant digits, in the largest unit that leaves a number of at least 1. */
+static struct quantity scaled(double value, const char *const *units, size_t unit_count)
+{
+    struct quantity result;
+    size_t unit = 0;
+
+    for (; value >= 999.5 && unit + 1 < unit_count; unit++)
+        value /= 1000;
+    int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+
+    snprintf(result.text, sizeof(result.text), "%.*f %s", decimals, value, units[unit]);
+    return result;
+}
+
+struct quantity text_bytes(double bytes)
+{
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB"};
+    return scaled(bytes, units, ARRAY_LEN(units));
+}
+
+struct quantity text_rate(double bytes_per_s)
+{
+    static const char *const units[] = {"B/s", "kB/s", "MB/s", "GB/s", "TB/s"};
+    return scaled(bytes_per_s, units, ARRAY_LEN(units));
+}
+
+struct quantity text_duration(double ns)
+{
+    static const char *const units[] = {"ns", "us", "ms", "s"};
+    return scaled(ns, units, ARRAY_LEN(units));
+}
+
+struct quantity text_count(int64_t count)
+{
+    struct quantity result;
+    char digits[24];
+    int size = snprintf(digits, sizeof(digits), "%lld", (long long)count);
+    char *out = result.text;
+
+    for (int i = 0; i < size; i++) {
+        if (i && (size - i) % 3 == 0 && digits[i - 1] != '-')
+            *out++ = ',';
+        *out++ = digits[i];
+    }
+    *out = '\0';
+    return result;
+}
