@@ -1,0 +1,156 @@
+#include "agent/probe/cuda/flusher.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/probe/cuda/delivery.h"
+#include "agent/probe/cuda/driver.h"
+#include "agent/probe/cuda/library.h"
+#include "agent/probe/recorder.h"
+#include "base/clock.h"
+
+#define PERIOD_NS (200 * NS_PER_MS)
+
+/* How long a CUPTI that is stuck may hold up the job's exit. */
+#define EXIT_WAIT_S 5
+
+static struct {
+    pthread_mutex_t lock; /* for the next two flags; never held across a call into CUPTI */
+    pthread_cond_t changed;
+    bool exiting;
+    bool finished;
+    bool has_thread;
+    bool watches_clock;
+    atomic_bool abandoned; /* relaxed throughout: it guards no data */
+} flusher = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void announce(bool *flag)
+{
+    pthread_mutex_lock(&flusher.lock);
+    *flag = true;
+    pthread_cond_broadcast(&flusher.changed);
+    pthread_mutex_unlock(&flusher.lock);
+}
+
+/* False if the time ran out first. */
+static bool wait_for(const bool *flag, int64_t timeout_ns)
+{
+    struct timespec now;
+    int rc = 0;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    int64_t until_ns = clock_timespec_ns(now) + timeout_ns;
+    struct timespec until = {.tv_sec = until_ns / NS_PER_S, .tv_nsec = until_ns % NS_PER_S};
+
+    pthread_mutex_lock(&flusher.lock);
+    while (!*flag && rc == 0)
+        rc = pthread_cond_timedwait(&flusher.changed, &flusher.lock, &until);
+    bool announced = *flag;
+    pthread_mutex_unlock(&flusher.lock);
+    return announced;
+}
+
+static bool cupti_has_other_clock(void)
+{
+    int64_t before_ns = clock_now_ns();
+    uint64_t time_ns;
+
+    if (cupti.read_clock(&time_ns) != CUPTI_SUCCESS)
+        return false;
+    /* The margin allows for a CUPTI that rounds or caches its readings. */
+    return (int64_t)time_ns < before_ns - NS_PER_S || (int64_t)time_ns > clock_now_ns() + NS_PER_S;
+}
+
+static void flush(bool forced)
+{
+    if (atomic_load_explicit(&flusher.abandoned, memory_order_relaxed))
+        return;
+    /* A profiler in the job can replace our callbacks unannounced. Its clock gives it away. */
+    if (flusher.watches_clock && cupti_has_other_clock()) {
+        cupti_flusher_abandon();
+        recorder_note("GPU events are missing: a profiler in the job, such as torch.profiler, took "
+                      "over CUPTI; run one tool at a time");
+        return;
+    }
+    cupti_delivery_flush(forced);
+}
+
+static void *run(void *unused)
+{
+    (void)unused;
+    pthread_setname_np(pthread_self(), "clustertrace");
+    while (!wait_for(&flusher.exiting, PERIOD_NS))
+        flush(false);
+    flush(true);
+    announce(&flusher.finished);
+    return NULL;
+}
+
+/* The thread makes the last flush, so that none is under way while the driver shuts down, and so
+ * that the wait can have a limit. */
+static void on_process_exit(void)
+{
+    int saved_errno = errno;
+
+    if (!cuda_driver_borrow())
+        return;
+    if (flusher.has_thread) {
+        announce(&flusher.exiting);
+        if (!wait_for(&flusher.finished, EXIT_WAIT_S * NS_PER_S))
+            recorder_note("GPU events are missing: CUPTI did not hand over its last records within "
+                          "%d s of the exit; check the GPU's health with nvidia-smi",
+                          EXIT_WAIT_S);
+    } else {
+        flush(true);
+    }
+    errno = saved_errno;
+}
+
+/* The thread inherits a full mask, so that none of the job's signals is delivered to it. */
+static int start_thread(void)
+{
+    sigset_t all, saved;
+    pthread_t thread;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    int rc = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    if (rc == 0)
+        pthread_detach(thread);
+    return -rc;
+}
+
+void cupti_flusher_start(void)
+{
+    pthread_condattr_t monotonic;
+
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&flusher.changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    /* Nothing promises that cuptiGetTimestamp reads the clock that we registered. */
+    flusher.watches_clock = !cupti_has_other_clock();
+
+    int rc = start_thread();
+    flusher.has_thread = rc == 0;
+    if (rc < 0)
+        recorder_note("GPU events may be late or missing: cannot start a thread to fetch them "
+                      "(%s); raise the limit on threads (ulimit -u)",
+                      strerror(-rc));
+    if (atexit(on_process_exit) != 0)
+        recorder_note("GPU events are missing: the process has no memory for the exit handler "
+                      "that fetches the last ones; raise its limit");
+}
+
+void cupti_flusher_force(void)
+{
+    flush(true);
+}
+
+void cupti_flusher_abandon(void)
+{
+    atomic_store_explicit(&flusher.abandoned, true, memory_order_relaxed);
+}
