@@ -1,0 +1,35 @@
+if(NOT HAVE_CUPTI)
+  return()
+endif()
+
+include_directories(SYSTEM ${CUPTI_INCLUDE} ${CUDA_INCLUDE})
+
+# The stand-ins bear the real libraries' names, so they go where no search finds them. They are
+# never installed.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/standin)
+
+add_library(standin_cuda SHARED libcuda.c)
+set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
+target_link_libraries(standin_cuda PRIVATE ${CMAKE_DL_LIBS})
+
+foreach(major 12 13)
+  add_library(standin_cupti${major} SHARED libcupti.c queue.c)
+  set_target_properties(standin_cupti${major} PROPERTIES OUTPUT_NAME cupti SUFFIX .so.${major})
+  target_compile_definitions(standin_cupti${major} PRIVATE STANDIN_MAJOR=${major})
+  target_link_libraries(standin_cupti${major} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()
+
+# Tests copy this under a runtime's name, since only its place and name matter to the probe.
+add_library(standin_empty MODULE empty.c)
+set_target_properties(standin_empty PROPERTIES OUTPUT_NAME empty)
+
+# Unlike a RUNPATH, an RPATH wins over a real driver on LD_LIBRARY_PATH.
+add_link_options(LINKER:--disable-new-dtags)
+
+add_executable(gpu_work gpu_work.c)
+target_link_libraries(gpu_work PRIVATE standin_cuda Threads::Threads ${CMAKE_DL_LIBS})
+
+if(HAVE_MPI)
+  add_executable(gpu_mpi gpu_mpi.c)
+  target_link_libraries(gpu_mpi PRIVATE standin_cuda PkgConfig::OMPI)
+endif()

@@ -1,0 +1,2 @@
+/* A library that does nothing. */
+const int standin_empty = 0;

@@ -1,0 +1,371 @@
+/* The stand-in CUPTI's entry points and their rules. With STANDIN_MAJOR 12 it acts as 12.1, which
+ * can neither mute single calls nor report a fatal error; with 13 as 13.0. */
+#include <cupti_driver_cbid.h>
+#include <cupti_runtime_cbid.h>
+#include <cupti_version.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "tests/gpu/queue.h"
+#include "tests/gpu/rule.h"
+
+#define MAX_KINDS 128
+#define MAX_CALL_IDS 1024
+
+/* Early CUDA 12 headers lack these. */
+#define DOMAIN_STATE ((CUpti_CallbackDomain)6)
+#define STATE_FATAL_ERROR 1
+
+static struct {
+    pid_t pid;
+    CUpti_CallbackFunc subscriber;
+    void *subscriber_data;
+    bool turned_away; /* the client was told that another tool holds CUPTI */
+    _Atomic(CUpti_TimestampCallbackFunc) clock;
+    bool system_thread_ids;
+    bool has_buffers;
+    bool any_enabled;
+    bool enabled[MAX_KINDS];
+    bool muted[2][MAX_CALL_IDS]; /* driver, then runtime */
+    bool wants_reset, wants_fatal_error;
+    _Atomic size_t dropped;
+    atomic_bool finalised, taken_over, stuck, driver_gone;
+} state;
+
+#define RUNTIME(name) CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_##name, #name
+#define DRIVER(name) CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_##name, #name
+
+static const struct {
+    CUpti_CallbackDomain domain;
+    CUpti_CallbackId id;
+    const char *name;
+} call_names[] = {
+    {RUNTIME(cudaLaunchKernel_v7000)}, {RUNTIME(cudaGraphLaunch_v10000)},
+    {RUNTIME(cudaMemcpyAsync_v3020)},  {RUNTIME(cudaMemcpyPeerAsync_v4000)},
+    {RUNTIME(cudaMemsetAsync_v3020)},  {RUNTIME(cudaMalloc_v3020)},
+    {RUNTIME(cudaGetLastError_v3020)}, {RUNTIME(cudaStreamGetCaptureInfo_v2_ptsz_v11030)},
+    {DRIVER(cuLaunchKernel)},          {DRIVER(cuLaunchKernelEx)},
+    {DRIVER(cuMemAlloc_v2)},           {DRIVER(cuCtxGetCurrent)},
+    {DRIVER(cuPointerGetAttributes)},
+};
+
+static uint64_t now_ns(void)
+{
+    CUpti_TimestampCallbackFunc read_clock = state.clock;
+    struct timespec now;
+
+    if (read_clock)
+        return read_clock();
+    clock_gettime(CLOCK_REALTIME, &now);
+    return clock_timespec_ns(now);
+}
+
+static void submit(const union standin_record *given)
+{
+    union standin_record record = *given;
+    bool runtime = record.kind == CUPTI_ACTIVITY_KIND_RUNTIME;
+
+    if (!state.enabled[record.kind] || state.finalised || state.taken_over)
+        return;
+    if (runtime || record.kind == CUPTI_ACTIVITY_KIND_DRIVER) {
+        if (record.call.cbid < MAX_CALL_IDS && state.muted[runtime][record.call.cbid])
+            return;
+        record.call.threadId =
+            state.system_thread_ids ? (uint32_t)syscall(SYS_gettid) : (uint32_t)pthread_self();
+    }
+    queue_add(&record);
+}
+
+static void notify(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data)
+{
+    errno = EDOM;
+    state.subscriber(state.subscriber_data, domain, id, data);
+    rule(errno == EDOM, "the subscriber changed errno");
+}
+
+static void notify_of_reset(CUpti_ApiCallbackSite site)
+{
+    if (state.subscriber && state.wants_reset)
+        notify(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020,
+               &(CUpti_CallbackData){.callbackSite = site, .functionName = "cudaDeviceReset"});
+}
+
+static void reset_device(void)
+{
+    notify_of_reset(CUPTI_API_ENTER);
+    rule(state.pid != getpid() || queue_is_empty(), "records were left in a device at its reset");
+    notify_of_reset(CUPTI_API_EXIT);
+}
+
+static void fail_fatally(void)
+{
+    struct {
+        CUptiResult result;
+        const char *message;
+    } notification = {CUPTI_ERROR_OUT_OF_MEMORY, "out of memory"};
+
+    if (state.subscriber && state.wants_fatal_error)
+        notify(DOMAIN_STATE, STATE_FATAL_ERROR, &notification);
+    state.finalised = true;
+}
+
+static void cause(enum standin_event event)
+{
+    switch (event) {
+    case STANDIN_DROP:
+        state.dropped++;
+        break;
+    case STANDIN_TEAR:
+        queue_tear();
+        break;
+    case STANDIN_FINISH:
+        queue_finish_kernel();
+        break;
+    case STANDIN_AWAIT_FLUSH:
+        queue_await_flush();
+        break;
+    case STANDIN_RESET:
+        reset_device();
+        break;
+    case STANDIN_FATAL_ERROR:
+        fail_fatally();
+        break;
+    case STANDIN_TAKEOVER:
+        state.clock = NULL;
+        state.taken_over = true;
+        break;
+    case STANDIN_STUCK_FLUSHES:
+        state.stuck = true;
+        break;
+    }
+}
+
+/* Registered before any handler of the client's, so it runs after them. */
+static void on_process_exit(void)
+{
+    if (state.pid != getpid()) {
+        queue_deliver_in_child();
+        return;
+    }
+    state.driver_gone = true;
+    rule(state.finalised || state.taken_over || state.stuck || queue_is_empty(),
+         "records were left at exit, with no forced flush");
+}
+
+static void attach_to_driver(void)
+{
+    static const struct standin_tool tool = {submit, cause, now_ns};
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    __typeof__(standin_attach) *attach = driver ? dlsym(driver, "standin_attach") : NULL;
+
+    rule(attach, "CUPTI was called with no driver loaded, which crashes 13.2");
+    state.pid = getpid();
+    attach(&tool);
+    atexit(on_process_exit);
+}
+
+/* Checks the rules that hold for every call, and returns the failure that the test asked for. */
+static CUptiResult enter(const char *function)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    const char *failure = getenv("STANDIN_FAIL");
+    size_t size = strlen(function);
+
+    pthread_once(&once, attach_to_driver);
+    rule(state.pid == getpid(), "CUPTI was called in a forked child");
+    rule(!state.turned_away, "CUPTI was called although another tool holds it");
+    rule(!state.driver_gone, "CUPTI was called after the driver shut down");
+    errno = ENOTTY;
+    if (failure && strncmp(failure, function, size) == 0 && failure[size] == '=')
+        return (CUptiResult)strtol(failure + size + 1, NULL, 10);
+    return CUPTI_SUCCESS;
+}
+
+#define ENTER(function)                         \
+    do {                                        \
+        CUptiResult injected = enter(function); \
+        if (injected != CUPTI_SUCCESS)          \
+            return injected;                    \
+    } while (0)
+
+CUptiResult cuptiGetVersion(uint32_t *version)
+{
+    const char *given = getenv("STANDIN_VERSION");
+
+    ENTER(__func__);
+    *version = STANDIN_MAJOR == 12 ? 18 : 130001;
+    if (given)
+        *version = strtoul(given, NULL, 10);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc funcTimestamp)
+{
+    ENTER(__func__);
+    rule(!state.any_enabled, "the clock was set after a kind was enabled");
+    state.clock = funcTimestamp;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetTimestamp(uint64_t *timestamp)
+{
+    ENTER(__func__);
+    *timestamp = now_ns();
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc callback,
+                           void *userdata)
+{
+    CUptiResult result = enter(__func__);
+
+    rule(!state.subscriber, "a second subscription was made");
+    state.turned_away = result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    if (result == CUPTI_SUCCESS) {
+        state.subscriber = callback;
+        state.subscriber_data = userdata;
+        *subscriber = (CUpti_SubscriberHandle)&state;
+    }
+    return result;
+}
+
+static void check_handle(CUpti_SubscriberHandle subscriber)
+{
+    rule(state.subscriber && subscriber == (CUpti_SubscriberHandle)&state, "no such subscriber");
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber)
+{
+    ENTER(__func__);
+    check_handle(subscriber);
+    rule(!state.any_enabled, "the subscription was given up with kinds still enabled");
+    state.subscriber = NULL;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber,
+                                CUpti_CallbackDomain domain, CUpti_CallbackId cbid)
+{
+    ENTER(__func__);
+    check_handle(subscriber);
+    if (domain == CUPTI_CB_DOMAIN_RUNTIME_API &&
+        cbid == CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020)
+        state.wants_reset = enable;
+    else if (STANDIN_MAJOR > 12 && domain == DOMAIN_STATE && cbid == STATE_FATAL_ERROR)
+        state.wants_fatal_error = enable;
+    else
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t cbid, const char **name)
+{
+    ENTER(__func__);
+    *name = NULL;
+    for (size_t i = 0; i < ARRAY_LEN(call_names); i++) {
+        if (call_names[i].domain == domain && call_names[i].id == cbid)
+            *name = call_names[i].name;
+    }
+    return *name ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type)
+{
+    ENTER(__func__);
+    rule(!state.any_enabled, "the type of thread ids was changed after a kind was enabled");
+    state.system_thread_ids = type == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc funcBufferRequested,
+                                           CUpti_BuffersCallbackCompleteFunc funcBufferCompleted)
+{
+    ENTER(__func__);
+    rule(state.subscriber, "buffer callbacks were registered without subscribing");
+    rule(!state.has_buffers, "buffer callbacks were registered twice");
+    state.has_buffers = true;
+    queue_start(funcBufferRequested, funcBufferCompleted);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind)
+{
+    char with_kind[64];
+
+    snprintf(with_kind, sizeof(with_kind), "%s:%d", __func__, (int)kind);
+    ENTER(__func__);
+    ENTER(with_kind);
+    rule(kind != CUPTI_ACTIVITY_KIND_KERNEL, "the kind that serialises kernels was enabled");
+    rule(kind != CUPTI_ACTIVITY_KIND_GRAPH_TRACE,
+         "the kind that hides graphs' kernels was enabled");
+    rule(state.subscriber && state.has_buffers, "a kind was enabled before the buffer callbacks");
+    if (kind >= MAX_KINDS)
+        return CUPTI_ERROR_INVALID_KIND;
+    state.any_enabled = state.enabled[kind] = true;
+    return CUPTI_SUCCESS;
+}
+
+#if STANDIN_MAJOR > 12
+static CUptiResult enable_call(CUpti_ActivityKind kind, CUpti_CallbackId id, bool enable)
+{
+    /* Enabling the kind afterwards would undo it. */
+    rule(state.enabled[kind] || getenv("STANDIN_FAIL"),
+         "a call was muted before its kind was enabled");
+    if (id >= MAX_CALL_IDS)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    state.muted[kind == CUPTI_ACTIVITY_KIND_RUNTIME][id] = !enable;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId cbid, uint8_t enable)
+{
+    ENTER(__func__);
+    return enable_call(CUPTI_ACTIVITY_KIND_RUNTIME, cbid, enable);
+}
+
+CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId cbid, uint8_t enable)
+{
+    ENTER(__func__);
+    return enable_call(CUPTI_ACTIVITY_KIND_DRIVER, cbid, enable);
+}
+#endif
+
+CUptiResult cuptiActivityFlushAll(uint32_t flag)
+{
+    bool forced = flag & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
+    CUptiResult result = enter(__func__);
+
+    rule(state.has_buffers, "a flush came before the buffer callbacks");
+    /* An ordinary flush may have been on its way when these happened. */
+    rule(!forced || !state.finalised, "a flush was forced after a fatal error");
+    rule(!forced || !state.taken_over, "a flush was forced on another client's buffers");
+    if (result != CUPTI_SUCCESS) {
+        state.stuck = true;
+        return result;
+    }
+    while (forced && state.stuck)
+        pause();
+    queue_flush(forced);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t validBufferSizeBytes,
+                                       CUpti_Activity **record)
+{
+    ENTER(__func__);
+    return queue_next_record(buffer, validBufferSizeBytes, record);
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t streamId, size_t *dropped)
+{
+    ENTER(__func__);
+    *dropped = context || streamId ? 0 : atomic_exchange(&state.dropped, 0);
+    return CUPTI_SUCCESS;
+}

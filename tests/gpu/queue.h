@@ -1,0 +1,30 @@
+/* The stand-in CUPTI's buffers: borrowed from the client, filled, and handed back on a thread of
+ * their own. Thread-safe. */
+#ifndef TESTS_GPU_QUEUE_H
+#define TESTS_GPU_QUEUE_H
+
+#include "tests/gpu/standin.h"
+
+/* The stand-in exports only what libcupti does. */
+#pragma GCC visibility push(hidden)
+
+void queue_start(CUpti_BuffersCallbackRequestFunc request,
+                 CUpti_BuffersCallbackCompleteFunc complete);
+
+void queue_add(const union standin_record *record);
+void queue_tear(void);
+void queue_finish_kernel(void);
+
+/* Returns once the buffers that are due have been handed back. */
+void queue_flush(bool forced);
+void queue_await_flush(void);
+bool queue_is_empty(void);
+
+/* Hands back, on the calling thread, the buffers that a forked child inherited. */
+void queue_deliver_in_child(void);
+
+CUptiResult queue_next_record(uint8_t *bytes, size_t valid_bytes, CUpti_Activity **record);
+
+#pragma GCC visibility pop
+
+#endif

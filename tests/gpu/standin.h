@@ -1,0 +1,66 @@
+/* A GPU for tests: stand-ins for libcuda.so.1 and libcupti, and how a program feeds them work.
+ *
+ * A program links the stand-in driver, calls cuInit, and submits the records that real work would
+ * have left. The stand-in CUPTI passes them to its client, and aborts with a line that starts
+ * "stand-in:" when the client breaks one of CUPTI's rules.
+ *
+ * STANDIN_FAIL=FUNCTION=CODE makes a CUPTI function return that code; cuptiActivityEnable:KIND in
+ * place of FUNCTION refuses one kind of record. STANDIN_VERSION replaces cuptiGetVersion's answer.
+ *
+ * There are three devices, the last a MIG instance. Byte i of device d's UUID is 0xa0 + 16d + i,
+ * and of the instance's 0x10 + i. */
+#ifndef TESTS_GPU_STANDIN_H
+#define TESTS_GPU_STANDIN_H
+
+#include <cupti_activity.h>
+#include <stdbool.h>
+
+#define STANDIN_DEVICES 3
+#define STANDIN_MIG_DEVICE 2
+
+/* Room for any record of any version. */
+union standin_record {
+    CUpti_ActivityKind kind;
+    CUpti_ActivityKernel9 kernel;
+    CUpti_ActivityMemcpy5 copy;
+    CUpti_ActivityMemcpyPtoP4 peer;
+    CUpti_ActivityMemset4 fill;
+    CUpti_ActivityAPI call;
+    CUpti_ActivityDevice4 device;
+    uint8_t bytes[256];
+};
+
+enum standin_event {
+    STANDIN_DROP,          /* CUPTI drops one record */
+    STANDIN_TEAR,          /* the current buffer ends in a half-written record */
+    STANDIN_FINISH,        /* the running kernel ends, 1000 ns after its start */
+    STANDIN_AWAIT_FLUSH,   /* returns once the client has begun and completed a flush */
+    STANDIN_RESET,         /* cudaDeviceReset */
+    STANDIN_FATAL_ERROR,   /* CUPTI runs out of memory and shuts down; version 13 only */
+    STANDIN_TAKEOVER,      /* another client registers its own buffers and clock */
+    STANDIN_STUCK_FLUSHES, /* no forced flush returns from now on */
+};
+
+/* What the program reaches CUPTI through. Without one attached, work leaves no records. */
+struct standin_tool {
+    /* A kernel with a start but no end is still running. A call's thread is filled in. */
+    void (*submit)(const union standin_record *record);
+    void (*cause)(enum standin_event event);
+    uint64_t (*now_ns)(void);
+};
+
+void standin_attach(const struct standin_tool *tool);
+const struct standin_tool *standin_tool(void);
+
+/* A new correlation id. */
+uint32_t standin_correlation(void);
+
+/* Submits a runtime or driver call. */
+void standin_call(CUpti_ActivityKind kind, CUpti_CallbackId id, uint32_t correlation,
+                  uint64_t start_ns, uint64_t end_ns, uint32_t result);
+
+/* 4096 bytes that the driver reports as a device's or as pinned. Both are really host memory. */
+void *standin_device_memory(int device);
+void *standin_pinned_memory(void);
+
+#endif
