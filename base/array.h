@@ -22,8 +22,8 @@
     }
 
 /* Makes room for `extra` more items. False when out of memory, with the array unchanged. */
-#define ARRAY_RESERVE(array, extra)                                                \
-    ((array).capacity - (array).count >= (size_t)(extra) ||                        \
+#define ARRAY_RESERVE(array, extra)                                                 \
+    ((array).capacity - (array).count >= (size_t)(extra) ||                         \
      array_grow(&(array).items, &(array).capacity, (array).count + (size_t)(extra), \
                 sizeof((array).items[0])))
 

@@ -9,21 +9,21 @@
 #include <stdint.h>
 
 /* X(identifier, name in the timeline) */
-#define CATEGORY_TABLE(X)                \
+#define CATEGORY_TABLE(X)                 \
     X(USER_ANNOTATION, "user_annotation") \
-    X(MPI, "mpi")                        \
-    X(REMOTE_FETCH, "remote_fetch")      \
-    X(KERNEL, "kernel")                  \
-    X(GPU_MEMCPY, "gpu_memcpy")          \
-    X(GPU_MEMSET, "gpu_memset")          \
-    X(CUDA_RUNTIME, "cuda_runtime")      \
+    X(MPI, "mpi")                         \
+    X(REMOTE_FETCH, "remote_fetch")       \
+    X(KERNEL, "kernel")                   \
+    X(GPU_MEMCPY, "gpu_memcpy")           \
+    X(GPU_MEMSET, "gpu_memset")           \
+    X(CUDA_RUNTIME, "cuda_runtime")       \
     X(CUDA_DRIVER, "cuda_driver")
 
 enum category {
 #define X(id, name) CATEGORY_##id,
     CATEGORY_TABLE(X)
 #undef X
-        CATEGORY_COUNT
+    CATEGORY_COUNT
 };
 
 enum op_family {
@@ -34,24 +34,24 @@ enum op_family {
 };
 
 /* X(identifier, name in reports and the timeline, family) */
-#define OP_TABLE(X)                                  \
-    X(NONE, "none", NONE)                            \
-    X(SEND, "send", MESSAGE)                         \
-    X(RECV, "recv", MESSAGE)                         \
-    X(PROBE, "probe", NONE)                          \
-    X(GET, "get", ONE_SIDED)                         \
-    X(PUT, "put", ONE_SIDED)                         \
-    X(BARRIER, "barrier", COLLECTIVE)                \
-    X(BROADCAST, "broadcast", COLLECTIVE)            \
-    X(REDUCE, "reduce", COLLECTIVE)                  \
-    X(ALLREDUCE, "allreduce", COLLECTIVE)            \
-    X(GATHER, "gather", COLLECTIVE)                  \
-    X(SCATTER, "scatter", COLLECTIVE)                \
-    X(ALLGATHER, "allgather", COLLECTIVE)            \
-    X(ALLTOALL, "alltoall", COLLECTIVE)              \
-    X(REDUCE_SCATTER, "reduce_scatter", COLLECTIVE)  \
-    X(SCAN, "scan", COLLECTIVE)                      \
-    X(EXSCAN, "exscan", COLLECTIVE)                  \
+#define OP_TABLE(X)                                         \
+    X(NONE, "none", NONE)                                   \
+    X(SEND, "send", MESSAGE)                                \
+    X(RECV, "recv", MESSAGE)                                \
+    X(PROBE, "probe", NONE)                                 \
+    X(GET, "get", ONE_SIDED)                                \
+    X(PUT, "put", ONE_SIDED)                                \
+    X(BARRIER, "barrier", COLLECTIVE)                       \
+    X(BROADCAST, "broadcast", COLLECTIVE)                   \
+    X(REDUCE, "reduce", COLLECTIVE)                         \
+    X(ALLREDUCE, "allreduce", COLLECTIVE)                   \
+    X(GATHER, "gather", COLLECTIVE)                         \
+    X(SCATTER, "scatter", COLLECTIVE)                       \
+    X(ALLGATHER, "allgather", COLLECTIVE)                   \
+    X(ALLTOALL, "alltoall", COLLECTIVE)                     \
+    X(REDUCE_SCATTER, "reduce_scatter", COLLECTIVE)         \
+    X(SCAN, "scan", COLLECTIVE)                             \
+    X(EXSCAN, "exscan", COLLECTIVE)                         \
     X(NEIGHBOR_ALLGATHER, "neighbor_allgather", COLLECTIVE) \
     X(NEIGHBOR_ALLTOALL, "neighbor_alltoall", COLLECTIVE)   \
     X(FENCE, "fence", COLLECTIVE)
@@ -60,7 +60,7 @@ enum op {
 #define X(id, name, family) OP_##id,
     OP_TABLE(X)
 #undef X
-        OP_COUNT
+    OP_COUNT
 };
 
 /* How a field's 64 bits are read. */
@@ -75,52 +75,53 @@ enum field_type {
 };
 
 /* X(identifier, key in the timeline's args, type). docs/timeline.md defines each. */
-#define FIELD_TABLE(X)                         \
-    X(OP, "op", OP)                            \
-    X(BYTES, "bytes", INT)                     \
-    X(GROUP, "group", ID)                      \
-    X(GROUP_SIZE, "group_size", INT)           \
-    X(SRC, "src", INT)                         \
-    X(DST, "dst", INT)                         \
-    X(TAG, "tag", INT)                         \
-    X(SEQ, "seq", INT)                         \
-    X(ROOT, "root", INT)                       \
-    X(NEW_GROUP, "new_group", ID)              \
-    X(MEMBERS, "members", NAME)                \
-    X(ASYNC, "async", FLAG)                    \
-    X(CALL_NS, "call_ns", INT)                 \
-    X(SLACK_NS, "slack_ns", INT)               \
-    X(CALLS, "calls", INT)                     \
-    X(CANCELLED, "cancelled", FLAG)            \
-    X(ERROR, "error", INT)                     \
-    X(CORRELATION, "correlation", INT)         \
-    X(DEVICE, "device", INT)                   \
-    X(CONTEXT, "context", INT)                 \
-    X(STREAM, "stream", INT)                   \
-    X(GRID, "grid", TRIPLE)                    \
-    X(BLOCK, "block", TRIPLE)                  \
-    X(REGISTERS, "registers per thread", INT)  \
-    X(SHARED_MEMORY, "shared memory", INT)     \
-    X(SRC_DEVICE, "src_device", NAME)          \
-    X(DST_DEVICE, "dst_device", NAME)          \
-    X(DEVICE_UUID, "device_uuid", NAME)        \
-    X(THREAD, "thread", INT)                   \
-    X(PROCESS, "process", INT)                 \
-    X(DOMAIN, "domain", NAME)                  \
-    X(NVTX_CATEGORY, "category", INT)          \
-    X(PAYLOAD, "payload", INT)                 \
-    X(PAYLOAD_REAL, "payload_real", REAL)      \
-    X(UNFINISHED, "unfinished", FLAG)          \
-    X(DERIVED, "derived", FLAG)                \
-    X(MATCH, "match", INT)                     \
-    X(WAIT_NS, "wait_ns", INT)                 \
+#define FIELD_TABLE(X)                        \
+    X(OP, "op", OP)                           \
+    X(BYTES, "bytes", INT)                    \
+    X(GROUP, "group", ID)                     \
+    X(GROUP_SIZE, "group_size", INT)          \
+    X(SRC, "src", INT)                        \
+    X(DST, "dst", INT)                        \
+    X(TAG, "tag", INT)                        \
+    X(SEQ, "seq", INT)                        \
+    X(ROOT, "root", INT)                      \
+    X(NEW_GROUP, "new_group", ID)             \
+    X(MEMBERS, "members", NAME)               \
+    X(ASYNC, "async", FLAG)                   \
+    X(CALL_NS, "call_ns", INT)                \
+    X(DONE_NS, "done_ns", INT)                \
+    X(SLACK_NS, "slack_ns", INT)              \
+    X(CALLS, "calls", INT)                    \
+    X(CANCELLED, "cancelled", FLAG)           \
+    X(ERROR, "error", INT)                    \
+    X(CORRELATION, "correlation", INT)        \
+    X(DEVICE, "device", INT)                  \
+    X(CONTEXT, "context", INT)                \
+    X(STREAM, "stream", INT)                  \
+    X(GRID, "grid", TRIPLE)                   \
+    X(BLOCK, "block", TRIPLE)                 \
+    X(REGISTERS, "registers per thread", INT) \
+    X(SHARED_MEMORY, "shared memory", INT)    \
+    X(SRC_DEVICE, "src_device", NAME)         \
+    X(DST_DEVICE, "dst_device", NAME)         \
+    X(DEVICE_UUID, "device_uuid", NAME)       \
+    X(THREAD, "thread", INT)                  \
+    X(PROCESS, "process", INT)                \
+    X(DOMAIN, "domain", NAME)                 \
+    X(NVTX_CATEGORY, "category", INT)         \
+    X(PAYLOAD, "payload", INT)                \
+    X(PAYLOAD_REAL, "payload_real", REAL)     \
+    X(UNFINISHED, "unfinished", FLAG)         \
+    X(DERIVED, "derived", FLAG)               \
+    X(MATCH, "match", INT)                    \
+    X(WAIT_NS, "wait_ns", INT)                \
     X(TRANSFER_NS, "transfer_ns", INT)
 
 enum field {
 #define X(id, key, type) FIELD_##id,
     FIELD_TABLE(X)
 #undef X
-        FIELD_COUNT
+    FIELD_COUNT
 };
 
 _Static_assert(FIELD_COUNT < 64, "a field is one bit of fields.present");
@@ -134,6 +135,13 @@ _Static_assert(FIELD_COUNT < 64, "a field is one bit of fields.present");
 /* The group of MPI_COMM_WORLD has these low bits, and no other group has. */
 #define GROUP_WORLD_MASK UINT64_C(0xffff)
 
+/* A transfer of more than this shows a link's bandwidth. Up to it, MPI sends eagerly and latency
+ * dominates. */
+#define LARGE_TRANSFER_BYTES 65536
+
+/* In FIELD_SLACK_NS: the event's end does not tell when its data arrived. */
+#define SLACK_UNKNOWN (-1)
+
 /* Only the values whose bit is in `present` mean anything, so only that needs clearing. */
 struct fields {
     uint64_t present;
@@ -141,9 +149,9 @@ struct fields {
 };
 
 /* Visits the fields of a mask in rising order. */
-#define FIELDS_EACH(field, mask)                                                           \
-    for (uint64_t rest_##field = (mask), field;                                            \
-         rest_##field && ((field) = (uint64_t)__builtin_ctzll(rest_##field), true);        \
+#define FIELDS_EACH(field, mask)                                                    \
+    for (uint64_t rest_##field = (mask), field;                                     \
+         rest_##field && ((field) = (uint64_t)__builtin_ctzll(rest_##field), true); \
          rest_##field &= rest_##field - 1)
 
 static inline bool fields_has(const struct fields *fields, enum field field)

@@ -61,13 +61,18 @@ const char *path_shortened(const char *path)
     return path;
 }
 
+struct path path_of_program(void)
+{
+    struct path program = {""};
+
+    if (readlink("/proc/self/exe", program.text, sizeof(program.text) - 1) < 0)
+        program.text[0] = '\0';
+    return program;
+}
+
 struct path path_beside_program(const char *relative)
 {
-    char program[PATH_MAX] = "";
-
-    if (readlink("/proc/self/exe", program, sizeof(program) - 1) < 0)
-        program[0] = '\0';
-    return path_format("%s/%s", path_directory(program).text, relative);
+    return path_format("%s/%s", path_directory(path_of_program().text).text, relative);
 }
 
 const char *path_temporary_directory(void)
@@ -186,9 +191,9 @@ int draft_open(struct draft *draft, const char *path, mode_t mode, struct error 
         /* Through a symbolic link, it is the target that is replaced. */
         if (!realpath(path, draft->final.text))
             draft->final = path_format("%s", path);
-        draft->temporary = path_format("%s/.clustertrace-%016llx.tmp",
-                                       path_directory(draft->final.text).text,
-                                       (unsigned long long)hash_random());
+        draft->temporary =
+            path_format("%s/.clustertrace-%016llx.tmp", path_directory(draft->final.text).text,
+                        (unsigned long long)hash_random());
         draft->fd = open(draft->temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     }
     if (draft->fd >= 0)

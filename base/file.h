@@ -23,6 +23,8 @@ const char *path_last_part(const char *path);
 /* Relative to the working directory if it lies below it. Points into `path`. */
 const char *path_shortened(const char *path);
 
+struct path path_of_program(void);
+
 /* `relative`, seen from the directory of the running program. */
 struct path path_beside_program(const char *relative);
 

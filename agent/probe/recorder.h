@@ -31,8 +31,8 @@ struct label {
     _Atomic uint64_t cache; /* the recorder's; starts as 0 */
 };
 
-#define LABEL_LASTING(string)              \
-    {                                      \
+#define LABEL_LASTING(string)             \
+    {                                     \
         .text = (string), .lasting = true \
     }
 

@@ -46,8 +46,8 @@ struct ring_header {
     uint64_t launch;  /* the gpuagent that started it, or 0 */
     char program[64];
     int32_t attempt;
-    _Atomic int32_t rank; /* -1 until known */
-    _Atomic int32_t size; /* of the job; 0 until known */
+    _Atomic int32_t rank;    /* -1 until known */
+    _Atomic int32_t size;    /* of the job; 0 until known */
     _Atomic uint32_t exited; /* the process called exit or returned from main */
     _Atomic uint64_t lost;   /* events that could not be recorded whole */
     _Atomic uint64_t claims; /* chunks claimed so far */

@@ -1,0 +1,62 @@
+/* What the probe knows of each communicator: an id that all members derive alike without talking,
+ * the members' world ranks, and the counters that number its traffic. */
+#ifndef AGENT_PROBE_MPI_GROUP_H
+#define AGENT_PROBE_MPI_GROUP_H
+
+#include "agent/probe/mpi/library.h"
+#include "base/map.h"
+
+struct call;
+struct receive;
+
+struct group {
+    uint64_t id;
+    int rank;       /* ours, in the communicator */
+    int local_size; /* of our side */
+    int peer_count; /* ranks that a call can name: the other side, in an intercommunicator */
+    bool inter;
+    int *peers; /* their world ranks */
+    uint64_t members_hash;
+    _Atomic int references;
+    _Atomic int64_t collectives; /* begun so far */
+
+    /* Belongs to order.c, under library_lock(). */
+    struct map sent, received;
+    struct receive *first_receive, *last_receive;
+    _Atomic uint64_t posted;
+    size_t held_back;
+    bool order_unknown;
+};
+
+/* Ours in MPI_COMM_WORLD. */
+extern int group_world_rank;
+
+/* Sets up MPI_COMM_WORLD and MPI_COMM_SELF. */
+bool group_start(void);
+
+/* Ends the receives that still wait for their number. */
+void group_stop(void);
+
+/* NULL for a communicator that reaches outside the job. Valid until that is freed, or for longer
+ * with a reference. */
+struct group *group_find(MPI_Comm comm);
+struct group *group_hold(struct group *group);
+void group_release(struct group *group);
+
+/* The world rank, or -1 for anything that names no single member. */
+int group_peer(const struct group *group, int rank);
+
+static inline int group_size(const struct group *group)
+{
+    return group->local_size + (group->inter ? group->peer_count : 0);
+}
+
+/* The id of the next object that the same members make from `parent`. */
+uint64_t group_derive_id(uint64_t parent, uint64_t members_hash);
+
+/* The steps of wrapped calls. A communicator that joins two others has no parent. */
+void group_created(struct call *call, MPI_Comm parent, const MPI_Comm *created);
+void group_copied(struct call *call, MPI_Comm parent, const MPI_Comm *created);
+void group_freed(const MPI_Comm *comm);
+
+#endif

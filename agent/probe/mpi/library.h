@@ -1,0 +1,55 @@
+/* The job's MPI library, found at run time. The probe is also loaded into shells and Python, so it
+ * neither links libmpi nor names its data symbols. Include this instead of <mpi.h>. */
+#ifndef AGENT_PROBE_MPI_LIBRARY_H
+#define AGENT_PROBE_MPI_LIBRARY_H
+
+#include <mpi.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* What the probe itself calls, as library.Name(). None of it communicates, except for the halves
+ * of a large MPI_Sendrecv. */
+#define LIBRARY_FUNCTIONS(X)                                                                       \
+    X(Cancel)                                                                                      \
+    X(Cartdim_get) X(Comm_get_parent) X(Comm_group) X(Comm_rank) X(Comm_remote_group) X(Comm_size) \
+        X(Comm_test_inter) X(Dist_graph_neighbors_count) X(Graph_neighbors_count) X(Group_free)    \
+            X(Group_size) X(Group_translate_ranks) X(Irecv) X(Isend) X(Query_thread)               \
+                X(Request_get_status) X(Topo_test) X(Type_size_x) X(Wait)
+
+#define LIBRARY_OBJECTS(X)                                                                     \
+    X(ompi_mpi_comm_world)                                                                     \
+    X(ompi_mpi_comm_self) X(ompi_mpi_comm_null) X(ompi_mpi_datatype_null) X(ompi_request_null) \
+        X(ompi_request_empty)
+
+struct library {
+#define X(name) __typeof__(&PMPI_##name) name;
+    LIBRARY_FUNCTIONS(X)
+#undef X
+#define X(name) void *name;
+    LIBRARY_OBJECTS(X)
+#undef X
+    bool threaded; /* several threads may call MPI at once */
+    _Atomic bool traced;
+};
+
+extern struct library library;
+
+/* Makes MPI_COMM_WORLD and its kind read the addresses that were found. */
+#undef OMPI_PREDEFINED_GLOBAL
+#define OMPI_PREDEFINED_GLOBAL(type, global) ((type)library.global)
+
+/* The definition of `name` that the probe's own hides, or NULL. */
+void *library_find(const char *name);
+
+/* Fills in `library`. False if the job's MPI is not Open MPI. */
+bool library_load(void);
+
+/* Guards the probe's tables. Never held across a call that can wait. */
+void library_lock(void);
+void library_unlock(void);
+
+/* The payload of `count` items; 0 where the call is going to reject them. */
+int64_t library_bytes(int64_t count, MPI_Datatype type);
+
+#endif

@@ -1,0 +1,159 @@
+#include "agent/probe/mpi/message.h"
+
+#include "agent/probe/cuda/buffer.h"
+#include "agent/probe/mpi/order.h"
+#include "base/clock.h"
+
+struct message message_of(enum op op, const void *buffer, int count, MPI_Datatype type, int peer,
+                          int tag, MPI_Comm comm)
+{
+    return (struct message){
+        .op = peer == MPI_PROC_NULL ? OP_NONE : op,
+        .group = group_find(comm),
+        .peer = peer,
+        .tag = tag,
+        .bytes = library_bytes(count, type),
+        .buffer = buffer,
+    };
+}
+
+void message_describe(struct message *message, struct fields *fields)
+{
+    bool sends = message->op == OP_SEND;
+    int peer = group_peer(message->group, message->peer);
+
+    if (message->op == OP_NONE)
+        return;
+    fields_set(fields, FIELD_OP, message->op);
+    fields_set(fields, sends ? FIELD_SRC : FIELD_DST, group_world_rank);
+    if (message->group)
+        fields_set(fields, FIELD_GROUP, (int64_t)message->group->id);
+    if (peer >= 0)
+        fields_set(fields, sends ? FIELD_DST : FIELD_SRC, peer);
+    if (message->tag != MPI_ANY_TAG)
+        fields_set(fields, FIELD_TAG, message->tag);
+    if (message->bytes)
+        cuda_buffer_describe(message->buffer, fields);
+    if (!sends) {
+        message->ticket = order_ticket(message->group);
+        return;
+    }
+
+    int64_t seq = order_send(message->group, message->peer, message->tag);
+    if (seq >= 0)
+        fields_set(fields, FIELD_SEQ, seq);
+    fields_set(fields, FIELD_BYTES, message->bytes);
+    if (message->buffered)
+        fields_set(fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
+}
+
+void message_describe_received(const struct group *group, const MPI_Status *status,
+                               struct fields *fields)
+{
+    int source = group_peer(group, status->MPI_SOURCE);
+
+    if (source >= 0)
+        fields_set(fields, FIELD_SRC, source);
+    fields_set(fields, FIELD_TAG, status->MPI_TAG);
+    fields_set(fields, FIELD_BYTES, (int64_t)status->_ucount);
+}
+
+void message_sent(struct call *call, const struct message *message)
+{
+    if (call->rc != MPI_SUCCESS && message->op == OP_SEND)
+        order_unsend(message->group, message->peer, message->tag);
+}
+
+void message_received(struct call *call, const struct message *message, const MPI_Status *status)
+{
+    int64_t end_ns = call_end_ns(call);
+
+    if (message->op == OP_NONE || !message_taken(call->rc))
+        return;
+    message_describe_received(message->group, status, &call->fields);
+    if (call->rc != MPI_SUCCESS)
+        fields_set(&call->fields, FIELD_ERROR, call->rc);
+    order_finish(order_take(message->group, message->ticket, status), call->id, end_ns,
+                 &call->fields);
+    call->handed_over = true;
+}
+
+void exchange_begin(struct call *call, struct exchange *exchange)
+{
+    static struct label name = LABEL_LASTING("send");
+    struct fields fields;
+
+    message_describe(&exchange->receive, &call->fields);
+    call_begin(call);
+    if (exchange->send.op == OP_NONE)
+        return;
+    fields.present = 0;
+    fields_set(&fields, FIELD_ASYNC, 1);
+    message_describe(&exchange->send, &fields);
+    exchange->send_id = recorder_begin(CATEGORY_MPI, &name, call->start_ns, &fields);
+}
+
+static bool end_is_shared(const struct exchange *exchange)
+{
+    return exchange->send.op == OP_SEND && exchange->receive.op == OP_RECV &&
+           exchange->receive.bytes > LARGE_TRANSFER_BYTES;
+}
+
+static void note_if_done(MPI_Request request, int64_t *done_ns)
+{
+    int done = 0;
+
+    if (!*done_ns &&
+        (library.Request_get_status(request, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS || done))
+        *done_ns = clock_now_ns();
+}
+
+void exchange_in_halves(struct call *call, struct exchange *exchange, int send_count,
+                        MPI_Datatype send_type, int receive_count, MPI_Datatype receive_type,
+                        MPI_Comm comm, MPI_Status *status)
+{
+    const struct message *out = &exchange->send, *in = &exchange->receive;
+    MPI_Request sending, receiving;
+
+    /* A call that is plainly wrong is left for MPI to reject under its own name. */
+    if (!end_is_shared(exchange) || group_peer(out->group, out->peer) < 0 || out->tag < 0 ||
+        send_count < 0)
+        return;
+    call->made = true;
+    call->rc = library.Irecv((void *)in->buffer, receive_count, receive_type, in->peer, in->tag,
+                             comm, &receiving);
+    if (call->rc != MPI_SUCCESS)
+        return;
+    call->rc =
+        library.Isend(out->buffer, send_count, send_type, out->peer, out->tag, comm, &sending);
+    if (call->rc != MPI_SUCCESS) {
+        library.Cancel(&receiving);
+        library.Wait(&receiving, MPI_STATUS_IGNORE);
+        return;
+    }
+    while (!exchange->sent_ns || !exchange->received_ns) {
+        note_if_done(sending, &exchange->sent_ns);
+        note_if_done(receiving, &exchange->received_ns);
+    }
+    int send_rc = library.Wait(&sending, MPI_STATUS_IGNORE);
+    int receive_rc = library.Wait(&receiving, status);
+    call->rc = send_rc != MPI_SUCCESS ? send_rc : receive_rc;
+}
+
+void exchange_end(struct call *call, const struct exchange *exchange, const MPI_Status *status)
+{
+    int64_t end_ns = call_end_ns(call);
+    struct fields fields;
+
+    fields.present = 0;
+    if (!message_taken(call->rc)) {
+        message_sent(call, &exchange->send);
+        fields_set(&fields, FIELD_ERROR, call->rc);
+    }
+    recorder_end(exchange->send_id, exchange->sent_ns ? exchange->sent_ns : end_ns, &fields);
+    if (exchange->received_ns)
+        fields_set(&call->fields, FIELD_DONE_NS, exchange->received_ns - call->start_ns);
+    else if (end_is_shared(exchange))
+        fields_set(&call->fields, FIELD_SLACK_NS, end_ns - call->start_ns);
+    message_received(call, &exchange->receive, status);
+}

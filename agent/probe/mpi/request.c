@@ -1,0 +1,283 @@
+#include "agent/probe/mpi/request.h"
+
+#include <stdlib.h>
+
+#include "agent/probe/mpi/order.h"
+#include "base/array.h"
+
+/* Requests and messages are both pointers in Open MPI, so their handles never collide. */
+static struct map by_handle;
+
+struct request *request_find(const void *handle)
+{
+    library_lock();
+    struct request *request = map_pointer(&by_handle, (uintptr_t)handle);
+    if (request && request->awaited)
+        request = NULL;
+    library_unlock();
+    return request;
+}
+
+/* An entry that is there already belongs to a thread that has just completed it. */
+static bool follow(struct request *request, const void *handle)
+{
+    request->handle = handle;
+    library_lock();
+    struct map_slot *slot = map_insert(&by_handle, (uintptr_t)handle);
+    if (slot)
+        slot->pointer = request;
+    library_unlock();
+    return slot;
+}
+
+static void unfollow(struct request *request)
+{
+    library_lock();
+    struct map_slot *slot = map_find(&by_handle, (uintptr_t)request->handle);
+    if (slot && slot->pointer == request)
+        map_remove(&by_handle, slot);
+    library_unlock();
+}
+
+static struct request *create(const struct message *message)
+{
+    struct request *request = malloc(sizeof(*request));
+
+    if (request) {
+        *request = (struct request){.message = *message};
+        group_hold(message->group);
+    }
+    return request;
+}
+
+static void destroy(struct request *request)
+{
+    unfollow(request);
+    group_release(request->message.group);
+    free(request);
+}
+
+static void end_event(struct request *request, int64_t end_ns, struct fields *fields)
+{
+    if (request->call_ns)
+        fields_set(fields, FIELD_CALL_NS, request->call_ns);
+    if (request->slack_ns)
+        fields_set(fields, FIELD_SLACK_NS, request->slack_ns);
+    order_finish(request->receive, request->id, request->done_ns ? request->done_ns : end_ns,
+                 fields);
+    request->receive = NULL;
+    request->active = request->timed = false;
+    request->done_ns = request->slack_ns = 0;
+}
+
+void request_complete(struct request *request, const MPI_Status *status, int rc, int64_t end_ns)
+{
+    bool cancelled = status && request->message.op != OP_NONE && status->_cancelled;
+    struct fields fields;
+
+    fields.present = 0;
+    if (cancelled)
+        fields_set(&fields, FIELD_CANCELLED, 1);
+    if (rc != MPI_SUCCESS)
+        fields_set(&fields, FIELD_ERROR, rc);
+    if (request->message.op == OP_RECV) {
+        bool taken = status && !cancelled && message_taken(rc);
+
+        if (taken)
+            message_describe_received(request->message.group, status, &fields);
+        if (!request->probed)
+            order_resolve(request->receive, taken ? status : NULL);
+    }
+    end_event(request, end_ns, &fields);
+    if (request->persistent)
+        request->awaited = false;
+    else
+        destroy(request);
+}
+
+static void activate(struct request *request, int64_t now_ns)
+{
+    const struct message *message = &request->message;
+
+    request->active = true;
+    request->looked_ns = now_ns;
+    request->timed = message->op != OP_SEND && message->bytes > LARGE_TRANSFER_BYTES;
+    if (message->op == OP_RECV && !request->probed)
+        request->receive = order_post(message->group, message->peer, message->tag);
+}
+
+/* Makes the call's event that of the operation. */
+static void hand_over(struct call *call, struct request *request, MPI_Request handle)
+{
+    int64_t now_ns = call_end_ns(call);
+
+    call->handed_over = true;
+    request->id = call->id;
+    request->call_ns = now_ns - call->start_ns;
+    activate(request, now_ns);
+    /* Open MPI gives everything that completes at once this one handle. */
+    if (handle == library.ompi_request_empty || !follow(request, handle))
+        request_complete(request, NULL, MPI_SUCCESS, now_ns);
+}
+
+void request_prepare(struct call *call, struct message *message)
+{
+    message_describe(message, &call->fields);
+    if (message->op != OP_NONE)
+        fields_set(&call->fields, FIELD_ASYNC, 1);
+}
+
+void request_posted(struct call *call, const struct message *message, const MPI_Request *handle)
+{
+    message_sent(call, message);
+    if (call->rc != MPI_SUCCESS || message->op == OP_NONE)
+        return;
+    struct request *request = create(message);
+    if (request)
+        hand_over(call, request, *handle);
+}
+
+void request_posted_other(struct call *call, int64_t incoming_bytes, const MPI_Request *handle)
+{
+    if (call->rc != MPI_SUCCESS)
+        return;
+    struct request *request = create(&(struct message){.bytes = incoming_bytes});
+    if (request)
+        hand_over(call, request, *handle);
+}
+
+void request_made_persistent(struct call *call, struct message message, const MPI_Request *handle)
+{
+    if (call->rc != MPI_SUCCESS || message.op == OP_NONE)
+        return;
+    struct request *request = create(&message);
+    if (!request)
+        return;
+    request->persistent = true;
+    if (!follow(request, *handle))
+        destroy(request);
+}
+
+/* Open MPI may give a restarted send a new handle, so the requests wait here for the call. */
+static PROBE_THREAD_LOCAL ARRAY(struct request *) starting;
+
+void request_start(struct call *call, int count, const MPI_Request *handles)
+{
+    static struct label send = LABEL_LASTING("persistent send");
+    static struct label receive = LABEL_LASTING("persistent receive");
+
+    if (!handles || count <= 0 || !ARRAY_RESERVE(starting, count))
+        return;
+    for (int i = 0; i < count; i++) {
+        struct request *request = request_find(handles[i]);
+        struct fields fields;
+
+        if (request && (!request->persistent || request->active))
+            request = NULL;
+        starting.items[starting.count++] = request;
+        if (!request)
+            continue;
+        fields.present = 0;
+        fields_set(&fields, FIELD_ASYNC, 1);
+        message_describe(&request->message, &fields);
+        request->id =
+            recorder_begin(CATEGORY_MPI, request->message.op == OP_SEND ? &send : &receive,
+                           call->start_ns, &fields);
+    }
+}
+
+void request_started(struct call *call, int count, const MPI_Request *handles)
+{
+    for (size_t i = 0; i < starting.count && i < (size_t)count; i++) {
+        struct request *request = starting.items[i];
+
+        if (!request)
+            continue;
+        if (request->handle != handles[i]) {
+            unfollow(request);
+            follow(request, handles[i]);
+        }
+        activate(request, call_end_ns(call));
+        message_sent(call, &request->message);
+        if (call->rc != MPI_SUCCESS)
+            request_complete(request, NULL, call->rc, call_end_ns(call));
+    }
+    free(starting.items);
+    starting.items = NULL;
+    starting.count = starting.capacity = 0;
+}
+
+void request_freed(struct call *call, const MPI_Request *handle)
+{
+    struct request *request = handle ? request_find(*handle) : NULL;
+    MPI_Status status;
+    int done = 0;
+
+    if (!request)
+        return;
+    request->persistent = false;
+    if (!request->active) {
+        destroy(request);
+        return;
+    }
+    library.Request_get_status(*handle, &done, &status);
+    if (done) {
+        request_complete(request, &status, MPI_SUCCESS, call->start_ns);
+        return;
+    }
+
+    struct fields fields;
+    fields.present = 0;
+    request->slack_ns = SLACK_UNKNOWN;
+    if (request->message.op == OP_RECV)
+        fields_set(&fields, FIELD_UNFINISHED, 1);
+    if (!request->probed)
+        order_abandon(request->receive);
+    end_event(request, call->start_ns, &fields);
+    destroy(request);
+}
+
+void request_probed(struct call *call, const struct message *message, const MPI_Message *handle,
+                    const MPI_Status *status)
+{
+    if (call->rc != MPI_SUCCESS || call->in_vain || message->op == OP_NONE)
+        return;
+    struct request *request = create(message);
+    if (!request)
+        return;
+    request->probed = true;
+    request->message.bytes = (int64_t)status->_ucount;
+    request->receive = order_take(message->group, message->ticket, status);
+    if (!follow(request, *handle))
+        request_complete(request, NULL, MPI_SUCCESS, call->start_ns);
+}
+
+struct request *request_claim_probed(struct call *call, const MPI_Message *handle,
+                                     const void *buffer)
+{
+    struct request *request = handle ? request_find(*handle) : NULL;
+
+    if (!request)
+        return NULL;
+    unfollow(request);
+    request->message.buffer = buffer;
+    message_describe(&request->message, &call->fields);
+    return request;
+}
+
+void request_received_probed(struct call *call, struct request *request, const MPI_Status *status)
+{
+    if (!request)
+        return;
+    call->handed_over = true;
+    request->id = call->id;
+    request_complete(request, status, call->rc, call_end_ns(call));
+}
+
+void request_posted_probed(struct call *call, struct request *request, const MPI_Request *handle)
+{
+    if (request && call->rc == MPI_SUCCESS)
+        hand_over(call, request, *handle);
+    else
+        request_received_probed(call, request, NULL);
+}

@@ -1,0 +1,46 @@
+/* Follows non-blocking and persistent operations, and matched probes, by their handles. The event
+ * of such an operation runs from its posting to its completion. */
+#ifndef AGENT_PROBE_MPI_REQUEST_H
+#define AGENT_PROBE_MPI_REQUEST_H
+
+#include "agent/probe/mpi/message.h"
+
+struct request {
+    const void *handle;
+    struct message message; /* OP_NONE for an operation that is no message */
+    bool persistent;
+    bool active;
+    bool awaited; /* inside a wait or test, after which its handle may be another request's */
+    bool probed;  /* its message was chosen by a matching probe */
+    uint64_t id;
+    struct receive *receive;
+    int64_t call_ns;   /* how long the posting call took */
+    bool timed;        /* large incoming data, whose time of arrival is looked for */
+    int64_t looked_ns; /* when it was last seen to be incomplete */
+    int64_t done_ns;   /* when it was seen to be complete, or 0 */
+    int64_t slack_ns;  /* how much earlier than that it may have completed */
+};
+
+/* NULL if the handle is not followed. Look it up before the call that may free the handle. */
+struct request *request_find(const void *handle);
+
+/* Ends the operation's event. Frees the request unless it is persistent. */
+void request_complete(struct request *request, const MPI_Status *status, int rc, int64_t end_ns);
+
+/* The steps of wrapped calls. */
+void request_prepare(struct call *call, struct message *message);
+void request_posted(struct call *call, const struct message *message, const MPI_Request *handle);
+void request_posted_other(struct call *call, int64_t incoming_bytes, const MPI_Request *handle);
+void request_made_persistent(struct call *call, struct message message, const MPI_Request *handle);
+void request_start(struct call *call, int count, const MPI_Request *handles);
+void request_started(struct call *call, int count, const MPI_Request *handles);
+void request_freed(struct call *call, const MPI_Request *handle);
+
+void request_probed(struct call *call, const struct message *message, const MPI_Message *handle,
+                    const MPI_Status *status);
+struct request *request_claim_probed(struct call *call, const MPI_Message *handle,
+                                     const void *buffer);
+void request_received_probed(struct call *call, struct request *request, const MPI_Status *status);
+void request_posted_probed(struct call *call, struct request *request, const MPI_Request *handle);
+
+#endif

@@ -1,0 +1,171 @@
+#include "agent/probe/mpi/window.h"
+
+#include <stdlib.h>
+
+#include "agent/probe/cuda/buffer.h"
+#include "agent/probe/mpi/request.h"
+#include "base/array.h"
+
+struct pending {
+    uint64_t id;
+    enum op op;
+    int target;
+    int64_t call_ns;
+    int64_t returned_ns;
+};
+
+struct window {
+    uint64_t id;
+    struct group *group;
+    int64_t fences;
+    ARRAY(struct pending) pending;
+};
+
+static struct map by_handle;
+
+static struct window *find(MPI_Win handle)
+{
+    library_lock();
+    struct window *window = map_pointer(&by_handle, (uintptr_t)handle);
+    library_unlock();
+    return window;
+}
+
+void window_created(struct call *call, MPI_Comm comm, const MPI_Win *created)
+{
+    struct group *group = group_find(comm);
+
+    if (call->rc != MPI_SUCCESS || !group)
+        return;
+    uint64_t id = group_derive_id(group->id, group->members_hash);
+    struct window *window = calloc(1, sizeof(*window));
+
+    library_lock();
+    struct map_slot *slot = window ? map_insert(&by_handle, (uintptr_t)*created) : NULL;
+    if (slot) {
+        *window = (struct window){.id = id, .group = group_hold(group)};
+        slot->pointer = window;
+        fields_set(&call->fields, FIELD_NEW_GROUP, (int64_t)id);
+    } else {
+        free(window);
+    }
+    library_unlock();
+}
+
+void window_freed(struct call *call, const MPI_Win *handle)
+{
+    struct window *window = handle ? find(*handle) : NULL;
+
+    if (!window)
+        return;
+    library_lock();
+    map_remove(&by_handle, map_find(&by_handle, (uintptr_t)*handle));
+    library_unlock();
+
+    struct fields fields = {0};
+    fields_set(&fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
+    for (size_t i = 0; i < window->pending.count; i++)
+        recorder_end(window->pending.items[i].id, call->start_ns, &fields);
+    group_release(window->group);
+    free(window->pending.items);
+    free(window);
+}
+
+struct access window_access(struct call *call, enum op op, const void *buffer, int count,
+                            MPI_Datatype type, int target, MPI_Win handle)
+{
+    struct window *window = find(handle);
+    int peer = window ? group_peer(window->group, target) : -1;
+    struct fields *fields = &call->fields;
+
+    if (peer < 0)
+        return (struct access){0};
+    struct access access = {window, op, target, library_bytes(count, type)};
+
+    if (op == OP_GET)
+        call->category = CATEGORY_REMOTE_FETCH;
+    fields_set(fields, FIELD_OP, op);
+    fields_set(fields, FIELD_ASYNC, 1);
+    fields_set(fields, FIELD_BYTES, access.bytes);
+    fields_set(fields, FIELD_GROUP, (int64_t)window->id);
+    fields_set(fields, FIELD_SRC, op == OP_GET ? peer : group_world_rank);
+    fields_set(fields, FIELD_DST, op == OP_GET ? group_world_rank : peer);
+    if (access.bytes)
+        cuda_buffer_describe(buffer, fields);
+    return access;
+}
+
+void window_accessed(struct call *call, const struct access *access)
+{
+    if (!access->window || call->rc != MPI_SUCCESS)
+        return;
+    int64_t now_ns = call_end_ns(call);
+    struct pending pending = {call->id, access->op, access->target, now_ns - call->start_ns,
+                              now_ns};
+
+    library_lock();
+    call->handed_over = ARRAY_PUSH(access->window->pending, pending);
+    library_unlock();
+}
+
+void window_requested(struct call *call, const struct access *access, const MPI_Request *request)
+{
+    if (access->window)
+        request_posted_other(call, access->bytes, request);
+}
+
+void window_fence(struct call *call, MPI_Win handle)
+{
+    struct window *window = find(handle);
+
+    if (!window)
+        return;
+    fields_set(&call->fields, FIELD_OP, OP_FENCE);
+    fields_set(&call->fields, FIELD_GROUP, (int64_t)window->id);
+    fields_set(&call->fields, FIELD_GROUP_SIZE, group_size(window->group));
+    fields_set(&call->fields, FIELD_SEQ, window->fences++);
+}
+
+static bool has_one_target(const struct window *window)
+{
+    for (size_t i = 1; i < window->pending.count; i++) {
+        if (window->pending.items[i].target != window->pending.items[0].target)
+            return false;
+    }
+    return true;
+}
+
+void window_synchronised(struct call *call, enum window_sync sync, int target, MPI_Win handle)
+{
+    int64_t end_ns = call_end_ns(call);
+    struct window *window = find(handle);
+    size_t kept = 0;
+
+    if (!window || call->rc != MPI_SUCCESS)
+        return;
+    library_lock();
+    /* A call that waited for anything but one target may have outlasted the transfer. */
+    bool timed = (sync == SYNC_REMOTE || sync == SYNC_LOCAL) &&
+                 (target != ALL_TARGETS || has_one_target(window));
+
+    for (size_t i = 0; i < window->pending.count; i++) {
+        const struct pending *pending = &window->pending.items[i];
+        struct fields fields;
+
+        if ((target != ALL_TARGETS && pending->target != target) ||
+            (sync == SYNC_LOCAL && pending->op == OP_PUT) ||
+            pending->returned_ns > call->start_ns) {
+            window->pending.items[kept++] = *pending;
+            continue;
+        }
+        fields.present = 0;
+        fields_set(&fields, FIELD_CALL_NS, pending->call_ns);
+        fields_set(&fields, FIELD_SLACK_NS,
+                   sync == SYNC_COMPLETE && pending->op == OP_PUT
+                       ? SLACK_UNKNOWN
+                       : (timed ? call->start_ns : end_ns) - pending->returned_ns);
+        recorder_end(pending->id, end_ns, &fields);
+    }
+    window->pending.count = kept;
+    library_unlock();
+}

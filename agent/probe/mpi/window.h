@@ -1,0 +1,39 @@
+/* The steps of one-sided calls. The event of a get or put runs from its call to the
+ * synchronisation that completes it. */
+#ifndef AGENT_PROBE_MPI_WINDOW_H
+#define AGENT_PROBE_MPI_WINDOW_H
+
+#include "agent/probe/mpi/call.h"
+
+/* One get or put. */
+struct access {
+    struct window *window; /* NULL if there is nothing to follow */
+    enum op op;
+    int target;
+    int64_t bytes;
+};
+
+enum window_sync {
+    SYNC_REMOTE,   /* flush and unlock: completes everything, at both ends */
+    SYNC_LOCAL,    /* flush_local: completes only gets */
+    SYNC_FENCE,    /* completes everything, and waits for every other rank too */
+    SYNC_COMPLETE, /* ends an access epoch: waits for the targets' posts, but not for puts to land
+                    */
+};
+
+#define ALL_TARGETS MPI_ANY_SOURCE
+
+void window_created(struct call *call, MPI_Comm comm, const MPI_Win *created);
+void window_freed(struct call *call, const MPI_Win *handle);
+
+struct access window_access(struct call *call, enum op op, const void *buffer, int count,
+                            MPI_Datatype type, int target, MPI_Win handle);
+void window_accessed(struct call *call, const struct access *access);
+
+/* For a get that its request completes. */
+void window_requested(struct call *call, const struct access *access, const MPI_Request *request);
+
+void window_fence(struct call *call, MPI_Win handle);
+void window_synchronised(struct call *call, enum window_sync sync, int target, MPI_Win handle);
+
+#endif

@@ -1,0 +1,268 @@
+/* Receives the NVTX calls of every module in the process. Handles of domains and of registered
+ * strings are the recorder's lasting labels, and range ids are its event ids. */
+#include <string.h>
+#include <wchar.h>
+
+#define NVTX_NO_IMPL
+#include <nvtx3/nvToolsExt.h>
+
+#include "agent/probe/nvtx_stack.h"
+#include "agent/probe/recorder.h"
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+#define WIDE_TEXT_BYTES 2048
+
+/* A range that was dropped still needs an id that is not 0. No event has this one. */
+#define DROPPED_RANGE 1
+
+enum action {
+    MARK,
+    START,
+    PUSH,
+};
+
+static const char *narrow(const wchar_t *wide, char text[WIDE_TEXT_BYTES])
+{
+    size_t size = 0;
+
+    for (; wide && *wide && size + 5 <= WIDE_TEXT_BYTES; wide++)
+        size += text_encode_utf8((uint32_t)*wide, text + size);
+    text[size] = '\0';
+    return text;
+}
+
+/* Returns what the NVTX function for `action` returns. */
+static inline int64_t act(enum action action, nvtxDomainHandle_t domain, struct label *name,
+                          struct fields *fields)
+{
+    if (action == MARK) {
+        recorder_mark(CATEGORY_USER_ANNOTATION, name, clock_now_ns(), fields);
+        return 0;
+    }
+    if (action == START)
+        fields_set(fields, FIELD_ASYNC, 1);
+    uint64_t id = recorder_begin(CATEGORY_USER_ANNOTATION, name, clock_now_ns(), fields);
+
+    if (action == PUSH)
+        return nvtx_stack_push(domain, id);
+    return id ? (int64_t)id : DROPPED_RANGE;
+}
+
+static inline int64_t act_on_text(enum action action, const char *text)
+{
+    struct fields fields;
+
+    fields.present = 0;
+    return act(action, NULL, &(struct label){.text = text ? text : ""}, &fields);
+}
+
+static int64_t act_on_wide(enum action action, const wchar_t *wide)
+{
+    char text[WIDE_TEXT_BYTES];
+    return act_on_text(action, narrow(wide, text));
+}
+
+static void set_real(struct fields *fields, double value)
+{
+    int64_t bits;
+
+    memcpy(&bits, &value, sizeof(bits));
+    fields_set(fields, FIELD_PAYLOAD_REAL, bits);
+}
+
+static void describe_payload(const nvtxEventAttributes_t *attributes, struct fields *fields)
+{
+    switch (attributes->payloadType) {
+    case NVTX_PAYLOAD_TYPE_UNSIGNED_INT64:
+        if (attributes->payload.ullValue > INT64_MAX)
+            set_real(fields, (double)attributes->payload.ullValue);
+        else
+            fields_set(fields, FIELD_PAYLOAD, attributes->payload.llValue);
+        break;
+    case NVTX_PAYLOAD_TYPE_INT64:
+        fields_set(fields, FIELD_PAYLOAD, attributes->payload.llValue);
+        break;
+    case NVTX_PAYLOAD_TYPE_UNSIGNED_INT32:
+        fields_set(fields, FIELD_PAYLOAD, attributes->payload.uiValue);
+        break;
+    case NVTX_PAYLOAD_TYPE_INT32:
+        fields_set(fields, FIELD_PAYLOAD, attributes->payload.iValue);
+        break;
+    case NVTX_PAYLOAD_TYPE_DOUBLE:
+        set_real(fields, attributes->payload.dValue);
+        break;
+    case NVTX_PAYLOAD_TYPE_FLOAT:
+        set_real(fields, attributes->payload.fValue);
+        break;
+    default:
+        break;
+    }
+}
+
+static int64_t act_on_attributes(enum action action, nvtxDomainHandle_t domain,
+                                 const nvtxEventAttributes_t *attributes)
+{
+    char text[WIDE_TEXT_BYTES];
+    struct label passing = {.text = ""}, *name = &passing;
+    struct fields fields;
+
+    fields.present = 0;
+    if (domain)
+        recorder_set_name(&fields, FIELD_DOMAIN, (struct label *)domain);
+    if (attributes) {
+        const nvtxMessageValue_t *message = &attributes->message;
+
+        if (attributes->messageType == NVTX_MESSAGE_TYPE_ASCII && message->ascii)
+            passing.text = message->ascii;
+        else if (attributes->messageType == NVTX_MESSAGE_TYPE_UNICODE)
+            passing.text = narrow(message->unicode, text);
+        else if (attributes->messageType == NVTX_MESSAGE_TYPE_REGISTERED && message->registered)
+            name = (struct label *)message->registered;
+        if (attributes->category)
+            fields_set(&fields, FIELD_NVTX_CATEGORY, attributes->category);
+        describe_payload(attributes, &fields);
+    }
+    return act(action, domain, name, &fields);
+}
+
+/* The four ways in which NVTX offers each action. */
+#define DEFINE_ACTION(name, action, type, give)                           \
+    static type name##A(const char *text)                                 \
+    {                                                                     \
+        give(type) act_on_text(action, text);                             \
+    }                                                                     \
+    static type name##W(const wchar_t *text)                              \
+    {                                                                     \
+        give(type) act_on_wide(action, text);                             \
+    }                                                                     \
+    static type name##Ex(const nvtxEventAttributes_t *attributes)         \
+    {                                                                     \
+        give(type) act_on_attributes(action, NULL, attributes);           \
+    }                                                                     \
+    static type Domain##name##Ex(nvtxDomainHandle_t domain,               \
+                                 const nvtxEventAttributes_t *attributes) \
+    {                                                                     \
+        give(type) act_on_attributes(action, domain, attributes);         \
+    }
+
+DEFINE_ACTION(Mark, MARK, void, )
+DEFINE_ACTION(RangeStart, START, nvtxRangeId_t, return )
+DEFINE_ACTION(RangePush, PUSH, int, return )
+
+static void RangeEnd(nvtxRangeId_t id)
+{
+    if (id != DROPPED_RANGE)
+        recorder_end(id, clock_now_ns(), NULL);
+}
+
+static void DomainRangeEnd(nvtxDomainHandle_t domain, nvtxRangeId_t id)
+{
+    (void)domain;
+    RangeEnd(id);
+}
+
+static int DomainRangePop(nvtxDomainHandle_t domain)
+{
+    int64_t end_ns = clock_now_ns();
+    uint64_t id = 0;
+    int level = nvtx_stack_pop(domain, &id);
+
+    recorder_end(id, end_ns, NULL);
+    return level;
+}
+
+static int RangePop(void)
+{
+    return DomainRangePop(NULL);
+}
+
+static void NameOsThreadA(uint32_t thread, const char *name)
+{
+    if (name)
+        recorder_name_thread(thread, name);
+}
+
+static void NameOsThreadW(uint32_t thread, const wchar_t *name)
+{
+    char text[WIDE_TEXT_BYTES];
+    NameOsThreadA(thread, narrow(name, text));
+}
+
+static nvtxDomainHandle_t DomainCreateA(const char *name)
+{
+    return (nvtxDomainHandle_t)recorder_intern(name ? name : "");
+}
+
+static nvtxDomainHandle_t DomainCreateW(const wchar_t *name)
+{
+    char text[WIDE_TEXT_BYTES];
+    return DomainCreateA(narrow(name, text));
+}
+
+static nvtxStringHandle_t DomainRegisterStringA(nvtxDomainHandle_t domain, const char *string)
+{
+    (void)domain;
+    return (nvtxStringHandle_t)recorder_intern(string ? string : "");
+}
+
+static nvtxStringHandle_t DomainRegisterStringW(nvtxDomainHandle_t domain, const wchar_t *string)
+{
+    char text[WIDE_TEXT_BYTES];
+    return DomainRegisterStringA(domain, narrow(string, text));
+}
+
+/* The conditional makes the compiler compare each function's type with NVTX's. */
+#define HOOK(module, name)                                                  \
+    {                                                                       \
+        NVTX_CB_MODULE_##module, NVTX_CBID_##module##_##name,               \
+            (NvtxFunctionPointer)(1 ? (name) : (nvtx##name##_impl_fntype)0) \
+    }
+
+static const struct hook {
+    NvtxCallbackModule module;
+    unsigned slot;
+    NvtxFunctionPointer function;
+} hooks[] = {
+    HOOK(CORE, MarkA),
+    HOOK(CORE, MarkW),
+    HOOK(CORE, MarkEx),
+    HOOK(CORE, RangeStartA),
+    HOOK(CORE, RangeStartW),
+    HOOK(CORE, RangeStartEx),
+    HOOK(CORE, RangeEnd),
+    HOOK(CORE, RangePushA),
+    HOOK(CORE, RangePushW),
+    HOOK(CORE, RangePushEx),
+    HOOK(CORE, RangePop),
+    HOOK(CORE, NameOsThreadA),
+    HOOK(CORE, NameOsThreadW),
+    HOOK(CORE2, DomainMarkEx),
+    HOOK(CORE2, DomainRangeStartEx),
+    HOOK(CORE2, DomainRangeEnd),
+    HOOK(CORE2, DomainRangePushEx),
+    HOOK(CORE2, DomainRangePop),
+    HOOK(CORE2, DomainCreateA),
+    HOOK(CORE2, DomainCreateW),
+    HOOK(CORE2, DomainRegisterStringA),
+    HOOK(CORE2, DomainRegisterStringW),
+};
+
+/* Called once by each module that was built with NVTX, which has tables of its own. */
+PROBE_EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t export_table)
+{
+    const NvtxExportTableCallbacks *callbacks = export_table(NVTX_ETID_CALLBACKS);
+
+    if (!callbacks || !recorder_wants("nvtx"))
+        return 0;
+    for (size_t i = 0; i < ARRAY_LEN(hooks); i++) {
+        NvtxFunctionTable table = NULL;
+        unsigned size = 0;
+
+        if (callbacks->GetModuleFunctionTable(hooks[i].module, &table, &size) &&
+            hooks[i].slot < size && table[hooks[i].slot])
+            *table[hooks[i].slot] = hooks[i].function;
+    }
+    return 1;
+}

@@ -1,0 +1,53 @@
+/* Command lines, parsed and explained from one table. */
+#ifndef BASE_OPTIONS_H
+#define BASE_OPTIONS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* What a value is stored as. */
+enum option_kind {
+    OPTION_FLAG,     /* bool */
+    OPTION_TEXT,     /* const char * */
+    OPTION_CHOICE,   /* int: its position among the '|'-separated words of `value` */
+    OPTION_NUMBER,   /* int64_t, not negative */
+    OPTION_FRACTION, /* double, from 0 to 1 */
+    OPTION_DURATION, /* int64_t ns, from "30", "30s", "250ms" or "2m" */
+    OPTION_SIZE,     /* int64_t bytes, from "4096", "64K", "32M" or "1G", in powers of 1024 */
+};
+
+struct option_spec {
+    const char *name; /* NULL ends a table */
+    char letter;
+    enum option_kind kind;
+    size_t offset; /* in the settings */
+    const char *value;
+    const char *help;
+};
+
+struct command_spec {
+    const char *name;
+    const char *usage; /* the start of the help, above the options */
+    const struct option_spec *options[3];
+    bool operands_are_command; /* options end at the first operand */
+    void (*print_more_help)(void);
+};
+
+struct operands {
+    char **items; /* ends with NULL; part of argv, which is reordered */
+    int count;
+    bool after_dashes; /* all of them follow "--" */
+};
+
+#define OPTIONS_PROCEED (-1)
+
+/* Reads argv[1] onward. Returns OPTIONS_PROCEED, or the exit status once it has printed the help,
+ * the version or an error. */
+int options_parse(const struct command_spec *command, int argc, char **argv, void *settings,
+                  struct operands *operands);
+
+/* Prints the error with a pointer to the help, and returns EXIT_USAGE. */
+int options_reject(const struct command_spec *command, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+#endif
