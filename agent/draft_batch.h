@@ -1,0 +1,36 @@
+/* The batch that the node agent is filling. */
+#ifndef AGENT_DRAFT_BATCH_H
+#define AGENT_DRAFT_BATCH_H
+
+#include "proto/ping.h"
+#include "store/batch.h"
+#include "store/columns.h"
+
+/* Adders that run out of memory set `failed`, which draft_batch_finish() reports. */
+struct draft_batch {
+    struct batch_source source;
+    struct columns_writer *columns;
+    ARRAY(Ct__Launch *) launches;   /* borrowed */
+    ARRAY(Ct__Process *) processes; /* borrowed; a row names its process by position */
+    ARRAY(Ct__Note *) notes;
+    ARRAY(Ct__ThreadName *) thread_names;
+    ARRAY(Ct__Pings *) pings;
+    struct buffer events;
+    uint64_t finished; /* drafts so far */
+    bool failed;
+};
+
+int draft_batch_init(struct draft_batch *draft, const char *job, struct error *err);
+void draft_batch_free(struct draft_batch *draft);
+
+void draft_batch_add_note(struct draft_batch *draft, uint64_t source, const char *text);
+void draft_batch_name_thread(struct draft_batch *draft, uint64_t process, uint32_t thread,
+                             const char *name);
+void draft_batch_add_pings(struct draft_batch *draft, uint64_t reference, const struct ping *pings,
+                           size_t count);
+
+/* Packs the batch into `out`, and starts the next. */
+int draft_batch_finish(struct draft_batch *draft, Ct__Origin origin, struct buffer *out,
+                       struct error *err);
+
+#endif

@@ -1,0 +1,148 @@
+#include "agent/finder.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/child.h"
+
+/* Short at first, since one of several addresses may swallow packets; longer for a busy network. */
+#define FIRST_TIMEOUT_MS 2000
+#define LONGEST_TIMEOUT_MS 8000
+
+void connection_close(struct connection *connection)
+{
+    rpc_channel_close(connection->channel);
+    message_free(connection->welcome);
+    *connection = (struct connection){0};
+}
+
+static int greet(const struct finder *finder, const struct endpoint *endpoint, const char *token,
+                 struct connection *connection, struct error *err)
+{
+    Ct__Greeting greeting = CT__GREETING__INIT;
+    void *welcome = NULL;
+
+    greeting.version = WIRE_VERSION;
+    greeting.job = (char *)finder->source->job;
+    greeting.stream = finder->source->stream;
+    *connection = (struct connection){rpc_channel_open(endpoint, token), *endpoint, NULL};
+    if (!connection->channel)
+        return error_no_memory(err);
+
+    int rc =
+        rpc_call(connection->channel, METHOD_GREET, &greeting, &ct__welcome__descriptor, &welcome,
+                 MIN(FIRST_TIMEOUT_MS * (finder->rounds + 1), LONGEST_TIMEOUT_MS), err);
+    connection->welcome = welcome;
+    if (rc < 0)
+        connection_close(connection);
+    return rc;
+}
+
+static bool is_answer(int rc)
+{
+    return rc == 0 || rc == -EBUSY || rc == -EACCES || rc == -ENOTSUP;
+}
+
+static int try_contact(const struct finder *finder, const struct contact *contact,
+                       struct connection *connection, struct error *err)
+{
+    struct endpoint endpoints[ADDRESS_MAX_COUNT];
+    size_t count = address_resolve_list(contact->addresses, endpoints);
+    int rc = error_set(err, -EHOSTUNREACH, "its host name is unknown here");
+
+    for (size_t i = 0; i < count && !is_answer(rc); i++)
+        rc = greet(finder, &endpoints[i], contact->token, connection, err);
+    if (rc < 0)
+        error_format(err, "cannot use the collector at %.*s: %s%s",
+                     (int)strcspn(contact->addresses, ","), contact->addresses, err->message,
+                     rc == -EACCES ? "; give both the same " CONTACT_TOKEN_VARIABLE : "");
+    return rc;
+}
+
+/* A refusal may come from whoever has the port of a stale file, so it is never final. */
+static bool try_file(const struct finder *finder, const char *path, struct connection *connection,
+                     struct error *err)
+{
+    struct contact contact;
+
+    return contact_read(path, &contact) &&
+           (!contact.job[0] || !strcmp(contact.job, finder->source->job)) &&
+           try_contact(finder, &contact, connection, err) == 0;
+}
+
+/* The new collector writes its messages and then its contact to the pipe, and closes it. */
+static void listen_to_start(struct finder *finder, int fd)
+{
+    struct contact_text lines = {""};
+    size_t size = 0;
+
+    for (ssize_t got; (got = read(fd, lines.text + size, sizeof(lines.text) - 1 - size)) > 0;)
+        size += (size_t)got;
+    if (!contact_parse(lines, &finder->started))
+        finder->started.addresses[0] = '\0';
+
+    const char *contact = strstr(lines.text, "addresses=");
+    buffer_add(&finder->said, lines.text, contact ? (size_t)(contact - lines.text) : size);
+}
+
+static void start_collector(struct finder *finder, const struct destination *destination)
+{
+    struct path program = path_beside_program("collector");
+    char *command[] = {program.text,
+                       SELF_START_ARGUMENT,
+                       (char *)finder->source->job,
+                       (char *)destination->directory.text,
+                       (char *)destination->timeline.text,
+                       destination->one_node ? "127.0.0.1:0" : ":0",
+                       NULL};
+    int ends[2];
+
+    finder->tried_starting = true;
+    if (access(program.text, X_OK) < 0 || pipe2(ends, O_CLOEXEC) < 0) {
+        buffer_printf(&finder->said, "warning: cannot start %s: %s; keep it beside gpuagent\n",
+                      program.text, strerror(errno));
+        return;
+    }
+    int pid = child_start_detached(command, ends[1]);
+
+    finder->started_pid = MAX(pid, 0);
+    close(ends[1]);
+    listen_to_start(finder, ends[0]);
+    close(ends[0]);
+}
+
+static int try_each(struct finder *finder, const struct destination *destination,
+                    struct connection *connection, struct error *err)
+{
+    const char *directory = destination->directory.text;
+
+    if (destination->given.addresses[0] && !finder->given_is_busy) {
+        int rc = try_contact(finder, &destination->given, connection, err);
+        if (rc != -EBUSY)
+            return rc;
+        finder->given_is_busy = true;
+    }
+    error_format(err,
+                 "no collector has left a contact file in %s; without a shared directory, start "
+                 "the job as 'collector --out FILE -- mpirun ...'",
+                 directory);
+    if (!finder->started.addresses[0] &&
+        (try_file(finder, contact_path(directory, finder->source->job).text, connection, err) ||
+         try_file(finder, contact_path(directory, NULL).text, connection, err)))
+        return 0;
+    if (destination->may_start_collector && !finder->found_before && !finder->tried_starting)
+        start_collector(finder, destination);
+    if (finder->started.addresses[0])
+        return try_contact(finder, &finder->started, connection, err);
+    return -ENOENT;
+}
+
+int finder_connect(struct finder *finder, const struct destination *destination,
+                   struct connection *connection, struct error *err)
+{
+    int rc = try_each(finder, destination, connection, err);
+
+    finder->found_before |= rc == 0;
+    finder->rounds = rc == 0 ? 0 : finder->rounds + (rc == -ETIMEDOUT);
+    return rc;
+}

@@ -1,0 +1,35 @@
+/* Finds the job's collector, or on rank 0's node starts one. It tries, in order: the collector that
+ * the user named, the job's own contact file, and the contact file for any job. */
+#ifndef AGENT_FINDER_H
+#define AGENT_FINDER_H
+
+#include "agent/meeting.h"
+#include "proto/rpc_client.h"
+#include "store/batch.h"
+
+/* A collector that has accepted the job. */
+struct connection {
+    struct rpc_channel *channel;
+    struct endpoint endpoint;
+    Ct__Welcome *welcome;
+};
+
+void connection_close(struct connection *connection);
+
+/* Set `source`; the rest starts as zeroes. */
+struct finder {
+    const struct batch_source *source;
+    int rounds;
+    bool found_before;
+    bool given_is_busy;
+    bool tried_starting;
+    int started_pid; /* of the collector that it started, for the caller to reap */
+    struct contact started;
+    struct buffer said; /* lines for the user from that collector's start; the caller empties it */
+};
+
+/* Tries each way once. -EACCES and -ENOTSUP mean that trying again will not help. */
+int finder_connect(struct finder *finder, const struct destination *destination,
+                   struct connection *connection, struct error *err);
+
+#endif

@@ -1,0 +1,51 @@
+/* The gpuagents that have joined the node agent. */
+#ifndef AGENT_GUESTS_H
+#define AGENT_GUESTS_H
+
+#include "agent/draft_batch.h"
+#include "agent/meeting.h"
+#include "base/map.h"
+
+struct guest {
+    int fd; /* -1 once it has gone */
+    bool introduced;
+    bool knows_timeline;
+    bool end_is_spooled;
+    Ct__Launch launch;
+};
+
+/* Fill in the first three; the rest starts as zeroes. */
+struct guests {
+    int listener;
+    void (*on_arrival)(void *context, const struct launch_report *report);
+    void *context;
+    ARRAY(struct guest *) all;
+    struct map warned; /* by the hash of the text */
+};
+
+void guests_free(struct guests *guests);
+
+/* Waits up to timeout_ms for gpuagents, and takes in what they say. */
+void guests_serve(struct guests *guests, int timeout_ms);
+
+/* Whether a command runs or is about to. */
+bool guests_are_running(const struct guests *guests);
+
+/* Rank 0's gpuagent, if it is here and listening. */
+struct guest *guests_rank_0(const struct guests *guests);
+
+/* Lends the draft their launches, and forgets those whose end an earlier batch has told. */
+void guests_describe(struct guests *guests, struct draft_batch *draft);
+
+void guest_notify(const struct guest *guest, enum notice_kind kind, const char *text);
+
+/* Has the lowest rank here print the text, once. */
+void guests_warn(struct guests *guests, const char *text);
+
+void guests_name_timeline(struct guests *guests, const char *timeline);
+
+/* Lets those whose command has ended exit, but for `keep`. If this process is `leaving`, they wait
+ * for that. */
+void guests_release(struct guests *guests, const struct guest *keep, bool leaving);
+
+#endif

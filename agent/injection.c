@@ -1,0 +1,117 @@
+#include "agent/injection.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/probe/ring.h"
+#include "base/array.h"
+
+#define PROBE_FILE "libclustertrace_probe.so"
+
+int injection_check_sources(const char *sources, struct error *err)
+{
+    for (const char *word = sources;; word++) {
+        int size = (int)strcspn(word, ",");
+
+        if (!strstr("," INJECTION_ALL_SOURCES ",", path_format(",%.*s,", size, word).text))
+            return error_set(err, -EINVAL,
+                             "--trace takes some of " INJECTION_ALL_SOURCES ", not '%.*s'", size,
+                             word);
+        if (!*(word += size))
+            return 0;
+    }
+}
+
+int injection_find_probe(struct injection *injection, struct error *err)
+{
+    struct path expected = path_beside_program("../lib/" PROBE_FILE);
+
+    if (realpath(expected.text, injection->probe.text) ||
+        realpath(path_beside_program(PROBE_FILE).text, injection->probe.text))
+        return 0;
+    return error_set(err, -ENOENT,
+                     "cannot find %s; when you copy gpuagent, take lib/ along with bin/",
+                     expected.text);
+}
+
+const char *injection_gpu_obstacle(const struct injection *injection)
+{
+    if (!strstr(injection->sources, "cuda"))
+        return NULL;
+    if (!HAVE_CUPTI)
+        return "no GPU events: this build lacks CUPTI; build it again with CUDA 12 or later "
+               "installed";
+    /* Loading the driver takes time, and is needless where its kernel module shows. */
+    if (file_exists("/dev/nvidiactl") || dlopen("libcuda.so.1", RTLD_LAZY))
+        return NULL;
+    return "no GPU events: this host has no NVIDIA driver (libcuda.so.1 was not found); if it has "
+           "a "
+           "GPU, check nvidia-smi and the container's GPU access";
+}
+
+PRINTF_LIKE(2) static bool add(struct injection *injection, const char *format, ...)
+{
+    char **slot = injection->variables;
+    va_list args;
+
+    while (*slot)
+        slot++;
+    va_start(args, format);
+    if (vasprintf(slot, format, args) < 0)
+        *slot = NULL;
+    va_end(args);
+    return *slot;
+}
+
+/* Puts `entry` first in a colon-separated variable. */
+static bool prepend(struct injection *injection, const char *name, const char *entry)
+{
+    const char *old = getenv(name);
+
+    return add(injection, "%s=%s%s%s", name, entry, old && *old ? ":" : "", old ? old : "");
+}
+
+static bool preload(struct injection *injection, const char *ring_directory)
+{
+    struct path entry = injection->probe;
+
+    /* LD_PRELOAD has no way to quote these. */
+    if (strpbrk(entry.text, " :")) {
+        entry = path_format("%s/" PROBE_FILE, ring_directory);
+        if (symlink(injection->probe.text, entry.text) < 0 && errno != EEXIST)
+            return false;
+    }
+    /* A program built with AddressSanitizer would refuse to start after any other library. */
+    return prepend(injection, "LD_PRELOAD", entry.text) &&
+           prepend(injection, "ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
+int injection_prepare(struct injection *injection, const char *ring_directory, uint64_t launch,
+                      struct error *err)
+{
+    const char *sources = injection->sources, *probe = injection->probe.text;
+    bool done = add(injection, RING_DIRECTORY_VARIABLE "=%s", ring_directory) &&
+                add(injection, RING_LAUNCH_VARIABLE "=%llx", (unsigned long long)launch) &&
+                add(injection, RING_BYTES_VARIABLE "=%lld", (long long)injection->ring_bytes) &&
+                add(injection, RING_SOURCES_VARIABLE "=%s", sources);
+
+    if (HAVE_CUPTI && strstr(sources, "cuda"))
+        done = done && add(injection, "CUDA_INJECTION64_PATH=%s", probe);
+    if (HAVE_NVTX && strstr(sources, "nvtx"))
+        done = done && add(injection, "NVTX_INJECTION64_PATH=%s", probe);
+    if (HAVE_MPI && strstr(sources, "mpi"))
+        done = done && preload(injection, ring_directory);
+    return done ? 0 : error_system(err, "cannot prepare the command's environment");
+}
+
+void injection_free(struct injection *injection)
+{
+    for (size_t i = 0; i < ARRAY_LEN(injection->variables); i++) {
+        free(injection->variables[i]);
+        injection->variables[i] = NULL;
+    }
+}

@@ -1,0 +1,30 @@
+/* The environment variables that bring the probe into a command. */
+#ifndef AGENT_INJECTION_H
+#define AGENT_INJECTION_H
+
+#include <stdint.h>
+
+#include "base/file.h"
+
+#define INJECTION_ALL_SOURCES "cuda,nvtx,mpi"
+
+struct injection {
+    const char *sources; /* comma-separated */
+    int64_t ring_bytes;
+    struct path probe;
+    char *variables[12]; /* NAME=VALUE, ended by NULL */
+};
+
+/* Fails on a source that does not exist. */
+int injection_check_sources(const char *sources, struct error *err);
+
+int injection_find_probe(struct injection *injection, struct error *err);
+
+/* Why the command can have no GPU events, or NULL if it may have some or none were asked for. */
+const char *injection_gpu_obstacle(const struct injection *injection);
+
+int injection_prepare(struct injection *injection, const char *ring_directory, uint64_t launch,
+                      struct error *err);
+void injection_free(struct injection *injection);
+
+#endif

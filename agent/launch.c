@@ -1,0 +1,255 @@
+#include "agent/launch.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "base/child.h"
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "store/naming.h"
+
+/* Longer than mpirun takes to end the other ranks after one has failed. */
+#define DEFER_TO_RANK_0_NS (4 * NS_PER_S)
+
+struct launch {
+    struct launch_report report;
+    struct child *child;
+    int agent; /* -1 when there is none, or no more */
+    struct path timeline;
+    int leaving_pid;
+};
+
+static int exit_status(int code)
+{
+    return W_EXITCODE(code, 0);
+}
+
+/* Every rank usually has the same fault, which rank 0 alone should report. The others wait for the
+ * launcher to end them, or for a sign that rank 0 is fine. */
+static void defer_to_rank_0(const struct launch *launch, const char *job)
+{
+    struct path contact = contact_path(launch->report.destination.directory.text, job);
+    int64_t deadline_ns = clock_now_ns() + DEFER_TO_RANK_0_NS;
+
+    while (launch->report.place.rank > 0 && clock_now_ns() < deadline_ns &&
+           !file_exists(contact.text))
+        clock_sleep_ns(20 * NS_PER_MS);
+}
+
+static int check_output(const struct destination *destination, struct error *err)
+{
+    const char *timeline = path_shortened(destination->timeline.text);
+
+    if (destination->given.addresses[0] ||
+        (!strcmp(timeline, DEFAULT_TIMELINE) && file_exists(CONTACT_FILE)))
+        return 0;
+    return naming_check_output(timeline, err);
+}
+
+/* Returns 0, or the exit status after it has printed why the command must not start. */
+static int check_before_starting(const struct launch *launch, const char *job, const char *command,
+                                 struct injection *injection)
+{
+    struct error err;
+    int rc = child_check_command(command, &err);
+    int status = rc < 0 ? child_exit_status_for(rc) : 0;
+
+    if (!status && injection_find_probe(injection, &err) < 0)
+        status = EXIT_FAILED;
+    if (!status && check_output(&launch->report.destination, &err) == 0)
+        return 0;
+    defer_to_rank_0(launch, job);
+    /* Only rank 0's node writes the timeline. */
+    if (!status && launch->report.place.rank > 0)
+        return 0;
+    log_error("%s", err.message);
+    return status ? status : EXIT_FAILED;
+}
+
+static void send_report(const struct launch *launch)
+{
+    if (launch->agent >= 0)
+        send(launch->agent, &launch->report, sizeof(launch->report), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+static void hang_up(struct launch *launch)
+{
+    if (launch->agent >= 0)
+        close(launch->agent);
+    launch->agent = -1;
+}
+
+static void print_lines(char *lines)
+{
+    for (const char *line; (line = strsep(&lines, "\n"));) {
+        struct buffer safe = {0};
+
+        text_add_printable(&safe, line);
+        buffer_add_char(&safe, '\n');
+        if (*line)
+            file_write_all(STDERR_FILENO, safe.data, safe.size);
+        buffer_free(&safe);
+    }
+}
+
+static void take_notices(struct launch *launch)
+{
+    struct notice notice;
+
+    while (launch->agent >= 0) {
+        ssize_t size = recv(launch->agent, &notice, sizeof(notice), MSG_DONTWAIT);
+
+        if (size < 0 && errno == EAGAIN)
+            return;
+        if (size != sizeof(notice)) {
+            log_warning("the node agent has died, so the rest of rank %d's trace is not delivered",
+                        launch->report.place.rank);
+            hang_up(launch);
+            return;
+        }
+        notice.text[sizeof(notice.text) - 1] = '\0';
+        switch (notice.kind) {
+        case NOTICE_WARNING:
+            log_warning("%s", notice.text);
+            break;
+        case NOTICE_LINES:
+            print_lines(notice.text);
+            break;
+        case NOTICE_TIMELINE:
+            launch->timeline = path_format("%s", notice.text);
+            break;
+        case NOTICE_RELEASE:
+            launch->leaving_pid = notice.pid;
+            hang_up(launch);
+            break;
+        }
+    }
+}
+
+/* Waits for a signal or a notice, deals with it, and tells whether the command has ended. */
+static bool serve(struct launch *launch, int *wait_status)
+{
+    struct pollfd fds[] = {{child_fd(launch->child), POLLIN, 0}, {launch->agent, POLLIN, 0}};
+
+    poll(fds, 2, -1);
+    take_notices(launch);
+    return child_poll(launch->child, wait_status);
+}
+
+static bool is_running(int pid)
+{
+    char status[512];
+
+    if (file_read_text(path_format("/proc/%d/stat", pid).text, status, sizeof(status)) < 0)
+        return false;
+    const char *name_end = strrchr(status, ')');
+    return name_end && strncmp(name_end, ") Z", 3) != 0;
+}
+
+static void await_delivery(struct launch *launch)
+{
+    int stop_requests = child_stop_requests(launch->child), ignored;
+
+    while (launch->agent >= 0 && child_stop_requests(launch->child) == stop_requests)
+        serve(launch, &ignored);
+    for (int i = 0; i < 500 && launch->leaving_pid && is_running(launch->leaving_pid); i++)
+        clock_sleep_ns(2 * NS_PER_MS);
+}
+
+static void name_what_follows(struct launch *launch)
+{
+    take_notices(launch);
+    /* When the launcher stops every rank, one of them is enough to say this. */
+    if (launch->agent < 0 || (launch->report.place.rank > 0 && child_stop_requests(launch->child)))
+        return;
+    if (launch->timeline.text[0])
+        log_progress("rank %d failed; its timeline will follow in %s", launch->report.place.rank,
+                     path_shortened(launch->timeline.text));
+    else
+        log_progress("rank %d failed; its timeline will follow, at the collector's --out or in %s",
+                     launch->report.place.rank,
+                     path_shortened(launch->report.destination.timeline.text));
+}
+
+/* A pipe's other end must see it close when the command closes it. */
+static void let_go_of_streams(void)
+{
+    if (!freopen("/dev/null", "r", stdin) || !freopen("/dev/null", "w", stdout))
+        log_warning("cannot open /dev/null: %s", strerror(errno));
+}
+
+static void join_node_agent(struct launch *launch, const char *job, struct injection *injection)
+{
+    struct path directory;
+    struct error err;
+
+    launch->agent = meeting_join(job, &directory, &err);
+    if (launch->agent >= 0 &&
+        injection_prepare(injection, directory.text, launch->report.id, &err) == 0) {
+        send_report(launch);
+        return;
+    }
+    log_warning("rank %d runs without being traced: %s", launch->report.place.rank, err.message);
+    injection_free(injection);
+    launch->agent = MAX(launch->agent, -1);
+    hang_up(launch);
+}
+
+static int run_command(struct launch *launch, char *const command[], struct injection *injection)
+{
+    struct error err;
+    int rc = child_start(launch->child, command, injection->variables, &err), wait_status;
+
+    if (rc < 0) {
+        log_error("%s", err.message);
+        return exit_status(child_exit_status_for(rc));
+    }
+    let_go_of_streams();
+    launch->report.pid = child_pid(launch->child);
+    send_report(launch);
+    while (!serve(launch, &wait_status))
+        continue;
+    return wait_status;
+}
+
+int launch_run(char *const command[], struct injection *injection, struct destination *destination)
+{
+    struct launch launch = {.report = {.id = hash_random(), .place = job_place()}};
+    struct job_place *place = &launch.report.place;
+    char job[JOB_NAME_BYTES];
+    struct error err;
+
+    if (place->rank < 0)
+        *place = (struct job_place){0, 1, place->attempt, true};
+    destination->one_node = place->one_node;
+    destination->may_start_collector = place->rank == 0;
+    launch.report.destination = *destination;
+    job_name(job);
+
+    int status = check_before_starting(&launch, job, command[0], injection);
+    if (status)
+        return exit_status(status);
+    if (child_create(&launch.child, &err) < 0)
+        return exit_status(log_failure(&err));
+
+    const char *obstacle = injection_gpu_obstacle(injection);
+    text_copy(launch.report.note, sizeof(launch.report.note), obstacle ? obstacle : "");
+    join_node_agent(&launch, job, injection);
+    launch.report.wait_status = run_command(&launch, command, injection);
+    launch.report.ended = true;
+    send_report(&launch);
+    if (launch.report.wait_status == 0)
+        await_delivery(&launch);
+    else
+        name_what_follows(&launch);
+    hang_up(&launch);
+    child_destroy(launch.child);
+    injection_free(injection);
+    return launch.report.wait_status;
+}

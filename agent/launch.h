@@ -1,0 +1,11 @@
+/* gpuagent proper: runs one rank's command under the probe, and stays its parent. */
+#ifndef AGENT_LAUNCH_H
+#define AGENT_LAUNCH_H
+
+#include "agent/injection.h"
+#include "agent/meeting.h"
+
+/* Returns the command's wait status, or one that stands for why it could not be started. */
+int launch_run(char *const command[], struct injection *injection, struct destination *destination);
+
+#endif

@@ -1,0 +1,55 @@
+/* Where the gpuagents of one job on one node meet their node agent: a private directory in shared
+ * memory, which holds the rings and a socket. The directory's lock orders joining against the
+ * agent's leaving. */
+#ifndef AGENT_MEETING_H
+#define AGENT_MEETING_H
+
+#include "base/file.h"
+#include "proto/contact.h"
+
+/* The first argument with which gpuagent runs itself as the node agent, listening on this fd. */
+#define NODE_AGENT_ARGUMENT "--node-agent"
+#define NODE_AGENT_FD 3
+
+/* Where a trace is to go. */
+struct destination {
+    struct contact given;  /* no addresses unless the user named a collector */
+    struct path directory; /* gpuagent's working directory */
+    struct path timeline;  /* for a collector that the agent starts */
+    int64_t patience_ns;   /* how long to wait for a collector once the commands have ended */
+    bool one_node;
+    bool may_start_collector;
+};
+
+/* From gpuagent, before its command starts and whenever something here changes. */
+struct launch_report {
+    uint64_t id;
+    struct job_place place;
+    int pid;
+    bool ended;
+    int wait_status;
+    char note[512];
+    struct destination destination;
+};
+
+enum notice_kind {
+    NOTICE_WARNING,
+    NOTICE_LINES,    /* to print as they are */
+    NOTICE_TIMELINE, /* the file that the collector will write */
+    NOTICE_RELEASE,  /* stop waiting; if `pid` is set, once that process has gone */
+};
+
+/* From the node agent. */
+struct notice {
+    enum notice_kind kind;
+    int pid;
+    char text[8192];
+};
+
+/* Returns a socket to the job's node agent, which is started if there is none, or an error. */
+int meeting_join(const char *job, struct path *directory, struct error *err);
+
+/* For the node agent: removes the directory, unless a gpuagent is waiting to be accepted. */
+bool meeting_dissolve(const char *directory, int listener);
+
+#endif

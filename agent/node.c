@@ -1,0 +1,293 @@
+#include "agent/node.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "agent/guests.h"
+#include "agent/rings.h"
+#include "agent/uplink.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "store/naming.h"
+
+#define DRAIN_EVERY_MS 10
+#define FLUSH_EVERY_NS (240 * NS_PER_MS)
+
+/* How long processes that outlive their command are still traced. */
+#define LINGER_NS NS_PER_S
+
+/* How long the end waits for pings once the collector is found. */
+#define PING_WAIT_NS (3 * NS_PER_S)
+
+/* How long a running job has no collector before the user hears of it. */
+#define WARN_AFTER_NS (15 * NS_PER_S)
+
+enum phase {
+    PHASE_RUNNING,
+    PHASE_LINGERING,  /* the commands have ended, but not all their processes */
+    PHASE_PINGING,    /* all events are spooled, and the last need pings after them */
+    PHASE_DELIVERING, /* the last batch is spooled */
+    PHASE_DONE,
+};
+
+struct node {
+    struct guests guests;
+    struct rings rings;
+    struct draft_batch draft;
+    struct spool *spool;
+    struct pinger *pinger;
+    struct uplink *uplink;
+    struct uplink_status status;
+    struct buffer batch, lines;
+    struct path working_directory;
+    int64_t patience_ns;
+    enum phase phase;
+    int64_t phase_ns, flushed_ns;
+};
+
+static void on_note(void *context, uint64_t launch, const char *text)
+{
+    struct node *node = context;
+    const struct guest *rank_0 = guests_rank_0(&node->guests);
+
+    /* The other ranks' notes are gathered in the summary, instead of one line from each. */
+    if (!launch || (rank_0 && rank_0->launch.id == launch))
+        guests_warn(&node->guests, text);
+}
+
+static void on_arrival(void *context, const struct launch_report *report)
+{
+    struct node *node = context;
+
+    node->working_directory = report->destination.directory;
+    node->patience_ns = report->destination.patience_ns;
+    uplink_offer(node->uplink, &report->destination);
+    if (report->note[0]) {
+        draft_batch_add_note(&node->draft, report->id, report->note);
+        on_note(node, report->id, report->note);
+    }
+}
+
+static void flush(struct node *node, Ct__Origin origin)
+{
+    struct error err;
+
+    guests_describe(&node->guests, &node->draft);
+    pinger_collect(node->pinger, &node->draft);
+    if (draft_batch_finish(&node->draft, origin, &node->batch, &err) < 0 ||
+        spool_append(node->spool, &node->batch, &err) < 0) {
+        /* The spool numbers batches by position, so the next takes this one's number. */
+        node->draft.source.batches--;
+        error_format(&err, "the node agent has lost events: %s", err.message);
+        draft_batch_add_note(&node->draft, 0, err.message);
+        guests_warn(&node->guests, err.message);
+    }
+    rings_retire(&node->rings);
+    node->flushed_ns = clock_now_ns();
+}
+
+/* Returns whether more is waiting. With the spool full, the rings fill and count what they drop. */
+static bool drain(struct node *node)
+{
+    if (!spool_has_room(node->spool) && node->phase == PHASE_RUNNING)
+        return false;
+    bool full = rings_drain(&node->rings, &node->draft);
+
+    if (full || clock_now_ns() - node->flushed_ns >= FLUSH_EVERY_NS)
+        flush(node, CT__ORIGIN__ORIGIN_AGENT);
+    return full;
+}
+
+static void enter(struct node *node, enum phase phase)
+{
+    node->phase = phase;
+    node->phase_ns = clock_now_ns();
+}
+
+/* For how long neither the collector nor this phase has shown progress. */
+static int64_t silence_ns(const struct node *node)
+{
+    return clock_now_ns() - MAX(node->phase_ns, node->status.progress_ns);
+}
+
+static struct guest *timeline_waiter(const struct node *node)
+{
+    return node->status.runs_launcher ? NULL : guests_rank_0(&node->guests);
+}
+
+static void pass_on_news(struct node *node)
+{
+    uplink_status(node->uplink, &node->status, &node->lines);
+    if (node->lines.size)
+        guest_notify(guests_rank_0(&node->guests), NOTICE_LINES, buffer_string(&node->lines));
+    node->lines.size = 0;
+    if (node->status.timeline.text[0])
+        guests_name_timeline(&node->guests, node->status.timeline.text);
+}
+
+static void while_running(struct node *node)
+{
+    if (!node->status.connected && (node->status.hopeless || silence_ns(node) > WARN_AFTER_NS)) {
+        struct error warning;
+
+        error_format(&warning, "%s; %s keeps its events in a spool", node->status.problem.message,
+                     node->draft.source.host);
+        guests_warn(&node->guests, warning.message);
+    }
+    /* Someone stays until the end: a scheduler may kill the agent when its last rank exits. */
+    if (guests_are_running(&node->guests))
+        guests_release(&node->guests, timeline_waiter(node), false);
+    else
+        enter(node, PHASE_LINGERING);
+}
+
+static bool should_give_up(const struct node *node)
+{
+    return node->status.hopeless || silence_ns(node) > node->patience_ns;
+}
+
+static void while_pinging(struct node *node)
+{
+    bool waited = node->status.connected && silence_ns(node) > PING_WAIT_NS;
+
+    if (!pinger_covers(node->pinger, node->phase_ns) && !waited && !should_give_up(node))
+        return;
+    flush(node, CT__ORIGIN__ORIGIN_IDLE_AGENT);
+    node->phase = PHASE_DELIVERING;
+}
+
+static void while_delivering(struct node *node)
+{
+    bool awaits_timeline = timeline_waiter(node) && node->status.stage != CT__STAGE__STAGE_FINISHED;
+
+    if (spool_is_empty(node->spool) ? !awaits_timeline || !node->status.connected
+                                    : should_give_up(node))
+        node->phase = PHASE_DONE;
+}
+
+/* Returns whether there is work without waiting. */
+static bool step(struct node *node)
+{
+    bool busy = false;
+
+    pass_on_news(node);
+    if (node->phase != PHASE_RUNNING && guests_are_running(&node->guests))
+        enter(node, PHASE_RUNNING);
+    switch (node->phase) {
+    case PHASE_RUNNING:
+        busy = drain(node);
+        while_running(node);
+        return busy || node->phase != PHASE_RUNNING;
+    case PHASE_LINGERING:
+        if (clock_now_ns() - node->phase_ns > LINGER_NS)
+            rings_abandon(&node->rings);
+        busy = drain(node);
+        if (!busy && !rings_are_live(&node->rings)) {
+            flush(node, CT__ORIGIN__ORIGIN_AGENT);
+            enter(node, PHASE_PINGING);
+        }
+        return busy || node->phase != PHASE_LINGERING;
+    case PHASE_PINGING:
+        while_pinging(node);
+        return false;
+    case PHASE_DELIVERING:
+        while_delivering(node);
+        return false;
+    case PHASE_DONE:
+        break;
+    }
+    return false;
+}
+
+static void keep_spool(struct node *node)
+{
+    struct path kept = spool_keep(node->spool, node->working_directory.text);
+    struct buffer warning = {0};
+
+    buffer_printf(&warning,
+                  "the events of %s were not delivered (%s); they are kept, and "
+                  "'collector merge' reads them with the job's store or alone: ",
+                  node->draft.source.host, node->status.problem.message);
+    text_add_shell_word(&warning, path_shortened(kept.text));
+    guests_warn(&node->guests, buffer_string(&warning));
+    buffer_free(&warning);
+}
+
+static int start(struct node *node, const char *job, struct error *err)
+{
+    const struct batch_source *source = &node->draft.source;
+    int rc = draft_batch_init(&node->draft, job, err);
+
+    if (rc < 0)
+        return rc;
+    node->spool = spool_create(
+        naming_kept_spool(job, path_format("%016llx", (unsigned long long)source->stream).text)
+            .text);
+    node->pinger = pinger_create();
+    if (node->spool && node->pinger)
+        node->uplink = uplink_start(source, node->spool, node->pinger);
+    return node->uplink ? 0 : error_no_memory(err);
+}
+
+static void finish(struct node *node)
+{
+    uplink_stop(node->uplink);
+    pinger_destroy(node->pinger);
+    if (node->spool && !spool_is_empty(node->spool))
+        keep_spool(node);
+    else if (timeline_waiter(node) && node->status.stage != CT__STAGE__STAGE_FINISHED)
+        guests_warn(&node->guests, path_format("%s; what it received is in its store, from which "
+                                               "'collector merge' makes the timeline",
+                                               node->status.problem.message)
+                                       .text);
+    spool_destroy(node->spool);
+    rings_free(&node->rings);
+    draft_batch_free(&node->draft);
+    buffer_free(&node->batch);
+    buffer_free(&node->lines);
+    guests_release(&node->guests, NULL, true);
+    guests_free(&node->guests);
+}
+
+static void prepare_process(int listener)
+{
+    struct rlimit files;
+
+    fcntl(listener, F_SETFD, FD_CLOEXEC);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    /* A scheduler signals every process of a job. The commands' ends are still to be recorded. */
+    signal(SIGUSR1, SIG_IGN);
+    signal(SIGUSR2, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
+    /* Each traced process takes a descriptor. */
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+int node_run(const char *job, const char *directory, int listener)
+{
+    static struct node node;
+    struct error err;
+
+    prepare_process(listener);
+    node.guests = (struct guests){.listener = listener, .on_arrival = on_arrival, .context = &node};
+    node.rings = (struct rings){.directory = directory, .on_note = on_note, .context = &node};
+    enter(&node, PHASE_RUNNING);
+
+    int rc = start(&node, job, &err);
+    for (bool busy = false; rc == 0; busy = step(&node)) {
+        if (node.phase == PHASE_DONE && meeting_dissolve(directory, listener))
+            break;
+        guests_serve(&node.guests, busy ? 0 : DRAIN_EVERY_MS);
+    }
+    if (rc < 0)
+        file_remove_directory(directory);
+    finish(&node);
+    return rc < 0 ? EXIT_FAILED : EXIT_DONE;
+}

@@ -1,0 +1,25 @@
+/* Pings the collector from a thread of its own: in a burst at the start, steadily after, and in a
+ * burst when asked to cover the end. */
+#ifndef AGENT_PINGER_H
+#define AGENT_PINGER_H
+
+#include "agent/draft_batch.h"
+#include "agent/finder.h"
+
+/* Outlives connections, and keeps the pings that have not been collected. */
+struct pinger;
+
+/* NULL when out of memory. */
+struct pinger *pinger_create(void);
+void pinger_destroy(struct pinger *pinger);
+
+/* Borrows the connection until pinger_stop(). One thread calls these two. */
+void pinger_start(struct pinger *pinger, const struct connection *connection);
+void pinger_stop(struct pinger *pinger);
+
+/* Whether the pings so far bound the clock well up to time_ns. If not, it hurries. */
+bool pinger_covers(struct pinger *pinger, int64_t time_ns);
+
+void pinger_collect(struct pinger *pinger, struct draft_batch *draft);
+
+#endif

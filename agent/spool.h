@@ -1,0 +1,34 @@
+/* Holds a stream's batches, numbered from 1, until the collector has them safely. They are kept on
+ * the node's own disk, or in memory while that cannot be written. Thread-safe. */
+#ifndef AGENT_SPOOL_H
+#define AGENT_SPOOL_H
+
+#include "base/buffer.h"
+#include "base/file.h"
+
+struct spool;
+
+/* `name` is the last part of the directory's name. NULL when out of memory. */
+struct spool *spool_create(const char *name);
+
+/* Leaves the directory only if it holds batches that were neither delivered nor moved. */
+void spool_destroy(struct spool *spool);
+
+int spool_append(struct spool *spool, const struct buffer *batch, struct error *err);
+
+/* False while the disk and the memory allowed are both used up. */
+bool spool_has_room(struct spool *spool);
+
+/* Returns 1 with the first batch from *number on, and its number; 0 if there is none yet. */
+int spool_read(struct spool *spool, uint64_t *number, struct buffer *batch, struct error *err);
+
+/* Forgets every batch up to `number`. */
+void spool_release(struct spool *spool, uint64_t number);
+
+bool spool_is_empty(struct spool *spool);
+
+/* Moves the undelivered batches into `parent`, or failing that leaves them, and says where they
+ * are. No other thread may be using the spool. */
+struct path spool_keep(struct spool *spool, const char *parent);
+
+#endif

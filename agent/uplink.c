@@ -1,0 +1,226 @@
+#include "agent/uplink.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+
+#define POLL_MS 10
+#define FIRST_RETRY_NS (10 * NS_PER_MS)
+#define LONGEST_RETRY_NS (500 * NS_PER_MS)
+
+/* A connection that acknowledges nothing for this long is replaced. */
+#define STALL_NS (30 * NS_PER_S)
+
+struct uplink {
+    pthread_t thread;
+    struct finder finder;
+    struct spool *spool;
+    struct pinger *pinger;
+
+    pthread_mutex_t lock; /* for the rest */
+    bool stopping;
+    bool has_destination;
+    struct destination destination;
+    struct uplink_status status;
+    struct buffer lines;
+};
+
+struct transfer {
+    struct rpc_stream *stream;
+    struct buffer bytes;
+    uint64_t next, durable;
+    int64_t progress_ns;
+    Ct__Stage stage;
+};
+
+static bool is_stopping(struct uplink *uplink)
+{
+    pthread_mutex_lock(&uplink->lock);
+    bool stopping = uplink->stopping;
+    pthread_mutex_unlock(&uplink->lock);
+    return stopping;
+}
+
+static int take_receipt(struct uplink *uplink, struct transfer *transfer, struct error *err)
+{
+    Ct__Receipt *receipt =
+        message_unpack(&ct__receipt__descriptor, transfer->bytes.data, transfer->bytes.size);
+
+    if (!receipt)
+        return error_set(err, -EPROTO, "its answer is malformed");
+    transfer->durable = receipt->durable;
+    transfer->stage = receipt->stage;
+    transfer->progress_ns = clock_now_ns();
+    spool_release(uplink->spool, receipt->durable);
+
+    pthread_mutex_lock(&uplink->lock);
+    uplink->status.progress_ns = transfer->progress_ns;
+    uplink->status.stage = receipt->stage;
+    buffer_add_string(&uplink->lines, receipt->summary);
+    pthread_mutex_unlock(&uplink->lock);
+    message_free(receipt);
+    return 0;
+}
+
+static int send_next(struct uplink *uplink, struct transfer *transfer, struct error *err)
+{
+    if (transfer->stage != CT__STAGE__STAGE_COLLECTING)
+        return 0;
+    if (transfer->next <= transfer->durable + 1)
+        transfer->progress_ns = clock_now_ns();
+    if (clock_now_ns() - transfer->progress_ns > STALL_NS)
+        return error_set(err, -ETIMEDOUT, "it has stopped answering");
+    if (!rpc_stream_can_send(transfer->stream))
+        return 0;
+
+    int rc = spool_read(uplink->spool, &transfer->next, &transfer->bytes, err);
+    if (rc > 0)
+        rpc_stream_send(transfer->stream, transfer->bytes.data, transfer->bytes.size);
+    /* A batch that cannot be read back is passed over; the gap in the numbers reports its loss. */
+    transfer->next += rc != 0;
+    return 0;
+}
+
+static int stream_spool(struct uplink *uplink, const struct connection *connection,
+                        struct error *err)
+{
+    struct transfer transfer = {
+        .stream = rpc_stream_open(connection->channel, METHOD_UPLOAD),
+        .next = connection->welcome->durable + 1,
+        .durable = connection->welcome->durable,
+    };
+    int rc = transfer.stream ? 0 : error_no_memory(err);
+
+    spool_release(uplink->spool, transfer.durable);
+    while (rc == 0 && transfer.stage != CT__STAGE__STAGE_FINISHED && !is_stopping(uplink)) {
+        rc = send_next(uplink, &transfer, err);
+        if (rc == 0 && (rc = rpc_stream_poll(transfer.stream, POLL_MS, &transfer.bytes, err)) > 0)
+            rc = take_receipt(uplink, &transfer, err);
+    }
+    rpc_stream_close(transfer.stream);
+    buffer_free(&transfer.bytes);
+    if (rc < 0)
+        error_format(err, "lost the collector at %s: %s",
+                     endpoint_format(&connection->endpoint).text, err->message);
+    else
+        error_format(err, "the collector at %s has already written its timeline",
+                     endpoint_format(&connection->endpoint).text);
+    return rc;
+}
+
+/* `connection` is NULL when there is none, for the reason in `err`. */
+static void publish(struct uplink *uplink, const struct connection *connection, bool hopeless,
+                    const struct error *err)
+{
+    struct uplink_status *status = &uplink->status;
+
+    pthread_mutex_lock(&uplink->lock);
+    status->connected = connection;
+    status->hopeless = hopeless;
+    if (connection) {
+        status->progress_ns = clock_now_ns();
+        status->stage = CT__STAGE__STAGE_COLLECTING;
+        status->runs_launcher = connection->welcome->runs_launcher;
+        status->timeline = path_format("%s", connection->welcome->timeline);
+        error_format(&status->problem, "the collector at %s does not answer",
+                     endpoint_format(&connection->endpoint).text);
+    } else {
+        status->problem = *err;
+    }
+    buffer_add(&uplink->lines, uplink->finder.said.data, uplink->finder.said.size);
+    uplink->finder.said.size = 0;
+    pthread_mutex_unlock(&uplink->lock);
+}
+
+/* Returns whether another try can help. */
+static bool try_once(struct uplink *uplink)
+{
+    struct destination destination;
+    struct connection connection;
+    struct error err;
+
+    pthread_mutex_lock(&uplink->lock);
+    bool has_destination = uplink->has_destination;
+    destination = uplink->destination;
+    pthread_mutex_unlock(&uplink->lock);
+    if (!has_destination)
+        return true;
+
+    int rc = finder_connect(&uplink->finder, &destination, &connection, &err);
+    if (rc == 0) {
+        publish(uplink, &connection, false, NULL);
+        pinger_start(uplink->pinger, &connection);
+        rc = stream_spool(uplink, &connection, &err);
+        pinger_stop(uplink->pinger);
+        connection_close(&connection);
+    }
+    bool hopeless = rc == 0 || rc == -EACCES || rc == -ENOTSUP || rc == -EINVAL;
+    publish(uplink, NULL, hopeless, &err);
+    return !hopeless;
+}
+
+static void *run(void *context)
+{
+    struct uplink *uplink = context;
+    int64_t pause_ns = FIRST_RETRY_NS;
+
+    while (!is_stopping(uplink) && try_once(uplink)) {
+        for (int64_t slept_ns = 0; slept_ns < pause_ns && !is_stopping(uplink);
+             slept_ns += FIRST_RETRY_NS)
+            clock_sleep_ns(FIRST_RETRY_NS);
+        pause_ns = MIN(pause_ns + pause_ns / 8, LONGEST_RETRY_NS);
+    }
+    return NULL;
+}
+
+struct uplink *uplink_start(const struct batch_source *source, struct spool *spool,
+                            struct pinger *pinger)
+{
+    struct uplink *uplink = calloc(1, sizeof(*uplink));
+
+    if (!uplink)
+        return NULL;
+    uplink->finder.source = source;
+    uplink->spool = spool;
+    uplink->pinger = pinger;
+    error_format(&uplink->status.problem, "no collector has answered");
+    pthread_mutex_init(&uplink->lock, NULL);
+    if (pthread_create(&uplink->thread, NULL, run, uplink) == 0)
+        return uplink;
+    free(uplink);
+    return NULL;
+}
+
+void uplink_stop(struct uplink *uplink)
+{
+    if (!uplink)
+        return;
+    pthread_mutex_lock(&uplink->lock);
+    uplink->stopping = true;
+    pthread_mutex_unlock(&uplink->lock);
+    pthread_join(uplink->thread, NULL);
+    if (uplink->finder.started_pid && uplink->status.stage == CT__STAGE__STAGE_FINISHED)
+        waitpid(uplink->finder.started_pid, NULL, 0);
+    pthread_mutex_destroy(&uplink->lock);
+    buffer_free(&uplink->finder.said);
+    buffer_free(&uplink->lines);
+    free(uplink);
+}
+
+void uplink_offer(struct uplink *uplink, const struct destination *destination)
+{
+    pthread_mutex_lock(&uplink->lock);
+    if (!uplink->has_destination || destination->may_start_collector)
+        uplink->destination = *destination;
+    uplink->has_destination = true;
+    pthread_mutex_unlock(&uplink->lock);
+}
+
+void uplink_status(struct uplink *uplink, struct uplink_status *status, struct buffer *lines)
+{
+    pthread_mutex_lock(&uplink->lock);
+    *status = uplink->status;
+    buffer_add(lines, uplink->lines.data, uplink->lines.size);
+    uplink->lines.size = 0;
+    pthread_mutex_unlock(&uplink->lock);
+}

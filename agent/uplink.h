@@ -1,0 +1,33 @@
+/* The thread that finds the collector and streams the spool to it, reconnecting as needed. */
+#ifndef AGENT_UPLINK_H
+#define AGENT_UPLINK_H
+
+#include "agent/pinger.h"
+#include "agent/spool.h"
+
+struct uplink;
+
+struct uplink_status {
+    bool connected;
+    bool hopeless;       /* no collector will take what is left */
+    int64_t progress_ns; /* when the collector last welcomed us or acknowledged a batch */
+    Ct__Stage stage;
+    bool runs_launcher;
+    struct path timeline; /* empty until known */
+    struct error problem; /* why it is not connected */
+};
+
+/* Borrows all three. It waits for a destination. NULL on failure. */
+struct uplink *uplink_start(const struct batch_source *source, struct spool *spool,
+                            struct pinger *pinger);
+
+/* If the collector has finished and was started here, this also waits for it to exit. */
+void uplink_stop(struct uplink *uplink);
+
+/* The first destination holds, until one comes that may start a collector. */
+void uplink_offer(struct uplink *uplink, const struct destination *destination);
+
+/* Also appends to `lines` what has come for the user since the last call. */
+void uplink_status(struct uplink *uplink, struct uplink_status *status, struct buffer *lines);
+
+#endif

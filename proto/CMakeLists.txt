@@ -1,0 +1,16 @@
+set(generated ${PROJECT_BINARY_DIR}/generated/proto)
+file(MAKE_DIRECTORY ${generated})
+set(messages ${generated}/batch.pb-c.c ${generated}/collector.pb-c.c)
+add_custom_command(
+  OUTPUT ${messages} ${generated}/batch.pb-c.h ${generated}/collector.pb-c.h
+  COMMAND ${PROTOC_C} --c_out=${generated} batch.proto collector.proto
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  DEPENDS batch.proto collector.proto)
+
+add_library(messages STATIC ${messages} message.c)
+target_include_directories(messages SYSTEM PUBLIC ${generated}/.. ${generated})
+target_link_libraries(messages PUBLIC base PkgConfig::PROTOBUF_C)
+
+add_library(rpc STATIC address.c contact.c ping.c rpc.c rpc_client.c rpc_server.c)
+target_include_directories(rpc SYSTEM PRIVATE ${GRPC_INCLUDE})
+target_link_libraries(rpc PUBLIC messages PRIVATE ${GRPC_LIBRARY} ${GPR_LIBRARY})

@@ -1,0 +1,51 @@
+/* How an agent reaches a collector: its addresses and token, from a file or the environment. */
+#ifndef PROTO_CONTACT_H
+#define PROTO_CONTACT_H
+
+#include "base/file.h"
+#include "base/job.h"
+
+#define CONTACT_FILE "clustertrace.contact"
+#define CONTACT_ADDRESS_VARIABLE "CLUSTERTRACE_COLLECTOR"
+#define CONTACT_TOKEN_VARIABLE "CLUSTERTRACE_TOKEN"
+
+/* How a node agent starts a collector: this, then the job, the directory for the contact file, the
+ * timeline and the address to listen on. On the descriptor, the collector writes its messages and
+ * then its contact. */
+#define SELF_START_ARGUMENT "--for-agent"
+#define SELF_START_FD 3
+
+#define TOKEN_BYTES 257
+
+struct contact {
+    char addresses[2048]; /* comma-separated */
+    char token[TOKEN_BYTES];
+    char job[JOB_NAME_BYTES]; /* empty until the collector has one */
+};
+
+/* The file of one job, or with NULL the one for any job. */
+struct path contact_path(const char *directory, const char *job);
+
+/* A contact as lines of KEY=VALUE. Parsing passes over other lines, and fails if one is missing. */
+struct contact_text {
+    char text[4096];
+};
+
+struct contact_text contact_format(const struct contact *contact);
+bool contact_parse(struct contact_text lines, struct contact *contact);
+
+/* False if the file is missing or incomplete. */
+bool contact_read(const char *path, struct contact *contact);
+
+/* Private to the user, and whole or absent at any moment. */
+int contact_write(const char *path, const struct contact *contact, struct error *err);
+
+/* Removes the file, unless another collector has replaced it. */
+void contact_remove(const char *path, const struct contact *contact);
+
+/* Copies the token from the environment. Returns 1 if there is one, 0 if not, or an error. */
+int contact_token_from_environment(struct contact *contact, struct error *err);
+
+void contact_make_token(struct contact *contact);
+
+#endif

@@ -1,0 +1,25 @@
+/* The messages, and what both ends of the wire must agree on. */
+#ifndef PROTO_MESSAGE_H
+#define PROTO_MESSAGE_H
+
+#include "base/buffer.h"
+#include "proto/batch.pb-c.h"
+#include "proto/collector.pb-c.h"
+
+/* Of the calls and of a batch. Added fields do not raise it. */
+#define WIRE_VERSION 1
+
+#define MESSAGE_MAX_BYTES (64 << 20)
+
+#define METHOD_GREET "/ct.Collector/Greet"
+#define METHOD_UPLOAD "/ct.Collector/Upload"
+#define METHOD_PING "/ct.Collector/Ping"
+
+/* Replaces the buffer's contents. False when out of memory. */
+bool message_pack(const void *message, struct buffer *out);
+
+/* NULL if the bytes are no such message. */
+void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, size_t size_bytes);
+void message_free(void *message);
+
+#endif

@@ -1,0 +1,191 @@
+#include "proto/ping.h"
+
+#include <endian.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include <linux/net_tstamp.h>
+
+#include "base/array.h"
+#include "base/hash.h"
+
+/* A reply cannot hold the kernel's stamp of its own departure, so a correction follows it. */
+enum packet_kind {
+    PACKET_REQUEST = 0x43545001,
+    PACKET_REPLY,
+    PACKET_CORRECTION,
+};
+
+/* Little-endian on the wire. */
+struct packet {
+    uint64_t kind;
+    uint64_t key;
+    uint64_t nonce;
+    uint64_t received_ns;
+    uint64_t answered_ns;
+};
+
+/* Kernel stamps are on the wall clock, which NTP may slew by 500 ppm, or step. */
+#define MAX_SLEW 1000
+
+/* Converts a stamp that was taken between two readings of both clocks, and moves it by its
+ * uncertainty in `direction`. Returns `fallback_ns` where there is none to trust. */
+static int64_t to_raw(int64_t stamp_ns, struct clock_pair before, struct clock_pair after,
+                      int direction, int64_t fallback_ns)
+{
+    int64_t span_ns = after.unix_ns - before.unix_ns;
+    int64_t slew_ns = after.raw_ns - before.raw_ns - span_ns;
+    int64_t error_ns = MAX(before.error_ns, after.error_ns);
+
+    if (stamp_ns < before.unix_ns || stamp_ns > after.unix_ns || span_ns <= 0 ||
+        llabs(slew_ns) > span_ns / MAX_SLEW + 2 * error_ns)
+        return fallback_ns;
+    int64_t since_ns = stamp_ns - before.unix_ns;
+    return before.raw_ns + since_ns +
+           (int64_t)((double)slew_ns * (double)since_ns / (double)span_ns) +
+           direction * (error_ns + 1);
+}
+
+/* Returns the size, and the kernel's stamp or 0. */
+static ssize_t receive(int fd, int flags, void *bytes, size_t capacity, struct endpoint *from,
+                       int64_t *stamp_ns)
+{
+    _Alignas(struct cmsghdr) char control[512];
+    struct msghdr message = {
+        .msg_name = from ? &from->any : NULL,
+        .msg_namelen = from ? sizeof(from->v6) : 0,
+        .msg_iov = &(struct iovec){bytes, capacity},
+        .msg_iovlen = 1,
+        .msg_control = control,
+        .msg_controllen = sizeof(control),
+    };
+    ssize_t size = recvmsg(fd, &message, flags | MSG_DONTWAIT);
+
+    *stamp_ns = 0;
+    if (size < 0)
+        return size;
+    if (from)
+        from->size = message.msg_namelen;
+    for (struct cmsghdr *c = CMSG_FIRSTHDR(&message); c; c = CMSG_NXTHDR(&message, c)) {
+        struct timespec stamp;
+
+        if (c->cmsg_level == SOL_SOCKET && c->cmsg_type == SCM_TIMESTAMPING) {
+            memcpy(&stamp, CMSG_DATA(c), sizeof(stamp));
+            *stamp_ns = clock_timespec_ns(stamp);
+        }
+    }
+    return size;
+}
+
+/* Empties the queue on which the kernel returns sent packets with their stamps, and keeps the stamp
+ * of `sent` if that is among them. */
+static void collect_departure(int fd, const struct packet *sent, int64_t *departure_ns)
+{
+    char frame[256];
+    int64_t stamp_ns;
+
+    for (ssize_t size;
+         (size = receive(fd, MSG_ERRQUEUE, frame, sizeof(frame), NULL, &stamp_ns)) >= 0;) {
+        if (sent && memmem(frame, (size_t)size, sent, sizeof(*sent)))
+            *departure_ns = stamp_ns;
+    }
+}
+
+static bool send_packet(int fd, const struct packet *packet, const struct endpoint *to)
+{
+    return sendto(fd, packet, sizeof(*packet), MSG_DONTWAIT, &to->any, to->size) > 0;
+}
+
+int ping_socket(const struct endpoint *local)
+{
+    int fd = endpoint_bind(local, SOCK_DGRAM);
+    int stamps =
+        SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_RX_SOFTWARE | SOF_TIMESTAMPING_TX_SOFTWARE;
+
+    if (fd >= 0)
+        setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPING, &stamps, sizeof(stamps));
+    return fd;
+}
+
+static bool wait_for_packet(int fd, int64_t deadline_ns)
+{
+    int64_t left_ns = deadline_ns - clock_now_ns();
+
+    return left_ns > 0 && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1,
+                               (int)(left_ns / NS_PER_MS) + 1) > 0;
+}
+
+bool ping_exchange(int fd, const struct endpoint *collector, uint64_t key, int timeout_ms,
+                   struct ping *ping)
+{
+    struct packet request = {htole64(PACKET_REQUEST), htole64(key), hash_random(), 0, 0}, packet;
+    struct clock_pair before = clock_read_pair();
+    int64_t departure_ns = 0, stamp_ns, sent_ns = clock_now_ns();
+    bool answered = false;
+
+    if (!send_packet(fd, &request, collector))
+        return false;
+    while (wait_for_packet(fd, sent_ns + timeout_ms * NS_PER_MS)) {
+        collect_departure(fd, &request, &departure_ns);
+        if (receive(fd, 0, &packet, sizeof(packet), NULL, &stamp_ns) != sizeof(packet) ||
+            packet.nonce != request.nonce || packet.key != request.key)
+            continue;
+        if (le64toh(packet.kind) == PACKET_REPLY && !answered) {
+            int64_t returned_ns = clock_now_ns();
+            struct clock_pair after = clock_read_pair();
+
+            *ping = (struct ping){
+                .sent_ns = to_raw(departure_ns, before, after, -1, sent_ns),
+                .received_ns = (int64_t)le64toh(packet.received_ns),
+                .answered_ns = (int64_t)le64toh(packet.answered_ns),
+                .returned_ns = to_raw(stamp_ns, before, after, 1, returned_ns),
+            };
+            answered = true;
+        } else if (le64toh(packet.kind) == PACKET_CORRECTION && answered) {
+            ping->answered_ns = (int64_t)le64toh(packet.answered_ns);
+            break;
+        }
+    }
+    return answered;
+}
+
+static void answer_one(int fd, struct packet *packet, const struct endpoint *to)
+{
+    struct clock_pair before = clock_read_pair();
+    int64_t answered_ns = clock_now_ns(), departure_ns = 0;
+
+    packet->kind = htole64(PACKET_REPLY);
+    packet->answered_ns = htole64((uint64_t)answered_ns);
+    if (!send_packet(fd, packet, to))
+        return;
+    collect_departure(fd, packet, &departure_ns);
+    packet->kind = htole64(PACKET_CORRECTION);
+    packet->answered_ns =
+        htole64((uint64_t)to_raw(departure_ns, before, clock_read_pair(), -1, answered_ns));
+    send_packet(fd, packet, to);
+}
+
+void ping_answer(int fd, uint64_t key, int timeout_ms)
+{
+    /* Read before the socket was last found empty, so every packet's stamp is later. */
+    static _Thread_local struct clock_pair before;
+    struct clock_pair now = clock_read_pair();
+    struct endpoint from;
+    struct packet packet;
+    int64_t stamp_ns;
+
+    collect_departure(fd, NULL, NULL);
+    ssize_t size = receive(fd, MSG_TRUNC, &packet, sizeof(packet), &from, &stamp_ns);
+    int64_t received_ns = clock_now_ns();
+
+    if (size < 0) {
+        before = now;
+        wait_for_packet(fd, received_ns + timeout_ms * NS_PER_MS);
+    } else if (size == sizeof(packet) && le64toh(packet.kind) == PACKET_REQUEST &&
+               le64toh(packet.key) == key) {
+        packet.received_ns =
+            htole64((uint64_t)to_raw(stamp_ns, before, clock_read_pair(), 1, received_ns));
+        answer_one(fd, &packet, &from);
+    }
+}

@@ -1,0 +1,115 @@
+#include "proto/rpc.h"
+
+#include <grpc/byte_buffer_reader.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/array.h"
+
+static const struct {
+    int rc;
+    grpc_status_code status;
+} codes[] = {
+    {0, GRPC_STATUS_OK},
+    {-EACCES, GRPC_STATUS_UNAUTHENTICATED},
+    {-EBUSY, GRPC_STATUS_FAILED_PRECONDITION},
+    {-ENOTSUP, GRPC_STATUS_UNIMPLEMENTED},
+    {-EINVAL, GRPC_STATUS_INVALID_ARGUMENT},
+    {-ETIMEDOUT, GRPC_STATUS_DEADLINE_EXCEEDED},
+    {-ECONNREFUSED, GRPC_STATUS_UNAVAILABLE},
+};
+
+static void start(void)
+{
+    /* Its failures reach the user through our messages. The variable is removed again, since it is
+     * not meant for the job. */
+    bool quiet = !getenv("GRPC_VERBOSITY");
+
+    if (quiet)
+        setenv("GRPC_VERBOSITY", "NONE", 1);
+    grpc_init();
+    if (quiet)
+        unsetenv("GRPC_VERBOSITY");
+}
+
+void rpc_start(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
+}
+
+gpr_timespec rpc_deadline(int timeout_ms)
+{
+    if (timeout_ms < 0)
+        return gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                        gpr_time_from_millis(timeout_ms, GPR_TIMESPAN));
+}
+
+grpc_arg rpc_integer(const char *key, int value)
+{
+    return (grpc_arg){.type = GRPC_ARG_INTEGER, .key = (char *)key, .value.integer = value};
+}
+
+grpc_byte_buffer *rpc_wrap(const void *bytes, size_t size_bytes)
+{
+    grpc_slice slice = grpc_slice_from_copied_buffer(bytes, size_bytes);
+    grpc_byte_buffer *wrapped = grpc_raw_byte_buffer_create(&slice, 1);
+
+    grpc_slice_unref(slice);
+    return wrapped;
+}
+
+grpc_byte_buffer *rpc_pack(const void *message)
+{
+    struct buffer bytes = {0};
+    grpc_byte_buffer *wrapped =
+        message_pack(message, &bytes) ? rpc_wrap(bytes.data, bytes.size) : NULL;
+
+    buffer_free(&bytes);
+    return wrapped;
+}
+
+bool rpc_unwrap(grpc_byte_buffer *received, struct buffer *out)
+{
+    grpc_byte_buffer_reader reader;
+    grpc_slice slice;
+
+    out->size = 0;
+    out->failed = !grpc_byte_buffer_reader_init(&reader, received);
+    if (!out->failed) {
+        while (grpc_byte_buffer_reader_next(&reader, &slice)) {
+            buffer_add(out, GRPC_SLICE_START_PTR(slice), GRPC_SLICE_LENGTH(slice));
+            grpc_slice_unref(slice);
+        }
+        grpc_byte_buffer_reader_destroy(&reader);
+    }
+    grpc_byte_buffer_destroy(received);
+    return !out->failed;
+}
+
+grpc_status_code rpc_status_of(int rc)
+{
+    for (size_t i = 0; i < ARRAY_LEN(codes); i++) {
+        if (codes[i].rc == rc)
+            return codes[i].status;
+    }
+    return GRPC_STATUS_INTERNAL;
+}
+
+int rpc_code_of(grpc_status_code status)
+{
+    for (size_t i = 0; i < ARRAY_LEN(codes); i++) {
+        if (codes[i].status == status)
+            return codes[i].rc;
+    }
+    return -EIO;
+}
+
+void rpc_destroy_queue(grpc_completion_queue *queue)
+{
+    grpc_completion_queue_shutdown(queue);
+    while (grpc_completion_queue_next(queue, rpc_deadline(-1), NULL).type != GRPC_QUEUE_SHUTDOWN)
+        continue;
+    grpc_completion_queue_destroy(queue);
+}

@@ -1,0 +1,196 @@
+#include "proto/rpc_client.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/array.h"
+#include "proto/contact.h"
+#include "proto/rpc.h"
+
+struct rpc_channel {
+    grpc_channel *channel;
+    char credential[sizeof(RPC_TOKEN_PREFIX) + TOKEN_BYTES];
+};
+
+/* The three flags are also the tags of their operations. */
+struct rpc_stream {
+    grpc_completion_queue *queue;
+    grpc_call *call;
+    bool sending, receiving, running;
+    grpc_byte_buffer *outgoing, *incoming;
+    grpc_metadata credential;
+    grpc_metadata_array headers, trailers;
+    grpc_status_code status;
+    grpc_slice details;
+};
+
+struct rpc_channel *rpc_channel_open(const struct endpoint *endpoint, const char *token)
+{
+    struct rpc_channel *channel = calloc(1, sizeof(*channel));
+    grpc_arg args[] = {
+        /* Clusters set http_proxy for downloads, which must not divert a trace. */
+        rpc_integer(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
+        /* A new channel then connects afresh, instead of sharing an old one's back-off. */
+        rpc_integer(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
+        rpc_integer(GRPC_ARG_ENABLE_RETRIES, 0),
+    };
+    char target[sizeof(struct endpoint_text) + 8];
+
+    if (!channel)
+        return NULL;
+    rpc_start();
+    snprintf(channel->credential, sizeof(channel->credential), RPC_TOKEN_PREFIX "%s", token);
+    snprintf(target, sizeof(target), "%s:%s", endpoint->any.sa_family == AF_INET ? "ipv4" : "ipv6",
+             endpoint_format(endpoint).text);
+
+    grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
+    channel->channel =
+        grpc_channel_create(target, credentials, &(grpc_channel_args){ARRAY_LEN(args), args});
+    grpc_channel_credentials_release(credentials);
+    return channel;
+}
+
+void rpc_channel_close(struct rpc_channel *channel)
+{
+    if (channel)
+        grpc_channel_destroy(channel->channel);
+    free(channel);
+}
+
+static void start(struct rpc_stream *stream, const grpc_op *ops, size_t count, bool *flag)
+{
+    *flag = grpc_call_start_batch(stream->call, ops, count, flag, NULL) == GRPC_CALL_OK;
+}
+
+static grpc_op receive_op(struct rpc_stream *stream)
+{
+    return (grpc_op){.op = GRPC_OP_RECV_MESSAGE,
+                     .data.recv_message.recv_message = &stream->incoming};
+}
+
+/* With a `request`, that is all that will be sent. */
+static struct rpc_stream *open_stream(struct rpc_channel *channel, const char *method,
+                                      grpc_byte_buffer *request, int timeout_ms)
+{
+    struct rpc_stream *stream = calloc(1, sizeof(*stream));
+
+    if (!stream) {
+        grpc_byte_buffer_destroy(request);
+        return NULL;
+    }
+    stream->queue = grpc_completion_queue_create_for_next(NULL);
+    stream->call = grpc_channel_create_call(channel->channel, NULL, GRPC_PROPAGATE_DEFAULTS,
+                                            stream->queue, grpc_slice_from_static_string(method),
+                                            NULL, rpc_deadline(timeout_ms), NULL);
+    stream->credential.key = grpc_slice_from_static_string(RPC_TOKEN_KEY);
+    stream->credential.value = grpc_slice_from_static_string(channel->credential);
+    stream->outgoing = request;
+    stream->status = GRPC_STATUS_UNKNOWN;
+    stream->details = grpc_empty_slice();
+
+    const grpc_op sends[] = {
+        {.op = GRPC_OP_SEND_INITIAL_METADATA,
+         .data.send_initial_metadata = {.count = 1, .metadata = &stream->credential}},
+        {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = request},
+        {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
+    };
+    const grpc_op receives[] = {
+        {.op = GRPC_OP_RECV_INITIAL_METADATA,
+         .data.recv_initial_metadata.recv_initial_metadata = &stream->headers},
+        receive_op(stream),
+    };
+    const grpc_op outcome = {
+        .op = GRPC_OP_RECV_STATUS_ON_CLIENT,
+        .data.recv_status_on_client = {&stream->trailers, &stream->status, &stream->details, NULL},
+    };
+    start(stream, sends, request ? ARRAY_LEN(sends) : 1, &stream->sending);
+    start(stream, receives, ARRAY_LEN(receives), &stream->receiving);
+    start(stream, &outcome, 1, &stream->running);
+    return stream;
+}
+
+struct rpc_stream *rpc_stream_open(struct rpc_channel *channel, const char *method)
+{
+    return open_stream(channel, method, NULL, -1);
+}
+
+void rpc_stream_close(struct rpc_stream *stream)
+{
+    if (!stream)
+        return;
+    grpc_call_cancel(stream->call, NULL);
+    rpc_destroy_queue(stream->queue);
+    grpc_byte_buffer_destroy(stream->outgoing);
+    grpc_byte_buffer_destroy(stream->incoming);
+    grpc_metadata_array_destroy(&stream->headers);
+    grpc_metadata_array_destroy(&stream->trailers);
+    grpc_slice_unref(stream->details);
+    grpc_call_unref(stream->call);
+    free(stream);
+}
+
+bool rpc_stream_can_send(const struct rpc_stream *stream)
+{
+    return !stream->sending && stream->running;
+}
+
+void rpc_stream_send(struct rpc_stream *stream, const void *bytes, size_t size_bytes)
+{
+    grpc_byte_buffer_destroy(stream->outgoing);
+    stream->outgoing = rpc_wrap(bytes, size_bytes);
+    start(
+        stream,
+        &(grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = stream->outgoing},
+        1, &stream->sending);
+}
+
+static int describe_end(const struct rpc_stream *stream, struct error *err)
+{
+    int rc = rpc_code_of(stream->status);
+
+    if (rc == 0)
+        return error_set(err, -EPIPE, "it has finished");
+    if (rc == -ECONNREFUSED || rc == -ETIMEDOUT)
+        return error_set(err, rc, "it does not answer");
+    return error_set(err, rc, "%.*s", (int)GRPC_SLICE_LENGTH(stream->details),
+                     (const char *)GRPC_SLICE_START_PTR(stream->details));
+}
+
+int rpc_stream_poll(struct rpc_stream *stream, int timeout_ms, struct buffer *received,
+                    struct error *err)
+{
+    if (!stream->running && !stream->receiving)
+        return describe_end(stream, err);
+
+    grpc_event event = grpc_completion_queue_next(stream->queue, rpc_deadline(timeout_ms), NULL);
+    if (event.type != GRPC_OP_COMPLETE)
+        return 0;
+    *(bool *)event.tag = false;
+    if (event.tag != &stream->receiving || !stream->incoming)
+        return 0;
+
+    bool whole = rpc_unwrap(stream->incoming, received);
+    const grpc_op again = receive_op(stream);
+
+    stream->incoming = NULL;
+    start(stream, &again, 1, &stream->receiving);
+    return whole ? 1 : error_no_memory(err);
+}
+
+int rpc_call(struct rpc_channel *channel, const char *method, const void *request,
+             const ProtobufCMessageDescriptor *reply_type, void **reply, int timeout_ms,
+             struct error *err)
+{
+    grpc_byte_buffer *packed = rpc_pack(request);
+    struct rpc_stream *stream = packed ? open_stream(channel, method, packed, timeout_ms) : NULL;
+    struct buffer received = {0};
+    int rc = stream ? 0 : error_no_memory(err);
+
+    while (rc == 0)
+        rc = rpc_stream_poll(stream, -1, &received, err);
+    if (rc > 0 && !(*reply = message_unpack(reply_type, received.data, received.size)))
+        rc = error_set(err, -EPROTO, "it is not a clustertrace collector");
+    rpc_stream_close(stream);
+    buffer_free(&received);
+    return MIN(rc, 0);
+}

@@ -1,0 +1,322 @@
+#include "proto/rpc_server.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "proto/rpc.h"
+
+enum step {
+    STEP_ACCEPT,
+    STEP_RECEIVE,
+    STEP_SEND,
+    STEP_CLOSE,
+    STEP_COUNT,
+};
+
+struct tag {
+    struct rpc_peer *peer;
+    enum step step;
+    bool pending;
+};
+
+struct rpc_peer {
+    struct rpc_server *server;
+    const struct rpc_method *method;
+    void *data;
+    grpc_call *call;
+    grpc_call_details details;
+    grpc_metadata_array headers;
+    struct tag tags[STEP_COUNT];
+    grpc_byte_buffer *incoming, *outgoing, *queued;
+    int cancelled;
+    bool headers_sent, finishing, finished;
+    grpc_status_code status;
+    grpc_slice status_text;
+};
+
+struct rpc_server {
+    grpc_server *server;
+    grpc_completion_queue *queue;
+    const char *token;
+    const struct rpc_method *methods;
+    void *context;
+    struct buffer message;
+    size_t peers;
+    size_t sends; /* in progress */
+    bool started, closing;
+};
+
+static bool start(struct rpc_peer *peer, enum step step, const grpc_op *ops, size_t count)
+{
+    struct tag *tag = &peer->tags[step];
+
+    tag->pending = grpc_call_start_batch(peer->call, ops, count, tag, NULL) == GRPC_CALL_OK;
+    return tag->pending;
+}
+
+static void await_call(struct rpc_server *server)
+{
+    struct rpc_peer *peer = server->closing ? NULL : calloc(1, sizeof(*peer));
+
+    if (!peer)
+        return;
+    peer->server = server;
+    peer->status_text = grpc_empty_slice();
+    for (enum step step = 0; step < STEP_COUNT; step++)
+        peer->tags[step] = (struct tag){peer, step, step == STEP_ACCEPT};
+    grpc_call_details_init(&peer->details);
+    server->peers++;
+    grpc_server_request_call(server->server, &peer->call, &peer->details, &peer->headers,
+                             server->queue, server->queue, &peer->tags[STEP_ACCEPT]);
+}
+
+static void destroy_peer(struct rpc_peer *peer)
+{
+    if (peer->method && peer->method->on_close)
+        peer->method->on_close(peer->server->context, peer);
+    grpc_byte_buffer_destroy(peer->incoming);
+    grpc_byte_buffer_destroy(peer->outgoing);
+    grpc_byte_buffer_destroy(peer->queued);
+    grpc_slice_unref(peer->status_text);
+    grpc_call_details_destroy(&peer->details);
+    grpc_metadata_array_destroy(&peer->headers);
+    if (peer->call)
+        grpc_call_unref(peer->call);
+    peer->server->peers--;
+    free(peer);
+}
+
+static void send_what_waits(struct rpc_peer *peer)
+{
+    grpc_op ops[3];
+    size_t count = 0;
+
+    if (peer->tags[STEP_SEND].pending || peer->finished || !peer->tags[STEP_CLOSE].pending ||
+        (!peer->queued && !peer->finishing))
+        return;
+    grpc_byte_buffer_destroy(peer->outgoing);
+    peer->outgoing = peer->queued;
+    peer->queued = NULL;
+    if (!peer->headers_sent)
+        ops[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA};
+    if (peer->outgoing)
+        ops[count++] =
+            (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = peer->outgoing};
+    if (peer->finishing)
+        ops[count++] = (grpc_op){
+            .op = GRPC_OP_SEND_STATUS_FROM_SERVER,
+            .data.send_status_from_server = {.status = peer->status,
+                                             .status_details = &peer->status_text},
+        };
+    peer->headers_sent = true;
+    peer->finished = peer->finishing;
+    peer->server->sends += start(peer, STEP_SEND, ops, count);
+}
+
+void rpc_peer_send(struct rpc_peer *peer, const void *message)
+{
+    if (peer->finishing)
+        return;
+    grpc_byte_buffer_destroy(peer->queued);
+    peer->queued = rpc_pack(message);
+    send_what_waits(peer);
+}
+
+void rpc_peer_finish(struct rpc_peer *peer, int rc, const char *message)
+{
+    if (peer->finishing)
+        return;
+    peer->finishing = true;
+    peer->status = rpc_status_of(rc);
+    peer->status_text = grpc_slice_from_copied_string(message);
+    send_what_waits(peer);
+}
+
+void **rpc_peer_data(struct rpc_peer *peer)
+{
+    return &peer->data;
+}
+
+/* Takes the same time wherever the two differ. */
+static bool is_token(grpc_slice given, const char *token)
+{
+    size_t prefix = strlen(RPC_TOKEN_PREFIX), size = strlen(token);
+    const uint8_t *bytes = GRPC_SLICE_START_PTR(given);
+    volatile unsigned difference = 0;
+
+    if (GRPC_SLICE_LENGTH(given) != prefix + size || memcmp(bytes, RPC_TOKEN_PREFIX, prefix) != 0)
+        return false;
+    for (size_t i = 0; i < size; i++)
+        difference |= bytes[prefix + i] ^ (uint8_t)token[i];
+    return !difference;
+}
+
+static bool has_token(const struct rpc_peer *peer)
+{
+    for (size_t i = 0; i < peer->headers.count; i++) {
+        if (!grpc_slice_str_cmp(peer->headers.metadata[i].key, RPC_TOKEN_KEY))
+            return is_token(peer->headers.metadata[i].value, peer->server->token);
+    }
+    return false;
+}
+
+static void receive_next(struct rpc_peer *peer)
+{
+    start(peer, STEP_RECEIVE,
+          &(grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &peer->incoming},
+          1);
+}
+
+static void on_accept(struct rpc_peer *peer)
+{
+    const struct rpc_method *method = peer->server->methods;
+
+    start(peer, STEP_CLOSE,
+          &(grpc_op){.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                     .data.recv_close_on_server.cancelled = &peer->cancelled},
+          1);
+    while (method->name && grpc_slice_str_cmp(peer->details.method, method->name) != 0)
+        method++;
+    if (!has_token(peer)) {
+        rpc_peer_finish(peer, -EACCES, "it refused the token");
+    } else if (!method->name) {
+        rpc_peer_finish(peer, -ENOTSUP, "it does not know this call; upgrade it");
+    } else {
+        peer->method = method;
+        receive_next(peer);
+    }
+}
+
+static void on_receive(struct rpc_peer *peer)
+{
+    struct rpc_server *server = peer->server;
+    grpc_byte_buffer *incoming = peer->incoming;
+    struct error err = {""};
+
+    peer->incoming = NULL;
+    if (!incoming) {
+        rpc_peer_finish(peer, 0, "");
+        return;
+    }
+    int rc = rpc_unwrap(incoming, &server->message) ? 0 : error_no_memory(&err);
+
+    if (rc == 0 && !peer->finishing && !server->closing)
+        rc = peer->method->on_message(server->context, peer, &server->message, &err);
+    if (rc < 0 || !peer->method->streams)
+        rpc_peer_finish(peer, rc, err.message);
+    else if (!peer->finishing)
+        receive_next(peer);
+}
+
+static void handle(struct tag *tag, bool success)
+{
+    struct rpc_peer *peer = tag->peer;
+
+    tag->pending = false;
+    if (tag->step == STEP_ACCEPT) {
+        await_call(peer->server);
+        if (success)
+            on_accept(peer);
+    } else if (tag->step == STEP_RECEIVE) {
+        on_receive(peer);
+    } else if (tag->step == STEP_SEND) {
+        peer->server->sends--;
+        send_what_waits(peer);
+    }
+    for (enum step step = 0; step < STEP_COUNT; step++) {
+        if (peer->tags[step].pending)
+            return;
+    }
+    destroy_peer(peer);
+}
+
+bool rpc_server_poll(struct rpc_server *server, int timeout_ms)
+{
+    grpc_event event = grpc_completion_queue_next(server->queue, rpc_deadline(timeout_ms), NULL);
+
+    if (event.type != GRPC_OP_COMPLETE)
+        return false;
+    if (event.tag == server)
+        server->started = false;
+    else
+        handle(event.tag, event.success);
+    return true;
+}
+
+void rpc_server_flush(struct rpc_server *server, int timeout_ms)
+{
+    int64_t deadline_ns = clock_now_ns() + timeout_ms * NS_PER_MS;
+
+    while (server->sends && clock_now_ns() < deadline_ns)
+        rpc_server_poll(server, 10);
+}
+
+/* gRPC does not say why it cannot listen, so the address is tried first. */
+static int check_address(const struct endpoint *local)
+{
+    int fd = endpoint_bind(local, SOCK_STREAM);
+
+    if (fd >= 0)
+        close(fd);
+    return MIN(fd, 0);
+}
+
+int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_method *methods,
+                    void *context, struct rpc_server **out, struct error *err)
+{
+    struct endpoint_text address = endpoint_format(local);
+    grpc_arg args[] = {
+        /* Or two collectors would share a port in silence. */
+        rpc_integer(GRPC_ARG_ALLOW_REUSEPORT, 0),
+        rpc_integer(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MESSAGE_MAX_BYTES),
+    };
+    int rc = check_address(local);
+
+    if (rc < 0)
+        return error_set(err, rc, "cannot listen on %s: %s", address.text, strerror(-rc));
+    struct rpc_server *server = malloc(sizeof(*server));
+    if (!server)
+        return error_no_memory(err);
+
+    rpc_start();
+    *server = (struct rpc_server){
+        .server = grpc_server_create(&(grpc_channel_args){ARRAY_LEN(args), args}, NULL),
+        .queue = grpc_completion_queue_create_for_next(NULL),
+        .token = token,
+        .methods = methods,
+        .context = context,
+    };
+    grpc_server_register_completion_queue(server->server, server->queue, NULL);
+    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    int port = grpc_server_add_http2_port(server->server, address.text, credentials);
+    grpc_server_credentials_release(credentials);
+    if (!port) {
+        rpc_server_close(server);
+        return error_set(err, -EADDRINUSE, "cannot listen on %s: %s", address.text,
+                         strerror(EADDRINUSE));
+    }
+    endpoint_set_port(local, port);
+    grpc_server_start(server->server);
+    server->started = true;
+    await_call(server);
+    *out = server;
+    return 0;
+}
+
+void rpc_server_close(struct rpc_server *server)
+{
+    if (!server)
+        return;
+    server->closing = true;
+    if (server->started) {
+        grpc_server_shutdown_and_notify(server->server, server->queue, server);
+        grpc_server_cancel_all_calls(server->server);
+    }
+    while (server->started || server->peers)
+        rpc_server_poll(server, -1);
+    grpc_server_destroy(server->server);
+    rpc_destroy_queue(server->queue);
+    buffer_free(&server->message);
+    free(server);
+}

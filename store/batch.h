@@ -1,0 +1,53 @@
+/* Makes batches, and reads those of stores and spools. */
+#ifndef STORE_BATCH_H
+#define STORE_BATCH_H
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/job.h"
+#include "proto/message.h"
+
+/* What every batch of one writer says of it. */
+struct batch_source {
+    char job[JOB_NAME_BYTES];
+    char host[HOST_NAME_BYTES];
+    uint64_t stream;
+    uint64_t clock;
+    uint64_t batches; /* made so far */
+};
+
+/* A new stream on this host. */
+void batch_source_init(struct batch_source *source, const char *job);
+
+/* The source's next batch, stamped now and otherwise empty. It borrows from the source. */
+Ct__Batch batch_next(struct batch_source *source, Ct__Origin origin);
+
+/* Unpacks a batch whose numbers are within their limits. -ENOTSUP for a newer version, -EBADMSG for
+ * anything else. The caller frees *out with message_free(). */
+int batch_unpack(const struct buffer *bytes, Ct__Batch **out, struct error *err);
+
+/* A set of segment files as they were when first scanned, so that a growing store reads the same
+ * each time. All zeroes is empty. */
+struct batch_files {
+    ARRAY(struct batch_file) files;
+};
+
+struct batch_file {
+    char *path;
+    int64_t size_bytes; /* -1 until scanned */
+    int64_t damaged_bytes;
+    int64_t first_damage;
+};
+
+/* Adds a directory of segments, or one segment. */
+int batch_files_add(struct batch_files *files, const char *path, struct error *err);
+void batch_files_free(struct batch_files *files);
+
+/* -EBADMSG counts the batch as damage, and any other error stops the scan. */
+typedef int batch_visitor(void *context, const Ct__Batch *batch, struct error *err);
+
+/* Visits each batch once, however many files hold it, and counts each file's damage. */
+int batch_files_scan(struct batch_files *files, batch_visitor *visit, void *context,
+                     struct error *err);
+
+#endif

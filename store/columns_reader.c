@@ -1,0 +1,141 @@
+#include <stdlib.h>
+#include <zstd.h>
+
+#include "store/columns.h"
+
+/* A column of one field, as far as it has been read. */
+struct cursor {
+    const int64_t *next;
+    size_t count;
+    uint64_t value;
+};
+
+struct reading {
+    Ct__Columns *columns;
+    struct cursor fields[FIELD_COUNT];
+    ARRAY(uint32_t) name_ids; /* from the batch's numbers to the caller's */
+};
+
+static Ct__Columns *decompress(ProtobufCBinaryData data)
+{
+    unsigned long long size = ZSTD_getFrameContentSize(data.data, data.len);
+    void *bytes = size <= MESSAGE_MAX_BYTES ? malloc(size + 1) : NULL;
+    Ct__Columns *columns = NULL;
+
+    if (bytes && ZSTD_decompress(bytes, size, data.data, data.len) == size)
+        columns = message_unpack(&ct__columns__descriptor, bytes, size);
+    free(bytes);
+    return columns;
+}
+
+static bool is_half(uint32_t kind)
+{
+    return kind % SHAPE_COUNT == SHAPE_OPEN || kind % SHAPE_COUNT == SHAPE_CLOSE;
+}
+
+static bool is_consistent(struct reading *reading, size_t process_count)
+{
+    const Ct__Columns *c = reading->columns;
+    size_t count = c->n_process, halves = 0, values[FIELD_COUNT] = {0};
+    uint64_t start_ns = 0;
+
+    if (c->n_thread != count || c->n_kind != count || c->n_name != count ||
+        c->n_start_ns != count || c->n_duration_ns != count || c->n_present != count)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        start_ns += (uint64_t)c->start_ns[i];
+        if (c->process[i] >= process_count || start_ns > EVENT_MAX_NS ||
+            start_ns + (uint64_t)c->duration_ns[i] > EVENT_MAX_NS)
+            return false;
+        halves += is_half(c->kind[i]);
+        FIELDS_EACH (field, c->present[i] & FIELDS_KNOWN)
+            values[field]++;
+    }
+    for (size_t i = 0; i < c->n_fields; i++) {
+        if (c->fields[i]->field < FIELD_COUNT)
+            reading->fields[c->fields[i]->field] =
+                (struct cursor){c->fields[i]->values, c->fields[i]->n_values, 0};
+    }
+    for (size_t field = 0; field < FIELD_COUNT; field++) {
+        if (values[field] != reading->fields[field].count)
+            return false;
+    }
+    return halves == c->n_id;
+}
+
+static bool adopt_names(struct reading *reading, struct names *names)
+{
+    ProtobufCBinaryData all = reading->columns->names;
+
+    if (!ARRAY_PUSH(reading->name_ids, 0))
+        return false;
+    for (size_t at = 0, size; at < all.len; at += size + 1) {
+        size = strnlen((const char *)all.data + at, all.len - at);
+        if (!ARRAY_PUSH(reading->name_ids, names_add(names, (const char *)all.data + at, size)))
+            return false;
+    }
+    return !names->text.failed;
+}
+
+static uint32_t name_of(const struct reading *reading, uint64_t number)
+{
+    return number < reading->name_ids.count ? reading->name_ids.items[number] : 0;
+}
+
+static void read_fields(struct reading *reading, uint64_t present, struct fields *fields)
+{
+    fields->present = present;
+    FIELDS_EACH (field, present) {
+        struct cursor *cursor = &reading->fields[field];
+
+        /* is_consistent() has counted them. NOLINTNEXTLINE(clang-analyzer-core.NullDereference) */
+        cursor->value += (uint64_t)*cursor->next++;
+        fields->value[field] = FIELD_BIT(field) & FIELDS_OF_NAMES ? name_of(reading, cursor->value)
+                                                                  : (int64_t)cursor->value;
+    }
+}
+
+static int visit_rows(struct reading *reading, columns_visitor *visit, void *context,
+                      struct error *err)
+{
+    const Ct__Columns *c = reading->columns;
+    const uint64_t *ids = c->id;
+    int64_t start_ns = 0;
+    int rc = 0;
+
+    for (size_t i = 0; i < c->n_process && rc >= 0; i++) {
+        uint64_t id = is_half(c->kind[i]) ? *ids++ : 0;
+        struct event event;
+
+        start_ns += c->start_ns[i];
+        event.start_ns = start_ns;
+        event.end_ns = start_ns + MAX(c->duration_ns[i], 0);
+        event.track = c->thread[i];
+        event.name = name_of(reading, c->name[i]);
+        event.category = c->kind[i] / SHAPE_COUNT;
+        event.shape = c->kind[i] % SHAPE_COUNT;
+        read_fields(reading, c->present[i] & FIELDS_KNOWN, &event.fields);
+        if (event.category < CATEGORY_COUNT)
+            rc = visit(context, c->process[i], id, &event, err);
+    }
+    return MIN(rc, 0);
+}
+
+int columns_read(const Ct__Batch *batch, struct names *names, columns_visitor *visit, void *context,
+                 struct error *err)
+{
+    if (!batch->events.len)
+        return 0;
+    struct reading reading = {.columns = decompress(batch->events)};
+    int rc;
+
+    if (!reading.columns || !is_consistent(&reading, batch->n_processes))
+        rc = error_set(err, -EBADMSG, "the events of a batch are malformed");
+    else if (!adopt_names(&reading, names))
+        rc = error_no_memory(err);
+    else
+        rc = visit_rows(&reading, visit, context, err);
+    message_free(reading.columns);
+    free(reading.name_ids.items);
+    return rc;
+}

@@ -1,0 +1,50 @@
+/* The one model of an event, whichever input it came from. */
+#ifndef STORE_EVENT_H
+#define STORE_EVENT_H
+
+#include <stddef.h>
+
+#include "base/fields.h"
+
+/* Stored by number. */
+enum shape {
+    SHAPE_SLICE,
+    SHAPE_MARK,
+    SHAPE_OPEN,  /* only in batches: a slice whose end had not come yet, */
+    SHAPE_CLOSE, /* and that end, with the fields that it adds */
+    SHAPE_COUNT,
+};
+
+/* No clock reads more than this, and sums of a few such times do not overflow. */
+#define EVENT_MAX_NS (INT64_C(1) << 61)
+
+struct event {
+    int64_t start_ns;
+    int64_t end_ns;
+    uint32_t track; /* in a batch: the thread */
+    uint32_t name;
+    uint32_t category; /* enum category */
+    uint32_t shape;    /* enum shape */
+    struct fields fields;
+};
+
+/* The most that event_pack() writes, in words. */
+#define EVENT_MAX_WORDS (sizeof(struct event) / sizeof(int64_t))
+
+/* Writes the event without its absent fields, and returns the end of that. */
+int64_t *event_pack(const struct event *event, int64_t *words);
+const int64_t *event_unpack(struct event *event, const int64_t *words);
+
+static inline enum op event_op(const struct event *event)
+{
+    int64_t op = fields_get(&event->fields, FIELD_OP, OP_NONE);
+    return op >= 0 && op < OP_COUNT ? (enum op)op : OP_NONE;
+}
+
+static inline bool event_is_on_gpu(const struct event *event)
+{
+    return event->category == CATEGORY_KERNEL || event->category == CATEGORY_GPU_MEMCPY ||
+           event->category == CATEGORY_GPU_MEMSET;
+}
+
+#endif
