@@ -1,0 +1,204 @@
+#include "analysis/analyse.h"
+
+#include <stdlib.h>
+
+#include "analysis/collectives.h"
+#include "analysis/occupancy.h"
+#include "analysis/render_json.h"
+#include "base/file.h"
+
+/* Shares of the memory for sorting. All four sorters fill at once. */
+#define TIMELINE_PERCENT 45
+#define MATCHER_PERCENT 30
+#define OCCUPANCY_PERCENT 15
+#define LINKS_PERCENT 10
+
+struct analysis {
+    struct report *report;
+    struct timeline *timeline; /* NULL if none is wanted */
+    struct matcher *matcher;
+    struct occupancy *occupancy;
+    struct links *links;
+    struct collectives collectives;
+    struct map communicates; /* for each kernel name: 1 if it does not, 2 if it does */
+};
+
+static enum activity activity_of_kernel(struct analysis *analysis, uint32_t name)
+{
+    struct map_slot *slot = map_insert(&analysis->communicates, name);
+
+    if (slot && !slot->number)
+        slot->number = strstr(trace_name(&analysis->report->trace, name), "nccl") ? 2 : 1;
+    return slot && slot->number == 2 ? ACTIVITY_COMM : ACTIVITY_COMPUTE;
+}
+
+static int count_library_call(struct analysis *analysis, uint32_t rank, const struct event *event,
+                              struct error *err)
+{
+    int64_t inside_ns = event->end_ns - event->start_ns;
+    int rc = 0;
+
+    /* An operation that outlasts its call is in the library only during that. */
+    if (fields_has(&event->fields, FIELD_ASYNC))
+        inside_ns = CLAMP(fields_get(&event->fields, FIELD_CALL_NS, 0), 0, inside_ns);
+    if (inside_ns)
+        rc = occupancy_add(analysis->occupancy, rank, ACTIVITY_IN_LIBRARY, event->start_ns,
+                           event->start_ns + inside_ns, err);
+    if (rc == 0 && event_op(event) == OP_PROBE)
+        rc = occupancy_add(analysis->occupancy, rank, ACTIVITY_AWAITING, event->start_ns,
+                           event->end_ns, err);
+    return rc;
+}
+
+static int count_event(struct analysis *analysis, const struct event *event, struct error *err)
+{
+    uint32_t rank = trace_rank_of(&analysis->report->trace, event);
+    struct rank_totals *totals = &analysis->report->ranks[rank];
+    enum activity activity = ACTIVITY_GPU_MEMORY;
+
+    totals->events++;
+    if (event->category == CATEGORY_MPI || event->category == CATEGORY_REMOTE_FETCH)
+        return count_library_call(analysis, rank, event, err);
+    if (!event_is_on_gpu(event))
+        return 0;
+    if (event->category == CATEGORY_KERNEL) {
+        totals->kernels++;
+        totals->kernel_ns += event->end_ns - event->start_ns;
+        activity = activity_of_kernel(analysis, event->name);
+    }
+    return occupancy_add(analysis->occupancy, rank, activity, event->start_ns, event->end_ns, err);
+}
+
+static int on_slice(void *context, const struct event *event, const struct arrows *arrows,
+                    struct error *err)
+{
+    struct analysis *analysis = context;
+    return analysis->timeline ? timeline_add(analysis->timeline, event, arrows, err) : 0;
+}
+
+static int on_event(void *context, struct event *event, struct error *err)
+{
+    struct analysis *analysis = context;
+    int rc = count_event(analysis, event, err);
+
+    if (rc == 0 && (rc = matcher_add(analysis->matcher, event, err)) == 0)
+        rc = on_slice(analysis, event, NULL, err);
+    return MIN(rc, 0);
+}
+
+static int on_transfer(void *context, const struct transfer *transfer, struct error *err)
+{
+    struct analysis *analysis = context;
+    struct link_sample sample = links_sample_of(&analysis->report->trace, transfer);
+
+    if (sample.allowance_ns < 0)
+        return links_add(analysis->links, &sample, err);
+    int rc =
+        occupancy_check(analysis->occupancy, transfer->src, transfer->src_until_ns, &sample, err);
+    return rc < 0 ? rc
+                  : occupancy_check(analysis->occupancy, transfer->dst, transfer->end_ns, &sample,
+                                    err);
+}
+
+static int on_collective(void *context, const struct collective *collective, struct error *err)
+{
+    return collectives_add(&((struct analysis *)context)->collectives, collective, err);
+}
+
+static int on_wait(void *context, uint32_t rank, int64_t start_ns, int64_t end_ns,
+                   struct error *err)
+{
+    return occupancy_add(((struct analysis *)context)->occupancy, rank, ACTIVITY_AWAITING, start_ns,
+                         end_ns, err);
+}
+
+static int start(struct analysis *analysis, const struct analysis_request *request,
+                 struct error *err)
+{
+    struct report *report = analysis->report;
+    /* Beside the timeline there is room for it, while /tmp is often small or in memory. */
+    struct path directory = request->timeline ? path_directory(request->timeline)
+                                              : path_format("%s", path_temporary_directory());
+    struct sort_budget budget = {(size_t)request->memory_bytes, directory.text};
+
+    report->slow_fraction = request->slow_fraction;
+    report->ranks = calloc(report->trace.ranks.count, sizeof(*report->ranks));
+    analysis->matcher = matcher_create(&report->trace, &budget, MATCHER_PERCENT);
+    analysis->occupancy = occupancy_create(&budget, OCCUPANCY_PERCENT);
+    analysis->links = links_create(&budget, LINKS_PERCENT);
+    if (request->timeline)
+        analysis->timeline = timeline_create(&report->trace, &budget, TIMELINE_PERCENT);
+    if (!report->ranks || !analysis->matcher || !analysis->occupancy || !analysis->links ||
+        (request->timeline && !analysis->timeline))
+        return error_no_memory(err);
+    for (size_t i = 0; i < report->trace.ranks.count; i++) {
+        struct rank_totals *totals = &report->ranks[i];
+        totals->compute_ns = totals->comm_ns = totals->overlap_ns = totals->idle_ns = UNKNOWN;
+    }
+    return 0;
+}
+
+static int answer(struct analysis *analysis, struct error *err)
+{
+    const struct match_observer observer = {analysis, on_slice, on_transfer, on_collective,
+                                            on_wait};
+    struct report *report = analysis->report;
+    struct match_totals totals = {0};
+    int rc = matcher_run(analysis->matcher, &observer, &totals, err);
+
+    report->matches = totals.matches;
+    report->unmatched = totals.unmatched;
+    report->reversed = totals.reversed;
+    if (rc == 0)
+        rc = occupancy_run(analysis->occupancy, report->ranks, analysis->links, err);
+    if (rc == 0)
+        rc = links_run(analysis->links, report, err);
+    if (rc == 0)
+        rc = collectives_finish(&analysis->collectives, report, err);
+    return rc < 0 ? rc : trace_check(&report->trace, err);
+}
+
+static int write_timeline(struct analysis *analysis, const struct analysis_request *request,
+                          struct error *err)
+{
+    const struct counter *counters = NULL;
+    struct buffer header = {0};
+    size_t count = 0;
+    int rc = links_count_over_time(analysis->links, analysis->report, &counters, &count, err);
+
+    render_json_header(analysis->report, &header);
+    if (rc == 0 && header.failed)
+        rc = error_no_memory(err);
+    if (rc == 0 && request->before_writing)
+        rc = request->before_writing(request->timeline, analysis->report, err);
+    if (rc == 0)
+        rc = timeline_write(analysis->timeline, request->timeline, buffer_string(&header), counters,
+                            count, err);
+    buffer_free(&header);
+    return rc;
+}
+
+int analyse(const struct analysis_request *request, struct report *report, struct error *err)
+{
+    struct analysis analysis = {.report = report};
+    struct input input;
+    int rc = input_open(&input, &request->input, &report->trace, err);
+
+    if (rc == 0)
+        rc = start(&analysis, request, err);
+    if (rc == 0)
+        rc = input.reader->read(input.state, &(struct event_sink){on_event, &analysis}, err);
+    input_close(&input);
+    if (rc == 0)
+        rc = answer(&analysis, err);
+    if (rc == 0 && request->timeline)
+        rc = write_timeline(&analysis, request, err);
+
+    timeline_destroy(analysis.timeline);
+    matcher_destroy(analysis.matcher);
+    occupancy_destroy(analysis.occupancy);
+    links_destroy(analysis.links);
+    collectives_free(&analysis.collectives);
+    map_free(&analysis.communicates);
+    return rc;
+}

@@ -1,0 +1,24 @@
+/* The one path from any input to the report, and if wanted to a timeline: read, match, sweep. */
+#ifndef ANALYSIS_ANALYSE_H
+#define ANALYSIS_ANALYSE_H
+
+#include "analysis/report.h"
+#include "merge/read/input.h"
+
+#define ANALYSE_DEFAULT_MEMORY_BYTES (INT64_C(160) << 20)
+#define ANALYSE_DEFAULT_SLOW_FRACTION 0.2
+
+struct analysis_request {
+    struct input_request input;
+    int64_t memory_bytes; /* for sorting */
+    double slow_fraction;
+    const char *timeline; /* the file to write, or NULL */
+
+    /* Optional. Runs just before the timeline is written. */
+    int (*before_writing)(const char *timeline, const struct report *report, struct error *err);
+};
+
+/* Fills in an empty report. Free it even if this fails. */
+int analyse(const struct analysis_request *request, struct report *report, struct error *err);
+
+#endif

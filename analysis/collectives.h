@@ -1,0 +1,20 @@
+/* Matched collectives by operation, group and size, with their bandwidth free of waiting. */
+#ifndef ANALYSIS_COLLECTIVES_H
+#define ANALYSIS_COLLECTIVES_H
+
+#include "analysis/report.h"
+#include "merge/match.h"
+
+/* All zeroes is empty. */
+struct collectives {
+    ARRAY(struct collective_tally) tallies;
+    struct map by_key;
+};
+
+void collectives_free(struct collectives *collectives);
+int collectives_add(struct collectives *collectives, const struct collective *collective,
+                    struct error *err);
+int collectives_finish(const struct collectives *collectives, struct report *report,
+                       struct error *err);
+
+#endif

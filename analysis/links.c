@@ -1,0 +1,288 @@
+#include "analysis/links.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+/* At most this part of a measured transfer's duration may be in doubt. */
+#define DOUBT_DIVISOR 10
+
+#define COUNTER_STEPS 2000
+#define COUNTER_MIN_STEP_NS (100 * NS_PER_US)
+
+struct links {
+    struct sorter *sorter;
+    struct counter counters[LINKS_MAX_COUNTERS];
+    size_t counter_count;
+};
+
+/* Bytes over a union of intervals that come in the order of their starts. */
+struct rate {
+    double bytes;
+    int64_t busy_ns, until_ns;
+};
+
+struct tally {
+    struct link link;
+    struct rate measured, large, any;
+};
+
+struct link_sample links_sample_of(const struct trace *trace, const struct transfer *transfer)
+{
+    bool large = transfer->bytes > LARGE_TRANSFER_BYTES;
+    /* MPI sends a small message without waiting for the receiver. */
+    bool from_ready = large && !transfer->moved_early;
+    struct link_sample sample = {
+        .src = trace->ranks.items[transfer->src].host,
+        .dst = trace->ranks.items[transfer->dst].host,
+        .match = transfer->match,
+        .bytes = transfer->bytes,
+        .start_ns = MIN(from_ready ? transfer->ready_ns : transfer->offered_ns, transfer->end_ns),
+        .end_ns = transfer->end_ns,
+        .allowance_ns = -1,
+        .error_ns = transfer->slack_ns == UNKNOWN ? UNKNOWN : transfer->error_ns,
+    };
+    int64_t took_ns = sample.end_ns - sample.start_ns;
+
+    if (from_ready && sample.error_ns != UNKNOWN && took_ns)
+        sample.allowance_ns =
+            took_ns / DOUBT_DIVISOR - MIN(transfer->slack_ns, took_ns) - sample.error_ns;
+    return sample;
+}
+
+struct links *links_create(const struct sort_budget *budget, int percent)
+{
+    struct links *links = calloc(1, sizeof(*links));
+
+    if (links && (links->sorter = sorter_create(budget, percent)))
+        return links;
+    free(links);
+    return NULL;
+}
+
+void links_destroy(struct links *links)
+{
+    if (!links)
+        return;
+    sorter_destroy(links->sorter);
+    for (size_t i = 0; i < links->counter_count; i++) {
+        free(links->counters[i].name);
+        free(links->counters[i].bytes_per_s);
+    }
+    free(links);
+}
+
+static uint64_t pair_of(int src, int dst)
+{
+    return (uint64_t)src << 32 | (uint32_t)dst;
+}
+
+int links_add(struct links *links, const struct link_sample *sample, struct error *err)
+{
+    struct sort_key key = {
+        {pair_of(sample->src, sample->dst), (uint64_t)sample->start_ns, (uint64_t)sample->match}};
+
+    if (sample->src < 0 || sample->dst < 0)
+        return 0;
+    return sorter_add(links->sorter, key, sample, sizeof(*sample), err);
+}
+
+/* Like sorter_next(), with the two ends' verdicts on one transfer made one. */
+static int next_sample(struct links *links, struct link_sample *sample, struct error *err)
+{
+    struct sorted_record record;
+    int rc = sorter_next(links->sorter, &record, err);
+
+    if (rc <= 0)
+        return rc;
+    *sample = *(const struct link_sample *)record.data;
+    if (sample->allowance_ns >= 0 && (rc = sorter_next(links->sorter, &record, err)) > 0)
+        sample->attended &= ((const struct link_sample *)record.data)->attended;
+    return rc;
+}
+
+static void add_to_rate(struct rate *rate, const struct link_sample *sample, int64_t margin_ns)
+{
+    int64_t end_ns = sample->end_ns + margin_ns;
+
+    rate->bytes += (double)sample->bytes;
+    rate->busy_ns += MAX(end_ns - MAX(sample->start_ns, rate->until_ns), 0);
+    rate->until_ns = MAX(rate->until_ns, end_ns);
+}
+
+static double rate_of(const struct rate *rate)
+{
+    return rate->busy_ns && rate->bytes ? round(rate->bytes / (double)rate->busy_ns * 1e9) : NAN;
+}
+
+static void count_sample(struct tally *tally, const struct link_sample *sample)
+{
+    tally->link.src = sample->src;
+    tally->link.dst = sample->dst;
+    tally->link.transfers++;
+    if (__builtin_add_overflow(tally->link.bytes, sample->bytes, &tally->link.bytes))
+        tally->link.bytes = INT64_MAX;
+    if (sample->error_ns == UNKNOWN)
+        return;
+    if (sample->attended)
+        add_to_rate(&tally->measured, sample, 0);
+    /* With the clocks' error added to its time, a lower bound holds whatever that error is. */
+    if (sample->bytes > LARGE_TRANSFER_BYTES)
+        add_to_rate(&tally->large, sample, sample->error_ns);
+    add_to_rate(&tally->any, sample, sample->error_ns);
+}
+
+/* `proven` is the highest rate that any of the link's traffic shows. */
+static struct link finish_link(const struct tally *tally, double *proven)
+{
+    struct link link = tally->link;
+    double bound = fmax(rate_of(&tally->large), rate_of(&tally->any));
+
+    link.basis = tally->measured.busy_ns ? BASIS_MEASURED : BASIS_LOWER_BOUND;
+    link.bytes_per_s = link.basis == BASIS_MEASURED ? rate_of(&tally->measured) : bound;
+    *proven = fmax(link.bytes_per_s, bound);
+    return link;
+}
+
+static int compare_rates(const void *a, const void *b)
+{
+    return COMPARE(*(const double *)a, *(const double *)b);
+}
+
+/* Traffic within a host crosses no network, so it is neither the standard nor judged by it. The
+ * lower bound of a link that carried only small messages says too little to count. */
+static bool mark_slow(struct report *report, const double *proven, const bool *has_large)
+{
+    ARRAY(double) rates = {0};
+
+    report->typical_bytes_per_s = NAN;
+    if (!ARRAY_RESERVE(rates, report->links.count + 1))
+        return false;
+    for (size_t i = 0; i < report->links.count; i++) {
+        if (report->links.items[i].src != report->links.items[i].dst && has_large[i])
+            rates.items[rates.count++] = report->links.items[i].bytes_per_s;
+    }
+    ARRAY_SORT(rates, compare_rates);
+    if (rates.count)
+        report->typical_bytes_per_s = rates.items[(3 * rates.count + 3) / 4 - 1];
+    for (size_t i = 0; i < report->links.count; i++) {
+        struct link *link = &report->links.items[i];
+
+        link->slow = link->src != link->dst && link->basis == BASIS_MEASURED &&
+                     proven[i] < report->slow_fraction * report->typical_bytes_per_s;
+    }
+    free(rates.items);
+    return true;
+}
+
+int links_run(struct links *links, struct report *report, struct error *err)
+{
+    ARRAY(double) proven = {0};
+    ARRAY(bool) has_large = {0};
+    struct tally tally = {0};
+    struct link_sample sample = {0};
+    int rc = sorter_rewind(links->sorter, err);
+
+    for (int more = 1; rc == 0 && more;) {
+        if ((more = next_sample(links, &sample, err)) < 0)
+            rc = more;
+        if (tally.link.transfers &&
+            (more <= 0 || sample.src != tally.link.src || sample.dst != tally.link.dst)) {
+            double best;
+            struct link link = finish_link(&tally, &best);
+
+            if (!ARRAY_PUSH(report->links, link) || !ARRAY_PUSH(proven, best) ||
+                !ARRAY_PUSH(has_large, tally.large.busy_ns > 0))
+                rc = error_no_memory(err);
+            tally = (struct tally){0};
+        }
+        if (more > 0)
+            count_sample(&tally, &sample);
+    }
+    if (rc == 0 && !mark_slow(report, proven.items, has_large.items))
+        rc = error_no_memory(err);
+    free(proven.items);
+    free(has_large.items);
+    return rc;
+}
+
+/* Slow links come first, from the slowest, and then the others, from the busiest. */
+static int compare_interest(const void *left, const void *right)
+{
+    const struct link *a = left, *b = right;
+
+    if (a->slow != b->slow)
+        return b->slow - a->slow;
+    if (a->slow && a->bytes_per_s != b->bytes_per_s)
+        return COMPARE(a->bytes_per_s, b->bytes_per_s);
+    return a->bytes != b->bytes ? COMPARE(b->bytes, a->bytes)
+                                : COMPARE(pair_of(a->src, a->dst), pair_of(b->src, b->dst));
+}
+
+static bool add_counter(struct links *links, const struct report *report, const struct link *link,
+                        struct map *by_pair)
+{
+    struct counter *counter = &links->counters[links->counter_count++];
+    struct map_slot *slot = map_insert(by_pair, pair_of(link->src, link->dst));
+
+    counter->step_ns = MAX(report->trace.duration_ns / COUNTER_STEPS + 1, COUNTER_MIN_STEP_NS);
+    counter->steps = (size_t)(report->trace.duration_ns / counter->step_ns) + 1;
+    counter->bytes_per_s = calloc(counter->steps, sizeof(double));
+    if (asprintf(&counter->name, "%s -> %s", report_host(report, link->src),
+                 report_host(report, link->dst)) < 0)
+        counter->name = NULL;
+    if (slot)
+        slot->pointer = counter;
+    return slot && counter->name && counter->bytes_per_s;
+}
+
+static bool choose_counters(struct links *links, const struct report *report, struct map *by_pair)
+{
+    struct link *ranked = calloc(report->links.count + 1, sizeof(*ranked));
+    bool done = ranked;
+
+    for (size_t i = 0; i < report->links.count && done; i++)
+        ranked[i] = report->links.items[i];
+    if (done)
+        array_sort(ranked, report->links.count, sizeof(*ranked), compare_interest);
+    for (size_t i = 0; i < MIN(report->links.count, LINKS_MAX_COUNTERS) && done; i++)
+        done = add_counter(links, report, &ranked[i], by_pair);
+    free(ranked);
+    return done;
+}
+
+/* Spreads the bytes evenly over the transfer's time. */
+static void spread(struct counter *counter, const struct link_sample *sample)
+{
+    int64_t end_ns = MAX(sample->end_ns, sample->start_ns + 1);
+    double per_ns = (double)sample->bytes / (double)(end_ns - sample->start_ns);
+
+    for (int64_t step = sample->start_ns / counter->step_ns;
+         step * counter->step_ns < end_ns && (size_t)step < counter->steps; step++) {
+        int64_t inside_ns = MIN(end_ns, (step + 1) * counter->step_ns) -
+                            MAX(sample->start_ns, step * counter->step_ns);
+        counter->bytes_per_s[step] += per_ns * (double)inside_ns * 1e9 / (double)counter->step_ns;
+    }
+}
+
+int links_count_over_time(struct links *links, const struct report *report,
+                          const struct counter **counters, size_t *count, struct error *err)
+{
+    struct map by_pair = {0};
+    struct link_sample sample;
+    int rc = choose_counters(links, report, &by_pair) ? sorter_rewind(links->sorter, err)
+                                                      : error_no_memory(err);
+
+    while (rc >= 0 && (rc = next_sample(links, &sample, err)) > 0) {
+        struct counter *counter = map_pointer(&by_pair, pair_of(sample.src, sample.dst));
+
+        if (counter)
+            spread(counter, &sample);
+    }
+    map_free(&by_pair);
+    *counters = links->counters;
+    *count = links->counter_count;
+    return rc;
+}

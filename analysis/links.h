@@ -1,0 +1,41 @@
+/* The rate of each ordered pair of hosts: bytes over the union of its transfers' times.
+ *
+ * A transfer measures its link only if it is large, both ends were in the library throughout, and
+ * what is unknown of its duration is small. Any other gives a lower bound. */
+#ifndef ANALYSIS_LINKS_H
+#define ANALYSIS_LINKS_H
+
+#include "analysis/report.h"
+#include "merge/write/timeline.h"
+
+#define LINKS_MAX_COUNTERS 64
+
+struct link_sample {
+    int src, dst; /* hosts */
+    int64_t match;
+    int64_t bytes;
+    int64_t start_ns, end_ns; /* it moved within these */
+    int64_t allowance_ns;     /* for an end to be away; negative if it cannot measure the link */
+    int64_t error_ns;         /* of its duration, or UNKNOWN if that means nothing */
+    bool attended;
+};
+
+struct link_sample links_sample_of(const struct trace *trace, const struct transfer *transfer);
+
+struct links;
+
+/* NULL when out of memory. */
+struct links *links_create(const struct sort_budget *budget, int percent);
+void links_destroy(struct links *links);
+
+/* A sample that can measure its link must be added twice, once for each end. */
+int links_add(struct links *links, const struct link_sample *sample, struct error *err);
+
+/* Fills in the report's links, by its slow_fraction. */
+int links_run(struct links *links, struct report *report, struct error *err);
+
+/* After that: the throughput over time of the slow links and then the busiest. `links` owns it. */
+int links_count_over_time(struct links *links, const struct report *report,
+                          const struct counter **counters, size_t *count, struct error *err);
+
+#endif

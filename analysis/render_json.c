@@ -1,0 +1,174 @@
+#include "analysis/render_json.h"
+
+#include <math.h>
+
+#include "base/text.h"
+
+static void add_key(struct buffer *out, const char *key)
+{
+    if (out->size && !strchr("{ ", out->data[out->size - 1]))
+        buffer_add_string(out, ", ");
+    buffer_printf(out, "\"%s\": ", key);
+}
+
+static void add_number(struct buffer *out, const char *key, int64_t value)
+{
+    add_key(out, key);
+    if (value == UNKNOWN)
+        buffer_add_string(out, "null");
+    else
+        buffer_add_int(out, value);
+}
+
+static void add_rate(struct buffer *out, const char *key, double value)
+{
+    add_key(out, key);
+    buffer_printf(out, isfinite(value) ? "%.0f" : "null", value);
+}
+
+/* Empty text is unknown. */
+static void add_text(struct buffer *out, const char *key, const char *text)
+{
+    add_key(out, key);
+    if (text && *text)
+        text_add_json(out, text);
+    else
+        buffer_add_string(out, "null");
+}
+
+static void add_flag(struct buffer *out, const char *key, bool value)
+{
+    add_key(out, key);
+    buffer_add_string(out, value ? "true" : "false");
+}
+
+static void add_rank(const struct report *report, size_t i, struct buffer *out)
+{
+    const struct rank *rank = &report->trace.ranks.items[i];
+    const struct rank_totals *totals = &report->ranks[i];
+
+    add_number(out, "rank", (int64_t)i);
+    add_number(out, "attempt", report->trace.attempt);
+    add_text(out, "host", trace_host_of(&report->trace, i));
+    add_number(out, "events", totals->events);
+    add_number(out, "lost", rank->lost);
+    add_text(out, "end", rank_end_names[rank->end]);
+    add_number(out, "end_code", rank->code);
+    add_number(out, "kernels", totals->kernels);
+    add_number(out, "kernel_ns", totals->kernel_ns);
+    add_number(out, "compute_ns", totals->compute_ns);
+    add_number(out, "comm_ns", totals->comm_ns);
+    add_number(out, "overlap_ns", totals->overlap_ns);
+    add_number(out, "idle_ns", totals->idle_ns);
+    add_number(out, "wait_ns", totals->wait_ns);
+}
+
+static void add_clock(const struct report *report, size_t i, struct buffer *out)
+{
+    const struct host *host = &report->trace.hosts.items[i];
+
+    add_text(out, "host", report_host(report, (int)i));
+    add_text(out, "method", clock_method_names[host->method]);
+    add_number(out, "error_ns", host->error_ns);
+    add_number(out, "drift_ppb", host->drift_ppb);
+}
+
+static void add_note(const struct report *report, size_t i, struct buffer *out)
+{
+    add_text(out, "ranks", trace_name(&report->trace, report->trace.notes.items[i].ranks));
+    add_text(out, "text", trace_name(&report->trace, report->trace.notes.items[i].text));
+}
+
+static void add_link(const struct report *report, size_t i, struct buffer *out)
+{
+    const struct link *link = &report->links.items[i];
+
+    add_text(out, "src", report_host(report, link->src));
+    add_text(out, "dst", report_host(report, link->dst));
+    add_number(out, "transfers", link->transfers);
+    add_number(out, "bytes", link->bytes);
+    add_rate(out, "bytes_per_s", link->bytes_per_s);
+    add_text(out, "basis", basis_name(link->basis));
+    add_flag(out, "slow", link->slow);
+}
+
+static void add_collective(const struct report *report, size_t i, struct buffer *out)
+{
+    const struct collective_row *row = &report->collectives.items[i];
+
+    add_text(out, "op", op_name(row->op));
+    add_text(out, "group", report_group_name(row->group).text);
+    add_number(out, "ranks", row->ranks);
+    add_number(out, "bytes", row->bytes);
+    add_flag(out, "bytes_rounded", row->bytes_rounded);
+    add_number(out, "count", row->count);
+    add_number(out, "transfer_ns", row->transfer_ns);
+    add_number(out, "wait_ns", row->wait_ns);
+    add_rate(out, "alg_bytes_per_s", row->alg_bytes_per_s);
+    add_rate(out, "bus_bytes_per_s", row->bus_bytes_per_s);
+    add_text(out, "basis", basis_name(row->basis));
+}
+
+/* A row to a line, so that grep and diff work on it. */
+static void add_rows(const struct report *report, const char *key, size_t count,
+                     void (*add_row)(const struct report *, size_t, struct buffer *),
+                     struct buffer *out)
+{
+    buffer_printf(out, ",\n \"%s\": [", key);
+    for (size_t i = 0; i < count; i++) {
+        buffer_add_string(out, i ? ",\n  {" : "\n  {");
+        add_row(report, i, out);
+        buffer_add_char(out, '}');
+    }
+    buffer_add_char(out, ']');
+}
+
+static void add_run(const struct report *report, struct buffer *out)
+{
+    const struct trace *trace = &report->trace;
+
+    buffer_add_char(out, '{');
+    add_number(out, "schema", TRACE_SCHEMA);
+    add_text(out, "job", trace_name(trace, trace->job));
+    add_number(out, "attempt", trace->attempt);
+    add_text(out, "reference_host", trace_name(trace, trace->reference_host));
+    add_number(out, "duration_ns", trace->duration_ns);
+}
+
+static void add_description(const struct report *report, struct buffer *out)
+{
+    add_rows(report, "notes", report->trace.notes.count, add_note, out);
+    add_rows(report, "ranks", report->trace.ranks.count, add_rank, out);
+    add_rows(report, "clocks", report->trace.hosts.count, add_clock, out);
+}
+
+static void add_traffic(const struct report *report, struct buffer *out)
+{
+    add_rows(report, "links", report->links.count, add_link, out);
+    add_rows(report, "collectives", report->collectives.count, add_collective, out);
+    buffer_add_string(out, ",\n ");
+    add_number(out, "matches", report->matches);
+    add_number(out, "unmatched", report->unmatched);
+    add_number(out, "reversed", report->reversed);
+    buffer_add_string(out, "}\n");
+}
+
+void render_json_header(const struct report *report, struct buffer *out)
+{
+    add_run(report, out);
+    add_description(report, out);
+    buffer_add_char(out, '}');
+}
+
+void render_json_report(const struct report *report, struct buffer *out)
+{
+    add_run(report, out);
+    add_description(report, out);
+    add_traffic(report, out);
+}
+
+void render_json_bandwidth(const struct report *report, struct buffer *out)
+{
+    add_run(report, out);
+    add_traffic(report, out);
+}

@@ -1,0 +1,225 @@
+#include "analysis/render_text.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "analysis/summary.h"
+#include "analysis/table.h"
+#include "base/text.h"
+
+/* Larger tables are cut; JSON has all rows. */
+#define MATRIX_MAX_HOSTS 8
+#define MAX_ROWS 32
+
+static void add_duration(struct table *table, int64_t ns)
+{
+    table_add(table, "%s", ns == UNKNOWN ? "-" : text_duration((double)ns).text);
+}
+
+static void add_rate(struct table *table, double rate, enum basis basis, const char *after)
+{
+    table_add(table, "%s%s%s", isnan(rate) || basis == BASIS_MEASURED ? "" : ">",
+              isnan(rate) ? "-" : text_rate(rate).text, after);
+}
+
+static void add_rest(struct buffer *out, size_t count)
+{
+    if (count > MAX_ROWS)
+        buffer_printf(out, "  and %zu more, which --format json lists\n", count - MAX_ROWS);
+}
+
+static void add_end(struct table *table, const struct rank *rank)
+{
+    if (rank->code == UNKNOWN)
+        table_add(table, "%s", rank_end_names[rank->end]);
+    else
+        table_add(table, "%s %lld", rank_end_names[rank->end], (long long)rank->code);
+}
+
+static void add_ranks(const struct report *report, struct buffer *out)
+{
+    const struct trace *trace = &report->trace;
+    bool gpu = false;
+
+    for (size_t i = 0; i < trace->ranks.count; i++)
+        gpu |= report->ranks[i].idle_ns != UNKNOWN;
+    struct table table = {.alignments = gpu ? "rlrrlrrrrrr" : "rlrrlr"};
+
+    table_add_titles(&table, "rank|host|events|lost|end|waiting");
+    table_add_titles(&table, gpu ? "kernels|compute|comm|overlap|idle" : "");
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        const struct rank_totals *totals = &report->ranks[i];
+        const char *host = trace_host_of(trace, i);
+
+        table_add(&table, "%zu", i);
+        table_add(&table, "%s", host ? host : "-");
+        table_add(&table, "%s", text_count(totals->events).text);
+        table_add(&table, "%s", text_count(trace->ranks.items[i].lost).text);
+        add_end(&table, &trace->ranks.items[i]);
+        add_duration(&table, totals->wait_ns);
+        if (!gpu)
+            continue;
+        table_add(&table, "%s", text_count(totals->kernels).text);
+        add_duration(&table, totals->compute_ns);
+        add_duration(&table, totals->comm_ns);
+        add_duration(&table, totals->overlap_ns);
+        add_duration(&table, totals->idle_ns);
+    }
+    buffer_add_string(out, "\nRanks\n");
+    table_finish(&table, out);
+}
+
+static void add_clocks(const struct report *report, struct buffer *out)
+{
+    struct table table = {.alignments = "llrr"};
+
+    table_add_titles(&table, "host|method|error bound|drift");
+    for (size_t i = 0; i < report->trace.hosts.count; i++) {
+        const struct host *host = &report->trace.hosts.items[i];
+
+        table_add(&table, "%s", report_host(report, (int)i));
+        table_add(&table, "%s", clock_method_names[host->method]);
+        add_duration(&table, host->error_ns);
+        table_add(&table, host->drift_ppb == UNKNOWN ? "-" : "%+.1f ppm",
+                  (double)host->drift_ppb / 1000);
+    }
+    buffer_add_string(out, "\nClocks\n");
+    table_finish(&table, out);
+    buffer_add_char(out, '\n');
+}
+
+static void add_matrix(const struct report *report, struct buffer *out)
+{
+    char alignments[MATRIX_MAX_HOSTS + 2] = "l";
+    int hosts = (int)report->trace.hosts.count;
+    const struct link *link = report->links.items, *end = link + report->links.count;
+    struct table table = {.alignments = alignments};
+
+    memset(alignments + 1, 'r', (size_t)hosts);
+    table_add(&table, "from \\ to");
+    for (int dst = 0; dst < hosts; dst++)
+        table_add(&table, "%s  ", report_host(report, dst));
+    for (int src = 0; src < hosts; src++) {
+        table_add(&table, "%s", report_host(report, src));
+        for (int dst = 0; dst < hosts; dst++) {
+            if (link < end && link->src == src && link->dst == dst) {
+                add_rate(&table, link->bytes_per_s, link->basis, link->slow ? " !" : "  ");
+                link++;
+            } else {
+                table_add(&table, "-  ");
+            }
+        }
+    }
+    table_finish(&table, out);
+}
+
+/* Measured links come first, from the slowest. */
+static int compare_speed(const void *left, const void *right)
+{
+    const struct link *a = left, *b = right;
+
+    if (a->basis != b->basis)
+        return COMPARE(b->basis, a->basis);
+    if (a->basis == BASIS_MEASURED && a->bytes_per_s != b->bytes_per_s)
+        return COMPARE(a->bytes_per_s, b->bytes_per_s);
+    return a->src != b->src ? COMPARE(a->src, b->src) : COMPARE(a->dst, b->dst);
+}
+
+/* Returns how many it chose. */
+static size_t add_link_list(const struct report *report, bool only_slow, struct buffer *out)
+{
+    struct link *chosen = calloc(report->links.count, sizeof(*chosen));
+    struct table table = {.alignments = "llrrrl"};
+    size_t count = 0;
+
+    out->failed |= !chosen;
+    for (size_t i = 0; chosen && i < report->links.count; i++) {
+        if (!only_slow || report->links.items[i].slow)
+            chosen[count++] = report->links.items[i];
+    }
+    array_sort(chosen, count, sizeof(*chosen), compare_speed);
+    if (count && only_slow)
+        buffer_printf(out, "\nSlow links (!), under %g%% of the typical %s\n",
+                      report->slow_fraction * 100, text_rate(report->typical_bytes_per_s).text);
+    table_add_titles(&table, count ? "from|to|transfers|bytes|rate| " : "");
+    for (size_t i = 0; i < MIN(count, MAX_ROWS); i++) {
+        table_add(&table, "%s", report_host(report, chosen[i].src));
+        table_add(&table, "%s", report_host(report, chosen[i].dst));
+        table_add(&table, "%s", text_count(chosen[i].transfers).text);
+        table_add(&table, "%s", text_bytes((double)chosen[i].bytes).text);
+        add_rate(&table, chosen[i].bytes_per_s, chosen[i].basis, "");
+        table_add(&table, "%s", chosen[i].slow ? "slow" : "");
+    }
+    table_finish(&table, out);
+    add_rest(out, count);
+    free(chosen);
+    return count;
+}
+
+static void add_links(const struct report *report, struct buffer *out)
+{
+    bool matrix = report->trace.hosts.count <= MATRIX_MAX_HOSTS, bounds = false;
+
+    if (!report->links.count) {
+        buffer_add_string(out,
+                          "No link was measured: the trace has no matched message, get or put.\n");
+        return;
+    }
+    buffer_add_string(out, matrix
+                               ? "Bandwidth from host to host, without waiting\n"
+                               : "Bandwidth from host to host, without waiting, slowest first\n");
+    if (matrix)
+        add_matrix(report, out);
+    else
+        add_link_list(report, false, out);
+    for (size_t i = 0; i < report->links.count; i++)
+        bounds |= report->links.items[i].basis == BASIS_LOWER_BOUND;
+    if (bounds)
+        buffer_add_string(
+            out,
+            "  > marks a lower bound: no transfer over 64 KiB had both ends waiting for it.\n");
+    if (matrix)
+        add_link_list(report, true, out);
+}
+
+static void add_collectives(const struct report *report, struct buffer *out)
+{
+    struct table table = {.alignments = "llrrrrrrr"};
+
+    if (!report->collectives.count)
+        return;
+    table_add_titles(&table, "operation|group|ranks|size|count|mean time|mean wait|algorithm|bus");
+    for (size_t i = 0; i < MIN(report->collectives.count, MAX_ROWS); i++) {
+        const struct collective_row *row = &report->collectives.items[i];
+
+        table_add(&table, "%s", op_name(row->op));
+        table_add(&table, "%.8s", report_group_name(row->group).text);
+        table_add(&table, "%lld", (long long)row->ranks);
+        table_add(&table, "%s%s", row->bytes_rounded ? "<" : "",
+                  text_bytes((double)row->bytes).text);
+        table_add(&table, "%s", text_count(row->count).text);
+        add_duration(&table, row->transfer_ns / row->count);
+        add_duration(&table, row->wait_ns / row->count / row->ranks);
+        add_rate(&table, row->alg_bytes_per_s, row->basis, "");
+        add_rate(&table, row->bus_bytes_per_s, row->basis, "");
+    }
+    buffer_add_string(out, "\nCollectives, timed from the last rank's arrival\n");
+    table_finish(&table, out);
+    add_rest(out, report->collectives.count);
+    buffer_add_string(
+        out, "  MPI does not show which links a collective uses, so these add to no link.\n");
+}
+
+void render_text_bandwidth(const struct report *report, struct buffer *out)
+{
+    add_links(report, out);
+    add_collectives(report, out);
+}
+
+void render_text_report(const struct report *report, struct buffer *out)
+{
+    summary_add_findings(report, "", out);
+    add_ranks(report, out);
+    add_clocks(report, out);
+    render_text_bandwidth(report, out);
+}

@@ -1,0 +1,68 @@
+/* The answers about one run. docs/report.md defines each figure. */
+#ifndef ANALYSIS_REPORT_H
+#define ANALYSIS_REPORT_H
+
+#include "merge/trace.h"
+
+enum basis {
+    BASIS_LOWER_BOUND,
+    BASIS_MEASURED,
+};
+
+static inline const char *basis_name(enum basis basis)
+{
+    return basis == BASIS_MEASURED ? "measured" : "lower_bound";
+}
+
+struct rank_totals {
+    int64_t events;
+    int64_t kernels, kernel_ns;
+    int64_t compute_ns, comm_ns, overlap_ns, idle_ns; /* UNKNOWN without GPU events */
+    int64_t wait_ns;
+};
+
+/* Rates are NAN where they are unknown. */
+struct link {
+    int src, dst; /* hosts */
+    int64_t transfers, bytes;
+    double bytes_per_s;
+    enum basis basis;
+    bool slow;
+};
+
+struct collective_row {
+    enum op op;
+    uint64_t group;
+    int64_t ranks, bytes, count;
+    int64_t transfer_ns, wait_ns; /* sums */
+    bool bytes_rounded;           /* up to a power of two, since there were too many sizes */
+    double alg_bytes_per_s, bus_bytes_per_s;
+    enum basis basis;
+};
+
+/* All zeroes is empty. */
+struct report {
+    struct trace trace;
+    struct rank_totals *ranks;
+    ARRAY(struct link) links;                 /* by source, then destination */
+    ARRAY(struct collective_row) collectives; /* the most time first */
+    int64_t matches, unmatched, reversed;
+    double typical_bytes_per_s; /* of the upper-quartile link between hosts */
+    double slow_fraction;
+};
+
+void report_free(struct report *report);
+
+/* "world", or the id in hexadecimal. */
+struct group_name {
+    char text[20];
+};
+
+struct group_name report_group_name(uint64_t group);
+
+static inline const char *report_host(const struct report *report, int host)
+{
+    return trace_name(&report->trace, report->trace.hosts.items[host].name);
+}
+
+#endif

@@ -1,0 +1,238 @@
+#include "analysis/summary.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "store/naming.h"
+
+#define PREFIX "clustertrace: "
+#define MAX_LIST_BYTES 200
+#define MAX_NOTES 12
+
+/* Moves the line, made printable, to `out`. */
+static void end_line(struct buffer *line, struct buffer *out)
+{
+    text_add_printable(out, buffer_string(line));
+    buffer_add_char(out, '\n');
+    buffer_free(line);
+}
+
+static void add_rank_list(struct buffer *line, const char *list)
+{
+    buffer_printf(line, "rank%s %.*s%s", strpbrk(list, ",-") ? "s" : "", MAX_LIST_BYTES, list,
+                  strlen(list) > MAX_LIST_BYTES ? "..." : "");
+}
+
+/* Starts a line with `before` and the ranks that fit. False, with nothing added, if none does. */
+static bool name_ranks(const struct trace *trace, bool (*fits)(const struct rank *),
+                       const char *before, struct buffer *line)
+{
+    ARRAY(int) ranks = {0};
+    struct buffer list = {0};
+
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        if (fits(&trace->ranks.items[i]) && !ARRAY_PUSH(ranks, (int)i))
+            break;
+    }
+    text_add_ranges(&list, ranks.items, ranks.count);
+    if (ranks.count) {
+        buffer_add_string(line, before);
+        add_rank_list(line, buffer_string(&list));
+    }
+    buffer_free(&list);
+    free(ranks.items);
+    return ranks.count;
+}
+
+static bool is_missing(const struct rank *rank)
+{
+    return rank->host < 0 || rank->end == RANK_LOST;
+}
+
+static bool is_running(const struct rank *rank)
+{
+    return rank->end == RANK_RUNNING;
+}
+
+static bool has_failed(const struct rank *rank)
+{
+    return rank->end == RANK_SIGNAL || (rank->end == RANK_EXIT && rank->code > 0);
+}
+
+static bool has_lost_events(const struct rank *rank)
+{
+    return rank->lost;
+}
+
+static void add_completion_command(const struct trace *trace, const struct summary_context *context,
+                                   struct buffer *line)
+{
+    struct buffer job = {0};
+
+    text_add_shell_word(&job, trace_name(trace, trace->job));
+    buffer_add_string(
+        line, "; a node that reaches no collector keeps a spool in its working directory, so "
+              "bring those here and run: collector merge ");
+    text_add_shell_word(line, context->store ? context->store : "STORE");
+    buffer_printf(line, " %s --out ", naming_kept_spool(buffer_string(&job), "*").text);
+    text_add_shell_word(line, context->timeline ? context->timeline : DEFAULT_TIMELINE);
+    buffer_free(&job);
+}
+
+static void add_notes(const struct trace *trace, bool skip_rank_0, struct buffer *out)
+{
+    size_t shown = 0;
+
+    for (size_t i = 0; i < trace->notes.count; i++) {
+        const char *ranks = trace_name(trace, trace->notes.items[i].ranks);
+        struct buffer line = {0};
+
+        if ((skip_rank_0 && ranks[0] == '0') || shown++ >= MAX_NOTES)
+            continue;
+        buffer_add_string(&line, "warning: ");
+        if (*ranks) {
+            add_rank_list(&line, ranks);
+            buffer_add_string(&line, ": ");
+        }
+        buffer_add_string(&line, trace_name(trace, trace->notes.items[i].text));
+        end_line(&line, out);
+    }
+    if (shown > MAX_NOTES)
+        buffer_printf(out,
+                      "warning: and %zu more, in the notes of 'collector report --format json'\n",
+                      shown - MAX_NOTES);
+}
+
+void summary_add_warnings(const struct report *report, const struct summary_context *context,
+                          struct buffer *out)
+{
+    const struct trace *trace = &report->trace;
+    struct buffer line = {0};
+
+    if (name_ranks(trace, is_missing, "warning: the trace lacks all or the end of ", &line)) {
+        add_completion_command(trace, context, &line);
+        end_line(&line, out);
+    }
+    if (name_ranks(trace, is_running, "warning: the trace stops before the end of ", &line))
+        end_line(&line, out);
+    if (name_ranks(trace, has_lost_events, "warning: events were lost on ", &line)) {
+        buffer_add_string(&line,
+                          "; give gpuagent a larger --ring-size, and /dev/shm 16 times that");
+        end_line(&line, out);
+    }
+    add_notes(trace, context->rank_0_has_warned, out);
+    if (report->reversed)
+        buffer_printf(out,
+                      "warning: by the hosts' clocks, %s message%s arrived before being sent\n",
+                      text_count(report->reversed).text, text_plural(report->reversed));
+}
+
+static void add_counts(const struct report *report, struct buffer *line)
+{
+    const struct trace *trace = &report->trace;
+    int64_t events = 0, lost = 0, ranks = 0, hosts = (int64_t)trace->hosts.count;
+
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        events += report->ranks[i].events;
+        lost += trace->ranks.items[i].lost;
+        ranks += trace->ranks.items[i].host >= 0;
+    }
+    if (ranks < (int64_t)trace->ranks.count)
+        buffer_printf(line, "%s of ", text_count(ranks).text);
+    buffer_printf(line, "%s rank%s on %s host%s, %s event%s in %s, %s lost, %s unmatched",
+                  text_count((int64_t)trace->ranks.count).text,
+                  text_plural((int64_t)trace->ranks.count), text_count(hosts).text,
+                  text_plural(hosts), text_count(events).text, text_plural(events),
+                  text_duration((double)trace->duration_ns).text, text_count(lost).text,
+                  text_count(report->unmatched).text);
+}
+
+static void add_clock_error(const struct report *report, struct buffer *line)
+{
+    const struct trace *trace = &report->trace;
+    int64_t worst_ns = 0, unknown = 0;
+    int example = 0;
+
+    for (size_t i = trace->hosts.count; i-- > 0;) {
+        worst_ns = MAX(worst_ns, trace->hosts.items[i].error_ns);
+        if (trace->hosts.items[i].error_ns == UNKNOWN) {
+            unknown++;
+            example = (int)i;
+        }
+    }
+    if (unknown && trace->hosts.count > 1)
+        buffer_printf(
+            line,
+            "clock error: unknown for %lld host%s without pings, such as %s, placed by the "
+            "wall clock",
+            (long long)unknown, text_plural(unknown), report_host(report, example));
+    else if (trace->hosts.count > 1)
+        buffer_printf(line, "clock error: at most %s", text_duration((double)worst_ns).text);
+    else
+        buffer_add_string(line, "clock error: none, all ranks share one clock");
+}
+
+/* Links between hosts go before those within one, and measured ones before bounds. */
+static bool is_better_candidate(const struct link *link, const struct link *best)
+{
+    if ((link->src == link->dst) != (best->src == best->dst))
+        return link->src != link->dst;
+    return link->basis != best->basis ? link->basis == BASIS_MEASURED
+                                      : link->bytes_per_s < best->bytes_per_s;
+}
+
+static void add_slowest_link(const struct report *report, struct buffer *line)
+{
+    const struct link *slowest = NULL;
+    int64_t slow = 0;
+
+    for (size_t i = 0; i < report->links.count; i++) {
+        const struct link *link = &report->links.items[i];
+
+        slow += link->slow;
+        if (!isnan(link->bytes_per_s) && (!slowest || is_better_candidate(link, slowest)))
+            slowest = link;
+    }
+    if (!slowest) {
+        buffer_add_string(line, "slowest link: none was timed");
+        return;
+    }
+    buffer_printf(line, "slowest link: %s -> %s, %s%s", report_host(report, slowest->src),
+                  report_host(report, slowest->dst),
+                  slowest->basis == BASIS_MEASURED ? "" : "at least ",
+                  text_rate(slowest->bytes_per_s).text);
+    if (slow)
+        buffer_printf(line, "; %s link%s slow against a typical %s", text_count(slow).text,
+                      slow == 1 ? " is" : "s are", text_rate(report->typical_bytes_per_s).text);
+}
+
+void summary_add_findings(const struct report *report, const char *prefix, struct buffer *out)
+{
+    static void (*const parts[])(const struct report *,
+                                 struct buffer *) = {add_counts, add_clock_error, add_slowest_link};
+    struct buffer line = {0};
+
+    for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
+        buffer_add_string(&line, prefix);
+        parts[i](report, &line);
+        end_line(&line, out);
+    }
+    if (name_ranks(&report->trace, has_failed, path_format("%sfailed or killed: ", prefix).text,
+                   &line))
+        end_line(&line, out);
+}
+
+void summary_add_all(const struct report *report, const struct summary_context *context,
+                     struct buffer *out)
+{
+    struct buffer line = {0};
+
+    summary_add_warnings(report, context, out);
+    summary_add_findings(report, PREFIX, out);
+    buffer_printf(&line,
+                  PREFIX "wrote %s; open it at https://ui.perfetto.dev, or run: collector report ",
+                  context->timeline);
+    text_add_shell_word(&line, context->timeline);
+    end_line(&line, out);
+}

@@ -1,0 +1,117 @@
+#include "collector/commands.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "analysis/render_json.h"
+#include "analysis/render_text.h"
+#include "analysis/summary.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "collector/outputs.h"
+#include "merge/read/timeline_header.h"
+#include "store/naming.h"
+
+typedef void renderer(const struct report *report, struct buffer *out);
+
+static const char *store_among(const struct input_request *input)
+{
+    for (size_t i = 0; i < input->count; i++) {
+        if (text_ends_with(input->paths[i], ".store") || text_ends_with(input->paths[i], ".store/"))
+            return input->paths[i];
+    }
+    return NULL;
+}
+
+/* The same job's timeline is replaced, since making it again is what merge is for. */
+static int spare_other_run(const char *timeline, const struct report *report, struct error *err)
+{
+    struct trace earlier = {0};
+    struct error ignored;
+    bool is_other =
+        file_exists(timeline) && timeline_header_read(timeline, &earlier, &ignored) == 0 &&
+        strcmp(trace_name(&earlier, earlier.job), trace_name(&report->trace, report->trace.job)) !=
+            0;
+
+    trace_free(&earlier);
+    return is_other ? outputs_set_aside(timeline, false, err) : 0;
+}
+
+int command_merge(const struct command_request *request)
+{
+    struct analysis_request analysis = request->analysis;
+    struct report report = {0};
+    struct buffer lines = {0};
+    struct error err;
+
+    analysis.timeline = request->out ? request->out : DEFAULT_TIMELINE;
+    analysis.before_writing = spare_other_run;
+    int rc = naming_check_output(analysis.timeline, &err);
+
+    if (rc == 0 && (rc = analyse(&analysis, &report, &err)) == 0)
+        summary_add_all(
+            &report,
+            &(struct summary_context){analysis.timeline, store_among(&analysis.input), false},
+            &lines);
+    file_write_all(STDERR_FILENO, lines.data, lines.size);
+    buffer_free(&lines);
+    report_free(&report);
+    return rc < 0 ? log_failure(&err) : EXIT_DONE;
+}
+
+static int check_result_file(const struct command_request *request, struct error *err)
+{
+    const struct input_request *input = &request->analysis.input;
+    struct stat out, in;
+
+    for (size_t i = 0; i < input->count && stat(request->out, &out) == 0; i++) {
+        if (stat(input->paths[i], &in) == 0 && in.st_dev == out.st_dev && in.st_ino == out.st_ino)
+            return error_set(err, -EINVAL, "%s is an input; choose another file for --out",
+                             request->out);
+    }
+    return file_check_writable(request->out, err);
+}
+
+static int deliver(const char *path, const struct buffer *result, struct error *err)
+{
+    if (result->failed)
+        return error_no_memory(err);
+    if (path)
+        return file_replace(path, result->data, result->size, 0666, err);
+    if (file_write_all(STDOUT_FILENO, result->data, result->size) < 0)
+        return error_system(err, "cannot write to standard output");
+    return 0;
+}
+
+static int answer(const struct command_request *request, renderer *render)
+{
+    struct buffer warnings = {0}, result = {0};
+    struct report report = {0};
+    struct error err;
+    int rc = request->out ? check_result_file(request, &err) : 0;
+
+    if (rc == 0 && (rc = analyse(&request->analysis, &report, &err)) == 0) {
+        summary_add_warnings(
+            &report, &(struct summary_context){.store = store_among(&request->analysis.input)},
+            &warnings);
+        file_write_all(STDERR_FILENO, warnings.data, warnings.size);
+        render(&report, &result);
+        rc = deliver(request->out, &result, &err);
+    }
+    buffer_free(&warnings);
+    buffer_free(&result);
+    report_free(&report);
+    return rc < 0 ? log_failure(&err) : EXIT_DONE;
+}
+
+int command_report(const struct command_request *request)
+{
+    return answer(request,
+                  request->format == FORMAT_JSON ? render_json_report : render_text_report);
+}
+
+int command_bandwidth(const struct command_request *request)
+{
+    return answer(request,
+                  request->format == FORMAT_JSON ? render_json_bandwidth : render_text_bandwidth);
+}

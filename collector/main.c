@@ -1,0 +1,190 @@
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/options.h"
+#include "collector/collect.h"
+#include "collector/commands.h"
+#include "proto/address.h"
+#include "proto/contact.h"
+#include "store/naming.h"
+
+struct settings {
+    struct command_request request;
+    const char *listen;
+    int64_t silence_ns;
+};
+
+#define AT(member) offsetof(struct settings, member)
+
+static const struct option_spec analysis_options[] = {
+    {"slow-below", 0, OPTION_FRACTION, AT(request.analysis.slow_fraction), "FRACTION",
+     "a link is slow under this part of the typical rate (0.2)"},
+    {"memory", 0, OPTION_SIZE, AT(request.analysis.memory_bytes), "SIZE",
+     "for sorting events, which go to disk beyond it (160M)"},
+    {0},
+};
+
+static const struct option_spec input_options[] = {
+    {"attempt", 0, OPTION_NUMBER, AT(request.analysis.input.attempt), "N",
+     "of a job that was restarted (the latest)"},
+    {0},
+};
+
+#define TIMELINE_OPTION                                                 \
+    {                                                                   \
+        "out", 'o', OPTION_TEXT, AT(request.out), "FILE",               \
+            "the timeline, as .json.gz or .json (" DEFAULT_TIMELINE ")" \
+    }
+
+static const struct option_spec serve_options[] = {
+    TIMELINE_OPTION,
+    {"listen", 0, OPTION_TEXT, AT(listen), "[HOST][:PORT]",
+     "where to listen (port 7317 if free, on every interface)"},
+    {"lost-after", 0, OPTION_DURATION, AT(silence_ns), "TIME",
+     "give up on ranks that are silent this long (30s)"},
+    {0},
+};
+
+static const struct option_spec merge_options[] = {TIMELINE_OPTION, {0}};
+
+static const struct option_spec answer_options[] = {
+    {"format", 0, OPTION_CHOICE, AT(request.format), FORMAT_NAMES, "the form of the answer (text)"},
+    {"out", 'o', OPTION_TEXT, AT(request.out), "FILE",
+     "write it here instead of to standard output"},
+    {0},
+};
+
+#define SUBCOMMAND(word, run, summary, own_options)                                             \
+    {                                                                                           \
+        word, summary, run,                                                                     \
+        {                                                                                       \
+            .name = "collector " word,                                                          \
+            .usage = "Usage: collector " word " INPUT... [OPTION...]\n\n" summary ".\n"         \
+                     "An INPUT is a timeline, or a job's store and spools, or their folder.\n", \
+            .options = {own_options, input_options, analysis_options},                          \
+        }                                                                                       \
+    }
+
+static const struct subcommand {
+    const char *word;
+    const char *summary;
+    int (*run)(const struct command_request *request);
+    struct command_spec spec;
+} subcommands[] = {
+    SUBCOMMAND("bandwidth", command_bandwidth,
+               "Shows the rate of each link and collective, and which links are slow",
+               answer_options),
+    SUBCOMMAND("report", command_report, "Shows ranks, clocks, links and collectives",
+               answer_options),
+    SUBCOMMAND("merge", command_merge, "Writes the timeline of a recorded job", merge_options),
+};
+
+static void list_subcommands(void)
+{
+    printf("\nCommands, each with its own --help:\n");
+    for (size_t i = 0; i < ARRAY_LEN(subcommands); i++)
+        printf("  %-12s%s\n", subcommands[i].word, subcommands[i].summary);
+}
+
+static const struct command_spec serve_spec = {
+    .name = "collector",
+    .usage = "Usage: collector --out FILE [OPTION...]\n"
+             "       collector --out FILE [OPTION...] -- mpirun -np 8 gpuagent ./train\n"
+             "       collector COMMAND INPUT... [OPTION...]\n"
+             "\n"
+             "Receives one job's events from its gpuagents, writes its timeline and exits. Agents\n"
+             "find it through " CONTACT_FILE " in the working directory. With a launcher\n"
+             "after --, it starts the job itself, and no shared directory is needed.\n",
+    .options = {serve_options, analysis_options},
+    .operands_are_command = true,
+    .print_more_help = list_subcommands,
+};
+
+static int run_subcommand(const struct subcommand *subcommand, int argc, char **argv,
+                          struct settings *settings)
+{
+    struct operands inputs;
+    int status = options_parse(&subcommand->spec, argc, argv, settings, &inputs);
+
+    if (status != OPTIONS_PROCEED)
+        return status;
+    if (!inputs.count)
+        return options_reject(
+            &subcommand->spec, "name an input, as in 'collector %s %s'", subcommand->word,
+            subcommand->run == command_merge ? "cluster_trace.store" : DEFAULT_TIMELINE);
+    settings->request.analysis.input.paths = inputs.items;
+    settings->request.analysis.input.count = (size_t)inputs.count;
+    return subcommand->run(&settings->request);
+}
+
+static int serve(int argc, char **argv, struct settings *settings)
+{
+    struct operands launcher;
+    struct address address;
+    struct error err;
+    int status = options_parse(&serve_spec, argc, argv, settings, &launcher);
+
+    if (status != OPTIONS_PROCEED)
+        return status;
+    if (argc == 1)
+        return options_reject(&serve_spec,
+                              "give --out FILE to collect a job, or a command such as 'report'");
+    if (launcher.count && !launcher.after_dashes)
+        return options_reject(&serve_spec,
+                              "'%s' is not a command here; a command comes first, and a launcher "
+                              "after --",
+                              launcher.items[0]);
+    if (settings->listen &&
+        address_parse(settings->listen, strlen(settings->listen), &address, &err) < 0)
+        return options_reject(&serve_spec, "%s", err.message);
+
+    struct path here = path_absolute(".");
+    struct collect_request request = {
+        .analysis = settings->request.analysis,
+        .listen = settings->listen,
+        .directory = here.text,
+        .silence_ns = settings->silence_ns,
+        .launcher = launcher.count ? launcher.items : NULL,
+    };
+    request.analysis.timeline = settings->request.out ? settings->request.out : DEFAULT_TIMELINE;
+    return collect_run(&request);
+}
+
+/* `words` are those that follow SELF_START_ARGUMENT. */
+static int serve_for_agent(char **words, const struct settings *settings)
+{
+    struct collect_request request = {
+        .analysis = settings->request.analysis,
+        .job = words[0],
+        .directory = words[1],
+        .listen = words[3],
+        .silence_ns = settings->silence_ns,
+    };
+
+    request.analysis.timeline = words[2];
+    dup2(SELF_START_FD, STDERR_FILENO);
+    close(SELF_START_FD);
+    /* So that the summary names files as rank 0 sees them. */
+    if (chdir(request.directory) < 0)
+        log_warning("cannot enter %s: %s", request.directory, strerror(errno));
+    return collect_run(&request);
+}
+
+int main(int argc, char **argv)
+{
+    struct settings settings = {
+        .request.analysis = {.input.attempt = UNKNOWN,
+                             .memory_bytes = ANALYSE_DEFAULT_MEMORY_BYTES,
+                             .slow_fraction = ANALYSE_DEFAULT_SLOW_FRACTION},
+        .silence_ns = COLLECT_DEFAULT_SILENCE_NS,
+    };
+
+    if (argc == 6 && !strcmp(argv[1], SELF_START_ARGUMENT))
+        return serve_for_agent(argv + 2, &settings);
+    for (size_t i = 0; argc > 1 && i < ARRAY_LEN(subcommands); i++) {
+        if (!strcmp(argv[1], subcommands[i].word))
+            return run_subcommand(&subcommands[i], argc - 1, argv + 1, &settings);
+    }
+    return serve(argc, argv, &settings);
+}

@@ -1,0 +1,176 @@
+#include "collector/outputs.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "store/naming.h"
+
+#define LOCK_FILE "lock"
+#define CONTACT_IN_STORE "unsealed"
+#define MAX_NUMBER 100000
+
+static struct path contact_in(const char *store)
+{
+    return path_format("%s/" CONTACT_IN_STORE, store);
+}
+
+/* Returns the descriptor, -EBUSY if a collector serves the store, or -ENOENT if it is not there. */
+static int lock_store(const char *store)
+{
+    struct path path = path_format("%s/" LOCK_FILE, store);
+    int fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0600), rc = 0;
+    struct stat held, named;
+
+    if (fd < 0)
+        return errno == ENOENT ? -ENOENT : -EBUSY;
+    /* On a file system without locks, only the seal can tell that a store is finished. */
+    if (flock(fd, LOCK_EX | LOCK_NB) < 0 &&
+        (errno == EWOULDBLOCK || file_exists(contact_in(store).text)))
+        rc = -EBUSY;
+    else if (fstat(fd, &held) < 0 || stat(path.text, &named) < 0 || held.st_ino != named.st_ino)
+        rc = -ENOENT;
+    if (rc == 0)
+        return fd;
+    close(fd);
+    return rc;
+}
+
+bool outputs_find_unsealed(const char *timeline, struct contact *contact)
+{
+    struct path store = naming_store(timeline);
+    int fd = contact_read(contact_in(store.text).text, contact) ? lock_store(store.text) : -1;
+
+    if (fd >= 0)
+        close(fd);
+    return fd >= 0;
+}
+
+int outputs_set_aside(const char *timeline, bool with_store, struct error *err)
+{
+    for (int number = 1; number < MAX_NUMBER; number++) {
+        struct path aside = naming_numbered(timeline, number), store = naming_store(aside.text);
+
+        /* Making the directory reserves the number, also against other hosts. */
+        if (file_exists(aside.text) || mkdir(store.text, 0700) < 0)
+            continue;
+        bool moved = rename(timeline, aside.text) == 0;
+        int rc = moved || errno == ENOENT ? 0 : error_system(err, "cannot rename %s", timeline);
+
+        if (rc == 0 && with_store && rename(naming_store(timeline).text, store.text) < 0)
+            rc = error_system(err, "cannot rename %s", naming_store(timeline).text);
+        if (rc < 0 || !with_store)
+            rmdir(store.text);
+        if (rc == 0)
+            log_progress("the earlier run is now %s",
+                         path_shortened(moved ? aside.text : store.text));
+        return rc;
+    }
+    return error_set(err, -EEXIST, "cannot find a free number for the earlier %s; move it away",
+                     timeline);
+}
+
+/* The directory is locked before it gets its name, which fails if another has taken that. */
+static int create_store(const char *store, struct error *err)
+{
+    struct path draft = path_format("%s/.clustertrace-%016llx.tmp", path_directory(store).text,
+                                    (unsigned long long)hash_random());
+
+    if (mkdir(draft.text, 0700) < 0)
+        return error_system(err, "cannot create %s", store);
+    int fd = lock_store(draft.text);
+    if (fd >= 0 && rename(draft.text, store) == 0) {
+        file_sync_parent(store);
+        return fd;
+    }
+    int rc = errno == ENOTEMPTY || errno == EEXIST ? -EBUSY
+                                                   : error_system(err, "cannot create %s", store);
+
+    if (fd >= 0)
+        close(fd);
+    file_remove_directory(draft.text);
+    return rc;
+}
+
+static bool holds_something(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size;
+}
+
+static int clear_the_way(const char *timeline, struct error *err)
+{
+    int fd = lock_store(naming_store(timeline).text);
+
+    if (fd == -EBUSY)
+        return fd;
+    int rc = fd >= 0 ? outputs_set_aside(timeline, true, err) : 0;
+    if (fd >= 0)
+        close(fd);
+    return rc;
+}
+
+static int claim_new(struct outputs *outputs, const char *timeline, struct error *err)
+{
+    int rc = clear_the_way(timeline, err);
+
+    if (rc == 0)
+        rc = create_store(outputs->store.text, err);
+    for (int number = 1; rc == -EBUSY && number < MAX_NUMBER; number++) {
+        outputs->timeline = naming_numbered(timeline, number);
+        outputs->store = naming_store(outputs->timeline.text);
+        if (!file_exists(outputs->timeline.text) && !file_exists(outputs->store.text))
+            rc = create_store(outputs->store.text, err);
+    }
+    if (rc == -EBUSY)
+        return error_set(err, rc, "cannot find a free name beside %s; choose another --out",
+                         timeline);
+    if (rc < 0)
+        return rc;
+    outputs->lock_fd = rc;
+    if (strcmp(outputs->timeline.text, timeline) != 0)
+        log_progress("another job is writing %s, so this one writes %s", path_shortened(timeline),
+                     path_shortened(outputs->timeline.text));
+    /* A timeline whose store was deleted. */
+    return holds_something(outputs->timeline.text)
+               ? outputs_set_aside(outputs->timeline.text, false, err)
+               : 0;
+}
+
+int outputs_claim(struct outputs *outputs, const char *timeline, bool resume, struct error *err)
+{
+    struct path absolute = path_absolute(timeline);
+
+    *outputs = (struct outputs){absolute, naming_store(absolute.text), -1, false};
+    if (resume && (outputs->lock_fd = lock_store(outputs->store.text)) >= 0) {
+        outputs->resumed = true;
+        return 0;
+    }
+    return claim_new(outputs, absolute.text, err);
+}
+
+int outputs_save_contact(const struct outputs *outputs, const struct contact *contact,
+                         struct error *err)
+{
+    return contact_write(contact_in(outputs->store.text).text, contact, err);
+}
+
+void outputs_seal(const struct outputs *outputs)
+{
+    unlink(contact_in(outputs->store.text).text);
+}
+
+void outputs_release(struct outputs *outputs, bool discard)
+{
+    if (outputs->lock_fd < 0)
+        return;
+    if (discard)
+        file_remove_directory(outputs->store.text);
+    close(outputs->lock_fd);
+    outputs->lock_fd = -1;
+}

@@ -1,0 +1,44 @@
+#include "collector/responder.h"
+
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "proto/ping.h"
+
+/* Also how long ago the clocks may last have been paired when a ping arrives. */
+#define WAKE_EVERY_MS 20
+
+static void *run(void *context)
+{
+    struct responder *responder = context;
+
+    while (!atomic_load_explicit(&responder->stopping, memory_order_relaxed))
+        ping_answer(responder->fd, responder->key, WAKE_EVERY_MS);
+    return NULL;
+}
+
+void responder_start(struct responder *responder, struct endpoint local)
+{
+    responder->key = hash_random();
+    if ((responder->fd = ping_socket(&local)) < 0) {
+        endpoint_set_port(&local, 0);
+        responder->fd = ping_socket(&local);
+    }
+    if (responder->fd < 0)
+        return;
+    if (getsockname(responder->fd, &local.any, &local.size) == 0 &&
+        pthread_create(&responder->thread, NULL, run, responder) == 0)
+        responder->port = endpoint_port(&local);
+    else
+        close(responder->fd);
+}
+
+void responder_stop(struct responder *responder)
+{
+    if (!responder->port)
+        return;
+    atomic_store_explicit(&responder->stopping, true, memory_order_relaxed);
+    pthread_join(responder->thread, NULL);
+    close(responder->fd);
+    responder->port = 0;
+}

@@ -1,0 +1,7 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c read/*.c write/*.c)
+add_library(merge STATIC ${sources})
+target_include_directories(merge SYSTEM PRIVATE ${IBERTY_INCLUDE})
+target_link_libraries(merge PUBLIC store PRIVATE PkgConfig::ZLIB ${IBERTY_LIBRARY} m)
+if(HAVE_ISAL)
+  target_link_libraries(merge PRIVATE PkgConfig::ISAL)
+endif()

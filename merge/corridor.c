@@ -1,0 +1,254 @@
+#include "merge/corridor.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+
+#define WANDER_PER_NS (CORRIDOR_WANDER_PPM_PER_S * 1e-15)
+#define MAX_DRIFT (CORRIDOR_MAX_DRIFT_PPM * 1e-6)
+#define RELAXATIONS 10
+
+/* Bounds are thinned whenever this many have come, so a long run takes little memory. */
+#define THIN_EVERY 16384
+
+/* How many bounds at each end are paired up to reach beyond it. */
+#define EDGE_BOUNDS 64
+
+/* Both relative to the first ping, which leaves a double precise to the nanosecond for months. */
+struct point {
+    double time, offset;
+};
+
+/* Upper bounds. The lower ones are kept negated, so that one piece of code serves both. */
+typedef ARRAY(struct point) bounds;
+
+struct corridor {
+    int64_t origin_ns, origin_offset_ns;
+    bounds sides[2];
+    size_t added;
+    bounds middle;
+    size_t near; /* the piece of `middle` that was used last */
+};
+
+struct corridor *corridor_create(void)
+{
+    return calloc(1, sizeof(struct corridor));
+}
+
+void corridor_destroy(struct corridor *corridor)
+{
+    if (!corridor)
+        return;
+    free(corridor->sides[0].items);
+    free(corridor->sides[1].items);
+    free(corridor->middle.items);
+    free(corridor);
+}
+
+/* With `time` between them, the most that the offset can be if it is at most `a` and `b`. Beyond
+ * `b`, the most if it is at least `a` and at most `b`. */
+static double reach(struct point a, struct point b, double time, double wander)
+{
+    double line = a.offset + (b.offset - a.offset) * (time - a.time) / (b.time - a.time);
+    return line + wander / 2 * fabs((time - a.time) * (time - b.time));
+}
+
+static int compare_points(const void *left, const void *right)
+{
+    const struct point *a = left, *b = right;
+    return a->time != b->time ? COMPARE(a->time, b->time) : COMPARE(a->offset, b->offset);
+}
+
+/* Drops each bound that its neighbours imply: a convex hull, bent by the wander. */
+static void thin(bounds *side, double wander)
+{
+    struct point *points = side->items;
+    size_t kept = 0;
+
+    ARRAY_SORT(*side, compare_points);
+    for (size_t i = 0; i < side->count; i++) {
+        if (kept && points[kept - 1].time == points[i].time)
+            continue;
+        while (kept >= 2 && points[kept - 1].offset >=
+                                reach(points[kept - 2], points[i], points[kept - 1].time, wander))
+            kept--;
+        points[kept++] = points[i];
+    }
+    side->count = kept;
+}
+
+bool corridor_add_ping(struct corridor *corridor, int64_t sent_ns, int64_t received_ns,
+                       int64_t answered_ns, int64_t returned_ns)
+{
+    if (!corridor->added) {
+        corridor->origin_ns = sent_ns;
+        corridor->origin_offset_ns = received_ns - sent_ns;
+    }
+    struct point upper = {(double)(sent_ns - corridor->origin_ns),
+                          (double)(received_ns - sent_ns - corridor->origin_offset_ns)};
+    struct point lower = {(double)(returned_ns - corridor->origin_ns),
+                          -(double)(answered_ns - returned_ns - corridor->origin_offset_ns)};
+
+    if (++corridor->added % THIN_EVERY == 0) {
+        thin(&corridor->sides[0], WANDER_PER_NS);
+        thin(&corridor->sides[1], WANDER_PER_NS);
+    }
+    return ARRAY_PUSH(corridor->sides[0], upper) && ARRAY_PUSH(corridor->sides[1], lower);
+}
+
+static struct point from_edge(const bounds *side, size_t i, bool at_end)
+{
+    return side->items[at_end ? side->count - 1 - i : i];
+}
+
+/* The bound at a time before or after all pings. */
+static struct point extrapolate(const bounds *side, const bounds *other, double time, bool at_end,
+                                double wander)
+{
+    double best = INFINITY;
+
+    for (size_t i = 0; i < MIN(side->count, EDGE_BOUNDS); i++) {
+        struct point near = from_edge(side, i, at_end);
+
+        best = fmin(best, near.offset + MAX_DRIFT * fabs(time - near.time));
+        for (size_t j = 0; j < MIN(other->count, EDGE_BOUNDS); j++) {
+            struct point far = from_edge(other, j, at_end);
+
+            far.offset = -far.offset;
+            if (at_end ? far.time < near.time : far.time > near.time)
+                best = fmin(best, reach(far, near, time, wander));
+        }
+    }
+    return (struct point){time, best};
+}
+
+/* Makes both walls reach from `first` to `last`. That also cuts off a delayed ping at either end,
+ * which has no neighbour to imply it. */
+static bool build_walls(const struct corridor *corridor, double first, double last, double wander,
+                        bounds walls[2])
+{
+    struct point ends[2][2];
+
+    for (int side = 0; side < 2; side++) {
+        const bounds *pings = &corridor->sides[side];
+
+        walls[side].count = 0;
+        if (!ARRAY_RESERVE(walls[side], pings->count + 2))
+            return false;
+        memcpy(walls[side].items, pings->items, pings->count * sizeof(struct point));
+        walls[side].count = pings->count;
+        thin(&walls[side], wander);
+        first = fmin(first, walls[side].items[0].time);
+        last = fmax(last, from_edge(&walls[side], 0, true).time);
+    }
+    for (int side = 0; side < 2; side++) {
+        ends[side][0] = extrapolate(&walls[side], &walls[!side], first - 1, false, wander);
+        ends[side][1] = extrapolate(&walls[side], &walls[!side], last + 1, true, wander);
+    }
+    for (int side = 0; side < 2; side++) {
+        walls[side].items[walls[side].count++] = ends[side][0];
+        walls[side].items[walls[side].count++] = ends[side][1];
+        thin(&walls[side], wander);
+    }
+    return true;
+}
+
+struct widths {
+    double widest;    /* half-width, within the span that was asked for */
+    double narrowest; /* negative if the walls cross */
+};
+
+/* Between corners both walls bend by the same amount in opposite directions, so the middle is
+ * straight there, and the half-width a parabola. */
+static bool walk(struct corridor *corridor, const bounds walls[2], double first, double last,
+                 double wander, struct widths *widths)
+{
+    const struct point *upper = walls[0].items, *lower = walls[1].items;
+    double time = upper->time, end = from_edge(&walls[0], 0, true).time;
+    double previous_time = time, previous_half = 0;
+
+    *widths = (struct widths){0, INFINITY};
+    corridor->middle.count = 0;
+    for (;;) {
+        double high = reach(upper[0], upper[1], time, wander);
+        double low = -reach(lower[0], lower[1], time, wander);
+        double half = (high - low) / 2, step = time - previous_time;
+
+        if (!ARRAY_PUSH(corridor->middle, (struct point){time, (high + low) / 2}))
+            return false;
+        widths->narrowest = fmin(widths->narrowest, half);
+        if (time >= first && time <= last)
+            widths->widest = fmax(widths->widest, fabs(half));
+        if (previous_time >= first && time <= last)
+            widths->widest =
+                fmax(widths->widest, fmax(half, previous_half) + wander * step * step / 8);
+        if (time >= end)
+            return true;
+        previous_time = time;
+        previous_half = half;
+        upper += upper[1].time <= time;
+        lower += lower[1].time <= time;
+        double stop = time < first ? first : time < last ? last : end;
+        time = fmin(fmin(upper[1].time, lower[1].time), stop);
+    }
+}
+
+static void keep_monotonic(bounds *middle)
+{
+    for (struct point *p = middle->items + 1; p < middle->items + middle->count; p++)
+        p->offset = fmax(p->offset, p[-1].offset - (p->time - p[-1].time));
+}
+
+bool corridor_fit(struct corridor *corridor, int64_t first_ns, int64_t last_ns,
+                  struct corridor_fit *fit)
+{
+    double first = (double)(first_ns - corridor->origin_ns),
+           last = (double)(last_ns - corridor->origin_ns);
+    double wander = WANDER_PER_NS;
+    struct widths widths = {0, -1};
+    bounds walls[2] = {0};
+    bool done = true;
+
+    for (int i = 0; i < RELAXATIONS && done && widths.narrowest < 0; i++, wander *= 10)
+        done = build_walls(corridor, first, last, wander, walls) &&
+               walk(corridor, walls, first, last, wander, &widths);
+    free(walls[0].items);
+    free(walls[1].items);
+    if (!done)
+        return false;
+
+    struct point start = corridor->middle.items[0], end = from_edge(&corridor->middle, 0, true);
+    double rate = 1 + (end.offset - start.offset) / (end.time - start.time);
+
+    keep_monotonic(&corridor->middle);
+    /* One more nanosecond for the rounding of mapped times. */
+    fit->error_ns = (int64_t)fmin(ceil(widths.widest), 0x1p60) + 1;
+    fit->drift_ppb = llround((1 / fmax(rate, 1e-3) - 1) * 1e9);
+    return true;
+}
+
+static size_t find_piece(const bounds *middle, double time)
+{
+    size_t low = 0, high = middle->count - 1;
+
+    while (high - low > 1) {
+        size_t half = (low + high) / 2;
+        *(middle->items[half].time <= time ? &low : &high) = half;
+    }
+    return low;
+}
+
+int64_t corridor_apply(struct corridor *corridor, int64_t time_ns)
+{
+    double time = (double)(time_ns - corridor->origin_ns);
+    const struct point *piece = &corridor->middle.items[corridor->near];
+
+    if (time < piece[0].time || time > piece[1].time) {
+        corridor->near = find_piece(&corridor->middle, time);
+        piece = &corridor->middle.items[corridor->near];
+    }
+    double offset = reach(piece[0], piece[1], CLAMP(time, piece[0].time, piece[1].time), 0);
+    return time_ns + corridor->origin_offset_ns + llrint(CLAMP(offset, -0x1p61, 0x1p61));
+}

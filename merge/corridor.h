@@ -1,0 +1,40 @@
+/* Maps one clock onto the reference, with a bound on the error.
+ *
+ * The offset is the reference's time minus the clock's. Each ping bounds it from above at one
+ * instant and from below at another. Since a crystal's drift changes only slowly, the offset cannot
+ * stray far from the line between two such bounds either, so together they enclose a corridor. The
+ * mapping follows its middle, and the error is its half-width. Delay only loosens a bound, and
+ * loose bounds drop out; nothing is averaged. */
+#ifndef MERGE_CORRIDOR_H
+#define MERGE_CORRIDOR_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* What is assumed of any two clocks. The first is relaxed where the pings contradict it. */
+#define CORRIDOR_WANDER_PPM_PER_S 0.05
+#define CORRIDOR_MAX_DRIFT_PPM 1000.0
+
+struct corridor;
+
+/* NULL when out of memory, as are the false results below. */
+struct corridor *corridor_create(void);
+void corridor_destroy(struct corridor *corridor);
+
+/* In any order. `sent` and `returned` are the clock's, the others the reference's. */
+bool corridor_add_ping(struct corridor *corridor, int64_t sent_ns, int64_t received_ns,
+                       int64_t answered_ns, int64_t returned_ns);
+
+struct corridor_fit {
+    int64_t error_ns;  /* the largest, from first_ns to last_ns */
+    int64_t drift_ppb; /* positive if the clock is the faster */
+};
+
+/* Prepares the mapping for the clock's times from first_ns to last_ns. Needs at least one ping. */
+bool corridor_fit(struct corridor *corridor, int64_t first_ns, int64_t last_ns,
+                  struct corridor_fit *fit);
+
+/* Never decreases as time_ns grows. Fastest when successive times are close. */
+int64_t corridor_apply(struct corridor *corridor, int64_t time_ns);
+
+#endif

@@ -1,0 +1,299 @@
+#include "merge/join.h"
+
+static int64_t field_of(const struct member *member, enum field field, int64_t otherwise)
+{
+    return fields_get(&member->event.fields, field, otherwise);
+}
+
+static bool is_finished(const struct member *member)
+{
+    return !fields_has(&member->event.fields, FIELD_UNFINISHED);
+}
+
+static uint32_t rank_of(const struct join *join, const struct member *member)
+{
+    return trace_rank_of(join->trace, &member->event);
+}
+
+static int64_t bytes_of(const struct member *member)
+{
+    return CLAMP(field_of(member, FIELD_BYTES, 0), 0, INT64_C(1) << 50);
+}
+
+static int64_t slack_of(const struct member *member)
+{
+    int64_t slack_ns = field_of(member, FIELD_SLACK_NS, 0);
+    return slack_ns < 0 || !is_finished(member) ? UNKNOWN : slack_ns;
+}
+
+static int leave_unmatched(struct join *join)
+{
+    join->totals.unmatched += (int64_t)join->members.count;
+    return 0;
+}
+
+/* All arrows from one member must be drawn one after another. */
+static bool draw(struct join *join, struct member *from, struct member *to, int64_t arrival_ns)
+{
+    if (arrival_ns < from->event.start_ns)
+        return false;
+    to->arrows.in = ++join->arrows;
+    to->arrows.in_ns = arrival_ns;
+    if (!from->arrows.out_count++)
+        from->arrows.first_out = join->arrows;
+    return true;
+}
+
+/* A viewer takes a slice's very end to lie outside it. */
+static bool draw_to_end(struct join *join, struct member *from, struct member *to, int64_t end_ns)
+{
+    return draw(join, from, to, MAX(MIN(end_ns, to->event.end_ns - 1), to->event.start_ns));
+}
+
+/* The member waited until ready_ns, and transferred from then until end_ns. */
+static int split(struct join *join, struct member *member, int64_t ready_ns, int64_t end_ns,
+                 struct error *err)
+{
+    struct event *event = &member->event;
+
+    ready_ns = CLAMP(ready_ns, event->start_ns, end_ns);
+    fields_set(&event->fields, FIELD_WAIT_NS, ready_ns - event->start_ns);
+    fields_set(&event->fields, FIELD_TRANSFER_NS, end_ns - ready_ns);
+    if (ready_ns == event->start_ns)
+        return 0;
+    return join->observer->on_wait(join->observer->context, rank_of(join, member), event->start_ns,
+                                   ready_ns, err);
+}
+
+static int64_t share_match(struct join *join, struct member *a, struct member *b)
+{
+    fields_set(&a->event.fields, FIELD_MATCH, ++join->totals.matches);
+    fields_set(&b->event.fields, FIELD_MATCH, join->totals.matches);
+    return join->totals.matches;
+}
+
+int join_message(struct join *join, struct error *err)
+{
+    if (join->members.count != 2)
+        return leave_unmatched(join);
+    bool in_order = event_op(&join->members.items[0].event) == OP_SEND;
+    struct member *send = &join->members.items[!in_order],
+                  *receive = &join->members.items[in_order];
+    const struct event *out = &send->event, *in = &receive->event;
+
+    if (event_op(out) != OP_SEND || event_op(in) != OP_RECV || !is_finished(receive) ||
+        bytes_of(send) != bytes_of(receive))
+        return leave_unmatched(join);
+
+    int64_t took_ns = in->end_ns - in->start_ns;
+    struct transfer transfer = {
+        .match = share_match(join, send, receive),
+        .src = rank_of(join, send),
+        .dst = rank_of(join, receive),
+        .bytes = bytes_of(receive),
+        .offered_ns = out->start_ns,
+        .ready_ns = MAX(out->start_ns, in->start_ns),
+        .end_ns = in->start_ns + CLAMP(field_of(receive, FIELD_DONE_NS, took_ns), 0, took_ns),
+        .src_until_ns = out->end_ns,
+        .slack_ns = slack_of(receive),
+        .error_ns = trace_error_between(join->trace, rank_of(join, send), rank_of(join, receive)),
+        .moved_early = out->end_ns <= in->start_ns || slack_of(send) == UNKNOWN,
+    };
+    /* A send that returned before the receive began did not wait for it. */
+    bool eager = out->end_ns <= in->start_ns;
+    int rc = split(join, send, eager ? out->start_ns : transfer.ready_ns, out->end_ns, err);
+
+    join->totals.reversed += !draw_to_end(join, send, receive, transfer.end_ns);
+    if (rc == 0)
+        rc = split(join, receive, transfer.ready_ns, transfer.end_ns, err);
+    return rc < 0 ? rc : join->observer->on_transfer(join->observer->context, &transfer, err);
+}
+
+static int compare_starts(const void *left, const void *right)
+{
+    const struct event *a = left, *b = right;
+    return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns)
+                                      : COMPARE(a->track, b->track);
+}
+
+static bool is_whole_collective(const struct join *join)
+{
+    const struct member *members = join->members.items;
+
+    for (size_t i = 0; i < join->members.count; i++) {
+        if (field_of(&members[i], FIELD_GROUP_SIZE, 0) != (int64_t)join->members.count ||
+            event_op(&members[i].event) != event_op(&members[0].event))
+            return false;
+    }
+    return true;
+}
+
+/* Of members sorted by start, the last to have begun by time_ns. */
+static struct member *last_begun(const struct join *join, int64_t time_ns)
+{
+    size_t low = 0, high = join->members.count;
+
+    while (high - low > 1) {
+        size_t half = (low + high) / 2;
+        *(join->members.items[half].event.start_ns <= time_ns ? &low : &high) = half;
+    }
+    return &join->members.items[low];
+}
+
+/* Arrows leave the last rank to arrive before anyone left: the one that all were waiting for, or in
+ * a broadcast the root or a rank that came with it. */
+static void connect_collective(struct join *join)
+{
+    int64_t first_end_ns = INT64_MAX;
+
+    for (size_t i = 0; i < join->members.count; i++)
+        first_end_ns = MIN(first_end_ns, join->members.items[i].event.end_ns);
+    struct member *hub = last_begun(join, first_end_ns - 1);
+
+    join->totals.matches++;
+    for (size_t i = 0; i < join->members.count; i++) {
+        struct member *member = &join->members.items[i];
+
+        fields_set(&member->event.fields, FIELD_MATCH, join->totals.matches);
+        if (member != hub)
+            draw_to_end(join, hub, member, member->event.end_ns);
+    }
+}
+
+int join_collective(struct join *join, struct error *err)
+{
+    if (!is_whole_collective(join))
+        return leave_unmatched(join);
+    ARRAY_SORT(join->members, compare_starts);
+    if (join->members.count > 1)
+        connect_collective(join);
+
+    const struct member *last = &join->members.items[join->members.count - 1];
+    struct collective collective = {
+        .op = event_op(&last->event),
+        .group = (uint64_t)field_of(last, FIELD_GROUP, 0),
+        .ranks = (int64_t)join->members.count,
+    };
+    bool finished = true;
+    int rc = 0;
+
+    for (size_t i = 0; i < join->members.count && rc == 0; i++) {
+        struct member *member = &join->members.items[i];
+        const struct event *event = &member->event;
+        int64_t error_ns =
+            trace_error_between(join->trace, rank_of(join, member), rank_of(join, last));
+
+        /* A rank cannot have waited for one that began after it had left. */
+        rc = split(join, member, last_begun(join, event->end_ns)->event.start_ns, event->end_ns,
+                   err);
+        collective.bytes = MAX(collective.bytes, bytes_of(member));
+        collective.transfer_ns = MAX(collective.transfer_ns, event->end_ns - last->event.start_ns);
+        collective.wait_ns += field_of(member, FIELD_WAIT_NS, 0);
+        collective.error_ns = error_ns == UNKNOWN || collective.error_ns == UNKNOWN
+                                  ? UNKNOWN
+                                  : MAX(collective.error_ns, error_ns);
+        collective.ended_unseen |= fields_has(&event->fields, FIELD_ASYNC);
+        finished &= is_finished(member);
+    }
+    return rc < 0 || !finished
+               ? rc
+               : join->observer->on_collective(join->observer->context, &collective, err);
+}
+
+/* The owner makes no call of its own, so its side of the transfer is drawn for it. */
+static bool derive_owner(struct join *join, const struct event *origin, uint32_t owner,
+                         struct member *served)
+{
+    const uint64_t kept = FIELD_BIT(FIELD_OP) | FIELD_BIT(FIELD_BYTES) | FIELD_BIT(FIELD_GROUP) |
+                          FIELD_BIT(FIELD_SRC) | FIELD_BIT(FIELD_DST) | FIELD_BIT(FIELD_UNFINISHED);
+    struct trace *trace = join->trace;
+    int64_t track = trace_track(trace, owner, TRACK_SERVED, 0);
+
+    if (track < 0)
+        return false;
+    if (!trace->tracks.items[track].name)
+        trace->tracks.items[track].name = names_add_string(&trace->names, "remote access");
+    *served = (struct member){.event = *origin};
+    served->event.track = (uint32_t)track;
+    served->event.name = names_add_string(
+        &trace->names, event_op(origin) == OP_GET ? "remote read" : "remote write");
+    served->event.fields.present &= kept;
+    fields_set(&served->event.fields, FIELD_DERIVED, 1);
+    return true;
+}
+
+static int join_access(struct join *join, struct member *origin, struct error *err)
+{
+    const struct event *event = &origin->event;
+    bool gets = event_op(event) == OP_GET;
+    int64_t owner = field_of(origin, gets ? FIELD_SRC : FIELD_DST, -1);
+    struct member served;
+
+    if (owner < 0 || (size_t)owner >= join->trace->ranks.count ||
+        !trace_host_of(join->trace, (size_t)owner)) {
+        join->totals.unmatched++;
+        return 0;
+    }
+    if (!derive_owner(join, event, (uint32_t)owner, &served))
+        return error_no_memory(err);
+
+    struct member *from = gets ? &served : origin, *to = gets ? origin : &served;
+    /* Both its times are the origin's, so the clocks add no error. */
+    struct transfer transfer = {
+        .match = share_match(join, from, to),
+        .src = rank_of(join, from),
+        .dst = rank_of(join, to),
+        .bytes = bytes_of(origin),
+        .offered_ns = event->start_ns,
+        .ready_ns = event->start_ns,
+        .end_ns = event->end_ns,
+        .src_until_ns = event->end_ns,
+        .slack_ns = slack_of(origin),
+    };
+    draw_to_end(join, from, to, event->end_ns);
+    int rc = join->observer->on_slice(join->observer->context, &served.event, &served.arrows, err);
+
+    return rc < 0 || !is_finished(origin)
+               ? rc
+               : join->observer->on_transfer(join->observer->context, &transfer, err);
+}
+
+int join_one_sided(struct join *join, struct error *err)
+{
+    int rc = 0;
+
+    for (size_t i = 0; i < join->members.count && rc == 0; i++)
+        rc = join_access(join, &join->members.items[i], err);
+    return rc;
+}
+
+int join_launch(struct join *join, struct error *err)
+{
+    struct member *members = join->members.items, *end = members + join->members.count,
+                  *call = members;
+
+    (void)err;
+    /* A runtime call begins before the driver call that it makes. */
+    ARRAY_SORT(join->members, compare_starts);
+    while (call < end && event_is_on_gpu(&call->event))
+        call++;
+    for (struct member *work = members; work < end && call < end; work++) {
+        if (!event_is_on_gpu(&work->event))
+            continue;
+        call->arrows.is_launch = work->arrows.is_launch = true;
+        /* CUPTI's estimate of GPU time can put work slightly before its launch. */
+        int64_t arrival_ns = MAX(work->event.start_ns, call->event.start_ns);
+        bool drawn = arrival_ns <= work->event.end_ns && draw(join, call, work, arrival_ns);
+
+        if (!drawn || work->event.category != CATEGORY_GPU_MEMCPY)
+            continue;
+        if (fields_has(&call->event.fields, FIELD_MATCH))
+            fields_set(&work->event.fields, FIELD_MATCH, join->totals.matches);
+        else
+            share_match(join, call, work);
+        fields_set(&work->event.fields, FIELD_WAIT_NS, arrival_ns - call->event.start_ns);
+        fields_set(&work->event.fields, FIELD_TRANSFER_NS,
+                   work->event.end_ns - work->event.start_ns);
+    }
+    return 0;
+}

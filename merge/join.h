@@ -1,0 +1,26 @@
+/* What the matcher does with the events that share one key: a function for each kind of match.
+ * Each adds fields and arrows to the members, and tells the observer what it found. */
+#ifndef MERGE_JOIN_H
+#define MERGE_JOIN_H
+
+#include "merge/match.h"
+
+struct member {
+    struct event event;
+    struct arrows arrows;
+};
+
+struct join {
+    struct trace *trace;
+    const struct match_observer *observer;
+    struct match_totals totals;
+    uint64_t arrows; /* drawn so far */
+    ARRAY(struct member) members;
+};
+
+int join_message(struct join *join, struct error *err);
+int join_collective(struct join *join, struct error *err);
+int join_one_sided(struct join *join, struct error *err);
+int join_launch(struct join *join, struct error *err);
+
+#endif

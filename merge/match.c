@@ -1,0 +1,144 @@
+#include "merge/match.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "merge/join.h"
+
+/* The top two bits of a key. */
+enum kind {
+    KIND_MESSAGE,
+    KIND_COLLECTIVE,
+    KIND_ONE_SIDED,
+    KIND_LAUNCH,
+};
+
+static int (*const joiners[])(struct join *, struct error *) = {
+    [KIND_MESSAGE] = join_message,
+    [KIND_COLLECTIVE] = join_collective,
+    [KIND_ONE_SIDED] = join_one_sided,
+    [KIND_LAUNCH] = join_launch,
+};
+
+struct matcher {
+    struct sorter *sorter;
+    struct join join;
+};
+
+struct matcher *matcher_create(struct trace *trace, const struct sort_budget *budget, int percent)
+{
+    struct matcher *matcher = calloc(1, sizeof(*matcher));
+
+    if (matcher && (matcher->sorter = sorter_create(budget, percent))) {
+        matcher->join.trace = trace;
+        return matcher;
+    }
+    free(matcher);
+    return NULL;
+}
+
+void matcher_destroy(struct matcher *matcher)
+{
+    if (!matcher)
+        return;
+    sorter_destroy(matcher->sorter);
+    free(matcher->join.members.items);
+    free(matcher);
+}
+
+static struct sort_key key_of(enum kind kind, int64_t group, uint64_t channel, int64_t number)
+{
+    return (struct sort_key){
+        {(uint64_t)kind << 62 | (uint64_t)group >> 2, channel, (uint64_t)number}};
+}
+
+static bool has_all(const struct fields *fields, uint64_t mask)
+{
+    return (fields->present & mask) == mask;
+}
+
+/* False if the event lacks what would prove its partner. */
+static bool communication_key(const struct event *event, uint32_t rank, struct sort_key *key)
+{
+    const uint64_t numbered = FIELD_BIT(FIELD_GROUP) | FIELD_BIT(FIELD_SEQ);
+    const uint64_t addressed = FIELD_BIT(FIELD_SRC) | FIELD_BIT(FIELD_DST) | FIELD_BIT(FIELD_TAG);
+    const int64_t *value = event->fields.value;
+    enum op_family family = op_family(event_op(event));
+
+    if (family == FAMILY_ONE_SIDED)
+        *key = key_of(KIND_ONE_SIDED, 0, rank, event->start_ns);
+    else if (family == FAMILY_COLLECTIVE && has_all(&event->fields, numbered))
+        *key = key_of(KIND_COLLECTIVE, value[FIELD_GROUP], 0, value[FIELD_SEQ]);
+    else if (family == FAMILY_MESSAGE && has_all(&event->fields, numbered | addressed))
+        *key = key_of(KIND_MESSAGE, value[FIELD_GROUP],
+                      hash_pair((uint64_t)value[FIELD_SRC] << 32 ^ (uint64_t)value[FIELD_DST],
+                                (uint64_t)value[FIELD_TAG]),
+                      value[FIELD_SEQ]);
+    else
+        return false;
+    return true;
+}
+
+int matcher_add(struct matcher *matcher, const struct event *event, struct error *err)
+{
+    const struct fields *fields = &event->fields;
+    uint32_t rank = trace_rank_of(matcher->join.trace, event);
+    int64_t words[EVENT_MAX_WORDS];
+    struct sort_key key;
+
+    if (event->shape != SHAPE_SLICE)
+        return 0;
+    if (fields_has(fields, FIELD_CORRELATION)) {
+        key =
+            key_of(KIND_LAUNCH, (int64_t)rank << 2, (uint64_t)fields_get(fields, FIELD_PROCESS, 0),
+                   fields->value[FIELD_CORRELATION]);
+    } else if (op_family(event_op(event)) == FAMILY_NONE || fields_has(fields, FIELD_CANCELLED) ||
+               (fields_has(fields, FIELD_ERROR) && event_op(event) != OP_RECV)) {
+        return 0;
+    } else if (!communication_key(event, rank, &key)) {
+        matcher->join.totals.unmatched += !fields_has(fields, FIELD_ERROR);
+        return 0;
+    }
+    size_t size = (size_t)(event_pack(event, words) - words) * sizeof(*words);
+    int rc = sorter_add(matcher->sorter, key, words, size, err);
+
+    return rc < 0 ? rc : 1;
+}
+
+static int finish_group(struct join *join, struct sort_key key, struct error *err)
+{
+    int rc = join->members.count ? joiners[key.part[0] >> 62](join, err) : 0;
+
+    for (size_t i = 0; i < join->members.count && rc == 0; i++) {
+        const struct member *member = &join->members.items[i];
+        rc =
+            join->observer->on_slice(join->observer->context, &member->event, &member->arrows, err);
+    }
+    join->members.count = 0;
+    return rc;
+}
+
+int matcher_run(struct matcher *matcher, const struct match_observer *observer,
+                struct match_totals *totals, struct error *err)
+{
+    struct join *join = &matcher->join;
+    struct sorted_record record;
+    struct sort_key key = {{0}};
+    int rc = sorter_rewind(matcher->sorter, err);
+
+    join->observer = observer;
+    while (rc == 0 && (rc = sorter_next(matcher->sorter, &record, err)) > 0) {
+        rc = sort_key_equal(key, record.key) ? 0 : finish_group(join, key, err);
+        key = record.key;
+        if (!ARRAY_RESERVE(join->members, 1))
+            return error_no_memory(err);
+
+        struct member *member = &join->members.items[join->members.count++];
+        event_unpack(&member->event, record.data);
+        member->arrows = (struct arrows){0};
+    }
+    if (rc == 0)
+        rc = finish_group(join, key, err);
+    *totals = join->totals;
+    return rc;
+}

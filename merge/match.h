@@ -1,0 +1,78 @@
+/* Joins the events, on several ranks or devices, that are one transfer, and splits each one's time
+ * into waiting and transfer. Times must be aligned already.
+ *
+ * Pairing rests on the numbers that the probe stamped, never on timing or on counting events, so a
+ * lost event leaves its partner unmatched and shifts nothing. */
+#ifndef MERGE_MATCH_H
+#define MERGE_MATCH_H
+
+#include "merge/sorter.h"
+#include "merge/trace.h"
+
+/* The flow arrows of one slice. Ids count from 1. */
+struct arrows {
+    uint64_t first_out; /* out_count arrows with successive ids leave at its start */
+    uint32_t out_count;
+    uint32_t is_launch;
+    uint64_t in; /* 0 if none arrives */
+    int64_t in_ns;
+};
+
+/* Data that went from one rank to another: a message, a get or a put. */
+struct transfer {
+    int64_t match;
+    uint32_t src, dst;
+    int64_t bytes;
+    int64_t offered_ns;   /* no byte can have moved before this */
+    int64_t ready_ns;     /* both sides had begun */
+    int64_t end_ns;       /* the last byte had arrived */
+    int64_t src_until_ns; /* up to when the source had to be in the library to keep it going */
+    int64_t slack_ns;     /* how much earlier than end_ns it may have been done, or UNKNOWN */
+    int64_t error_ns;     /* of its duration, from the clocks; or UNKNOWN */
+    bool moved_early;     /* some of it may have moved before ready_ns */
+};
+
+struct collective {
+    enum op op;
+    uint64_t group;
+    int64_t ranks;
+    int64_t bytes;
+    int64_t transfer_ns; /* from the last rank's beginning to the last one's end */
+    int64_t wait_ns;     /* summed over the ranks */
+    int64_t error_ns;    /* or UNKNOWN */
+    bool ended_unseen;   /* a rank may have noticed its end late */
+};
+
+struct match_observer {
+    void *context;
+
+    /* Every event that the matcher took, now with its match, and the slices that it derives. */
+    int (*on_slice)(void *context, const struct event *event, const struct arrows *arrows,
+                    struct error *err);
+    int (*on_transfer)(void *context, const struct transfer *transfer, struct error *err);
+    int (*on_collective)(void *context, const struct collective *collective, struct error *err);
+
+    /* The rank had begun, and its partner had not. */
+    int (*on_wait)(void *context, uint32_t rank, int64_t start_ns, int64_t end_ns,
+                   struct error *err);
+};
+
+struct match_totals {
+    int64_t matches;
+    int64_t unmatched; /* communication events without a partner */
+    int64_t reversed;  /* messages that arrive before they are sent, by the clocks */
+};
+
+struct matcher;
+
+/* Borrows the trace, and adds tracks to it. NULL when out of memory. */
+struct matcher *matcher_create(struct trace *trace, const struct sort_budget *budget, int percent);
+void matcher_destroy(struct matcher *matcher);
+
+/* Returns 1 if it took the event, 0 if that has nothing to be matched with, or an error. */
+int matcher_add(struct matcher *matcher, const struct event *event, struct error *err);
+
+int matcher_run(struct matcher *matcher, const struct match_observer *observer,
+                struct match_totals *totals, struct error *err);
+
+#endif

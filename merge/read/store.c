@@ -1,0 +1,298 @@
+/* Reads stores and spools: a survey first, then the events. */
+#include <demangle.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "merge/read/input.h"
+#include "merge/read/survey.h"
+#include "store/columns.h"
+#include "store/segment.h"
+
+/* One half of a slice whose other half is in another batch. */
+struct half {
+    struct survey_process *process;
+    uint64_t id;
+    int64_t words[];
+};
+
+struct reading {
+    struct batch_files files;
+    struct survey survey;
+    struct trace *trace;
+    const struct event_sink *sink;
+    ARRAY(struct survey_process *) processes; /* of the current batch */
+    struct map halves;                        /* by process and id */
+    struct map demangled;                     /* name ids, by name id */
+
+    /* The last event's track, which is usually the next one's too. */
+    const struct survey_process *last_process;
+    uint64_t last_place;
+    enum track_kind last_kind;
+    uint32_t last_track;
+};
+
+static bool detect(const char *path)
+{
+    uint32_t *files = NULL;
+    struct error ignored;
+    struct stat status;
+    size_t count = 0;
+    char head[16];
+
+    if (stat(path, &status) < 0)
+        return false;
+    if (S_ISREG(status.st_mode))
+        return file_read_text(path, head, sizeof(head)) == 0 && segment_detect(head, strlen(head));
+    segment_list(path, &files, &count, &ignored);
+    free(files);
+    return count;
+}
+
+static void close_store(void *state)
+{
+    struct reading *reading = state;
+
+    batch_files_free(&reading->files);
+    survey_free(&reading->survey);
+    free(reading->processes.items);
+    MAP_EACH (slot, &reading->halves)
+        free(slot->pointer);
+    map_free(&reading->halves);
+    map_free(&reading->demangled);
+    free(reading);
+}
+
+static int check_one_job(struct reading *reading, struct error *err)
+{
+    const struct names *jobs = &reading->survey.jobs;
+
+    reading->trace->job = names_add_string(&reading->trace->names, names_get(jobs, 1));
+    if (jobs->offsets.count <= 1)
+        return 0;
+    return error_set(err, -EINVAL,
+                     "the inputs hold %zu jobs (%s, %s%s); name the store and spools of one",
+                     jobs->offsets.count, names_get(jobs, 1), names_get(jobs, 2),
+                     jobs->offsets.count > 2 ? ", ..." : "");
+}
+
+static int open_store(const struct input_request *request, struct trace *trace, void **state,
+                      struct error *err)
+{
+    struct reading *reading = calloc(1, sizeof(*reading));
+    int rc = reading ? 0 : error_no_memory(err);
+
+    if (rc < 0)
+        return rc;
+    *state = reading;
+    reading->trace = reading->survey.trace = trace;
+    for (size_t i = 0; i < request->count && rc == 0; i++)
+        rc = batch_files_add(&reading->files, request->paths[i], err);
+    if (rc == 0)
+        rc = batch_files_scan(&reading->files, survey_take, &reading->survey, err);
+    if (rc == 0)
+        rc = check_one_job(reading, err);
+    if (rc == 0 && (rc = survey_identify(&reading->survey, request->attempt, err)) == -ENOENT)
+        error_format(err, "cannot use %s: %s", request->paths[0], err->message);
+    return rc < 0 ? rc : survey_align(&reading->survey, err);
+}
+
+static uint32_t demangle(struct reading *reading, uint32_t name)
+{
+    struct names *names = &reading->trace->names;
+    struct map_slot *slot = map_insert(&reading->demangled, name);
+
+    if (slot && !slot->number) {
+        char *plain = cplus_demangle_v3(names_get(names, name), DMGL_PARAMS | DMGL_ANSI);
+
+        slot->number = plain ? names_add_string(names, plain) : name;
+        free(plain);
+    }
+    return slot ? (uint32_t)slot->number : name;
+}
+
+static uint32_t name_track(struct reading *reading, const struct survey_process *process,
+                           const struct event *event)
+{
+    static const char *const suffixes[TRACK_GPU + 1] = {
+        [TRACK_THREAD] = "", [TRACK_RANGES] = " ranges", [TRACK_REQUESTS] = " requests"};
+    const struct map_slot *given =
+        map_find(&reading->survey.thread_names, survey_thread_key(process->told.id, event->track));
+    enum track_kind kind = trace_track_kind(event);
+    struct buffer name = {0};
+
+    if (kind == TRACK_GPU)
+        buffer_printf(&name, "GPU %lld stream %lld",
+                      (long long)fields_get(&event->fields, FIELD_DEVICE, 0),
+                      (long long)fields_get(&event->fields, FIELD_STREAM, 0));
+    else if (given && given->number)
+        buffer_printf(&name, "%s%s", trace_name(reading->trace, given->number), suffixes[kind]);
+    else if (event->track == process->told.pid)
+        buffer_printf(&name, "%s %u%s", trace_name(reading->trace, process->program), event->track,
+                      suffixes[kind]);
+    else
+        buffer_printf(&name, "thread %u%s", event->track, suffixes[kind]);
+    if (process->ordinal > 1 &&
+        (kind == TRACK_GPU || (!given && event->track != process->told.pid)))
+        buffer_printf(&name, " of process %u", process->told.pid);
+
+    uint32_t id = names_add(&reading->trace->names, name.data, name.size);
+    buffer_free(&name);
+    return id;
+}
+
+/* Turns the event's thread into its track. */
+static bool find_track(struct reading *reading, const struct survey_process *process,
+                       struct event *event)
+{
+    enum track_kind kind = trace_track_kind(event);
+    uint64_t place = kind != TRACK_GPU
+                         ? event->track
+                         : (uint64_t)fields_get(&event->fields, FIELD_DEVICE, 0) << 32 ^
+                               (uint64_t)fields_get(&event->fields, FIELD_STREAM, 0);
+
+    if (process != reading->last_process || place != reading->last_place ||
+        kind != reading->last_kind) {
+        int64_t track = trace_track(reading->trace, (uint32_t)process->rank, kind,
+                                    hash_pair(process->told.id, place));
+        if (track < 0)
+            return false;
+        if (!reading->trace->tracks.items[track].name)
+            reading->trace->tracks.items[track].name = name_track(reading, process, event);
+        reading->last_process = process;
+        reading->last_place = place;
+        reading->last_kind = kind;
+        reading->last_track = (uint32_t)track;
+    }
+    event->track = reading->last_track;
+    return true;
+}
+
+static int deliver(struct reading *reading, const struct survey_process *process,
+                   struct event *event, struct error *err)
+{
+    int64_t start_ns = survey_map(process->stream->clock, event->start_ns);
+    int64_t end_ns = survey_map(process->stream->clock, event->end_ns);
+
+    if (!find_track(reading, process, event))
+        return error_no_memory(err);
+    event->start_ns = CLAMP(start_ns, 0, EVENT_MAX_NS);
+    event->end_ns = CLAMP(end_ns, event->start_ns, EVENT_MAX_NS);
+    if (event->category == CATEGORY_KERNEL)
+        event->name = demangle(reading, event->name);
+    /* Correlation ids repeat between processes. */
+    if (process->ordinal && fields_has(&event->fields, FIELD_CORRELATION))
+        fields_set(&event->fields, FIELD_PROCESS, process->ordinal);
+    return reading->sink->take(reading->sink->context, event, err);
+}
+
+static int keep_half(struct map_slot *slot, struct survey_process *process, uint64_t id,
+                     const struct event *event, struct error *err)
+{
+    int64_t words[EVENT_MAX_WORDS];
+    size_t size = (size_t)(event_pack(event, words) - words) * sizeof(*words);
+    struct half *half = malloc(sizeof(*half) + size);
+
+    if (!half)
+        return error_no_memory(err);
+    *half = (struct half){process, id};
+    memcpy(half->words, words, size);
+    slot->pointer = half;
+    return 0;
+}
+
+/* Either half may come first, since another thread can end a range. */
+static int take_half(struct reading *reading, struct survey_process *process, uint64_t id,
+                     struct event *event, struct error *err)
+{
+    struct map_slot *slot = map_insert(&reading->halves, hash_pair(process->told.id, id));
+    struct event other;
+
+    if (!slot)
+        return error_no_memory(err);
+    if (!slot->pointer)
+        return keep_half(slot, process, id, event, err);
+    event_unpack(&other, ((struct half *)slot->pointer)->words);
+    if (other.shape == event->shape)
+        return 0;
+    free(slot->pointer);
+    map_remove(&reading->halves, slot);
+
+    struct event *open = event->shape == SHAPE_OPEN ? event : &other;
+    const struct event *close = event->shape == SHAPE_OPEN ? &other : event;
+
+    open->shape = SHAPE_SLICE;
+    open->end_ns = close->end_ns;
+    fields_merge(&open->fields, &close->fields);
+    return deliver(reading, process, open, err);
+}
+
+static int take_row(void *context, uint32_t position, uint64_t id, struct event *event,
+                    struct error *err)
+{
+    struct reading *reading = context;
+    struct survey_process *process = reading->processes.items[position];
+
+    if (!process || process->rank < 0)
+        return 0;
+    if (event->shape == SHAPE_OPEN || event->shape == SHAPE_CLOSE)
+        return take_half(reading, process, id, event, err);
+    return deliver(reading, process, event, err);
+}
+
+static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
+{
+    struct reading *reading = context;
+
+    reading->processes.count = 0;
+    for (size_t i = 0; i < batch->n_processes; i++) {
+        if (!ARRAY_PUSH(reading->processes,
+                        map_pointer(&reading->survey.processes, batch->processes[i]->id)))
+            return error_no_memory(err);
+    }
+    return columns_read(batch, &reading->trace->names, take_row, reading, err);
+}
+
+/* A beginning alone is a call that never returned. An end alone is all that is left of an event
+ * whose batch is missing, which the survey has noted, or NVTX ending a range twice. */
+static int deliver_unfinished(struct reading *reading, struct error *err)
+{
+    int rc = 0;
+
+    MAP_EACH (slot, &reading->halves) {
+        const struct half *half = slot->pointer;
+        struct event event;
+
+        event_unpack(&event, half->words);
+        if (event.shape != SHAPE_OPEN || rc < 0)
+            continue;
+        event.shape = SHAPE_SLICE;
+        event.end_ns = survey_last_alive_ns(half->process);
+        fields_set(&event.fields, FIELD_UNFINISHED, 1);
+        rc = deliver(reading, half->process, &event, err);
+    }
+    return rc;
+}
+
+static int read_store(void *state, const struct event_sink *sink, struct error *err)
+{
+    struct reading *reading = state;
+
+    reading->sink = sink;
+    int rc = batch_files_scan(&reading->files, take_batch, reading, err);
+
+    for (size_t i = 0; i < reading->files.files.count; i++) {
+        const struct batch_file *file = &reading->files.files.items[i];
+
+        if (file->damaged_bytes)
+            trace_note(reading->trace, "",
+                       "%s is damaged or cut short at byte %lld; %s were skipped and the "
+                       "rest was read",
+                       file->path, (long long)file->first_damage,
+                       text_bytes((double)file->damaged_bytes).text);
+    }
+    return rc < 0 ? rc : deliver_unfinished(reading, err);
+}
+
+const struct reader store_reader = {detect, open_store, read_store, close_store};

@@ -1,0 +1,175 @@
+#include "merge/read/survey.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+
+static void free_all(struct map *map)
+{
+    MAP_EACH (slot, map)
+        free(slot->pointer);
+    map_free(map);
+}
+
+void survey_free(struct survey *survey)
+{
+    MAP_EACH (slot, &survey->clocks) {
+        struct survey_clock *clock = slot->pointer;
+
+        MAP_EACH (corridor, &clock->corridors)
+            corridor_destroy(corridor->pointer);
+        map_free(&clock->corridors);
+    }
+    free_all(&survey->clocks);
+    free_all(&survey->streams);
+    free_all(&survey->launches);
+    free_all(&survey->processes);
+    map_free(&survey->thread_names);
+    free(survey->notes.items);
+    names_free(&survey->jobs);
+}
+
+uint64_t survey_thread_key(uint64_t process, uint32_t thread)
+{
+    return hash_pair(process, thread);
+}
+
+/* A new one is all zeroes. NULL when out of memory. */
+static void *find_or_add(struct map *map, uint64_t id, size_t size_bytes)
+{
+    struct map_slot *slot = map_insert(map, id);
+
+    if (!slot || slot->pointer || (slot->pointer = calloc(1, size_bytes)))
+        return slot ? slot->pointer : NULL;
+    map_remove(map, slot);
+    return NULL;
+}
+
+static struct survey_stream *take_stream(struct survey *survey, const Ct__Batch *batch)
+{
+    struct survey_stream *stream = find_or_add(&survey->streams, batch->stream, sizeof(*stream));
+    struct survey_clock *clock = find_or_add(&survey->clocks, batch->clock, sizeof(*clock));
+
+    if (!stream || !clock)
+        return NULL;
+    if (!clock->host || batch->raw_ns < clock->anchor.raw_ns) {
+        clock->id = batch->clock;
+        clock->host =
+            names_add_string(&survey->trace->names, *batch->host ? batch->host : "unknown");
+        clock->anchor = (struct clock_pair){batch->raw_ns, batch->unix_ns, 0};
+    }
+    stream->clock = clock;
+    stream->batches++;
+    stream->last_number = MAX(stream->last_number, batch->number);
+    stream->last_ns = MAX(stream->last_ns, batch->raw_ns);
+    return stream;
+}
+
+static bool take_launch(struct survey *survey, struct survey_stream *stream, const Ct__Launch *told)
+{
+    struct survey_launch *launch = find_or_add(&survey->launches, told->id, sizeof(*launch));
+
+    if (launch && !launch->told.end) {
+        launch->told = *told;
+        launch->stream = stream;
+    }
+    return launch;
+}
+
+static bool take_process(struct survey *survey, struct survey_stream *stream, uint64_t number,
+                         const Ct__Process *told)
+{
+    struct survey_process *process = find_or_add(&survey->processes, told->id, sizeof(*process));
+
+    if (!process)
+        return false;
+    Ct__Process before = process->told;
+
+    if (number >= process->told_in) {
+        process->told = *told;
+        process->told.program = NULL;
+        process->program = names_add_string(&survey->trace->names, told->program);
+        process->told_in = number;
+        process->stream = stream;
+    }
+    process->told.rows = before.rows + told->rows;
+    process->told.lost = MIN(MAX(before.lost, told->lost), UINT64_C(1) << 50);
+    process->told.last_ns = MAX(before.last_ns, told->last_ns);
+    process->told.first_ns = !told->rows    ? before.first_ns
+                             : !before.rows ? told->first_ns
+                                            : MIN(before.first_ns, told->first_ns);
+    return true;
+}
+
+static bool take_pings(struct survey *survey, struct survey_clock *clock, const Ct__Pings *pings)
+{
+    uint64_t sent = 0, received = 0, answered = 0, returned = 0;
+
+    for (size_t i = 0; i < pings->n_sent_ns; i++) {
+        sent += (uint64_t)pings->sent_ns[i];
+        received += (uint64_t)pings->received_ns[i];
+        answered += (uint64_t)pings->answered_ns[i];
+        returned += (uint64_t)pings->returned_ns[i];
+        if ((sent | received | answered | returned) >= EVENT_MAX_NS / 2)
+            continue;
+
+        struct map_slot *slot = map_insert(&clock->corridors, pings->reference);
+        if (!slot || (!slot->pointer && !(slot->pointer = corridor_create())) ||
+            !corridor_add_ping(slot->pointer, (int64_t)sent, (int64_t)received, (int64_t)answered,
+                               (int64_t)returned))
+            return false;
+        survey->reference = survey->reference ? survey->reference : pings->reference;
+    }
+    return true;
+}
+
+static bool take_texts(struct survey *survey, const Ct__Batch *batch)
+{
+    struct names *names = &survey->trace->names;
+
+    for (size_t i = 0; i < batch->n_notes; i++) {
+        struct survey_note note = {batch->notes[i]->source,
+                                   names_add_string(names, batch->notes[i]->text)};
+
+        if (!ARRAY_PUSH(survey->notes, note))
+            return false;
+    }
+    for (size_t i = 0; i < batch->n_thread_names; i++) {
+        const Ct__ThreadName *naming = batch->thread_names[i];
+        struct map_slot *slot =
+            map_insert(&survey->thread_names, survey_thread_key(naming->process, naming->thread));
+
+        if (!slot)
+            return false;
+        slot->number = names_add_string(names, naming->name);
+    }
+    return true;
+}
+
+static void take_origin(struct survey *survey, const Ct__Batch *batch)
+{
+    if (batch->origin != CT__ORIGIN__ORIGIN_COLLECTOR &&
+        batch->origin != CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP)
+        return;
+    if (!survey->has_collector)
+        survey->reference = batch->clock;
+    survey->has_collector = true;
+    survey->gave_up |= batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP;
+}
+
+int survey_take(void *context, const Ct__Batch *batch, struct error *err)
+{
+    struct survey *survey = context;
+    struct survey_stream *stream = take_stream(survey, batch);
+    bool done = stream && take_texts(survey, batch);
+
+    names_add_string(&survey->jobs, batch->job);
+    take_origin(survey, batch);
+    for (size_t i = 0; i < batch->n_launches && done; i++)
+        done = take_launch(survey, stream, batch->launches[i]);
+    for (size_t i = 0; i < batch->n_processes && done; i++)
+        done = take_process(survey, stream, batch->number, batch->processes[i]);
+    for (size_t i = 0; i < batch->n_pings && done; i++)
+        done = take_pings(survey, stream->clock, batch->pings[i]);
+    return done ? 0 : error_no_memory(err);
+}

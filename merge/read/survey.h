@@ -1,0 +1,88 @@
+/* What a store says apart from its events, gathered in a first pass that decompresses nothing. */
+#ifndef MERGE_READ_SURVEY_H
+#define MERGE_READ_SURVEY_H
+
+#include "merge/corridor.h"
+#include "merge/trace.h"
+#include "store/batch.h"
+
+struct survey_clock {
+    uint64_t id;
+    uint32_t host; /* a name */
+    struct clock_pair anchor;
+    struct map corridors; /* by the reference's id */
+
+    /* From survey_align(). */
+    bool used;
+    int64_t first_ns, last_ns; /* of its events */
+    struct corridor *corridor; /* borrowed; without one, only shift_ns applies */
+    int64_t shift_ns;
+};
+
+struct survey_stream {
+    struct survey_clock *clock;
+    uint64_t batches, last_number;
+    int64_t last_ns;
+};
+
+struct survey_launch {
+    Ct__Launch told; /* the latest */
+    struct survey_stream *stream;
+    bool is_launcher; /* its processes have ranks of their own */
+};
+
+struct survey_process {
+    Ct__Process told; /* summed over the batches, without `program` */
+    uint32_t program;
+    uint64_t told_in; /* the number of the latest batch */
+    struct survey_stream *stream;
+
+    /* From survey_identify(). */
+    int rank;         /* -1 if it belongs to another attempt */
+    uint32_t ordinal; /* among its rank's processes with events, from 1; 0 if it is the only one */
+};
+
+struct survey_note {
+    uint64_t source;
+    uint32_t text;
+};
+
+/* Set `trace`; the rest starts as zeroes. The maps hold the structs above, by id. */
+struct survey {
+    struct trace *trace;
+    struct map clocks, streams, launches, processes;
+    struct map thread_names; /* name ids, by survey_thread_key() */
+    ARRAY(struct survey_note) notes;
+    uint64_t reference; /* the collector's clock, or 0 */
+    bool has_collector;
+    bool gave_up;
+    struct names jobs;
+};
+
+void survey_free(struct survey *survey);
+
+/* A batch_visitor. */
+int survey_take(void *context, const Ct__Batch *batch, struct error *err);
+
+uint64_t survey_thread_key(uint64_t process, uint32_t thread);
+
+/* Decides which process is which rank, and fills in the trace's ranks and notes. */
+int survey_identify(struct survey *survey, int64_t attempt, struct error *err);
+
+/* After that: fits the clocks, and fills in the trace's hosts and times. */
+int survey_align(struct survey *survey, struct error *err);
+
+/* A time of this clock as the trace counts it. */
+static inline int64_t survey_map(const struct survey_clock *clock, int64_t time_ns)
+{
+    return (clock->corridor ? corridor_apply(clock->corridor, time_ns) : time_ns) + clock->shift_ns;
+}
+
+/* Until when the process is known to have lived. */
+static inline int64_t survey_last_alive_ns(const struct survey_process *process)
+{
+    return process->told.end ? process->told.last_ns
+                             : MAX(process->told.last_ns, process->stream->last_ns);
+}
+
+#endif

@@ -1,0 +1,126 @@
+/* A clock with pings follows its corridor. One without is placed by its wall clock, with no bound.
+ */
+#include "merge/read/survey.h"
+
+static void cover(struct survey_clock *clock, int64_t first_ns, int64_t last_ns)
+{
+    clock->first_ns = clock->used ? MIN(clock->first_ns, first_ns) : first_ns;
+    clock->last_ns = clock->used ? MAX(clock->last_ns, last_ns) : last_ns;
+    clock->used = true;
+}
+
+static bool is_host_of_a_rank(const struct survey *survey, const struct survey_clock *clock)
+{
+    return map_find(&survey->trace->host_by_name, clock->host);
+}
+
+static void find_spans(struct survey *survey)
+{
+    MAP_EACH (slot, &survey->processes) {
+        const struct survey_process *process = slot->pointer;
+
+        if (process->rank >= 0 && process->told.rows)
+            cover(process->stream->clock, process->told.first_ns,
+                  MAX(process->told.first_ns, survey_last_alive_ns(process)));
+    }
+    MAP_EACH (slot, &survey->launches) {
+        struct survey_clock *clock = ((const struct survey_launch *)slot->pointer)->stream->clock;
+
+        if (!clock->used && is_host_of_a_rank(survey, clock))
+            cover(clock, clock->anchor.raw_ns, clock->anchor.raw_ns);
+    }
+}
+
+/* Without a collector, the first host's clock serves. */
+static void choose_reference(struct survey *survey)
+{
+    MAP_EACH (slot, &survey->clocks) {
+        const struct survey_clock *clock = slot->pointer;
+
+        if (!survey->reference && clock->used && clock->host == survey->trace->hosts.items[0].name)
+            survey->reference = clock->id;
+    }
+}
+
+/* A host that has several clocks is described by the worst. */
+static void describe_host(struct survey *survey, const struct survey_clock *clock,
+                          struct host found)
+{
+    const struct map_slot *slot = map_find(&survey->trace->host_by_name, clock->host);
+    struct host *host = slot ? &survey->trace->hosts.items[slot->number - 1] : NULL;
+
+    found.name = clock->host;
+    if (host && (found.method != host->method ? found.method > host->method
+                                              : found.error_ns > host->error_ns))
+        *host = found;
+}
+
+static bool fit_clock(struct survey *survey, struct survey_clock *clock)
+{
+    struct corridor_fit fit;
+
+    if (clock->id == survey->reference)
+        return true;
+    clock->corridor = map_pointer(&clock->corridors, survey->reference);
+    if (!clock->corridor) {
+        describe_host(survey, clock, (struct host){0, METHOD_NONE, UNKNOWN, UNKNOWN});
+        return true;
+    }
+    if (!corridor_fit(clock->corridor, clock->first_ns, clock->last_ns, &fit))
+        return false;
+    describe_host(survey, clock, (struct host){0, METHOD_PINGS, fit.error_ns, fit.drift_ppb});
+    return true;
+}
+
+/* Unix time minus the reference's time: by its own wall clock, or else by one that it is tied to.
+ */
+static int64_t unix_offset_ns(const struct survey *survey)
+{
+    const struct survey_clock *witness = map_pointer(&survey->clocks, survey->reference);
+
+    MAP_EACH (slot, &survey->clocks) {
+        const struct survey_clock *clock = slot->pointer;
+
+        if (!witness && clock->corridor)
+            witness = clock;
+    }
+    return witness ? witness->anchor.unix_ns - survey_map(witness, witness->anchor.raw_ns) : 0;
+}
+
+static void count_from_first_event(struct survey *survey)
+{
+    int64_t to_unix_ns = unix_offset_ns(survey), first_ns = INT64_MAX, last_ns = INT64_MIN;
+
+    MAP_EACH (slot, &survey->clocks) {
+        struct survey_clock *clock = slot->pointer;
+        bool aligned = clock->corridor || clock->id == survey->reference;
+
+        clock->shift_ns = aligned ? to_unix_ns : clock->anchor.unix_ns - clock->anchor.raw_ns;
+        if (clock->used) {
+            first_ns = MIN(first_ns, survey_map(clock, clock->first_ns));
+            last_ns = MAX(last_ns, survey_map(clock, clock->last_ns));
+        }
+    }
+    if (first_ns > last_ns)
+        return;
+    MAP_EACH (slot, &survey->clocks)
+        ((struct survey_clock *)slot->pointer)->shift_ns -= first_ns;
+    survey->trace->base_unix_ns = first_ns;
+    survey->trace->duration_ns = last_ns - first_ns;
+}
+
+int survey_align(struct survey *survey, struct error *err)
+{
+    find_spans(survey);
+    choose_reference(survey);
+    MAP_EACH (slot, &survey->clocks) {
+        struct survey_clock *clock = slot->pointer;
+
+        if (clock->id == survey->reference)
+            survey->trace->reference_host = clock->host;
+        if (clock->used && !fit_clock(survey, clock))
+            return error_no_memory(err);
+    }
+    count_from_first_event(survey);
+    return 0;
+}

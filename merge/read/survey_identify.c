@@ -1,0 +1,227 @@
+/* A rank belongs to the launched command and all its processes. A command whose processes have
+ * other ranks than its own is only a launcher, and they are the ranks. */
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "merge/read/survey.h"
+
+static struct survey_launch *launch_of(const struct survey *survey,
+                                       const struct survey_process *process)
+{
+    return map_pointer(&survey->launches, process->told.launch);
+}
+
+static void find_launchers(struct survey *survey)
+{
+    MAP_EACH (slot, &survey->processes) {
+        const struct survey_process *process = slot->pointer;
+        struct survey_launch *launch = launch_of(survey, process);
+
+        if (launch && process->told.rank >= 0 && (uint32_t)process->told.rank != launch->told.rank)
+            launch->is_launcher = true;
+    }
+}
+
+static int64_t latest_attempt(const struct survey *survey)
+{
+    int64_t latest = 0;
+
+    MAP_EACH (slot, &survey->launches)
+        latest = MAX(latest, ((const struct survey_launch *)slot->pointer)->told.attempt);
+    MAP_EACH (slot, &survey->processes)
+        latest = MAX(latest, ((const struct survey_process *)slot->pointer)->told.attempt);
+    return latest;
+}
+
+static enum rank_end end_of(const struct survey *survey, Ct__End end)
+{
+    if (end == CT__END__END_NONE)
+        return survey->gave_up ? RANK_LOST : RANK_RUNNING;
+    return end == CT__END__END_EXIT     ? RANK_EXIT
+           : end == CT__END__END_SIGNAL ? RANK_SIGNAL
+                                        : RANK_UNKNOWN;
+}
+
+/* Until the hosts are numbered, a rank's `host` holds the id of the name. */
+static struct rank *place_rank(struct survey *survey, int64_t number, uint32_t size,
+                               const struct survey_stream *stream)
+{
+    trace_rank(survey->trace, (int64_t)size - 1);
+    struct rank *rank = trace_rank(survey->trace, number);
+
+    if (rank)
+        rank->host = (int)stream->clock->host;
+    return rank;
+}
+
+static int compare_processes(const void *left, const void *right)
+{
+    const struct survey_process *a = *(void *const *)left, *b = *(void *const *)right;
+
+    if (a->rank != b->rank)
+        return COMPARE(a->rank, b->rank);
+    return a->told.first_ns != b->told.first_ns ? COMPARE(a->told.first_ns, b->told.first_ns)
+                                                : COMPARE(a->told.id, b->told.id);
+}
+
+static void place_process(struct survey *survey, const struct survey_process *process,
+                          bool is_first)
+{
+    struct rank *rank = place_rank(survey, process->rank, process->told.size, process->stream);
+
+    if (!rank)
+        return;
+    rank->lost += (int64_t)process->told.lost;
+    if (is_first)
+        rank->end = end_of(survey, process->told.end);
+}
+
+static bool place_processes(struct survey *survey)
+{
+    ARRAY(struct survey_process *) ordered = {0};
+
+    if (!ARRAY_RESERVE(ordered, survey->processes.count + 1))
+        return false;
+    MAP_EACH (slot, &survey->processes) {
+        struct survey_process *process = slot->pointer;
+        const struct survey_launch *launch = launch_of(survey, process);
+
+        process->rank = process->told.rank >= 0 ? process->told.rank
+                        : launch                ? (int)launch->told.rank
+                                                : 0;
+        if (process->told.attempt == survey->trace->attempt)
+            ordered.items[ordered.count++] = process;
+        else
+            process->rank = -1;
+    }
+    ARRAY_SORT(ordered, compare_processes);
+    for (size_t i = 0, first = 0; i < ordered.count; i++) {
+        struct survey_process *process = ordered.items[i];
+
+        if (process->rank != ordered.items[first]->rank)
+            first = i;
+        if (i > first) {
+            ordered.items[first]->ordinal = 1;
+            process->ordinal = (uint32_t)(i - first + 1);
+        }
+        place_process(survey, process, i == first);
+    }
+    free(ordered.items);
+    return true;
+}
+
+static void place_launches(struct survey *survey)
+{
+    MAP_EACH (slot, &survey->launches) {
+        const struct survey_launch *launch = slot->pointer;
+        const Ct__Launch *told = &launch->told;
+
+        if (launch->is_launcher || told->attempt != survey->trace->attempt)
+            continue;
+        struct rank *rank = place_rank(survey, told->rank, told->size, launch->stream);
+        if (rank) {
+            rank->end = end_of(survey, told->end);
+            rank->code = told->end ? told->code : UNKNOWN;
+        }
+    }
+}
+
+/* In the order of their first ranks. */
+static void number_hosts(struct survey *survey)
+{
+    struct trace *trace = survey->trace;
+
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        struct rank *rank = &trace->ranks.items[i];
+
+        if (rank->host >= 0)
+            rank->host =
+                trace_host(trace, path_format("%s", trace_name(trace, (uint64_t)rank->host)).text);
+        else if (survey->gave_up)
+            rank->end = RANK_LOST;
+    }
+}
+
+static int rank_of_source(const struct survey *survey, uint64_t source)
+{
+    const struct survey_process *process = map_pointer(&survey->processes, source);
+    const struct survey_launch *launch = map_pointer(&survey->launches, source);
+
+    return process ? process->rank : launch ? (int)launch->told.rank : -1;
+}
+
+static int compare_notes(const void *left, const void *right)
+{
+    const struct survey_note *a = left, *b = right;
+    return a->text != b->text ? COMPARE(a->text, b->text) : COMPARE(a->source, b->source);
+}
+
+/* One note for each text, with all the ranks that said it. */
+static bool gather_notes(struct survey *survey)
+{
+    struct survey_note *notes = survey->notes.items;
+    ARRAY(int) ranks = {0};
+    struct buffer list = {0};
+    bool done = true;
+
+    for (size_t i = 0; i < survey->notes.count; i++)
+        notes[i].source = (uint64_t)rank_of_source(survey, notes[i].source) + 1;
+    ARRAY_SORT(survey->notes, compare_notes);
+    for (size_t i = 0; i < survey->notes.count && done; i++) {
+        int rank = (int)notes[i].source - 1;
+
+        if (rank >= 0 && (!ranks.count || ranks.items[ranks.count - 1] != rank))
+            done = ARRAY_PUSH(ranks, rank);
+        if (i + 1 < survey->notes.count && notes[i + 1].text == notes[i].text)
+            continue;
+        text_add_ranges(&list, ranks.items, ranks.count);
+        trace_note(survey->trace, buffer_string(&list), "%s",
+                   trace_name(survey->trace, notes[i].text));
+        list.size = ranks.count = 0;
+    }
+    free(ranks.items);
+    buffer_free(&list);
+    return done;
+}
+
+static void note_gaps(const struct survey *survey)
+{
+    MAP_EACH (slot, &survey->streams) {
+        const struct survey_stream *stream = slot->pointer;
+
+        if (stream->batches < stream->last_number)
+            trace_note(survey->trace, "",
+                       "%llu of the %llu batches from %s are missing, with their events",
+                       (unsigned long long)(stream->last_number - stream->batches),
+                       (unsigned long long)stream->last_number,
+                       trace_name(survey->trace, stream->clock->host));
+    }
+}
+
+int survey_identify(struct survey *survey, int64_t attempt, struct error *err)
+{
+    struct trace *trace = survey->trace;
+    int64_t latest = latest_attempt(survey);
+
+    trace->attempt = attempt == UNKNOWN ? latest : attempt;
+    if (attempt == UNKNOWN && latest)
+        trace_note(trace, "",
+                   "the job was restarted, and this is attempt %lld; --attempt chooses another "
+                   "from the store",
+                   (long long)latest);
+    find_launchers(survey);
+    if (!place_processes(survey))
+        return error_no_memory(err);
+    place_launches(survey);
+    number_hosts(survey);
+    note_gaps(survey);
+    if (!gather_notes(survey))
+        return error_no_memory(err);
+    if (!trace->ranks.count && attempt != UNKNOWN)
+        return error_set(err, -ENOENT, "it has no attempt %lld; its latest is %lld",
+                         (long long)attempt, (long long)latest);
+    if (!trace->ranks.count)
+        return error_set(err, -ENOENT, "no rank has reported to it");
+    return 0;
+}

@@ -1,0 +1,124 @@
+/* Everything about a run but its events: ranks, hosts, tracks and names. A reader fills it in.
+ * Events refer to it by number, and their times count from base_unix_ns on the reference clock. */
+#ifndef MERGE_TRACE_H
+#define MERGE_TRACE_H
+
+#include "base/map.h"
+#include "base/names.h"
+#include "store/event.h"
+
+/* Of the timeline's header and of reports. */
+#define TRACE_SCHEMA 1
+
+#define UNKNOWN INT64_MIN
+
+enum rank_end {
+    RANK_UNKNOWN,
+    RANK_EXIT,
+    RANK_SIGNAL,
+    RANK_LOST,
+    RANK_RUNNING,
+    RANK_END_COUNT,
+};
+
+/* From best to worst. */
+enum clock_method {
+    METHOD_REFERENCE,
+    METHOD_PINGS,
+    METHOD_NONE,
+    METHOD_COUNT,
+};
+
+extern const char *const rank_end_names[RANK_END_COUNT];
+extern const char *const clock_method_names[METHOD_COUNT];
+
+struct rank {
+    int host; /* -1 if nothing came from the rank */
+    enum rank_end end;
+    int64_t code; /* the exit status or signal, or UNKNOWN */
+    int64_t lost;
+};
+
+struct host {
+    uint32_t name;
+    enum clock_method method;
+    int64_t error_ns;  /* or UNKNOWN */
+    int64_t drift_ppb; /* positive if it runs faster than the reference; or UNKNOWN */
+};
+
+/* In the order in which a rank's tracks are shown. */
+enum track_kind {
+    TRACK_THREAD, /* slices nest; on the others they lie side by side */
+    TRACK_RANGES,
+    TRACK_REQUESTS,
+    TRACK_SERVED,
+    TRACK_GPU,
+};
+
+struct track {
+    uint32_t rank;
+    enum track_kind kind;
+    uint32_t name;
+};
+
+struct note {
+    uint32_t text;
+    uint32_t ranks; /* a name such as "0-3,8"; empty if it is about the whole trace */
+};
+
+/* All zeroes is empty. */
+struct trace {
+    struct names names;
+    uint32_t job;
+    uint32_t reference_host;
+    int64_t attempt;
+    int64_t base_unix_ns;
+    int64_t duration_ns;
+    ARRAY(struct rank) ranks; /* by rank */
+    ARRAY(struct host) hosts;
+    ARRAY(struct track) tracks;
+    ARRAY(struct note) notes;
+    struct map host_by_name, track_by_key;
+    bool failed; /* out of memory; an adder that fails also returns NULL or -1 */
+};
+
+void trace_free(struct trace *trace);
+
+static inline const char *trace_name(const struct trace *trace, uint64_t id)
+{
+    return names_get(&trace->names, id);
+}
+
+/* These find, or else add. A pointer is valid until the next addition. */
+struct rank *trace_rank(struct trace *trace, int64_t rank);
+int trace_host(struct trace *trace, const char *name);
+
+/* `key` is the caller's way of telling the rank's tracks apart. A new track has no name. */
+int64_t trace_track(struct trace *trace, uint32_t rank, enum track_kind kind, uint64_t key);
+
+/* The kind of track that an event belongs on. */
+enum track_kind trace_track_kind(const struct event *event);
+
+static inline uint32_t trace_rank_of(const struct trace *trace, const struct event *event)
+{
+    return trace->tracks.items[event->track].rank;
+}
+
+/* NULL if unknown. */
+const char *trace_host_of(const struct trace *trace, size_t rank);
+
+/* How far the times of two ranks can be off against each other, or UNKNOWN. */
+int64_t trace_error_between(const struct trace *trace, size_t rank, size_t other);
+
+void trace_note(struct trace *trace, const char *ranks, const char *format, ...) PRINTF_LIKE(3);
+
+/* -ENOMEM if any addition has failed. */
+int trace_check(const struct trace *trace, struct error *err);
+
+/* Where a reader delivers events, in any order. It may change the event. */
+struct event_sink {
+    int (*take)(void *context, struct event *event, struct error *err);
+    void *context;
+};
+
+#endif

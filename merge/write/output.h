@@ -1,0 +1,17 @@
+/* A text file that appears whole or not at all, as one gzip member if its name ends in .gz. */
+#ifndef MERGE_WRITE_OUTPUT_H
+#define MERGE_WRITE_OUTPUT_H
+
+#include "base/buffer.h"
+
+struct output;
+
+int output_open(const char *path, struct output **out, struct error *err);
+
+/* Writes the text and empties it. */
+int output_write(struct output *output, struct buffer *text, struct error *err);
+
+/* If `rc` is 0 the file is finished and gets its name, else it is removed and `rc` returned. */
+int output_close(struct output *output, int rc, struct error *err);
+
+#endif

@@ -1,0 +1,33 @@
+/* Writes the timeline: Chrome trace JSON, as docs/timeline.md describes it. */
+#ifndef MERGE_WRITE_TIMELINE_H
+#define MERGE_WRITE_TIMELINE_H
+
+#include "merge/match.h"
+
+/* A rank's pid is this plus its number: viewers take pid 0 for the kernel. */
+#define TIMELINE_FIRST_PID 1
+
+/* A rate in equal steps of time, from time 0. */
+struct counter {
+    char *name;
+    int64_t step_ns;
+    size_t steps;
+    double *bytes_per_s;
+};
+
+struct timeline;
+
+/* Borrows the trace. NULL when out of memory. */
+struct timeline *timeline_create(const struct trace *trace, const struct sort_budget *budget,
+                                 int percent);
+void timeline_destroy(struct timeline *timeline);
+
+/* In any order. `arrows` may be NULL. */
+int timeline_add(struct timeline *timeline, const struct event *event, const struct arrows *arrows,
+                 struct error *err);
+
+/* `header` is the JSON object that becomes the top-level key "clustertrace". */
+int timeline_write(struct timeline *timeline, const char *path, const char *header,
+                   const struct counter *counters, size_t counter_count, struct error *err);
+
+#endif
