@@ -23,9 +23,6 @@ endforeach()
 add_library(standin_empty MODULE empty.c)
 set_target_properties(standin_empty PROPERTIES OUTPUT_NAME empty)
 
-# Unlike a RUNPATH, an RPATH wins over a real driver on LD_LIBRARY_PATH.
-add_link_options(LINKER:--disable-new-dtags)
-
 add_executable(gpu_work gpu_work.c)
 target_link_libraries(gpu_work PRIVATE standin_cuda Threads::Threads ${CMAKE_DL_LIBS})
 

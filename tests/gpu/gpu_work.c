@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -201,6 +202,7 @@ static void *allocate_through_driver(void *unused)
 {
     (void)unused;
     call(DRIVER(cuMemAlloc_v2), 0);
+    printf("%ld\n", syscall(SYS_gettid));
     return NULL;
 }
 
