@@ -240,6 +240,8 @@ int launch_run(char *const command[], struct injection *injection, struct destin
 
     const char *obstacle = injection_gpu_obstacle(injection);
     text_copy(launch.report.note, sizeof(launch.report.note), obstacle ? obstacle : "");
+    if (obstacle && place->rank == 0)
+        log_warning("%s", obstacle);
     join_node_agent(&launch, job, injection);
     launch.report.wait_status = run_command(&launch, command, injection);
     launch.report.ended = true;

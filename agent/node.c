@@ -63,10 +63,8 @@ static void on_arrival(void *context, const struct launch_report *report)
     node->working_directory = report->destination.directory;
     node->patience_ns = report->destination.patience_ns;
     uplink_offer(node->uplink, &report->destination);
-    if (report->note[0]) {
+    if (report->note[0])
         draft_batch_add_note(&node->draft, report->id, report->note);
-        on_note(node, report->id, report->note);
-    }
 }
 
 static void flush(struct node *node, Ct__Origin origin)

@@ -206,14 +206,17 @@ bool corridor_fit(struct corridor *corridor, int64_t first_ns, int64_t last_ns,
 {
     double first = (double)(first_ns - corridor->origin_ns),
            last = (double)(last_ns - corridor->origin_ns);
-    double wander = WANDER_PER_NS;
+    double wander = WANDER_PER_NS, jump = 0;
     struct widths widths = {0, -1};
     bounds walls[2] = {0};
     bool done = true;
 
-    for (int i = 0; i < RELAXATIONS && done && widths.narrowest < 0; i++, wander *= 10)
+    for (int i = 0; i < RELAXATIONS && done && widths.narrowest < 0; i++, wander *= 10) {
         done = build_walls(corridor, first, last, wander, walls) &&
                walk(corridor, walls, first, last, wander, &widths);
+        /* The walls cross by as much as the clock has jumped, at a moment that no ping shows. */
+        jump = fmax(jump, -2 * widths.narrowest);
+    }
     free(walls[0].items);
     free(walls[1].items);
     if (!done)
@@ -224,7 +227,7 @@ bool corridor_fit(struct corridor *corridor, int64_t first_ns, int64_t last_ns,
 
     keep_monotonic(&corridor->middle);
     /* One more nanosecond for the rounding of mapped times. */
-    fit->error_ns = (int64_t)fmin(ceil(widths.widest), 0x1p60) + 1;
+    fit->error_ns = (int64_t)fmin(ceil(widths.widest + jump), 0x1p60) + 1;
     fit->drift_ppb = llround((1 / fmax(rate, 1e-3) - 1) * 1e9);
     return true;
 }

@@ -11,7 +11,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* What is assumed of any two clocks. The first is relaxed where the pings contradict it. */
+/* What is assumed of any two clocks. Where the pings contradict the first, it is relaxed, and the
+ * contradiction is added to the error. */
 #define CORRIDOR_WANDER_PPM_PER_S 0.05
 #define CORRIDOR_MAX_DRIFT_PPM 1000.0
 

@@ -28,6 +28,11 @@ TIMELINE = "cluster_trace.json.gz"
 # Only so that a hang fails instead of blocking the suite.
 TIMEOUT_S = 180
 
+# For a traced shell: stops its own node agent, so that nothing drains the rings.
+STOP_NODE_AGENT = """
+until agent=$(pgrep -n -f -- "--node-agent .* $CLUSTERTRACE_DIR\\$"); do sleep 0.01; done
+echo $agent >agent.pid; kill -STOP $agent"""
+
 
 def need(path):
     if not Path(path).exists():
@@ -111,6 +116,14 @@ def on_rig(script, cwd, options=(), check=True):
 
 def report_of(*inputs, options=()):
     return json.loads(run([COLLECTOR, "report", *inputs, "--format", "json", *options]).stdout)
+
+
+def growing_report(directory):
+    """Of the store of a job that runs, or None while no rank has reported."""
+    done = run(
+        [COLLECTOR, "report", "cluster_trace.store", "--format=json"], directory, check=False
+    )
+    return json.loads(done.stdout) if done.returncode == 0 else None
 
 
 class Timeline:

@@ -1,6 +1,7 @@
 #include "merge/read/json.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <zlib.h>
 
@@ -8,7 +9,6 @@
 #include "base/text.h"
 
 #define BLOCK_BYTES (256 << 10)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static enum json_token fail(struct json *json, const char *problem)
 {
@@ -18,13 +18,31 @@ static enum json_token fail(struct json *json, const char *problem)
     return JSON_END;
 }
 
+/* JSON can write any unit as an escape, which leaves surrogates to the code that joins those. */
+static int read_utf16(struct json *json)
+{
+    unsigned char units[BLOCK_BYTES / 64][2];
+    int count = gzread(json->file, units, sizeof(units)) / 2, size = 0;
+
+    for (int i = 0; i < count; i++) {
+        unsigned unit = (unsigned)units[i][json->high_byte] << 8 | units[i][!json->high_byte];
+
+        if (unit < 0x80)
+            json->block[size++] = (unsigned char)unit;
+        else
+            size += snprintf((char *)json->block + size, 7, "\\u%04x", unit);
+    }
+    return size;
+}
+
 static bool refill(struct json *json)
 {
     int status = Z_OK;
 
     if (json->problem)
         return false;
-    int size = gzread(json->file, json->block, BLOCK_BYTES);
+    int size =
+        json->high_byte < 0 ? gzread(json->file, json->block, BLOCK_BYTES) : read_utf16(json);
 
     json->block_offset += (int64_t)json->filled;
     json->at = 0;
@@ -52,14 +70,20 @@ static inline int take(struct json *json)
 
 int json_open(struct json *json, const char *path, struct error *err)
 {
-    *json = (struct json){.block = malloc(BLOCK_BYTES)};
+    *json = (struct json){.block = malloc(BLOCK_BYTES), .high_byte = -1};
     if (!json->block || !buffer_reserve(&json->text, 64))
         return error_no_memory(err);
     buffer_string(&json->text);
     if (!(json->file = gzopen(path, "rbe")))
         return error_system(err, "cannot read %s", path);
-    if (refill(json) && json->filled >= 3 && !memcmp(json->block, BYTE_ORDER_MARK, 3))
-        json->at = 3;
+    int size = gzread(json->file, json->block, 2);
+
+    if (size == 2 && (!memcmp(json->block, "\xff\xfe", 2) || !memcmp(json->block, "\xfe\xff", 2)))
+        json->high_byte = json->block[0] == 0xff;
+    else if (size == 2 && !memcmp(json->block, "\xef\xbb", 2))
+        gzread(json->file, json->block, 1);
+    else
+        json->filled = (size_t)MAX(size, 0);
     return 0;
 }
 

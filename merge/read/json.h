@@ -1,4 +1,5 @@
-/* Reads a JSON file of any size, plain or gzipped, one value at a time.
+/* Reads a JSON file of any size, plain or gzipped, one value at a time. It may be UTF-8, or UTF-16
+ * with a byte order mark, as Windows PowerShell saves it.
  *
  * Numbers stay text, so that nanoseconds survive. The first fault is kept in `problem`, and from
  * then on every container seems to end, so a reader needs to check only once. */
@@ -25,6 +26,7 @@ struct json {
     unsigned char *block;
     size_t at, filled;
     int64_t block_offset;
+    int high_byte; /* of a UTF-16 unit: 0 or 1; -1 in UTF-8 */
     int64_t depth;
     struct buffer text;  /* of the last key, string or number; always a C string */
     const char *problem; /* NULL while all is well */

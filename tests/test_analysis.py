@@ -1,0 +1,204 @@
+"""Planted answers: small timelines written here, whose figures can be worked out by hand."""
+
+import json
+import random
+
+import pytest
+
+from harness import COLLECTOR, Timeline, report_of, run
+
+MB = 10**6
+WORLD = "000000000000ffff"
+
+
+class Run:
+    """One rank on each host. Times are microseconds."""
+
+    def __init__(self, directory, hosts=2, error_ns=0):
+        self.path = directory / "planted.json"
+        names = hosts if isinstance(hosts, list) else [f"h{rank}" for rank in range(hosts)]
+        self.header = {
+            "schema": 1,
+            "duration_ns": 10**9,
+            "ranks": [{"rank": r, "host": name, "end": "exit"} for r, name in enumerate(names)],
+            "clocks": [{"host": name, "method": "pings", "error_ns": error_ns} for name in names],
+        }
+        self.events = []
+        self.sent = 0
+
+    def add(self, rank, start, end, name="MPI_Wait", cat="mpi", tid=1, **args):
+        event = {"ph": "X", "pid": rank + 1, "tid": tid, "name": name, "cat": cat, "args": args}
+        self.events.append(event | {"ts": start, "dur": end - start})
+        return args
+
+    def message(self, src, dst, size, send, receive):
+        self.sent += 1
+        key = {"group": WORLD, "src": src, "dst": dst, "tag": 0, "seq": self.sent, "bytes": size}
+        return self.add(src, *send, op="send", **key), self.add(dst, *receive, op="recv", **key)
+
+    def collective(self, op, size, spans, seq=0):
+        key = {"op": op, "group": WORLD, "group_size": len(self.header["ranks"]), "seq": seq}
+        for rank, span in enumerate(spans):
+            self.add(rank, *span, bytes=size, **key)
+
+    def save(self):
+        document = {"baseTimeNanoseconds": 0, "clustertrace": self.header}
+        self.path.write_text(json.dumps(document | {"traceEvents": self.events}))
+        return self.path
+
+    def report(self, *options):
+        return report_of(self.save(), options=options)
+
+    def link(self):
+        (link,) = self.report()["links"]
+        return link["bytes_per_s"], link["basis"]
+
+    def merged(self, *options):
+        run([COLLECTOR, "merge", self.save(), "-o", self.path.parent / "out.json.gz", *options])
+        return Timeline(self.path.parent / "out.json.gz")
+
+
+def test_waiting_for_either_end_is_not_transfer(tmp_path):
+    job = Run(tmp_path)
+    job.message(0, 1, MB, send=(0, 5900), receive=(5000, 6000))
+    job.message(0, 1, MB, send=(9000, 9900), receive=(7000, 10000))
+    assert job.link() == (1e9, "measured")
+    assert [row["wait_ns"] for row in job.report()["ranks"]] == [5_000_000, 2_000_000]
+
+
+def test_a_links_time_is_the_union_of_its_transfers(tmp_path):
+    job = Run(tmp_path)
+    job.message(0, 1, MB, send=(0, 1500), receive=(0, 1500))
+    job.message(0, 1, MB, send=(500, 2000), receive=(500, 2000))
+    job.message(0, 1, 8, send=(3000, 3001), receive=(3000, 9000))
+    assert job.link() == (1e9, "measured")
+    assert job.report()["links"][0]["bytes"] == 2 * MB + 8
+
+
+@pytest.mark.parametrize("end", [0, 1], ids=["sender", "receiver"])
+@pytest.mark.parametrize(("back", "basis"), [(100, "measured"), (102, "lower_bound")])
+def test_an_end_that_was_outside_the_library_gives_a_lower_bound(tmp_path, end, back, basis):
+    job = Run(tmp_path)
+    job.message(0, 1, MB, send=(0, 1000), receive=(0, 1000))[end].update(
+        {"async": True, "call_ns": 1000}
+    )
+    job.add(end, back, 1000)
+    assert job.link() == (1e9, basis)
+
+
+def test_a_message_that_had_arrived_does_not_make_the_link_look_faster(tmp_path):
+    job = Run(tmp_path)
+    job.message(0, 1, MB, send=(0, 100), receive=(1999, 2000))
+    assert job.link() == (0.5e9, "lower_bound")
+
+
+def test_an_end_that_was_noticed_late_gives_a_lower_bound(tmp_path):
+    job = Run(tmp_path)
+    job.message(0, 1, MB, send=(0, 1000), receive=(0, 1000))[1]["slack_ns"] = 500_000
+    assert job.link() == (1e9, "lower_bound")
+
+
+@pytest.mark.parametrize(("error_ns", "rate"), [(500_000, 0.5e9), (None, None)])
+def test_a_rate_that_the_clocks_cannot_support_is_marked(tmp_path, error_ns, rate):
+    job = Run(tmp_path, error_ns=error_ns)
+    job.message(0, 1, MB, send=(0, 1000), receive=(0, 1000))
+    job.collective("broadcast", MB, [(2000, 3000), (2000, 3000)])
+    assert job.link() == (rate, "lower_bound")
+    (row,) = job.report()["collectives"]
+    assert (row["alg_bytes_per_s"], row["basis"]) == (rate, "lower_bound")
+
+
+def test_a_link_is_slow_under_a_fifth_of_the_upper_quartile(tmp_path):
+    job = Run(tmp_path, hosts=6)
+    for dst, took in enumerate([100, 1000, 4990, 5010, 90000], 1):
+        job.message(
+            0, dst, MB, send=(dst * 10**5, dst * 10**5 + took), receive=(0, dst * 10**5 + took)
+        )
+    assert [link["slow"] for link in job.report()["links"]] == [False] * 3 + [True] * 2
+    assert [link["slow"] for link in job.report("--slow-below", "0.1")["links"]] == [False] * 4 + [
+        True
+    ]
+
+
+def test_a_pairing_that_cannot_be_proved_is_left_unmatched(tmp_path):
+    job = Run(tmp_path)
+    job.message(0, 1, 8, (0, 1), (0, 2))[1]["bytes"] = 9
+    del job.message(0, 1, 8, (3, 4), (3, 5))[1]["seq"]
+    job.collective("allreduce", 8, [(6, 7)])
+    job.add(0, 8, 9, op="barrier", group=WORLD, group_size=2, seq=1)
+    job.add(1, 8, 9, op="reduce", group=WORLD, group_size=2, seq=1)
+    report = job.report()
+    assert (report["unmatched"], report["matches"], report["links"]) == (7, 0, [])
+
+
+def test_a_collective_is_timed_from_its_last_arrival_which_starts_the_arrows(tmp_path):
+    job = Run(tmp_path, hosts=4)
+    job.collective("allreduce", 2 * MB, [(0, 3990), (1000, 4000), (3000, 3995), (500, 3999)])
+    (row,) = job.report()["collectives"]
+    assert (row["alg_bytes_per_s"], row["bus_bytes_per_s"], row["wait_ns"]) == (2e9, 3e9, 7_500_000)
+    assert sorted((a["rank"], b["rank"]) for a, b in job.merged().flows()) == [
+        (2, 0),
+        (2, 1),
+        (2, 3),
+    ]
+
+
+def test_a_rank_does_not_wait_for_one_that_came_after_it_left(tmp_path):
+    job = Run(tmp_path, hosts=3)
+    job.collective("broadcast", 8, [(100, 110), (0, 120), (900, 910)])
+    assert [row["wait_ns"] for row in job.report()["ranks"]] == [0, 100_000, 0]
+    assert sorted((a["rank"], b["rank"]) for a, b in job.merged().flows()) == [(0, 1), (0, 2)]
+
+
+def test_gpu_unions_agree_with_counting_microseconds(tmp_path):
+    chance, job = random.Random(1), Run(tmp_path, hosts=1)
+    busy = {"gemm": set(), "ncclDevKernel": set(), "Memset": set()}
+    for _ in range(300):
+        name, start = chance.choice(list(busy)), chance.randrange(5000)
+        end = start + chance.randrange(1, 40)
+        job.add(
+            0, start, end, name, "gpu_memset" if name == "Memset" else "kernel", chance.randrange(3)
+        )
+        busy[name] |= set(range(start, end))
+    anything = set().union(*busy.values())
+    (row,) = job.report()["ranks"]
+    assert [row[key] / 1000 for key in ("compute_ns", "comm_ns", "overlap_ns", "idle_ns")] == [
+        len(busy["gemm"]),
+        len(busy["ncclDevKernel"]),
+        len(busy["gemm"] & busy["ncclDevKernel"]),
+        max(anything) + 1 - min(anything) - len(anything),
+    ]
+
+
+def test_counters_go_to_the_slow_links_and_then_the_busiest_up_to_64(tmp_path):
+    job = Run(tmp_path, hosts=81)
+    for dst in range(1, 81):
+        job.message(
+            0,
+            dst,
+            MB + dst,
+            (dst * 1000, dst * 1000 + 9),
+            (0, dst * 1000 + (900 if dst == 1 else 10)),
+        )
+    names = {event["name"] for event in job.merged().events if event["ph"] == "C"}
+    assert names == {f"h0 -> h{dst}" for dst in [1, *range(18, 81)]}
+    table = run([COLLECTOR, "bandwidth", job.path]).stdout.splitlines()
+    assert table[2].split() == ["h0", "h1", "1", "1.00", "MB", "1.11", "GB/s", "slow"]
+    assert "and 48 more" in table[-1]
+
+
+def test_sorting_on_disk_gives_the_same_timeline(tmp_path):
+    chance, job = random.Random(2), Run(tmp_path, hosts=5)
+    for _ in range(4000):
+        src, dst, start = chance.randrange(5), chance.randrange(5), chance.randrange(10**6)
+        job.message(src, dst, chance.choice([8, MB]), (start, start + 50), (start + 9, start + 99))
+    assert job.merged("--memory", "1K").document == job.merged().document
+    assert job.report("--memory", "1K") == job.report()
+
+
+def test_a_host_name_cannot_drive_the_terminal(tmp_path):
+    job = Run(tmp_path, hosts=["a\x1b[2J", 'b"\n%s'])
+    job.message(0, 1, MB, (0, 10), (0, 10))
+    text = run([COLLECTOR, "report", job.save()]).stdout
+    assert "\x1b" not in text and "a\\x1b[2J" in text and 'b"\\x0a%s' in text
+    assert job.report()["links"][0]["dst"] == 'b"\n%s'

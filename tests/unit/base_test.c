@@ -1,0 +1,107 @@
+#include "base/map.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "proto/address.h"
+#include "tests/unit/unit.h"
+
+TEST(a_map_agrees_with_an_array_through_random_insertions_and_removals)
+{
+    uint64_t values[500] = {0};
+    struct map map = {0};
+
+    for (uint64_t step = 1; step < 100000; step++) {
+        uint64_t key = random_below(500);
+        struct map_slot *slot = map_find(&map, key << 40);
+
+        assert_int_equal(slot ? slot->number : 0, values[key]);
+        values[key] = slot && random_below(2) ? 0 : step;
+        if (values[key])
+            map_insert(&map, key << 40)->number = step;
+        else
+            map_remove(&map, slot);
+    }
+    map_free(&map);
+}
+
+TEST(equal_names_share_an_id_and_others_never_do)
+{
+    struct names names = {0};
+
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < 5000; i++) {
+            char name[16];
+
+            snprintf(name, sizeof(name), "%d", i);
+            assert_int_equal(names_add_string(&names, name), i + 1);
+            assert_string_equal(names_get(&names, (uint64_t)i + 1), name);
+        }
+    }
+    assert_int_equal(names_add(&names, "12\0junk", 7), 13);
+    assert_int_equal(names_add_string(&names, ""), 0);
+    names_free(&names);
+}
+
+static void check_escape(void (*add)(struct buffer *, const char *), const char *text,
+                         const char *wanted)
+{
+    struct buffer out = {0};
+
+    add(&out, text);
+    assert_string_equal(buffer_string(&out), wanted);
+    buffer_free(&out);
+}
+
+TEST(text_stays_text_in_json_terminals_and_shells)
+{
+    check_escape(text_add_json, "a\"\\\n\xc3\xa9", "\"a\\\"\\\\\\u000a\xc3\xa9\"");
+    /* An overlong form, a surrogate and a sequence that is cut short. */
+    check_escape(text_add_json, "\xc0\xaf", "\"\ufffd\ufffd\"");
+    check_escape(text_add_json, "\xed\xa0\x80", "\"\ufffd\ufffd\ufffd\"");
+    check_escape(text_add_json, "\xf0\x9f", "\"\ufffd\ufffd\"");
+    check_escape(text_add_printable, "\x1b[0m\xc2\x9b\x7f", "\\x1b[0m\\x9b\\x7f");
+    check_escape(text_add_shell_word, "run/a.json.gz", "run/a.json.gz");
+    check_escape(text_add_shell_word, "it's $(x)", "'it'\\''s $(x)'");
+}
+
+TEST(quantities_have_three_digits_and_never_round_up_to_a_thousand)
+{
+    assert_string_equal(text_rate(12.5e6).text, "12.5 MB/s");
+    assert_string_equal(text_bytes(999600).text, "1.00 MB");
+    assert_string_equal(text_duration(9996).text, "10.0 us");
+    assert_string_equal(text_count(-123456).text, "-123,456");
+}
+
+static void check_address(const char *text, const char *host, int port)
+{
+    struct address address;
+
+    assert_int_equal(address_parse(text, strlen(text), &address, &err), host ? 0 : -EINVAL);
+    if (host) {
+        assert_string_equal(address.host, host);
+        assert_int_equal(address.port, port);
+    }
+}
+
+TEST(addresses_are_read_in_every_usual_form)
+{
+    check_address("head", "head", -1);
+    check_address("head:80", "head", 80);
+    check_address(":0", "", 0);
+    check_address("::1", "::1", -1);
+    check_address("[::1]:65535", "::1", 65535);
+    check_address("head:65536", NULL, 0);
+    check_address("head:", NULL, 0);
+    check_address("http://head", NULL, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_map_agrees_with_an_array_through_random_insertions_and_removals),
+        cmocka_unit_test(equal_names_share_an_id_and_others_never_do),
+        cmocka_unit_test(text_stays_text_in_json_terminals_and_shells),
+        cmocka_unit_test(quantities_have_three_digits_and_never_round_up_to_a_thousand),
+        cmocka_unit_test(addresses_are_read_in_every_usual_form),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

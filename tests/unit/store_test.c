@@ -1,0 +1,178 @@
+#include <sys/stat.h>
+
+#include "agent/spool.h"
+#include "store/columns.h"
+#include "store/segment.h"
+#include "tests/unit/unit.h"
+
+#define EVENTS 3000
+#define FRAMES 5
+
+static struct event written[EVENTS];
+
+static void make_event(struct event *event, struct names *names)
+{
+    event->start_ns = (int64_t)random_below(EVENT_MAX_NS / 2);
+    event->end_ns = event->start_ns + (int64_t)random_below(1000000);
+    event->track = (uint32_t)random_below(UINT32_MAX);
+    event->name = names_add_string(names, random_below(2) ? "forward" : "backward");
+    event->category = (uint32_t)random_below(CATEGORY_COUNT);
+    event->shape = SHAPE_SLICE;
+    event->fields.present = 0;
+    FIELDS_EACH (field, random_below(FIELDS_KNOWN) & random_below(FIELDS_KNOWN))
+        fields_set(&event->fields, field,
+                   FIELD_BIT(field) & FIELDS_OF_NAMES ? event->name
+                                                      : (int64_t)random_below(UINT64_MAX));
+}
+
+static int compare_with_written(void *context, uint32_t process, uint64_t id, struct event *event,
+                                struct error *unused)
+{
+    int64_t got[EVENT_MAX_WORDS], wanted[EVENT_MAX_WORDS];
+    size_t at = (*(size_t *)context)++, words = (size_t)(event_pack(event, got) - got);
+
+    (void)unused;
+    assert_true(process == at % 2 && id == 0);
+    assert_int_equal(event_pack(&written[at], wanted) - wanted, words);
+    assert_memory_equal(got, wanted, words * sizeof(*got));
+    return 0;
+}
+
+static void add_in_halves(struct columns_writer *writer, uint32_t process, uint64_t id,
+                          const struct event *event)
+{
+    struct event open = *event, close = *event;
+
+    open.shape = SHAPE_OPEN;
+    open.end_ns = open.start_ns;
+    open.fields.present &= random_below(FIELDS_KNOWN);
+    close.shape = SHAPE_CLOSE;
+    close.fields.present &= ~open.fields.present;
+    assert_true(columns_writer_add(writer, process, id, &open) &&
+                columns_writer_add(writer, process, id, &close));
+}
+
+TEST(events_come_back_from_their_columns_exactly_with_halves_joined)
+{
+    struct columns_writer *writer = columns_writer_create();
+    Ct__Batch batch = CT__BATCH__INIT;
+    struct buffer bytes = {0};
+    struct names names = {0};
+    size_t visited = 0;
+
+    for (uint32_t i = 0; i < EVENTS; i++) {
+        make_event(&written[i], columns_writer_names(writer));
+        if (random_below(2))
+            add_in_halves(writer, i % 2, i / 2 + 1, &written[i]);
+        else
+            assert_true(columns_writer_add(writer, i % 2, 0, &written[i]));
+    }
+    assert_int_equal(columns_writer_encode(writer, &bytes, &err), 0);
+    batch.events = (ProtobufCBinaryData){bytes.size, (uint8_t *)bytes.data};
+    batch.n_processes = 2;
+    assert_int_equal(columns_read(&batch, &names, compare_with_written, &visited, &err), 0);
+    assert_int_equal(visited, EVENTS);
+
+    batch.n_processes = 1;
+    assert_int_equal(columns_read(&batch, &names, compare_with_written, &visited, &err), -EBADMSG);
+    batch.n_processes = 2;
+    batch.events.len--;
+    assert_int_equal(columns_read(&batch, &names, compare_with_written, &visited, &err), -EBADMSG);
+    columns_writer_destroy(writer);
+    buffer_free(&bytes);
+    names_free(&names);
+}
+
+static struct buffer frame_of(int number)
+{
+    struct buffer bytes = {0};
+
+    buffer_printf(&bytes, "%d is the number of this batch", number);
+    return bytes;
+}
+
+/* A bit for each frame that is read. */
+static unsigned frames_in(const char *bytes, size_t size_bytes, int64_t *damaged_bytes)
+{
+    struct segment_reader reader;
+    unsigned found = 0;
+
+    assert_int_equal(file_replace("copy.seg", bytes, size_bytes, 0600, &err), 0);
+    assert_int_equal(segment_reader_open(&reader, "copy.seg", &err), 0);
+    while (segment_reader_next(&reader) > 0)
+        found |= 1u << (reader.batch.data[0] - '0');
+    *damaged_bytes = reader.damaged_bytes;
+    segment_reader_close(&reader);
+    return found;
+}
+
+TEST(a_flipped_byte_or_a_cut_costs_only_the_frames_that_it_touches)
+{
+    struct segment_writer *writer = NULL;
+    struct segment_place place = {0};
+    size_t ends[FRAMES];
+    int64_t damaged;
+    char bytes[1024];
+
+    assert_int_equal(mkdir("store", 0700), 0);
+    assert_int_equal(segment_writer_open("store", 1 << 20, true, &writer, &err), 0);
+    for (int i = 0; i < FRAMES; i++) {
+        struct buffer frame = frame_of(i);
+
+        assert_int_equal(segment_writer_append(writer, &frame, &place, &err), 0);
+        ends[i] = (size_t)place.offset + frame.size;
+        buffer_free(&frame);
+    }
+    segment_writer_close(writer);
+    file_read_text("store/00000001.seg", bytes, sizeof(bytes));
+
+    for (size_t at = 0, frame = 0; at < ends[FRAMES - 1]; at++) {
+        frame += at == ends[frame];
+        assert_int_equal(frames_in(bytes, at, &damaged), (1u << frame) - 1);
+        bytes[at] ^= 0x40;
+        assert_int_equal(frames_in(bytes, ends[FRAMES - 1], &damaged),
+                         ((1u << FRAMES) - 1) & ~(at < 16 ? 0 : 1u << frame));
+        assert_true(damaged > 0);
+        bytes[at] ^= 0x40;
+    }
+}
+
+static void check_spool(const char *name)
+{
+    struct spool *spool = spool_create(name);
+    struct buffer batch = {0};
+    uint64_t number = 1;
+
+    for (int i = 1; i <= 3; i++) {
+        struct buffer frame = frame_of(i);
+
+        assert_int_equal(spool_append(spool, &frame, &err), 0);
+        buffer_free(&frame);
+    }
+    spool_release(spool, 2);
+    assert_int_equal(spool_read(spool, &number, &batch, &err), 1);
+    assert_true(number++ == 3 && buffer_string(&batch)[0] == '3');
+    assert_int_equal(spool_read(spool, &number, &batch, &err), 0);
+    spool_release(spool, 3);
+    assert_true(spool_is_empty(spool));
+    spool_destroy(spool);
+    assert_false(file_exists(name));
+    buffer_free(&batch);
+}
+
+TEST(a_spool_keeps_batches_until_they_are_released_even_without_a_disk)
+{
+    setenv("TMPDIR", ".", 1);
+    check_spool("on-disk");
+    check_spool("no/such/directory");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(events_come_back_from_their_columns_exactly_with_halves_joined),
+        cmocka_unit_test(a_flipped_byte_or_a_cut_costs_only_the_frames_that_it_touches),
+        cmocka_unit_test(a_spool_keeps_batches_until_they_are_released_even_without_a_disk),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
