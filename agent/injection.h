@@ -6,13 +6,13 @@
 
 #include "base/file.h"
 
-#define INJECTION_ALL_SOURCES "cuda,nvtx,mpi"
+#define INJECTION_ALL_SOURCES "cuda,nvtx,nccl,mpi,samples"
 
 struct injection {
     const char *sources; /* comma-separated */
     int64_t ring_bytes;
     struct path probe;
-    char *variables[12]; /* NAME=VALUE, ended by NULL */
+    char *variables[16]; /* NAME=VALUE, ended by NULL */
 };
 
 /* Fails on a source that does not exist. */

@@ -17,7 +17,12 @@
     X(GPU_MEMCPY, "gpu_memcpy")           \
     X(GPU_MEMSET, "gpu_memset")           \
     X(CUDA_RUNTIME, "cuda_runtime")       \
-    X(CUDA_DRIVER, "cuda_driver")
+    X(CUDA_DRIVER, "cuda_driver")         \
+    X(NCCL, "nccl")                       \
+    X(CUDA_SYNC, "cuda_sync")             \
+    X(GPU_MEMORY, "gpu_memory")           \
+    X(OVERHEAD, "overhead")               \
+    X(SAMPLE, "sample")
 
 enum category {
 #define X(id, name) CATEGORY_##id,
@@ -54,7 +59,9 @@ enum op_family {
     X(EXSCAN, "exscan", COLLECTIVE)                         \
     X(NEIGHBOR_ALLGATHER, "neighbor_allgather", COLLECTIVE) \
     X(NEIGHBOR_ALLTOALL, "neighbor_alltoall", COLLECTIVE)   \
-    X(FENCE, "fence", COLLECTIVE)
+    X(FENCE, "fence", COLLECTIVE)                           \
+    X(MIGRATE, "migrate", NONE)                             \
+    X(FAULT, "fault", NONE)
 
 enum op {
 #define X(id, name, family) OP_##id,
@@ -115,7 +122,17 @@ enum field_type {
     X(DERIVED, "derived", FLAG)               \
     X(MATCH, "match", INT)                    \
     X(WAIT_NS, "wait_ns", INT)                \
-    X(TRANSFER_NS, "transfer_ns", INT)
+    X(TRANSFER_NS, "transfer_ns", INT)        \
+    X(GRAPH, "graph id", INT)                 \
+    X(GRAPH_NODE, "graph node id", INT)       \
+    X(HOST_MEMORY, "host_memory", NAME)       \
+    X(ADDRESS, "address", ID)                 \
+    X(HOST_ADDRESS, "host_address", ID)       \
+    X(OWNER, "owner", NAME)                   \
+    X(CAUSE, "cause", NAME)                   \
+    X(FAULTS, "faults", INT)                  \
+    X(STALLED, "stalled", INT)                \
+    X(VALUE, "value", REAL)
 
 enum field {
 #define X(id, key, type) FIELD_##id,
