@@ -35,6 +35,7 @@ static struct {
     bool enabled[MAX_KINDS];
     bool muted[2][MAX_CALL_IDS]; /* driver, then runtime */
     bool wants_reset, wants_fatal_error;
+    atomic_bool wants_driver_call[MAX_CALL_IDS];
     _Atomic size_t dropped;
     atomic_bool finalised, taken_over, stuck, driver_gone;
 } state;
@@ -53,7 +54,8 @@ static const struct {
     {RUNTIME(cudaGetLastError_v3020)}, {RUNTIME(cudaStreamGetCaptureInfo_v2_ptsz_v11030)},
     {DRIVER(cuLaunchKernel)},          {DRIVER(cuLaunchKernelEx)},
     {DRIVER(cuMemAlloc_v2)},           {DRIVER(cuCtxGetCurrent)},
-    {DRIVER(cuPointerGetAttributes)},
+    {DRIVER(cuPointerGetAttributes)},  {DRIVER(cuLaunchKernel_ptsz)},
+    {DRIVER(cuLaunchKernelEx_ptsz)},
 };
 
 static uint64_t now_ns(void)
@@ -67,11 +69,34 @@ static uint64_t now_ns(void)
     return clock_timespec_ns(now);
 }
 
+static void notify(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data)
+{
+    errno = EDOM;
+    state.subscriber(state.subscriber_data, domain, id, data);
+    rule(errno == EDOM, "the subscriber changed errno");
+}
+
+static void notify_of_driver_call(const CUpti_ActivityAPI *call)
+{
+    CUpti_CallbackData data = {.callbackSite = CUPTI_API_ENTER,
+                               .correlationId = call->correlationId};
+    CUresult result = (CUresult)call->returnValue;
+
+    if (call->cbid >= MAX_CALL_IDS || !state.wants_driver_call[call->cbid] || state.finalised)
+        return;
+    notify(CUPTI_CB_DOMAIN_DRIVER_API, call->cbid, &data);
+    data.callbackSite = CUPTI_API_EXIT;
+    data.functionReturnValue = &result;
+    notify(CUPTI_CB_DOMAIN_DRIVER_API, call->cbid, &data);
+}
+
 static void submit(const union standin_record *given)
 {
     union standin_record record = *given;
     bool runtime = record.kind == CUPTI_ACTIVITY_KIND_RUNTIME;
 
+    if (record.kind == CUPTI_ACTIVITY_KIND_DRIVER)
+        notify_of_driver_call(&record.call);
     if (!state.enabled[record.kind] || state.finalised || state.taken_over)
         return;
     if (runtime || record.kind == CUPTI_ACTIVITY_KIND_DRIVER) {
@@ -81,13 +106,6 @@ static void submit(const union standin_record *given)
             state.system_thread_ids ? (uint32_t)syscall(SYS_gettid) : (uint32_t)pthread_self();
     }
     queue_add(&record);
-}
-
-static void notify(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data)
-{
-    errno = EDOM;
-    state.subscriber(state.subscriber_data, domain, id, data);
-    rule(errno == EDOM, "the subscriber changed errno");
 }
 
 static void notify_of_reset(CUpti_ApiCallbackSite site)
@@ -255,11 +273,14 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscrib
 {
     ENTER(__func__);
     check_handle(subscriber);
+    rule(!state.finalised, "a callback was enabled after a fatal error");
     if (domain == CUPTI_CB_DOMAIN_RUNTIME_API &&
         cbid == CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020)
         state.wants_reset = enable;
     else if (STANDIN_MAJOR > 12 && domain == DOMAIN_STATE && cbid == STATE_FATAL_ERROR)
         state.wants_fatal_error = enable;
+    else if (domain == CUPTI_CB_DOMAIN_DRIVER_API && cbid < MAX_CALL_IDS)
+        state.wants_driver_call[cbid] = enable;
     else
         return CUPTI_ERROR_INVALID_PARAMETER;
     return CUPTI_SUCCESS;

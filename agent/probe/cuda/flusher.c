@@ -65,7 +65,7 @@ static bool cupti_has_other_clock(void)
 
 static void flush(bool forced)
 {
-    if (atomic_load_explicit(&flusher.abandoned, memory_order_relaxed))
+    if (cupti_flusher_is_abandoned())
         return;
     /* A profiler in the job can replace our callbacks unannounced. Its clock gives it away. */
     if (flusher.watches_clock && cupti_has_other_clock()) {
@@ -105,6 +105,7 @@ static void on_process_exit(void)
     } else {
         flush(true);
     }
+    cupti_flusher_abandon();
     errno = saved_errno;
 }
 
@@ -153,4 +154,9 @@ void cupti_flusher_force(void)
 void cupti_flusher_abandon(void)
 {
     atomic_store_explicit(&flusher.abandoned, true, memory_order_relaxed);
+}
+
+bool cupti_flusher_is_abandoned(void)
+{
+    return atomic_load_explicit(&flusher.abandoned, memory_order_relaxed);
 }

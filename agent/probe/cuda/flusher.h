@@ -3,6 +3,8 @@
 #ifndef AGENT_PROBE_CUDA_FLUSHER_H
 #define AGENT_PROBE_CUDA_FLUSHER_H
 
+#include <stdbool.h>
+
 /* Call once, inside cuInit: exit handlers run in reverse, so ours then precedes the driver's. */
 void cupti_flusher_start(void);
 
@@ -11,5 +13,8 @@ void cupti_flusher_force(void);
 
 /* Makes no more calls into CUPTI, not even at exit. Does not wait. Any thread may call it. */
 void cupti_flusher_abandon(void);
+
+/* True after that, and after the last flush. Nobody may call CUPTI then. */
+bool cupti_flusher_is_abandoned(void);
 
 #endif

@@ -7,6 +7,7 @@
 #include "agent/probe/cuda/delivery.h"
 #include "agent/probe/cuda/driver.h"
 #include "agent/probe/cuda/flusher.h"
+#include "agent/probe/cuda/launch.h"
 #include "agent/probe/cuda/library.h"
 #include "agent/probe/cuda/results.h"
 #include "agent/probe/recorder.h"
@@ -51,9 +52,14 @@ static void on_fatal_error(CUptiResult result)
 static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                                  const void *data)
 {
+    (void)unused;
+    /* Of the driver's calls only launches are enabled. Each reports its entry and its exit. */
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
+        cuda_launch_remember(((const CUpti_CallbackData *)data)->correlationId);
+        return;
+    }
     int saved_errno = errno;
 
-    (void)unused;
     if (!cuda_driver_borrow())
         return;
     if (domain == DOMAIN_STATE && id == STATE_FATAL_ERROR)
@@ -127,6 +133,7 @@ static int start(struct error *err)
     cuda_calls_mute();
     /* A version without this callback refuses it. */
     cupti.enable_callback(1, subscriber, DOMAIN_STATE, STATE_FATAL_ERROR);
+    cuda_launch_start(subscriber);
     cupti_flusher_start();
     return 0;
 }

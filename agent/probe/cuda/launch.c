@@ -1,0 +1,77 @@
+#include "agent/probe/cuda/launch.h"
+
+#include <cupti_driver_cbid.h>
+#include <pthread.h>
+
+#include "agent/probe/cuda/driver.h"
+#include "agent/probe/cuda/flusher.h"
+#include "agent/probe/cuda/library.h"
+#include "agent/probe/cuda/results.h"
+#include "agent/probe/recorder.h"
+#include "base/array.h"
+
+static const CUpti_CallbackId launches[] = {
+    CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel,
+    CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel_ptsz,
+    CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx,
+    CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx_ptsz,
+};
+
+static struct {
+    /* Sequentially consistent, so that whichever is set second sees the other. */
+    atomic_bool wanted;
+    _Atomic(CUpti_SubscriberHandle) subscriber;
+    pthread_once_t enabled;
+} watch = {.enabled = PTHREAD_ONCE_INIT};
+
+static PROBE_THREAD_LOCAL uint32_t last_launch;
+
+static void enable_callbacks(void)
+{
+    struct error err;
+
+    for (size_t i = 0; i < ARRAY_LEN(launches); i++) {
+        CUptiResult result = cupti.enable_callback(1, atomic_load(&watch.subscriber),
+                                                   CUPTI_CB_DOMAIN_DRIVER_API, launches[i]);
+
+        if (cupti_result_check(result, "cuptiEnableCallback", &err) < 0) {
+            recorder_note("NCCL operations are not tied to their kernels: %s", err.message);
+            return;
+        }
+    }
+}
+
+static void enable_if_due(void)
+{
+    if (atomic_load(&watch.wanted) && atomic_load(&watch.subscriber) && cuda_driver_borrow() &&
+        !cupti_flusher_is_abandoned())
+        pthread_once(&watch.enabled, enable_callbacks);
+}
+
+void cuda_launch_watch(void)
+{
+    int saved_errno = errno;
+
+    atomic_store(&watch.wanted, true);
+    enable_if_due();
+    errno = saved_errno;
+}
+
+uint32_t cuda_launch_take(void)
+{
+    uint32_t correlation = last_launch;
+
+    last_launch = 0;
+    return correlation;
+}
+
+void cuda_launch_start(CUpti_SubscriberHandle subscriber)
+{
+    atomic_store(&watch.subscriber, subscriber);
+    enable_if_due();
+}
+
+void cuda_launch_remember(uint32_t correlation)
+{
+    last_launch = correlation;
+}

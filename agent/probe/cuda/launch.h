@@ -1,0 +1,34 @@
+/* Tells which kernel a thread has just launched, for libraries that do not say so themselves. */
+#ifndef AGENT_PROBE_CUDA_LAUNCH_H
+#define AGENT_PROBE_CUDA_LAUNCH_H
+
+#include <stdint.h>
+
+#if HAVE_CUPTI
+
+/* From now on, follows cuLaunchKernel and cuLaunchKernelEx, at the cost of a callback in each. Any
+ * thread may call it, any number of times, also before CUDA has started. Keeps errno. */
+void cuda_launch_watch(void);
+
+/* The correlation id of the calling thread's last such launch, which is then forgotten; or 0. */
+uint32_t cuda_launch_take(void);
+
+/* The rest is for the owner of CUPTI's subscription, which must not enable callbacks after handing
+ * it over: CUPTI wants those calls made one at a time. */
+struct CUpti_Subscriber_st;
+void cuda_launch_start(struct CUpti_Subscriber_st *subscriber);
+void cuda_launch_remember(uint32_t correlation);
+
+#else
+
+static inline void cuda_launch_watch(void)
+{
+}
+
+static inline uint32_t cuda_launch_take(void)
+{
+    return 0;
+}
+
+#endif
+#endif
