@@ -1,0 +1,9 @@
+/* Samples the GPUs through NVML, each on a thread of its own so that a sick one stalls no other. */
+#ifndef AGENT_SAMPLE_GPU_H
+#define AGENT_SAMPLE_GPU_H
+
+#include "agent/sample/crew.h"
+
+worker_main gpu_sample;
+
+#endif

@@ -1,0 +1,9 @@
+/* Samples the host's CPU load and memory, from /proc. */
+#ifndef AGENT_SAMPLE_HOST_H
+#define AGENT_SAMPLE_HOST_H
+
+#include "agent/sample/crew.h"
+
+worker_main host_sample;
+
+#endif

@@ -1,0 +1,44 @@
+#include "agent/sample/sampler.h"
+
+#include <stdlib.h>
+
+#include "agent/sample/gpu.h"
+#include "agent/sample/host.h"
+#include "agent/sample/ports.h"
+#include "base/array.h"
+
+struct sampler {
+    struct crew *crew;
+};
+
+/* Each has its own thread, since any driver can be slow to answer. */
+static worker_main *const sources[] = {host_sample, ports_sample_ethernet, ports_sample_infiniband,
+                                       gpu_sample};
+
+struct sampler *sampler_start(int64_t period_ns)
+{
+    struct sampler *sampler = period_ns > 0 ? malloc(sizeof(*sampler)) : NULL;
+
+    if (!sampler)
+        return NULL;
+    bool started = (sampler->crew = crew_create(period_ns)) != NULL;
+
+    for (size_t i = 0; started && i < ARRAY_LEN(sources); i++)
+        started = crew_add(sampler->crew, sources[i], 0);
+    if (started)
+        return sampler;
+    sampler_stop(sampler);
+    return NULL;
+}
+
+void sampler_stop(struct sampler *sampler)
+{
+    if (sampler)
+        crew_dismiss(sampler->crew);
+    free(sampler);
+}
+
+void sampler_collect(struct sampler *sampler, const struct sample_sink *sink)
+{
+    crew_collect(sampler->crew, sink);
+}
