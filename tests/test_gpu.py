@@ -17,6 +17,7 @@ from harness import BUILD, need, trace
 
 WORK = BUILD / "tests/bin/gpu_work"
 MPI_WORK = BUILD / "tests/bin/gpu_mpi"
+LAUNCHES = BUILD / "tests/bin/gpu_launches"
 STANDINS = BUILD / "tests/lib/standin"
 PROBE = BUILD / "lib/libclustertrace_probe.so"
 
@@ -41,7 +42,11 @@ def standin(major=13):
 
 def gpu_host(major=13):
     """The environment of a host whose driver and CUPTI are the stand-ins."""
-    return {"LD_LIBRARY_PATH": STANDINS, "CLUSTERTRACE_CUPTI": standin(major)}
+    return {
+        "LD_LIBRARY_PATH": STANDINS,
+        "CLUSTERTRACE_CUPTI": standin(major),
+        "CUDA_VISIBLE_DEVICES": "0,1,2",
+    }
 
 
 def work(tmp_path, scenario, major=13, preload=(), options=(), check=True, **env):
@@ -262,8 +267,9 @@ def test_a_last_flush_that_fails_is_reported(tmp_path):
     assert "cuptiActivityFlushAll gave 8" in only(gpu_warnings(run))
 
 
-def test_a_refused_kind_of_record_costs_only_that_kind(tmp_path):
-    run = work(tmp_path, "copies", STANDIN_FAIL="cuptiActivityEnable:2=27")
+@pytest.mark.parametrize("code", [14, 21, 27, 33, 44])
+def test_a_refused_kind_of_record_costs_only_that_kind(tmp_path, code):
+    run = work(tmp_path, "copies", STANDIN_FAIL=f"cuptiActivityEnable:2={code}")
 
     assert len(run.timeline.slices(cat="gpu_memcpy")) == 6
     assert not run.timeline.slices(cat="gpu_memset")
@@ -276,6 +282,8 @@ def test_a_refused_kind_of_record_costs_only_that_kind(tmp_path):
         ("cuptiActivityRegisterTimestampCallback=999", "no working driver", "nvidia-smi"),
         ("cuptiSubscribe=15", "no working driver", "older libcupti"),
         ("cuptiSubscribe=39", "another tool", "one tool at a time"),
+        ("cuptiSubscribe=23", "another tool", "one tool at a time"),
+        ("cuptiSubscribe=40", "hypervisor", "administrator"),
         ("cuptiSubscribe=35", "restricts profiling", "administrator"),
         ("cuptiSetThreadIdType=27", "does not support", "newer libcupti"),
         ("cuptiActivityRegisterCallbacks=8", "no memory", "memory free"),
@@ -283,7 +291,13 @@ def test_a_refused_kind_of_record_costs_only_that_kind(tmp_path):
         ("cuptiActivityEnable=2", "does not know the GPU", "newer libcupti"),
         ("cuptiActivityEnable=26", "profiling hardware", "dcgmi"),
         ("cuptiActivityEnable=41", "confidential", "mode off"),
+        ("cuptiActivityEnable=14", "conflicts", "stop other profilers"),
+        ("cuptiActivityEnable=21", "does not support", "newer libcupti"),
+        ("cuptiActivityEnable=33", "virtual GPU", "administrator"),
+        ("cuptiActivityEnable=42", "CMP", "another GPU"),
         ("cuptiActivityEnable=43", "MIG", "whole GPU"),
+        ("cuptiActivityEnable=44", "SLI", "SLI off"),
+        ("cuptiActivityEnable=45", "WSL", "Windows driver"),
     ],
 )
 def test_a_cupti_that_refuses_gives_one_warning_with_a_remedy(tmp_path, failure, cause, remedy):
@@ -430,6 +444,25 @@ def test_mpi_transfers_from_gpu_buffers_name_their_device(tmp_path, major, failu
     assert len(gpu_warnings(run)) == (1 if failure else 0)
 
 
+@pytest.mark.parametrize(
+    ("when", "taken"),
+    [("before", "11 0 12 14 0 17 16"), ("after", "11 0 12 14 0 17 16"), ("never", "0 0 0 0 0 0 0")],
+)
+def test_a_thread_takes_its_own_last_launch_once_if_launches_are_watched(tmp_path, when, taken):
+    assert trace(tmp_path, [LAUNCHES, when], env=gpu_host()).stdout.strip() == taken
+
+
+@pytest.mark.parametrize(
+    ("failure", "consequence"),
+    [("cuptiEnableCallback:1=27", "not tied to their"), ("cuptiSubscribe=39", "no GPU events")],
+)
+def test_launches_that_cannot_be_watched_give_one_note(tmp_path, failure, consequence):
+    run = trace(tmp_path, [LAUNCHES, "after"], env=gpu_host() | {"STANDIN_FAIL": failure})
+
+    assert set(run.stdout.split()) == {"0"}
+    assert consequence in only(run.report["notes"])["text"]
+
+
 CLIENT = """
 from ctypes import *
 import os, sys
@@ -460,6 +493,8 @@ def start():
         ("start(); cupti.cuptiActivityEnable(3)", "serialises kernels"),
         ("start(); cupti.cuptiActivityRegisterTimestampCallback(request)", "clock was set after"),
         ("start(); cupti.cuptiActivityEnableDriverApi(304, 0)", "muted before"),
+        ("start(); cupti.cuptiActivityEnable(25)", "before its counters"),
+        ("cupti.cuptiActivityConfigureUnifiedMemoryCounter(memory, 0)", "before the driver"),
         ("offset = 4; start()", "not aligned"),
         ("start(); memory[1] = 1; cupti.cuptiActivityFlushAll(0)", "wrote to a buffer"),
         ("start(); cupti.cuptiActivityGetNextRecord(memory, 0, None)", "outside its callback"),

@@ -315,6 +315,9 @@ static void forks(void)
 
 static void reset(void)
 {
+    /* By the second flush the probe has made its own calls to the driver, which leave records. */
+    cause(STANDIN_AWAIT_FLUSH);
+    cause(STANDIN_AWAIT_FLUSH);
     start_kernel("endless");
     run_kernel("before");
     cause(STANDIN_RESET);

@@ -17,7 +17,11 @@
 /* One block for each device, then the pinned one. */
 static _Alignas(64) char memory[STANDIN_DEVICES + 1][MEMORY_BYTES];
 
-static pid_t started_in; /* 0 until cuInit returns */
+static _Atomic pid_t started_in; /* 0 until cuInit has done its work */
+static _Thread_local int callbacks_entered;
+
+/* The devices by ordinal. */
+static int visible[STANDIN_DEVICES], visible_count;
 
 static void ignore_record(const union standin_record *record)
 {
@@ -34,7 +38,14 @@ static uint64_t no_time(void)
     return 0;
 }
 
-static const struct standin_tool no_tool = {ignore_record, ignore_event, no_time};
+static int64_t no_delivery(const union standin_record *records, size_t count)
+{
+    (void)records;
+    (void)count;
+    return 0;
+}
+
+static const struct standin_tool no_tool = {ignore_record, ignore_event, no_time, no_delivery};
 static const struct standin_tool *attached = &no_tool;
 
 void standin_attach(const struct standin_tool *tool)
@@ -45,6 +56,11 @@ void standin_attach(const struct standin_tool *tool)
 const struct standin_tool *standin_tool(void)
 {
     return attached;
+}
+
+void standin_count_callback(int step)
+{
+    callbacks_entered += step;
 }
 
 uint32_t standin_correlation(void)
@@ -95,22 +111,35 @@ static CUuuid instance_uuid(int device)
     return device == STANDIN_MIG_DEVICE ? uuid_from(0x10) : gpu_uuid(device);
 }
 
+/* As in the real driver, the list ends at the first entry that names no device. */
+static void choose_devices(void)
+{
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+
+    for (list = list ? list : "0,1,2";
+         visible_count < STANDIN_DEVICES && *list >= '0' && *list < '0' + STANDIN_DEVICES;
+         list += list[1] ? 2 : 1)
+        visible[visible_count++] = *list - '0';
+}
+
 static void announce_devices(void)
 {
     union standin_record record = {.kind = CUPTI_ACTIVITY_KIND_DEVICE};
 
-    for (int device = 0; device < STANDIN_DEVICES; device++) {
+    /* A hidden GPU, whose id clashes with a visible one's. */
+    record.device = (CUpti_ActivityDevice4){.kind = record.kind, .id = 0, .uuid = uuid_from(0x50)};
+    attached->submit(&record);
+    for (int ordinal = 0; ordinal < visible_count; ordinal++) {
+        int device = visible[ordinal];
+
         record.device = (CUpti_ActivityDevice4){
-            .kind = record.kind, .id = device, .uuid = gpu_uuid(device), .isCudaVisible = 1};
+            .kind = record.kind, .id = ordinal, .uuid = gpu_uuid(device), .isCudaVisible = 1};
         if (device == STANDIN_MIG_DEVICE) {
             record.device.isMigEnabled = 1;
             record.device.migUuid = instance_uuid(device);
         }
         attached->submit(&record);
     }
-    /* A hidden GPU, whose id clashes with a visible one's. */
-    record.device = (CUpti_ActivityDevice4){.kind = record.kind, .id = 0, .uuid = uuid_from(0x50)};
-    attached->submit(&record);
 }
 
 static void inject(const char *path)
@@ -135,14 +164,17 @@ CUresult cuInit(unsigned int Flags)
         return CUDA_SUCCESS;
     if (path)
         inject(path);
+    choose_devices();
     announce_devices();
     started_in = getpid();
+    attached->cause(STANDIN_DRIVER_READY);
     return CUDA_SUCCESS;
 }
 
 static void enter(CUpti_CallbackId id)
 {
-    rule(started_in, "the driver was called before cuInit returned");
+    rule(started_in, "the driver was called before it had initialised");
+    rule(!callbacks_entered, "the driver was called from a callback of CUPTI's");
     rule(started_in == getpid(), "the driver was called in a forked child");
 
     uint64_t now_ns = attached->now_ns();
@@ -153,8 +185,10 @@ static void enter(CUpti_CallbackId id)
 CUresult cuDeviceGet(CUdevice *device, int ordinal)
 {
     enter(CUPTI_DRIVER_TRACE_CBID_cuDeviceGet);
-    *device = ordinal;
-    return ordinal >= 0 && ordinal < STANDIN_DEVICES ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+    if (ordinal < 0 || ordinal >= visible_count)
+        return CUDA_ERROR_INVALID_DEVICE;
+    *device = visible[ordinal];
+    return (CUresult)injected_failure(__func__);
 }
 
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev)

@@ -36,6 +36,11 @@ static struct {
     bool muted[2][MAX_CALL_IDS]; /* driver, then runtime */
     bool wants_reset, wants_fatal_error;
     atomic_bool wants_driver_call[MAX_CALL_IDS];
+    bool wants_resource[CUPTI_CBID_RESOURCE_SIZE];
+    bool driver_ready;
+    bool counters[CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_COUNT], counters_configured;
+    bool omits_failed_queries;
+    void (*count_callback)(int step);
     _Atomic size_t dropped;
     atomic_bool finalised, taken_over, stuck, driver_gone;
 } state;
@@ -48,13 +53,21 @@ static const struct {
     CUpti_CallbackId id;
     const char *name;
 } call_names[] = {
-    {RUNTIME(cudaLaunchKernel_v7000)}, {RUNTIME(cudaGraphLaunch_v10000)},
-    {RUNTIME(cudaMemcpyAsync_v3020)},  {RUNTIME(cudaMemcpyPeerAsync_v4000)},
-    {RUNTIME(cudaMemsetAsync_v3020)},  {RUNTIME(cudaMalloc_v3020)},
-    {RUNTIME(cudaGetLastError_v3020)}, {RUNTIME(cudaStreamGetCaptureInfo_v2_ptsz_v11030)},
-    {DRIVER(cuLaunchKernel)},          {DRIVER(cuLaunchKernelEx)},
-    {DRIVER(cuMemAlloc_v2)},           {DRIVER(cuCtxGetCurrent)},
-    {DRIVER(cuPointerGetAttributes)},  {DRIVER(cuLaunchKernel_ptsz)},
+    {RUNTIME(cudaLaunchKernel_v7000)},
+    {RUNTIME(cudaGraphLaunch_v10000)},
+    {RUNTIME(cudaMemcpyAsync_v3020)},
+    {RUNTIME(cudaMemcpyPeerAsync_v4000)},
+    {RUNTIME(cudaMemsetAsync_v3020)},
+    {RUNTIME(cudaMalloc_v3020)},
+    {RUNTIME(cudaGetLastError_v3020)},
+    {RUNTIME(cudaStreamGetCaptureInfo_v2_ptsz_v11030)},
+    {RUNTIME(cudaStreamSynchronize_v3020)},
+    {DRIVER(cuLaunchKernel)},
+    {DRIVER(cuLaunchKernelEx)},
+    {DRIVER(cuMemAlloc_v2)},
+    {DRIVER(cuCtxGetCurrent)},
+    {DRIVER(cuPointerGetAttributes)},
+    {DRIVER(cuLaunchKernel_ptsz)},
     {DRIVER(cuLaunchKernelEx_ptsz)},
 };
 
@@ -72,7 +85,9 @@ static uint64_t now_ns(void)
 static void notify(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data)
 {
     errno = EDOM;
+    state.count_callback(1);
     state.subscriber(state.subscriber_data, domain, id, data);
+    state.count_callback(-1);
     rule(errno == EDOM, "the subscriber changed errno");
 }
 
@@ -90,6 +105,23 @@ static void notify_of_driver_call(const CUpti_ActivityAPI *call)
     notify(CUPTI_CB_DOMAIN_DRIVER_API, call->cbid, &data);
 }
 
+static void notify_of_resource(CUpti_CallbackIdResource id)
+{
+    if (state.subscriber && state.wants_resource[id])
+        notify(CUPTI_CB_DOMAIN_RESOURCE, id, &(CUpti_ResourceData){0});
+}
+
+static bool is_wanted(const union standin_record *record)
+{
+    if (!state.enabled[record->kind] || state.finalised || state.taken_over)
+        return false;
+    if (record->kind == CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER)
+        return state.counters[record->unified.counterKind];
+    if (record->kind == CUPTI_ACTIVITY_KIND_SYNCHRONIZATION)
+        return record->query.result == CUDA_SUCCESS || !state.omits_failed_queries;
+    return true;
+}
+
 static void submit(const union standin_record *given)
 {
     union standin_record record = *given;
@@ -97,7 +129,9 @@ static void submit(const union standin_record *given)
 
     if (record.kind == CUPTI_ACTIVITY_KIND_DRIVER)
         notify_of_driver_call(&record.call);
-    if (!state.enabled[record.kind] || state.finalised || state.taken_over)
+    if (record.kind == CUPTI_ACTIVITY_KIND_CONTEXT)
+        notify_of_resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+    if (!is_wanted(&record))
         return;
     if (runtime || record.kind == CUPTI_ACTIVITY_KIND_DRIVER) {
         if (record.call.cbid < MAX_CALL_IDS && state.muted[runtime][record.call.cbid])
@@ -162,6 +196,10 @@ static void cause(enum standin_event event)
     case STANDIN_STUCK_FLUSHES:
         state.stuck = true;
         break;
+    case STANDIN_DRIVER_READY:
+        state.driver_ready = true;
+        notify_of_resource(CUPTI_CBID_RESOURCE_CU_INIT_FINISHED);
+        break;
     }
 }
 
@@ -179,12 +217,13 @@ static void on_process_exit(void)
 
 static void attach_to_driver(void)
 {
-    static const struct standin_tool tool = {submit, cause, now_ns};
+    static const struct standin_tool tool = {submit, cause, now_ns, queue_deliver_now};
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
     __typeof__(standin_attach) *attach = driver ? dlsym(driver, "standin_attach") : NULL;
 
     rule(attach, "CUPTI was called with no driver loaded, which crashes 13.2");
     state.pid = getpid();
+    state.count_callback = dlsym(driver, "standin_count_callback");
     attach(&tool);
     atexit(on_process_exit);
 }
@@ -193,17 +232,13 @@ static void attach_to_driver(void)
 static CUptiResult enter(const char *function)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    const char *failure = getenv("STANDIN_FAIL");
-    size_t size = strlen(function);
 
     pthread_once(&once, attach_to_driver);
     rule(state.pid == getpid(), "CUPTI was called in a forked child");
     rule(!state.turned_away, "CUPTI was called although another tool holds it");
     rule(!state.driver_gone, "CUPTI was called after the driver shut down");
     errno = ENOTTY;
-    if (failure && strncmp(failure, function, size) == 0 && failure[size] == '=')
-        return (CUptiResult)strtol(failure + size + 1, NULL, 10);
-    return CUPTI_SUCCESS;
+    return (CUptiResult)injected_failure(function);
 }
 
 #define ENTER(function)                         \
@@ -271,7 +306,13 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber)
 CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber,
                                 CUpti_CallbackDomain domain, CUpti_CallbackId cbid)
 {
+    char with_domain[64], with_id[64];
+
+    snprintf(with_domain, sizeof(with_domain), "%s:%d", __func__, (int)domain);
+    snprintf(with_id, sizeof(with_id), "%s:%d:%u", __func__, (int)domain, cbid);
     ENTER(__func__);
+    ENTER(with_domain);
+    ENTER(with_id);
     check_handle(subscriber);
     rule(!state.finalised, "a callback was enabled after a fatal error");
     if (domain == CUPTI_CB_DOMAIN_RUNTIME_API &&
@@ -281,6 +322,8 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscrib
         state.wants_fatal_error = enable;
     else if (domain == CUPTI_CB_DOMAIN_DRIVER_API && cbid < MAX_CALL_IDS)
         state.wants_driver_call[cbid] = enable;
+    else if (domain == CUPTI_CB_DOMAIN_RESOURCE && cbid < CUPTI_CBID_RESOURCE_SIZE)
+        state.wants_resource[cbid] = enable;
     else
         return CUPTI_ERROR_INVALID_PARAMETER;
     return CUPTI_SUCCESS;
@@ -312,7 +355,7 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc func
     rule(state.subscriber, "buffer callbacks were registered without subscribing");
     rule(!state.has_buffers, "buffer callbacks were registered twice");
     state.has_buffers = true;
-    queue_start(funcBufferRequested, funcBufferCompleted);
+    queue_start(funcBufferRequested, funcBufferCompleted, state.count_callback);
     return CUPTI_SUCCESS;
 }
 
@@ -327,13 +370,39 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind)
     rule(kind != CUPTI_ACTIVITY_KIND_GRAPH_TRACE,
          "the kind that hides graphs' kernels was enabled");
     rule(state.subscriber && state.has_buffers, "a kind was enabled before the buffer callbacks");
+    rule(kind != CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER || state.counters_configured,
+         "unified memory was enabled before its counters were configured");
     if (kind >= MAX_KINDS)
         return CUPTI_ERROR_INVALID_KIND;
     state.any_enabled = state.enabled[kind] = true;
     return CUPTI_SUCCESS;
 }
 
+CUptiResult
+cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig *config,
+                                           uint32_t count)
+{
+    ENTER(__func__);
+    rule(state.driver_ready, "unified memory was configured before the driver had initialised");
+    rule(!state.enabled[CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER],
+         "unified memory was configured after it was enabled");
+    for (uint32_t i = 0; i < count; i++) {
+        if (!config[i].scope || !config[i].kind || config[i].kind >= ARRAY_LEN(state.counters))
+            return CUPTI_ERROR_INVALID_PARAMETER;
+        state.counters[config[i].kind] = config[i].enable;
+    }
+    state.counters_configured = true;
+    return CUPTI_SUCCESS;
+}
+
 #if STANDIN_MAJOR > 12
+CUptiResult cuptiActivityEnableAllSyncRecords(uint8_t enable)
+{
+    ENTER(__func__);
+    state.omits_failed_queries = !enable;
+    return CUPTI_SUCCESS;
+}
+
 static CUptiResult enable_call(CUpti_ActivityKind kind, CUpti_CallbackId id, bool enable)
 {
     /* Enabling the kind afterwards would undo it. */
@@ -380,7 +449,8 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag)
 CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t validBufferSizeBytes,
                                        CUpti_Activity **record)
 {
-    ENTER(__func__);
+    if (!queue_is_delivering_now(buffer))
+        ENTER(__func__);
     return queue_next_record(buffer, validBufferSizeBytes, record);
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/clock.h"
 #include "tests/gpu/rule.h"
 
 #define MAX_LOANS 4
@@ -37,6 +38,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static CUpti_BuffersCallbackRequestFunc request_buffer;
 static CUpti_BuffersCallbackCompleteFunc complete_buffer;
+static void (*count_callback)(int step);
+static _Atomic(const uint8_t *) delivering_now;
 static unsigned flushes_begun, last_flush_done;
 
 /* The strides of cuptiActivityGetNextRecord in libcupti 12.1 and 13.0. */
@@ -53,6 +56,15 @@ static size_t record_bytes(CUpti_ActivityKind kind)
         return 88;
     case CUPTI_ACTIVITY_KIND_DEVICE:
         return STANDIN_MAJOR == 12 ? 176 : 184;
+    case CUPTI_ACTIVITY_KIND_CONTEXT:
+        return STANDIN_MAJOR == 12 ? 16 : 32;
+    case CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER:
+        return STANDIN_MAJOR == 12 ? 64 : 104;
+    case CUPTI_ACTIVITY_KIND_MEMORY2:
+        return STANDIN_MAJOR == 12 ? 120 : 128;
+    case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION:
+    case CUPTI_ACTIVITY_KIND_OVERHEAD:
+        return STANDIN_MAJOR == 12 ? 40 : 56;
     default:
         return 40;
     }
@@ -70,6 +82,21 @@ SAME_PLACE(CUpti_ActivityKernel9, CUpti_ActivityKernel10, name);
 SAME_PLACE(CUpti_ActivityMemcpy5, CUpti_ActivityMemcpy6, correlationId);
 SAME_PLACE(CUpti_ActivityDevice4, CUpti_ActivityDevice5, uuid);
 SAME_PLACE(CUpti_ActivityDevice4, CUpti_ActivityDevice5, migUuid);
+SAME_PLACE(CUpti_ActivityKernel9, CUpti_ActivityKernel10, graphNodeId);
+SAME_PLACE(CUpti_ActivityKernel9, CUpti_ActivityKernel10, graphId);
+SAME_PLACE(CUpti_ActivityMemcpy5, CUpti_ActivityMemcpy6, graphNodeId);
+SAME_PLACE(CUpti_ActivityMemcpy5, CUpti_ActivityMemcpy6, graphId);
+SAME_PLACE(CUpti_ActivityContext, CUpti_ActivityContext3, deviceId);
+SAME_PLACE(CUpti_ActivitySynchronization, CUpti_ActivitySynchronization2, streamId);
+SAME_PLACE(CUpti_ActivityMemory3, CUpti_ActivityMemory4, timestamp);
+SAME_PLACE(CUpti_ActivityMemory3, CUpti_ActivityMemory4, deviceId);
+SAME_PLACE(CUpti_ActivityUnifiedMemoryCounter2, CUpti_ActivityUnifiedMemoryCounter3, dstId);
+SAME_PLACE(CUpti_ActivityUnifiedMemoryCounter2, CUpti_ActivityUnifiedMemoryCounter3, flags);
+SAME_PLACE(CUpti_ActivityOverhead, CUpti_ActivityOverhead3, objectId);
+SAME_PLACE(CUpti_ActivityOverhead, CUpti_ActivityOverhead3, end);
+_Static_assert(offsetof(union standin_record, query.result) ==
+                   offsetof(CUpti_ActivitySynchronization2, returnValue),
+               "a query's result moved");
 #endif
 
 static struct loan *find_loan(unsigned state)
@@ -97,7 +124,9 @@ static void deliver(struct loan *loan)
          "the client wrote to a buffer that it had lent");
     in_callback = loan;
     errno = EDOM;
+    count_callback(1);
     complete_buffer(NULL, 0, loan->bytes, loan->size_bytes, loan->valid_bytes);
+    count_callback(-1);
     rule(errno == EDOM, "the completion callback changed errno");
     in_callback = NULL;
 
@@ -144,13 +173,14 @@ static void wake_and_unlock(void)
 }
 
 void queue_start(CUpti_BuffersCallbackRequestFunc request,
-                 CUpti_BuffersCallbackCompleteFunc complete)
+                 CUpti_BuffersCallbackCompleteFunc complete, void (*count)(int step))
 {
     sigset_t all, saved;
     pthread_t thread;
 
     request_buffer = request;
     complete_buffer = complete;
+    count_callback = count;
     pthread_atfork(lock_queue, unlock_queue, unlock_queue);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &saved);
@@ -310,11 +340,38 @@ void queue_deliver_in_child(void)
     }
 }
 
+int64_t queue_deliver_now(const union standin_record *records, size_t count)
+{
+    uint8_t *bytes = NULL;
+    size_t size_bytes = 0, max_records = 0, valid_bytes = 0;
+
+    request_buffer(&bytes, &size_bytes, &max_records);
+    for (size_t i = 0; i < count; i++) {
+        size_t size = record_bytes(records[i].kind);
+
+        rule(valid_bytes + size <= size_bytes, "the records do not fit into one buffer");
+        memcpy(bytes + valid_bytes, &records[i], size);
+        valid_bytes += size;
+    }
+    delivering_now = bytes;
+    int64_t start_ns = clock_now_ns();
+    complete_buffer(NULL, 0, bytes, size_bytes, valid_bytes);
+    int64_t taken_ns = clock_now_ns() - start_ns;
+    delivering_now = NULL;
+    return taken_ns;
+}
+
+bool queue_is_delivering_now(const uint8_t *bytes)
+{
+    return bytes == delivering_now;
+}
+
 CUptiResult queue_next_record(uint8_t *bytes, size_t valid_bytes, CUpti_Activity **record)
 {
-    rule(in_callback && bytes == in_callback->bytes, "a buffer was read outside its callback");
-    rule(valid_bytes == in_callback->valid_bytes, "a buffer was read with the wrong valid size");
-
+    if (!queue_is_delivering_now(bytes)) {
+        rule(in_callback && bytes == in_callback->bytes, "a buffer was read outside its callback");
+        rule(valid_bytes == in_callback->valid_bytes, "a buffer was read with the wrong size");
+    }
     uint8_t *next = *record ? (uint8_t *)*record + record_bytes((*record)->kind) : bytes;
     rule(next >= bytes && next <= bytes + valid_bytes, "the previous record is not in the buffer");
     if (next == bytes + valid_bytes)

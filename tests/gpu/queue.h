@@ -9,7 +9,7 @@
 #pragma GCC visibility push(hidden)
 
 void queue_start(CUpti_BuffersCallbackRequestFunc request,
-                 CUpti_BuffersCallbackCompleteFunc complete);
+                 CUpti_BuffersCallbackCompleteFunc complete, void (*count)(int step));
 
 void queue_add(const union standin_record *record);
 void queue_tear(void);
@@ -22,6 +22,10 @@ bool queue_is_empty(void);
 
 /* Hands back, on the calling thread, the buffers that a forked child inherited. */
 void queue_deliver_in_child(void);
+
+/* See deliver_now in struct standin_tool. One thread at a time may call it. */
+int64_t queue_deliver_now(const union standin_record *records, size_t count);
+bool queue_is_delivering_now(const uint8_t *bytes);
 
 CUptiResult queue_next_record(uint8_t *bytes, size_t valid_bytes, CUpti_Activity **record);
 

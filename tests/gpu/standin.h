@@ -5,10 +5,12 @@
  * "stand-in:" when the client breaks one of CUPTI's rules.
  *
  * STANDIN_FAIL=FUNCTION=CODE makes a CUPTI function return that code; cuptiActivityEnable:KIND in
- * place of FUNCTION refuses one kind of record. STANDIN_VERSION replaces cuptiGetVersion's answer.
+ * place of FUNCTION refuses one kind of record, and cuptiEnableCallback:DOMAIN:ID or
+ * cuptiEnableCallback:DOMAIN callbacks. It also works for the driver's cuDeviceGet. STANDIN_VERSION
+ * replaces cuptiGetVersion's answer.
  *
  * There are three devices, the last a MIG instance. Byte i of device d's UUID is 0xa0 + 16d + i,
- * and of the instance's 0x10 + i. */
+ * and of the instance's 0x10 + i. CUDA_VISIBLE_DEVICES may list their numbers in any order. */
 #ifndef TESTS_GPU_STANDIN_H
 #define TESTS_GPU_STANDIN_H
 
@@ -27,6 +29,16 @@ union standin_record {
     CUpti_ActivityMemset4 fill;
     CUpti_ActivityAPI call;
     CUpti_ActivityDevice4 device;
+    CUpti_ActivityContext context;
+    CUpti_ActivitySynchronization sync;
+    struct {
+        CUpti_ActivitySynchronization sync;
+        uint64_t event_sync_id;
+        CUresult result;
+    } query; /* CUDA 13's form of the same */
+    CUpti_ActivityMemory3 memory;
+    CUpti_ActivityUnifiedMemoryCounter2 unified;
+    CUpti_ActivityOverhead overhead;
     uint8_t bytes[256];
 };
 
@@ -39,6 +51,7 @@ enum standin_event {
     STANDIN_FATAL_ERROR,   /* CUPTI runs out of memory and shuts down; version 13 only */
     STANDIN_TAKEOVER,      /* another client registers its own buffers and clock */
     STANDIN_STUCK_FLUSHES, /* no forced flush returns from now on */
+    STANDIN_DRIVER_READY,  /* the driver's own: cuInit is about to return */
 };
 
 /* What the program reaches CUPTI through. Without one attached, work leaves no records. */
@@ -47,10 +60,16 @@ struct standin_tool {
     void (*submit)(const union standin_record *record);
     void (*cause)(enum standin_event event);
     uint64_t (*now_ns)(void);
+    /* Hands over one buffer of these records on the calling thread, ahead of any that wait, with as
+     * few checks as can be. Returns the nanoseconds that the client took over it. */
+    int64_t (*deliver_now)(const union standin_record *records, size_t count);
 };
 
 void standin_attach(const struct standin_tool *tool);
 const struct standin_tool *standin_tool(void);
+
+/* The stand-in CUPTI counts its callbacks in and out with this, as CUDA may not be called there. */
+void standin_count_callback(int step);
 
 /* A new correlation id. */
 uint32_t standin_correlation(void);

@@ -1,8 +1,6 @@
 /* Every driver function called here is one that calls.c leaves out of the trace. */
 #include "agent/probe/cuda/buffer.h"
 
-#include <string.h>
-
 #include "agent/probe/cuda/devices.h"
 #include "agent/probe/cuda/driver.h"
 #include "base/array.h"
@@ -22,20 +20,6 @@ static int ordinal_of(const struct cuda_driver *driver, const void *buffer)
     return result == CUDA_SUCCESS && type == CU_MEMORYTYPE_DEVICE ? ordinal : -1;
 }
 
-/* CUPTI's device records come only with its first buffer, and never if it failed. */
-static void ask_for_uuid(const struct cuda_driver *driver, int ordinal)
-{
-    CUdevice device;
-    CUuuid gpu, instance;
-
-    if (!driver->device || !driver->gpu_uuid || driver->device(&device, ordinal) != CUDA_SUCCESS ||
-        driver->gpu_uuid(&gpu, device) != CUDA_SUCCESS)
-        return;
-    bool mig = driver->instance_uuid && driver->instance_uuid(&instance, device) == CUDA_SUCCESS &&
-               memcmp(instance.bytes, gpu.bytes, sizeof(gpu.bytes)) != 0;
-    cuda_device_learn((uint32_t)ordinal, mig ? &instance : &gpu, mig);
-}
-
 void cuda_buffer_describe(const void *buffer, struct fields *fields)
 {
     const struct cuda_driver *driver = cuda_driver_borrow();
@@ -46,8 +30,9 @@ void cuda_buffer_describe(const void *buffer, struct fields *fields)
     int ordinal = ordinal_of(driver, buffer);
 
     if (ordinal >= 0) {
+        /* The buffer may be the job's first use of CUDA, and CUPTI may have failed. */
         if (!cuda_device_uuid((uint32_t)ordinal))
-            ask_for_uuid(driver, ordinal);
+            cuda_device_ask(driver, (uint32_t)ordinal);
         fields_set(fields, FIELD_DEVICE, ordinal);
         recorder_set_name(fields, FIELD_DEVICE_UUID, cuda_device_uuid((uint32_t)ordinal));
     }

@@ -26,7 +26,7 @@ static const CUpti_CallbackId muted_driver[] = {
     CUPTI_DRIVER_TRACE_CBID_cuStreamQuery,
     CUPTI_DRIVER_TRACE_CBID_cuStreamQuery_ptsz,
     CUPTI_DRIVER_TRACE_CBID_cuEventQuery,
-    /* buffer.c makes these, and a record does not tell its calls from the job's. */
+    /* The probe makes these, and a record does not tell its calls from the job's. */
     CUPTI_DRIVER_TRACE_CBID_cuPointerGetAttributes,
     CUPTI_DRIVER_TRACE_CBID_cuDeviceGet,
     CUPTI_DRIVER_TRACE_CBID_cuDeviceGetUuid,
@@ -35,11 +35,14 @@ static const CUpti_CallbackId muted_driver[] = {
 
 void cuda_calls_mute(void)
 {
-    /* A refusal costs only time, as the records are filtered anyway. */
+    /* A refusal costs only time, as these records are filtered anyway. */
     for (size_t i = 0; cupti.enable_runtime_call && i < ARRAY_LEN(muted_runtime); i++)
         cupti.enable_runtime_call(muted_runtime[i], 0);
     for (size_t i = 0; cupti.enable_driver_call && i < ARRAY_LEN(muted_driver); i++)
         cupti.enable_driver_call(muted_driver[i], 0);
+    /* Otherwise each poll of an unfinished stream or event leaves a synchronisation record. */
+    if (cupti.enable_all_syncs)
+        cupti.enable_all_syncs(0);
 }
 
 static bool contains(const CUpti_CallbackId *ids, size_t count, CUpti_CallbackId id)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "agent/probe/cuda/delivery.h"
+#include "agent/probe/cuda/devices.h"
 #include "agent/probe/cuda/driver.h"
 #include "agent/probe/cuda/library.h"
 #include "agent/probe/recorder.h"
@@ -23,7 +24,8 @@ static struct {
     bool finished;
     bool has_thread;
     bool watches_clock;
-    atomic_bool abandoned; /* relaxed throughout: it guards no data */
+    atomic_bool abandoned;   /* relaxed throughout: it guards no data */
+    atomic_bool devices_due; /* likewise */
 } flusher = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void announce(bool *flag)
@@ -77,12 +79,24 @@ static void flush(bool forced)
     cupti_delivery_flush(forced);
 }
 
+/* CUPTI's own records of the devices can be held back behind a running kernel while later buffers
+ * arrive, and nothing promises that their ids follow CUDA_VISIBLE_DEVICES. The driver's do. */
+static void name_devices_if_due(void)
+{
+    if (atomic_exchange_explicit(&flusher.devices_due, false, memory_order_relaxed) &&
+        !cupti_flusher_is_abandoned())
+        cuda_device_ask_all(cuda_driver_borrow());
+}
+
 static void *run(void *unused)
 {
     (void)unused;
     pthread_setname_np(pthread_self(), "clustertrace");
-    while (!wait_for(&flusher.exiting, PERIOD_NS))
+    while (!wait_for(&flusher.exiting, PERIOD_NS)) {
+        name_devices_if_due();
         flush(false);
+    }
+    name_devices_if_due();
     flush(true);
     announce(&flusher.finished);
     return NULL;
@@ -144,6 +158,11 @@ void cupti_flusher_start(void)
     if (atexit(on_process_exit) != 0)
         recorder_note("GPU events are missing: the process has no memory for the exit handler "
                       "that fetches the last ones; raise its limit");
+}
+
+void cupti_flusher_driver_is_ready(void)
+{
+    atomic_store_explicit(&flusher.devices_due, true, memory_order_relaxed);
 }
 
 void cupti_flusher_force(void)

@@ -8,6 +8,9 @@
 /* Call once, inside cuInit: exit handlers run in reverse, so ours then precedes the driver's. */
 void cupti_flusher_start(void);
 
+/* Says that the driver has initialised and may be called. Any thread may call it. */
+void cupti_flusher_driver_is_ready(void);
+
 /* Fetches everything now, on the calling thread. Work that has not finished is lost. */
 void cupti_flusher_force(void);
 

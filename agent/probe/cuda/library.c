@@ -183,6 +183,7 @@ static int bind_functions(void *library, struct error *err)
 
     cupti.enable_runtime_call = dlsym(library, "cuptiActivityEnableRuntimeApi");
     cupti.enable_driver_call = dlsym(library, "cuptiActivityEnableDriverApi");
+    cupti.enable_all_syncs = dlsym(library, "cuptiActivityEnableAllSyncRecords");
     return 0;
 }
 

@@ -7,18 +7,19 @@
 #include "base/error.h"
 
 /* X(member, function): those that every supported version has. */
-#define CUPTI_FUNCTION_TABLE(X)                             \
-    X(set_clock, cuptiActivityRegisterTimestampCallback)    \
-    X(read_clock, cuptiGetTimestamp)                        \
-    X(subscribe, cuptiSubscribe)                            \
-    X(unsubscribe, cuptiUnsubscribe)                        \
-    X(enable_callback, cuptiEnableCallback)                 \
-    X(callback_name, cuptiGetCallbackName)                  \
-    X(set_thread_id_type, cuptiSetThreadIdType)             \
-    X(set_buffer_callbacks, cuptiActivityRegisterCallbacks) \
-    X(enable, cuptiActivityEnable)                          \
-    X(flush, cuptiActivityFlushAll)                         \
-    X(next_record, cuptiActivityGetNextRecord)              \
+#define CUPTI_FUNCTION_TABLE(X)                                             \
+    X(set_clock, cuptiActivityRegisterTimestampCallback)                    \
+    X(read_clock, cuptiGetTimestamp)                                        \
+    X(subscribe, cuptiSubscribe)                                            \
+    X(unsubscribe, cuptiUnsubscribe)                                        \
+    X(enable_callback, cuptiEnableCallback)                                 \
+    X(callback_name, cuptiGetCallbackName)                                  \
+    X(set_thread_id_type, cuptiSetThreadIdType)                             \
+    X(set_buffer_callbacks, cuptiActivityRegisterCallbacks)                 \
+    X(enable, cuptiActivityEnable)                                          \
+    X(configure_unified_memory, cuptiActivityConfigureUnifiedMemoryCounter) \
+    X(flush, cuptiActivityFlushAll)                                         \
+    X(next_record, cuptiActivityGetNextRecord)                              \
     X(take_dropped_count, cuptiActivityGetNumDroppedRecords)
 
 struct cupti_library {
@@ -29,6 +30,9 @@ struct cupti_library {
     /* NULL before CUDA 12.5. */
     CUptiResult (*enable_runtime_call)(CUpti_CallbackId id, uint8_t enable);
     CUptiResult (*enable_driver_call)(CUpti_CallbackId id, uint8_t enable);
+
+    /* NULL in early CUDA 12. */
+    CUptiResult (*enable_all_syncs)(uint8_t enable);
 };
 
 /* Constant once cupti_library_load() has succeeded. */

@@ -7,11 +7,10 @@
 
 #include "agent/probe/cuda/calls.h"
 #include "agent/probe/cuda/devices.h"
+#include "agent/probe/cuda/event.h"
+#include "agent/probe/cuda/unified.h"
 #include "agent/probe/ring.h"
 #include "base/array.h"
-
-/* No host has been up for 31 years, so a later time is Unix time, CUPTI's default. */
-#define LATEST_RAW_NS UINT64_C(1000000000000000000)
 
 #define KERNEL_CACHE_BITS 12
 
@@ -21,7 +20,7 @@ enum place {
     PLACE_DEVICE,
 };
 
-/* Both tables spell their names as PyTorch does. */
+/* The tables spell events' names as PyTorch does. */
 static const struct direction {
     const char *name;
     enum place src, dst;
@@ -40,19 +39,53 @@ static const struct direction {
     [CUPTI_ACTIVITY_MEMCPY_KIND_PTOP] = {"PtoP", PLACE_UNKNOWN, PLACE_UNKNOWN},
 };
 
-static const char *const memories[] = {
-    [CUPTI_ACTIVITY_MEMORY_KIND_UNKNOWN] = "Unknown",
-    [CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE] = "Pageable",
-    [CUPTI_ACTIVITY_MEMORY_KIND_PINNED] = "Pinned",
-    [CUPTI_ACTIVITY_MEMORY_KIND_DEVICE] = "Device",
-    [CUPTI_ACTIVITY_MEMORY_KIND_ARRAY] = "Array",
-    [CUPTI_ACTIVITY_MEMORY_KIND_MANAGED] = "Managed",
-    [CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC] = "Device Static",
-    [CUPTI_ACTIVITY_MEMORY_KIND_MANAGED_STATIC] = "Managed Static",
+static struct label pageable = LABEL_LASTING("pageable");
+static struct label pinned = LABEL_LASTING("pinned");
+static struct label managed = LABEL_LASTING("managed");
+static struct label on_device = LABEL_LASTING("device");
+static struct label device_array = LABEL_LASTING("array");
+static struct label device_static = LABEL_LASTING("device static");
+static struct label managed_static = LABEL_LASTING("managed static");
+
+static const struct memory {
+    const char *name;
+    struct label *as_host_end;   /* NULL if the host cannot hold such memory */
+    struct label *as_allocation; /* NULL if no device can */
+} memories[] = {
+    [CUPTI_ACTIVITY_MEMORY_KIND_UNKNOWN] = {"Unknown", NULL, NULL},
+    [CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE] = {"Pageable", &pageable, NULL},
+    [CUPTI_ACTIVITY_MEMORY_KIND_PINNED] = {"Pinned", &pinned, NULL},
+    [CUPTI_ACTIVITY_MEMORY_KIND_DEVICE] = {"Device", NULL, &on_device},
+    [CUPTI_ACTIVITY_MEMORY_KIND_ARRAY] = {"Array", NULL, &device_array},
+    [CUPTI_ACTIVITY_MEMORY_KIND_MANAGED] = {"Managed", &managed, &managed},
+    [CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC] = {"Device Static", NULL, &device_static},
+    [CUPTI_ACTIVITY_MEMORY_KIND_MANAGED_STATIC] = {"Managed Static", &managed, &managed_static},
 };
 
-/* A kind that a later CUPTI added falls into row 0, "Unknown". */
-#define ROW_OF(table, kind) ((size_t)(kind) < ARRAY_LEN(table) ? (size_t)(kind) : 0)
+static struct label sync_names[] = {
+    [CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_UNKNOWN] = LABEL_LASTING("Unknown Sync"),
+    [CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_EVENT_SYNCHRONIZE] = LABEL_LASTING("Event Sync"),
+    [CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_WAIT_EVENT] = LABEL_LASTING("Stream Wait Event"),
+    [CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE] = LABEL_LASTING("Stream Sync"),
+    [CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE] = LABEL_LASTING("Context Sync"),
+};
+
+/* By number, since early CUDA 12 headers lack the last five. Row 0 is for all others. */
+static struct {
+    uint32_t kind;
+    struct label name;
+} overheads[] = {
+    {0, LABEL_LASTING("Unknown Overhead")},
+    {1, LABEL_LASTING("Driver Compiler")},
+    {1 << 16, LABEL_LASTING("Buffer Flush")},
+    {2 << 16, LABEL_LASTING("Instrumentation")},
+    {3 << 16, LABEL_LASTING("Resource")},
+    {4 << 16, LABEL_LASTING("Runtime Triggered Module Loading")},
+    {5 << 16, LABEL_LASTING("Lazy Function Loading")},
+    {6 << 16, LABEL_LASTING("Command Buffer Full")},
+    {7 << 16, LABEL_LASTING("Activity Buffer Request")},
+    {8 << 16, LABEL_LASTING("UVM Activity Init")},
+};
 
 /* Acquire: pairs with the release in cache_text(), which publishes the label. */
 static struct label *cached(_Atomic(struct label *) *slot)
@@ -98,8 +131,8 @@ static struct label *copy_name(uint8_t copy_kind, uint8_t src_kind, uint8_t dst_
 
     if (label)
         return label;
-    snprintf(text, sizeof(text), "Memcpy %s (%s -> %s)", directions[direction].name, memories[src],
-             memories[dst]);
+    snprintf(text, sizeof(text), "Memcpy %s (%s -> %s)", directions[direction].name,
+             memories[src].name, memories[dst].name);
     return cache_text(&cache[direction][src][dst], text);
 }
 
@@ -112,42 +145,15 @@ static struct label *memset_name(uint16_t memory_kind)
 
     if (label)
         return label;
-    snprintf(text, sizeof(text), "Memset (%s)", memories[memory]);
+    snprintf(text, sizeof(text), "Memset (%s)", memories[memory].name);
     return cache_text(&cache[memory], text);
 }
 
 static struct label *place_name(enum place place, uint32_t device)
 {
-    static struct label host = LABEL_LASTING("host");
-
     if (place == PLACE_UNKNOWN)
         return NULL;
-    return place == PLACE_HOST ? &host : cuda_device_name(device);
-}
-
-static void note_wrong_clock(void)
-{
-    static atomic_flag noted = ATOMIC_FLAG_INIT;
-
-    /* Relaxed: the flag guards no data. */
-    if (!atomic_flag_test_and_set_explicit(&noted, memory_order_relaxed))
-        recorder_note("GPU events are missing: CUPTI timed them on its own clock, as it does when "
-                      "another tool started it first; run one tool at a time");
-}
-
-static void write_slice(enum category category, struct label *name, uint64_t start_ns,
-                        uint64_t end_ns, const struct fields *fields)
-{
-    /* CUPTI leaves 0 where it had no memory for timing, or where the work had not finished. */
-    bool timed = start_ns != 0 && start_ns <= end_ns;
-
-    if (name && timed && end_ns <= LATEST_RAW_NS) {
-        recorder_slice(category, name, (int64_t)start_ns, (int64_t)end_ns, fields);
-        return;
-    }
-    recorder_count_lost(1);
-    if (timed && start_ns > LATEST_RAW_NS)
-        note_wrong_clock();
+    return place == PLACE_HOST ? &cuda_host_name : cuda_device_name(device);
 }
 
 static void start_gpu_fields(struct fields *fields, uint32_t correlation, uint32_t device,
@@ -158,6 +164,16 @@ static void start_gpu_fields(struct fields *fields, uint32_t correlation, uint32
     fields_set(fields, FIELD_DEVICE, device);
     fields_set(fields, FIELD_CONTEXT, context);
     fields_set(fields, FIELD_STREAM, stream);
+    /* The context's own record may be in a buffer that comes later. */
+    cuda_context_learn(context, device);
+}
+
+static void set_graph(struct fields *fields, uint32_t graph, uint64_t node)
+{
+    if (graph)
+        fields_set(fields, FIELD_GRAPH, graph);
+    if (node)
+        fields_set(fields, FIELD_GRAPH_NODE, (int64_t)node);
 }
 
 static void translate_kernel(const CUpti_ActivityKernel9 *kernel)
@@ -171,7 +187,9 @@ static void translate_kernel(const CUpti_ActivityKernel9 *kernel)
     fields_set(&fields, FIELD_REGISTERS, kernel->registersPerThread);
     fields_set(&fields, FIELD_SHARED_MEMORY,
                (int64_t)kernel->staticSharedMemory + kernel->dynamicSharedMemory);
-    write_slice(CATEGORY_KERNEL, kernel_name(kernel->name), kernel->start, kernel->end, &fields);
+    set_graph(&fields, kernel->graphId, kernel->graphNodeId);
+    cupti_event_slice(CATEGORY_KERNEL, kernel_name(kernel->name), kernel->start, kernel->end,
+                      &fields);
 }
 
 static void translate_copy(const CUpti_ActivityMemcpy5 *copy)
@@ -183,8 +201,15 @@ static void translate_copy(const CUpti_ActivityMemcpy5 *copy)
     fields_set(&fields, FIELD_BYTES, (int64_t)copy->bytes);
     recorder_set_name(&fields, FIELD_SRC_DEVICE, place_name(direction->src, copy->deviceId));
     recorder_set_name(&fields, FIELD_DST_DEVICE, place_name(direction->dst, copy->deviceId));
-    write_slice(CATEGORY_GPU_MEMCPY, copy_name(copy->copyKind, copy->srcKind, copy->dstKind),
-                copy->start, copy->end, &fields);
+    if (direction->src != direction->dst) {
+        uint8_t host_kind = direction->src == PLACE_HOST ? copy->srcKind : copy->dstKind;
+
+        recorder_set_name(&fields, FIELD_HOST_MEMORY,
+                          memories[ROW_OF(memories, host_kind)].as_host_end);
+    }
+    set_graph(&fields, copy->graphId, copy->graphNodeId);
+    cupti_event_slice(CATEGORY_GPU_MEMCPY, copy_name(copy->copyKind, copy->srcKind, copy->dstKind),
+                      copy->start, copy->end, &fields);
 }
 
 static void translate_peer_copy(const CUpti_ActivityMemcpyPtoP4 *copy)
@@ -195,8 +220,9 @@ static void translate_peer_copy(const CUpti_ActivityMemcpyPtoP4 *copy)
     fields_set(&fields, FIELD_BYTES, (int64_t)copy->bytes);
     recorder_set_name(&fields, FIELD_SRC_DEVICE, cuda_device_name(copy->srcDeviceId));
     recorder_set_name(&fields, FIELD_DST_DEVICE, cuda_device_name(copy->dstDeviceId));
-    write_slice(CATEGORY_GPU_MEMCPY, copy_name(copy->copyKind, copy->srcKind, copy->dstKind),
-                copy->start, copy->end, &fields);
+    set_graph(&fields, copy->graphId, copy->graphNodeId);
+    cupti_event_slice(CATEGORY_GPU_MEMCPY, copy_name(copy->copyKind, copy->srcKind, copy->dstKind),
+                      copy->start, copy->end, &fields);
 }
 
 static void translate_memset(const CUpti_ActivityMemset4 *fill)
@@ -205,8 +231,9 @@ static void translate_memset(const CUpti_ActivityMemset4 *fill)
 
     start_gpu_fields(&fields, fill->correlationId, fill->deviceId, fill->contextId, fill->streamId);
     fields_set(&fields, FIELD_BYTES, (int64_t)fill->bytes);
-    write_slice(CATEGORY_GPU_MEMSET, memset_name(fill->memoryKind), fill->start, fill->end,
-                &fields);
+    set_graph(&fields, fill->graphId, fill->graphNodeId);
+    cupti_event_slice(CATEGORY_GPU_MEMSET, memset_name(fill->memoryKind), fill->start, fill->end,
+                      &fields);
 }
 
 static void translate_call(const CUpti_ActivityAPI *call, CUpti_CallbackDomain domain,
@@ -221,15 +248,69 @@ static void translate_call(const CUpti_ActivityAPI *call, CUpti_CallbackDomain d
     fields_set(&fields, FIELD_CORRELATION, call->correlationId);
     if (call->returnValue)
         fields_set(&fields, FIELD_ERROR, call->returnValue);
-    write_slice(category, cuda_call_name(domain, call->cbid), call->start, call->end, &fields);
+    cupti_event_slice(category, cuda_call_name(domain, call->cbid), call->start, call->end,
+                      &fields);
+}
+
+static void translate_sync(const CUpti_ActivitySynchronization *sync)
+{
+    struct fields fields;
+
+    fields.present = 0;
+    fields_set(&fields, FIELD_CORRELATION, sync->correlationId);
+    fields_set(&fields, FIELD_CONTEXT, sync->contextId);
+    cuda_context_describe(sync->contextId, &fields);
+    if (sync->streamId != (uint32_t)CUPTI_SYNCHRONIZATION_INVALID_VALUE)
+        fields_set(&fields, FIELD_STREAM, sync->streamId);
+    cupti_event_slice(CATEGORY_CUDA_SYNC, &sync_names[ROW_OF(sync_names, sync->type)], sync->start,
+                      sync->end, &fields);
+}
+
+static void translate_allocation(const CUpti_ActivityMemory3 *change)
+{
+    static struct label allocate = LABEL_LASTING("allocate"), release = LABEL_LASTING("free");
+    struct label *kind = memories[ROW_OF(memories, change->memoryKind)].as_allocation;
+    bool allocates = change->memoryOperationType == CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION;
+    bool releases = change->memoryOperationType == CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE;
+    struct fields fields;
+
+    if (!kind || !change->bytes || !(allocates || releases))
+        return;
+    fields.present = 0;
+    fields_set(&fields, FIELD_BYTES, (int64_t)change->bytes);
+    fields_set(&fields, FIELD_ADDRESS, (int64_t)change->address);
+    fields_set(&fields, FIELD_DEVICE, change->deviceId);
+    recorder_set_name(&fields, FIELD_CAUSE, kind);
+    cupti_event_mark(CATEGORY_GPU_MEMORY, allocates ? &allocate : &release, change->timestamp,
+                     &fields);
+}
+
+static void translate_overhead(const CUpti_ActivityOverhead *overhead)
+{
+    size_t row = ARRAY_LEN(overheads) - 1;
+    struct fields fields;
+
+    while (row && overheads[row].kind != (uint32_t)overhead->overheadKind)
+        row--;
+    fields.present = 0;
+    if (overhead->objectKind == CUPTI_ACTIVITY_OBJECT_THREAD)
+        fields_set(&fields, FIELD_THREAD, overhead->objectId.pt.threadId);
+    cupti_event_slice(CATEGORY_OVERHEAD, &overheads[row].name, overhead->start, overhead->end,
+                      &fields);
+}
+
+static void learn_context(const CUpti_ActivityContext *context)
+{
+    cuda_context_learn(context->contextId, context->deviceId);
 }
 
 static void learn_device(const CUpti_ActivityDevice4 *device)
 {
     CUuuid uuid = device->isMigEnabled ? device->migUuid : device->uuid;
 
-    /* The id of a GPU that CUDA_VISIBLE_DEVICES hides is no ordinal of this process. */
-    if (device->isCudaVisible)
+    /* The id of a GPU that CUDA_VISIBLE_DEVICES hides is no ordinal of this process. What the
+     * driver has said stands. */
+    if (device->isCudaVisible && !cuda_device_uuid(device->id))
         cuda_device_learn(device->id, &uuid, device->isMigEnabled);
 }
 
@@ -255,6 +336,21 @@ void cupti_record_translate(const CUpti_Activity *record)
         break;
     case CUPTI_ACTIVITY_KIND_DRIVER:
         translate_call(any, CUPTI_CB_DOMAIN_DRIVER_API, CATEGORY_CUDA_DRIVER);
+        break;
+    case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION:
+        translate_sync(any);
+        break;
+    case CUPTI_ACTIVITY_KIND_MEMORY2:
+        translate_allocation(any);
+        break;
+    case CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER:
+        cupti_unified_translate(any);
+        break;
+    case CUPTI_ACTIVITY_KIND_OVERHEAD:
+        translate_overhead(any);
+        break;
+    case CUPTI_ACTIVITY_KIND_CONTEXT:
+        learn_context(any);
         break;
     case CUPTI_ACTIVITY_KIND_DEVICE:
         learn_device(any);

@@ -10,6 +10,7 @@
 #include "agent/probe/cuda/launch.h"
 #include "agent/probe/cuda/library.h"
 #include "agent/probe/cuda/results.h"
+#include "agent/probe/cuda/unified.h"
 #include "agent/probe/recorder.h"
 #include "base/array.h"
 #include "base/buffer.h"
@@ -32,6 +33,10 @@ static const struct {
     {CUPTI_ACTIVITY_KIND_RUNTIME, "runtime calls"},
     /* NCCL and Triton launch their kernels without the runtime. */
     {CUPTI_ACTIVITY_KIND_DRIVER, "driver calls"},
+    {CUPTI_ACTIVITY_KIND_CONTEXT, "contexts"},
+    {CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, "synchronisation"},
+    {CUPTI_ACTIVITY_KIND_MEMORY2, "allocations"},
+    {CUPTI_ACTIVITY_KIND_OVERHEAD, "CUPTI's overhead"},
 };
 
 static uint64_t CUPTIAPI read_clock(void)
@@ -49,6 +54,18 @@ static void on_fatal_error(CUptiResult result)
         recorder_note("GPU events are missing: CUPTI stopped during the run: %s", err.message);
 }
 
+static void on_driver_ready(void)
+{
+    static atomic_flag called = ATOMIC_FLAG_INIT;
+
+    /* Relaxed: a second caller reads nothing that the first one writes. */
+    if (atomic_flag_test_and_set_explicit(&called, memory_order_relaxed) ||
+        cupti_flusher_is_abandoned())
+        return;
+    cupti_unified_start();
+    cupti_flusher_driver_is_ready();
+}
+
 static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                                  const void *data)
 {
@@ -64,6 +81,8 @@ static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpt
         return;
     if (domain == DOMAIN_STATE && id == STATE_FATAL_ERROR)
         on_fatal_error(*(const CUptiResult *)data);
+    if (domain == CUPTI_CB_DOMAIN_RESOURCE)
+        on_driver_ready();
     /* A reset destroys the device memory in which the last records wait. */
     if (domain == CUPTI_CB_DOMAIN_RUNTIME_API &&
         id == CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020 &&
@@ -108,6 +127,20 @@ static void enable_further_kinds(void)
     buffer_free(&refused);
 }
 
+/* Nothing promises the first callback to a client that subscribed inside cuInit. The second comes
+ * before any managed memory exists. */
+static void await_driver(CUpti_SubscriberHandle subscriber)
+{
+    CUptiResult first = cupti.enable_callback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE,
+                                              CUPTI_CBID_RESOURCE_CU_INIT_FINISHED);
+    CUptiResult second = cupti.enable_callback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE,
+                                               CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+    struct error err;
+
+    if (first != CUPTI_SUCCESS && cupti_result_check(second, "cuptiEnableCallback", &err) < 0)
+        recorder_note("GPU events are missing (unified memory): %s", err.message);
+}
+
 static int start(struct error *err)
 {
     CUpti_SubscriberHandle subscriber = NULL;
@@ -131,6 +164,7 @@ static int start(struct error *err)
     }
     enable_further_kinds();
     cuda_calls_mute();
+    await_driver(subscriber);
     /* A version without this callback refuses it. */
     cupti.enable_callback(1, subscriber, DOMAIN_STATE, STATE_FATAL_ERROR);
     cuda_launch_start(subscriber);
