@@ -1,5 +1,7 @@
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "agent/doctor/doctor.h"
 #include "agent/launch.h"
 #include "agent/node.h"
 #include "agent/probe/ring.h"
@@ -16,6 +18,8 @@ struct settings {
     const char *sources;
     int64_t ring_bytes;
     int64_t patience_ns;
+    bool doctor;
+    int64_t check_limit_ns;
 };
 
 #define AT(member) offsetof(struct settings, member)
@@ -29,12 +33,17 @@ static const struct option_spec options[] = {
     {"ring-size", 0, OPTION_SIZE, AT(ring_bytes), "SIZE", "shared memory for each process (32M)"},
     {"delivery-wait", 0, OPTION_DURATION, AT(patience_ns), "TIME",
      "how long to wait at the end for a silent collector (10s)"},
+    {"doctor", 0, OPTION_FLAG, AT(doctor), NULL,
+     "run nothing, but check this host and say how to fix what is wrong"},
+    {"check-limit", 0, OPTION_DURATION, AT(check_limit_ns), "TIME",
+     "how long each of the doctor's checks may take (20s)"},
     {0},
 };
 
 static const struct command_spec command = {
     .name = "gpuagent",
     .usage = "Usage: gpuagent [OPTION...] [--] COMMAND [ARGUMENT...]\n"
+             "       gpuagent --doctor [OPTION...] [COMMAND]\n"
              "\n"
              "Runs one rank of a job and records its CUDA, NVTX and MPI activity. Put it between\n"
              "the launcher and the program, and the job leaves one timeline of all its ranks:\n"
@@ -67,6 +76,8 @@ static int check_settings(const struct settings *settings, struct destination *d
 
     if (rc == 0 && (settings->ring_bytes < RING_MIN_BYTES || settings->ring_bytes > RING_MAX_BYTES))
         rc = error_set(err, -EINVAL, "--ring-size must be from 256K to 1G");
+    if (rc == 0 && (settings->check_limit_ns <= 0 || settings->check_limit_ns > 3600 * NS_PER_S))
+        rc = error_set(err, -EINVAL, "--check-limit must be more than 0 and at most 60m");
     if (rc == 0 && settings->collector)
         rc = take_collector(settings->collector, &destination->given, err);
     return rc;
@@ -80,25 +91,32 @@ int main(int argc, char **argv)
         .sources = INJECTION_ALL_SOURCES,
         .ring_bytes = RING_DEFAULT_BYTES,
         .patience_ns = 10 * NS_PER_S,
+        .check_limit_ns = 20 * NS_PER_S,
     };
     static struct destination destination;
     struct operands operands;
     struct error err;
 
+    /* Without exit handlers: NVML's would wait for a sampling thread that is stuck in it. */
     if (argc == 4 && !strcmp(argv[1], NODE_AGENT_ARGUMENT))
-        return node_run(argv[2], argv[3], NODE_AGENT_FD);
+        _exit(node_run(argv[2], argv[3], NODE_AGENT_FD));
 
     int status = options_parse(&command, argc, argv, &settings, &operands);
     if (status != OPTIONS_PROCEED)
         return status;
-    if (!operands.count)
+    if (!operands.count && !settings.doctor)
         return options_reject(&command, "name the command to trace, as in 'gpuagent ./train'");
     if (check_settings(&settings, &destination, &err) < 0)
         return options_reject(&command, "%s", err.message);
 
-    struct injection injection = {.sources = settings.sources, .ring_bytes = settings.ring_bytes};
     destination.directory = path_absolute(".");
     destination.timeline = path_absolute(settings.out);
     destination.patience_ns = settings.patience_ns;
+    if (settings.doctor)
+        return doctor_run(&(struct exam){operands.count ? operands.items[0] : NULL,
+                                         settings.sources, settings.ring_bytes, &destination,
+                                         settings.check_limit_ns});
+
+    struct injection injection = {.sources = settings.sources, .ring_bytes = settings.ring_bytes};
     child_exit_alike(launch_run(operands.items, &injection, &destination));
 }

@@ -1,0 +1,52 @@
+/* The doctor's checks. Each runs in a process of its own, which it may change and need not tidy. */
+#ifndef AGENT_DOCTOR_CHECK_H
+#define AGENT_DOCTOR_CHECK_H
+
+#include "agent/meeting.h"
+
+/* The run that the user has in mind. */
+struct exam {
+    const char *program; /* NULL if none was named */
+    const char *sources;
+    int64_t ring_bytes;
+    const struct destination *destination;
+    int64_t limit_ns; /* for each check */
+};
+
+enum verdict {
+    VERDICT_SKIPPED,
+    VERDICT_OK,
+    VERDICT_WARNING, /* a trace may lack something */
+    VERDICT_FAILED,  /* a trace will lack something that was asked for */
+};
+
+/* A warning or a failure reads "CAUSE; REMEDY". */
+struct finding {
+    enum verdict verdict;
+    char text[1024];
+};
+
+struct finding finding_make(enum verdict verdict, const char *format, ...) PRINTF_LIKE(2);
+
+typedef struct finding check(const struct exam *exam);
+
+/* program.c */
+check check_program;
+/* cuda.c */
+check check_devices, check_driver, check_profilers;
+/* cupti.c */
+check check_cupti;
+/* nccl.c */
+check check_nccl, check_nccl_plugin;
+/* nvml.c */
+check check_nvml;
+/* mpi.c */
+check check_mpi;
+/* files.c */
+check check_probe, check_shared_memory, check_spool, check_output;
+/* collector.c */
+check check_collector, check_clock_offset;
+/* clock.c */
+check check_clock;
+
+#endif

@@ -1,0 +1,34 @@
+/* Whether the sampler can read the GPUs. */
+#include "agent/sample/nvml.h"
+
+#include "agent/doctor/check.h"
+#include "base/text.h"
+
+static unsigned query(unsigned index)
+{
+    struct nvml_memory memory;
+    nvml_device device;
+    unsigned result = NVML_CALL(nvml_borrow(), device, index, &device);
+
+    if (result == ML_OK)
+        result = NVML_CALL(nvml_borrow(), memory, device, &memory);
+    return result == ML_UNSUPPORTED ? ML_OK : result;
+}
+
+struct finding check_nvml(const struct exam *exam)
+{
+    struct error err;
+    unsigned count = 0;
+    int rc = nvml_open(&count, &err);
+
+    (void)exam;
+    if (rc == -ENODEV)
+        return finding_make(VERDICT_SKIPPED, "needs a working driver");
+    if (rc < 0)
+        return finding_make(VERDICT_FAILED, "%s", err.message);
+    for (unsigned i = 0; i < count; i++) {
+        if (nvml_check(query(i), &err) < 0)
+            return finding_make(VERDICT_FAILED, "GPU %u: %s", i, err.message);
+    }
+    return finding_make(VERDICT_OK, "%u GPU%s", count, text_plural(count));
+}

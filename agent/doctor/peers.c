@@ -1,0 +1,75 @@
+#include "agent/doctor/peers.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+#include "agent/doctor/isolation.h"
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+
+/* In the order of base/job.c. Slurm's sizes read like "8(x3),4", and the first is the largest. */
+static const struct launcher {
+    const char *local_rank, *local_size;
+} launchers[] = {
+    {"LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {"SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"},
+};
+
+static int number(const char *variable, int least)
+{
+    const char *text = getenv(variable);
+    long value = text ? strtol(text, NULL, 10) : least;
+
+    return (int)CLAMP(value, least, JOB_MAX_RANKS);
+}
+
+struct local_place peers_local_place(void)
+{
+    for (size_t i = 0; i < ARRAY_LEN(launchers); i++) {
+        if (getenv(launchers[i].local_rank))
+            return (struct local_place){number(launchers[i].local_rank, 0),
+                                        number(launchers[i].local_size, 1)};
+    }
+    return (struct local_place){0, 1};
+}
+
+/* PMIx goes through the launcher's own connections, so it works where MPI or the network is at
+ * fault. Without arguments these calls need none of its types. */
+static struct finding meet(const struct exam *exam)
+{
+    void *library =
+        getenv("PMIX_NAMESPACE") ? dlopen("libpmix.so.2", RTLD_NOW | RTLD_GLOBAL) : NULL;
+
+    (void)exam;
+    if (!library)
+        return (struct finding){.verdict = VERDICT_SKIPPED};
+    int (*init)(void *, void *, size_t) = dlsym(library, "PMIx_Init");
+    int (*fence)(void *, size_t, void *, size_t) = dlsym(library, "PMIx_Fence");
+    int (*finalize)(void *, size_t) = dlsym(library, "PMIx_Finalize");
+
+    if (!init || !fence || !finalize || init(NULL, NULL, 0) != 0)
+        return (struct finding){.verdict = VERDICT_SKIPPED};
+    bool met = fence(NULL, 0, NULL, 0) == 0;
+
+    finalize(NULL, 0);
+    return (struct finding){.verdict = met ? VERDICT_OK : VERDICT_FAILED};
+}
+
+void peers_await(const struct exam *exam, bool failed, int64_t deadline_ns)
+{
+    if (job_place().one_node)
+        return;
+    struct isolation meeting = isolation_start(meet, exam, deadline_ns - clock_now_ns());
+    bool met = isolation_finish(&meeting, "").verdict == VERDICT_OK;
+    int64_t left_ns = deadline_ns - clock_now_ns();
+
+    if (met || !failed || left_ns <= 0)
+        return;
+    log_progress("waiting %s, so that the launcher does not end the other hosts' checks",
+                 text_duration((double)left_ns).text);
+    clock_sleep_ns(left_ns);
+}
