@@ -27,7 +27,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 include(cmake/dependencies.cmake)
 
-foreach(folder base proto store agent/probe agent merge analysis collector examples)
+foreach(folder base proto store agent/probe agent merge analysis collector examples selfcheck)
   add_subdirectory(${folder})
 endforeach()
 if(CLUSTERTRACE_TESTS)

@@ -1,0 +1,57 @@
+"""Asks NVML for the GPUs with CUDA's UUIDs, and times the calls that a sampler makes."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import time
+from statistics import median
+
+from selfcheck.runner import EXIT_SKIPPED
+from selfcheck.trace import print_fact
+
+# Each follows "nvmlDeviceGet", with its arguments between the device and the result.
+CALLS = {
+    "PowerUsage": (),
+    "TotalEnergyConsumption": (),
+    "UtilizationRates": (),
+    "MemoryInfo": (),
+    "ClockInfo": (1,),
+    "CurrentClocksThrottleReasons": (),
+    "PcieThroughput": (0,),
+}
+
+
+def time_calls(nvml: ctypes.CDLL, device: ctypes.c_void_p) -> None:
+    result = (ctypes.c_uint64 * 8)()
+    for name, arguments in CALLS.items():
+        function, times_ns = getattr(nvml, f"nvmlDeviceGet{name}"), []
+        for _ in range(5):
+            start_ns = time.perf_counter_ns()
+            status = function(device, *arguments, result)
+            times_ns.append(time.perf_counter_ns() - start_ns)
+        print_fact("nvml_call", name=name, status=status, median_ns=median(times_ns))
+
+
+def describe(nvml: ctypes.CDLL, uuid: str) -> ctypes.c_void_p:
+    device, text, active = ctypes.c_void_p(), ctypes.create_string_buffer(96), ctypes.c_uint()
+    for name in (f"GPU-{uuid}", f"MIG-{uuid}"):
+        if nvml.nvmlDeviceGetHandleByUUID(name.encode(), ctypes.byref(device)) == 0:
+            nvml.nvmlDeviceGetUUID(device, text, len(text))
+            nvml.nvmlDeviceGetNvLinkState(device, 0, ctypes.byref(active))
+            break
+    print_fact("nvml_device", cuda=uuid, nvml=text.value.decode(), nvlink=bool(active.value))
+    return device
+
+
+def main(*uuids: str) -> None:
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError as error:
+        print(f"NVML is not installed: {error}", file=sys.stderr)
+        sys.exit(EXIT_SKIPPED)
+    if status := nvml.nvmlInit_v2():
+        sys.exit(f"NVML does not start (nvmlInit_v2 gave {status}); check nvidia-smi")
+    devices = [describe(nvml, uuid) for uuid in uuids]
+    if devices[0]:
+        time_calls(nvml, devices[0])
