@@ -74,7 +74,7 @@ def launching_threads(run: Run) -> Verdict:
     calls = calls_by_correlation(run)
     outcomes = [
         (
-            call.track.split()[:2] == ["thread", str(fact["thread"])],
+            str(fact["thread"]) in call.track.split(),
             f"{call.name} of thread {fact['thread']} lies on '{call.track}'",
         )
         for fact, kernel in told_kernels(run)

@@ -26,7 +26,9 @@ def power_samples(run: Run) -> Verdict:
 
 
 def nvlink_samples(run: Run) -> Verdict:
-    if not any(fact["nvlink"] for fact in run.baseline().told("nvml_device")):
+    if run.untraced is None:
+        raise Skipped("NVML does not tell whether there is an NVLink")
+    if not any(fact["nvlink"] for fact in run.untraced.told("nvml_device")):
         raise Skipped("the GPUs have no active NVLink")
     if not any(fact["direct"] for fact in run.told("peer")):
         raise Skipped("the GPUs have no peer access")

@@ -9,7 +9,7 @@ import shlex
 import signal
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Mapping, Sequence, Union
 
@@ -67,10 +67,11 @@ class Process:
         return self._out.read_text(errors="replace")
 
     def last_words(self) -> str:
-        """Of the workload, where gpuagent has added that the rank failed."""
+        """The workload's rather than gpuagent's, or the doctor's last complaint."""
         lines = (self._err.read_text(errors="replace").strip() or self.output()).splitlines()
         lines = [line for line in lines if "its timeline will follow" not in line]
-        return lines[-1].strip() if lines else "no message"
+        lines = [line for line in lines if " FAILED " in line] or lines
+        return " ".join(lines[-1].split()) if lines else "no message"
 
     def kill(self) -> None:
         if self.status() is None:
@@ -94,8 +95,7 @@ class Runner:
     def untraced(
         self, command: Command, env: Mapping[str, str] | None = None, ranks: int = 1
     ) -> Run:
-        folder = self.folder / "untraced"
-        runner = Runner(self.programs, folder, self.deadline)
+        runner = replace(self, folder=self.folder / "untraced")
         processes = runner._run(self._ranks(env or {}, ranks), command)
         return Run([fact for process in processes for fact in read_facts(process.output())])
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import shutil
 import signal
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Callable, Mapping
 
@@ -22,6 +24,7 @@ Check = Callable[[Run], Verdict]
 Perform = Callable[[Machine, Runner], Run]
 
 MOST_RANKS = 4
+SHARING_LIMIT_S = 35
 
 # Keeps all of NCCL's traffic on this host.
 NCCL_ENV = {
@@ -61,7 +64,7 @@ def cuda_work(name: str, status: int = 0) -> Perform:
 
 
 def timing(machine: Machine, runner: Runner) -> Run:
-    runner = Runner(runner.programs, runner.folder, runner.deadline + machine.soak_s)
+    runner = replace(runner, deadline=runner.deadline + machine.soak_s)
     return runner.traced([CUDA_WORK, "timing", str(machine.soak_s)], machine.cuda_env)
 
 
@@ -82,11 +85,9 @@ def ask_nvml(machine: Machine, runner: Runner) -> Run:
 def peers(machine: Machine, runner: Runner) -> Run:
     need_two_gpus(machine)
     run = runner.traced([CUDA_WORK, "peers"], reversed_gpus(machine))
-    try:
+    # Only the check of NVLink needs this, and the scenario "nvml" reports its failure.
+    with contextlib.suppress(Failed, Skipped):
         run.untraced = ask_nvml(machine, runner)
-    except (Failed, Skipped):
-        # Only the check of NVLink needs it, and says so.
-        run.untraced = None
     return run
 
 
@@ -117,8 +118,11 @@ def doctor(machine: Machine, runner: Runner) -> Run:
 
 def doctor_is_content(run: Run) -> Verdict:
     """Any other exit status has failed the run."""
-    looked = "CUPTI" in run.told("doctor")[0]["text"]
-    return judge(looked, "exit 0, CUPTI tried", f"exit 0, CUPTI {'tried' if looked else 'unnamed'}")
+    lines = run.told("doctor")[0]["text"].splitlines()
+    found = next(
+        (words[2] for words in map(str.split, lines) if words[1:2] == ["CUPTI"]), "unnamed"
+    )
+    return judge(found == "ok", "exit 0, CUPTI ok", f"exit 0, CUPTI {found}")
 
 
 def nccl_command(machine: Machine) -> list[str]:
@@ -144,8 +148,9 @@ def nccl_sockets(machine: Machine, runner: Runner) -> Run:
     that, so it is first tried without the tracer."""
     command, env = nccl_command(machine), {**machine.cuda_env, **NCCL_ENV, **SOCKETS_ENV}
     if len(machine.gpus) < 2:
+        deadline = min(runner.deadline, time.monotonic() + SHARING_LIMIT_S)
         try:
-            runner.untraced(command, env, 2)
+            replace(runner, deadline=deadline).untraced(command, env, 2)
         except Failed as error:
             raise Skipped(f"needs two GPUs, as ranks cannot share this one: {error}") from error
     return runner.traced(command, env, max(2, min(len(machine.gpus), MOST_RANKS)))

@@ -14,11 +14,13 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, ROOT, TIMELINE, need, report_of, run, wait_until
+from nccl_script import Script, collective, message
+from test_nccl import play
 
 sys.path.insert(0, str(ROOT))
 
 from selfcheck.scenarios import SCENARIOS  # noqa: E402
-from selfcheck.trace import Event, Run  # noqa: E402
+from selfcheck.trace import Event, Run, read_timeline  # noqa: E402
 from selfcheck.verdict import Failed, Skipped  # noqa: E402
 
 SELFCHECK = BUILD / "bin/clustertrace-selfcheck"
@@ -192,7 +194,7 @@ def torch():
 
 
 RIGHT = {
-    "doctor": lambda: planted([fact("doctor", text="ok CUPTI")]),
+    "doctor": lambda: planted([fact("doctor", text="node1  CUPTI  ok  13.0")]),
     "kernels": kernels,
     "timing": timing,
     "streams": streams,
@@ -249,7 +251,7 @@ def note(text):
 
 # By the name of the check, or by that with its scenario.
 FAULTS = {
-    "finds nothing wrong": [retell("doctor", text="")],
+    "finds nothing wrong": [retell("doctor", text="node1  CUPTI  skipped  no driver")],
     "counts and names": [drop("driver"), repeat("driver"), become("driver", name="runtime")],
     "grid and block": [alter("graph", grid=[1, 2, 1]), alter("graph", block=[1, 1, 1])],
     "runtime, driver, graph": [drop("cudaGraphLaunch"), alter("driver", correlation=0)],
@@ -338,6 +340,33 @@ def test_refused_unified_memory_is_skipped_and_fails_nothing_else():
 
     assert status_of(("managed", "migrations"), refused) == "SKIP"
     assert status_of(("kernels", "nothing missing"), refused) == "PASS"
+
+
+def test_the_nccl_checks_pass_a_trace_that_came_through_the_plugin(tmp_path):
+    script, group = Script(2), 0x1234ABCD00000001
+    script.communicator(group, [0, 1])
+    facts = [fact("late", rank=1, bytes=4 * MIB, delay_ns=8 * MS)]
+    for rank in (0, 1):
+        work = [
+            ("plain", "allreduce", MIB, collective("AllReduce", MIB // 4)),
+            ("plain", "allgather", 2 * MIB, collective("AllGather", MIB, "ncclInt8")),
+            ("grouped", ("send", "recv")[rank], 2, message(("Send", "Recv")[rank], 1, 1 - rank)),
+            ("replayed", "allreduce", 400, collective("AllReduce", 100)),
+            ("late", "allreduce", 4 * MIB, collective("AllReduce", MIB)),
+        ]
+        facts.append(fact("nccl", rank=rank, version=22809))
+        for number, (mode, op, size, operation) in enumerate(work):
+            at = (1 + 10 * number) * MS
+            start = at + (8 * MS if (mode, rank) == ("late", 1) else 0)
+            (name,) = script.launch(rank, group, [(operation, start, at + 9 * MS)])
+            steps = [(start, start, start, start + MS // 2)]
+            script.send_steps(rank, group, name, 0, 1 - rank, size, steps)
+            facts.append(fact("operation", rank=rank, mode=mode, op=op, bytes=size, count=1))
+    traced = play(tmp_path, script)
+    played = Run(facts, read_timeline(traced.path), traced.report)
+
+    verdicts = [check(played) for key, check in CHECKS.items() if key[0] == "nccl-sockets"]
+    assert [verdict for verdict in verdicts if verdict.status != "PASS"] == []
 
 
 def selfcheck(directory, *arguments, program=SELFCHECK, env=None):

@@ -17,7 +17,7 @@ CALLS = {
     "UtilizationRates": (),
     "MemoryInfo": (),
     "ClockInfo": (1,),
-    "CurrentClocksThrottleReasons": (),
+    "CurrentClocksEventReasons": (),
     "PcieThroughput": (0,),
 }
 
@@ -25,7 +25,10 @@ CALLS = {
 def time_calls(nvml: ctypes.CDLL, device: ctypes.c_void_p) -> None:
     result = (ctypes.c_uint64 * 8)()
     for name, arguments in CALLS.items():
-        function, times_ns = getattr(nvml, f"nvmlDeviceGet{name}"), []
+        function, times_ns = getattr(nvml, f"nvmlDeviceGet{name}", None), []
+        # An old driver lacks some.
+        if function is None:
+            continue
         for _ in range(5):
             start_ns = time.perf_counter_ns()
             status = function(device, *arguments, result)
