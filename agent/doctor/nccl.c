@@ -57,7 +57,7 @@ struct finding check_nccl_plugin(const struct exam *exam)
 
     (void)exam;
     injection_find_probe(&ours, &ignored);
-    if (plugin && *plugin && strcmp(plugin, ours.probe.text) != 0)
+    if (plugin && *plugin && strcmp(path_last_part(plugin), path_last_part(ours.probe.text)) != 0)
         return finding_make(VERDICT_FAILED,
                             PLUGIN_VARIABLE " is set to %s and is kept, so there will be no NCCL "
                                             "events; run `unset " PLUGIN_VARIABLE "`",

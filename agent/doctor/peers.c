@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "agent/doctor/isolation.h"
 #include "base/array.h"
@@ -41,8 +42,7 @@ struct local_place peers_local_place(void)
  * fault. Without arguments these calls need none of its types. */
 static struct finding meet(const struct exam *exam)
 {
-    void *library =
-        getenv("PMIX_NAMESPACE") ? dlopen("libpmix.so.2", RTLD_NOW | RTLD_GLOBAL) : NULL;
+    void *library = dlopen("libpmix.so.2", RTLD_NOW | RTLD_GLOBAL);
 
     (void)exam;
     if (!library)
@@ -59,15 +59,24 @@ static struct finding meet(const struct exam *exam)
     return (struct finding){.verdict = met ? VERDICT_OK : VERDICT_FAILED};
 }
 
+static bool has_met(const struct exam *exam, int64_t deadline_ns)
+{
+    /* A rank can join PMIx only once, so the MPI_Init of a script's next command would fail. What
+     * the launcher has started itself leads its process group. */
+    if (!getenv("PMIX_NAMESPACE") || getpgrp() != getpid())
+        return false;
+    struct isolation meeting = isolation_start(meet, exam, deadline_ns - clock_now_ns());
+
+    return isolation_finish(&meeting, "").verdict == VERDICT_OK;
+}
+
 void peers_await(const struct exam *exam, bool failed, int64_t deadline_ns)
 {
-    if (job_place().one_node)
+    if (job_place().one_node || has_met(exam, deadline_ns))
         return;
-    struct isolation meeting = isolation_start(meet, exam, deadline_ns - clock_now_ns());
-    bool met = isolation_finish(&meeting, "").verdict == VERDICT_OK;
     int64_t left_ns = deadline_ns - clock_now_ns();
 
-    if (met || !failed || left_ns <= 0)
+    if (!failed || left_ns <= 0)
         return;
     log_progress("waiting %s, so that the launcher does not end the other hosts' checks",
                  text_duration((double)left_ns).text);
