@@ -191,7 +191,7 @@ static bool take_reading(struct gpu *gpu, size_t row)
     uint64_t values[MAX_TRACKS] = {0};
     unsigned result = reading->read(gpu->device, reading->which, values);
     int64_t time_ns = clock_now_ns();
-    /* The last is how a driver answers for a field that is newer than itself. */
+    /* The arguments are constant, so a bad one is a field or scope that this driver lacks. */
     bool unsupported =
         result == ML_UNSUPPORTED || result == ML_NO_FUNCTION || result == ML_BAD_ARGUMENT;
 
