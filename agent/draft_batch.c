@@ -40,14 +40,38 @@ void draft_batch_free(struct draft_batch *draft)
          ? (array).items[(array).count++]                                                     \
          : ((draft)->failed = true, NULL))
 
-void draft_batch_add_note(struct draft_batch *draft, uint64_t source, const char *text)
+uint32_t draft_batch_list(struct draft_batch *draft, Ct__Process *process)
 {
-    Ct__Note *note = APPEND(draft, draft->notes, strlen(text) + 1);
+    uint32_t position = (uint32_t)draft->processes.count;
+
+    process->rows = 0;
+    process->first_ns = process->last_ns = 0;
+    draft->failed |= !ARRAY_PUSH(draft->processes, process);
+    return position;
+}
+
+void draft_batch_add_event(struct draft_batch *draft, uint32_t position, uint64_t id,
+                           const struct event *event)
+{
+    if (draft->failed)
+        return;
+    Ct__Process *process = draft->processes.items[position];
+
+    process->first_ns = process->rows++ ? MIN(process->first_ns, event->start_ns) : event->start_ns;
+    process->last_ns = MAX(process->last_ns, event->end_ns);
+    draft->failed = !columns_writer_add(draft->columns, position, id, event);
+}
+
+void draft_batch_add_note(struct draft_batch *draft, uint64_t source, const char *text,
+                          bool is_guess)
+{
+    Ct__Note *note = *text ? APPEND(draft, draft->notes, strlen(text) + 1) : NULL;
 
     if (!note)
         return;
     ct__note__init(note);
     note->source = source;
+    note->is_guess = is_guess;
     note->text = memcpy(note + 1, text, strlen(text) + 1);
 }
 

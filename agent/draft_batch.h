@@ -23,7 +23,14 @@ struct draft_batch {
 int draft_batch_init(struct draft_batch *draft, const char *job, struct error *err);
 void draft_batch_free(struct draft_batch *draft);
 
-void draft_batch_add_note(struct draft_batch *draft, uint64_t source, const char *text);
+/* Lists the process, with no rows yet, and returns its position. */
+uint32_t draft_batch_list(struct draft_batch *draft, Ct__Process *process);
+void draft_batch_add_event(struct draft_batch *draft, uint32_t position, uint64_t id,
+                           const struct event *event);
+
+/* Empty text is no note. */
+void draft_batch_add_note(struct draft_batch *draft, uint64_t source, const char *text,
+                          bool is_guess);
 void draft_batch_name_thread(struct draft_batch *draft, uint64_t process, uint32_t thread,
                              const char *name);
 void draft_batch_add_pings(struct draft_batch *draft, uint64_t reference, const struct ping *pings,

@@ -11,6 +11,8 @@
 #include "base/array.h"
 
 #define PROBE_FILE "libclustertrace_probe.so"
+#define NCCL_PLUGIN_VARIABLE "NCCL_PROFILER_PLUGIN"
+#define NCCL_PLUGIN_MAX_BYTES 254
 
 int injection_check_sources(const char *sources, struct error *err)
 {
@@ -53,6 +55,29 @@ const char *injection_gpu_obstacle(const struct injection *injection)
            "GPU, check nvidia-smi and the container's GPU access";
 }
 
+const char *injection_gpu_guess(const struct injection *injection)
+{
+    if (!strstr(injection->sources, "cuda"))
+        return NULL;
+    return "no GPU events: nothing ran on a GPU, or it ran without gpuagent's environment; "
+           "'gpuagent --doctor' checks the set-up";
+}
+
+static bool has_other_nccl_plugin(void)
+{
+    const char *plugin = getenv(NCCL_PLUGIN_VARIABLE);
+    return plugin && *plugin && strcmp(path_last_part(plugin), PROBE_FILE) != 0;
+}
+
+const char *injection_nccl_obstacle(const struct injection *injection)
+{
+    if (!strstr(injection->sources, "nccl") || !has_other_nccl_plugin())
+        return NULL;
+    return "NCCL's operations are not traced, only its kernels: " NCCL_PLUGIN_VARIABLE
+           " is set, and is "
+           "kept; unset it to trace them";
+}
+
 PRINTF_LIKE(2) static bool add(struct injection *injection, const char *format, ...)
 {
     char **slot = injection->variables;
@@ -75,26 +100,31 @@ static bool prepend(struct injection *injection, const char *name, const char *e
     return add(injection, "%s=%s%s%s", name, entry, old && *old ? ":" : "", old ? old : "");
 }
 
-static bool preload(struct injection *injection, const char *ring_directory)
+/* LD_PRELOAD has no way to quote, and NCCL cuts a long name, so such a path gets a link. */
+static bool find_plain_name(const struct injection *injection, const char *ring_directory,
+                            struct path *name)
 {
-    struct path entry = injection->probe;
+    *name = injection->probe;
+    if (!strpbrk(name->text, " :") && strlen(name->text) <= NCCL_PLUGIN_MAX_BYTES)
+        return true;
+    *name = path_format("%s/" PROBE_FILE, ring_directory);
+    return symlink(injection->probe.text, name->text) == 0 || errno == EEXIST;
+}
 
-    /* LD_PRELOAD has no way to quote these. */
-    if (strpbrk(entry.text, " :")) {
-        entry = path_format("%s/" PROBE_FILE, ring_directory);
-        if (symlink(injection->probe.text, entry.text) < 0 && errno != EEXIST)
-            return false;
-    }
+static bool preload(struct injection *injection, const char *probe)
+{
     /* A program built with AddressSanitizer would refuse to start after any other library. */
-    return prepend(injection, "LD_PRELOAD", entry.text) &&
+    return prepend(injection, "LD_PRELOAD", probe) &&
            prepend(injection, "ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
 int injection_prepare(struct injection *injection, const char *ring_directory, uint64_t launch,
                       struct error *err)
 {
-    const char *sources = injection->sources, *probe = injection->probe.text;
-    bool done = add(injection, RING_DIRECTORY_VARIABLE "=%s", ring_directory) &&
+    struct path name;
+    const char *sources = injection->sources, *probe = name.text;
+    bool done = find_plain_name(injection, ring_directory, &name) &&
+                add(injection, RING_DIRECTORY_VARIABLE "=%s", ring_directory) &&
                 add(injection, RING_LAUNCH_VARIABLE "=%llx", (unsigned long long)launch) &&
                 add(injection, RING_BYTES_VARIABLE "=%lld", (long long)injection->ring_bytes) &&
                 add(injection, RING_SOURCES_VARIABLE "=%s", sources);
@@ -104,7 +134,9 @@ int injection_prepare(struct injection *injection, const char *ring_directory, u
     if (HAVE_NVTX && strstr(sources, "nvtx"))
         done = done && add(injection, "NVTX_INJECTION64_PATH=%s", probe);
     if (HAVE_MPI && strstr(sources, "mpi"))
-        done = done && preload(injection, ring_directory);
+        done = done && preload(injection, probe);
+    if (strstr(sources, "nccl") && !has_other_nccl_plugin())
+        done = done && add(injection, NCCL_PLUGIN_VARIABLE "=%s", probe);
     return done ? 0 : error_system(err, "cannot prepare the command's environment");
 }
 

@@ -23,6 +23,12 @@ int injection_find_probe(struct injection *injection, struct error *err);
 /* Why the command can have no GPU events, or NULL if it may have some or none were asked for. */
 const char *injection_gpu_obstacle(const struct injection *injection);
 
+/* Why the command can have no NCCL events, likewise. */
+const char *injection_nccl_obstacle(const struct injection *injection);
+
+/* The likeliest reason if, without any obstacle, the command has no GPU events; or NULL. */
+const char *injection_gpu_guess(const struct injection *injection);
+
 int injection_prepare(struct injection *injection, const char *ring_directory, uint64_t launch,
                       struct error *err);
 void injection_free(struct injection *injection);

@@ -218,6 +218,22 @@ static int run_command(struct launch *launch, char *const command[], struct inje
     return wait_status;
 }
 
+static void describe_sources(struct launch_report *report, const struct injection *injection)
+{
+    const char *obstacles[] = {injection_gpu_obstacle(injection),
+                               injection_nccl_obstacle(injection)};
+    const char *guess = injection_gpu_guess(injection);
+
+    for (size_t i = 0; i < ARRAY_LEN(obstacles); i++) {
+        text_copy(report->obstacles[i], sizeof(report->obstacles[i]),
+                  obstacles[i] ? obstacles[i] : "");
+        if (obstacles[i] && report->place.rank == 0)
+            log_warning("%s", obstacles[i]);
+    }
+    text_copy(report->guess, sizeof(report->guess), guess ? guess : "");
+    report->wants_samples = strstr(injection->sources, "samples");
+}
+
 int launch_run(char *const command[], struct injection *injection, struct destination *destination)
 {
     struct launch launch = {.report = {.id = hash_random(), .place = job_place()}};
@@ -238,10 +254,7 @@ int launch_run(char *const command[], struct injection *injection, struct destin
     if (child_create(&launch.child, &err) < 0)
         return exit_status(log_failure(&err));
 
-    const char *obstacle = injection_gpu_obstacle(injection);
-    text_copy(launch.report.note, sizeof(launch.report.note), obstacle ? obstacle : "");
-    if (obstacle && place->rank == 0)
-        log_warning("%s", obstacle);
+    describe_sources(&launch.report, injection);
     join_node_agent(&launch, job, injection);
     launch.report.wait_status = run_command(&launch, command, injection);
     launch.report.ended = true;

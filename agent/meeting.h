@@ -28,7 +28,9 @@ struct launch_report {
     int pid;
     bool ended;
     int wait_status;
-    char note[512];
+    bool wants_samples;
+    char obstacles[2][512]; /* what its trace will lack, and why */
+    char guess[512];        /* why, if it has no GPU events all the same */
     struct destination destination;
 };
 

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "agent/guests.h"
+#include "agent/host_samples.h"
 #include "agent/rings.h"
 #include "agent/uplink.h"
 #include "base/log.h"
@@ -34,6 +35,7 @@ enum phase {
 struct node {
     struct guests guests;
     struct rings rings;
+    struct host_samples samples;
     struct draft_batch draft;
     struct spool *spool;
     struct pinger *pinger;
@@ -63,8 +65,11 @@ static void on_arrival(void *context, const struct launch_report *report)
     node->working_directory = report->destination.directory;
     node->patience_ns = report->destination.patience_ns;
     uplink_offer(node->uplink, &report->destination);
-    if (report->note[0])
-        draft_batch_add_note(&node->draft, report->id, report->note);
+    for (size_t i = 0; i < ARRAY_LEN(report->obstacles); i++)
+        draft_batch_add_note(&node->draft, report->id, report->obstacles[i], false);
+    draft_batch_add_note(&node->draft, report->id, report->guess, true);
+    if (report->wants_samples)
+        host_samples_start(&node->samples);
 }
 
 static void flush(struct node *node, Ct__Origin origin)
@@ -72,13 +77,14 @@ static void flush(struct node *node, Ct__Origin origin)
     struct error err;
 
     guests_describe(&node->guests, &node->draft);
+    host_samples_collect(&node->samples, &node->draft);
     pinger_collect(node->pinger, &node->draft);
     if (draft_batch_finish(&node->draft, origin, &node->batch, &err) < 0 ||
         spool_append(node->spool, &node->batch, &err) < 0) {
         /* The spool numbers batches by position, so the next takes this one's number. */
         node->draft.source.batches--;
         error_format(&err, "the node agent has lost events: %s", err.message);
-        draft_batch_add_note(&node->draft, 0, err.message);
+        draft_batch_add_note(&node->draft, 0, err.message, false);
         guests_warn(&node->guests, err.message);
     }
     rings_retire(&node->rings);
@@ -183,6 +189,7 @@ static bool step(struct node *node)
         busy = drain(node);
         if (!busy && !rings_are_live(&node->rings)) {
             flush(node, CT__ORIGIN__ORIGIN_AGENT);
+            host_samples_stop(&node->samples);
             enter(node, PHASE_PINGING);
         }
         return busy || node->phase != PHASE_LINGERING;

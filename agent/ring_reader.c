@@ -123,11 +123,8 @@ static void list_process(struct ring_reader *reader, struct draft_batch *draft)
     if (reader->listed_after == draft->finished)
         return;
     reader->listed_after = draft->finished;
-    reader->position = (uint32_t)draft->processes.count;
-    reader->process.rows = 0;
-    reader->process.first_ns = reader->process.last_ns = 0;
+    reader->position = draft_batch_list(draft, &reader->process);
     memset(reader->name_cache, 0, sizeof(reader->name_cache));
-    draft->failed |= !ARRAY_PUSH(draft->processes, &reader->process);
 }
 
 static uint32_t table_name(struct ring_reader *reader, struct names *names, uint64_t offset)
@@ -152,7 +149,6 @@ static void take_event(struct ring_reader *reader, struct draft_batch *draft,
                                                          [RECORD_END] = SHAPE_CLOSE,
                                                          [RECORD_SLICE] = SHAPE_SLICE,
                                                          [RECORD_MARK] = SHAPE_MARK};
-    Ct__Process *process = &reader->process;
 
     event->category = record->category;
     event->shape = shapes[record->kind];
@@ -160,9 +156,7 @@ static void take_event(struct ring_reader *reader, struct draft_batch *draft,
     event->end_ns = record->kind == RECORD_SLICE
                         ? CLAMP(record->end_ns, event->start_ns, EVENT_MAX_NS)
                         : event->start_ns;
-    process->first_ns = process->rows++ ? MIN(process->first_ns, event->start_ns) : event->start_ns;
-    process->last_ns = MAX(process->last_ns, event->end_ns);
-    draft->failed |= !columns_writer_add(draft->columns, reader->position, record->id, event);
+    draft_batch_add_event(draft, reader->position, record->id, event);
 }
 
 /* Returns the record's size, or 0 if it is malformed. */
@@ -198,7 +192,7 @@ static size_t take_record(struct ring_reader *reader, struct draft_batch *draft,
         draft_batch_name_thread(draft, reader->process.id, event.track,
                                 names_get(names, event.name));
     } else if (record.kind == RECORD_NOTE) {
-        draft_batch_add_note(draft, reader->process.id, names_get(names, event.name));
+        draft_batch_add_note(draft, reader->process.id, names_get(names, event.name), false);
         reader->on_note(reader->context, reader->process.launch, names_get(names, event.name));
     } else {
         take_event(reader, draft, &record, &event);

@@ -3,15 +3,18 @@
 #include <stdlib.h>
 
 #include "analysis/collectives.h"
+#include "analysis/device_links.h"
 #include "analysis/occupancy.h"
+#include "analysis/rank_links.h"
 #include "analysis/render_json.h"
 #include "base/file.h"
 
-/* Shares of the memory for sorting. All four sorters fill at once. */
-#define TIMELINE_PERCENT 45
-#define MATCHER_PERCENT 30
-#define OCCUPANCY_PERCENT 15
-#define LINKS_PERCENT 10
+/* Shares of the memory for sorting. All sorters fill at once, with the reader's, which take 15. */
+#define TIMELINE_PERCENT 40
+#define MATCHER_PERCENT 25
+#define OCCUPANCY_PERCENT 10
+#define LINKS_PERCENT 5
+#define DEVICE_LINKS_PERCENT 5
 
 struct analysis {
     struct report *report;
@@ -20,16 +23,22 @@ struct analysis {
     struct occupancy *occupancy;
     struct links *links;
     struct collectives collectives;
-    struct map communicates; /* for each kernel name: 1 if it does not, 2 if it does */
+    struct rank_links rank_links;
+    struct sorter *device_links;
 };
 
-static enum activity activity_of_kernel(struct analysis *analysis, uint32_t name)
+static int on_device_transfer(void *context, const struct device_transfer *transfer,
+                              struct error *err)
 {
-    struct map_slot *slot = map_insert(&analysis->communicates, name);
+    struct analysis *analysis = context;
+    return device_links_add(analysis->device_links, &analysis->report->trace, transfer, err);
+}
 
-    if (slot && !slot->number)
-        slot->number = strstr(trace_name(&analysis->report->trace, name), "nccl") ? 2 : 1;
-    return slot && slot->number == 2 ? ACTIVITY_COMM : ACTIVITY_COMPUTE;
+static int count_migration(struct analysis *analysis, const struct event *event, struct error *err)
+{
+    struct device_transfer transfer =
+        match_device_transfer(&analysis->report->trace, event, "migration");
+    return on_device_transfer(analysis, &transfer, err);
 }
 
 static int count_library_call(struct analysis *analysis, uint32_t rank, const struct event *event,
@@ -57,14 +66,20 @@ static int count_event(struct analysis *analysis, const struct event *event, str
     enum activity activity = ACTIVITY_GPU_MEMORY;
 
     totals->events++;
-    if (event->category == CATEGORY_MPI || event->category == CATEGORY_REMOTE_FETCH)
+    if (event_op(event) == OP_NETWORK)
+        return rank_links_add(&analysis->rank_links, analysis->links, &analysis->report->trace,
+                              event, err);
+    if (event_op(event) == OP_MIGRATE)
+        return count_migration(analysis, event, err);
+    if (event->category == CATEGORY_MPI || event_op(event) == OP_GET)
         return count_library_call(analysis, rank, event, err);
     if (!event_is_on_gpu(event))
         return 0;
     if (event->category == CATEGORY_KERNEL) {
         totals->kernels++;
         totals->kernel_ns += event->end_ns - event->start_ns;
-        activity = activity_of_kernel(analysis, event->name);
+        activity = trace_is_nccl_kernel(&analysis->report->trace, event->name) ? ACTIVITY_COMM
+                                                                               : ACTIVITY_COMPUTE;
     }
     return occupancy_add(analysis->occupancy, rank, activity, event->start_ns, event->end_ns, err);
 }
@@ -79,6 +94,9 @@ static int on_slice(void *context, const struct event *event, const struct arrow
 static int on_event(void *context, struct event *event, struct error *err)
 {
     struct analysis *analysis = context;
+
+    if (event->category == CATEGORY_SAMPLE)
+        return on_slice(analysis, event, NULL, err);
     int rc = count_event(analysis, event, err);
 
     if (rc == 0 && (rc = matcher_add(analysis->matcher, event, err)) == 0)
@@ -91,6 +109,9 @@ static int on_transfer(void *context, const struct transfer *transfer, struct er
     struct analysis *analysis = context;
     struct link_sample sample = links_sample_of(&analysis->report->trace, transfer);
 
+    /* Between hosts, the network steps of an NCCL message stand for it. */
+    if (transfer->by_gpu && sample.src != sample.dst)
+        return 0;
     if (sample.allowance_ns < 0)
         return links_add(analysis->links, &sample, err);
     int rc =
@@ -105,31 +126,31 @@ static int on_collective(void *context, const struct collective *collective, str
     return collectives_add(&((struct analysis *)context)->collectives, collective, err);
 }
 
-static int on_wait(void *context, uint32_t rank, int64_t start_ns, int64_t end_ns,
-                   struct error *err)
+static int on_wait(void *context, const struct event *event, int64_t until_ns, struct error *err)
 {
-    return occupancy_add(((struct analysis *)context)->occupancy, rank, ACTIVITY_AWAITING, start_ns,
-                         end_ns, err);
+    struct analysis *analysis = context;
+
+    return occupancy_add(analysis->occupancy, trace_rank_of(&analysis->report->trace, event),
+                         event->category == CATEGORY_NCCL ? ACTIVITY_GPU_AWAITING
+                                                          : ACTIVITY_AWAITING,
+                         event->start_ns, until_ns, err);
 }
 
 static int start(struct analysis *analysis, const struct analysis_request *request,
-                 struct error *err)
+                 const struct sort_budget *budget, struct error *err)
 {
     struct report *report = analysis->report;
-    /* Beside the timeline there is room for it, while /tmp is often small or in memory. */
-    struct path directory = request->timeline ? path_directory(request->timeline)
-                                              : path_format("%s", path_temporary_directory());
-    struct sort_budget budget = {(size_t)request->memory_bytes, directory.text};
 
     report->slow_fraction = request->slow_fraction;
     report->ranks = calloc(report->trace.ranks.count, sizeof(*report->ranks));
-    analysis->matcher = matcher_create(&report->trace, &budget, MATCHER_PERCENT);
-    analysis->occupancy = occupancy_create(&budget, OCCUPANCY_PERCENT);
-    analysis->links = links_create(&budget, LINKS_PERCENT);
+    analysis->matcher = matcher_create(&report->trace, budget, MATCHER_PERCENT);
+    analysis->occupancy = occupancy_create(budget, OCCUPANCY_PERCENT);
+    analysis->links = links_create(budget, LINKS_PERCENT);
+    analysis->device_links = sorter_create(budget, DEVICE_LINKS_PERCENT);
     if (request->timeline)
-        analysis->timeline = timeline_create(&report->trace, &budget, TIMELINE_PERCENT);
+        analysis->timeline = timeline_create(&report->trace, budget, TIMELINE_PERCENT);
     if (!report->ranks || !analysis->matcher || !analysis->occupancy || !analysis->links ||
-        (request->timeline && !analysis->timeline))
+        !analysis->device_links || (request->timeline && !analysis->timeline))
         return error_no_memory(err);
     for (size_t i = 0; i < report->trace.ranks.count; i++) {
         struct rank_totals *totals = &report->ranks[i];
@@ -140,8 +161,8 @@ static int start(struct analysis *analysis, const struct analysis_request *reque
 
 static int answer(struct analysis *analysis, struct error *err)
 {
-    const struct match_observer observer = {analysis, on_slice, on_transfer, on_collective,
-                                            on_wait};
+    const struct match_observer observer = {analysis,      on_slice,           on_transfer,
+                                            on_collective, on_device_transfer, on_wait};
     struct report *report = analysis->report;
     struct match_totals totals = {0};
     int rc = matcher_run(analysis->matcher, &observer, &totals, err);
@@ -153,6 +174,10 @@ static int answer(struct analysis *analysis, struct error *err)
         rc = occupancy_run(analysis->occupancy, report->ranks, analysis->links, err);
     if (rc == 0)
         rc = links_run(analysis->links, report, err);
+    if (rc == 0)
+        rc = rank_links_finish(&analysis->rank_links, report, err);
+    if (rc == 0)
+        rc = device_links_run(analysis->device_links, report, err);
     if (rc == 0)
         rc = collectives_finish(&analysis->collectives, report, err);
     return rc < 0 ? rc : trace_check(&report->trace, err);
@@ -181,13 +206,18 @@ static int write_timeline(struct analysis *analysis, const struct analysis_reque
 int analyse(const struct analysis_request *request, struct report *report, struct error *err)
 {
     struct analysis analysis = {.report = report};
+    /* Beside the timeline there is room for it, while /tmp is often small or in memory. */
+    struct path directory = request->timeline ? path_directory(request->timeline)
+                                              : path_format("%s", path_temporary_directory());
+    struct sort_budget budget = {(size_t)request->memory_bytes, directory.text};
     struct input input;
     int rc = input_open(&input, &request->input, &report->trace, err);
 
     if (rc == 0)
-        rc = start(&analysis, request, err);
+        rc = start(&analysis, request, &budget, err);
     if (rc == 0)
-        rc = input.reader->read(input.state, &(struct event_sink){on_event, &analysis}, err);
+        rc = input.reader->read(input.state, &budget, &(struct event_sink){on_event, &analysis},
+                                err);
     input_close(&input);
     if (rc == 0)
         rc = answer(&analysis, err);
@@ -199,6 +229,7 @@ int analyse(const struct analysis_request *request, struct report *report, struc
     occupancy_destroy(analysis.occupancy);
     links_destroy(analysis.links);
     collectives_free(&analysis.collectives);
-    map_free(&analysis.communicates);
+    rank_links_free(&analysis.rank_links);
+    sorter_destroy(analysis.device_links);
     return rc;
 }

@@ -33,7 +33,7 @@ static struct collective_tally *tally_for(struct collectives *collectives,
                                           const struct collective *collective)
 {
     struct collective_row row = {collective->op, collective->group, collective->ranks,
-                                 .bytes = collective->bytes};
+                                 .bytes = collective->bytes, .by_gpu = collective->by_gpu};
 
     if (collectives->tallies.count >= EXACT_ROWS && row.bytes > 1 &&
         !map_find(&collectives->by_key, key_of(&row))) {

@@ -1,6 +1,5 @@
 #include "analysis/links.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -18,17 +17,6 @@ struct links {
     size_t counter_count;
 };
 
-/* Bytes over a union of intervals that come in the order of their starts. */
-struct rate {
-    double bytes;
-    int64_t busy_ns, until_ns;
-};
-
-struct tally {
-    struct link link;
-    struct rate measured, large, any;
-};
-
 struct link_sample links_sample_of(const struct trace *trace, const struct transfer *transfer)
 {
     bool large = transfer->bytes > LARGE_TRANSFER_BYTES;
@@ -42,6 +30,7 @@ struct link_sample links_sample_of(const struct trace *trace, const struct trans
         .start_ns = MIN(from_ready ? transfer->ready_ns : transfer->offered_ns, transfer->end_ns),
         .end_ns = transfer->end_ns,
         .allowance_ns = -1,
+        .large = large,
         .error_ns = transfer->slack_ns == UNKNOWN ? UNKNOWN : transfer->error_ns,
     };
     int64_t took_ns = sample.end_ns - sample.start_ns;
@@ -49,7 +38,30 @@ struct link_sample links_sample_of(const struct trace *trace, const struct trans
     if (from_ready && sample.error_ns != UNKNOWN && took_ns)
         sample.allowance_ns =
             took_ns / DOUBT_DIVISOR - MIN(transfer->slack_ns, took_ns) - sample.error_ns;
+    if (transfer->by_gpu) {
+        sample.attended = sample.allowance_ns >= 0;
+        sample.allowance_ns = -1;
+    }
     return sample;
+}
+
+struct link_sample links_sample_of_steps(const struct trace *trace, uint32_t src, uint32_t dst,
+                                         const struct event *event)
+{
+    bool large = event_bytes(event) / MAX(fields_get(&event->fields, FIELD_CALLS, 1), 1) >
+                 LARGE_TRANSFER_BYTES;
+
+    return (struct link_sample){
+        .src = trace->ranks.items[src].host,
+        .dst = trace->ranks.items[dst].host,
+        .bytes = event_bytes(event),
+        .start_ns = event->start_ns,
+        .end_ns = event->end_ns,
+        .allowance_ns = -1,
+        .busy_ns = MAX(fields_get(&event->fields, FIELD_BUSY_NS, 0), 1),
+        .large = large,
+        .attended = large,
+    };
 }
 
 struct links *links_create(const struct sort_budget *budget, int percent)
@@ -105,106 +117,50 @@ static int next_sample(struct links *links, struct link_sample *sample, struct e
 
 static void add_to_rate(struct rate *rate, const struct link_sample *sample, int64_t margin_ns)
 {
-    int64_t end_ns = sample->end_ns + margin_ns;
-
-    rate->bytes += (double)sample->bytes;
-    rate->busy_ns += MAX(end_ns - MAX(sample->start_ns, rate->until_ns), 0);
-    rate->until_ns = MAX(rate->until_ns, end_ns);
+    if (sample->busy_ns)
+        rate_add_time(rate, sample->bytes, sample->busy_ns);
+    else
+        rate_add_interval(rate, sample->bytes, sample->start_ns, sample->end_ns + margin_ns);
 }
 
-static double rate_of(const struct rate *rate)
+void links_count_sample(struct link_tally *tally, const struct link_sample *sample)
 {
-    return rate->busy_ns && rate->bytes ? round(rate->bytes / (double)rate->busy_ns * 1e9) : NAN;
-}
-
-static void count_sample(struct tally *tally, const struct link_sample *sample)
-{
-    tally->link.src = sample->src;
-    tally->link.dst = sample->dst;
-    tally->link.transfers++;
-    if (__builtin_add_overflow(tally->link.bytes, sample->bytes, &tally->link.bytes))
-        tally->link.bytes = INT64_MAX;
+    link_tally_count(tally, sample->bytes);
     if (sample->error_ns == UNKNOWN)
         return;
     if (sample->attended)
         add_to_rate(&tally->measured, sample, 0);
     /* With the clocks' error added to its time, a lower bound holds whatever that error is. */
-    if (sample->bytes > LARGE_TRANSFER_BYTES)
+    if (sample->large)
         add_to_rate(&tally->large, sample, sample->error_ns);
     add_to_rate(&tally->any, sample, sample->error_ns);
 }
 
-/* `proven` is the highest rate that any of the link's traffic shows. */
-static struct link finish_link(const struct tally *tally, double *proven)
-{
-    struct link link = tally->link;
-    double bound = fmax(rate_of(&tally->large), rate_of(&tally->any));
-
-    link.basis = tally->measured.busy_ns ? BASIS_MEASURED : BASIS_LOWER_BOUND;
-    link.bytes_per_s = link.basis == BASIS_MEASURED ? rate_of(&tally->measured) : bound;
-    *proven = fmax(link.bytes_per_s, bound);
-    return link;
-}
-
-static int compare_rates(const void *a, const void *b)
-{
-    return COMPARE(*(const double *)a, *(const double *)b);
-}
-
-/* Traffic within a host crosses no network, so it is neither the standard nor judged by it. The
- * lower bound of a link that carried only small messages says too little to count. */
-static bool mark_slow(struct report *report, const double *proven, const bool *has_large)
-{
-    ARRAY(double) rates = {0};
-
-    report->typical_bytes_per_s = NAN;
-    if (!ARRAY_RESERVE(rates, report->links.count + 1))
-        return false;
-    for (size_t i = 0; i < report->links.count; i++) {
-        if (report->links.items[i].src != report->links.items[i].dst && has_large[i])
-            rates.items[rates.count++] = report->links.items[i].bytes_per_s;
-    }
-    ARRAY_SORT(rates, compare_rates);
-    if (rates.count)
-        report->typical_bytes_per_s = rates.items[(3 * rates.count + 3) / 4 - 1];
-    for (size_t i = 0; i < report->links.count; i++) {
-        struct link *link = &report->links.items[i];
-
-        link->slow = link->src != link->dst && link->basis == BASIS_MEASURED &&
-                     proven[i] < report->slow_fraction * report->typical_bytes_per_s;
-    }
-    free(rates.items);
-    return true;
-}
-
 int links_run(struct links *links, struct report *report, struct error *err)
 {
-    ARRAY(double) proven = {0};
-    ARRAY(bool) has_large = {0};
-    struct tally tally = {0};
-    struct link_sample sample = {0};
+    ARRAY(struct link_tally) tallies = {0};
+    struct link_tally *tally = NULL;
+    struct link_sample sample;
     int rc = sorter_rewind(links->sorter, err);
 
-    for (int more = 1; rc == 0 && more;) {
-        if ((more = next_sample(links, &sample, err)) < 0)
-            rc = more;
-        if (tally.link.transfers &&
-            (more <= 0 || sample.src != tally.link.src || sample.dst != tally.link.dst)) {
-            double best;
-            struct link link = finish_link(&tally, &best);
+    while (rc >= 0 && (rc = next_sample(links, &sample, err)) > 0) {
+        if (!tally || sample.src != tally->link.src || sample.dst != tally->link.dst) {
+            /* Traffic within a host is neither the standard for the network nor judged by it. */
+            struct link_tally fresh = {.link = {.src = sample.src, .dst = sample.dst},
+                                       .is_judged = sample.src != sample.dst};
 
-            if (!ARRAY_PUSH(report->links, link) || !ARRAY_PUSH(proven, best) ||
-                !ARRAY_PUSH(has_large, tally.large.busy_ns > 0))
+            if (!ARRAY_PUSH(tallies, fresh)) {
                 rc = error_no_memory(err);
-            tally = (struct tally){0};
+                break;
+            }
+            tally = &tallies.items[tallies.count - 1];
         }
-        if (more > 0)
-            count_sample(&tally, &sample);
+        links_count_sample(tally, &sample);
     }
-    if (rc == 0 && !mark_slow(report, proven.items, has_large.items))
+    if (rc == 0 &&
+        !link_tallies_judge(tallies.items, tallies.count, report->slow_fraction, &report->links))
         rc = error_no_memory(err);
-    free(proven.items);
-    free(has_large.items);
+    free(tallies.items);
     return rc;
 }
 

@@ -5,7 +5,7 @@
 #ifndef ANALYSIS_LINKS_H
 #define ANALYSIS_LINKS_H
 
-#include "analysis/report.h"
+#include "analysis/rate.h"
 #include "merge/write/timeline.h"
 
 #define LINKS_MAX_COUNTERS 64
@@ -15,12 +15,20 @@ struct link_sample {
     int64_t match;
     int64_t bytes;
     int64_t start_ns, end_ns; /* it moved within these */
-    int64_t allowance_ns;     /* for an end to be away; negative if it cannot measure the link */
+    int64_t allowance_ns;     /* for an end to be away; negative if there is none to check */
     int64_t error_ns;         /* of its duration, or UNKNOWN if that means nothing */
-    bool attended;
+    int64_t busy_ns;          /* of network steps: how long they took, without overlap; else 0 */
+    bool large, attended;
 };
 
 struct link_sample links_sample_of(const struct trace *trace, const struct transfer *transfer);
+
+/* For an event of OP_NETWORK. It needs no check of its ends. */
+struct link_sample links_sample_of_steps(const struct trace *trace, uint32_t src, uint32_t dst,
+                                         const struct event *event);
+
+/* Samples without busy_ns come in the order of their starts. */
+void links_count_sample(struct link_tally *tally, const struct link_sample *sample);
 
 struct links;
 
@@ -28,7 +36,7 @@ struct links;
 struct links *links_create(const struct sort_budget *budget, int percent);
 void links_destroy(struct links *links);
 
-/* A sample that can measure its link must be added twice, once for each end. */
+/* A sample with an allowance must be added twice, once for each end. */
 int links_add(struct links *links, const struct link_sample *sample, struct error *err);
 
 /* Fills in the report's links, by its slow_fraction. */

@@ -81,11 +81,11 @@ static int64_t covered(const struct sweep *sweep, int64_t until_ns, int64_t to_n
 static void advance(struct sweep *sweep, int64_t to_ns)
 {
     const int64_t *until = sweep->until_ns;
+    int64_t blocked_until_ns = MIN(until[ACTIVITY_IN_LIBRARY], until[ACTIVITY_AWAITING]);
 
     for (int activity = 0; activity < ACTIVITY_COUNT; activity++)
         sweep->total_ns[activity] += covered(sweep, until[activity], to_ns);
-    sweep->waiting_ns +=
-        covered(sweep, MIN(until[ACTIVITY_IN_LIBRARY], until[ACTIVITY_AWAITING]), to_ns);
+    sweep->waiting_ns += covered(sweep, MAX(blocked_until_ns, until[ACTIVITY_GPU_AWAITING]), to_ns);
     sweep->overlap_ns += covered(sweep, MIN(until[ACTIVITY_COMPUTE], until[ACTIVITY_COMM]), to_ns);
     sweep->gpu_busy_ns += covered(sweep, gpu_until_ns(sweep), to_ns);
     sweep->now_ns = to_ns;

@@ -6,8 +6,9 @@
 #include "analysis/links.h"
 
 enum activity {
-    ACTIVITY_IN_LIBRARY, /* some thread is inside an MPI call */
-    ACTIVITY_AWAITING,   /* an operation has begun whose partner has not */
+    ACTIVITY_IN_LIBRARY,   /* some thread is inside an MPI call */
+    ACTIVITY_AWAITING,     /* an operation has begun whose partner has not */
+    ACTIVITY_GPU_AWAITING, /* the same on a GPU, which waits whatever its threads do */
     ACTIVITY_COMPUTE,
     ACTIVITY_COMM,
     ACTIVITY_GPU_MEMORY,

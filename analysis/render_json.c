@@ -79,17 +79,40 @@ static void add_note(const struct report *report, size_t i, struct buffer *out)
     add_text(out, "text", trace_name(&report->trace, report->trace.notes.items[i].text));
 }
 
-static void add_link(const struct report *report, size_t i, struct buffer *out)
+static void add_link_figures(const struct link *link, struct buffer *out)
 {
-    const struct link *link = &report->links.items[i];
-
-    add_text(out, "src", report_host(report, link->src));
-    add_text(out, "dst", report_host(report, link->dst));
     add_number(out, "transfers", link->transfers);
     add_number(out, "bytes", link->bytes);
     add_rate(out, "bytes_per_s", link->bytes_per_s);
     add_text(out, "basis", basis_name(link->basis));
     add_flag(out, "slow", link->slow);
+}
+
+static void add_link(const struct report *report, size_t i, struct buffer *out)
+{
+    add_text(out, "src", report_host(report, report->links.items[i].src));
+    add_text(out, "dst", report_host(report, report->links.items[i].dst));
+    add_link_figures(&report->links.items[i], out);
+}
+
+static void add_rank_link(const struct report *report, size_t i, struct buffer *out)
+{
+    add_number(out, "src", report->rank_links.items[i].src);
+    add_number(out, "dst", report->rank_links.items[i].dst);
+    add_link_figures(&report->rank_links.items[i], out);
+}
+
+static void add_device_link(const struct report *report, size_t i, struct buffer *out)
+{
+    const struct device_link *link = &report->device_links.items[i];
+
+    add_text(out, "host", report_host(report, link->host));
+    add_text(out, "src", trace_name(&report->trace, link->src));
+    add_text(out, "dst", trace_name(&report->trace, link->dst));
+    add_text(out, "path", trace_name(&report->trace, link->path));
+    add_number(out, "transfers", link->transfers);
+    add_number(out, "bytes", link->bytes);
+    add_rate(out, "bytes_per_s", link->bytes_per_s);
 }
 
 static void add_collective(const struct report *report, size_t i, struct buffer *out)
@@ -98,6 +121,7 @@ static void add_collective(const struct report *report, size_t i, struct buffer 
 
     add_text(out, "op", op_name(row->op));
     add_text(out, "group", report_group_name(row->group).text);
+    add_text(out, "library", row->by_gpu ? "nccl" : "mpi");
     add_number(out, "ranks", row->ranks);
     add_number(out, "bytes", row->bytes);
     add_flag(out, "bytes_rounded", row->bytes_rounded);
@@ -145,6 +169,8 @@ static void add_description(const struct report *report, struct buffer *out)
 static void add_traffic(const struct report *report, struct buffer *out)
 {
     add_rows(report, "links", report->links.count, add_link, out);
+    add_rows(report, "rank_links", report->rank_links.count, add_rank_link, out);
+    add_rows(report, "device_links", report->device_links.count, add_device_link, out);
     add_rows(report, "collectives", report->collectives.count, add_collective, out);
     buffer_add_string(out, ",\n ");
     add_number(out, "matches", report->matches);

@@ -125,26 +125,37 @@ static int compare_speed(const void *left, const void *right)
     return a->src != b->src ? COMPARE(a->src, b->src) : COMPARE(a->dst, b->dst);
 }
 
-/* Returns how many it chose. */
-static size_t add_link_list(const struct report *report, bool only_slow, struct buffer *out)
+static void add_link_end(const struct report *report, const struct link_list *links, int end,
+                         struct table *table)
 {
-    struct link *chosen = calloc(report->links.count, sizeof(*chosen));
+    const char *host = links == &report->links ? NULL : trace_host_of(&report->trace, (size_t)end);
+
+    if (links == &report->links)
+        table_add(table, "%s", report_host(report, end));
+    else
+        table_add(table, "%d (%s)", end, host ? host : "unknown");
+}
+
+static void add_link_list(const struct report *report, const struct link_list *links,
+                          bool only_slow, struct buffer *out)
+{
+    struct link *chosen = calloc(links->count, sizeof(*chosen));
     struct table table = {.alignments = "llrrrl"};
     size_t count = 0;
 
     out->failed |= !chosen;
-    for (size_t i = 0; chosen && i < report->links.count; i++) {
-        if (!only_slow || report->links.items[i].slow)
-            chosen[count++] = report->links.items[i];
+    for (size_t i = 0; chosen && i < links->count; i++) {
+        if (!only_slow || links->items[i].slow)
+            chosen[count++] = links->items[i];
     }
     array_sort(chosen, count, sizeof(*chosen), compare_speed);
     if (count && only_slow)
         buffer_printf(out, "\nSlow links (!), under %g%% of the typical %s\n",
-                      report->slow_fraction * 100, text_rate(report->typical_bytes_per_s).text);
+                      report->slow_fraction * 100, text_rate(links->typical_bytes_per_s).text);
     table_add_titles(&table, count ? "from|to|transfers|bytes|rate| " : "");
     for (size_t i = 0; i < MIN(count, MAX_ROWS); i++) {
-        table_add(&table, "%s", report_host(report, chosen[i].src));
-        table_add(&table, "%s", report_host(report, chosen[i].dst));
+        add_link_end(report, links, chosen[i].src, &table);
+        add_link_end(report, links, chosen[i].dst, &table);
         table_add(&table, "%s", text_count(chosen[i].transfers).text);
         table_add(&table, "%s", text_bytes((double)chosen[i].bytes).text);
         add_rate(&table, chosen[i].bytes_per_s, chosen[i].basis, "");
@@ -153,7 +164,37 @@ static size_t add_link_list(const struct report *report, bool only_slow, struct 
     table_finish(&table, out);
     add_rest(out, count);
     free(chosen);
-    return count;
+}
+
+static void add_device_links(const struct report *report, bool with_host, struct buffer *out)
+{
+    /* "GPU-" and the first part of a UUID tell a host's devices apart. */
+    const int shown = 12;
+    struct table table = {.alignments = "llllrrr"};
+    size_t count = 0;
+
+    for (size_t i = 0; i < report->device_links.count; i++) {
+        const struct device_link *link = &report->device_links.items[i];
+        const char *src = trace_name(&report->trace, link->src),
+                   *dst = trace_name(&report->trace, link->dst);
+
+        if (with_host != (!strcmp(src, DEVICE_HOST) || !strcmp(dst, DEVICE_HOST)) ||
+            count++ >= MAX_ROWS)
+            continue;
+        table_add_titles(&table, count == 1 ? "host|from|to|path|transfers|bytes|rate" : "");
+        table_add(&table, "%s", report_host(report, link->host));
+        table_add(&table, "%.*s", shown, src);
+        table_add(&table, "%.*s", shown, dst);
+        table_add(&table, "%s", trace_name(&report->trace, link->path));
+        table_add(&table, "%s", text_count(link->transfers).text);
+        table_add(&table, "%s", text_bytes((double)link->bytes).text);
+        add_rate(&table, link->bytes_per_s, BASIS_MEASURED, "");
+    }
+    if (count)
+        buffer_add_string(out, with_host ? "\nBandwidth from host to GPU and back\n"
+                                         : "\nBandwidth from GPU to GPU\n");
+    table_finish(&table, out);
+    add_rest(out, count);
 }
 
 static void add_links(const struct report *report, struct buffer *out)
@@ -161,8 +202,8 @@ static void add_links(const struct report *report, struct buffer *out)
     bool matrix = report->trace.hosts.count <= MATRIX_MAX_HOSTS, bounds = false;
 
     if (!report->links.count) {
-        buffer_add_string(out,
-                          "No link was measured: the trace has no matched message, get or put.\n");
+        buffer_add_string(out, "No link was measured: the trace has no matched message, get, put "
+                               "or NCCL network step.\n");
         return;
     }
     buffer_add_string(out, matrix
@@ -171,7 +212,7 @@ static void add_links(const struct report *report, struct buffer *out)
     if (matrix)
         add_matrix(report, out);
     else
-        add_link_list(report, false, out);
+        add_link_list(report, &report->links, false, out);
     for (size_t i = 0; i < report->links.count; i++)
         bounds |= report->links.items[i].basis == BASIS_LOWER_BOUND;
     if (bounds)
@@ -179,15 +220,18 @@ static void add_links(const struct report *report, struct buffer *out)
             out,
             "  > marks a lower bound: no transfer over 64 KiB had both ends waiting for it.\n");
     if (matrix)
-        add_link_list(report, true, out);
+        add_link_list(report, &report->links, true, out);
 }
 
 static void add_collectives(const struct report *report, struct buffer *out)
 {
     struct table table = {.alignments = "llrrrrrrr"};
+    bool has_mpi = false;
 
     if (!report->collectives.count)
         return;
+    for (size_t i = 0; i < report->collectives.count; i++)
+        has_mpi |= !report->collectives.items[i].by_gpu;
     table_add_titles(&table, "operation|group|ranks|size|count|mean time|mean wait|algorithm|bus");
     for (size_t i = 0; i < MIN(report->collectives.count, MAX_ROWS); i++) {
         const struct collective_row *row = &report->collectives.items[i];
@@ -206,13 +250,21 @@ static void add_collectives(const struct report *report, struct buffer *out)
     buffer_add_string(out, "\nCollectives, timed from the last rank's arrival\n");
     table_finish(&table, out);
     add_rest(out, report->collectives.count);
-    buffer_add_string(
-        out, "  MPI does not show which links a collective uses, so these add to no link.\n");
+    if (has_mpi)
+        buffer_add_string(out, "  MPI does not show which links a collective uses, so its "
+                               "collectives add to no link.\n");
 }
 
 void render_text_bandwidth(const struct report *report, struct buffer *out)
 {
     add_links(report, out);
+    if (report->rank_links.count) {
+        buffer_add_string(out,
+                          "\nNCCL's network from rank to rank, without waiting, slowest first\n");
+        add_link_list(report, &report->rank_links, false, out);
+    }
+    add_device_links(report, false, out);
+    add_device_links(report, true, out);
     add_collectives(report, out);
 }
 

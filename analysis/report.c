@@ -8,6 +8,8 @@ void report_free(struct report *report)
     trace_free(&report->trace);
     free(report->ranks);
     free(report->links.items);
+    free(report->rank_links.items);
+    free(report->device_links.items);
     free(report->collectives.items);
     *report = (struct report){0};
 }

@@ -23,11 +23,25 @@ struct rank_totals {
 
 /* Rates are NAN where they are unknown. */
 struct link {
-    int src, dst; /* hosts */
+    int src, dst; /* hosts, or ranks */
     int64_t transfers, bytes;
     double bytes_per_s;
     enum basis basis;
     bool slow;
+};
+
+/* An ARRAY, by source and then destination. */
+struct link_list {
+    struct link *items;
+    size_t count, capacity;
+    double typical_bytes_per_s; /* of the upper-quartile link that crosses the network */
+};
+
+struct device_link {
+    int host;
+    uint32_t src, dst, path; /* names */
+    int64_t transfers, bytes;
+    double bytes_per_s;
 };
 
 struct collective_row {
@@ -36,6 +50,7 @@ struct collective_row {
     int64_t ranks, bytes, count;
     int64_t transfer_ns, wait_ns; /* sums */
     bool bytes_rounded;           /* up to a power of two, since there were too many sizes */
+    bool by_gpu;
     double alg_bytes_per_s, bus_bytes_per_s;
     enum basis basis;
 };
@@ -44,10 +59,10 @@ struct collective_row {
 struct report {
     struct trace trace;
     struct rank_totals *ranks;
-    ARRAY(struct link) links;                 /* by source, then destination */
+    struct link_list links, rank_links;
+    ARRAY(struct device_link) device_links;
     ARRAY(struct collective_row) collectives; /* the most time first */
     int64_t matches, unmatched, reversed;
-    double typical_bytes_per_s; /* of the upper-quartile link between hosts */
     double slow_fraction;
 };
 

@@ -80,7 +80,7 @@ static void add_completion_command(const struct trace *trace, const struct summa
     buffer_free(&job);
 }
 
-static void add_notes(const struct trace *trace, bool skip_rank_0, struct buffer *out)
+static void add_notes(const struct trace *trace, bool skip_told, struct buffer *out)
 {
     size_t shown = 0;
 
@@ -88,7 +88,7 @@ static void add_notes(const struct trace *trace, bool skip_rank_0, struct buffer
         const char *ranks = trace_name(trace, trace->notes.items[i].ranks);
         struct buffer line = {0};
 
-        if ((skip_rank_0 && ranks[0] == '0') || shown++ >= MAX_NOTES)
+        if ((skip_told && trace->notes.items[i].told) || shown++ >= MAX_NOTES)
             continue;
         buffer_add_string(&line, "warning: ");
         if (*ranks) {
@@ -204,7 +204,26 @@ static void add_slowest_link(const struct report *report, struct buffer *line)
                   text_rate(slowest->bytes_per_s).text);
     if (slow)
         buffer_printf(line, "; %s link%s slow against a typical %s", text_count(slow).text,
-                      slow == 1 ? " is" : "s are", text_rate(report->typical_bytes_per_s).text);
+                      slow == 1 ? " is" : "s are",
+                      text_rate(report->links.typical_bytes_per_s).text);
+}
+
+/* One slow rail of many hardly shows in the link between two hosts. */
+static bool name_slowest_rail(const struct report *report, const char *prefix, struct buffer *line)
+{
+    const struct link *slowest = NULL;
+
+    for (size_t i = 0; i < report->rank_links.count; i++) {
+        const struct link *link = &report->rank_links.items[i];
+
+        if (link->slow && (!slowest || link->bytes_per_s < slowest->bytes_per_s))
+            slowest = link;
+    }
+    if (slowest)
+        buffer_printf(line, "%sslowest rail: rank %d -> rank %d, %s against a typical %s", prefix,
+                      slowest->src, slowest->dst, text_rate(slowest->bytes_per_s).text,
+                      text_rate(report->rank_links.typical_bytes_per_s).text);
+    return slowest;
 }
 
 void summary_add_findings(const struct report *report, const char *prefix, struct buffer *out)
@@ -218,6 +237,8 @@ void summary_add_findings(const struct report *report, const char *prefix, struc
         parts[i](report, &line);
         end_line(&line, out);
     }
+    if (name_slowest_rail(report, prefix, &line))
+        end_line(&line, out);
     if (name_ranks(&report->trace, has_failed, path_format("%sfailed or killed: ", prefix).text,
                    &line))
         end_line(&line, out);

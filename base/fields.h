@@ -61,7 +61,8 @@ enum op_family {
     X(NEIGHBOR_ALLTOALL, "neighbor_alltoall", COLLECTIVE)   \
     X(FENCE, "fence", COLLECTIVE)                           \
     X(MIGRATE, "migrate", NONE)                             \
-    X(FAULT, "fault", NONE)
+    X(FAULT, "fault", NONE)                                 \
+    X(NETWORK, "network", NONE)
 
 enum op {
 #define X(id, name, family) OP_##id,
@@ -127,12 +128,22 @@ enum field_type {
     X(GRAPH_NODE, "graph node id", INT)       \
     X(HOST_MEMORY, "host_memory", NAME)       \
     X(ADDRESS, "address", ID)                 \
-    X(HOST_ADDRESS, "host_address", ID)       \
     X(OWNER, "owner", NAME)                   \
     X(CAUSE, "cause", NAME)                   \
     X(FAULTS, "faults", INT)                  \
     X(STALLED, "stalled", INT)                \
-    X(VALUE, "value", REAL)
+    X(VALUE, "value", REAL)                   \
+    X(GROUP_RANK, "group_rank", INT)          \
+    X(PEER, "peer", INT)                      \
+    X(ALGORITHM, "algorithm", NAME)           \
+    X(PROTOCOL, "protocol", NAME)             \
+    X(OPERATION, "operation", INT)            \
+    X(ENQUEUED, "enqueued", FLAG)             \
+    X(GPU_START_NS, "gpu_start_ns", INT)      \
+    X(GPU_NS, "gpu_ns", INT)                  \
+    X(CHANNEL, "channel", INT)                \
+    X(BUSY_NS, "busy_ns", INT)                \
+    X(FUNCTION, "function", NAME)
 
 enum field {
 #define X(id, key, type) FIELD_##id,
@@ -156,8 +167,16 @@ _Static_assert(FIELD_COUNT < 64, "a field is one bit of fields.present");
  * dominates. */
 #define LARGE_TRANSFER_BYTES 65536
 
+/* In FIELD_SRC_DEVICE and FIELD_DST_DEVICE, for main memory. */
+#define DEVICE_HOST "host"
+
 /* In FIELD_SLACK_NS: the event's end does not tell when its data arrived. */
 #define SLACK_UNKNOWN (-1)
+
+/* FIELD_OPERATION is an NCCL launch above the operation's place in it. A launch is its kernel's
+ * correlation id, or where that is unknown a count from OPERATION_FIRST_COUNTED. */
+#define OPERATION_PLACE_BITS 16
+#define OPERATION_FIRST_COUNTED (INT64_C(1) << 32)
 
 /* Only the values whose bit is in `present` mean anything, so only that needs clearing. */
 struct fields {
@@ -185,6 +204,16 @@ static inline void fields_set(struct fields *fields, enum field field, int64_t v
 {
     fields->present |= FIELD_BIT(field);
     fields->value[field] = value;
+}
+
+static inline void fields_set_real(struct fields *fields, enum field field, double value)
+{
+    fields_set(fields, field,
+               (union {
+                   double real;
+                   int64_t bits;
+               }){value}
+                   .bits);
 }
 
 /* Adds those of `more`, which win. */

@@ -97,3 +97,21 @@ struct map_slot *map_next(const struct map *map, const struct map_slot *slot)
     }
     return NULL;
 }
+
+void map_delete(struct map *map, uint64_t key)
+{
+    struct map_slot *slot = map_find(map, key);
+
+    if (slot)
+        map_remove(map, slot);
+}
+
+void *map_find_or_add(struct map *map, uint64_t key, size_t size_bytes)
+{
+    struct map_slot *slot = map_insert(map, key);
+
+    if (!slot || slot->pointer || (slot->pointer = calloc(1, size_bytes)))
+        return slot ? slot->pointer : NULL;
+    map_remove(map, slot);
+    return NULL;
+}

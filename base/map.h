@@ -34,7 +34,14 @@ void *map_pointer(const struct map *map, uint64_t key);
 /* Finds the key or adds it with the value 0. NULL when out of memory. */
 struct map_slot *map_insert(struct map *map, uint64_t key);
 
+/* The object under key, or a new one of all zeroes, which the caller comes to own. NULL when out of
+ * memory. */
+void *map_find_or_add(struct map *map, uint64_t key, size_t size_bytes);
+
 void map_remove(struct map *map, struct map_slot *slot);
+
+/* Removes the key if it is there. */
+void map_delete(struct map *map, uint64_t key);
 
 /* The first used slot after `slot`, or of all if that is NULL. */
 struct map_slot *map_next(const struct map *map, const struct map_slot *slot);

@@ -15,11 +15,6 @@ static uint32_t rank_of(const struct join *join, const struct member *member)
     return trace_rank_of(join->trace, &member->event);
 }
 
-static int64_t bytes_of(const struct member *member)
-{
-    return CLAMP(field_of(member, FIELD_BYTES, 0), 0, INT64_C(1) << 50);
-}
-
 static int64_t slack_of(const struct member *member)
 {
     int64_t slack_ns = field_of(member, FIELD_SLACK_NS, 0);
@@ -32,8 +27,7 @@ static int leave_unmatched(struct join *join)
     return 0;
 }
 
-/* All arrows from one member must be drawn one after another. */
-static bool draw(struct join *join, struct member *from, struct member *to, int64_t arrival_ns)
+bool join_draw(struct join *join, struct member *from, struct member *to, int64_t arrival_ns)
 {
     if (arrival_ns < from->event.start_ns)
         return false;
@@ -47,7 +41,7 @@ static bool draw(struct join *join, struct member *from, struct member *to, int6
 /* A viewer takes a slice's very end to lie outside it. */
 static bool draw_to_end(struct join *join, struct member *from, struct member *to, int64_t end_ns)
 {
-    return draw(join, from, to, MAX(MIN(end_ns, to->event.end_ns - 1), to->event.start_ns));
+    return join_draw(join, from, to, MAX(MIN(end_ns, to->event.end_ns - 1), to->event.start_ns));
 }
 
 /* The member waited until ready_ns, and transferred from then until end_ns. */
@@ -61,8 +55,7 @@ static int split(struct join *join, struct member *member, int64_t ready_ns, int
     fields_set(&event->fields, FIELD_TRANSFER_NS, end_ns - ready_ns);
     if (ready_ns == event->start_ns)
         return 0;
-    return join->observer->on_wait(join->observer->context, rank_of(join, member), event->start_ns,
-                                   ready_ns, err);
+    return join->observer->on_wait(join->observer->context, event, ready_ns, err);
 }
 
 static int64_t share_match(struct join *join, struct member *a, struct member *b)
@@ -82,7 +75,7 @@ int join_message(struct join *join, struct error *err)
     const struct event *out = &send->event, *in = &receive->event;
 
     if (event_op(out) != OP_SEND || event_op(in) != OP_RECV || !is_finished(receive) ||
-        bytes_of(send) != bytes_of(receive))
+        event_bytes(&send->event) != event_bytes(&receive->event))
         return leave_unmatched(join);
 
     int64_t took_ns = in->end_ns - in->start_ns;
@@ -90,7 +83,7 @@ int join_message(struct join *join, struct error *err)
         .match = share_match(join, send, receive),
         .src = rank_of(join, send),
         .dst = rank_of(join, receive),
-        .bytes = bytes_of(receive),
+        .bytes = event_bytes(&receive->event),
         .offered_ns = out->start_ns,
         .ready_ns = MAX(out->start_ns, in->start_ns),
         .end_ns = in->start_ns + CLAMP(field_of(receive, FIELD_DONE_NS, took_ns), 0, took_ns),
@@ -98,6 +91,7 @@ int join_message(struct join *join, struct error *err)
         .slack_ns = slack_of(receive),
         .error_ns = trace_error_between(join->trace, rank_of(join, send), rank_of(join, receive)),
         .moved_early = out->end_ns <= in->start_ns || slack_of(send) == UNKNOWN,
+        .by_gpu = in->category == CATEGORY_NCCL,
     };
     /* A send that returned before the receive began did not wait for it. */
     bool eager = out->end_ns <= in->start_ns;
@@ -114,6 +108,11 @@ static int compare_starts(const void *left, const void *right)
     const struct event *a = left, *b = right;
     return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns)
                                       : COMPARE(a->track, b->track);
+}
+
+void join_sort_by_start(struct join *join)
+{
+    ARRAY_SORT(join->members, compare_starts);
 }
 
 static bool is_whole_collective(const struct join *join)
@@ -160,11 +159,26 @@ static void connect_collective(struct join *join)
     }
 }
 
+/* In these no rank can end before all have begun, and on GPUs all end together. The last rank's own
+ * time is then the transfer's, and no clock's error enters it. */
+static void time_by_shortest(const struct join *join, struct collective *collective)
+{
+    if (!collective->by_gpu || (collective->op != OP_ALLREDUCE && collective->op != OP_ALLGATHER &&
+                                collective->op != OP_REDUCE_SCATTER))
+        return;
+    collective->error_ns = 0;
+    collective->transfer_ns = INT64_MAX;
+    for (size_t i = 0; i < join->members.count; i++) {
+        const struct event *event = &join->members.items[i].event;
+        collective->transfer_ns = MIN(collective->transfer_ns, event->end_ns - event->start_ns);
+    }
+}
+
 int join_collective(struct join *join, struct error *err)
 {
     if (!is_whole_collective(join))
         return leave_unmatched(join);
-    ARRAY_SORT(join->members, compare_starts);
+    join_sort_by_start(join);
     if (join->members.count > 1)
         connect_collective(join);
 
@@ -173,6 +187,7 @@ int join_collective(struct join *join, struct error *err)
         .op = event_op(&last->event),
         .group = (uint64_t)field_of(last, FIELD_GROUP, 0),
         .ranks = (int64_t)join->members.count,
+        .by_gpu = last->event.category == CATEGORY_NCCL,
     };
     bool finished = true;
     int rc = 0;
@@ -186,7 +201,7 @@ int join_collective(struct join *join, struct error *err)
         /* A rank cannot have waited for one that began after it had left. */
         rc = split(join, member, last_begun(join, event->end_ns)->event.start_ns, event->end_ns,
                    err);
-        collective.bytes = MAX(collective.bytes, bytes_of(member));
+        collective.bytes = MAX(collective.bytes, event_bytes(&member->event));
         collective.transfer_ns = MAX(collective.transfer_ns, event->end_ns - last->event.start_ns);
         collective.wait_ns += field_of(member, FIELD_WAIT_NS, 0);
         collective.error_ns = error_ns == UNKNOWN || collective.error_ns == UNKNOWN
@@ -195,35 +210,35 @@ int join_collective(struct join *join, struct error *err)
         collective.ended_unseen |= fields_has(&event->fields, FIELD_ASYNC);
         finished &= is_finished(member);
     }
+    time_by_shortest(join, &collective);
     return rc < 0 || !finished
                ? rc
                : join->observer->on_collective(join->observer->context, &collective, err);
 }
 
-/* The owner makes no call of its own, so its side of the transfer is drawn for it. */
-static bool derive_owner(struct join *join, const struct event *origin, uint32_t owner,
-                         struct member *served)
+bool join_derive(struct join *join, const struct member *origin, uint32_t rank, const char *track,
+                 const char *name, uint64_t kept, struct member *derived)
 {
-    const uint64_t kept = FIELD_BIT(FIELD_OP) | FIELD_BIT(FIELD_BYTES) | FIELD_BIT(FIELD_GROUP) |
-                          FIELD_BIT(FIELD_SRC) | FIELD_BIT(FIELD_DST) | FIELD_BIT(FIELD_UNFINISHED);
     struct trace *trace = join->trace;
-    int64_t track = trace_track(trace, owner, TRACK_SERVED, 0);
+    uint32_t track_name = names_add_string(&trace->names, track);
+    int64_t number = trace_track(trace, rank, TRACK_SERVED, track_name);
 
-    if (track < 0)
+    if (number < 0)
         return false;
-    if (!trace->tracks.items[track].name)
-        trace->tracks.items[track].name = names_add_string(&trace->names, "remote access");
-    *served = (struct member){.event = *origin};
-    served->event.track = (uint32_t)track;
-    served->event.name = names_add_string(
-        &trace->names, event_op(origin) == OP_GET ? "remote read" : "remote write");
-    served->event.fields.present &= kept;
-    fields_set(&served->event.fields, FIELD_DERIVED, 1);
+    trace->tracks.items[number].name = track_name;
+    *derived = (struct member){.event = origin->event};
+    derived->event.track = (uint32_t)number;
+    derived->event.name = names_add_string(&trace->names, name);
+    derived->event.fields.present &= kept;
+    fields_set(&derived->event.fields, FIELD_DERIVED, 1);
     return true;
 }
 
+/* The owner makes no call of its own, so its side of the transfer is drawn for it. */
 static int join_access(struct join *join, struct member *origin, struct error *err)
 {
+    const uint64_t kept = FIELD_BIT(FIELD_OP) | FIELD_BIT(FIELD_BYTES) | FIELD_BIT(FIELD_GROUP) |
+                          FIELD_BIT(FIELD_SRC) | FIELD_BIT(FIELD_DST) | FIELD_BIT(FIELD_UNFINISHED);
     const struct event *event = &origin->event;
     bool gets = event_op(event) == OP_GET;
     int64_t owner = field_of(origin, gets ? FIELD_SRC : FIELD_DST, -1);
@@ -234,7 +249,8 @@ static int join_access(struct join *join, struct member *origin, struct error *e
         join->totals.unmatched++;
         return 0;
     }
-    if (!derive_owner(join, event, (uint32_t)owner, &served))
+    if (!join_derive(join, origin, (uint32_t)owner, "remote access",
+                     gets ? "remote read" : "remote write", kept, &served))
         return error_no_memory(err);
 
     struct member *from = gets ? &served : origin, *to = gets ? origin : &served;
@@ -243,7 +259,7 @@ static int join_access(struct join *join, struct member *origin, struct error *e
         .match = share_match(join, from, to),
         .src = rank_of(join, from),
         .dst = rank_of(join, to),
-        .bytes = bytes_of(origin),
+        .bytes = event_bytes(&origin->event),
         .offered_ns = event->start_ns,
         .ready_ns = event->start_ns,
         .end_ns = event->end_ns,
@@ -265,35 +281,4 @@ int join_one_sided(struct join *join, struct error *err)
     for (size_t i = 0; i < join->members.count && rc == 0; i++)
         rc = join_access(join, &join->members.items[i], err);
     return rc;
-}
-
-int join_launch(struct join *join, struct error *err)
-{
-    struct member *members = join->members.items, *end = members + join->members.count,
-                  *call = members;
-
-    (void)err;
-    /* A runtime call begins before the driver call that it makes. */
-    ARRAY_SORT(join->members, compare_starts);
-    while (call < end && event_is_on_gpu(&call->event))
-        call++;
-    for (struct member *work = members; work < end && call < end; work++) {
-        if (!event_is_on_gpu(&work->event))
-            continue;
-        call->arrows.is_launch = work->arrows.is_launch = true;
-        /* CUPTI's estimate of GPU time can put work slightly before its launch. */
-        int64_t arrival_ns = MAX(work->event.start_ns, call->event.start_ns);
-        bool drawn = arrival_ns <= work->event.end_ns && draw(join, call, work, arrival_ns);
-
-        if (!drawn || work->event.category != CATEGORY_GPU_MEMCPY)
-            continue;
-        if (fields_has(&call->event.fields, FIELD_MATCH))
-            fields_set(&work->event.fields, FIELD_MATCH, join->totals.matches);
-        else
-            share_match(join, call, work);
-        fields_set(&work->event.fields, FIELD_WAIT_NS, arrival_ns - call->event.start_ns);
-        fields_set(&work->event.fields, FIELD_TRANSFER_NS,
-                   work->event.end_ns - work->event.start_ns);
-    }
-    return 0;
 }

@@ -5,7 +5,7 @@
 #include "base/hash.h"
 #include "merge/join.h"
 
-/* The top two bits of a key. */
+/* The top two bits of a key, which push two of the group's into its second part. */
 enum kind {
     KIND_MESSAGE,
     KIND_COLLECTIVE,
@@ -48,8 +48,8 @@ void matcher_destroy(struct matcher *matcher)
 
 static struct sort_key key_of(enum kind kind, int64_t group, uint64_t channel, int64_t number)
 {
-    return (struct sort_key){
-        {(uint64_t)kind << 62 | (uint64_t)group >> 2, channel, (uint64_t)number}};
+    return (struct sort_key){{(uint64_t)kind << 62 | (uint64_t)group >> 2,
+                              (uint64_t)group << 62 ^ channel, (uint64_t)number}};
 }
 
 static bool has_all(const struct fields *fields, uint64_t mask)
@@ -57,51 +57,68 @@ static bool has_all(const struct fields *fields, uint64_t mask)
     return (fields->present & mask) == mask;
 }
 
+/* MPI's ends are named by their ranks in the job. NCCL's are named by those in the communicator,
+ * since one process can hold several. */
+static bool find_channel(const struct event *event, uint64_t *channel)
+{
+    const int64_t *value = event->fields.value;
+    bool sends = event_op(event) == OP_SEND;
+
+    if (has_all(&event->fields, FIELD_BIT(FIELD_GROUP_RANK) | FIELD_BIT(FIELD_PEER)))
+        *channel = hash_pair((uint64_t)value[sends ? FIELD_GROUP_RANK : FIELD_PEER],
+                             (uint64_t)value[sends ? FIELD_PEER : FIELD_GROUP_RANK]);
+    else if (has_all(&event->fields,
+                     FIELD_BIT(FIELD_SRC) | FIELD_BIT(FIELD_DST) | FIELD_BIT(FIELD_TAG)))
+        *channel = hash_pair((uint64_t)value[FIELD_SRC] << 32 ^ (uint64_t)value[FIELD_DST],
+                             (uint64_t)value[FIELD_TAG]);
+    else
+        return false;
+    return true;
+}
+
 /* False if the event lacks what would prove its partner. */
 static bool communication_key(const struct event *event, uint32_t rank, struct sort_key *key)
 {
-    const uint64_t numbered = FIELD_BIT(FIELD_GROUP) | FIELD_BIT(FIELD_SEQ);
-    const uint64_t addressed = FIELD_BIT(FIELD_SRC) | FIELD_BIT(FIELD_DST) | FIELD_BIT(FIELD_TAG);
     const int64_t *value = event->fields.value;
     enum op_family family = op_family(event_op(event));
+    /* NCCL counts each kind of collective apart. */
+    uint64_t channel = event->category == CATEGORY_NCCL ? event_op(event) : 0;
 
-    if (family == FAMILY_ONE_SIDED)
+    if (family == FAMILY_ONE_SIDED) {
         *key = key_of(KIND_ONE_SIDED, 0, rank, event->start_ns);
-    else if (family == FAMILY_COLLECTIVE && has_all(&event->fields, numbered))
-        *key = key_of(KIND_COLLECTIVE, value[FIELD_GROUP], 0, value[FIELD_SEQ]);
-    else if (family == FAMILY_MESSAGE && has_all(&event->fields, numbered | addressed))
-        *key = key_of(KIND_MESSAGE, value[FIELD_GROUP],
-                      hash_pair((uint64_t)value[FIELD_SRC] << 32 ^ (uint64_t)value[FIELD_DST],
-                                (uint64_t)value[FIELD_TAG]),
-                      value[FIELD_SEQ]);
-    else
+        return true;
+    }
+    if (!has_all(&event->fields, FIELD_BIT(FIELD_GROUP) | FIELD_BIT(FIELD_SEQ)) ||
+        (family == FAMILY_MESSAGE && !find_channel(event, &channel)))
         return false;
+    *key = key_of(family == FAMILY_MESSAGE ? KIND_MESSAGE : KIND_COLLECTIVE, value[FIELD_GROUP],
+                  channel, value[FIELD_SEQ]);
     return true;
 }
 
 int matcher_add(struct matcher *matcher, const struct event *event, struct error *err)
 {
     const struct fields *fields = &event->fields;
+    int64_t correlation =
+        fields_get(fields, FIELD_CORRELATION, fields_get(fields, FIELD_STALLED, -1));
     uint32_t rank = trace_rank_of(matcher->join.trace, event);
-    int64_t words[EVENT_MAX_WORDS];
     struct sort_key key;
 
     if (event->shape != SHAPE_SLICE)
         return 0;
-    if (fields_has(fields, FIELD_CORRELATION)) {
-        key =
-            key_of(KIND_LAUNCH, (int64_t)rank << 2, (uint64_t)fields_get(fields, FIELD_PROCESS, 0),
-                   fields->value[FIELD_CORRELATION]);
-    } else if (op_family(event_op(event)) == FAMILY_NONE || fields_has(fields, FIELD_CANCELLED) ||
+    if (!event_communicates(event)) {
+        if (correlation < 0)
+            return 0;
+        key = key_of(KIND_LAUNCH, (int64_t)rank << 2,
+                     (uint64_t)fields_get(fields, FIELD_PROCESS, 0), correlation);
+    } else if (fields_has(fields, FIELD_CANCELLED) ||
                (fields_has(fields, FIELD_ERROR) && event_op(event) != OP_RECV)) {
         return 0;
     } else if (!communication_key(event, rank, &key)) {
         matcher->join.totals.unmatched += !fields_has(fields, FIELD_ERROR);
         return 0;
     }
-    size_t size = (size_t)(event_pack(event, words) - words) * sizeof(*words);
-    int rc = sorter_add(matcher->sorter, key, words, size, err);
-
+    int rc = sorter_add_event(matcher->sorter, key, event, err);
     return rc < 0 ? rc : 1;
 }
 
@@ -141,4 +158,18 @@ int matcher_run(struct matcher *matcher, const struct match_observer *observer,
         rc = finish_group(join, key, err);
     *totals = join->totals;
     return rc;
+}
+
+struct device_transfer match_device_transfer(struct trace *trace, const struct event *event,
+                                             const char *path)
+{
+    return (struct device_transfer){
+        .rank = trace_rank_of(trace, event),
+        .src = (uint32_t)fields_get(&event->fields, FIELD_SRC_DEVICE, 0),
+        .dst = (uint32_t)fields_get(&event->fields, FIELD_DST_DEVICE, 0),
+        .path = names_add_string(&trace->names, path),
+        .bytes = event_bytes(event),
+        .start_ns = event->start_ns,
+        .end_ns = event->end_ns,
+    };
 }

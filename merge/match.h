@@ -13,7 +13,7 @@
 struct arrows {
     uint64_t first_out; /* out_count arrows with successive ids leave at its start */
     uint32_t out_count;
-    uint32_t is_launch;
+    bool out_is_launch, in_is_launch;
     uint64_t in; /* 0 if none arrives */
     int64_t in_ns;
 };
@@ -30,17 +30,30 @@ struct transfer {
     int64_t slack_ns;     /* how much earlier than end_ns it may have been done, or UNKNOWN */
     int64_t error_ns;     /* of its duration, from the clocks; or UNKNOWN */
     bool moved_early;     /* some of it may have moved before ready_ns */
+    bool by_gpu;          /* it needs no thread to keep it going */
 };
+
+/* A copy or migration within a host. Its ends and its path are names. */
+struct device_transfer {
+    uint32_t rank;
+    uint32_t src, dst, path;
+    int64_t bytes;
+    int64_t start_ns, end_ns;
+};
+
+struct device_transfer match_device_transfer(struct trace *trace, const struct event *event,
+                                             const char *path);
 
 struct collective {
     enum op op;
     uint64_t group;
     int64_t ranks;
     int64_t bytes;
-    int64_t transfer_ns; /* from the last rank's beginning to the last one's end */
+    int64_t transfer_ns; /* with every rank there */
     int64_t wait_ns;     /* summed over the ranks */
     int64_t error_ns;    /* or UNKNOWN */
     bool ended_unseen;   /* a rank may have noticed its end late */
+    bool by_gpu;
 };
 
 struct match_observer {
@@ -51,10 +64,11 @@ struct match_observer {
                     struct error *err);
     int (*on_transfer)(void *context, const struct transfer *transfer, struct error *err);
     int (*on_collective)(void *context, const struct collective *collective, struct error *err);
+    int (*on_device_transfer)(void *context, const struct device_transfer *transfer,
+                              struct error *err);
 
-    /* The rank had begun, and its partner had not. */
-    int (*on_wait)(void *context, uint32_t rank, int64_t start_ns, int64_t end_ns,
-                   struct error *err);
+    /* The event had begun, and until until_ns its partner had not. */
+    int (*on_wait)(void *context, const struct event *event, int64_t until_ns, struct error *err);
 };
 
 struct match_totals {

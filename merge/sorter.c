@@ -213,6 +213,14 @@ int sorter_add(struct sorter *sorter, struct sort_key key, const void *data, siz
     return 0;
 }
 
+int sorter_add_event(struct sorter *sorter, struct sort_key key, const struct event *event,
+                     struct error *err)
+{
+    int64_t words[EVENT_MAX_WORDS];
+    return sorter_add(sorter, key, words,
+                      (size_t)(event_pack(event, words) - words) * sizeof(*words), err);
+}
+
 static const struct entry *head_of(const struct run *run)
 {
     return (const struct entry *)(run->window + run->at);

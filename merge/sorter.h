@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "store/event.h"
 
 #define SORTER_MAX_RECORD_BYTES 4096
 
@@ -41,6 +42,10 @@ void sorter_destroy(struct sorter *sorter);
 
 int sorter_add(struct sorter *sorter, struct sort_key key, const void *data, size_t size_bytes,
                struct error *err);
+
+/* The record is what event_unpack() reads. */
+int sorter_add_event(struct sorter *sorter, struct sort_key key, const struct event *event,
+                     struct error *err);
 
 /* Ends the adding and goes to the first record. May be called again, to read again. */
 int sorter_rewind(struct sorter *sorter, struct error *err);

@@ -19,6 +19,7 @@ void trace_free(struct trace *trace)
     free(trace->notes.items);
     map_free(&trace->host_by_name);
     map_free(&trace->track_by_key);
+    map_free(&trace->nccl_kernels);
     *trace = (struct trace){0};
 }
 
@@ -61,9 +62,34 @@ enum track_kind trace_track_kind(const struct event *event)
 {
     if (event_is_on_gpu(event))
         return TRACK_GPU;
+    if (event->category == CATEGORY_SAMPLE)
+        return TRACK_SAMPLES;
+    if (event->category == CATEGORY_CUDA_SYNC)
+        return TRACK_SYNC;
+    if (event->category == CATEGORY_GPU_MEMORY)
+        return TRACK_MEMORY;
+    if (event_op(event) == OP_MIGRATE || event_op(event) == OP_FAULT)
+        return TRACK_MIGRATION;
+    if (event->category == CATEGORY_NCCL && event_communicates(event))
+        return TRACK_NCCL;
     if (!fields_has(&event->fields, FIELD_ASYNC))
         return TRACK_THREAD;
     return event->category == CATEGORY_USER_ANNOTATION ? TRACK_RANGES : TRACK_REQUESTS;
+}
+
+bool trace_is_nccl_kernel(struct trace *trace, uint32_t name)
+{
+    enum {
+        UNSEEN,
+        NO,
+        YES
+    };
+    struct map_slot *slot = map_insert(&trace->nccl_kernels, name);
+
+    if (slot && slot->number == UNSEEN)
+        slot->number = strstr(trace_name(trace, name), "nccl") ? YES : NO;
+    trace->failed |= !slot;
+    return slot && slot->number == YES;
 }
 
 const char *trace_host_of(const struct trace *trace, size_t rank)

@@ -51,12 +51,17 @@ enum track_kind {
     TRACK_THREAD, /* slices nest; on the others they lie side by side */
     TRACK_RANGES,
     TRACK_REQUESTS,
-    TRACK_SERVED,
     TRACK_GPU,
+    TRACK_NCCL,
+    TRACK_SYNC,
+    TRACK_MIGRATION,
+    TRACK_MEMORY,
+    TRACK_SERVED, /* derived slices */
+    TRACK_SAMPLES,
 };
 
 struct track {
-    uint32_t rank;
+    uint32_t rank; /* for TRACK_SAMPLES, the host */
     enum track_kind kind;
     uint32_t name;
 };
@@ -64,6 +69,7 @@ struct track {
 struct note {
     uint32_t text;
     uint32_t ranks; /* a name such as "0-3,8"; empty if it is about the whole trace */
+    bool told;      /* rank 0 printed it while the job ran */
 };
 
 /* All zeroes is empty. */
@@ -78,7 +84,7 @@ struct trace {
     ARRAY(struct host) hosts;
     ARRAY(struct track) tracks;
     ARRAY(struct note) notes;
-    struct map host_by_name, track_by_key;
+    struct map host_by_name, track_by_key, nccl_kernels;
     bool failed; /* out of memory; an adder that fails also returns NULL or -1 */
 };
 
@@ -103,6 +109,9 @@ static inline uint32_t trace_rank_of(const struct trace *trace, const struct eve
 {
     return trace->tracks.items[event->track].rank;
 }
+
+/* Whether a kernel of this name communicates. */
+bool trace_is_nccl_kernel(struct trace *trace, uint32_t name);
 
 /* NULL if unknown. */
 const char *trace_host_of(const struct trace *trace, size_t rank);

@@ -41,6 +41,19 @@ static inline enum op event_op(const struct event *event)
     return op >= 0 && op < OP_COUNT ? (enum op)op : OP_NONE;
 }
 
+/* Within a limit that leaves room for sums. */
+static inline int64_t event_bytes(const struct event *event)
+{
+    int64_t bytes = fields_get(&event->fields, FIELD_BYTES, 0);
+    return bytes >= 0 && bytes < INT64_C(1) << 50 ? bytes : 0;
+}
+
+/* Whether it is one end of a transfer between ranks. */
+static inline bool event_communicates(const struct event *event)
+{
+    return op_family(event_op(event)) != FAMILY_NONE && !fields_has(&event->fields, FIELD_ENQUEUED);
+}
+
 static inline bool event_is_on_gpu(const struct event *event)
 {
     return event->category == CATEGORY_KERNEL || event->category == CATEGORY_GPU_MEMCPY ||

@@ -6,6 +6,7 @@
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 
+#include "agent/probe/nccl/plugin.h"
 #include "agent/probe/nvtx_stack.h"
 #include "agent/probe/recorder.h"
 #include "base/array.h"
@@ -64,20 +65,12 @@ static int64_t act_on_wide(enum action action, const wchar_t *wide)
     return act_on_text(action, narrow(wide, text));
 }
 
-static void set_real(struct fields *fields, double value)
-{
-    int64_t bits;
-
-    memcpy(&bits, &value, sizeof(bits));
-    fields_set(fields, FIELD_PAYLOAD_REAL, bits);
-}
-
 static void describe_payload(const nvtxEventAttributes_t *attributes, struct fields *fields)
 {
     switch (attributes->payloadType) {
     case NVTX_PAYLOAD_TYPE_UNSIGNED_INT64:
         if (attributes->payload.ullValue > INT64_MAX)
-            set_real(fields, (double)attributes->payload.ullValue);
+            fields_set_real(fields, FIELD_PAYLOAD_REAL, (double)attributes->payload.ullValue);
         else
             fields_set(fields, FIELD_PAYLOAD, attributes->payload.llValue);
         break;
@@ -91,10 +84,10 @@ static void describe_payload(const nvtxEventAttributes_t *attributes, struct fie
         fields_set(fields, FIELD_PAYLOAD, attributes->payload.iValue);
         break;
     case NVTX_PAYLOAD_TYPE_DOUBLE:
-        set_real(fields, attributes->payload.dValue);
+        fields_set_real(fields, FIELD_PAYLOAD_REAL, attributes->payload.dValue);
         break;
     case NVTX_PAYLOAD_TYPE_FLOAT:
-        set_real(fields, attributes->payload.fValue);
+        fields_set_real(fields, FIELD_PAYLOAD_REAL, attributes->payload.fValue);
         break;
     default:
         break;
@@ -192,6 +185,9 @@ static void NameOsThreadW(uint32_t thread, const wchar_t *name)
 
 static nvtxDomainHandle_t DomainCreateA(const char *name)
 {
+    /* The only sign of an NCCL that will never load the plugin. */
+    if (name && !strcmp(name, "NCCL"))
+        nccl_plugin_check_version();
     return (nvtxDomainHandle_t)recorder_intern(name ? name : "");
 }
 
@@ -263,6 +259,45 @@ PROBE_EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t export_table)
         if (callbacks->GetModuleFunctionTable(hooks[i].module, &table, &size) &&
             hooks[i].slot < size && table[hooks[i].slot])
             *table[hooks[i].slot] = hooks[i].function;
+    }
+    return 1;
+}
+
+/* The start of nvtxExtModuleInfo_t and its first segment, which older headers lack. */
+struct extension {
+    uint16_t nvtx_version, size_bytes, module, compatibility;
+    size_t segment_count;
+    struct {
+        size_t id, slot_count;
+        intptr_t *slots;
+    } * segments;
+};
+
+#define PAYLOAD_MODULE 2
+#define PAYLOAD_PUSH_SLOT 3
+#define PAYLOAD_POP_SLOT 4
+
+static int push_payload(nvtxDomainHandle_t domain, const void *payloads, size_t count)
+{
+    (void)payloads;
+    (void)count;
+    return DomainRangePushEx(domain, NULL);
+}
+
+static int pop_payload(nvtxDomainHandle_t domain, const void *payloads, size_t count)
+{
+    (void)payloads;
+    (void)count;
+    return DomainRangePop(domain);
+}
+
+/* NCCL ends some ranges with nvtxRangePopPayload, and they would otherwise stay open. */
+PROBE_EXPORT int InitializeInjectionNvtxExtension(struct extension *extension)
+{
+    if (extension->module == PAYLOAD_MODULE && extension->segment_count &&
+        extension->segments[0].slot_count > PAYLOAD_POP_SLOT && recorder_wants("nvtx")) {
+        extension->segments[0].slots[PAYLOAD_PUSH_SLOT] = (intptr_t)push_payload;
+        extension->segments[0].slots[PAYLOAD_POP_SLOT] = (intptr_t)pop_payload;
     }
     return 1;
 }

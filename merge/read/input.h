@@ -2,6 +2,7 @@
 #ifndef MERGE_READ_INPUT_H
 #define MERGE_READ_INPUT_H
 
+#include "merge/sorter.h"
 #include "merge/trace.h"
 
 struct input_request {
@@ -16,7 +17,8 @@ struct reader {
     bool (*detect)(const char *path);
     int (*open)(const struct input_request *request, struct trace *trace, void **state,
                 struct error *err);
-    int (*read)(void *state, const struct event_sink *sink, struct error *err);
+    int (*read)(void *state, const struct sort_budget *budget, const struct event_sink *sink,
+                struct error *err);
     void (*close)(void *state); /* also after a failed opening */
 };
 

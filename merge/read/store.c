@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "merge/read/gpu_ties.h"
 #include "merge/read/input.h"
 #include "merge/read/survey.h"
 #include "store/columns.h"
@@ -22,6 +23,8 @@ struct reading {
     struct survey survey;
     struct trace *trace;
     const struct event_sink *sink;
+    struct nccl_ties *nccl;
+    struct stall_ties *stalls;
     ARRAY(struct survey_process *) processes; /* of the current batch */
     struct map halves;                        /* by process and id */
     struct map demangled;                     /* name ids, by name id */
@@ -56,6 +59,8 @@ static void close_store(void *state)
 
     batch_files_free(&reading->files);
     survey_free(&reading->survey);
+    nccl_ties_destroy(reading->nccl);
+    stall_ties_destroy(reading->stalls);
     free(reading->processes.items);
     MAP_EACH (slot, &reading->halves)
         free(slot->pointer);
@@ -112,29 +117,48 @@ static uint32_t demangle(struct reading *reading, uint32_t name)
     return slot ? (uint32_t)slot->number : name;
 }
 
+/* What tells a process's tracks of one kind apart. */
+static uint64_t place_of(const struct event *event, enum track_kind kind)
+{
+    uint64_t device = (uint64_t)fields_get(&event->fields, FIELD_DEVICE, -1) << 32;
+
+    if (kind == TRACK_SAMPLES)
+        return event->name;
+    if (kind == TRACK_GPU)
+        return device ^ (uint64_t)fields_get(&event->fields, FIELD_STREAM, 0);
+    return kind > TRACK_GPU ? device : event->track;
+}
+
 static uint32_t name_track(struct reading *reading, const struct survey_process *process,
                            const struct event *event)
 {
-    static const char *const suffixes[TRACK_GPU + 1] = {
-        [TRACK_THREAD] = "", [TRACK_RANGES] = " ranges", [TRACK_REQUESTS] = " requests"};
+    static const char *const suffixes[TRACK_SAMPLES + 1] = {
+        [TRACK_RANGES] = " ranges", [TRACK_REQUESTS] = " requests",        [TRACK_SYNC] = " sync",
+        [TRACK_MEMORY] = " memory", [TRACK_MIGRATION] = " unified memory",
+    };
     const struct map_slot *given =
         map_find(&reading->survey.thread_names, survey_thread_key(process->told.id, event->track));
     enum track_kind kind = trace_track_kind(event);
     struct buffer name = {0};
+    bool names_process = false;
 
-    if (kind == TRACK_GPU)
-        buffer_printf(&name, "GPU %lld stream %lld",
-                      (long long)fields_get(&event->fields, FIELD_DEVICE, 0),
-                      (long long)fields_get(&event->fields, FIELD_STREAM, 0));
-    else if (given && given->number)
-        buffer_printf(&name, "%s%s", trace_name(reading->trace, given->number), suffixes[kind]);
-    else if (event->track == process->told.pid)
-        buffer_printf(&name, "%s %u%s", trace_name(reading->trace, process->program), event->track,
-                      suffixes[kind]);
+    if (kind == TRACK_SAMPLES)
+        return event->name;
+    if (kind >= TRACK_GPU && !fields_has(&event->fields, FIELD_DEVICE))
+        buffer_add_string(&name, kind == TRACK_MIGRATION ? DEVICE_HOST : "GPU");
+    else if (kind >= TRACK_GPU)
+        buffer_printf(&name, "GPU %lld", (long long)event->fields.value[FIELD_DEVICE]);
+    else if ((names_process = given && given->number))
+        buffer_add_string(&name, trace_name(reading->trace, given->number));
+    else if ((names_process = event->track == process->told.pid))
+        buffer_printf(&name, "%s %u", trace_name(reading->trace, process->program), event->track);
     else
-        buffer_printf(&name, "thread %u%s", event->track, suffixes[kind]);
-    if (process->ordinal > 1 &&
-        (kind == TRACK_GPU || (!given && event->track != process->told.pid)))
+        buffer_printf(&name, "thread %u", event->track);
+    if (kind == TRACK_GPU)
+        buffer_printf(&name, " stream %lld",
+                      (long long)fields_get(&event->fields, FIELD_STREAM, 0));
+    buffer_add_string(&name, suffixes[kind] ? suffixes[kind] : "");
+    if (process->ordinal > 1 && !names_process)
         buffer_printf(&name, " of process %u", process->told.pid);
 
     uint32_t id = names_add(&reading->trace->names, name.data, name.size);
@@ -147,15 +171,13 @@ static bool find_track(struct reading *reading, const struct survey_process *pro
                        struct event *event)
 {
     enum track_kind kind = trace_track_kind(event);
-    uint64_t place = kind != TRACK_GPU
-                         ? event->track
-                         : (uint64_t)fields_get(&event->fields, FIELD_DEVICE, 0) << 32 ^
-                               (uint64_t)fields_get(&event->fields, FIELD_STREAM, 0);
+    uint64_t place = place_of(event, kind);
 
     if (process != reading->last_process || place != reading->last_place ||
         kind != reading->last_kind) {
+        /* A host's samples are one series, however many node agents it has had. */
         int64_t track = trace_track(reading->trace, (uint32_t)process->rank, kind,
-                                    hash_pair(process->told.id, place));
+                                    hash_pair(process->told.is_host ? 0 : process->told.id, place));
         if (track < 0)
             return false;
         if (!reading->trace->tracks.items[track].name)
@@ -172,6 +194,8 @@ static bool find_track(struct reading *reading, const struct survey_process *pro
 static int deliver(struct reading *reading, const struct survey_process *process,
                    struct event *event, struct error *err)
 {
+    const uint64_t numbered_by_process =
+        FIELD_BIT(FIELD_CORRELATION) | FIELD_BIT(FIELD_OPERATION) | FIELD_BIT(FIELD_ADDRESS);
     int64_t start_ns = survey_map(process->stream->clock, event->start_ns);
     int64_t end_ns = survey_map(process->stream->clock, event->end_ns);
 
@@ -181,10 +205,13 @@ static int deliver(struct reading *reading, const struct survey_process *process
     event->end_ns = CLAMP(end_ns, event->start_ns, EVENT_MAX_NS);
     if (event->category == CATEGORY_KERNEL)
         event->name = demangle(reading, event->name);
-    /* Correlation ids repeat between processes. */
-    if (process->ordinal && fields_has(&event->fields, FIELD_CORRELATION))
+    if (process->ordinal && (event->fields.present & numbered_by_process))
         fields_set(&event->fields, FIELD_PROCESS, process->ordinal);
-    return reading->sink->take(reading->sink->context, event, err);
+
+    int rc = nccl_ties_take(reading->nccl, event, err);
+    if (rc == 0)
+        rc = stall_ties_take(reading->stalls, event, err);
+    return rc == 0 ? reading->sink->take(reading->sink->context, event, err) : MIN(rc, 0);
 }
 
 static int keep_half(struct map_slot *slot, struct survey_process *process, uint64_t id,
@@ -234,7 +261,8 @@ static int take_row(void *context, uint32_t position, uint64_t id, struct event 
     struct reading *reading = context;
     struct survey_process *process = reading->processes.items[position];
 
-    if (!process || process->rank < 0)
+    if (!process || process->rank < 0 ||
+        process->told.is_host != (event->category == CATEGORY_SAMPLE))
         return 0;
     if (event->shape == SHAPE_OPEN || event->shape == SHAPE_CLOSE)
         return take_half(reading, process, id, event, err);
@@ -275,11 +303,16 @@ static int deliver_unfinished(struct reading *reading, struct error *err)
     return rc;
 }
 
-static int read_store(void *state, const struct event_sink *sink, struct error *err)
+static int read_store(void *state, const struct sort_budget *budget, const struct event_sink *sink,
+                      struct error *err)
 {
     struct reading *reading = state;
 
     reading->sink = sink;
+    reading->nccl = nccl_ties_create(reading->trace, budget);
+    reading->stalls = stall_ties_create(reading->trace, budget);
+    if (!reading->nccl || !reading->stalls)
+        return error_no_memory(err);
     int rc = batch_files_scan(&reading->files, take_batch, reading, err);
 
     for (size_t i = 0; i < reading->files.files.count; i++) {
@@ -292,7 +325,13 @@ static int read_store(void *state, const struct event_sink *sink, struct error *
                        file->path, (long long)file->first_damage,
                        text_bytes((double)file->damaged_bytes).text);
     }
-    return rc < 0 ? rc : deliver_unfinished(reading, err);
+    if (rc == 0)
+        rc = deliver_unfinished(reading, err);
+    if (rc == 0)
+        rc = nccl_ties_finish(reading->nccl, sink, err);
+    if (rc == 0)
+        rc = stall_ties_finish(reading->stalls, sink, err);
+    return rc < 0 || survey_gather_notes(&reading->survey) ? rc : error_no_memory(err);
 }
 
 const struct reader store_reader = {detect, open_store, read_store, close_store};

@@ -34,21 +34,11 @@ uint64_t survey_thread_key(uint64_t process, uint32_t thread)
     return hash_pair(process, thread);
 }
 
-/* A new one is all zeroes. NULL when out of memory. */
-static void *find_or_add(struct map *map, uint64_t id, size_t size_bytes)
-{
-    struct map_slot *slot = map_insert(map, id);
-
-    if (!slot || slot->pointer || (slot->pointer = calloc(1, size_bytes)))
-        return slot ? slot->pointer : NULL;
-    map_remove(map, slot);
-    return NULL;
-}
-
 static struct survey_stream *take_stream(struct survey *survey, const Ct__Batch *batch)
 {
-    struct survey_stream *stream = find_or_add(&survey->streams, batch->stream, sizeof(*stream));
-    struct survey_clock *clock = find_or_add(&survey->clocks, batch->clock, sizeof(*clock));
+    struct survey_stream *stream =
+        map_find_or_add(&survey->streams, batch->stream, sizeof(*stream));
+    struct survey_clock *clock = map_find_or_add(&survey->clocks, batch->clock, sizeof(*clock));
 
     if (!stream || !clock)
         return NULL;
@@ -67,7 +57,7 @@ static struct survey_stream *take_stream(struct survey *survey, const Ct__Batch 
 
 static bool take_launch(struct survey *survey, struct survey_stream *stream, const Ct__Launch *told)
 {
-    struct survey_launch *launch = find_or_add(&survey->launches, told->id, sizeof(*launch));
+    struct survey_launch *launch = map_find_or_add(&survey->launches, told->id, sizeof(*launch));
 
     if (launch && !launch->told.end) {
         launch->told = *told;
@@ -79,7 +69,8 @@ static bool take_launch(struct survey *survey, struct survey_stream *stream, con
 static bool take_process(struct survey *survey, struct survey_stream *stream, uint64_t number,
                          const Ct__Process *told)
 {
-    struct survey_process *process = find_or_add(&survey->processes, told->id, sizeof(*process));
+    struct survey_process *process =
+        map_find_or_add(&survey->processes, told->id, sizeof(*process));
 
     if (!process)
         return false;
@@ -129,7 +120,8 @@ static bool take_texts(struct survey *survey, const Ct__Batch *batch)
 
     for (size_t i = 0; i < batch->n_notes; i++) {
         struct survey_note note = {batch->notes[i]->source,
-                                   names_add_string(names, batch->notes[i]->text)};
+                                   names_add_string(names, batch->notes[i]->text),
+                                   batch->notes[i]->is_guess};
 
         if (!ARRAY_PUSH(survey->notes, note))
             return false;

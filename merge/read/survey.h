@@ -38,13 +38,14 @@ struct survey_process {
     struct survey_stream *stream;
 
     /* From survey_identify(). */
-    int rank;         /* -1 if it belongs to another attempt */
+    int rank;         /* -1 if it belongs to another attempt; for samples, their host */
     uint32_t ordinal; /* among its rank's processes with events, from 1; 0 if it is the only one */
 };
 
 struct survey_note {
     uint64_t source;
     uint32_t text;
+    bool is_guess;
 };
 
 /* Set `trace`; the rest starts as zeroes. The maps hold the structs above, by id. */
@@ -66,11 +67,15 @@ int survey_take(void *context, const Ct__Batch *batch, struct error *err);
 
 uint64_t survey_thread_key(uint64_t process, uint32_t thread);
 
-/* Decides which process is which rank, and fills in the trace's ranks and notes. */
+/* Decides which process is which rank, and fills in the trace's ranks. */
 int survey_identify(struct survey *survey, int64_t attempt, struct error *err);
 
 /* After that: fits the clocks, and fills in the trace's hosts and times. */
 int survey_align(struct survey *survey, struct error *err);
+
+/* Once the events have been read: adds one note for each text, with the ranks that said it. False
+ * when out of memory. */
+bool survey_gather_notes(struct survey *survey);
 
 /* A time of this clock as the trace counts it. */
 static inline int64_t survey_map(const struct survey_clock *clock, int64_t time_ns)

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "base/text.h"
 #include "merge/read/survey.h"
 
 static struct survey_launch *launch_of(const struct survey *survey,
@@ -90,7 +89,7 @@ static bool place_processes(struct survey *survey)
         process->rank = process->told.rank >= 0 ? process->told.rank
                         : launch                ? (int)launch->told.rank
                                                 : 0;
-        if (process->told.attempt == survey->trace->attempt)
+        if (process->told.attempt == survey->trace->attempt && !process->told.is_host)
             ordered.items[ordered.count++] = process;
         else
             process->rank = -1;
@@ -143,59 +142,15 @@ static void number_hosts(struct survey *survey)
     }
 }
 
-static int rank_of_source(const struct survey *survey, uint64_t source)
+static void place_samples(struct survey *survey)
 {
-    const struct survey_process *process = map_pointer(&survey->processes, source);
-    const struct survey_launch *launch = map_pointer(&survey->launches, source);
+    MAP_EACH (slot, &survey->processes) {
+        struct survey_process *process = slot->pointer;
+        const struct map_slot *host =
+            map_find(&survey->trace->host_by_name, process->stream->clock->host);
 
-    return process ? process->rank : launch ? (int)launch->told.rank : -1;
-}
-
-static int compare_notes(const void *left, const void *right)
-{
-    const struct survey_note *a = left, *b = right;
-    return a->text != b->text ? COMPARE(a->text, b->text) : COMPARE(a->source, b->source);
-}
-
-/* One note for each text, with all the ranks that said it. */
-static bool gather_notes(struct survey *survey)
-{
-    struct survey_note *notes = survey->notes.items;
-    ARRAY(int) ranks = {0};
-    struct buffer list = {0};
-    bool done = true;
-
-    for (size_t i = 0; i < survey->notes.count; i++)
-        notes[i].source = (uint64_t)rank_of_source(survey, notes[i].source) + 1;
-    ARRAY_SORT(survey->notes, compare_notes);
-    for (size_t i = 0; i < survey->notes.count && done; i++) {
-        int rank = (int)notes[i].source - 1;
-
-        if (rank >= 0 && (!ranks.count || ranks.items[ranks.count - 1] != rank))
-            done = ARRAY_PUSH(ranks, rank);
-        if (i + 1 < survey->notes.count && notes[i + 1].text == notes[i].text)
-            continue;
-        text_add_ranges(&list, ranks.items, ranks.count);
-        trace_note(survey->trace, buffer_string(&list), "%s",
-                   trace_name(survey->trace, notes[i].text));
-        list.size = ranks.count = 0;
-    }
-    free(ranks.items);
-    buffer_free(&list);
-    return done;
-}
-
-static void note_gaps(const struct survey *survey)
-{
-    MAP_EACH (slot, &survey->streams) {
-        const struct survey_stream *stream = slot->pointer;
-
-        if (stream->batches < stream->last_number)
-            trace_note(survey->trace, "",
-                       "%llu of the %llu batches from %s are missing, with their events",
-                       (unsigned long long)(stream->last_number - stream->batches),
-                       (unsigned long long)stream->last_number,
-                       trace_name(survey->trace, stream->clock->host));
+        if (process->told.is_host && host)
+            process->rank = (int)host->number - 1;
     }
 }
 
@@ -215,9 +170,7 @@ int survey_identify(struct survey *survey, int64_t attempt, struct error *err)
         return error_no_memory(err);
     place_launches(survey);
     number_hosts(survey);
-    note_gaps(survey);
-    if (!gather_notes(survey))
-        return error_no_memory(err);
+    place_samples(survey);
     if (!trace->ranks.count && attempt != UNKNOWN)
         return error_set(err, -ENOENT, "it has no attempt %lld; its latest is %lld",
                          (long long)attempt, (long long)latest);

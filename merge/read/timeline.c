@@ -182,9 +182,9 @@ static int take_slice(struct reading *reading, struct entry *entry, const struct
     struct event *event = &entry->event;
     int64_t rank = entry->pid - TIMELINE_FIRST_PID;
 
-    if (entry->category < 0 || entry->pid < TIMELINE_FIRST_PID ||
-        (size_t)rank >= reading->trace->ranks.count || event->start_ns < 0 ||
-        event->start_ns > EVENT_MAX_NS / 2 || entry->duration_ns < 0 ||
+    if (entry->category < 0 || entry->category == CATEGORY_SAMPLE ||
+        entry->pid < TIMELINE_FIRST_PID || (size_t)rank >= reading->trace->ranks.count ||
+        event->start_ns < 0 || event->start_ns > EVENT_MAX_NS / 2 || entry->duration_ns < 0 ||
         entry->duration_ns > EVENT_MAX_NS / 2) {
         reading->strange++;
         return 0;
@@ -210,12 +210,34 @@ static int take_slice(struct reading *reading, struct entry *entry, const struct
     return sink->take(sink->context, event, err);
 }
 
+/* The other counters follow from the slices. */
+static int take_sample(struct reading *reading, struct entry *entry, const struct event_sink *sink,
+                       struct error *err)
+{
+    struct trace *trace = reading->trace;
+    struct event *event = &entry->event;
+    uint64_t host = (uint64_t)entry->pid - (uint64_t)timeline_host_pid(trace, 0);
+
+    if (host >= trace->hosts.count || event->start_ns < 0 || event->start_ns > EVENT_MAX_NS / 2)
+        return 0;
+    int64_t track = trace_track(trace, (uint32_t)host, TRACK_SAMPLES, event->name);
+    if (track < 0)
+        return error_no_memory(err);
+    event->track = (uint32_t)track;
+    event->category = CATEGORY_SAMPLE;
+    event->shape = SHAPE_MARK;
+    event->end_ns = event->start_ns;
+    return sink->take(sink->context, event, err);
+}
+
 static int take_entry(struct reading *reading, struct entry *entry, const struct event_sink *sink,
                       struct error *err)
 {
     if ((entry->phase == 'X' || entry->phase == 'i') &&
         !fields_has(&entry->event.fields, FIELD_DERIVED))
         return take_slice(reading, entry, sink, err);
+    if (entry->phase == 'C')
+        return take_sample(reading, entry, sink, err);
     if (entry->phase != 'M' ||
         strcmp(trace_name(reading->trace, entry->event.name), "thread_name") != 0)
         return 0;
@@ -246,13 +268,15 @@ static void finish(struct reading *reading)
                    (long long)reading->strange, reading->path.text);
 }
 
-static int read_timeline(void *state, const struct event_sink *sink, struct error *err)
+static int read_timeline(void *state, const struct sort_budget *budget,
+                         const struct event_sink *sink, struct error *err)
 {
     struct reading *reading = state;
     struct json *json = &reading->json;
     struct entry entry;
     int rc = json_open(json, reading->path.text, err);
 
+    (void)budget;
     if (rc < 0 || !json_enter(json, JSON_OBJECT))
         return rc;
     while (rc == 0 && json_key(json)) {

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "merge/write/lanes.h"
 #include "merge/write/output.h"
@@ -18,6 +19,9 @@ struct timeline {
     int64_t track;
     struct lanes lanes;
     int64_t first_tid;
+    int64_t allocated_bytes;
+
+    int64_t named_pid; /* of the last host */
 
     /* `"pid":P,"tid":T,"ts":` of the last lane used, which the next slice nearly always shares. */
     struct buffer place;
@@ -52,9 +56,10 @@ int timeline_add(struct timeline *timeline, const struct event *event, const str
                  struct error *err)
 {
     const struct track *track = &timeline->trace->tracks.items[event->track];
-    struct sort_key key = {
-        {(uint64_t)track->rank << 36 | (uint64_t)track->kind << 32 | event->track,
-         (uint64_t)event->start_ns, ~(uint64_t)event->end_ns}};
+    struct sort_key key = {{(uint64_t)(track->kind == TRACK_SAMPLES) << 60 |
+                                (uint64_t)track->rank << 36 | (uint64_t)track->kind << 32 |
+                                event->track,
+                            (uint64_t)event->start_ns, ~(uint64_t)event->end_ns}};
     int64_t words[EVENT_MAX_WORDS + sizeof(*arrows) / sizeof(int64_t)];
     char *end = (char *)event_pack(event, words);
 
@@ -160,8 +165,9 @@ static void add_flow_point(struct timeline *timeline, const struct arrows *arrow
     struct buffer *out = &timeline->text;
 
     buffer_add_string(out, starts ? ",\n{\"ph\":\"s\"," : ",\n{\"ph\":\"f\",\"bp\":\"e\",");
-    buffer_add_string(out, arrows->is_launch ? "\"cat\":\"ac2g\",\"name\":\"launch\",\"id\":"
-                                             : "\"cat\":\"flow\",\"name\":\"transfer\",\"id\":");
+    buffer_add_string(out, (starts ? arrows->out_is_launch : arrows->in_is_launch)
+                               ? "\"cat\":\"ac2g\",\"name\":\"launch\",\"id\":"
+                               : "\"cat\":\"flow\",\"name\":\"transfer\",\"id\":");
     buffer_add_int(out, (int64_t)id);
     add_place(timeline, time_ns);
     buffer_add_char(out, '}');
@@ -226,6 +232,7 @@ static bool choose_lane(struct timeline *timeline, const struct event *event)
 
     if (event->track != timeline->track) {
         timeline->track = event->track;
+        timeline->allocated_bytes = 0;
         timeline->first_tid += (int64_t)timeline->lanes.used;
         lanes_reset(&timeline->lanes, track->kind == TRACK_THREAD);
     }
@@ -246,6 +253,64 @@ static bool choose_lane(struct timeline *timeline, const struct event *event)
     return lane >= 0 && !timeline->place.failed;
 }
 
+/* Leaves the value and two braces to the caller. */
+static void start_counter_value(struct buffer *out, int64_t pid, const char *name, int64_t time_ns,
+                                const char *unit)
+{
+    buffer_add_string(out, ",\n{\"ph\":\"C\",\"name\":");
+    text_add_json(out, name);
+    buffer_printf(out, ",\"pid\":%lld,\"tid\":0,\"ts\":", (long long)pid);
+    add_microseconds(out, time_ns);
+    buffer_printf(out, ",\"args\":{\"%s\":", unit);
+}
+
+static void add_sample(struct timeline *timeline, const struct event *event)
+{
+    const struct trace *trace = timeline->trace;
+    uint32_t host = trace->tracks.items[event->track].rank;
+    int64_t pid = timeline_host_pid(trace, host);
+
+    if (pid != timeline->named_pid) {
+        buffer_add_string(&timeline->text, ",\n");
+        add_naming(&timeline->text, "process", pid, 0,
+                   path_format("host %s", trace_name(trace, trace->hosts.items[host].name)).text);
+        timeline->named_pid = pid;
+    }
+    start_counter_value(&timeline->text, pid, trace_name(trace, event->name), event->start_ns,
+                        field_key(FIELD_VALUE));
+    add_real(&timeline->text, fields_get(&event->fields, FIELD_VALUE, 0));
+    buffer_add_string(&timeline->text, "}}");
+}
+
+/* Allocations come in the order of time, so their sum is the memory in use. */
+static void add_memory_in_use(struct timeline *timeline, const struct event *event)
+{
+    const struct trace *trace = timeline->trace;
+    const struct track *track = &trace->tracks.items[event->track];
+    int64_t bytes = event_bytes(event);
+
+    timeline->allocated_bytes += strcmp(trace_name(trace, event->name), "free") ? bytes : -bytes;
+    timeline->allocated_bytes = CLAMP(timeline->allocated_bytes, 0, INT64_C(1) << 60);
+    start_counter_value(&timeline->text, TIMELINE_FIRST_PID + track->rank,
+                        trace_name(trace, track->name), event->start_ns, "bytes");
+    buffer_printf(&timeline->text, "%lld}}", (long long)timeline->allocated_bytes);
+}
+
+static bool add_event(struct timeline *timeline, const struct event *event,
+                      const struct arrows *arrows)
+{
+    if (event->category == CATEGORY_SAMPLE) {
+        add_sample(timeline, event);
+        return true;
+    }
+    if (!choose_lane(timeline, event))
+        return false;
+    add_slice(timeline, event, arrows);
+    if (event->category == CATEGORY_GPU_MEMORY)
+        add_memory_in_use(timeline, event);
+    return true;
+}
+
 static int write_slices(struct timeline *timeline, struct output *output, struct error *err)
 {
     struct sorted_record record;
@@ -255,10 +320,9 @@ static int write_slices(struct timeline *timeline, struct output *output, struct
         struct event event;
         const void *rest = event_unpack(&event, record.data);
 
-        if (!choose_lane(timeline, &event))
+        if (!add_event(timeline, &event,
+                       rest == (const char *)record.data + record.size_bytes ? NULL : rest))
             return error_no_memory(err);
-        add_slice(timeline, &event,
-                  rest == (const char *)record.data + record.size_bytes ? NULL : rest);
         rc = timeline->text.size < FLUSH_BYTES ? 0 : output_write(output, &timeline->text, err);
     }
     return rc;
@@ -290,11 +354,8 @@ static void add_counter(struct buffer *out, int64_t pid, const struct counter *c
         if (value == previous)
             continue;
         previous = value;
-        buffer_add_string(out, ",\n{\"ph\":\"C\",\"name\":");
-        text_add_json(out, counter->name);
-        buffer_printf(out, ",\"pid\":%lld,\"tid\":0,\"ts\":", (long long)pid);
-        add_microseconds(out, (int64_t)step * counter->step_ns);
-        buffer_printf(out, ",\"args\":{\"MB/s\":%.6f}}", value / 1e6);
+        start_counter_value(out, pid, counter->name, (int64_t)step * counter->step_ns, "MB/s");
+        buffer_printf(out, "%.6f}}", value / 1e6);
     }
 }
 
@@ -309,7 +370,7 @@ int timeline_write(struct timeline *timeline, const char *path, const char *head
     if (rc < 0)
         return rc;
     /* Viewers take a thread whose tid is some pid for that process's main thread. */
-    timeline->first_tid = counters_pid + 1;
+    timeline->first_tid = timeline_host_pid(timeline->trace, timeline->trace->hosts.count);
     timeline->track = -1;
     buffer_printf(
         out,

@@ -7,6 +7,12 @@
 /* A rank's pid is this plus its number: viewers take pid 0 for the kernel. */
 #define TIMELINE_FIRST_PID 1
 
+/* The links' counters have the pid after the ranks', and then each host has one for its samples. */
+static inline int64_t timeline_host_pid(const struct trace *trace, size_t host)
+{
+    return TIMELINE_FIRST_PID + (int64_t)(trace->ranks.count + 1 + host);
+}
+
 /* A rate in equal steps of time, from time 0. */
 struct counter {
     char *name;

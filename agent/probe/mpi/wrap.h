@@ -3,6 +3,7 @@
 #define AGENT_PROBE_MPI_WRAP_H
 
 #include "agent/probe/mpi/call.h"
+#include "agent/probe/symbols.h"
 
 /* Applies `f` to each of up to 13 (type, name) pairs, with commas between. */
 #define EACH(f, ...) EACH_N(__VA_ARGS__, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1)(f, __VA_ARGS__)
@@ -31,7 +32,7 @@ static inline void *wrap_next(_Atomic(void *) *cache, const char *name)
     void *function = atomic_load_explicit(cache, memory_order_relaxed);
 
     if (!function) {
-        function = library_find(name);
+        function = symbols_find(name);
         atomic_store_explicit(cache, function, memory_order_relaxed);
     }
     return function;

@@ -1,0 +1,20 @@
+/* Puts the node's samples into batches, as the rows of one process that stands for the host. */
+#ifndef AGENT_HOST_SAMPLES_H
+#define AGENT_HOST_SAMPLES_H
+
+#include "agent/draft_batch.h"
+
+/* All zeroes is stopped. */
+struct host_samples {
+    struct sampler *sampler;
+    Ct__Process process;
+};
+
+/* Both do nothing if it is so already. */
+void host_samples_start(struct host_samples *samples);
+void host_samples_stop(struct host_samples *samples);
+
+/* Once for each draft, which borrows from `samples` until it is finished. */
+void host_samples_collect(struct host_samples *samples, struct draft_batch *draft);
+
+#endif

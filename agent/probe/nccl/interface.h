@@ -1,0 +1,166 @@
+/* NCCL's profiler plugin interface, which it installs no header for. Only the members that the
+ * probe reads are named. The asserted sizes and offsets are those of NCCL's own declarations:
+ * version 2 from 2.24, 3 from 2.26, 4 from 2.27 and 5 from 2.28. Later releases accept 5. */
+#ifndef AGENT_PROBE_NCCL_INTERFACE_H
+#define AGENT_PROBE_NCCL_INTERFACE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* An event's type, and its bit in the mask of those wanted. */
+enum nccl_type {
+    NCCL_GROUP = 1,
+    NCCL_COLL = 2,
+    NCCL_P2P = 4,
+    NCCL_PROXY_OP = 8,
+    NCCL_PROXY_STEP = 16,
+    NCCL_KERNEL_CHANNEL = 64,
+};
+
+enum nccl_state {
+    NCCL_STEP_SEND_WAIT = 9, /* the GPU and the receiver are ready, and the network has the step */
+    NCCL_CHANNEL_STOP = 22,
+};
+
+/* The first member of a state's argument: a step's size, or a channel's time. */
+union nccl_state_argument {
+    size_t bytes;
+    uint64_t gpu_ns;
+};
+
+struct nccl_coll {
+    uint64_t seq;
+    const char *function;
+    const void *buffers[2];
+    size_t count;
+    int root;
+    const char *datatype;
+};
+
+struct nccl_method {
+    uint8_t channels, warps;
+    const char *algorithm, *protocol;
+};
+
+struct nccl_p2p {
+    const char *function;
+    const void *buffer;
+    const char *datatype;
+    size_t count;
+    int peer;
+};
+
+struct nccl_proxy_op {
+    int pid;
+    uint8_t channel;
+    int peer, steps, chunk_bytes, is_send;
+};
+
+/* Versions 2 and 3. */
+struct nccl_event_v2 {
+    uint8_t type;
+    void *parent;
+    int rank;
+    const char *communicator_name;
+    uint64_t communicator;
+    union {
+        struct {
+            struct nccl_coll coll;
+            union {
+                struct {
+                    size_t traffic_bytes;
+                    struct nccl_method method_v2;
+                };
+                struct nccl_method method_v3;
+            };
+        };
+        struct nccl_p2p p2p;
+    };
+};
+
+/* Versions 4 and 5. In 4 the type is one byte, and the struct ends before `group_v5`. */
+struct nccl_event_v4 {
+    union {
+        uint8_t type_v4;
+        uint64_t type_v5;
+    };
+    void *parent;
+    int rank;
+    union {
+        struct {
+            struct nccl_coll coll;
+            struct nccl_method method;
+            void *group_v5;
+        };
+        struct nccl_p2p p2p;
+        struct nccl_proxy_op proxy_op;
+        struct {
+            uint8_t channel;
+            uint64_t gpu_ns;
+        } kernel_channel;
+    };
+};
+
+/* Every version has these six, and they differ only in `init` and in the event's type. */
+#define NCCL_PLUGIN_TYPE(event_type, ...)                                                \
+    struct {                                                                             \
+        const char *name;                                                                \
+        int (*init)(void **context, __VA_ARGS__);                                        \
+        int (*start_event)(void *context, void **handle, const event_type *event);       \
+        int (*stop_event)(void *handle);                                                 \
+        int (*record_state)(void *handle, int state, const union nccl_state_argument *); \
+        int (*finalize)(void *context);                                                  \
+    }
+
+typedef NCCL_PLUGIN_TYPE(struct nccl_event_v2, int *mask) nccl_plugin_v2;
+typedef NCCL_PLUGIN_TYPE(struct nccl_event_v4, int *mask, const char *name, uint64_t id, int nodes,
+                         int ranks, int rank, void *logger) nccl_plugin_v4;
+typedef NCCL_PLUGIN_TYPE(struct nccl_event_v4, uint64_t id, int *mask, const char *name, int nodes,
+                         int ranks, int rank, void *logger) nccl_plugin_v5;
+
+#define NCCL_AT(version, member, offset) \
+    _Static_assert(offsetof(struct nccl_event_##version, member) == (offset), #member)
+
+_Static_assert(sizeof(nccl_plugin_v5) == 48, "the plugin");
+_Static_assert(sizeof(struct nccl_event_v2) == 128, "version 2");
+_Static_assert(offsetof(struct nccl_event_v2, method_v3) + sizeof(struct nccl_method) == 120,
+               "version 3");
+_Static_assert(sizeof(struct nccl_event_v4) == 112, "version 5");
+NCCL_AT(v4, group_v5, 104);
+
+NCCL_AT(v2, rank, 16);
+NCCL_AT(v2, communicator, 32);
+NCCL_AT(v2, coll.seq, 40);
+NCCL_AT(v2, coll.function, 48);
+NCCL_AT(v2, coll.count, 72);
+NCCL_AT(v2, coll.root, 80);
+NCCL_AT(v2, coll.datatype, 88);
+NCCL_AT(v2, method_v2.algorithm, 112);
+NCCL_AT(v2, method_v2.protocol, 120);
+NCCL_AT(v2, method_v3.algorithm, 104);
+NCCL_AT(v2, method_v3.protocol, 112);
+NCCL_AT(v2, p2p.function, 40);
+NCCL_AT(v2, p2p.datatype, 56);
+NCCL_AT(v2, p2p.count, 64);
+NCCL_AT(v2, p2p.peer, 72);
+
+NCCL_AT(v4, parent, 8);
+NCCL_AT(v4, rank, 16);
+NCCL_AT(v4, coll.seq, 24);
+NCCL_AT(v4, coll.function, 32);
+NCCL_AT(v4, coll.count, 56);
+NCCL_AT(v4, coll.root, 64);
+NCCL_AT(v4, coll.datatype, 72);
+NCCL_AT(v4, method.algorithm, 88);
+NCCL_AT(v4, method.protocol, 96);
+NCCL_AT(v4, p2p.function, 24);
+NCCL_AT(v4, p2p.datatype, 40);
+NCCL_AT(v4, p2p.count, 48);
+NCCL_AT(v4, p2p.peer, 56);
+NCCL_AT(v4, proxy_op.pid, 24);
+NCCL_AT(v4, proxy_op.channel, 28);
+NCCL_AT(v4, proxy_op.peer, 32);
+NCCL_AT(v4, proxy_op.is_send, 44);
+NCCL_AT(v4, kernel_channel.gpu_ns, 32);
+
+#endif

@@ -1,0 +1,35 @@
+/* Bytes over time, and which rates count as slow. */
+#ifndef ANALYSIS_RATE_H
+#define ANALYSIS_RATE_H
+
+#include "analysis/report.h"
+
+/* All zeroes is empty. */
+struct rate {
+    double bytes;
+    int64_t busy_ns, until_ns;
+};
+
+/* Intervals come in the order of their starts, and only their union counts. */
+void rate_add_interval(struct rate *rate, int64_t bytes, int64_t start_ns, int64_t end_ns);
+
+/* For a time that overlaps no other. */
+void rate_add_time(struct rate *rate, int64_t bytes, int64_t busy_ns);
+
+/* In whole bytes a second, or NAN. */
+double rate_of(const struct rate *rate);
+
+/* What is known of one link. */
+struct link_tally {
+    struct link link;
+    struct rate measured, large, any;
+    bool is_judged; /* it crosses the network */
+};
+
+void link_tally_count(struct link_tally *tally, int64_t bytes);
+
+/* Appends the links to `links`, with their rates and verdicts. Returns false when out of memory. */
+bool link_tallies_judge(const struct link_tally *tallies, size_t count, double slow_fraction,
+                        struct link_list *links);
+
+#endif

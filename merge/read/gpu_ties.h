@@ -1,0 +1,41 @@
+/* Completes the GPU events of a live trace with what only other events can tell. It stands between
+ * the store's reader and its sink, so what it adds is in the timeline and is not worked out again.
+ */
+#ifndef MERGE_READ_GPU_TIES_H
+#define MERGE_READ_GPU_TIES_H
+
+#include "merge/sorter.h"
+#include "merge/trace.h"
+
+/* Taking returns 1 for an event that is kept until the finish, 0 for one that the caller must
+ * deliver itself, or an error. Creating returns NULL when out of memory. */
+
+/* Makes of each NCCL operation one slice for its run on the GPU, tied to its kernel, and gives
+ * peers as ranks of the job. */
+struct nccl_ties;
+
+struct nccl_ties *nccl_ties_create(struct trace *trace, const struct sort_budget *budget);
+void nccl_ties_destroy(struct nccl_ties *ties);
+int nccl_ties_take(struct nccl_ties *ties, const struct event *event, struct error *err);
+int nccl_ties_finish(struct nccl_ties *ties, const struct event_sink *sink, struct error *err);
+
+/* Gives a GPU's page faults, and the migrations that serve them, the kernel that stalled: the one
+ * that was running there, if there was exactly one. */
+struct stall_ties;
+
+struct stall_ties *stall_ties_create(struct trace *trace, const struct sort_budget *budget);
+void stall_ties_destroy(struct stall_ties *ties);
+int stall_ties_take(struct stall_ties *ties, const struct event *event, struct error *err);
+int stall_ties_finish(struct stall_ties *ties, const struct event_sink *sink, struct error *err);
+
+/* The share of the budget that each of their three sorters takes. */
+#define GPU_TIES_PERCENT 5
+
+/* Tells a rank's processes apart, whose correlation ids and device numbers repeat. */
+static inline uint64_t gpu_ties_process(const struct trace *trace, const struct event *event)
+{
+    return (uint64_t)trace_rank_of(trace, event) << 32 |
+           (uint32_t)fields_get(&event->fields, FIELD_PROCESS, 0);
+}
+
+#endif

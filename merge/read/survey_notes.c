@@ -1,0 +1,91 @@
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "merge/read/survey.h"
+
+static int rank_of_source(const struct survey *survey, uint64_t source)
+{
+    const struct survey_process *process = map_pointer(&survey->processes, source);
+    const struct survey_launch *launch = map_pointer(&survey->launches, source);
+
+    return process ? process->rank : launch ? (int)launch->told.rank : -1;
+}
+
+static int compare_notes(const void *left, const void *right)
+{
+    const struct survey_note *a = left, *b = right;
+    return a->text != b->text ? COMPARE(a->text, b->text) : COMPARE(a->source, b->source);
+}
+
+static void note_gaps(const struct survey *survey)
+{
+    MAP_EACH (slot, &survey->streams) {
+        const struct survey_stream *stream = slot->pointer;
+
+        if (stream->batches < stream->last_number)
+            trace_note(survey->trace, "",
+                       "%llu of the %llu batches from %s are missing, with their events",
+                       (unsigned long long)(stream->last_number - stream->batches),
+                       (unsigned long long)stream->last_number,
+                       trace_name(survey->trace, stream->clock->host));
+    }
+}
+
+/* Leaves each note's source as its rank plus one. */
+static bool drop_wrong_guesses(struct survey *survey)
+{
+    const struct trace *trace = survey->trace;
+    bool *explained = calloc(trace->ranks.count + 1, sizeof(*explained));
+    struct survey_note *notes = survey->notes.items;
+    size_t kept = 0;
+
+    if (!explained)
+        return false;
+    for (size_t i = 0; i < trace->tracks.count; i++) {
+        if (trace->tracks.items[i].kind == TRACK_GPU)
+            explained[trace->tracks.items[i].rank + 1] = true;
+    }
+    for (size_t i = 0; i < survey->notes.count; i++) {
+        int rank = rank_of_source(survey, notes[i].source);
+
+        notes[i].source = (size_t)rank < trace->ranks.count ? (uint64_t)rank + 1 : 0;
+        explained[notes[i].source] |=
+            !notes[i].is_guess && strstr(trace_name(trace, notes[i].text), "GPU events");
+    }
+    for (size_t i = 0; i < survey->notes.count; i++) {
+        if (!notes[i].is_guess || !explained[notes[i].source])
+            notes[kept++] = notes[i];
+    }
+    survey->notes.count = kept;
+    free(explained);
+    return true;
+}
+
+bool survey_gather_notes(struct survey *survey)
+{
+    const struct survey_note *notes = survey->notes.items;
+    struct trace *trace = survey->trace;
+    ARRAY(int) ranks = {0};
+    struct buffer list = {0};
+    bool done = drop_wrong_guesses(survey);
+
+    note_gaps(survey);
+    ARRAY_SORT(survey->notes, compare_notes);
+    for (size_t i = 0; i < survey->notes.count && done; i++) {
+        int rank = (int)notes[i].source - 1;
+
+        if (rank >= 0 && (!ranks.count || ranks.items[ranks.count - 1] != rank))
+            done = ARRAY_PUSH(ranks, rank);
+        if (i + 1 < survey->notes.count && notes[i + 1].text == notes[i].text)
+            continue;
+        text_add_ranges(&list, ranks.items, ranks.count);
+        struct note note = {notes[i].text, names_add(&trace->names, list.data, list.size),
+                            !notes[i].is_guess && ranks.count && ranks.items[0] == 0};
+
+        done = done && ARRAY_PUSH(trace->notes, note);
+        list.size = ranks.count = 0;
+    }
+    free(ranks.items);
+    buffer_free(&list);
+    return done;
+}
