@@ -63,6 +63,10 @@ def names(run, category):
     return sorted(event["name"] for event in run.timeline.slices(cat=category))
 
 
+def recorded(run, category):
+    return [event for event in run.timeline.slices(cat=category) if "derived" not in event["args"]]
+
+
 def rank_row(run):
     return only(run.report["ranks"])
 
@@ -129,7 +133,7 @@ def test_copies_name_their_kind_size_and_both_ends(tmp_path, major):
 
     assert {
         copy["name"]: tuple(copy["args"].get(key) for key in ("bytes", "src_device", "dst_device"))
-        for copy in run.timeline.slices(cat="gpu_memcpy")
+        for copy in recorded(run, "gpu_memcpy")
     } == {
         "Memcpy HtoD (Pageable -> Device)": (1000, "host", GPU_0),
         "Memcpy DtoH (Device -> Pinned)": (2000, GPU_1, "host"),
@@ -143,9 +147,9 @@ def test_copies_name_their_kind_size_and_both_ends(tmp_path, major):
     assert fill["track"] == "GPU 1 stream 9"
 
 
-def test_a_copy_shares_its_match_with_its_call_alone(tmp_path):
+def test_a_copy_shares_its_match_with_its_own_call(tmp_path):
     run = work(tmp_path, "copies")
-    copies = run.timeline.slices(cat="gpu_memcpy")
+    copies = recorded(run, "gpu_memcpy")
     calls = run.timeline.slices(cat="cuda_runtime")
 
     assert len({copy["args"]["match"] for copy in copies}) == len(copies) == 6
@@ -155,7 +159,10 @@ def test_a_copy_shares_its_match_with_its_call_alone(tmp_path):
         assert call["name"] == (
             "cudaMemcpyPeerAsync" if "PtoP" in copy["name"] else "cudaMemcpyAsync"
         )
-    assert len(run.timeline.flows()) == 7
+    assert Counter(start["cat"] for start, _ in run.timeline.flows()) == {
+        "cuda_runtime": 7,
+        "gpu_memcpy": 1,
+    }
     assert run.report["unmatched"] == 0
 
 
@@ -271,7 +278,7 @@ def test_a_last_flush_that_fails_is_reported(tmp_path):
 def test_a_refused_kind_of_record_costs_only_that_kind(tmp_path, code):
     run = work(tmp_path, "copies", STANDIN_FAIL=f"cuptiActivityEnable:2={code}")
 
-    assert len(run.timeline.slices(cat="gpu_memcpy")) == 6
+    assert len(recorded(run, "gpu_memcpy")) == 6
     assert not run.timeline.slices(cat="gpu_memset")
     assert "GPU events are missing (memsets)" in only(gpu_warnings(run))
 
@@ -441,7 +448,7 @@ def test_mpi_transfers_from_gpu_buffers_name_their_device(tmp_path, major, failu
         assert by_tag == {0: host, 1: (rank, uuid), 2: (2, MIG), 3: host, 4: host}
         assert device(only(run.timeline.slices(name="MPI_Allreduce", rank=rank))) == (rank, uuid)
     assert not run.timeline.slices(cat="cuda_driver")
-    assert len(gpu_warnings(run)) == (1 if failure else 0)
+    assert len([line for line in gpu_warnings(run) if "CUPTI" in line]) == (1 if failure else 0)
 
 
 @pytest.mark.parametrize(
@@ -460,7 +467,9 @@ def test_launches_that_cannot_be_watched_give_one_note(tmp_path, failure, conseq
     run = trace(tmp_path, [LAUNCHES, "after"], env=gpu_host() | {"STANDIN_FAIL": failure})
 
     assert set(run.stdout.split()) == {"0"}
-    assert consequence in only(run.report["notes"])["text"]
+    assert consequence in only(
+        [note["text"] for note in run.report["notes"] if " gave " in note["text"]]
+    )
 
 
 CLIENT = """

@@ -5,8 +5,20 @@ The records that each scenario feeds are in tests/gpu/gpu_transfers.c. No test n
 
 import pytest
 
-from harness import BUILD, need, trace
-from test_gpu import GPU_0, GPU_1, MIG, each_version, gpu_host, gpu_warnings, names, only, rank_row
+from harness import BUILD, COLLECTOR, need, trace
+from harness import run as execute
+from test_gpu import (
+    GPU_0,
+    GPU_1,
+    MIG,
+    each_version,
+    gpu_host,
+    gpu_warnings,
+    names,
+    only,
+    rank_row,
+    recorded,
+)
 
 TRANSFERS = BUILD / "tests/bin/gpu_transfers"
 MB = 1_000_000
@@ -18,10 +30,6 @@ def feed(directory, scenario, major=13, **env):
 
 def args(event, *keys):
     return tuple(event["args"].get(key) for key in keys)
-
-
-def recorded(run, category):
-    return [event for event in run.timeline.slices(cat=category) if "derived" not in event["args"]]
 
 
 def began_us(event):
@@ -190,3 +198,167 @@ def test_cuptis_overhead_is_named_and_lies_on_the_thread_that_bore_it(tmp_path, 
         ("Resource", 30, False),
         ("Unknown Overhead", 40, False),
     ]
+
+
+def links(run):
+    """By source, destination and path: transfers, bytes and GB/s."""
+    rows = run.report["device_links"]
+    assert {row["host"] for row in rows} == {rank_row(run)["host"]}
+    found = {
+        (row["src"], row["dst"], row["path"]): (
+            row["transfers"],
+            row["bytes"],
+            round(row["bytes_per_s"] / 1e9, 3),
+        )
+        for row in rows
+    }
+    assert len(found) == len(rows)
+    return found
+
+
+def arrows_between(run, category):
+    flows = run.timeline.flows()
+    return [(start, end) for start, end in flows if start["cat"] == end["cat"] == category]
+
+
+def test_a_peer_copy_is_a_match_with_an_arrow_to_its_destination_device(tmp_path):
+    run = feed(tmp_path, "peers")
+    arrows = sorted(arrows_between(run, "gpu_memcpy"), key=lambda arrow: arrow[0]["start"])
+
+    assert [start for start, _ in arrows] == recorded(run, "gpu_memcpy")
+    assert [end["track"].split()[0] for _, end in arrows] == [GPU_1, GPU_1, GPU_0]
+    for start, end in arrows:
+        assert end["args"]["derived"]
+        assert end["args"]["match"] == start["args"]["match"]
+    assert len({start["args"]["match"] for start, _ in arrows}) == 3
+    assert run.report["unmatched"] == 0
+
+
+def test_the_destination_of_a_peer_copy_is_right_when_ordinals_are_remapped(tmp_path):
+    run = feed(tmp_path, "peers", CUDA_VISIBLE_DEVICES="1,0")
+
+    assert {
+        (start["args"]["device"], end["track"].split()[0])
+        for start, end in arrows_between(run, "gpu_memcpy")
+    } == {(0, GPU_0), (1, GPU_1)}
+
+
+def test_peer_bandwidth_counts_the_time_of_overlapping_copies_once(tmp_path):
+    assert links(feed(tmp_path, "peers")) == {
+        (GPU_0, GPU_1, "peer"): (2, 30 * MB, 200),
+        (GPU_1, GPU_0, "peer"): (1, 5 * MB, 50),
+    }
+
+
+def test_only_the_halves_of_one_call_are_a_copy_staged_through_the_host(tmp_path):
+    run = feed(tmp_path, "staged")
+    out, back, other_out, other_back = recorded(run, "gpu_memcpy")
+
+    assert arrows_between(run, "gpu_memcpy") == [(out, back)]
+    assert out["args"]["match"] == back["args"]["match"]
+    assert len({copy["args"]["match"] for copy in (out, other_out, other_back)}) == 3
+    assert links(run) == {
+        (GPU_0, GPU_1, "staged"): (1, 2 * MB, 10),
+        (GPU_0, "host", "pinned"): (1, 3 * MB, 30),
+        ("host", GPU_1, "pinned"): (1, 3 * MB, 30),
+    }
+
+
+def test_the_copies_of_a_graph_are_not_taken_for_one_staged_copy(tmp_path):
+    assert links(feed(tmp_path, "graph_copies")) == {
+        (GPU_0, "host", "pinned"): (1, 2 * MB, 20),
+        ("host", GPU_1, "pinned"): (1, 2 * MB, 20),
+    }
+
+
+def test_each_copy_in_each_replay_of_a_graph_counts(tmp_path):
+    assert links(feed(tmp_path, "graphs")) == {
+        ("host", GPU_0, "pinned"): (2, 2 * MB, 100),
+        (GPU_0, GPU_1, "peer"): (2, 2 * MB, 100),
+    }
+
+
+def test_a_staged_copy_in_pieces_has_all_its_bytes_and_no_link_to_the_host(tmp_path):
+    found = links(feed(tmp_path, "staged_in_pieces"))
+
+    assert {key: row[1:] for key, row in found.items()} == {(GPU_0, GPU_1, "staged"): (6 * MB, 15)}
+
+
+def test_bandwidth_prints_a_table_between_gpus_and_one_with_the_host(tmp_path):
+    text = execute([COLLECTOR, "bandwidth", feed(tmp_path, "staged").path]).stdout
+
+    def table(title):
+        lines = only([part for part in text.split("\n\n") if title in part]).strip().splitlines()
+        return [line.split()[1:5] + line.split()[-2:] for line in lines[2:]]
+
+    first, second = GPU_0[:12], GPU_1[:12]
+    assert table("GPU to GPU") == [[first, second, "staged", "1", "10.0", "GB/s"]]
+    assert table("host to GPU") == [
+        [first, "host", "pinned", "1", "30.0", "GB/s"],
+        ["host", second, "pinned", "1", "30.0", "GB/s"],
+    ]
+
+
+def test_host_bandwidth_is_kept_apart_by_direction_and_kind_of_memory(tmp_path):
+    assert links(feed(tmp_path, "host_copies")) == {
+        ("host", GPU_0, "pinned"): (2, 6 * MB, 30),
+        ("host", GPU_0, "pageable"): (1, MB, 5),
+        (GPU_1, "host", "pageable"): (1, 3 * MB, 7.5),
+        (GPU_1, "host", "managed"): (1, 5 * MB, 10),
+    }
+
+
+def test_migrations_have_links_of_their_own(tmp_path):
+    assert links(feed(tmp_path, "unified")) == {
+        ("host", GPU_0, "migration"): (2, 3 * MB, 50),
+        ("host", GPU_1, "migration"): (2, 2 * MB, 20),
+        (GPU_0, GPU_1, "migration"): (1, 4 * MB, 200),
+        (GPU_0, "host", "migration"): (1, MB, 25),
+        (GPU_1, "host", "migration"): (1, MB, 10),
+    }
+
+
+def test_a_fault_is_tied_to_the_only_kernel_that_ran_on_its_device(tmp_path):
+    run = feed(tmp_path, "unified")
+    kernels = {k["args"]["correlation"]: k["name"] for k in run.timeline.slices(cat="kernel")}
+    events = recorded(run, "remote_fetch")
+
+    expected = {120: "reader", 130: "reader", 220: "writer", 230: "writer"}
+    assert {
+        began_us(event): kernels[event["args"]["stalled"]]
+        for event in events
+        if "stalled" in event["args"]
+    } == expected
+    assert sorted(
+        (began_us(end), start["name"])
+        for start, end in run.timeline.flows()
+        if end["cat"] == "remote_fetch"
+    ) == sorted(expected.items())
+
+
+def test_unified_memory_has_a_track_for_each_device_and_for_the_host(tmp_path):
+    events = recorded(feed(tmp_path, "unified"), "remote_fetch")
+
+    assert len(events) == 12
+    for event in events:
+        place = f"GPU {event['args']['device']}" if "device" in event["args"] else "host"
+        assert event["track"].startswith(f"{place} unified memory")
+
+
+def test_synchronisation_has_a_track_for_each_device(tmp_path):
+    syncs = feed(tmp_path, "syncs").timeline.slices(cat="cuda_sync")
+
+    assert [sync["track"] for sync in syncs[:4]] == [f"GPU {d} sync" for d in (0, 1, 1, 0)]
+    assert not syncs[4]["track"].startswith("GPU 0")
+
+
+def test_each_device_has_a_counter_of_its_allocated_bytes(tmp_path):
+    counters = {}
+    for event in feed(tmp_path, "allocations").timeline.events:
+        if event["ph"] == "C" and event["name"] in ("GPU 0 memory", "GPU 1 memory"):
+            counters.setdefault(event["name"], []).append(only(list(event["args"].values())))
+
+    assert counters == {
+        "GPU 0 memory": [0x100, 0x100 + (5 << 30), 0x100],
+        "GPU 1 memory": [0x3000, 0x3400],
+    }

@@ -140,6 +140,18 @@ static void staged(void)
     copy(DIRECTION(HTOD), MEMORY(PINNED), 1, 3 * MB, SPAN(500, 600));
 }
 
+/* Each piece comes back while the next goes out. */
+static void staged_in_pieces(void)
+{
+    uint32_t id = call(RUNTIME(cudaMemcpyPeerAsync_v4000), 100);
+
+    for (int from = 100; from <= 300; from += 100) {
+        submit(copy_of(DIRECTION(DTOH), MEMORY(PINNED), 0, 2 * MB, SPAN(from, from + 100), id));
+        submit(
+            copy_of(DIRECTION(HTOD), MEMORY(PINNED), 1, 2 * MB, SPAN(from + 100, from + 200), id));
+    }
+}
+
 static void host_copies(void)
 {
     copy(DIRECTION(HTOD), MEMORY(PINNED), 0, 2 * MB, SPAN(100, 200));
@@ -192,6 +204,22 @@ static void graphs(void)
             submit(nodes[i]);
     }
     kernel("plain", 0, STREAM, SPAN(300, 310));
+}
+
+/* All the nodes of a graph share its launch's correlation id, as the halves of a staged copy do. */
+static void graph_copies(void)
+{
+    uint32_t id = call(RUNTIME(cudaGraphLaunch_v10000), 100);
+    union standin_record nodes[] = {
+        copy_of(DIRECTION(DTOH), MEMORY(PINNED), 0, 2 * MB, SPAN(100, 200), id),
+        copy_of(DIRECTION(HTOD), MEMORY(PINNED), 1, 2 * MB, SPAN(200, 300), id),
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(nodes); i++) {
+        nodes[i].copy.graphId = 5;
+        nodes[i].copy.graphNodeId = NODE(i);
+        submit(nodes[i]);
+    }
 }
 
 static union standin_record sync_of(uint32_t type, uint32_t context, uint32_t stream,
@@ -332,9 +360,10 @@ static const struct {
     void (*run)(void);
 } scenarios[] = {
 #define SCENARIO(function) #function, function
-    {SCENARIO(peers)},   {SCENARIO(staged)},    {SCENARIO(host_copies)}, {SCENARIO(overtaking)},
-    {SCENARIO(graphs)},  {SCENARIO(syncs)},     {SCENARIO(polls)},       {SCENARIO(allocations)},
-    {SCENARIO(unified)}, {SCENARIO(overheads)},
+    {SCENARIO(peers)},        {SCENARIO(staged)},     {SCENARIO(staged_in_pieces)},
+    {SCENARIO(host_copies)},  {SCENARIO(overtaking)}, {SCENARIO(graphs)},
+    {SCENARIO(graph_copies)}, {SCENARIO(syncs)},      {SCENARIO(polls)},
+    {SCENARIO(allocations)},  {SCENARIO(unified)},    {SCENARIO(overheads)},
 };
 
 int main(int argc, char **argv)
