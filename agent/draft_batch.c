@@ -117,6 +117,8 @@ int draft_batch_finish(struct draft_batch *draft, Ct__Origin origin, struct buff
     Ct__Batch batch = batch_next(&draft->source, origin);
     int rc = columns_writer_encode(draft->columns, &draft->events, err);
 
+    batch.follows_idle = draft->follows_idle;
+    draft->follows_idle = origin == CT__ORIGIN__ORIGIN_IDLE_AGENT;
     batch.launches = draft->launches.items;
     batch.n_launches = draft->launches.count;
     batch.processes = draft->processes.items;

@@ -16,6 +16,7 @@ struct draft_batch {
     ARRAY(Ct__ThreadName *) thread_names;
     ARRAY(Ct__Pings *) pings;
     struct buffer events;
+    bool follows_idle;
     uint64_t finished; /* drafts so far */
     bool failed;
 };

@@ -121,6 +121,8 @@ static int try_each(struct finder *finder, const struct destination *destination
         if (rc != -EBUSY)
             return rc;
         finder->given_is_busy = true;
+        if (destination->may_start_collector)
+            buffer_printf(&finder->said, "warning: %s, so this one gets its own\n", err->message);
     }
     error_format(err,
                  "no collector has left a contact file in %s; without a shared directory, start "
@@ -128,6 +130,10 @@ static int try_each(struct finder *finder, const struct destination *destination
                  directory);
     if (!finder->started.addresses[0] &&
         (try_file(finder, contact_path(directory, finder->source->job).text, connection, err) ||
+         try_file(finder,
+                  contact_path(path_directory(destination->timeline.text).text, finder->source->job)
+                      .text,
+                  connection, err) ||
          try_file(finder, contact_path(directory, NULL).text, connection, err)))
         return 0;
     if (destination->may_start_collector && !finder->found_before && !finder->tried_starting)

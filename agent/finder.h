@@ -1,5 +1,6 @@
 /* Finds the job's collector, or on rank 0's node starts one. It tries, in order: the collector that
- * the user named, the job's own contact file, and the contact file for any job. */
+ * the user named, the job's own contact file (here, or beside the timeline), and the contact file
+ * for any job. */
 #ifndef AGENT_FINDER_H
 #define AGENT_FINDER_H
 

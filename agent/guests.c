@@ -38,6 +38,7 @@ static void set_end(struct guest *guest, int wait_status)
 {
     bool signalled = WIFSIGNALED(wait_status);
 
+    guest->ended_ns = clock_now_ns();
     guest->launch.end = signalled ? CT__END__END_SIGNAL : CT__END__END_EXIT;
     guest->launch.code = (uint32_t)(signalled ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
 }
@@ -116,7 +117,7 @@ bool guests_are_running(const struct guests *guests)
     return false;
 }
 
-static struct guest *lowest_listening(const struct guests *guests)
+struct guest *guests_lowest(const struct guests *guests)
 {
     struct guest *lowest = NULL;
 
@@ -132,7 +133,7 @@ static struct guest *lowest_listening(const struct guests *guests)
 
 struct guest *guests_rank_0(const struct guests *guests)
 {
-    struct guest *lowest = lowest_listening(guests);
+    struct guest *lowest = guests_lowest(guests);
     return lowest && lowest->launch.rank == 0 ? lowest : NULL;
 }
 
@@ -143,14 +144,14 @@ void guests_describe(struct guests *guests, struct draft_batch *draft)
     for (size_t i = 0; i < guests->all.count; i++) {
         struct guest *guest = guests->all.items[i];
 
-        if (guest->fd < 0 && guest->end_is_spooled) {
+        if (guest->end_is_spooled && guest->fd < 0) {
             free(guest);
             continue;
         }
         guests->all.items[kept++] = guest;
-        guest->end_is_spooled = has_ended(guest);
-        if (guest->introduced)
+        if (guest->introduced && !guest->end_is_spooled)
             draft->failed |= !ARRAY_PUSH(draft->launches, &guest->launch);
+        guest->end_is_spooled = has_ended(guest);
     }
     guests->all.count = kept;
 }
@@ -174,7 +175,7 @@ void guests_warn(struct guests *guests, const char *text)
     struct map_slot *slot = map_insert(&guests->warned, hash_string(text));
 
     if (slot && !slot->number++)
-        guest_notify(lowest_listening(guests), NOTICE_WARNING, text);
+        guest_notify(guests_lowest(guests), NOTICE_WARNING, text);
 }
 
 void guests_name_timeline(struct guests *guests, const char *timeline)

@@ -11,6 +11,7 @@ struct guest {
     bool introduced;
     bool knows_timeline;
     bool end_is_spooled;
+    int64_t ended_ns;
     Ct__Launch launch;
 };
 
@@ -31,7 +32,8 @@ void guests_serve(struct guests *guests, int timeout_ms);
 /* Whether a command runs or is about to. */
 bool guests_are_running(const struct guests *guests);
 
-/* Rank 0's gpuagent, if it is here and listening. */
+/* The lowest rank's gpuagent that is listening, or NULL; and the same only if it is rank 0. */
+struct guest *guests_lowest(const struct guests *guests);
 struct guest *guests_rank_0(const struct guests *guests);
 
 /* Lends the draft their launches, and forgets those whose end an earlier batch has told. */

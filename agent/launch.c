@@ -30,15 +30,15 @@ static int exit_status(int code)
     return W_EXITCODE(code, 0);
 }
 
-/* Every rank usually has the same fault, which rank 0 alone should report. The others wait for the
- * launcher to end them, or for a sign that rank 0 is fine. */
-static void defer_to_rank_0(const struct launch *launch, const char *job)
+void launch_defer_to_rank_0(void)
 {
-    struct path contact = contact_path(launch->report.destination.directory.text, job);
+    char job[JOB_NAME_BYTES];
+
+    job_name(job);
+    struct path contact = contact_path(".", job);
     int64_t deadline_ns = clock_now_ns() + DEFER_TO_RANK_0_NS;
 
-    while (launch->report.place.rank > 0 && clock_now_ns() < deadline_ns &&
-           !file_exists(contact.text))
+    while (job_place().rank > 0 && clock_now_ns() < deadline_ns && !file_exists(contact.text))
         clock_sleep_ns(20 * NS_PER_MS);
 }
 
@@ -53,7 +53,7 @@ static int check_output(const struct destination *destination, struct error *err
 }
 
 /* Returns 0, or the exit status after it has printed why the command must not start. */
-static int check_before_starting(const struct launch *launch, const char *job, const char *command,
+static int check_before_starting(const struct launch *launch, const char *command,
                                  struct injection *injection)
 {
     struct error err;
@@ -64,7 +64,7 @@ static int check_before_starting(const struct launch *launch, const char *job, c
         status = EXIT_FAILED;
     if (!status && check_output(&launch->report.destination, &err) == 0)
         return 0;
-    defer_to_rank_0(launch, job);
+    launch_defer_to_rank_0();
     /* Only rank 0's node writes the timeline. */
     if (!status && launch->report.place.rank > 0)
         return 0;
@@ -168,13 +168,12 @@ static void name_what_follows(struct launch *launch)
     /* When the launcher stops every rank, one of them is enough to say this. */
     if (launch->agent < 0 || (launch->report.place.rank > 0 && child_stop_requests(launch->child)))
         return;
-    if (launch->timeline.text[0])
-        log_progress("rank %d failed; its timeline will follow in %s", launch->report.place.rank,
-                     path_shortened(launch->timeline.text));
-    else
-        log_progress("rank %d failed; its timeline will follow, at the collector's --out or in %s",
-                     launch->report.place.rank,
-                     path_shortened(launch->report.destination.timeline.text));
+    log_progress("rank %d %s; the timeline will follow %s %s", launch->report.place.rank,
+                 child_stop_requests(launch->child) ? "was stopped" : "failed",
+                 launch->timeline.text[0] ? "in" : "at the collector's --out, or in",
+                 path_shortened(launch->timeline.text[0]
+                                    ? launch->timeline.text
+                                    : launch->report.destination.timeline.text));
 }
 
 /* A pipe's other end must see it close when the command closes it. */
@@ -248,7 +247,7 @@ int launch_run(char *const command[], struct injection *injection, struct destin
     launch.report.destination = *destination;
     job_name(job);
 
-    int status = check_before_starting(&launch, job, command[0], injection);
+    int status = check_before_starting(&launch, command[0], injection);
     if (status)
         return exit_status(status);
     if (child_create(&launch.child, &err) < 0)

@@ -8,4 +8,8 @@
 /* Returns the command's wait status, or one that stands for why it could not be started. */
 int launch_run(char *const command[], struct injection *injection, struct destination *destination);
 
+/* Every rank usually has the same fault, which rank 0 alone should report. Before they report it,
+ * the others wait here for the launcher to end them, or for a sign that rank 0 is fine. */
+void launch_defer_to_rank_0(void);
+
 #endif

@@ -54,6 +54,7 @@ static const struct command_spec command = {
              "It passes on the standard streams and signals, and exits as the command did.\n",
     .options = {options},
     .operands_are_command = true,
+    .before_rejecting = launch_defer_to_rank_0,
 };
 
 static int take_collector(const char *addresses, struct contact *contact, struct error *err)

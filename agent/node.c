@@ -24,6 +24,10 @@
 /* How long a running job has no collector before the user hears of it. */
 #define WARN_AFTER_NS (15 * NS_PER_S)
 
+/* How long rank 0 waits for ranks that are still running. They may be waiting for it in turn, as in
+ * a script that runs gpuagent twice. The node that ends last waits for the timeline in any case. */
+#define RANK_0_WAIT_NS (3 * NS_PER_S)
+
 enum phase {
     PHASE_RUNNING,
     PHASE_LINGERING,  /* the commands have ended, but not all their processes */
@@ -46,6 +50,8 @@ struct node {
     int64_t patience_ns;
     enum phase phase;
     int64_t phase_ns, flushed_ns;
+    int timelines; /* that the waiting gpuagents have been let go for */
+    bool said_waiting;
 };
 
 static void on_note(void *context, uint64_t launch, const char *text)
@@ -115,16 +121,31 @@ static int64_t silence_ns(const struct node *node)
     return clock_now_ns() - MAX(node->phase_ns, node->status.progress_ns);
 }
 
+static bool has_timeline(const struct node *node)
+{
+    return node->status.timelines > node->timelines;
+}
+
+/* The gpuagent that stays until the timeline is written, or NULL. */
 static struct guest *timeline_waiter(const struct node *node)
 {
-    return node->status.runs_launcher ? NULL : guests_rank_0(&node->guests);
+    struct guest *lowest = guests_lowest(&node->guests);
+
+    if (!lowest || node->status.runs_launcher || has_timeline(node))
+        return NULL;
+    if (node->status.is_last)
+        return lowest;
+    bool others_run = !node->status.is_quiet || node->phase == PHASE_RUNNING;
+    return others_run && clock_now_ns() - lowest->ended_ns > RANK_0_WAIT_NS
+               ? NULL
+               : guests_rank_0(&node->guests);
 }
 
 static void pass_on_news(struct node *node)
 {
     uplink_status(node->uplink, &node->status, &node->lines);
     if (node->lines.size)
-        guest_notify(guests_rank_0(&node->guests), NOTICE_LINES, buffer_string(&node->lines));
+        guest_notify(guests_lowest(&node->guests), NOTICE_LINES, buffer_string(&node->lines));
     node->lines.size = 0;
     if (node->status.timeline.text[0])
         guests_name_timeline(&node->guests, node->status.timeline.text);
@@ -144,6 +165,7 @@ static void while_running(struct node *node)
         guests_release(&node->guests, timeline_waiter(node), false);
     else
         enter(node, PHASE_LINGERING);
+    node->timelines = node->status.timelines;
 }
 
 static bool should_give_up(const struct node *node)
@@ -157,17 +179,24 @@ static void while_pinging(struct node *node)
 
     if (!pinger_covers(node->pinger, node->phase_ns) && !waited && !should_give_up(node))
         return;
+    uplink_note_idle(node->uplink, node->draft.source.batches + 1);
     flush(node, CT__ORIGIN__ORIGIN_IDLE_AGENT);
     node->phase = PHASE_DELIVERING;
 }
 
 static void while_delivering(struct node *node)
 {
-    bool awaits_timeline = timeline_waiter(node) && node->status.stage != CT__STAGE__STAGE_FINISHED;
+    const struct guest *waiter = timeline_waiter(node);
+    bool delivered = node->status.durable >= node->draft.source.batches;
 
-    if (spool_is_empty(node->spool) ? !awaits_timeline || !node->status.connected
-                                    : should_give_up(node))
+    if (delivered ? !waiter || !node->status.connected : should_give_up(node)) {
         node->phase = PHASE_DONE;
+    } else if (delivered && node->status.stage == CT__STAGE__STAGE_COLLECTING &&
+               !node->said_waiting && clock_now_ns() - node->phase_ns > 2 * RANK_0_WAIT_NS) {
+        guest_notify(waiter, NOTICE_LINES,
+                     "clustertrace: waiting for ranks that have not reported");
+        node->said_waiting = true;
+    }
 }
 
 /* Returns whether there is work without waiting. */
@@ -241,7 +270,7 @@ static void finish(struct node *node)
     pinger_destroy(node->pinger);
     if (node->spool && !spool_is_empty(node->spool))
         keep_spool(node);
-    else if (timeline_waiter(node) && node->status.stage != CT__STAGE__STAGE_FINISHED)
+    else if (timeline_waiter(node) && !node->status.connected)
         guests_warn(&node->guests, path_format("%s; what it received is in its store, from which "
                                                "'collector merge' makes the timeline",
                                                node->status.problem.message)

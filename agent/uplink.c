@@ -23,6 +23,7 @@ struct uplink {
     struct destination destination;
     struct uplink_status status;
     struct buffer lines;
+    uint64_t idle_number;
 };
 
 struct transfer {
@@ -31,6 +32,7 @@ struct transfer {
     uint64_t next, durable;
     int64_t progress_ns;
     Ct__Stage stage;
+    bool closed_when_idle;
 };
 
 static bool is_stopping(struct uplink *uplink)
@@ -55,7 +57,13 @@ static int take_receipt(struct uplink *uplink, struct transfer *transfer, struct
 
     pthread_mutex_lock(&uplink->lock);
     uplink->status.progress_ns = transfer->progress_ns;
+    uplink->status.durable = MAX(uplink->status.durable, receipt->durable);
     uplink->status.stage = receipt->stage;
+    uplink->status.is_last = receipt->is_last;
+    uplink->status.is_quiet = receipt->is_quiet;
+    uplink->status.timelines += receipt->stage == CT__STAGE__STAGE_FINISHED;
+    transfer->closed_when_idle =
+        receipt->stage == CT__STAGE__STAGE_FINISHED && receipt->durable == uplink->idle_number;
     buffer_add_string(&uplink->lines, receipt->summary);
     pthread_mutex_unlock(&uplink->lock);
     message_free(receipt);
@@ -81,17 +89,19 @@ static int send_next(struct uplink *uplink, struct transfer *transfer, struct er
     return 0;
 }
 
+/* Returns 1 if the run has been closed with all that belongs to it. */
 static int stream_spool(struct uplink *uplink, const struct connection *connection,
                         struct error *err)
 {
     struct transfer transfer = {
         .stream = rpc_stream_open(connection->channel, METHOD_UPLOAD),
-        .next = connection->welcome->durable + 1,
         .durable = connection->welcome->durable,
     };
     int rc = transfer.stream ? 0 : error_no_memory(err);
 
     spool_release(uplink->spool, transfer.durable);
+    transfer.durable = MAX(transfer.durable, spool_released(uplink->spool));
+    transfer.next = transfer.durable + 1;
     while (rc == 0 && transfer.stage != CT__STAGE__STAGE_FINISHED && !is_stopping(uplink)) {
         rc = send_next(uplink, &transfer, err);
         if (rc == 0 && (rc = rpc_stream_poll(transfer.stream, POLL_MS, &transfer.bytes, err)) > 0)
@@ -105,7 +115,7 @@ static int stream_spool(struct uplink *uplink, const struct connection *connecti
     else
         error_format(err, "the collector at %s has already written its timeline",
                      endpoint_format(&connection->endpoint).text);
-    return rc;
+    return rc < 0 ? rc : transfer.closed_when_idle;
 }
 
 /* `connection` is NULL when there is none, for the reason in `err`. */
@@ -119,7 +129,9 @@ static void publish(struct uplink *uplink, const struct connection *connection, 
     status->hopeless = hopeless;
     if (connection) {
         status->progress_ns = clock_now_ns();
+        status->durable = MAX(status->durable, connection->welcome->durable);
         status->stage = CT__STAGE__STAGE_COLLECTING;
+        status->is_last = status->is_quiet = false;
         status->runs_launcher = connection->welcome->runs_launcher;
         status->timeline = path_format("%s", connection->welcome->timeline);
         error_format(&status->problem, "the collector at %s does not answer",
@@ -130,6 +142,14 @@ static void publish(struct uplink *uplink, const struct connection *connection, 
     buffer_add(&uplink->lines, uplink->finder.said.data, uplink->finder.said.size);
     uplink->finder.said.size = 0;
     pthread_mutex_unlock(&uplink->lock);
+}
+
+static void start_afresh(struct finder *finder)
+{
+    if (finder->started_pid)
+        waitpid(finder->started_pid, NULL, 0);
+    buffer_free(&finder->said);
+    *finder = (struct finder){.source = finder->source, .given_is_busy = true};
 }
 
 /* Returns whether another try can help. */
@@ -143,7 +163,8 @@ static bool try_once(struct uplink *uplink)
     bool has_destination = uplink->has_destination;
     destination = uplink->destination;
     pthread_mutex_unlock(&uplink->lock);
-    if (!has_destination)
+    /* After a closed run, only a further command needs a collector. */
+    if (!has_destination || (uplink->status.timelines && spool_is_empty(uplink->spool)))
         return true;
 
     int rc = finder_connect(&uplink->finder, &destination, &connection, &err);
@@ -154,6 +175,8 @@ static bool try_once(struct uplink *uplink)
         pinger_stop(uplink->pinger);
         connection_close(&connection);
     }
+    if (rc > 0)
+        start_afresh(&uplink->finder);
     bool hopeless = rc == 0 || rc == -EACCES || rc == -ENOTSUP || rc == -EINVAL;
     publish(uplink, NULL, hopeless, &err);
     return !hopeless;
@@ -199,12 +222,17 @@ void uplink_stop(struct uplink *uplink)
     uplink->stopping = true;
     pthread_mutex_unlock(&uplink->lock);
     pthread_join(uplink->thread, NULL);
-    if (uplink->finder.started_pid && uplink->status.stage == CT__STAGE__STAGE_FINISHED)
-        waitpid(uplink->finder.started_pid, NULL, 0);
     pthread_mutex_destroy(&uplink->lock);
     buffer_free(&uplink->finder.said);
     buffer_free(&uplink->lines);
     free(uplink);
+}
+
+void uplink_note_idle(struct uplink *uplink, uint64_t number)
+{
+    pthread_mutex_lock(&uplink->lock);
+    uplink->idle_number = number;
+    pthread_mutex_unlock(&uplink->lock);
 }
 
 void uplink_offer(struct uplink *uplink, const struct destination *destination)

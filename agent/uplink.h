@@ -11,7 +11,10 @@ struct uplink_status {
     bool connected;
     bool hopeless;       /* no collector will take what is left */
     int64_t progress_ns; /* when the collector last welcomed us or acknowledged a batch */
+    uint64_t durable;    /* the last batch that it has */
     Ct__Stage stage;
+    bool is_last, is_quiet; /* as the last receipt said */
+    int timelines;          /* finished so far */
     bool runs_launcher;
     struct path timeline; /* empty until known */
     struct error problem; /* why it is not connected */
@@ -23,6 +26,10 @@ struct uplink *uplink_start(const struct batch_source *source, struct spool *spo
 
 /* If the collector has finished and was started here, this also waits for it to exit. */
 void uplink_stop(struct uplink *uplink);
+
+/* The batch with this number ends all commands so far. If the collector closes its run there, later
+ * batches start another. */
+void uplink_note_idle(struct uplink *uplink, uint64_t number);
 
 /* The first destination holds, until one comes that may start a collector. */
 void uplink_offer(struct uplink *uplink, const struct destination *destination);

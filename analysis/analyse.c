@@ -44,6 +44,7 @@ static int count_migration(struct analysis *analysis, const struct event *event,
 static int count_library_call(struct analysis *analysis, uint32_t rank, const struct event *event,
                               struct error *err)
 {
+    uint64_t owner = (uint64_t)fields_get(&event->fields, FIELD_DST, -1);
     int64_t inside_ns = event->end_ns - event->start_ns;
     int rc = 0;
 
@@ -53,6 +54,9 @@ static int count_library_call(struct analysis *analysis, uint32_t rank, const st
     if (inside_ns)
         rc = occupancy_add(analysis->occupancy, rank, ACTIVITY_IN_LIBRARY, event->start_ns,
                            event->start_ns + inside_ns, err);
+    if (rc == 0 && event_op(event) == OP_UNLOCK && owner < analysis->report->trace.ranks.count)
+        rc =
+            occupancy_add_release(analysis->occupancy, (uint32_t)owner, rank, event->start_ns, err);
     if (rc == 0 && event_op(event) == OP_PROBE)
         rc = occupancy_add(analysis->occupancy, rank, ACTIVITY_AWAITING, event->start_ns,
                            event->end_ns, err);

@@ -8,6 +8,9 @@
 /* At most this part of a measured transfer's duration may be in doubt. */
 #define DOUBT_DIVISOR 10
 
+/* Open MPI connects two ranks at their first message, and looks for the answer every 10 ms. */
+#define CONNECTING_NS (20 * NS_PER_MS)
+
 #define COUNTER_STEPS 2000
 #define COUNTER_MIN_STEP_NS (100 * NS_PER_US)
 
@@ -30,7 +33,11 @@ struct link_sample links_sample_of(const struct trace *trace, const struct trans
         .start_ns = MIN(from_ready ? transfer->ready_ns : transfer->offered_ns, transfer->end_ns),
         .end_ns = transfer->end_ns,
         .allowance_ns = -1,
+        .origin = transfer->op == OP_SEND
+                      ? -1
+                      : (int)(transfer->op == OP_GET ? transfer->dst : transfer->src),
         .large = large,
+        .first_contact = transfer->first_contact,
         .error_ns = transfer->slack_ns == UNKNOWN ? UNKNOWN : transfer->error_ns,
     };
     int64_t took_ns = sample.end_ns - sample.start_ns;
@@ -130,6 +137,8 @@ void links_count_sample(struct link_tally *tally, const struct link_sample *samp
         return;
     if (sample->attended)
         add_to_rate(&tally->measured, sample, 0);
+    if (sample->attended && sample->first_contact)
+        tally->excused_ns += MIN(sample->end_ns - sample->start_ns, CONNECTING_NS);
     /* With the clocks' error added to its time, a lower bound holds whatever that error is. */
     if (sample->large)
         add_to_rate(&tally->large, sample, sample->error_ns);

@@ -18,7 +18,8 @@ struct link_sample {
     int64_t allowance_ns;     /* for an end to be away; negative if there is none to check */
     int64_t error_ns;         /* of its duration, or UNKNOWN if that means nothing */
     int64_t busy_ns;          /* of network steps: how long they took, without overlap; else 0 */
-    bool large, attended;
+    int origin;               /* the rank that gets or puts; -1 for a message */
+    bool large, attended, first_contact;
 };
 
 struct link_sample links_sample_of(const struct trace *trace, const struct transfer *transfer);

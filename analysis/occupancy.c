@@ -2,6 +2,19 @@
 
 #include <stdlib.h>
 
+/* In a key, in the place of an activity. */
+enum {
+    CHECK = ACTIVITY_COUNT,
+    RELEASE,
+};
+
+_Static_assert(RELEASE < 8, "a key has three bits for it");
+
+struct release {
+    int64_t time_ns;
+    int64_t holder;
+};
+
 struct check {
     struct link_sample sample;
     int64_t until_ns;
@@ -15,6 +28,7 @@ struct sweep {
     int64_t total_ns[ACTIVITY_COUNT];
     int64_t waiting_ns, overlap_ns, gpu_busy_ns;
     int64_t gpu_first_ns;
+    struct release releases[2]; /* the latest, and the latest by another holder */
 };
 
 struct occupancy {
@@ -43,9 +57,8 @@ void occupancy_destroy(struct occupancy *occupancy)
     free(occupancy);
 }
 
-/* The key is all that an interval needs. ACTIVITY_COUNT stands for a check. */
-static struct sort_key key_of(uint32_t rank, enum activity activity, int64_t start_ns,
-                              int64_t end_ns)
+/* The key is all that an interval needs. A release has its holder in the place of an end. */
+static struct sort_key key_of(uint32_t rank, unsigned activity, int64_t start_ns, int64_t end_ns)
 {
     return (struct sort_key){{rank, (uint64_t)start_ns,
                               (uint64_t)activity << 61 | (uint64_t)MIN(end_ns, EVENT_MAX_NS - 1)}};
@@ -57,12 +70,18 @@ int occupancy_add(struct occupancy *occupancy, uint32_t rank, enum activity acti
     return sorter_add(occupancy->sorter, key_of(rank, activity, start_ns, end_ns), "", 0, err);
 }
 
+int occupancy_add_release(struct occupancy *occupancy, uint32_t owner, uint32_t holder,
+                          int64_t time_ns, struct error *err)
+{
+    return sorter_add(occupancy->sorter, key_of(owner, RELEASE, time_ns, holder), "", 0, err);
+}
+
 int occupancy_check(struct occupancy *occupancy, uint32_t rank, int64_t until_ns,
                     const struct link_sample *sample, struct error *err)
 {
     until_ns = CLAMP(until_ns, sample->start_ns, sample->end_ns);
-    return sorter_add(occupancy->sorter, key_of(rank, ACTIVITY_COUNT, sample->start_ns, until_ns),
-                      sample, sizeof(*sample), err);
+    return sorter_add(occupancy->sorter, key_of(rank, CHECK, sample->start_ns, until_ns), sample,
+                      sizeof(*sample), err);
 }
 
 static int64_t gpu_until_ns(const struct sweep *sweep)
@@ -133,6 +152,10 @@ static int sweep_to(struct occupancy *occupancy, int64_t to_ns, struct error *er
         int64_t inside_ns = sweep->total_ns[ACTIVITY_IN_LIBRARY] - check.inside_before_ns;
         int64_t away_ns = check.until_ns - check.sample.start_ns - inside_ns;
 
+        if (check.sample.origin >= 0)
+            away_ns = MAX(
+                away_ns, sweep->releases[sweep->releases[0].holder == check.sample.origin].time_ns -
+                             check.sample.start_ns);
         check.sample.attended = away_ns <= check.sample.allowance_ns;
         rc = links_add(occupancy->links, &check.sample, err);
     }
@@ -158,11 +181,17 @@ static int finish_rank(struct occupancy *occupancy, struct rank_totals *totals, 
 static int take(struct occupancy *occupancy, const struct sorted_record *record, struct error *err)
 {
     struct sweep *sweep = &occupancy->sweep;
-    enum activity activity = record->key.part[2] >> 61;
+    unsigned activity = record->key.part[2] >> 61;
     int64_t end_ns = (int64_t)record->key.part[2] & (EVENT_MAX_NS - 1);
     int rc = sweep_to(occupancy, (int64_t)record->key.part[1], err);
 
-    if (activity == ACTIVITY_COUNT) {
+    if (activity == RELEASE) {
+        if (sweep->releases[0].holder != end_ns)
+            sweep->releases[1] = sweep->releases[0];
+        sweep->releases[0] = (struct release){sweep->now_ns, end_ns};
+        return rc;
+    }
+    if (activity == CHECK) {
         struct check check = {*(const struct link_sample *)record->data, end_ns,
                               sweep->total_ns[ACTIVITY_IN_LIBRARY]};
         return rc < 0 || push_check(occupancy, check) ? rc : error_no_memory(err);

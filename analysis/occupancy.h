@@ -24,6 +24,11 @@ void occupancy_destroy(struct occupancy *occupancy);
 int occupancy_add(struct occupancy *occupancy, uint32_t rank, enum activity activity,
                   int64_t start_ns, int64_t end_ns, struct error *err);
 
+/* `holder` began to release an exclusive lock on a window of `owner`. Until then, the gets and puts
+ * of other ranks there were waiting. */
+int occupancy_add_release(struct occupancy *occupancy, uint32_t owner, uint32_t holder,
+                          int64_t time_ns, struct error *err);
+
 /* The sample is passed on to the links, as attended if from its start until until_ns the rank was
  * outside the library for no more than its allowance. */
 int occupancy_check(struct occupancy *occupancy, uint32_t rank, int64_t until_ns,

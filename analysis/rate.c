@@ -3,6 +3,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
+
+/* One delay of this length, as from the scheduler, never makes a link slow. */
+#define HICCUP_NS (5 * NS_PER_MS)
+
 void rate_add_time(struct rate *rate, int64_t bytes, int64_t busy_ns)
 {
     rate->bytes += (double)bytes;
@@ -43,21 +48,36 @@ static int compare_rates(const void *a, const void *b)
     return COMPARE(*(const double *)a, *(const double *)b);
 }
 
-/* The lower bound of a link that carried only small messages says too little to count. */
+/* The upper quartile. A lower bound can only raise it, and that of a link which carried only small
+ * messages says too little to count. */
 static bool find_typical(const struct link_tally *tallies, size_t count, double *typical)
 {
     ARRAY(double) rates = {0};
 
     if (!ARRAY_RESERVE(rates, count + 1))
         return false;
-    for (size_t i = 0; i < count; i++) {
-        if (tallies[i].is_judged && tallies[i].large.busy_ns)
-            rates.items[rates.count++] = best_estimate(&tallies[i]);
+    *typical = NAN;
+    for (int with_bounds = 0; with_bounds < 2; with_bounds++) {
+        rates.count = 0;
+        for (const struct link_tally *tally = tallies; tally < tallies + count; tally++) {
+            if (tally->is_judged && (with_bounds ? tally->large.busy_ns : tally->measured.busy_ns))
+                rates.items[rates.count++] = best_estimate(tally);
+        }
+        ARRAY_SORT(rates, compare_rates);
+        if (rates.count)
+            *typical = fmax(*typical, rates.items[3 * rates.count / 4]);
     }
-    ARRAY_SORT(rates, compare_rates);
-    *typical = rates.count ? rates.items[(3 * rates.count + 3) / 4 - 1] : NAN;
     free(rates.items);
     return true;
+}
+
+/* The highest rate that the link may have, by any of its traffic. */
+static double benefit_of_doubt(const struct link_tally *tally)
+{
+    struct rate rate = tally->measured;
+
+    rate.busy_ns = MAX(rate.busy_ns - tally->excused_ns - HICCUP_NS, 1);
+    return fmax(rate_of(&rate), bound_of(tally));
 }
 
 static int compare_ends(const void *left, const void *right)
@@ -76,10 +96,8 @@ bool link_tallies_judge(const struct link_tally *tallies, size_t count, double s
 
         link.basis = tally->measured.busy_ns ? BASIS_MEASURED : BASIS_LOWER_BOUND;
         link.bytes_per_s = best_estimate(tally);
-        /* Whatever else of its traffic proves it faster clears it. */
-        link.slow =
-            tally->is_judged && link.basis == BASIS_MEASURED &&
-            fmax(link.bytes_per_s, bound_of(tally)) < slow_fraction * links->typical_bytes_per_s;
+        link.slow = tally->is_judged && link.basis == BASIS_MEASURED &&
+                    benefit_of_doubt(tally) < slow_fraction * links->typical_bytes_per_s;
         if (!ARRAY_PUSH(*links, link))
             return false;
     }

@@ -23,7 +23,8 @@ double rate_of(const struct rate *rate);
 struct link_tally {
     struct link link;
     struct rate measured, large, any;
-    bool is_judged; /* it crosses the network */
+    int64_t excused_ns; /* of the measured time, what may not be the link's doing */
+    bool is_judged;     /* it crosses the network */
 };
 
 void link_tally_count(struct link_tally *tally, int64_t bytes);

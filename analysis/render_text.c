@@ -216,9 +216,12 @@ static void add_links(const struct report *report, struct buffer *out)
     for (size_t i = 0; i < report->links.count; i++)
         bounds |= report->links.items[i].basis == BASIS_LOWER_BOUND;
     if (bounds)
+        buffer_add_string(out, "  > marks a lower bound: no transfer over 64 KiB could be timed "
+                               "apart from waiting.\n");
+    if (report->links.count > 1)
         buffer_add_string(
             out,
-            "  > marks a lower bound: no transfer over 64 KiB had both ends waiting for it.\n");
+            "  Links that use one network card at the same time each show their share of it.\n");
     if (matrix)
         add_link_list(report, &report->links, true, out);
 }

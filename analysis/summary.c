@@ -1,6 +1,5 @@
 #include "analysis/summary.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -57,7 +56,12 @@ static bool is_running(const struct rank *rank)
 
 static bool has_failed(const struct rank *rank)
 {
-    return rank->end == RANK_SIGNAL || (rank->end == RANK_EXIT && rank->code > 0);
+    return rank->end == RANK_EXIT && rank->code > 0;
+}
+
+static bool was_killed(const struct rank *rank)
+{
+    return rank->end == RANK_SIGNAL;
 }
 
 static bool has_lost_events(const struct rank *rank)
@@ -72,8 +76,8 @@ static void add_completion_command(const struct trace *trace, const struct summa
 
     text_add_shell_word(&job, trace_name(trace, trace->job));
     buffer_add_string(
-        line, "; a node that reaches no collector keeps a spool in its working directory, so "
-              "bring those here and run: collector merge ");
+        line, "; if they ran under gpuagent, their nodes have kept spools, normally in the job's "
+              "directory, and with those here this completes it; run: collector merge ");
     text_add_shell_word(line, context->store ? context->store : "STORE");
     buffer_printf(line, " %s --out ", naming_kept_spool(buffer_string(&job), "*").text);
     text_add_shell_word(line, context->timeline ? context->timeline : DEFAULT_TIMELINE);
@@ -173,15 +177,6 @@ static void add_clock_error(const struct report *report, struct buffer *line)
         buffer_add_string(line, "clock error: none, all ranks share one clock");
 }
 
-/* Links between hosts go before those within one, and measured ones before bounds. */
-static bool is_better_candidate(const struct link *link, const struct link *best)
-{
-    if ((link->src == link->dst) != (best->src == best->dst))
-        return link->src != link->dst;
-    return link->basis != best->basis ? link->basis == BASIS_MEASURED
-                                      : link->bytes_per_s < best->bytes_per_s;
-}
-
 static void add_slowest_link(const struct report *report, struct buffer *line)
 {
     const struct link *slowest = NULL;
@@ -191,16 +186,18 @@ static void add_slowest_link(const struct report *report, struct buffer *line)
         const struct link *link = &report->links.items[i];
 
         slow += link->slow;
-        if (!isnan(link->bytes_per_s) && (!slowest || is_better_candidate(link, slowest)))
+        if (link->basis == BASIS_MEASURED &&
+            (link->src != link->dst || report->trace.hosts.count == 1) &&
+            (!slowest || link->bytes_per_s < slowest->bytes_per_s))
             slowest = link;
     }
     if (!slowest) {
-        buffer_add_string(line, "slowest link: none was timed");
+        buffer_add_string(line, "slowest link: none was measured");
         return;
     }
-    buffer_printf(line, "slowest link: %s -> %s, %s%s", report_host(report, slowest->src),
+    buffer_printf(line, "slowest link: %s -> %s, %s", report_host(report, slowest->src),
                   report_host(report, slowest->dst),
-                  slowest->basis == BASIS_MEASURED ? "" : "at least ",
+
                   text_rate(slowest->bytes_per_s).text);
     if (slow)
         buffer_printf(line, "; %s link%s slow against a typical %s", text_count(slow).text,
@@ -239,7 +236,10 @@ void summary_add_findings(const struct report *report, const char *prefix, struc
     }
     if (name_slowest_rail(report, prefix, &line))
         end_line(&line, out);
-    if (name_ranks(&report->trace, has_failed, path_format("%sfailed or killed: ", prefix).text,
+    if (name_ranks(&report->trace, has_failed, path_format("%sexited with an error: ", prefix).text,
+                   &line))
+        end_line(&line, out);
+    if (name_ranks(&report->trace, was_killed, path_format("%sended by a signal: ", prefix).text,
                    &line))
         end_line(&line, out);
 }

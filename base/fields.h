@@ -62,7 +62,8 @@ enum op_family {
     X(FENCE, "fence", COLLECTIVE)                           \
     X(MIGRATE, "migrate", NONE)                             \
     X(FAULT, "fault", NONE)                                 \
-    X(NETWORK, "network", NONE)
+    X(NETWORK, "network", NONE)                             \
+    X(UNLOCK, "unlock", NONE)
 
 enum op {
 #define X(id, name, family) OP_##id,
@@ -143,7 +144,8 @@ enum field_type {
     X(GPU_NS, "gpu_ns", INT)                  \
     X(CHANNEL, "channel", INT)                \
     X(BUSY_NS, "busy_ns", INT)                \
-    X(FUNCTION, "function", NAME)
+    X(FUNCTION, "function", NAME)             \
+    X(FIRST_CONTACT, "first_contact", FLAG)
 
 enum field {
 #define X(id, key, type) FIELD_##id,

@@ -31,6 +31,8 @@ int options_reject(const struct command_spec *command, const char *format, ...)
     va_start(args, format);
     vsnprintf(message, sizeof(message), format, args);
     va_end(args);
+    if (command->before_rejecting)
+        command->before_rejecting();
     log_error("%s; see '%s --help'", message, command->name);
     return EXIT_USAGE;
 }

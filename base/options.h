@@ -31,6 +31,7 @@ struct command_spec {
     const struct option_spec *options[3];
     bool operands_are_command; /* options end at the first operand */
     void (*print_more_help)(void);
+    void (*before_rejecting)(void);
 };
 
 struct operands {

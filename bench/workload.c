@@ -8,6 +8,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "bench/median.h"
 
 #define ROUNDS 201
 #define PER_ROUND 10000
@@ -15,11 +16,6 @@
 static const char *const names[] = {"forward",           "backward",   "optimizer.step",
                                     "attention/softmax", "load batch", "layer_norm",
                                     "embedding lookup"};
-
-static int compare_times(const void *a, const void *b)
-{
-    return COMPARE(*(const double *)a, *(const double *)b);
-}
 
 static void two_clock_reads(int i)
 {
@@ -80,10 +76,8 @@ static void costs(void)
         /* A dropped event is cheaper, so the agent gets time to keep up. */
         clock_sleep_ns(15 * NS_PER_MS);
     }
-    for (size_t kind = 0; kind < ARRAY_LEN(kinds); kind++) {
-        qsort(times[kind], ROUNDS, sizeof(double), compare_times);
-        printf("%c\"%s\": %.1f", kind ? ',' : '{', kinds[kind].key, times[kind][ROUNDS / 2]);
-    }
+    for (size_t kind = 0; kind < ARRAY_LEN(kinds); kind++)
+        printf("%c\"%s\": %.1f", kind ? ',' : '{', kinds[kind].key, median(times[kind], ROUNDS));
     puts("}");
 }
 

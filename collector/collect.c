@@ -88,15 +88,22 @@ static int start_listening(struct collection *c, struct error *err)
     return 0;
 }
 
+/* Agents look in their working directory, and for a job's file also beside the timeline. */
+static struct path contact_place(const struct collection *c, const char *job)
+{
+    bool beside_timeline = job && access(c->request->directory, W_OK) < 0;
+    return contact_path(beside_timeline ? path_directory(c->outputs.timeline.text).text
+                                        : c->request->directory,
+                        job);
+}
+
 static void publish(const struct collection *c, const char *job)
 {
     struct error err;
 
-    if (contact_write(contact_path(c->request->directory, job).text, &c->contact, &err) < 0 &&
-        !c->request->launcher)
-        log_warning("cannot leave a contact file in %s, so only agents that are given --collector "
-                    "or run on "
-                    "rank 0's node will find this collector",
+    if (contact_write(contact_place(c, job).text, &c->contact, &err) < 0 && !c->request->launcher)
+        log_warning("cannot leave a contact file in %s, so other nodes will find this collector "
+                    "only with --collector",
                     c->request->directory);
 }
 
@@ -113,9 +120,9 @@ static int publish_job(struct collection *c, struct error *err)
 
 static void withdraw(const struct collection *c)
 {
-    contact_remove(contact_path(c->request->directory, NULL).text, &c->contact);
+    contact_remove(contact_place(c, NULL).text, &c->contact);
     if (c->published_job)
-        contact_remove(contact_path(c->request->directory, c->contact.job).text, &c->contact);
+        contact_remove(contact_place(c, c->contact.job).text, &c->contact);
 }
 
 static int start_launcher(struct collection *c, struct error *err)
@@ -292,7 +299,8 @@ static int write_timeline(struct collection *c)
 static int finish_without_job(struct collection *c)
 {
     outputs_release(&c->outputs, true);
-    if (!c->request->launcher) {
+    /* A doctor only pings. */
+    if (!c->request->launcher || c->intake.was_pinged) {
         log_progress("no job came, so there is no timeline");
         return EXIT_DONE;
     }

@@ -84,6 +84,8 @@ static void send_receipt(const struct intake *intake, const struct ledger_stream
     receipt.durable = stream->durable;
     receipt.stage = intake->stage;
     receipt.summary = (char *)summary;
+    receipt.is_last = stream == intake->ledger.latest && ledger_is_complete(&intake->ledger);
+    receipt.is_quiet = ledger_is_quiet(&intake->ledger);
     if (stream->peer)
         rpc_peer_send(stream->peer, &receipt);
 }
@@ -141,7 +143,7 @@ static int on_ping(void *context, struct rpc_peer *peer, const struct buffer *me
 {
     Ct__PingReply reply = CT__PING_REPLY__INIT;
 
-    (void)context;
+    ((struct intake *)context)->was_pinged = true;
     (void)message;
     (void)err;
     reply.received_ns = reply.answered_ns = clock_now_ns();
@@ -191,8 +193,9 @@ static int secure(struct intake *intake, struct error *err)
     intake->unsynced_ns = 0;
     MAP_EACH (slot, &intake->ledger.streams) {
         struct ledger_stream *stream = slot->pointer;
-        bool has_news =
-            stream->durable < stream->stored || intake->stage != CT__STAGE__STAGE_COLLECTING;
+        bool has_news = stream->durable < stream->stored ||
+                        intake->stage != CT__STAGE__STAGE_COLLECTING ||
+                        stream == intake->ledger.of_rank_0;
 
         stream->durable = stream->stored;
         if (has_news)
@@ -227,9 +230,12 @@ int intake_end(struct intake *intake, bool gave_up, struct error *err)
 
 void intake_announce(struct intake *intake, const char *summary)
 {
+    const struct ledger_stream *rank_0 = intake->ledger.of_rank_0;
+    const struct ledger_stream *speaker = rank_0 && rank_0->peer ? rank_0 : intake->ledger.latest;
+
     intake->stage = CT__STAGE__STAGE_FINISHED;
     MAP_EACH (slot, &intake->ledger.streams)
-        send_receipt(intake, slot->pointer, summary);
+        send_receipt(intake, slot->pointer, slot->pointer == speaker ? summary : "");
     rpc_server_flush(intake->server, FLUSH_MS);
 }
 

@@ -20,6 +20,7 @@ struct intake {
     struct batch_source source; /* its job is empty until the first greeting */
     struct ledger ledger;
     Ct__Stage stage;
+    bool was_pinged;
     int64_t heard_ns;    /* when an agent last was */
     int64_t unsynced_ns; /* since when batches have waited for the disk, or 0 */
     int failure;         /* of the store, after which nothing more is acknowledged */
@@ -38,7 +39,7 @@ int intake_poll(struct intake *intake, struct error *err);
 /* Secures the store, noting if the ranks that have not ended are lost, and takes no more. */
 int intake_end(struct intake *intake, bool gave_up, struct error *err);
 
-/* Gives the waiting agents the lines for their user. */
+/* Lets the waiting agents go. Rank 0's, or else the last to end, gets the lines for the user. */
 void intake_announce(struct intake *intake, const char *summary);
 
 void intake_close(struct intake *intake);

@@ -58,8 +58,11 @@ int ledger_record(void *context, const Ct__Batch *batch, struct error *err)
         return error_no_memory(err);
     ledger->busy_streams = ledger->busy_streams + stream->idle - idle;
     stream->idle = idle;
+    ledger->latest = stream;
     stream->stored = MAX(stream->stored, batch->number);
     for (size_t i = 0; i < batch->n_launches; i++) {
+        if (batch->launches[i]->rank == 0)
+            ledger->of_rank_0 = stream;
         if (!record_launch(ledger, batch->launches[i]))
             return error_no_memory(err);
     }

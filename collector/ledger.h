@@ -19,6 +19,8 @@ struct ledger {
     uint32_t attempt;
     uint32_t size; /* as announced; 0 if no rank knew it */
     size_t ended_ranks, busy_streams;
+    struct ledger_stream *latest; /* of the last batch */
+    struct ledger_stream *of_rank_0;
 };
 
 void ledger_free(struct ledger *ledger);

@@ -92,6 +92,8 @@ int join_message(struct join *join, struct error *err)
         .error_ns = trace_error_between(join->trace, rank_of(join, send), rank_of(join, receive)),
         .moved_early = out->end_ns <= in->start_ns || slack_of(send) == UNKNOWN,
         .by_gpu = in->category == CATEGORY_NCCL,
+        .first_contact = fields_has(&out->fields, FIELD_FIRST_CONTACT),
+        .op = OP_SEND,
     };
     /* A send that returned before the receive began did not wait for it. */
     bool eager = out->end_ns <= in->start_ns;
@@ -265,6 +267,8 @@ static int join_access(struct join *join, struct member *origin, struct error *e
         .end_ns = event->end_ns,
         .src_until_ns = event->end_ns,
         .slack_ns = slack_of(origin),
+        .first_contact = fields_has(&event->fields, FIELD_FIRST_CONTACT),
+        .op = event_op(event),
     };
     draw_to_end(join, from, to, event->end_ns);
     int rc = join->observer->on_slice(join->observer->context, &served.event, &served.arrows, err);

@@ -31,6 +31,8 @@ struct transfer {
     int64_t error_ns;     /* of its duration, from the clocks; or UNKNOWN */
     bool moved_early;     /* some of it may have moved before ready_ns */
     bool by_gpu;          /* it needs no thread to keep it going */
+    bool first_contact;   /* MPI may have had to connect the two ranks first */
+    enum op op;           /* OP_SEND, OP_GET or OP_PUT */
 };
 
 /* A copy or migration within a host. Its ends and its path are names. */

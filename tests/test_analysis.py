@@ -108,16 +108,44 @@ def test_a_rate_that_the_clocks_cannot_support_is_marked(tmp_path, error_ns, rat
     assert (row["alg_bytes_per_s"], row["basis"]) == (rate, "lower_bound")
 
 
-def test_a_link_is_slow_under_a_fifth_of_the_upper_quartile(tmp_path):
-    job = Run(tmp_path, hosts=6)
-    for dst, took in enumerate([100, 1000, 4990, 5010, 90000], 1):
-        job.message(
-            0, dst, MB, send=(dst * 10**5, dst * 10**5 + took), receive=(0, dst * 10**5 + took)
-        )
-    assert [link["slow"] for link in job.report()["links"]] == [False] * 3 + [True] * 2
-    assert [link["slow"] for link in job.report("--slow-below", "0.1")["links"]] == [False] * 4 + [
-        True
-    ]
+def fan_out(directory, times):
+    """A megabyte from host 0 to each other host in turn, taking these milliseconds."""
+    job = Run(directory, hosts=len(times) + 1)
+    spans = [(dst * 10**7, dst * 10**7 + ms * 1000) for dst, ms in enumerate(times, 1)]
+    return job, [job.message(0, dst, MB, span, span) for dst, span in enumerate(spans, 1)]
+
+
+def slow_of(job, *options):
+    return [link["slow"] for link in job.report(*options)["links"]]
+
+
+def test_a_link_is_slow_under_a_fifth_of_the_upper_quartile_even_without_one_hiccup(tmp_path):
+    job, _ = fan_out(tmp_path, [10, 100, 504, 506, 9000])
+    assert slow_of(job) == [False] * 3 + [True] * 2
+    assert slow_of(job, "--slow-below", "0.1") == [False] * 4 + [True]
+
+
+def test_a_loose_lower_bound_does_not_hide_slow_links(tmp_path):
+    job, ends = fan_out(tmp_path, [100, 100, 5, 80, 80])
+    for _, receive in ends[3:]:
+        receive["slack_ns"] = 50 * 10**6
+    assert slow_of(job) == [True, True, False, False, False]
+
+
+def test_the_time_that_connecting_may_take_makes_no_link_slow(tmp_path):
+    job, ends = fan_out(tmp_path, [1, 1, 25, 25, 80])
+    for send, _ in ends[3:]:
+        send["first_contact"] = True
+    assert slow_of(job) == [False, False, True, False, True]
+
+
+@pytest.mark.parametrize(("holder", "basis"), [(1, "measured"), (2, "lower_bound")])
+def test_waiting_for_another_ranks_lock_is_not_transfer(tmp_path, holder, basis):
+    job = Run(tmp_path, hosts=3)
+    job.add(0, 0, 1000)
+    job.add(1, 0, 1000, "MPI_Get", "remote_fetch", op="get", src=0, dst=1, bytes=MB)
+    job.add(holder, 900, 1000, "MPI_Win_unlock", tid=2, op="unlock", dst=0)
+    assert job.link() == (1e9, basis)
 
 
 def test_a_pairing_that_cannot_be_proved_is_left_unmatched(tmp_path):
@@ -173,18 +201,13 @@ def test_gpu_unions_agree_with_counting_microseconds(tmp_path):
 def test_counters_go_to_the_slow_links_and_then_the_busiest_up_to_64(tmp_path):
     job = Run(tmp_path, hosts=81)
     for dst in range(1, 81):
-        job.message(
-            0,
-            dst,
-            MB + dst,
-            (dst * 1000, dst * 1000 + 9),
-            (0, dst * 1000 + (900 if dst == 1 else 10)),
-        )
+        start = dst * 10**4
+        job.message(0, dst, MB + dst, (start, start + 9), (0, start + (9000 if dst == 1 else 10)))
     names = {event["name"] for event in job.merged().events if event["ph"] == "C"}
     assert names == {f"h0 -> h{dst}" for dst in [1, *range(18, 81)]}
     table = run([COLLECTOR, "bandwidth", job.path]).stdout.splitlines()
-    assert table[2].split() == ["h0", "h1", "1", "1.00", "MB", "1.11", "GB/s", "slow"]
-    assert "and 48 more" in table[-1]
+    assert table[2].split() == ["h0", "h1", "1", "1.00", "MB", "111", "MB/s", "slow"]
+    assert "and 48 more" in table[34]
 
 
 def test_sorting_on_disk_gives_the_same_timeline(tmp_path):

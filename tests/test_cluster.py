@@ -89,11 +89,13 @@ def test_perfetto_loads_every_slice_and_binds_every_arrow_to_its_match(tmp_path)
              = extract_arg((select arg_set_id from slice where id = slice_in), 'args.match')),
         (select count(*) from counter_track)"""
     flows = len(result.timeline.flows())
+    counters = {(e["pid"], e["name"]) for e in result.timeline.events if e["ph"] == "C"}
+    assert len([name for _, name in counters if " -> " in name]) == 16
     assert [int(cell) for cell in run([sql, result.path, query]).stdout.split()] == [
         len(result.timeline.slices()),
         flows,
         flows,
-        16,
+        len(counters),
     ]
 
 
@@ -238,6 +240,28 @@ def test_two_jobs_at_once_in_one_directory_do_not_mix(tmp_path, collector):
     assert sorted(steps) == [11, 12]
 
 
+@pytest.mark.parametrize("first", ["sleep 0.$((OMPI_COMM_WORLD_RANK + 1))", "true"])
+def test_a_script_that_runs_gpuagent_twice_neither_hangs_nor_loses_the_second(tmp_path, first):
+    job = f"mpirun -np 8 sh -c 'gpuagent {first}; gpuagent train --steps 7 --epochs 1'"
+    done = on_rig(job + LEFTOVERS, tmp_path)
+    assert not lines_starting("left:", done.stdout) and not list(tmp_path.glob("*.spool"))
+    report = report_of(tmp_path / TIMELINE)
+    assert [row["count"] for row in report["collectives"] if row["bytes"] > 10000] == [7]
+    assert not [note for note in report["notes"] if "missing" in note["text"]]
+
+
+def test_the_timeline_is_complete_when_mpirun_returns_although_rank_0_ended_long_before(tmp_path):
+    job = "mpirun -np 8 gpuagent sh -c '[ $OMPI_COMM_WORLD_RANK != 5 ] || sleep 5'"
+    done = on_rig(f"{job}; test -s {TIMELINE}", tmp_path)
+    assert len(lines_starting("clustertrace: 8 ranks on 4 hosts", done.stderr)) == 1
+
+
+def test_a_read_only_working_directory_needs_only_another_place_for_the_timeline(tmp_path):
+    script = "mkdir ro; mount -t tmpfs -o ro ro ro; cd ro; mpirun -np 8 gpuagent -o ../t.json true"
+    on_rig(script, tmp_path)
+    assert [row["end"] for row in report_of(tmp_path / "t.json")["ranks"]] == ["exit"] * 8
+
+
 def test_a_node_that_reaches_no_collector_keeps_a_spool_that_completes_the_timeline(tmp_path):
     (tmp_path / "apart").mkdir()
     job = """sh -c '[ $(hostname) = node4 ] && cd apart
@@ -272,6 +296,7 @@ def test_a_node_that_reaches_no_collector_keeps_a_spool_that_completes_the_timel
     ("arguments", "cause"),
     [
         ("./absent", "./absent: no such file"),
+        ("--collector head true", "needs its token"),
         ("-o no/such/x.json.gz touch ran", "no/such/x.json.gz"),
     ],
 )

@@ -59,7 +59,14 @@ def test_the_command_has_no_descriptor_blocked_signal_or_variable_that_it_should
     script = "ls /proc/$$/fd; grep -E 'Sig(Blk|Ign)' /proc/self/status; env | cut -d= -f1 | sort"
     plain = run(["nohup", "sh", "-c", script], tmp_path).stdout.splitlines()
     under = run(["nohup", GPUAGENT, "sh", "-c", script], tmp_path).stdout.splitlines()
-    ours = ("CLUSTERTRACE_", "CUDA_INJECTION", "NVTX_INJECTION", "LD_PRELOAD", "ASAN_OPTIONS")
+    ours = (
+        "CLUSTERTRACE_",
+        "CUDA_INJECTION",
+        "NVTX_INJECTION",
+        "NCCL_PROFILER",
+        "LD_PRELOAD",
+        "ASAN_OPTIONS",
+    )
     assert [line for line in under if not line.startswith(ours)] == plain
 
 

@@ -54,6 +54,7 @@ def test_every_mode_of_sending_is_one_slice_named_by_its_function(tmp_path):
     assert [send["name"] for send, _ in pairs] == [f"MPI_{mode}" for mode in modes]
     assert [receive for _, receive in pairs] == result.timeline.slices("MPI_Irecv")
     assert messages(result) == [(0, 1, size) for size in range(1, 9)]
+    assert ["first_contact" in send["args"] for send, _ in pairs] == [True] + [False] * 7
     assert [(link["bytes"], link["transfers"]) for link in result.report["links"]] == [(36, 8)]
 
 
@@ -78,6 +79,15 @@ def test_a_receive_that_overtakes_a_wildcard_gets_the_later_message(tmp_path):
     got = {receive["name"]: send["args"]["bytes"] for send, receive in result.timeline.messages()}
     assert got == {"MPI_Irecv": 10, "MPI_Recv": 20}
     assert result.timeline.slices("MPI_Irecv")[0]["args"]["cancelled"] is True
+
+
+def test_cancelled_receives_shift_no_pairing(tmp_path):
+    assert messages(case(tmp_path, "mpi_messages", "cancelling")) == [(0, 1, n) for n in (1, 2, 3)]
+
+
+def test_a_receive_that_is_never_awaited_holds_no_later_one_back(tmp_path):
+    result = trace(tmp_path, [need(PROGRAMS / "mpi_messages"), "never_awaited"], 2, check=False)
+    assert messages(result) == [(0, 1, size) for size in range(2, 101)]
 
 
 def test_sendrecv_is_one_call_and_two_messages(tmp_path):
@@ -248,6 +258,8 @@ def test_a_one_sided_call_lasts_until_it_is_synchronised_and_has_a_slice_on_its_
         if origin["end"] - origin["start"] != origin["args"]["call_ns"]:
             assert origin["end"] in [event["end"] for event in closers]
         found.append((origin["rank"], origin["args"]["bytes"] // 4))
+    releases = timeline.slices("MPI_Win_unlock")
+    assert sorted((e["rank"], e["args"]["dst"]) for e in releases) == [(0, 1), (1, 2), (2, 0)]
     assert sorted(found) == [(rank, items) for rank in range(3) for items in expected]
 
 

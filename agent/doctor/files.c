@@ -11,9 +11,6 @@
 #include "base/text.h"
 #include "store/naming.h"
 
-/* As in agent/probe/ring_file.c. */
-#define SHARE_OF_FREE_SPACE 16
-
 #define SHARED_MEMORY "/dev/shm"
 #define SMALL_SPOOL_BYTES 100e6
 
@@ -47,7 +44,7 @@ struct finding check_shared_memory(const struct exam *exam)
     int ranks = peers_local_place().size;
     double room = free_bytes(SHARED_MEMORY), ring = (double)exam->ring_bytes;
     /* The last rank takes its share of what the others have left. */
-    double needed = ring * (SHARE_OF_FREE_SPACE + ranks - 1);
+    double needed = ring * (RING_SHARE_OF_FREE_SPACE + ranks - 1);
     long long advice_mb = 2 * ((long long)needed >> 20);
     struct rlimit limit;
 

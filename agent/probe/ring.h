@@ -27,6 +27,9 @@
 #define RING_DEFAULT_BYTES (INT64_C(32) << 20)
 #define RING_MAX_BYTES (INT64_C(1) << 30)
 
+/* The job needs shared memory too, so one ring takes at most this part of what is free. */
+#define RING_SHARE_OF_FREE_SPACE 16
+
 /* Longer names are cut. */
 #define RING_MAX_TEXT_BYTES 16384
 

@@ -15,9 +15,6 @@
 #include "base/log.h"
 #include "base/text.h"
 
-/* The job needs shared memory too, so one ring takes at most this part of what is free. */
-#define SHARE_OF_FREE_SPACE 16
-
 static uint64_t number_from(const char *variable, int base, uint64_t otherwise)
 {
     const char *text = getenv(variable);
@@ -31,7 +28,7 @@ static uint64_t budget_bytes(int fd)
     struct rlimit limit;
 
     if (fstatvfs(fd, &space) == 0 && space.f_blocks)
-        bytes = MIN(bytes, (uint64_t)space.f_bavail * space.f_frsize / SHARE_OF_FREE_SPACE);
+        bytes = MIN(bytes, (uint64_t)space.f_bavail * space.f_frsize / RING_SHARE_OF_FREE_SPACE);
     bytes = CLAMP(bytes, (uint64_t)RING_MIN_BYTES, (uint64_t)RING_MAX_BYTES);
     /* Growing a file past the limit would kill the job with SIGXFSZ. */
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0)

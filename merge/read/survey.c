@@ -49,7 +49,10 @@ static struct survey_stream *take_stream(struct survey *survey, const Ct__Batch 
         clock->anchor = (struct clock_pair){batch->raw_ns, batch->unix_ns, 0};
     }
     stream->clock = clock;
-    stream->batches++;
+    if (!stream->batches++ || batch->number < stream->first_number) {
+        stream->first_number = batch->number;
+        stream->elsewhere = batch->follows_idle ? batch->number - 1 : 0;
+    }
     stream->last_number = MAX(stream->last_number, batch->number);
     stream->last_ns = MAX(stream->last_ns, batch->raw_ns);
     return stream;

@@ -21,7 +21,8 @@ struct survey_clock {
 
 struct survey_stream {
     struct survey_clock *clock;
-    uint64_t batches, last_number;
+    uint64_t batches, first_number, last_number;
+    uint64_t elsewhere; /* its first batches, if they belong to an earlier run */
     int64_t last_ns;
 };
 

@@ -21,12 +21,12 @@ static void note_gaps(const struct survey *survey)
 {
     MAP_EACH (slot, &survey->streams) {
         const struct survey_stream *stream = slot->pointer;
+        uint64_t made = stream->last_number - stream->elsewhere;
 
-        if (stream->batches < stream->last_number)
+        if (stream->batches < made)
             trace_note(survey->trace, "",
                        "%llu of the %llu batches from %s are missing, with their events",
-                       (unsigned long long)(stream->last_number - stream->batches),
-                       (unsigned long long)stream->last_number,
+                       (unsigned long long)(made - stream->batches), (unsigned long long)made,
                        trace_name(survey->trace, stream->clock->host));
     }
 }

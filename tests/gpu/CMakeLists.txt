@@ -39,3 +39,5 @@ if(HAVE_MPI)
   add_executable(gpu_mpi gpu_mpi.c)
   target_link_libraries(gpu_mpi PRIVATE standin_cuda PkgConfig::OMPI)
 endif()
+
+include(nccl.cmake)

@@ -2,6 +2,7 @@
  * cannot go unseen. */
 #include <mpi.h>
 #include <pthread.h>
+#include <signal.h>
 
 #include "tests/programs/cases.h"
 
@@ -162,6 +163,42 @@ static void overtaking(void)
     EXPECT(cancelled);
 }
 
+/* The first and the third of four receives on one channel are cancelled. */
+static void cancelling(void)
+{
+    MPI_Request requests[4];
+
+    for (int i = 0; rank == 1 && i < 4; i++)
+        receive_into(i, 0, 0, &requests[i]);
+    for (int i = 0; rank == 1 && i < 4; i += 2)
+        MPI_Cancel(&requests[i]);
+    MPI_Barrier(WORLD);
+    for (int bytes = 1; rank == 0 && bytes <= 3; bytes++)
+        MPI_Send(out, bytes, MPI_BYTE, 1, 0, WORLD);
+    for (int i = 3; rank == 1 && i >= 0; i--)
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    if (rank == 1)
+        MPI_Recv(in[0], 9, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+}
+
+/* Rank 1 is killed with an early receive that it has never waited for. */
+static void never_awaited(void)
+{
+    MPI_Request early;
+
+    if (rank == 1)
+        receive_into(0, 0, 0, &early);
+    for (int bytes = 1; bytes <= 100; bytes++) {
+        if (rank == 0)
+            MPI_Send(out, bytes, MPI_BYTE, 1, 0, WORLD);
+        else if (bytes > 1)
+            MPI_Recv(in[1], bytes, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+    MPI_Barrier(WORLD);
+    if (rank == 1)
+        raise(SIGKILL);
+}
+
 static void exchanges(void)
 {
     int next = (rank + 1) % size, previous = (rank + size - 1) % size;
@@ -244,6 +281,7 @@ static void datatypes(void)
 
 static void errors(void)
 {
+    MPI_Datatype uncommitted;
     MPI_Comm comm;
     MPI_Request request;
     MPI_Status status;
@@ -262,6 +300,12 @@ static void errors(void)
     EXPECT(MPI_Recv(in[0], 1, MPI_BYTE, 0, 0, comm, MPI_STATUS_IGNORE) == MPI_ERR_TRUNCATE);
     MPI_Irecv(in[0], 1, MPI_BYTE, 0, 0, comm, &request);
     EXPECT(MPI_Waitall(1, &request, &status) == MPI_ERR_IN_STATUS);
+
+    /* A large exchange whose send is rejected must leave the waiting message alone. */
+    MPI_Type_contiguous(2, MPI_INT, &uncommitted);
+    MPI_Probe(0, 0, comm, MPI_STATUS_IGNORE);
+    EXPECT(MPI_Sendrecv(out, 1, uncommitted, 0, 0, in[0], LARGE, MPI_BYTE, 0, 0, comm, &status) ==
+           MPI_ERR_TYPE);
     EXPECT(MPI_Recv(in[0], 99, MPI_BYTE, 0, 0, comm, MPI_STATUS_IGNORE) == MPI_SUCCESS);
 }
 
@@ -332,11 +376,23 @@ static void aborting(void)
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        CASE(send_modes),      CASE(completions), CASE(wildcards),
-        CASE(overtaking),      CASE(exchanges),   CASE(persistent),
-        CASE(probes),          CASE(polling),     CASE(datatypes),
-        CASE(errors),          CASE(threads),     CASE(ping_pong),
-        CASE(ping_pong_twice), CASE(aborting),    {0},
+        CASE(send_modes),
+        CASE(completions),
+        CASE(wildcards),
+        CASE(overtaking),
+        CASE(cancelling),
+        CASE(never_awaited),
+        CASE(exchanges),
+        CASE(persistent),
+        CASE(probes),
+        CASE(polling),
+        CASE(datatypes),
+        CASE(errors),
+        CASE(threads),
+        CASE(ping_pong),
+        CASE(ping_pong_twice),
+        CASE(aborting),
+        {0},
     };
 
     return run_mpi_case(cases, argc, argv);

@@ -22,7 +22,7 @@ static void epochs(void)
     MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
     EXPECT(in[0] == next);
 
-    MPI_Win_lock(MPI_LOCK_SHARED, next, 0, win);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, next, 0, win);
     MPI_Get(in, 4, MPI_INT, next, 0, 4, MPI_INT, win);
     MPI_Put(out, 5, MPI_INT, next, 64, 5, MPI_INT, win);
     MPI_Win_flush_local(next, win);

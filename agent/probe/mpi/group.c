@@ -11,6 +11,7 @@
 int group_world_rank;
 
 static struct group *world;
+static atomic_bool *contacted; /* by world rank */
 static struct map by_handle;
 static struct map creations; /* how many objects each set of members has made from each parent */
 
@@ -57,6 +58,12 @@ struct group *group_find(MPI_Comm comm)
 int group_peer(const struct group *group, int rank)
 {
     return group && rank >= 0 && rank < group->peer_count ? group->peers[rank] : -1;
+}
+
+bool group_is_first_contact(int peer)
+{
+    return !atomic_load_explicit(&contacted[peer], memory_order_relaxed) &&
+           !atomic_exchange_explicit(&contacted[peer], true, memory_order_relaxed);
 }
 
 uint64_t group_derive_id(uint64_t parent, uint64_t members_hash)
@@ -202,7 +209,7 @@ bool group_start(void)
 
     library.Comm_size(MPI_COMM_WORLD, &size);
     library.Comm_rank(MPI_COMM_WORLD, &group_world_rank);
-    if (!(world = allocate(size)))
+    if (!(contacted = calloc((size_t)size + 1, sizeof(*contacted))) || !(world = allocate(size)))
         return false;
     for (int i = 0; i < size; i++)
         world->peers[i] = i;

@@ -9,6 +9,10 @@
 struct call;
 struct receive;
 
+struct receive_list {
+    struct receive *first, *last;
+};
+
 struct group {
     uint64_t id;
     int rank;       /* ours, in the communicator */
@@ -22,7 +26,8 @@ struct group {
 
     /* Belongs to order.c, under library_lock(). */
     struct map sent, received;
-    struct receive *first_receive, *last_receive;
+    struct receive_list unnumbered;  /* in the order of posting */
+    struct receive_list cancellable; /* numbered, but still without a message */
     _Atomic uint64_t posted;
     size_t held_back;
     bool order_unknown;
@@ -45,6 +50,9 @@ void group_release(struct group *group);
 
 /* The world rank, or -1 for anything that names no single member. */
 int group_peer(const struct group *group, int rank);
+
+/* True the first time that it is asked about this world rank. */
+bool group_is_first_contact(int peer);
 
 static inline int group_size(const struct group *group)
 {

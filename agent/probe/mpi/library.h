@@ -10,15 +10,17 @@
 
 /* What the probe itself calls, as library.Name(). None of it communicates, except for the halves
  * of a large MPI_Sendrecv. */
-#define LIBRARY_FUNCTIONS(X)                                                                 \
-    X(Cancel)                                                                                \
-    X(Cartdim_get)                                                                           \
-    X(Comm_get_parent)                                                                       \
-    X(Comm_group)                                                                            \
-    X(Comm_rank) X(Comm_remote_group) X(Comm_size) X(Comm_test_inter)                        \
-        X(Dist_graph_neighbors_count) X(Graph_neighbors_count) X(Group_free) X(Group_size)   \
-            X(Group_translate_ranks) X(Irecv) X(Isend) X(Query_thread) X(Request_get_status) \
-                X(Topo_test) X(Type_size_x) X(Wait)
+#define LIBRARY_FUNCTIONS(X)                                                                  \
+    X(Startall)                                                                               \
+    X(Cartdim_get)                                                                            \
+    X(Comm_get_parent)                                                                        \
+    X(Comm_group)                                                                             \
+    X(Comm_rank)                                                                              \
+    X(Comm_remote_group)                                                                      \
+    X(Comm_size) X(Comm_test_inter) X(Dist_graph_neighbors_count) X(Graph_neighbors_count)    \
+        X(Group_free) X(Group_size) X(Group_translate_ranks) X(Recv_init) X(Send_init)        \
+            X(Request_free) X(Query_thread) X(Request_get_status) X(Topo_test) X(Type_size_x) \
+                X(Wait)
 
 #define LIBRARY_OBJECTS(X) \
     X(ompi_mpi_comm_world) \

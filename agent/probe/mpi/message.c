@@ -43,6 +43,8 @@ void message_describe(struct message *message, struct fields *fields)
     if (seq >= 0)
         fields_set(fields, FIELD_SEQ, seq);
     fields_set(fields, FIELD_BYTES, message->bytes);
+    if (peer >= 0 && group_is_first_contact(peer))
+        fields_set(fields, FIELD_FIRST_CONTACT, 1);
     if (message->buffered)
         fields_set(fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
 }
@@ -108,36 +110,53 @@ static void note_if_done(MPI_Request request, int64_t *done_ns)
         *done_ns = clock_now_ns();
 }
 
+/* The receive comes first. */
+static int run_halves(struct exchange *exchange, MPI_Request halves[2], MPI_Status *status)
+{
+    int rc = library.Startall(2, halves);
+
+    if (rc != MPI_SUCCESS)
+        return rc;
+    while (!exchange->sent_ns || !exchange->received_ns) {
+        note_if_done(halves[0], &exchange->received_ns);
+        note_if_done(halves[1], &exchange->sent_ns);
+    }
+    int send_rc = library.Wait(&halves[1], MPI_STATUS_IGNORE);
+    int receive_rc = library.Wait(&halves[0], status);
+    return send_rc != MPI_SUCCESS ? send_rc : receive_rc;
+}
+
+/* Open MPI frees a request that has failed. */
+static void free_half(MPI_Request *half)
+{
+    if (*half != MPI_REQUEST_NULL)
+        library.Request_free(half);
+}
+
 void exchange_in_halves(struct call *call, struct exchange *exchange, int send_count,
                         MPI_Datatype send_type, int receive_count, MPI_Datatype receive_type,
                         MPI_Comm comm, MPI_Status *status)
 {
     const struct message *out = &exchange->send, *in = &exchange->receive;
-    MPI_Request sending, receiving;
+    MPI_Request halves[2], *receiving = &halves[0], *sending = &halves[1];
 
     /* A call that is plainly wrong is left for MPI to reject under its own name. */
     if (!end_is_shared(exchange) || group_peer(out->group, out->peer) < 0 || out->tag < 0 ||
         send_count < 0)
         return;
+    /* Persistent requests, so that MPI has accepted both halves before either has any effect. */
     call->made = true;
-    call->rc = library.Irecv((void *)in->buffer, receive_count, receive_type, in->peer, in->tag,
-                             comm, &receiving);
+    call->rc =
+        library.Send_init(out->buffer, send_count, send_type, out->peer, out->tag, comm, sending);
     if (call->rc != MPI_SUCCESS)
         return;
-    call->rc =
-        library.Isend(out->buffer, send_count, send_type, out->peer, out->tag, comm, &sending);
-    if (call->rc != MPI_SUCCESS) {
-        library.Cancel(&receiving);
-        library.Wait(&receiving, MPI_STATUS_IGNORE);
-        return;
+    call->rc = library.Recv_init((void *)in->buffer, receive_count, receive_type, in->peer, in->tag,
+                                 comm, receiving);
+    if (call->rc == MPI_SUCCESS) {
+        call->rc = run_halves(exchange, halves, status);
+        free_half(receiving);
     }
-    while (!exchange->sent_ns || !exchange->received_ns) {
-        note_if_done(sending, &exchange->sent_ns);
-        note_if_done(receiving, &exchange->received_ns);
-    }
-    int send_rc = library.Wait(&sending, MPI_STATUS_IGNORE);
-    int receive_rc = library.Wait(&receiving, status);
-    call->rc = send_rc != MPI_SUCCESS ? send_rc : receive_rc;
+    free_half(sending);
 }
 
 void exchange_end(struct call *call, const struct exchange *exchange, const MPI_Status *status)

@@ -4,27 +4,39 @@
 
 #include "agent/probe/recorder.h"
 
+struct pattern {
+    int peer, tag;
+};
+
 struct receive {
     struct group *group;
-    struct receive *earlier, *later; /* while it has no number */
+    struct receive_list *list; /* that it is in, or NULL */
+    struct receive *earlier, *later;
     uint64_t ticket;
-    int peer, tag;
-    bool queued, resolved, finished;
+    struct pattern wanted, got;
+    bool known;    /* `got` is set: it has no wildcard, or it has its message */
+    bool resolved; /* it has its message */
+    bool finished;
     int64_t seq;
     uint64_t id; /* this and the rest: the end of an event that is held back */
     int64_t end_ns;
     struct fields fields;
 };
 
-static uint64_t channel_of(int peer, int tag)
+static uint64_t channel_of(struct pattern exact)
 {
-    return (uint64_t)(uint32_t)peer << 32 | (uint32_t)tag;
+    return (uint64_t)(uint32_t)exact.peer << 32 | (uint32_t)exact.tag;
 }
 
-static int64_t next_number(struct map *counters, int peer, int tag)
+static bool is_wildcard(struct pattern pattern)
+{
+    return pattern.peer == MPI_ANY_SOURCE || pattern.tag == MPI_ANY_TAG;
+}
+
+static int64_t next_number(struct map *counters, struct pattern exact)
 {
     static bool told;
-    uint64_t channel = channel_of(peer, tag);
+    uint64_t channel = channel_of(exact);
     struct map_slot *slot = counters->count < ORDER_MAX_CHANNELS ? map_insert(counters, channel)
                                                                  : map_find(counters, channel);
     if (slot)
@@ -37,12 +49,19 @@ static int64_t next_number(struct map *counters, int peer, int tag)
     return -1;
 }
 
+/* Returns how many numbers the channel has given out now. */
+static int64_t take_back_number(struct map *counters, struct pattern exact)
+{
+    struct map_slot *slot = map_find(counters, channel_of(exact));
+    return slot && slot->number ? (int64_t)--slot->number : 0;
+}
+
 int64_t order_send(struct group *group, int peer, int tag)
 {
     if (group_peer(group, peer) < 0)
         return -1;
     library_lock();
-    int64_t seq = next_number(&group->sent, peer, tag);
+    int64_t seq = next_number(&group->sent, (struct pattern){peer, tag});
     library_unlock();
     return seq;
 }
@@ -52,9 +71,7 @@ void order_unsend(struct group *group, int peer, int tag)
     if (!group)
         return;
     library_lock();
-    struct map_slot *slot = map_find(&group->sent, channel_of(peer, tag));
-    if (slot && slot->number)
-        slot->number--;
+    take_back_number(&group->sent, (struct pattern){peer, tag});
     library_unlock();
 }
 
@@ -63,19 +80,29 @@ uint64_t order_ticket(struct group *group)
     return group ? atomic_fetch_add_explicit(&group->posted, 1, memory_order_relaxed) : 0;
 }
 
-static void enqueue(struct receive *receive)
+static void link_after(struct receive_list *list, struct receive *earlier, struct receive *receive)
 {
-    struct group *group = receive->group;
+    receive->list = list;
+    receive->earlier = earlier;
+    receive->later = earlier ? earlier->later : list->first;
+    *(earlier ? &earlier->later : &list->first) = receive;
+    *(receive->later ? &receive->later->earlier : &list->last) = receive;
+}
 
-    receive->earlier = group->last_receive;
-    receive->later = NULL;
-    while (receive->earlier && receive->earlier->ticket > receive->ticket) {
-        receive->later = receive->earlier;
-        receive->earlier = receive->earlier->earlier;
-    }
-    *(receive->earlier ? &receive->earlier->later : &group->first_receive) = receive;
-    *(receive->later ? &receive->later->earlier : &group->last_receive) = receive;
-    receive->queued = true;
+static void unlink_receive(struct receive *receive)
+{
+    struct receive_list *list = receive->list;
+
+    if (!list)
+        return;
+    *(receive->earlier ? &receive->earlier->later : &list->first) = receive->later;
+    *(receive->later ? &receive->later->earlier : &list->last) = receive->earlier;
+    receive->list = NULL;
+}
+
+static bool is_unnumbered(const struct receive *receive)
+{
+    return receive->list == &receive->group->unnumbered;
 }
 
 static void end_event(struct receive *receive, uint64_t id, int64_t end_ns, struct fields *fields)
@@ -83,45 +110,78 @@ static void end_event(struct receive *receive, uint64_t id, int64_t end_ns, stru
     if (receive && receive->seq >= 0)
         fields_set(fields, FIELD_SEQ, receive->seq);
     recorder_end(id, end_ns, fields);
+    if (receive)
+        unlink_receive(receive);
     free(receive);
 }
 
-/* Frees the receive if its event was held back. */
-static void dequeue(struct group *group, struct receive *receive, bool numbered)
+/* Takes it out of the unnumbered, and frees it if its event was held back. */
+static void release(struct group *group, struct receive *receive, bool numbered)
 {
-    *(receive->earlier ? &receive->earlier->later : &group->first_receive) = receive->later;
-    *(receive->later ? &receive->later->earlier : &group->last_receive) = receive->earlier;
-    receive->queued = false;
-    group->held_back -= receive->resolved;
+    unlink_receive(receive);
+    group->held_back -= receive->known;
     if (numbered && !group->order_unknown)
-        receive->seq = next_number(&group->received, receive->peer, receive->tag);
+        receive->seq = next_number(&group->received, receive->got);
     if (receive->finished)
         end_event(receive, receive->id, receive->end_ns, &receive->fields);
+    else if (numbered && !receive->resolved)
+        link_after(&group->cancellable, group->cancellable.last, receive);
 }
+
+/* The analyser cannot see that release() unlinks what it frees.
+ * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
 
 static bool has_rival(const struct group *group, const struct receive *receive)
 {
-    for (const struct receive *r = group->first_receive; r && r != receive; r = r->later) {
-        if ((r->peer == MPI_ANY_SOURCE || r->peer == receive->peer) &&
-            (r->tag == MPI_ANY_TAG || r->tag == receive->tag))
+    for (const struct receive *r = group->unnumbered.first; r && r != receive; r = r->later) {
+        if ((r->wanted.peer == MPI_ANY_SOURCE || r->wanted.peer == receive->got.peer) &&
+            (r->wanted.tag == MPI_ANY_TAG || r->wanted.tag == receive->got.tag))
             return true;
     }
     return false;
 }
 
-static void number_those_held_back(struct group *group)
+/* After a receive that wanted `gone` has left. While all that leave are like it, the next that
+ * stays and is like it too holds back whatever they did, so the search can stop there. */
+static void number_those_held_back(struct group *group, struct pattern gone)
 {
-    for (struct receive *r = group->first_receive, *next; r && group->held_back; r = next) {
+    bool all_alike = true;
+
+    for (struct receive *r = group->unnumbered.first, *next; r && group->held_back; r = next) {
+        bool alike = channel_of(r->wanted) == channel_of(gone);
+
         next = r->later;
-        /* The analyser cannot see that dequeue() unlinks what it frees. */
-        if (r->resolved && !has_rival(group, r)) /* NOLINT(clang-analyzer-unix.Malloc) */
-            dequeue(group, r, true);
+        if (r->known && !has_rival(group, r)) {
+            all_alike &= alike;
+            release(group, r, true);
+        } else if (alike && all_alike) {
+            return;
+        }
     }
 }
 
-static struct receive *create(struct group *group, uint64_t ticket, int peer, int tag)
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
+
+/* `is_new` says that nothing can be waiting for it yet. */
+static void make_known(struct receive *receive, struct pattern got, bool is_new)
 {
-    struct receive *receive = malloc(sizeof(*receive));
+    struct group *group = receive->group;
+    struct pattern wanted = receive->wanted;
+
+    receive->got = got;
+    receive->known = true;
+    group->held_back++;
+    if (has_rival(group, receive))
+        return;
+    release(group, receive, true);
+    if (!is_new)
+        number_those_held_back(group, wanted);
+}
+
+static struct receive *create(struct group *group, uint64_t ticket, struct pattern wanted,
+                              bool resolved)
+{
+    struct receive *receive = malloc(sizeof(*receive)), *earlier = group->unnumbered.last;
 
     if (!receive) {
         group->order_unknown = true;
@@ -129,25 +189,16 @@ static struct receive *create(struct group *group, uint64_t ticket, int peer, in
     }
     receive->group = group;
     receive->ticket = ticket;
-    receive->peer = peer;
-    receive->tag = tag;
-    receive->resolved = receive->finished = false;
+    receive->wanted = wanted;
+    receive->resolved = resolved;
+    receive->known = receive->finished = false;
     receive->seq = -1;
-    enqueue(receive);
+    while (earlier && earlier->ticket > ticket)
+        earlier = earlier->earlier;
+    link_after(&group->unnumbered, earlier, receive);
+    if (!is_wildcard(wanted))
+        make_known(receive, wanted, true);
     return receive;
-}
-
-static void resolve(struct receive *receive, int peer, int tag)
-{
-    receive->peer = peer;
-    receive->tag = tag;
-    receive->resolved = true;
-    receive->group->held_back++;
-    /* Even with a rival of its own, it may have ceased to be another's. */
-    if (receive->group->held_back > 1)
-        number_those_held_back(receive->group);
-    else if (!has_rival(receive->group, receive))
-        dequeue(receive->group, receive, true);
 }
 
 struct receive *order_post(struct group *group, int peer, int tag)
@@ -155,21 +206,41 @@ struct receive *order_post(struct group *group, int peer, int tag)
     if (!group)
         return NULL;
     library_lock();
-    struct receive *receive = create(group, order_ticket(group), peer, tag);
+    struct receive *receive =
+        create(group, order_ticket(group), (struct pattern){peer, tag}, false);
     library_unlock();
     return receive;
 }
 
+/* It was still waiting, so every later receive on its channel is too, and moves up. */
+static void give_up_number(struct receive *receive)
+{
+    int64_t moving = take_back_number(&receive->group->received, receive->got) - receive->seq;
+
+    for (struct receive *r = receive->later; r && moving > 0; r = r->later) {
+        if (channel_of(r->got) == channel_of(receive->got)) {
+            r->seq--;
+            moving--;
+        }
+    }
+    receive->seq = -1;
+}
+
 void order_resolve(struct receive *receive, const MPI_Status *status)
 {
-    if (!receive)
+    if (!receive || receive->resolved)
         return;
     library_lock();
-    if (receive->queued && status) {
-        resolve(receive, status->MPI_SOURCE, status->MPI_TAG);
-    } else if (receive->queued) {
-        dequeue(receive->group, receive, false);
-        number_those_held_back(receive->group);
+    receive->resolved = true;
+    if (!is_unnumbered(receive)) {
+        if (!status && receive->list && receive->seq >= 0)
+            give_up_number(receive);
+        unlink_receive(receive);
+    } else if (!status) {
+        release(receive->group, receive, false);
+        number_those_held_back(receive->group, receive->wanted);
+    } else if (!receive->known) {
+        make_known(receive, (struct pattern){status->MPI_SOURCE, status->MPI_TAG}, false);
     }
     library_unlock();
 }
@@ -181,9 +252,8 @@ struct receive *order_take(struct group *group, uint64_t ticket, const MPI_Statu
     if (group_peer(group, status->MPI_SOURCE) < 0)
         return NULL;
     library_lock();
-    struct receive *receive = create(group, ticket, status->MPI_SOURCE, status->MPI_TAG);
-    if (receive)
-        resolve(receive, status->MPI_SOURCE, status->MPI_TAG);
+    struct receive *receive =
+        create(group, ticket, (struct pattern){status->MPI_SOURCE, status->MPI_TAG}, true);
     library_unlock();
     return receive;
 }
@@ -191,7 +261,7 @@ struct receive *order_take(struct group *group, uint64_t ticket, const MPI_Statu
 void order_finish(struct receive *receive, uint64_t id, int64_t end_ns, struct fields *fields)
 {
     library_lock();
-    if (receive && receive->queued) {
+    if (receive && is_unnumbered(receive)) {
         receive->finished = true;
         receive->id = id;
         receive->end_ns = end_ns;
@@ -204,25 +274,22 @@ void order_finish(struct receive *receive, uint64_t id, int64_t end_ns, struct f
 
 void order_abandon(struct receive *receive)
 {
-    if (!receive)
+    if (!receive || receive->resolved || !is_wildcard(receive->wanted))
         return;
     library_lock();
-    if (receive->peer == MPI_ANY_SOURCE || receive->tag == MPI_ANY_TAG) {
-        receive->group->order_unknown = true;
-        recorder_note("some messages are not matched: a wildcard receive was freed before it "
-                      "completed, so the order of later ones is unknown");
-    }
-    if (receive->queued)
-        resolve(receive, receive->peer, receive->tag);
+    receive->group->order_unknown = true;
     library_unlock();
+    recorder_note("some messages are not matched: a wildcard receive was freed before it "
+                  "completed, so the order of later ones is unknown");
+    order_resolve(receive, NULL);
 }
 
 void order_give_up(struct group *group)
 {
     library_lock();
-    for (struct receive *r = group->first_receive, *next; r; r = next) {
+    for (struct receive *r = group->unnumbered.first, *next; r; r = next) {
         next = r->later;
-        dequeue(group, r, false);
+        release(group, r, false);
     }
     library_unlock();
 }

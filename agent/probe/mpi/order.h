@@ -1,9 +1,9 @@
 /* Numbers the messages of each channel (communicator, peer and tag), so that the n-th send and the
  * n-th receive are the two ends of one message, even when other events are lost.
  *
- * MPI gives a message to the earliest posted receive that fits it. So a receive that has its
- * message is numbered only once every earlier one that would have fitted is known, which with
- * wildcards is when those complete. Its event is held back until then.
+ * MPI gives a message to the earliest posted receive that fits it. So a receive is numbered in the
+ * order of posting, once its channel is known and every earlier one that could take its message has
+ * a number. Only wildcards delay that, and the end of a completed receive is held back until then.
  *
  * All of this is thread-safe, and accepts a NULL group or receive. */
 #ifndef AGENT_PROBE_MPI_ORDER_H
@@ -28,7 +28,8 @@ uint64_t order_ticket(struct group *group);
 /* A non-blocking receive has been posted. `peer` and `tag` may be wildcards. */
 struct receive *order_post(struct group *group, int peer, int tag);
 
-/* A posted receive got the message that `status` describes, or none if that is NULL. */
+/* A posted receive got the message that `status` describes, or none if that is NULL. Only the first
+ * call counts. */
 void order_resolve(struct receive *receive, const MPI_Status *status);
 
 /* A blocking receive or matching probe, which took `ticket` on entry, got its message. */

@@ -85,8 +85,7 @@ void request_complete(struct request *request, const MPI_Status *status, int rc,
 
         if (taken)
             message_describe_received(request->message.group, status, &fields);
-        if (!request->probed)
-            order_resolve(request->receive, taken ? status : NULL);
+        order_resolve(request->receive, taken ? status : NULL);
     }
     end_event(request, end_ns, &fields);
     if (request->persistent)
@@ -207,6 +206,19 @@ void request_started(struct call *call, int count, const MPI_Request *handles)
     starting.count = starting.capacity = 0;
 }
 
+/* Asked at once, since later receives may complete before this one is waited for. */
+void request_cancelled(const struct call *call, const MPI_Request *handle)
+{
+    struct request *request = call->rc == MPI_SUCCESS ? request_find(*handle) : NULL;
+    MPI_Status status;
+    int done = 0;
+
+    if (request && request->receive &&
+        library.Request_get_status(*handle, &done, &status) == MPI_SUCCESS && done &&
+        status._cancelled)
+        order_resolve(request->receive, NULL);
+}
+
 void request_freed(struct call *call, const MPI_Request *handle)
 {
     struct request *request = handle ? request_find(*handle) : NULL;
@@ -231,8 +243,7 @@ void request_freed(struct call *call, const MPI_Request *handle)
     request->slack_ns = SLACK_UNKNOWN;
     if (request->message.op == OP_RECV)
         fields_set(&fields, FIELD_UNFINISHED, 1);
-    if (!request->probed)
-        order_abandon(request->receive);
+    order_abandon(request->receive);
     end_event(request, call->start_ns, &fields);
     destroy(request);
 }

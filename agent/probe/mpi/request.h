@@ -34,6 +34,7 @@ void request_posted_other(struct call *call, int64_t incoming_bytes, const MPI_R
 void request_made_persistent(struct call *call, struct message message, const MPI_Request *handle);
 void request_start(struct call *call, int count, const MPI_Request *handles);
 void request_started(struct call *call, int count, const MPI_Request *handles);
+void request_cancelled(const struct call *call, const MPI_Request *handle);
 void request_freed(struct call *call, const MPI_Request *handle);
 
 void request_probed(struct call *call, const struct message *message, const MPI_Message *handle,

@@ -18,6 +18,7 @@ struct window {
     uint64_t id;
     struct group *group;
     int64_t fences;
+    struct map exclusive; /* the targets that we hold such a lock on */
     ARRAY(struct pending) pending;
 };
 
@@ -67,6 +68,7 @@ void window_freed(struct call *call, const MPI_Win *handle)
     for (size_t i = 0; i < window->pending.count; i++)
         recorder_end(window->pending.items[i].id, call->start_ns, &fields);
     group_release(window->group);
+    map_free(&window->exclusive);
     free(window->pending.items);
     free(window);
 }
@@ -90,6 +92,8 @@ struct access window_access(struct call *call, enum op op, const void *buffer, i
     fields_set(fields, FIELD_GROUP, (int64_t)window->id);
     fields_set(fields, FIELD_SRC, op == OP_GET ? peer : group_world_rank);
     fields_set(fields, FIELD_DST, op == OP_GET ? group_world_rank : peer);
+    if (group_is_first_contact(peer))
+        fields_set(fields, FIELD_FIRST_CONTACT, 1);
     if (access.bytes)
         cuda_buffer_describe(buffer, fields);
     return access;
@@ -112,6 +116,30 @@ void window_requested(struct call *call, const struct access *access, const MPI_
 {
     if (access->window)
         request_posted_other(call, access->bytes, request);
+}
+
+void window_locked(const struct call *call, int type, int target, MPI_Win handle)
+{
+    struct window *window = find(handle);
+
+    library_lock();
+    if (window && call->rc == MPI_SUCCESS && type == MPI_LOCK_EXCLUSIVE &&
+        group_peer(window->group, target) >= 0)
+        map_insert(&window->exclusive, (uint64_t)target);
+    library_unlock();
+}
+
+void window_unlocking(struct call *call, int target, MPI_Win handle)
+{
+    struct window *window = find(handle);
+
+    library_lock();
+    if (window && map_find(&window->exclusive, (uint64_t)target)) {
+        map_delete(&window->exclusive, (uint64_t)target);
+        fields_set(&call->fields, FIELD_OP, OP_UNLOCK);
+        fields_set(&call->fields, FIELD_DST, group_peer(window->group, target));
+    }
+    library_unlock();
 }
 
 void window_fence(struct call *call, MPI_Win handle)

@@ -33,6 +33,11 @@ void window_accessed(struct call *call, const struct access *access);
 /* For a get that its request completes. */
 void window_requested(struct call *call, const struct access *access, const MPI_Request *request);
 
+/* The release of an exclusive lock is recorded, since others' gets and puts may have waited for it.
+ */
+void window_locked(const struct call *call, int type, int target, MPI_Win handle);
+void window_unlocking(struct call *call, int target, MPI_Win handle);
+
 void window_fence(struct call *call, MPI_Win handle);
 void window_synchronised(struct call *call, enum window_sync sync, int target, MPI_Win handle);
 

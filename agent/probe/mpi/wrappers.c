@@ -104,7 +104,7 @@ WRAP(Request_get_status, (call.polls = true), (FOUND_NOTHING), (MPI_Request, req
 WRAP(Start, (request_start(&call, 1, request)), (request_started(&call, 1, request)), REQUEST)
 WRAP(Startall, (request_start(&call, count, request)), (request_started(&call, count, request)),
      REQUESTS)
-WRAP(Cancel, (), (), REQUEST)
+WRAP(Cancel, (), (request_cancelled(&call, request)), REQUEST)
 WRAP(Request_free, (request_freed(&call, request)), (), REQUEST)
 
 /* Collectives */
@@ -237,14 +237,15 @@ WRAP(Compare_and_swap, (ACCESS(GET, in, 1, type)), (window_accessed(&call, &a)),
 
 WRAP(Win_fence, (window_fence(&call, win)),
      (window_synchronised(&call, SYNC_FENCE, ALL_TARGETS, win)), MODE, WIN)
-SYNCS(Win_unlock, REMOTE, target, (int, target), WIN)
+WRAP(Win_unlock, (window_unlocking(&call, target, win)),
+     (window_synchronised(&call, SYNC_REMOTE, target, win)), (int, target), WIN)
 SYNCS(Win_flush, REMOTE, target, (int, target), WIN)
 SYNCS(Win_flush_local, LOCAL, target, (int, target), WIN)
 SYNCS(Win_unlock_all, REMOTE, ALL_TARGETS, WIN)
 SYNCS(Win_flush_all, REMOTE, ALL_TARGETS, WIN)
 SYNCS(Win_flush_local_all, LOCAL, ALL_TARGETS, WIN)
 SYNCS(Win_complete, COMPLETE, ALL_TARGETS, WIN)
-WRAP(Win_lock, (), (), (int, type), (int, target), MODE, WIN)
+WRAP(Win_lock, (), (window_locked(&call, type, target, win)), (int, type), (int, target), MODE, WIN)
 WRAP(Win_lock_all, (), (), MODE, WIN)
 WRAP(Win_post, (), (), (MPI_Group, group), MODE, WIN)
 WRAP(Win_start, (), (), (MPI_Group, group), MODE, WIN)
