@@ -97,6 +97,10 @@ void job_name(char name[JOB_NAME_BYTES])
     const char *slurm_job = variable("SLURM_JOB_ID"), *slurm_step = variable("SLURM_STEP_ID");
     const char *address = variable("MASTER_ADDR"), *port = variable("MASTER_PORT");
     struct job_place place = job_place();
+    /* A batch script has Slurm's rank 0, without being one of several. */
+    bool alone =
+        place.rank < 0 || place.size == 1 ||
+        (!place.size && !slurm_step && !variable("RANK") && !variable("CLUSTERTRACE_RANK"));
 
     /* Open MPI comes before Slurm: under mpirun in a batch script, only remote ranks are in a
      * step. */
@@ -104,14 +108,12 @@ void job_name(char name[JOB_NAME_BYTES])
         make_safe(name, given);
     else if (job_open_mpi_key())
         from_hash(name, "mpi", job_open_mpi_key());
-    else if (place.rank < 0 || place.size == 1)
+    else if (alone)
         from_hash(name, "run", hash_random());
     else if (slurm_job && slurm_step)
         make_safe(name, path_format("slurm-%s.%s", slurm_job, slurm_step).text);
     else if (address && port)
         make_safe(name, path_format("%s-%s", address, port).text);
-    else if (!place.size && !variable("RANK") && !variable("CLUSTERTRACE_RANK"))
-        from_hash(name, "run", hash_random());
     else
         from_hash(name, "job",
                   hash_pair(hash_string(path_absolute(".").text),

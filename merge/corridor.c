@@ -135,7 +135,7 @@ static bool build_walls(const struct corridor *corridor, double first, double la
         const bounds *pings = &corridor->sides[side];
 
         walls[side].count = 0;
-        if (!ARRAY_RESERVE(walls[side], pings->count + 2))
+        if (!ARRAY_RESERVE(walls[side], pings->count + 2) || !walls[side].items)
             return false;
         memcpy(walls[side].items, pings->items, pings->count * sizeof(struct point));
         walls[side].count = pings->count;

@@ -280,7 +280,7 @@ void recorder_note(const char *format, ...)
     va_list args;
 
     va_start(args, format);
-    vsnprintf(text, sizeof(text), format, args);
+    vsnprintf(text, sizeof(text), format, args); /* NOLINT(clang-analyzer-valist.Uninitialized) */
     va_end(args);
     write_record(RECORD_NOTE, 0, &(struct label){.text = text}, clock_now_ns(), 0, NULL);
 }

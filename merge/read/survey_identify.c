@@ -80,7 +80,8 @@ static bool place_processes(struct survey *survey)
 {
     ARRAY(struct survey_process *) ordered = {0};
 
-    if (!ARRAY_RESERVE(ordered, survey->processes.count + 1))
+    ordered.items = calloc(survey->processes.count + 1, sizeof(*ordered.items));
+    if (!ordered.items)
         return false;
     MAP_EACH (slot, &survey->processes) {
         struct survey_process *process = slot->pointer;

@@ -148,7 +148,8 @@ static void read_entry(struct reading *reading, struct entry *entry)
 
     entry->event.start_ns = entry->pid = entry->category = -1;
     entry->event.fields.present = entry->event.name = entry->given_name = 0;
-    entry->tid = entry->duration_ns = entry->phase = 0;
+    entry->tid = entry->duration_ns = 0;
+    entry->phase = '\0';
     while (json_key(json)) {
         if (json_text_is(json, "ph"))
             entry->phase = json_string(json)[0];

@@ -39,17 +39,17 @@ static struct map contexts, handles, strings;
 static char *rest; /* of the line */
 static _Alignas(8) char descriptor[128];
 
-__attribute__((visibility("default"))) int clock_gettime(clockid_t id, struct timespec *time)
+int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
     static _Thread_local int (*next)(clockid_t, struct timespec *);
 
-    if (planted_ns && id == CLOCK_MONOTONIC_RAW) {
-        *time = (struct timespec){planted_ns / NS_PER_S, planted_ns % NS_PER_S};
+    if (planted_ns && clock_id == CLOCK_MONOTONIC_RAW) {
+        *tp = (struct timespec){planted_ns / NS_PER_S, planted_ns % NS_PER_S};
         return 0;
     }
     if (!next)
         next = (__typeof__(next))dlsym(RTLD_NEXT, "clock_gettime");
-    return next(id, time);
+    return next(clock_id, tp);
 }
 
 /* Lasts, as NCCL's strings do. */

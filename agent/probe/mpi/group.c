@@ -133,9 +133,9 @@ static struct group *describe(MPI_Comm comm)
     return group;
 }
 
-static void adopt(MPI_Comm comm, struct group *group, uint64_t parent)
+/* Takes over the caller's reference. */
+static void adopt(MPI_Comm comm, struct group *group)
 {
-    group->id = group_derive_id(parent, group->members_hash);
     library_lock();
     struct map_slot *slot = map_insert(&by_handle, (uintptr_t)comm);
     struct group *replaced = slot ? slot->pointer : NULL;
@@ -161,10 +161,10 @@ static void add(struct call *call, MPI_Comm comm, struct group *group, MPI_Comm 
 
     if (!group)
         return;
-    adopt(comm, group_hold(group), from ? from->id : world->id + 1);
+    group->id = group_derive_id(from ? from->id : job_open_mpi_key(), group->members_hash);
     if (call)
         announce(call, group);
-    group_release(group);
+    adopt(comm, group);
 }
 
 void group_created(struct call *call, MPI_Comm parent, const MPI_Comm *created)

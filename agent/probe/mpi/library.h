@@ -10,22 +10,18 @@
 
 /* What the probe itself calls, as library.Name(). None of it communicates, except for the halves
  * of a large MPI_Sendrecv. */
-#define LIBRARY_FUNCTIONS(X)                                                                  \
-    X(Startall)                                                                               \
-    X(Cartdim_get)                                                                            \
-    X(Comm_get_parent)                                                                        \
-    X(Comm_group)                                                                             \
-    X(Comm_rank)                                                                              \
-    X(Comm_remote_group)                                                                      \
-    X(Comm_size) X(Comm_test_inter) X(Dist_graph_neighbors_count) X(Graph_neighbors_count)    \
-        X(Group_free) X(Group_size) X(Group_translate_ranks) X(Recv_init) X(Send_init)        \
-            X(Request_free) X(Query_thread) X(Request_get_status) X(Topo_test) X(Type_size_x) \
-                X(Wait)
+/* clang-format off */
+#define LIBRARY_FUNCTIONS(X)                                                                    \
+    X(Cartdim_get) X(Comm_get_parent) X(Comm_group) X(Comm_rank) X(Comm_remote_group)           \
+    X(Comm_size) X(Comm_test_inter) X(Dist_graph_neighbors_count) X(Graph_neighbors_count)      \
+    X(Group_free) X(Group_size) X(Group_translate_ranks) X(Query_thread) X(Recv_init)           \
+    X(Request_free) X(Request_get_status) X(Send_init) X(Startall) X(Topo_test) X(Type_size_x)  \
+    X(Wait)
 
-#define LIBRARY_OBJECTS(X) \
-    X(ompi_mpi_comm_world) \
-    X(ompi_mpi_comm_self)  \
-    X(ompi_mpi_comm_null) X(ompi_mpi_datatype_null) X(ompi_request_null) X(ompi_request_empty)
+#define LIBRARY_OBJECTS(X)                                                                      \
+    X(ompi_mpi_comm_world) X(ompi_mpi_comm_self) X(ompi_mpi_comm_null)                          \
+    X(ompi_mpi_datatype_null) X(ompi_request_null) X(ompi_request_empty)
+/* clang-format on */
 
 struct library {
 #define X(name) __typeof__(&PMPI_##name) name;

@@ -115,20 +115,26 @@ static void end_event(struct receive *receive, uint64_t id, int64_t end_ns, stru
     free(receive);
 }
 
-/* Takes it out of the unnumbered, and frees it if its event was held back. */
+/* Takes it out of the unnumbered. */
 static void release(struct group *group, struct receive *receive, bool numbered)
 {
     unlink_receive(receive);
     group->held_back -= receive->known;
     if (numbered && !group->order_unknown)
         receive->seq = next_number(&group->received, receive->got);
-    if (receive->finished)
-        end_event(receive, receive->id, receive->end_ns, &receive->fields);
-    else if (numbered && !receive->resolved)
+    if (numbered && !receive->resolved)
         link_after(&group->cancellable, group->cancellable.last, receive);
 }
 
-/* The analyser cannot see that release() unlinks what it frees.
+/* The same, and frees it if its event was held back. */
+static void release_and_end(struct group *group, struct receive *receive, bool numbered)
+{
+    release(group, receive, numbered);
+    if (receive->finished)
+        end_event(receive, receive->id, receive->end_ns, &receive->fields);
+}
+
+/* The analyser cannot see that what is freed has been unlinked.
  * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
 
 static bool has_rival(const struct group *group, const struct receive *receive)
@@ -153,7 +159,7 @@ static void number_those_held_back(struct group *group, struct pattern gone)
         next = r->later;
         if (r->known && !has_rival(group, r)) {
             all_alike &= alike;
-            release(group, r, true);
+            release_and_end(group, r, true);
         } else if (alike && all_alike) {
             return;
         }
@@ -289,7 +295,7 @@ void order_give_up(struct group *group)
     library_lock();
     for (struct receive *r = group->unnumbered.first, *next; r; r = next) {
         next = r->later;
-        release(group, r, false);
+        release_and_end(group, r, false);
     }
     library_unlock();
 }
