@@ -13,4 +13,5 @@ target_link_libraries(messages PUBLIC base PkgConfig::PROTOBUF_C)
 
 add_library(rpc STATIC address.c contact.c ping.c rpc.c rpc_client.c rpc_server.c)
 target_include_directories(rpc SYSTEM PRIVATE ${GRPC_INCLUDE})
+target_compile_definitions(rpc PRIVATE HAVE_OLD_GRPC=${HAVE_OLD_GRPC})
 target_link_libraries(rpc PUBLIC messages PRIVATE ${GRPC_LIBRARY} ${GPR_LIBRARY})

@@ -38,6 +38,32 @@ void rpc_start(void)
     pthread_once(&once, start);
 }
 
+grpc_channel *rpc_create_channel(const char *target, const grpc_channel_args *args)
+{
+#if HAVE_OLD_GRPC
+    return grpc_insecure_channel_create(target, args, NULL);
+#else
+    grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
+    grpc_channel *channel = grpc_channel_create(target, credentials, args);
+
+    grpc_channel_credentials_release(credentials);
+    return channel;
+#endif
+}
+
+int rpc_add_port(grpc_server *server, const char *address)
+{
+#if HAVE_OLD_GRPC
+    return grpc_server_add_insecure_http2_port(server, address);
+#else
+    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    int port = grpc_server_add_http2_port(server, address, credentials);
+
+    grpc_server_credentials_release(credentials);
+    return port;
+#endif
+}
+
 gpr_timespec rpc_deadline(int timeout_ms)
 {
     if (timeout_ms < 0)

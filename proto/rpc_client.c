@@ -42,11 +42,7 @@ struct rpc_channel *rpc_channel_open(const struct endpoint *endpoint, const char
     snprintf(channel->credential, sizeof(channel->credential), RPC_TOKEN_PREFIX "%s", token);
     snprintf(target, sizeof(target), "%s:%s", endpoint->any.sa_family == AF_INET ? "ipv4" : "ipv6",
              endpoint_format(endpoint).text);
-
-    grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-    channel->channel =
-        grpc_channel_create(target, credentials, &(grpc_channel_args){ARRAY_LEN(args), args});
-    grpc_channel_credentials_release(credentials);
+    channel->channel = rpc_create_channel(target, &(grpc_channel_args){ARRAY_LEN(args), args});
     return channel;
 }
 

@@ -288,9 +288,7 @@ int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_
         .context = context,
     };
     grpc_server_register_completion_queue(server->server, server->queue, NULL);
-    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
-    int port = grpc_server_add_http2_port(server->server, address.text, credentials);
-    grpc_server_credentials_release(credentials);
+    int port = rpc_add_port(server->server, address.text);
     if (!port) {
         rpc_server_close(server);
         return error_set(err, -EADDRINUSE, "cannot listen on %s: %s", address.text,

@@ -193,14 +193,17 @@ def test_plain_processes_with_rank_variables_make_one_job(tmp_path):
     assert lines_starting("clustertrace: 2 ranks on 1 host", summary)
 
 
-def test_it_works_from_a_path_with_a_space(tmp_path):
+@pytest.mark.parametrize("place", ["my tools", "x" * 250], ids=["a space", "too long for NCCL"])
+def test_it_works_from_an_awkward_path(tmp_path, place):
     program = need(PROGRAMS / "mpi_messages")
-    home = tmp_path / "my tools"
+    home = tmp_path / place
     for folder in "bin", "lib":
         shutil.copytree(BUILD / folder, home / folder)
     done = run([home / "bin/gpuagent", program, "polling", 0], tmp_path, {"OMPI_MCA_btl": "self"})
     assert "LD_PRELOAD" not in done.stderr
     assert report_of(tmp_path / TIMELINE)["ranks"][0]["events"] == 2
+    script = 'test -f "$NCCL_PROFILER_PLUGIN" -a ${#NCCL_PROFILER_PLUGIN} -le 254'
+    run([home / "bin/gpuagent", "sh", "-c", script], tmp_path)
 
 
 @pytest.mark.parametrize("program", [GPUAGENT, COLLECTOR])
