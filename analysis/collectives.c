@@ -56,6 +56,9 @@ int collectives_add(struct collectives *collectives, const struct collective *co
     if (!tally)
         return error_no_memory(err);
     tally->row.count++;
+    if (collective->untimed)
+        return 0;
+    tally->row.timed++;
     tally->row.transfer_ns += collective->transfer_ns;
     tally->row.wait_ns += collective->wait_ns;
     tally->bytes += (double)collective->bytes;
@@ -81,7 +84,7 @@ static struct collective_row finish_row(const struct collective_tally *tally)
     double time_ns = (double)row.transfer_ns + (exact ? 0 : tally->error_ns);
     double rate = tally->bytes > 0 && time_ns > 0 ? tally->bytes / time_ns * 1e9 : NAN;
 
-    row.basis = exact && !tally->ended_unseen ? BASIS_MEASURED : BASIS_LOWER_BOUND;
+    row.basis = exact && row.timed && !tally->ended_unseen ? BASIS_MEASURED : BASIS_LOWER_BOUND;
     row.alg_bytes_per_s = round(rate);
     row.bus_bytes_per_s = round(rate * bus_factor(row.op, (double)row.ranks));
     return row;

@@ -126,6 +126,7 @@ static void add_collective(const struct report *report, size_t i, struct buffer 
     add_number(out, "bytes", row->bytes);
     add_flag(out, "bytes_rounded", row->bytes_rounded);
     add_number(out, "count", row->count);
+    add_number(out, "timed", row->timed);
     add_number(out, "transfer_ns", row->transfer_ns);
     add_number(out, "wait_ns", row->wait_ns);
     add_rate(out, "alg_bytes_per_s", row->alg_bytes_per_s);

@@ -245,8 +245,8 @@ static void add_collectives(const struct report *report, struct buffer *out)
         table_add(&table, "%s%s", row->bytes_rounded ? "<" : "",
                   text_bytes((double)row->bytes).text);
         table_add(&table, "%s", text_count(row->count).text);
-        add_duration(&table, row->transfer_ns / row->count);
-        add_duration(&table, row->wait_ns / row->count / row->ranks);
+        add_duration(&table, row->timed ? row->transfer_ns / row->timed : UNKNOWN);
+        add_duration(&table, row->timed ? row->wait_ns / row->timed / row->ranks : UNKNOWN);
         add_rate(&table, row->alg_bytes_per_s, row->basis, "");
         add_rate(&table, row->bus_bytes_per_s, row->basis, "");
     }

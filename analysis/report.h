@@ -47,7 +47,7 @@ struct device_link {
 struct collective_row {
     enum op op;
     uint64_t group;
-    int64_t ranks, bytes, count;
+    int64_t ranks, bytes, count, timed;
     int64_t transfer_ns, wait_ns; /* sums */
     bool bytes_rounded;           /* up to a power of two, since there were too many sizes */
     bool by_gpu;

@@ -44,6 +44,17 @@ static bool draw_to_end(struct join *join, struct member *from, struct member *t
     return join_draw(join, from, to, MAX(MIN(end_ns, to->event.end_ns - 1), to->event.start_ns));
 }
 
+/* An NCCL operation whose slice only marks when it was enqueued. */
+static bool has_untimed(const struct join *join)
+{
+    for (const struct member *m = join->members.items;
+         m < join->members.items + join->members.count; m++) {
+        if (m->event.category == CATEGORY_NCCL && field_of(m, FIELD_SLACK_NS, 0) == SLACK_UNKNOWN)
+            return true;
+    }
+    return false;
+}
+
 /* The member waited until ready_ns, and transferred from then until end_ns. */
 static int split(struct join *join, struct member *member, int64_t ready_ns, int64_t end_ns,
                  struct error *err)
@@ -95,6 +106,11 @@ int join_message(struct join *join, struct error *err)
         .first_contact = fields_has(&out->fields, FIELD_FIRST_CONTACT),
         .op = OP_SEND,
     };
+    if (has_untimed(join)) {
+        draw_to_end(join, send, receive, transfer.end_ns);
+        transfer.slack_ns = UNKNOWN;
+        return join->observer->on_transfer(join->observer->context, &transfer, err);
+    }
     /* A send that returned before the receive began did not wait for it. */
     bool eager = out->end_ns <= in->start_ns;
     int rc = split(join, send, eager ? out->start_ns : transfer.ready_ns, out->end_ns, err);
@@ -190,6 +206,7 @@ int join_collective(struct join *join, struct error *err)
         .group = (uint64_t)field_of(last, FIELD_GROUP, 0),
         .ranks = (int64_t)join->members.count,
         .by_gpu = last->event.category == CATEGORY_NCCL,
+        .untimed = has_untimed(join),
     };
     bool finished = true;
     int rc = 0;
@@ -201,15 +218,16 @@ int join_collective(struct join *join, struct error *err)
             trace_error_between(join->trace, rank_of(join, member), rank_of(join, last));
 
         /* A rank cannot have waited for one that began after it had left. */
-        rc = split(join, member, last_begun(join, event->end_ns)->event.start_ns, event->end_ns,
-                   err);
+        if (!collective.untimed)
+            rc = split(join, member, last_begun(join, event->end_ns)->event.start_ns, event->end_ns,
+                       err);
         collective.bytes = MAX(collective.bytes, event_bytes(&member->event));
         collective.transfer_ns = MAX(collective.transfer_ns, event->end_ns - last->event.start_ns);
         collective.wait_ns += field_of(member, FIELD_WAIT_NS, 0);
         collective.error_ns = error_ns == UNKNOWN || collective.error_ns == UNKNOWN
                                   ? UNKNOWN
                                   : MAX(collective.error_ns, error_ns);
-        collective.ended_unseen |= fields_has(&event->fields, FIELD_ASYNC);
+        collective.ended_unseen |= fields_has(&event->fields, FIELD_ASYNC) || slack_of(member);
         finished &= is_finished(member);
     }
     time_by_shortest(join, &collective);

@@ -54,6 +54,7 @@ struct collective {
     int64_t transfer_ns; /* with every rank there */
     int64_t wait_ns;     /* summed over the ranks */
     int64_t error_ns;    /* or UNKNOWN */
+    bool untimed;        /* its times mean nothing */
     bool ended_unseen;   /* a rank may have noticed its end late */
     bool by_gpu;
 };

@@ -69,7 +69,7 @@ class Process:
     def last_words(self) -> str:
         """The workload's rather than gpuagent's, or the doctor's last complaint."""
         lines = (self._err.read_text(errors="replace").strip() or self.output()).splitlines()
-        lines = [line for line in lines if "its timeline will follow" not in line]
+        lines = [line for line in lines if "timeline will follow" not in line]
         lines = [line for line in lines if " FAILED " in line] or lines
         return " ".join(lines[-1].split()) if lines else "no message"
 

@@ -82,13 +82,21 @@ class Script:
             self.add(rank, told, "state", channel, CHANNEL_STOP, last)
             self.add(rank, told, "stop", channel)
 
-    def launch(self, rank, group, runs, stream=20, graph=None, node=0):
-        """One kernel. `runs` holds (operation, start, end), and `graph` a replay's correlation."""
+    def launch(self, rank, group, runs, stream=20, graph=None, node=0, stamps=None):
+        """One kernel. `runs` holds (operation, start, end), and `graph` a replay's correlation.
+
+        `stamps` are the times that NCCL reports for each, if not the true ones.
+        """
         start, end = min(run[1] for run in runs), max(run[2] for run in runs)
         correlation = graph or self.call(rank, start - 4000)
         names = self.enqueue(rank, start - 4000, group, [run[0] for run in runs])
         for name, (_, first, last) in zip(names, runs, strict=True):
-            self.work(rank, group, name, first, last)
+            if stamps:
+                channel = self.start(rank, start, "channel", name, group, stamps[0])
+                self.add(rank, start, "state", channel, CHANNEL_STOP, stamps[1])
+                self.add(rank, start, "stop", channel)
+            else:
+                self.work(rank, group, name, first, last)
         self.kernel(rank, NCCL_KERNEL, start - MARGIN, end + MARGIN, stream, correlation, node)
         return names
 

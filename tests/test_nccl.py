@@ -273,6 +273,9 @@ def test_grouped_operations_share_a_kernel_and_name_ranks_of_the_job(tmp_path, v
     assert result.timeline.slices("Reduce")[0]["args"]["root"] == 1
     lengths = sorted(event["end"] - event["start"] for event, _ in kernels_of_runs(result, 0))
     warnings = lines_starting("warning:", result.stderr)
+    shared = "measured" if version >= 4 else "lower_bound"
+    assert rows_of(result)["reduce", 80]["basis"] == shared
+    assert "slack_ns" in result.timeline.slices("Send")[0]["args"]
     if version >= 4:
         assert (lengths, warnings) == ([n * US for n in (100, 100, 200, 200, 300, 400)], [])
     else:
@@ -284,6 +287,50 @@ def test_operations_are_timed_and_matched_without_cupti(tmp_path):
     result = play(tmp_path, grouped_exchange(), env=GPU_HOST | {"CLUSTERTRACE_CUPTI": "/absent"})
     assert (result.report["matches"], result.report["unmatched"]) == (6, 0)
     assert rows_of(result)["reduce_scatter", 20]["transfer_ns"] == 100 * US
+
+
+def second_all_reduce(directory, in_graph, env=GPU_HOST, stamps=None, before=None):
+    """The report's row for a 300 us all-reduce, after an earlier operation of 100 us."""
+    script = two_ranks()
+    for rank in 0, 1:
+        first = before(1 - rank) if before else [collective("AllReduce", 1)]
+        script.launch(rank, WORLD, [(operation, MS, MS + 100 * US) for operation in first])
+        graph = script.call(rank, 2 * MS, graph=True) if in_graph else None
+        runs = [(collective("AllReduce", 1000), 3 * MS, 3 * MS + 300 * US)]
+        script.launch(rank, WORLD, runs, graph=graph, node=int(in_graph), stamps=stamps)
+    result = play(directory, script, env=env)
+    assert result.report["unmatched"] == 0
+    row = rows_of(result)["allreduce", 4000]
+    assert bool(row["timed"]) != ("counted but not timed" in result.stderr)
+    return row["count"], row["transfer_ns"], row["bus_bytes_per_s"] is not None
+
+
+BY_KERNEL, UNTIMED = (1, 300 * US + 2 * MARGIN, True), (1, 0, False)
+STALE = {"an earlier one's": (MS, MS + 100 * US), "misfit": (2900 * US, 3000 * US)}
+
+
+@pytest.mark.parametrize("stamps", STALE)
+@pytest.mark.parametrize(("in_graph", "outcome"), [(False, BY_KERNEL), (True, UNTIMED)])
+def test_stale_times_from_nccl_give_way_to_the_kernels_or_to_none(
+    tmp_path, stamps, in_graph, outcome
+):
+    assert second_all_reduce(tmp_path, in_graph, stamps=STALE[stamps]) == outcome
+
+
+@pytest.mark.parametrize(
+    ("cupti", "outcome"), [({}, BY_KERNEL), ({"CLUSTERTRACE_CUPTI": "/absent"}, UNTIMED)]
+)
+def test_nccls_times_are_not_trusted_after_a_send_to_oneself(tmp_path, cupti, outcome):
+    def to_self(place):
+        return [message("Send", 8, place), message("Recv", 8, place)]
+
+    assert second_all_reduce(tmp_path, False, GPU_HOST | cupti, before=to_self) == outcome
+
+
+def test_nccls_timing_can_be_switched_off(tmp_path):
+    assert (
+        second_all_reduce(tmp_path, False, GPU_HOST | {"CLUSTERTRACE_NCCL_TIMING": 0}) == BY_KERNEL
+    )
 
 
 def test_an_operation_is_seen_as_enqueued_or_started_when_it_got_no_further(tmp_path):

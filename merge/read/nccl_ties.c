@@ -30,6 +30,8 @@ struct nccl_ties {
     ARRAY(struct event) runs;      /* of one launch */
     ARRAY(struct event) unclaimed; /* kernels, by start */
     size_t first_unclaimed;
+    struct map has_kernels; /* the processes that have some left for the second sort */
+    int64_t untimed;
 };
 
 struct nccl_ties *nccl_ties_create(struct trace *trace, const struct sort_budget *budget)
@@ -55,6 +57,7 @@ void nccl_ties_destroy(struct nccl_ties *ties)
     sorter_destroy(ties->by_time);
     map_free(&ties->members);
     map_free(&ties->sizes);
+    map_free(&ties->has_kernels);
     free(ties->runs.items);
     free(ties->unclaimed.items);
     free(ties);
@@ -143,20 +146,35 @@ static bool has_run(const struct event *run)
     return fields_has(&run->fields, FIELD_GPU_NS) || fields_has(&run->fields, FIELD_UNFINISHED);
 }
 
+static bool is_untimed(const struct event *run)
+{
+    return field_of(run, FIELD_SLACK_NS) == SLACK_UNKNOWN;
+}
+
+static void distrust(struct event *run)
+{
+    run->fields.present &= ~(FIELD_BIT(FIELD_GPU_START_NS) | FIELD_BIT(FIELD_GPU_NS));
+    fields_set(&run->fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
+}
+
 /* Widens the operation's run by one more time that it was at work. */
 static void add_piece(struct event *run, const struct event *piece)
 {
-    bool first = !has_run(run);
+    bool first = !has_run(run), finished = fields_has(&piece->fields, FIELD_GPU_NS);
     int64_t start_ns = CLAMP(field_of(piece, FIELD_GPU_START_NS), 0, 2 * EVENT_MAX_NS);
     int64_t took_ns = CLAMP(field_of(piece, FIELD_GPU_NS), 0, EVENT_MAX_NS / 2),
             end_ns = start_ns + took_ns;
-    int64_t host_start_ns = fields_has(&piece->fields, FIELD_GPU_NS)
-                                ? MAX(piece->end_ns - took_ns, 0)
-                                : piece->start_ns;
+    int64_t host_end_ns = piece->end_ns - CLAMP(field_of(piece, FIELD_SLACK_NS), 0, piece->end_ns);
+    int64_t host_start_ns = finished ? MAX(host_end_ns - took_ns, 0) : piece->start_ns;
 
+    /* When its counters have slipped, NCCL reports an earlier operation's times, or none. */
+    if (finished && (is_untimed(run) || !start_ns || (first && host_end_ns < run->start_ns))) {
+        distrust(run);
+        return;
+    }
     run->start_ns = first ? host_start_ns : MIN(run->start_ns, host_start_ns);
-    run->end_ns = first ? piece->end_ns : MAX(run->end_ns, piece->end_ns);
-    if (!fields_has(&piece->fields, FIELD_GPU_NS)) {
+    run->end_ns = first ? host_end_ns : MAX(run->end_ns, host_end_ns);
+    if (!finished) {
         fields_set(&run->fields, FIELD_UNFINISHED, 1);
         return;
     }
@@ -191,6 +209,15 @@ static struct extent extent_of(const struct nccl_ties *ties)
         extent.known = true;
     }
     return extent;
+}
+
+static bool could_hold(const struct event *kernel, struct extent extent)
+{
+    int64_t longer_ns = kernel->end_ns - kernel->start_ns - extent.gpu_ns;
+    int64_t margin_ns = extent.gpu_ns / KERNEL_LONGER_DIVISOR;
+
+    return kernel->shape == SHAPE_SLICE && longer_ns >= -KERNEL_SHORTER_NS - margin_ns &&
+           longer_ns <= KERNEL_LONGER_NS + margin_ns;
 }
 
 static bool move_to_track(struct nccl_ties *ties, struct event *run, const struct event *kernel)
@@ -230,28 +257,69 @@ static void place_run(struct event *run, const struct event *kernel, struct exte
         /* The kernel has ended, even if the last reports never came. */
         run->start_ns = kernel->start_ns;
         run->end_ns = kernel->end_ns;
-        run->fields.present &= ~FIELD_BIT(FIELD_UNFINISHED);
+        run->fields.present &= ~(FIELD_BIT(FIELD_UNFINISHED) | FIELD_BIT(FIELD_SLACK_NS));
     }
     FIELDS_EACH (field, kernel ? kernel->fields.present & inherited : 0)
         fields_set(&run->fields, field, kernel->fields.value[field]);
     run->fields.present &= ~(FIELD_BIT(FIELD_GPU_START_NS) | FIELD_BIT(FIELD_GPU_NS));
 }
 
-/* An operation with neither a kernel nor a run never started, and is only enqueued. */
+static void distrust_all(struct nccl_ties *ties)
+{
+    for (size_t i = 0; i < ties->runs.count; i++)
+        distrust(&ties->runs.items[i]);
+}
+
+static int compare_starts(const void *left, const void *right)
+{
+    const struct event *a = left, *b = right;
+
+    return a->start_ns != b->start_ns
+               ? COMPARE(a->start_ns, b->start_ns)
+               : COMPARE(field_of(a, FIELD_OPERATION), field_of(b, FIELD_OPERATION));
+}
+
+/* NCCL stamps a batch of operations together, so any of them may have been done much earlier. */
+static void mark_shared_times(struct nccl_ties *ties)
+{
+    struct event *runs = ties->runs.items;
+    int64_t until_ns = 0;
+
+    ARRAY_SORT(ties->runs, compare_starts);
+    for (size_t i = 0; i < ties->runs.count; i++) {
+        bool shares = runs[i].start_ns < until_ns ||
+                      (i + 1 < ties->runs.count && runs[i + 1].start_ns < runs[i].end_ns);
+
+        if (shares && !is_untimed(&runs[i]))
+            fields_set(&runs[i].fields, FIELD_SLACK_NS, runs[i].end_ns - runs[i].start_ns);
+        until_ns = MAX(until_ns, runs[i].end_ns);
+    }
+}
+
+/* An operation that NCCL would have timed, and that has neither a kernel nor a run, never started.
+ */
 static int deliver_runs(struct nccl_ties *ties, const struct event *kernel, struct error *err)
 {
     struct extent extent = extent_of(ties);
+    size_t kept = 0;
     int rc = 0;
 
-    for (size_t i = 0; i < ties->runs.count && rc == 0; i++) {
+    if (kernel && extent.known && !could_hold(kernel, extent))
+        distrust_all(ties);
+    for (size_t i = 0; i < ties->runs.count; i++) {
         struct event *run = &ties->runs.items[i];
 
-        if (!kernel && !has_run(run))
+        if (!kernel && !has_run(run) && !is_untimed(run))
             continue;
         place_run(run, kernel, extent);
+        ties->untimed += is_untimed(run);
+        ties->runs.items[kept++] = *run;
+    }
+    ties->runs.count = kept;
+    mark_shared_times(ties);
+    for (struct event *run = ties->runs.items; run < ties->runs.items + kept && rc == 0; run++)
         rc = move_to_track(ties, run, kernel) ? ties->sink->take(ties->sink->context, run, err)
                                               : error_no_memory(err);
-    }
     ties->runs.count = 0;
     return rc;
 }
@@ -280,6 +348,8 @@ static int take_in_launch(struct nccl_ties *ties, struct sort_key key, struct ev
 
     if (event->category == CATEGORY_KERNEL && last)
         return deliver_runs(ties, event, err);
+    if (event->category == CATEGORY_KERNEL && !map_insert(&ties->has_kernels, key.part[0]))
+        return error_no_memory(err);
     if (event->category == CATEGORY_KERNEL)
         return sorter_add_event(ties->by_time,
                                 (struct sort_key){{key.part[0], (uint64_t)event->start_ns, 0}},
@@ -321,15 +391,6 @@ static int join_launches(struct nccl_ties *ties, struct error *err)
     return rc < 0 ? rc : defer_runs(ties, launch, err);
 }
 
-static bool could_hold(const struct event *kernel, struct extent extent)
-{
-    int64_t longer_ns = kernel->end_ns - kernel->start_ns - extent.gpu_ns;
-    int64_t margin_ns = extent.gpu_ns / KERNEL_LONGER_DIVISOR;
-
-    return kernel->shape == SHAPE_SLICE && longer_ns >= -KERNEL_SHORTER_NS - margin_ns &&
-           longer_ns <= KERNEL_LONGER_NS + margin_ns;
-}
-
 /* The first that fits among the recent ones, or else the last before them. */
 static int claim_kernel(struct nccl_ties *ties, struct error *err)
 {
@@ -344,6 +405,10 @@ static int claim_kernel(struct nccl_ties *ties, struct error *err)
         if (could_hold(kernel, extent))
             chosen = kernel;
     }
+    /* Times that fit none of the kernels are not this launch's. */
+    if (!chosen && ties->runs.count &&
+        map_find(&ties->has_kernels, gpu_ties_process(ties->trace, ties->runs.items)))
+        distrust_all(ties);
     int rc = deliver_runs(ties, chosen, err);
 
     /* A claimed kernel stays in the list, as a mark. */
@@ -394,5 +459,14 @@ int nccl_ties_finish(struct nccl_ties *ties, const struct event_sink *sink, stru
     ties->sink = sink;
     int rc = join_launches(ties, err);
 
-    return rc < 0 ? rc : pair_by_time(ties, err);
+    if (rc == 0)
+        rc = pair_by_time(ties, err);
+    if (ties->untimed)
+        trace_note(ties->trace, "",
+                   "%lld of NCCL's operations are counted but not timed, since NCCL's own times "
+                   "for them are "
+                   "missing or stale and their kernels are unknown; the rates of links do not "
+                   "depend on them",
+                   (long long)ties->untimed);
+    return rc;
 }

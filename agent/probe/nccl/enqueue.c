@@ -15,6 +15,7 @@
 struct communicator {
     int holders;
     int ranks;           /* 0 where NCCL does not say */
+    bool timed;          /* NCCL reports its channels' times, and they can be trusted */
     struct map messages; /* so far, by rank, peer and direction */
 };
 
@@ -84,7 +85,15 @@ static void describe_member(uint64_t id, const struct communicator *communicator
         fields_set(fields, FIELD_GROUP_SIZE, communicator->ranks);
 }
 
-void nccl_enqueue_open(uint64_t id, int rank, int ranks)
+static void describe_operation(uint64_t id, const struct communicator *communicator, int rank,
+                               struct fields *fields)
+{
+    describe_member(id, communicator, rank, fields);
+    if (!communicator || !communicator->timed)
+        fields_set(fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
+}
+
+void nccl_enqueue_open(uint64_t id, int rank, int ranks, bool timed)
 {
     static struct label name = LABEL_LASTING("communicator");
     struct fields fields;
@@ -95,6 +104,7 @@ void nccl_enqueue_open(uint64_t id, int rank, int ranks)
     if (communicator) {
         communicator->holders++;
         communicator->ranks = ranks;
+        communicator->timed = timed;
     }
     describe_member(id, communicator, rank, &fields);
     pthread_mutex_unlock(&lock);
@@ -150,7 +160,7 @@ int64_t nccl_enqueue_collective(uint64_t id, int rank, const struct nccl_coll *c
     pthread_mutex_lock(&lock);
     struct meaning function = meaning_of(coll->function);
 
-    describe_member(id, map_pointer(&communicators, id), rank, &fields);
+    describe_operation(id, map_pointer(&communicators, id), rank, &fields);
     fields_set(&fields, FIELD_BYTES, (int64_t)coll->count * meaning_of(coll->datatype).item_bytes);
     recorder_set_name(&fields, FIELD_ALGORITHM, meaning_of(method->algorithm).label);
     recorder_set_name(&fields, FIELD_PROTOCOL, meaning_of(method->protocol).label);
@@ -172,7 +182,11 @@ int64_t nccl_enqueue_message(uint64_t id, int rank, const struct nccl_p2p *p2p)
         (uint64_t)rank << 33 | (uint64_t)(uint32_t)p2p->peer << 1 | (function.op == OP_SEND);
     struct map_slot *count = communicator ? map_insert(&communicator->messages, channel) : NULL;
 
-    describe_member(id, communicator, rank, &fields);
+    /* The GPU counts a send to oneself and NCCL's host side does not, so from then on it reports
+     * the times of earlier operations. */
+    if (communicator && p2p->peer == rank)
+        communicator->timed = false;
+    describe_operation(id, communicator, rank, &fields);
     fields_set(&fields, FIELD_BYTES, (int64_t)p2p->count * meaning_of(p2p->datatype).item_bytes);
     if (count)
         fields_set(&fields, FIELD_SEQ, (int64_t)count->number++);

@@ -3,10 +3,12 @@
 #ifndef AGENT_PROBE_NCCL_ENQUEUE_H
 #define AGENT_PROBE_NCCL_ENQUEUE_H
 
+#include <stdbool.h>
+
 #include "agent/probe/nccl/interface.h"
 
 /* A process can hold several ranks of one communicator, and opens and closes it for each. */
-void nccl_enqueue_open(uint64_t id, int rank, int ranks);
+void nccl_enqueue_open(uint64_t id, int rank, int ranks, bool timed);
 void nccl_enqueue_close(uint64_t id);
 
 void nccl_enqueue_launch(void);

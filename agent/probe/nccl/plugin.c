@@ -2,6 +2,7 @@
  * process: a context is the communicator's id, and an operation's handle its FIELD_OPERATION. */
 #include "agent/probe/nccl/plugin.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "agent/probe/cuda/launch.h"
@@ -9,6 +10,8 @@
 #include "agent/probe/nccl/proxy.h"
 #include "agent/probe/recorder.h"
 #include "agent/probe/symbols.h"
+#include "base/hash.h"
+#include "base/job.h"
 
 #define SUCCESS 0
 #define INVALID_USAGE 5
@@ -16,7 +19,10 @@
 #define FIRST_WITH_PLUGINS 22300
 
 #define ENQUEUE_TYPES (NCCL_GROUP | NCCL_COLL | NCCL_P2P)
-#define ALL_TYPES (ENQUEUE_TYPES | NCCL_PROXY_OP | NCCL_PROXY_STEP | NCCL_KERNEL_CHANNEL)
+#define NETWORK_TYPES (NCCL_PROXY_OP | NCCL_PROXY_STEP)
+
+/* Set to 0, it keeps NCCL from timing its channels, which docs/nccl.md gives reasons for. */
+#define TIMING_VARIABLE "CLUSTERTRACE_NCCL_TIMING"
 
 #define UPGRADE "; upgrade to NCCL 2.27 or later"
 
@@ -160,11 +166,18 @@ static int init_v5(void **context, uint64_t id, int *mask, const char *name, int
     (void)name;
     (void)nodes;
     (void)logger;
+    const char *timing = job_setting(TIMING_VARIABLE);
+    bool timed = !timing || strcmp(timing, "0") != 0;
+
+    /* NCCL gives one id to every communicator that is shrunk from the same parent. */
+    id = hash_pair(id, (uint64_t)ranks);
     *context = as_pointer(id);
-    *mask = recorder_wants("nccl") ? ALL_TYPES : 0;
+    *mask = recorder_wants("nccl")
+                ? ENQUEUE_TYPES | NETWORK_TYPES | (timed ? NCCL_KERNEL_CHANNEL : 0)
+                : 0;
     own_pid = getpid();
     if (*mask)
-        nccl_enqueue_open(id, rank, ranks);
+        nccl_enqueue_open(id, rank, ranks, timed);
     return SUCCESS;
 }
 

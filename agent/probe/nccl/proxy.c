@@ -13,9 +13,6 @@
 /* The GPU's clock may fall behind the host's by one part in this many. */
 #define GPU_DRIFT_DIVISOR 5000
 
-/* No report is this late, unless the GPU's clock has been set. */
-#define GPU_CLOCK_RESET_NS NS_PER_S
-
 struct nccl_run {
     int64_t operation;
     uint64_t id;
@@ -84,15 +81,14 @@ static void *find_or_add(struct map *map, uint64_t key, size_t size_bytes)
     return found;
 }
 
-/* A report comes after what it reports, so the earliest one shows the offset best. */
+/* A report comes after what it reports, so the earliest one shows the offset best. One whose stamp
+ * is left over from an earlier operation, or is 0, is merely very late. */
 static int64_t to_host_ns(int64_t gpu_ns)
 {
     int64_t now_ns = clock_now_ns(), seen_ns = now_ns - gpu_ns;
     int64_t allowed_ns = proxy.offset_ns + (now_ns - proxy.observed_ns) / GPU_DRIFT_DIVISOR;
 
-    proxy.offset_ns = !proxy.observed_ns || seen_ns - allowed_ns > GPU_CLOCK_RESET_NS
-                          ? seen_ns
-                          : MIN(seen_ns, allowed_ns);
+    proxy.offset_ns = proxy.observed_ns ? MIN(seen_ns, allowed_ns) : seen_ns;
     proxy.observed_ns = now_ns;
     return gpu_ns + proxy.offset_ns;
 }
@@ -114,7 +110,8 @@ struct nccl_run *nccl_channel_begin(int64_t operation, int64_t gpu_ns)
     fields_set(&fields, FIELD_ASYNC, 1);
     run->operation = operation;
     run->first_ns = run->last_ns = gpu_ns;
-    run->id = recorder_begin(CATEGORY_NCCL, &name, to_host_ns(gpu_ns), &fields);
+    to_host_ns(gpu_ns);
+    run->id = recorder_begin(CATEGORY_NCCL, &name, proxy.observed_ns, &fields);
     return run;
 }
 
@@ -130,9 +127,12 @@ void nccl_channel_end(struct nccl_run *run)
     if (--run->channels)
         return;
     fields.present = 0;
+    int64_t end_ns = to_host_ns(run->last_ns);
+
     fields_set(&fields, FIELD_GPU_START_NS, run->first_ns);
     fields_set(&fields, FIELD_GPU_NS, run->last_ns - run->first_ns);
-    recorder_end(run->id, to_host_ns(run->last_ns), &fields);
+    fields_set(&fields, FIELD_SLACK_NS, proxy.observed_ns - end_ns);
+    recorder_end(run->id, proxy.observed_ns, &fields);
     map_delete(&proxy.runs, (uint64_t)run->operation);
     free(run);
 }

@@ -6,7 +6,8 @@
 #include "agent/probe/nccl/interface.h"
 
 /* A time during which some channel works on an operation. NCCL's count of an operation's channels
- * is not reliable, so there can be several, which the reader joins. Times are the GPU's. */
+ * is not reliable, so there can be several, which the reader joins. Times are the GPU's. The event
+ * has those of the reports, with FIELD_SLACK_NS for how late the last one came. */
 struct nccl_run;
 
 struct nccl_run *nccl_channel_begin(int64_t operation, int64_t gpu_ns);
