@@ -86,15 +86,22 @@ def open_mpirun():
     return shutil.which("mpirun.openmpi") or need_program("mpirun")
 
 
+@cache
+def is_open_mpi_4():
+    return ") 4." in run([open_mpirun(), "--version"], check=False).stdout
+
+
 def mpirun(ranks):
     """On this host alone, with as many ranks as asked for."""
     settings = {
         "pml": "ob1",
         "btl": "self,vader",
         "btl_vader_single_copy_mechanism": "none",
-        "oob_tcp_if_include": "lo",
         "mpi_yield_when_idle": "1",
     }
+    # Version 5 refuses this, and on one host its launcher connects to nothing.
+    if is_open_mpi_4():
+        settings["oob_tcp_if_include"] = "lo"
     options = [word for name, value in settings.items() for word in ("--mca", name, value)]
     launcher = [open_mpirun(), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
     return [*launcher, *options, "-np", str(ranks)]
