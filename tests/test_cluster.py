@@ -12,6 +12,7 @@ from harness import (
     ROOT,
     TIMELINE,
     Timeline,
+    is_open_mpi_4,
     lines_starting,
     need,
     need_program,
@@ -156,7 +157,9 @@ def test_so_it_is_when_a_skewed_node_is_the_reference_even_in_a_short_job(tmp_pa
 
 
 def test_where_udp_is_blocked_pings_go_over_grpc_and_the_bound_still_holds(tmp_path):
-    block = "for k in 2 3 4; do on node$k ip rule add ipproto udp blackhole || exit 77; done"
+    # By port, since Open MPI 5 asks for its routes as if for UDP.
+    rule = "ip rule add ipproto udp dport 1024-65534 blackhole"
+    block = f"for k in 2 3 4; do on node$k {rule} || exit 77; done"
     job = f"mpirun -np 8 gpuagent {PROGRAMS}/mpi_truth rounds 200"
     done = on_rig(f"{block}\n{job}", tmp_path, check=False)
     if done.returncode == 77:
@@ -186,7 +189,9 @@ def one_per_node(case):
     ids=["gets of the example", "messages", "messages to late receivers"],
 )
 def test_exactly_the_links_of_the_slow_host_are_slow_at_its_rate(tmp_path, job):
-    links = links_of(tmp_path, job)
+    # Over TCP, Open MPI 5 puts three times a get's payload on the wire.
+    by_messages = "train" in job and not is_open_mpi_4()
+    links = links_of(tmp_path, job + " --fetch messages" * by_messages)
     assert len(links) == 12
     print(
         {f"{src}>{dst}": round(link["bytes_per_s"] / 1e6, 1) for (src, dst), link in links.items()}
