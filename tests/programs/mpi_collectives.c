@@ -18,8 +18,6 @@ static const int counts[] = {1, 2, 3, 4}, offsets[] = {0, 10, 20, 30},
         MPI_Wait(&request, MPI_STATUS_IGNORE);  \
     } while (0)
 
-/* The analyser knows few non-blocking collectives. NOLINTBEGIN(clang-analyzer-optin.mpi.*) */
-
 static void every_operation(void)
 {
     const int mine[] = {rank + 1, rank + 1, rank + 1, rank + 1};
@@ -119,8 +117,6 @@ static void intercommunicator(void)
     MPI_Intercomm_merge(bridge, !alone, &merged);
     use(merged, 3);
 }
-
-/* NOLINTEND(clang-analyzer-optin.mpi.*) */
 
 int main(int argc, char **argv)
 {

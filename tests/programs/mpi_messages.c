@@ -6,8 +6,6 @@
 
 #include "tests/programs/cases.h"
 
-/* The analyser knows only MPI_Wait and MPI_Waitall. NOLINTBEGIN(clang-analyzer-optin.mpi.*) */
-
 #define WORLD MPI_COMM_WORLD
 #define LARGE 200000
 #define COUNT 40
@@ -370,8 +368,6 @@ static void aborting(void)
     MPI_Recv(in[0], 1, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
     MPI_Abort(WORLD, 9);
 }
-
-/* NOLINTEND(clang-analyzer-optin.mpi.*) */
 
 int main(int argc, char **argv)
 {

@@ -4,8 +4,6 @@
 
 #include "tests/programs/cases.h"
 
-/* The analyser knows no one-sided requests. NOLINTBEGIN(clang-analyzer-optin.mpi.*) */
-
 static void epochs(void)
 {
     int next = (rank + 1) % size, previous = (rank + size - 1) % size, *base, in[64], out[64] = {0};
@@ -50,8 +48,6 @@ static void epochs(void)
     MPI_Win_wait(win);
     MPI_Win_free(&win);
 }
-
-/* NOLINTEND(clang-analyzer-optin.mpi.*) */
 
 int main(int argc, char **argv)
 {
