@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <sys/resource.h>
 
 #include "agent/guests.h"
 #include "agent/host_samples.h"
@@ -286,8 +285,6 @@ static void finish(struct node *node)
 
 static void prepare_process(int listener)
 {
-    struct rlimit files;
-
     fcntl(listener, F_SETFD, FD_CLOEXEC);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -298,10 +295,7 @@ static void prepare_process(int listener)
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
     /* Each traced process takes a descriptor. */
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
+    file_raise_open_limit();
 }
 
 int node_run(const char *job, const char *directory, int listener)

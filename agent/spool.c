@@ -151,14 +151,6 @@ void spool_release(struct spool *spool, uint64_t number)
     pthread_mutex_unlock(&spool->lock);
 }
 
-uint64_t spool_released(struct spool *spool)
-{
-    pthread_mutex_lock(&spool->lock);
-    uint64_t released = spool->released;
-    pthread_mutex_unlock(&spool->lock);
-    return released;
-}
-
 bool spool_is_empty(struct spool *spool)
 {
     pthread_mutex_lock(&spool->lock);

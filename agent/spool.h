@@ -25,7 +25,6 @@ int spool_read(struct spool *spool, uint64_t *number, struct buffer *batch, stru
 /* Forgets every batch up to `number`. */
 void spool_release(struct spool *spool, uint64_t number);
 
-uint64_t spool_released(struct spool *spool);
 bool spool_is_empty(struct spool *spool);
 
 /* Moves the undelivered batches into `parent`, or failing that leaves them, and says where they

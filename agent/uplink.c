@@ -95,13 +95,13 @@ static int stream_spool(struct uplink *uplink, const struct connection *connecti
 {
     struct transfer transfer = {
         .stream = rpc_stream_open(connection->channel, METHOD_UPLOAD),
-        .durable = connection->welcome->durable,
+        /* Only this thread writes the status, so it can read it without the lock. */
+        .durable = uplink->status.durable,
+        .next = uplink->status.durable + 1,
     };
     int rc = transfer.stream ? 0 : error_no_memory(err);
 
     spool_release(uplink->spool, transfer.durable);
-    transfer.durable = MAX(transfer.durable, spool_released(uplink->spool));
-    transfer.next = transfer.durable + 1;
     while (rc == 0 && transfer.stage != CT__STAGE__STAGE_FINISHED && !is_stopping(uplink)) {
         rc = send_next(uplink, &transfer, err);
         if (rc == 0 && (rc = rpc_stream_poll(transfer.stream, POLL_MS, &transfer.bytes, err)) > 0)

@@ -46,6 +46,9 @@ int file_check_writable(const char *path, struct error *err);
 /* Removes a directory that holds only files. */
 void file_remove_directory(const char *path);
 
+/* Lets this process, and those it starts from now on, open as many files as they may. */
+void file_raise_open_limit(void);
+
 /* Makes the creation or renaming of `path` durable. */
 void file_sync_parent(const char *path);
 

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -149,7 +148,6 @@ static void report_to_agent(const struct collection *c)
 
 static int announce_start(struct collection *c, struct error *err)
 {
-    struct rlimit files;
     int rc = 0;
 
     if (c->request->launcher) {
@@ -164,10 +162,7 @@ static int announce_start(struct collection *c, struct error *err)
                      path_shortened(c->outputs.timeline.text));
     }
     /* Each node takes a descriptor. The launcher keeps the limit that the user set. */
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
+    file_raise_open_limit();
     return rc;
 }
 
