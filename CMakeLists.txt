@@ -5,6 +5,7 @@ option(CLUSTERTRACE_CUDA "Use the CUDA toolkit, if it is found" ON)
 option(CLUSTERTRACE_MPI "Use Open MPI, if it is found" ON)
 option(CLUSTERTRACE_ISAL "Compress with ISA-L, if it is found" ON)
 option(CLUSTERTRACE_TESTS "Build the tests and benchmarks" OFF)
+option(CLUSTERTRACE_FUZZ "Link the fuzz target with libFuzzer, as scripts/fuzz does" OFF)
 option(CLUSTERTRACE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

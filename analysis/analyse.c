@@ -10,7 +10,8 @@
 #include "base/file.h"
 
 /* Shares of the memory for sorting. All sorters fill at once, with the reader's, which take 15. */
-#define TIMELINE_PERCENT 40
+#define TIMELINE_PERCENT 35
+#define TEXTS_PERCENT 5
 #define MATCHER_PERCENT 25
 #define OCCUPANCY_PERCENT 10
 #define LINKS_PERCENT 5
@@ -25,6 +26,7 @@ struct analysis {
     struct collectives collectives;
     struct rank_links rank_links;
     struct sorter *device_links;
+    uint64_t arrows;
 };
 
 static int on_device_transfer(void *context, const struct device_transfer *transfer,
@@ -63,6 +65,15 @@ static int count_library_call(struct analysis *analysis, uint32_t rank, const st
     return rc;
 }
 
+static void count_fetch(struct rank_totals *totals, const struct event *event)
+{
+    totals->fetches++;
+    totals->fetch_ns += event->end_ns - event->start_ns;
+    totals->fetch_bytes = totals->fetch_bytes == UNKNOWN || !fields_has(&event->fields, FIELD_BYTES)
+                              ? UNKNOWN
+                              : MIN(totals->fetch_bytes + event_bytes(event), EVENT_MAX_NS);
+}
+
 static int count_event(struct analysis *analysis, const struct event *event, struct error *err)
 {
     uint32_t rank = trace_rank_of(&analysis->report->trace, event);
@@ -70,6 +81,8 @@ static int count_event(struct analysis *analysis, const struct event *event, str
     enum activity activity = ACTIVITY_GPU_MEMORY;
 
     totals->events++;
+    if (event_op(event) == OP_GET)
+        count_fetch(totals, event);
     if (event_op(event) == OP_NETWORK)
         return rank_links_add(&analysis->rank_links, analysis->links, &analysis->report->trace,
                               event, err);
@@ -99,7 +112,7 @@ static int on_event(void *context, struct event *event, struct error *err)
 {
     struct analysis *analysis = context;
 
-    if (event->category == CATEGORY_SAMPLE)
+    if (!event_is_counted(event))
         return on_slice(analysis, event, NULL, err);
     int rc = count_event(analysis, event, err);
 
@@ -111,10 +124,14 @@ static int on_event(void *context, struct event *event, struct error *err)
 static int on_transfer(void *context, const struct transfer *transfer, struct error *err)
 {
     struct analysis *analysis = context;
-    struct link_sample sample = links_sample_of(&analysis->report->trace, transfer);
+    const struct trace *trace = &analysis->report->trace;
 
-    /* Between hosts, the network steps of an NCCL message stand for it. */
-    if (transfer->by_gpu && sample.src != sample.dst)
+    if (transfer->bytes == UNKNOWN || !trace_host_of(trace, transfer->src) ||
+        !trace_host_of(trace, transfer->dst))
+        return 0;
+    struct link_sample sample = links_sample_of(trace, transfer);
+
+    if (transfer->has_steps && sample.src != sample.dst)
         return 0;
     if (sample.allowance_ns < 0)
         return links_add(analysis->links, &sample, err);
@@ -135,8 +152,8 @@ static int on_wait(void *context, const struct event *event, int64_t until_ns, s
     struct analysis *analysis = context;
 
     return occupancy_add(analysis->occupancy, trace_rank_of(&analysis->report->trace, event),
-                         event->category == CATEGORY_NCCL ? ACTIVITY_GPU_AWAITING
-                                                          : ACTIVITY_AWAITING,
+                         event->category == CATEGORY_MPI ? ACTIVITY_AWAITING
+                                                         : ACTIVITY_GPU_AWAITING,
                          event->start_ns, until_ns, err);
 }
 
@@ -174,6 +191,7 @@ static int answer(struct analysis *analysis, struct error *err)
     report->matches = totals.matches;
     report->unmatched = totals.unmatched;
     report->reversed = totals.reversed;
+    analysis->arrows = totals.arrows;
     if (rc == 0)
         rc = occupancy_run(analysis->occupancy, report->ranks, analysis->links, err);
     if (rc == 0)
@@ -202,7 +220,7 @@ static int write_timeline(struct analysis *analysis, const struct analysis_reque
         rc = request->before_writing(request->timeline, analysis->report, err);
     if (rc == 0)
         rc = timeline_write(analysis->timeline, request->timeline, buffer_string(&header), counters,
-                            count, err);
+                            count, analysis->arrows, err);
     buffer_free(&header);
     return rc;
 }
@@ -214,20 +232,25 @@ int analyse(const struct analysis_request *request, struct report *report, struc
     struct path directory = request->timeline ? path_directory(request->timeline)
                                               : path_format("%s", path_temporary_directory());
     struct sort_budget budget = {(size_t)request->memory_bytes, directory.text};
-    struct input input;
-    int rc = input_open(&input, &request->input, &report->trace, err);
+    struct scratch *texts = request->timeline ? scratch_create(&budget, TEXTS_PERCENT) : NULL;
+    struct input *input = NULL;
+    int rc = request->timeline && !texts ? error_no_memory(err) : 0;
 
+    report->trace.texts = texts;
+    if (rc == 0)
+        rc = input_open(&request->input, &budget, &report->trace, &input, err);
     if (rc == 0)
         rc = start(&analysis, request, &budget, err);
     if (rc == 0)
-        rc = input.reader->read(input.state, &budget, &(struct event_sink){on_event, &analysis},
-                                err);
-    input_close(&input);
+        rc = input_read(input, &(struct event_sink){on_event, &analysis}, err);
+    input_close(input);
     if (rc == 0)
         rc = answer(&analysis, err);
     if (rc == 0 && request->timeline)
         rc = write_timeline(&analysis, request, err);
 
+    report->trace.texts = NULL;
+    scratch_destroy(texts);
     timeline_destroy(analysis.timeline);
     matcher_destroy(analysis.matcher);
     occupancy_destroy(analysis.occupancy);

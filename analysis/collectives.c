@@ -14,7 +14,7 @@
 struct collective_tally {
     struct collective_row row;
     double bytes, error_ns; /* sums; the error is NAN if a clock has no bound */
-    bool ended_unseen;
+    bool overstated;        /* its time may hold some waiting */
 };
 
 void collectives_free(struct collectives *collectives)
@@ -33,7 +33,7 @@ static struct collective_tally *tally_for(struct collectives *collectives,
                                           const struct collective *collective)
 {
     struct collective_row row = {collective->op, collective->group, collective->ranks,
-                                 .bytes = collective->bytes, .by_gpu = collective->by_gpu};
+                                 .bytes = collective->bytes, .library = collective->library};
 
     if (collectives->tallies.count >= EXACT_ROWS && row.bytes > 1 &&
         !map_find(&collectives->by_key, key_of(&row))) {
@@ -61,9 +61,9 @@ int collectives_add(struct collectives *collectives, const struct collective *co
     tally->row.timed++;
     tally->row.transfer_ns += collective->transfer_ns;
     tally->row.wait_ns += collective->wait_ns;
-    tally->bytes += (double)collective->bytes;
+    tally->bytes += collective->bytes == UNKNOWN ? 0 : (double)collective->bytes;
     tally->error_ns += collective->error_ns == UNKNOWN ? NAN : (double)collective->error_ns;
-    tally->ended_unseen |= collective->ended_unseen;
+    tally->overstated |= collective->ended_unseen || collective->partial;
     return 0;
 }
 
@@ -84,7 +84,7 @@ static struct collective_row finish_row(const struct collective_tally *tally)
     double time_ns = (double)row.transfer_ns + (exact ? 0 : tally->error_ns);
     double rate = tally->bytes > 0 && time_ns > 0 ? tally->bytes / time_ns * 1e9 : NAN;
 
-    row.basis = exact && row.timed && !tally->ended_unseen ? BASIS_MEASURED : BASIS_LOWER_BOUND;
+    row.basis = exact && row.timed && !tally->overstated ? BASIS_MEASURED : BASIS_LOWER_BOUND;
     row.alg_bytes_per_s = round(rate);
     row.bus_bytes_per_s = round(rate * bus_factor(row.op, (double)row.ranks));
     return row;

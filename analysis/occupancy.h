@@ -8,7 +8,7 @@
 enum activity {
     ACTIVITY_IN_LIBRARY,   /* some thread is inside an MPI call */
     ACTIVITY_AWAITING,     /* an operation has begun whose partner has not */
-    ACTIVITY_GPU_AWAITING, /* the same on a GPU, which waits whatever its threads do */
+    ACTIVITY_GPU_AWAITING, /* the same on a GPU or a library's own thread, which does no more */
     ACTIVITY_COMPUTE,
     ACTIVITY_COMM,
     ACTIVITY_GPU_MEMORY,

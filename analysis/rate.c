@@ -59,7 +59,7 @@ static bool find_typical(const struct link_tally *tallies, size_t count, double 
     *typical = NAN;
     for (int with_bounds = 0; with_bounds < 2; with_bounds++) {
         rates.count = 0;
-        for (const struct link_tally *tally = tallies; tally < tallies + count; tally++) {
+        for (const struct link_tally *tally = tallies; count && tally < tallies + count; tally++) {
             if (tally->is_judged && (with_bounds ? tally->large.busy_ns : tally->measured.busy_ns))
                 rates.items[rates.count++] = best_estimate(tally);
         }
@@ -91,7 +91,7 @@ bool link_tallies_judge(const struct link_tally *tallies, size_t count, double s
 {
     if (!find_typical(tallies, count, &links->typical_bytes_per_s))
         return false;
-    for (const struct link_tally *tally = tallies; tally < tallies + count; tally++) {
+    for (const struct link_tally *tally = tallies; count && tally < tallies + count; tally++) {
         struct link link = tally->link;
 
         link.basis = tally->measured.busy_ns ? BASIS_MEASURED : BASIS_LOWER_BOUND;

@@ -50,6 +50,7 @@ static void add_rank(const struct report *report, size_t i, struct buffer *out)
     add_number(out, "rank", (int64_t)i);
     add_number(out, "attempt", report->trace.attempt);
     add_text(out, "host", trace_host_of(&report->trace, i));
+    add_number(out, "clock", rank->host < 0 ? UNKNOWN : rank->host);
     add_number(out, "events", totals->events);
     add_number(out, "lost", rank->lost);
     add_text(out, "end", rank_end_names[rank->end]);
@@ -61,13 +62,17 @@ static void add_rank(const struct report *report, size_t i, struct buffer *out)
     add_number(out, "overlap_ns", totals->overlap_ns);
     add_number(out, "idle_ns", totals->idle_ns);
     add_number(out, "wait_ns", totals->wait_ns);
+    add_number(out, "fetches", totals->fetches);
+    add_number(out, "fetch_ns", totals->fetch_ns);
+    add_number(out, "fetch_bytes", totals->fetch_bytes);
 }
 
 static void add_clock(const struct report *report, size_t i, struct buffer *out)
 {
     const struct host *host = &report->trace.hosts.items[i];
 
-    add_text(out, "host", report_host(report, (int)i));
+    add_text(out, "host", trace_host_name(&report->trace, (int)i));
+    add_text(out, "name", report_host(report, (int)i));
     add_text(out, "method", clock_method_names[host->method]);
     add_number(out, "error_ns", host->error_ns);
     add_number(out, "drift_ppb", host->drift_ppb);
@@ -77,6 +82,7 @@ static void add_note(const struct report *report, size_t i, struct buffer *out)
 {
     add_text(out, "ranks", trace_name(&report->trace, report->trace.notes.items[i].ranks));
     add_text(out, "text", trace_name(&report->trace, report->trace.notes.items[i].text));
+    add_flag(out, "warning", !report->trace.notes.items[i].is_remark);
 }
 
 static void add_link_figures(const struct link *link, struct buffer *out)
@@ -106,7 +112,8 @@ static void add_device_link(const struct report *report, size_t i, struct buffer
 {
     const struct device_link *link = &report->device_links.items[i];
 
-    add_text(out, "host", report_host(report, link->host));
+    add_text(out, "host", trace_host_name(&report->trace, link->host));
+    add_number(out, "clock", link->host);
     add_text(out, "src", trace_name(&report->trace, link->src));
     add_text(out, "dst", trace_name(&report->trace, link->dst));
     add_text(out, "path", trace_name(&report->trace, link->path));
@@ -121,7 +128,7 @@ static void add_collective(const struct report *report, size_t i, struct buffer 
 
     add_text(out, "op", op_name(row->op));
     add_text(out, "group", report_group_name(row->group).text);
-    add_text(out, "library", row->by_gpu ? "nccl" : "mpi");
+    add_text(out, "library", library_names[row->library]);
     add_number(out, "ranks", row->ranks);
     add_number(out, "bytes", row->bytes);
     add_flag(out, "bytes_rounded", row->bytes_rounded);
@@ -139,11 +146,16 @@ static void add_rows(const struct report *report, const char *key, size_t count,
                      void (*add_row)(const struct report *, size_t, struct buffer *),
                      struct buffer *out)
 {
+    const char *before = "\n  {";
+
     buffer_printf(out, ",\n \"%s\": [", key);
     for (size_t i = 0; i < count; i++) {
-        buffer_add_string(out, i ? ",\n  {" : "\n  {");
+        if (add_row == add_rank && report->trace.ranks.items[i].left_out)
+            continue;
+        buffer_add_string(out, before);
         add_row(report, i, out);
         buffer_add_char(out, '}');
+        before = ",\n  {";
     }
     buffer_add_char(out, ']');
 }
@@ -158,6 +170,8 @@ static void add_run(const struct report *report, struct buffer *out)
     add_number(out, "attempt", trace->attempt);
     add_text(out, "reference_host", trace_name(trace, trace->reference_host));
     add_number(out, "duration_ns", trace->duration_ns);
+    add_number(out, "world_size", (int64_t)trace->ranks.count);
+    add_flag(out, "partial", trace->partial);
 }
 
 static void add_description(const struct report *report, struct buffer *out)
@@ -169,7 +183,10 @@ static void add_description(const struct report *report, struct buffer *out)
 
 static void add_traffic(const struct report *report, struct buffer *out)
 {
-    add_rows(report, "links", report->links.count, add_link, out);
+    if (trace_knows_hosts(&report->trace))
+        add_rows(report, "links", report->links.count, add_link, out);
+    else
+        buffer_add_string(out, ",\n \"links\": null");
     add_rows(report, "rank_links", report->rank_links.count, add_rank_link, out);
     add_rows(report, "device_links", report->device_links.count, add_device_link, out);
     add_rows(report, "collectives", report->collectives.count, add_collective, out);

@@ -51,6 +51,8 @@ static void add_ranks(const struct report *report, struct buffer *out)
         const struct rank_totals *totals = &report->ranks[i];
         const char *host = trace_host_of(trace, i);
 
+        if (trace->ranks.items[i].left_out)
+            continue;
         table_add(&table, "%zu", i);
         table_add(&table, "%s", host ? host : "-");
         table_add(&table, "%s", text_count(totals->events).text);
@@ -92,7 +94,7 @@ static void add_matrix(const struct report *report, struct buffer *out)
 {
     char alignments[MATRIX_MAX_HOSTS + 2] = "l";
     int hosts = (int)report->trace.hosts.count;
-    const struct link *link = report->links.items, *end = link + report->links.count;
+    const struct link *link = report->links.items, *end = ARRAY_END(report->links);
     struct table table = {.alignments = alignments};
 
     memset(alignments + 1, 'r', (size_t)hosts);
@@ -201,6 +203,11 @@ static void add_links(const struct report *report, struct buffer *out)
 {
     bool matrix = report->trace.hosts.count <= MATRIX_MAX_HOSTS, bounds = false;
 
+    if (!trace_knows_hosts(&report->trace)) {
+        buffer_add_string(out, "Links are unknown, since the traces name no hosts; give "
+                               "--ranks-per-host or --hosts.\n");
+        return;
+    }
     if (!report->links.count) {
         buffer_add_string(out, "No link was measured: the trace has no matched message, get, put "
                                "or NCCL network step.\n");
@@ -234,7 +241,7 @@ static void add_collectives(const struct report *report, struct buffer *out)
     if (!report->collectives.count)
         return;
     for (size_t i = 0; i < report->collectives.count; i++)
-        has_mpi |= !report->collectives.items[i].by_gpu;
+        has_mpi |= report->collectives.items[i].library == LIBRARY_MPI;
     table_add_titles(&table, "operation|group|ranks|size|count|mean time|mean wait|algorithm|bus");
     for (size_t i = 0; i < MIN(report->collectives.count, MAX_ROWS); i++) {
         const struct collective_row *row = &report->collectives.items[i];
@@ -243,7 +250,7 @@ static void add_collectives(const struct report *report, struct buffer *out)
         table_add(&table, "%.8s", report_group_name(row->group).text);
         table_add(&table, "%lld", (long long)row->ranks);
         table_add(&table, "%s%s", row->bytes_rounded ? "<" : "",
-                  text_bytes((double)row->bytes).text);
+                  row->bytes == UNKNOWN ? "-" : text_bytes((double)row->bytes).text);
         table_add(&table, "%s", text_count(row->count).text);
         add_duration(&table, row->timed ? row->transfer_ns / row->timed : UNKNOWN);
         add_duration(&table, row->timed ? row->wait_ns / row->timed / row->ranks : UNKNOWN);

@@ -2,7 +2,7 @@
 #ifndef ANALYSIS_REPORT_H
 #define ANALYSIS_REPORT_H
 
-#include "merge/trace.h"
+#include "merge/match.h"
 
 enum basis {
     BASIS_LOWER_BOUND,
@@ -19,6 +19,7 @@ struct rank_totals {
     int64_t kernels, kernel_ns;
     int64_t compute_ns, comm_ns, overlap_ns, idle_ns; /* UNKNOWN without GPU events */
     int64_t wait_ns;
+    int64_t fetches, fetch_ns, fetch_bytes; /* the last is UNKNOWN if any one's size is */
 };
 
 /* Rates are NAN where they are unknown. */
@@ -47,10 +48,10 @@ struct device_link {
 struct collective_row {
     enum op op;
     uint64_t group;
-    int64_t ranks, bytes, count, timed;
-    int64_t transfer_ns, wait_ns; /* sums */
-    bool bytes_rounded;           /* up to a power of two, since there were too many sizes */
-    bool by_gpu;
+    int64_t ranks, bytes, count, timed; /* `bytes` may be UNKNOWN */
+    int64_t transfer_ns, wait_ns;       /* sums */
+    bool bytes_rounded;                 /* up to a power of two, since there were too many sizes */
+    enum library library;
     double alg_bytes_per_s, bus_bytes_per_s;
     enum basis basis;
 };

@@ -46,7 +46,7 @@ static bool name_ranks(const struct trace *trace, bool (*fits)(const struct rank
 
 static bool is_missing(const struct rank *rank)
 {
-    return rank->host < 0 || rank->end == RANK_LOST;
+    return !rank->left_out && (rank->host < 0 || rank->end == RANK_LOST);
 }
 
 static bool is_running(const struct rank *rank)
@@ -94,7 +94,7 @@ static void add_notes(const struct trace *trace, bool skip_told, struct buffer *
 
         if ((skip_told && trace->notes.items[i].told) || shown++ >= MAX_NOTES)
             continue;
-        buffer_add_string(&line, "warning: ");
+        buffer_add_string(&line, trace->notes.items[i].is_remark ? PREFIX : "warning: ");
         if (*ranks) {
             add_rank_list(&line, ranks);
             buffer_add_string(&line, ": ");
@@ -144,12 +144,13 @@ static void add_counts(const struct report *report, struct buffer *line)
     }
     if (ranks < (int64_t)trace->ranks.count)
         buffer_printf(line, "%s of ", text_count(ranks).text);
-    buffer_printf(line, "%s rank%s on %s host%s, %s event%s in %s, %s lost, %s unmatched",
-                  text_count((int64_t)trace->ranks.count).text,
-                  text_plural((int64_t)trace->ranks.count), text_count(hosts).text,
-                  text_plural(hosts), text_count(events).text, text_plural(events),
-                  text_duration((double)trace->duration_ns).text, text_count(lost).text,
-                  text_count(report->unmatched).text);
+    buffer_printf(line, "%s rank%s", text_count((int64_t)trace->ranks.count).text,
+                  text_plural((int64_t)trace->ranks.count));
+    if (trace_knows_hosts(trace))
+        buffer_printf(line, " on %s host%s", text_count(hosts).text, text_plural(hosts));
+    buffer_printf(line, ", %s event%s in %s, %s lost, %s unmatched", text_count(events).text,
+                  text_plural(events), text_duration((double)trace->duration_ns).text,
+                  text_count(lost).text, text_count(report->unmatched).text);
 }
 
 static void add_clock_error(const struct report *report, struct buffer *line)
@@ -166,11 +167,10 @@ static void add_clock_error(const struct report *report, struct buffer *line)
         }
     }
     if (unknown && trace->hosts.count > 1)
-        buffer_printf(
-            line,
-            "clock error: unknown for %lld host%s without pings, such as %s, placed by the "
-            "wall clock",
-            (long long)unknown, text_plural(unknown), report_host(report, example));
+        buffer_printf(line,
+                      "clock error: unknown for %lld %s%s, such as %s, placed by the wall clock",
+                      (long long)unknown, trace_knows_hosts(trace) ? "host" : "rank",
+                      text_plural(unknown), report_host(report, example));
     else if (trace->hosts.count > 1)
         buffer_printf(line, "clock error: at most %s", text_duration((double)worst_ns).text);
     else

@@ -23,3 +23,19 @@ void array_sort(void *items, size_t count, size_t item_bytes,
     if (count > 1)
         qsort(items, count, item_bytes, compare);
 }
+
+size_t array_count_up_to(const void *items, size_t count, size_t item_bytes, const void *wanted,
+                         int (*compare)(const void *, const void *))
+{
+    size_t low = 0;
+
+    while (low < count) {
+        size_t half = (low + count) / 2;
+
+        if (compare((const char *)items + half * item_bytes, wanted) <= 0)
+            low = half + 1;
+        else
+            count = half;
+    }
+    return low;
+}

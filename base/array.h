@@ -31,6 +31,9 @@
 #define ARRAY_PUSH(array, ...) \
     (ARRAY_RESERVE(array, 1) && ((array).items[(array).count++] = (__VA_ARGS__), true))
 
+/* Past the last item. An empty array may have a null pointer, to which not even 0 may be added. */
+#define ARRAY_END(array) ((array).count ? (array).items + (array).count : (array).items)
+
 #define ARRAY_SORT(array, compare) \
     array_sort((array).items, (array).count, sizeof((array).items[0]), compare)
 
@@ -39,5 +42,9 @@ bool array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t ite
 /* qsort that accepts an empty array's null pointer. */
 void array_sort(void *items, size_t count, size_t item_bytes,
                 int (*compare)(const void *, const void *));
+
+/* Of sorted items: how many come no later than `wanted`. */
+size_t array_count_up_to(const void *items, size_t count, size_t item_bytes, const void *wanted,
+                         int (*compare)(const void *, const void *));
 
 #endif

@@ -66,9 +66,10 @@ enum op_family op_family(int64_t op)
     return op_families[op >= 0 && op < OP_COUNT ? op : OP_NONE];
 }
 
-int field_find(const char *key)
+bool op_holds_all(int64_t op)
 {
-    return find(field_keys, FIELD_COUNT, key);
+    return op == OP_ALLREDUCE || op == OP_ALLGATHER || op == OP_REDUCE_SCATTER ||
+           op == OP_ALLTOALL || op == OP_BARRIER;
 }
 
 int category_find(const char *name)

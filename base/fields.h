@@ -9,20 +9,24 @@
 #include <stdint.h>
 
 /* X(identifier, name in the timeline) */
-#define CATEGORY_TABLE(X)                 \
-    X(USER_ANNOTATION, "user_annotation") \
-    X(MPI, "mpi")                         \
-    X(REMOTE_FETCH, "remote_fetch")       \
-    X(KERNEL, "kernel")                   \
-    X(GPU_MEMCPY, "gpu_memcpy")           \
-    X(GPU_MEMSET, "gpu_memset")           \
-    X(CUDA_RUNTIME, "cuda_runtime")       \
-    X(CUDA_DRIVER, "cuda_driver")         \
-    X(NCCL, "nccl")                       \
-    X(CUDA_SYNC, "cuda_sync")             \
-    X(GPU_MEMORY, "gpu_memory")           \
-    X(OVERHEAD, "overhead")               \
-    X(SAMPLE, "sample")
+#define CATEGORY_TABLE(X)                         \
+    X(USER_ANNOTATION, "user_annotation")         \
+    X(MPI, "mpi")                                 \
+    X(REMOTE_FETCH, "remote_fetch")               \
+    X(KERNEL, "kernel")                           \
+    X(GPU_MEMCPY, "gpu_memcpy")                   \
+    X(GPU_MEMSET, "gpu_memset")                   \
+    X(CUDA_RUNTIME, "cuda_runtime")               \
+    X(CUDA_DRIVER, "cuda_driver")                 \
+    X(NCCL, "nccl")                               \
+    X(CUDA_SYNC, "cuda_sync")                     \
+    X(GPU_MEMORY, "gpu_memory")                   \
+    X(OVERHEAD, "overhead")                       \
+    X(SAMPLE, "sample")                           \
+    X(CPU_OP, "cpu_op")                           \
+    X(PYTHON_FUNCTION, "python_function")         \
+    X(GPU_USER_ANNOTATION, "gpu_user_annotation") \
+    X(HOROVOD, "horovod")
 
 enum category {
 #define X(id, name) CATEGORY_##id,
@@ -63,7 +67,8 @@ enum op_family {
     X(MIGRATE, "migrate", NONE)                             \
     X(FAULT, "fault", NONE)                                 \
     X(NETWORK, "network", NONE)                             \
-    X(UNLOCK, "unlock", NONE)
+    X(UNLOCK, "unlock", NONE)                               \
+    X(COLLECTIVE, "collective", COLLECTIVE)
 
 enum op {
 #define X(id, name, family) OP_##id,
@@ -81,6 +86,7 @@ enum field_type {
     TYPE_REAL,   /* the bits of a double */
     TYPE_TRIPLE, /* see field_triple() */
     TYPE_OP,     /* enum op */
+    TYPE_ARGS,   /* more arguments, as JSON: where they lie in the trace's texts */
 };
 
 /* X(identifier, key in the timeline's args, type). docs/timeline.md defines each. */
@@ -145,7 +151,9 @@ enum field_type {
     X(CHANNEL, "channel", INT)                \
     X(BUSY_NS, "busy_ns", INT)                \
     X(FUNCTION, "function", NAME)             \
-    X(FIRST_CONTACT, "first_contact", FLAG)
+    X(FIRST_CONTACT, "first_contact", FLAG)   \
+    X(STEP, "step_number", INT)               \
+    X(ARGS, "", ARGS)
 
 enum field {
 #define X(id, key, type) FIELD_##id,
@@ -256,8 +264,10 @@ const char *category_name(enum category category);
 const char *op_name(int64_t op);
 enum op_family op_family(int64_t op);
 
+/* Whether no rank can end the operation before all have begun it. */
+bool op_holds_all(int64_t op);
+
 /* These return -1 for an unknown name. */
-int field_find(const char *key);
 int category_find(const char *name);
 int op_find(const char *name);
 

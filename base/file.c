@@ -160,6 +160,16 @@ int file_check_writable(const char *path, struct error *err)
     return rc;
 }
 
+int file_open_unnamed(const char *directory)
+{
+    struct path path = path_format("%s/.clustertrace-XXXXXX", directory);
+    int fd = mkostemp(path.text, O_CLOEXEC);
+
+    if (fd >= 0)
+        unlink(path.text);
+    return fd;
+}
+
 void file_remove_directory(const char *path)
 {
     DIR *directory = opendir(path);

@@ -43,6 +43,9 @@ int file_read_text(const char *path, char *text, size_t capacity);
 /* Fails unless a regular file can be created, or replaced, at `path`. */
 int file_check_writable(const char *path, struct error *err);
 
+/* A temporary file that is gone once it is closed. Returns its descriptor, or -1 with errno. */
+int file_open_unnamed(const char *directory);
+
 /* Removes a directory that holds only files. */
 void file_remove_directory(const char *path);
 

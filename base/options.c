@@ -16,7 +16,7 @@ struct unit {
 };
 
 static const struct unit no_units[] = {{"", 1}, {0}};
-static const struct unit time_units[] = {{"", 1e9},   {"s", 1e9},    {"ms", 1e6},
+static const struct unit time_units[] = {{"", 1e9},   {"s", 1e9},    {"ms", 1e6}, {"us", 1e3},
                                          {"m", 6e10}, {"h", 3.6e12}, {0}};
 static const struct unit size_units[] = {
     {"", 1},         {"K", 0x1p10},   {"M", 0x1p20},   {"G", 0x1p30},

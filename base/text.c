@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/array.h"
 
@@ -24,6 +25,11 @@ static size_t sequence_length(const unsigned char *s)
             return 0;
     }
     return length;
+}
+
+size_t text_sequence_length(const char *text)
+{
+    return sequence_length((const unsigned char *)text);
 }
 
 void text_add_json(struct buffer *out, const char *text)
@@ -111,6 +117,38 @@ size_t text_encode_utf8(uint32_t code, char out[4])
         out[i] = (char)(0x80 | (code & 0x3f));
     out[0] = (char)(lead[length] | code);
     return length;
+}
+
+int64_t text_take_number(const char **text)
+{
+    size_t digits = strspn(*text, "0123456789");
+    int64_t number = digits && digits <= 18 ? strtoll(*text, NULL, 10) : -1;
+
+    *text += digits;
+    return number;
+}
+
+int64_t text_number_after(const char *text, const char *marker)
+{
+    const char *at = strstr(text, marker);
+
+    if (!at)
+        return -1;
+    at += strlen(marker);
+    return text_take_number(&at);
+}
+
+/* There may be several, and not at the end: cudaStreamGetCaptureInfo_v2_ptsz_v11030. */
+void text_remove_versions(char *name)
+{
+    for (char *at = name; (at = strstr(at, "_v"));) {
+        char *rest = at + 2 + strspn(at + 2, "0123456789");
+
+        if (rest > at + 2 && (*rest == '\0' || *rest == '_'))
+            memmove(at, rest, strlen(rest) + 1);
+        else
+            at = rest;
+    }
 }
 
 bool text_ends_with(const char *text, const char *suffix)

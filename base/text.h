@@ -23,6 +23,38 @@ void text_add_ranges(struct buffer *out, const int *numbers, size_t count);
 /* Writes one code point as UTF-8 and returns its length. */
 size_t text_encode_utf8(uint32_t code, char out[4]);
 
+/* The length of the well-formed UTF-8 sequence that begins the text, or 0. */
+size_t text_sequence_length(const char *text);
+
+static inline bool text_is_high_surrogate(uint32_t unit)
+{
+    return unit >> 10 == 0xd800 >> 10;
+}
+
+/* Makes a high surrogate the code point of the pair, unless `low` is no low one. */
+static inline bool text_join_surrogates(uint32_t *code, uint32_t low)
+{
+    if (low >> 10 != 0xdc00 >> 10)
+        return false;
+    *code = 0x10000 + ((*code & 0x3ff) << 10 | (low & 0x3ff));
+    return true;
+}
+
+/* What follows the prefix, or NULL if the text does not start with it. */
+static inline const char *text_after(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
+}
+
+/* Reads the digits at *text and moves past them. -1 if there are none, or more than 18. */
+int64_t text_take_number(const char **text);
+
+/* The number that directly follows the first `marker` in the text, or -1. */
+int64_t text_number_after(const char *text, const char *marker);
+
+/* From the name of a CUDA function, such as cudaMemcpy_v3020. */
+void text_remove_versions(char *name);
+
 bool text_ends_with(const char *text, const char *suffix);
 
 /* Copies as much as fits, always terminated. */

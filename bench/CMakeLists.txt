@@ -15,3 +15,6 @@ if(HAVE_CUPTI)
   target_link_libraries(cupti_records PRIVATE base standin_cuda)
   add_dependencies(cupti_records standin_cupti13)
 endif()
+
+add_executable(read_trace read_trace.c)
+target_link_libraries(read_trace PRIVATE merge)

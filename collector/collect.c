@@ -266,7 +266,8 @@ static int write_timeline(struct collection *c)
     struct report report = {0};
     struct error err;
 
-    request.input = (struct input_request){(char *[]){c->outputs.store.text}, 1, UNKNOWN};
+    request.input =
+        (struct input_request){(char *[]){c->outputs.store.text}, 1, .attempt = UNKNOWN};
     request.timeline = c->outputs.timeline.text;
     int rc = analyse(&request, &report, &err);
 

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "collector/outputs.h"
+#include "merge/read/sniff.h"
 #include "merge/read/timeline_header.h"
 #include "store/naming.h"
 
@@ -23,18 +24,48 @@ static const char *store_among(const struct input_request *input)
     return NULL;
 }
 
-/* The same job's timeline is replaced, since making it again is what merge is for. */
+static bool is_same_file(const char *path, const char *other)
+{
+    struct stat a, b;
+    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+/* The same job's timeline is replaced, since making it again is what merge is for. Any other trace
+ * there may be the only copy. */
 static int spare_other_run(const char *timeline, const struct report *report, struct error *err)
 {
+    const struct chrome_dialect *dialect;
     struct trace earlier = {0};
     struct error ignored;
-    bool is_other =
-        file_exists(timeline) && timeline_header_read(timeline, &earlier, &ignored) == 0 &&
-        strcmp(trace_name(&earlier, earlier.job), trace_name(&report->trace, report->trace.job)) !=
-            0;
+    enum input_kind kind = sniff(timeline, &dialect, &ignored);
+    bool is_ours =
+        kind >= INPUT_TIMELINE && timeline_header_read(timeline, &earlier, &ignored) == 0;
+    bool is_other = strcmp(trace_name(&earlier, earlier.job),
+                           trace_name(&report->trace, report->trace.job)) != 0;
 
     trace_free(&earlier);
-    return is_other ? outputs_set_aside(timeline, false, err) : 0;
+    if (kind >= INPUT_CHROME && !is_ours)
+        return error_set(err, -EEXIST, "%s is another tool's trace; choose another file for --out",
+                         timeline);
+    return is_ours && is_other ? outputs_set_aside(timeline, false, err) : 0;
+}
+
+static int fail(const struct report *report, const struct error *err)
+{
+    int status = log_failure(err);
+
+    file_write_all(STDERR_FILENO, report->trace.choices.data, report->trace.choices.size);
+    return status;
+}
+
+static int check_not_input(const struct input_request *input, const char *out, struct error *err)
+{
+    for (size_t i = 0; i < input->count; i++) {
+        if (is_same_file(input->paths[i], out))
+            return error_set(err, -EINVAL, "%s is an input; choose another file for --out", out);
+    }
+    return 0;
 }
 
 int command_merge(const struct command_request *request)
@@ -48,6 +79,9 @@ int command_merge(const struct command_request *request)
     analysis.before_writing = spare_other_run;
     int rc = naming_check_output(analysis.timeline, &err);
 
+    /* A part of a timeline must not take the place of the whole. */
+    if (rc == 0 && selection_is_partial(&analysis.input.selection))
+        rc = check_not_input(&analysis.input, analysis.timeline, &err);
     if (rc == 0 && (rc = analyse(&analysis, &report, &err)) == 0)
         summary_add_all(
             &report,
@@ -55,21 +89,16 @@ int command_merge(const struct command_request *request)
             &lines);
     file_write_all(STDERR_FILENO, lines.data, lines.size);
     buffer_free(&lines);
+    int status = rc < 0 ? fail(&report, &err) : EXIT_DONE;
+
     report_free(&report);
-    return rc < 0 ? log_failure(&err) : EXIT_DONE;
+    return status;
 }
 
 static int check_result_file(const struct command_request *request, struct error *err)
 {
-    const struct input_request *input = &request->analysis.input;
-    struct stat out, in;
-
-    for (size_t i = 0; i < input->count && stat(request->out, &out) == 0; i++) {
-        if (stat(input->paths[i], &in) == 0 && in.st_dev == out.st_dev && in.st_ino == out.st_ino)
-            return error_set(err, -EINVAL, "%s is an input; choose another file for --out",
-                             request->out);
-    }
-    return file_check_writable(request->out, err);
+    int rc = check_not_input(&request->analysis.input, request->out, err);
+    return rc < 0 ? rc : file_check_writable(request->out, err);
 }
 
 static int deliver(const char *path, const struct buffer *result, struct error *err)
@@ -100,8 +129,10 @@ static int answer(const struct command_request *request, renderer *render)
     }
     buffer_free(&warnings);
     buffer_free(&result);
+    int status = rc < 0 ? fail(&report, &err) : EXIT_DONE;
+
     report_free(&report);
-    return rc < 0 ? log_failure(&err) : EXIT_DONE;
+    return status;
 }
 
 int command_report(const struct command_request *request)

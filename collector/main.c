@@ -16,6 +16,7 @@ struct settings {
 };
 
 #define AT(member) offsetof(struct settings, member)
+#define INPUT_AT(member) AT(request.analysis.input.member)
 
 static const struct option_spec analysis_options[] = {
     {"slow-below", 0, OPTION_FRACTION, AT(request.analysis.slow_fraction), "FRACTION",
@@ -26,8 +27,24 @@ static const struct option_spec analysis_options[] = {
 };
 
 static const struct option_spec input_options[] = {
-    {"attempt", 0, OPTION_NUMBER, AT(request.analysis.input.attempt), "N",
+    {"attempt", 0, OPTION_NUMBER, INPUT_AT(attempt), "N",
      "of a job that was restarted (the latest)"},
+    {"run", 0, OPTION_NUMBER, INPUT_AT(run), "N", "of a folder that holds several"},
+    {"ranks-per-host", 0, OPTION_NUMBER, INPUT_AT(ranks_per_host), "N",
+     "for other tools' traces that do not name their hosts"},
+    {"hosts", 0, OPTION_TEXT, INPUT_AT(hosts), "A,B,...|FILE",
+     "their names, in the order of the ranks"},
+    {"no-align", 0, OPTION_FLAG, INPUT_AT(no_align), NULL,
+     "leave those traces' clocks as they are"},
+    {"from", 0, OPTION_DURATION, INPUT_AT(selection.from_ns), "TIME",
+     "only what lasts past this, from the trace's start"},
+    {"to", 0, OPTION_DURATION, INPUT_AT(selection.to_ns), "TIME", "only what begins before this"},
+    {"steps", 0, OPTION_TEXT, INPUT_AT(selection.steps), "LIST", "only these steps, such as 9-11"},
+    {"ranks", 0, OPTION_TEXT, INPUT_AT(selection.ranks), "LIST", "only these ranks, such as 0-3,8"},
+    {"categories", 0, OPTION_TEXT, INPUT_AT(selection.categories), "LIST",
+     "only these, such as kernel,cpu_op"},
+    {"skip-categories", 0, OPTION_TEXT, INPUT_AT(selection.skipped_categories), "LIST",
+     "all but these, such as python_function"},
     {0},
 };
 
@@ -55,15 +72,17 @@ static const struct option_spec answer_options[] = {
     {0},
 };
 
-#define SUBCOMMAND(word, run, summary, own_options)                                             \
-    {                                                                                           \
-        word, summary, run,                                                                     \
-        {                                                                                       \
-            .name = "collector " word,                                                          \
-            .usage = "Usage: collector " word " INPUT... [OPTION...]\n\n" summary ".\n"         \
-                     "An INPUT is a timeline, or a job's store and spools, or their folder.\n", \
-            .options = {own_options, input_options, analysis_options},                          \
-        }                                                                                       \
+#define SUBCOMMAND(word, run, summary, own_options)                                              \
+    {                                                                                            \
+        word, summary, run,                                                                      \
+        {                                                                                        \
+            .name = "collector " word,                                                           \
+            .usage = "Usage: collector " word " INPUT... [OPTION...]\n\n" summary ".\n"          \
+                     "An INPUT is a timeline, a job's store and spools, the traces of PyTorch, " \
+                     "Nsight\n"                                                                  \
+                     "Systems or another profiler, or a folder of those.\n",                     \
+            .options = {own_options, input_options, analysis_options},                           \
+        }                                                                                        \
     }
 
 static const struct subcommand {
@@ -77,7 +96,8 @@ static const struct subcommand {
                answer_options),
     SUBCOMMAND("report", command_report, "Shows ranks, clocks, links and collectives",
                answer_options),
-    SUBCOMMAND("merge", command_merge, "Writes the timeline of a recorded job", merge_options),
+    SUBCOMMAND("merge", command_merge,
+               "Writes one timeline of a recorded job, with its clocks aligned", merge_options),
 };
 
 static void list_subcommands(void)
@@ -105,6 +125,7 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
                           struct settings *settings)
 {
     struct operands inputs;
+    struct error err;
     int status = options_parse(&subcommand->spec, argc, argv, settings, &inputs);
 
     if (status != OPTIONS_PROCEED)
@@ -113,6 +134,8 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
         return options_reject(
             &subcommand->spec, "name an input, as in 'collector %s %s'", subcommand->word,
             subcommand->run == command_merge ? "cluster_trace.store" : DEFAULT_TIMELINE);
+    if (selection_check(&settings->request.analysis.input.selection, &err) < 0)
+        return options_reject(&subcommand->spec, "%s", err.message);
     settings->request.analysis.input.paths = inputs.items;
     settings->request.analysis.input.count = (size_t)inputs.count;
     return subcommand->run(&settings->request);

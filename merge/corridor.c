@@ -11,7 +11,7 @@
 #define RELAXATIONS 10
 
 /* Bounds are thinned whenever this many have come, so a long run takes little memory. */
-#define THIN_EVERY 16384
+#define THIN_EVERY 4096
 
 /* How many bounds at each end are paired up to reach beyond it. */
 #define EDGE_BOUNDS 64
@@ -29,7 +29,8 @@ struct corridor {
     bounds sides[2];
     size_t added;
     bounds middle;
-    size_t near; /* the piece of `middle` that was used last */
+    ARRAY(double) halves; /* of the width, at each point of `middle` */
+    size_t near;          /* the piece of `middle` that was used last */
 };
 
 struct corridor *corridor_create(void)
@@ -44,6 +45,7 @@ void corridor_destroy(struct corridor *corridor)
     free(corridor->sides[0].items);
     free(corridor->sides[1].items);
     free(corridor->middle.items);
+    free(corridor->halves.items);
     free(corridor);
 }
 
@@ -79,23 +81,28 @@ static void thin(bounds *side, double wander)
     side->count = kept;
 }
 
-bool corridor_add_ping(struct corridor *corridor, int64_t sent_ns, int64_t received_ns,
-                       int64_t answered_ns, int64_t returned_ns)
+bool corridor_add_bound(struct corridor *corridor, bool is_upper, int64_t time_ns,
+                        int64_t offset_ns)
 {
     if (!corridor->added) {
-        corridor->origin_ns = sent_ns;
-        corridor->origin_offset_ns = received_ns - sent_ns;
+        corridor->origin_ns = time_ns;
+        corridor->origin_offset_ns = offset_ns;
     }
-    struct point upper = {(double)(sent_ns - corridor->origin_ns),
-                          (double)(received_ns - sent_ns - corridor->origin_offset_ns)};
-    struct point lower = {(double)(returned_ns - corridor->origin_ns),
-                          -(double)(answered_ns - returned_ns - corridor->origin_offset_ns)};
+    double offset = (double)(offset_ns - corridor->origin_offset_ns);
+    struct point bound = {(double)(time_ns - corridor->origin_ns), is_upper ? offset : -offset};
 
     if (++corridor->added % THIN_EVERY == 0) {
         thin(&corridor->sides[0], WANDER_PER_NS);
         thin(&corridor->sides[1], WANDER_PER_NS);
     }
-    return ARRAY_PUSH(corridor->sides[0], upper) && ARRAY_PUSH(corridor->sides[1], lower);
+    return ARRAY_PUSH(corridor->sides[!is_upper], bound);
+}
+
+bool corridor_add_ping(struct corridor *corridor, int64_t sent_ns, int64_t received_ns,
+                       int64_t answered_ns, int64_t returned_ns)
+{
+    return corridor_add_bound(corridor, true, sent_ns, received_ns - sent_ns) &&
+           corridor_add_bound(corridor, false, returned_ns, answered_ns - returned_ns);
 }
 
 static struct point from_edge(const bounds *side, size_t i, bool at_end)
@@ -170,13 +177,14 @@ static bool walk(struct corridor *corridor, const bounds walls[2], double first,
     double previous_time = time, previous_half = 0;
 
     *widths = (struct widths){0, INFINITY};
-    corridor->middle.count = 0;
+    corridor->middle.count = corridor->halves.count = 0;
     for (;;) {
         double high = reach(upper[0], upper[1], time, wander);
         double low = -reach(lower[0], lower[1], time, wander);
         double half = (high - low) / 2, step = time - previous_time;
 
-        if (!ARRAY_PUSH(corridor->middle, (struct point){time, (high + low) / 2}))
+        if (!ARRAY_PUSH(corridor->middle, (struct point){time, (high + low) / 2}) ||
+            !ARRAY_PUSH(corridor->halves, half))
             return false;
         widths->narrowest = fmin(widths->narrowest, half);
         if (time >= first && time <= last)
@@ -232,6 +240,26 @@ bool corridor_fit(struct corridor *corridor, int64_t first_ns, int64_t last_ns,
     return true;
 }
 
+size_t corridor_corners(const struct corridor *corridor)
+{
+    return corridor->middle.count;
+}
+
+static int64_t rounded(double ns)
+{
+    return llrint(CLAMP(ns, -0x1p61, 0x1p61));
+}
+
+struct corridor_corner corridor_corner(const struct corridor *corridor, size_t i)
+{
+    struct point middle = corridor->middle.items[i];
+    double half = corridor->halves.items[i];
+
+    return (struct corridor_corner){corridor->origin_ns + rounded(middle.time),
+                                    corridor->origin_offset_ns + rounded(middle.offset - half),
+                                    corridor->origin_offset_ns + rounded(middle.offset + half)};
+}
+
 static size_t find_piece(const bounds *middle, double time)
 {
     size_t low = 0, high = middle->count - 1;
@@ -253,5 +281,5 @@ int64_t corridor_apply(struct corridor *corridor, int64_t time_ns)
         piece = &corridor->middle.items[corridor->near];
     }
     double offset = reach(piece[0], piece[1], CLAMP(time, piece[0].time, piece[1].time), 0);
-    return time_ns + corridor->origin_offset_ns + llrint(CLAMP(offset, -0x1p61, 0x1p61));
+    return time_ns + corridor->origin_offset_ns + rounded(offset);
 }

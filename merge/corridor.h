@@ -9,6 +9,7 @@
 #define MERGE_CORRIDOR_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* What is assumed of any two clocks. Where the pings contradict the first, it is relaxed, and the
@@ -26,14 +27,28 @@ void corridor_destroy(struct corridor *corridor);
 bool corridor_add_ping(struct corridor *corridor, int64_t sent_ns, int64_t received_ns,
                        int64_t answered_ns, int64_t returned_ns);
 
+/* One half of a ping: at the clock's time_ns, the offset was at most, or at least, offset_ns. */
+bool corridor_add_bound(struct corridor *corridor, bool is_upper, int64_t time_ns,
+                        int64_t offset_ns);
+
 struct corridor_fit {
     int64_t error_ns;  /* the largest, from first_ns to last_ns */
     int64_t drift_ppb; /* positive if the clock is the faster */
 };
 
-/* Prepares the mapping for the clock's times from first_ns to last_ns. Needs at least one ping. */
+/* Prepares the mapping for the clock's times from first_ns to last_ns. Needs a bound on
+ * each side. */
 bool corridor_fit(struct corridor *corridor, int64_t first_ns, int64_t last_ns,
                   struct corridor_fit *fit);
+
+/* The corridor's corners after a fit, in the order of time. Its first_ns and last_ns are two. */
+struct corridor_corner {
+    int64_t time_ns;
+    int64_t low_ns, high_ns; /* offsets */
+};
+
+size_t corridor_corners(const struct corridor *corridor);
+struct corridor_corner corridor_corner(const struct corridor *corridor, size_t i);
 
 /* Never decreases as time_ns grows. Fastest when successive times are close. */
 int64_t corridor_apply(struct corridor *corridor, int64_t time_ns);

@@ -31,10 +31,10 @@ bool join_draw(struct join *join, struct member *from, struct member *to, int64_
 {
     if (arrival_ns < from->event.start_ns)
         return false;
-    to->arrows.in = ++join->arrows;
+    to->arrows.in = ++join->totals.arrows;
     to->arrows.in_ns = arrival_ns;
     if (!from->arrows.out_count++)
-        from->arrows.first_out = join->arrows;
+        from->arrows.first_out = join->totals.arrows;
     return true;
 }
 
@@ -102,10 +102,13 @@ int join_message(struct join *join, struct error *err)
         .slack_ns = slack_of(receive),
         .error_ns = trace_error_between(join->trace, rank_of(join, send), rank_of(join, receive)),
         .moved_early = out->end_ns <= in->start_ns || slack_of(send) == UNKNOWN,
-        .by_gpu = in->category == CATEGORY_NCCL,
+        .by_gpu = event_is_nccl(in),
+        .has_steps = in->category == CATEGORY_NCCL,
         .first_contact = fields_has(&out->fields, FIELD_FIRST_CONTACT),
         .op = OP_SEND,
     };
+    if (!fields_has(&in->fields, FIELD_BYTES))
+        transfer.bytes = UNKNOWN;
     if (has_untimed(join)) {
         draw_to_end(join, send, receive, transfer.end_ns);
         transfer.slack_ns = UNKNOWN;
@@ -133,16 +136,17 @@ void join_sort_by_start(struct join *join)
     ARRAY_SORT(join->members, compare_starts);
 }
 
-static bool is_whole_collective(const struct join *join)
+static bool is_one_collective(const struct join *join)
 {
     const struct member *members = join->members.items;
+    int64_t size = field_of(members, FIELD_GROUP_SIZE, 0), count = (int64_t)join->members.count;
 
-    for (size_t i = 0; i < join->members.count; i++) {
-        if (field_of(&members[i], FIELD_GROUP_SIZE, 0) != (int64_t)join->members.count ||
+    for (int64_t i = 0; i < count; i++) {
+        if (field_of(&members[i], FIELD_GROUP_SIZE, 0) != size ||
             event_op(&members[i].event) != event_op(&members[0].event))
             return false;
     }
-    return true;
+    return count == size || (join->trace->partial && count > 1 && count < size);
 }
 
 /* Of members sorted by start, the last to have begun by time_ns. */
@@ -181,8 +185,7 @@ static void connect_collective(struct join *join)
  * time is then the transfer's, and no clock's error enters it. */
 static void time_by_shortest(const struct join *join, struct collective *collective)
 {
-    if (!collective->by_gpu || (collective->op != OP_ALLREDUCE && collective->op != OP_ALLGATHER &&
-                                collective->op != OP_REDUCE_SCATTER))
+    if (collective->library != LIBRARY_NCCL || !op_holds_all(collective->op))
         return;
     collective->error_ns = 0;
     collective->transfer_ns = INT64_MAX;
@@ -194,7 +197,7 @@ static void time_by_shortest(const struct join *join, struct collective *collect
 
 int join_collective(struct join *join, struct error *err)
 {
-    if (!is_whole_collective(join))
+    if (!is_one_collective(join))
         return leave_unmatched(join);
     join_sort_by_start(join);
     if (join->members.count > 1)
@@ -204,8 +207,10 @@ int join_collective(struct join *join, struct error *err)
     struct collective collective = {
         .op = event_op(&last->event),
         .group = (uint64_t)field_of(last, FIELD_GROUP, 0),
-        .ranks = (int64_t)join->members.count,
-        .by_gpu = last->event.category == CATEGORY_NCCL,
+        .ranks = field_of(last, FIELD_GROUP_SIZE, 0),
+        .bytes = UNKNOWN,
+        .partial = field_of(last, FIELD_GROUP_SIZE, 0) != (int64_t)join->members.count,
+        .library = match_library(join->trace, &last->event),
         .untimed = has_untimed(join),
     };
     bool finished = true;
@@ -221,7 +226,9 @@ int join_collective(struct join *join, struct error *err)
         if (!collective.untimed)
             rc = split(join, member, last_begun(join, event->end_ns)->event.start_ns, event->end_ns,
                        err);
-        collective.bytes = MAX(collective.bytes, event_bytes(&member->event));
+        if (fields_has(&event->fields, FIELD_BYTES) || collective.op == OP_BARRIER ||
+            collective.op == OP_FENCE)
+            collective.bytes = MAX(collective.bytes, event_bytes(&member->event));
         collective.transfer_ns = MAX(collective.transfer_ns, event->end_ns - last->event.start_ns);
         collective.wait_ns += field_of(member, FIELD_WAIT_NS, 0);
         collective.error_ns = error_ns == UNKNOWN || collective.error_ns == UNKNOWN
@@ -265,7 +272,7 @@ static int join_access(struct join *join, struct member *origin, struct error *e
     struct member served;
 
     if (owner < 0 || (size_t)owner >= join->trace->ranks.count ||
-        !trace_host_of(join->trace, (size_t)owner)) {
+        join->trace->ranks.items[owner].host < 0) {
         join->totals.unmatched++;
         return 0;
     }
@@ -279,7 +286,7 @@ static int join_access(struct join *join, struct member *origin, struct error *e
         .match = share_match(join, from, to),
         .src = rank_of(join, from),
         .dst = rank_of(join, to),
-        .bytes = event_bytes(&origin->event),
+        .bytes = fields_has(&event->fields, FIELD_BYTES) ? event_bytes(event) : UNKNOWN,
         .offered_ns = event->start_ns,
         .ready_ns = event->start_ns,
         .end_ns = event->end_ns,

@@ -14,7 +14,6 @@ struct join {
     struct trace *trace;
     const struct match_observer *observer;
     struct match_totals totals;
-    uint64_t arrows; /* drawn so far */
     ARRAY(struct member) members;
 };
 

@@ -124,8 +124,14 @@ static int connect_peer(struct launch *launch, struct member *copy, struct error
 
 static int connect_copy(struct launch *launch, struct member *copy, struct error *err)
 {
-    const struct fields *fields = &copy->event.fields;
+    struct fields *fields = &copy->event.fields;
 
+    /* ROCm tells the size only with the call. */
+    if (!fields_has(fields, FIELD_BYTES) && launch->call &&
+        fields_has(&launch->call->event.fields, FIELD_BYTES))
+        fields_set(fields, FIELD_BYTES, event_bytes(&launch->call->event));
+    if (!fields_has(fields, FIELD_BYTES))
+        return 0;
     if (has_host_at(launch, copy, FIELD_SRC_DEVICE) ||
         has_host_at(launch, copy, FIELD_DST_DEVICE)) {
         struct device_transfer transfer =
@@ -151,12 +157,6 @@ static void connect_stalls(struct launch *launch, struct member *kernel)
     }
 }
 
-static bool is_call(const struct member *member)
-{
-    return member->event.category == CATEGORY_CUDA_RUNTIME ||
-           member->event.category == CATEGORY_CUDA_DRIVER;
-}
-
 int join_launch(struct join *join, struct error *err)
 {
     struct launch launch = {.join = join, .first = join->members.items};
@@ -166,7 +166,7 @@ int join_launch(struct join *join, struct error *err)
     join_sort_by_start(join);
     launch.end = launch.first + join->members.count;
     for (struct member *member = launch.end; member-- > launch.first;)
-        launch.call = is_call(member) ? member : launch.call;
+        launch.call = event_is_cuda_call(&member->event) ? member : launch.call;
 
     /* A graph's copies share their id without belonging together. */
     struct member *down = next_with_host_at(&launch, launch.first, FIELD_DST_DEVICE);

@@ -3,7 +3,10 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "base/text.h"
 #include "merge/join.h"
+
+const char *const library_names[] = {"mpi", "nccl", "gloo", "horovod", "ucc"};
 
 /* The top two bits of a key, which push two of the group's into its second part. */
 enum kind {
@@ -96,30 +99,56 @@ static bool communication_key(const struct event *event, uint32_t rank, struct s
     return true;
 }
 
-int matcher_add(struct matcher *matcher, const struct event *event, struct error *err)
+static int add_to_launch(struct matcher *matcher, const struct event *event, struct error *err)
 {
     const struct fields *fields = &event->fields;
     int64_t correlation =
-        fields_get(fields, FIELD_CORRELATION, fields_get(fields, FIELD_STALLED, -1));
-    uint32_t rank = trace_rank_of(matcher->join.trace, event);
+        fields_get(fields, FIELD_CORRELATION, fields_get(fields, FIELD_STALLED, 0));
+    uint64_t process = (uint32_t)fields_get(fields, FIELD_PROCESS, 0);
+    int64_t rank = trace_rank_of(matcher->join.trace, event);
+    struct sort_key key = key_of(KIND_LAUNCH, rank << 2, process, correlation);
+
+    /* Without an id a copy is a launch of its own, which still measures its link. */
+    if (correlation <= 0 && event->category == CATEGORY_GPU_MEMCPY)
+        key = key_of(KIND_LAUNCH, rank << 2, UINT64_C(1) << 32 | event->track, event->start_ns);
+    else if (correlation <= 0)
+        return 0;
+    int rc = sorter_add_event(matcher->sorter, key, event, err);
+    return rc < 0 ? rc : 1;
+}
+
+static int add_to_transfer(struct matcher *matcher, const struct event *event, struct error *err)
+{
+    const struct fields *fields = &event->fields;
     struct sort_key key;
 
-    if (event->shape != SHAPE_SLICE)
+    if (fields_has(fields, FIELD_CANCELLED) ||
+        (fields_has(fields, FIELD_ERROR) && event_op(event) != OP_RECV))
         return 0;
-    if (!event_communicates(event)) {
-        if (correlation < 0)
-            return 0;
-        key = key_of(KIND_LAUNCH, (int64_t)rank << 2,
-                     (uint64_t)fields_get(fields, FIELD_PROCESS, 0), correlation);
-    } else if (fields_has(fields, FIELD_CANCELLED) ||
-               (fields_has(fields, FIELD_ERROR) && event_op(event) != OP_RECV)) {
-        return 0;
-    } else if (!communication_key(event, rank, &key)) {
+    if (!communication_key(event, trace_rank_of(matcher->join.trace, event), &key)) {
         matcher->join.totals.unmatched += !fields_has(fields, FIELD_ERROR);
         return 0;
     }
     int rc = sorter_add_event(matcher->sorter, key, event, err);
     return rc < 0 ? rc : 1;
+}
+
+int matcher_add(struct matcher *matcher, const struct event *event, struct error *err)
+{
+    if (event->shape != SHAPE_SLICE)
+        return 0;
+    if (!event_communicates(event))
+        return add_to_launch(matcher, event, err);
+    int taken = add_to_transfer(matcher, event, err);
+
+    if (taken < 0 || event->category != CATEGORY_KERNEL)
+        return taken;
+    /* Launches are joined last, so this reaches the timeline right after its kernel. */
+    struct event launched = *event;
+
+    launched.shape = SHAPE_ARROWS;
+    int rc = add_to_launch(matcher, &launched, err);
+    return rc < 0 ? rc : taken;
 }
 
 static int finish_group(struct join *join, struct sort_key key, struct error *err)
@@ -172,4 +201,19 @@ struct device_transfer match_device_transfer(struct trace *trace, const struct e
         .start_ns = event->start_ns,
         .end_ns = event->end_ns,
     };
+}
+
+enum library match_library(const struct trace *trace, const struct event *event)
+{
+    if (event_is_nccl(event))
+        return LIBRARY_NCCL;
+    if (event->category == CATEGORY_HOROVOD)
+        return LIBRARY_HOROVOD;
+    /* PyTorch names an operation after its backend. */
+    for (enum library library = 0; event->category != CATEGORY_MPI && library < LIBRARY_COUNT;
+         library++) {
+        if (text_after(trace_name(trace, event->name), library_names[library]))
+            return library;
+    }
+    return LIBRARY_MPI;
 }

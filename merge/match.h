@@ -1,8 +1,8 @@
 /* Joins the events, on several ranks or devices, that are one transfer, and splits each one's time
  * into waiting and transfer. Times must be aligned already.
  *
- * Pairing rests on the numbers that the probe stamped, never on timing or on counting events, so a
- * lost event leaves its partner unmatched and shifts nothing. */
+ * Pairing rests on the numbers that the probe stamped or a reader worked out, so a lost event
+ * leaves its partner unmatched and shifts nothing. */
 #ifndef MERGE_MATCH_H
 #define MERGE_MATCH_H
 
@@ -22,7 +22,7 @@ struct arrows {
 struct transfer {
     int64_t match;
     uint32_t src, dst;
-    int64_t bytes;
+    int64_t bytes;        /* or UNKNOWN */
     int64_t offered_ns;   /* no byte can have moved before this */
     int64_t ready_ns;     /* both sides had begun */
     int64_t end_ns;       /* the last byte had arrived */
@@ -31,6 +31,7 @@ struct transfer {
     int64_t error_ns;     /* of its duration, from the clocks; or UNKNOWN */
     bool moved_early;     /* some of it may have moved before ready_ns */
     bool by_gpu;          /* it needs no thread to keep it going */
+    bool has_steps;       /* between hosts, NCCL's network steps stand for it */
     bool first_contact;   /* MPI may have had to connect the two ranks first */
     enum op op;           /* OP_SEND, OP_GET or OP_PUT */
 };
@@ -46,17 +47,32 @@ struct device_transfer {
 struct device_transfer match_device_transfer(struct trace *trace, const struct event *event,
                                              const char *path);
 
+enum library {
+    LIBRARY_MPI,
+    LIBRARY_NCCL,
+    LIBRARY_GLOO,
+    LIBRARY_HOROVOD,
+    LIBRARY_UCC,
+    LIBRARY_COUNT,
+};
+
+extern const char *const library_names[LIBRARY_COUNT];
+
+/* Of an event that communicates. */
+enum library match_library(const struct trace *trace, const struct event *event);
+
 struct collective {
     enum op op;
     uint64_t group;
     int64_t ranks;
-    int64_t bytes;
+    int64_t bytes;       /* or UNKNOWN */
     int64_t transfer_ns; /* with every rank there */
     int64_t wait_ns;     /* summed over the ranks */
     int64_t error_ns;    /* or UNKNOWN */
     bool untimed;        /* its times mean nothing */
     bool ended_unseen;   /* a rank may have noticed its end late */
-    bool by_gpu;
+    bool partial;        /* some of its ranks are not in the trace */
+    enum library library;
 };
 
 struct match_observer {
@@ -78,6 +94,7 @@ struct match_totals {
     int64_t matches;
     int64_t unmatched; /* communication events without a partner */
     int64_t reversed;  /* messages that arrive before they are sent, by the clocks */
+    uint64_t arrows;
 };
 
 struct matcher;

@@ -1,6 +1,5 @@
 #include "merge/sorter.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -150,22 +149,17 @@ static void sort_arena(struct sorter *sorter)
     merge_sort(entries, sorter->count, (struct entry *)(sorter->arena + sorter->data_bytes));
 }
 
-static int spill_failure(const struct sorter *sorter, struct error *err)
+int sorter_spill_failure(const char *directory, struct error *err)
 {
-    int rc = error_system(err, "cannot use a temporary file in %s", sorter->directory.text);
+    int rc = error_system(err, "cannot use a temporary file in %s", directory);
     return error_set(err, rc, "%s; make room there, or allow more memory with --memory",
                      err->message);
 }
 
 static int open_file(struct sorter *sorter, struct error *err)
 {
-    struct path path = path_format("%s/.clustertrace-sort-XXXXXX", sorter->directory.text);
-
-    sorter->fd = mkostemp(path.text, O_CLOEXEC);
-    if (sorter->fd < 0)
-        return spill_failure(sorter, err);
-    unlink(path.text);
-    return 0;
+    sorter->fd = file_open_unnamed(sorter->directory.text);
+    return sorter->fd < 0 ? sorter_spill_failure(sorter->directory.text, err) : 0;
 }
 
 static int spill(struct sorter *sorter, struct error *err)
@@ -183,7 +177,7 @@ static int spill(struct sorter *sorter, struct error *err)
         if (out.size < WRITE_BYTES && i + 1 < sorter->count)
             continue;
         if (file_write_all(sorter->fd, out.data, out.size) < 0)
-            rc = spill_failure(sorter, err);
+            rc = sorter_spill_failure(sorter->directory.text, err);
         sorter->file_bytes += (int64_t)out.size;
         out.size = 0;
     }
@@ -237,7 +231,7 @@ static int fill(struct sorter *sorter, struct run *run, struct error *err)
 
     memmove(run->window, run->window + run->at, left);
     if (file_read_at(sorter->fd, run->window + left, wanted, run->offset) != (ssize_t)wanted)
-        return spill_failure(sorter, err);
+        return sorter_spill_failure(sorter->directory.text, err);
     run->offset += (int64_t)wanted;
     run->at = 0;
     run->filled = left + wanted;

@@ -53,4 +53,7 @@ int sorter_rewind(struct sorter *sorter, struct error *err);
 /* Returns 1 with the next record, 0 after the last, or an error. */
 int sorter_next(struct sorter *sorter, struct sorted_record *record, struct error *err);
 
+/* Describes errno as the failure of a temporary file, with the remedy. */
+int sorter_spill_failure(const char *directory, struct error *err);
+
 #endif

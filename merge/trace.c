@@ -8,7 +8,7 @@
 #include "base/job.h"
 
 const char *const rank_end_names[] = {"unknown", "exit", "signal", "lost", "running"};
-const char *const clock_method_names[] = {"reference", "pings", "none"};
+const char *const clock_method_names[] = {"reference", "pings", "transfers", "none"};
 
 void trace_free(struct trace *trace)
 {
@@ -17,6 +17,8 @@ void trace_free(struct trace *trace)
     free(trace->hosts.items);
     free(trace->tracks.items);
     free(trace->notes.items);
+    free(trace->sources.items);
+    buffer_free(&trace->choices);
     map_free(&trace->host_by_name);
     map_free(&trace->track_by_key);
     map_free(&trace->nccl_kernels);
@@ -38,7 +40,7 @@ struct rank *trace_rank(struct trace *trace, int64_t rank)
 
 int trace_host(struct trace *trace, const char *name)
 {
-    struct host host = {names_add_string(&trace->names, name), METHOD_REFERENCE, 0, 0};
+    struct host host = {.name = names_add_string(&trace->names, name)};
     struct map_slot *slot = map_insert(&trace->host_by_name, host.name);
 
     if (slot && !slot->number && ARRAY_PUSH(trace->hosts, host))
@@ -60,8 +62,12 @@ int64_t trace_track(struct trace *trace, uint32_t rank, enum track_kind kind, ui
 
 enum track_kind trace_track_kind(const struct event *event)
 {
+    if (event->shape == SHAPE_COUNTER)
+        return TRACK_COUNTERS;
     if (event_is_on_gpu(event))
         return TRACK_GPU;
+    if (event->category == CATEGORY_GPU_USER_ANNOTATION)
+        return TRACK_GPU_RANGES;
     if (event->category == CATEGORY_SAMPLE)
         return TRACK_SAMPLES;
     if (event->category == CATEGORY_CUDA_SYNC)
@@ -74,7 +80,69 @@ enum track_kind trace_track_kind(const struct event *event)
         return TRACK_NCCL;
     if (!fields_has(&event->fields, FIELD_ASYNC))
         return TRACK_THREAD;
-    return event->category == CATEGORY_USER_ANNOTATION ? TRACK_RANGES : TRACK_REQUESTS;
+    return event->category == CATEGORY_USER_ANNOTATION || event->category >= CATEGORY_COUNT
+               ? TRACK_RANGES
+               : TRACK_REQUESTS;
+}
+
+static bool is_on_stream(enum track_kind kind)
+{
+    return kind == TRACK_GPU || kind == TRACK_GPU_RANGES;
+}
+
+uint64_t trace_gpu_place(const struct event *event)
+{
+    uint64_t device = (uint64_t)fields_get(&event->fields, FIELD_DEVICE, -1) << 32;
+
+    return is_on_stream(trace_track_kind(event))
+               ? device ^ (uint64_t)fields_get(&event->fields, FIELD_STREAM, 0)
+               : device;
+}
+
+void trace_add_track_name(struct buffer *out, const struct event *event, const char *thread)
+{
+    static const char *const suffixes[TRACK_SAMPLES + 1] = {
+        [TRACK_RANGES] = " ranges", [TRACK_REQUESTS] = " requests",
+        [TRACK_SYNC] = " sync",     [TRACK_GPU_RANGES] = " ranges",
+        [TRACK_MEMORY] = " memory", [TRACK_MIGRATION] = " unified memory",
+    };
+    enum track_kind kind = trace_track_kind(event);
+
+    if (kind < TRACK_GPU)
+        buffer_add_string(out, thread);
+    else if (fields_has(&event->fields, FIELD_DEVICE))
+        buffer_printf(out, "GPU %lld", (long long)event->fields.value[FIELD_DEVICE]);
+    else
+        buffer_add_string(out, kind == TRACK_MIGRATION ? DEVICE_HOST : "GPU");
+    if (is_on_stream(kind) && fields_has(&event->fields, FIELD_STREAM))
+        buffer_printf(out, " stream %lld", (long long)event->fields.value[FIELD_STREAM]);
+    buffer_add_string(out, suffixes[kind] ? suffixes[kind] : "");
+}
+
+uint32_t trace_category(struct trace *trace, const char *name)
+{
+    int known = category_find(name);
+    return known < 0 ? CATEGORY_COUNT + names_add_string(&trace->names, name) : (uint32_t)known;
+}
+
+const char *trace_category_name(const struct trace *trace, uint32_t category)
+{
+    return category < CATEGORY_COUNT ? category_name(category)
+                                     : trace_name(trace, category - CATEGORY_COUNT);
+}
+
+static bool is_communication_kernel(const char *name)
+{
+    /* After the libraries come the all-reduces of PyTorch's symmetric memory and of vLLM. */
+    static const char *const signs[] = {
+        "nccl", "rccl", "msccl", "multimem_all_", "_shot_all_reduce", "cross_device_reduce",
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(signs); i++) {
+        if (strstr(name, signs[i]))
+            return true;
+    }
+    return false;
 }
 
 bool trace_is_nccl_kernel(struct trace *trace, uint32_t name)
@@ -87,15 +155,30 @@ bool trace_is_nccl_kernel(struct trace *trace, uint32_t name)
     struct map_slot *slot = map_insert(&trace->nccl_kernels, name);
 
     if (slot && slot->number == UNSEEN)
-        slot->number = strstr(trace_name(trace, name), "nccl") ? YES : NO;
+        slot->number = is_communication_kernel(trace_name(trace, name)) ? YES : NO;
     trace->failed |= !slot;
     return slot && slot->number == YES;
 }
 
+const char *trace_host_name(const struct trace *trace, int host)
+{
+    return host < 0 || trace->hosts.items[host].anonymous
+               ? NULL
+               : trace_name(trace, trace->hosts.items[host].name);
+}
+
 const char *trace_host_of(const struct trace *trace, size_t rank)
 {
-    int host = trace->ranks.items[rank].host;
-    return host < 0 ? NULL : trace_name(trace, trace->hosts.items[host].name);
+    return trace_host_name(trace, trace->ranks.items[rank].host);
+}
+
+bool trace_knows_hosts(const struct trace *trace)
+{
+    for (size_t i = 0; i < trace->hosts.count; i++) {
+        if (!trace->hosts.items[i].anonymous)
+            return true;
+    }
+    return !trace->hosts.count;
 }
 
 int64_t trace_error_between(const struct trace *trace, size_t rank, size_t other)
@@ -124,7 +207,15 @@ void trace_note(struct trace *trace, const char *ranks, const char *format, ...)
     trace->failed |= !ARRAY_PUSH(trace->notes, note);
 }
 
+void trace_soften_note(struct trace *trace)
+{
+    if (trace->notes.count)
+        trace->notes.items[trace->notes.count - 1].is_remark = true;
+}
+
 int trace_check(const struct trace *trace, struct error *err)
 {
-    return trace->failed || trace->names.text.failed ? error_no_memory(err) : 0;
+    if (trace->failed || trace->names.text.failed)
+        return error_no_memory(err);
+    return trace->texts ? scratch_check(trace->texts, err) : 0;
 }

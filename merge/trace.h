@@ -5,6 +5,7 @@
 
 #include "base/map.h"
 #include "base/names.h"
+#include "merge/scratch.h"
 #include "store/event.h"
 
 /* Of the timeline's header and of reports. */
@@ -25,6 +26,7 @@ enum rank_end {
 enum clock_method {
     METHOD_REFERENCE,
     METHOD_PINGS,
+    METHOD_TRANSFERS,
     METHOD_NONE,
     METHOD_COUNT,
 };
@@ -37,6 +39,7 @@ struct rank {
     enum rank_end end;
     int64_t code; /* the exit status or signal, or UNKNOWN */
     int64_t lost;
+    bool left_out; /* it was not traced, or not selected, so it is not shown either */
 };
 
 struct host {
@@ -44,6 +47,7 @@ struct host {
     enum clock_method method;
     int64_t error_ns;  /* or UNKNOWN */
     int64_t drift_ppb; /* positive if it runs faster than the reference; or UNKNOWN */
+    bool anonymous;    /* only a clock, named after its ranks; their real host is unknown */
 };
 
 /* In the order in which a rank's tracks are shown. */
@@ -52,11 +56,13 @@ enum track_kind {
     TRACK_RANGES,
     TRACK_REQUESTS,
     TRACK_GPU,
+    TRACK_GPU_RANGES, /* these nest too */
     TRACK_NCCL,
     TRACK_SYNC,
     TRACK_MIGRATION,
     TRACK_MEMORY,
     TRACK_SERVED, /* derived slices */
+    TRACK_COUNTERS,
     TRACK_SAMPLES,
 };
 
@@ -70,6 +76,7 @@ struct note {
     uint32_t text;
     uint32_t ranks; /* a name such as "0-3,8"; empty if it is about the whole trace */
     bool told;      /* rank 0 printed it while the job ran */
+    bool is_remark; /* nothing is amiss, so it is no warning */
 };
 
 /* All zeroes is empty. */
@@ -84,6 +91,16 @@ struct trace {
     ARRAY(struct host) hosts;
     ARRAY(struct track) tracks;
     ARRAY(struct note) notes;
+
+    /* Whether a collective may be matched among those of its ranks that are there. */
+    bool partial;
+
+    /* Borrowed, and NULL unless other tools' arguments are to be kept. It also holds what their
+     * files say beside the events: a JSON object for each of `sources`. */
+    struct scratch *texts;
+    ARRAY(int64_t) sources;
+
+    struct buffer choices; /* printable lines that follow the error, if an input was ambiguous */
     struct map host_by_name, track_by_key, nccl_kernels;
     bool failed; /* out of memory; an adder that fails also returns NULL or -1 */
 };
@@ -102,6 +119,14 @@ int trace_host(struct trace *trace, const char *name);
 /* `key` is the caller's way of telling the rank's tracks apart. A new track has no name. */
 int64_t trace_track(struct trace *trace, uint32_t rank, enum track_kind kind, uint64_t key);
 
+/* Appends the name of an event's track. `thread` is that of its thread, for the kinds that have
+ * one.
+ */
+void trace_add_track_name(struct buffer *out, const struct event *event, const char *thread);
+
+/* What tells a process's tracks apart that belong to no thread. */
+uint64_t trace_gpu_place(const struct event *event);
+
 /* The kind of track that an event belongs on. */
 enum track_kind trace_track_kind(const struct event *event);
 
@@ -110,16 +135,27 @@ static inline uint32_t trace_rank_of(const struct trace *trace, const struct eve
     return trace->tracks.items[event->track].rank;
 }
 
+/* The number for a category of any name, and back. */
+uint32_t trace_category(struct trace *trace, const char *name);
+const char *trace_category_name(const struct trace *trace, uint32_t category);
+
 /* Whether a kernel of this name communicates. */
 bool trace_is_nccl_kernel(struct trace *trace, uint32_t name);
 
-/* NULL if unknown. */
+/* These give NULL if the name is unknown. */
+const char *trace_host_name(const struct trace *trace, int host);
 const char *trace_host_of(const struct trace *trace, size_t rank);
+
+/* Whether any host's name is known, without which there are no links. */
+bool trace_knows_hosts(const struct trace *trace);
 
 /* How far the times of two ranks can be off against each other, or UNKNOWN. */
 int64_t trace_error_between(const struct trace *trace, size_t rank, size_t other);
 
 void trace_note(struct trace *trace, const char *ranks, const char *format, ...) PRINTF_LIKE(3);
+
+/* Makes the last note a remark. */
+void trace_soften_note(struct trace *trace);
 
 /* -ENOMEM if any addition has failed. */
 int trace_check(const struct trace *trace, struct error *err);

@@ -13,6 +13,13 @@ enum shape {
     SHAPE_OPEN,  /* only in batches: a slice whose end had not come yet, */
     SHAPE_CLOSE, /* and that end, with the fields that it adds */
     SHAPE_COUNT,
+
+    /* These are never stored, and are only drawn. */
+    SHAPE_COUNTER = SHAPE_COUNT, /* its arguments are its values */
+    SHAPE_FLOW_START,            /* a point of another tool's arrow, whose id is FIELD_SEQ, */
+    SHAPE_FLOW_STEP,
+    SHAPE_FLOW_END, /* which with FIELD_ASYNC belongs to the next slice, not the one around it */
+    SHAPE_ARROWS,   /* a second set of arrows for the slice that it repeats */
 };
 
 /* No clock reads more than this, and sums of a few such times do not overflow. */
@@ -23,8 +30,9 @@ struct event {
     int64_t end_ns;
     uint32_t track; /* in a batch: the thread */
     uint32_t name;
-    uint32_t category; /* enum category */
-    uint32_t shape;    /* enum shape */
+    uint32_t
+        category;   /* enum category, or from CATEGORY_COUNT on another tool's: trace_category() */
+    uint32_t shape; /* enum shape */
     struct fields fields;
 };
 
@@ -52,6 +60,28 @@ static inline int64_t event_bytes(const struct event *event)
 static inline bool event_communicates(const struct event *event)
 {
     return op_family(event_op(event)) != FAMILY_NONE && !fields_has(&event->fields, FIELD_ENQUEUED);
+}
+
+static inline bool event_is_flow(const struct event *event)
+{
+    return event->shape >= SHAPE_FLOW_START && event->shape <= SHAPE_FLOW_END;
+}
+
+/* Whether it stands for something that a rank did. */
+static inline bool event_is_counted(const struct event *event)
+{
+    return event->shape < SHAPE_COUNT && event->category != CATEGORY_SAMPLE;
+}
+
+static inline bool event_is_cuda_call(const struct event *event)
+{
+    return event->category == CATEGORY_CUDA_RUNTIME || event->category == CATEGORY_CUDA_DRIVER;
+}
+
+/* Of an event that communicates: the GPU carries it out. */
+static inline bool event_is_nccl(const struct event *event)
+{
+    return event->category == CATEGORY_NCCL || event->category == CATEGORY_KERNEL;
 }
 
 static inline bool event_is_on_gpu(const struct event *event)

@@ -1,6 +1,7 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 add_subdirectory(doctor)
+add_subdirectory(fuzz)
 add_subdirectory(gpu)
 add_subdirectory(nvml)
 add_subdirectory(programs)

@@ -113,11 +113,11 @@ def test_a_newer_store_or_timeline_is_refused_with_the_remedy(recorded, store, t
     [
         (b"", "is empty"),
         (b"\x89PNG\r\n", "is not a trace"),
-        (b'{"traceEvents": []}', "no timeline that clustertrace wrote"),
+        (b'{"traceEvents": []}', "holds no events"),
         (b'{"clustertrace": {"ranks": [', "cut short"),
-        (b'{"a":' + b"[" * 10**6, "cut short"),
+        (b'{"a":' + b"[" * 10**6, "nested deeper than the limit"),
     ],
-    ids=["empty", "a picture", "another tool's", "cut in its header", "deep"],
+    ids=["empty", "a picture", "without events", "cut in its header", "deep"],
 )
 def test_what_is_no_input_is_refused_by_name(tmp_path, content, words):
     (tmp_path / "given").write_bytes(content)

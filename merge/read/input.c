@@ -1,115 +1,189 @@
 #include "merge/read/input.h"
 
-#include <dirent.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "base/file.h"
+#include "merge/foreign/foreign.h"
+#include "merge/read/database.h"
+#include "merge/read/folder.h"
+#include "merge/read/store.h"
+#include "merge/read/timeline.h"
 
-/* In a folder that holds several formats the first wins: a timeline is made from its store. */
-static const struct reader *const readers[] = {&store_reader, &timeline_reader};
+struct input {
+    const struct input_request *request;
+    const struct sort_budget *budget;
+    struct trace *trace;
+    struct found_files files;
 
-struct selection {
-    const struct reader *reader;
-    ARRAY(char *) paths;
+    const struct reader *reader; /* of our own files, or NULL */
+    void *state;
+    struct import import;
+    struct live live;
+    const struct event_sink *sink;
 };
 
-static int select_path(struct selection *selection, const struct reader *reader, const char *path,
-                       struct error *err)
+static bool has_traces(const struct input *input)
 {
-    if (selection->reader && selection->reader != reader)
-        return error_set(err, -EINVAL,
-                         "%s and %s are a timeline and a store or spool, which cannot be "
-                         "mixed; name the timeline's store (NAME.store) in its place",
-                         selection->paths.items[0], path);
-    char *copy = strdup(path);
-
-    selection->reader = reader;
-    if (copy && ARRAY_PUSH(selection->paths, copy))
-        return 0;
-    free(copy);
-    return error_no_memory(err);
+    return input->import.sources.count;
 }
 
-static int is_visible(const struct dirent *entry)
+static int import_file(struct input *input, struct found_file *file, struct error *err)
 {
-    return entry->d_name[0] != '.';
+    int rc =
+        input->import.staged ? 0 : import_start(&input->import, input->trace, input->budget, err);
+
+    if (rc < 0)
+        return rc;
+    rc = file->kind == INPUT_CHROME ? chrome_import(&input->import, file->path, file->dialect, err)
+                                    : database_import(&input->import, file->path, err);
+    if (rc == 0 || rc == -ENOMEM)
+        return rc;
+    file->kind = rc == -EALREADY ? INPUT_TIMELINE : INPUT_UNUSABLE;
+    if (file->kind == INPUT_UNUSABLE && !(file->why = strdup(err->message)))
+        return error_no_memory(err);
+    rc = scratch_check(input->import.staged, err);
+    return rc < 0 ? rc : trace_check(input->trace, err);
 }
 
-static int select_in_folder(struct selection *selection, const char *folder, struct error *err)
+static const struct found_file *first_of(const struct input *input, enum input_kind kind)
 {
-    size_t before = selection->paths.count;
-    struct dirent **entries;
-    int count = scandir(folder, &entries, is_visible, alphasort), rc = 0;
-
-    if (count < 0)
-        return error_system(err, "cannot read %s", folder);
-    for (size_t r = 0; r < ARRAY_LEN(readers) && selection->paths.count == before; r++) {
-        for (int i = 0; i < count && rc == 0; i++) {
-            struct path path = path_format("%s/%s", folder, entries[i]->d_name);
-
-            if (readers[r]->detect(path.text))
-                rc = select_path(selection, readers[r], path.text, err);
-        }
+    for (size_t i = 0; i < input->files.count; i++) {
+        if (input->files.items[i].kind == kind)
+            return &input->files.items[i];
     }
-    while (count)
-        free(entries[--count]);
-    free(entries);
-    if (rc == 0 && selection->paths.count == before)
-        return error_set(err, -ENOENT,
-                         "%s holds no store, spool or timeline; name one that gpuagent or "
-                         "the collector wrote",
-                         folder);
+    return NULL;
+}
+
+static int open_ours(struct input *input, enum input_kind kind, const struct reader *reader,
+                     struct error *err)
+{
+    struct input_request request = *input->request;
+    char **paths = calloc(input->files.count, sizeof(char *));
+
+    if (!paths)
+        return error_no_memory(err);
+    request.paths = paths;
+    request.count = 0;
+    for (size_t i = 0; i < input->files.count; i++) {
+        if (input->files.items[i].kind == kind)
+            paths[request.count++] = input->files.items[i].path;
+    }
+    input->reader = reader;
+    int rc = reader->open(&request, input->trace, &input->state, err);
+
+    free(paths);
     return rc;
 }
 
-static int select_input(struct selection *selection, const char *path, struct error *err)
+/* One bad file does not lose the others. */
+static int report_unusable(struct input *input, bool has_usable, struct error *err)
 {
-    struct stat status;
+    for (size_t i = 0; i < input->files.count; i++) {
+        const char *why = input->files.items[i].why;
 
-    if (stat(path, &status) < 0 || access(path, R_OK) < 0)
-        return error_system(err, "cannot read %s", path);
-    for (size_t r = 0; r < ARRAY_LEN(readers); r++) {
-        if (readers[r]->detect(path))
-            return select_path(selection, readers[r], path, err);
+        if (why && !has_usable)
+            return error_set(err, -EINVAL, "%s", why);
+        if (why)
+            trace_note(input->trace, "", "left out: %s", why);
     }
-    if (S_ISDIR(status.st_mode))
-        return select_in_folder(selection, path, err);
-    if (!S_ISREG(status.st_mode))
-        return error_set(err, -EINVAL,
-                         "%s is not a regular file; an input is read twice, so save it "
-                         "to one",
-                         path);
-    return error_set(err, -EINVAL,
-                     "%s is %s; name a timeline, store or spool that clustertrace wrote", path,
-                     status.st_size ? "not a trace" : "empty");
+    return has_usable ? 0 : error_set(err, -EINVAL, "there is no input");
 }
 
-int input_open(struct input *input, const struct input_request *request, struct trace *trace,
-               struct error *err)
+static int check_options(const struct input *input, const struct found_file *ours,
+                         struct error *err)
 {
-    struct selection selection = {0};
+    const struct input_request *request = input->request;
+    const char *option = request->hosts            ? "--hosts"
+                         : request->ranks_per_host ? "--ranks-per-host"
+                         : request->no_align       ? "--no-align"
+                         : request->run > 1        ? "--run"
+                                                   : NULL;
+
+    if (ours && option && !has_traces(input))
+        return error_set(err, -EINVAL,
+                         "%s is for other tools' traces, while %s has its hosts and clocks already",
+                         option, ours->path);
+    return 0;
+}
+
+static int open_files(struct input *input, struct error *err)
+{
+    const struct found_file *store = first_of(input, INPUT_STORE),
+                            *timeline = first_of(input, INPUT_TIMELINE);
+    int rc = report_unusable(input, store || timeline || has_traces(input), err);
+
+    if (rc == 0 && timeline && (store || has_traces(input)))
+        return error_set(err, -EINVAL,
+                         "%s is a timeline, which cannot be mixed with %s; name what it was made "
+                         "from, such as its store (NAME.store), in its place",
+                         timeline->path, store ? store->path : input->import.sources.items[0].path);
+    if (rc == 0)
+        rc = check_options(input, store ? store : timeline, err);
+    if (rc == 0 && (store || timeline))
+        rc = open_ours(input, store ? INPUT_STORE : INPUT_TIMELINE,
+                       store ? &store_reader : &timeline_reader, err);
+    input->live.store = input->state;
+    if (rc == 0 && has_traces(input))
+        rc = foreign_resolve(&input->import, input->request, store ? &input->live : NULL, err);
+    return rc;
+}
+
+int input_open(const struct input_request *request, const struct sort_budget *budget,
+               struct trace *trace, struct input **out, struct error *err)
+{
+    struct input *input = *out = calloc(1, sizeof(*input));
     int rc = 0;
 
+    if (!input)
+        return error_no_memory(err);
+    *input = (struct input){.request = request, .budget = budget, .trace = trace};
     for (size_t i = 0; i < request->count && rc == 0; i++)
-        rc = select_input(&selection, request->paths[i], err);
-    *input = (struct input){.reader = selection.reader};
-    if (rc == 0 && !selection.reader)
-        rc = error_set(err, -EINVAL, "there is no input");
+        rc = found_files_add(&input->files, request->paths[i], err);
+    for (size_t i = 0; i < input->files.count && rc == 0; i++) {
+        if (input->files.items[i].kind >= INPUT_CHROME)
+            rc = import_file(input, &input->files.items[i], err);
+    }
     if (rc == 0)
-        rc = input->reader->open(
-            &(struct input_request){selection.paths.items, selection.paths.count, request->attempt},
-            trace, &input->state, err);
-    for (size_t i = 0; i < selection.paths.count; i++)
-        free(selection.paths.items[i]);
-    free(selection.paths.items);
+        rc = open_files(input, err);
     return rc < 0 ? rc : trace_check(trace, err);
+}
+
+static int take_live(void *context, struct event *event, struct error *err)
+{
+    struct input *input = context;
+
+    foreign_watch_live(&input->live, input->trace, event);
+    return input->sink->take(input->sink->context, event, err);
+}
+
+static int read_all(void *context, const struct event_sink *sink, struct error *err)
+{
+    struct input *input = context;
+    int rc = 0;
+
+    input->sink = sink;
+    if (input->reader)
+        rc = input->reader->read(input->state, input->budget,
+                                 has_traces(input) ? &(struct event_sink){take_live, input} : sink,
+                                 err);
+    if (rc == 0 && has_traces(input))
+        rc = foreign_deliver(&input->import, input->reader ? &input->live : NULL, sink, err);
+    return rc;
+}
+
+int input_read(struct input *input, const struct event_sink *sink, struct error *err)
+{
+    return selection_apply(&input->request->selection, input->trace, input->budget,
+                           &(struct event_source){read_all, input}, sink, err);
 }
 
 void input_close(struct input *input)
 {
+    if (!input)
+        return;
     if (input->state)
         input->reader->close(input->state);
-    *input = (struct input){0};
+    import_free(&input->import);
+    free(input->live.ranks.items);
+    found_files_free(&input->files);
+    free(input);
 }

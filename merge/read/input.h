@@ -1,37 +1,19 @@
-/* Opens whatever the user names as input, recognised by its content. */
+/* Opens whatever the user names as input: one run's store and spools, other tools' traces of it, or
+ * both; or a timeline of ours. A folder stands for the inputs in it. */
 #ifndef MERGE_READ_INPUT_H
 #define MERGE_READ_INPUT_H
 
-#include "merge/sorter.h"
-#include "merge/trace.h"
+#include "merge/read/reader.h"
 
-struct input_request {
-    char *const *paths;
-    size_t count;
-    int64_t attempt; /* UNKNOWN for the latest */
-};
+struct input;
 
-/* A format. Opening describes the run in `trace`, which stays borrowed. Reading delivers the
- * events, aligned, and may add tracks and notes. */
-struct reader {
-    bool (*detect)(const char *path);
-    int (*open)(const struct input_request *request, struct trace *trace, void **state,
-                struct error *err);
-    int (*read)(void *state, const struct sort_budget *budget, const struct event_sink *sink,
-                struct error *err);
-    void (*close)(void *state); /* also after a failed opening */
-};
+/* Describes the run in `trace`. All arguments stay borrowed. Close *out even if this fails. */
+int input_open(const struct input_request *request, const struct sort_budget *budget,
+               struct trace *trace, struct input **out, struct error *err);
 
-extern const struct reader store_reader, timeline_reader;
+/* Delivers the selected events, aligned, and may add tracks and notes. */
+int input_read(struct input *input, const struct event_sink *sink, struct error *err);
 
-struct input {
-    const struct reader *reader;
-    void *state;
-};
-
-/* A folder stands for the inputs in it. Close the input even if this fails. */
-int input_open(struct input *input, const struct input_request *request, struct trace *trace,
-               struct error *err);
 void input_close(struct input *input);
 
 #endif

@@ -197,8 +197,7 @@ static struct extent extent_of(const struct nccl_ties *ties)
     struct extent extent = {INT64_MAX, INT64_MAX, 0, false};
     int64_t gpu_end_ns = 0;
 
-    for (const struct event *run = ties->runs.items; run < ties->runs.items + ties->runs.count;
-         run++) {
+    for (const struct event *run = ties->runs.items; run < ARRAY_END(ties->runs); run++) {
         if (!fields_has(&run->fields, FIELD_GPU_NS))
             continue;
         extent.host_start_ns = MIN(extent.host_start_ns, run->start_ns);

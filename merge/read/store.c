@@ -1,12 +1,12 @@
-/* Reads stores and spools: a survey first, then the events. */
-#include <demangle.h>
+#include "merge/read/store.h"
+
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "merge/read/demangle.h"
 #include "merge/read/gpu_ties.h"
-#include "merge/read/input.h"
 #include "merge/read/survey.h"
 #include "store/columns.h"
 #include "store/segment.h"
@@ -36,7 +36,7 @@ struct reading {
     uint32_t last_track;
 };
 
-static bool detect(const char *path)
+bool store_detect(const char *path)
 {
     uint32_t *files = NULL;
     struct error ignored;
@@ -103,65 +103,37 @@ static int open_store(const struct input_request *request, struct trace *trace, 
     return rc < 0 ? rc : survey_align(&reading->survey, err);
 }
 
-static uint32_t demangle(struct reading *reading, uint32_t name)
-{
-    struct names *names = &reading->trace->names;
-    struct map_slot *slot = map_insert(&reading->demangled, name);
-
-    if (slot && !slot->number) {
-        char *plain = cplus_demangle_v3(names_get(names, name), DMGL_PARAMS | DMGL_ANSI);
-
-        slot->number = plain ? names_add_string(names, plain) : name;
-        free(plain);
-    }
-    return slot ? (uint32_t)slot->number : name;
-}
-
 /* What tells a process's tracks of one kind apart. */
 static uint64_t place_of(const struct event *event, enum track_kind kind)
 {
-    uint64_t device = (uint64_t)fields_get(&event->fields, FIELD_DEVICE, -1) << 32;
-
     if (kind == TRACK_SAMPLES)
         return event->name;
-    if (kind == TRACK_GPU)
-        return device ^ (uint64_t)fields_get(&event->fields, FIELD_STREAM, 0);
-    return kind > TRACK_GPU ? device : event->track;
+    return kind >= TRACK_GPU ? trace_gpu_place(event) : event->track;
 }
 
 static uint32_t name_track(struct reading *reading, const struct survey_process *process,
                            const struct event *event)
 {
-    static const char *const suffixes[TRACK_SAMPLES + 1] = {
-        [TRACK_RANGES] = " ranges", [TRACK_REQUESTS] = " requests",        [TRACK_SYNC] = " sync",
-        [TRACK_MEMORY] = " memory", [TRACK_MIGRATION] = " unified memory",
-    };
     const struct map_slot *given =
         map_find(&reading->survey.thread_names, survey_thread_key(process->told.id, event->track));
     enum track_kind kind = trace_track_kind(event);
-    struct buffer name = {0};
-    bool names_process = false;
+    struct buffer thread = {0}, name = {0};
+    bool is_named = given && given->number, is_main = event->track == process->told.pid;
 
     if (kind == TRACK_SAMPLES)
         return event->name;
-    if (kind >= TRACK_GPU && !fields_has(&event->fields, FIELD_DEVICE))
-        buffer_add_string(&name, kind == TRACK_MIGRATION ? DEVICE_HOST : "GPU");
-    else if (kind >= TRACK_GPU)
-        buffer_printf(&name, "GPU %lld", (long long)event->fields.value[FIELD_DEVICE]);
-    else if ((names_process = given && given->number))
-        buffer_add_string(&name, trace_name(reading->trace, given->number));
-    else if ((names_process = event->track == process->told.pid))
-        buffer_printf(&name, "%s %u", trace_name(reading->trace, process->program), event->track);
+    if (is_named)
+        buffer_add_string(&thread, trace_name(reading->trace, given->number));
     else
-        buffer_printf(&name, "thread %u", event->track);
-    if (kind == TRACK_GPU)
-        buffer_printf(&name, " stream %lld",
-                      (long long)fields_get(&event->fields, FIELD_STREAM, 0));
-    buffer_add_string(&name, suffixes[kind] ? suffixes[kind] : "");
-    if (process->ordinal > 1 && !names_process)
+        buffer_printf(&thread, "%s %u",
+                      is_main ? trace_name(reading->trace, process->program) : "thread",
+                      event->track);
+    trace_add_track_name(&name, event, buffer_string(&thread));
+    if (process->ordinal > 1 && (kind >= TRACK_GPU || !(is_named || is_main)))
         buffer_printf(&name, " of process %u", process->told.pid);
 
     uint32_t id = names_add(&reading->trace->names, name.data, name.size);
+    buffer_free(&thread);
     buffer_free(&name);
     return id;
 }
@@ -204,7 +176,7 @@ static int deliver(struct reading *reading, const struct survey_process *process
     event->start_ns = CLAMP(start_ns, 0, EVENT_MAX_NS);
     event->end_ns = CLAMP(end_ns, event->start_ns, EVENT_MAX_NS);
     if (event->category == CATEGORY_KERNEL)
-        event->name = demangle(reading, event->name);
+        event->name = demangle_name(&reading->trace->names, &reading->demangled, event->name);
     if (process->ordinal && (event->fields.present & numbered_by_process))
         fields_set(&event->fields, FIELD_PROCESS, process->ordinal);
 
@@ -264,6 +236,8 @@ static int take_row(void *context, uint32_t position, uint64_t id, struct event 
     if (!process || process->rank < 0 ||
         process->told.is_host != (event->category == CATEGORY_SAMPLE))
         return 0;
+    /* It refers to this run's memory, so nothing stored can mean it. */
+    event->fields.present &= ~FIELD_BIT(FIELD_ARGS);
     if (event->shape == SHAPE_OPEN || event->shape == SHAPE_CLOSE)
         return take_half(reading, process, id, event, err);
     return deliver(reading, process, event, err);
@@ -334,4 +308,9 @@ static int read_store(void *state, const struct sort_budget *budget, const struc
     return rc < 0 || survey_gather_notes(&reading->survey) ? rc : error_no_memory(err);
 }
 
-const struct reader store_reader = {detect, open_store, read_store, close_store};
+bool store_place(void *state, size_t rank, int64_t unix_ns, int64_t *time_ns)
+{
+    return survey_place(&((struct reading *)state)->survey, rank, unix_ns, time_ns);
+}
+
+const struct reader store_reader = {open_store, read_store, close_store};

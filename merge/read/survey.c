@@ -4,6 +4,8 @@
 
 #include "base/hash.h"
 
+#define MAX_READINGS 256
+
 static void free_all(struct map *map)
 {
     MAP_EACH (slot, map)
@@ -19,6 +21,7 @@ void survey_free(struct survey *survey)
         MAP_EACH (corridor, &clock->corridors)
             corridor_destroy(corridor->pointer);
         map_free(&clock->corridors);
+        free(clock->readings.items);
     }
     free_all(&survey->clocks);
     free_all(&survey->streams);
@@ -34,13 +37,30 @@ uint64_t survey_thread_key(uint64_t process, uint32_t thread)
     return hash_pair(process, thread);
 }
 
+static bool keep_reading(struct survey_clock *clock, struct clock_pair reading)
+{
+    struct clock_pair *kept = clock->readings.items;
+    size_t *count = &clock->readings.count;
+
+    if (*count && llabs(reading.raw_ns - kept[*count - 1].raw_ns) < clock->reading_gap_ns)
+        return true;
+    if (*count == MAX_READINGS) {
+        *count /= 2;
+        for (size_t i = 0; i < *count; i++)
+            kept[i] = kept[2 * i];
+        clock->reading_gap_ns = llabs(reading.raw_ns - kept[0].raw_ns) / (int64_t)*count;
+    }
+    return ARRAY_PUSH(clock->readings, reading);
+}
+
 static struct survey_stream *take_stream(struct survey *survey, const Ct__Batch *batch)
 {
     struct survey_stream *stream =
         map_find_or_add(&survey->streams, batch->stream, sizeof(*stream));
     struct survey_clock *clock = map_find_or_add(&survey->clocks, batch->clock, sizeof(*clock));
 
-    if (!stream || !clock)
+    if (!stream || !clock ||
+        !keep_reading(clock, (struct clock_pair){batch->raw_ns, batch->unix_ns, 0}))
         return NULL;
     if (!clock->host || batch->raw_ns < clock->anchor.raw_ns) {
         clock->id = batch->clock;

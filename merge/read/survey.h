@@ -10,6 +10,8 @@ struct survey_clock {
     uint64_t id;
     uint32_t host; /* a name */
     struct clock_pair anchor;
+    ARRAY(struct clock_pair) readings; /* spread over the run, since NTP moves the wall clock */
+    int64_t reading_gap_ns;
     struct map corridors; /* by the reference's id */
 
     /* From survey_align(). */
@@ -73,6 +75,10 @@ int survey_identify(struct survey *survey, int64_t attempt, struct error *err);
 
 /* After that: fits the clocks, and fills in the trace's hosts and times. */
 int survey_align(struct survey *survey, struct error *err);
+
+/* After that: the trace's time for a reading of the wall clock on this rank's host. False if the
+ * store has no such rank. */
+bool survey_place(const struct survey *survey, size_t rank, int64_t unix_ns, int64_t *time_ns);
 
 /* Once the events have been read: adds one note for each text, with the ranks that said it. False
  * when out of memory. */

@@ -1,5 +1,7 @@
 /* A clock with pings follows its corridor. One without is placed by its wall clock, with no bound.
  */
+#include <stdlib.h>
+
 #include "merge/read/survey.h"
 
 static void cover(struct survey_clock *clock, int64_t first_ns, int64_t last_ns)
@@ -63,12 +65,13 @@ static bool fit_clock(struct survey *survey, struct survey_clock *clock)
         return true;
     clock->corridor = map_pointer(&clock->corridors, survey->reference);
     if (!clock->corridor) {
-        describe_host(survey, clock, (struct host){0, METHOD_NONE, UNKNOWN, UNKNOWN});
+        describe_host(survey, clock, (struct host){0, METHOD_NONE, UNKNOWN, UNKNOWN, false});
         return true;
     }
     if (!corridor_fit(clock->corridor, clock->first_ns, clock->last_ns, &fit))
         return false;
-    describe_host(survey, clock, (struct host){0, METHOD_PINGS, fit.error_ns, fit.drift_ppb});
+    describe_host(survey, clock,
+                  (struct host){0, METHOD_PINGS, fit.error_ns, fit.drift_ppb, false});
     return true;
 }
 
@@ -123,4 +126,27 @@ int survey_align(struct survey *survey, struct error *err)
     }
     count_from_first_event(survey);
     return 0;
+}
+
+bool survey_place(const struct survey *survey, size_t rank, int64_t unix_ns, int64_t *time_ns)
+{
+    const struct trace *trace = survey->trace;
+    int host = rank < trace->ranks.count ? trace->ranks.items[rank].host : -1;
+    int64_t nearest_ns = INT64_MAX;
+
+    MAP_EACH (slot, &survey->clocks) {
+        const struct survey_clock *clock = slot->pointer;
+
+        if (host < 0 || !clock->used || clock->host != trace->hosts.items[host].name)
+            continue;
+        for (size_t i = 0; i < clock->readings.count; i++) {
+            int64_t since_ns = unix_ns - clock->readings.items[i].unix_ns;
+
+            if (llabs(since_ns) < nearest_ns) {
+                nearest_ns = llabs(since_ns);
+                *time_ns = survey_map(clock, clock->readings.items[i].raw_ns + since_ns);
+            }
+        }
+    }
+    return nearest_ns < INT64_MAX;
 }

@@ -80,7 +80,7 @@ bool survey_gather_notes(struct survey *survey)
             continue;
         text_add_ranges(&list, ranks.items, ranks.count);
         struct note note = {notes[i].text, names_add(&trace->names, list.data, list.size),
-                            !notes[i].is_guess && ranks.count && ranks.items[0] == 0};
+                            !notes[i].is_guess && ranks.count && ranks.items[0] == 0, false};
 
         done = done && ARRAY_PUSH(trace->notes, note);
         list.size = ranks.count = 0;

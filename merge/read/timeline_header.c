@@ -1,176 +1,167 @@
 #include "merge/read/timeline_header.h"
 
-#include "merge/read/json.h"
+#include <stdlib.h>
 
-static int64_t number_or(struct json *json, int64_t otherwise)
-{
-    int64_t value;
-    return json_scaled(json, 0, &value) ? value : otherwise;
-}
+#include "merge/read/chrome_walk.h"
 
-static int64_t amount_or(struct json *json, int64_t otherwise)
+struct heading {
+    struct trace *trace;
+    int64_t schema, base_ns;
+};
+
+static int64_t amount_or(const struct json_value *row, const char *key, int64_t otherwise)
 {
-    int64_t value = number_or(json, -1);
+    int64_t value = json_number_or(json_member(row, key), -1);
     return value < 0 || value > EVENT_MAX_NS ? otherwise : value;
 }
 
-static int choice_or(struct json *json, const char *const *names, int count, int otherwise)
+static int choice_or(const struct json_value *value, const char *const *names, int count,
+                     int otherwise)
 {
-    const char *name = json_string(json);
-
     for (int i = 0; i < count; i++) {
-        if (!strcmp(names[i], name))
+        if (json_text_is(value, names[i]))
             return i;
     }
     return otherwise;
 }
 
-static int read_host(struct json *json, struct trace *trace)
+static uint32_t name_at(struct trace *trace, const struct json_value *row, const char *key)
 {
-    const char *name = json_string(json);
-    return *name ? trace_host(trace, name) : -1;
+    return json_name(&trace->names, json_member(row, key));
 }
 
-static uint32_t read_name(struct json *json, struct trace *trace)
+static void read_clock(const struct json_value *row, struct trace *trace)
 {
-    return names_add_string(&trace->names, json_string(json));
+    const struct json_value *named = json_member(row, "host");
+    struct buffer name = {0};
+
+    json_add_text(&name, json_is(named, JSON_STRING) ? named : json_member(row, "name"));
+    int at = name.size ? trace_host(trace, buffer_string(&name)) : -1;
+
+    buffer_free(&name);
+    if (at < 0)
+        return;
+    struct host *host = &trace->hosts.items[at];
+
+    host->anonymous = !json_is(named, JSON_STRING);
+    host->method =
+        choice_or(json_member(row, "method"), clock_method_names, METHOD_COUNT, METHOD_NONE);
+    host->error_ns = amount_or(row, "error_ns", UNKNOWN);
+    host->drift_ppb = json_number_or(json_member(row, "drift_ppb"), UNKNOWN);
 }
 
-static void read_rank(struct json *json, struct trace *trace)
+static int host_of(const struct json_value *row, struct trace *trace)
 {
-    struct rank found = {.host = -1, .code = UNKNOWN};
-    int64_t number = -1;
+    const struct map_slot *named = map_find(&trace->host_by_name, name_at(trace, row, "host"));
+    int64_t clock = named ? (int64_t)named->number - 1 : amount_or(row, "clock", -1);
 
-    while (json_key(json)) {
-        if (json_text_is(json, "rank"))
-            number = number_or(json, -1);
-        else if (json_text_is(json, "host"))
-            found.host = read_host(json, trace);
-        else if (json_text_is(json, "lost"))
-            found.lost = amount_or(json, 0) % (INT64_C(1) << 42);
-        else if (json_text_is(json, "end"))
-            found.end = choice_or(json, rank_end_names, RANK_END_COUNT, RANK_UNKNOWN);
-        else if (json_text_is(json, "end_code"))
-            found.code = number_or(json, UNKNOWN);
-        else
-            json_skip(json, json_next(json));
-    }
+    return clock < (int64_t)trace->hosts.count ? (int)clock : -1;
+}
+
+/* A rank that has no row was left out. */
+static struct rank *reach_rank(struct trace *trace, int64_t number)
+{
+    size_t known = trace->ranks.count;
     struct rank *rank = trace_rank(trace, number);
+
+    while (known < trace->ranks.count)
+        trace->ranks.items[known++].left_out = true;
+    return rank;
+}
+
+static void read_rank(const struct json_value *row, struct trace *trace)
+{
+    struct rank *rank = reach_rank(trace, amount_or(row, "rank", -1));
+
     if (rank)
-        *rank = found;
+        *rank = (struct rank){
+            .host = host_of(row, trace),
+            .end = choice_or(json_member(row, "end"), rank_end_names, RANK_END_COUNT, RANK_UNKNOWN),
+            .code = json_number_or(json_member(row, "end_code"), UNKNOWN),
+            .lost = amount_or(row, "lost", 0) % (INT64_C(1) << 42),
+        };
 }
 
-static void read_clock(struct json *json, struct trace *trace)
+static void read_note(const struct json_value *row, struct trace *trace)
 {
-    struct host found = {0, METHOD_NONE, UNKNOWN, UNKNOWN};
-    int host = -1;
+    struct note note = {.text = name_at(trace, row, "text"), .ranks = name_at(trace, row, "ranks")};
 
-    while (json_key(json)) {
-        if (json_text_is(json, "host"))
-            host = read_host(json, trace);
-        else if (json_text_is(json, "method"))
-            found.method = choice_or(json, clock_method_names, METHOD_COUNT, METHOD_NONE);
-        else if (json_text_is(json, "error_ns"))
-            found.error_ns = amount_or(json, UNKNOWN);
-        else if (json_text_is(json, "drift_ppb"))
-            found.drift_ppb = number_or(json, UNKNOWN);
-        else
-            json_skip(json, json_next(json));
-    }
-    if (host >= 0) {
-        found.name = trace->hosts.items[host].name;
-        trace->hosts.items[host] = found;
-    }
-}
-
-static void read_note(struct json *json, struct trace *trace)
-{
-    struct note note = {0};
-
-    while (json_key(json)) {
-        if (json_text_is(json, "text"))
-            note.text = read_name(json, trace);
-        else if (json_text_is(json, "ranks"))
-            note.ranks = read_name(json, trace);
-        else
-            json_skip(json, json_next(json));
-    }
+    note.is_remark = json_is(json_member(row, "warning"), JSON_FALSE);
     trace->failed |= !ARRAY_PUSH(trace->notes, note);
 }
 
-static void read_rows(struct json *json, struct trace *trace,
-                      void (*read_row)(struct json *, struct trace *))
+static void read_rows(const struct json_value *rows, struct trace *trace,
+                      void (*read_row)(const struct json_value *, struct trace *))
 {
-    for (bool inside = json_enter(json, JSON_ARRAY); inside && json_next_object(json);)
-        read_row(json, trace);
+    JSON_EACH (row, rows)
+        read_row(row, trace);
 }
 
-/* Returns the schema. */
-static int64_t read_ours(struct json *json, struct trace *trace)
+static void read_ours(const struct json_value *ours, struct trace *trace)
 {
-    int64_t schema = 0;
-
-    for (bool inside = json_enter(json, JSON_OBJECT); inside && json_key(json);) {
-        if (json_text_is(json, "schema"))
-            schema = number_or(json, 0);
-        else if (json_text_is(json, "job"))
-            trace->job = read_name(json, trace);
-        else if (json_text_is(json, "attempt"))
-            trace->attempt = amount_or(json, 0);
-        else if (json_text_is(json, "reference_host"))
-            trace->reference_host = read_name(json, trace);
-        else if (json_text_is(json, "duration_ns"))
-            trace->duration_ns = amount_or(json, 0);
-        else if (json_text_is(json, "ranks"))
-            read_rows(json, trace, read_rank);
-        else if (json_text_is(json, "clocks"))
-            read_rows(json, trace, read_clock);
-        else if (json_text_is(json, "notes"))
-            read_rows(json, trace, read_note);
-        else
-            json_skip(json, json_next(json));
-    }
-    return schema;
+    trace->job = name_at(trace, ours, "job");
+    trace->attempt = amount_or(ours, "attempt", 0);
+    trace->reference_host = name_at(trace, ours, "reference_host");
+    trace->duration_ns = amount_or(ours, "duration_ns", 0);
+    trace->partial = json_is(json_member(ours, "partial"), JSON_TRUE);
+    read_rows(json_member(ours, "clocks"), trace, read_clock);
+    read_rows(json_member(ours, "ranks"), trace, read_rank);
+    read_rows(json_member(ours, "notes"), trace, read_note);
+    if (trace->ranks.count)
+        reach_rank(trace, amount_or(ours, "world_size", 0) - 1);
 }
 
 /* We write both before the events, but another program may have saved the file since. */
-static int64_t read_top_level(struct json *json, struct trace *trace)
+static int take_key(void *context, const char *key, struct json *json, struct error *err)
 {
-    int64_t schema = 0, base_ns = UNKNOWN;
+    struct heading *heading = context;
 
-    for (bool inside = json_next(json) == JSON_OBJECT;
-         inside && (!schema || base_ns == UNKNOWN) && json_key(json);) {
-        if (json_text_is(json, "clustertrace"))
-            schema = read_ours(json, trace);
-        else if (json_text_is(json, "baseTimeNanoseconds"))
-            base_ns = number_or(json, 0);
-        else
-            json_skip(json, json_next(json));
+    (void)err;
+    if (!strcmp(key, "clustertrace") && !heading->schema) {
+        const struct json_value *ours = json_read(json, JSON_MAX_DEPTH);
+
+        heading->schema = amount_or(ours, "schema", 0);
+        read_ours(ours, heading->trace);
+    } else if (!strcmp(key, "baseTimeNanoseconds")) {
+        heading->base_ns = json_number_or(json_read(json, 0), 0);
+    } else {
+        json_copy(json, NULL, 0);
     }
-    trace->base_unix_ns = base_ns == UNKNOWN ? 0 : base_ns;
-    return schema;
+    return heading->schema && heading->base_ns != UNKNOWN ? CHROME_STOP : 0;
+}
+
+static int skip_entry(void *context, const struct chrome_entry *entry, struct error *err)
+{
+    (void)context;
+    (void)entry;
+    (void)err;
+    return 0;
 }
 
 int timeline_header_read(const char *path, struct trace *trace, struct error *err)
 {
+    struct heading heading = {trace, 0, UNKNOWN};
+    struct damage damage = {0};
+    struct chrome_visitor visitor = {&heading, &damage, take_key, .on_entry = skip_entry};
     struct json json;
     int rc = json_open(&json, path, err);
-    int64_t schema = rc == 0 ? read_top_level(&json, trace) : 0;
 
-    if (rc == 0 && json.problem)
-        rc = error_set(err, -EBADMSG,
-                       "cannot read %s: %s, at byte %lld of its text; 'collector merge' can "
-                       "make a timeline again from its store",
-                       path, json.problem, (long long)json_offset(&json));
-    else if (rc == 0 && schema > TRACE_SCHEMA)
-        rc = error_set(err, -ENOTSUP,
-                       "%s has schema %lld, and this clustertrace reads up to %d; upgrade it", path,
-                       (long long)schema, TRACE_SCHEMA);
-    else if (rc == 0 && (schema < 1 || !trace->ranks.count))
-        rc = error_set(err, -EINVAL,
-                       "%s is JSON, but no timeline that clustertrace wrote; other tools' "
-                       "traces cannot be read, so record the job with gpuagent",
-                       path);
+    if (rc == 0)
+        rc = chrome_walk(&json, path, &visitor, err);
     json_close(&json);
-    return rc;
+    if (rc < 0)
+        return rc;
+    trace->base_unix_ns =
+        llabs(MAX(heading.base_ns, -EVENT_MAX_NS)) < EVENT_MAX_NS ? heading.base_ns : 0;
+    if (heading.schema > TRACE_SCHEMA)
+        return error_set(err, -ENOTSUP,
+                         "%s has schema %lld, and this clustertrace reads up to %d; upgrade it",
+                         path, (long long)heading.schema, TRACE_SCHEMA);
+    if (heading.schema < 1 || !trace->ranks.count)
+        return error_set(err, -EBADMSG,
+                         "cannot read the header of the timeline %s: %s; 'collector merge' can "
+                         "make it again from its store or traces",
+                         path,
+                         damage_explain(&damage) ? damage_explain(&damage) : "it has no ranks");
+    return 0;
 }

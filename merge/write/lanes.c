@@ -60,3 +60,19 @@ int64_t lanes_place(struct lanes *lanes, int64_t start_ns, int64_t end_ns)
         lanes->all.items[lanes->used++].open_ends.count = 0;
     return ARRAY_PUSH(lanes->all.items[at].open_ends, end_ns) ? (int64_t)at : -1;
 }
+
+static bool is_busy(const struct lane *lane, int64_t time_ns)
+{
+    return lane->open_ends.count && lane->open_ends.items[0] > time_ns;
+}
+
+int64_t lanes_find_busy(const struct lanes *lanes, int64_t time_ns, int64_t likeliest)
+{
+    if (likeliest >= 0 && is_busy(&lanes->all.items[likeliest], time_ns))
+        return likeliest;
+    for (size_t i = 0; i < lanes->used; i++) {
+        if (is_busy(&lanes->all.items[i], time_ns))
+            return (int64_t)i;
+    }
+    return -1;
+}

@@ -27,4 +27,7 @@ void lanes_reset(struct lanes *lanes, bool nest);
 /* Slices come by start, longest first. Returns the lane, counted from 0, or -1 without memory. */
 int64_t lanes_place(struct lanes *lanes, int64_t start_ns, int64_t end_ns);
 
+/* A lane on which a slice placed so far lasts past time_ns, or -1. `likeliest` is tried first. */
+int64_t lanes_find_busy(const struct lanes *lanes, int64_t time_ns, int64_t likeliest);
+
 #endif

@@ -5,20 +5,24 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "merge/write/lanes.h"
+#include "merge/write/args.h"
+#include "merge/write/flows.h"
 #include "merge/write/output.h"
+#include "merge/write/placer.h"
 
 #define FLUSH_BYTES (256 << 10)
+#define FLOWS_PERCENT 2
 
 struct timeline {
     const struct trace *trace;
     struct sorter *sorter;
+    struct flows *flows;
     struct buffer text;
 
     /* Of the track being written. Its lanes have successive tids. */
     int64_t track;
-    struct lanes lanes;
-    int64_t first_tid;
+    struct placer placer;
+    int64_t first_tid, named_lanes;
     int64_t allocated_bytes;
 
     int64_t named_pid; /* of the last host */
@@ -33,11 +37,14 @@ struct timeline *timeline_create(const struct trace *trace, const struct sort_bu
 {
     struct timeline *timeline = calloc(1, sizeof(*timeline));
 
-    if (timeline && (timeline->sorter = sorter_create(budget, percent))) {
-        timeline->trace = trace;
+    if (!timeline)
+        return NULL;
+    timeline->trace = trace;
+    timeline->sorter = sorter_create(budget, percent - FLOWS_PERCENT);
+    timeline->flows = flows_create(budget, FLOWS_PERCENT);
+    if (timeline->sorter && timeline->flows)
         return timeline;
-    }
-    free(timeline);
+    timeline_destroy(timeline);
     return NULL;
 }
 
@@ -48,12 +55,13 @@ void timeline_destroy(struct timeline *timeline)
     sorter_destroy(timeline->sorter);
     buffer_free(&timeline->text);
     buffer_free(&timeline->place);
-    lanes_free(&timeline->lanes);
+    flows_destroy(timeline->flows);
+    placer_free(&timeline->placer);
     free(timeline);
 }
 
-int timeline_add(struct timeline *timeline, const struct event *event, const struct arrows *arrows,
-                 struct error *err)
+static int add_in_order(struct timeline *timeline, const struct event *event,
+                        const struct arrows *arrows, struct error *err)
 {
     const struct track *track = &timeline->trace->tracks.items[event->track];
     struct sort_key key = {{(uint64_t)(track->kind == TRACK_SAMPLES) << 60 |
@@ -68,6 +76,18 @@ int timeline_add(struct timeline *timeline, const struct event *event, const str
     return sorter_add(timeline->sorter, key, words, (size_t)(end - (char *)words), err);
 }
 
+int timeline_add(struct timeline *timeline, const struct event *event, const struct arrows *arrows,
+                 struct error *err)
+{
+    return event_is_flow(event) ? flows_add(timeline->flows, event, err)
+                                : add_in_order(timeline, event, arrows, err);
+}
+
+static int take_flow_point(void *context, struct event *point, struct error *err)
+{
+    return add_in_order(context, point, NULL, err);
+}
+
 static void add_microseconds(struct buffer *out, int64_t ns)
 {
     int rest = (int)(ns % 1000);
@@ -76,81 +96,6 @@ static void add_microseconds(struct buffer *out, int64_t ns)
 
     buffer_add_int(out, ns / 1000);
     buffer_add(out, decimals, sizeof(decimals));
-}
-
-static void add_id(struct buffer *out, uint64_t id)
-{
-    char text[18] = {[0] = '"', [17] = '"'};
-
-    for (int i = 16; i > 0; i--, id >>= 4)
-        text[i] = "0123456789abcdef"[id & 15];
-    buffer_add(out, text, sizeof(text));
-}
-
-static void add_real(struct buffer *out, int64_t bits)
-{
-    double value;
-
-    memcpy(&value, &bits, sizeof(value));
-    buffer_printf(out, isfinite(value) ? "%.17g" : "\"%g\"", value);
-}
-
-static void add_triple(struct buffer *out, uint64_t triple)
-{
-    buffer_add_char(out, '[');
-    buffer_add_int(out, (int64_t)(triple & 0xffffffff));
-    buffer_add_char(out, ',');
-    buffer_add_int(out, (int64_t)(triple >> 32 & 0xffff));
-    buffer_add_char(out, ',');
-    buffer_add_int(out, (int64_t)(triple >> 48));
-    buffer_add_char(out, ']');
-}
-
-static void add_value(struct timeline *timeline, enum field_type type, int64_t value)
-{
-    struct buffer *out = &timeline->text;
-
-    switch (type) {
-    case TYPE_INT:
-        buffer_add_int(out, value);
-        break;
-    case TYPE_FLAG:
-        buffer_add_string(out, "true");
-        break;
-    case TYPE_ID:
-        add_id(out, (uint64_t)value);
-        break;
-    case TYPE_NAME:
-        text_add_json(out, trace_name(timeline->trace, (uint64_t)value));
-        break;
-    case TYPE_REAL:
-        add_real(out, value);
-        break;
-    case TYPE_TRIPLE:
-        add_triple(out, (uint64_t)value);
-        break;
-    case TYPE_OP:
-        text_add_json(out, op_name(value));
-        break;
-    }
-}
-
-static void add_args(struct timeline *timeline, const struct fields *fields)
-{
-    struct buffer *out = &timeline->text;
-    char before = '{';
-
-    if (!fields->present)
-        return;
-    buffer_add_string(out, ",\"args\":");
-    FIELDS_EACH (field, fields->present) {
-        buffer_add(out, (const char[]){before, '"'}, 2);
-        buffer_add_string(out, field_key(field));
-        buffer_add_string(out, "\":");
-        add_value(timeline, field_type(field), fields->value[field]);
-        before = ',';
-    }
-    buffer_add_char(out, '}');
 }
 
 static void add_place(struct timeline *timeline, int64_t time_ns)
@@ -166,32 +111,46 @@ static void add_flow_point(struct timeline *timeline, const struct arrows *arrow
 
     buffer_add_string(out, starts ? ",\n{\"ph\":\"s\"," : ",\n{\"ph\":\"f\",\"bp\":\"e\",");
     buffer_add_string(out, (starts ? arrows->out_is_launch : arrows->in_is_launch)
-                               ? "\"cat\":\"ac2g\",\"name\":\"launch\",\"id\":"
-                               : "\"cat\":\"flow\",\"name\":\"transfer\",\"id\":");
+                               ? "\"cat\":\"" TIMELINE_LAUNCH_FLOW "\",\"name\":\"launch\",\"id\":"
+                               : "\"cat\":\"" TIMELINE_TRANSFER_FLOW
+                                 "\",\"name\":\"transfer\",\"id\":");
     buffer_add_int(out, (int64_t)id);
     add_place(timeline, time_ns);
     buffer_add_char(out, '}');
 }
 
-static void add_slice(struct timeline *timeline, const struct event *event,
-                      const struct arrows *arrows)
+/* `opening` runs up to the category's key. */
+static void start_event(struct timeline *timeline, const char *opening, const struct event *event)
 {
     struct buffer *out = &timeline->text;
 
-    buffer_add_string(out, event->shape == SHAPE_MARK ? ",\n{\"ph\":\"i\",\"s\":\"t\",\"cat\":\""
-                                                      : ",\n{\"ph\":\"X\",\"cat\":\"");
-    buffer_add_string(out, category_name(event->category));
-    buffer_add_string(out, "\",\"name\":");
+    buffer_add_string(out, opening);
+    text_add_json(out, trace_category_name(timeline->trace, event->category));
+    buffer_add_string(out, ",\"name\":");
     text_add_json(out, trace_name(timeline->trace, event->name));
+}
+
+static void add_slice(struct timeline *timeline, const struct event *event)
+{
+    struct buffer *out = &timeline->text;
+
+    start_event(timeline,
+                event->shape == SHAPE_MARK ? ",\n{\"ph\":\"i\",\"s\":\"t\",\"cat\":"
+                                           : ",\n{\"ph\":\"X\",\"cat\":",
+                event);
     add_place(timeline, event->start_ns);
     if (event->shape != SHAPE_MARK) {
         buffer_add_string(out, ",\"dur\":");
         add_microseconds(out, event->end_ns - event->start_ns);
     }
-    add_args(timeline, &event->fields);
+    args_add(out, timeline->trace, &event->fields);
     buffer_add_char(out, '}');
+}
 
-    /* After the slice, or Perfetto would bind them to the one around it. */
+/* After their slice, or Perfetto would bind them to the one around it. */
+static void add_arrows(struct timeline *timeline, const struct event *event,
+                       const struct arrows *arrows)
+{
     for (uint32_t i = 0; arrows && i < arrows->out_count; i++)
         add_flow_point(timeline, arrows, true, arrows->first_out + i, event->start_ns);
     if (arrows && arrows->in)
@@ -226,31 +185,52 @@ static void name_lane(struct timeline *timeline, const struct track *track, int6
     buffer_free(&name);
 }
 
-static bool choose_lane(struct timeline *timeline, const struct event *event)
+static void enter_lane(struct timeline *timeline, const struct event *event, int64_t lane)
 {
-    const struct track *track = &timeline->trace->tracks.items[event->track];
+    if (timeline->first_tid + lane == timeline->place_tid)
+        return;
+    timeline->place_tid = timeline->first_tid + lane;
+    timeline->place.size = 0;
+    buffer_add_string(&timeline->place, ",\"pid\":");
+    buffer_add_int(&timeline->place, TIMELINE_FIRST_PID + trace_rank_of(timeline->trace, event));
+    buffer_add_string(&timeline->place, ",\"tid\":");
+    buffer_add_int(&timeline->place, timeline->place_tid);
+    buffer_add_string(&timeline->place, ",\"ts\":");
+}
 
-    if (event->track != timeline->track) {
-        timeline->track = event->track;
-        timeline->allocated_bytes = 0;
-        timeline->first_tid += (int64_t)timeline->lanes.used;
-        lanes_reset(&timeline->lanes, track->kind == TRACK_THREAD);
-    }
-    size_t named = timeline->lanes.used;
-    int64_t lane = lanes_place(&timeline->lanes, event->start_ns, event->end_ns);
+static void add_kept_flow_points(struct timeline *timeline)
+{
+    const struct placer *placer = &timeline->placer;
 
-    if (lane == (int64_t)named)
-        name_lane(timeline, track, lane);
-    if (timeline->first_tid + lane != timeline->place_tid) {
-        timeline->place_tid = timeline->first_tid + lane;
-        timeline->place.size = 0;
-        buffer_add_string(&timeline->place, ",\"pid\":");
-        buffer_add_int(&timeline->place, TIMELINE_FIRST_PID + track->rank);
-        buffer_add_string(&timeline->place, ",\"tid\":");
-        buffer_add_int(&timeline->place, timeline->place_tid);
-        buffer_add_string(&timeline->place, ",\"ts\":");
+    for (size_t i = 0; i < placer->bound_count; i++) {
+        const struct event *point = &placer->points.items[i];
+
+        if (!flows_is_drawn(timeline->flows, point))
+            continue;
+        enter_lane(timeline, point, placer->lane);
+        start_event(timeline,
+                    point->shape == SHAPE_FLOW_START ? ",\n{\"ph\":\"s\",\"cat\":"
+                                                     : ",\n{\"ph\":\"f\",\"bp\":\"e\",\"cat\":",
+                    point);
+        buffer_add_string(&timeline->text, ",\"id\":");
+        buffer_add_int(&timeline->text, point->fields.value[FIELD_SEQ]);
+        add_place(timeline, point->start_ns);
+        buffer_add_char(&timeline->text, '}');
     }
-    return lane >= 0 && !timeline->place.failed;
+}
+
+/* Its category tells it from those that follow from the slices. */
+static void add_kept_counter(struct timeline *timeline, const struct event *event)
+{
+    struct buffer *out = &timeline->text;
+
+    start_event(timeline, ",\n{\"ph\":\"C\",\"cat\":", event);
+    buffer_add_string(out, ",\"pid\":");
+    buffer_add_int(out, TIMELINE_FIRST_PID + trace_rank_of(timeline->trace, event));
+    buffer_add_string(out, ",\"tid\":0,\"ts\":");
+    add_microseconds(out, event->start_ns);
+    args_add(out, timeline->trace, &event->fields);
+    buffer_add_char(out, '}');
 }
 
 /* Leaves the value and two braces to the caller. */
@@ -278,7 +258,7 @@ static void add_sample(struct timeline *timeline, const struct event *event)
     }
     start_counter_value(&timeline->text, pid, trace_name(trace, event->name), event->start_ns,
                         field_key(FIELD_VALUE));
-    add_real(&timeline->text, fields_get(&event->fields, FIELD_VALUE, 0));
+    args_add_real(&timeline->text, fields_get(&event->fields, FIELD_VALUE, 0));
     buffer_add_string(&timeline->text, "}}");
 }
 
@@ -296,18 +276,44 @@ static void add_memory_in_use(struct timeline *timeline, const struct event *eve
     buffer_printf(&timeline->text, "%lld}}", (long long)timeline->allocated_bytes);
 }
 
+static bool add_on_lane(struct timeline *timeline, const struct event *event,
+                        const struct arrows *arrows)
+{
+    struct placer *placer = &timeline->placer;
+
+    if (event->track != timeline->track) {
+        timeline->track = event->track;
+        timeline->allocated_bytes = 0;
+        timeline->first_tid += timeline->named_lanes;
+        timeline->named_lanes = 0;
+    }
+    if (!placer_take(placer, timeline->trace, event))
+        return false;
+    if (!event_is_flow(event)) {
+        if (placer->lane == timeline->named_lanes)
+            name_lane(timeline, &timeline->trace->tracks.items[event->track],
+                      timeline->named_lanes++);
+        enter_lane(timeline, event, placer->lane);
+        add_slice(timeline, event);
+        add_arrows(timeline, event, arrows);
+    }
+    add_kept_flow_points(timeline);
+    if (event->category == CATEGORY_GPU_MEMORY)
+        add_memory_in_use(timeline, event);
+    return !timeline->place.failed;
+}
+
 static bool add_event(struct timeline *timeline, const struct event *event,
                       const struct arrows *arrows)
 {
-    if (event->category == CATEGORY_SAMPLE) {
+    if (event->shape == SHAPE_COUNTER)
+        add_kept_counter(timeline, event);
+    else if (event->shape == SHAPE_ARROWS)
+        add_arrows(timeline, event, arrows);
+    else if (event->category == CATEGORY_SAMPLE)
         add_sample(timeline, event);
-        return true;
-    }
-    if (!choose_lane(timeline, event))
-        return false;
-    add_slice(timeline, event, arrows);
-    if (event->category == CATEGORY_GPU_MEMORY)
-        add_memory_in_use(timeline, event);
+    else
+        return add_on_lane(timeline, event, arrows);
     return true;
 }
 
@@ -331,13 +337,17 @@ static int write_slices(struct timeline *timeline, struct output *output, struct
 static void add_ranks(struct timeline *timeline)
 {
     struct buffer name = {0};
+    const char *before = "\n";
 
     for (size_t rank = 0; rank < timeline->trace->ranks.count; rank++) {
         const char *host = trace_host_of(timeline->trace, rank);
 
+        if (timeline->trace->ranks.items[rank].left_out)
+            continue;
         name.size = 0;
         buffer_printf(&name, "rank %zu (%s)", rank, host ? host : "unknown");
-        buffer_add_string(&timeline->text, rank ? ",\n" : "\n");
+        buffer_add_string(&timeline->text, before);
+        before = ",\n";
         add_naming(&timeline->text, "process", TIMELINE_FIRST_PID + (int64_t)rank, 0,
                    buffer_string(&name));
     }
@@ -359,14 +369,37 @@ static void add_counter(struct buffer *out, int64_t pid, const struct counter *c
     }
 }
 
+static int write_sources(struct timeline *timeline, struct output *output, struct error *err)
+{
+    const struct trace *trace = timeline->trace;
+    int rc = 0;
+
+    for (size_t i = 0; i < trace->sources.count && rc == 0; i++) {
+        size_t size;
+        const char *text = scratch_get_sized(trace->texts, trace->sources.items[i], &size);
+
+        buffer_add_string(&timeline->text, i ? ",\n" : ",\n\"sources\":[\n");
+        buffer_add(&timeline->text, text, size);
+        buffer_add_string(&timeline->text, i + 1 < trace->sources.count ? "" : "]");
+        rc = output_write(output, &timeline->text, err);
+    }
+    return rc;
+}
+
 int timeline_write(struct timeline *timeline, const char *path, const char *header,
-                   const struct counter *counters, size_t counter_count, struct error *err)
+                   const struct counter *counters, size_t counter_count, uint64_t last_arrow,
+                   struct error *err)
 {
     int64_t counters_pid = TIMELINE_FIRST_PID + (int64_t)timeline->trace->ranks.count;
     struct buffer *out = &timeline->text;
     struct output *output = NULL;
-    int rc = output_open(path, &output, err);
+    int rc = flows_pair(timeline->flows, last_arrow,
+                        &(struct event_sink){take_flow_point, timeline}, err);
 
+    if (rc == 0)
+        rc = flows_bind(timeline->flows, timeline->trace, timeline->sorter, err);
+    if (rc == 0)
+        rc = output_open(path, &output, err);
     if (rc < 0)
         return rc;
     /* Viewers take a thread whose tid is some pid for that process's main thread. */
@@ -388,6 +421,11 @@ int timeline_write(struct timeline *timeline, const char *path, const char *head
     }
     if (rc == 0)
         rc = write_slices(timeline, output, err);
-    buffer_add_string(out, "\n]}\n");
+    buffer_add_string(out, "\n]");
+    if (rc == 0)
+        rc = write_sources(timeline, output, err);
+    if (rc == 0)
+        rc = trace_check(timeline->trace, err);
+    buffer_add_string(out, "}\n");
     return output_close(output, rc < 0 ? rc : output_write(output, out, err), err);
 }

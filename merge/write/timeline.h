@@ -13,6 +13,10 @@ static inline int64_t timeline_host_pid(const struct trace *trace, size_t host)
     return TIMELINE_FIRST_PID + (int64_t)(trace->ranks.count + 1 + host);
 }
 
+/* The categories of the arrows that the matcher draws. */
+#define TIMELINE_LAUNCH_FLOW "ac2g"
+#define TIMELINE_TRANSFER_FLOW "flow"
+
 /* A rate in equal steps of time, from time 0. */
 struct counter {
     char *name;
@@ -32,8 +36,10 @@ void timeline_destroy(struct timeline *timeline);
 int timeline_add(struct timeline *timeline, const struct event *event, const struct arrows *arrows,
                  struct error *err);
 
-/* `header` is the JSON object that becomes the top-level key "clustertrace". */
+/* `header` is the JSON object that becomes the top-level key "clustertrace". The matcher has
+ * used the ids of arrows up to last_arrow. */
 int timeline_write(struct timeline *timeline, const char *path, const char *header,
-                   const struct counter *counters, size_t counter_count, struct error *err);
+                   const struct counter *counters, size_t counter_count, uint64_t last_arrow,
+                   struct error *err);
 
 #endif

@@ -9,7 +9,7 @@ if(HAVE_NVTX)
 endif()
 
 if(HAVE_MPI)
-  foreach(target mpi_messages mpi_collectives mpi_one_sided mpi_links mpi_truth)
+  foreach(target mpi_messages mpi_collectives mpi_one_sided mpi_links mpi_mix mpi_truth)
     add_executable(${target} ${target}.c)
     target_link_libraries(${target} PRIVATE PkgConfig::OMPI Threads::Threads ${CMAKE_DL_LIBS})
   endforeach()

@@ -7,3 +7,7 @@ foreach(source ${sources})
   add_executable(${target} ${source})
   target_link_libraries(${target} PRIVATE agent analysis PkgConfig::CMOCKA)
 endforeach()
+
+pkg_check_modules(YAJL IMPORTED_TARGET yajl)
+require(YAJL_FOUND libyajl-dev)
+target_link_libraries(json_test PRIVATE PkgConfig::YAJL)

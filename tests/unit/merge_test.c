@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "merge/read/json.h"
+#include "merge/scratch.h"
 #include "merge/sorter.h"
 #include "merge/write/lanes.h"
 #include "tests/unit/unit.h"
@@ -102,57 +102,29 @@ TEST(many_requests_that_end_together_take_few_lanes_of_limited_depth)
     lanes_free(&lanes);
 }
 
-static struct json open_text(const char *text, size_t size_bytes)
+TEST(scratch_gives_back_what_it_was_given_in_memory_and_on_disk)
 {
-    struct json json;
+    struct scratch *scratch = scratch_create(&(struct sort_budget){1 << 20, "."}, 10);
+    static int64_t offsets[3000];
+    static char text[40000];
 
-    assert_int_equal(file_replace("text.json", text, size_bytes, 0600, &err), 0);
-    assert_int_equal(json_open(&json, "text.json", &err), 0);
-    return json;
-}
-
-TEST(times_are_read_exactly_in_any_notation)
-{
-    static const char text[] = "[1712195495406752.797, 0.0005, -2.5e-1, 1E3, 7, 4e-9, 1e30, \"1\"]";
-    static const int64_t wanted[] = {1712195495406752797, 1, -250, 1000000, 7000, 0};
-    struct json json = open_text(text, strlen(text));
-    int64_t ns;
-
-    assert_true(json_enter(&json, JSON_ARRAY));
-    for (size_t i = 0; i < ARRAY_LEN(wanted); i++) {
-        REQUIRE(json_scaled(&json, 3, &ns));
-        assert_int_equal(ns, wanted[i]);
+    REQUIRE(scratch);
+    for (size_t i = 0; i < ARRAY_LEN(offsets); i++) {
+        memset(text, (int)i, sizeof(text));
+        offsets[i] = scratch_add_sized(scratch, text, i % 100 ? i % 100 : sizeof(text));
     }
-    assert_false(json_scaled(&json, 3, &ns));
-    assert_false(json_scaled(&json, 3, &ns));
-    assert_null(json.problem);
-    json_close(&json);
-}
+    for (size_t round = 0; round < 10000; round++) {
+        size_t i = random_below(ARRAY_LEN(offsets)), size;
+        const char *found = scratch_get_sized(scratch, offsets[i], &size);
 
-static const char document[] =
-    "{\"a\\n\\u00e9\\ud83d\\ude00\\ud83d!\": [1, {\"b\": [true, null]}], \"c\": 25}";
-
-TEST(escapes_are_decoded_and_values_skipped_whole)
-{
-    struct json json = open_text(document, strlen(document));
-
-    assert_true(json_enter(&json, JSON_OBJECT) && json_key(&json));
-    assert_string_equal(json.text.data, "a\n\u00e9\U0001F600\ufffd!");
-    json_skip(&json, json_next(&json));
-    assert_true(json_key(&json) && json_text_is(&json, "c"));
-    json_close(&json);
-}
-
-TEST(a_document_cut_anywhere_is_said_to_be_cut_short)
-{
-    for (size_t size = 1; size < strlen(document); size++) {
-        struct json json = open_text(document, size);
-
-        json_skip(&json, json_next(&json));
-        REQUIRE(json.problem);
-        assert_string_equal(json.problem, "it is cut short");
-        json_close(&json);
+        REQUIRE(found && size == (i % 100 ? i % 100 : sizeof(text)) && found[size - 1] == (char)i);
+        if (size < 2)
+            continue;
+        scratch_replace(scratch, offsets[i] + 4, (char[]){(char)round}, 1);
+        REQUIRE(*(const char *)scratch_get_sized(scratch, offsets[i], &size) == (char)round);
     }
+    assert_int_equal(scratch_check(scratch, &err), 0);
+    scratch_destroy(scratch);
 }
 
 int main(void)
@@ -162,9 +134,7 @@ int main(void)
         cmocka_unit_test(a_sorter_that_cannot_spill_says_where_and_what_to_do),
         cmocka_unit_test(slices_on_one_lane_nest_or_follow_each_other),
         cmocka_unit_test(many_requests_that_end_together_take_few_lanes_of_limited_depth),
-        cmocka_unit_test(times_are_read_exactly_in_any_notation),
-        cmocka_unit_test(escapes_are_decoded_and_values_skipped_whole),
-        cmocka_unit_test(a_document_cut_anywhere_is_said_to_be_cut_short),
+        cmocka_unit_test(scratch_gives_back_what_it_was_given_in_memory_and_on_disk),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -61,19 +61,6 @@ bool cuda_call_is_muted(CUpti_CallbackDomain domain, CUpti_CallbackId id)
     return contains(muted_driver, ARRAY_LEN(muted_driver), id);
 }
 
-/* There may be several, and not at the end: cudaStreamGetCaptureInfo_v2_ptsz_v11030. */
-static void remove_versions(char *name)
-{
-    for (char *at = name; (at = strstr(at, "_v"));) {
-        char *rest = at + 2 + strspn(at + 2, "0123456789");
-
-        if (rest > at + 2 && (*rest == '\0' || *rest == '_'))
-            memmove(at, rest, strlen(rest) + 1);
-        else
-            at = rest;
-    }
-}
-
 static struct label *look_up(CUpti_CallbackDomain domain, CUpti_CallbackId id)
 {
     static struct label unknown = LABEL_LASTING("unknown call");
@@ -83,7 +70,7 @@ static struct label *look_up(CUpti_CallbackDomain domain, CUpti_CallbackId id)
     if (cupti.callback_name(domain, id, &versioned) != CUPTI_SUCCESS || !versioned)
         return &unknown;
     text_copy(name, sizeof(name), versioned);
-    remove_versions(name);
+    text_remove_versions(name);
 
     struct label *label = recorder_intern(name);
     return label ? label : &unknown;

@@ -1,0 +1,16 @@
+/* Who is who in other tools' traces: by their content, then their files' names, unless the user
+ * says otherwise. */
+#ifndef MERGE_FOREIGN_IDENTIFY_H
+#define MERGE_FOREIGN_IDENTIFY_H
+
+#include "merge/foreign/import.h"
+#include "merge/read/reader.h"
+
+/* For a source of one worker: fills in what its content left open. */
+void identify_by_name(struct import *import, const struct source *source);
+
+/* Gives each worker of the chosen run a rank, and the trace those ranks and their hosts. Ranks that
+ * the trace has already keep theirs. */
+int identify_ranks(struct import *import, const struct input_request *request, struct error *err);
+
+#endif

@@ -1,0 +1,296 @@
+#include "merge/json/bytes.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <zstd.h>
+
+#if HAVE_ISAL
+#include <isa-l/igzip_lib.h>
+#else
+#include <zlib.h>
+#endif
+
+#include "base/array.h"
+#include "base/file.h"
+#include "base/text.h"
+
+#define GZIP_MAGIC "\x1f\x8b"
+#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
+
+/* What `zstd --long` can ask for. */
+#define ZSTD_MAX_WINDOW_LOG 31
+
+struct bytes {
+    int fd;
+    int64_t offset;
+    enum bytes_fault fault;
+    size_t (*unpack)(struct bytes *bytes, uint8_t *out, size_t capacity);
+    bool in_member;
+    ZSTD_DStream *zstd;
+#if HAVE_ISAL
+    struct inflate_state gzip;
+#else
+    z_stream gzip;
+#endif
+    size_t at, filled;
+    uint8_t packed[64 << 10];
+
+    /* Unpacked and not yet given out: the start of the text, or part of a UTF-16 character. */
+    uint8_t held[4];
+    size_t held_count;
+    int high_byte; /* of a UTF-16 unit: 0 or 1; -1 in UTF-8 */
+};
+
+static size_t read_file(struct bytes *bytes, uint8_t *out, size_t capacity)
+{
+    ssize_t size = file_read_at(bytes->fd, out, capacity, bytes->offset);
+
+    if (size < 0) {
+        bytes->fault = BYTES_UNREADABLE;
+        return 0;
+    }
+    bytes->offset += size;
+    return (size_t)size;
+}
+
+/* False if fewer than `wanted` are left. */
+static bool have_packed(struct bytes *bytes, size_t wanted)
+{
+    size_t left = bytes->filled - bytes->at;
+
+    if (left < wanted) {
+        memmove(bytes->packed, bytes->packed + bytes->at, left);
+        bytes->at = 0;
+        bytes->filled = left + read_file(bytes, bytes->packed + left, sizeof(bytes->packed) - left);
+    }
+    return bytes->filled - bytes->at >= wanted;
+}
+
+#if HAVE_ISAL
+
+static bool start_member(struct bytes *bytes)
+{
+    isal_inflate_init(&bytes->gzip);
+    bytes->gzip.crc_flag = ISAL_GZIP;
+    return true;
+}
+
+static bool step_member(struct bytes *bytes)
+{
+    bool fine = isal_inflate(&bytes->gzip) >= 0;
+
+    bytes->in_member = bytes->gzip.block_state != ISAL_BLOCK_FINISH;
+    return fine;
+}
+
+static void end_members(struct bytes *bytes)
+{
+    (void)bytes;
+}
+
+#else
+
+static bool start_member(struct bytes *bytes)
+{
+    const int gzip_window = 16 + MAX_WBITS;
+
+    return (bytes->gzip.state ? inflateReset(&bytes->gzip)
+                              : inflateInit2(&bytes->gzip, gzip_window)) == Z_OK;
+}
+
+static bool step_member(struct bytes *bytes)
+{
+    int status = inflate(&bytes->gzip, Z_NO_FLUSH);
+
+    bytes->in_member = status != Z_STREAM_END;
+    return status == Z_OK || status == Z_STREAM_END || status == Z_BUF_ERROR;
+}
+
+static void end_members(struct bytes *bytes)
+{
+    inflateEnd(&bytes->gzip);
+}
+
+#endif
+
+static size_t unpack_gzip(struct bytes *bytes, uint8_t *out, size_t capacity)
+{
+    size_t size = 0;
+
+    while (!size && !bytes->fault) {
+        /* Like gzip, pass over whatever follows the last member, such as padding. */
+        if (!bytes->in_member &&
+            (!have_packed(bytes, 2) || memcmp(bytes->packed + bytes->at, GZIP_MAGIC, 2) != 0))
+            break;
+        if (!bytes->in_member && !start_member(bytes)) {
+            bytes->fault = BYTES_UNREADABLE;
+            break;
+        }
+        bool has_input = have_packed(bytes, 1);
+
+        bytes->gzip.next_in = bytes->packed + bytes->at;
+        bytes->gzip.avail_in = (uint32_t)(bytes->filled - bytes->at);
+        bytes->gzip.next_out = out;
+        bytes->gzip.avail_out = (uint32_t)capacity;
+        if (!step_member(bytes))
+            bytes->fault = BYTES_DAMAGED;
+        bytes->at = bytes->filled - MIN(bytes->gzip.avail_in, bytes->filled);
+        size = capacity - MIN(bytes->gzip.avail_out, capacity);
+        if (!size && !has_input && bytes->in_member && !bytes->fault)
+            bytes->fault = BYTES_CUT_SHORT;
+    }
+    return size;
+}
+
+static size_t unpack_zstd(struct bytes *bytes, uint8_t *out, size_t capacity)
+{
+    ZSTD_outBuffer unpacked = {out, capacity, 0};
+
+    while (!unpacked.pos && !bytes->fault) {
+        bool has_input = have_packed(bytes, 1);
+        ZSTD_inBuffer packed = {bytes->packed, bytes->filled, bytes->at};
+
+        if (!has_input && !bytes->in_member)
+            break;
+        size_t hint = ZSTD_decompressStream(bytes->zstd, &unpacked, &packed);
+
+        bytes->at = packed.pos;
+        bytes->in_member = hint;
+        if (ZSTD_isError(hint))
+            bytes->fault = BYTES_DAMAGED;
+        else if (!unpacked.pos && !has_input && hint)
+            bytes->fault = BYTES_CUT_SHORT;
+    }
+    return unpacked.pos;
+}
+
+/* pzstd starts with a skippable frame, whose first byte varies. */
+static bool is_zstd(const uint8_t head[4])
+{
+    return !memcmp(head, ZSTD_MAGIC, 4) || (head[0] >> 4 == 5 && !memcmp(head + 1, "*M\x18", 3));
+}
+
+static void drop_held(struct bytes *bytes, size_t count)
+{
+    bytes->held_count -= count;
+    memmove(bytes->held, bytes->held + count, bytes->held_count);
+}
+
+static void find_encoding(struct bytes *bytes)
+{
+    const uint8_t *head = bytes->held;
+
+    for (size_t size = 1; size && bytes->held_count < sizeof(bytes->held);
+         bytes->held_count += size)
+        size = bytes->unpack(bytes, bytes->held + bytes->held_count,
+                             sizeof(bytes->held) - bytes->held_count);
+    bytes->high_byte = -1;
+    if (bytes->held_count >= 3 && !memcmp(head, "\xef\xbb\xbf", 3)) {
+        drop_held(bytes, 3);
+    } else if (bytes->held_count >= 2 &&
+               (!memcmp(head, "\xff\xfe", 2) || !memcmp(head, "\xfe\xff", 2))) {
+        bytes->high_byte = head[0] == 0xff;
+        drop_held(bytes, 2);
+    } else if (bytes->held_count == 4 && !head[0] == !head[2] && !head[1] == !head[3] &&
+               !head[0] != !head[1]) {
+        /* Without a mark, JSON's first characters are ASCII. */
+        bytes->high_byte = !head[1];
+    }
+}
+
+int bytes_open(const char *path, struct bytes **out, struct error *err)
+{
+    struct bytes *bytes = calloc(1, sizeof(*bytes));
+    uint8_t head[4] = {0};
+    int rc = 0;
+
+    if (!bytes)
+        return error_no_memory(err);
+    bytes->fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (bytes->fd < 0 || file_read_at(bytes->fd, head, sizeof(head), 0) < 0)
+        rc = error_system(err, "cannot read %s", path);
+    else if (is_zstd(head) && !(bytes->zstd = ZSTD_createDStream()))
+        rc = error_no_memory(err);
+    if (rc < 0) {
+        bytes_close(bytes);
+        return rc;
+    }
+    if (bytes->zstd)
+        ZSTD_DCtx_setParameter(bytes->zstd, ZSTD_d_windowLogMax, ZSTD_MAX_WINDOW_LOG);
+    bytes->unpack = bytes->zstd                    ? unpack_zstd
+                    : !memcmp(head, GZIP_MAGIC, 2) ? unpack_gzip
+                                                   : read_file;
+    find_encoding(bytes);
+    *out = bytes;
+    return 0;
+}
+
+void bytes_close(struct bytes *bytes)
+{
+    if (!bytes)
+        return;
+    if (bytes->fd >= 0)
+        close(bytes->fd);
+    ZSTD_freeDStream(bytes->zstd);
+    end_members(bytes);
+    free(bytes);
+}
+
+static size_t read_unpacked(struct bytes *bytes, uint8_t *out, size_t capacity)
+{
+    size_t held = bytes->held_count;
+
+    memcpy(out, bytes->held, held);
+    bytes->held_count = 0;
+    return held + bytes->unpack(bytes, out + held, capacity - held);
+}
+
+static uint32_t unit_at(const struct bytes *bytes, const uint8_t *unit)
+{
+    return (uint32_t)unit[bytes->high_byte] << 8 | unit[!bytes->high_byte];
+}
+
+static size_t read_utf16(struct bytes *bytes, char *out, size_t capacity)
+{
+    uint8_t units[8192];
+    size_t size = 0;
+
+    while (!size) {
+        size_t held = bytes->held_count, at = 0;
+        /* Two bytes of UTF-16 become at most three. */
+        size_t count = read_unpacked(bytes, units, MIN(sizeof(units), capacity / 2));
+
+        for (; at + 2 <= count; at += 2) {
+            uint32_t code = unit_at(bytes, units + at);
+
+            if (text_is_high_surrogate(code) && at + 4 > count)
+                break;
+            if (text_is_high_surrogate(code) &&
+                text_join_surrogates(&code, unit_at(bytes, units + at + 2)))
+                at += 2;
+            size += text_encode_utf8(code, out + size);
+        }
+        if (count == held)
+            break;
+        bytes->held_count = count - at;
+        memcpy(bytes->held, units + at, bytes->held_count);
+    }
+    return size;
+}
+
+size_t bytes_read(struct bytes *bytes, void *out, size_t capacity)
+{
+    return bytes->high_byte < 0 ? read_unpacked(bytes, out, capacity)
+                                : read_utf16(bytes, out, capacity);
+}
+
+enum bytes_fault bytes_fault(const struct bytes *bytes)
+{
+    return bytes->fault;
+}
+
+bool bytes_are_compressed(const struct bytes *bytes)
+{
+    return bytes->unpack != read_file;
+}

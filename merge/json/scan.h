@@ -1,0 +1,61 @@
+/* Turns the text of one JSON value into values. It accepts what enum json_flag lists, and says so.
+ */
+#ifndef MERGE_JSON_SCAN_H
+#define MERGE_JSON_SCAN_H
+
+#include "merge/json/value.h"
+
+#define JSON_MAX_DEPTH 256
+#define JSON_MAX_STRING_BYTES (16 << 20)
+
+/* The text is followed by this many NULs, so that no loop needs to look for its end. */
+#define SCAN_PADDING 32
+
+#define SCAN_ESCAPES "\"\\/bfnrt"
+
+enum scan_fault {
+    SCAN_SYNTAX,
+    SCAN_TOO_DEEP,
+    SCAN_TOO_LONG,
+    SCAN_NO_MEMORY,
+};
+
+struct scan {
+    const char *end;
+    int recorded_depth; /* below it, a container's members are only checked */
+
+    /* Optional. Lets a string that is a member hold quotes. In the outermost object it then ends
+     * only before one of these keys, and further in before any. The list ends with NULL. */
+    const char *const *keys_after_quotes;
+
+    ARRAY(struct json_value) values;
+    unsigned hidden_flags; /* of the members that were not recorded */
+    enum scan_fault fault;
+    const char *fault_at;
+};
+
+/* Returns the end of the value, which is the first of `values`, or NULL with a fault. */
+const char *scan_value(struct scan *scan, const char *text);
+
+/* Whether `at` begins, after any white space, with one of the keys and its colon. NULL stands for
+ * any key. */
+bool scan_is_at_key(const char *at, const char *const *keys);
+
+static inline bool scan_is_digit(char c)
+{
+    return (unsigned char)(c - '0') < 10;
+}
+
+static inline bool scan_is_space(char c)
+{
+    return c == ' ' || c == '\n' || c == '\r' || c == '\t';
+}
+
+static inline const char *scan_past_space(const char *at)
+{
+    while (scan_is_space(*at))
+        at++;
+    return at;
+}
+
+#endif

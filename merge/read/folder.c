@@ -1,0 +1,131 @@
+#include "merge/read/folder.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "merge/read/store.h"
+
+/* TensorBoard keeps a trace in LOGDIR/RUN/plugins/profile/TIME. */
+#define MAX_FOLDER_DEPTH 5
+
+static void drop_from(struct found_files *files, size_t first,
+                      bool (*drops)(const struct found_file *))
+{
+    size_t kept = first;
+
+    for (size_t i = first; i < files->count; i++) {
+        if (drops && !drops(&files->items[i])) {
+            files->items[kept++] = files->items[i];
+            continue;
+        }
+        free(files->items[i].path);
+        free(files->items[i].why);
+    }
+    files->count = kept;
+}
+
+void found_files_free(struct found_files *files)
+{
+    drop_from(files, 0, NULL);
+    free(files->items);
+}
+
+static int add_file(struct found_files *files, const char *path, struct error *err)
+{
+    struct found_file file = {.path = strdup(path)};
+    struct error why;
+
+    file.kind = sniff(path, &file.dialect, &why);
+    if (file.kind <= INPUT_UNUSABLE)
+        file.why = strdup(why.message);
+    if (file.path && (file.why || file.kind > INPUT_UNUSABLE) && ARRAY_PUSH(*files, file))
+        return 0;
+    free(file.path);
+    free(file.why);
+    return error_no_memory(err);
+}
+
+static bool is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode) && !store_detect(path);
+}
+
+static bool is_timeline(const struct found_file *file)
+{
+    return file->kind == INPUT_TIMELINE;
+}
+
+/* A report of Nsight Systems usually lies beside its export. */
+static bool needs_no_word(const struct found_file *file)
+{
+    const char *ending = strrchr(file->path, '.');
+
+    return file->kind == INPUT_OTHER ||
+           (file->kind == INPUT_UNUSABLE && ending && strcmp(ending, ".sqlite") != 0 &&
+            file_exists(path_format("%.*s.sqlite", (int)(ending - file->path), file->path).text));
+}
+
+static size_t count_from(const struct found_files *files, size_t first, enum input_kind least)
+{
+    size_t count = 0;
+
+    for (size_t i = first; i < files->count; i++)
+        count += files->items[i].kind >= least && files->items[i].kind != INPUT_TIMELINE;
+    return count;
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+static int add_folder(struct found_files *files, const char *folder, int depth, struct error *err)
+{
+    const char *slash = text_ends_with(folder, "/") ? "" : "/";
+    size_t first = files->count;
+    struct dirent **entries;
+    int count = scandir(folder, &entries, is_visible, versionsort), rc = 0;
+
+    if (count < 0)
+        return depth ? 0 : error_system(err, "cannot read %s", folder);
+    for (int pass = 0; pass < 2 && !count_from(files, first, INPUT_STORE); pass++) {
+        for (int i = 0; i < count && rc == 0; i++) {
+            struct path path = path_format("%s%s%s", folder, slash, entries[i]->d_name);
+
+            if (!pass && !is_folder(path.text))
+                rc = add_file(files, path.text, err);
+            else if (pass && depth < MAX_FOLDER_DEPTH && is_folder(path.text))
+                rc = add_folder(files, path.text, depth + 1, err);
+        }
+    }
+    while (count)
+        free(entries[--count]);
+    free(entries);
+    drop_from(files, first, needs_no_word);
+    if (count_from(files, first, INPUT_STORE))
+        drop_from(files, first, is_timeline);
+    return rc;
+}
+
+int found_files_add(struct found_files *files, const char *path, struct error *err)
+{
+    size_t first = files->count;
+
+    if (access(path, R_OK) < 0)
+        return error_system(err, "cannot read %s", path);
+    if (!is_folder(path))
+        return add_file(files, path, err);
+    int rc = add_folder(files, path, 0, err);
+
+    if (rc == 0 && files->count == first)
+        return error_set(err, -ENOENT,
+                         "%s holds no trace, store, spool or timeline; name a file of it to learn "
+                         "what that seems to be",
+                         path);
+    return rc;
+}

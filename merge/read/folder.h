@@ -1,0 +1,26 @@
+/* Finds the files that the user's inputs stand for. */
+#ifndef MERGE_READ_FOLDER_H
+#define MERGE_READ_FOLDER_H
+
+#include "merge/read/sniff.h"
+
+struct found_file {
+    char *path;
+    enum input_kind kind;
+    const struct chrome_dialect *dialect;
+    char *why; /* it cannot be used; or NULL */
+};
+
+/* An ARRAY. All zeroes is empty. */
+struct found_files {
+    struct found_file *items;
+    size_t count, capacity;
+};
+
+void found_files_free(struct found_files *files);
+
+/* Adds a file, or what a folder holds, in the order of the names. A timeline there gives way to
+ * what it was made from. Its subfolders are searched only if it has nothing itself. */
+int found_files_add(struct found_files *files, const char *path, struct error *err);
+
+#endif

@@ -1,0 +1,115 @@
+#include "merge/write/flows.h"
+
+#include <stdlib.h>
+
+#include "merge/write/placer.h"
+
+struct flows {
+    struct sorter *sorter;
+    uint64_t first_id, count;
+    uint8_t *bound; /* two bits for each arrow */
+};
+
+struct flows *flows_create(const struct sort_budget *budget, int percent)
+{
+    struct flows *flows = calloc(1, sizeof(*flows));
+
+    if (flows && (flows->sorter = sorter_create(budget, percent)))
+        return flows;
+    free(flows);
+    return NULL;
+}
+
+void flows_destroy(struct flows *flows)
+{
+    if (!flows)
+        return;
+    sorter_destroy(flows->sorter);
+    free(flows->bound);
+    free(flows);
+}
+
+int flows_add(struct flows *flows, const struct event *point, struct error *err)
+{
+    struct sort_key key = {{(uint64_t)fields_get(&point->fields, FIELD_SEQ, 0),
+                            (uint64_t)point->start_ns, point->shape}};
+
+    return sorter_add_event(flows->sorter, key, point, err);
+}
+
+static int draw(struct flows *flows, struct event from, struct event to,
+                const struct event_sink *sink, struct error *err)
+{
+    int64_t id = (int64_t)(flows->first_id + flows->count++);
+
+    from.shape = SHAPE_FLOW_START;
+    to.shape = SHAPE_FLOW_END;
+    /* Viewers tell flows apart by these too. */
+    to.name = from.name;
+    to.category = from.category;
+    fields_set(&from.fields, FIELD_SEQ, id);
+    fields_set(&to.fields, FIELD_SEQ, id);
+    int rc = sink->take(sink->context, &from, err);
+
+    return rc < 0 ? rc : sink->take(sink->context, &to, err);
+}
+
+int flows_pair(struct flows *flows, uint64_t last_id, const struct event_sink *sink,
+               struct error *err)
+{
+    struct event before = {.shape = SHAPE_FLOW_END}, point;
+    struct sorted_record record;
+    int rc = sorter_rewind(flows->sorter, err);
+
+    flows->first_id = last_id + 1;
+    for (uint64_t id = 0; rc == 0 && (rc = sorter_next(flows->sorter, &record, err)) > 0;) {
+        event_unpack(&point, record.data);
+        rc = record.key.part[0] == id && before.shape != SHAPE_FLOW_END &&
+                     point.shape != SHAPE_FLOW_START
+                 ? draw(flows, before, point, sink, err)
+                 : 0;
+        id = record.key.part[0];
+        before = point;
+    }
+    return rc;
+}
+
+static uint64_t number_of(const struct flows *flows, const struct event *point)
+{
+    return (uint64_t)point->fields.value[FIELD_SEQ] - flows->first_id;
+}
+
+int flows_bind(struct flows *flows, const struct trace *trace, struct sorter *ordered,
+               struct error *err)
+{
+    struct placer placer = {0};
+    struct sorted_record record;
+    struct event event;
+
+    if (!flows->count)
+        return 0;
+    flows->bound = calloc(flows->count / 4 + 1, 1);
+    int rc = flows->bound ? sorter_rewind(ordered, err) : error_no_memory(err);
+
+    while (rc >= 0 && (rc = sorter_next(ordered, &record, err)) > 0) {
+        event_unpack(&event, record.data);
+        if (!event_is_counted(&event) && !event_is_flow(&event))
+            continue;
+        if (!placer_take(&placer, trace, &event))
+            rc = error_no_memory(err);
+        for (size_t i = 0; i < placer.bound_count; i++) {
+            const struct event *point = &placer.points.items[i];
+            uint64_t number = number_of(flows, point);
+
+            flows->bound[number / 4] |= 1 << (number % 4 * 2 + (point->shape == SHAPE_FLOW_END));
+        }
+    }
+    placer_free(&placer);
+    return rc;
+}
+
+bool flows_is_drawn(const struct flows *flows, const struct event *point)
+{
+    uint64_t number = number_of(flows, point);
+    return (flows->bound[number / 4] >> (number % 4 * 2) & 3) == 3;
+}
