@@ -27,13 +27,26 @@ struct analysis {
     struct rank_links rank_links;
     struct sorter *device_links;
     uint64_t arrows;
+    const struct question *const *questions;
+    void *states[ANALYSE_MAX_QUESTIONS];
+    size_t question_count;
 };
+
+/* Calls a function of each question that has it, while `rc` is 0. */
+#define ASK_EACH(rc, analysis, function, ...)                                              \
+    for (size_t q = 0; (rc) == 0 && q < (analysis)->question_count; q++) {                 \
+        if ((analysis)->questions[q]->function)                                            \
+            (rc) = (analysis)->questions[q]->function((analysis)->states[q], __VA_ARGS__); \
+    }
 
 static int on_device_transfer(void *context, const struct device_transfer *transfer,
                               struct error *err)
 {
     struct analysis *analysis = context;
-    return device_links_add(analysis->device_links, &analysis->report->trace, transfer, err);
+    int rc = device_links_add(analysis->device_links, &analysis->report->trace, transfer, err);
+
+    ASK_EACH(rc, analysis, on_device_transfer, transfer, err)
+    return rc;
 }
 
 static int count_migration(struct analysis *analysis, const struct event *event, struct error *err)
@@ -111,19 +124,17 @@ static int on_slice(void *context, const struct event *event, const struct arrow
 static int on_event(void *context, struct event *event, struct error *err)
 {
     struct analysis *analysis = context;
+    int rc = event_is_counted(event) ? count_event(analysis, event, err) : 0;
 
-    if (!event_is_counted(event))
-        return on_slice(analysis, event, NULL, err);
-    int rc = count_event(analysis, event, err);
-
+    ASK_EACH(rc, analysis, on_event, event, err)
     if (rc == 0 && (rc = matcher_add(analysis->matcher, event, err)) == 0)
         rc = on_slice(analysis, event, NULL, err);
     return MIN(rc, 0);
 }
 
-static int on_transfer(void *context, const struct transfer *transfer, struct error *err)
+static int count_transfer(struct analysis *analysis, const struct transfer *transfer,
+                          struct error *err)
 {
-    struct analysis *analysis = context;
     const struct trace *trace = &analysis->report->trace;
 
     if (transfer->bytes == UNKNOWN || !trace_host_of(trace, transfer->src) ||
@@ -142,9 +153,31 @@ static int on_transfer(void *context, const struct transfer *transfer, struct er
                                     err);
 }
 
+static int on_transfer(void *context, const struct transfer *transfer, struct error *err)
+{
+    struct analysis *analysis = context;
+    int rc = count_transfer(analysis, transfer, err);
+
+    ASK_EACH(rc, analysis, on_transfer, transfer, err)
+    return rc;
+}
+
 static int on_collective(void *context, const struct collective *collective, struct error *err)
 {
-    return collectives_add(&((struct analysis *)context)->collectives, collective, err);
+    struct analysis *analysis = context;
+    int rc = collectives_add(&analysis->collectives, collective, err);
+
+    ASK_EACH(rc, analysis, on_collective, collective, err)
+    return rc;
+}
+
+static int on_match(void *context, const struct match *match, struct error *err)
+{
+    struct analysis *analysis = context;
+    int rc = 0;
+
+    ASK_EACH(rc, analysis, on_match, match, err)
+    return rc;
 }
 
 static int on_wait(void *context, const struct event *event, int64_t until_ns, struct error *err)
@@ -177,13 +210,21 @@ static int start(struct analysis *analysis, const struct analysis_request *reque
         struct rank_totals *totals = &report->ranks[i];
         totals->compute_ns = totals->comm_ns = totals->overlap_ns = totals->idle_ns = UNKNOWN;
     }
-    return 0;
+    int rc = 0;
+
+    buffer_add_char(&report->answer, '{');
+    analysis->questions = request->questions;
+    for (size_t q = 0; rc == 0 && q < ANALYSE_MAX_QUESTIONS && request->questions[q]; q++) {
+        rc = request->questions[q]->create(request, report, budget, &analysis->states[q], err);
+        analysis->question_count += rc == 0;
+    }
+    return rc;
 }
 
 static int answer(struct analysis *analysis, struct error *err)
 {
-    const struct match_observer observer = {analysis,      on_slice,           on_transfer,
-                                            on_collective, on_device_transfer, on_wait};
+    const struct match_observer observer = {
+        analysis, on_slice, on_match, on_transfer, on_collective, on_device_transfer, on_wait};
     struct report *report = analysis->report;
     struct match_totals totals = {0};
     int rc = matcher_run(analysis->matcher, &observer, &totals, err);
@@ -202,6 +243,7 @@ static int answer(struct analysis *analysis, struct error *err)
         rc = device_links_run(analysis->device_links, report, err);
     if (rc == 0)
         rc = collectives_finish(&analysis->collectives, report, err);
+    ASK_EACH(rc, analysis, answer, err)
     return rc < 0 ? rc : trace_check(&report->trace, err);
 }
 
@@ -225,6 +267,15 @@ static int write_timeline(struct analysis *analysis, const struct analysis_reque
     return rc;
 }
 
+static bool needs_args(const struct analysis_request *request)
+{
+    for (size_t q = 0; q < ANALYSE_MAX_QUESTIONS && request->questions[q]; q++) {
+        if (request->questions[q]->needs_args)
+            return true;
+    }
+    return request->timeline;
+}
+
 int analyse(const struct analysis_request *request, struct report *report, struct error *err)
 {
     struct analysis analysis = {.report = report};
@@ -232,9 +283,9 @@ int analyse(const struct analysis_request *request, struct report *report, struc
     struct path directory = request->timeline ? path_directory(request->timeline)
                                               : path_format("%s", path_temporary_directory());
     struct sort_budget budget = {(size_t)request->memory_bytes, directory.text};
-    struct scratch *texts = request->timeline ? scratch_create(&budget, TEXTS_PERCENT) : NULL;
+    struct scratch *texts = needs_args(request) ? scratch_create(&budget, TEXTS_PERCENT) : NULL;
     struct input *input = NULL;
-    int rc = request->timeline && !texts ? error_no_memory(err) : 0;
+    int rc = needs_args(request) && !texts ? error_no_memory(err) : 0;
 
     report->trace.texts = texts;
     if (rc == 0)
@@ -249,6 +300,8 @@ int analyse(const struct analysis_request *request, struct report *report, struc
     if (rc == 0 && request->timeline)
         rc = write_timeline(&analysis, request, err);
 
+    for (size_t q = 0; q < analysis.question_count; q++)
+        analysis.questions[q]->destroy(analysis.states[q]);
     report->trace.texts = NULL;
     scratch_destroy(texts);
     timeline_destroy(analysis.timeline);

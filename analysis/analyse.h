@@ -2,17 +2,27 @@
 #ifndef ANALYSIS_ANALYSE_H
 #define ANALYSIS_ANALYSE_H
 
-#include "analysis/report.h"
+#include "analysis/memory.h"
+#include "analysis/top.h"
+#include "analysis/traffic.h"
 #include "merge/read/input.h"
 
 #define ANALYSE_DEFAULT_MEMORY_BYTES (INT64_C(160) << 20)
 #define ANALYSE_DEFAULT_SLOW_FRACTION 0.2
+
+#define ANALYSE_MAX_QUESTIONS 4
 
 struct analysis_request {
     struct input_request input;
     int64_t memory_bytes; /* for sorting */
     double slow_fraction;
     const char *timeline; /* the file to write, or NULL */
+
+    const struct question *questions[ANALYSE_MAX_QUESTIONS]; /* or NULL */
+    bool brief; /* they are part of the whole report, so each gives only its main tables */
+    struct traffic_request traffic;
+    struct top_request top;
+    struct memory_request memory;
 
     /* Optional. Runs just before the timeline is written. */
     int (*before_writing)(const char *timeline, const struct report *report, struct error *err);

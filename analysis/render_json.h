@@ -4,8 +4,13 @@
 
 #include "analysis/report.h"
 
-void render_json_report(const struct report *report, struct buffer *out);
-void render_json_bandwidth(const struct report *report, struct buffer *out);
+enum report_part {
+    PART_DESCRIPTION = 1 << 0, /* notes, ranks and clocks */
+    PART_TRAFFIC = 1 << 1,     /* links and collectives */
+};
+
+/* Those parts, and what the questions answered. */
+void render_json_answer(const struct report *report, unsigned parts, struct buffer *out);
 
 /* The part that a timeline carries, without a final newline. */
 void render_json_header(const struct report *report, struct buffer *out);

@@ -1,5 +1,6 @@
 #include "analysis/report.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,7 +12,21 @@ void report_free(struct report *report)
     free(report->rank_links.items);
     free(report->device_links.items);
     free(report->collectives.items);
+    buffer_free(&report->answer);
+    free(report->lacks.items);
     *report = (struct report){0};
+}
+
+void report_lack(struct report *report, const char *format, ...)
+{
+    char text[1024];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    report->trace.failed |=
+        !ARRAY_PUSH(report->lacks, names_add_string(&report->trace.names, text));
 }
 
 struct group_name report_group_name(uint64_t group)

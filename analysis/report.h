@@ -65,9 +65,18 @@ struct report {
     ARRAY(struct collective_row) collectives; /* the most time first */
     int64_t matches, unmatched, reversed;
     double slow_fraction;
+
+    /* From the questions. */
+    struct buffer answer;        /* a JSON object that is still open; see answer.h */
+    ARRAY(uint32_t) lacks;       /* names */
+    double flops;                /* of all ranks together, or 0 if unknown */
+    double baseline_bytes_per_s; /* of the best link or bus that the user named, or 0 */
 };
 
 void report_free(struct report *report);
+
+/* Says, in a sentence, what a question could not answer and what to record for it. */
+void report_lack(struct report *report, const char *format, ...) PRINTF_LIKE(2);
 
 /* "world", or the id in hexadecimal. */
 struct group_name {

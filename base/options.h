@@ -28,7 +28,7 @@ struct option_spec {
 struct command_spec {
     const char *name;
     const char *usage; /* the start of the help, above the options */
-    const struct option_spec *options[3];
+    const struct option_spec *options[5];
     bool operands_are_command; /* options end at the first operand */
     void (*print_more_help)(void);
     void (*before_rejecting)(void);

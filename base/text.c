@@ -198,6 +198,13 @@ struct quantity text_duration(double ns)
     return scaled(ns, units, ARRAY_LEN(units));
 }
 
+struct quantity text_flops(double flops)
+{
+    static const char *const units[] = {"FLOP",  "kFLOP", "MFLOP", "GFLOP",
+                                        "TFLOP", "PFLOP", "EFLOP"};
+    return scaled(flops, units, ARRAY_LEN(units));
+}
+
 struct quantity text_count(int64_t count)
 {
     struct quantity result;

@@ -68,6 +68,7 @@ struct quantity {
 struct quantity text_bytes(double bytes);
 struct quantity text_rate(double bytes_per_s);
 struct quantity text_duration(double ns);
+struct quantity text_flops(double flops);
 struct quantity text_count(int64_t count);
 
 /* The ending of a regular plural. */

@@ -1,10 +1,11 @@
 #include "collector/commands.h"
 
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "analysis/columns.h"
 #include "analysis/render_json.h"
-#include "analysis/render_text.h"
 #include "analysis/summary.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -12,8 +13,6 @@
 #include "merge/read/sniff.h"
 #include "merge/read/timeline_header.h"
 #include "store/naming.h"
-
-typedef void renderer(const struct report *report, struct buffer *out);
 
 static const char *store_among(const struct input_request *input)
 {
@@ -68,8 +67,9 @@ static int check_not_input(const struct input_request *input, const char *out, s
     return 0;
 }
 
-int command_merge(const struct command_request *request)
+int command_merge(const struct command *command, const struct command_request *request)
 {
+    (void)command;
     struct analysis_request analysis = request->analysis;
     struct report report = {0};
     struct buffer lines = {0};
@@ -112,37 +112,82 @@ static int deliver(const char *path, const struct buffer *result, struct error *
     return 0;
 }
 
-static int answer(const struct command_request *request, renderer *render)
+static int add_csv(const char *key, const struct json_value *answer, struct buffer *out,
+                   struct error *err)
 {
-    struct buffer warnings = {0}, result = {0};
+    const struct json_value *table = json_member(answer, key);
+    struct buffer keys = {0};
+
+    if (json_is(table, JSON_ARRAY) || json_is(table, JSON_NULL)) {
+        columns_add_csv(out, table);
+        return 0;
+    }
+    JSON_EACH (member, answer) {
+        if (member->type == JSON_ARRAY)
+            buffer_printf(&keys, "%s%.*s", keys.size ? ", " : "", (int)member->key_size,
+                          member->key);
+    }
+    error_format(err, "there is no table '%s'; --table takes %s", key, buffer_string(&keys));
+    buffer_free(&keys);
+    return -EINVAL;
+}
+
+/* Every other format is made from the JSON. */
+static int convert(const struct command *command, const struct command_request *request,
+                   const struct report *report, struct buffer *json, struct buffer *out,
+                   struct error *err)
+{
+    struct scan scan = {.recorded_depth = JSON_MAX_DEPTH};
+    int rc = 0;
+
+    if (!scan_buffer(&scan, json)) {
+        rc = error_no_memory(err);
+    } else if (request->format == FORMAT_CSV) {
+        rc = add_csv(request->table ? request->table : command->table, scan.values.items, out, err);
+    } else if (request->format == FORMAT_OWN) {
+        command->add_own(json->data, scan.values.items, out);
+    } else {
+        command->add_text(report, scan.values.items, out);
+        columns_add_lacks(out, scan.values.items);
+    }
+    free(scan.values.items);
+    return rc;
+}
+
+/* Text has them at its end, and JSON and HTML within. */
+static void warn_of_lacks(const struct report *report)
+{
+    for (size_t i = 0; i < report->lacks.count; i++)
+        log_warning("%s", trace_name(&report->trace, report->lacks.items[i]));
+}
+
+int command_answer(const struct command *command, const struct command_request *request)
+{
+    struct buffer warnings = {0}, json = {0}, result = {0};
+    struct analysis_request analysis = request->analysis;
     struct report report = {0};
     struct error err;
     int rc = request->out ? check_result_file(request, &err) : 0;
 
-    if (rc == 0 && (rc = analyse(&request->analysis, &report, &err)) == 0) {
+    memcpy(analysis.questions, command->questions, sizeof(analysis.questions));
+    analysis.brief = command->brief;
+    if (rc == 0 && (rc = analyse(&analysis, &report, &err)) == 0) {
         summary_add_warnings(
-            &report, &(struct summary_context){.store = store_among(&request->analysis.input)},
-            &warnings);
+            &report, &(struct summary_context){.store = store_among(&analysis.input)}, &warnings);
         file_write_all(STDERR_FILENO, warnings.data, warnings.size);
-        render(&report, &result);
-        rc = deliver(request->out, &result, &err);
+        render_json_answer(&report, command->parts, &json);
     }
-    buffer_free(&warnings);
-    buffer_free(&result);
+    if (rc == 0 && request->format != FORMAT_JSON)
+        rc = convert(command, request, &report, &json, &result, &err);
+    if (rc == 0 && !command->brief && request->format >= FORMAT_CSV)
+        warn_of_lacks(&report);
+    if (rc == 0)
+        rc = deliver(request->out, request->format == FORMAT_JSON ? &json : &result, &err);
     int status = rc < 0 ? fail(&report, &err) : EXIT_DONE;
 
+    buffer_free(&warnings);
+    buffer_free(&json);
+    buffer_free(&result);
     report_free(&report);
     return status;
-}
-
-int command_report(const struct command_request *request)
-{
-    return answer(request,
-                  request->format == FORMAT_JSON ? render_json_report : render_text_report);
-}
-
-int command_bandwidth(const struct command_request *request)
-{
-    return answer(request,
-                  request->format == FORMAT_JSON ? render_json_bandwidth : render_text_bandwidth);
 }

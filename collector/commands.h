@@ -7,19 +7,38 @@
 enum format {
     FORMAT_TEXT,
     FORMAT_JSON,
+    FORMAT_CSV,
+    FORMAT_OWN, /* a fourth that some commands have */
 };
 
-#define FORMAT_NAMES "text|json"
+#define FORMAT_NAMES "text|json|csv"
 
 struct command_request {
-    struct analysis_request analysis; /* without its timeline */
+    struct analysis_request analysis; /* without its timeline and questions */
     const char *out;                  /* NULL for the default */
     int format;
+    const char *table; /* for CSV; NULL for the command's main one */
 };
 
-/* Each returns the exit status. */
-int command_merge(const struct command_request *request);
-int command_report(const struct command_request *request);
-int command_bandwidth(const struct command_request *request);
+struct command {
+    /* Returns the exit status. */
+    int (*run)(const struct command *command, const struct command_request *request);
+
+    /* For command_answer(). */
+    const struct question *questions[ANALYSE_MAX_QUESTIONS];
+    unsigned parts; /* enum report_part */
+    bool brief;
+    const char *table;
+    void (*add_text)(const struct report *report, const struct json_value *answer,
+                     struct buffer *out);
+
+    /* For FORMAT_OWN. `json` is the text of the answer. */
+    void (*add_own)(const char *json, const struct json_value *answer, struct buffer *out);
+};
+
+int command_merge(const struct command *command, const struct command_request *request);
+int command_answer(const struct command *command, const struct command_request *request);
+
+extern const struct command top_command;
 
 #endif

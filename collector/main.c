@@ -1,21 +1,16 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "analysis/render_html.h"
+#include "analysis/render_json.h"
+#include "analysis/render_text.h"
 #include "base/log.h"
-#include "base/options.h"
 #include "collector/collect.h"
-#include "collector/commands.h"
+#include "collector/settings.h"
 #include "proto/address.h"
 #include "proto/contact.h"
 #include "store/naming.h"
 
-struct settings {
-    struct command_request request;
-    const char *listen;
-    int64_t silence_ns;
-};
-
-#define AT(member) offsetof(struct settings, member)
 #define INPUT_AT(member) AT(request.analysis.input.member)
 
 static const struct option_spec analysis_options[] = {
@@ -65,38 +60,87 @@ static const struct option_spec serve_options[] = {
 
 static const struct option_spec merge_options[] = {TIMELINE_OPTION, {0}};
 
+static const struct option_spec format_options[] = {FORMAT_OPTION(""), {0}};
+static const struct option_spec report_options[] = {FORMAT_OPTION("|html"), {0}};
+
 static const struct option_spec answer_options[] = {
-    {"format", 0, OPTION_CHOICE, AT(request.format), FORMAT_NAMES, "the form of the answer (text)"},
+    {"table", 0, OPTION_TEXT, AT(request.table), "KEY", "which table of the JSON to give as CSV"},
     {"out", 'o', OPTION_TEXT, AT(request.out), "FILE",
      "write it here instead of to standard output"},
     {0},
 };
 
-#define SUBCOMMAND(word, run, summary, own_options)                                              \
+static void add_bandwidth(const struct report *report, const struct json_value *answer,
+                          struct buffer *out)
+{
+    render_text_bandwidth(report, out);
+    traffic_add_text(answer, out);
+}
+
+static void add_memory(const struct report *report, const struct json_value *answer,
+                       struct buffer *out)
+{
+    (void)report;
+    memory_add_text(answer, out);
+}
+
+static void add_report(const struct report *report, const struct json_value *answer,
+                       struct buffer *out)
+{
+    (void)answer;
+    render_text_report(report, out);
+}
+
+static void add_page(const char *json, const struct json_value *answer, struct buffer *out)
+{
+    (void)answer;
+    render_html(json, out);
+}
+
+static const struct command merge_command = {.run = command_merge};
+static const struct command bandwidth_command = {
+    command_answer, {&traffic_question}, PART_TRAFFIC, false, "links", add_bandwidth, NULL};
+static const struct command memory_command = {command_answer, {&memory_question}, 0,   false,
+                                              "memory",       add_memory,         NULL};
+static const struct command report_command = {command_answer,
+                                              {&traffic_question, &top_question, &memory_question},
+                                              PART_DESCRIPTION | PART_TRAFFIC,
+                                              true,
+                                              "ranks",
+                                              add_report,
+                                              add_page};
+
+#define SUBCOMMAND(word, command, summary, ...)                                                  \
     {                                                                                            \
-        word, summary, run,                                                                      \
+        word, summary, &command,                                                                 \
         {                                                                                        \
             .name = "collector " word,                                                           \
             .usage = "Usage: collector " word " INPUT... [OPTION...]\n\n" summary ".\n"          \
                      "An INPUT is a timeline, a job's store and spools, the traces of PyTorch, " \
                      "Nsight\n"                                                                  \
                      "Systems or another profiler, or a folder of those.\n",                     \
-            .options = {own_options, input_options, analysis_options},                           \
+            .options = {__VA_ARGS__, input_options, analysis_options},                           \
         }                                                                                        \
     }
 
 static const struct subcommand {
     const char *word;
     const char *summary;
-    int (*run)(const struct command_request *request);
+    const struct command *command;
     struct command_spec spec;
 } subcommands[] = {
-    SUBCOMMAND("bandwidth", command_bandwidth,
+    SUBCOMMAND("report", report_command,
+               "Gives the verdict, and the main tables of all other commands", report_options,
+               answer_options),
+    SUBCOMMAND("bandwidth", bandwidth_command,
                "Shows the rate of each link and collective, and which links are slow",
-               answer_options),
-    SUBCOMMAND("report", command_report, "Shows ranks, clocks, links and collectives",
-               answer_options),
-    SUBCOMMAND("merge", command_merge,
+               bandwidth_options, format_options, answer_options),
+    SUBCOMMAND("top", top_command,
+               "Shows where the time goes, by kernel, operation, scope, source line or device",
+               top_options, answer_options),
+    SUBCOMMAND("memory", memory_command, "Shows each device's peak of memory, and what held it",
+               memory_options, format_options, answer_options),
+    SUBCOMMAND("merge", merge_command,
                "Writes one timeline of a recorded job, with its clocks aligned", merge_options),
 };
 
@@ -133,12 +177,12 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
     if (!inputs.count)
         return options_reject(
             &subcommand->spec, "name an input, as in 'collector %s %s'", subcommand->word,
-            subcommand->run == command_merge ? "cluster_trace.store" : DEFAULT_TIMELINE);
+            subcommand->command == &merge_command ? "cluster_trace.store" : DEFAULT_TIMELINE);
     if (selection_check(&settings->request.analysis.input.selection, &err) < 0)
         return options_reject(&subcommand->spec, "%s", err.message);
     settings->request.analysis.input.paths = inputs.items;
     settings->request.analysis.input.count = (size_t)inputs.count;
-    return subcommand->run(&settings->request);
+    return subcommand->command->run(subcommand->command, &settings->request);
 }
 
 static int serve(int argc, char **argv, struct settings *settings)

@@ -5,11 +5,6 @@
 
 #include "merge/match.h"
 
-struct member {
-    struct event event;
-    struct arrows arrows;
-};
-
 struct join {
     struct trace *trace;
     const struct match_observer *observer;

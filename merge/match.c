@@ -8,19 +8,11 @@
 
 const char *const library_names[] = {"mpi", "nccl", "gloo", "horovod", "ucc"};
 
-/* The top two bits of a key, which push two of the group's into its second part. */
-enum kind {
-    KIND_MESSAGE,
-    KIND_COLLECTIVE,
-    KIND_ONE_SIDED,
-    KIND_LAUNCH,
-};
-
 static int (*const joiners[])(struct join *, struct error *) = {
-    [KIND_MESSAGE] = join_message,
-    [KIND_COLLECTIVE] = join_collective,
-    [KIND_ONE_SIDED] = join_one_sided,
-    [KIND_LAUNCH] = join_launch,
+    [MATCH_MESSAGE] = join_message,
+    [MATCH_COLLECTIVE] = join_collective,
+    [MATCH_ONE_SIDED] = join_one_sided,
+    [MATCH_LAUNCH] = join_launch,
 };
 
 struct matcher {
@@ -49,7 +41,8 @@ void matcher_destroy(struct matcher *matcher)
     free(matcher);
 }
 
-static struct sort_key key_of(enum kind kind, int64_t group, uint64_t channel, int64_t number)
+/* The kind takes the top two bits, which push two of the group's into the second part. */
+static struct sort_key key_of(enum match_kind kind, int64_t group, uint64_t channel, int64_t number)
 {
     return (struct sort_key){{(uint64_t)kind << 62 | (uint64_t)group >> 2,
                               (uint64_t)group << 62 ^ channel, (uint64_t)number}};
@@ -88,13 +81,13 @@ static bool communication_key(const struct event *event, uint32_t rank, struct s
     uint64_t channel = event->category == CATEGORY_NCCL ? event_op(event) : 0;
 
     if (family == FAMILY_ONE_SIDED) {
-        *key = key_of(KIND_ONE_SIDED, 0, rank, event->start_ns);
+        *key = key_of(MATCH_ONE_SIDED, 0, rank, event->start_ns);
         return true;
     }
     if (!has_all(&event->fields, FIELD_BIT(FIELD_GROUP) | FIELD_BIT(FIELD_SEQ)) ||
         (family == FAMILY_MESSAGE && !find_channel(event, &channel)))
         return false;
-    *key = key_of(family == FAMILY_MESSAGE ? KIND_MESSAGE : KIND_COLLECTIVE, value[FIELD_GROUP],
+    *key = key_of(family == FAMILY_MESSAGE ? MATCH_MESSAGE : MATCH_COLLECTIVE, value[FIELD_GROUP],
                   channel, value[FIELD_SEQ]);
     return true;
 }
@@ -106,11 +99,11 @@ static int add_to_launch(struct matcher *matcher, const struct event *event, str
         fields_get(fields, FIELD_CORRELATION, fields_get(fields, FIELD_STALLED, 0));
     uint64_t process = (uint32_t)fields_get(fields, FIELD_PROCESS, 0);
     int64_t rank = trace_rank_of(matcher->join.trace, event);
-    struct sort_key key = key_of(KIND_LAUNCH, rank << 2, process, correlation);
+    struct sort_key key = key_of(MATCH_LAUNCH, rank << 2, process, correlation);
 
     /* Without an id a copy is a launch of its own, which still measures its link. */
     if (correlation <= 0 && event->category == CATEGORY_GPU_MEMCPY)
-        key = key_of(KIND_LAUNCH, rank << 2, UINT64_C(1) << 32 | event->track, event->start_ns);
+        key = key_of(MATCH_LAUNCH, rank << 2, UINT64_C(1) << 32 | event->track, event->start_ns);
     else if (correlation <= 0)
         return 0;
     int rc = sorter_add_event(matcher->sorter, key, event, err);
@@ -153,8 +146,11 @@ int matcher_add(struct matcher *matcher, const struct event *event, struct error
 
 static int finish_group(struct join *join, struct sort_key key, struct error *err)
 {
-    int rc = join->members.count ? joiners[key.part[0] >> 62](join, err) : 0;
+    struct match match = {key.part[0] >> 62, join->members.items, join->members.count};
+    int rc = match.count ? joiners[match.kind](join, err) : 0;
 
+    if (rc == 0 && match.count)
+        rc = join->observer->on_match(join->observer->context, &match, err);
     for (size_t i = 0; i < join->members.count && rc == 0; i++) {
         const struct member *member = &join->members.items[i];
         rc =

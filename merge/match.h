@@ -75,12 +75,33 @@ struct collective {
     enum library library;
 };
 
+struct member {
+    struct event event;
+    struct arrows arrows;
+};
+
+enum match_kind {
+    MATCH_MESSAGE,
+    MATCH_COLLECTIVE,
+    MATCH_ONE_SIDED, /* each member is one by itself */
+    MATCH_LAUNCH,    /* a call and its work, where one of SHAPE_ARROWS repeats a kernel */
+};
+
+/* The events that share a key. Those that were joined have FIELD_MATCH, and if they are timed
+ * FIELD_WAIT_NS. A collective's and a launch's are in the order of their starts. */
+struct match {
+    enum match_kind kind;
+    const struct member *members;
+    size_t count;
+};
+
 struct match_observer {
     void *context;
 
     /* Every event that the matcher took, now with its match, and the slices that it derives. */
     int (*on_slice)(void *context, const struct event *event, const struct arrows *arrows,
                     struct error *err);
+    int (*on_match)(void *context, const struct match *match, struct error *err);
     int (*on_transfer)(void *context, const struct transfer *transfer, struct error *err);
     int (*on_collective)(void *context, const struct collective *collective, struct error *err);
     int (*on_device_transfer)(void *context, const struct device_transfer *transfer,

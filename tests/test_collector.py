@@ -148,7 +148,7 @@ def test_a_port_in_use_gets_one_error_and_changes_nothing(tmp_path):
         (["report"], 2, "name an input"),
         (["report", TIMELINE, "--format", "xml"], 2, "text|json"),
         (["report", TIMELINE], 1, f"cannot read {TIMELINE}"),
-        (["report", "."], 1, "holds no store, spool or timeline"),
+        (["report", "."], 1, "holds no trace, store, spool or timeline"),
     ],
 )
 def test_a_wrong_start_gets_one_error_before_any_work(tmp_path, arguments, status, words):

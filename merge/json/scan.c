@@ -359,3 +359,12 @@ const char *scan_value(struct scan *scan, const char *text)
     return opens_container(*text) ? take_container(scan, text, 1, 0)
                                   : take_scalar(scan, text, 0, false, scan->values.items);
 }
+
+const char *scan_buffer(struct scan *scan, struct buffer *text)
+{
+    if (!buffer_reserve(text, SCAN_PADDING) || text->failed)
+        return fail(scan, SCAN_NO_MEMORY, NULL);
+    memset(text->data + text->size, 0, SCAN_PADDING);
+    scan->end = text->data + text->size;
+    return scan_value(scan, text->data);
+}

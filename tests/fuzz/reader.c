@@ -64,7 +64,7 @@ static int64_t run(char *const *paths, size_t count, const char *timeline,
 
     if (kernels == 0) {
         render_text_report(&report, &text);
-        render_json_report(&report, &text);
+        render_json_answer(&report, PART_DESCRIPTION | PART_TRAFFIC, &text);
     }
     for (size_t i = 0; kernels >= 0 && i < report.trace.ranks.count; i++)
         kernels += report.ranks[i].kernels;

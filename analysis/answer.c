@@ -1,0 +1,67 @@
+#include "analysis/answer.h"
+
+#include <math.h>
+
+#include "base/text.h"
+#include "merge/trace.h"
+
+static char last_of(const struct buffer *out)
+{
+    return (char)(out->size ? out->data[out->size - 1] : '{');
+}
+
+void answer_table(struct buffer *out, const char *key)
+{
+    buffer_printf(out, "%s\n \"%s\": [", last_of(out) == '{' ? "" : ",", key);
+}
+
+void answer_row(struct buffer *out)
+{
+    buffer_add_string(out, last_of(out) == '[' ? "\n  {" : "},\n  {");
+}
+
+void answer_end_table(struct buffer *out)
+{
+    buffer_add_string(out, last_of(out) == '[' ? "]" : "}]");
+}
+
+void answer_key(struct buffer *out, const char *key)
+{
+    buffer_printf(out, "%s\"%s\": ", last_of(out) == '{' ? "" : ", ", key);
+}
+
+void answer_number(struct buffer *out, const char *key, int64_t value)
+{
+    answer_key(out, key);
+    if (value == UNKNOWN)
+        buffer_add_string(out, "null");
+    else
+        buffer_add_int(out, value);
+}
+
+void answer_rate(struct buffer *out, const char *key, double value)
+{
+    answer_key(out, key);
+    buffer_printf(out, isfinite(value) ? "%.0f" : "null", value);
+}
+
+void answer_real(struct buffer *out, const char *key, double value)
+{
+    answer_key(out, key);
+    buffer_printf(out, isfinite(value) ? "%.6g" : "null", value);
+}
+
+void answer_text(struct buffer *out, const char *key, const char *text)
+{
+    answer_key(out, key);
+    if (text && *text)
+        text_add_json(out, text);
+    else
+        buffer_add_string(out, "null");
+}
+
+void answer_flag(struct buffer *out, const char *key, bool value)
+{
+    answer_key(out, key);
+    buffer_add_string(out, value ? "true" : "false");
+}

@@ -1,0 +1,16 @@
+#ifndef ANALYSIS_MEMORY_H
+#define ANALYSIS_MEMORY_H
+
+#include "analysis/question.h"
+#include "merge/json/value.h"
+
+/* All zeroes gives the defaults. */
+struct memory_request {
+    int unused;
+};
+
+extern const struct question memory_question;
+
+void memory_add_text(const struct json_value *answer, struct buffer *out);
+
+#endif

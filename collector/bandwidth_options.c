@@ -1,0 +1,3 @@
+#include "collector/settings.h"
+
+const struct option_spec bandwidth_options[] = {{0}};

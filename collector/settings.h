@@ -1,0 +1,25 @@
+/* What the command line can set, and the tables of options that have a file of their own. */
+#ifndef COLLECTOR_SETTINGS_H
+#define COLLECTOR_SETTINGS_H
+
+#include "base/options.h"
+#include "collector/commands.h"
+
+struct settings {
+    struct command_request request;
+    const char *listen;
+    int64_t silence_ns;
+};
+
+#define AT(member) offsetof(struct settings, member)
+
+/* `own` is a bar and the name of FORMAT_OWN, or empty. */
+#define FORMAT_OPTION(own)                                                \
+    {                                                                     \
+        "format", 0, OPTION_CHOICE, AT(request.format), FORMAT_NAMES own, \
+            "the form of the answer (text)"                               \
+    }
+
+extern const struct option_spec bandwidth_options[], top_options[], memory_options[];
+
+#endif
