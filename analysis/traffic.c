@@ -1,20 +1,286 @@
+/* Turns what the matcher finds into samples, and hands them to each table. */
 #include "analysis/traffic.h"
+
+#include <stdlib.h>
+
+#include "analysis/analyse.h"
+#include "analysis/answer.h"
+#include "analysis/links.h"
+#include "analysis/traffic_achieved.h"
+#include "analysis/traffic_kinds.h"
+#include "analysis/traffic_links.h"
+#include "analysis/traffic_places.h"
+#include "analysis/traffic_waits.h"
+#include "base/text.h"
+
+struct traffic {
+    const struct analysis_request *request;
+    struct report *report;
+    struct baseline baseline;
+    struct traffic_kinds kinds;
+    struct traffic_places places;
+    struct traffic_waits waits;
+    struct traffic_links *links; /* NULL in a brief answer */
+    int64_t unsized;
+
+    /* These are kept until their match, which comes next, shows their events. */
+    struct transfer message;
+    struct collective collective;
+    bool has_message, has_collective;
+};
+
+static void destroy(void *state)
+{
+    struct traffic *traffic = state;
+
+    if (!traffic)
+        return;
+    baseline_free(&traffic->baseline);
+    traffic_kinds_free(&traffic->kinds);
+    traffic_places_free(&traffic->places);
+    traffic_waits_free(&traffic->waits);
+    traffic_links_destroy(traffic->links);
+    free(traffic);
+}
 
 static int create(const struct analysis_request *request, struct report *report,
                   const struct sort_budget *budget, void **state, struct error *err)
 {
-    (void)request, (void)report, (void)budget, (void)state, (void)err;
+    struct traffic *traffic = calloc(1, sizeof(*traffic));
+    int rc = 0;
+
+    if (!traffic)
+        return error_no_memory(err);
+    traffic->request = request;
+    traffic->report = report;
+    if (request->traffic.baseline)
+        rc = baseline_read(request->traffic.baseline, &traffic->baseline, err);
+    if (rc == 0 && !request->brief &&
+        !(traffic->links = traffic_links_create(budget, QUESTION_PERCENT)))
+        rc = error_no_memory(err);
+    if (rc < 0) {
+        destroy(traffic);
+        return rc;
+    }
+    report->baseline_bytes_per_s = traffic->baseline.peak_bytes_per_s;
+    *state = traffic;
     return 0;
 }
 
-static void destroy(void *state)
+static int count_passage(struct traffic *traffic, const struct traffic_passage *passage,
+                         struct error *err)
 {
-    (void)state;
+    int rc =
+        traffic_places_add(&traffic->places, passage->src, passage->dst, &passage->sample, err);
+
+    return rc < 0 || !traffic->links ? rc : traffic_links_add(traffic->links, passage, err);
 }
 
-const struct question traffic_question = {.create = create, .destroy = destroy};
-
-void traffic_add_text(const struct json_value *answer, struct buffer *out)
+static int count_steps(struct traffic *traffic, const struct event *event, struct error *err)
 {
-    (void)answer, (void)out;
+    const struct trace *trace = &traffic->report->trace;
+    uint64_t src = (uint64_t)fields_get(&event->fields, FIELD_SRC, -1);
+    uint64_t dst = (uint64_t)fields_get(&event->fields, FIELD_DST, -1);
+
+    if (src >= trace->ranks.count || dst >= trace->ranks.count)
+        return 0;
+    struct link_sample link = links_sample_of_steps(trace, (uint32_t)src, (uint32_t)dst, event);
+    struct traffic_passage passage = {
+        {link.bytes, link.start_ns, link.end_ns, .time_ns = MIN(link.busy_ns, EVENT_MAX_NS)},
+        link.src,
+        link.dst,
+        SOURCE_NETWORK_STEPS,
+        MAX(fields_get(&event->fields, FIELD_CALLS, 1), 1),
+    };
+    struct traffic_kind kind = {TRAFFIC_STEPS_OF_NCCL, .library = LIBRARY_NCCL};
+    int rc = traffic_kinds_add(&traffic->kinds, trace, kind, 0, &passage.sample, err);
+
+    return rc < 0 || link.src < 0 || link.dst < 0 ? rc : count_passage(traffic, &passage, err);
 }
+
+static int on_event(void *state, const struct event *event, struct error *err)
+{
+    struct traffic *traffic = state;
+
+    if (event_op(event) == OP_NONE || !event_is_counted(event))
+        return 0;
+    if (event_op(event) == OP_NETWORK)
+        return count_steps(traffic, event, err);
+    return traffic->request->brief
+               ? 0
+               : traffic_waits_add_event(&traffic->waits, &traffic->report->trace, event, err);
+}
+
+/* A message that could move before its receiver came has no time that is free of waiting. */
+static struct traffic_sample sample_of(const struct link_sample *link,
+                                       const struct transfer *transfer, bool is_async)
+{
+    int64_t time_ns = link->end_ns - link->start_ns;
+    bool timed = link->error_ns != UNKNOWN && link->start_ns >= transfer->ready_ns &&
+                 transfer->slack_ns <= time_ns / TRAFFIC_DOUBT_DIVISOR;
+
+    return (struct traffic_sample){
+        .bytes = link->bytes,
+        .start_ns = link->start_ns,
+        .end_ns = link->end_ns,
+        .time_ns = timed ? time_ns : UNKNOWN,
+        .error_ns = timed ? link->error_ns : 0,
+        .overstated = (is_async && !transfer->by_gpu) || transfer->first_contact,
+    };
+}
+
+static int count_transfer(struct traffic *traffic, const struct transfer *transfer,
+                          struct traffic_kind kind, bool is_async, struct error *err)
+{
+    const struct trace *trace = &traffic->report->trace;
+
+    if (transfer->bytes == UNKNOWN) {
+        traffic->unsized++;
+        return 0;
+    }
+    struct link_sample link = links_sample_of(trace, transfer);
+    struct traffic_passage passage = {sample_of(&link, transfer, is_async), link.src, link.dst,
+                                      transfer->op == OP_SEND ? SOURCE_MESSAGES : SOURCE_ONE_SIDED,
+                                      1};
+    int rc = traffic_kinds_add(&traffic->kinds, trace, kind, 0, &passage.sample, err);
+
+    if (rc < 0 || !trace_host_of(trace, transfer->src) || !trace_host_of(trace, transfer->dst) ||
+        (transfer->has_steps && link.src != link.dst))
+        return rc;
+    return count_passage(traffic, &passage, err);
+}
+
+static int on_transfer(void *state, const struct transfer *transfer, struct error *err)
+{
+    struct traffic *traffic = state;
+    struct traffic_kind kind = {TRAFFIC_ONE_SIDED, .op = transfer->op};
+
+    /* A get or put may also have waited for its owner, or for a lock. */
+    if (transfer->op != OP_SEND)
+        return count_transfer(traffic, transfer, kind, true, err);
+    traffic->message = *transfer;
+    traffic->has_message = true;
+    return 0;
+}
+
+static int on_collective(void *state, const struct collective *collective, struct error *err)
+{
+    struct traffic *traffic = state;
+
+    (void)err;
+    traffic->collective = *collective;
+    traffic->has_collective = collective->ranks > 1;
+    return 0;
+}
+
+static int count_message(struct traffic *traffic, const struct match *match, struct error *err)
+{
+    const struct event *one = &match->members[0].event, *other = &match->members[1].event;
+    const struct event *receive = event_op(one) == OP_RECV ? one : other;
+    struct traffic_kind kind = {TRAFFIC_MESSAGE,
+                                .library = match_library(&traffic->report->trace, receive)};
+    bool is_async = (one->fields.present | other->fields.present) & FIELD_BIT(FIELD_ASYNC);
+
+    return count_transfer(traffic, &traffic->message, kind, is_async, err);
+}
+
+static int count_collective(struct traffic *traffic, const struct match *match, struct error *err)
+{
+    const struct collective *collective = &traffic->collective;
+    int64_t start_ns = match->members[match->count - 1].event.start_ns;
+    bool timed = !collective->untimed && collective->error_ns != UNKNOWN;
+    struct traffic_sample sample = {
+        .bytes = collective->bytes,
+        .start_ns = start_ns,
+        .end_ns = start_ns + collective->transfer_ns,
+        .time_ns = timed ? collective->transfer_ns : UNKNOWN,
+        .error_ns = timed ? collective->error_ns : 0,
+        .overstated = collective->ended_unseen || collective->partial,
+    };
+    struct traffic_kind kind = {TRAFFIC_COLLECTIVE, collective->library, .op = collective->op};
+
+    if (collective->bytes == UNKNOWN) {
+        traffic->unsized++;
+        return 0;
+    }
+    return traffic_kinds_add(&traffic->kinds, &traffic->report->trace, kind, collective->ranks,
+                             &sample, err);
+}
+
+static int on_match(void *state, const struct match *match, struct error *err)
+{
+    struct traffic *traffic = state;
+    int rc = 0;
+
+    if (traffic->has_message)
+        rc = count_message(traffic, match, err);
+    else if (traffic->has_collective)
+        rc = count_collective(traffic, match, err);
+    traffic->has_message = traffic->has_collective = false;
+    return rc < 0 || traffic->request->brief
+               ? rc
+               : traffic_waits_add_match(&traffic->waits, &traffic->report->trace, match, err);
+}
+
+static int on_device_transfer(void *state, const struct device_transfer *transfer,
+                              struct error *err)
+{
+    struct traffic *traffic = state;
+    const struct trace *trace = &traffic->report->trace;
+    struct traffic_kind kind = {TRAFFIC_BETWEEN_GPUS, .path = transfer->path};
+    struct traffic_sample sample = {transfer->bytes, transfer->start_ns, transfer->end_ns,
+                                    .time_ns = transfer->end_ns - transfer->start_ns};
+
+    if (!strcmp(trace_name(trace, transfer->src), DEVICE_HOST))
+        kind.family = TRAFFIC_TO_GPU;
+    else if (!strcmp(trace_name(trace, transfer->dst), DEVICE_HOST))
+        kind.family = TRAFFIC_TO_HOST;
+    return traffic_kinds_add(&traffic->kinds, trace, kind, 0, &sample, err);
+}
+
+static void tell_lacks(const struct traffic *traffic, size_t sizes)
+{
+    if (traffic->unsized)
+        report_lack(traffic->report,
+                    "The tables by size and over time leave out %lld transfer%s of unknown size; "
+                    "record with gpuagent, or have the profiler record shapes and memory.",
+                    (long long)traffic->unsized, text_plural(traffic->unsized));
+    else if (!sizes)
+        report_lack(traffic->report,
+                    "The trace has no matched transfer or copy with a size; give the traces of all "
+                    "ranks, or record with gpuagent -t cuda,nccl,mpi.");
+}
+
+static int answer(void *state, struct error *err)
+{
+    struct traffic *traffic = state;
+    struct report *report = traffic->report;
+    const char *baseline = traffic->request->traffic.baseline;
+    int rc = traffic_places_answer(&traffic->places, report, err);
+    size_t sizes = traffic_kinds_answer_sizes(&traffic->kinds, report);
+
+    if (rc < 0 || traffic->request->brief)
+        return rc;
+    tell_lacks(traffic, sizes);
+    if ((rc = traffic_links_answer_fits(traffic->links, report, err)) < 0)
+        return rc;
+    answer_table(&report->answer, "traffic_over_time");
+    traffic_kinds_answer_courses(&traffic->kinds, report);
+    traffic_links_answer_courses(traffic->links, report);
+    answer_end_table(&report->answer);
+    traffic_waits_answer(&traffic->waits, report);
+    if (baseline)
+        traffic_achieved_answer(&traffic->baseline, baseline, report);
+    return 0;
+}
+
+const struct question traffic_question = {
+    .create = create,
+    .destroy = destroy,
+    .on_event = on_event,
+    .on_match = on_match,
+    .on_transfer = on_transfer,
+    .on_collective = on_collective,
+    .on_device_transfer = on_device_transfer,
+    .answer = answer,
+};

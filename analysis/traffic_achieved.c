@@ -1,0 +1,104 @@
+#include "analysis/traffic_achieved.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "analysis/answer.h"
+#include "base/text.h"
+
+/* Links and collectives have the same keys, so that they make one CSV table. */
+struct achievement {
+    const char *kind, *src, *dst, *op, *group;
+    int64_t bytes;
+    double bytes_per_s, baseline_bytes_per_s;
+    enum basis basis;
+};
+
+static void add_row(struct buffer *out, struct achievement row)
+{
+    answer_row(out);
+    answer_text(out, "kind", row.kind);
+    answer_text(out, "src", row.src);
+    answer_text(out, "dst", row.dst);
+    answer_text(out, "op", row.op);
+    answer_text(out, "group", row.group);
+    answer_number(out, "bytes", row.bytes);
+    answer_rate(out, "bytes_per_s", row.bytes_per_s);
+    answer_rate(out, "baseline_bytes_per_s", row.baseline_bytes_per_s);
+    answer_real(out, "achieved_share", row.bytes_per_s / row.baseline_bytes_per_s);
+    answer_text(out, "basis", basis_name(row.basis));
+}
+
+/* What stays within a host does not use the network. */
+static size_t add_links(struct report *report, const struct link_list *links, double peak)
+{
+    bool of_hosts = links == &report->links;
+    size_t count = 0;
+
+    for (const struct link *link = links->items; link < ARRAY_END(*links); link++) {
+        char src[24], dst[24];
+
+        if (link->src == link->dst || isnan(link->bytes_per_s))
+            continue;
+        snprintf(src, sizeof(src), "rank %d", link->src);
+        snprintf(dst, sizeof(dst), "rank %d", link->dst);
+        add_row(&report->answer,
+                (struct achievement){of_hosts ? "link" : "rank_link",
+                                     of_hosts ? report_host(report, link->src) : src,
+                                     of_hosts ? report_host(report, link->dst) : dst, NULL, NULL,
+                                     UNKNOWN, link->bytes_per_s, peak, link->basis});
+        count++;
+    }
+    return count;
+}
+
+static size_t add_collectives(struct report *report, const struct baseline *baseline)
+{
+    const struct baseline_point *points = baseline->points.items;
+    size_t count = 0, sizes = baseline->points.count;
+    bool outside = false;
+
+    for (size_t i = 0; i < report->collectives.count; i++) {
+        const struct collective_row *row = &report->collectives.items[i];
+        struct group_name group = report_group_name(row->group);
+
+        if (isnan(row->bus_bytes_per_s) || row->ranks < 2)
+            continue;
+        add_row(&report->answer,
+                (struct achievement){"collective", NULL, NULL, op_name(row->op), group.text,
+                                     row->bytes, row->bus_bytes_per_s,
+                                     baseline_at(baseline, row->bytes), row->basis});
+        outside |= sizes && (row->bytes < points[0].bytes || row->bytes > points[sizes - 1].bytes);
+        count++;
+    }
+    if (outside)
+        report_lack(report,
+                    "Some collectives lie outside the baseline's sizes, %s to %s; widen the "
+                    "test's -b and -e.",
+                    text_bytes((double)points[0].bytes).text,
+                    text_bytes((double)points[sizes - 1].bytes).text);
+    return count;
+}
+
+void traffic_achieved_answer(const struct baseline *baseline, const char *source,
+                             struct report *report)
+{
+    struct buffer *out = &report->answer;
+
+    answer_key(out, "baseline");
+    buffer_add_char(out, '{');
+    answer_text(out, "source", source);
+    answer_rate(out, "peak_bytes_per_s", baseline->peak_bytes_per_s);
+    answer_rate(out, "in_place_peak_bytes_per_s", baseline->in_place_peak_bytes_per_s);
+    buffer_add_char(out, '}');
+
+    answer_table(out, "achieved");
+    size_t count = add_collectives(report, baseline);
+
+    count += add_links(report, &report->links, baseline->peak_bytes_per_s);
+    count += add_links(report, &report->rank_links, baseline->peak_bytes_per_s);
+    answer_end_table(out);
+    if (!count)
+        report_lack(report, "No link between hosts and no collective has a rate to compare with "
+                            "the baseline; give the traces of all ranks, with message sizes.");
+}

@@ -1,0 +1,249 @@
+#include "analysis/traffic_links.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "analysis/answer.h"
+#include "analysis/link_fit.h"
+#include "analysis/traffic_course.h"
+#include "base/hash.h"
+#include "base/text.h"
+
+#define MAX_COURSES 16
+
+struct link_course {
+    const struct link *link;
+    struct traffic_course bytes, timed_bytes, timed_ns;
+};
+
+struct traffic_links {
+    struct sorter *sorter;
+    struct link_fit *fits[SOURCE_COUNT];
+    struct link_course courses[MAX_COURSES];
+    size_t course_count;
+    int64_t without_rate, without_latency; /* links between hosts */
+};
+
+/* The link at hand. */
+struct sweep {
+    int src, dst;
+    struct link_course *course;   /* NULL if it has none */
+    int64_t busy_until_ns;        /* with large transfers */
+    int64_t timed_until_ns;       /* with those of them that have a time */
+    struct traffic_passage alone; /* a large one that none has overlapped yet, unless of 0 parts */
+};
+
+struct traffic_links *traffic_links_create(const struct sort_budget *budget, int percent)
+{
+    struct traffic_links *links = calloc(1, sizeof(*links));
+    bool done = links && (links->sorter = sorter_create(budget, percent));
+
+    for (size_t i = 0; i < SOURCE_COUNT && done; i++)
+        done = (links->fits[i] = link_fit_create()) != NULL;
+    if (done)
+        return links;
+    traffic_links_destroy(links);
+    return NULL;
+}
+
+void traffic_links_destroy(struct traffic_links *links)
+{
+    if (!links)
+        return;
+    sorter_destroy(links->sorter);
+    for (size_t i = 0; i < SOURCE_COUNT; i++)
+        link_fit_destroy(links->fits[i]);
+    free(links);
+}
+
+int traffic_links_add(struct traffic_links *links, const struct traffic_passage *passage,
+                      struct error *err)
+{
+    const struct traffic_sample *sample = &passage->sample;
+    /* Ties go by content, since the order of reading differs between inputs. */
+    uint64_t content = hash_pair(hash_pair((uint64_t)sample->end_ns, (uint64_t)sample->time_ns),
+                                 hash_pair((uint64_t)sample->bytes, (uint64_t)passage->parts));
+    struct sort_key key = {
+        {traffic_pair(passage->src, passage->dst), (uint64_t)sample->start_ns, content}};
+
+    return sorter_add(links->sorter, key, passage, sizeof(*passage), err);
+}
+
+/* Slow links come first, from the slowest, and then the others, from the busiest. */
+static bool is_more_telling(const struct link *a, const struct link *b)
+{
+    if (a->slow != b->slow)
+        return a->slow;
+    return a->slow ? a->bytes_per_s < b->bytes_per_s : a->bytes > b->bytes;
+}
+
+static void choose_courses(struct traffic_links *links, const struct link_list *all)
+{
+    for (const struct link *link = all->items; link < ARRAY_END(*all); link++) {
+        size_t at = links->course_count;
+
+        for (; at && is_more_telling(link, links->courses[at - 1].link); at--) {
+            if (at < MAX_COURSES)
+                links->courses[at].link = links->courses[at - 1].link;
+        }
+        if (at < MAX_COURSES)
+            links->courses[at].link = link;
+        links->course_count = MIN(links->course_count + 1, MAX_COURSES);
+    }
+}
+
+static struct sweep begin_link(struct traffic_links *links, int src, int dst)
+{
+    struct sweep sweep = {.src = src, .dst = dst};
+
+    for (size_t i = 0; i < links->course_count; i++) {
+        if (links->courses[i].link->src == src && links->courses[i].link->dst == dst)
+            sweep.course = &links->courses[i];
+    }
+    return sweep;
+}
+
+static bool is_large(const struct traffic_passage *passage)
+{
+    return passage->sample.bytes / passage->parts > LARGE_TRANSFER_BYTES;
+}
+
+static void add_to_course(struct sweep *sweep, const struct trace *trace,
+                          const struct traffic_passage *passage)
+{
+    const struct traffic_sample *sample = &passage->sample;
+    struct link_course *course = sweep->course;
+    int64_t from_ns = CLAMP(sweep->timed_until_ns, sample->start_ns, sample->end_ns);
+
+    traffic_course_add(&course->bytes, trace, sample->bytes, sample->start_ns, sample->end_ns);
+    if (sample->time_ns == UNKNOWN || !is_large(passage) ||
+        sample->error_ns > sample->time_ns / TRAFFIC_DOUBT_DIVISOR)
+        return;
+    traffic_course_add(&course->timed_bytes, trace, sample->bytes, sample->start_ns,
+                       sample->end_ns);
+    if (passage->source == SOURCE_NETWORK_STEPS) {
+        traffic_course_add(&course->timed_ns, trace, sample->time_ns, sample->start_ns,
+                           sample->end_ns);
+        return;
+    }
+    traffic_course_add(&course->timed_ns, trace, sample->end_ns - from_ns, from_ns, sample->end_ns);
+    sweep->timed_until_ns = MAX(sweep->timed_until_ns, sample->end_ns);
+}
+
+static void fit(struct traffic_links *links, const struct traffic_passage *passage)
+{
+    if (passage->parts && passage->sample.time_ns != UNKNOWN)
+        link_fit_add(links->fits[passage->source], passage->sample.bytes / passage->parts,
+                     passage->sample.time_ns / passage->parts, passage->sample.error_ns);
+}
+
+static bool is_negligible(int64_t shared_ns, const struct traffic_sample *sample)
+{
+    return shared_ns <= (sample->end_ns - sample->start_ns) / TRAFFIC_DOUBT_DIVISOR;
+}
+
+/* A transfer that shared the link with a large one says nothing of the link's own speed. */
+static void fit_if_alone(struct traffic_links *links, struct sweep *sweep,
+                         const struct traffic_passage *passage)
+{
+    const struct traffic_sample *sample = &passage->sample, *earlier = &sweep->alone.sample;
+    bool alone = is_negligible(sweep->busy_until_ns - sample->start_ns, sample);
+
+    if (passage->source == SOURCE_NETWORK_STEPS || (alone && !is_large(passage))) {
+        fit(links, passage);
+    } else if (is_large(passage)) {
+        if (is_negligible(earlier->end_ns - sample->start_ns, earlier))
+            fit(links, &sweep->alone);
+        sweep->alone = alone ? *passage : (struct traffic_passage){0};
+        sweep->busy_until_ns = MAX(sweep->busy_until_ns, sample->end_ns);
+    }
+}
+
+static int worth_of(const struct link_line *line)
+{
+    return 4 * !isnan(line->bytes_per_s) + 2 * (line->latency_ns != UNKNOWN) + !!line->transfers;
+}
+
+static void finish_link(struct traffic_links *links, const struct sweep *sweep,
+                        struct report *report)
+{
+    static const char *const names[SOURCE_COUNT] = {"messages", "network steps", "gets and puts"};
+    struct link_line lines[SOURCE_COUNT];
+    struct buffer *out = &report->answer;
+    size_t best = 0;
+
+    fit(links, &sweep->alone);
+    for (size_t i = 0; i < SOURCE_COUNT; i++) {
+        lines[i] = link_fit_finish(links->fits[i]);
+        best = worth_of(&lines[i]) > worth_of(&lines[best]) ? i : best;
+    }
+    const struct link_line *line = &lines[best];
+
+    links->without_rate += sweep->src != sweep->dst && isnan(line->bytes_per_s);
+    links->without_latency += sweep->src != sweep->dst && line->latency_ns == UNKNOWN;
+    answer_row(out);
+    answer_text(out, "src", report_host(report, sweep->src));
+    answer_text(out, "dst", report_host(report, sweep->dst));
+    answer_number(out, "latency_ns", line->latency_ns);
+    answer_rate(out, "bytes_per_s", line->bytes_per_s);
+    answer_number(out, "transfers", line->transfers);
+    answer_text(out, "fitted_to", line->transfers ? names[best] : NULL);
+    answer_number(out, "min_bytes", line->transfers ? line->min_bytes : UNKNOWN);
+    answer_number(out, "max_bytes", line->transfers ? line->max_bytes : UNKNOWN);
+    answer_number(out, "error_ns", line->transfers ? line->error_ns : UNKNOWN);
+}
+
+static void tell_lacks(const struct traffic_links *links, struct report *report)
+{
+    if (links->without_rate)
+        report_lack(
+            report,
+            "No bandwidth could be fitted for %lld link%s; record messages of several "
+            "sizes, one at a time, some over 64 KiB and much longer than the clocks' error.",
+            (long long)links->without_rate, text_plural(links->without_rate));
+    if (links->without_latency)
+        report_lack(report,
+                    "No latency could be fitted for %lld link%s; record small messages whose "
+                    "receiver is waiting, with a clock error under half their time.",
+                    (long long)links->without_latency, text_plural(links->without_latency));
+}
+
+int traffic_links_answer_fits(struct traffic_links *links, struct report *report, struct error *err)
+{
+    struct sweep sweep = {.src = -1};
+    struct sorted_record record;
+    int rc = sorter_rewind(links->sorter, err);
+
+    choose_courses(links, &report->links);
+    answer_table(&report->answer, "link_fits");
+    while (rc >= 0 && (rc = sorter_next(links->sorter, &record, err)) > 0) {
+        const struct traffic_passage *passage = record.data;
+
+        if (passage->src != sweep.src || passage->dst != sweep.dst) {
+            if (sweep.src >= 0)
+                finish_link(links, &sweep, report);
+            sweep = begin_link(links, passage->src, passage->dst);
+        }
+        if (sweep.course)
+            add_to_course(&sweep, &report->trace, passage);
+        fit_if_alone(links, &sweep, passage);
+    }
+    if (sweep.src >= 0)
+        finish_link(links, &sweep, report);
+    answer_end_table(&report->answer);
+    tell_lacks(links, report);
+    return rc;
+}
+
+void traffic_links_answer_courses(const struct traffic_links *links, struct report *report)
+{
+    for (size_t i = 0; i < links->course_count; i++) {
+        const struct link_course *course = &links->courses[i];
+
+        traffic_course_answer(
+            &(struct traffic_series){"link", report_host(report, course->link->src),
+                                     report_host(report, course->link->dst), &course->bytes,
+                                     &course->timed_bytes, &course->timed_ns},
+            report);
+    }
+}
