@@ -49,10 +49,12 @@ static void keep(struct size_class *class, struct point point)
     class->kept[class->count++] = point;
 }
 
-void link_fit_add(struct link_fit *fit, int64_t bytes, int64_t time_ns, int64_t error_ns)
+void link_fit_add(struct link_fit *fit, int64_t bytes, int64_t time_ns, int64_t error_ns,
+                  bool overstated)
 {
     struct link_line *line = &fit->line;
 
+    line->overstated |= overstated;
     line->min_bytes = line->transfers++ ? MIN(line->min_bytes, bytes) : bytes;
     line->max_bytes = MAX(line->max_bytes, bytes);
     line->error_ns = MAX(line->error_ns, error_ns);

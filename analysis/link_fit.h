@@ -6,7 +6,7 @@
 #ifndef ANALYSIS_LINK_FIT_H
 #define ANALYSIS_LINK_FIT_H
 
-#include <stddef.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct link_line {
@@ -15,6 +15,7 @@ struct link_line {
     int64_t error_ns;   /* the clocks' largest, in one transfer's time */
     int64_t transfers;  /* all that were added */
     int64_t min_bytes, max_bytes;
+    bool overstated; /* some of their times may be too long */
 };
 
 struct link_fit;
@@ -24,7 +25,8 @@ struct link_fit *link_fit_create(void);
 void link_fit_destroy(struct link_fit *fit);
 
 /* Of many transfers of one size, an evenly spaced part is kept. */
-void link_fit_add(struct link_fit *fit, int64_t bytes, int64_t time_ns, int64_t error_ns);
+void link_fit_add(struct link_fit *fit, int64_t bytes, int64_t time_ns, int64_t error_ns,
+                  bool overstated);
 
 /* Also empties the fit, for the next link. */
 struct link_line link_fit_finish(struct link_fit *fit);

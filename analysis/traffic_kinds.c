@@ -8,7 +8,8 @@
 
 struct size_tally {
     int64_t transfers, bytes;
-    int64_t timed, bus_bytes, time_ns, error_ns; /* of those that have a time */
+    int64_t timed, time_ns, error_ns; /* of those that have a time */
+    double bus_bytes; /* likewise; only collectives, whose order is fixed, add fractions */
     bool overstated;
 };
 
@@ -63,14 +64,14 @@ static struct kind_tally *tally_for(struct traffic_kinds *kinds, const struct tr
     return !tally->name.failed && ARRAY_PUSH(kinds->tallies, tally) ? tally : NULL;
 }
 
-/* As nccl-tests has it: what the busiest link must carry. */
-static int64_t bus_bytes_of(enum op op, int64_t ranks, int64_t bytes)
+/* As nccl-tests has it: what the busiest link must carry, for each byte of the operation. */
+static double bus_factor(enum op op, double ranks)
 {
     if (op == OP_ALLREDUCE)
-        return 2 * bytes - 2 * bytes / ranks;
+        return 2 * (ranks - 1) / ranks;
     if (op == OP_ALLGATHER || op == OP_REDUCE_SCATTER || op == OP_ALLTOALL)
-        return bytes - bytes / ranks;
-    return bytes;
+        return (ranks - 1) / ranks;
+    return 1;
 }
 
 int traffic_kinds_add(struct traffic_kinds *kinds, const struct trace *trace,
@@ -92,7 +93,7 @@ int traffic_kinds_add(struct traffic_kinds *kinds, const struct trace *trace,
         return 0;
     size->timed++;
     size->overstated |= sample->overstated;
-    traffic_accumulate(&size->bus_bytes, bus_bytes_of(kind.op, MAX(ranks, 1), sample->bytes));
+    size->bus_bytes += (double)sample->bytes * bus_factor(kind.op, (double)ranks);
     traffic_accumulate(&size->time_ns, sample->time_ns);
     traffic_accumulate(&size->error_ns, sample->error_ns);
     return 0;
@@ -120,7 +121,7 @@ static void add_size(const char *kind, size_t class, const struct size_tally *si
     answer_number(out, "timed", size->timed);
     answer_number(out, "mean_ns", size->timed ? size->time_ns / size->timed : UNKNOWN);
     answer_rate(out, "bytes_per_s",
-                size->bus_bytes && time_ns > 0 ? (double)size->bus_bytes / time_ns * 1e9 : NAN);
+                size->bus_bytes > 0 && time_ns > 0 ? size->bus_bytes / time_ns * 1e9 : NAN);
     answer_text(out, "basis", size->timed ? basis_name(basis) : NULL);
 }
 

@@ -134,7 +134,8 @@ static void fit(struct traffic_links *links, const struct traffic_passage *passa
 {
     if (passage->parts && passage->sample.time_ns != UNKNOWN)
         link_fit_add(links->fits[passage->source], passage->sample.bytes / passage->parts,
-                     passage->sample.time_ns / passage->parts, passage->sample.error_ns);
+                     passage->sample.time_ns / passage->parts, passage->sample.error_ns,
+                     passage->sample.overstated);
 }
 
 static bool is_negligible(int64_t shared_ns, const struct traffic_sample *sample)
@@ -178,6 +179,7 @@ static void finish_link(struct traffic_links *links, const struct sweep *sweep,
         best = worth_of(&lines[i]) > worth_of(&lines[best]) ? i : best;
     }
     const struct link_line *line = &lines[best];
+    enum basis basis = line->overstated ? BASIS_LOWER_BOUND : BASIS_MEASURED;
 
     links->without_rate += sweep->src != sweep->dst && isnan(line->bytes_per_s);
     links->without_latency += sweep->src != sweep->dst && line->latency_ns == UNKNOWN;
@@ -191,6 +193,7 @@ static void finish_link(struct traffic_links *links, const struct sweep *sweep,
     answer_number(out, "min_bytes", line->transfers ? line->min_bytes : UNKNOWN);
     answer_number(out, "max_bytes", line->transfers ? line->max_bytes : UNKNOWN);
     answer_number(out, "error_ns", line->transfers ? line->error_ns : UNKNOWN);
+    answer_text(out, "basis", line->transfers ? basis_name(basis) : NULL);
 }
 
 static void tell_lacks(const struct traffic_links *links, struct report *report)

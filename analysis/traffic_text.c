@@ -85,10 +85,11 @@ static void add_fits(const struct json_value *answer, struct buffer *out)
     JSON_EACH (row, rows)
         any |= !isnan(number_at(row, "latency_ns")) || !isnan(number_at(row, "bytes_per_s"));
     if (any)
-        columns_add_text(out, answer, "link_fits", "Latency and bandwidth, fitted across sizes",
-                         "from=src|to=dst|latency=latency_ns|clock error=error_ns|"
-                         "bandwidth=bytes_per_s|transfers|smallest=min_bytes|largest=max_bytes",
-                         MAX_ROWS);
+        columns_add_text(
+            out, answer, "link_fits", "Latency and bandwidth, fitted across sizes",
+            "from=src|to=dst|latency=latency_ns|clock error=error_ns|"
+            "bandwidth=bytes_per_s|transfers|smallest=min_bytes|largest=max_bytes|basis",
+            MAX_ROWS);
 }
 
 static void add_baseline(const struct json_value *answer, struct buffer *out)

@@ -91,6 +91,19 @@ def test_what_the_sizes_or_clocks_cannot_support_is_null(tmp_path, sizes, error_
     assert ("No latency" in said, "No bandwidth" in said) == (not fit[0], not fit[1])
 
 
+def test_a_fit_to_non_blocking_calls_is_a_lower_bound(tmp_path):
+    job = sweep(Run(tmp_path), SIZES)
+    assert only(bandwidth(job)["link_fits"])["basis"] == "measured"
+    job.events[-1]["args"]["async"] = True
+    assert only(bandwidth(job)["link_fits"])["basis"] == "lower_bound"
+
+
+def test_a_tiny_collectives_bus_bandwidth_is_not_rounded(tmp_path):
+    job = Run(tmp_path, hosts=3)
+    job.collective("allreduce", 4, [(0, 1)] * 3)
+    assert only(bandwidth(job)["message_sizes"])["bytes_per_s"] == 5_333_333
+
+
 def test_nccls_network_steps_are_fitted_by_their_mean_step(tmp_path):
     job = Run(tmp_path)
     for start, size in [(0, 8), (10**4, MIB)]:
