@@ -3,6 +3,7 @@
 #define ANALYSIS_ANALYSE_H
 
 #include "analysis/memory.h"
+#include "analysis/pace/pace.h"
 #include "analysis/top.h"
 #include "analysis/traffic.h"
 #include "merge/read/input.h"
@@ -20,6 +21,7 @@ struct analysis_request {
 
     const struct question *questions[ANALYSE_MAX_QUESTIONS]; /* or NULL */
     bool brief; /* they are part of the whole report, so each gives only its main tables */
+    struct pace_request pace;
     struct traffic_request traffic;
     struct top_request top;
     struct memory_request memory;

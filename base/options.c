@@ -139,6 +139,9 @@ static const char *store(const struct option_spec *option, const char *text, voi
         return parse_quantity(text, no_units, slot) && *(double *)slot <= 1
                    ? NULL
                    : "a number from 0 to 1";
+    case OPTION_FACTOR:
+        return parse_quantity(text, no_units, slot) && *(double *)slot > 0 ? NULL
+                                                                           : "a number above 0";
     case OPTION_NUMBER:
         return store_whole(text, no_units, slot, "a whole number");
     case OPTION_DURATION:

@@ -12,6 +12,7 @@ enum option_kind {
     OPTION_CHOICE,   /* int: its position among the '|'-separated words of `value` */
     OPTION_NUMBER,   /* int64_t, not negative */
     OPTION_FRACTION, /* double, from 0 to 1 */
+    OPTION_FACTOR,   /* double, above 0 */
     OPTION_DURATION, /* int64_t ns, from "30", "30s", "250ms" or "2m" */
     OPTION_SIZE,     /* int64_t bytes, from "4096", "64K", "32M" or "1G", in powers of 1024 */
 };
@@ -28,7 +29,7 @@ struct option_spec {
 struct command_spec {
     const char *name;
     const char *usage; /* the start of the help, above the options */
-    const struct option_spec *options[5];
+    const struct option_spec *options[6];
     bool operands_are_command; /* options end at the first operand */
     void (*print_more_help)(void);
     void (*before_rejecting)(void);

@@ -39,6 +39,7 @@ struct command {
 int command_merge(const struct command *command, const struct command_request *request);
 int command_answer(const struct command *command, const struct command_request *request);
 
-extern const struct command top_command;
+extern const struct command top_command, advise_command, stragglers_command, steps_command,
+    predict_command;
 
 #endif

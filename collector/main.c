@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "analysis/pace/text.h"
 #include "analysis/render_html.h"
 #include "analysis/render_json.h"
 #include "analysis/render_text.h"
@@ -60,6 +61,7 @@ static const struct option_spec serve_options[] = {
 
 static const struct option_spec merge_options[] = {TIMELINE_OPTION, {0}};
 
+static const struct option_spec bandwidth_options[] = {BASELINE_OPTION, {0}};
 static const struct option_spec format_options[] = {FORMAT_OPTION(""), {0}};
 static const struct option_spec report_options[] = {FORMAT_OPTION("|html"), {0}};
 
@@ -87,8 +89,11 @@ static void add_memory(const struct report *report, const struct json_value *ans
 static void add_report(const struct report *report, const struct json_value *answer,
                        struct buffer *out)
 {
-    (void)answer;
+    pace_add_advice(answer, out);
+    buffer_add_char(out, '\n');
     render_text_report(report, out);
+    pace_add_stragglers(answer, out);
+    pace_add_steps(answer, out);
 }
 
 static void add_page(const char *json, const struct json_value *answer, struct buffer *out)
@@ -102,13 +107,14 @@ static const struct command bandwidth_command = {
     command_answer, {&traffic_question}, PART_TRAFFIC, false, "links", add_bandwidth, NULL};
 static const struct command memory_command = {command_answer, {&memory_question}, 0,   false,
                                               "memory",       add_memory,         NULL};
-static const struct command report_command = {command_answer,
-                                              {&traffic_question, &top_question, &memory_question},
-                                              PART_DESCRIPTION | PART_TRAFFIC,
-                                              true,
-                                              "ranks",
-                                              add_report,
-                                              add_page};
+static const struct command report_command = {
+    command_answer,
+    {&pace_question, &traffic_question, &top_question, &memory_question},
+    PART_DESCRIPTION | PART_TRAFFIC,
+    true,
+    "ranks",
+    add_report,
+    add_page};
 
 #define SUBCOMMAND(word, command, summary, ...)                                                  \
     {                                                                                            \
@@ -131,7 +137,17 @@ static const struct subcommand {
 } subcommands[] = {
     SUBCOMMAND("report", report_command,
                "Gives the verdict, and the main tables of all other commands", report_options,
-               answer_options),
+               step_options, answer_options),
+    SUBCOMMAND("advise", advise_command,
+               "Ranks what slows the job by the time that mending it would save", step_options,
+               format_options, answer_options),
+    SUBCOMMAND("stragglers", stragglers_command, "Shows which ranks hold the others up, and why",
+               step_options, format_options, answer_options),
+    SUBCOMMAND("steps", steps_command,
+               "Splits each step into compute, communication, waiting and idle time", step_options,
+               format_options, answer_options),
+    SUBCOMMAND("predict", predict_command, "Gives the time of a step after a change",
+               predict_options, step_options, format_options, answer_options),
     SUBCOMMAND("bandwidth", bandwidth_command,
                "Shows the rate of each link and collective, and which links are slow",
                bandwidth_options, format_options, answer_options),

@@ -20,6 +20,12 @@ struct settings {
             "the form of the answer (text)"                               \
     }
 
-extern const struct option_spec bandwidth_options[], top_options[], memory_options[];
+#define BASELINE_OPTION                                                                 \
+    {                                                                                   \
+        "baseline", 0, OPTION_TEXT, AT(request.analysis.traffic.baseline), "FILE|RATE", \
+            "compare with an nccl-tests log, or a rate such as 400Gb/s"                 \
+    }
+
+extern const struct option_spec step_options[], predict_options[], top_options[], memory_options[];
 
 #endif

@@ -1,0 +1,236 @@
+/* What a late rank did instead. */
+#include <math.h>
+
+#include "analysis/pace/stragglers.h"
+#include "base/text.h"
+
+/* To explain a delay is to account for this share of it. */
+#define EXPLAINS 0.4
+#define MAX_CHAIN 4096
+#define MAX_NAMED_LINKS 4
+
+const char *cause_name(enum cause cause)
+{
+#define X(id, name) name,
+    static const char *const names[] = {CAUSE_TABLE(X)};
+#undef X
+    return names[cause];
+}
+
+static uint64_t range_key(size_t rank, uint32_t name)
+{
+    return (uint64_t)rank << 32 | name;
+}
+
+bool stragglers_add_range(struct stragglers *stragglers, const struct trace *trace,
+                          const struct event *event)
+{
+    struct map_slot *slot =
+        map_insert(&stragglers->ranges, range_key(trace_rank_of(trace, event), event->name));
+
+    if (slot)
+        slot->number =
+            MIN(slot->number + (uint64_t)(event->end_ns - event->start_ns), (uint64_t)EVENT_MAX_NS);
+    return slot;
+}
+
+/* A late rank beside its peers, over the steps that count. */
+struct comparison {
+    size_t rank, peers[MAX_PEERS], peer_count;
+    double steps;
+    double excess_ns[PART_COUNT];
+};
+
+static const struct rank_step *same_step(const struct rank_model *rank, size_t step)
+{
+    size_t low = 0, high = rank->steps.count;
+
+    while (low < high) {
+        size_t half = (low + high) / 2;
+
+        if (rank->steps.items[half].step < step)
+            low = half + 1;
+        else
+            high = half;
+    }
+    return low < rank->steps.count && rank->steps.items[low].step == step ? &rank->steps.items[low]
+                                                                          : NULL;
+}
+
+/* A rank that is late now and then is compared in the steps in which it works longer. */
+static void compare(const struct model *model, bool only_slow_steps, struct comparison *found)
+{
+    const struct rank_model *rank = &model->ranks[found->rank];
+
+    found->peer_count = stages_choose_peers(model, found->rank, found->peers);
+    for (const struct rank_step *own = rank->steps.items; own < ARRAY_END(rank->steps); own++) {
+        int64_t usual[PART_COUNT][MAX_PEERS];
+        size_t count = 0;
+
+        for (size_t i = 0; i < found->peer_count && model_is_steady(model, own); i++) {
+            const struct rank_step *other = same_step(&model->ranks[found->peers[i]], own->step);
+
+            for (int part = 0; part < PART_COUNT && other; part++)
+                usual[part][count] =
+                    other->parts[part] + (part == PART_COMPUTE ? other->parts[PART_OVERLAP] : 0);
+            count += other != NULL;
+        }
+        if (!count ||
+            (only_slow_steps && own->parts[PART_WORK] <= median_of(usual[PART_WORK], count)))
+            continue;
+        found->steps++;
+        found->excess_ns[PART_COMPUTE] += (double)own->parts[PART_OVERLAP];
+        for (int part = 0; part < PART_COUNT; part++)
+            found->excess_ns[part] += (double)(own->parts[part] - median_of(usual[part], count));
+    }
+}
+
+/* Of the ranges that explain the delay, the innermost: the one in which the peers spend least. */
+static uint32_t find_range(const struct stragglers *stragglers, const struct trace *trace,
+                           const struct comparison *found, double *excess_ns)
+{
+    int64_t least_ns = INT64_MAX;
+    uint32_t best = 0;
+
+    MAP_EACH (slot, &stragglers->ranges) {
+        uint32_t name = (uint32_t)slot->key;
+        int64_t usual[MAX_PEERS], own_ns = (int64_t)slot->number;
+
+        if (slot->key >> 32 != found->rank ||
+            (double)own_ns < EXPLAINS * found->excess_ns[PART_WORK])
+            continue;
+        for (size_t i = 0; i < found->peer_count; i++) {
+            const struct map_slot *other =
+                map_find(&stragglers->ranges, range_key(found->peers[i], name));
+            usual[i] = other ? (int64_t)other->number : 0;
+        }
+        double more_ns = (double)(own_ns - median_of(usual, found->peer_count));
+
+        if (more_ns >= EXPLAINS * found->excess_ns[PART_WORK] &&
+            (own_ns < least_ns || (own_ns == least_ns &&
+                                   strcmp(trace_name(trace, name), trace_name(trace, best)) < 0))) {
+            least_ns = own_ns;
+            best = name;
+            *excess_ns = more_ns;
+        }
+    }
+    return best;
+}
+
+static enum cause describe_work(const struct stragglers *stragglers, const struct model *model,
+                                const struct comparison *found, struct buffer *detail)
+{
+    const struct trace *trace = &model->report->trace;
+    const struct rank_model *rank = &model->ranks[found->rank];
+    const double *excess_ns = found->excess_ns, enough_ns = EXPLAINS * excess_ns[PART_WORK];
+    const char *each = model->step_source ? " a step" : "";
+    double range_ns = 0;
+
+    if (rank->has_kernels && excess_ns[PART_COMPUTE] >= enough_ns) {
+        bool throttled = (double)rank->throttled_ns >= excess_ns[PART_COMPUTE];
+
+        buffer_printf(detail, "its kernels take %s%s longer than its peers'",
+                      text_duration(excess_ns[PART_COMPUTE] / found->steps).text, each);
+        if (throttled)
+            buffer_printf(detail, ", with %s", trace_name(trace, rank->throttled_by));
+        return throttled ? CAUSE_THROTTLED : CAUSE_KERNELS;
+    }
+    if (excess_ns[PART_INPUT] >= enough_ns) {
+        buffer_printf(detail, "it waits %s%s longer for its input than its peers",
+                      text_duration(excess_ns[PART_INPUT] / found->steps).text, each);
+        return CAUSE_INPUT;
+    }
+    uint32_t range = find_range(stragglers, trace, found, &range_ns);
+
+    if (range) {
+        buffer_printf(detail, "it spends %s%s longer than its peers in '%s'",
+                      text_duration(range_ns / found->steps).text, each, trace_name(trace, range));
+        return CAUSE_RANGE;
+    }
+    buffer_printf(detail,
+                  rank->has_kernels ? "its GPU waits %s%s longer for the host than its peers'"
+                                    : "it works %s%s longer than its peers between its calls",
+                  text_duration(excess_ns[PART_WORK] / found->steps).text, each);
+    return CAUSE_HOST;
+}
+
+/* The latest operation that held a rank up before it began `arrival`, since the group last met. */
+static const struct operation *held_up_by(const struct model *model,
+                                          const struct operation *arrival, uint64_t group)
+{
+    const struct rank_model *rank = &model->ranks[arrival->rank];
+
+    for (size_t at = arrival->begin; at--;) {
+        if (rank->points.items[at].kind != POINT_END)
+            continue;
+        const struct operation *before = &model->operations.items[rank->points.items[at].index];
+        const struct joint *joint = &model->joints.items[before->joint];
+
+        if (joint_is_collective(joint) && joint->group == group)
+            return NULL;
+        if (path_cause_of(model, before))
+            return path_cause_of(model, before);
+    }
+    return NULL;
+}
+
+/* Follows the waits back, to the rank among them whose own work is most in excess. */
+static bool follow_chain(const struct model *model, const struct operation *arrival,
+                         struct straggler *straggler, struct buffer *detail)
+{
+    double most_ns = EXPLAINS * (double)straggler->cost_ns / (double)model->steps.count;
+    uint32_t named[MAX_NAMED_LINKS];
+    size_t length = 0, links = 0;
+
+    for (size_t hops = 0;
+         hops < MAX_CHAIN && (arrival = held_up_by(model, arrival, straggler->group)); hops++) {
+        double excess_ns = (double)excess_work_ns(&model->ranks[arrival->rank]);
+
+        if (links < MAX_NAMED_LINKS)
+            named[links] = arrival->rank;
+        links++;
+        if (excess_ns > most_ns && arrival->rank != straggler->rank) {
+            most_ns = excess_ns;
+            straggler->first_cause = arrival->rank;
+            length = links;
+        }
+    }
+    if (!length)
+        return false;
+    buffer_add_string(detail, "it waits for ");
+    for (size_t i = 0; i < MIN(length - 1, MAX_NAMED_LINKS); i++)
+        buffer_printf(detail, "rank %u, which waits %sfor ", named[i],
+                      i + 1 == MAX_NAMED_LINKS && length > i + 2 ? "through others " : "");
+    buffer_printf(detail, "rank %lld", (long long)straggler->first_cause);
+    return true;
+}
+
+bool cause_find(const struct stragglers *stragglers, struct model *model,
+                const struct operation *arrival, struct straggler *straggler)
+{
+    struct comparison found = {.rank = straggler->rank};
+    struct buffer detail = {0};
+    double enough_ns = EXPLAINS * (double)straggler->cost_ns * (double)model_steady_steps(model) /
+                       (double)model->steps.count;
+
+    compare(model, straggler->moving, &found);
+    straggler->first_cause = straggler->rank;
+    /* Collectives that overlap compute each bear the same delay, so the cost can be several times
+     * it. */
+    if (found.excess_ns[PART_WORK] >= fmin(enough_ns, 0.05 * (double)straggler->span_ns) &&
+        found.steps) {
+        straggler->cause = describe_work(stragglers, model, &found, &detail);
+    } else if (arrival && follow_chain(model, arrival, straggler, &detail)) {
+        straggler->cause = CAUSE_WAITING;
+    } else if (found.excess_ns[PART_EXPOSED] >= enough_ns && found.steps) {
+        straggler->cause = CAUSE_TRANSFERS;
+        straggler->first_cause = UNKNOWN;
+        buffer_printf(&detail, "its transfers take %s longer than its peers' in all",
+                      text_duration(found.excess_ns[PART_EXPOSED]).text);
+    }
+    bool explained = detail.size;
+
+    straggler->detail = names_add_string(&model->report->trace.names, buffer_string(&detail));
+    buffer_free(&detail);
+    return explained;
+}
