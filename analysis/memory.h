@@ -1,3 +1,5 @@
+/* How much memory each device held over time, and what held it at the peak. docs/memory.md defines
+ * each figure. */
 #ifndef ANALYSIS_MEMORY_H
 #define ANALYSIS_MEMORY_H
 
@@ -6,7 +8,7 @@
 
 /* All zeroes gives the defaults. */
 struct memory_request {
-    int unused;
+    int64_t limit; /* of each device's holders */
 };
 
 extern const struct question memory_question;

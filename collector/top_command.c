@@ -1,4 +1,91 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "analysis/summary.h"
+#include "analysis/top_answer.h"
+#include "base/file.h"
+#include "base/log.h"
 #include "collector/commands.h"
+
+#define TEXT_ROWS 30
+
+static int check_usage(const struct top_request *top, struct error *err)
+{
+    if (top->cpu && top->gpu)
+        return error_set(err, -EINVAL, "give --cpu or --gpu, not both");
+    if (top->cpu && top->by == TOP_BY_KERNEL)
+        return error_set(err, -EINVAL, "kernels have no CPU time; try --by op");
+    if (top->sort == TOP_SORT_CHANGE && !top->against)
+        return error_set(err, -EINVAL, "--sort change needs --against");
+    if (top->folded && top->against)
+        return error_set(err, -EINVAL, "folded stacks show one run; leave out --against");
+    return top->match ? top_answer_check_match(top->match, err) : 0;
+}
+
+static int check_out(const char *out, const char *against, struct error *err)
+{
+    struct stat a, b;
+
+    if (out && stat(out, &a) == 0 && stat(against, &b) == 0 && a.st_dev == b.st_dev &&
+        a.st_ino == b.st_ino)
+        return error_set(err, -EINVAL, "%s is an input; choose another file for --out", out);
+    return 0;
+}
+
+/* The selection holds for both runs, but --run and --attempt only for the inputs. */
+static int read_other(const struct command_request *request)
+{
+    struct analysis_request other = request->analysis;
+    char *paths[] = {(char *)other.top.against, NULL};
+    struct buffer warnings = {0};
+    struct report report = {0};
+    struct error err;
+    int rc = check_out(request->out, other.top.against, &err);
+
+    other.input.paths = paths;
+    other.input.count = 1;
+    other.input.run = 0;
+    other.input.attempt = UNKNOWN;
+    other.questions[0] = &top_question;
+    other.top.only_fills = true;
+    if (rc == 0 && (rc = analyse(&other, &report, &err)) == 0) {
+        summary_add_warnings(&report, &(struct summary_context){0}, &warnings);
+        if (warnings.size)
+            log_progress("in %s:", other.top.against);
+        file_write_all(STDERR_FILENO, warnings.data, warnings.size);
+        top_table_restart(other.top.shared);
+    } else {
+        log_error("--against: %s", err.message);
+    }
+    buffer_free(&warnings);
+    report_free(&report);
+    return rc < 0 ? EXIT_FAILED : EXIT_DONE;
+}
+
+static int run(const struct command *command, const struct command_request *given)
+{
+    struct command_request request = *given;
+    struct top_request *top = &request.analysis.top;
+    struct top_table table = {0};
+    struct error err;
+
+    top->folded = request.format == FORMAT_OWN;
+    if (top->folded && top->by == TOP_BY_AUTO)
+        top->by = TOP_BY_SCOPE;
+    if (request.format == FORMAT_TEXT && !top->limit)
+        top->limit = TEXT_ROWS;
+    if (check_usage(top, &err) < 0) {
+        log_error("%s", err.message);
+        return EXIT_USAGE;
+    }
+    top->shared = &table;
+    int status = top->against ? read_other(&request) : EXIT_DONE;
+
+    if (status == EXIT_DONE)
+        status = command_answer(command, &request);
+    top_table_free(&table);
+    return status;
+}
 
 static void add_text(const struct report *report, const struct json_value *answer,
                      struct buffer *out)
@@ -7,5 +94,11 @@ static void add_text(const struct report *report, const struct json_value *answe
     top_add_text(answer, out);
 }
 
+static void add_folded(const char *json, const struct json_value *answer, struct buffer *out)
+{
+    (void)json;
+    top_add_folded(answer, out);
+}
+
 const struct command top_command = {
-    command_answer, {&top_question}, .table = "top", .add_text = add_text};
+    run, {&top_question}, .table = "top", .add_text = add_text, .add_own = add_folded};
