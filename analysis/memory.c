@@ -169,14 +169,15 @@ static int follow(struct memory *memory, bool measures, struct error *err)
         const struct change *change = record.data;
         const struct memory_allocation *allocation = &change->allocation;
         struct device *next = &memory->devices.items[allocation->device];
+        bool begins = !device || device->number != next->number;
 
-        if (next != device || has_totals(next) || allocation->at_ns != point.at_ns) {
+        if (begins || has_totals(next) || allocation->at_ns != point.at_ns) {
             rc = take_point(device, point, measures, err);
             point.number++;
         }
-        if (next != device && has_totals(next))
+        if (begins && has_totals(next))
             next->start_bytes = MAX(change->total_bytes - allocation->bytes, 0);
-        if (next != device)
+        if (begins)
             point = (struct memory_point){.bytes = next->start_bytes};
         device = next;
         point.at_ns = allocation->at_ns;

@@ -235,7 +235,7 @@ static void add_lacks(const struct top *top, const struct top_findings *findings
     if (findings->without_flops)
         report_lack(report,
                     "FLOPs are missing for %lld of the matrix products and convolutions. Record "
-                    "with record_shapes=True in PyTorch's profiler, from version 2.1 for strides.",
+                    "with record_shapes=True in PyTorch's profiler; old versions omit strides.",
                     (long long)findings->without_flops);
 }
 
