@@ -91,7 +91,6 @@ struct rank_model {
 struct job_step {
     int64_t number;
     int64_t start_ns, duration_ns, parts[PARTS_OF_STEP]; /* means over its ranks */
-    int64_t ranks;
     int64_t critical_rank, critical_ns;
     double energy_j; /* or NAN */
     bool warm_up, outlier;

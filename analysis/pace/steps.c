@@ -224,26 +224,33 @@ struct rank_step *steps_at(const struct rank_model *rank, int64_t time_ns)
     return begun ? &rank->steps.items[begun - 1] : NULL;
 }
 
-/* Divides before it adds, so that no sum overflows. */
-static void average_over_ranks(struct model *model)
+static bool average_over_ranks(struct model *model)
 {
-    struct rank_model *end = model->ranks + model->rank_count;
+    struct sums {
+        double ranks, start_ns, parts[PARTS_OF_STEP];
+    } *sums = calloc(model->steps.count + 1, sizeof(*sums));
 
-    for (const struct rank_model *rank = model->ranks; rank < end; rank++) {
-        for (size_t i = 0; i < rank->steps.count; i++)
-            model->steps.items[rank->steps.items[i].step].ranks++;
-    }
-    for (const struct rank_model *rank = model->ranks; rank < end; rank++) {
+    if (!sums)
+        return false;
+    for (const struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count; rank++) {
         for (const struct rank_step *own = rank->steps.items; own < ARRAY_END(rank->steps); own++) {
-            struct job_step *step = &model->steps.items[own->step];
-
-            step->start_ns += own->start_ns / step->ranks;
-            for (int part = 0; part < PARTS_OF_STEP; part++) {
-                step->parts[part] += own->parts[part] / step->ranks;
-                step->duration_ns += own->parts[part] / step->ranks;
-            }
+            sums[own->step].ranks++;
+            sums[own->step].start_ns += (double)own->start_ns;
+            for (int part = 0; part < PARTS_OF_STEP; part++)
+                sums[own->step].parts[part] += (double)own->parts[part];
         }
     }
+    for (size_t i = 0; i < model->steps.count; i++) {
+        struct job_step *step = &model->steps.items[i];
+
+        step->start_ns = llround(sums[i].start_ns / sums[i].ranks);
+        for (int part = 0; part < PARTS_OF_STEP; part++) {
+            step->parts[part] = llround(sums[i].parts[part] / sums[i].ranks);
+            step->duration_ns += step->parts[part];
+        }
+    }
+    free(sums);
+    return true;
 }
 
 static bool mark_unusual(struct model *model)
@@ -295,12 +302,14 @@ static void average_over_steps(const struct model *model, struct rank_model *ran
 
 bool steps_sum_up(struct model *model)
 {
-    average_over_ranks(model);
-    if (!mark_unusual(model))
+    double steady_ns = 0;
+
+    if (!average_over_ranks(model) || !mark_unusual(model))
         return false;
     for (size_t i = 0; i < model->rank_count; i++)
         average_over_steps(model, &model->ranks[i]);
     for (size_t i = model->first_steady; i < model->steps.count; i++)
-        model->step_ns += model->steps.items[i].duration_ns / (int64_t)model_steady_steps(model);
+        steady_ns += (double)model->steps.items[i].duration_ns;
+    model->step_ns = llround(steady_ns / (double)MAX(model_steady_steps(model), 1));
     return true;
 }
