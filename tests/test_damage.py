@@ -119,6 +119,17 @@ def test_a_rank_cut_before_its_base_takes_that_of_the_others(tmp_path):
     assert merged(tmp_path).report["duration_ns"] == 6
 
 
+@pytest.mark.parametrize("cut", range(3))
+def test_the_collectives_of_a_rank_cut_before_its_base_are_matched_and_align_it(tmp_path, cut):
+    path = samples.Job(3).save(tmp_path, offset_ns=[0, 7 * samples.MS, 0]) / f"{cut}.json"
+    save(path, path.read_bytes().partition(b'], "baseTime')[0])
+    result = merged(tmp_path)
+    assert "cut short" in only(result.warnings)
+    assert (len(result.collectives()), result.report["unmatched"]) == (24, 0)
+    for event in result.timeline.slices():
+        assert abs(result.unix_ns(event) - BASE_NS - event["args"]["true_ns"]) <= 5000
+
+
 def test_ranges_left_open_end_at_the_last_time_seen(tmp_path):
     text = encoded(samples.horovod()[:-2] + [{"name": "QUEUE"}])[:-5]
     result = merged(save(tmp_path / "t", text))

@@ -291,3 +291,30 @@ bool operations_finish(struct import *import)
         complete(import, &operations->all.items[i]);
     return stage(import);
 }
+
+void operations_rebase(struct import *import, struct source *source, int64_t base_ns)
+{
+    int64_t shift_ns = base_ns - source->base_ns;
+    struct operation operation;
+
+    source->base_ns = base_ns;
+    for (size_t i = 0; i < source->operation_count; i++) {
+        int64_t at = source->operations_at + (int64_t)(i * sizeof(operation));
+        const void *staged = scratch_get(import->staged, at, sizeof(operation));
+
+        if (!staged)
+            return;
+        memcpy(&operation, staged, sizeof(operation));
+        operation.start_ns += shift_ns;
+        operation.end_ns += shift_ns;
+        scratch_replace(import->staged, at, &operation, sizeof(operation));
+    }
+    for (size_t i = 0; i < import->series.count; i++) {
+        struct operation *first = &import->series.items[i].first;
+
+        if (&import->sources.items[import->workers.items[first->worker].source] == source) {
+            first->start_ns += shift_ns;
+            first->end_ns += shift_ns;
+        }
+    }
+}

@@ -6,6 +6,7 @@
 #include "merge/match.h"
 
 struct import;
+struct source;
 
 /* Start from FACTS_NONE. */
 struct facts {
@@ -84,5 +85,8 @@ bool operations_take(struct operations *operations, struct trace *trace, const s
 
 /* Completes the source's operations, stages them and adds their series. */
 bool operations_finish(struct import *import);
+
+/* Gives a finished source another base, and moves its operations with it. */
+void operations_rebase(struct import *import, struct source *source, int64_t base_ns);
 
 #endif

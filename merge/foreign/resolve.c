@@ -29,9 +29,9 @@ static void lend_bases(struct import *import)
     for (struct source *cut = import->sources.items; cut < end; cut++) {
         for (const struct source *whole = import->sources.items;
              whole < end && !cut->base_ns && damage_explain(&cut->damage); whole++) {
-            if (whole->format == cut->format &&
+            if (whole->base_ns && whole->format == cut->format &&
                 llabs(whole->first_ns - cut->first_ns) < SAME_BASE_NS)
-                cut->base_ns = whole->base_ns;
+                operations_rebase(import, cut, whole->base_ns);
         }
     }
 }
