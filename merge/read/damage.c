@@ -5,7 +5,7 @@
 #define MAX_NAMED_FILES 4
 
 static const char *const texts[] = {
-#define X(id, text) text,
+#define X(id, text) [DAMAGE_##id] = (text),
     DAMAGE_TABLE(X)
 #undef X
 };

@@ -104,7 +104,7 @@ static const struct communicator *find_communicator(const struct mpi *mpi, uint6
     size_t at = array_count_up_to(all, mpi->communicators.count, sizeof(*all), &wanted,
                                   compare_communicators);
 
-    return at && all[at - 1].handle == handle ? &all[at - 1] : NULL;
+    return all && at && all[at - 1].handle == handle ? &all[at - 1] : NULL;
 }
 
 static bool start_call(struct mpi *mpi, struct rows *rows, struct event *event, size_t *worker)
