@@ -7,7 +7,11 @@ import pytest
 
 from harness import COLLECTOR, run
 from merging import merged, only, refusal
-from samples import BASE_NS, MS, Job, encoded, kernel, launch, pytorch, save, span
+from samples import BASE_NS, MS, Job, encoded, kernel, launch, pytorch, save, span, tensorflow2
+
+SECOND = 10**9
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 
 
 def lone(rank=0, world=0, start=MS, pid=4100, **keys):
@@ -136,3 +140,135 @@ def test_unrelated_runs_are_listed_and_can_be_chosen(tmp_path, other):
     assert merged(tmp_path, "--run", "1").column("kernels") == [48, 48]
     assert merged(tmp_path, "--run", "2").column("kernels") == [16] * other.ranks
     assert "no run 3" in refusal(tmp_path, "--run", "3")
+
+
+def unranked(job, rank, **options):
+    document = job.trace(rank, **options)
+    del document["distributedInfo"]
+    return document
+
+
+@pytest.mark.parametrize("later_ns", [20 * SECOND, 80 * 60 * SECOND])
+def test_processes_of_one_host_that_never_ran_together_are_two_runs(tmp_path, later_ns):
+    for number in range(4):
+        job, offset_ns = Job(pid=50 + number), number // 2 * later_ns
+        document = unranked(job, number % 2, offset_ns=offset_ns, host_name="a")
+        save(tmp_path / f"{number}.json", document)
+    assert "2 unrelated runs" in refusal(tmp_path)
+    assert merged(tmp_path, "--run", "2").column("kernels") == [48, 48]
+
+
+@pytest.mark.parametrize("copy", ["perfetto_trace.json.gz", "vm_backup.trace.json.gz"])
+def test_a_copy_under_another_name_counts_once_and_the_host_is_kept(tmp_path, copy):
+    save(tmp_path / "vm.trace.json.gz", tensorflow2())
+    save(tmp_path / copy, tensorflow2())
+    result = merged(tmp_path)
+    assert (result.column("host"), result.column("events")) == (["vm"], [5])
+    assert f"{copy} is a copy of" in only(result.warnings)
+
+
+def test_equal_files_are_copies_unless_their_names_give_different_ranks(tmp_path):
+    for name in ("backup", "rank0", "rank1"):
+        save(tmp_path / name, lone())
+    result = merged(tmp_path)
+    assert result.column("kernels") == [1, 1]
+    assert "backup is a copy of" in only(result.warnings)
+
+
+@pytest.mark.parametrize("pids", [(100, 200, 300), ("a", "b", "c")])
+@pytest.mark.parametrize("skew_ns", [500 * MS, 30 * SECOND])
+def test_plain_traces_of_different_processes_are_ranks_despite_skew(tmp_path, pids, skew_ns):
+    for number, offset_ns in enumerate([0, skew_ns, 20 * MS]):
+        starts = [SECOND + offset_ns + i * MS for i in range(100 + number)]
+        events = [span("app", "work", start, 900, pids[number]) for start in starts]
+        save(tmp_path / f"{number}.json", events)
+    assert merged(tmp_path).column("events") == [100, 101, 102]
+
+
+def test_files_that_only_a_pid_makes_one_rank_get_a_warning(tmp_path):
+    save(tmp_path / "a.json", lone(pid=1))
+    save(tmp_path / "b.json", lone(pid=1, start=2 * SECOND))
+    result = merged(tmp_path)
+    assert result.column("kernels") == [2]
+    assert "2.0 s apart by their clocks, and were taken for windows" in only(result.warnings)
+
+
+def save_halves(folder, other, offset_ns):
+    for rank, job in enumerate([Job(4), Job(4), other, other]):
+        save(folder / f"{rank}.json", job.trace(rank, offset_ns=rank // 2 * offset_ns))
+    return folder
+
+
+@pytest.mark.parametrize(("offset_ns", "apart"), [(3 * DAY, "3 days"), (5 * HOUR, "5 hours")])
+def test_ranks_whose_clocks_lie_very_far_apart_get_a_warning(tmp_path, offset_ns, apart):
+    result = merged(save_halves(tmp_path, Job(4), offset_ns))
+    assert result.column("kernels") == [48] * 4
+    assert f"{apart} apart by their clocks, and were taken for ranks" in only(result.warnings)
+
+
+def test_ranks_with_other_steps_are_another_run_if_far_apart_and_else_get_a_warning(tmp_path):
+    other = Job(4, steps=range(50, 56), seed=2)
+    assert "2 unrelated runs" in refusal(save_halves(tmp_path, other, 3 * DAY))
+    warnings = merged(save_halves(tmp_path, other, HOUR // 2)).warnings
+    assert any("taken for ranks of one run" in warning for warning in warnings)
+
+
+def test_windows_that_lie_days_apart_get_a_warning(tmp_path):
+    Job().save(tmp_path / "a")
+    Job(steps=range(50, 56)).save(tmp_path / "b", offset_ns=[30 * DAY] * 2)
+    result = merged(tmp_path)
+    assert result.column("kernels") == [96, 96]
+    assert "30 days apart by their clocks, and were taken for windows" in only(result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("name", "pid_step", "skew_ns"),
+    [
+        ("node{node}_rank{local}.json", 0, 0),
+        ("node{node}_rank{local}.json", 0, 2 * SECOND),
+        ("host-{node}/rank{local}.json", 0, 0),
+        ("lora_rank_64_gpu{rank}.json", 0, 0),
+        ("lora_rank_64_{rank}.json", 1, 0),
+    ],
+)
+def test_a_rank_in_the_names_of_several_processes_is_not_the_jobs(
+    tmp_path, name, pid_step, skew_ns
+):
+    for rank in range(4):
+        document = unranked(Job(4, pid=9 + rank * pid_step), rank, offset_ns=rank // 2 * skew_ns)
+        document["traceEvents"].append(
+            span("cpu_op", f"of {rank}", 2 * MS + rank // 2 * skew_ns, 1)
+        )
+        save(tmp_path / name.format(node=rank // 2, local=rank % 2, rank=rank), document)
+    result = merged(tmp_path)
+    assert [only(result.timeline.slices(f"of {r}"))["rank"] for r in range(4)] == [0, 1, 2, 3]
+    assert (result.column("kernels"), len(result.collectives())) == ([48] * 4, 24)
+    assert "the ranks in the names were not used" in only(result.warnings)
+
+
+def test_two_runs_with_ranks_that_count_within_hosts_stay_two_runs(tmp_path):
+    for number in range(2):
+        for rank in range(4):
+            document = unranked(Job(4, pid=9 + number), rank, offset_ns=number * HOUR)
+            save(tmp_path / f"run{number}/node{rank // 2}_rank{rank % 2}.json", document)
+    assert "2 unrelated runs" in refusal(tmp_path)
+
+
+def test_traces_in_subfolders_that_are_passed_over_are_told(tmp_path):
+    save(tmp_path / "0.json", lone(0, 2))
+    save(tmp_path / "logs/train.log", b"loss 0.1\n")
+    save(tmp_path / "node1/deep/1.json", lone(1, 2))
+    assert "node1/deep/1.json and any like it were left out" in merged(tmp_path).warnings[0]
+    result = merged(tmp_path, tmp_path / "node1")
+    assert (result.column("rank"), result.warnings) == ([0, 1], [])
+
+
+def test_ranks_on_the_events_win_over_a_header_only_if_there_are_several(tmp_path):
+    def labelled(rank, label):
+        return [e | {"args": e["args"] | {"rank": label}} for e in Job().trace(rank)["traceEvents"]]
+
+    joined = pytorch(labelled(0, 0) + labelled(1, 1), 0, 2, host_name="a")
+    result = merged(save(tmp_path / "t", joined))
+    assert (result.column("kernels"), len(result.collectives())) == ([48, 48], 24)
+    assert result.column("host") == ["a", None]
+    assert merged(save(tmp_path / "t", pytorch(labelled(1, 0), 1, 2))).column("rank") == [1]

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/file.h"
+#include "base/hash.h"
 #include "base/job.h"
 #include "base/text.h"
 #include "merge/foreign/host_list.h"
@@ -59,6 +60,8 @@ void identify_by_name(struct import *import, const struct source *source)
 
     if (has_company(import, worker))
         return;
+    worker->host_is_from_name |= !worker->host;
+    worker->rank_is_from_name = worker->rank < 0;
     if (!worker->host)
         worker->host = host_in_name(import, name, worker->pid);
     if (worker->rank < 0)
@@ -68,6 +71,30 @@ void identify_by_name(struct import *import, const struct source *source)
         worker->rank = number_after_word(name, "worker");
     if (worker->rank < 0)
         worker->rank = number_after_word(path_last_part(path_directory(source->path).text), "rank");
+    worker->rank_is_from_name &= worker->rank >= 0;
+}
+
+uint64_t identify_site(const struct source *source)
+{
+    static const char *const words[] = {"node", "host", "gpu"};
+    struct path folder = path_directory(source->path);
+    struct path names =
+        path_format("%s/%s", path_last_part(folder.text), path_last_part(source->path));
+    uint64_t site = 0;
+
+    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
+        for (const char *at = names.text; (at = strcasestr(at, words[i])); at++) {
+            size_t size = strlen(words[i]);
+
+            if (at > names.text && isalnum((unsigned char)at[-1]))
+                continue;
+            size += at[size] && strchr("-_=", at[size]) && isdigit((unsigned char)at[size + 1]);
+            while (isalnum((unsigned char)at[size]))
+                size++;
+            site = hash_pair(site, hash_bytes(at, size));
+        }
+    }
+    return site;
 }
 
 static int compare_unranked(const void *left, const void *right, void *context)

@@ -9,6 +9,9 @@
 /* For a source of one worker: fills in what its content left open. */
 void identify_by_name(struct import *import, const struct source *source);
 
+/* A key for words such as node1, hostA and gpu_3 in its name and its folder's; 0 without any. */
+uint64_t identify_site(const struct source *source);
+
 /* Gives each worker of the chosen run a rank, and the trace those ranks and their hosts. Ranks that
  * the trace has already keep theirs. */
 int identify_ranks(struct import *import, const struct input_request *request, struct error *err);

@@ -338,7 +338,7 @@ int import_end(struct import *import, int rc, struct error *err)
 
 uint64_t import_process_key(const struct worker *worker)
 {
-    return hash_pair((uint64_t)worker->host << 32 | worker->label,
+    return hash_pair(((uint64_t)worker->host << 32 | worker->label) ^ worker->seat,
                      (uint64_t)worker->pid ^ (uint64_t)worker->twin << 40) |
            UINT64_C(1) << 63;
 }

@@ -23,6 +23,7 @@ struct source {
     bool from_start;    /* it is known to hold every MPI call of its processes */
     bool one_clock;     /* its workers share one, even if their host is unknown */
     bool partial;       /* its collectives may lack some of their ranks */
+    bool is_opaque;     /* its format does not tell which events communicate */
     struct damage damage;
 
     /* From import_end(). Times are its own, without the base. */
@@ -48,6 +49,8 @@ struct worker {
     uint32_t label; /* what its source calls it, or empty */
     uint32_t twin;  /* tells it from others that ran at the same time and have all else in common */
     size_t same_as; /* the worker that takes its events: itself, or another of its source */
+    bool rank_is_from_name, host_is_from_name;
+    uint64_t seat; /* stands for a rank in its name that is not the job's, with its node; or 0 */
 
     /* Once ranks and clocks are known. */
     uint32_t ordinal; /* among its rank's workers, from 1; 0 if it is the only one */

@@ -9,7 +9,26 @@
 
 #define MAX_METADATA_BYTES (16 << 20)
 
-const struct chrome_dialect chrome_plain = {.name = "Chrome trace"};
+/* The least of its pids tells one file's processes from another's. */
+static void finish_plain(struct chrome *chrome)
+{
+    struct import *import = chrome->import;
+    struct worker *worker = &import->workers.items[import->source->first_worker];
+
+    import->source->is_opaque = true;
+    for (size_t i = import->first_place; i < import->places.count; i++) {
+        const char *text = trace_name(import->trace, import->places.items[i].process);
+        const char *rest = text;
+        int64_t pid = text_take_number(&rest);
+
+        if (*rest)
+            pid = (int64_t)(hash_string(text) >> 32);
+        if (pid > 0 && (!worker->pid || pid < worker->pid))
+            worker->pid = pid;
+    }
+}
+
+const struct chrome_dialect chrome_plain = {.name = "Chrome trace", .on_end = finish_plain};
 
 const char *chrome_text(struct chrome *chrome, const struct json_value *value)
 {
@@ -282,6 +301,26 @@ static void find_place(struct chrome *chrome, struct chrome_event *event)
     event->event.track = chrome->recent_place;
 }
 
+/* A viewer tells counters apart by name, id and process, and a rank is one process. */
+static void name_counter(struct chrome *chrome, struct chrome_event *event)
+{
+    struct import *import = chrome->import;
+    const struct json_value *all = event->entry->all, *id2 = json_first(json_member(all, "id2"));
+    const char *id = chrome_text(chrome, id2 ? id2 : json_member(all, "id"));
+    uint32_t *name = &event->event.name;
+
+    if (*id)
+        *name = import_namef(import, "%s[%s]", trace_name(import->trace, *name), id);
+    struct map_slot *owner = map_insert(&chrome->counter_owners, hash_pair(event->worker, *name));
+
+    import->trace->failed |= !owner;
+    if (owner && !owner->number)
+        owner->number = (uint64_t)event->process + 1;
+    if (owner && owner->number != (uint64_t)event->process + 1)
+        *name = import_namef(import, "%s (process %s)", trace_name(import->trace, *name),
+                             trace_name(import->trace, event->process));
+}
+
 static int deliver(struct chrome *chrome, struct chrome_event *event, struct error *err)
 {
     const struct chrome_entry *entry = event->entry;
@@ -291,6 +330,8 @@ static int deliver(struct chrome *chrome, struct chrome_event *event, struct err
         add_flow_point(chrome, event);
         return 0;
     }
+    if (event->event.shape == SHAPE_COUNTER)
+        name_counter(chrome, event);
     take_args(chrome, event);
     if (event->event.shape == SHAPE_OPEN || event->event.shape == SHAPE_CLOSE || event->in_order) {
         args_finish(&chrome->import->args, &event->event);
@@ -432,6 +473,7 @@ static void free_chrome(struct chrome *chrome)
     map_free(&chrome->process_labels);
     map_free(&chrome->thread_names);
     map_free(&chrome->categories);
+    map_free(&chrome->counter_owners);
     chrome_ranges_destroy(chrome->ranges);
 }
 

@@ -22,6 +22,7 @@ struct chrome {
     void *state; /* the dialect's: all zeroes at first */
     struct buffer text;
     struct map process_names, process_labels, thread_names, categories;
+    struct map counter_owners; /* the first process with each name, plus one */
     struct chrome_ranges *ranges;
 
     /* The last entry's, which the next usually shares. */

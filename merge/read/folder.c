@@ -12,6 +12,9 @@
 /* TensorBoard keeps a trace in LOGDIR/RUN/plugins/profile/TIME. */
 #define MAX_FOLDER_DEPTH 5
 
+/* The search for traces that were passed over ends after this many entries of a folder's tree. */
+#define MAX_PEEKED_ENTRIES 200
+
 static void drop_from(struct found_files *files, size_t first,
                       bool (*drops)(const struct found_file *))
 {
@@ -32,6 +35,9 @@ void found_files_free(struct found_files *files)
 {
     drop_from(files, 0, NULL);
     free(files->items);
+    for (size_t i = 0; i < files->unread.count; i++)
+        free(files->unread.items[i]);
+    free(files->unread.items);
 }
 
 static int add_file(struct found_files *files, const char *path, struct error *err)
@@ -84,12 +90,49 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
+static void free_entries(struct dirent **entries, int count)
+{
+    while (count)
+        free(entries[--count]);
+    free(entries);
+}
+
+/* Adds the first trace in a folder's tree to `unread`. Returns 1 if there is one. */
+static int peek(struct found_files *files, const char *folder, int depth, int *allowance,
+                struct error *err)
+{
+    struct dirent **entries;
+    int count = *allowance > 0 ? scandir(folder, &entries, is_visible, versionsort) : -1, rc = 0;
+
+    if (count < 0)
+        return 0;
+    for (int i = 0; i < count && rc == 0 && (*allowance)-- > 0; i++) {
+        struct path path = path_format("%s/%s", folder, entries[i]->d_name);
+        const struct chrome_dialect *dialect;
+        struct error why;
+
+        if (is_folder(path.text)) {
+            rc = depth < MAX_FOLDER_DEPTH ? peek(files, path.text, depth + 1, allowance, err) : 0;
+        } else if (sniff(path.text, &dialect, &why) >= INPUT_CHROME) {
+            char *copy = strdup(path.text);
+
+            rc = copy && ARRAY_PUSH(files->unread, copy) ? 1 : error_no_memory(err);
+            if (rc < 0)
+                free(copy);
+        }
+    }
+    free_entries(entries, count);
+    return rc;
+}
+
 static int add_folder(struct found_files *files, const char *folder, int depth, struct error *err)
 {
     const char *slash = text_ends_with(folder, "/") ? "" : "/";
     size_t first = files->count;
     struct dirent **entries;
     int count = scandir(folder, &entries, is_visible, versionsort), rc = 0;
+    int allowance = MAX_PEEKED_ENTRIES;
+    bool has_own_traces = false;
 
     if (count < 0)
         return depth ? 0 : error_system(err, "cannot read %s", folder);
@@ -102,14 +145,19 @@ static int add_folder(struct found_files *files, const char *folder, int depth, 
             else if (pass && depth < MAX_FOLDER_DEPTH && is_folder(path.text))
                 rc = add_folder(files, path.text, depth + 1, err);
         }
+        has_own_traces = !pass && count_from(files, first, INPUT_CHROME);
     }
-    while (count)
-        free(entries[--count]);
-    free(entries);
+    for (int i = 0; i < count && has_own_traces && rc >= 0; i++) {
+        struct path path = path_format("%s%s%s", folder, slash, entries[i]->d_name);
+
+        if (is_folder(path.text))
+            rc = peek(files, path.text, depth + 1, &allowance, err);
+    }
+    free_entries(entries, count);
     drop_from(files, first, needs_no_word);
     if (count_from(files, first, INPUT_STORE))
         drop_from(files, first, is_timeline);
-    return rc;
+    return MIN(rc, 0);
 }
 
 int found_files_add(struct found_files *files, const char *path, struct error *err)
@@ -128,4 +176,19 @@ int found_files_add(struct found_files *files, const char *path, struct error *e
                          "what that seems to be",
                          path);
     return rc;
+}
+
+const char *found_files_unread(const struct found_files *files)
+{
+    for (size_t i = 0; i < files->unread.count; i++) {
+        struct path wanted = path_absolute(files->unread.items[i]);
+        size_t at = 0;
+
+        while (at < files->count &&
+               strcmp(path_absolute(files->items[at].path).text, wanted.text) != 0)
+            at++;
+        if (at == files->count)
+            return files->unread.items[i];
+    }
+    return NULL;
 }

@@ -121,6 +121,13 @@ static int open_files(struct input *input, struct error *err)
     if (rc == 0 && (store || timeline))
         rc = open_ours(input, store ? INPUT_STORE : INPUT_TIMELINE,
                        store ? &store_reader : &timeline_reader, err);
+    const char *unread = found_files_unread(&input->files);
+
+    if (unread)
+        trace_note(input->trace, "",
+                   "the subfolders of a folder that has traces itself are not read, so %s and any "
+                   "like it were left out; name those subfolders too if they belong to the run",
+                   unread);
     input->live.store = input->state;
     if (rc == 0 && has_traces(input))
         rc = foreign_resolve(&input->import, input->request, store ? &input->live : NULL, err);

@@ -5,6 +5,9 @@
 #include "base/text.h"
 #include "merge/read/chrome.h"
 
+/* A file whose header has a rank is searched this far for events that have their own. */
+#define PROBED_SLICES 64
+
 struct kineto {
     int64_t slices, ranked_slices;
     int64_t pid;
@@ -197,7 +200,7 @@ static bool take_event(struct chrome *chrome, struct chrome_event *event)
 
     if (event_is_flow(&event->event))
         return !chrome_is_launch_flow(event);
-    if (main_worker(chrome)->rank < 0 || kineto->ranked_slices)
+    if (main_worker(chrome)->rank < 0 || kineto->ranked_slices || kineto->slices < PROBED_SLICES)
         take_rank(chrome, event);
     if (event->event.shape != SHAPE_SLICE)
         return true;
@@ -252,9 +255,16 @@ static void finish(struct chrome *chrome)
     const struct kineto *kineto = chrome->state;
     struct import *import = chrome->import;
     size_t first = import->source->first_worker;
+    struct worker *header = main_worker(chrome);
+    /* A joined file may keep one rank's header, which otherwise counts for more than the events. */
+    size_t least_ranks = header->rank < 0 ? 1 : 2;
 
-    main_worker(chrome)->pid = kineto->pid;
-    if (kineto->ranked_slices * 2 > kineto->slices && import->workers.count > first + 1)
+    header->pid = kineto->pid;
+    for (size_t i = first + 1; i < import->workers.count; i++) {
+        if (import->workers.items[i].rank == header->rank)
+            import->workers.items[i].host = header->host;
+    }
+    if (kineto->ranked_slices * 2 > kineto->slices && import->workers.count > first + least_ranks)
         share_out_places(import);
     else
         for (size_t i = first; i < import->workers.count; i++)

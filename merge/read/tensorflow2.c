@@ -4,6 +4,20 @@
 #include "base/text.h"
 #include "merge/read/chrome.h"
 
+/* Names differ between CUDA and ROCm, and a kernel may be called memcpy128. */
+static enum category category_of_work(const struct json_value *args, const char *name)
+{
+    if (json_member(args, "memcpy_details"))
+        return CATEGORY_GPU_MEMCPY;
+    if (json_member(args, "memset_details"))
+        return CATEGORY_GPU_MEMSET;
+    if (json_member(args, "kernel_details"))
+        return CATEGORY_KERNEL;
+    return strcasestr(name, "memcpy") == name   ? CATEGORY_GPU_MEMCPY
+           : strcasestr(name, "memset") == name ? CATEGORY_GPU_MEMSET
+                                                : CATEGORY_KERNEL;
+}
+
 static void take_gpu_work(struct chrome *chrome, struct chrome_event *event, int64_t device,
                           int64_t stream)
 {
@@ -11,9 +25,7 @@ static void take_gpu_work(struct chrome *chrome, struct chrome_event *event, int
     const char *name = chrome_text(chrome, event->entry->name);
     struct event *made = &event->event;
 
-    made->category = strcasestr(name, "memcpy") == name   ? CATEGORY_GPU_MEMCPY
-                     : strcasestr(name, "memset") == name ? CATEGORY_GPU_MEMSET
-                                                          : CATEGORY_KERNEL;
+    made->category = category_of_work(args, name);
     fields_set(&made->fields, FIELD_DEVICE, device);
     fields_set(&made->fields, FIELD_STREAM, stream);
     if (made->category == CATEGORY_KERNEL)
@@ -70,10 +82,11 @@ static void finish(struct chrome *chrome)
 {
     struct import *import = chrome->import;
     const char *name = path_last_part(import->source->path), *ending = strstr(name, ".trace.json");
+    struct worker *worker = &import->workers.items[import->source->first_worker];
 
     if (ending)
-        import->workers.items[import->source->first_worker].host =
-            names_add(&import->trace->names, name, (size_t)(ending - name));
+        worker->host = names_add(&import->trace->names, name, (size_t)(ending - name));
+    worker->host_is_from_name = true;
 }
 
 const struct chrome_dialect chrome_tensorflow2 = {
