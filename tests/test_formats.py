@@ -118,6 +118,53 @@ def test_tensorflow_2_takes_its_host_from_the_name_and_kernels_from_streams(tmp_
     assert merged(tmp_path / "node.7.trace.json.gz", "--steps", "7").column("kernels") == [1]
 
 
+def test_tensorflow_2_tells_copies_from_kernels_by_their_details(tmp_path):
+    document = samples.tensorflow2()
+    for number, (name, args) in enumerate(
+        [
+            ("CopyDeviceToDevice", {"memcpy_details": "kind:Unknown size:640 dest:2"}),
+            ("FillBuffer", {"memset_details": "kind:device num_bytes:32"}),
+            ("memcpy128", {"kernel_details": "regs:16"}),
+        ]
+    ):
+        work = {"name": name, "dur": samples.Us(100), "args": args}
+        document["traceEvents"].insert(4, samples.point("X", 9000 + number * 200, 1, 14, **work))
+    result = merged(save(tmp_path / "t", document))
+    assert (result.column("kernels"), result.column("kernel_ns")) == ([2], [4421])
+    for name, kind in [
+        ("CopyDeviceToDevice", ("gpu_memcpy", 640)),
+        ("FillBuffer", ("gpu_memset", 32)),
+    ]:
+        event = only(result.timeline.slices(name))
+        assert (event["cat"], event["args"]["bytes"]) == kind
+
+
+def test_counters_of_one_name_stay_apart_by_their_ids_and_processes(tmp_path):
+    members = [{"id": "a"}, {"id": 7}, {"id2": {"local": "0x1"}}, {}, {"pid": 2}, {}]
+    events = [
+        samples.point("C", 1000 + value, name="q", args={"v": value}, **more)
+        for value, more in enumerate(members)
+    ]
+    timeline = merged(save(tmp_path / "t", events)).timeline
+    names = {e["args"]["v"]: e["name"] for e in timeline.events if e["ph"] == "C"}
+    assert names == dict(enumerate(["q[a]", "q[7]", "q[0x1]", "q", "q (process 2)", "q"]))
+
+
+@pytest.mark.parametrize("phases", ["BE", "be"])
+def test_an_argument_on_both_ends_of_a_range_keeps_both_values(tmp_path, phases):
+    nested = {"k": [1, {"x": 'a,"}\\'}]}
+    begin = {"k": 1, 'q"': nested, "same": "s", "bytes": 8, "stream": 1, "device": "cpu", "b": 0}
+    end = {"k": 2, 'q"': [], "same": "s", "bytes": 16, "stream": "main", "device": 3, "e": 0}
+    events = [
+        samples.point(phase, time, name="a", id=1, args=args)
+        for phase, time, args in zip(phases, (1000, 2000), (begin, end), strict=True)
+    ]
+    kept = {f"{key} (begin)": begin[key] for key in ("k", 'q"', "bytes", "stream", "device")}
+    args = only(merged(save(tmp_path / "t", events)).timeline.slices("a"))["args"]
+    args.pop("async", None)
+    assert args == {"id": 1, "b": 0} | end | kept
+
+
 def test_paddles_profiler_loses_the_lengths_in_its_names(tmp_path):
     timeline = merged_sample(tmp_path, samples.paddle_profiler).timeline
     assert [e["name"] for e in timeline.slices()] == ["ProfileStep#2", "launch", "fold[3]"]

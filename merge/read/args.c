@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/text.h"
 
 #define ID_DIGITS 16
@@ -171,7 +172,7 @@ void args_take_member(struct args *args, const struct json_value *member, struct
     }
 }
 
-void args_take_kept(struct args *args, const struct event *event)
+static void take_kept(struct args *args, const struct event *event)
 {
     size_t size;
 
@@ -182,6 +183,112 @@ void args_take_kept(struct args *args, const struct event *event)
 
     buffer_add_char(&args->text, ',');
     buffer_add(&args->text, text, size);
+}
+
+/* One argument in text that was kept, which is valid JSON. */
+struct kept {
+    const char *key, *value, *end; /* the key without its quotes */
+    size_t key_size;
+};
+
+static const char *closing_quote(const char *at, const char *end)
+{
+    for (at++; at < end && *at != '"'; at++)
+        at += *at == '\\' && at + 1 < end;
+    return at < end ? at : end - 1;
+}
+
+/* Moves on to the next argument. Start with `end` at the comma before the first. */
+static bool next_kept(struct kept *kept, const char *end)
+{
+    const char *at = memchr(kept->end, '"', (size_t)(end - kept->end));
+
+    if (!at || at + 1 == end)
+        return false;
+    kept->key = at + 1;
+    at = closing_quote(at, end);
+    kept->key_size = (size_t)(at - kept->key);
+    for (at++; at < end && (*at == ':' || *at == ' ');)
+        at++;
+    kept->value = at;
+    for (int depth = 0; at < end && (depth || *at != ','); at++) {
+        if (*at == '"')
+            at = closing_quote(at, end);
+        else
+            depth += (*at == '[' || *at == '{') - (*at == ']' || *at == '}');
+    }
+    kept->end = at;
+    return true;
+}
+
+static uint64_t hash_value(const struct kept *kept)
+{
+    return hash_bytes(kept->value, (size_t)(kept->end - kept->value));
+}
+
+/* `at_end` has the hashes of the end's values, by those of their keys. */
+static void join_fields(struct args *args, struct event *begin, const struct event *end,
+                        const struct map *at_end)
+{
+    FIELDS_EACH (field, begin->fields.present & FIELDS_SHARED) {
+        const char *key = field_key(field);
+        int64_t value = begin->fields.value[field];
+
+        if (fields_get(&end->fields, field, value) == value &&
+            !map_find(at_end, hash_bytes(key, strlen(key))))
+            continue;
+        if (args->trace->texts)
+            buffer_printf(&args->text, ",\"%s" ARGS_AT_BEGIN "\":%lld", key, (long long)value);
+        begin->fields.present &= ~FIELD_BIT(field);
+    }
+    fields_merge(&begin->fields, &end->fields);
+}
+
+static void join_kept(struct args *args, const struct kept *kept, const struct event *end,
+                      const struct map *at_end)
+{
+    const struct map_slot *twin = map_find(at_end, hash_bytes(kept->key, kept->key_size));
+    int field = find_field(args, kept->key, kept->key_size);
+
+    if (twin && twin->number == hash_value(kept))
+        return;
+    buffer_add_string(&args->text, ",\"");
+    buffer_add(&args->text, kept->key, kept->key_size);
+    if (twin || (field >= 0 && fields_has(&end->fields, field)))
+        buffer_add_string(&args->text, ARGS_AT_BEGIN);
+    buffer_add_string(&args->text, "\":");
+    buffer_add(&args->text, kept->value, (size_t)(kept->end - kept->value));
+}
+
+void args_join(struct args *args, struct event *begin, const struct event *end)
+{
+    struct map at_end = {0};
+
+    take_kept(args, begin);
+    size_t begin_size = args->text.size;
+
+    take_kept(args, end);
+    struct buffer both = args->text;
+    bool may_clash = both.size && !both.failed && end->fields.present;
+
+    if (may_clash) {
+        const char *middle = both.data + begin_size;
+
+        args->text = (struct buffer){0};
+        for (struct kept kept = {.end = middle}; next_kept(&kept, both.data + both.size);) {
+            struct map_slot *slot = map_insert(&at_end, hash_bytes(kept.key, kept.key_size));
+
+            args->trace->failed |= !slot;
+            if (slot)
+                slot->number = hash_value(&kept);
+        }
+        for (struct kept kept = {.end = both.data}; next_kept(&kept, middle);)
+            join_kept(args, &kept, end, &at_end);
+        buffer_add(&args->text, middle, both.size - begin_size);
+        buffer_free(&both);
+    }
+    join_fields(args, begin, end, &at_end);
+    map_free(&at_end);
 }
 
 static bool start_member(struct args *args, const char *key)

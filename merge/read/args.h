@@ -9,6 +9,9 @@
 /* Follows another tool's key or category that would be taken for one of ours. */
 #define ARGS_RENAMED " (original)"
 
+/* Follows the key of a range's beginning if its end has that key with another value. */
+#define ARGS_AT_BEGIN " (begin)"
+
 #define ARGS_SLOTS 512
 
 struct args {
@@ -34,8 +37,8 @@ void args_take_ours(struct args *args, const struct json_value *object, struct e
 void args_take_member(struct args *args, const struct json_value *member, struct event *event,
                       bool communicates);
 
-/* What an event has kept already. */
-void args_take_kept(struct args *args, const struct event *event);
+/* Gives a range the fields of its end, and collects what both have kept. */
+void args_join(struct args *args, struct event *begin, const struct event *end);
 
 /* These take only keys that are none of a field's. */
 void args_add_int(struct args *args, const char *key, int64_t value);

@@ -52,9 +52,7 @@ static void close_range(struct chrome *chrome, const struct event *end)
 
     range->event.shape = SHAPE_SLICE;
     range->event.end_ns = end->start_ns;
-    args_take_kept(&chrome->import->args, &range->event);
-    args_take_kept(&chrome->import->args, end);
-    fields_merge(&range->event.fields, &end->fields);
+    args_join(&chrome->import->args, &range->event, end);
     deliver(chrome, &range->event, range->offset);
 }
 
