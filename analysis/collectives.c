@@ -68,7 +68,7 @@ int collectives_add(struct collectives *collectives, const struct collective *co
 }
 
 /* As nccl-tests has it: what the busiest link must carry, for each byte of the operation. */
-static double bus_factor(enum op op, double ranks)
+double collectives_bus_factor(enum op op, double ranks)
 {
     if (op == OP_ALLREDUCE)
         return 2 * (ranks - 1) / ranks;
@@ -86,7 +86,7 @@ static struct collective_row finish_row(const struct collective_tally *tally)
 
     row.basis = exact && row.timed && !tally->overstated ? BASIS_MEASURED : BASIS_LOWER_BOUND;
     row.alg_bytes_per_s = round(rate);
-    row.bus_bytes_per_s = round(rate * bus_factor(row.op, (double)row.ranks));
+    row.bus_bytes_per_s = round(rate * collectives_bus_factor(row.op, (double)row.ranks));
     return row;
 }
 

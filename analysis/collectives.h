@@ -17,4 +17,7 @@ int collectives_add(struct collectives *collectives, const struct collective *co
 int collectives_finish(const struct collectives *collectives, struct report *report,
                        struct error *err);
 
+/* Bus bandwidth over algorithm bandwidth, as in nccl-tests. */
+double collectives_bus_factor(enum op op, double ranks);
+
 #endif

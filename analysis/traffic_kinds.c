@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "analysis/answer.h"
+#include "analysis/collectives.h"
 #include "analysis/traffic_course.h"
 
 struct size_tally {
@@ -65,15 +66,6 @@ static struct kind_tally *tally_for(struct traffic_kinds *kinds, const struct tr
 }
 
 /* As nccl-tests has it: what the busiest link must carry, for each byte of the operation. */
-static double bus_factor(enum op op, double ranks)
-{
-    if (op == OP_ALLREDUCE)
-        return 2 * (ranks - 1) / ranks;
-    if (op == OP_ALLGATHER || op == OP_REDUCE_SCATTER || op == OP_ALLTOALL)
-        return (ranks - 1) / ranks;
-    return 1;
-}
-
 int traffic_kinds_add(struct traffic_kinds *kinds, const struct trace *trace,
                       struct traffic_kind kind, int64_t ranks, const struct traffic_sample *sample,
                       struct error *err)
@@ -93,7 +85,7 @@ int traffic_kinds_add(struct traffic_kinds *kinds, const struct trace *trace,
         return 0;
     size->timed++;
     size->overstated |= sample->overstated;
-    size->bus_bytes += (double)sample->bytes * bus_factor(kind.op, (double)ranks);
+    size->bus_bytes += (double)sample->bytes * collectives_bus_factor(kind.op, (double)ranks);
     traffic_accumulate(&size->time_ns, sample->time_ns);
     traffic_accumulate(&size->error_ns, sample->error_ns);
     return 0;

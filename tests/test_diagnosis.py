@@ -240,7 +240,9 @@ def test_exposed_and_small_transfers_are_found(tmp_path):
     assert large["findings"][0]["saving_ns"] == 2 * MS
     for rank in range(2):
         events = [span("user_annotation", "ProfilerStep#1", 0, 10 * MS)]
-        events += [all_reduce(k * 100 * US, k * 100 * US + 30 * US, k + 1, 2, 8) for k in range(100)]
+        events += [
+            all_reduce(k * 100 * US, k * 100 * US + 30 * US, k + 1, 2, 8) for k in range(100)
+        ]
         save(tmp_path / f"small/{rank}.json", pytorch(events, rank, 2, host_name="gpu1"))
     row = only(ask("advise", tmp_path / "small")["findings"])
     assert (row["kind"], row["saving_ns"]) == ("small_messages", 3 * MS)
@@ -248,7 +250,7 @@ def test_exposed_and_small_transfers_are_found(tmp_path):
 
 def test_a_stall_on_a_remote_fetch_is_found(tmp_path):
     answer = ask("advise", save(tmp_path / "timeline.json", tensorflow1()))
-    assert finding(answer, "remote_fetch")["saving_ns"] > 0
+    assert finding(answer, "remote_fetch")["saving_ns"] == 9 * US
 
 
 def with_samples(tmp_path, samples, lost=0):
@@ -303,7 +305,7 @@ def test_names_stay_text_in_the_terminal_and_in_csv(tmp_path, name):
     row = only(list(csv.DictReader(io.StringIO(text_of("stragglers", folder, "--format=csv")))))
     assert (row["rank"], row["detail"].endswith(f"'{shown}'")) == ("2", True)
     table = list(csv.reader(io.StringIO(text_of("top", folder, "--by=scope", "--format=csv"))))
-    assert "'" * name.startswith("=") + shown in {cell for row in table for cell in row}
+    assert "'" * name.startswith("=") + "  " + shown in {cell for row in table for cell in row}
 
 
 @needs_shared

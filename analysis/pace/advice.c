@@ -233,13 +233,12 @@ static int64_t saving_without(struct adviser *adviser, unsigned transfers)
 static void advise_transfers(struct adviser *adviser)
 {
     const struct model *model = adviser->model;
-    double small = 0, fetches = 0, ranks = 0, steps = (double)model->steps.count;
+    double small = 0, ranks = 0, steps = (double)model->steps.count;
     int64_t rank, compute_ns = mean_part(model, PART_COMPUTE, &rank);
     int64_t exposed_ns = mean_part(model, PART_EXPOSED, &rank);
 
     for (const struct joint *joint = model->joints.items; joint < ARRAY_END(model->joints);
          joint++) {
-        fetches += joint->op == OP_GET;
         small += joint->op != OP_GET && joint_is_small(joint) ? joint->count : 0;
     }
     for (size_t i = 0; i < model->rank_count; i++)
@@ -257,16 +256,6 @@ static void advise_transfers(struct adviser *adviser)
                 say(adviser, "A rank takes part in %.0f transfers%s of up to %s.", small,
                     adviser->each, text_bytes(SMALL_TRANSFER_BYTES).text),
                 saving_without(adviser, FREE_SMALL), .rank = UNKNOWN});
-    if (fetches)
-        add_if_worth(
-            adviser,
-            (struct finding){
-                "remote_fetch", "Fetch ahead of use, or keep the data with the rank that reads it.",
-                say(adviser, "Ranks stall on remote fetches"),
-                say(adviser,
-                    "There are %.0f fetches%s, during which the fetching rank does not compute.",
-                    fetches / steps, adviser->each),
-                saving_without(adviser, FREE_FETCHES), .rank = UNKNOWN});
     int64_t hidden_ns = saving_without(adviser, FREE_OTHERS | (many ? 0 : FREE_SMALL));
 
     add_if_worth(
@@ -278,6 +267,22 @@ static void advise_transfers(struct adviser *adviser)
                          say(adviser, "A rank spends %s%s on transfers with nothing to compute.",
                              text_duration((double)exposed_ns).text, adviser->each),
                          MIN(hidden_ns, MIN(compute_ns, exposed_ns)), .rank = rank});
+}
+
+static void advise_fetches(struct adviser *adviser)
+{
+    int64_t rank, stalled_ns = mean_part(adviser->model, PART_FETCH, &rank);
+
+    /* What a slow link costs is that link's finding. */
+    add_if_worth(
+        adviser,
+        (struct finding){"remote_fetch",
+                         "Fetch ahead of use, or keep the data with the rank that reads it.",
+                         say(adviser, "Ranks stall on remote fetches"),
+                         say(adviser, "A rank computes nothing for %s%s while it fetches.",
+                             text_duration((double)stalled_ns).text, adviser->each),
+                         adviser->places.count ? saving_without(adviser, FREE_FETCHES) : stalled_ns,
+                         .rank = rank});
 }
 
 static void advise_idle(struct adviser *adviser)
@@ -462,6 +467,7 @@ bool advice_answer(struct model *model, struct replay *replay, const struct stra
         advise_faults(&adviser);
         advise_moving(&adviser);
         advise_transfers(&adviser);
+        advise_fetches(&adviser);
         advise_idle(&adviser);
         advise_stages(&adviser);
         advise_throttling(&adviser);

@@ -60,6 +60,7 @@ enum part {
     PART_INPUT,    /* idle within a range that loads data */
     PART_PAGEABLE, /* idle during a copy from or to pageable memory */
     PART_STARVED,  /* idle for a moment, because the next kernel had not been launched */
+    PART_FETCH,    /* exposed during a remote fetch */
     PART_CRITICAL,
     PART_COUNT,
 };

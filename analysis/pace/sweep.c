@@ -16,10 +16,13 @@ enum span {
     SPAN_INPUT,
     SPAN_COPY,
     SPAN_PAGEABLE,
+    SPAN_FETCH,
     SPAN_IN_FLIGHT, /* these two come from the points */
     SPAN_AWAITING,
     SPAN_COUNT,
 };
+
+_Static_assert(SPAN_IN_FLIGHT <= 8, "a key has three bits for those before it");
 
 /* Of one rank, up to now_ns. */
 struct sweep {
@@ -107,11 +110,17 @@ int sweep_add_event(struct sorter *spans, struct model *model, const struct even
     rank->last_ns = MAX(rank->last_ns, end_ns);
     rank->has_kernels |= span == SPAN_KERNEL;
     rank->has_host_operations |= span == SPAN_HOST_OPERATION;
+    int rc = event_op(event) == OP_GET
+                 ? add_span(spans, number, SPAN_FETCH, event->start_ns, end_ns, err)
+                 : 0;
+
     /* MPI holds a rank up only during a call. */
     if (fields_has(&event->fields, FIELD_CALL_NS) && !event_is_nccl(event))
         end_ns = event->start_ns +
                  CLAMP(event->fields.value[FIELD_CALL_NS], 0, end_ns - event->start_ns);
-    return span == SPAN_COUNT ? 0 : add_span(spans, number, span, event->start_ns, end_ns, err);
+    return rc < 0 || span == SPAN_COUNT
+               ? rc
+               : add_span(spans, number, span, event->start_ns, end_ns, err);
 }
 
 int sweep_add_launch(struct sorter *spans, struct model *model, const struct match *match,
@@ -162,7 +171,9 @@ static void count(struct sweep *sweep, int64_t ns)
         return;
     sweep->step->parts[part] += ns;
     sweep->step->parts[PART_WORK] += works ? ns : 0;
-    if (part == PART_IDLE && is_in(sweep, SPAN_PAGEABLE))
+    if (part == PART_EXPOSED && is_in(sweep, SPAN_FETCH))
+        sweep->step->parts[PART_FETCH] += ns;
+    else if (part == PART_IDLE && is_in(sweep, SPAN_PAGEABLE))
         sweep->step->parts[PART_PAGEABLE] += ns;
     else if (part == PART_IDLE && is_in(sweep, SPAN_INPUT))
         sweep->step->parts[PART_INPUT] += ns;
