@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import COLLECTOR, PROGRAMS, TIMELINE, need, on_rig, run
+from harness import BUILD, COLLECTOR, PROGRAMS, TIMELINE, need, on_rig, report_of, run
 
 JOB = PROGRAMS / "mpi_job"
 SLOW_HOST = ["--slow", "node3:100mbit"]
@@ -18,10 +18,7 @@ def diagnose(directory, arguments, options=(), ranks=4):
         directory,
         options,
     )
-    answers = [
-        json.loads(run([COLLECTOR, "report", source, "--format=json"], directory).stdout)
-        for source in (TIMELINE, "cluster_trace.store")
-    ]
+    answers = [report_of(directory / source) for source in (TIMELINE, "cluster_trace.store")]
     assert answers[0] == answers[1]
     advice = json.loads(run([COLLECTOR, "advise", TIMELINE, "--format=json"], directory).stdout)
     assert advice["findings"] == answers[0]["findings"]
@@ -40,6 +37,13 @@ def test_a_late_rank_heads_the_findings(tmp_path):
 def test_a_slow_host_heads_the_findings_and_its_rank_is_not_blamed(tmp_path):
     findings = diagnose(tmp_path, "halo", SLOW_HOST)["findings"]
     assert findings[0]["title"] == "The links to and from node3 are slow"
+    assert [row["kind"] for row in findings if row["kind"] in FAULTS] == ["slow_link"]
+
+
+def test_ranks_that_take_turns_on_a_slow_link_are_no_moving_straggler(tmp_path):
+    need(BUILD / "bin/train")
+    on_rig("mpirun -np 8 gpuagent train --steps 40", tmp_path, SLOW_HOST)
+    findings = report_of(tmp_path / TIMELINE)["findings"]
     assert [row["kind"] for row in findings if row["kind"] in FAULTS] == ["slow_link"]
 
 

@@ -41,6 +41,17 @@ static int64_t error_between(const struct model *model, const struct joint *join
     return error_ns == UNKNOWN ? apart_ns : MIN(error_ns, apart_ns);
 }
 
+/* And not that of a slow link, or of a rank that it waited for. */
+static bool is_own_delay(const struct model *model, const struct operation *late,
+                         const struct operation *peer)
+{
+    const struct rank_step *own = steps_at(&model->ranks[late->rank], late->start_ns);
+    const struct rank_step *other = steps_at(&model->ranks[peer->rank], peer->start_ns);
+
+    return own && other &&
+           own->parts[PART_WORK] - other->parts[PART_WORK] >= (late->start_ns - peer->start_ns) / 2;
+}
+
 static void count_arrival(struct search *search, const struct joint *joint)
 {
     const struct model *model = search->model;
@@ -62,7 +73,8 @@ static void count_arrival(struct search *search, const struct joint *joint)
         tally->worst_ns = gap_ns;
         tally->worst = last;
     }
-    if (gap_ns - error_ns > model->step_ns / STANDS_OUT_DIVISOR) {
+    if (gap_ns - error_ns > model->step_ns / STANDS_OUT_DIVISOR &&
+        is_own_delay(model, last, before)) {
         tally->delays++;
         tally->delay_ns = MIN(tally->delay_ns + gap_ns, EVENT_MAX_NS);
     }
