@@ -1,0 +1,60 @@
+/* Values as text, in the units of the text report. What is unknown becomes a dash. */
+
+const known = (value) => value !== null && value !== undefined;
+const orDash = (format) => (value) => (known(value) ? format(value) : "–");
+
+/* Three significant digits, in the largest unit that leaves a number of at least 1. */
+function scaled(units) {
+    return orDash((value) => {
+        let size = Math.abs(value);
+        let unit = 0;
+
+        for (; size >= 999.5 && unit + 1 < units.length; unit++)
+            size /= 1000;
+        const isWhole = size >= 99.95 || (unit === 0 && Number.isInteger(size));
+        const decimals = isWhole ? 0 : size >= 9.995 ? 1 : 2;
+
+        return `${value < 0 ? "-" : ""}${size.toFixed(decimals)} ${units[unit]}`;
+    });
+}
+
+const thousands = new Intl.NumberFormat("en-US");
+const asText = orDash(String);
+const asCount = orDash(thousands.format);
+const asShare = orDash((share) => `${(100 * share).toFixed(1)}%`);
+const asDuration = scaled(["ns", "µs", "ms", "s"]);
+const asBytes = scaled(["B", "kB", "MB", "GB", "TB", "PB"]);
+const asRate = scaled(["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]);
+const asFlops = scaled(["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP", "EFLOP"]);
+const asPower = scaled(["W", "kW", "MW"]);
+const asEnergy = scaled(["J", "kJ", "MJ", "GJ"]);
+const asWords = orDash((identifier) => identifier.replaceAll("_", " "));
+
+/* A place in the timeline needs more digits than a length of time. */
+const asMoment = orDash((ns) => `${(ns / 1e9).toFixed(6)} s`);
+
+/* The rate of a row that has a `basis`. */
+function asBoundedRate(rate, row) {
+    return (known(rate) && row.basis === "lower_bound" ? "> " : "") + asRate(rate);
+}
+
+const counted = (count, noun) => `${asCount(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/* Spells out control characters, line separators and what would reverse the text around it. */
+function printable(text) {
+    return text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (character) => {
+        const code = character.charCodeAt(0).toString(16);
+
+        return code.length > 2 ? `\\u${code}` : `\\x${code.padStart(2, "0")}`;
+    });
+}
+
+/* Cuts out the middle, since hosts' names tend to differ at one end or the other. */
+function shortened(text, length) {
+    const characters = [...printable(text)];
+    const half = Math.floor((length - 1) / 2);
+
+    if (characters.length <= length)
+        return characters.join("");
+    return [...characters.slice(0, half), "…", ...characters.slice(-half)].join("");
+}

@@ -1,0 +1,169 @@
+/* Links as a matrix, with senders down and receivers across. Where there are more ends than room,
+ * neighbours share a row and a column, and each cell shows the worst of its links. */
+
+const HEAT_LEVELS = 6;   /* as many as report.css has */
+const MIN_CELL_PX = 7;   /* in which the cross of a slow link can still be seen */
+const LABEL_PITCH_PX = 14;
+
+/* Worst first. A lower bound says little, so it follows all that was measured. */
+function compareLinks(a, b) {
+    return b.slow - a.slow || (b.basis === "measured") - (a.basis === "measured") ||
+        known(b.bytes_per_s) - known(a.bytes_per_s) || a.bytes_per_s - b.bytes_per_s;
+}
+
+/* Logarithmic, and at least tenfold, so that a healthy network's noise does not look like a fault.
+ * Traffic within a host would dwarf the network's, so it sets the scale only if it is all. */
+function heatScale(links) {
+    const rated = links.filter((link) => link.bytes_per_s > 0);
+    const crossing = rated.filter((link) => link.src !== link.dst);
+    const basis = crossing.length ? crossing : rated;
+    const high = maxOf(basis, (link) => link.bytes_per_s);
+    const low = Math.min(high / 10,
+                         minOf(basis.filter((link) => !link.slow), (link) => link.bytes_per_s));
+
+    function styleOf(link) {
+        if (link.slow)
+            return "slow";
+        if (!(link.bytes_per_s > 0))
+            return "unknown";
+        const level = Math.floor(HEAT_LEVELS * Math.log(link.bytes_per_s / low) / Math.log(high / low));
+
+        return `heat-${Math.min(Math.max(level, 0), HEAT_LEVELS - 1)}`;
+    }
+
+    return {low, high, styleOf};
+}
+
+function heatLegend(links, {low, high, styleOf}) {
+    const ramp = Array.from({length: HEAT_LEVELS}, (_, level) => swatch(`heat-${level}`));
+
+    return legend([
+        high > 0 && [asRate(low), html("span", {class: "ramp"}, ramp), asRate(high)],
+        links.some((link) => link.slow) && [swatch("slow", "×"), "slow"],
+        links.some((link) => link.basis === "lower_bound") && [swatch("heat-4", "•"), "lower bound"],
+        links.some((link) => styleOf(link) === "unknown") && [swatch("unknown"), "rate unknown"],
+    ]);
+}
+
+/* A Map from row * runs.length + column to {row, column, worst, count, slow}. */
+function heatCells(links, runs) {
+    const placeOf = new Map(runs.flatMap((run, place) => run.map((end) => [end, place])));
+    const cells = new Map();
+
+    for (const link of links) {
+        const row = placeOf.get(link.src);
+        const column = placeOf.get(link.dst);
+        const key = row * runs.length + column;
+        const cell = cells.get(key) ?? {row, column, worst: link, count: 0, slow: 0};
+
+        if (compareLinks(link, cell.worst) < 0)
+            cell.worst = link;
+        cell.count++;
+        cell.slow += link.slow;
+        cells.set(key, cell);
+    }
+    return cells;
+}
+
+function describeCell({worst, count, slow}, nameOf) {
+    return [
+        `${nameOf(worst.src)} → ${nameOf(worst.dst)}`,
+        asBoundedRate(worst.bytes_per_s, worst) + (worst.slow ? ", slow" : ""),
+        `${asBytes(worst.bytes)} in ${counted(worst.transfers, "transfer")}`,
+        count > 1 && `The worst of ${counted(count, "link")}, with ${asCount(slow)} slow`,
+    ];
+}
+
+/* Writes the rates into the cells if they fit, and otherwise only signs. */
+function paintCells(cells, grid, styleOf) {
+    const gap = grid.down >= 20 ? 2 : 1;
+    const x = (cell) => grid.left + (cell.column + 0.5) * grid.across;
+    const y = (cell) => grid.top + (cell.row + 0.5) * grid.down;
+    const square = (cell) => box(x(cell) - (grid.across - gap) / 2, y(cell) - (grid.down - gap) / 2,
+                                 grid.across - gap, grid.down - gap);
+    const areas = [...groupedBy(cells, (cell) => styleOf(cell.worst))].map(
+        ([style, members]) => path(`area ${style}`, members.map(square)));
+
+    if (grid.across >= 76) {
+        return [areas, cells.map((cell) => {
+            const {worst} = cell;
+            const text = (worst.slow ? "× " : "") + asBoundedRate(worst.bytes_per_s, worst);
+
+            return label(x(cell), y(cell), "middle", text, `cell ${styleOf(worst)}`);
+        })];
+    }
+    const arm = Math.min(5, grid.down / 4);
+    const cross = (cell) => `M${px(x(cell) - arm)} ${px(y(cell) - arm)}l${2 * arm} ${2 * arm}` +
+        `m0 ${-2 * arm}l${-2 * arm} ${2 * arm}`;
+    const bounded = cells.filter((cell) => cell.worst.basis === "lower_bound");
+
+    return [areas, path("cross", cells.filter((cell) => cell.worst.slow).map(cross)),
+            path("dot", bounded.map((cell) => disc(x(cell), y(cell), arm / 2)))];
+}
+
+/* Not all names may fit. Those of suspects go first, then as many others as there is room for. */
+function endLabels(runs, pitch, suspects) {
+    const stride = Math.ceil(LABEL_PITCH_PX / pitch);
+    const places = runs.map((run, place) => {
+        const suspect = run.find((end) => suspects.has(end));
+
+        return {place, end: suspect ?? run[0], isSuspect: known(suspect)};
+    });
+    const chosen = [];
+
+    for (const entry of [...places.filter(({isSuspect}) => isSuspect),
+                         ...places.filter(({place}) => place % stride === 0)]) {
+        if (chosen.every(({place}) => Math.abs(place - entry.place) >= stride))
+            chosen.push(entry);
+    }
+    return chosen;
+}
+
+function paintLabels(runs, grid, nameOf, suspects) {
+    return endLabels(runs, grid.down, suspects).map(({place, end, isSuspect}) => {
+        const style = isSuspect ? "bad" : "";
+        const x = grid.left + (place + 0.5) * grid.across;
+        const above = label(x, grid.top - 9, grid.upright ? "middle" : "start", nameOf(end), style);
+
+        if (!grid.upright)
+            above.setAttribute("transform", `rotate(-90 ${px(x)} ${grid.top - 9})`);
+        return [label(grid.left - 8, grid.top + (place + 0.5) * grid.down, "end", nameOf(end), style),
+                above];
+    });
+}
+
+/* `noun` is what the ends are, and `suspects` the Set of those whose names should stand out. */
+function heatMap(links, {noun, nameOf, suspects}) {
+    const inOrder = new Intl.Collator("en", {numeric: true}).compare;
+    const ends = [...new Set(links.flatMap((link) => [link.src, link.dst]))].sort(inOrder);
+    const shortName = (end) => shortened(nameOf(end), 15);
+    const margin = Math.ceil(12 + CHARACTER_PX * maxOf(ends, (end) => shortName(end).length));
+    const scale = heatScale(links);
+    const matrix = figure((width) => {
+        const room = Math.min(width, 640) - margin;
+        const runs = runsOf(ends, room / MIN_CELL_PX);
+        const across = Math.min(Math.floor(room / runs.length), 120);
+        const upright = across >= margin;
+        const grid = {left: margin, top: upright ? 22 : margin, across, down: Math.min(across, 48), upright};
+        const cells = heatCells(links, runs);
+        const describe = (x, y) => {
+            const column = Math.floor((x - grid.left) / across);
+            const row = Math.floor((y - grid.top) / grid.down);
+            const cell = runs[column] && cells.get(row * runs.length + column);
+
+            return cell && describeCell(cell, nameOf);
+        };
+        const height = grid.top + runs.length * grid.down;
+
+        return [
+            drawing({width, height, title: `Bandwidth, ${noun} by ${noun}`, kind: "matrix", describe},
+                    path("area blank", [box(grid.left, grid.top, runs.length * across, height - grid.top)]),
+                    paintCells([...cells.values()], grid, scale.styleOf),
+                    paintLabels(runs, grid, shortName, suspects)),
+            runs[0].length > 1 && legend([
+                `Each row and column stands for ${runs[0].length} ${noun}s; a cell shows its worst link.`]),
+        ];
+    });
+
+    return [matrix, heatLegend(links, scale)];
+}

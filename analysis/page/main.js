@@ -1,0 +1,60 @@
+/* Reads the report that is embedded in the page, and lays out its sections. */
+
+/* Each may be null or absent in the report; the sections get an empty one instead. */
+const TABLES = [
+    "clocks", "collectives", "device_links", "findings", "lacks", "links", "memory",
+    "memory_course", "message_sizes", "notes", "rank_links", "ranks", "slow_places", "stages",
+    "step_ranks", "steps", "stragglers", "top",
+];
+const RECORD_STEPS = "Name each step with a range such as \"step 7\", or record repeating collectives.";
+
+/* `build` returns the contents, or false without data; then `empty` is shown. */
+const SECTIONS = [
+    {id: "findings", link: "Findings", title: "Findings", build: findingsSection,
+     empty: "Nothing in this trace points to a saving."},
+    {id: "bandwidth", link: "Bandwidth", title: "Bandwidth", build: bandwidthSection,
+     empty: `No transfers. ${RECORD_LINKS}`},
+    {id: "breakdown", link: "Ranks", title: "Step breakdown by rank", build: breakdownSection,
+     empty: `No steps. ${RECORD_STEPS}`},
+    {id: "stragglers", link: "Stragglers", title: "Stragglers", build: stragglersSection,
+     empty: "None found. Finding one takes matched collectives or messages of two or more ranks."},
+    {id: "steps", link: "Steps", title: "Step times", build: stepsSection,
+     empty: `No steps. ${RECORD_STEPS}`},
+    {id: "sizes", link: "Message sizes", title: "Bandwidth by message size", build: sizesSection,
+     empty: "No transfers of known size and time. Record MPI or NCCL with gpuagent."},
+    {id: "kernels", link: "Kernels", title: "Top kernels and operations", build: topSection,
+     empty: "No kernels. Record CUDA with gpuagent, or give a profiler's trace."},
+    {id: "memory", link: "Memory", title: "Memory", build: memorySection,
+     empty: "No allocations. Record CUDA with gpuagent, or use PyTorch's profile_memory=True."},
+    {id: "power", link: "Power", title: "Power", build: powerSection,
+     empty: "No power readings. Record samples with gpuagent on hosts that have NVML."},
+    {id: "clocks", link: "Clocks", title: "Clock quality", build: clocksSection,
+     empty: "No clocks. Record with gpuagent, which measures each host's."},
+    {id: "notes", link: "Notes", title: "Notes", build: notesSection,
+     empty: "Nothing is known to be missing from the trace."},
+];
+
+function section({id, title, build, empty}, report) {
+    const contents = build(report);
+
+    return html("section", contents ? {id} : {id, class: "empty"}, html("h2", {}, title),
+                contents || caption(empty));
+}
+
+function showReport() {
+    const report = JSON.parse(document.getElementById("report").textContent);
+
+    for (const key of TABLES)
+        report[key] ??= [];
+    if (report.job)
+        document.title = `${printable(report.job)} – ${document.title}`;
+    fill(document.querySelector("nav"), {},
+         SECTIONS.map(({id, link}) => html("a", {href: `#${id}`}, link)));
+    fill(document.querySelector("main"), {},
+         [verdictSection(report), SECTIONS.map((entry) => section(entry, report))]);
+    drawFigures();
+    /* Also for the scroll bar that the drawings may have brought. */
+    new ResizeObserver(() => requestAnimationFrame(drawFigures)).observe(document.body);
+}
+
+showReport();

@@ -1,0 +1,66 @@
+/* The top of the page: the answer, and what would save the most time. */
+
+const WARNINGS_AT_TOP = 2;
+
+function noteText({ranks, text}) {
+    return ranks ? `Rank${/[-,]/.test(ranks) ? "s" : ""} ${ranks}: ${text}` : text;
+}
+
+function runFacts(report) {
+    const hosts = new Set(report.ranks.map((rank) => rank.host).filter(known));
+    const steps = report.steps.filter((step) => known(step.step));
+    const errors = report.clocks.map((clock) => clock.error_ns);
+    const clockError = errors.every(known) ? `±${asDuration(maxOf(errors, Number))}` : "unknown";
+
+    return facts([
+        ["Job", report.job && shortened(report.job, 40)],
+        ["Attempt", report.attempt > 0 && asText(report.attempt)],
+        ["Ranks", asCount(report.world_size)],
+        ["Hosts", hosts.size > 0 && asCount(hosts.size)],
+        ["Duration", asDuration(report.duration_ns)],
+        ["Steps", steps.length > 0 && asCount(steps.length)],
+        ["Median step", steps.length > 0 && asDuration(medianStep(steps).duration_ns)],
+        ["Clock error", errors.length > 1 && clockError],
+    ]);
+}
+
+/* Warnings stand beside the verdict, since a trace that lacks ranks may give the wrong one. */
+function verdictSection(report) {
+    const warnings = report.notes.filter((note) => note.warning);
+    const left = warnings.length - WARNINGS_AT_TOP;
+
+    return html("section", {id: "verdict"},
+                html("h1", {}, report.verdict ?? "Report"),
+                runFacts(report),
+                warnings.slice(0, WARNINGS_AT_TOP).map(
+                    (note) => html("p", {class: "warning"}, noteText(note))),
+                left > 0 && html("p", {class: "warning"},
+                                 `${counted(left, "more warning")} under Notes.`));
+}
+
+function saving({saving_ns, saving_share}) {
+    if (!known(saving_ns))
+        return html("div", {class: "saving"}, html("span", {class: "muted"}, "saving unknown"));
+    return html("div", {class: "saving"},
+                html("strong", {}, asDuration(saving_ns)),
+                known(saving_share) && meter(saving_share),
+                html("span", {class: "muted"},
+                     known(saving_share) ? `saves ${asShare(saving_share)}` : " saved"));
+}
+
+function findingItem(finding) {
+    const place = [known(finding.rank) && `rank ${finding.rank}`,
+                   known(finding.start_ns) && `at ${asMoment(finding.start_ns)}`].filter(Boolean);
+
+    return html("li", {}, saving(finding), html("div", {},
+        heading(finding.title),
+        html("p", {}, finding.evidence),
+        finding.remedy && html("p", {}, html("b", {}, "Remedy: "), finding.remedy),
+        place.length > 0 && html("p", {class: "muted place"}, `In the timeline: ${place.join(" ")}`)));
+}
+
+function findingsSection({findings}) {
+    const list = html("ol", {class: "findings"});
+
+    return findings.length > 0 && [list, unfold(list, findings, 5, findingItem)];
+}
