@@ -39,9 +39,8 @@ function hostLinks({links, slow_places}) {
 function rails({rank_links}) {
     const nameOf = (rank) => `rank ${rank}`;
 
-    return beside(
-        [heading("Rails: rank by rank"), heatMap(rank_links, {noun: "rank", nameOf, suspects: new Set()})],
-        linkTable("Slowest rails", rank_links, nameOf, 8));
+    return beside([heading("Rails: rank by rank"), heatMap(rank_links, {noun: "rank", nameOf})],
+                  linkTable("Slowest rails", rank_links, nameOf, 8));
 }
 
 function deviceTable({device_links}) {
@@ -75,10 +74,11 @@ function bandwidthSection(report) {
                      deviceTable(report)];
 
     if (report.links.length > 0) {
-        return [caption("Rates leave out the time spent waiting for a partner. Rows send; columns receive."),
+        return [caption("Rates leave out the wait for a partner. Rows send; columns receive."),
                 hostLinks(report), details];
     }
-    return details.some(Boolean) && [caption(`No link between hosts was measured. ${RECORD_LINKS}`), details];
+    return details.some(Boolean) &&
+        [caption(`No link between hosts was measured. ${RECORD_LINKS}`), details];
 }
 
 function sizesSection({message_sizes}) {
@@ -87,7 +87,8 @@ function sizesSection({message_sizes}) {
         ([name, rows]) => ({name, rows}));
 
     return rated.length > 0 && [
-        caption("Both axes are logarithmic. A curve rises while latency limits it, and levels off at the bandwidth."),
+        caption("Both axes are logarithmic. A curve rises while latency limits it, ",
+                "and levels off at the bandwidth."),
         lineChart(series, {
             title: "Bandwidth against message size",
             x: {key: "bytes", format: asBytes},

@@ -2,14 +2,14 @@
  *   title     for screen readers
  *   parts     [{key, name, style}], stacked in that order
  *   format    for the parts' values
- *   name      a row's name, and `tick` its short form under a column
+ *   name      a row's name, and `tick` its short form
  *   mark      a sign that draws the eye to a row, or nothing
  *   badness   which row stands for its neighbours when columns must be shared
  *   describe  further lines for a row's tooltip */
 
 const BAR_PX = 24;
 const MIN_COLUMN_PX = 4;
-const MAX_COLUMN_PX = 64;
+const MAX_COLUMN_PX = 140;
 
 const stackHeight = (row, parts) => sumOf(parts, ({key}) => row[key]);
 
@@ -35,8 +35,9 @@ function stackPaths(rows, parts, shape) {
 /* A labelled bar for each of a few rows. */
 function barChart(rows, chart) {
     return figure((width) => {
-        const names = rows.map((row) => shortened(chart.name(row), width < 500 ? 14 : 32));
-        const left = 24 + CHARACTER_PX * maxOf(names, (name) => name.length);
+        const names = rows.map((row) => (width < 500 ? chart.tick(row) : chart.name(row)))
+            .map((name) => shortened(name, 36));
+        const left = 32 + CHARACTER_PX * maxOf(names, (name) => name.length);
         const plot = {left, top: 0, width: width - left - 24, height: rows.length * BAR_PX};
         const axis = linearAxis(maxOf(rows, (row) => stackHeight(row, chart.parts)),
                                 Math.max(2, plot.width / 90));
@@ -54,7 +55,7 @@ function barChart(rows, chart) {
         });
         const bar = (i, from, to) => box(x(from), i * BAR_PX + 4, x(to) - x(from), BAR_PX - 8);
 
-        return drawing({width, height: plot.height + 24, title: chart.title, kind: "bars", describe},
+        return drawing({width, height: plot.height + 24, title: chart.title, describe},
                        verticalGrid(plot, axis, chart.format), labels,
                        stackPaths(rows, chart.parts, bar));
     });
@@ -70,9 +71,11 @@ function columnChart(rows, chart) {
         const pitch = Math.min(plot.width / runs.length, MAX_COLUMN_PX);
         const gap = pitch < 6 ? 0 : Math.round(pitch / 6);
         const axis = linearAxis(maxOf(shown, (row) => stackHeight(row, chart.parts)), 5);
-        const x = (i) => plot.left + i * pitch;
+        /* Whole pixels, or seams would show between columns that touch. */
+        const x = (i) => Math.round(plot.left + i * pitch);
         const y = (value) => plot.top + plot.height * (1 - axis.at(value));
-        const stride = Math.ceil((16 + CHARACTER_PX * chart.tick(rows.at(-1)).length) / pitch / 4) * 4;
+        const tickWidth = 16 + CHARACTER_PX * chart.tick(rows.at(-1)).length;
+        const stride = 2 ** Math.max(0, Math.ceil(Math.log2(tickWidth / pitch)));
         const describe = (at) => {
             const i = Math.floor((at - plot.left) / pitch);
 
@@ -80,15 +83,15 @@ function columnChart(rows, chart) {
                 `The worst of ${chart.tick(runs[i][0])} to ${chart.tick(runs[i].at(-1))}`];
         };
         const labels = shown.map((row, i) => [
-            (pitch >= 44 || i % stride === 0) &&
-                label(x(i + 0.5), y(0) + 13, "middle", chart.tick(runs[i][0])),
+            i % stride === 0 && label(x(i + 0.5), y(0) + 13, "middle", chart.tick(runs[i][0])),
             chart.mark(row) && label(x(i + 0.5), y(stackHeight(row, chart.parts)) - 9, "middle",
                                      chart.mark(row), "bad"),
         ]);
-        const column = (i, from, to) => box(x(i) + gap / 2, y(to), pitch - gap, y(from) - y(to));
+        const column = (i, from, to) =>
+            box(x(i) + gap / 2, y(to), x(i + 1) - x(i) - gap, y(from) - y(to));
 
         return [
-            drawing({width, height: y(0) + 24, title: chart.title, kind: "columns", describe},
+            drawing({width, height: y(0) + 24, title: chart.title, describe},
                     horizontalGrid(plot, axis, chart.format),
                     stackPaths(shown, chart.parts, column), labels),
             runs[0].length > 1 && legend([`Each column shows the worst of ${runs[0].length}.`]),

@@ -27,7 +27,7 @@ function meter(share) {
     const bar = html("div");
 
     /* The content security policy refuses a style attribute, but not this. */
-    bar.style.width = `${100 * Math.min(Math.max(share, 0), 1)}%`;
+    bar.style.width = `${100 * clamp(share, 0, 1)}%`;
     return html("div", {class: "meter"}, bar);
 }
 

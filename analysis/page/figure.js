@@ -5,22 +5,22 @@ const figures = [];
 
 /* `draw` gets the width in pixels and returns children. It runs again when that changes. */
 function figure(draw) {
-    const box = html("div", {class: "figure"});
+    const frame = html("div", {class: "figure"});
 
-    figures.push({box, draw, width: 0});
-    return box;
+    figures.push({frame, draw, width: 0});
+    return frame;
 }
 
 function drawFigures() {
     /* All are measured first, since each drawing would make the browser lay the page out again. */
-    const widths = figures.map(({box}) => box.clientWidth);
+    const widths = figures.map(({frame}) => frame.clientWidth);
 
     figures.forEach((entry, i) => {
-        if (widths[i] === entry.width)
+        if (!widths[i] || widths[i] === entry.width)
             return;
         entry.width = widths[i];
-        entry.box.replaceChildren();
-        fill(entry.box, {}, [entry.draw(entry.width)]);
+        entry.frame.replaceChildren();
+        fill(entry.frame, {}, [entry.draw(entry.width)]);
     });
 }
 
@@ -41,8 +41,8 @@ function showTooltip(lines, event) {
 
 /* `describe` gets a point of the drawing and returns the tooltip's lines, or nothing. So a chart
  * needs one path for each colour, and no element for each of thousands of marks. */
-function drawing({width, height, title, kind, describe}, ...children) {
-    const node = svg("svg", {width, height, class: kind, role: "img", "aria-label": title}, children);
+function drawing({width, height, title, describe}, ...children) {
+    const node = svg("svg", {width, height, role: "img", "aria-label": title}, children);
     const point = (event) => {
         const {left, top} = node.getBoundingClientRect();
 
@@ -56,9 +56,12 @@ function drawing({width, height, title, kind, describe}, ...children) {
 }
 
 const px = (value) => Math.round(value * 100) / 100;
-const box = (x, y, width, height) => `M${px(x)} ${px(y)}h${px(width)}v${px(height)}h${px(-width)}z`;
-const disc = (x, y, r) => `M${px(x - r)} ${px(y)}a${r} ${r} 0 1 0 ${2 * r} 0a${r} ${r} 0 1 0 ${-2 * r} 0`;
-const path = (style, pieces) => pieces.length > 0 && svg("path", {class: style, d: pieces.join("")});
+const box = (x, y, width, height) =>
+    `M${px(x)} ${px(y)}h${px(width)}v${px(height)}h${px(-width)}z`;
+const disc = (x, y, r) =>
+    `M${px(x - r)} ${px(y)}a${r} ${r} 0 1 0 ${2 * r} 0a${r} ${r} 0 1 0 ${-2 * r} 0`;
+const path = (style, pieces) =>
+    pieces.length > 0 && svg("path", {class: style, d: pieces.join("")});
 const label = (x, y, anchor, text, style = "") =>
     svg("text", {x: px(x), y: px(y), "text-anchor": anchor, class: style}, text);
 

@@ -33,10 +33,8 @@ const asWords = orDash((identifier) => identifier.replaceAll("_", " "));
 /* A place in the timeline needs more digits than a length of time. */
 const asMoment = orDash((ns) => `${(ns / 1e9).toFixed(6)} s`);
 
-/* The rate of a row that has a `basis`. */
-function asBoundedRate(rate, row) {
-    return (known(rate) && row.basis === "lower_bound" ? "> " : "") + asRate(rate);
-}
+const isBound = (row) => row.basis === "lower_bound";
+const asBoundedRate = (rate, row) => (known(rate) && isBound(row) ? "> " : "") + asRate(rate);
 
 const counted = (count, noun) => `${asCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 

@@ -3,11 +3,12 @@
 
 const HEAT_LEVELS = 6;   /* as many as report.css has */
 const MIN_CELL_PX = 7;   /* in which the cross of a slow link can still be seen */
+const RATE_CELL_PX = 84; /* in which a rate can be written */
 const LABEL_PITCH_PX = 14;
 
 /* Worst first. A lower bound says little, so it follows all that was measured. */
 function compareLinks(a, b) {
-    return b.slow - a.slow || (b.basis === "measured") - (a.basis === "measured") ||
+    return b.slow - a.slow || isBound(a) - isBound(b) ||
         known(b.bytes_per_s) - known(a.bytes_per_s) || a.bytes_per_s - b.bytes_per_s;
 }
 
@@ -26,21 +27,21 @@ function heatScale(links) {
             return "slow";
         if (!(link.bytes_per_s > 0))
             return "unknown";
-        const level = Math.floor(HEAT_LEVELS * Math.log(link.bytes_per_s / low) / Math.log(high / low));
+        const height = Math.log(link.bytes_per_s / low) / Math.log(high / low);
 
-        return `heat-${Math.min(Math.max(level, 0), HEAT_LEVELS - 1)}`;
+        return `heat-${clamp(Math.floor(HEAT_LEVELS * height), 0, HEAT_LEVELS - 1)}`;
     }
 
     return {low, high, styleOf};
 }
 
-function heatLegend(links, {low, high, styleOf}) {
+function heatLegend(links, {low, high, styleOf}, hasRates) {
     const ramp = Array.from({length: HEAT_LEVELS}, (_, level) => swatch(`heat-${level}`));
 
     return legend([
         high > 0 && [asRate(low), html("span", {class: "ramp"}, ramp), asRate(high)],
         links.some((link) => link.slow) && [swatch("slow", "×"), "slow"],
-        links.some((link) => link.basis === "lower_bound") && [swatch("heat-4", "•"), "lower bound"],
+        links.some(isBound) && [swatch("heat-4", hasRates ? ">" : "•"), "lower bound"],
         links.some((link) => styleOf(link) === "unknown") && [swatch("unknown"), "rate unknown"],
     ]);
 }
@@ -77,14 +78,14 @@ function describeCell({worst, count, slow}, nameOf) {
 /* Writes the rates into the cells if they fit, and otherwise only signs. */
 function paintCells(cells, grid, styleOf) {
     const gap = grid.down >= 20 ? 2 : 1;
-    const x = (cell) => grid.left + (cell.column + 0.5) * grid.across;
-    const y = (cell) => grid.top + (cell.row + 0.5) * grid.down;
-    const square = (cell) => box(x(cell) - (grid.across - gap) / 2, y(cell) - (grid.down - gap) / 2,
-                                 grid.across - gap, grid.down - gap);
+    const [width, height] = [grid.across - gap, grid.down - gap];
+    const x = (cell) => grid.left + cell.column * grid.across + width / 2;
+    const y = (cell) => grid.top + cell.row * grid.down + height / 2;
+    const square = (cell) => box(x(cell) - width / 2, y(cell) - height / 2, width, height);
     const areas = [...groupedBy(cells, (cell) => styleOf(cell.worst))].map(
         ([style, members]) => path(`area ${style}`, members.map(square)));
 
-    if (grid.across >= 76) {
+    if (grid.across >= RATE_CELL_PX) {
         return [areas, cells.map((cell) => {
             const {worst} = cell;
             const text = (worst.slow ? "× " : "") + asBoundedRate(worst.bytes_per_s, worst);
@@ -95,7 +96,7 @@ function paintCells(cells, grid, styleOf) {
     const arm = Math.min(5, grid.down / 4);
     const cross = (cell) => `M${px(x(cell) - arm)} ${px(y(cell) - arm)}l${2 * arm} ${2 * arm}` +
         `m0 ${-2 * arm}l${-2 * arm} ${2 * arm}`;
-    const bounded = cells.filter((cell) => cell.worst.basis === "lower_bound");
+    const bounded = cells.filter((cell) => isBound(cell.worst));
 
     return [areas, path("cross", cells.filter((cell) => cell.worst.slow).map(cross)),
             path("dot", bounded.map((cell) => disc(x(cell), y(cell), arm / 2)))];
@@ -123,47 +124,49 @@ function paintLabels(runs, grid, nameOf, suspects) {
     return endLabels(runs, grid.down, suspects).map(({place, end, isSuspect}) => {
         const style = isSuspect ? "bad" : "";
         const x = grid.left + (place + 0.5) * grid.across;
+        const y = grid.top + (place + 0.5) * grid.down;
         const above = label(x, grid.top - 9, grid.upright ? "middle" : "start", nameOf(end), style);
 
         if (!grid.upright)
             above.setAttribute("transform", `rotate(-90 ${px(x)} ${grid.top - 9})`);
-        return [label(grid.left - 8, grid.top + (place + 0.5) * grid.down, "end", nameOf(end), style),
-                above];
+        return [label(grid.left - 8, y, "end", nameOf(end), style), above];
     });
 }
 
 /* `noun` is what the ends are, and `suspects` the Set of those whose names should stand out. */
-function heatMap(links, {noun, nameOf, suspects}) {
+function heatMap(links, {noun, nameOf, suspects = new Set()}) {
     const inOrder = new Intl.Collator("en", {numeric: true}).compare;
     const ends = [...new Set(links.flatMap((link) => [link.src, link.dst]))].sort(inOrder);
     const shortName = (end) => shortened(nameOf(end), 15);
     const margin = Math.ceil(12 + CHARACTER_PX * maxOf(ends, (end) => shortName(end).length));
     const scale = heatScale(links);
-    const matrix = figure((width) => {
+
+    return figure((width) => {
         const room = Math.min(width, 640) - margin;
         const runs = runsOf(ends, room / MIN_CELL_PX);
         const across = Math.min(Math.floor(room / runs.length), 120);
         const upright = across >= margin;
-        const grid = {left: margin, top: upright ? 22 : margin, across, down: Math.min(across, 48), upright};
+        const down = Math.min(across, 48);
+        const grid = {left: margin, top: upright ? 22 : margin, across, down, upright};
         const cells = heatCells(links, runs);
         const describe = (x, y) => {
             const column = Math.floor((x - grid.left) / across);
-            const row = Math.floor((y - grid.top) / grid.down);
+            const row = Math.floor((y - grid.top) / down);
             const cell = runs[column] && cells.get(row * runs.length + column);
 
             return cell && describeCell(cell, nameOf);
         };
-        const height = grid.top + runs.length * grid.down;
+        const height = grid.top + runs.length * down;
+        const backdrop = box(grid.left, grid.top, runs.length * across, runs.length * down);
 
         return [
-            drawing({width, height, title: `Bandwidth, ${noun} by ${noun}`, kind: "matrix", describe},
-                    path("area blank", [box(grid.left, grid.top, runs.length * across, height - grid.top)]),
+            drawing({width, height, title: `Bandwidth, ${noun} by ${noun}`, describe},
+                    path("area blank", [backdrop]),
                     paintCells([...cells.values()], grid, scale.styleOf),
                     paintLabels(runs, grid, shortName, suspects)),
-            runs[0].length > 1 && legend([
-                `Each row and column stands for ${runs[0].length} ${noun}s; a cell shows its worst link.`]),
+            runs[0].length > 1 &&
+                legend([`Each cell shows the worst link between groups of ${runs[0].length}.`]),
+            heatLegend(links, scale, across >= RATE_CELL_PX),
         ];
     });
-
-    return [matrix, heatLegend(links, scale)];
 }

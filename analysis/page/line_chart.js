@@ -52,11 +52,12 @@ function lineChart(series, chart) {
             return point && [point.name, ...chart.describe(point.row)];
         };
 
-        return drawing({width, height: 256, title: chart.title, kind: "curves", describe},
+        return drawing({width, height: 256, title: chart.title, describe},
                        horizontalGrid(plot, up, chart.y.format),
                        verticalGrid(plot, across, chart.x.format),
                        lines.map((points, i) => curve(points, seriesStyle(i), chart.stepped)));
     });
 
-    return [curves, legend(series.map(({name}, i) => [swatch(seriesStyle(i)), shortened(name, 48)]))];
+    return [curves,
+            legend(series.map(({name}, i) => [swatch(seriesStyle(i)), shortened(name, 48)]))];
 }

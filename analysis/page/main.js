@@ -6,7 +6,7 @@ const TABLES = [
     "memory_course", "message_sizes", "notes", "rank_links", "ranks", "slow_places", "stages",
     "step_ranks", "steps", "stragglers", "top",
 ];
-const RECORD_STEPS = "Name each step with a range such as \"step 7\", or record repeating collectives.";
+const RECORD_STEPS = 'Put a range such as "step 7" around each, or record the collectives.';
 
 /* `build` returns the contents, or false without data; then `empty` is shown. */
 const SECTIONS = [

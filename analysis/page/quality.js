@@ -29,7 +29,7 @@ function troubledRanks(ranks) {
     return titledTable("Ranks that failed or lost events", troubled, [
         nameColumn("Rank", "rank"),
         nameColumn("Host", "host"),
-        nameColumn("End", "end", (end, {end_code}) => (known(end_code) ? `${end} ${end_code}` : end)),
+        nameColumn("End", "end", (end, {end_code}) => `${end} ${end_code ?? ""}`.trim()),
         numberColumn("Events", "events", asCount),
         numberColumn("Lost", "lost", asCount),
     ]);
@@ -38,8 +38,8 @@ function troubledRanks(ranks) {
 function notesSection({notes, lacks, ranks}) {
     const all = [...largestFirst(notes, (note) => note.warning), ...lacks];
     const list = html("ul", {class: "notes"});
-    const more = unfold(list, all, 12,
-                        (note) => html("li", {}, note.warning && alarm("Warning: "), noteText(note)));
+    const item = (note) => html("li", {}, note.warning && alarm("Warning: "), noteText(note));
+    const more = unfold(list, all, 12, item);
     const troubled = troubledRanks(ranks);
 
     return (all.length > 0 || troubled) && [list, more, troubled];

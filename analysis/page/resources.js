@@ -1,7 +1,8 @@
 /* The sections on kernels, memory and power. */
 
 function topSection({top}) {
-    const spread = (min, {rank_max_ns}) => `${asDuration(min)} to ${asDuration(rank_max_ns)}`;
+    const spread = (min, {rank_max_ns}) =>
+        asDuration(min) + (rank_max_ns > min ? ` to ${asDuration(rank_max_ns)}` : "");
 
     return top.length > 0 && [caption("Summed over all ranks."), table(top, [
         nameColumn("Name", "name"),
@@ -13,7 +14,7 @@ function topSection({top}) {
         numberColumn("Mean", "mean_ns", asDuration),
         numberColumn("Data", "bytes", asBytes),
         numberColumn("Work", "flops", asFlops),
-        numberColumn("Per rank", "rank_min_ns", (min, row) => (known(min) ? spread(min, row) : "–")),
+        numberColumn("Per rank", "rank_min_ns", spread),
         numberColumn("Slowest rank", "slowest_rank"),
     ])];
 }
@@ -61,6 +62,6 @@ function powerSection({steps}) {
     })];
 
     return sampled.length > 0 && beside(
-        byStep("GPU power by step", {key: "power_w", name: "Power", style: "series-0"}, asPower),
-        byStep("GPU energy by step", {key: "energy_j", name: "Energy", style: "series-2"}, asEnergy));
+        byStep("Power by step", {key: "power_w", name: "Power", style: "series-0"}, asPower),
+        byStep("Energy by step", {key: "energy_j", name: "Energy", style: "series-2"}, asEnergy));
 }

@@ -1,5 +1,6 @@
-/* Arithmetic on the report's tables. Nothing here spreads one into arguments: it may be too long. */
+/* Arithmetic on the report's tables, which may be too long to spread into arguments. */
 
+const clamp = (value, min, max) => Math.min(Math.max(value, min), max);
 const sumOf = (rows, value) => rows.reduce((sum, row) => sum + (value(row) ?? 0), 0);
 const maxOf = (rows, value) => rows.reduce((max, row) => Math.max(max, value(row)), -Infinity);
 const minOf = (rows, value) => rows.reduce((min, row) => Math.min(min, value(row)), Infinity);

@@ -32,7 +32,7 @@ function rankChart(report) {
         badness: (row) => 2 * late.has(row.rank) + row.critical_share - waitShare(row),
         describe: (row) => [
             `Mean of ${counted(row.steps, "step")}: ${asDuration(row.duration_ns)}`,
-            known(row.critical_share) && `Share of the critical path: ${asShare(row.critical_share)}`,
+            known(row.critical_share) && `On the critical path: ${asShare(row.critical_share)}`,
         ],
     };
 }
@@ -40,8 +40,10 @@ function rankChart(report) {
 function breakdownSection(report) {
     const rows = report.step_ranks;
     const chart = rankChart(report);
-    const intro = [caption("The mean step of each rank. A rank that others wait for waits least itself."),
-                   partsLegend(report.stragglers.length > 0 && [alarm("▼"), "straggler"])];
+    const intro = [
+        caption("The mean step of each rank. A rank that others wait for waits least itself."),
+        partsLegend(report.stragglers.length > 0 && [alarm("▼"), "straggler"]),
+    ];
 
     if (rows.length <= MAX_RANK_BARS)
         return rows.length > 0 && [intro, barChart(rows, chart)];
@@ -57,12 +59,13 @@ function stragglersSection({stragglers, stages}) {
     const late = stragglers.length > 0 && table(stragglers, [
         nameColumn("Rank", "rank", (rank) => alarm(`rank ${rank}`)),
         nameColumn("Group", "group"),
-        numberColumn("Last to arrive", "last", (last, {of}) => `${asCount(last)} of ${asCount(of)}`),
+        numberColumn("Last to arrive", "last",
+                     (last, {of}) => `${asCount(last)} of ${asCount(of)}`),
         numberColumn("Cost", "cost_ns", asDuration),
         shareColumn("Share", "cost_share"),
         nameColumn("Pattern", "pattern"),
-        proseColumn("Cause", "cause",
-                    (cause, {detail}) => [asWords(cause), detail && html("div", {class: "muted"}, detail)]),
+        proseColumn("Cause", "cause", (cause, {detail}) =>
+            [asWords(cause), detail && html("div", {class: "muted"}, detail)]),
         numberColumn("First cause", "first_cause_rank", orDash((rank) => `rank ${rank}`)),
         numberColumn("See", "start_ns", asMoment),
     ]);

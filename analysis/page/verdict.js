@@ -45,18 +45,19 @@ function saving({saving_ns, saving_share}) {
                 html("strong", {}, asDuration(saving_ns)),
                 known(saving_share) && meter(saving_share),
                 html("span", {class: "muted"},
-                     known(saving_share) ? `saves ${asShare(saving_share)}` : " saved"));
+                     known(saving_share) ? `would save ${asShare(saving_share)}` : " to save"));
 }
 
 function findingItem(finding) {
     const place = [known(finding.rank) && `rank ${finding.rank}`,
                    known(finding.start_ns) && `at ${asMoment(finding.start_ns)}`].filter(Boolean);
 
-    return html("li", {}, saving(finding), html("div", {},
+    return html("li", {}, saving(finding), html("div", {}, [
         heading(finding.title),
         html("p", {}, finding.evidence),
         finding.remedy && html("p", {}, html("b", {}, "Remedy: "), finding.remedy),
-        place.length > 0 && html("p", {class: "muted place"}, `In the timeline: ${place.join(" ")}`)));
+        place.length > 0 && html("p", {class: "muted place"}, "In the timeline: ", place.join(" ")),
+    ]));
 }
 
 function findingsSection({findings}) {
