@@ -83,19 +83,20 @@ function bandwidthSection(report) {
 
 function sizesSection({message_sizes}) {
     const rated = message_sizes.filter((row) => row.bytes > 0 && row.bytes_per_s > 0);
-    const series = [...groupedBy(rated, (row) => asWords(row.kind))].map(
-        ([name, rows]) => ({name, rows}));
+    const kinds = [...groupedBy(rated, (row) => row.kind)].map(([name, rows]) => ({name, rows}));
+    const volume = ({rows}) => sumOf(rows, (row) => row.bytes * row.transfers);
 
     return rated.length > 0 && [
         caption("Both axes are logarithmic. A curve rises while latency limits it, ",
-                "and levels off at the bandwidth."),
-        lineChart(series, {
+                "and levels off at the bandwidth.", kinds.length > MAX_SERIES &&
+                    ` Of ${kinds.length} kinds, the ${MAX_SERIES} with the most data are shown.`),
+        lineChart(largestFirst(kinds, volume).slice(0, MAX_SERIES), {
             title: "Bandwidth against message size",
             x: {key: "bytes", format: asBytes},
             y: {key: "bytes_per_s", format: asRate},
             logarithmic: true,
             describe: (row) => [
-                `${asBytes(row.bytes)}: ${asRate(row.bytes_per_s)}`,
+                `Up to ${asBytes(row.bytes)}: ${asBoundedRate(row.bytes_per_s, row)}`,
                 `${counted(row.transfers, "transfer")}, ${asDuration(row.mean_ns)} on average`,
             ],
         }),

@@ -1,14 +1,14 @@
-/* Curves over two axes. `series` is [{name, rows}], and a chart is described by:
+/* Curves over two axes. `series` is up to MAX_SERIES of {name, rows}, and a chart has:
  *   title        for screen readers
  *   x, y         each {key, format}
  *   logarithmic  both axes are, and all values are positive
  *   stepped      a value holds until the next one; otherwise each gets a dot
  *   describe     a row's lines for the tooltip */
 
-const SERIES_STYLES = 8; /* as many as report.css has */
+const MAX_SERIES = 8; /* as many colours as report.css has */
 const TOOLTIP_REACH_PX = 40;
 
-const seriesStyle = (i) => `series-${i % SERIES_STYLES}`;
+const seriesStyle = (i) => `series-${i}`;
 
 function axisOver(rows, key, logarithmic, tickCount) {
     const max = maxOf(rows, (row) => row[key]);

@@ -19,11 +19,8 @@ function topSection({top}) {
     ])];
 }
 
-const deviceName = (device) => (typeof device === "number" ? `GPU ${device}` : asText(device));
-
 function memoryCourse(course) {
-    const devices = groupedBy(course, ({rank, device}) =>
-        (known(rank) ? `rank ${rank}, ` : "") + deviceName(device));
+    const devices = groupedBy(course, ({rank, device}) => `rank ${rank}, ${device}`);
 
     return lineChart([...devices].map(([name, rows]) => ({name, rows})), {
         title: "Memory in use over time",
@@ -37,7 +34,7 @@ function memoryCourse(course) {
 function memorySection({memory, memory_course}) {
     const peaks = titledTable("Highest peaks", largestFirst(memory, (row) => row.peak_bytes), [
         nameColumn("Rank", "rank"),
-        nameColumn("Device", "device", deviceName),
+        nameColumn("Device", "device"),
         numberColumn("Peak", "peak_bytes", asBytes),
         numberColumn("At", "peak_at_ns", asMoment),
         numberColumn("At the end", "end_bytes", asBytes),

@@ -51,7 +51,7 @@ function breakdownSection(report) {
     const median = {...medianRow(rows, chart.badness), role: "median"};
 
     return [intro, columnChart(rows, chart),
-            heading("The ranks that hold up the others most, and the median rank"),
+            heading("The most critical ranks, and the median one"),
             barChart([...worst, median], chart)];
 }
 
