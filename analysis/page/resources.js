@@ -1,6 +1,7 @@
 /* The sections on kernels, memory and power. */
 
 function topSection({top}) {
+    const nests = top.some((row) => row.self_ns !== row.total_ns);
     const spread = (min, {rank_max_ns}) =>
         asDuration(min) + (rank_max_ns > min ? ` to ${asDuration(rank_max_ns)}` : "");
 
@@ -9,7 +10,7 @@ function topSection({top}) {
         nameColumn("Category", "category"),
         shareColumn("Share", "share"),
         numberColumn("Total", "total_ns", asDuration),
-        numberColumn("Self", "self_ns", asDuration),
+        ...(nests ? [numberColumn("Self", "self_ns", asDuration)] : []),
         numberColumn("Calls", "calls", asCount),
         numberColumn("Mean", "mean_ns", asDuration),
         numberColumn("Data", "bytes", asBytes),
@@ -21,8 +22,9 @@ function topSection({top}) {
 
 function memoryCourse(course) {
     const devices = groupedBy(course, ({rank, device}) => `rank ${rank}, ${device}`);
+    const series = [...devices].map(([name, rows]) => ({name, rows}));
 
-    return lineChart([...devices].map(([name, rows]) => ({name, rows})), {
+    return lineChart(largestFirst(series, ({rows}) => maxOf(rows, (row) => row.bytes)), {
         title: "Memory in use over time",
         x: {key: "at_ns", format: asDuration},
         y: {key: "bytes", format: asBytes},
@@ -58,7 +60,7 @@ function powerSection({steps}) {
         describe: (step) => [`Duration: ${asDuration(step.duration_ns)}`],
     })];
 
-    return sampled.length > 0 && beside(
-        byStep("Power by step", {key: "power_w", name: "Power", style: "series-0"}, asPower),
-        byStep("Energy by step", {key: "energy_j", name: "Energy", style: "series-2"}, asEnergy));
+    return sampled.length > 0 && [caption("Of all sampled GPUs together, by step."), beside(
+        byStep("Mean power", {key: "power_w", name: "Power", style: "series-0"}, asPower),
+        byStep("Energy", {key: "energy_j", name: "Energy", style: "series-2"}, asEnergy))];
 }

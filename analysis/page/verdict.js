@@ -38,21 +38,22 @@ function verdictSection(report) {
                                  `${counted(left, "more warning")} under Notes.`));
 }
 
-function saving({saving_ns, saving_share}) {
+/* `whole` names what the saving is a share of. */
+function saving({saving_ns, saving_share}, whole) {
     if (!known(saving_ns))
         return html("div", {class: "saving"}, html("span", {class: "muted"}, "saving unknown"));
     return html("div", {class: "saving"},
                 html("strong", {}, asDuration(saving_ns)),
                 known(saving_share) && meter(saving_share),
-                html("span", {class: "muted"},
-                     known(saving_share) ? `would save ${asShare(saving_share)}` : " to save"));
+                known(saving_share) &&
+                    html("span", {class: "muted"}, `${asShare(saving_share)} of ${whole}`));
 }
 
-function findingItem(finding) {
+function findingItem(finding, whole) {
     const place = [known(finding.rank) && `rank ${finding.rank}`,
                    known(finding.start_ns) && `at ${asMoment(finding.start_ns)}`].filter(Boolean);
 
-    return html("li", {}, saving(finding), html("div", {}, [
+    return html("li", {}, saving(finding, whole), html("div", {}, [
         heading(finding.title),
         html("p", {}, finding.evidence),
         finding.remedy && html("p", {}, html("b", {}, "Remedy: "), finding.remedy),
@@ -60,8 +61,13 @@ function findingItem(finding) {
     ]));
 }
 
-function findingsSection({findings}) {
+function findingsSection({findings, step_source}) {
+    const whole = step_source ? "a step" : "the trace";
     const list = html("ol", {class: "findings"});
 
-    return findings.length > 0 && [list, unfold(list, findings, 5, findingItem)];
+    return findings.length > 0 && [
+        caption("By the time that mending each would save."),
+        list,
+        unfold(list, findings, 5, (finding) => findingItem(finding, whole)),
+    ];
 }
