@@ -5,11 +5,10 @@ import json
 import os
 import select
 import shutil
-import subprocess
 
 import pytest
 
-from harness import TIMEOUT_S
+from harness import TIMEOUT_S, start
 
 OPTIONS = [
     "--headless",
@@ -43,7 +42,8 @@ class Browser:
         # Chromium takes commands on descriptor 3, and answers on 4.
         wiring = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >&2', "sh"]
         command = [*wiring, need_chromium(), *OPTIONS, f"--user-data-dir={profile}", "about:blank"]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        no_desktop = {f"DBUS_{bus}_BUS_ADDRESS": "disabled:" for bus in ("SYSTEM", "SESSION")}
+        self.process = start(command, env=no_desktop, stderr=None)
         self.unread, self.last_id, self.session, self.events = b"", 0, {}, []
 
     def __enter__(self):
@@ -80,7 +80,7 @@ class Browser:
     def call(self, method, **params):
         self.last_id += 1
         command = {"id": self.last_id, "method": method, "params": params, **self.session}
-        self.process.stdin.write(json.dumps(command).encode() + b"\0")
+        self.process.stdin.write(json.dumps(command) + "\0")
         self.process.stdin.flush()
         while (message := self._receive()).get("id") != self.last_id:
             pass
