@@ -60,7 +60,7 @@ function stragglersSection({stragglers, stages}) {
         nameColumn("Rank", "rank", (rank) => alarm(`rank ${rank}`)),
         nameColumn("Group", "group"),
         numberColumn("Last to arrive", "last",
-                     (last, {of}) => `${asCount(last)} of ${asCount(of)}`),
+                     (last, {of}) => asCount(last) + (known(of) ? ` of ${asCount(of)}` : "")),
         numberColumn("Cost", "cost_ns", asDuration),
         shareColumn("Share", "cost_share"),
         nameColumn("Pattern", "pattern"),
