@@ -1,5 +1,6 @@
 """Pairing the transfers of other tools' traces, and repairing their clocks from those."""
 
+import gzip
 import json
 import os
 import shlex
@@ -116,6 +117,125 @@ def test_windows_that_do_not_overlap_are_neither_paired_nor_laid_over_each_other
     assert "left unshifted" in only(result.warnings)
 
 
+def renumbered(document, by):
+    """As from a profiler that began to count at another step. With None it marks no steps."""
+    steps = [e for e in document["traceEvents"] if e["name"].startswith("ProfilerStep#")]
+    for event in steps:
+        number = int(event["name"].partition("#")[2])
+        event["name"] = "step" if by is None else f"ProfilerStep#{number + by}"
+    return document
+
+
+def merged_documents(folder, *documents):
+    for rank, document in enumerate(documents):
+        save(folder / f"{rank}.json", document)
+    return merged(folder)
+
+
+@pytest.mark.parametrize("style", ["modern", "old", "gloo"])
+@pytest.mark.parametrize("late_ns", [0, 5 * MS])
+@pytest.mark.parametrize(("behind", "offset_ns"), [(1, 0), (1, HOUR), (-2, 3 * MS)])
+def test_timing_overrules_steps_that_are_numbered_apart(
+    tmp_path, style, late_ns, behind, offset_ns
+):
+    job = Job(steps=range(12), style=style, late={1: late_ns})
+    own, other = range(3, 9), range(3 + behind, 9 + behind)
+    result = merged_documents(
+        tmp_path, job.trace(0, own), renumbered(job.trace(1, other, offset_ns), -behind)
+    )
+    assert [name for name, _ in pairs(result)] == names({*own} & {*other})
+    assert result.warnings == []
+    check_clocks(result, 5000)
+
+
+@pytest.mark.parametrize("behind", [0, 1])
+def test_a_rank_may_end_later_by_a_time_that_depends_on_the_size(tmp_path, behind):
+    job = Job(steps=range(7), late={0: 5 * MS})
+    other = renumbered(job.trace(1, range(behind, 6 + behind), HOUR), -behind)
+    for event in other["traceEvents"]:
+        event["dur"].ns += 200 * event["args"].get("In msg nelems", 0)
+    result = merged_documents(tmp_path, job.trace(0, range(6)), other)
+    assert ([name for name, _ in pairs(result)], result.warnings) == (names(range(behind, 6)), [])
+    check_clocks(result, MS)
+
+
+def test_the_clocks_overrule_the_numbers_of_steps_that_are_exactly_alike(tmp_path):
+    job = Job(steps=range(7), noise=0)
+    result = merged_documents(
+        tmp_path, job.trace(0, range(6)), renumbered(job.trace(1, range(1, 7)), -1)
+    )
+    assert [name for name, _ in pairs(result)] == names(range(1, 6))
+    assert max(errors(result, 1)) == 0
+
+
+@pytest.mark.parametrize(("style", "by"), [("modern", -9), ("modern", None), ("gloo", None)])
+@pytest.mark.parametrize("seed", range(4))
+def test_windows_apart_are_not_paired_though_a_long_wait_would_allow_it(tmp_path, style, by, seed):
+    job = Job(steps=range(15), style=style, late={1: 5 * MS}, seed=seed)
+    result = merged_documents(
+        tmp_path, job.trace(0, range(6)), renumbered(job.trace(1, range(9, 15)), by)
+    )
+    assert (pairs(result), max(errors(result, 1))) == ([], 0)
+    assert "left unshifted" in only(result.warnings)
+
+
+@pytest.mark.parametrize(("style", "noise"), [("bare", 0), ("gloo", 1)])
+def test_a_pairing_that_timing_cannot_confirm_is_called_so_and_bounds_no_clock(
+    tmp_path, style, noise
+):
+    job = Job(steps=range(15), style=style, late={1: 5 * MS}, noise=noise)
+    result = merged_documents(
+        tmp_path, job.trace(0, range(6)), renumbered(job.trace(1, range(9, 15)), -9)
+    )
+    assert "order alone" in only(result.warnings)
+    assert result.report["clocks"][1]["error_ns"] is None
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_ranks_are_paired_without_one_whose_longer_window_lies_apart(tmp_path, style):
+    job = Job(3, range(20), style)
+    windows = [range(6), range(6), range(9, 20)]
+    result = merged(job.save(tmp_path, steps=windows, offset_ns=[0, HOUR, 0]))
+    assert pairs(result) == [(name, [0, 1]) for name in names(range(6))]
+    assert result.column("method", "clocks") == ["reference", "transfers", "none"]
+    assert max(errors(result, 1)) <= min(5000, result.report["clocks"][1]["error_ns"])
+
+
+@pytest.mark.parametrize("style", ["modern", "old", "bare"])
+def test_what_lies_outside_one_ranks_window_stays_unmatched(tmp_path, style):
+    job = Job(3, range(17), style, pause_ns=20 * MS)
+    windows = [range(6), range(6), range(4, 17)]
+    result = merged(job.save(tmp_path, steps=windows, offset_ns=[0, HOUR, -MS]))
+    assert pairs(result) == [(name, [0, 1, 2]) for name in names(range(4, 6))]
+    check_clocks(result, 5000)
+
+
+def test_a_rank_is_aligned_through_one_that_links_it_to_the_others(tmp_path):
+    windows = [range(12), range(10, 16), range(14, 19)]
+    check_clocks(
+        merged(Job(3, range(19)).save(tmp_path, steps=windows, offset_ns=[0, HOUR, -HOUR])), 5000
+    )
+
+
+@pytest.mark.parametrize("groups", [([0, 1], [2, 3]), ([0, 2],), ([1, 2, 3],)], ids=str)
+@pytest.mark.parametrize("seed", range(4))
+def test_gloos_smaller_groups_are_not_taken_for_all_ranks(tmp_path, groups, seed):
+    job = Job(4, style="gloo", groups=groups, seed=seed)
+    result = merged(job.save(tmp_path, offset_ns=[0, MS, HOUR, -MS]))
+    assert pairs(result) == [(name, [0, 1, 2, 3]) for name in names(job.steps)]
+    assert result.report["unmatched"] == len(job.steps) * sum(map(len, groups))
+    assert "smaller groups" in only(result.warnings)
+    check_clocks(result, 5000)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_gloo_groups_that_only_run_side_by_side_are_kept_apart(tmp_path, seed):
+    job = Job(4, style="gloo", groups=([0, 1], [2, 3]), seed=seed)
+    of_all_ranks = [(step, place) for step in job.steps for place in range(4)]
+    result = merged(job.save(tmp_path, drop=[of_all_ranks] * 4))
+    assert pairs(result) == [(name, g) for name in names(job.steps, [9]) for g in job.groups]
+
+
 def test_steps_that_are_exactly_alike_are_paired_by_the_clocks_or_the_same_window(tmp_path):
     job = Job(steps=range(9), style="bare", noise=0)
     overlapping = merged(job.save(tmp_path / "a", steps=[range(6), range(3, 9)]))
@@ -226,6 +346,28 @@ def test_a_recorded_gloo_job_on_skewed_nodes_is_aligned_within_its_bound():
     result = check_against_true_clocks(FIXTURES / "gloo")
     assert result.column("count", "collectives") == [16, 16]
     # The nodes' clocks are further off than this.
+    assert max(result.column("error_ns", "clocks")) < MS
+
+
+def recorded_gloo_job():
+    documents = [json.loads(gzip.decompress(p.read_bytes())) for p in FIXTURES.glob("gloo/*.gz")]
+    return sorted(documents, key=lambda document: document["distributedInfo"]["rank"])
+
+
+def test_a_recorded_gloo_job_is_matched_though_a_rank_numbers_its_steps_apart(tmp_path):
+    first, second, third = recorded_gloo_job()
+    result = merged_documents(tmp_path, first, renumbered(second, 1), third)
+    assert (result.report["unmatched"], result.warnings) == (0, [])
+    assert result.report["clocks"] == merged(FIXTURES / "gloo").report["clocks"]
+
+
+@pytest.mark.parametrize("by", [0, None], ids=["steps", "no steps"])
+def test_a_recorded_gloo_job_is_matched_without_its_list_of_groups(tmp_path, by):
+    documents = recorded_gloo_job()
+    for document in documents:
+        del document["distributedInfo"]["pg_config"]
+    result = merged_documents(tmp_path, *(renumbered(document, by) for document in documents))
+    assert (result.column("count", "collectives"), result.warnings) == ([16, 16], [])
     assert max(result.column("error_ns", "clocks")) < MS
 
 

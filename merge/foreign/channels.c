@@ -5,18 +5,30 @@
 #include "base/hash.h"
 #include "merge/foreign/pairing.h"
 
+/* Each leader is held against all other lines, so the search for one that has partners is cut off.
+ */
+#define MAX_IDLE_LEADERS 16
+
 /* A series, by what it shares with its partners, and then by whose it is. */
 struct entry {
     uint64_t channel, rank, device, handle;
     int64_t start_ns;
     const struct series *series;
     uint64_t group; /* 0 if unknown */
-    bool settled;
+    bool settled, has_led, has_pair;
 };
 
 /* The entries of one line. */
 struct stretch {
     struct entry *first, *end;
+};
+
+/* One line's turn to be paired with the others. */
+struct lead {
+    struct stretch entries;
+    struct line line;
+    int64_t first_number; /* that of its first operation, if no earlier turn has numbered that */
+    bool *excluded;       /* NULL, or which of its operations are not of the whole group */
 };
 
 struct channels {
@@ -28,7 +40,7 @@ struct channels {
     ARRAY(struct stretch) members;
     struct map used_numbers; /* by group */
     size_t traced_ranks;
-    bool has_guessed;
+    bool has_guessed, has_guessed_pairs, has_mixed_groups;
     int64_t impossible, same_clock; /* pairs on one clock */
 };
 
@@ -180,7 +192,7 @@ static void save(struct channels *channels, struct stretch line, const struct li
 }
 
 static void tell_ties(struct channels *channels, const struct operation *a,
-                      const struct operation *b)
+                      const struct operation *b, bool is_guess)
 {
     const struct worker *workers = channels->import->workers.items;
     const struct rank *ranks = channels->import->trace->ranks.items;
@@ -191,43 +203,51 @@ static void tell_ties(struct channels *channels, const struct operation *a,
         channels->impossible +=
             op_holds_all(a->facts.op) && (bounds.low_ns > 0 || bounds.high_ns < 0);
     } else if (channels->ties && !ties_add(channels->ties, workers[a->worker].epoch, a,
-                                           workers[b->worker].epoch, b)) {
+                                           workers[b->worker].epoch, b, is_guess)) {
         channels->import->trace->failed = true;
     }
 }
 
-/* Numbers both from 0, by the first's order. Returns whether they have any pair. */
-static bool pair_with(struct channels *channels, struct line *first, struct stretch line,
+/* Numbers both by the leader's order. Returns whether they have any new pair. */
+static bool pair_with(struct channels *channels, const struct lead *lead, struct stretch line,
                       enum pairing_basis basis)
 {
     struct line other = load(channels, line, 1);
-    int64_t pairs = ARRAY_RESERVE(channels->partners, other.count)
-                        ? pairing_find(first, &other, basis, channels->partners.items)
-                        : -1;
+    bool has_room = ARRAY_RESERVE(channels->partners, other.count), has_new = false;
+    struct pairing_result result = {channels->partners.items, lead->excluded, false};
+    int64_t pairs = has_room ? pairing_find(&lead->line, &other, basis, &result) : -1;
 
     channels->import->trace->failed |= pairs < 0;
     for (size_t i = 0; pairs > 0 && i < other.count; i++) {
-        int64_t partner = channels->partners.items[i];
+        int64_t partner = result.partners[i];
 
         if (partner == PAIRING_NONE)
             continue;
-        struct operation *a = &first->items[partner], *b = &other.items[i];
+        struct operation *a = &lead->line.items[partner], *b = &other.items[i];
 
-        a->number = b->number = partner;
+        if (b->number >= 0 || (a->number >= 0 && a->number < lead->first_number))
+            continue;
+        has_new = true;
+        a->number = b->number = lead->first_number + partner;
         if (a->facts.op == OP_SEND) {
             a->facts.bytes = b->facts.bytes = a->facts.bytes < 0 ? b->facts.bytes : a->facts.bytes;
             a->src = b->src = (int32_t)channels->import->workers.items[a->worker].rank;
             a->dst = b->dst = (int32_t)channels->import->workers.items[b->worker].rank;
         }
-        tell_ties(channels, a, b);
+        tell_ties(channels, a, b, result.is_guess);
     }
-    if (pairs > 0)
-        save(channels, line, &other);
-    return pairs > 0;
+    channels->has_guessed_pairs |= has_new && result.is_guess;
+    if (!has_new)
+        return false;
+    lead->entries.first->has_pair = line.first->has_pair = true;
+    save(channels, line, &other);
+    return true;
 }
 
-/* Gives the members their group, and numbers that no other channel of that group has. */
-static void settle(struct channels *channels, uint64_t group, int32_t size, size_t numbers)
+/* Gives the members their group, and numbers that no other channel of that group has. With
+ * `excluded`, by number, only what is paired and not excluded is known to be of that group. */
+static void settle(struct channels *channels, uint64_t group, int32_t size, size_t numbers,
+                   const bool *excluded)
 {
     struct map_slot *used = map_insert(&channels->used_numbers, group);
 
@@ -238,6 +258,10 @@ static void settle(struct channels *channels, uint64_t group, int32_t size, size
         for (size_t i = 0; i < line.count; i++) {
             struct operation *operation = &line.items[i];
 
+            if (excluded && (operation->number < 0 || excluded[operation->number])) {
+                operation->number = -1;
+                continue;
+            }
             if (size == 1)
                 operation->number = (int64_t)i;
             operation->number += operation->number < 0 ? 0 : (int64_t)used->number;
@@ -282,10 +306,75 @@ static struct stretch leader_of(struct stretch channel)
     return leader;
 }
 
+static bool has_unpaired(const struct line *line)
+{
+    for (size_t i = 0; i < line->count; i++) {
+        if (line->items[i].number < 0)
+            return true;
+    }
+    return false;
+}
+
+/* The longest member that has not led yet, or NULL. */
+static const struct stretch *next_leader(const struct channels *channels)
+{
+    const struct stretch *leader = NULL;
+
+    for (size_t m = 0; m < channels->members.count; m++) {
+        const struct stretch *line = &channels->members.items[m];
+
+        if (!line->first->has_led && (!leader || size_of(*line) > size_of(*leader)))
+            leader = line;
+    }
+    return leader;
+}
+
+/* Members may share collectives that lie outside the first leader's window, so each leads in turn.
+ * Returns how many numbers are used, of which the first leader took `numbers`. */
+static size_t pair_the_rest(struct channels *channels, struct stretch first_leader,
+                            enum pairing_basis basis, size_t numbers)
+{
+    const struct stretch *leader;
+
+    first_leader.first->has_led = true;
+    for (int idle = 0; idle < MAX_IDLE_LEADERS && (leader = next_leader(channels));) {
+        struct lead lead = {*leader, load(channels, *leader, 0), (int64_t)numbers, NULL};
+        bool has_new = false;
+
+        leader->first->has_led = true;
+        if (!has_unpaired(&lead.line))
+            continue;
+        for (size_t m = 0; m < channels->members.count; m++) {
+            struct stretch line = channels->members.items[m];
+
+            if (!line.first->has_led)
+                has_new |= pair_with(channels, &lead, line,
+                                     basis == PAIRING_SAME_GROUP && line.first->group
+                                         ? basis_in_group(channels, *leader, line)
+                                         : basis);
+        }
+        save(channels, *leader, &lead.line);
+        numbers += has_new ? lead.line.count : 0;
+        idle += !has_new;
+    }
+    return numbers;
+}
+
+/* A rank that shares nothing with the others is as good as missing. */
+static bool lacks_a_member(const struct channels *channels)
+{
+    size_t paired = 0;
+
+    for (size_t m = 0; m < channels->members.count; m++)
+        paired += channels->members.items[m].first->has_pair;
+    return paired && paired < channels->members.count;
+}
+
 static void pair_group(struct channels *channels, struct stretch channel)
 {
     struct stretch leader = leader_of(channel);
-    struct line first = load(channels, leader, 0);
+    struct lead lead = {leader, load(channels, leader, 0), 0, NULL};
+    size_t numbers = lead.line.count;
     uint64_t group = channel.first->group;
     int32_t size = 0;
 
@@ -293,7 +382,7 @@ static void pair_group(struct channels *channels, struct stretch channel)
     LINES_EACH (line, channel) {
         size = MAX(size, line.first->series->first.facts.group_size);
         if (line.first != leader.first && (!is_message(line.first->series) || line.first->device))
-            pair_with(channels, &first, line, basis_in_group(channels, leader, line));
+            pair_with(channels, &lead, line, basis_in_group(channels, leader, line));
         add_member(channels, line);
     }
     if (is_message(channel.first->series))
@@ -302,8 +391,12 @@ static void pair_group(struct channels *channels, struct stretch channel)
         size = (int32_t)((group & GROUP_WORLD_MASK) == GROUP_WORLD_MASK
                              ? channels->import->trace->ranks.count
                              : channels->members.count);
-    save(channels, leader, &first);
-    settle(channels, group, size, first.count);
+    save(channels, leader, &lead.line);
+    if (!is_message(channel.first->series)) {
+        numbers = pair_the_rest(channels, leader, PAIRING_SAME_GROUP, numbers);
+        channels->import->trace->partial |= lacks_a_member(channels);
+    }
+    settle(channels, group, size, numbers, NULL);
 }
 
 static bool share_a_device(const struct entry *a, const struct entry *b)
@@ -311,14 +404,23 @@ static bool share_a_device(const struct entry *a, const struct entry *b)
     return a->rank == b->rank && a->device == b->device;
 }
 
+/* A stream or a communicator serves one group, but the ranges of Gloo and its like serve all. */
+static bool may_mix_groups(const struct channels *channels, const struct series *series)
+{
+    return series->first.library != LIBRARY_NCCL && !series->first.facts.handle &&
+           !source_of(channels, series)->only_world && channels->import->trace->ranks.count > 2;
+}
+
 /* Without its group's name, a line's partners are those that keep ending with it. */
-static void infer_group(struct channels *channels, struct stretch channel, struct stretch leader)
+static void infer_group(struct channels *channels, struct stretch channel, struct stretch leader,
+                        bool *excluded)
 {
     const struct trace *trace = channels->import->trace;
     const struct source *source = source_of(channels, leader.first->series);
     enum library library = leader.first->series->first.library;
     enum pairing_basis basis = source->only_world ? PAIRING_SAME_GROUP : PAIRING_LIKELY;
-    struct line first = load(channels, leader, 0);
+    struct lead lead = {leader, load(channels, leader, 0), 0, excluded};
+    size_t numbers = lead.line.count;
 
     LINES_EACH (line, channel) {
         if (line.first != leader.first && share_a_device(line.first, leader.first) &&
@@ -332,10 +434,14 @@ static void infer_group(struct channels *channels, struct stretch channel, struc
         if (!line.first->settled && !share_a_device(line.first, leader.first) &&
             !share_a_device(line.first,
                             channels->members.items[channels->members.count - 1].first) &&
-            pair_with(channels, &first, line, basis))
+            pair_with(channels, &lead, line, basis))
             add_member(channels, line);
     }
-    save(channels, leader, &first);
+    save(channels, leader, &lead.line);
+    for (size_t i = 0; excluded && i < numbers; i++)
+        channels->has_mixed_groups |= excluded[i] && lead.line.items[i].number >= 0;
+    if (!excluded)
+        numbers = pair_the_rest(channels, leader, basis, numbers);
 
     size_t count = channels->members.count;
     bool is_world =
@@ -344,10 +450,11 @@ static void infer_group(struct channels *channels, struct stretch channel, struc
     if (count == 1 && source->world_size != 1)
         return;
     channels->has_guessed |= !is_world;
+    channels->import->trace->partial |= is_world && count < channels->traced_ranks;
     settle(channels,
            is_world ? facts_world(library)
                     : facts_group(library, hash_pair(leader.first->rank, leader.first->handle)),
-           (int32_t)(is_world ? trace->ranks.count : count), first.count);
+           (int32_t)(is_world ? trace->ranks.count : count), numbers, excluded);
 }
 
 static void pair_channel(struct channels *channels, struct stretch channel)
@@ -357,8 +464,15 @@ static void pair_channel(struct channels *channels, struct stretch channel)
         return;
     }
     for (struct stretch leader = leader_of(channel);
-         leader.first < leader.end && !channels->import->trace->failed; leader = leader_of(channel))
-        infer_group(channels, channel, leader);
+         leader.first < leader.end && !channels->import->trace->failed;
+         leader = leader_of(channel)) {
+        bool may_mix = may_mix_groups(channels, leader.first->series);
+        bool *excluded = may_mix ? calloc(size_of(leader) + 1, sizeof(*excluded)) : NULL;
+
+        channels->import->trace->failed |= may_mix && !excluded;
+        infer_group(channels, channel, leader, excluded);
+        free(excluded);
+    }
 }
 
 static void add_notes(const struct channels *channels)
@@ -369,6 +483,16 @@ static void add_notes(const struct channels *channels)
         trace_note(trace, "",
                    "the traces do not name the groups of some collectives, so those were inferred "
                    "from which ranks' operations end together");
+    if (channels->has_mixed_groups)
+        trace_note(
+            trace, "",
+            "some collectives seem to be of smaller groups, which the traces do not name, so "
+            "those were left unmatched");
+    if (channels->has_guessed_pairs)
+        trace_note(trace, "",
+                   "the pairing of some transfers rests on their order alone, since their times "
+                   "would suit other pairs as well; it is wrong unless all ranks traced the same "
+                   "steps, and gives no bound on the clocks");
     if (channels->impossible * 2 > channels->same_clock)
         trace_note(trace, "",
                    "ranks that are taken to share a host do not share a clock, since their "

@@ -122,7 +122,10 @@ static bool spread_from(struct clocks *clocks, size_t at)
 static int compare_ties(const void *left, const void *right)
 {
     const struct tie *a = left, *b = right;
-    return a->to != b->to ? COMPARE(a->to, b->to) : COMPARE(a->from, b->from);
+
+    if (a->to != b->to)
+        return COMPARE(a->to, b->to);
+    return a->from != b->from ? COMPARE(a->from, b->from) : COMPARE(a->is_guess, b->is_guess);
 }
 
 /* What nothing ties to the reference stays as it is, and is the reference for those tied to it. */

@@ -15,16 +15,29 @@
 /* A shift is judged by its first pairs. It needs a few, or many if a difference then follows. */
 #define JUDGED_PAIRS 128
 #define MIN_OVERLAP 4
+#define MIN_SAMPLES_FOR_MEDIAN 6
 #define MIN_PAIRS_BEFORE_MISMATCH 32
 
 /* The best shift must be this many times steadier than any other. */
 #define CLEAR_LEAD 2
+
+/* It takes more to overrule step numbers, or to move a clock by ends that are far from exact. */
+#define DECISIVE_LEAD 3
+
+/* Below this, all is noise. */
+#define NOISE_NS (2 * NS_PER_US)
+
+/* Where groups mix, a pair is held against this many on either side. It strays if it is this many
+ * times further off than the best quarter are, which for normal errors is five sigma. */
+#define NEIGHBOURS 4
+#define STRAY_FACTOR 16
 
 struct pairing {
     const struct line *first, *other;
     enum pairing_basis basis;
     int64_t *partners;
     bool sizes_count;
+    struct pairing_result *result;
 };
 
 /* What a run of pairs says of itself. */
@@ -33,12 +46,24 @@ struct evidence {
     const struct operation *last_first, *last_other; /* the latest pair with bounds */
     bool zero_is_impossible;
     double changes[JUDGED_PAIRS], lengths[JUDGED_PAIRS], ends[JUDGED_PAIRS];
+    int64_t sizes[JUDGED_PAIRS]; /* with the ends */
 };
 
 struct verdict {
     size_t first_at, other_at;
-    double score; /* lower is better */
+    double penalty;             /* for having few samples; the scores include it */
+    double jitter_ns, score;    /* by the median change from pair to pair; lower is better */
+    double mean_ns, mean_score; /* by the mean, which also shows what only each step's start does */
     bool steady, clocks_agree, same_length;
+    bool exact;      /* the ends keep together as well as a profiler can tell */
+    bool holds_all;  /* it rests on operations whose ends must keep together */
+    bool in_place;   /* it needs no clock to be moved */
+    bool disputed;   /* it takes the operations of other groups to explain its conflicts */
+    bool impossible; /* no offset suits it, so it only shows how steady chance can be */
+};
+
+struct verdicts {
+    ARRAY(struct verdict) all;
 };
 
 static int compare_doubles(const void *left, const void *right)
@@ -114,6 +139,7 @@ static void weigh(struct evidence *evidence, const struct operation *a, const st
     evidence->last_other = b;
     if (!a_before || op_holds_all(a->facts.op) != op_holds_all(a_before->facts.op)) {
         evidence->samples = evidence->held = 0;
+        evidence->sizes[0] = a->facts.bytes;
         evidence->ends[0] = (double)bounds.ends_ns;
         return;
     }
@@ -126,6 +152,7 @@ static void weigh(struct evidence *evidence, const struct operation *a, const st
     evidence->lengths[evidence->samples] =
         (double)MIN(a->end_ns - a->start_ns, b->end_ns - b->start_ns);
     evidence->ends[++evidence->samples] = (double)bounds.ends_ns;
+    evidence->sizes[evidence->samples] = a->facts.bytes;
 }
 
 static void clear_evidence(struct evidence *evidence)
@@ -142,20 +169,75 @@ static double jitter_limit_ns(const struct pairing *pairing, double length_ns)
                                               : fmax(STAMP_ERROR_NS, length_ns / 4);
 }
 
+/* In a tree or a long ring one rank ends before another, by a time that depends on the size.
+ * Between pairs of one size that cancels. Infinite if too few sizes recur. */
+static double jitter_by_size_ns(const struct evidence *evidence)
+{
+    double changes[JUDGED_PAIRS];
+    size_t count = 0;
+
+    for (size_t i = 1; i <= evidence->samples; i++) {
+        size_t before = i;
+
+        while (before && evidence->sizes[before - 1] != evidence->sizes[i])
+            before--;
+        if (before)
+            changes[count++] = fabs(evidence->ends[i] - evidence->ends[before - 1]);
+    }
+    return count >= MIN_SAMPLES_FOR_MEDIAN && count * 2 >= evidence->samples
+               ? pairing_median(changes, count)
+               : INFINITY;
+}
+
 static struct verdict judge(const struct pairing *pairing, struct evidence *evidence)
 {
     double samples = (double)evidence->samples;
     double jitter_ns = pairing_median(evidence->changes, evidence->samples);
+
+    if (jitter_ns > STAMP_ERROR_NS)
+        jitter_ns = fmin(jitter_ns, jitter_by_size_ns(evidence));
     double offset_ns = pairing_median(evidence->ends, evidence->samples + 1);
+    bool holds_all = evidence->last_first && op_holds_all(evidence->last_first->facts.op);
+    double mean_ns = 0;
+    /* A few samples can be steady by chance. */
+    double penalty = samples ? 1 + 32 / (samples * samples) : INFINITY;
+    bool clocks_agree =
+        !evidence->zero_is_impossible && fabs(offset_ns) <= fmax(STAMP_ERROR_NS, 3 * jitter_ns);
+
+    for (size_t i = 0; i < evidence->samples; i++)
+        mean_ns += evidence->changes[i] / samples;
+    double firm_ns = samples < MIN_SAMPLES_FOR_MEDIAN ? mean_ns : jitter_ns;
 
     return (struct verdict){
-        /* A few samples can be steady by chance, and below some microseconds all is noise. */
-        .score = samples ? (jitter_ns + 2 * NS_PER_US) * (1 + 32 / (samples * samples)) : INFINITY,
+        .penalty = penalty,
+        .jitter_ns = firm_ns,
+        .score = (firm_ns + NOISE_NS) * penalty,
+        .mean_ns = mean_ns,
+        .mean_score = (mean_ns + NOISE_NS) * penalty,
         .steady = jitter_ns <=
                   jitter_limit_ns(pairing, pairing_median(evidence->lengths, evidence->samples)),
-        .clocks_agree =
-            !evidence->zero_is_impossible && fabs(offset_ns) <= fmax(STAMP_ERROR_NS, 3 * jitter_ns),
+        .clocks_agree = clocks_agree,
+        .exact = samples ? firm_ns * fmax(penalty / 2, 1) <= STAMP_ERROR_NS : !holds_all,
+        .holds_all = holds_all,
+        .in_place = clocks_agree || (holds_all && !evidence->zero_is_impossible),
     };
+}
+
+static void weigh_pairs(const struct pairing *pairing, size_t from, size_t count,
+                        struct evidence *evidence)
+{
+    clear_evidence(evidence);
+    for (size_t i = from; i < from + count; i++) {
+        if (pairing->partners[i] != PAIRING_NONE)
+            weigh(evidence, &pairing->first->items[pairing->partners[i]],
+                  &pairing->other->items[i]);
+    }
+}
+
+static void unpair(const struct pairing *pairing, size_t from, size_t count)
+{
+    for (size_t i = from; i < from + count; i++)
+        pairing->partners[i] = PAIRING_NONE;
 }
 
 /* Of pairs that numbers gave. Returns how many stand. */
@@ -163,19 +245,14 @@ static int64_t confirm(const struct pairing *pairing)
 {
     struct evidence evidence;
 
-    clear_evidence(&evidence);
-    for (size_t i = 0; i < pairing->other->count; i++) {
-        if (pairing->partners[i] != PAIRING_NONE)
-            weigh(&evidence, &pairing->first->items[pairing->partners[i]],
-                  &pairing->other->items[i]);
-    }
+    weigh_pairs(pairing, 0, pairing->other->count, &evidence);
     bool stands = evidence.pairs && (pairing->basis <= PAIRING_SAME_GROUP
                                          ? evidence.conflicts * 4 <= evidence.held
                                          : evidence.conflicts * 16 <= evidence.held &&
                                                judge(pairing, &evidence).steady);
 
-    for (size_t i = 0; i < pairing->other->count && !stands; i++)
-        pairing->partners[i] = PAIRING_NONE;
+    if (!stands)
+        unpair(pairing, 0, pairing->other->count);
     return stands ? (int64_t)evidence.pairs : 0;
 }
 
@@ -260,6 +337,14 @@ static int pair_by_label(const struct pairing *pairing, labeller *label, bool *i
     return both;
 }
 
+/* Whether the step numbers of two operations are further apart than those of a known pair. */
+static bool steps_slip(const struct operation *a, const struct operation *b,
+                       const struct operation *a_known, const struct operation *b_known)
+{
+    return MIN(a->step, b->step) >= 0 && MIN(a_known->step, b_known->step) >= 0 &&
+           a->step - b->step != a_known->step - b_known->step;
+}
+
 static bool steps_differ(const struct operation *a, const struct operation *b)
 {
     return a->step >= 0 && b->step >= 0 && a->step != b->step;
@@ -286,7 +371,7 @@ static void extend(const struct pairing *pairing, bool *taken, int64_t i, int64_
             (double)(a->end_ns - a_known->end_ns) - (double)(b->end_ns - b_known->end_ns);
         double length_ns = (double)MIN(a->end_ns - a->start_ns, b->end_ns - b->start_ns);
 
-        in_step = are_alike(pairing, a, b) && !steps_differ(a, b) &&
+        in_step = are_alike(pairing, a, b) && !steps_slip(a, b, a_known, b_known) &&
                   are_compatible(a, b, a_known, b_known) &&
                   (in_step || (op_holds_all(a->facts.op) &&
                                fabs(lead_ns) <= jitter_limit_ns(pairing, length_ns)));
@@ -308,11 +393,16 @@ static void extend(const struct pairing *pairing, bool *taken, int64_t i, int64_
 static bool extend_all(const struct pairing *pairing)
 {
     bool *taken = calloc(pairing->first->count, sizeof(*taken));
-    const int64_t *partners = pairing->partners;
+    int64_t *partners = pairing->partners;
     int64_t count = (int64_t)pairing->other->count;
 
     for (int64_t j = 0; taken && j < count; j++) {
-        if (partners[j] != PAIRING_NONE)
+        if (partners[j] == PAIRING_NONE)
+            continue;
+        /* Windows are judged one by one, so two may claim the same. */
+        if (taken[partners[j]])
+            partners[j] = PAIRING_NONE;
+        else
             taken[partners[j]] = true;
     }
     for (int64_t j = 0; taken && j < count; j++) {
@@ -325,52 +415,41 @@ static bool extend_all(const struct pairing *pairing)
     return taken;
 }
 
-/* False if this cannot be where two windows begin to overlap. */
-static bool try_shift(const struct pairing *pairing, const struct line *a, const struct line *b,
-                      size_t i, size_t j, struct verdict *verdict)
+static bool begins_step(const struct line *window, size_t at)
 {
-    size_t overlap = MIN(a->count - i, b->count - j), wanted = MIN(overlap, JUDGED_PAIRS);
-    struct evidence evidence;
-
-    if (overlap < MIN(MIN_OVERLAP, MIN(a->count, b->count)))
-        return false;
-    clear_evidence(&evidence);
-    for (size_t k = 0; k < wanted && evidence.conflicts * 8 <= wanted &&
-                       are_alike(pairing, &a->items[i + k], &b->items[j + k]) &&
-                       !steps_differ(&a->items[i + k], &b->items[j + k]);
-         k++)
-        weigh(&evidence, &a->items[i + k], &b->items[j + k]);
-    if (evidence.pairs < MIN(wanted, MIN_PAIRS_BEFORE_MISMATCH) ||
-        evidence.conflicts * 8 > evidence.held)
-        return false;
-    *verdict = judge(pairing, &evidence);
-    verdict->first_at = (size_t)(a->items - pairing->first->items) + i;
-    verdict->other_at = (size_t)(b->items - pairing->other->items) + j;
-    verdict->same_length = !i && !j && a->count == b->count;
-    return true;
+    return !at || window->items[at].step != window->items[at - 1].step;
 }
 
-/* Of shifts that timing cannot tell apart: the one that the clocks suggest as they are, or else
- * the one under which both windows are the same. */
-static const struct verdict *choose_shift(const struct verdict *verdicts, size_t count)
+/* False if this cannot be where two windows begin to overlap. */
+static bool try_shift(const struct pairing *pairing, const struct line *a, const struct line *b,
+                      size_t i, size_t j, bool against_steps, struct verdict *verdict)
 {
-    const struct verdict *best = verdicts, *agreed = NULL, *same = NULL;
-    size_t close = 0, agreeing = 0, same_count = 0;
+    size_t overlap = MIN(a->count - i, b->count - j), wanted = MIN(overlap, JUDGED_PAIRS);
+    size_t needed = MIN(wanted, MIN_PAIRS_BEFORE_MISMATCH);
+    /* One pair in this many may conflict. Those of other groups do, and are dropped later. */
+    size_t rarity = pairing->result->excludes_other ? 2 : 8;
+    const struct operation *as = a->items + i, *bs = b->items + j;
+    struct evidence evidence;
 
-    for (size_t i = 1; i < count; i++)
-        best = verdicts[i].score < best->score ? &verdicts[i] : best;
-    for (const struct verdict *v = verdicts; v < verdicts + count; v++) {
-        if (v->score > best->score * CLEAR_LEAD)
-            continue;
-        close++;
-        if (v->clocks_agree && !agreeing++)
-            agreed = v;
-        if (v->same_length && !same_count++)
-            same = v;
-    }
-    if (close != 1 || !isfinite(best->score))
-        best = agreeing == 1 ? agreed : same_count == 1 ? same : NULL;
-    return best && best->steady ? best : NULL;
+    if (overlap < MIN(MIN_OVERLAP, MIN(a->count, b->count)) ||
+        (against_steps && !(steps_differ(as, bs) && begins_step(a, i) && begins_step(b, j))))
+        return false;
+    clear_evidence(&evidence);
+    for (size_t k = 0;
+         k < wanted && (k < needed || evidence.conflicts * rarity <= wanted) &&
+         are_alike(pairing, &as[k], &bs[k]) &&
+         !(against_steps ? steps_slip(&as[k], &bs[k], as, bs) : steps_differ(&as[k], &bs[k]));
+         k++)
+        weigh(&evidence, &as[k], &bs[k]);
+    if (evidence.pairs < needed)
+        return false;
+    *verdict = judge(pairing, &evidence);
+    verdict->disputed = evidence.conflicts * 8 > evidence.held;
+    verdict->impossible = evidence.conflicts * rarity > evidence.held;
+    verdict->first_at = (size_t)(as - pairing->first->items);
+    verdict->other_at = (size_t)(bs - pairing->other->items);
+    verdict->same_length = !i && !j && a->count == b->count;
+    return true;
 }
 
 static struct line window_at(const struct line *line, size_t at)
@@ -382,37 +461,344 @@ static struct line window_at(const struct line *line, size_t at)
     return window;
 }
 
-/* Gives each window of the other one first pair. */
-static bool pair_by_timing(const struct pairing *pairing)
+/* Judges each way to lay a window of the other over one of the first. With `against_steps`, those
+ * that lay a step on one with another number. */
+static bool list_shifts(const struct pairing *pairing, const struct line *b, bool against_steps,
+                        struct verdicts *shifts)
 {
-    ARRAY(struct verdict) verdicts = {0};
-    struct line a, b;
+    struct line a;
+
+    shifts->all.count = 0;
+    for (size_t i = 0; i < pairing->first->count; i += a.count) {
+        a = window_at(pairing->first, i);
+        if (!ARRAY_RESERVE(shifts->all, a.count + b->count))
+            return false;
+        for (size_t k = 0; k + 1 < a.count + b->count; k++)
+            shifts->all.count +=
+                try_shift(pairing, &a, b, k < a.count ? k : 0, k < a.count ? 0 : k + 1 - a.count,
+                          against_steps, &shifts->all.items[shifts->all.count]);
+    }
+    return true;
+}
+
+enum standing {
+    STANDING_ALONE, /* there is nothing to compare it with */
+    STANDING_ORDINARY,
+    STANDING_OUT,
+};
+
+static enum standing standing_of(const struct verdict *verdict, const struct verdicts *shifts)
+{
+    double score = INFINITY, mean_score = INFINITY;
+
+    for (size_t i = 0; i < shifts->all.count; i++) {
+        const struct verdict *rival = &shifts->all.items[i];
+        /* That a rival is short does not make this one more certain. */
+        double penalty = fmin(rival->penalty, verdict->penalty);
+
+        if (rival == verdict || isinf(rival->penalty))
+            continue;
+        score = fmin(score, (rival->jitter_ns + NOISE_NS) * penalty);
+        mean_score = fmin(mean_score, (rival->mean_ns + NOISE_NS) * penalty);
+    }
+    if (isinf(score))
+        return STANDING_ALONE;
+    return verdict->score * DECISIVE_LEAD <= score ||
+                   verdict->mean_score * DECISIVE_LEAD <= mean_score
+               ? STANDING_OUT
+               : STANDING_ORDINARY;
+}
+
+/* NULL unless the best by the mean stands out. */
+static const struct verdict *outstanding(const struct verdicts *shifts)
+{
+    const struct verdict *best = NULL;
+
+    for (size_t i = 0; i < shifts->all.count; i++) {
+        if (!best || shifts->all.items[i].mean_score < best->mean_score)
+            best = &shifts->all.items[i];
+    }
+    return best && !best->impossible && standing_of(best, shifts) == STANDING_OUT ? best : NULL;
+}
+
+/* Of shifts that timing cannot tell apart: the one that the clocks suggest as they are, or else
+ * the one under which both windows are the same, which is a guess. */
+static const struct verdict *steadiest(const struct verdicts *shifts, bool *is_guess)
+{
+    const struct verdict *best = NULL, *agreed = NULL, *same = NULL;
+    size_t close = 0, agreeing = 0, same_count = 0;
+
+    for (size_t i = 0; i < shifts->all.count; i++) {
+        const struct verdict *v = &shifts->all.items[i];
+
+        if (!v->impossible && (!best || v->score < best->score))
+            best = v;
+    }
+    for (size_t i = 0; best && i < shifts->all.count; i++) {
+        const struct verdict *v = &shifts->all.items[i];
+
+        if (v->impossible || v->score > best->score * CLEAR_LEAD)
+            continue;
+        close++;
+        if (v->clocks_agree && !agreeing++)
+            agreed = v;
+        if (v->same_length && !same_count++)
+            same = v;
+    }
+    *is_guess = false;
+    if (best && close == 1 && isfinite(best->score))
+        return best;
+    if (agreeing == 1)
+        return agreed;
+    *is_guess = same_count == 1 && !same->in_place;
+    return same_count == 1 ? same : NULL;
+}
+
+/* Unrelated steps of a regular job end loosely together too, so a shift that is no better than that
+ * must stand far out from all others before it may move a clock. */
+static const struct verdict *choose_shift(const struct verdicts *shifts, bool *is_guess)
+{
+    const struct verdict *best = steadiest(shifts, is_guess);
+
+    if ((!best || *is_guess || !best->exact) && outstanding(shifts)) {
+        best = outstanding(shifts);
+        *is_guess = false;
+    }
+    if (!best || !best->steady)
+        return NULL;
+    enum standing standing = standing_of(best, shifts);
+
+    if (best->exact || best->in_place || standing == STANDING_OUT)
+        return best;
+    *is_guess = true;
+    return best->disputed || (standing == STANDING_ORDINARY && best->holds_all) ? NULL : best;
+}
+
+/* Gives each window of the other one first pair. Against step numbers it makes no guess. */
+static bool pair_by_timing(const struct pairing *pairing, bool against_steps)
+{
+    struct verdicts shifts = {0};
+    struct line b;
     size_t after = 0;
+    bool done = true;
 
-    for (size_t j = 0; j < pairing->other->count; j += b.count) {
+    for (size_t j = 0; done && j < pairing->other->count; j += b.count) {
+        bool is_guess = false;
+
         b = window_at(pairing->other, j);
-        verdicts.count = 0;
-        for (size_t i = 0; i < pairing->first->count; i += a.count) {
-            a = window_at(pairing->first, i);
-            if (!ARRAY_RESERVE(verdicts, a.count + b.count)) {
-                free(verdicts.items);
-                return false;
-            }
-            for (size_t k = 0; k + 1 < a.count + b.count; k++)
-                verdicts.count +=
-                    try_shift(pairing, &a, &b, k < a.count ? k : 0,
-                              k < a.count ? 0 : k + 1 - a.count, &verdicts.items[verdicts.count]);
-        }
-        const struct verdict *chosen =
-            verdicts.count ? choose_shift(verdicts.items, verdicts.count) : NULL;
+        done = list_shifts(pairing, &b, against_steps, &shifts);
+        const struct verdict *chosen = done ? choose_shift(&shifts, &is_guess) : NULL;
 
-        if (chosen && chosen->first_at >= after) {
+        if (chosen && chosen->first_at >= after && !(is_guess && against_steps)) {
             pairing->partners[chosen->other_at] = (int64_t)chosen->first_at;
+            pairing->result->is_guess |= is_guess;
             after = chosen->first_at + 1;
         }
     }
-    free(verdicts.items);
-    return true;
+    free(shifts.all.items);
+    return done;
+}
+
+static bool overrules(const struct verdict *rival, const struct verdict *steps)
+{
+    if (rival->score * DECISIVE_LEAD < steps->jitter_ns + NOISE_NS ||
+        (!steps->exact && rival->mean_score * DECISIVE_LEAD < steps->mean_ns + NOISE_NS))
+        return rival->exact || !steps->in_place;
+    return rival->exact && rival->clocks_agree && !steps->in_place &&
+           rival->score <= steps->score * CLEAR_LEAD;
+}
+
+/* Keeps, replaces or drops the pairs that step numbers gave to the window at `at`. */
+static void check_window(const struct pairing *pairing, size_t at, size_t count,
+                         const struct verdict *steps, const struct verdicts *shifts)
+{
+    bool is_guess = false, groups_mix = pairing->result->excludes_other;
+    const struct verdict *rival = choose_shift(shifts, &is_guess);
+    enum standing standing = standing_of(steps, shifts);
+
+    if (rival && !is_guess && overrules(rival, steps)) {
+        unpair(pairing, at, count);
+        pairing->partners[rival->other_at] = (int64_t)rival->first_at;
+        return;
+    }
+    if (steps->exact || (steps->in_place && !groups_mix) || standing == STANDING_OUT)
+        return;
+    if (steps->holds_all && !steps->in_place &&
+        (!steps->steady || (groups_mix && standing == STANDING_ORDINARY)))
+        unpair(pairing, at, count);
+    else
+        pairing->result->is_guess |=
+            standing == STANDING_ORDINARY || (steps->holds_all && !steps->in_place);
+}
+
+/* A profiler that was started a step later gives the same numbers to other steps. */
+static bool check_steps(const struct pairing *pairing)
+{
+    struct verdicts shifts = {0};
+    struct evidence evidence;
+    struct line b;
+    bool done = true;
+
+    for (size_t j = 0; done && j < pairing->other->count; j += b.count) {
+        b = window_at(pairing->other, j);
+        weigh_pairs(pairing, j, b.count, &evidence);
+        struct verdict steps = judge(pairing, &evidence);
+
+        if (!evidence.pairs || (steps.exact && steps.in_place))
+            continue;
+        done = list_shifts(pairing, &b, true, &shifts);
+        if (done)
+            check_window(pairing, j, b.count, &steps, &shifts);
+    }
+    free(shifts.all.items);
+    return done;
+}
+
+/* One of the first's operations, where groups mix. */
+struct sighting {
+    int64_t partner;
+    double ends_ns, off_ns, drift_ns; /* if it is timed */
+    bool is_timed, is_missed;
+};
+
+/* How far the ends of the nth timed pair are from those around it. */
+static void measure_stray(const struct pairing *pairing, struct sighting *sightings,
+                          const size_t *timed, size_t count, size_t nth)
+{
+    const struct operation *firsts = pairing->first->items, *others = pairing->other->items;
+    struct sighting *own = &sightings[timed[nth]];
+    double ends[2 * NEIGHBOURS + 1], distances[2 * NEIGHBOURS + 1];
+    size_t near = 0;
+
+    for (size_t k = nth - MIN(nth, NEIGHBOURS); k < MIN(count, nth + NEIGHBOURS + 1); k++) {
+        if (firsts[timed[k]].worker != firsts[timed[nth]].worker ||
+            others[sightings[timed[k]].partner].worker != others[own->partner].worker)
+            continue;
+        ends[near] = sightings[timed[k]].ends_ns;
+        distances[near++] = fabs((double)(firsts[timed[k]].end_ns - firsts[timed[nth]].end_ns));
+    }
+    own->off_ns = fabs(own->ends_ns - pairing_median(ends, near));
+    own->drift_ns = pairing_median(distances, near) * CORRIDOR_MAX_DRIFT_PPM * 1e-6;
+}
+
+/* Returns how far off the ends of true partners may be, or a negative number when out of memory. */
+static double take_sightings(const struct pairing *pairing, struct sighting *sightings)
+{
+    const struct line *first = pairing->first, *other = pairing->other;
+    size_t *timed = calloc(first->count, sizeof(*timed)), count = 0, last = SIZE_MAX;
+    double *offs = calloc(first->count, sizeof(*offs)), limit_ns = -1;
+
+    for (size_t i = 0; i < first->count; i++)
+        sightings[i].partner = PAIRING_NONE;
+    for (size_t j = 0; j < other->count; j++) {
+        if (pairing->partners[j] != PAIRING_NONE)
+            sightings[pairing->partners[j]].partner = (int64_t)j;
+    }
+    for (size_t i = 0; timed && offs && i < first->count; i++) {
+        if (sightings[i].partner == PAIRING_NONE)
+            continue;
+        const struct operation *a = &first->items[i], *b = &other->items[sightings[i].partner];
+
+        if (last != SIZE_MAX && other->items[sightings[last].partner].worker == b->worker) {
+            while (++last < i)
+                sightings[last].is_missed = true;
+        }
+        last = i;
+        sightings[i].ends_ns = (double)(a->end_ns - b->end_ns);
+        sightings[i].is_timed =
+            op_holds_all(a->facts.op) && !a->facts.end_is_unseen && !b->facts.end_is_unseen;
+        if (sightings[i].is_timed)
+            timed[count++] = i;
+    }
+    if (timed && offs) {
+        size_t off_count = 0;
+
+        for (size_t k = 0; k < count; k++) {
+            measure_stray(pairing, sightings, timed, count, k);
+            /* The pair that is the median says nothing. */
+            if (sightings[timed[k]].off_ns > 0)
+                offs[off_count++] = sightings[timed[k]].off_ns;
+        }
+        array_sort(offs, off_count, sizeof(*offs), compare_doubles);
+        limit_ns =
+            fmax(STAMP_ERROR_NS, off_count * 4 > count ? STRAY_FACTOR * offs[off_count / 4] : 0);
+    }
+    free(timed);
+    free(offs);
+    return limit_ns;
+}
+
+/* Operations have one role in the program if they are alike and have as many like them directly
+ * before them in their step. */
+static void sort_by_role(const struct pairing *pairing, struct labelled *roles)
+{
+    const struct operation *items = pairing->first->items;
+
+    for (size_t i = 0; i < pairing->first->count; i++) {
+        roles[i] = (struct labelled){0, signature(pairing, &items[i]), i};
+        if (i && roles[i - 1].signature == roles[i].signature && items[i - 1].step == items[i].step)
+            roles[i].label = roles[i - 1].label + 1;
+    }
+    array_sort(roles, pairing->first->count, sizeof(*roles), compare_labelled);
+}
+
+static bool is_shared(const struct labelled *role, size_t size, const struct sighting *sightings,
+                      double limit_ns)
+{
+    size_t seen = 0, strays = 0;
+
+    for (size_t k = 0; k < size; k++) {
+        const struct sighting *s = &sightings[role[k].index];
+
+        seen += s->is_missed || s->partner != PAIRING_NONE;
+        strays += s->is_missed || (s->is_timed && s->off_ns > limit_ns + s->drift_ns);
+    }
+    /* One of several may be a dropped record, or a thread that woke late. */
+    return strays * 3 <= seen || (strays == 1 && seen > 1);
+}
+
+/* Where groups mix, unpairs the roles that the other rank often lacks or ends at another time. Sets
+ * them in `excluded` unless that is NULL. */
+static bool drop_other_groups(const struct pairing *pairing, bool *excluded)
+{
+    if (!pairing->result->excludes_other)
+        return true;
+    size_t count = pairing->first->count, size;
+    struct sighting *sightings = calloc(count, sizeof(*sightings));
+    struct labelled *roles = calloc(count, sizeof(*roles));
+    double limit_ns = sightings && roles ? take_sightings(pairing, sightings) : -1;
+    bool done = sightings && roles && limit_ns >= 0;
+
+    if (done)
+        sort_by_role(pairing, roles);
+    for (size_t at = 0; done && at < count; at += size) {
+        size = class_size(roles + at, roles + count);
+        if (is_shared(roles + at, size, sightings, limit_ns))
+            continue;
+        for (const struct labelled *role = roles + at; role < roles + at + size; role++) {
+            if (sightings[role->index].partner != PAIRING_NONE)
+                pairing->partners[sightings[role->index].partner] = PAIRING_NONE;
+            if (excluded)
+                excluded[role->index] = true;
+        }
+    }
+    free(sightings);
+    free(roles);
+    return done;
+}
+
+/* From some pairs to all. Returns how many stand, or -1. */
+static int64_t complete(const struct pairing *pairing)
+{
+    if (!extend_all(pairing) || !drop_other_groups(pairing, NULL))
+        return -1;
+    int64_t pairs = confirm(pairing);
+
+    if (!pairs)
+        pairing->result->is_guess = false;
+    else if (!drop_other_groups(pairing, pairing->result->excludes_other))
+        return -1;
+    return pairs;
 }
 
 static int64_t pair_by_order(const struct pairing *pairing)
@@ -450,30 +836,43 @@ static bool seq_counts(const struct line *line)
     return count && highest - lowest >= (count - 1) / 2;
 }
 
-int64_t pairing_find(const struct line *first, const struct line *other, enum pairing_basis basis,
-                     int64_t *partners)
+/* Sets *in_common and *are_apart if both have these labels, and they share one or none. */
+static int64_t pair_by_numbers(const struct pairing *pairing, labeller *label, bool *in_common,
+                               bool *are_apart)
 {
-    static labeller *const labellers[] = {label_by_seq, label_by_step};
-    struct pairing pairing = {first, other, basis, partners, has_sizes(first) && has_sizes(other)};
-    bool are_apart = false;
+    int labelled = pair_by_label(pairing, label, in_common);
 
-    for (size_t i = 0; i < other->count; i++)
-        partners[i] = PAIRING_NONE;
+    if (labelled < 0 || !drop_other_groups(pairing, NULL))
+        return -1;
+    *are_apart |= labelled && !*in_common;
+    if (!confirm(pairing))
+        return 0;
+    return label == label_by_seq || check_steps(pairing) ? complete(pairing) : -1;
+}
+
+int64_t pairing_find(const struct line *first, const struct line *other, enum pairing_basis basis,
+                     struct pairing_result *result)
+{
+    struct pairing pairing = {
+        first, other, basis, result->partners, has_sizes(first) && has_sizes(other), result};
+    bool share_seq = false, share_step = false, are_apart = false;
+    int64_t pairs = 0;
+
+    result->is_guess = false;
+    unpair(&pairing, 0, other->count);
     if (!first->count || !other->count)
         return 0;
     if (basis == PAIRING_WHOLE)
         return pair_by_order(&pairing);
-    for (size_t i = !(seq_counts(first) && seq_counts(other)); i < ARRAY_LEN(labellers); i++) {
-        bool in_common = false;
-        int labelled = pair_by_label(&pairing, labellers[i], &in_common);
-
-        if (labelled < 0)
-            return -1;
-        if (confirm(&pairing))
-            return extend_all(&pairing) ? confirm(&pairing) : -1;
-        are_apart |= labelled && !in_common;
-    }
-    if (are_apart)
-        return 0;
-    return pair_by_timing(&pairing) && extend_all(&pairing) ? confirm(&pairing) : -1;
+    if (seq_counts(first) && seq_counts(other))
+        pairs = pair_by_numbers(&pairing, label_by_seq, &share_seq, &are_apart);
+    /* Sequence numbers count from the group's start, so steps do not outweigh them. */
+    if (!pairs && !(are_apart && basis == PAIRING_SAME_GROUP))
+        pairs = pair_by_numbers(&pairing, label_by_step, &share_step, &are_apart);
+    if (pairs || are_apart)
+        return pairs;
+    pairs = pair_by_timing(&pairing, false) ? complete(&pairing) : -1;
+    if (!pairs && share_step)
+        pairs = pair_by_timing(&pairing, true) ? complete(&pairing) : -1;
+    return pairs;
 }

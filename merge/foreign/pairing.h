@@ -2,7 +2,8 @@
  *
  * Sequence numbers decide where both have them, then step numbers, and else the order, at the one
  * shift under which the two ranks' operations keep ending together. Whichever decides, partners
- * have the same kind and size, and one offset between the clocks must make their times possible. */
+ * have the same kind and size, and one offset between the clocks must make their times possible.
+ * Each profiler counts steps from its own start, so timing may overrule those. */
 #ifndef MERGE_FOREIGN_PAIRING_H
 #define MERGE_FOREIGN_PAIRING_H
 
@@ -24,10 +25,21 @@ enum pairing_basis {
 
 #define PAIRING_NONE (-1)
 
-/* Sets partners[i] to the index in `first` of the partner of other->items[i]. For messages, `first`
- * has the sends. Returns the number of pairs, or -1 when out of memory. */
+struct pairing_result {
+    /* For each of the other's operations, the index of its partner among the first's. */
+    int64_t *partners;
+
+    /* NULL unless a line may hold several groups. It is then set, and never cleared, for each of
+     * the first's operations whose group the other rank is not in. */
+    bool *excludes_other;
+
+    bool is_guess; /* timing would suit other pairs as well */
+};
+
+/* For messages, `first` has the sends. The result's arrays are the caller's. Returns the number of
+ * pairs, or -1 when out of memory. */
 int64_t pairing_find(const struct line *first, const struct line *other, enum pairing_basis basis,
-                     int64_t *partners);
+                     struct pairing_result *result);
 
 /* What a pair says of the first's clock minus the other's. */
 struct pairing_bounds {

@@ -30,13 +30,14 @@ void ties_free(struct ties *ties)
     map_free(&ties->by_pair);
 }
 
-static struct tie *find_tie(struct ties *ties, size_t from, size_t to)
+static struct tie *find_tie(struct ties *ties, size_t from, size_t to, bool is_guess)
 {
-    struct map_slot *slot = map_insert(&ties->by_pair, (uint64_t)from << 32 | to);
+    struct map_slot *slot =
+        map_insert(&ties->by_pair, (uint64_t)from << 33 | (uint64_t)to << 1 | is_guess);
 
     if (slot && !slot->number && ARRAY_RESERVE(ties->all, 1)) {
-        ties->all.items[ties->all.count++] =
-            (struct tie){from, to, corridor_create(), INT64_MIN, INT64_MAX, .stride = 1};
+        ties->all.items[ties->all.count++] = (struct tie){
+            from, to, corridor_create(), INT64_MIN, INT64_MAX, .stride = 1, .is_guess = is_guess};
         slot->number = ties->all.count;
     }
     struct tie *tie = slot && slot->number ? &ties->all.items[slot->number - 1] : NULL;
@@ -74,12 +75,12 @@ static bool add_one_way(struct tie *tie, const struct operation *from, const str
 }
 
 bool ties_add(struct ties *ties, size_t first_clock, const struct operation *first,
-              size_t other_clock, const struct operation *other)
+              size_t other_clock, const struct operation *other, bool is_guess)
 {
     if (!op_holds_all(first->facts.op) && first->facts.op != OP_SEND)
         return true;
-    return add_one_way(find_tie(ties, first_clock, other_clock), first, other) &&
-           add_one_way(find_tie(ties, other_clock, first_clock), other, first);
+    return add_one_way(find_tie(ties, first_clock, other_clock, is_guess), first, other) &&
+           add_one_way(find_tie(ties, other_clock, first_clock, is_guess), other, first);
 }
 
 static int64_t rounded(double ns)
@@ -223,6 +224,7 @@ bool tie_fit(struct tie *tie, int64_t first_ns, int64_t last_ns, struct tie_fit 
     if (!fit->shows_drift && fabs((double)fit->line.offset_ns) <= chance_ns && tie->low_ns <= 0 &&
         tie->high_ns >= 0)
         fit->line.offset_ns = 0;
-    fit->error_ns = error_of(tie->corridor, &walls, &fit->line, first_ns, last_ns);
+    if (!tie->is_guess)
+        fit->error_ns = error_of(tie->corridor, &walls, &fit->line, first_ns, last_ns);
     return true;
 }

@@ -23,11 +23,12 @@ struct tie {
     int64_t low_ns, high_ns;          /* the tightest bounds; INT64_MIN and INT64_MAX without any */
     ARRAY(struct tie_sample) samples; /* every `stride`th */
     uint64_t seen, stride;
+    bool is_guess; /* its pairs may be wrong, so it bounds nothing */
 };
 
 struct tie_fit {
     struct clock_line line;
-    int64_t error_ns; /* UNKNOWN if the offset is bounded on one side only */
+    int64_t error_ns; /* UNKNOWN if the offset is bounded on one side only, or by a guess */
     bool shows_drift;
 };
 
@@ -35,7 +36,7 @@ void ties_free(struct ties *ties);
 
 /* `first` is the send of a message. These return false when out of memory. */
 bool ties_add(struct ties *ties, size_t first_clock, const struct operation *first,
-              size_t other_clock, const struct operation *other);
+              size_t other_clock, const struct operation *other, bool is_guess);
 
 /* For the times of `from` between first_ns and last_ns. */
 bool tie_fit(struct tie *tie, int64_t first_ns, int64_t last_ns, struct tie_fit *fit);
