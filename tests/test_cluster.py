@@ -291,6 +291,7 @@ def test_a_node_that_reaches_no_collector_keeps_a_spool_that_completes_the_timel
     assert report["unmatched"] == 0
     assert report["clocks"][3] == {
         "host": "node4",
+        "name": "node4",
         "method": "none",
         "error_ns": None,
         "drift_ppb": None,

@@ -130,6 +130,7 @@ def test_two_ranks_that_are_equally_late_are_both_named(tmp_path):
     assert [row["rank"] for row in ask("stragglers", folder)["stragglers"]] == [6, 7]
     findings = ask("advise", folder)["findings"][:2]
     assert [(row["rank"], row["saving_ns"]) for row in findings] == [(6, 5 * MS), (7, 5 * MS)]
+    assert all("once the other faults are mended" in row["evidence"] for row in findings)
 
 
 def test_a_straggler_that_moves_is_told_from_a_constant_one(tmp_path):

@@ -21,6 +21,7 @@ struct finding {
     int64_t saving_ns;        /* in a step, or UNKNOWN */
     int64_t rank, start_ns;   /* or UNKNOWN */
     size_t order;
+    bool is_hidden; /* behind another fault */
 };
 
 struct adviser {
@@ -51,6 +52,10 @@ static PRINTF_LIKE(2) uint32_t say(struct adviser *adviser, const char *format, 
 static void add(struct adviser *adviser, struct finding finding)
 {
     finding.order = adviser->findings.count;
+    if (finding.is_hidden)
+        finding.evidence =
+            say(adviser, "%s Most of the saving comes only once the other faults are mended too.",
+                trace_name(adviser->trace, finding.evidence));
     adviser->failed |= !ARRAY_PUSH(adviser->findings, finding);
 }
 
@@ -61,14 +66,16 @@ static void add_if_worth(struct adviser *adviser, struct finding finding)
         add(adviser, finding);
 }
 
-/* One fault can hide behind another, so this is the more of what mending it saves first or last. */
-static int64_t saving_of(struct adviser *adviser, const struct change *only,
-                         const struct change *all_but)
+/* One fault can hide behind another, so its saving is the more of what mending it saves first or
+ * last. */
+static void weigh_fault(struct adviser *adviser, const struct change *only,
+                        const struct change *all_but, struct finding *finding)
 {
     int64_t first_ns = adviser->model->step_ns - replay_predict(adviser->replay, only);
     int64_t last_ns = replay_predict(adviser->replay, all_but) - adviser->mended_ns;
 
-    return MAX(MAX(first_ns, last_ns), 0);
+    finding->saving_ns = MAX(MAX(first_ns, last_ns), 0);
+    finding->is_hidden = first_ns < last_ns / 2;
 }
 
 static const struct operation *slowest_between(const struct model *model, const struct link *link)
@@ -102,7 +109,7 @@ static void advise_link(struct adviser *adviser, size_t number)
     };
 
     all_but.links[number].speed = 0;
-    finding.saving_ns = saving_of(adviser, &only, &all_but);
+    weigh_fault(adviser, &only, &all_but, &finding);
     finding.evidence =
         say(adviser, "%s over %lld link%s went at %s, where the typical link gives %s.",
             text_bytes(place->bytes).text, (long long)place->links, text_plural(place->links),
@@ -145,7 +152,7 @@ static void advise_straggler(struct adviser *adviser, const struct straggler *ro
 
     adviser->alone[row->rank] = true;
     adviser->late[row->rank] = false;
-    finding.saving_ns = saving_of(adviser, &only, &adviser->mended);
+    weigh_fault(adviser, &only, &adviser->mended, &finding);
     adviser->alone[row->rank] = false;
     adviser->late[row->rank] = true;
     finding.title =
@@ -201,7 +208,7 @@ static void advise_moving(struct adviser *adviser)
                 (long long)adviser->stragglers->moving_ranks,
                 text_duration((double)moving->cost_ns).text),
             MIN(moving->cost_ns / (int64_t)adviser->model->steps.count, adviser->model->step_ns),
-            moving->rank, moving->start_ns, 0});
+            .rank = moving->rank, .start_ns = moving->start_ns});
 }
 
 /* Over the ranks that the job has, and the one where it is largest. */
@@ -377,7 +384,8 @@ static void advise_throttling(struct adviser *adviser)
                 worst - model->ranks, trace_name(adviser->trace, worst->throttled_by), 100 * share,
                 100 * (1 - worst->lost_speed)),
             worst->lost_speed > 0 ? llround(compute_ns * share * worst->lost_speed) : UNKNOWN,
-            worst - model->ranks, model->steps.items[model->typical_step].start_ns, 0});
+            .rank = worst - model->ranks,
+            .start_ns = model->steps.items[model->typical_step].start_ns});
 }
 
 static void advise_losses(struct adviser *adviser)
@@ -397,7 +405,7 @@ static void advise_losses(struct adviser *adviser)
                                  "%s are missing, most of them on rank %lld, so the other figures "
                                  "may be too low.",
                                  text_count(lost).text, (long long)worst),
-                             UNKNOWN, worst, UNKNOWN, 0});
+                             UNKNOWN, .rank = worst, .start_ns = UNKNOWN});
 }
 
 static int compare_findings(const void *left, const void *right)

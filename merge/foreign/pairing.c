@@ -3,19 +3,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "merge/corridor.h"
+#include "merge/foreign/pairing_parts.h"
 
-/* By how much a profiler's own times may be off, as between a GPU and its host. */
-#define STAMP_ERROR_NS (50 * NS_PER_US)
-
-/* Threads notice an end only as promptly as they are scheduled. */
-#define THREAD_JITTER_NS NS_PER_MS
-
-/* A shift is judged by its first pairs. It needs a few, or many if a difference then follows. */
-#define JUDGED_PAIRS 128
+/* A shift needs a few pairs, or many if a difference then follows. */
 #define MIN_OVERLAP 4
-#define MIN_SAMPLES_FOR_MEDIAN 6
 #define MIN_PAIRS_BEFORE_MISMATCH 32
 
 /* The best shift must be this many times steadier than any other. */
@@ -24,215 +16,9 @@
 /* It takes more to overrule step numbers, or to move a clock by ends that are far from exact. */
 #define DECISIVE_LEAD 3
 
-/* Below this, all is noise. */
-#define NOISE_NS (2 * NS_PER_US)
-
-/* Where groups mix, a pair is held against this many on either side. It strays if it is this many
- * times further off than the best quarter are, which for normal errors is five sigma. */
-#define NEIGHBOURS 4
-#define STRAY_FACTOR 16
-
-struct pairing {
-    const struct line *first, *other;
-    enum pairing_basis basis;
-    int64_t *partners;
-    bool sizes_count;
-    struct pairing_result *result;
-};
-
-/* What a run of pairs says of itself. */
-struct evidence {
-    size_t pairs, held, conflicts, samples;
-    const struct operation *last_first, *last_other; /* the latest pair with bounds */
-    bool zero_is_impossible;
-    double changes[JUDGED_PAIRS], lengths[JUDGED_PAIRS], ends[JUDGED_PAIRS];
-    int64_t sizes[JUDGED_PAIRS]; /* with the ends */
-};
-
-struct verdict {
-    size_t first_at, other_at;
-    double penalty;             /* for having few samples; the scores include it */
-    double jitter_ns, score;    /* by the median change from pair to pair; lower is better */
-    double mean_ns, mean_score; /* by the mean, which also shows what only each step's start does */
-    bool steady, clocks_agree, same_length;
-    bool exact;      /* the ends keep together as well as a profiler can tell */
-    bool holds_all;  /* it rests on operations whose ends must keep together */
-    bool in_place;   /* it needs no clock to be moved */
-    bool disputed;   /* it takes the operations of other groups to explain its conflicts */
-    bool impossible; /* no offset suits it, so it only shows how steady chance can be */
-};
-
 struct verdicts {
     ARRAY(struct verdict) all;
 };
-
-static int compare_doubles(const void *left, const void *right)
-{
-    return COMPARE(*(const double *)left, *(const double *)right);
-}
-
-double pairing_median(double *values, size_t count)
-{
-    array_sort(values, count, sizeof(*values), compare_doubles);
-    return count ? (values[(count - 1) / 2] + values[count / 2]) / 2 : 0;
-}
-
-struct pairing_bounds pairing_bounds(const struct operation *first, const struct operation *other)
-{
-    bool holds_all = op_holds_all(first->facts.op);
-
-    return (struct pairing_bounds){
-        (holds_all || first->facts.op == OP_SEND) && !other->facts.end_is_unseen
-            ? first->start_ns - other->end_ns
-            : INT64_MIN,
-        holds_all && !first->facts.end_is_unseen ? first->end_ns - other->start_ns : INT64_MAX,
-        first->end_ns - other->end_ns,
-    };
-}
-
-/* Equal for partners. The ranks of an all-to-all, for one, need not agree on a size. */
-static uint64_t signature(const struct pairing *pairing, const struct operation *operation)
-{
-    enum op op = operation->facts.op == OP_RECV ? OP_SEND : operation->facts.op;
-    bool sized = op == OP_ALLREDUCE || op == OP_BROADCAST || op == OP_REDUCE || op == OP_SEND;
-
-    return (uint64_t)(pairing->sizes_count && sized ? operation->facts.bytes : 0) << 8 | op;
-}
-
-static bool are_alike(const struct pairing *pairing, const struct operation *a,
-                      const struct operation *b)
-{
-    return signature(pairing, a) == signature(pairing, b) ||
-           (a->facts.op == b->facts.op && MIN(a->facts.bytes, b->facts.bytes) < 0);
-}
-
-/* Whether one offset, drifting a little, suits both pairs. */
-static bool are_compatible(const struct operation *a, const struct operation *b,
-                           const struct operation *a_before, const struct operation *b_before)
-{
-    struct pairing_bounds now = pairing_bounds(a, b), before = pairing_bounds(a_before, b_before);
-    double slack_ns = STAMP_ERROR_NS +
-                      fabs((double)(b->end_ns - b_before->end_ns)) * CORRIDOR_MAX_DRIFT_PPM * 1e-6;
-
-    return (double)MAX(now.low_ns, before.low_ns) - (double)MIN(now.high_ns, before.high_ns) <=
-           slack_ns;
-}
-
-/* The ends of other operations tell little, but may be all there is. */
-static bool is_witness(const struct evidence *evidence, const struct operation *operation)
-{
-    return op_holds_all(operation->facts.op) || !evidence->last_first ||
-           !op_holds_all(evidence->last_first->facts.op);
-}
-
-static void weigh(struct evidence *evidence, const struct operation *a, const struct operation *b)
-{
-    struct pairing_bounds bounds = pairing_bounds(a, b);
-    const struct operation *a_before = evidence->last_first, *b_before = evidence->last_other;
-
-    evidence->pairs++;
-    evidence->zero_is_impossible |=
-        bounds.low_ns > STAMP_ERROR_NS || bounds.high_ns < -STAMP_ERROR_NS;
-    if (!is_witness(evidence, a))
-        return;
-    evidence->last_first = a;
-    evidence->last_other = b;
-    if (!a_before || op_holds_all(a->facts.op) != op_holds_all(a_before->facts.op)) {
-        evidence->samples = evidence->held = 0;
-        evidence->sizes[0] = a->facts.bytes;
-        evidence->ends[0] = (double)bounds.ends_ns;
-        return;
-    }
-    evidence->held++;
-    evidence->conflicts += !are_compatible(a, b, a_before, b_before);
-    if (evidence->samples + 1 == JUDGED_PAIRS)
-        return;
-    evidence->changes[evidence->samples] =
-        fabs((double)bounds.ends_ns - (double)pairing_bounds(a_before, b_before).ends_ns);
-    evidence->lengths[evidence->samples] =
-        (double)MIN(a->end_ns - a->start_ns, b->end_ns - b->start_ns);
-    evidence->ends[++evidence->samples] = (double)bounds.ends_ns;
-    evidence->sizes[evidence->samples] = a->facts.bytes;
-}
-
-static void clear_evidence(struct evidence *evidence)
-{
-    memset(evidence, 0, offsetof(struct evidence, changes));
-}
-
-/* How far the ends of true partners may wander against each other. */
-static double jitter_limit_ns(const struct pairing *pairing, double length_ns)
-{
-    if (pairing->first->items->library != LIBRARY_NCCL)
-        return fmax(THREAD_JITTER_NS, length_ns / 4);
-    return pairing->basis == PAIRING_DOUBTFUL ? fmax(STAMP_ERROR_NS / 2.0, length_ns / 50)
-                                              : fmax(STAMP_ERROR_NS, length_ns / 4);
-}
-
-/* In a tree or a long ring one rank ends before another, by a time that depends on the size.
- * Between pairs of one size that cancels. Infinite if too few sizes recur. */
-static double jitter_by_size_ns(const struct evidence *evidence)
-{
-    double changes[JUDGED_PAIRS];
-    size_t count = 0;
-
-    for (size_t i = 1; i <= evidence->samples; i++) {
-        size_t before = i;
-
-        while (before && evidence->sizes[before - 1] != evidence->sizes[i])
-            before--;
-        if (before)
-            changes[count++] = fabs(evidence->ends[i] - evidence->ends[before - 1]);
-    }
-    return count >= MIN_SAMPLES_FOR_MEDIAN && count * 2 >= evidence->samples
-               ? pairing_median(changes, count)
-               : INFINITY;
-}
-
-static struct verdict judge(const struct pairing *pairing, struct evidence *evidence)
-{
-    double samples = (double)evidence->samples;
-    double jitter_ns = pairing_median(evidence->changes, evidence->samples);
-
-    if (jitter_ns > STAMP_ERROR_NS)
-        jitter_ns = fmin(jitter_ns, jitter_by_size_ns(evidence));
-    double offset_ns = pairing_median(evidence->ends, evidence->samples + 1);
-    bool holds_all = evidence->last_first && op_holds_all(evidence->last_first->facts.op);
-    double mean_ns = 0;
-    /* A few samples can be steady by chance. */
-    double penalty = samples ? 1 + 32 / (samples * samples) : INFINITY;
-    bool clocks_agree =
-        !evidence->zero_is_impossible && fabs(offset_ns) <= fmax(STAMP_ERROR_NS, 3 * jitter_ns);
-
-    for (size_t i = 0; i < evidence->samples; i++)
-        mean_ns += evidence->changes[i] / samples;
-    double firm_ns = samples < MIN_SAMPLES_FOR_MEDIAN ? mean_ns : jitter_ns;
-
-    return (struct verdict){
-        .penalty = penalty,
-        .jitter_ns = firm_ns,
-        .score = (firm_ns + NOISE_NS) * penalty,
-        .mean_ns = mean_ns,
-        .mean_score = (mean_ns + NOISE_NS) * penalty,
-        .steady = jitter_ns <=
-                  jitter_limit_ns(pairing, pairing_median(evidence->lengths, evidence->samples)),
-        .clocks_agree = clocks_agree,
-        .exact = samples ? firm_ns * fmax(penalty / 2, 1) <= STAMP_ERROR_NS : !holds_all,
-        .holds_all = holds_all,
-        .in_place = clocks_agree || (holds_all && !evidence->zero_is_impossible),
-    };
-}
-
-static void weigh_pairs(const struct pairing *pairing, size_t from, size_t count,
-                        struct evidence *evidence)
-{
-    clear_evidence(evidence);
-    for (size_t i = from; i < from + count; i++) {
-        if (pairing->partners[i] != PAIRING_NONE)
-            weigh(evidence, &pairing->first->items[pairing->partners[i]],
-                  &pairing->other->items[i]);
-    }
-}
 
 static void unpair(const struct pairing *pairing, size_t from, size_t count)
 {
@@ -245,29 +31,23 @@ static int64_t confirm(const struct pairing *pairing)
 {
     struct evidence evidence;
 
-    weigh_pairs(pairing, 0, pairing->other->count, &evidence);
+    pairing_weigh_pairs(pairing, 0, pairing->other->count, &evidence);
     bool stands = evidence.pairs && (pairing->basis <= PAIRING_SAME_GROUP
                                          ? evidence.conflicts * 4 <= evidence.held
                                          : evidence.conflicts * 16 <= evidence.held &&
-                                               judge(pairing, &evidence).steady);
+                                               pairing_judge(pairing, &evidence).steady);
 
     if (!stands)
         unpair(pairing, 0, pairing->other->count);
     return stands ? (int64_t)evidence.pairs : 0;
 }
 
-struct labelled {
-    int64_t label;
-    uint64_t signature;
-    size_t index;
-};
-
 static int compare_classes(const struct labelled *a, const struct labelled *b)
 {
     return a->label != b->label ? COMPARE(a->label, b->label) : COMPARE(a->signature, b->signature);
 }
 
-static int compare_labelled(const void *left, const void *right)
+int pairing_compare_labelled(const void *left, const void *right)
 {
     const struct labelled *a = left, *b = right;
     return compare_classes(a, b) ? compare_classes(a, b) : COMPARE(a->index, b->index);
@@ -293,14 +73,14 @@ static size_t sort_by_label(const struct pairing *pairing, const struct line *li
 
     for (size_t i = 0; i < line->count; i++) {
         if (label(&line->items[i]) >= 0)
-            sorted[count++] =
-                (struct labelled){label(&line->items[i]), signature(pairing, &line->items[i]), i};
+            sorted[count++] = (struct labelled){label(&line->items[i]),
+                                                pairing_signature(pairing, &line->items[i]), i};
     }
-    array_sort(sorted, count, sizeof(*sorted), compare_labelled);
+    array_sort(sorted, count, sizeof(*sorted), pairing_compare_labelled);
     return count;
 }
 
-static size_t class_size(const struct labelled *at, const struct labelled *end)
+size_t pairing_class_size(const struct labelled *at, const struct labelled *end)
 {
     size_t size = 1;
 
@@ -324,8 +104,8 @@ static int pair_by_label(const struct pairing *pairing, labeller *label, bool *i
 
     while (a < a_end && b < b_end) {
         int order = compare_classes(a, b);
-        size_t a_size = order <= 0 ? class_size(a, a_end) : 0;
-        size_t b_size = order >= 0 ? class_size(b, b_end) : 0;
+        size_t a_size = order <= 0 ? pairing_class_size(a, a_end) : 0;
+        size_t b_size = order >= 0 ? pairing_class_size(b, b_end) : 0;
 
         *in_common |= a->label == b->label;
         for (size_t i = 0; a_size == b_size && i < a_size; i++)
@@ -371,10 +151,10 @@ static void extend(const struct pairing *pairing, bool *taken, int64_t i, int64_
             (double)(a->end_ns - a_known->end_ns) - (double)(b->end_ns - b_known->end_ns);
         double length_ns = (double)MIN(a->end_ns - a->start_ns, b->end_ns - b->start_ns);
 
-        in_step = are_alike(pairing, a, b) && !steps_slip(a, b, a_known, b_known) &&
-                  are_compatible(a, b, a_known, b_known) &&
+        in_step = pairing_are_alike(pairing, a, b) && !steps_slip(a, b, a_known, b_known) &&
+                  pairing_are_compatible(a, b, a_known, b_known) &&
                   (in_step || (op_holds_all(a->facts.op) &&
-                               fabs(lead_ns) <= jitter_limit_ns(pairing, length_ns)));
+                               fabs(lead_ns) <= pairing_jitter_limit_ns(pairing, length_ns)));
         if (!in_step) {
             *(lead_ns * step < 0 ? &i : &j) += step;
             continue;
@@ -434,16 +214,16 @@ static bool try_shift(const struct pairing *pairing, const struct line *a, const
     if (overlap < MIN(MIN_OVERLAP, MIN(a->count, b->count)) ||
         (against_steps && !(steps_differ(as, bs) && begins_step(a, i) && begins_step(b, j))))
         return false;
-    clear_evidence(&evidence);
+    pairing_clear_evidence(&evidence);
     for (size_t k = 0;
          k < wanted && (k < needed || evidence.conflicts * rarity <= wanted) &&
-         are_alike(pairing, &as[k], &bs[k]) &&
+         pairing_are_alike(pairing, &as[k], &bs[k]) &&
          !(against_steps ? steps_slip(&as[k], &bs[k], as, bs) : steps_differ(&as[k], &bs[k]));
          k++)
-        weigh(&evidence, &as[k], &bs[k]);
+        pairing_weigh(&evidence, &as[k], &bs[k]);
     if (evidence.pairs < needed)
         return false;
-    *verdict = judge(pairing, &evidence);
+    *verdict = pairing_judge(pairing, &evidence);
     verdict->disputed = evidence.conflicts * 8 > evidence.held;
     verdict->impossible = evidence.conflicts * rarity > evidence.held;
     verdict->first_at = (size_t)(as - pairing->first->items);
@@ -641,8 +421,8 @@ static bool check_steps(const struct pairing *pairing)
 
     for (size_t j = 0; done && j < pairing->other->count; j += b.count) {
         b = window_at(pairing->other, j);
-        weigh_pairs(pairing, j, b.count, &evidence);
-        struct verdict steps = judge(pairing, &evidence);
+        pairing_weigh_pairs(pairing, j, b.count, &evidence);
+        struct verdict steps = pairing_judge(pairing, &evidence);
 
         if (!evidence.pairs || (steps.exact && steps.in_place))
             continue;
@@ -654,149 +434,16 @@ static bool check_steps(const struct pairing *pairing)
     return done;
 }
 
-/* One of the first's operations, where groups mix. */
-struct sighting {
-    int64_t partner;
-    double ends_ns, off_ns, drift_ns; /* if it is timed */
-    bool is_timed, is_missed;
-};
-
-/* How far the ends of the nth timed pair are from those around it. */
-static void measure_stray(const struct pairing *pairing, struct sighting *sightings,
-                          const size_t *timed, size_t count, size_t nth)
-{
-    const struct operation *firsts = pairing->first->items, *others = pairing->other->items;
-    struct sighting *own = &sightings[timed[nth]];
-    double ends[2 * NEIGHBOURS + 1], distances[2 * NEIGHBOURS + 1];
-    size_t near = 0;
-
-    for (size_t k = nth - MIN(nth, NEIGHBOURS); k < MIN(count, nth + NEIGHBOURS + 1); k++) {
-        if (firsts[timed[k]].worker != firsts[timed[nth]].worker ||
-            others[sightings[timed[k]].partner].worker != others[own->partner].worker)
-            continue;
-        ends[near] = sightings[timed[k]].ends_ns;
-        distances[near++] = fabs((double)(firsts[timed[k]].end_ns - firsts[timed[nth]].end_ns));
-    }
-    own->off_ns = fabs(own->ends_ns - pairing_median(ends, near));
-    own->drift_ns = pairing_median(distances, near) * CORRIDOR_MAX_DRIFT_PPM * 1e-6;
-}
-
-/* Returns how far off the ends of true partners may be, or a negative number when out of memory. */
-static double take_sightings(const struct pairing *pairing, struct sighting *sightings)
-{
-    const struct line *first = pairing->first, *other = pairing->other;
-    size_t *timed = calloc(first->count, sizeof(*timed)), count = 0, last = SIZE_MAX;
-    double *offs = calloc(first->count, sizeof(*offs)), limit_ns = -1;
-
-    for (size_t i = 0; i < first->count; i++)
-        sightings[i].partner = PAIRING_NONE;
-    for (size_t j = 0; j < other->count; j++) {
-        if (pairing->partners[j] != PAIRING_NONE)
-            sightings[pairing->partners[j]].partner = (int64_t)j;
-    }
-    for (size_t i = 0; timed && offs && i < first->count; i++) {
-        if (sightings[i].partner == PAIRING_NONE)
-            continue;
-        const struct operation *a = &first->items[i], *b = &other->items[sightings[i].partner];
-
-        if (last != SIZE_MAX && other->items[sightings[last].partner].worker == b->worker) {
-            while (++last < i)
-                sightings[last].is_missed = true;
-        }
-        last = i;
-        sightings[i].ends_ns = (double)(a->end_ns - b->end_ns);
-        sightings[i].is_timed =
-            op_holds_all(a->facts.op) && !a->facts.end_is_unseen && !b->facts.end_is_unseen;
-        if (sightings[i].is_timed)
-            timed[count++] = i;
-    }
-    if (timed && offs) {
-        size_t off_count = 0;
-
-        for (size_t k = 0; k < count; k++) {
-            measure_stray(pairing, sightings, timed, count, k);
-            /* The pair that is the median says nothing. */
-            if (sightings[timed[k]].off_ns > 0)
-                offs[off_count++] = sightings[timed[k]].off_ns;
-        }
-        array_sort(offs, off_count, sizeof(*offs), compare_doubles);
-        limit_ns =
-            fmax(STAMP_ERROR_NS, off_count * 4 > count ? STRAY_FACTOR * offs[off_count / 4] : 0);
-    }
-    free(timed);
-    free(offs);
-    return limit_ns;
-}
-
-/* Operations have one role in the program if they are alike and have as many like them directly
- * before them in their step. */
-static void sort_by_role(const struct pairing *pairing, struct labelled *roles)
-{
-    const struct operation *items = pairing->first->items;
-
-    for (size_t i = 0; i < pairing->first->count; i++) {
-        roles[i] = (struct labelled){0, signature(pairing, &items[i]), i};
-        if (i && roles[i - 1].signature == roles[i].signature && items[i - 1].step == items[i].step)
-            roles[i].label = roles[i - 1].label + 1;
-    }
-    array_sort(roles, pairing->first->count, sizeof(*roles), compare_labelled);
-}
-
-static bool is_shared(const struct labelled *role, size_t size, const struct sighting *sightings,
-                      double limit_ns)
-{
-    size_t seen = 0, strays = 0;
-
-    for (size_t k = 0; k < size; k++) {
-        const struct sighting *s = &sightings[role[k].index];
-
-        seen += s->is_missed || s->partner != PAIRING_NONE;
-        strays += s->is_missed || (s->is_timed && s->off_ns > limit_ns + s->drift_ns);
-    }
-    /* One of several may be a dropped record, or a thread that woke late. */
-    return strays * 3 <= seen || (strays == 1 && seen > 1);
-}
-
-/* Where groups mix, unpairs the roles that the other rank often lacks or ends at another time. Sets
- * them in `excluded` unless that is NULL. */
-static bool drop_other_groups(const struct pairing *pairing, bool *excluded)
-{
-    if (!pairing->result->excludes_other)
-        return true;
-    size_t count = pairing->first->count, size;
-    struct sighting *sightings = calloc(count, sizeof(*sightings));
-    struct labelled *roles = calloc(count, sizeof(*roles));
-    double limit_ns = sightings && roles ? take_sightings(pairing, sightings) : -1;
-    bool done = sightings && roles && limit_ns >= 0;
-
-    if (done)
-        sort_by_role(pairing, roles);
-    for (size_t at = 0; done && at < count; at += size) {
-        size = class_size(roles + at, roles + count);
-        if (is_shared(roles + at, size, sightings, limit_ns))
-            continue;
-        for (const struct labelled *role = roles + at; role < roles + at + size; role++) {
-            if (sightings[role->index].partner != PAIRING_NONE)
-                pairing->partners[sightings[role->index].partner] = PAIRING_NONE;
-            if (excluded)
-                excluded[role->index] = true;
-        }
-    }
-    free(sightings);
-    free(roles);
-    return done;
-}
-
 /* From some pairs to all. Returns how many stand, or -1. */
 static int64_t complete(const struct pairing *pairing)
 {
-    if (!extend_all(pairing) || !drop_other_groups(pairing, NULL))
+    if (!extend_all(pairing) || !pairing_drop_other_groups(pairing, NULL))
         return -1;
     int64_t pairs = confirm(pairing);
 
     if (!pairs)
         pairing->result->is_guess = false;
-    else if (!drop_other_groups(pairing, pairing->result->excludes_other))
+    else if (!pairing_drop_other_groups(pairing, pairing->result->excludes_other))
         return -1;
     return pairs;
 }
@@ -806,7 +453,7 @@ static int64_t pair_by_order(const struct pairing *pairing)
     size_t count = 0;
 
     for (; count < MIN(pairing->first->count, pairing->other->count) &&
-           are_alike(pairing, &pairing->first->items[count], &pairing->other->items[count]);
+           pairing_are_alike(pairing, &pairing->first->items[count], &pairing->other->items[count]);
          count++)
         pairing->partners[count] = (int64_t)count;
     return confirm(pairing);
@@ -842,7 +489,7 @@ static int64_t pair_by_numbers(const struct pairing *pairing, labeller *label, b
 {
     int labelled = pair_by_label(pairing, label, in_common);
 
-    if (labelled < 0 || !drop_other_groups(pairing, NULL))
+    if (labelled < 0 || !pairing_drop_other_groups(pairing, NULL))
         return -1;
     *are_apart |= labelled && !*in_common;
     if (!confirm(pairing))

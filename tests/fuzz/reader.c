@@ -1,6 +1,6 @@
 /* A libFuzzer target for the reader that FUZZ_READER names. An input is one file, or several with
- * SEPARATOR between, and goes the whole way to a timeline, which must then be readable itself. The
- * files lie in the working directory. */
+ * SEPARATOR between, and goes the whole way to a timeline, which must then be readable itself and
+ * answer the report's questions. The files lie in the working directory. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -57,9 +57,14 @@ static int64_t run(char *const *paths, size_t count, const char *timeline,
         .slow_fraction = ANALYSE_DEFAULT_SLOW_FRACTION,
         .timeline = timeline,
     };
+    const struct question *const questions[] = {&pace_question, &traffic_question, &top_question,
+                                                &memory_question};
     struct report report = {0};
     struct buffer text = {0};
     struct error err;
+
+    if (!timeline)
+        memcpy(request.questions, questions, sizeof(questions));
     int64_t kernels = analyse(&request, &report, &err) < 0 ? -1 : 0;
 
     if (kernels == 0) {
