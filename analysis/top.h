@@ -56,6 +56,7 @@ struct top_request {
 extern const struct question top_question;
 
 void top_add_text(const struct json_value *answer, struct buffer *out);
+void top_add_brief_text(const struct json_value *answer, struct buffer *out); /* in the report */
 void top_add_folded(const struct json_value *answer, struct buffer *out);
 
 #endif

@@ -62,6 +62,17 @@ void top_add_text(const struct json_value *answer, struct buffer *out)
     buffer_free(&columns);
 }
 
+void top_add_brief_text(const struct json_value *answer, struct buffer *out)
+{
+    struct buffer columns = {0};
+
+    add_columns(answer, &columns);
+    columns_add_text(out, answer, "top", "Top kernels or operations", buffer_string(&columns),
+                     SIZE_MAX);
+    out->failed |= columns.failed;
+    buffer_free(&columns);
+}
+
 void top_add_folded(const struct json_value *answer, struct buffer *out)
 {
     const struct json_value *stacks = json_member(answer, "stacks");

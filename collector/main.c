@@ -94,6 +94,8 @@ static void add_report(const struct report *report, const struct json_value *ans
     render_text_report(report, out);
     pace_add_stragglers(answer, out);
     pace_add_steps(answer, out);
+    top_add_brief_text(answer, out);
+    memory_add_text(answer, out);
 }
 
 static void add_page(const char *json, const struct json_value *answer, struct buffer *out)

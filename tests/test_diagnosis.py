@@ -152,6 +152,15 @@ def test_noise_and_one_accident_make_no_straggler(tmp_path, seed):
     assert "straggler" not in {row["kind"] for row in answer["findings"]}
 
 
+@pytest.mark.parametrize("extra", [kernel("gemm", 0, 90 * MS, 9), all_reduce(0, 90 * MS, 9, 2, 5)])
+def test_a_rank_that_was_traced_longer_is_no_straggler(tmp_path, extra):
+    for rank in range(2):
+        events = [kernel("gemm", 90 * MS, MS, 1), all_reduce(91 * MS, 92 * MS, 2, 2)]
+        events += [extra] * rank
+        save(tmp_path / f"{rank}.json", pytorch(events, rank, 2, host_name="gpu1"))
+    assert ask("stragglers", tmp_path)["stragglers"] == []
+
+
 def test_a_skewed_clock_makes_no_straggler(tmp_path):
     job = Job(ranks=4, noise=0).save(tmp_path, offset_ns=[0, 0, 700 * US, 0])
     assert ask("stragglers", job, "--no-align")["stragglers"] == []
@@ -220,7 +229,9 @@ def test_gaps_between_kernels_are_launch_bound_only_if_the_launch_came_late(tmp_
     events = [kernel("add", k * 100 * US + 5 * US, 40 * US, k + 1) for k in range(100)]
     events += [launch(k * 100 * US * (not queued), k + 1) for k in range(100)]
     findings = one_step(tmp_path, events)["findings"]
-    expected = [] if queued else [("launch_bound", 99 * 60 * US + 5 * US)]
+    expected = (
+        [("idle_gpu", 6 * MS - 5 * US)] if queued else [("launch_bound", 99 * 60 * US + 5 * US)]
+    )
     assert [(row["kind"], row["saving_ns"]) for row in findings] == expected
 
 
@@ -230,6 +241,7 @@ def test_pageable_copies_and_input_count_only_while_nothing_computes(tmp_path):
     events += [span("gpu_memcpy", "Memcpy HtoD (Pageable -> Device)", 6 * MS, MS, 0, 7, **copy)]
     events += [span("gpu_memcpy", "Memcpy HtoD (Pinned -> Device)", 7 * MS, 2 * MS, 0, 7, **copy)]
     assert [(row["kind"], row["saving_ns"]) for row in one_step(tmp_path, events)["findings"]] == [
+        ("exposed_copies", 2 * MS),
         ("input_starvation", 2 * MS),
         ("pageable_copies", MS),
     ]
@@ -247,6 +259,12 @@ def test_exposed_and_small_transfers_are_found(tmp_path):
         save(tmp_path / f"small/{rank}.json", pytorch(events, rank, 2, host_name="gpu1"))
     row = only(ask("advise", tmp_path / "small")["findings"])
     assert (row["kind"], row["saving_ns"]) == ("small_messages", 3 * MS)
+
+
+def test_one_rank_of_a_job_still_shows_its_exposed_communication(tmp_path):
+    events = [kernel("gemm", 0, 8 * MS, 1), all_reduce(7 * MS, 10 * MS, 2, 8)]
+    row = only(one_step(tmp_path, events)["findings"])
+    assert (row["kind"], row["saving_ns"]) == ("exposed_communication", 2 * MS)
 
 
 def test_a_stall_on_a_remote_fetch_is_found(tmp_path):

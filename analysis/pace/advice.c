@@ -11,6 +11,9 @@
 /* Less than this part of a step is no finding, unless it is a fault. */
 #define WORTH_DIVISOR 20
 
+/* Idle time without a known reason takes more. */
+#define IDLE_DIVISOR 4
+
 #define MAX_STRAGGLERS 8
 #define MANY_SMALL_IN_STEP 50
 #define MANY_SMALL_IN_ALL 1000
@@ -263,7 +266,11 @@ static void advise_transfers(struct adviser *adviser)
                 say(adviser, "A rank takes part in %.0f transfers%s of up to %s.", small,
                     adviser->each, text_bytes(SMALL_TRANSFER_BYTES).text),
                 saving_without(adviser, FREE_SMALL), .rank = UNKNOWN});
-    int64_t hidden_ns = saving_without(adviser, FREE_OTHERS | (many ? 0 : FREE_SMALL));
+    /* Without partners there is nothing to replay. */
+    int64_t fetcher,
+        hidden_ns = model->joints.count
+                        ? saving_without(adviser, FREE_OTHERS | (many ? 0 : FREE_SMALL))
+                        : exposed_ns - mean_part(model, PART_FETCH, &fetcher);
 
     add_if_worth(
         adviser,
@@ -301,6 +308,8 @@ static void advise_idle(struct adviser *adviser)
         {PART_PAGEABLE, "pageable_copies", "Copies use pageable memory",
          "during copies from or to pageable memory",
          "Pin the host's buffers (pin_memory=True, cudaHostAlloc) and copy asynchronously."},
+        {PART_COPY, "exposed_copies", "Copies are not covered by compute", "during copies",
+         "Copy on a stream of its own while kernels run, or copy less."},
         {PART_STARVED, "launch_bound", "The GPU waits for launches",
          "in short gaps that end when the next kernel is launched",
          "Launch fewer and larger kernels: CUDA graphs, fused or compiled operations, or a larger "
@@ -319,6 +328,32 @@ static void advise_idle(struct adviser *adviser)
                                                    adviser->each, sorts[i].during),
                                                idle_ns, .rank = rank});
     }
+}
+
+/* Idle time that has no other finding, and that every GPU has. */
+static void advise_host(struct adviser *adviser)
+{
+    const struct model *model = adviser->model;
+    int64_t least_ns = INT64_MAX;
+
+    for (const struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count;
+         rank++) {
+        const int64_t *parts = rank->parts;
+
+        if (rank->active && rank->has_kernels)
+            least_ns = MIN(least_ns, parts[PART_IDLE] - parts[PART_PAGEABLE] - parts[PART_COPY] -
+                                         parts[PART_INPUT] - parts[PART_STARVED]);
+    }
+    if (least_ns == INT64_MAX || least_ns <= model->step_ns / IDLE_DIVISOR)
+        return;
+    add_if_worth(
+        adviser,
+        (struct finding){
+            "idle_gpu", "See what the host does meanwhile, with 'collector top --cpu'.",
+            say(adviser, "The GPU has nothing to do"),
+            say(adviser, "Each GPU idles for at least %s%s, for no reason that the trace shows.",
+                text_duration((double)least_ns).text, adviser->each),
+            least_ns, .rank = UNKNOWN});
 }
 
 static void advise_stages(struct adviser *adviser)
@@ -477,6 +512,7 @@ bool advice_answer(struct model *model, struct replay *replay, const struct stra
         advise_transfers(&adviser);
         advise_fetches(&adviser);
         advise_idle(&adviser);
+        advise_host(&adviser);
         advise_stages(&adviser);
         advise_throttling(&adviser);
     }

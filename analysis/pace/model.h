@@ -56,11 +56,12 @@ enum part {
     PART_IDLE,
     PARTS_OF_STEP,
 
-    PART_WORK = PARTS_OF_STEP,
-    PART_INPUT,    /* idle within a range that loads data */
-    PART_PAGEABLE, /* idle during a copy from or to pageable memory */
-    PART_STARVED,  /* idle for a moment, because the next kernel had not been launched */
-    PART_FETCH,    /* exposed during a remote fetch */
+    PART_WORK = PARTS_OF_STEP, /* compute, overlap and idle */
+    PART_INPUT,                /* idle within a range that loads data */
+    PART_PAGEABLE,             /* idle during a copy from or to pageable memory */
+    PART_COPY,                 /* idle during another copy */
+    PART_STARVED, /* idle for a moment, because the next kernel had not been launched */
+    PART_FETCH,   /* exposed during a remote fetch */
     PART_CRITICAL,
     PART_COUNT,
 };

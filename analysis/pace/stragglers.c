@@ -11,6 +11,9 @@
 /* One delay stands out from this part of a step, and a rank's work from this part of its peers'. */
 #define STANDS_OUT_DIVISOR 5
 
+/* Less extra work in a step is within what profilers get wrong. */
+#define MIN_EXCESS_NS 50000
+
 #define MIN_MOVING_DELAYS 3
 #define MIN_LONE_DELAY_NS 10000000
 
@@ -208,14 +211,15 @@ static bool is_first_cause(const struct stragglers *found, size_t rank)
     return false;
 }
 
-/* In most steps, so that one accident makes no straggler. */
+/* In most steps, so that one accident makes no straggler; and not because it was traced longer. */
 static bool works_longer(const struct model *model, const struct rank_model *rank)
 {
     int64_t enough_ns =
         MAX(model->step_ns / COST_DIVISOR, rank->usual_work_ns / STANDS_OUT_DIVISOR);
     int64_t balance = 0;
 
-    if (excess_work_ns(rank) <= enough_ns || !rank->begins.count ||
+    if (excess_work_ns(rank) <= MAX(enough_ns, MIN_EXCESS_NS) || !rank->begins.count ||
+        rank->duration_ns - model->step_ns > excess_work_ns(rank) / 4 ||
         (model->steps.count == 1 && excess_work_ns(rank) < MIN_LONE_DELAY_NS))
         return false;
     for (const struct rank_step *step = rank->steps.items; step < ARRAY_END(rank->steps); step++)

@@ -170,13 +170,15 @@ static void count(struct sweep *sweep, int64_t ns)
     if (!sweep->step)
         return;
     sweep->step->parts[part] += ns;
-    sweep->step->parts[PART_WORK] += works ? ns : 0;
+    sweep->step->parts[PART_WORK] += computes || !communicates ? ns : 0;
     if (part == PART_EXPOSED && is_in(sweep, SPAN_FETCH))
         sweep->step->parts[PART_FETCH] += ns;
     else if (part == PART_IDLE && is_in(sweep, SPAN_PAGEABLE))
         sweep->step->parts[PART_PAGEABLE] += ns;
     else if (part == PART_IDLE && is_in(sweep, SPAN_INPUT))
         sweep->step->parts[PART_INPUT] += ns;
+    else if (part == PART_IDLE && is_in(sweep, SPAN_COPY))
+        sweep->step->parts[PART_COPY] += ns;
 }
 
 /* No span begins before to_ns that has not been seen. */
