@@ -232,7 +232,8 @@ static bool average_over_ranks(struct model *model)
 
     if (!sums)
         return false;
-    for (const struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count; rank++) {
+    for (const struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count;
+         rank++) {
         for (const struct rank_step *own = rank->steps.items; own < ARRAY_END(rank->steps); own++) {
             sums[own->step].ranks++;
             sums[own->step].start_ns += (double)own->start_ns;
