@@ -242,6 +242,20 @@ static void play_line(void)
     }
 }
 
+/* The ranks of a host share one, however far apart they wake. All this goes past the probe, which
+ * is to see only NCCL's collectives. */
+static void agree_on_origin(void)
+{
+    MPI_Comm host;
+
+    PMPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    PMPI_Barrier(MPI_COMM_WORLD);
+    int64_t woke_ns = clock_now_ns();
+
+    PMPI_Allreduce(&woke_ns, &origin_ns, 1, MPI_INT64_T, MPI_MAX, host);
+    PMPI_Comm_free(&host);
+}
+
 int main(int argc, char **argv)
 {
     const char *path = getenv("NCCL_PROFILER_PLUGIN");
@@ -258,9 +272,7 @@ int main(int argc, char **argv)
     rule(plugin && script, "the plugin or the script is missing");
     cuInit(0);
 
-    /* Past the probe, which is to see only NCCL's collectives. */
-    PMPI_Barrier(MPI_COMM_WORLD);
-    origin_ns = clock_now_ns();
+    agree_on_origin();
     while ((rest = fgets(line, sizeof(line), script)))
         play_line();
     fclose(script);
