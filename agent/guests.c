@@ -39,6 +39,7 @@ static void set_end(struct guest *guest, int wait_status)
     bool signalled = WIFSIGNALED(wait_status);
 
     guest->ended_ns = clock_now_ns();
+    guest->launch.ended_ns = guest->ended_ns;
     guest->launch.end = signalled ? CT__END__END_SIGNAL : CT__END__END_EXIT;
     guest->launch.code = (uint32_t)(signalled ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
 }
@@ -51,6 +52,8 @@ static void take_report(struct guests *guests, struct guest *guest,
     guest->launch.size = (uint32_t)report->place.size;
     guest->launch.attempt = (uint32_t)report->place.attempt;
     guest->launch.pid = (uint32_t)report->pid;
+    guest->launch.is_launcher = report->is_launcher;
+    guest->launch.was_stopped = report->was_stopped;
     if (report->ended)
         set_end(guest, report->wait_status);
     if (guest->introduced)

@@ -11,6 +11,7 @@
 struct injection {
     const char *sources; /* comma-separated */
     int64_t ring_bytes;
+    bool pytorch;
     struct path probe;
     char *variables[16]; /* NAME=VALUE, ended by NULL */
 };

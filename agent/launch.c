@@ -188,7 +188,7 @@ static void join_node_agent(struct launch *launch, const char *job, struct injec
     struct path directory;
     struct error err;
 
-    launch->agent = meeting_join(job, &directory, &err);
+    launch->agent = meeting_join(NULL, job, &directory, &err);
     if (launch->agent >= 0 &&
         injection_prepare(injection, directory.text, launch->report.id, &err) == 0) {
         send_report(launch);
@@ -257,6 +257,7 @@ int launch_run(char *const command[], struct injection *injection, struct destin
     join_node_agent(&launch, job, injection);
     launch.report.wait_status = run_command(&launch, command, injection);
     launch.report.ended = true;
+    launch.report.was_stopped = child_stop_requests(launch.child);
     send_report(&launch);
     if (launch.report.wait_status == 0)
         await_delivery(&launch);

@@ -18,6 +18,7 @@ struct settings {
     const char *sources;
     int64_t ring_bytes;
     int64_t patience_ns;
+    bool pytorch;
     bool doctor;
     int64_t check_limit_ns;
 };
@@ -30,6 +31,8 @@ static const struct option_spec options[] = {
     {"collector", 0, OPTION_TEXT, AT(collector), "HOST[:PORT]",
      "send to this collector, with the token in " CONTACT_TOKEN_VARIABLE},
     {"trace", 't', OPTION_TEXT, AT(sources), "LIST", "what to record (" INJECTION_ALL_SOURCES ")"},
+    {"pytorch", 0, OPTION_FLAG, AT(pytorch), NULL,
+     "mark a PyTorch script's steps, modules and waits"},
     {"ring-size", 0, OPTION_SIZE, AT(ring_bytes), "SIZE", "shared memory for each process (32M)"},
     {"delivery-wait", 0, OPTION_DURATION, AT(patience_ns), "TIME",
      "how long to wait at the end for a silent collector (10s)"},
@@ -118,6 +121,8 @@ int main(int argc, char **argv)
                                          settings.sources, settings.ring_bytes, &destination,
                                          settings.check_limit_ns});
 
-    struct injection injection = {.sources = settings.sources, .ring_bytes = settings.ring_bytes};
+    struct injection injection = {.sources = settings.sources,
+                                  .ring_bytes = settings.ring_bytes,
+                                  .pytorch = settings.pytorch};
     child_exit_alike(launch_run(operands.items, &injection, &destination));
 }

@@ -15,10 +15,10 @@
 
 #define SOCKET_NAME "agent"
 
-static struct path directory_for(const char *job)
+static struct path directory_for(const char *parent, const char *job)
 {
-    const char *parent =
-        access("/dev/shm", W_OK | X_OK) == 0 ? "/dev/shm" : path_temporary_directory();
+    if (!parent)
+        parent = access("/dev/shm", W_OK | X_OK) == 0 ? "/dev/shm" : path_temporary_directory();
 
     /* Containers can share /dev/shm without sharing a clock. */
     return path_format("%s/clustertrace-%u-%s-%04x", parent, geteuid(), job,
@@ -99,11 +99,11 @@ static int start_agent(const char *job, const char *directory, int directory_fd,
     return fd;
 }
 
-int meeting_join(const char *job, struct path *directory, struct error *err)
+int meeting_join(const char *parent, const char *job, struct path *directory, struct error *err)
 {
     int directory_fd;
 
-    *directory = directory_for(job);
+    *directory = directory_for(parent, job);
     do
         directory_fd = lock_directory(directory->text, err);
     while (directory_fd == -EAGAIN);

@@ -26,7 +26,9 @@ struct launch_report {
     uint64_t id;
     struct job_place place;
     int pid;
+    bool is_launcher; /* it is no rank, and its processes are */
     bool ended;
+    bool was_stopped;
     int wait_status;
     bool wants_samples;
     char obstacles[2][512]; /* what its trace will lack, and why */
@@ -48,8 +50,9 @@ struct notice {
     char text[8192];
 };
 
-/* Returns a socket to the job's node agent, which is started if there is none, or an error. */
-int meeting_join(const char *job, struct path *directory, struct error *err);
+/* Returns a socket to the job's node agent, which is started if there is none, or an error. Its
+ * directory is made in `parent`, or with NULL in shared memory. */
+int meeting_join(const char *parent, const char *job, struct path *directory, struct error *err);
 
 /* For the node agent: removes the directory, unless a gpuagent is waiting to be accepted. */
 bool meeting_dissolve(const char *directory, int listener);

@@ -14,6 +14,6 @@ add_custom_command(
   COMMENT "Embedding the report's page"
   VERBATIM)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c pace/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c hang/*.c pace/*.c)
 add_library(analysis STATIC ${sources} ${embedded})
 target_link_libraries(analysis PUBLIC merge m)

@@ -11,7 +11,7 @@
 #define ANALYSE_DEFAULT_MEMORY_BYTES (INT64_C(160) << 20)
 #define ANALYSE_DEFAULT_SLOW_FRACTION 0.2
 
-#define ANALYSE_MAX_QUESTIONS 4
+#define ANALYSE_MAX_QUESTIONS 5
 
 struct analysis_request {
     struct input_request input;
@@ -25,6 +25,7 @@ struct analysis_request {
     struct traffic_request traffic;
     struct top_request top;
     struct memory_request memory;
+    int64_t hang_after_ns; /* 0 for the default */
 
     /* Optional. Runs just before the timeline is written. */
     int (*before_writing)(const char *timeline, const struct report *report, struct error *err);

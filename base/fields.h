@@ -26,7 +26,8 @@
     X(CPU_OP, "cpu_op")                           \
     X(PYTHON_FUNCTION, "python_function")         \
     X(GPU_USER_ANNOTATION, "gpu_user_annotation") \
-    X(HOROVOD, "horovod")
+    X(HOROVOD, "horovod")                         \
+    X(TRACER, "clustertrace")
 
 enum category {
 #define X(id, name) CATEGORY_##id,

@@ -29,7 +29,7 @@ struct option_spec {
 struct command_spec {
     const char *name;
     const char *usage; /* the start of the help, above the options */
-    const struct option_spec *options[6];
+    const struct option_spec *options[8];
     bool operands_are_command; /* options end at the first operand */
     void (*print_more_help)(void);
     void (*before_rejecting)(void);

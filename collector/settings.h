@@ -26,6 +26,15 @@ struct settings {
             "compare with an nccl-tests log, or a rate such as 400Gb/s"                 \
     }
 
-extern const struct option_spec step_options[], predict_options[], top_options[], memory_options[];
+#define TIMELINE_OPTION                                                 \
+    {                                                                   \
+        "out", 'o', OPTION_TEXT, AT(request.out), "FILE",               \
+            "the timeline, as .json.gz or .json (" DEFAULT_TIMELINE ")" \
+    }
+
+extern const struct option_spec analysis_options[], input_options[], format_options[],
+    answer_options[], step_options[], predict_options[], top_options[], memory_options[];
+
+struct settings settings_default(void);
 
 #endif

@@ -39,7 +39,9 @@ struct rank {
     enum rank_end end;
     int64_t code; /* the exit status or signal, or UNKNOWN */
     int64_t lost;
-    bool left_out; /* it was not traced, or not selected, so it is not shown either */
+    int64_t heard_unix_ns; /* aligned: when it ended, or else its node last reported; or 0 */
+    bool was_stopped;      /* it was told from outside to end, as by its launcher */
+    bool left_out;         /* it was not traced, or not selected, so it is not shown either */
 };
 
 struct host {

@@ -44,8 +44,8 @@ static bool is_within_limits(const Ct__Batch *batch)
         batch->version && batch->number && is_time(batch->raw_ns) && is_time(batch->unix_ns);
 
     for (size_t i = 0; i < batch->n_launches; i++)
-        valid &=
-            batch->launches[i]->rank < JOB_MAX_RANKS && batch->launches[i]->size <= JOB_MAX_RANKS;
+        valid &= batch->launches[i]->rank < JOB_MAX_RANKS &&
+                 batch->launches[i]->size <= JOB_MAX_RANKS && is_time(batch->launches[i]->ended_ns);
     for (size_t i = 0; i < batch->n_processes; i++) {
         const Ct__Process *process = batch->processes[i];
 

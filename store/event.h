@@ -70,7 +70,8 @@ static inline bool event_is_flow(const struct event *event)
 /* Whether it stands for something that a rank did. */
 static inline bool event_is_counted(const struct event *event)
 {
-    return event->shape < SHAPE_COUNT && event->category != CATEGORY_SAMPLE;
+    return event->shape < SHAPE_COUNT && event->category != CATEGORY_SAMPLE &&
+           event->category != CATEGORY_TRACER;
 }
 
 static inline bool event_is_cuda_call(const struct event *event)

@@ -1,5 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS nccl/*.c)
-add_library(probe SHARED recorder.c ring_file.c symbols.c ${sources})
+file(GLOB sources CONFIGURE_DEPENDS *.c nccl/*.c)
+list(FILTER sources EXCLUDE REGEX "/nvtx[a-z_]*\\.c$")
+add_library(probe SHARED ${sources})
 set_target_properties(probe PROPERTIES OUTPUT_NAME clustertrace_probe C_VISIBILITY_PRESET hidden)
 target_link_libraries(probe PRIVATE base ${CMAKE_DL_LIBS})
 # Whoever opened the probe may close it again, while its threads and exit handlers remain.

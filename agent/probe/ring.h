@@ -17,6 +17,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/job.h"
+
 #define RING_MAGIC UINT64_C(0x474e4952544c43) /* "CLTRING" */
 #define RING_VERSION 1
 #define RING_SUFFIX ".ring"
@@ -49,12 +51,13 @@ struct ring_header {
     uint64_t launch;  /* the gpuagent that started it, or 0 */
     char program[64];
     int32_t attempt;
-    _Atomic int32_t rank;    /* -1 until known */
-    _Atomic int32_t size;    /* of the job; 0 until known */
-    _Atomic uint32_t exited; /* the process called exit or returned from main */
-    _Atomic uint64_t lost;   /* events that could not be recorded whole */
-    _Atomic uint64_t claims; /* chunks claimed so far */
-    _Atomic uint64_t frees;  /* chunks that the agent has freed so far */
+    _Atomic int32_t rank;     /* -1 until known */
+    _Atomic int32_t size;     /* of the job; 0 until known */
+    _Atomic uint32_t exited;  /* the process called exit or returned from main */
+    _Atomic uint64_t lost;    /* events that could not be recorded whole */
+    _Atomic uint64_t claims;  /* chunks claimed so far */
+    _Atomic uint64_t frees;   /* chunks that the agent has freed so far */
+    char job[JOB_NAME_BYTES]; /* as job_name() gives it in the process */
 };
 
 enum ring_chunk_state {

@@ -83,6 +83,7 @@ static struct ring_header *map_and_fill(int fd, uint64_t process)
         .size = place.size,
     };
     text_copy(header->program, sizeof(header->program), program_invocation_short_name);
+    job_name(header->job);
     return header;
 }
 

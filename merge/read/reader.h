@@ -9,6 +9,7 @@ struct input_request {
     size_t count;
     int64_t attempt; /* UNKNOWN for the latest */
     struct selection selection;
+    int64_t capture; /* from 1; 0 for all that was recorded */
 
     /* For other tools' traces. */
     int64_t run;            /* from 1; 0 if there must be only one */

@@ -76,6 +76,9 @@ int survey_identify(struct survey *survey, int64_t attempt, struct error *err);
 /* After that: fits the clocks, and fills in the trace's hosts and times. */
 int survey_align(struct survey *survey, struct error *err);
 
+/* After that: fills in when each rank was last heard of. */
+void survey_time_ends(struct survey *survey);
+
 /* After that: the trace's time for a reading of the wall clock on this rank's host. False if the
  * store has no such rank. */
 bool survey_place(const struct survey *survey, size_t rank, int64_t unix_ns, int64_t *time_ns);

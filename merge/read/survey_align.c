@@ -125,6 +125,7 @@ int survey_align(struct survey *survey, struct error *err)
             return error_no_memory(err);
     }
     count_from_first_event(survey);
+    survey_time_ends(survey);
     return 0;
 }
 

@@ -123,6 +123,7 @@ static void place_launches(struct survey *survey)
         if (rank) {
             rank->end = end_of(survey, told->end);
             rank->code = told->end ? told->code : UNKNOWN;
+            rank->was_stopped = told->was_stopped;
         }
     }
 }
@@ -178,4 +179,26 @@ int survey_identify(struct survey *survey, int64_t attempt, struct error *err)
     if (!trace->ranks.count)
         return error_set(err, -ENOENT, "no rank has reported to it");
     return 0;
+}
+
+static void hear(struct survey *survey, int64_t number, const struct survey_stream *stream,
+                 int64_t ended_ns)
+{
+    struct trace *trace = survey->trace;
+    int64_t time_ns = survey_map(stream->clock, ended_ns ? ended_ns : stream->last_ns);
+
+    if (stream->clock->used && (uint64_t)number < trace->ranks.count) {
+        struct rank *rank = &trace->ranks.items[number];
+        rank->heard_unix_ns = MAX(rank->heard_unix_ns, trace->base_unix_ns + time_ns);
+    }
+}
+
+void survey_time_ends(struct survey *survey)
+{
+    MAP_EACH (slot, &survey->launches) {
+        const struct survey_launch *launch = slot->pointer;
+
+        if (!launch->is_launcher && launch->told.attempt == survey->trace->attempt)
+            hear(survey, launch->told.rank, launch->stream, launch->told.ended_ns);
+    }
 }
