@@ -16,11 +16,16 @@ struct unit {
 };
 
 static const struct unit no_units[] = {{"", 1}, {0}};
-static const struct unit time_units[] = {{"", 1e9},   {"s", 1e9},    {"ms", 1e6}, {"us", 1e3},
-                                         {"m", 6e10}, {"h", 3.6e12}, {0}};
+static const struct unit time_units[] = {{"", 1e9},   {"s", 1e9},    {"ms", 1e6},    {"us", 1e3},
+                                         {"m", 6e10}, {"h", 3.6e12}, {"d", 8.64e13}, {0}};
 static const struct unit size_units[] = {
-    {"", 1},         {"K", 0x1p10},   {"M", 0x1p20},   {"G", 0x1p30},
-    {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {0},
+    {"", 1},         {"K", 0x1p10},
+    {"M", 0x1p20},   {"G", 0x1p30},
+    {"T", 0x1p40},   {"KiB", 0x1p10},
+    {"MiB", 0x1p20}, {"GiB", 0x1p30},
+    {"TiB", 0x1p40}, {"Ki", 0x1p10},
+    {"Mi", 0x1p20},  {"Gi", 0x1p30},
+    {"Ti", 0x1p40},  {0},
 };
 
 int options_reject(const struct command_spec *command, const char *format, ...)
@@ -111,16 +116,25 @@ static bool parse_choice(const char *text, const char *choices, int *position)
     return false;
 }
 
-static const char *store_whole(const char *text, const struct unit *units, int64_t *slot,
-                               const char *expected)
+static bool parse_whole(const char *text, const struct unit *units, int64_t *result)
 {
     double number;
 
     if (!parse_quantity(text, units, &number) ||
         (units == no_units && number != (double)(int64_t)number))
-        return expected;
-    *slot = (int64_t)number;
-    return NULL;
+        return false;
+    *result = (int64_t)number;
+    return true;
+}
+
+bool options_parse_duration(const char *text, int64_t *ns)
+{
+    return parse_whole(text, time_units, ns);
+}
+
+bool options_parse_size(const char *text, int64_t *bytes)
+{
+    return parse_whole(text, size_units, bytes);
 }
 
 /* Returns NULL, or what was expected instead. */
@@ -143,11 +157,11 @@ static const char *store(const struct option_spec *option, const char *text, voi
         return parse_quantity(text, no_units, slot) && *(double *)slot > 0 ? NULL
                                                                            : "a number above 0";
     case OPTION_NUMBER:
-        return store_whole(text, no_units, slot, "a whole number");
+        return parse_whole(text, no_units, slot) ? NULL : "a whole number";
     case OPTION_DURATION:
-        return store_whole(text, time_units, slot, "a duration such as 30s or 250ms");
+        return options_parse_duration(text, slot) ? NULL : "a duration such as 30s or 250ms";
     case OPTION_SIZE:
-        return store_whole(text, size_units, slot, "a size such as 64M");
+        return options_parse_size(text, slot) ? NULL : "a size such as 64M";
     }
     return NULL;
 }

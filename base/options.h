@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* What a value is stored as. */
 enum option_kind {
@@ -13,8 +14,8 @@ enum option_kind {
     OPTION_NUMBER,   /* int64_t, not negative */
     OPTION_FRACTION, /* double, from 0 to 1 */
     OPTION_FACTOR,   /* double, above 0 */
-    OPTION_DURATION, /* int64_t ns, from "30", "30s", "250ms" or "2m" */
-    OPTION_SIZE,     /* int64_t bytes, from "4096", "64K", "32M" or "1G", in powers of 1024 */
+    OPTION_DURATION, /* int64_t ns, from "30", "30s", "250ms", "2m", "1h" or "7d" */
+    OPTION_SIZE,     /* int64_t bytes, from "4096", "64K", "32M", "1G" or "2T": powers of 1024 */
 };
 
 struct option_spec {
@@ -47,6 +48,11 @@ struct operands {
  * the version or an error. */
 int options_parse(const struct command_spec *command, int argc, char **argv, void *settings,
                   struct operands *operands);
+
+/* The values of OPTION_DURATION and OPTION_SIZE, for text from elsewhere, such as a variable.
+ * False, with the result untouched, for anything else. */
+bool options_parse_duration(const char *text, int64_t *ns);
+bool options_parse_size(const char *text, int64_t *bytes);
 
 /* Prints the error with a pointer to the help, and returns EXIT_USAGE. */
 int options_reject(const struct command_spec *command, const char *format, ...)

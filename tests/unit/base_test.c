@@ -1,5 +1,6 @@
 #include "base/map.h"
 #include "base/names.h"
+#include "base/options.h"
 #include "base/text.h"
 #include "proto/address.h"
 #include "tests/unit/unit.h"
@@ -71,6 +72,19 @@ TEST(quantities_have_three_digits_and_never_round_up_to_a_thousand)
     assert_string_equal(text_count(-123456).text, "-123,456");
 }
 
+TEST(durations_reach_days_and_sizes_terabytes)
+{
+    int64_t value = 0;
+
+    assert_true(options_parse_duration("1.5d", &value));
+    assert_int_equal(value, 36 * 3600 * INT64_C(1000000000));
+    assert_true(options_parse_size("2T", &value));
+    assert_false(options_parse_size("2d", &value));
+    assert_false(options_parse_duration("-1s", &value));
+    assert_false(options_parse_duration("1e9d", &value));
+    assert_int_equal(value, INT64_C(2) << 40);
+}
+
 static void check_address(const char *text, const char *host, int port)
 {
     struct address address;
@@ -101,6 +115,7 @@ int main(void)
         cmocka_unit_test(equal_names_share_an_id_and_others_never_do),
         cmocka_unit_test(text_stays_text_in_json_terminals_and_shells),
         cmocka_unit_test(quantities_have_three_digits_and_never_round_up_to_a_thousand),
+        cmocka_unit_test(durations_reach_days_and_sizes_terabytes),
         cmocka_unit_test(addresses_are_read_in_every_usual_form),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
