@@ -227,7 +227,7 @@ static enum verdict judge(struct collection *c)
         (!c->launcher_status || silence_ns > STRAGGLER_NS))
         return GAVE_UP;
     /* Ranks that do not know how many they are can only be waited for. */
-    if (ledger_is_quiet(ledger) && ledger->ranks.count && !ledger->size &&
+    if (ledger_is_quiet(ledger) && (ledger->ranks.count || ledger->has_launcher) && !ledger->size &&
         silence_ns > STRAGGLER_NS)
         return COMPLETE;
     return c->intake.source.job[0] && silence_ns > c->request->silence_ns ? GAVE_UP : GO_ON;
@@ -318,7 +318,7 @@ static int serve(struct collection *c)
         if ((rc = intake_poll(&c->intake, &err)) == 0)
             rc = publish_job(c, &err);
     }
-    bool has_job = c->intake.ledger.ranks.count;
+    bool has_job = c->intake.ledger.latest;
 
     if (rc == 0 && has_job)
         rc = intake_end(&c->intake, verdict == GAVE_UP, &err);

@@ -58,10 +58,11 @@ static int on_greet(void *context, struct rpc_peer *peer, const struct buffer *m
         message_unpack(&ct__greeting__descriptor, message->data, message->size);
     int rc = greeting ? admit(intake, greeting->version, greeting->job, err)
                       : error_set(err, -EINVAL, "the greeting is malformed");
-    const struct ledger_stream *stream =
-        rc == 0 ? ledger_stream(&intake->ledger, greeting->stream) : NULL;
+    struct ledger_stream *stream = NULL;
     Ct__Welcome welcome = CT__WELCOME__INIT;
 
+    if (rc == 0)
+        rc = ledger_stream(&intake->ledger, greeting->stream, &stream, err);
     message_free(greeting);
     if (!stream)
         return rc < 0 ? rc : error_no_memory(err);
@@ -104,11 +105,11 @@ static int take_batch(struct intake *intake, struct rpc_peer *peer, const Ct__Ba
 {
     int rc = admit(intake, batch->version, batch->job, err);
 
-    if (rc < 0)
+    if (rc < 0 || (rc = ledger_check(&intake->ledger, batch, err)) < 0)
         return rc;
-    struct ledger_stream *stream = ledger_stream(&intake->ledger, batch->stream);
-    if (!stream)
-        return error_no_memory(err);
+    struct ledger_stream *stream;
+    if ((rc = ledger_stream(&intake->ledger, batch->stream, &stream, err)) < 0)
+        return rc;
     on_upload_closed(intake, peer);
     *rpc_peer_data(peer) = stream;
     stream->peer = peer;

@@ -1,32 +1,61 @@
-/* What the collector knows of its job: how far each stream has come, and which ranks have ended. */
+/* What the collector knows of a job: how far each stream has come, and which ranks have ended.
+ *
+ * A rank is a launched command. Under a launcher it is the processes that carry its number, and it
+ * has ended when they all have. No function's cost grows with the number of streams. */
 #ifndef COLLECTOR_LEDGER_H
 #define COLLECTOR_LEDGER_H
 
 #include "base/map.h"
 #include "proto/rpc_server.h"
 
+#define LEDGER_MAX_STREAMS 65536
+#define LEDGER_MAX_MEMBERS (1 << 20) /* launches and processes that run at once */
+
 struct ledger_stream {
-    uint64_t stored;  /* its last batch in the store, */
-    uint64_t durable; /* and the last that would survive a power cut */
+    uint64_t id;
+    char host[HOST_NAME_BYTES]; /* empty until its first batch */
+    uint64_t recorded;          /* its last batch that the ledger has seen, */
+    uint64_t stored;            /* the last in the store, which is less after a failure, */
+    uint64_t durable;           /* and the last that would survive a power cut */
     bool idle;
+    uint64_t events, lost, bytes;
+    int64_t clock_error_ns; /* half the shortest of its latest round trips; 0 before the first */
+
+    /* The ledger leaves these to its users. */
     struct rpc_peer *peer; /* its upload, if that is open */
+    struct run *run;
+    struct ledger_stream *next_unsynced;
+    bool is_unsynced;
+    bool owes_capture;
+    int64_t heard_ns;
+    uint64_t events_before; /* at the start of the interval for the next rate */
+    double events_per_s;
 };
 
 /* All zeroes is empty. */
 struct ledger {
     struct map streams;
-    struct map ranks; /* 1 if it has ended in this attempt, else 0 */
+    struct map ranks;   /* of this attempt */
+    struct map members; /* the launches and processes that have not ended */
     uint32_t attempt;
     uint32_t size; /* as announced; 0 if no rank knew it */
-    size_t ended_ranks, busy_streams;
+    size_t ended_ranks, busy_streams, running_launchers;
+    bool has_launcher;
+    uint64_t events, lost, transfers;
+    uint64_t deaths;              /* ranks that ended otherwise than with status 0 */
+    uint32_t capture;             /* the highest number that an agent has reported */
     struct ledger_stream *latest; /* of the last batch */
     struct ledger_stream *of_rank_0;
 };
 
 void ledger_free(struct ledger *ledger);
 
-/* Finds or adds. NULL when out of memory. */
-struct ledger_stream *ledger_stream(struct ledger *ledger, uint64_t id);
+/* Finds or adds. -EINVAL past the limit. */
+int ledger_stream(struct ledger *ledger, uint64_t id, struct ledger_stream **out,
+                  struct error *err);
+
+/* -EINVAL for a batch that no agent makes, or that would pass a limit. */
+int ledger_check(const struct ledger *ledger, const Ct__Batch *batch, struct error *err);
 
 /* A batch_visitor, for a batch that is in the store. */
 int ledger_record(void *context, const Ct__Batch *batch, struct error *err);
@@ -34,7 +63,7 @@ int ledger_record(void *context, const Ct__Batch *batch, struct error *err);
 /* Whether every agent that has been in touch has delivered all it has. */
 bool ledger_is_quiet(const struct ledger *ledger);
 
-/* Whether, besides, every announced rank has ended. */
+/* Whether, besides, every announced rank has ended, and no launcher may start them again. */
 bool ledger_is_complete(const struct ledger *ledger);
 
 #endif
