@@ -1,0 +1,33 @@
+/* The directory that the daemon shares with pods:
+ *
+ *     probe/       the probe and the Python hooks, which pods mount read-only
+ *     pods/POD/    where one pod's processes create their rings; all else that the pod mounts
+ *     jobs/JOB/    the directory of that job's node agent, to which the rings are moved
+ *     jobs/.alive  locked by the running daemon, and holding the time of its last round */
+#ifndef AGENT_DAEMON_HOME_H
+#define AGENT_DAEMON_HOME_H
+
+#include "base/file.h"
+
+/* Any user can add files, but not list them or remove another's. The kubelet gives the directory of
+ * a subPath the mode of its volume, so the home has this mode too. */
+#define DAEMON_POD_MODE 01733
+
+struct daemon_home {
+    struct path probe, pods, jobs;
+    int alive;
+};
+
+/* Makes the directories, and fails if another user owns one or another daemon serves them. */
+int daemon_home_open(struct daemon_home *home, const char *directory, struct error *err);
+
+/* Copies the installed probe and hooks. A file that differs is replaced by a rename, so whoever has
+ * the old one open or mapped keeps it as it is. */
+int daemon_home_provide_probe(const struct daemon_home *home, struct error *err);
+
+void daemon_home_note_alive(const struct daemon_home *home);
+
+/* Fails unless a daemon serves the directory and has lately been alive. */
+int daemon_home_check(const char *directory, struct error *err);
+
+#endif
