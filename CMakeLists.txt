@@ -27,6 +27,7 @@ add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 include_directories(${PROJECT_SOURCE_DIR})
 
 include(cmake/dependencies.cmake)
+include(cmake/old_glibc.cmake)
 
 foreach(folder base proto store agent/probe agent merge analysis collector examples selfcheck)
   add_subdirectory(${folder})

@@ -5,6 +5,8 @@ set_target_properties(probe PROPERTIES OUTPUT_NAME clustertrace_probe C_VISIBILI
 target_link_libraries(probe PRIVATE base ${CMAKE_DL_LIBS})
 # Whoever opened the probe may close it again, while its threads and exit handlers remain.
 target_link_options(probe PRIVATE LINKER:-z,nodelete LINKER:-z,defs)
+# It is loaded into containers that are older than the host that built it.
+link_for_old_glibc(probe)
 
 if(HAVE_NVTX)
   file(GLOB sources CONFIGURE_DEPENDS nvtx*.c)
