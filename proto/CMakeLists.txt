@@ -13,7 +13,10 @@ target_link_libraries(messages PUBLIC base PkgConfig::PROTOBUF_C)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/message\\.c$")
+# gRPC's own package depends on it.
+pkg_check_modules(OPENSSL IMPORTED_TARGET openssl)
+require(OPENSSL_FOUND libssl-dev)
 add_library(rpc STATIC ${sources})
 target_include_directories(rpc SYSTEM PRIVATE ${GRPC_INCLUDE})
 target_compile_definitions(rpc PRIVATE HAVE_OLD_GRPC=${HAVE_OLD_GRPC})
-target_link_libraries(rpc PUBLIC messages PRIVATE ${GRPC_LIBRARY} ${GPR_LIBRARY})
+target_link_libraries(rpc PUBLIC messages PRIVATE ${GRPC_LIBRARY} ${GPR_LIBRARY} PkgConfig::OPENSSL)

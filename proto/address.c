@@ -193,6 +193,9 @@ size_t address_resolve_list(const char *list, struct endpoint out[ADDRESS_MAX_CO
             break;
     }
     order_by_nearness(out, count);
+    parse_next(&list, &address, &ignored);
+    for (size_t i = 0; i < count; i++)
+        text_copy(out[i].name, sizeof(out[i].name), *address.host ? address.host : "localhost");
     return count;
 }
 

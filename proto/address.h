@@ -24,6 +24,7 @@ struct endpoint {
         struct sockaddr_in6 v6;
     };
     socklen_t size;
+    char name[HOST_NAME_BYTES]; /* the first host of the list that it came from, for TLS */
 };
 
 struct endpoint_text {

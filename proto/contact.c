@@ -1,7 +1,9 @@
 #include "proto/contact.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/array.h"
@@ -41,18 +43,57 @@ bool contact_parse(struct contact_text lines, struct contact *contact)
     return contact->addresses[0] && contact->token[0];
 }
 
-bool contact_read(const char *path, struct contact *contact)
+static int check_trust(const char *path, const struct stat *status, struct error *err)
 {
-    struct contact_text lines;
-
-    file_read_text(path, lines.text, sizeof(lines.text));
-    return contact_parse(lines, contact);
+    if (status->st_uid != geteuid() && status->st_uid != 0)
+        return error_set(err, -EPERM,
+                         "%s belongs to another user (%u), so it is not trusted; have it removed, "
+                         "or name the collector with --collector",
+                         path, status->st_uid);
+    if (status->st_mode & (S_IWGRP | S_IWOTH))
+        return error_set(err, -EPERM,
+                         "other users can write %s, so it is not trusted; remove it, or name the "
+                         "collector with --collector",
+                         path);
+    return 0;
 }
 
+int contact_load(const char *path, struct contact *contact, struct error *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY), rc = 0;
+    struct contact_text lines = {""};
+    struct stat status;
+
+    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+        (rc = check_trust(path, &status, err)) == 0)
+        file_read_at(fd, lines.text, sizeof(lines.text) - 1, 0);
+    if (fd >= 0)
+        close(fd);
+    return contact_parse(lines, contact) ? 1 : rc;
+}
+
+bool contact_read(const char *path, struct contact *contact)
+{
+    struct error ignored;
+    return contact_load(path, contact, &ignored) > 0;
+}
+
+/* Not straight to `path`: file_replace() follows a link and feeds a pipe, and in a shared directory
+ * another user may have put either there. */
 int contact_write(const char *path, const struct contact *contact, struct error *err)
 {
     struct contact_text lines = contact_format(contact);
-    return file_replace(path, lines.text, strlen(lines.text), 0600, err);
+    struct path unguessable = path_format("%s/.clustertrace-%016llx.tmp", path_directory(path).text,
+                                          (unsigned long long)hash_random());
+    int rc = file_replace(unguessable.text, lines.text, strlen(lines.text), 0600, err);
+
+    if (rc < 0)
+        return error_set(err, rc, "cannot write %s: %s", path, strerror(-rc));
+    if (rename(unguessable.text, path) == 0)
+        return 0;
+    rc = error_system(err, "cannot write %s", path);
+    unlink(unguessable.text);
+    return rc;
 }
 
 void contact_remove(const char *path, const struct contact *contact)

@@ -34,7 +34,11 @@ struct contact_text {
 struct contact_text contact_format(const struct contact *contact);
 bool contact_parse(struct contact_text lines, struct contact *contact);
 
-/* False if the file is missing or incomplete. */
+/* Returns 1, or 0 if the file is missing or incomplete. -EPERM for one that another user owns or
+ * could have written, since whoever writes it receives the trace. */
+int contact_load(const char *path, struct contact *contact, struct error *err);
+
+/* Whether contact_load() gives 1. */
 bool contact_read(const char *path, struct contact *contact);
 
 /* Private to the user, and whole or absent at any moment. */

@@ -12,6 +12,7 @@
 #include <grpc/grpc_security.h>
 
 #include "proto/message.h"
+#include "proto/tls.h"
 
 #define RPC_TOKEN_KEY "authorization"
 #define RPC_TOKEN_PREFIX "Bearer "
@@ -19,9 +20,10 @@
 /* Starts gRPC once. It is never shut down, since that can take longer than a short job. */
 void rpc_start(void);
 
-/* Both without encryption. The second returns the port, or 0. */
-grpc_channel *rpc_create_channel(const char *target, const grpc_channel_args *args);
-int rpc_add_port(grpc_server *server, const char *address);
+/* The second returns the port, or 0. */
+grpc_channel *rpc_create_channel(const char *target, const struct tls_settings *tls,
+                                 const grpc_channel_args *args);
+int rpc_add_port(grpc_server *server, const char *address, const struct tls_settings *tls);
 
 gpr_timespec rpc_deadline(int timeout_ms);
 grpc_arg rpc_integer(const char *key, int value);

@@ -6,17 +6,23 @@
 #include "base/array.h"
 #include "proto/contact.h"
 #include "proto/rpc.h"
+#include "proto/tls_mismatch.h"
 
 struct rpc_channel {
     grpc_channel *channel;
     char credential[sizeof(RPC_TOKEN_PREFIX) + TOKEN_BYTES];
+    struct endpoint endpoint;
+    struct tls_settings tls;
+    struct error bad_settings;
 };
 
 /* The three flags are also the tags of their operations. */
 struct rpc_stream {
+    const struct rpc_channel *channel;
     grpc_completion_queue *queue;
     grpc_call *call;
     bool sending, receiving, running;
+    bool was_answered;
     grpc_byte_buffer *outgoing, *incoming;
     grpc_metadata credential;
     grpc_metadata_array headers, trailers;
@@ -24,16 +30,33 @@ struct rpc_stream {
     grpc_slice details;
 };
 
-struct rpc_channel *rpc_channel_open(const struct endpoint *endpoint, const char *token)
+static const char *expected_name(const struct rpc_channel *channel)
 {
-    struct rpc_channel *channel = calloc(1, sizeof(*channel));
+    return channel->tls.name ? channel->tls.name : channel->endpoint.name;
+}
+
+static grpc_channel *create_channel(const struct rpc_channel *channel, const char *target)
+{
     grpc_arg args[] = {
         /* Clusters set http_proxy for downloads, which must not divert a trace. */
         rpc_integer(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
         /* A new channel then connects afresh, instead of sharing an old one's back-off. */
         rpc_integer(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
         rpc_integer(GRPC_ARG_ENABLE_RETRIES, 0),
+        rpc_integer(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
+        /* Last, since it is only for TLS. The target is a number, so this is what gRPC verifies. */
+        {.type = GRPC_ARG_STRING,
+         .key = (char *)GRPC_SSL_TARGET_NAME_OVERRIDE_ARG,
+         .value.string = (char *)expected_name(channel)},
     };
+
+    return rpc_create_channel(target, &channel->tls,
+                              &(grpc_channel_args){ARRAY_LEN(args) - !channel->tls.enabled, args});
+}
+
+struct rpc_channel *rpc_channel_open(const struct endpoint *endpoint, const char *token)
+{
+    struct rpc_channel *channel = calloc(1, sizeof(*channel));
     char target[sizeof(struct endpoint_text) + 8];
 
     if (!channel)
@@ -42,14 +65,21 @@ struct rpc_channel *rpc_channel_open(const struct endpoint *endpoint, const char
     snprintf(channel->credential, sizeof(channel->credential), RPC_TOKEN_PREFIX "%s", token);
     snprintf(target, sizeof(target), "%s:%s", endpoint->any.sa_family == AF_INET ? "ipv4" : "ipv6",
              endpoint_format(endpoint).text);
-    channel->channel = rpc_create_channel(target, &(grpc_channel_args){ARRAY_LEN(args), args});
+    channel->endpoint = *endpoint;
+    if (tls_load(&channel->tls, TLS_CLIENT, &channel->bad_settings) < 0)
+        channel->channel = grpc_lame_client_channel_create(target, rpc_status_of(-ENOTSUP),
+                                                           channel->bad_settings.message);
+    else
+        channel->channel = create_channel(channel, target);
     return channel;
 }
 
 void rpc_channel_close(struct rpc_channel *channel)
 {
-    if (channel)
-        grpc_channel_destroy(channel->channel);
+    if (!channel)
+        return;
+    grpc_channel_destroy(channel->channel);
+    tls_free(&channel->tls);
     free(channel);
 }
 
@@ -74,6 +104,7 @@ static struct rpc_stream *open_stream(struct rpc_channel *channel, const char *m
         grpc_byte_buffer_destroy(request);
         return NULL;
     }
+    stream->channel = channel;
     stream->queue = grpc_completion_queue_create_for_next(NULL);
     stream->call = grpc_channel_create_call(channel->channel, NULL, GRPC_PROPAGATE_DEFAULTS,
                                             stream->queue, grpc_slice_from_static_string(method),
@@ -142,10 +173,14 @@ void rpc_stream_send(struct rpc_stream *stream, const void *bytes, size_t size_b
 
 static int describe_end(const struct rpc_stream *stream, struct error *err)
 {
+    const struct rpc_channel *channel = stream->channel;
     int rc = rpc_code_of(stream->status);
 
     if (rc == 0)
         return error_set(err, -EPIPE, "it has finished");
+    if (rc == -ECONNREFUSED && !stream->was_answered &&
+        tls_mismatch_find(&channel->tls, &channel->endpoint, expected_name(channel), err))
+        return -ENOTSUP;
     if (rc == -ECONNREFUSED || rc == -ETIMEDOUT)
         return error_set(err, rc, "it does not answer");
     return error_set(err, rc, "%.*s", (int)GRPC_SLICE_LENGTH(stream->details),
@@ -169,6 +204,7 @@ int rpc_stream_poll(struct rpc_stream *stream, int timeout_ms, struct buffer *re
     const grpc_op again = receive_op(stream);
 
     stream->incoming = NULL;
+    stream->was_answered = true;
     start(stream, &again, 1, &stream->receiving);
     return whole ? 1 : error_no_memory(err);
 }

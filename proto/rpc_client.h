@@ -1,7 +1,8 @@
 /* Calls to a collector. Several threads may use one channel; a stream belongs to one thread.
  *
  * Failures: -EACCES for a wrong token, -EBUSY for a collector that serves another job, -ENOTSUP for
- * another version, and others where it cannot be reached. */
+ * another version or for TLS settings that cannot work with it, and others where it cannot be
+ * reached. */
 #ifndef PROTO_RPC_CLIENT_H
 #define PROTO_RPC_CLIENT_H
 

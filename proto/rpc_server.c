@@ -6,6 +6,12 @@
 #include "base/array.h"
 #include "proto/rpc.h"
 
+/* gRPC judges a message's length only once it has all of it. Past this it ends calls instead. */
+#define BUFFERED_MAX_BYTES (4 * (size_t)MESSAGE_MAX_BYTES)
+
+/* An agent has an upload and a ping. Each call can make gRPC buffer before its token is seen. */
+#define CALLS_PER_CONNECTION 16
+
 enum step {
     STEP_ACCEPT,
     STEP_RECEIVE,
@@ -121,6 +127,11 @@ void rpc_peer_send(struct rpc_peer *peer, const void *message)
     grpc_byte_buffer_destroy(peer->queued);
     peer->queued = rpc_pack(message);
     send_what_waits(peer);
+}
+
+bool rpc_peer_is_behind(const struct rpc_peer *peer)
+{
+    return peer->queued;
 }
 
 void rpc_peer_finish(struct rpc_peer *peer, int rc, const char *message)
@@ -262,15 +273,45 @@ static int check_address(const struct endpoint *local)
     return MIN(fd, 0);
 }
 
-int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_method *methods,
-                    void *context, struct rpc_server **out, struct error *err)
+static grpc_server *create_server(void)
 {
-    struct endpoint_text address = endpoint_format(local);
+    grpc_resource_quota *quota = grpc_resource_quota_create("clustertrace");
     grpc_arg args[] = {
         /* Or two collectors would share a port in silence. */
         rpc_integer(GRPC_ARG_ALLOW_REUSEPORT, 0),
         rpc_integer(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MESSAGE_MAX_BYTES),
+        rpc_integer(GRPC_ARG_MAX_CONCURRENT_STREAMS, CALLS_PER_CONNECTION),
+        /* gRPC would inflate a message without any limit. Batches bring their own compression. */
+        rpc_integer(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
+        {.type = GRPC_ARG_POINTER,
+         .key = (char *)GRPC_ARG_RESOURCE_QUOTA,
+         .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
     };
+
+    grpc_resource_quota_resize(quota, BUFFERED_MAX_BYTES);
+    grpc_server *server = grpc_server_create(&(grpc_channel_args){ARRAY_LEN(args), args}, NULL);
+
+    grpc_resource_quota_unref(quota);
+    return server;
+}
+
+/* Returns the port. */
+static int listen_on(grpc_server *server, const char *address, struct error *err)
+{
+    struct tls_settings tls;
+    int rc = tls_load(&tls, TLS_SERVER, err);
+
+    if (rc == 0 && !(rc = rpc_add_port(server, address, &tls)))
+        rc = error_set(err, -EADDRINUSE, "cannot listen on %s: %s%s", address, strerror(EADDRINUSE),
+                       tls.enabled ? ", or gRPC does not take the TLS certificate" : "");
+    tls_free(&tls);
+    return rc;
+}
+
+int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_method *methods,
+                    void *context, struct rpc_server **out, struct error *err)
+{
+    struct endpoint_text address = endpoint_format(local);
     int rc = check_address(local);
 
     if (rc < 0)
@@ -281,18 +322,17 @@ int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_
 
     rpc_start();
     *server = (struct rpc_server){
-        .server = grpc_server_create(&(grpc_channel_args){ARRAY_LEN(args), args}, NULL),
+        .server = create_server(),
         .queue = grpc_completion_queue_create_for_next(NULL),
         .token = token,
         .methods = methods,
         .context = context,
     };
     grpc_server_register_completion_queue(server->server, server->queue, NULL);
-    int port = rpc_add_port(server->server, address.text);
-    if (!port) {
+    int port = listen_on(server->server, address.text, err);
+    if (port < 0) {
         rpc_server_close(server);
-        return error_set(err, -EADDRINUSE, "cannot listen on %s: %s", address.text,
-                         strerror(EADDRINUSE));
+        return port;
     }
     endpoint_set_port(local, port);
     grpc_server_start(server->server);

@@ -39,6 +39,9 @@ void rpc_server_flush(struct rpc_server *server, int timeout_ms);
 /* If an earlier message is still on its way, only the latest of those after it follows. */
 void rpc_peer_send(struct rpc_peer *peer, const void *message);
 
+/* Whether the last message still waits behind another, so that the next would replace it. */
+bool rpc_peer_is_behind(const struct rpc_peer *peer);
+
 /* Ends the call, after what has been sent. */
 void rpc_peer_finish(struct rpc_peer *peer, int rc, const char *message);
 

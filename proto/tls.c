@@ -1,0 +1,136 @@
+#include "proto/tls.h"
+
+#include <fcntl.h>
+#include <openssl/crypto.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "base/file.h"
+#include "base/job.h"
+#include "proto/tls_files.h"
+
+/* A system's whole bundle of authorities is a quarter of this. */
+#define PEM_MAX_BYTES (1 << 20)
+
+static int read_pem(const char *variable, struct buffer *out, struct error *err)
+{
+    const char *path = job_setting(variable);
+    struct stat status;
+    ssize_t size = 0;
+
+    if (!path)
+        return 0;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), rc = 0;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        rc = error_system(err, "cannot read %s, which %s names", path, variable);
+    else if (!S_ISREG(status.st_mode) || !status.st_size || status.st_size > PEM_MAX_BYTES)
+        rc = error_set(err, -EINVAL, "%s names %s, which is no PEM file of 1 byte to 1 MiB",
+                       variable, path);
+    else if (!buffer_reserve(out, (size_t)status.st_size))
+        rc = error_no_memory(err);
+    else if ((size = file_read_at(fd, out->data, (size_t)status.st_size, 0)) < 0)
+        rc = error_system(err, "cannot read %s, which %s names", path, variable);
+    if (fd >= 0)
+        close(fd);
+    if (rc < 0)
+        return rc;
+    out->size = (size_t)size;
+    out->data[size] = '\0';
+    return 0;
+}
+
+/* Half a configuration is an error, so that it never means a connection without TLS. */
+static int check_complete(enum tls_role role, struct error *err)
+{
+    const char *mutual = job_setting(TLS_MUTUAL_VARIABLE);
+    bool ca = job_setting(TLS_CA_VARIABLE), cert = job_setting(TLS_CERT_VARIABLE);
+
+    if (mutual && strcmp(mutual, "yes") != 0 && strcmp(mutual, "no") != 0)
+        return error_set(err, -EINVAL, TLS_MUTUAL_VARIABLE " takes yes or no, not '%s'", mutual);
+    if (cert != (job_setting(TLS_KEY_VARIABLE) != NULL))
+        return error_set(err, -EINVAL,
+                         "TLS needs both " TLS_CERT_VARIABLE " and " TLS_KEY_VARIABLE
+                         ", and only one is set");
+    if (role != TLS_CLIENT && !cert)
+        return error_set(
+            err, -EINVAL,
+            "a collector needs a certificate of its own for TLS; set " TLS_CERT_VARIABLE
+            " and " TLS_KEY_VARIABLE);
+    if (role != TLS_SERVER && !ca)
+        return error_set(err, -EINVAL,
+                         "TLS needs the authority that signed the collector's certificate; "
+                         "set " TLS_CA_VARIABLE);
+    if (!ca && mutual && !strcmp(mutual, "yes"))
+        return error_set(err, -EINVAL,
+                         "mutual TLS needs the authority that signed the agents' certificates; "
+                         "set " TLS_CA_VARIABLE);
+    return 0;
+}
+
+int tls_load(struct tls_settings *settings, enum tls_role role, struct error *err)
+{
+    const char *mutual = job_setting(TLS_MUTUAL_VARIABLE);
+    bool one_way = mutual && !strcmp(mutual, "no"), is_client = role == TLS_CLIENT;
+
+    *settings = (struct tls_settings){.name = job_setting(TLS_NAME_VARIABLE)};
+    settings->enabled = mutual || settings->name || job_setting(TLS_CA_VARIABLE) ||
+                        job_setting(TLS_CERT_VARIABLE) || job_setting(TLS_KEY_VARIABLE);
+    if (!settings->enabled)
+        return 0;
+    int rc = check_complete(role, err);
+
+    if (rc == 0 && (role != TLS_SERVER || !one_way))
+        rc = read_pem(TLS_CA_VARIABLE, &settings->ca, err);
+    if (rc == 0 && (!is_client || !one_way))
+        rc = read_pem(TLS_CERT_VARIABLE, &settings->cert, err);
+    if (rc == 0 && settings->cert.data)
+        rc = read_pem(TLS_KEY_VARIABLE, &settings->key, err);
+    if (rc == 0 && settings->ca.data)
+        rc = tls_files_check_authority(&settings->ca, err);
+    if (rc == 0 && settings->cert.data)
+        rc = tls_files_check_identity(&settings->cert, &settings->key, err);
+    return rc;
+}
+
+void tls_free(struct tls_settings *settings)
+{
+    if (settings->key.data)
+        OPENSSL_cleanse(settings->key.data, settings->key.size);
+    buffer_free(&settings->ca);
+    buffer_free(&settings->cert);
+    buffer_free(&settings->key);
+}
+
+/* Paths become absolute, since those who inherit them may work elsewhere. */
+static bool export(const char *variable, const char *flag, bool is_path, enum tls_role role)
+{
+    const char *given = flag ? flag : job_setting(variable);
+
+    if (!given)
+        return true;
+    struct path value = is_path ? path_absolute(given) : path_format("%s", given);
+
+    return *value.text && setenv(variable, value.text, 1) == 0 &&
+           (role != TLS_LAUNCHER ||
+            setenv(path_format("OMPI_%s", variable).text, value.text, 1) == 0);
+}
+
+int tls_setup(const struct tls_flags *flags, enum tls_role role, struct error *err)
+{
+    struct tls_flags given = flags ? *flags : (struct tls_flags){0};
+    struct tls_settings settings;
+
+    if (!export(TLS_CA_VARIABLE, given.ca, true, role) ||
+        !export(TLS_CERT_VARIABLE, given.cert, true, role) ||
+        !export(TLS_KEY_VARIABLE, given.key, true, role) ||
+        !export(TLS_NAME_VARIABLE, given.name, false, role) ||
+        !export(TLS_MUTUAL_VARIABLE, given.mutual, false, role))
+        return error_set(err, -ENAMETOOLONG, "a TLS setting is too long");
+    int rc = tls_load(&settings, role, err);
+
+    tls_free(&settings);
+    return rc;
+}
