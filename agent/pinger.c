@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "agent/pinger_recent.h"
+
 #define BURST_PINGS 12
 #define BURST_GAP_NS NS_PER_MS
 #define STEADY_GAP_NS (100 * NS_PER_MS)
@@ -25,6 +27,7 @@ struct pinger {
     bool same_clock;
     uint64_t reference;
     ARRAY(struct ping) pings;
+    struct recent_pings recent;
     int64_t first_ns, last_ns;
     int64_t wanted_ns; /* the time to cover */
     int after_wanted;  /* pings since then */
@@ -61,6 +64,7 @@ void pinger_destroy(struct pinger *pinger)
 static void keep(struct pinger *pinger, const struct ping *ping)
 {
     pthread_mutex_lock(&pinger->lock);
+    recent_pings_add(&pinger->recent, ping);
     if (ARRAY_PUSH(pinger->pings, *ping)) {
         pinger->first_ns = pinger->first_ns ? pinger->first_ns : ping->sent_ns;
         pinger->last_ns = ping->sent_ns;
@@ -157,7 +161,7 @@ void pinger_start(struct pinger *pinger, const struct connection *connection)
 
     pthread_mutex_lock(&pinger->lock);
     if (reference != pinger->reference)
-        pinger->pings.count = 0;
+        pinger->pings.count = pinger->recent.count = 0;
     pinger->reference = reference;
     pinger->same_clock = same_clock;
     pinger->stopping = false;
@@ -190,6 +194,17 @@ bool pinger_covers(struct pinger *pinger, int64_t time_ns)
                                          pinger->last_ns - pinger->first_ns >= needed_ns);
     pthread_mutex_unlock(&pinger->lock);
     return covers;
+}
+
+bool pinger_offset(struct pinger *pinger, int64_t *offset_ns)
+{
+    pthread_mutex_lock(&pinger->lock);
+    bool known = pinger->same_clock || pinger->recent.count;
+
+    *offset_ns =
+        pinger->recent.count ? recent_pings_estimate(&pinger->recent, clock_now_ns()).offset_ns : 0;
+    pthread_mutex_unlock(&pinger->lock);
+    return known;
 }
 
 void pinger_collect(struct pinger *pinger, struct draft_batch *draft)

@@ -20,6 +20,10 @@ void pinger_stop(struct pinger *pinger);
 /* Whether the pings so far bound the clock well up to time_ns. If not, it hurries. */
 bool pinger_covers(struct pinger *pinger, int64_t time_ns);
 
+/* The collector's clock minus ours, now, from the latest pings. False while it is unknown. Any
+ * thread may call it. */
+bool pinger_offset(struct pinger *pinger, int64_t *offset_ns);
+
 void pinger_collect(struct pinger *pinger, struct draft_batch *draft);
 
 #endif
