@@ -4,8 +4,6 @@
 
 #include "base/hash.h"
 
-#define MAX_READINGS 256
-
 static void free_all(struct map *map)
 {
     MAP_EACH (slot, map)
@@ -15,15 +13,7 @@ static void free_all(struct map *map)
 
 void survey_free(struct survey *survey)
 {
-    MAP_EACH (slot, &survey->clocks) {
-        struct survey_clock *clock = slot->pointer;
-
-        MAP_EACH (corridor, &clock->corridors)
-            corridor_destroy(corridor->pointer);
-        map_free(&clock->corridors);
-        free(clock->readings.items);
-    }
-    free_all(&survey->clocks);
+    survey_clocks_free(&survey->clocks);
     free_all(&survey->streams);
     free_all(&survey->launches);
     free_all(&survey->processes);
@@ -37,37 +27,14 @@ uint64_t survey_thread_key(uint64_t process, uint32_t thread)
     return hash_pair(process, thread);
 }
 
-static bool keep_reading(struct survey_clock *clock, struct clock_pair reading)
-{
-    struct clock_pair *kept = clock->readings.items;
-    size_t *count = &clock->readings.count;
-
-    if (*count && llabs(reading.raw_ns - kept[*count - 1].raw_ns) < clock->reading_gap_ns)
-        return true;
-    if (*count == MAX_READINGS) {
-        *count /= 2;
-        for (size_t i = 0; i < *count; i++)
-            kept[i] = kept[2 * i];
-        clock->reading_gap_ns = llabs(reading.raw_ns - kept[0].raw_ns) / (int64_t)*count;
-    }
-    return ARRAY_PUSH(clock->readings, reading);
-}
-
 static struct survey_stream *take_stream(struct survey *survey, const Ct__Batch *batch)
 {
     struct survey_stream *stream =
         map_find_or_add(&survey->streams, batch->stream, sizeof(*stream));
-    struct survey_clock *clock = map_find_or_add(&survey->clocks, batch->clock, sizeof(*clock));
+    struct survey_clock *clock = survey_clocks_take(&survey->clocks, &survey->trace->names, batch);
 
-    if (!stream || !clock ||
-        !keep_reading(clock, (struct clock_pair){batch->raw_ns, batch->unix_ns, 0}))
+    if (!stream || !clock)
         return NULL;
-    if (!clock->host || batch->raw_ns < clock->anchor.raw_ns) {
-        clock->id = batch->clock;
-        clock->host =
-            names_add_string(&survey->trace->names, *batch->host ? batch->host : "unknown");
-        clock->anchor = (struct clock_pair){batch->raw_ns, batch->unix_ns, 0};
-    }
     stream->clock = clock;
     if (!stream->batches++ || batch->number < stream->first_number) {
         stream->first_number = batch->number;
@@ -115,28 +82,6 @@ static bool take_process(struct survey *survey, struct survey_stream *stream, ui
     return true;
 }
 
-static bool take_pings(struct survey *survey, struct survey_clock *clock, const Ct__Pings *pings)
-{
-    uint64_t sent = 0, received = 0, answered = 0, returned = 0;
-
-    for (size_t i = 0; i < pings->n_sent_ns; i++) {
-        sent += (uint64_t)pings->sent_ns[i];
-        received += (uint64_t)pings->received_ns[i];
-        answered += (uint64_t)pings->answered_ns[i];
-        returned += (uint64_t)pings->returned_ns[i];
-        if ((sent | received | answered | returned) >= EVENT_MAX_NS / 2)
-            continue;
-
-        struct map_slot *slot = map_insert(&clock->corridors, pings->reference);
-        if (!slot || (!slot->pointer && !(slot->pointer = corridor_create())) ||
-            !corridor_add_ping(slot->pointer, (int64_t)sent, (int64_t)received, (int64_t)answered,
-                               (int64_t)returned))
-            return false;
-        survey->reference = survey->reference ? survey->reference : pings->reference;
-    }
-    return true;
-}
-
 static bool take_texts(struct survey *survey, const Ct__Batch *batch)
 {
     struct names *names = &survey->trace->names;
@@ -161,17 +106,6 @@ static bool take_texts(struct survey *survey, const Ct__Batch *batch)
     return true;
 }
 
-static void take_origin(struct survey *survey, const Ct__Batch *batch)
-{
-    if (batch->origin != CT__ORIGIN__ORIGIN_COLLECTOR &&
-        batch->origin != CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP)
-        return;
-    if (!survey->has_collector)
-        survey->reference = batch->clock;
-    survey->has_collector = true;
-    survey->gave_up |= batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP;
-}
-
 int survey_take(void *context, const Ct__Batch *batch, struct error *err)
 {
     struct survey *survey = context;
@@ -179,12 +113,10 @@ int survey_take(void *context, const Ct__Batch *batch, struct error *err)
     bool done = stream && take_texts(survey, batch);
 
     names_add_string(&survey->jobs, batch->job);
-    take_origin(survey, batch);
+    survey->gave_up |= batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP;
     for (size_t i = 0; i < batch->n_launches && done; i++)
         done = take_launch(survey, stream, batch->launches[i]);
     for (size_t i = 0; i < batch->n_processes && done; i++)
         done = take_process(survey, stream, batch->number, batch->processes[i]);
-    for (size_t i = 0; i < batch->n_pings && done; i++)
-        done = take_pings(survey, stream->clock, batch->pings[i]);
     return done ? 0 : error_no_memory(err);
 }

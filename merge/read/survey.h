@@ -2,24 +2,9 @@
 #ifndef MERGE_READ_SURVEY_H
 #define MERGE_READ_SURVEY_H
 
-#include "merge/corridor.h"
+#include "merge/read/survey_clocks.h"
 #include "merge/trace.h"
 #include "store/batch.h"
-
-struct survey_clock {
-    uint64_t id;
-    uint32_t host; /* a name */
-    struct clock_pair anchor;
-    ARRAY(struct clock_pair) readings; /* spread over the run, since NTP moves the wall clock */
-    int64_t reading_gap_ns;
-    struct map corridors; /* by the reference's id */
-
-    /* From survey_align(). */
-    bool used;
-    int64_t first_ns, last_ns; /* of its events */
-    struct corridor *corridor; /* borrowed; without one, only shift_ns applies */
-    int64_t shift_ns;
-};
 
 struct survey_stream {
     struct survey_clock *clock;
@@ -54,11 +39,10 @@ struct survey_note {
 /* Set `trace`; the rest starts as zeroes. The maps hold the structs above, by id. */
 struct survey {
     struct trace *trace;
-    struct map clocks, streams, launches, processes;
+    struct survey_clocks clocks;
+    struct map streams, launches, processes;
     struct map thread_names; /* name ids, by survey_thread_key() */
     ARRAY(struct survey_note) notes;
-    uint64_t reference; /* the collector's clock, or 0 */
-    bool has_collector;
     bool gave_up;
     struct names jobs;
 };
@@ -86,12 +70,6 @@ bool survey_place(const struct survey *survey, size_t rank, int64_t unix_ns, int
 /* Once the events have been read: adds one note for each text, with the ranks that said it. False
  * when out of memory. */
 bool survey_gather_notes(struct survey *survey);
-
-/* A time of this clock as the trace counts it. */
-static inline int64_t survey_map(const struct survey_clock *clock, int64_t time_ns)
-{
-    return (clock->corridor ? corridor_apply(clock->corridor, time_ns) : time_ns) + clock->shift_ns;
-}
 
 /* Until when the process is known to have lived. */
 static inline int64_t survey_last_alive_ns(const struct survey_process *process)

@@ -36,11 +36,12 @@ static void find_spans(struct survey *survey)
 /* Without a collector, the first host's clock serves. */
 static void choose_reference(struct survey *survey)
 {
-    MAP_EACH (slot, &survey->clocks) {
+    MAP_EACH (slot, &survey->clocks.by_id) {
         const struct survey_clock *clock = slot->pointer;
 
-        if (!survey->reference && clock->used && clock->host == survey->trace->hosts.items[0].name)
-            survey->reference = clock->id;
+        if (!survey->clocks.reference && clock->used &&
+            clock->host == survey->trace->hosts.items[0].name)
+            survey->clocks.reference = clock->id;
     }
 }
 
@@ -61,9 +62,9 @@ static bool fit_clock(struct survey *survey, struct survey_clock *clock)
 {
     struct corridor_fit fit;
 
-    if (clock->id == survey->reference)
+    if (clock->id == survey->clocks.reference)
         return true;
-    clock->corridor = map_pointer(&clock->corridors, survey->reference);
+    clock->corridor = map_pointer(&clock->corridors, survey->clocks.reference);
     if (!clock->corridor) {
         describe_host(survey, clock, (struct host){0, METHOD_NONE, UNKNOWN, UNKNOWN, false});
         return true;
@@ -79,9 +80,10 @@ static bool fit_clock(struct survey *survey, struct survey_clock *clock)
  */
 static int64_t unix_offset_ns(const struct survey *survey)
 {
-    const struct survey_clock *witness = map_pointer(&survey->clocks, survey->reference);
+    const struct survey_clock *witness =
+        map_pointer(&survey->clocks.by_id, survey->clocks.reference);
 
-    MAP_EACH (slot, &survey->clocks) {
+    MAP_EACH (slot, &survey->clocks.by_id) {
         const struct survey_clock *clock = slot->pointer;
 
         if (!witness && clock->corridor)
@@ -94,9 +96,9 @@ static void count_from_first_event(struct survey *survey)
 {
     int64_t to_unix_ns = unix_offset_ns(survey), first_ns = INT64_MAX, last_ns = INT64_MIN;
 
-    MAP_EACH (slot, &survey->clocks) {
+    MAP_EACH (slot, &survey->clocks.by_id) {
         struct survey_clock *clock = slot->pointer;
-        bool aligned = clock->corridor || clock->id == survey->reference;
+        bool aligned = clock->corridor || clock->id == survey->clocks.reference;
 
         clock->shift_ns = aligned ? to_unix_ns : clock->anchor.unix_ns - clock->anchor.raw_ns;
         if (clock->used) {
@@ -106,7 +108,7 @@ static void count_from_first_event(struct survey *survey)
     }
     if (first_ns > last_ns)
         return;
-    MAP_EACH (slot, &survey->clocks)
+    MAP_EACH (slot, &survey->clocks.by_id)
         ((struct survey_clock *)slot->pointer)->shift_ns -= first_ns;
     survey->trace->base_unix_ns = first_ns;
     survey->trace->duration_ns = last_ns - first_ns;
@@ -116,10 +118,10 @@ int survey_align(struct survey *survey, struct error *err)
 {
     find_spans(survey);
     choose_reference(survey);
-    MAP_EACH (slot, &survey->clocks) {
+    MAP_EACH (slot, &survey->clocks.by_id) {
         struct survey_clock *clock = slot->pointer;
 
-        if (clock->id == survey->reference)
+        if (clock->id == survey->clocks.reference)
             survey->trace->reference_host = clock->host;
         if (clock->used && !fit_clock(survey, clock))
             return error_no_memory(err);
@@ -135,7 +137,7 @@ bool survey_place(const struct survey *survey, size_t rank, int64_t unix_ns, int
     int host = rank < trace->ranks.count ? trace->ranks.items[rank].host : -1;
     int64_t nearest_ns = INT64_MAX;
 
-    MAP_EACH (slot, &survey->clocks) {
+    MAP_EACH (slot, &survey->clocks.by_id) {
         const struct survey_clock *clock = slot->pointer;
 
         if (host < 0 || !clock->used || clock->host != trace->hosts.items[host].name)
