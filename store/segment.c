@@ -71,7 +71,11 @@ int segment_list(const char *directory, uint32_t **files, size_t *count, struct 
 
 bool segment_detect(const void *head, size_t size_bytes)
 {
-    return size_bytes >= strlen(FILE_MAGIC) && !memcmp(head, FILE_MAGIC, strlen(FILE_MAGIC));
+    size_t alike = 0;
+
+    for (size_t i = 0; i < MIN(size_bytes, strlen(FILE_MAGIC)); i++)
+        alike += ((const char *)head)[i] == FILE_MAGIC[i];
+    return alike + 1 >= strlen(FILE_MAGIC);
 }
 
 int segment_writer_open(const char *directory, int64_t file_bytes, bool durable,
@@ -121,6 +125,8 @@ static int start_file(struct segment_writer *writer, struct error *err)
     int fd = open(path.text, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return error_system(err, "cannot create %s", path.text);
+    /* Where there are no locks, a reader may warn of a frame that is only half written. */
+    fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK});
     if (file_write_all(fd, &head, sizeof(head)) < 0) {
         rc = error_system(err, "cannot write %s", path.text);
         close(fd);
@@ -166,12 +172,12 @@ int segment_reader_open(struct segment_reader *reader, const char *path, struct 
     struct file_head head = {0};
     struct stat status;
 
-    *reader = (struct segment_reader){.fd = open(path, O_RDONLY | O_CLOEXEC)};
+    *reader = (struct segment_reader){.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
     if (reader->fd < 0 || fstat(reader->fd, &status) < 0 ||
         file_read_at(reader->fd, &head, sizeof(head), 0) < 0)
         return error_system(err, "cannot read %s", path);
     reader->size_bytes = status.st_size;
-    if (!segment_detect(&head, sizeof(head)) || head.version != ~head.complement)
+    if (memcmp(head.magic, FILE_MAGIC, sizeof(head.magic)) != 0 || head.version != ~head.complement)
         return 0;
     if (le32toh(head.version) > SEGMENT_VERSION)
         return error_set(err, -ENOTSUP,
@@ -232,8 +238,29 @@ static int skip_to_next_magic(struct segment_reader *reader)
     return 0;
 }
 
+/* Whether what starts at `start`, and is cut off by the reader's end, is a head or a frame that a
+ * writer is still writing, or has completed since the reader took the file's size. */
+static bool was_being_written(const struct segment_reader *reader, int64_t start)
+{
+    struct flock lock = {.l_type = F_RDLCK};
+    /* Asked first, so that the size below is final if there is no writer. */
+    bool has_writer = fcntl(reader->fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    struct frame_head head = {0};
+    struct stat now;
+    ssize_t got = file_read_at(reader->fd, &head, sizeof(head), start);
+    const char *magic = start ? FRAME_MAGIC : FILE_MAGIC;
+    int64_t end = start ? start + (int64_t)sizeof(head) + le32toh(head.size_bytes)
+                        : (int64_t)sizeof(struct file_head);
+
+    if (got < 0 || memcmp(&head, magic, MIN((size_t)got, strlen(magic))) != 0)
+        return false;
+    return end > reader->size_bytes &&
+           (has_writer || (fstat(reader->fd, &now) == 0 && end <= now.st_size));
+}
+
 int segment_reader_next(struct segment_reader *reader)
 {
+    int64_t start = reader->offset, damaged_before = reader->damaged_bytes;
     int rc = 0;
 
     while (rc == 0 && reader->offset < reader->size_bytes) {
@@ -241,5 +268,10 @@ int segment_reader_next(struct segment_reader *reader)
         if (rc == 0)
             rc = skip_to_next_magic(reader);
     }
+    /* An empty file has lost at least its head. */
+    if (!reader->size_bytes && !start)
+        reader->damaged_bytes = sizeof(struct file_head);
+    if (rc == 0 && reader->damaged_bytes != damaged_before && was_being_written(reader, start))
+        reader->damaged_bytes = damaged_before;
     return rc;
 }

@@ -3,7 +3,8 @@
  *     file   "CLTSTORE", version (u32), its complement (u32), frames
  *     frame  magic (u32), size (u32), XXH3 of the batch (u64), the batch
  *
- * Numbers are little-endian. A reader skips damage by looking for the next frame that checks. */
+ * Numbers are little-endian. A reader skips damage by looking for the next frame that checks. A
+ * writer holds a lock on its file, which tells a reader that a last half frame is still to come. */
 #ifndef STORE_SEGMENT_H
 #define STORE_SEGMENT_H
 
@@ -22,7 +23,7 @@ struct path segment_path(const char *directory, uint32_t file);
 /* The numbers of a directory's segments, rising. The caller frees *files. */
 int segment_list(const char *directory, uint32_t **files, size_t *count, struct error *err);
 
-/* Whether a file that starts with these bytes is a segment. */
+/* Whether a file that starts with these bytes is a segment, allowing for one damaged byte. */
 bool segment_detect(const void *head, size_t size_bytes);
 
 struct segment_writer;

@@ -7,6 +7,7 @@ foreach(source ${sources})
   add_executable(${target} ${source})
   target_link_libraries(${target} PRIVATE agent analysis PkgConfig::CMOCKA)
 endforeach()
+target_compile_definitions(segment_test PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 
 pkg_check_modules(YAJL IMPORTED_TARGET yajl)
 require(YAJL_FOUND libyajl-dev)
