@@ -1,3 +1,33 @@
+import os
+from pathlib import Path
+
 import pytest
 
-pytest.register_assert_rewrite("harness", "merging")
+pytest.register_assert_rewrite("harness", "merging", "serving", "wire")
+
+# scripts/sanitize sets this to "address" or "thread".
+SANITIZER = os.environ.get("CLUSTERTRACE_SANITIZER")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "unsanitized(reason, only=None): skipped under the sanitizers, or only one"
+    )
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("unsanitized"):
+        if SANITIZER and mark.kwargs.get("only", SANITIZER) == SANITIZER:
+            pytest.skip(f"not under the {SANITIZER} sanitizer: {mark.args[0]}")
+
+
+@pytest.fixture(autouse=bool(SANITIZER))
+def sanitizer_reports():
+    """The folder of reports. The test during which one appears fails."""
+    if not SANITIZER:
+        pytest.skip("only scripts/sanitize runs this")
+    folder = Path(os.environ["CLUSTERTRACE_BUILD"]) / "reports"
+    earlier = set(folder.iterdir())
+    yield folder
+    for report in set(folder.iterdir()) - earlier:
+        pytest.fail(f"{report}:\n{report.read_text(errors='replace')[:4000]}", pytrace=False)
