@@ -59,15 +59,24 @@ static int try_contact(const struct finder *finder, const struct contact *contac
     return rc;
 }
 
-/* A refusal may come from whoever has the port of a stale file, so it is never final. */
-static bool try_file(const struct finder *finder, const char *path, struct connection *connection,
-                     struct error *err)
+/* A refused token may come from whoever has the port of a stale file, so it is never final. Other
+ * TLS settings or another version are, or the job would get a second collector in silence. True
+ * if there is no more to try, with the result in *rc. */
+static bool try_file(struct finder *finder, const char *path, struct connection *connection,
+                     int *rc, struct error *err)
 {
     struct contact contact;
+    int found = contact_load(path, &contact, err);
 
-    return contact_read(path, &contact) &&
-           (!contact.job[0] || !strcmp(contact.job, finder->source->job)) &&
-           try_contact(finder, &contact, connection, err) == 0;
+    if (found < 0 && !finder->told_of_distrust)
+        buffer_printf(&finder->said, "warning: %s\n", err->message);
+    finder->told_of_distrust |= found < 0;
+    if (found <= 0 || (contact.job[0] && strcmp(contact.job, finder->source->job) != 0))
+        return false;
+    *rc = try_contact(finder, &contact, connection, err);
+    if (*rc == -ENOTSUP)
+        error_format(err, "%s, or remove %s if its collector has ended", err->message, path);
+    return *rc == 0 || *rc == -ENOTSUP;
 }
 
 /* The new collector writes its messages and then its contact to the pipe, and closes it. */
@@ -128,14 +137,18 @@ static int try_each(struct finder *finder, const struct destination *destination
                  "no collector has left a contact file in %s; without a shared directory, start "
                  "the job as 'collector --out FILE -- mpirun ...'",
                  directory);
-    if (!finder->started.addresses[0] &&
-        (try_file(finder, contact_path(directory, finder->source->job).text, connection, err) ||
-         try_file(finder,
-                  contact_path(path_directory(destination->timeline.text).text, finder->source->job)
-                      .text,
-                  connection, err) ||
-         try_file(finder, contact_path(directory, NULL).text, connection, err)))
-        return 0;
+    const struct path files[] = {
+        contact_path(directory, finder->source->job),
+        contact_path(path_directory(destination->timeline.text).text, finder->source->job),
+        contact_path(directory, NULL),
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(files) && !finder->started.addresses[0]; i++) {
+        int rc = 0;
+
+        if (try_file(finder, files[i].text, connection, &rc, err))
+            return rc;
+    }
     if (destination->may_start_collector && !finder->found_before && !finder->tried_starting)
         start_collector(finder, destination);
     if (finder->started.addresses[0])

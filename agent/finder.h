@@ -22,6 +22,7 @@ struct finder {
     const struct batch_source *source;
     int rounds;
     bool found_before;
+    bool told_of_distrust;
     bool given_is_busy;
     bool tried_starting;
     int started_pid; /* of the collector that it started, for the caller to reap */
