@@ -1,4 +1,4 @@
-"""Messages and segment files made byte by byte, so that they can be what our programs never write."""
+"""Messages and segment files made byte by byte, to be what our programs never write."""
 
 import ctypes
 import struct
