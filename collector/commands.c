@@ -106,7 +106,7 @@ static int deliver(const char *path, const struct buffer *result, struct error *
     if (result->failed)
         return error_no_memory(err);
     if (path)
-        return file_replace(path, result->data, result->size, 0666, err);
+        return file_replace(path, result->data, result->size, 0600, err);
     if (file_write_all(STDOUT_FILENO, result->data, result->size) < 0)
         return error_system(err, "cannot write to standard output");
     return 0;

@@ -72,7 +72,7 @@ int output_open(const char *path, struct output **out, struct error *err)
 
     if (!output)
         return error_no_memory(err);
-    int rc = draft_open(&output->draft, path, 0666, err);
+    int rc = draft_open(&output->draft, path, 0600, err);
     if (rc < 0) {
         free(output);
         return rc;
