@@ -29,6 +29,26 @@ static int look(struct completion *completion, int64_t since_ns)
     return incomplete;
 }
 
+/* A wait that never returns is known by the part of the envelope that all its requests share. */
+static void describe_awaited(const struct completion *completion, struct fields *shared)
+{
+    bool is_first = true;
+
+    for (int i = 0; i < completion->count && (is_first || shared->present); i++) {
+        struct fields own;
+
+        if (!completion->requests[i])
+            continue;
+        own.present = 0;
+        message_describe_envelope(&completion->requests[i]->message, is_first ? shared : &own);
+        FIELDS_EACH (field, is_first ? 0 : shared->present) {
+            if (!fields_has(&own, field) || own.value[field] != shared->value[field])
+                shared->present &= ~FIELD_BIT(field);
+        }
+        is_first = false;
+    }
+}
+
 MPI_Status *completion_begin(struct call *call, struct completion *completion,
                              enum completion_kind kind, int count, const MPI_Request *handles,
                              MPI_Status *statuses)
@@ -36,7 +56,6 @@ MPI_Status *completion_begin(struct call *call, struct completion *completion,
     MPI_Status *ours = completion->few_statuses;
 
     call->polls = kind == COMPLETION_TEST;
-    call_begin(call);
     completion->count = handles && count > 0 ? count : 0;
     completion->handles = handles;
     completion->requests = completion->few_requests;
@@ -45,6 +64,7 @@ MPI_Status *completion_begin(struct call *call, struct completion *completion,
         completion->allocated = malloc((size_t)count * (sizeof(MPI_Status) + sizeof(void *)));
         if (!completion->allocated) {
             completion->count = 0;
+            call_begin(call);
             return statuses;
         }
         ours = completion->allocated;
@@ -57,6 +77,9 @@ MPI_Status *completion_begin(struct call *call, struct completion *completion,
         if (completion->requests[i])
             request->awaited = true;
     }
+    if (!call->polls)
+        describe_awaited(completion, &call->fields);
+    call_begin(call);
     while (look(completion, call->start_ns) && kind == COMPLETION_WAIT_ALL && count > 1)
         continue;
     return statuses == MPI_STATUSES_IGNORE ? ours : statuses;

@@ -167,6 +167,14 @@ static void add(struct call *call, MPI_Comm comm, struct group *group, MPI_Comm 
     adopt(comm, group);
 }
 
+void group_describe_parent(struct call *call, MPI_Comm parent)
+{
+    const struct group *group = group_find(parent);
+
+    if (group)
+        fields_set(&call->fields, FIELD_GROUP, (int64_t)group->id);
+}
+
 void group_created(struct call *call, MPI_Comm parent, const MPI_Comm *created)
 {
     if (call->rc == MPI_SUCCESS && *created != MPI_COMM_NULL)

@@ -62,6 +62,9 @@ static inline int group_size(const struct group *group)
 /* The id of the next object that the same members make from `parent`. */
 uint64_t group_derive_id(uint64_t parent, uint64_t members_hash);
 
+/* Before a call that every member of `parent` must make, so that a hang shows who did not. */
+void group_describe_parent(struct call *call, MPI_Comm parent);
+
 /* The steps of wrapped calls. A communicator that joins two others has no parent. */
 void group_created(struct call *call, MPI_Comm parent, const MPI_Comm *created);
 void group_copied(struct call *call, MPI_Comm parent, const MPI_Comm *created);

@@ -17,6 +17,22 @@ struct message message_of(enum op op, const void *buffer, int count, MPI_Datatyp
     };
 }
 
+void message_describe_envelope(const struct message *message, struct fields *fields)
+{
+    bool sends = message->op == OP_SEND;
+    int peer = group_peer(message->group, message->peer);
+
+    if (message->group)
+        fields_set(fields, FIELD_GROUP, (int64_t)message->group->id);
+    if (message->op == OP_NONE)
+        return;
+    fields_set(fields, sends ? FIELD_SRC : FIELD_DST, group_world_rank);
+    if (peer >= 0)
+        fields_set(fields, sends ? FIELD_DST : FIELD_SRC, peer);
+    if (message->tag != MPI_ANY_TAG)
+        fields_set(fields, FIELD_TAG, message->tag);
+}
+
 void message_describe(struct message *message, struct fields *fields)
 {
     bool sends = message->op == OP_SEND;
@@ -25,13 +41,7 @@ void message_describe(struct message *message, struct fields *fields)
     if (message->op == OP_NONE)
         return;
     fields_set(fields, FIELD_OP, message->op);
-    fields_set(fields, sends ? FIELD_SRC : FIELD_DST, group_world_rank);
-    if (message->group)
-        fields_set(fields, FIELD_GROUP, (int64_t)message->group->id);
-    if (peer >= 0)
-        fields_set(fields, sends ? FIELD_DST : FIELD_SRC, peer);
-    if (message->tag != MPI_ANY_TAG)
-        fields_set(fields, FIELD_TAG, message->tag);
+    message_describe_envelope(message, fields);
     if (message->bytes)
         cuda_buffer_describe(message->buffer, fields);
     if (!sends) {

@@ -19,6 +19,9 @@ struct message {
 struct message message_of(enum op op, const void *buffer, int count, MPI_Datatype type, int peer,
                           int tag, MPI_Comm comm);
 
+/* Its communicator, source, destination and tag, as far as they are no wildcards. */
+void message_describe_envelope(const struct message *message, struct fields *fields);
+
 /* Numbers the message and gives the fields with which its event begins. */
 void message_describe(struct message *message, struct fields *fields);
 

@@ -136,11 +136,11 @@ void request_posted(struct call *call, const struct message *message, const MPI_
         hand_over(call, request, *handle);
 }
 
-void request_posted_other(struct call *call, int64_t incoming_bytes, const MPI_Request *handle)
+void request_posted_other(struct call *call, struct message other, const MPI_Request *handle)
 {
     if (call->rc != MPI_SUCCESS)
         return;
-    struct request *request = create(&(struct message){.bytes = incoming_bytes});
+    struct request *request = create(&other);
     if (request)
         hand_over(call, request, *handle);
 }

@@ -30,7 +30,8 @@ void request_complete(struct request *request, const MPI_Status *status, int rc,
 /* The steps of wrapped calls. */
 void request_prepare(struct call *call, struct message *message);
 void request_posted(struct call *call, const struct message *message, const MPI_Request *handle);
-void request_posted_other(struct call *call, int64_t incoming_bytes, const MPI_Request *handle);
+/* `other` has a collective's group, or the bytes that a get brings in. */
+void request_posted_other(struct call *call, struct message other, const MPI_Request *handle);
 void request_made_persistent(struct call *call, struct message message, const MPI_Request *handle);
 void request_start(struct call *call, int count, const MPI_Request *handles);
 void request_started(struct call *call, int count, const MPI_Request *handles);

@@ -115,7 +115,7 @@ void window_accessed(struct call *call, const struct access *access)
 void window_requested(struct call *call, const struct access *access, const MPI_Request *request)
 {
     if (access->window)
-        request_posted_other(call, access->bytes, request);
+        request_posted_other(call, (struct message){.bytes = access->bytes}, request);
 }
 
 void window_locked(const struct call *call, int type, int target, MPI_Win handle)

@@ -57,15 +57,15 @@ WRAP(Sendrecv_replace,
       WANT_STATUS; exchange_begin(&call, &x)),
      (exchange_end(&call, &x, status)), IN, TO, FROM, COMM, STATUS)
 
-#define WAITS_FOR_SENDER fields_set(&call.fields, FIELD_OP, OP_PROBE)
+#define SOUGHT struct message m = message_of(OP_RECV, NULL, 0, NULL, from, in_tag, comm)
+#define WAITS_FOR_SENDER                                                                          \
+    fields_set(&call.fields, FIELD_OP, OP_PROBE);                                                 \
+    message_describe_envelope(&m, &call.fields)
 #define FOUND_NOTHING call.in_vain = call.rc == MPI_SUCCESS && !*flag
-#define PROBING                                                                                   \
-    struct message m = message_of(OP_RECV, NULL, 0, NULL, from, in_tag, comm);                    \
-    m.ticket = order_ticket(m.group);                                                             \
-    WANT_STATUS
+#define PROBING SOUGHT; m.ticket = order_ticket(m.group); WANT_STATUS
 #define MESSAGE (MPI_Message *, message)
 
-WRAP(Probe, (WAITS_FOR_SENDER), (), FROM, COMM, STATUS)
+WRAP(Probe, (SOUGHT; WAITS_FOR_SENDER), (), FROM, COMM, STATUS)
 WRAP(Iprobe, (call.polls = true), (FOUND_NOTHING), FROM, COMM, FLAG, STATUS)
 WRAP(Mprobe, (PROBING; WAITS_FOR_SENDER), (request_probed(&call, &m, message, status)),
      FROM, COMM, MESSAGE, STATUS)
@@ -112,7 +112,8 @@ WRAP(Request_free, (request_freed(&call, request)), (), REQUEST)
 #define COLLECTIVE(blocking, immediate, describe, ...)                                            \
     WRAP(blocking, (describe), (), __VA_ARGS__)                                                   \
     WRAP(immediate, (describe; fields_set(&call.fields, FIELD_ASYNC, 1)),                         \
-         (request_posted_other(&call, 0, request)), __VA_ARGS__, REQUEST)
+         (request_posted_other(&call, (struct message){.group = group_find(comm)}, request)),     \
+         __VA_ARGS__, REQUEST)
 
 #define ROOT (int, root)
 #define OUT_V (const void *, out), (const int *, out_counts), (const int *, out_at), (MPI_Datatype, out_type)
@@ -170,8 +171,9 @@ COLLECTIVE(Neighbor_alltoallw, Ineighbor_alltoallw, WHOLE(NEIGHBOR_ALLTOALL, MIX
 /* Communicators */
 
 #define CREATED (MPI_Comm *, created)
-#define CREATES(name, ...) WRAP(name, (), (group_created(&call, comm, created)), COMM, __VA_ARGS__, CREATED)
-#define COPIES(name, ...) WRAP(name, (), (group_copied(&call, comm, created)), COMM, __VA_ARGS__)
+#define ALL_OF_COMM group_describe_parent(&call, comm)
+#define CREATES(name, ...) WRAP(name, (ALL_OF_COMM), (group_created(&call, comm, created)), COMM, __VA_ARGS__, CREATED)
+#define COPIES(name, ...) WRAP(name, (ALL_OF_COMM), (group_copied(&call, comm, created)), COMM, __VA_ARGS__)
 #define INTS(name) (const int *, name)
 
 COPIES(Comm_dup, CREATED)
@@ -180,7 +182,8 @@ COPIES(Comm_idup, CREATED, REQUEST)
 CREATES(Comm_split, (int, colour), (int, key))
 CREATES(Comm_split_type, (int, type), (int, key), INFO)
 CREATES(Comm_create, (MPI_Group, group))
-CREATES(Comm_create_group, (MPI_Group, group), (int, tag))
+WRAP(Comm_create_group, (), (group_created(&call, comm, created)),
+     COMM, (MPI_Group, group), (int, tag), CREATED)
 CREATES(Cart_create, (int, dimensions), INTS(sizes), INTS(periods), (int, reorder))
 CREATES(Cart_sub, INTS(kept))
 CREATES(Graph_create, (int, nodes), INTS(degrees), INTS(edges), (int, reorder))
@@ -198,7 +201,7 @@ WRAP(Abort, (), (), COMM, (int, code))
 /* One-sided calls */
 
 #define WIN (MPI_Win, win)
-#define OPENS(name, ...) WRAP(name, (), (window_created(&call, comm, win)), __VA_ARGS__, (MPI_Win *, win))
+#define OPENS(name, ...) WRAP(name, (ALL_OF_COMM), (window_created(&call, comm, win)), __VA_ARGS__, (MPI_Win *, win))
 #define EXTENT (MPI_Aint, size), (int, unit)
 
 OPENS(Win_create, (void *, base), EXTENT, INFO, COMM)
