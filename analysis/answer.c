@@ -65,3 +65,14 @@ void answer_flag(struct buffer *out, const char *key, bool value)
     answer_key(out, key);
     buffer_add_string(out, value ? "true" : "false");
 }
+
+void answer_numbers(struct buffer *out, const char *key, const int *numbers, size_t count)
+{
+    answer_key(out, key);
+    buffer_add_char(out, '[');
+    for (size_t i = 0; i < count; i++) {
+        buffer_add_string(out, i ? ", " : "");
+        buffer_add_int(out, numbers[i]);
+    }
+    buffer_add_char(out, ']');
+}

@@ -17,6 +17,8 @@ void answer_real(struct buffer *out, const char *key, double value); /* to six d
 void answer_text(struct buffer *out, const char *key, const char *text);
 void answer_flag(struct buffer *out, const char *key, bool value);
 
+void answer_numbers(struct buffer *out, const char *key, const int *numbers, size_t count);
+
 /* The caller adds the value, which must not end in a bracket that is still open. */
 void answer_key(struct buffer *out, const char *key);
 

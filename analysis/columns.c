@@ -137,6 +137,15 @@ void columns_add_lacks(struct buffer *out, const struct json_value *answer)
     buffer_free(&text);
 }
 
+void columns_add_member(struct buffer *out, const struct json_value *object, const char *key)
+{
+    struct buffer text = {0};
+
+    json_add_text(&text, json_member(object, key));
+    text_add_printable(out, buffer_string(&text));
+    buffer_free(&text);
+}
+
 static void add_field(struct buffer *out, const struct json_value *value)
 {
     struct buffer raw = {0}, text = {0};

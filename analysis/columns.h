@@ -16,6 +16,9 @@ void columns_add_text(struct buffer *out, const struct json_value *answer, const
 /* Appends the texts of the answer's `lacks`, which say what to record. */
 void columns_add_lacks(struct buffer *out, const struct json_value *answer);
 
+/* Appends an object's member as printable text. */
+void columns_add_member(struct buffer *out, const struct json_value *object, const char *key);
+
 /* RFC 4180. Text that a spreadsheet would take for a formula gets an apostrophe before it. */
 void columns_add_csv(struct buffer *out, const struct json_value *table);
 

@@ -1,6 +1,7 @@
 #include "analysis/render_json.h"
 
 #include "analysis/answer.h"
+#include "analysis/failure.h"
 
 static void add_rank(const struct report *report, size_t i, struct buffer *out)
 {
@@ -15,6 +16,8 @@ static void add_rank(const struct report *report, size_t i, struct buffer *out)
     answer_number(out, "lost", rank->lost);
     answer_text(out, "end", rank_end_names[rank->end]);
     answer_number(out, "end_code", rank->code);
+    answer_flag(out, "stopped", rank->was_stopped);
+    answer_number(out, "heard_ns", trace_time_of(&report->trace, rank->heard_unix_ns));
     answer_number(out, "kernels", totals->kernels);
     answer_number(out, "kernel_ns", totals->kernel_ns);
     answer_number(out, "compute_ns", totals->compute_ns);
@@ -162,6 +165,8 @@ void render_json_answer(const struct report *report, unsigned parts, struct buff
     add_run(report, out);
     if (parts & PART_DESCRIPTION)
         add_description(report, out);
+    if (parts & PART_FAILURE)
+        failure_add_json(&report->trace, out);
     if (parts & PART_TRAFFIC)
         add_traffic(report, out);
     /* It starts with a brace only so that its first member needs no comma. */

@@ -7,6 +7,7 @@
 enum report_part {
     PART_DESCRIPTION = 1 << 0, /* notes, ranks and clocks */
     PART_TRAFFIC = 1 << 1,     /* links and collectives */
+    PART_FAILURE = 1 << 2,     /* the rank that failed first */
 };
 
 /* Those parts, and what the questions answered. */

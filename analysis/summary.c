@@ -2,11 +2,12 @@
 
 #include <stdlib.h>
 
+#include "analysis/failure.h"
+#include "analysis/rank_list.h"
 #include "base/text.h"
 #include "store/naming.h"
 
 #define PREFIX "clustertrace: "
-#define MAX_LIST_BYTES 200
 #define MAX_NOTES 12
 
 /* Moves the line, made printable, to `out`. */
@@ -17,29 +18,16 @@ static void end_line(struct buffer *line, struct buffer *out)
     buffer_free(line);
 }
 
-static void add_rank_list(struct buffer *line, const char *list)
-{
-    buffer_printf(line, "rank%s %.*s%s", strpbrk(list, ",-") ? "s" : "", MAX_LIST_BYTES, list,
-                  strlen(list) > MAX_LIST_BYTES ? "..." : "");
-}
-
 /* Starts a line with `before` and the ranks that fit. False, with nothing added, if none does. */
 static bool name_ranks(const struct trace *trace, bool (*fits)(const struct rank *),
                        const char *before, struct buffer *line)
 {
-    ARRAY(int) ranks = {0};
-    struct buffer list = {0};
+    struct rank_list ranks = rank_list_of(trace, fits);
 
-    for (size_t i = 0; i < trace->ranks.count; i++) {
-        if (fits(&trace->ranks.items[i]) && !ARRAY_PUSH(ranks, (int)i))
-            break;
-    }
-    text_add_ranges(&list, ranks.items, ranks.count);
     if (ranks.count) {
         buffer_add_string(line, before);
-        add_rank_list(line, buffer_string(&list));
+        rank_list_add_text(line, &ranks);
     }
-    buffer_free(&list);
     free(ranks.items);
     return ranks.count;
 }
@@ -96,7 +84,7 @@ static void add_notes(const struct trace *trace, bool skip_told, struct buffer *
             continue;
         buffer_add_string(&line, trace->notes.items[i].is_remark ? PREFIX : "warning: ");
         if (*ranks) {
-            add_rank_list(&line, ranks);
+            rank_list_add_ranges(&line, ranks);
             buffer_add_string(&line, ": ");
         }
         buffer_add_string(&line, trace_name(trace, trace->notes.items[i].text));
@@ -115,6 +103,10 @@ void summary_add_warnings(const struct report *report, const struct summary_cont
     struct buffer line = {0};
 
     if (name_ranks(trace, is_missing, "warning: the trace lacks all or the end of ", &line)) {
+        struct rank_list missing = rank_list_of(trace, is_missing);
+
+        rank_list_add_hosts(&line, trace, &missing);
+        free(missing.items);
         add_completion_command(trace, context, &line);
         end_line(&line, out);
     }
@@ -241,6 +233,8 @@ void summary_add_findings(const struct report *report, const char *prefix, struc
         end_line(&line, out);
     if (name_ranks(&report->trace, was_killed, path_format("%sended by a signal: ", prefix).text,
                    &line))
+        end_line(&line, out);
+    if (failure_add_text(&report->trace, prefix, &line))
         end_line(&line, out);
 }
 

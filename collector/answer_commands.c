@@ -1,9 +1,10 @@
 /* The commands that answer a question about their inputs. */
+#include "analysis/hang/hang.h"
 #include "analysis/pace/text.h"
 #include "analysis/render_html.h"
 #include "analysis/render_json.h"
 #include "analysis/render_text.h"
-#include "collector/subcommand.h"
+#include "collector/hang_command.h"
 
 static const struct option_spec bandwidth_options[] = {BASELINE_OPTION, {0}};
 const struct option_spec format_options[] = {FORMAT_OPTION(""), {0}};
@@ -33,6 +34,7 @@ static void add_memory(const struct report *report, const struct json_value *ans
 static void add_report(const struct report *report, const struct json_value *answer,
                        struct buffer *out)
 {
+    hang_add_brief_text(answer, out);
     pace_add_advice(answer, out);
     buffer_add_char(out, '\n');
     render_text_report(report, out);
@@ -54,8 +56,8 @@ static const struct command memory_command = {command_answer, {&memory_question}
                                               "memory",       add_memory,         NULL};
 static const struct command report_command = {
     command_answer,
-    {&pace_question, &traffic_question, &top_question, &memory_question},
-    PART_DESCRIPTION | PART_TRAFFIC,
+    {&pace_question, &traffic_question, &top_question, &memory_question, &hang_question},
+    PART_DESCRIPTION | PART_TRAFFIC | PART_FAILURE,
     true,
     "ranks",
     add_report,
@@ -63,7 +65,7 @@ static const struct command report_command = {
 
 static const struct subcommand report_subcommand = SUBCOMMAND(
     "report", report_command, "Gives the verdict, and the main tables of all other commands",
-    report_options, step_options, answer_options);
+    report_options, step_options, hang_options, answer_options);
 
 static const struct subcommand advise_subcommand = SUBCOMMAND(
     "advise", advise_command, "Ranks what slows the job by the time that mending it would save",
@@ -96,7 +98,9 @@ static const struct subcommand memory_subcommand =
                memory_options, format_options, answer_options);
 
 const struct subcommand *const answer_subcommands[] = {
-    &report_subcommand, &advise_subcommand,  &stragglers_subcommand,
-    &steps_subcommand,  &predict_subcommand, &bandwidth_subcommand,
-    &top_subcommand,    &memory_subcommand,  NULL,
+    &report_subcommand,     &advise_subcommand,
+    &stragglers_subcommand, &steps_subcommand,
+    &predict_subcommand,    &bandwidth_subcommand,
+    &top_subcommand,        &memory_subcommand,
+    &hang_subcommand,       NULL,
 };

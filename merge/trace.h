@@ -39,9 +39,10 @@ struct rank {
     enum rank_end end;
     int64_t code; /* the exit status or signal, or UNKNOWN */
     int64_t lost;
-    int64_t heard_unix_ns; /* aligned: when it ended, or else its node last reported; or 0 */
-    bool was_stopped;      /* it was told from outside to end, as by its launcher */
-    bool left_out;         /* it was not traced, or not selected, so it is not shown either */
+    int64_t heard_unix_ns;   /* aligned: when it ended, or else its node last reported; or 0 */
+    bool was_stopped;        /* it was told from outside to end, as by its launcher */
+    int64_t aborted_unix_ns; /* when it called MPI_Abort, or 0; known once its events are read */
+    bool left_out;           /* it was not traced, or not selected, so it is not shown either */
 };
 
 struct host {
@@ -147,6 +148,12 @@ bool trace_is_nccl_kernel(struct trace *trace, uint32_t name);
 /* These give NULL if the name is unknown. */
 const char *trace_host_name(const struct trace *trace, int host);
 const char *trace_host_of(const struct trace *trace, size_t rank);
+
+/* A rank's Unix time as the trace's own, or UNKNOWN for 0. It may lie outside the trace. */
+static inline int64_t trace_time_of(const struct trace *trace, int64_t unix_ns)
+{
+    return unix_ns ? unix_ns - trace->base_unix_ns : UNKNOWN;
+}
 
 /* Whether any host's name is known, without which there are no links. */
 bool trace_knows_hosts(const struct trace *trace);

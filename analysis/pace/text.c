@@ -12,29 +12,17 @@
     "time=duration_ns|compute=compute_ns|overlap=overlap_ns|exposed=exposed_ns|waiting=wait_ns|" \
     "idle=idle_ns"
 
-static void add_member(struct buffer *out, const struct json_value *object, const char *key)
-{
-    struct buffer text = {0};
-
-    json_add_text(&text, json_member(object, key));
-    text_add_printable(out, buffer_string(&text));
-    buffer_free(&text);
-}
-
-static int64_t number_in(const struct json_value *object, const char *key)
-{
-    int64_t number;
-    return json_integer(json_member(object, key), &number) ? number : -1;
-}
-
 /* To the microsecond, since it is for finding the place in the timeline. */
 static void add_place(struct buffer *out, const struct json_value *row)
 {
-    if (number_in(row, "start_ns") < 0)
+    int64_t start_ns = json_number_or(json_member(row, "start_ns"), -1),
+            rank = json_number_or(json_member(row, "rank"), -1);
+
+    if (start_ns < 0)
         return;
-    buffer_printf(out, "   In the timeline: at %.6f s", (double)number_in(row, "start_ns") / 1e9);
-    if (number_in(row, "rank") >= 0)
-        buffer_printf(out, " on rank %lld", (long long)number_in(row, "rank"));
+    buffer_printf(out, "   In the timeline: at %.6f s", (double)start_ns / 1e9);
+    if (rank >= 0)
+        buffer_printf(out, " on rank %lld", (long long)rank);
     buffer_add_string(out, ".\n");
 }
 
@@ -42,18 +30,19 @@ void pace_add_advice(const struct json_value *answer, struct buffer *out)
 {
     int count = 0;
 
-    add_member(out, answer, "verdict");
+    columns_add_member(out, answer, "verdict");
     buffer_add_char(out, '\n');
     JSON_EACH (row, json_member(answer, "findings")) {
+        int64_t saving_ns = json_number_or(json_member(row, "saving_ns"), -1);
+
         buffer_printf(out, "\n%d. ", ++count);
-        add_member(out, row, "title");
-        if (number_in(row, "saving_ns") >= 0)
-            buffer_printf(out, " (up to %s)",
-                          text_duration((double)number_in(row, "saving_ns")).text);
+        columns_add_member(out, row, "title");
+        if (saving_ns >= 0)
+            buffer_printf(out, " (up to %s)", text_duration((double)saving_ns).text);
         buffer_add_string(out, "\n   ");
-        add_member(out, row, "evidence");
+        columns_add_member(out, row, "evidence");
         buffer_add_string(out, "\n   ");
-        add_member(out, row, "remedy");
+        columns_add_member(out, row, "remedy");
         buffer_add_char(out, '\n');
         add_place(out, row);
     }
@@ -62,19 +51,21 @@ void pace_add_advice(const struct json_value *answer, struct buffer *out)
 void pace_add_stragglers(const struct json_value *answer, struct buffer *out)
 {
     const struct json_value *rows = json_member(answer, "stragglers");
+    int64_t moving_ns = json_number_or(json_member(answer, "moving_cost_ns"), -1);
     int count = 0;
 
     buffer_add_string(out, out->size ? "\n" : "");
     JSON_EACH (row, rows) {
         if (count++ == MAX_EXPLAINED)
             break;
-        buffer_printf(out, "Rank %lld is late: ", (long long)number_in(row, "rank"));
-        add_member(out, row, "detail");
+        buffer_printf(
+            out, "Rank %lld is late: ", (long long)json_number_or(json_member(row, "rank"), -1));
+        columns_add_member(out, row, "detail");
         buffer_add_string(out, ".\n");
     }
-    if (number_in(answer, "moving_cost_ns") > 0)
+    if (moving_ns > 0)
         buffer_printf(out, "A different rank is late from step to step, which costs %s in all.\n",
-                      text_duration((double)number_in(answer, "moving_cost_ns")).text);
+                      text_duration((double)moving_ns).text);
     else if (!count)
         buffer_add_string(out, "No straggler was found.\n");
     columns_add_text(out, answer, "stragglers", "Stragglers, worst first",

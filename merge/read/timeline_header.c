@@ -79,7 +79,20 @@ static void read_rank(const struct json_value *row, struct trace *trace)
             .end = choice_or(json_member(row, "end"), rank_end_names, RANK_END_COUNT, RANK_UNKNOWN),
             .code = json_number_or(json_member(row, "end_code"), UNKNOWN),
             .lost = amount_or(row, "lost", 0) % (INT64_C(1) << 42),
+            .heard_unix_ns = json_number_or(json_member(row, "heard_ns"), UNKNOWN),
+            .was_stopped = json_is(json_member(row, "stopped"), JSON_TRUE),
         };
+}
+
+/* The base may follow the ranks, so until now their times have counted from it. */
+static void add_base(struct trace *trace)
+{
+    for (struct rank *rank = trace->ranks.items; rank < ARRAY_END(trace->ranks); rank++) {
+        bool is_known = !rank->left_out && rank->heard_unix_ns > -EVENT_MAX_NS / 2 &&
+                        rank->heard_unix_ns < EVENT_MAX_NS / 2;
+
+        rank->heard_unix_ns = is_known ? rank->heard_unix_ns + trace->base_unix_ns : 0;
+    }
 }
 
 static void read_note(const struct json_value *row, struct trace *trace)
@@ -153,6 +166,7 @@ int timeline_header_read(const char *path, struct trace *trace, struct error *er
         return rc;
     trace->base_unix_ns =
         llabs(MAX(heading.base_ns, -EVENT_MAX_NS)) < EVENT_MAX_NS ? heading.base_ns : 0;
+    add_base(trace);
     if (heading.schema > TRACE_SCHEMA)
         return error_set(err, -ENOTSUP,
                          "%s has schema %lld, and this clustertrace reads up to %d; upgrade it",

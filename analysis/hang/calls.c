@@ -1,0 +1,178 @@
+/* Turns open events into calls, and finds which of MPI's their ranks really wait in. */
+#include <stdlib.h>
+
+#include "analysis/hang/model.h"
+#include "base/hash.h"
+#include "base/text.h"
+
+/* More threads of one rank than this are not looked at, when they wait for requests. */
+#define MAX_WAITS 64
+
+static int rank_at(const struct trace *trace, const struct event *event, enum field field)
+{
+    uint64_t rank = (uint64_t)fields_get(&event->fields, field, NONE);
+    return rank < trace->ranks.count ? (int)rank : NONE;
+}
+
+static enum call_kind kind_of(const char *name, const struct event *event)
+{
+    bool has_group = fields_has(&event->fields, FIELD_GROUP);
+    enum op op = event_op(event);
+
+    if (has_group && op_family(op) == FAMILY_COLLECTIVE && fields_has(&event->fields, FIELD_SEQ))
+        return CALL_COLLECTIVE;
+    if (has_group && (op_family(op) == FAMILY_MESSAGE || op == OP_PROBE))
+        return CALL_MESSAGE;
+    if (op_family(op) == FAMILY_ONE_SIDED)
+        return CALL_ONE_SIDED;
+    if (text_after(name, "MPI_Wait"))
+        return CALL_WAIT;
+    if (text_after(name, "MPI_Init") || !strcmp(name, "MPI_Finalize"))
+        return CALL_BOUNDARY;
+    return has_group && op == OP_NONE ? CALL_CREATION : CALL_OTHER;
+}
+
+struct call call_of(const struct trace *trace, const struct event *event)
+{
+    const struct fields *fields = &event->fields;
+    struct call call = {
+        .group = (uint64_t)fields_get(fields, FIELD_GROUP, 0),
+        .seq = CLAMP(fields_get(fields, FIELD_SEQ, NONE), NONE, EVENT_MAX_NS),
+        .tag = fields_get(fields, FIELD_TAG, NONE),
+        .bytes = fields_has(fields, FIELD_BYTES) ? event_bytes(event) : UNKNOWN,
+        .stray_tag = NONE,
+        .start_ns = event->start_ns,
+        .since_ns = event->start_ns,
+        .rank = (int)trace_rank_of(trace, event),
+        .src = rank_at(trace, event, FIELD_SRC),
+        .dst = rank_at(trace, event, FIELD_DST),
+        .root = rank_at(trace, event, FIELD_ROOT),
+        .name = (uint32_t)fields_get(fields, FIELD_FUNCTION, event->name),
+        .op = event_op(event),
+        .kind = kind_of(trace_name(trace, event->name), event),
+        .has_group = fields_has(fields, FIELD_GROUP),
+        .is_nccl = event->category == CATEGORY_NCCL,
+        .is_request = fields_has(fields, FIELD_ASYNC),
+    };
+
+    call.place = (int)fields_get(fields, FIELD_GROUP_RANK, call.rank);
+    call.peer_place = (int)fields_get(fields, FIELD_PEER, call_peer(&call));
+    call.state = !fields_has(fields, FIELD_UNFINISHED) ? CALL_FINISHED
+                 : call.is_request                     ? CALL_POSTED
+                                                       : CALL_INSIDE;
+    call.is_request |=
+        call.kind == CALL_MESSAGE && text_after(trace_name(trace, event->name), "MPI_Sendrecv");
+    call.key = call_key(trace, &call);
+    return call;
+}
+
+uint64_t call_key(const struct trace *trace, const struct call *call)
+{
+    bool sends = call_sends(call);
+    int64_t parts[6] = {call->kind, call->kind == CALL_WAIT ? 0 : (int64_t)call->group};
+
+    if (call->kind == CALL_COLLECTIVE) {
+        parts[2] = tallies_op(call->op, call->is_nccl);
+        parts[3] = call->seq;
+    } else if (call->kind == CALL_MESSAGE) {
+        parts[2] = sends ? call->place : call->peer_place;
+        parts[3] = sends ? call->peer_place : call->place;
+        parts[4] = call->tag;
+        parts[5] = call->seq;
+    } else if (call->kind == CALL_ONE_SIDED) {
+        parts[2] = call->op;
+        parts[3] = call_peer(call);
+    } else {
+        /* MPI_Init_thread meets MPI_Init. */
+        const char *name = trace_name(trace, call->name);
+        parts[2] = text_after(name, "MPI_Init") ? 0 : (int64_t)hash_string(name);
+    }
+    return hash_bytes(parts, sizeof(parts));
+}
+
+/* A wait has the parts of the envelope that all its requests share. */
+static bool is_awaited_by(const struct trace *trace, const struct call *request,
+                          const struct call *wait)
+{
+    if (wait->kind == CALL_MESSAGE)
+        return request->start_ns == wait->start_ns;
+    if (wait->kind != CALL_WAIT)
+        return request->kind == CALL_ONE_SIDED &&
+               text_after(trace_name(trace, wait->name), "MPI_Win_");
+    return request->start_ns <= wait->start_ns &&
+           (!wait->has_group || wait->group == request->group) &&
+           (wait->src == NONE || wait->src == request->src) &&
+           (wait->dst == NONE || wait->dst == request->dst) &&
+           (wait->tag == NONE || wait->tag == request->tag);
+}
+
+/* A rank that has done nothing but test its requests waits for them as well. One that listens for
+ * any sender that way is only idle. */
+static void find_polled(const struct hang_model *model, struct call *request)
+{
+    const struct rank_state *rank = &model->ranks[request->rank];
+
+    if (rank->polled_ns <= request->start_ns ||
+        rank->until_ns - rank->polled_ns >= model->after_ns ||
+        (request->kind == CALL_MESSAGE && call_peer(request) == NONE))
+        return;
+    request->state = CALL_INSIDE;
+    request->is_guess = true;
+    request->since_ns = MAX(request->start_ns, rank->worked_ns);
+}
+
+/* The rank's blocking calls come first. */
+static void find_awaited(struct hang_model *model, struct call *calls, size_t count)
+{
+    size_t blocking = 0;
+
+    while (blocking < count && calls[blocking].state == CALL_INSIDE)
+        blocking++;
+    model->ranks[calls->rank].is_in_mpi = blocking;
+    for (struct call *request = calls + blocking; request < calls + count; request++) {
+        if (request->state != CALL_POSTED)
+            continue;
+        if (!blocking)
+            find_polled(model, request);
+        for (struct call *wait = calls; wait < calls + MIN(blocking, MAX_WAITS); wait++) {
+            if (request->state == CALL_INSIDE || !is_awaited_by(model->trace, request, wait))
+                continue;
+            request->state = CALL_INSIDE;
+            request->since_ns = wait->start_ns;
+            /* The requests speak for it from here on. */
+            if (wait->kind == CALL_WAIT || wait->kind == CALL_OTHER)
+                wait->state = CALL_POSTED;
+        }
+    }
+}
+
+static int compare_by_rank(const void *left, const void *right)
+{
+    const struct call *a = left, *b = right;
+
+    if (a->rank != b->rank)
+        return COMPARE(a->rank, b->rank);
+    if (a->state != b->state)
+        return COMPARE(a->state, b->state);
+    return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns) : COMPARE(a->key, b->key);
+}
+
+void calls_find_waits(struct hang_model *model)
+{
+    struct call *calls = model->calls.items;
+
+    ARRAY_SORT(model->calls, compare_by_rank);
+    for (size_t first = 0, end = 0; first < model->calls.count; first = end) {
+        while (end < model->calls.count && calls[end].rank == calls[first].rank)
+            end++;
+        find_awaited(model, calls + first, end - first);
+    }
+    for (struct call *call = calls; call < ARRAY_END(model->calls); call++) {
+        /* A thread may listen for ever while the others of its rank get on. */
+        if (call->kind != CALL_COLLECTIVE)
+            call->since_ns = MAX(call->since_ns, model->ranks[call->rank].transferred_ns);
+        if (call->state == CALL_INSIDE && (!ranks_may_wait(model->trace, call->rank) ||
+                                           model->trace->ranks.items[call->rank].aborted_unix_ns))
+            call->state = CALL_POSTED;
+    }
+}

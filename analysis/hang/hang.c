@@ -1,0 +1,115 @@
+#include "analysis/hang/hang.h"
+
+#include <stdlib.h>
+
+#include "analysis/analyse.h"
+#include "analysis/failure.h"
+#include "analysis/hang/model.h"
+#include "base/clock.h"
+
+#define DEFAULT_AFTER_NS (5 * NS_PER_S)
+
+struct search {
+    struct hang_model model;
+    struct report *report;
+    bool brief;
+};
+
+static void destroy(void *state)
+{
+    struct search *search = state;
+    struct hang_model *model = &search->model;
+
+    knots_free(model);
+    free(model->ranks);
+    free(model->tallies.items);
+    free(model->calls.items);
+    map_free(&model->tally_by_key);
+    map_free(&model->mailboxes);
+    sorter_destroy(model->operations);
+    free(search);
+}
+
+static int create(const struct analysis_request *request, struct report *report,
+                  const struct sort_budget *budget, void **state, struct error *err)
+{
+    struct search *search = calloc(1, sizeof(*search));
+
+    if (!search)
+        return error_no_memory(err);
+    struct hang_model *model = &search->model;
+
+    search->report = report;
+    search->brief = request->brief;
+    model->trace = &report->trace;
+    model->after_ns =
+        request->hang_after_ns ? MIN(request->hang_after_ns, EVENT_MAX_NS) : DEFAULT_AFTER_NS;
+    model->ranks = calloc(report->trace.ranks.count + 1, sizeof(*model->ranks));
+    model->operations = sorter_create(budget, QUESTION_PERCENT);
+    if (!model->ranks || !model->operations) {
+        destroy(search);
+        return error_no_memory(err);
+    }
+    for (size_t i = 0; i < report->trace.ranks.count; i++)
+        model->ranks[i] = (struct rank_state){.gap_ns = NONE, .knot = NONE, .gpu_knot = NONE};
+    *state = search;
+    return 0;
+}
+
+/* A receive whose request was freed has no end either, but nobody can wait for it. */
+static bool is_open_in_mpi(const struct event *event)
+{
+    return (event->category == CATEGORY_MPI || event->category == CATEGORY_REMOTE_FETCH) &&
+           fields_has(&event->fields, FIELD_UNFINISHED) &&
+           !(event_op(event) == OP_RECV && fields_has(&event->fields, FIELD_SLACK_NS));
+}
+
+static int on_event(void *state, const struct event *event, struct error *err)
+{
+    struct hang_model *model = &((struct search *)state)->model;
+
+    if (event->shape > SHAPE_MARK || event->category == CATEGORY_SAMPLE)
+        return 0;
+    failure_watch(model->trace, event);
+    ranks_take(model, event);
+    tallies_take(model, event);
+    if (is_open_in_mpi(event))
+        HANG_PUSH(model, model->calls, call_of(model->trace, event));
+    return event->category == CATEGORY_NCCL ? queue_take(model, event, err) : 0;
+}
+
+static int on_match(void *state, const struct match *match, struct error *err)
+{
+    (void)err;
+    partners_take(&((struct search *)state)->model, match);
+    return 0;
+}
+
+static int answer(void *state, struct error *err)
+{
+    struct search *search = state;
+    struct hang_model *model = &search->model;
+
+    tallies_settle(model);
+    ranks_find_ends(model);
+    calls_find_waits(model);
+    int rc = queue_find_calls(model, err);
+
+    if (rc < 0)
+        return rc;
+    ranks_find_presence(model);
+    knots_form(model);
+    if (!model->trace->failed)
+        causes_find(model);
+    if (!model->trace->failed)
+        tables_add_hangs(model, search->brief, &search->report->answer);
+    return trace_check(model->trace, err);
+}
+
+const struct question hang_question = {
+    .create = create,
+    .destroy = destroy,
+    .on_event = on_event,
+    .on_match = on_match,
+    .answer = answer,
+};

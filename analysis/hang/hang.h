@@ -1,0 +1,17 @@
+/* Which operations are stuck at the end of a trace, who waits in them, and for whom.
+ * docs/hangs.md defines each cause. */
+#ifndef ANALYSIS_HANG_HANG_H
+#define ANALYSIS_HANG_HANG_H
+
+#include "analysis/question.h"
+#include "merge/json/value.h"
+
+extern const struct question hang_question;
+
+/* For the top of a report: the hangs, or nothing if there are none. */
+void hang_add_brief_text(const struct json_value *answer, struct buffer *out);
+
+/* The same, with what each rank does and the communicators' numbers. */
+void hang_add_text(const struct json_value *answer, struct buffer *out);
+
+#endif

@@ -1,0 +1,203 @@
+/* What the search for hangs knows: each rank's last doings, each communicator's numbers and the
+ * calls that are open. The open calls of one operation form a knot, and knots wait for each other
+ * through the ranks that one holds and another misses.
+ *
+ * Nothing here depends on the order of the events, so a store and its timeline agree. A function
+ * that runs out of memory sets trace->failed. */
+#ifndef ANALYSIS_HANG_MODEL_H
+#define ANALYSIS_HANG_MODEL_H
+
+#include "analysis/rank_list.h"
+#include "analysis/report.h"
+
+/* For a rank, a place, a tag or a number that is unknown or a wildcard. */
+#define NONE (-1)
+
+enum call_kind {
+    CALL_COLLECTIVE,
+    CALL_MESSAGE, /* or a probe for one */
+    CALL_ONE_SIDED,
+    CALL_CREATION, /* of a communicator or a window, by all of its parent */
+    CALL_BOUNDARY, /* MPI_Init or MPI_Finalize */
+    CALL_WAIT,     /* for requests */
+    CALL_OTHER,
+};
+
+enum call_state {
+    CALL_INSIDE,   /* its rank waits in it */
+    CALL_POSTED,   /* a request that its rank does not wait for */
+    CALL_QUEUED,   /* NCCL has enqueued it, and the GPU has not started it */
+    CALL_FINISHED, /* kept since a partner has not */
+};
+
+struct call {
+    uint64_t key; /* the same for the calls of one knot */
+    uint64_t group;
+    int64_t seq, tag, bytes, stray_tag; /* the last: of what the peer has sent instead */
+    int64_t start_ns;
+    int64_t since_ns; /* from when its rank has waited */
+    int rank, src, dst, root;
+    int place, peer_place; /* in the communicator for NCCL, and in the job for MPI */
+    uint32_t name;
+    enum op op;
+    enum call_kind kind;
+    enum call_state state;
+    bool has_group, is_nccl;
+    bool is_request; /* it may be complete without its rank having said so */
+    bool is_guess;   /* its state is inferred */
+    bool is_paired;
+    size_t next; /* for partners.c */
+};
+
+/* One member's numbers on one communicator. MPI counts all collectives together, as OP_COLLECTIVE,
+ * and NCCL each kind apart. With OP_NONE it only says that the rank is a member. */
+struct tally {
+    uint64_t group;
+    int place, rank;
+    enum op op;
+    bool is_nccl;
+    int64_t enqueued, started, finished; /* or NONE */
+    int64_t called_ns;                   /* its last call's start */
+    int64_t group_size;
+    uint32_t members; /* FIELD_MEMBERS */
+};
+
+struct doing {
+    uint32_t name; /* 0 if there is none */
+    int64_t start_ns, end_ns;
+};
+
+enum presence {
+    PRESENT,
+    SILENT,
+    DEAD, /* it ended too early for the hang to have been why */
+};
+
+struct rank_state {
+    struct doing inside, range, last; /* its innermost open call and range, and its last event */
+    int64_t worked_ns, polled_ns;     /* the last ends of polls, and of all else */
+    int64_t transferred_ns, gpu_ns;   /* of MPI's transfers, and of GPU work */
+    int64_t gap_ns;                   /* of lost events, or NONE */
+    struct doing window;              /* the last capture */
+    int64_t until_ns;                 /* to when it is known */
+    enum presence presence;
+    bool is_in_mpi;
+    bool lacks_partner; /* one of the calls that it is in has none */
+    int knot, gpu_knot; /* the first that holds it, and the first that holds its GPU; or NONE */
+};
+
+/* The first causes, from the most to the least specific; then the rest. */
+enum cause {
+    CAUSE_MISMATCH,
+    CAUSE_DEAD_PROCESS,
+    CAUSE_SILENT_NODE,
+    CAUSE_NEVER_CALLED,
+    CAUSE_NOT_STARTED,
+    CAUSE_CYCLE,
+    CAUSE_STALLED,
+    CAUSE_WAITS_ELSEWHERE,
+    CAUSE_COUNT,
+};
+
+struct knot {
+    const struct call *call; /* speaks for it */
+    const struct call *odd;  /* in a mismatch: one that differs from that */
+    int64_t seq;             /* or NONE if its calls have several */
+    int64_t since_ns, waited_ns;
+    struct rank_list waiting;
+    struct rank_list absent, unstarted; /* not called; called but not under way */
+    struct rank_list vanished;          /* came, and then died or fell silent */
+    struct rank_list culprits;          /* only of a first cause */
+    int64_t unknown_members;
+    enum cause cause;
+    int first_cause; /* a knot, or NONE until it is found */
+    int next;        /* in a cycle: the knot that this one waits for */
+    bool is_doubtful;
+};
+
+struct hang_model {
+    struct trace *trace;
+    int64_t after_ns;
+    int64_t end_ns; /* the last that is known of any rank */
+    struct rank_state *ranks;
+    ARRAY(struct tally) tallies; /* by group, place and operation, once settled */
+    struct map tally_by_key;
+    ARRAY(struct call) calls;
+    ARRAY(struct knot) knots;  /* the oldest first */
+    struct sorter *operations; /* NCCL's */
+    struct map mailboxes;      /* for partners.c */
+};
+
+#define HANG_PUSH(model, array, ...) ((model)->trace->failed |= !ARRAY_PUSH(array, __VA_ARGS__))
+
+static inline bool call_sends(const struct call *call)
+{
+    return call->op == OP_SEND || call->op == OP_PUT;
+}
+
+/* Of a message or a one-sided call: the other rank, or NONE. */
+static inline int call_peer(const struct call *call)
+{
+    return call_sends(call) ? call->dst : call->src;
+}
+
+/* calls.c */
+struct call call_of(const struct trace *trace, const struct event *event);
+uint64_t call_key(const struct trace *trace, const struct call *call);
+void calls_find_waits(struct hang_model *model);
+
+/* ranks.c */
+void ranks_take(struct hang_model *model, const struct event *event);
+void ranks_find_ends(struct hang_model *model);
+void ranks_find_presence(struct hang_model *model);
+
+/* False for one that ended well, whatever it left open. */
+bool ranks_may_wait(const struct trace *trace, int rank);
+
+/* Whether a call that it made after after_ns could be missing from the trace. */
+bool ranks_is_blind(const struct hang_model *model, int rank, int64_t after_ns);
+
+/* tallies.c */
+struct member_numbers {
+    int place, rank;
+    int64_t called_ns;
+    const struct tally *tally; /* of the operation asked for, or NULL */
+};
+
+struct member_walk {
+    const struct tally *at, *end;
+};
+
+void tallies_take(struct hang_model *model, const struct event *event);
+void tallies_settle(struct hang_model *model);
+struct member_walk tallies_of(const struct hang_model *model, uint64_t group);
+bool tallies_next_member(struct member_walk *walk, enum op op, struct member_numbers *member);
+
+static inline enum op tallies_op(enum op op, bool is_nccl)
+{
+    return is_nccl || op_family(op) != FAMILY_COLLECTIVE ? op : OP_COLLECTIVE;
+}
+
+/* queue.c: NCCL's operations that were enqueued and have not ended. */
+bool queue_is_confirmed(const struct event *run);
+int queue_take(struct hang_model *model, const struct event *event, struct error *err);
+int queue_find_calls(struct hang_model *model, struct error *err);
+
+/* partners.c: adds what the matcher knows of the open calls' partners. */
+void partners_take(struct hang_model *model, const struct match *match);
+
+/* knots.c */
+void knots_form(struct hang_model *model);
+void knots_free(struct hang_model *model);
+
+/* causes.c */
+void causes_find(struct hang_model *model);
+
+/* words.c. The text is not yet printable. */
+void words_add_operation(struct buffer *out, const struct trace *trace, const struct call *call);
+void words_add_detail(struct buffer *out, const struct hang_model *model, const struct knot *knot);
+
+/* tables.c */
+void tables_add_hangs(const struct hang_model *model, bool brief, struct buffer *out);
+
+#endif

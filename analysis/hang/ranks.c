@@ -1,0 +1,137 @@
+/* What each rank was last doing, until when it is known, and whether it is still there. */
+#include "analysis/hang/model.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+/* A node reports four times a second, and a launcher takes two seconds to kill a job. Less than
+ * this behind the others is no sign of anything. */
+#define MIN_ABSENCE_NS (3 * NS_PER_S)
+
+static bool is_later(const struct trace *trace, struct doing a, struct doing b, bool by_end)
+{
+    if (!b.name)
+        return true;
+    if (by_end && a.end_ns != b.end_ns)
+        return a.end_ns > b.end_ns;
+    if (a.start_ns != b.start_ns)
+        return a.start_ns > b.start_ns;
+    return strcmp(trace_name(trace, a.name), trace_name(trace, b.name)) < 0;
+}
+
+static void keep_later(const struct trace *trace, struct doing *kept, const struct event *event,
+                       bool by_end)
+{
+    struct doing doing = {(uint32_t)fields_get(&event->fields, FIELD_FUNCTION, event->name),
+                          event->start_ns, event->end_ns};
+
+    if (doing.name && is_later(trace, doing, *kept, by_end))
+        *kept = doing;
+}
+
+static void take_tracer_event(const struct trace *trace, struct rank_state *rank,
+                              const struct event *event)
+{
+    if (text_after(trace_name(trace, event->name), "capture"))
+        keep_later(trace, &rank->window, event, false);
+    else if (!strcmp(trace_name(trace, event->name), "lost events"))
+        rank->gap_ns = MAX(rank->gap_ns, event->end_ns);
+}
+
+static void take_finished(const struct trace *trace, struct rank_state *rank,
+                          const struct event *event)
+{
+    bool is_mpi = event->category == CATEGORY_MPI;
+
+    keep_later(trace, &rank->last, event, true);
+    if (is_mpi && text_after(trace_name(trace, event->name), "MPI_Test"))
+        rank->polled_ns = MAX(rank->polled_ns, event->end_ns);
+    else
+        rank->worked_ns = MAX(rank->worked_ns, event->end_ns);
+    if (is_mpi && event_communicates(event))
+        rank->transferred_ns = MAX(rank->transferred_ns, event->end_ns);
+    if (event_is_on_gpu(event) || (event->category == CATEGORY_NCCL && event_communicates(event) &&
+                                   queue_is_confirmed(event)))
+        rank->gpu_ns = MAX(rank->gpu_ns, event->end_ns);
+}
+
+void ranks_take(struct hang_model *model, const struct event *event)
+{
+    struct rank_state *rank = &model->ranks[trace_rank_of(model->trace, event)];
+
+    rank->until_ns = MAX(rank->until_ns, event->end_ns);
+    if (event->category == CATEGORY_TRACER)
+        take_tracer_event(model->trace, rank, event);
+    else if (!fields_has(&event->fields, FIELD_UNFINISHED))
+        take_finished(model->trace, rank, event);
+    else if (event->category == CATEGORY_USER_ANNOTATION)
+        keep_later(model->trace, &rank->range, event, false);
+    else if (!fields_has(&event->fields, FIELD_ASYNC))
+        keep_later(model->trace, &rank->inside, event, false);
+}
+
+/* A selection may have cut the trace before the rank's end. */
+void ranks_find_ends(struct hang_model *model)
+{
+    const struct trace *trace = model->trace;
+
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        int64_t heard_ns = trace_time_of(trace, trace->ranks.items[i].heard_unix_ns);
+        struct rank_state *rank = &model->ranks[i];
+
+        rank->until_ns = MAX(rank->until_ns, MIN(heard_ns, trace->duration_ns));
+        model->end_ns = MAX(model->end_ns, rank->until_ns);
+    }
+}
+
+bool ranks_may_wait(const struct trace *trace, int rank)
+{
+    const struct rank *told = &trace->ranks.items[rank];
+    return told->end != RANK_EXIT || told->code > 0 || told->was_stopped;
+}
+
+/* `hung_ns` is when the first wait had become a hang. Who ended after it was probably ended for it.
+ */
+static enum presence presence_of(const struct hang_model *model, int number, int64_t hung_ns)
+{
+    const struct rank *rank = &model->trace->ranks.items[number];
+    int64_t until_ns = model->ranks[number].until_ns;
+    bool is_behind = model->end_ns - until_ns >= MIN_ABSENCE_NS;
+
+    if (rank->left_out)
+        return PRESENT;
+    if (rank->host < 0)
+        return SILENT;
+    if (rank->end == RANK_RUNNING || rank->end == RANK_LOST)
+        return is_behind && rank->heard_unix_ns ? SILENT : PRESENT;
+    /* Other tools do not record how a rank ended. */
+    if (rank->was_stopped || (rank->end == RANK_UNKNOWN && !rank->heard_unix_ns))
+        return PRESENT;
+    return !ranks_may_wait(model->trace, number) || until_ns < hung_ns ||
+                   (is_behind && model->end_ns - until_ns >= model->after_ns)
+               ? DEAD
+               : PRESENT;
+}
+
+void ranks_find_presence(struct hang_model *model)
+{
+    int64_t first_ns = EVENT_MAX_NS;
+
+    for (const struct call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+        if (call->state == CALL_INSIDE)
+            first_ns = MIN(first_ns, call->since_ns);
+    }
+    for (size_t i = 0; i < model->trace->ranks.count; i++)
+        model->ranks[i].presence =
+            presence_of(model, (int)i, first_ns < EVENT_MAX_NS ? first_ns + model->after_ns : 0);
+}
+
+bool ranks_is_blind(const struct hang_model *model, int number, int64_t after_ns)
+{
+    const struct rank *told = &model->trace->ranks.items[number];
+    const struct rank_state *rank = &model->ranks[number];
+
+    if (told->left_out || rank->gap_ns >= after_ns || (told->lost && rank->gap_ns == NONE))
+        return true;
+    return rank->window.name && (rank->window.start_ns > after_ns ||
+                                 rank->until_ns - rank->window.end_ns >= model->after_ns);
+}

@@ -1,0 +1,187 @@
+/* The answer as JSON. */
+#include <stdlib.h>
+
+#include "analysis/answer.h"
+#include "analysis/hang/model.h"
+
+static const char *const cause_names[CAUSE_COUNT] = {
+    [CAUSE_MISMATCH] = "mismatch",       [CAUSE_DEAD_PROCESS] = "dead_process",
+    [CAUSE_SILENT_NODE] = "silent_node", [CAUSE_NEVER_CALLED] = "never_called",
+    [CAUSE_NOT_STARTED] = "not_started", [CAUSE_CYCLE] = "cycle",
+    [CAUSE_STALLED] = "stalled",         [CAUSE_WAITS_ELSEWHERE] = "waits_elsewhere",
+};
+
+static int64_t or_unknown(int64_t number)
+{
+    return number == NONE ? UNKNOWN : number;
+}
+
+static const char *library_of(bool is_nccl)
+{
+    return library_names[is_nccl ? LIBRARY_NCCL : LIBRARY_MPI];
+}
+
+static void append(struct rank_list *to, const struct rank_list *ranks, struct buffer *out)
+{
+    for (size_t i = 0; i < ranks->count; i++)
+        out->failed |= !ARRAY_PUSH(*to, ranks->items[i]);
+}
+
+/* Frees the list. */
+static void add_ranks(struct buffer *out, const char *key, struct rank_list *ranks)
+{
+    rank_list_tidy(ranks);
+    answer_numbers(out, key, ranks->items, ranks->count);
+    free(ranks->items);
+}
+
+static void add_hang(const struct hang_model *model, const struct knot *knot, int64_t first_cause,
+                     struct buffer *out)
+{
+    const struct call *call = knot->call;
+    const char *name = trace_name(model->trace, call->name);
+    struct rank_list missing = {0};
+    struct buffer detail = {0};
+
+    append(&missing, &knot->absent, out);
+    append(&missing, &knot->unstarted, out);
+    append(&missing, &knot->vanished, out);
+    words_add_detail(&detail, model, knot);
+    answer_row(out);
+    answer_text(out, "op", call->op == OP_NONE ? name : op_name(call->op));
+    answer_text(out, "call", name);
+    answer_text(out, "library", library_of(call->is_nccl));
+    answer_text(out, "group", call->has_group ? report_group_name(call->group).text : NULL);
+    answer_number(out, "seq", or_unknown(knot->seq));
+    answer_number(out, "tag", or_unknown(call->tag));
+    answer_number(out, "bytes", call->bytes);
+    answer_number(out, "since_ns", knot->since_ns);
+    answer_number(out, "waited_ns", knot->waited_ns);
+    answer_numbers(out, "waiting_ranks", knot->waiting.items, knot->waiting.count);
+    add_ranks(out, "missing_ranks", &missing);
+    answer_text(out, "cause", cause_names[knot->cause]);
+    answer_number(out, "first_cause", first_cause);
+    answer_numbers(out, "culprit_ranks", knot->culprits.items, knot->culprits.count);
+    answer_flag(out, "certain", !knot->is_doubtful);
+    answer_text(out, "detail", buffer_string(&detail));
+    buffer_free(&detail);
+}
+
+/* The first causes come first. */
+static void add_hangs(const struct hang_model *model, struct buffer *out)
+{
+    const struct knot *knots = model->knots.items;
+    int64_t *rows = calloc(model->knots.count + 1, sizeof(*rows)), count = 0;
+    struct rank_list culprits = {0};
+
+    out->failed |= !rows;
+    answer_table(out, "hangs");
+    for (int i = 0; rows && i < (int)model->knots.count; i++) {
+        if (knots[i].first_cause != i)
+            continue;
+        rows[i] = count++;
+        add_hang(model, &knots[i], rows[i], out);
+        if (knots[i].cause != CAUSE_DEAD_PROCESS && knots[i].cause != CAUSE_SILENT_NODE)
+            append(&culprits, &knots[i].culprits, out);
+    }
+    for (int i = 0; rows && i < (int)model->knots.count; i++) {
+        if (knots[i].first_cause != i)
+            add_hang(model, &knots[i], rows[knots[i].first_cause], out);
+    }
+    answer_end_table(out);
+    add_ranks(out, "culprit_ranks", &culprits);
+    free(rows);
+}
+
+static const char *state_of(const struct hang_model *model, size_t number)
+{
+    const struct rank_state *rank = &model->ranks[number];
+    enum rank_end end = model->trace->ranks.items[number].end;
+
+    if (rank->presence == SILENT)
+        return "silent";
+    if (rank->knot != NONE)
+        return "stuck";
+    return end == RANK_RUNNING || end == RANK_LOST ? "running" : "ended";
+}
+
+static void add_activity(const struct hang_model *model, size_t number, struct buffer *out)
+{
+    const struct rank_state *rank = &model->ranks[number];
+    const struct trace *trace = model->trace;
+
+    answer_row(out);
+    answer_number(out, "rank", (int64_t)number);
+    answer_text(out, "host", trace_host_of(trace, number));
+    answer_text(out, "state", state_of(model, number));
+    answer_text(out, "inside", trace_name(trace, rank->inside.name));
+    answer_number(out, "inside_ns",
+                  rank->inside.name ? rank->until_ns - rank->inside.start_ns : UNKNOWN);
+    answer_text(out, "range", trace_name(trace, rank->range.name));
+    answer_text(out, "last", trace_name(trace, rank->last.name));
+    answer_number(out, "last_ago_ns",
+                  rank->last.name ? model->end_ns - rank->last.end_ns : UNKNOWN);
+}
+
+static void add_numbers(struct member_walk walk, const struct tally *kind, struct buffer *out)
+{
+    struct member_numbers member;
+
+    while (tallies_next_member(&walk, kind->op, &member)) {
+        const struct tally *tally = member.tally;
+
+        answer_row(out);
+        answer_text(out, "group", report_group_name(kind->group).text);
+        answer_text(out, "library", library_of(kind->is_nccl));
+        answer_text(out, "op", op_name(kind->op));
+        answer_number(out, "rank", member.rank);
+        answer_number(out, "enqueued", tally ? or_unknown(tally->enqueued) : UNKNOWN);
+        answer_number(out, "started", tally ? or_unknown(tally->started) : UNKNOWN);
+        answer_number(out, "finished", tally ? or_unknown(tally->finished) : UNKNOWN);
+    }
+}
+
+static void add_communicator(struct member_walk walk, struct buffer *out)
+{
+    const struct tally *kinds[OP_COUNT] = {0};
+
+    for (const struct tally *tally = walk.at; tally < walk.end; tally++)
+        kinds[tally->op] = tally;
+    for (enum op op = OP_COUNT - 1; op > OP_NONE; op--) {
+        if (kinds[op])
+            add_numbers(walk, kinds[op], out);
+    }
+}
+
+/* Those with a hang come first. */
+static void add_communicators(const struct hang_model *model, bool brief, struct buffer *out)
+{
+    struct map added = {0};
+
+    answer_table(out, "communicators");
+    for (size_t i = 0; i < model->knots.count + (brief ? 0 : model->tallies.count); i++) {
+        uint64_t group = i < model->knots.count
+                             ? model->knots.items[i].call->group
+                             : model->tallies.items[i - model->knots.count].group;
+        struct map_slot *slot = map_insert(&added, group);
+
+        out->failed |= !slot;
+        if (slot && !slot->number++)
+            add_communicator(tallies_of(model, group), out);
+    }
+    answer_end_table(out);
+    map_free(&added);
+}
+
+void tables_add_hangs(const struct hang_model *model, bool brief, struct buffer *out)
+{
+    answer_number(out, "hang_after_ns", model->after_ns);
+    add_hangs(model, out);
+    answer_table(out, "activity");
+    for (size_t i = 0; i < model->trace->ranks.count && (!brief || model->knots.count); i++) {
+        if (!model->trace->ranks.items[i].left_out)
+            add_activity(model, i, out);
+    }
+    answer_end_table(out);
+    add_communicators(model, brief, out);
+}

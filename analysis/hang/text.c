@@ -1,0 +1,146 @@
+/* The answer for a terminal. Neighbouring ranks that are alike share a row. */
+#include <stdlib.h>
+
+#include "analysis/columns.h"
+#include "analysis/hang/hang.h"
+#include "analysis/table.h"
+#include "base/text.h"
+
+#define MAX_HANGS 8
+#define MAX_ROWS 48
+#define MAX_CELL_BYTES 60
+
+struct layout {
+    const char *key, *heading, *titles, *alignments;
+    const char *columns[TABLE_MAX_COLUMNS]; /* times may differ within a row */
+};
+
+static const struct layout activity = {
+    "activity",
+    "What each rank is doing",
+    "ranks|state|inside|for|range|last finished|ago",
+    "lllrllr",
+    {"rank", "state", "inside", "inside_ns", "range", "last", "last_ago_ns"},
+};
+
+static const struct layout communicators = {
+    "communicators",
+    "The last number that each rank has reached",
+    "group|library|counting|ranks|enqueued|started|finished",
+    "llllrrr",
+    {"group", "library", "op", "rank", "enqueued", "started", "finished"},
+};
+
+static int64_t rank_in(const struct json_value *row)
+{
+    return json_number_or(json_member(row, "rank"), 0);
+}
+
+static bool are_alike(const struct layout *layout, const struct json_value *row,
+                      const struct json_value *other)
+{
+    for (const char *const *key = layout->columns; *key; key++) {
+        const struct json_value *a = json_member(row, *key), *b = json_member(other, *key);
+
+        if (strcmp(*key, "rank") != 0 && !text_ends_with(*key, "_ns") &&
+            (a->size != b->size || memcmp(a->text, b->text, a->size) != 0))
+            return false;
+    }
+    return true;
+}
+
+static void add_cell(struct table *table, const char *key, const struct json_value *value,
+                     const char *ranks)
+{
+    struct buffer text = {0};
+
+    json_add_text(&text, value);
+    if (!strcmp(key, "rank"))
+        table_add(table, "%.*s%s", MAX_CELL_BYTES, ranks,
+                  strlen(ranks) > MAX_CELL_BYTES ? "..." : "");
+    else if (json_is(value, JSON_NULL))
+        table_add(table, "-");
+    else if (text_ends_with(key, "_ns"))
+        table_add(table, "%s", text_duration((double)json_number_or(value, 0)).text);
+    else
+        table_add(table, "%.*s", strcmp(key, "group") ? MAX_CELL_BYTES : 8, buffer_string(&text));
+    buffer_free(&text);
+}
+
+/* Returns the first row that is not like `row`. */
+static const struct json_value *add_run(struct table *table, const struct layout *layout,
+                                        const struct json_value *rows, const struct json_value *row)
+{
+    const struct json_value *next = row;
+    ARRAY(int) ranks = {0};
+    struct buffer ranges = {0};
+
+    for (; next && are_alike(layout, row, next); next = json_after(rows, next))
+        table->cells.failed |= !ARRAY_PUSH(ranks, (int)rank_in(next));
+    text_add_ranges(&ranges, ranks.items, ranks.count);
+    for (const char *const *key = layout->columns; *key; key++)
+        add_cell(table, *key, json_member(row, *key), buffer_string(&ranges));
+    buffer_free(&ranges);
+    free(ranks.items);
+    return next;
+}
+
+static void add_table(const struct layout *layout, const struct json_value *answer,
+                      struct buffer *out)
+{
+    const struct json_value *rows = json_member(answer, layout->key), *row = json_first(rows);
+    struct table table = {.alignments = layout->alignments};
+
+    if (!row)
+        return;
+    table_add_titles(&table, layout->titles);
+    for (int count = 0; row && count < MAX_ROWS; count++)
+        row = add_run(&table, layout, rows, row);
+    buffer_printf(out, "\n%s\n", layout->heading);
+    table_finish(&table, out);
+    if (row)
+        buffer_add_string(out, "  and more, which --format json lists\n");
+}
+
+static size_t add_hangs(const struct json_value *answer, struct buffer *out)
+{
+    size_t count = 0;
+
+    JSON_EACH (row, json_member(answer, "hangs")) {
+        bool is_first_cause = json_number_or(json_member(row, "first_cause"), -1) == (int64_t)count;
+
+        if (count++ >= MAX_HANGS)
+            continue;
+        buffer_add_string(out, is_first_cause ? "Hang (" : "  then (");
+        columns_add_member(out, row, "cause");
+        buffer_add_string(out, "): ");
+        columns_add_member(out, row, "detail");
+        buffer_add_char(out, '\n');
+    }
+    if (count > MAX_HANGS)
+        buffer_printf(out, "  and %zu more, which --format json lists\n", count - MAX_HANGS);
+    return count;
+}
+
+void hang_add_brief_text(const struct json_value *answer, struct buffer *out)
+{
+    if (add_hangs(answer, out))
+        buffer_add_string(out, "'collector hang' shows what each rank is doing.\n\n");
+}
+
+void hang_add_text(const struct json_value *answer, struct buffer *out)
+{
+    const struct json_value *failure = json_member(answer, "first_failure");
+
+    if (!add_hangs(answer, out))
+        buffer_printf(
+            out, "No hang: at the end of the trace no call had been without progress for %s.\n",
+            text_duration((double)json_number_or(json_member(answer, "hang_after_ns"), 0)).text);
+    if (json_is(failure, JSON_OBJECT)) {
+        buffer_add_string(out, "First failure: ");
+        columns_add_member(out, failure, "detail");
+        buffer_add_string(out, ".\n");
+    }
+    add_table(&activity, answer, out);
+    add_table(&communicators, answer, out);
+}
