@@ -14,17 +14,18 @@
 #include "collector/outputs.h"
 #include "store/naming.h"
 
-/* After a launcher has failed, how long its agents may still take to get in touch. */
-#define STRAGGLER_NS (3 * NS_PER_S)
+#define SAVE_AGAIN_NS NS_PER_S
 
 struct collection {
     const struct collect_request *request;
     struct child *child;
-    struct outputs outputs;
+    struct run run;
     struct intake intake;
     struct contact contact;
     bool resumes;
     bool published_job;
+    bool saved_contact;
+    int64_t save_ns; /* when to try that next */
     int launcher_status;
     int64_t launcher_ended_ns; /* 0 until then */
     int stop_requests;         /* those that were meant for the launcher */
@@ -66,6 +67,26 @@ static int choose_address(const struct collection *c, struct endpoint *local, st
     return rc < 0 ? rc : address_resolve_local(&address, local, err);
 }
 
+/* On another host than before, the earlier address does not exist and its port may be taken. The
+ * agents then find the new one in the contact files. */
+static int listen_nearby(struct collection *c, struct endpoint *local, struct error *err)
+{
+    int rc = intake_listen(&c->intake, local, err);
+
+    if (c->request->listen)
+        return rc;
+    if (rc == -EADDRNOTAVAIL || rc == -EAFNOSUPPORT) {
+        rc = address_resolve_local(&(struct address){"", endpoint_port(local)}, local, err);
+        if (rc == 0)
+            rc = intake_listen(&c->intake, local, err);
+    }
+    if (rc == -EADDRINUSE) {
+        endpoint_set_port(local, 0);
+        rc = intake_listen(&c->intake, local, err);
+    }
+    return rc;
+}
+
 static int start_listening(struct collection *c, struct error *err)
 {
     struct buffer addresses = {0};
@@ -74,14 +95,13 @@ static int start_listening(struct collection *c, struct error *err)
 
     if (rc < 0)
         return rc;
-    rc = intake_listen(&c->intake, &local, err);
-    if (rc == -EADDRINUSE && !c->request->listen && !c->resumes) {
-        endpoint_set_port(&local, 0);
-        rc = intake_listen(&c->intake, &local, err);
-    }
+    rc = listen_nearby(c, &local, err);
     if (rc < 0)
         return error_set(err, rc, "%s; choose another address or port with --listen", err->message);
     address_list_own(&local, &addresses);
+    if (c->resumes && strcmp(c->contact.addresses, buffer_string(&addresses)) != 0)
+        log_progress("the address has changed; nodes that were given the earlier one with "
+                     "--collector will keep their spools");
     text_copy(c->contact.addresses, sizeof(c->contact.addresses), buffer_string(&addresses));
     buffer_free(&addresses);
     return 0;
@@ -91,7 +111,7 @@ static int start_listening(struct collection *c, struct error *err)
 static struct path contact_place(const struct collection *c, const char *job)
 {
     bool beside_timeline = job && access(c->request->directory, W_OK) < 0;
-    return contact_path(beside_timeline ? path_directory(c->outputs.timeline.text).text
+    return contact_path(beside_timeline ? path_directory(c->run.outputs.timeline.text).text
                                         : c->request->directory,
                         job);
 }
@@ -107,14 +127,19 @@ static void publish(const struct collection *c, const char *job)
 }
 
 /* Once the job is known, its agents have a file that no other collector will replace. */
-static int publish_job(struct collection *c, struct error *err)
+static void publish_job(struct collection *c)
 {
-    if (c->published_job || !c->intake.source.job[0])
-        return 0;
+    struct error ignored;
+
+    if (!c->run.source.job[0] || c->saved_contact || clock_now_ns() < c->save_ns)
+        return;
+    text_copy(c->contact.job, sizeof(c->contact.job), c->run.source.job);
+    /* A disk that refuses this refuses the batches too, and that is reported. */
+    c->saved_contact = outputs_save_contact(&c->run.outputs, &c->contact, &ignored) == 0;
+    c->save_ns = clock_now_ns() + SAVE_AGAIN_NS;
+    if (c->saved_contact || !c->published_job)
+        publish(c, c->contact.job);
     c->published_job = true;
-    text_copy(c->contact.job, sizeof(c->contact.job), c->intake.source.job);
-    publish(c, c->contact.job);
-    return outputs_save_contact(&c->outputs, &c->contact, err);
 }
 
 static void withdraw(const struct collection *c)
@@ -159,11 +184,25 @@ static int announce_start(struct collection *c, struct error *err)
         log_progress("%s on %.*s; the timeline will be %s",
                      c->resumes ? "resuming the unfinished job" : "waiting for a job",
                      (int)strcspn(c->contact.addresses, ","), c->contact.addresses,
-                     path_shortened(c->outputs.timeline.text));
+                     path_shortened(c->run.outputs.timeline.text));
     }
     /* Each node takes a descriptor. The launcher keeps the limit that the user set. */
     file_raise_open_limit();
     return rc;
+}
+
+static int route(void *context, const char *job, uint64_t stream, struct run **out,
+                 struct error *err)
+{
+    struct run *run = context;
+
+    (void)stream;
+    if (run->stage != CT__STAGE__STAGE_COLLECTING ||
+        (run->source.job[0] && strcmp(run->source.job, job) != 0))
+        return error_set(err, -EBUSY, "it serves another job");
+    text_copy(run->source.job, sizeof(run->source.job), job);
+    *out = run;
+    return 0;
 }
 
 /* Whatever can fail is tried before anything on the disk changes. */
@@ -172,9 +211,9 @@ static int start(struct collection *c, struct error *err)
     const char *timeline = c->request->analysis.timeline;
     int rc = naming_check_output(timeline, err);
 
-    c->intake.token = c->contact.token;
-    c->intake.timeline = c->outputs.timeline.text;
-    c->intake.runs_launcher = c->request->launcher;
+    c->intake = (struct intake){c->contact.token, c->request->launcher, route, .context = &c->run};
+    if (rc == 0 && !ARRAY_PUSH(c->intake.runs, &c->run))
+        rc = error_no_memory(err);
     if (rc == 0)
         rc = child_create(&c->child, err);
     if (rc == 0)
@@ -182,20 +221,13 @@ static int start(struct collection *c, struct error *err)
     if (rc == 0)
         rc = start_listening(c, err);
     if (rc == 0)
-        rc = outputs_claim(&c->outputs, timeline, c->resumes, err);
-    if (rc == 0)
-        rc = intake_open_store(&c->intake, c->outputs.store.text, c->contact.job, err);
-    if (rc == 0)
-        rc = publish_job(c, err);
-    return rc < 0 ? rc : announce_start(c, err);
+        rc = outputs_claim(&c->run.outputs, timeline, c->resumes, err);
+    batch_source_init(&c->run.source, c->contact.job);
+    if (rc < 0 || (rc = run_open(&c->run, err)) < 0)
+        return rc;
+    publish_job(c);
+    return announce_start(c, err);
 }
-
-enum verdict {
-    GO_ON,
-    COMPLETE,
-    STOPPED,
-    GAVE_UP,
-};
 
 static void watch_launcher(struct collection *c)
 {
@@ -210,45 +242,29 @@ static void watch_launcher(struct collection *c)
 
 static enum verdict judge(struct collection *c)
 {
-    const struct ledger *ledger = &c->intake.ledger;
+    const struct run *run = &c->run;
 
     watch_launcher(c);
-    int64_t silence_ns = clock_now_ns() - MAX(c->intake.heard_ns, c->launcher_ended_ns);
+    int64_t silence_ns = clock_now_ns() - MAX(run->heard_ns, c->launcher_ended_ns);
+    enum verdict verdict = run_judge(run, silence_ns);
 
     if (c->request->launcher && !c->launcher_ended_ns)
         return GO_ON;
-    if (ledger_is_complete(ledger))
-        return COMPLETE;
     /* A scheduler signals every process of a job, whose ends are still to be recorded. */
-    if (child_stop_requests(c->child) > c->stop_requests &&
-        (!c->request->job || silence_ns > STRAGGLER_NS))
+    if (verdict != COMPLETE && child_stop_requests(c->child) > c->stop_requests &&
+        (!c->request->job || silence_ns > RUN_STRAGGLER_NS))
         return STOPPED;
-    if (ledger_is_quiet(ledger) && c->request->launcher &&
-        (!c->launcher_status || silence_ns > STRAGGLER_NS))
+    if (verdict == GO_ON && c->request->launcher && ledger_is_quiet(&run->ledger) &&
+        !captures_are_busy(&run->captures) &&
+        (!c->launcher_status || silence_ns > RUN_STRAGGLER_NS))
         return GAVE_UP;
-    /* Ranks that do not know how many they are can only be waited for. */
-    if (ledger_is_quiet(ledger) && (ledger->ranks.count || ledger->has_launcher) && !ledger->size &&
-        silence_ns > STRAGGLER_NS)
-        return COMPLETE;
-    return c->intake.source.job[0] && silence_ns > c->request->silence_ns ? GAVE_UP : GO_ON;
-}
-
-/* A store that cannot be written must not end the launcher with us. */
-static int outlast_launcher(struct collection *c, const struct error *err)
-{
-    log_error("%s; the agents keep their events in spools", err->message);
-    withdraw(c);
-    intake_close(&c->intake);
-    c->intake = (struct intake){0};
-    for (watch_launcher(c); c->request->launcher && !c->launcher_ended_ns; watch_launcher(c))
-        clock_sleep_ns(10 * NS_PER_MS);
-    return EXIT_FAILED;
+    return verdict;
 }
 
 static void summarise(const struct collection *c, const struct report *report, bool for_here,
                       struct buffer *out)
 {
-    const char *timeline = c->outputs.timeline.text, *store = c->outputs.store.text;
+    const char *timeline = c->run.outputs.timeline.text, *store = c->run.outputs.store.text;
     /* Unless the user started us, rank 0's warnings have come to the same terminal. */
     struct summary_context context = {
         .timeline = for_here ? path_shortened(timeline) : timeline,
@@ -267,8 +283,8 @@ static int write_timeline(struct collection *c)
     struct error err;
 
     request.input =
-        (struct input_request){(char *[]){c->outputs.store.text}, 1, .attempt = UNKNOWN};
-    request.timeline = c->outputs.timeline.text;
+        (struct input_request){(char *[]){c->run.outputs.store.text}, 1, .attempt = UNKNOWN};
+    request.timeline = c->run.outputs.timeline.text;
     int rc = analyse(&request, &report, &err);
 
     if (rc == 0) {
@@ -279,13 +295,14 @@ static int write_timeline(struct collection *c)
             &here,
             "error: %s; the events are safe in %s, from which 'collector merge' makes the "
             "timeline\n",
-            err.message, c->outputs.store.text);
+            err.message, c->run.outputs.store.text);
         buffer_add(&there, here.data, here.size);
     }
     file_write_all(STDERR_FILENO, here.data, here.size);
     /* The job may start again as soon as it hears of its end. */
-    outputs_release(&c->outputs, false);
-    intake_announce(&c->intake, buffer_string(&there));
+    outputs_release(&c->run.outputs, false);
+    run_announce(&c->run, buffer_string(&there));
+    intake_flush(&c->intake);
     report_free(&report);
     buffer_free(&here);
     buffer_free(&there);
@@ -294,7 +311,11 @@ static int write_timeline(struct collection *c)
 
 static int finish_without_job(struct collection *c)
 {
-    outputs_release(&c->outputs, true);
+    outputs_release(&c->run.outputs, true);
+    if (c->run.said_blocked) {
+        log_error("no event could be stored, so there is no timeline; the nodes have kept theirs");
+        return EXIT_FAILED;
+    }
     /* A doctor only pings. */
     if (!c->request->launcher || c->intake.was_pinged) {
         log_progress("no job came, so there is no timeline");
@@ -310,22 +331,20 @@ static int finish_without_job(struct collection *c)
 
 static int serve(struct collection *c)
 {
-    enum verdict verdict = GO_ON;
-    struct error err;
-    int rc = 0;
+    enum verdict verdict;
 
-    while (rc == 0 && (verdict = judge(c)) == GO_ON) {
-        if ((rc = intake_poll(&c->intake, &err)) == 0)
-            rc = publish_job(c, &err);
+    while ((verdict = judge(c)) == GO_ON) {
+        intake_poll(&c->intake);
+        publish_job(c);
+        run_tend(&c->run);
     }
-    bool has_job = c->intake.ledger.latest;
+    bool has_job = c->run.ledger.latest;
 
-    if (rc == 0 && has_job)
-        rc = intake_end(&c->intake, verdict == GAVE_UP, &err);
-    if (rc < 0)
-        return outlast_launcher(c, &err);
+    run_end(&c->run, has_job && verdict == GAVE_UP);
+    intake_flush(&c->intake);
+    keeper_close(&c->run.keeper);
     withdraw(c);
-    outputs_seal(&c->outputs);
+    outputs_seal(&c->run.outputs);
     return has_job ? write_timeline(c) : finish_without_job(c);
 }
 
@@ -340,14 +359,17 @@ int collect_run(const struct collect_request *request)
         return child_exit_status_for(rc);
     }
     c.request = request;
-    c.outputs.lock_fd = -1;
+    c.run.options = &request->options;
+    c.run.outputs.lock_fd = -1;
     rc = start(&c, &err);
     int status = rc < 0 ? log_failure(&err) : serve(&c);
 
     if (rc < 0)
         withdraw(&c);
     intake_close(&c.intake);
-    outputs_release(&c.outputs, rc < 0 && !c.outputs.resumed);
+    run_close(&c.run);
+    free(c.intake.runs.items);
+    outputs_release(&c.run.outputs, rc < 0 && !c.run.outputs.resumed);
     child_destroy(c.child);
     if (c.launcher_status)
         child_exit_alike(c.launcher_status);

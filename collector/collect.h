@@ -3,16 +3,15 @@
 #define COLLECTOR_COLLECT_H
 
 #include "analysis/analyse.h"
-
-#define COLLECT_DEFAULT_SILENCE_NS INT64_C(30000000000)
+#include "collector/run.h"
 
 struct collect_request {
     struct analysis_request analysis; /* without its input */
-    const char *listen;               /* NULL for the default port, or any if that is taken */
-    const char *directory;            /* for the contact files */
-    int64_t silence_ns;               /* after which ranks that have not ended count as lost */
-    char *const *launcher;            /* NULL if the job is started by someone else */
-    const char *job;                  /* set when a node agent has started this collector */
+    struct run_options options;
+    const char *listen;    /* NULL for the default port, or any if that is taken */
+    const char *directory; /* for the contact files */
+    char *const *launcher; /* NULL if the job is started by someone else */
+    const char *job;       /* set when a node agent has started this collector */
 };
 
 /* Returns the exit status, or ends the process as a failed launcher ended. */

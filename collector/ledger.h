@@ -18,7 +18,7 @@ struct ledger_stream {
     uint64_t stored;            /* the last in the store, which is less after a failure, */
     uint64_t durable;           /* and the last that would survive a power cut */
     bool idle;
-    uint64_t events, lost, bytes;
+    uint64_t events, lost;
     int64_t clock_error_ns; /* half the shortest of its latest round trips; 0 before the first */
 
     /* The ledger leaves these to its users. */
@@ -26,7 +26,7 @@ struct ledger_stream {
     struct run *run;
     struct ledger_stream *next_unsynced;
     bool is_unsynced;
-    bool owes_capture;
+    bool owes_capture, is_awaited;
     int64_t heard_ns;
     uint64_t events_before; /* at the start of the interval for the next rate */
     double events_per_s;

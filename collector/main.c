@@ -11,8 +11,6 @@ static const struct option_spec serve_options[] = {
     TIMELINE_OPTION,
     {"listen", 0, OPTION_TEXT, AT(listen), "[HOST][:PORT]",
      "where to listen (port 7317 if free, on every interface)"},
-    {"lost-after", 0, OPTION_DURATION, AT(silence_ns), "TIME",
-     "give up on ranks that are silent this long (30s)"},
     {0},
 };
 
@@ -25,7 +23,7 @@ static const struct command_spec serve_spec = {
              "Receives one job's events from its gpuagents, writes its timeline and exits. Agents\n"
              "find it through " CONTACT_FILE " in the working directory. With a launcher\n"
              "after --, it starts the job itself, and no shared directory is needed.\n",
-    .options = {serve_options, analysis_options},
+    .options = {serve_options, receiving_options, analysis_options},
     .operands_are_command = true,
     .print_more_help = subcommand_list,
 };
@@ -33,8 +31,9 @@ static const struct command_spec serve_spec = {
 static int serve(int argc, char **argv, struct settings *settings)
 {
     struct operands launcher;
-    struct address address;
     struct error err;
+
+    settings_read_environment(settings);
     int status = options_parse(&serve_spec, argc, argv, settings, &launcher);
 
     if (status != OPTIONS_PROCEED)
@@ -47,8 +46,8 @@ static int serve(int argc, char **argv, struct settings *settings)
                               "'%s' is not a command here; a command comes first, and a launcher "
                               "after --",
                               launcher.items[0]);
-    if (settings->listen &&
-        address_parse(settings->listen, strlen(settings->listen), &address, &err) < 0)
+    if (settings_check_receiving(settings, &err) < 0 ||
+        tls_setup(&settings->tls, launcher.count ? TLS_LAUNCHER : TLS_SERVER, &err) < 0)
         return options_reject(&serve_spec, "%s", err.message);
 
     struct path here = path_absolute(".");
@@ -56,7 +55,7 @@ static int serve(int argc, char **argv, struct settings *settings)
         .analysis = settings->request.analysis,
         .listen = settings->listen,
         .directory = here.text,
-        .silence_ns = settings->silence_ns,
+        .options = settings->run,
         .launcher = launcher.count ? launcher.items : NULL,
     };
     request.analysis.timeline = settings->request.out ? settings->request.out : DEFAULT_TIMELINE;
@@ -64,19 +63,24 @@ static int serve(int argc, char **argv, struct settings *settings)
 }
 
 /* `words` are those that follow SELF_START_ARGUMENT. */
-static int serve_for_agent(char **words, const struct settings *settings)
+static int serve_for_agent(char **words, struct settings *settings)
 {
     struct collect_request request = {
         .analysis = settings->request.analysis,
         .job = words[0],
         .directory = words[1],
         .listen = words[3],
-        .silence_ns = settings->silence_ns,
     };
+    struct error err;
 
     request.analysis.timeline = words[2];
     dup2(SELF_START_FD, STDERR_FILENO);
     close(SELF_START_FD);
+    settings_read_environment(settings);
+    if (settings_check_receiving(settings, &err) < 0)
+        return log_failure(&err);
+    request.options = settings->run;
+    request.options.tells_rank_0 = true;
     /* So that the summary names files as rank 0 sees them. */
     if (chdir(request.directory) < 0)
         log_warning("cannot enter %s: %s", request.directory, strerror(errno));
@@ -89,6 +93,8 @@ int main(int argc, char **argv)
 
     if (argc == 6 && !strcmp(argv[1], SELF_START_ARGUMENT))
         return serve_for_agent(argv + 2, &settings);
+    if (argc == 2 + METER_WORDS && !strcmp(argv[1], METER_ARGUMENT))
+        return meter_main(argv + 2);
     const struct subcommand *subcommand = argc > 1 ? subcommand_find(argv[1]) : NULL;
 
     if (subcommand)

@@ -1,5 +1,6 @@
 #include "collector/outputs.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,10 +10,12 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "store/naming.h"
 
 #define LOCK_FILE "lock"
 #define CONTACT_IN_STORE "unsealed"
+#define CAPTURE_MARK ".capture"
 #define MAX_NUMBER 100000
 
 static struct path contact_in(const char *store)
@@ -41,14 +44,91 @@ static int lock_store(const char *store)
     return rc;
 }
 
+bool outputs_is_unsealed(const char *store, struct contact *contact)
+{
+    return contact_read(contact_in(store).text, contact);
+}
+
+bool outputs_is_store(const char *store)
+{
+    return file_exists(path_format("%s/" LOCK_FILE, store).text);
+}
+
 bool outputs_find_unsealed(const char *timeline, struct contact *contact)
 {
     struct path store = naming_store(timeline);
-    int fd = contact_read(contact_in(store.text).text, contact) ? lock_store(store.text) : -1;
+    int fd = outputs_is_unsealed(store.text, contact) ? lock_store(store.text) : -1;
 
     if (fd >= 0)
         close(fd);
     return fd >= 0;
+}
+
+struct path outputs_capture(const char *timeline, uint32_t number)
+{
+    int stem = (int)(strlen(naming_store(timeline).text) - strlen(".store"));
+    return path_format("%.*s" CAPTURE_MARK "%u%s", stem, timeline, number, timeline + stem);
+}
+
+uint32_t outputs_parse_capture(const char *name, struct path *timeline)
+{
+    const char *mark = NULL;
+
+    for (const char *next = name; (next = strstr(next, CAPTURE_MARK)); next++)
+        mark = next;
+    const char *rest = mark ? mark + strlen(CAPTURE_MARK) : "";
+    int64_t number = text_take_number(&rest);
+
+    if (number <= 0 || number > UINT32_MAX)
+        return 0;
+    *timeline = path_format("%.*s%s", (int)(mark - name), name, rest);
+    return strcmp(outputs_capture(timeline->text, (uint32_t)number).text, name) ? 0
+                                                                                : (uint32_t)number;
+}
+
+/* Makes them the captures of `other`, or with NULL deletes them. A file that has a store of its own
+ * is some job's timeline, whatever its name. */
+static void move_captures(const char *timeline, const char *other)
+{
+    DIR *listing = opendir(path_directory(timeline).text);
+
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        struct path owner;
+        uint32_t number = outputs_parse_capture(entry->d_name, &owner);
+
+        if (!number || strcmp(owner.text, path_last_part(timeline)) != 0)
+            continue;
+        struct path path = outputs_capture(timeline, number);
+
+        if (file_exists(naming_store(path.text).text))
+            continue;
+        if (!other)
+            unlink(path.text);
+        else if (!file_exists(outputs_capture(other, number).text))
+            rename(path.text, outputs_capture(other, number).text);
+    }
+    closedir(listing);
+}
+
+bool outputs_remove(const char *timeline)
+{
+    struct path store = naming_store(timeline);
+    int fd = lock_store(store.text);
+    bool is_free = fd >= 0 && !file_exists(contact_in(store.text).text);
+
+    if (is_free) {
+        unlink(timeline);
+        move_captures(timeline, NULL);
+        file_remove_directory(store.text);
+    }
+    if (fd >= 0)
+        close(fd);
+    /* NFS keeps the lock's file, under another name, until it is closed. */
+    if (is_free)
+        rmdir(store.text);
+    return is_free;
 }
 
 int outputs_set_aside(const char *timeline, bool with_store, struct error *err)
@@ -66,6 +146,8 @@ int outputs_set_aside(const char *timeline, bool with_store, struct error *err)
             rc = error_system(err, "cannot rename %s", naming_store(timeline).text);
         if (rc < 0 || !with_store)
             rmdir(store.text);
+        else
+            move_captures(timeline, aside.text);
         if (rc == 0)
             log_progress("the earlier run is now %s",
                          path_shortened(moved ? aside.text : store.text));

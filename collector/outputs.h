@@ -28,7 +28,24 @@ void outputs_seal(const struct outputs *outputs);
 /* Unlocks the store, and with `discard` removes it. */
 void outputs_release(struct outputs *outputs, bool discard);
 
-/* Renames a timeline, and if asked its store, with the first free number. */
+/* Whether the store is marked as unsealed, and if so by whom, whether or not that still serves it.
+ */
+bool outputs_is_unsealed(const char *store, struct contact *contact);
+
+/* Whether the directory was made by a collector. */
+bool outputs_is_store(const char *store);
+
+/* NAME.json.gz becomes NAME.captureNUMBER.json.gz. */
+struct path outputs_capture(const char *timeline, uint32_t number);
+
+/* For a name that outputs_capture() may have made: gives the timeline's, and returns the number.
+ * Else 0. */
+uint32_t outputs_parse_capture(const char *name, struct path *timeline);
+
+/* Deletes a timeline with its store and captures. False if the store is unsealed or served. */
+bool outputs_remove(const char *timeline);
+
+/* Renames a timeline, and if asked its store and captures, with the first free number. */
 int outputs_set_aside(const char *timeline, bool with_store, struct error *err);
 
 #endif

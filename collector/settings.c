@@ -1,6 +1,9 @@
 #include "collector/settings.h"
 
-#include "collector/collect.h"
+#include "base/log.h"
+
+#define HANG_AFTER_VARIABLE "CLUSTERTRACE_HANG_AFTER"
+#define STORE_SIZE_VARIABLE "CLUSTERTRACE_STORE_SIZE"
 
 #define INPUT_AT(member) AT(request.analysis.input.member)
 
@@ -35,12 +38,55 @@ const struct option_spec input_options[] = {
     {0},
 };
 
+const struct option_spec receiving_options[] = {
+    {"lost-after", 0, OPTION_DURATION, AT(run.silence_ns), "TIME",
+     "give up on ranks that are silent this long (30s)"},
+    {"hang-after", 0, OPTION_DURATION, AT(run.hang_after_ns), "TIME",
+     "look for a hang after so long without communication; 0 never (120s)"},
+    {"store-size", 0, OPTION_SIZE, AT(run.store_bytes), "SIZE",
+     "beyond it, a job's oldest detail goes; 0 never (20G)"},
+    TLS_OPTIONS(AT(tls)),
+    {0},
+};
+
 struct settings settings_default(void)
 {
     return (struct settings){
         .request.analysis = {.input.attempt = UNKNOWN,
                              .memory_bytes = ANALYSE_DEFAULT_MEMORY_BYTES,
                              .slow_fraction = ANALYSE_DEFAULT_SLOW_FRACTION},
-        .silence_ns = COLLECT_DEFAULT_SILENCE_NS,
+        .run = {RUN_DEFAULT_SILENCE_NS, WATCHDOG_DEFAULT_NS, KEEPER_DEFAULT_CAP_BYTES},
     };
+}
+
+static bool is_store_size(int64_t size_bytes)
+{
+    return !size_bytes || size_bytes >= KEEPER_MIN_CAP_BYTES;
+}
+
+void settings_read_environment(struct settings *settings)
+{
+    const char *after = job_setting(HANG_AFTER_VARIABLE), *size = job_setting(STORE_SIZE_VARIABLE);
+    int64_t size_bytes = 0;
+
+    if (after && !options_parse_duration(after, &settings->run.hang_after_ns))
+        log_warning(HANG_AFTER_VARIABLE " takes a duration such as 120s, so '%s' is ignored",
+                    after);
+    if (size && options_parse_size(size, &size_bytes) && is_store_size(size_bytes))
+        settings->run.store_bytes = size_bytes;
+    else if (size)
+        log_warning(STORE_SIZE_VARIABLE " takes 0 or a size from 1M, so '%s' is ignored", size);
+}
+
+int settings_check_receiving(struct settings *settings, struct error *err)
+{
+    struct address address;
+
+    settings->run.memory_bytes = settings->request.analysis.memory_bytes;
+    settings->run.slow_fraction = settings->request.analysis.slow_fraction;
+    if (!is_store_size(settings->run.store_bytes))
+        return error_set(err, -EINVAL, "--store-size takes 0 or a size from 1M");
+    return settings->listen
+               ? address_parse(settings->listen, strlen(settings->listen), &address, err)
+               : 0;
 }

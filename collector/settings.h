@@ -4,11 +4,14 @@
 
 #include "base/options.h"
 #include "collector/commands.h"
+#include "collector/run.h"
+#include "proto/tls.h"
 
 struct settings {
     struct command_request request;
     const char *listen;
-    int64_t silence_ns;
+    struct run_options run;
+    struct tls_flags tls;
 };
 
 #define AT(member) offsetof(struct settings, member)
@@ -35,6 +38,15 @@ struct settings {
 extern const struct option_spec analysis_options[], input_options[], format_options[],
     answer_options[], step_options[], predict_options[], top_options[], memory_options[];
 
+/* For a command that receives jobs. */
+extern const struct option_spec receiving_options[];
+
 struct settings settings_default(void);
+
+/* Takes the defaults of `receiving_options` that variables give, with a warning for a wrong one. */
+void settings_read_environment(struct settings *settings);
+
+/* After the options of such a command. Completes settings->run. */
+int settings_check_receiving(struct settings *settings, struct error *err);
 
 #endif

@@ -4,8 +4,8 @@
 
 #include "store/naming.h"
 
-static const struct subcommand *const *const families[] = {answer_subcommands,
-                                                           timeline_subcommands};
+static const struct subcommand *const *const families[] = {answer_subcommands, timeline_subcommands,
+                                                           live_subcommands};
 
 #define EACH_SUBCOMMAND(each)                                       \
     for (size_t family = 0; family < ARRAY_LEN(families); family++) \

@@ -31,7 +31,8 @@ int subcommand_read_inputs(const struct subcommand *self, int argc, char **argv)
     }
 
 /* Each is ended by NULL. */
-extern const struct subcommand *const answer_subcommands[], *const timeline_subcommands[];
+extern const struct subcommand *const answer_subcommands[], *const timeline_subcommands[],
+                                                                *const live_subcommands[];
 
 /* NULL if there is none. */
 const struct subcommand *subcommand_find(const char *word);

@@ -14,6 +14,10 @@
 #define METHOD_GREET "/ct.Collector/Greet"
 #define METHOD_UPLOAD "/ct.Collector/Upload"
 #define METHOD_PING "/ct.Collector/Ping"
+#define METHOD_START_CAPTURE "/ct.Collector/StartCapture"
+#define METHOD_FOLLOW_CAPTURE "/ct.Collector/FollowCapture"
+#define METHOD_FETCH "/ct.Collector/Fetch"
+#define METHOD_STATUS "/ct.Collector/Status"
 
 /* Replaces the buffer's contents. False when out of memory. */
 bool message_pack(const void *message, struct buffer *out);

@@ -1,0 +1,220 @@
+#include "collector/archive.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "collector/outputs.h"
+#include "store/naming.h"
+
+#define STORE_ENDING ".store"
+#define SWEEP_EVERY_NS (2 * NS_PER_S)
+
+/* A sweep takes at most one part in so many of the time. */
+#define SWEEP_SHARE 50
+
+/* A draft that has not grown for this long was left by a process that was killed. */
+#define STALE_DRAFT_NS (3600 * NS_PER_S)
+
+struct path archive_timeline(const char *directory, const char *job)
+{
+    /* Such a name would be hidden, or read as an option or as a step out of the directory. */
+    if (*job == '.' || *job == '-')
+        return path_format("%s/job-%016llx" ARCHIVE_EXTENSION, directory,
+                           (unsigned long long)hash_string(job));
+    return path_format("%s/%s" ARCHIVE_EXTENSION, directory, job);
+}
+
+int archive_each_store(const char *directory, void (*visit)(void *context, const char *name),
+                       void *context, struct error *err)
+{
+    DIR *listing = opendir(directory);
+
+    if (!listing)
+        return error_system(err, "cannot read %s", directory);
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        const char *name = entry->d_name;
+
+        if (*name != '.' && *name != '-' && text_ends_with(name, STORE_ENDING) &&
+            outputs_is_store(path_format("%s/%s", directory, name).text))
+            visit(context,
+                  path_format("%.*s", (int)(strlen(name) - strlen(STORE_ENDING)), name).text);
+    }
+    closedir(listing);
+    return 0;
+}
+
+static int64_t directory_bytes(const char *path)
+{
+    DIR *listing = opendir(path);
+    int64_t size_bytes = 0;
+    struct stat status;
+
+    if (!listing)
+        return 0;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        if (fstatat(dirfd(listing), entry->d_name, &status, 0) == 0 && S_ISREG(status.st_mode))
+            size_bytes += status.st_size;
+    }
+    closedir(listing);
+    return size_bytes;
+}
+
+static void add_row(void *context, const char *name)
+{
+    struct archive *archive = context;
+    struct path timeline = archive_timeline(archive->directory, name);
+    struct path store = naming_store(timeline.text);
+    struct archive_row row = {.timeline_bytes = -1};
+    struct contact contact;
+    struct stat status;
+
+    /* What a link leads to is not ours to delete. */
+    if (lstat(store.text, &status) < 0 || !S_ISDIR(status.st_mode))
+        return;
+    text_copy(row.name, sizeof(row.name), name);
+    row.is_sealed = !outputs_is_unsealed(store.text, &contact);
+    row.store_bytes = directory_bytes(store.text);
+    row.changed_unix_ns = clock_timespec_ns(status.st_mtim);
+    if (stat(timeline.text, &status) == 0) {
+        row.timeline_bytes = status.st_size;
+        row.changed_unix_ns = MAX(row.changed_unix_ns, clock_timespec_ns(status.st_mtim));
+    }
+    (void)ARRAY_PUSH(archive->next.rows, row);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+static struct archive_row *find_row(const struct archive_listing *listing, const char *timeline)
+{
+    int size = (int)(strlen(timeline) - strlen(ARCHIVE_EXTENSION));
+
+    return listing->rows.count && text_ends_with(timeline, ARCHIVE_EXTENSION)
+               ? bsearch(path_format("%.*s", size, timeline).text, listing->rows.items,
+                         listing->rows.count, sizeof(struct archive_row), compare_names)
+               : NULL;
+}
+
+static void take_other_file(struct archive_listing *listing, int directory, const char *name)
+{
+    bool is_draft = text_after(name, ".clustertrace-") && text_ends_with(name, ".tmp");
+    struct path owner;
+    struct archive_row *row = outputs_parse_capture(name, &owner) && !find_row(listing, name)
+                                  ? find_row(listing, owner.text)
+                                  : NULL;
+    struct stat status;
+
+    if ((!row && !is_draft) || fstatat(directory, name, &status, 0) < 0)
+        return;
+    if (row)
+        row->capture_bytes += status.st_size;
+    else if (clock_read_pair().unix_ns - clock_timespec_ns(status.st_mtim) > STALE_DRAFT_NS)
+        unlinkat(directory, name, 0);
+}
+
+static void take_other_files(struct archive *archive)
+{
+    DIR *listing = opendir(archive->directory);
+
+    if (!listing)
+        return;
+    ARRAY_SORT(archive->next.rows, compare_names);
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        take_other_file(&archive->next, dirfd(listing), entry->d_name);
+    closedir(listing);
+}
+
+static int compare_ages(const void *left, const void *right)
+{
+    const struct archive_row *a = left, *b = right;
+
+    return a->changed_unix_ns != b->changed_unix_ns
+               ? COMPARE(b->changed_unix_ns, a->changed_unix_ns)
+               : strcmp(a->name, b->name);
+}
+
+static int64_t row_bytes(const struct archive_row *row)
+{
+    return row->store_bytes + row->capture_bytes + MAX(row->timeline_bytes, 0);
+}
+
+/* The newest is spared for its size, or its owner might never see it. */
+static const char *why_remove(const struct archive *archive, const struct archive_row *row,
+                              bool is_newest)
+{
+    if (!row->is_sealed)
+        return NULL;
+    if (archive->keep_ns && clock_read_pair().unix_ns - row->changed_unix_ns > archive->keep_ns)
+        return "--keep-for";
+    if (archive->keep_bytes && archive->next.size_bytes > archive->keep_bytes && !is_newest)
+        return "--keep-size";
+    return NULL;
+}
+
+static void remove_old(struct archive *archive)
+{
+    struct archive_listing *next = &archive->next;
+    size_t newest = 0;
+
+    while (newest < next->rows.count && !next->rows.items[newest].is_sealed)
+        newest++;
+    for (size_t i = next->rows.count; i-- > 0;) {
+        struct archive_row *row = &next->rows.items[i];
+        const char *limit = why_remove(archive, row, i == newest);
+
+        if (!limit || !outputs_remove(archive_timeline(archive->directory, row->name).text))
+            continue;
+        log_progress("removed %s (%s), by %s", row->name, text_bytes((double)row_bytes(row)).text,
+                     limit);
+        next->size_bytes -= row_bytes(row);
+        next->removed++;
+        memmove(row, row + 1, (--next->rows.count - i) * sizeof(*row));
+    }
+}
+
+static int sweep(void *context, struct error *err)
+{
+    struct archive *archive = context;
+    struct archive_listing *next = &archive->next;
+    int rc = archive_each_store(archive->directory, add_row, archive, err);
+
+    take_other_files(archive);
+    ARRAY_SORT(next->rows, compare_ages);
+    for (size_t i = 0; i < next->rows.count; i++)
+        next->size_bytes += row_bytes(&next->rows.items[i]);
+    remove_old(archive);
+    return rc;
+}
+
+void archive_tend(struct archive *archive)
+{
+    int64_t now_ns = clock_now_ns();
+
+    if (chore_poll(&archive->sweep)) {
+        free(archive->listing.rows.items);
+        archive->listing = archive->next;
+        archive->next = (struct archive_listing){.removed = archive->listing.removed};
+        archive->due_ns =
+            now_ns + MAX(SWEEP_EVERY_NS, SWEEP_SHARE * MIN(now_ns - archive->swept_ns, NS_PER_S));
+    }
+    if (archive->sweep.is_running || (now_ns < archive->due_ns && !archive->is_stale))
+        return;
+    archive->is_stale = false;
+    archive->swept_ns = now_ns;
+    chore_start(&archive->sweep, sweep, archive);
+}
+
+void archive_close(struct archive *archive)
+{
+    chore_wait(&archive->sweep);
+    free(archive->listing.rows.items);
+    free(archive->next.rows.items);
+}

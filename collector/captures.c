@@ -1,0 +1,246 @@
+#include "collector/captures.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "collector/run.h"
+
+/* Time for the order to reach every process. */
+#define LEAD_NS (500 * NS_PER_MS)
+
+/* A command that has not asked for this long has gone. */
+#define ABANDONED_NS (10 * NS_PER_S)
+
+/* One death brings down the other ranks, and one recall serves them all. */
+#define RECALL_EVERY_NS (10 * NS_PER_S)
+
+#define MAX_NAMED_HOSTS 32
+#define COUNTER "captures"
+
+const char *captures_extension(Ct__Format format)
+{
+    static const char *const extensions[] = {".json.gz", ".json", ".pftrace"};
+    return (size_t)format < ARRAY_LEN(extensions) ? extensions[format] : NULL;
+}
+
+void captures_resume(struct run *run)
+{
+    run->captures.deaths = run->ledger.deaths;
+}
+
+/* The count is written in place, which a full disk still allows. */
+uint32_t captures_next_number(const struct run *run, const char *counter, uint32_t last)
+{
+    struct path path = path_format("%s/%s", run->outputs.store.text, counter);
+    char text[16];
+    const char *digits = text;
+
+    file_read_text(path.text, text, sizeof(text));
+    int64_t saved = text_take_number(&digits);
+    uint32_t number = (uint32_t)MIN(MAX(saved, (int64_t)last) + 1, UINT32_MAX);
+    struct path line = path_format("%u\n", number);
+    int fd = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+    if (fd >= 0) {
+        if (file_write_all(fd, line.text, strlen(line.text)) == 0)
+            fdatasync(fd);
+        close(fd);
+    }
+    return number;
+}
+
+static void send_order(struct run *run, Ct__Recall recall, int64_t duration_ns)
+{
+    struct captures *captures = &run->captures;
+
+    captures->last_number =
+        captures_next_number(run, COUNTER, MAX(captures->last_number, run->ledger.capture));
+    captures->latest = (Ct__Capture)CT__CAPTURE__INIT;
+    captures->latest.number = captures->last_number;
+    captures->latest.recall = recall;
+    if (duration_ns) {
+        captures->latest.start_ns = clock_now_ns() + LEAD_NS;
+        captures->latest.end_ns = captures->latest.start_ns + duration_ns;
+    }
+    run_broadcast(run);
+}
+
+void captures_recall(struct run *run, Ct__Recall recall)
+{
+    send_order(run, recall, 0);
+}
+
+static bool is_at_work(const struct captures *captures)
+{
+    return captures->phase == CT__CAPTURE_PHASE__CAPTURE_RECORDING ||
+           captures->phase == CT__CAPTURE_PHASE__CAPTURE_WRITING;
+}
+
+bool captures_are_busy(const struct captures *captures)
+{
+    return captures->phase != CT__CAPTURE_PHASE__CAPTURE_NONE;
+}
+
+static int check_order(const struct run *run, const Ct__CaptureOrder *order, struct error *err)
+{
+    if (order->duration_ns < 0 || order->duration_ns > CAPTURES_MAX_NS || order->wait_ns < 0 ||
+        order->wait_ns > CAPTURES_MAX_NS || !captures_extension(order->format))
+        return error_set(err, -EINVAL, "the order's times or format are out of range");
+    if (captures_are_busy(&run->captures))
+        return error_set(err, -EBUSY, "capture %u of job %s is under way; try again after it",
+                         run->captures.number, run->source.job);
+    if (run->keeper.is_blocked)
+        return error_set(err, -EBUSY, "%s; make room first", run->keeper.problem.message);
+    if (!run->ledger.busy_streams)
+        return error_set(err, -EINVAL, "no rank of job %s is running", run->source.job);
+    return 0;
+}
+
+/* A node that has long been lost is named in the end, but not waited for. */
+static bool is_awaited(const struct run *run, const struct ledger_stream *stream)
+{
+    return clock_now_ns() - stream->heard_ns < run->options->silence_ns;
+}
+
+int captures_order(struct run *run, const Ct__CaptureOrder *order, struct error *err)
+{
+    struct captures *captures = &run->captures;
+    int rc = check_order(run, order, err);
+
+    if (rc < 0)
+        return rc;
+    send_order(run, order->duration_ns ? CT__RECALL__RECALL_NONE : CT__RECALL__RECALL_LATEST,
+               order->duration_ns);
+    captures->phase = CT__CAPTURE_PHASE__CAPTURE_RECORDING;
+    captures->number = captures->latest.number;
+    captures->asked_ns = clock_now_ns();
+    captures->deadline_ns = MAX(captures->asked_ns, captures->latest.end_ns) + order->wait_ns;
+    captures->is_private = order->is_private;
+    captures->timeline = order->is_private
+                             ? path_format("%s/.capture%s", run->outputs.store.text,
+                                           captures_extension(order->format))
+                             : outputs_capture(run->outputs.timeline.text, captures->number);
+    captures->owing = 0;
+    captures->nodes = (uint32_t)run->ledger.busy_streams;
+    MAP_EACH (slot, &run->ledger.streams) {
+        struct ledger_stream *stream = slot->pointer;
+
+        stream->owes_capture = !stream->idle;
+        stream->is_awaited = stream->owes_capture && is_awaited(run, stream);
+        captures->owing += stream->is_awaited;
+    }
+    return 0;
+}
+
+void captures_note(struct captures *captures, struct ledger_stream *stream, const Ct__Batch *batch)
+{
+    bool delivered = stream->idle;
+
+    for (size_t i = 0; i < batch->n_windows; i++)
+        delivered |= batch->windows[i]->capture == captures->number;
+    if (!delivered)
+        return;
+    captures->owing -= stream->is_awaited;
+    stream->owes_capture = stream->is_awaited = false;
+}
+
+int captures_follow(struct captures *captures, uint32_t number, struct error *err)
+{
+    if (!captures_are_busy(captures) || number != captures->number)
+        return error_set(err, -EINVAL, "it is no longer serving capture %u", number);
+    captures->asked_ns = clock_now_ns();
+    return 0;
+}
+
+void captures_close(struct captures *captures)
+{
+    task_stop(&captures->writer);
+    if (captures_are_busy(captures) && captures->is_private)
+        unlink(captures->timeline.text);
+    buffer_free(&captures->lines);
+    captures->phase = CT__CAPTURE_PHASE__CAPTURE_NONE;
+}
+
+void captures_release(struct captures *captures)
+{
+    if (!is_at_work(captures))
+        captures_close(captures);
+}
+
+static void name_missing(struct run *run)
+{
+    struct buffer *lines = &run->captures.lines;
+    size_t count = 0;
+
+    MAP_EACH (slot, &run->ledger.streams) {
+        const struct ledger_stream *stream = slot->pointer;
+
+        if (!stream->owes_capture || ++count > MAX_NAMED_HOSTS)
+            continue;
+        buffer_add_string(lines, count == 1 ? "warning: the capture lacks the part of " : ", ");
+        text_add_printable(lines, stream->host[0] ? stream->host : "a node that has sent nothing");
+    }
+    if (count > MAX_NAMED_HOSTS)
+        buffer_printf(lines, " and %zu more", count - MAX_NAMED_HOSTS);
+    if (!count)
+        return;
+    buffer_printf(lines, "; if it comes later, 'collector merge --capture %u ",
+                  run->captures.number);
+    text_add_shell_word(lines, run->outputs.store.text);
+    buffer_add_string(lines, "' includes it\n");
+}
+
+static void start_writing(struct run *run)
+{
+    struct captures *captures = &run->captures;
+    struct path number = path_format("--capture=%u", captures->number);
+
+    name_missing(run);
+    captures->phase = CT__CAPTURE_PHASE__CAPTURE_WRITING;
+    run_analyse(run, &captures->writer,
+                (const char *[]){"merge", number.text, "--out", captures->timeline.text, NULL});
+}
+
+/* The lines that name the file are left to the command, which may put it elsewhere. */
+static void take_summary(struct captures *captures)
+{
+    char *rest = (char *)buffer_string(&captures->writer.messages);
+    bool has_named = false;
+
+    for (const char *line; (line = strsep(&rest, "\n")) && !has_named;) {
+        has_named = text_after(line, "clustertrace: wrote ");
+        if (*line && !has_named)
+            buffer_printf(&captures->lines, "%s\n", line);
+    }
+    captures->phase = captures->writer.succeeded ? CT__CAPTURE_PHASE__CAPTURE_WRITTEN
+                                                 : CT__CAPTURE_PHASE__CAPTURE_FAILED;
+}
+
+static void recall_after_death(struct run *run)
+{
+    struct captures *captures = &run->captures;
+
+    if (captures->deaths == run->ledger.deaths)
+        return;
+    captures->deaths = run->ledger.deaths;
+    if (!run->ledger.busy_streams ||
+        (captures->recalled_ns && clock_now_ns() - captures->recalled_ns < RECALL_EVERY_NS))
+        return;
+    captures->recalled_ns = clock_now_ns();
+    captures_recall(run, CT__RECALL__RECALL_LATEST);
+}
+
+void captures_tend(struct run *run, bool may_read)
+{
+    struct captures *captures = &run->captures;
+
+    recall_after_death(run);
+    if (captures->phase == CT__CAPTURE_PHASE__CAPTURE_RECORDING && may_read &&
+        (!captures->owing || clock_now_ns() > captures->deadline_ns))
+        start_writing(run);
+    if (task_poll(&captures->writer))
+        take_summary(captures);
+    if (captures_are_busy(captures) && clock_now_ns() - captures->asked_ns > ABANDONED_NS)
+        captures_release(captures);
+}

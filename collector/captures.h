@@ -1,0 +1,61 @@
+/* Has all of a job's ranks record one window, or release what they hold back, and writes the
+ * timeline of a capture that a user ordered. */
+#ifndef COLLECTOR_CAPTURES_H
+#define COLLECTOR_CAPTURES_H
+
+#include "base/file.h"
+#include "collector/ledger.h"
+#include "collector/task.h"
+
+#define CAPTURES_MAX_NS (24 * 3600 * NS_PER_S)
+
+/* All zeroes has had none. */
+struct captures {
+    Ct__Capture latest;   /* as the agents are told; its number is 0 if this collector has none */
+    uint32_t last_number; /* also of earlier collectors */
+    uint64_t deaths;      /* that have had their recall */
+    int64_t recalled_ns;
+
+    /* The user's order. */
+    Ct__CapturePhase phase;
+    uint32_t number, nodes;
+    size_t owing; /* streams */
+    int64_t deadline_ns;
+    int64_t asked_ns; /* when the user's command last was in touch */
+    bool is_private;
+    struct path timeline;
+    struct task writer;
+    struct buffer lines;
+};
+
+/* The ending of a timeline's name, or NULL for a format that there is not. */
+const char *captures_extension(Ct__Format format);
+
+/* Goes on after the numbers that the store has seen. */
+void captures_resume(struct run *run);
+void captures_close(struct captures *captures);
+
+/* A number for an order to the agents, which no earlier collector of this job has used. */
+uint32_t captures_next_number(const struct run *run, const char *counter, uint32_t last);
+
+/* -EBUSY while another order is being served. */
+int captures_order(struct run *run, const Ct__CaptureOrder *order, struct error *err);
+
+/* Notes that the user's command is still there. -EINVAL unless `number` is the order at hand. */
+int captures_follow(struct captures *captures, uint32_t number, struct error *err);
+
+/* The user's command needs no more. */
+void captures_release(struct captures *captures);
+
+/* Whether the job's end must wait for an order. */
+bool captures_are_busy(const struct captures *captures);
+
+/* Has the nodes release what they hold back. It ends in the job's own timeline. */
+void captures_recall(struct run *run, Ct__Recall recall);
+
+void captures_note(struct captures *captures, struct ledger_stream *stream, const Ct__Batch *batch);
+
+/* `may_read` says that the store can be read now. */
+void captures_tend(struct run *run, bool may_read);
+
+#endif

@@ -1,0 +1,12 @@
+/* Answers the calls of the user's commands. Each is a handler whose context is the intake. */
+#ifndef COLLECTOR_CONTROL_H
+#define COLLECTOR_CONTROL_H
+
+#include "proto/rpc_server.h"
+
+typedef int control_handler(void *context, struct rpc_peer *peer, const struct buffer *message,
+                            struct error *err);
+
+control_handler control_start_capture, control_follow_capture, control_fetch, control_status;
+
+#endif

@@ -1,0 +1,229 @@
+#include "collector/keeper.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/log.h"
+
+/* A trim works on whole segments and spares the last, so each is a small part of the room. */
+#define SEGMENTS 16
+#define MIN_SEGMENT_BYTES (INT64_C(64) << 10)
+#define MAX_SEGMENT_BYTES (INT64_C(64) << 20)
+#define MAX_RESERVE_BYTES (INT64_C(16) << 20)
+#define RETRY_NS (500 * NS_PER_MS)
+
+static int64_t measure(const char *directory)
+{
+    uint32_t *files = NULL;
+    size_t count = 0;
+    int64_t size_bytes = 0;
+    struct error ignored;
+    struct stat status;
+
+    segment_list(directory, &files, &count, &ignored);
+    for (size_t i = 0; i < count; i++)
+        size_bytes += stat(segment_path(directory, files[i]).text, &status) ? 0 : status.st_size;
+    free(files);
+    return size_bytes;
+}
+
+/* After a failed synchronisation the kernel may keep pages that the disk lacks, and call them
+ * clean, so they are dropped. */
+static int sync_found(const char *path, struct error *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int rc = fd < 0 || fdatasync(fd) < 0 ? error_system(err, "cannot secure %s", path) : 0;
+
+    if (fd >= 0) {
+        posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+        close(fd);
+    }
+    file_sync_parent(path);
+    return rc;
+}
+
+static int64_t choose_segment_bytes(const struct keeper *keeper)
+{
+    int64_t room_bytes = keeper->cap_bytes ? keeper->cap_bytes : INT64_MAX;
+    struct statvfs disk;
+
+    if (statvfs(keeper->directory.text, &disk) == 0 && disk.f_blocks)
+        room_bytes = MIN(room_bytes, keeper->size_bytes + (int64_t)(disk.f_bavail * disk.f_frsize));
+    return CLAMP(room_bytes / SEGMENTS, MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES);
+}
+
+static int open_writer(struct keeper *keeper, struct error *err)
+{
+    segment_writer_close(keeper->writer);
+    keeper->writer = NULL;
+    return segment_writer_open(keeper->directory.text, keeper->segment_bytes, true, &keeper->writer,
+                               err);
+}
+
+int keeper_open(struct keeper *keeper, const char *directory, int64_t cap_bytes, struct error *err)
+{
+    uint32_t *files = NULL;
+    size_t count = 0;
+    int rc = segment_list(directory, &files, &count, err);
+
+    keeper->is_open = true;
+    keeper->directory = path_absolute(directory);
+    keeper->cap_bytes = cap_bytes;
+    keeper->reserve_fd = -1;
+    keeper->size_bytes = measure(directory);
+    keeper->segment_bytes = choose_segment_bytes(keeper);
+    /* Each of the others was secured before the next was begun. */
+    if (count)
+        rc = sync_found(segment_path(directory, files[count - 1]).text, err);
+    free(files);
+    return rc < 0 ? rc : open_writer(keeper, err);
+}
+
+static void release_reserve(struct keeper *keeper)
+{
+    if (keeper->reserve_fd >= 0)
+        close(keeper->reserve_fd);
+    keeper->reserve_fd = -1;
+}
+
+void keeper_close(struct keeper *keeper)
+{
+    if (!keeper->is_open)
+        return;
+    chore_wait(&keeper->trim);
+    release_reserve(keeper);
+    segment_writer_close(keeper->writer);
+    keeper->writer = NULL;
+    keeper->size_bytes = measure(keeper->directory.text);
+    keeper->is_open = false;
+}
+
+/* Only allocating tells whether there is room: a quota does not show in the free space. */
+static bool take_reserve(struct keeper *keeper, int64_t extra_bytes)
+{
+    int64_t size_bytes = MIN(keeper->segment_bytes, MAX_RESERVE_BYTES);
+
+    keeper->reserve_fd = file_open_unnamed(keeper->directory.text);
+    if (keeper->reserve_fd >= 0 &&
+        posix_fallocate(keeper->reserve_fd, 0, size_bytes + extra_bytes) == 0 &&
+        fdatasync(keeper->reserve_fd) == 0 && ftruncate(keeper->reserve_fd, size_bytes) == 0)
+        return true;
+    release_reserve(keeper);
+    return false;
+}
+
+static void block(struct keeper *keeper, int rc, size_t wanted_bytes)
+{
+    keeper->is_blocked = true;
+    keeper->wanted_bytes = (int64_t)wanted_bytes + MIN_SEGMENT_BYTES;
+    keeper->retry_ns = clock_now_ns() + RETRY_NS;
+    release_reserve(keeper);
+    if ((rc == -ENOSPC || rc == -EDQUOT) && !keeper->trim.is_running &&
+        keeper->end.file > MAX(keeper->trimmed_at, 1))
+        keeper->trim_to_bytes =
+            MAX(keeper->size_bytes - keeper->size_bytes / 4 - keeper->wanted_bytes, 1);
+}
+
+bool keeper_append(struct keeper *keeper, const struct buffer *batch)
+{
+    struct segment_place before = keeper->end;
+
+    if (keeper->is_blocked)
+        return false;
+    int rc = segment_writer_append(keeper->writer, batch, &keeper->end, &keeper->problem);
+
+    if (rc < 0) {
+        block(keeper, rc, batch->size);
+        return false;
+    }
+    keeper->end.offset += (int64_t)batch->size;
+    int64_t added_bytes =
+        keeper->end.offset - (keeper->end.file == before.file ? before.offset : 0);
+
+    keeper->size_bytes += added_bytes;
+    keeper->appended_bytes += added_bytes;
+    if (keeper->end.file > MAX(before.file, 1) && keeper->reserve_fd < 0)
+        take_reserve(keeper, 0);
+    return true;
+}
+
+bool keeper_segment_is_full(const struct keeper *keeper)
+{
+    return keeper->end.offset >= keeper->segment_bytes;
+}
+
+/* A second attempt would succeed without writing anything, so the doubtful part is cut off. */
+static void drop_unsynced(struct keeper *keeper)
+{
+    struct path path = segment_path(keeper->directory.text, keeper->end.file);
+
+    if (keeper->synced.file != keeper->end.file)
+        unlink(path.text);
+    else if (truncate(path.text, keeper->synced.offset) < 0)
+        log_warning("cannot cut the unsaved end off %s: %s", path.text, strerror(errno));
+    keeper->end = keeper->synced;
+}
+
+bool keeper_sync(struct keeper *keeper)
+{
+    if (keeper->end.file == keeper->synced.file && keeper->end.offset == keeper->synced.offset)
+        return true;
+    int rc = segment_writer_sync(keeper->writer, &keeper->problem);
+
+    if (rc == 0) {
+        keeper->synced = keeper->end;
+        return true;
+    }
+    drop_unsynced(keeper);
+    block(keeper, rc, 0);
+    return false;
+}
+
+static int trim(void *context, struct error *err)
+{
+    const struct keeper *keeper = context;
+    return error_set(err, -ENOTSUP, "%s keeps all its detail", keeper->directory.text);
+}
+
+bool keeper_is_still(struct keeper *keeper)
+{
+    if (chore_poll(&keeper->trim)) {
+        keeper->size_bytes = measure(keeper->directory.text);
+        keeper->trim_to_bytes = keeper->retry_ns = 0;
+        if (keeper->trim.rc < 0 && !keeper->is_blocked)
+            log_warning("cannot trim the store: %s", keeper->trim.err.message);
+    }
+    return !keeper->trim.is_running;
+}
+
+static void try_again(struct keeper *keeper)
+{
+    struct error ignored;
+
+    keeper->retry_ns = clock_now_ns() + RETRY_NS;
+    keeper->is_blocked = !keeper_sync(keeper) || open_writer(keeper, &ignored) < 0 ||
+                         !take_reserve(keeper, keeper->wanted_bytes);
+}
+
+void keeper_tend(struct keeper *keeper, bool has_readers)
+{
+    /* The open segment is still to grow, and so is the next while the trim runs. */
+    int64_t limit_bytes = keeper->cap_bytes - 2 * keeper->segment_bytes;
+
+    if (keeper->trim.is_running)
+        return;
+    if (!keeper->trim_to_bytes && keeper->cap_bytes && !has_readers &&
+        keeper->size_bytes > limit_bytes && keeper->end.file > keeper->trimmed_at)
+        keeper->trim_to_bytes = limit_bytes - keeper->segment_bytes;
+    if (keeper->trim_to_bytes) {
+        keeper->trimmed_at = keeper->end.file;
+        chore_start(&keeper->trim, trim, keeper);
+    } else if (keeper->is_blocked && clock_now_ns() > keeper->retry_ns) {
+        try_again(keeper);
+    }
+}

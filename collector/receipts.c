@@ -1,0 +1,69 @@
+#include "collector/receipts.h"
+
+/* Far less than a client takes in one message. */
+#define MAX_LINES_BYTES (1 << 20)
+
+/* An agent that runs sends a batch four times a second. */
+#define OUT_OF_REACH_NS (5 * NS_PER_S)
+
+static struct ledger_stream *speaker(const struct run *run)
+{
+    struct ledger_stream *rank_0 = run->ledger.of_rank_0;
+    bool answers = rank_0 && rank_0->peer &&
+                   (rank_0->idle || run->heard_ns - rank_0->heard_ns < OUT_OF_REACH_NS);
+
+    return answers ? rank_0 : run->ledger.latest;
+}
+
+void receipts_settle(struct ledger_stream *stream)
+{
+    struct run *run = stream->run;
+
+    if (stream != run->offered_to)
+        return;
+    run->offered_to = NULL;
+    if (rpc_peer_is_behind(stream->peer))
+        return;
+    run->lines.size -= run->offered_bytes;
+    memmove(run->lines.data, run->lines.data + run->offered_bytes, run->lines.size);
+}
+
+static const char *offer_lines(struct run *run, struct ledger_stream *stream)
+{
+    receipts_settle(stream);
+    if (!run->lines.size || stream != speaker(run))
+        return "";
+    if (run->offered_to)
+        receipts_settle(run->offered_to);
+    run->offered_to = run->lines.size ? stream : NULL;
+    run->offered_bytes = run->lines.size;
+    return buffer_string(&run->lines);
+}
+
+void receipts_send(struct ledger_stream *stream)
+{
+    struct run *run = stream->run;
+    Ct__Receipt receipt = CT__RECEIPT__INIT;
+
+    if (!stream->peer)
+        return;
+    receipt.durable = stream->durable;
+    receipt.stage = run->stage;
+    receipt.summary = (char *)offer_lines(run, stream);
+    receipt.is_last = stream == run->ledger.latest && ledger_is_complete(&run->ledger);
+    receipt.is_quiet = ledger_is_quiet(&run->ledger);
+    if (run->stage == CT__STAGE__STAGE_COLLECTING) {
+        receipt.capture = run->captures.latest.number ? &run->captures.latest : NULL;
+        receipt.stacks = run->watchdog.request.number ? &run->watchdog.request : NULL;
+    }
+    rpc_peer_send(stream->peer, &receipt);
+}
+
+void receipts_add_lines(struct run *run, const char *lines)
+{
+    size_t size = strnlen(lines, MAX_LINES_BYTES - run->lines.size);
+
+    buffer_add(&run->lines, lines, size);
+    if (run->stage == CT__STAGE__STAGE_COLLECTING && speaker(run))
+        receipts_send(speaker(run));
+}

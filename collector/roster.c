@@ -1,0 +1,350 @@
+#include "collector/roster.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "store/naming.h"
+
+#define MAX_WRITERS 4
+#define MAX_METERS 2
+
+/* A finished job keeps its live figures until a scraper has seen them. */
+#define REMEMBER_NS (300 * NS_PER_S)
+#define MAX_REMEMBERED 256
+#define CHECK_EVERY_NS NS_PER_S
+
+/* In a finished store: the ids of its streams. */
+#define STREAMS_FILE "streams"
+
+struct entry {
+    struct run run; /* first, since the intake's list points to it */
+    struct chore load;
+    struct task writer;
+    int64_t ready_ns; /* it does not end before this */
+    int64_t finished_ns, checked_ns;
+    bool is_spent;
+};
+
+static struct entry *entry_at(const struct roster *roster, size_t i)
+{
+    return (struct entry *)roster->intake->runs.items[i];
+}
+
+static void destroy(struct entry *entry)
+{
+    task_stop(&entry->writer);
+    run_close(&entry->run);
+    outputs_release(&entry->run.outputs, false);
+    free(entry);
+}
+
+static void say(const struct run *run, const char *prefix, const char *text, const char *more)
+{
+    struct buffer line = {0};
+
+    buffer_add_string(&line, prefix);
+    text_add_printable(&line, text);
+    text_add_printable(&line, more);
+    run_log(run, buffer_string(&line));
+    buffer_free(&line);
+}
+
+/* The token is not this collector's, which stays off the disk. */
+static int mark_unsealed(const struct run *run, struct error *err)
+{
+    struct contact contact = {.addresses = "127.0.0.1:0"};
+
+    contact_make_token(&contact);
+    text_copy(contact.job, sizeof(contact.job), run->source.job);
+    return outputs_save_contact(&run->outputs, &contact, err);
+}
+
+static int load(void *context, struct error *err)
+{
+    return run_open(context, err);
+}
+
+static int add_entry(struct roster *roster, const char *job, const char *timeline, bool resume,
+                     struct run **out, struct error *err)
+{
+    struct entry *entry = ARRAY_RESERVE(roster->intake->runs, 1) ? calloc(1, sizeof(*entry)) : NULL;
+
+    if (!entry)
+        return error_no_memory(err);
+    struct run *run = &entry->run;
+    int rc = outputs_claim(&run->outputs, timeline, resume, err);
+
+    run->options = roster->options;
+    batch_source_init(&run->source, job);
+    if (rc == 0)
+        rc = mark_unsealed(run, err);
+    /* A store that is resumed on a full disk has its mark already. */
+    if (run->outputs.resumed)
+        rc = 0;
+    else if (rc == 0)
+        rc = run_open(run, err);
+    if (rc < 0) {
+        outputs_release(&run->outputs, true);
+        destroy(entry);
+        return error_set(err, -EIO, "it cannot take the job: %s", err->message);
+    }
+    run->is_loading = run->outputs.resumed;
+    say(run, "clustertrace: ",
+        run->is_loading ? "resumed; its timeline will be " : "began; its timeline will be ",
+        run->outputs.timeline.text);
+    if (run->is_loading)
+        chore_start(&entry->load, load, run);
+    roster->intake->runs.items[roster->intake->runs.count++] = *out = run;
+    return 0;
+}
+
+static void resume_store(void *context, const char *name)
+{
+    struct roster *roster = context;
+    struct path timeline = archive_timeline(roster->archive->directory, name);
+    struct contact contact;
+    struct error err;
+    struct run *run;
+
+    if (outputs_find_unsealed(timeline.text, &contact) && run_is_job_name(contact.job) &&
+        add_entry(roster, contact.job, timeline.text, true, &run, &err) < 0)
+        log_warning("%s is not resumed: %s", name, err.message);
+}
+
+int roster_resume(struct roster *roster, struct error *err)
+{
+    return archive_each_store(roster->archive->directory, resume_store, roster, err);
+}
+
+static struct path streams_file(const char *timeline)
+{
+    return path_format("%s/" STREAMS_FILE, naming_store(timeline).text);
+}
+
+static void save_streams(const struct run *run)
+{
+    struct buffer ids = {0};
+    struct error ignored;
+
+    MAP_EACH (slot, &run->ledger.streams)
+        buffer_printf(&ids, "%016llx\n", (unsigned long long)slot->key);
+    file_replace(streams_file(run->outputs.timeline.text).text, ids.data, ids.size, 0600, &ignored);
+    buffer_free(&ids);
+}
+
+static bool had_stream(const char *timeline, uint64_t stream)
+{
+    const size_t capacity = LEDGER_MAX_STREAMS * sizeof("0123456789abcdef\n");
+    char *ids = malloc(capacity);
+    bool found = ids && file_read_text(streams_file(timeline).text, ids, capacity) == 0 &&
+                 strstr(ids, path_format("%016llx\n", (unsigned long long)stream).text);
+
+    free(ids);
+    return found;
+}
+
+static int not_yet(struct error *err)
+{
+    return error_set(err, -EAGAIN, "it is still busy with the job's store");
+}
+
+/* An agent of a finished run, such as one that was cut off, completes that run. Any other begins a
+ * new one, for which the earlier is renamed. */
+static int begin(struct roster *roster, const char *job, uint64_t stream, struct run **out,
+                 struct error *err)
+{
+    struct path timeline = archive_timeline(roster->archive->directory, job);
+    size_t unfinished = 0;
+
+    for (size_t i = 0; i < roster->intake->runs.count; i++)
+        unfinished += !entry_at(roster, i)->finished_ns;
+    if (unfinished >= ROSTER_MAX_JOBS)
+        return error_set(err, -EAGAIN, "it serves %d jobs already", ROSTER_MAX_JOBS);
+    int rc = add_entry(roster, job, timeline.text, had_stream(timeline.text, stream), out, err);
+
+    for (size_t i = 0; rc == 0 && i < roster->intake->runs.count; i++) {
+        struct entry *other = entry_at(roster, i);
+
+        other->is_spent |= other->finished_ns &&
+                           !strcmp(other->run.outputs.timeline.text, (*out)->outputs.timeline.text);
+    }
+    roster->archive->is_stale = true;
+    return rc == 0 && (*out)->is_loading ? not_yet(err) : rc;
+}
+
+int roster_route(void *context, const char *job, uint64_t stream, struct run **out,
+                 struct error *err)
+{
+    struct roster *roster = context;
+
+    *out = NULL;
+    for (size_t i = 0; i < roster->intake->runs.count; i++) {
+        struct run *run = &entry_at(roster, i)->run;
+
+        if (strcmp(run->source.job, job) != 0)
+            continue;
+        if (run->is_loading ||
+            (run->stage == CT__STAGE__STAGE_WRITING && map_find(&run->ledger.streams, stream)))
+            return not_yet(err);
+        if (run->stage == CT__STAGE__STAGE_COLLECTING)
+            *out = run;
+    }
+    return *out ? 0 : begin(roster, job, stream, out, err);
+}
+
+static void finish_loading(struct entry *entry)
+{
+    entry->run.is_loading = false;
+    /* An agent may have missed its last receipt, or have more to send. */
+    entry->ready_ns = clock_now_ns() + RUN_STRAGGLER_NS;
+    if (entry->load.rc == 0)
+        return;
+    say(&entry->run, "error: ", entry->load.err.message, "; the store is left as it is");
+    /* Or each of its agents' greetings would load it again. */
+    unlink(streams_file(entry->run.outputs.timeline.text).text);
+    outputs_seal(&entry->run.outputs);
+    entry->is_spent = true;
+}
+
+static void collect(struct entry *entry)
+{
+    struct run *run = &entry->run;
+
+    run_tend(run);
+    enum verdict verdict = run_judge(run, clock_now_ns() - run->heard_ns);
+
+    if (verdict == GO_ON || clock_now_ns() < entry->ready_ns || run->keeper.trim.is_running)
+        return;
+    run_end(run, verdict == GAVE_UP);
+    keeper_close(&run->keeper);
+    if (run->ledger.latest)
+        return;
+    run_log(run, "clustertrace: no batch came, so there is no timeline");
+    outputs_release(&run->outputs, true);
+    entry->is_spent = true;
+}
+
+/* The store is sealed last, so that a collector that is stopped leaves the writing to the next. */
+static void finish(struct roster *roster, struct entry *entry)
+{
+    struct run *run = &entry->run;
+    struct buffer *summary = &entry->writer.messages;
+
+    if (!entry->writer.succeeded) {
+        buffer_add_string(summary, "clustertrace: the events are safe in ");
+        text_add_printable(summary, run->outputs.store.text);
+        buffer_add_string(summary, ", from which 'collector merge' makes the timeline\n");
+    }
+    save_streams(run);
+    outputs_seal(&run->outputs);
+    outputs_release(&run->outputs, false);
+    run_log(run, buffer_string(summary));
+    run_announce(run, buffer_string(summary));
+    task_stop(&entry->writer);
+    entry->finished_ns = clock_now_ns();
+    roster->archive->is_stale = true;
+}
+
+struct workload {
+    size_t writers, meters, remembered;
+};
+
+static void write_timeline(struct roster *roster, struct entry *entry, struct workload *load)
+{
+    struct run *run = &entry->run;
+
+    if (task_poll(&entry->writer)) {
+        finish(roster, entry);
+    } else if (!task_is_running(&entry->writer) && load->writers < MAX_WRITERS) {
+        load->writers++;
+        run_analyse(run, &entry->writer,
+                    (const char *[]){"merge", "--out", run->outputs.timeline.text, NULL});
+    }
+}
+
+static void remember(struct entry *entry, struct workload *load)
+{
+    int64_t now_ns = clock_now_ns();
+
+    if (now_ns - entry->checked_ns < CHECK_EVERY_NS)
+        return;
+    entry->checked_ns = now_ns;
+    /* Its agents get a moment for their last receipts in any case. */
+    if (now_ns - entry->finished_ns < CHECK_EVERY_NS)
+        return;
+    entry->is_spent |= now_ns - entry->finished_ns > REMEMBER_NS ||
+                       load->remembered > MAX_REMEMBERED ||
+                       !file_exists(entry->run.outputs.store.text);
+    load->remembered -= entry->is_spent;
+}
+
+static void tend_entry(struct roster *roster, struct entry *entry, struct workload *load)
+{
+    struct run *run = &entry->run;
+
+    if (chore_poll(&entry->load))
+        finish_loading(entry);
+    if (run->is_loading || entry->is_spent)
+        return;
+    if (roster->measure_every_ns && meter_tend(run, roster->measure_every_ns) &&
+        load->meters < MAX_METERS) {
+        load->meters++;
+        meter_start(run);
+    }
+    if (run->stage == CT__STAGE__STAGE_COLLECTING)
+        collect(entry);
+    else if (run->stage == CT__STAGE__STAGE_WRITING)
+        write_timeline(roster, entry, load);
+    else
+        remember(entry, load);
+}
+
+void roster_tend(struct roster *roster)
+{
+    struct workload load = {0};
+    size_t kept = 0;
+
+    for (size_t i = 0; i < roster->intake->runs.count; i++) {
+        const struct entry *entry = entry_at(roster, i);
+
+        load.writers += task_is_running(&entry->writer);
+        load.meters += task_is_running(&entry->run.meter.task);
+        load.remembered += entry->finished_ns != 0;
+    }
+    for (size_t i = 0; i < roster->intake->runs.count; i++) {
+        struct entry *entry = entry_at(roster, i);
+
+        tend_entry(roster, entry, &load);
+        if (entry->is_spent)
+            destroy(entry);
+        else
+            roster->intake->runs.items[kept++] = &entry->run;
+    }
+    roster->intake->runs.count = kept;
+}
+
+void roster_secure(struct roster *roster)
+{
+    for (size_t i = 0; i < roster->intake->runs.count; i++) {
+        struct run *run = &entry_at(roster, i)->run;
+
+        if (!run->is_loading && run->stage == CT__STAGE__STAGE_COLLECTING)
+            run_secure(run);
+    }
+}
+
+bool roster_close(struct roster *roster)
+{
+    for (size_t i = 0; i < roster->intake->runs.count; i++) {
+        const struct entry *entry = entry_at(roster, i);
+
+        if (entry->run.is_loading || entry->run.keeper.trim.is_running)
+            return false;
+    }
+    for (size_t i = 0; i < roster->intake->runs.count; i++)
+        destroy(entry_at(roster, i));
+    free(roster->intake->runs.items);
+    return true;
+}

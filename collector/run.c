@@ -1,0 +1,318 @@
+#include "collector/run.h"
+
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "collector/receipts.h"
+
+/* Batches that arrive within this time share one wait for the disk. */
+#define SYNC_AFTER_NS (100 * NS_PER_MS)
+#define RATE_EVERY_NS (2 * NS_PER_S)
+
+bool run_is_job_name(const char *job)
+{
+    size_t size = strspn(job, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
+    return size && size < JOB_NAME_BYTES && !job[size];
+}
+
+int run_open(struct run *run, struct error *err)
+{
+    const char *store = run->outputs.store.text;
+    struct batch_files files = {0};
+    int rc = keeper_open(&run->keeper, store, run->options->store_bytes, err);
+
+    if (rc == 0)
+        rc = batch_files_add(&files, store, err);
+    if (rc == 0)
+        rc = batch_files_scan(&files, ledger_record, &run->ledger, err);
+    batch_files_free(&files);
+    run->started_ns = run->heard_ns = run->rated_ns = clock_now_ns();
+    MAP_EACH (slot, &run->ledger.streams) {
+        struct ledger_stream *stream = slot->pointer;
+
+        stream->run = run;
+        stream->durable = stream->stored;
+        stream->events_before = stream->events;
+        stream->heard_ns = run->heard_ns;
+    }
+    captures_resume(run);
+    return rc;
+}
+
+/* Its agent connects again, and goes on after the last batch that is durable. */
+static void hang_up(struct ledger_stream *stream, const char *reason)
+{
+    struct rpc_peer *peer = stream->peer;
+
+    if (!peer)
+        return;
+    run_detach(stream);
+    rpc_peer_finish(peer, -EIO, reason);
+}
+
+void run_detach(struct ledger_stream *stream)
+{
+    receipts_settle(stream);
+    *rpc_peer_data(stream->peer) = NULL;
+    stream->peer = NULL;
+}
+
+void run_close(struct run *run)
+{
+    MAP_EACH (slot, &run->ledger.streams)
+        hang_up(slot->pointer, "it has closed the job");
+    captures_close(&run->captures);
+    watchdog_close(&run->watchdog);
+    meter_close(&run->meter);
+    keeper_close(&run->keeper);
+    ledger_free(&run->ledger);
+    buffer_free(&run->lines);
+}
+
+void run_log(const struct run *run, const char *lines)
+{
+    struct buffer named = {0};
+
+    for (size_t size; *lines; lines += size + (lines[size] == '\n')) {
+        size = strcspn(lines, "\n");
+        if (run->options->is_one_of_many)
+            buffer_printf(&named, "[%s] ", run->source.job);
+        buffer_add(&named, lines, size);
+        buffer_add_char(&named, '\n');
+    }
+    file_write_all(STDERR_FILENO, named.data, named.size);
+    buffer_free(&named);
+}
+
+void run_tell(struct run *run, const char *lines)
+{
+    run_log(run, lines);
+    if (run->options->tells_rank_0)
+        receipts_add_lines(run, lines);
+}
+
+void run_analyse(const struct run *run, struct task *task, const char *const words[])
+{
+    struct path memory = path_format("--memory=%lld", (long long)run->options->memory_bytes);
+    struct path slow = path_format("--slow-below=%g", run->options->slow_fraction);
+    const char *all[TASK_MAX_WORDS + 1] = {0};
+    size_t count = 0;
+
+    for (; words[count]; count++)
+        all[count] = words[count];
+    all[count++] = memory.text;
+    all[count++] = slow.text;
+    all[count] = run->outputs.store.text;
+    task_start(task, all);
+}
+
+static bool append(struct run *run, const struct buffer *batch)
+{
+    if (!run->unsynced_ns)
+        run->unsynced_ns = clock_now_ns();
+    return keeper_append(&run->keeper, batch);
+}
+
+static bool append_own(struct run *run, Ct__Origin origin)
+{
+    Ct__Batch batch = batch_next(&run->source, origin);
+    struct buffer bytes = {0};
+    bool done = message_pack(&batch, &bytes) && append(run, &bytes);
+
+    run->source.batches -= !done;
+    buffer_free(&bytes);
+    if (keeper_segment_is_full(&run->keeper))
+        run_secure(run);
+    return done;
+}
+
+static int refuse(const struct run *run, struct error *err)
+{
+    return error_set(err, -EIO, "it can store nothing for now (%s)", run->keeper.problem.message);
+}
+
+int run_admit(struct run *run, uint64_t id, struct ledger_stream **out, struct error *err)
+{
+    run->heard_ns = clock_now_ns();
+    if (!run->names_clock && !run->keeper.is_blocked)
+        run->names_clock = append_own(run, CT__ORIGIN__ORIGIN_COLLECTOR);
+    if (run->keeper.is_blocked)
+        return refuse(run, err);
+    int rc = ledger_stream(&run->ledger, id, out, err);
+
+    if (rc == 0) {
+        (*out)->run = run;
+        (*out)->heard_ns = run->heard_ns;
+    }
+    return rc;
+}
+
+static bool is_behind(const struct ledger_stream *stream)
+{
+    return stream->stored < stream->recorded;
+}
+
+static int record(struct run *run, struct ledger_stream *stream, const Ct__Batch *batch,
+                  struct error *err)
+{
+    run->behind_streams -= is_behind(stream);
+    int rc = ledger_record(&run->ledger, batch, err);
+
+    run->behind_streams += is_behind(stream);
+    if (!stream->is_unsynced) {
+        stream->is_unsynced = true;
+        stream->next_unsynced = run->unsynced;
+        run->unsynced = stream;
+    }
+    /* An agent that has finished is keeping its job waiting. */
+    if (stream->idle)
+        run->unsynced_ns = 1;
+    captures_note(&run->captures, stream, batch);
+    watchdog_note(run, batch);
+    return rc;
+}
+
+int run_take(struct run *run, struct rpc_peer *peer, const Ct__Batch *batch,
+             const struct buffer *bytes, struct error *err)
+{
+    struct ledger_stream *stream = NULL;
+    int rc = ledger_check(&run->ledger, batch, err);
+
+    if (rc < 0 || (rc = run_admit(run, batch->stream, &stream, err)) < 0)
+        return rc;
+    if (stream->peer != peer) {
+        hang_up(stream, "another agent has taken over this stream");
+        *rpc_peer_data(peer) = stream;
+        stream->peer = peer;
+    }
+    if (batch->number <= stream->stored) {
+        receipts_send(stream);
+        return 0;
+    }
+    rc = append(run, bytes) ? record(run, stream, batch, err) : refuse(run, err);
+    if (keeper_segment_is_full(&run->keeper))
+        run_secure(run);
+    return rc;
+}
+
+static void roll_back(struct run *run, struct ledger_stream *stream)
+{
+    struct error reason;
+
+    run->behind_streams -= is_behind(stream);
+    stream->stored = stream->durable;
+    run->behind_streams += is_behind(stream);
+    (void)refuse(run, &reason);
+    hang_up(stream, reason.message);
+}
+
+void run_secure(struct run *run)
+{
+    struct ledger_stream *rank_0 = run->ledger.of_rank_0;
+    bool is_safe = keeper_sync(&run->keeper), told_rank_0 = !rank_0 || rank_0->is_unsynced;
+
+    run->unsynced_ns = 0;
+    /* The batch that names the reference clock may be among the lost. */
+    run->names_clock &= is_safe;
+    for (struct ledger_stream *stream; (stream = run->unsynced);) {
+        run->unsynced = stream->next_unsynced;
+        stream->is_unsynced = false;
+        if (is_safe) {
+            stream->durable = stream->stored;
+            receipts_send(stream);
+        } else {
+            roll_back(run, stream);
+        }
+    }
+    /* It waits to hear that the others have finished. */
+    if (!told_rank_0)
+        receipts_send(rank_0);
+}
+
+void run_broadcast(struct run *run)
+{
+    MAP_EACH (slot, &run->ledger.streams)
+        receipts_send(slot->pointer);
+}
+
+static void say_if_blocked(struct run *run)
+{
+    struct buffer line = {0};
+
+    if (run->said_blocked == run->keeper.is_blocked)
+        return;
+    run->said_blocked = run->keeper.is_blocked;
+    if (run->said_blocked) {
+        buffer_add_string(&line, "warning: ");
+        text_add_printable(&line, run->keeper.problem.message);
+        buffer_add_string(&line, "; the nodes keep their events until there is room again\n");
+        run_log(run, buffer_string(&line));
+    } else {
+        run_log(run, "clustertrace: the store takes events again\n");
+    }
+    buffer_free(&line);
+}
+
+static void update_rates(struct run *run)
+{
+    int64_t passed_ns = clock_now_ns() - run->rated_ns;
+
+    if (passed_ns < RATE_EVERY_NS)
+        return;
+    run->rated_ns += passed_ns;
+    MAP_EACH (slot, &run->ledger.streams) {
+        struct ledger_stream *stream = slot->pointer;
+
+        stream->events_per_s =
+            (double)(stream->events - stream->events_before) * NS_PER_S / (double)passed_ns;
+        stream->events_before = stream->events;
+    }
+}
+
+void run_tend(struct run *run)
+{
+    if (run->unsynced_ns && clock_now_ns() - run->unsynced_ns > SYNC_AFTER_NS)
+        run_secure(run);
+    say_if_blocked(run);
+    bool is_still = keeper_is_still(&run->keeper);
+
+    captures_tend(run, is_still);
+    watchdog_tend(run, is_still);
+    keeper_tend(&run->keeper,
+                task_is_running(&run->captures.writer) || task_is_running(&run->watchdog.analysis));
+    update_rates(run);
+}
+
+enum verdict run_judge(const struct run *run, int64_t silence_ns)
+{
+    const struct ledger *ledger = &run->ledger;
+
+    if (run->unsynced_ns || captures_are_busy(&run->captures))
+        return GO_ON;
+    if (!run->behind_streams && ledger_is_complete(ledger))
+        return COMPLETE;
+    /* Ranks that do not know how many they are can only be waited for. */
+    if (!run->behind_streams && ledger_is_quiet(ledger) && ledger->latest && !ledger->size &&
+        silence_ns > RUN_STRAGGLER_NS)
+        return COMPLETE;
+    return run->source.job[0] && silence_ns > run->options->silence_ns ? GAVE_UP : GO_ON;
+}
+
+void run_end(struct run *run, bool gave_up)
+{
+    if (gave_up)
+        append_own(run, CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP);
+    run->stage = CT__STAGE__STAGE_WRITING;
+    run_secure(run);
+    run_broadcast(run);
+    captures_close(&run->captures);
+    watchdog_close(&run->watchdog);
+}
+
+void run_announce(struct run *run, const char *summary)
+{
+    run->stage = CT__STAGE__STAGE_FINISHED;
+    receipts_add_lines(run, summary);
+    run_broadcast(run);
+}

@@ -1,0 +1,109 @@
+/* One job at a collector, from its first batch to the end of its store: it appends the batches, and
+ * acknowledges each once it is on the disk. All of it belongs to the thread that polls. */
+#ifndef COLLECTOR_RUN_H
+#define COLLECTOR_RUN_H
+
+#include "collector/captures.h"
+#include "collector/keeper.h"
+#include "collector/ledger.h"
+#include "collector/meter.h"
+#include "collector/outputs.h"
+#include "collector/watchdog.h"
+#include "store/batch.h"
+
+#define RUN_DEFAULT_SILENCE_NS (30 * NS_PER_S)
+
+/* After the others have finished, how long an agent may still take to get in touch. */
+#define RUN_STRAGGLER_NS (3 * NS_PER_S)
+
+struct run_options {
+    int64_t silence_ns;    /* after which ranks that have not ended count as lost */
+    int64_t hang_after_ns; /* 0 for no watchdog */
+    int64_t store_bytes;   /* 0 for no cap */
+    int64_t memory_bytes;  /* for each analysis */
+    double slow_fraction;
+    bool tells_rank_0; /* the job's owner does not see the collector's messages */
+    bool is_one_of_many;
+};
+
+/* Set `options` and claim the outputs; the rest starts as zeroes. */
+struct run {
+    const struct run_options *options;
+    struct outputs outputs;
+    bool is_loading; /* another thread is in run_open(), and only the job's name may be read */
+
+    struct batch_source source; /* its job is empty until the first greeting */
+    struct ledger ledger;
+    struct keeper keeper;
+    struct captures captures;
+    struct watchdog watchdog;
+    struct meter meter;
+    Ct__Stage stage;
+    int64_t started_ns;
+    int64_t heard_ns; /* when an agent last was */
+
+    struct ledger_stream *unsynced; /* a list */
+    int64_t unsynced_ns;            /* since when batches have waited for the disk, or 0 */
+    size_t behind_streams;          /* which must send again what a failing disk has lost */
+    bool names_clock;               /* the store has a batch of this collector's */
+    bool said_blocked;
+    int64_t rated_ns;
+
+    struct buffer lines;              /* for an agent to print */
+    struct ledger_stream *offered_to; /* whose last receipt has the first `offered_bytes` of them */
+    size_t offered_bytes;
+};
+
+/* Letters, digits, and '.', '_' and '-'. */
+bool run_is_job_name(const char *job);
+
+/* Takes in what the store holds already. The caller has initialised `source`. */
+int run_open(struct run *run, struct error *err);
+
+/* Leaves the outputs to the caller. */
+void run_close(struct run *run);
+
+/* For a greeting. It fails while the store takes nothing, so that an agent does not wait for it. */
+int run_admit(struct run *run, uint64_t id, struct ledger_stream **out, struct error *err);
+
+int run_take(struct run *run, struct rpc_peer *peer, const Ct__Batch *batch,
+             const struct buffer *bytes, struct error *err);
+
+/* The stream's upload has ended. */
+void run_detach(struct ledger_stream *stream);
+
+/* Acknowledges what is due, and looks after captures, hangs and the store's size. */
+void run_tend(struct run *run);
+
+/* Makes all that has come durable, and acknowledges it. */
+void run_secure(struct run *run);
+
+/* Sends every agent a receipt. */
+void run_broadcast(struct run *run);
+
+/* Prints lines that are safe for a terminal, and passes them on as the options say. */
+void run_tell(struct run *run, const char *lines);
+
+/* Prints them here only. */
+void run_log(const struct run *run, const char *lines);
+
+/* Starts `collector WORDS... STORE` with the options of the analysis. */
+void run_analyse(const struct run *run, struct task *task, const char *const words[]);
+
+enum verdict {
+    GO_ON,
+    COMPLETE,
+    STOPPED,
+    GAVE_UP,
+};
+
+/* Whether the job is over, after so long without a word from it. */
+enum verdict run_judge(const struct run *run, int64_t silence_ns);
+
+/* Secures the store, noting if the ranks that have not ended are lost, and takes no more. */
+void run_end(struct run *run, bool gave_up);
+
+/* Lets the waiting agents go. Rank 0's, or else the last to end, gets the lines for the user. */
+void run_announce(struct run *run, const char *summary);
+
+#endif

@@ -1,0 +1,97 @@
+#include "collector/live_commands.h"
+#include "collector/service.h"
+
+#define DEFAULT_KEEP_NS (NS_PER_S * 3600 * 24 * 7)
+#define DEFAULT_KEEP_BYTES (INT64_C(100) << 30)
+#define DEFAULT_MEASURE_NS (10 * NS_PER_S)
+
+/* Unless told otherwise, one job takes at most one part in so many of the directory. */
+#define JOB_SHARE 5
+
+struct serve_settings {
+    struct settings common; /* first, for the offsets in its tables */
+    struct service_request request;
+};
+
+#define SERVE_AT(member) offsetof(struct serve_settings, request.member)
+
+static const struct option_spec serve_options[] = {
+    {"dir", 0, OPTION_TEXT, SERVE_AT(directory), "DIR", "for JOB.json.gz and JOB.store"},
+    {"listen", 0, OPTION_TEXT, AT(listen), "[HOST][:PORT]",
+     "for agents and commands (port 7317, on every interface)"},
+    {"http", 0, OPTION_TEXT, SERVE_AT(http), "[HOST][:PORT]|off",
+     "for /healthz, /metrics and downloads (port 7318 if free)"},
+    {"private-metrics", 0, OPTION_FLAG, SERVE_AT(private_metrics), NULL,
+     "/metrics needs the token too"},
+    {"keep-for", 0, OPTION_DURATION, SERVE_AT(keep_ns), "TIME",
+     "delete a job so long after its end; 0 never (7d)"},
+    {"keep-size", 0, OPTION_SIZE, SERVE_AT(keep_bytes), "SIZE",
+     "beyond it, delete the oldest finished jobs; 0 never (100G)"},
+    {"measure-every", 0, OPTION_DURATION, SERVE_AT(measure_every_ns), "TIME",
+     "how often to measure each job's bandwidth; 0 never (10s)"},
+    {0},
+};
+
+static int64_t default_store_bytes(int64_t keep_bytes)
+{
+    return keep_bytes
+               ? CLAMP(keep_bytes / JOB_SHARE, KEEPER_MIN_CAP_BYTES, KEEPER_DEFAULT_CAP_BYTES)
+               : KEEPER_DEFAULT_CAP_BYTES;
+}
+
+static int check(struct serve_settings *settings, struct error *err)
+{
+    struct settings *common = &settings->common;
+    const char *http = settings->request.http;
+    struct address address;
+
+    if (common->run.store_bytes < 0)
+        common->run.store_bytes = default_store_bytes(settings->request.keep_bytes);
+    int rc = settings_check_receiving(common, err);
+
+    if (rc == 0 && http)
+        rc = address_parse(http, strlen(http), &address, err);
+    return rc < 0 ? rc : tls_setup(&common->tls, TLS_SERVER, err);
+}
+
+static int serve(const struct subcommand *self, int argc, char **argv)
+{
+    struct serve_settings settings = {
+        settings_default(),
+        {.keep_ns = DEFAULT_KEEP_NS,
+         .keep_bytes = DEFAULT_KEEP_BYTES,
+         .measure_every_ns = DEFAULT_MEASURE_NS},
+    };
+    struct operands operands;
+    struct error err;
+
+    settings.common.run.store_bytes = -1;
+    settings_read_environment(&settings.common);
+    int status = options_parse(&self->spec, argc, argv, &settings, &operands);
+
+    if (status != OPTIONS_PROCEED)
+        return status;
+    if (operands.count || !settings.request.directory)
+        return options_reject(&self->spec, "name the directory for the jobs with --dir");
+    if (check(&settings, &err) < 0)
+        return options_reject(&self->spec, "%s", err.message);
+    settings.request.listen = settings.common.listen;
+    settings.request.options = settings.common.run;
+    settings.request.options.tells_rank_0 = settings.request.options.is_one_of_many = true;
+    return service_run(&settings.request);
+}
+
+const struct subcommand serve_subcommand = {
+    "serve",
+    "Receives many jobs, each into its own store and timeline, until stopped",
+    serve,
+    .spec = {.name = "collector serve",
+             .usage =
+                 "Usage: collector serve --dir DIR [OPTION...]\n"
+                 "\n"
+                 "Receives any number of jobs, each into its own store and timeline, until it\n"
+                 "is stopped. Started again, it resumes those that have not finished. Give it\n"
+                 "and the jobs the same " CONTACT_TOKEN_VARIABLE
+                 ", and the jobs its address in\n" CONTACT_ADDRESS_VARIABLE ".\n",
+             .options = {serve_options, receiving_options, analysis_options}},
+};

@@ -1,0 +1,217 @@
+#include "collector/service.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/child.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "collector/http.h"
+#include "collector/metrics.h"
+#include "collector/roster.h"
+#include "proto/tls.h"
+
+#define LOCK_FILE ".lock"
+
+/* Keeps a token that the collector made itself, so that agents outlast a restart. */
+#define IDENTITY_FILE ".contact"
+
+struct service {
+    const struct service_request *request;
+    struct path directory;
+    int lock_fd;
+    struct child *signals;
+    struct contact contact;
+    bool made_token;
+    struct intake intake;
+    struct archive archive;
+    struct roster roster;
+    struct http *http;
+    struct endpoint http_local;
+};
+
+static int claim_directory(struct service *s, struct error *err)
+{
+    const char *given = s->request->directory;
+
+    if ((mkdir(given, 0700) < 0 && errno != EEXIST) || !realpath(given, s->directory.text) ||
+        (s->lock_fd = open(path_format("%s/" LOCK_FILE, given).text, O_RDWR | O_CREAT | O_CLOEXEC,
+                           0600)) < 0) {
+        int rc = error_system(err, "cannot use %s", given);
+        return error_set(err, rc, "%s; give --dir a directory that you can write to", err->message);
+    }
+    if (flock(s->lock_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return error_set(err, -EBUSY,
+                         "another collector serves %s; stop it, or choose another --dir", given);
+    return 0;
+}
+
+static struct path identity_file(const struct service *s)
+{
+    return path_format("%s/" IDENTITY_FILE, s->directory.text);
+}
+
+static int choose_token(struct service *s, struct error *err)
+{
+    int rc = contact_token_from_environment(&s->contact, err);
+
+    s->made_token = rc == 0;
+    if (rc == 0 && !contact_read(identity_file(s).text, &s->contact))
+        contact_make_token(&s->contact);
+    return MIN(rc, 0);
+}
+
+static int resolve(const char *given, int default_port, struct endpoint *local, struct error *err)
+{
+    struct address address = {"", -1};
+    int rc = given ? address_parse(given, strlen(given), &address, err) : 0;
+
+    address.port = address.port < 0 ? default_port : address.port;
+    return rc < 0 ? rc : address_resolve_local(&address, local, err);
+}
+
+static int start_intake(struct service *s, struct error *err)
+{
+    struct buffer addresses = {0};
+    struct endpoint local;
+    int rc = resolve(s->request->listen, ADDRESS_DEFAULT_PORT, &local, err);
+
+    if (rc < 0)
+        return rc;
+    if ((rc = intake_listen(&s->intake, &local, err)) < 0)
+        return error_set(err, rc, "%s; choose another address or port with --listen", err->message);
+    address_list_own(&local, &addresses);
+    text_copy(s->contact.addresses, sizeof(s->contact.addresses), buffer_string(&addresses));
+    buffer_free(&addresses);
+    /* Unless given its own, HTTP is no more exposed than the rest. */
+    s->http_local = local;
+    endpoint_set_port(&s->http_local, HTTP_DEFAULT_PORT);
+    return 0;
+}
+
+static bool uses_tls(void)
+{
+    struct tls_settings settings = {0};
+    struct error ignored;
+    bool is_plain = tls_load(&settings, TLS_SERVER, &ignored) == 0 && !settings.enabled;
+
+    tls_free(&settings);
+    return !is_plain;
+}
+
+static int start_http(struct service *s, struct error *err)
+{
+    const char *given = s->request->http;
+    struct http_options options = {s->directory.text, s->contact.token, uses_tls(),
+                                   s->request->private_metrics};
+
+    if (given && !strcmp(given, SERVICE_NO_HTTP))
+        return 0;
+    if (options.uses_tls && options.metrics_need_token)
+        return error_set(err, -EINVAL,
+                         "--private-metrics would send the token without TLS; leave "
+                         "it out, or give --http off");
+    int rc = given ? resolve(given, HTTP_DEFAULT_PORT, &s->http_local, err) : 0;
+
+    if (rc == 0)
+        rc = http_start(&s->http_local, &options, &s->http, err);
+    if (rc == -EADDRINUSE && !given) {
+        endpoint_set_port(&s->http_local, 0);
+        rc = http_start(&s->http_local, &options, &s->http, err);
+    }
+    return rc < 0
+               ? error_set(err, rc, "%s; choose another address or port with --http", err->message)
+               : 0;
+}
+
+static int publish(const struct service *s, struct error *err)
+{
+    struct error ignored;
+    int rc = s->made_token ? contact_write(identity_file(s).text, &s->contact, err) : 0;
+
+    if (rc < 0)
+        return rc;
+    /* A service's working directory is seldom the jobs', and often cannot be written. */
+    contact_write(contact_path(".", NULL).text, &s->contact, &ignored);
+    log_progress("serving jobs on %.*s, into %s", (int)strcspn(s->contact.addresses, ","),
+                 s->contact.addresses, s->request->directory);
+    if (s->http)
+        log_progress("/healthz and /metrics are at http://%s",
+                     endpoint_format(&s->http_local).text);
+    if (s->made_token)
+        log_progress(CONTACT_TOKEN_VARIABLE " is not set, so the token is in %s",
+                     path_shortened(identity_file(s).text));
+    return 0;
+}
+
+static int start(struct service *s, struct error *err)
+{
+    const struct service_request *request = s->request;
+
+    s->archive =
+        (struct archive){s->directory.text, request->keep_ns, .keep_bytes = request->keep_bytes};
+    s->roster =
+        (struct roster){&s->intake, &s->archive, &request->options, request->measure_every_ns};
+    s->intake =
+        (struct intake){s->contact.token, false, roster_route, &s->roster, .archive = &s->archive};
+    file_raise_open_limit();
+    int rc = child_create(&s->signals, err);
+
+    if (rc == 0)
+        rc = claim_directory(s, err);
+    if (rc == 0)
+        rc = choose_token(s, err);
+    if (rc == 0)
+        rc = start_intake(s, err);
+    if (rc == 0)
+        rc = start_http(s, err);
+    if (rc == 0)
+        rc = publish(s, err);
+    return rc < 0 ? rc : roster_resume(&s->roster, err);
+}
+
+static void serve(struct service *s)
+{
+    for (int status; !child_stop_requests(s->signals); child_poll(s->signals, &status)) {
+        struct buffer metrics = {0};
+
+        intake_poll(&s->intake);
+        roster_tend(&s->roster);
+        archive_tend(&s->archive);
+        if (s->http && http_tend(s->http)) {
+            metrics_add(&s->intake, &metrics);
+            http_publish(s->http, &metrics);
+        }
+    }
+    roster_secure(&s->roster);
+    intake_flush(&s->intake);
+    log_progress("stopped; the next collector for %s resumes the jobs that have not finished",
+                 s->request->directory);
+}
+
+int service_run(const struct service_request *request)
+{
+    static struct service s;
+    struct error err;
+
+    s.request = request;
+    s.lock_fd = -1;
+    int status = start(&s, &err) < 0 ? log_failure(&err) : EXIT_DONE;
+
+    if (status == EXIT_DONE)
+        serve(&s);
+    contact_remove(contact_path(".", NULL).text, &s.contact);
+    intake_close(&s.intake);
+    http_stop(s.http);
+    /* Loading, trimming and sweeping may all be cut short at any point. */
+    if (s.archive.sweep.is_running || !roster_close(&s.roster))
+        _exit(status);
+    archive_close(&s.archive);
+    child_destroy(s.signals);
+    if (s.lock_fd >= 0)
+        close(s.lock_fd);
+    return status;
+}

@@ -1,0 +1,239 @@
+#include "collector/status.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "analysis/answer.h"
+#include "analysis/columns.h"
+#include "analysis/report.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "collector/archive.h"
+#include "collector/census.h"
+#include "merge/json/scan.h"
+
+#define SCHEMA 1
+
+/* The three together stay within what a client takes in one message. */
+#define MAX_TABLE_BYTES (1 << 20)
+#define BRIEF_ROWS 40
+
+struct tables {
+    struct buffer jobs, nodes, links;
+    int64_t left_out;
+    struct map timelines; /* of the runs, by the hash of their paths */
+};
+
+static bool begin_row(struct tables *tables, struct buffer *table, const char *job)
+{
+    if (table->size > MAX_TABLE_BYTES) {
+        tables->left_out++;
+        return false;
+    }
+    answer_row(table);
+    answer_text(table, "job", job);
+    return true;
+}
+
+static void add_figures(const struct node_figures *figures, struct buffer *out)
+{
+    answer_number(out, "events", figures->events);
+    answer_rate(out, "events_per_s", figures->events_per_s);
+    answer_number(out, "lost", figures->lost);
+    answer_number(out, "clock_error_ns",
+                  figures->clock_error_ns ? figures->clock_error_ns : UNKNOWN);
+}
+
+static void add_node(const struct node_figures *node, struct buffer *out)
+{
+    static const char *const states[] = {"done", "running", "silent"};
+    const Ct__HostTraffic *traffic = node->traffic;
+
+    answer_text(out, "host", node->host);
+    answer_text(out, "state", states[node->state]);
+    add_figures(node, out);
+    answer_number(out, "silent_ns",
+                  node->state == NODE_SILENT ? clock_now_ns() - node->heard_ns : UNKNOWN);
+    answer_rate(out, "sent_bytes_per_s", traffic ? traffic->sent_bytes_per_s : NAN);
+    answer_rate(out, "received_bytes_per_s", traffic ? traffic->received_bytes_per_s : NAN);
+}
+
+static void add_link(const Ct__LinkTraffic *link, struct buffer *out)
+{
+    answer_text(out, "src", link->src);
+    answer_text(out, "dst", link->dst);
+    answer_rate(out, "bytes_per_s", link->bytes_per_s);
+    answer_text(out, "basis", basis_name(link->is_measured ? BASIS_MEASURED : BASIS_LOWER_BOUND));
+    answer_flag(out, "slow", link->is_slow);
+}
+
+static void add_files(const char *timeline, int64_t timeline_bytes, int64_t store_bytes,
+                      int64_t finished_unix_ns, struct buffer *out)
+{
+    answer_number(out, "store_bytes", store_bytes);
+    answer_text(out, "timeline", timeline);
+    answer_number(out, "timeline_bytes", timeline_bytes < 0 ? UNKNOWN : timeline_bytes);
+    answer_number(out, "age_ns",
+                  finished_unix_ns ? MAX(clock_read_pair().unix_ns - finished_unix_ns, 0)
+                                   : UNKNOWN);
+}
+
+static void add_job(const struct run *run, const struct census *census, struct buffer *out)
+{
+    const struct ledger *ledger = &run->ledger;
+    struct stat file;
+
+    answer_text(out, "state", census_state(run));
+    if (run->is_loading)
+        return;
+    bool is_written =
+        run->stage == CT__STAGE__STAGE_FINISHED && stat(run->outputs.timeline.text, &file) == 0;
+
+    answer_number(out, "attempt", ledger->attempt);
+    answer_number(out, "world_size", ledger->size ? (int64_t)ledger->size : UNKNOWN);
+    answer_number(out, "ranks", (int64_t)ledger->ranks.count);
+    answer_number(out, "ended_ranks", (int64_t)ledger->ended_ranks);
+    answer_number(out, "nodes", (int64_t)census->nodes.count);
+    answer_number(out, "silent_nodes", census->silent_nodes);
+    add_figures(&census->all, out);
+    add_files(run->outputs.timeline.text, is_written ? file.st_size : -1, run->keeper.size_bytes,
+              is_written ? clock_timespec_ns(file.st_mtim) : 0, out);
+    answer_text(out, "problem", run->keeper.is_blocked ? run->keeper.problem.message : "");
+}
+
+static void add_run(struct tables *tables, const struct run *run, bool with_details)
+{
+    const Ct__Traffic *traffic = with_details ? run->meter.traffic : NULL;
+    const char *job = run->source.job;
+    struct census census;
+
+    census_take(run, &census);
+    if (begin_row(tables, &tables->jobs, job))
+        add_job(run, &census, &tables->jobs);
+    for (size_t i = 0; with_details && i < census.nodes.count; i++) {
+        if (begin_row(tables, &tables->nodes, job))
+            add_node(&census.nodes.items[i], &tables->nodes);
+    }
+    for (size_t i = 0; traffic && i < traffic->n_slowest; i++) {
+        if (begin_row(tables, &tables->links, job))
+            add_link(traffic->slowest[i], &tables->links);
+    }
+    free(census.nodes.items);
+}
+
+static void add_runs(struct tables *tables, const struct intake *intake, const char *job,
+                     bool finished)
+{
+    for (size_t i = intake->runs.count; i-- > 0;) {
+        const struct run *run = intake->runs.items[i];
+
+        map_insert(&tables->timelines, hash_string(run->outputs.timeline.text));
+        if (run->source.job[0] && (!*job || !strcmp(job, run->source.job)) &&
+            finished == (run->stage == CT__STAGE__STAGE_FINISHED))
+            add_run(tables, run, !finished || *job);
+    }
+}
+
+static void add_archive(struct tables *tables, const struct archive *archive, const char *job)
+{
+    for (size_t i = 0; i < archive->listing.rows.count; i++) {
+        const struct archive_row *row = &archive->listing.rows.items[i];
+        struct path timeline = archive_timeline(archive->directory, row->name);
+
+        if (!row->is_sealed || (*job && strcmp(job, row->name) != 0) ||
+            map_find(&tables->timelines, hash_string(timeline.text)) ||
+            !begin_row(tables, &tables->jobs, row->name))
+            continue;
+        answer_text(&tables->jobs, "state", "finished");
+        add_files(timeline.text, row->timeline_bytes, row->store_bytes, row->changed_unix_ns,
+                  &tables->jobs);
+    }
+}
+
+/* Each table is written as if it were an object's first member. */
+static void begin_table(struct buffer *table, const char *key)
+{
+    buffer_add_char(table, '{');
+    answer_table(table, key);
+}
+
+static void move_table(struct buffer *table, struct buffer *out)
+{
+    answer_end_table(table);
+    out->failed |= table->failed;
+    buffer_add_char(out, ',');
+    if (!table->failed)
+        buffer_add(out, table->data + 1, table->size - 1);
+    buffer_free(table);
+}
+
+int status_describe(const struct intake *intake, const char *job, struct buffer *out,
+                    struct error *err)
+{
+    struct tables tables = {0};
+    char host[HOST_NAME_BYTES];
+
+    begin_table(&tables.jobs, "jobs");
+    begin_table(&tables.nodes, "nodes");
+    begin_table(&tables.links, "links");
+    size_t empty_bytes = tables.jobs.size;
+
+    add_runs(&tables, intake, job, false);
+    add_runs(&tables, intake, job, true);
+    if (intake->archive)
+        add_archive(&tables, intake->archive, job);
+    bool is_unknown = *job && tables.jobs.size == empty_bytes;
+
+    clock_host_name(host);
+    buffer_add_char(out, '{');
+    answer_number(out, "schema", SCHEMA);
+    answer_text(out, "host", host);
+    answer_number(out, "rows_left_out", tables.left_out);
+    move_table(&tables.jobs, out);
+    move_table(&tables.nodes, out);
+    move_table(&tables.links, out);
+    buffer_add_string(out, "}\n");
+    map_free(&tables.timelines);
+    if (is_unknown)
+        return error_set(err, -EINVAL, "it has no job %s; without --job, all are listed", job);
+    return out->failed ? error_no_memory(err) : 0;
+}
+
+static void add_tables(const struct json_value *status, size_t max_rows, struct buffer *out)
+{
+    int64_t left_out = json_number_or(json_member(status, "rows_left_out"), 0);
+    struct buffer host = {0};
+
+    json_add_text(&host, json_member(status, "host"));
+    buffer_add_string(out, "The collector on ");
+    text_add_printable(out, buffer_string(&host));
+    buffer_add_string(out, json_first(json_member(status, "jobs")) ? "\n" : " has no job yet.\n");
+    buffer_free(&host);
+    columns_add_text(out, status, "jobs", "Jobs",
+                     "job|state|ranks|of=world_size|nodes|events|events/s=events_per_s|lost|"
+                     "clock error=clock_error_ns|store=store_bytes|timeline=timeline_bytes|"
+                     "age=age_ns|problem",
+                     max_rows);
+    columns_add_text(out, status, "nodes", "Nodes",
+                     "job|host|state|for=silent_ns|events|events/s=events_per_s|lost|"
+                     "clock error=clock_error_ns|sends=sent_bytes_per_s|"
+                     "receives=received_bytes_per_s",
+                     max_rows);
+    columns_add_text(out, status, "links", "Slowest links",
+                     "job|from=src|to=dst|rate=bytes_per_s|basis|slow", max_rows);
+    if (left_out)
+        buffer_printf(out, "\n%s more rows did not fit; choose a job with --job.\n",
+                      text_count(left_out).text);
+}
+
+bool status_add_text(struct buffer *json, bool is_whole, struct buffer *out)
+{
+    struct scan scan = {.recorded_depth = JSON_MAX_DEPTH};
+    bool is_json = scan_buffer(&scan, json);
+
+    if (is_json)
+        add_tables(scan.values.items, is_whole ? SIZE_MAX : BRIEF_ROWS, out);
+    free(scan.values.items);
+    return is_json;
+}

@@ -1,0 +1,14 @@
+/* A collector's jobs, nodes and slowest links: as JSON at the collector, and from that as text. */
+#ifndef COLLECTOR_STATUS_H
+#define COLLECTOR_STATUS_H
+
+#include "collector/intake.h"
+
+/* Of one job, or of all if `job` is empty. Rows that would not fit in a reply are counted. */
+int status_describe(const struct intake *intake, const char *job, struct buffer *out,
+                    struct error *err);
+
+/* Unless `is_whole`, long tables are cut. False if the text is no JSON. */
+bool status_add_text(struct buffer *json, bool is_whole, struct buffer *out);
+
+#endif

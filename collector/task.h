@@ -1,0 +1,35 @@
+/* Runs this program again, so that an analysis neither delays intake nor takes the collector down
+ * with it. The child has a low priority, heeds no signal but SIGKILL, and dies with us. */
+#ifndef COLLECTOR_TASK_H
+#define COLLECTOR_TASK_H
+
+#include "base/buffer.h"
+
+#define TASK_MAX_WORDS 16
+
+/* All zeroes is idle. */
+struct task {
+    int pid;
+    int output_fd, messages_fd;
+
+    /* Of the last one that ended. `messages` says why one failed, however it did. */
+    bool succeeded;
+    struct buffer output, messages;
+};
+
+/* `words` follow the program's name and end with NULL. A failure to start shows at the next poll.
+ */
+void task_start(struct task *task, const char *const words[]);
+
+static inline bool task_is_running(const struct task *task)
+{
+    return task->pid;
+}
+
+/* True once, when it has ended. */
+bool task_poll(struct task *task);
+
+/* Kills it if it runs, and frees the results. */
+void task_stop(struct task *task);
+
+#endif

@@ -1,0 +1,43 @@
+/* Notices that a job has stopped communicating, and if that is a hang, says so once, with the
+ * Python stacks of the ranks that cause it. */
+#ifndef COLLECTOR_WATCHDOG_H
+#define COLLECTOR_WATCHDOG_H
+
+#include "collector/ledger.h"
+#include "collector/task.h"
+
+#define WATCHDOG_DEFAULT_NS (120 * NS_PER_S)
+#define WATCHDOG_MAX_CULPRITS 16
+#define WATCHDOG_FILE "hangs.txt"
+
+enum watch {
+    WATCH_WAITING,
+    WATCH_FINDING,
+    WATCH_FOUND,
+    WATCH_DESCRIBING,
+    WATCH_REPORTED, /* until the job communicates again */
+};
+
+/* All zeroes is new. */
+struct watchdog {
+    enum watch watch;
+    uint64_t transfers;  /* as last seen, */
+    int64_t progress_ns; /* and when they grew */
+    int64_t patience_ns; /* from then until the next look */
+    struct task analysis;
+    bool has_failed;
+    Ct__StackRequest request; /* its number is 0 until it is sent */
+    uint32_t last_request;
+    uint32_t culprits[WATCHDOG_MAX_CULPRITS];
+    size_t stacks_left;
+};
+
+void watchdog_close(struct watchdog *watchdog);
+
+/* Prints the stacks that were asked for. */
+void watchdog_note(struct run *run, const Ct__Batch *batch);
+
+/* `may_read` says that the store can be read now. */
+void watchdog_tend(struct run *run, bool may_read);
+
+#endif
