@@ -9,14 +9,22 @@ int draft_batch_init(struct draft_batch *draft, const char *job, struct error *e
     return draft->columns ? 0 : error_no_memory(err);
 }
 
+#define FULL_TEXT_BYTES (1 << 20)
+
+#define FREE_EACH(array) \
+    while ((array).count) \
+    free((array).items[--(array).count])
+
 static void clear(struct draft_batch *draft)
 {
-    while (draft->notes.count)
-        free(draft->notes.items[--draft->notes.count]);
-    while (draft->thread_names.count)
-        free(draft->thread_names.items[--draft->thread_names.count]);
-    while (draft->pings.count)
-        free(draft->pings.items[--draft->pings.count]);
+    FREE_EACH(draft->notes);
+    FREE_EACH(draft->thread_names);
+    FREE_EACH(draft->pings);
+    FREE_EACH(draft->gaps);
+    FREE_EACH(draft->stacks);
+    FREE_EACH(draft->windows);
+    draft->text_bytes = 0;
+    draft->holds_back = false;
     draft->launches.count = draft->processes.count = 0;
     draft->failed = false;
 }
@@ -30,7 +38,15 @@ void draft_batch_free(struct draft_batch *draft)
     free(draft->notes.items);
     free(draft->thread_names.items);
     free(draft->pings.items);
+    free(draft->gaps.items);
+    free(draft->stacks.items);
+    free(draft->windows.items);
     buffer_free(&draft->events);
+}
+
+bool draft_batch_is_full(const struct draft_batch *draft)
+{
+    return columns_writer_is_full(draft->columns) || draft->text_bytes >= FULL_TEXT_BYTES;
 }
 
 /* Appends a message with room behind it for what it points to, and yields it or NULL. */
@@ -44,7 +60,7 @@ uint32_t draft_batch_list(struct draft_batch *draft, Ct__Process *process)
 {
     uint32_t position = (uint32_t)draft->processes.count;
 
-    process->rows = 0;
+    process->rows = process->transfers = 0;
     process->first_ns = process->last_ns = 0;
     draft->failed |= !ARRAY_PUSH(draft->processes, process);
     return position;
@@ -57,8 +73,8 @@ void draft_batch_add_event(struct draft_batch *draft, uint32_t position, uint64_
         return;
     Ct__Process *process = draft->processes.items[position];
 
-    process->first_ns = process->rows++ ? MIN(process->first_ns, event->start_ns) : event->start_ns;
-    process->last_ns = MAX(process->last_ns, event->end_ns);
+    batch_count_row(process, event->start_ns, event->end_ns);
+    process->transfers += op_family(event_op(event)) != FAMILY_NONE;
     draft->failed = !columns_writer_add(draft->columns, position, id, event);
 }
 
@@ -69,6 +85,7 @@ void draft_batch_add_note(struct draft_batch *draft, uint64_t source, const char
 
     if (!note)
         return;
+    draft->text_bytes += sizeof(*note) + strlen(text);
     ct__note__init(note);
     note->source = source;
     note->is_guess = is_guess;
@@ -82,6 +99,7 @@ void draft_batch_name_thread(struct draft_batch *draft, uint64_t process, uint32
 
     if (!naming)
         return;
+    draft->text_bytes += sizeof(*naming) + strlen(name);
     ct__thread_name__init(naming);
     naming->process = process;
     naming->thread = thread;
@@ -111,6 +129,35 @@ void draft_batch_add_pings(struct draft_batch *draft, uint64_t reference, const 
     }
 }
 
+void draft_batch_add_gap(struct draft_batch *draft, const Ct__Gap *gap)
+{
+    Ct__Gap *copy = APPEND(draft, draft->gaps, 0);
+
+    if (copy)
+        *copy = *gap;
+}
+
+void draft_batch_add_stack(struct draft_batch *draft, const Ct__Stack *stack)
+{
+    size_t text_bytes = strlen(stack->text) + 1, problem_bytes = strlen(stack->problem) + 1;
+    Ct__Stack *copy = APPEND(draft, draft->stacks, text_bytes + problem_bytes);
+
+    if (!copy)
+        return;
+    *copy = *stack;
+    copy->text = memcpy(copy + 1, stack->text, text_bytes);
+    copy->problem = memcpy(copy->text + text_bytes, stack->problem, problem_bytes);
+    draft->text_bytes += text_bytes + problem_bytes;
+}
+
+void draft_batch_add_window(struct draft_batch *draft, const Ct__Window *window)
+{
+    Ct__Window *copy = APPEND(draft, draft->windows, 0);
+
+    if (copy)
+        *copy = *window;
+}
+
 int draft_batch_finish(struct draft_batch *draft, Ct__Origin origin, struct buffer *out,
                        struct error *err)
 {
@@ -119,16 +166,19 @@ int draft_batch_finish(struct draft_batch *draft, Ct__Origin origin, struct buff
 
     batch.follows_idle = draft->follows_idle;
     draft->follows_idle = origin == CT__ORIGIN__ORIGIN_IDLE_AGENT;
-    batch.launches = draft->launches.items;
-    batch.n_launches = draft->launches.count;
-    batch.processes = draft->processes.items;
-    batch.n_processes = draft->processes.count;
-    batch.notes = draft->notes.items;
-    batch.n_notes = draft->notes.count;
-    batch.thread_names = draft->thread_names.items;
-    batch.n_thread_names = draft->thread_names.count;
-    batch.pings = draft->pings.items;
-    batch.n_pings = draft->pings.count;
+    batch.holds_back = draft->holds_back;
+    if (draft->stamp) {
+        batch.raw_ns = draft->stamp->raw_ns;
+        batch.unix_ns = draft->stamp->unix_ns;
+    }
+    BATCH_LEND(batch, launches, draft->launches);
+    BATCH_LEND(batch, processes, draft->processes);
+    BATCH_LEND(batch, notes, draft->notes);
+    BATCH_LEND(batch, thread_names, draft->thread_names);
+    BATCH_LEND(batch, pings, draft->pings);
+    BATCH_LEND(batch, gaps, draft->gaps);
+    BATCH_LEND(batch, stacks, draft->stacks);
+    BATCH_LEND(batch, windows, draft->windows);
     batch.events = (ProtobufCBinaryData){draft->events.size, (uint8_t *)draft->events.data};
     if (rc == 0 && (draft->failed || !message_pack(&batch, out)))
         rc = error_no_memory(err);

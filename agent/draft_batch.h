@@ -15,7 +15,13 @@ struct draft_batch {
     ARRAY(Ct__Note *) notes;
     ARRAY(Ct__ThreadName *) thread_names;
     ARRAY(Ct__Pings *) pings;
+    ARRAY(Ct__Gap *) gaps;
+    ARRAY(Ct__Stack *) stacks;
+    ARRAY(Ct__Window *) windows;
+    size_t text_bytes; /* of all the above that hold text */
     struct buffer events;
+    const struct clock_pair *stamp; /* instead of the present, for what was left behind; or NULL */
+    bool holds_back;
     bool follows_idle;
     uint64_t finished; /* drafts so far */
     bool failed;
@@ -23,6 +29,14 @@ struct draft_batch {
 
 int draft_batch_init(struct draft_batch *draft, const char *job, struct error *err);
 void draft_batch_free(struct draft_batch *draft);
+
+/* Whether it is time to finish it, to stay within what a reader accepts. */
+bool draft_batch_is_full(const struct draft_batch *draft);
+
+static inline int64_t draft_batch_now_ns(const struct draft_batch *draft)
+{
+    return draft->stamp ? draft->stamp->raw_ns : clock_now_ns();
+}
 
 /* Lists the process, with no rows yet, and returns its position. */
 uint32_t draft_batch_list(struct draft_batch *draft, Ct__Process *process);
@@ -36,6 +50,11 @@ void draft_batch_name_thread(struct draft_batch *draft, uint64_t process, uint32
                              const char *name);
 void draft_batch_add_pings(struct draft_batch *draft, uint64_t reference, const struct ping *pings,
                            size_t count);
+
+/* These copy. */
+void draft_batch_add_gap(struct draft_batch *draft, const Ct__Gap *gap);
+void draft_batch_add_stack(struct draft_batch *draft, const Ct__Stack *stack);
+void draft_batch_add_window(struct draft_batch *draft, const Ct__Window *window);
 
 /* Packs the batch into `out`, and starts the next. */
 int draft_batch_finish(struct draft_batch *draft, Ct__Origin origin, struct buffer *out,

@@ -1,5 +1,6 @@
 #include "agent/guests.h"
 
+#include <dirent.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/launch_file.h"
 #include "base/hash.h"
 #include "base/text.h"
 
@@ -34,18 +36,18 @@ void guests_free(struct guests *guests)
     map_free(&guests->warned);
 }
 
-static void set_end(struct guest *guest, int wait_status)
+static void set_end(struct guests *guests, struct guest *guest, int wait_status, int64_t ended_ns)
 {
     bool signalled = WIFSIGNALED(wait_status);
 
     guest->ended_ns = clock_now_ns();
-    guest->launch.ended_ns = guest->ended_ns;
+    guest->launch.ended_ns = CLAMP(ended_ns, 0, EVENT_MAX_NS);
     guest->launch.end = signalled ? CT__END__END_SIGNAL : CT__END__END_EXIT;
     guest->launch.code = (uint32_t)(signalled ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
+    guests->has_failure |= wait_status != 0;
 }
 
-static void take_report(struct guests *guests, struct guest *guest,
-                        const struct launch_report *report)
+static void copy_report(struct guests *guests, struct guest *guest, const struct launch_report *report)
 {
     guest->launch.id = report->id;
     guest->launch.rank = (uint32_t)report->place.rank;
@@ -54,12 +56,99 @@ static void take_report(struct guests *guests, struct guest *guest,
     guest->launch.pid = (uint32_t)report->pid;
     guest->launch.is_launcher = report->is_launcher;
     guest->launch.was_stopped = report->was_stopped;
-    if (report->ended)
-        set_end(guest, report->wait_status);
-    if (guest->introduced)
-        return;
+    guest->is_daemon = report->is_daemon;
     guest->introduced = true;
-    guests->on_arrival(guests->context, report);
+    if (report->ended)
+        set_end(guests, guest, report->wait_status, report->ended_ns);
+}
+
+static bool is_absent(const struct guest *guest)
+{
+    return guest->fd < 0 && guest->introduced && !has_ended(guest);
+}
+
+/* What stood for a guest is dropped at the next batch, without a word. */
+static void supersede(struct guest *guest)
+{
+    guest->introduced = false;
+    guest->launch.id = 0;
+    guest->launch.end = CT__END__END_UNKNOWN;
+    guest->end_is_spooled = true;
+}
+
+static void take_report(struct guests *guests, struct guest *guest,
+                        const struct launch_report *report)
+{
+    bool is_new = !guest->introduced;
+
+    for (size_t i = 0; i < guests->all.count && is_new; i++) {
+        if (guests->all.items[i]->fd < 0 && guests->all.items[i]->launch.id == report->id)
+            supersede(guests->all.items[i]);
+    }
+    copy_report(guests, guest, report);
+    if (report->ended && !report->ended_ns)
+        guest->launch.ended_ns = guest->ended_ns;
+    guests->daemon_left &= !report->is_daemon;
+    if (is_new)
+        guests->on_arrival(guests->context, report);
+}
+
+static struct guest *add_guest(struct guests *guests, int fd)
+{
+    struct guest *guest = malloc(sizeof(*guest));
+
+    if (guest && ARRAY_PUSH(guests->all, guest)) {
+        *guest = (struct guest){.fd = fd, .launch = CT__LAUNCH__INIT};
+        return guest;
+    }
+    free(guest);
+    return NULL;
+}
+
+void guests_resume(struct guests *guests)
+{
+    DIR *listing = opendir(guests->directory);
+    struct launch_report report;
+
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        struct guest *guest = NULL;
+
+        if (text_ends_with(entry->d_name, LAUNCH_FILE_SUFFIX) &&
+            launch_file_read(path_format("%s/%s", guests->directory, entry->d_name).text, &report) &&
+            (guest = add_guest(guests, -1)))
+            copy_report(guests, guest, &report);
+    }
+    if (listing)
+        closedir(listing);
+}
+
+static void look_for_absent(struct guests *guests)
+{
+    struct launch_report report;
+
+    for (size_t i = 0; i < guests->all.count; i++) {
+        struct guest *guest = guests->all.items[i];
+
+        if (!is_absent(guest))
+            continue;
+        if (launch_file_read(launch_file_path(guests->directory, guest->launch.id).text, &report))
+            copy_report(guests, guest, &report);
+        else
+            set_end(guests, guest, SIGKILL, 0);
+    }
+}
+
+static void see_off(struct guests *guests, struct guest *guest)
+{
+    hang_up(guest);
+    if (has_ended(guest))
+        return;
+    guests->daemon_left |= guest->is_daemon;
+    /* gpuagent outlives every signal but SIGKILL, which it passes to its command. */
+    if (guest->is_daemon || !guest->introduced)
+        supersede(guest);
+    else
+        set_end(guests, guest, SIGKILL, clock_now_ns());
 }
 
 static void listen_to(struct guests *guests, struct guest *guest)
@@ -75,10 +164,8 @@ static void listen_to(struct guests *guests, struct guest *guest)
             return;
         } else if (size >= 0 || errno != ECONNRESET) {
             /* A reset only means that it left notices unread; its last report may still follow.
-             * gpuagent outlives every signal but SIGKILL, which it passes to its command. */
-            if (!has_ended(guest))
-                set_end(guest, SIGKILL);
-            hang_up(guest);
+             */
+            see_off(guests, guest);
         }
     }
 }
@@ -86,14 +173,8 @@ static void listen_to(struct guests *guests, struct guest *guest)
 static void admit(struct guests *guests)
 {
     for (int fd; (fd = accept4(guests->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
-        struct guest *guest = malloc(sizeof(*guest));
-
-        if (guest && ARRAY_PUSH(guests->all, guest)) {
-            *guest = (struct guest){.fd = fd, .launch = CT__LAUNCH__INIT};
-        } else {
-            free(guest);
+        if (!add_guest(guests, fd))
             close(fd);
-        }
     }
 }
 
@@ -102,6 +183,7 @@ void guests_serve(struct guests *guests, int timeout_ms)
     struct pollfd fds[MAX_POLLED] = {{guests->listener, POLLIN, 0}};
     size_t count = MIN(guests->all.count + 1, MAX_POLLED);
 
+    look_for_absent(guests);
     for (size_t i = 1; i < count; i++)
         fds[i] = (struct pollfd){guests->all.items[i - 1]->fd, POLLIN, 0};
     if (poll(fds, count, timeout_ms) <= 0 && count < MAX_POLLED)
@@ -148,6 +230,8 @@ void guests_describe(struct guests *guests, struct draft_batch *draft)
         struct guest *guest = guests->all.items[i];
 
         if (guest->end_is_spooled && guest->fd < 0) {
+            if (guests->listener >= 0)
+                unlink(launch_file_path(guests->directory, guest->launch.id).text);
             free(guest);
             continue;
         }

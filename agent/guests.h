@@ -7,7 +7,8 @@
 #include "base/map.h"
 
 struct guest {
-    int fd; /* -1 once it has gone */
+    int fd; /* -1 once it has gone, or while only its launch file tells of it */
+    bool is_daemon;
     bool introduced;
     bool knows_timeline;
     bool end_is_spooled;
@@ -15,16 +16,22 @@ struct guest {
     Ct__Launch launch;
 };
 
-/* Fill in the first three; the rest starts as zeroes. */
+/* Fill in the first four; the rest starts as zeroes. */
 struct guests {
-    int listener;
+    int listener; /* -1 to leave the launch files as they are */
+    const char *directory;
     void (*on_arrival)(void *context, const struct launch_report *report);
     void *context;
     ARRAY(struct guest *) all;
     struct map warned; /* by the hash of the text */
+    bool has_failure;  /* a command has ended badly; the caller clears it */
+    bool daemon_left;  /* and none has come since */
 };
 
 void guests_free(struct guests *guests);
+
+/* Takes in the launch files that are there. */
+void guests_resume(struct guests *guests);
 
 /* Waits up to timeout_ms for gpuagents, and takes in what they say. */
 void guests_serve(struct guests *guests, int timeout_ms);

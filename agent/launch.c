@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/launch_file.h"
 #include "base/array.h"
 #include "base/child.h"
 #include "base/clock.h"
@@ -17,10 +18,18 @@
 /* Longer than mpirun takes to end the other ranks after one has failed. */
 #define DEFER_TO_RANK_0_NS (4 * NS_PER_S)
 
+/* A node agent that dies is replaced, unless so many in a row have died at once. */
+#define MAX_EARLY_DEATHS 20
+#define EARLY_DEATH_NS (100 * NS_PER_MS)
+
 struct launch {
     struct launch_report report;
     struct child *child;
     int agent; /* -1 when there is none, or no more */
+    int file;  /* the launch file, or -1 */
+    char job[JOB_NAME_BYTES];
+    int64_t joined_ns;
+    int early_deaths;
     struct path timeline;
     int leaving_pid;
 };
@@ -74,6 +83,7 @@ static int check_before_starting(const struct launch *launch, const char *comman
 
 static void send_report(const struct launch *launch)
 {
+    launch_file_write(launch->file, &launch->report);
     if (launch->agent >= 0)
         send(launch->agent, &launch->report, sizeof(launch->report), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
@@ -98,6 +108,25 @@ static void print_lines(char *lines)
     }
 }
 
+/* The new one goes on from where the old one was. */
+static void replace_agent(struct launch *launch)
+{
+    struct path directory;
+    struct error err = {"so has each that followed it"};
+
+    hang_up(launch);
+    launch->early_deaths = clock_now_ns() - launch->joined_ns < EARLY_DEATH_NS ? launch->early_deaths + 1 : 0;
+    if (launch->early_deaths < MAX_EARLY_DEATHS)
+        launch->agent = meeting_join(NULL, launch->job, &directory, &err);
+    launch->agent = MAX(launch->agent, -1);
+    launch->joined_ns = clock_now_ns();
+    send_report(launch);
+    if (launch->agent < 0)
+        log_warning("the node agent has died (%s), so the rest of rank %d's trace is not delivered; "
+                    "'gpuagent --recover' on this node saves what its ring holds",
+                    err.message, launch->report.place.rank);
+}
+
 static void take_notices(struct launch *launch)
 {
     struct notice notice;
@@ -107,10 +136,11 @@ static void take_notices(struct launch *launch)
 
         if (size < 0 && errno == EAGAIN)
             return;
+        /* It left a report unread, and its last notices may still follow. */
+        if (size < 0 && errno == ECONNRESET)
+            continue;
         if (size != sizeof(notice)) {
-            log_warning("the node agent has died, so the rest of rank %d's trace is not delivered",
-                        launch->report.place.rank);
-            hang_up(launch);
+            replace_agent(launch);
             return;
         }
         notice.text[sizeof(notice.text) - 1] = '\0';
@@ -183,14 +213,15 @@ static void let_go_of_streams(void)
         log_warning("cannot open /dev/null: %s", strerror(errno));
 }
 
-static void join_node_agent(struct launch *launch, const char *job, struct injection *injection)
+static void join_node_agent(struct launch *launch, struct injection *injection)
 {
     struct path directory;
     struct error err;
 
-    launch->agent = meeting_join(NULL, job, &directory, &err);
+    launch->agent = meeting_join(NULL, launch->job, &directory, &err);
     if (launch->agent >= 0 &&
         injection_prepare(injection, directory.text, launch->report.id, &err) == 0) {
+        launch->file = launch_file_create(directory.text, launch->report.id);
         send_report(launch);
         return;
     }
@@ -235,9 +266,8 @@ static void describe_sources(struct launch_report *report, const struct injectio
 
 int launch_run(char *const command[], struct injection *injection, struct destination *destination)
 {
-    struct launch launch = {.report = {.id = hash_random(), .place = job_place()}};
+    struct launch launch = {.report = {.id = hash_random(), .place = job_place()}, .file = -1};
     struct job_place *place = &launch.report.place;
-    char job[JOB_NAME_BYTES];
     struct error err;
 
     if (place->rank < 0)
@@ -245,7 +275,7 @@ int launch_run(char *const command[], struct injection *injection, struct destin
     destination->one_node = place->one_node;
     destination->may_start_collector = place->rank == 0;
     launch.report.destination = *destination;
-    job_name(job);
+    job_name(launch.job);
 
     int status = check_before_starting(&launch, command[0], injection);
     if (status)
@@ -254,9 +284,10 @@ int launch_run(char *const command[], struct injection *injection, struct destin
         return exit_status(log_failure(&err));
 
     describe_sources(&launch.report, injection);
-    join_node_agent(&launch, job, injection);
+    join_node_agent(&launch, injection);
     launch.report.wait_status = run_command(&launch, command, injection);
     launch.report.ended = true;
+    launch.report.ended_ns = clock_now_ns();
     launch.report.was_stopped = child_stop_requests(launch.child);
     send_report(&launch);
     if (launch.report.wait_status == 0)

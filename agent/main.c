@@ -1,26 +1,34 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "agent/capture_options.h"
+#include "agent/daemon.h"
 #include "agent/doctor/doctor.h"
 #include "agent/launch.h"
 #include "agent/node.h"
 #include "agent/probe/ring.h"
+#include "agent/recover.h"
+#include "agent/spool.h"
 #include "base/child.h"
 #include "base/log.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "proto/address.h"
+#include "store/leftovers.h"
+#include "proto/tls.h"
 #include "store/naming.h"
 
 struct settings {
+    struct capture_options capture;
     const char *out;
     const char *collector;
     const char *sources;
-    int64_t ring_bytes;
+    int64_t ring_bytes, spool_bytes;
     int64_t patience_ns;
     bool pytorch;
-    bool doctor;
+    bool doctor, recover;
     int64_t check_limit_ns;
+    struct tls_flags tls;
 };
 
 #define AT(member) offsetof(struct settings, member)
@@ -34,12 +42,15 @@ static const struct option_spec options[] = {
     {"pytorch", 0, OPTION_FLAG, AT(pytorch), NULL,
      "mark a PyTorch script's steps, modules and waits"},
     {"ring-size", 0, OPTION_SIZE, AT(ring_bytes), "SIZE", "shared memory for each process (32M)"},
+    {"spool-size", 0, OPTION_SIZE, AT(spool_bytes), "SIZE", "disk for each node while no collector takes its events (1G)"},
     {"delivery-wait", 0, OPTION_DURATION, AT(patience_ns), "TIME",
      "how long to wait at the end for a silent collector (10s)"},
+    {"recover", 0, OPTION_FLAG, AT(recover), NULL, "run nothing, but make spools of what killed jobs have left on this node"},
     {"doctor", 0, OPTION_FLAG, AT(doctor), NULL,
      "run nothing, but check this host and say how to fix what is wrong"},
     {"check-limit", 0, OPTION_DURATION, AT(check_limit_ns), "TIME",
      "how long each of the doctor's checks may take (20s)"},
+    TLS_OPTIONS(AT(tls)),
     {0},
 };
 
@@ -47,6 +58,8 @@ static const struct command_spec command = {
     .name = "gpuagent",
     .usage = "Usage: gpuagent [OPTION...] [--] COMMAND [ARGUMENT...]\n"
              "       gpuagent --doctor [OPTION...] [COMMAND]\n"
+             "       gpuagent --recover [DIRECTORY...]\n"
+             "       gpuagent --daemon [OPTION...]\n"
              "\n"
              "Runs one rank of a job and records its CUDA, NVTX and MPI activity. Put it between\n"
              "the launcher and the program, and the job leaves one timeline of all its ranks:\n"
@@ -55,7 +68,7 @@ static const struct command_spec command = {
              "  collector bandwidth " DEFAULT_TIMELINE "\n"
              "\n"
              "It passes on the standard streams and signals, and exits as the command did.\n",
-    .options = {options},
+    .options = {options, capture_option_table},
     .operands_are_command = true,
     .before_rejecting = launch_defer_to_rank_0,
 };
@@ -82,6 +95,12 @@ static int check_settings(const struct settings *settings, struct destination *d
         rc = error_set(err, -EINVAL, "--ring-size must be from 256K to 1G");
     if (rc == 0 && (settings->check_limit_ns <= 0 || settings->check_limit_ns > 3600 * NS_PER_S))
         rc = error_set(err, -EINVAL, "--check-limit must be more than 0 and at most 60m");
+    if (rc == 0 && settings->spool_bytes < SPOOL_MIN_BYTES)
+        rc = error_set(err, -EINVAL, "--spool-size must be at least 1M");
+    if (rc == 0)
+        rc = capture_options_export(&settings->capture, settings->sources, err);
+    if (rc == 0)
+        rc = tls_setup(&settings->tls, TLS_CLIENT, err);
     if (rc == 0 && settings->collector)
         rc = take_collector(settings->collector, &destination->given, err);
     return rc;
@@ -94,6 +113,7 @@ int main(int argc, char **argv)
         .collector = job_setting(CONTACT_ADDRESS_VARIABLE),
         .sources = INJECTION_ALL_SOURCES,
         .ring_bytes = RING_DEFAULT_BYTES,
+        .spool_bytes = SPOOL_DEFAULT_BYTES,
         .patience_ns = 10 * NS_PER_S,
         .check_limit_ns = 20 * NS_PER_S,
     };
@@ -104,10 +124,16 @@ int main(int argc, char **argv)
     /* Without exit handlers: NVML's would wait for a sampling thread that is stuck in it. */
     if (argc == 4 && !strcmp(argv[1], NODE_AGENT_ARGUMENT))
         _exit(node_run(argv[2], argv[3], NODE_AGENT_FD));
+    if (argc == 4 && !strcmp(argv[1], LEFTOVERS_ARGUMENT))
+        return recover_copy(argv[2], argv[3]);
+    if (argc > 1 && !strcmp(argv[1], DAEMON_ARGUMENT))
+        return daemon_main(argc - 1, argv + 1);
 
     int status = options_parse(&command, argc, argv, &settings, &operands);
     if (status != OPTIONS_PROCEED)
         return status;
+    if (settings.recover)
+        return recover_all(operands.items, operands.count);
     if (!operands.count && !settings.doctor)
         return options_reject(&command, "name the command to trace, as in 'gpuagent ./train'");
     if (check_settings(&settings, &destination, &err) < 0)
@@ -116,6 +142,7 @@ int main(int argc, char **argv)
     destination.directory = path_absolute(".");
     destination.timeline = path_absolute(settings.out);
     destination.patience_ns = settings.patience_ns;
+    destination.spool_bytes = settings.spool_bytes;
     if (settings.doctor)
         return doctor_run(&(struct exam){operands.count ? operands.items[0] : NULL,
                                          settings.sources, settings.ring_bytes, &destination,

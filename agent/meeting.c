@@ -1,5 +1,6 @@
 #include "agent/meeting.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
@@ -10,25 +11,33 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/launch_file.h"
+#include "agent/probe/ring.h"
 #include "base/child.h"
 #include "base/clock.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "store/leftovers.h"
 
 #define SOCKET_NAME "agent"
 
+const char *meeting_parent(void)
+{
+    return access("/dev/shm", W_OK | X_OK) == 0 ? "/dev/shm" : path_temporary_directory();
+}
+
 static struct path directory_for(const char *parent, const char *job)
 {
-    if (!parent)
-        parent = access("/dev/shm", W_OK | X_OK) == 0 ? "/dev/shm" : path_temporary_directory();
-
     /* Containers can share /dev/shm without sharing a clock. */
-    return path_format("%s/clustertrace-%u-%s-%04x", parent, geteuid(), job,
+    return path_format("%s/clustertrace-%u-%s-%04x", parent ? parent : meeting_parent(), geteuid(), job,
                        (unsigned)clock_identity() & 0xffff);
 }
 
-/* Returns the directory, locked, or -EAGAIN if an agent removed it meanwhile. */
+/* Returns the directory, locked, or -EAGAIN if it was removed or renamed meanwhile. */
 static int lock_directory(const char *path, struct error *err)
 {
-    struct stat status;
+    struct stat status, named;
 
     if (mkdir(path, 0700) < 0 && errno != EEXIST)
         return error_system(err, "cannot create %s", path);
@@ -40,7 +49,7 @@ static int lock_directory(const char *path, struct error *err)
         rc = error_set(err, -EPERM, "%s is not private to you; remove it", path);
     else if (flock(fd, LOCK_EX) < 0)
         rc = error_system(err, "cannot lock %s", path);
-    else if (fstat(fd, &status) < 0 || !status.st_nlink)
+    else if (stat(path, &named) < 0 || named.st_ino != status.st_ino)
         rc = -EAGAIN;
     if (rc == 0)
         return fd;
@@ -99,33 +108,68 @@ static int start_agent(const char *job, const char *directory, int directory_fd,
     return fd;
 }
 
-int meeting_join(const char *parent, const char *job, struct path *directory, struct error *err)
+bool meeting_is_attended(const char *directory)
 {
-    int directory_fd;
+    DIR *listing = opendir(directory);
+    bool attended = false;
 
-    *directory = directory_for(parent, job);
-    do
-        directory_fd = lock_directory(directory->text, err);
-    while (directory_fd == -EAGAIN);
+    for (const struct dirent *entry; listing && !attended && (entry = readdir(listing));) {
+        if (text_ends_with(entry->d_name, LAUNCH_FILE_SUFFIX) || text_ends_with(entry->d_name, RING_SUFFIX))
+            attended = file_is_locked(path_format("%s/%s", directory, entry->d_name).text);
+    }
+    if (listing)
+        closedir(listing);
+    return attended;
+}
+
+/* What an earlier run under the same name has left is no part of this one. */
+static bool set_aside_if_left(const char *directory)
+{
+    struct path aside = path_format("%s.%08x", directory, (unsigned)hash_random());
+
+    if (!leftovers_detect(directory) || meeting_is_attended(directory) || rename(directory, aside.text) < 0)
+        return false;
+    log_warning("an earlier run was killed with its agents; 'gpuagent --recover' saves and removes "
+                "what it left in %s", aside.text);
+    return true;
+}
+
+static int try_joining(const char *job, const char *directory, bool always_resumes, struct error *err)
+{
+    int directory_fd = lock_directory(directory, err);
+
     if (directory_fd < 0)
         return directory_fd;
-
     int fd = connect_to_agent(directory_fd);
+
     if (fd < 0)
-        fd = start_agent(job, directory->text, directory_fd, err);
+        fd = !always_resumes && set_aside_if_left(directory) ? -EAGAIN : start_agent(job, directory, directory_fd, err);
     flock(directory_fd, LOCK_UN);
     close(directory_fd);
     return fd;
 }
 
-bool meeting_dissolve(const char *directory, int listener)
+int meeting_join(const char *parent, const char *job, struct path *directory, struct error *err)
+{
+    int fd;
+
+    *directory = directory_for(parent, job);
+    do
+        fd = try_joining(job, directory->text, parent, err);
+    while (fd == -EAGAIN);
+    return fd;
+}
+
+bool meeting_dissolve(const char *directory, int listener, bool remove)
 {
     struct error ignored;
     int fd = lock_directory(directory, &ignored);
     bool awaited = poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 0) > 0;
 
-    if (!awaited)
+    if (!awaited && remove)
         file_remove_directory(directory);
+    else if (!awaited)
+        unlinkat(fd, SOCKET_NAME, 0);
     if (fd >= 0)
         close(fd);
     return !awaited;

@@ -17,6 +17,8 @@ struct destination {
     struct path directory; /* gpuagent's working directory */
     struct path timeline;  /* for a collector that the agent starts */
     int64_t patience_ns;   /* how long to wait for a collector once the commands have ended */
+    int64_t spool_bytes; /* 0 for the default */
+    bool is_only_given;  /* a further run goes to the given collector too */
     bool one_node;
     bool may_start_collector;
 };
@@ -30,6 +32,10 @@ struct launch_report {
     bool ended;
     bool was_stopped;
     int wait_status;
+    int64_t ended_ns; /* 0 for now */
+
+    /* A launch file ends here. */
+    bool is_daemon; /* if it goes before it has ended, another will come, and the agent makes way */
     bool wants_samples;
     char obstacles[2][512]; /* what its trace will lack, and why */
     char guess[512];        /* why, if it has no GPU events all the same */
@@ -54,7 +60,14 @@ struct notice {
  * directory is made in `parent`, or with NULL in shared memory. */
 int meeting_join(const char *parent, const char *job, struct path *directory, struct error *err);
 
-/* For the node agent: removes the directory, unless a gpuagent is waiting to be accepted. */
-bool meeting_dissolve(const char *directory, int listener);
+/* For the node agent: takes no more guests, unless a gpuagent is waiting to be accepted. With
+ * `remove`, the directory goes too. */
+bool meeting_dissolve(const char *directory, int listener, bool remove);
+
+/* Where the directories of all jobs are. */
+const char *meeting_parent(void);
+
+/* Whether a gpuagent or a traced process still belongs to this directory. */
+bool meeting_is_attended(const char *directory);
 
 #endif

@@ -3,13 +3,12 @@
 #include <fcntl.h>
 #include <signal.h>
 
+#include "agent/captures.h"
 #include "agent/guests.h"
 #include "agent/host_samples.h"
-#include "agent/rings.h"
 #include "agent/uplink.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "store/naming.h"
 
 #define DRAIN_EVERY_MS 10
 #define FLUSH_EVERY_NS (240 * NS_PER_MS)
@@ -27,30 +26,36 @@
  * a script that runs gpuagent twice. The node that ends last waits for the timeline in any case. */
 #define RANK_0_WAIT_NS (3 * NS_PER_S)
 
+/* How long an agent that makes way for another still delivers. */
+#define HANDING_OVER_NS (2 * NS_PER_S)
+
 enum phase {
     PHASE_RUNNING,
     PHASE_LINGERING,  /* the commands have ended, but not all their processes */
     PHASE_PINGING,    /* all events are spooled, and the last need pings after them */
     PHASE_DELIVERING, /* the last batch is spooled */
     PHASE_DONE,
+    PHASE_HANDING_OVER, /* its daemon has gone, and the rings stay for the next one's agent */
+    PHASE_HANDED_OVER,
 };
 
 struct node {
     struct guests guests;
-    struct rings rings;
+    struct outbox outbox;
     struct host_samples samples;
-    struct draft_batch draft;
-    struct spool *spool;
+    struct captures captures;
+    struct stacks stacks;
     struct pinger *pinger;
     struct uplink *uplink;
     struct uplink_status status;
-    struct buffer batch, lines;
+    struct buffer lines;
     struct path working_directory;
     int64_t patience_ns;
     enum phase phase;
     int64_t phase_ns, flushed_ns;
     int timelines; /* that the waiting gpuagents have been let go for */
     bool said_waiting;
+    bool has_failed; /* a command here has */
 };
 
 static void on_note(void *context, uint64_t launch, const char *text)
@@ -69,43 +74,67 @@ static void on_arrival(void *context, const struct launch_report *report)
 
     node->working_directory = report->destination.directory;
     node->patience_ns = report->destination.patience_ns;
+    spool_limit(node->outbox.spool, report->destination.spool_bytes ? report->destination.spool_bytes : SPOOL_DEFAULT_BYTES);
     uplink_offer(node->uplink, &report->destination);
     for (size_t i = 0; i < ARRAY_LEN(report->obstacles); i++)
-        draft_batch_add_note(&node->draft, report->id, report->obstacles[i], false);
-    draft_batch_add_note(&node->draft, report->id, report->guess, true);
+        draft_batch_add_note(&node->outbox.draft, report->id, report->obstacles[i], false);
+    draft_batch_add_note(&node->outbox.draft, report->id, report->guess, true);
     if (report->wants_samples)
         host_samples_start(&node->samples);
 }
 
 static void flush(struct node *node, Ct__Origin origin)
 {
+    struct draft_batch *draft = &node->outbox.draft;
     struct error err;
 
-    guests_describe(&node->guests, &node->draft);
-    host_samples_collect(&node->samples, &node->draft);
-    pinger_collect(node->pinger, &node->draft);
-    if (draft_batch_finish(&node->draft, origin, &node->batch, &err) < 0 ||
-        spool_append(node->spool, &node->batch, &err) < 0) {
-        /* The spool numbers batches by position, so the next takes this one's number. */
-        node->draft.source.batches--;
-        error_format(&err, "the node agent has lost events: %s", err.message);
-        draft_batch_add_note(&node->draft, 0, err.message, false);
+    guests_describe(&node->guests, draft);
+    host_samples_collect(&node->samples, draft);
+    stacks_collect(&node->stacks, draft);
+    pinger_collect(node->pinger, draft);
+    if (outbox_flush(&node->outbox, origin, !captures_are_running(&node->captures), &err) < 0)
         guests_warn(&node->guests, err.message);
-    }
-    rings_retire(&node->rings);
     node->flushed_ns = clock_now_ns();
 }
 
 /* Returns whether more is waiting. With the spool full, the rings fill and count what they drop. */
 static bool drain(struct node *node)
 {
-    if (!spool_has_room(node->spool) && node->phase == PHASE_RUNNING)
+    if (!spool_has_room(node->outbox.spool) && node->phase != PHASE_LINGERING)
         return false;
-    bool full = rings_drain(&node->rings, &node->draft);
+    bool capture_ends = captures_are_due(&node->captures);
+    bool due = rings_drain(&node->outbox.rings, &node->outbox.draft);
+    bool has_all = !draft_batch_is_full(&node->outbox.draft);
 
-    if (full || clock_now_ns() - node->flushed_ns >= FLUSH_EVERY_NS)
+    if (due || capture_ends || node->guests.has_failure || clock_now_ns() - node->flushed_ns >= FLUSH_EVERY_NS)
         flush(node, CT__ORIGIN__ORIGIN_AGENT);
-    return full;
+    if (has_all && capture_ends) {
+        captures_finish(&node->captures, &node->outbox);
+        flush(node, CT__ORIGIN__ORIGIN_AGENT);
+    }
+    if (has_all && node->guests.has_failure) {
+        node->guests.has_failure = false;
+        node->has_failed = true;
+        captures_recall_all(&node->outbox);
+    }
+    return due;
+}
+
+static void follow_requests(struct node *node)
+{
+    struct journal_page *page = &node->outbox.journal.page;
+
+    page->found_collector |= node->status.connected;
+    page->released = MAX(page->released, node->status.durable);
+    if (node->status.timelines > node->timelines)
+        page->capture = page->stacks = 0;
+    if (!node->status.connected)
+        node->status.capture.number = node->status.stacks.number = 0;
+    captures_follow(&node->captures, &node->status.capture, node->pinger, &node->outbox);
+    if (node->status.stacks.number > page->stacks) {
+        page->stacks = node->status.stacks.number;
+        stacks_ask(&node->stacks, &node->status.stacks, &node->outbox.rings, &node->outbox.draft);
+    }
 }
 
 static void enter(struct node *node, enum phase phase)
@@ -156,11 +185,13 @@ static void while_running(struct node *node)
         struct error warning;
 
         error_format(&warning, "%s; %s keeps its events in a spool", node->status.problem.message,
-                     node->draft.source.host);
+                     node->outbox.draft.source.host);
         guests_warn(&node->guests, warning.message);
     }
     /* Someone stays until the end: a scheduler may kill the agent when its last rank exits. */
-    if (guests_are_running(&node->guests))
+    if (node->guests.daemon_left && !guests_are_running(&node->guests))
+        enter(node, PHASE_HANDING_OVER);
+    else if (guests_are_running(&node->guests))
         guests_release(&node->guests, timeline_waiter(node), false);
     else
         enter(node, PHASE_LINGERING);
@@ -178,7 +209,7 @@ static void while_pinging(struct node *node)
 
     if (!pinger_covers(node->pinger, node->phase_ns) && !waited && !should_give_up(node))
         return;
-    uplink_note_idle(node->uplink, node->draft.source.batches + 1);
+    uplink_note_idle(node->uplink, node->outbox.draft.source.batches + 1);
     flush(node, CT__ORIGIN__ORIGIN_IDLE_AGENT);
     node->phase = PHASE_DELIVERING;
 }
@@ -186,7 +217,7 @@ static void while_pinging(struct node *node)
 static void while_delivering(struct node *node)
 {
     const struct guest *waiter = timeline_waiter(node);
-    bool delivered = node->status.durable >= node->draft.source.batches;
+    bool delivered = node->status.durable >= node->outbox.draft.source.batches;
 
     if (delivered ? !waiter || !node->status.connected : should_give_up(node)) {
         node->phase = PHASE_DONE;
@@ -198,12 +229,30 @@ static void while_delivering(struct node *node)
     }
 }
 
+static bool while_lingering(struct node *node)
+{
+    if (clock_now_ns() - node->phase_ns > LINGER_NS)
+        rings_abandon(&node->outbox.rings);
+    if (drain(node))
+        return true;
+    if (rings_are_live(&node->outbox.rings))
+        return false;
+    flush(node, CT__ORIGIN__ORIGIN_AGENT);
+    captures_finish(&node->captures, &node->outbox);
+    if (node->has_failed)
+        captures_recall_all(&node->outbox);
+    host_samples_stop(&node->samples);
+    enter(node, PHASE_PINGING);
+    return true;
+}
+
 /* Returns whether there is work without waiting. */
 static bool step(struct node *node)
 {
     bool busy = false;
 
     pass_on_news(node);
+    follow_requests(node);
     if (node->phase != PHASE_RUNNING && guests_are_running(&node->guests))
         enter(node, PHASE_RUNNING);
     switch (node->phase) {
@@ -212,22 +261,21 @@ static bool step(struct node *node)
         while_running(node);
         return busy || node->phase != PHASE_RUNNING;
     case PHASE_LINGERING:
-        if (clock_now_ns() - node->phase_ns > LINGER_NS)
-            rings_abandon(&node->rings);
-        busy = drain(node);
-        if (!busy && !rings_are_live(&node->rings)) {
-            flush(node, CT__ORIGIN__ORIGIN_AGENT);
-            host_samples_stop(&node->samples);
-            enter(node, PHASE_PINGING);
-        }
-        return busy || node->phase != PHASE_LINGERING;
+        return while_lingering(node);
     case PHASE_PINGING:
         while_pinging(node);
         return false;
     case PHASE_DELIVERING:
         while_delivering(node);
         return false;
+    case PHASE_HANDING_OVER:
+        if (node->flushed_ns < node->phase_ns)
+            flush(node, CT__ORIGIN__ORIGIN_AGENT);
+        if (spool_is_empty(node->outbox.spool) || clock_now_ns() - node->phase_ns > HANDING_OVER_NS)
+            node->phase = PHASE_HANDED_OVER;
+        return false;
     case PHASE_DONE:
+    case PHASE_HANDED_OVER:
         break;
     }
     return false;
@@ -235,13 +283,13 @@ static bool step(struct node *node)
 
 static void keep_spool(struct node *node)
 {
-    struct path kept = spool_keep(node->spool, node->working_directory.text);
+    struct path kept = spool_keep(node->outbox.spool, node->working_directory.text);
     struct buffer warning = {0};
 
     buffer_printf(&warning,
                   "the events of %s were not delivered (%s); they are kept, and "
                   "'collector merge' reads them with the job's store or alone: ",
-                  node->draft.source.host, node->status.problem.message);
+                  node->outbox.draft.source.host, node->status.problem.message);
     text_add_shell_word(&warning, path_shortened(kept.text));
     guests_warn(&node->guests, buffer_string(&warning));
     buffer_free(&warning);
@@ -249,17 +297,15 @@ static void keep_spool(struct node *node)
 
 static int start(struct node *node, const char *job, struct error *err)
 {
-    const struct batch_source *source = &node->draft.source;
-    int rc = draft_batch_init(&node->draft, job, err);
+    int rc = outbox_open(&node->outbox, job, err);
 
     if (rc < 0)
         return rc;
-    node->spool = spool_create(
-        naming_kept_spool(job, path_format("%016llx", (unsigned long long)source->stream).text)
-            .text);
-    node->pinger = pinger_create();
-    if (node->spool && node->pinger)
-        node->uplink = uplink_start(source, node->spool, node->pinger);
+    if (node->outbox.journal.resumes)
+        guests_resume(&node->guests);
+    if ((node->pinger = pinger_create()))
+        node->uplink = uplink_start(&node->outbox.draft.source, node->outbox.spool, node->pinger,
+                                    node->outbox.journal.page.found_collector);
     return node->uplink ? 0 : error_no_memory(err);
 }
 
@@ -267,17 +313,15 @@ static void finish(struct node *node)
 {
     uplink_stop(node->uplink);
     pinger_destroy(node->pinger);
-    if (node->spool && !spool_is_empty(node->spool))
+    if (node->phase == PHASE_DONE && !spool_is_empty(node->outbox.spool))
         keep_spool(node);
     else if (timeline_waiter(node) && !node->status.connected)
         guests_warn(&node->guests, path_format("%s; what it received is in its store, from which "
                                                "'collector merge' makes the timeline",
                                                node->status.problem.message)
                                        .text);
-    spool_destroy(node->spool);
-    rings_free(&node->rings);
-    draft_batch_free(&node->draft);
-    buffer_free(&node->batch);
+    stacks_free(&node->stacks);
+    outbox_close(&node->outbox);
     buffer_free(&node->lines);
     guests_release(&node->guests, NULL, true);
     guests_free(&node->guests);
@@ -304,17 +348,17 @@ int node_run(const char *job, const char *directory, int listener)
     struct error err;
 
     prepare_process(listener);
-    node.guests = (struct guests){.listener = listener, .on_arrival = on_arrival, .context = &node};
-    node.rings = (struct rings){.directory = directory, .on_note = on_note, .context = &node};
+    node.guests = (struct guests){.listener = listener, .directory = directory, .on_arrival = on_arrival, .context = &node};
+    node.outbox.rings = (struct rings){.directory = directory, .on_note = on_note, .context = &node};
     enter(&node, PHASE_RUNNING);
 
     int rc = start(&node, job, &err);
     for (bool busy = false; rc == 0; busy = step(&node)) {
-        if (node.phase == PHASE_DONE && meeting_dissolve(directory, listener))
+        if ((node.phase == PHASE_DONE || node.phase == PHASE_HANDED_OVER) && meeting_dissolve(directory, listener, node.phase == PHASE_DONE))
             break;
         guests_serve(&node.guests, busy ? 0 : DRAIN_EVERY_MS);
     }
-    if (rc < 0)
+    if (rc < 0 && !leftovers_detect(directory))
         file_remove_directory(directory);
     finish(&node);
     return rc < 0 ? EXIT_FAILED : EXIT_DONE;

@@ -1,229 +1,188 @@
 #include "agent/ring_reader.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/file.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/probe/ring.h"
-#include "base/file.h"
-#include "base/text.h"
+#include "base/process.h"
 
-#define NAME_CACHE_SLOTS 1024
+#define MAX_LOST (UINT64_C(1) << 49)
+
+/* For words that publish nothing else. Those of agents are read again only after this one's death,
+ * so their order need only be kept from the compiler. */
+#define LOAD(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
+#define STORE(atomic, value) \
+    (atomic_store_explicit(&(atomic), value, memory_order_relaxed), atomic_signal_fence(memory_order_seq_cst))
 
 struct waiting_chunk {
     uint64_t claim;
     uint32_t index;
 };
 
-struct ring_reader {
-    char *path;
-    int fd;
-    struct ring_header *header;
-    uint32_t chunk_count, names_bytes; /* trusted copies */
-    uint32_t *read_bytes;              /* by chunk */
-    struct waiting_chunk *waiting;
-    ring_note_handler *on_note;
-    void *context;
-
-    Ct__Process process;
-    char program[sizeof(((struct ring_header *)0)->program)];
-    uint64_t listed_after; /* the number of drafts before the one that lists the process */
-    uint32_t position;     /* in that list */
-    uint64_t malformed;    /* chunks whose rest was given up */
-    bool abandoned;
-
-    /* Spares hashing a long kernel name for each of its events. */
-    struct {
-        uint32_t offset, id;
-    } name_cache[NAME_CACHE_SLOTS];
+struct progress {
+    uint32_t read_bytes, taken_bytes;
 };
 
-static int map_ring(struct ring_reader *reader, struct error *err)
+struct ring_reader {
+    char *path;
+    struct ring_map map;
+    struct ring_records records;
+    struct progress *progress; /* by chunk */
+    struct waiting_chunk *waiting;
+    uint32_t held_chunks; /* sealed and read, but not yet taken */
+
+    Ct__Process process;
+    uint64_t listed_after; /* the number of drafts before the one that lists the process */
+    uint64_t lost_taken;
+    int watch; /* of the process, or -1 */
+    bool is_copy, is_near, abandoned;
+};
+
+static struct ring_chunk *chunk_at(const struct ring_reader *reader, uint32_t index)
 {
-    struct ring_header copy;
-    struct stat status;
-
-    if (fstat(reader->fd, &status) < 0 ||
-        file_read_at(reader->fd, &copy, sizeof(copy), 0) != sizeof(copy) ||
-        copy.magic != RING_MAGIC)
-        return error_set(err, -EBADMSG, "%s is not a ring", reader->path);
-    if (copy.version != RING_VERSION)
-        return error_set(err, -ENOTSUP,
-                         "%s has ring version %u, not %d; use the probe that came "
-                         "with this gpuagent",
-                         reader->path, copy.version, RING_VERSION);
-    size_t bytes = ring_file_bytes(copy.chunk_count, copy.names_bytes);
-    if (bytes > (size_t)MIN(status.st_size, RING_MAX_BYTES) || copy.names_bytes % 8)
-        return error_set(err, -EBADMSG, "%s has a damaged header", reader->path);
-
-    void *mapping = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, reader->fd, 0);
-    if (mapping == MAP_FAILED)
-        return error_system(err, "cannot map %s", reader->path);
-    reader->header = mapping;
-    reader->chunk_count = copy.chunk_count;
-    reader->names_bytes = copy.names_bytes;
-    text_copy(reader->program, sizeof(reader->program), copy.program);
-    reader->process.id = copy.process;
-    reader->process.launch = copy.launch;
-    reader->process.pid = (uint32_t)copy.pid;
-    reader->process.attempt = (uint32_t)copy.attempt;
-    reader->process.program = reader->program;
-    return 0;
+    return &ring_chunks(reader->map.header)[index];
 }
 
-int ring_reader_open(const char *path, ring_note_handler *on_note, void *context,
-                     struct ring_reader **out, struct error *err)
+static uint32_t committed_bytes(struct ring_chunk *chunk)
+{
+    /* Acquire: pairs with the release that publishes each record. */
+    uint32_t bytes = atomic_load_explicit(&chunk->committed_bytes, memory_order_acquire);
+    return MIN(bytes, RING_CHUNK_BYTES) & ~7u;
+}
+
+/* Acquire, and before committed_bytes(): a sealed chunk's size is final. */
+static bool is_sealed(struct ring_chunk *chunk)
+{
+    return atomic_load_explicit(&chunk->state, memory_order_acquire) == CHUNK_SEALED;
+}
+
+static bool has_ended(const struct ring_reader *reader)
+{
+    return reader->abandoned || flock(reader->map.fd, LOCK_SH | LOCK_NB) == 0;
+}
+
+static void resume(struct ring_reader *reader, uint64_t spooled)
+{
+    struct ring_header *header = reader->map.header;
+    bool was_spooled = LOAD(header->taking_batch) <= spooled;
+
+    reader->lost_taken = MIN(was_spooled ? LOAD(header->lost_taking) : LOAD(header->lost_taken), MAX_LOST);
+    STORE(header->lost_taken, reader->lost_taken);
+    STORE(header->lost_taking, reader->lost_taken);
+    reader->process.lost = reader->lost_taken;
+    for (uint32_t i = 0; i < reader->map.opened.chunk_count; i++) {
+        struct ring_chunk *chunk = chunk_at(reader, i);
+        uint64_t mark = was_spooled ? LOAD(chunk->taking) : LOAD(chunk->taken);
+        uint32_t bytes = mark & 0xfff8;
+
+        STORE(chunk->taken, mark);
+        STORE(chunk->taking, mark);
+        if (bytes && bytes <= committed_bytes(chunk) && mark == ring_bookmark(chunk, bytes))
+            reader->progress[i] = (struct progress){bytes, bytes};
+    }
+}
+
+static void introduce(struct ring_reader *reader)
+{
+    struct ring_header *opened = &reader->map.opened;
+
+    reader->process.id = opened->process;
+    reader->process.launch = opened->launch;
+    reader->process.pid = (uint32_t)opened->pid;
+    reader->process.parent = (uint32_t)opened->parent;
+    reader->process.attempt = (uint32_t)opened->attempt;
+    reader->process.started_ns = CLAMP(opened->started_ns, 0, EVENT_MAX_NS);
+    reader->process.program = opened->program;
+    reader->is_near = !reader->is_copy && opened->pid > 0 && opened->pid_namespace &&
+                      opened->pid_namespace == process_pid_namespace();
+    if (reader->is_near)
+        reader->watch = process_watch(opened->pid);
+}
+
+int ring_reader_open(const char *path, struct ring_history history, ring_note_handler *on_note,
+                     void *context, struct ring_reader **out, struct error *err)
 {
     struct ring_reader *reader = calloc(1, sizeof(*reader));
-    int rc;
 
     if (!reader)
         return error_no_memory(err);
     ct__process__init(&reader->process);
-    reader->on_note = on_note;
-    reader->context = context;
+    reader->records = (struct ring_records){&reader->map, &reader->process, on_note, .context = context};
     reader->listed_after = UINT64_MAX;
-    reader->path = strdup(path);
-    reader->fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    rc = reader->fd < 0 ? error_system(err, "cannot open %s", path) : map_ring(reader, err);
+    reader->watch = -1;
+    reader->abandoned = reader->is_copy = history.is_copy;
+    int rc = ring_map_open(&reader->map, path, history.is_copy, err);
+
     if (rc == 0) {
-        reader->read_bytes = calloc(reader->chunk_count + 1, sizeof(*reader->read_bytes));
-        reader->waiting = calloc(reader->chunk_count + 1, sizeof(*reader->waiting));
-        if (!reader->path || !reader->read_bytes || !reader->waiting)
-            rc = error_no_memory(err);
+        reader->path = strdup(path);
+        reader->progress = calloc(reader->map.opened.chunk_count + 1, sizeof(*reader->progress));
+        reader->waiting = calloc(reader->map.opened.chunk_count + 1, sizeof(*reader->waiting));
     }
-    if (rc < 0)
+    if (rc < 0 || !reader->path || !reader->progress || !reader->waiting) {
         ring_reader_close(reader);
-    else
-        *out = reader;
-    return rc;
+        return rc < 0 ? rc : error_no_memory(err);
+    }
+    introduce(reader);
+    resume(reader, history.spooled);
+    *out = reader;
+    return 0;
 }
 
 void ring_reader_close(struct ring_reader *reader)
 {
     if (!reader)
         return;
-    if (reader->header)
-        munmap(reader->header, ring_file_bytes(reader->chunk_count, reader->names_bytes));
-    if (reader->fd >= 0)
-        close(reader->fd);
-    if (reader->path)
+    ring_map_close(&reader->map);
+    if (reader->watch >= 0)
+        close(reader->watch);
+    if (reader->path && ring_reader_is_spent(reader) && !reader->is_copy)
         unlink(reader->path);
     free(reader->path);
-    free(reader->read_bytes);
+    free(reader->progress);
     free(reader->waiting);
     free(reader);
 }
 
 static void list_process(struct ring_reader *reader, struct draft_batch *draft)
 {
-    if (reader->listed_after == draft->finished)
-        return;
+    if (reader->listed_after != draft->finished)
+        ring_records_start(&reader->records, draft);
     reader->listed_after = draft->finished;
-    reader->position = draft_batch_list(draft, &reader->process);
-    memset(reader->name_cache, 0, sizeof(reader->name_cache));
 }
 
-static uint32_t table_name(struct ring_reader *reader, struct names *names, uint64_t offset)
+/* Returns false if the draft is full before the chunk's end. */
+static bool drain_chunk(struct ring_reader *reader, struct draft_batch *draft, uint32_t index)
 {
-    const char *table = (const char *)reader->header + ring_names_offset(reader->chunk_count);
+    struct ring_chunk *chunk = chunk_at(reader, index);
+    const char *bytes = ring_map_bytes(&reader->map, index);
+    uint32_t committed = committed_bytes(chunk), *at = &reader->progress[index].read_bytes;
+    uint32_t thread = committed ? chunk->thread : 0;
 
-    if (!offset || offset >= reader->names_bytes)
-        return 0;
-    __typeof__(&reader->name_cache[0]) slot = &reader->name_cache[offset % NAME_CACHE_SLOTS];
-    if (slot->offset != offset) {
-        slot->offset = (uint32_t)offset;
-        slot->id = names_add(names, table + offset,
-                             MIN(reader->names_bytes - offset, RING_MAX_TEXT_BYTES));
-    }
-    return slot->id;
-}
+    list_process(reader, draft);
+    while (*at < committed && !draft_batch_is_full(draft)) {
+        size_t size = ring_records_take(&reader->records, draft, thread, bytes + *at, committed - *at);
 
-static void take_event(struct ring_reader *reader, struct draft_batch *draft,
-                       const struct ring_record *record, struct event *event)
-{
-    static const enum shape shapes[RECORD_KIND_COUNT] = {[RECORD_BEGIN] = SHAPE_OPEN,
-                                                         [RECORD_END] = SHAPE_CLOSE,
-                                                         [RECORD_SLICE] = SHAPE_SLICE,
-                                                         [RECORD_MARK] = SHAPE_MARK};
-
-    event->category = record->category;
-    event->shape = shapes[record->kind];
-    event->start_ns = CLAMP(record->time_ns, 0, EVENT_MAX_NS);
-    event->end_ns = record->kind == RECORD_SLICE
-                        ? CLAMP(record->end_ns, event->start_ns, EVENT_MAX_NS)
-                        : event->start_ns;
-    draft_batch_add_event(draft, reader->position, record->id, event);
-}
-
-/* Returns the record's size, or 0 if it is malformed. */
-static size_t take_record(struct ring_reader *reader, struct draft_batch *draft, uint32_t thread,
-                          const char *bytes, size_t available)
-{
-    struct names *names = columns_writer_names(draft->columns);
-    struct ring_record record;
-    struct event event;
-
-    if (available < sizeof(record))
-        return 0;
-    memcpy(&record, bytes, sizeof(record));
-    size_t text_bytes = record.name & RING_NAME_INLINE ? record.name & ~RING_NAME_INLINE : 0;
-    size_t value_bytes = record.present ? 8 * (size_t)__builtin_popcountll(record.present) : 0;
-    if (record.size_bytes > available || record.size_bytes % 8 ||
-        record.kind >= RECORD_KIND_COUNT || record.category >= CATEGORY_COUNT ||
-        (record.present & ~FIELDS_KNOWN) ||
-        sizeof(record) + value_bytes + text_bytes > record.size_bytes)
-        return 0;
-
-    event.fields.present = 0;
-    const char *text = (const char *)fields_unpack(&event.fields, record.present,
-                                                   (const int64_t *)(bytes + sizeof(record)));
-    FIELDS_EACH (field, record.present & FIELDS_OF_NAMES)
-        event.fields.value[field] = table_name(reader, names, (uint64_t)event.fields.value[field]);
-    event.name =
-        text_bytes ? names_add(names, text, text_bytes) : table_name(reader, names, record.name);
-    event.track = (uint32_t)fields_get(&event.fields, FIELD_THREAD, thread);
-    event.fields.present &= ~FIELD_BIT(FIELD_THREAD);
-
-    if (record.kind == RECORD_THREAD_NAME) {
-        draft_batch_name_thread(draft, reader->process.id, event.track,
-                                names_get(names, event.name));
-    } else if (record.kind == RECORD_NOTE) {
-        draft_batch_add_note(draft, reader->process.id, names_get(names, event.name), false);
-        reader->on_note(reader->context, reader->process.launch, names_get(names, event.name));
-    } else {
-        take_event(reader, draft, &record, &event);
-    }
-    return record.size_bytes;
-}
-
-static void drain_chunk(struct ring_reader *reader, struct draft_batch *draft, uint32_t index)
-{
-    struct ring_chunk *chunk = &ring_chunks(reader->header)[index];
-    const char *bytes = (const char *)reader->header + (size_t)index * RING_CHUNK_BYTES +
-                        ring_data_offset(reader->chunk_count, reader->names_bytes);
-    /* Acquire, in this order: a sealed chunk's size is final, and its records are all written. */
-    uint32_t state = atomic_load_explicit(&chunk->state, memory_order_acquire);
-    uint32_t committed = atomic_load_explicit(&chunk->committed_bytes, memory_order_acquire);
-    uint32_t thread = committed ? chunk->thread : 0, *at = &reader->read_bytes[index];
-
-    committed = MIN(committed, RING_CHUNK_BYTES) & ~7u;
-    while (*at < committed) {
-        size_t size = take_record(reader, draft, thread, bytes + *at, committed - *at);
-
-        reader->malformed += !size;
+        /* The rest of the chunk is given up. */
+        if (!size)
+            atomic_fetch_add_explicit(&reader->map.header->lost, 1, memory_order_relaxed);
         *at = size ? *at + (uint32_t)size : committed;
     }
-    if (state != CHUNK_SEALED)
+    return *at >= committed;
+}
+
+static void free_if_taken(struct ring_reader *reader, uint32_t index)
+{
+    struct ring_chunk *chunk = chunk_at(reader, index);
+
+    if (!is_sealed(chunk) || reader->progress[index].taken_bytes < committed_bytes(chunk))
         return;
-    *at = 0;
-    atomic_store_explicit(&chunk->committed_bytes, 0, memory_order_relaxed);
+    reader->progress[index] = (struct progress){0};
+    STORE(chunk->committed_bytes, 0);
+    /* First, since a count that is too high does no harm. */
+    atomic_fetch_add_explicit(&reader->map.header->frees, 1, memory_order_relaxed);
     /* Release: pairs with the acquire of the thread that claims the chunk next. */
     atomic_store_explicit(&chunk->state, CHUNK_FREE, memory_order_release);
-    atomic_fetch_add_explicit(&reader->header->frees, 1, memory_order_relaxed);
 }
 
 static int compare_claims(const void *a, const void *b)
@@ -237,37 +196,59 @@ static size_t find_waiting(struct ring_reader *reader)
 {
     size_t count = 0;
 
-    for (uint32_t i = 0; i < reader->chunk_count; i++) {
-        struct ring_chunk *chunk = &ring_chunks(reader->header)[i];
-        uint32_t committed = atomic_load_explicit(&chunk->committed_bytes, memory_order_acquire);
+    reader->held_chunks = 0;
+    for (uint32_t i = 0; i < reader->map.opened.chunk_count; i++) {
+        struct ring_chunk *chunk = chunk_at(reader, i);
 
-        if (committed > reader->read_bytes[i] ||
-            atomic_load_explicit(&chunk->state, memory_order_acquire) == CHUNK_SEALED)
+        free_if_taken(reader, i);
+        reader->held_chunks += is_sealed(chunk);
+        if (committed_bytes(chunk) > reader->progress[i].read_bytes)
             reader->waiting[count++] = (struct waiting_chunk){chunk->claim, i};
     }
     array_sort(reader->waiting, count, sizeof(*reader->waiting), compare_claims);
     return count;
 }
 
-static void update_process(struct ring_reader *reader, struct draft_batch *draft, Ct__End end)
+static void describe_end(struct ring_reader *reader, const struct draft_batch *draft)
 {
-    struct ring_header *header = reader->header;
     Ct__Process *process = &reader->process;
-    int32_t rank = atomic_load_explicit(&header->rank, memory_order_relaxed);
-    int32_t size = atomic_load_explicit(&header->size, memory_order_relaxed);
-    uint64_t lost = atomic_load_explicit(&header->lost, memory_order_relaxed) + reader->malformed;
+    bool exited = LOAD(reader->map.header->exited);
+    int status = LOAD(reader->map.header->exit_status), wait_status = 0;
+
+    process->end = exited ? CT__END__END_EXIT : CT__END__END_UNKNOWN;
+    process->has_code = exited && status >= 0;
+    process->code = process->has_code ? status & 0xff : 0;
+    if (reader->is_near && !reader->abandoned &&
+        process_fate((int)process->pid, reader->watch, &wait_status) == FATE_ENDED) {
+        process->end = WIFSIGNALED(wait_status) ? CT__END__END_SIGNAL : CT__END__END_EXIT;
+        process->code = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+        process->has_code = true;
+    }
+    process->ended_ns = MAX(draft_batch_now_ns(draft), process->last_ns);
+    /* The calls that a killed process was in lasted until now. */
+    if (!exited)
+        process->last_ns = process->ended_ns;
+}
+
+static void update_process(struct ring_reader *reader, struct draft_batch *draft)
+{
+    struct ring_header *header = reader->map.header;
+    Ct__Process *process = &reader->process;
+    int32_t rank = LOAD(header->rank), size = LOAD(header->size);
+    int64_t reset_ns = LOAD(header->reset_ns);
+    /* Acquire: pairs with the release that follows the times of the losses. */
+    uint64_t lost = atomic_load_explicit(&header->lost, memory_order_acquire);
 
     rank = rank >= 0 && rank < JOB_MAX_RANKS ? rank : -1;
+    reset_ns = CLAMP(reset_ns, 0, EVENT_MAX_NS);
+    lost = CLAMP(lost, process->lost, MAX_LOST);
     if (reader->listed_after == UINT64_MAX || rank != process->rank || lost != process->lost ||
-        end != process->end)
+        reset_ns != process->reset_ns)
         list_process(reader, draft);
     process->rank = rank;
     process->size = size > 0 && size <= JOB_MAX_RANKS ? (uint32_t)size : 0;
     process->lost = lost;
-    process->end = end;
-    /* The calls that a killed process was in lasted until now. */
-    if (end == CT__END__END_UNKNOWN)
-        process->last_ns = clock_now_ns();
+    process->reset_ns = reset_ns;
 }
 
 bool ring_reader_drain(struct ring_reader *reader, struct draft_batch *draft)
@@ -275,20 +256,102 @@ bool ring_reader_drain(struct ring_reader *reader, struct draft_batch *draft)
     if (ring_reader_is_spent(reader))
         return false;
     /* Asked first, so that whatever a dead process wrote is seen below. */
-    bool ended = reader->abandoned || flock(reader->fd, LOCK_SH | LOCK_NB) == 0;
+    bool ended = has_ended(reader);
     size_t count = find_waiting(reader), done = 0;
-    Ct__End end = CT__END__END_NONE;
 
-    for (; done < count && !columns_writer_is_full(draft->columns); done++) {
+    while (done < count && drain_chunk(reader, draft, reader->waiting[done].index))
+        done++;
+    update_process(reader, draft);
+    if (ended && done == count) {
         list_process(reader, draft);
-        drain_chunk(reader, draft, reader->waiting[done].index);
+        describe_end(reader, draft);
+        return false;
     }
-    if (ended && done == count)
-        end = atomic_load_explicit(&reader->header->exited, memory_order_relaxed)
-                  ? CT__END__END_EXIT
-                  : CT__END__END_UNKNOWN;
-    update_process(reader, draft, end);
-    return done < count;
+    return done < count || reader->held_chunks > reader->map.opened.chunk_count / 4;
+}
+
+static void add_gap(struct ring_reader *reader, struct draft_batch *draft)
+{
+    struct ring_header *header = reader->map.header;
+    int64_t from_ns = atomic_exchange_explicit(&header->lost_from_ns, 0, memory_order_relaxed);
+    int64_t until_ns = LOAD(header->lost_until_ns), now_ns = draft_batch_now_ns(draft);
+    Ct__Gap gap = CT__GAP__INIT;
+
+    gap.process = reader->process.id;
+    gap.events = reader->process.lost - reader->lost_taken;
+    gap.last_ns = until_ns > 0 && until_ns < EVENT_MAX_NS ? until_ns : now_ns;
+    gap.first_ns = from_ns > 0 && from_ns < gap.last_ns ? from_ns : gap.last_ns;
+    draft_batch_add_gap(draft, &gap);
+}
+
+void ring_reader_prepare(struct ring_reader *reader, struct draft_batch *draft)
+{
+    if (reader->listed_after != draft->finished)
+        return;
+    STORE(reader->map.header->taking_batch, draft->source.batches + 1);
+    for (uint32_t i = 0; i < reader->map.opened.chunk_count; i++) {
+        struct ring_chunk *chunk = chunk_at(reader, i);
+
+        if (reader->progress[i].read_bytes > reader->progress[i].taken_bytes)
+            STORE(chunk->taking, ring_bookmark(chunk, reader->progress[i].read_bytes));
+    }
+    STORE(reader->map.header->lost_taking, reader->process.lost);
+    if (reader->process.lost > reader->lost_taken)
+        add_gap(reader, draft);
+    reader->lost_taken = reader->process.lost;
+}
+
+void ring_reader_commit(struct ring_reader *reader)
+{
+    STORE(reader->map.header->lost_taken, reader->lost_taken);
+    /* The sealed ones first: a thread gives up the tail of its own if that is taken, and no other
+     * is free. */
+    for (int pass = 0; pass < 2; pass++) {
+        for (uint32_t i = 0; i < reader->map.opened.chunk_count; i++) {
+            struct progress *progress = &reader->progress[i];
+            struct ring_chunk *chunk = chunk_at(reader, i);
+
+            if (progress->read_bytes <= progress->taken_bytes || (!pass && !is_sealed(chunk)))
+                continue;
+            progress->taken_bytes = progress->read_bytes;
+            STORE(chunk->taken, LOAD(chunk->taking));
+            free_if_taken(reader, i);
+        }
+    }
+}
+
+void ring_reader_steer(struct ring_reader *reader, const struct ring_order *order)
+{
+    struct ring_header *header = reader->map.header;
+    int64_t now_ns = clock_now_ns();
+    bool armed = false;
+
+    if (order->number) {
+        struct ring_window *window = &header->windows[1 + order->number % (RING_WINDOWS - 1)];
+
+        STORE(window->from_ns, order->from_ns);
+        /* Release: pairs with the probe's acquire, which reads the end first. */
+        atomic_store_explicit(&window->until_ns, order->until_ns, memory_order_release);
+    }
+    for (struct ring_window *window = header->windows; window < header->windows + RING_WINDOWS; window++)
+        armed |= now_ns + RING_ARM_EARLY_NS >= LOAD(window->from_ns) && now_ns < LOAD(window->until_ns);
+    if (LOAD(header->armed) != armed)
+        STORE(header->armed, armed);
+}
+
+const Ct__Process *ring_reader_process(const struct ring_reader *reader)
+{
+    return &reader->process;
+}
+
+bool ring_reader_is_near(const struct ring_reader *reader)
+{
+    return reader->is_near;
+}
+
+int64_t ring_reader_keep_ns(const struct ring_reader *reader)
+{
+    return CLAMP(reader->map.opened.keep_ns, 0, EVENT_MAX_NS);
 }
 
 void ring_reader_abandon(struct ring_reader *reader)

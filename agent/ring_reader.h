@@ -1,24 +1,51 @@
-/* Reads one process's ring into batches. The job can scribble on its ring, so every size and
- * offset is copied out and checked before use. */
+/* Reads one process's ring into batches, each record exactly once, even if the agent is killed.
+ *
+ * Draining leaves the records in the ring. Before the draft goes into the spool, the reader notes
+ * in the ring how far it has read, and for which batch. Only after that are they taken. A reader
+ * that opens the ring later therefore needs to know only which batch was the last to be spooled. */
 #ifndef AGENT_RING_READER_H
 #define AGENT_RING_READER_H
 
-#include "agent/draft_batch.h"
+#include "agent/ring_records.h"
 
 struct ring_reader;
 
-/* Told of each note as it is read, besides its going into the batch. */
-typedef void ring_note_handler(void *context, uint64_t launch, const char *text);
+/* Of an opening; all zeroes is a ring that no agent has read. */
+struct ring_history {
+    uint64_t spooled; /* the stream's last batch */
+    bool is_copy;     /* the file stays as it is, and its process counts as ended */
+};
 
-int ring_reader_open(const char *path, ring_note_handler *on_note, void *context,
-                     struct ring_reader **out, struct error *err);
+int ring_reader_open(const char *path, struct ring_history history, ring_note_handler *on_note,
+                     void *context, struct ring_reader **out, struct error *err);
 
-/* Removes the file too. */
+/* Removes the file too, if the ring is spent. */
 void ring_reader_close(struct ring_reader *reader);
 
-/* Moves records into the draft. Returns true if it stopped early because that is full. The draft
- * borrows from the reader until it is finished. */
+/* Reads records into the draft, which borrows from the reader until it is finished. Returns true if
+ * that is due: the draft is full, or the ring needs its room back. */
 bool ring_reader_drain(struct ring_reader *reader, struct draft_batch *draft);
+
+/* Just before the draft is finished; and once it is in the spool. */
+void ring_reader_prepare(struct ring_reader *reader, struct draft_batch *draft);
+void ring_reader_commit(struct ring_reader *reader);
+
+/* A time in which a paused process is to record. */
+struct ring_order {
+    uint32_t number; /* 0 if there is none */
+    int64_t from_ns, until_ns;
+};
+
+/* Call it often: it also wakes the process before a window, and lets it rest afterwards. */
+void ring_reader_steer(struct ring_reader *reader, const struct ring_order *order);
+
+const Ct__Process *ring_reader_process(const struct ring_reader *reader);
+
+/* Whether the process's pid means it here too. */
+bool ring_reader_is_near(const struct ring_reader *reader);
+
+/* What the process asks for with --keep-last, or 0. */
+int64_t ring_reader_keep_ns(const struct ring_reader *reader);
 
 /* Treats the process as ended from the next drain on, even if it lives. */
 void ring_reader_abandon(struct ring_reader *reader);

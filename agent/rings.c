@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "agent/probe/ring.h"
 #include "base/file.h"
@@ -24,16 +25,20 @@ static void open_ring(struct rings *rings, const char *name)
     if (map_find(&rings->known, ring.name_hash) || !ARRAY_RESERVE(rings->open, 1) ||
         !map_insert(&rings->known, ring.name_hash))
         return;
-    if (ring_reader_open(path_format("%s/%s", rings->directory, name).text, rings->on_note,
+    struct path path = path_format("%s/%s", rings->directory, name);
+
+    if (ring_reader_open(path.text, rings->history, rings->on_note,
                          rings->context, &ring.reader, &err) == 0) {
         rings->open.items[rings->open.count++] = ring;
         return;
     }
+    if (!rings->history.is_copy)
+        unlink(path.text);
     error_format(&err, "a process is not traced: %s", err.message);
     rings->on_note(rings->context, 0, err.message);
 }
 
-static void discover(struct rings *rings)
+void rings_discover(struct rings *rings)
 {
     DIR *listing = opendir(rings->directory);
 
@@ -48,16 +53,19 @@ static void discover(struct rings *rings)
 
 bool rings_drain(struct rings *rings, struct draft_batch *draft)
 {
-    discover(rings);
+    bool due = false;
+
+    rings_discover(rings);
     for (size_t i = 0; i < rings->open.count; i++) {
         size_t at = (rings->first + i) % rings->open.count;
 
-        if (ring_reader_drain(rings->open.items[at].reader, draft)) {
+        due |= ring_reader_drain(rings->open.items[at].reader, draft);
+        if (draft_batch_is_full(draft)) {
             rings->first = at + 1;
             return true;
         }
     }
-    return false;
+    return due;
 }
 
 bool rings_are_live(const struct rings *rings)
@@ -75,7 +83,28 @@ void rings_abandon(struct rings *rings)
         ring_reader_abandon(rings->open.items[i].reader);
 }
 
-void rings_retire(struct rings *rings)
+void rings_prepare(struct rings *rings, struct draft_batch *draft)
+{
+    RINGS_EACH (ring, rings)
+        ring_reader_prepare(ring->reader, draft);
+}
+
+void rings_steer(struct rings *rings, const struct ring_order *order)
+{
+    RINGS_EACH (ring, rings)
+        ring_reader_steer(ring->reader, order);
+}
+
+int64_t rings_keep_ns(const struct rings *rings)
+{
+    int64_t keep_ns = 0;
+
+    RINGS_EACH (ring, rings)
+        keep_ns = MAX(keep_ns, ring_reader_keep_ns(ring->reader));
+    return keep_ns;
+}
+
+void rings_commit(struct rings *rings)
 {
     size_t kept = 0;
 
@@ -83,6 +112,7 @@ void rings_retire(struct rings *rings)
         struct named_ring ring = rings->open.items[i];
 
         if (!ring_reader_is_spent(ring.reader)) {
+            ring_reader_commit(ring.reader);
             rings->open.items[kept++] = ring;
             continue;
         }

@@ -5,11 +5,12 @@
 #include "agent/ring_reader.h"
 #include "base/map.h"
 
-/* Fill in the first three; the rest starts as zeroes. */
+/* Fill in the first four; the rest starts as zeroes. */
 struct rings {
     const char *directory;
     ring_note_handler *on_note; /* also told of rings that cannot be read, with launch 0 */
     void *context;
+    struct ring_history history; /* as the agent found it at its start */
     ARRAY(struct named_ring {
         uint64_t name_hash;
         struct ring_reader *reader;
@@ -19,9 +20,15 @@ struct rings {
     size_t first;     /* to be drained, so that a busy ring cannot starve the others */
 };
 
+#define RINGS_EACH(ring, rings) \
+    for (const struct named_ring *(ring) = (rings)->open.items; (ring) != ARRAY_END((rings)->open); (ring)++)
+
+/* Leaves the files of those that are not spent. */
 void rings_free(struct rings *rings);
 
-/* Opens new rings and drains all. Returns true if it stopped early because the draft is full. */
+void rings_discover(struct rings *rings);
+
+/* Opens new rings and drains all. Returns true if the draft is due, perhaps with more to come. */
 bool rings_drain(struct rings *rings, struct draft_batch *draft);
 
 /* Whether any process may still record. */
@@ -29,7 +36,15 @@ bool rings_are_live(const struct rings *rings);
 
 void rings_abandon(struct rings *rings);
 
-/* Removes those of ended processes. Call it once their last records are in the spool. */
-void rings_retire(struct rings *rings);
+/* Just before the draft is finished. */
+void rings_prepare(struct rings *rings, struct draft_batch *draft);
+
+/* Once it is in the spool: gives the rings their room back, and removes those that are spent. */
+void rings_commit(struct rings *rings);
+
+void rings_steer(struct rings *rings, const struct ring_order *order);
+
+/* The longest that any asks for with --keep-last, or 0. */
+int64_t rings_keep_ns(const struct rings *rings);
 
 #endif

@@ -6,13 +6,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/array.h"
-#include "store/segment.h"
+#include "store/batch.h"
+#include "store/trim.h"
 
-#define FILE_BYTES (16 << 20)
+/* Thinning a file holds up the draining of the rings. */
+#define MAX_FILE_BYTES (4 << 20)
 #define MAX_MEMORY_BYTES (32 << 20)
 
 struct entry {
+    uint64_t number;
     struct segment_place place;
     size_t size_bytes;
     void *memory; /* instead of a place */
@@ -23,32 +25,135 @@ struct spool {
     struct path directory;
     struct segment_writer *writer; /* NULL if the directory could not be made */
     ARRAY(struct entry) entries;
-    uint64_t released; /* entries[0] is the batch after this one */
-    uint32_t oldest_file;
-    size_t memory_bytes;
+    uint64_t last;
+    uint32_t oldest_file, thinned_file;
+    int64_t bytes, memory_bytes, cap_bytes;
 };
 
-static struct segment_writer *start_directory(const char *directory)
+static struct segment_writer *open_writer(const char *directory, int64_t cap_bytes)
 {
     struct segment_writer *writer = NULL;
     struct error ignored;
 
-    if (mkdir(directory, 0700) == 0)
-        segment_writer_open(directory, FILE_BYTES, false, &writer, &ignored);
+    segment_writer_open(directory, MIN(cap_bytes / 16, MAX_FILE_BYTES), false, &writer, &ignored);
     return writer;
+}
+
+static struct segment_writer *start_directory(const char *directory)
+{
+    return mkdir(directory, 0700) == 0 ? open_writer(directory, SPOOL_DEFAULT_BYTES) : NULL;
+}
+
+static struct spool *allocate(const char *directory)
+{
+    struct spool *spool = calloc(1, sizeof(*spool));
+
+    if (spool) {
+        pthread_mutex_init(&spool->lock, NULL);
+        spool->directory = path_absolute(directory);
+        spool->oldest_file = 1;
+        spool->cap_bytes = SPOOL_DEFAULT_BYTES;
+    }
+    return spool;
 }
 
 struct spool *spool_create(const char *name)
 {
-    struct spool *spool = calloc(1, sizeof(*spool));
+    struct spool *spool = allocate(path_format("%s/%s", path_temporary_directory(), name).text);
+
+    if (spool)
+        spool->writer = start_directory(spool->directory.text);
+    return spool;
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    return COMPARE(((const struct entry *)a)->number, ((const struct entry *)b)->number);
+}
+
+static size_t count_up_to(const struct spool *spool, uint64_t number)
+{
+    return array_count_up_to(spool->entries.items, spool->entries.count, sizeof(struct entry),
+                             &(struct entry){.number = number}, compare_entries);
+}
+
+static void append_found(struct spool *spool, struct entry found)
+{
+    if (found.number > spool->last && ARRAY_PUSH(spool->entries, found)) {
+        spool->last = found.number;
+        spool->bytes += (int64_t)found.size_bytes;
+    }
+}
+
+static void update_found(struct spool *spool, struct entry found)
+{
+    size_t count = count_up_to(spool, found.number);
+    struct entry *entry = count ? &spool->entries.items[count - 1] : NULL;
+
+    if (entry && entry->number == found.number && !entry->memory) {
+        spool->bytes += (int64_t)found.size_bytes - (int64_t)entry->size_bytes;
+        *entry = found;
+    }
+}
+
+static void scan(struct spool *spool, uint32_t file, void (*take)(struct spool *, struct entry))
+{
+    struct segment_reader reader;
+    struct error ignored;
+    int rc = segment_reader_open(&reader, segment_path(spool->directory.text, file).text, &ignored);
+
+    while (rc == 0 && segment_reader_next(&reader) > 0) {
+        struct segment_place place = {file, reader.offset - (int64_t)reader.batch.size};
+        Ct__Batch *batch = NULL;
+
+        if (batch_unpack(&reader.batch, &batch, &ignored) == 0)
+            take(spool, (struct entry){batch->number, place, reader.batch.size, NULL});
+        message_free(batch);
+    }
+    segment_reader_close(&reader);
+}
+
+struct spool *spool_resume(const char *directory, uint64_t released, uint64_t last)
+{
+    struct spool *spool = allocate(directory);
+    uint32_t *files = NULL;
+    struct error ignored;
+    size_t count = 0;
 
     if (!spool)
         return NULL;
-    pthread_mutex_init(&spool->lock, NULL);
-    spool->directory = path_absolute(path_format("%s/%s", path_temporary_directory(), name).text);
-    spool->writer = start_directory(spool->directory.text);
-    spool->oldest_file = 1;
+    mkdir(directory, 0700);
+    segment_list(directory, &files, &count, &ignored);
+    spool->last = released;
+    spool->oldest_file = count ? files[0] : 1;
+    for (size_t i = 0; i < count; i++)
+        scan(spool, files[i], append_found);
+    free(files);
+    spool->last = MAX(spool->last, last);
+    spool->writer = open_writer(directory, spool->cap_bytes);
     return spool;
+}
+
+const char *spool_directory(const struct spool *spool)
+{
+    return spool->directory.text;
+}
+
+/* Only the thread that appends changes it. */
+uint64_t spool_last(struct spool *spool)
+{
+    return spool->last;
+}
+
+void spool_limit(struct spool *spool, int64_t cap_bytes)
+{
+    if (cap_bytes == spool->cap_bytes)
+        return;
+    spool->cap_bytes = cap_bytes;
+    if (spool->writer) {
+        segment_writer_close(spool->writer);
+        spool->writer = open_writer(spool->directory.text, cap_bytes);
+    }
 }
 
 void spool_destroy(struct spool *spool)
@@ -65,30 +170,46 @@ void spool_destroy(struct spool *spool)
     free(spool);
 }
 
+/* A file that cannot be thinned, as on a full disk, is passed over. */
+static void thin_before(struct spool *spool, uint32_t open_file)
+{
+    struct error ignored;
+
+    spool->thinned_file = MAX(spool->thinned_file, spool->oldest_file - 1);
+    while (spool->bytes > spool->cap_bytes - spool->cap_bytes / 8 && spool->thinned_file + 1 < open_file) {
+        trim_thin(spool->directory.text, ++spool->thinned_file, CT__GAP_CAUSE__GAP_SPOOL_FULL, &ignored);
+        scan(spool, spool->thinned_file, update_found);
+    }
+}
+
 int spool_append(struct spool *spool, const struct buffer *batch, struct error *err)
 {
-    struct entry entry = {.size_bytes = batch->size};
+    struct entry entry = {.number = spool->last + 1, .size_bytes = batch->size};
 
+    pthread_mutex_lock(&spool->lock);
+    bool has_room = ARRAY_RESERVE(spool->entries, 1);
+    pthread_mutex_unlock(&spool->lock);
+    if (!has_room)
+        return error_no_memory(err);
     if (!spool->writer || segment_writer_append(spool->writer, batch, &entry.place, err) < 0) {
         if (!(entry.memory = malloc(batch->size)))
             return error_no_memory(err);
         memcpy(entry.memory, batch->data, batch->size);
     }
     pthread_mutex_lock(&spool->lock);
-    bool added = ARRAY_PUSH(spool->entries, entry);
-    if (added && entry.memory)
-        spool->memory_bytes += entry.size_bytes;
+    append_found(spool, entry);
+    if (entry.memory)
+        spool->memory_bytes += (int64_t)entry.size_bytes;
+    else
+        thin_before(spool, entry.place.file);
     pthread_mutex_unlock(&spool->lock);
-    if (added)
-        return 0;
-    free(entry.memory);
-    return error_no_memory(err);
+    return 0;
 }
 
 bool spool_has_room(struct spool *spool)
 {
     pthread_mutex_lock(&spool->lock);
-    bool room = spool->memory_bytes < MAX_MEMORY_BYTES;
+    bool room = spool->memory_bytes < MAX_MEMORY_BYTES && spool->bytes < spool->cap_bytes;
     pthread_mutex_unlock(&spool->lock);
     return room;
 }
@@ -121,9 +242,12 @@ int spool_read(struct spool *spool, uint64_t *number, struct buffer *batch, stru
     int rc = 0;
 
     pthread_mutex_lock(&spool->lock);
-    *number = MAX(*number, spool->released + 1);
-    if (*number - spool->released <= spool->entries.count)
-        rc = load(spool, &spool->entries.items[*number - spool->released - 1], batch, err);
+    size_t at = *number ? count_up_to(spool, *number - 1) : 0;
+
+    if (at < spool->entries.count) {
+        *number = spool->entries.items[at].number;
+        rc = load(spool, &spool->entries.items[at], batch, err);
+    }
     pthread_mutex_unlock(&spool->lock);
     return rc;
 }
@@ -131,19 +255,18 @@ int spool_read(struct spool *spool, uint64_t *number, struct buffer *batch, stru
 void spool_release(struct spool *spool, uint64_t number)
 {
     pthread_mutex_lock(&spool->lock);
-    size_t count =
-        number > spool->released ? MIN(number - spool->released, spool->entries.count) : 0;
+    size_t count = count_up_to(spool, number);
 
     for (size_t i = 0; i < count; i++) {
         struct entry *entry = &spool->entries.items[i];
 
+        spool->bytes -= (int64_t)entry->size_bytes;
         if (entry->memory)
-            spool->memory_bytes -= entry->size_bytes;
+            spool->memory_bytes -= (int64_t)entry->size_bytes;
         free(entry->memory);
         for (; spool->oldest_file < entry->place.file; spool->oldest_file++)
             unlink(segment_path(spool->directory.text, spool->oldest_file).text);
     }
-    spool->released += count;
     spool->entries.count -= count;
     if (count)
         memmove(spool->entries.items, spool->entries.items + count,

@@ -6,17 +6,30 @@
 #include "base/buffer.h"
 #include "base/file.h"
 
+#define SPOOL_MIN_BYTES (INT64_C(1) << 20)
+#define SPOOL_DEFAULT_BYTES (INT64_C(1) << 30)
+
 struct spool;
 
 /* `name` is the last part of the directory's name. NULL when out of memory. */
 struct spool *spool_create(const char *name);
+
+/* Takes up the spool that an agent left in `directory`, without the batches up to `released`. The
+ * next batch follows `last`, or the last one found if that is later. */
+struct spool *spool_resume(const char *directory, uint64_t released, uint64_t last);
+
+const char *spool_directory(const struct spool *spool);
+uint64_t spool_last(struct spool *spool);
+
+/* Near this size, the oldest batches lose their detail. The default is SPOOL_DEFAULT_BYTES. */
+void spool_limit(struct spool *spool, int64_t cap_bytes);
 
 /* Leaves the directory only if it holds batches that were neither delivered nor moved. */
 void spool_destroy(struct spool *spool);
 
 int spool_append(struct spool *spool, const struct buffer *batch, struct error *err);
 
-/* False while the disk and the memory allowed are both used up. */
+/* False at the cap with no detail left, or while the disk and the memory allowed are used up. */
 bool spool_has_room(struct spool *spool);
 
 /* Returns 1 with the first batch from *number on, and its number; 0 if there is none yet. */

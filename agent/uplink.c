@@ -43,6 +43,18 @@ static bool is_stopping(struct uplink *uplink)
     return stopping;
 }
 
+static void take_requests(struct uplink_status *status, const Ct__Receipt *receipt)
+{
+    if (receipt->capture)
+        status->capture = *receipt->capture;
+    if (!receipt->stacks)
+        return;
+    status->stacks.number = receipt->stacks->number;
+    status->stacks.count = MIN(receipt->stacks->n_ranks, STACKS_MAX_RANKS);
+    for (size_t i = 0; i < status->stacks.count; i++)
+        status->stacks.ranks[i] = receipt->stacks->ranks[i];
+}
+
 static int take_receipt(struct uplink *uplink, struct transfer *transfer, struct error *err)
 {
     Ct__Receipt *receipt =
@@ -59,6 +71,7 @@ static int take_receipt(struct uplink *uplink, struct transfer *transfer, struct
     uplink->status.progress_ns = transfer->progress_ns;
     uplink->status.durable = MAX(uplink->status.durable, receipt->durable);
     uplink->status.stage = receipt->stage;
+    take_requests(&uplink->status, receipt);
     uplink->status.is_last = receipt->is_last;
     uplink->status.is_quiet = receipt->is_quiet;
     uplink->status.timelines += receipt->stage == CT__STAGE__STAGE_FINISHED;
@@ -132,6 +145,7 @@ static void publish(struct uplink *uplink, const struct connection *connection, 
         status->durable = MAX(status->durable, connection->welcome->durable);
         status->stage = CT__STAGE__STAGE_COLLECTING;
         status->is_last = status->is_quiet = false;
+        status->capture.number = status->stacks.number = 0;
         status->runs_launcher = connection->welcome->runs_launcher;
         status->timeline = path_format("%s", connection->welcome->timeline);
         error_format(&status->problem, "the collector at %s does not answer",
@@ -144,12 +158,12 @@ static void publish(struct uplink *uplink, const struct connection *connection, 
     pthread_mutex_unlock(&uplink->lock);
 }
 
-static void start_afresh(struct finder *finder)
+static void start_afresh(struct finder *finder, bool looks_elsewhere)
 {
     if (finder->started_pid)
         waitpid(finder->started_pid, NULL, 0);
     buffer_free(&finder->said);
-    *finder = (struct finder){.source = finder->source, .given_is_busy = true};
+    *finder = (struct finder){.source = finder->source, .given_is_busy = looks_elsewhere};
 }
 
 /* Returns whether another try can help. */
@@ -176,7 +190,7 @@ static bool try_once(struct uplink *uplink)
         connection_close(&connection);
     }
     if (rc > 0)
-        start_afresh(&uplink->finder);
+        start_afresh(&uplink->finder, !destination.is_only_given);
     bool hopeless = rc == 0 || rc == -EACCES || rc == -ENOTSUP || rc == -EINVAL;
     publish(uplink, NULL, hopeless, &err);
     return !hopeless;
@@ -197,13 +211,14 @@ static void *run(void *context)
 }
 
 struct uplink *uplink_start(const struct batch_source *source, struct spool *spool,
-                            struct pinger *pinger)
+                            struct pinger *pinger, bool found_before)
 {
     struct uplink *uplink = calloc(1, sizeof(*uplink));
 
     if (!uplink)
         return NULL;
     uplink->finder.source = source;
+    uplink->finder.found_before = found_before;
     uplink->spool = spool;
     uplink->pinger = pinger;
     error_format(&uplink->status.problem, "no collector has answered");

@@ -4,6 +4,7 @@
 
 #include "agent/pinger.h"
 #include "agent/spool.h"
+#include "agent/stacks.h"
 
 struct uplink;
 
@@ -16,13 +17,15 @@ struct uplink_status {
     bool is_last, is_quiet; /* as the last receipt said */
     int timelines;          /* finished so far */
     bool runs_launcher;
+    Ct__Capture capture; /* the collector's latest requests */
+    struct stack_request stacks;
     struct path timeline; /* empty until known */
     struct error problem; /* why it is not connected */
 };
 
-/* Borrows all three. It waits for a destination. NULL on failure. */
+/* Borrows all three. It waits for a destination, and with `found_before` starts no collector. NULL on failure. */
 struct uplink *uplink_start(const struct batch_source *source, struct spool *spool,
-                            struct pinger *pinger);
+                            struct pinger *pinger, bool found_before);
 
 /* If the collector has finished and was started here, this also waits for it to exit. */
 void uplink_stop(struct uplink *uplink);

@@ -171,6 +171,9 @@ _Static_assert(FIELD_COUNT < 64, "a field is one bit of fields.present");
 #define FIELD_BIT_IF_NAME(id, key, type) | (TYPE_##type == TYPE_NAME ? FIELD_BIT(FIELD_##id) : 0)
 #define FIELDS_OF_NAMES (0 FIELD_TABLE(FIELD_BIT_IF_NAME))
 
+/* In rings and batches, further arguments are a name too: the members of a JSON object. */
+#define FIELDS_STORED_AS_NAMES (FIELDS_OF_NAMES | FIELD_BIT(FIELD_ARGS))
+
 /* The group of MPI_COMM_WORLD has these low bits, and no other group has. */
 #define GROUP_WORLD_MASK UINT64_C(0xffff)
 

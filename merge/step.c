@@ -1,24 +1,5 @@
 #include "merge/step.h"
 
-#include <strings.h>
-
-#include "base/text.h"
-
-/* Returns the end of the word. */
-static const char *skip_step_word(const char *name)
-{
-    static const char *const words[] = {
-        "ProfilerStep", "ProfileStep",   "step",      "train_step",
-        "train step",   "training_step", "iteration", "iter",
-    };
-
-    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
-        if ((*name | 0x20) == (*words[i] | 0x20) && !strncasecmp(name, words[i], strlen(words[i])))
-            return name + strlen(words[i]);
-    }
-    return NULL;
-}
-
 int64_t step_of(const struct trace *trace, const struct event *event)
 {
     if (event->shape != SHAPE_SLICE ||
@@ -27,13 +8,5 @@ int64_t step_of(const struct trace *trace, const struct event *event)
         return STEP_NONE;
     if (fields_get(&event->fields, FIELD_STEP, -1) >= 0)
         return event->fields.value[FIELD_STEP];
-    const char *rest = skip_step_word(trace_name(trace, event->name));
-
-    if (!rest || !*rest)
-        return rest ? STEP_UNNUMBERED : STEP_NONE;
-    rest += strspn(rest, " #_:=-");
-    int64_t number = text_take_number(&rest);
-
-    /* PyTorch's emit_nvtx adds more after a comma. */
-    return number >= 0 && (!*rest || *rest == ',') ? number : STEP_NONE;
+    return step_name_number(trace_name(trace, event->name));
 }

@@ -9,6 +9,11 @@
 #include "store/event.h"
 #include "store/segment.h"
 
+#define MAX_GAP_EVENTS (UINT64_C(1) << 50)
+
+/* Of a directory from which trimming removes a segment meanwhile. */
+#define MAX_LISTINGS 5
+
 void batch_source_init(struct batch_source *source, const char *job)
 {
     *source = (struct batch_source){.stream = hash_random(), .clock = clock_identity()};
@@ -33,6 +38,12 @@ Ct__Batch batch_next(struct batch_source *source, Ct__Origin origin)
     return batch;
 }
 
+void batch_count_row(Ct__Process *process, int64_t start_ns, int64_t end_ns)
+{
+    process->first_ns = process->rows++ ? MIN(process->first_ns, start_ns) : start_ns;
+    process->last_ns = MAX(process->last_ns, end_ns);
+}
+
 static bool is_time(int64_t ns)
 {
     return ns >= 0 && ns <= EVENT_MAX_NS;
@@ -41,7 +52,7 @@ static bool is_time(int64_t ns)
 static bool is_within_limits(const Ct__Batch *batch)
 {
     bool valid =
-        batch->version && batch->number && is_time(batch->raw_ns) && is_time(batch->unix_ns);
+        batch->version && batch->number && batch->first_number <= batch->number && is_time(batch->raw_ns) && is_time(batch->unix_ns);
 
     for (size_t i = 0; i < batch->n_launches; i++)
         valid &= batch->launches[i]->rank < JOB_MAX_RANKS &&
@@ -50,8 +61,13 @@ static bool is_within_limits(const Ct__Batch *batch)
         const Ct__Process *process = batch->processes[i];
 
         valid &= process->rank < JOB_MAX_RANKS && process->size <= JOB_MAX_RANKS &&
-                 is_time(process->first_ns) && is_time(process->last_ns);
+                 is_time(process->first_ns) && is_time(process->last_ns) && is_time(process->ended_ns) && is_time(process->reset_ns) && is_time(process->started_ns);
     }
+    for (size_t i = 0; i < batch->n_gaps; i++)
+        valid &= is_time(batch->gaps[i]->first_ns) && is_time(batch->gaps[i]->last_ns) &&
+                 batch->gaps[i]->events < MAX_GAP_EVENTS;
+    for (size_t i = 0; i < batch->n_windows; i++)
+        valid &= is_time(batch->windows[i]->start_ns) && is_time(batch->windows[i]->end_ns);
     for (size_t i = 0; i < batch->n_pings; i++) {
         const Ct__Pings *pings = batch->pings[i];
 
@@ -81,24 +97,37 @@ int batch_unpack(const struct buffer *bytes, Ct__Batch **out, struct error *err)
     return rc;
 }
 
-static int add_file(struct batch_files *files, const char *path, struct error *err)
+static void drop_files_from(struct batch_files *files, size_t first)
 {
-    struct batch_file file = {.path = strdup(path), .size_bytes = -1};
+    while (files->files.count > first) {
+        struct batch_file *file = &files->files.items[--files->files.count];
 
-    if (file.path && ARRAY_PUSH(files->files, file))
-        return 0;
-    free(file.path);
-    return error_no_memory(err);
+        segment_reader_close(&file->reader);
+        free(file->path);
+    }
 }
 
-int batch_files_add(struct batch_files *files, const char *path, struct error *err)
+static int add_file(struct batch_files *files, const char *path, struct error *err)
+{
+    struct batch_file file = {.path = strdup(path)};
+
+    if (!file.path || !ARRAY_PUSH(files->files, file)) {
+        free(file.path);
+        return error_no_memory(err);
+    }
+    struct segment_reader *reader = &ARRAY_END(files->files)[-1].reader;
+    int rc = segment_reader_open(reader, path, err);
+
+    if (rc != -EMFILE)
+        return rc;
+    file_raise_open_limit();
+    return segment_reader_open(reader, path, err);
+}
+
+static int add_directory(struct batch_files *files, const char *path, struct error *err)
 {
     uint32_t *numbers = NULL;
     size_t count = 0;
-    struct stat status;
-
-    if (stat(path, &status) < 0 || !S_ISDIR(status.st_mode))
-        return add_file(files, path, err);
     int rc = segment_list(path, &numbers, &count, err);
 
     for (size_t i = 0; i < count && rc == 0; i++)
@@ -107,10 +136,24 @@ int batch_files_add(struct batch_files *files, const char *path, struct error *e
     return rc;
 }
 
+int batch_files_add(struct batch_files *files, const char *path, struct error *err)
+{
+    size_t first = files->files.count;
+    struct stat status;
+    int rc = -ENOENT;
+
+    if (stat(path, &status) < 0 || !S_ISDIR(status.st_mode))
+        return add_file(files, path, err);
+    for (int i = 0; i < MAX_LISTINGS && rc == -ENOENT; i++) {
+        drop_files_from(files, first);
+        rc = add_directory(files, path, err);
+    }
+    return rc;
+}
+
 void batch_files_free(struct batch_files *files)
 {
-    for (size_t i = 0; i < files->files.count; i++)
-        free(files->files.items[i].path);
+    drop_files_from(files, 0);
     free(files->files.items);
     *files = (struct batch_files){0};
 }
@@ -130,16 +173,31 @@ static int mark_seen(struct map *seen, const Ct__Batch *batch, struct error *err
 
 struct scan {
     struct map seen;
+    struct map replaced; /* by stream: the last number that a condensed batch stands for */
     batch_visitor *visit;
     void *context;
 };
+
+static int mark_new(struct scan *scan, const Ct__Batch *batch, struct error *err)
+{
+    struct map_slot *slot = map_find(&scan->replaced, batch->stream);
+
+    if (slot && batch->number <= slot->number)
+        return 0;
+    if (batch->first_number) {
+        if (!(slot = map_insert(&scan->replaced, batch->stream)))
+            return error_no_memory(err);
+        slot->number = batch->number;
+    }
+    return mark_seen(&scan->seen, batch, err);
+}
 
 static int scan_batch(struct scan *scan, struct segment_reader *reader, struct error *err)
 {
     Ct__Batch *batch = NULL;
     int rc = batch_unpack(&reader->batch, &batch, err);
 
-    if (rc == 0 && (rc = mark_seen(&scan->seen, batch, err)) > 0)
+    if (rc == 0 && (rc = mark_new(scan, batch, err)) > 0)
         rc = scan->visit(scan->context, batch, err);
     message_free(batch);
     if (rc != -EBADMSG)
@@ -152,19 +210,16 @@ static int scan_batch(struct scan *scan, struct segment_reader *reader, struct e
 
 static int scan_file(struct scan *scan, struct batch_file *file, struct error *err)
 {
-    struct segment_reader reader;
-    int rc = segment_reader_open(&reader, file->path, err), more = 0;
+    struct segment_reader reader = file->reader;
+    int rc = 0, more = 0;
 
-    if (file->size_bytes < 0)
-        file->size_bytes = reader.size_bytes;
-    reader.size_bytes = file->size_bytes;
     while (rc == 0 && (more = segment_reader_next(&reader)) > 0)
         rc = scan_batch(scan, &reader, err);
     if (more < 0)
         rc = error_set(err, more, "cannot read %s: %s", file->path, strerror(-more));
     file->damaged_bytes = reader.damaged_bytes;
     file->first_damage = reader.first_damage;
-    segment_reader_close(&reader);
+    buffer_free(&reader.batch);
     return rc;
 }
 
@@ -177,5 +232,6 @@ int batch_files_scan(struct batch_files *files, batch_visitor *visit, void *cont
     for (size_t i = 0; i < files->files.count && rc == 0; i++)
         rc = scan_file(&scan, &files->files.items[i], err);
     map_free(&scan.seen);
+    map_free(&scan.replaced);
     return rc;
 }

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/job.h"
 #include "proto/message.h"
+#include "store/segment.h"
 
 /* What every batch of one writer says of it. */
 struct batch_source {
@@ -22,19 +23,26 @@ void batch_source_init(struct batch_source *source, const char *job);
 /* The source's next batch, stamped now and otherwise empty. It borrows from the source. */
 Ct__Batch batch_next(struct batch_source *source, Ct__Origin origin);
 
+/* Makes an ARRAY of pointers a repeated member of a batch. */
+#define BATCH_LEND(batch, member, array) \
+    ((batch).member = (void *)(array).items, (batch).n_##member = (array).count)
+
+/* Counts a row among its process's. */
+void batch_count_row(Ct__Process *process, int64_t start_ns, int64_t end_ns);
+
 /* Unpacks a batch whose numbers are within their limits. -ENOTSUP for a newer version, -EBADMSG for
  * anything else. The caller frees *out with message_free(). */
 int batch_unpack(const struct buffer *bytes, Ct__Batch **out, struct error *err);
 
-/* A set of segment files as they were when first scanned, so that a growing store reads the same
- * each time. All zeroes is empty. */
+/* A set of segment files as they were when added, so that a store that grows or is trimmed reads
+ * the same each time. All zeroes is empty. */
 struct batch_files {
     ARRAY(struct batch_file) files;
 };
 
 struct batch_file {
     char *path;
-    int64_t size_bytes; /* -1 until scanned */
+    struct segment_reader reader; /* as it was opened */
     int64_t damaged_bytes;
     int64_t first_damage;
 };

@@ -21,6 +21,10 @@ struct names *columns_writer_names(struct columns_writer *writer);
 bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_t id,
                         const struct event *event);
 
+/* The same for an event whose names are in another table. */
+bool columns_writer_copy(struct columns_writer *writer, uint32_t process, uint64_t id,
+                         const struct event *event, const struct names *names);
+
 /* Whether it is time to encode, to stay within what a reader accepts. */
 bool columns_writer_is_full(const struct columns_writer *writer);
 
@@ -30,6 +34,10 @@ int columns_writer_encode(struct columns_writer *writer, struct buffer *out, str
 /* `id` is 0 unless the event is a half. A negative result stops the reading. */
 typedef int columns_visitor(void *context, uint32_t process, uint64_t id, struct event *event,
                             struct error *err);
+
+/* Just before encoding: visits the rows, and removes those for which the visitor returns 1. */
+int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, void *context,
+                        struct error *err);
 
 /* Visits the batch's rows in order, with their names added to `names`. Fields and categories of a
  * later version are left out. -EBADMSG, before any visit, if the columns are malformed. */

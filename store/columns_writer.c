@@ -130,6 +130,51 @@ bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_
     return true;
 }
 
+bool columns_writer_copy(struct columns_writer *writer, uint32_t process, uint64_t id,
+                         const struct event *event, const struct names *names)
+{
+    struct event copy = *event;
+
+    copy.name = names_add_string(&writer->names, names_get(names, event->name));
+    FIELDS_EACH (field, event->fields.present & FIELDS_STORED_AS_NAMES)
+        copy.fields.value[field] =
+            names_add_string(&writer->names, names_get(names, (uint64_t)event->fields.value[field]));
+    return !writer->names.text.failed && columns_writer_add(writer, process, id, &copy);
+}
+
+static void unpack_fields(const struct columns_writer *writer, const struct row *row,
+                          struct fields *fields)
+{
+    fields->present = 0;
+    fields_unpack(fields, row->opening.present, writer->values.items + row->opening.first);
+    fields_unpack(fields, row->closing.present, writer->values.items + row->closing.first);
+}
+
+int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, void *context,
+                        struct error *err)
+{
+    size_t kept = 0;
+    int rc = 0;
+
+    for (size_t i = 0; i < writer->rows.count && rc >= 0; i++) {
+        const struct row *row = &writer->rows.items[i];
+        struct event event;
+
+        event.start_ns = row->start_ns;
+        event.end_ns = row->end_ns;
+        event.track = row->thread;
+        event.name = row->name;
+        event.category = row->category;
+        event.shape = row->shape;
+        unpack_fields(writer, row, &event.fields);
+        if ((rc = visit(context, row->process, row->id, &event, err)) == 0)
+            writer->rows.items[kept++] = *row;
+    }
+    writer->rows.count = kept;
+    map_clear(&writer->open);
+    return MIN(rc, 0);
+}
+
 /* Wraps around instead of overflowing, as the reader's sum does. */
 static int64_t difference(int64_t value, int64_t *previous)
 {
@@ -143,9 +188,7 @@ static bool spread_fields(struct columns_writer *writer, const struct row *row, 
 {
     struct fields fields;
 
-    fields.present = 0;
-    fields_unpack(&fields, row->opening.present, writer->values.items + row->opening.first);
-    fields_unpack(&fields, row->closing.present, writer->values.items + row->closing.first);
+    unpack_fields(writer, row, &fields);
     FIELDS_EACH (field, fields.present) {
         if (!ARRAY_PUSH(writer->by_field[field], difference(fields.value[field], &previous[field])))
             return false;

@@ -1,5 +1,7 @@
 #include "store/event.h"
 
+#include "base/step_name.h"
+
 #include <string.h>
 
 #define HEAD_BYTES offsetof(struct event, fields.value)
@@ -15,4 +17,21 @@ const int64_t *event_unpack(struct event *event, const int64_t *words)
     memcpy(event, words, HEAD_BYTES);
     return fields_unpack(&event->fields, event->fields.present,
                          words + HEAD_BYTES / sizeof(*words));
+}
+
+bool event_is_summary(const struct event *event, const char *name)
+{
+    switch (event->category) {
+    case CATEGORY_SAMPLE:
+        return true;
+    case CATEGORY_NCCL:
+        return event_op(event) != OP_NETWORK;
+    case CATEGORY_KERNEL:
+        return strstr(name, "nccl");
+    default:
+        return op_family(event_op(event)) == FAMILY_COLLECTIVE ||
+               fields_has(&event->fields, FIELD_NEW_GROUP) ||
+               fields_has(&event->fields, FIELD_STEP) ||
+               (event->category == CATEGORY_USER_ANNOTATION && step_name_number(name) != STEP_NONE);
+    }
 }

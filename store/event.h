@@ -62,6 +62,14 @@ static inline bool event_communicates(const struct event *event)
     return op_family(event_op(event)) != FAMILY_NONE && !fields_has(&event->fields, FIELD_ENQUEUED);
 }
 
+static inline bool event_is_half(const struct event *event)
+{
+    return event->shape == SHAPE_OPEN || event->shape == SHAPE_CLOSE;
+}
+
+/* Whether it is kept where detail is not: collectives, NCCL's operations, steps and samples. */
+bool event_is_summary(const struct event *event, const char *name);
+
 static inline bool event_is_flow(const struct event *event)
 {
     return event->shape >= SHAPE_FLOW_START && event->shape <= SHAPE_FLOW_END;

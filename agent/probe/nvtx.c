@@ -6,6 +6,7 @@
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 
+#include "agent/probe/capture.h"
 #include "agent/probe/nccl/plugin.h"
 #include "agent/probe/nvtx_stack.h"
 #include "agent/probe/recorder.h"
@@ -17,6 +18,9 @@
 
 /* A range that was dropped still needs an id that is not 0. No event has this one. */
 #define DROPPED_RANGE 1
+
+/* In a range's id: the recording stops with it. */
+#define ENDS_CAPTURE (UINT64_C(1) << 63)
 
 enum action {
     MARK,
@@ -34,27 +38,45 @@ static const char *narrow(const wchar_t *wide, char text[WIDE_TEXT_BYTES])
     return text;
 }
 
+static inline bool is_idle(void)
+{
+    return !capture_may_be_on() && !capture_watches_ranges();
+}
+
 /* Returns what the NVTX function for `action` returns. */
+static inline int64_t give_id(enum action action, nvtxDomainHandle_t domain, uint64_t id)
+{
+    if (action == PUSH)
+        return nvtx_stack_push(domain, id);
+    return id ? (int64_t)id : DROPPED_RANGE;
+}
+
 static inline int64_t act(enum action action, nvtxDomainHandle_t domain, struct label *name,
                           struct fields *fields)
 {
+    uint64_t id = 0;
+
     if (action == MARK) {
-        recorder_mark(CATEGORY_USER_ANNOTATION, name, clock_now_ns(), fields);
+        if (capture_may_be_on())
+            recorder_mark(CATEGORY_USER_ANNOTATION, name, clock_now_ns(), fields);
         return 0;
     }
     if (action == START)
         fields_set(fields, FIELD_ASYNC, 1);
-    uint64_t id = recorder_begin(CATEGORY_USER_ANNOTATION, name, clock_now_ns(), fields);
-
-    if (action == PUSH)
-        return nvtx_stack_push(domain, id);
-    return id ? (int64_t)id : DROPPED_RANGE;
+    if (capture_watches_ranges() &&
+        capture_enter_range(name->text, domain ? ((struct label *)domain)->text : NULL, fields))
+        id = ENDS_CAPTURE;
+    if (capture_may_be_on())
+        id |= recorder_begin(CATEGORY_USER_ANNOTATION, name, clock_now_ns(), fields);
+    return give_id(action, domain, id);
 }
 
 static inline int64_t act_on_text(enum action action, const char *text)
 {
     struct fields fields;
 
+    if (is_idle())
+        return give_id(action, NULL, 0);
     fields.present = 0;
     return act(action, NULL, &(struct label){.text = text ? text : ""}, &fields);
 }
@@ -62,7 +84,7 @@ static inline int64_t act_on_text(enum action action, const char *text)
 static int64_t act_on_wide(enum action action, const wchar_t *wide)
 {
     char text[WIDE_TEXT_BYTES];
-    return act_on_text(action, narrow(wide, text));
+    return act_on_text(action, is_idle() ? NULL : narrow(wide, text));
 }
 
 static void describe_payload(const nvtxEventAttributes_t *attributes, struct fields *fields)
@@ -101,6 +123,8 @@ static int64_t act_on_attributes(enum action action, nvtxDomainHandle_t domain,
     struct label passing = {.text = ""}, *name = &passing;
     struct fields fields;
 
+    if (is_idle())
+        return give_id(action, domain, 0);
     fields.present = 0;
     if (domain)
         recorder_set_name(&fields, FIELD_DOMAIN, (struct label *)domain);
@@ -144,10 +168,12 @@ DEFINE_ACTION(Mark, MARK, void, )
 DEFINE_ACTION(RangeStart, START, nvtxRangeId_t, return )
 DEFINE_ACTION(RangePush, PUSH, int, return )
 
-static void RangeEnd(nvtxRangeId_t id)
+static inline void RangeEnd(nvtxRangeId_t id)
 {
-    if (id != DROPPED_RANGE)
-        recorder_end(id, clock_now_ns(), NULL);
+    if ((id & ~ENDS_CAPTURE) > DROPPED_RANGE)
+        recorder_end(id & ~ENDS_CAPTURE, clock_now_ns(), NULL);
+    if (id & ENDS_CAPTURE)
+        capture_leave_range();
 }
 
 static void DomainRangeEnd(nvtxDomainHandle_t domain, nvtxRangeId_t id)
@@ -158,11 +184,10 @@ static void DomainRangeEnd(nvtxDomainHandle_t domain, nvtxRangeId_t id)
 
 static int DomainRangePop(nvtxDomainHandle_t domain)
 {
-    int64_t end_ns = clock_now_ns();
     uint64_t id = 0;
     int level = nvtx_stack_pop(domain, &id);
 
-    recorder_end(id, end_ns, NULL);
+    RangeEnd(id);
     return level;
 }
 

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "agent/probe/capture.h"
 #include "agent/probe/ring_file.h"
 #include "base/clock.h"
 #include "base/hash.h"
@@ -16,13 +17,20 @@
 /* An id is the thread's number above a count of its events. */
 #define ID_COUNT_BITS 40
 
+/* The last bytes of a chunk are for ends, so that a full ring leaves no finished call open. */
+#define TAIL_BYTES 1024
+
+/* Chunks that ended threads have left to new ones. */
+#define SPARE_CHUNKS 64
+
 struct writer {
-    char *next; /* where the next record goes; equals `end` when there is no chunk */
-    char *end;
+    char *next; /* where the next record goes */
+    char *end;  /* of the room that needs no further thought; never before `next` */
     char *start;
     struct ring_chunk *chunk;
     uint64_t last_id;
     uint32_t thread; /* 0 until the thread's first event */
+    bool inherited;  /* the chunk bears another thread's number, so each record names ours */
     bool busy;       /* inside a record, which a signal handler must not interleave with */
 };
 
@@ -36,6 +44,7 @@ static struct {
     uint32_t names_used;
     struct map labels; /* by the hash of their text */
     _Atomic uint64_t threads;
+    _Atomic(struct ring_chunk *) spares[SPARE_CHUNKS];
     pthread_key_t thread_exit;
     pthread_once_t hooks;
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER, .generation = 1, .hooks = PTHREAD_ONCE_INIT};
@@ -50,18 +59,47 @@ static void unlock(void)
     pthread_mutex_unlock(&shared.lock);
 }
 
+static void forget_chunk(void)
+{
+    writer.chunk = NULL;
+    writer.next = writer.end = writer.start = NULL;
+    writer.inherited = false;
+}
+
 static void seal_chunk(void)
 {
     /* Release: pairs with the agent's acquire, after which committed_bytes is final. */
     if (writer.chunk)
         atomic_store_explicit(&writer.chunk->state, CHUNK_SEALED, memory_order_release);
-    writer.chunk = NULL;
-    writer.next = writer.end = writer.start = NULL;
+    forget_chunk();
+}
+
+static size_t room_bytes(void)
+{
+    return writer.chunk ? RING_CHUNK_BYTES - (size_t)(writer.next - writer.start) : 0;
+}
+
+/* A thread that lives for a few events would otherwise use up a whole chunk. */
+static void leave_chunk_to_others(void)
+{
+    struct ring_header *ring = atomic_load_explicit(&shared.ring, memory_order_acquire);
+
+    for (size_t i = 0; room_bytes() > RING_CHUNK_BYTES / 8 && i < SPARE_CHUNKS &&
+                       i < ring->chunk_count / 4;
+         i++) {
+        struct ring_chunk *none = NULL;
+
+        /* Release: pairs with inherit_chunk(). */
+        if (atomic_compare_exchange_strong_explicit(&shared.spares[i], &none, writer.chunk,
+                                                    memory_order_release, memory_order_relaxed))
+            forget_chunk();
+    }
 }
 
 static void on_thread_exit(void *unused)
 {
     (void)unused;
+    leave_chunk_to_others();
     seal_chunk();
     /* A later destructor that records an event then registers this one again. */
     writer.thread = 0;
@@ -70,6 +108,8 @@ static void on_thread_exit(void *unused)
 static void on_fork_in_child(void)
 {
     writer = (struct writer){0};
+    for (size_t i = 0; i < SPARE_CHUNKS; i++)
+        atomic_store_explicit(&shared.spares[i], NULL, memory_order_relaxed);
     atomic_store_explicit(&shared.ring, NULL, memory_order_relaxed);
     shared.tried = false;
     shared.generation++;
@@ -77,10 +117,20 @@ static void on_fork_in_child(void)
     unlock();
 }
 
+static void on_exit_call(int status, void *unused)
+{
+    struct ring_header *ring = atomic_load_explicit(&shared.ring, memory_order_acquire);
+
+    (void)unused;
+    if (ring)
+        atomic_store_explicit(&ring->exit_status, status & 0xff, memory_order_relaxed);
+}
+
 static void install_hooks(void)
 {
     pthread_key_create(&shared.thread_exit, on_thread_exit);
     pthread_atfork(lock, unlock, on_fork_in_child);
+    on_exit(on_exit_call, NULL);
 }
 
 __attribute__((destructor)) static void on_process_exit(void)
@@ -91,7 +141,7 @@ __attribute__((destructor)) static void on_process_exit(void)
         atomic_store_explicit(&ring->exited, 1, memory_order_relaxed);
 }
 
-static struct ring_header *borrow_ring(void)
+struct ring_header *recorder_borrow_ring(void)
 {
     /* Acquire: pairs with the release below, which publishes the filled header. */
     struct ring_header *ring = atomic_load_explicit(&shared.ring, memory_order_acquire);
@@ -120,16 +170,28 @@ static void enrol_thread(void)
     errno = saved_errno;
 }
 
-/* Takes the first free chunk, so that a job which the agent keeps up with touches few pages. */
-__attribute__((noinline)) static bool claim_chunk(void)
+static void write_into(struct ring_header *ring, struct ring_chunk *chunk)
 {
-    struct ring_header *ring = borrow_ring();
+    writer.chunk = chunk;
+    writer.start = (char *)ring + ring_data_offset(ring->chunk_count, ring->names_bytes) +
+                   (size_t)(chunk - ring_chunks(ring)) * RING_CHUNK_BYTES;
+    writer.next = writer.start + atomic_load_explicit(&chunk->committed_bytes, memory_order_relaxed);
+}
 
-    if (!ring)
-        return false;
-    if (!writer.thread)
-        enrol_thread();
-    seal_chunk();
+static void inherit_chunk(struct ring_header *ring)
+{
+    for (size_t i = 0; i < SPARE_CHUNKS && !writer.chunk; i++) {
+        struct ring_chunk *chunk = atomic_load_explicit(&shared.spares[i], memory_order_relaxed);
+
+        if (chunk && (chunk = atomic_exchange_explicit(&shared.spares[i], NULL, memory_order_acquire)))
+            write_into(ring, chunk);
+    }
+    writer.inherited = writer.chunk;
+}
+
+/* Takes the first free chunk, so that a job which the agent keeps up with touches few pages. */
+static bool claim_chunk(struct ring_header *ring)
+{
     /* The counters only spare a full ring the search; the exchange below decides. */
     if (atomic_load_explicit(&ring->claims, memory_order_relaxed) >=
         atomic_load_explicit(&ring->frees, memory_order_relaxed) + ring->chunk_count)
@@ -144,21 +206,49 @@ __attribute__((noinline)) static bool claim_chunk(void)
             !atomic_compare_exchange_strong_explicit(&chunk->state, &state, CHUNK_CLAIMED,
                                                      memory_order_acquire, memory_order_relaxed))
             continue;
+        seal_chunk();
         chunk->thread = writer.thread;
         chunk->claim = atomic_fetch_add_explicit(&ring->claims, 1, memory_order_relaxed);
-        writer.chunk = chunk;
-        writer.start = (char *)ring + ring_data_offset(ring->chunk_count, ring->names_bytes) +
-                       (size_t)i * RING_CHUNK_BYTES;
-        writer.next = writer.start;
-        writer.end = writer.start + RING_CHUNK_BYTES;
+        write_into(ring, chunk);
         return true;
     }
     return false;
 }
 
+static bool make_room(enum ring_record_kind kind, size_t size)
+{
+    struct ring_header *ring = recorder_borrow_ring();
+    size_t wanted = size + (kind == RECORD_END ? 0 : TAIL_BYTES);
+
+    if (!ring)
+        return false;
+    if (!writer.thread) {
+        enrol_thread();
+        inherit_chunk(ring);
+    }
+    if (room_bytes() >= wanted || claim_chunk(ring))
+        return true;
+    /* If every chunk is some thread's, only this frees one. */
+    if (writer.chunk && atomic_load_explicit(&writer.chunk->taken, memory_order_relaxed) ==
+                            ring_bookmark(writer.chunk, (uint32_t)(writer.next - writer.start)))
+        seal_chunk();
+    return false;
+}
+
+static void count_lost(struct ring_header *ring, uint64_t events, int64_t time_ns)
+{
+    if (!ring)
+        return;
+    if (!atomic_load_explicit(&ring->lost_from_ns, memory_order_relaxed))
+        atomic_store_explicit(&ring->lost_from_ns, time_ns, memory_order_relaxed);
+    atomic_store_explicit(&ring->lost_until_ns, time_ns, memory_order_relaxed);
+    /* Release: the agent that acquires the count has times that go with it. */
+    atomic_fetch_add_explicit(&ring->lost, events, memory_order_release);
+}
+
 __attribute__((noinline)) static uint32_t store_label(struct label *label)
 {
-    struct ring_header *ring = borrow_ring();
+    struct ring_header *ring = recorder_borrow_ring();
     size_t size = strnlen(label->text, RING_MAX_TEXT_BYTES);
     uint32_t offset = 0;
 
@@ -192,52 +282,85 @@ static inline void set_busy(bool busy)
     atomic_signal_fence(memory_order_seq_cst);
 }
 
+static inline size_t record_bytes(const struct ring_record *head)
+{
+    size_t text_bytes = head->name & RING_NAME_INLINE ? head->name & ~RING_NAME_INLINE : 0;
+
+    return sizeof(*head) + ((text_bytes + 7) & ~(size_t)7) +
+           (head->present ? sizeof(int64_t) * (size_t)__builtin_popcountll(head->present) : 0);
+}
+
+/* There must be room. Returns the record's id or end. */
+__attribute__((always_inline)) static inline uint64_t
+put_record(struct ring_record head, size_t size, const char *text, const struct fields *fields)
+{
+    int64_t *values = (int64_t *)(writer.next + sizeof(head));
+
+    head.size_bytes = (uint16_t)size;
+    if (head.kind == RECORD_BEGIN)
+        head.id = ++writer.last_id;
+    *(struct ring_record *)writer.next = head;
+    if (head.present)
+        values = fields_pack(fields, values);
+    if (text)
+        memcpy(values, text, head.name & ~RING_NAME_INLINE);
+    writer.next += size;
+    /* Release: publishes the record to the agent's acquire of committed_bytes. */
+    atomic_store_explicit(&writer.chunk->committed_bytes, (uint32_t)(writer.next - writer.start),
+                          memory_order_release);
+    return head.id;
+}
+
+__attribute__((noinline)) static uint64_t put_record_slowly(struct ring_record head,
+                                                            const char *text,
+                                                            const struct fields *fields)
+{
+    struct fields named;
+    uint64_t id = 0;
+
+    if (make_room(head.kind, record_bytes(&head) + sizeof(int64_t))) {
+        named.present = 0;
+        if (writer.inherited)
+            fields_set(&named, FIELD_THREAD, writer.thread);
+        if (fields)
+            fields_merge(&named, fields);
+        head.present = named.present;
+        id = put_record(head, record_bytes(&head), text, &named);
+    } else {
+        count_lost(recorder_borrow_ring(), 1, head.time_ns);
+    }
+    writer.end = writer.inherited || room_bytes() < TAIL_BYTES
+                     ? writer.next
+                     : writer.start + RING_CHUNK_BYTES - TAIL_BYTES;
+    return id;
+}
+
 /* `second` is the record's id or end; a RECORD_BEGIN gets a new id. Returns it, or 0 if dropped. */
 __attribute__((always_inline)) static inline uint64_t
 write_record(enum ring_record_kind kind, enum category category, struct label *label,
              int64_t time_ns, uint64_t second, const struct fields *fields)
 {
     if (writer.busy) {
-        struct ring_header *ring = atomic_load_explicit(&shared.ring, memory_order_acquire);
-        if (ring)
-            atomic_fetch_add_explicit(&ring->lost, 1, memory_order_relaxed);
+        count_lost(atomic_load_explicit(&shared.ring, memory_order_acquire), 1, time_ns);
         return 0;
     }
     set_busy(true);
 
     uint32_t name = label && label->lasting ? label_offset(label) : 0;
     size_t text_bytes = label && !name ? strnlen(label->text, RING_MAX_TEXT_BYTES) : 0;
-    uint64_t present = fields ? fields->present : 0;
-    size_t size = sizeof(struct ring_record) + ((text_bytes + 7) & ~(size_t)7) +
-                  (present ? sizeof(int64_t) * (size_t)__builtin_popcountll(present) : 0);
-
-    if ((size_t)(writer.end - writer.next) < size && !claim_chunk()) {
-        recorder_count_lost(1);
-        set_busy(false);
-        return 0;
-    }
-    if (kind == RECORD_BEGIN)
-        second = ++writer.last_id;
-
-    struct ring_record *record = (struct ring_record *)writer.next;
-    int64_t *values = (int64_t *)(record + 1);
-    *record = (struct ring_record){
-        .size_bytes = (uint16_t)size,
+    const char *text = text_bytes ? label->text : NULL;
+    struct ring_record head = {
         .kind = kind,
         .category = category,
         .name = text_bytes ? RING_NAME_INLINE | (uint32_t)text_bytes : name,
         .time_ns = time_ns,
         .id = second,
-        .present = present,
+        .present = fields ? fields->present : 0,
     };
-    if (present)
-        values = fields_pack(fields, values);
-    if (text_bytes)
-        memcpy(values, label->text, text_bytes);
-    writer.next += size;
-    /* Release: publishes the record to the agent's acquire of committed_bytes. */
-    atomic_store_explicit(&writer.chunk->committed_bytes, (uint32_t)(writer.next - writer.start),
-                          memory_order_release);
+    size_t size = record_bytes(&head);
+
+    second = (size_t)(writer.end - writer.next) < size ? put_record_slowly(head, text, fields)
+                                                       : put_record(head, size, text, fields);
     set_busy(false);
     return second;
 }
@@ -245,6 +368,8 @@ write_record(enum ring_record_kind kind, enum category category, struct label *l
 uint64_t recorder_begin(enum category category, struct label *name, int64_t start_ns,
                         const struct fields *fields)
 {
+    if (!capture_admits(category, start_ns, fields))
+        return 0;
     return write_record(RECORD_BEGIN, category, name, start_ns, 0, fields);
 }
 
@@ -257,12 +382,14 @@ void recorder_end(uint64_t id, int64_t end_ns, const struct fields *fields)
 void recorder_slice(enum category category, struct label *name, int64_t start_ns, int64_t end_ns,
                     const struct fields *fields)
 {
+    if (capture_admits(category, start_ns, fields))
     write_record(RECORD_SLICE, category, name, start_ns, (uint64_t)end_ns, fields);
 }
 
 void recorder_mark(enum category category, struct label *name, int64_t time_ns,
                    const struct fields *fields)
 {
+    if (capture_admits(category, time_ns, fields))
     write_record(RECORD_MARK, category, name, time_ns, 0, fields);
 }
 
@@ -315,15 +442,12 @@ void recorder_set_name(struct fields *fields, enum field field, struct label *la
 
 void recorder_count_lost(uint64_t events)
 {
-    struct ring_header *ring = borrow_ring();
-
-    if (ring)
-        atomic_fetch_add_explicit(&ring->lost, events, memory_order_relaxed);
+    count_lost(recorder_borrow_ring(), events, clock_now_ns());
 }
 
 void recorder_set_rank(int rank, int size)
 {
-    struct ring_header *ring = borrow_ring();
+    struct ring_header *ring = recorder_borrow_ring();
 
     if (ring) {
         atomic_store_explicit(&ring->rank, rank, memory_order_relaxed);

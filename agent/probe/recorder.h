@@ -2,7 +2,7 @@
  *
  * Any thread may call anything here. Recording takes no lock, allocates nothing and keeps errno,
  * except for a thread's first event and a label's first use. When the ring is full the event is
- * dropped and counted. A forked child starts a ring of its own.
+ * dropped and counted; one that begins while the process is paused (capture.h) is only dropped. A forked child starts a ring of its own.
  *
  * Times are clock_now_ns(). `fields` may be NULL. An event belongs to the calling thread, unless
  * FIELD_THREAD names another or its category is GPU work, which needs FIELD_DEVICE and
@@ -39,7 +39,7 @@ struct label {
 /* The one lasting label with this text, which is copied. Takes a lock. NULL when out of memory. */
 struct label *recorder_intern(const char *text);
 
-/* Sets a field of TYPE_NAME to a lasting label; not if that is NULL or the name table is full. */
+/* Sets a field of FIELDS_STORED_AS_NAMES to a lasting label; not if that is NULL or the name table is full. */
 void recorder_set_name(struct fields *fields, enum field field, struct label *label);
 
 /* Returns the id for recorder_end(), or 0 if the event was dropped. */
@@ -63,6 +63,9 @@ void recorder_count_lost(uint64_t events);
 
 /* For a source that knows better than the environment. */
 void recorder_set_rank(int rank, int size);
+
+/* Makes it if need be. NULL if there can be none. */
+struct ring_header *recorder_borrow_ring(void);
 
 /* Whether the process runs under gpuagent and `source` ("cuda", "nvtx" or "mpi") was asked for. */
 bool recorder_wants(const char *source);

@@ -5,7 +5,8 @@
  *
  * A thread claims a free chunk and appends to it alone, publishing each record by advancing
  * `committed_bytes`. It seals the chunk when that is full or the thread ends. The agent reads up to
- * `committed_bytes` at any time, and frees a sealed chunk once it has read all of it.
+ * `committed_bytes` at any time, and frees a sealed chunk once all of it is in the spool. How far
+ * that is, it notes in the ring, so that another agent can go on from there.
  *
  * The process holds an flock on the file through its mapping, so the lock can be taken exactly when
  * the process has ended or called exec. The file gets its name only once it is locked and filled
@@ -41,6 +42,16 @@
 #define RING_LAUNCH_VARIABLE "CLUSTERTRACE_LAUNCH"
 #define RING_SOURCES_VARIABLE "CLUSTERTRACE_TRACE"
 
+/* Slot 0 is that of --delay and --duration, and captures take turns in the others. */
+#define RING_WINDOWS 4
+
+/* How long before a window the probe starts to look at the time of each event. */
+#define RING_ARM_EARLY_NS INT64_C(1000000000)
+
+struct ring_window {
+    _Atomic int64_t from_ns, until_ns;
+};
+
 struct ring_header {
     uint64_t magic;
     uint32_t version;
@@ -58,6 +69,21 @@ struct ring_header {
     _Atomic uint64_t claims;  /* chunks claimed so far */
     _Atomic uint64_t frees;   /* chunks that the agent has freed so far */
     char job[JOB_NAME_BYTES]; /* as job_name() gives it in the process */
+    uint64_t pid_namespace;
+    int64_t started_ns;
+    int32_t parent;
+    _Atomic int32_t exit_status;                 /* once it has `exited`; -1 if unknown */
+    _Atomic int64_t lost_from_ns, lost_until_ns; /* the agent clears the first when it tells */
+    _Atomic int64_t reset_ns;                    /* what began earlier is to be forgotten */
+    int64_t keep_ns;                             /* --keep-last, or 0 */
+
+    /* The agent tells a paused process when to record. */
+    _Alignas(64) _Atomic uint32_t armed; /* a window is open, or about to be */
+    struct ring_window windows[RING_WINDOWS];
+
+    /* Only agents use these, and each chunk's `taking` and `taken`. */
+    _Alignas(64) _Atomic uint64_t taking_batch; /* once this is spooled, what is taking is taken */
+    _Atomic uint64_t lost_taking, lost_taken;
 };
 
 enum ring_chunk_state {
@@ -72,7 +98,14 @@ struct ring_chunk {
     _Atomic uint32_t committed_bytes;
     uint32_t thread; /* this and `claim` are valid once committed_bytes is not 0 */
     uint64_t claim;  /* orders a thread's chunks */
+    _Atomic uint64_t taking, taken; /* see ring_bookmark() */
 };
+
+/* A place in a chunk, which holds only for this claim of it. */
+static inline uint64_t ring_bookmark(const struct ring_chunk *chunk, uint32_t bytes)
+{
+    return chunk->claim << 16 | bytes;
+}
 
 enum ring_record_kind {
     RECORD_BEGIN,

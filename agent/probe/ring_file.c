@@ -9,10 +9,13 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "agent/probe/capture.h"
 #include "base/array.h"
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/job.h"
 #include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
 
 static uint64_t number_from(const char *variable, int base, uint64_t otherwise)
@@ -81,9 +84,14 @@ static struct ring_header *map_and_fill(int fd, uint64_t process)
         .attempt = place.attempt,
         .rank = place.rank,
         .size = place.size,
+        .pid_namespace = process_pid_namespace(),
+        .started_ns = clock_now_ns(),
+        .parent = getppid(),
+        .exit_status = -1,
     };
     text_copy(header->program, sizeof(header->program), program_invocation_short_name);
     job_name(header->job);
+    capture_prepare_ring(header);
     return header;
 }
 

@@ -5,16 +5,22 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "merge/json/scan.h"
+#include "merge/read/args.h"
 #include "merge/read/demangle.h"
 #include "merge/read/gpu_ties.h"
-#include "merge/read/survey.h"
+#include "merge/read/survey_spans.h"
 #include "store/columns.h"
-#include "store/segment.h"
+#include "store/leftovers.h"
+
+/* Under --keep-last, a slice that lasts this long is kept like a summary. */
+#define LONG_SLICE_NS NS_PER_S
 
 /* One half of a slice whose other half is in another batch. */
 struct half {
     struct survey_process *process;
     uint64_t id;
+    bool holds_back; /* its batch did */
     int64_t words[];
 };
 
@@ -28,6 +34,10 @@ struct reading {
     ARRAY(struct survey_process *) processes; /* of the current batch */
     struct map halves;                        /* by process and id */
     struct map demangled;                     /* name ids, by name id */
+    bool holds_back;                          /* the current batch does */
+    struct args args;
+    struct scan scan;
+    struct buffer text;
 
     /* The last event's track, which is usually the next one's too. */
     const struct survey_process *last_process;
@@ -46,6 +56,8 @@ bool store_detect(const char *path)
 
     if (stat(path, &status) < 0)
         return false;
+    if (leftovers_detect(path))
+        return true;
     if (S_ISREG(status.st_mode))
         return file_read_text(path, head, sizeof(head)) == 0 && segment_detect(head, strlen(head));
     segment_list(path, &files, &count, &ignored);
@@ -66,6 +78,9 @@ static void close_store(void *state)
         free(slot->pointer);
     map_free(&reading->halves);
     map_free(&reading->demangled);
+    args_free(&reading->args);
+    free(reading->scan.values.items);
+    buffer_free(&reading->text);
     free(reading);
 }
 
@@ -82,25 +97,47 @@ static int check_one_job(struct reading *reading, struct error *err)
                      jobs->offsets.count > 2 ? ", ..." : "");
 }
 
+static int explain_lack(const struct reading *reading, const char *path, int rc, struct error *err)
+{
+    for (size_t i = 0; i < reading->files.files.count; i++) {
+        const struct batch_file *file = &reading->files.files.items[i];
+
+        if (file->damaged_bytes)
+            return error_set(err, rc,
+                             "cannot use %s: %s, as far as it can be read; %s is damaged or cut "
+                             "short at byte %lld",
+                             path, err->message, file->path, (long long)file->first_damage);
+    }
+    return error_set(err, rc, "cannot use %s: %s", path, err->message);
+}
+
 static int open_store(const struct input_request *request, struct trace *trace, void **state,
                       struct error *err)
 {
     struct reading *reading = calloc(1, sizeof(*reading));
+    int64_t attempt = request->attempt;
     int rc = reading ? 0 : error_no_memory(err);
 
     if (rc < 0)
         return rc;
     *state = reading;
+    args_start(&reading->args, trace);
     reading->trace = reading->survey.trace = trace;
     for (size_t i = 0; i < request->count && rc == 0; i++)
-        rc = batch_files_add(&reading->files, request->paths[i], err);
+        rc = (leftovers_detect(request->paths[i]) ? leftovers_add : batch_files_add)(
+            &reading->files, request->paths[i], err);
     if (rc == 0)
         rc = batch_files_scan(&reading->files, survey_take, &reading->survey, err);
     if (rc == 0)
         rc = check_one_job(reading, err);
-    if (rc == 0 && (rc = survey_identify(&reading->survey, request->attempt, err)) == -ENOENT)
-        error_format(err, "cannot use %s: %s", request->paths[0], err->message);
-    return rc < 0 ? rc : survey_align(&reading->survey, err);
+    if (rc < 0)
+        return rc;
+    if ((rc = survey_spans_choose(&reading->survey, request->capture, &attempt, err)) == 0)
+        rc = survey_identify(&reading->survey, attempt, err);
+    if (rc < 0)
+        return rc == -ENOENT ? explain_lack(reading, request->paths[0], rc, err) : rc;
+    survey_spans_settle(&reading->survey);
+    return survey_align(&reading->survey, err);
 }
 
 /* What tells a process's tracks of one kind apart. */
@@ -122,7 +159,9 @@ static uint32_t name_track(struct reading *reading, const struct survey_process 
 
     if (kind == TRACK_SAMPLES)
         return event->name;
-    if (is_named)
+    if (event->category == CATEGORY_TRACER)
+        buffer_add_string(&thread, category_name(CATEGORY_TRACER));
+    else if (is_named)
         buffer_add_string(&thread, trace_name(reading->trace, given->number));
     else
         buffer_printf(&thread, "%s %u",
@@ -163,11 +202,31 @@ static bool find_track(struct reading *reading, const struct survey_process *pro
     return true;
 }
 
+/* They are stored as a name, which the job may have filled with anything. */
+static void take_args(struct reading *reading, struct event *event)
+{
+    const char *members = trace_name(reading->trace, (uint64_t)event->fields.value[FIELD_ARGS]);
+
+    event->fields.present &= ~FIELD_BIT(FIELD_ARGS);
+    reading->text.size = 0;
+    buffer_printf(&reading->text, "{%s}", members);
+    reading->scan.recorded_depth = JSON_MAX_DEPTH;
+    if (!scan_buffer(&reading->scan, &reading->text))
+        return;
+    JSON_EACH (member, reading->scan.values.items)
+        args_take_member(&reading->args, member, event, event_communicates(event));
+    args_finish(&reading->args, event);
+}
+
 static int deliver(struct reading *reading, const struct survey_process *process,
                    struct event *event, struct error *err)
 {
     const uint64_t numbered_by_process =
         FIELD_BIT(FIELD_CORRELATION) | FIELD_BIT(FIELD_OPERATION) | FIELD_BIT(FIELD_ADDRESS);
+
+    if (event->category != CATEGORY_TRACER &&
+        !survey_spans_admit(&reading->survey, process, event->start_ns))
+        return 0;
     int64_t start_ns = survey_map(process->stream->clock, event->start_ns);
     int64_t end_ns = survey_map(process->stream->clock, event->end_ns);
 
@@ -175,6 +234,11 @@ static int deliver(struct reading *reading, const struct survey_process *process
         return error_no_memory(err);
     event->start_ns = CLAMP(start_ns, 0, EVENT_MAX_NS);
     event->end_ns = CLAMP(end_ns, event->start_ns, EVENT_MAX_NS);
+    /* What begins in a capture is kept whole. */
+    if (reading->survey.capture)
+        reading->trace->duration_ns = MAX(reading->trace->duration_ns, event->end_ns);
+    if (fields_has(&event->fields, FIELD_ARGS))
+        take_args(reading, event);
     if (event->category == CATEGORY_KERNEL)
         event->name = demangle_name(&reading->trace->names, &reading->demangled, event->name);
     if (process->ordinal && (event->fields.present & numbered_by_process))
@@ -187,7 +251,7 @@ static int deliver(struct reading *reading, const struct survey_process *process
 }
 
 static int keep_half(struct map_slot *slot, struct survey_process *process, uint64_t id,
-                     const struct event *event, struct error *err)
+                     bool holds_back, const struct event *event, struct error *err)
 {
     int64_t words[EVENT_MAX_WORDS];
     size_t size = (size_t)(event_pack(event, words) - words) * sizeof(*words);
@@ -195,10 +259,19 @@ static int keep_half(struct map_slot *slot, struct survey_process *process, uint
 
     if (!half)
         return error_no_memory(err);
-    *half = (struct half){process, id};
+    *half = (struct half){process, id, holds_back};
     memcpy(half->words, words, size);
     slot->pointer = half;
     return 0;
+}
+
+/* The halves of any slice are sent, and must not pass for the few that were recorded. */
+static bool is_stray_detail(const struct reading *reading, const struct survey_process *process,
+                            const struct event *event)
+{
+    return event->end_ns - event->start_ns < LONG_SLICE_NS &&
+           !event_is_summary(event, trace_name(reading->trace, event->name)) &&
+           !survey_spans_have_window(process->stream, event->start_ns, event->end_ns);
 }
 
 /* Either half may come first, since another thread can end a range. */
@@ -211,10 +284,12 @@ static int take_half(struct reading *reading, struct survey_process *process, ui
     if (!slot)
         return error_no_memory(err);
     if (!slot->pointer)
-        return keep_half(slot, process, id, event, err);
+        return keep_half(slot, process, id, reading->holds_back, event, err);
     event_unpack(&other, ((struct half *)slot->pointer)->words);
     if (other.shape == event->shape)
         return 0;
+    bool holds_back = reading->holds_back || ((struct half *)slot->pointer)->holds_back;
+
     free(slot->pointer);
     map_remove(&reading->halves, slot);
 
@@ -224,7 +299,9 @@ static int take_half(struct reading *reading, struct survey_process *process, ui
     open->shape = SHAPE_SLICE;
     open->end_ns = close->end_ns;
     fields_merge(&open->fields, &close->fields);
-    return deliver(reading, process, open, err);
+    return holds_back && is_stray_detail(reading, process, open)
+               ? 0
+               : deliver(reading, process, open, err);
 }
 
 static int take_row(void *context, uint32_t position, uint64_t id, struct event *event,
@@ -234,11 +311,10 @@ static int take_row(void *context, uint32_t position, uint64_t id, struct event 
     struct survey_process *process = reading->processes.items[position];
 
     if (!process || process->rank < 0 ||
-        process->told.is_host != (event->category == CATEGORY_SAMPLE))
+        process->told.is_host != (event->category == CATEGORY_SAMPLE) ||
+        event->category == CATEGORY_TRACER)
         return 0;
-    /* It refers to this run's memory, so nothing stored can mean it. */
-    event->fields.present &= ~FIELD_BIT(FIELD_ARGS);
-    if (event->shape == SHAPE_OPEN || event->shape == SHAPE_CLOSE)
+    if (event_is_half(event))
         return take_half(reading, process, id, event, err);
     return deliver(reading, process, event, err);
 }
@@ -247,6 +323,7 @@ static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
 {
     struct reading *reading = context;
 
+    reading->holds_back = batch->holds_back;
     reading->processes.count = 0;
     for (size_t i = 0; i < batch->n_processes; i++) {
         if (!ARRAY_PUSH(reading->processes,
@@ -277,6 +354,12 @@ static int deliver_unfinished(struct reading *reading, struct error *err)
     return rc;
 }
 
+static int deliver_span(void *context, const struct survey_process *process, struct event *event,
+                        struct error *err)
+{
+    return deliver(context, process, event, err);
+}
+
 static int read_store(void *state, const struct sort_budget *budget, const struct event_sink *sink,
                       struct error *err)
 {
@@ -301,6 +384,8 @@ static int read_store(void *state, const struct sort_budget *budget, const struc
     }
     if (rc == 0)
         rc = deliver_unfinished(reading, err);
+    if (rc == 0)
+        rc = survey_spans_draw(&reading->survey, deliver_span, reading, err);
     if (rc == 0)
         rc = nccl_ties_finish(reading->nccl, sink, err);
     if (rc == 0)

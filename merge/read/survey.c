@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "merge/read/survey_spans.h"
 
 static void free_all(struct map *map)
 {
@@ -14,6 +15,10 @@ static void free_all(struct map *map)
 void survey_free(struct survey *survey)
 {
     survey_clocks_free(&survey->clocks);
+    MAP_EACH (slot, &survey->streams)
+        free(((struct survey_stream *)slot->pointer)->windows.items);
+    MAP_EACH (slot, &survey->processes)
+        free(((struct survey_process *)slot->pointer)->gaps.items);
     free_all(&survey->streams);
     free_all(&survey->launches);
     free_all(&survey->processes);
@@ -36,10 +41,14 @@ static struct survey_stream *take_stream(struct survey *survey, const Ct__Batch 
     if (!stream || !clock)
         return NULL;
     stream->clock = clock;
-    if (!stream->batches++ || batch->number < stream->first_number) {
-        stream->first_number = batch->number;
-        stream->elsewhere = batch->follows_idle ? batch->number - 1 : 0;
+    uint64_t first = batch->first_number ? batch->first_number : batch->number;
+
+    if (!stream->batches || first < stream->first_number) {
+        stream->first_number = first;
+        stream->elsewhere = batch->follows_idle ? first - 1 : 0;
     }
+    stream->batches += batch->first_number ? MAX(batch->replaces, 1) : 1;
+    stream->has_processes |= batch->n_processes > 0;
     stream->last_number = MAX(stream->last_number, batch->number);
     stream->last_ns = MAX(stream->last_ns, batch->raw_ns);
     return stream;
@@ -56,8 +65,8 @@ static bool take_launch(struct survey *survey, struct survey_stream *stream, con
     return launch;
 }
 
-static bool take_process(struct survey *survey, struct survey_stream *stream, uint64_t number,
-                         const Ct__Process *told)
+static bool take_process(struct survey *survey, struct survey_stream *stream,
+                         const Ct__Batch *batch, const Ct__Process *told)
 {
     struct survey_process *process =
         map_find_or_add(&survey->processes, told->id, sizeof(*process));
@@ -66,11 +75,11 @@ static bool take_process(struct survey *survey, struct survey_stream *stream, ui
         return false;
     Ct__Process before = process->told;
 
-    if (number >= process->told_in) {
+    if (!process->stream || (batch->number >= process->told_in && !batch->is_recalled)) {
         process->told = *told;
         process->told.program = NULL;
         process->program = names_add_string(&survey->trace->names, told->program);
-        process->told_in = number;
+        process->told_in = batch->is_recalled ? 0 : batch->number;
         process->stream = stream;
     }
     process->told.rows = before.rows + told->rows;
@@ -117,6 +126,6 @@ int survey_take(void *context, const Ct__Batch *batch, struct error *err)
     for (size_t i = 0; i < batch->n_launches && done; i++)
         done = take_launch(survey, stream, batch->launches[i]);
     for (size_t i = 0; i < batch->n_processes && done; i++)
-        done = take_process(survey, stream, batch->number, batch->processes[i]);
-    return done ? 0 : error_no_memory(err);
+        done = take_process(survey, stream, batch, batch->processes[i]);
+    return done && survey_spans_take(survey, stream, batch) ? 0 : error_no_memory(err);
 }

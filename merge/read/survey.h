@@ -6,11 +6,25 @@
 #include "merge/trace.h"
 #include "store/batch.h"
 
+/* A time on one clock: a gap in a process's events, or a capture on a node. */
+struct survey_span {
+    int64_t first_ns, last_ns;
+    uint64_t events; /* of a gap */
+    uint32_t kind;   /* a gap's Ct__GapCause, or a capture's number */
+    bool is_recall;
+    bool is_trimmed; /* it lies before all that the store still has */
+};
+
+typedef ARRAY(struct survey_span) survey_spans;
+
 struct survey_stream {
     struct survey_clock *clock;
     uint64_t batches, first_number, last_number;
     uint64_t elsewhere; /* its first batches, if they belong to an earlier run */
     int64_t last_ns;
+    bool has_processes;
+    survey_spans windows;
+    const struct survey_span *chosen; /* the capture that is being read, if it has that */
 };
 
 struct survey_launch {
@@ -24,6 +38,7 @@ struct survey_process {
     uint32_t program;
     uint64_t told_in; /* the number of the latest batch */
     struct survey_stream *stream;
+    survey_spans gaps;
 
     /* From survey_identify(). */
     int rank;         /* -1 if it belongs to another attempt; for samples, their host */
@@ -44,6 +59,7 @@ struct survey {
     struct map thread_names; /* name ids, by survey_thread_key() */
     ARRAY(struct survey_note) notes;
     bool gave_up;
+    uint32_t capture; /* the only one to read, or 0 */
     struct names jobs;
 };
 

@@ -21,7 +21,7 @@ static void make_event(struct event *event, struct names *names)
     event->fields.present = 0;
     FIELDS_EACH (field, random_below(FIELDS_KNOWN) & random_below(FIELDS_KNOWN))
         fields_set(&event->fields, field,
-                   FIELD_BIT(field) & FIELDS_OF_NAMES ? event->name
+                   FIELD_BIT(field) & FIELDS_STORED_AS_NAMES ? event->name
                                                       : (int64_t)random_below(UINT64_MAX));
 }
 

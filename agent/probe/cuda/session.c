@@ -1,8 +1,10 @@
 /* Starts CUPTI when the job starts CUDA. CUPTI is never finalised, because that races with the
  * job's threads. */
+#include <cupti_driver_cbid.h>
 #include <cupti_runtime_cbid.h>
 #include <dlfcn.h>
 
+#include "agent/probe/capture.h"
 #include "agent/probe/cuda/calls.h"
 #include "agent/probe/cuda/delivery.h"
 #include "agent/probe/cuda/driver.h"
@@ -39,6 +41,42 @@ static const struct {
     {CUPTI_ACTIVITY_KIND_OVERHEAD, "CUPTI's overhead"},
 };
 
+/* The runtime's need not go through the driver's, and a second start or stop does nothing. */
+static const struct {
+    CUpti_CallbackDomain domain;
+    CUpti_CallbackId id;
+    void (*act)(void);
+} profiler_calls[] = {
+    {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaProfilerStart_v4000, capture_start},
+    {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaProfilerStop_v4000, capture_stop},
+    {CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuProfilerStart, capture_start},
+    {CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuProfilerStop, capture_stop},
+};
+
+static void watch_profiler_calls(CUpti_SubscriberHandle subscriber)
+{
+    struct error err;
+    int rc = 0;
+
+    for (size_t i = 0; i < ARRAY_LEN(profiler_calls) && rc == 0; i++)
+        rc = cupti_result_check(
+            cupti.enable_callback(1, subscriber, profiler_calls[i].domain, profiler_calls[i].id),
+            "cuptiEnableCallback", &err);
+    if (rc < 0)
+        recorder_note("cudaProfilerStart may not start the recording: %s", err.message);
+}
+
+static bool take_profiler_call(CUpti_CallbackDomain domain, CUpti_CallbackId id)
+{
+    for (size_t i = 0; i < ARRAY_LEN(profiler_calls); i++) {
+        if (profiler_calls[i].domain == domain && profiler_calls[i].id == id) {
+            profiler_calls[i].act();
+            return true;
+        }
+    }
+    return false;
+}
+
 static uint64_t CUPTIAPI read_clock(void)
 {
     return (uint64_t)clock_now_ns();
@@ -70,7 +108,9 @@ static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpt
                                  const void *data)
 {
     (void)unused;
-    /* Of the driver's calls only launches are enabled. Each reports its entry and its exit. */
+    if (capture_gate.choice.by_cuda_profiler && take_profiler_call(domain, id))
+        return;
+    /* Of the driver's other calls only launches are enabled. Each reports its entry and its exit. */
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
         cuda_launch_remember(((const CUpti_CallbackData *)data)->correlationId);
         return;
@@ -167,6 +207,8 @@ static int start(struct error *err)
     await_driver(subscriber);
     /* A version without this callback refuses it. */
     cupti.enable_callback(1, subscriber, DOMAIN_STATE, STATE_FATAL_ERROR);
+    if (capture_gate.choice.by_cuda_profiler)
+        watch_profiler_calls(subscriber);
     cuda_launch_start(subscriber);
     cupti_flusher_start();
     return 0;

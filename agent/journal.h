@@ -1,0 +1,39 @@
+/* What a node agent keeps beside the rings, so that another can take over from it at any moment.
+ * The agent holds a lock on the file for as long as it lives. */
+#ifndef AGENT_JOURNAL_H
+#define AGENT_JOURNAL_H
+
+#include "store/batch.h"
+#include "store/leftovers.h"
+
+/* What changes lies in the file's first page, which a write changes whole or not at all. */
+struct journal_page {
+    char magic[8];
+    uint32_t version; /* the ring's */
+    bool found_collector;
+    struct batch_source source; /* the spool may have one more batch than it counts */
+    uint64_t released;          /* the last batch that a collector has */
+    struct clock_pair saved;
+    int64_t started_ns;
+    int64_t communicated_ns;   /* when a process here last did */
+    uint32_t capture, stacks;  /* the last of the collector's requests that were met */
+    uint64_t recalled, recalled_as; /* a held batch, and its number in the spool */
+    struct path spool;
+};
+
+struct journal {
+    int fd;
+    bool resumes; /* the page is an earlier agent's */
+    struct journal_page page;
+};
+
+/* Waits for an earlier agent to be gone. Without a file, as in full memory, only that is lost. */
+int journal_open(struct journal *journal, const char *directory, struct error *err);
+
+/* For reading only. -EBUSY if its agent lives. Close it even if this fails. */
+int journal_peek(struct journal *journal, const char *directory, struct error *err);
+
+void journal_save(struct journal *journal);
+void journal_close(struct journal *journal);
+
+#endif

@@ -1,0 +1,141 @@
+#include "agent/outbox.h"
+
+#include "store/naming.h"
+
+void outbox_resume_recent(struct recent *recent, const struct journal_page *page, uint64_t spooled, bool remove)
+{
+    recent_resume(recent, spooled);
+    for (size_t at = 0; at < recent->held.count && page->recalled_as <= spooled; at++) {
+        if (recent->held.items[at].number == page->recalled)
+            recent_forget(recent, at, remove);
+    }
+}
+
+static void resume(struct outbox *outbox)
+{
+    struct journal_page *page = &outbox->journal.page;
+    struct batch_source *source = &outbox->draft.source;
+
+    outbox->spool = spool_resume(page->spool.text, page->released, page->source.batches);
+    if (!outbox->spool)
+        return;
+    source->stream = page->source.stream;
+    source->batches = outbox->rings.history.spooled = spool_last(outbox->spool);
+    outbox_resume_recent(&outbox->recent, page, source->batches, true);
+    recent_disown(&outbox->recent, source->batches + 1);
+    page->recalled = 0;
+}
+
+static void save(struct outbox *outbox)
+{
+    outbox->journal.page.source = outbox->draft.source;
+    journal_save(&outbox->journal);
+}
+
+static void start(struct outbox *outbox)
+{
+    const struct batch_source *source = &outbox->draft.source;
+    struct path part = path_format("%016llx", (unsigned long long)source->stream);
+
+    outbox->spool = spool_create(naming_kept_spool(source->job, part.text).text);
+    outbox->journal.page.started_ns = clock_now_ns();
+    /* With no journal to say more, what an agent has begun to take from a ring is not doubled. */
+    outbox->rings.history.spooled = UINT64_MAX;
+}
+
+int outbox_open(struct outbox *outbox, const char *job, struct error *err)
+{
+    int rc = journal_open(&outbox->journal, outbox->rings.directory, err);
+
+    if (rc < 0 || (rc = draft_batch_init(&outbox->draft, job, err)) < 0)
+        return rc;
+    outbox->recent.directory = outbox->rings.directory;
+    if (outbox->journal.resumes)
+        resume(outbox);
+    else
+        start(outbox);
+    if (!outbox->spool)
+        return error_no_memory(err);
+    /* Before any new batch, which would seem to be the one that a ring was waiting for. */
+    rings_discover(&outbox->rings);
+    outbox->journal.page.spool = path_format("%s", spool_directory(outbox->spool));
+    save(outbox);
+    return 0;
+}
+
+void outbox_close(struct outbox *outbox)
+{
+    spool_destroy(outbox->spool);
+    rings_free(&outbox->rings);
+    recent_free(&outbox->recent);
+    draft_batch_free(&outbox->draft);
+    buffer_free(&outbox->batch);
+    journal_close(&outbox->journal);
+}
+
+static void notice_communication(struct outbox *outbox)
+{
+    for (size_t i = 0; i < outbox->draft.processes.count; i++) {
+        if (outbox->draft.processes.items[i]->transfers)
+            outbox->journal.page.communicated_ns = clock_now_ns();
+    }
+}
+
+int outbox_flush(struct outbox *outbox, Ct__Origin origin, bool holds_back, struct error *err)
+{
+    struct draft_batch *draft = &outbox->draft;
+    int held = 0;
+
+    outbox->keep_ns = MAX(outbox->keep_ns, rings_keep_ns(&outbox->rings));
+    notice_communication(outbox);
+    rings_prepare(&outbox->rings, draft);
+    if (outbox->keep_ns && holds_back) {
+        recent_expire(&outbox->recent, outbox->keep_ns, outbox->journal.page.communicated_ns);
+        held = recent_hold(&outbox->recent, draft, err);
+    }
+    int rc = draft_batch_finish(draft, origin, &outbox->batch, err);
+
+    if (rc == 0)
+        rc = spool_append(outbox->spool, &outbox->batch, err);
+    draft->source.batches = spool_last(outbox->spool);
+    save(outbox);
+    rings_commit(&outbox->rings);
+    if (rc == 0 && held == 0)
+        return 0;
+    error_format(err, "the node agent has lost events: %s", err->message);
+    draft_batch_add_note(draft, 0, err->message, false);
+    return rc < 0 ? rc : held;
+}
+
+static void recall(struct outbox *outbox, size_t at)
+{
+    struct journal_page *page = &outbox->journal.page;
+    struct error err;
+
+    page->recalled = outbox->recent.held.items[at].number;
+    page->recalled_as = outbox->draft.source.batches + 1;
+    save(outbox);
+    if (recent_load(&outbox->recent, at, &outbox->draft.source, &outbox->batch, &err) < 0 ||
+        spool_append(outbox->spool, &outbox->batch, &err) < 0) {
+        error_format(&err, "the node agent has lost events: %s", err.message);
+        draft_batch_add_note(&outbox->draft, 0, err.message, false);
+    }
+    outbox->draft.source.batches = spool_last(outbox->spool);
+    save(outbox);
+    recent_forget(&outbox->recent, at, true);
+}
+
+void outbox_recall(struct outbox *outbox, Ct__Window *window)
+{
+    for (size_t at = 0; at < outbox->recent.held.count;) {
+        const struct held_batch *held = &outbox->recent.held.items[at];
+
+        if (held->last_ns >= window->start_ns && held->first_ns <= window->end_ns)
+            recall(outbox, at);
+        else
+            at++;
+    }
+    window->start_ns = MAX(window->start_ns, outbox->journal.page.started_ns);
+    if (outbox->recent.expired_ns < window->end_ns)
+        window->start_ns = MAX(window->start_ns, outbox->recent.expired_ns);
+}

@@ -1,0 +1,64 @@
+/* Decides which events a process records. An event is recorded whole if it begins in a window.
+ *
+ * The process opens windows itself: at its start, unless it is to wait, and through the functions
+ * here. Those that are given as times, by --delay or by the collector, are in the ring's header.
+ * Any thread may call anything here. */
+#ifndef AGENT_PROBE_CAPTURE_H
+#define AGENT_PROBE_CAPTURE_H
+
+#include "agent/probe/ring.h"
+#include "base/capture_choice.h"
+#include "base/fields.h"
+
+/* For the inline functions. All is relaxed: an event at a window's edge may fall either way. */
+extern struct capture_gate {
+    atomic_bool selective; /* otherwise the first window has never closed */
+    atomic_bool open;      /* one of the process's own windows is */
+    _Atomic(_Atomic uint32_t *) armed;
+    struct capture_choice choice; /* constant once the probe is loaded */
+} capture_gate;
+
+void capture_start(void);
+void capture_stop(void);
+
+/* Has readers leave out all that this process has begun so far. */
+void capture_reset(void);
+
+/* A step begins. Returns whether it is the last of those that --steps asks for. */
+bool capture_step(int64_t number);
+
+bool capture_is_on(void);
+
+/* False if no event that begins now will be recorded. Far cheaper than reading the clock. */
+static inline bool capture_may_be_on(void)
+{
+    return atomic_load_explicit(&capture_gate.open, memory_order_relaxed) ||
+           atomic_load_explicit(atomic_load_explicit(&capture_gate.armed, memory_order_acquire),
+                                memory_order_relaxed);
+}
+
+bool capture_chooses(enum category category, int64_t start_ns, const struct fields *fields);
+
+/* Whether to record this event, which may have ended some time ago. */
+static inline bool capture_admits(enum category category, int64_t start_ns,
+                                  const struct fields *fields)
+{
+    return !atomic_load_explicit(&capture_gate.selective, memory_order_relaxed) ||
+           capture_chooses(category, start_ns, fields);
+}
+
+/* Whether the name of an NVTX range can start the recording. */
+static inline bool capture_watches_ranges(void)
+{
+    return capture_gate.choice.by_steps || capture_gate.choice.range[0];
+}
+
+/* Before such a range is recorded; `domain` may be NULL. Returns whether to call
+ * capture_leave_range() after its end. */
+bool capture_enter_range(const char *name, const char *domain, struct fields *fields);
+void capture_leave_range(void);
+
+/* Before a new ring is published. */
+void capture_prepare_ring(struct ring_header *header);
+
+#endif

@@ -1,0 +1,43 @@
+/* What a process is to record, as options of gpuagent and as the variables that the probe reads. */
+#ifndef BASE_CAPTURE_CHOICE_H
+#define BASE_CAPTURE_CHOICE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define CAPTURE_PAUSED_VARIABLE "CLUSTERTRACE_PAUSED"
+#define CAPTURE_DELAY_VARIABLE "CLUSTERTRACE_DELAY"
+#define CAPTURE_DURATION_VARIABLE "CLUSTERTRACE_DURATION"
+#define CAPTURE_STEPS_VARIABLE "CLUSTERTRACE_STEPS"
+#define CAPTURE_RANGE_VARIABLE "CLUSTERTRACE_CAPTURE_RANGE"
+#define CAPTURE_KEEP_LAST_VARIABLE "CLUSTERTRACE_KEEP_LAST"
+
+/* From gpuagent: the raw time from which the delay counts. */
+#define CAPTURE_ORIGIN_VARIABLE "CLUSTERTRACE_STARTED"
+
+#define CAPTURE_RANGE_BYTES 256
+
+/* All zeroes records everything. */
+struct capture_choice {
+    bool paused;
+    int64_t origin_ns; /* 0 if unknown */
+    int64_t delay_ns, duration_ns, keep_ns;
+    bool by_steps;
+    int64_t first_step, last_step;
+    bool by_cuda_profiler;
+    char range[CAPTURE_RANGE_BYTES];  /* an NVTX range's name, or empty */
+    char domain[CAPTURE_RANGE_BYTES]; /* its domain's; empty for any */
+};
+
+/* Reads the variables. On failure the choice is to record everything. */
+int capture_choice_read(struct capture_choice *choice, struct error *err);
+
+/* Whether something in the program starts the recording, instead of the time alone. */
+static inline bool capture_choice_awaits_start(const struct capture_choice *choice)
+{
+    return choice->paused || choice->by_steps || choice->by_cuda_profiler || choice->range[0];
+}
+
+#endif

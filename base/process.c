@@ -1,0 +1,69 @@
+#include "base/process.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+/* Of /proc/PID/stat, as proc(5) numbers them. */
+#define STAT_FIELD_FLAGS 9
+#define STAT_FIELD_EXIT_CODE 52
+#define FLAG_EXITING 4
+
+/* The same on all architectures, and unknown to older headers, as is the struct. */
+#define CALL_PIDFD_OPEN 434
+#define INFO_EXIT 8
+
+struct pidfd_facts {
+    uint64_t mask, cgroup;
+    uint32_t ids[11];
+    int32_t wait_status;
+};
+
+#define GET_FACTS _IOWR(0xff, 11, struct pidfd_facts)
+
+uint64_t process_pid_namespace(void)
+{
+    struct stat status;
+    return stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
+}
+
+int process_watch(int pid)
+{
+    return (int)syscall(CALL_PIDFD_OPEN, pid, 0);
+}
+
+static enum process_fate fate_in_proc(int pid, int *wait_status)
+{
+    char text[2048];
+
+    if (file_read_text(path_format("/proc/%d/stat", pid).text, text, sizeof(text)) < 0)
+        return FATE_UNKNOWN;
+    const char *at = strrchr(text, ')');
+
+    for (int field = 3; at && (at = strchr(at + 1, ' ')); field++) {
+        if (field == STAT_FIELD_FLAGS && !(strtoul(at, NULL, 10) & FLAG_EXITING))
+            return FATE_LIVES;
+        if (field == STAT_FIELD_EXIT_CODE) {
+            *wait_status = (int)strtol(at, NULL, 10);
+            return FATE_ENDED;
+        }
+    }
+    return FATE_UNKNOWN;
+}
+
+enum process_fate process_fate(int pid, int watch, int *wait_status)
+{
+    struct pidfd_facts facts = {.mask = INFO_EXIT};
+    enum process_fate fate = fate_in_proc(pid, wait_status);
+
+    /* Asked second, since the pid may have been another's by then. */
+    if (watch < 0 || ioctl(watch, GET_FACTS, &facts) < 0 || !(facts.mask & INFO_EXIT))
+        return fate;
+    *wait_status = facts.wait_status;
+    return FATE_ENDED;
+}

@@ -1,0 +1,264 @@
+#include "merge/read/survey_spans.h"
+
+#include "base/text.h"
+
+/* Gaps that follow each other within the time between two batches are one. */
+#define JOIN_WITHIN_NS (300 * NS_PER_MS)
+
+#define MAX_LOST (UINT64_C(1) << 50)
+
+static const struct {
+    const char *cause, *remedy;
+} causes[] = {
+    [CT__GAP_CAUSE__GAP_RING_FULL] = {"the ring was full, or a source dropped them", NULL},
+    [CT__GAP_CAUSE__GAP_SPOOL_FULL] =
+        {"the spool was full",
+         "no collector took them in time; give gpuagent a larger --spool-size"},
+    [CT__GAP_CAUSE__GAP_STORE_FULL] =
+        {"the store was full", "give the collector a larger --store-size or disk, or record less"},
+};
+
+static bool take_gap(struct survey_process *process, const Ct__Gap *told, bool is_trimmed)
+{
+    struct survey_span gap = {
+        told->first_ns,
+        MAX(told->first_ns, told->last_ns),
+        told->events,
+        (size_t)told->cause < ARRAY_LEN(causes) ? told->cause : CT__GAP_CAUSE__GAP_STORE_FULL,
+        false,
+        is_trimmed};
+
+    for (size_t back = 1; back <= MIN(process->gaps.count, ARRAY_LEN(causes)); back++) {
+        struct survey_span *last = ARRAY_END(process->gaps) - back;
+
+        if (last->kind == gap.kind && last->is_trimmed == is_trimmed &&
+            gap.first_ns <= last->last_ns + JOIN_WITHIN_NS && gap.last_ns >= last->first_ns) {
+            last->first_ns = MIN(last->first_ns, gap.first_ns);
+            last->last_ns = MAX(last->last_ns, gap.last_ns);
+            last->events = MIN(last->events + gap.events, MAX_LOST);
+            return true;
+        }
+    }
+    return ARRAY_PUSH(process->gaps, gap);
+}
+
+bool survey_spans_take(struct survey *survey, struct survey_stream *stream, const Ct__Batch *batch)
+{
+    bool done = true;
+
+    for (size_t i = 0; i < batch->n_gaps && done; i++) {
+        struct survey_process *process = map_pointer(&survey->processes, batch->gaps[i]->process);
+
+        done = !process || take_gap(process, batch->gaps[i], batch->first_number);
+    }
+    for (size_t i = 0; i < batch->n_windows && done; i++) {
+        const Ct__Window *told = batch->windows[i];
+
+        done =
+            ARRAY_PUSH(stream->windows,
+                       (struct survey_span){told->start_ns, MAX(told->start_ns, told->end_ns), 0,
+                                            told->capture, told->is_recall, batch->first_number});
+    }
+    return done;
+}
+
+static bool overlaps(const struct survey_span *span, int64_t start_ns, int64_t end_ns)
+{
+    return span && start_ns <= span->last_ns && end_ns >= span->first_ns;
+}
+
+bool survey_spans_have_window(const struct survey_stream *stream, int64_t start_ns, int64_t end_ns)
+{
+    for (size_t i = 0; i < stream->windows.count; i++) {
+        if (overlaps(&stream->windows.items[i], start_ns, end_ns))
+            return true;
+    }
+    return false;
+}
+
+static bool lived_in(const struct survey_process *process, const struct survey_span *window)
+{
+    return overlaps(window, process->told.started_ns,
+                    process->told.ended_ns ? process->told.ended_ns : INT64_MAX);
+}
+
+static int find_capture(struct survey *survey, int64_t capture, struct error *err)
+{
+    uint32_t latest = 0;
+    bool found = false, trimmed = false;
+
+    MAP_EACH (slot, &survey->streams) {
+        struct survey_stream *stream = slot->pointer;
+
+        for (const struct survey_span *window = stream->windows.items;
+             window != ARRAY_END(stream->windows); window++) {
+            latest = MAX(latest, window->kind);
+            trimmed |= window->kind == capture && window->is_trimmed;
+            if (window->kind == capture && !window->is_trimmed)
+                stream->chosen = window;
+        }
+        found |= stream->chosen != NULL;
+    }
+    survey->capture = (uint32_t)capture;
+    if (found)
+        return 0;
+    if (trimmed)
+        return error_set(
+            err, -ENOENT,
+            "capture %lld has made way for later events; a larger --store-size keeps more",
+            (long long)capture);
+    return latest ? error_set(err, -ENOENT, "it has no capture %lld; its latest is %u",
+                              (long long)capture, latest)
+                  : error_set(err, -ENOENT, "it has no captures, which 'collector capture' makes");
+}
+
+static bool is_read(const struct survey *survey, const struct survey_process *process,
+                    const struct survey_span *gap)
+{
+    return gap->last_ns >= process->told.reset_ns &&
+           (!survey->capture || overlaps(process->stream->chosen, gap->first_ns, gap->last_ns));
+}
+
+static void count_lost(const struct survey *survey, struct survey_process *process)
+{
+    /* The process's own count holds even where the batch with a gap is missing. */
+    bool has_all = !survey->capture && !process->told.reset_ns;
+    uint64_t lost = has_all ? process->told.lost : 0;
+
+    for (const struct survey_span *gap = process->gaps.items; gap != ARRAY_END(process->gaps);
+         gap++) {
+        if (is_read(survey, process, gap) &&
+            (!has_all || gap->kind != CT__GAP_CAUSE__GAP_RING_FULL))
+            lost = MIN(lost + gap->events, MAX_LOST);
+    }
+    process->told.lost = lost;
+}
+
+int survey_spans_choose(struct survey *survey, int64_t capture, int64_t *attempt, struct error *err)
+{
+    int rc = capture ? find_capture(survey, capture, err) : 0;
+    int64_t seen = UNKNOWN, latest = 0;
+
+    MAP_EACH (slot, &survey->processes) {
+        struct survey_process *process = slot->pointer;
+
+        count_lost(survey, process);
+        latest = MAX(latest, process->told.attempt);
+        if (!process->told.is_host && lived_in(process, process->stream->chosen))
+            seen = MAX(seen, process->told.attempt);
+    }
+    if (*attempt == UNKNOWN && seen < latest)
+        *attempt = seen;
+    return rc;
+}
+
+static bool is_drawn(const struct survey *survey, const struct survey_process *process,
+                     const struct survey_span *window)
+{
+    return process->ordinal <= 1 && !process->told.is_host && !window->is_trimmed &&
+           lived_in(process, window) &&
+           (survey->capture ? window == process->stream->chosen : !window->is_recall);
+}
+
+static void settle_process(const struct survey *survey, struct survey_process *process)
+{
+    const struct survey_stream *stream = process->stream;
+    Ct__Process *told = &process->told;
+
+    told->first_ns = MAX(told->first_ns, told->reset_ns);
+    if (survey->capture || told->last_ns < told->reset_ns)
+        told->rows = 0;
+    if (survey->capture && stream->chosen)
+        told->last_ns = MIN(told->last_ns, stream->chosen->last_ns);
+    for (const struct survey_span *window = stream->windows.items;
+         window != ARRAY_END(stream->windows); window++) {
+        if (is_drawn(survey, process, window))
+            batch_count_row(told, window->first_ns, window->last_ns);
+    }
+    for (const struct survey_span *gap = process->gaps.items; gap != ARRAY_END(process->gaps);
+         gap++) {
+        if (!survey->capture && !gap->is_trimmed && is_read(survey, process, gap))
+            batch_count_row(told, MAX(gap->first_ns, told->reset_ns), gap->last_ns);
+    }
+}
+
+void survey_spans_settle(struct survey *survey)
+{
+    MAP_EACH (slot, &survey->processes)
+        settle_process(survey, slot->pointer);
+    MAP_EACH (slot, &survey->streams) {
+        struct survey_stream *stream = slot->pointer;
+
+        if (stream->chosen)
+            stream->last_ns = MIN(stream->last_ns, stream->chosen->last_ns);
+        else if (survey->capture && map_find(&survey->trace->host_by_name, stream->clock->host) &&
+                 stream->has_processes)
+            trace_note(survey->trace, "", "%s had no part in capture %u",
+                       trace_name(survey->trace, stream->clock->host), survey->capture);
+    }
+}
+
+static struct event slice_of(struct survey *survey, const struct survey_span *span,
+                             const char *name)
+{
+    return (struct event){span->first_ns, span->last_ns,
+                          .name = names_add_string(&survey->trace->names, name),
+                          .category = CATEGORY_TRACER, .shape = SHAPE_SLICE};
+}
+
+struct drawing {
+    struct survey *survey;
+    survey_span_visitor *visit;
+    void *context;
+    uint64_t dropped[ARRAY_LEN(causes)];
+};
+
+static int draw_process(struct drawing *d, const struct survey_process *process, struct error *err)
+{
+    const survey_spans *windows = &process->stream->windows;
+    int rc = 0;
+
+    for (const struct survey_span *gap = process->gaps.items;
+         gap != ARRAY_END(process->gaps) && rc == 0; gap++) {
+        struct event event = slice_of(d->survey, gap, "lost events");
+
+        if (!is_read(d->survey, process, gap))
+            continue;
+        fields_set(&event.fields, FIELD_CALLS, (int64_t)gap->events);
+        fields_set(&event.fields, FIELD_CAUSE,
+                   names_add_string(&d->survey->trace->names, causes[gap->kind].cause));
+        d->dropped[gap->kind] = MIN(d->dropped[gap->kind] + gap->events, MAX_LOST);
+        rc = d->visit(d->context, process, &event, err);
+    }
+    for (const struct survey_span *window = windows->items;
+         window != ARRAY_END(*windows) && rc == 0; window++) {
+        if (!is_drawn(d->survey, process, window))
+            continue;
+        struct event event =
+            slice_of(d->survey, window, path_format("capture %u", window->kind).text);
+
+        rc = d->visit(d->context, process, &event, err);
+    }
+    return rc;
+}
+
+int survey_spans_draw(struct survey *survey, survey_span_visitor *visit, void *context,
+                      struct error *err)
+{
+    struct drawing drawing = {survey, visit, context, {0}};
+    int rc = 0;
+
+    MAP_EACH (slot, &survey->processes) {
+        const struct survey_process *process = slot->pointer;
+
+        if (rc == 0 && process->rank >= 0 && !process->told.is_host)
+            rc = draw_process(&drawing, process, err);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(causes); i++) {
+        if (drawing.dropped[i] && causes[i].remedy)
+            trace_note(survey->trace, "", "%s, so its oldest %s events were dropped; %s",
+                       causes[i].cause, text_count((int64_t)drawing.dropped[i]).text,
+                       causes[i].remedy);
+    }
+    return rc;
+}

@@ -1,0 +1,92 @@
+#include "store/thin.h"
+
+#include <stdlib.h>
+
+#include "store/columns.h"
+
+struct thinning {
+    Ct__GapCause cause;
+    batch_visitor *write;
+    void *context;
+    struct columns_writer *kept;
+    struct names names;
+    struct buffer events;
+    ARRAY(Ct__Gap) gaps; /* by the position of their process */
+    ARRAY(Ct__Gap *) listed;
+};
+
+void thin_widen_gap(Ct__Gap *gap, int64_t first_ns, int64_t last_ns, uint64_t events)
+{
+    gap->first_ns = gap->events ? MIN(gap->first_ns, first_ns) : first_ns;
+    gap->last_ns = MAX(gap->last_ns, last_ns);
+    gap->events += events;
+}
+
+static int take_row(void *context, uint32_t process, uint64_t id, struct event *event,
+                    struct error *err)
+{
+    struct thinning *t = context;
+
+    if (event_is_half(event) || event_is_summary(event, names_get(&t->names, event->name)))
+        return columns_writer_copy(t->kept, process, id, event, &t->names) ? 0 : error_no_memory(err);
+    thin_widen_gap(&t->gaps.items[process], event->start_ns, event->end_ns, 1);
+    return 0;
+}
+
+static bool prepare(struct thinning *t, const Ct__Batch *batch)
+{
+    names_clear(&t->names);
+    t->gaps.count = t->listed.count = 0;
+    for (size_t i = 0; i < batch->n_processes; i++) {
+        Ct__Gap gap = CT__GAP__INIT;
+
+        gap.process = batch->processes[i]->id;
+        gap.cause = t->cause;
+        if (!ARRAY_PUSH(t->gaps, gap))
+            return false;
+    }
+    return true;
+}
+
+static bool list_gaps(struct thinning *t, const Ct__Batch *batch)
+{
+    bool done = true;
+
+    for (size_t i = 0; i < batch->n_gaps; i++)
+        done = done && ARRAY_PUSH(t->listed, batch->gaps[i]);
+    for (size_t i = 0; i < t->gaps.count; i++)
+        done = done && (!t->gaps.items[i].events || ARRAY_PUSH(t->listed, &t->gaps.items[i]));
+    return done;
+}
+
+static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
+{
+    struct thinning *t = context;
+    Ct__Batch thinned = *batch;
+    int rc = prepare(t, batch) ? columns_read(batch, &t->names, take_row, t, err)
+                               : error_no_memory(err);
+
+    if (rc == 0)
+        rc = columns_writer_encode(t->kept, &t->events, err);
+    if (rc == 0 && !list_gaps(t, batch))
+        rc = error_no_memory(err);
+    thinned.is_thinned = true;
+    thinned.gaps = t->listed.items;
+    thinned.n_gaps = t->listed.count;
+    thinned.events = (ProtobufCBinaryData){t->events.size, (uint8_t *)t->events.data};
+    return rc < 0 ? rc : t->write(t->context, &thinned, err);
+}
+
+int thin_batches(struct batch_files *files, Ct__GapCause cause, batch_visitor *write, void *context,
+                 struct error *err)
+{
+    struct thinning t = {cause, write, context, .kept = columns_writer_create()};
+    int rc = t.kept ? batch_files_scan(files, take_batch, &t, err) : error_no_memory(err);
+
+    columns_writer_destroy(t.kept);
+    names_free(&t.names);
+    buffer_free(&t.events);
+    free(t.gaps.items);
+    free(t.listed.items);
+    return rc;
+}

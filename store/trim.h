@@ -1,0 +1,18 @@
+/* Keeps a store or spool within a size. What goes is counted in gaps.
+ *
+ * A segment is first thinned, to what event_is_summary() keeps. A store's oldest segments are then
+ * condensed into one batch for each stream, which keeps who ran, how they ended and the calls that
+ * are still open. Each file is replaced whole, so a crash leaves it as it was or as it is to be. */
+#ifndef STORE_TRIM_H
+#define STORE_TRIM_H
+
+#include "proto/message.h"
+
+/* Trims the oldest segments, but never the last, until the store is a tenth under the cap. Another
+ * thread may append meanwhile. It needs room on the disk for one more segment. */
+int store_trim(const char *directory, int64_t cap_bytes, struct error *err);
+
+/* Thins one segment that is no longer written to. */
+int trim_thin(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err);
+
+#endif
