@@ -100,6 +100,20 @@ class Script:
         self.kernel(rank, NCCL_KERNEL, start - MARGIN, end + MARGIN, stream, correlation, node)
         return names
 
+    def launch_for_ever(self, rank, time, group, operations, started=True):
+        """A kernel that never ends, and unless `started` never begins. CUPTI tells of neither."""
+        self.call(rank, time)
+        for name in self.enqueue(rank, time, group, operations):
+            if started:
+                self.start(rank, time + 5000, "channel", name, group, time + 4000)
+
+    def hang(self, killed=()):
+        """After its last line every rank stays alive, or is killed."""
+        for rank, lines in enumerate(self.lines):
+            self.add(
+                rank, max((time for time, _ in lines), default=1000), "hang", 9 * (rank in killed)
+            )
+
     def send_steps(self, rank, group, operation, channel, peer, size, steps, by=None):
         """`steps` holds when each was (posted, ready, sent, done). Rank `by` sends in its stead."""
         at, place = rank if by is None else by, self.members[group].index(peer)

@@ -8,6 +8,7 @@ import pytest
 from browser import Browser
 from faulty_job import FaultyJob
 from harness import COLLECTOR, report_of, run
+from planted_hang import PlantedHang
 from samples import Job, pytorch, save, span
 
 EMBEDDED = re.compile(r'(?<=type="application/json">).*?(?=</script>)', re.DOTALL)
@@ -101,6 +102,26 @@ def test_the_page_opens_with_the_verdict_and_findings(browser, small):
     assert "node3" in browser.texts("#findings")[0]
     assert facts(browser).items() >= {"Ranks": "4", "Hosts": "4", "Steps": "8"}.items()
     assert browser.texts("section.empty h2") == ["Notes"]
+
+
+def test_a_hang_comes_before_all_else_with_its_culprit(browser, tmp_path):
+    job = PlantedHang(5)
+    for rank in 0, 1, 3:
+        job.collective(rank, 1, start=2)
+    job.receive(2, 4)
+    job.add(4, "<b>load</b>", "user_annotation")
+    job.ranks[4] |= {"end": "exit", "end_code": 3}
+    browser.open(page_of(job.save(tmp_path)))
+    verdict = "The job hangs in MPI_Recv: rank 4 never made the call."
+    assert browser.texts("h1") == [verdict] and browser.texts("h2")[0] == "Hangs"
+    assert "rank 4 on node4 exited with status 3" in browser.texts("#failure")[0]
+    assert 'within the range "<b>load</b>"' in browser.texts("#hangs li")[0]
+    rows = browser.rows("#hangs")
+    assert [row[-3:] for row in rows[:2]] == [
+        ["2", "4", "never called"],
+        ["0-1,3", "2,4", "never called"],
+    ]
+    assert rows[2][0] == "4"
 
 
 def test_a_slow_host_is_a_marked_row_and_column_of_the_heat_map(browser, small):

@@ -209,6 +209,8 @@ static void find_mismatch(struct hang_model *model, struct knot *knot, struct pa
         agreeing += agree(call, usual);
     if (agreeing == party.end - party.calls)
         return;
+    if (usual->kind == CALL_MESSAGE)
+        usual = knot->call;
     knot->call = usual;
     for (const struct call *call = party.calls; call < party.end; call++) {
         if (!knot->odd && !agree(call, usual))
@@ -224,8 +226,16 @@ static bool counts_in(const struct hang_model *model, const struct call *call, e
 
     if (rank->presence == DEAD || (call->kind == CALL_BOUNDARY) != (round == ROUND_BOUNDARY))
         return false;
-    return round == ROUND_QUEUED ? call->state == CALL_QUEUED && rank->gpu_knot == NONE
-                                 : call->state == CALL_INSIDE;
+    return round == ROUND_QUEUED
+               ? call->state == CALL_QUEUED && rank->gpu_knot == NONE && !rank->is_backed_up
+               : call->state == CALL_INSIDE;
+}
+
+/* Of a message that holds up both ends, the send says more. */
+static bool speaks_before(const struct call *call, const struct call *other)
+{
+    return call_sends(call) != call_sends(other) ? call_sends(call)
+                                                 : call->since_ns < other->since_ns;
 }
 
 /* Fills in who has waited longest. False if that is not long enough. */
@@ -240,14 +250,13 @@ static bool find_age(const struct hang_model *model, struct knot *knot, struct p
         if (!counts_in(model, call, round))
             continue;
         until_ns = MAX(until_ns, model->ranks[call->rank].until_ns);
-        if (model->ranks[call->rank].until_ns - call->since_ns >= model->after_ns &&
-            (!knot->call || call->since_ns < knot->call->since_ns))
+        if (model->ranks[call->rank].until_ns - call->since_ns < model->after_ns)
+            continue;
+        knot->since_ns = knot->call ? MIN(knot->since_ns, call->since_ns) : call->since_ns;
+        if (!knot->call || speaks_before(call, knot->call))
             knot->call = call;
     }
-    if (knot->call) {
-        knot->since_ns = knot->call->since_ns;
-        knot->waited_ns = until_ns - knot->since_ns;
-    }
+    knot->waited_ns = until_ns - knot->since_ns;
     return knot->call;
 }
 
@@ -265,6 +274,16 @@ static bool has_just_begun(const struct hang_model *model, const struct knot *kn
     return false;
 }
 
+/* A blocking collective cannot be open behind a later one that has ended: its end was lost. */
+static void drop_overtaken(struct hang_model *model)
+{
+    for (struct call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+        if (call->kind == CALL_COLLECTIVE && !call->is_nccl && !call->is_request &&
+            tallies_finished(model, call) > call->seq)
+            call->state = CALL_FINISHED;
+    }
+}
+
 static void free_knot(struct knot *knot)
 {
     free(knot->waiting.items);
@@ -278,8 +297,10 @@ static void hold_ranks(struct hang_model *model, struct party party, enum round 
 {
     for (const struct call *call = party.calls; call < party.end; call++) {
         struct rank_state *rank = &model->ranks[call->rank];
+        bool is_held = counts_in(model, call, round);
 
-        if (!counts_in(model, call, round))
+        rank->is_backed_up |= call->state == CALL_QUEUED;
+        if (!is_held)
             continue;
         if (rank->knot == NONE)
             rank->knot = (int)model->knots.count;
@@ -373,6 +394,7 @@ void knots_form(struct hang_model *model)
 {
     struct forming forming = {.model = model};
 
+    drop_overtaken(model);
     find_parties(&forming);
     gather_lone_messages(&forming);
     find_parties(&forming);
@@ -381,8 +403,10 @@ void knots_form(struct hang_model *model)
 
     release_answered_requests(model);
     knots_free(model);
-    for (size_t i = 0; i < model->trace->ranks.count; i++)
+    for (size_t i = 0; i < model->trace->ranks.count; i++) {
         model->ranks[i].knot = model->ranks[i].gpu_knot = NONE;
+        model->ranks[i].is_backed_up = false;
+    }
     tie_all(&forming);
     free(forming.parties.items);
     map_free(&forming.walks);

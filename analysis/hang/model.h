@@ -82,6 +82,7 @@ struct rank_state {
     int64_t until_ns;                 /* to when it is known */
     enum presence presence;
     bool is_in_mpi;
+    bool is_backed_up;  /* a knot has an operation that it enqueued, and later ones follow that */
     bool lacks_partner; /* one of the calls that it is in has none */
     int knot, gpu_knot; /* the first that holds it, and the first that holds its GPU; or NONE */
 };
@@ -170,6 +171,9 @@ struct member_walk {
 
 void tallies_take(struct hang_model *model, const struct event *event);
 void tallies_settle(struct hang_model *model);
+
+/* The last number of the call's kind that its member has finished, or NONE. */
+int64_t tallies_finished(const struct hang_model *model, const struct call *call);
 struct member_walk tallies_of(const struct hang_model *model, uint64_t group);
 bool tallies_next_member(struct member_walk *walk, enum op op, struct member_numbers *member);
 

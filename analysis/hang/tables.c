@@ -130,6 +130,8 @@ static void add_numbers(struct member_walk walk, const struct tally *kind, struc
     while (tallies_next_member(&walk, kind->op, &member)) {
         const struct tally *tally = member.tally;
 
+        if (!tally && op_family(kind->op) == FAMILY_MESSAGE)
+            continue;
         answer_row(out);
         answer_text(out, "group", report_group_name(kind->group).text);
         answer_text(out, "library", library_of(kind->is_nccl));

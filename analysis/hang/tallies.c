@@ -143,6 +143,17 @@ void tallies_settle(struct hang_model *model)
     ARRAY_SORT(model->tallies, compare_tallies);
 }
 
+int64_t tallies_finished(const struct hang_model *model, const struct call *call)
+{
+    struct tally wanted = {call->group, call->place, .op = tallies_op(call->op, call->is_nccl)};
+    size_t after = array_count_up_to(model->tallies.items, model->tallies.count, sizeof(wanted),
+                                     &wanted, compare_tallies);
+
+    return after && !compare_tallies(&model->tallies.items[after - 1], &wanted)
+               ? model->tallies.items[after - 1].finished
+               : NONE;
+}
+
 static size_t count_up_to(const struct hang_model *model, uint64_t group)
 {
     return array_count_up_to(model->tallies.items, model->tallies.count, sizeof(struct tally),

@@ -27,7 +27,14 @@ static void add_envelope(struct buffer *out, const struct call *call)
 
 void words_add_operation(struct buffer *out, const struct trace *trace, const struct call *call)
 {
-    buffer_printf(out, "%s%s", call->is_nccl ? "NCCL " : "", trace_name(trace, call->name));
+    const char *name = trace_name(trace, call->name);
+
+    /* The probe has its own names for persistent requests and for the half of an exchange. */
+    buffer_printf(out, "%s%s",
+                  call->is_nccl                   ? "NCCL "
+                  : islower((unsigned char)*name) ? "a "
+                                                  : "",
+                  name);
     if (call->kind == CALL_COLLECTIVE)
         buffer_printf(out, " #%lld", (long long)call->seq);
     if (call->bytes > 0)

@@ -2,14 +2,17 @@
 
 /* Each may be null or absent in the report; the sections get an empty one instead. */
 const TABLES = [
-    "clocks", "collectives", "device_links", "findings", "lacks", "links", "memory",
-    "memory_course", "message_sizes", "notes", "rank_links", "ranks", "slow_places", "stages",
-    "step_ranks", "steps", "stragglers", "top",
+    "activity", "clocks", "collectives", "communicators", "device_links", "findings", "hangs",
+    "lacks", "links", "memory", "memory_course", "message_sizes", "notes", "rank_links", "ranks",
+    "slow_places", "stages", "step_ranks", "steps", "stragglers", "top",
 ];
 const RECORD_STEPS = 'Put a range such as "step 7" around each, or record the collectives.';
 
-/* `build` returns the contents, or false without data; then `empty` is shown. */
+/* `build` returns the contents, or false without data; then `empty` is shown. A section that has
+ * `wanted` is left out unless that holds. */
 const SECTIONS = [
+    {id: "hangs", link: "Hangs", title: "Hangs", build: hangsSection,
+     wanted: (report) => report.hangs.length > 0},
     {id: "findings", link: "Findings", title: "Findings", build: findingsSection,
      empty: "Nothing in this trace points to a saving."},
     {id: "bandwidth", link: "Bandwidth", title: "Bandwidth", build: bandwidthSection,
@@ -46,12 +49,14 @@ function showReport() {
 
     for (const key of TABLES)
         report[key] ??= [];
+    const sections = SECTIONS.filter(({wanted}) => !wanted || wanted(report));
+
     if (report.job)
         document.title = `${printable(report.job)} – ${document.title}`;
     fill(document.querySelector("nav"), {},
-         SECTIONS.map(({id, link}) => html("a", {href: `#${id}`}, link)));
+         sections.map(({id, link}) => html("a", {href: `#${id}`}, link)));
     fill(document.querySelector("main"), {},
-         [verdictSection(report), SECTIONS.map((entry) => section(entry, report))]);
+         [verdictSection(report), sections.map((entry) => section(entry, report))]);
     drawFigures();
     /* Also for the scroll bar that the drawings may have brought. */
     new ResizeObserver(() => requestAnimationFrame(drawFigures)).observe(document.body);

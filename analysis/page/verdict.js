@@ -30,8 +30,10 @@ function verdictSection(report) {
     const left = warnings.length - WARNINGS_AT_TOP;
 
     return html("section", {id: "verdict"},
-                html("h1", {}, report.verdict ?? "Report"),
+                html("h1", {}, hangVerdict(report) || (report.verdict ?? "Report")),
                 runFacts(report),
+                report.first_failure && html("p", {class: "warning", id: "failure"},
+                                             `First failure: ${report.first_failure.detail}.`),
                 warnings.slice(0, WARNINGS_AT_TOP).map(
                     (note) => html("p", {class: "warning"}, noteText(note))),
                 left > 0 && html("p", {class: "warning"},

@@ -7,6 +7,7 @@
 #include <cupti_runtime_cbid.h>
 #include <dlfcn.h>
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -210,6 +211,15 @@ static void play_stop(void)
         plugin->stop(handle);
 }
 
+/* As a process does that waits for a kernel which never ends. A signal other than 0 ends it. */
+static void play_hang(void)
+{
+    planted_ns = 0;
+    raise((int)number());
+    for (;;)
+        pause();
+}
+
 static void play_line(void)
 {
     static const struct {
@@ -217,17 +227,12 @@ static void play_line(void)
         int type; /* of the event that it starts, or 0 */
         void (*play)(void);
     } verbs[] = {
-        {"init", 0, play_init},
-        {"call", 0, play_call},
-        {"kernel", 0, play_kernel},
-        {"state", 0, play_state},
-        {"stop", 0, play_stop},
-        {"group", 1, NULL},
-        {"coll", 2, describe_coll},
-        {"p2p", 4, describe_p2p},
-        {"proxy", 8, describe_proxy_op},
-        {"step", 16, NULL},
-        {"channel", 64, describe_channel},
+        {"init", 0, play_init},     {"call", 0, play_call},
+        {"kernel", 0, play_kernel}, {"state", 0, play_state},
+        {"stop", 0, play_stop},     {"hang", 0, play_hang},
+        {"group", 1, NULL},         {"coll", 2, describe_coll},
+        {"p2p", 4, describe_p2p},   {"proxy", 8, describe_proxy_op},
+        {"step", 16, NULL},         {"channel", 64, describe_channel},
     };
 
     planted_ns = origin_ns + number();

@@ -1,0 +1,90 @@
+"""Which rank failed first."""
+
+import json
+import signal
+
+import pytest
+
+from harness import COLLECTOR, GPUAGENT, mpirun, report_of, run, start, trace, wait_until
+from hung_job import write_mpi_scripts
+
+
+@pytest.mark.parametrize(
+    ("call", "how", "words"),
+    [
+        ("raise 11", "signal", "was killed by SIGSEGV"),
+        ("exit 3", "exit", "exited with status 3"),
+        ("abort 5", "abort", "called MPI_Abort"),
+    ],
+)
+def test_the_rank_that_failed_is_named_and_not_those_that_mpirun_stopped(
+    tmp_path, call, how, words
+):
+    scripts = ["barrier; barrier", "barrier; barrier", f"barrier; {call}"]
+    result = trace(tmp_path, write_mpi_scripts(tmp_path, scripts), 3, check=False)
+    failure = result.report["first_failure"]
+    assert (failure["rank"], failure["how"], failure["certain"]) == (2, how, True)
+    assert words in failure["detail"] and result.report["hangs"] == []
+    assert f"first failure: {failure['detail']}" in run([COLLECTOR, "report", result.path]).stdout
+
+    # A selection moves the trace's start, and the moment with it.
+    barriers = result.timeline.slices("MPI_Barrier")
+    part, since = tmp_path / "part.json", f"--from={barriers[0]['start'] / 1e9:.9f}s"
+    run([COLLECTOR, "merge", result.path, since, "--out", part])
+    bases = json.loads(part.read_text()), result.timeline.document
+    moved_ns = bases[0]["baseTimeNanoseconds"] - bases[1]["baseTimeNanoseconds"]
+    assert report_of(part)["first_failure"]["at_ns"] == failure["at_ns"] - moved_ns
+
+
+def test_an_interrupted_job_is_no_ranks_fault(tmp_path):
+    command = write_mpi_scripts(tmp_path, ["barrier; sleep"] * 3)
+    with start([*mpirun(3), GPUAGENT, *command], tmp_path) as job:
+        wait_until(lambda: [path.read_text() for path in tmp_path.glob("at.*")] == ["sleep"] * 3)
+        job.send_signal(signal.SIGINT)
+        job.communicate()
+    timeline = tmp_path / "cluster_trace.json.gz"
+    wait_until(timeline.exists)
+    assert report_of(timeline)["first_failure"] is None
+    assert "stopped from outside" in run([COLLECTOR, "report", timeline]).stdout
+
+
+def failure_of(directory, ends, error_ns=1000):
+    """Of a timeline whose ranks, each on its own host, ended as (end, code, time, stopped)."""
+    keys = "end", "end_code", "heard_ns", "stopped"
+    hosts = [f"node{rank}" for rank in range(len(ends))]
+    header = {
+        "schema": 1,
+        "clocks": [{"host": host, "method": "pings", "error_ns": error_ns} for host in hosts],
+        "ranks": [
+            {"rank": rank, "host": hosts[rank], **dict(zip(keys, end, strict=True))}
+            for rank, end in enumerate(ends)
+        ],
+    }
+    document = {"baseTimeNanoseconds": 10**18, "clustertrace": header, "traceEvents": []}
+    (directory / "ends.json").write_text(json.dumps(document))
+    done = run([COLLECTOR, "report", "ends.json", "--format=json"], directory)
+    return json.loads(done.stdout)["first_failure"], done.stderr
+
+
+def test_failures_within_the_clocks_error_are_not_put_in_order(tmp_path):
+    ends = [("exit", 1, 11_500, False), ("signal", 6, 10_000, False), ("exit", 1, 12_001, False)]
+    failure, _ = failure_of(tmp_path, ends)
+    assert (failure["rank"], failure["signal"], failure["error_ns"]) == (1, "SIGABRT", 2000)
+    assert (failure["certain"], failure["rival_ranks"]) == (False, [0])
+    assert failure_of(tmp_path, ends, error_ns=100)[0]["certain"]
+    assert failure_of(tmp_path, ends, error_ns=None)[0]["rival_ranks"] == [0, 2]
+
+
+def test_what_follows_a_stop_from_outside_is_no_failure(tmp_path):
+    assert not failure_of(tmp_path, [("signal", 15, 10**6, True), ("exit", 1, 10**7, False)])[0]
+    assert not failure_of(tmp_path, [("signal", 15, 10**6 + i, False) for i in range(3)])[0]
+    alone, _ = failure_of(tmp_path, [("signal", 15, 10**9, True), ("signal", 15, 10**6, False)])
+    assert alone["rank"] == 1
+
+
+def test_a_lost_node_is_named_and_blamed_only_if_the_job_failed_after_it(tmp_path):
+    lost = ("lost", None, 10**6, False)
+    failure, warnings = failure_of(tmp_path, [("exit", 1, 10**9, False), lost])
+    assert (failure["rank"], failure["how"], failure["certain"]) == (1, "lost", False)
+    assert "the end of rank 1 on node1;" in warnings
+    assert not failure_of(tmp_path, [("exit", 0, 10**9, False), lost])[0]

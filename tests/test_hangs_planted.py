@@ -1,0 +1,110 @@
+"""Hangs in written timelines: what is too large, too rare or too exact to make with a real job."""
+
+import json
+import random
+
+import pytest
+
+from harness import COLLECTOR, run
+from hung_job import hang_of, outline
+from planted_hang import END, PlantedHang
+
+
+def answer_of(job, directory):
+    return json.loads(run([COLLECTOR, "hang", job.save(directory), "--format=json"]).stdout)
+
+
+def without_rank_2():
+    job = PlantedHang(3)
+    for rank in range(3):
+        job.collective(rank, 0, start=10, end=11)
+    for rank in 0, 1:
+        job.collective(rank, 1, start=20)
+    return job
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "end", "certain"),
+    [
+        ("lost events", 2, 5, True),
+        ("lost events", 15, 25, False),
+        ("capture 1", 5, END, True),
+        ("capture 1", 5, 30, False),
+        ("capture 2", 40, END, False),
+    ],
+)
+def test_a_rank_is_blamed_with_certainty_only_if_its_call_would_have_been_recorded(
+    tmp_path, name, start, end, certain
+):
+    job = without_rank_2()
+    job.add(2, name, "clustertrace", start, end)
+    (hang,) = answer_of(job, tmp_path)["hangs"]
+    assert (hang["cause"], hang["missing_ranks"], hang["certain"]) == ("never_called", [2], certain)
+    assert ("not certain" in hang["detail"]) != certain
+
+
+def test_a_later_number_shows_that_a_rank_made_a_call_that_was_not_recorded(tmp_path):
+    job = without_rank_2()
+    job.collective(2, 2, start=40, end=41)
+    assert hang_of(answer_of(job, tmp_path), 0)["missing_ranks"] == []
+
+
+def test_a_call_whose_end_was_lost_is_no_hang_once_its_rank_has_gone_on(tmp_path):
+    job = PlantedHang(2)
+    job.collective(0, 0, start=10)
+    job.collective(1, 0, start=10, end=11)
+    for rank in 0, 1:
+        job.collective(rank, 1, start=12, end=13)
+    assert answer_of(job, tmp_path)["hangs"] == []
+
+
+@pytest.mark.parametrize(("arrival", "hangs"), [(END - 4.9, 0), (END - 5.1, 1)])
+def test_the_five_seconds_count_from_the_last_arrival(tmp_path, arrival, hangs):
+    job = without_rank_2()
+    job.collective(2, 1, start=arrival)
+    assert [row["cause"] for row in answer_of(job, tmp_path)["hangs"]] == ["stalled"] * hangs
+
+
+def test_a_thread_that_listens_while_its_rank_works_is_no_hang(tmp_path):
+    job = PlantedHang(2)
+    job.receive(0, None)
+    assert outline(answer_of(job, tmp_path)) == [("recv", "never_called", [0], [1])]
+    for rank in 0, 1:
+        job.collective(rank, 0, start=END - 2, end=END - 1)
+    assert answer_of(job, tmp_path)["hangs"] == []
+
+
+def test_ranks_in_finalize_wait_for_the_one_that_is_not(tmp_path):
+    job = PlantedHang(3)
+    for rank in 0, 2:
+        job.add(rank, "MPI_Finalize")
+    assert outline(answer_of(job, tmp_path)) == [("MPI_Finalize", "never_called", [0, 2], [1])]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_wait_leads_to_the_first_cause_that_following_it_by_hand_gives(tmp_path, seed):
+    chance, job = random.Random(seed), PlantedHang(40)
+    sources = {r: (r + chance.randrange(1, 40)) % 40 for r in range(40) if chance.random() < 0.9}
+    for rank, source in sources.items():
+        job.receive(rank, source, start=chance.randrange(1, 50))
+    answer = answer_of(job, tmp_path)
+    for rank in sources:
+        path = [rank]
+        while path[-1] in sources and path[-1] not in path[:-1]:
+            path.append(sources[path[-1]])
+        first = answer["hangs"][hang_of(answer, rank)["first_cause"]]
+        cycle = sorted(path[path.index(path[-1]) : -1])
+        expected = ("cycle", cycle) if cycle else ("never_called", path[-1:])
+        assert (first["cause"], first["culprit_ranks"]) == expected
+
+
+def test_the_answer_grows_only_with_the_number_of_ranks(tmp_path):
+    """A ring of receives, beside ranks that each wait in a collective of their own number."""
+    ranks = 10_000
+    job = PlantedHang(2 * ranks)
+    for rank in range(ranks):
+        job.receive(rank, (rank + 1) % ranks)
+        job.collective(ranks + rank, rank, start=2)
+    answer = answer_of(job, tmp_path)
+    assert answer["culprit_ranks"][:ranks] == list(range(ranks))
+    assert sum(len(row["missing_ranks"]) for row in answer["hangs"]) < 40 * ranks
