@@ -108,3 +108,10 @@ def test_the_answer_grows_only_with_the_number_of_ranks(tmp_path):
     answer = answer_of(job, tmp_path)
     assert answer["culprit_ranks"][:ranks] == list(range(ranks))
     assert sum(len(row["missing_ranks"]) for row in answer["hangs"]) < 40 * ranks
+    assert "9984 more stuck operations" in answer["lacks"][0]["text"]
+
+
+def test_a_trace_without_communication_says_that_it_cannot_show_a_hang(tmp_path):
+    job = PlantedHang(2)
+    job.add(0, "step", "user_annotation")
+    assert "cannot show a hang" in answer_of(job, tmp_path)["lacks"][0]["text"]

@@ -85,6 +85,22 @@ static int on_match(void *state, const struct match *match, struct error *err)
     return 0;
 }
 
+static void add_lacks(const struct search *search)
+{
+    const struct hang_model *model = &search->model;
+
+    if (model->unexamined)
+        report_lack(search->report,
+                    "%lld more stuck operations are not listed, since their communicators have "
+                    "many older ones.",
+                    (long long)model->unexamined);
+    if (!search->brief && !model->tallies.count && !model->knots.count)
+        report_lack(
+            search->report,
+            "The trace has no MPI or NCCL operations, so it cannot show a hang. Record them "
+            "with gpuagent.");
+}
+
 static int answer(void *state, struct error *err)
 {
     struct search *search = state;
@@ -103,6 +119,7 @@ static int answer(void *state, struct error *err)
         causes_find(model);
     if (!model->trace->failed)
         tables_add_hangs(model, search->brief, &search->report->answer);
+    add_lacks(search);
     return trace_check(model->trace, err);
 }
 

@@ -316,7 +316,10 @@ static bool may_walk(struct forming *forming, const struct call *call)
     struct map_slot *slot = map_insert(&forming->walks, call->group);
 
     forming->model->trace->failed |= !slot;
-    return slot && slot->number++ < MAX_KNOTS_OF_GROUP;
+    if (slot && slot->number++ < MAX_KNOTS_OF_GROUP)
+        return true;
+    forming->model->unexamined++;
+    return false;
 }
 
 static void tie(struct forming *forming, struct party party, enum round round)
@@ -353,6 +356,7 @@ static void tie(struct forming *forming, struct party party, enum round round)
 static void tie_all(struct forming *forming)
 {
     map_clear(&forming->walks);
+    forming->model->unexamined = 0;
     for (enum round round = 0; round <= ROUND_BOUNDARY; round++) {
         if (round == ROUND_BOUNDARY && forming->model->knots.count)
             break;
@@ -408,6 +412,9 @@ void knots_form(struct hang_model *model)
         model->ranks[i].is_backed_up = false;
     }
     tie_all(&forming);
+    /* A rank that seems free may be held by one of those. */
+    for (size_t i = 0; i < model->knots.count && model->unexamined; i++)
+        model->knots.items[i].is_doubtful = true;
     free(forming.parties.items);
     map_free(&forming.walks);
 }

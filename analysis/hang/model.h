@@ -124,7 +124,8 @@ struct hang_model {
     ARRAY(struct tally) tallies; /* by group, place and operation, once settled */
     struct map tally_by_key;
     ARRAY(struct call) calls;
-    ARRAY(struct knot) knots;  /* the oldest first */
+    ARRAY(struct knot) knots; /* the oldest first */
+    int64_t unexamined; /* stuck operations beyond those of their communicator that got a knot */
     struct sorter *operations; /* NCCL's */
     struct map mailboxes;      /* for partners.c */
 };

@@ -73,6 +73,7 @@ void tallies_take(struct hang_model *model, const struct event *event)
                                      is_counted ? tallies_op(op, is_nccl) : OP_NONE);
     if (!tally)
         return;
+    tally->rank = MIN(tally->rank, rank);
     tally->is_nccl = is_nccl;
     tally->group_size = MAX(tally->group_size, fields_get(fields, FIELD_GROUP_SIZE, 0));
     if (is_counted)

@@ -83,6 +83,8 @@ static void add_doing(struct buffer *out, const struct hang_model *model, int nu
         buffer_printf(out, " The last that rank %d did was %s, %s ago", number,
                       trace_name(trace, rank->last.name),
                       text_duration((double)(model->end_ns - rank->last.end_ns)).text);
+    else if (rank->range.name)
+        buffer_printf(out, " Rank %d has finished nothing", number);
     else
         return;
     if (rank->range.name)
