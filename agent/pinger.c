@@ -15,20 +15,25 @@
 #define UDP_PATIENCE 3    /* unanswered pings in a row */
 #define CALLS_PER_ROUND 4 /* their delay varies far more than UDP's */
 
+/* Uncollected pings to one collector's clock. */
+struct series {
+    uint64_t reference;
+    ARRAY(struct ping) pings;
+};
+
 struct pinger {
     pthread_mutex_t lock;
     pthread_t thread;
     bool running; /* only the owner's */
     const struct connection *connection;
-    int64_t created_ns;
 
     /* Under the lock. */
     bool stopping;
     bool same_clock;
     uint64_t reference;
-    ARRAY(struct ping) pings;
+    ARRAY(struct series) series;
     struct recent_pings recent;
-    int64_t first_ns, last_ns;
+    int64_t created_ns, first_ns, last_ns;
     int64_t wanted_ns; /* the time to cover */
     int after_wanted;  /* pings since then */
 };
@@ -57,15 +62,33 @@ void pinger_destroy(struct pinger *pinger)
         return;
     pinger_stop(pinger);
     pthread_mutex_destroy(&pinger->lock);
-    free(pinger->pings.items);
+    for (size_t i = 0; i < pinger->series.count; i++)
+        free(pinger->series.items[i].pings.items);
+    free(pinger->series.items);
     free(pinger);
+}
+
+/* NULL when out of memory. */
+static struct series *current_series(struct pinger *pinger)
+{
+    for (size_t i = 0; i < pinger->series.count; i++) {
+        if (pinger->series.items[i].reference == pinger->reference)
+            return &pinger->series.items[i];
+    }
+    if (!ARRAY_PUSH(pinger->series, (struct series){.reference = pinger->reference}))
+        return NULL;
+    return ARRAY_END(pinger->series) - 1;
 }
 
 static void keep(struct pinger *pinger, const struct ping *ping)
 {
     pthread_mutex_lock(&pinger->lock);
+    struct series *series = current_series(pinger);
+
     recent_pings_add(&pinger->recent, ping);
-    if (ARRAY_PUSH(pinger->pings, *ping)) {
+    if (series && ARRAY_PUSH(series->pings, *ping)) {
+        if (ping->sent_ns < pinger->last_ns) /* the clock went back */
+            pinger->first_ns = pinger->created_ns = ping->sent_ns;
         pinger->first_ns = pinger->first_ns ? pinger->first_ns : ping->sent_ns;
         pinger->last_ns = ping->sent_ns;
         pinger->after_wanted +=
@@ -77,8 +100,9 @@ static void keep(struct pinger *pinger, const struct ping *ping)
 static bool ping_over_udp(struct pinger *pinger, struct udp *udp)
 {
     struct ping ping;
+    int64_t left_ns = udp->retry_ns - clock_now_ns();
 
-    if (udp->fd < 0 || clock_now_ns() < udp->retry_ns)
+    if (udp->fd < 0 || (left_ns > 0 && left_ns <= UDP_RETRY_NS))
         return false;
     if (ping_exchange(udp->fd, &udp->collector, pinger->connection->welcome->ping_key, TIMEOUT_MS,
                       &ping)) {
@@ -126,7 +150,8 @@ static bool wait_for_next(struct pinger *pinger, int64_t started_ns)
             hurry ? BURST_GAP_NS : CLAMP((since_ns - started_ns) / 8, BURST_GAP_NS, STEADY_GAP_NS);
         int64_t left_ns = since_ns + gap_ns - clock_now_ns();
 
-        if (stopping || left_ns <= 0)
+        /* More than the gap is left if the clock went back. */
+        if (stopping || left_ns <= 0 || left_ns > gap_ns)
             return !stopping;
         clock_sleep_ns(MIN(left_ns, NAP_NS));
     }
@@ -161,7 +186,7 @@ void pinger_start(struct pinger *pinger, const struct connection *connection)
 
     pthread_mutex_lock(&pinger->lock);
     if (reference != pinger->reference)
-        pinger->pings.count = pinger->recent.count = 0;
+        pinger->recent.count = 0;
     pinger->reference = reference;
     pinger->same_clock = same_clock;
     pinger->stopping = false;
@@ -210,7 +235,9 @@ bool pinger_offset(struct pinger *pinger, int64_t *offset_ns)
 void pinger_collect(struct pinger *pinger, struct draft_batch *draft)
 {
     pthread_mutex_lock(&pinger->lock);
-    draft_batch_add_pings(draft, pinger->reference, pinger->pings.items, pinger->pings.count);
-    pinger->pings.count = 0;
+    for (struct series *s = pinger->series.items; s < ARRAY_END(pinger->series); s++) {
+        draft_batch_add_pings(draft, s->reference, s->pings.items, s->pings.count);
+        s->pings.count = 0;
+    }
     pthread_mutex_unlock(&pinger->lock);
 }

@@ -5,6 +5,7 @@
 
 #include "base/array.h"
 
+#define CHUNK_PINGS 4
 #define UNKNOWN_DRIFT 300e-6
 #define LEAST_DRIFT_ERROR 1e-6
 
@@ -21,18 +22,26 @@ static struct sighting sharpest(const struct sighting *items, size_t count)
     return best;
 }
 
+/* Between the sharpest pings of the two chunks that measure it best. */
 static struct drift measure_drift(const struct recent_pings *recent)
 {
-    size_t third = (recent->count + 2) / 3;
-    struct sighting old = sharpest(recent->items, third);
-    struct sighting new = sharpest(recent->items + recent->count - third, third);
-    double span = (double)(new.time_ns - old.time_ns),
-           error = (double)(old.error_ns + new.error_ns);
+    struct sighting picks[RECENT_PINGS / CHUNK_PINGS];
+    struct drift best = {0, UNKNOWN_DRIFT};
 
-    if (error >= span * UNKNOWN_DRIFT)
-        return (struct drift){0, UNKNOWN_DRIFT};
-    return (struct drift){(double)(new.offset_ns - old.offset_ns) / span,
-                          error / span + LEAST_DRIFT_ERROR};
+    for (size_t i = 0; i * CHUNK_PINGS < recent->count; i++) {
+        picks[i] = sharpest(&recent->items[i * CHUNK_PINGS],
+                            MIN(CHUNK_PINGS, recent->count - i * CHUNK_PINGS));
+        for (size_t j = 0; j < i; j++) {
+            double span = (double)(picks[i].time_ns - picks[j].time_ns);
+            double error = (double)(picks[i].error_ns + picks[j].error_ns);
+
+            if (error < span * best.error)
+                best = (struct drift){(double)(picks[i].offset_ns - picks[j].offset_ns) / span,
+                                      error / span};
+        }
+    }
+    best.error += LEAST_DRIFT_ERROR;
+    return best;
 }
 
 struct sighting recent_pings_estimate(const struct recent_pings *recent, int64_t now_ns)

@@ -6,8 +6,6 @@
 
 #include "base/array.h"
 
-#define WANDER_PER_NS (CORRIDOR_WANDER_PPM_PER_S * 1e-15)
-#define MAX_DRIFT (CORRIDOR_MAX_DRIFT_PPM * 1e-6)
 #define RELAXATIONS 10
 
 /* Bounds are thinned whenever this many have come, so a long run takes little memory. */
@@ -16,13 +14,9 @@
 /* How many bounds at each end are paired up to reach beyond it. */
 #define EDGE_BOUNDS 64
 
-/* Both relative to the first ping, which leaves a double precise to the nanosecond for months. */
-struct point {
-    double time, offset;
-};
-
-/* Upper bounds. The lower ones are kept negated, so that one piece of code serves both. */
-typedef ARRAY(struct point) bounds;
+/* Upper bounds. The lower ones are kept negated, so that one piece of code serves both. All are
+ * relative to the first ping, which leaves a double precise to the nanosecond for months. */
+typedef ARRAY(struct corridor_point) bounds;
 
 struct corridor {
     int64_t origin_ns, origin_offset_ns;
@@ -49,32 +43,25 @@ void corridor_destroy(struct corridor *corridor)
     free(corridor);
 }
 
-/* With `time` between them, the most that the offset can be if it is at most `a` and `b`. Beyond
- * `b`, the most if it is at least `a` and at most `b`. */
-static double reach(struct point a, struct point b, double time, double wander)
-{
-    double line = a.offset + (b.offset - a.offset) * (time - a.time) / (b.time - a.time);
-    return line + wander / 2 * fabs((time - a.time) * (time - b.time));
-}
-
 static int compare_points(const void *left, const void *right)
 {
-    const struct point *a = left, *b = right;
+    const struct corridor_point *a = left, *b = right;
     return a->time != b->time ? COMPARE(a->time, b->time) : COMPARE(a->offset, b->offset);
 }
 
 /* Drops each bound that its neighbours imply: a convex hull, bent by the wander. */
 static void thin(bounds *side, double wander)
 {
-    struct point *points = side->items;
+    struct corridor_point *points = side->items;
     size_t kept = 0;
 
     ARRAY_SORT(*side, compare_points);
     for (size_t i = 0; i < side->count; i++) {
         if (kept && points[kept - 1].time == points[i].time)
             continue;
-        while (kept >= 2 && points[kept - 1].offset >=
-                                reach(points[kept - 2], points[i], points[kept - 1].time, wander))
+        while (kept >= 2 &&
+               points[kept - 1].offset >=
+                   corridor_reach(points[kept - 2], points[i], points[kept - 1].time, wander))
             kept--;
         points[kept++] = points[i];
     }
@@ -89,11 +76,12 @@ bool corridor_add_bound(struct corridor *corridor, bool is_upper, int64_t time_n
         corridor->origin_offset_ns = offset_ns;
     }
     double offset = (double)(offset_ns - corridor->origin_offset_ns);
-    struct point bound = {(double)(time_ns - corridor->origin_ns), is_upper ? offset : -offset};
+    struct corridor_point bound = {(double)(time_ns - corridor->origin_ns),
+                                   is_upper ? offset : -offset};
 
     if (++corridor->added % THIN_EVERY == 0) {
-        thin(&corridor->sides[0], WANDER_PER_NS);
-        thin(&corridor->sides[1], WANDER_PER_NS);
+        thin(&corridor->sides[0], CORRIDOR_WANDER);
+        thin(&corridor->sides[1], CORRIDOR_WANDER);
     }
     return ARRAY_PUSH(corridor->sides[!is_upper], bound);
 }
@@ -105,30 +93,30 @@ bool corridor_add_ping(struct corridor *corridor, int64_t sent_ns, int64_t recei
            corridor_add_bound(corridor, false, returned_ns, answered_ns - returned_ns);
 }
 
-static struct point from_edge(const bounds *side, size_t i, bool at_end)
+static struct corridor_point from_edge(const bounds *side, size_t i, bool at_end)
 {
     return side->items[at_end ? side->count - 1 - i : i];
 }
 
 /* The bound at a time before or after all pings. */
-static struct point extrapolate(const bounds *side, const bounds *other, double time, bool at_end,
-                                double wander)
+static struct corridor_point extrapolate(const bounds *side, const bounds *other, double time,
+                                         bool at_end, double wander)
 {
     double best = INFINITY;
 
     for (size_t i = 0; i < MIN(side->count, EDGE_BOUNDS); i++) {
-        struct point near = from_edge(side, i, at_end);
+        struct corridor_point near = from_edge(side, i, at_end);
 
-        best = fmin(best, near.offset + MAX_DRIFT * fabs(time - near.time));
+        best = fmin(best, near.offset + CORRIDOR_MAX_DRIFT * fabs(time - near.time));
         for (size_t j = 0; j < MIN(other->count, EDGE_BOUNDS); j++) {
-            struct point far = from_edge(other, j, at_end);
+            struct corridor_point far = from_edge(other, j, at_end);
 
             far.offset = -far.offset;
             if (at_end ? far.time < near.time : far.time > near.time)
-                best = fmin(best, reach(far, near, time, wander));
+                best = fmin(best, corridor_reach(far, near, time, wander));
         }
     }
-    return (struct point){time, best};
+    return (struct corridor_point){time, best};
 }
 
 /* Makes both walls reach from `first` to `last`. That also cuts off a delayed ping at either end,
@@ -136,7 +124,7 @@ static struct point extrapolate(const bounds *side, const bounds *other, double 
 static bool build_walls(const struct corridor *corridor, double first, double last, double wander,
                         bounds walls[2])
 {
-    struct point ends[2][2];
+    struct corridor_point ends[2][2];
 
     for (int side = 0; side < 2; side++) {
         const bounds *pings = &corridor->sides[side];
@@ -144,7 +132,7 @@ static bool build_walls(const struct corridor *corridor, double first, double la
         walls[side].count = 0;
         if (!ARRAY_RESERVE(walls[side], pings->count + 2) || !walls[side].items)
             return false;
-        memcpy(walls[side].items, pings->items, pings->count * sizeof(struct point));
+        memcpy(walls[side].items, pings->items, pings->count * sizeof(struct corridor_point));
         walls[side].count = pings->count;
         thin(&walls[side], wander);
         first = fmin(first, walls[side].items[0].time);
@@ -172,18 +160,18 @@ struct widths {
 static bool walk(struct corridor *corridor, const bounds walls[2], double first, double last,
                  double wander, struct widths *widths)
 {
-    const struct point *upper = walls[0].items, *lower = walls[1].items;
+    const struct corridor_point *upper = walls[0].items, *lower = walls[1].items;
     double time = upper->time, end = from_edge(&walls[0], 0, true).time;
     double previous_time = time, previous_half = 0;
 
     *widths = (struct widths){0, INFINITY};
     corridor->middle.count = corridor->halves.count = 0;
     for (;;) {
-        double high = reach(upper[0], upper[1], time, wander);
-        double low = -reach(lower[0], lower[1], time, wander);
+        double high = corridor_reach(upper[0], upper[1], time, wander);
+        double low = -corridor_reach(lower[0], lower[1], time, wander);
         double half = (high - low) / 2, step = time - previous_time;
 
-        if (!ARRAY_PUSH(corridor->middle, (struct point){time, (high + low) / 2}) ||
+        if (!ARRAY_PUSH(corridor->middle, (struct corridor_point){time, (high + low) / 2}) ||
             !ARRAY_PUSH(corridor->halves, half))
             return false;
         widths->narrowest = fmin(widths->narrowest, half);
@@ -205,7 +193,7 @@ static bool walk(struct corridor *corridor, const bounds walls[2], double first,
 
 static void keep_monotonic(bounds *middle)
 {
-    for (struct point *p = middle->items + 1; p < middle->items + middle->count; p++)
+    for (struct corridor_point *p = middle->items + 1; p < middle->items + middle->count; p++)
         p->offset = fmax(p->offset, p[-1].offset - (p->time - p[-1].time));
 }
 
@@ -214,7 +202,7 @@ bool corridor_fit(struct corridor *corridor, int64_t first_ns, int64_t last_ns,
 {
     double first = (double)(first_ns - corridor->origin_ns),
            last = (double)(last_ns - corridor->origin_ns);
-    double wander = WANDER_PER_NS, jump = 0;
+    double wander = CORRIDOR_WANDER, jump = 0;
     struct widths widths = {0, -1};
     bounds walls[2] = {0};
     bool done = true;
@@ -230,7 +218,8 @@ bool corridor_fit(struct corridor *corridor, int64_t first_ns, int64_t last_ns,
     if (!done)
         return false;
 
-    struct point start = corridor->middle.items[0], end = from_edge(&corridor->middle, 0, true);
+    struct corridor_point start = corridor->middle.items[0],
+                          end = from_edge(&corridor->middle, 0, true);
     double rate = 1 + (end.offset - start.offset) / (end.time - start.time);
 
     keep_monotonic(&corridor->middle);
@@ -252,7 +241,7 @@ static int64_t rounded(double ns)
 
 struct corridor_corner corridor_corner(const struct corridor *corridor, size_t i)
 {
-    struct point middle = corridor->middle.items[i];
+    struct corridor_point middle = corridor->middle.items[i];
     double half = corridor->halves.items[i];
 
     return (struct corridor_corner){corridor->origin_ns + rounded(middle.time),
@@ -274,12 +263,13 @@ static size_t find_piece(const bounds *middle, double time)
 int64_t corridor_apply(struct corridor *corridor, int64_t time_ns)
 {
     double time = (double)(time_ns - corridor->origin_ns);
-    const struct point *piece = &corridor->middle.items[corridor->near];
+    const struct corridor_point *piece = &corridor->middle.items[corridor->near];
 
     if (time < piece[0].time || time > piece[1].time) {
         corridor->near = find_piece(&corridor->middle, time);
         piece = &corridor->middle.items[corridor->near];
     }
-    double offset = reach(piece[0], piece[1], CLAMP(time, piece[0].time, piece[1].time), 0);
+    double offset =
+        corridor_reach(piece[0], piece[1], CLAMP(time, piece[0].time, piece[1].time), 0);
     return time_ns + corridor->origin_offset_ns + rounded(offset);
 }

@@ -8,6 +8,7 @@
 #ifndef MERGE_CORRIDOR_H
 #define MERGE_CORRIDOR_H
 
+#include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -17,6 +18,24 @@
 #define CORRIDOR_WANDER_PPM_PER_S 0.05
 #define CORRIDOR_MAX_DRIFT_PPM 1000.0
 
+/* The same in nanoseconds. */
+#define CORRIDOR_WANDER (CORRIDOR_WANDER_PPM_PER_S * 1e-15)
+#define CORRIDOR_MAX_DRIFT (CORRIDOR_MAX_DRIFT_PPM * 1e-6)
+
+struct corridor_point {
+    double time, offset;
+};
+
+/* With `time` between them, the most that the offset can be if it is at most `a` and `b`. Beyond
+ * `b`, the most if it is at least `a` and at most `b`. */
+static inline double corridor_reach(struct corridor_point a, struct corridor_point b, double time,
+                                    double wander)
+{
+    double line = a.offset + (b.offset - a.offset) * (time - a.time) / (b.time - a.time);
+    return line + wander / 2 * fabs((time - a.time) * (time - b.time));
+}
+
+/* For a time in which neither clock steps; merge/alignment.h joins several. */
 struct corridor;
 
 /* NULL when out of memory, as are the false results below. */

@@ -28,6 +28,19 @@ struct packet {
 
 /* Kernel stamps are on the wall clock, which NTP may slew by 500 ppm, or step. */
 #define MAX_SLEW 1000
+#define SLEW_BASELINE_NS (10 * NS_PER_MS)
+
+/* A small step of the wall clock looks like slewing, but may lie on either side of a stamp. So what
+ * the last measured rate does not explain counts as uncertainty. */
+static int64_t unexplained_ns(int64_t slew_ns, int64_t span_ns)
+{
+    static _Thread_local double rate;
+    int64_t surplus_ns = llabs(slew_ns - (int64_t)(rate * (double)span_ns));
+
+    if (span_ns >= SLEW_BASELINE_NS)
+        rate = (double)slew_ns / (double)span_ns;
+    return surplus_ns;
+}
 
 /* Converts a stamp that was taken between two readings of both clocks, and moves it by its
  * uncertainty in `direction`. Returns `fallback_ns` where there is none to trust. */
@@ -44,7 +57,7 @@ static int64_t to_raw(int64_t stamp_ns, struct clock_pair before, struct clock_p
     int64_t since_ns = stamp_ns - before.unix_ns;
     return before.raw_ns + since_ns +
            (int64_t)((double)slew_ns * (double)since_ns / (double)span_ns) +
-           direction * (error_ns + 1);
+           direction * (error_ns + unexplained_ns(slew_ns, span_ns) + 1);
 }
 
 /* Returns the size, and the kernel's stamp or 0. */
@@ -108,12 +121,14 @@ int ping_socket(const struct endpoint *local)
     return fd;
 }
 
-static bool wait_for_packet(int fd, int64_t deadline_ns)
+/* Gives up if the clock went back. */
+static bool wait_for_packet(int fd, int64_t since_ns, int timeout_ms)
 {
-    int64_t left_ns = deadline_ns - clock_now_ns();
+    int64_t waited_ns = clock_now_ns() - since_ns, left_ns = timeout_ms * NS_PER_MS - waited_ns;
 
-    return left_ns > 0 && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1,
-                               (int)(left_ns / NS_PER_MS) + 1) > 0;
+    return waited_ns >= 0 && left_ns > 0 &&
+           poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, (int)(left_ns / NS_PER_MS) + 1) >
+               0;
 }
 
 bool ping_exchange(int fd, const struct endpoint *collector, uint64_t key, int timeout_ms,
@@ -126,7 +141,7 @@ bool ping_exchange(int fd, const struct endpoint *collector, uint64_t key, int t
 
     if (!send_packet(fd, &request, collector))
         return false;
-    while (wait_for_packet(fd, sent_ns + timeout_ms * NS_PER_MS)) {
+    while (wait_for_packet(fd, sent_ns, timeout_ms)) {
         collect_departure(fd, &request, &departure_ns);
         if (receive(fd, 0, &packet, sizeof(packet), NULL, &stamp_ns) != sizeof(packet) ||
             packet.nonce != request.nonce || packet.key != request.key)
@@ -181,7 +196,7 @@ void ping_answer(int fd, uint64_t key, int timeout_ms)
 
     if (size < 0) {
         before = now;
-        wait_for_packet(fd, received_ns + timeout_ms * NS_PER_MS);
+        wait_for_packet(fd, received_ns, timeout_ms);
     } else if (size == sizeof(packet) && le64toh(packet.kind) == PACKET_REQUEST &&
                le64toh(packet.key) == key) {
         packet.received_ns =

@@ -1,14 +1,18 @@
 /* A clock with pings follows its corridor. One without is placed by its wall clock, with no bound.
  */
+#include <math.h>
 #include <stdlib.h>
 
 #include "merge/read/survey.h"
 
+#define MAX_STEP_NOTES 8 /* for one clock */
+
 static void cover(struct survey_clock *clock, int64_t first_ns, int64_t last_ns)
 {
-    clock->first_ns = clock->used ? MIN(clock->first_ns, first_ns) : first_ns;
-    clock->last_ns = clock->used ? MAX(clock->last_ns, last_ns) : last_ns;
-    clock->used = true;
+    clock->aligned.first_ns =
+        clock->aligned.used ? MIN(clock->aligned.first_ns, first_ns) : first_ns;
+    clock->aligned.last_ns = clock->aligned.used ? MAX(clock->aligned.last_ns, last_ns) : last_ns;
+    clock->aligned.used = true;
 }
 
 static bool is_host_of_a_rank(const struct survey *survey, const struct survey_clock *clock)
@@ -28,7 +32,7 @@ static void find_spans(struct survey *survey)
     MAP_EACH (slot, &survey->launches) {
         struct survey_clock *clock = ((const struct survey_launch *)slot->pointer)->stream->clock;
 
-        if (!clock->used && is_host_of_a_rank(survey, clock))
+        if (!clock->aligned.used && is_host_of_a_rank(survey, clock))
             cover(clock, clock->anchor.raw_ns, clock->anchor.raw_ns);
     }
 }
@@ -39,9 +43,9 @@ static void choose_reference(struct survey *survey)
     MAP_EACH (slot, &survey->clocks.by_id) {
         const struct survey_clock *clock = slot->pointer;
 
-        if (!survey->clocks.reference && clock->used &&
+        if (!survey->clocks.reference && clock->aligned.used &&
             clock->host == survey->trace->hosts.items[0].name)
-            survey->clocks.reference = clock->id;
+            survey->clocks.reference = clock->aligned.id;
     }
 }
 
@@ -58,35 +62,71 @@ static void describe_host(struct survey *survey, const struct survey_clock *cloc
         *host = found;
 }
 
-static bool fit_clock(struct survey *survey, struct survey_clock *clock)
+static void describe_clock(struct survey *survey, const struct survey_clock *clock)
 {
-    struct corridor_fit fit;
+    const struct aligned_clock *aligned = &clock->aligned;
 
-    if (clock->id == survey->clocks.reference)
-        return true;
-    clock->corridor = map_pointer(&clock->corridors, survey->clocks.reference);
-    if (!clock->corridor) {
+    if (!aligned->is_tied)
         describe_host(survey, clock, (struct host){0, METHOD_NONE, UNKNOWN, UNKNOWN, false});
-        return true;
+    else if (!aligned->is_reference)
+        describe_host(survey, clock,
+                      (struct host){0, METHOD_PINGS, aligned->error_ns, aligned->drift_ppb, false});
+}
+
+static void note_step(struct trace *trace, const struct survey_clock *clock,
+                      const struct clock_step *step)
+{
+    const char *way = step->size_ns > 0 ? "stepped forward" : "stepped back, or stood still,";
+    double first_s = floor((double)(step->first_ns + clock->shift_ns) / 1e3) / 1e6;
+    double last_s = ceil((double)(step->last_ns + clock->shift_ns) / 1e3) / 1e6;
+
+    trace_note(trace, "",
+               "the clock of %s %s by %.3f ms%s between %.6f s and %.6f s; its times in that "
+               "stretch can be off by %.3f ms",
+               trace_name(trace, clock->host), way, (double)llabs(step->size_ns) / 1e6,
+               step->is_unwitnessed ? " against the collector's" : "", first_s, last_s,
+               ceil((double)step->error_ns / 1e3) / 1e3);
+}
+
+/* Those past the limit are told as one. */
+static void note_steps(struct trace *trace, const struct survey_clock *clock)
+{
+    struct clock_step rest = {.first_ns = INT64_MAX, .last_ns = INT64_MIN};
+    size_t count = 0;
+
+    for (size_t i = 0; i < clock->aligned.steps.count; i++) {
+        const struct clock_step *step = &clock->aligned.steps.items[i];
+
+        if (step->last_ns + clock->shift_ns < 0 ||
+            step->first_ns + clock->shift_ns > trace->duration_ns)
+            continue;
+        if (++count <= MAX_STEP_NOTES) {
+            note_step(trace, clock, step);
+            continue;
+        }
+        rest.first_ns = MIN(rest.first_ns, step->first_ns + clock->shift_ns);
+        rest.last_ns = MAX(rest.last_ns, step->last_ns + clock->shift_ns);
+        rest.error_ns = MAX(rest.error_ns, step->error_ns);
     }
-    if (!corridor_fit(clock->corridor, clock->first_ns, clock->last_ns, &fit))
-        return false;
-    describe_host(survey, clock,
-                  (struct host){0, METHOD_PINGS, fit.error_ns, fit.drift_ppb, false});
-    return true;
+    if (count > MAX_STEP_NOTES)
+        trace_note(trace, "",
+                   "the clock of %s stepped %zu more times between %.6f s and %.6f s; its times in "
+                   "that stretch can be off by %.3f ms",
+                   trace_name(trace, clock->host), count - MAX_STEP_NOTES,
+                   floor((double)rest.first_ns / 1e3) / 1e6, ceil((double)rest.last_ns / 1e3) / 1e6,
+                   ceil((double)rest.error_ns / 1e3) / 1e3);
 }
 
 /* Unix time minus the reference's time: by its own wall clock, or else by one that it is tied to.
  */
 static int64_t unix_offset_ns(const struct survey *survey)
 {
-    const struct survey_clock *witness =
-        map_pointer(&survey->clocks.by_id, survey->clocks.reference);
+    struct survey_clock *witness = map_pointer(&survey->clocks.by_id, survey->clocks.reference);
 
     MAP_EACH (slot, &survey->clocks.by_id) {
-        const struct survey_clock *clock = slot->pointer;
+        struct survey_clock *clock = slot->pointer;
 
-        if (!witness && clock->corridor)
+        if (!witness && clock->aligned.is_tied)
             witness = clock;
     }
     return witness ? witness->anchor.unix_ns - survey_map(witness, witness->anchor.raw_ns) : 0;
@@ -98,12 +138,12 @@ static void count_from_first_event(struct survey *survey)
 
     MAP_EACH (slot, &survey->clocks.by_id) {
         struct survey_clock *clock = slot->pointer;
-        bool aligned = clock->corridor || clock->id == survey->clocks.reference;
+        bool aligned = clock->aligned.is_tied;
 
         clock->shift_ns = aligned ? to_unix_ns : clock->anchor.unix_ns - clock->anchor.raw_ns;
-        if (clock->used) {
-            first_ns = MIN(first_ns, survey_map(clock, clock->first_ns));
-            last_ns = MAX(last_ns, survey_map(clock, clock->last_ns));
+        if (clock->aligned.used) {
+            first_ns = MIN(first_ns, survey_map(clock, clock->aligned.first_ns));
+            last_ns = MAX(last_ns, survey_map(clock, clock->aligned.last_ns));
         }
     }
     if (first_ns > last_ns)
@@ -118,15 +158,19 @@ int survey_align(struct survey *survey, struct error *err)
 {
     find_spans(survey);
     choose_reference(survey);
-    MAP_EACH (slot, &survey->clocks.by_id) {
-        struct survey_clock *clock = slot->pointer;
-
-        if (clock->id == survey->clocks.reference)
-            survey->trace->reference_host = clock->host;
-        if (clock->used && !fit_clock(survey, clock))
-            return error_no_memory(err);
-    }
+    if (!alignment_solve(&survey->clocks.by_id, &survey->clocks.reference))
+        return error_no_memory(err);
     count_from_first_event(survey);
+    MAP_EACH (slot, &survey->clocks.by_id) {
+        const struct survey_clock *clock = slot->pointer;
+
+        if (clock->aligned.id == survey->clocks.reference)
+            survey->trace->reference_host = clock->host;
+        if (clock->aligned.used)
+            describe_clock(survey, clock);
+        if (clock->aligned.is_tied)
+            note_steps(survey->trace, clock);
+    }
     survey_time_ends(survey);
     return 0;
 }
@@ -138,9 +182,9 @@ bool survey_place(const struct survey *survey, size_t rank, int64_t unix_ns, int
     int64_t nearest_ns = INT64_MAX;
 
     MAP_EACH (slot, &survey->clocks.by_id) {
-        const struct survey_clock *clock = slot->pointer;
+        struct survey_clock *clock = slot->pointer;
 
-        if (host < 0 || !clock->used || clock->host != trace->hosts.items[host].name)
+        if (host < 0 || !clock->aligned.used || clock->host != trace->hosts.items[host].name)
             continue;
         for (size_t i = 0; i < clock->readings.count; i++) {
             int64_t since_ns = unix_ns - clock->readings.items[i].unix_ns;

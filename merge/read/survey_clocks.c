@@ -9,29 +9,46 @@ void survey_clocks_free(struct survey_clocks *clocks)
     MAP_EACH (slot, &clocks->by_id) {
         struct survey_clock *clock = slot->pointer;
 
-        MAP_EACH (corridor, &clock->corridors)
-            corridor_destroy(corridor->pointer);
-        map_free(&clock->corridors);
+        aligned_clock_free(&clock->aligned);
         free(clock->readings.items);
         free(clock);
     }
     map_free(&clocks->by_id);
 }
 
+/* By more than NTP's slewing of at most 500 ppm explains. */
+static bool wall_clock_stepped(struct clock_pair a, struct clock_pair b)
+{
+    int64_t passed_ns = b.raw_ns - a.raw_ns;
+
+    return llabs(b.unix_ns - a.unix_ns - passed_ns) > llabs(passed_ns) / 2000 + 10 * NS_PER_US;
+}
+
 static bool keep_reading(struct survey_clock *clock, struct clock_pair reading)
 {
-    struct clock_pair *kept = clock->readings.items;
+    struct clock_pair *kept = clock->readings.items, previous = clock->latest;
     size_t *count = &clock->readings.count;
+    bool stepped = *count && wall_clock_stepped(previous, reading);
 
-    if (*count && llabs(reading.raw_ns - kept[*count - 1].raw_ns) < clock->reading_gap_ns)
+    clock->latest = reading;
+    if (*count && !stepped &&
+        llabs(reading.raw_ns - kept[*count - 1].raw_ns) < clock->reading_gap_ns)
         return true;
-    if (*count == MAX_READINGS) {
-        *count /= 2;
-        for (size_t i = 0; i < *count; i++)
-            kept[i] = kept[2 * i];
+    if (*count >= MAX_READINGS) {
+        size_t all = *count, steps = 0;
+
+        *count = 1;
+        for (size_t i = 1; i < all; i++) {
+            bool is_edge = wall_clock_stepped(kept[i], i + 1 < all ? kept[i + 1] : kept[i]) ||
+                           wall_clock_stepped(kept[*count - 1], kept[i]);
+
+            if (i % 2 == 0 || (is_edge && steps++ < MAX_READINGS / 4))
+                kept[(*count)++] = kept[i];
+        }
         clock->reading_gap_ns = llabs(reading.raw_ns - kept[0].raw_ns) / (int64_t)*count;
     }
-    return ARRAY_PUSH(clock->readings, reading);
+    return (!stepped || ARRAY_PUSH(clock->readings, previous)) &&
+           ARRAY_PUSH(clock->readings, reading);
 }
 
 static bool take_pings(struct survey_clocks *clocks, struct survey_clock *clock,
@@ -47,10 +64,9 @@ static bool take_pings(struct survey_clocks *clocks, struct survey_clock *clock,
         if ((sent | received | answered | returned) >= EVENT_MAX_NS / 2)
             continue;
 
-        struct map_slot *slot = map_insert(&clock->corridors, pings->reference);
-        if (!slot || (!slot->pointer && !(slot->pointer = corridor_create())) ||
-            !corridor_add_ping(slot->pointer, (int64_t)sent, (int64_t)received, (int64_t)answered,
-                               (int64_t)returned))
+        struct ping ping = {(int64_t)sent, (int64_t)received, (int64_t)answered, (int64_t)returned};
+
+        if (!aligned_clock_add_ping(&clock->aligned, pings->reference, ping))
             return false;
         clocks->reference = clocks->reference ? clocks->reference : pings->reference;
     }
@@ -65,7 +81,7 @@ struct survey_clock *survey_clocks_take(struct survey_clocks *clocks, struct nam
     if (!clock || !keep_reading(clock, (struct clock_pair){batch->raw_ns, batch->unix_ns, 0}))
         return NULL;
     if (!clock->host || batch->raw_ns < clock->anchor.raw_ns) {
-        clock->id = batch->clock;
+        clock->aligned.id = batch->clock;
         clock->host = names_add_string(names, *batch->host ? batch->host : "unknown");
         clock->anchor = (struct clock_pair){batch->raw_ns, batch->unix_ns, 0};
     }

@@ -2,23 +2,17 @@
 #ifndef MERGE_READ_SURVEY_CLOCKS_H
 #define MERGE_READ_SURVEY_CLOCKS_H
 
-#include "merge/corridor.h"
+#include "merge/alignment.h"
 #include "merge/trace.h"
 #include "store/batch.h"
 
 struct survey_clock {
-    uint64_t id;
-    uint32_t host; /* a name */
-    struct clock_pair anchor;
+    struct aligned_clock aligned; /* first, since alignment is given the same map */
+    uint32_t host;                /* a name */
+    struct clock_pair anchor, latest;
     ARRAY(struct clock_pair) readings; /* spread over the run, since NTP moves the wall clock */
     int64_t reading_gap_ns;
-    struct map corridors; /* by the reference's id */
-
-    /* From survey_align(). */
-    bool used;
-    int64_t first_ns, last_ns; /* of its events */
-    struct corridor *corridor; /* borrowed; without one, only shift_ns applies */
-    int64_t shift_ns;
+    int64_t shift_ns; /* from survey_align() */
 };
 
 /* All zeroes is empty. */
@@ -36,9 +30,9 @@ struct survey_clock *survey_clocks_take(struct survey_clocks *clocks, struct nam
                                         const Ct__Batch *batch);
 
 /* A time of this clock as the trace counts it. */
-static inline int64_t survey_map(const struct survey_clock *clock, int64_t time_ns)
+static inline int64_t survey_map(struct survey_clock *clock, int64_t time_ns)
 {
-    return (clock->corridor ? corridor_apply(clock->corridor, time_ns) : time_ns) + clock->shift_ns;
+    return clock_map_apply(&clock->aligned.map, time_ns) + clock->shift_ns;
 }
 
 #endif

@@ -187,7 +187,7 @@ static void hear(struct survey *survey, int64_t number, const struct survey_stre
     struct trace *trace = survey->trace;
     int64_t time_ns = survey_map(stream->clock, ended_ns ? ended_ns : stream->last_ns);
 
-    if (stream->clock->used && (uint64_t)number < trace->ranks.count) {
+    if (stream->clock->aligned.used && (uint64_t)number < trace->ranks.count) {
         struct rank *rank = &trace->ranks.items[number];
         rank->heard_unix_ns = MAX(rank->heard_unix_ns, trace->base_unix_ns + time_ns);
     }

@@ -29,32 +29,60 @@ static long long true_ns(void)
     return t.tv_sec * 1000000000LL + t.tv_nsec - namespace_offset_ns;
 }
 
-static void rounds(void)
+static FILE *open_truth(void)
 {
-    char name[32], out = 0, in;
+    char name[32];
 
     snprintf(name, sizeof(name), "truth.%d", rank);
     FILE *truth = fopen(name, "w");
     EXPECT(truth);
     find_true_clock();
-    for (long round = 0; round < case_number; round++) {
-        /* The later ones find the caches warm. */
-        for (int i = 0; i < 3; i++) {
-            long long before_ns = true_ns();
+    return truth;
+}
 
-            MPI_Send(&out, 0, MPI_BYTE, MPI_PROC_NULL, 0, MPI_COMM_WORLD);
-            long long after_ns = true_ns();
-            fprintf(truth, "%lld %lld\n", before_ns, after_ns);
-        }
-        MPI_Sendrecv(&out, 1, MPI_BYTE, (rank + 1) % size, 0, &in, 1, MPI_BYTE,
-                     (rank + size - 1) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        usleep(10000);
+/* Returns what the rank before has passed on. */
+static char one_round(FILE *truth, char out)
+{
+    char in;
+
+    /* The later ones find the caches warm. */
+    for (int i = 0; i < 3; i++) {
+        long long before_ns = true_ns();
+
+        MPI_Send(&out, 0, MPI_BYTE, MPI_PROC_NULL, 0, MPI_COMM_WORLD);
+        long long after_ns = true_ns();
+        fprintf(truth, "%lld %lld\n", before_ns, after_ns);
+    }
+    MPI_Sendrecv(&out, 1, MPI_BYTE, (rank + 1) % size, 0, &in, 1, MPI_BYTE,
+                 (rank + size - 1) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    usleep(10000);
+    return in;
+}
+
+static void rounds(void)
+{
+    FILE *truth = open_truth();
+
+    for (long round = 0; round < case_number; round++)
+        one_round(truth, 0);
+    fclose(truth);
+}
+
+/* Goes on until there is a file named "stop". */
+static void until_stopped(void)
+{
+    FILE *truth = open_truth();
+
+    for (int stop = 0; !stop; MPI_Bcast(&stop, 1, MPI_INT, 0, MPI_COMM_WORLD)) {
+        EXPECT(one_round(truth, (char)rank) == (rank + size - 1) % size);
+        fflush(truth);
+        stop = access("stop", F_OK) == 0;
     }
     fclose(truth);
 }
 
 int main(int argc, char **argv)
 {
-    static const struct test_case cases[] = {CASE(rounds), {0}};
+    static const struct test_case cases[] = {CASE(rounds), CASE(until_stopped), {0}};
     return run_mpi_case(cases, argc, argv);
 }

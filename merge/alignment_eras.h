@@ -1,0 +1,71 @@
+/* Inside alignment: the stretches in which clocks ran steadily, and how they lie on the scale. */
+#ifndef MERGE_ALIGNMENT_ERAS_H
+#define MERGE_ALIGNMENT_ERAS_H
+
+#include "merge/alignment.h"
+#include "merge/corridor.h"
+
+#define NO_ERA SIZE_MAX
+
+/* A time in which one clock was the reference, and did not step. */
+struct era {
+    uint64_t reference;
+    int64_t first_ns, last_ns; /* its readings in pings */
+    size_t stepped_from;       /* the era that a step of the reference ended, or NO_ERA */
+
+    /* A reading of origin_ns is scale_ns on the scale, which gains `gain` on it. */
+    bool is_tied;
+    int64_t origin_ns, scale_ns;
+    double gain;
+
+    /* Where the scale passes between it and the era that it was tied to, and how well they fit. */
+    size_t parent;
+    int64_t seam_ns;
+    double seam_error_ns, gain_error;
+};
+
+/* A time in an era in which one clock did not step. */
+struct piece {
+    struct aligned_clock *clock;
+    size_t era;
+    struct ping_run run;            /* empty if the clock is the era's reference */
+    int64_t first_ns, last_ns;      /* the clock's readings */
+    size_t log, place;              /* which log the run is of, from 1, and its order there */
+    int64_t jump_ns, jump_error_ns; /* of the offset, since the log's piece before */
+    struct corridor *corridor;
+};
+
+struct eras {
+    ARRAY(struct era) all;
+    ARRAY(struct piece) pieces; /* in the end by clock, then by first_ns */
+    bool failed;                /* out of memory */
+};
+
+void eras_free(struct eras *eras);
+
+/* Cuts the clocks' pings into pieces and eras. */
+void eras_find(struct eras *eras, const struct map *clocks);
+
+/* Makes the era's readings the scale, and ties the others to it where a clock connects them. */
+void eras_tie(struct eras *eras, size_t root);
+
+/* Prepares a piece for the clock's times from first_ns to last_ns, and gives its error there. */
+struct corridor_fit eras_fit(struct eras *eras, const struct piece *piece, int64_t first_ns,
+                             int64_t last_ns);
+
+/* A reading of the era's reference on the scale; unchanged while the era is not tied. */
+int64_t era_to_scale(const struct era *era, int64_t reference_ns);
+
+struct sight {
+    int64_t time_ns, error_ns;
+};
+
+/* The same for a reading of the piece's clock, also one outside the piece. Refits it. */
+struct sight eras_sight(struct eras *eras, const struct piece *piece, int64_t time_ns);
+
+static inline int64_t midway(int64_t a_ns, int64_t b_ns)
+{
+    return a_ns + (b_ns - a_ns) / 2;
+}
+
+#endif

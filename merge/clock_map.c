@@ -1,0 +1,36 @@
+#include "merge/clock_map.h"
+
+#include <math.h>
+
+bool clock_map_add(struct clock_map *map, int64_t time_ns, int64_t mapped_ns)
+{
+    if (map->corners.count && time_ns <= ARRAY_END(map->corners)[-1].time_ns)
+        return true;
+    return ARRAY_PUSH(map->corners, (struct clock_corner){time_ns, mapped_ns});
+}
+
+static int by_time(const void *left, const void *right)
+{
+    return COMPARE(((const struct clock_corner *)left)->time_ns,
+                   ((const struct clock_corner *)right)->time_ns);
+}
+
+int64_t clock_map_apply(struct clock_map *map, int64_t time_ns)
+{
+    if (!map->corners.count)
+        return time_ns;
+    const struct clock_corner *first = map->corners.items, *last = ARRAY_END(map->corners) - 1;
+
+    if (time_ns <= first->time_ns)
+        return first->mapped_ns + (time_ns - first->time_ns);
+    if (time_ns >= last->time_ns)
+        return last->mapped_ns + (time_ns - last->time_ns);
+    if (time_ns < first[map->near].time_ns || time_ns >= first[map->near + 1].time_ns)
+        map->near = array_count_up_to(first, map->corners.count, sizeof(*first),
+                                      &(struct clock_corner){time_ns, 0}, by_time) -
+                    1;
+    const struct clock_corner *a = &first[map->near], *b = a + 1;
+    double share = (double)(time_ns - a->time_ns) / (double)(b->time_ns - a->time_ns);
+
+    return a->mapped_ns + llrint(share * ((double)b->mapped_ns - (double)a->mapped_ns));
+}

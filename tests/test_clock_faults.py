@@ -1,0 +1,129 @@
+"""Jobs on the rig whose clocks step, or whose collector moves, against the true time."""
+
+import re
+from bisect import bisect_left
+from pathlib import Path
+
+import pytest
+
+from harness import PROGRAMS, TIMELINE, Timeline, need, on_rig, report_of
+
+NODES = [f"node{k}" for k in range(1, 5)]
+MS = 10**6
+TIGHT_NS = 200_000
+
+STEP_NOTE = re.compile(
+    r"the clock of (\S+) stepped (forward|back).* by ([\d.]+) ms.* between (\S+) s and (\S+) s;"
+    r" .* off by ([\d.]+) ms"
+)
+
+# `later` waits until every node has delivered pings again, and the job has gone on.
+JOB = f"""
+export CLUSTERTRACE_TOKEN=0123456789abcdef0123456789abcdef
+serve() {{
+  on $1 "echo \\$\\$ >collector.pid; CLUSTERTRACE_TOKEN=$CLUSTERTRACE_TOKEN \\
+         exec collector --out {TIMELINE} --listen :7317" & collector=$!
+  until [ -n "$(on $1 ss -Hltn sport = 7317)" ]; do sleep 0.02; done
+  serving=$1
+}}
+rounds() {{ cat truth.0 2>/dev/null | wc -l; }}
+later() {{
+  until [ $(on $serving ss -Htn state established sport = 7317 | wc -l) -ge 4 ]; do sleep 0.05; done
+  local until=$(($(rounds) + 240))
+  until [ $(rounds) -ge $until ]; do kill -0 $job; sleep 0.05; done
+}}
+start() {{
+  mpirun -np 4 --map-by node -x CLUSTERTRACE_TOKEN \\
+    gpuagent --collector node1:7317,node2:7317,node3:7317 {PROGRAMS}/mpi_truth until_stopped &
+  job=$!
+}}
+move() {{ kill -KILL $(<collector.pid); wait $collector || true; serve $1; }}
+%s
+touch stop; wait $job; wait $collector
+"""
+
+
+def run_job(directory, script):
+    """The job checks what it receives, so its success is its result."""
+    need(PROGRAMS / "mpi_truth")
+    on_rig(JOB % script, directory)
+    return Timeline(directory / TIMELINE), report_of(directory / TIMELINE)
+
+
+def steps_in(report):
+    found = [STEP_NOTE.match(note["text"]) for note in report["notes"]]
+    return [
+        {
+            "host": match[1],
+            "size": float(match[3]) * MS * (1 if match[2] == "forward" else -1),
+            "first": float(match[4]) * 1e9,
+            "last": float(match[5]) * 1e9,
+            "error": float(match[6]) * MS,
+        }
+        for match in found
+        if match
+    ]
+
+
+def samples_of(directory, timeline, report, rank):
+    """For each call: its true time, how far the timeline is ahead, and the slack that it may have.
+
+    Calls within a step's stretch may have changed places, so their slack covers that as well.
+    """
+    lines = Path(directory, f"truth.{rank}").read_text().splitlines()
+    calls = timeline.slices("MPI_Send", rank=rank)
+    (clock,) = [row for row in report["clocks"] if row["host"] == NODES[rank]]
+    assert clock["error_ns"] < TIGHT_NS
+    steps = [step for step in steps_in(report) if step["host"] == clock["host"]]
+    samples = []
+    for line, call in zip(lines, calls, strict=True):
+        before, after = map(int, line.split())
+        named = [step["error"] for step in steps if step["first"] <= call["start"] <= step["last"]]
+        slack = max([clock["error_ns"], *named]) + (after - before) / 2
+        samples.append(((before + after) / 2, call["start"] - (before + after) / 2, slack))
+    assert sum(slack < TIGHT_NS for *_, slack in samples) > len(samples) / 3
+    return samples
+
+
+def check_against_truth(directory, timeline, report):
+    """Every call is there once, and agrees with the nearest call of each other host."""
+    assert [(row["end"], row["lost"]) for row in report["ranks"]] == [("exit", 0)] * 4
+    assert report["unmatched"] == 0
+    ranks = [samples_of(directory, timeline, report, rank) for rank in range(4)]
+    for own in ranks:
+        for other in ranks:
+            for time, ahead, slack in own:
+                near = other[min(bisect_left(other, (time,)), len(other) - 1)]
+                drifted = abs(time - near[0]) * 250e-6
+                assert abs(ahead - near[1]) <= slack + near[2] + drifted
+        sharp = [sample for sample in own if sample[2] < TIGHT_NS]
+        assert abs(sharp[-1][1] - sharp[0][1]) < (sharp[-1][0] - sharp[0][0]) * 250e-6 + MS
+    print({row["host"]: row["error_ns"] for row in report["clocks"]}, steps_in(report))
+
+
+def test_steps_of_nodes_and_of_the_collector_are_named_and_leave_tight_bounds(tmp_path):
+    planted = {"node1": 2000 * MS, "node2": -20 * MS, "node3": 90_000 * MS, "node4": 2 * MS}
+    steps = "".join(f"step {node} {ns} {ns}; later; " for node, ns in planted.items())
+    timeline, report = run_job(tmp_path, f"serve node1; start; later; {steps}")
+    check_against_truth(tmp_path, timeline, report)
+    found = sorted((step["host"], step["size"]) for step in steps_in(report))
+    assert found == [(node, pytest.approx(ns, rel=1e-3, abs=1e5)) for node, ns in planted.items()]
+
+
+def test_steps_of_wall_clocks_disturb_nothing(tmp_path):
+    steps = """for ns in 40000 -40000 3600000000000 -3600000000000 -5000000; do
+        step node1 0 $ns; step node2 0 $((-ns)); sleep 0.15
+    done"""
+    timeline, report = run_job(tmp_path, f"serve node1; start; later; {steps}; later")
+    check_against_truth(tmp_path, timeline, report)
+    assert not steps_in(report)
+
+
+def test_a_collector_that_moves_to_another_node_and_back_keeps_the_hosts_aligned(tmp_path):
+    script = "serve node1; start; later; move node3; later; move node1; later"
+    timeline, report = run_job(tmp_path, script)
+    check_against_truth(tmp_path, timeline, report)
+    assert not steps_in(report)
+    assert (report["reference_host"], report["reversed"]) == ("node1", 0)
+    for k, row in enumerate(report["clocks"]):
+        assert (row["method"], row["drift_ppb"]) == ("pings", pytest.approx(k * 50_000, abs=20_000))
