@@ -17,13 +17,11 @@ STEP_NOTE = re.compile(
     r" .* off by ([\d.]+) ms"
 )
 
-# `later` waits until every node has delivered pings again, and the job has gone on.
+# `later` waits until every node is connected, and the job has gone on for a second or more.
 JOB = f"""
-export CLUSTERTRACE_TOKEN=0123456789abcdef0123456789abcdef
 serve() {{
-  on $1 "echo \\$\\$ >collector.pid; CLUSTERTRACE_TOKEN=$CLUSTERTRACE_TOKEN \\
-         exec collector --out {TIMELINE} --listen :7317" & collector=$!
-  until [ -n "$(on $1 ss -Hltn sport = 7317)" ]; do sleep 0.02; done
+  on $1 'echo $$ >collector.pid; exec collector --out {TIMELINE}' & collector=$!
+  until grep -qs "addresses=$1:" clustertrace.contact; do kill -0 $collector; sleep 0.02; done
   serving=$1
 }}
 rounds() {{ cat truth.0 2>/dev/null | wc -l; }}
@@ -33,9 +31,7 @@ later() {{
   until [ $(rounds) -ge $until ]; do kill -0 $job; sleep 0.05; done
 }}
 start() {{
-  mpirun -np 4 --map-by node -x CLUSTERTRACE_TOKEN \\
-    gpuagent --collector node1:7317,node2:7317,node3:7317 {PROGRAMS}/mpi_truth until_stopped &
-  job=$!
+  mpirun -np 4 --map-by node gpuagent {PROGRAMS}/mpi_truth until_stopped & job=$!
 }}
 move() {{ kill -KILL $(<collector.pid); wait $collector || true; serve $1; }}
 %s

@@ -361,6 +361,48 @@ TEST(a_host_that_steps_while_the_collector_moves_misleads_no_other)
     }
 }
 
+static int64_t wild_ns(int64_t near_ns)
+{
+    const int64_t limit_ns = INT64_C(1) << 59;
+    int64_t spread_ns = INT64_C(1) << random_below(60);
+
+    near_ns += random_between(-spread_ns, spread_ns);
+    return CLAMP(near_ns, 0, limit_ns);
+}
+
+TEST(pings_of_no_real_clocks_give_an_answer_all_the_same)
+{
+    for (int i = 0; i < 300; i++) {
+        struct aligned_clock all[3] = {0};
+        struct map clocks = {0};
+        uint64_t reference = 1;
+
+        for (uint64_t id = 1; id <= ARRAY_LEN(all); id++) {
+            struct aligned_clock *clock = &all[id - 1];
+            struct map_slot *slot = map_insert(&clocks, id);
+
+            REQUIRE(slot);
+            slot->pointer = clock;
+            *clock = (struct aligned_clock){id, true, wild_ns(0)};
+            clock->last_ns = clock->first_ns + wild_ns(0);
+            for (uint64_t n = random_below(i % 100 ? 12 : 300); n--;) {
+                struct ping ping = {wild_ns(S), wild_ns(S)};
+
+                ping.answered_ns = wild_ns(ping.received_ns);
+                ping.returned_ns = wild_ns(ping.sent_ns);
+                REQUIRE(aligned_clock_add_ping(clock, 1 + random_below(4), ping));
+            }
+        }
+        assert_true(alignment_solve(&clocks, &reference));
+        for (size_t k = 0; k < ARRAY_LEN(all); k++) {
+            assert_true(all[k].error_ns >= 0);
+            assert_in_range(llabs(clock_map_apply(&all[k].map, wild_ns(0))), 0, INT64_C(1) << 62);
+            aligned_clock_free(&all[k]);
+        }
+        map_free(&clocks);
+    }
+}
+
 TEST(an_agent_knows_the_collectors_time_through_congestion_and_after_a_step)
 {
     struct cluster cluster = random_cluster(60 * S);
@@ -395,6 +437,7 @@ int main(void)
         cmocka_unit_test(two_hosts_that_take_turns_as_collector_are_tied),
         cmocka_unit_test(a_host_that_met_only_one_of_the_collectors_is_placed_throughout),
         cmocka_unit_test(a_host_that_steps_while_the_collector_moves_misleads_no_other),
+        cmocka_unit_test(pings_of_no_real_clocks_give_an_answer_all_the_same),
         cmocka_unit_test(an_agent_knows_the_collectors_time_through_congestion_and_after_a_step),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
