@@ -383,10 +383,10 @@ TEST(pings_of_no_real_clocks_give_an_answer_all_the_same)
 
             REQUIRE(slot);
             slot->pointer = clock;
-            *clock = (struct aligned_clock){id, true, wild_ns(0)};
+            *clock = (struct aligned_clock){.id = id, .used = true, .first_ns = wild_ns(0)};
             clock->last_ns = clock->first_ns + wild_ns(0);
             for (uint64_t n = random_below(i % 100 ? 12 : 300); n--;) {
-                struct ping ping = {wild_ns(S), wild_ns(S)};
+                struct ping ping = {.sent_ns = wild_ns(S), .received_ns = wild_ns(S)};
 
                 ping.answered_ns = wild_ns(ping.received_ns);
                 ping.returned_ns = wild_ns(ping.sent_ns);
