@@ -126,6 +126,58 @@ static void many_threads(void)
     }
 }
 
+/* Far more threads than the ring has chunks, with no pause for the agent. */
+static void brief_threads(void)
+{
+    for (int round = 0; round < 1000; round++) {
+        pthread_t threads[4];
+
+        for (int i = 0; i < 4; i++)
+            EXPECT(pthread_create(&threads[i], NULL, numbered_ranges, NULL) == 0);
+        for (int i = 0; i < 4; i++)
+            pthread_join(threads[i], NULL);
+    }
+}
+
+static void nested_many(void)
+{
+    nvtxRangePushA("outer");
+    nvtxRangePushA("inner");
+    numbered_ranges(NULL);
+    nvtxRangePop();
+    nvtxRangePop();
+}
+
+static void replaced(void)
+{
+    range("before exec");
+    execl("/proc/self/exe", "nvtx_cases", "many", "3", (char *)NULL);
+    abort();
+}
+
+/* Each round has a step of no number, and in some a range of one domain or another. */
+static void rounds(void)
+{
+    nvtxDomainHandle_t io = nvtxDomainCreateA("io");
+    nvtxEventAttributes_t wanted = attributes_of("wanted");
+    char name[32];
+
+    for (int i = 0; i < 10; i++) {
+        snprintf(name, sizeof(name), "round %d", i);
+        nvtxRangePushA("train_step");
+        nvtxRangeId_t id = i == 7 ? nvtxDomainRangeStartEx(io, &wanted) : 0;
+
+        if (i == 2)
+            nvtxRangePushA("wanted");
+        range(name);
+        if (i == 2)
+            nvtxRangePop();
+        if (id)
+            nvtxDomainRangeEnd(io, id);
+        EXPECT(nvtxRangePop() == 0);
+    }
+}
+
 static void marks(void)
 {
     for (long i = 0; i < case_number; i++)
@@ -174,10 +226,9 @@ static void held(void)
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        CASE(nesting),   CASE(domains), CASE(across_threads),
-        CASE(odd_names), CASE(many),    CASE(many_threads),
-        CASE(marks),     CASE(forking), CASE(killed),
-        CASE(held),      {0},
+        CASE(nesting),       CASE(domains),     CASE(across_threads), CASE(odd_names), CASE(many),
+        CASE(many_threads),  CASE(marks),       CASE(forking),        CASE(killed),    CASE(held),
+        CASE(brief_threads), CASE(nested_many), CASE(replaced),       CASE(rounds),    {0},
     };
 
     run_case(cases, argc, argv);

@@ -1,0 +1,182 @@
+"""Collectors and node agents come and go, and no event is lost or doubled."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+from collections import Counter
+
+import pytest
+
+from harness import lines_starting
+from steady_job import (
+    HEAD,
+    RANKS,
+    check_nothing_is_lost,
+    check_whole,
+    kill,
+    play,
+    processes,
+    send,
+)
+
+
+def the_collector_starts_late(job):
+    os.environ["CLUSTERTRACE_TOKEN"] = os.urandom(16).hex()
+    job.start("--collector", f"{HEAD}:7317", exports=["CLUSTERTRACE_TOKEN"])
+    job.advance(100)
+    job.start_collector()
+    job.await_arrival()
+    job.finish()
+
+
+def the_collector_is_killed_and_restarted(job):
+    job.start_collector()
+    job.start()
+    job.await_arrival()
+    job.kill_collector()
+    job.advance(100)
+    job.start_collector()
+    job.finish()
+
+
+def the_collector_stands_still(job):
+    job.start_collector()
+    job.start()
+    job.await_arrival()
+    job.collector.send_signal(signal.SIGSTOP)
+    job.advance(100)
+    job.collector.send_signal(signal.SIGCONT)
+    job.finish()
+
+
+def a_node_is_cut_off(job):
+    job.start_collector()
+    job.start()
+    job.await_arrival()
+    job.cut_off(2)
+    job.advance(100)
+    job.reconnect(2)
+    job.await_arrival()
+    job.finish()
+
+
+def node_agents_are_killed(job):
+    """That of rank 0 too, which has started the collector and must not start another."""
+    job.start()
+    job.await_arrival()
+    for node in 1, 2, 3, 1, 1:
+        kill(job.agents(node))
+        job.advance()
+    job.finish()
+
+
+def an_agent_is_killed_with_batches_in_its_spool(job):
+    job.start_collector()
+    job.start()
+    job.await_arrival()
+    job.kill_collector()
+    job.advance(100)
+    kill(job.agents(1))
+    job.advance()
+    job.start_collector()
+    job.finish()
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        the_collector_starts_late,
+        the_collector_is_killed_and_restarted,
+        the_collector_stands_still,
+        a_node_is_cut_off,
+        node_agents_are_killed,
+        an_agent_is_killed_with_batches_in_its_spool,
+    ],
+    ids=lambda scenario: scenario.__name__.replace("_", " "),
+)
+def test_the_trace_is_whole(tmp_path, scenario):
+    check_whole(play(scenario, tmp_path))
+    assert not list(tmp_path.glob("*.spool")) + list(tmp_path.glob("cluster_trace.1.*"))
+
+
+def a_node_never_returns(job):
+    job.start_collector("--lost-after", "3s")
+    job.start()
+    job.await_arrival()
+    subprocess.run(["ip", "link", "set", "v3", "down"], check=True)
+    kill(processes(3, "mpi_steady") + job.agents(3))
+    send(processes(1, "mpi_steady") + processes(2, "mpi_steady"), signal.SIGTERM)
+    assert job.collector.wait() == 0
+
+
+def test_a_node_that_never_returns_is_named_and_the_timeline_is_written(tmp_path):
+    result = play(a_node_never_returns, tmp_path)
+    check_nothing_is_lost(result, ranks=[0, 1])
+    assert [row["end"] for row in result.report["ranks"]] == ["signal", "signal", "lost"]
+    warning = lines_starting("warning:", (tmp_path / "collector.log").read_text())[0]
+    assert "rank 2" in warning and "node3" in warning
+
+
+class Soak:
+    """Each fault lasts a while, and others begin meanwhile."""
+
+    def __init__(self, job, chance):
+        self.job, self.chance = job, chance
+        self.mends = {}
+
+    def kill_collector(self, _):
+        self.job.kill_collector()
+        node = self.chance.choice([None, None, 1, 3])
+        return lambda: self.job.start_collector("--lost-after", "10m", node=node)
+
+    def stop_collector(self, _):
+        self.job.collector.send_signal(signal.SIGSTOP)
+        return lambda: self.job.collector.send_signal(signal.SIGCONT)
+
+    def kill_agent(self, node):
+        send(self.job.agents(node), signal.SIGKILL)
+        return lambda: None
+
+    def stop_agent(self, node):
+        send(agents := self.job.agents(node), signal.SIGSTOP)
+        return lambda: send(agents, signal.SIGCONT)
+
+    def cut_off(self, node):
+        self.job.cut_off(node)
+        return lambda: self.job.reconnect(node)
+
+    def strike(self):
+        node = self.chance.randint(1, RANKS)
+        fault, victim = self.chance.choice(
+            [(self.kill_collector, "collector"), (self.stop_collector, "collector")]
+            + [(self.kill_agent, f"agent {node}")] * 3
+            + [(self.stop_agent, f"agent {node}"), (self.cut_off, f"link {node}")]
+        )
+        for other in [
+            other for other in self.mends if other == victim or self.chance.random() < 0.3
+        ]:
+            self.mends.pop(other)()
+        self.mends[victim] = fault(node)
+        time.sleep(self.chance.uniform(0, 0.4))
+        return fault.__name__
+
+
+def soak(job, seed, faults):
+    job.start_collector("--lost-after", "10m")
+    job.start("--delivery-wait", "2m", ranges=40)
+    job.await_arrival()
+    striker = Soak(job, random.Random(int(seed)))
+    print(Counter(striker.strike() for _ in range(int(faults))))
+    for mend in striker.mends.values():
+        mend()
+    job.finish()
+
+
+def test_random_faults_under_load_lose_and_double_nothing(tmp_path):
+    seed, faults = os.environ.get("SOAK_SEED", 1), os.environ.get("SOAK_FAULTS", 20)
+    result = play(soak, tmp_path, seed, faults)
+    print(f"seed {seed}: {result.stdout}")
+    check_whole(result)
+    print(f"{sum(row['events'] for row in result.report['ranks'])} events")
