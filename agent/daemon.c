@@ -8,11 +8,13 @@
 
 #include "agent/daemon_home.h"
 #include "agent/daemon_pods.h"
+#include "agent/spool.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "proto/address.h"
+#include "proto/tls.h"
 
 #define DEFAULT_HOME "/dev/shm/clustertrace"
 
@@ -24,10 +26,11 @@ struct settings {
     const char *home;
     const char *collector;
     const char *spool;
-    int64_t max_jobs;
+    int64_t max_jobs, spool_bytes;
     int64_t linger_ns, patience_ns, stop_ns, forget_ns;
     bool no_samples;
     bool check;
+    struct tls_flags tls;
 };
 
 #define AT(member) offsetof(struct settings, member)
@@ -37,9 +40,10 @@ static const struct option_spec options[] = {
     {"collector", 0, OPTION_TEXT, AT(collector), "HOST[:PORT]",
      "send to this collector, with the token in " CONTACT_TOKEN_VARIABLE},
     {"spool", 0, OPTION_TEXT, AT(spool), "DIR", "for events not yet delivered (TMPDIR)"},
+    {"spool-size", 0, OPTION_SIZE, AT(spool_bytes), "SIZE", "the most there for each job (1G)"},
     {"max-jobs", 0, OPTION_NUMBER, AT(max_jobs), "N", "the most jobs at once; more wait (64)"},
     {"linger", 0, OPTION_DURATION, AT(linger_ns), "TIME",
-     "a job ends this long after its last process (10s)"},
+     "a job ends this long after its last process (30s)"},
     {"delivery-wait", 0, OPTION_DURATION, AT(patience_ns), "TIME",
      "how long an ended job waits for a silent collector (1h)"},
     {"stop-wait", 0, OPTION_DURATION, AT(stop_ns), "TIME",
@@ -48,6 +52,7 @@ static const struct option_spec options[] = {
      "remove a pod's directory when unused this long (90d)"},
     {"no-samples", 0, OPTION_FLAG, AT(no_samples), NULL, "leave out the host's counters"},
     {"check", 0, OPTION_FLAG, AT(check), NULL, "only tell whether a daemon serves --dir"},
+    TLS_OPTIONS(AT(tls)),
     {0},
 };
 
@@ -83,6 +88,24 @@ static int take_collector(const char *addresses, struct contact *contact, struct
                          addresses);
     text_copy(contact->addresses, sizeof(contact->addresses), addresses);
     return rc < 0 ? rc : 0;
+}
+
+static int check_settings(const struct settings *settings, struct destination *destination,
+                          struct error *err)
+{
+    if (!settings->max_jobs)
+        return error_set(err, -EINVAL, "--max-jobs must be at least 1");
+    if (settings->forget_ns < 60 * NS_PER_S)
+        return error_set(err, -EINVAL, "--forget-after must be at least 1m");
+    if (settings->spool_bytes < SPOOL_MIN_BYTES)
+        return error_set(err, -EINVAL, "--spool-size must be at least 1M");
+    *destination = (struct destination){.directory = path_absolute(settings->spool),
+                                        .patience_ns = settings->patience_ns,
+                                        .spool_bytes = settings->spool_bytes,
+                                        .is_only_given = true};
+    int rc = take_collector(settings->collector, &destination->given, err);
+
+    return rc < 0 ? rc : tls_setup(&settings->tls, TLS_CLIENT, err);
 }
 
 /* The node agents inherit TMPDIR, and spool there. */
@@ -164,7 +187,8 @@ int daemon_main(int argc, char **argv)
         .collector = job_setting(CONTACT_ADDRESS_VARIABLE),
         .spool = path_temporary_directory(),
         .max_jobs = 64,
-        .linger_ns = 10 * NS_PER_S,
+        .spool_bytes = SPOOL_DEFAULT_BYTES,
+        .linger_ns = 30 * NS_PER_S,
         .patience_ns = 3600 * NS_PER_S,
         .stop_ns = 20 * NS_PER_S,
         .forget_ns = 90 * 86400 * NS_PER_S,
@@ -182,12 +206,8 @@ int daemon_main(int argc, char **argv)
                               operands.items[0]);
     if (settings.check)
         return daemon_home_check(settings.home, &err) < 0 ? log_failure(&err) : EXIT_DONE;
-    if (!settings.max_jobs || settings.forget_ns < 60 * NS_PER_S)
-        return options_reject(&command, "--max-jobs must be at least 1, and --forget-after 1m");
-    if (take_collector(settings.collector, &destination.given, &err) < 0)
+    if (check_settings(&settings, &destination, &err) < 0)
         return options_reject(&command, "%s", err.message);
-    destination.directory = path_absolute(settings.spool);
-    destination.patience_ns = settings.patience_ns;
 
     prepare_process();
     if (daemon_home_open(&home, path_absolute(settings.home).text, &err) < 0 ||

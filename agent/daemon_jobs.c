@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -59,9 +58,8 @@ void daemon_jobs_free(struct daemon_jobs *jobs)
     free(jobs->all.items);
 }
 
-/* How many of the directory's rings `visit` is true of; with NULL, how many there are. */
-static size_t count_rings(const struct daemon_job *job, const char *directory,
-                          bool (*visit)(const struct daemon_job *job, int at, const char *name))
+/* Returns how many rings the directory had. With `move_to` they go there. */
+static size_t list_rings(const char *directory, const char *move_to)
 {
     DIR *listing = opendir(directory);
     size_t count = 0;
@@ -69,27 +67,15 @@ static size_t count_rings(const struct daemon_job *job, const char *directory,
     if (!listing)
         return 0;
     for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (text_ends_with(entry->d_name, RING_SUFFIX))
-            count += !visit || visit(job, dirfd(listing), entry->d_name);
+        if (!text_ends_with(entry->d_name, RING_SUFFIX))
+            continue;
+        count++;
+        if (move_to)
+            renameat(dirfd(listing), entry->d_name, AT_FDCWD,
+                     path_format("%s/%s", move_to, entry->d_name).text);
     }
     closedir(listing);
     return count;
-}
-
-static bool has_live_process(const struct daemon_job *job, int at, const char *name)
-{
-    int fd = openat(at, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    bool live = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0;
-
-    (void)job;
-    if (fd >= 0)
-        close(fd);
-    return live;
-}
-
-static bool move_to_agent(const struct daemon_job *job, int at, const char *name)
-{
-    return renameat(at, name, AT_FDCWD, path_format("%s/%s", job->rings.text, name).text) == 0;
 }
 
 /* A node agent's directory is named after its clock, which is another under a new host name. */
@@ -104,7 +90,7 @@ static void gather_stray_rings(const struct daemon_job *job)
 
         if (entry->d_name[0] == '.' || !strcmp(other.text, job->rings.text))
             continue;
-        count_rings(job, other.text, move_to_agent);
+        list_rings(other.text, job->rings.text);
         file_remove_directory(other.text);
     }
     closedir(listing);
@@ -124,7 +110,6 @@ static void report_end(struct daemon_job *job)
 static int join(struct daemon_job *job, struct error *err)
 {
     hang_up(job);
-    job->report.id = hash_random();
     job->report.ended = false;
     job->joined_ns = job->active_ns = clock_now_ns();
     if (mkdir(job->parent.text, 0700) < 0 && errno != EEXIST)
@@ -139,6 +124,19 @@ static int join(struct daemon_job *job, struct error *err)
     return 0;
 }
 
+/* The same for the next daemon, or the collector would wait for this one's end. Two sidecars on one
+ * host have different directories. */
+static uint64_t launch_id(const struct daemon_jobs *jobs, const char *name)
+{
+    char host[HOST_NAME_BYTES];
+    struct stat status = {0};
+
+    clock_host_name(host);
+    stat(jobs->directory, &status);
+    return hash_pair(hash_pair(hash_string(name), hash_string(host)),
+                     hash_pair(status.st_dev, status.st_ino));
+}
+
 static struct daemon_job *add_job(struct daemon_jobs *jobs, const char *name, uint64_t pod)
 {
     struct daemon_job *job = calloc(1, sizeof(*job));
@@ -151,7 +149,9 @@ static struct daemon_job *add_job(struct daemon_jobs *jobs, const char *name, ui
     job->pod = pod;
     job->parent = path_format("%s/%s", jobs->directory, name);
     job->agent = -1;
-    job->report = (struct launch_report){.pid = getpid(),
+    job->report = (struct launch_report){.id = launch_id(jobs, name),
+                                         .pid = getpid(),
+                                         .is_daemon = true,
                                          .is_launcher = true,
                                          .wants_samples = jobs->wants_samples,
                                          .destination = *jobs->destination};
@@ -212,16 +212,16 @@ static int find_or_add_job(struct daemon_jobs *jobs, uint64_t pod, const struct 
     return 0;
 }
 
-/* Through the descriptor, since the pod can put anything under the name meanwhile. The new name is
- * the inode's, so that no pod chooses it and a second attempt finds the first. */
-static int link_ring(struct daemon_job *job, int ring, struct error *err)
+/* Through the descriptor, since the pod can put anything under the name meanwhile. The new name
+ * depends on the inode, so that no pod chooses it and a second attempt finds the first. */
+static int link_ring(struct daemon_job *job, int ring, uint64_t process, struct error *err)
 {
     struct stat status;
 
     if (fstat(ring, &status) < 0)
         return error_system(err, "cannot read it");
-    struct path name =
-        path_format("%s/%016llx" RING_SUFFIX, job->rings.text, (unsigned long long)status.st_ino);
+    struct path name = path_format("%s/%016llx" RING_SUFFIX, job->rings.text,
+                                   (unsigned long long)hash_pair(status.st_ino, process));
 
     if (linkat(AT_FDCWD, path_format("/proc/self/fd/%d", ring).text, AT_FDCWD, name.text,
                AT_SYMLINK_FOLLOW) < 0 &&
@@ -248,14 +248,16 @@ int daemon_jobs_take_ring(struct daemon_jobs *jobs, uint64_t pod, int ring, stru
     /* Once told of the end, a node agent may remove its directory at any moment. */
     if ((!job->joined_ns || job->report.ended) && join(job, err) < 0)
         return -EAGAIN;
-    return link_ring(job, ring, err);
+    return link_ring(job, ring, header.process, err);
 }
 
 static void log_lines(const struct daemon_job *job, char *lines)
 {
     for (const char *line; (line = strsep(&lines, "\n"));) {
+        const char *bare = text_after(line, "clustertrace: ");
+
         if (*line)
-            log_progress("job %s: %s", job->name, line);
+            log_progress("job %s: %s", job->name, bare ? bare : line);
     }
 }
 
@@ -291,7 +293,7 @@ static void watch_for_end(const struct daemon_jobs *jobs, struct daemon_job *job
     if (job->report.ended || now_ns - job->counted_ns < COUNT_EVERY_NS)
         return;
     job->counted_ns = now_ns;
-    job->ring_count = count_rings(job, job->rings.text, NULL);
+    job->ring_count = list_rings(job->rings.text, NULL);
     if (job->ring_count)
         job->active_ns = now_ns;
     else if (now_ns - job->active_ns >= jobs->linger_ns)
@@ -343,7 +345,7 @@ void daemon_jobs_stop(struct daemon_jobs *jobs)
 
         if (job->agent < 0 || job->report.ended)
             continue;
-        if (!count_rings(job, job->rings.text, has_live_process)) {
+        if (!meeting_is_attended(job->rings.text)) {
             report_end(job);
             continue;
         }
