@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "base/array.h"
+#include "base/help.h"
 #include "base/log.h"
 
 struct unit {
@@ -40,27 +41,6 @@ int options_reject(const struct command_spec *command, const char *format, ...)
         command->before_rejecting();
     log_error("%s; see '%s --help'", message, command->name);
     return EXIT_USAGE;
-}
-
-static void print_option(const struct option_spec *option)
-{
-    int width = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
-
-    width += printf("--%s %s", option->name, option->value ? option->value : "");
-    printf("%*s%s\n", MAX(30 - width, 1), "", option->help);
-}
-
-static void print_help(const struct command_spec *command)
-{
-    printf("%s\nOptions:\n", command->usage);
-    for (size_t i = 0; i < ARRAY_LEN(command->options); i++) {
-        for (const struct option_spec *o = command->options[i]; o && o->name; o++)
-            print_option(o);
-    }
-    print_option(&(struct option_spec){.name = "help", .letter = 'h', .help = "print this help"});
-    print_option(&(struct option_spec){.name = "version", .help = "print the version"});
-    if (command->print_more_help)
-        command->print_more_help();
 }
 
 static void print_version(void)
@@ -171,10 +151,8 @@ static int parse_option(const struct command_spec *command, char **argv, int *at
 {
     const char *word = argv[*at], *value = NULL;
 
-    if (!strcmp(word, "--help") || !strcmp(word, "-h")) {
-        print_help(command);
+    if (help_print(command, word))
         return EXIT_DONE;
-    }
     if (!strcmp(word, "--version")) {
         print_version();
         return EXIT_DONE;

@@ -1,0 +1,31 @@
+# What `cmake --install` lays out, and the packages are made from. The programs find the probe and
+# each other from where they lie, so the folders' names are fixed and the prefix can be moved.
+
+# scripts/bundle puts gRPC and the like in lib/bundled. Those in another prefix stay where they are.
+set_target_properties(gpuagent collector PROPERTIES INSTALL_RPATH $ORIGIN/../lib/bundled
+                                                    INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS gpuagent collector RUNTIME DESTINATION bin)
+install(TARGETS probe LIBRARY DESTINATION lib)
+
+install(PROGRAMS ${PROJECT_BINARY_DIR}/bin/clustertrace-selfcheck DESTINATION bin)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/libexec/selfcheck DESTINATION libexec
+        USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
+if(TARGET train)
+  set_target_properties(train PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS train RUNTIME DESTINATION libexec/clustertrace)
+endif()
+install(FILES README.md LICENSE DESTINATION share/doc/clustertrace)
+install(DIRECTORY docs DESTINATION share/doc/clustertrace)
+
+# They come from running the programs.
+if(NOT CMAKE_CROSSCOMPILING)
+  set(share ${PROJECT_BINARY_DIR}/share)
+  add_custom_command(OUTPUT ${share}/bash-completion/completions/gpuagent
+    COMMAND ${CMAKE_COMMAND} -DBIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} -DSHARE=${share}
+            -DVERSION=${PROJECT_VERSION} -P ${CMAKE_CURRENT_LIST_DIR}/manuals.cmake
+    DEPENDS gpuagent collector cmake/manuals.cmake cmake/completion.bash.in
+    COMMENT "Writing the manual pages and bash completion"
+    VERBATIM)
+  add_custom_target(manuals ALL DEPENDS ${share}/bash-completion/completions/gpuagent)
+  install(DIRECTORY ${share}/man ${share}/bash-completion DESTINATION share)
+endif()
