@@ -1,0 +1,63 @@
+{{/* Short enough for a Service's name once "-collector" is added. */}}
+{{- define "clustertrace.name" -}}
+{{- $own := contains "clustertrace" .Release.Name -}}
+{{- ternary .Release.Name (printf "%s-clustertrace" .Release.Name) $own | trunc 53 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "clustertrace.collectorHost" -}}
+{{ include "clustertrace.name" . }}-collector.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{/* These two take a list of the context and a component. */}}
+{{- define "clustertrace.selector" -}}
+app.kubernetes.io/name: clustertrace
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "clustertrace.metadata" -}}
+name: {{ include "clustertrace.name" (first .) }}-{{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "clustertrace.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "clustertrace.pod" -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "clustertrace.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (toString (default .Chart.AppVersion .Values.image.tag)) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "clustertrace.env" -}}
+- name: CLUSTERTRACE_HOST
+  valueFrom:
+    fieldRef:
+      fieldPath: spec.nodeName
+- name: CLUSTERTRACE_TOKEN
+  valueFrom:
+    secretKeyRef:
+      name: {{ .Values.token.existingSecret | default (printf "%s-token" (include "clustertrace.name" .)) | quote }}
+      key: token
+{{- if .Values.tls.existingSecret }}
+- name: CLUSTERTRACE_TLS_CA
+  value: /etc/clustertrace/tls/ca.crt
+- name: CLUSTERTRACE_TLS_NAME
+  value: {{ .Values.tls.name | default (include "clustertrace.collectorHost" .) | quote }}
+{{- end }}
+{{- end }}
+
+{{- define "clustertrace.certificate" -}}
+- name: CLUSTERTRACE_TLS_CERT
+  value: /etc/clustertrace/tls/tls.crt
+- name: CLUSTERTRACE_TLS_KEY
+  value: /etc/clustertrace/tls/tls.key
+{{- end }}

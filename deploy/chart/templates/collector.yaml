@@ -1,0 +1,101 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "clustertrace.metadata" (list . "collector") | nindent 2 }}
+spec:
+  # One collector at a time serves the volume. The agents spool in between.
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      {{- include "clustertrace.selector" (list . "collector") | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "clustertrace.selector" (list . "collector") | nindent 8 }}
+    spec:
+      {{- include "clustertrace.pod" . | nindent 6 }}
+      {{- with .Values.collector.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.collector.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: collector
+          {{- include "clustertrace.image" . | nindent 10 }}
+          command: [collector, serve]
+          args:
+            - --dir=/data/jobs
+            - --listen=:7317
+            - --http=:7318
+            - --keep-for={{ .Values.collector.keepFor }}
+            - --keep-size={{ .Values.collector.keepSize }}
+            {{- range .Values.collector.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            {{- include "clustertrace.env" . | nindent 12 }}
+            {{- if .Values.tls.existingSecret }}
+            {{- include "clustertrace.certificate" . | nindent 12 }}
+            - name: CLUSTERTRACE_TLS_MUTUAL
+              value: {{ empty .Values.tls.agentSecret | ternary "no" "yes" | quote }}
+            {{- end }}
+            - name: TMPDIR
+              value: /tmp
+          ports:
+            - {name: events, containerPort: 7317, protocol: TCP}
+            - {name: pings, containerPort: 7317, protocol: UDP}
+            - {name: http, containerPort: 7318, protocol: TCP}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          # It reads the stores of running jobs before it answers.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          resources:
+            {{- toYaml .Values.collector.resources | nindent 12 }}
+          volumeMounts:
+            - name: data
+              mountPath: /data
+            - name: tmp
+              mountPath: /tmp
+            {{- if .Values.tls.existingSecret }}
+            - name: tls
+              mountPath: /etc/clustertrace/tls
+              readOnly: true
+            {{- end }}
+      volumes:
+        - name: data
+          persistentVolumeClaim:
+            claimName: {{ .Values.collector.storage.existingClaim | default (printf "%s-data" (include "clustertrace.name" .)) | quote }}
+        - name: tmp
+          emptyDir: {}
+        {{- with .Values.tls.existingSecret }}
+        - name: tls
+          secret:
+            secretName: {{ quote . }}
+            defaultMode: 0440
+        {{- end }}

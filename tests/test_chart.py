@@ -1,0 +1,172 @@
+"""The Helm chart, its plain rendering and the examples, before a real Kubernetes API server.
+
+KUBE_RIG names a script that runs its arguments with kubectl, helm and an empty, private API server,
+such as ../shared/rig/kube.
+
+KUBEFLOW_CRDS may name a folder with the definitions of MPIJob and PyTorchJob. Without it, only the
+pod templates of those two examples are checked.
+"""
+
+import base64
+import hashlib
+import json
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from harness import GPUAGENT, ROOT, TIMEOUT_S, run, start
+
+yaml = pytest.importorskip("yaml")
+
+CHART = ROOT / "deploy/chart"
+PLAIN = ROOT / "deploy/clustertrace.yaml"
+EXAMPLES = ROOT / "deploy/examples"
+STRICT = ["--validate=strict", "--warnings-as-errors"]
+
+# Runs each line of its input, and answers with a line of the exit status.
+SHELL = """echo 0; while read -r line; do eval "$line" </dev/null >out 2>err; echo $?; done"""
+
+
+@pytest.fixture(scope="module")
+def kube(tmp_path_factory):
+    """Runs a command beside one API server, and returns its output, or with `fails` its errors."""
+    rig = os.environ.get("KUBE_RIG") or pytest.skip("KUBE_RIG names no way to an API server")
+    directory = tmp_path_factory.mktemp("kube")
+
+    def command(*words, fails=False):
+        print(shlex.join(map(str, words)), file=server.stdin, flush=True)
+        status, errors = int(server.stdout.readline()), (directory / "err").read_text()
+        assert (status != 0) == fails, errors
+        return errors if fails else (directory / "out").read_text()
+
+    with start([Path(rig).resolve(), "bash", "-c", SHELL], directory) as server:
+        assert server.stdout.readline() == "0\n", server.stderr.read()
+        yield command
+        server.communicate(timeout=TIMEOUT_S)
+
+
+def namespace(kube, name, level):
+    kube("kubectl", "create", "namespace", name)
+    labels = [f"pod-security.kubernetes.io/{mode}={level}" for mode in ("enforce", "warn")]
+    kube("kubectl", "label", "namespace", name, *labels)
+    return name
+
+
+def create_pod(kube, directory, where, template, fails=False):
+    """No controller runs, and only a pod meets Pod Security's enforcement."""
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "pod-"}}
+    (directory / "pod.json").write_text(json.dumps(pod | {"spec": template["spec"]}))
+    return kube("kubectl", "create", "-n", where, *STRICT, "-f", directory / "pod.json", fails=fails)
+
+
+def install(kube, name, where, *settings, verb="install"):
+    options = [word for setting in settings for word in ("--set", setting)]
+    kube("helm", verb, name, CHART, "-n", where, *options)
+    return [item for item in yaml.safe_load_all(kube("helm", "get", "manifest", name, "-n", where)) if item]
+
+
+def only(items, kind):
+    (item,) = (item for item in items if item["kind"] == kind)
+    return item
+
+
+def test_every_version_in_the_manifests_is_the_programs():
+    version = run([GPUAGENT, "--version"]).stdout.split()[1]
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    texts = [path.read_text() for path in (PLAIN, EXAMPLES / "sidecar.yaml", ROOT / "deploy/Dockerfile")]
+
+    assert chart["appVersion"] == version
+    assert [set(re.findall(r"clustertrace:([\d.]+)", text)) for text in texts] == [{version}] * 3
+
+
+def test_neither_the_chart_nor_its_rendering_has_changed_alone():
+    files = sorted(str(path) for path in CHART.rglob("*") if path.is_file())
+    *lines, last = PLAIN.read_bytes().splitlines(keepends=True)
+    digest = hashlib.sha256(b"".join([*(Path(file).read_bytes() for file in files), *lines]))
+
+    assert last.split()[-1].decode() == digest.hexdigest()[:16], "run scripts/render-chart"
+
+
+def test_the_plain_rendering_is_the_charts_and_holds_no_token(kube):
+    assert kube(ROOT / "scripts/render-chart") == PLAIN.read_text(), "run scripts/render-chart"
+    assert "Secret" not in {item["kind"] for item in yaml.safe_load_all(PLAIN.read_text())}
+
+
+def test_the_plain_rendering_applies_and_its_pods_are_admitted(kube, tmp_path):
+    kube("kubectl", "apply", *STRICT, "-f", PLAIN)
+    items = list(yaml.safe_load_all(PLAIN.read_text()))
+    agent, collector = (only(items, kind)["spec"]["template"] for kind in ("DaemonSet", "Deployment"))
+    service, policy = (only(items, kind)["spec"] for kind in ("Service", "NetworkPolicy"))
+    ports = {(p["name"], p["containerPort"], p["protocol"]) for p in collector["spec"]["containers"][0]["ports"]}
+
+    for template in (agent, collector):
+        create_pod(kube, tmp_path, "clustertrace", template)
+    assert service["selector"] == policy["podSelector"]["matchLabels"] == collector["metadata"]["labels"]
+    assert policy["ingress"][0]["from"][0]["podSelector"]["matchLabels"] == agent["metadata"]["labels"]
+    assert {(p["targetPort"], p["port"], p["protocol"]) for p in service["ports"]} == ports
+    assert {(p["port"], p["protocol"]) for rule in policy["ingress"] for p in rule["ports"]} == {
+        port[1:] for port in ports
+    }
+
+
+def test_each_release_gets_a_random_token_that_upgrades_keep(kube):
+    where = namespace(kube, "tokens", "privileged")
+    first, second, upgraded = (
+        base64.b64decode(only(items, "Secret")["data"]["token"])
+        for items in (
+            install(kube, "first", where),
+            install(kube, "a-release-with-the-longest-name-that-helm-does-permit", where),
+            install(kube, "first", where, "image.tag=2", verb="upgrade"),
+        )
+    )
+
+    assert len(first) >= 32
+    assert upgraded == first != second
+
+
+def test_the_chart_with_every_setting_changed_applies(kube, tmp_path):
+    settings = """image.pullSecrets[0].name=pull token.existingSecret=own tls.existingSecret=tls
+        tls.agentSecret=client tls.name=traces agent.hostNetwork=true agent.runtimeClassName=nvidia
+        agent.priorityClassName=high agent.nodeSelector.pool=gpu agent.extraArgs={--no-samples}
+        collector.extraArgs={--memory=1G} collector.storage.className=fast
+        collector.nodeSelector.pool=cpu collector.tolerations[0].operator=Exists
+        networkPolicy.httpFrom=null networkPolicy.agentsFrom[0].ipBlock.cidr=10.0.0.0/8""".split()
+    items = install(kube, "changed", namespace(kube, "changed", "privileged"), *settings)
+    (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(items))
+
+    kube("kubectl", "replace", "--dry-run=server", *STRICT, "-f", tmp_path / "all.yaml")
+    assert all(rule["from"] for rule in only(items, "NetworkPolicy")["spec"]["ingress"])
+
+
+def test_restricted_admits_the_collector_and_the_sidecar_but_no_host_path(kube, tmp_path):
+    where = namespace(kube, "locked", "restricted")
+    items = install(kube, "alone", where, "agent.enabled=false")
+    sidecar, job = (yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text()) for name in ("sidecar", "job"))
+
+    kube("kubectl", "apply", "-n", where, *STRICT, "-f", EXAMPLES / "sidecar.yaml")
+    create_pod(kube, tmp_path, where, sidecar["spec"]["template"])
+    create_pod(kube, tmp_path, where, only(items, "Deployment")["spec"]["template"])
+    assert "hostPath" in create_pod(kube, tmp_path, where, job["spec"]["template"], fails=True)
+    assert "DaemonSet" not in {item["kind"] for item in items}
+
+
+def test_the_pods_of_the_examples_are_valid(kube, tmp_path):
+    kube("kubectl", "apply", *STRICT, "-f", EXAMPLES / "job.yaml")
+    for name, key in (("mpijob", "mpiReplicaSpecs"), ("pytorchjob", "pytorchReplicaSpecs")):
+        for role in yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text())["spec"][key].values():
+            create_pod(kube, tmp_path, "default", role["template"])
+
+
+def test_the_kubeflow_examples_suit_their_real_definitions(kube, tmp_path):
+    definitions = os.environ.get("KUBEFLOW_CRDS") or pytest.skip("KUBEFLOW_CRDS is not set")
+    kube("kubectl", "apply", "--server-side", "-f", definitions)
+    kube("kubectl", "wait", "--for=condition=Established", f"--timeout={TIMEOUT_S}s", "crd", "--all")
+
+    for name in ("mpijob.yaml", "pytorchjob.yaml"):
+        (tmp_path / name).write_text((EXAMPLES / name).read_text().replace("subPathExpr", "subPathExp"))
+
+        assert "unknown field" in kube("kubectl", "apply", *STRICT, "-f", tmp_path / name, fails=True)
+        kube("kubectl", "apply", *STRICT, "-f", EXAMPLES / name)
