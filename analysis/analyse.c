@@ -190,6 +190,11 @@ static int on_wait(void *context, const struct event *event, int64_t until_ns, s
                          event->start_ns, until_ns, err);
 }
 
+static bool draws(const struct analysis_request *request)
+{
+    return request->timeline || exports_are_wanted(&request->exports);
+}
+
 static int start(struct analysis *analysis, const struct analysis_request *request,
                  const struct sort_budget *budget, struct error *err)
 {
@@ -201,10 +206,10 @@ static int start(struct analysis *analysis, const struct analysis_request *reque
     analysis->occupancy = occupancy_create(budget, OCCUPANCY_PERCENT);
     analysis->links = links_create(budget, LINKS_PERCENT);
     analysis->device_links = sorter_create(budget, DEVICE_LINKS_PERCENT);
-    if (request->timeline)
+    if (draws(request))
         analysis->timeline = timeline_create(&report->trace, budget, TIMELINE_PERCENT);
     if (!report->ranks || !analysis->matcher || !analysis->occupancy || !analysis->links ||
-        !analysis->device_links || (request->timeline && !analysis->timeline))
+        !analysis->device_links || (draws(request) && !analysis->timeline))
         return error_no_memory(err);
     for (size_t i = 0; i < report->trace.ranks.count; i++) {
         struct rank_totals *totals = &report->ranks[i];
@@ -250,19 +255,19 @@ static int answer(struct analysis *analysis, struct error *err)
 static int write_timeline(struct analysis *analysis, const struct analysis_request *request,
                           struct error *err)
 {
-    const struct counter *counters = NULL;
+    struct timeline_extras extras = {.last_arrow = analysis->arrows};
     struct buffer header = {0};
-    size_t count = 0;
-    int rc = links_count_over_time(analysis->links, analysis->report, &counters, &count, err);
+    int rc = links_count_over_time(analysis->links, analysis->report, &extras.counters,
+                                   &extras.counter_count, err);
 
     render_json_header(analysis->report, &header);
+    extras.header = buffer_string(&header);
     if (rc == 0 && header.failed)
         rc = error_no_memory(err);
-    if (rc == 0 && request->before_writing)
+    if (rc == 0 && request->timeline && request->before_writing)
         rc = request->before_writing(request->timeline, analysis->report, err);
     if (rc == 0)
-        rc = timeline_write(analysis->timeline, request->timeline, buffer_string(&header), counters,
-                            count, analysis->arrows, err);
+        rc = timeline_write(analysis->timeline, request->timeline, &request->exports, &extras, err);
     buffer_free(&header);
     return rc;
 }
@@ -273,19 +278,20 @@ static bool needs_args(const struct analysis_request *request)
         if (request->questions[q]->needs_args)
             return true;
     }
-    return request->timeline;
+    return draws(request);
 }
 
 int analyse(const struct analysis_request *request, struct report *report, struct error *err)
 {
     struct analysis analysis = {.report = report};
     /* Beside the timeline there is room for it, while /tmp is often small or in memory. */
-    struct path directory = request->timeline ? path_directory(request->timeline)
-                                              : path_format("%s", path_temporary_directory());
+    struct path directory = exports_directory(&request->exports, request->timeline);
     struct sort_budget budget = {(size_t)request->memory_bytes, directory.text};
     struct scratch *texts = needs_args(request) ? scratch_create(&budget, TEXTS_PERCENT) : NULL;
     struct input *input = NULL;
-    int rc = needs_args(request) && !texts ? error_no_memory(err) : 0;
+    int rc = needs_args(request) && !texts
+                 ? error_no_memory(err)
+                 : exports_check(&request->exports, request->timeline, err);
 
     report->trace.texts = texts;
     if (rc == 0)
@@ -297,7 +303,7 @@ int analyse(const struct analysis_request *request, struct report *report, struc
     input_close(input);
     if (rc == 0)
         rc = answer(&analysis, err);
-    if (rc == 0 && request->timeline)
+    if (rc == 0 && draws(request))
         rc = write_timeline(&analysis, request, err);
 
     for (size_t q = 0; q < analysis.question_count; q++)

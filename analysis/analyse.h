@@ -7,6 +7,7 @@
 #include "analysis/top.h"
 #include "analysis/traffic.h"
 #include "merge/read/input.h"
+#include "merge/write/exports.h"
 
 #define ANALYSE_DEFAULT_MEMORY_BYTES (INT64_C(160) << 20)
 #define ANALYSE_DEFAULT_SLOW_FRACTION 0.2
@@ -18,6 +19,7 @@ struct analysis_request {
     int64_t memory_bytes; /* for sorting */
     double slow_fraction;
     const char *timeline; /* the file to write, or NULL */
+    struct exports exports;
 
     const struct question *questions[ANALYSE_MAX_QUESTIONS]; /* or NULL */
     bool brief; /* they are part of the whole report, so each gives only its main tables */

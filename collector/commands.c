@@ -14,6 +14,8 @@
 #include "merge/read/timeline_header.h"
 #include "store/naming.h"
 
+#define PREFIX "clustertrace: "
+
 static const char *store_among(const struct input_request *input)
 {
     for (size_t i = 0; i < input->count; i++) {
@@ -44,18 +46,10 @@ static int spare_other_run(const char *timeline, const struct report *report, st
                            trace_name(&report->trace, report->trace.job)) != 0;
 
     trace_free(&earlier);
-    if (kind >= INPUT_CHROME && !is_ours)
+    if ((kind >= INPUT_CHROME || sniff_is_perfetto(timeline)) && !is_ours)
         return error_set(err, -EEXIST, "%s is another tool's trace; choose another file for --out",
                          timeline);
     return is_ours && is_other ? outputs_set_aside(timeline, false, err) : 0;
-}
-
-static int fail(const struct report *report, const struct error *err)
-{
-    int status = log_failure(err);
-
-    file_write_all(STDERR_FILENO, report->trace.choices.data, report->trace.choices.size);
-    return status;
 }
 
 static int check_not_input(const struct input_request *input, const char *out, struct error *err)
@@ -67,6 +61,58 @@ static int check_not_input(const struct input_request *input, const char *out, s
     return 0;
 }
 
+/* Exports take the timeline's place unless one is named too. */
+static void choose_outputs(const char *out, struct analysis_request *analysis)
+{
+    struct exports *exports = &analysis->exports;
+
+    if (out && exports->split_ranks && !naming_is_timeline(out))
+        exports->ranks_folder = out;
+    else if (out || !exports_are_wanted(exports))
+        analysis->timeline = out ? out : DEFAULT_TIMELINE;
+}
+
+/* `advice` is followed by the folder once more if `as_word`. */
+static void add_export_line(struct buffer *out, const char *folder, const char *advice,
+                            bool as_word)
+{
+    struct buffer line = {0};
+
+    buffer_printf(&line, PREFIX "wrote %s; %s", folder, advice);
+    if (as_word)
+        text_add_shell_word(&line, folder);
+    text_add_printable(out, buffer_string(&line));
+    buffer_add_char(out, '\n');
+    buffer_free(&line);
+}
+
+void command_add_summary(const struct analysis_request *request, const struct report *report,
+                         struct buffer *out)
+{
+    const struct summary_context context = {request->timeline, store_among(&request->input), false};
+    const struct exports *exports = &request->exports;
+
+    if (request->timeline) {
+        summary_add_all(report, &context, out);
+    } else {
+        summary_add_warnings(report, &context, out);
+        summary_add_findings(report, PREFIX, out);
+    }
+    if (exports->logdir)
+        add_export_line(out, exports->logdir, "to see it, run: xprof --logdir ", true);
+    if (exports->split_ranks)
+        add_export_line(out, exports_ranks_folder(exports, request->timeline).text,
+                        "give it to HolisticTraceAnalysis as its trace_dir", false);
+}
+
+int command_fail(const struct report *report, const struct error *err)
+{
+    int status = log_failure(err);
+
+    file_write_all(STDERR_FILENO, report->trace.choices.data, report->trace.choices.size);
+    return status;
+}
+
 int command_merge(const struct command *command, const struct command_request *request)
 {
     (void)command;
@@ -75,21 +121,18 @@ int command_merge(const struct command *command, const struct command_request *r
     struct buffer lines = {0};
     struct error err;
 
-    analysis.timeline = request->out ? request->out : DEFAULT_TIMELINE;
+    choose_outputs(request->out, &analysis);
     analysis.before_writing = spare_other_run;
-    int rc = naming_check_output(analysis.timeline, &err);
+    int rc = analysis.timeline ? naming_check_output(analysis.timeline, &err) : 0;
 
     /* A part of a timeline must not take the place of the whole. */
-    if (rc == 0 && selection_is_partial(&analysis.input.selection))
+    if (rc == 0 && analysis.timeline && selection_is_partial(&analysis.input.selection))
         rc = check_not_input(&analysis.input, analysis.timeline, &err);
     if (rc == 0 && (rc = analyse(&analysis, &report, &err)) == 0)
-        summary_add_all(
-            &report,
-            &(struct summary_context){analysis.timeline, store_among(&analysis.input), false},
-            &lines);
+        command_add_summary(&analysis, &report, &lines);
     file_write_all(STDERR_FILENO, lines.data, lines.size);
     buffer_free(&lines);
-    int status = rc < 0 ? fail(&report, &err) : EXIT_DONE;
+    int status = rc < 0 ? command_fail(&report, &err) : EXIT_DONE;
 
     report_free(&report);
     return status;
@@ -183,7 +226,7 @@ int command_answer(const struct command *command, const struct command_request *
         warn_of_lacks(&report);
     if (rc == 0)
         rc = deliver(request->out, request->format == FORMAT_JSON ? &json : &result, &err);
-    int status = rc < 0 ? fail(&report, &err) : EXIT_DONE;
+    int status = rc < 0 ? command_fail(&report, &err) : EXIT_DONE;
 
     buffer_free(&warnings);
     buffer_free(&json);

@@ -3,6 +3,7 @@
 #define COLLECTOR_COMMANDS_H
 
 #include "analysis/analyse.h"
+#include "base/options.h"
 
 enum format {
     FORMAT_TEXT,
@@ -38,6 +39,16 @@ struct command {
 
 int command_merge(const struct command *command, const struct command_request *request);
 int command_answer(const struct command *command, const struct command_request *request);
+
+/* The lines that follow a merge. */
+void command_add_summary(const struct analysis_request *request, const struct report *report,
+                         struct buffer *out);
+
+/* Prints why an analysis failed, and returns the exit status. */
+int command_fail(const struct report *report, const struct error *err);
+
+/* --logdir and --split-ranks, within struct settings. */
+extern const struct option_spec export_options[];
 
 extern const struct command top_command, advise_command, stragglers_command, steps_command,
     predict_command;

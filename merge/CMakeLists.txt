@@ -12,7 +12,7 @@ foreach(api runtime driver)
   file(CONFIGURE OUTPUT ${api}_calls.inc CONTENT "${rows}")
 endforeach()
 
-file(GLOB sources CONFIGURE_DEPENDS *.c foreign/*.c json/*.c read/*.c write/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c binary/*.c foreign/*.c json/*.c read/*.c write/*.c)
 add_library(merge STATIC ${sources})
 target_include_directories(merge SYSTEM PRIVATE ${IBERTY_INCLUDE} ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(merge PUBLIC store PRIVATE PkgConfig::ZLIB PkgConfig::ZSTD PkgConfig::SQLITE

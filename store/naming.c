@@ -3,7 +3,10 @@
 #include "base/array.h"
 #include "base/text.h"
 
-static const char *const extensions[] = {".json.gz", ".json"};
+#define PFTRACE ".pftrace"
+#define RANK_FILE_ENDING ".aligned.json.gz"
+
+static const char *const extensions[] = {".json.gz", ".json", PFTRACE};
 
 static int stem_size(const char *timeline)
 {
@@ -14,21 +17,47 @@ static int stem_size(const char *timeline)
     return (int)strlen(timeline);
 }
 
+bool naming_is_timeline(const char *path)
+{
+    return path[stem_size(path)];
+}
+
+bool naming_is_pftrace(const char *path)
+{
+    return text_ends_with(path, PFTRACE);
+}
+
 int naming_check_output(const char *timeline, struct error *err)
 {
     int rc = file_check_writable(timeline, err);
 
-    if (rc < 0 || timeline[stem_size(timeline)])
+    if (rc < 0 || naming_is_timeline(timeline))
         return rc;
     return error_set(err, -EINVAL,
                      "cannot write %s: a timeline's format follows its name, which must end in "
-                     ".json.gz or .json",
+                     ".json.gz or .json, or in " PFTRACE " for Perfetto's own",
                      timeline);
 }
 
 struct path naming_store(const char *timeline)
 {
     return path_format("%.*s.store", stem_size(timeline), timeline);
+}
+
+struct path naming_ranks(const char *timeline)
+{
+    return path_format("%.*s.ranks", stem_size(timeline), timeline);
+}
+
+struct path naming_rank_file(const char *folder, int64_t rank)
+{
+    return path_format("%s/rank%lld" RANK_FILE_ENDING, folder, (long long)rank);
+}
+
+bool naming_is_rank_file(const char *name)
+{
+    const char *rest = text_after(name, "rank");
+    return rest && text_take_number(&rest) >= 0 && !strcmp(rest, RANK_FILE_ENDING);
 }
 
 struct path naming_numbered(const char *timeline, int number)

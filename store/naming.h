@@ -6,11 +6,20 @@
 
 #define DEFAULT_TIMELINE "cluster_trace.json.gz"
 
+/* By the ending alone. */
+bool naming_is_timeline(const char *path);
+bool naming_is_pftrace(const char *path);
+
 /* Fails unless a timeline can be written under this name. */
 int naming_check_output(const char *timeline, struct error *err);
 
 /* NAME.json.gz becomes NAME.store. */
 struct path naming_store(const char *timeline);
+
+/* NAME.json.gz becomes NAME.ranks, the folder with a file for each rank. */
+struct path naming_ranks(const char *timeline);
+struct path naming_rank_file(const char *folder, int64_t rank);
+bool naming_is_rank_file(const char *name);
 
 /* NAME.json.gz becomes NAME.NUMBER.json.gz. */
 struct path naming_numbered(const char *timeline, int number);

@@ -19,11 +19,14 @@ int json_open(struct json *json, const char *path, struct error *err)
     if (!buffer_reserve(&json->window, SCAN_PADDING))
         return error_no_memory(err);
     memset(json->window.data, 0, SCAN_PADDING);
-    return bytes_open(path, &json->bytes, err);
+    int rc = translation_open(path, &json->translation, err);
+
+    return rc < 0 ? rc : bytes_open(path, &json->bytes, err);
 }
 
 void json_close(struct json *json)
 {
+    translation_close(json->translation);
     bytes_close(json->bytes);
     buffer_free(&json->window);
     free(json->scan.values.items);
@@ -47,7 +50,9 @@ static void refill(struct json *json)
     window->size = left;
     json->at_end = !buffer_reserve(window, wanted + SCAN_PADDING);
     while (!json->at_end && wanted >= BYTES_MIN_READ) {
-        size_t size = bytes_read(json->bytes, window->data + window->size, wanted);
+        char *out = window->data + window->size;
+        size_t size = json->translation ? translation_read(json->translation, out, wanted)
+                                        : bytes_read(json->bytes, out, wanted);
 
         window->size += size;
         wanted -= size;
@@ -84,7 +89,10 @@ enum json_fault json_end_fault(const struct json *json)
         [BYTES_DAMAGED] = JSON_DAMAGED,
         [BYTES_UNREADABLE] = JSON_UNREADABLE,
     };
-    return json->window.failed ? JSON_NO_MEMORY : faults[bytes_fault(json->bytes)];
+
+    if (json->window.failed || (json->translation && json->translation->text.failed))
+        return JSON_NO_MEMORY;
+    return faults[json->translation ? json->translation->fault : bytes_fault(json->bytes)];
 }
 
 static void *fail(struct json *json, enum json_fault fault, size_t at)

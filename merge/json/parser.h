@@ -3,7 +3,7 @@
 #ifndef MERGE_JSON_PARSER_H
 #define MERGE_JSON_PARSER_H
 
-#include "merge/json/bytes.h"
+#include "merge/binary/translation.h"
 #include "merge/json/scan.h"
 
 #define JSON_MAX_VALUE_BYTES (64 << 20)
@@ -25,6 +25,7 @@ enum json_fault {
 
 struct json {
     struct bytes *bytes;
+    struct translation *translation; /* gives the text in their place if the file is a protobuf */
     struct buffer window;
     size_t at;
     int64_t window_offset;

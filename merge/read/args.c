@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "merge/write/timeline.h"
 
 #define ID_DIGITS 16
 
@@ -137,8 +138,11 @@ static void keep(struct args *args, const struct json_value *member)
 void args_take_ours(struct args *args, const struct json_value *object, struct event *event)
 {
     JSON_EACH (member, object) {
-        if (event->shape == SHAPE_COUNTER ||
-            !lift(args, find_field(args, member->key, member->key_size), member, event))
+        int field = json_key_is(member, TIMELINE_RANK_STREAM_KEY)
+                        ? FIELD_STREAM
+                        : find_field(args, member->key, member->key_size);
+
+        if (event->shape == SHAPE_COUNTER || !lift(args, field, member, event))
             keep(args, member);
     }
 }

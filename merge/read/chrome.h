@@ -62,7 +62,8 @@ struct chrome_dialect {
 };
 
 extern const struct chrome_dialect chrome_plain, chrome_kineto, chrome_tensorflow1,
-    chrome_tensorflow2, chrome_paddle_timeline, chrome_paddle_profiler, chrome_horovod;
+    chrome_tensorflow2, chrome_xplane, chrome_paddle_timeline, chrome_paddle_profiler,
+    chrome_horovod;
 
 /* Fails with -EALREADY if the file turns out to be a timeline of ours. */
 int chrome_import(struct import *import, const char *path, const struct chrome_dialect *dialect,

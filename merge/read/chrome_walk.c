@@ -181,6 +181,7 @@ static int take_object(struct walk *walk)
 int chrome_walk(struct json *json, const char *path, struct chrome_visitor *visitor,
                 struct error *err)
 {
+    const struct translation *translation = json->translation;
     struct walk walk = {json, path, visitor, err, false};
     int rc = json_take(json, '[')   ? take_entries(&walk, true)
              : json_take(json, '{') ? take_object(&walk)
@@ -189,9 +190,12 @@ int chrome_walk(struct json *json, const char *path, struct chrome_visitor *visi
     if (rc == 0 && !walk.ended && json_peek(json) == JSON_EOF) {
         /* Only the end of the file shows a wrong checksum. */
         json->fault = json_end_fault(json);
-        json->fault_offset = json_offset(json);
+        json->fault_offset = translation ? translation->fault_offset : json_offset(json);
         rc = take_fault(&walk);
     }
+    if (rc == 0 && translation && translation->skipped)
+        damage_add(visitor->damage, DAMAGE_PROTOBUF, translation->first_skipped_offset,
+                   translation->skipped);
     if (walk.ended)
         json_give_up(json);
     return rc;

@@ -1,6 +1,7 @@
 #include "merge/read/damage.h"
 
 #include "base/text.h"
+#include "merge/json/parser.h"
 
 #define MAX_NAMED_FILES 4
 
@@ -52,18 +53,23 @@ void damage_note(struct trace *trace, const struct damaged_file *files, size_t c
 
 const char *damage_explain(const struct damage *damage)
 {
-    static const char *const reasons[DAMAGE_COUNT] = {
-        [DAMAGE_CUT_SHORT] = "it is cut short (truncated)",
-        [DAMAGE_COMPRESSION] = "its compressed data is damaged",
-        [DAMAGE_UNREADABLE] = "the system could not read it",
-        [DAMAGE_DATABASE] = "the database is damaged or cut short (truncated)",
-        [DAMAGE_SYNTAX] = "it is not valid JSON",
-        [DAMAGE_NO_TIME] = "none has a valid timestamp",
+    static const struct {
+        enum damage_cause cause;
+        enum json_fault fault; /* whose text it shares; or else: */
+        const char *text;
+    } reasons[] = {
+        {DAMAGE_CUT_SHORT, JSON_CUT_SHORT, NULL},
+        {DAMAGE_COMPRESSION, JSON_DAMAGED, NULL},
+        {DAMAGE_UNREADABLE, JSON_UNREADABLE, NULL},
+        {DAMAGE_DATABASE, .text = "the database is damaged or cut short (truncated)"},
+        {DAMAGE_SYNTAX, JSON_SYNTAX, NULL},
+        {DAMAGE_PROTOBUF, .text = "the protobuf is malformed"},
+        {DAMAGE_NO_TIME, .text = "none has a valid timestamp"},
     };
 
-    for (enum damage_cause cause = 0; cause < DAMAGE_COUNT; cause++) {
-        if (damage->causes[cause].count && reasons[cause])
-            return reasons[cause];
+    for (size_t i = 0; i < ARRAY_LEN(reasons); i++) {
+        if (damage->causes[reasons[i].cause].count)
+            return reasons[i].text ? reasons[i].text : json_fault_text(reasons[i].fault);
     }
     return NULL;
 }

@@ -12,6 +12,7 @@
     X(DATABASE, "the database is damaged or cut short (truncated); the rows that could be read "  \
                 "were kept")                                                                      \
     X(SYNTAX, "the text is not valid JSON; it was skipped up to the next event")                  \
+    X(PROTOBUF, "the protobuf is malformed; the rest of that event, line or plane was skipped")   \
     X(QUOTES, "a string holds unescaped quotes; it was repaired")                                 \
     X(ENCODING, "a string has a bad encoding, with control characters or bytes that are not "     \
                 "UTF-8; the bad bytes were replaced")                                             \

@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "merge/binary/xplane.h"
 #include "merge/read/store.h"
 
 /* TensorBoard keeps a trace in LOGDIR/RUN/plugins/profile/TIME. */
@@ -74,6 +75,28 @@ static bool needs_no_word(const struct found_file *file)
     return file->kind == INPUT_OTHER ||
            (file->kind == INPUT_UNUSABLE && ending && strcmp(ending, ".sqlite") != 0 &&
             file_exists(path_format("%.*s.sqlite", (int)(ending - file->path), file->path).text));
+}
+
+/* TensorFlow and JAX write a trace twice, and the JSON has only its first million events. */
+static void pass_over_twins(struct found_files *files, size_t first)
+{
+    for (size_t i = first; i < files->count; i++) {
+        const char *path = files->items[i].path;
+
+        if (files->items[i].kind != INPUT_CHROME || files->items[i].dialect != &chrome_xplane ||
+            !text_ends_with(path, XPLANE_EXTENSION))
+            continue;
+        int stem = (int)(strlen(path) - strlen(XPLANE_EXTENSION));
+        struct path twin = path_format("%.*s.trace.json.gz", stem, path);
+        struct path for_perfetto =
+            path_format("%.*sperfetto_trace.json.gz", (int)(path_last_part(path) - path), path);
+
+        for (size_t j = first; j < files->count; j++) {
+            if (!strcmp(files->items[j].path, twin.text) ||
+                !strcmp(files->items[j].path, for_perfetto.text))
+                files->items[j].kind = INPUT_OTHER;
+        }
+    }
 }
 
 static size_t count_from(const struct found_files *files, size_t first, enum input_kind least)
@@ -154,6 +177,7 @@ static int add_folder(struct found_files *files, const char *folder, int depth, 
             rc = peek(files, path.text, depth + 1, &allowance, err);
     }
     free_entries(entries, count);
+    pass_over_twins(files, first);
     drop_from(files, first, needs_no_word);
     if (count_from(files, first, INPUT_STORE))
         drop_from(files, first, is_timeline);

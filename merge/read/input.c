@@ -98,6 +98,11 @@ static int check_options(const struct input *input, const struct found_file *our
                          : request->run > 1        ? "--run"
                                                    : NULL;
 
+    if (request->capture && (!ours || ours->kind != INPUT_STORE))
+        return error_set(err, -EINVAL,
+                         "--capture chooses among the captures of a store, and %s is none; name "
+                         "the job's NAME.store, or choose with --from and --to",
+                         ours ? ours->path : input->import.sources.items[0].path);
     if (ours && option && !has_traces(input))
         return error_set(err, -EINVAL,
                          "%s is for other tools' traces, while %s has its hosts and clocks already",

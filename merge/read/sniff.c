@@ -5,7 +5,10 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "merge/binary/xplane.h"
 #include "merge/read/store.h"
+#include "merge/write/timeline.h"
+#include "store/naming.h"
 
 #define HEAD_BYTES 4096
 
@@ -26,7 +29,7 @@ static int sniff_key(void *context, const char *key, struct json *json, struct e
 {
     struct sniffing *sniffing = context;
 
-    sniffing->is_timeline = !strcmp(key, "clustertrace");
+    sniffing->is_timeline = !strcmp(key, "clustertrace") || !strcmp(key, TIMELINE_RANK_KEY);
     if (!strcmp(key, "span_indx") || !strcmp(key, "ExtraInfo"))
         sniffing->dialect = &chrome_paddle_profiler;
     else if (!strcmp(key, "schemaVersion"))
@@ -175,10 +178,8 @@ static enum input_kind refuse(const char *path, const char *head, size_t size, s
                                                                           : "text");
     if (*head == '\n')
         return error_set(why, INPUT_OTHER,
-                         "%s is not a trace that can be read, but seems to be a protobuf, such as "
-                         "Perfetto's or an "
-                         "xplane.pb; export it as Chrome JSON ('traceconv json', or TensorBoard's "
-                         "trace.json.gz)",
+                         "%s is not a trace that can be read, but seems to be a protobuf; if it is "
+                         "Perfetto's, export it as Chrome JSON with 'traceconv json'",
                          path);
     return error_set(why, INPUT_OTHER,
                      "%s is not a trace, but binary data of an unknown kind; " READABLE, path);
@@ -188,7 +189,8 @@ static enum input_kind refuse(const char *path, const char *head, size_t size, s
 static bool has_name_of_trace(const char *path)
 {
     const char *name = path_last_part(path);
-    return strstr(name, ".json") || strstr(name, ".sqlite") || strstr(name, ".nvvp");
+    return strstr(name, ".json") || strstr(name, ".sqlite") || strstr(name, ".nvvp") ||
+           strstr(name, XPLANE_EXTENSION);
 }
 
 static enum input_kind sniff_content(const char *path, const struct chrome_dialect **dialect,
@@ -242,5 +244,20 @@ enum input_kind sniff(const char *path, const struct chrome_dialect **dialect, s
         return error_set(why, INPUT_OTHER,
                          "%s is not a regular file; an input is read twice, so save it to one",
                          path);
+    enum binary_format format = translation_detect(path);
+
+    *dialect = &chrome_xplane;
+    if (format)
+        return format == BINARY_XPLANE ? INPUT_CHROME : INPUT_TIMELINE;
     return sniff_content(path, dialect, why);
+}
+
+bool sniff_is_perfetto(const char *path)
+{
+    char head[2] = "";
+    struct stat status;
+
+    return (naming_is_pftrace(path) || text_ends_with(path, ".perfetto-trace")) &&
+           stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+           file_read_text(path, head, sizeof(head)) == 0 && *head == '\n';
 }

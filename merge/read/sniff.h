@@ -17,4 +17,7 @@ enum input_kind {
  * to do. */
 enum input_kind sniff(const char *path, const struct chrome_dialect **dialect, struct error *why);
 
+/* Whether it is named and begins like a trace in Perfetto's format, whoever wrote it. */
+bool sniff_is_perfetto(const char *path);
+
 #endif

@@ -1,7 +1,7 @@
-/* The trace.json.gz of TensorFlow 2 and JAX: one host, whose times count from the profile's start.
- */
+/* The trace.json.gz and xplane.pb of TensorFlow 2 and JAX. Each is one host. */
 #include "base/file.h"
 #include "base/text.h"
+#include "merge/binary/xplane.h"
 #include "merge/read/chrome.h"
 
 /* Names differ between CUDA and ROCm, and a kernel may be called memcpy128. */
@@ -77,20 +77,42 @@ static bool take_event(struct chrome *chrome, struct chrome_event *event)
     return true;
 }
 
+static struct worker *only_worker(const struct chrome *chrome)
+{
+    return &chrome->import->workers.items[chrome->import->source->first_worker];
+}
+
+static void take_host(struct chrome *chrome, const char *key, const struct json_value *value)
+{
+    (void)key;
+    only_worker(chrome)->host = json_name(&chrome->import->trace->names, value);
+}
+
 /* The profiler names the file after its host. */
 static void finish(struct chrome *chrome)
 {
-    struct import *import = chrome->import;
-    const char *name = path_last_part(import->source->path), *ending = strstr(name, ".trace.json");
-    struct worker *worker = &import->workers.items[import->source->first_worker];
+    const char *name = path_last_part(chrome->import->source->path);
+    const char *ending = strstr(name, chrome->dialect->keys ? XPLANE_EXTENSION : ".trace.json");
+    struct worker *worker = only_worker(chrome);
 
+    if (worker->host)
+        return;
     if (ending)
-        worker->host = names_add(&import->trace->names, name, (size_t)(ending - name));
+        worker->host = names_add(&chrome->import->trace->names, name, (size_t)(ending - name));
     worker->host_is_from_name = true;
 }
 
 const struct chrome_dialect chrome_tensorflow2 = {
     .name = "TensorFlow 2",
+    .on_survey = chrome_survey_names,
+    .on_event = take_event,
+    .on_end = finish,
+};
+
+const struct chrome_dialect chrome_xplane = {
+    .name = "XSpace",
+    .keys = (const char *const[]){"host_name", NULL},
+    .on_key = take_host,
     .on_survey = chrome_survey_names,
     .on_event = take_event,
     .on_end = finish,

@@ -2,18 +2,17 @@
 
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "merge/read/args.h"
 #include "merge/read/chrome_walk.h"
-#include "merge/read/timeline_header.h"
+#include "merge/read/timeline_parts.h"
 #include "merge/write/timeline.h"
 
 struct reading {
-    struct path path;
+    struct timeline_parts parts;
     struct trace *trace;
     const struct event_sink *sink;
     struct args args;
-    struct damage damage;
+    struct damage *damage; /* of the file being read */
     struct buffer text;
     struct map track_names;  /* name ids, by process and thread */
     struct map track_places; /* process and thread, by track */
@@ -24,6 +23,7 @@ static void close_timeline(void *state)
 {
     struct reading *reading = state;
 
+    timeline_parts_free(&reading->parts);
     args_free(&reading->args);
     buffer_free(&reading->text);
     map_free(&reading->track_names);
@@ -35,21 +35,17 @@ static void close_timeline(void *state)
 static int open_timeline(const struct input_request *request, struct trace *trace, void **state,
                          struct error *err)
 {
-    if (request->count > 1)
-        return error_set(err, -EINVAL, "%s and %s are separate timelines; name one",
-                         request->paths[0], request->paths[1]);
     struct reading *reading = calloc(1, sizeof(*reading));
     if (!reading)
         return error_no_memory(err);
     *state = reading;
-    reading->path = path_format("%s", request->paths[0]);
     reading->trace = trace;
     args_start(&reading->args, trace);
 
-    int rc = timeline_header_read(reading->path.text, trace, err);
+    int rc = timeline_parts_open(request, trace, &reading->parts, err);
     if (rc == 0 && request->attempt != UNKNOWN && request->attempt != trace->attempt)
         return error_set(err, -ENOENT, "%s holds only attempt %lld; its store has the others",
-                         reading->path.text, (long long)trace->attempt);
+                         request->paths[0], (long long)trace->attempt);
     return rc;
 }
 
@@ -101,12 +97,12 @@ static int take_of_rank(struct reading *reading, const struct chrome_entry *entr
     event.category = trace_category(trace, text_of(reading, entry->cat));
     if (rank >= trace->ranks.count || trace->ranks.items[rank].left_out ||
         event.category == CATEGORY_SAMPLE) {
-        damage_add(&reading->damage, DAMAGE_STRANGE, entry->offset, 1);
+        damage_add(reading->damage, DAMAGE_STRANGE, entry->offset, 1);
         return 0;
     }
     if (!read_time(entry->ts, &event.start_ns) ||
         (shape == SHAPE_SLICE && !read_time(entry->dur, &duration_ns))) {
-        damage_add(&reading->damage, DAMAGE_NO_TIME, entry->offset, 1);
+        damage_add(reading->damage, DAMAGE_NO_TIME, entry->offset, 1);
         return 0;
     }
     event.end_ns = event.start_ns + duration_ns;
@@ -205,24 +201,42 @@ static int take_key(void *context, const char *key, struct json *json, struct er
     return 0;
 }
 
+static int read_file(struct reading *reading, const char *path, struct error *err)
+{
+    struct chrome_visitor visitor = {reading, reading->damage, take_key, .on_entry = take_entry};
+    struct json json;
+    int rc = json_open(&json, path, err);
+
+    if (rc == 0)
+        rc = chrome_walk(&json, path, &visitor, err);
+    json_close(&json);
+    return rc;
+}
+
 static int read_timeline(void *state, const struct sort_budget *budget,
                          const struct event_sink *sink, struct error *err)
 {
     struct reading *reading = state;
-    struct chrome_visitor visitor = {reading, &reading->damage, take_key, .on_entry = take_entry};
-    struct json json;
-    int rc = json_open(&json, reading->path.text, err);
+    size_t count = reading->parts.count;
+    struct damage *damages = calloc(count, sizeof(*damages));
+    struct damaged_file *files = calloc(count, sizeof(*files));
+    int rc = damages && files ? 0 : error_no_memory(err);
 
     (void)budget;
     reading->sink = sink;
-    if (rc == 0)
-        rc = chrome_walk(&json, reading->path.text, &visitor, err);
-    json_close(&json);
+    for (size_t i = 0; i < count && rc == 0; i++) {
+        files[i] = (struct damaged_file){reading->parts.items[i].path, &damages[i]};
+        reading->damage = &damages[i];
+        rc = read_file(reading, files[i].path, err);
+    }
     MAP_EACH (slot, &reading->track_places) {
         const struct map_slot *name = map_find(&reading->track_names, slot->number);
         reading->trace->tracks.items[slot->key].name = name ? (uint32_t)name->number : 0;
     }
-    damage_note(reading->trace, &(struct damaged_file){reading->path.text, &reading->damage}, 1);
+    if (rc == 0)
+        damage_note(reading->trace, files, count);
+    free(damages);
+    free(files);
     return rc;
 }
 

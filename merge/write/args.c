@@ -1,6 +1,7 @@
 #include "merge/write/args.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/text.h"
 
@@ -13,11 +14,16 @@ static void add_id(struct buffer *out, uint64_t id)
     buffer_add(out, text, sizeof(text));
 }
 
-void args_add_real(struct buffer *out, int64_t bits)
+static double real_of(int64_t bits)
 {
     double value;
 
     memcpy(&value, &bits, sizeof(value));
+    return value;
+}
+
+void args_add_real(struct buffer *out, double value)
+{
     buffer_printf(out, isfinite(value) ? "%.17g" : "\"%g\"", value);
 }
 
@@ -57,7 +63,7 @@ static void add_value(struct buffer *out, const struct trace *trace, enum field_
         text_add_json(out, trace_name(trace, (uint64_t)value));
         break;
     case TYPE_REAL:
-        args_add_real(out, value);
+        args_add_real(out, real_of(value));
         break;
     case TYPE_TRIPLE:
         add_triple(out, (uint64_t)value);
@@ -71,7 +77,8 @@ static void add_value(struct buffer *out, const struct trace *trace, enum field_
     }
 }
 
-void args_add(struct buffer *out, const struct trace *trace, const struct fields *fields)
+void args_add(struct buffer *out, const struct trace *trace, const struct fields *fields,
+              const char *stream_key)
 {
     char before = '{';
 
@@ -82,11 +89,104 @@ void args_add(struct buffer *out, const struct trace *trace, const struct fields
         buffer_add_char(out, before);
         if (field != FIELD_ARGS) {
             buffer_add_char(out, '"');
-            buffer_add_string(out, field_key(field));
+            buffer_add_string(out,
+                              field == FIELD_STREAM && stream_key ? stream_key : field_key(field));
             buffer_add_string(out, "\":");
         }
         add_value(out, trace, field_type(field), fields->value[field]);
         before = ',';
     }
     buffer_add_char(out, '}');
+}
+
+void args_walk_free(struct args_walk *walk)
+{
+    free(walk->scan.values.items);
+    buffer_free(&walk->kept);
+    buffer_free(&walk->key);
+    buffer_free(&walk->text);
+}
+
+void args_walk_start(struct args_walk *walk, const struct trace *trace, const struct fields *fields)
+{
+    walk->trace = trace;
+    walk->fields = fields;
+    walk->left = fields->present & ~FIELD_BIT(FIELD_ARGS);
+    walk->object = NULL;
+    if (fields_has(fields, FIELD_ARGS)) {
+        walk->kept.size = 0;
+        buffer_add_char(&walk->kept, '{');
+        add_kept(&walk->kept, trace, fields->value[FIELD_ARGS]);
+        buffer_add_char(&walk->kept, '}');
+        walk->scan.recorded_depth = 1;
+        if (scan_buffer(&walk->scan, &walk->kept))
+            walk->object = walk->scan.values.items;
+        walk->failed |= !walk->object && walk->scan.fault == SCAN_NO_MEMORY;
+    }
+    walk->member = json_first(walk->object);
+}
+
+static void take_field(struct args_walk *walk, enum field field, struct argument *argument)
+{
+    int64_t value = walk->fields->value[field];
+    enum field_type type = field_type(field);
+
+    *argument = (struct argument){field_key(field), ARGUMENT_TEXT, value, real_of(value), NULL};
+    if (type == TYPE_INT || type == TYPE_REAL) {
+        argument->type = type == TYPE_INT ? ARGUMENT_INTEGER : ARGUMENT_REAL;
+    } else if (type == TYPE_NAME || type == TYPE_OP) {
+        argument->text =
+            type == TYPE_OP ? op_name(value) : trace_name(walk->trace, (uint64_t)value);
+    } else if (type == TYPE_ID) {
+        buffer_printf(&walk->text, "%016llx", (unsigned long long)value);
+    } else {
+        argument->type = ARGUMENT_JSON;
+        add_value(&walk->text, walk->trace, type, value);
+    }
+}
+
+/* A whole number beyond 64 bits stays JSON, to keep its digits. */
+static bool is_real(const struct json_value *value)
+{
+    return value->type == JSON_NUMBER && strcspn(value->text, ".eE") < value->size &&
+           isfinite(strtod(value->text, NULL));
+}
+
+static void take_member(struct args_walk *walk, const struct json_value *member,
+                        struct argument *argument)
+{
+    struct json_value key = json_key_of(member);
+
+    walk->key.size = 0;
+    json_add_text(&walk->key, &key);
+    *argument = (struct argument){buffer_string(&walk->key), .type = ARGUMENT_JSON};
+    if (json_integer(member, &argument->integer)) {
+        argument->type = ARGUMENT_INTEGER;
+    } else if (is_real(member)) {
+        argument->type = ARGUMENT_REAL;
+        argument->real = strtod(member->text, NULL);
+    } else if (member->type == JSON_STRING) {
+        argument->type = ARGUMENT_TEXT;
+        json_add_text(&walk->text, member);
+    } else {
+        json_add_value(&walk->text, member);
+    }
+}
+
+bool args_walk_next(struct args_walk *walk, struct argument *argument)
+{
+    walk->text.size = 0;
+    if (walk->left) {
+        take_field(walk, __builtin_ctzll(walk->left), argument);
+        walk->left &= walk->left - 1;
+    } else if (walk->member) {
+        take_member(walk, walk->member, argument);
+        walk->member = json_after(walk->object, walk->member);
+    } else {
+        return false;
+    }
+    if (!argument->text)
+        argument->text = buffer_string(&walk->text);
+    walk->failed |= walk->key.failed || walk->text.failed;
+    return true;
 }

@@ -2,12 +2,49 @@
 #ifndef MERGE_WRITE_ARGS_H
 #define MERGE_WRITE_ARGS_H
 
+#include "merge/json/scan.h"
 #include "merge/trace.h"
 
-/* Appends a comma and the member "args", or nothing if there are no fields. */
-void args_add(struct buffer *out, const struct trace *trace, const struct fields *fields);
+/* Appends a comma and the member "args", or nothing if there are no fields. `stream_key` is NULL,
+ * or takes the place of FIELD_STREAM's. */
+void args_add(struct buffer *out, const struct trace *trace, const struct fields *fields,
+              const char *stream_key);
 
-/* The value of a field of TYPE_REAL. */
-void args_add_real(struct buffer *out, int64_t bits);
+/* One that is not finite becomes a string. */
+void args_add_real(struct buffer *out, double value);
+
+enum argument_type {
+    ARGUMENT_INTEGER,
+    ARGUMENT_REAL,
+    ARGUMENT_TEXT,
+    ARGUMENT_JSON, /* any other value, in `text` */
+};
+
+struct argument {
+    const char *key;
+    enum argument_type type;
+    int64_t integer;
+    double real;
+    const char *text;
+};
+
+/* Gives the same arguments one by one, for formats other than JSON. All zeroes is unused. */
+struct args_walk {
+    bool failed; /* out of memory */
+
+    const struct trace *trace;
+    const struct fields *fields;
+    uint64_t left;
+    struct scan scan;
+    const struct json_value *object, *member;
+    struct buffer kept, key, text;
+};
+
+void args_walk_free(struct args_walk *walk);
+void args_walk_start(struct args_walk *walk, const struct trace *trace,
+                     const struct fields *fields);
+
+/* The argument's texts are valid until the next call. */
+bool args_walk_next(struct args_walk *walk, struct argument *argument);
 
 #endif

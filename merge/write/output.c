@@ -1,5 +1,6 @@
 #include "merge/write/output.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
 #if HAVE_ISAL
@@ -65,6 +66,24 @@ static void end_deflate(struct output *output)
 }
 
 #endif
+
+int output_open_unnamed(int fd, struct output **out, struct error *err)
+{
+    struct output *output = calloc(1, sizeof(*output));
+
+    if (!output)
+        return error_no_memory(err);
+    output->draft.final = path_format("a temporary file in %s", path_temporary_directory());
+    output->draft.fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (output->draft.fd < 0) {
+        int rc = error_system(err, "cannot write %s", output->draft.final.text);
+
+        free(output);
+        return rc;
+    }
+    *out = output;
+    return 0;
+}
 
 int output_open(const char *path, struct output **out, struct error *err)
 {

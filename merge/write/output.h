@@ -1,4 +1,4 @@
-/* A text file that appears whole or not at all, as one gzip member if its name ends in .gz. */
+/* A file that appears whole or not at all, as one gzip member if its name ends in .gz. */
 #ifndef MERGE_WRITE_OUTPUT_H
 #define MERGE_WRITE_OUTPUT_H
 
@@ -7,6 +7,9 @@
 struct output;
 
 int output_open(const char *path, struct output **out, struct error *err);
+
+/* Into a file that is open already, and stays so. */
+int output_open_unnamed(int fd, struct output **out, struct error *err);
 
 /* Writes the text and empties it. */
 int output_write(struct output *output, struct buffer *text, struct error *err);

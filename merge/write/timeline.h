@@ -1,8 +1,9 @@
-/* Writes the timeline: Chrome trace JSON, as docs/timeline.md describes it. */
+/* Sorts the events, lays them out on lanes, and writes that in each format that is wanted. */
 #ifndef MERGE_WRITE_TIMELINE_H
 #define MERGE_WRITE_TIMELINE_H
 
 #include "merge/match.h"
+#include "merge/write/exports.h"
 
 /* A rank's pid is this plus its number: viewers take pid 0 for the kernel. */
 #define TIMELINE_FIRST_PID 1
@@ -16,6 +17,13 @@ static inline int64_t timeline_host_pid(const struct trace *trace, size_t host)
 /* The categories of the arrows that the matcher draws. */
 #define TIMELINE_LAUNCH_FLOW "ac2g"
 #define TIMELINE_TRANSFER_FLOW "flow"
+
+/* The first keys of a file that holds only one rank, or a numbered part of one. */
+#define TIMELINE_RANK_KEY "clustertrace_rank"
+#define TIMELINE_PART_KEY "clustertrace_part"
+
+/* There, the key of FIELD_STREAM in events that do not occupy their stream. */
+#define TIMELINE_RANK_STREAM_KEY "stream (not occupied)"
 
 /* A rate in equal steps of time, from time 0. */
 struct counter {
@@ -36,10 +44,16 @@ void timeline_destroy(struct timeline *timeline);
 int timeline_add(struct timeline *timeline, const struct event *event, const struct arrows *arrows,
                  struct error *err);
 
-/* `header` is the JSON object that becomes the top-level key "clustertrace". The matcher has
- * used the ids of arrows up to last_arrow. */
-int timeline_write(struct timeline *timeline, const char *path, const char *header,
-                   const struct counter *counters, size_t counter_count, uint64_t last_arrow,
-                   struct error *err);
+/* What a timeline has beside its events. */
+struct timeline_extras {
+    const char *header; /* the JSON object that becomes the top-level key "clustertrace" */
+    const struct counter *counters;
+    size_t counter_count;
+    uint64_t last_arrow; /* the matcher has used the ids up to this */
+};
+
+/* The format follows `path`, which may be NULL if there are exports. */
+int timeline_write(struct timeline *timeline, const char *path, const struct exports *exports,
+                   const struct timeline_extras *extras, struct error *err);
 
 #endif

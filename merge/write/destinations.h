@@ -1,0 +1,24 @@
+/* The files and folders of one pass, each with its writer. They appear whole or not at all. */
+#ifndef MERGE_WRITE_DESTINATIONS_H
+#define MERGE_WRITE_DESTINATIONS_H
+
+#include "merge/write/writer.h"
+
+/* A folder that is filled under a temporary name, which is empty if there is none. */
+struct folder_draft {
+    struct path temporary, final;
+};
+
+struct destinations {
+    struct writer *writers[3];
+    size_t count;
+    struct output *output;
+    struct folder_draft ranks, run;
+};
+
+/* Failures go to the canvas. Close them even then. */
+void destinations_open(struct destinations *destinations, struct canvas *canvas, const char *path,
+                       const struct exports *exports);
+void destinations_close(struct destinations *destinations, struct canvas *canvas);
+
+#endif

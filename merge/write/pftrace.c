@@ -1,0 +1,425 @@
+/* Perfetto's own format: one sequence of track events, in compressed packets. Its reader sorts by
+ * time and keeps ties in the file's order, so tracks can follow each other. */
+#include "merge/binary/pftrace.h"
+
+#include <stdlib.h>
+#include <zlib.h>
+
+#include "base/hash.h"
+#include "merge/binary/wire.h"
+#include "merge/write/args.h"
+#include "merge/write/output.h"
+#include "merge/write/writer.h"
+
+/* Perfetto asks that a packet stay under 512 KiB. */
+#define BLOCK_BYTES (256 << 10)
+#define COMPRESSION_LEVEL 3
+
+/* Past this much interned text, the tables start afresh. */
+#define MAX_INTERNED_BYTES (8 << 20)
+
+#define SEQUENCE 1
+
+/* A process's track has its pid, and a row's its tid. Counters' lie above these. */
+#define FIRST_COUNTER_UUID (UINT64_C(1) << 34)
+
+/* Perfetto numbers flows of the older form from 0, among the same ids. */
+#define FIRST_FLOW (UINT64_C(1) << 48)
+
+enum table {
+    TABLE_CATEGORIES,
+    TABLE_NAMES,
+    TABLE_KEYS,
+    TABLE_TEXTS,
+    TABLE_JSON,
+    TABLE_COUNT,
+};
+
+struct open_slice {
+    int64_t end_ns;
+    uint64_t arrivals[2]; /* arrows, or 0 */
+};
+
+struct open_slices {
+    ARRAY(struct open_slice) stack;
+};
+
+struct pftrace {
+    struct writer writer;
+    struct output *output;
+    struct buffer packets, block, zipped;
+    struct args_walk args;
+
+    struct names tables[TABLE_COUNT];
+    bool has_empty[TABLE_COUNT];
+    bool is_fresh; /* the next event must say that the tables are empty */
+
+    /* The last event, which arrows may still join, with the texts that it is the first to use. */
+    struct buffer event, interned;
+    int64_t event_ns;
+    bool last_is_mark;
+
+    ARRAY(struct open_slices) lanes; /* of the track being written */
+    int64_t first_tid;
+    struct map counters;
+};
+
+static void flush(struct pftrace *pf)
+{
+    struct canvas *canvas = pf->writer.canvas;
+    uLongf size = compressBound(pf->packets.size);
+
+    canvas_check_memory(canvas, !pf->packets.failed && !pf->event.failed && !pf->interned.failed &&
+                                    !pf->args.failed && buffer_reserve(&pf->zipped, size) &&
+                                    compress2((Bytef *)pf->zipped.data, &size,
+                                              (const Bytef *)pf->packets.data, pf->packets.size,
+                                              COMPRESSION_LEVEL) == Z_OK);
+    pf->packets.size = 0;
+    if (canvas->rc < 0)
+        return;
+    wire_add_heading(&pf->block, PF_TRACE_PACKET, wire_sized_bytes(PF_PACKET_COMPRESSED, size));
+    wire_add_bytes(&pf->block, PF_PACKET_COMPRESSED, pf->zipped.data, size);
+    canvas->rc = output_write(pf->output, &pf->block, canvas->err);
+}
+
+static size_t begin_packet(struct pftrace *pf)
+{
+    if (pf->packets.size >= BLOCK_BYTES)
+        flush(pf);
+    size_t packet = wire_begin(&pf->packets, PF_TRACE_PACKET);
+
+    wire_add_number(&pf->packets, PF_PACKET_SEQUENCE, SEQUENCE);
+    return packet;
+}
+
+static void forget_texts_if_many(struct pftrace *pf)
+{
+    size_t size = 0;
+
+    for (int i = 0; i < TABLE_COUNT; i++)
+        size += pf->tables[i].text.size;
+    for (int i = 0; size > MAX_INTERNED_BYTES && i < TABLE_COUNT; i++) {
+        names_clear(&pf->tables[i]);
+        pf->has_empty[i] = false;
+        pf->is_fresh = true;
+    }
+}
+
+static void finish_event(struct pftrace *pf)
+{
+    struct buffer *out = &pf->packets;
+
+    if (!pf->event.size)
+        return;
+    size_t packet = begin_packet(pf);
+
+    wire_add_number(out, PF_PACKET_TIMESTAMP, (uint64_t)pf->event_ns);
+    if (pf->is_fresh)
+        wire_add_number(out, PF_PACKET_FLAGS, PF_FLAG_STATE_CLEARED);
+    if (pf->interned.size)
+        wire_add_bytes(out, PF_PACKET_INTERNED, pf->interned.data, pf->interned.size);
+    wire_add_bytes(out, PF_PACKET_EVENT, pf->event.data, pf->event.size);
+    wire_end(out, packet);
+    pf->is_fresh = false;
+    if (pf->interned.size)
+        forget_texts_if_many(pf);
+    pf->event.size = pf->interned.size = 0;
+}
+
+/* `type` is 0 for a legacy event. */
+static void start_event(struct pftrace *pf, int type, uint64_t track, int64_t time_ns)
+{
+    finish_event(pf);
+    pf->event_ns = time_ns;
+    if (type)
+        wire_add_number(&pf->event, PF_EVENT_TYPE, (uint64_t)type);
+    wire_add_number(&pf->event, PF_EVENT_TRACK, track);
+}
+
+static uint64_t intern(struct pftrace *pf, enum table table, const char *text)
+{
+    static const int fields[TABLE_COUNT] = {PF_INTERNED_CATEGORY, PF_INTERNED_NAME, PF_INTERNED_KEY,
+                                            PF_INTERNED_VALUE, PF_INTERNED_VALUE};
+    struct names *names = &pf->tables[table];
+    size_t known = names->offsets.count;
+    uint64_t number = names_add_string(names, text);
+    uint64_t id = table < TABLE_TEXTS ? number + 1 : 2 * (number + 1) + (table == TABLE_JSON);
+
+    canvas_check_memory(pf->writer.canvas, !names->text.failed);
+    if (number ? number > known : !pf->has_empty[table]) {
+        size_t entry = wire_begin(&pf->interned, fields[table]);
+
+        wire_add_number(&pf->interned, PF_ENTRY_ID, id);
+        wire_add_text(&pf->interned, PF_ENTRY_TEXT, text);
+        wire_end(&pf->interned, entry);
+        pf->has_empty[table] |= !number;
+    }
+    return id;
+}
+
+static void add_labels(struct pftrace *pf, const char *category, const char *name)
+{
+    wire_add_number(&pf->event, PF_EVENT_CATEGORY_ID, intern(pf, TABLE_CATEGORIES, category));
+    wire_add_number(&pf->event, PF_EVENT_NAME_ID, intern(pf, TABLE_NAMES, name));
+}
+
+static void add_annotation(struct pftrace *pf, const struct argument *argument)
+{
+    struct buffer *out = &pf->event;
+    size_t annotation = wire_begin(out, PF_EVENT_ANNOTATION);
+    bool is_json = argument->type == ARGUMENT_JSON;
+
+    wire_add_number(out, PF_ANNOTATION_KEY_ID, intern(pf, TABLE_KEYS, argument->key));
+    if (argument->type == ARGUMENT_INTEGER)
+        wire_add_number(out, PF_ANNOTATION_INTEGER, (uint64_t)argument->integer);
+    else if (argument->type == ARGUMENT_REAL)
+        wire_add_real(out, PF_ANNOTATION_REAL, argument->real);
+    else if (is_json && (*argument->text == 't' || *argument->text == 'f'))
+        wire_add_number(out, PF_ANNOTATION_FLAG, *argument->text == 't');
+    else
+        wire_add_number(out, PF_ANNOTATION_TEXT_ID,
+                        intern(pf, is_json ? TABLE_JSON : TABLE_TEXTS, argument->text));
+    wire_end(out, annotation);
+}
+
+static void end_slices(struct pftrace *pf, size_t lane, int64_t until_ns)
+{
+    struct open_slices *open = &pf->lanes.items[lane];
+
+    while (open->stack.count && open->stack.items[open->stack.count - 1].end_ns <= until_ns) {
+        const struct open_slice *slice = &open->stack.items[--open->stack.count];
+
+        start_event(pf, PF_TYPE_END, (uint64_t)pf->first_tid + lane, slice->end_ns);
+        for (size_t i = 0; i < ARRAY_LEN(slice->arrivals) && slice->arrivals[i]; i++)
+            wire_add_fixed64(&pf->event, PF_EVENT_FLOW, slice->arrivals[i]);
+    }
+}
+
+static void leave_track(struct pftrace *pf)
+{
+    for (size_t lane = 0; lane < pf->lanes.count; lane++) {
+        end_slices(pf, lane, INT64_MAX);
+        free(pf->lanes.items[lane].stack.items);
+    }
+    pf->lanes.count = 0;
+    finish_event(pf);
+}
+
+/* `details` has the descriptor's other fields, and is freed. */
+static void add_track(struct pftrace *pf, uint64_t uuid, struct buffer *details)
+{
+    size_t packet = begin_packet(pf), track = wire_begin(&pf->packets, PF_PACKET_TRACK);
+
+    wire_add_number(&pf->packets, PF_TRACK_UUID, uuid);
+    buffer_add(&pf->packets, details->data, details->size);
+    wire_end(&pf->packets, track);
+    wire_end(&pf->packets, packet);
+    canvas_check_memory(pf->writer.canvas, !details->failed);
+    buffer_free(details);
+}
+
+static void add_process(struct writer *writer, int64_t pid, const char *name)
+{
+    struct buffer details = {0};
+    size_t process = wire_begin(&details, PF_TRACK_PROCESS);
+
+    wire_add_number(&details, PF_PROCESS_PID, (uint64_t)pid);
+    wire_add_text(&details, PF_PROCESS_NAME, name);
+    wire_end(&details, process);
+    add_track((struct pftrace *)writer, (uint64_t)pid, &details);
+}
+
+static void add_row(struct writer *writer, const struct row *row, const char *name)
+{
+    struct pftrace *pf = (struct pftrace *)writer;
+    struct buffer details = {0};
+    size_t thread = wire_begin(&details, PF_TRACK_THREAD);
+
+    if (!row->lane) {
+        leave_track(pf);
+        pf->first_tid = row->tid;
+    }
+    canvas_check_memory(writer->canvas, ARRAY_PUSH(pf->lanes, (struct open_slices){0}));
+    wire_add_number(&details, PF_THREAD_PID, (uint64_t)row_pid(row));
+    wire_add_number(&details, PF_THREAD_TID, (uint64_t)row->tid);
+    wire_add_text(&details, PF_THREAD_NAME, name);
+    wire_end(&details, thread);
+    add_track(pf, (uint64_t)row->tid, &details);
+}
+
+static void add_slice(struct writer *writer, const struct row *row, const struct event *event)
+{
+    struct pftrace *pf = (struct pftrace *)writer;
+    const struct trace *trace = writer->canvas->trace;
+    bool is_mark = event->shape == SHAPE_MARK;
+
+    end_slices(pf, (size_t)row->lane, event->start_ns);
+    start_event(pf, is_mark ? PF_TYPE_INSTANT : PF_TYPE_BEGIN, (uint64_t)row->tid, event->start_ns);
+    add_labels(pf, trace_category_name(trace, event->category), trace_name(trace, event->name));
+    args_walk_start(&pf->args, trace, &event->fields);
+    for (struct argument argument; args_walk_next(&pf->args, &argument);)
+        add_annotation(pf, &argument);
+    pf->last_is_mark = is_mark;
+    if (!is_mark)
+        canvas_check_memory(writer->canvas,
+                            ARRAY_PUSH(pf->lanes.items[row->lane].stack,
+                                       (struct open_slice){.end_ns = event->end_ns}));
+}
+
+/* Only the older form of a flow can start and end in mid-slice. */
+static void add_kept_arrow(struct pftrace *pf, const struct row *row, const struct arrow_end *end)
+{
+    start_event(pf, 0, (uint64_t)row->tid, end->time_ns);
+    add_labels(pf, end->category, end->name);
+    size_t legacy = wire_begin(&pf->event, PF_EVENT_LEGACY);
+
+    wire_add_number(&pf->event, PF_LEGACY_PHASE, end->starts ? 's' : 'f');
+    wire_add_number(&pf->event, PF_LEGACY_ID, end->id);
+    wire_add_number(&pf->event, PF_LEGACY_TO_ENCLOSING, true);
+    wire_end(&pf->event, legacy);
+}
+
+/* An arrow runs from the earlier event with its id to the later. A receive may begin before its
+ * send does, so the id goes with its end. */
+static void add_arrow(struct writer *writer, const struct row *row, const struct arrow_end *end)
+{
+    struct pftrace *pf = (struct pftrace *)writer;
+    struct open_slices *open = &pf->lanes.items[row->lane];
+
+    if (end->kind == ARROW_KEPT) {
+        add_kept_arrow(pf, row, end);
+        return;
+    }
+    if (end->starts || pf->last_is_mark || !open->stack.count) {
+        wire_add_fixed64(&pf->event, PF_EVENT_FLOW, FIRST_FLOW + end->id);
+    } else {
+        uint64_t *arrivals = open->stack.items[open->stack.count - 1].arrivals;
+
+        arrivals[arrivals[0] != 0] = FIRST_FLOW + end->id;
+    }
+}
+
+static void add_counter_track(struct pftrace *pf, uint64_t uuid, const struct counter_value *value,
+                              const char *series)
+{
+    struct buffer details = {0}, name = {0};
+
+    buffer_printf(&name, "%s" PFTRACE_SERIES_SEPARATOR "%s", value->name, series);
+    wire_add_number(&details, PF_TRACK_PARENT, (uint64_t)value->pid);
+    wire_add_text(&details, PF_TRACK_NAME, buffer_string(&name));
+    buffer_free(&name);
+    size_t counter = wire_begin(&details, PF_TRACK_COUNTER);
+
+    if (value->kept)
+        wire_add_text(&details, PF_COUNTER_CATEGORY,
+                      trace_category_name(pf->writer.canvas->trace, value->kept->category));
+    wire_add_text(&details, PF_COUNTER_UNIT_NAME, series);
+    wire_end(&details, counter);
+    add_track(pf, uuid, &details);
+}
+
+static void add_series(struct pftrace *pf, const struct counter_value *value, const char *series,
+                       double number)
+{
+    uint64_t key =
+        hash_pair(hash_pair((uint64_t)value->pid, hash_string(value->name)), hash_string(series));
+    struct map_slot *slot = map_insert(&pf->counters, key);
+
+    canvas_check_memory(pf->writer.canvas, slot);
+    if (!slot)
+        return;
+    if (!slot->number) {
+        slot->number = FIRST_COUNTER_UUID + pf->counters.count;
+        add_counter_track(pf, slot->number, value, series);
+    }
+    start_event(pf, PF_TYPE_COUNTER, slot->number, value->time_ns);
+    wire_add_real(&pf->event, PF_EVENT_COUNTER_REAL, number);
+}
+
+static void add_counter(struct writer *writer, const struct counter_value *value)
+{
+    struct pftrace *pf = (struct pftrace *)writer;
+
+    if (!value->kept) {
+        add_series(pf, value, value->unit, value->value);
+        return;
+    }
+    args_walk_start(&pf->args, writer->canvas->trace, &value->kept->fields);
+    for (struct argument series; args_walk_next(&pf->args, &series);)
+        add_series(pf, value, series.key,
+                   series.type == ARGUMENT_INTEGER ? (double)series.integer
+                   : series.type == ARGUMENT_REAL  ? series.real
+                                                   : strtod(series.text, NULL));
+}
+
+static void close_pftrace(struct writer *writer)
+{
+    struct pftrace *pf = (struct pftrace *)writer;
+
+    leave_track(pf);
+    flush(pf);
+    for (int i = 0; i < TABLE_COUNT; i++)
+        names_free(&pf->tables[i]);
+    buffer_free(&pf->packets);
+    buffer_free(&pf->block);
+    buffer_free(&pf->zipped);
+    buffer_free(&pf->event);
+    buffer_free(&pf->interned);
+    args_walk_free(&pf->args);
+    map_free(&pf->counters);
+    free(pf->lanes.items);
+    free(pf);
+}
+
+/* It is not compressed, so that the file's first bytes tell whose it is. */
+static void add_header(struct buffer *out, const struct canvas *canvas)
+{
+    size_t packet = wire_begin(out, PF_TRACE_PACKET);
+    size_t bundle = wire_begin(out, PF_PACKET_CHROME_EVENTS);
+    size_t entry = wire_begin(out, PF_BUNDLE_METADATA);
+
+    wire_add_text(out, PF_METADATA_NAME, PFTRACE_HEADER_KEY);
+    wire_add_text(out, PF_METADATA_TEXT, canvas->header);
+    wire_end(out, entry);
+    entry = wire_begin(out, PF_BUNDLE_METADATA);
+    wire_add_text(out, PF_METADATA_NAME, PFTRACE_BASE_KEY);
+    wire_add_number(out, PF_METADATA_INTEGER, (uint64_t)canvas->trace->base_unix_ns);
+    wire_end(out, entry);
+    wire_end(out, bundle);
+    wire_end(out, packet);
+}
+
+static void add_clock(struct buffer *out, uint64_t id, int64_t time_ns)
+{
+    size_t clock = wire_begin(out, PF_SNAPSHOT_CLOCK);
+
+    wire_add_number(out, PF_CLOCK_ID, id);
+    wire_add_number(out, PF_CLOCK_TIMESTAMP, (uint64_t)time_ns);
+    wire_end(out, clock);
+}
+
+/* With this, the viewer can show the time of day. */
+static void add_wall_clock(struct pftrace *pf, int64_t base_unix_ns)
+{
+    size_t packet = begin_packet(pf), snapshot = wire_begin(&pf->packets, PF_PACKET_CLOCK_SNAPSHOT);
+
+    add_clock(&pf->packets, PF_BOOTTIME, 0);
+    add_clock(&pf->packets, PF_REALTIME, MAX(base_unix_ns, 0));
+    wire_end(&pf->packets, snapshot);
+    wire_end(&pf->packets, packet);
+}
+
+struct writer *pftrace_writer_create(struct canvas *canvas, struct output *output)
+{
+    struct pftrace *pf = calloc(1, sizeof(*pf));
+
+    if (!pf)
+        return NULL;
+    pf->writer = (struct writer){canvas,    add_process, add_row,      add_slice,
+                                 add_arrow, add_counter, close_pftrace};
+    pf->output = output;
+    pf->is_fresh = true;
+    add_header(&pf->block, canvas);
+    add_wall_clock(pf, canvas->trace->base_unix_ns);
+    return &pf->writer;
+}
