@@ -4,6 +4,7 @@
 
 #include "analysis/collectives.h"
 #include "analysis/device_links.h"
+#include "analysis/failure.h"
 #include "analysis/occupancy.h"
 #include "analysis/rank_links.h"
 #include "analysis/render_json.h"
@@ -126,6 +127,7 @@ static int on_event(void *context, struct event *event, struct error *err)
     struct analysis *analysis = context;
     int rc = event_is_counted(event) ? count_event(analysis, event, err) : 0;
 
+    failure_watch(&analysis->report->trace, event);
     ASK_EACH(rc, analysis, on_event, event, err)
     if (rc == 0 && (rc = matcher_add(analysis->matcher, event, err)) == 0)
         rc = on_slice(analysis, event, NULL, err);
