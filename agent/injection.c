@@ -11,6 +11,7 @@
 #include "base/array.h"
 
 #define PROBE_FILE "libclustertrace_probe.so"
+#define HOOKS_FOLDER "clustertrace/python"
 #define NCCL_PLUGIN_VARIABLE "NCCL_PROFILER_PLUGIN"
 #define NCCL_PLUGIN_MAX_BYTES 254
 
@@ -28,16 +29,28 @@ int injection_check_sources(const char *sources, struct error *err)
     }
 }
 
+static struct path hooks_folder(const struct injection *injection)
+{
+    return path_format("%s/" HOOKS_FOLDER, path_directory(injection->probe.text).text);
+}
+
+static int complain_of_missing(const char *path, struct error *err)
+{
+    return error_set(err, -ENOENT,
+                     "cannot find %s; when you copy gpuagent, take lib/ along with bin/", path);
+}
+
 int injection_find_probe(struct injection *injection, struct error *err)
 {
     struct path expected = path_beside_program("../lib/" PROBE_FILE);
 
-    if (realpath(expected.text, injection->probe.text) ||
-        realpath(path_beside_program(PROBE_FILE).text, injection->probe.text))
-        return 0;
-    return error_set(err, -ENOENT,
-                     "cannot find %s; when you copy gpuagent, take lib/ along with bin/",
-                     expected.text);
+    if (!realpath(expected.text, injection->probe.text) &&
+        !realpath(path_beside_program(PROBE_FILE).text, injection->probe.text))
+        return complain_of_missing(expected.text, err);
+    expected = path_format("%s/sitecustomize.py", hooks_folder(injection).text);
+    if (injection->pytorch && !file_exists(expected.text))
+        return complain_of_missing(expected.text, err);
+    return 0;
 }
 
 const char *injection_gpu_obstacle(const struct injection *injection)
@@ -118,6 +131,17 @@ static bool preload(struct injection *injection, const char *probe)
            prepend(injection, "ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
+/* PYTHONPATH cannot quote either. */
+static bool hook_pytorch(struct injection *injection, const char *ring_directory)
+{
+    struct path folder = hooks_folder(injection), link = path_format("%s/python", ring_directory);
+    bool is_plain = !strchr(folder.text, ':');
+
+    return (is_plain || symlink(folder.text, link.text) == 0 || errno == EEXIST) &&
+           prepend(injection, "PYTHONPATH", is_plain ? folder.text : link.text) &&
+           add(injection, "CLUSTERTRACE_PYTORCH=1");
+}
+
 int injection_prepare(struct injection *injection, const char *ring_directory, uint64_t launch,
                       struct error *err)
 {
@@ -127,14 +151,21 @@ int injection_prepare(struct injection *injection, const char *ring_directory, u
                 add(injection, RING_DIRECTORY_VARIABLE "=%s", ring_directory) &&
                 add(injection, RING_LAUNCH_VARIABLE "=%llx", (unsigned long long)launch) &&
                 add(injection, RING_BYTES_VARIABLE "=%lld", (long long)injection->ring_bytes) &&
-                add(injection, RING_SOURCES_VARIABLE "=%s", sources);
+                add(injection, RING_SOURCES_VARIABLE "=%s", sources) &&
+                add(injection, "CLUSTERTRACE_PROBE=%s", injection->probe.text);
 
     if (HAVE_CUPTI && strstr(sources, "cuda"))
         done = done && add(injection, "CUDA_INJECTION64_PATH=%s", probe);
     if (HAVE_NVTX && strstr(sources, "nvtx"))
         done = done && add(injection, "NVTX_INJECTION64_PATH=%s", probe);
-    if (HAVE_MPI && strstr(sources, "mpi"))
+    /* A launcher's workers are announced by the probe, as it is loaded. */
+    if ((HAVE_MPI && strstr(sources, "mpi")) || injection->launched_job)
         done = done && preload(injection, probe);
+    if (injection->launched_job)
+        done = done && add(injection, "CLUSTERTRACE_JOB=%s", injection->launched_job) &&
+               add(injection, JOB_LAUNCHER_VARIABLE "=1");
+    if (injection->pytorch)
+        done = done && hook_pytorch(injection, ring_directory);
     if (strstr(sources, "nccl") && !has_other_nccl_plugin())
         done = done && add(injection, NCCL_PLUGIN_VARIABLE "=%s", probe);
     return done ? 0 : error_system(err, "cannot prepare the command's environment");

@@ -12,13 +12,15 @@ struct injection {
     const char *sources; /* comma-separated */
     int64_t ring_bytes;
     bool pytorch;
+    const char *launched_job; /* the job's name if the command is a launcher, or NULL */
     struct path probe;
-    char *variables[16]; /* NAME=VALUE, ended by NULL */
+    char *variables[32]; /* NAME=VALUE, ended by NULL */
 };
 
 /* Fails on a source that does not exist. */
 int injection_check_sources(const char *sources, struct error *err);
 
+/* With `pytorch`, also the hooks beside it. */
 int injection_find_probe(struct injection *injection, struct error *err);
 
 /* Why the command can have no GPU events, or NULL if it may have some or none were asked for. */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "agent/launch_file.h"
+#include "agent/launcher.h"
 #include "base/array.h"
 #include "base/child.h"
 #include "base/clock.h"
@@ -81,6 +82,16 @@ static int check_before_starting(const struct launch *launch, const char *comman
     return status ? status : EXIT_FAILED;
 }
 
+/* What messages call the command. */
+static struct quantity subject(const struct launch *launch)
+{
+    struct quantity name = {"torchrun"};
+
+    if (!launch->report.is_launcher)
+        snprintf(name.text, sizeof(name.text), "rank %d", launch->report.place.rank);
+    return name;
+}
+
 static void send_report(const struct launch *launch)
 {
     launch_file_write(launch->file, &launch->report);
@@ -115,16 +126,17 @@ static void replace_agent(struct launch *launch)
     struct error err = {"so has each that followed it"};
 
     hang_up(launch);
-    launch->early_deaths = clock_now_ns() - launch->joined_ns < EARLY_DEATH_NS ? launch->early_deaths + 1 : 0;
+    launch->early_deaths =
+        clock_now_ns() - launch->joined_ns < EARLY_DEATH_NS ? launch->early_deaths + 1 : 0;
     if (launch->early_deaths < MAX_EARLY_DEATHS)
         launch->agent = meeting_join(NULL, launch->job, &directory, &err);
     launch->agent = MAX(launch->agent, -1);
     launch->joined_ns = clock_now_ns();
     send_report(launch);
     if (launch->agent < 0)
-        log_warning("the node agent has died (%s), so the rest of rank %d's trace is not delivered; "
+        log_warning("the node agent has died (%s), so the rest of %s's trace is not delivered; "
                     "'gpuagent --recover' on this node saves what its ring holds",
-                    err.message, launch->report.place.rank);
+                    err.message, subject(launch).text);
 }
 
 static void take_notices(struct launch *launch)
@@ -198,7 +210,7 @@ static void name_what_follows(struct launch *launch)
     /* When the launcher stops every rank, one of them is enough to say this. */
     if (launch->agent < 0 || (launch->report.place.rank > 0 && child_stop_requests(launch->child)))
         return;
-    log_progress("rank %d %s; the timeline will follow %s %s", launch->report.place.rank,
+    log_progress("%s %s; the timeline will follow %s %s", subject(launch).text,
                  child_stop_requests(launch->child) ? "was stopped" : "failed",
                  launch->timeline.text[0] ? "in" : "at the collector's --out, or in",
                  path_shortened(launch->timeline.text[0]
@@ -225,7 +237,7 @@ static void join_node_agent(struct launch *launch, struct injection *injection)
         send_report(launch);
         return;
     }
-    log_warning("rank %d runs without being traced: %s", launch->report.place.rank, err.message);
+    log_warning("%s runs without being traced: %s", subject(launch).text, err.message);
     injection_free(injection);
     launch->agent = MAX(launch->agent, -1);
     hang_up(launch);
@@ -264,18 +276,35 @@ static void describe_sources(struct launch_report *report, const struct injectio
     report->wants_samples = strstr(injection->sources, "samples");
 }
 
+/* A launcher is no rank, but stands for rank 0 on the node that starts the collector. */
+static void identify(struct launch_report *report, char *const command[], char job[JOB_NAME_BYTES])
+{
+    struct job_place *place = &report->place;
+    struct launcher launcher;
+
+    *place = job_place();
+    report->is_launcher = launcher_recognise(command, &launcher);
+    if (report->is_launcher) {
+        *place = (struct job_place){!launcher.is_first, 0, place->attempt, launcher.one_node};
+        text_copy(job, JOB_NAME_BYTES, launcher.job);
+        return;
+    }
+    if (place->rank < 0)
+        *place = (struct job_place){0, 1, place->attempt, true};
+    job_name(job);
+}
+
 int launch_run(char *const command[], struct injection *injection, struct destination *destination)
 {
-    struct launch launch = {.report = {.id = hash_random(), .place = job_place()}, .file = -1};
+    struct launch launch = {.report = {.id = hash_random()}, .file = -1};
     struct job_place *place = &launch.report.place;
     struct error err;
 
-    if (place->rank < 0)
-        *place = (struct job_place){0, 1, place->attempt, true};
+    identify(&launch.report, command, launch.job);
+    injection->launched_job = launch.report.is_launcher ? launch.job : NULL;
     destination->one_node = place->one_node;
     destination->may_start_collector = place->rank == 0;
     launch.report.destination = *destination;
-    job_name(launch.job);
 
     int status = check_before_starting(&launch, command[0], injection);
     if (status)

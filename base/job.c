@@ -9,6 +9,7 @@
 #include "base/array.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/job_rounds.h"
 
 /* Inner launchers come first: torchrun inside srun sets the variables of both. */
 static const struct launcher {
@@ -46,14 +47,24 @@ const char *job_setting(const char *name)
     return variable(name) ? variable(name) : variable(forwarded);
 }
 
+static int find_attempt(void)
+{
+    int given = number("CLUSTERTRACE_ATTEMPT", -1);
+    int restarts = number("TORCHELASTIC_RESTART_COUNT", -1);
+
+    if (given >= 0)
+        return given;
+    /* A job that Slurm has requeued may be restarted by torchrun as well. */
+    return number("SLURM_RESTART_COUNT", 0) + (restarts < 0 ? 0 : job_rounds_count(restarts));
+}
+
 struct job_place job_place(void)
 {
-    struct job_place place = {
-        .rank = -1,
-        .attempt = number("TORCHELASTIC_RESTART_COUNT", number("SLURM_RESTART_COUNT", 0)),
-        .one_node = true,
-    };
+    struct job_place place = {.rank = -1, .attempt = find_attempt(), .one_node = true};
 
+    /* A rank that was given to the launcher is only its node's number. */
+    if (variable(JOB_LAUNCHER_VARIABLE) && !variable("TORCHELASTIC_RUN_ID"))
+        return place;
     for (size_t i = 0; i < ARRAY_LEN(launchers) && place.rank < 0; i++)
         if ((place.rank = number(launchers[i].rank, -1)) >= 0) {
             place.size = number(launchers[i].size, 0);
@@ -118,4 +129,16 @@ void job_name(char name[JOB_NAME_BYTES])
         from_hash(name, "job",
                   hash_pair(hash_string(path_absolute(".").text),
                             (uint64_t)(place.one_node ? getppid() : -place.size)));
+}
+
+void job_name_for_launcher(char name[JOB_NAME_BYTES], const char *rendezvous)
+{
+    bool has_outer = job_open_mpi_key() || number("SLURM_STEP_NUM_TASKS", 0) > 1;
+
+    if (job_setting("CLUSTERTRACE_JOB") || (rendezvous && has_outer))
+        job_name(name);
+    else if (rendezvous)
+        make_safe(name, rendezvous);
+    else
+        from_hash(name, "run", hash_random());
 }

@@ -10,6 +10,9 @@
 /* The most ranks of one job. Larger numbers in any input are refused. */
 #define JOB_MAX_RANKS (1 << 20)
 
+/* Set for a launcher that gpuagent runs, and so for its workers. */
+#define JOB_LAUNCHER_VARIABLE "CLUSTERTRACE_LAUNCHER"
+
 struct job_place {
     int rank;      /* -1 if no launcher gave one */
     int size;      /* 0 if unknown */
@@ -21,6 +24,9 @@ struct job_place job_place(void);
 
 /* The same in all ranks of one job, and safe as part of a file name. */
 void job_name(char name[JOB_NAME_BYTES]);
+
+/* Likewise in all launchers of one job, which meet at `rendezvous`; NULL for one that is alone. */
+void job_name_for_launcher(char name[JOB_NAME_BYTES], const char *rendezvous);
 
 /* The same in all ranks of one Open MPI run, and different between runs; 0 elsewhere. */
 uint64_t job_open_mpi_key(void);

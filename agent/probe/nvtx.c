@@ -6,6 +6,7 @@
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 
+#include "agent/probe/api.h"
 #include "agent/probe/capture.h"
 #include "agent/probe/nccl/plugin.h"
 #include "agent/probe/nvtx_stack.h"
@@ -74,9 +75,10 @@ static inline int64_t act(enum action action, nvtxDomainHandle_t domain, struct 
 static inline int64_t act_on_text(enum action action, const char *text)
 {
     struct fields fields;
+    uint64_t id = 0;
 
-    if (is_idle())
-        return give_id(action, NULL, 0);
+    if (is_idle() || (action == PUSH && api_operator_begin(text, &id)))
+        return give_id(action, NULL, id);
     fields.present = 0;
     return act(action, NULL, &(struct label){.text = text ? text : ""}, &fields);
 }

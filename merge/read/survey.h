@@ -43,6 +43,7 @@ struct survey_process {
     /* From survey_identify(). */
     int rank;         /* -1 if it belongs to another attempt; for samples, their host */
     uint32_t ordinal; /* among its rank's processes with events, from 1; 0 if it is the only one */
+    bool is_head;     /* its end is its rank's, unless a gpuagent tells of that */
 };
 
 struct survey_note {
@@ -69,6 +70,10 @@ void survey_free(struct survey *survey);
 int survey_take(void *context, const Ct__Batch *batch, struct error *err);
 
 uint64_t survey_thread_key(uint64_t process, uint32_t thread);
+
+/* For survey_identify(): gives the workers of all launchers one count of attempts. False when out
+ * of memory. */
+bool survey_number_rounds(struct survey *survey);
 
 /* Decides which process is which rank, and fills in the trace's ranks. */
 int survey_identify(struct survey *survey, int64_t attempt, struct error *err);

@@ -13,6 +13,11 @@ static struct survey_launch *launch_of(const struct survey *survey,
 
 static void find_launchers(struct survey *survey)
 {
+    MAP_EACH (slot, &survey->launches) {
+        struct survey_launch *launch = slot->pointer;
+
+        launch->is_launcher = launch->told.is_launcher;
+    }
     MAP_EACH (slot, &survey->processes) {
         const struct survey_process *process = slot->pointer;
         struct survey_launch *launch = launch_of(survey, process);
@@ -64,16 +69,65 @@ static int compare_processes(const void *left, const void *right)
                                                 : COMPARE(a->told.id, b->told.id);
 }
 
-static void place_process(struct survey *survey, const struct survey_process *process,
-                          bool is_first)
+static bool is_senior(const Ct__Process *a, const Ct__Process *b)
 {
-    struct rank *rank = place_rank(survey, process->rank, process->told.size, process->stream);
+    if ((a->rank < 0) != (b->rank < 0))
+        return a->rank >= 0;
+    return a->started_ns < b->started_ns;
+}
 
+/* The process whose end is the rank's: its oldest, or what that has become through exec. */
+static struct survey_process *find_head(struct survey_process *const *processes, size_t count)
+{
+    struct survey_process *head = processes[0];
+
+    for (size_t i = 1; i < count; i++)
+        head = is_senior(&processes[i]->told, &head->told) ? processes[i] : head;
+    for (size_t i = 0; i < count; i++) {
+        if (processes[i]->told.pid == head->told.pid && is_senior(&head->told, &processes[i]->told))
+            head = processes[i];
+    }
+    return head;
+}
+
+static void number_processes(struct survey_process *const *processes, size_t count)
+{
+    uint32_t with_events = 0, ordinal = 0;
+
+    for (size_t i = 0; i < count; i++)
+        with_events += processes[i]->told.rows > 0;
+    for (size_t i = 0; i < count && with_events > 1; i++)
+        processes[i]->ordinal = processes[i]->told.rows ? ++ordinal : 0;
+}
+
+/* These are all of one rank. */
+static void place_family(struct survey *survey, struct survey_process *const *processes,
+                         size_t count)
+{
+    struct survey_process *head = find_head(processes, count);
+    struct rank *rank = NULL;
+
+    number_processes(processes, count);
+    for (size_t i = 0; i < count; i++) {
+        if (!(rank = place_rank(survey, head->rank, processes[i]->told.size, head->stream)))
+            return;
+        rank->lost += (int64_t)processes[i]->told.lost;
+    }
     if (!rank)
         return;
-    rank->lost += (int64_t)process->told.lost;
-    if (is_first)
-        rank->end = end_of(survey, process->told.end);
+    head->is_head = true;
+    rank->end = end_of(survey, head->told.end);
+    rank->code = head->told.has_code ? (int64_t)head->told.code : UNKNOWN;
+}
+
+/* -1 for a process of a launcher's own. */
+static int rank_of(const struct survey *survey, const struct survey_process *process)
+{
+    const struct survey_launch *launch = launch_of(survey, process);
+
+    if (process->told.rank >= 0)
+        return process->told.rank;
+    return !launch ? 0 : launch->told.is_launcher ? -1 : (int)launch->told.rank;
 }
 
 static bool place_processes(struct survey *survey)
@@ -85,27 +139,19 @@ static bool place_processes(struct survey *survey)
         return false;
     MAP_EACH (slot, &survey->processes) {
         struct survey_process *process = slot->pointer;
-        const struct survey_launch *launch = launch_of(survey, process);
 
-        process->rank = process->told.rank >= 0 ? process->told.rank
-                        : launch                ? (int)launch->told.rank
-                                                : 0;
-        if (process->told.attempt == survey->trace->attempt && !process->told.is_host)
+        process->rank = rank_of(survey, process);
+        if (process->rank >= 0 && process->told.attempt == survey->trace->attempt &&
+            !process->told.is_host)
             ordered.items[ordered.count++] = process;
         else
             process->rank = -1;
     }
     ARRAY_SORT(ordered, compare_processes);
-    for (size_t i = 0, first = 0; i < ordered.count; i++) {
-        struct survey_process *process = ordered.items[i];
-
-        if (process->rank != ordered.items[first]->rank)
-            first = i;
-        if (i > first) {
-            ordered.items[first]->ordinal = 1;
-            process->ordinal = (uint32_t)(i - first + 1);
-        }
-        place_process(survey, process, i == first);
+    for (size_t first = 0, end = 0; first < ordered.count; first = end) {
+        while (end < ordered.count && ordered.items[end]->rank == ordered.items[first]->rank)
+            end++;
+        place_family(survey, ordered.items + first, end - first);
     }
     free(ordered.items);
     return true;
@@ -159,6 +205,9 @@ static void place_samples(struct survey *survey)
 int survey_identify(struct survey *survey, int64_t attempt, struct error *err)
 {
     struct trace *trace = survey->trace;
+
+    if (!survey_number_rounds(survey))
+        return error_no_memory(err);
     int64_t latest = latest_attempt(survey);
 
     trace->attempt = attempt == UNKNOWN ? latest : attempt;
@@ -195,6 +244,13 @@ static void hear(struct survey *survey, int64_t number, const struct survey_stre
 
 void survey_time_ends(struct survey *survey)
 {
+    MAP_EACH (slot, &survey->processes) {
+        const struct survey_process *process = slot->pointer;
+        const struct survey_launch *launch = launch_of(survey, process);
+
+        if (process->is_head && (!launch || launch->is_launcher))
+            hear(survey, process->rank, process->stream, process->told.ended_ns);
+    }
     MAP_EACH (slot, &survey->launches) {
         const struct survey_launch *launch = slot->pointer;
 

@@ -1,0 +1,16 @@
+/* Recognises a command that only starts the ranks: torchrun, in any of its forms. */
+#ifndef AGENT_LAUNCHER_H
+#define AGENT_LAUNCHER_H
+
+#include "base/job.h"
+
+struct launcher {
+    char job[JOB_NAME_BYTES]; /* the same on all nodes */
+    bool is_first;            /* true on at most one host, which is to start the collector */
+    bool one_node;
+};
+
+/* Reads the command's options, and the PET_ variables that stand for them. */
+bool launcher_recognise(char *const command[], struct launcher *out);
+
+#endif

@@ -1,0 +1,1 @@
+"""What `gpuagent --pytorch` adds to PyTorch. docs/pytorch.md describes what it records."""

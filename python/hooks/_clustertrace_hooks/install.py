@@ -1,0 +1,56 @@
+"""Installs each hook by itself, so that a PyTorch that lacks what one needs keeps the others."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from types import CodeType, FunctionType
+from typing import Any, Iterator
+
+from . import collectives, collectives_unhooked, loading, operators, patch, training, watch
+from .patch import torch
+
+
+def _codes_within(value: Any) -> Iterator[CodeType]:
+    if isinstance(value, CodeType):
+        yield value
+        for constant in value.co_consts:
+            yield from _codes_within(constant)
+    elif isinstance(value, FunctionType) and value.__module__.startswith(watch.PACKAGE):
+        yield from _codes_within(value.__code__)
+    elif isinstance(value, type) and value.__module__.startswith(watch.PACKAGE):
+        for member in vars(value).values():
+            yield from _codes_within(member)
+
+
+def _hide_from_compiler() -> None:
+    """Between its graphs, torch.compile would otherwise try to compile the hooks as they run."""
+    skip_code = importlib.import_module("torch._dynamo.eval_frame").skip_code
+    for name, module in list(sys.modules.items()):
+        for value in vars(module).values() if name.startswith(watch.PACKAGE) else ():
+            for code in _codes_within(value):
+                skip_code(code)
+
+
+def _hook_distributed() -> None:
+    if torch.distributed.is_available():
+        collectives.hook_groups()
+        if not collectives.has_own_hooks():
+            collectives_unhooked.hook_calls()
+
+
+HOOKS = {
+    "modules": training.hook_modules,
+    "backward passes": training.hook_backward,
+    "optimizers": training.hook_optimizers,
+    "record_function": training.hook_labels,
+    "data loaders": loading.hook_loaders,
+    "collectives": _hook_distributed,
+    "operators": operators.hook_operators,
+}
+
+
+def install() -> None:
+    for what, hook in HOOKS.items():
+        patch.guarded(what, hook)()
+    watch.after_import("torch._dynamo", _hide_from_compiler)

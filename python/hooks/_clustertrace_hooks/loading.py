@@ -1,0 +1,65 @@
+"""Data loaders. A wait for a batch is drawn by PyTorch's own record_function."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from . import patch, probe, training
+from .operators import operators
+from .patch import torch
+from .state import process
+from .steps import steps
+
+# A worker records little, a job has many, and their batches need the shared memory too.
+WORKER_RING_BYTES = 1 << 20
+
+
+def _enter_iter(args: Any, kwargs: Any) -> int | None:
+    if process.is_loader_worker:
+        return None
+    training.on_work()
+    begun: int = probe.begin(b"DataLoader.__iter__")
+    return begun
+
+
+def _enter_next(args: Any, kwargs: Any) -> bool | None:
+    if process.is_loader_worker:
+        return None
+    training.on_work()
+    return True
+
+
+def _leave_next(entered: bool, succeeded: bool) -> None:
+    if not succeeded:
+        steps.on_no_batch()
+
+
+def _enter_worker(args: Any, kwargs: Any) -> None:
+    process.become_loader_worker()
+    operators.turn_off()
+    given = int(os.environ.get("CLUSTERTRACE_RING_BYTES") or WORKER_RING_BYTES)
+    os.environ["CLUSTERTRACE_RING_BYTES"] = str(min(given, WORKER_RING_BYTES))
+
+
+class Fetches:
+    is_named = False
+
+    def enter(self, args: Any, kwargs: Any) -> int | None:
+        if not process.is_loader_worker:
+            return None
+        begun: int = probe.begin(b"make batch")
+        if begun and not self.is_named:
+            self.is_named = True
+            probe.name_thread(b"loader worker %d" % torch.utils.data.get_worker_info().id)
+        return begun
+
+
+def hook_loaders() -> None:
+    data, what = torch.utils.data, "data loaders"
+    fetches = Fetches()
+    patch.around(what, data.DataLoader, "__iter__", _enter_iter, patch.end_range)
+    patch.around(what, data.dataloader._BaseDataLoaderIter, "__next__", _enter_next, _leave_next)
+    patch.before(what, data._utils.worker, "_worker_loop", _enter_worker)
+    for fetcher in data._utils.fetch._MapDatasetFetcher, data._utils.fetch._IterableDatasetFetcher:
+        patch.around(what, fetcher, "fetch", fetches.enter, patch.end_range)

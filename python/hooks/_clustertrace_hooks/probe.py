@@ -1,0 +1,44 @@
+"""The probe's functions, which agent/probe/api.h describes."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from ctypes import c_char_p, c_int, c_int64, c_uint64, c_wchar_p, py_object
+from pathlib import Path
+from typing import Any
+
+# PyDLL keeps the interpreter's lock, so that a hook never hands it to another thread.
+_library = ctypes.PyDLL(
+    os.environ.get("CLUSTERTRACE_PROBE")
+    or str(Path(__file__).parents[3] / "libclustertrace_probe.so")
+)
+
+
+def _bind(name: str, result: Any, *arguments: Any) -> Any:
+    function = getattr(_library, "clustertrace_probe_" + name)
+    function.restype, function.argtypes = result, arguments
+    return function
+
+
+is_recording = _bind("is_recording", c_int)
+begin = _bind("begin", c_uint64, c_char_p)
+begin_with = _bind("begin_with", c_uint64, c_char_p, c_char_p)
+end = _bind("end", None, c_uint64)
+announce_step = _bind("announce_step", None, c_int64)
+note_step_start = _bind("note_step_start", None)
+confirm_step = _bind("confirm_step", None, c_int64)
+note_step_end = _bind("note_step_end", None, c_int)
+begin_collective = _bind(
+    "begin_collective", c_uint64, c_char_p, c_char_p, c_uint64, *[c_int64] * 4, c_int
+)
+end_unseen = _bind("end_unseen", None, c_uint64)
+on_collection = _bind("on_collection", None, c_wchar_p, py_object)
+take_operators = _bind("take_operators", c_int)
+set_rank = _bind("set_rank", c_int, c_int, c_int)
+name_thread = _bind("name_thread", None, c_char_p)
+note = _bind("note", None, c_char_p)
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
