@@ -120,19 +120,34 @@ static void place_family(struct survey *survey, struct survey_process *const *pr
     rank->code = head->told.has_code ? (int64_t)head->told.code : UNKNOWN;
 }
 
-/* -1 for a process of a launcher's own. */
-static int rank_of(const struct survey *survey, const struct survey_process *process)
+static bool has_ranked_process(const struct survey *survey)
+{
+    MAP_EACH (slot, &survey->processes) {
+        const struct survey_process *process = slot->pointer;
+
+        if (process->told.rank >= 0 && !process->told.is_host)
+            return true;
+    }
+    return false;
+}
+
+/* -1 for a launcher's own process. Beside ranks, one that nothing started is taken for such. */
+static int rank_of(const struct survey *survey, const struct survey_process *process,
+                   bool has_ranks)
 {
     const struct survey_launch *launch = launch_of(survey, process);
 
     if (process->told.rank >= 0)
         return process->told.rank;
-    return !launch ? 0 : launch->told.is_launcher ? -1 : (int)launch->told.rank;
+    if (!launch)
+        return has_ranks ? -1 : 0;
+    return launch->told.is_launcher ? -1 : (int)launch->told.rank;
 }
 
 static bool place_processes(struct survey *survey)
 {
     ARRAY(struct survey_process *) ordered = {0};
+    bool has_ranks = has_ranked_process(survey);
 
     ordered.items = calloc(survey->processes.count + 1, sizeof(*ordered.items));
     if (!ordered.items)
@@ -140,7 +155,7 @@ static bool place_processes(struct survey *survey)
     MAP_EACH (slot, &survey->processes) {
         struct survey_process *process = slot->pointer;
 
-        process->rank = rank_of(survey, process);
+        process->rank = rank_of(survey, process, has_ranks);
         if (process->rank >= 0 && process->told.attempt == survey->trace->attempt &&
             !process->told.is_host)
             ordered.items[ordered.count++] = process;

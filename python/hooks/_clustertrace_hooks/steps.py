@@ -21,9 +21,6 @@ class Steps:
         self.expected: set[int] = set()  # the optimizers that a step consists of, by id
         self.stepped: set[int] = set()
 
-    def _is_complete(self) -> bool:
-        return bool(self.stepped) and self.stepped >= self.expected
-
     def on_new_optimizer(self, optimizer: Any) -> None:
         self.expected.add(id(optimizer))
         weakref.finalize(optimizer, self._forget, id(optimizer))
@@ -35,9 +32,6 @@ class Steps:
         """A batch is asked for, or a forward pass begins."""
         if self.has_start or (self.is_drawn and not self.stepped):
             return
-        if self._is_complete():
-            self.is_drawn = False
-            self.stepped = set()
         if not self.is_drawn:
             probe.announce_step(self.number)
         probe.note_step_start()
@@ -64,7 +58,10 @@ class Steps:
     def on_optimizer_done(self, optimizer: Any) -> None:
         self.stepped.add(id(optimizer))
         self.has_start = False
-        probe.note_step_end(self._is_complete())
+        is_complete = self.stepped >= self.expected
+        probe.note_step_end(is_complete)
+        if is_complete:
+            self.is_drawn, self.stepped = False, set()
 
     def on_inner_optimizer(self, optimizer: Any, outer: Any) -> None:
         """One that another drives is no step of its own."""
