@@ -1,6 +1,7 @@
 #include "proto/rpc.h"
 
 #include <grpc/byte_buffer_reader.h>
+#include <grpc/support/log.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -19,6 +20,13 @@ static const struct {
     {-ECONNREFUSED, GRPC_STATUS_UNAVAILABLE},
 };
 
+#if HAVE_OLD_GRPC
+static void discard_log(gpr_log_func_args *line)
+{
+    (void)line;
+}
+#endif
+
 static void start(void)
 {
     /* Its failures reach the user through our messages. The variable is removed again, since it is
@@ -27,6 +35,11 @@ static void start(void)
 
     if (quiet)
         setenv("GRPC_VERBOSITY", "NONE", 1);
+#if HAVE_OLD_GRPC
+    /* It has no such verbosity, and would print each failed handshake. */
+    if (quiet)
+        gpr_set_log_function(discard_log);
+#endif
     grpc_init();
     if (quiet)
         unsetenv("GRPC_VERBOSITY");

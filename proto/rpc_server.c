@@ -12,6 +12,10 @@
 /* An agent has an upload and a ping. Each call can make gRPC buffer before its token is seen. */
 #define CALLS_PER_CONNECTION 16
 
+/* A client can lose the last message when the connection ends right behind it, as gRPC 1.30 does
+ * with TLS. So clients get this long to hang up first. */
+#define HANG_UP_NS (250 * NS_PER_MS)
+
 enum step {
     STEP_ACCEPT,
     STEP_RECEIVE,
@@ -348,7 +352,11 @@ void rpc_server_close(struct rpc_server *server)
         return;
     server->closing = true;
     if (server->started) {
+        int64_t deadline_ns = clock_now_ns() + HANG_UP_NS;
+
         grpc_server_shutdown_and_notify(server->server, server->queue, server);
+        while (server->started && clock_now_ns() < deadline_ns)
+            rpc_server_poll(server, 10);
         grpc_server_cancel_all_calls(server->server);
     }
     while (server->started || server->peers)

@@ -27,7 +27,7 @@ struct rpc_method {
 int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_method *methods,
                     void *context, struct rpc_server **out, struct error *err);
 
-/* Cancels the calls that remain. */
+/* Cancels the calls that remain after a moment. */
 void rpc_server_close(struct rpc_server *server);
 
 /* Handles one event. False if none came in time. */

@@ -62,13 +62,10 @@ def test_only_a_ping_with_the_key_of_a_welcome_is_answered(tmp_path):
         assert struct.unpack("<5Q", udp.recv(100))[1:3] == (key, 65)
 
 
-@pytest.mark.parametrize(
-    ("method", "message"),
-    [("Greet", greeting(JOB, version=99)), ("Upload", batch(JOB, version=99))],
-)
-def test_a_newer_agent_is_refused(tmp_path, method, message):
+@pytest.mark.parametrize(("method", "make"), [("Greet", greeting), ("Upload", batch)])
+def test_a_newer_agent_is_refused(tmp_path, method, make):
     with collector(tmp_path) as serving:
-        code, text, _ = call(serving, method, message)
+        code, text, _ = call(serving, method, make(JOB, version=99))
         assert code == Code.UNIMPLEMENTED and "99" in text and "upgrade" in text
         assert not list((tmp_path / STORE).glob("*.seg"))
 
@@ -90,7 +87,7 @@ def test_an_agent_passes_on_that_a_collector_is_too_old_and_keeps_its_events(tmp
     assert report_of(*tmp_path.glob("*.spool"))["ranks"][0]["end"] == "exit"
 
 
-@pytest.mark.parametrize("name", ["", "../outside", "a/b", "a\nb", "x" * 5000])
+@pytest.mark.parametrize("name", ["", "../outside", "a/b", "a\nb", pytest.param("x" * 5000, id="long")])
 def test_a_job_name_that_could_be_a_path_is_refused(tmp_path, name):
     (work := tmp_path / "work").mkdir()
     with collector(work) as serving:
