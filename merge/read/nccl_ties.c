@@ -316,9 +316,12 @@ static int deliver_runs(struct nccl_ties *ties, const struct event *kernel, stru
     }
     ties->runs.count = kept;
     mark_shared_times(ties);
-    for (struct event *run = ties->runs.items; run < ties->runs.items + kept && rc == 0; run++)
+    for (size_t i = 0; i < kept && rc == 0; i++) {
+        struct event *run = &ties->runs.items[i];
+
         rc = move_to_track(ties, run, kernel) ? ties->sink->take(ties->sink->context, run, err)
                                               : error_no_memory(err);
+    }
     ties->runs.count = 0;
     return rc;
 }
