@@ -2,7 +2,7 @@
 
 import json
 
-from harness import COLLECTOR, PROGRAMS, TIMELINE, Timeline, need, report_of, run
+from harness import COLLECTOR, PROGRAMS, TIMELINE, Timeline, need, report_of, run, trace
 from hung_job import AFTER, UNNOTICED_DEATH, hang_of, hung_job, outline
 from nccl_script import Script, collective, message
 from test_nccl import GPU_HOST, MS, play
@@ -132,6 +132,23 @@ def test_a_collective_that_a_watchdog_aborted_is_still_a_hang(tmp_path):
         job.until(lambda: (job.answer() or {}).get("duration_ns", 0) > 1000 * MS)
         report = job.kill()
     assert outline(report) == [("allreduce", "never_called", [0], [1])]
+
+
+def test_an_operation_that_starts_after_the_recording_has_stopped_is_no_hang(tmp_path):
+    """Its kernel is unknown. The duration counts from the process's start, and the planted times
+    from a later moment, so that only they pass its end."""
+    script, late = Script(1), 3600_000 * MS
+    script.communicator(A, [0])
+    (operation,) = script.enqueue(0, MS, A, [ALL_REDUCE])
+    script.work(0, A, operation, late, late + MS)
+    script.enqueue(0, late + 2 * MS, A, [ALL_REDUCE])
+    script.hang(killed=[0])
+    script.save(tmp_path)
+    player = [need(PROGRAMS / "nccl_player"), 5]
+    result = trace(tmp_path, player, 1, options=["--duration=30m"], check=False)
+    assert len(result.timeline.slices("enqueue", rank=0)) == 1
+    assert len(result.timeline.slices("AllReduce", rank=0)) == 1
+    assert result.report["hangs"] == []
 
 
 def test_a_healthy_job_has_its_numbers_and_no_hang(tmp_path):

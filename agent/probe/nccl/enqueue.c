@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/probe/capture.h"
 #include "agent/probe/cuda/launch.h"
 #include "agent/probe/recorder.h"
 #include "base/array.h"
@@ -41,6 +42,12 @@ static struct map communicators;
 static struct meaning meanings[MEANING_SLOTS];
 
 static _Atomic int64_t counted_launches = OPERATION_FIRST_COUNTED;
+
+/* The last operation that was recorded, of launches with CUPTI's ids and of counted ones. Relaxed:
+ * one at a window's edge may fall either way. */
+static struct {
+    _Atomic int64_t operation, start_ns;
+} last_recorded[2];
 
 static PROBE_THREAD_LOCAL int64_t next_operation;
 static PROBE_THREAD_LOCAL int64_t
@@ -137,6 +144,21 @@ void nccl_enqueue_launch(void)
     last_ns = clock_now_ns();
 }
 
+static bool is_counted(int64_t operation)
+{
+    return operation >> OPERATION_PLACE_BITS >= OPERATION_FIRST_COUNTED;
+}
+
+int64_t nccl_enqueue_admit_run(int64_t operation, int64_t start_ns)
+{
+    __typeof__(&last_recorded[0]) last = &last_recorded[is_counted(operation)];
+
+    if (capture_admits(CATEGORY_NCCL, start_ns, NULL) ||
+        operation > atomic_load_explicit(&last->operation, memory_order_relaxed))
+        return start_ns;
+    return atomic_load_explicit(&last->start_ns, memory_order_relaxed);
+}
+
 static int64_t record(struct fields *fields, enum op op, struct label *function)
 {
     static struct label name = LABEL_LASTING("enqueue");
@@ -148,6 +170,12 @@ static int64_t record(struct fields *fields, enum op op, struct label *function)
     recorder_set_name(fields, FIELD_FUNCTION, function);
     last_ns = clock_now_ns();
     recorder_slice(CATEGORY_NCCL, &name, start_ns, last_ns, fields);
+    if (capture_admits(CATEGORY_NCCL, start_ns, NULL)) {
+        __typeof__(&last_recorded[0]) last = &last_recorded[is_counted(next_operation)];
+
+        atomic_store_explicit(&last->start_ns, start_ns, memory_order_relaxed);
+        atomic_store_explicit(&last->operation, next_operation, memory_order_relaxed);
+    }
     return next_operation++;
 }
 

@@ -18,6 +18,10 @@ int64_t nccl_enqueue_collective(uint64_t id, int rank, const struct nccl_coll *c
                                 const struct nccl_method *method);
 int64_t nccl_enqueue_message(uint64_t id, int rank, const struct nccl_p2p *p2p);
 
+/* The time at which to record the beginning of an operation's run. If the recording has stopped
+ * since the enqueueing, it is one from before that, or the operation would seem never to start. */
+int64_t nccl_enqueue_admit_run(int64_t operation, int64_t start_ns);
+
 /* FIELD_GROUP for NCCL's id. */
 int64_t nccl_group_id(uint64_t communicator);
 

@@ -111,7 +111,8 @@ struct nccl_run *nccl_channel_begin(int64_t operation, int64_t gpu_ns)
     run->operation = operation;
     run->first_ns = run->last_ns = gpu_ns;
     to_host_ns(gpu_ns);
-    run->id = recorder_begin(CATEGORY_NCCL, &name, proxy.observed_ns, &fields);
+    run->id = recorder_begin(CATEGORY_NCCL, &name,
+                             nccl_enqueue_admit_run(operation, proxy.observed_ns), &fields);
     return run;
 }
 
