@@ -208,6 +208,7 @@ void model_free(struct model *model)
     free(model->operations.items);
     free(model->joints.items);
     free(model->steps.items);
+    free(model->by_stage.items);
     free(model->path.items);
     map_free(&model->kinds);
 }

@@ -105,6 +105,11 @@ struct stretch {
     const struct joint *joint; /* whose transfer it is, or NULL for the rank's own work */
 };
 
+struct staged_rank {
+    int stage;
+    size_t rank;
+};
+
 struct model {
     struct report *report;
     struct rank_model *ranks;
@@ -118,8 +123,9 @@ struct model {
     size_t first_steady, typical_step;
     int64_t step_ns; /* the mean of the steady steps */
 
-    int stage_count;            /* 1 unless the job is a pipeline */
-    ARRAY(struct stretch) path; /* through the typical step */
+    int stage_count;                    /* 1 unless the job is a pipeline */
+    ARRAY(struct staged_rank) by_stage; /* the active ranks */
+    ARRAY(struct stretch) path;         /* through the typical step */
 };
 
 /* Functions that return bool give false when out of memory. */
