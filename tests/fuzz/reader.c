@@ -1,15 +1,8 @@
 /* A libFuzzer target for the reader that FUZZ_READER names. An input is one file, or several with
- * SEPARATOR between, and goes the whole way to a timeline, which must then be readable itself and
- * answer the report's questions. The files lie in the working directory. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
-
-#include "analysis/analyse.h"
-#include "analysis/render_json.h"
-#include "analysis/render_text.h"
+ * SEPARATOR between. */
 #include "base/text.h"
 #include "merge/read/sniff.h"
+#include "tests/fuzz/fuzz.h"
 
 #define SEPARATOR "\n--next file--\n"
 #define MAX_FILES 3
@@ -36,10 +29,8 @@ static size_t write_files(const char *data, size_t size, char *const *paths)
         const char *end =
             count + 1 < MAX_FILES ? memmem(data, size, SEPARATOR, strlen(SEPARATOR)) : NULL;
         size_t part = end ? (size_t)(end - data) : size;
-        FILE *file = fopen(paths[count++], "w");
 
-        if (!file || fwrite(data, 1, part, file) != part || fclose(file) != 0)
-            abort();
+        fuzz_write_file(paths[count++], data, part);
         if (!end)
             return count;
         data = end + strlen(SEPARATOR);
@@ -47,50 +38,12 @@ static size_t write_files(const char *data, size_t size, char *const *paths)
     }
 }
 
-/* Returns the number of kernels, or -1. */
-static int64_t run(char *const *paths, size_t count, const char *timeline,
-                   struct selection selection)
-{
-    struct analysis_request request = {
-        .input = {paths, count, UNKNOWN, selection, .run = 1},
-        .memory_bytes = 64 << 10,
-        .slow_fraction = ANALYSE_DEFAULT_SLOW_FRACTION,
-        .timeline = timeline,
-    };
-    const struct question *const questions[] = {&pace_question, &traffic_question, &top_question,
-                                                &memory_question};
-    struct report report = {0};
-    struct buffer text = {0};
-    struct error err;
-
-    if (!timeline)
-        memcpy(request.questions, questions, sizeof(questions));
-    int64_t kernels = analyse(&request, &report, &err) < 0 ? -1 : 0;
-
-    if (kernels == 0) {
-        render_text_report(&report, &text);
-        render_json_answer(&report, PART_DESCRIPTION | PART_TRAFFIC, &text);
-    }
-    for (size_t i = 0; kernels >= 0 && i < report.trace.ranks.count; i++)
-        kernels += report.ranks[i].kernels;
-    buffer_free(&text);
-    report_free(&report);
-    return kernels;
-}
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static char *const paths[MAX_FILES] = {"a", "b", "c"}, *const timeline = "out.json";
+    static char *const paths[MAX_FILES] = {"a", "b", "c"};
     size_t count = write_files((const char *)data, size, paths);
 
-    if (!is_for_reader(paths[0]))
-        return 0;
-    int64_t kernels =
-        run(paths, count, timeline, (struct selection){.steps = size % 4 ? NULL : "0:"});
-
-    if (kernels >= 0 && run(&timeline, 1, NULL, (struct selection){0}) != kernels)
-        abort();
+    if (is_for_reader(paths[0]))
+        fuzz_analyse(paths, count, (struct selection){.steps = size % 4 ? NULL : "0:"});
     return 0;
 }
