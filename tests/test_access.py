@@ -68,11 +68,10 @@ def test_neither_the_token_nor_the_environment_shows_anywhere(tmp_path, launch):
 
 LIST_MODES = """
 import glob, os, subprocess, sys, time
-subprocess.run([sys.argv[1], "held", "1"], input=b"")
-while not (glob.glob("clustertrace.contact.*") and glob.glob("*.store/*.seg")):
-    time.sleep(0.02)
-with subprocess.Popen([sys.argv[1], "held", "1"], stdin=subprocess.PIPE) as held:
-    rings = os.environ["CLUSTERTRACE_DIR"]
+rings = os.environ["CLUSTERTRACE_DIR"]
+with subprocess.Popen([sys.argv[1], "held", "1"], stdin=subprocess.PIPE):
+    while not all(map(glob.glob, ["clustertrace.contact.*", "*.store/*.seg", "*.store/unsealed"])):
+        time.sleep(0.02)
     while not glob.glob(rings + "/*.ring"):
         time.sleep(0.02)
     subprocess.run(["find", ".", rings, "-printf", "mode %y %m %p\\\\n"])

@@ -119,6 +119,9 @@ def test_sources_that_are_not_traced_are_not_checked(tmp_path):
     assert not [finding for finding in findings.values() if finding.verdict == "FAILED"]
 
 
+CRASHES = pytest.mark.unsanitized("it crashes the doctor's child on purpose")
+
+
 @pytest.mark.parametrize(
     ("what", "cause", "remedy"),
     [
@@ -126,7 +129,7 @@ def test_sources_that_are_not_traced_are_not_checked(tmp_path):
         (802, "fabric", "systemctl start nvidia-fabricmanager"),
         (803, "different driver versions", "reboot"),
         (999, "does not start", "nvidia-smi"),
-        ("crash", "crashed (Segmentation fault)", "dmesg"),
+        pytest.param("crash", "crashed (Segmentation fault)", "dmesg", marks=CRASHES),
         ("exit", "called exit", "dmesg"),
         ("hang", "no answer within 1", "dmesg"),
     ],
@@ -286,7 +289,7 @@ def test_a_program_that_cannot_start_is_explained(tmp_path):
     [
         ("nvmlInit_v2=18", "different driver versions", "reboot"),
         ("nvmlDeviceGetMemoryInfo=15", "GPU 0: the GPU has fallen off", "dmesg"),
-        ("nvmlInit_v2=crash", "crashed", "nvidia-smi"),
+        pytest.param("nvmlInit_v2=crash", "crashed", "nvidia-smi", marks=CRASHES),
     ],
 )
 def test_a_sick_nvml_is_explained(tmp_path, fail, cause, remedy):
