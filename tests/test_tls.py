@@ -1,5 +1,6 @@
 """TLS and mutual TLS between agents and a collector, with certificates from openssl."""
 
+import re
 import socket
 import ssl
 from contextlib import suppress
@@ -7,9 +8,13 @@ from contextlib import suppress
 import pytest
 
 from harness import (
+    COLLECTOR,
     GPUAGENT,
+    ROOT,
     TIMELINE,
+    lines_starting,
     need_program,
+    on_rig,
     report_of,
     run,
     start,
@@ -135,3 +140,81 @@ def test_a_server_whose_certificate_has_expired_is_refused(tmp_path, tls):
                 with suppress(OSError), context.wrap_socket(listener.accept()[0], True) as peer:
                     assert peer.recv(100) == b""
             assert "has expired" in job.stderr.read()
+
+
+@pytest.mark.parametrize(("server", "client", "words"), MISMATCHES[:2])
+def test_a_mismatch_through_a_contact_file_starts_no_other_collector(
+    tmp_path, tls, server, client, words
+):
+    with collector(tmp_path, tls(**server)):
+        assert words in run([GPUAGENT, "true"], tmp_path, tls(**client)).stderr
+    assert not list(tmp_path.glob("*.json.gz"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"own": "absent", "ca": "ca"}, "absent.pem, which CLUSTERTRACE_TLS_CERT names"),
+        ({"own": "expired", "ca": "ca"}, "expired.pem expired on"),
+        (AGENT | {"key": "server.key"}, "is not the key of"),
+        (AGENT | {"key": "locked.key"}, "without a passphrase"),
+        (AGENT | {"key": "agent.pem"}, "holds no private key"),
+        (AGENT | {"key": "."}, "no PEM file"),
+        (AGENT | {"mutual": "0"}, "takes yes or no"),
+        ({"ca": "ca", "key": "agent.key"}, "needs both"),
+        ({"own": "agent"}, "set CLUSTERTRACE_TLS_CA"),
+        ({"name": "collector"}, "set CLUSTERTRACE_TLS_C"),
+    ],
+)
+def test_bad_settings_get_one_error_before_the_job_starts(tmp_path, tls, settings, words):
+    for program in GPUAGENT, COLLECTOR:
+        done = run([program, "--", "touch", "ran"], tmp_path, tls(**settings), check=False)
+        (line,) = done.stderr.splitlines()
+        assert done.returncode and line.startswith("error:") and words in line
+        assert list(tmp_path.iterdir()) == []
+
+
+def test_a_self_started_collector_without_a_certificate_does_not_fall_back(tmp_path, tls):
+    done = run([GPUAGENT, "--delivery-wait", "1s", "true"], tmp_path, tls(ca="ca"))
+    assert "needs a certificate of its own" in done.stderr
+    assert not (tmp_path / TIMELINE).exists()
+
+
+def test_the_manuals_recipe_serves_all_three_ways_to_start(tmp_path):
+    """Each rank also asks the collector's port, as a stranger, whether it speaks TLS."""
+    need_program("openssl")
+    recipe = re.search(r"```sh\n(openssl req.*?)```", (ROOT / "docs/access.md").read_text(), re.S)
+    (tmp_path / "rank").write_text(
+        """#!/bin/sh -e
+        until address=$(grep -hos '10[.]77[.0-9]*:[0-9]*' clustertrace.contact.*)
+        do sleep 0.1; done
+        openssl s_client -connect $address </dev/null 2>&1 | grep -q 'CN *= *clustertrace'
+        """
+    )
+    (tmp_path / "rank").chmod(0o700)
+    script = f"""{recipe[1]}
+        job="-np 2 --map-by node gpuagent"
+        forward=$(env | sed -n 's/^\\(CLUSTERTRACE_TLS_[A-Z]*\\)=.*/-x \\1/p')
+        mpirun $forward $job -o self.json.gz ./rank
+        collector --out launched.json.gz -- "$MPIRUN" $job ./rank
+        collector --out found.json.gz &
+        until [ -e clustertrace.contact ]
+        do sleep 0.1; done
+        mpirun $forward $job ./rank
+        wait $!"""
+    assert not lines_starting("error:", on_rig(script, tmp_path, ["--nodes", "2"]).stderr)
+    for name in "self", "launched", "found":
+        ranks = report_of(tmp_path / f"{name}.json.gz")["ranks"]
+        assert [(r["host"], r["end"]) for r in ranks] == [("node1", "exit"), ("node2", "exit")]
+
+
+def test_flags_stand_for_the_variables(tmp_path, tls):
+    def flags(own):
+        files = {"ca": "ca.pem", "cert": f"{own}.pem", "key": f"{own}.key"}
+        return [f"--tls-{name}={tls.folder / file}" for name, file in files.items()]
+
+    command = [COLLECTOR, "--listen=127.0.0.1:0", *flags("server"), "--", GPUAGENT]
+    done = run([*command, *flags("stranger"), "true"], tmp_path, check=False)
+    assert "refused this end's TLS certificate" in done.stderr
+    run([*command, *flags("agent"), "--tls-name=head", "true"], tmp_path)
+    assert report_of(tmp_path / TIMELINE)["ranks"][0]["end"] == "exit"
