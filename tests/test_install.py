@@ -28,6 +28,8 @@ COMMANDS = ["gpuagent", "gpuagent --daemon", "collector", *(f"collector {w}" for
 HIDING = """set -e; mount -t tmpfs none "$1"; [ ! -d "$2" ] || mount -t tmpfs none "$2"
 shift 2; exec "$@\""""
 
+hides_the_build = pytest.mark.unsanitized("its reports are in the build")
+
 
 def page_of(command):
     return re.sub("[ -]+", "-", command) + ".1"
@@ -55,9 +57,11 @@ def assert_runs_the_main_job(prefix, directory):
 
 
 def assert_has_what_programs_use(prefix):
-    for folder in ("include", "lib/clustertrace/python"):
-        for file in (BUILD / folder).rglob("*.[hp]*"):
-            assert file.suffix == ".pyc" or (prefix / file.relative_to(BUILD)).is_file()
+    hooks = (BUILD / "lib/clustertrace/python").rglob("*.py")
+
+    assert (prefix / "include/clustertrace.h").is_file()
+    assert set(prefix.glob("lib/**/*.py")) == {prefix / file.relative_to(BUILD) for file in hooks}
+    assert (prefix / "lib/clustertrace/python/sitecustomize.py").is_file()
 
 
 @pytest.fixture(scope="module")
@@ -67,12 +71,14 @@ def prefix(tmp_path_factory):
     return (place / "first").rename(place / "moved since")
 
 
+@hides_the_build
 def test_an_installation_can_be_moved_and_needs_no_checkout(prefix, tmp_path):
     assert_runs_the_main_job(prefix, tmp_path)
     assert_has_what_programs_use(prefix)
     assert not list(prefix.rglob("libcu*")), "a stand-in was installed"
 
 
+@hides_the_build
 def test_the_debian_package_names_its_dependencies_and_runs_from_anywhere(tmp_path):
     need_program("dpkg-shlibdeps")
     run([ROOT / "scripts/deb", "--build", BUILD, "made.deb"], tmp_path)

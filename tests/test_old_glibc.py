@@ -14,6 +14,8 @@ from harness import BUILD, PROGRAMS, ROOT, need, need_program, run, trace
 
 PROBE = BUILD / "lib/libclustertrace_probe.so"
 
+pytestmark = pytest.mark.unsanitized("its runtime needs the glibc of this host")
+
 
 def test_the_probe_needs_nothing_newer_than_glibc_2_28():
     objdump = need_program("objdump")
