@@ -14,32 +14,38 @@
 /* A system's whole bundle of authorities is a quarter of this. */
 #define PEM_MAX_BYTES (1 << 20)
 
+static int read_open_file(int fd, struct buffer *out)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return error_from_errno();
+    if (!S_ISREG(status.st_mode) || !status.st_size || status.st_size > PEM_MAX_BYTES)
+        return -EINVAL;
+    if (!buffer_reserve(out, (size_t)status.st_size))
+        return -ENOMEM;
+    ssize_t size = file_read_at(fd, out->data, (size_t)status.st_size, 0);
+
+    out->size = (size_t)MAX(size, 0);
+    out->data[out->size] = '\0';
+    return (int)MIN(size, 0);
+}
+
 static int read_pem(const char *variable, struct buffer *out, struct error *err)
 {
     const char *path = job_setting(variable);
-    struct stat status;
-    ssize_t size = 0;
 
     if (!path)
         return 0;
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), rc = 0;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int rc = fd < 0 ? error_from_errno() : read_open_file(fd, out);
 
-    if (fd < 0 || fstat(fd, &status) < 0)
-        rc = error_system(err, "cannot read %s, which %s names", path, variable);
-    else if (!S_ISREG(status.st_mode) || !status.st_size || status.st_size > PEM_MAX_BYTES)
-        rc = error_set(err, -EINVAL, "%s names %s, which is no PEM file of 1 byte to 1 MiB",
-                       variable, path);
-    else if (!buffer_reserve(out, (size_t)status.st_size))
-        rc = error_no_memory(err);
-    else if ((size = file_read_at(fd, out->data, (size_t)status.st_size, 0)) < 0)
-        rc = error_system(err, "cannot read %s, which %s names", path, variable);
     if (fd >= 0)
         close(fd);
     if (rc < 0)
-        return rc;
-    out->size = (size_t)size;
-    out->data[size] = '\0';
-    return 0;
+        error_format(err, "cannot read %s, which %s names: %s", path, variable,
+                     rc == -EINVAL ? "it is no PEM file of 1 byte to 1 MiB" : strerror(-rc));
+    return rc;
 }
 
 /* Half a configuration is an error, so that it never means a connection without TLS. */

@@ -9,6 +9,8 @@
 #include "base/array.h"
 #include "proto/tls_files.h"
 
+#define IDENTITY_VARIABLES TLS_CERT_VARIABLE " and " TLS_KEY_VARIABLE
+
 #define CONNECT_MS 1000
 #define HANDSHAKE_NS (5 * NS_PER_S)
 
@@ -115,29 +117,31 @@ static bool judge_certificate(const struct attempt *attempt, const char *name, s
     return true;
 }
 
+static bool judge_own_certificate(const struct attempt *attempt,
+                                  const struct tls_settings *settings, struct error *why)
+{
+    if (attempt->accepted || attempt->timed_out || !attempt->asked_for_certificate)
+        return false;
+    if (!settings->cert.data)
+        return error_set(why, true,
+                         "it demands a client certificate for mutual TLS; set " IDENTITY_VARIABLES);
+    return error_set(why, true,
+                     "it refused this end's TLS certificate, which must be signed by its authority "
+                     "and allow client authentication");
+}
+
 static bool judge(const struct attempt *attempt, const struct tls_settings *settings,
                   const char *name, struct error *why)
 {
     if (settings->enabled && attempt->is_plain)
-        error_format(why, "it does not use TLS, which is required here; give it " TLS_CERT_VARIABLE
-                          " and " TLS_KEY_VARIABLE);
-    else if (!attempt->shook_hands)
+        return error_set(
+            why, true, "it does not use TLS, which is required here; give it " IDENTITY_VARIABLES);
+    if (!attempt->shook_hands)
         return false;
-    else if (!settings->enabled)
-        error_format(
-            why, "it uses TLS, and this end does not; set " TLS_CA_VARIABLE "%s",
-            attempt->asked_for_certificate ? ", " TLS_CERT_VARIABLE " and " TLS_KEY_VARIABLE : "");
-    else if (judge_certificate(attempt, name, why))
-        return true;
-    else if (attempt->accepted || attempt->timed_out || !attempt->asked_for_certificate)
-        return false;
-    else if (!settings->cert.data)
-        error_format(why, "it demands a client certificate for mutual TLS; set " TLS_CERT_VARIABLE
-                          " and " TLS_KEY_VARIABLE);
-    else
-        error_format(why, "it refused this end's TLS certificate, which must be signed by its "
-                          "authority and allow client authentication");
-    return true;
+    if (!settings->enabled)
+        return error_set(why, true, "it uses TLS, and this end does not; set " TLS_CA_VARIABLE "%s",
+                         attempt->asked_for_certificate ? ", " IDENTITY_VARIABLES : "");
+    return judge_certificate(attempt, name, why) || judge_own_certificate(attempt, settings, why);
 }
 
 static bool try_once(const struct tls_settings *settings, const struct endpoint *server,
