@@ -209,21 +209,8 @@ static void place_steps(struct aligned_clock *clock)
                 step->error_ns = capped((double)step->error_ns + (double)llabs(other->size_ns));
         }
     }
-    for (struct clock_step *step = clock->steps.items; step < ARRAY_END(clock->steps); step++) {
-        int64_t first_ns = clock_map_apply(&clock->map, step->first_ns);
-        int64_t last_ns = clock_map_apply(&clock->map, step->last_ns);
-        int64_t low_ns = MIN(first_ns, last_ns), high_ns = MAX(first_ns, last_ns);
-
-        for (const struct clock_corner *c = clock->map.corners.items;
-             c < ARRAY_END(clock->map.corners); c++) {
-            if (c->time_ns > step->first_ns && c->time_ns < step->last_ns) {
-                low_ns = MIN(low_ns, c->mapped_ns);
-                high_ns = MAX(high_ns, c->mapped_ns);
-            }
-        }
-        step->first_ns = low_ns;
-        step->last_ns = high_ns;
-    }
+    for (struct clock_step *step = clock->steps.items; step < ARRAY_END(clock->steps); step++)
+        clock_map_span(&clock->map, &step->first_ns, &step->last_ns);
 }
 
 static void measure_drift(struct eras *eras, const struct piece *piece)

@@ -34,3 +34,18 @@ int64_t clock_map_apply(struct clock_map *map, int64_t time_ns)
 
     return a->mapped_ns + llrint(share * ((double)b->mapped_ns - (double)a->mapped_ns));
 }
+
+void clock_map_span(struct clock_map *map, int64_t *first_ns, int64_t *last_ns)
+{
+    int64_t a_ns = clock_map_apply(map, *first_ns), b_ns = clock_map_apply(map, *last_ns);
+    int64_t low_ns = MIN(a_ns, b_ns), high_ns = MAX(a_ns, b_ns);
+
+    for (const struct clock_corner *c = map->corners.items; c < ARRAY_END(map->corners); c++) {
+        if (c->time_ns > *first_ns && c->time_ns < *last_ns) {
+            low_ns = MIN(low_ns, c->mapped_ns);
+            high_ns = MAX(high_ns, c->mapped_ns);
+        }
+    }
+    *first_ns = low_ns;
+    *last_ns = high_ns;
+}

@@ -22,4 +22,7 @@ bool clock_map_add(struct clock_map *map, int64_t time_ns, int64_t mapped_ns);
 /* Beyond the corners the offset stays. Fastest when successive times are close. */
 int64_t clock_map_apply(struct clock_map *map, int64_t time_ns);
 
+/* Replaces a span of readings by the least and the greatest time that they map to. */
+void clock_map_span(struct clock_map *map, int64_t *first_ns, int64_t *last_ns);
+
 #endif

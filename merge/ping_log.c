@@ -140,7 +140,8 @@ static int by_reference(const void *left, const void *right)
 }
 
 /* If one clock went back, only the other gives the true order: the one with fewer steps, or else
- * the one by which less time passed. */
+ * the one by which less time passed. A step as long as the whole run leaves only the order in which
+ * the pings were added to go by. */
 static bool sort_into_runs(struct ping_log *log, ping_runs *runs)
 {
     ARRAY_SORT(log->pings, by_clock);
@@ -155,8 +156,10 @@ static bool sort_into_runs(struct ping_log *log, ping_runs *runs)
     ARRAY_SORT(log->pings, by_reference);
     if (!find_runs(log, runs))
         return false;
-    if (runs->count != count ? runs->count < count
-                             : last->received_ns - first->received_ns < span_ns)
+    int64_t shorter_ns = span_ns - (last->received_ns - first->received_ns);
+    bool is_likelier = llabs(shorter_ns) < NS_PER_S / 2 ? log->descents > 0 : shorter_ns > 0;
+
+    if (runs->count != count ? runs->count < count : is_likelier)
         return true;
     ARRAY_SORT(log->pings, by_clock);
     return find_runs(log, runs);
@@ -247,6 +250,12 @@ bool ping_log_add(struct ping_log *log, struct ping ping)
     /* A clock stepped while it was under way. */
     if (held_ns < 0 || (double)held_ns > (double)away_ns * (1 + CORRIDOR_MAX_DRIFT))
         return true;
+    if (log->pings.count) {
+        const struct ping *previous = ARRAY_END(log->pings) - 1;
+
+        log->descents +=
+            (ping.sent_ns < previous->sent_ns) - (ping.received_ns < previous->received_ns);
+    }
     if (log->pings.count >= log->thinned + MAX(log->thinned / 2, THIN_EVERY) && !thin(log))
         return false;
     return ARRAY_PUSH(log->pings, ping);

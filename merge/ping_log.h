@@ -11,7 +11,9 @@
 /* All zeroes is empty. Release it with free(log.pings.items). */
 struct ping_log {
     ARRAY(struct ping) pings;
-    size_t thinned; /* how many the last thinning left */
+    size_t thinned;   /* how many the last thinning left */
+    int64_t descents; /* in the order of adding: how much more often the clock went back than the
+                         reference */
 };
 
 /* Pings between two steps, borrowed from the log until it changes. */

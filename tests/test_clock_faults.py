@@ -1,12 +1,14 @@
 """Jobs on the rig whose clocks step, or whose collector moves, against the true time."""
 
 import re
+import sys
 from bisect import bisect_left
 from pathlib import Path
 
 import pytest
 
 from harness import PROGRAMS, TIMELINE, Timeline, need, on_rig, report_of
+from test_cluster import check_alignment
 
 NODES = [f"node{k}" for k in range(1, 5)]
 MS = 10**6
@@ -123,3 +125,42 @@ def test_a_collector_that_moves_to_another_node_and_back_keeps_the_hosts_aligned
     assert (report["reference_host"], report["reversed"]) == ("node1", 0)
     for k, row in enumerate(report["clocks"]):
         assert (row["method"], row["drift_ppb"]) == ("pings", pytest.approx(k * 50_000, abs=20_000))
+
+
+# With an address it connects, and without one it listens. Either way it sends all it can.
+FLOOD = """
+import socket, sys, threading
+
+def pump(move):
+    while move():
+        pass
+
+def flood(link):
+    for move in (lambda: link.recv(1 << 20), lambda: link.send(bytes(1 << 16))):
+        threading.Thread(target=pump, args=[move]).start()
+
+if sys.argv[1:]:
+    flood(socket.create_connection((sys.argv[1], 9000)))
+    open(f"flooding.{socket.gethostname()}", "w").close()
+else:
+    server = socket.create_server(("", 9000))
+    open("flooding.head", "w").close()
+    while True:
+        flood(server.accept()[0])
+"""
+
+
+def test_links_that_are_saturated_throughout_make_no_step_and_keep_the_bound(tmp_path):
+    need(PROGRAMS / "mpi_truth")
+    (tmp_path / "flood.py").write_text(FLOOD)
+    job = f"-np 5 -H head,{','.join(NODES)} gpuagent {PROGRAMS}/mpi_truth rounds 100"
+    script = f"""
+        flood() {{ "${{@:2}}" &>/dev/null & until [ -e flooding.$1 ]; do sleep 0.02; done; }}
+        flood head {sys.executable} flood.py
+        for node in {" ".join(NODES)}; do flood $node on $node {sys.executable} flood.py head; done
+        unset OMPI_MCA_orte_default_hostfile; collector -o {TIMELINE} -- $MPIRUN {job}
+        tc -s qdisc show"""
+    done = on_rig(script, tmp_path, options=["--slow", "all:100mbit"])
+    assert sum(int(n) > 1000 for n in re.findall(r"overlimits (\d+)", done.stdout)) == len(NODES)
+    check_alignment(tmp_path, 0, within_ns=10_000, bound_ns=100_000)
+    assert not steps_in(report_of(tmp_path / TIMELINE))

@@ -1,6 +1,7 @@
-/* A clock with pings follows its corridor. One without is placed by its wall clock, with no bound.
- */
+/* A clock that pings tie to the others is aligned. Another is placed by its wall clock, with no
+ * bound. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "merge/read/survey.h"
@@ -73,19 +74,18 @@ static void describe_clock(struct survey *survey, const struct survey_clock *clo
                       (struct host){0, METHOD_PINGS, aligned->error_ns, aligned->drift_ppb, false});
 }
 
-static void note_step(struct trace *trace, const struct survey_clock *clock,
-                      const struct clock_step *step)
+/* Rounded outwards, so that what is printed holds. */
+static void note_stretch(struct trace *trace, const struct survey_clock *clock, const char *what,
+                         const struct clock_step *step)
 {
-    const char *way = step->size_ns > 0 ? "stepped forward" : "stepped back, or stood still,";
-    double first_s = floor((double)(step->first_ns + clock->shift_ns) / 1e3) / 1e6;
-    double last_s = ceil((double)(step->last_ns + clock->shift_ns) / 1e3) / 1e6;
+    int64_t first_ns = MAX(step->first_ns + clock->shift_ns, 0);
+    int64_t last_ns = step->last_ns + clock->shift_ns;
 
     trace_note(trace, "",
-               "the clock of %s %s by %.3f ms%s between %.6f s and %.6f s; its times in that "
-               "stretch can be off by %.3f ms",
-               trace_name(trace, clock->host), way, (double)llabs(step->size_ns) / 1e6,
-               step->is_unwitnessed ? " against the collector's" : "", first_s, last_s,
-               ceil((double)step->error_ns / 1e3) / 1e3);
+               "the clock of %s stepped %s between %.6f s and %.6f s; its times in that stretch "
+               "can be off by %.3f ms",
+               trace_name(trace, clock->host), what, floor((double)first_ns / 1e3) / 1e6,
+               ceil((double)last_ns / 1e3) / 1e6, ceil((double)step->error_ns / 1e3) / 1e3);
 }
 
 /* Those past the limit are told as one. */
@@ -93,6 +93,7 @@ static void note_steps(struct trace *trace, const struct survey_clock *clock)
 {
     struct clock_step rest = {.first_ns = INT64_MAX, .last_ns = INT64_MIN};
     size_t count = 0;
+    char what[128];
 
     for (size_t i = 0; i < clock->aligned.steps.count; i++) {
         const struct clock_step *step = &clock->aligned.steps.items[i];
@@ -101,20 +102,21 @@ static void note_steps(struct trace *trace, const struct survey_clock *clock)
             step->first_ns + clock->shift_ns > trace->duration_ns)
             continue;
         if (++count <= MAX_STEP_NOTES) {
-            note_step(trace, clock, step);
+            snprintf(what, sizeof(what), "%s by %.3f ms%s",
+                     step->size_ns > 0 ? "forward" : "back, or stood still,",
+                     (double)llabs(step->size_ns) / 1e6,
+                     step->is_unwitnessed ? " against the collector's" : "");
+            note_stretch(trace, clock, what, step);
             continue;
         }
-        rest.first_ns = MIN(rest.first_ns, step->first_ns + clock->shift_ns);
-        rest.last_ns = MAX(rest.last_ns, step->last_ns + clock->shift_ns);
+        rest.first_ns = MIN(rest.first_ns, step->first_ns);
+        rest.last_ns = MAX(rest.last_ns, step->last_ns);
         rest.error_ns = MAX(rest.error_ns, step->error_ns);
     }
-    if (count > MAX_STEP_NOTES)
-        trace_note(trace, "",
-                   "the clock of %s stepped %zu more times between %.6f s and %.6f s; its times in "
-                   "that stretch can be off by %.3f ms",
-                   trace_name(trace, clock->host), count - MAX_STEP_NOTES,
-                   floor((double)rest.first_ns / 1e3) / 1e6, ceil((double)rest.last_ns / 1e3) / 1e6,
-                   ceil((double)rest.error_ns / 1e3) / 1e3);
+    if (count > MAX_STEP_NOTES) {
+        snprintf(what, sizeof(what), "%zu more times", count - MAX_STEP_NOTES);
+        note_stretch(trace, clock, what, &rest);
+    }
 }
 
 /* Unix time minus the reference's time: by its own wall clock, or else by one that it is tied to.
@@ -142,8 +144,11 @@ static void count_from_first_event(struct survey *survey)
 
         clock->shift_ns = aligned ? to_unix_ns : clock->anchor.unix_ns - clock->anchor.raw_ns;
         if (clock->aligned.used) {
-            first_ns = MIN(first_ns, survey_map(clock, clock->aligned.first_ns));
-            last_ns = MAX(last_ns, survey_map(clock, clock->aligned.last_ns));
+            int64_t from_ns = clock->aligned.first_ns, to_ns = clock->aligned.last_ns;
+
+            clock_map_span(&clock->aligned.map, &from_ns, &to_ns);
+            first_ns = MIN(first_ns, from_ns + clock->shift_ns);
+            last_ns = MAX(last_ns, to_ns + clock->shift_ns);
         }
     }
     if (first_ns > last_ns)

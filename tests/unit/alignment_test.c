@@ -48,11 +48,12 @@ static bool is_paused(const struct machine *m, int64_t true_ns)
 static int64_t reading(const struct cluster *cluster, int host, int64_t true_ns)
 {
     const struct machine *m = &cluster->machines[host];
-    double t = (double)true_ns, period = 600e9 / (2 * M_PI);
+    int64_t run_ns = true_ns - CLAMP(true_ns - m->step_at_ns, 0, m->pause_ns);
+    double t = (double)run_ns, period = 600e9 / (2 * M_PI);
 
-    return (host + 1) * 7000 * S + true_ns +
+    return (host + 1) * 7000 * S + run_ns +
            llround(1e-6 * (m->drift_ppm * t + m->swing_ppm * period * sin(t / period))) +
-           (true_ns >= m->step_at_ns ? m->step_ns - MIN(m->pause_ns, true_ns - m->step_at_ns) : 0);
+           (true_ns >= m->step_at_ns ? m->step_ns : 0);
 }
 
 static int64_t random_between(int64_t low, int64_t high)
@@ -134,8 +135,9 @@ static void check(struct cluster *cluster)
 
             if (is_paused(&cluster->machines[host], t))
                 continue;
-            assert_true(!t || cluster->machines[host].step_ns < 0 ||
-                        mapped_ns >= previous_ns[host]);
+            if (t && cluster->machines[host].step_ns >= 0 && mapped_ns < previous_ns[host])
+                fail_msg("at %.3f s host %d goes back by %lld ns", (double)t / 1e9, host,
+                         (long long)(previous_ns[host] - mapped_ns));
             previous_ns[host] = mapped_ns;
             low_ns = MAX(low_ns, mapped_ns - bound_at(clock, mapped_ns));
             high_ns = MIN(high_ns, mapped_ns + bound_at(clock, mapped_ns));
@@ -202,8 +204,10 @@ static void expect(struct cluster *cluster, int stepped, int64_t bound_ns)
 }
 
 /* From 30 microseconds to 5 minutes. */
-static void plant_step(struct machine *machine, int64_t end_ns)
+static void plant_step(struct cluster *cluster, int host)
 {
+    struct machine *machine = &cluster->machines[host];
+    int64_t end_ns = cluster->end_ns;
     int64_t size_ns = llround(30e3 * pow(10, (double)random_below(7001) / 1000));
     uint64_t kind = random_below(3);
 
@@ -212,6 +216,8 @@ static void plant_step(struct machine *machine, int64_t end_ns)
         machine->step_ns = kind == 1 ? size_ns : -size_ns;
     else
         machine->pause_ns = MIN(size_ns, end_ns / 3);
+    /* Shuffled, such pings are the same whichever of the two clocks went back. */
+    cluster->shuffled &= llabs(machine->step_ns + end_ns) > S;
 }
 
 /* A long pause is a time without pings, also for those who wait for the collector. */
@@ -225,7 +231,7 @@ TEST(a_step_of_a_host_is_found_and_leaves_both_sides_tight)
     for (int i = 0; i < 60; i++) {
         struct cluster cluster = random_cluster(i % 20 ? 40 * S : 1000 * S);
 
-        plant_step(&cluster.machines[2], cluster.end_ns);
+        plant_step(&cluster, 2);
         expect(&cluster, 2, TIGHT_NS);
     }
 }
@@ -235,8 +241,20 @@ TEST(a_step_of_the_collector_is_its_own_and_leaves_the_scale_steady)
     for (int i = 0; i < 60; i++) {
         struct cluster cluster = random_cluster(40 * S);
 
-        plant_step(&cluster.machines[0], cluster.end_ns);
+        plant_step(&cluster, 0);
         expect(&cluster, 0, bound_after(&cluster.machines[0]));
+    }
+}
+
+TEST(a_step_back_by_the_length_of_the_run_is_laid_on_the_right_clock)
+{
+    for (int host = 0; host < 2; host++) {
+        struct cluster cluster = random_cluster(40 * S);
+
+        cluster.shuffled = false;
+        cluster.machines[host].step_at_ns = 15 * S;
+        cluster.machines[host].step_ns = -cluster.end_ns;
+        expect(&cluster, host, TIGHT_NS);
     }
 }
 
@@ -246,7 +264,7 @@ TEST(several_hosts_may_step_in_one_run)
         struct cluster cluster = random_cluster(40 * S);
 
         for (int host = 1; host < 4; host++)
-            plant_step(&cluster.machines[host], cluster.end_ns);
+            plant_step(&cluster, host);
         solve(&cluster);
         for (int host = 0; host < HOSTS; host++) {
             assert_int_equal(cluster.clocks[host].steps.count, host >= 1 && host < 4);
@@ -429,6 +447,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_of_a_host_is_found_and_leaves_both_sides_tight),
         cmocka_unit_test(a_step_of_the_collector_is_its_own_and_leaves_the_scale_steady),
+        cmocka_unit_test(a_step_back_by_the_length_of_the_run_is_laid_on_the_right_clock),
         cmocka_unit_test(several_hosts_may_step_in_one_run),
         cmocka_unit_test(congestion_outages_and_a_late_collector_are_no_steps),
         cmocka_unit_test(a_clock_that_wanders_more_than_assumed_has_not_stepped),
