@@ -9,13 +9,26 @@ from collections import Counter
 
 import pytest
 
-from harness import lines_starting
+from harness import (
+    BUILD,
+    COLLECTOR,
+    GPUAGENT,
+    PROGRAMS,
+    TIMELINE,
+    Timeline,
+    lines_starting,
+    need,
+    run,
+    start,
+    wait_until,
+)
 from steady_job import (
     HEAD,
     RANKS,
     check_nothing_is_lost,
     check_whole,
     kill,
+    payloads,
     play,
     processes,
     send,
@@ -117,6 +130,31 @@ def test_a_node_that_never_returns_is_named_and_the_timeline_is_written(tmp_path
     assert [row["end"] for row in result.report["ranks"]] == ["signal", "signal", "lost"]
     warning = lines_starting("warning:", (tmp_path / "collector.log").read_text())[0]
     assert "rank 2" in warning and "node3" in warning
+
+
+@pytest.mark.unsanitized("it preloads a library into the node agent")
+@pytest.mark.parametrize("options", [[], ["--keep-last", "1h"]], ids=["all", "keep-last"])
+def test_an_agent_can_die_around_any_of_its_writes(tmp_path, options):
+    """A ring this small overflows meanwhile, so the count of losses is put to the test too."""
+    deaths = tmp_path / "deaths"
+    deaths.touch()
+    env = {"LD_PRELOAD": need(BUILD / "tests/lib/libdie_at_write.so"), "DEATHS": deaths}
+    command = [GPUAGENT, "--ring-size", "256K", *options, need(PROGRAMS / "nvtx_cases"), "endless"]
+    with start(command, tmp_path, env) as job:
+        wait_until(lambda: deaths.stat().st_size >= 17)
+        if options:
+            run([COLLECTOR, "capture"], tmp_path)
+        # Once the command has failed, no gpuagent is left to start another.
+        deaths.unlink()
+        job.stdin.close()
+        made = int(job.stdout.readline())
+        job.wait()
+    wait_until((tmp_path / TIMELINE).exists)
+    timeline = Timeline(tmp_path / TIMELINE)
+    found, lost = payloads(timeline, 0), timeline.header["ranks"][0]["lost"]
+    assert len(set(found)) == len(found) == made - lost
+    assert sum(gap["args"]["calls"] for gap in timeline.slices("lost events")) == lost
+    assert not [note for note in timeline.header["notes"] if "missing" in note["text"]]
 
 
 class Soak:

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "agent/probe/recorder.h"
 #include "base/array.h"
@@ -34,6 +35,7 @@ static struct {
     _Atomic uint64_t count;
     _Atomic int64_t ranges_open, unnumbered_steps;
     atomic_bool has_numbered_steps;
+    pid_t first_pid; /* a forked worker has another */
 } own = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static const struct capture_choice *const choice = &capture_gate.choice;
@@ -88,6 +90,7 @@ __attribute__((constructor)) static void read_choice(void)
         log_warning("%s; all is recorded", err.message);
     if (choice->origin_ns <= 0)
         capture_gate.choice.origin_ns = clock_now_ns();
+    own.first_pid = getpid();
     pthread_atfork(NULL, NULL, on_fork_in_child);
     if (capture_choice_awaits_start(choice) || is_only_timed()) {
         STORE(capture_gate.selective, true);
@@ -95,6 +98,20 @@ __attribute__((constructor)) static void read_choice(void)
     } else {
         open_window(0);
     }
+}
+
+/* A launcher or a shell has no ring, and nothing to say. */
+__attribute__((destructor)) static void explain_silence(void)
+{
+    if (LOAD(own.count) || LOAD(capture_gate.armed) == &always_armed || getpid() != own.first_pid)
+        return;
+    if (choice->by_steps)
+        recorder_note("the steps that --steps asks for never began; a step is a range named like "
+                      "'step 9', and --pytorch marks them");
+    else if (choice->range[0])
+        recorder_note("the range '%s' of --capture-range never began", choice->range);
+    else if (choice->by_cuda_profiler)
+        recorder_note("cudaProfilerStart, which --capture-range waits for, was never called");
 }
 
 void capture_prepare_ring(struct ring_header *header)
@@ -183,7 +200,8 @@ bool capture_enter_range(const char *name, const char *domain, struct fields *fi
 
 void capture_leave_range(void)
 {
-    if (choice->by_steps || atomic_fetch_sub_explicit(&own.ranges_open, 1, memory_order_relaxed) == 1)
+    if (choice->by_steps ||
+        atomic_fetch_sub_explicit(&own.ranges_open, 1, memory_order_relaxed) == 1)
         capture_stop();
 }
 

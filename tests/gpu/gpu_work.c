@@ -371,6 +371,28 @@ static void which_cupti(void)
     puts(library.dli_fname);
 }
 
+static void launch_named(const char *name)
+{
+    submit(kernel_of(call(RUNTIME(cudaLaunchKernel_v7000), 1000), name, 1000));
+}
+
+static void profiled(void)
+{
+    launch_named("before");
+    call(RUNTIME(cudaProfilerStart_v4000), 0);
+    launch_named("inside");
+    struct launch queued = call(RUNTIME(cudaLaunchKernel_v7000), 0);
+
+    call(RUNTIME(cudaProfilerStop_v4000), 0);
+    queued.work_ns = take_time(1000).work_ns;
+    submit(kernel_of(queued, "launched inside", 1000));
+    launch_named("between");
+    call(DRIVER(cuProfilerStart), 0);
+    launch_named("inside again");
+    call(DRIVER(cuProfilerStop), 0);
+    launch_named("after");
+}
+
 static const struct {
     const char *name;
     void (*run)(void);
@@ -381,7 +403,7 @@ static const struct {
     {SCENARIO(drop_only)}, {SCENARIO(wrong_clock)}, {SCENARIO(long_kernel)},
     {SCENARIO(killed)},    {SCENARIO(forks)},       {SCENARIO(reset)},
     {SCENARIO(signals)},   {SCENARIO(fatal_error)}, {SCENARIO(takeover)},
-    {SCENARIO(stuck)},     {SCENARIO(which_cupti)},
+    {SCENARIO(stuck)},     {SCENARIO(which_cupti)}, {SCENARIO(profiled)},
 };
 
 int main(int argc, char **argv)

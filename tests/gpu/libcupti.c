@@ -35,7 +35,7 @@ static struct {
     bool enabled[MAX_KINDS];
     bool muted[2][MAX_CALL_IDS]; /* driver, then runtime */
     bool wants_reset, wants_fatal_error;
-    atomic_bool wants_driver_call[MAX_CALL_IDS];
+    atomic_bool wants_driver_call[MAX_CALL_IDS], wants_runtime_call[MAX_CALL_IDS];
     bool wants_resource[CUPTI_CBID_RESOURCE_SIZE];
     bool driver_ready;
     bool counters[CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_COUNT], counters_configured;
@@ -91,18 +91,23 @@ static void notify(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void 
     rule(errno == EDOM, "the subscriber changed errno");
 }
 
-static void notify_of_driver_call(const CUpti_ActivityAPI *call)
+static void notify_of_call(const CUpti_ActivityAPI *call)
 {
     CUpti_CallbackData data = {.callbackSite = CUPTI_API_ENTER,
                                .correlationId = call->correlationId};
     CUresult result = (CUresult)call->returnValue;
+    bool is_driver = call->kind == CUPTI_ACTIVITY_KIND_DRIVER;
+    CUpti_CallbackDomain domain =
+        is_driver ? CUPTI_CB_DOMAIN_DRIVER_API : CUPTI_CB_DOMAIN_RUNTIME_API;
 
-    if (call->cbid >= MAX_CALL_IDS || !state.wants_driver_call[call->cbid] || state.finalised)
+    if (call->cbid >= MAX_CALL_IDS ||
+        !(is_driver ? state.wants_driver_call : state.wants_runtime_call)[call->cbid] ||
+        state.finalised)
         return;
-    notify(CUPTI_CB_DOMAIN_DRIVER_API, call->cbid, &data);
+    notify(domain, call->cbid, &data);
     data.callbackSite = CUPTI_API_EXIT;
     data.functionReturnValue = &result;
-    notify(CUPTI_CB_DOMAIN_DRIVER_API, call->cbid, &data);
+    notify(domain, call->cbid, &data);
 }
 
 static void notify_of_resource(CUpti_CallbackIdResource id)
@@ -127,8 +132,8 @@ static void submit(const union standin_record *given)
     union standin_record record = *given;
     bool runtime = record.kind == CUPTI_ACTIVITY_KIND_RUNTIME;
 
-    if (record.kind == CUPTI_ACTIVITY_KIND_DRIVER)
-        notify_of_driver_call(&record.call);
+    if (record.kind == CUPTI_ACTIVITY_KIND_DRIVER || record.kind == CUPTI_ACTIVITY_KIND_RUNTIME)
+        notify_of_call(&record.call);
     if (record.kind == CUPTI_ACTIVITY_KIND_CONTEXT)
         notify_of_resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
     if (!is_wanted(&record))
@@ -318,6 +323,8 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscrib
     if (domain == CUPTI_CB_DOMAIN_RUNTIME_API &&
         cbid == CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020)
         state.wants_reset = enable;
+    else if (domain == CUPTI_CB_DOMAIN_RUNTIME_API && cbid < MAX_CALL_IDS)
+        state.wants_runtime_call[cbid] = enable;
     else if (STANDIN_MAJOR > 12 && domain == DOMAIN_STATE && cbid == STATE_FATAL_ERROR)
         state.wants_fatal_error = enable;
     else if (domain == CUPTI_CB_DOMAIN_DRIVER_API && cbid < MAX_CALL_IDS)

@@ -74,7 +74,7 @@ void standin_count_callback(int step);
 /* A new correlation id. */
 uint32_t standin_correlation(void);
 
-/* Submits a runtime or driver call. A driver call also fires its entry and exit callbacks on the
+/* Submits a runtime or driver call. It also fires its entry and exit callbacks on the
  * calling thread, if the client has enabled them. */
 void standin_call(CUpti_ActivityKind kind, CUpti_CallbackId id, uint32_t correlation,
                   uint64_t start_ns, uint64_t end_ns, uint32_t result);

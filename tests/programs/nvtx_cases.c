@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/syscall.h>
@@ -148,6 +149,22 @@ static void nested_many(void)
     nvtxRangePop();
 }
 
+/* Until its input ends; then it says how many, and fails, which releases what is held back. */
+static void endless(void)
+{
+    nvtxEventAttributes_t attributes = attributes_of("work");
+
+    attributes.payloadType = NVTX_PAYLOAD_TYPE_INT64;
+    while (!poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 10)) {
+        for (int i = 0; i < 200; i++, attributes.payload.llValue++) {
+            nvtxRangePushEx(&attributes);
+            nvtxRangePop();
+        }
+    }
+    printf("%lld\n", (long long)attributes.payload.llValue);
+    exit(1);
+}
+
 static void replaced(void)
 {
     range("before exec");
@@ -226,9 +243,10 @@ static void held(void)
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        CASE(nesting),       CASE(domains),     CASE(across_threads), CASE(odd_names), CASE(many),
-        CASE(many_threads),  CASE(marks),       CASE(forking),        CASE(killed),    CASE(held),
-        CASE(brief_threads), CASE(nested_many), CASE(replaced),       CASE(rounds),    {0},
+        CASE(nesting),  CASE(domains),      CASE(across_threads), CASE(odd_names),
+        CASE(many),     CASE(many_threads), CASE(marks),          CASE(forking),
+        CASE(killed),   CASE(held),         CASE(brief_threads),  CASE(nested_many),
+        CASE(replaced), CASE(endless),      CASE(rounds),         {0},
     };
 
     run_case(cases, argc, argv);

@@ -50,6 +50,8 @@ static void work(long ranges)
 
     for (long i = 0; i < ranges; i++) {
         attributes.payload.llValue = progress->ranges;
+        /* Which does not compress, so that few ranges fill a cap. */
+        attributes.category = (uint32_t)random();
         nvtxRangePushEx(&attributes);
         nvtxRangePop();
         progress->ranges++;
