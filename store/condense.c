@@ -100,7 +100,7 @@ static int take_row(void *context, uint32_t position, uint64_t id, struct event 
         *half = (struct half){process, id, *event};
         return 0;
     }
-    if (event->category == CATEGORY_SAMPLE || (half && half->event.shape == event->shape))
+    if (!event_is_counted(event) || (half && half->event.shape == event->shape))
         return 0;
     gap.process = process;
     gap.cause = CT__GAP_CAUSE__GAP_STORE_FULL;
@@ -120,10 +120,12 @@ static bool take_lists(struct condensing *c, const Ct__Batch *b)
     for (size_t i = 0; i < b->n_launches; i++)
         done = done && keep(c, LIST_LAUNCHES, b->launches[i]->id, b->launches[i], true);
     for (size_t i = 0; i < b->n_processes; i++)
-        done = done && keep(c, LIST_PROCESSES, b->processes[i]->id, b->processes[i], !b->is_recalled);
+        done =
+            done && keep(c, LIST_PROCESSES, b->processes[i]->id, b->processes[i], !b->is_recalled);
     for (size_t i = 0; i < b->n_notes; i++)
-        done = done && keep(c, LIST_NOTES, hash_pair(b->notes[i]->source, hash_string(b->notes[i]->text)),
-                            b->notes[i], false);
+        done = done &&
+               keep(c, LIST_NOTES, hash_pair(b->notes[i]->source, hash_string(b->notes[i]->text)),
+                    b->notes[i], false);
     for (size_t i = 0; i < b->n_thread_names; i++)
         done = done && keep(c, LIST_THREAD_NAMES,
                             hash_pair(b->thread_names[i]->process, b->thread_names[i]->thread),
@@ -186,7 +188,8 @@ static int encode_halves(struct condensing *c, const struct stream *stream, stru
         const struct half *half = slot->pointer;
         uint64_t place = map_find(&processes->places, half->process)->number;
 
-        done = done && columns_writer_copy(columns, (uint32_t)place - 1, half->id, &half->event, &c->names);
+        done = done &&
+               columns_writer_copy(columns, (uint32_t)place - 1, half->id, &half->event, &c->names);
     }
     int rc = done ? columns_writer_encode(columns, &c->bytes, err) : error_no_memory(err);
 

@@ -23,6 +23,7 @@ bool event_is_summary(const struct event *event, const char *name)
 {
     switch (event->category) {
     case CATEGORY_SAMPLE:
+    case CATEGORY_TRACER:
         return true;
     case CATEGORY_NCCL:
         return event_op(event) != OP_NETWORK;

@@ -57,6 +57,14 @@ def test_only_what_was_chosen_is_recorded(tmp_path, cases, options, rounds):
     assert rounds_in(result) == rounds
     assert not [event for event in result.timeline.slices() if "unfinished" in event["args"]]
     assert result.report["ranks"][0]["lost"] == 0
+    for window in result.timeline.slices("capture"):
+        assert [
+            e
+            for e in result.timeline.slices(cat="user_annotation")
+            if window["start"] <= e["start"] < window["end"]
+        ]
+    if options[0] in ("--steps", "-c") and rounds and options[1] != "8:":
+        assert len(result.timeline.slices("capture")) == 1
     if "--steps" in options:
         assert [e["args"]["step_number"] for e in result.timeline.slices("train_step")] == rounds
 

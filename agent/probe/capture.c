@@ -34,7 +34,7 @@ static struct {
     struct own_window windows[OWN_WINDOWS];
     _Atomic uint64_t count;
     _Atomic int64_t ranges_open, unnumbered_steps;
-    atomic_bool has_numbered_steps;
+    atomic_bool has_numbered_steps, has_drawn_timed;
     pid_t first_pid; /* a forked worker has another */
 } own = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -126,6 +126,32 @@ void capture_prepare_ring(struct ring_header *header)
     STORE(header->armed, clock_now_ns() >= from_ns - RING_ARM_EARLY_NS);
 }
 
+/* So that a reader can tell a call that was not made from one that was not recorded. */
+static void draw_window(int64_t from_ns, int64_t until_ns)
+{
+    static struct label name = LABEL_LASTING("capture");
+    struct fields fields;
+
+    fields.present = 0;
+    fields_set(&fields, FIELD_THREAD, 0);
+    recorder_slice(CATEGORY_TRACER, &name, MAX(from_ns, choice->origin_ns), until_ns, &fields);
+}
+
+/* Ends with the lock released. */
+static void close_window(int64_t now_ns)
+{
+    struct ring_window *window = latest_window();
+    int64_t from_ns = LOAD(window->from_ns), until_ns = MIN(LOAD(window->until_ns), now_ns);
+    bool was_open = LOAD(capture_gate.open);
+
+    STORE(window->until_ns, until_ns);
+    STORE(capture_gate.selective, true);
+    STORE(capture_gate.open, false);
+    pthread_mutex_unlock(&own.lock);
+    if (was_open && until_ns > from_ns)
+        draw_window(from_ns, until_ns);
+}
+
 void capture_start(void)
 {
     pthread_mutex_lock(&own.lock);
@@ -139,13 +165,7 @@ void capture_start(void)
 void capture_stop(void)
 {
     pthread_mutex_lock(&own.lock);
-    int64_t now_ns = clock_now_ns();
-
-    if (holds(latest_window(), now_ns))
-        STORE(latest_window()->until_ns, now_ns);
-    STORE(capture_gate.selective, true);
-    STORE(capture_gate.open, false);
-    pthread_mutex_unlock(&own.lock);
+    close_window(clock_now_ns());
 }
 
 void capture_reset(void)
@@ -258,11 +278,17 @@ static bool ring_has_window_at(int64_t time_ns)
 /* So that events are cheap again once --duration has closed a window. */
 static void notice_expiry(int64_t time_ns)
 {
+    int64_t from_ns = choice->origin_ns + choice->delay_ns;
+
+    if (is_only_timed() && time_ns >= end_of_window(from_ns) && !LOAD(own.has_drawn_timed) &&
+        !atomic_exchange_explicit(&own.has_drawn_timed, true, memory_order_relaxed))
+        draw_window(from_ns, end_of_window(from_ns));
     if (!choice->duration_ns || !LOAD(capture_gate.open) || pthread_mutex_trylock(&own.lock) != 0)
         return;
     if (time_ns >= LOAD(latest_window()->until_ns))
-        STORE(capture_gate.open, false);
-    pthread_mutex_unlock(&own.lock);
+        close_window(time_ns);
+    else
+        pthread_mutex_unlock(&own.lock);
 }
 
 bool capture_chooses(enum category category, int64_t start_ns, const struct fields *fields)

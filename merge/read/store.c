@@ -311,9 +311,14 @@ static int take_row(void *context, uint32_t position, uint64_t id, struct event 
     struct survey_process *process = reading->processes.items[position];
 
     if (!process || process->rank < 0 ||
-        process->told.is_host != (event->category == CATEGORY_SAMPLE) ||
-        event->category == CATEGORY_TRACER)
+        process->told.is_host != (event->category == CATEGORY_SAMPLE))
         return 0;
+    /* The process's own windows, unlike the survey's, have not been chosen yet. */
+    if (event->category == CATEGORY_TRACER) {
+        event->start_ns = MAX(event->start_ns, process->told.reset_ns);
+        if (reading->survey.capture || event->start_ns > event->end_ns)
+            return 0;
+    }
     if (event_is_half(event))
         return take_half(reading, process, id, event, err);
     return deliver(reading, process, event, err);
