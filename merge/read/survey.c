@@ -49,6 +49,8 @@ static struct survey_stream *take_stream(struct survey *survey, const Ct__Batch 
     }
     stream->batches += batch->first_number ? MAX(batch->replaces, 1) : 1;
     stream->has_processes |= batch->n_processes > 0;
+    if (batch->number >= stream->last_number)
+        stream->is_unfinished = batch->origin == CT__ORIGIN__ORIGIN_AGENT;
     stream->last_number = MAX(stream->last_number, batch->number);
     stream->last_ns = MAX(stream->last_ns, batch->raw_ns);
     return stream;

@@ -23,6 +23,7 @@ struct survey_stream {
     uint64_t elsewhere; /* its first batches, if they belong to an earlier run */
     int64_t last_ns;
     bool has_processes;
+    bool is_unfinished; /* its last batch is that of an agent with more to send */
     survey_spans windows;
     const struct survey_span *chosen; /* the capture that is being read, if it has that */
 };

@@ -17,6 +17,30 @@ static int compare_notes(const void *left, const void *right)
     return a->text != b->text ? COMPARE(a->text, b->text) : COMPARE(a->source, b->source);
 }
 
+static bool all_ranks_have_ended(const struct trace *trace)
+{
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        if (trace->ranks.items[i].end != RANK_EXIT && trace->ranks.items[i].end != RANK_SIGNAL)
+            return false;
+    }
+    return true;
+}
+
+/* Nothing else shows that a finished store was cut between its last batches. */
+static void note_missing_ends(const struct survey *survey)
+{
+    if (!all_ranks_have_ended(survey->trace) || survey->capture || survey->trace->attempt)
+        return;
+    MAP_EACH (slot, &survey->streams) {
+        const struct survey_stream *stream = slot->pointer;
+
+        if (stream->is_unfinished)
+            trace_note(survey->trace, "",
+                       "the last batches from %s are missing, and may have held events",
+                       trace_name(survey->trace, stream->clock->host));
+    }
+}
+
 static void note_gaps(const struct survey *survey)
 {
     MAP_EACH (slot, &survey->streams) {
@@ -70,6 +94,7 @@ bool survey_gather_notes(struct survey *survey)
     bool done = drop_wrong_guesses(survey);
 
     note_gaps(survey);
+    note_missing_ends(survey);
     ARRAY_SORT(survey->notes, compare_notes);
     for (size_t i = 0; i < survey->notes.count && done; i++) {
         int rank = (int)notes[i].source - 1;
