@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "analysis/analyse.h"
+#include "analysis/hang/hang.h"
 #include "analysis/render_json.h"
 #include "analysis/render_text.h"
 
@@ -24,7 +25,7 @@ static int64_t run(char *const *paths, size_t count, const char *timeline,
         .timeline = timeline,
     };
     const struct question *const questions[] = {&pace_question, &traffic_question, &top_question,
-                                                &memory_question};
+                                                &memory_question, &hang_question};
     struct report report = {0};
     struct buffer text = {0};
     struct error err;
