@@ -4,7 +4,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "collector/run.h"
+#include "collector/writer.h"
+#include "store/naming.h"
 
 /* Time for the order to reach every process. */
 #define LEAD_NS (500 * NS_PER_MS)
@@ -183,38 +184,52 @@ static void name_missing(struct run *run)
     }
     if (count > MAX_NAMED_HOSTS)
         buffer_printf(lines, " and %zu more", count - MAX_NAMED_HOSTS);
-    if (!count)
-        return;
-    buffer_printf(lines, "; if it comes later, 'collector merge --capture %u ",
-                  run->captures.number);
-    text_add_shell_word(lines, run->outputs.store.text);
-    buffer_add_string(lines, "' includes it\n");
+    if (count)
+        buffer_add_string(lines, "; it may still reach the store\n");
+}
+
+/* A file of that name is an earlier run's capture, or with a store some other job's timeline. */
+static void make_way(struct path *timeline)
+{
+    struct path wanted = *timeline;
+    struct error ignored;
+
+    if (file_exists(wanted.text) && !file_exists(naming_store(wanted.text).text))
+        outputs_set_aside(wanted.text, false, &ignored);
+    for (int number = 1;
+         file_exists(timeline->text) || file_exists(naming_store(timeline->text).text); number++)
+        *timeline = naming_numbered(wanted.text, number);
 }
 
 static void start_writing(struct run *run)
 {
     struct captures *captures = &run->captures;
-    struct path number = path_format("--capture=%u", captures->number);
 
     name_missing(run);
+    if (!captures->is_private)
+        make_way(&captures->timeline);
     captures->phase = CT__CAPTURE_PHASE__CAPTURE_WRITING;
-    run_analyse(run, &captures->writer,
-                (const char *[]){"merge", number.text, "--out", captures->timeline.text, NULL});
+    writer_start(run, &captures->writer, captures->timeline.text, captures->number);
 }
 
-/* The lines that name the file are left to the command, which may put it elsewhere. */
-static void take_summary(struct captures *captures)
+static void finish_writing(struct run *run)
 {
-    char *rest = (char *)buffer_string(&captures->writer.messages);
-    bool has_named = false;
+    struct captures *captures = &run->captures;
+    bool is_whole = !captures->lines.size && captures->writer.succeeded;
 
-    for (const char *line; (line = strsep(&rest, "\n")) && !has_named;) {
-        has_named = text_after(line, "clustertrace: wrote ");
-        if (*line && !has_named)
-            buffer_printf(&captures->lines, "%s\n", line);
-    }
+    buffer_add_string(&captures->lines, buffer_string(&captures->writer.messages));
+    if (!is_whole)
+        writer_add_remedy(run->outputs.store.text, captures->number, &captures->lines);
     captures->phase = captures->writer.succeeded ? CT__CAPTURE_PHASE__CAPTURE_WRITTEN
                                                  : CT__CAPTURE_PHASE__CAPTURE_FAILED;
+}
+
+static bool has_waited_enough(const struct run *run)
+{
+    int64_t now_ns = clock_now_ns();
+
+    return !run->captures.owing || now_ns > run->captures.deadline_ns ||
+           now_ns - run->heard_ns > run->options->silence_ns;
 }
 
 static void recall_after_death(struct run *run)
@@ -237,10 +252,10 @@ void captures_tend(struct run *run, bool may_read)
 
     recall_after_death(run);
     if (captures->phase == CT__CAPTURE_PHASE__CAPTURE_RECORDING && may_read &&
-        (!captures->owing || clock_now_ns() > captures->deadline_ns))
+        has_waited_enough(run))
         start_writing(run);
     if (task_poll(&captures->writer))
-        take_summary(captures);
+        finish_writing(run);
     if (captures_are_busy(captures) && clock_now_ns() - captures->asked_ns > ABANDONED_NS)
         captures_release(captures);
 }

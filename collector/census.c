@@ -22,6 +22,13 @@ void census_name(const char *host, char name[HOST_NAME_BYTES])
     buffer_free(&printable);
 }
 
+static int64_t clock_error_ns(const struct ledger_stream *stream)
+{
+    if (stream->clock == stream->run->source.clock)
+        return 0;
+    return stream->clock_error_ns ? stream->clock_error_ns : UNKNOWN;
+}
+
 static struct node_figures figures_of(const struct ledger_stream *stream)
 {
     bool collects = stream->run->stage == CT__STAGE__STAGE_COLLECTING;
@@ -33,7 +40,7 @@ static struct node_figures figures_of(const struct ledger_stream *stream)
         .events = (int64_t)stream->events,
         .lost = (int64_t)stream->lost,
         .events_per_s = collects ? stream->events_per_s : 0,
-        .clock_error_ns = stream->clock_error_ns,
+        .clock_error_ns = clock_error_ns(stream),
         .heard_ns = stream->heard_ns,
     };
 
@@ -91,7 +98,7 @@ static void add_traffic(struct census *census, const Ct__Traffic *traffic)
 
 void census_take(const struct run *run, struct census *census)
 {
-    *census = (struct census){0};
+    *census = (struct census){.all.clock_error_ns = UNKNOWN};
     if (run->is_loading)
         return;
     MAP_EACH (slot, &run->ledger.streams) {

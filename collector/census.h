@@ -3,6 +3,7 @@
 #define COLLECTOR_CENSUS_H
 
 #include "collector/run.h"
+#include "merge/trace.h"
 
 /* From the best to the worst. */
 enum node_state {
@@ -16,7 +17,7 @@ struct node_figures {
     enum node_state state;
     int64_t events, lost;
     double events_per_s;
-    int64_t clock_error_ns; /* 0 if unknown */
+    int64_t clock_error_ns; /* or UNKNOWN */
     int64_t heard_ns;
     const Ct__HostTraffic *traffic; /* or NULL */
 };

@@ -249,6 +249,7 @@ int ledger_record(void *context, const Ct__Batch *batch, struct error *err)
     stream->recorded = batch->number;
     ledger->busy_streams = ledger->busy_streams + stream->idle - idle;
     stream->idle = idle;
+    stream->clock = batch->clock;
     ledger->latest = stream;
     text_copy(stream->host, sizeof(stream->host), batch->host);
     for (size_t i = 0; i < batch->n_pings; i++)

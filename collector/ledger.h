@@ -19,6 +19,7 @@ struct ledger_stream {
     uint64_t durable;           /* and the last that would survive a power cut */
     bool idle;
     uint64_t events, lost;
+    uint64_t clock;
     int64_t clock_error_ns; /* half the shortest of its latest round trips; 0 before the first */
 
     /* The ledger leaves these to its users. */

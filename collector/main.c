@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "collector/collect.h"
 #include "collector/subcommand.h"
+#include "collector/writer.h"
 #include "proto/address.h"
 #include "proto/contact.h"
 #include "store/naming.h"
@@ -95,6 +96,8 @@ int main(int argc, char **argv)
         return serve_for_agent(argv + 2, &settings);
     if (argc == 2 + METER_WORDS && !strcmp(argv[1], METER_ARGUMENT))
         return meter_main(argv + 2);
+    if (argc == 2 + WRITER_WORDS && !strcmp(argv[1], WRITER_ARGUMENT))
+        return writer_main(argv + 2);
     const struct subcommand *subcommand = argc > 1 ? subcommand_find(argv[1]) : NULL;
 
     if (subcommand)

@@ -98,7 +98,7 @@ static void add_host(struct page *page, const struct node_figures *node)
     add_label(page, "host", node->host);
     add_sample(page, METRIC_host_events_total, (double)node->events);
     add_sample(page, METRIC_host_lost_events_total, (double)node->lost);
-    if (node->clock_error_ns)
+    if (node->clock_error_ns != UNKNOWN)
         add_sample(page, METRIC_host_clock_error_seconds, (double)node->clock_error_ns / NS_PER_S);
     if (traffic) {
         add_direction(page, "send", traffic->sent_bytes_per_s, traffic->send_bandwidth);

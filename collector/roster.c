@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "collector/writer.h"
 #include "store/naming.h"
 
 #define MAX_WRITERS 4
@@ -232,11 +233,8 @@ static void finish(struct roster *roster, struct entry *entry)
     struct run *run = &entry->run;
     struct buffer *summary = &entry->writer.messages;
 
-    if (!entry->writer.succeeded) {
-        buffer_add_string(summary, "clustertrace: the events are safe in ");
-        text_add_printable(summary, run->outputs.store.text);
-        buffer_add_string(summary, ", from which 'collector merge' makes the timeline\n");
-    }
+    if (!entry->writer.succeeded)
+        writer_add_remedy(run->outputs.store.text, 0, summary);
     save_streams(run);
     outputs_seal(&run->outputs);
     outputs_release(&run->outputs, false);
@@ -259,8 +257,7 @@ static void write_timeline(struct roster *roster, struct entry *entry, struct wo
         finish(roster, entry);
     } else if (!task_is_running(&entry->writer) && load->writers < MAX_WRITERS) {
         load->writers++;
-        run_analyse(run, &entry->writer,
-                    (const char *[]){"merge", "--out", run->outputs.timeline.text, NULL});
+        writer_start(run, &entry->writer, run->outputs.timeline.text, 0);
     }
 }
 

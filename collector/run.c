@@ -92,21 +92,6 @@ void run_tell(struct run *run, const char *lines)
         receipts_add_lines(run, lines);
 }
 
-void run_analyse(const struct run *run, struct task *task, const char *const words[])
-{
-    struct path memory = path_format("--memory=%lld", (long long)run->options->memory_bytes);
-    struct path slow = path_format("--slow-below=%g", run->options->slow_fraction);
-    const char *all[TASK_MAX_WORDS + 1] = {0};
-    size_t count = 0;
-
-    for (; words[count]; count++)
-        all[count] = words[count];
-    all[count++] = memory.text;
-    all[count++] = slow.text;
-    all[count] = run->outputs.store.text;
-    task_start(task, all);
-}
-
 static bool append(struct run *run, const struct buffer *batch)
 {
     if (!run->unsynced_ns)

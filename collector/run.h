@@ -87,9 +87,6 @@ void run_tell(struct run *run, const char *lines);
 /* Prints them here only. */
 void run_log(const struct run *run, const char *lines);
 
-/* Starts `collector WORDS... STORE` with the options of the analysis. */
-void run_analyse(const struct run *run, struct task *task, const char *const words[]);
-
 enum verdict {
     GO_ON,
     COMPLETE,

@@ -1,3 +1,7 @@
+#include <sys/statvfs.h>
+
+#include "base/log.h"
+#include "base/text.h"
 #include "collector/live_commands.h"
 #include "collector/service.h"
 
@@ -32,6 +36,24 @@ static const struct option_spec serve_options[] = {
     {0},
 };
 
+#define NOT_GIVEN (-1)
+
+/* Old jobs must go before the disk is full, or they would cost the running ones their detail. */
+static void fit_to_disk(struct service_request *request)
+{
+    struct statvfs disk;
+    bool is_known = statvfs(request->directory, &disk) == 0 ||
+                    statvfs(path_directory(request->directory).text, &disk) == 0;
+    int64_t disk_bytes =
+        is_known && disk.f_blocks ? (int64_t)(disk.f_blocks * disk.f_frsize) : INT64_MAX;
+
+    if (request->keep_bytes == NOT_GIVEN)
+        request->keep_bytes = MIN(DEFAULT_KEEP_BYTES, disk_bytes - disk_bytes / JOB_SHARE);
+    else if (request->keep_bytes > disk_bytes)
+        log_warning("--keep-size is more than the %s of the disk that %s is on, which may fill up",
+                    text_bytes((double)disk_bytes).text, request->directory);
+}
+
 static int64_t default_store_bytes(int64_t keep_bytes)
 {
     return keep_bytes
@@ -45,7 +67,8 @@ static int check(struct serve_settings *settings, struct error *err)
     const char *http = settings->request.http;
     struct address address;
 
-    if (common->run.store_bytes < 0)
+    fit_to_disk(&settings->request);
+    if (common->run.store_bytes == NOT_GIVEN)
         common->run.store_bytes = default_store_bytes(settings->request.keep_bytes);
     int rc = settings_check_receiving(common, err);
 
@@ -59,13 +82,13 @@ static int serve(const struct subcommand *self, int argc, char **argv)
     struct serve_settings settings = {
         settings_default(),
         {.keep_ns = DEFAULT_KEEP_NS,
-         .keep_bytes = DEFAULT_KEEP_BYTES,
+         .keep_bytes = NOT_GIVEN,
          .measure_every_ns = DEFAULT_MEASURE_NS},
     };
     struct operands operands;
     struct error err;
 
-    settings.common.run.store_bytes = -1;
+    settings.common.run.store_bytes = NOT_GIVEN;
     settings_read_environment(&settings.common);
     int status = options_parse(&self->spec, argc, argv, &settings, &operands);
 

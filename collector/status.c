@@ -41,8 +41,7 @@ static void add_figures(const struct node_figures *figures, struct buffer *out)
     answer_number(out, "events", figures->events);
     answer_rate(out, "events_per_s", figures->events_per_s);
     answer_number(out, "lost", figures->lost);
-    answer_number(out, "clock_error_ns",
-                  figures->clock_error_ns ? figures->clock_error_ns : UNKNOWN);
+    answer_number(out, "clock_error_ns", figures->clock_error_ns);
 }
 
 static void add_node(const struct node_figures *node, struct buffer *out)

@@ -76,9 +76,11 @@ static void analyse_stall(struct run *run, enum watch watch, const char *format)
 {
     struct path after = path_format("--hang-after=%lldus",
                                     (long long)MAX(run->options->hang_after_ns / 2 / NS_PER_US, 1));
+    struct path memory = path_format("--memory=%lld", (long long)run->options->memory_bytes);
 
     run->watchdog.watch = watch;
-    run_analyse(run, &run->watchdog.analysis, (const char *[]){"hang", format, after.text, NULL});
+    task_start(&run->watchdog.analysis, (const char *[]){"hang", run->outputs.store.text, format,
+                                                         after.text, memory.text, NULL});
 }
 
 static size_t take_culprits(struct watchdog *watchdog, const struct json_value *ranks)
