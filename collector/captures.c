@@ -246,13 +246,12 @@ static void recall_after_death(struct run *run)
     captures_recall(run, CT__RECALL__RECALL_LATEST);
 }
 
-void captures_tend(struct run *run, bool may_read)
+void captures_tend(struct run *run)
 {
     struct captures *captures = &run->captures;
 
     recall_after_death(run);
-    if (captures->phase == CT__CAPTURE_PHASE__CAPTURE_RECORDING && may_read &&
-        has_waited_enough(run))
+    if (captures->phase == CT__CAPTURE_PHASE__CAPTURE_RECORDING && has_waited_enough(run))
         start_writing(run);
     if (task_poll(&captures->writer))
         finish_writing(run);

@@ -55,7 +55,6 @@ void captures_recall(struct run *run, Ct__Recall recall);
 
 void captures_note(struct captures *captures, struct ledger_stream *stream, const Ct__Batch *batch);
 
-/* `may_read` says that the store can be read now. */
-void captures_tend(struct run *run, bool may_read);
+void captures_tend(struct run *run);
 
 #endif

@@ -9,12 +9,12 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "store/trim.h"
 
 /* A trim works on whole segments and spares the last, so each is a small part of the room. */
 #define SEGMENTS 16
 #define MIN_SEGMENT_BYTES (INT64_C(64) << 10)
 #define MAX_SEGMENT_BYTES (INT64_C(64) << 20)
-#define MAX_RESERVE_BYTES (INT64_C(16) << 20)
 #define RETRY_NS (500 * NS_PER_MS)
 
 static int64_t measure(const char *directory)
@@ -106,7 +106,7 @@ void keeper_close(struct keeper *keeper)
 /* Only allocating tells whether there is room: a quota does not show in the free space. */
 static bool take_reserve(struct keeper *keeper, int64_t extra_bytes)
 {
-    int64_t size_bytes = MIN(keeper->segment_bytes, MAX_RESERVE_BYTES);
+    int64_t size_bytes = keeper->segment_bytes;
 
     keeper->reserve_fd = file_open_unnamed(keeper->directory.text);
     if (keeper->reserve_fd >= 0 &&
@@ -187,18 +187,15 @@ bool keeper_sync(struct keeper *keeper)
 static int trim(void *context, struct error *err)
 {
     const struct keeper *keeper = context;
-    return error_set(err, -ENOTSUP, "%s keeps all its detail", keeper->directory.text);
+    return store_trim(keeper->directory.text, keeper->trim_to_bytes, err);
 }
 
-bool keeper_is_still(struct keeper *keeper)
+static void finish_trim(struct keeper *keeper)
 {
-    if (chore_poll(&keeper->trim)) {
-        keeper->size_bytes = measure(keeper->directory.text);
-        keeper->trim_to_bytes = keeper->retry_ns = 0;
-        if (keeper->trim.rc < 0 && !keeper->is_blocked)
-            log_warning("cannot trim the store: %s", keeper->trim.err.message);
-    }
-    return !keeper->trim.is_running;
+    keeper->size_bytes = measure(keeper->directory.text);
+    keeper->trim_to_bytes = keeper->retry_ns = 0;
+    if (keeper->trim.rc < 0 && !keeper->is_blocked)
+        log_warning("cannot trim the store: %s", keeper->trim.err.message);
 }
 
 static void try_again(struct keeper *keeper)
@@ -210,16 +207,18 @@ static void try_again(struct keeper *keeper)
                          !take_reserve(keeper, keeper->wanted_bytes);
 }
 
-void keeper_tend(struct keeper *keeper, bool has_readers)
+void keeper_tend(struct keeper *keeper)
 {
     /* The open segment is still to grow, and so is the next while the trim runs. */
     int64_t limit_bytes = keeper->cap_bytes - 2 * keeper->segment_bytes;
 
+    if (chore_poll(&keeper->trim))
+        finish_trim(keeper);
     if (keeper->trim.is_running)
         return;
-    if (!keeper->trim_to_bytes && keeper->cap_bytes && !has_readers &&
-        keeper->size_bytes > limit_bytes && keeper->end.file > keeper->trimmed_at)
-        keeper->trim_to_bytes = limit_bytes - keeper->segment_bytes;
+    if (!keeper->trim_to_bytes && keeper->cap_bytes && keeper->size_bytes > limit_bytes &&
+        keeper->end.file > keeper->trimmed_at)
+        keeper->trim_to_bytes = limit_bytes;
     if (keeper->trim_to_bytes) {
         keeper->trimmed_at = keeper->end.file;
         chore_start(&keeper->trim, trim, keeper);

@@ -45,10 +45,7 @@ bool keeper_segment_is_full(const struct keeper *keeper);
 /* If this fails, all that was appended since it last succeeded is gone, and it is blocked. */
 bool keeper_sync(struct keeper *keeper);
 
-/* Whether nothing is rewriting the segments. It ends a trim that is done. */
-bool keeper_is_still(struct keeper *keeper);
-
-/* Starts what is due. While the store `has_readers`, only a full disk starts a trim. */
-void keeper_tend(struct keeper *keeper, bool has_readers);
+/* Trims when that is due, and while it is blocked tries the disk again. */
+void keeper_tend(struct keeper *keeper);
 
 #endif

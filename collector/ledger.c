@@ -164,7 +164,6 @@ static bool record_launch(struct ledger *ledger, const Ct__Launch *launch)
 
 static void count_lost(struct ledger *ledger, uint64_t events)
 {
-    ledger->lost += MIN(events, MAX_COUNT);
     ledger->latest->lost += MIN(events, MAX_COUNT);
 }
 
@@ -177,10 +176,6 @@ static bool record_process(struct ledger *ledger, const Ct__Process *process)
 
     if (!member)
         return false;
-    if (!process->is_host) {
-        ledger->events += MIN(process->rows, MAX_COUNT);
-        ledger->latest->events += MIN(process->rows, MAX_COUNT);
-    }
     ledger->transfers += MIN(process->transfers, MAX_COUNT);
     count_lost(ledger, process->lost - MIN(member->lost, process->lost));
     member->lost = MAX(member->lost, process->lost);
@@ -260,7 +255,10 @@ int ledger_record(void *context, const Ct__Batch *batch, struct error *err)
         if (batch->gaps[i]->cause == CT__GAP_CAUSE__GAP_SPOOL_FULL)
             count_lost(ledger, batch->gaps[i]->events);
     }
-    return record_members(ledger, batch) ? 0 : error_no_memory(err);
+    for (size_t i = 0; i < batch->n_processes; i++)
+        stream->events +=
+            batch->processes[i]->is_host ? 0 : MIN(batch->processes[i]->rows, MAX_COUNT);
+    return batch->is_recalled || record_members(ledger, batch) ? 0 : error_no_memory(err);
 }
 
 bool ledger_is_quiet(const struct ledger *ledger)

@@ -42,7 +42,7 @@ struct ledger {
     uint32_t size; /* as announced; 0 if no rank knew it */
     size_t ended_ranks, busy_streams, running_launchers;
     bool has_launcher;
-    uint64_t events, lost, transfers;
+    uint64_t transfers;
     uint64_t deaths;              /* ranks that ended otherwise than with status 0 */
     uint32_t capture;             /* the highest number that an agent has reported */
     struct ledger_stream *latest; /* of the last batch */

@@ -260,12 +260,9 @@ void run_tend(struct run *run)
     if (run->unsynced_ns && clock_now_ns() - run->unsynced_ns > SYNC_AFTER_NS)
         run_secure(run);
     say_if_blocked(run);
-    bool is_still = keeper_is_still(&run->keeper);
-
-    captures_tend(run, is_still);
-    watchdog_tend(run, is_still);
-    keeper_tend(&run->keeper,
-                task_is_running(&run->captures.writer) || task_is_running(&run->watchdog.analysis));
+    captures_tend(run);
+    watchdog_tend(run);
+    keeper_tend(&run->keeper);
     update_rates(run);
 }
 

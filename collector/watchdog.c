@@ -151,14 +151,14 @@ static void take_analysis(struct run *run)
     struct watchdog *watchdog = &run->watchdog;
 
     if (watchdog->watch == WATCH_FINDING && read_finding(watchdog))
-        watchdog->watch = WATCH_FOUND;
+        analyse_stall(run, WATCH_DESCRIBING, "--format=text");
     else if (watchdog->watch == WATCH_DESCRIBING && watchdog->analysis.succeeded)
         report_hang(run);
     else
         look_later(run);
 }
 
-void watchdog_tend(struct run *run, bool may_read)
+void watchdog_tend(struct run *run)
 {
     struct watchdog *watchdog = &run->watchdog;
 
@@ -174,9 +174,7 @@ void watchdog_tend(struct run *run, bool may_read)
     if (task_poll(&watchdog->analysis))
         take_analysis(run);
     /* Only the agents' batches show that time has passed without progress. */
-    if (may_read && watchdog->watch == WATCH_WAITING && run->ledger.busy_streams &&
+    if (watchdog->watch == WATCH_WAITING && run->ledger.busy_streams &&
         run->heard_ns - watchdog->progress_ns > watchdog->patience_ns)
         analyse_stall(run, WATCH_FINDING, "--format=json");
-    else if (may_read && watchdog->watch == WATCH_FOUND)
-        analyse_stall(run, WATCH_DESCRIBING, "--format=text");
 }

@@ -13,7 +13,6 @@
 enum watch {
     WATCH_WAITING,
     WATCH_FINDING,
-    WATCH_FOUND,
     WATCH_DESCRIBING,
     WATCH_REPORTED, /* until the job communicates again */
 };
@@ -37,7 +36,6 @@ void watchdog_close(struct watchdog *watchdog);
 /* Prints the stacks that were asked for. */
 void watchdog_note(struct run *run, const Ct__Batch *batch);
 
-/* `may_read` says that the store can be read now. */
-void watchdog_tend(struct run *run, bool may_read);
+void watchdog_tend(struct run *run);
 
 #endif
