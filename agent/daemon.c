@@ -95,8 +95,8 @@ static int check_settings(const struct settings *settings, struct destination *d
 {
     if (!settings->max_jobs)
         return error_set(err, -EINVAL, "--max-jobs must be at least 1");
-    if (settings->forget_ns < 60 * NS_PER_S)
-        return error_set(err, -EINVAL, "--forget-after must be at least 1m");
+    if (settings->forget_ns < 3600 * NS_PER_S)
+        return error_set(err, -EINVAL, "--forget-after must be at least 1h");
     if (settings->spool_bytes < SPOOL_MIN_BYTES)
         return error_set(err, -EINVAL, "--spool-size must be at least 1M");
     *destination = (struct destination){.directory = path_absolute(settings->spool),

@@ -17,6 +17,10 @@
 /* For rings that had to wait, and directories for which inotify has no watch left. */
 #define SWEEP_EVERY_NS NS_PER_S
 
+/* Most directories are of pods that have gone. After this long without a change, one only has its
+ * time read, and gives its watch back: the kubelet draws on the same supply. */
+#define DORMANT_AFTER_NS (3600 * NS_PER_S)
+
 /* So that one pod can take neither all the daemon's time nor its log. */
 #define ENTRIES_PER_LOOK 1024
 #define WARN_EVERY_NS (60 * NS_PER_S)
@@ -25,6 +29,7 @@ struct pod {
     char name[NAME_MAX + 1];
     int watch; /* not above 0 if there is none */
     bool changed, listed;
+    bool is_clear; /* the last look left no ring waiting */
     int64_t warned_ns;
 };
 
@@ -72,7 +77,9 @@ static void take_ring(struct daemon_pods *pods, struct pod *pod, int at, const c
 
     if (fd >= 0)
         close(fd);
-    if (rc != -EAGAIN)
+    if (rc == -EAGAIN)
+        pod->is_clear = false;
+    else
         unlinkat(at, name, 0);
     if (rc == 0 || (pod->warned_ns && clock_now_ns() - pod->warned_ns < WARN_EVERY_NS))
         return;
@@ -93,6 +100,7 @@ static void look_into(struct daemon_pods *pods, struct pod *pod)
     const struct dirent *entry;
 
     pod->changed = false;
+    pod->is_clear = listing;
     if (!listing) {
         if (fd >= 0)
             close(fd);
@@ -105,6 +113,16 @@ static void look_into(struct daemon_pods *pods, struct pod *pod)
     closedir(listing);
 }
 
+/* Each ring renews its directory's time. */
+static int64_t unused_ns(const struct stat *status)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    /* A pod that owns its directory can give it any time. */
+    return (now.tv_sec - CLAMP(status->st_mtime, 0, now.tv_sec)) * NS_PER_S;
+}
+
 static void sweep_pod(struct daemon_pods *pods, const char *name, const struct stat *status)
 {
     struct pod *pod = map_find_or_add(&pods->known, hash_string(name), sizeof(*pod));
@@ -113,24 +131,21 @@ static void sweep_pod(struct daemon_pods *pods, const char *name, const struct s
         return;
     text_copy(pod->name, sizeof(pod->name), name);
     pod->listed = true;
-    struct path path = path_of(pods, pod);
+    bool is_dormant = unused_ns(status) >= DORMANT_AFTER_NS;
 
     /* The kubelet made it for root alone if the pod came before the first daemon. */
-    if (status->st_uid == geteuid() && (status->st_mode & 07777) != DAEMON_POD_MODE)
-        chmod(path.text, DAEMON_POD_MODE);
-    if (pod->watch <= 0)
-        pod->watch = inotify_add_watch(pods->changes, path.text, IN_MOVED_TO | IN_DONT_FOLLOW);
-    look_into(pods, pod);
-}
-
-/* Nothing tells the daemon that a pod has gone. Each ring renews its directory's time. */
-static void remove_if_forgotten(const struct daemon_pods *pods, int at, const char *name)
-{
-    struct stat status;
-
-    if (fstatat(at, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        clock_read_pair().unix_ns - clock_timespec_ns(status.st_mtim) >= pods->forget_ns)
-        file_remove_directory(path_format("%s/%s", pods->directory, name).text);
+    if ((status->st_mode & 07777) != DAEMON_POD_MODE && status->st_uid == geteuid())
+        chmod(path_of(pods, pod).text, DAEMON_POD_MODE);
+    if (is_dormant && pod->watch > 0)
+        inotify_rm_watch(pods->changes, pod->watch);
+    else if (!is_dormant && pod->watch <= 0)
+        pod->watch =
+            inotify_add_watch(pods->changes, path_of(pods, pod).text, IN_MOVED_TO | IN_DONT_FOLLOW);
+    if (!is_dormant || !pod->is_clear)
+        look_into(pods, pod);
+    /* Nothing tells the daemon that a pod has gone. */
+    else if (unused_ns(status) >= pods->forget_ns)
+        file_remove_directory(path_of(pods, pod).text);
 }
 
 static void drop_unlisted(struct daemon_pods *pods)
@@ -163,7 +178,6 @@ void daemon_pods_sweep(struct daemon_pods *pods)
             !S_ISDIR(status.st_mode))
             continue;
         sweep_pod(pods, entry->d_name, &status);
-        remove_if_forgotten(pods, dirfd(listing), entry->d_name);
     }
     closedir(listing);
     drop_unlisted(pods);

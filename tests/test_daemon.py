@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -82,11 +83,11 @@ class Host:
         assert process.stdout.readline() == "holding\n"
         return process
 
-    def await_events(self, job):
+    def await_events(self, job, count=2):
         def have_arrived():
             store = self.directory / f"jobs/{job}.store"
             done = run([COLLECTOR, "report", store, "--format=json"], check=False)
-            return done.returncode == 0 and json.loads(done.stdout)["ranks"][0]["events"] == 2
+            return done.returncode == 0 and json.loads(done.stdout)["ranks"][0]["events"] == count
 
         wait_until(have_arrived)
 
@@ -258,6 +259,18 @@ def test_the_next_daemon_takes_up_a_running_job(host, how):
     host.assert_finishes_whole(job, "job")
 
 
+def test_a_job_goes_on_under_a_daemon_with_another_host_name(host):
+    host.collector()
+    old = host.daemon()
+    job = host.hold_job("job")
+    host.await_events("job")
+    stop(old)
+    host.daemon(name="renamed")
+    job.communicate(timeout=TIMEOUT_S)
+
+    host.await_events("job", 102)
+
+
 def test_what_no_collector_took_before_the_stop_is_delivered_by_the_next_daemon(host):
     old = host.daemon("--stop-wait=0")
     host.run_job("job", 6)
@@ -300,12 +313,16 @@ def test_only_a_pods_directory_that_is_long_unused_is_removed(host):
     host.run_job("waiting", 2)
     for name in ("waiting", "old"):
         os.utime(host.pod(name), (0, 0))
+    os.utime(host.pod("dormant"), (time.time() - 86400,) * 2)
     host.pod("new")
     host.collector()
     host.daemon()
+    wait_until(lambda: not (host.home / "pods/old").exists())
+    host.run_job("woken", 1, pod="dormant")
 
-    assert {path.name for path in (host.home / "pods").iterdir()} == {"new", "waiting"}
+    assert {path.name for path in (host.home / "pods").iterdir()} == {"new", "waiting", "dormant"}
     assert host.names("waiting") == ["work"] * 2
+    assert host.names("woken") == ["work"]
 
 
 def test_a_second_daemon_is_refused(host):
