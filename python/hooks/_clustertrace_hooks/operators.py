@@ -13,17 +13,21 @@ from typing import Any
 
 from . import patch, probe
 from .patch import torch
-from .state import thread
 
 
 class Operators:
     def __init__(self) -> None:
         self.is_wanted = False
         self.owner: int | None = None  # the thread in which the mode is on
+        self.labels: set[int] = set()  # the open record_functions that began while it was
+
+    def on_label(self, key: int) -> None:
+        if self.owner == threading.get_ident():
+            self.labels.add(key)
 
     def follow_capture(self) -> None:
-        """Keeps the mode off while paused. It must not change inside a range that it has begun."""
-        if not self.is_wanted or thread.labels or thread.modules:
+        """Keeps the mode off while paused. It must not end inside a range that it has begun."""
+        if not self.is_wanted or self.labels:
             return
         if not probe.is_recording():
             self.turn_off()

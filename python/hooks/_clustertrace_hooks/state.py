@@ -10,8 +10,7 @@ from . import probe
 
 
 class Thread(threading.local):
-    modules = 0  # how many calls of each kind it is inside
-    labels = 0
+    modules = 0  # how many of their calls it is inside
 
 
 class Process:

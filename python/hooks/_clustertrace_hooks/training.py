@@ -57,7 +57,8 @@ def on_work() -> None:
     if threading.get_ident() == ours:
         if torch.is_grad_enabled():
             steps.on_work()
-        operators.follow_capture()
+        if not thread.modules:
+            operators.follow_capture()
 
 
 def _enter_module(args: Any, kwargs: Any) -> tuple[int, int] | None:
@@ -123,13 +124,12 @@ def _enter_label(args: Any, kwargs: Any) -> None:
     # These would be a second set of steps, and only for as long as the script profiles.
     is_step = name.startswith("ProfilerStep#") and steps.expected
     _open_labels[id(args[0])] = 0 if is_step else probe.begin(probe.encode(name))
-    thread.labels += 1
+    operators.on_label(id(args[0]))
 
 
 def _leave_label(key: int, succeeded: bool) -> None:
-    if key in _open_labels:
-        thread.labels = max(thread.labels - 1, 0)
-        probe.end(_open_labels.pop(key))
+    operators.labels.discard(key)
+    probe.end(_open_labels.pop(key, 0))
 
 
 def hook_modules() -> None:
