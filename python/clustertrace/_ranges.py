@@ -112,7 +112,7 @@ def range(name: str, /) -> Range: ...
 @overload
 def range(function: Function, /) -> Function: ...
 def range(name: str | Callable[..., Any], /) -> Any:
-    """A named range, for `with`, `async with` or as a decorator. `@range` takes the function's name.
+    """A named range, for `with`, `async with` or as a decorator. `@range` uses the function's name.
 
     A generator gets a range for each time that it runs, and not while it is suspended.
     """

@@ -38,7 +38,8 @@ def load_report(
     if isinstance(options, str):
         raise TypeError("options must be a list of words, such as ['--by', 'line']")
     program = os.fspath(collector) if collector else _find_collector()
-    words = [program, command, *options, "--format", "json", "--", *map(os.fspath, inputs)]
+    paths = [os.fspath(path) for path in inputs]
+    words = [program, command, *options, "--format", "json", "--", *paths]
     try:
         done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     except OSError as error:

@@ -200,6 +200,7 @@ def spawned_rank(rank, path):
     if rank:
         dist.broadcast(torch.ones(9), src=2, group=pair)
     dist.barrier()
+    # The groups are left to outlive Python, as in many scripts.
     if rank == 0:
         show(model)
 

@@ -8,6 +8,7 @@ import inspect
 import itertools
 import os
 import time
+import weakref
 from typing import Any, Iterator
 
 from . import patch, probe
@@ -18,6 +19,7 @@ WHAT = "collectives"
 SEEN_BY_THE_PROBE = ("nccl", "mpi", "fake")
 WORLD_MASK = 0xFFFF  # GROUP_WORLD_MASK of base/fields.h
 EXIT_WAIT_S = 2
+HOOK_ID = int.from_bytes(b"cltrace", "big")
 
 # By the start of PyTorch's name: the report's name for it, and the profiler's.
 OPERATIONS = {
@@ -38,6 +40,7 @@ OPERATIONS = {
 _counters: dict[int, Iterator[int]] = {}
 _running: dict[int, Any] = {}  # futures, by their ranges
 _callbacks_due: set[int] = set()
+_hooked: weakref.WeakSet[Any] = weakref.WeakSet()
 groups: dict[str, Group] = {}
 
 
@@ -129,8 +132,11 @@ def _forget_parents() -> None:
     _callbacks_due.clear()
 
 
-def _await_callbacks() -> None:
-    """A backend's thread that calls into Python while it shuts down would abort the process."""
+def _let_go() -> None:
+    """A group can outlive Python, and would crash the process if it then touched our functions."""
+    for group in list(_hooked):
+        group.unregister_pre_hook(HOOK_ID)
+        group.unregister_post_hook(HOOK_ID)
     deadline = time.monotonic() + EXIT_WAIT_S
     while _callbacks_due and time.monotonic() < deadline:
         time.sleep(0.001)
@@ -162,9 +168,9 @@ def _on_new_group(given: dict[str, Any], group: Any) -> None:
     name = str(given["group_name"])
     ours = groups[name] = Group(name, members or list(range(group.size())), not members, backends)
     if has_own_hooks():
-        hook_id = int.from_bytes(b"cltrace", "big")
-        group.register_pre_hook(hook_id, patch.guarded(WHAT, ours.before_issue))
-        group.register_post_hook(hook_id, patch.guarded(WHAT, ours.after_issue))
+        _hooked.add(group)
+        group.register_pre_hook(HOOK_ID, patch.guarded(WHAT, ours.before_issue))
+        group.register_post_hook(HOOK_ID, patch.guarded(WHAT, ours.after_issue))
 
 
 def hook_groups() -> None:
@@ -177,5 +183,5 @@ def hook_groups() -> None:
         _on_new_group(dict(given.arguments), result[0])
 
     patch.after(WHAT, c10d, "_new_process_group_helper", on_made)
-    atexit.register(_await_callbacks)
+    atexit.register(patch.guarded(WHAT, _let_go))
     os.register_at_fork(after_in_child=_forget_parents)
