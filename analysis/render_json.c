@@ -126,6 +126,7 @@ static void add_run(const struct report *report, struct buffer *out)
     answer_number(out, "schema", TRACE_SCHEMA);
     answer_text(out, "job", trace_name(trace, trace->job));
     answer_number(out, "attempt", trace->attempt);
+    answer_number(out, "capture", trace->capture ? trace->capture : UNKNOWN);
     answer_text(out, "reference_host", trace_name(trace, trace->reference_host));
     answer_number(out, "duration_ns", trace->duration_ns);
     answer_number(out, "world_size", (int64_t)trace->ranks.count);

@@ -96,6 +96,18 @@ static void add_notes(const struct trace *trace, bool skip_told, struct buffer *
                       shown - MAX_NOTES);
 }
 
+/* These notes carry their own remedy. */
+static bool notes_explain_loss(const struct trace *trace)
+{
+    for (size_t i = 0; i < trace->notes.count; i++) {
+        const char *text = trace_name(trace, trace->notes.items[i].text);
+
+        if (text_after(text, "the spool was full") || text_after(text, "the store was full"))
+            return true;
+    }
+    return false;
+}
+
 void summary_add_warnings(const struct report *report, const struct summary_context *context,
                           struct buffer *out)
 {
@@ -110,11 +122,14 @@ void summary_add_warnings(const struct report *report, const struct summary_cont
         add_completion_command(trace, context, &line);
         end_line(&line, out);
     }
-    if (name_ranks(trace, is_running, "warning: the trace stops before the end of ", &line))
+    if (!trace->capture &&
+        name_ranks(trace, is_running, "warning: the trace stops before the end of ", &line))
         end_line(&line, out);
     if (name_ranks(trace, has_lost_events, "warning: events were lost on ", &line)) {
         buffer_add_string(&line,
-                          "; give gpuagent a larger --ring-size, and /dev/shm 16 times that");
+                          notes_explain_loss(trace)
+                              ? "; the timeline shows the gaps"
+                              : "; give gpuagent a larger --ring-size, and /dev/shm 16 times that");
         end_line(&line, out);
     }
     add_notes(trace, context->rank_0_has_warned, out);

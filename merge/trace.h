@@ -88,6 +88,7 @@ struct trace {
     uint32_t job;
     uint32_t reference_host;
     int64_t attempt;
+    int64_t capture; /* the one that the trace is limited to, or 0 */
     int64_t base_unix_ns;
     int64_t duration_ns;
     ARRAY(struct rank) ranks; /* by rank */

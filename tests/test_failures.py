@@ -27,6 +27,9 @@ def test_the_rank_that_failed_is_named_and_not_those_that_mpirun_stopped(
     assert words in failure["detail"] and result.report["hangs"] == []
     assert f"first failure: {failure['detail']}" in run([COLLECTOR, "report", result.path]).stdout
 
+    summary = run([COLLECTOR, "merge", "cluster_trace.store", "--out=again.json"], tmp_path).stderr
+    assert f"clustertrace: first failure: {failure['detail']}" in summary
+
     # A selection moves the trace's start, and the moment with it.
     barriers = result.timeline.slices("MPI_Barrier")
     part, since = tmp_path / "part.json", f"--from={barriers[0]['start'] / 1e9:.9f}s"

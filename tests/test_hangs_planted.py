@@ -7,7 +7,7 @@ import pytest
 
 from harness import COLLECTOR, run
 from hung_job import hang_of, outline
-from planted_hang import END, PlantedHang
+from planted_hang import END, WORLD, PlantedHang
 
 
 def answer_of(job, directory):
@@ -72,6 +72,65 @@ def test_a_thread_that_listens_while_its_rank_works_is_no_hang(tmp_path):
     for rank in 0, 1:
         job.collective(rank, 0, start=END - 2, end=END - 1)
     assert answer_of(job, tmp_path)["hangs"] == []
+
+
+def die(job, rank, time):
+    job.ranks[rank] |= {"end": "signal", "end_code": 6, "heard_ns": time * 10**9}
+    for event in job.events:
+        if event["pid"] == rank + 1 and event["args"].get("unfinished"):
+            event["dur"] = time * 1e6 - event["ts"]
+
+
+def test_ranks_that_their_watchdogs_kill_are_not_the_cause(tmp_path):
+    job = without_rank_2()
+    for rank in 0, 1:
+        die(job, rank, 50)
+    answer = answer_of(job, tmp_path)
+    assert outline(answer) == [("allreduce", "never_called", [0, 1], [2])]
+    assert answer["hangs"][0]["waited_ns"] == 30 * 10**9
+
+
+def test_a_rank_that_dies_inside_a_collective_is_its_cause(tmp_path):
+    job = without_rank_2()
+    job.collective(2, 1, start=20)
+    die(job, 2, 21)
+    assert outline(answer_of(job, tmp_path)) == [("allreduce", "dead_process", [0, 1], [2])]
+
+
+def add_any_call(job, chance, number):
+    """Whether or not a program could make it."""
+    rank, peer = chance.randrange(6), chance.randrange(7)
+    op = chance.choice(["send", "recv", "probe", "get", "allreduce", "broadcast", "none"])
+    start = 1 + number * 0.7
+    args = {"op": op, "group": chance.choice([WORLD, "00000000000000aa"]), "group_size": 6}
+    args |= {"src": peer, "dst": rank} if op != "send" else {"src": rank, "dst": peer}
+    args |= {"seq": number if op == "send" else chance.randrange(3), "tag": 0, "bytes": peer // 5}
+    args = {key: value for key, value in args.items() if chance.random() < 0.9}
+    end = chance.choice([None, start + 0.1])
+    if chance.random() < 0.3:
+        args |= {"group": "00000000000000bb", "group_rank": rank, "operation": number << 16}
+        job.add(rank, "enqueue", "nccl", start, start + 0.01, enqueued=True, **args)
+        if chance.random() < 0.7:
+            job.add(rank, "Run", "nccl", start + 0.02, end, **args)
+    elif op == "none":
+        name = chance.choice(["MPI_Wait", "MPI_Test", "MPI_Finalize", "MPI_Comm_dup"])
+        job.add(rank, name, "mpi", start, end, **args)
+    else:
+        job.add(rank, op, "mpi", start, end, **args, **({"async": True} if peer % 2 else {}))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_calls_in_any_order_give_one_answer_in_which_all_leads_to_a_first_cause(tmp_path, seed):
+    chance, job = random.Random(seed), PlantedHang(6)
+    for number in range(chance.randrange(5, 60)):
+        add_any_call(job, chance, number)
+    die(job, 5, chance.choice([50, END]))
+    answer = answer_of(job, tmp_path)
+    chance.shuffle(job.events)
+    assert answer_of(job, tmp_path) == answer
+    for hang in answer["hangs"]:
+        first = answer["hangs"][hang["first_cause"]]
+        assert first["first_cause"] == hang["first_cause"] and first["cause"] != "waits_elsewhere"
 
 
 def test_ranks_in_finalize_wait_for_the_one_that_is_not(tmp_path):

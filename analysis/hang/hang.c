@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "analysis/analyse.h"
-#include "analysis/failure.h"
 #include "analysis/hang/model.h"
 #include "base/clock.h"
 
@@ -70,7 +69,6 @@ static int on_event(void *state, const struct event *event, struct error *err)
 
     if (event->shape > SHAPE_MARK || event->category == CATEGORY_SAMPLE)
         return 0;
-    failure_watch(model->trace, event);
     ranks_take(model, event);
     tallies_take(model, event);
     if (is_open_in_mpi(event))

@@ -46,6 +46,15 @@ static int64_t first_start(struct party party)
     return first_ns;
 }
 
+static int64_t last_arrival(struct party party)
+{
+    int64_t last_ns = 0;
+
+    for (const struct call *call = party.calls; call < party.end; call++)
+        last_ns = MAX(last_ns, call->since_ns);
+    return last_ns;
+}
+
 static int compare_parties(const void *left, const void *right)
 {
     const struct party *a = left, *b = right;
@@ -97,11 +106,15 @@ static bool has_arrived(const struct hang_model *model, const struct call *call)
            (call->state != CALL_POSTED || model->ranks[call->rank].is_in_mpi);
 }
 
-static void sort_in(struct hang_model *model, struct knot *knot, const struct call *call)
+/* A rank that was still there at hung_ns did not cause the hang by going, as one does that its
+ * watchdog kills. */
+static void sort_in(struct hang_model *model, struct knot *knot, const struct call *call,
+                    int64_t hung_ns)
 {
-    enum presence presence = model->ranks[call->rank].presence;
+    const struct rank_state *rank = &model->ranks[call->rank];
 
-    if (presence != PRESENT && (call->state != CALL_FINISHED || call->is_paired))
+    if (rank->presence != PRESENT && rank->until_ns < hung_ns &&
+        (call->state != CALL_FINISHED || call->is_paired))
         HANG_PUSH(model, knot->vanished, call->rank);
     else if (call->state == CALL_INSIDE)
         HANG_PUSH(model, knot->waiting, call->rank);
@@ -224,7 +237,7 @@ static bool counts_in(const struct hang_model *model, const struct call *call, e
 {
     const struct rank_state *rank = &model->ranks[call->rank];
 
-    if (rank->presence == DEAD || (call->kind == CALL_BOUNDARY) != (round == ROUND_BOUNDARY))
+    if ((call->kind == CALL_BOUNDARY) != (round == ROUND_BOUNDARY))
         return false;
     return round == ROUND_QUEUED
                ? call->state == CALL_QUEUED && rank->gpu_knot == NONE && !rank->is_backed_up
@@ -267,11 +280,7 @@ static bool has_just_begun(const struct hang_model *model, const struct knot *kn
     if (knot->absent.count || knot->unstarted.count || knot->unknown_members ||
         knot->call->kind == CALL_OTHER || knot->call->kind == CALL_WAIT)
         return false;
-    for (const struct call *call = party.calls; call < party.end; call++) {
-        if (knot->since_ns + knot->waited_ns - call->since_ns < model->after_ns)
-            return true;
-    }
-    return false;
+    return knot->since_ns + knot->waited_ns - last_arrival(party) < model->after_ns;
 }
 
 /* A blocking collective cannot be open behind a later one that has ended: its end was lost. */
@@ -329,9 +338,11 @@ static void tie(struct forming *forming, struct party party, enum round round)
 
     if (!find_age(model, &knot, party, round) || !may_walk(forming, knot.call))
         return;
+    int64_t hung_ns = last_arrival(party) + model->after_ns;
+
     knot.seq = knot.call->seq;
     for (const struct call *call = party.calls; call < party.end; call++) {
-        sort_in(model, &knot, call);
+        sort_in(model, &knot, call, hung_ns);
         knot.seq = call->seq == knot.seq ? knot.seq : NONE;
         /* Its end may be among what was lost. */
         knot.is_doubtful |= call->is_guess || (call->state != CALL_FINISHED &&

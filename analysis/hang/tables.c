@@ -100,7 +100,7 @@ static const char *state_of(const struct hang_model *model, size_t number)
 
     if (rank->presence == SILENT)
         return "silent";
-    if (rank->knot != NONE)
+    if (rank->knot != NONE && rank->presence != DEAD)
         return "stuck";
     return end == RANK_RUNNING || end == RANK_LOST ? "running" : "ended";
 }

@@ -114,6 +114,7 @@ static void read_ours(const struct json_value *ours, struct trace *trace)
 {
     trace->job = name_at(trace, ours, "job");
     trace->attempt = amount_or(ours, "attempt", 0);
+    trace->capture = amount_or(ours, "capture", 0);
     trace->reference_host = name_at(trace, ours, "reference_host");
     trace->duration_ns = amount_or(ours, "duration_ns", 0);
     trace->partial = json_is(json_member(ours, "partial"), JSON_TRUE);
