@@ -11,7 +11,7 @@ int draft_batch_init(struct draft_batch *draft, const char *job, struct error *e
 
 #define FULL_TEXT_BYTES (1 << 20)
 
-#define FREE_EACH(array) \
+#define FREE_EACH(array)  \
     while ((array).count) \
     free((array).items[--(array).count])
 
@@ -60,7 +60,7 @@ uint32_t draft_batch_list(struct draft_batch *draft, Ct__Process *process)
 {
     uint32_t position = (uint32_t)draft->processes.count;
 
-    process->rows = process->transfers = 0;
+    process->rows = process->events = process->transfers = 0;
     process->first_ns = process->last_ns = 0;
     draft->failed |= !ARRAY_PUSH(draft->processes, process);
     return position;
@@ -74,6 +74,7 @@ void draft_batch_add_event(struct draft_batch *draft, uint32_t position, uint64_
     Ct__Process *process = draft->processes.items[position];
 
     batch_count_row(process, event->start_ns, event->end_ns);
+    process->events += event->shape != SHAPE_CLOSE && event_is_counted(event);
     process->transfers += op_family(event_op(event)) != FAMILY_NONE;
     draft->failed = !columns_writer_add(draft->columns, position, id, event);
 }

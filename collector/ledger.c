@@ -257,7 +257,7 @@ int ledger_record(void *context, const Ct__Batch *batch, struct error *err)
     }
     for (size_t i = 0; i < batch->n_processes; i++)
         stream->events +=
-            batch->processes[i]->is_host ? 0 : MIN(batch->processes[i]->rows, MAX_COUNT);
+            batch->processes[i]->is_host ? 0 : MIN(batch->processes[i]->events, MAX_COUNT);
     return batch->is_recalled || record_members(ledger, batch) ? 0 : error_no_memory(err);
 }
 

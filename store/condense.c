@@ -113,6 +113,19 @@ static int take_row(void *context, uint32_t position, uint64_t id, struct event 
     return widen_gap(c, &gap) ? 0 : error_no_memory(err);
 }
 
+static bool take_process(struct condensing *c, const Ct__Process *told)
+{
+    const struct messages *processes = &c->stream->lists[LIST_PROCESSES];
+    const struct map_slot *place = map_find(&processes->places, told->id);
+    const Ct__Process *before = place ? processes->all.items[place->number - 1] : NULL;
+    uint64_t events = told->events + (before ? before->events : 0);
+    Ct__Process *kept = keep(c, LIST_PROCESSES, told->id, told, !c->batch->is_recalled);
+
+    if (kept)
+        kept->events = events;
+    return kept;
+}
+
 static bool take_lists(struct condensing *c, const Ct__Batch *b)
 {
     bool done = true;
@@ -120,8 +133,7 @@ static bool take_lists(struct condensing *c, const Ct__Batch *b)
     for (size_t i = 0; i < b->n_launches; i++)
         done = done && keep(c, LIST_LAUNCHES, b->launches[i]->id, b->launches[i], true);
     for (size_t i = 0; i < b->n_processes; i++)
-        done =
-            done && keep(c, LIST_PROCESSES, b->processes[i]->id, b->processes[i], !b->is_recalled);
+        done = done && take_process(c, b->processes[i]);
     for (size_t i = 0; i < b->n_notes; i++)
         done = done &&
                keep(c, LIST_NOTES, hash_pair(b->notes[i]->source, hash_string(b->notes[i]->text)),

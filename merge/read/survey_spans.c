@@ -100,6 +100,7 @@ static int find_capture(struct survey *survey, int64_t capture, struct error *er
         found |= stream->chosen != NULL;
     }
     survey->capture = (uint32_t)capture;
+    survey->trace->capture = capture;
     if (found)
         return 0;
     if (trimmed)
@@ -155,8 +156,7 @@ int survey_spans_choose(struct survey *survey, int64_t capture, int64_t *attempt
 static bool is_drawn(const struct survey *survey, const struct survey_process *process,
                      const struct survey_span *window)
 {
-    return process->ordinal <= 1 && !process->told.is_host && !window->is_trimmed &&
-           lived_in(process, window) &&
+    return process->is_head && !window->is_trimmed && lived_in(process, window) &&
            (survey->capture ? window == process->stream->chosen : !window->is_recall);
 }
 
