@@ -86,6 +86,11 @@ def mpi_job(directory):
     return directory / "cluster_trace.store"
 
 
+def staged_copy(directory):
+    trace(directory, [need(PROGRAMS / "gpu_transfers"), "staged_in_pieces"], env=gpu_host())
+    return directory / "cluster_trace.store"
+
+
 def awkward(directory):
     name = 'a "b"\n\\ é\U0001f600'
     values = {"": "", "text": "[1]", "list": [1, {"a": None}], "no": False, "real": 0.1, "low": -5}
@@ -105,6 +110,7 @@ def shared(name):
 SOURCES = {
     "nccl": nccl_job,
     "mpi": mpi_job,
+    "staged": staged_copy,
     "awkward": awkward,
     "chrome": sample("chrome"),
     "kineto": sample("kineto"),
@@ -165,7 +171,7 @@ def perfetto(path, query):
 
 
 @needs_shared
-@pytest.mark.parametrize("name", ["nccl", "mpi", "awkward", "chrome", "bert"])
+@pytest.mark.parametrize("name", ["nccl", "mpi", "staged", "awkward", "chrome", "bert"])
 def test_perfetto_loads_every_slice_arrow_and_counter(exported, name):
     result = exported(name)
     rows = perfetto(
@@ -441,11 +447,13 @@ def test_files_of_different_runs_are_not_mixed(tmp_path, traces):
 
 def test_earlier_exports_are_kept_and_never_mixed_in(tmp_path, traces):
     options = ["--split-ranks", "--out", "ranks", "--logdir", "tb"]
+    (tmp_path / "ranks").mkdir(0o700)
     merge(tmp_path, traces, *options)
     done = merge(tmp_path, traces, *options, "--ranks", "1")
     runs = sorted((tmp_path / "tb/plugins/profile").iterdir())
 
     assert "the earlier files are now in ranks.1" in done.stderr
+    assert (tmp_path / "ranks").stat().st_mode & 0o777 == 0o700
     assert names_in(tmp_path / "ranks") == [RANK_FILES[1]]
     assert names_in(tmp_path / "ranks.1") == RANK_FILES
     assert [len(names_in(folder)) for folder in runs] == [3, 1]

@@ -30,9 +30,12 @@ static int start_folder(struct folder_draft *draft, const char *within, struct e
 {
     struct path temporary =
         path_format("%s/.clustertrace-%016llx.tmp", within, (unsigned long long)hash_random());
+    struct stat earlier;
+    /* A folder that the user made private stays so. */
+    mode_t mode = stat(draft->final.text, &earlier) == 0 ? (earlier.st_mode & 0777) | 0700 : 0777;
     int rc = make_folders(path_directory(draft->final.text).text, err);
 
-    if (rc == 0 && mkdir(temporary.text, 0777) < 0)
+    if (rc == 0 && mkdir(temporary.text, mode) < 0)
         rc = error_system(err, "cannot create %s", draft->final.text);
     if (rc == 0)
         draft->temporary = temporary;
