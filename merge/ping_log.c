@@ -214,6 +214,8 @@ static void mark_wall(struct ping_run run, int side, size_t *wall, bool *needed)
 
 static bool thin(struct ping_log *log)
 {
+    if (!log->pings.count)
+        return true;
     bool *needed = malloc(log->pings.count);
     size_t *wall = malloc(log->pings.count * sizeof(*wall));
     ping_runs runs = {0};
