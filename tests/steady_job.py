@@ -103,6 +103,11 @@ class Job:
         if steps < 0:
             self.advance()
 
+    def start_without_collector(self, *options, **settings):
+        """With the address that one will have, since otherwise rank 0 would start it."""
+        os.environ["CLUSTERTRACE_TOKEN"] = os.urandom(16).hex()
+        self.start("--collector", HEAD, *options, exports=["CLUSTERTRACE_TOKEN"], **settings)
+
     def advance(self, steps=20):
         goal = progress_of(".", 0).steps + steps
         wait_until(lambda: all(progress_of(".", rank).steps >= goal for rank in range(RANKS)))

@@ -18,6 +18,7 @@ from harness import (
     report_of,
     run,
     trace,
+    wait_until,
 )
 from steady_job import (
     FINISH,
@@ -126,14 +127,13 @@ def check_last_step_is_whole(result, ranges):
 
 
 def the_spool_reaches_its_cap(job):
-    job.start_collector()
-    job.start("--spool-size", "1M", "--ring-size", "256M", ranges=2000, pause_us=3000)
-    job.await_arrival()
-    job.kill_collector()
-    job.advance(120)
+    options = ["--spool-size", "1M", "--ring-size", "64M", "--delivery-wait", "3m"]
+    job.start_without_collector(*options, ranges=2000, pause_us=0, steps=100)
+    wait_until(lambda: progress_of(".", 0).steps == 100)
+    wait_until(lambda: not any(on(k, "find /dev/shm -name '*.ring'") for k in (1, 2, 3)))
     assert int(on(1, "cat $TMPDIR/*.spool/*.seg | wc -c")) < 1.25 * MIB
     job.start_collector()
-    job.finish()
+    assert job.await_end() == 0
 
 
 def test_at_its_cap_a_spool_loses_its_oldest_detail_and_keeps_every_collective(tmp_path):

@@ -23,7 +23,6 @@ from harness import (
     wait_until,
 )
 from steady_job import (
-    HEAD,
     RANKS,
     check_nothing_is_lost,
     check_whole,
@@ -36,8 +35,7 @@ from steady_job import (
 
 
 def the_collector_starts_late(job):
-    os.environ["CLUSTERTRACE_TOKEN"] = os.urandom(16).hex()
-    job.start("--collector", f"{HEAD}:7317", exports=["CLUSTERTRACE_TOKEN"])
+    job.start_without_collector()
     job.advance(100)
     job.start_collector()
     job.await_arrival()
