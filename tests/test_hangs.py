@@ -149,6 +149,7 @@ def test_wrong_sizes_wildcards_polling_and_a_skipped_creation_are_found(tmp_path
         job.reach(["finalize", "bcast", "bcast", "recv", "wait", "dup", "poll", "sleep"])
         live = job.settle(expected)
     assert live["culprit_ranks"] == [0, 3, 4, 7]
+    assert "rank 0 called MPI_Bcast #0 of 0 bytes" in hang_of(live, 1)["detail"]
     assert hang_of(live, 5)["culprit_ranks"] == [7]
     assert live["activity"][0]["inside"] == "MPI_Finalize"
 
@@ -181,6 +182,10 @@ def test_a_dead_process_a_silent_node_and_a_broken_path_are_told_apart(tmp_path)
         )
         live = job.settle(expected)
         job.order("ip link set v4 up")
+        report = job.kill()
+    # What the node had done in its silence has arrived by now.
+    assert [row for row in outline(report) if row[0] != "barrier"] == [expected[0], *expected[2:]]
+    assert report["first_failure"]["rank"] == 3
     assert "rank 3 was killed by SIGKILL" in hang_of(live, 0)["detail"]
     assert "Rank 6 on node4 has not reported" in hang_of(live, 1)["detail"]
     assert live["culprit_ranks"] == []

@@ -97,6 +97,14 @@ def test_a_rank_that_dies_inside_a_collective_is_its_cause(tmp_path):
     assert outline(answer_of(job, tmp_path)) == [("allreduce", "dead_process", [0, 1], [2])]
 
 
+def test_a_node_that_never_returned_is_silent_and_not_blamed_for_not_calling(tmp_path):
+    job = without_rank_2()
+    job.ranks[2] |= {"end": "lost", "heard_ns": 15 * 10**9}
+    answer = answer_of(job, tmp_path)
+    assert outline(answer) == [("allreduce", "silent_node", [0, 1], [2])]
+    assert answer["culprit_ranks"] == []
+
+
 def add_any_call(job, chance, number):
     """Whether or not a program could make it."""
     rank, peer = chance.randrange(6), chance.randrange(7)

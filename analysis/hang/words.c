@@ -37,7 +37,7 @@ void words_add_operation(struct buffer *out, const struct trace *trace, const st
                   name);
     if (call->kind == CALL_COLLECTIVE)
         buffer_printf(out, " #%lld", (long long)call->seq);
-    if (call->bytes > 0)
+    if (call->bytes != UNKNOWN && call->op != OP_BARRIER)
         buffer_printf(out, " of %s bytes", text_count(call->bytes).text);
     if (call->root != NONE)
         buffer_printf(out, " with root %d", call->root);
