@@ -255,8 +255,13 @@ static int run_command(struct launch *launch, char *const command[], struct inje
     let_go_of_streams();
     launch->report.pid = child_pid(launch->child);
     send_report(launch);
-    while (!serve(launch, &wait_status))
-        continue;
+    while (!serve(launch, &wait_status)) {
+        /* Said at once, since whoever asked may kill us before the command has ended. */
+        if (child_stop_requests(launch->child) && !launch->report.was_stopped) {
+            launch->report.was_stopped = true;
+            send_report(launch);
+        }
+    }
     return wait_status;
 }
 

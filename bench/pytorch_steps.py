@@ -2,21 +2,24 @@
 
 usage: PYTHON_WITH_TORCH bench/pytorch_steps.py, with gpuagent on PATH.
 
-The model is so small that nearly all of its step is Python and dispatch, where the hooks lie. Each
-figure is the fastest of many runs of ten steps, in the training thread's CPU time.
+The model is so small that nearly all of its step is Python and dispatch, where the hooks lie. One
+process for each way takes turns at ten steps, so that all meet the same noise. The figures are
+medians of the training thread's CPU time.
 """
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from typing import Any
 
-LAYERS, STEPS, RUNS = 20, 10, 100
+LAYERS, STEPS, TURNS = 20, 10, 200
 TRACED = ["gpuagent", "--pytorch", "-t", "nvtx"]
 WAYS = {
     "untraced": [],
@@ -26,35 +29,47 @@ WAYS = {
 }
 
 
-def measure_step_ns() -> int:
+def take_turns() -> None:
     torch: Any = importlib.import_module("torch")
     torch.set_num_threads(1)
     layers = [each for _ in range(LAYERS) for each in (torch.nn.Linear(16, 16), torch.nn.Tanh())]
     model, batch = torch.nn.Sequential(*layers), torch.ones(8, 16)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    times = []
-    for _ in range(RUNS):
+    for _ in sys.stdin:
         start_ns = time.thread_time_ns()
         for _ in range(STEPS):
             optimizer.zero_grad()
             model(batch).sum().backward()
             optimizer.step()
-        times.append(time.thread_time_ns() - start_ns)
-    return min(times) // STEPS
+        print((time.thread_time_ns() - start_ns) // STEPS, flush=True)
+
+
+def ask(trainer: subprocess.Popen[bytes]) -> int:
+    assert trainer.stdin and trainer.stdout
+    trainer.stdin.write(b"\n")
+    trainer.stdin.flush()
+    return int(trainer.stdout.readline())
 
 
 def main() -> None:
-    untraced_ns = 0
-    for name, prefix in WAYS.items():
-        with tempfile.TemporaryDirectory() as folder:
-            command = [*prefix, sys.executable, os.path.abspath(__file__), "--measure"]
-            step_ns = int(subprocess.check_output(command, cwd=folder))
-        untraced_ns = untraced_ns or step_ns
-        print(f"{name}: {step_ns / 1000:.0f} us a step, {(step_ns - untraced_ns) / 1000:+.0f} us")
+    with contextlib.ExitStack() as stack:
+        trainers = []
+        for prefix in WAYS.values():
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            command = [*prefix, sys.executable, os.path.abspath(__file__), "--train"]
+            trainer = subprocess.Popen(
+                command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            )
+            trainers.append(stack.enter_context(trainer))
+        turns = [[ask(trainer) for trainer in trainers] for _ in range(TURNS)]
+    for at, name in enumerate(WAYS):
+        step_us = statistics.median(turn[at] for turn in turns) / 1000
+        more_us = statistics.median(turn[at] - turn[0] for turn in turns) / 1000
+        print(f"{name}: {step_us:.0f} us a step, {more_us:+.0f} us")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["--measure"]:
-        print(measure_step_ns())
+    if sys.argv[1:] == ["--train"]:
+        take_turns()
     else:
         main()

@@ -257,12 +257,12 @@ def test_top_shows_ranges_by_their_source_lines_and_the_module_loads_it(tmp_path
 
 
 def test_pip_builds_a_typed_wheel_of_this_version(tmp_path):
-    if run([sys.executable, "-c", "import pip, setuptools, wheel"], check=False).returncode:
+    if run([sys.executable, "-c", "import setuptools, wheel, pip"], check=False).returncode:
         pytest.skip("pip, setuptools or wheel is not installed")
     shutil.copytree(ROOT / "python", tmp_path / "source")
     offline = ["--no-index", "--no-build-isolation", "--disable-pip-version-check"]
     run([sys.executable, "-m", "pip", "wheel", *offline, "./source"], tmp_path)
-    version = run([COLLECTOR, "--version"]).stdout.split()[-1]
+    version = run([COLLECTOR, "--version"]).stdout.split(" (")[0].split()[-1]
     with zipfile.ZipFile(tmp_path / f"clustertrace-{version}-py3-none-any.whl") as wheel:
         packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
     files = (path for path in (ROOT / "python/clustertrace").iterdir() if path.is_file())

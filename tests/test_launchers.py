@@ -22,6 +22,7 @@ from harness import (
     run,
     start,
     trace,
+    wait_until,
 )
 
 TORCHRUN = ROOT / "tests/programs/torchrun"
@@ -210,6 +211,16 @@ def test_two_lone_launchers_in_one_folder_are_two_jobs(tmp_path):
     ]
     assert [(job.communicate(), job.returncode)[1] for job in jobs] == [0, 0]
     assert [len(report_of(tmp_path / f"{name}.json")["ranks"]) for name in "ab"] == [1, 2]
+
+
+def test_the_workers_of_a_launcher_that_is_stopped_count_as_stopped(tmp_path):
+    command = "touch $RANK; while kill -0 $PPID; do sleep 0.01; done 2>/dev/null"
+    job = start([GPUAGENT, TORCHRUN], tmp_path, workers([0, 0, 2, 2], command=command))
+    wait_until(lambda: (tmp_path / "0").exists() and (tmp_path / "1").exists())
+    job.terminate()
+    assert "torchrun was stopped" in job.communicate()[1]
+    wait_until((tmp_path / TIMELINE).exists)
+    assert [rank["stopped"] for rank in report_of(tmp_path / TIMELINE)["ranks"]] == [True, True]
 
 
 def test_a_launcher_that_starts_no_worker_ends_and_says_so(tmp_path):

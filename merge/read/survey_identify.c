@@ -100,9 +100,9 @@ static void number_processes(struct survey_process *const *processes, size_t cou
         processes[i]->ordinal = processes[i]->told.rows ? ++ordinal : 0;
 }
 
-/* These are all of one rank. */
+/* These are all of one rank. A launcher that was stopped took only its latest attempt with it. */
 static void place_family(struct survey *survey, struct survey_process *const *processes,
-                         size_t count)
+                         size_t count, bool is_latest)
 {
     struct survey_process *head = find_head(processes, count);
     struct rank *rank = NULL;
@@ -115,7 +115,10 @@ static void place_family(struct survey *survey, struct survey_process *const *pr
     }
     if (!rank)
         return;
+    const struct survey_launch *launch = launch_of(survey, head);
+
     head->is_head = true;
+    rank->was_stopped = is_latest && launch && launch->told.was_stopped;
     rank->end = end_of(survey, head->told.end);
     rank->code = head->told.has_code ? (int64_t)head->told.code : UNKNOWN;
 }
@@ -148,6 +151,7 @@ static bool place_processes(struct survey *survey)
 {
     ARRAY(struct survey_process *) ordered = {0};
     bool has_ranks = has_ranked_process(survey);
+    bool is_latest = survey->trace->attempt == latest_attempt(survey);
 
     ordered.items = calloc(survey->processes.count + 1, sizeof(*ordered.items));
     if (!ordered.items)
@@ -166,7 +170,7 @@ static bool place_processes(struct survey *survey)
     for (size_t first = 0, end = 0; first < ordered.count; first = end) {
         while (end < ordered.count && ordered.items[end]->rank == ordered.items[first]->rank)
             end++;
-        place_family(survey, ordered.items + first, end - first);
+        place_family(survey, ordered.items + first, end - first, is_latest);
     }
     free(ordered.items);
     return true;

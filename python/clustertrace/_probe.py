@@ -45,12 +45,14 @@ def _load() -> Any:
 probe = _load()
 
 
-def is_active() -> bool:
-    """Not while torch.compile reads the caller, whose graph a call to the probe would split."""
-    if probe is None:
-        return False
+def is_compiling() -> bool:
+    """Whether torch.compile is reading the caller, whose graph a call to the probe would split."""
     compiler = sys.modules.get("torch.compiler")
-    return not (compiler and hasattr(compiler, "is_compiling") and compiler.is_compiling())
+    return bool(compiler and hasattr(compiler, "is_compiling") and compiler.is_compiling())
+
+
+def is_active() -> bool:
+    return probe is not None and not is_compiling()
 
 
 def encode(name: str) -> bytes:

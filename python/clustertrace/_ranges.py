@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any, Callable, overload
 
 from ._decorate import Function, Span, decorate
-from ._probe import encode, is_active, probe
+from ._probe import encode, is_active, is_compiling, probe
 
 _records_lines = os.environ.get("CLUSTERTRACE_SOURCE_LINES", "0") not in ("", "0")
 
@@ -107,6 +107,19 @@ class Range:
         return decorate(function, Span(begin, _end), Span(begin_async, _end))
 
 
+class _Unrecorded:
+    """Older versions of torch.compile follow only a context manager without arguments."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def __call__(self, function: Function) -> Function:
+        return function
+
+
 @overload
 def range(name: str, /) -> Range: ...
 @overload
@@ -118,4 +131,4 @@ def range(name: str | Callable[..., Any], /) -> Any:
     """
     if callable(name):
         return Range(getattr(name, "__qualname__", type(name).__name__))(name)
-    return Range(name)
+    return _Unrecorded() if is_compiling() else Range(name)
