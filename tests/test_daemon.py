@@ -68,6 +68,8 @@ class Host:
     def variables(self, job, pod=None):
         return {
             "CLUSTERTRACE_JOB": job,
+            "RANK": 0,
+            "WORLD_SIZE": 1,
             "CLUSTERTRACE_DIR": self.pod(pod or job),
             "CLUSTERTRACE_RING_BYTES": 1 << 20,
             "NVTX_INJECTION64_PATH": BUILD / "lib" / PROBE,
