@@ -176,8 +176,10 @@ static void thin_before(struct spool *spool, uint32_t open_file)
     struct error ignored;
 
     spool->thinned_file = MAX(spool->thinned_file, spool->oldest_file - 1);
-    while (spool->bytes > spool->cap_bytes - spool->cap_bytes / 8 && spool->thinned_file + 1 < open_file) {
-        trim_thin(spool->directory.text, ++spool->thinned_file, CT__GAP_CAUSE__GAP_SPOOL_FULL, &ignored);
+    while (spool->bytes > spool->cap_bytes - spool->cap_bytes / 8 &&
+           spool->thinned_file + 1 < open_file) {
+        trim_thin(spool->directory.text, ++spool->thinned_file, CT__GAP_CAUSE__GAP_SPOOL_FULL,
+                  &ignored);
         scan(spool, spool->thinned_file, update_found);
     }
 }
@@ -186,6 +188,7 @@ int spool_append(struct spool *spool, const struct buffer *batch, struct error *
 {
     struct entry entry = {.number = spool->last + 1, .size_bytes = batch->size};
 
+    /* Once the batch is in a file, it must get its entry. */
     pthread_mutex_lock(&spool->lock);
     bool has_room = ARRAY_RESERVE(spool->entries, 1);
     pthread_mutex_unlock(&spool->lock);
@@ -197,7 +200,9 @@ int spool_append(struct spool *spool, const struct buffer *batch, struct error *
         memcpy(entry.memory, batch->data, batch->size);
     }
     pthread_mutex_lock(&spool->lock);
-    append_found(spool, entry);
+    spool->entries.items[spool->entries.count++] = entry;
+    spool->last = entry.number;
+    spool->bytes += (int64_t)entry.size_bytes;
     if (entry.memory)
         spool->memory_bytes += (int64_t)entry.size_bytes;
     else

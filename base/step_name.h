@@ -7,6 +7,9 @@
 #define STEP_NONE (-2)
 #define STEP_UNNUMBERED (-1)
 
+/* The first letters that such a name can have. */
+#define STEP_NAME_INITIALS "PpSsTtIi"
+
 /* The number in a name such as "ProfilerStep#9" or "step 9"; STEP_UNNUMBERED for only "step",
  * "train_step" or the like; and STEP_NONE for any other. */
 int64_t step_name_number(const char *name);

@@ -181,16 +181,19 @@ size_t address_resolve_list(const char *list, struct endpoint out[ADDRESS_MAX_CO
     struct error ignored;
     size_t count = 0;
 
-    for (; !count; flags = 0) {
+    for (bool found = false; !found; flags = 0) {
+        count = 0;
         for (const char *rest = list; *rest;) {
             if (parse_next(&rest, &address, &ignored) < 0)
                 continue;
             if (is_own_name(address.host))
                 resolve("127.0.0.1", address.port, 0, out, &count);
+            size_t before = count;
+
             resolve(address.host, address.port, flags, out, &count);
+            found |= count > before;
         }
-        if (!flags)
-            break;
+        found |= !flags;
     }
     order_by_nearness(out, count);
     parse_next(&list, &address, &ignored);

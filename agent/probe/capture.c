@@ -90,6 +90,9 @@ __attribute__((constructor)) static void read_choice(void)
         log_warning("%s; all is recorded", err.message);
     if (choice->origin_ns <= 0)
         capture_gate.choice.origin_ns = clock_now_ns();
+    for (const char *initial = STEP_NAME_INITIALS; choice->by_steps && *initial; initial++)
+        capture_gate.initials[(uint8_t)*initial] = true;
+    capture_gate.initials[(uint8_t)choice->range[0]] = choice->range[0];
     own.first_pid = getpid();
     pthread_atfork(NULL, NULL, on_fork_in_child);
     if (capture_choice_awaits_start(choice) || is_only_timed()) {

@@ -16,6 +16,7 @@ extern struct capture_gate {
     atomic_bool open;      /* one of the process's own windows is */
     _Atomic(_Atomic uint32_t *) armed;
     struct capture_choice choice; /* constant once the probe is loaded */
+    bool initials[256];           /* likewise: of the names that can start the recording */
 } capture_gate;
 
 void capture_start(void);
@@ -47,7 +48,13 @@ static inline bool capture_admits(enum category category, int64_t start_ns,
            capture_chooses(category, start_ns, fields);
 }
 
-/* Whether the name of an NVTX range can start the recording. */
+/* Whether an NVTX range of this name might start the recording. */
+static inline bool capture_watches(const char *name)
+{
+    return capture_gate.initials[(uint8_t)*name];
+}
+
+/* Whether any might. */
 static inline bool capture_watches_ranges(void)
 {
     return capture_gate.choice.by_steps || capture_gate.choice.range[0];

@@ -64,7 +64,7 @@ static inline int64_t act(enum action action, nvtxDomainHandle_t domain, struct 
     }
     if (action == START)
         fields_set(fields, FIELD_ASYNC, 1);
-    if (capture_watches_ranges() &&
+    if (capture_watches(name->text) &&
         capture_enter_range(name->text, domain ? ((struct label *)domain)->text : NULL, fields))
         id = ENDS_CAPTURE;
     if (capture_may_be_on())

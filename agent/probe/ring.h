@@ -62,27 +62,28 @@ struct ring_header {
     uint64_t launch;  /* the gpuagent that started it, or 0 */
     char program[64];
     int32_t attempt;
-    _Atomic int32_t rank;     /* -1 until known */
-    _Atomic int32_t size;     /* of the job; 0 until known */
-    _Atomic uint32_t exited;  /* the process called exit or returned from main */
-    _Atomic uint64_t lost;    /* events that could not be recorded whole */
-    _Atomic uint64_t claims;  /* chunks claimed so far */
-    _Atomic uint64_t frees;   /* chunks that the agent has freed so far */
-    char job[JOB_NAME_BYTES]; /* as job_name() gives it in the process */
+    _Atomic int32_t rank;    /* -1 until known */
+    _Atomic int32_t size;    /* of the job; 0 until known */
+    _Atomic uint32_t exited; /* the process called exit or returned from main */
     uint64_t pid_namespace;
     int64_t started_ns;
+    int64_t keep_ns; /* --keep-last, or 0 */
     int32_t parent;
-    _Atomic int32_t exit_status;                 /* once it has `exited`; -1 if unknown */
-    _Atomic int64_t lost_from_ns, lost_until_ns; /* the agent clears the first when it tells */
-    _Atomic int64_t reset_ns;                    /* what began earlier is to be forgotten */
-    int64_t keep_ns;                             /* --keep-last, or 0 */
+    _Atomic int32_t exit_status; /* once it has `exited`; -1 if unknown */
+    _Atomic int64_t reset_ns;    /* what began earlier is to be forgotten */
 
-    /* The agent tells a paused process when to record. */
-    _Alignas(64) _Atomic uint32_t armed; /* a window is open, or about to be */
+    /* The agent tells a paused process when to record. Nothing near this changes often. */
+    _Atomic uint32_t armed; /* a window is open, or about to be */
     struct ring_window windows[RING_WINDOWS];
+    char job[JOB_NAME_BYTES]; /* as job_name() gives it in the process */
+
+    _Atomic uint64_t lost;                       /* events that could not be recorded whole */
+    _Atomic int64_t lost_from_ns, lost_until_ns; /* the agent clears the first when it tells */
+    _Atomic uint64_t claims;                     /* chunks claimed so far */
+    _Atomic uint64_t frees;                      /* chunks that the agent has freed so far */
 
     /* Only agents use these, and each chunk's `taking` and `taken`. */
-    _Alignas(64) _Atomic uint64_t taking_batch; /* once this is spooled, what is taking is taken */
+    _Atomic uint64_t taking_batch; /* once this is spooled, what is taking is taken */
     _Atomic uint64_t lost_taking, lost_taken;
 };
 
@@ -96,8 +97,8 @@ enum ring_chunk_state {
 struct ring_chunk {
     _Alignas(64) _Atomic uint32_t state;
     _Atomic uint32_t committed_bytes;
-    uint32_t thread; /* this and `claim` are valid once committed_bytes is not 0 */
-    uint64_t claim;  /* orders a thread's chunks */
+    uint32_t thread;                /* this and `claim` are valid once committed_bytes is not 0 */
+    uint64_t claim;                 /* orders a thread's chunks */
     _Atomic uint64_t taking, taken; /* see ring_bookmark() */
 };
 

@@ -1,0 +1,81 @@
+"""What the benchmarks share."""
+
+import gzip
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+BIN = ROOT / "build/bin"
+WORKLOAD = ROOT / "build/bench/workload"
+MIB = 2**20
+
+Words = list[str | Path]
+
+
+@dataclass
+class Row:
+    what: str
+    result: str
+    target: str = ""
+    met: bool = True
+
+
+@dataclass
+class Usage:
+    seconds: float
+    peak_bytes: int
+
+
+def output_of(command: Words, directory: Path) -> Any:
+    done = subprocess.run(command, cwd=directory, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"error: {command[0]} failed:\n{done.stderr}")
+    return json.loads(done.stdout)
+
+
+def usage_of(command: Words, directory: Path) -> Usage:
+    start = time.monotonic()
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(command, cwd=directory, stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"error: {command[0]} failed with status {process.returncode}")
+    return Usage(time.monotonic() - start, usage.ru_maxrss * 1024)
+
+
+def mpirun(ranks: int) -> Words:
+    options = (
+        "--allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader --mca pml ob1"
+    )
+    return [shutil.which("mpirun.openmpi") or "mpirun", *options.split(), "-np", str(ranks)]
+
+
+def record(name: str, launcher: Words, job: Words, directory: Path) -> tuple[Any, int, int]:
+    """Traces a job. Returns what it printed, and the events that were kept and lost."""
+    printed = output_of([*launcher, BIN / "gpuagent", "-o", f"{name}.json.gz", *job], directory)
+    report = output_of([BIN / "collector", "report", f"{name}.store", "--format=json"], directory)
+    rows = report["ranks"]
+    return printed, sum(row["events"] for row in rows), sum(row["lost"] for row in rows)
+
+
+def repeated_trace(path: Path, copies: int) -> str:
+    """A recorded trace, in its writer's layout, with its events again and again."""
+    text = gzip.decompress(path.read_bytes()).decode()
+    start = text.index("[", text.index('"traceEvents"')) + 1
+    end = text.rindex("}", 0, text.rindex("]")) + 1
+    parts = re.split(r'(?<="ts": )(\d+)', text[start:end])
+    times = [int(part) for part in parts[1::2]]
+    bodies = []
+    for copy in range(copies):
+        parts[1::2] = [str(time_us + copy * (max(times) - min(times) + 1)) for time_us in times]
+        bodies.append("".join(parts))
+    return text[:start] + ",".join(bodies) + text[end:]
