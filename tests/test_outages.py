@@ -52,6 +52,14 @@ def the_collector_is_killed_and_restarted(job):
     job.finish()
 
 
+def the_collector_is_one_of_a_list_of_names(job):
+    """A node that finds its own name there must still look the others up."""
+    os.environ["CLUSTERTRACE_TOKEN"] = os.urandom(16).hex()
+    job.start_collector()
+    job.start("--collector", "node1,node2,head", exports=["CLUSTERTRACE_TOKEN"])
+    job.finish()
+
+
 def the_collector_stands_still(job):
     job.start_collector()
     job.start()
@@ -100,6 +108,7 @@ def an_agent_is_killed_with_batches_in_its_spool(job):
     [
         the_collector_starts_late,
         the_collector_is_killed_and_restarted,
+        the_collector_is_one_of_a_list_of_names,
         the_collector_stands_still,
         a_node_is_cut_off,
         node_agents_are_killed,

@@ -77,7 +77,8 @@ static inline int64_t act_on_text(enum action action, const char *text)
     struct fields fields;
     uint64_t id = 0;
 
-    if (is_idle() || (action == PUSH && api_operator_begin(text, &id)))
+    if ((!capture_may_be_on() && !(text && capture_watches(text))) ||
+        (action == PUSH && api_operator_begin(text, &id)))
         return give_id(action, NULL, id);
     fields.present = 0;
     return act(action, NULL, &(struct label){.text = text ? text : ""}, &fields);
