@@ -212,6 +212,8 @@ static int start(struct collection *c, struct error *err)
     int rc = naming_check_output(timeline, err);
 
     c->intake = (struct intake){c->contact.token, c->request->launcher, route, .context = &c->run};
+    if (rc == 0)
+        rc = exports_check(&c->request->analysis.exports, timeline, err);
     if (rc == 0 && !ARRAY_PUSH(c->intake.runs, &c->run))
         rc = error_no_memory(err);
     if (rc == 0)

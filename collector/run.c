@@ -287,6 +287,13 @@ void run_end(struct run *run, bool gave_up)
         append_own(run, CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP);
     run->stage = CT__STAGE__STAGE_WRITING;
     run_secure(run);
+    /* An agent that hears of the end stops trying, but here a late one can still be served. */
+    MAP_EACH (slot, &run->ledger.streams) {
+        struct ledger_stream *stream = slot->pointer;
+
+        if (run->options->is_one_of_many && !stream->idle)
+            hang_up(stream, "it had given up on this node");
+    }
     run_broadcast(run);
     captures_close(&run->captures);
     watchdog_close(&run->watchdog);

@@ -29,10 +29,10 @@ struct settings {
             "compare with an nccl-tests log, or a rate such as 400Gb/s"                 \
     }
 
-#define TIMELINE_OPTION                                                 \
-    {                                                                   \
-        "out", 'o', OPTION_TEXT, AT(request.out), "FILE",               \
-            "the timeline, as .json.gz or .json (" DEFAULT_TIMELINE ")" \
+#define TIMELINE_OPTION                                                           \
+    {                                                                             \
+        "out", 'o', OPTION_TEXT, AT(request.out), "FILE",                         \
+            "the timeline, as .json.gz, .json or .pftrace (" DEFAULT_TIMELINE ")" \
     }
 
 extern const struct option_spec analysis_options[], input_options[], format_options[],

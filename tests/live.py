@@ -70,14 +70,14 @@ def at_least(least):
     return lambda number: number is not None and number >= least
 
 
-def wait_for_job(directory, env=None, **wanted):
+def wait_for_job(directory, env=None, options=(), **wanted):
     """The first row of the status that has these values, or passes these tests."""
 
     def fits(row):
         return all(v(row.get(k)) if callable(v) else row.get(k) == v for k, v in wanted.items())
 
     def found():
-        return next(filter(fits, (status(directory, env) or {"jobs": []})["jobs"]), None)
+        return next(filter(fits, (status(directory, env, options) or {"jobs": []})["jobs"]), None)
 
     return wait_until(found)
 
@@ -102,14 +102,13 @@ def live_job(directory, options=(), env=None):
 
 
 @contextmanager
-def holding(directory, env, ranges=0, options=()):
+def holding(directory, env, ranges=0):
     """One rank whose first two events have arrived. When its input closes, the ranges follow."""
     name = env.get("CLUSTERTRACE_JOB")
-    command = [GPUAGENT, *options, need(PROGRAMS / "nvtx_cases"), "held", ranges]
+    command = [GPUAGENT, need(PROGRAMS / "nvtx_cases"), "held", ranges]
     with logged(command, directory, f"job-{name}", env) as job:
-        wait_for_job(
-            directory, env, job=lambda job: name in (None, job), state="running", events=at_least(2)
-        )
+        chosen = ["--job", name] if name else []
+        wait_for_job(directory, env, chosen, state="running", events=at_least(2))
         yield job
 
 

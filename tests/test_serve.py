@@ -198,7 +198,7 @@ def test_a_timeline_is_downloaded_only_with_the_token(tmp_path):
 
 
 def test_under_tls_a_timeline_leaves_only_through_tls(tmp_path):
-    certify = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=c"]
+    certify = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=c"]
     files = ["-keyout", "key", "-out", "cert", "-addext", "subjectAltName=IP:127.0.0.1"]
     run([need_program("openssl"), *certify, *files], tmp_path)
     with service(tmp_path, "--tls-cert=cert", "--tls-key=key") as serving:
@@ -214,23 +214,27 @@ def test_under_tls_a_timeline_leaves_only_through_tls(tmp_path):
 
 def test_a_host_name_stays_text_in_the_status_and_the_metrics(tmp_path):
     host = 'a"b\\c\n\033[2J{d}'
-    with service(tmp_path, "--private-metrics") as serving:
-        with holding(tmp_path, named(serving, "a") | {"CLUSTERTRACE_HOST": host}):
-            text = run([COLLECTOR, "status"], tmp_path, serving.env).stdout
-            assert get(f"{serving.url}/metrics")[0] == 401
-            code, body = get(f"{serving.url}/metrics", TOKEN)
+    with (
+        service(tmp_path, "--private-metrics") as serving,
+        holding(tmp_path, named(serving, "a") | {"CLUSTERTRACE_HOST": host}),
+    ):
+        text = run([COLLECTOR, "status"], tmp_path, serving.env).stdout
+        assert get(f"{serving.url}/metrics")[0] == 401
+        code, body = get(f"{serving.url}/metrics", TOKEN)
     shown = r'a"b\c\x0a\x1b[2J{d}'
     assert shown in text and "\033" not in text and code == 200
     assert value(samples(body.decode()), "host_events_total", job_name="a", host=shown) >= 2
 
 
 def test_watching_prints_the_status_again_and_again(tmp_path):
-    with service(tmp_path) as serving:
-        with start([COLLECTOR, "status", "--watch"], tmp_path, serving.env) as watching:
-            assert any("has no job yet" in line for line in watching.stdout)
-            run_job(tmp_path, serving, "latecomer")
-            assert any("latecomer" in line for line in watching.stdout)
-            watching.terminate()
+    with (
+        service(tmp_path) as serving,
+        start([COLLECTOR, "status", "--watch"], tmp_path, serving.env) as watching,
+    ):
+        assert any("has no job yet" in line for line in watching.stdout)
+        run_job(tmp_path, serving, "latecomer")
+        assert any("latecomer" in line for line in watching.stdout)
+        watching.terminate()
 
 
 def test_the_metrics_of_a_running_job_show_its_slow_link(tmp_path):
