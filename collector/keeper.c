@@ -104,10 +104,8 @@ void keeper_close(struct keeper *keeper)
 }
 
 /* Only allocating tells whether there is room: a quota does not show in the free space. */
-static bool take_reserve(struct keeper *keeper, int64_t extra_bytes)
+static bool take_reserve(struct keeper *keeper, int64_t size_bytes, int64_t extra_bytes)
 {
-    int64_t size_bytes = keeper->segment_bytes;
-
     keeper->reserve_fd = file_open_unnamed(keeper->directory.text);
     if (keeper->reserve_fd >= 0 &&
         posix_fallocate(keeper->reserve_fd, 0, size_bytes + extra_bytes) == 0 &&
@@ -148,7 +146,7 @@ bool keeper_append(struct keeper *keeper, const struct buffer *batch)
     keeper->size_bytes += added_bytes;
     keeper->appended_bytes += added_bytes;
     if (keeper->end.file > MAX(before.file, 1) && keeper->reserve_fd < 0)
-        take_reserve(keeper, 0);
+        take_reserve(keeper, keeper->segment_bytes, 0);
     return true;
 }
 
@@ -198,13 +196,24 @@ static void finish_trim(struct keeper *keeper)
         log_warning("cannot trim the store: %s", keeper->trim.err.message);
 }
 
+/* If there is room only for the batches, they come before the reserve. */
+static bool has_room(struct keeper *keeper)
+{
+    if (take_reserve(keeper, keeper->segment_bytes, keeper->wanted_bytes))
+        return true;
+    bool fits = take_reserve(keeper, 0, keeper->wanted_bytes);
+
+    release_reserve(keeper);
+    return fits;
+}
+
 static void try_again(struct keeper *keeper)
 {
     struct error ignored;
 
     keeper->retry_ns = clock_now_ns() + RETRY_NS;
-    keeper->is_blocked = !keeper_sync(keeper) || open_writer(keeper, &ignored) < 0 ||
-                         !take_reserve(keeper, keeper->wanted_bytes);
+    keeper->is_blocked =
+        !keeper_sync(keeper) || open_writer(keeper, &ignored) < 0 || !has_room(keeper);
 }
 
 void keeper_tend(struct keeper *keeper)

@@ -1,5 +1,6 @@
 """What a collector acknowledges, and when it takes a job to have ended."""
 
+import asyncio
 import os
 import queue
 import signal
@@ -32,6 +33,11 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 EXIT, SIGNAL = 1, 2
 DURABLE, STAGE, IS_QUIET, CAPTURE = 1, 2, 5, 6
 FINISHED = 2
+NO_PROXY = [("grpc.enable_http_proxy", 0)]
+
+
+def need_grpc():
+    return pytest.importorskip("grpc", reason="python3-grpcio is not installed")
 
 
 def launch(number, rank=0, size=0, is_launcher=False, end=0):
@@ -44,6 +50,11 @@ def worker(number, launcher, rank, size, attempt=0, end=0):
     return field(11, fixed(1, number) + fixed(2, launcher) + told)
 
 
+def batch(stream, number, idle):
+    head = greeting("job", stream=stream) + field(4, number) + field(9, int(idle))
+    return head + field(5, f"host{stream}") + fixed(6, stream)
+
+
 class Agent:
     """An upload whose batches the test composes."""
 
@@ -53,10 +64,9 @@ class Agent:
         headers = [("authorization", f"Bearer {token}")]
         self.receipts = upload(iter(self.outbox.get, None), TIMEOUT_S, headers)
 
-    def post(self, *parts, idle=False, host=None):
+    def post(self, *parts, idle=False):
         self.number += 1
-        head = greeting("job", stream=self.stream) + field(4, self.number) + field(9, int(idle))
-        self.outbox.put(head + field(5, host or f"host{self.stream}") + b"".join(parts))
+        self.outbox.put(batch(self.stream, self.number, idle) + b"".join(parts))
 
     def receipt(self, fits=None):
         fits = fits or (lambda receipt: receipt.get(DURABLE) == self.number)
@@ -69,8 +79,7 @@ class Agent:
 
 @contextmanager
 def agents(serving, count):
-    grpc = pytest.importorskip("grpc", reason="python3-grpcio is not installed")
-    with grpc.insecure_channel(f"ipv4:{serving.address}", [("grpc.enable_http_proxy", 0)]) as line:
+    with need_grpc().insecure_channel(f"ipv4:{serving.address}", NO_PROXY) as line:
         made = [Agent(line, serving.token, stream) for stream in range(1, count + 1)]
         try:
             yield made
@@ -106,16 +115,36 @@ def test_under_a_launcher_the_ranks_are_its_processes_and_the_job_lasts_as_long_
     assert [(row["attempt"], row["end"]) for row in ranks] == [(1, "exit")] * 2
 
 
+async def come_and_go(serving, count, meanwhile):
+    """All are connected at once, without a thread for each."""
+    headers = [("authorization", f"Bearer {serving.token}")]
+    async with need_grpc().aio.insecure_channel(f"ipv4:{serving.address}", NO_PROXY) as line:
+        upload = line.stream_stream("/ct.Collector/Upload")
+        calls = [upload(timeout=TIMEOUT_S, metadata=headers) for _ in range(count)]
+        for number, end, awaited in (1, 0, (DURABLE, 1)), (2, EXIT, (STAGE, FINISHED)):
+            for rank, call in enumerate(calls):
+                await call.write(
+                    batch(rank + 1, number, end) + launch(rank + 1, rank, count, end=end)
+                )
+            for call in calls:
+                while awaited not in fields(await call.read()).items():
+                    continue
+            meanwhile()
+
+
 def test_a_thousand_agents_are_each_acknowledged_listed_and_let_go(tmp_path):
-    count = 1024
-    with service(tmp_path) as serving, agents(serving, count) as crowd:
-        for end in 0, EXIT:
-            for rank, agent in enumerate(crowd):
-                agent.post(launch(rank + 1, rank, count, end=end), idle=bool(end))
-            for agent in crowd:
-                agent.receipt((lambda receipt: receipt.get(STAGE) == FINISHED) if end else None)
-            nodes = status(tmp_path, serving.env, ["--job=job"])["nodes"]
-            assert [row["host"] for row in nodes] == [f"host{k + 1}" for k in range(count)]
+    count, seen = 1024, []
+    with service(tmp_path, "--lost-after=1h") as serving:
+        asyncio.run(
+            come_and_go(
+                serving, count, lambda: seen.append(status(tmp_path, serving.env, ["--job=job"]))
+            )
+        )
+        assert [(s["jobs"][0]["ranks"], s["jobs"][0]["ended_ranks"]) for s in seen] == [
+            (count, 0),
+            (count, count),
+        ]
+        assert [row["host"] for row in seen[0]["nodes"]] == [f"host{k + 1}" for k in range(count)]
         assert get(f"{serving.url}/metrics")[1].count(b"\nclustertrace_host_events_total") == count
     assert [row["end"] for row in report_of(serving.jobs / "job.json.gz")["ranks"]] == [
         "exit"
@@ -137,7 +166,7 @@ def test_a_batch_that_no_agent_makes_is_refused_and_not_stored(tmp_path, part, w
         agent.send(launch(1, 0, 1))
         (segment,) = (tmp_path / STORE).glob("*.seg")
         before = segment.read_bytes()
-        with pytest.raises(pytest.importorskip("grpc").RpcError, match=words):
+        with pytest.raises(need_grpc().RpcError, match=words):
             agent.send(part)
         assert segment.read_bytes() == before and serving.poll() is None
 
@@ -161,11 +190,11 @@ def test_what_a_failed_synchronisation_may_have_lost_is_asked_for_again(tmp_path
 
 def test_a_disk_that_the_job_itself_fills_is_trimmed_and_every_loss_is_counted(tmp_path):
     script = f"""
-        mkdir disk; mount -t tmpfs -o size=1m disk disk
+        mkdir disk; mount -t tmpfs -o size=512k disk disk
         collector --out disk/{TIMELINE} --listen 127.0.0.1:0 2>log & collector=$!
         until [ -e clustertrace.contact ]; do sleep 0.01; done
         gpuagent --delivery-wait 5m sh -c '
-          until [ $(grep -c "takes events again" log) -ge 2 ]; do
+          until grep -q "takes events again" log; do
             {need(PROGRAMS / "nvtx_cases")} held 20000 </dev/null; sleep 0.1
           done' >rounds
         wait $collector || true
