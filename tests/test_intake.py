@@ -3,6 +3,7 @@
 import asyncio
 import os
 import queue
+import resource
 import signal
 import time
 from contextlib import ExitStack, contextmanager
@@ -116,24 +117,31 @@ def test_under_a_launcher_the_ranks_are_its_processes_and_the_job_lasts_as_long_
 
 
 async def come_and_go(serving, count, meanwhile):
-    """All are connected at once, without a thread for each."""
+    """Each has a connection of its own, but no thread."""
     headers = [("authorization", f"Bearer {serving.token}")]
-    async with need_grpc().aio.insecure_channel(f"ipv4:{serving.address}", NO_PROXY) as line:
-        upload = line.stream_stream("/ct.Collector/Upload")
-        calls = [upload(timeout=TIMEOUT_S, metadata=headers) for _ in range(count)]
-        for number, end, awaited in (1, 0, (DURABLE, 1)), (2, EXIT, (STAGE, FINISHED)):
-            for rank, call in enumerate(calls):
-                await call.write(
-                    batch(rank + 1, number, end) + launch(rank + 1, rank, count, end=end)
-                )
-            for call in calls:
-                while awaited not in fields(await call.read()).items():
-                    continue
-            meanwhile()
+    options = [*NO_PROXY, ("grpc.use_local_subchannel_pool", 1)]
+    lines = [
+        need_grpc().aio.insecure_channel(f"ipv4:{serving.address}", options) for _ in range(count)
+    ]
+    calls = [
+        line.stream_stream("/ct.Collector/Upload")(timeout=TIMEOUT_S, metadata=headers)
+        for line in lines
+    ]
+    for number, end, awaited in (1, 0, (DURABLE, 1)), (2, EXIT, (STAGE, FINISHED)):
+        for rank, call in enumerate(calls):
+            await call.write(batch(rank + 1, number, end) + launch(rank + 1, rank, count, end=end))
+        for call in calls:
+            while awaited not in fields(await call.read()).items():
+                continue
+        meanwhile()
+    for line in lines:
+        await line.close()
 
 
 def test_a_thousand_agents_are_each_acknowledged_listed_and_let_go(tmp_path):
     count, seen = 1024, []
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4 * count)), hard))
     with service(tmp_path, "--lost-after=1h") as serving:
         asyncio.run(
             come_and_go(
