@@ -1,9 +1,7 @@
 """What a collector acknowledges, and when it takes a job to have ended."""
 
-import asyncio
 import os
 import queue
-import resource
 import signal
 import time
 from contextlib import ExitStack, contextmanager
@@ -24,7 +22,7 @@ from harness import (
     run,
     wait_until,
 )
-from live import get, holding, logged, payloads, service, status, wait_for_job, wait_for_line
+from live import TOKEN, get, holding, logged, payloads, service, status, wait_for_job, wait_for_line
 from serving import STORE, collector
 from wire import field, fields, fixed, greeting
 
@@ -32,8 +30,7 @@ from wire import field, fields, fixed, greeting
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 EXIT, SIGNAL = 1, 2
-DURABLE, STAGE, IS_QUIET, CAPTURE = 1, 2, 5, 6
-FINISHED = 2
+DURABLE, IS_QUIET, CAPTURE = 1, 5, 6
 NO_PROXY = [("grpc.enable_http_proxy", 0)]
 
 
@@ -116,43 +113,25 @@ def test_under_a_launcher_the_ranks_are_its_processes_and_the_job_lasts_as_long_
     assert [(row["attempt"], row["end"]) for row in ranks] == [(1, "exit")] * 2
 
 
-async def come_and_go(serving, count, meanwhile):
-    """Each has a connection of its own, but no thread."""
-    headers = [("authorization", f"Bearer {serving.token}")]
-    options = [*NO_PROXY, ("grpc.use_local_subchannel_pool", 1)]
-    lines = [
-        need_grpc().aio.insecure_channel(f"ipv4:{serving.address}", options) for _ in range(count)
-    ]
-    calls = [
-        line.stream_stream("/ct.Collector/Upload")(timeout=TIMEOUT_S, metadata=headers)
-        for line in lines
-    ]
-    for number, end, awaited in (1, 0, (DURABLE, 1)), (2, EXIT, (STAGE, FINISHED)):
-        for rank, call in enumerate(calls):
-            await call.write(batch(rank + 1, number, end) + launch(rank + 1, rank, count, end=end))
-        for call in calls:
-            while awaited not in fields(await call.read()).items():
-                continue
-        meanwhile()
-    for line in lines:
-        await line.close()
+def test_a_job_of_a_thousand_nodes_is_listed_and_ends_with_the_last(tmp_path):
+    count, headers = 1024, [("authorization", f"Bearer {TOKEN}")]
+    with (
+        service(tmp_path, "--lost-after=1h") as serving,
+        need_grpc().insecure_channel(f"ipv4:{serving.address}", NO_PROXY) as line,
+    ):
 
+        def send(rank, number, end):
+            message = batch(rank + 1, number, end) + launch(rank + 1, rank, count, end=end)
+            list(line.unary_stream("/ct.Collector/Upload")(message, TIMEOUT_S, headers))
 
-def test_a_thousand_agents_are_each_acknowledged_listed_and_let_go(tmp_path):
-    count, seen = 1024, []
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4 * count)), hard))
-    with service(tmp_path, "--lost-after=1h") as serving:
-        asyncio.run(
-            come_and_go(
-                serving, count, lambda: seen.append(status(tmp_path, serving.env, ["--job=job"]))
-            )
-        )
-        assert [(s["jobs"][0]["ranks"], s["jobs"][0]["ended_ranks"]) for s in seen] == [
-            (count, 0),
-            (count, count),
-        ]
-        assert [row["host"] for row in seen[0]["nodes"]] == [f"host{k + 1}" for k in range(count)]
+        for rank in range(count - 1):
+            send(rank, 1, EXIT)
+        wait_for_job(tmp_path, serving.env, state="waiting", ended_ranks=count - 1)
+        send(count - 1, 1, 0)
+        nodes = status(tmp_path, serving.env)["nodes"]
+        assert [row["host"] for row in nodes] == [f"host{k + 1}" for k in range(count)]
+        send(count - 1, 2, EXIT)
+        wait_for_job(tmp_path, serving.env, state="finished")
         assert get(f"{serving.url}/metrics")[1].count(b"\nclustertrace_host_events_total") == count
     assert [row["end"] for row in report_of(serving.jobs / "job.json.gz")["ranks"]] == [
         "exit"

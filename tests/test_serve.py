@@ -223,7 +223,7 @@ def test_a_host_name_stays_text_in_the_status_and_the_metrics(tmp_path):
         code, body = get(f"{serving.url}/metrics", TOKEN)
     shown = r'a"b\c\x0a\x1b[2J{d}'
     assert shown in text and "\033" not in text and code == 200
-    assert value(samples(body.decode()), "host_events_total", job_name="a", host=shown) >= 2
+    assert value(samples(body.decode()), "host_events_total", job_name="a", host=shown) == 2
 
 
 def test_watching_prints_the_status_again_and_again(tmp_path):
