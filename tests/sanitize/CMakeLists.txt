@@ -3,6 +3,8 @@ add_library(sanitizer_defaults OBJECT defaults.c)
 add_library(sanitizer_preload OBJECT preload.c)
 add_library(no_leak_check OBJECT no_leak_check.c)
 add_library(planted_faults OBJECT faults.c)
+add_library(start_first MODULE start_first.c)
+target_link_options(start_first PRIVATE LINKER:-z,initfirst)
 if(NOT CLUSTERTRACE_SANITIZER)
   return()
 endif()
@@ -11,7 +13,8 @@ string(SUBSTRING ${CLUSTERTRACE_SANITIZER} 0 1 letter)
 execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=lib${letter}san.so
                 OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
 get_filename_component(runtime ${runtime} REALPATH)
-set_property(DIRECTORY APPEND PROPERTY COMPILE_DEFINITIONS RUNTIME="${runtime}"
+set_property(DIRECTORY APPEND PROPERTY COMPILE_DEFINITIONS
+             RUNTIME="${runtime}:${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libstart_first.so"
              REPORTS="${PROJECT_BINARY_DIR}/reports" SUPPRESSIONS="${CMAKE_CURRENT_SOURCE_DIR}")
 
 # The same faults in a program like ours, and in a library like the probe.
