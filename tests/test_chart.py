@@ -59,13 +59,19 @@ def create_pod(kube, directory, where, template, fails=False):
     """No controller runs, and only a pod meets Pod Security's enforcement."""
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "pod-"}}
     (directory / "pod.json").write_text(json.dumps(pod | {"spec": template["spec"]}))
-    return kube("kubectl", "create", "-n", where, *STRICT, "-f", directory / "pod.json", fails=fails)
+    return kube(
+        "kubectl", "create", "-n", where, *STRICT, "-f", directory / "pod.json", fails=fails
+    )
 
 
 def install(kube, name, where, *settings, verb="install"):
     options = [word for setting in settings for word in ("--set", setting)]
     kube("helm", verb, name, CHART, "-n", where, *options)
-    return [item for item in yaml.safe_load_all(kube("helm", "get", "manifest", name, "-n", where)) if item]
+    return [
+        item
+        for item in yaml.safe_load_all(kube("helm", "get", "manifest", name, "-n", where))
+        if item
+    ]
 
 
 def only(items, kind):
@@ -76,7 +82,9 @@ def only(items, kind):
 def test_every_version_in_the_manifests_is_the_programs():
     version = run([GPUAGENT, "--version"]).stdout.split()[1]
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
-    texts = [path.read_text() for path in (PLAIN, EXAMPLES / "sidecar.yaml", ROOT / "deploy/Dockerfile")]
+    texts = [
+        path.read_text() for path in (PLAIN, EXAMPLES / "sidecar.yaml", ROOT / "deploy/Dockerfile")
+    ]
 
     assert chart["appVersion"] == version
     assert [set(re.findall(r"clustertrace:([\d.]+)", text)) for text in texts] == [{version}] * 3
@@ -98,14 +106,25 @@ def test_the_plain_rendering_is_the_charts_and_holds_no_token(kube):
 def test_the_plain_rendering_applies_and_its_pods_are_admitted(kube, tmp_path):
     kube("kubectl", "apply", *STRICT, "-f", PLAIN)
     items = list(yaml.safe_load_all(PLAIN.read_text()))
-    agent, collector = (only(items, kind)["spec"]["template"] for kind in ("DaemonSet", "Deployment"))
+    agent, collector = (
+        only(items, kind)["spec"]["template"] for kind in ("DaemonSet", "Deployment")
+    )
     service, policy = (only(items, kind)["spec"] for kind in ("Service", "NetworkPolicy"))
-    ports = {(p["name"], p["containerPort"], p["protocol"]) for p in collector["spec"]["containers"][0]["ports"]}
+    ports = {
+        (p["name"], p["containerPort"], p["protocol"])
+        for p in collector["spec"]["containers"][0]["ports"]
+    }
 
     for template in (agent, collector):
         create_pod(kube, tmp_path, "clustertrace", template)
-    assert service["selector"] == policy["podSelector"]["matchLabels"] == collector["metadata"]["labels"]
-    assert policy["ingress"][0]["from"][0]["podSelector"]["matchLabels"] == agent["metadata"]["labels"]
+    assert (
+        service["selector"]
+        == policy["podSelector"]["matchLabels"]
+        == collector["metadata"]["labels"]
+    )
+    assert (
+        policy["ingress"][0]["from"][0]["podSelector"]["matchLabels"] == agent["metadata"]["labels"]
+    )
     assert {(p["targetPort"], p["port"], p["protocol"]) for p in service["ports"]} == ports
     assert {(p["port"], p["protocol"]) for rule in policy["ingress"] for p in rule["ports"]} == {
         port[1:] for port in ports
@@ -128,12 +147,24 @@ def test_each_release_gets_a_random_token_that_upgrades_keep(kube):
 
 
 def test_the_chart_with_every_setting_changed_applies(kube, tmp_path):
-    settings = """image.pullSecrets[0].name=pull token.existingSecret=own tls.existingSecret=tls
-        tls.agentSecret=client tls.name=traces agent.hostNetwork=true agent.runtimeClassName=nvidia
-        agent.priorityClassName=high agent.nodeSelector.pool=gpu agent.extraArgs={--no-samples}
-        collector.extraArgs={--memory=1G} collector.storage.className=fast
-        collector.nodeSelector.pool=cpu collector.tolerations[0].operator=Exists
-        networkPolicy.httpFrom=null networkPolicy.agentsFrom[0].ipBlock.cidr=10.0.0.0/8""".split()
+    settings = [
+        "image.pullSecrets[0].name=pull",
+        "token.existingSecret=own",
+        "tls.existingSecret=tls",
+        "tls.agentSecret=client",
+        "tls.name=traces",
+        "agent.hostNetwork=true",
+        "agent.runtimeClassName=nvidia",
+        "agent.priorityClassName=high",
+        "agent.nodeSelector.pool=gpu",
+        "agent.extraArgs={--no-samples}",
+        "collector.extraArgs={--memory=1G}",
+        "collector.storage.className=fast",
+        "collector.nodeSelector.pool=cpu",
+        "collector.tolerations[0].operator=Exists",
+        "networkPolicy.httpFrom=null",
+        "networkPolicy.agentsFrom[0].ipBlock.cidr=10.0.0.0/8",
+    ]
     items = install(kube, "changed", namespace(kube, "changed", "privileged"), *settings)
     (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(items))
 
@@ -144,7 +175,9 @@ def test_the_chart_with_every_setting_changed_applies(kube, tmp_path):
 def test_restricted_admits_the_collector_and_the_sidecar_but_no_host_path(kube, tmp_path):
     where = namespace(kube, "locked", "restricted")
     items = install(kube, "alone", where, "agent.enabled=false")
-    sidecar, job = (yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text()) for name in ("sidecar", "job"))
+    sidecar, job = (
+        yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text()) for name in ("sidecar", "job")
+    )
 
     kube("kubectl", "apply", "-n", where, *STRICT, "-f", EXAMPLES / "sidecar.yaml")
     create_pod(kube, tmp_path, where, sidecar["spec"]["template"])
@@ -163,10 +196,16 @@ def test_the_pods_of_the_examples_are_valid(kube, tmp_path):
 def test_the_kubeflow_examples_suit_their_real_definitions(kube, tmp_path):
     definitions = os.environ.get("KUBEFLOW_CRDS") or pytest.skip("KUBEFLOW_CRDS is not set")
     kube("kubectl", "apply", "--server-side", "-f", definitions)
-    kube("kubectl", "wait", "--for=condition=Established", f"--timeout={TIMEOUT_S}s", "crd", "--all")
+    kube(
+        "kubectl", "wait", "--for=condition=Established", f"--timeout={TIMEOUT_S}s", "crd", "--all"
+    )
 
     for name in ("mpijob.yaml", "pytorchjob.yaml"):
-        (tmp_path / name).write_text((EXAMPLES / name).read_text().replace("subPathExpr", "subPathExp"))
+        (tmp_path / name).write_text(
+            (EXAMPLES / name).read_text().replace("subPathExpr", "subPathExp")
+        )
 
-        assert "unknown field" in kube("kubectl", "apply", *STRICT, "-f", tmp_path / name, fails=True)
+        assert "unknown field" in kube(
+            "kubectl", "apply", *STRICT, "-f", tmp_path / name, fails=True
+        )
         kube("kubectl", "apply", *STRICT, "-f", EXAMPLES / name)
