@@ -11,18 +11,22 @@ static int64_t local_time(int64_t collector_ns, int64_t offset_ns)
     return CLAMP(CLAMP(collector_ns, 0, EVENT_MAX_NS) - offset_ns, 0, EVENT_MAX_NS);
 }
 
-static void place_edges(struct captures *captures, struct pinger *pinger)
+/* False if it was over before this node heard of it. */
+static bool place_edges(struct captures *captures, struct pinger *pinger)
 {
     struct ring_order *order = &captures->order;
     int64_t now_ns = clock_now_ns(), offset_ns;
 
     if (!pinger_offset(pinger, &offset_ns))
-        return;
+        return true;
+    if (!order->number && now_ns > local_time(captures->wanted.end_ns, offset_ns))
+        return false;
     if (!order->number || now_ns < order->from_ns - FIXED_NS)
         order->from_ns = MAX(local_time(captures->wanted.start_ns, offset_ns), now_ns);
     if (!order->number || now_ns < order->until_ns - FIXED_NS)
         order->until_ns = MAX(local_time(captures->wanted.end_ns, offset_ns), order->from_ns);
     order->number = captures->wanted.number;
+    return true;
 }
 
 void captures_follow(struct captures *captures, const Ct__Capture *latest, struct pinger *pinger,
@@ -30,8 +34,10 @@ void captures_follow(struct captures *captures, const Ct__Capture *latest, struc
 {
     if (!captures->wanted.number && latest->number > outbox->journal.page.capture)
         captures->wanted = *latest;
-    if (captures->wanted.number && !captures->wanted.recall)
-        place_edges(captures, pinger);
+    if (captures->wanted.number && !captures->wanted.recall && !place_edges(captures, pinger)) {
+        outbox->journal.page.capture = captures->wanted.number;
+        *captures = (struct captures){0};
+    }
     rings_steer(&outbox->rings, &captures->order);
 }
 
