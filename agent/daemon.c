@@ -13,7 +13,6 @@
 #include "base/log.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "proto/address.h"
 #include "proto/tls.h"
 
 #define DEFAULT_HOME "/dev/shm/clustertrace"
@@ -75,21 +74,6 @@ static void on_stop(int number)
     stop_requests++;
 }
 
-static int take_collector(const char *addresses, struct contact *contact, struct error *err)
-{
-    if (!addresses)
-        return error_set(err, -EINVAL,
-                         "name the collector, with --collector or " CONTACT_ADDRESS_VARIABLE);
-    int rc = address_check_list(addresses, err);
-
-    if (rc == 0 && (rc = contact_token_from_environment(contact, err)) == 0)
-        return error_set(err, -EINVAL,
-                         "the collector at %s needs its token; set " CONTACT_TOKEN_VARIABLE,
-                         addresses);
-    text_copy(contact->addresses, sizeof(contact->addresses), addresses);
-    return rc < 0 ? rc : 0;
-}
-
 static int check_settings(const struct settings *settings, struct destination *destination,
                           struct error *err)
 {
@@ -103,7 +87,10 @@ static int check_settings(const struct settings *settings, struct destination *d
                                         .patience_ns = settings->patience_ns,
                                         .spool_bytes = settings->spool_bytes,
                                         .is_only_given = true};
-    int rc = take_collector(settings->collector, &destination->given, err);
+    if (!settings->collector)
+        return error_set(err, -EINVAL,
+                         "name the collector, with --collector or " CONTACT_ADDRESS_VARIABLE);
+    int rc = contact_from_addresses(settings->collector, &destination->given, err);
 
     return rc < 0 ? rc : tls_setup(&settings->tls, TLS_CLIENT, err);
 }

@@ -14,9 +14,9 @@ struct journal_page {
     struct batch_source source; /* the spool may have one more batch than it counts */
     uint64_t released;          /* the last batch that a collector has */
     struct clock_pair saved;
-    int64_t started_ns;
-    int64_t communicated_ns;   /* when a process here last did */
-    uint32_t capture, stacks;  /* the last of the collector's requests that were met */
+    int64_t started_ns;             /* the first agent, or the first event if that was earlier */
+    int64_t communicated_ns;        /* when a process here last did */
+    uint32_t capture, stacks;       /* the last of the collector's requests that were met */
     uint64_t recalled, recalled_as; /* a held batch, and its number in the spool */
     struct path spool;
 };

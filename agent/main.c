@@ -12,10 +12,8 @@
 #include "base/child.h"
 #include "base/log.h"
 #include "base/options.h"
-#include "base/text.h"
-#include "proto/address.h"
-#include "store/leftovers.h"
 #include "proto/tls.h"
+#include "store/leftovers.h"
 #include "store/naming.h"
 
 struct settings {
@@ -42,10 +40,12 @@ static const struct option_spec options[] = {
     {"pytorch", 0, OPTION_FLAG, AT(pytorch), NULL,
      "mark a PyTorch script's steps, modules and waits"},
     {"ring-size", 0, OPTION_SIZE, AT(ring_bytes), "SIZE", "shared memory for each process (32M)"},
-    {"spool-size", 0, OPTION_SIZE, AT(spool_bytes), "SIZE", "disk for each node while no collector takes its events (1G)"},
+    {"spool-size", 0, OPTION_SIZE, AT(spool_bytes), "SIZE",
+     "disk for each node while no collector takes its events (1G)"},
     {"delivery-wait", 0, OPTION_DURATION, AT(patience_ns), "TIME",
      "how long to wait at the end for a silent collector (10s)"},
-    {"recover", 0, OPTION_FLAG, AT(recover), NULL, "run nothing, but make spools of what killed jobs have left on this node"},
+    {"recover", 0, OPTION_FLAG, AT(recover), NULL,
+     "run nothing, but make spools of what killed jobs have left on this node"},
     {"doctor", 0, OPTION_FLAG, AT(doctor), NULL,
      "run nothing, but check this host and say how to fix what is wrong"},
     {"check-limit", 0, OPTION_DURATION, AT(check_limit_ns), "TIME",
@@ -73,19 +73,6 @@ static const struct command_spec command = {
     .before_rejecting = launch_defer_to_rank_0,
 };
 
-static int take_collector(const char *addresses, struct contact *contact, struct error *err)
-{
-    int rc = address_check_list(addresses, err);
-
-    if (rc == 0 && (rc = contact_token_from_environment(contact, err)) == 0)
-        return error_set(err, -EINVAL,
-                         "the collector at %s needs its token; set " CONTACT_TOKEN_VARIABLE
-                         " for both, and have mpirun forward it with -x " CONTACT_TOKEN_VARIABLE,
-                         addresses);
-    text_copy(contact->addresses, sizeof(contact->addresses), addresses);
-    return rc < 0 ? rc : 0;
-}
-
 static int check_settings(const struct settings *settings, struct destination *destination,
                           struct error *err)
 {
@@ -102,7 +89,7 @@ static int check_settings(const struct settings *settings, struct destination *d
     if (rc == 0)
         rc = tls_setup(&settings->tls, TLS_CLIENT, err);
     if (rc == 0 && settings->collector)
-        rc = take_collector(settings->collector, &destination->given, err);
+        rc = contact_from_addresses(settings->collector, &destination->given, err);
     return rc;
 }
 

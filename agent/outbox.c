@@ -2,7 +2,8 @@
 
 #include "store/naming.h"
 
-void outbox_resume_recent(struct recent *recent, const struct journal_page *page, uint64_t spooled, bool remove)
+void outbox_resume_recent(struct recent *recent, const struct journal_page *page, uint64_t spooled,
+                          bool remove)
 {
     recent_resume(recent, spooled);
     for (size_t at = 0; at < recent->held.count && page->recalled_as <= spooled; at++) {
@@ -73,11 +74,17 @@ void outbox_close(struct outbox *outbox)
     journal_close(&outbox->journal);
 }
 
-static void notice_communication(struct outbox *outbox)
+static void notice_times(struct outbox *outbox)
 {
+    struct journal_page *page = &outbox->journal.page;
+
     for (size_t i = 0; i < outbox->draft.processes.count; i++) {
-        if (outbox->draft.processes.items[i]->transfers)
-            outbox->journal.page.communicated_ns = clock_now_ns();
+        const Ct__Process *process = outbox->draft.processes.items[i];
+
+        if (process->transfers)
+            page->communicated_ns = clock_now_ns();
+        if (process->rows)
+            page->started_ns = MIN(page->started_ns, process->first_ns);
     }
 }
 
@@ -87,7 +94,7 @@ int outbox_flush(struct outbox *outbox, Ct__Origin origin, bool holds_back, stru
     int held = 0;
 
     outbox->keep_ns = MAX(outbox->keep_ns, rings_keep_ns(&outbox->rings));
-    notice_communication(outbox);
+    notice_times(outbox);
     rings_prepare(&outbox->rings, draft);
     if (outbox->keep_ns && holds_back) {
         recent_expire(&outbox->recent, outbox->keep_ns, outbox->journal.page.communicated_ns);

@@ -9,6 +9,7 @@
 #include "base/array.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "proto/address.h"
 
 struct path contact_path(const char *directory, const char *job)
 {
@@ -124,6 +125,20 @@ int contact_token_from_environment(struct contact *contact, struct error *err)
                          TOKEN_BYTES - 1);
     text_copy(contact->token, size + 1, token);
     return 1;
+}
+
+int contact_from_addresses(const char *addresses, struct contact *contact, struct error *err)
+{
+    int rc = address_check_list(addresses, err);
+
+    if (rc == 0 && (rc = contact_token_from_environment(contact, err)) == 0)
+        return error_set(
+            err, -EINVAL,
+            "the collector at %s needs its token; set " CONTACT_TOKEN_VARIABLE
+            " for both, and have any mpirun forward it with -x " CONTACT_TOKEN_VARIABLE,
+            addresses);
+    text_copy(contact->addresses, sizeof(contact->addresses), addresses);
+    return rc < 0 ? rc : 0;
 }
 
 void contact_make_token(struct contact *contact)

@@ -50,6 +50,9 @@ void contact_remove(const char *path, const struct contact *contact);
 /* Copies the token from the environment. Returns 1 if there is one, 0 if not, or an error. */
 int contact_token_from_environment(struct contact *contact, struct error *err);
 
+/* For a collector that the user names. The token must be in the environment. */
+int contact_from_addresses(const char *addresses, struct contact *contact, struct error *err);
+
 void contact_make_token(struct contact *contact);
 
 #endif
