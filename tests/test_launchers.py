@@ -173,7 +173,7 @@ def test_a_restart_is_one_attempt_on_nodes_that_count_restarts_differently(tmp_p
 
 def test_a_node_that_joins_late_joins_the_attempt_that_it_causes(tmp_path_factory):
     directory, met = tmp_path_factory.mktemp("job"), tmp_path_factory.mktemp("met")
-    command = f"R=$WORLD_SIZE; {RANGES}; sleep 0.1; {meeting('R')}"
+    command = f"R=$WORLD_SIZE; {RANGES}; {meeting('R')}"
     launcher = [
         "gpuagent",
         TORCHRUN,

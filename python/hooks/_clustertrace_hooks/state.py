@@ -11,6 +11,7 @@ from . import probe
 
 class Thread(threading.local):
     modules = 0  # how many of their calls it is inside
+    skips_modules = False  # it is inside a forward pass that began while paused
 
 
 class Process:

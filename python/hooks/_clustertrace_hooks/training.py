@@ -62,19 +62,21 @@ def on_work() -> None:
 
 
 def _enter_module(args: Any, kwargs: Any) -> tuple[int, int] | None:
-    if process.is_loader_worker:
+    if thread.skips_modules or process.is_loader_worker:
         return None
     name, members = _descriptions.get(id(args[0])) or _describe(args[0])
     forward = 0
     if not thread.modules and not process.backwards:
         on_work()
         forward = probe.begin(b"forward")
+        thread.skips_modules = not forward
     thread.modules += 1
     return forward, probe.begin_with(name, members)
 
 
 def _leave_module(begun: tuple[int, int], succeeded: bool) -> None:
     thread.modules -= 1
+    thread.skips_modules = False
     probe.end(begun[1])
     if begun[0]:
         probe.end(begun[0])
