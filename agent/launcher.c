@@ -28,21 +28,11 @@ enum setting {
 static const struct option {
     const char *name, *otherwise;
 } options[] = {
-    {"nnodes", "1"},
-    {"node-rank", "0"},
-    {"master-addr", "127.0.0.1"},
-    {"master-port", "29500"},
-    {"rdzv-backend", "static"},
-    {"rdzv-endpoint", ""},
-    {"rdzv-id", "none"},
-    {"rdzv-conf", ""},
-    {"standalone", "0"},
-    {"module", "0"},
-    {"no-python", "0"},
-    {"run-path", "0"},
-    {"use-env", "0"},
-    {"virtual-local-rank", "0"},
-    {"help", "0"},
+    {"nnodes", "1"},          {"node-rank", "0"},          {"master-addr", "127.0.0.1"},
+    {"master-port", "29500"}, {"rdzv-backend", "static"},  {"rdzv-endpoint", ""},
+    {"rdzv-id", "none"},      {"rdzv-conf", ""},           {"standalone", "0"},
+    {"module", "0"},          {"no-python", "0"},          {"run-path", "0"},
+    {"use-env", "0"},         {"virtual-local-rank", "0"}, {"help", "0"},
 };
 
 #define OPTION_COUNT ARRAY_LEN(options)

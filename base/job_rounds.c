@@ -23,7 +23,8 @@ static int read_number(int fd)
 {
     char digits[16] = "";
     const char *text = digits;
-    int64_t number = file_read_at(fd, digits, sizeof(digits) - 1, 0) > 0 ? text_take_number(&text) : -1;
+    int64_t number =
+        file_read_at(fd, digits, sizeof(digits) - 1, 0) > 0 ? text_take_number(&text) : -1;
 
     return number < JOB_MAX_RANKS ? (int)number : -1;
 }

@@ -185,7 +185,7 @@ static inline void clustertrace_leave_(const clustertrace_range *range)
     clustertrace_end(*range);
 }
 
-#define CLUSTERTRACE_SCOPE(name)                                                     \
+#define CLUSTERTRACE_SCOPE(name)                                                   \
     __attribute__((cleanup(clustertrace_leave_), unused)) const clustertrace_range \
     CLUSTERTRACE_VARIABLE_(__LINE__) = clustertrace_begin(name)
 

@@ -92,6 +92,7 @@ bool api_operator_begin(const char *text, uint64_t *range)
     text_copy(name, size < sizeof(name) ? size + 1 : sizeof(name), text);
     fields.present = 0;
     describe_shapes(details, &fields);
-    *range = recorder_begin(CATEGORY_CPU_OP, &(struct label){.text = name}, clock_now_ns(), &fields);
+    *range =
+        recorder_begin(CATEGORY_CPU_OP, &(struct label){.text = name}, clock_now_ns(), &fields);
     return true;
 }

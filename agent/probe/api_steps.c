@@ -12,9 +12,9 @@ static struct {
     _Atomic uint64_t range;
     _Atomic int64_t next_number;
     _Atomic int64_t announced; /* its number plus one */
-    _Atomic int64_t start_ns; /* of the next inferred step; 0 if that was not recorded */
-    _Atomic int64_t end_ns;   /* of the current inferred step, or 0 */
-    _Atomic bool is_last;     /* of those that --steps asks for */
+    _Atomic int64_t start_ns;  /* of the next inferred step; 0 if that was not recorded */
+    _Atomic int64_t end_ns;    /* of the current inferred step, or 0 */
+    _Atomic bool is_last;      /* of those that --steps asks for */
     _Atomic bool by_program;
 } steps;
 
@@ -39,9 +39,9 @@ static void begin_step(int64_t number, int64_t start_ns)
     snprintf(name, sizeof(name), "step %lld", (long long)number);
     fields.present = 0;
     fields_set(&fields, FIELD_ASYNC, 1);
-    clustertrace_probe_end(EXCHANGE(range, recorder_begin(CATEGORY_USER_ANNOTATION,
-                                                          &(struct label){.text = name}, start_ns,
-                                                          &fields)));
+    clustertrace_probe_end(
+        EXCHANGE(range, recorder_begin(CATEGORY_USER_ANNOTATION, &(struct label){.text = name},
+                                       start_ns, &fields)));
 }
 
 void clustertrace_probe_step_end(void)
