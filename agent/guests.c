@@ -47,7 +47,8 @@ static void set_end(struct guests *guests, struct guest *guest, int wait_status,
     guests->has_failure |= wait_status != 0;
 }
 
-static void copy_report(struct guests *guests, struct guest *guest, const struct launch_report *report)
+static void copy_report(struct guests *guests, struct guest *guest,
+                        const struct launch_report *report)
 {
     guest->launch.id = report->id;
     guest->launch.rank = (uint32_t)report->place.rank;
@@ -114,7 +115,8 @@ void guests_resume(struct guests *guests)
         struct guest *guest = NULL;
 
         if (text_ends_with(entry->d_name, LAUNCH_FILE_SUFFIX) &&
-            launch_file_read(path_format("%s/%s", guests->directory, entry->d_name).text, &report) &&
+            launch_file_read(path_format("%s/%s", guests->directory, entry->d_name).text,
+                             &report) &&
             (guest = add_guest(guests, -1)))
             copy_report(guests, guest, &report);
     }
@@ -253,8 +255,16 @@ void guest_notify(const struct guest *guest, enum notice_kind kind, const char *
 {
     struct notice notice = {.kind = kind};
 
-    text_copy(notice.text, sizeof(notice.text), text);
-    send_notice(guest, &notice);
+    /* A hang's report with its stacks takes several, each of whole lines. */
+    do {
+        text_copy(notice.text, sizeof(notice.text), text);
+        char *last_break = strrchr(notice.text, '\n');
+
+        if (text[strlen(notice.text)] && last_break)
+            last_break[1] = '\0';
+        text += strlen(notice.text);
+        send_notice(guest, &notice);
+    } while (*text && kind == NOTICE_LINES);
 }
 
 void guests_warn(struct guests *guests, const char *text)
