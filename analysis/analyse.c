@@ -4,10 +4,11 @@
 
 #include "analysis/collectives.h"
 #include "analysis/device_links.h"
+#include "analysis/drawing.h"
 #include "analysis/failure.h"
 #include "analysis/occupancy.h"
 #include "analysis/rank_links.h"
-#include "analysis/render_json.h"
+#include "analysis/reduced.h"
 #include "base/file.h"
 
 /* Shares of the memory for sorting. All sorters fill at once, with the reader's, which take 15. */
@@ -27,7 +28,7 @@ struct analysis {
     struct collectives collectives;
     struct rank_links rank_links;
     struct sorter *device_links;
-    uint64_t arrows;
+    struct match_totals totals;
     const struct question *const *questions;
     void *states[ANALYSE_MAX_QUESTIONS];
     size_t question_count;
@@ -228,7 +229,7 @@ static int start(struct analysis *analysis, const struct analysis_request *reque
     return rc;
 }
 
-static int answer(struct analysis *analysis, struct error *err)
+static int answer(struct analysis *analysis, bool is_selection, struct error *err)
 {
     const struct match_observer observer = {
         analysis, on_slice, on_match, on_transfer, on_collective, on_device_transfer, on_wait};
@@ -239,7 +240,7 @@ static int answer(struct analysis *analysis, struct error *err)
     report->matches = totals.matches;
     report->unmatched = totals.unmatched;
     report->reversed = totals.reversed;
-    analysis->arrows = totals.arrows;
+    analysis->totals = totals;
     if (rc == 0)
         rc = occupancy_run(analysis->occupancy, report->ranks, analysis->links, err);
     if (rc == 0)
@@ -250,6 +251,7 @@ static int answer(struct analysis *analysis, struct error *err)
         rc = device_links_run(analysis->device_links, report, err);
     if (rc == 0)
         rc = collectives_finish(&analysis->collectives, report, err);
+    reduced_restore_totals(report, is_selection);
     ASK_EACH(rc, analysis, answer, err)
     return rc < 0 ? rc : trace_check(&report->trace, err);
 }
@@ -257,21 +259,11 @@ static int answer(struct analysis *analysis, struct error *err)
 static int write_timeline(struct analysis *analysis, const struct analysis_request *request,
                           struct error *err)
 {
-    struct timeline_extras extras = {.last_arrow = analysis->arrows};
-    struct buffer header = {0};
+    struct timeline_extras extras = {.totals = analysis->totals};
     int rc = links_count_over_time(analysis->links, analysis->report, &extras.counters,
                                    &extras.counter_count, err);
 
-    render_json_header(analysis->report, &header);
-    extras.header = buffer_string(&header);
-    if (rc == 0 && header.failed)
-        rc = error_no_memory(err);
-    if (rc == 0 && request->timeline && request->before_writing)
-        rc = request->before_writing(request->timeline, analysis->report, err);
-    if (rc == 0)
-        rc = timeline_write(analysis->timeline, request->timeline, &request->exports, &extras, err);
-    buffer_free(&header);
-    return rc;
+    return rc < 0 ? rc : drawing_write(request, analysis->report, analysis->timeline, &extras, err);
 }
 
 static bool needs_args(const struct analysis_request *request)
@@ -304,7 +296,7 @@ int analyse(const struct analysis_request *request, struct report *report, struc
         rc = input_read(input, &(struct event_sink){on_event, &analysis}, err);
     input_close(input);
     if (rc == 0)
-        rc = answer(&analysis, err);
+        rc = answer(&analysis, selection_is_partial(&request->input.selection), err);
     if (rc == 0 && draws(request))
         rc = write_timeline(&analysis, request, err);
 

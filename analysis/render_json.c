@@ -131,6 +131,10 @@ static void add_run(const struct report *report, struct buffer *out)
     answer_number(out, "duration_ns", trace->duration_ns);
     answer_number(out, "world_size", (int64_t)trace->ranks.count);
     answer_flag(out, "partial", trace->partial);
+    if (trace->reduced.size) {
+        answer_key(out, "reduced");
+        buffer_add(out, trace->reduced.data, trace->reduced.size);
+    }
 }
 
 static void add_description(const struct report *report, struct buffer *out)

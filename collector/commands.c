@@ -126,7 +126,8 @@ int command_merge(const struct command *command, const struct command_request *r
     int rc = analysis.timeline ? naming_check_output(analysis.timeline, &err) : 0;
 
     /* A part of a timeline must not take the place of the whole. */
-    if (rc == 0 && analysis.timeline && selection_is_partial(&analysis.input.selection))
+    if (rc == 0 && analysis.timeline &&
+        (analysis.exports.max_bytes || selection_is_partial(&analysis.input.selection)))
         rc = check_not_input(&analysis.input, analysis.timeline, &err);
     if (rc == 0 && (rc = analyse(&analysis, &report, &err)) == 0)
         command_add_summary(&analysis, &report, &lines);

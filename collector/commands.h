@@ -50,6 +50,9 @@ int command_fail(const struct report *report, const struct error *err);
 /* --logdir and --split-ranks, within struct settings. */
 extern const struct option_spec export_options[];
 
+/* Likewise, for whatever writes a timeline. */
+extern const struct option_spec writing_options[];
+
 extern const struct command top_command, advise_command, stragglers_command, steps_command,
     predict_command;
 

@@ -13,12 +13,18 @@ const struct option_spec export_options[] = {
     {0},
 };
 
+const struct option_spec writing_options[] = {
+    {"max-size", 0, OPTION_SIZE, EXPORT_AT(max_bytes), "SIZE",
+     "fold short events until the timeline's file is no larger, such as 500M"},
+    {0},
+};
+
 static const struct option_spec merge_options[] = {TIMELINE_OPTION, {0}};
 static const struct command merge_command = {.run = command_merge};
 
 static const struct subcommand merge_subcommand = SUBCOMMAND(
     "merge", merge_command, "Writes one timeline of a recorded job, with its clocks aligned",
-    merge_options, export_options);
+    merge_options, writing_options, export_options);
 
 const struct subcommand *const timeline_subcommands[] = {
     &merge_subcommand,

@@ -18,6 +18,8 @@ void trace_free(struct trace *trace)
     free(trace->tracks.items);
     free(trace->notes.items);
     free(trace->sources.items);
+    buffer_free(&trace->reduced);
+    buffer_free(&trace->whole_ranks);
     buffer_free(&trace->choices);
     map_free(&trace->host_by_name);
     map_free(&trace->track_by_key);
@@ -211,6 +213,16 @@ void trace_soften_note(struct trace *trace)
 {
     if (trace->notes.count)
         trace->notes.items[trace->notes.count - 1].is_remark = true;
+}
+
+void trace_put_note_first(struct trace *trace)
+{
+    if (!trace->notes.count)
+        return;
+    struct note last = trace->notes.items[trace->notes.count - 1];
+
+    memmove(trace->notes.items + 1, trace->notes.items, (trace->notes.count - 1) * sizeof(last));
+    trace->notes.items[0] = last;
 }
 
 int trace_check(const struct trace *trace, struct error *err)

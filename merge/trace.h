@@ -104,6 +104,10 @@ struct trace {
     struct scratch *texts;
     ARRAY(int64_t) sources;
 
+    /* Empty unless it is reduced to a size: the JSON object that says how, and if it was read so,
+     * the header's rows of ranks, whose totals are the whole run's. */
+    struct buffer reduced, whole_ranks;
+
     struct buffer choices; /* printable lines that follow the error, if an input was ambiguous */
     struct map host_by_name, track_by_key, nccl_kernels;
     bool failed; /* out of memory; an adder that fails also returns NULL or -1 */
@@ -166,6 +170,9 @@ void trace_note(struct trace *trace, const char *ranks, const char *format, ...)
 
 /* Makes the last note a remark. */
 void trace_soften_note(struct trace *trace);
+
+/* Moves the last note to the front, where it is sure to be shown. */
+void trace_put_note_first(struct trace *trace);
 
 /* -ENOMEM if any addition has failed. */
 int trace_check(const struct trace *trace, struct error *err);

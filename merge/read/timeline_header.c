@@ -121,6 +121,11 @@ static void read_ours(const struct json_value *ours, struct trace *trace)
     read_rows(json_member(ours, "clocks"), trace, read_clock);
     read_rows(json_member(ours, "ranks"), trace, read_rank);
     read_rows(json_member(ours, "notes"), trace, read_note);
+    if (trace->ranks.count && json_is(json_member(ours, "reduced"), JSON_OBJECT)) {
+        json_add_value(&trace->reduced, json_member(ours, "reduced"));
+        json_add_value(&trace->whole_ranks, json_member(ours, "ranks"));
+        trace->failed |= trace->reduced.failed || trace->whole_ranks.failed;
+    }
     if (trace->ranks.count)
         reach_rank(trace, amount_or(ours, "world_size", 0) - 1);
 }

@@ -94,8 +94,14 @@ static void add_writer(struct destinations *destinations, struct canvas *canvas,
 static void open_timeline(struct destinations *destinations, struct canvas *canvas,
                           const char *path, int fd)
 {
-    canvas->rc = path ? output_open(path, &destinations->output, canvas->err)
-                      : output_open_unnamed(fd, &destinations->output, canvas->err);
+    int64_t trial_bytes = canvas->pass->trial_bytes;
+
+    if (trial_bytes)
+        canvas->rc = output_open_trial(path, trial_bytes, &destinations->output, canvas->err);
+    else if (path)
+        canvas->rc = output_open(path, &destinations->output, canvas->err);
+    else
+        canvas->rc = output_open_unnamed(fd, &destinations->output, canvas->err);
     if (canvas->rc == 0)
         add_writer(destinations, canvas,
                    !path || naming_is_pftrace(path)
@@ -138,9 +144,11 @@ static void open_logdir(struct destinations *destinations, struct canvas *canvas
                                                               : EXPORTS_DEFAULT_XPLANE_BYTES));
 }
 
-void destinations_open(struct destinations *destinations, struct canvas *canvas, const char *path,
-                       const struct exports *exports)
+void destinations_open(struct destinations *destinations, struct canvas *canvas)
 {
+    const struct exports *exports = canvas->pass->exports;
+    const char *path = canvas->pass->path;
+
     *destinations = (struct destinations){0};
     if (path || exports->pftrace_fd)
         open_timeline(destinations, canvas, path, exports->pftrace_fd);
@@ -157,6 +165,10 @@ void destinations_close(struct destinations *destinations, struct canvas *canvas
         destinations->writers[i]->close(destinations->writers[i]);
     close_folder(&destinations->ranks, true, canvas);
     close_folder(&destinations->run, false, canvas);
-    if (destinations->output)
-        canvas->rc = output_close(destinations->output, canvas->rc, canvas->err);
+    if (!destinations->output)
+        return;
+    if (canvas->rc == 0)
+        canvas->rc = output_finish(destinations->output, &canvas->pass->file_bytes,
+                                   &canvas->pass->text_bytes, canvas->err);
+    canvas->rc = output_close(destinations->output, canvas->rc, canvas->err);
 }

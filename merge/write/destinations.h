@@ -17,8 +17,7 @@ struct destinations {
 };
 
 /* Failures go to the canvas. Close them even then. */
-void destinations_open(struct destinations *destinations, struct canvas *canvas, const char *path,
-                       const struct exports *exports);
+void destinations_open(struct destinations *destinations, struct canvas *canvas);
 void destinations_close(struct destinations *destinations, struct canvas *canvas);
 
 #endif

@@ -71,6 +71,11 @@ int exports_check(const struct exports *exports, const char *timeline, struct er
     struct path ranks = exports_ranks_folder(exports, timeline);
     int rc = exports->logdir ? check_creatable(exports->logdir, "--logdir", err) : 0;
 
+    if (exports->max_bytes && !timeline)
+        return error_set(
+            err, -EINVAL,
+            "--max-size limits a timeline, and exports stay whole; name one with --out, "
+            "or choose with --steps or --ranks");
     if (exports->xplane_bytes > EXPORTS_MAX_XPLANE_BYTES)
         return error_set(err, -EINVAL,
                          "--xplane-size is at most 1800M, since a protobuf cannot reach 2 GiB");

@@ -1,4 +1,4 @@
-/* What is written beside a timeline, or in its place. */
+/* What is written beside a timeline, or in its place, and how. */
 #ifndef MERGE_WRITE_EXPORTS_H
 #define MERGE_WRITE_EXPORTS_H
 
@@ -15,6 +15,9 @@ struct exports {
     bool split_ranks;
     const char *ranks_folder; /* NULL for the one that follows from the timeline's name */
     int pftrace_fd;           /* an open file without a name, or 0 */
+
+    int64_t max_bytes; /* of the timeline's file, or 0 */
+    int64_t threads;   /* 0 for one on each core */
 };
 
 static inline bool exports_are_wanted(const struct exports *exports)

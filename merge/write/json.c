@@ -189,15 +189,16 @@ static void close_whole(struct writer *writer)
 {
     struct json_writer *json = (struct json_writer *)writer;
     const struct trace *trace = writer->canvas->trace;
+    size_t sources = writer->canvas->pass->reducer ? 0 : trace->sources.count;
 
     buffer_add_string(&json->text, "\n]");
-    for (size_t i = 0; i < trace->sources.count && writer->canvas->rc == 0; i++) {
+    for (size_t i = 0; i < sources && writer->canvas->rc == 0; i++) {
         size_t size;
         const char *text = scratch_get_sized(trace->texts, trace->sources.items[i], &size);
 
         buffer_add_string(&json->text, i ? ",\n" : ",\n\"sources\":[\n");
         buffer_add(&json->text, text, size);
-        buffer_add_string(&json->text, i + 1 < trace->sources.count ? "" : "]");
+        buffer_add_string(&json->text, i + 1 < sources ? "" : "]");
         flush(json);
     }
     buffer_add_string(&json->text, "}\n");

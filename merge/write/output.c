@@ -14,7 +14,8 @@
 
 struct output {
     struct draft draft;
-    bool compressed;
+    bool compressed, finished;
+    int64_t trial_bytes, file_bytes, text_bytes;
 #if HAVE_ISAL
     struct isal_zstream stream;
     uint8_t level_memory[ISAL_DEF_LVL1_DEFAULT];
@@ -103,6 +104,31 @@ int output_open(const char *path, struct output **out, struct error *err)
     return 0;
 }
 
+int output_open_trial(const char *path, int64_t limit_bytes, struct output **out, struct error *err)
+{
+    struct output *output = calloc(1, sizeof(*output));
+
+    if (!output)
+        return error_no_memory(err);
+    output->draft.final = path_format("%s", path);
+    output->trial_bytes = limit_bytes;
+    output->compressed = text_ends_with(path, ".gz");
+    if (output->compressed && !start_deflate(output))
+        return output_close(output, error_no_memory(err), err);
+    *out = output;
+    return 0;
+}
+
+static int put(struct output *output, const void *bytes, size_t size_bytes, struct error *err)
+{
+    output->file_bytes += (int64_t)size_bytes;
+    if (!output->trial_bytes)
+        return draft_write(&output->draft, bytes, size_bytes, err);
+    return output->file_bytes > output->trial_bytes
+               ? error_set(err, -EFBIG, "%s would be too large", output->draft.final.text)
+               : 0;
+}
+
 static int compress_text(struct output *output, char *text, size_t size_bytes, bool last,
                          struct error *err)
 {
@@ -115,8 +141,7 @@ static int compress_text(struct output *output, char *text, size_t size_bytes, b
         output->stream.avail_out = sizeof(output->block);
         if (!step_deflate(output, last))
             return error_set(err, -EIO, "cannot compress %s", output->draft.final.text);
-        rc = draft_write(&output->draft, output->block,
-                         sizeof(output->block) - output->stream.avail_out, err);
+        rc = put(output, output->block, sizeof(output->block) - output->stream.avail_out, err);
     } while (rc == 0 && (output->stream.avail_in || !output->stream.avail_out));
     return rc;
 }
@@ -126,19 +151,36 @@ int output_write(struct output *output, struct buffer *text, struct error *err)
     size_t size = text->size;
 
     text->size = 0;
+    output->text_bytes += (int64_t)size;
     if (text->failed)
         return error_no_memory(err);
     return output->compressed ? compress_text(output, text->data, size, false, err)
-                              : draft_write(&output->draft, text->data, size, err);
+                              : put(output, text->data, size, err);
+}
+
+int output_finish(struct output *output, int64_t *file_bytes, int64_t *text_bytes,
+                  struct error *err)
+{
+    int rc = output->compressed && !output->finished
+                 ? compress_text(output, (char[1]){0}, 0, true, err)
+                 : 0;
+
+    output->finished = true;
+    *file_bytes = output->file_bytes;
+    *text_bytes = output->text_bytes;
+    return rc;
 }
 
 int output_close(struct output *output, int rc, struct error *err)
 {
-    if (output->compressed) {
-        rc = rc < 0 ? rc : compress_text(output, (char[1]){0}, 0, true, err);
+    int64_t file_bytes, text_bytes;
+
+    if (rc == 0)
+        rc = output_finish(output, &file_bytes, &text_bytes, err);
+    if (output->compressed)
         end_deflate(output);
-    }
-    rc = draft_close(&output->draft, rc, err);
+    if (!output->trial_bytes)
+        rc = draft_close(&output->draft, rc, err);
     free(output);
     return rc;
 }

@@ -11,8 +11,16 @@ int output_open(const char *path, struct output **out, struct error *err);
 /* Into a file that is open already, and stays so. */
 int output_open_unnamed(int fd, struct output **out, struct error *err);
 
+/* Only counts what would be written to `path`. Writing fails with -EFBIG past the limit. */
+int output_open_trial(const char *path, int64_t limit_bytes, struct output **out,
+                      struct error *err);
+
 /* Writes the text and empties it. */
 int output_write(struct output *output, struct buffer *text, struct error *err);
+
+/* Optional. Ends the writing, and gives the size of the file and of its text. */
+int output_finish(struct output *output, int64_t *file_bytes, int64_t *text_bytes,
+                  struct error *err);
 
 /* If `rc` is 0 the file is finished and gets its name, else it is removed and `rc` returned. */
 int output_close(struct output *output, int rc, struct error *err);

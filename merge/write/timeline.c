@@ -7,6 +7,7 @@
 #include "merge/write/destinations.h"
 #include "merge/write/flows.h"
 #include "merge/write/placer.h"
+#include "merge/write/summaries.h"
 
 #define FLOWS_PERCENT 2
 
@@ -26,6 +27,12 @@ struct timeline {
     struct row row; /* of its last slice */
 
     int64_t named_pid; /* of the last host */
+
+    /* If the pass reduces: what the track of the last record has left out. */
+    struct reducer *reducer;
+    uint32_t summaries_name, folding_track;
+    struct summaries summaries;
+    struct map counter_times; /* when each of its counters may have the next value, by name */
 };
 
 /* Calls a function of each writer that has it. */
@@ -36,8 +43,7 @@ struct timeline {
             writer->function(writer, __VA_ARGS__);                   \
     }
 
-struct timeline *timeline_create(const struct trace *trace, const struct sort_budget *budget,
-                                 int percent)
+struct timeline *timeline_create(struct trace *trace, const struct sort_budget *budget, int percent)
 {
     struct timeline *timeline = calloc(1, sizeof(*timeline));
 
@@ -45,6 +51,7 @@ struct timeline *timeline_create(const struct trace *trace, const struct sort_bu
         return NULL;
     timeline->trace = trace;
     timeline->budget = budget;
+    timeline->summaries_name = names_add_string(&trace->names, SUMMARIES_NAME);
     timeline->sorter = sorter_create(budget, percent - FLOWS_PERCENT);
     timeline->flows = flows_create(budget, FLOWS_PERCENT);
     if (timeline->sorter && timeline->flows)
@@ -60,6 +67,8 @@ void timeline_destroy(struct timeline *timeline)
     sorter_destroy(timeline->sorter);
     flows_destroy(timeline->flows);
     placer_free(&timeline->placer);
+    free(timeline->summaries.items);
+    map_free(&timeline->counter_times);
     free(timeline);
 }
 
@@ -93,6 +102,9 @@ static int take_flow_point(void *context, struct event *point, struct error *err
 
 static void draw_own_arrow(struct timeline *timeline, bool is_launch, struct arrow_end end)
 {
+    if (timeline->reducer && !reducer_keeps_arrow(timeline->reducer, end.id))
+        return;
+    timeline->canvas.pass->entries++;
     end.kind = is_launch ? ARROW_LAUNCH : ARROW_TRANSFER;
     end.category = is_launch ? TIMELINE_LAUNCH_FLOW : TIMELINE_TRANSFER_FLOW;
     end.name = is_launch ? "launch" : "transfer";
@@ -139,16 +151,33 @@ static void draw_kept_flow_points(struct timeline *timeline)
     }
 }
 
-static void draw_row(struct timeline *timeline, const struct track *track)
+static void draw_row(struct timeline *timeline, const struct track *track, const char *suffix)
 {
     struct buffer name = {0};
 
     buffer_add_string(&name, trace_name(timeline->trace, track->name));
+    buffer_add_string(&name, suffix);
     if (timeline->row.lane)
         buffer_printf(&name, " (%lld)", (long long)timeline->row.lane + 1);
     DRAW(timeline, row, &timeline->row, buffer_string(&name))
     buffer_free(&name);
     timeline->named_lanes++;
+}
+
+/* Whether a counter leaves this value out, as too close to its last. */
+static bool thins(struct timeline *timeline, uint32_t rank, uint32_t name, int64_t time_ns)
+{
+    const struct reducer *reducer = timeline->reducer;
+    int64_t span_ns = reducer ? reducer_span_ns(reducer, rank) : 0;
+    struct map_slot *next = span_ns ? map_insert(&timeline->counter_times, name) : NULL;
+
+    if (!next)
+        return false;
+    if (time_ns < (int64_t)next->number ||
+        (rank != REDUCER_NO_RANK && reducer_empties(reducer, rank)))
+        return true;
+    next->number = (uint64_t)(time_ns + span_ns);
+    return false;
 }
 
 static void draw_kept_counter(struct timeline *timeline, const struct event *event)
@@ -157,6 +186,8 @@ static void draw_kept_counter(struct timeline *timeline, const struct event *eve
                                   event->start_ns, trace_name(timeline->trace, event->name),
                                   .kept = event};
 
+    if (thins(timeline, trace_rank_of(timeline->trace, event), event->name, event->start_ns))
+        return;
     DRAW(timeline, counter, &value)
 }
 
@@ -168,6 +199,8 @@ static void draw_sample(struct timeline *timeline, const struct event *event)
     struct counter_value value = {timeline_host_pid(trace, host), event->start_ns,
                                   trace_name(trace, event->name), .unit = field_key(FIELD_VALUE)};
 
+    if (thins(timeline, REDUCER_NO_RANK, event->name, event->start_ns))
+        return;
     if (value.pid != timeline->named_pid) {
         struct path name = path_format("host %s", trace_name(trace, trace->hosts.items[host].name));
 
@@ -191,46 +224,116 @@ static void draw_memory_in_use(struct timeline *timeline, const struct event *ev
                                   trace_name(trace, track->name), .unit = "bytes",
                                   .value = (double)timeline->allocated_bytes};
 
+    if (thins(timeline, track->rank, track->name, event->start_ns))
+        return;
     DRAW(timeline, counter, &value)
+}
+
+static void begin_rows(struct timeline *timeline, int64_t track)
+{
+    timeline->track = track;
+    timeline->first_tid += timeline->named_lanes;
+    timeline->named_lanes = 0;
+}
+
+/* They get a row beneath their track's, where they need not nest with what was kept. */
+static void draw_summaries(struct timeline *timeline)
+{
+    const struct summaries *summaries = &timeline->summaries;
+
+    if (!summaries->count)
+        return;
+    const struct track *track = &timeline->trace->tracks.items[timeline->folding_track];
+
+    begin_rows(timeline, -1);
+    timeline->row = (struct row){track->rank, 0, timeline->first_tid};
+    draw_row(timeline, track, SUMMARIES_TRACK_SUFFIX);
+    for (size_t i = 0; i < summaries->count; i++) {
+        struct event slice = summaries_slice(&summaries->items[i], timeline->folding_track,
+                                             timeline->summaries_name);
+
+        DRAW(timeline, slice, &timeline->row, &slice)
+    }
+    timeline->canvas.pass->entries += (int64_t)summaries->count;
+    timeline->summaries.count = 0;
+}
+
+/* False if the event is to be drawn. */
+static bool fold(struct timeline *timeline, struct event *event)
+{
+    struct reducer *reducer = timeline->reducer;
+    uint32_t rank = trace_rank_of(timeline->trace, event);
+
+    /* Which slice another tool's arrow is bound to would change with the level. */
+    if (event_is_flow(event))
+        return true;
+    if (reducer_keeps(reducer, event)) {
+        /* A timeline that has matches must have arrows. */
+        if (!reducer_keeps_any_arrow(reducer))
+            event->fields.present &= ~FIELD_BIT(FIELD_MATCH);
+        return false;
+    }
+    if (summaries_events_in(event) && !reducer_empties(reducer, rank))
+        canvas_check_memory(&timeline->canvas, summaries_fold(&timeline->summaries, event,
+                                                              reducer_span_ns(reducer, rank)));
+    return true;
 }
 
 static void draw_on_lane(struct timeline *timeline, const struct event *event,
                          const struct arrows *arrows)
 {
-    if (event->track != timeline->track) {
-        timeline->track = event->track;
-        timeline->allocated_bytes = 0;
-        timeline->first_tid += timeline->named_lanes;
-        timeline->named_lanes = 0;
-    }
+    if (event->track != timeline->track)
+        begin_rows(timeline, event->track);
     canvas_check_memory(&timeline->canvas, placer_take(&timeline->placer, timeline->trace, event));
     if (!event_is_flow(event)) {
         timeline->row = row_of(timeline, event);
         if (timeline->row.lane == timeline->named_lanes)
-            draw_row(timeline, &timeline->trace->tracks.items[event->track]);
+            draw_row(timeline, &timeline->trace->tracks.items[event->track], "");
         DRAW(timeline, slice, &timeline->row, event)
         draw_arrows(timeline, event, arrows);
     }
+    timeline->canvas.pass->entries++;
     draw_kept_flow_points(timeline);
-    if (event->category == CATEGORY_GPU_MEMORY)
-        draw_memory_in_use(timeline, event);
 }
 
 static void draw_event(struct timeline *timeline, const struct sorted_record *record)
 {
     struct event event;
-    const void *rest = event_unpack(&event, record->data);
-    const struct arrows *arrows =
-        rest == (const char *)record->data + record->size_bytes ? NULL : rest;
+    const struct arrows *arrows = reducer_unpack(record, &event);
 
-    if (event.shape == SHAPE_COUNTER)
+    if (event.track != timeline->folding_track) {
+        draw_summaries(timeline);
+        map_clear(&timeline->counter_times);
+        timeline->allocated_bytes = 0;
+        timeline->folding_track = event.track;
+    }
+    if (event.shape == SHAPE_COUNTER) {
         draw_kept_counter(timeline, &event);
-    else if (event.shape == SHAPE_ARROWS)
+    } else if (event.shape == SHAPE_ARROWS) {
         draw_arrows(timeline, &event, arrows);
-    else if (event.category == CATEGORY_SAMPLE)
+    } else if (event.category == CATEGORY_SAMPLE) {
         draw_sample(timeline, &event);
-    else
-        draw_on_lane(timeline, &event, arrows);
+    } else {
+        if (!timeline->reducer || !fold(timeline, &event))
+            draw_on_lane(timeline, &event, arrows);
+        if (event.category == CATEGORY_GPU_MEMORY)
+            draw_memory_in_use(timeline, &event);
+    }
+}
+
+static void start_pass(struct timeline *timeline, const struct timeline_pass *pass)
+{
+    placer_free(&timeline->placer);
+    timeline->placer = (struct placer){0};
+    /* Viewers take a thread whose tid is some pid for that process's main thread. */
+    timeline->first_tid = timeline_host_pid(timeline->trace, timeline->trace->hosts.count);
+    timeline->named_lanes = timeline->named_pid = 0;
+    timeline->track = -1;
+    timeline->folding_track = UINT32_MAX;
+    timeline->summaries.count = 0;
+    timeline->reducer = pass->reducer;
+    if (pass->reducer)
+        reducer_start(pass->reducer, pass->level);
 }
 
 static int draw_events(struct timeline *timeline, struct error *err)
@@ -238,11 +341,12 @@ static int draw_events(struct timeline *timeline, struct error *err)
     struct sorted_record record;
     int rc = sorter_rewind(timeline->sorter, err);
 
-    /* Viewers take a thread whose tid is some pid for that process's main thread. */
-    timeline->first_tid = timeline_host_pid(timeline->trace, timeline->trace->hosts.count);
-    timeline->track = -1;
     while (rc == 0 && (rc = sorter_next(timeline->sorter, &record, err)) > 0) {
         draw_event(timeline, &record);
+        rc = timeline->canvas.rc;
+    }
+    if (rc == 0) {
+        draw_summaries(timeline);
         rc = timeline->canvas.rc;
     }
     return rc < 0 ? rc : trace_check(timeline->trace, err);
@@ -269,13 +373,25 @@ static void draw_ranks(struct timeline *timeline)
     buffer_free(&name);
 }
 
+/* Over `count` steps, of which those past its end have none. */
+static double mean_rate(const struct counter *counter, size_t first, size_t count)
+{
+    double sum = 0;
+
+    for (size_t step = first; step < MIN(first + count, counter->steps); step++)
+        sum += counter->bytes_per_s[step];
+    return round(sum / (double)count);
+}
+
 static void draw_rate(struct timeline *timeline, int64_t pid, const struct counter *counter)
 {
     struct counter_value value = {pid, .name = counter->name, .unit = "MB/s", .decimals = 6};
+    int64_t span_ns = timeline->reducer ? reducer_span_ns(timeline->reducer, REDUCER_NO_RANK) : 0;
+    size_t stride = (size_t)MAX(span_ns / MAX(counter->step_ns, 1), 1);
     double previous = -1;
 
-    for (size_t step = 0; step <= counter->steps; step++) {
-        double bytes_per_s = step < counter->steps ? round(counter->bytes_per_s[step]) : 0;
+    for (size_t step = 0; step < counter->steps + stride; step += stride) {
+        double bytes_per_s = mean_rate(counter, step, stride);
 
         if (bytes_per_s == previous)
             continue;
@@ -297,19 +413,27 @@ static void draw_rates(struct timeline *timeline, const struct counter *counters
         draw_rate(timeline, pid, &counters[i]);
 }
 
-int timeline_write(struct timeline *timeline, const char *path, const struct exports *exports,
+int timeline_finish(struct timeline *timeline, uint64_t last_arrow, struct error *err)
+{
+    int rc = flows_pair(timeline->flows, last_arrow,
+                        &(struct event_sink){take_flow_point, timeline}, err);
+
+    return rc < 0 ? rc : flows_bind(timeline->flows, timeline->trace, timeline->sorter, err);
+}
+
+int timeline_survey(struct timeline *timeline, struct reducer *reducer, struct error *err)
+{
+    return reducer_survey(reducer, timeline->sorter, err);
+}
+
+int timeline_write(struct timeline *timeline, struct timeline_pass *pass,
                    const struct timeline_extras *extras, struct error *err)
 {
     struct canvas *canvas = &timeline->canvas;
-    int rc = flows_pair(timeline->flows, extras->last_arrow,
-                        &(struct event_sink){take_flow_point, timeline}, err);
 
-    if (rc == 0)
-        rc = flows_bind(timeline->flows, timeline->trace, timeline->sorter, err);
-    if (rc < 0)
-        return rc;
-    *canvas = (struct canvas){timeline->trace, timeline->budget, extras->header, .err = err};
-    destinations_open(&timeline->destinations, canvas, path, exports);
+    *canvas = (struct canvas){timeline->trace, timeline->budget, extras->header, pass, .err = err};
+    start_pass(timeline, pass);
+    destinations_open(&timeline->destinations, canvas);
     draw_ranks(timeline);
     draw_rates(timeline, extras->counters, extras->counter_count);
     if (canvas->rc == 0)

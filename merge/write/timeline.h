@@ -4,6 +4,7 @@
 
 #include "merge/match.h"
 #include "merge/write/exports.h"
+#include "merge/write/reducer.h"
 
 /* A rank's pid is this plus its number: viewers take pid 0 for the kernel. */
 #define TIMELINE_FIRST_PID 1
@@ -35,8 +36,8 @@ struct counter {
 
 struct timeline;
 
-/* Borrows the trace. NULL when out of memory. */
-struct timeline *timeline_create(const struct trace *trace, const struct sort_budget *budget,
+/* Borrows the trace, and adds a name to it. NULL when out of memory. */
+struct timeline *timeline_create(struct trace *trace, const struct sort_budget *budget,
                                  int percent);
 void timeline_destroy(struct timeline *timeline);
 
@@ -49,11 +50,28 @@ struct timeline_extras {
     const char *header; /* the JSON object that becomes the top-level key "clustertrace" */
     const struct counter *counters;
     size_t counter_count;
-    uint64_t last_arrow; /* the matcher has used the ids up to this */
+    struct match_totals totals;
 };
 
-/* The format follows `path`, which may be NULL if there are exports. */
-int timeline_write(struct timeline *timeline, const char *path, const struct exports *exports,
+/* Ends the adding. The matcher has used the ids up to last_arrow. */
+int timeline_finish(struct timeline *timeline, uint64_t last_arrow, struct error *err);
+
+/* After that: shows the events to a reducer. */
+int timeline_survey(struct timeline *timeline, struct reducer *reducer, struct error *err);
+
+struct timeline_pass {
+    const char *path; /* the format follows it; may be NULL if there are exports */
+    const struct exports *exports;
+    struct reducer *reducer; /* NULL to keep everything */
+    int level;
+    int64_t trial_bytes; /* unless 0, the file is only measured, and past this that is -EFBIG */
+
+    /* Results, for the timeline's file. */
+    int64_t file_bytes, text_bytes, entries;
+};
+
+/* After timeline_finish(), any number of times. */
+int timeline_write(struct timeline *timeline, struct timeline_pass *pass,
                    const struct timeline_extras *extras, struct error *err);
 
 #endif

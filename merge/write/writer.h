@@ -10,6 +10,7 @@ struct canvas {
     const struct trace *trace;
     const struct sort_budget *budget;
     const char *header; /* the JSON object "clustertrace" */
+    struct timeline_pass *pass;
 
     /* The first failure, after which the pass ends. Set `err` only while `rc` is 0. */
     int rc;

@@ -1,0 +1,283 @@
+#include "merge/write/reducer.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "merge/step.h"
+#include "merge/write/summaries.h"
+
+/* A stage's levels follow its base. */
+#define STAGE_LEVELS 64
+#define ORDINARY_BASE 0
+#define DIFFERING_BASE STAGE_LEVELS
+#define TRANSFER_BASE (2 * STAGE_LEVELS)
+#define RANK_BASE (3 * STAGE_LEVELS)
+#define STEP_BASE (RANK_BASE + 20)
+#define NEVER (REDUCER_LAST_LEVEL + 1)
+
+#define FIRST_LIMIT_NS 100.0
+
+/* A summary spans so many of the longest events in it, within limits on their number per track. */
+#define SPAN_EVENTS 16
+#define MIN_SUMMARIES 16
+#define MAX_SUMMARIES 65536
+
+struct reducer {
+    const struct trace *trace;
+    const bool *differs;
+    int64_t limits_ns[STAGE_LEVELS + 1]; /* by place in a stage */
+    uint8_t *matches, *arrows;           /* their levels, by id */
+    uint64_t match_count, arrow_count;
+    int last_arrow_level;
+    int64_t events_at[NEVER + 1], matches_at[NEVER + 1], entries_at[NEVER + 1];
+
+    /* Of the pass. */
+    int level;
+    int64_t step_track, steps;
+};
+
+struct reducer *reducer_create(const struct trace *trace, const bool *differs,
+                               const struct match_totals *totals)
+{
+    struct reducer *reducer = calloc(1, sizeof(*reducer));
+    double range = fmax((double)trace->duration_ns / FIRST_LIMIT_NS, 2);
+
+    if (!reducer)
+        return NULL;
+    *reducer = (struct reducer){trace, differs, .match_count = (uint64_t)totals->matches,
+                                .arrow_count = totals->arrows};
+    for (int i = 1; i < STAGE_LEVELS; i++)
+        reducer->limits_ns[i] =
+            llround(FIRST_LIMIT_NS * pow(range, (i - 1.0) / (STAGE_LEVELS - 1)));
+    reducer->limits_ns[STAGE_LEVELS] = INT64_MAX;
+    reducer->matches = calloc(reducer->match_count + 1, 1);
+    reducer->arrows = calloc(reducer->arrow_count + 1, 1);
+    if (reducer->matches && reducer->arrows)
+        return reducer;
+    reducer_destroy(reducer);
+    return NULL;
+}
+
+void reducer_destroy(struct reducer *reducer)
+{
+    if (!reducer)
+        return;
+    free(reducer->matches);
+    free(reducer->arrows);
+    free(reducer);
+}
+
+const struct arrows *reducer_unpack(const struct sorted_record *record, struct event *event)
+{
+    const void *rest = event_unpack(event, record->data);
+    return rest == (const char *)record->data + record->size_bytes ? NULL : rest;
+}
+
+/* The first place in a stage that folds it. What tells of a hang or a loss goes last. */
+static int place_of(const struct reducer *reducer, const struct event *event, bool goes_last)
+{
+    int low = 0, high = STAGE_LEVELS;
+
+    while (!goes_last && high - low > 1) {
+        int middle = (low + high) / 2;
+
+        if (event->end_ns - event->start_ns < reducer->limits_ns[middle])
+            high = middle;
+        else
+            low = middle;
+    }
+    return high;
+}
+
+static int transfer_level(const struct reducer *reducer, const struct event *event)
+{
+    return TRANSFER_BASE + place_of(reducer, event,
+                                    fields_has(&event->fields, FIELD_UNFINISHED) ||
+                                        event->category == CATEGORY_TRACER);
+}
+
+static bool ranks_with_transfers(const struct event *event)
+{
+    return event_communicates(event) || event_op(event) == OP_MIGRATE ||
+           fields_has(&event->fields, FIELD_UNFINISHED) ||
+           (event->category == CATEGORY_TRACER && !summaries_is_one(event));
+}
+
+/* 0 if it has none. */
+static uint64_t match_of(const struct reducer *reducer, const struct event *event)
+{
+    uint64_t match = (uint64_t)fields_get(&event->fields, FIELD_MATCH, 0);
+    return match <= reducer->match_count ? match : 0;
+}
+
+/* Odd numbers go first, then the odd ones among the rest, and 0 never. */
+static int halving_level(int base, int last, uint64_t number)
+{
+    return number && base + __builtin_ctzll(number) < last ? base + __builtin_ctzll(number) + 1
+                                                           : NEVER;
+}
+
+static int rank_level(const struct reducer *reducer, uint32_t rank)
+{
+    return reducer->differs[rank] ? NEVER : halving_level(RANK_BASE, STEP_BASE, rank);
+}
+
+static int step_level(struct reducer *reducer, const struct event *event)
+{
+    if (event->track != reducer->step_track)
+        reducer->steps = 0;
+    reducer->step_track = event->track;
+    int level = halving_level(STEP_BASE, REDUCER_LAST_LEVEL, (uint64_t)reducer->steps++);
+
+    return MIN(level, rank_level(reducer, trace_rank_of(reducer->trace, event)));
+}
+
+static int level_of(struct reducer *reducer, const struct event *event)
+{
+    if (match_of(reducer, event))
+        return reducer->matches[match_of(reducer, event)];
+    if (step_of(reducer->trace, event) != STEP_NONE)
+        return step_level(reducer, event);
+    if (ranks_with_transfers(event))
+        return transfer_level(reducer, event);
+    return (reducer->differs[trace_rank_of(reducer->trace, event)] ? DIFFERING_BASE
+                                                                   : ORDINARY_BASE) +
+           place_of(reducer, event, false);
+}
+
+/* A transfer stays as long as its longest end does. */
+static int survey_matches(struct reducer *reducer, struct sorter *ordered, struct error *err)
+{
+    struct sorted_record record;
+    struct event event;
+    int rc = sorter_rewind(ordered, err);
+
+    while (rc >= 0 && (rc = sorter_next(ordered, &record, err)) > 0) {
+        event_unpack(&event, record.data);
+        uint64_t match = match_of(reducer, &event);
+        int level = match ? transfer_level(reducer, &event) : 0;
+
+        reducer->matches[match] = (uint8_t)MAX(reducer->matches[match], level);
+    }
+    for (uint64_t match = 1; match <= reducer->match_count; match++)
+        reducer->matches_at[reducer->matches[match]]++;
+    return rc;
+}
+
+/* An arrow goes with the first of its ends. */
+static void survey_arrow_end(struct reducer *reducer, uint64_t id, int level)
+{
+    uint8_t *arrow = &reducer->arrows[id];
+
+    if (*arrow) {
+        level = MIN(level, *arrow);
+        reducer->last_arrow_level = MAX(reducer->last_arrow_level, level);
+        reducer->entries_at[level]++;
+    }
+    *arrow = (uint8_t)level;
+}
+
+static int survey_events(struct reducer *reducer, struct sorter *ordered, struct error *err)
+{
+    struct sorted_record record;
+    struct event event;
+    int level = NEVER, rc = sorter_rewind(ordered, err);
+
+    reducer_start(reducer, 0);
+    while (rc >= 0 && (rc = sorter_next(ordered, &record, err)) > 0) {
+        const struct arrows *arrows = reducer_unpack(&record, &event);
+
+        if (event.shape < SHAPE_COUNT && event.category != CATEGORY_SAMPLE) {
+            level = level_of(reducer, &event);
+            reducer->entries_at[level]++;
+            reducer->events_at[level] += summaries_events_in(&event) && !summaries_is_one(&event);
+        }
+        for (uint32_t i = 0; arrows && i < arrows->out_count; i++)
+            survey_arrow_end(reducer, arrows->first_out + i, level);
+        if (arrows && arrows->in)
+            survey_arrow_end(reducer, arrows->in, level);
+    }
+    return rc;
+}
+
+int reducer_survey(struct reducer *reducer, struct sorter *ordered, struct error *err)
+{
+    int rc = survey_matches(reducer, ordered, err);
+    return rc < 0 ? rc : survey_events(reducer, ordered, err);
+}
+
+static int64_t count_kept(const int64_t *by_level, int level)
+{
+    int64_t count = 0;
+
+    while (level < NEVER)
+        count += by_level[++level];
+    return count;
+}
+
+static int64_t limit_ns(const struct reducer *reducer, int base, int level)
+{
+    return reducer->limits_ns[CLAMP(level - base, 0, STAGE_LEVELS)];
+}
+
+struct reduction reducer_describe(const struct reducer *reducer, int level)
+{
+    return (struct reduction){
+        .level = level,
+        .ordinary_ns = limit_ns(reducer, ORDINARY_BASE, level),
+        .differing_ns = limit_ns(reducer, DIFFERING_BASE, level),
+        .transfer_ns = limit_ns(reducer, TRANSFER_BASE, level),
+        .rank_stride = INT64_C(1) << (CLAMP(level, RANK_BASE, STEP_BASE) - RANK_BASE),
+        .step_stride = INT64_C(1) << (MAX(level, STEP_BASE) - STEP_BASE),
+        .kept_events = count_kept(reducer->events_at, level),
+        .kept_matches = count_kept(reducer->matches_at, level),
+        .matches = count_kept(reducer->matches_at, 0),
+    };
+}
+
+int64_t reducer_weigh(const struct reducer *reducer, int level)
+{
+    return count_kept(reducer->entries_at, level) + (int64_t)reducer->trace->tracks.count + 1;
+}
+
+void reducer_start(struct reducer *reducer, int level)
+{
+    reducer->level = level;
+    reducer->step_track = -1;
+}
+
+bool reducer_keeps(struct reducer *reducer, const struct event *event)
+{
+    return level_of(reducer, event) > reducer->level;
+}
+
+bool reducer_keeps_arrow(const struct reducer *reducer, uint64_t id)
+{
+    return reducer->arrows[id] > reducer->level;
+}
+
+bool reducer_keeps_any_arrow(const struct reducer *reducer)
+{
+    return reducer->last_arrow_level > reducer->level;
+}
+
+bool reducer_empties(const struct reducer *reducer, uint32_t rank)
+{
+    return rank_level(reducer, rank) <= reducer->level;
+}
+
+int64_t reducer_span_ns(const struct reducer *reducer, uint32_t rank)
+{
+    int64_t duration_ns = MAX(reducer->trace->duration_ns, MIN_SUMMARIES);
+    bool is_ordinary = rank != REDUCER_NO_RANK && !reducer->differs[rank];
+    int64_t folded_ns =
+        limit_ns(reducer, is_ordinary ? ORDINARY_BASE : DIFFERING_BASE, reducer->level);
+
+    if (reducer->level > STEP_BASE)
+        return duration_ns;
+    if (!folded_ns)
+        return 0;
+    if (folded_ns > duration_ns / MIN_SUMMARIES / SPAN_EVENTS)
+        return duration_ns / MIN_SUMMARIES;
+    return MAX(folded_ns * SPAN_EVENTS, duration_ns / MAX_SUMMARIES);
+}
