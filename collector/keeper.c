@@ -34,13 +34,16 @@ static int64_t measure(const char *directory)
 
 /* After a failed synchronisation the kernel may keep pages that the disk lacks, and call them
  * clean, so they are dropped. */
-static int sync_found(const char *path, struct error *err)
+static int sync_found(struct keeper *keeper, uint32_t file, struct error *err)
 {
+    struct path found = segment_path(keeper->directory.text, file);
+    const char *path = found.text;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     int rc = fd < 0 || fdatasync(fd) < 0 ? error_system(err, "cannot secure %s", path) : 0;
 
     if (fd >= 0) {
         posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+        keeper->end = keeper->synced = (struct segment_place){file, lseek(fd, 0, SEEK_END)};
         close(fd);
     }
     file_sync_parent(path);
@@ -79,7 +82,7 @@ int keeper_open(struct keeper *keeper, const char *directory, int64_t cap_bytes,
     keeper->segment_bytes = choose_segment_bytes(keeper);
     /* Each of the others was secured before the next was begun. */
     if (count)
-        rc = sync_found(segment_path(directory, files[count - 1]).text, err);
+        rc = sync_found(keeper, files[count - 1], err);
     free(files);
     return rc < 0 ? rc : open_writer(keeper, err);
 }

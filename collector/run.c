@@ -231,7 +231,7 @@ static void say_if_blocked(struct run *run)
     if (run->said_blocked) {
         buffer_add_string(&line, "warning: ");
         text_add_printable(&line, run->keeper.problem.message);
-        buffer_add_string(&line, "; the nodes keep their events until there is room again\n");
+        buffer_add_string(&line, "; the nodes keep their events until that has passed\n");
         run_log(run, buffer_string(&line));
     } else {
         run_log(run, "clustertrace: the store takes events again\n");
