@@ -63,7 +63,7 @@ static int take_batch(struct intake *intake, struct rpc_peer *peer, const Ct__Ba
 {
     const struct ledger_stream *stream = *rpc_peer_data(peer);
     struct run *run = stream ? stream->run : NULL;
-    int rc = run ? 0 : route(intake, batch->version, batch->job, batch->stream, &run, err);
+    int rc = stream ? 0 : route(intake, batch->version, batch->job, batch->stream, &run, err);
 
     if (stream && (batch->stream != stream->id || strcmp(batch->job, run->source.job) != 0))
         return error_set(err, -EINVAL, "it takes one stream in one upload");

@@ -55,7 +55,9 @@ struct settings settings_default(void)
         .request.analysis = {.input.attempt = UNKNOWN,
                              .memory_bytes = ANALYSE_DEFAULT_MEMORY_BYTES,
                              .slow_fraction = ANALYSE_DEFAULT_SLOW_FRACTION},
-        .run = {RUN_DEFAULT_SILENCE_NS, WATCHDOG_DEFAULT_NS, KEEPER_DEFAULT_CAP_BYTES},
+        .run = {.silence_ns = RUN_DEFAULT_SILENCE_NS,
+                .hang_after_ns = WATCHDOG_DEFAULT_NS,
+                .store_bytes = KEEPER_DEFAULT_CAP_BYTES},
     };
 }
 
