@@ -102,6 +102,10 @@ void keeper_close(struct keeper *keeper)
     release_reserve(keeper);
     segment_writer_close(keeper->writer);
     keeper->writer = NULL;
+    /* The last events may have come faster than they were thinned. */
+    if (keeper->cap_bytes && measure(keeper->directory.text) > keeper->cap_bytes &&
+        store_trim(keeper->directory.text, keeper->cap_bytes, &keeper->problem) < 0)
+        log_warning("cannot trim the store: %s", keeper->problem.message);
     keeper->size_bytes = measure(keeper->directory.text);
     keeper->is_open = false;
 }
