@@ -10,6 +10,7 @@
 #include "analysis/rank_links.h"
 #include "analysis/reduced.h"
 #include "base/file.h"
+#include "base/progress.h"
 
 /* Shares of the memory for sorting. All sorters fill at once, with the reader's, which take 15. */
 #define TIMELINE_PERCENT 35
@@ -237,6 +238,7 @@ static int answer(struct analysis *analysis, bool is_selection, struct error *er
     struct match_totals totals = {0};
     int rc = matcher_run(analysis->matcher, &observer, &totals, err);
 
+    progress_stage("analysing");
     report->matches = totals.matches;
     report->unmatched = totals.unmatched;
     report->reversed = totals.reversed;
@@ -288,17 +290,22 @@ int analyse(const struct analysis_request *request, struct report *report, struc
                  : exports_check(&request->exports, request->timeline, err);
 
     report->trace.texts = texts;
+    progress_open();
+    progress_stage("reading");
     if (rc == 0)
         rc = input_open(&request->input, &budget, &report->trace, &input, err);
     if (rc == 0)
         rc = start(&analysis, request, &budget, err);
+    progress_stage("sorting");
     if (rc == 0)
         rc = input_read(input, &(struct event_sink){on_event, &analysis}, err);
     input_close(input);
+    progress_stage("matching");
     if (rc == 0)
         rc = answer(&analysis, selection_is_partial(&request->input.selection), err);
     if (rc == 0 && draws(request))
         rc = write_timeline(&analysis, request, err);
+    progress_close();
 
     for (size_t q = 0; q < analysis.question_count; q++)
         analysis.questions[q]->destroy(analysis.states[q]);

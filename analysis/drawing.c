@@ -4,6 +4,7 @@
 
 #include "analysis/reduced.h"
 #include "analysis/render_json.h"
+#include "base/progress.h"
 #include "base/text.h"
 
 /* A browser's tab has 2 to 4 GB, and Perfetto needs a few hundred bytes for each entry. */
@@ -28,6 +29,7 @@ static int draw(struct drawing *drawing, struct timeline_pass *pass, struct erro
 {
     struct buffer header = {0};
 
+    progress_stage(pass->trial_bytes ? "trying a size" : "writing");
     if (pass->level) {
         struct reduction reduction = reducer_describe(drawing->reducer, pass->level);
 
@@ -173,6 +175,7 @@ int drawing_write(const struct analysis_request *request, struct report *report,
 
     if (rc == 0 && request->timeline && exports.max_bytes)
         rc = pass.level = fit(&drawing, &exports, err);
+    progress_clear();
     if (rc >= 0 && request->timeline && request->before_writing)
         rc = request->before_writing(request->timeline, report, err);
     if (rc >= 0 && (rc = draw(&drawing, &pass, err)) == 0 && pass.file_bytes)

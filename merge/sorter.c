@@ -7,12 +7,14 @@
 #include "base/array.h"
 #include "base/buffer.h"
 #include "base/file.h"
+#include "base/progress.h"
 
 #define MIN_ARENA_BYTES (64 << 10)
 #define MAX_ARENA_BYTES (UINT64_C(1) << 31)
 #define WRITE_BYTES (256 << 10)
 #define MIN_WINDOW_BYTES (2 * SORTER_MAX_RECORD_BYTES)
 #define MAX_WINDOW_BYTES (256 << 10)
+#define PROGRESS_RECORDS 4096
 #define INSERTION_SORT_BELOW 12
 
 /* In a run, each is followed by its data. */
@@ -34,6 +36,7 @@ struct sorter {
     struct path directory;
     char *arena;
     size_t arena_bytes, data_bytes, count;
+    int64_t added, given; /* the latter since the last rewinding */
     bool reading;
     size_t next; /* when nothing was spilled */
 
@@ -200,6 +203,7 @@ int sorter_add(struct sorter *sorter, struct sort_key key, const void *data, siz
         if (rc < 0)
             return rc;
     }
+    sorter->added++;
     sorter->count++;
     *entries_of(sorter) = (struct entry){key, (uint32_t)sorter->data_bytes, (uint32_t)size_bytes};
     memcpy(sorter->arena + sorter->data_bytes, data, size_bytes);
@@ -281,6 +285,9 @@ int sorter_rewind(struct sorter *sorter, struct error *err)
 
     sorter->next = sorter->heap_count = 0;
     sorter->top_was_given = false;
+    sorter->given = 0;
+    if (sorter->added >= PROGRESS_RECORDS)
+        progress_begin_events(sorter, sorter->added);
     for (size_t i = 0; i < sorter->runs.count && rc == 0; i++) {
         struct run *run = &sorter->runs.items[i];
 
@@ -310,6 +317,8 @@ static int advance_top(struct sorter *sorter, struct error *err)
 
 int sorter_next(struct sorter *sorter, struct sorted_record *record, struct error *err)
 {
+    if (++sorter->given % PROGRESS_RECORDS == 0)
+        progress_add_events(sorter, PROGRESS_RECORDS);
     if (!sorter->runs.count) {
         if (sorter->next == sorter->count)
             return 0;

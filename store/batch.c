@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "base/map.h"
+#include "base/progress.h"
 #include "base/text.h"
 #include "store/event.h"
 #include "store/segment.h"
@@ -51,8 +52,8 @@ static bool is_time(int64_t ns)
 
 static bool is_within_limits(const Ct__Batch *batch)
 {
-    bool valid =
-        batch->version && batch->number && batch->first_number <= batch->number && is_time(batch->raw_ns) && is_time(batch->unix_ns);
+    bool valid = batch->version && batch->number && batch->first_number <= batch->number &&
+                 is_time(batch->raw_ns) && is_time(batch->unix_ns);
 
     for (size_t i = 0; i < batch->n_launches; i++)
         valid &= batch->launches[i]->rank < JOB_MAX_RANKS &&
@@ -61,7 +62,9 @@ static bool is_within_limits(const Ct__Batch *batch)
         const Ct__Process *process = batch->processes[i];
 
         valid &= process->rank < JOB_MAX_RANKS && process->size <= JOB_MAX_RANKS &&
-                 is_time(process->first_ns) && is_time(process->last_ns) && is_time(process->ended_ns) && is_time(process->reset_ns) && is_time(process->started_ns);
+                 is_time(process->first_ns) && is_time(process->last_ns) &&
+                 is_time(process->ended_ns) && is_time(process->reset_ns) &&
+                 is_time(process->started_ns);
     }
     for (size_t i = 0; i < batch->n_gaps; i++)
         valid &= is_time(batch->gaps[i]->first_ns) && is_time(batch->gaps[i]->last_ns) &&
@@ -213,8 +216,10 @@ static int scan_file(struct scan *scan, struct batch_file *file, struct error *e
     struct segment_reader reader = file->reader;
     int rc = 0, more = 0;
 
-    while (rc == 0 && (more = segment_reader_next(&reader)) > 0)
+    while (rc == 0 && (more = segment_reader_next(&reader)) > 0) {
         rc = scan_batch(scan, &reader, err);
+        progress_add_bytes((int64_t)reader.batch.size);
+    }
     if (more < 0)
         rc = error_set(err, more, "cannot read %s: %s", file->path, strerror(-more));
     file->damaged_bytes = reader.damaged_bytes;
@@ -227,8 +232,12 @@ int batch_files_scan(struct batch_files *files, batch_visitor *visit, void *cont
                      struct error *err)
 {
     struct scan scan = {.visit = visit, .context = context};
+    int64_t total_bytes = 0;
     int rc = 0;
 
+    for (size_t i = 0; i < files->files.count; i++)
+        total_bytes += files->files.items[i].reader.size_bytes;
+    progress_begin_bytes(total_bytes);
     for (size_t i = 0; i < files->files.count && rc == 0; i++)
         rc = scan_file(&scan, &files->files.items[i], err);
     map_free(&scan.seen);

@@ -2,12 +2,15 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/progress.h"
 #include "merge/foreign/foreign.h"
 #include "merge/foreign/ties.h"
 
 /* How far a trace's wall clock may be from the store's reading of it. A profiler that takes CUPTI
  * over from the probe needs far longer to start. */
 #define LIVE_SLACK_NS NS_PER_MS
+
+#define PROGRESS_BYTES (256 << 10)
 
 struct delivery {
     struct import *import;
@@ -167,7 +170,7 @@ static int deliver_source(struct delivery *delivery, const struct source *source
     struct event event;
     size_t next = 0;
 
-    for (int64_t at = source->events_at; rc == 0 && at < source->events_end;) {
+    for (int64_t at = source->events_at, told = at; rc == 0 && at < source->events_end;) {
         const struct operation *operation =
             next < delivery->operations.count && delivery->operations.items[next].event_at == at
                 ? &delivery->operations.items[next++]
@@ -175,6 +178,10 @@ static int deliver_source(struct delivery *delivery, const struct source *source
 
         if (!scratch_next_event(staged, &at, &event))
             return scratch_check(staged, err);
+        if (at - told >= PROGRESS_BYTES) {
+            progress_add_bytes(at - told);
+            told = at;
+        }
         if (import_keeps(source, event.start_ns))
             rc = deliver_event(delivery, source, &event, operation, sink, err);
     }
@@ -185,8 +192,13 @@ int foreign_deliver(struct import *import, const struct live *live, const struct
                     struct error *err)
 {
     struct delivery delivery = {.import = import, .live = live};
+    int64_t total_bytes = 0;
     int rc = 0;
 
+    for (const struct source *each = import->sources.items; each < ARRAY_END(import->sources);
+         each++)
+        total_bytes += each->chosen ? each->events_end - each->events_at : 0;
+    progress_begin_bytes(total_bytes);
     for (size_t i = 0; i < import->sources.count && rc == 0; i++) {
         if (import->sources.items[i].chosen)
             rc = deliver_source(&delivery, &import->sources.items[i], sink, err);

@@ -13,6 +13,7 @@
 
 #include "base/array.h"
 #include "base/file.h"
+#include "base/progress.h"
 #include "base/text.h"
 
 #define GZIP_MAGIC "\x1f\x8b"
@@ -51,6 +52,7 @@ static size_t read_file(struct bytes *bytes, uint8_t *out, size_t capacity)
         return 0;
     }
     bytes->offset += size;
+    progress_add_bytes(size);
     return (size_t)size;
 }
 

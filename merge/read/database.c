@@ -7,9 +7,14 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/progress.h"
 #include "base/text.h"
 #include "merge/json/bytes.h"
 #include "merge/json/scan.h"
+
+/* Of SQLite's instructions between two looks at the progress, and its default size of a page. */
+#define PROGRESS_INSTRUCTIONS 50000
+#define USUAL_PAGE_BYTES 4096
 
 static void note_failure(struct rows *rows)
 {
@@ -265,6 +270,15 @@ static int unpack(const struct import *import, const char *path, struct path *co
 }
 
 /* As immutable it needs no lock and no journal, and so no right to write beside it. */
+static int count_pages_read(void *handle)
+{
+    int pages = 0, most = 0;
+
+    sqlite3_db_status(handle, SQLITE_DBSTATUS_CACHE_MISS, &pages, &most, true);
+    progress_add_bytes((int64_t)pages * USUAL_PAGE_BYTES);
+    return 0;
+}
+
 static int open_handle(struct database *database, const char *path)
 {
     struct buffer uri = {0};
@@ -280,6 +294,8 @@ static int open_handle(struct database *database, const char *path)
     buffer_free(&uri);
     if (status != SQLITE_OK)
         return status;
+    sqlite3_progress_handler(database->handle, PROGRESS_INSTRUCTIONS, count_pages_read,
+                             database->handle);
     sqlite3_limit(database->handle, SQLITE_LIMIT_LENGTH, JSON_MAX_STRING_BYTES);
     /* Only with a writable schema does it open a file that is cut short. */
     return sqlite3_exec(

@@ -1,7 +1,9 @@
 #include "merge/read/input.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
+#include "base/progress.h"
 #include "merge/foreign/foreign.h"
 #include "merge/read/database.h"
 #include "merge/read/folder.h"
@@ -20,6 +22,21 @@ struct input {
     struct live live;
     const struct event_sink *sink;
 };
+
+/* Of the files whose kinds lie between the two. */
+static int64_t size_of(const struct input *input, enum input_kind first, enum input_kind last)
+{
+    int64_t size_bytes = 0;
+    struct stat status;
+
+    for (size_t i = 0; i < input->files.count; i++) {
+        const struct found_file *file = &input->files.items[i];
+
+        if (file->kind >= first && file->kind <= last && stat(file->path, &status) == 0)
+            size_bytes += status.st_size;
+    }
+    return size_bytes;
+}
 
 static bool has_traces(const struct input *input)
 {
@@ -150,6 +167,7 @@ int input_open(const struct input_request *request, const struct sort_budget *bu
     *input = (struct input){.request = request, .budget = budget, .trace = trace};
     for (size_t i = 0; i < request->count && rc == 0; i++)
         rc = found_files_add(&input->files, request->paths[i], err);
+    progress_begin_bytes(size_of(input, INPUT_CHROME, INPUT_DATABASE));
     for (size_t i = 0; i < input->files.count && rc == 0; i++) {
         if (input->files.items[i].kind >= INPUT_CHROME)
             rc = import_file(input, &input->files.items[i], err);
@@ -173,6 +191,7 @@ static int read_all(void *context, const struct event_sink *sink, struct error *
     int rc = 0;
 
     input->sink = sink;
+    progress_begin_bytes(size_of(input, INPUT_TIMELINE, INPUT_TIMELINE));
     if (input->reader)
         rc = input->reader->read(input->state, input->budget,
                                  has_traces(input) ? &(struct event_sink){take_live, input} : sink,

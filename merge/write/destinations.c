@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "merge/write/output.h"
 #include "store/naming.h"
 
@@ -69,6 +70,7 @@ static int finish_folder(const struct folder_draft *draft, bool takes_name, stru
 
     if (rc < 0 || !takes_name)
         return rc;
+    progress_clear();
     log_progress("the earlier files are now in %s", path_shortened(other.text));
     return rename(temporary, final) < 0 ? error_system(err, "cannot write %s", final) : 0;
 }
