@@ -1,4 +1,5 @@
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -23,11 +24,15 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=bool(SANITIZER))
 def sanitizer_reports():
-    """The folder of reports. The test during which one appears fails."""
+    """The folder of reports. The test during which one appears fails, and in any case the run."""
     if not SANITIZER:
         pytest.skip("only scripts/sanitize runs this")
     folder = Path(os.environ["CLUSTERTRACE_BUILD"]) / "reports"
     earlier = set(folder.iterdir())
     yield folder
     for report in set(folder.iterdir()) - earlier:
-        pytest.fail(f"{report}:\n{report.read_text(errors='replace')[:4000]}", pytrace=False)
+        # With several workers, test_sanitizers.py may be planting and removing its own meanwhile.
+        with suppress(FileNotFoundError):
+            text = report.read_text(errors="replace")
+            if "#1" in text and "sanitize/faults.c" not in text:
+                pytest.fail(f"{report}:\n{text[:4000]}", pytrace=False)

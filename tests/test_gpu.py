@@ -510,6 +510,7 @@ def start():
         ("start()", "left at exit"),
     ],
 )
+@pytest.mark.unsanitized("an untraced Python loads the stand-in, with no runtime before it")
 def test_the_stand_in_aborts_a_client_that_breaks_a_rule(tmp_path, mistake, complaint):
     command = [sys.executable, "-c", CLIENT + mistake, STANDINS / "libcuda.so.1", standin()]
 

@@ -55,6 +55,7 @@ def test_the_streams_and_arguments_pass_through_untouched(tmp_path):
     assert "complaint" in done.stderr.splitlines()
 
 
+@pytest.mark.unsanitized("the sanitizers add variables of their own")
 def test_the_command_has_no_descriptor_blocked_signal_or_variable_that_it_should_not(tmp_path):
     script = "ls /proc/$$/fd; grep -E 'Sig(Blk|Ign)' /proc/self/status; env | cut -d= -f1 | sort"
     plain = run(["nohup", "sh", "-c", script], tmp_path).stdout.splitlines()
