@@ -499,6 +499,7 @@ def bundle(tmp_path_factory):
     return directory / "clustertrace"
 
 
+@pytest.mark.unsanitized("a bundle cannot hold the sanitizer's runtime")
 def test_the_bundle_traces_with_its_own_libraries_and_keeps_them_from_the_job(bundle, tmp_path):
     script = 'cat /proc/$PPID/maps >agent; cat /proc/$$/maps >job; echo "$LD_LIBRARY_PATH"'
     done = run([bundle / "bin/gpuagent", "sh", "-c", script], tmp_path, {"LD_LIBRARY_PATH": "/x"})
@@ -516,6 +517,7 @@ def test_the_bundle_traces_with_its_own_libraries_and_keeps_them_from_the_job(bu
     assert report_of(tmp_path / TIMELINE)["ranks"][0]["end"] == "exit"
 
 
+@pytest.mark.unsanitized("a bundle cannot hold the sanitizer's runtime")
 def test_the_bundle_has_a_working_self_check(bundle, tmp_path):
     program = bundle / "bin/clustertrace-selfcheck"
     done, _ = selfcheck(tmp_path, program=program, env={"CUDA_VISIBLE_DEVICES": ""})
@@ -525,6 +527,7 @@ def test_the_bundle_has_a_working_self_check(bundle, tmp_path):
         assert (bundle / workload.relative_to(BUILD)).exists()
 
 
+@pytest.mark.unsanitized("a bundle cannot hold the sanitizer's runtime")
 def test_a_bundle_over_the_limit_is_not_written(tmp_path):
     command = [ROOT / "scripts/bundle", "--build", BUILD, "--limit", "1", "packed.tar.gz"]
     done = run(command, tmp_path, check=False)

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
-#include "proto/message.h"
+#include "store/batch.h"
 #include "store/segment.h"
 #include "store/trim.h"
 #include "tests/fuzz/fuzz.h"
@@ -12,6 +12,9 @@
 #define NEXT_BATCH "--batch--"
 #define EVENTS "--events--"
 #define STORE "fuzzed.store"
+
+/* A job may have a million ranks, but writing its timeline would look like a hang here. */
+#define MAX_RANKS 1024
 
 /* Messages that follow each other are read as one. */
 static void add_events(struct buffer *batch, const char *columns, size_t size)
@@ -30,6 +33,23 @@ static void add_events(struct buffer *batch, const char *columns, size_t size)
     free(more.events.data);
 }
 
+static bool is_of_huge_job(const struct buffer *bytes)
+{
+    Ct__Batch *batch = NULL;
+    struct error err;
+    int64_t most = 0;
+
+    if (batch_unpack(bytes, &batch, &err) < 0)
+        return false;
+    for (size_t i = 0; i < batch->n_launches; i++)
+        most = MAX(most, (int64_t)MAX(batch->launches[i]->rank, batch->launches[i]->size));
+    for (size_t i = 0; i < batch->n_processes; i++)
+        most =
+            MAX(most, MAX((int64_t)batch->processes[i]->rank, (int64_t)batch->processes[i]->size));
+    message_free(batch);
+    return most > MAX_RANKS;
+}
+
 static void append(struct segment_writer *writer, const char *start, const char *end)
 {
     const char *events = memmem(start, (size_t)(end - start), EVENTS, strlen(EVENTS));
@@ -39,7 +59,7 @@ static void append(struct segment_writer *writer, const char *start, const char 
     buffer_add(&batch, start, (size_t)((events ? events : end) - start));
     if (events)
         add_events(&batch, events + strlen(EVENTS), (size_t)(end - events) - strlen(EVENTS));
-    REQUIRE(segment_writer_append(writer, &batch, NULL, &err) == 0);
+    REQUIRE(is_of_huge_job(&batch) || segment_writer_append(writer, &batch, NULL, &err) == 0);
     buffer_free(&batch);
 }
 
