@@ -87,7 +87,9 @@ def test_an_agent_passes_on_that_a_collector_is_too_old_and_keeps_its_events(tmp
     assert report_of(*tmp_path.glob("*.spool"))["ranks"][0]["end"] == "exit"
 
 
-@pytest.mark.parametrize("name", ["", "../outside", "a/b", "a\nb", pytest.param("x" * 5000, id="long")])
+@pytest.mark.parametrize(
+    "name", ["", "../outside", "a/b", "a\nb", pytest.param("x" * 5000, id="long")]
+)
 def test_a_job_name_that_could_be_a_path_is_refused(tmp_path, name):
     (work := tmp_path / "work").mkdir()
     with collector(work) as serving:
