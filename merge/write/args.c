@@ -4,6 +4,20 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "merge/write/put.h"
+
+#define MAX_KEY_BYTES 31
+
+/* Padded, since a copy of a fixed size needs no call. */
+static const struct key {
+    char text[MAX_KEY_BYTES];
+    uint8_t size_bytes;
+    enum field_type type;
+} keys[] = {
+#define X(id, key, type) {"\"" key "\":", sizeof(key) + 2, TYPE_##type},
+    FIELD_TABLE(X)
+#undef X
+};
 
 static void add_id(struct buffer *out, uint64_t id)
 {
@@ -38,12 +52,13 @@ static void add_triple(struct buffer *out, uint64_t triple)
     buffer_add_char(out, ']');
 }
 
-static void add_kept(struct buffer *out, const struct trace *trace, int64_t offset)
+const char *args_find_kept(const struct trace *trace, const struct fields *fields,
+                           size_t *size_bytes)
 {
-    size_t size;
-    const char *text = scratch_get_sized(trace->texts, offset, &size);
-
-    buffer_add(out, text, size);
+    *size_bytes = 0;
+    return fields_has(fields, FIELD_ARGS)
+               ? scratch_get_sized(trace->texts, fields->value[FIELD_ARGS], size_bytes)
+               : NULL;
 }
 
 static void add_value(struct buffer *out, const struct trace *trace, enum field_type type,
@@ -72,13 +87,26 @@ static void add_value(struct buffer *out, const struct trace *trace, enum field_
         text_add_json(out, op_name(value));
         break;
     case TYPE_ARGS:
-        add_kept(out, trace, value);
         break;
     }
 }
 
+static void add_field(struct buffer *out, const struct trace *trace, enum field field,
+                      int64_t value)
+{
+    const struct key *key = &keys[field];
+
+    if (!buffer_reserve(out, MAX_KEY_BYTES + PUT_MAX_NUMBER_BYTES))
+        return;
+    char *at = (char *)memcpy(put_start(out), key->text, MAX_KEY_BYTES) + key->size_bytes;
+
+    put_end(out, key->type == TYPE_INT ? put_int(at, value) : at);
+    if (key->type != TYPE_INT)
+        add_value(out, trace, key->type, value);
+}
+
 void args_add(struct buffer *out, const struct trace *trace, const struct fields *fields,
-              const char *stream_key)
+              const char *kept, size_t kept_bytes, const char *stream_key)
 {
     char before = '{';
 
@@ -87,13 +115,12 @@ void args_add(struct buffer *out, const struct trace *trace, const struct fields
     buffer_add_string(out, ",\"args\":");
     FIELDS_EACH (field, fields->present) {
         buffer_add_char(out, before);
-        if (field != FIELD_ARGS) {
-            buffer_add_char(out, '"');
-            buffer_add_string(out,
-                              field == FIELD_STREAM && stream_key ? stream_key : field_key(field));
-            buffer_add_string(out, "\":");
-        }
-        add_value(out, trace, field_type(field), fields->value[field]);
+        if (field == FIELD_ARGS)
+            buffer_add(out, kept, kept_bytes);
+        else if (field == FIELD_STREAM && stream_key)
+            buffer_printf(out, "\"%s\":%lld", stream_key, (long long)fields->value[field]);
+        else
+            add_field(out, trace, field, fields->value[field]);
         before = ',';
     }
     buffer_add_char(out, '}');
@@ -114,9 +141,12 @@ void args_walk_start(struct args_walk *walk, const struct trace *trace, const st
     walk->left = fields->present & ~FIELD_BIT(FIELD_ARGS);
     walk->object = NULL;
     if (fields_has(fields, FIELD_ARGS)) {
+        size_t size_bytes;
+        const char *kept = args_find_kept(trace, fields, &size_bytes);
+
         walk->kept.size = 0;
         buffer_add_char(&walk->kept, '{');
-        add_kept(&walk->kept, trace, fields->value[FIELD_ARGS]);
+        buffer_add(&walk->kept, kept, size_bytes);
         buffer_add_char(&walk->kept, '}');
         walk->scan.recorded_depth = 1;
         if (scan_buffer(&walk->scan, &walk->kept))

@@ -5,10 +5,15 @@
 #include "merge/json/scan.h"
 #include "merge/trace.h"
 
-/* Appends a comma and the member "args", or nothing if there are no fields. `stream_key` is NULL,
- * or takes the place of FIELD_STREAM's. */
+/* The text of FIELD_ARGS, or none. It is valid until the trace's texts are next used. */
+const char *args_find_kept(const struct trace *trace, const struct fields *fields,
+                           size_t *size_bytes);
+
+/* Appends a comma and the member "args", or nothing if there are no fields. It reads only the names
+ * of the trace, and takes that text from `kept`. `stream_key` is NULL, or takes the place of
+ * FIELD_STREAM's. */
 void args_add(struct buffer *out, const struct trace *trace, const struct fields *fields,
-              const char *stream_key);
+              const char *kept, size_t kept_bytes, const char *stream_key);
 
 /* One that is not finite becomes a string. */
 void args_add_real(struct buffer *out, double value);

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/pipeline.h"
 #include "base/text.h"
 #include "merge/binary/xplane.h"
 #include "store/naming.h"
@@ -71,6 +72,8 @@ int exports_check(const struct exports *exports, const char *timeline, struct er
     struct path ranks = exports_ranks_folder(exports, timeline);
     int rc = exports->logdir ? check_creatable(exports->logdir, "--logdir", err) : 0;
 
+    if (exports->threads > PIPELINE_MAX_THREADS)
+        return error_set(err, -EINVAL, "--threads is at most %d", PIPELINE_MAX_THREADS);
     if (exports->max_bytes && !timeline)
         return error_set(
             err, -EINVAL,

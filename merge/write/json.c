@@ -4,80 +4,65 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "merge/write/args.h"
+#include "merge/write/json_piece.h"
 #include "merge/write/output.h"
-#include "merge/write/writer.h"
+#include "merge/write/put.h"
 #include "store/naming.h"
 
-#define FLUSH_BYTES (256 << 10)
+#define PIECE_BYTES (512 << 10)
 
 struct json_writer {
     struct writer writer;
     struct output *output;
-    struct buffer text;
+    struct json_piece piece;
+    struct buffer text; /* follows the piece; what is rare is formatted here */
     bool has_entries;
 
     /* If each rank gets a file: where, and whose is open. */
     const char *folder;
     int64_t rank;
-
-    /* `"pid":P,"tid":T,"ts":` of the last row used, which the next slice nearly always shares. */
-    struct buffer place;
-    int64_t place_tid;
 };
+
+static void move_text(struct json_writer *json)
+{
+    if (json->text.size)
+        json_piece_add_text(&json->piece, json->text.data, json->text.size);
+    json->text.size = 0;
+}
 
 static void flush(struct json_writer *json)
 {
     struct canvas *canvas = json->writer.canvas;
 
-    canvas_check_memory(canvas, !json->place.failed);
+    move_text(json);
+    canvas_check_memory(canvas, !json->text.failed);
     if (canvas->rc == 0)
-        canvas->rc = output_write(json->output, &json->text, canvas->err);
-    json->text.size = 0;
+        canvas->rc = output_format(json->output, json_piece_format, canvas->trace,
+                                   &json->piece.entries, canvas->err);
+    json->piece.entries.size = json->piece.text_bytes = 0;
+}
+
+static void flush_if_full(struct json_writer *json)
+{
+    if (json->piece.text_bytes + json->text.size >= PIECE_BYTES)
+        flush(json);
+}
+
+/* Slices and arrows are never the first entry, since their row is named before them. */
+static struct json_piece *next_in_piece(struct json_writer *json)
+{
+    flush_if_full(json);
+    move_text(json);
+    return &json->piece;
 }
 
 static struct buffer *start_entry(struct json_writer *json, const char *opening)
 {
-    if (json->text.size >= FLUSH_BYTES)
-        flush(json);
+    flush_if_full(json);
     buffer_add_string(&json->text, json->has_entries ? ",\n" : "\n");
     buffer_add_string(&json->text, opening);
     json->has_entries = true;
     return &json->text;
-}
-
-static void add_labels(struct buffer *out, const char *category, const char *name)
-{
-    if (category) {
-        buffer_add_string(out, ",\"cat\":");
-        text_add_json(out, category);
-    }
-    buffer_add_string(out, ",\"name\":");
-    text_add_json(out, name);
-}
-
-static void add_microseconds(struct buffer *out, int64_t ns)
-{
-    int rest = (int)(ns % 1000);
-    const char decimals[] = {'.', (char)('0' + rest / 100), (char)('0' + rest / 10 % 10),
-                             (char)('0' + rest % 10)};
-
-    buffer_add_int(out, ns / 1000);
-    buffer_add(out, decimals, sizeof(decimals));
-}
-
-static void add_place(struct json_writer *json, const struct row *row, int64_t time_ns)
-{
-    if (row->tid != json->place_tid) {
-        json->place_tid = row->tid;
-        json->place.size = 0;
-        buffer_add_string(&json->place, ",\"pid\":");
-        buffer_add_int(&json->place, row_pid(row));
-        buffer_add_string(&json->place, ",\"tid\":");
-        buffer_add_int(&json->place, row->tid);
-        buffer_add_string(&json->place, ",\"ts\":");
-    }
-    buffer_add(&json->text, json->place.data, json->place.size);
-    add_microseconds(&json->text, time_ns);
 }
 
 /* Names a process, with tid 0, or a thread, and gives it its place in the order. */
@@ -109,38 +94,19 @@ static void add_row(struct writer *writer, const struct row *row, const char *na
 static void add_slice(struct writer *writer, const struct row *row, const struct event *event)
 {
     struct json_writer *json = (struct json_writer *)writer;
-    const struct trace *trace = writer->canvas->trace;
-    struct buffer *out = start_entry(json, event->shape == SHAPE_MARK ? "{\"ph\":\"i\",\"s\":\"t\""
-                                                                      : "{\"ph\":\"X\"");
 
-    add_labels(out, trace_category_name(trace, event->category), trace_name(trace, event->name));
-    add_place(json, row, event->start_ns);
-    if (event->shape != SHAPE_MARK) {
-        buffer_add_string(out, ",\"dur\":");
-        add_microseconds(out, event->end_ns - event->start_ns);
-    }
     /* HolisticTraceAnalysis takes whatever has a stream for a kernel, but knows PyTorch's waits. */
-    args_add(out, trace, &event->fields,
-             json->folder && !event_is_on_gpu(event) && event->category != CATEGORY_CUDA_SYNC
-                 ? TIMELINE_RANK_STREAM_KEY
-                 : NULL);
-    buffer_add_char(out, '}');
+    json_piece_add_slice(next_in_piece(json), writer->canvas->trace, row, event,
+                         json->folder && !event_is_on_gpu(event) &&
+                             event->category != CATEGORY_CUDA_SYNC);
 }
 
 static void add_arrow(struct writer *writer, const struct row *row, const struct arrow_end *end)
 {
     struct json_writer *json = (struct json_writer *)writer;
 
-    if (json->folder && end->kind == ARROW_TRANSFER)
-        return;
-    struct buffer *out =
-        start_entry(json, end->starts ? "{\"ph\":\"s\"" : "{\"ph\":\"f\",\"bp\":\"e\"");
-
-    add_labels(out, end->category, end->name);
-    buffer_add_string(out, ",\"id\":");
-    buffer_add_int(out, (int64_t)end->id);
-    add_place(json, row, end->time_ns);
-    buffer_add_char(out, '}');
+    if (!json->folder || end->kind != ARROW_TRANSFER)
+        json_piece_add_arrow(next_in_piece(json), row, end);
 }
 
 /* Its category tells a counter that was kept from those that follow from the slices. */
@@ -149,12 +115,20 @@ static void add_counter(struct writer *writer, const struct counter_value *value
     const struct trace *trace = writer->canvas->trace;
     struct buffer *out = start_entry((struct json_writer *)writer, "{\"ph\":\"C\"");
 
-    add_labels(out, value->kept ? trace_category_name(trace, value->kept->category) : NULL,
-               value->name);
-    buffer_printf(out, ",\"pid\":%lld,\"tid\":0,\"ts\":", (long long)value->pid);
-    add_microseconds(out, value->time_ns);
     if (value->kept) {
-        args_add(out, trace, &value->kept->fields, NULL);
+        buffer_add_string(out, ",\"cat\":");
+        text_add_json(out, trace_category_name(trace, value->kept->category));
+    }
+    buffer_add_string(out, ",\"name\":");
+    text_add_json(out, value->name);
+    buffer_printf(out, ",\"pid\":%lld,\"tid\":0,\"ts\":", (long long)value->pid);
+    if (buffer_reserve(out, PUT_MAX_NUMBER_BYTES))
+        put_end(out, put_microseconds(put_start(out), value->time_ns));
+    if (value->kept) {
+        size_t size_bytes;
+        const char *values = args_find_kept(trace, &value->kept->fields, &size_bytes);
+
+        args_add(out, trace, &value->kept->fields, values, size_bytes, NULL);
         buffer_add_char(out, '}');
         return;
     }
@@ -181,7 +155,7 @@ static void add_heading(struct json_writer *json)
 static void free_writer(struct json_writer *json)
 {
     buffer_free(&json->text);
-    buffer_free(&json->place);
+    buffer_free(&json->piece.entries);
     free(json);
 }
 
@@ -199,7 +173,7 @@ static void close_whole(struct writer *writer)
         buffer_add_string(&json->text, i ? ",\n" : ",\n\"sources\":[\n");
         buffer_add(&json->text, text, size);
         buffer_add_string(&json->text, i + 1 < sources ? "" : "]");
-        flush(json);
+        flush_if_full(json);
     }
     buffer_add_string(&json->text, "}\n");
     flush(json);
@@ -241,8 +215,8 @@ static void enter_rank(struct json_writer *json, int64_t rank)
         return;
     leave_rank(json);
     if (canvas->rc == 0)
-        canvas->rc =
-            output_open(naming_rank_file(json->folder, rank).text, &json->output, canvas->err);
+        canvas->rc = output_open(naming_rank_file(json->folder, rank).text, canvas_threads(canvas),
+                                 &json->output, canvas->err);
     json->rank = rank;
     /* HolisticTraceAnalysis searches the text for the first "rank" that a space follows. */
     buffer_printf(&json->text,

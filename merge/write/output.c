@@ -1,122 +1,133 @@
 #include "merge/write/output.h"
 
+#include <endian.h>
 #include <fcntl.h>
 #include <stdlib.h>
-
-#if HAVE_ISAL
-#include <isa-l/igzip_lib.h>
-#else
 #include <zlib.h>
-#endif
 
+#include "base/array.h"
 #include "base/file.h"
+#include "base/pipeline.h"
 #include "base/text.h"
+#include "merge/write/deflater.h"
+
+/* One thread puts the events in order for all the others, and each job holds a megabyte or two. */
+#define MAX_DEFAULT_THREADS 16
+#define SPARE_JOBS 3
+
+/* RFC 1952: deflate, without a name or a time, at the fastest level, from Unix. */
+#define GZIP_HEADER "\x1f\x8b\x08\0\0\0\0\0\x04\x03"
+
+struct job {
+    output_formatter *format; /* NULL if the piece is the text */
+    const void *context;
+    struct buffer piece, formatted, deflated;
+    struct deflater *deflater;
+    uint32_t crc;
+};
 
 struct output {
     struct draft draft;
     bool compressed, finished;
     int64_t trial_bytes, file_bytes, text_bytes;
-#if HAVE_ISAL
-    struct isal_zstream stream;
-    uint8_t level_memory[ISAL_DEF_LVL1_DEFAULT];
-#else
-    z_stream stream;
-#endif
-    uint8_t block[256 << 10];
+    uint32_t crc;
+
+    struct pipeline *pipeline;
+    size_t added, written; /* jobs */
+    size_t job_count;
+    struct job jobs[];
 };
 
-#if HAVE_ISAL
-
-static bool start_deflate(struct output *output)
+static struct buffer *text_of(struct job *job)
 {
-    isal_deflate_init(&output->stream);
-    output->stream.gzip_flag = IGZIP_GZIP;
-    output->stream.level = 1;
-    output->stream.level_buf = output->level_memory;
-    output->stream.level_buf_size = sizeof(output->level_memory);
-    return true;
+    return job->format ? &job->formatted : &job->piece;
 }
 
-static bool step_deflate(struct output *output, bool last)
+static void do_job(void *context, size_t number)
 {
-    output->stream.end_of_stream = last;
-    return isal_deflate(&output->stream) == COMP_OK;
+    struct output *output = context;
+    struct job *job = &output->jobs[number % output->job_count];
+
+    job->formatted.size = job->deflated.size = 0;
+    if (job->format)
+        job->format(job->context, &job->piece, &job->formatted);
+    if (!output->compressed)
+        return;
+    if (job->deflater || (job->deflater = deflater_create()))
+        job->crc = deflater_add(job->deflater, text_of(job), &job->deflated);
+    else
+        job->deflated.failed = true;
 }
 
-static void end_deflate(struct output *output)
+static struct output *create(int threads, bool compressed)
 {
-    (void)output;
+    int cores = threads ? threads : pipeline_count_cores();
+    int used = MIN(cores, threads ? PIPELINE_MAX_THREADS : MAX_DEFAULT_THREADS);
+    size_t job_count = used > 1 ? (size_t)used + SPARE_JOBS : 1;
+    struct output *output = calloc(1, sizeof(*output) + job_count * sizeof(struct job));
+
+    if (!output || !(output->pipeline = pipeline_create(used, do_job, output))) {
+        free(output);
+        return NULL;
+    }
+    output->job_count = job_count;
+    output->compressed = compressed;
+    return output;
 }
 
-#else
-
-static bool start_deflate(struct output *output)
+static void destroy(struct output *output)
 {
-    const int gzip_window = 16 + MAX_WBITS;
-    return deflateInit2(&output->stream, 1, Z_DEFLATED, gzip_window, 8, Z_DEFAULT_STRATEGY) == Z_OK;
+    pipeline_destroy(output->pipeline);
+    for (struct job *job = output->jobs; job < output->jobs + output->job_count; job++) {
+        buffer_free(&job->piece);
+        buffer_free(&job->formatted);
+        buffer_free(&job->deflated);
+        deflater_destroy(job->deflater);
+    }
+    free(output);
 }
 
-static bool step_deflate(struct output *output, bool last)
+static int give(struct output *output, int rc, struct output **out)
 {
-    return deflate(&output->stream, last ? Z_FINISH : Z_NO_FLUSH) != Z_STREAM_ERROR;
+    if (rc < 0)
+        destroy(output);
+    else
+        *out = output;
+    return rc;
 }
 
-static void end_deflate(struct output *output)
+int output_open_unnamed(int fd, int threads, struct output **out, struct error *err)
 {
-    deflateEnd(&output->stream);
-}
-
-#endif
-
-int output_open_unnamed(int fd, struct output **out, struct error *err)
-{
-    struct output *output = calloc(1, sizeof(*output));
+    struct output *output = create(threads, false);
 
     if (!output)
         return error_no_memory(err);
     output->draft.final = path_format("a temporary file in %s", path_temporary_directory());
     output->draft.fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    if (output->draft.fd < 0) {
-        int rc = error_system(err, "cannot write %s", output->draft.final.text);
+    int rc =
+        output->draft.fd < 0 ? error_system(err, "cannot write %s", output->draft.final.text) : 0;
 
-        free(output);
-        return rc;
-    }
-    *out = output;
-    return 0;
+    return give(output, rc, out);
 }
 
-int output_open(const char *path, struct output **out, struct error *err)
+int output_open(const char *path, int threads, struct output **out, struct error *err)
 {
-    struct output *output = calloc(1, sizeof(*output));
+    struct output *output = create(threads, text_ends_with(path, ".gz"));
 
-    if (!output)
-        return error_no_memory(err);
-    int rc = draft_open(&output->draft, path, 0600, err);
-    if (rc < 0) {
-        free(output);
-        return rc;
-    }
-    output->compressed = text_ends_with(path, ".gz");
-    if (output->compressed && !start_deflate(output))
-        return output_close(output, error_no_memory(err), err);
-    *out = output;
-    return 0;
+    return output ? give(output, draft_open(&output->draft, path, 0600, err), out)
+                  : error_no_memory(err);
 }
 
-int output_open_trial(const char *path, int64_t limit_bytes, struct output **out, struct error *err)
+int output_open_trial(const char *path, int threads, int64_t limit_bytes, struct output **out,
+                      struct error *err)
 {
-    struct output *output = calloc(1, sizeof(*output));
+    struct output *output = create(threads, text_ends_with(path, ".gz"));
 
     if (!output)
         return error_no_memory(err);
     output->draft.final = path_format("%s", path);
     output->trial_bytes = limit_bytes;
-    output->compressed = text_ends_with(path, ".gz");
-    if (output->compressed && !start_deflate(output))
-        return output_close(output, error_no_memory(err), err);
-    *out = output;
-    return 0;
+    return give(output, 0, out);
 }
 
 static int put(struct output *output, const void *bytes, size_t size_bytes, struct error *err)
@@ -129,42 +140,73 @@ static int put(struct output *output, const void *bytes, size_t size_bytes, stru
                : 0;
 }
 
-static int compress_text(struct output *output, char *text, size_t size_bytes, bool last,
-                         struct error *err)
+static int put_deflated(struct output *output, const void *bytes, size_t size_bytes,
+                        struct error *err)
 {
-    int rc;
+    int rc = output->file_bytes ? 0 : put(output, GZIP_HEADER, sizeof(GZIP_HEADER) - 1, err);
+    return rc < 0 ? rc : put(output, bytes, size_bytes, err);
+}
 
-    output->stream.next_in = (uint8_t *)text;
-    output->stream.avail_in = (uint32_t)size_bytes;
-    do {
-        output->stream.next_out = output->block;
-        output->stream.avail_out = sizeof(output->block);
-        if (!step_deflate(output, last))
-            return error_set(err, -EIO, "cannot compress %s", output->draft.final.text);
-        rc = put(output, output->block, sizeof(output->block) - output->stream.avail_out, err);
-    } while (rc == 0 && (output->stream.avail_in || !output->stream.avail_out));
+static int write_oldest(struct output *output, struct error *err)
+{
+    struct job *job = &output->jobs[output->written++ % output->job_count];
+
+    pipeline_take(output->pipeline);
+    const struct buffer *text = text_of(job);
+
+    if (text->failed || job->deflated.failed)
+        return error_no_memory(err);
+    output->text_bytes += (int64_t)text->size;
+    if (!output->compressed)
+        return put(output, text->data, text->size, err);
+    output->crc = (uint32_t)crc32_combine(output->crc, job->crc, (z_off_t)text->size);
+    return put_deflated(output, job->deflated.data, job->deflated.size, err);
+}
+
+int output_format(struct output *output, output_formatter *format, const void *context,
+                  struct buffer *piece, struct error *err)
+{
+    struct job *job = &output->jobs[output->added % output->job_count];
+    int rc = piece->failed ? error_no_memory(err) : 0;
+
+    if (rc == 0 && output->added - output->written == output->job_count)
+        rc = write_oldest(output, err);
+    if (rc == 0) {
+        struct buffer used = job->piece;
+
+        job->format = format;
+        job->context = context;
+        job->piece = *piece;
+        *piece = used;
+        output->added++;
+        pipeline_add(output->pipeline);
+    }
+    piece->size = 0;
     return rc;
 }
 
 int output_write(struct output *output, struct buffer *text, struct error *err)
 {
-    size_t size = text->size;
+    return output_format(output, NULL, NULL, text, err);
+}
 
-    text->size = 0;
-    output->text_bytes += (int64_t)size;
-    if (text->failed)
-        return error_no_memory(err);
-    return output->compressed ? compress_text(output, text->data, size, false, err)
-                              : put(output, text->data, size, err);
+static int end_member(struct output *output, struct error *err)
+{
+    uint32_t trailer[] = {htole32(output->crc), htole32((uint32_t)output->text_bytes)};
+    int rc = put_deflated(output, DEFLATER_END, sizeof(DEFLATER_END) - 1, err);
+
+    return rc < 0 ? rc : put(output, trailer, sizeof(trailer), err);
 }
 
 int output_finish(struct output *output, int64_t *file_bytes, int64_t *text_bytes,
                   struct error *err)
 {
-    int rc = output->compressed && !output->finished
-                 ? compress_text(output, (char[1]){0}, 0, true, err)
-                 : 0;
+    int rc = 0;
 
+    while (rc == 0 && output->written < output->added)
+        rc = write_oldest(output, err);
+    if (rc == 0 && output->compressed && !output->finished)
+        rc = end_member(output, err);
     output->finished = true;
     *file_bytes = output->file_bytes;
     *text_bytes = output->text_bytes;
@@ -177,10 +219,8 @@ int output_close(struct output *output, int rc, struct error *err)
 
     if (rc == 0)
         rc = output_finish(output, &file_bytes, &text_bytes, err);
-    if (output->compressed)
-        end_deflate(output);
     if (!output->trial_bytes)
         rc = draft_close(&output->draft, rc, err);
-    free(output);
+    destroy(output);
     return rc;
 }

@@ -47,7 +47,7 @@ struct open_slices {
 struct pftrace {
     struct writer writer;
     struct output *output;
-    struct buffer packets, block, zipped;
+    struct buffer packets;
     struct args_walk args;
 
     struct names tables[TABLE_COUNT];
@@ -64,22 +64,30 @@ struct pftrace {
     struct map counters;
 };
 
+static void compress_packets(const void *context, const struct buffer *packets, struct buffer *out)
+{
+    uLongf size = compressBound(packets->size);
+    Bytef *zipped = malloc(size);
+
+    (void)context;
+    if (zipped && compress2(zipped, &size, (const Bytef *)packets->data, packets->size,
+                            COMPRESSION_LEVEL) == Z_OK) {
+        wire_add_heading(out, PF_TRACE_PACKET, wire_sized_bytes(PF_PACKET_COMPRESSED, size));
+        wire_add_bytes(out, PF_PACKET_COMPRESSED, zipped, size);
+    } else {
+        out->failed = true;
+    }
+    free(zipped);
+}
+
 static void flush(struct pftrace *pf)
 {
     struct canvas *canvas = pf->writer.canvas;
-    uLongf size = compressBound(pf->packets.size);
 
-    canvas_check_memory(canvas, !pf->packets.failed && !pf->event.failed && !pf->interned.failed &&
-                                    !pf->args.failed && buffer_reserve(&pf->zipped, size) &&
-                                    compress2((Bytef *)pf->zipped.data, &size,
-                                              (const Bytef *)pf->packets.data, pf->packets.size,
-                                              COMPRESSION_LEVEL) == Z_OK);
+    canvas_check_memory(canvas, !pf->event.failed && !pf->interned.failed && !pf->args.failed);
+    if (canvas->rc == 0)
+        canvas->rc = output_format(pf->output, compress_packets, NULL, &pf->packets, canvas->err);
     pf->packets.size = 0;
-    if (canvas->rc < 0)
-        return;
-    wire_add_heading(&pf->block, PF_TRACE_PACKET, wire_sized_bytes(PF_PACKET_COMPRESSED, size));
-    wire_add_bytes(&pf->block, PF_PACKET_COMPRESSED, pf->zipped.data, size);
-    canvas->rc = output_write(pf->output, &pf->block, canvas->err);
 }
 
 static size_t begin_packet(struct pftrace *pf)
@@ -361,8 +369,6 @@ static void close_pftrace(struct writer *writer)
     for (int i = 0; i < TABLE_COUNT; i++)
         names_free(&pf->tables[i]);
     buffer_free(&pf->packets);
-    buffer_free(&pf->block);
-    buffer_free(&pf->zipped);
     buffer_free(&pf->event);
     buffer_free(&pf->interned);
     args_walk_free(&pf->args);
@@ -419,7 +425,8 @@ struct writer *pftrace_writer_create(struct canvas *canvas, struct output *outpu
                                  add_arrow, add_counter, close_pftrace};
     pf->output = output;
     pf->is_fresh = true;
-    add_header(&pf->block, canvas);
+    add_header(&pf->packets, canvas);
+    canvas->rc = output_write(output, &pf->packets, canvas->err);
     add_wall_clock(pf, canvas->trace->base_unix_ns);
     return &pf->writer;
 }

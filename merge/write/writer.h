@@ -1,5 +1,6 @@
 /* What a format must do with a timeline. All writers follow one pass, which goes by rank, then by
- * track, then by start with the longest first, and ends with the hosts' samples. */
+ * track, then by start with the longest first, and ends with the hosts' samples. The trace's names
+ * do not change meanwhile. */
 #ifndef MERGE_WRITE_WRITER_H
 #define MERGE_WRITE_WRITER_H
 
@@ -63,6 +64,11 @@ struct writer {
     /* Writes the rest, unless something has failed, and frees the writer. */
     void (*close)(struct writer *writer);
 };
+
+static inline int canvas_threads(const struct canvas *canvas)
+{
+    return (int)canvas->pass->exports->threads;
+}
 
 static inline void canvas_check_memory(struct canvas *canvas, bool has_enough)
 {

@@ -1,0 +1,128 @@
+#include "base/pipeline.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/array.h"
+
+struct pipeline {
+    void (*work)(void *context, size_t job);
+    void *context;
+    pthread_t helpers[PIPELINE_MAX_THREADS];
+    size_t helper_count, max_helpers;
+
+    pthread_mutex_t lock; /* for the rest */
+    pthread_cond_t has_job, has_result;
+    size_t added, begun, taken;
+    bool done[PIPELINE_MAX_JOBS];
+    bool stopping;
+};
+
+int pipeline_count_cores(void)
+{
+    cpu_set_t allowed;
+    long cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+                     ? CPU_COUNT(&allowed)
+                     : sysconf(_SC_NPROCESSORS_ONLN);
+
+    return (int)MAX(cores, 1);
+}
+
+struct pipeline *pipeline_create(int threads, void (*work)(void *context, size_t job),
+                                 void *context)
+{
+    struct pipeline *pipeline = malloc(sizeof(*pipeline));
+
+    if (pipeline)
+        *pipeline = (struct pipeline){
+            .work = work,
+            .context = context,
+            .max_helpers = (size_t)CLAMP(threads, 1, PIPELINE_MAX_THREADS) - 1,
+            .lock = PTHREAD_MUTEX_INITIALIZER,
+            .has_job = PTHREAD_COND_INITIALIZER,
+            .has_result = PTHREAD_COND_INITIALIZER,
+        };
+    return pipeline;
+}
+
+void pipeline_destroy(struct pipeline *pipeline)
+{
+    if (!pipeline)
+        return;
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->stopping = true;
+    pthread_cond_broadcast(&pipeline->has_job);
+    pthread_mutex_unlock(&pipeline->lock);
+    for (size_t i = 0; i < pipeline->helper_count; i++)
+        pthread_join(pipeline->helpers[i], NULL);
+    pthread_cond_destroy(&pipeline->has_job);
+    pthread_cond_destroy(&pipeline->has_result);
+    pthread_mutex_destroy(&pipeline->lock);
+    free(pipeline);
+}
+
+/* With the lock held. Does the next job, or if there is none waits for the condition. */
+static void work_or_wait(struct pipeline *pipeline, pthread_cond_t *condition)
+{
+    if (pipeline->begun == pipeline->added) {
+        pthread_cond_wait(condition, &pipeline->lock);
+        return;
+    }
+    size_t job = pipeline->begun++;
+
+    pthread_mutex_unlock(&pipeline->lock);
+    pipeline->work(pipeline->context, job);
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->done[job % PIPELINE_MAX_JOBS] = true;
+    pthread_cond_signal(&pipeline->has_result);
+}
+
+static void *help(void *context)
+{
+    struct pipeline *pipeline = context;
+
+    pthread_mutex_lock(&pipeline->lock);
+    while (!pipeline->stopping)
+        work_or_wait(pipeline, &pipeline->has_job);
+    pthread_mutex_unlock(&pipeline->lock);
+    return NULL;
+}
+
+/* Signals stay the business of the threads that were there before. */
+static void start_helper(struct pipeline *pipeline)
+{
+    sigset_t all, before;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (pthread_create(&pipeline->helpers[pipeline->helper_count], NULL, help, pipeline) == 0)
+        pipeline->helper_count++;
+    else
+        pipeline->max_helpers = pipeline->helper_count;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void pipeline_add(struct pipeline *pipeline)
+{
+    pthread_mutex_lock(&pipeline->lock);
+    bool is_behind = pipeline->begun < pipeline->added++;
+
+    pthread_cond_signal(&pipeline->has_job);
+    pthread_mutex_unlock(&pipeline->lock);
+    if (is_behind && pipeline->helper_count < pipeline->max_helpers)
+        start_helper(pipeline);
+}
+
+void pipeline_take(struct pipeline *pipeline)
+{
+    pthread_mutex_lock(&pipeline->lock);
+    bool *done = &pipeline->done[pipeline->taken++ % PIPELINE_MAX_JOBS];
+
+    while (!*done)
+        work_or_wait(pipeline, &pipeline->has_result);
+    *done = false;
+    pthread_mutex_unlock(&pipeline->lock);
+}
