@@ -24,7 +24,8 @@ static const struct command_spec serve_spec = {
              "Receives one job's events from its gpuagents, writes its timeline and exits. Agents\n"
              "find it through " CONTACT_FILE " in the working directory. With a launcher\n"
              "after --, it starts the job itself, and no shared directory is needed.\n",
-    .options = {serve_options, export_options, receiving_options, analysis_options},
+    .options = {serve_options, writing_options, export_options, receiving_options,
+                analysis_options},
     .operands_are_command = true,
     .print_more_help = subcommand_list,
 };

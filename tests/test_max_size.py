@@ -9,9 +9,11 @@ import pytest
 
 from harness import (
     COLLECTOR,
+    GPUAGENT,
     PROGRAMS,
     Timeline,
     lines_starting,
+    mpirun,
     need,
     report_of,
     run,
@@ -198,3 +200,11 @@ def test_a_timeline_too_large_for_a_browser_names_a_size_that_is_not(tmp_path):
     warning = only(lines_starting("warning:", merge(tmp_path / "in.json.gz", "--out", out).stderr))
     assert "too large for a browser" in warning
     assert int(re.search(r"--max-size (\d+)M", warning)[1]) << 20 < out.stat().st_size
+
+
+def test_a_collector_fits_its_timeline(tmp_path):
+    job = [*mpirun(2), GPUAGENT, need(PROGRAMS / "mpi_job"), "data", 0, 0, 6]
+    done = run([COLLECTOR, "--out", "t.json", "--max-size", "6K", "--", *job], tmp_path)
+    assert (tmp_path / "t.json").stat().st_size <= 6 * 1024 and REDUCED in done.stderr
+    merge(tmp_path / "t.store", "--out", tmp_path / "whole.json")
+    check_reduced(Timeline(tmp_path / "t.json"), Timeline(tmp_path / "whole.json"))
