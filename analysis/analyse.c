@@ -10,6 +10,7 @@
 #include "analysis/rank_links.h"
 #include "analysis/reduced.h"
 #include "base/file.h"
+#include "base/pipeline.h"
 #include "base/progress.h"
 
 /* Shares of the memory for sorting. All sorters fill at once, with the reader's, which take 15. */
@@ -290,6 +291,7 @@ int analyse(const struct analysis_request *request, struct report *report, struc
                  : exports_check(&request->exports, request->timeline, err);
 
     report->trace.texts = texts;
+    pipeline_choose_threads((int)MIN(request->exports.threads, PIPELINE_MAX_THREADS));
     progress_open();
     progress_stage("reading");
     if (rc == 0)

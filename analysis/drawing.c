@@ -51,9 +51,8 @@ static int measure(struct drawing *drawing, int level, int64_t limit_bytes, int6
                    struct error *err)
 {
     const struct analysis_request *request = drawing->request;
-    struct timeline_pass pass = {request->timeline,
-                                 &(struct exports){.threads = request->exports.threads},
-                                 .level = level, .trial_bytes = limit_bytes};
+    struct timeline_pass pass = {request->timeline, &(struct exports){0}, .level = level,
+                                 .trial_bytes = limit_bytes};
     int rc = draw(drawing, &pass, err);
 
     *size_bytes = pass.file_bytes;
@@ -130,7 +129,7 @@ static int write_exports_apart(struct drawing *drawing, struct exports *exports,
     struct exports apart = *exports;
 
     apart.ranks_folder = folder.text;
-    *exports = (struct exports){.threads = exports->threads};
+    *exports = (struct exports){0};
     return exports_are_wanted(&apart)
                ? draw(drawing, &(struct timeline_pass){.exports = &apart}, err)
                : 0;

@@ -8,6 +8,11 @@
 
 #include "base/array.h"
 
+/* The owner prepares every job, so it keeps only so many others busy. */
+#define MAX_DEFAULT_THREADS 16
+
+static _Thread_local int chosen_threads;
+
 struct pipeline {
     void (*work)(void *context, size_t job);
     void *context;
@@ -21,14 +26,21 @@ struct pipeline {
     bool stopping;
 };
 
-int pipeline_count_cores(void)
+void pipeline_choose_threads(int threads)
 {
+    chosen_threads = MIN(threads, PIPELINE_MAX_THREADS);
+}
+
+int pipeline_threads(void)
+{
+    if (chosen_threads)
+        return chosen_threads;
     cpu_set_t allowed;
     long cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
                      ? CPU_COUNT(&allowed)
                      : sysconf(_SC_NPROCESSORS_ONLN);
 
-    return (int)MAX(cores, 1);
+    return (int)CLAMP(cores, 1, MAX_DEFAULT_THREADS);
 }
 
 struct pipeline *pipeline_create(int threads, void (*work)(void *context, size_t job),
@@ -112,7 +124,7 @@ void pipeline_add(struct pipeline *pipeline)
 
     pthread_cond_signal(&pipeline->has_job);
     pthread_mutex_unlock(&pipeline->lock);
-    if (is_behind && pipeline->helper_count < pipeline->max_helpers)
+    if ((is_behind || !pipeline->helper_count) && pipeline->helper_count < pipeline->max_helpers)
         start_helper(pipeline);
 }
 

@@ -12,10 +12,11 @@
 
 struct pipeline;
 
-/* The cores that this process may run on. */
-int pipeline_count_cores(void);
+/* How many threads the calling one is to use. 0, as at first, is one for each core, up to 16. */
+void pipeline_choose_threads(int threads);
+int pipeline_threads(void);
 
-/* `threads` includes the owner. The others start once there is work for them, and if one cannot,
+/* `threads` includes the owner. The others start as there is work for them, and if one cannot,
  * the rest do its share. NULL when out of memory. */
 struct pipeline *pipeline_create(int threads, void (*work)(void *context, size_t job),
                                  void *context);

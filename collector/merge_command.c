@@ -17,7 +17,7 @@ const struct option_spec writing_options[] = {
     {"max-size", 0, OPTION_SIZE, EXPORT_AT(max_bytes), "SIZE",
      "fold short events until the timeline's file is no larger, such as 500M"},
     {"threads", 0, OPTION_NUMBER, EXPORT_AT(threads), "N",
-     "for formatting and compressing (one for each core, up to 16)"},
+     "to share the work (one for each core, up to 16)"},
     {0},
 };
 

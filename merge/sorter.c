@@ -7,10 +7,14 @@
 #include "base/array.h"
 #include "base/buffer.h"
 #include "base/file.h"
+#include "base/pipeline.h"
 #include "base/progress.h"
 
 #define MIN_ARENA_BYTES (64 << 10)
 #define MAX_ARENA_BYTES (UINT64_C(1) << 31)
+#define MIN_HALVED_BYTES (4 * MIN_ARENA_BYTES)
+#define MIN_HUGE_BYTES (32 << 20)
+#define SMALL_PAGES_BYTES (2 << 20)
 #define WRITE_BYTES (256 << 10)
 #define MIN_WINDOW_BYTES (2 * SORTER_MAX_RECORD_BYTES)
 #define MAX_WINDOW_BYTES (256 << 10)
@@ -30,12 +34,25 @@ struct run {
     size_t at, filled;
 };
 
-/* The arena holds data from its start and entries from its end. The gap between them is kept large
- * enough for the half copy that sorting needs. */
+/* It holds data from its start and entries from its end. The gap between them is kept large enough
+ * for the half copy that sorting needs. */
+struct arena {
+    char *start;
+    size_t size_bytes, data_bytes, count;
+};
+
 struct sorter {
     struct path directory;
-    char *arena;
-    size_t arena_bytes, data_bytes, count;
+    char *memory;
+    size_t memory_bytes;
+    struct arena arena; /* all of the memory, or with a pipeline one half */
+
+    /* From the first spill on, a second thread writes one half while the other is filled. */
+    struct pipeline *pipeline;
+    struct arena spilled;
+    bool is_spilling;
+    int spill_failure; /* an errno */
+
     int64_t added, given; /* the latter since the last rewinding */
     bool reading;
     size_t next; /* when nothing was spilled */
@@ -62,9 +79,9 @@ static size_t padded(size_t size_bytes)
     return (size_bytes + 7) & ~(size_t)7;
 }
 
-static struct entry *entries_of(const struct sorter *sorter)
+static struct entry *entries_of(const struct arena *arena)
 {
-    return (struct entry *)(sorter->arena + sorter->arena_bytes) - sorter->count;
+    return (struct entry *)(arena->start + arena->size_bytes) - arena->count;
 }
 
 struct sorter *sorter_create(const struct sort_budget *budget, int percent)
@@ -75,29 +92,39 @@ struct sorter *sorter_create(const struct sort_budget *budget, int percent)
         return NULL;
     sorter->directory = path_format("%s", budget->directory);
     sorter->fd = -1;
-    sorter->arena_bytes =
+    size_t size_bytes =
         padded(CLAMP(budget->bytes / 100 * (size_t)percent, MIN_ARENA_BYTES, MAX_ARENA_BYTES));
+
     /* Mapped, so that it costs only what is touched and all of it returns to the system. */
-    sorter->arena = mmap(NULL, sorter->arena_bytes, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (sorter->arena != MAP_FAILED)
-        return sorter;
-    free(sorter);
-    return NULL;
+    sorter->memory = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (sorter->memory == MAP_FAILED) {
+        free(sorter);
+        return NULL;
+    }
+    /* This saves most page faults. A small trace touches only the two ends. */
+    if (size_bytes >= MIN_HUGE_BYTES)
+        madvise(sorter->memory + SMALL_PAGES_BYTES, size_bytes - 2 * (size_t)SMALL_PAGES_BYTES,
+                MADV_HUGEPAGE);
+    sorter->memory_bytes = size_bytes;
+    sorter->arena = (struct arena){sorter->memory, .size_bytes = size_bytes};
+    return sorter;
 }
 
-static void free_arena(struct sorter *sorter)
+static void free_memory(struct sorter *sorter)
 {
-    if (sorter->arena)
-        munmap(sorter->arena, sorter->arena_bytes);
-    sorter->arena = NULL;
+    pipeline_destroy(sorter->pipeline);
+    sorter->pipeline = NULL;
+    if (sorter->memory)
+        munmap(sorter->memory, sorter->memory_bytes);
+    sorter->memory = NULL;
 }
 
 void sorter_destroy(struct sorter *sorter)
 {
     if (!sorter)
         return;
-    free_arena(sorter);
+    free_memory(sorter);
     if (sorter->fd >= 0)
         close(sorter->fd);
     free(sorter->runs.items);
@@ -139,17 +166,17 @@ static void merge_sort(struct entry *entries, size_t count, struct entry *spare)
         *entries++ = right < end && precedes(&right->key, &left->key) ? *right++ : *left++;
 }
 
-static void sort_arena(struct sorter *sorter)
+static void sort_arena(const struct arena *arena)
 {
-    struct entry *entries = entries_of(sorter);
+    struct entry *entries = entries_of(arena);
 
-    for (size_t i = 0; i < sorter->count / 2; i++) {
+    for (size_t i = 0; i < arena->count / 2; i++) {
         struct entry first = entries[i];
 
-        entries[i] = entries[sorter->count - 1 - i];
-        entries[sorter->count - 1 - i] = first;
+        entries[i] = entries[arena->count - 1 - i];
+        entries[arena->count - 1 - i] = first;
     }
-    merge_sort(entries, sorter->count, (struct entry *)(sorter->arena + sorter->data_bytes));
+    merge_sort(entries, arena->count, (struct entry *)(arena->start + arena->data_bytes));
 }
 
 int sorter_spill_failure(const char *directory, struct error *err)
@@ -165,49 +192,96 @@ static int open_file(struct sorter *sorter, struct error *err)
     return sorter->fd < 0 ? sorter_spill_failure(sorter->directory.text, err) : 0;
 }
 
-static int spill(struct sorter *sorter, struct error *err)
+/* Returns 0 or an errno. */
+static int write_run(const struct arena *arena, int fd)
 {
-    struct run run = {.start = sorter->file_bytes};
     struct buffer out = {0};
-    int rc = sorter->fd < 0 ? open_file(sorter, err) : 0;
+    int failure = 0;
 
-    sort_arena(sorter);
-    for (size_t i = 0; i < sorter->count && rc == 0; i++) {
-        const struct entry *entry = &entries_of(sorter)[i];
+    sort_arena(arena);
+    for (size_t i = 0; i < arena->count && !failure; i++) {
+        const struct entry *entry = &entries_of(arena)[i];
 
         buffer_add(&out, entry, sizeof(*entry));
-        buffer_add(&out, sorter->arena + entry->offset, padded(entry->size_bytes));
-        if (out.size < WRITE_BYTES && i + 1 < sorter->count)
+        buffer_add(&out, arena->start + entry->offset, padded(entry->size_bytes));
+        if (out.size < WRITE_BYTES && i + 1 < arena->count)
             continue;
-        if (file_write_all(sorter->fd, out.data, out.size) < 0)
-            rc = sorter_spill_failure(sorter->directory.text, err);
-        sorter->file_bytes += (int64_t)out.size;
+        failure = out.failed ? ENOMEM : -file_write_all(fd, out.data, out.size);
         out.size = 0;
     }
-    run.end = sorter->file_bytes;
-    if (rc == 0 && (out.failed || !ARRAY_PUSH(sorter->runs, run)))
-        rc = error_no_memory(err);
     buffer_free(&out);
-    sorter->count = sorter->data_bytes = 0;
-    return rc;
+    return failure;
+}
+
+static void write_spilled(void *context, size_t job)
+{
+    struct sorter *sorter = context;
+
+    (void)job;
+    sorter->spill_failure = write_run(&sorter->spilled, sorter->fd);
+}
+
+static int finish_spill(struct sorter *sorter, struct error *err)
+{
+    if (sorter->is_spilling)
+        pipeline_take(sorter->pipeline);
+    sorter->is_spilling = false;
+    if (!sorter->spill_failure)
+        return 0;
+    errno = sorter->spill_failure;
+    return errno == ENOMEM ? error_no_memory(err)
+                           : sorter_spill_failure(sorter->directory.text, err);
+}
+
+static void halve_if_threads_help(struct sorter *sorter)
+{
+    if (sorter->memory_bytes >= MIN_HALVED_BYTES && pipeline_threads() > 1 &&
+        (sorter->pipeline = pipeline_create(2, write_spilled, sorter)))
+        sorter->arena.size_bytes = sorter->memory_bytes / 16 * 8;
+}
+
+static int spill(struct sorter *sorter, struct error *err)
+{
+    struct arena *arena = &sorter->arena;
+    size_t run_bytes = arena->count * sizeof(struct entry) + arena->data_bytes;
+    struct run run = {.start = sorter->file_bytes, .end = sorter->file_bytes + (int64_t)run_bytes};
+    int rc = sorter->fd < 0 ? open_file(sorter, err) : finish_spill(sorter, err);
+
+    if (rc < 0)
+        return rc;
+    if (!ARRAY_PUSH(sorter->runs, run))
+        return error_no_memory(err);
+    sorter->file_bytes = run.end;
+    sorter->spilled = *arena;
+    arena->count = arena->data_bytes = 0;
+    if (!sorter->pipeline) {
+        write_spilled(sorter, 0);
+        halve_if_threads_help(sorter);
+        return finish_spill(sorter, err);
+    }
+    pipeline_add(sorter->pipeline);
+    sorter->is_spilling = true;
+    arena->start = sorter->memory + (arena->start == sorter->memory ? arena->size_bytes : 0);
+    return 0;
 }
 
 int sorter_add(struct sorter *sorter, struct sort_key key, const void *data, size_t size_bytes,
                struct error *err)
 {
-    size_t entry_bytes = (sorter->count + 1) * sizeof(struct entry);
+    struct arena *arena = &sorter->arena;
+    size_t entry_bytes = (arena->count + 1) * sizeof(struct entry);
 
-    if (sorter->data_bytes + padded(size_bytes) + entry_bytes + entry_bytes / 2 >
-        sorter->arena_bytes) {
+    if (arena->data_bytes + padded(size_bytes) + entry_bytes + entry_bytes / 2 >
+        arena->size_bytes) {
         int rc = spill(sorter, err);
         if (rc < 0)
             return rc;
     }
     sorter->added++;
-    sorter->count++;
-    *entries_of(sorter) = (struct entry){key, (uint32_t)sorter->data_bytes, (uint32_t)size_bytes};
-    memcpy(sorter->arena + sorter->data_bytes, data, size_bytes);
-    sorter->data_bytes += padded(size_bytes);
+    arena->count++;
+    *entries_of(arena) = (struct entry){key, (uint32_t)arena->data_bytes, (uint32_t)size_bytes};
+    memcpy(arena->start + arena->data_bytes, data, size_bytes);
+    arena->data_bytes += padded(size_bytes);
     return 0;
 }
 
@@ -266,13 +340,15 @@ static int finish_adding(struct sorter *sorter, struct error *err)
 {
     sorter->reading = true;
     if (!sorter->runs.count) {
-        sort_arena(sorter);
+        sort_arena(&sorter->arena);
         return 0;
     }
-    int rc = sorter->count ? spill(sorter, err) : 0;
-    size_t share = sorter->arena_bytes / sorter->runs.count;
+    int rc = sorter->arena.count ? spill(sorter, err) : 0;
+    size_t share = sorter->memory_bytes / sorter->runs.count;
 
-    free_arena(sorter);
+    if (rc == 0)
+        rc = finish_spill(sorter, err);
+    free_memory(sorter);
     sorter->window_bytes = CLAMP(share, MIN_WINDOW_BYTES, MAX_WINDOW_BYTES) & ~(size_t)7;
     sorter->windows = malloc(sorter->runs.count * sorter->window_bytes);
     sorter->heap = calloc(sorter->runs.count, sizeof(struct run *));
@@ -320,11 +396,11 @@ int sorter_next(struct sorter *sorter, struct sorted_record *record, struct erro
     if (++sorter->given % PROGRESS_RECORDS == 0)
         progress_add_events(sorter, PROGRESS_RECORDS);
     if (!sorter->runs.count) {
-        if (sorter->next == sorter->count)
+        if (sorter->next == sorter->arena.count)
             return 0;
-        const struct entry *entry = &entries_of(sorter)[sorter->next++];
-        *record =
-            (struct sorted_record){entry->key, sorter->arena + entry->offset, entry->size_bytes};
+        const struct entry *entry = &entries_of(&sorter->arena)[sorter->next++];
+        *record = (struct sorted_record){entry->key, sorter->arena.start + entry->offset,
+                                         entry->size_bytes};
         return 1;
     }
 

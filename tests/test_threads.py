@@ -46,7 +46,7 @@ def written(folder, *arguments):
     "options",
     [
         "--out t.json.gz --split-ranks",
-        "--out t.json",
+        "--out t.json --memory 1M",
         "--out t.pftrace",
         "-o t.json.gz --max-size 1M",
     ],
@@ -83,6 +83,19 @@ def test_threads_are_used_and_can_be_limited(traces, tmp_path):
         process.communicate()
         # The thread sanitizer adds one of its own to the first that starts.
         assert running == 1 if threads == 1 else 1 < running <= threads + 1
+
+
+@pytest.mark.parametrize("fault", ["cut short", "wrong checksum"])
+def test_damage_is_found_by_the_thread_that_reads_ahead(traces, tmp_path, fault):
+    data = (traces / "rank0.json.gz").read_bytes()
+    assert len(data) > 10**6
+    path = tmp_path / "damaged.json.gz"
+    path.write_bytes(data[:-200_000] if fault == "cut short" else data[:-8] + bytes(8))
+    one, two = (
+        written(tmp_path / str(threads), path, "-o", "t.json", "--threads", threads)
+        for threads in (1, 2)
+    )
+    assert one == two and b"damaged.json.gz" in next(iter(two.values()))[:4000]
 
 
 def test_a_full_disk_stops_all_threads(traces, tmp_path):

@@ -13,6 +13,7 @@
 
 #include "base/array.h"
 #include "base/file.h"
+#include "base/pipeline.h"
 #include "base/progress.h"
 #include "base/text.h"
 
@@ -22,7 +23,27 @@
 /* What `zstd --long` can ask for. */
 #define ZSTD_MAX_WINDOW_LOG 31
 
+/* Past this much of a compressed file, a second thread unpacks the next block meanwhile. */
+#define AHEAD_FROM_BYTES (256 << 10)
+#define BLOCK_BYTES (512 << 10)
+
+/* Until it is the one being read, the other thread has a block and all the rest of struct bytes. */
+struct block {
+    size_t size_bytes;
+    int64_t packed_bytes;
+    enum bytes_fault fault;
+    char text[BLOCK_BYTES];
+};
+
+struct ahead {
+    struct pipeline *pipeline;
+    size_t taken, at;
+    const struct block *current; /* NULL before the first */
+    struct block blocks[2];
+};
+
 struct bytes {
+    struct ahead *ahead; /* or NULL */
     int fd;
     int64_t offset;
     enum bytes_fault fault;
@@ -52,7 +73,8 @@ static size_t read_file(struct bytes *bytes, uint8_t *out, size_t capacity)
         return 0;
     }
     bytes->offset += size;
-    progress_add_bytes(size);
+    if (!bytes->ahead)
+        progress_add_bytes(size);
     return (size_t)size;
 }
 
@@ -232,6 +254,9 @@ void bytes_close(struct bytes *bytes)
 {
     if (!bytes)
         return;
+    if (bytes->ahead)
+        pipeline_destroy(bytes->ahead->pipeline);
+    free(bytes->ahead);
     if (bytes->fd >= 0)
         close(bytes->fd);
     ZSTD_freeDStream(bytes->zstd);
@@ -281,14 +306,70 @@ static size_t read_utf16(struct bytes *bytes, char *out, size_t capacity)
     return size;
 }
 
-size_t bytes_read(struct bytes *bytes, void *out, size_t capacity)
+static size_t read_text(struct bytes *bytes, void *out, size_t capacity)
 {
     return bytes->high_byte < 0 ? read_unpacked(bytes, out, capacity)
                                 : read_utf16(bytes, out, capacity);
 }
 
+static void fill_block(void *context, size_t job)
+{
+    struct bytes *bytes = context;
+    struct block *block = &bytes->ahead->blocks[job % 2];
+    int64_t offset = bytes->offset;
+    size_t size = 0;
+
+    for (size_t more = 1; more && BLOCK_BYTES - size >= BYTES_MIN_READ; size += more)
+        more = read_text(bytes, block->text + size, BLOCK_BYTES - size);
+    block->size_bytes = size;
+    block->packed_bytes = bytes->offset - offset;
+    block->fault = bytes->fault;
+}
+
+/* One thread reads in the same blocks, so that it stops at the same place in damaged data. Without
+ * the memory for them, reading goes on as before. */
+static void start_reading_ahead(struct bytes *bytes)
+{
+    struct ahead *ahead = calloc(1, sizeof(*ahead));
+
+    if (!ahead ||
+        !(ahead->pipeline = pipeline_create(MIN(pipeline_threads(), 2), fill_block, bytes))) {
+        free(ahead);
+        return;
+    }
+    bytes->ahead = ahead;
+    pipeline_add(ahead->pipeline);
+}
+
+/* An empty block is the last. */
+static size_t read_ahead(struct ahead *ahead, void *out, size_t capacity)
+{
+    if (!ahead->current || (ahead->at && ahead->at == ahead->current->size_bytes)) {
+        pipeline_take(ahead->pipeline);
+        ahead->current = &ahead->blocks[ahead->taken++ % 2];
+        ahead->at = 0;
+        progress_add_bytes(ahead->current->packed_bytes);
+        if (ahead->current->size_bytes)
+            pipeline_add(ahead->pipeline);
+    }
+    size_t size = MIN(capacity, ahead->current->size_bytes - ahead->at);
+
+    memcpy(out, ahead->current->text + ahead->at, size);
+    ahead->at += size;
+    return size;
+}
+
+size_t bytes_read(struct bytes *bytes, void *out, size_t capacity)
+{
+    if (!bytes->ahead && bytes->offset > AHEAD_FROM_BYTES && bytes_are_compressed(bytes))
+        start_reading_ahead(bytes);
+    return bytes->ahead ? read_ahead(bytes->ahead, out, capacity) : read_text(bytes, out, capacity);
+}
+
 enum bytes_fault bytes_fault(const struct bytes *bytes)
 {
+    if (bytes->ahead)
+        return bytes->ahead->current ? bytes->ahead->current->fault : BYTES_FINE;
     return bytes->fault;
 }
 

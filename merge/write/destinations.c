@@ -97,15 +97,13 @@ static void open_timeline(struct destinations *destinations, struct canvas *canv
                           const char *path, int fd)
 {
     int64_t trial_bytes = canvas->pass->trial_bytes;
-    int threads = canvas_threads(canvas);
 
     if (trial_bytes)
-        canvas->rc =
-            output_open_trial(path, threads, trial_bytes, &destinations->output, canvas->err);
+        canvas->rc = output_open_trial(path, trial_bytes, &destinations->output, canvas->err);
     else if (path)
-        canvas->rc = output_open(path, threads, &destinations->output, canvas->err);
+        canvas->rc = output_open(path, &destinations->output, canvas->err);
     else
-        canvas->rc = output_open_unnamed(fd, threads, &destinations->output, canvas->err);
+        canvas->rc = output_open_unnamed(fd, &destinations->output, canvas->err);
     if (canvas->rc == 0)
         add_writer(destinations, canvas,
                    !path || naming_is_pftrace(path)

@@ -215,8 +215,8 @@ static void enter_rank(struct json_writer *json, int64_t rank)
         return;
     leave_rank(json);
     if (canvas->rc == 0)
-        canvas->rc = output_open(naming_rank_file(json->folder, rank).text, canvas_threads(canvas),
-                                 &json->output, canvas->err);
+        canvas->rc =
+            output_open(naming_rank_file(json->folder, rank).text, &json->output, canvas->err);
     json->rank = rank;
     /* HolisticTraceAnalysis searches the text for the first "rank" that a space follows. */
     buffer_printf(&json->text,

@@ -11,8 +11,6 @@
 #include "base/text.h"
 #include "merge/write/deflater.h"
 
-/* One thread puts the events in order for all the others, and each job holds a megabyte or two. */
-#define MAX_DEFAULT_THREADS 16
 #define SPARE_JOBS 3
 
 /* RFC 1952: deflate, without a name or a time, at the fastest level, from Unix. */
@@ -59,10 +57,9 @@ static void do_job(void *context, size_t number)
         job->deflated.failed = true;
 }
 
-static struct output *create(int threads, bool compressed)
+static struct output *create(bool compressed)
 {
-    int cores = threads ? threads : pipeline_count_cores();
-    int used = MIN(cores, threads ? PIPELINE_MAX_THREADS : MAX_DEFAULT_THREADS);
+    int used = pipeline_threads();
     size_t job_count = used > 1 ? (size_t)used + SPARE_JOBS : 1;
     struct output *output = calloc(1, sizeof(*output) + job_count * sizeof(struct job));
 
@@ -96,9 +93,9 @@ static int give(struct output *output, int rc, struct output **out)
     return rc;
 }
 
-int output_open_unnamed(int fd, int threads, struct output **out, struct error *err)
+int output_open_unnamed(int fd, struct output **out, struct error *err)
 {
-    struct output *output = create(threads, false);
+    struct output *output = create(false);
 
     if (!output)
         return error_no_memory(err);
@@ -110,18 +107,17 @@ int output_open_unnamed(int fd, int threads, struct output **out, struct error *
     return give(output, rc, out);
 }
 
-int output_open(const char *path, int threads, struct output **out, struct error *err)
+int output_open(const char *path, struct output **out, struct error *err)
 {
-    struct output *output = create(threads, text_ends_with(path, ".gz"));
+    struct output *output = create(text_ends_with(path, ".gz"));
 
     return output ? give(output, draft_open(&output->draft, path, 0600, err), out)
                   : error_no_memory(err);
 }
 
-int output_open_trial(const char *path, int threads, int64_t limit_bytes, struct output **out,
-                      struct error *err)
+int output_open_trial(const char *path, int64_t limit_bytes, struct output **out, struct error *err)
 {
-    struct output *output = create(threads, text_ends_with(path, ".gz"));
+    struct output *output = create(text_ends_with(path, ".gz"));
 
     if (!output)
         return error_no_memory(err);

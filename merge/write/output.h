@@ -7,14 +7,13 @@
 
 struct output;
 
-/* `threads` is 0 for one on each core. */
-int output_open(const char *path, int threads, struct output **out, struct error *err);
+int output_open(const char *path, struct output **out, struct error *err);
 
 /* Into a file that is open already, and stays so. */
-int output_open_unnamed(int fd, int threads, struct output **out, struct error *err);
+int output_open_unnamed(int fd, struct output **out, struct error *err);
 
 /* Only counts what would be written to `path`. Writing fails with -EFBIG past the limit. */
-int output_open_trial(const char *path, int threads, int64_t limit_bytes, struct output **out,
+int output_open_trial(const char *path, int64_t limit_bytes, struct output **out,
                       struct error *err);
 
 /* Appends the text of a piece, and marks a failure there. It runs on any thread, until the output

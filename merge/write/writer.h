@@ -65,11 +65,6 @@ struct writer {
     void (*close)(struct writer *writer);
 };
 
-static inline int canvas_threads(const struct canvas *canvas)
-{
-    return (int)canvas->pass->exports->threads;
-}
-
 static inline void canvas_check_memory(struct canvas *canvas, bool has_enough)
 {
     if (!has_enough && canvas->rc == 0)

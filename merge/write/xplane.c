@@ -217,7 +217,7 @@ static void write_file(struct xplane *xp)
     struct output *output = NULL;
 
     canvas->rc =
-        output_open(path_format("%s/%s", xp->folder, name.text).text, 1, &output, canvas->err);
+        output_open(path_format("%s/%s", xp->folder, name.text).text, &output, canvas->err);
     if (canvas->rc < 0)
         return;
     add_description(xp);
