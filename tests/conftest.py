@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "merging", "serving", "wire")
+pytest.register_assert_rewrite("harness", "merging", "serving", "steady_job", "wire")
 
 # scripts/sanitize sets this to "address" or "thread".
 SANITIZER = os.environ.get("CLUSTERTRACE_SANITIZER")
