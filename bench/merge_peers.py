@@ -1,0 +1,132 @@
+"""Merging and reporting, beside the tools that would otherwise do it."""
+
+import gzip
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from common import BIN, MIB, ROOT, WORKLOAD, Row, Words, mpirun, record, usage_of
+
+PUBLIC_JOB = ROOT.parent / "shared/traces/kineto-ddp-4rank"
+COPIES = 3
+
+# Each copy of a trace gets numbers of its own for these, as a longer run would have.
+COUNTED = r'"ts": |"correlation": |"External id": |"id": |ProfilerStep#'
+
+PYTHON_MERGE = """
+import glob, gzip, json
+events = []
+for path in sorted(glob.glob("pytorch/*.gz")):
+    with gzip.open(path, "rt") as file:
+        events += json.load(file)["traceEvents"]
+with gzip.open("python.json.gz", "wt", compresslevel=1) as file:
+    json.dump({"traceEvents": events}, file)
+"""
+
+HTA_REPORT = """
+from hta.trace_analysis import TraceAnalysis
+analysis = TraceAnalysis(trace_dir="pytorch")
+analysis.get_temporal_breakdown(visualize=False)
+analysis.get_comm_comp_overlap(visualize=False)
+"""
+
+
+def best_seconds(command: Words, directory: Path, runs: int) -> float:
+    return min(usage_of(command, directory).seconds for _ in range(runs))
+
+
+def compared(what: str, ours_s: float, peer: str, peer_s: float, target: float) -> Row:
+    return Row(
+        what,
+        f"{ours_s:.2f} s, {peer_s / ours_s:.1f} times as fast as {peer} ({peer_s:.1f} s)",
+        f"at least {target:g} times",
+        peer_s / ours_s >= target,
+    )
+
+
+def repeat_job(directory: Path) -> int:
+    """Fills directory/pytorch with a longer run of the public job, and returns its JSON's size.
+
+    All ranks move on by the same amounts, so that their collectives still meet."""
+    traces = {}
+    for path in sorted(PUBLIC_JOB.glob("*.json.gz")):
+        text = gzip.decompress(path.read_bytes()).decode()
+        start = text.index("[", text.index('"traceEvents"')) + 1
+        end = text.rindex("}", 0, text.rindex("]")) + 1
+        parts = re.split(rf"({COUNTED})(\d+)", text[start:end])
+        traces[path.name] = text[:start], parts, text[end:]
+    steps: dict[str, int] = {}
+    for _, parts, _ in traces.values():
+        for key in set(parts[1::3]):
+            found = [int(n) for k, n in zip(parts[1::3], parts[2::3], strict=True) if k == key]
+            steps[key] = max(steps.get(key, 0), max(found) - min(found) + 1)
+    # An arrow's id is its launch's correlation.
+    steps['"id": '] = steps['"correlation": '] = max(steps['"id": '], steps['"correlation": '])
+
+    (directory / "pytorch").mkdir(exist_ok=True)
+    size = 0
+    for name, (head, parts, tail) in traces.items():
+        numbers = [(int(n), steps[k]) for k, n in zip(parts[1::3], parts[2::3], strict=True)]
+        bodies = []
+        for copy in range(COPIES):
+            parts[2::3] = [str(number + copy * step) for number, step in numbers]
+            bodies.append("".join(parts))
+        data = (head + ",".join(bodies) + tail).encode()
+        (directory / "pytorch" / name).write_bytes(gzip.compress(data, compresslevel=1))
+        size += len(data)
+    return size
+
+
+def writing(directory: Path) -> Iterator[Row]:
+    """Uses the store that the benchmark of merging has left, if there is one."""
+    what = "store to .json.gz"
+    if not shutil.which("pigz"):
+        yield Row(what, "not measured: pigz is not installed")
+        return
+    if not (directory / "mixed.store").exists():
+        record("mixed", mpirun(8), [WORKLOAD, "mixed"], directory)
+    merge: Words = [BIN / "collector", "merge", "mixed.store", "--out"]
+    usage_of([*merge, "mixed.json"], directory)
+    ours_s = best_seconds([*merge, "mixed.json.gz"], directory, 2)
+    peer_s = best_seconds(["pigz", "-1", "--keep", "--force", "mixed.json"], directory, 2)
+    (directory / "mixed.json").unlink()
+    yield compared(what, ours_s, "pigz -1 on the finished JSON", peer_s, 2.5)
+
+    alone_s = usage_of([*merge, "mixed.json.gz", "--threads=1"], directory).seconds
+    cores = len(os.sched_getaffinity(0))
+    yield Row(
+        "the same on one thread", f"{alone_s:.2f} s, {alone_s / ours_s:.2f} times {cores} cores'"
+    )
+    fitted_s = usage_of([*merge, "small.json.gz", "--max-size=50M"], directory).seconds
+    size = (directory / "small.json.gz").stat().st_size
+    yield Row("the same with --max-size 50M", f"{fitted_s:.2f} s, for {size / MIB:.1f} MiB")
+
+
+def pytorch_peers(directory: Path) -> Iterator[Row]:
+    """VIEWERS_PYTHON names a Python that has HolisticTraceAnalysis. Times include each start."""
+    if not PUBLIC_JOB.is_dir():
+        yield Row("merge and report of PyTorch traces", "not measured: ../shared is absent")
+        return
+    megabytes = repeat_job(directory) / 1e6
+    merge: Words = [BIN / "collector", "merge", "pytorch", "--out", "pytorch.json.gz"]
+    yield compared(
+        f"merge of PyTorch traces, {megabytes:.0f} MB",
+        best_seconds(merge, directory, 3),
+        "json.load, json.dump and gzip at level 1",
+        usage_of([sys.executable, "-c", PYTHON_MERGE], directory).seconds,
+        15,
+    )
+    what, python = "report on the same", os.environ.get("VIEWERS_PYTHON")
+    if not python:
+        yield Row(what, "not measured: VIEWERS_PYTHON is not set")
+        return
+    yield compared(
+        what,
+        best_seconds([BIN / "collector", "report", "pytorch"], directory, 3),
+        "HolisticTraceAnalysis's temporal breakdown and overlap",
+        usage_of([python, "-c", HTA_REPORT], directory).seconds,
+        10,
+    )
