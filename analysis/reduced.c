@@ -58,8 +58,10 @@ static void score_total(const struct report *report, size_t offset, bool straggl
             sorted[count++] = *total_at(report, rank, offset);
     }
     array_sort(sorted, count, sizeof(*sorted), compare_numbers);
+    size_t middle = (count - !straggler_has_less) / 2;
+
     for (size_t rank = 0; count && rank < report->trace.ranks.count; rank++) {
-        double typical = (double)sorted[(count - !straggler_has_less) / 2];
+        double typical = (double)sorted[middle];
         double own = (double)*total_at(report, rank, offset), off = fabs(own - typical);
 
         if (has_total(report, rank, offset) && off > MIN_DEVIATION * fmax(own, typical) &&
