@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "store/naming.h"
+#include "store/trim.h"
 
 struct recovery {
     struct journal journal;
@@ -172,7 +173,7 @@ static int move(struct recovery *r, const char *directory, struct error *err)
     }
     file_sync_parent(kept.text);
     if (!replaces && !strcmp(path_last_part(page->spool.text), kept.text))
-        file_remove_directory(page->spool.text);
+        store_remove(page->spool.text);
     file_remove_directory(directory);
     printf("%s\n", kept.text);
     return 0;

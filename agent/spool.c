@@ -161,7 +161,7 @@ void spool_destroy(struct spool *spool)
     if (!spool)
         return;
     if (spool->writer && !spool->entries.count)
-        file_remove_directory(spool->directory.text);
+        store_remove(spool->directory.text);
     segment_writer_close(spool->writer);
     for (size_t i = 0; i < spool->entries.count; i++)
         free(spool->entries.items[i].memory);

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "store/naming.h"
+#include "store/trim.h"
 
 #define LOCK_FILE "lock"
 #define CONTACT_IN_STORE "unsealed"
@@ -121,7 +122,7 @@ bool outputs_remove(const char *timeline)
     if (is_free) {
         unlink(timeline);
         move_captures(timeline, NULL);
-        file_remove_directory(store.text);
+        store_remove(store.text);
     }
     if (fd >= 0)
         close(fd);

@@ -37,7 +37,8 @@ static int start_rewriting(struct rewriting *rewriting, const char *directory, s
 }
 
 /* With `rc` 0, what was written replaces `path`. If that is nothing, `path` held only damage. */
-static int finish_rewriting(struct rewriting *rewriting, const char *path, int rc, struct error *err)
+static int finish_rewriting(struct rewriting *rewriting, const char *path, int rc,
+                            struct error *err)
 {
     struct path draft = segment_path(rewriting->directory.text, 1);
 
@@ -51,6 +52,12 @@ static int finish_rewriting(struct rewriting *rewriting, const char *path, int r
     file_remove_directory(rewriting->directory.text);
     buffer_free(&rewriting->bytes);
     return rc;
+}
+
+void store_remove(const char *directory)
+{
+    file_remove_directory(path_format("%s/" DRAFT_DIRECTORY, directory).text);
+    file_remove_directory(directory);
 }
 
 int trim_thin(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err)

@@ -12,6 +12,9 @@
  * thread may append meanwhile. It needs room on the disk for one more segment. */
 int store_trim(const char *directory, int64_t cap_bytes, struct error *err);
 
+/* Removes a store, with what a trim that was killed has left in it. */
+void store_remove(const char *directory);
+
 /* Thins one segment that is no longer written to. */
 int trim_thin(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err);
 

@@ -150,6 +150,9 @@ def test_old_jobs_go_by_age_and_then_by_size_but_nothing_else_does(tmp_path):
             run_job(tmp_path, serving, job)
     for job, days in zip("abcde", (9, 8, 3, 2, 1), strict=True):
         (jobs / f"{job}.capture1.json.gz").write_bytes(bytes(1 << 20))
+        # As a trim that was killed leaves it.
+        (jobs / f"{job}.store/.trim").mkdir()
+        (jobs / f"{job}.store/.trim/00000001.seg").touch()
         for ending in "json.gz", "store":
             os.utime(jobs / f"{job}.{ending}", (time.time() - days * DAY_S,) * 2)
     (jobs / "other.store").mkdir()
