@@ -11,12 +11,15 @@
 
 const struct option_spec capture_option_table[] = {
     {"delay", 'y', OPTION_TEXT, AT(delay), "TIME", "record nothing for this long"},
-    {"duration", 'd', OPTION_TEXT, AT(duration), "TIME", "record for this long; the command runs on"},
+    {"duration", 'd', OPTION_TEXT, AT(duration), "TIME",
+     "record for this long; the command runs on"},
     {"steps", 0, OPTION_TEXT, AT(steps), "A:B", "record only these steps, A and B included"},
     {"capture-range", 'c', OPTION_TEXT, AT(range), "WHAT",
      "record only inside cudaProfilerApi's calls, or the NVTX range of this name"},
-    {"nvtx-capture", 'p', OPTION_TEXT, AT(nvtx_range), "NAME[@DOMAIN]", "the range for --capture-range nvtx"},
-    {"paused", 0, OPTION_FLAG, AT(paused), NULL, "record only when the program or 'collector capture' asks"},
+    {"nvtx-capture", 'p', OPTION_TEXT, AT(nvtx_range), "NAME[@DOMAIN]",
+     "the range for --capture-range nvtx"},
+    {"paused", 0, OPTION_FLAG, AT(paused), NULL,
+     "record only when the program or 'collector capture' asks"},
     {"keep-last", 0, OPTION_TEXT, AT(keep_last), "TIME",
      "send summaries, and hold this much detail on the node until it is needed"},
     {0},
@@ -28,16 +31,19 @@ static void export(const char *variable, const char *value)
         setenv(variable, value, 1);
 }
 
-int capture_options_export(const struct capture_options *options, const char *sources, struct error *err)
+int capture_options_export(const struct capture_options *options, const char *sources,
+                           struct error *err)
 {
     struct capture_choice choice;
 
     if (options->nvtx_range && options->range && strcmp(options->range, "nvtx") != 0)
-        return error_set(err, -EINVAL, "--nvtx-capture goes with --capture-range nvtx, not %s", options->range);
+        return error_set(err, -EINVAL, "--nvtx-capture goes with --capture-range nvtx, not %s",
+                         options->range);
     export(CAPTURE_DELAY_VARIABLE, options->delay);
     export(CAPTURE_DURATION_VARIABLE, options->duration);
     export(CAPTURE_STEPS_VARIABLE, options->steps);
-    export(CAPTURE_RANGE_VARIABLE, options->nvtx_range ? path_format("nvtx:%s", options->nvtx_range).text : options->range);
+    export(CAPTURE_RANGE_VARIABLE,
+           options->nvtx_range ? path_format("nvtx:%s", options->nvtx_range).text : options->range);
     export(CAPTURE_KEEP_LAST_VARIABLE, options->keep_last);
     export(CAPTURE_PAUSED_VARIABLE, options->paused ? "1" : NULL);
     int rc = capture_choice_read(&choice, err);

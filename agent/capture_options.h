@@ -14,6 +14,7 @@ struct capture_options {
 extern const struct option_spec capture_option_table[];
 
 /* Puts them into the environment, and checks them together with what was there. */
-int capture_options_export(const struct capture_options *options, const char *sources, struct error *err);
+int capture_options_export(const struct capture_options *options, const char *sources,
+                           struct error *err);
 
 #endif

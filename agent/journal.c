@@ -19,8 +19,10 @@ static int load(struct journal *journal, const char *directory, struct error *er
     bool is_ours = size >= 12 && !memcmp(page->magic, LEFTOVERS_MAGIC, sizeof(page->magic));
 
     if (is_ours && page->version > RING_VERSION)
-        return error_set(err, -ENOTSUP, "%s was left by a newer clustertrace; upgrade to read it", directory);
-    journal->resumes = is_ours && size == sizeof(*page) && is_time(page->saved.raw_ns) && is_time(page->saved.unix_ns);
+        return error_set(err, -ENOTSUP, "%s was left by a newer clustertrace; upgrade to read it",
+                         directory);
+    journal->resumes = is_ours && size == sizeof(*page) && is_time(page->saved.raw_ns) &&
+                       is_time(page->saved.unix_ns);
     if (!journal->resumes)
         *page = (struct journal_page){.magic = LEFTOVERS_MAGIC, .version = RING_VERSION};
     page->source.job[sizeof(page->source.job) - 1] = '\0';
@@ -31,7 +33,8 @@ static int load(struct journal *journal, const char *directory, struct error *er
 
 int journal_open(struct journal *journal, const char *directory, struct error *err)
 {
-    journal->fd = open(path_format("%s/" LEFTOVERS_JOURNAL, directory).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    journal->fd = open(path_format("%s/" LEFTOVERS_JOURNAL, directory).text,
+                       O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     while (journal->fd >= 0 && flock(journal->fd, LOCK_EX) < 0 && errno == EINTR)
         continue;
     return load(journal, directory, err);
@@ -44,10 +47,13 @@ int journal_peek(struct journal *journal, const char *directory, struct error *e
         return error_system(err, "cannot read %s/" LEFTOVERS_JOURNAL, directory);
     if (flock(journal->fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK)
         return error_set(err, -EBUSY,
-                         "the node agent of %s is running, and delivers these rings itself", directory);
+                         "the node agent of %s is running, and delivers these rings itself",
+                         directory);
     int rc = load(journal, directory, err);
 
-    return rc < 0 || journal->resumes ? rc : error_set(err, -EBADMSG, "%s/" LEFTOVERS_JOURNAL " is damaged", directory);
+    return rc < 0 || journal->resumes
+               ? rc
+               : error_set(err, -EBADMSG, "%s/" LEFTOVERS_JOURNAL " is damaged", directory);
 }
 
 void journal_save(struct journal *journal)

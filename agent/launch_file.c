@@ -43,5 +43,6 @@ bool launch_file_read(const char *path, struct launch_report *report)
         report->ended = true;
         report->wait_status = SIGKILL;
     }
-    return whole && (unsigned)report->place.rank < JOB_MAX_RANKS && (unsigned)report->place.size <= JOB_MAX_RANKS;
+    return whole && (unsigned)report->place.rank < JOB_MAX_RANKS &&
+           (unsigned)report->place.size <= JOB_MAX_RANKS;
 }

@@ -30,8 +30,8 @@ const char *meeting_parent(void)
 static struct path directory_for(const char *parent, const char *job)
 {
     /* Containers can share /dev/shm without sharing a clock. */
-    return path_format("%s/clustertrace-%u-%s-%04x", parent ? parent : meeting_parent(), geteuid(), job,
-                       (unsigned)clock_identity() & 0xffff);
+    return path_format("%s/clustertrace-%u-%s-%04x", parent ? parent : meeting_parent(), geteuid(),
+                       job, (unsigned)clock_identity() & 0xffff);
 }
 
 /* Returns the directory, locked, or -EAGAIN if it was removed or renamed meanwhile. */
@@ -114,7 +114,8 @@ bool meeting_is_attended(const char *directory)
     bool attended = false;
 
     for (const struct dirent *entry; listing && !attended && (entry = readdir(listing));) {
-        if (text_ends_with(entry->d_name, LAUNCH_FILE_SUFFIX) || text_ends_with(entry->d_name, RING_SUFFIX))
+        if (text_ends_with(entry->d_name, LAUNCH_FILE_SUFFIX) ||
+            text_ends_with(entry->d_name, RING_SUFFIX))
             attended = file_is_locked(path_format("%s/%s", directory, entry->d_name).text);
     }
     if (listing)
@@ -127,14 +128,17 @@ static bool set_aside_if_left(const char *directory)
 {
     struct path aside = path_format("%s.%08x", directory, (unsigned)hash_random());
 
-    if (!leftovers_detect(directory) || meeting_is_attended(directory) || rename(directory, aside.text) < 0)
+    if (!leftovers_detect(directory) || meeting_is_attended(directory) ||
+        rename(directory, aside.text) < 0)
         return false;
     log_warning("an earlier run was killed with its agents; 'gpuagent --recover' saves and removes "
-                "what it left in %s", aside.text);
+                "what it left in %s",
+                aside.text);
     return true;
 }
 
-static int try_joining(const char *job, const char *directory, bool always_resumes, struct error *err)
+static int try_joining(const char *job, const char *directory, bool always_resumes,
+                       struct error *err)
 {
     int directory_fd = lock_directory(directory, err);
 
@@ -143,7 +147,9 @@ static int try_joining(const char *job, const char *directory, bool always_resum
     int fd = connect_to_agent(directory_fd);
 
     if (fd < 0)
-        fd = !always_resumes && set_aside_if_left(directory) ? -EAGAIN : start_agent(job, directory, directory_fd, err);
+        fd = !always_resumes && set_aside_if_left(directory)
+                 ? -EAGAIN
+                 : start_agent(job, directory, directory_fd, err);
     flock(directory_fd, LOCK_UN);
     close(directory_fd);
     return fd;

@@ -17,8 +17,8 @@ struct destination {
     struct path directory; /* gpuagent's working directory */
     struct path timeline;  /* for a collector that the agent starts */
     int64_t patience_ns;   /* how long to wait for a collector once the commands have ended */
-    int64_t spool_bytes; /* 0 for the default */
-    bool is_only_given;  /* a further run goes to the given collector too */
+    int64_t spool_bytes;   /* 0 for the default */
+    bool is_only_given;    /* a further run goes to the given collector too */
     bool one_node;
     bool may_start_collector;
 };

@@ -74,7 +74,9 @@ static void on_arrival(void *context, const struct launch_report *report)
 
     node->working_directory = report->destination.directory;
     node->patience_ns = report->destination.patience_ns;
-    spool_limit(node->outbox.spool, report->destination.spool_bytes ? report->destination.spool_bytes : SPOOL_DEFAULT_BYTES);
+    spool_limit(node->outbox.spool, report->destination.spool_bytes
+                                        ? report->destination.spool_bytes
+                                        : SPOOL_DEFAULT_BYTES);
     uplink_offer(node->uplink, &report->destination);
     for (size_t i = 0; i < ARRAY_LEN(report->obstacles); i++)
         draft_batch_add_note(&node->outbox.draft, report->id, report->obstacles[i], false);
@@ -106,7 +108,8 @@ static bool drain(struct node *node)
     bool due = rings_drain(&node->outbox.rings, &node->outbox.draft);
     bool has_all = !draft_batch_is_full(&node->outbox.draft);
 
-    if (due || capture_ends || node->guests.has_failure || clock_now_ns() - node->flushed_ns >= FLUSH_EVERY_NS)
+    if (due || capture_ends || node->guests.has_failure ||
+        clock_now_ns() - node->flushed_ns >= FLUSH_EVERY_NS)
         flush(node, CT__ORIGIN__ORIGIN_AGENT);
     if (has_all && capture_ends) {
         captures_finish(&node->captures, &node->outbox);
@@ -348,13 +351,16 @@ int node_run(const char *job, const char *directory, int listener)
     struct error err;
 
     prepare_process(listener);
-    node.guests = (struct guests){.listener = listener, .directory = directory, .on_arrival = on_arrival, .context = &node};
-    node.outbox.rings = (struct rings){.directory = directory, .on_note = on_note, .context = &node};
+    node.guests = (struct guests){
+        .listener = listener, .directory = directory, .on_arrival = on_arrival, .context = &node};
+    node.outbox.rings =
+        (struct rings){.directory = directory, .on_note = on_note, .context = &node};
     enter(&node, PHASE_RUNNING);
 
     int rc = start(&node, job, &err);
     for (bool busy = false; rc == 0; busy = step(&node)) {
-        if ((node.phase == PHASE_DONE || node.phase == PHASE_HANDED_OVER) && meeting_dissolve(directory, listener, node.phase == PHASE_DONE))
+        if ((node.phase == PHASE_DONE || node.phase == PHASE_HANDED_OVER) &&
+            meeting_dissolve(directory, listener, node.phase == PHASE_DONE))
             break;
         guests_serve(&node.guests, busy ? 0 : DRAIN_EVERY_MS);
     }

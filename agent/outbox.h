@@ -33,6 +33,7 @@ int outbox_flush(struct outbox *outbox, Ct__Origin origin, bool holds_back, stru
 void outbox_recall(struct outbox *outbox, Ct__Window *window);
 
 /* Of held batches that an earlier agent left: drops the one that it had just spooled. */
-void outbox_resume_recent(struct recent *recent, const struct journal_page *page, uint64_t spooled, bool remove);
+void outbox_resume_recent(struct recent *recent, const struct journal_page *page, uint64_t spooled,
+                          bool remove);
 
 #endif

@@ -80,7 +80,8 @@ void recent_resume(struct recent *recent, uint64_t spooled)
 
         /* The events of a later one are still in the rings. */
         if (number > 0 && (uint64_t)number <= spooled && !strcmp(name, SUFFIX) &&
-            read_held(path_of(recent, (uint64_t)number).text, &recent->packed, &batch, &ignored) == 0)
+            read_held(path_of(recent, (uint64_t)number).text, &recent->packed, &batch, &ignored) ==
+                0)
             remember(recent, batch);
         message_free(batch);
     }
@@ -100,13 +101,16 @@ struct sifting {
 };
 
 /* Halves go with the summary, since they tell who is inside what. */
-static int sift_row(void *context, uint32_t process, uint64_t id, struct event *event, struct error *err)
+static int sift_row(void *context, uint32_t process, uint64_t id, struct event *event,
+                    struct error *err)
 {
     struct sifting *s = context;
     const struct names *names = columns_writer_names(s->draft->columns);
 
     if (event_is_half(event) || event_is_summary(event, names_get(names, event->name)))
-        return columns_writer_copy(s->recent->summary, process, id, event, names) ? 1 : error_no_memory(err);
+        return columns_writer_copy(s->recent->summary, process, id, event, names)
+                   ? 1
+                   : error_no_memory(err);
     s->draft->processes.items[process]->rows--;
     batch_count_row(&s->recent->processes.items[process], event->start_ns, event->end_ns);
     return 0;
@@ -167,7 +171,9 @@ int recent_hold(struct recent *recent, struct draft_batch *draft, struct error *
     draft->columns = recent->summary;
     recent->summary = detail;
     draft->holds_back = true;
-    return sifted < 0 ? sifted : rc < 0 || !recent->events.size ? rc : write_held(recent, draft, err);
+    return sifted < 0                       ? sifted
+           : rc < 0 || !recent->events.size ? rc
+                                            : write_held(recent, draft, err);
 }
 
 void recent_forget(struct recent *recent, size_t at, bool remove)
@@ -180,7 +186,8 @@ void recent_forget(struct recent *recent, size_t at, bool remove)
     memmove(held, held + 1, (--recent->held.count - at) * sizeof(*held));
 }
 
-void recent_span_before(int64_t communicated_ns, int64_t keep_ns, int64_t *from_ns, int64_t *until_ns)
+void recent_span_before(int64_t communicated_ns, int64_t keep_ns, int64_t *from_ns,
+                        int64_t *until_ns)
 {
     *from_ns = MAX(communicated_ns - keep_ns, 0);
     *until_ns = communicated_ns + AFTER_COMMUNICATION_NS;
@@ -192,7 +199,8 @@ static int64_t cap_bytes(const struct recent *recent)
 
     if (statvfs(recent->directory, &space) < 0 || !space.f_blocks)
         return RECENT_MAX_BYTES;
-    return MIN(RECENT_MAX_BYTES, (recent->bytes + (int64_t)(space.f_bavail * space.f_frsize)) / SHARE_OF_FREE_SPACE);
+    return MIN(RECENT_MAX_BYTES,
+               (recent->bytes + (int64_t)(space.f_bavail * space.f_frsize)) / SHARE_OF_FREE_SPACE);
 }
 
 static void expire(struct recent *recent, size_t at)
@@ -220,8 +228,8 @@ void recent_expire(struct recent *recent, int64_t keep_ns, int64_t communicated_
         expire(recent, 0);
 }
 
-int recent_load(const struct recent *recent, size_t at, struct batch_source *source, struct buffer *out,
-                struct error *err)
+int recent_load(const struct recent *recent, size_t at, struct batch_source *source,
+                struct buffer *out, struct error *err)
 {
     Ct__Batch *batch = NULL;
     int rc = read_held(path_of(recent, recent->held.items[at].number).text, out, &batch, err);

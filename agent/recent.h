@@ -38,13 +38,14 @@ void recent_disown(const struct recent *recent, uint64_t number);
 int recent_hold(struct recent *recent, struct draft_batch *draft, struct error *err);
 
 /* The time before a hang. */
-void recent_span_before(int64_t communicated_ns, int64_t keep_ns, int64_t *from_ns, int64_t *until_ns);
+void recent_span_before(int64_t communicated_ns, int64_t keep_ns, int64_t *from_ns,
+                        int64_t *until_ns);
 
 void recent_expire(struct recent *recent, int64_t keep_ns, int64_t communicated_ns);
 
 /* Makes `out` the held batch as the source's next. */
-int recent_load(const struct recent *recent, size_t at, struct batch_source *source, struct buffer *out,
-                struct error *err);
+int recent_load(const struct recent *recent, size_t at, struct batch_source *source,
+                struct buffer *out, struct error *err);
 
 /* Forgets a batch, and with `remove` its file too. */
 void recent_forget(struct recent *recent, size_t at, bool remove);

@@ -38,7 +38,8 @@ static void on_bus_error(int number, siginfo_t *info, void *unused)
 static void guard(struct ring_map *map)
 {
     page_bytes = (uintptr_t)sysconf(_SC_PAGESIZE);
-    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO}, NULL);
+    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO},
+              NULL);
     map->next = open_maps;
     open_maps = map;
 }
@@ -53,9 +54,10 @@ static int check_header(struct ring_map *map, const char *path, struct error *er
         header->magic != RING_MAGIC)
         return error_set(err, -EBADMSG, "%s is not a ring", path);
     if (header->version != RING_VERSION)
-        return error_set(err, -ENOTSUP,
-                         "%s has ring version %u, not %d; use the probe that came with this gpuagent",
-                         path, header->version, RING_VERSION);
+        return error_set(
+            err, -ENOTSUP,
+            "%s has ring version %u, not %d; use the probe that came with this gpuagent", path,
+            header->version, RING_VERSION);
     if (size_of(map) > (size_t)MIN(status.st_size, RING_MAX_BYTES) || header->names_bytes % 8)
         return error_set(err, -EBADMSG, "%s has a damaged header", path);
     header->program[sizeof(header->program) - 1] = '\0';

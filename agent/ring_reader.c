@@ -12,8 +12,9 @@
 /* For words that publish nothing else. Those of agents are read again only after this one's death,
  * so their order need only be kept from the compiler. */
 #define LOAD(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
-#define STORE(atomic, value) \
-    (atomic_store_explicit(&(atomic), value, memory_order_relaxed), atomic_signal_fence(memory_order_seq_cst))
+#define STORE(atomic, value)                                        \
+    (atomic_store_explicit(&(atomic), value, memory_order_relaxed), \
+     atomic_signal_fence(memory_order_seq_cst))
 
 struct waiting_chunk {
     uint64_t claim;
@@ -67,7 +68,8 @@ static void resume(struct ring_reader *reader, uint64_t spooled)
     struct ring_header *header = reader->map.header;
     bool was_spooled = LOAD(header->taking_batch) <= spooled;
 
-    reader->lost_taken = MIN(was_spooled ? LOAD(header->lost_taking) : LOAD(header->lost_taken), MAX_LOST);
+    reader->lost_taken =
+        MIN(was_spooled ? LOAD(header->lost_taking) : LOAD(header->lost_taken), MAX_LOST);
     STORE(header->lost_taken, reader->lost_taken);
     STORE(header->lost_taking, reader->lost_taken);
     reader->process.lost = reader->lost_taken;
@@ -108,7 +110,8 @@ int ring_reader_open(const char *path, struct ring_history history, ring_note_ha
     if (!reader)
         return error_no_memory(err);
     ct__process__init(&reader->process);
-    reader->records = (struct ring_records){&reader->map, &reader->process, on_note, .context = context};
+    reader->records =
+        (struct ring_records){&reader->map, &reader->process, on_note, .context = context};
     reader->listed_after = UINT64_MAX;
     reader->watch = -1;
     reader->abandoned = reader->is_copy = history.is_copy;
@@ -161,7 +164,8 @@ static bool drain_chunk(struct ring_reader *reader, struct draft_batch *draft, u
 
     list_process(reader, draft);
     while (*at < committed && !draft_batch_is_full(draft)) {
-        size_t size = ring_records_take(&reader->records, draft, thread, bytes + *at, committed - *at);
+        size_t size =
+            ring_records_take(&reader->records, draft, thread, bytes + *at, committed - *at);
 
         /* The rest of the chunk is given up. */
         if (!size)
@@ -333,8 +337,10 @@ void ring_reader_steer(struct ring_reader *reader, const struct ring_order *orde
         /* Release: pairs with the probe's acquire, which reads the end first. */
         atomic_store_explicit(&window->until_ns, order->until_ns, memory_order_release);
     }
-    for (struct ring_window *window = header->windows; window < header->windows + RING_WINDOWS; window++)
-        armed |= now_ns + RING_ARM_EARLY_NS >= LOAD(window->from_ns) && now_ns < LOAD(window->until_ns);
+    for (struct ring_window *window = header->windows; window < header->windows + RING_WINDOWS;
+         window++)
+        armed |=
+            now_ns + RING_ARM_EARLY_NS >= LOAD(window->from_ns) && now_ns < LOAD(window->until_ns);
     if (LOAD(header->armed) != armed)
         STORE(header->armed, armed);
 }

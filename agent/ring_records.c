@@ -39,7 +39,7 @@ static void take_event(struct ring_records *records, struct draft_batch *draft,
 }
 
 size_t ring_records_take(struct ring_records *records, struct draft_batch *draft, uint32_t thread,
-                          const char *bytes, size_t available)
+                         const char *bytes, size_t available)
 {
     struct names *names = columns_writer_names(draft->columns);
     struct ring_record record;

@@ -27,8 +27,8 @@ static void open_ring(struct rings *rings, const char *name)
         return;
     struct path path = path_format("%s/%s", rings->directory, name);
 
-    if (ring_reader_open(path.text, rings->history, rings->on_note,
-                         rings->context, &ring.reader, &err) == 0) {
+    if (ring_reader_open(path.text, rings->history, rings->on_note, rings->context, &ring.reader,
+                         &err) == 0) {
         rings->open.items[rings->open.count++] = ring;
         return;
     }

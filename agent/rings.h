@@ -20,8 +20,9 @@ struct rings {
     size_t first;     /* to be drained, so that a busy ring cannot starve the others */
 };
 
-#define RINGS_EACH(ring, rings) \
-    for (const struct named_ring *(ring) = (rings)->open.items; (ring) != ARRAY_END((rings)->open); (ring)++)
+#define RINGS_EACH(ring, rings)                                 \
+    for (const struct named_ring *(ring) = (rings)->open.items; \
+         (ring) != ARRAY_END((rings)->open); (ring)++)
 
 /* Leaves the files of those that are not spent. */
 void rings_free(struct rings *rings);

@@ -56,17 +56,19 @@ static void ask_one(struct stacks *stacks, struct spy spy, bool is_near, struct 
         return;
     }
     if (rc == -ENOENT)
-        error_format(&problem, "py-spy is not on the PATH of %s; 'pip install py-spy' adds it", draft->source.host);
+        error_format(&problem, "py-spy is not on the PATH of %s; 'pip install py-spy' adds it",
+                     draft->source.host);
     else if (!is_near)
-        error_format(&problem, "it runs in another container; run 'py-spy dump --pid %u' there", spy.stack.pid);
+        error_format(&problem, "it runs in another container; run 'py-spy dump --pid %u' there",
+                     spy.stack.pid);
     else
         error_format(&problem, "cannot run py-spy: %s", strerror(-rc));
     spy.stack.problem = problem.message;
     draft_batch_add_stack(draft, &spy.stack);
 }
 
-void stacks_ask(struct stacks *stacks, const struct stack_request *request, const struct rings *rings,
-                struct draft_batch *draft)
+void stacks_ask(struct stacks *stacks, const struct stack_request *request,
+                const struct rings *rings, struct draft_batch *draft)
 {
     for (size_t i = 0; i < request->count; i++) {
         const struct ring_reader *reader = find_rank(rings, request->ranks[i]);

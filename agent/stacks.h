@@ -17,15 +17,15 @@ struct stacks {
     ARRAY(struct spy {
         Ct__Stack stack;
         int pid;
- int fd;
+        int fd;
         int64_t deadline_ns;
     })
     spies;
 };
 
 /* Starts on the ranks that are here, without waiting. */
-void stacks_ask(struct stacks *stacks, const struct stack_request *request, const struct rings *rings,
-                struct draft_batch *draft);
+void stacks_ask(struct stacks *stacks, const struct stack_request *request,
+                const struct rings *rings, struct draft_batch *draft);
 
 /* Adds the answers that have come. */
 void stacks_collect(struct stacks *stacks, struct draft_batch *draft);

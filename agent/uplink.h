@@ -23,7 +23,8 @@ struct uplink_status {
     struct error problem; /* why it is not connected */
 };
 
-/* Borrows all three. It waits for a destination, and with `found_before` starts no collector. NULL on failure. */
+/* Borrows all three. It waits for a destination, and with `found_before` starts no collector. NULL
+ * on failure. */
 struct uplink *uplink_start(const struct batch_source *source, struct spool *spool,
                             struct pinger *pinger, bool found_before);
 

@@ -13,8 +13,7 @@ static const struct subcommand *const *const families[] = {answer_subcommands, t
 
 const struct subcommand *subcommand_find(const char *word)
 {
-    EACH_SUBCOMMAND(each)
-    {
+    EACH_SUBCOMMAND (each) {
         if (!strcmp((*each)->word, word))
             return *each;
     }
@@ -24,8 +23,7 @@ const struct subcommand *subcommand_find(const char *word)
 void subcommand_list(void)
 {
     printf("\nCommands, each with its own --help:\n");
-    EACH_SUBCOMMAND(each)
-    {
+    EACH_SUBCOMMAND (each) {
         printf("  %-12s%s\n", (*each)->word, (*each)->summary);
     }
 }

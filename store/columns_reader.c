@@ -90,8 +90,9 @@ static void read_fields(struct reading *reading, uint64_t present, struct fields
 
         /* is_consistent() has counted them. NOLINTNEXTLINE(clang-analyzer-core.NullDereference) */
         cursor->value += (uint64_t)*cursor->next++;
-        fields->value[field] = FIELD_BIT(field) & FIELDS_STORED_AS_NAMES ? name_of(reading, cursor->value)
-                                                                  : (int64_t)cursor->value;
+        fields->value[field] = FIELD_BIT(field) & FIELDS_STORED_AS_NAMES
+                                   ? name_of(reading, cursor->value)
+                                   : (int64_t)cursor->value;
     }
 }
 

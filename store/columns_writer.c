@@ -137,8 +137,8 @@ bool columns_writer_copy(struct columns_writer *writer, uint32_t process, uint64
 
     copy.name = names_add_string(&writer->names, names_get(names, event->name));
     FIELDS_EACH (field, event->fields.present & FIELDS_STORED_AS_NAMES)
-        copy.fields.value[field] =
-            names_add_string(&writer->names, names_get(names, (uint64_t)event->fields.value[field]));
+        copy.fields.value[field] = names_add_string(
+            &writer->names, names_get(names, (uint64_t)event->fields.value[field]));
     return !writer->names.text.failed && columns_writer_add(writer, process, id, &copy);
 }
 

@@ -37,7 +37,8 @@ static int copy_into(const char *directory, const char *spool, struct error *err
 
     posix_spawn_file_actions_destroy(&actions);
     if (rc != 0)
-        return error_set(err, -rc, "cannot run %s to read the rings in %s: %s; keep it beside collector",
+        return error_set(err, -rc,
+                         "cannot run %s to read the rings in %s: %s; keep it beside collector",
                          program.text, directory, strerror(rc));
     while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
         continue;

@@ -28,7 +28,8 @@ static int take_row(void *context, uint32_t process, uint64_t id, struct event *
     struct thinning *t = context;
 
     if (event_is_half(event) || event_is_summary(event, names_get(&t->names, event->name)))
-        return columns_writer_copy(t->kept, process, id, event, &t->names) ? 0 : error_no_memory(err);
+        return columns_writer_copy(t->kept, process, id, event, &t->names) ? 0
+                                                                           : error_no_memory(err);
     thin_widen_gap(&t->gaps.items[process], event->start_ns, event->end_ns, 1);
     return 0;
 }
@@ -63,8 +64,8 @@ static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
 {
     struct thinning *t = context;
     Ct__Batch thinned = *batch;
-    int rc = prepare(t, batch) ? columns_read(batch, &t->names, take_row, t, err)
-                               : error_no_memory(err);
+    int rc =
+        prepare(t, batch) ? columns_read(batch, &t->names, take_row, t, err) : error_no_memory(err);
 
     if (rc == 0)
         rc = columns_writer_encode(t->kept, &t->events, err);

@@ -84,8 +84,8 @@ static void leave_chunk_to_others(void)
 {
     struct ring_header *ring = atomic_load_explicit(&shared.ring, memory_order_acquire);
 
-    for (size_t i = 0; room_bytes() > RING_CHUNK_BYTES / 8 && i < SPARE_CHUNKS &&
-                       i < ring->chunk_count / 4;
+    for (size_t i = 0;
+         room_bytes() > RING_CHUNK_BYTES / 8 && i < SPARE_CHUNKS && i < ring->chunk_count / 4;
          i++) {
         struct ring_chunk *none = NULL;
 
@@ -175,7 +175,8 @@ static void write_into(struct ring_header *ring, struct ring_chunk *chunk)
     writer.chunk = chunk;
     writer.start = (char *)ring + ring_data_offset(ring->chunk_count, ring->names_bytes) +
                    (size_t)(chunk - ring_chunks(ring)) * RING_CHUNK_BYTES;
-    writer.next = writer.start + atomic_load_explicit(&chunk->committed_bytes, memory_order_relaxed);
+    writer.next =
+        writer.start + atomic_load_explicit(&chunk->committed_bytes, memory_order_relaxed);
 }
 
 static void inherit_chunk(struct ring_header *ring)
@@ -183,7 +184,8 @@ static void inherit_chunk(struct ring_header *ring)
     for (size_t i = 0; i < SPARE_CHUNKS && !writer.chunk; i++) {
         struct ring_chunk *chunk = atomic_load_explicit(&shared.spares[i], memory_order_relaxed);
 
-        if (chunk && (chunk = atomic_exchange_explicit(&shared.spares[i], NULL, memory_order_acquire)))
+        if (chunk &&
+            (chunk = atomic_exchange_explicit(&shared.spares[i], NULL, memory_order_acquire)))
             write_into(ring, chunk);
     }
     writer.inherited = writer.chunk;
@@ -311,9 +313,8 @@ put_record(struct ring_record head, size_t size, const char *text, const struct 
     return head.id;
 }
 
-__attribute__((noinline)) static uint64_t put_record_slowly(struct ring_record head,
-                                                            const char *text,
-                                                            const struct fields *fields)
+__attribute__((noinline)) static uint64_t
+put_record_slowly(struct ring_record head, const char *text, const struct fields *fields)
 {
     struct fields named;
     uint64_t id = 0;
@@ -383,14 +384,14 @@ void recorder_slice(enum category category, struct label *name, int64_t start_ns
                     const struct fields *fields)
 {
     if (capture_admits(category, start_ns, fields))
-    write_record(RECORD_SLICE, category, name, start_ns, (uint64_t)end_ns, fields);
+        write_record(RECORD_SLICE, category, name, start_ns, (uint64_t)end_ns, fields);
 }
 
 void recorder_mark(enum category category, struct label *name, int64_t time_ns,
                    const struct fields *fields)
 {
     if (capture_admits(category, time_ns, fields))
-    write_record(RECORD_MARK, category, name, time_ns, 0, fields);
+        write_record(RECORD_MARK, category, name, time_ns, 0, fields);
 }
 
 void recorder_name_thread(uint32_t thread, const char *name)

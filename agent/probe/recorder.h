@@ -2,7 +2,8 @@
  *
  * Any thread may call anything here. Recording takes no lock, allocates nothing and keeps errno,
  * except for a thread's first event and a label's first use. When the ring is full the event is
- * dropped and counted; one that begins while the process is paused (capture.h) is only dropped. A forked child starts a ring of its own.
+ * dropped and counted; one that begins while the process is paused (capture.h) is only dropped. A
+ * forked child starts a ring of its own.
  *
  * Times are clock_now_ns(). `fields` may be NULL. An event belongs to the calling thread, unless
  * FIELD_THREAD names another or its category is GPU work, which needs FIELD_DEVICE and
@@ -39,7 +40,8 @@ struct label {
 /* The one lasting label with this text, which is copied. Takes a lock. NULL when out of memory. */
 struct label *recorder_intern(const char *text);
 
-/* Sets a field of FIELDS_STORED_AS_NAMES to a lasting label; not if that is NULL or the name table is full. */
+/* Sets a field of FIELDS_STORED_AS_NAMES to a lasting label; not if that is NULL or the name table
+ * is full. */
 void recorder_set_name(struct fields *fields, enum field field, struct label *label);
 
 /* Returns the id for recorder_end(), or 0 if the event was dropped. */

@@ -22,7 +22,7 @@ static void make_event(struct event *event, struct names *names)
     FIELDS_EACH (field, random_below(FIELDS_KNOWN) & random_below(FIELDS_KNOWN))
         fields_set(&event->fields, field,
                    FIELD_BIT(field) & FIELDS_STORED_AS_NAMES ? event->name
-                                                      : (int64_t)random_below(UINT64_MAX));
+                                                             : (int64_t)random_below(UINT64_MAX));
 }
 
 static int compare_with_written(void *context, uint32_t process, uint64_t id, struct event *event,

@@ -110,7 +110,8 @@ static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpt
     (void)unused;
     if (capture_gate.choice.by_cuda_profiler && take_profiler_call(domain, id))
         return;
-    /* Of the driver's other calls only launches are enabled. Each reports its entry and its exit. */
+    /* Of the driver's other calls only launches are enabled. Each reports its entry and its exit.
+     */
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
         cuda_launch_remember(((const CUpti_CallbackData *)data)->correlationId);
         return;
