@@ -132,10 +132,10 @@ def test_among_several_jobs_one_must_be_named(tmp_path, shared):
         env = stack.enter_context(service(tmp_path)).env if shared else {}
         jobs = [
             stack.enter_context(holding(tmp_path, env | {"CLUSTERTRACE_JOB": name}))
-            for name in "ab"
+            for name in "xy"
         ]
-        assert capture(tmp_path, env=env, check=False).stderr.endswith("--job: a, b\n")
-        assert "capture 1 of job b" in capture(tmp_path, "--job=b", "-d1ms", env=env).stderr
+        assert capture(tmp_path, env=env, check=False).stderr.endswith("--job: x, y\n")
+        assert "capture 1 of job y" in capture(tmp_path, "--job=y", "-d1ms", env=env).stderr
         for job in jobs:
             job.communicate()
 
