@@ -12,6 +12,9 @@ SANITIZER = os.environ.get("CLUSTERTRACE_SANITIZER")
 
 def pytest_configure(config):
     config.addinivalue_line(
+        "markers", "alone: measures real links or delays, so no other runs beside it"
+    )
+    config.addinivalue_line(
         "markers", "unsanitized(reason, only=None): skipped under the sanitizers, or only one"
     )
 

@@ -48,6 +48,7 @@ def test_the_header_is_cpp_too(tmp_path):
     check_ranges(trace(tmp_path, ["./cases", "ranges"]).timeline)
 
 
+@pytest.mark.unsanitized("an untraced program opens the probe without the runtime", only="thread")
 def test_the_header_is_strict_c99_and_can_be_compiled_away(tmp_path):
     (tmp_path / "a.c").write_text(
         "#include <clustertrace.h>\nint main(void) { return clustertrace_is_recording(); }\n"

@@ -22,6 +22,8 @@ from harness import (
     traced,
 )
 
+pytestmark = pytest.mark.alone
+
 NODES = [f"node{k}" for k in range(1, 5)]
 SLOW_LINK = ["--slow", "node3:100mbit"]
 SLOW_BYTES_PER_S = 12.5e6

@@ -6,6 +6,8 @@ import pytest
 
 from harness import BUILD, COLLECTOR, PROGRAMS, TIMELINE, need, on_rig, report_of, run
 
+pytestmark = pytest.mark.alone
+
 JOB = PROGRAMS / "mpi_job"
 SLOW_HOST = ["--slow", "node3:100mbit"]
 FAULTS = {"straggler", "slow_link"}

@@ -338,6 +338,7 @@ def test_a_fortran_program_runs_on_with_one_warning(tmp_path, module):
 
 
 @pytest.mark.parametrize("name", ["exchanges", "completions"])
+@pytest.mark.unsanitized("MPICH crashes under that runtime, even untraced", only="thread")
 def test_an_mpich_program_runs_on_with_one_warning(tmp_path, name):
     need(PROGRAMS / "mpi_messages")
     source = ROOT / "tests/programs/mpi_messages.c"
