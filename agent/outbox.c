@@ -88,6 +88,12 @@ static void notice_times(struct outbox *outbox)
     }
 }
 
+static void note_loss(struct outbox *outbox, struct error *err)
+{
+    error_format(err, "the node agent has lost events: %s", err->message);
+    draft_batch_add_note(&outbox->draft, 0, err->message, false);
+}
+
 int outbox_flush(struct outbox *outbox, Ct__Origin origin, bool holds_back, struct error *err)
 {
     struct draft_batch *draft = &outbox->draft;
@@ -109,8 +115,7 @@ int outbox_flush(struct outbox *outbox, Ct__Origin origin, bool holds_back, stru
     rings_commit(&outbox->rings);
     if (rc == 0 && held == 0)
         return 0;
-    error_format(err, "the node agent has lost events: %s", err->message);
-    draft_batch_add_note(draft, 0, err->message, false);
+    note_loss(outbox, err);
     return rc < 0 ? rc : held;
 }
 
@@ -123,10 +128,8 @@ static void recall(struct outbox *outbox, size_t at)
     page->recalled_as = outbox->draft.source.batches + 1;
     save(outbox);
     if (recent_load(&outbox->recent, at, &outbox->draft.source, &outbox->batch, &err) < 0 ||
-        spool_append(outbox->spool, &outbox->batch, &err) < 0) {
-        error_format(&err, "the node agent has lost events: %s", err.message);
-        draft_batch_add_note(&outbox->draft, 0, err.message, false);
-    }
+        spool_append(outbox->spool, &outbox->batch, &err) < 0)
+        note_loss(outbox, &err);
     outbox->draft.source.batches = spool_last(outbox->spool);
     save(outbox);
     recent_forget(&outbox->recent, at, true);

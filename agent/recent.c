@@ -100,14 +100,13 @@ struct sifting {
     struct draft_batch *draft;
 };
 
-/* Halves go with the summary, since they tell who is inside what. */
 static int sift_row(void *context, uint32_t process, uint64_t id, struct event *event,
                     struct error *err)
 {
     struct sifting *s = context;
     const struct names *names = columns_writer_names(s->draft->columns);
 
-    if (event_is_half(event) || event_is_summary(event, names_get(names, event->name)))
+    if (!event_is_detail(event, names_get(names, event->name)))
         return columns_writer_copy(s->recent->summary, process, id, event, names)
                    ? 1
                    : error_no_memory(err);

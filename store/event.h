@@ -70,6 +70,13 @@ static inline bool event_is_half(const struct event *event)
 /* Whether it is kept where detail is not: collectives, NCCL's operations, steps and samples. */
 bool event_is_summary(const struct event *event, const char *name);
 
+/* Whether a row may be dropped or held back. A half may not: alone, the other would look like a
+ * call that never returned, and an open one tells who is inside what. */
+static inline bool event_is_detail(const struct event *event, const char *name)
+{
+    return !event_is_half(event) && !event_is_summary(event, name);
+}
+
 static inline bool event_is_flow(const struct event *event)
 {
     return event->shape >= SHAPE_FLOW_START && event->shape <= SHAPE_FLOW_END;

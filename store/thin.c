@@ -27,7 +27,7 @@ static int take_row(void *context, uint32_t process, uint64_t id, struct event *
 {
     struct thinning *t = context;
 
-    if (event_is_half(event) || event_is_summary(event, names_get(&t->names, event->name)))
+    if (!event_is_detail(event, names_get(&t->names, event->name)))
         return columns_writer_copy(t->kept, process, id, event, &t->names) ? 0
                                                                            : error_no_memory(err);
     thin_widen_gap(&t->gaps.items[process], event->start_ns, event->end_ns, 1);

@@ -4,8 +4,8 @@
 
 #include "store/batch.h"
 
-/* Passes on each batch with only its summary events, and a gap for each process that had more. The
- * halves of slices stay too, since either alone would look like a call that never returned. */
+/* Passes on each batch without the rows of event_is_detail(), and with a gap for each process that
+ * had some. */
 int thin_batches(struct batch_files *files, Ct__GapCause cause, batch_visitor *write, void *context,
                  struct error *err);
 
