@@ -25,6 +25,8 @@ static void resume(struct outbox *outbox)
     outbox_resume_recent(&outbox->recent, page, source->batches, true);
     recent_disown(&outbox->recent, source->batches + 1);
     page->recalled = 0;
+    /* Before any new batch, which would seem to be the one that a ring was waiting for. */
+    rings_discover(&outbox->rings);
 }
 
 static void save(struct outbox *outbox)
@@ -57,8 +59,6 @@ int outbox_open(struct outbox *outbox, const char *job, struct error *err)
         start(outbox);
     if (!outbox->spool)
         return error_no_memory(err);
-    /* Before any new batch, which would seem to be the one that a ring was waiting for. */
-    rings_discover(&outbox->rings);
     outbox->journal.page.spool = path_format("%s", spool_directory(outbox->spool));
     save(outbox);
     return 0;
