@@ -1,5 +1,6 @@
 """The output does not depend on the number of threads."""
 
+import hashlib
 import json
 import os
 import random
@@ -39,7 +40,7 @@ def written(folder, *arguments):
     run([COLLECTOR, "merge", *arguments], folder)
     files = [path for path in folder.rglob("*") if path.is_file()]
     assert files
-    return {path.relative_to(folder): path.read_bytes() for path in files}
+    return {p.relative_to(folder): hashlib.sha256(p.read_bytes()).hexdigest() for p in files}
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_damage_is_found_by_the_thread_that_reads_ahead(traces, tmp_path, fault)
         written(tmp_path / str(threads), path, "-o", "t.json", "--threads", threads)
         for threads in (1, 2)
     )
-    assert one == two and b"damaged.json.gz" in next(iter(two.values()))[:4000]
+    assert one == two and b"damaged.json.gz" in (tmp_path / "2/t.json").read_bytes()[:4000]
 
 
 def test_a_full_disk_stops_all_threads(traces, tmp_path):

@@ -29,14 +29,26 @@ void deflater_destroy(struct deflater *deflater)
     free(deflater);
 }
 
-/* Not isal_deflate_stateless(), whose output in version 2.30 varies with the addresses given. */
+/* Without a history, ISA-L hashes its own address in the place of the third byte, and now and then
+ * that changes the output. So the first byte goes ahead in a stored block, and is the history. */
+static bool start_history(struct isal_zstream *stream)
+{
+    const uint8_t block[] = {0, 1, 0, 0xfe, 0xff, *stream->next_in};
+
+    memcpy(stream->next_out, block, sizeof(block));
+    stream->next_out += sizeof(block);
+    stream->avail_out -= sizeof(block);
+    stream->avail_in--;
+    return isal_deflate_set_dict(stream, stream->next_in++, 1) == COMP_OK;
+}
+
 static bool deflate_piece(struct deflater *deflater)
 {
     deflater->stream.level = 1;
     deflater->stream.level_buf = deflater->level_memory;
     deflater->stream.level_buf_size = sizeof(deflater->level_memory);
     deflater->stream.flush = SYNC_FLUSH;
-    return isal_deflate(&deflater->stream) == COMP_OK;
+    return start_history(&deflater->stream) && isal_deflate(&deflater->stream) == COMP_OK;
 }
 
 static void reset(struct deflater *deflater)
