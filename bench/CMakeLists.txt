@@ -18,3 +18,8 @@ endif()
 
 add_executable(read_trace read_trace.c)
 target_link_libraries(read_trace PRIVATE merge)
+
+file(GLOB parts CONFIGURE_DEPENDS *.cmake)
+foreach(part ${parts})
+  include(${part})
+endforeach()

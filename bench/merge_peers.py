@@ -8,10 +8,29 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import BIN, MIB, ROOT, WORKLOAD, Row, Words, mpirun, record, usage_of
+from common import (
+    BIN,
+    MIB,
+    ROOT,
+    WORKLOAD,
+    Row,
+    Words,
+    mpirun,
+    output_of,
+    record,
+    repeated_trace,
+    usage_of,
+)
 
 PUBLIC_JOB = ROOT.parent / "shared/traces/kineto-ddp-4rank"
 COPIES = 3
+
+# Read too where they are present.
+PUBLIC_TRACES = {
+    "2021": ROOT.parent / "shared/traces/kineto-2021/worker0.1623212756351.pt.trace.json.gz",
+    "ROCm": ROOT.parent / "shared/traces/kineto-ddp-4rank/rank0.json.gz",
+    "indented": ROOT.parent / "shared/traces/kineto-modern/b200_eager.json.gz",
+}
 
 # Each copy of a trace gets numbers of its own for these, as a longer run would have.
 COUNTED = r'"ts": |"correlation": |"External id": |"id": |ProfilerStep#'
@@ -130,3 +149,58 @@ def pytorch_peers(directory: Path) -> Iterator[Row]:
         usage_of([python, "-c", HTA_REPORT], directory).seconds,
         10,
     )
+
+
+def merging(directory: Path) -> Iterator[Row]:
+    _, events, lost = record("mixed", mpirun(8), [WORKLOAD, "mixed"], directory)
+    stored = sum(path.stat().st_size for path in (directory / "mixed.store").iterdir())
+    packed = (directory / "mixed.json.gz").stat().st_size
+    yield Row(
+        "store", f"{stored / events:.1f} bytes an event, {stored / packed:.2f} of the timeline"
+    )
+
+    merge: Words = [BIN / "collector", "merge", "mixed.store", "--out"]
+    ours = usage_of([*merge, "mixed.json.gz"], directory)
+    yield Row(
+        "merge, memory",
+        f"{ours.peak_bytes / MIB:.0f} MiB for {events:,} events, {lost} lost",
+        "10 million in 256 MiB",
+        events >= 10**7 and ours.peak_bytes <= 256 * MIB,
+    )
+    usage_of([*merge, "mixed.json"], directory)
+    peer = usage_of(["gzip", "-1", "--stdout", "mixed.json"], directory)
+    yield Row(
+        "merge, time",
+        f"{ours.seconds:.1f} s, {ours.seconds / peer.seconds:.2f} of gzip -1 on the finished JSON",
+    )
+
+
+def best_of(command: Words, directory: Path) -> float:
+    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    return float(min(output_of([*one_core, *command], directory)["ns"] for _ in range(7)))
+
+
+def reading(directory: Path) -> Iterator[Row]:
+    """Both are timed from inside, without their start."""
+    load = (
+        "import json, time; start = time.perf_counter_ns(); kept = json.load(open('trace.json')); "
+        "print(json.dumps({'ns': time.perf_counter_ns() - start}))"
+    )
+    texts = {"Gloo": repeated_trace(min((ROOT / "tests/fixtures/gloo").glob("*.gz")), 80)}
+    for name, path in PUBLIC_TRACES.items():
+        if path.exists():
+            texts[name] = gzip.decompress(path.read_bytes()).decode()
+    for name, text in texts.items():
+        (directory / "trace.json").write_text(text)
+        ours_ns = best_of([WORKLOAD.with_name("read_trace"), "trace.json"], directory)
+        ratio = best_of([sys.executable, "-c", load], directory) / ours_ns
+        yield Row(
+            f"reading PyTorch, {name}",
+            f"{len(text) / ours_ns * 1000:.0f} MB/s of {len(text) / 1e6:.0f} MB, "
+            f"{ratio:.1f} times as fast as json.load",
+            "at least 4 times",
+            ratio >= 4,
+        )
+
+
+BENCHMARKS = (merging, writing, pytorch_peers, reading)
