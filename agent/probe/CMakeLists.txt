@@ -3,6 +3,8 @@ list(FILTER sources EXCLUDE REGEX "/nvtx[a-z_]*\\.c$")
 add_library(probe SHARED ${sources})
 set_target_properties(probe PROPERTIES OUTPUT_NAME clustertrace_probe C_VISIBILITY_PRESET hidden)
 target_link_libraries(probe PRIVATE base ${CMAKE_DL_LIBS})
+# Spares a jump in each call of libc, of which an event makes several.
+target_compile_options(probe PRIVATE -fno-plt)
 # Whoever opened the probe may close it again, while its threads and exit handlers remain.
 target_link_options(probe PRIVATE LINKER:-z,nodelete LINKER:-z,defs)
 # It is loaded into containers that are older than the host that built it.

@@ -68,6 +68,14 @@ void api_set_arguments(struct fields *fields, const char *members);
 /* The program numbers its steps itself, so none are to be inferred. */
 void api_steps_leave_to_program(void);
 
+extern atomic_bool api_operators_taken;
+
+/* Whether any NVTX text can be an operator's. */
+static inline bool api_takes_operators(void)
+{
+    return atomic_load_explicit(&api_operators_taken, memory_order_relaxed);
+}
+
 /* If this NVTX text is an operator's, begins that and returns true. *range may become 0. */
 bool api_operator_begin(const char *text, uint64_t *range);
 

@@ -14,7 +14,7 @@
 
 #define MAX_NAME_BYTES 512
 
-static _Atomic bool takes_operators;
+atomic_bool api_operators_taken;
 
 /* The hash of a name, or 0. */
 static PROBE_THREAD_LOCAL uint64_t echo;
@@ -23,13 +23,13 @@ int clustertrace_probe_take_operators(void)
 {
     bool possible = HAVE_NVTX && recorder_wants("nvtx") && getenv("NVTX_INJECTION64_PATH");
 
-    atomic_store_explicit(&takes_operators, possible, memory_order_relaxed);
+    atomic_store_explicit(&api_operators_taken, possible, memory_order_relaxed);
     return possible;
 }
 
 void api_operator_expect_echo(const char *name)
 {
-    if (name && atomic_load_explicit(&takes_operators, memory_order_relaxed))
+    if (name && api_takes_operators())
         echo = hash_bytes(name, strlen(name));
 }
 
@@ -73,7 +73,7 @@ static const char *find_details(const char *text)
 
 bool api_operator_begin(const char *text, uint64_t *range)
 {
-    if (!atomic_load_explicit(&takes_operators, memory_order_relaxed) || !text)
+    if (!api_takes_operators() || !text)
         return false;
     const char *details = find_details(text);
     if (!details)

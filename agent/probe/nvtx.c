@@ -72,7 +72,7 @@ static inline int64_t act(enum action action, nvtxDomainHandle_t domain, struct 
     return give_id(action, domain, id);
 }
 
-static inline int64_t act_on_text(enum action action, const char *text)
+__attribute__((noinline)) static int64_t act_on_any_text(enum action action, const char *text)
 {
     struct fields fields;
     uint64_t id = 0;
@@ -82,6 +82,14 @@ static inline int64_t act_on_text(enum action action, const char *text)
         return give_id(action, NULL, id);
     fields.present = 0;
     return act(action, NULL, &(struct label){.text = text ? text : ""}, &fields);
+}
+
+/* The commonest call of all takes a short cut. */
+static inline int64_t act_on_text(enum action action, const char *text)
+{
+    if (action != PUSH || !text || capture_watches(text) || api_takes_operators())
+        return act_on_any_text(action, text);
+    return nvtx_stack_push(NULL, capture_may_be_on() ? recorder_begin_range(text) : 0);
 }
 
 static int64_t act_on_wide(enum action action, const wchar_t *wide)
@@ -174,7 +182,7 @@ DEFINE_ACTION(RangePush, PUSH, int, return )
 static inline void RangeEnd(nvtxRangeId_t id)
 {
     if ((id & ~ENDS_CAPTURE) > DROPPED_RANGE)
-        recorder_end(id & ~ENDS_CAPTURE, clock_now_ns(), NULL);
+        recorder_end_now(id & ~ENDS_CAPTURE);
     if (id & ENDS_CAPTURE)
         capture_leave_range();
 }
@@ -185,7 +193,7 @@ static void DomainRangeEnd(nvtxDomainHandle_t domain, nvtxRangeId_t id)
     RangeEnd(id);
 }
 
-static int DomainRangePop(nvtxDomainHandle_t domain)
+static inline int DomainRangePop(nvtxDomainHandle_t domain)
 {
     uint64_t id = 0;
     int level = nvtx_stack_pop(domain, &id);

@@ -23,6 +23,10 @@
 /* Chunks that ended threads have left to new ones. */
 #define SPARE_CHUNKS 64
 
+#define PREFETCH_BYTES 256
+
+#define ALWAYS_INLINE __attribute__((always_inline)) static inline
+
 struct writer {
     char *next; /* where the next record goes */
     char *end;  /* of the room that needs no further thought; never before `next` */
@@ -284,51 +288,65 @@ static inline void set_busy(bool busy)
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-static inline size_t record_bytes(const struct ring_record *head)
-{
-    size_t text_bytes = head->name & RING_NAME_INLINE ? head->name & ~RING_NAME_INLINE : 0;
+/* A record, but for its fields. */
+struct entry {
+    enum ring_record_kind kind;
+    enum category category;
+    uint32_t name;
+    uint32_t text_bytes;
+    const char *text;
+    int64_t time_ns;
+    uint64_t second; /* the record's id or end; a RECORD_BEGIN gets a new id */
+};
 
-    return sizeof(*head) + ((text_bytes + 7) & ~(size_t)7) +
-           (head->present ? sizeof(int64_t) * (size_t)__builtin_popcountll(head->present) : 0);
+static inline size_t bytes_for(const struct entry *entry, size_t values)
+{
+    return sizeof(struct ring_record) + values * sizeof(int64_t) + ((entry->text_bytes + 7) & ~7u);
 }
 
 /* There must be room. Returns the record's id or end. */
-__attribute__((always_inline)) static inline uint64_t
-put_record(struct ring_record head, size_t size, const char *text, const struct fields *fields)
+ALWAYS_INLINE uint64_t put_record(const struct entry *entry, const struct fields *fields)
 {
-    int64_t *values = (int64_t *)(writer.next + sizeof(head));
+    struct ring_record *record = (struct ring_record *)writer.next;
+    int64_t *values = (int64_t *)(record + 1), *end = fields ? fields_pack(fields, values) : values;
+    uint64_t second = entry->kind == RECORD_BEGIN ? ++writer.last_id : entry->second;
+    size_t size = bytes_for(entry, (size_t)(end - values));
 
-    head.size_bytes = (uint16_t)size;
-    if (head.kind == RECORD_BEGIN)
-        head.id = ++writer.last_id;
-    *(struct ring_record *)writer.next = head;
-    if (head.present)
-        values = fields_pack(fields, values);
-    if (text)
-        memcpy(values, text, head.name & ~RING_NAME_INLINE);
-    writer.next += size;
+    /* The agent has read these lines last, and the job's next atomic would wait for them. */
+    __builtin_prefetch((char *)record + PREFETCH_BYTES, 1);
+    __builtin_prefetch((char *)record + PREFETCH_BYTES + 64, 1);
+    record->size_bytes = (uint16_t)size;
+    record->kind = entry->kind;
+    record->category = entry->category;
+    record->name = entry->text_bytes ? RING_NAME_INLINE | entry->text_bytes : entry->name;
+    record->time_ns = entry->time_ns;
+    record->id = second;
+    record->present = fields ? fields->present : 0;
+    if (entry->text_bytes)
+        memcpy(end, entry->text, entry->text_bytes);
+    writer.next = (char *)record + size;
     /* Release: publishes the record to the agent's acquire of committed_bytes. */
     atomic_store_explicit(&writer.chunk->committed_bytes, (uint32_t)(writer.next - writer.start),
                           memory_order_release);
-    return head.id;
+    return second;
 }
 
-__attribute__((noinline)) static uint64_t
-put_record_slowly(struct ring_record head, const char *text, const struct fields *fields)
+__attribute__((noinline, cold)) static uint64_t put_record_slowly(const struct entry *entry,
+                                                                  const struct fields *fields)
 {
+    size_t values = fields ? (size_t)__builtin_popcountll(fields->present) : 0;
     struct fields named;
     uint64_t id = 0;
 
-    if (make_room(head.kind, record_bytes(&head) + sizeof(int64_t))) {
+    if (make_room(entry->kind, bytes_for(entry, values + 1))) {
         named.present = 0;
         if (writer.inherited)
             fields_set(&named, FIELD_THREAD, writer.thread);
         if (fields)
             fields_merge(&named, fields);
-        head.present = named.present;
-        id = put_record(head, record_bytes(&head), text, &named);
+        id = put_record(entry, &named);
     } else {
-        count_lost(recorder_borrow_ring(), 1, head.time_ns);
+        count_lost(recorder_borrow_ring(), 1, entry->time_ns);
     }
     writer.end = writer.inherited || room_bytes() < TAIL_BYTES
                      ? writer.next
@@ -336,10 +354,10 @@ put_record_slowly(struct ring_record head, const char *text, const struct fields
     return id;
 }
 
-/* `second` is the record's id or end; a RECORD_BEGIN gets a new id. Returns it, or 0 if dropped. */
-__attribute__((always_inline)) static inline uint64_t
-write_record(enum ring_record_kind kind, enum category category, struct label *label,
-             int64_t time_ns, uint64_t second, const struct fields *fields)
+/* Returns what put_record() does, or 0 if the record is dropped. */
+ALWAYS_INLINE uint64_t write_record(enum ring_record_kind kind, enum category category,
+                                    struct label *label, int64_t time_ns, uint64_t second,
+                                    const struct fields *fields)
 {
     if (writer.busy) {
         count_lost(atomic_load_explicit(&shared.ring, memory_order_acquire), 1, time_ns);
@@ -347,21 +365,22 @@ write_record(enum ring_record_kind kind, enum category category, struct label *l
     }
     set_busy(true);
 
-    uint32_t name = label && label->lasting ? label_offset(label) : 0;
-    size_t text_bytes = label && !name ? strnlen(label->text, RING_MAX_TEXT_BYTES) : 0;
-    const char *text = text_bytes ? label->text : NULL;
-    struct ring_record head = {
-        .kind = kind,
-        .category = category,
-        .name = text_bytes ? RING_NAME_INLINE | (uint32_t)text_bytes : name,
-        .time_ns = time_ns,
-        .id = second,
-        .present = fields ? fields->present : 0,
-    };
-    size_t size = record_bytes(&head);
+    struct entry entry = {.kind = kind, .category = category, .time_ns = time_ns, .second = second};
 
-    second = (size_t)(writer.end - writer.next) < size ? put_record_slowly(head, text, fields)
-                                                       : put_record(head, size, text, fields);
+    if (label && !(label->lasting && (entry.name = label_offset(label)))) {
+        entry.text = label->text;
+        entry.text_bytes = (uint32_t)strnlen(label->text, RING_MAX_TEXT_BYTES);
+    }
+    /* Counting the fields costs more than assuming all. */
+    size_t most_bytes = bytes_for(&entry, fields && fields->present ? FIELD_COUNT : 0);
+
+    if ((size_t)(writer.end - writer.next) >= most_bytes) {
+        second = put_record(&entry, fields);
+    } else {
+        /* A copy, so that the original can stay in registers. */
+        struct entry copy = entry;
+        second = put_record_slowly(&copy, fields);
+    }
     set_busy(false);
     return second;
 }
@@ -372,6 +391,22 @@ uint64_t recorder_begin(enum category category, struct label *name, int64_t star
     if (!capture_admits(category, start_ns, fields))
         return 0;
     return write_record(RECORD_BEGIN, category, name, start_ns, 0, fields);
+}
+
+uint64_t recorder_begin_range(const char *name)
+{
+    int64_t start_ns = clock_now_ns();
+
+    if (!capture_admits(CATEGORY_USER_ANNOTATION, start_ns, NULL))
+        return 0;
+    return write_record(RECORD_BEGIN, CATEGORY_USER_ANNOTATION, &(struct label){.text = name},
+                        start_ns, 0, NULL);
+}
+
+void recorder_end_now(uint64_t id)
+{
+    if (id)
+        write_record(RECORD_END, 0, NULL, clock_now_ns(), id, NULL);
 }
 
 void recorder_end(uint64_t id, int64_t end_ns, const struct fields *fields)

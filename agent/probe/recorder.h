@@ -51,6 +51,10 @@ uint64_t recorder_begin(enum category category, struct label *name, int64_t star
 /* Any thread may end an event. Does nothing for id 0. */
 void recorder_end(uint64_t id, int64_t end_ns, const struct fields *fields);
 
+/* The same two for the commonest event: a user's range without fields, timed by these calls. */
+uint64_t recorder_begin_range(const char *name);
+void recorder_end_now(uint64_t id);
+
 void recorder_slice(enum category category, struct label *name, int64_t start_ns, int64_t end_ns,
                     const struct fields *fields);
 void recorder_mark(enum category category, struct label *name, int64_t time_ns,

@@ -31,8 +31,7 @@ static void describe(struct call *call, enum op op, struct group *group, struct 
     fields_set(fields, FIELD_BYTES, bytes);
     fields_set(fields, FIELD_GROUP, (int64_t)group->id);
     fields_set(fields, FIELD_GROUP_SIZE, group_size(group));
-    fields_set(fields, FIELD_SEQ,
-               atomic_fetch_add_explicit(&group->collectives, 1, memory_order_relaxed));
+    fields_set(fields, FIELD_SEQ, (int64_t)library_count(&group->collectives));
     if (root == MPI_ROOT || group_peer(group, root) >= 0)
         fields_set(fields, FIELD_ROOT, root == MPI_ROOT ? group_world_rank : group->peers[root]);
     if (bytes)

@@ -55,11 +55,6 @@ struct group *group_find(MPI_Comm comm)
     return group;
 }
 
-int group_peer(const struct group *group, int rank)
-{
-    return group && rank >= 0 && rank < group->peer_count ? group->peers[rank] : -1;
-}
-
 bool group_is_first_contact(int peer)
 {
     return !atomic_load_explicit(&contacted[peer], memory_order_relaxed) &&

@@ -22,7 +22,7 @@ struct group {
     int *peers; /* their world ranks */
     uint64_t members_hash;
     _Atomic int references;
-    _Atomic int64_t collectives; /* begun so far */
+    _Atomic uint64_t collectives; /* begun so far */
 
     /* Belongs to order.c, under library_lock(). */
     struct map sent, received;
@@ -49,7 +49,10 @@ struct group *group_hold(struct group *group);
 void group_release(struct group *group);
 
 /* The world rank, or -1 for anything that names no single member. */
-int group_peer(const struct group *group, int rank);
+static inline int group_peer(const struct group *group, int rank)
+{
+    return group && rank >= 0 && rank < group->peer_count ? group->peers[rank] : -1;
+}
 
 /* True the first time that it is asked about this world rank. */
 bool group_is_first_contact(int peer);

@@ -1,13 +1,10 @@
 #include "agent/probe/mpi/library.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 
 #include "agent/probe/symbols.h"
 
-struct library library;
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+struct library library = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* The executable may hold the copy of an object that everything uses. */
 static void *find_object(const char *name)
@@ -28,18 +25,6 @@ bool library_load(void)
     LIBRARY_FUNCTIONS(X)
 #undef X
     return whole;
-}
-
-void library_lock(void)
-{
-    if (library.threaded)
-        pthread_mutex_lock(&lock);
-}
-
-void library_unlock(void)
-{
-    if (library.threaded)
-        pthread_mutex_unlock(&lock);
 }
 
 int64_t library_bytes(int64_t count, MPI_Datatype type)

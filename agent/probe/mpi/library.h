@@ -4,6 +4,7 @@
 #define AGENT_PROBE_MPI_LIBRARY_H
 
 #include <mpi.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -32,6 +33,7 @@ struct library {
 #undef X
     bool threaded; /* several threads may call MPI at once */
     _Atomic bool traced;
+    pthread_mutex_t lock;
 };
 
 extern struct library library;
@@ -44,8 +46,29 @@ extern struct library library;
 bool library_load(void);
 
 /* Guards the probe's tables. Never held across a call that can wait. */
-void library_lock(void);
-void library_unlock(void);
+static inline void library_lock(void)
+{
+    if (library.threaded)
+        pthread_mutex_lock(&library.lock);
+}
+
+static inline void library_unlock(void)
+{
+    if (library.threaded)
+        pthread_mutex_unlock(&library.lock);
+}
+
+/* Adds one, and returns the count before. An atomic addition would wait for every earlier store, so
+ * it is made only where threads can meet. Relaxed: a count publishes nothing. */
+static inline uint64_t library_count(_Atomic uint64_t *counter)
+{
+    if (library.threaded)
+        return atomic_fetch_add_explicit(counter, 1, memory_order_relaxed);
+    uint64_t count = atomic_load_explicit(counter, memory_order_relaxed);
+
+    atomic_store_explicit(counter, count + 1, memory_order_relaxed);
+    return count;
+}
 
 /* The payload of `count` items; 0 where the call is going to reject them. */
 int64_t library_bytes(int64_t count, MPI_Datatype type);

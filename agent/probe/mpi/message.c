@@ -85,8 +85,7 @@ void message_received(struct call *call, const struct message *message, const MP
     message_describe_received(message->group, status, &call->fields);
     if (call->rc != MPI_SUCCESS)
         fields_set(&call->fields, FIELD_ERROR, call->rc);
-    order_finish(order_take(message->group, message->ticket, status), call->id, end_ns,
-                 &call->fields);
+    order_take_and_finish(message->group, message->ticket, status, call->id, end_ns, &call->fields);
     call->handed_over = true;
 }
 

@@ -77,7 +77,7 @@ void order_unsend(struct group *group, int peer, int tag)
 
 uint64_t order_ticket(struct group *group)
 {
-    return group ? atomic_fetch_add_explicit(&group->posted, 1, memory_order_relaxed) : 0;
+    return group ? library_count(&group->posted) : 0;
 }
 
 static void link_after(struct receive_list *list, struct receive *earlier, struct receive *receive)
@@ -276,6 +276,31 @@ void order_finish(struct receive *receive, uint64_t id, int64_t end_ns, struct f
         end_event(receive, id, end_ns, fields);
     }
     library_unlock();
+}
+
+/* With no other receive undecided, there is nothing to keep of this one. */
+static bool number_at_once(struct group *group, const MPI_Status *status, struct fields *fields)
+{
+    if (group_peer(group, status->MPI_SOURCE) < 0)
+        return false;
+    library_lock();
+    bool is_alone = !group->unnumbered.first && !group->order_unknown;
+    struct pattern got = {status->MPI_SOURCE, status->MPI_TAG};
+    int64_t seq = is_alone ? next_number(&group->received, got) : -1;
+    library_unlock();
+
+    if (seq >= 0)
+        fields_set(fields, FIELD_SEQ, seq);
+    return is_alone;
+}
+
+void order_take_and_finish(struct group *group, uint64_t ticket, const MPI_Status *status,
+                           uint64_t id, int64_t end_ns, struct fields *fields)
+{
+    if (number_at_once(group, status, fields))
+        recorder_end(id, end_ns, fields);
+    else
+        order_finish(order_take(group, ticket, status), id, end_ns, fields);
 }
 
 void order_abandon(struct receive *receive)

@@ -38,6 +38,10 @@ struct receive *order_take(struct group *group, uint64_t ticket, const MPI_Statu
 /* Ends event `id` with its number added, now or once that is known, and frees the receive. */
 void order_finish(struct receive *receive, uint64_t id, int64_t end_ns, struct fields *fields);
 
+/* Both of those in one. */
+void order_take_and_finish(struct group *group, uint64_t ticket, const MPI_Status *status,
+                           uint64_t id, int64_t end_ns, struct fields *fields);
+
 /* A posted receive was freed before it completed, and will take a message unseen. */
 void order_abandon(struct receive *receive);
 
