@@ -5,12 +5,6 @@
 #include <unistd.h>
 
 #include "agent/probe/ring.h"
-#include "store/event.h"
-
-static bool is_time(int64_t ns)
-{
-    return ns >= 0 && ns < EVENT_MAX_NS;
-}
 
 static int load(struct journal *journal, const char *directory, struct error *err)
 {
@@ -21,8 +15,8 @@ static int load(struct journal *journal, const char *directory, struct error *er
     if (is_ours && page->version > RING_VERSION)
         return error_set(err, -ENOTSUP, "%s was left by a newer clustertrace; upgrade to read it",
                          directory);
-    journal->resumes = is_ours && size == sizeof(*page) && is_time(page->saved.raw_ns) &&
-                       is_time(page->saved.unix_ns);
+    journal->resumes = is_ours && size == sizeof(*page) && batch_is_time(page->saved.raw_ns) &&
+                       batch_is_time(page->saved.unix_ns);
     if (!journal->resumes)
         *page = (struct journal_page){.magic = LEFTOVERS_MAGIC, .version = RING_VERSION};
     page->source.job[sizeof(page->source.job) - 1] = '\0';

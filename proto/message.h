@@ -7,7 +7,7 @@
 #include "proto/collector.pb-c.h"
 
 /* Of the calls and of a batch. Added fields do not raise it. */
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 
 #define MESSAGE_MAX_BYTES (64 << 20)
 

@@ -39,38 +39,27 @@ Ct__Batch batch_next(struct batch_source *source, Ct__Origin origin)
     return batch;
 }
 
-void batch_count_row(Ct__Process *process, int64_t start_ns, int64_t end_ns)
-{
-    process->first_ns = process->rows++ ? MIN(process->first_ns, start_ns) : start_ns;
-    process->last_ns = MAX(process->last_ns, end_ns);
-}
-
-static bool is_time(int64_t ns)
-{
-    return ns >= 0 && ns <= EVENT_MAX_NS;
-}
-
 static bool is_within_limits(const Ct__Batch *batch)
 {
     bool valid = batch->version && batch->number && batch->first_number <= batch->number &&
-                 is_time(batch->raw_ns) && is_time(batch->unix_ns);
+                 batch_is_time(batch->raw_ns) && batch_is_time(batch->unix_ns);
 
     for (size_t i = 0; i < batch->n_launches; i++)
         valid &= batch->launches[i]->rank < JOB_MAX_RANKS &&
-                 batch->launches[i]->size <= JOB_MAX_RANKS && is_time(batch->launches[i]->ended_ns);
+                 batch->launches[i]->size <= JOB_MAX_RANKS && batch_is_time(batch->launches[i]->ended_ns);
     for (size_t i = 0; i < batch->n_processes; i++) {
         const Ct__Process *process = batch->processes[i];
 
         valid &= process->rank < JOB_MAX_RANKS && process->size <= JOB_MAX_RANKS &&
-                 is_time(process->first_ns) && is_time(process->last_ns) &&
-                 is_time(process->ended_ns) && is_time(process->reset_ns) &&
-                 is_time(process->started_ns);
+                 batch_is_time(process->first_ns) && batch_is_time(process->last_ns) &&
+                 batch_is_time(process->ended_ns) && batch_is_time(process->reset_ns) &&
+                 batch_is_time(process->started_ns);
     }
     for (size_t i = 0; i < batch->n_gaps; i++)
-        valid &= is_time(batch->gaps[i]->first_ns) && is_time(batch->gaps[i]->last_ns) &&
+        valid &= batch_is_time(batch->gaps[i]->first_ns) && batch_is_time(batch->gaps[i]->last_ns) &&
                  batch->gaps[i]->events < MAX_GAP_EVENTS;
     for (size_t i = 0; i < batch->n_windows; i++)
-        valid &= is_time(batch->windows[i]->start_ns) && is_time(batch->windows[i]->end_ns);
+        valid &= batch_is_time(batch->windows[i]->start_ns) && batch_is_time(batch->windows[i]->end_ns);
     for (size_t i = 0; i < batch->n_pings; i++) {
         const Ct__Pings *pings = batch->pings[i];
 

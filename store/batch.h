@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/job.h"
 #include "proto/message.h"
+#include "store/event.h"
 #include "store/segment.h"
 
 /* What every batch of one writer says of it. */
@@ -28,7 +29,17 @@ Ct__Batch batch_next(struct batch_source *source, Ct__Origin origin);
     ((batch).member = (void *)(array).items, (batch).n_##member = (array).count)
 
 /* Counts a row among its process's. */
-void batch_count_row(Ct__Process *process, int64_t start_ns, int64_t end_ns);
+static inline void batch_count_row(Ct__Process *process, int64_t start_ns, int64_t end_ns)
+{
+    process->first_ns = process->rows++ ? MIN(process->first_ns, start_ns) : start_ns;
+    process->last_ns = MAX(process->last_ns, end_ns);
+}
+
+/* Whether a batch may carry it. */
+static inline bool batch_is_time(int64_t ns)
+{
+    return ns >= 0 && ns <= EVENT_MAX_NS;
+}
 
 /* Unpacks a batch whose numbers are within their limits. -ENOTSUP for a newer version, -EBADMSG for
  * anything else. The caller frees *out with message_free(). */

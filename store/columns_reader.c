@@ -2,6 +2,7 @@
 #include <zstd.h>
 
 #include "store/columns.h"
+#include "store/planes.h"
 
 /* A column of one field, as far as it has been read. */
 struct cursor {
@@ -25,7 +26,10 @@ static Ct__Columns *decompress(ProtobufCBinaryData data)
     if (bytes && ZSTD_decompress(bytes, size, data.data, data.len) == size)
         columns = message_unpack(&ct__columns__descriptor, bytes, size);
     free(bytes);
-    return columns;
+    if (columns && planes_expand(columns))
+        return columns;
+    message_free(columns);
+    return NULL;
 }
 
 static bool is_half(uint32_t kind)

@@ -1,46 +1,29 @@
 #include <stdlib.h>
-#include <zstd.h>
 
 #include "base/map.h"
 #include "store/columns.h"
+#include "store/columns_encoder.h"
 
 #define FULL_ROWS 32768
 #define FULL_NAME_BYTES (4 << 20)
-#define ZSTD_LEVEL 1
 
-/* A run of packed values. */
-struct part {
-    uint64_t present;
-    size_t first;
-};
-
-struct row {
-    int64_t start_ns, end_ns;
-    uint64_t id;
-    uint32_t process, thread, name;
-    uint8_t category, shape;
-    struct part opening, closing;
-};
+/* Most events end before so many more of their thread have begun. */
+#define RECENT_SLOTS 256
 
 struct columns_writer {
-    struct names names;
-    ARRAY(struct row) rows;
-    ARRAY(int64_t) values;
-    struct map open; /* rows of SHAPE_OPEN, by open_key() */
-    ZSTD_CCtx *zstd;
+    struct rows rows;
+    struct columns_encoder *encoder;
 
-    /* Kept between batches only to spare the allocations. */
-    ARRAY(uint64_t) wide;
-    ARRAY(uint32_t) narrow;
-    ARRAY(int64_t) by_field[FIELD_COUNT];
-    struct buffer packed;
+    /* The rows of SHAPE_OPEN, counted from 1. The map has those that a later one has displaced. */
+    uint32_t recent[RECENT_SLOTS];
+    struct map open; /* by open_key() */
 };
 
 struct columns_writer *columns_writer_create(void)
 {
     struct columns_writer *writer = calloc(1, sizeof(*writer));
 
-    if (writer && (writer->zstd = ZSTD_createCCtx()))
+    if (writer && (writer->encoder = columns_encoder_create()))
         return writer;
     free(writer);
     return NULL;
@@ -50,27 +33,22 @@ void columns_writer_destroy(struct columns_writer *writer)
 {
     if (!writer)
         return;
-    names_free(&writer->names);
-    free(writer->rows.items);
-    free(writer->values.items);
+    names_free(&writer->rows.names);
+    free(writer->rows.all.items);
+    free(writer->rows.values.items);
     map_free(&writer->open);
-    ZSTD_freeCCtx(writer->zstd);
-    free(writer->wide.items);
-    free(writer->narrow.items);
-    for (size_t field = 0; field < FIELD_COUNT; field++)
-        free(writer->by_field[field].items);
-    buffer_free(&writer->packed);
+    columns_encoder_destroy(writer->encoder);
     free(writer);
 }
 
 struct names *columns_writer_names(struct columns_writer *writer)
 {
-    return &writer->names;
+    return &writer->rows.names;
 }
 
 bool columns_writer_is_full(const struct columns_writer *writer)
 {
-    return writer->rows.count >= FULL_ROWS || writer->names.text.size >= FULL_NAME_BYTES;
+    return writer->rows.all.count >= FULL_ROWS || writer->rows.names.text.size >= FULL_NAME_BYTES;
 }
 
 /* Two that collide are merely joined by the reader instead. */
@@ -79,53 +57,94 @@ static uint64_t open_key(uint32_t process, uint64_t id)
     return id ^ (uint64_t)process << 32;
 }
 
-static struct part keep_values(struct columns_writer *writer, const struct fields *fields)
+static void forget_open(struct columns_writer *writer)
 {
-    struct part part = {fields->present, writer->values.count};
-
-    writer->values.count =
-        (size_t)(fields_pack(fields, writer->values.items + part.first) - writer->values.items);
-    return part;
+    memset(writer->recent, 0, sizeof(writer->recent));
+    map_clear(&writer->open);
 }
 
-static bool close_row(struct columns_writer *writer, uint32_t process, uint64_t id,
-                      const struct event *event)
+/* Returns where they are. */
+static inline uint32_t keep_values(struct rows *rows, const struct fields *fields)
 {
-    struct map_slot *slot = map_find(&writer->open, open_key(process, id));
-    struct row *row = slot ? &writer->rows.items[slot->number] : NULL;
+    size_t at = rows->values.count;
 
-    if (!row || row->process != process)
-        return false;
-    row->shape = SHAPE_SLICE;
-    row->end_ns = event->end_ns;
-    row->closing = keep_values(writer, &event->fields);
-    map_remove(&writer->open, slot);
+    if (fields->present)
+        rows->values.count =
+            (size_t)(fields_pack(fields, rows->values.items + at) - rows->values.items);
+    return (uint32_t)at;
+}
+
+/* For the row that is added next. */
+static bool note_open(struct columns_writer *writer, uint64_t id)
+{
+    uint32_t *recent = &writer->recent[id % RECENT_SLOTS];
+
+    if (*recent) {
+        const struct row *displaced = &writer->rows.all.items[*recent - 1];
+        struct map_slot *slot =
+            map_insert(&writer->open, open_key(displaced->process, displaced->id));
+
+        if (!slot)
+            return false;
+        slot->number = *recent;
+    }
+    *recent = (uint32_t)writer->rows.all.count + 1;
     return true;
+}
+
+static struct row *row_if_of(struct columns_writer *writer, uint64_t number, uint32_t process,
+                             uint64_t id)
+{
+    struct row *row = number ? &writer->rows.all.items[number - 1] : NULL;
+    return row && row->id == id && row->process == process ? row : NULL;
+}
+
+/* NULL if the event began in an earlier batch. */
+static struct row *take_open(struct columns_writer *writer, uint32_t process, uint64_t id)
+{
+    struct row *row = row_if_of(writer, writer->recent[id % RECENT_SLOTS], process, id);
+
+    if (row) {
+        writer->recent[id % RECENT_SLOTS] = 0;
+        return row;
+    }
+    struct map_slot *slot = map_find(&writer->open, open_key(process, id));
+
+    if (slot && (row = row_if_of(writer, slot->number, process, id)))
+        map_remove(&writer->open, slot);
+    return row;
 }
 
 bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_t id,
                         const struct event *event)
 {
-    if (!ARRAY_RESERVE(writer->values, FIELD_COUNT) || !ARRAY_RESERVE(writer->rows, 1))
+    struct rows *rows = &writer->rows;
+
+    if (!ARRAY_RESERVE(rows->values, FIELD_COUNT) || !ARRAY_RESERVE(rows->all, 1))
         return false;
-    if (event->shape == SHAPE_CLOSE && close_row(writer, process, id, event))
+    struct row *row = event->shape == SHAPE_CLOSE ? take_open(writer, process, id) : NULL;
+
+    if (row) {
+        row->shape = SHAPE_SLICE;
+        row->end_ns = event->end_ns;
+        row->closing = event->fields.present;
+        row->closing_at = keep_values(rows, &event->fields);
         return true;
-    if (event->shape == SHAPE_OPEN) {
-        struct map_slot *slot = map_insert(&writer->open, open_key(process, id));
-        if (!slot)
-            return false;
-        slot->number = writer->rows.count;
     }
-    writer->rows.items[writer->rows.count++] = (struct row){
+    if (event->shape == SHAPE_OPEN && !note_open(writer, id))
+        return false;
+    rows->all.items[rows->all.count++] = (struct row){
         .start_ns = event->start_ns,
         .end_ns = event->end_ns,
         .id = id,
+        .opening = event->fields.present,
+        .opening_at = keep_values(rows, &event->fields),
         .process = process,
         .thread = event->track,
         .name = event->name,
         .category = (uint8_t)event->category,
         .shape = (uint8_t)event->shape,
-        .opening = keep_values(writer, &event->fields),
+        .kin = row_kin(process, event),
     };
     return true;
 }
@@ -133,31 +152,25 @@ bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_
 bool columns_writer_copy(struct columns_writer *writer, uint32_t process, uint64_t id,
                          const struct event *event, const struct names *names)
 {
+    struct names *own = &writer->rows.names;
     struct event copy = *event;
 
-    copy.name = names_add_string(&writer->names, names_get(names, event->name));
+    copy.name = names_add_string(own, names_get(names, event->name));
     FIELDS_EACH (field, event->fields.present & FIELDS_STORED_AS_NAMES)
-        copy.fields.value[field] = names_add_string(
-            &writer->names, names_get(names, (uint64_t)event->fields.value[field]));
-    return !writer->names.text.failed && columns_writer_add(writer, process, id, &copy);
-}
-
-static void unpack_fields(const struct columns_writer *writer, const struct row *row,
-                          struct fields *fields)
-{
-    fields->present = 0;
-    fields_unpack(fields, row->opening.present, writer->values.items + row->opening.first);
-    fields_unpack(fields, row->closing.present, writer->values.items + row->closing.first);
+        copy.fields.value[field] =
+            names_add_string(own, names_get(names, (uint64_t)event->fields.value[field]));
+    return !own->text.failed && columns_writer_add(writer, process, id, &copy);
 }
 
 int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, void *context,
                         struct error *err)
 {
+    struct rows *rows = &writer->rows;
     size_t kept = 0;
     int rc = 0;
 
-    for (size_t i = 0; i < writer->rows.count && rc >= 0; i++) {
-        const struct row *row = &writer->rows.items[i];
+    for (size_t i = 0; i < rows->all.count && rc >= 0; i++) {
+        const struct row *row = &rows->all.items[i];
         struct event event;
 
         event.start_ns = row->start_ns;
@@ -166,116 +179,24 @@ int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, v
         event.name = row->name;
         event.category = row->category;
         event.shape = row->shape;
-        unpack_fields(writer, row, &event.fields);
+        row_fields(rows, row, &event.fields);
         if ((rc = visit(context, row->process, row->id, &event, err)) == 0)
-            writer->rows.items[kept++] = *row;
+            rows->all.items[kept++] = *row;
     }
-    writer->rows.count = kept;
-    map_clear(&writer->open);
+    rows->all.count = kept;
+    forget_open(writer);
     return MIN(rc, 0);
-}
-
-/* Wraps around instead of overflowing, as the reader's sum does. */
-static int64_t difference(int64_t value, int64_t *previous)
-{
-    int64_t result = (int64_t)((uint64_t)value - (uint64_t)*previous);
-
-    *previous = value;
-    return result;
-}
-
-static bool spread_fields(struct columns_writer *writer, const struct row *row, int64_t *previous)
-{
-    struct fields fields;
-
-    unpack_fields(writer, row, &fields);
-    FIELDS_EACH (field, fields.present) {
-        if (!ARRAY_PUSH(writer->by_field[field], difference(fields.value[field], &previous[field])))
-            return false;
-    }
-    return true;
-}
-
-static bool spread_rows(struct columns_writer *writer, Ct__Columns *c)
-{
-    size_t count = writer->rows.count;
-    int64_t previous[FIELD_COUNT] = {0}, previous_start_ns = 0;
-
-    if (!ARRAY_RESERVE(writer->wide, 4 * count) || !ARRAY_RESERVE(writer->narrow, 4 * count))
-        return false;
-    c->process = writer->narrow.items;
-    c->thread = c->process + count;
-    c->kind = c->thread + count;
-    c->name = c->kind + count;
-    c->present = writer->wide.items;
-    c->id = c->present + count;
-    c->start_ns = (int64_t *)c->id + count;
-    c->duration_ns = c->start_ns + count;
-    c->n_process = c->n_thread = c->n_kind = c->n_name = count;
-    c->n_present = c->n_start_ns = c->n_duration_ns = count;
-
-    for (size_t i = 0; i < count; i++) {
-        const struct row *row = &writer->rows.items[i];
-
-        c->process[i] = row->process;
-        c->thread[i] = row->thread;
-        c->kind[i] = row->category * SHAPE_COUNT + row->shape;
-        c->name[i] = row->name;
-        c->start_ns[i] = difference(row->start_ns, &previous_start_ns);
-        c->duration_ns[i] = row->end_ns - row->start_ns;
-        c->present[i] = row->opening.present | row->closing.present;
-        if (row->shape == SHAPE_OPEN || row->shape == SHAPE_CLOSE)
-            c->id[c->n_id++] = row->id;
-        if (c->present[i] && !spread_fields(writer, row, previous))
-            return false;
-    }
-    return true;
-}
-
-static bool pack(struct columns_writer *writer)
-{
-    Ct__FieldColumn field_columns[FIELD_COUNT], *pointers[FIELD_COUNT];
-    Ct__Columns columns = CT__COLUMNS__INIT;
-
-    if (!spread_rows(writer, &columns))
-        return false;
-    columns.names =
-        (ProtobufCBinaryData){writer->names.text.size, (uint8_t *)writer->names.text.data};
-    columns.fields = pointers;
-    for (uint32_t field = 0; field < FIELD_COUNT; field++) {
-        Ct__FieldColumn *column = &field_columns[field];
-
-        ct__field_column__init(column);
-        column->field = field;
-        column->values = writer->by_field[field].items;
-        column->n_values = writer->by_field[field].count;
-        if (column->n_values)
-            pointers[columns.n_fields++] = column;
-    }
-    return message_pack(&columns, &writer->packed);
-}
-
-static bool compress(struct columns_writer *writer, struct buffer *out)
-{
-    size_t room = ZSTD_compressBound(writer->packed.size);
-
-    if (!buffer_reserve(out, room))
-        return false;
-    size_t size = ZSTD_compressCCtx(writer->zstd, out->data, room, writer->packed.data,
-                                    writer->packed.size, ZSTD_LEVEL);
-    out->size = ZSTD_isError(size) ? 0 : size;
-    return out->size;
 }
 
 int columns_writer_encode(struct columns_writer *writer, struct buffer *out, struct error *err)
 {
-    out->size = 0;
-    bool done = !writer->rows.count || (pack(writer) && compress(writer, out));
+    struct rows *rows = &writer->rows;
 
-    names_clear(&writer->names);
-    map_clear(&writer->open);
-    writer->rows.count = writer->values.count = 0;
-    for (size_t field = 0; field < FIELD_COUNT; field++)
-        writer->by_field[field].count = 0;
+    out->size = 0;
+    bool done = !rows->all.count || columns_encoder_run(writer->encoder, rows, out);
+
+    names_clear(&rows->names);
+    forget_open(writer);
+    rows->all.count = rows->values.count = 0;
     return done ? 0 : error_no_memory(err);
 }

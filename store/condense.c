@@ -163,7 +163,7 @@ static bool take_head(struct condensing *c, const Ct__Batch *batch)
         stream->follows_idle = batch->follows_idle;
     }
     stream->replaces += batch->first_number ? MAX(batch->replaces, 1) : 1;
-    head.version = batch->version;
+    head.version = WIRE_VERSION;
     head.job = batch->job;
     head.stream = batch->stream;
     head.number = batch->number;

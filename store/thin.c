@@ -71,6 +71,7 @@ static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
         rc = columns_writer_encode(t->kept, &t->events, err);
     if (rc == 0 && !list_gaps(t, batch))
         rc = error_no_memory(err);
+    thinned.version = WIRE_VERSION;
     thinned.is_thinned = true;
     thinned.gaps = t->listed.items;
     thinned.n_gaps = t->listed.count;

@@ -2,6 +2,7 @@
 
 #include "agent/spool.h"
 #include "store/columns.h"
+#include "store/planes.h"
 #include "store/segment.h"
 #include "tests/unit/unit.h"
 
@@ -9,17 +10,31 @@
 #define FRAMES 5
 
 static struct event written[EVENTS];
+static bool is_read[EVENTS];
 
-static void make_event(struct event *event, struct names *names)
+/* Of any length in bits. */
+static uint64_t random_size(int most_bits)
 {
-    event->start_ns = (int64_t)random_below(EVENT_MAX_NS / 2);
-    event->end_ns = event->start_ns + (int64_t)random_below(1000000);
-    event->track = (uint32_t)random_below(UINT32_MAX);
-    event->name = names_add_string(names, random_below(2) ? "forward" : "backward");
-    event->category = (uint32_t)random_below(CATEGORY_COUNT);
+    return random_below(UINT64_C(1) << random_below((uint64_t)most_bits + 1));
+}
+
+/* Rows may change places, so the start tells which it is. There are more names than slots for their
+ * durations, and runs of rows that are alike. Names come back with their numbers. */
+static void make_event(uint32_t at, struct names *names)
+{
+    struct event *event = &written[at];
+    bool is_plain = random_below(2);
+    char name[16];
+
+    snprintf(name, sizeof(name), "%d", random_below(5) ? (int)at : -1);
+    event->start_ns = (int64_t)random_size(48) * EVENTS + at;
+    event->end_ns = event->start_ns + (int64_t)random_size(59);
+    event->track = is_plain ? 1000000 : (uint32_t)random_size(32);
+    event->name = names_add_string(names, name);
+    event->category = is_plain ? 0 : (uint32_t)random_below(CATEGORY_COUNT);
     event->shape = SHAPE_SLICE;
     event->fields.present = 0;
-    FIELDS_EACH (field, random_below(FIELDS_KNOWN) & random_below(FIELDS_KNOWN))
+    FIELDS_EACH (field, is_plain ? 0 : random_below(FIELDS_KNOWN) & random_below(FIELDS_KNOWN))
         fields_set(&event->fields, field,
                    FIELD_BIT(field) & FIELDS_STORED_AS_NAMES ? event->name
                                                              : (int64_t)random_below(UINT64_MAX));
@@ -29,27 +44,52 @@ static int compare_with_written(void *context, uint32_t process, uint64_t id, st
                                 struct error *unused)
 {
     int64_t got[EVENT_MAX_WORDS], wanted[EVENT_MAX_WORDS];
-    size_t at = (*(size_t *)context)++, words = (size_t)(event_pack(event, got) - got);
+    size_t at = (size_t)(event->start_ns % EVENTS), words = (size_t)(event_pack(event, got) - got);
 
     (void)unused;
-    assert_true(process == at % 2 && id == 0);
+    ++*(size_t *)context;
+    assert_true(process == at % 2 && id == 0 && !is_read[at]);
+    is_read[at] = true;
     assert_int_equal(event_pack(&written[at], wanted) - wanted, words);
     assert_memory_equal(got, wanted, words * sizeof(*got));
     return 0;
 }
 
-static void add_in_halves(struct columns_writer *writer, uint32_t process, uint64_t id,
-                          const struct event *event)
+/* Leaves the other half in `close`. */
+static void add_opening(struct columns_writer *writer, uint32_t at, struct event *close)
 {
-    struct event open = *event, close = *event;
+    struct event open = written[at];
 
+    *close = written[at];
     open.shape = SHAPE_OPEN;
     open.end_ns = open.start_ns;
     open.fields.present &= random_below(FIELDS_KNOWN);
-    close.shape = SHAPE_CLOSE;
-    close.fields.present &= ~open.fields.present;
-    assert_true(columns_writer_add(writer, process, id, &open) &&
-                columns_writer_add(writer, process, id, &close));
+    close->shape = SHAPE_CLOSE;
+    close->fields.present &= ~open.fields.present;
+    assert_true(columns_writer_add(writer, at % 2, at / 2 + 1, &open));
+}
+
+/* Whole, in halves that follow each other, or in halves with thousands of events between. */
+static void add_all(struct columns_writer *writer)
+{
+    static struct event closes[EVENTS];
+
+    for (uint32_t i = 0; i < EVENTS; i++) {
+        uint64_t way = random_below(3);
+
+        make_event(i, columns_writer_names(writer));
+        if (way == 0)
+            assert_true(columns_writer_add(writer, i % 2, 0, &written[i]));
+        else
+            add_opening(writer, i, &closes[i]);
+        if (way == 1) {
+            assert_true(columns_writer_add(writer, i % 2, i / 2 + 1, &closes[i]));
+            closes[i].shape = SHAPE_SLICE;
+        }
+    }
+    for (uint32_t i = 0; i < EVENTS; i++)
+        assert_true(closes[i].shape != SHAPE_CLOSE ||
+                    columns_writer_add(writer, i % 2, i / 2 + 1, &closes[i]));
 }
 
 TEST(events_come_back_from_their_columns_exactly_with_halves_joined)
@@ -60,13 +100,7 @@ TEST(events_come_back_from_their_columns_exactly_with_halves_joined)
     struct names names = {0};
     size_t visited = 0;
 
-    for (uint32_t i = 0; i < EVENTS; i++) {
-        make_event(&written[i], columns_writer_names(writer));
-        if (random_below(2))
-            add_in_halves(writer, i % 2, i / 2 + 1, &written[i]);
-        else
-            assert_true(columns_writer_add(writer, i % 2, 0, &written[i]));
-    }
+    add_all(writer);
     assert_int_equal(columns_writer_encode(writer, &bytes, &err), 0);
     batch.events = (ProtobufCBinaryData){bytes.size, (uint8_t *)bytes.data};
     batch.n_processes = 2;
@@ -81,6 +115,49 @@ TEST(events_come_back_from_their_columns_exactly_with_halves_joined)
     columns_writer_destroy(writer);
     buffer_free(&bytes);
     names_free(&names);
+}
+
+/* One row, whose name, start and duration all lie in these planes. */
+static bool expands(uint64_t run_rows, const char *first, const char *second, const char *further,
+                    int64_t *start_ns)
+{
+    ProtobufCBinaryData planes[] = {{strlen(first), (uint8_t *)first},
+                                    {strlen(second), (uint8_t *)second},
+                                    {strlen(further), (uint8_t *)further}};
+    Ct__Columns columns = CT__COLUMNS__INIT;
+
+    columns.runs = (uint64_t[RUN_VALUES]){[RUN_ROWS] = run_rows};
+    columns.n_runs = RUN_VALUES;
+    columns.name_planes = columns.start_planes = columns.duration_planes = planes;
+    columns.n_name_planes = columns.n_start_planes = columns.n_duration_planes = PLANE_COUNT;
+    bool is_sound = planes_expand(&columns);
+
+    *start_ns = is_sound ? columns.start_ns[0] : 0;
+    free(columns.process);
+    free(columns.thread);
+    free(columns.kind);
+    free(columns.present);
+    free(columns.name);
+    free(columns.start_ns);
+    free(columns.duration_ns);
+    return is_sound;
+}
+
+TEST(planes_and_runs_that_are_too_short_or_too_long_are_refused)
+{
+    int64_t start_ns;
+
+    assert_true(expands(1, "\x82", "\x81", "\x81\x01", &start_ns));
+    assert_int_equal(start_ns, (2 + (1 << 7) + (1 << 14) + (1 << 21)) / 2);
+    assert_false(expands(0, "\x02", "", "", &start_ns));
+    assert_false(expands(2, "\x02", "", "", &start_ns));
+    assert_false(expands(1, "", "", "", &start_ns));
+    assert_false(expands(1, "\x02\x02", "", "", &start_ns));
+    assert_false(expands(1, "\x82", "", "", &start_ns));
+    assert_false(expands(1, "\x02", "\x01", "", &start_ns));
+    assert_false(expands(1, "\x82", "\x81", "\x81", &start_ns));
+    assert_false(expands(1, "\x82", "\x01", "\x01", &start_ns));
+    assert_false(expands(1, "\x82", "\x81", "\x81\x81\x81\x81\x81\x81\x81\x81\x01", &start_ns));
 }
 
 static struct buffer frame_of(int number)
@@ -171,6 +248,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(events_come_back_from_their_columns_exactly_with_halves_joined),
+        cmocka_unit_test(planes_and_runs_that_are_too_short_or_too_long_are_refused),
         cmocka_unit_test(a_flipped_byte_or_a_cut_costs_only_the_frames_that_it_touches),
         cmocka_unit_test(a_spool_keeps_batches_until_they_are_released_even_without_a_disk),
     };

@@ -1,0 +1,50 @@
+/* Turns the rows of a columns_writer into the compressed Columns of proto/batch.proto. */
+#ifndef STORE_COLUMNS_ENCODER_H
+#define STORE_COLUMNS_ENCODER_H
+
+#include "base/names.h"
+#include "store/event.h"
+
+struct row {
+    int64_t start_ns, end_ns;
+    uint64_t id;
+    uint64_t opening, closing; /* the fields that came with each half */
+    uint32_t opening_at, closing_at; /* where their packed values are */
+    uint32_t process, thread, name;
+    uint8_t category, shape;
+    uint8_t kin; /* rows that agree in this are stored together, in their order */
+};
+
+struct rows {
+    struct names names;
+    ARRAY(struct row) all;
+    ARRAY(int64_t) values;
+};
+
+/* Equal for the events of one kind on one thread or stream, which follow a pattern. */
+static inline uint8_t row_kin(uint32_t process, const struct event *event)
+{
+    uint64_t place = (uint64_t)fields_get(&event->fields, FIELD_STREAM, 0) * CATEGORY_COUNT;
+    uint64_t key = (uint64_t)process << 48 ^ (place + event->category) << 24 ^ event->track;
+
+    return (uint8_t)((key * 0x9e3779b97f4a7c15u) >> 56);
+}
+
+static inline void row_fields(const struct rows *rows, const struct row *row, struct fields *fields)
+{
+    fields->present = 0;
+    fields_unpack(fields, row->opening, rows->values.items + row->opening_at);
+    fields_unpack(fields, row->closing, rows->values.items + row->closing_at);
+}
+
+struct columns_encoder;
+
+/* NULL when out of memory. */
+struct columns_encoder *columns_encoder_create(void);
+void columns_encoder_destroy(struct columns_encoder *encoder);
+
+/* Replaces the contents of `out`. There must be a row. False when out of memory. */
+bool columns_encoder_run(struct columns_encoder *encoder, const struct rows *rows,
+                         struct buffer *out);
+
+#endif
