@@ -75,7 +75,8 @@ void draft_batch_add_event(struct draft_batch *draft, uint32_t position, uint64_
 
     batch_count_row(process, event->start_ns, event->end_ns);
     process->events += event->shape != SHAPE_CLOSE && event_is_counted(event);
-    process->transfers += op_family(event_op(event)) != FAMILY_NONE;
+    if (fields_has(&event->fields, FIELD_OP))
+        process->transfers += op_family(event_op(event)) != FAMILY_NONE;
     draft->failed = !columns_writer_add(draft->columns, position, id, event);
 }
 

@@ -163,14 +163,10 @@ static bool drain_chunk(struct ring_reader *reader, struct draft_batch *draft, u
     uint32_t thread = committed ? chunk->thread : 0;
 
     list_process(reader, draft);
-    while (*at < committed && !draft_batch_is_full(draft)) {
-        size_t size =
-            ring_records_take(&reader->records, draft, thread, bytes + *at, committed - *at);
-
+    if (!ring_records_take(&reader->records, draft, thread, bytes, at, committed)) {
         /* The rest of the chunk is given up. */
-        if (!size)
-            atomic_fetch_add_explicit(&reader->map.header->lost, 1, memory_order_relaxed);
-        *at = size ? *at + (uint32_t)size : committed;
+        atomic_fetch_add_explicit(&reader->map.header->lost, 1, memory_order_relaxed);
+        *at = committed;
     }
     return *at >= committed;
 }

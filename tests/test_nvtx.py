@@ -43,6 +43,12 @@ def test_a_started_range_can_end_on_another_thread_which_has_its_name(tmp_path, 
     assert "unfinished" not in handed["args"]
 
 
+def test_names_that_differ_in_one_letter_are_told_apart(tmp_path, cases):
+    names = [("a" * at + "b").ljust(size, "a") for size in range(1, 61) for at in range(size)]
+    slices = trace(tmp_path, [cases, "similar_names"]).timeline.slices()
+    assert [event["name"] for event in slices] == [name for name in names for _ in range(2)] * 2
+
+
 def test_any_name_stays_text(tmp_path, cases):
     result = trace(tmp_path, [cases, "odd_names"])
     assert [event["name"] for event in result.timeline.slices()] == [

@@ -42,6 +42,23 @@ static void nesting(void)
     EXPECT(errno == EDOM);
 }
 
+/* Of each length, and differing in any one place. */
+static void similar_names(void)
+{
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t size = 1; size <= 60; size++) {
+            for (size_t at = 0; at < size; at++) {
+                char text[64] = "";
+
+                memset(text, 'a', size);
+                text[at] = 'b';
+                range(text);
+                range(text);
+            }
+        }
+    }
+}
+
 static void domains(void)
 {
     nvtxDomainHandle_t io = nvtxDomainCreateA("io");
@@ -243,10 +260,23 @@ static void held(void)
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        CASE(nesting),  CASE(domains),      CASE(across_threads), CASE(odd_names),
-        CASE(many),     CASE(many_threads), CASE(marks),          CASE(forking),
-        CASE(killed),   CASE(held),         CASE(brief_threads),  CASE(nested_many),
-        CASE(replaced), CASE(endless),      CASE(rounds),         {0},
+        CASE(nesting),
+        CASE(similar_names),
+        CASE(domains),
+        CASE(across_threads),
+        CASE(odd_names),
+        CASE(many),
+        CASE(many_threads),
+        CASE(marks),
+        CASE(forking),
+        CASE(killed),
+        CASE(held),
+        CASE(brief_threads),
+        CASE(nested_many),
+        CASE(replaced),
+        CASE(endless),
+        CASE(rounds),
+        {0},
     };
 
     run_case(cases, argc, argv);
