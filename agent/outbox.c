@@ -26,7 +26,7 @@ static void resume(struct outbox *outbox)
     recent_disown(&outbox->recent, source->batches + 1);
     page->recalled = 0;
     /* Before any new batch, which would seem to be the one that a ring was waiting for. */
-    rings_discover(&outbox->rings);
+    rings_discover(&outbox->rings, &outbox->draft);
 }
 
 static void save(struct outbox *outbox)

@@ -15,9 +15,21 @@ void rings_free(struct rings *rings)
         ring_reader_close(rings->open.items[i].reader);
     free(rings->open.items);
     map_free(&rings->known);
+    names_free(&rings->refused);
 }
 
-static void open_ring(struct rings *rings, const char *name)
+/* Nobody may be listening yet, so the batch tells it too, and the file stays until that is safe. */
+static void refuse(struct rings *rings, const char *name, struct draft_batch *draft,
+                   struct error *err)
+{
+    error_format(err, "a process is not traced: %s", err->message);
+    draft_batch_add_note(draft, 0, err->message, false);
+    rings->on_note(rings->context, 0, err->message);
+    if (!rings->history.is_copy)
+        names_add_string(&rings->refused, name);
+}
+
+static void open_ring(struct rings *rings, const char *name, struct draft_batch *draft)
 {
     struct named_ring ring = {.name_hash = hash_string(name)};
     struct error err;
@@ -28,17 +40,13 @@ static void open_ring(struct rings *rings, const char *name)
     struct path path = path_format("%s/%s", rings->directory, name);
 
     if (ring_reader_open(path.text, rings->history, rings->on_note, rings->context, &ring.reader,
-                         &err) == 0) {
+                         &err) == 0)
         rings->open.items[rings->open.count++] = ring;
-        return;
-    }
-    if (!rings->history.is_copy)
-        unlink(path.text);
-    error_format(&err, "a process is not traced: %s", err.message);
-    rings->on_note(rings->context, 0, err.message);
+    else
+        refuse(rings, name, draft, &err);
 }
 
-void rings_discover(struct rings *rings)
+void rings_discover(struct rings *rings, struct draft_batch *draft)
 {
     DIR *listing = opendir(rings->directory);
 
@@ -46,7 +54,7 @@ void rings_discover(struct rings *rings)
         return;
     for (const struct dirent *entry; (entry = readdir(listing));) {
         if (text_ends_with(entry->d_name, RING_SUFFIX))
-            open_ring(rings, entry->d_name);
+            open_ring(rings, entry->d_name, draft);
     }
     closedir(listing);
 }
@@ -55,7 +63,7 @@ bool rings_drain(struct rings *rings, struct draft_batch *draft)
 {
     bool due = false;
 
-    rings_discover(rings);
+    rings_discover(rings, draft);
     for (size_t i = 0; i < rings->open.count; i++) {
         size_t at = (rings->first + i) % rings->open.count;
 
@@ -120,4 +128,7 @@ void rings_commit(struct rings *rings)
         map_remove(&rings->known, map_find(&rings->known, ring.name_hash));
     }
     rings->open.count = kept;
+    for (size_t id = 1; id <= rings->refused.offsets.count; id++)
+        unlink(path_format("%s/%s", rings->directory, names_get(&rings->refused, id)).text);
+    names_clear(&rings->refused);
 }

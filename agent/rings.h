@@ -17,6 +17,7 @@ struct rings {
     })
     open;
     struct map known; /* by the hash of the file's name */
+    struct names refused; /* files that the draft tells of */
     size_t first;     /* to be drained, so that a busy ring cannot starve the others */
 };
 
@@ -27,7 +28,8 @@ struct rings {
 /* Leaves the files of those that are not spent. */
 void rings_free(struct rings *rings);
 
-void rings_discover(struct rings *rings);
+/* Opens new rings. The draft gets a note for each that cannot be read. */
+void rings_discover(struct rings *rings, struct draft_batch *draft);
 
 /* Opens new rings and drains all. Returns true if the draft is due, perhaps with more to come. */
 bool rings_drain(struct rings *rings, struct draft_batch *draft);
@@ -40,7 +42,7 @@ void rings_abandon(struct rings *rings);
 /* Just before the draft is finished. */
 void rings_prepare(struct rings *rings, struct draft_batch *draft);
 
-/* Once it is in the spool: gives the rings their room back, and removes those that are spent. */
+/* Once it is in the spool: gives the rings their room back, and removes those that are spent or refused. */
 void rings_commit(struct rings *rings);
 
 void rings_steer(struct rings *rings, const struct ring_order *order);

@@ -6,15 +6,30 @@ import struct
 import pytest
 
 import wire
-from harness import COLLECTOR, TIMELINE, Timeline, lines_starting, report_of, run, trace
+from harness import (
+    COLLECTOR,
+    STOP_NODE_AGENT,
+    TIMELINE,
+    Timeline,
+    lines_starting,
+    report_of,
+    run,
+    trace,
+)
 from wire import KEPT_STORE, SEGMENT
 
 # A better alignment may move an event, but not by much more than the clocks' error.
 SHIFT_NS = 5000
 
 
-def test_the_kept_store_has_its_events(tmp_path):
-    done = run([COLLECTOR, "merge", KEPT_STORE, "--out", TIMELINE], tmp_path)
+each_format = pytest.mark.parametrize(
+    "store", [KEPT_STORE, KEPT_STORE.with_name("format2.store")], ids=["1", "2"]
+)
+
+
+@each_format
+def test_the_kept_store_has_its_events(tmp_path, store):
+    done = run([COLLECTOR, "merge", store, "--out", TIMELINE], tmp_path)
     assert not lines_starting("warning:", done.stderr)
     lines = KEPT_STORE.with_suffix(".events.jsonl").read_text().splitlines()
     timeline = Timeline(tmp_path / TIMELINE)
@@ -33,8 +48,9 @@ def test_the_kept_store_has_its_events(tmp_path):
     assert [e for e in timeline.events if e["ph"] == "C" and e["name"] == "host memory used (GB)"]
 
 
-def test_the_kept_store_gives_its_answers():
-    report = report_of(KEPT_STORE)
+@each_format
+def test_the_kept_store_gives_its_answers(store):
+    report = report_of(store)
 
     def rows(table, *keys):
         return sorted(tuple(row[key] for key in keys) for row in report[table])
@@ -97,3 +113,15 @@ def test_a_newer_ring_is_refused_and_the_job_runs_on(tmp_path):
     job = trace(tmp_path, ["sh", "-c", script])
     assert "has ring version 99" in job.stderr and "use the probe that came with" in job.stderr
     assert job.report["ranks"][0]["end"] == "exit"
+
+
+def test_an_agent_that_takes_over_such_a_ring_tells_of_it_too(tmp_path):
+    (tmp_path / "ring").write_bytes((b"CLTRING\0" + struct.pack("<I", 99)).ljust(1 << 18, b"\0"))
+    script = f"""
+        until [ -s "$CLUSTERTRACE_DIR/journal" ]; do sleep 0.01; done
+        {STOP_NODE_AGENT}
+        cp ring "$CLUSTERTRACE_DIR/new.ring"; kill -KILL $agent
+        while [ -e "$CLUSTERTRACE_DIR/new.ring" ]; do sleep 0.01; done"""
+    job = trace(tmp_path, ["sh", "-c", script])
+    assert "has ring version 99" in job.stderr
+    assert [note for note in job.report["notes"] if "has ring version 99" in note["text"]]
