@@ -10,8 +10,15 @@
 #include "base/clock.h"
 #include "bench/median.h"
 
+#ifdef WITH_LTTNG
+#define LTTNG_UST_TRACEPOINT_CREATE_PROBES
+#define LTTNG_UST_TRACEPOINT_DEFINE
+#include "bench/tracepoints.h"
+#endif
+
 #define ROUNDS 201
-#define PER_ROUND 10000
+
+static int own_rank;
 
 static const char *const names[] = {"forward",           "backward",   "optimizer.step",
                                     "attention/softmax", "load batch", "layer_norm",
@@ -30,6 +37,14 @@ static void one_range(int i)
     nvtxRangePop();
 }
 
+#ifdef WITH_LTTNG
+static void two_tracepoints(int i)
+{
+    lttng_ust_tracepoint(workload, push, names[i % ARRAY_LEN(names)]);
+    lttng_ust_tracepoint(workload, pop);
+}
+#endif
+
 static void one_allreduce(int i)
 {
     MPI_Allreduce(MPI_IN_PLACE, &i, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
@@ -40,45 +55,78 @@ static void one_untraced_allreduce(int i)
     PMPI_Allreduce(MPI_IN_PLACE, &i, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
 }
 
-static void one_exchange(int i)
+static void round_trip(__typeof__(&MPI_Send) send, __typeof__(&MPI_Recv) receive, int value)
 {
-    MPI_Send(&i, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
-    MPI_Recv(&i, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (own_rank == 0)
+        send(&value, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+    receive(&value, 1, MPI_INT, !own_rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (own_rank == 1)
+        send(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
 }
 
-static void one_untraced_exchange(int i)
+static void one_round_trip(int i)
 {
-    PMPI_Send(&i, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
-    PMPI_Recv(&i, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    round_trip(MPI_Send, MPI_Recv, i);
 }
+
+static void one_untraced_round_trip(int i)
+{
+    round_trip(PMPI_Send, PMPI_Recv, i);
+}
+
+struct kind {
+    const char *key;
+    void (*once)(int i);
+    double times[ROUNDS];
+};
 
 /* The kinds take turns, so that all meet the same machine. Each gets its median round. */
-static void costs(void)
+static void take_turns(struct kind *kinds, size_t count, int per_round)
 {
-    static const struct {
-        const char *key;
-        void (*once)(int i);
-    } kinds[] = {
-        {"two_clock_reads_ns", two_clock_reads}, {"range_ns", one_range},
-        {"allreduce_ns", one_allreduce},         {"untraced_allreduce_ns", one_untraced_allreduce},
-        {"exchange_ns", one_exchange},           {"untraced_exchange_ns", one_untraced_exchange},
-    };
-    static double times[ARRAY_LEN(kinds)][ROUNDS];
-
     for (int round = 0; round < ROUNDS; round++) {
-        for (size_t kind = 0; kind < ARRAY_LEN(kinds); kind++) {
+        for (struct kind *kind = kinds; kind < kinds + count; kind++) {
+            PMPI_Barrier(MPI_COMM_WORLD);
             int64_t start_ns = clock_now_ns();
 
-            for (int i = 0; i < PER_ROUND; i++)
-                kinds[kind].once(i);
-            times[kind][round] = (double)(clock_now_ns() - start_ns) / PER_ROUND;
+            for (int i = 0; i < per_round; i++)
+                kind->once(i);
+            kind->times[round] = (double)(clock_now_ns() - start_ns) / per_round;
         }
-        /* A dropped event is cheaper, so the agent gets time to keep up. */
-        clock_sleep_ns(15 * NS_PER_MS);
+        /* A dropped event is cheaper, so the tracer gets time to keep up. */
+        clock_sleep_ns(5 * NS_PER_MS);
     }
-    for (size_t kind = 0; kind < ARRAY_LEN(kinds); kind++)
-        printf("%c\"%s\": %.1f", kind ? ',' : '{', kinds[kind].key, median(times[kind], ROUNDS));
+    if (own_rank != 0)
+        return;
+    for (size_t i = 0; i < count; i++)
+        printf("%c\"%s\": %.1f", i ? ',' : '{', kinds[i].key, median(kinds[i].times, ROUNDS));
     puts("}");
+}
+
+static void ranges(void)
+{
+    static struct kind kinds[] = {
+        {.key = "two_clock_reads_ns", .once = two_clock_reads},
+        {.key = "range_ns", .once = one_range},
+#ifdef WITH_LTTNG
+        {.key = "two_tracepoints_ns", .once = two_tracepoints},
+#endif
+    };
+
+    take_turns(kinds, ARRAY_LEN(kinds), 10000);
+}
+
+/* For two ranks. Tracers wrap only the functions without the P. */
+static void messages(void)
+{
+    static struct kind kinds[] = {
+        {.key = "two_clock_reads_ns", .once = two_clock_reads},
+        {.key = "allreduce_ns", .once = one_allreduce},
+        {.key = "untraced_allreduce_ns", .once = one_untraced_allreduce},
+        {.key = "round_trip_ns", .once = one_round_trip},
+        {.key = "untraced_round_trip_ns", .once = one_untraced_round_trip},
+    };
+
+    take_turns(kinds, ARRAY_LEN(kinds), 1000);
 }
 
 /* A range every microsecond, for ten seconds. */
@@ -128,15 +176,16 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } jobs[] = {{"costs", costs}, {"steady", steady}, {"mixed", mixed}};
+    } jobs[] = {{"ranges", ranges}, {"messages", messages}, {"steady", steady}, {"mixed", mixed}};
 
     for (size_t i = 0; argc == 2 && i < ARRAY_LEN(jobs); i++) {
         if (!strcmp(argv[1], jobs[i].name)) {
             MPI_Init(&argc, &argv);
+            MPI_Comm_rank(MPI_COMM_WORLD, &own_rank);
             jobs[i].run();
             return MPI_Finalize();
         }
     }
-    fputs("usage: workload costs|steady|mixed\n", stderr);
+    fputs("usage: workload ranges|messages|steady|mixed\n", stderr);
     return 2;
 }
