@@ -205,6 +205,7 @@ static void start_writing(struct run *run)
 {
     struct captures *captures = &run->captures;
 
+    run_secure(run);
     name_missing(run);
     if (!captures->is_private)
         make_way(&captures->timeline);

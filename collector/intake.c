@@ -117,11 +117,20 @@ int intake_listen(struct intake *intake, struct endpoint *local, struct error *e
     return rc;
 }
 
+static bool has_receipts_due(const struct intake *intake)
+{
+    for (size_t i = 0; i < intake->runs.count; i++) {
+        if (!intake->runs.items[i]->is_loading && intake->runs.items[i]->syncing)
+            return true;
+    }
+    return false;
+}
+
 void intake_poll(struct intake *intake)
 {
     int64_t until_ns = clock_now_ns() + POLL_MS * NS_PER_MS;
 
-    for (int wait_ms = POLL_MS;
+    for (int wait_ms = has_receipts_due(intake) ? 1 : POLL_MS;
          rpc_server_poll(intake->server, wait_ms) && clock_now_ns() < until_ns;)
         wait_ms = 0;
 }

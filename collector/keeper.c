@@ -15,6 +15,10 @@
 #define SEGMENTS 16
 #define MIN_SEGMENT_BYTES (INT64_C(64) << 10)
 #define MAX_SEGMENT_BYTES (INT64_C(64) << 20)
+
+/* A group is committed at the first size if the disk is idle, and waits for it at the second. */
+#define GROUP_BYTES (1 << 20)
+#define MAX_GROUP_BYTES (8 << 20)
 #define RETRY_NS (500 * NS_PER_MS)
 
 static int64_t measure(const char *directory)
@@ -62,10 +66,11 @@ static int64_t choose_segment_bytes(const struct keeper *keeper)
 
 static int open_writer(struct keeper *keeper, struct error *err)
 {
-    segment_writer_close(keeper->writer);
-    keeper->writer = NULL;
-    return segment_writer_open(keeper->directory.text, keeper->segment_bytes, true, &keeper->writer,
-                               err);
+    segment_writer_close(keeper->commit.writer);
+    keeper->commit.writer = NULL;
+    keeper->starts_file = true;
+    return segment_writer_open(keeper->directory.text, keeper->segment_bytes, true,
+                               &keeper->commit.writer, err);
 }
 
 int keeper_open(struct keeper *keeper, const char *directory, int64_t cap_bytes, struct error *err)
@@ -84,6 +89,8 @@ int keeper_open(struct keeper *keeper, const char *directory, int64_t cap_bytes,
     if (count)
         rc = sync_found(keeper, files[count - 1], err);
     free(files);
+    if (rc == 0 && !(keeper->committer = committer_create()))
+        rc = error_set(err, -EAGAIN, "cannot start a thread for %s", directory);
     return rc < 0 ? rc : open_writer(keeper, err);
 }
 
@@ -98,10 +105,15 @@ void keeper_close(struct keeper *keeper)
 {
     if (!keeper->is_open)
         return;
+    keeper_finish_commit(keeper);
+    committer_destroy(keeper->committer);
+    keeper->committer = NULL;
+    buffer_free(&keeper->gathered);
+    buffer_free(&keeper->commit.frames);
     chore_wait(&keeper->trim);
     release_reserve(keeper);
-    segment_writer_close(keeper->writer);
-    keeper->writer = NULL;
+    segment_writer_close(keeper->commit.writer);
+    keeper->commit.writer = NULL;
     /* The last events may have come faster than they were thinned. */
     if (keeper->cap_bytes && measure(keeper->directory.text) > keeper->cap_bytes &&
         store_trim(keeper->directory.text, keeper->cap_bytes, &keeper->problem) < 0)
@@ -136,30 +148,65 @@ static void block(struct keeper *keeper, int rc, size_t wanted_bytes)
 
 bool keeper_append(struct keeper *keeper, const struct buffer *batch)
 {
-    struct segment_place before = keeper->end;
-
     if (keeper->is_blocked)
         return false;
-    int rc = segment_writer_append(keeper->writer, batch, &keeper->end, &keeper->problem);
+    keeper->gathered.failed = false;
+    segment_add_frame(&keeper->gathered, batch);
+    if (keeper->gathered.failed)
+        (void)error_no_memory(&keeper->problem);
+    return !keeper->gathered.failed;
+}
 
-    if (rc < 0) {
-        block(keeper, rc, batch->size);
-        return false;
-    }
-    keeper->end.offset += (int64_t)batch->size;
-    int64_t added_bytes =
-        keeper->end.offset - (keeper->end.file == before.file ? before.offset : 0);
+/* Where in its segment the group begins that follows one ending at `offset`. */
+static int64_t next_offset(const struct keeper *keeper, int64_t offset)
+{
+    return offset && offset < keeper->segment_bytes ? offset : SEGMENT_HEAD_BYTES;
+}
+
+bool keeper_ends_segment(const struct keeper *keeper)
+{
+    int64_t offset = next_offset(keeper, keeper->starts_file ? 0 : keeper->end.offset);
+
+    if (keeper->is_committing)
+        offset = next_offset(keeper, offset + (int64_t)keeper->commit.frames.size);
+    return offset + (int64_t)keeper->gathered.size >= keeper->segment_bytes;
+}
+
+bool keeper_is_full(const struct keeper *keeper)
+{
+    return keeper->gathered.size >= MAX_GROUP_BYTES || keeper_ends_segment(keeper) ||
+           (keeper->gathered.size >= GROUP_BYTES && !keeper_is_busy(keeper));
+}
+
+void keeper_commit(struct keeper *keeper, bool syncs)
+{
+    struct buffer spare = keeper->commit.frames;
+
+    keeper->commit.frames = keeper->gathered;
+    keeper->commit.syncs = syncs;
+    keeper->commit.end = keeper->end;
+    keeper->gathered = spare;
+    keeper->gathered.size = 0;
+    keeper->is_committing = true;
+    committer_start(keeper->committer, &keeper->commit);
+}
+
+bool keeper_is_busy(const struct keeper *keeper)
+{
+    return keeper->is_committing && !committer_is_done(keeper->committer);
+}
+
+static void advance(struct keeper *keeper, struct segment_place end)
+{
+    bool is_new = end.file != keeper->end.file;
+    int64_t added_bytes = end.offset - (is_new ? 0 : keeper->end.offset);
 
     keeper->size_bytes += added_bytes;
     keeper->appended_bytes += added_bytes;
-    if (keeper->end.file > MAX(before.file, 1) && keeper->reserve_fd < 0)
+    keeper->starts_file &= !is_new;
+    keeper->end = end;
+    if (is_new && end.file > 1 && keeper->reserve_fd < 0)
         take_reserve(keeper, keeper->segment_bytes, 0);
-    return true;
-}
-
-bool keeper_segment_is_full(const struct keeper *keeper)
-{
-    return keeper->end.offset >= keeper->segment_bytes;
 }
 
 /* A second attempt would succeed without writing anything, so the doubtful part is cut off. */
@@ -169,23 +216,30 @@ static void drop_unsynced(struct keeper *keeper)
 
     if (keeper->synced.file != keeper->end.file)
         unlink(path.text);
-    else if (truncate(path.text, keeper->synced.offset) < 0)
+    else if (keeper->synced.offset != keeper->end.offset &&
+             truncate(path.text, keeper->synced.offset) < 0)
         log_warning("cannot cut the unsaved end off %s: %s", path.text, strerror(errno));
     keeper->end = keeper->synced;
+    keeper->gathered.size = 0;
+    keeper->size_bytes = measure(keeper->directory.text);
 }
 
-bool keeper_sync(struct keeper *keeper)
+bool keeper_finish_commit(struct keeper *keeper)
 {
-    if (keeper->end.file == keeper->synced.file && keeper->end.offset == keeper->synced.offset)
-        return true;
-    int rc = segment_writer_sync(keeper->writer, &keeper->problem);
+    const struct commit *commit = &keeper->commit;
 
-    if (rc == 0) {
-        keeper->synced = keeper->end;
+    if (!keeper->is_committing)
+        return true;
+    committer_wait(keeper->committer);
+    keeper->is_committing = false;
+    advance(keeper, commit->end);
+    if (commit->rc == 0) {
+        keeper->synced = commit->syncs ? keeper->end : keeper->synced;
         return true;
     }
+    keeper->problem = commit->err;
+    block(keeper, commit->rc, commit->frames.size);
     drop_unsynced(keeper);
-    block(keeper, rc, 0);
     return false;
 }
 
@@ -219,8 +273,7 @@ static void try_again(struct keeper *keeper)
     struct error ignored;
 
     keeper->retry_ns = clock_now_ns() + RETRY_NS;
-    keeper->is_blocked =
-        !keeper_sync(keeper) || open_writer(keeper, &ignored) < 0 || !has_room(keeper);
+    keeper->is_blocked = open_writer(keeper, &ignored) < 0 || !has_room(keeper);
 }
 
 void keeper_tend(struct keeper *keeper)

@@ -1,10 +1,11 @@
-/* Appends to a store and keeps it within its cap. After a failure it is blocked, makes what room it
- * can, and tries again until the disk takes data. */
+/* Appends to a store and keeps it within its cap. Batches gather in memory, and are committed as a
+ * group while the next gathers. After a failure it is blocked, makes what room it can, and tries
+ * again until the disk takes data. */
 #ifndef COLLECTOR_KEEPER_H
 #define COLLECTOR_KEEPER_H
 
 #include "collector/chore.h"
-#include "store/segment.h"
+#include "collector/committer.h"
 
 #define KEEPER_DEFAULT_CAP_BYTES (INT64_C(20) << 30)
 #define KEEPER_MIN_CAP_BYTES (INT64_C(1) << 20)
@@ -17,8 +18,13 @@ struct keeper {
     int64_t segment_bytes;
     int64_t size_bytes;     /* of all segments */
     int64_t appended_bytes; /* since it was opened */
-    struct segment_writer *writer;
     struct segment_place end, synced;
+    bool starts_file; /* the next group does, wherever `end` is */
+
+    struct buffer gathered;
+    struct committer *committer;
+    struct commit commit;
+    bool is_committing;
 
     bool is_blocked;
     struct error problem;
@@ -33,17 +39,26 @@ struct keeper {
 /* Makes sure that what the store holds is on the disk, and that it is read from there. */
 int keeper_open(struct keeper *keeper, const char *directory, int64_t cap_bytes, struct error *err);
 
-/* Waits for a trim that runs. */
+/* Waits for a trim that runs. What has not been committed is dropped. */
 void keeper_close(struct keeper *keeper);
 
-/* False if it is blocked, or becomes so. Earlier batches can still be synchronised. */
+/* False if it is blocked, or out of memory. */
 bool keeper_append(struct keeper *keeper, const struct buffer *batch);
 
-/* If so, call keeper_sync() before the next append. */
-bool keeper_segment_is_full(const struct keeper *keeper);
+/* Whether what has gathered must be committed before the next append, and whether that commit must
+ * synchronise, since it fills a segment. */
+bool keeper_is_full(const struct keeper *keeper);
+bool keeper_ends_segment(const struct keeper *keeper);
 
-/* If this fails, all that was appended since it last succeeded is gone, and it is blocked. */
-bool keeper_sync(struct keeper *keeper);
+/* Begins to write what has gathered. The last commit must have been finished. */
+void keeper_commit(struct keeper *keeper, bool syncs);
+
+/* Whether a commit is under way, so that finishing it would wait. */
+bool keeper_is_busy(const struct keeper *keeper);
+
+/* If it has failed, all that was appended since the last that synchronised is gone, and the keeper
+ * is blocked. True if there is none. */
+bool keeper_finish_commit(struct keeper *keeper);
 
 /* Trims when that is due, and while it is blocked tries the disk again. */
 void keeper_tend(struct keeper *keeper);

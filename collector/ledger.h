@@ -25,7 +25,8 @@ struct ledger_stream {
     /* The ledger leaves these to its users. */
     struct rpc_peer *peer; /* its upload, if that is open */
     struct run *run;
-    struct ledger_stream *next_unsynced;
+    struct ledger_stream *next_unsynced, *next_syncing;
+    uint64_t syncing; /* its last batch in the commit that is under way */
     bool is_unsynced;
     bool owes_capture, is_awaited;
     int64_t heard_ns;

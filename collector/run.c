@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "collector/receipts.h"
@@ -99,6 +100,8 @@ static bool append(struct run *run, const struct buffer *batch)
     return keeper_append(&run->keeper, batch);
 }
 
+static void commit_if_full(struct run *run);
+
 static bool append_own(struct run *run, Ct__Origin origin)
 {
     Ct__Batch batch = batch_next(&run->source, origin);
@@ -107,8 +110,7 @@ static bool append_own(struct run *run, Ct__Origin origin)
 
     run->source.batches -= !done;
     buffer_free(&bytes);
-    if (keeper_segment_is_full(&run->keeper))
-        run_secure(run);
+    commit_if_full(run);
     return done;
 }
 
@@ -121,7 +123,7 @@ int run_admit(struct run *run, uint64_t id, struct ledger_stream **out, struct e
 {
     run->heard_ns = clock_now_ns();
     if (!run->names_clock && !run->keeper.is_blocked)
-        run->names_clock = append_own(run, CT__ORIGIN__ORIGIN_COLLECTOR);
+        run->names_clock = append_own(run, CT__ORIGIN__ORIGIN_COLLECTOR) && !run->keeper.is_blocked;
     if (run->keeper.is_blocked)
         return refuse(run, err);
     int rc = ledger_stream(&run->ledger, id, out, err);
@@ -176,8 +178,7 @@ int run_take(struct run *run, struct rpc_peer *peer, const Ct__Batch *batch,
         return 0;
     }
     rc = append(run, bytes) ? record(run, stream, batch, err) : refuse(run, err);
-    if (keeper_segment_is_full(&run->keeper))
-        run_secure(run);
+    commit_if_full(run);
     return rc;
 }
 
@@ -192,27 +193,77 @@ static void roll_back(struct run *run, struct ledger_stream *stream)
     hang_up(stream, reason.message);
 }
 
+/* The batch that names the reference clock may be among the lost. The next begins a stream, in
+ * which none is missing. */
+static void roll_back_all(struct run *run)
+{
+    run->source.stream = hash_random();
+    run->source.batches = 0;
+    run->names_clock = false;
+    run->unsynced_ns = 0;
+    for (; run->syncing; run->syncing = run->syncing->next_syncing)
+        roll_back(run, run->syncing);
+    for (; run->unsynced; run->unsynced = run->unsynced->next_unsynced) {
+        run->unsynced->is_unsynced = false;
+        roll_back(run, run->unsynced);
+    }
+}
+
+static void acknowledge(struct run *run)
+{
+    /* It waits to hear that the others have finished. */
+    struct ledger_stream *rank_0 = run->ledger.of_rank_0;
+
+    for (struct ledger_stream *stream; (stream = run->syncing);) {
+        run->syncing = stream->next_syncing;
+        stream->durable = stream->syncing;
+        receipts_send(stream);
+        rank_0 = stream == rank_0 ? NULL : rank_0;
+    }
+    if (rank_0)
+        receipts_send(rank_0);
+}
+
+static void finish_commit(struct run *run)
+{
+    bool syncs = run->keeper.is_committing && run->keeper.commit.syncs;
+
+    if (!keeper_finish_commit(&run->keeper))
+        roll_back_all(run);
+    else if (syncs)
+        acknowledge(run);
+}
+
+/* Waits for the one before. */
+static void commit(struct run *run, bool syncs)
+{
+    finish_commit(run);
+    if (!run->unsynced_ns)
+        return;
+    syncs |= keeper_ends_segment(&run->keeper);
+    if (syncs || run->keeper.gathered.size)
+        keeper_commit(&run->keeper, syncs);
+    if (!syncs)
+        return;
+    run->unsynced_ns = 0;
+    run->syncing = run->unsynced;
+    for (; run->unsynced; run->unsynced = run->unsynced->next_unsynced) {
+        run->unsynced->is_unsynced = false;
+        run->unsynced->syncing = run->unsynced->stored;
+        run->unsynced->next_syncing = run->unsynced->next_unsynced;
+    }
+}
+
+static void commit_if_full(struct run *run)
+{
+    if (keeper_is_full(&run->keeper))
+        commit(run, false);
+}
+
 void run_secure(struct run *run)
 {
-    struct ledger_stream *rank_0 = run->ledger.of_rank_0;
-    bool is_safe = keeper_sync(&run->keeper), told_rank_0 = !rank_0 || rank_0->is_unsynced;
-
-    run->unsynced_ns = 0;
-    /* The batch that names the reference clock may be among the lost. */
-    run->names_clock &= is_safe;
-    for (struct ledger_stream *stream; (stream = run->unsynced);) {
-        run->unsynced = stream->next_unsynced;
-        stream->is_unsynced = false;
-        if (is_safe) {
-            stream->durable = stream->stored;
-            receipts_send(stream);
-        } else {
-            roll_back(run, stream);
-        }
-    }
-    /* It waits to hear that the others have finished. */
-    if (!told_rank_0)
-        receipts_send(rank_0);
+    commit(run, true);
+    finish_commit(run);
 }
 
 void run_broadcast(struct run *run)
@@ -257,8 +308,8 @@ static void update_rates(struct run *run)
 
 void run_tend(struct run *run)
 {
-    if (run->unsynced_ns && clock_now_ns() - run->unsynced_ns > SYNC_AFTER_NS)
-        run_secure(run);
+    if (!keeper_is_busy(&run->keeper))
+        commit(run, clock_now_ns() - run->unsynced_ns > SYNC_AFTER_NS);
     say_if_blocked(run);
     captures_tend(run);
     watchdog_tend(run);
@@ -270,7 +321,7 @@ enum verdict run_judge(const struct run *run, int64_t silence_ns)
 {
     const struct ledger *ledger = &run->ledger;
 
-    if (run->unsynced_ns || captures_are_busy(&run->captures))
+    if (run->unsynced_ns || run->keeper.is_committing || captures_are_busy(&run->captures))
         return GO_ON;
     if (!run->behind_streams && ledger_is_complete(ledger))
         return COMPLETE;

@@ -42,10 +42,10 @@ struct run {
     int64_t started_ns;
     int64_t heard_ns; /* when an agent last was */
 
-    struct ledger_stream *unsynced; /* a list */
-    int64_t unsynced_ns;            /* since when batches have waited for the disk, or 0 */
-    size_t behind_streams;          /* which must send again what a failing disk has lost */
-    bool names_clock;               /* the store has a batch of this collector's */
+    struct ledger_stream *unsynced, *syncing; /* lists */
+    int64_t unsynced_ns;   /* since when batches have waited for the disk, or 0 */
+    size_t behind_streams; /* which must send again what a failing disk has lost */
+    bool names_clock;      /* the store has a batch of this collector's */
     bool said_blocked;
     int64_t rated_ns;
 

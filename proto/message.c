@@ -2,24 +2,70 @@
 
 #include <stdlib.h>
 
+#include "base/array.h"
+
 /* Two bytes on the wire can ask for a hundred in memory. A full batch of ours takes far less. */
 #define UNPACKED_MAX_BYTES (2 * (size_t)MESSAGE_MAX_BYTES)
-#define MALLOC_OVERHEAD_BYTES 32
 
-static void *allocate_within(void *context, size_t size_bytes)
+/* A message's parts are cut from a few blocks, so that a batch costs one malloc() instead of
+ * dozens. With a block for each part, the sanitizer sees what overruns one. */
+#ifdef __SANITIZE_ADDRESS__
+#define SPARE_BYTES(wire_bytes) 0
+#else
+#define SPARE_BYTES(wire_bytes) MIN(8 * (wire_bytes), 16384)
+#endif
+
+struct block {
+    struct block *next;
+    _Alignas(8) char bytes[];
+};
+
+/* The first block begins with the message itself. */
+struct arena {
+    struct block *first;
+    char *free;
+    size_t free_bytes, spare_bytes, left_bytes;
+};
+
+static bool add_block(struct arena *arena, size_t size_bytes)
 {
-    size_t *left_bytes = context;
+    struct block *block =
+        size_bytes < arena->left_bytes ? malloc(sizeof(*block) + size_bytes) : NULL;
 
-    if (*left_bytes < MALLOC_OVERHEAD_BYTES || size_bytes > *left_bytes - MALLOC_OVERHEAD_BYTES)
+    if (!block)
+        return false;
+    block->next = arena->first ? arena->first->next : NULL;
+    *(arena->first ? &arena->first->next : &arena->first) = block;
+    arena->left_bytes -= size_bytes;
+    arena->free = block->bytes;
+    arena->free_bytes = size_bytes;
+    return true;
+}
+
+static void *allocate(void *context, size_t size_bytes)
+{
+    struct arena *arena = context;
+
+    size_bytes = (MIN(size_bytes, UNPACKED_MAX_BYTES) + 7) / 8 * 8;
+    if (size_bytes > arena->free_bytes && !add_block(arena, size_bytes + arena->spare_bytes))
         return NULL;
-    *left_bytes -= size_bytes + MALLOC_OVERHEAD_BYTES;
-    return malloc(size_bytes);
+    arena->free_bytes -= size_bytes;
+    arena->free += size_bytes;
+    return arena->free - size_bytes;
 }
 
 static void release(void *context, void *memory)
 {
     (void)context;
-    free(memory);
+    (void)memory;
+}
+
+static void free_blocks(struct block *block)
+{
+    for (struct block *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
 }
 
 bool message_pack(const void *message, struct buffer *out)
@@ -33,14 +79,17 @@ bool message_pack(const void *message, struct buffer *out)
 
 void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, size_t size_bytes)
 {
-    size_t left_bytes = UNPACKED_MAX_BYTES;
+    struct arena arena = {.spare_bytes = SPARE_BYTES(size_bytes), .left_bytes = UNPACKED_MAX_BYTES};
+    void *message = protobuf_c_message_unpack(
+        type, &(ProtobufCAllocator){allocate, release, &arena}, size_bytes, bytes);
 
-    return protobuf_c_message_unpack(
-        type, &(ProtobufCAllocator){allocate_within, release, &left_bytes}, size_bytes, bytes);
+    if (!message)
+        free_blocks(arena.first);
+    return message;
 }
 
 void message_free(void *message)
 {
     if (message)
-        protobuf_c_message_free_unpacked(message, NULL);
+        free_blocks((struct block *)((char *)message - offsetof(struct block, bytes)));
 }

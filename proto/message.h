@@ -22,7 +22,7 @@
 /* Replaces the buffer's contents. False when out of memory. */
 bool message_pack(const void *message, struct buffer *out);
 
-/* NULL if the bytes are no such message. */
+/* NULL if the bytes are no such message. Only the whole can be freed, not a part of it. */
 void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, size_t size_bytes);
 void message_free(void *message);
 

@@ -16,11 +16,16 @@
     "\xc7"          \
     "FRM"
 
+/* Groups this large come too fast for the page cache to be of use, and filling it is slow. */
+#define WRITE_OUT_BYTES (256 << 10)
+
 struct file_head {
     char magic[8];
     uint32_t version;
     uint32_t complement; /* tells a newer version from a damaged one */
 };
+
+_Static_assert(sizeof(struct file_head) == SEGMENT_HEAD_BYTES, "it is stored as it lies");
 
 struct frame_head {
     char magic[4];
@@ -142,28 +147,65 @@ static int start_file(struct segment_writer *writer, struct error *err)
     return 0;
 }
 
-int segment_writer_append(struct segment_writer *writer, const struct buffer *batch,
-                          struct segment_place *place, struct error *err)
+static struct frame_head head_of(const struct buffer *batch)
 {
-    struct frame_head head = {FRAME_MAGIC, htole32((uint32_t)batch->size),
-                              htole64(hash_bytes(batch->data, batch->size))};
+    return (struct frame_head){FRAME_MAGIC, htole32((uint32_t)batch->size),
+                               htole64(hash_bytes(batch->data, batch->size))};
+}
+
+static int append(struct segment_writer *writer, const void *head, size_t head_bytes,
+                  const struct buffer *rest, struct error *err)
+{
     int rc =
         writer->fd < 0 || writer->end.offset >= writer->file_bytes ? start_file(writer, err) : 0;
 
     if (rc < 0)
         return rc;
-    if (file_write_all(writer->fd, &head, sizeof(head)) < 0 ||
-        file_write_all(writer->fd, batch->data, batch->size) < 0) {
+    if (file_write_all(writer->fd, head, head_bytes) < 0 ||
+        file_write_all(writer->fd, rest->data, rest->size) < 0) {
         rc = error_system(err, "cannot write to %s", writer->directory.text);
         /* If the torn frame cannot be removed, the next one goes into a new file. */
         if (ftruncate(writer->fd, writer->end.offset) < 0)
             writer->end.offset = writer->file_bytes;
         return rc;
     }
-    writer->end.offset += (int64_t)sizeof(head);
-    if (place)
-        *place = writer->end;
-    writer->end.offset += (int64_t)batch->size;
+    writer->end.offset += (int64_t)(head_bytes + rest->size);
+    return 0;
+}
+
+int segment_writer_append(struct segment_writer *writer, const struct buffer *batch,
+                          struct segment_place *place, struct error *err)
+{
+    struct frame_head head = head_of(batch);
+    int rc = append(writer, &head, sizeof(head), batch, err);
+
+    if (rc == 0 && place)
+        *place =
+            (struct segment_place){writer->end.file, writer->end.offset - (int64_t)batch->size};
+    return rc;
+}
+
+void segment_add_frame(struct buffer *frames, const struct buffer *batch)
+{
+    struct frame_head head = head_of(batch);
+
+    if (!buffer_reserve(frames, sizeof(head) + batch->size))
+        return;
+    buffer_add(frames, &head, sizeof(head));
+    buffer_add(frames, batch->data, batch->size);
+}
+
+int segment_writer_append_frames(struct segment_writer *writer, const struct buffer *frames,
+                                 struct segment_place *end, struct error *err)
+{
+    int rc = append(writer, "", 0, frames, err);
+
+    if (rc < 0)
+        return rc;
+    *end = writer->end;
+    /* This starts the writing without waiting for it, and frees what is already on the disk. */
+    if (frames->size >= WRITE_OUT_BYTES)
+        posix_fadvise(writer->fd, 0, end->offset, POSIX_FADV_DONTNEED);
     return 0;
 }
 

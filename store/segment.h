@@ -12,6 +12,7 @@
 #include "base/file.h"
 
 #define SEGMENT_VERSION 1
+#define SEGMENT_HEAD_BYTES 16
 
 struct segment_place {
     uint32_t file;
@@ -37,6 +38,12 @@ void segment_writer_close(struct segment_writer *writer);
 /* On failure the file is as it was. `place` may be NULL. */
 int segment_writer_append(struct segment_writer *writer, const struct buffer *batch,
                           struct segment_place *place, struct error *err);
+
+/* The same for several at once: the first frames each in memory, and the second writes them all to
+ * one file. `end` is the place after them. */
+void segment_add_frame(struct buffer *frames, const struct buffer *batch);
+int segment_writer_append_frames(struct segment_writer *writer, const struct buffer *frames,
+                                 struct segment_place *end, struct error *err);
 
 /* Makes everything appended so far survive a power cut. */
 int segment_writer_sync(struct segment_writer *writer, struct error *err);

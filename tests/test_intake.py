@@ -159,7 +159,7 @@ def test_a_batch_that_no_agent_makes_is_refused_and_not_stored(tmp_path, part, w
 
 
 def test_what_a_failed_synchronisation_may_have_lost_is_asked_for_again(tmp_path):
-    strace = [need_program("strace"), "-qqo", "calls", "-e", "trace=fdatasync,truncate"]
+    strace = [need_program("strace"), "-fqqo", "calls", "-e", "trace=fdatasync,truncate"]
     if run([*strace, "true"], tmp_path, check=False).returncode:
         pytest.skip("strace cannot trace here")
     fail = ["-e", "inject=fdatasync:error=EIO:when=2..3"]
@@ -170,7 +170,7 @@ def test_what_a_failed_synchronisation_may_have_lost_is_asked_for_again(tmp_path
             wait_for_line(serving, "Input/output error; the nodes keep their events")
             job.communicate()
         assert serving.wait() == 0 and "takes events again" in serving.said()
-    assert "\ntruncate(" in (tmp_path / "calls").read_text()
+    assert " truncate(" in (tmp_path / "calls").read_text()
     assert payloads(Timeline(tmp_path / TIMELINE)) == list(range(30000))
     assert "missing" not in serving.said() and "damage" not in serving.said()
 
