@@ -139,8 +139,9 @@ static void add_step(struct eras *eras, const struct piece *before, const struct
     step.first_ns -= repeated_ns;
     step.last_ns += repeated_ns;
     step.error_ns = error_between(eras, before, after, step.first_ns, step.last_ns);
-    for (const struct piece *other = eras->pieces.items; other < ARRAY_END(eras->pieces); other++)
-        step.is_unwitnessed &=
+    for (const struct piece *other = eras->pieces.items;
+         other < ARRAY_END(eras->pieces) && step.is_unwitnessed; other++)
+        step.is_unwitnessed =
             other->era != before->era || other->clock == before->clock || !other->corridor;
     eras->failed |= !ARRAY_PUSH(before->clock->steps, step);
 }

@@ -258,19 +258,43 @@ static bool was_away(const struct eras *eras, const struct piece *piece, const s
     return spans(piece, cut);
 }
 
-/* A collector that returns to a host begins a new era there. */
-static void cut_at_absences(struct eras *eras)
+static bool is_a_reference(const struct eras *eras, const struct aligned_clock *clock)
 {
+    for (const struct era *era = eras->all.items; era < ARRAY_END(eras->all); era++) {
+        if (era->reference == clock->id)
+            return true;
+    }
+    return false;
+}
+
+/* The pings of a clock that never was a reference tell only of its own pieces, which lie together.
+ */
+static void cut_where_shown_absent(struct eras *eras, size_t other)
+{
+    const struct aligned_clock *clock = eras->pieces.items[other].clock;
+    struct piece shown = eras->pieces.items[other];
+    bool tells_of_all = is_a_reference(eras, clock);
+    size_t i = tells_of_all ? 0 : other;
     struct cut cut;
 
+    while (i && eras->pieces.items[i - 1].clock == clock)
+        i--;
+    for (; i < eras->pieces.count && (tells_of_all || eras->pieces.items[i].clock == clock) &&
+           can_cut(eras);
+         i++) {
+        if (was_away(eras, &eras->pieces.items[i], &shown, &cut))
+            begin_era(eras, &cut);
+    }
+}
+
+/* A collector that returns to a host begins a new era there. A cut moves the pieces, so they are
+ * gone through until there is none. */
+static void cut_at_absences(struct eras *eras)
+{
     for (size_t known = 1; known < eras->all.count;) {
         known = eras->all.count;
-        for (size_t i = 0; i < eras->pieces.count; i++) {
-            for (size_t j = 0; j < eras->pieces.count && can_cut(eras); j++) {
-                if (was_away(eras, &eras->pieces.items[i], &eras->pieces.items[j], &cut))
-                    begin_era(eras, &cut);
-            }
-        }
+        for (size_t other = 0; other < eras->pieces.count; other++)
+            cut_where_shown_absent(eras, other);
     }
 }
 

@@ -68,25 +68,34 @@ static bool agree(const struct witness *a, const struct witness *b)
            (double)(error_of(a) + error_of(b)) + 2 * CORRIDOR_MAX_DRIFT * fabs(apart);
 }
 
-/* The sharpest, unless most of those between the same eras contradict it: then it stepped too. */
-static const struct witness *choose(const witnesses *all)
+static int by_error(const void *left, const void *right)
 {
-    const struct witness *best = NULL;
-    bool best_is_backed = false;
+    const struct witness *a = left, *b = right;
 
-    for (const struct witness *one = all->items; one < ARRAY_END(*all); one++) {
-        int votes = 0;
+    return error_of(a) != error_of(b) ? COMPARE(error_of(a), error_of(b))
+                                      : COMPARE(a->known, b->known);
+}
 
-        for (const struct witness *other = all->items; other < ARRAY_END(*all); other++) {
-            if (other->known->era == one->known->era && other->unknown->era == one->unknown->era)
-                votes += agree(one, other) ? 1 : -1;
-        }
-        if (!best || ((votes > 0) != best_is_backed ? votes > 0 : error_of(one) < error_of(best))) {
-            best = one;
-            best_is_backed = votes > 0;
-        }
+static bool is_backed(const struct witness *one, const witnesses *all)
+{
+    int votes = 0;
+
+    for (const struct witness *other = all->items; other < ARRAY_END(*all); other++) {
+        if (other->known->era == one->known->era && other->unknown->era == one->unknown->era)
+            votes += agree(one, other) ? 1 : -1;
     }
-    return best;
+    return votes > 0;
+}
+
+/* The sharpest, unless most of those between the same eras contradict it: then it stepped too. */
+static const struct witness *choose(witnesses *all)
+{
+    ARRAY_SORT(*all, by_error);
+    for (const struct witness *one = all->items; one < ARRAY_END(*all); one++) {
+        if (is_backed(one, all))
+            return one;
+    }
+    return all->items;
 }
 
 static void tie(struct eras *eras, const struct witness *witness)
