@@ -44,7 +44,7 @@ static void set_end(struct guests *guests, struct guest *guest, int wait_status,
     guest->launch.ended_ns = CLAMP(ended_ns, 0, EVENT_MAX_NS);
     guest->launch.end = signalled ? CT__END__END_SIGNAL : CT__END__END_EXIT;
     guest->launch.code = (uint32_t)(signalled ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
-    guests->has_failure |= wait_status != 0;
+    guests->failures += wait_status != 0;
 }
 
 static void copy_report(struct guests *guests, struct guest *guest,

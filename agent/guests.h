@@ -24,7 +24,7 @@ struct guests {
     void *context;
     ARRAY(struct guest *) all;
     struct map warned; /* by the hash of the text */
-    bool has_failure;  /* a command has ended badly; the caller clears it */
+    size_t failures;   /* commands that have ended badly */
     bool daemon_left;  /* and none has come since */
 };
 

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "store/naming.h"
 
@@ -184,23 +185,13 @@ static bool serve(struct launch *launch, int *wait_status)
     return child_poll(launch->child, wait_status);
 }
 
-static bool is_running(int pid)
-{
-    char status[512];
-
-    if (file_read_text(path_format("/proc/%d/stat", pid).text, status, sizeof(status)) < 0)
-        return false;
-    const char *name_end = strrchr(status, ')');
-    return name_end && strncmp(name_end, ") Z", 3) != 0;
-}
-
 static void await_delivery(struct launch *launch)
 {
     int stop_requests = child_stop_requests(launch->child), ignored;
 
     while (launch->agent >= 0 && child_stop_requests(launch->child) == stop_requests)
         serve(launch, &ignored);
-    for (int i = 0; i < 500 && launch->leaving_pid && is_running(launch->leaving_pid); i++)
+    for (int i = 0; i < 500 && launch->leaving_pid && process_is_running(launch->leaving_pid); i++)
         clock_sleep_ns(2 * NS_PER_MS);
 }
 

@@ -55,7 +55,7 @@ struct node {
     int64_t phase_ns, flushed_ns;
     int timelines; /* that the waiting gpuagents have been let go for */
     bool said_waiting;
-    bool has_failed; /* a command here has */
+    size_t recalled_failures; /* of the guests', those that have released what was held back */
 };
 
 static void on_note(void *context, uint64_t launch, const char *text)
@@ -107,17 +107,17 @@ static bool drain(struct node *node)
     bool capture_ends = captures_are_due(&node->captures);
     bool due = rings_drain(&node->outbox.rings, &node->outbox.draft);
     bool has_all = !draft_batch_is_full(&node->outbox.draft);
+    bool has_new_failure = node->guests.failures > node->recalled_failures;
 
-    if (due || capture_ends || node->guests.has_failure ||
+    if (due || capture_ends || has_new_failure ||
         clock_now_ns() - node->flushed_ns >= FLUSH_EVERY_NS)
         flush(node, CT__ORIGIN__ORIGIN_AGENT);
     if (has_all && capture_ends) {
         captures_finish(&node->captures, &node->outbox);
         flush(node, CT__ORIGIN__ORIGIN_AGENT);
     }
-    if (has_all && node->guests.has_failure) {
-        node->guests.has_failure = false;
-        node->has_failed = true;
+    if (has_all && has_new_failure) {
+        node->recalled_failures = node->guests.failures;
         captures_recall_all(&node->outbox);
     }
     return due;
@@ -242,7 +242,7 @@ static bool while_lingering(struct node *node)
         return false;
     flush(node, CT__ORIGIN__ORIGIN_AGENT);
     captures_finish(&node->captures, &node->outbox);
-    if (node->has_failed)
+    if (node->guests.failures)
         captures_recall_all(&node->outbox);
     host_samples_stop(&node->samples);
     enter(node, PHASE_PINGING);

@@ -10,6 +10,7 @@
 #include "base/file.h"
 
 /* Of /proc/PID/stat, as proc(5) numbers them. */
+#define STAT_FIELD_STATE 3
 #define STAT_FIELD_FLAGS 9
 #define STAT_FIELD_EXIT_CODE 52
 #define FLAG_EXITING 4
@@ -37,23 +38,49 @@ int process_watch(int pid)
     return (int)syscall(CALL_PIDFD_OPEN, pid, 0);
 }
 
+struct stat_line {
+    char text[2048];
+};
+
+/* Counted from the end of the name, which may hold anything. NULL if there is no such field. */
+static const char *stat_field(const struct stat_line *line, int wanted)
+{
+    const char *at = strrchr(line->text, ')');
+
+    for (int field = STAT_FIELD_STATE; at && field <= wanted; field++)
+        at = strchr(at + 1, ' ');
+    return at ? at + 1 : NULL;
+}
+
+static struct stat_line read_stat(int pid)
+{
+    struct stat_line line;
+
+    if (file_read_text(path_format("/proc/%d/stat", pid).text, line.text, sizeof(line.text)) < 0)
+        line.text[0] = '\0';
+    return line;
+}
+
+bool process_is_running(int pid)
+{
+    struct stat_line line = read_stat(pid);
+    const char *state = stat_field(&line, STAT_FIELD_STATE);
+
+    return state && *state != 'Z';
+}
+
 static enum process_fate fate_in_proc(int pid, int *wait_status)
 {
-    char text[2048];
+    struct stat_line line = read_stat(pid);
+    const char *flags = stat_field(&line, STAT_FIELD_FLAGS);
+    const char *code = stat_field(&line, STAT_FIELD_EXIT_CODE);
 
-    if (file_read_text(path_format("/proc/%d/stat", pid).text, text, sizeof(text)) < 0)
+    if (flags && !(strtoul(flags, NULL, 10) & FLAG_EXITING))
+        return FATE_LIVES;
+    if (!code)
         return FATE_UNKNOWN;
-    const char *at = strrchr(text, ')');
-
-    for (int field = 3; at && (at = strchr(at + 1, ' ')); field++) {
-        if (field == STAT_FIELD_FLAGS && !(strtoul(at, NULL, 10) & FLAG_EXITING))
-            return FATE_LIVES;
-        if (field == STAT_FIELD_EXIT_CODE) {
-            *wait_status = (int)strtol(at, NULL, 10);
-            return FATE_ENDED;
-        }
-    }
-    return FATE_UNKNOWN;
+    *wait_status = (int)strtol(code, NULL, 10);
+    return FATE_ENDED;
 }
 
 enum process_fate process_fate(int pid, int watch, int *wait_status)

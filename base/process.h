@@ -20,4 +20,7 @@ enum process_fate {
 /* Until its parent has collected it, any kernel tells; afterwards, Linux 6.15 and later. */
 enum process_fate process_fate(int pid, int watch, int *wait_status);
 
+/* False once it has closed its files and waits for its parent. */
+bool process_is_running(int pid);
+
 #endif
