@@ -1,11 +1,41 @@
 #include "collector/intake.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
+#include "base/log.h"
 #include "collector/control.h"
 
 #define POLL_MS 10
 #define FLUSH_MS 2000
+
+/* One part in so many of the descriptors is kept from the agents. Stores need some, and gRPC 1.51
+ * stops listening for good when it finds none for a connection. */
+#define SPARE_FILES_SHARE 4
+
+/* Descriptors are given out from the lowest, so the next tells how many are open. */
+static int check_open_files(struct intake *intake, struct error *err)
+{
+    int next = open("/", O_PATH | O_CLOEXEC);
+    struct rlimit limit = {0};
+
+    if (next >= 0)
+        close(next);
+    getrlimit(RLIMIT_NOFILE, &limit);
+    if (next >= 0 && (rlim_t)next < limit.rlim_cur - limit.rlim_cur / SPARE_FILES_SHARE)
+        return 0;
+    error_format(
+        err,
+        "it is near its limit of %llu open files, and each node takes one; restart it with "
+        "a higher 'ulimit -Hn' or LimitNOFILE, or use several shards",
+        (unsigned long long)limit.rlim_cur);
+    if (!intake->said_crowded)
+        log_error("the collector turns nodes away, which keep their events: %s", err->message);
+    intake->said_crowded = true;
+    return -EMFILE;
+}
 
 static int route(struct intake *intake, uint32_t version, const char *job, uint64_t stream,
                  struct run **run, struct error *err)
@@ -24,8 +54,10 @@ static int welcome(struct intake *intake, struct rpc_peer *peer, const Ct__Greet
     Ct__Welcome welcome = CT__WELCOME__INIT;
     struct ledger_stream *stream = NULL;
     struct run *run = NULL;
-    int rc = route(intake, greeting->version, greeting->job, greeting->stream, &run, err);
+    int rc = check_open_files(intake, err);
 
+    if (rc == 0)
+        rc = route(intake, greeting->version, greeting->job, greeting->stream, &run, err);
     if (rc < 0 || (rc = run_admit(run, greeting->stream, &stream, err)) < 0)
         return rc;
     welcome.version = WIRE_VERSION;

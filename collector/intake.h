@@ -23,7 +23,7 @@ struct intake {
     ARRAY(struct run *) runs; /* the owner's, oldest first */
     struct rpc_server *server;
     struct responder responder;
-    bool was_pinged;
+    bool was_pinged, said_crowded;
 };
 
 /* Sets the port of `local` if that is 0. Calls wait until intake_poll(). */
