@@ -4,6 +4,10 @@
 
 #define BLOCK_BYTES (128 << 10)
 
+/* From so far into a file on, so much is read at once, for other threads to scan. One thread reads
+ * likewise, so that it stops at the same place in damaged data. */
+#define SCOUTED_BYTES (512 << 10)
+
 /* How far a scan may look past the place of its fault. */
 #define LOOKAHEAD_BYTES 16
 
@@ -26,6 +30,7 @@ int json_open(struct json *json, const char *path, struct error *err)
 
 void json_close(struct json *json)
 {
+    scouts_destroy(json->scouts);
     translation_close(json->translation);
     bytes_close(json->bytes);
     buffer_free(&json->window);
@@ -42,8 +47,10 @@ int64_t json_offset(const struct json *json)
 static void refill(struct json *json)
 {
     struct buffer *window = &json->window;
-    size_t left = window->size - json->at, wanted = MAX(left, BLOCK_BYTES);
+    size_t left = window->size - json->at;
+    size_t wanted = MAX(left, json->is_long_array ? SCOUTED_BYTES : BLOCK_BYTES);
 
+    scouts_recall(json->scouts);
     memmove(window->data, window->data + json->at, left);
     json->window_offset += (int64_t)json->at;
     json->at = 0;
@@ -156,6 +163,22 @@ static const struct json_value *read_value(struct json *json, int depth, size_t 
 const struct json_value *json_read(struct json *json, int depth)
 {
     return read_value(json, depth, LOOKAHEAD_BYTES);
+}
+
+const struct json_value *json_read_element(struct json *json, int depth)
+{
+    if (!json->is_long_array && json->window_offset >= SCOUTED_BYTES) {
+        json->is_long_array = true;
+        json->scouts = scouts_create(depth);
+    }
+    const char *at = json->window.data + json->at, *end = json->window.data + json->window.size;
+    const struct json_value *value = json->scouts ? scouts_find(json->scouts, at, end) : NULL;
+
+    if (!value || value->size > JSON_MAX_VALUE_BYTES || end - (at + value->size) <= LOOKAHEAD_BYTES)
+        return json_read(json, depth);
+    json->fault = JSON_FINE;
+    json->at += value->size;
+    return value;
 }
 
 const struct json_value *json_read_mending(struct json *json, int depth, const char *const *keys)

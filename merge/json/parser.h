@@ -4,7 +4,7 @@
 #define MERGE_JSON_PARSER_H
 
 #include "merge/binary/translation.h"
-#include "merge/json/scan.h"
+#include "merge/json/scouts.h"
 
 #define JSON_MAX_VALUE_BYTES (64 << 20)
 #define JSON_EOF (-1)
@@ -31,6 +31,8 @@ struct json {
     int64_t window_offset;
     bool at_end; /* the window holds all the rest */
     struct scan scan;
+    bool is_long_array;    /* its elements are being read, far into the file */
+    struct scouts *scouts; /* or NULL */
     enum json_fault fault; /* of the last call */
     int64_t fault_offset;
 };
@@ -52,6 +54,10 @@ bool json_more(struct json *json, char closer);
 /* The next value, with its members down to `depth` at least. It is valid until the next call of
  * any function here. NULL with a fault, and without moving on. */
 const struct json_value *json_read(struct json *json, int depth);
+
+/* The same for an object in an array, which other threads may have scanned already. The depth must
+ * always be the same. */
+const struct json_value *json_read_element(struct json *json, int depth);
 
 /* After a fault of syntax: tries an object again, as scan.keys_after_quotes describes. */
 const struct json_value *json_read_mending(struct json *json, int depth, const char *const *keys);

@@ -350,14 +350,21 @@ static const char *take_container(struct scan *scan, const char *text, int depth
     return at + 1;
 }
 
-const char *scan_value(struct scan *scan, const char *text)
+const char *scan_another_value(struct scan *scan, const char *text)
 {
-    scan->values.count = 0;
+    size_t place = scan->values.count;
+
     scan->hidden_flags = 0;
     if (!ARRAY_PUSH(scan->values, (struct json_value){.key = ""}))
         return fail(scan, SCAN_NO_MEMORY, text);
-    return opens_container(*text) ? take_container(scan, text, 1, 0)
-                                  : take_scalar(scan, text, 0, false, scan->values.items);
+    return opens_container(*text) ? take_container(scan, text, 1, place)
+                                  : take_scalar(scan, text, 0, false, &scan->values.items[place]);
+}
+
+const char *scan_value(struct scan *scan, const char *text)
+{
+    scan->values.count = 0;
+    return scan_another_value(scan, text);
 }
 
 const char *scan_buffer(struct scan *scan, struct buffer *text)

@@ -37,6 +37,9 @@ struct scan {
 /* Returns the end of the value, which is the first of `values`, or NULL with a fault. */
 const char *scan_value(struct scan *scan, const char *text);
 
+/* The same, but it keeps the earlier values and follows them. */
+const char *scan_another_value(struct scan *scan, const char *text);
+
 /* The same for text in memory, which it pads. NULL also when that is out of memory. */
 const char *scan_buffer(struct scan *scan, struct buffer *text);
 

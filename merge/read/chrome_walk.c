@@ -90,7 +90,7 @@ bool chrome_entry_holds(const struct chrome_entry *entry, const struct json_valu
 
 static const struct json_value *read_entry(struct json *json)
 {
-    const struct json_value *value = json_read(json, ENTRY_DEPTH);
+    const struct json_value *value = json_read_element(json, ENTRY_DEPTH);
     enum json_fault fault = json->fault;
     int64_t fault_offset = json->fault_offset;
 
