@@ -14,12 +14,13 @@
 /* Inner launchers come first: torchrun inside srun sets the variables of both. */
 static const struct launcher {
     const char *rank, *size, *local_size;
+    bool starts_tasks; /* its variables are not also a whole container's */
 } launchers[] = {
-    {"CLUSTERTRACE_RANK", "CLUSTERTRACE_SIZE", NULL},
-    {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", NULL},
+    {"CLUSTERTRACE_RANK", "CLUSTERTRACE_SIZE", NULL, false},
+    {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", false},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", true},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", true},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", NULL, true},
 };
 
 static const char *variable(const char *name)
@@ -71,6 +72,33 @@ struct job_place job_place(void)
             place.one_node = place.size == 1 || place.size == number(launchers[i].local_size, -1);
         }
     return place;
+}
+
+static bool parent_has(const char *name)
+{
+    FILE *file = fopen(path_format("/proc/%d/environ", getppid()).text, "re");
+    size_t capacity = 0, size = strlen(name);
+    char *entry = NULL;
+    bool found = false;
+
+    while (file && !found && getdelim(&entry, &capacity, '\0', file) > 0)
+        found = !strncmp(entry, name, size) && entry[size] == '=';
+    free(entry);
+    if (file)
+        fclose(file);
+    return found;
+}
+
+struct job_place job_place_as_task(void)
+{
+    for (const struct launcher *each = launchers; each < launchers + ARRAY_LEN(launchers); each++) {
+        struct job_place place = {.rank = number(each->rank, -1), .size = number(each->size, 0)};
+
+        if (each->starts_tasks && place.rank >= 0)
+            return place.rank < place.size && !parent_has(each->rank) ? place
+                                                                      : (struct job_place){0};
+    }
+    return (struct job_place){0};
 }
 
 uint64_t job_open_mpi_key(void)

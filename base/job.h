@@ -22,6 +22,10 @@ struct job_place {
 
 struct job_place job_place(void);
 
+/* The same if mpirun or srun has started this very process; otherwise, as for a command that one of
+ * a job's ranks runs, the size is 0. */
+struct job_place job_place_as_task(void);
+
 /* The same in all ranks of one job, and safe as part of a file name. */
 void job_name(char name[JOB_NAME_BYTES]);
 

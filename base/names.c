@@ -20,23 +20,12 @@ void names_clear(struct names *names)
     names->offsets.count = 0;
 }
 
-const char *names_get(const struct names *names, uint64_t id)
-{
-    return id && id <= names->offsets.count ? names->text.data + names->offsets.items[id - 1] : "";
-}
-
-static size_t size_of(const struct names *names, uint32_t id)
-{
-    size_t end = id < names->offsets.count ? names->offsets.items[id] : names->text.size;
-    return end - names->offsets.items[id - 1] - 1;
-}
-
 static uint32_t *slot_for(const struct names *names, const char *text, size_t size_bytes)
 {
     for (size_t at = hash_bytes(text, size_bytes);; at++) {
         uint32_t *slot = &names->slots[at & (names->slot_count - 1)];
 
-        if (!*slot || (size_of(names, *slot) == size_bytes &&
+        if (!*slot || (names_size(names, *slot) == size_bytes &&
                        !memcmp(names_get(names, *slot), text, size_bytes)))
             return slot;
     }
@@ -53,7 +42,7 @@ static bool grow_slots(struct names *names)
     names->slots = slots;
     names->slot_count = count;
     for (uint32_t id = 1; id <= names->offsets.count; id++)
-        *slot_for(names, names_get(names, id), size_of(names, id)) = id;
+        *slot_for(names, names_get(names, id), names_size(names, id)) = id;
     return true;
 }
 

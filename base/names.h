@@ -24,6 +24,18 @@ uint32_t names_add(struct names *names, const char *text, size_t size_bytes);
 uint32_t names_add_string(struct names *names, const char *string);
 
 /* Valid until the next addition. An unknown id gives the empty string. */
-const char *names_get(const struct names *names, uint64_t id);
+static inline const char *names_get(const struct names *names, uint64_t id)
+{
+    return id && id <= names->offsets.count ? names->text.data + names->offsets.items[id - 1] : "";
+}
+
+static inline size_t names_size(const struct names *names, uint64_t id)
+{
+    if (!id || id > names->offsets.count)
+        return 0;
+    size_t end = id < names->offsets.count ? names->offsets.items[id] : names->text.size;
+
+    return end - names->offsets.items[id - 1] - 1;
+}
 
 #endif

@@ -32,15 +32,31 @@ size_t text_sequence_length(const char *text)
     return sequence_length((const unsigned char *)text);
 }
 
+/* Passes over ASCII that needs no escape, eight bytes at a time. */
+static const unsigned char *skip_plain_words(const unsigned char *s, const unsigned char *end)
+{
+    const uint64_t ones = UINT64_C(0x0101010101010101);
+
+    for (uint64_t word; end - s >= 8; s += 8) {
+        memcpy(&word, s, sizeof(word));
+        if ((word | (word - ones * ' ') | ((word ^ ones * '"') - ones) |
+             ((word ^ ones * '\\') - ones)) &
+            ones * 0x80)
+            break;
+    }
+    return s;
+}
+
 void text_add_json(struct buffer *out, const char *text)
 {
-    const unsigned char *s = (const unsigned char *)text;
+    const unsigned char *s = (const unsigned char *)text, *end = s + strlen(text);
 
     buffer_add_char(out, '"');
     while (*s) {
         const unsigned char *run = s;
         size_t length;
 
+        s = skip_plain_words(s, end);
         while (*s >= 0x20 && *s != '"' && *s != '\\' && (length = sequence_length(s)))
             s += length;
         buffer_add(out, run, (size_t)(s - run));

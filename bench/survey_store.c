@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "merge/read/survey.h"
+#include "store/batch_files.h"
 
 int main(int argc, char **argv)
 {

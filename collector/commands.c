@@ -9,9 +9,7 @@
 #include "analysis/summary.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "collector/outputs.h"
-#include "merge/read/sniff.h"
-#include "merge/read/timeline_header.h"
+#include "merge/json/scan.h"
 #include "store/naming.h"
 
 #define PREFIX "clustertrace: "
@@ -32,44 +30,13 @@ static bool is_same_file(const char *path, const char *other)
            a.st_ino == b.st_ino;
 }
 
-/* The same job's timeline is replaced, since making it again is what merge is for. Any other trace
- * there may be the only copy. */
-static int spare_other_run(const char *timeline, const struct report *report, struct error *err)
-{
-    const struct chrome_dialect *dialect;
-    struct trace earlier = {0};
-    struct error ignored;
-    enum input_kind kind = sniff(timeline, &dialect, &ignored);
-    bool is_ours =
-        kind >= INPUT_TIMELINE && timeline_header_read(timeline, &earlier, &ignored) == 0;
-    bool is_other = strcmp(trace_name(&earlier, earlier.job),
-                           trace_name(&report->trace, report->trace.job)) != 0;
-
-    trace_free(&earlier);
-    if ((kind >= INPUT_CHROME || sniff_is_perfetto(timeline)) && !is_ours)
-        return error_set(err, -EEXIST, "%s is another tool's trace; choose another file for --out",
-                         timeline);
-    return is_ours && is_other ? outputs_set_aside(timeline, false, err) : 0;
-}
-
-static int check_not_input(const struct input_request *input, const char *out, struct error *err)
+int command_check_not_input(const struct input_request *input, const char *out, struct error *err)
 {
     for (size_t i = 0; i < input->count; i++) {
         if (is_same_file(input->paths[i], out))
             return error_set(err, -EINVAL, "%s is an input; choose another file for --out", out);
     }
     return 0;
-}
-
-/* Exports take the timeline's place unless one is named too. */
-static void choose_outputs(const char *out, struct analysis_request *analysis)
-{
-    struct exports *exports = &analysis->exports;
-
-    if (out && exports->split_ranks && !naming_is_timeline(out))
-        exports->ranks_folder = out;
-    else if (out || !exports_are_wanted(exports))
-        analysis->timeline = out ? out : DEFAULT_TIMELINE;
 }
 
 /* `advice` is followed by the folder once more if `as_word`. */
@@ -113,35 +80,9 @@ int command_fail(const struct report *report, const struct error *err)
     return status;
 }
 
-int command_merge(const struct command *command, const struct command_request *request)
-{
-    (void)command;
-    struct analysis_request analysis = request->analysis;
-    struct report report = {0};
-    struct buffer lines = {0};
-    struct error err;
-
-    choose_outputs(request->out, &analysis);
-    analysis.before_writing = spare_other_run;
-    int rc = analysis.timeline ? naming_check_output(analysis.timeline, &err) : 0;
-
-    /* A part of a timeline must not take the place of the whole. */
-    if (rc == 0 && analysis.timeline &&
-        (analysis.exports.max_bytes || selection_is_partial(&analysis.input.selection)))
-        rc = check_not_input(&analysis.input, analysis.timeline, &err);
-    if (rc == 0 && (rc = analyse(&analysis, &report, &err)) == 0)
-        command_add_summary(&analysis, &report, &lines);
-    file_write_all(STDERR_FILENO, lines.data, lines.size);
-    buffer_free(&lines);
-    int status = rc < 0 ? command_fail(&report, &err) : EXIT_DONE;
-
-    report_free(&report);
-    return status;
-}
-
 static int check_result_file(const struct command_request *request, struct error *err)
 {
-    int rc = check_not_input(&request->analysis.input, request->out, err);
+    int rc = command_check_not_input(&request->analysis.input, request->out, err);
     return rc < 0 ? rc : file_check_writable(request->out, err);
 }
 

@@ -19,6 +19,10 @@ struct command_request {
     const char *out;                  /* NULL for the default */
     int format;
     const char *table; /* for CSV; NULL for the command's main one */
+
+    /* For merge, under a launcher. */
+    bool alone;
+    int64_t patience_ns; /* 0 for the default */
 };
 
 struct command {
@@ -43,6 +47,8 @@ int command_answer(const struct command *command, const struct command_request *
 /* The lines that follow a merge. */
 void command_add_summary(const struct analysis_request *request, const struct report *report,
                          struct buffer *out);
+
+int command_check_not_input(const struct input_request *input, const char *out, struct error *err);
 
 /* Prints why an analysis failed, and returns the exit status. */
 int command_fail(const struct report *report, const struct error *err);

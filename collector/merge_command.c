@@ -1,4 +1,13 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/job.h"
+#include "base/log.h"
+#include "collector/outputs.h"
 #include "collector/view.h"
+#include "merge/read/sniff.h"
+#include "merge/read/timeline_header.h"
 #include "store/naming.h"
 
 #define EXPORT_AT(member) AT(request.analysis.exports.member)
@@ -21,7 +30,121 @@ const struct option_spec writing_options[] = {
     {0},
 };
 
-static const struct option_spec merge_options[] = {TIMELINE_OPTION, {0}};
+/* The same job's timeline is replaced, since making it again is what merge is for. Any other trace
+ * there may be the only copy. */
+static int spare_other_run(const char *timeline, const struct report *report, struct error *err)
+{
+    const struct chrome_dialect *dialect;
+    struct trace earlier = {0};
+    struct error ignored;
+    enum input_kind kind = sniff(timeline, &dialect, &ignored);
+    bool is_ours =
+        kind >= INPUT_TIMELINE && timeline_header_read(timeline, &earlier, &ignored) == 0;
+    bool is_other = strcmp(trace_name(&earlier, earlier.job),
+                           trace_name(&report->trace, report->trace.job)) != 0;
+
+    trace_free(&earlier);
+    if ((kind >= INPUT_CHROME || sniff_is_perfetto(timeline)) && !is_ours)
+        return error_set(err, -EEXIST, "%s is another tool's trace; choose another file for --out",
+                         timeline);
+    return is_ours && is_other ? outputs_set_aside(timeline, false, err) : 0;
+}
+
+/* Exports take the timeline's place unless one is named too. */
+static void choose_outputs(const char *out, struct analysis_request *analysis)
+{
+    struct exports *exports = &analysis->exports;
+
+    if (out && exports->split_ranks && !naming_is_timeline(out))
+        exports->ranks_folder = out;
+    else if (out || !exports_are_wanted(exports))
+        analysis->timeline = out ? out : DEFAULT_TIMELINE;
+}
+
+static int check_outputs(const struct analysis_request *analysis, struct error *err)
+{
+    int rc = analysis->timeline ? naming_check_output(analysis->timeline, err) : 0;
+
+    /* A part of a timeline must not take the place of the whole. */
+    if (rc == 0 && analysis->timeline &&
+        (analysis->exports.max_bytes || selection_is_partial(&analysis->input.selection)))
+        rc = command_check_not_input(&analysis->input, analysis->timeline, err);
+    return rc;
+}
+
+/* What several processes cannot share, or NULL. */
+static const char *find_unshared(const struct analysis_request *analysis)
+{
+    struct stat status;
+
+    if (exports_are_wanted(&analysis->exports))
+        return analysis->exports.logdir ? "--logdir" : "--split-ranks";
+    if (analysis->exports.max_bytes)
+        return "--max-size";
+    if (naming_is_pftrace(analysis->timeline))
+        return "a .pftrace";
+    return stat(analysis->timeline, &status) == 0 && !S_ISREG(status.st_mode) ? "a pipe or device"
+                                                                              : NULL;
+}
+
+static int lead(struct analysis_request *analysis, int rc, struct error *err)
+{
+    struct report report = {0};
+    struct buffer lines = {0};
+
+    analysis->before_writing = spare_other_run;
+    if (rc == 0 && (rc = analyse(analysis, &report, err)) == 0)
+        command_add_summary(analysis, &report, &lines);
+    crew_leave(analysis->crew, NULL);
+    file_write_all(STDERR_FILENO, lines.data, lines.size);
+    buffer_free(&lines);
+    int status = rc < 0 ? command_fail(&report, err) : EXIT_DONE;
+
+    report_free(&report);
+    return status;
+}
+
+/* The leader reports a failure. A status that is not 0 would get it killed before that. */
+static int follow(const struct analysis_request *analysis, struct error *err)
+{
+    struct report report = {0};
+
+    crew_leave(analysis->crew, analyse(analysis, &report, err) < 0 ? err : NULL);
+    report_free(&report);
+    return EXIT_DONE;
+}
+
+int command_merge(const struct command *command, const struct command_request *request)
+{
+    (void)command;
+    struct analysis_request analysis = request->analysis;
+    struct job_place place = request->alone ? (struct job_place){0} : job_place_as_task();
+    struct error err;
+
+    choose_outputs(request->out, &analysis);
+    const char *unshared = place.size > 1 ? find_unshared(&analysis) : NULL;
+    int rc = check_outputs(&analysis, &err);
+
+    if (unshared && place.rank > 0)
+        return EXIT_DONE;
+    if (unshared)
+        log_warning("%s cannot be shared among processes, so only the first of the %d works",
+                    unshared, place.size);
+    else if (rc == 0 && place.size > 1)
+        rc = crew_join(analysis.timeline, place.rank, place.size,
+                       request->patience_ns ? request->patience_ns : CREW_DEFAULT_PATIENCE_NS,
+                       &analysis.crew, &err);
+    return crew_index(analysis.crew) ? follow(&analysis, &err) : lead(&analysis, rc, &err);
+}
+
+static const struct option_spec merge_options[] = {
+    TIMELINE_OPTION,
+    {"alone", 0, OPTION_FLAG, AT(request.alone), NULL,
+     "under mpirun or srun, do not share the work with the other processes"},
+    {"patience", 0, OPTION_DURATION, AT(request.patience_ns), "TIME",
+     "how long to wait for those to start, and twice that for a silent one (30s)"},
+    {0},
+};
 static const struct command merge_command = {.run = command_merge};
 
 static const struct subcommand merge_subcommand = SUBCOMMAND(

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "collector/receipts.h"
+#include "store/batch_files.h"
 
 /* Batches that arrive within this time share one wait for the disk. */
 #define SYNC_AFTER_NS (100 * NS_PER_MS)

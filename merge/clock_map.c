@@ -1,7 +1,5 @@
 #include "merge/clock_map.h"
 
-#include <math.h>
-
 bool clock_map_add(struct clock_map *map, int64_t time_ns, int64_t mapped_ns)
 {
     if (map->corners.count && time_ns <= ARRAY_END(map->corners)[-1].time_ns)
@@ -15,7 +13,7 @@ static int by_time(const void *left, const void *right)
                    ((const struct clock_corner *)right)->time_ns);
 }
 
-int64_t clock_map_apply(struct clock_map *map, int64_t time_ns)
+int64_t clock_map_seek(struct clock_map *map, int64_t time_ns)
 {
     if (!map->corners.count)
         return time_ns;
@@ -25,14 +23,14 @@ int64_t clock_map_apply(struct clock_map *map, int64_t time_ns)
         return first->mapped_ns + (time_ns - first->time_ns);
     if (time_ns >= last->time_ns)
         return last->mapped_ns + (time_ns - last->time_ns);
-    if (time_ns < first[map->near].time_ns || time_ns >= first[map->near + 1].time_ns)
-        map->near = array_count_up_to(first, map->corners.count, sizeof(*first),
-                                      &(struct clock_corner){time_ns, 0}, by_time) -
-                    1;
-    const struct clock_corner *a = &first[map->near], *b = a + 1;
-    double share = (double)(time_ns - a->time_ns) / (double)(b->time_ns - a->time_ns);
+    const struct clock_corner *to =
+        first + array_count_up_to(first, map->corners.count, sizeof(*first),
+                                  &(struct clock_corner){time_ns, 0}, by_time);
 
-    return a->mapped_ns + llrint(share * ((double)b->mapped_ns - (double)a->mapped_ns));
+    map->from = to[-1];
+    map->length_ns = (uint64_t)to->time_ns - (uint64_t)map->from.time_ns;
+    map->slope = ((double)to->mapped_ns - (double)map->from.mapped_ns) / (double)map->length_ns;
+    return map->from.mapped_ns + llrint((double)(time_ns - map->from.time_ns) * map->slope);
 }
 
 void clock_map_span(struct clock_map *map, int64_t *first_ns, int64_t *last_ns)

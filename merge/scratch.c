@@ -168,14 +168,13 @@ const void *scratch_get_sized(struct scratch *scratch, int64_t offset, size_t *s
 
 bool scratch_next_event(struct scratch *scratch, int64_t *offset, struct event *event)
 {
-    const size_t head_bytes = offsetof(struct event, fields.value);
-    const char *head = scratch_get(scratch, *offset, head_bytes);
+    const char *head = scratch_get(scratch, *offset, EVENT_HEAD_BYTES);
     uint64_t present;
 
     if (!head)
         return false;
     memcpy(&present, head + offsetof(struct event, fields.present), sizeof(present));
-    size_t size = head_bytes + (size_t)__builtin_popcountll(present) * sizeof(int64_t);
+    size_t size = EVENT_HEAD_BYTES + (size_t)__builtin_popcountll(present) * sizeof(int64_t);
     const void *words = scratch_get(scratch, *offset, size);
 
     if (words)

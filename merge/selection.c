@@ -258,6 +258,11 @@ static int deliver_held(struct selecting *selecting, struct error *err)
     return replay(selecting, true, err);
 }
 
+bool selection_has_rank(const struct selection *selection, size_t rank)
+{
+    return !selection->ranks || list_has(selection->ranks, (int64_t)rank);
+}
+
 static int leave_out_ranks(const char *list, struct trace *trace, struct error *err)
 {
     bool has_any = false;

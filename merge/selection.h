@@ -31,4 +31,6 @@ int selection_apply(const struct selection *selection, struct trace *trace,
                     const struct sort_budget *budget, const struct event_source *source,
                     const struct event_sink *sink, struct error *err);
 
+bool selection_has_rank(const struct selection *selection, size_t rank);
+
 #endif

@@ -1,41 +1,23 @@
 #include "merge/sorter.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include "base/array.h"
-#include "base/buffer.h"
 #include "base/file.h"
 #include "base/pipeline.h"
 #include "base/progress.h"
+#include "merge/sorter_runs.h"
 
 #define MIN_ARENA_BYTES (64 << 10)
 #define MAX_ARENA_BYTES (UINT64_C(1) << 31)
 #define MIN_HALVED_BYTES (4 * MIN_ARENA_BYTES)
 #define MIN_HUGE_BYTES (32 << 20)
 #define SMALL_PAGES_BYTES (2 << 20)
-#define WRITE_BYTES (256 << 10)
-#define MIN_WINDOW_BYTES (2 * SORTER_MAX_RECORD_BYTES)
-#define MAX_WINDOW_BYTES (256 << 10)
 #define PROGRESS_RECORDS 4096
-#define INSERTION_SORT_BELOW 12
-
-/* In a run, each is followed by its data. */
-struct entry {
-    struct sort_key key;
-    uint32_t offset; /* in the arena */
-    uint32_t size_bytes;
-};
-
-struct run {
-    int64_t start, end, offset; /* in the file */
-    char *window;
-    size_t at, filled;
-};
 
 /* It holds data from its start and entries from its end. The gap between them is kept large enough
- * for the half copy that sorting needs. */
+ * for the entries in their sorted order. */
 struct arena {
     char *start;
     size_t size_bytes, data_bytes, count;
@@ -55,33 +37,23 @@ struct sorter {
 
     int64_t added, given; /* the latter since the last rewinding */
     bool reading;
-    size_t next; /* when nothing was spilled */
 
-    int fd;
-    int64_t file_bytes;
-    ARRAY(struct run) runs;
-    size_t window_bytes;
-    char *windows;
-    struct run **heap; /* the runs that have records left, smallest first */
-    size_t heap_count;
-    bool top_was_given;
+    struct sorter_runs runs; /* the second thread's while it is spilling */
 };
-
-static inline bool precedes(const struct sort_key *a, const struct sort_key *b)
-{
-    if (a->part[0] != b->part[0])
-        return a->part[0] < b->part[0];
-    return a->part[1] != b->part[1] ? a->part[1] < b->part[1] : a->part[2] < b->part[2];
-}
 
 static size_t padded(size_t size_bytes)
 {
     return (size_bytes + 7) & ~(size_t)7;
 }
 
-static struct entry *entries_of(const struct arena *arena)
+static struct sorter_entry *entries_of(const struct arena *arena)
 {
-    return (struct entry *)(arena->start + arena->size_bytes) - arena->count;
+    return (struct sorter_entry *)(arena->start + arena->size_bytes) - arena->count;
+}
+
+static struct sorter_entry *sorted_of(const struct arena *arena)
+{
+    return entries_of(arena) - arena->count;
 }
 
 struct sorter *sorter_create(const struct sort_budget *budget, int percent)
@@ -91,7 +63,7 @@ struct sorter *sorter_create(const struct sort_budget *budget, int percent)
     if (!sorter)
         return NULL;
     sorter->directory = path_format("%s", budget->directory);
-    sorter->fd = -1;
+    sorter->runs.fd = -1;
     size_t size_bytes =
         padded(CLAMP(budget->bytes / 100 * (size_t)percent, MIN_ARENA_BYTES, MAX_ARENA_BYTES));
 
@@ -125,58 +97,8 @@ void sorter_destroy(struct sorter *sorter)
     if (!sorter)
         return;
     free_memory(sorter);
-    if (sorter->fd >= 0)
-        close(sorter->fd);
-    free(sorter->runs.items);
-    free(sorter->windows);
-    free(sorter->heap);
+    sorter_runs_free(&sorter->runs);
     free(sorter);
-}
-
-static void insertion_sort(struct entry *entries, size_t count)
-{
-    for (size_t i = 1; i < count; i++) {
-        struct entry moving = entries[i];
-        size_t at = i;
-
-        for (; at && precedes(&moving.key, &entries[at - 1].key); at--)
-            entries[at] = entries[at - 1];
-        entries[at] = moving;
-    }
-}
-
-/* A merge sort, since traces come nearly sorted and halves that are in order cost one comparison.
- */
-static void merge_sort(struct entry *entries, size_t count, struct entry *spare)
-{
-    size_t half = count / 2;
-
-    if (count < INSERTION_SORT_BELOW) {
-        insertion_sort(entries, count);
-        return;
-    }
-    merge_sort(entries, half, spare);
-    merge_sort(entries + half, count - half, spare);
-    if (!precedes(&entries[half].key, &entries[half - 1].key))
-        return;
-
-    const struct entry *left = spare, *right = entries + half, *end = entries + count;
-    memcpy(spare, entries, half * sizeof(*entries));
-    while (left < spare + half)
-        *entries++ = right < end && precedes(&right->key, &left->key) ? *right++ : *left++;
-}
-
-static void sort_arena(const struct arena *arena)
-{
-    struct entry *entries = entries_of(arena);
-
-    for (size_t i = 0; i < arena->count / 2; i++) {
-        struct entry first = entries[i];
-
-        entries[i] = entries[arena->count - 1 - i];
-        entries[arena->count - 1 - i] = first;
-    }
-    merge_sort(entries, arena->count, (struct entry *)(arena->start + arena->data_bytes));
 }
 
 int sorter_spill_failure(const char *directory, struct error *err)
@@ -186,39 +108,24 @@ int sorter_spill_failure(const char *directory, struct error *err)
                      err->message);
 }
 
-static int open_file(struct sorter *sorter, struct error *err)
+static int describe(const struct sorter *sorter, int failure, struct error *err)
 {
-    sorter->fd = file_open_unnamed(sorter->directory.text);
-    return sorter->fd < 0 ? sorter_spill_failure(sorter->directory.text, err) : 0;
-}
-
-/* Returns 0 or an errno. */
-static int write_run(const struct arena *arena, int fd)
-{
-    struct buffer out = {0};
-    int failure = 0;
-
-    sort_arena(arena);
-    for (size_t i = 0; i < arena->count && !failure; i++) {
-        const struct entry *entry = &entries_of(arena)[i];
-
-        buffer_add(&out, entry, sizeof(*entry));
-        buffer_add(&out, arena->start + entry->offset, padded(entry->size_bytes));
-        if (out.size < WRITE_BYTES && i + 1 < arena->count)
-            continue;
-        failure = out.failed ? ENOMEM : -file_write_all(fd, out.data, out.size);
-        out.size = 0;
-    }
-    buffer_free(&out);
-    return failure;
+    if (!failure)
+        return 0;
+    errno = failure;
+    return failure == ENOMEM ? error_no_memory(err)
+                             : sorter_spill_failure(sorter->directory.text, err);
 }
 
 static void write_spilled(void *context, size_t job)
 {
     struct sorter *sorter = context;
+    const struct arena *arena = &sorter->spilled;
 
     (void)job;
-    sorter->spill_failure = write_run(&sorter->spilled, sorter->fd);
+    sorter_entries_sort(entries_of(arena), arena->count, sorted_of(arena));
+    sorter->spill_failure =
+        sorter_runs_add(&sorter->runs, sorted_of(arena), arena->count, arena->start);
 }
 
 static int finish_spill(struct sorter *sorter, struct error *err)
@@ -226,11 +133,7 @@ static int finish_spill(struct sorter *sorter, struct error *err)
     if (sorter->is_spilling)
         pipeline_take(sorter->pipeline);
     sorter->is_spilling = false;
-    if (!sorter->spill_failure)
-        return 0;
-    errno = sorter->spill_failure;
-    return errno == ENOMEM ? error_no_memory(err)
-                           : sorter_spill_failure(sorter->directory.text, err);
+    return describe(sorter, sorter->spill_failure, err);
 }
 
 static void halve_if_threads_help(struct sorter *sorter)
@@ -243,15 +146,12 @@ static void halve_if_threads_help(struct sorter *sorter)
 static int spill(struct sorter *sorter, struct error *err)
 {
     struct arena *arena = &sorter->arena;
-    size_t run_bytes = arena->count * sizeof(struct entry) + arena->data_bytes;
-    struct run run = {.start = sorter->file_bytes, .end = sorter->file_bytes + (int64_t)run_bytes};
-    int rc = sorter->fd < 0 ? open_file(sorter, err) : finish_spill(sorter, err);
+    int rc = finish_spill(sorter, err);
 
     if (rc < 0)
         return rc;
-    if (!ARRAY_PUSH(sorter->runs, run))
-        return error_no_memory(err);
-    sorter->file_bytes = run.end;
+    if (sorter->runs.fd < 0 && (sorter->runs.fd = file_open_unnamed(sorter->directory.text)) < 0)
+        return sorter_spill_failure(sorter->directory.text, err);
     sorter->spilled = *arena;
     arena->count = arena->data_bytes = 0;
     if (!sorter->pipeline) {
@@ -265,150 +165,95 @@ static int spill(struct sorter *sorter, struct error *err)
     return 0;
 }
 
+int sorter_reserve(struct sorter *sorter, size_t max_bytes, int64_t **room, struct error *err)
+{
+    const struct arena *arena = &sorter->arena;
+    size_t entry_bytes = 2 * (arena->count + 1) * sizeof(struct sorter_entry);
+    int rc = arena->data_bytes + padded(max_bytes) + entry_bytes > arena->size_bytes
+                 ? spill(sorter, err)
+                 : 0;
+
+    *room = (int64_t *)(arena->start + arena->data_bytes);
+    return rc;
+}
+
+void sorter_commit(struct sorter *sorter, const struct sort_key *key, const void *end)
+{
+    struct arena *arena = &sorter->arena;
+    size_t size_bytes = (size_t)((const char *)end - arena->start) - arena->data_bytes;
+
+    sorter->added++;
+    arena->count++;
+    *entries_of(arena) =
+        (struct sorter_entry){*key, (uint32_t)arena->data_bytes, (uint16_t)size_bytes, 0};
+    arena->data_bytes += padded(size_bytes);
+}
+
 int sorter_add(struct sorter *sorter, struct sort_key key, const void *data, size_t size_bytes,
                struct error *err)
 {
-    struct arena *arena = &sorter->arena;
-    size_t entry_bytes = (arena->count + 1) * sizeof(struct entry);
+    int64_t *room;
+    int rc = sorter_reserve(sorter, size_bytes, &room, err);
 
-    if (arena->data_bytes + padded(size_bytes) + entry_bytes + entry_bytes / 2 >
-        arena->size_bytes) {
-        int rc = spill(sorter, err);
-        if (rc < 0)
-            return rc;
-    }
-    sorter->added++;
-    arena->count++;
-    *entries_of(arena) = (struct entry){key, (uint32_t)arena->data_bytes, (uint32_t)size_bytes};
-    memcpy(arena->start + arena->data_bytes, data, size_bytes);
-    arena->data_bytes += padded(size_bytes);
-    return 0;
+    if (rc == 0)
+        sorter_commit(sorter, &key, size_bytes ? mempcpy(room, data, size_bytes) : room);
+    return rc;
 }
 
 int sorter_add_event(struct sorter *sorter, struct sort_key key, const struct event *event,
                      struct error *err)
 {
-    int64_t words[EVENT_MAX_WORDS];
-    return sorter_add(sorter, key, words,
-                      (size_t)(event_pack(event, words) - words) * sizeof(*words), err);
-}
+    int64_t *room;
+    int rc = sorter_reserve(sorter, sizeof(*event), &room, err);
 
-static const struct entry *head_of(const struct run *run)
-{
-    return (const struct entry *)(run->window + run->at);
-}
-
-/* Makes sure that the window holds the run's next record whole, if there is one. */
-static int fill(struct sorter *sorter, struct run *run, struct error *err)
-{
-    size_t left = run->filled - run->at;
-
-    if (left >= sizeof(struct entry) + SORTER_MAX_RECORD_BYTES || run->offset == run->end)
-        return 0;
-    size_t wanted = MIN(sorter->window_bytes - left, (size_t)(run->end - run->offset));
-
-    memmove(run->window, run->window + run->at, left);
-    if (file_read_at(sorter->fd, run->window + left, wanted, run->offset) != (ssize_t)wanted)
-        return sorter_spill_failure(sorter->directory.text, err);
-    run->offset += (int64_t)wanted;
-    run->at = 0;
-    run->filled = left + wanted;
-    return 0;
-}
-
-static bool run_precedes(const struct run *a, const struct run *b)
-{
-    return a < b ? !precedes(&head_of(b)->key, &head_of(a)->key)
-                 : precedes(&head_of(a)->key, &head_of(b)->key);
-}
-
-static void sift_down(struct sorter *sorter, size_t at)
-{
-    struct run **heap = sorter->heap;
-
-    for (size_t child; (child = 2 * at + 1) < sorter->heap_count; at = child) {
-        child += child + 1 < sorter->heap_count && run_precedes(heap[child + 1], heap[child]);
-        if (!run_precedes(heap[child], heap[at]))
-            break;
-        struct run *parent = heap[at];
-        heap[at] = heap[child];
-        heap[child] = parent;
-    }
+    if (rc == 0)
+        sorter_commit(sorter, &key, event_pack(event, room));
+    return rc;
 }
 
 static int finish_adding(struct sorter *sorter, struct error *err)
 {
+    const struct arena *arena = &sorter->arena;
+
     sorter->reading = true;
-    if (!sorter->runs.count) {
-        sort_arena(&sorter->arena);
+    if (sorter->runs.fd < 0) {
+        sorter_entries_sort(entries_of(arena), arena->count, sorted_of(arena));
         return 0;
     }
-    int rc = sorter->arena.count ? spill(sorter, err) : 0;
-    size_t share = sorter->memory_bytes / sorter->runs.count;
+    int rc = arena->count ? spill(sorter, err) : 0;
 
     if (rc == 0)
         rc = finish_spill(sorter, err);
     free_memory(sorter);
-    sorter->window_bytes = CLAMP(share, MIN_WINDOW_BYTES, MAX_WINDOW_BYTES) & ~(size_t)7;
-    sorter->windows = malloc(sorter->runs.count * sorter->window_bytes);
-    sorter->heap = calloc(sorter->runs.count, sizeof(struct run *));
-    return rc < 0 || (sorter->windows && sorter->heap) ? rc : error_no_memory(err);
+    return rc;
 }
 
 int sorter_rewind(struct sorter *sorter, struct error *err)
 {
     int rc = sorter->reading ? 0 : finish_adding(sorter, err);
 
-    sorter->next = sorter->heap_count = 0;
-    sorter->top_was_given = false;
     sorter->given = 0;
     if (sorter->added >= PROGRESS_RECORDS)
         progress_begin_events(sorter, sorter->added);
-    for (size_t i = 0; i < sorter->runs.count && rc == 0; i++) {
-        struct run *run = &sorter->runs.items[i];
-
-        run->window = sorter->windows + i * sorter->window_bytes;
-        run->offset = run->start;
-        run->at = run->filled = 0;
-        sorter->heap[sorter->heap_count++] = run;
-        rc = fill(sorter, run, err);
-    }
-    for (size_t i = sorter->heap_count / 2; i-- > 0 && rc == 0;)
-        sift_down(sorter, i);
-    return rc;
-}
-
-static int advance_top(struct sorter *sorter, struct error *err)
-{
-    struct run *run = sorter->heap[0];
-
-    run->at += sizeof(struct entry) + padded(head_of(run)->size_bytes);
-    int rc = fill(sorter, run, err);
-    if (run->at == run->filled)
-        sorter->heap[0] = sorter->heap[--sorter->heap_count];
-    if (rc == 0)
-        sift_down(sorter, 0);
-    return rc;
+    return rc < 0 || sorter->runs.fd < 0
+               ? rc
+               : describe(sorter, sorter_runs_rewind(&sorter->runs, sorter->memory_bytes), err);
 }
 
 int sorter_next(struct sorter *sorter, struct sorted_record *record, struct error *err)
 {
+    if (sorter->given == sorter->added)
+        return 0;
     if (++sorter->given % PROGRESS_RECORDS == 0)
         progress_add_events(sorter, PROGRESS_RECORDS);
-    if (!sorter->runs.count) {
-        if (sorter->next == sorter->arena.count)
-            return 0;
-        const struct entry *entry = &entries_of(&sorter->arena)[sorter->next++];
-        *record = (struct sorted_record){entry->key, sorter->arena.start + entry->offset,
-                                         entry->size_bytes};
-        return 1;
-    }
+    if (sorter->runs.fd >= 0) {
+        int failure = sorter_runs_next(&sorter->runs, record);
 
-    int rc = sorter->top_was_given ? advance_top(sorter, err) : 0;
-    sorter->top_was_given = rc == 0 && sorter->heap_count;
-    if (!sorter->top_was_given)
-        return rc;
-    const struct entry *entry = head_of(sorter->heap[0]);
-    *record = (struct sorted_record){entry->key, entry + 1, entry->size_bytes};
+        return failure ? describe(sorter, failure, err) : 1;
+    }
+    const struct sorter_entry *entry = &sorted_of(&sorter->arena)[sorter->given - 1];
+
+    *record =
+        (struct sorted_record){entry->key, sorter->arena.start + entry->offset, entry->size_bytes};
     return 1;
 }

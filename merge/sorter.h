@@ -43,6 +43,10 @@ void sorter_destroy(struct sorter *sorter);
 int sorter_add(struct sorter *sorter, struct sort_key key, const void *data, size_t size_bytes,
                struct error *err);
 
+/* The same without a copy: write at most max_bytes to `room`, and give their end. */
+int sorter_reserve(struct sorter *sorter, size_t max_bytes, int64_t **room, struct error *err);
+void sorter_commit(struct sorter *sorter, const struct sort_key *key, const void *end);
+
 /* The record is what event_unpack() reads. */
 int sorter_add_event(struct sorter *sorter, struct sort_key key, const struct event *event,
                      struct error *err);

@@ -1,19 +1,13 @@
 #include "store/batch.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/hash.h"
-#include "base/map.h"
-#include "base/progress.h"
 #include "base/text.h"
 #include "store/event.h"
 #include "store/segment.h"
 
 #define MAX_GAP_EVENTS (UINT64_C(1) << 50)
-
-/* Of a directory from which trimming removes a segment meanwhile. */
-#define MAX_LISTINGS 5
 
 void batch_source_init(struct batch_source *source, const char *job)
 {
@@ -86,150 +80,5 @@ int batch_unpack(const struct buffer *bytes, Ct__Batch **out, struct error *err)
         message_free(batch);
     else
         *out = batch;
-    return rc;
-}
-
-static void drop_files_from(struct batch_files *files, size_t first)
-{
-    while (files->files.count > first) {
-        struct batch_file *file = &files->files.items[--files->files.count];
-
-        segment_reader_close(&file->reader);
-        free(file->path);
-    }
-}
-
-static int add_file(struct batch_files *files, const char *path, struct error *err)
-{
-    struct batch_file file = {.path = strdup(path)};
-
-    if (!file.path || !ARRAY_PUSH(files->files, file)) {
-        free(file.path);
-        return error_no_memory(err);
-    }
-    struct segment_reader *reader = &ARRAY_END(files->files)[-1].reader;
-    int rc = segment_reader_open(reader, path, err);
-
-    if (rc != -EMFILE)
-        return rc;
-    file_raise_open_limit();
-    return segment_reader_open(reader, path, err);
-}
-
-static int add_directory(struct batch_files *files, const char *path, struct error *err)
-{
-    uint32_t *numbers = NULL;
-    size_t count = 0;
-    int rc = segment_list(path, &numbers, &count, err);
-
-    for (size_t i = 0; i < count && rc == 0; i++)
-        rc = add_file(files, segment_path(path, numbers[i]).text, err);
-    free(numbers);
-    return rc;
-}
-
-int batch_files_add(struct batch_files *files, const char *path, struct error *err)
-{
-    size_t first = files->files.count;
-    struct stat status;
-    int rc = -ENOENT;
-
-    if (stat(path, &status) < 0 || !S_ISDIR(status.st_mode))
-        return add_file(files, path, err);
-    for (int i = 0; i < MAX_LISTINGS && rc == -ENOENT; i++) {
-        drop_files_from(files, first);
-        rc = add_directory(files, path, err);
-    }
-    return rc;
-}
-
-void batch_files_free(struct batch_files *files)
-{
-    drop_files_from(files, 0);
-    free(files->files.items);
-    *files = (struct batch_files){0};
-}
-
-/* Keeps a word of bits for each 64 numbers of a stream. Returns 1 the first time. */
-static int mark_seen(struct map *seen, const Ct__Batch *batch, struct error *err)
-{
-    struct map_slot *slot = map_insert(seen, hash_pair(batch->stream, batch->number / 64));
-    uint64_t bit = UINT64_C(1) << batch->number % 64;
-
-    if (!slot)
-        return error_no_memory(err);
-    bool first = !(slot->number & bit);
-    slot->number |= bit;
-    return first;
-}
-
-struct scan {
-    struct map seen;
-    struct map replaced; /* by stream: the last number that a condensed batch stands for */
-    batch_visitor *visit;
-    void *context;
-};
-
-static int mark_new(struct scan *scan, const Ct__Batch *batch, struct error *err)
-{
-    struct map_slot *slot = map_find(&scan->replaced, batch->stream);
-
-    if (slot && batch->number <= slot->number)
-        return 0;
-    if (batch->first_number) {
-        if (!(slot = map_insert(&scan->replaced, batch->stream)))
-            return error_no_memory(err);
-        slot->number = batch->number;
-    }
-    return mark_seen(&scan->seen, batch, err);
-}
-
-static int scan_batch(struct scan *scan, struct segment_reader *reader, struct error *err)
-{
-    Ct__Batch *batch = NULL;
-    int rc = batch_unpack(&reader->batch, &batch, err);
-
-    if (rc == 0 && (rc = mark_new(scan, batch, err)) > 0)
-        rc = scan->visit(scan->context, batch, err);
-    message_free(batch);
-    if (rc != -EBADMSG)
-        return rc;
-    if (!reader->damaged_bytes)
-        reader->first_damage = reader->offset - (int64_t)reader->batch.size;
-    reader->damaged_bytes += (int64_t)reader->batch.size;
-    return 0;
-}
-
-static int scan_file(struct scan *scan, struct batch_file *file, struct error *err)
-{
-    struct segment_reader reader = file->reader;
-    int rc = 0, more = 0;
-
-    while (rc == 0 && (more = segment_reader_next(&reader)) > 0) {
-        rc = scan_batch(scan, &reader, err);
-        progress_add_bytes((int64_t)reader.batch.size);
-    }
-    if (more < 0)
-        rc = error_set(err, more, "cannot read %s: %s", file->path, strerror(-more));
-    file->damaged_bytes = reader.damaged_bytes;
-    file->first_damage = reader.first_damage;
-    buffer_free(&reader.batch);
-    return rc;
-}
-
-int batch_files_scan(struct batch_files *files, batch_visitor *visit, void *context,
-                     struct error *err)
-{
-    struct scan scan = {.visit = visit, .context = context};
-    int64_t total_bytes = 0;
-    int rc = 0;
-
-    for (size_t i = 0; i < files->files.count; i++)
-        total_bytes += files->files.items[i].reader.size_bytes;
-    progress_begin_bytes(total_bytes);
-    for (size_t i = 0; i < files->files.count && rc == 0; i++)
-        rc = scan_file(&scan, &files->files.items[i], err);
-    map_free(&scan.seen);
-    map_free(&scan.replaced);
     return rc;
 }

@@ -1,4 +1,4 @@
-/* Makes batches, and reads those of stores and spools. */
+/* Makes batches, and checks those that are read. */
 #ifndef STORE_BATCH_H
 #define STORE_BATCH_H
 
@@ -44,29 +44,5 @@ static inline bool batch_is_time(int64_t ns)
 /* Unpacks a batch whose numbers are within their limits. -ENOTSUP for a newer version, -EBADMSG for
  * anything else. The caller frees *out with message_free(). */
 int batch_unpack(const struct buffer *bytes, Ct__Batch **out, struct error *err);
-
-/* A set of segment files as they were when added, so that a store that grows or is trimmed reads
- * the same each time. All zeroes is empty. */
-struct batch_files {
-    ARRAY(struct batch_file) files;
-};
-
-struct batch_file {
-    char *path;
-    struct segment_reader reader; /* as it was opened */
-    int64_t damaged_bytes;
-    int64_t first_damage;
-};
-
-/* Adds a directory of segments, or one segment. */
-int batch_files_add(struct batch_files *files, const char *path, struct error *err);
-void batch_files_free(struct batch_files *files);
-
-/* -EBADMSG counts the batch as damage, and any other error stops the scan. */
-typedef int batch_visitor(void *context, const Ct__Batch *batch, struct error *err);
-
-/* Visits each batch once, however many files hold it, and counts each file's damage. */
-int batch_files_scan(struct batch_files *files, batch_visitor *visit, void *context,
-                     struct error *err);
 
 #endif

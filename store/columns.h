@@ -44,4 +44,13 @@ int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, v
 int columns_read(const Ct__Batch *batch, struct names *names, columns_visitor *visit, void *context,
                  struct error *err);
 
+/* The same in two steps, of which the first may run on any thread. It gives NULL for a batch
+ * without events. Columns can be visited once. */
+struct columns;
+
+int columns_decode(const Ct__Batch *batch, struct columns **out, struct error *err);
+int columns_visit(struct columns *columns, struct names *names, columns_visitor *visit,
+                  void *context, struct error *err);
+void columns_free(struct columns *columns);
+
 #endif

@@ -2,7 +2,7 @@
 #ifndef STORE_CONDENSE_H
 #define STORE_CONDENSE_H
 
-#include "store/batch.h"
+#include "store/batch_files.h"
 
 /* It keeps the latest word on each launch and process, the notes and names, the last pings, and
  * the halves of slices whose other half is elsewhere. All other events are counted in gaps. */

@@ -3,6 +3,7 @@
 #define STORE_EVENT_H
 
 #include <stddef.h>
+#include <string.h>
 
 #include "base/fields.h"
 
@@ -39,9 +40,22 @@ struct event {
 /* The most that event_pack() writes, in words. */
 #define EVENT_MAX_WORDS (sizeof(struct event) / sizeof(int64_t))
 
+#define EVENT_HEAD_BYTES offsetof(struct event, fields.value)
+
 /* Writes the event without its absent fields, and returns the end of that. */
-int64_t *event_pack(const struct event *event, int64_t *words);
-const int64_t *event_unpack(struct event *event, const int64_t *words);
+static inline int64_t *event_pack(const struct event *event, int64_t *words)
+{
+    return fields_pack(&event->fields, mempcpy(words, event, EVENT_HEAD_BYTES));
+}
+
+static inline const int64_t *event_unpack(struct event *event, const int64_t *words)
+{
+    memcpy(event, words, EVENT_HEAD_BYTES);
+    words += EVENT_HEAD_BYTES / sizeof(*words);
+    FIELDS_EACH (field, event->fields.present)
+        event->fields.value[field] = *words++;
+    return words;
+}
 
 static inline enum op event_op(const struct event *event)
 {

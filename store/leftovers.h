@@ -3,7 +3,7 @@
 #ifndef STORE_LEFTOVERS_H
 #define STORE_LEFTOVERS_H
 
-#include "store/batch.h"
+#include "store/batch_files.h"
 
 #define LEFTOVERS_JOURNAL "journal"
 #define LEFTOVERS_MAGIC "CLTJOURN"

@@ -2,7 +2,7 @@
 #ifndef STORE_THIN_H
 #define STORE_THIN_H
 
-#include "store/batch.h"
+#include "store/batch_files.h"
 
 /* Passes on each batch without the rows of event_is_detail(), and with a gap for each process that
  * had some. */

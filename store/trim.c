@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/batch.h"
+#include "store/batch_files.h"
 #include "store/condense.h"
 #include "store/thin.h"
 

@@ -324,7 +324,8 @@ static int take_row(void *context, uint32_t position, uint64_t id, struct event 
     return deliver(reading, process, event, err);
 }
 
-static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
+static int take_batch(void *context, const Ct__Batch *batch, struct columns *columns,
+                      struct error *err)
 {
     struct reading *reading = context;
 
@@ -335,7 +336,7 @@ static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
                         map_pointer(&reading->survey.processes, batch->processes[i]->id)))
             return error_no_memory(err);
     }
-    return columns_read(batch, &reading->trace->names, take_row, reading, err);
+    return columns_visit(columns, &reading->trace->names, take_row, reading, err);
 }
 
 /* A beginning alone is a call that never returned. An end alone is all that is left of an event
@@ -375,7 +376,7 @@ static int read_store(void *state, const struct sort_budget *budget, const struc
     reading->stalls = stall_ties_create(reading->trace, budget);
     if (!reading->nccl || !reading->stalls)
         return error_no_memory(err);
-    int rc = batch_files_scan(&reading->files, take_batch, reading, err);
+    int rc = batch_files_scan_columns(&reading->files, take_batch, reading, err);
 
     for (size_t i = 0; i < reading->files.files.count; i++) {
         const struct batch_file *file = &reading->files.files.items[i];

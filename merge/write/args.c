@@ -7,6 +7,7 @@
 #include "merge/write/put.h"
 
 #define MAX_KEY_BYTES 31
+#define OPENING ",\"args\":{"
 
 /* Padded, since a copy of a fixed size needs no call. */
 static const struct key {
@@ -91,39 +92,36 @@ static void add_value(struct buffer *out, const struct trace *trace, enum field_
     }
 }
 
-static void add_field(struct buffer *out, const struct trace *trace, enum field field,
-                      int64_t value)
-{
-    const struct key *key = &keys[field];
-
-    if (!buffer_reserve(out, MAX_KEY_BYTES + PUT_MAX_NUMBER_BYTES))
-        return;
-    char *at = (char *)memcpy(put_start(out), key->text, MAX_KEY_BYTES) + key->size_bytes;
-
-    put_end(out, key->type == TYPE_INT ? put_int(at, value) : at);
-    if (key->type != TYPE_INT)
-        add_value(out, trace, key->type, value);
-}
-
 void args_add(struct buffer *out, const struct trace *trace, const struct fields *fields,
-              const char *kept, size_t kept_bytes, const char *stream_key)
+              const char *kept, size_t kept_bytes, const char *stream_key, struct args_marks *marks)
 {
-    char before = '{';
+    bool is_later = false;
 
-    if (!fields->present)
-        return;
-    buffer_add_string(out, ",\"args\":");
     FIELDS_EACH (field, fields->present) {
-        buffer_add_char(out, before);
-        if (field == FIELD_ARGS)
+        const struct key *key = &keys[field];
+        int64_t value = fields->value[field];
+
+        if (!buffer_reserve(out, sizeof(OPENING) + MAX_KEY_BYTES + PUT_MAX_NUMBER_BYTES))
+            return;
+        if (marks)
+            hinted_text_mark(marks->out, out->size, &marks->last[is_later][field]);
+        char *at = is_later ? PUT(put_start(out), ",") : PUT(put_start(out), OPENING);
+
+        is_later = true;
+        put_end(out, at);
+        if (field == FIELD_ARGS) {
             buffer_add(out, kept, kept_bytes);
-        else if (field == FIELD_STREAM && stream_key)
-            buffer_printf(out, "\"%s\":%lld", stream_key, (long long)fields->value[field]);
-        else
-            add_field(out, trace, field, fields->value[field]);
-        before = ',';
+        } else if (field == FIELD_STREAM && stream_key) {
+            buffer_printf(out, "\"%s\":%lld", stream_key, (long long)value);
+        } else {
+            at = (char *)memcpy(at, key->text, MAX_KEY_BYTES) + key->size_bytes;
+            put_end(out, key->type == TYPE_INT ? put_int(at, value) : at);
+            if (key->type != TYPE_INT)
+                add_value(out, trace, key->type, value);
+        }
     }
-    buffer_add_char(out, '}');
+    if (is_later)
+        buffer_add_char(out, '}');
 }
 
 void args_walk_free(struct args_walk *walk)

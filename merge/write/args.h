@@ -4,16 +4,24 @@
 
 #include "merge/json/scan.h"
 #include "merge/trace.h"
+#include "merge/write/deflater.h"
 
 /* The text of FIELD_ARGS, or none. It is valid until the trace's texts are next used. */
 const char *args_find_kept(const struct trace *trace, const struct fields *fields,
                            size_t *size_bytes);
 
+/* Where in a text each field was last, as the first of the arguments and as a later one. */
+struct args_marks {
+    struct hinted_text *out; /* with room for a hint for each field */
+    uint32_t last[2][FIELD_COUNT];
+};
+
 /* Appends a comma and the member "args", or nothing if there are no fields. It reads only the names
  * of the trace, and takes that text from `kept`. `stream_key` is NULL, or takes the place of
- * FIELD_STREAM's. */
+ * FIELD_STREAM's. `marks` may be NULL. */
 void args_add(struct buffer *out, const struct trace *trace, const struct fields *fields,
-              const char *kept, size_t kept_bytes, const char *stream_key);
+              const char *kept, size_t kept_bytes, const char *stream_key,
+              struct args_marks *marks);
 
 /* One that is not finite becomes a string. */
 void args_add_real(struct buffer *out, double value);

@@ -4,15 +4,24 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/text.h"
 #include "merge/write/output.h"
 #include "store/naming.h"
 
 #define MAX_NUMBER 100000
+
+/* What a process of a crew says of its part. */
+struct receipt {
+    uint64_t digest;
+    int64_t entries;
+    struct output_totals totals;
+};
 
 static int make_folders(const char *folder, struct error *err)
 {
@@ -111,6 +120,40 @@ static void open_timeline(struct destinations *destinations, struct canvas *canv
                        : json_writer_create(canvas, destinations->output));
 }
 
+static void open_part(struct destinations *destinations, struct canvas *canvas)
+{
+    canvas->rc = output_open_part(crew_path(canvas->crew, crew_index(canvas->crew), "part").text,
+                                  text_ends_with(canvas->pass->path, ".gz"), &destinations->output,
+                                  canvas->err);
+    if (canvas->rc == 0)
+        add_writer(destinations, canvas, json_writer_create_for_part(canvas, destinations->output));
+}
+
+/* The header has each rank's events and each host's clock, so it tells inputs apart. */
+static uint64_t digest_of(const struct canvas *canvas)
+{
+    return hash_pair(hash_pair(hash_string(CLUSTERTRACE_VERSION), hash_string(canvas->header)),
+                     (uint64_t)canvas->trace->base_unix_ns);
+}
+
+void destinations_add_parts(struct destinations *destinations, struct canvas *canvas)
+{
+    for (int index = 1; index < crew_size(canvas->crew) && canvas->rc == 0; index++) {
+        struct path path = crew_path(canvas->crew, index, "part");
+        struct receipt receipt = {0};
+
+        canvas->rc =
+            crew_await(canvas->crew, index, "receipt", &receipt, sizeof(receipt), canvas->err);
+        if (canvas->rc == 0)
+            canvas->rc = receipt.digest != digest_of(canvas)
+                             ? crew_disagree(index, canvas->err)
+                             : output_add_part(destinations->output, path.text, &receipt.totals,
+                                               canvas->err);
+        canvas->pass->entries += receipt.entries;
+        unlink(path.text);
+    }
+}
+
 static void open_ranks(struct destinations *destinations, struct canvas *canvas, const char *folder)
 {
     struct folder_draft *draft = &destinations->ranks;
@@ -152,7 +195,9 @@ void destinations_open(struct destinations *destinations, struct canvas *canvas)
     const char *path = canvas->pass->path;
 
     *destinations = (struct destinations){0};
-    if (path || exports->pftrace_fd)
+    if (path && crew_index(canvas->crew))
+        open_part(destinations, canvas);
+    else if (path || exports->pftrace_fd)
         open_timeline(destinations, canvas, path, exports->pftrace_fd);
     if (canvas->rc == 0 && exports->split_ranks)
         open_ranks(destinations, canvas, exports_ranks_folder(exports, path).text);
@@ -169,8 +214,13 @@ void destinations_close(struct destinations *destinations, struct canvas *canvas
     close_folder(&destinations->run, false, canvas);
     if (!destinations->output)
         return;
+    struct receipt receipt = {digest_of(canvas), .entries = canvas->pass->entries};
+
     if (canvas->rc == 0)
-        canvas->rc = output_finish(destinations->output, &canvas->pass->file_bytes,
-                                   &canvas->pass->text_bytes, canvas->err);
+        canvas->rc = output_finish(destinations->output, &receipt.totals, canvas->err);
+    canvas->pass->file_bytes = receipt.totals.file_bytes;
+    canvas->pass->text_bytes = receipt.totals.text_bytes;
     canvas->rc = output_close(destinations->output, canvas->rc, canvas->err);
+    if (canvas->rc == 0 && crew_index(canvas->crew))
+        canvas->rc = crew_publish(canvas->crew, "receipt", &receipt, sizeof(receipt), canvas->err);
 }

@@ -2,11 +2,13 @@
 
 #include <stdlib.h>
 
+#include "merge/write/placed.h"
 #include "merge/write/placer.h"
 
 struct flows {
     struct sorter *sorter;
     uint64_t first_id, count;
+    bool joins_ranks;
     uint8_t *bound; /* two bits for each arrow */
 };
 
@@ -37,11 +39,12 @@ int flows_add(struct flows *flows, const struct event *point, struct error *err)
     return sorter_add_event(flows->sorter, key, point, err);
 }
 
-static int draw(struct flows *flows, struct event from, struct event to,
+static int draw(struct flows *flows, const struct trace *trace, struct event from, struct event to,
                 const struct event_sink *sink, struct error *err)
 {
     int64_t id = (int64_t)(flows->first_id + flows->count++);
 
+    flows->joins_ranks |= trace_rank_of(trace, &from) != trace_rank_of(trace, &to);
     from.shape = SHAPE_FLOW_START;
     to.shape = SHAPE_FLOW_END;
     /* Viewers tell flows apart by these too. */
@@ -54,8 +57,8 @@ static int draw(struct flows *flows, struct event from, struct event to,
     return rc < 0 ? rc : sink->take(sink->context, &to, err);
 }
 
-int flows_pair(struct flows *flows, uint64_t last_id, const struct event_sink *sink,
-               struct error *err)
+int flows_pair(struct flows *flows, const struct trace *trace, uint64_t last_id,
+               const struct event_sink *sink, struct error *err)
 {
     struct event before = {.shape = SHAPE_FLOW_END}, point;
     struct sorted_record record;
@@ -66,7 +69,7 @@ int flows_pair(struct flows *flows, uint64_t last_id, const struct event_sink *s
         event_unpack(&point, record.data);
         rc = record.key.part[0] == id && before.shape != SHAPE_FLOW_END &&
                      point.shape != SHAPE_FLOW_START
-                 ? draw(flows, before, point, sink, err)
+                 ? draw(flows, trace, before, point, sink, err)
                  : 0;
         id = record.key.part[0];
         before = point;
@@ -92,7 +95,7 @@ int flows_bind(struct flows *flows, const struct trace *trace, struct sorter *or
     int rc = flows->bound ? sorter_rewind(ordered, err) : error_no_memory(err);
 
     while (rc >= 0 && (rc = sorter_next(ordered, &record, err)) > 0) {
-        event_unpack(&event, record.data);
+        placed_unpack(&record, &event);
         if (!event_is_counted(&event) && !event_is_flow(&event))
             continue;
         if (!placer_take(&placer, trace, &event))
@@ -105,6 +108,25 @@ int flows_bind(struct flows *flows, const struct trace *trace, struct sorter *or
         }
     }
     placer_free(&placer);
+    return rc;
+}
+
+int flows_share(struct flows *flows, struct crew *crew, struct error *err)
+{
+    size_t size_bytes = flows->count / 4 + 1;
+
+    if (!flows->joins_ranks)
+        return 0;
+    uint8_t *theirs = calloc(size_bytes, 1);
+    int rc =
+        theirs ? crew_publish(crew, "arrows", flows->bound, size_bytes, err) : error_no_memory(err);
+
+    for (int index = 0; rc == 0 && index < crew_size(crew); index++) {
+        rc = crew_await(crew, index, "arrows", theirs, size_bytes, err);
+        for (size_t i = 0; i < size_bytes; i++)
+            flows->bound[i] |= theirs[i];
+    }
+    free(theirs);
     return rc;
 }
 

@@ -128,7 +128,7 @@ static void add_counter(struct writer *writer, const struct counter_value *value
         size_t size_bytes;
         const char *values = args_find_kept(trace, &value->kept->fields, &size_bytes);
 
-        args_add(out, trace, &value->kept->fields, values, size_bytes, NULL);
+        args_add(out, trace, &value->kept->fields, values, size_bytes, NULL, NULL);
         buffer_add_char(out, '}');
         return;
     }
@@ -180,15 +180,40 @@ static void close_whole(struct writer *writer)
     free_writer(json);
 }
 
-struct writer *json_writer_create(struct canvas *canvas, struct output *output)
+static void end_piece(struct writer *writer)
+{
+    struct json_writer *json = (struct json_writer *)writer;
+
+    if (json->piece.entries.size || json->text.size)
+        flush(json);
+}
+
+static void close_part(struct writer *writer)
+{
+    end_piece(writer);
+    free_writer((struct json_writer *)writer);
+}
+
+struct writer *json_writer_create_for_part(struct canvas *canvas, struct output *output)
 {
     struct json_writer *json = calloc(1, sizeof(*json));
 
     if (!json)
         return NULL;
-    json->writer = (struct writer){canvas,    add_process, add_row,    add_slice,
-                                   add_arrow, add_counter, close_whole};
+    json->writer = (struct writer){canvas,    add_process, add_row,   add_slice,
+                                   add_arrow, add_counter, end_piece, close_part};
     json->output = output;
+    json->has_entries = true;
+    return &json->writer;
+}
+
+struct writer *json_writer_create(struct canvas *canvas, struct output *output)
+{
+    struct json_writer *json = (struct json_writer *)json_writer_create_for_part(canvas, output);
+
+    if (!json)
+        return NULL;
+    json->writer.close = close_whole;
     buffer_add_char(&json->text, '{');
     add_heading(json);
     return &json->writer;
@@ -256,8 +281,9 @@ struct writer *json_writer_create_for_ranks(struct canvas *canvas, const char *f
 
     if (!json)
         return NULL;
-    json->writer = (struct writer){
-        canvas, NULL, add_row_of_rank, add_slice, add_arrow, add_counter_of_rank, close_ranks};
+    json->writer = (struct writer){canvas,    NULL,       add_row_of_rank,
+                                   add_slice, add_arrow,  add_counter_of_rank,
+                                   NULL,      close_ranks};
     json->folder = folder;
     return &json->writer;
 }

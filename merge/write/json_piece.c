@@ -13,7 +13,9 @@
 /* All of an entry but its labels and arguments. */
 #define MAX_FRAME_BYTES 192
 
-#define CACHED_LABELS 256
+#define OPENING(phase) ",\n{\"ph\":\"" phase "\",\"cat\":"
+
+#define CACHED_LABELS 512
 
 enum entry_kind {
     ENTRY_TEXT,
@@ -28,19 +30,24 @@ struct entry {
     uint32_t pid, tid;
 };
 
-/* Where in the piece's text the same category and name were written before. */
+/* For each of its fields, and its start, place and duration. */
+#define MAX_HINTS (FIELD_COUNT + 3)
+
+/* Where in the piece's text an entry last began with the same phase, category and name. */
 struct labels {
-    const char *category, *name;
-    size_t offset, size_bytes;
+    const char *phase, *category, *name;
+    uint32_t offset, size_bytes;
 };
 
 struct formatting {
     const struct trace *trace;
-    struct buffer *out;
+    struct hinted_text *out;
     struct labels labels[CACHED_LABELS];
+    uint32_t last_entry, last_place, last_duration;
+    struct args_marks marks;
 
     /* `,"pid":P,"tid":T,"ts":` of the last row, which the next entry nearly always shares. */
-    char place[48];
+    char place[64];
     size_t place_bytes;
     uint32_t place_tid;
 };
@@ -93,7 +100,7 @@ void json_piece_add_slice(struct json_piece *piece, const struct trace *trace,
 
     end_entry(piece, end, kept, kept_bytes);
     piece->text_bytes +=
-        (size_t)(end - body) * USUAL_FIELD_BYTES + strlen(trace_name(trace, event->name));
+        (size_t)(end - body) * USUAL_FIELD_BYTES + names_size(&trace->names, event->name);
 }
 
 void json_piece_add_arrow(struct json_piece *piece, const struct row *row,
@@ -108,23 +115,35 @@ void json_piece_add_arrow(struct json_piece *piece, const struct row *row,
     piece->text_bytes += USUAL_ENTRY_BYTES;
 }
 
-/* Names repeat, and copying one is far cheaper than checking it again for what must be escaped. */
-static void add_labels(struct formatting *formatting, const char *category, const char *name)
+/* Names repeat, and copying one is far cheaper than checking it again for what must be escaped.
+ * The key picks a slot, which decides the hints, so no address may enter it. */
+static void add_labels(struct formatting *formatting, uint64_t key, const char *phase,
+                       const char *category, const char *name)
 {
-    uint64_t hash = ((uintptr_t)category * 31 + (uintptr_t)name) * UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t hash = key * UINT64_C(0x9e3779b97f4a7c15);
     struct labels *labels = &formatting->labels[(hash >> 32) % CACHED_LABELS];
-    struct buffer *out = formatting->out;
-    size_t offset = out->size;
+    struct buffer *out = &formatting->out->text;
+    uint32_t offset = (uint32_t)out->size;
 
-    if (labels->name != name || labels->category != category) {
-        buffer_add_string(out, ",\"cat\":");
+    if (labels->name != name || labels->category != category || labels->phase != phase) {
+        buffer_add_string(out, phase);
         text_add_json(out, category);
         buffer_add_string(out, ",\"name\":");
         text_add_json(out, name);
-        *labels = (struct labels){category, name, offset, out->size - offset};
+        *labels = (struct labels){phase, category, name, formatting->last_entry,
+                                  (uint32_t)out->size - offset};
     } else if (buffer_reserve(out, labels->size_bytes)) {
         buffer_add(out, out->data + labels->offset, labels->size_bytes);
     }
+    if (offset - labels->offset > DEFLATER_REACH)
+        labels->offset = formatting->last_entry;
+    hinted_text_mark(formatting->out, offset, &labels->offset);
+    formatting->last_entry = offset;
+}
+
+static void mark(struct formatting *formatting, const char *at, uint32_t *last)
+{
+    hinted_text_mark(formatting->out, (size_t)(at - formatting->out->text.data), last);
 }
 
 static char *put_place(struct formatting *formatting, const struct entry *entry, char *at)
@@ -136,6 +155,7 @@ static char *put_place(struct formatting *formatting, const struct entry *entry,
         formatting->place_bytes = (size_t)(end - formatting->place);
         formatting->place_tid = entry->tid;
     }
+    mark(formatting, at, &formatting->last_place);
     memcpy(at, formatting->place, sizeof(formatting->place));
     return at + formatting->place_bytes;
 }
@@ -145,25 +165,26 @@ static char *put_place(struct formatting *formatting, const struct entry *entry,
 static const void *format_slice(struct formatting *formatting, const struct entry *entry)
 {
     const struct trace *trace = formatting->trace;
-    struct buffer *out = formatting->out;
+    struct buffer *out = &formatting->out->text;
     struct event event;
     const void *kept = event_unpack(&event, (const int64_t *)(entry + 1));
 
-    if (event.shape == SHAPE_MARK)
-        buffer_add_string(out, ",\n{\"ph\":\"i\",\"s\":\"t\"");
-    else
-        buffer_add_string(out, ",\n{\"ph\":\"X\"");
-    add_labels(formatting, trace_category_name(trace, event.category),
-               trace_name(trace, event.name));
+    add_labels(formatting, (uint64_t)event.category << 32 | event.name,
+               event.shape == SHAPE_MARK ? OPENING("i\",\"s\":\"t") : OPENING("X"),
+               trace_category_name(trace, event.category), trace_name(trace, event.name));
     if (!buffer_reserve(out, MAX_FRAME_BYTES))
         return kept;
     char *at = put_microseconds(put_place(formatting, entry, put_start(out)), event.start_ns);
 
-    if (event.shape != SHAPE_MARK)
+    if (event.shape != SHAPE_MARK) {
+        mark(formatting, at, &formatting->last_duration);
         at = put_microseconds(PUT(at, ",\"dur\":"), event.end_ns - event.start_ns);
+    }
     put_end(out, at);
-    args_add(out, trace, &event.fields, kept, entry->text_bytes,
-             entry->kind == ENTRY_RENAMED_SLICE ? TIMELINE_RANK_STREAM_KEY : NULL);
+    if (event.fields.present)
+        args_add(out, trace, &event.fields, kept, entry->text_bytes,
+                 entry->kind == ENTRY_RENAMED_SLICE ? TIMELINE_RANK_STREAM_KEY : NULL,
+                 &formatting->marks);
     buffer_add_char(out, '}');
     return kept;
 }
@@ -171,13 +192,10 @@ static const void *format_slice(struct formatting *formatting, const struct entr
 static const void *format_arrow(struct formatting *formatting, const struct entry *entry)
 {
     const struct arrow_end *end = (const struct arrow_end *)(entry + 1);
-    struct buffer *out = formatting->out;
+    struct buffer *out = &formatting->out->text;
 
-    if (end->starts)
-        buffer_add_string(out, ",\n{\"ph\":\"s\"");
-    else
-        buffer_add_string(out, ",\n{\"ph\":\"f\",\"bp\":\"e\"");
-    add_labels(formatting, end->category, end->name);
+    add_labels(formatting, ~(2 * (uint64_t)end->kind + end->starts),
+               end->starts ? OPENING("s") : OPENING("f\",\"bp\":\"e"), end->category, end->name);
     if (buffer_reserve(out, MAX_FRAME_BYTES)) {
         char *at = put_int(PUT(put_start(out), ",\"id\":"), (int64_t)end->id);
 
@@ -186,16 +204,19 @@ static const void *format_arrow(struct formatting *formatting, const struct entr
     return end + 1;
 }
 
-void json_piece_format(const void *trace, const struct buffer *entries, struct buffer *text)
+void json_piece_format(const void *trace, const struct buffer *entries, struct hinted_text *out)
 {
-    struct formatting formatting = {trace, .out = text};
+    struct formatting formatting = {trace, .out = out, .marks.out = out};
 
     for (size_t offset = 0; offset < entries->size;) {
         const struct entry *entry = (const struct entry *)(entries->data + offset);
         const void *body_end = entry + 1;
 
+        out->text.failed |= !ARRAY_RESERVE(out->hints, MAX_HINTS);
+        if (out->text.failed)
+            return;
         if (entry->kind == ENTRY_TEXT)
-            buffer_add(text, body_end, entry->text_bytes);
+            buffer_add(&out->text, body_end, entry->text_bytes);
         else if (entry->kind == ENTRY_ARROW)
             body_end = format_arrow(&formatting, entry);
         else

@@ -3,6 +3,7 @@
 #ifndef MERGE_WRITE_JSON_PIECE_H
 #define MERGE_WRITE_JSON_PIECE_H
 
+#include "merge/write/deflater.h"
 #include "merge/write/writer.h"
 
 /* All zeroes is empty. */
@@ -23,6 +24,6 @@ void json_piece_add_arrow(struct json_piece *piece, const struct row *row,
 
 /* An output_formatter for `entries`. It reads only the names of the trace, which must not change.
  */
-void json_piece_format(const void *trace, const struct buffer *entries, struct buffer *text);
+void json_piece_format(const void *trace, const struct buffer *entries, struct hinted_text *out);
 
 #endif

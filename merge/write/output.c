@@ -3,15 +3,16 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include "base/array.h"
 #include "base/file.h"
 #include "base/pipeline.h"
 #include "base/text.h"
-#include "merge/write/deflater.h"
 
 #define SPARE_JOBS 3
+#define COPY_BYTES (1 << 20)
 
 /* RFC 1952: deflate, without a name or a time, at the fastest level, from Unix. */
 #define GZIP_HEADER "\x1f\x8b\x08\0\0\0\0\0\x04\x03"
@@ -19,14 +20,15 @@
 struct job {
     output_formatter *format; /* NULL if the piece is the text */
     const void *context;
-    struct buffer piece, formatted, deflated;
+    struct buffer piece, deflated;
+    struct hinted_text formatted;
     struct deflater *deflater;
     uint32_t crc;
 };
 
 struct output {
     struct draft draft;
-    bool compressed, finished;
+    bool compressed, is_part, finished;
     int64_t trial_bytes, file_bytes, text_bytes;
     uint32_t crc;
 
@@ -36,23 +38,24 @@ struct output {
     struct job jobs[];
 };
 
-static struct buffer *text_of(struct job *job)
-{
-    return job->format ? &job->formatted : &job->piece;
-}
-
 static void do_job(void *context, size_t number)
 {
     struct output *output = context;
     struct job *job = &output->jobs[number % output->job_count];
 
-    job->formatted.size = job->deflated.size = 0;
-    if (job->format)
+    job->formatted.text.size = job->formatted.hints.count = job->deflated.size = 0;
+    if (job->format) {
         job->format(job->context, &job->piece, &job->formatted);
+    } else {
+        struct buffer used = job->formatted.text;
+
+        job->formatted.text = job->piece;
+        job->piece = used;
+    }
     if (!output->compressed)
         return;
     if (job->deflater || (job->deflater = deflater_create()))
-        job->crc = deflater_add(job->deflater, text_of(job), &job->deflated);
+        job->crc = deflater_add(job->deflater, &job->formatted, &job->deflated);
     else
         job->deflated.failed = true;
 }
@@ -77,7 +80,8 @@ static void destroy(struct output *output)
     pipeline_destroy(output->pipeline);
     for (struct job *job = output->jobs; job < output->jobs + output->job_count; job++) {
         buffer_free(&job->piece);
-        buffer_free(&job->formatted);
+        buffer_free(&job->formatted.text);
+        free(job->formatted.hints.items);
         buffer_free(&job->deflated);
         deflater_destroy(job->deflater);
     }
@@ -115,6 +119,16 @@ int output_open(const char *path, struct output **out, struct error *err)
                   : error_no_memory(err);
 }
 
+int output_open_part(const char *path, bool compressed, struct output **out, struct error *err)
+{
+    struct output *output = create(compressed);
+
+    if (!output)
+        return error_no_memory(err);
+    output->is_part = true;
+    return give(output, draft_open(&output->draft, path, 0600, err), out);
+}
+
 int output_open_trial(const char *path, int64_t limit_bytes, struct output **out, struct error *err)
 {
     struct output *output = create(text_ends_with(path, ".gz"));
@@ -139,7 +153,9 @@ static int put(struct output *output, const void *bytes, size_t size_bytes, stru
 static int put_deflated(struct output *output, const void *bytes, size_t size_bytes,
                         struct error *err)
 {
-    int rc = output->file_bytes ? 0 : put(output, GZIP_HEADER, sizeof(GZIP_HEADER) - 1, err);
+    int rc = output->file_bytes || output->is_part
+                 ? 0
+                 : put(output, GZIP_HEADER, sizeof(GZIP_HEADER) - 1, err);
     return rc < 0 ? rc : put(output, bytes, size_bytes, err);
 }
 
@@ -148,7 +164,7 @@ static int write_oldest(struct output *output, struct error *err)
     struct job *job = &output->jobs[output->written++ % output->job_count];
 
     pipeline_take(output->pipeline);
-    const struct buffer *text = text_of(job);
+    const struct buffer *text = &job->formatted.text;
 
     if (text->failed || job->deflated.failed)
         return error_no_memory(err);
@@ -186,6 +202,53 @@ int output_write(struct output *output, struct buffer *text, struct error *err)
     return output_format(output, NULL, NULL, text, err);
 }
 
+static int write_all(struct output *output, struct error *err)
+{
+    int rc = 0;
+
+    while (rc == 0 && output->written < output->added)
+        rc = write_oldest(output, err);
+    return rc;
+}
+
+static int copy_file(struct output *output, int fd, const char *path, int64_t size_bytes,
+                     struct error *err)
+{
+    char *block = malloc(COPY_BYTES);
+    int rc = block ? 0 : error_no_memory(err);
+
+    for (int64_t offset = 0; rc == 0 && offset < size_bytes; offset += COPY_BYTES) {
+        size_t wanted = (size_t)MIN(size_bytes - offset, COPY_BYTES);
+        ssize_t got = file_read_at(fd, block, wanted, offset);
+
+        if (got == (ssize_t)wanted)
+            rc = (output->compressed ? put_deflated : put)(output, block, wanted, err);
+        else
+            rc = got < 0 ? error_system(err, "cannot read %s", path)
+                         : error_set(err, -EIO, "%s is cut short", path);
+    }
+    free(block);
+    return rc;
+}
+
+int output_add_part(struct output *output, const char *path, const struct output_totals *part,
+                    struct error *err)
+{
+    int rc = write_all(output, err);
+
+    if (rc < 0)
+        return rc;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return error_system(err, "cannot read %s", path);
+    rc = copy_file(output, fd, path, part->file_bytes, err);
+    close(fd);
+    output->text_bytes += part->text_bytes;
+    output->crc = (uint32_t)crc32_combine(output->crc, (uLong)part->crc, (z_off_t)part->text_bytes);
+    return rc;
+}
+
 static int end_member(struct output *output, struct error *err)
 {
     uint32_t trailer[] = {htole32(output->crc), htole32((uint32_t)output->text_bytes)};
@@ -194,27 +257,23 @@ static int end_member(struct output *output, struct error *err)
     return rc < 0 ? rc : put(output, trailer, sizeof(trailer), err);
 }
 
-int output_finish(struct output *output, int64_t *file_bytes, int64_t *text_bytes,
-                  struct error *err)
+int output_finish(struct output *output, struct output_totals *totals, struct error *err)
 {
-    int rc = 0;
+    int rc = write_all(output, err);
 
-    while (rc == 0 && output->written < output->added)
-        rc = write_oldest(output, err);
-    if (rc == 0 && output->compressed && !output->finished)
+    if (rc == 0 && output->compressed && !output->is_part && !output->finished)
         rc = end_member(output, err);
     output->finished = true;
-    *file_bytes = output->file_bytes;
-    *text_bytes = output->text_bytes;
+    *totals = (struct output_totals){output->file_bytes, output->text_bytes, output->crc};
     return rc;
 }
 
 int output_close(struct output *output, int rc, struct error *err)
 {
-    int64_t file_bytes, text_bytes;
+    struct output_totals totals;
 
     if (rc == 0)
-        rc = output_finish(output, &file_bytes, &text_bytes, err);
+        rc = output_finish(output, &totals, err);
     if (!output->trial_bytes)
         rc = draft_close(&output->draft, rc, err);
     destroy(output);

@@ -64,8 +64,10 @@ struct pftrace {
     struct map counters;
 };
 
-static void compress_packets(const void *context, const struct buffer *packets, struct buffer *out)
+static void compress_packets(const void *context, const struct buffer *packets,
+                             struct hinted_text *text)
 {
+    struct buffer *out = &text->text;
     uLongf size = compressBound(packets->size);
     Bytef *zipped = malloc(size);
 
@@ -197,7 +199,9 @@ static void end_slices(struct pftrace *pf, size_t lane, int64_t until_ns)
     while (open->stack.count && open->stack.items[open->stack.count - 1].end_ns <= until_ns) {
         const struct open_slice *slice = &open->stack.items[--open->stack.count];
 
-        start_event(pf, PF_TYPE_END, (uint64_t)pf->first_tid + lane, slice->end_ns);
+        start_event(pf, PF_TYPE_END,
+                    (uint64_t)pf->first_tid + lane * pf->writer.canvas->trace->ranks.count,
+                    slice->end_ns);
         for (size_t i = 0; i < ARRAY_LEN(slice->arrivals) && slice->arrivals[i]; i++)
             wire_add_fixed64(&pf->event, PF_EVENT_FLOW, slice->arrivals[i]);
     }
@@ -421,8 +425,8 @@ struct writer *pftrace_writer_create(struct canvas *canvas, struct output *outpu
 
     if (!pf)
         return NULL;
-    pf->writer = (struct writer){canvas,    add_process, add_row,      add_slice,
-                                 add_arrow, add_counter, close_pftrace};
+    pf->writer = (struct writer){canvas,    add_process, add_row, add_slice,
+                                 add_arrow, add_counter, NULL,    close_pftrace};
     pf->output = output;
     pf->is_fresh = true;
     add_header(&pf->packets, canvas);

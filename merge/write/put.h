@@ -5,7 +5,7 @@
 
 #include "base/buffer.h"
 
-/* Of any number, also in microseconds. */
+/* Of any number, also in microseconds, with the three bytes past its end that may be touched. */
 #define PUT_MAX_NUMBER_BYTES 24
 
 #define PUT(at, literal) ((char *)mempcpy(at, "" literal, sizeof(literal) - 1))
@@ -20,39 +20,50 @@ static inline void put_end(struct buffer *buffer, const char *end)
     buffer->size = (size_t)(end - buffer->data);
 }
 
+/* By number: its three digits, and how many of those are leading zeroes. */
+extern const char put_digits[1000][4];
+
 /* Of a number under 1000. */
-static inline char *put_three_digits(char *at, uint32_t number)
+static inline char *put_three_digits(char *at, uint64_t number)
 {
-    at[0] = (char)('0' + number / 100);
-    at[1] = (char)('0' + number / 10 % 10);
-    at[2] = (char)('0' + number % 10);
-    return at + 3;
+    return (char *)memcpy(at, put_digits[number], 4) + 3;
+}
+
+static inline char *put_first_digits(char *at, uint64_t number)
+{
+    int zeroes = (unsigned char)put_digits[number][3];
+
+    /* The last rows have no zeroes, so this stays within the table. */
+    return (char *)memcpy(at, (const char *)put_digits + 4 * number + zeroes, 4) + 3 - zeroes;
+}
+
+/* Of a number from 10^9. */
+char *put_large(char *at, uint64_t number);
+
+static inline char *put_unsigned(char *at, uint64_t number)
+{
+    uint32_t small = (uint32_t)number;
+
+    if (number < 1000)
+        return put_first_digits(at, small);
+    if (number < 1000000)
+        return put_three_digits(put_first_digits(at, small / 1000), small % 1000);
+    if (number >= 1000000000)
+        return put_large(at, number);
+    at = put_three_digits(put_first_digits(at, small / 1000000), small / 1000 % 1000);
+    return put_three_digits(at, small % 1000);
 }
 
 static inline char *put_int(char *at, int64_t value)
 {
-    uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
-    uint32_t groups[6];
-    int count = 0;
-
-    if (value < 0)
-        *at++ = '-';
-    for (; rest >= 1000; rest /= 1000)
-        groups[count++] = (uint32_t)(rest % 1000);
-    if (rest >= 100)
-        *at++ = (char)('0' + (uint32_t)rest / 100);
-    if (rest >= 10)
-        *at++ = (char)('0' + (uint32_t)rest / 10 % 10);
-    *at++ = (char)('0' + (uint32_t)rest % 10);
-    while (count)
-        at = put_three_digits(at, groups[--count]);
-    return at;
+    return value < 0 ? put_unsigned(PUT(at, "-"), -(uint64_t)value)
+                     : put_unsigned(at, (uint64_t)value);
 }
 
 /* With three decimals. The time is not negative. */
 static inline char *put_microseconds(char *at, int64_t ns)
 {
-    return put_three_digits(PUT(put_int(at, ns / 1000), "."), (uint32_t)(ns % 1000));
+    return put_three_digits(PUT(put_unsigned(at, (uint64_t)ns / 1000), "."), (uint64_t)ns % 1000);
 }
 
 #endif

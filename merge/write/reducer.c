@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "merge/step.h"
+#include "merge/write/placed.h"
 #include "merge/write/summaries.h"
 
 /* A stage's levels follow its base. */
@@ -65,12 +66,6 @@ void reducer_destroy(struct reducer *reducer)
     free(reducer->matches);
     free(reducer->arrows);
     free(reducer);
-}
-
-const struct arrows *reducer_unpack(const struct sorted_record *record, struct event *event)
-{
-    const void *rest = event_unpack(event, record->data);
-    return rest == (const char *)record->data + record->size_bytes ? NULL : rest;
 }
 
 /* The first place in a stage that folds it. What tells of a hang or a loss goes last. */
@@ -153,7 +148,7 @@ static int survey_matches(struct reducer *reducer, struct sorter *ordered, struc
     int rc = sorter_rewind(ordered, err);
 
     while (rc >= 0 && (rc = sorter_next(ordered, &record, err)) > 0) {
-        event_unpack(&event, record.data);
+        placed_unpack(&record, &event);
         uint64_t match = match_of(reducer, &event);
         int level = match ? transfer_level(reducer, &event) : 0;
 
@@ -185,7 +180,7 @@ static int survey_events(struct reducer *reducer, struct sorter *ordered, struct
 
     reducer_start(reducer, 0);
     while (rc >= 0 && (rc = sorter_next(ordered, &record, err)) > 0) {
-        const struct arrows *arrows = reducer_unpack(&record, &event);
+        const struct arrows *arrows = placed_unpack(&record, &event);
 
         if (event.shape < SHAPE_COUNT && event.category != CATEGORY_SAMPLE) {
             level = level_of(reducer, &event);

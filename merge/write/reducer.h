@@ -29,9 +29,6 @@ struct reducer *reducer_create(const struct trace *trace, const bool *differs,
                                const struct match_totals *totals);
 void reducer_destroy(struct reducer *reducer);
 
-/* A timeline's record: returns its arrows, or NULL. */
-const struct arrows *reducer_unpack(const struct sorted_record *record, struct event *event);
-
 /* Reads the timeline's records, which are in the order of writing. The rest need this. */
 int reducer_survey(struct reducer *reducer, struct sorter *ordered, struct error *err);
 

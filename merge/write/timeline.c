@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "merge/write/destinations.h"
 #include "merge/write/flows.h"
+#include "merge/write/placed.h"
 #include "merge/write/placer.h"
 #include "merge/write/summaries.h"
 
@@ -18,6 +19,12 @@ struct timeline {
     struct flows *flows;
     struct canvas canvas;
     struct destinations destinations;
+
+    /* This process writes the ranks from first_rank and before end_rank. */
+    struct crew *crew;
+    size_t first_rank, end_rank;
+
+    int64_t rank; /* being written; -1 before the first, and their number for the hosts' samples */
 
     /* Of the track being written. */
     int64_t track;
@@ -51,6 +58,7 @@ struct timeline *timeline_create(struct trace *trace, const struct sort_budget *
         return NULL;
     timeline->trace = trace;
     timeline->budget = budget;
+    timeline->end_rank = SIZE_MAX;
     timeline->summaries_name = names_add_string(&trace->names, SUMMARIES_NAME);
     timeline->sorter = sorter_create(budget, percent - FLOWS_PERCENT);
     timeline->flows = flows_create(budget, FLOWS_PERCENT);
@@ -72,32 +80,50 @@ void timeline_destroy(struct timeline *timeline)
     free(timeline);
 }
 
-static int add_in_order(struct timeline *timeline, const struct event *event,
-                        const struct arrows *arrows, struct error *err)
+static bool shows(const struct trace *trace, const struct selection *selection, size_t rank)
+{
+    return !trace->ranks.items[rank].left_out && selection_has_rank(selection, rank);
+}
+
+void timeline_share(struct timeline *timeline, struct crew *crew, const struct selection *selection)
+{
+    const struct trace *trace = timeline->trace;
+    size_t index = (size_t)crew_index(crew), size = (size_t)crew_size(crew), shown = 0, before = 0;
+
+    for (size_t rank = 0; rank < trace->ranks.count; rank++)
+        shown += shows(trace, selection, rank);
+    timeline->crew = crew;
+    timeline->end_rank = 0;
+    for (size_t rank = 0; rank < trace->ranks.count; rank++) {
+        size_t owner = MIN(before * size / MAX(shown, 1), size - 1);
+
+        timeline->first_rank += owner < index;
+        timeline->end_rank += owner <= index;
+        before += shows(trace, selection, rank);
+    }
+}
+
+static int add_if_ours(struct timeline *timeline, const struct event *event,
+                       const struct arrows *arrows, struct error *err)
 {
     const struct track *track = &timeline->trace->tracks.items[event->track];
-    struct sort_key key = {{(uint64_t)(track->kind == TRACK_SAMPLES) << 60 |
-                                (uint64_t)track->rank << 36 | (uint64_t)track->kind << 32 |
-                                event->track,
-                            (uint64_t)event->start_ns, ~(uint64_t)event->end_ns}};
-    int64_t words[EVENT_MAX_WORDS + sizeof(*arrows) / sizeof(int64_t)];
-    char *end = (char *)event_pack(event, words);
+    bool is_ours = track->kind == TRACK_SAMPLES
+                       ? !crew_index(timeline->crew)
+                       : track->rank >= timeline->first_rank && track->rank < timeline->end_rank;
 
-    if (arrows && (arrows->out_count || arrows->in))
-        end = mempcpy(end, arrows, sizeof(*arrows));
-    return sorter_add(timeline->sorter, key, words, (size_t)(end - (char *)words), err);
+    return is_ours ? placed_add(timeline->sorter, timeline->trace, event, arrows, err) : 0;
 }
 
 int timeline_add(struct timeline *timeline, const struct event *event, const struct arrows *arrows,
                  struct error *err)
 {
     return event_is_flow(event) ? flows_add(timeline->flows, event, err)
-                                : add_in_order(timeline, event, arrows, err);
+                                : add_if_ours(timeline, event, arrows, err);
 }
 
 static int take_flow_point(void *context, struct event *point, struct error *err)
 {
-    return add_in_order(context, point, NULL, err);
+    return add_if_ours(context, point, NULL, err);
 }
 
 static void draw_own_arrow(struct timeline *timeline, bool is_launch, struct arrow_end end)
@@ -125,10 +151,15 @@ static void draw_arrows(struct timeline *timeline, const struct event *event,
                        (struct arrow_end){.id = arrows->in, .time_ns = arrows->in_ns});
 }
 
+static int64_t tid_of(const struct timeline *timeline, int64_t lane)
+{
+    return timeline->first_tid + lane * (int64_t)timeline->trace->ranks.count;
+}
+
 static struct row row_of(const struct timeline *timeline, const struct event *event)
 {
     int64_t lane = timeline->placer.lane;
-    return (struct row){trace_rank_of(timeline->trace, event), lane, timeline->first_tid + lane};
+    return (struct row){trace_rank_of(timeline->trace, event), lane, tid_of(timeline, lane)};
 }
 
 static void draw_kept_flow_points(struct timeline *timeline)
@@ -232,7 +263,7 @@ static void draw_memory_in_use(struct timeline *timeline, const struct event *ev
 static void begin_rows(struct timeline *timeline, int64_t track)
 {
     timeline->track = track;
-    timeline->first_tid += timeline->named_lanes;
+    timeline->first_tid = tid_of(timeline, timeline->named_lanes);
     timeline->named_lanes = 0;
 }
 
@@ -296,17 +327,43 @@ static void draw_on_lane(struct timeline *timeline, const struct event *event,
     draw_kept_flow_points(timeline);
 }
 
+static void enter_rank(struct timeline *timeline, int64_t rank)
+{
+    const struct trace *trace = timeline->trace;
+
+    if (rank == timeline->rank)
+        return;
+    for (size_t i = 0; i < timeline->destinations.count; i++) {
+        if (timeline->destinations.writers[i]->flush)
+            timeline->destinations.writers[i]->flush(timeline->destinations.writers[i]);
+    }
+    if (rank == (int64_t)trace->ranks.count && !crew_index(timeline->crew))
+        destinations_add_parts(&timeline->destinations, &timeline->canvas);
+    timeline->rank = rank;
+    /* Viewers take a thread whose tid is some pid for that process's main thread. */
+    timeline->first_tid = timeline_host_pid(trace, trace->hosts.count) + rank;
+    timeline->named_lanes = 0;
+}
+
+static void enter_track(struct timeline *timeline, uint32_t number)
+{
+    const struct track *track = &timeline->trace->tracks.items[number];
+
+    draw_summaries(timeline);
+    enter_rank(timeline,
+               track->kind == TRACK_SAMPLES ? (int64_t)timeline->trace->ranks.count : track->rank);
+    map_clear(&timeline->counter_times);
+    timeline->allocated_bytes = 0;
+    timeline->folding_track = number;
+}
+
 static void draw_event(struct timeline *timeline, const struct sorted_record *record)
 {
     struct event event;
-    const struct arrows *arrows = reducer_unpack(record, &event);
+    const struct arrows *arrows = placed_unpack(record, &event);
 
-    if (event.track != timeline->folding_track) {
-        draw_summaries(timeline);
-        map_clear(&timeline->counter_times);
-        timeline->allocated_bytes = 0;
-        timeline->folding_track = event.track;
-    }
+    if (event.track != timeline->folding_track)
+        enter_track(timeline, event.track);
     if (event.shape == SHAPE_COUNTER) {
         draw_kept_counter(timeline, &event);
     } else if (event.shape == SHAPE_ARROWS) {
@@ -325,10 +382,8 @@ static void start_pass(struct timeline *timeline, const struct timeline_pass *pa
 {
     placer_free(&timeline->placer);
     timeline->placer = (struct placer){0};
-    /* Viewers take a thread whose tid is some pid for that process's main thread. */
-    timeline->first_tid = timeline_host_pid(timeline->trace, timeline->trace->hosts.count);
-    timeline->named_lanes = timeline->named_pid = 0;
-    timeline->track = -1;
+    timeline->named_pid = 0;
+    timeline->rank = timeline->track = -1;
     timeline->folding_track = UINT32_MAX;
     timeline->summaries.count = 0;
     timeline->reducer = pass->reducer;
@@ -347,6 +402,7 @@ static int draw_events(struct timeline *timeline, struct error *err)
     }
     if (rc == 0) {
         draw_summaries(timeline);
+        enter_rank(timeline, (int64_t)timeline->trace->ranks.count);
         rc = timeline->canvas.rc;
     }
     return rc < 0 ? rc : trace_check(timeline->trace, err);
@@ -415,10 +471,12 @@ static void draw_rates(struct timeline *timeline, const struct counter *counters
 
 int timeline_finish(struct timeline *timeline, uint64_t last_arrow, struct error *err)
 {
-    int rc = flows_pair(timeline->flows, last_arrow,
+    int rc = flows_pair(timeline->flows, timeline->trace, last_arrow,
                         &(struct event_sink){take_flow_point, timeline}, err);
 
-    return rc < 0 ? rc : flows_bind(timeline->flows, timeline->trace, timeline->sorter, err);
+    if (rc == 0)
+        rc = flows_bind(timeline->flows, timeline->trace, timeline->sorter, err);
+    return rc < 0 || !timeline->crew ? rc : flows_share(timeline->flows, timeline->crew, err);
 }
 
 int timeline_survey(struct timeline *timeline, struct reducer *reducer, struct error *err)
@@ -431,11 +489,14 @@ int timeline_write(struct timeline *timeline, struct timeline_pass *pass,
 {
     struct canvas *canvas = &timeline->canvas;
 
-    *canvas = (struct canvas){timeline->trace, timeline->budget, extras->header, pass, .err = err};
+    *canvas = (struct canvas){timeline->trace, timeline->budget, extras->header, pass,
+                              timeline->crew,  .err = err};
     start_pass(timeline, pass);
     destinations_open(&timeline->destinations, canvas);
-    draw_ranks(timeline);
-    draw_rates(timeline, extras->counters, extras->counter_count);
+    if (!crew_index(timeline->crew)) {
+        draw_ranks(timeline);
+        draw_rates(timeline, extras->counters, extras->counter_count);
+    }
     if (canvas->rc == 0)
         canvas->rc = draw_events(timeline, err);
     destinations_close(&timeline->destinations, canvas);

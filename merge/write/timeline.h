@@ -3,6 +3,8 @@
 #define MERGE_WRITE_TIMELINE_H
 
 #include "merge/match.h"
+#include "merge/selection.h"
+#include "merge/write/crew.h"
 #include "merge/write/exports.h"
 #include "merge/write/reducer.h"
 
@@ -40,6 +42,12 @@ struct timeline;
 struct timeline *timeline_create(struct trace *trace, const struct sort_budget *budget,
                                  int percent);
 void timeline_destroy(struct timeline *timeline);
+
+/* Before any event: keeps only this process's run of the selected ranks. Every process must be
+ * given all events, and make one pass, for a JSON file and nothing else. The leader's has the
+ * whole. */
+void timeline_share(struct timeline *timeline, struct crew *crew,
+                    const struct selection *selection);
 
 /* In any order. `arrows` may be NULL. */
 int timeline_add(struct timeline *timeline, const struct event *event, const struct arrows *arrows,

@@ -12,13 +12,15 @@ struct canvas {
     const struct sort_budget *budget;
     const char *header; /* the JSON object "clustertrace" */
     struct timeline_pass *pass;
+    struct crew *crew; /* or NULL */
 
     /* The first failure, after which the pass ends. Set `err` only while `rc` is 0. */
     int rc;
     struct error *err;
 };
 
-/* One lane of a track. A track's lanes come in order, and have successive tids. */
+/* One lane of a track. A track's lanes come in order, and their tids lie the number of ranks
+ * apart, so that no rank's depend on another's. */
 struct row {
     uint32_t rank;
     int64_t lane, tid;
@@ -61,6 +63,9 @@ struct writer {
     void (*arrow)(struct writer *writer, const struct row *row, const struct arrow_end *end);
     void (*counter)(struct writer *writer, const struct counter_value *value);
 
+    /* Between ranks, and around them: passes on all that it has been given. */
+    void (*flush)(struct writer *writer);
+
     /* Writes the rest, unless something has failed, and frees the writer. */
     void (*close)(struct writer *writer);
 };
@@ -78,6 +83,7 @@ struct output;
 
 /* These borrow the output or the folder. NULL when out of memory. */
 struct writer *json_writer_create(struct canvas *canvas, struct output *output);
+struct writer *json_writer_create_for_part(struct canvas *canvas, struct output *output);
 struct writer *pftrace_writer_create(struct canvas *canvas, struct output *output);
 struct writer *json_writer_create_for_ranks(struct canvas *canvas, const char *folder);
 struct writer *xplane_writer_create(struct canvas *canvas, const char *folder, int64_t file_bytes);

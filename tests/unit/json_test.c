@@ -1,6 +1,9 @@
 #include <yajl/yajl_parse.h>
 
+#include "base/pipeline.h"
+#include "base/text.h"
 #include "merge/json/parser.h"
+#include "tests/unit/portable.h"
 #include "tests/unit/unit.h"
 
 static struct json open_text(const char *text, size_t size_bytes)
@@ -311,6 +314,106 @@ TEST(after_a_random_change_a_document_is_valid_just_when_yajl_says_so)
     buffer_free(&ours);
 }
 
+static void check_same_values(const struct json_value *a, const struct json_value *b)
+{
+    REQUIRE(!a == !b && (!a || a->span == b->span));
+    for (size_t i = 0; a && i < a->span; i++) {
+        REQUIRE(a[i].type == b[i].type && a[i].flags == b[i].flags && a[i].span == b[i].span);
+        REQUIRE(a[i].size == b[i].size && !memcmp(a[i].text, b[i].text, a[i].size));
+        REQUIRE(a[i].key_size == b[i].key_size && !memcmp(a[i].key, b[i].key, a[i].key_size));
+    }
+}
+
+TEST(vectors_find_what_single_bytes_do)
+{
+    struct scan wide = {.recorded_depth = JSON_MAX_DEPTH}, narrow = wide;
+    struct buffer text = {0};
+
+    for (int round = 0; round < 10000; round++) {
+        text.size = 0;
+        buffer_printf(&text, "[\n%*s", (int)random_below(70), "");
+        add_document(&text, 0, 6);
+        buffer_add_char(&text, ']');
+        if (round % 2)
+            text.data[random_below(text.size)] = (char)random_below(256);
+        const char *end = scan_buffer(&wide, &text);
+
+        REQUIRE(end == portable_scan_buffer(&narrow, &text) && (end || round % 2));
+        if (end)
+            check_same_values(wide.values.items, narrow.values.items);
+        else
+            REQUIRE(wide.fault == narrow.fault && wide.fault_at == narrow.fault_at);
+    }
+    free(wide.values.items);
+    free(narrow.values.items);
+    buffer_free(&text);
+}
+
+/* Arrays of objects inside, also in strings, mislead those who scan ahead. */
+static void add_element(struct buffer *out)
+{
+    static const char *const rare[] = {"[{\"a\":1}, {\"b\":[2]},{}]", "\"},{\"", "[[1,inf,]]",
+                                       "\"}, {\\\"x\\\": \"", "oops]"};
+
+    buffer_add_string(out, "{\"a\":");
+    if (random_below(4))
+        add_document(out, 0, random_below(500) ? 4 : 2000);
+    else
+        add_one_of(out, rare, ARRAY_LEN(rare));
+    buffer_add_string(out, "},");
+    add_space(out);
+}
+
+TEST(objects_that_other_threads_have_scanned_are_those_that_one_finds)
+{
+    static const char *const keys[] = {"a", NULL};
+    struct buffer text = {0};
+    size_t scouted = 0, count = 0;
+
+    buffer_add_char(&text, '[');
+    while (text.size < 4 << 20)
+        add_element(&text);
+    struct json one = open_text(text.data, text.size), many = open_text(text.data, text.size);
+
+    pipeline_choose_threads(4);
+    REQUIRE(json_take(&one, '[') && json_take(&many, '['));
+    for (; json_more(&one, ']'); count++) {
+        REQUIRE(json_more(&many, ']') && json_offset(&one) == json_offset(&many));
+        const struct json_value *value = json_read_element(&many, 2);
+
+        check_same_values(json_read(&one, 2), value);
+        REQUIRE(one.fault == many.fault);
+        scouted += value && value != many.scan.values.items;
+        if (!value) {
+            json_recover(&one, keys, keys + 1);
+            json_recover(&many, keys, keys + 1);
+        }
+    }
+    assert_in_range(scouted, count / 2, count);
+    json_close(&one);
+    json_close(&many);
+    buffer_free(&text);
+}
+
+TEST(any_byte_at_any_place_of_a_name_is_written_as_valid_json)
+{
+    struct buffer text = {0}, listed = {0};
+
+    for (int byte = 1; byte < 256; byte++) {
+        for (size_t place = 0; place < 20; place++) {
+            char name[] = "a name of some length";
+
+            name[place] = (char)byte;
+            text.size = listed.size = 0;
+            text_add_json(&text, name);
+            REQUIRE(list_by_yajl(&text, &listed));
+            REQUIRE(strstr(buffer_string(&listed), byte < 0x80 ? name : "\ufffd"));
+        }
+    }
+    buffer_free(&text);
+    buffer_free(&listed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -320,6 +423,9 @@ int main(void)
         cmocka_unit_test(a_document_cut_anywhere_is_said_to_be_cut_short),
         cmocka_unit_test(random_documents_give_what_yajl_gives_whole_and_streamed),
         cmocka_unit_test(after_a_random_change_a_document_is_valid_just_when_yajl_says_so),
+        cmocka_unit_test(vectors_find_what_single_bytes_do),
+        cmocka_unit_test(objects_that_other_threads_have_scanned_are_those_that_one_finds),
+        cmocka_unit_test(any_byte_at_any_place_of_a_name_is_written_as_valid_json),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

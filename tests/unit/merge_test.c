@@ -1,4 +1,5 @@
 #include "base/file.h"
+#include "base/pipeline.h"
 #include "merge/scratch.h"
 #include "merge/sorter.h"
 #include "merge/write/lanes.h"
@@ -23,7 +24,16 @@ static int compare_records(const void *left, const void *right)
     return COMPARE(a->number, b->number);
 }
 
-static void check_sorting(size_t budget_bytes)
+/* Its words are of any size, and some the same in every record. */
+static void fill_data(uint64_t *data, const struct record *record)
+{
+    data[0] = record->number;
+    for (size_t i = 1; i * 8 < record->size_bytes; i++)
+        data[i] = hash_pair(i % 3 ? record->number : 0, i) >> (record->number * i % 64 & -(i % 2));
+}
+
+/* With `rises`, the keys of each first part come nearly in order. */
+static void check_sorting(size_t budget_bytes, uint64_t first_parts, bool rises)
 {
     static struct record records[RECORDS];
     static uint64_t data[SORTER_MAX_RECORD_BYTES / 8];
@@ -31,10 +41,11 @@ static void check_sorting(size_t budget_bytes)
     struct sorted_record got;
 
     for (uint64_t i = 0; i < RECORDS; i++) {
-        records[i] = (struct record){{{random_below(3) << 62, random_below(50), i % 2 ? i : 0}},
-                                     i,
-                                     8 + random_below(i % 100 ? 40 : sizeof(data) - 7)};
-        data[0] = i;
+        struct sort_key key = {{hash_pair(random_below(first_parts), 0),
+                                random_below(50) + (rises ? i : 0), i % 2 ? ~i : 0}};
+
+        records[i] = (struct record){key, i, random_below(i % 100 ? 48 : sizeof(data) + 1)};
+        fill_data(data, &records[i]);
         assert_int_equal(sorter_add(sorter, records[i].key, data, records[i].size_bytes, &err), 0);
     }
     qsort(records, RECORDS, sizeof(*records), compare_records);
@@ -44,7 +55,8 @@ static void check_sorting(size_t budget_bytes)
             assert_int_equal(sorter_next(sorter, &got, &err), 1);
             assert_true(sort_key_equal(got.key, records[i].key));
             assert_int_equal(got.size_bytes, records[i].size_bytes);
-            assert_memory_equal(got.data, &records[i].number, 8);
+            fill_data(data, &records[i]);
+            REQUIRE(!memcmp(got.data, data, got.size_bytes));
         }
         assert_int_equal(sorter_next(sorter, &got, &err), 0);
     }
@@ -53,8 +65,15 @@ static void check_sorting(size_t budget_bytes)
 
 TEST(sorting_agrees_with_qsort_in_memory_and_on_disk)
 {
-    check_sorting(64 << 20);
-    check_sorting(0);
+    for (int round = 0; round < 8; round++) {
+        uint64_t first_parts = (uint64_t[]){1, 3, 200, RECORDS}[round % 4];
+
+        setenv("CLUSTERTRACE_CPU", round % 3 ? "" : "baseline", 1);
+        pipeline_choose_threads(1 + round % 2);
+        check_sorting(64 << 20, first_parts, round < 4);
+        check_sorting(1 << 20, first_parts, round < 4);
+        check_sorting(0, first_parts, round < 4);
+    }
 }
 
 TEST(a_sorter_that_cannot_spill_says_where_and_what_to_do)

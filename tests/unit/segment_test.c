@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/batch.h"
+#include "store/batch_files.h"
 #include "store/segment.h"
 #include "tests/unit/unit.h"
 

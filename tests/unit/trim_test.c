@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "agent/draft_batch.h"
+#include "store/batch_files.h"
 #include "store/trim.h"
 #include "tests/unit/unit.h"
 

@@ -1,0 +1,12 @@
+/* The same sources once more, compiled as for a processor without vectors. */
+#ifndef TESTS_UNIT_PORTABLE_H
+#define TESTS_UNIT_PORTABLE_H
+
+#include "merge/json/scan.h"
+#include "merge/write/deflater.h"
+
+uint32_t portable_deflater_add(struct deflater *deflater, struct hinted_text *piece,
+                               struct buffer *out);
+const char *portable_scan_buffer(struct scan *scan, struct buffer *text);
+
+#endif
