@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "analysis/traffic_sample.h"
+#include "base/median.h"
 
 #define KEPT_PER_SIZE 128
 
@@ -69,17 +70,6 @@ static int compare_paces(const void *left, const void *right)
     return a_pace != b_pace ? COMPARE(a_pace, b_pace) : COMPARE(a->bytes, b->bytes);
 }
 
-static int compare_numbers(const void *a, const void *b)
-{
-    return COMPARE(*(const double *)a, *(const double *)b);
-}
-
-static double median(double *values, size_t count)
-{
-    array_sort(values, count, sizeof(*values), compare_numbers);
-    return count ? (values[(count - 1) / 2] + values[count / 2]) / 2 : NAN;
-}
-
 /* In nanoseconds a byte. Two points tell it if one is large, and both their sizes and their times
  * are well apart. */
 static double find_slope(const struct point *points, size_t count, double error_ns)
@@ -97,7 +87,7 @@ static double find_slope(const struct point *points, size_t count, double error_
                 slopes[found++] = more_ns / (high->bytes - low->bytes);
         }
     }
-    return median(slopes, found);
+    return found ? median_of_reals(slopes, found) : NAN;
 }
 
 /* From the points whose time is mostly latency, since in others the slope's error would swamp it.
@@ -114,7 +104,7 @@ static double find_latency(const struct point *points, size_t count, double slop
             2 * moving_ns <= point->time_ns)
             rests[found++] = point->time_ns - moving_ns;
     }
-    return median(rests, found);
+    return found ? median_of_reals(rests, found) : NAN;
 }
 
 struct link_line link_fit_finish(struct link_fit *fit)

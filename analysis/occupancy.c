@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/heap.h"
+
 /* In a key, in the place of an activity. */
 enum {
     CHECK = ACTIVITY_COUNT,
@@ -110,34 +112,9 @@ static void advance(struct sweep *sweep, int64_t to_ns)
     sweep->now_ns = to_ns;
 }
 
-static bool push_check(struct occupancy *occupancy, struct check check)
+static bool ends_first(const void *a, const void *b)
 {
-    if (!ARRAY_RESERVE(occupancy->open, 1))
-        return false;
-    struct check *heap = occupancy->open.items;
-    size_t at = occupancy->open.count++;
-
-    for (; at && heap[(at - 1) / 2].until_ns > check.until_ns; at = (at - 1) / 2)
-        heap[at] = heap[(at - 1) / 2];
-    heap[at] = check;
-    return true;
-}
-
-static struct check pop_check(struct occupancy *occupancy)
-{
-    struct check *heap = occupancy->open.items;
-    struct check first = heap[0], last = heap[--occupancy->open.count];
-    size_t at = 0;
-
-    for (size_t child; (child = 2 * at + 1) < occupancy->open.count; at = child) {
-        child +=
-            child + 1 < occupancy->open.count && heap[child + 1].until_ns < heap[child].until_ns;
-        if (heap[child].until_ns >= last.until_ns)
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = last;
-    return first;
+    return ((const struct check *)a)->until_ns < ((const struct check *)b)->until_ns;
 }
 
 static int sweep_to(struct occupancy *occupancy, int64_t to_ns, struct error *err)
@@ -146,8 +123,9 @@ static int sweep_to(struct occupancy *occupancy, int64_t to_ns, struct error *er
     int rc = 0;
 
     while (rc == 0 && occupancy->open.count && occupancy->open.items[0].until_ns <= to_ns) {
-        struct check check = pop_check(occupancy);
+        struct check check = occupancy->open.items[0];
 
+        HEAP_POP(occupancy->open, ends_first);
         advance(sweep, check.until_ns);
         int64_t inside_ns = sweep->total_ns[ACTIVITY_IN_LIBRARY] - check.inside_before_ns;
         int64_t away_ns = check.until_ns - check.sample.start_ns - inside_ns;
@@ -194,7 +172,7 @@ static int take(struct occupancy *occupancy, const struct sorted_record *record,
     if (activity == CHECK) {
         struct check check = {*(const struct link_sample *)record->data, end_ns,
                               sweep->total_ns[ACTIVITY_IN_LIBRARY]};
-        return rc < 0 || push_check(occupancy, check) ? rc : error_no_memory(err);
+        return rc < 0 || HEAP_PUSH(occupancy->open, &check, ends_first) ? rc : error_no_memory(err);
     }
     if (activity >= ACTIVITY_COMPUTE && sweep->gpu_first_ns == UNKNOWN)
         sweep->gpu_first_ns = sweep->now_ns;

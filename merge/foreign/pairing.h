@@ -49,7 +49,4 @@ struct pairing_bounds {
 
 struct pairing_bounds pairing_bounds(const struct operation *first, const struct operation *other);
 
-/* Reorders the values. 0 if there are none. */
-double pairing_median(double *values, size_t count);
-
 #endif

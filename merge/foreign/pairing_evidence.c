@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/median.h"
 #include "merge/corridor.h"
 #include "merge/foreign/pairing_parts.h"
 
@@ -11,12 +12,6 @@
 int pairing_compare_doubles(const void *left, const void *right)
 {
     return COMPARE(*(const double *)left, *(const double *)right);
-}
-
-double pairing_median(double *values, size_t count)
-{
-    array_sort(values, count, sizeof(*values), pairing_compare_doubles);
-    return count ? (values[(count - 1) / 2] + values[count / 2]) / 2 : 0;
 }
 
 struct pairing_bounds pairing_bounds(const struct operation *first, const struct operation *other)
@@ -124,18 +119,18 @@ static double jitter_by_size_ns(const struct evidence *evidence)
             changes[count++] = fabs(evidence->ends[i] - evidence->ends[before - 1]);
     }
     return count >= MIN_SAMPLES_FOR_MEDIAN && count * 2 >= evidence->samples
-               ? pairing_median(changes, count)
+               ? median_of_reals(changes, count)
                : INFINITY;
 }
 
 struct verdict pairing_judge(const struct pairing *pairing, struct evidence *evidence)
 {
     double samples = (double)evidence->samples;
-    double jitter_ns = pairing_median(evidence->changes, evidence->samples);
+    double jitter_ns = median_of_reals(evidence->changes, evidence->samples);
 
     if (jitter_ns > STAMP_ERROR_NS)
         jitter_ns = fmin(jitter_ns, jitter_by_size_ns(evidence));
-    double offset_ns = pairing_median(evidence->ends, evidence->samples + 1);
+    double offset_ns = median_of_reals(evidence->ends, evidence->samples + 1);
     bool holds_all = evidence->last_first && op_holds_all(evidence->last_first->facts.op);
     double mean_ns = 0;
     /* A few samples can be steady by chance. */
@@ -154,7 +149,7 @@ struct verdict pairing_judge(const struct pairing *pairing, struct evidence *evi
         .mean_ns = mean_ns,
         .mean_score = (mean_ns + NOISE_NS) * penalty,
         .steady = jitter_ns <= pairing_jitter_limit_ns(
-                                   pairing, pairing_median(evidence->lengths, evidence->samples)),
+                                   pairing, median_of_reals(evidence->lengths, evidence->samples)),
         .clocks_agree = clocks_agree,
         .exact = samples ? firm_ns * fmax(penalty / 2, 1) <= STAMP_ERROR_NS : !holds_all,
         .holds_all = holds_all,

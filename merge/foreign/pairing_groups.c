@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/median.h"
 #include "merge/corridor.h"
 #include "merge/foreign/pairing_parts.h"
 
@@ -33,8 +34,8 @@ static void measure_stray(const struct pairing *pairing, struct sighting *sighti
         ends[near] = sightings[timed[k]].ends_ns;
         distances[near++] = fabs((double)(firsts[timed[k]].end_ns - firsts[timed[nth]].end_ns));
     }
-    own->off_ns = fabs(own->ends_ns - pairing_median(ends, near));
-    own->drift_ns = pairing_median(distances, near) * CORRIDOR_MAX_DRIFT_PPM * 1e-6;
+    own->off_ns = fabs(own->ends_ns - median_of_reals(ends, near));
+    own->drift_ns = median_of_reals(distances, near) * CORRIDOR_MAX_DRIFT_PPM * 1e-6;
 }
 
 /* Returns how far off the ends of true partners may be, or a negative number when out of memory. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/median.h"
 #include "merge/corridor.h"
 #include "merge/foreign/pairing.h"
 
@@ -117,13 +118,13 @@ static double centre(const struct tie *tie, struct clock_line *line)
     for (size_t i = 0; i < count; i++)
         values[i] =
             offset_above(line, tie->samples.items[i].time_ns, tie->samples.items[i].offset_ns);
-    double middle = pairing_median(values, count);
+    double middle = median_of_reals(values, count);
 
     line->offset_ns += rounded(middle);
     for (size_t i = 0; i < count; i++)
         values[i] = fabs(values[i] - middle);
     /* For normal errors, the median deviation is 0.67 sigma, and a median errs by 1.25 of them. */
-    return 1.86 * pairing_median(values, count) / sqrt((double)count);
+    return 1.86 * median_of_reals(values, count) / sqrt((double)count);
 }
 
 /* The median slope between samples that lie half the trace apart. */
@@ -136,7 +137,7 @@ static double estimate_slope(const struct tie *tie)
     for (size_t i = 0; i < half; i++)
         slopes[i] = (double)(samples[i + half].offset_ns - samples[i].offset_ns) /
                     fmax((double)(samples[i + half].time_ns - samples[i].time_ns), 1);
-    return pairing_median(slopes, half);
+    return median_of_reals(slopes, half);
 }
 
 /* Returns how far the offset may be from 0 by chance. */
