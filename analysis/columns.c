@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "analysis/long_table.h"
 #include "analysis/table.h"
 #include "base/text.h"
 
@@ -118,6 +119,7 @@ void columns_add_text(struct buffer *out, const struct json_value *answer, const
     text_add_printable(out, heading);
     buffer_add_char(out, '\n');
     table_finish(&table, out);
+    seen += (size_t)long_table_count_more(answer, key);
     if (seen > max_rows)
         buffer_printf(out, "  and %zu more, which --format json lists\n", seen - max_rows);
 }
@@ -164,7 +166,7 @@ static void add_field(struct buffer *out, const struct json_value *value)
     buffer_free(&text);
 }
 
-void columns_add_csv(struct buffer *out, const struct json_value *table)
+void columns_add_csv_titles(struct buffer *out, const struct json_value *table)
 {
     const struct json_value *first = json_first(table);
 
@@ -174,6 +176,10 @@ void columns_add_csv(struct buffer *out, const struct json_value *table)
         add_field(out, &key);
         buffer_add_string(out, json_after(first, member) ? "," : "\r\n");
     }
+}
+
+void columns_add_csv_rows(struct buffer *out, const struct json_value *table)
+{
     JSON_EACH (row, table) {
         JSON_EACH (member, row) {
             add_field(out, member);

@@ -20,6 +20,7 @@ void columns_add_lacks(struct buffer *out, const struct json_value *answer);
 void columns_add_member(struct buffer *out, const struct json_value *object, const char *key);
 
 /* RFC 4180. Text that a spreadsheet would take for a formula gets an apostrophe before it. */
-void columns_add_csv(struct buffer *out, const struct json_value *table);
+void columns_add_csv_titles(struct buffer *out, const struct json_value *table);
+void columns_add_csv_rows(struct buffer *out, const struct json_value *table);
 
 #endif

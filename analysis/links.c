@@ -1,9 +1,12 @@
 #include "analysis/links.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "analysis/link_list.h"
 #include "base/clock.h"
+#include "merge/paged.h"
 
 /* At most this part of a measured transfer's duration may be in doubt. */
 #define DOUBT_DIVISOR 10
@@ -14,8 +17,14 @@
 #define COUNTER_STEPS 2000
 #define COUNTER_MIN_STEP_NS (100 * NS_PER_US)
 
+/* Of the memory for sorting, once the reader has left its share: for each link's tally and rate. */
+#define JUDGING_PERCENT 2
+
 struct links {
     struct sorter *sorter;
+    const struct sort_budget *budget;
+    int percent;
+    bool are_of_ranks;
     struct counter counters[LINKS_MAX_COUNTERS];
     size_t counter_count;
 };
@@ -75,10 +84,22 @@ struct links *links_create(const struct sort_budget *budget, int percent)
 {
     struct links *links = calloc(1, sizeof(*links));
 
-    if (links && (links->sorter = sorter_create(budget, percent)))
+    if (links && (links->sorter = sorter_create(budget, percent))) {
+        links->budget = budget;
+        links->percent = percent;
         return links;
+    }
     free(links);
     return NULL;
+}
+
+struct links *links_create_for_ranks(const struct links *hosts)
+{
+    struct links *links = links_create(hosts->budget, hosts->percent);
+
+    if (links)
+        links->are_of_ranks = true;
+    return links;
 }
 
 void links_destroy(struct links *links)
@@ -130,7 +151,8 @@ static void add_to_rate(struct rate *rate, const struct link_sample *sample, int
         rate_add_interval(rate, sample->bytes, sample->start_ns, sample->end_ns + margin_ns);
 }
 
-void links_count_sample(struct link_tally *tally, const struct link_sample *sample)
+/* Samples without busy_ns come in the order of their starts. */
+static void count_sample(struct link_tally *tally, const struct link_sample *sample)
 {
     link_tally_count(tally, sample->bytes);
     if (sample->error_ns == UNKNOWN)
@@ -145,45 +167,109 @@ void links_count_sample(struct link_tally *tally, const struct link_sample *samp
     add_to_rate(&tally->any, sample, sample->error_ns);
 }
 
-int links_run(struct links *links, struct report *report, struct error *err)
+static int tally_links(struct links *links, struct paged *tallies, struct error *err)
 {
-    ARRAY(struct link_tally) tallies = {0};
     struct link_tally *tally = NULL;
     struct link_sample sample;
     int rc = sorter_rewind(links->sorter, err);
 
     while (rc >= 0 && (rc = next_sample(links, &sample, err)) > 0) {
         if (!tally || sample.src != tally->link.src || sample.dst != tally->link.dst) {
+            tally = paged_change(tallies, tallies->count++);
             /* Traffic within a host is neither the standard for the network nor judged by it. */
-            struct link_tally fresh = {.link = {.src = sample.src, .dst = sample.dst},
-                                       .is_judged = sample.src != sample.dst};
-
-            if (!ARRAY_PUSH(tallies, fresh)) {
-                rc = error_no_memory(err);
-                break;
-            }
-            tally = &tallies.items[tallies.count - 1];
+            *tally =
+                (struct link_tally){.link = {.src = sample.src, .dst = sample.dst},
+                                    .is_judged = links->are_of_ranks || sample.src != sample.dst};
         }
-        links_count_sample(tally, &sample);
+        count_sample(tally, &sample);
     }
-    if (rc == 0 &&
-        !link_tallies_judge(tallies.items, tallies.count, report->slow_fraction, &report->links))
-        rc = error_no_memory(err);
-    free(tallies.items);
     return rc;
 }
 
-/* Slow links come first, from the slowest, and then the others, from the busiest. */
-static int compare_interest(const void *left, const void *right)
+/* Raises *typical to the upper quartile of the measured links, or of all with large transfers. */
+static int find_quartile(const struct links *links, struct paged *tallies, bool with_bounds,
+                         double *typical, struct error *err)
 {
-    const struct link *a = left, *b = right;
+    struct sorter *rates = sorter_create(links->budget, JUDGING_PERCENT);
+    struct sorted_record record;
+    size_t count = 0;
+    int rc = rates ? 0 : error_no_memory(err);
 
-    if (a->slow != b->slow)
-        return b->slow - a->slow;
-    if (a->slow && a->bytes_per_s != b->bytes_per_s)
-        return COMPARE(a->bytes_per_s, b->bytes_per_s);
-    return a->bytes != b->bytes ? COMPARE(b->bytes, a->bytes)
-                                : COMPARE(pair_of(a->src, a->dst), pair_of(b->src, b->dst));
+    for (size_t i = 0; i < tallies->count && rc == 0; i++) {
+        const struct link_tally *tally = paged_get(tallies, i);
+        double rate = link_tally_rate(tally);
+        struct sort_key key = {{0}};
+
+        if (!tally->is_judged || !(with_bounds ? tally->large.busy_ns : tally->measured.busy_ns))
+            continue;
+        /* The bits of positive numbers are in their order. */
+        memcpy(key.part, &rate, sizeof(rate));
+        rc = sorter_add(rates, key, &rate, sizeof(rate), err);
+        count++;
+    }
+    if (rc == 0)
+        rc = sorter_rewind(rates, err);
+    for (size_t i = 0; count && i <= 3 * count / 4 && rc >= 0; i++)
+        rc = sorter_next(rates, &record, err);
+    if (rc > 0)
+        *typical = fmax(*typical, *(const double *)record.data);
+    sorter_destroy(rates);
+    return MIN(rc, 0);
+}
+
+static bool list_links(struct paged *tallies, double slow_fraction, size_t most_of_sender,
+                       struct link_list *list)
+{
+    size_t sender_first = 0;
+
+    for (size_t i = 0; i < tallies->count; i++) {
+        struct link link =
+            link_tally_judge(paged_get(tallies, i), slow_fraction * list->typical_bytes_per_s);
+
+        if (list->count && link.src != list->items[sender_first].src) {
+            link_list_thin(list, sender_first, most_of_sender);
+            sender_first = list->count;
+        }
+        if (!ARRAY_PUSH(*list, link))
+            return false;
+    }
+    link_list_thin(list, sender_first, most_of_sender);
+    return true;
+}
+
+static int judge(const struct links *links, struct paged *tallies, struct report *report,
+                 struct error *err)
+{
+    struct link_list *list = links->are_of_ranks ? &report->rank_links : &report->links;
+    size_t most =
+        links->are_of_ranks ? link_list_share(tallies->count, report->trace.ranks.count) : SIZE_MAX;
+    int rc = 0;
+
+    /* A lower bound can only raise it, and that of a link which carried only small messages says
+     * too little to count. */
+    list->typical_bytes_per_s = NAN;
+    for (int with_bounds = 0; with_bounds < 2 && rc == 0; with_bounds++)
+        rc = find_quartile(links, tallies, with_bounds, &list->typical_bytes_per_s, err);
+    if (rc == 0 && !list_links(tallies, report->slow_fraction, most, list))
+        rc = error_no_memory(err);
+    if (rc == 0 && list->count < tallies->count)
+        report_lack(report,
+                    "Of %zu links between ranks, only the slowest %zu from each rank are listed. "
+                    "Select fewer ranks with --ranks to see all of theirs.",
+                    tallies->count, most);
+    return rc;
+}
+
+int links_run(struct links *links, struct report *report, struct error *err)
+{
+    struct pager pager = {links->budget, 0};
+    struct paged *tallies = paged_create(&pager, JUDGING_PERCENT, sizeof(struct link_tally), 1);
+    int rc = tallies ? tally_links(links, tallies, err) : error_no_memory(err);
+
+    if (rc == 0)
+        rc = judge(links, tallies, report, err);
+    paged_destroy(tallies);
+    return rc < 0 ? rc : pager_check(&pager, err);
 }
 
 static bool add_counter(struct links *links, const struct report *report, const struct link *link,
@@ -205,16 +291,13 @@ static bool add_counter(struct links *links, const struct report *report, const 
 
 static bool choose_counters(struct links *links, const struct report *report, struct map *by_pair)
 {
-    struct link *ranked = calloc(report->links.count + 1, sizeof(*ranked));
-    bool done = ranked;
+    const struct link *chosen[LINKS_MAX_COUNTERS];
+    size_t count =
+        link_list_choose(&report->links, false, link_compare_interest, chosen, ARRAY_LEN(chosen));
+    bool done = true;
 
-    for (size_t i = 0; i < report->links.count && done; i++)
-        ranked[i] = report->links.items[i];
-    if (done)
-        array_sort(ranked, report->links.count, sizeof(*ranked), compare_interest);
-    for (size_t i = 0; i < MIN(report->links.count, LINKS_MAX_COUNTERS) && done; i++)
-        done = add_counter(links, report, &ranked[i], by_pair);
-    free(ranked);
+    for (size_t i = 0; i < MIN(count, ARRAY_LEN(chosen)) && done; i++)
+        done = add_counter(links, report, chosen[i], by_pair);
     return done;
 }
 

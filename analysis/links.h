@@ -28,19 +28,19 @@ struct link_sample links_sample_of(const struct trace *trace, const struct trans
 struct link_sample links_sample_of_steps(const struct trace *trace, uint32_t src, uint32_t dst,
                                          const struct event *event);
 
-/* Samples without busy_ns come in the order of their starts. */
-void links_count_sample(struct link_tally *tally, const struct link_sample *sample);
-
 struct links;
 
 /* NULL when out of memory. */
 struct links *links_create(const struct sort_budget *budget, int percent);
+
+/* Another, with the same share of memory, for samples whose ends are ranks. */
+struct links *links_create_for_ranks(const struct links *hosts);
 void links_destroy(struct links *links);
 
 /* A sample with an allowance must be added twice, once for each end. */
 int links_add(struct links *links, const struct link_sample *sample, struct error *err);
 
-/* Fills in the report's links, by its slow_fraction. */
+/* Fills in the report's links, or its rank_links, by its slow_fraction. */
 int links_run(struct links *links, struct report *report, struct error *err);
 
 /* After that: the throughput over time of the slow links and then the busiest. `links` owns it. */

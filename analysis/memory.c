@@ -4,6 +4,7 @@
 
 #include "analysis/analyse.h"
 #include "analysis/answer.h"
+#include "analysis/long_table.h"
 #include "analysis/memory_change.h"
 #include "analysis/memory_course.h"
 #include "analysis/memory_holders.h"
@@ -238,26 +239,30 @@ static int choose(struct memory *memory, struct error *err)
     return 0;
 }
 
-static void start_row(const struct memory *memory, const struct device *device)
+static struct buffer *start_row(struct long_table *table, const struct device *device)
 {
-    struct buffer *out = &memory->report->answer;
+    struct buffer *out = long_table_row(table);
 
-    answer_row(out);
     answer_number(out, "rank", device->rank);
-    answer_text(out, "device", trace_name(&memory->report->trace, device->name));
+    answer_text(out, "device", trace_name(&table->report->trace, device->name));
+    return out;
+}
+
+static struct long_table begin_table(const struct memory *memory, const char *key)
+{
+    return long_table_begin(memory->report, &memory->report->answer, key);
 }
 
 static void add_peaks(const struct memory *memory)
 {
     static const char *const sources[MEMORY_SOURCE_COUNT] = {"allocator", "counter",
                                                              "allocator changes", "cuda"};
-    struct buffer *out = &memory->report->answer;
+    struct long_table table = begin_table(memory, "memory");
 
-    answer_table(out, "memory");
     for (size_t i = 0; i < memory->shown.count; i++) {
         const struct device *device = memory->shown.items[i];
+        struct buffer *out = start_row(&table, device);
 
-        start_row(memory, device);
         answer_number(out, "peak_bytes", device->peak.bytes);
         answer_number(out, "peak_at_ns", device->peak.at_ns);
         answer_number(out, "end_bytes", device->end_bytes);
@@ -268,34 +273,33 @@ static void add_peaks(const struct memory *memory)
                       device->reserved_bytes > 0 ? device->reserved_bytes : UNKNOWN);
         answer_text(out, "source", sources[device->source]);
     }
-    answer_end_table(out);
+    long_table_end(&table);
 }
 
 static void add_courses(const struct memory *memory)
 {
-    struct buffer *out = &memory->report->answer;
+    struct long_table table = begin_table(memory, "memory_course");
 
-    answer_table(out, "memory_course");
     for (size_t i = 0; i < memory->shown.count; i++) {
         const struct device *device = memory->shown.items[i];
 
         for (size_t at = 0; at < device->course.kept.count; at++) {
-            start_row(memory, device);
+            struct buffer *out = start_row(&table, device);
+
             answer_number(out, "at_ns", device->course.kept.items[at].at_ns);
             answer_number(out, "bytes", device->course.kept.items[at].bytes);
         }
     }
-    answer_end_table(out);
+    long_table_end(&table);
 }
 
-static void add_holder(const struct memory *memory, const struct device *device,
+static void add_holder(struct long_table *table, const struct device *device,
                        const struct memory_holder *holder)
 {
-    struct buffer *out = &memory->report->answer;
-
     if (holder->bytes <= 0)
         return;
-    start_row(memory, device);
+    struct buffer *out = start_row(table, device);
+
     answer_text(out, "scope", holder->scope);
     answer_text(out, "op", holder->op);
     answer_number(out, "allocations", holder->allocations);
@@ -309,8 +313,9 @@ static int compare_holder_devices(const void *left, const void *right)
                    ((const struct memory_holder *)right)->device);
 }
 
-static void add_holders_of(const struct memory *memory, const struct device *device,
-                           const struct memory_holder *rows, size_t count)
+static void add_holders_of(const struct memory *memory, struct long_table *table,
+                           const struct device *device, const struct memory_holder *rows,
+                           size_t count)
 {
     int64_t room = memory->request->memory.limit ? memory->request->memory.limit : DEFAULT_HOLDERS;
     struct memory_holder others = {device->number - 1, "(others)", "", 0, 0};
@@ -322,14 +327,14 @@ static void add_holders_of(const struct memory *memory, const struct device *dev
     for (; at < count && rows[at].device == device->number; at++) {
         earlier.bytes = MAX(earlier.bytes - rows[at].bytes, 0);
         if (room-- > 0) {
-            add_holder(memory, device, &rows[at]);
+            add_holder(table, device, &rows[at]);
         } else {
             others.allocations += rows[at].allocations;
             others.bytes = MIN(others.bytes + rows[at].bytes, EVENT_MAX_NS);
         }
     }
-    add_holder(memory, device, &others);
-    add_holder(memory, device, &earlier);
+    add_holder(table, device, &others);
+    add_holder(table, device, &earlier);
 }
 
 static int add_holders(const struct memory *memory, struct error *err)
@@ -338,14 +343,14 @@ static int add_holders(const struct memory *memory, struct error *err)
     unsigned sources = 0;
     size_t count;
     int rc = memory_holders_run(memory->holders, &rows, &count, err);
+    struct long_table table = begin_table(memory, "memory_holders");
 
-    answer_table(&memory->report->answer, "memory_holders");
     for (size_t i = 0; rc == 0 && i < memory->shown.count; i++) {
         sources |= 1U << memory->shown.items[i]->source;
         if (memory->shown.items[i]->source != MEMORY_COUNTER)
-            add_holders_of(memory, memory->shown.items[i], rows, count);
+            add_holders_of(memory, &table, memory->shown.items[i], rows, count);
     }
-    answer_end_table(&memory->report->answer);
+    long_table_end(&table);
     if (!sources)
         report_lack(memory->report,
                     "The trace has no memory events. Record them with gpuagent on a GPU host, "

@@ -4,12 +4,10 @@
 #define ANALYSIS_RANK_LINKS_H
 
 #include "analysis/links.h"
-#include "analysis/rate.h"
 
 /* All zeroes is empty. */
 struct rank_links {
-    ARRAY(struct link_tally) tallies;
-    struct map by_pair;
+    struct links *pairs; /* from the first step on */
 };
 
 void rank_links_free(struct rank_links *links);

@@ -1,7 +1,6 @@
 #include "analysis/rate.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/clock.h"
 
@@ -38,37 +37,9 @@ static double bound_of(const struct link_tally *tally)
     return fmax(rate_of(&tally->large), rate_of(&tally->any));
 }
 
-static double best_estimate(const struct link_tally *tally)
+double link_tally_rate(const struct link_tally *tally)
 {
     return tally->measured.busy_ns ? rate_of(&tally->measured) : bound_of(tally);
-}
-
-static int compare_rates(const void *a, const void *b)
-{
-    return COMPARE(*(const double *)a, *(const double *)b);
-}
-
-/* The upper quartile. A lower bound can only raise it, and that of a link which carried only small
- * messages says too little to count. */
-static bool find_typical(const struct link_tally *tallies, size_t count, double *typical)
-{
-    ARRAY(double) rates = {0};
-
-    if (!ARRAY_RESERVE(rates, count + 1))
-        return false;
-    *typical = NAN;
-    for (int with_bounds = 0; with_bounds < 2; with_bounds++) {
-        rates.count = 0;
-        for (const struct link_tally *tally = tallies; count && tally < tallies + count; tally++) {
-            if (tally->is_judged && (with_bounds ? tally->large.busy_ns : tally->measured.busy_ns))
-                rates.items[rates.count++] = best_estimate(tally);
-        }
-        ARRAY_SORT(rates, compare_rates);
-        if (rates.count)
-            *typical = fmax(*typical, rates.items[3 * rates.count / 4]);
-    }
-    free(rates.items);
-    return true;
 }
 
 /* The highest rate that the link may have, by any of its traffic. */
@@ -80,27 +51,13 @@ static double benefit_of_doubt(const struct link_tally *tally)
     return fmax(rate_of(&rate), bound_of(tally));
 }
 
-static int compare_ends(const void *left, const void *right)
+struct link link_tally_judge(const struct link_tally *tally, double slow_bytes_per_s)
 {
-    const struct link *a = left, *b = right;
-    return a->src != b->src ? COMPARE(a->src, b->src) : COMPARE(a->dst, b->dst);
-}
+    struct link link = tally->link;
 
-bool link_tallies_judge(const struct link_tally *tallies, size_t count, double slow_fraction,
-                        struct link_list *links)
-{
-    if (!find_typical(tallies, count, &links->typical_bytes_per_s))
-        return false;
-    for (const struct link_tally *tally = tallies; count && tally < tallies + count; tally++) {
-        struct link link = tally->link;
-
-        link.basis = tally->measured.busy_ns ? BASIS_MEASURED : BASIS_LOWER_BOUND;
-        link.bytes_per_s = best_estimate(tally);
-        link.slow = tally->is_judged && link.basis == BASIS_MEASURED &&
-                    benefit_of_doubt(tally) < slow_fraction * links->typical_bytes_per_s;
-        if (!ARRAY_PUSH(*links, link))
-            return false;
-    }
-    ARRAY_SORT(*links, compare_ends);
-    return true;
+    link.basis = tally->measured.busy_ns ? BASIS_MEASURED : BASIS_LOWER_BOUND;
+    link.bytes_per_s = link_tally_rate(tally);
+    link.slow = tally->is_judged && link.basis == BASIS_MEASURED &&
+                benefit_of_doubt(tally) < slow_bytes_per_s;
+    return link;
 }

@@ -29,8 +29,10 @@ struct link_tally {
 
 void link_tally_count(struct link_tally *tally, int64_t bytes);
 
-/* Appends the links to `links`, with their rates and verdicts. Returns false when out of memory. */
-bool link_tallies_judge(const struct link_tally *tallies, size_t count, double slow_fraction,
-                        struct link_list *links);
+/* The rate of its measured transfers, or else a lower bound. */
+double link_tally_rate(const struct link_tally *tally);
+
+/* With its rate, and whether that is below slow_bytes_per_s beyond doubt. */
+struct link link_tally_judge(const struct link_tally *tally, double slow_bytes_per_s);
 
 #endif

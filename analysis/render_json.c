@@ -2,6 +2,7 @@
 
 #include "analysis/answer.h"
 #include "analysis/failure.h"
+#include "analysis/long_table.h"
 
 static void add_rank(const struct report *report, size_t i, struct buffer *out)
 {
@@ -118,6 +119,17 @@ static void add_rows(const struct report *report, const char *key, size_t count,
     answer_end_table(out);
 }
 
+static void add_many_rows(struct report *report, const char *key, size_t count,
+                          void (*add_row)(const struct report *, size_t, struct buffer *),
+                          struct buffer *out)
+{
+    struct long_table table = long_table_begin(report, out, key);
+
+    for (size_t i = 0; i < count; i++)
+        add_row(report, i, long_table_row(&table));
+    long_table_end(&table);
+}
+
 static void add_run(const struct report *report, struct buffer *out)
 {
     const struct trace *trace = &report->trace;
@@ -144,15 +156,15 @@ static void add_description(const struct report *report, struct buffer *out)
     add_rows(report, "clocks", report->trace.hosts.count, add_clock, out);
 }
 
-static void add_traffic(const struct report *report, struct buffer *out)
+static void add_traffic(struct report *report, struct buffer *out)
 {
     if (trace_knows_hosts(&report->trace))
-        add_rows(report, "links", report->links.count, add_link, out);
+        add_many_rows(report, "links", report->links.count, add_link, out);
     else
         buffer_add_string(out, ",\n \"links\": null");
-    add_rows(report, "rank_links", report->rank_links.count, add_rank_link, out);
-    add_rows(report, "device_links", report->device_links.count, add_device_link, out);
-    add_rows(report, "collectives", report->collectives.count, add_collective, out);
+    add_many_rows(report, "rank_links", report->rank_links.count, add_rank_link, out);
+    add_many_rows(report, "device_links", report->device_links.count, add_device_link, out);
+    add_many_rows(report, "collectives", report->collectives.count, add_collective, out);
     answer_number(out, "matches", report->matches);
     answer_number(out, "unmatched", report->unmatched);
     answer_number(out, "reversed", report->reversed);
@@ -165,7 +177,7 @@ void render_json_header(const struct report *report, struct buffer *out)
     buffer_add_char(out, '}');
 }
 
-void render_json_answer(const struct report *report, unsigned parts, struct buffer *out)
+void render_json_answer(struct report *report, unsigned parts, struct buffer *out)
 {
     add_run(report, out);
     if (parts & PART_DESCRIPTION)

@@ -10,8 +10,8 @@ enum report_part {
     PART_FAILURE = 1 << 2,     /* the rank that failed first */
 };
 
-/* Those parts, and what the questions answered. */
-void render_json_answer(const struct report *report, unsigned parts, struct buffer *out);
+/* Those parts, and what the questions answered, but for the rows that long_table.h sets aside. */
+void render_json_answer(struct report *report, unsigned parts, struct buffer *out);
 
 /* The part that a timeline carries, without a final newline. */
 void render_json_header(const struct report *report, struct buffer *out);

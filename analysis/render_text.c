@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "analysis/link_list.h"
 #include "analysis/summary.h"
 #include "analysis/table.h"
 #include "base/text.h"
@@ -10,6 +11,7 @@
 /* Larger tables are cut; JSON has all rows. */
 #define MATRIX_MAX_HOSTS 8
 #define MAX_ROWS 32
+#define MAX_UNCUT_ROWS 128 /* of ranks and of clocks */
 
 static void add_duration(struct table *table, int64_t ns)
 {
@@ -36,23 +38,77 @@ static void add_end(struct table *table, const struct rank *rank)
         table_add(table, "%s %lld", rank_end_names[rank->end], (long long)rank->code);
 }
 
+static bool is_troubled(const struct rank *rank)
+{
+    return rank->lost || rank->host < 0 || rank->end == RANK_SIGNAL || rank->end == RANK_LOST ||
+           (rank->end == RANK_EXIT && rank->code > 0);
+}
+
+/* The rank that others wait for waits least itself. */
+static int compare_ranks(const void *left, const void *right, void *context)
+{
+    const struct report *report = context;
+    size_t a = *(const size_t *)left, b = *(const size_t *)right;
+    int order =
+        is_troubled(&report->trace.ranks.items[b]) - is_troubled(&report->trace.ranks.items[a]);
+
+    order = order ? order : COMPARE(report->ranks[a].wait_ns, report->ranks[b].wait_ns);
+    return order ? order : COMPARE(a, b);
+}
+
+/* As unsigned, UNKNOWN is above any bound. */
+static int compare_clocks(const void *left, const void *right, void *context)
+{
+    const struct host *hosts = ((const struct report *)context)->trace.hosts.items;
+    size_t a = *(const size_t *)left, b = *(const size_t *)right;
+    int order = COMPARE((uint64_t)hosts[b].error_ns, (uint64_t)hosts[a].error_ns);
+
+    return order ? order : COMPARE(a, b);
+}
+
+/* The numbers of ranks or hosts. */
+struct listing {
+    size_t *items;
+    size_t count, capacity;
+};
+
+/* Returns how many to show: all in their order, or of a long list the first by `compare`. */
+static size_t choose_rows(const struct report *report, struct listing *rows,
+                          int (*compare)(const void *, const void *, void *))
+{
+    if (rows->count <= MAX_UNCUT_ROWS)
+        return rows->count;
+    qsort_r(rows->items, rows->count, sizeof(*rows->items), compare, (void *)report);
+    return MAX_ROWS;
+}
+
+static void finish_rows(struct table *table, struct listing *rows, struct buffer *out)
+{
+    table_finish(table, out);
+    add_rest(out, rows->count > MAX_UNCUT_ROWS ? rows->count : 0);
+    free(rows->items);
+}
+
 static void add_ranks(const struct report *report, struct buffer *out)
 {
     const struct trace *trace = &report->trace;
+    struct listing rows = {0};
     bool gpu = false;
 
-    for (size_t i = 0; i < trace->ranks.count; i++)
+    for (size_t i = 0; i < trace->ranks.count; i++) {
         gpu |= report->ranks[i].idle_ns != UNKNOWN;
+        out->failed |= !trace->ranks.items[i].left_out && !ARRAY_PUSH(rows, i);
+    }
+    size_t shown = choose_rows(report, &rows, compare_ranks);
     struct table table = {.alignments = gpu ? "rlrrlrrrrrr" : "rlrrlr"};
 
     table_add_titles(&table, "rank|host|events|lost|end|waiting");
     table_add_titles(&table, gpu ? "kernels|compute|comm|overlap|idle" : "");
-    for (size_t i = 0; i < trace->ranks.count; i++) {
+    for (size_t row = 0; row < shown; row++) {
+        size_t i = rows.items[row];
         const struct rank_totals *totals = &report->ranks[i];
         const char *host = trace_host_of(trace, i);
 
-        if (trace->ranks.items[i].left_out)
-            continue;
         table_add(&table, "%zu", i);
         table_add(&table, "%s", host ? host : "-");
         table_add(&table, "%s", text_count(totals->events).text);
@@ -67,16 +123,24 @@ static void add_ranks(const struct report *report, struct buffer *out)
         add_duration(&table, totals->overlap_ns);
         add_duration(&table, totals->idle_ns);
     }
-    buffer_add_string(out, "\nRanks\n");
-    table_finish(&table, out);
+    buffer_add_string(out, shown < rows.count
+                               ? "\nRanks that failed or lost events, then those that wait least\n"
+                               : "\nRanks\n");
+    finish_rows(&table, &rows, out);
 }
 
 static void add_clocks(const struct report *report, struct buffer *out)
 {
     struct table table = {.alignments = "llrr"};
+    struct listing rows = {0};
+
+    for (size_t i = 0; i < report->trace.hosts.count; i++)
+        out->failed |= !ARRAY_PUSH(rows, i);
+    size_t shown = choose_rows(report, &rows, compare_clocks);
 
     table_add_titles(&table, "host|method|error bound|drift");
-    for (size_t i = 0; i < report->trace.hosts.count; i++) {
+    for (size_t row = 0; row < shown; row++) {
+        size_t i = rows.items[row];
         const struct host *host = &report->trace.hosts.items[i];
 
         table_add(&table, "%s", report_host(report, (int)i));
@@ -85,8 +149,8 @@ static void add_clocks(const struct report *report, struct buffer *out)
         table_add(&table, host->drift_ppb == UNKNOWN ? "-" : "%+.1f ppm",
                   (double)host->drift_ppb / 1000);
     }
-    buffer_add_string(out, "\nClocks\n");
-    table_finish(&table, out);
+    buffer_add_string(out, shown < rows.count ? "\nClocks, worst first\n" : "\nClocks\n");
+    finish_rows(&table, &rows, out);
     buffer_add_char(out, '\n');
 }
 
@@ -115,18 +179,6 @@ static void add_matrix(const struct report *report, struct buffer *out)
     table_finish(&table, out);
 }
 
-/* Measured links come first, from the slowest. */
-static int compare_speed(const void *left, const void *right)
-{
-    const struct link *a = left, *b = right;
-
-    if (a->basis != b->basis)
-        return COMPARE(b->basis, a->basis);
-    if (a->basis == BASIS_MEASURED && a->bytes_per_s != b->bytes_per_s)
-        return COMPARE(a->bytes_per_s, b->bytes_per_s);
-    return a->src != b->src ? COMPARE(a->src, b->src) : COMPARE(a->dst, b->dst);
-}
-
 static void add_link_end(const struct report *report, const struct link_list *links, int end,
                          struct table *table)
 {
@@ -141,31 +193,24 @@ static void add_link_end(const struct report *report, const struct link_list *li
 static void add_link_list(const struct report *report, const struct link_list *links,
                           bool only_slow, struct buffer *out)
 {
-    struct link *chosen = calloc(links->count, sizeof(*chosen));
+    const struct link *chosen[MAX_ROWS];
     struct table table = {.alignments = "llrrrl"};
-    size_t count = 0;
+    size_t count = link_list_choose(links, only_slow, link_compare_speed, chosen, MAX_ROWS);
 
-    out->failed |= !chosen;
-    for (size_t i = 0; chosen && i < links->count; i++) {
-        if (!only_slow || links->items[i].slow)
-            chosen[count++] = links->items[i];
-    }
-    array_sort(chosen, count, sizeof(*chosen), compare_speed);
     if (count && only_slow)
         buffer_printf(out, "\nSlow links (!), under %g%% of the typical %s\n",
                       report->slow_fraction * 100, text_rate(links->typical_bytes_per_s).text);
     table_add_titles(&table, count ? "from|to|transfers|bytes|rate| " : "");
     for (size_t i = 0; i < MIN(count, MAX_ROWS); i++) {
-        add_link_end(report, links, chosen[i].src, &table);
-        add_link_end(report, links, chosen[i].dst, &table);
-        table_add(&table, "%s", text_count(chosen[i].transfers).text);
-        table_add(&table, "%s", text_bytes((double)chosen[i].bytes).text);
-        add_rate(&table, chosen[i].bytes_per_s, chosen[i].basis, "");
-        table_add(&table, "%s", chosen[i].slow ? "slow" : "");
+        add_link_end(report, links, chosen[i]->src, &table);
+        add_link_end(report, links, chosen[i]->dst, &table);
+        table_add(&table, "%s", text_count(chosen[i]->transfers).text);
+        table_add(&table, "%s", text_bytes((double)chosen[i]->bytes).text);
+        add_rate(&table, chosen[i]->bytes_per_s, chosen[i]->basis, "");
+        table_add(&table, "%s", chosen[i]->slow ? "slow" : "");
     }
     table_finish(&table, out);
     add_rest(out, count);
-    free(chosen);
 }
 
 static void add_device_links(const struct report *report, bool with_host, struct buffer *out)

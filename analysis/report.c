@@ -14,6 +14,8 @@ void report_free(struct report *report)
     free(report->collectives.items);
     buffer_free(&report->answer);
     free(report->lacks.items);
+    scratch_destroy(report->more_rows);
+    free(report->table_rests.items);
     *report = (struct report){0};
 }
 

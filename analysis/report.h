@@ -56,6 +56,12 @@ struct collective_row {
     enum basis basis;
 };
 
+/* Where a long table's further rows lie. */
+struct table_rest {
+    const char *key;
+    int64_t first, parts;
+};
+
 /* All zeroes is empty. */
 struct report {
     struct trace trace;
@@ -71,6 +77,10 @@ struct report {
     ARRAY(uint32_t) lacks;       /* names */
     double flops;                /* of all ranks together, or 0 if unknown */
     double baseline_bytes_per_s; /* of the best link or bus that the user named, or 0 */
+
+    /* For long_table.h. */
+    struct scratch *more_rows;
+    ARRAY(struct table_rest) table_rests;
 };
 
 void report_free(struct report *report);

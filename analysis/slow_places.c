@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "analysis/link_list.h"
+
 /* A host's links in one direction, without those that a place explains already. */
 struct side {
     int measured, slow;
@@ -98,33 +100,40 @@ static void explain(struct search *search, const struct link *link, struct slow_
         place->slowest = link;
 }
 
+/* NULL if there is none. */
+static const struct link *link_between(const struct search *search, int src, int dst)
+{
+    return bsearch(&(struct link){.src = src, .dst = dst}, search->links->items,
+                   search->links->count, sizeof(struct link), link_compare_ends);
+}
+
+static void explain_between(struct search *search, int src, int dst, struct slow_place *place)
+{
+    const struct link *link = link_between(search, src, dst);
+
+    if (is_unexplained(search, link))
+        explain(search, link, place);
+}
+
 static struct slow_place host_place(struct search *search, struct evidence evidence)
 {
     struct slow_place place = {evidence.host, -1, .direction = evidence.direction};
 
-    for (size_t i = 0; i < search->links->count; i++) {
-        const struct link *link = &search->links->items[i];
-        unsigned direction =
-            (link->src == place.host) * DIRECTION_OUT | (link->dst == place.host) * DIRECTION_IN;
-
-        if (direction & place.direction && is_unexplained(search, link))
-            explain(search, link, &place);
+    for (int src = 0; src < (int)search->suspect_count; src++) {
+        if (src != place.host && place.direction & DIRECTION_IN)
+            explain_between(search, src, place.host, &place);
+        if (src != place.host || !(place.direction & DIRECTION_OUT))
+            continue;
+        for (int dst = 0; dst < (int)search->suspect_count; dst++)
+            explain_between(search, src, dst, &place);
     }
     return place;
-}
-
-static int compare_ends(const void *left, const void *right)
-{
-    const struct link *a = left, *b = right;
-    return a->src != b->src ? COMPARE(a->src, b->src) : COMPARE(a->dst, b->dst);
 }
 
 static struct slow_place pair_place(struct search *search, const struct link *link)
 {
     struct slow_place place = {link->src, link->dst, .direction = DIRECTION_OUT};
-    const struct link wanted = {.src = link->dst, .dst = link->src};
-    const struct link *back =
-        bsearch(&wanted, search->links->items, search->links->count, sizeof(wanted), compare_ends);
+    const struct link *back = link_between(search, link->dst, link->src);
 
     explain(search, link, &place);
     if (is_unexplained(search, back)) {
@@ -139,7 +148,7 @@ static int compare_places(const void *left, const void *right)
     const struct slow_place *a = left, *b = right;
 
     return a->excess_ns != b->excess_ns ? COMPARE(b->excess_ns, a->excess_ns)
-                                        : compare_ends(a->slowest, b->slowest);
+                                        : link_compare_ends(a->slowest, b->slowest);
 }
 
 bool slow_places_find(const struct report *report, struct slow_places *places)

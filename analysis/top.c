@@ -15,9 +15,12 @@
 
 #define PIECES_PERCENT 2
 
+/* How the keys end that flops_recorded() reads. */
+#define RECORDED_FLOPS "flops\""
+
 struct top {
     const struct top_request *request;
-    bool brief;
+    bool brief, only_flops;
     struct report *report;
     struct top_table own_table, *table;
     struct slices slices;
@@ -62,6 +65,20 @@ static int create(const struct analysis_request *request, struct report *report,
         top->table->by = request->top.by;
     *state = top;
     return 0;
+}
+
+static int create_for_flops(const struct analysis_request *request, struct report *report,
+                            const struct sort_budget *budget, void **state, struct error *err)
+{
+    int rc = create(request, report, budget, state, err);
+
+    if (rc == 0) {
+        struct top *top = *state;
+
+        top->only_flops = true;
+        top->table->by = TOP_BY_KERNEL;
+    }
+    return rc;
 }
 
 /* Sets the piece's name and category, and returns the rule for its FLOPs. */
@@ -113,7 +130,7 @@ static struct piece piece_of(struct top *top, const struct event *event, enum pi
         return piece;
     piece.bytes = event_bytes(event);
     piece.path = find_path(top, event);
-    if (slices_args_mention(&top->slices, event, "flops\""))
+    if (slices_args_mention(&top->slices, event, RECORDED_FLOPS))
         piece.flops = flops_recorded(slices_args(&top->slices, event));
     if (rule && !piece.flops && kind != PIECE_WORK) {
         piece.flops = flops_derive(rule, slices_args(&top->slices, event));
@@ -124,6 +141,8 @@ static struct piece piece_of(struct top *top, const struct event *event, enum pi
 
 static void keep_work(struct top *top, const struct event *work, const struct event *call)
 {
+    if (top->only_flops && !slices_args_mention(&top->slices, work, RECORDED_FLOPS))
+        return;
     struct piece piece = piece_of(top, work, PIECE_WORK);
 
     piece.gpu_ns = work->end_ns - work->start_ns;
@@ -260,6 +279,8 @@ static int answer(void *state, struct error *err)
         return rc;
     top_table_finish(table);
     report->flops = findings.without_flops ? 0 : (double)findings.flops;
+    if (top->only_flops)
+        return 0;
     rc = top_answer(table, top->request, top->brief, &report->answer, err);
     if (rc == 0 && !top->brief) {
         answer_rate(&report->answer, "flops", report->flops > 0 ? report->flops : NAN);
@@ -271,6 +292,15 @@ static int answer(void *state, struct error *err)
 const struct question top_question = {
     .needs_args = true,
     .create = create,
+    .destroy = destroy,
+    .on_event = on_event,
+    .on_match = on_match,
+    .answer = answer,
+};
+
+const struct question flops_question = {
+    .needs_args = true,
+    .create = create_for_flops,
     .destroy = destroy,
     .on_event = on_event,
     .on_match = on_match,

@@ -55,6 +55,9 @@ struct top_request {
 
 extern const struct question top_question;
 
+/* Only sets the report's `flops`. */
+extern const struct question flops_question;
+
 void top_add_text(const struct json_value *answer, struct buffer *out);
 void top_add_brief_text(const struct json_value *answer, struct buffer *out); /* in the report */
 void top_add_folded(const struct json_value *answer, struct buffer *out);

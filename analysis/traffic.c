@@ -13,12 +13,14 @@
 #include "analysis/traffic_waits.h"
 #include "base/text.h"
 
+#define EXAMPLES_PERCENT 1
+
 struct traffic {
     const struct analysis_request *request;
     struct report *report;
     struct baseline baseline;
     struct traffic_kinds kinds;
-    struct traffic_places places;
+    struct scratch *examples; /* for the slow places */
     struct traffic_waits waits;
     struct traffic_links *links; /* NULL in a brief answer */
     int64_t unsized;
@@ -37,7 +39,7 @@ static void destroy(void *state)
         return;
     baseline_free(&traffic->baseline);
     traffic_kinds_free(&traffic->kinds);
-    traffic_places_free(&traffic->places);
+    scratch_destroy(traffic->examples);
     traffic_waits_free(&traffic->waits);
     traffic_links_destroy(traffic->links);
     free(traffic);
@@ -55,8 +57,10 @@ static int create(const struct analysis_request *request, struct report *report,
     traffic->report = report;
     if (request->traffic.baseline)
         rc = baseline_read(request->traffic.baseline, &traffic->baseline, err);
+    if (rc == 0 && !(traffic->examples = scratch_create(budget, EXAMPLES_PERCENT)))
+        rc = error_no_memory(err);
     if (rc == 0 && !request->brief &&
-        !(traffic->links = traffic_links_create(budget, QUESTION_PERCENT)))
+        !(traffic->links = traffic_links_create(budget, QUESTION_PERCENT - EXAMPLES_PERCENT)))
         rc = error_no_memory(err);
     if (rc < 0) {
         destroy(traffic);
@@ -70,10 +74,8 @@ static int create(const struct analysis_request *request, struct report *report,
 static int count_passage(struct traffic *traffic, const struct traffic_passage *passage,
                          struct error *err)
 {
-    int rc =
-        traffic_places_add(&traffic->places, passage->src, passage->dst, &passage->sample, err);
-
-    return rc < 0 || !traffic->links ? rc : traffic_links_add(traffic->links, passage, err);
+    traffic_places_add(traffic->examples, passage->src, passage->dst, &passage->sample);
+    return traffic->links ? traffic_links_add(traffic->links, passage, err) : 0;
 }
 
 static int count_steps(struct traffic *traffic, const struct event *event, struct error *err)
@@ -256,7 +258,7 @@ static int answer(void *state, struct error *err)
     struct traffic *traffic = state;
     struct report *report = traffic->report;
     const char *baseline = traffic->request->traffic.baseline;
-    int rc = traffic_places_answer(&traffic->places, report, err);
+    int rc = traffic_places_answer(traffic->examples, report, err);
     size_t sizes = traffic_kinds_answer_sizes(&traffic->kinds, report);
 
     if (rc < 0 || traffic->request->brief)

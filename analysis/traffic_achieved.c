@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "analysis/answer.h"
+#include "analysis/long_table.h"
 #include "base/text.h"
 
 /* Links and collectives have the same keys, so that they make one CSV table. */
@@ -14,9 +15,10 @@ struct achievement {
     enum basis basis;
 };
 
-static void add_row(struct buffer *out, struct achievement row)
+static void add_row(struct long_table *table, struct achievement row)
 {
-    answer_row(out);
+    struct buffer *out = long_table_row(table);
+
     answer_text(out, "kind", row.kind);
     answer_text(out, "src", row.src);
     answer_text(out, "dst", row.dst);
@@ -30,10 +32,10 @@ static void add_row(struct buffer *out, struct achievement row)
 }
 
 /* What stays within a host does not use the network. */
-static size_t add_links(struct report *report, const struct link_list *links, double peak)
+static void add_links(struct long_table *table, const struct link_list *links, double peak)
 {
+    const struct report *report = table->report;
     bool of_hosts = links == &report->links;
-    size_t count = 0;
 
     for (const struct link *link = links->items; link < ARRAY_END(*links); link++) {
         char src[24], dst[24];
@@ -42,20 +44,18 @@ static size_t add_links(struct report *report, const struct link_list *links, do
             continue;
         snprintf(src, sizeof(src), "rank %d", link->src);
         snprintf(dst, sizeof(dst), "rank %d", link->dst);
-        add_row(&report->answer,
-                (struct achievement){of_hosts ? "link" : "rank_link",
-                                     of_hosts ? report_host(report, link->src) : src,
-                                     of_hosts ? report_host(report, link->dst) : dst, NULL, NULL,
-                                     UNKNOWN, link->bytes_per_s, peak, link->basis});
-        count++;
+        add_row(table, (struct achievement){of_hosts ? "link" : "rank_link",
+                                            of_hosts ? report_host(report, link->src) : src,
+                                            of_hosts ? report_host(report, link->dst) : dst, NULL,
+                                            NULL, UNKNOWN, link->bytes_per_s, peak, link->basis});
     }
-    return count;
 }
 
-static size_t add_collectives(struct report *report, const struct baseline *baseline)
+static void add_collectives(struct long_table *table, const struct baseline *baseline)
 {
+    struct report *report = table->report;
     const struct baseline_point *points = baseline->points.items;
-    size_t count = 0, sizes = baseline->points.count;
+    size_t sizes = baseline->points.count;
     bool outside = false;
 
     for (size_t i = 0; i < report->collectives.count; i++) {
@@ -64,12 +64,10 @@ static size_t add_collectives(struct report *report, const struct baseline *base
 
         if (isnan(row->bus_bytes_per_s) || row->ranks < 2)
             continue;
-        add_row(&report->answer,
-                (struct achievement){"collective", NULL, NULL, op_name(row->op), group.text,
-                                     row->bytes, row->bus_bytes_per_s,
-                                     baseline_at(baseline, row->bytes), row->basis});
+        add_row(table, (struct achievement){"collective", NULL, NULL, op_name(row->op), group.text,
+                                            row->bytes, row->bus_bytes_per_s,
+                                            baseline_at(baseline, row->bytes), row->basis});
         outside |= sizes && (row->bytes < points[0].bytes || row->bytes > points[sizes - 1].bytes);
-        count++;
     }
     if (outside)
         report_lack(report,
@@ -77,7 +75,6 @@ static size_t add_collectives(struct report *report, const struct baseline *base
                     "test's -b and -e.",
                     text_bytes((double)points[0].bytes).text,
                     text_bytes((double)points[sizes - 1].bytes).text);
-    return count;
 }
 
 void traffic_achieved_answer(const struct baseline *baseline, const char *source,
@@ -92,13 +89,13 @@ void traffic_achieved_answer(const struct baseline *baseline, const char *source
     answer_rate(out, "in_place_peak_bytes_per_s", baseline->in_place_peak_bytes_per_s);
     buffer_add_char(out, '}');
 
-    answer_table(out, "achieved");
-    size_t count = add_collectives(report, baseline);
+    struct long_table table = long_table_begin(report, out, "achieved");
 
-    count += add_links(report, &report->links, baseline->peak_bytes_per_s);
-    count += add_links(report, &report->rank_links, baseline->peak_bytes_per_s);
-    answer_end_table(out);
-    if (!count)
+    add_collectives(&table, baseline);
+    add_links(&table, &report->links, baseline->peak_bytes_per_s);
+    add_links(&table, &report->rank_links, baseline->peak_bytes_per_s);
+    long_table_end(&table);
+    if (!table.rows)
         report_lack(report, "No link between hosts and no collective has a rate to compare with "
                             "the baseline; give the traces of all ranks, with message sizes.");
 }

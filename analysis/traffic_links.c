@@ -5,6 +5,8 @@
 
 #include "analysis/answer.h"
 #include "analysis/link_fit.h"
+#include "analysis/link_list.h"
+#include "analysis/long_table.h"
 #include "analysis/traffic_course.h"
 #include "base/hash.h"
 #include "base/text.h"
@@ -69,27 +71,14 @@ int traffic_links_add(struct traffic_links *links, const struct traffic_passage 
     return sorter_add(links->sorter, key, passage, sizeof(*passage), err);
 }
 
-/* Slow links come first, from the slowest, and then the others, from the busiest. */
-static bool is_more_telling(const struct link *a, const struct link *b)
-{
-    if (a->slow != b->slow)
-        return a->slow;
-    return a->slow ? a->bytes_per_s < b->bytes_per_s : a->bytes > b->bytes;
-}
-
 static void choose_courses(struct traffic_links *links, const struct link_list *all)
 {
-    for (const struct link *link = all->items; link < ARRAY_END(*all); link++) {
-        size_t at = links->course_count;
+    const struct link *chosen[MAX_COURSES];
+    size_t count = link_list_choose(all, false, link_compare_interest, chosen, MAX_COURSES);
 
-        for (; at && is_more_telling(link, links->courses[at - 1].link); at--) {
-            if (at < MAX_COURSES)
-                links->courses[at].link = links->courses[at - 1].link;
-        }
-        if (at < MAX_COURSES)
-            links->courses[at].link = link;
-        links->course_count = MIN(links->course_count + 1, MAX_COURSES);
-    }
+    links->course_count = MIN(count, MAX_COURSES);
+    for (size_t i = 0; i < links->course_count; i++)
+        links->courses[i].link = chosen[i];
 }
 
 static struct sweep begin_link(struct traffic_links *links, int src, int dst)
@@ -166,11 +155,12 @@ static int worth_of(const struct link_line *line)
 }
 
 static void finish_link(struct traffic_links *links, const struct sweep *sweep,
-                        struct report *report)
+                        struct long_table *table)
 {
     static const char *const names[SOURCE_COUNT] = {"messages", "network steps", "gets and puts"};
     struct link_line lines[SOURCE_COUNT];
-    struct buffer *out = &report->answer;
+    const struct report *report = table->report;
+    struct buffer *out = long_table_row(table);
     size_t best = 0;
 
     fit(links, &sweep->alone);
@@ -183,7 +173,6 @@ static void finish_link(struct traffic_links *links, const struct sweep *sweep,
 
     links->without_rate += sweep->src != sweep->dst && isnan(line->bytes_per_s);
     links->without_latency += sweep->src != sweep->dst && line->latency_ns == UNKNOWN;
-    answer_row(out);
     answer_text(out, "src", report_host(report, sweep->src));
     answer_text(out, "dst", report_host(report, sweep->dst));
     answer_number(out, "latency_ns", line->latency_ns);
@@ -213,18 +202,18 @@ static void tell_lacks(const struct traffic_links *links, struct report *report)
 
 int traffic_links_answer_fits(struct traffic_links *links, struct report *report, struct error *err)
 {
+    struct long_table table = long_table_begin(report, &report->answer, "link_fits");
     struct sweep sweep = {.src = -1};
     struct sorted_record record;
     int rc = sorter_rewind(links->sorter, err);
 
     choose_courses(links, &report->links);
-    answer_table(&report->answer, "link_fits");
     while (rc >= 0 && (rc = sorter_next(links->sorter, &record, err)) > 0) {
         const struct traffic_passage *passage = record.data;
 
         if (passage->src != sweep.src || passage->dst != sweep.dst) {
             if (sweep.src >= 0)
-                finish_link(links, &sweep, report);
+                finish_link(links, &sweep, &table);
             sweep = begin_link(links, passage->src, passage->dst);
         }
         if (sweep.course)
@@ -232,8 +221,8 @@ int traffic_links_answer_fits(struct traffic_links *links, struct report *report
         fit_if_alone(links, &sweep, passage);
     }
     if (sweep.src >= 0)
-        finish_link(links, &sweep, report);
-    answer_end_table(&report->answer);
+        finish_link(links, &sweep, &table);
+    long_table_end(&table);
     tell_lacks(links, report);
     return rc;
 }

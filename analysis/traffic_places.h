@@ -4,19 +4,11 @@
 
 #include "analysis/traffic_sample.h"
 
-/* All zeroes is empty. */
-struct traffic_places {
-    struct map examples; /* by pair of hosts */
-};
-
-void traffic_places_free(struct traffic_places *places);
-
-/* `src` and `dst` are hosts. */
-int traffic_places_add(struct traffic_places *places, int src, int dst,
-                       const struct traffic_sample *sample, struct error *err);
+/* `examples` holds nothing else. `src` and `dst` are hosts. */
+void traffic_places_add(struct scratch *examples, int src, int dst,
+                        const struct traffic_sample *sample);
 
 /* Adds "slow_places" to the answer. */
-int traffic_places_answer(const struct traffic_places *places, struct report *report,
-                          struct error *err);
+int traffic_places_answer(struct scratch *examples, struct report *report, struct error *err);
 
 #endif

@@ -1,7 +1,6 @@
 /* The commands that answer a question about their inputs. */
 #include "analysis/hang/hang.h"
 #include "analysis/pace/text.h"
-#include "analysis/render_html.h"
 #include "analysis/render_json.h"
 #include "analysis/render_text.h"
 #include "collector/hang_command.h"
@@ -24,13 +23,6 @@ static void add_bandwidth(const struct report *report, const struct json_value *
     traffic_add_text(answer, out);
 }
 
-static void add_memory(const struct report *report, const struct json_value *answer,
-                       struct buffer *out)
-{
-    (void)report;
-    memory_add_text(answer, out);
-}
-
 static void add_report(const struct report *report, const struct json_value *answer,
                        struct buffer *out)
 {
@@ -44,24 +36,20 @@ static void add_report(const struct report *report, const struct json_value *ans
     memory_add_text(answer, out);
 }
 
-static void add_page(const char *json, const struct json_value *answer, struct buffer *out)
-{
-    (void)answer;
-    render_html(json, out);
-}
-
-static const struct command bandwidth_command = {
-    command_answer, {&traffic_question}, PART_TRAFFIC, false, "links", add_bandwidth, NULL};
-static const struct command memory_command = {command_answer, {&memory_question}, 0,   false,
-                                              "memory",       add_memory,         NULL};
+static const struct command bandwidth_command = {command_answer,
+                                                 {&traffic_question},
+                                                 PART_TRAFFIC,
+                                                 .table = "links",
+                                                 .add_text_with_report = add_bandwidth};
+static const struct command memory_command = {
+    command_answer, {&memory_question}, .table = "memory", .add_text = memory_add_text};
 static const struct command report_command = {
     command_answer,
     {&pace_question, &traffic_question, &top_question, &memory_question, &hang_question},
     PART_DESCRIPTION | PART_TRAFFIC | PART_FAILURE,
-    true,
-    "ranks",
-    add_report,
-    add_page};
+    .brief = true,
+    .table = "ranks",
+    .add_text_with_report = add_report};
 
 static const struct subcommand report_subcommand = SUBCOMMAND(
     "report", report_command, "Gives the verdict, and the main tables of all other commands",

@@ -1,15 +1,14 @@
 #include "collector/commands.h"
 
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "analysis/columns.h"
+#include "analysis/render_html.h"
 #include "analysis/render_json.h"
 #include "analysis/summary.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "merge/json/scan.h"
+#include "collector/delivery.h"
 #include "store/naming.h"
 
 #define PREFIX "clustertrace: "
@@ -86,59 +85,6 @@ static int check_result_file(const struct command_request *request, struct error
     return rc < 0 ? rc : file_check_writable(request->out, err);
 }
 
-static int deliver(const char *path, const struct buffer *result, struct error *err)
-{
-    if (result->failed)
-        return error_no_memory(err);
-    if (path)
-        return file_replace(path, result->data, result->size, 0600, err);
-    if (file_write_all(STDOUT_FILENO, result->data, result->size) < 0)
-        return error_system(err, "cannot write to standard output");
-    return 0;
-}
-
-static int add_csv(const char *key, const struct json_value *answer, struct buffer *out,
-                   struct error *err)
-{
-    const struct json_value *table = json_member(answer, key);
-    struct buffer keys = {0};
-
-    if (json_is(table, JSON_ARRAY) || json_is(table, JSON_NULL)) {
-        columns_add_csv(out, table);
-        return 0;
-    }
-    JSON_EACH (member, answer) {
-        if (member->type == JSON_ARRAY)
-            buffer_printf(&keys, "%s%.*s", keys.size ? ", " : "", (int)member->key_size,
-                          member->key);
-    }
-    error_format(err, "there is no table '%s'; --table takes %s", key, buffer_string(&keys));
-    buffer_free(&keys);
-    return -EINVAL;
-}
-
-/* Every other format is made from the JSON. */
-static int convert(const struct command *command, const struct command_request *request,
-                   const struct report *report, struct buffer *json, struct buffer *out,
-                   struct error *err)
-{
-    struct scan scan = {.recorded_depth = JSON_MAX_DEPTH};
-    int rc = 0;
-
-    if (!scan_buffer(&scan, json)) {
-        rc = error_no_memory(err);
-    } else if (request->format == FORMAT_CSV) {
-        rc = add_csv(request->table ? request->table : command->table, scan.values.items, out, err);
-    } else if (request->format == FORMAT_OWN) {
-        command->add_own(json->data, scan.values.items, out);
-    } else {
-        command->add_text(report, scan.values.items, out);
-        columns_add_lacks(out, scan.values.items);
-    }
-    free(scan.values.items);
-    return rc;
-}
-
 /* Text has them at its end, and JSON and HTML within. */
 static void warn_of_lacks(const struct report *report)
 {
@@ -148,7 +94,7 @@ static void warn_of_lacks(const struct report *report)
 
 int command_answer(const struct command *command, const struct command_request *request)
 {
-    struct buffer warnings = {0}, json = {0}, result = {0};
+    struct buffer warnings = {0}, json = {0};
     struct analysis_request analysis = request->analysis;
     struct report report = {0};
     struct error err;
@@ -160,19 +106,18 @@ int command_answer(const struct command *command, const struct command_request *
         summary_add_warnings(
             &report, &(struct summary_context){.store = store_among(&analysis.input)}, &warnings);
         file_write_all(STDERR_FILENO, warnings.data, warnings.size);
+        if (request->format == FORMAT_OWN && !command->add_own)
+            render_html_prepare(&report);
         render_json_answer(&report, command->parts, &json);
     }
-    if (rc == 0 && request->format != FORMAT_JSON)
-        rc = convert(command, request, &report, &json, &result, &err);
     if (rc == 0 && !command->brief && request->format >= FORMAT_CSV)
         warn_of_lacks(&report);
     if (rc == 0)
-        rc = deliver(request->out, request->format == FORMAT_JSON ? &json : &result, &err);
+        rc = delivery_write(command, request, &report, &json, &err);
     int status = rc < 0 ? command_fail(&report, &err) : EXIT_DONE;
 
     buffer_free(&warnings);
     buffer_free(&json);
-    buffer_free(&result);
     report_free(&report);
     return status;
 }

@@ -34,11 +34,14 @@ struct command {
     unsigned parts; /* enum report_part */
     bool brief;
     const char *table;
-    void (*add_text)(const struct report *report, const struct json_value *answer,
-                     struct buffer *out);
+    void (*add_text)(const struct json_value *answer, struct buffer *out);
 
-    /* For FORMAT_OWN. `json` is the text of the answer. */
-    void (*add_own)(const char *json, const struct json_value *answer, struct buffer *out);
+    /* In its place, for text that also shows what the JSON takes from the report. */
+    void (*add_text_with_report)(const struct report *report, const struct json_value *answer,
+                                 struct buffer *out);
+
+    /* For FORMAT_OWN, which without it is the HTML page. */
+    void (*add_own)(const struct json_value *answer, struct buffer *out);
 };
 
 int command_merge(const struct command *command, const struct command_request *request);

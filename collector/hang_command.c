@@ -15,15 +15,8 @@ const struct option_spec hang_options[] = {
     {0},
 };
 
-static void add_text(const struct report *report, const struct json_value *answer,
-                     struct buffer *out)
-{
-    (void)report;
-    hang_add_text(answer, out);
-}
-
 static const struct command hang_command = {
-    command_answer, {&hang_question}, PART_FAILURE, .table = "hangs", .add_text = add_text};
+    command_answer, {&hang_question}, PART_FAILURE, .table = "hangs", .add_text = hang_add_text};
 
 /* Of the stores with the default name, or that and a number, the one written last. */
 static struct path find_default_input(void)

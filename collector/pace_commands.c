@@ -27,42 +27,14 @@ const struct option_spec predict_options[] = {
     {0},
 };
 
-static void add_advice(const struct report *report, const struct json_value *answer,
-                       struct buffer *out)
-{
-    (void)report;
-    pace_add_advice(answer, out);
-}
-
-static void add_stragglers(const struct report *report, const struct json_value *answer,
-                           struct buffer *out)
-{
-    (void)report;
-    pace_add_stragglers(answer, out);
-}
-
-static void add_steps(const struct report *report, const struct json_value *answer,
-                      struct buffer *out)
-{
-    (void)report;
-    pace_add_steps(answer, out);
-}
-
-static void add_predictions(const struct report *report, const struct json_value *answer,
-                            struct buffer *out)
-{
-    (void)report;
-    pace_add_predictions(answer, out);
-}
-
 const struct command advise_command = {
-    command_answer, {&advise_question}, .table = "findings", .add_text = add_advice};
+    command_answer, {&advise_question}, .table = "findings", .add_text = pace_add_advice};
 const struct command stragglers_command = {
-    command_answer, {&stragglers_question}, .table = "stragglers", .add_text = add_stragglers};
+    command_answer, {&stragglers_question}, .table = "stragglers", .add_text = pace_add_stragglers};
 const struct command steps_command = {
-    command_answer, {&steps_question}, .table = "rank_steps", .add_text = add_steps};
+    command_answer, {&steps_question}, .table = "rank_steps", .add_text = pace_add_steps};
 const struct command predict_command = {command_answer,
-                                        {&traffic_question, &top_question, &predict_question},
+                                        {&flops_question, &predict_question},
                                         .brief = true,
                                         .table = "predictions",
-                                        .add_text = add_predictions};
+                                        .add_text = pace_add_predictions};

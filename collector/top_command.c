@@ -87,18 +87,5 @@ static int run(const struct command *command, const struct command_request *give
     return status;
 }
 
-static void add_text(const struct report *report, const struct json_value *answer,
-                     struct buffer *out)
-{
-    (void)report;
-    top_add_text(answer, out);
-}
-
-static void add_folded(const char *json, const struct json_value *answer, struct buffer *out)
-{
-    (void)json;
-    top_add_folded(answer, out);
-}
-
 const struct command top_command = {
-    run, {&top_question}, .table = "top", .add_text = add_text, .add_own = add_folded};
+    run, {&top_question}, .table = "top", .add_text = top_add_text, .add_own = top_add_folded};

@@ -64,7 +64,7 @@ static void add(struct adviser *adviser, struct finding finding)
 
 static void add_if_worth(struct adviser *adviser, struct finding finding)
 {
-    finding.start_ns = adviser->model->steps.items[adviser->model->typical_step].start_ns;
+    finding.start_ns = model_step(adviser->model, adviser->model->typical_step).start_ns;
     if (finding.saving_ns > adviser->model->step_ns / WORTH_DIVISOR)
         add(adviser, finding);
 }
@@ -81,36 +81,39 @@ static void weigh_fault(struct adviser *adviser, const struct change *only,
     finding->is_hidden = first_ns < last_ns / 2;
 }
 
-static const struct operation *slowest_between(const struct model *model, const struct link *link)
+/* Points the finding at the link's slowest transfer, if it has any. */
+static void locate_slowest(const struct model *model, const struct link *link,
+                           struct finding *finding)
 {
     const struct rank *ranks = model->report->trace.ranks.items;
-    const struct operation *slowest = NULL;
+    int64_t slowest_ns = -1;
+    struct joint joint;
 
-    for (const struct operation *each = model->operations.items;
-         each < ARRAY_END(model->operations); each++) {
-        const struct joint *joint = &model->joints.items[each->joint];
+    for (size_t at = 0; model_has_joint(model, at, &joint); at++) {
+        if (joint_is_collective(&joint) || ranks[joint.src].host != link->src ||
+            ranks[joint.dst].host != link->dst)
+            continue;
+        for (size_t i = 0; i < joint.count; i++) {
+            struct operation each = model_operation(model, joint.first + i);
 
-        if (!joint_is_collective(joint) && ranks[joint->src].host == link->src &&
-            ranks[joint->dst].host == link->dst &&
-            (!slowest || each->transfer_ns > slowest->transfer_ns))
-            slowest = each;
+            if (each.transfer_ns > slowest_ns) {
+                slowest_ns = each.transfer_ns;
+                finding->rank = each.rank;
+                finding->start_ns = each.ready_ns;
+            }
+        }
     }
-    return slowest;
 }
 
 static void advise_link(struct adviser *adviser, size_t number)
 {
     const struct report *report = adviser->model->report;
     const struct slow_place *place = &adviser->places.items[number];
-    const struct operation *slowest = slowest_between(adviser->model, place->slowest);
     struct change only = {.links = {adviser->mended.links[number]}}, all_but = adviser->mended;
     bool inward = place->direction == DIRECTION_IN, both = place->direction == DIRECTION_BOTH;
-    struct finding finding = {
-        .kind = "slow_link",
-        .rank = slowest ? slowest->rank : UNKNOWN,
-        .start_ns = slowest ? slowest->ready_ns : UNKNOWN,
-    };
+    struct finding finding = {.kind = "slow_link", .rank = UNKNOWN, .start_ns = UNKNOWN};
 
+    locate_slowest(adviser->model, place->slowest, &finding);
     all_but.links[number].speed = 0;
     weigh_fault(adviser, &only, &all_but, &finding);
     finding.evidence =
@@ -210,7 +213,7 @@ static void advise_moving(struct adviser *adviser)
                 (long long)moving->last, (long long)moving->of,
                 (long long)adviser->stragglers->moving_ranks,
                 text_duration((double)moving->cost_ns).text),
-            MIN(moving->cost_ns / (int64_t)adviser->model->steps.count, adviser->model->step_ns),
+            MIN(moving->cost_ns / (int64_t)adviser->model->steps->count, adviser->model->step_ns),
             .rank = moving->rank, .start_ns = moving->start_ns});
 }
 
@@ -243,14 +246,10 @@ static int64_t saving_without(struct adviser *adviser, unsigned transfers)
 static void advise_transfers(struct adviser *adviser)
 {
     const struct model *model = adviser->model;
-    double small = 0, ranks = 0, steps = (double)model->steps.count;
+    double small = (double)model->small_operations, ranks = 0, steps = (double)model->steps->count;
     int64_t rank, compute_ns = mean_part(model, PART_COMPUTE, &rank);
     int64_t exposed_ns = mean_part(model, PART_EXPOSED, &rank);
 
-    for (const struct joint *joint = model->joints.items; joint < ARRAY_END(model->joints);
-         joint++) {
-        small += joint->op != OP_GET && joint_is_small(joint) ? joint->count : 0;
-    }
     for (size_t i = 0; i < model->rank_count; i++)
         ranks += model->ranks[i].active;
     small /= fmax(ranks, 1) * steps;
@@ -268,7 +267,7 @@ static void advise_transfers(struct adviser *adviser)
                 saving_without(adviser, FREE_SMALL), .rank = UNKNOWN});
     /* Without partners there is nothing to replay. */
     int64_t fetcher,
-        hidden_ns = model->joints.count
+        hidden_ns = model->joints->count
                         ? saving_without(adviser, FREE_OTHERS | (many ? 0 : FREE_SMALL))
                         : exposed_ns - mean_part(model, PART_FETCH, &fetcher);
 
@@ -420,7 +419,7 @@ static void advise_throttling(struct adviser *adviser)
                 100 * (1 - worst->lost_speed)),
             worst->lost_speed > 0 ? llround(compute_ns * share * worst->lost_speed) : UNKNOWN,
             .rank = worst - model->ranks,
-            .start_ns = model->steps.items[model->typical_step].start_ns});
+            .start_ns = model_step(model, model->typical_step).start_ns});
 }
 
 static void advise_losses(struct adviser *adviser)
@@ -506,7 +505,7 @@ bool advice_answer(struct model *model, struct replay *replay, const struct stra
 
     adviser.failed =
         !adviser.late || !adviser.alone || !slow_places_find(model->report, &adviser.places);
-    if (!adviser.failed && model->steps.count) {
+    if (!adviser.failed && model->steps->count) {
         advise_faults(&adviser);
         advise_moving(&adviser);
         advise_transfers(&adviser);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "analysis/pace/stragglers.h"
+#include "base/median.h"
 #include "base/text.h"
 
 /* To explain a delay is to account for this share of it. */
@@ -17,16 +18,15 @@ const char *cause_name(enum cause cause)
     return names[cause];
 }
 
-static uint64_t range_key(size_t rank, uint32_t name)
-{
-    return (uint64_t)rank << 32 | name;
-}
-
 bool stragglers_add_range(struct stragglers *stragglers, const struct trace *trace,
                           const struct event *event)
 {
+    while (stragglers->ranges.count < trace->ranks.count) {
+        if (!ARRAY_PUSH(stragglers->ranges, (struct map){0}))
+            return false;
+    }
     struct map_slot *slot =
-        map_insert(&stragglers->ranges, range_key(trace_rank_of(trace, event), event->name));
+        map_insert(&stragglers->ranges.items[trace_rank_of(trace, event)], event->name);
 
     if (slot)
         slot->number =
@@ -41,47 +41,50 @@ struct comparison {
     double excess_ns[PART_COUNT];
 };
 
-static const struct rank_step *same_step(const struct rank_model *rank, size_t step)
+static int compare_steps(const void *left, const void *right)
 {
-    size_t low = 0, high = rank->steps.count;
+    return COMPARE(((const struct rank_step *)left)->step, *(const size_t *)right);
+}
 
-    while (low < high) {
-        size_t half = (low + high) / 2;
-
-        if (rank->steps.items[half].step < step)
-            low = half + 1;
-        else
-            high = half;
-    }
-    return low < rank->steps.count && rank->steps.items[low].step == step ? &rank->steps.items[low]
-                                                                          : NULL;
+/* A rank's part in one of the job's steps. `passed` is where the last search in its steps ended. */
+static bool find_same_step(const struct model *model, const struct rank_model *rank, size_t step,
+                           size_t *passed, struct rank_step *found)
+{
+    *passed = paged_count_up_to(model->rank_steps, rank->steps.first, rank->steps.count,
+                                *passed + 1, &step, compare_steps);
+    if (*passed)
+        *found = model_rank_step(model, rank, *passed - 1);
+    return *passed && found->step == step;
 }
 
 /* A rank that is late now and then is compared in the steps in which it works longer. */
 static void compare(const struct model *model, bool only_slow_steps, struct comparison *found)
 {
     const struct rank_model *rank = &model->ranks[found->rank];
+    size_t passed[MAX_PEERS] = {0};
 
     found->peer_count = stages_choose_peers(model, found->rank, found->peers);
-    for (const struct rank_step *own = rank->steps.items; own < ARRAY_END(rank->steps); own++) {
+    for (size_t at = rank->first_steady; at < rank->steps.count; at++) {
+        struct rank_step own = model_rank_step(model, rank, at), other;
         int64_t usual[PART_COUNT][MAX_PEERS];
         size_t count = 0;
 
-        for (size_t i = 0; i < found->peer_count && model_is_steady(model, own); i++) {
-            const struct rank_step *other = same_step(&model->ranks[found->peers[i]], own->step);
-
-            for (int part = 0; part < PART_COUNT && other; part++)
-                usual[part][count] =
-                    other->parts[part] + (part == PART_COMPUTE ? other->parts[PART_OVERLAP] : 0);
-            count += other != NULL;
+        for (size_t i = 0; i < found->peer_count; i++) {
+            if (!find_same_step(model, &model->ranks[found->peers[i]], own.step, &passed[i],
+                                &other))
+                continue;
+            other.parts[PART_COMPUTE] += other.parts[PART_OVERLAP];
+            for (int part = 0; part < PART_COUNT; part++)
+                usual[part][count] = other.parts[part];
+            count++;
         }
         if (!count ||
-            (only_slow_steps && own->parts[PART_WORK] <= median_of(usual[PART_WORK], count)))
+            (only_slow_steps && own.parts[PART_WORK] <= median_of(usual[PART_WORK], count)))
             continue;
         found->steps++;
-        found->excess_ns[PART_COMPUTE] += (double)own->parts[PART_OVERLAP];
+        found->excess_ns[PART_COMPUTE] += (double)own.parts[PART_OVERLAP];
         for (int part = 0; part < PART_COUNT; part++)
-            found->excess_ns[part] += (double)(own->parts[part] - median_of(usual[part], count));
+            found->excess_ns[part] += (double)(own.parts[part] - median_of(usual[part], count));
     }
 }
 
@@ -92,16 +95,17 @@ static uint32_t find_range(const struct stragglers *stragglers, const struct tra
     int64_t least_ns = INT64_MAX;
     uint32_t best = 0;
 
-    MAP_EACH (slot, &stragglers->ranges) {
+    if (!stragglers->ranges.count)
+        return 0;
+    MAP_EACH (slot, &stragglers->ranges.items[found->rank]) {
         uint32_t name = (uint32_t)slot->key;
         int64_t usual[MAX_PEERS], own_ns = (int64_t)slot->number;
 
-        if (slot->key >> 32 != found->rank ||
-            (double)own_ns < EXPLAINS * found->excess_ns[PART_WORK])
+        if ((double)own_ns < EXPLAINS * found->excess_ns[PART_WORK])
             continue;
         for (size_t i = 0; i < found->peer_count; i++) {
             const struct map_slot *other =
-                map_find(&stragglers->ranges, range_key(found->peers[i], name));
+                map_find(&stragglers->ranges.items[found->peers[i]], name);
             usual[i] = other ? (int64_t)other->number : 0;
         }
         double more_ns = (double)(own_ns - median_of(usual, found->peer_count));
@@ -154,44 +158,51 @@ static enum cause describe_work(const struct stragglers *stragglers, const struc
     return CAUSE_HOST;
 }
 
-/* The latest operation that held a rank up before it began `arrival`, since the group last met. */
-static const struct operation *held_up_by(const struct model *model,
-                                          const struct operation *arrival, uint64_t group)
+/* Moves on to the latest operation that held the rank up before it began this one, since the group
+ * last met. False if there is none. */
+static bool find_holder(const struct model *model, struct beginning *arrival, uint64_t group)
 {
-    const struct rank_model *rank = &model->ranks[arrival->rank];
+    const struct rank_model *rank = &model->ranks[arrival->operation.rank];
 
-    for (size_t at = arrival->begin; at--;) {
-        if (rank->points.items[at].kind != POINT_END)
+    for (size_t at = arrival->point; at--;) {
+        struct point point = model_point(model, rank, at);
+
+        if (!point_is_end(&point))
             continue;
-        const struct operation *before = &model->operations.items[rank->points.items[at].index];
-        const struct joint *joint = &model->joints.items[before->joint];
+        struct joint joint = model_joint(model, model_operation(model, point.index).joint);
 
-        if (joint_is_collective(joint) && joint->group == group)
-            return NULL;
-        if (path_cause_of(model, before))
-            return path_cause_of(model, before);
+        if (joint_is_collective(&joint) && joint.group == group)
+            return false;
+        int64_t cause = path_cause_of(model, &point);
+
+        if (cause >= 0) {
+            *arrival = path_beginning_of(model, (size_t)cause, at);
+            return true;
+        }
     }
-    return NULL;
+    return false;
 }
 
 /* Follows the waits back, to the rank among them whose own work is most in excess. */
-static bool follow_chain(const struct model *model, const struct operation *arrival,
-                         struct straggler *straggler, struct buffer *detail)
+static bool follow_chain(const struct model *model, size_t operation, struct straggler *straggler,
+                         struct buffer *detail)
 {
-    double most_ns = EXPLAINS * (double)straggler->cost_ns / (double)model->steps.count;
+    struct beginning arrival = path_beginning_of(model, operation, 0);
+    double most_ns = EXPLAINS * (double)straggler->cost_ns / (double)model->steps->count;
     uint32_t named[MAX_NAMED_LINKS];
     size_t length = 0, links = 0;
 
-    for (size_t hops = 0;
-         hops < MAX_CHAIN && (arrival = held_up_by(model, arrival, straggler->group)); hops++) {
-        double excess_ns = (double)excess_work_ns(&model->ranks[arrival->rank]);
+    for (size_t hops = 0; hops < MAX_CHAIN && find_holder(model, &arrival, straggler->group);
+         hops++) {
+        uint32_t rank = arrival.operation.rank;
+        double excess_ns = (double)excess_work_ns(&model->ranks[rank]);
 
         if (links < MAX_NAMED_LINKS)
-            named[links] = arrival->rank;
+            named[links] = rank;
         links++;
-        if (excess_ns > most_ns && arrival->rank != straggler->rank) {
+        if (excess_ns > most_ns && rank != straggler->rank) {
             most_ns = excess_ns;
-            straggler->first_cause = arrival->rank;
+            straggler->first_cause = rank;
             length = links;
         }
     }
@@ -205,13 +216,13 @@ static bool follow_chain(const struct model *model, const struct operation *arri
     return true;
 }
 
-bool cause_find(const struct stragglers *stragglers, struct model *model,
-                const struct operation *arrival, struct straggler *straggler)
+bool cause_find(const struct stragglers *stragglers, struct model *model, int64_t arrival,
+                struct straggler *straggler)
 {
     struct comparison found = {.rank = straggler->rank};
     struct buffer detail = {0};
     double enough_ns = EXPLAINS * (double)straggler->cost_ns * (double)model_steady_steps(model) /
-                       (double)model->steps.count;
+                       (double)model->steps->count;
 
     compare(model, straggler->moving, &found);
     straggler->first_cause = straggler->rank;
@@ -220,7 +231,7 @@ bool cause_find(const struct stragglers *stragglers, struct model *model,
     if (found.excess_ns[PART_WORK] >= fmin(enough_ns, 0.05 * (double)straggler->span_ns) &&
         found.steps) {
         straggler->cause = describe_work(stragglers, model, &found, &detail);
-    } else if (arrival && follow_chain(model, arrival, straggler, &detail)) {
+    } else if (arrival >= 0 && follow_chain(model, (size_t)arrival, straggler, &detail)) {
         straggler->cause = CAUSE_WAITING;
     } else if (found.excess_ns[PART_EXPOSED] >= enough_ns && found.steps) {
         straggler->cause = CAUSE_TRANSFERS;

@@ -1,34 +1,49 @@
-/* The operations and joints of the model, and their order on each rank. */
-#include <stdlib.h>
-
+/* The operations and joints of the model. */
 #include "analysis/pace/model.h"
 #include "base/hash.h"
 
-static int compare_numbers(const void *left, const void *right)
-{
-    return COMPARE(*(const int64_t *)left, *(const int64_t *)right);
-}
-
-int64_t median_of(int64_t *values, size_t count)
-{
-    array_sort(values, count, sizeof(*values), compare_numbers);
-    return count ? values[(count - 1) / 2] : 0;
-}
+/* Sizes may never repeat. The matcher delivers one channel after another, so that when this many
+ * kinds are known, few of them will come again. */
+#define MAX_REMEMBERED_KINDS (1 << 17)
 
 static bool add_operation(struct model *model, const struct joint *joint,
                           struct operation operation)
 {
-    uint64_t what = hash_pair(hash_pair(joint->op, joint->group), (uint64_t)joint->bytes);
-    uint64_t where = hash_pair((uint64_t)joint->src << 32 | joint->dst,
-                               op_holds_all(joint->op) ? 0 : operation.rank);
-    struct map_slot *kind = map_insert(&model->kinds, hash_pair(what, where));
+    uint64_t parts[] = {joint->op, joint->group, (uint64_t)joint->bytes,
+                        (uint64_t)joint->src << 32 | joint->dst,
+                        op_holds_all(joint->op) ? 0 : operation.rank};
+    struct map_slot *kind = map_insert(&model->kind_by_key, hash_bytes(parts, sizeof(parts)));
 
     if (!kind)
         return false;
-    kind->number = kind->number ? kind->number : model->kinds.count;
+    kind->number = kind->number ? kind->number : ++model->kind_count;
     operation.kind = (uint32_t)kind->number - 1;
-    operation.joint = (uint32_t)model->joints.count;
-    return ARRAY_PUSH(model->operations, operation);
+    operation.joint = (uint32_t)model->joints->count;
+    PAGED_PUSH(model->operations, struct operation, operation);
+    if (joint_is_collective(joint)) {
+        model->first_collective_ns = MIN(model->first_collective_ns, operation.start_ns);
+        model->last_collective_ns = MAX(model->last_collective_ns, operation.end_ns);
+    }
+    return true;
+}
+
+/* After its operations. */
+static bool add_joint(struct model *model, const struct joint *joint)
+{
+    PAGED_PUSH(model->joints, struct joint, *joint);
+    model->small_operations += joint->op != OP_GET && joint_is_small(joint) ? joint->count : 0;
+    if (model->kind_by_key.count >= MAX_REMEMBERED_KINDS)
+        map_clear(&model->kind_by_key);
+    return ARRAY_RESERVE(model->members, joint->count);
+}
+
+static int check(const struct model *model, bool ok, struct error *err)
+{
+    if (model->operations->count > UINT32_MAX)
+        return error_set(err, -EOVERFLOW,
+                         "the trace has over %u ends of transfers; select a part with --steps",
+                         UINT32_MAX);
+    return ok ? pager_check(&model->pager, err) : error_no_memory(err);
 }
 
 static struct operation operation_of(const struct trace *trace, const struct event *event)
@@ -55,7 +70,7 @@ static bool add_message(struct model *model, const struct match *match)
     struct operation receive = operation_of(&model->report->trace, &match->members[in_order].event);
     struct joint joint = {
         .bytes = fields_has(&out->fields, FIELD_BYTES) ? event_bytes(out) : UNKNOWN,
-        .first = (uint32_t)model->operations.count,
+        .first = (uint32_t)model->operations->count,
         .count = 2,
         .src = send.rank,
         .dst = receive.rank,
@@ -68,8 +83,7 @@ static bool add_message(struct model *model, const struct match *match)
         (send.ready_ns > send.start_ns || joint.bytes > LARGE_TRANSFER_BYTES))
         send.needs = 2;
     return add_operation(model, &joint, sent_first ? send : receive) &&
-           add_operation(model, &joint, sent_first ? receive : send) &&
-           ARRAY_PUSH(model->joints, joint);
+           add_operation(model, &joint, sent_first ? receive : send) && add_joint(model, &joint);
 }
 
 static uint32_t count_begun(const struct match *match, int64_t time_ns)
@@ -93,7 +107,7 @@ static bool add_collective(struct model *model, const struct match *match)
     struct joint joint = {
         .group = (uint64_t)fields_get(&first->fields, FIELD_GROUP, 0),
         .bytes = event_op(first) == OP_BARRIER ? 0 : UNKNOWN,
-        .first = (uint32_t)model->operations.count,
+        .first = (uint32_t)model->operations->count,
         .count = (uint32_t)match->count,
         .op = event_op(first),
     };
@@ -116,28 +130,29 @@ static bool add_collective(struct model *model, const struct match *match)
         if (!add_operation(model, &joint, operation))
             return false;
     }
-    return ARRAY_PUSH(model->joints, joint);
+    return add_joint(model, &joint);
 }
 
-bool graph_add_match(struct model *model, const struct match *match)
+int graph_add_match(struct model *model, const struct match *match, struct error *err)
 {
     if (match->count < 2 || (match->kind != MATCH_MESSAGE && match->kind != MATCH_COLLECTIVE))
-        return true;
+        return 0;
     for (size_t i = 0; i < match->count; i++) {
         const struct fields *fields = &match->members[i].event.fields;
 
         if (!fields_has(fields, FIELD_WAIT_NS) || fields_has(fields, FIELD_UNFINISHED))
-            return true;
+            return 0;
     }
-    return match->kind == MATCH_MESSAGE ? add_message(model, match) : add_collective(model, match);
+    return check(model, (match->kind == MATCH_MESSAGE ? add_message : add_collective)(model, match),
+                 err);
 }
 
-bool graph_add_access(struct model *model, const struct transfer *transfer)
+int graph_add_access(struct model *model, const struct transfer *transfer, struct error *err)
 {
     int64_t took_ns = transfer->end_ns - transfer->ready_ns;
     struct joint joint = {
         .bytes = transfer->bytes,
-        .first = (uint32_t)model->operations.count,
+        .first = (uint32_t)model->operations->count,
         .count = 1,
         .src = transfer->src,
         .dst = transfer->dst,
@@ -152,63 +167,5 @@ bool graph_add_access(struct model *model, const struct transfer *transfer)
         .noticed_late = transfer->slack_ns != 0,
     };
 
-    return add_operation(model, &joint, operation) && ARRAY_PUSH(model->joints, joint);
-}
-
-static int compare_points(const void *left, const void *right)
-{
-    const struct point *a = left, *b = right;
-
-    if (a->time_ns != b->time_ns)
-        return COMPARE(a->time_ns, b->time_ns);
-    return a->kind != b->kind ? COMPARE(a->kind, b->kind) : COMPARE(a->index, b->index);
-}
-
-static bool add_point(struct rank_model *rank, enum point_kind kind, int64_t time_ns, size_t index)
-{
-    return ARRAY_PUSH(rank->points,
-                      (struct point){.time_ns = time_ns, .index = (uint32_t)index, .kind = kind});
-}
-
-bool graph_place_points(struct model *model)
-{
-    bool ok = true;
-
-    for (size_t i = 0; i < model->operations.count && ok; i++) {
-        const struct operation *each = &model->operations.items[i];
-        enum point_kind end = each->end_ns > each->start_ns ? POINT_END : POINT_INSTANT_END;
-
-        ok = add_point(&model->ranks[each->rank], POINT_BEGIN, each->start_ns, i) &&
-             add_point(&model->ranks[each->rank], end, each->end_ns, i);
-    }
-    for (struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count; rank++) {
-        for (size_t i = 0; i < rank->steps.count && ok; i++)
-            ok = add_point(rank, POINT_STEP_BEGIN, rank->steps.items[i].start_ns, i) &&
-                 add_point(rank, POINT_STEP_END, rank->steps.items[i].end_ns, i);
-        ARRAY_SORT(rank->points, compare_points);
-        for (size_t i = 0; i < rank->points.count; i++) {
-            struct point *point = &rank->points.items[i];
-
-            point->kind = point->kind == POINT_INSTANT_END ? POINT_END : point->kind;
-            if (point->kind == POINT_BEGIN)
-                model->operations.items[point->index].begin = (uint32_t)i;
-        }
-    }
-    return ok;
-}
-
-void model_free(struct model *model)
-{
-    for (size_t i = 0; model->ranks && i < model->rank_count; i++) {
-        free(model->ranks[i].steps.items);
-        free(model->ranks[i].points.items);
-        free(model->ranks[i].begins.items);
-    }
-    free(model->ranks);
-    free(model->operations.items);
-    free(model->joints.items);
-    free(model->steps.items);
-    free(model->by_stage.items);
-    free(model->path.items);
-    map_free(&model->kinds);
+    return check(model, add_operation(model, &joint, operation) && add_joint(model, &joint), err);
 }

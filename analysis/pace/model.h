@@ -1,10 +1,13 @@
 /* What sets a job's pace: its ranks' steps, and the operations that tie ranks to each other. The
  * files of this folder fill it in, in the order of the functions below. docs/diagnosis.md has the
- * method. */
+ * method.
+ *
+ * Whatever grows with the events is in paged arrays, so items are passed by value. */
 #ifndef ANALYSIS_PACE_MODEL_H
 #define ANALYSIS_PACE_MODEL_H
 
 #include "analysis/report.h"
+#include "merge/paged.h"
 
 /* Latency decides how long a transfer of up to this takes. */
 #define SMALL_TRANSFER_BYTES 16384
@@ -14,11 +17,10 @@ struct operation {
     int64_t start_ns, ready_ns, end_ns;
     int64_t transfer_ns; /* without waiting and slack */
     uint32_t rank, joint;
-    uint32_t kind;  /* operations of a kind are expected to take equally long */
-    uint32_t needs; /* it cannot end before this many of the joint's first members have begun */
-    uint32_t begin; /* among its rank's points */
-    bool noticed_late;
-    bool hidden; /* its rank was computing when it ended */
+    uint32_t kind; /* operations of a kind are expected to take equally long */
+    uint32_t
+        needs : 31; /* it cannot end before this many of the joint's first members have begun */
+    uint32_t noticed_late : 1;
 };
 
 /* A message, a collective, a get or a put. */
@@ -41,10 +43,15 @@ enum point_kind {
 
 struct point {
     int64_t time_ns;
-    int64_t work_ns;    /* so far: all time in which no operation held the rank up */
-    int64_t compute_ns; /* so far */
+    int64_t work_ns;    /* since the one before: all time in which no operation held the rank up */
+    int64_t compute_ns; /* likewise */
     uint32_t index;     /* of an operation, or among the rank's steps */
-    enum point_kind kind;
+    uint32_t place;     /* of the operation in its joint */
+    uint32_t operation_kind;
+    uint32_t
+        members : 28;    /* at a beginning all of the joint's, and at an end those that it needs */
+    uint32_t kind : 3;   /* enum point_kind */
+    uint32_t hidden : 1; /* at an end: its rank was computing */
 };
 
 enum part {
@@ -67,16 +74,23 @@ enum part {
 };
 
 struct rank_step {
-    int64_t number; /* or STEP_UNNUMBERED, until steps_find() */
+    int64_t number;
     int64_t start_ns, end_ns;
     size_t step; /* among the model's */
     int64_t parts[PART_COUNT];
 };
 
+/* A rank's part of one of the model's arrays. */
+struct extent {
+    size_t first, count;
+};
+
 struct rank_model {
-    ARRAY(struct rank_step) steps;
-    ARRAY(struct point) points;
-    ARRAY(int64_t) begins; /* the work so far at the start of each operation */
+    struct extent steps, points;
+    size_t first_work, operations; /* it has one work more than operations */
+    size_t first_steady;           /* among its steps */
+    size_t steps_begun;            /* at the time last asked for */
+    bool has_numbered_steps;
     int64_t first_ns, last_ns;
     bool active, has_kernels, has_host_operations;
     int stage;
@@ -102,7 +116,8 @@ struct job_step {
 struct stretch {
     uint32_t rank;
     int64_t start_ns, end_ns;
-    const struct joint *joint; /* whose transfer it is, or NULL for the rank's own work */
+    enum op op;    /* whose transfer it is, or OP_NONE for the rank's own work */
+    int64_t bytes; /* or UNKNOWN */
 };
 
 struct staged_rank {
@@ -112,36 +127,119 @@ struct staged_rank {
 
 struct model {
     struct report *report;
+    struct pager pager;
     struct rank_model *ranks;
     size_t rank_count;
-    ARRAY(struct operation) operations;
-    ARRAY(struct joint) joints;
-    struct map kinds;
 
-    ARRAY(struct job_step) steps;
+    struct paged *operations, *joints; /* in the order of the matcher */
+    ARRAY(struct operation) members;   /* of one joint */
+    struct map kind_by_key;
+    size_t kind_count;
+    int64_t small_operations;                        /* but for gets */
+    int64_t first_collective_ns, last_collective_ns; /* the latter is -1 without any */
+
+    struct sorter *ranges; /* that may be steps, until those are found */
+
+    /* These are by rank, and then by time. */
+    struct paged *rank_steps, *points;
+    struct paged *works; /* int64_t: a rank's work before each operation, and after the last */
+
+    struct paged *steps;     /* the job's */
     const char *step_source; /* NULL if the whole trace stands for one step */
     size_t first_steady, typical_step;
     int64_t step_ns; /* the mean of the steady steps */
 
     int stage_count;                    /* 1 unless the job is a pipeline */
     ARRAY(struct staged_rank) by_stage; /* the active ranks */
-    ARRAY(struct stretch) path;         /* through the typical step */
+    struct paged *path;                 /* stretches, backward through the typical step */
 };
+
+/* Shares of the memory for sorting. While the input is read and matched, they add up to
+ * QUESTION_PERCENT. Afterwards they also have what the reader has left. */
+#define PACE_SPANS_PERCENT 6
+#define PACE_SORT_PERCENT 4 /* of any one sort after the matching */
+#define PACE_SMALL_PERCENT 1
 
 /* Functions that return bool give false when out of memory. */
 
-bool graph_add_match(struct model *model, const struct match *match);
-bool graph_add_access(struct model *model, const struct transfer *transfer);
+/* Free the model even if this fails. */
+bool model_init(struct model *model, struct report *report, const struct sort_budget *budget);
+void model_free(struct model *model);
 
-/* From the ranges among each rank's steps, which it sorts out; or else from the collectives. */
-bool steps_find(struct model *model);
+/* For a range that is named like a step. `number` may be STEP_UNNUMBERED. */
+int steps_add_range(struct model *model, uint32_t rank, int64_t number, int64_t start_ns,
+                    int64_t end_ns, struct error *err);
 
-bool graph_place_points(struct model *model);
+int graph_add_match(struct model *model, const struct match *match, struct error *err);
+int graph_add_access(struct model *model, const struct transfer *transfer, struct error *err);
 
-/* Once the ranks' steps have their parts. */
-bool steps_sum_up(struct model *model);
+/* From the ranges, which it sorts out; or else from the collectives. */
+int steps_find(struct model *model, struct error *err);
+
+/* Adds a range for each round of the collectives that repeat. */
+int rounds_find(struct model *model, struct error *err);
+
+/* Once the sweep has given the ranks their points, and their steps their parts. */
+int steps_sum_up(struct model *model, struct error *err);
 bool stages_find(struct model *model);
 bool path_find(struct model *model);
+
+/* The model's items. */
+
+static inline struct operation model_operation(const struct model *model, size_t index)
+{
+    return *(const struct operation *)paged_get(model->operations, index);
+}
+
+static inline struct joint model_joint(const struct model *model, size_t index)
+{
+    return *(const struct joint *)paged_get(model->joints, index);
+}
+
+/* For walking over the joints. False after the last, and after a failure. */
+static inline bool model_has_joint(const struct model *model, size_t index, struct joint *joint)
+{
+    if (index >= model->joints->count)
+        return false;
+    *joint = model_joint(model, index);
+    return !model->pager.failure;
+}
+
+/* The joint's operations, until the next call. */
+const struct operation *model_members(const struct model *model, const struct joint *joint);
+
+static inline struct point model_point(const struct model *model, const struct rank_model *rank,
+                                       size_t index)
+{
+    return *(const struct point *)paged_get(model->points, rank->points.first + index);
+}
+
+static inline struct rank_step model_rank_step(const struct model *model,
+                                               const struct rank_model *rank, size_t index)
+{
+    return *(const struct rank_step *)paged_get(model->rank_steps, rank->steps.first + index);
+}
+
+static inline struct job_step model_step(const struct model *model, size_t index)
+{
+    return *(const struct job_step *)paged_get(model->steps, index);
+}
+
+static inline bool point_is_end(const struct point *point)
+{
+    return point->kind == POINT_END || point->kind == POINT_INSTANT_END;
+}
+
+/* A rank's points are in the order of their times, and then of this. */
+static inline uint64_t point_order(const struct point *point)
+{
+    return (uint64_t)point->kind << 32 | point->index;
+}
+
+static inline bool point_precedes(const struct point *a, const struct point *b)
+{
+    return a->time_ns != b->time_ns ? a->time_ns < b->time_ns : point_order(a) < point_order(b);
+}
 
 static inline bool joint_is_collective(const struct joint *joint)
 {
@@ -153,18 +251,16 @@ static inline bool joint_is_small(const struct joint *joint)
     return joint->bytes != UNKNOWN && joint->bytes <= SMALL_TRANSFER_BYTES;
 }
 
-static inline bool model_is_steady(const struct model *model, const struct rank_step *step)
-{
-    return step->step >= model->first_steady;
-}
-
 static inline size_t model_steady_steps(const struct model *model)
 {
-    return model->steps.count - model->first_steady;
+    return model->steps->count - model->first_steady;
 }
 
-/* The one of the rank's steps that had begun last by then, or NULL. */
-struct rank_step *steps_at(const struct rank_model *rank, int64_t time_ns);
+/* How many of the rank's steps had begun by then. */
+size_t steps_begun_by(const struct model *model, size_t rank, int64_t time_ns);
+
+/* A stage's active ranks, among by_stage. */
+struct extent stages_extent(const struct model *model, int stage);
 
 /* Whether two ranks do the same work, so that one can be measured against the other. */
 bool stages_are_peers(const struct model *model, size_t rank, size_t other);
@@ -174,12 +270,16 @@ bool stages_are_peers(const struct model *model, size_t rank, size_t other);
 /* Up to MAX_PEERS of a rank's peers, spread over all of them. Returns how many. */
 size_t stages_choose_peers(const struct model *model, size_t rank, size_t peers[MAX_PEERS]);
 
-/* The operation of another rank whose start this one waited for, or NULL. */
-const struct operation *path_cause_of(const struct model *model, const struct operation *operation);
+/* An operation, and where its beginning lies among its rank's points. */
+struct beginning {
+    struct operation operation;
+    size_t point;
+};
 
-/* Sorts them, and takes the lower of two in the middle. 0 if there are none. */
-int64_t median_of(int64_t *values, size_t count);
+/* `near` is a guess of that point. */
+struct beginning path_beginning_of(const struct model *model, size_t operation, size_t near);
 
-void model_free(struct model *model);
+/* The operation of another rank whose start was awaited until this end, or -1. */
+int64_t path_cause_of(const struct model *model, const struct point *end);
 
 #endif

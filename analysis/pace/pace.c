@@ -3,26 +3,36 @@
 #include <stdlib.h>
 
 #include "analysis/analyse.h"
+#include "analysis/baseline.h"
 #include "analysis/pace/advice.h"
 #include "analysis/pace/power.h"
 #include "analysis/pace/predict.h"
+#include "analysis/pace/spans.h"
 #include "analysis/pace/sweep.h"
 #include "analysis/pace/tables.h"
 #include "base/text.h"
 #include "merge/step.h"
 
+/* What a name says of a slice, so that it is read once and not for each. */
+enum {
+    NAME_IS_READ = 1,
+    NAME_MAY_BE_STEP = 2,
+    NAME_LOADS_DATA = 4,
+};
+
 struct pace {
     const struct pace_request *request;
     struct model model;
+    ARRAY(uint8_t) names; /* by id */
     struct sorter *spans;
     struct power_samples samples;
     struct stragglers stragglers;
     struct replay *replay;
 };
 
-static int checked(bool ok, struct error *err)
+static int checked(const struct pace *pace, bool ok, struct error *err)
 {
-    return ok ? 0 : error_no_memory(err);
+    return ok ? pager_check(&pace->model.pager, err) : error_no_memory(err);
 }
 
 static void destroy(void *state)
@@ -31,7 +41,8 @@ static void destroy(void *state)
 
     replay_destroy(pace->replay);
     stragglers_free(&pace->stragglers);
-    free(pace->samples.items);
+    free(pace->names.items);
+    sorter_destroy(pace->samples.sorter);
     sorter_destroy(pace->spans);
     model_free(&pace->model);
     free(pace);
@@ -45,17 +56,41 @@ static int create(const struct analysis_request *request, struct report *report,
     if (!pace)
         return error_no_memory(err);
     pace->request = &request->pace;
-    pace->model = (struct model){.report = report, .rank_count = report->trace.ranks.count};
-    pace->model.ranks = calloc(pace->model.rank_count + 1, sizeof(*pace->model.ranks));
-    pace->spans = sorter_create(budget, QUESTION_PERCENT);
-    if (!pace->model.ranks || !pace->spans) {
+    pace->spans = sorter_create(budget, PACE_SPANS_PERCENT);
+    pace->samples.sorter = sorter_create(budget, PACE_SMALL_PERCENT);
+    if (!model_init(&pace->model, report, budget) || !pace->spans || !pace->samples.sorter) {
         destroy(pace);
         return error_no_memory(err);
     }
-    for (size_t i = 0; i < pace->model.rank_count; i++)
-        pace->model.ranks[i] = (struct rank_model){.first_ns = EVENT_MAX_NS, .device = -1};
     *state = pace;
     return 0;
+}
+
+static int create_predictor(const struct analysis_request *request, struct report *report,
+                            const struct sort_budget *budget, void **state, struct error *err)
+{
+    struct baseline baseline = {0};
+    int rc =
+        request->traffic.baseline ? baseline_read(request->traffic.baseline, &baseline, err) : 0;
+
+    report->baseline_bytes_per_s = baseline.peak_bytes_per_s;
+    baseline_free(&baseline);
+    return rc < 0 ? rc : create(request, report, budget, state, err);
+}
+
+/* 0 when out of memory. */
+static unsigned read_name(struct pace *pace, uint32_t id)
+{
+    while (id >= pace->names.count) {
+        const char *name = trace_name(&pace->model.report->trace, pace->names.count);
+        bool may_be_step = pace->request->step ? text_after(name, pace->request->step) != NULL
+                                               : step_name_number(name) != STEP_NONE;
+
+        if (!ARRAY_PUSH(pace->names, NAME_IS_READ | (may_be_step ? NAME_MAY_BE_STEP : 0) |
+                                         (spans_load_data(name) ? NAME_LOADS_DATA : 0)))
+            return 0;
+    }
+    return pace->names.items[id];
 }
 
 /* As step_of(), but by the name that the user gave, if any. */
@@ -77,29 +112,39 @@ static int64_t step_number(const struct pace *pace, const struct event *event)
     return number >= 0 && !*rest ? number : STEP_NONE;
 }
 
-static int on_event(void *state, const struct event *event, struct error *err)
+static int take_slice(struct pace *pace, const struct event *event, struct error *err)
 {
-    struct pace *pace = state;
     const struct trace *trace = &pace->model.report->trace;
-    bool ok = power_add(&pace->samples, &pace->model, event);
+    unsigned name = read_name(pace, event->name);
+    int64_t step = name & NAME_MAY_BE_STEP || fields_has(&event->fields, FIELD_STEP)
+                       ? step_number(pace, event)
+                       : STEP_NONE;
 
-    if (event->shape != SHAPE_SLICE || !event_is_counted(event) ||
-        fields_has(&event->fields, FIELD_DERIVED))
-        return checked(ok, err);
-    struct rank_step step = {
-        .number = step_number(pace, event), .start_ns = event->start_ns, .end_ns = event->end_ns};
-
-    if (step.number != STEP_NONE) {
+    if (!name)
+        return error_no_memory(err);
+    if (step != STEP_NONE) {
         struct rank_model *rank = &pace->model.ranks[trace_rank_of(trace, event)];
 
         rank->first_ns = MIN(rank->first_ns, event->start_ns);
         rank->last_ns = MAX(rank->last_ns, event->end_ns);
-        return checked(ok && ARRAY_PUSH(rank->steps, step), err);
+        return steps_add_range(&pace->model, trace_rank_of(trace, event), step, event->start_ns,
+                               event->end_ns, err);
     }
     if ((event->category == CATEGORY_USER_ANNOTATION || event->category == CATEGORY_CPU_OP) &&
-        !event_communicates(event))
-        ok = ok && stragglers_add_range(&pace->stragglers, trace, event);
-    return ok ? sweep_add_event(pace->spans, &pace->model, event, err) : error_no_memory(err);
+        !event_communicates(event) && !stragglers_add_range(&pace->stragglers, trace, event))
+        return error_no_memory(err);
+    return spans_add_event(pace->spans, &pace->model, event, name & NAME_LOADS_DATA, err);
+}
+
+static int on_event(void *state, const struct event *event, struct error *err)
+{
+    struct pace *pace = state;
+    int rc = power_add(&pace->samples, &pace->model, event, err);
+
+    if (rc < 0 || event->shape != SHAPE_SLICE || !event_is_counted(event) ||
+        fields_has(&event->fields, FIELD_DERIVED))
+        return rc;
+    return take_slice(pace, event, err);
 }
 
 static int on_match(void *state, const struct match *match, struct error *err)
@@ -107,22 +152,23 @@ static int on_match(void *state, const struct match *match, struct error *err)
     struct pace *pace = state;
 
     if (match->kind == MATCH_LAUNCH)
-        return sweep_add_launch(pace->spans, &pace->model, match, err);
-    return checked(graph_add_match(&pace->model, match), err);
+        return spans_add_launch(pace->spans, &pace->model, match, err);
+    return graph_add_match(&pace->model, match, err);
 }
 
 static int on_transfer(void *state, const struct transfer *transfer, struct error *err)
 {
     struct pace *pace = state;
 
-    return checked(transfer->op == OP_SEND || graph_add_access(&pace->model, transfer), err);
+    return transfer->op == OP_SEND ? 0 : graph_add_access(&pace->model, transfer, err);
 }
 
 static int build(struct pace *pace, struct error *err)
 {
     struct model *model = &pace->model;
-    int rc = checked(steps_find(model) && graph_place_points(model), err);
+    int rc = steps_find(model, err);
 
+    map_free(&model->kind_by_key);
     if (rc == 0 && pace->request->step &&
         (!model->step_source || strcmp(model->step_source, "ranges") != 0))
         return error_set(
@@ -131,22 +177,48 @@ static int build(struct pace *pace, struct error *err)
             pace->request->step);
     if (rc == 0)
         rc = sweep_run(pace->spans, model, err);
+    sorter_destroy(pace->spans);
+    pace->spans = NULL;
     if (rc == 0)
-        rc = checked(steps_sum_up(model) && stages_find(model) && path_find(model) &&
-                         (pace->replay = replay_create(model)),
-                     err);
-    if (rc < 0)
-        return rc;
-    power_apply(&pace->samples, model);
+        rc = steps_sum_up(model, err);
+    if (rc == 0)
+        rc = checked(pace, stages_find(model), err);
+    if (rc == 0)
+        rc = power_apply(&pace->samples, model, err);
     if (!model->step_source)
         report_lack(model->report,
                     "No steps were found, so the whole trace stands for one. Put a range "
                     "named 'step' around each, or name yours with --step.");
-    if (!model->joints.count)
+    if (!model->joints->count)
         report_lack(model->report,
                     "No transfer was matched, so nothing tells who waits for whom. Record "
                     "all ranks over the same steps.");
-    return checked(stragglers_find(&pace->stragglers, model, pace->replay), err);
+    return rc;
+}
+
+/* Builds the model, and finds its stragglers. */
+static int search(struct pace *pace, struct error *err)
+{
+    int rc = build(pace, err);
+
+    if (rc == 0)
+        rc = checked(pace, (pace->replay = replay_create(&pace->model)), err);
+    return rc < 0
+               ? rc
+               : checked(pace, stragglers_find(&pace->stragglers, &pace->model, pace->replay), err);
+}
+
+static int add_steps(struct pace *pace, bool brief, struct error *err)
+{
+    bool ok = path_find(&pace->model);
+
+    tables_add_steps(&pace->model, brief);
+    return checked(pace, ok, err);
+}
+
+static int add_stragglers(struct pace *pace, struct error *err)
+{
+    return checked(pace, tables_add_stragglers(&pace->model, pace->replay, &pace->stragglers), err);
 }
 
 static int answer_steps(void *state, struct error *err)
@@ -155,7 +227,7 @@ static int answer_steps(void *state, struct error *err)
     int rc = build(pace, err);
 
     if (rc == 0)
-        tables_add_steps(&pace->model, false);
+        rc = add_steps(pace, false, err);
     if (rc == 0 && !pace->samples.count && pace->model.rank_count &&
         pace->model.ranks[0].has_kernels)
         report_lack(pace->model.report,
@@ -165,51 +237,48 @@ static int answer_steps(void *state, struct error *err)
 
 static int answer_stragglers(void *state, struct error *err)
 {
-    struct pace *pace = state;
-    int rc = build(pace, err);
+    int rc = search(state, err);
 
-    return rc < 0
-               ? rc
-               : checked(tables_add_stragglers(&pace->model, pace->replay, &pace->stragglers), err);
+    return rc < 0 ? rc : add_stragglers(state, err);
 }
 
 static int answer_advice(void *state, struct error *err)
 {
     struct pace *pace = state;
-    int rc = build(pace, err);
+    int rc = search(pace, err);
 
-    return rc < 0 ? rc : checked(advice_answer(&pace->model, pace->replay, &pace->stragglers), err);
+    return rc < 0
+               ? rc
+               : checked(pace, advice_answer(&pace->model, pace->replay, &pace->stragglers), err);
 }
 
 static int answer_prediction(void *state, struct error *err)
 {
     struct pace *pace = state;
-    int rc = build(pace, err);
+    int rc = search(pace, err);
 
-    return rc < 0
-               ? rc
-               : predict_answer(pace->request, &pace->model, pace->replay, &pace->stragglers, err);
+    if (rc == 0)
+        rc = predict_answer(pace->request, &pace->model, pace->replay, &pace->stragglers, err);
+    return rc < 0 ? rc : checked(pace, true, err);
 }
 
 static int answer_all(void *state, struct error *err)
 {
-    struct pace *pace = state;
-    int rc = answer_advice(pace, err);
+    int rc = answer_advice(state, err);
 
-    if (rc < 0)
-        return rc;
-    tables_add_steps(&pace->model, true);
-    return checked(tables_add_stragglers(&pace->model, pace->replay, &pace->stragglers), err);
+    if (rc == 0)
+        rc = add_steps(state, true, err);
+    return rc < 0 ? rc : add_stragglers(state, err);
 }
 
-#define QUESTION(function)                                                                \
-    {                                                                                     \
-        .create = create, .destroy = destroy, .on_event = on_event, .on_match = on_match, \
-        .on_transfer = on_transfer, .answer = (function)                                  \
+#define QUESTION(creation, function)                                                          \
+    {                                                                                         \
+        .create = (creation), .destroy = destroy, .on_event = on_event, .on_match = on_match, \
+        .on_transfer = on_transfer, .answer = (function)                                      \
     }
 
-const struct question steps_question = QUESTION(answer_steps);
-const struct question stragglers_question = QUESTION(answer_stragglers);
-const struct question advise_question = QUESTION(answer_advice);
-const struct question predict_question = QUESTION(answer_prediction);
-const struct question pace_question = QUESTION(answer_all);
+const struct question steps_question = QUESTION(create, answer_steps);
+const struct question stragglers_question = QUESTION(create, answer_stragglers);
+const struct question advise_question = QUESTION(create, answer_advice);
+const struct question predict_question = QUESTION(create_predictor, answer_prediction);
+const struct question pace_question = QUESTION(create, answer_all);

@@ -4,18 +4,17 @@
 
 #include "analysis/pace/model.h"
 
-struct power_sample;
-
-/* An ARRAY; release it with free(items). */
+/* Set `sorter`, which the caller owns. */
 struct power_samples {
-    struct power_sample *items;
-    size_t count, capacity;
+    struct sorter *sorter;
+    int64_t count;
 };
 
-/* Takes any event. False when out of memory. */
-bool power_add(struct power_samples *samples, struct model *model, const struct event *event);
+/* Takes any event. */
+int power_add(struct power_samples *samples, struct model *model, const struct event *event,
+              struct error *err);
 
 /* Gives the steps their energy, and the ranks their throttling. */
-void power_apply(struct power_samples *samples, struct model *model);
+int power_apply(const struct power_samples *samples, struct model *model, struct error *err);
 
 #endif

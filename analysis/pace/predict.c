@@ -162,11 +162,7 @@ static void add_prediction(struct predictor *predictor)
 
 static bool has_collectives(const struct model *model)
 {
-    for (size_t i = 0; i < model->joints.count; i++) {
-        if (joint_is_collective(&model->joints.items[i]))
-            return true;
-    }
-    return false;
+    return model->last_collective_ns >= 0;
 }
 
 static int add_examples(struct predictor *predictor, const struct stragglers *stragglers,
@@ -177,7 +173,7 @@ static int add_examples(struct predictor *predictor, const struct stragglers *st
     int rc = mend(predictor, "links", stragglers, err);
 
     add_prediction(predictor);
-    if (rc == 0 && predictor->model->joints.count)
+    if (rc == 0 && predictor->model->joints->count)
         rc = speed_links(predictor, NULL, EXAMPLE_SPEED, err);
     add_prediction(predictor);
     speed_compute(predictor, EXAMPLE_SPEED);
@@ -262,7 +258,7 @@ int predict_answer(const struct pace_request *request, struct model *model, stru
     struct predictor predictor = {model, replay,
                                   .mended = calloc(model->rank_count + 1, sizeof(bool))};
     struct buffer *out = &model->report->answer;
-    double replayed_ns = replay_run(replay, &predictor.change);
+    double replayed_ns = replay_unchanged_ns(replay);
     double error = model->step_ns ? replayed_ns / (double)model->step_ns - 1 : NAN;
     bool asked = request->mend || request->link || request->link_speed > 0 ||
                  request->gpu_speed > 0 || request->scale_to || request->exchange;

@@ -3,51 +3,17 @@
 #ifndef ANALYSIS_PACE_REPLAY_H
 #define ANALYSIS_PACE_REPLAY_H
 
+#include "analysis/pace/change.h"
 #include "analysis/pace/model.h"
-#include "analysis/slow_places.h"
-
-#define EXCHANGE_NAMES "ring|tree|butterfly|one-to-all"
-#define CHANGE_MAX_LINKS 8
-
-enum exchange {
-    EXCHANGE_RING,
-    EXCHANGE_TREE,
-    EXCHANGE_BUTTERFLY,
-    EXCHANGE_ONE_TO_ALL,
-};
-
-struct link_change {
-    int host, peer; /* -1 for any */
-    enum direction direction;
-    double speed; /* as a factor; 0 for no change */
-};
-
-/* Transfers that take no time. */
-enum {
-    FREE_SMALL = 1,
-    FREE_FETCHES = 2,
-    FREE_OTHERS = 4,
-};
-
-/* All zeroes is none. */
-struct change {
-    const bool *mended; /* by rank: it works as long as its peers */
-    bool even_stages;
-    double compute_speed;
-    struct link_change links[CHANGE_MAX_LINKS];
-    unsigned free;
-    int64_t ranks; /* of the whole job */
-    enum exchange exchange;
-};
 
 struct replay;
 
 /* Borrows the model. NULL when out of memory. */
-struct replay *replay_create(const struct model *model);
+struct replay *replay_create(struct model *model);
 void replay_destroy(struct replay *replay);
 
-/* The mean of the steady steps, as replayed. */
-double replay_run(struct replay *replay, const struct change *change);
+/* The mean of the steady steps, as replayed without a change. */
+double replay_unchanged_ns(const struct replay *replay);
 
 /* The measured step, changed in the ratio in which the replayed one changes. */
 int64_t replay_predict(struct replay *replay, const struct change *change);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "analysis/pace/model.h"
+#include "base/median.h"
 
 /* Peers have the same number of operations, or of kernels to within this part of it. */
 #define KERNEL_COUNT_DIVISOR 20
@@ -18,32 +19,42 @@ struct place {
     bool has_messages, is_walked;
 };
 
-/* Messages before the first steady step may be the job's set-up. */
-static bool is_steady_message(const struct model *model, const struct operation *operation)
+static bool is_message(const struct joint *joint)
 {
-    const struct joint *joint = &model->joints.items[operation->joint];
-    const struct rank_step *step = steps_at(&model->ranks[operation->rank], operation->start_ns);
+    return joint->op == OP_SEND && joint->src != joint->dst;
+}
 
-    return joint->op == OP_SEND && joint->src != joint->dst && step && model_is_steady(model, step);
+/* Messages before the first steady step may be the job's set-up. */
+static bool is_steady(const struct model *model, const struct operation *operation)
+{
+    return steps_begun_by(model, operation->rank, operation->start_ns) >
+           model->ranks[operation->rank].first_steady;
+}
+
+static void note_message(const struct joint *joint, const struct operation *end,
+                         struct place *place)
+{
+    place->has_messages = true;
+    if (end->rank == joint->src) {
+        place->sent_ns = MIN(place->sent_ns, end->start_ns);
+    } else if (end->end_ns < place->received_ns) {
+        place->received_ns = end->end_ns;
+        place->source = joint->src;
+    }
 }
 
 static void find_sources(const struct model *model, struct place *places)
 {
+    struct joint joint;
+
     for (size_t i = 0; i < model->rank_count; i++)
         places[i] = (struct place){-1, INT64_MAX, INT64_MAX, UINT32_MAX, -1, false, false};
-    for (const struct operation *each = model->operations.items;
-         each < ARRAY_END(model->operations); each++) {
-        const struct joint *joint = &model->joints.items[each->joint];
-        struct place *place = &places[each->rank];
+    for (size_t at = 0; model_has_joint(model, at, &joint); at++) {
+        for (size_t i = 0; i < joint.count && is_message(&joint); i++) {
+            struct operation end = model_operation(model, joint.first + i);
 
-        if (!is_steady_message(model, each))
-            continue;
-        place->has_messages = true;
-        if (each->rank == joint->src) {
-            place->sent_ns = MIN(place->sent_ns, each->start_ns);
-        } else if (each->end_ns < place->received_ns) {
-            place->received_ns = each->end_ns;
-            place->source = joint->src;
+            if (is_steady(model, &end))
+                note_message(&joint, &end, &places[end.rank]);
         }
     }
     for (size_t i = 0; i < model->rank_count; i++)
@@ -53,20 +64,26 @@ static void find_sources(const struct model *model, struct place *places)
 /* A rank without messages is at the stage of its smallest group that has any. */
 static void place_silent_ranks(struct model *model, struct place *places)
 {
-    for (const struct joint *joint = model->joints.items; joint < ARRAY_END(model->joints);
-         joint++) {
-        const struct operation *members = &model->operations.items[joint->first];
+    struct joint joint;
+    bool any = false;
+
+    for (size_t i = 0; i < model->rank_count; i++)
+        any |= !places[i].has_messages;
+    for (size_t at = 0; any && model_has_joint(model, at, &joint); at++) {
+        if (!joint_is_collective(&joint))
+            continue;
+        const struct operation *members = model_members(model, &joint);
         int stage = -1;
 
-        for (size_t i = 0; i < joint->count && joint_is_collective(joint); i++) {
+        for (size_t i = 0; i < joint.count; i++) {
             if (places[members[i].rank].has_messages)
                 stage = MAX(stage, model->ranks[members[i].rank].stage);
         }
-        for (size_t i = 0; i < joint->count && stage >= 0; i++) {
+        for (size_t i = 0; i < joint.count && stage >= 0; i++) {
             struct place *place = &places[members[i].rank];
 
-            if (!place->has_messages && joint->count < place->smallest_group) {
-                place->smallest_group = joint->count;
+            if (!place->has_messages && joint.count < place->smallest_group) {
+                place->smallest_group = joint.count;
                 model->ranks[members[i].rank].stage = stage;
             }
         }
@@ -78,12 +95,14 @@ static void place_silent_ranks(struct model *model, struct place *places)
 static bool is_pipeline(const struct model *model, const struct place *places)
 {
     size_t first = 0, last = 0, all = 0;
+    struct joint joint;
 
-    for (const struct operation *each = model->operations.items;
-         each < ARRAY_END(model->operations); each++) {
-        const struct joint *joint = &model->joints.items[each->joint];
+    for (size_t at = 0; model_has_joint(model, at, &joint); at++) {
+        if (!is_message(&joint) || places[joint.src].source != joint.dst)
+            continue;
+        const struct operation *ends = model_members(model, &joint);
 
-        if (places[joint->src].source == joint->dst && is_steady_message(model, each))
+        if (is_steady(model, &ends[0]) || is_steady(model, &ends[1]))
             return true;
     }
     for (size_t i = 0; i < model->rank_count; i++) {
@@ -101,7 +120,7 @@ bool stages_are_peers(const struct model *model, size_t rank, size_t other)
 
     return rank != other && model->ranks[rank].active && model->ranks[other].active &&
            model->ranks[rank].stage == model->ranks[other].stage &&
-           (model->ranks[rank].begins.count == model->ranks[other].begins.count ||
+           (model->ranks[rank].operations == model->ranks[other].operations ||
             llabs(kernels - others) <= MAX(kernels, others) / KERNEL_COUNT_DIVISOR);
 }
 
@@ -135,14 +154,21 @@ static size_t count_up_to_stage(const struct model *model, int stage)
                              compare_stages);
 }
 
+struct extent stages_extent(const struct model *model, int stage)
+{
+    size_t first = count_up_to_stage(model, stage - 1);
+
+    return (struct extent){first, count_up_to_stage(model, stage) - first};
+}
+
 size_t stages_choose_peers(const struct model *model, size_t rank, size_t peers[MAX_PEERS])
 {
-    size_t first = count_up_to_stage(model, model->ranks[rank].stage - 1);
-    size_t width = count_up_to_stage(model, model->ranks[rank].stage) - first;
+    struct extent stage = stages_extent(model, model->ranks[rank].stage);
+    size_t tried = MIN(stage.count, MAX_CANDIDATES);
     size_t found[MAX_CANDIDATES], all = 0, count = 0;
 
-    for (size_t i = 0; i < MIN(width, MAX_CANDIDATES); i++) {
-        size_t other = model->by_stage.items[first + i * width / MIN(width, MAX_CANDIDATES)].rank;
+    for (size_t i = 0; i < tried; i++) {
+        size_t other = model->by_stage.items[stage.first + i * stage.count / tried].rank;
 
         if (stages_are_peers(model, rank, other))
             found[all++] = other;

@@ -22,15 +22,26 @@ struct tally {
     int64_t last, cost_ns, error_ns;
     int64_t delays, delay_ns; /* those that stand out */
     int64_t worst_ns;
-    const struct operation *worst;
+    int64_t worst, worst_start_ns; /* the former is an operation, or -1 */
+    size_t round;                  /* of the search, in which all this was counted */
 };
 
 struct search {
     struct stragglers *found;
     struct model *model;
-    struct tally *tallies; /* by rank, for the group at hand */
+    struct tally *tallies; /* by rank */
+    size_t round;          /* each group has its own */
     int64_t span_ns;
 };
+
+static struct tally *tally_of(const struct search *search, size_t rank)
+{
+    struct tally *tally = &search->tallies[rank];
+
+    if (tally->round != search->round)
+        *tally = (struct tally){.worst = -1, .round = search->round};
+    return tally;
+}
 
 /* Ranks leave such a collective together, which bounds the clocks' error too. */
 static int64_t error_between(const struct model *model, const struct joint *joint,
@@ -48,19 +59,24 @@ static int64_t error_between(const struct model *model, const struct joint *join
 static bool is_own_delay(const struct model *model, const struct operation *late,
                          const struct operation *peer)
 {
-    const struct rank_step *own = steps_at(&model->ranks[late->rank], late->start_ns);
-    const struct rank_step *other = steps_at(&model->ranks[peer->rank], peer->start_ns);
+    size_t own = steps_begun_by(model, late->rank, late->start_ns);
+    size_t other = steps_begun_by(model, peer->rank, peer->start_ns);
 
-    return own && other &&
-           own->parts[PART_WORK] - other->parts[PART_WORK] >= (late->start_ns - peer->start_ns) / 2;
+    if (!own || !other)
+        return false;
+    int64_t own_ns = model_rank_step(model, &model->ranks[late->rank], own - 1).parts[PART_WORK];
+    int64_t other_ns =
+        model_rank_step(model, &model->ranks[peer->rank], other - 1).parts[PART_WORK];
+
+    return own_ns - other_ns >= (late->start_ns - peer->start_ns) / 2;
 }
 
 static void count_arrival(struct search *search, const struct joint *joint)
 {
     const struct model *model = search->model;
-    const struct operation *first = &model->operations.items[joint->first];
+    const struct operation *first = model_members(model, joint);
     const struct operation *last = first + joint->count - 1, *before = last - 1;
-    struct tally *tally = &search->tallies[last->rank];
+    struct tally *tally = tally_of(search, last->rank);
 
     tally->last++;
     while (before > first && !stages_are_peers(model, last->rank, before->rank))
@@ -74,7 +90,8 @@ static void count_arrival(struct search *search, const struct joint *joint)
     tally->error_ns = MIN(tally->error_ns + error_ns, EVENT_MAX_NS);
     if (gap_ns > tally->worst_ns) {
         tally->worst_ns = gap_ns;
-        tally->worst = last;
+        tally->worst = joint->first + joint->count - 1;
+        tally->worst_start_ns = last->start_ns;
     }
     if (gap_ns - error_ns > model->step_ns / STANDS_OUT_DIVISOR &&
         is_own_delay(model, last, before)) {
@@ -84,17 +101,17 @@ static void count_arrival(struct search *search, const struct joint *joint)
 }
 
 /* One delay is an accident, unless there was hardly a chance of another. */
-static bool is_constant(const struct search *search, const struct joint *joint, uint32_t rank,
-                        int64_t of)
+static bool is_constant(const struct search *search, const struct operation *members, size_t count,
+                        uint32_t rank, int64_t of)
 {
-    const struct tally *tally = &search->tallies[rank];
+    const struct tally *tally = tally_of(search, rank);
     double others_ns = 0, others = 0;
 
-    for (size_t i = joint->first; i < joint->first + joint->count; i++) {
-        uint32_t other = search->model->operations.items[i].rank;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t other = members[i].rank;
 
         if (stages_are_peers(search->model, rank, other)) {
-            others_ns += (double)search->tallies[other].cost_ns;
+            others_ns += (double)tally_of(search, other)->cost_ns;
             others++;
         }
     }
@@ -111,20 +128,20 @@ static bool judge_group(struct search *search, const struct joint *joint, int64_
                                .of = of,
                                .span_ns = search->span_ns,
                                .moving = true};
-    const struct operation *members = &search->model->operations.items[joint->first];
+    const struct operation *members = model_members(search->model, joint);
     int64_t moving_ranks = 0, worst_ns = 0;
     size_t listed = search->found->list.count;
 
     for (const struct operation *member = members; member < members + joint->count; member++) {
-        const struct tally *tally = &search->tallies[member->rank];
+        const struct tally *tally = tally_of(search, member->rank);
         bool costs = tally->cost_ns > MAX(tally->error_ns, search->span_ns / COST_DIVISOR);
         struct straggler row = moving;
 
         row.rank = member->rank;
         row.last = tally->last;
         row.cost_ns = tally->cost_ns;
-        row.start_ns = tally->worst ? tally->worst->start_ns : 0;
-        row.moving = !costs || !is_constant(search, joint, member->rank, of);
+        row.start_ns = tally->worst_start_ns;
+        row.moving = !costs || !is_constant(search, members, joint->count, member->rank, of);
         if (row.moving && tally->delays) {
             moving.last += tally->delays;
             moving.cost_ns = MIN(moving.cost_ns + tally->delay_ns, EVENT_MAX_NS);
@@ -155,60 +172,39 @@ static bool judge_group(struct search *search, const struct joint *joint, int64_
     return true;
 }
 
-static int64_t span_of_collectives(const struct model *model)
-{
-    int64_t first_ns = EVENT_MAX_NS, last_ns = 0;
-
-    for (const struct operation *each = model->operations.items;
-         each < ARRAY_END(model->operations); each++) {
-        if (joint_is_collective(&model->joints.items[each->joint])) {
-            first_ns = MIN(first_ns, each->start_ns);
-            last_ns = MAX(last_ns, each->end_ns);
-        }
-    }
-    return MAX(last_ns - first_ns, 0);
-}
-
 /* The matcher delivers a group's collectives one after another. */
 static bool search_groups(struct search *search)
 {
-    const struct joint *joint = search->model->joints.items,
-                       *end = ARRAY_END(search->model->joints);
+    struct joint joint;
 
-    while (joint < end) {
-        const struct joint *widest = joint, *first = joint;
+    for (size_t at = 0; model_has_joint(search->model, at, &joint);) {
+        struct joint widest = joint;
+        size_t first = at;
 
-        if (!joint_is_collective(joint)) {
-            joint++;
+        if (!joint_is_collective(&joint)) {
+            at++;
             continue;
         }
-        memset(search->tallies, 0, search->model->rank_count * sizeof(*search->tallies));
-        for (; joint < end && joint_is_collective(joint) && joint->group == first->group; joint++) {
-            count_arrival(search, joint);
-            widest = joint->count > widest->count ? joint : widest;
-        }
-        if (!judge_group(search, widest, joint - first))
+        search->round++;
+        do {
+            count_arrival(search, &joint);
+            widest = joint.count > widest.count ? joint : widest;
+        } while (model_has_joint(search->model, ++at, &joint) && joint_is_collective(&joint) &&
+                 joint.group == widest.group);
+        if (!judge_group(search, &widest, (int64_t)(at - first)))
             return false;
     }
     return true;
 }
 
-static bool is_listed(const struct stragglers *found, size_t rank)
+/* By rank: whether it is any row's first cause, and whether its own row's. */
+static void mark_causes(const struct stragglers *found, bool *is_cause, bool *is_listed)
 {
-    for (size_t i = 0; i < found->list.count; i++) {
-        if (found->list.items[i].rank == rank && found->list.items[i].first_cause == (int64_t)rank)
-            return true;
+    for (const struct straggler *row = found->list.items; row < ARRAY_END(found->list); row++) {
+        if (row->first_cause != UNKNOWN)
+            is_cause[row->first_cause] = true;
+        is_listed[row->rank] |= row->first_cause == row->rank;
     }
-    return false;
-}
-
-static bool is_first_cause(const struct stragglers *found, size_t rank)
-{
-    for (size_t i = 0; i < found->list.count; i++) {
-        if (found->list.items[i].first_cause == (int64_t)rank)
-            return true;
-    }
-    return false;
 }
 
 /* In most steps, so that one accident makes no straggler; and not because it was traced longer. */
@@ -218,12 +214,15 @@ static bool works_longer(const struct model *model, const struct rank_model *ran
         MAX(model->step_ns / COST_DIVISOR, rank->usual_work_ns / STANDS_OUT_DIVISOR);
     int64_t balance = 0;
 
-    if (excess_work_ns(rank) <= MAX(enough_ns, MIN_EXCESS_NS) || !rank->begins.count ||
+    if (excess_work_ns(rank) <= MAX(enough_ns, MIN_EXCESS_NS) || !rank->operations ||
         rank->duration_ns - model->step_ns > excess_work_ns(rank) / 4 ||
-        (model->steps.count == 1 && excess_work_ns(rank) < MIN_LONE_DELAY_NS))
+        (model->steps->count == 1 && excess_work_ns(rank) < MIN_LONE_DELAY_NS))
         return false;
-    for (const struct rank_step *step = rank->steps.items; step < ARRAY_END(rank->steps); step++)
-        balance += step->parts[PART_WORK] - rank->usual_work_ns > enough_ns ? 1 : -1;
+    for (size_t i = 0; i < rank->steps.count; i++) {
+        int64_t work_ns = model_rank_step(model, rank, i).parts[PART_WORK];
+
+        balance += work_ns - rank->usual_work_ns > enough_ns ? 1 : -1;
+    }
     return balance > 0;
 }
 
@@ -232,11 +231,16 @@ static bool works_longer(const struct model *model, const struct rank_model *ran
 static bool search_work(struct search *search, struct replay *replay)
 {
     struct model *model = search->model;
-    bool *late = calloc(model->rank_count + 1, sizeof(*late)), ok = late, any = false;
+    bool *late = calloc(2 * model->rank_count + 1, sizeof(*late)), ok = true, any = false;
 
-    for (size_t i = 0; ok && i < model->rank_count; i++) {
-        late[i] = works_longer(model, &model->ranks[i]) || is_first_cause(search->found, i);
-        any |= late[i] && !is_listed(search->found, i);
+    if (!late)
+        return false;
+    bool *is_listed = late + model->rank_count;
+
+    mark_causes(search->found, late, is_listed);
+    for (size_t i = 0; i < model->rank_count; i++) {
+        late[i] |= works_longer(model, &model->ranks[i]);
+        any |= late[i] && !is_listed[i];
     }
     any = any && model->step_ns - replay_predict(replay, &(struct change){.mended = late}) >
                      model->step_ns / COST_DIVISOR;
@@ -246,11 +250,11 @@ static bool search_work(struct search *search, struct replay *replay)
             .rank = (uint32_t)i,
             .cost_ns = excess_work_ns(&model->ranks[i]) * steps,
             .span_ns = model->step_ns * steps,
-            .start_ns = model->steps.items[model->typical_step].start_ns,
+            .start_ns = model_step(model, model->typical_step).start_ns,
         };
 
-        if (late[i] && !is_listed(search->found, i) &&
-            cause_find(search->found, model, NULL, &row) && row.cause != CAUSE_TRANSFERS)
+        if (late[i] && !is_listed[i] && cause_find(search->found, model, -1, &row) &&
+            row.cause != CAUSE_TRANSFERS)
             ok = ARRAY_PUSH(search->found->list, row);
     }
     free(late);
@@ -269,9 +273,10 @@ static int compare_stragglers(const void *left, const void *right)
 bool stragglers_find(struct stragglers *stragglers, struct model *model, struct replay *replay)
 {
     struct search search = {stragglers, model, calloc(model->rank_count + 1, sizeof(struct tally)),
-                            span_of_collectives(model)};
+                            .span_ns =
+                                MAX(model->last_collective_ns - model->first_collective_ns, 0)};
     bool ok = search.tallies &&
-              (!model->steps.count || (search_groups(&search) && search_work(&search, replay)));
+              (!model->steps->count || (search_groups(&search) && search_work(&search, replay)));
 
     ARRAY_SORT(stragglers->list, compare_stragglers);
     free(search.tallies);
@@ -281,5 +286,7 @@ bool stragglers_find(struct stragglers *stragglers, struct model *model, struct 
 void stragglers_free(struct stragglers *stragglers)
 {
     free(stragglers->list.items);
-    map_free(&stragglers->ranges);
+    for (size_t i = 0; i < stragglers->ranges.count; i++)
+        map_free(&stragglers->ranges.items[i]);
+    free(stragglers->ranges.items);
 }

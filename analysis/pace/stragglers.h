@@ -39,7 +39,8 @@ struct stragglers {
     struct straggler moving;
     int64_t moving_ranks;
 
-    struct map ranges; /* by rank and name: the time within ranges and operations of that name */
+    /* By rank, and then by name: the time within ranges and operations of that name. */
+    ARRAY(struct map) ranges;
 };
 
 /* These return false when out of memory. */
@@ -51,10 +52,10 @@ void stragglers_free(struct stragglers *stragglers);
 
 const char *cause_name(enum cause cause);
 
-/* Sets the cause, the detail and the first cause of a late rank. `arrival` is its worst, or NULL.
- * False if it does no more than its peers and was only its turn. */
-bool cause_find(const struct stragglers *stragglers, struct model *model,
-                const struct operation *arrival, struct straggler *straggler);
+/* Sets the cause, the detail and the first cause of a late rank. `arrival` is the operation for
+ * which it was latest, or -1. False if it does no more than its peers and was only its turn. */
+bool cause_find(const struct stragglers *stragglers, struct model *model, int64_t arrival,
+                struct straggler *straggler);
 
 /* How much longer than its peers a rank works in a step, or 0. */
 static inline int64_t excess_work_ns(const struct rank_model *rank)

@@ -1,146 +1,46 @@
 #include "analysis/pace/sweep.h"
 
 #include <stdlib.h>
-#include <strings.h>
 
-#include "base/text.h"
+#include "analysis/pace/spans.h"
+#include "base/heap.h"
 
 /* A longer gap between kernels has another cause than the cost of launching them. */
 #define MAX_LAUNCH_GAP_NS 500000
 
-enum span {
-    SPAN_LAUNCHED, /* at a kernel's start, with the end of its call in the place of an end */
-    SPAN_KERNEL,
-    SPAN_HOST_OPERATION,
-    SPAN_COMMUNICATION,
-    SPAN_INPUT,
-    SPAN_COPY,
-    SPAN_PAGEABLE,
-    SPAN_FETCH,
-    SPAN_IN_FLIGHT, /* these two come from the points */
-    SPAN_AWAITING,
-    SPAN_COUNT,
+/* An operation in the sort by rank, start and index. */
+struct start {
+    int64_t ready_ns, end_ns;
+    uint32_t place, members, needs, kind;
 };
 
-_Static_assert(SPAN_IN_FLIGHT <= 8, "a key has three bits for those before it");
-
-/* Of one rank, up to now_ns. */
+/* A rank's points come from three sources, each in order: its steps, the sorted starts of its
+ * operations, and the ends of those that have begun. */
 struct sweep {
     struct model *model;
+    struct sorter *starts;
+    struct sorted_record start; /* the next, */
+    int more_starts;            /* if this is 1; else 0 or an error */
+    ARRAY(struct point) ends;   /* a heap */
+    struct error *err;
+
+    /* The rest is of one rank, up to now_ns. */
     struct rank_model *rank;
-    size_t point;
-    struct rank_step *step; /* NULL between steps */
-    int64_t now_ns, work_ns, compute_ns;
-    int64_t until_ns[SPAN_COUNT];
-    bool failed;
+    struct point next;
+    bool has_next;
+    size_t step_points; /* passed so far */
+    struct rank_step step;
+    int64_t now_ns, until_ns[SPAN_COUNT];
+    int64_t work_ns, compute_ns; /* since the last point */
+    int64_t stint_ns;            /* the work from the last beginning up to that point */
 };
 
-static bool loads_data(const char *name)
+static bool is_in_step(const struct sweep *sweep)
 {
-    static const char *const starts[] = {
-        "enumerate(DataLoader)",
-        "DataLoader",
-        "data_load",
-        "data load",
-        "load_data",
-        "load data",
-        "load_batch",
-        "load batch",
-        "get_batch",
-        "next_batch",
-        "batch-generator",
-        "IteratorGetNext",
-    };
-
-    for (size_t i = 0; i < ARRAY_LEN(starts); i++) {
-        if ((*name | 0x20) == (*starts[i] | 0x20) &&
-            !strncasecmp(name, starts[i], strlen(starts[i])))
-            return true;
-    }
-    return !strcasecmp(name, "data") || !strcasecmp(name, "input");
+    return sweep->step_points % 2;
 }
 
-static int add_span(struct sorter *spans, uint32_t rank, enum span span, int64_t start_ns,
-                    int64_t end_ns, struct error *err)
-{
-    uint64_t end = (uint64_t)CLAMP(end_ns, 0, EVENT_MAX_NS - 1);
-
-    return sorter_add(spans,
-                      (struct sort_key){{rank, (uint64_t)start_ns, (uint64_t)span << 61 | end}}, "",
-                      0, err);
-}
-
-/* SPAN_COUNT if it is none. */
-static enum span span_of(struct trace *trace, const struct event *event)
-{
-    const char *name = trace_name(trace, event->name);
-    uint64_t memory = (uint64_t)fields_get(&event->fields, FIELD_HOST_MEMORY, 0);
-
-    if (event->category == CATEGORY_MPI || event_communicates(event))
-        return SPAN_COMMUNICATION;
-    if (event->category == CATEGORY_KERNEL)
-        return trace_is_nccl_kernel(trace, event->name) ? SPAN_COMMUNICATION : SPAN_KERNEL;
-    if (event_is_on_gpu(event))
-        return strcmp(trace_name(trace, memory), "pageable") ? SPAN_COPY : SPAN_PAGEABLE;
-    if (event->category != CATEGORY_CPU_OP && event->category != CATEGORY_USER_ANNOTATION &&
-        event->category < CATEGORY_COUNT)
-        return SPAN_COUNT;
-    if (loads_data(name))
-        return SPAN_INPUT;
-    return event->category == CATEGORY_CPU_OP ? SPAN_HOST_OPERATION : SPAN_COUNT;
-}
-
-int sweep_add_event(struct sorter *spans, struct model *model, const struct event *event,
-                    struct error *err)
-{
-    struct trace *trace = &model->report->trace;
-    const char *name = trace_name(trace, event->name);
-    uint32_t number = trace_rank_of(trace, event);
-    struct rank_model *rank = &model->ranks[number];
-    int64_t end_ns = event->end_ns;
-
-    if (event->category == CATEGORY_MPI &&
-        (text_after(name, "MPI_Init") || text_after(name, "MPI_Finalize")))
-        return 0;
-    enum span span = span_of(trace, event);
-
-    if (span == SPAN_COUNT && event->category != CATEGORY_USER_ANNOTATION)
-        return 0;
-    rank->first_ns = MIN(rank->first_ns, event->start_ns);
-    rank->last_ns = MAX(rank->last_ns, end_ns);
-    rank->has_kernels |= span == SPAN_KERNEL;
-    rank->has_host_operations |= span == SPAN_HOST_OPERATION;
-    int rc = event_op(event) == OP_GET
-                 ? add_span(spans, number, SPAN_FETCH, event->start_ns, end_ns, err)
-                 : 0;
-
-    /* MPI holds a rank up only during a call. */
-    if (fields_has(&event->fields, FIELD_CALL_NS) && !event_is_nccl(event))
-        end_ns = event->start_ns +
-                 CLAMP(event->fields.value[FIELD_CALL_NS], 0, end_ns - event->start_ns);
-    return rc < 0 || span == SPAN_COUNT
-               ? rc
-               : add_span(spans, number, span, event->start_ns, end_ns, err);
-}
-
-int sweep_add_launch(struct sorter *spans, struct model *model, const struct match *match,
-                     struct error *err)
-{
-    const struct event *call = NULL;
-
-    for (size_t i = 0; i < match->count; i++) {
-        const struct event *event = &match->members[i].event;
-
-        if (call && event->category == CATEGORY_KERNEL)
-            return add_span(spans, trace_rank_of(&model->report->trace, event), SPAN_LAUNCHED,
-                            event->start_ns, call->end_ns, err);
-        if (!call && event_is_cuda_call(event))
-            call = event;
-    }
-    return 0;
-}
-
-static bool is_in(const struct sweep *sweep, enum span span)
+static bool is_in(const struct sweep *sweep, enum span_kind span)
 {
     return sweep->until_ns[span] > sweep->now_ns;
 }
@@ -167,18 +67,18 @@ static void count(struct sweep *sweep, int64_t ns)
         part = computes ? PART_OVERLAP : is_in(sweep, SPAN_AWAITING) ? PART_WAIT : PART_EXPOSED;
     sweep->work_ns += works ? ns : 0;
     sweep->compute_ns += computes ? ns : 0;
-    if (!sweep->step)
+    if (!is_in_step(sweep))
         return;
-    sweep->step->parts[part] += ns;
-    sweep->step->parts[PART_WORK] += computes || !communicates ? ns : 0;
+    sweep->step.parts[part] += ns;
+    sweep->step.parts[PART_WORK] += computes || !communicates ? ns : 0;
     if (part == PART_EXPOSED && is_in(sweep, SPAN_FETCH))
-        sweep->step->parts[PART_FETCH] += ns;
+        sweep->step.parts[PART_FETCH] += ns;
     else if (part == PART_IDLE && is_in(sweep, SPAN_PAGEABLE))
-        sweep->step->parts[PART_PAGEABLE] += ns;
+        sweep->step.parts[PART_PAGEABLE] += ns;
     else if (part == PART_IDLE && is_in(sweep, SPAN_INPUT))
-        sweep->step->parts[PART_INPUT] += ns;
+        sweep->step.parts[PART_INPUT] += ns;
     else if (part == PART_IDLE && is_in(sweep, SPAN_COPY))
-        sweep->step->parts[PART_COPY] += ns;
+        sweep->step.parts[PART_COPY] += ns;
 }
 
 /* No span begins before to_ns that has not been seen. */
@@ -189,80 +89,187 @@ static void advance(struct sweep *sweep, int64_t to_ns)
 
         for (int span = 0; span < SPAN_COUNT; span++)
             next_ns = is_in(sweep, span) ? MIN(next_ns, sweep->until_ns[span]) : next_ns;
-        if (sweep->point)
+        if (sweep->rank->points.count)
             count(sweep, next_ns - sweep->now_ns);
         sweep->now_ns = next_ns;
     }
 }
 
-static void extend(struct sweep *sweep, enum span span, int64_t until_ns)
+static void extend(struct sweep *sweep, enum span_kind span, int64_t until_ns)
 {
     sweep->until_ns[span] = MAX(sweep->until_ns[span], until_ns);
 }
 
-static void pass_point(struct sweep *sweep, struct point *point)
+static bool end_precedes(const void *a, const void *b)
 {
-    struct operation *operations = sweep->model->operations.items;
+    return point_precedes(a, b);
+}
 
-    point->work_ns = sweep->work_ns;
-    point->compute_ns = sweep->compute_ns;
-    if (point->kind == POINT_BEGIN) {
-        extend(sweep, SPAN_IN_FLIGHT, operations[point->index].end_ns);
-        extend(sweep, SPAN_AWAITING, operations[point->index].ready_ns);
-        sweep->failed |= !ARRAY_PUSH(sweep->rank->begins, sweep->work_ns);
-    } else if (point->kind == POINT_END) {
-        operations[point->index].hidden =
-            is_in(sweep, sweep->rank->has_kernels ? SPAN_KERNEL : SPAN_HOST_OPERATION);
-    } else {
-        sweep->step =
-            point->kind == POINT_STEP_BEGIN ? &sweep->rank->steps.items[point->index] : NULL;
+static void consider(struct sweep *sweep, struct point point)
+{
+    if (!sweep->has_next || point_precedes(&point, &sweep->next))
+        sweep->next = point;
+    sweep->has_next = true;
+}
+
+static void find_next(struct sweep *sweep)
+{
+    const struct sort_key *key = &sweep->start.key;
+    bool in_step = is_in_step(sweep);
+
+    sweep->has_next = false;
+    if (sweep->ends.count)
+        consider(sweep, sweep->ends.items[0]);
+    if (sweep->more_starts > 0 && sweep->model->ranks + key->part[0] == sweep->rank)
+        consider(sweep, (struct point){(int64_t)key->part[1], .index = (uint32_t)key->part[2],
+                                       .kind = POINT_BEGIN});
+    if (sweep->step_points < 2 * sweep->rank->steps.count)
+        consider(sweep, (struct point){in_step ? sweep->step.end_ns : sweep->step.start_ns,
+                                       .index = (uint32_t)(sweep->step_points / 2),
+                                       .kind = in_step ? POINT_STEP_END : POINT_STEP_BEGIN});
+}
+
+static void end_stint(struct sweep *sweep)
+{
+    PAGED_PUSH(sweep->model->works, int64_t, sweep->stint_ns);
+    sweep->stint_ns = 0;
+}
+
+static void begin_operation(struct sweep *sweep, struct point *point)
+{
+    const struct start *start = sweep->start.data;
+    struct point end = {MAX(start->end_ns, point->time_ns),
+                        .index = point->index,
+                        .place = start->place,
+                        .operation_kind = start->kind,
+                        .members = start->needs,
+                        .kind = start->end_ns > point->time_ns ? POINT_END : POINT_INSTANT_END};
+
+    point->place = start->place;
+    point->members = start->members;
+    extend(sweep, SPAN_IN_FLIGHT, start->end_ns);
+    extend(sweep, SPAN_AWAITING, start->ready_ns);
+    end_stint(sweep);
+    sweep->rank->operations++;
+    sweep->more_starts = HEAP_PUSH(sweep->ends, &end, end_precedes)
+                             ? sorter_next(sweep->starts, &sweep->start, sweep->err)
+                             : error_no_memory(sweep->err);
+}
+
+static void load_step(struct sweep *sweep)
+{
+    if (sweep->step_points / 2 < sweep->rank->steps.count)
+        sweep->step = model_rank_step(sweep->model, sweep->rank, sweep->step_points / 2);
+}
+
+static void pass_point(struct sweep *sweep)
+{
+    struct rank_model *rank = sweep->rank;
+    struct point point = sweep->next;
+
+    point.work_ns = sweep->work_ns;
+    point.compute_ns = sweep->compute_ns;
+    sweep->stint_ns += sweep->work_ns;
+    sweep->work_ns = sweep->compute_ns = 0;
+    if (point.kind == POINT_BEGIN) {
+        begin_operation(sweep, &point);
+    } else if (point_is_end(&point)) {
+        point.hidden = is_in(sweep, rank->has_kernels ? SPAN_KERNEL : SPAN_HOST_OPERATION);
+        HEAP_POP(sweep->ends, end_precedes);
+    } else if (sweep->step_points++ % 2) {
+        *(struct rank_step *)paged_change(sweep->model->rank_steps,
+                                          rank->steps.first + point.index) = sweep->step;
+        load_step(sweep);
     }
+    PAGED_PUSH(sweep->model->points, struct point, point);
+    rank->points.count++;
+    find_next(sweep);
 }
 
 static void sweep_to(struct sweep *sweep, int64_t to_ns)
 {
-    struct point *points = sweep->rank->points.items;
-
-    for (; sweep->point < sweep->rank->points.count && points[sweep->point].time_ns <= to_ns;
-         sweep->point++) {
-        advance(sweep, points[sweep->point].time_ns);
-        pass_point(sweep, &points[sweep->point]);
+    while (sweep->has_next && sweep->next.time_ns <= to_ns) {
+        advance(sweep, sweep->next.time_ns);
+        pass_point(sweep);
     }
-    if (sweep->point < sweep->rank->points.count)
+    if (sweep->has_next)
         advance(sweep, to_ns);
 }
 
-static void take(struct sweep *sweep, struct sort_key key)
+static void take(struct sweep *sweep, const struct span *span)
 {
-    enum span span = key.part[2] >> 61;
-    int64_t end_ns = (int64_t)key.part[2] & (EVENT_MAX_NS - 1);
     const int64_t *until = sweep->until_ns;
 
-    sweep_to(sweep, (int64_t)key.part[1]);
+    sweep_to(sweep, span->start_ns);
+    if (span->kind != SPAN_LAUNCHED) {
+        extend(sweep, span->kind, span->end_ns);
+        return;
+    }
     int64_t busy_ns = MAX(MAX(until[SPAN_KERNEL], until[SPAN_COMMUNICATION]),
                           MAX(MAX(until[SPAN_COPY], until[SPAN_PAGEABLE]), until[SPAN_INPUT]));
     int64_t gap_ns = sweep->now_ns - busy_ns;
 
-    if (span != SPAN_LAUNCHED)
-        extend(sweep, span, end_ns);
-    else if (sweep->step && end_ns > busy_ns && gap_ns > 0 && gap_ns <= MAX_LAUNCH_GAP_NS)
-        sweep->step->parts[PART_STARVED] += MIN(gap_ns, sweep->now_ns - sweep->step->start_ns);
+    if (is_in_step(sweep) && span->end_ns > busy_ns && gap_ns > 0 && gap_ns <= MAX_LAUNCH_GAP_NS)
+        sweep->step.parts[PART_STARVED] += MIN(gap_ns, sweep->now_ns - sweep->step.start_ns);
+}
+
+static void begin_rank(struct sweep *sweep, struct rank_model *rank)
+{
+    sweep->rank = rank;
+    sweep->step_points = 0;
+    sweep->now_ns = 0;
+    memset(sweep->until_ns, 0, sizeof(sweep->until_ns));
+    rank->points.first = sweep->model->points->count;
+    rank->first_work = sweep->model->works->count;
+    load_step(sweep);
+    find_next(sweep);
+}
+
+static int sort_starts(struct sweep *sweep, struct error *err)
+{
+    struct joint joint;
+    int rc = 0;
+
+    for (size_t at = 0; rc == 0 && model_has_joint(sweep->model, at, &joint); at++) {
+        for (uint32_t i = 0; i < joint.count && rc == 0; i++) {
+            struct operation each = model_operation(sweep->model, joint.first + i);
+            struct sort_key key = {{each.rank, (uint64_t)each.start_ns, joint.first + i}};
+            struct start start = {each.ready_ns, each.end_ns, i,
+                                  joint.count,   each.needs,  each.kind};
+
+            rc = sorter_add(sweep->starts, key, &start, sizeof(start), err);
+        }
+    }
+    if (rc == 0)
+        rc = sorter_rewind(sweep->starts, err);
+    return rc < 0 ? rc : sorter_next(sweep->starts, &sweep->start, err);
+}
+
+static int sweep_ranks(struct sweep *sweep, struct sorter *spans, struct error *err)
+{
+    struct model *model = sweep->model;
+    struct span span;
+    int rc = sorter_rewind(spans, err);
+
+    rc = rc < 0 ? rc : spans_next(spans, &span, err);
+    for (size_t i = 0; i < model->rank_count && rc >= 0 && sweep->more_starts >= 0; i++) {
+        begin_rank(sweep, &model->ranks[i]);
+        for (; rc > 0 && span.rank == i; rc = spans_next(spans, &span, err))
+            take(sweep, &span);
+        sweep_to(sweep, INT64_MAX);
+        end_stint(sweep);
+    }
+    return MIN(rc, sweep->more_starts);
 }
 
 int sweep_run(struct sorter *spans, struct model *model, struct error *err)
 {
-    struct sorted_record record;
-    int rc = sorter_rewind(spans, err);
+    struct sweep sweep = {model, sorter_create(model->pager.budget, PACE_SORT_PERCENT), .err = err};
+    int rc = sweep.more_starts = sweep.starts ? sort_starts(&sweep, err) : error_no_memory(err);
 
-    rc = rc < 0 ? rc : sorter_next(spans, &record, err);
-    for (size_t rank = 0; rank < model->rank_count && rc >= 0; rank++) {
-        struct sweep sweep = {.model = model, .rank = &model->ranks[rank]};
-
-        for (; rc > 0 && record.key.part[0] == rank; rc = sorter_next(spans, &record, err))
-            take(&sweep, record.key);
-        sweep_to(&sweep, INT64_MAX);
-        if (sweep.failed)
-            rc = error_no_memory(err);
-    }
-    return MIN(rc, 0);
+    if (rc >= 0)
+        rc = sweep_ranks(&sweep, spans, err);
+    sorter_destroy(sweep.starts);
+    free(sweep.ends.items);
+    return rc < 0 ? rc : pager_check(&model->pager, err);
 }

@@ -4,12 +4,7 @@
 
 #include "analysis/pace/model.h"
 
-/* These put what the sweep needs into a sorter of its own. */
-int sweep_add_event(struct sorter *spans, struct model *model, const struct event *event,
-                    struct error *err);
-int sweep_add_launch(struct sorter *spans, struct model *model, const struct match *match,
-                     struct error *err);
-
+/* Takes what spans.h has gathered, and fills in the model's points and works. */
 int sweep_run(struct sorter *spans, struct model *model, struct error *err);
 
 #endif

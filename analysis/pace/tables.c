@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "analysis/answer.h"
+#include "analysis/long_table.h"
 #include "base/text.h"
 
 /* A stage is uneven with this much more work than the mean. */
@@ -29,27 +30,28 @@ static void add_parts(struct buffer *out, const int64_t *parts)
 
 static int64_t number_of(const struct model *model, size_t step)
 {
-    return model->step_source ? model->steps.items[step].number : UNKNOWN;
+    return model->step_source ? model_step(model, step).number : UNKNOWN;
 }
 
-static void add_job_steps(const struct model *model, struct buffer *out)
+static void add_job_steps(const struct model *model)
 {
-    answer_table(out, "steps");
-    for (size_t i = 0; i < model->steps.count; i++) {
-        const struct job_step *step = &model->steps.items[i];
+    struct long_table table = long_table_begin(model->report, &model->report->answer, "steps");
 
-        answer_row(out);
+    for (size_t i = 0; i < model->steps->count; i++) {
+        struct job_step step = model_step(model, i);
+        struct buffer *out = long_table_row(&table);
+
         answer_number(out, "step", number_of(model, i));
-        answer_number(out, "start_ns", step->start_ns);
-        add_parts(out, step->parts);
-        answer_number(out, "critical_rank", step->critical_rank);
-        answer_flag(out, "warm_up", step->warm_up);
-        answer_flag(out, "outlier", step->outlier);
-        answer_real(out, "energy_j", step->energy_j);
+        answer_number(out, "start_ns", step.start_ns);
+        add_parts(out, step.parts);
+        answer_number(out, "critical_rank", step.critical_rank);
+        answer_flag(out, "warm_up", step.warm_up);
+        answer_flag(out, "outlier", step.outlier);
+        answer_real(out, "energy_j", step.energy_j);
         answer_real(out, "power_w",
-                    step->duration_ns ? step->energy_j / (double)step->duration_ns * 1e9 : NAN);
+                    step.duration_ns ? step.energy_j / (double)step.duration_ns * 1e9 : NAN);
     }
-    answer_end_table(out);
+    long_table_end(&table);
 }
 
 static void add_ranks(const struct model *model, struct buffer *out)
@@ -57,10 +59,8 @@ static void add_ranks(const struct model *model, struct buffer *out)
     answer_table(out, "step_ranks");
     for (size_t i = 0; i < model->rank_count; i++) {
         const struct rank_model *rank = &model->ranks[i];
-        int64_t steps = 0;
+        int64_t steps = (int64_t)(rank->steps.count - rank->first_steady);
 
-        for (size_t step = 0; step < rank->steps.count; step++)
-            steps += model_is_steady(model, &rank->steps.items[step]);
         if (!steps)
             continue;
         answer_row(out);
@@ -68,48 +68,50 @@ static void add_ranks(const struct model *model, struct buffer *out)
         answer_number(out, "steps", steps);
         add_parts(out, rank->parts);
         answer_real(out, "critical_share",
-                    model->joints.count
+                    model->joints->count
                         ? fmin(share_of(rank->parts[PART_CRITICAL], model->step_ns), 1)
                         : NAN);
     }
     answer_end_table(out);
 }
 
-static void add_rank_steps(const struct model *model, struct buffer *out)
+static void add_rank_steps(const struct model *model)
 {
-    answer_table(out, "rank_steps");
-    for (size_t i = 0; i < model->rank_count; i++) {
-        const struct rank_model *rank = &model->ranks[i];
+    struct long_table table = long_table_begin(model->report, &model->report->answer, "rank_steps");
 
-        for (const struct rank_step *step = rank->steps.items; step < ARRAY_END(rank->steps);
-             step++) {
-            answer_row(out);
-            answer_number(out, "step", number_of(model, step->step));
+    for (size_t i = 0; i < model->rank_count; i++) {
+        for (size_t at = 0; at < model->ranks[i].steps.count; at++) {
+            struct rank_step step = model_rank_step(model, &model->ranks[i], at);
+            struct buffer *out = long_table_row(&table);
+
+            answer_number(out, "step", model->step_source ? step.number : UNKNOWN);
             answer_number(out, "rank", (int64_t)i);
-            answer_number(out, "start_ns", step->start_ns);
-            add_parts(out, step->parts);
+            answer_number(out, "start_ns", step.start_ns);
+            add_parts(out, step.parts);
             answer_number(out, "critical_ns",
-                          model->joints.count ? step->parts[PART_CRITICAL] : UNKNOWN);
+                          model->joints->count ? step.parts[PART_CRITICAL] : UNKNOWN);
         }
     }
-    answer_end_table(out);
+    long_table_end(&table);
 }
 
-static void add_path(const struct model *model, struct buffer *out)
+static void add_path(const struct model *model)
 {
-    answer_table(out, "critical_path");
-    for (size_t i = model->path.count; i--;) {
-        const struct stretch *stretch = &model->path.items[i];
+    struct long_table table =
+        long_table_begin(model->report, &model->report->answer, "critical_path");
 
-        answer_row(out);
+    for (size_t i = model->path->count; i--;) {
+        const struct stretch *stretch = paged_get(model->path, i);
+        struct buffer *out = long_table_row(&table);
+
         answer_number(out, "step", number_of(model, model->typical_step));
         answer_number(out, "rank", stretch->rank);
         answer_number(out, "start_ns", stretch->start_ns);
         answer_number(out, "duration_ns", stretch->end_ns - stretch->start_ns);
-        answer_text(out, "what", stretch->joint ? op_name(stretch->joint->op) : "work");
-        answer_number(out, "bytes", stretch->joint ? stretch->joint->bytes : UNKNOWN);
+        answer_text(out, "what", stretch->op == OP_NONE ? "work" : op_name(stretch->op));
+        answer_number(out, "bytes", stretch->bytes);
     }
-    answer_end_table(out);
+    long_table_end(&table);
 }
 
 void tables_add_steps(const struct model *model, bool brief)
@@ -117,11 +119,11 @@ void tables_add_steps(const struct model *model, bool brief)
     struct buffer *out = &model->report->answer;
 
     answer_text(out, "step_source", model->step_source ? model->step_source : "");
-    add_job_steps(model, out);
+    add_job_steps(model);
     add_ranks(model, out);
     if (!brief) {
-        add_rank_steps(model, out);
-        add_path(model, out);
+        add_rank_steps(model);
+        add_path(model);
     }
 }
 
@@ -134,14 +136,15 @@ static bool add_stages(const struct model *model, const struct replay *replay, s
         return false;
     answer_table(out, "stages");
     for (int stage = 0; stage < model->stage_count && model->stage_count > 1; stage++) {
+        struct extent extent = stages_extent(model, stage);
+        size_t count = extent.count;
         double bubble = 0;
-        size_t count = 0;
 
-        for (size_t i = 0; i < model->rank_count; i++) {
-            if (model->ranks[i].active && model->ranks[i].stage == stage) {
-                members[count++] = (int)i;
-                bubble += share_of(model->ranks[i].parts[PART_WAIT], model->ranks[i].duration_ns);
-            }
+        for (size_t i = 0; i < count; i++) {
+            size_t rank = model->by_stage.items[extent.first + i].rank;
+
+            members[i] = (int)rank;
+            bubble += share_of(model->ranks[rank].parts[PART_WAIT], model->ranks[rank].duration_ns);
         }
         ranks.size = 0;
         text_add_ranges(&ranks, members, count);
