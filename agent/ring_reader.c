@@ -31,6 +31,7 @@ struct ring_reader {
     struct ring_records records;
     struct progress *progress; /* by chunk */
     struct waiting_chunk *waiting;
+    uint32_t used_chunks; /* the rest have never been claimed */
     uint32_t held_chunks; /* sealed and read, but not yet taken */
 
     Ct__Process process;
@@ -191,13 +192,25 @@ static int compare_claims(const void *a, const void *b)
                    ((const struct waiting_chunk *)b)->claim);
 }
 
+/* A thread takes the first free chunk and leaves its number there, so most of a ring need not be
+ * looked at. That of a process that has ended is searched whole, in case it was damaged. */
+static void find_used(struct ring_reader *reader, bool ended)
+{
+    for (; reader->used_chunks < reader->map.opened.chunk_count; reader->used_chunks++) {
+        struct ring_chunk *chunk = chunk_at(reader, reader->used_chunks);
+
+        if (!ended && LOAD(chunk->state) == CHUNK_FREE && !chunk->thread)
+            return;
+    }
+}
+
 /* Oldest first, so that an event's beginning is nearly always read before its end. */
 static size_t find_waiting(struct ring_reader *reader)
 {
     size_t count = 0;
 
     reader->held_chunks = 0;
-    for (uint32_t i = 0; i < reader->map.opened.chunk_count; i++) {
+    for (uint32_t i = 0; i < reader->used_chunks; i++) {
         struct ring_chunk *chunk = chunk_at(reader, i);
 
         free_if_taken(reader, i);
@@ -257,6 +270,8 @@ bool ring_reader_drain(struct ring_reader *reader, struct draft_batch *draft)
         return false;
     /* Asked first, so that whatever a dead process wrote is seen below. */
     bool ended = has_ended(reader);
+
+    find_used(reader, ended);
     size_t count = find_waiting(reader), done = 0;
 
     while (done < count && drain_chunk(reader, draft, reader->waiting[done].index))
@@ -289,7 +304,7 @@ void ring_reader_prepare(struct ring_reader *reader, struct draft_batch *draft)
     if (reader->listed_after != draft->finished)
         return;
     STORE(reader->map.header->taking_batch, draft->source.batches + 1);
-    for (uint32_t i = 0; i < reader->map.opened.chunk_count; i++) {
+    for (uint32_t i = 0; i < reader->used_chunks; i++) {
         struct ring_chunk *chunk = chunk_at(reader, i);
 
         if (reader->progress[i].read_bytes > reader->progress[i].taken_bytes)
@@ -307,7 +322,7 @@ void ring_reader_commit(struct ring_reader *reader)
     /* The sealed ones first: a thread gives up the tail of its own if that is taken, and no other
      * is free. */
     for (int pass = 0; pass < 2; pass++) {
-        for (uint32_t i = 0; i < reader->map.opened.chunk_count; i++) {
+        for (uint32_t i = 0; i < reader->used_chunks; i++) {
             struct progress *progress = &reader->progress[i];
             struct ring_chunk *chunk = chunk_at(reader, i);
 

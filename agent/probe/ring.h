@@ -3,7 +3,7 @@
  *
  *     header | one struct ring_chunk per chunk | name table | the chunks' bytes
  *
- * A thread claims a free chunk and appends to it alone, publishing each record by advancing
+ * A thread claims the first free chunk and appends to it alone, publishing each record by advancing
  * `committed_bytes`. It seals the chunk when that is full or the thread ends. The agent reads up to
  * `committed_bytes` at any time, and frees a sealed chunk once all of it is in the spool. How far
  * that is, it notes in the ring, so that another agent can go on from there.
