@@ -3,7 +3,6 @@
  *     aten::mm, seq = 4, op_id = 17, sizes = [[8, 64], [64, 32]], input_op_ids = [(9,0), (0,-1)]
  *
  * No two are alike. They are recorded as its own traces have them: a name, and "Input Dims". */
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "agent/probe/api.h"
@@ -13,6 +12,7 @@
 #include "base/text.h"
 
 #define MAX_NAME_BYTES 512
+#define SHAPES_KEY "\"Input Dims\":"
 
 atomic_bool api_operators_taken;
 
@@ -57,9 +57,10 @@ static void describe_shapes(const char *details, struct fields *fields)
     sizes += strlen(", sizes = ");
     size_t size = measure_list(sizes);
 
-    if (size > strlen("[]") && (size_t)snprintf(members, sizeof(members), "\"Input Dims\":%.*s",
-                                                (int)size, sizes) < sizeof(members))
-        api_set_arguments(fields, members);
+    if (size <= strlen("[]") || strlen(SHAPES_KEY) + size >= sizeof(members))
+        return;
+    *(char *)mempcpy(stpcpy(members, SHAPES_KEY), sizes, size) = '\0';
+    api_set_arguments(fields, members);
 }
 
 static const char *find_details(const char *text)
