@@ -148,32 +148,30 @@ def gpu_costs(directory: Path) -> Iterator[Row]:
             yield Row(what, result, "under 5", reads < 5 and not lost)
 
 
-def steady_recording(directory: Path) -> Iterator[Row]:
-    printed, events, lost = record("steady", mpirun(1), [WORKLOAD, "steady"], directory)
-    rate = printed["ranges"] / printed["seconds"]
-    yield Row(
-        "one thread, 10 s",
-        f"{rate:,.0f} ranges a second, {lost} lost",
-        "a million, none lost",
-        lost == 0 and events >= printed["ranges"] and rate > 0.999e6,
-    )
-
-
 def node_agent(directory: Path) -> Iterator[Row]:
     """Its figures are read from /proc when the job has ended, and before it does."""
     script = """
         "$0" steady >steady.json
         cd /proc/$(pgrep -f -- "--node-agent .* $CLUSTERTRACE_DIR\\$")
         printf '[%s, %s]' $(awk '{print $14 + $15}' stat) $(awk '/^VmHWM/ {print $2}' status)"""
-    (ticks, kib), _, lost = record("agent", mpirun(1), ["sh", "-c", script, WORKLOAD], directory)
-    seconds = json.loads((directory / "steady.json").read_text())["seconds"]
-    share = ticks / os.sysconf("SC_CLK_TCK") / seconds
+    (ticks, kib), events, lost = record(
+        "agent", mpirun(1), ["sh", "-c", script, WORKLOAD], directory
+    )
+    printed = json.loads((directory / "steady.json").read_text())
+    rate = printed["ranges"] / printed["seconds"]
+    share = ticks / os.sysconf("SC_CLK_TCK") / printed["seconds"]
+    yield Row(
+        "one thread, 10 s",
+        f"{rate:,.0f} ranges a second, {lost} lost",
+        "a million, none lost",
+        lost == 0 and events >= printed["ranges"] and rate > 0.999e6,
+    )
     yield Row(
         "node agent, at that rate",
-        f"{share:.0%} of a core, {kib / 1024:.0f} MiB, {lost} lost",
+        f"{share:.1%} of a core, {kib / 1024:.0f} MiB, {lost} lost",
         "under 10% and 64 MiB",
         share < 0.1 and kib < 64 * 1024 and not lost,
     )
 
 
-BENCHMARKS = (range_costs, message_costs, paused_costs, gpu_costs, steady_recording, node_agent)
+BENCHMARKS = (range_costs, message_costs, paused_costs, gpu_costs, node_agent)
