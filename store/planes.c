@@ -17,11 +17,12 @@ static bool read_further(ProtobufCBinaryData plane, size_t *at, uint64_t *bits)
     return false;
 }
 
-static bool read_values(const ProtobufCBinaryData planes[PLANE_COUNT], uint64_t *values)
+static bool read_values(const ProtobufCBinaryData planes[PLANE_COUNT], size_t rows,
+                        uint64_t *values)
 {
     size_t second = 0, further = 0;
 
-    for (size_t i = 0; i < planes[0].len; i++) {
+    for (size_t i = 0; i < rows; i++) {
         uint64_t bits = planes[0].data[i];
 
         if (bits > 0x7f) {
@@ -54,11 +55,12 @@ static bool read_planes(Ct__Columns *c, size_t rows)
     struct last_durations last = {0};
 
     /* The starts lend their room to the names first. */
-    if (!read_values(c->name_planes, starts))
+    if (!read_values(c->name_planes, rows, starts))
         return false;
     for (size_t i = 0; i < rows; i++)
         c->name[i] = (uint32_t)starts[i];
-    if (!read_values(c->start_planes, starts) || !read_values(c->duration_planes, durations))
+    if (!read_values(c->start_planes, rows, starts) ||
+        !read_values(c->duration_planes, rows, durations))
         return false;
     for (size_t i = 0; i < rows; i++) {
         int64_t *last_ns = last_duration_of(&last, c->name[i]);
