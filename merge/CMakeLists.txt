@@ -14,8 +14,9 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c binary/*.c foreign/*.c json/*.c read/*.c write/*.c)
 add_library(merge STATIC ${sources})
-# Lets llrint() be one instruction.
-target_compile_options(merge PRIVATE -fno-math-errno)
+# The first lets llrint() be one instruction. Without the second, a record that was just written
+# word by word is copied in vectors, which wait for those stores: a tenth of a merge.
+target_compile_options(merge PRIVATE -fno-math-errno -fno-tree-slp-vectorize)
 target_include_directories(merge SYSTEM PRIVATE ${IBERTY_INCLUDE} ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(merge PUBLIC store PRIVATE PkgConfig::ZLIB PkgConfig::ZSTD PkgConfig::SQLITE
                       ${IBERTY_LIBRARY} m)

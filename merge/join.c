@@ -133,7 +133,13 @@ static int compare_starts(const void *left, const void *right)
 
 void join_sort_by_start(struct join *join)
 {
-    ARRAY_SORT(join->members, compare_starts);
+    /* A launch's few are nearly always in order, and members are large. */
+    for (size_t i = 1; i < join->members.count; i++) {
+        if (compare_starts(&join->members.items[i - 1], &join->members.items[i]) > 0) {
+            ARRAY_SORT(join->members, compare_starts);
+            return;
+        }
+    }
 }
 
 static bool is_one_collective(const struct join *join)

@@ -184,8 +184,10 @@ void sorter_commit(struct sorter *sorter, const struct sort_key *key, const void
 
     sorter->added++;
     arena->count++;
-    *entries_of(arena) =
-        (struct sorter_entry){*key, (uint32_t)arena->data_bytes, (uint16_t)size_bytes, 0};
+    *entries_of(arena) = (struct sorter_entry){{{key->part[0], key->part[1], key->part[2]}},
+                                               (uint32_t)arena->data_bytes,
+                                               (uint16_t)size_bytes,
+                                               0};
     arena->data_bytes += padded(size_bytes);
 }
 

@@ -251,6 +251,9 @@ int sorter_runs_next(struct sorter_runs *runs, struct sorted_record *record)
             sift_down(runs, 0);
         }
     }
-    *record = (struct sorted_record){runs->first->key, runs->first->data, runs->first->size_bytes};
+    /* Word by word, as they were just stored. */
+    head = runs->first;
+    *record = (struct sorted_record){
+        {{head->key.part[0], head->key.part[1], head->key.part[2]}}, head->data, head->size_bytes};
     return 0;
 }

@@ -42,10 +42,20 @@ struct event {
 
 #define EVENT_HEAD_BYTES offsetof(struct event, fields.value)
 
+_Static_assert(EVENT_HEAD_BYTES == 5 * sizeof(int64_t), "event_pack() lists the members");
+
 /* Writes the event without its absent fields, and returns the end of that. */
 static inline int64_t *event_pack(const struct event *event, int64_t *words)
 {
-    return fields_pack(&event->fields, mempcpy(words, event, EVENT_HEAD_BYTES));
+    /* Member by member, since a wider load would wait for the stores that have just set them. */
+    const uint32_t halves[] = {event->track, event->name, event->category, event->shape};
+
+    words[0] = event->start_ns;
+    words[1] = event->end_ns;
+    for (size_t i = 0; i < 4; i++)
+        memcpy((char *)&words[2] + 4 * i, &halves[i], 4);
+    words[4] = (int64_t)event->fields.present;
+    return fields_pack(&event->fields, words + 5);
 }
 
 static inline const int64_t *event_unpack(struct event *event, const int64_t *words)
