@@ -93,8 +93,8 @@ static bool read_runs(Ct__Columns *c, size_t rows)
 }
 
 /* Gives an empty member its rows, which are freed with the message. */
-#define PROVIDE(c, member, rows)                                              \
-    (!(c)->member && ((c)->member = malloc((rows) * sizeof(*(c)->member))) && \
+#define PROVIDE(c, member, rows)                                                           \
+    (!(c)->member && ((c)->member = message_allocate(c, (rows) * sizeof(*(c)->member))) && \
      ((c)->n_##member = (rows)))
 
 bool planes_expand(Ct__Columns *c)

@@ -66,8 +66,8 @@ static inline int64_t *last_duration_of(struct last_durations *last, uint32_t na
     return &last->ns[slot];
 }
 
-/* Fills in the columns of version 1 from those of version 2, if there are any. False if they are
- * malformed, or out of memory. */
+/* Fills in the columns of version 1 from those of version 2, if the unpacked message has any. False
+ * if they are malformed, or out of memory. */
 bool planes_expand(Ct__Columns *columns);
 
 #endif

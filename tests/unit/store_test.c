@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <sys/stat.h>
 
 #include "agent/spool.h"
@@ -92,6 +94,12 @@ static void add_all(struct columns_writer *writer)
                     columns_writer_add(writer, i % 2, i / 2 + 1, &closes[i]));
 }
 
+static size_t allocated_bytes(void)
+{
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
 TEST(events_come_back_from_their_columns_exactly_with_halves_joined)
 {
     struct columns_writer *writer = columns_writer_create();
@@ -106,6 +114,14 @@ TEST(events_come_back_from_their_columns_exactly_with_halves_joined)
     batch.n_processes = 2;
     assert_int_equal(columns_read(&batch, &names, compare_with_written, &visited, &err), 0);
     assert_int_equal(visited, EVENTS);
+
+    size_t held_bytes = allocated_bytes();
+
+    for (int round = 0; round < 10; round++) {
+        visited = 0;
+        assert_int_equal(columns_read(&batch, &names, compare_with_written, &visited, &err), 0);
+    }
+    assert_in_range(allocated_bytes(), 0, held_bytes + EVENTS);
 
     batch.n_processes = 1;
     assert_int_equal(columns_read(&batch, &names, compare_with_written, &visited, &err), -EBADMSG);
@@ -130,16 +146,17 @@ static bool expands(uint64_t run_rows, const char *first, const char *second, co
     columns.n_runs = RUN_VALUES;
     columns.name_planes = columns.start_planes = columns.duration_planes = planes;
     columns.n_name_planes = columns.n_start_planes = columns.n_duration_planes = PLANE_COUNT;
-    bool is_sound = planes_expand(&columns);
+    struct buffer bytes = {0};
 
-    *start_ns = is_sound ? columns.start_ns[0] : 0;
-    free(columns.process);
-    free(columns.thread);
-    free(columns.kind);
-    free(columns.present);
-    free(columns.name);
-    free(columns.start_ns);
-    free(columns.duration_ns);
+    REQUIRE(message_pack(&columns, &bytes));
+    Ct__Columns *unpacked = message_unpack(&ct__columns__descriptor, bytes.data, bytes.size);
+
+    REQUIRE(unpacked);
+    bool is_sound = planes_expand(unpacked);
+
+    *start_ns = is_sound ? unpacked->start_ns[0] : 0;
+    message_free(unpacked);
+    buffer_free(&bytes);
     return is_sound;
 }
 
