@@ -118,8 +118,10 @@ TEST(events_come_back_from_their_columns_exactly_with_halves_joined)
     size_t held_bytes = allocated_bytes();
 
     for (int round = 0; round < 10; round++) {
-        visited = 0;
-        assert_int_equal(columns_read(&batch, &names, compare_with_written, &visited, &err), 0);
+        struct columns *columns;
+
+        assert_int_equal(columns_decode(&batch, &columns, &err), 0);
+        columns_free(columns);
     }
     assert_in_range(allocated_bytes(), 0, held_bytes + EVENTS);
 
