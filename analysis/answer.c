@@ -27,7 +27,9 @@ void answer_end_table(struct buffer *out)
 
 void answer_key(struct buffer *out, const char *key)
 {
-    buffer_printf(out, "%s\"%s\": ", last_of(out) == '{' ? "" : ", ", key);
+    buffer_add_string(out, last_of(out) == '{' ? "\"" : ", \"");
+    buffer_add_string(out, key);
+    buffer_add_string(out, "\": ");
 }
 
 void answer_number(struct buffer *out, const char *key, int64_t value)

@@ -18,6 +18,13 @@
 /* How the keys end that flops_recorded() reads. */
 #define RECORDED_FLOPS "flops\""
 
+/* What a name of the trace becomes, so that it is read once and not for each slice. */
+struct label {
+    uint32_t name; /* among the table's; 0 until it is known */
+    uint16_t rule; /* for its FLOPs */
+    bool may_be_step;
+};
+
 struct top {
     const struct top_request *request;
     bool brief, only_flops;
@@ -26,8 +33,8 @@ struct top {
     struct slices slices;
     struct scratch *pieces;
     struct sorter *sorter;
-    struct map labels;     /* by name: the label, and above it the rule for FLOPs */
-    struct map categories; /* their names in the table, plus one */
+    ARRAY(struct label) labels; /* two for each name: as it is, and as a numbered step's */
+    struct map categories;      /* their names in the table, plus one */
     bool has_kernels, has_work, has_slices, has_lines;
 };
 
@@ -41,7 +48,7 @@ static void destroy(void *state)
     slices_free(&top->slices);
     scratch_destroy(top->pieces);
     sorter_destroy(top->sorter);
-    map_free(&top->labels);
+    free(top->labels.items);
     map_free(&top->categories);
     free(top);
 }
@@ -61,6 +68,7 @@ static int create(const struct analysis_request *request, struct report *report,
     top->report = report;
     top->slices.trace = &report->trace;
     top->table = request->top.shared ? request->top.shared : &top->own_table;
+    top->table->ranks = report->trace.ranks.count;
     if (top->table->by == TOP_BY_AUTO)
         top->table->by = request->top.by;
     *state = top;
@@ -81,28 +89,40 @@ static int create_for_flops(const struct analysis_request *request, struct repor
     return rc;
 }
 
-/* Sets the piece's name and category, and returns the rule for its FLOPs. */
-static int name_piece(struct top *top, const struct event *event, struct piece *piece)
+static struct label label_of(struct top *top, const struct event *event)
 {
     const struct trace *trace = &top->report->trace;
     struct names *names = &top->table->names;
-    struct map_slot *category = map_insert(&top->categories, event->category);
-    struct map_slot *label =
-        map_insert(&top->labels, (uint64_t)(step_of(trace, event) >= 0) << 32 | event->name);
 
-    if (!category || !label) {
-        top->table->failed = true;
-        return 0;
+    while (top->labels.count < 2 * ((size_t)event->name + 1)) {
+        const char *name = trace_name(trace, top->labels.count / 2);
+
+        if (!ARRAY_PUSH(top->labels, (struct label){.may_be_step = step_name_number(name) >= 0})) {
+            top->table->failed = true;
+            return (struct label){0};
+        }
     }
-    if (!category->number)
-        category->number = 1 + names_add_string(names, trace_category_name(trace, event->category));
-    if (!label->number) {
-        label->number = slices_label(trace, event, names);
-        label->number |= (uint64_t)flops_rule_for(names_get(names, label->number)) << 32;
+    struct label *label = &top->labels.items[2 * (size_t)event->name];
+
+    if (label->may_be_step || fields_has(&event->fields, FIELD_STEP))
+        label += step_of(trace, event) >= 0;
+    if (!label->name) {
+        label->name = slices_label(trace, event, names);
+        label->rule = (uint16_t)flops_rule_for(names_get(names, label->name));
     }
-    piece->category = (uint32_t)category->number - 1;
-    piece->name = (uint32_t)label->number;
-    return (int)(label->number >> 32);
+    return *label;
+}
+
+static uint32_t category_of(struct top *top, const struct event *event)
+{
+    struct map_slot *slot = map_insert(&top->categories, event->category);
+
+    top->table->failed |= !slot;
+    if (slot && !slot->number)
+        slot->number =
+            1 + names_add_string(&top->table->names,
+                                 trace_category_name(&top->report->trace, event->category));
+    return slot ? (uint32_t)slot->number - 1 : 0;
 }
 
 /* TensorFlow 1 names an event after its kind of operation, and has the node among the arguments. */
@@ -123,8 +143,14 @@ static uint32_t find_path(struct top *top, const struct event *event)
 
 static struct piece piece_of(struct top *top, const struct event *event, enum piece_kind kind)
 {
-    struct piece piece = {event->start_ns, event->end_ns, .track = event->track, .kind = kind};
-    int rule = name_piece(top, event, &piece);
+    struct label label = label_of(top, event);
+    struct piece piece = {event->start_ns,
+                          event->end_ns,
+                          .track = event->track,
+                          .name = label.name,
+                          .category = category_of(top, event),
+                          .kind = kind};
+    int rule = label.rule;
 
     if (kind == PIECE_CALL || kind == PIECE_PYTHON)
         return piece;
@@ -177,6 +203,9 @@ static void keep_slice(struct top *top, const struct event *event)
         return;
     top->has_slices = true;
     if (kind == PIECE_CALL && (by_line || is_by_kernel(top)))
+        return;
+    /* By kernel only FLOPs count, and most slices can have none. */
+    if (is_by_kernel(top) && !fields_has(&event->fields, FIELD_ARGS) && !label_of(top, event).rule)
         return;
     struct piece piece = piece_of(top, event, kind);
     bool is_line = by_line && (kind == PIECE_PYTHON || piece.path);

@@ -7,7 +7,7 @@ void top_table_free(struct top_table *table)
     names_free(&table->names);
     free(table->rows.items);
     map_free(&table->row_by_key);
-    map_free(&table->ns_by_row_and_rank);
+    rank_sums_free(&table->ns_by_row);
 }
 
 static uint32_t add_row(struct top_table *table, struct top_row row)
@@ -63,29 +63,31 @@ void top_table_add(struct top_table *table, uint32_t row, uint32_t rank,
     top_add_up(&sums->gpu_ns, call->gpu_ns);
     top_add_up(&sums->bytes, call->bytes);
     sums->flops += call->flops;
-    if (call->is_only_gpu)
-        return;
-    struct map_slot *slot = map_insert(&table->ns_by_row_and_rank, (uint64_t)row << 32 | rank);
+    if (!call->is_only_gpu)
+        table->failed |= !rank_sums_add(&table->ns_by_row, table->ranks, rank, row, call->ns);
+}
 
-    table->failed |= !slot;
-    if (slot)
-        slot->number = MIN(slot->number + (uint64_t)call->ns, (uint64_t)INT64_MAX);
+/* Ranks come in rising order. */
+static void count_rank(struct top_sums *sums, size_t rank, int64_t ns)
+{
+    if (!sums->ranks || ns > sums->rank_max_ns) {
+        sums->rank_max_ns = ns;
+        sums->slowest_rank = (int64_t)rank;
+    }
+    sums->rank_min_ns = sums->ranks++ ? MIN(sums->rank_min_ns, ns) : ns;
 }
 
 void top_table_finish(struct top_table *table)
 {
-    MAP_EACH (slot, &table->ns_by_row_and_rank) {
-        struct top_sums *sums = &table->rows.items[slot->key >> 32].sums;
-        int64_t ns = (int64_t)slot->number, rank = (uint32_t)slot->key;
+    for (size_t rank = 0; rank < rank_sums_end(&table->ns_by_row); rank++) {
+        MAP_EACH (slot, rank_sums_keys(&table->ns_by_row, rank)) {
+            int64_t ns = rank_sums_get(&table->ns_by_row, rank, slot->key);
 
-        if (!sums->ranks || ns > sums->rank_max_ns ||
-            (ns == sums->rank_max_ns && rank < sums->slowest_rank)) {
-            sums->rank_max_ns = ns;
-            sums->slowest_rank = rank;
+            if (ns >= 0)
+                count_rank(&table->rows.items[slot->key].sums, rank, ns);
         }
-        sums->rank_min_ns = sums->ranks++ ? MIN(sums->rank_min_ns, ns) : ns;
     }
-    map_clear(&table->ns_by_row_and_rank);
+    rank_sums_free(&table->ns_by_row);
 }
 
 void top_table_restart(struct top_table *table)
@@ -97,6 +99,6 @@ void top_table_restart(struct top_table *table)
         row->against_ns = row->sums.total_ns;
         row->sums = (struct top_sums){0};
     }
-    map_clear(&table->ns_by_row_and_rank);
+    rank_sums_free(&table->ns_by_row);
     table->has_against = true;
 }

@@ -3,6 +3,7 @@
 #define ANALYSIS_TOP_TABLE_H
 
 #include "analysis/flops.h"
+#include "analysis/rank_sums.h"
 #include "analysis/top.h"
 
 struct top_sums {
@@ -25,7 +26,9 @@ struct top_row {
 struct top_table {
     struct names names;
     ARRAY(struct top_row) rows;
-    struct map row_by_key, ns_by_row_and_rank;
+    struct map row_by_key;
+    struct rank_sums ns_by_row;
+    size_t ranks; /* of the run at hand */
     enum top_by by;
     bool is_tree, has_against, failed;
 };

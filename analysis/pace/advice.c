@@ -35,6 +35,7 @@ struct adviser {
     struct slow_places places;
     bool *late, *alone;   /* by rank */
     struct change mended; /* every fault */
+    size_t faults;
     int64_t mended_ns;
     const char *each; /* " a step", if there are steps */
     ARRAY(struct finding) findings;
@@ -74,7 +75,9 @@ static void add_if_worth(struct adviser *adviser, struct finding finding)
 static void weigh_fault(struct adviser *adviser, const struct change *only,
                         const struct change *all_but, struct finding *finding)
 {
-    int64_t first_ns = adviser->model->step_ns - replay_predict(adviser->replay, only);
+    int64_t only_ns =
+        adviser->faults > 1 ? replay_predict(adviser->replay, only) : adviser->mended_ns;
+    int64_t first_ns = adviser->model->step_ns - only_ns;
     int64_t last_ns = replay_predict(adviser->replay, all_but) - adviser->mended_ns;
 
     finding->saving_ns = MAX(MAX(first_ns, last_ns), 0);
@@ -189,6 +192,7 @@ static void advise_faults(struct adviser *adviser)
     }
     for (size_t i = 0; i < places; i++)
         adviser->mended.links[i] = replay_mend_place(adviser->model, &adviser->places.items[i]);
+    adviser->faults = places + count;
     adviser->mended.mended = adviser->late;
     adviser->mended_ns = replay_predict(adviser->replay, &adviser->mended);
     for (size_t i = 0; i < places; i++)

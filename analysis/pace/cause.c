@@ -21,17 +21,8 @@ const char *cause_name(enum cause cause)
 bool stragglers_add_range(struct stragglers *stragglers, const struct trace *trace,
                           const struct event *event)
 {
-    while (stragglers->ranges.count < trace->ranks.count) {
-        if (!ARRAY_PUSH(stragglers->ranges, (struct map){0}))
-            return false;
-    }
-    struct map_slot *slot =
-        map_insert(&stragglers->ranges.items[trace_rank_of(trace, event)], event->name);
-
-    if (slot)
-        slot->number =
-            MIN(slot->number + (uint64_t)(event->end_ns - event->start_ns), (uint64_t)EVENT_MAX_NS);
-    return slot;
+    return rank_sums_add(&stragglers->ranges, trace->ranks.count, trace_rank_of(trace, event),
+                         event->name, event->end_ns - event->start_ns);
 }
 
 /* A late rank beside its peers, over the steps that count. */
@@ -95,18 +86,16 @@ static uint32_t find_range(const struct stragglers *stragglers, const struct tra
     int64_t least_ns = INT64_MAX;
     uint32_t best = 0;
 
-    if (!stragglers->ranges.count)
-        return 0;
-    MAP_EACH (slot, &stragglers->ranges.items[found->rank]) {
+    MAP_EACH (slot, rank_sums_keys(&stragglers->ranges, found->rank)) {
         uint32_t name = (uint32_t)slot->key;
-        int64_t usual[MAX_PEERS], own_ns = (int64_t)slot->number;
+        int64_t usual[MAX_PEERS], own_ns = rank_sums_get(&stragglers->ranges, found->rank, name);
 
-        if ((double)own_ns < EXPLAINS * found->excess_ns[PART_WORK])
+        if (own_ns < 0 || (double)own_ns < EXPLAINS * found->excess_ns[PART_WORK])
             continue;
         for (size_t i = 0; i < found->peer_count; i++) {
-            const struct map_slot *other =
-                map_find(&stragglers->ranges.items[found->peers[i]], name);
-            usual[i] = other ? (int64_t)other->number : 0;
+            int64_t other_ns = rank_sums_get(&stragglers->ranges, found->peers[i], name);
+
+            usual[i] = MAX(other_ns, 0);
         }
         double more_ns = (double)(own_ns - median_of(usual, found->peer_count));
 

@@ -231,14 +231,16 @@ static inline bool point_is_end(const struct point *point)
 }
 
 /* A rank's points are in the order of their times, and then of this. */
-static inline uint64_t point_order(const struct point *point)
+static inline uint64_t point_order(enum point_kind kind, uint32_t index)
 {
-    return (uint64_t)point->kind << 32 | point->index;
+    return (uint64_t)kind << 32 | index;
 }
 
 static inline bool point_precedes(const struct point *a, const struct point *b)
 {
-    return a->time_ns != b->time_ns ? a->time_ns < b->time_ns : point_order(a) < point_order(b);
+    return a->time_ns != b->time_ns
+               ? a->time_ns < b->time_ns
+               : point_order(a->kind, a->index) < point_order(b->kind, b->index);
 }
 
 static inline bool joint_is_collective(const struct joint *joint)

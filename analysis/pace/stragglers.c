@@ -286,7 +286,5 @@ bool stragglers_find(struct stragglers *stragglers, struct model *model, struct 
 void stragglers_free(struct stragglers *stragglers)
 {
     free(stragglers->list.items);
-    for (size_t i = 0; i < stragglers->ranges.count; i++)
-        map_free(&stragglers->ranges.items[i]);
-    free(stragglers->ranges.items);
+    rank_sums_free(&stragglers->ranges);
 }

@@ -3,6 +3,7 @@
 #define ANALYSIS_PACE_STRAGGLERS_H
 
 #include "analysis/pace/replay.h"
+#include "analysis/rank_sums.h"
 
 #define CAUSE_TABLE(X)        \
     X(KERNELS, "kernels")     \
@@ -39,8 +40,7 @@ struct stragglers {
     struct straggler moving;
     int64_t moving_ranks;
 
-    /* By rank, and then by name: the time within ranges and operations of that name. */
-    ARRAY(struct map) ranges;
+    struct rank_sums ranges; /* by name: the time within ranges and operations of that name */
 };
 
 /* These return false when out of memory. */

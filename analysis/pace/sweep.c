@@ -8,6 +8,8 @@
 /* A longer gap between kernels has another cause than the cost of launching them. */
 #define MAX_LAUNCH_GAP_NS 500000
 
+#define NO_POINT INT64_MAX
+
 /* An operation in the sort by rank, start and index. */
 struct start {
     int64_t ready_ns, end_ns;
@@ -26,9 +28,9 @@ struct sweep {
 
     /* The rest is of one rank, up to now_ns. */
     struct rank_model *rank;
-    struct point next;
-    bool has_next;
-    size_t step_points; /* passed so far */
+    int64_t next_ns;     /* of its next point, or NO_POINT */
+    uint64_t next_order; /* that point's point_order() */
+    size_t step_points;  /* passed so far */
     struct rank_step step;
     int64_t now_ns, until_ns[SPAN_COUNT];
     int64_t work_ns, compute_ns; /* since the last point */
@@ -105,28 +107,29 @@ static bool end_precedes(const void *a, const void *b)
     return point_precedes(a, b);
 }
 
-static void consider(struct sweep *sweep, struct point point)
+static void consider(struct sweep *sweep, int64_t time_ns, uint64_t order)
 {
-    if (!sweep->has_next || point_precedes(&point, &sweep->next))
-        sweep->next = point;
-    sweep->has_next = true;
+    if (time_ns != sweep->next_ns ? time_ns < sweep->next_ns : order < sweep->next_order) {
+        sweep->next_ns = time_ns;
+        sweep->next_order = order;
+    }
 }
 
 static void find_next(struct sweep *sweep)
 {
     const struct sort_key *key = &sweep->start.key;
-    bool in_step = is_in_step(sweep);
+    const struct point *end = sweep->ends.items;
+    uint32_t step = (uint32_t)(sweep->step_points / 2);
 
-    sweep->has_next = false;
+    sweep->next_ns = NO_POINT;
     if (sweep->ends.count)
-        consider(sweep, sweep->ends.items[0]);
+        consider(sweep, end->time_ns, point_order(end->kind, end->index));
     if (sweep->more_starts > 0 && sweep->model->ranks + key->part[0] == sweep->rank)
-        consider(sweep, (struct point){(int64_t)key->part[1], .index = (uint32_t)key->part[2],
-                                       .kind = POINT_BEGIN});
-    if (sweep->step_points < 2 * sweep->rank->steps.count)
-        consider(sweep, (struct point){in_step ? sweep->step.end_ns : sweep->step.start_ns,
-                                       .index = (uint32_t)(sweep->step_points / 2),
-                                       .kind = in_step ? POINT_STEP_END : POINT_STEP_BEGIN});
+        consider(sweep, (int64_t)key->part[1], point_order(POINT_BEGIN, (uint32_t)key->part[2]));
+    if (is_in_step(sweep))
+        consider(sweep, sweep->step.end_ns, point_order(POINT_STEP_END, step));
+    else if (step < sweep->rank->steps.count)
+        consider(sweep, sweep->step.start_ns, point_order(POINT_STEP_BEGIN, step));
 }
 
 static void end_stint(struct sweep *sweep)
@@ -162,37 +165,47 @@ static void load_step(struct sweep *sweep)
         sweep->step = model_rank_step(sweep->model, sweep->rank, sweep->step_points / 2);
 }
 
+static void end_operation(struct sweep *sweep, struct point *point)
+{
+    *point = sweep->ends.items[0];
+    point->hidden = is_in(sweep, sweep->rank->has_kernels ? SPAN_KERNEL : SPAN_HOST_OPERATION);
+    HEAP_POP(sweep->ends, end_precedes);
+}
+
+static void end_step(struct sweep *sweep, size_t step)
+{
+    *(struct rank_step *)paged_change(sweep->model->rank_steps, sweep->rank->steps.first + step) =
+        sweep->step;
+    load_step(sweep);
+}
+
 static void pass_point(struct sweep *sweep)
 {
-    struct rank_model *rank = sweep->rank;
-    struct point point = sweep->next;
+    struct point *point = paged_change(sweep->model->points, sweep->model->points->count++);
+    enum point_kind kind = sweep->next_order >> 32;
 
-    point.work_ns = sweep->work_ns;
-    point.compute_ns = sweep->compute_ns;
+    *point = (struct point){sweep->next_ns, .index = (uint32_t)sweep->next_order, .kind = kind};
     sweep->stint_ns += sweep->work_ns;
+    if (kind == POINT_BEGIN)
+        begin_operation(sweep, point);
+    else if (point_is_end(point))
+        end_operation(sweep, point);
+    else if (sweep->step_points++ % 2)
+        end_step(sweep, point->index);
+    point->work_ns = sweep->work_ns;
+    point->compute_ns = sweep->compute_ns;
     sweep->work_ns = sweep->compute_ns = 0;
-    if (point.kind == POINT_BEGIN) {
-        begin_operation(sweep, &point);
-    } else if (point_is_end(&point)) {
-        point.hidden = is_in(sweep, rank->has_kernels ? SPAN_KERNEL : SPAN_HOST_OPERATION);
-        HEAP_POP(sweep->ends, end_precedes);
-    } else if (sweep->step_points++ % 2) {
-        *(struct rank_step *)paged_change(sweep->model->rank_steps,
-                                          rank->steps.first + point.index) = sweep->step;
-        load_step(sweep);
-    }
-    PAGED_PUSH(sweep->model->points, struct point, point);
-    rank->points.count++;
+    sweep->rank->points.count++;
     find_next(sweep);
 }
 
 static void sweep_to(struct sweep *sweep, int64_t to_ns)
 {
-    while (sweep->has_next && sweep->next.time_ns <= to_ns) {
-        advance(sweep, sweep->next.time_ns);
+    while (sweep->next_ns <= to_ns) {
+        advance(sweep, sweep->next_ns);
         pass_point(sweep);
     }
-    if (sweep->has_next)
+    if (sweep->next_ns != NO_POINT)
         advance(sweep, to_ns);
 }
 
@@ -256,7 +269,7 @@ static int sweep_ranks(struct sweep *sweep, struct sorter *spans, struct error *
         begin_rank(sweep, &model->ranks[i]);
         for (; rc > 0 && span.rank == i; rc = spans_next(spans, &span, err))
             take(sweep, &span);
-        sweep_to(sweep, INT64_MAX);
+        sweep_to(sweep, NO_POINT - 1);
         end_stint(sweep);
     }
     return MIN(rc, sweep->more_starts);
