@@ -79,3 +79,17 @@ def repeated_trace(path: Path, copies: int) -> str:
         parts[1::2] = [str(time_us + copy * (max(times) - min(times) + 1)) for time_us in times]
         bodies.append("".join(parts))
     return text[:start] + ",".join(bodies) + text[end:]
+
+
+def repeated_store(events: int, directory: Path) -> str:
+    """A store of 8 ranks that repeat a recorded rank's steps. It is made once."""
+    name, public = (
+        f"repeated{events}.store",
+        ROOT.parent / "shared/traces/kineto-ddp-4rank/rank3.json.gz",
+    )
+    recorded = public if public.exists() else min((ROOT / "tests/fixtures/gloo").glob("*.gz"))
+    if not (directory / name).exists():
+        output_of(
+            [WORKLOAD.with_name("make_store"), f"--events={events}", recorded, name], directory
+        )
+    return name

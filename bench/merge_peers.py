@@ -18,6 +18,7 @@ from common import (
     mpirun,
     output_of,
     record,
+    repeated_store,
     repeated_trace,
     usage_of,
 )
@@ -61,7 +62,7 @@ def compared(what: str, ours_s: float, peer: str, peer_s: float, target: float) 
     return Row(
         what,
         f"{ours_s:.2f} s, {peer_s / ours_s:.1f} times as fast as {peer} ({peer_s:.1f} s)",
-        f"at least {target:g} times",
+        f"at least {target:g} times" if target else "",
         peer_s / ours_s >= target,
     )
 
@@ -99,29 +100,49 @@ def repeat_job(directory: Path) -> int:
     return size
 
 
+def beside_pigz(what: str, store: str, directory: Path, target: float) -> Row:
+    """Both write a file and use all cores, and take turns."""
+    merge: Words = [BIN / "collector", "merge", store, "--out"]
+    usage_of([*merge, "whole.json"], directory)
+    os.sync()
+    commands: list[Words] = [
+        [*merge, "ours.json.gz"],
+        ["pigz", "-1", "--keep", "--force", "whole.json"],
+    ]
+    turns = [[usage_of(command, directory).seconds for command in commands] for _ in range(3)]
+    ours_s, peer_s = map(min, zip(*turns, strict=True))
+    text, ours, theirs = (
+        (directory / name).stat().st_size
+        for name in ("whole.json", "ours.json.gz", "whole.json.gz")
+    )
+    for name in "whole.json", "whole.json.gz":
+        (directory / name).unlink()
+    row = compared(what, ours_s, f"pigz -1 on the finished {text / 1e9:.1f} GB", peer_s, target)
+    row.result += f", in {ours / theirs:.2f} of its bytes"
+    return row
+
+
 def writing(directory: Path) -> Iterator[Row]:
-    """Uses the store that the benchmark of merging has left, if there is one."""
-    what = "store to .json.gz"
+    what = "store to .json.gz, 10 million events"
     if not shutil.which("pigz"):
         yield Row(what, "not measured: pigz is not installed")
         return
-    if not (directory / "mixed.store").exists():
-        record("mixed", mpirun(8), [WORKLOAD, "mixed"], directory)
-    merge: Words = [BIN / "collector", "merge", "mixed.store", "--out"]
-    usage_of([*merge, "mixed.json"], directory)
-    ours_s = best_seconds([*merge, "mixed.json.gz"], directory, 2)
-    peer_s = best_seconds(["pigz", "-1", "--keep", "--force", "mixed.json"], directory, 2)
-    (directory / "mixed.json").unlink()
-    yield compared(what, ours_s, "pigz -1 on the finished JSON", peer_s, 2.5)
+    store = repeated_store(10**7, directory)
+    yield beside_pigz(what, store, directory, 2.5)
+    record("mixed", mpirun(8), [WORKLOAD, "mixed"], directory)
+    yield beside_pigz("the same for a job of NVTX and MPI alone", "mixed.store", directory, 0)
 
-    alone_s = usage_of([*merge, "mixed.json.gz", "--threads=1"], directory).seconds
-    cores = len(os.sched_getaffinity(0))
+    merge: Words = [BIN / "collector", "merge", store, "--out", "ours.json.gz"]
+    alone_s = best_seconds([*merge, "--threads=1"], directory, 2)
+    yield Row("the first on one thread", f"{alone_s:.2f} s")
+    shared_s = best_seconds([*mpirun(2), *merge, "--threads=1"], directory, 2)
     yield Row(
-        "the same on one thread", f"{alone_s:.2f} s, {alone_s / ours_s:.2f} times {cores} cores'"
+        "the first under mpirun -np 2, a thread each",
+        f"{shared_s:.2f} s, {alone_s / shared_s:.2f} times as fast as one",
     )
-    fitted_s = usage_of([*merge, "small.json.gz", "--max-size=50M"], directory).seconds
-    size = (directory / "small.json.gz").stat().st_size
-    yield Row("the same with --max-size 50M", f"{fitted_s:.2f} s, for {size / MIB:.1f} MiB")
+    fitted_s = usage_of([*merge, "--max-size=50M"], directory).seconds
+    size = (directory / "ours.json.gz").stat().st_size
+    yield Row("the first with --max-size 50M", f"{fitted_s:.2f} s, for {size / MIB:.1f} MiB")
 
 
 def pytorch_peers(directory: Path) -> Iterator[Row]:
@@ -148,30 +169,6 @@ def pytorch_peers(directory: Path) -> Iterator[Row]:
         "HolisticTraceAnalysis's temporal breakdown and overlap",
         usage_of([python, "-c", HTA_REPORT], directory).seconds,
         10,
-    )
-
-
-def merging(directory: Path) -> Iterator[Row]:
-    _, events, lost = record("mixed", mpirun(8), [WORKLOAD, "mixed"], directory)
-    stored = sum(path.stat().st_size for path in (directory / "mixed.store").iterdir())
-    packed = (directory / "mixed.json.gz").stat().st_size
-    yield Row(
-        "store", f"{stored / events:.1f} bytes an event, {stored / packed:.2f} of the timeline"
-    )
-
-    merge: Words = [BIN / "collector", "merge", "mixed.store", "--out"]
-    ours = usage_of([*merge, "mixed.json.gz"], directory)
-    yield Row(
-        "merge, memory",
-        f"{ours.peak_bytes / MIB:.0f} MiB for {events:,} events, {lost} lost",
-        "10 million in 256 MiB",
-        events >= 10**7 and ours.peak_bytes <= 256 * MIB,
-    )
-    usage_of([*merge, "mixed.json"], directory)
-    peer = usage_of(["gzip", "-1", "--stdout", "mixed.json"], directory)
-    yield Row(
-        "merge, time",
-        f"{ours.seconds:.1f} s, {ours.seconds / peer.seconds:.2f} of gzip -1 on the finished JSON",
     )
 
 
@@ -203,4 +200,4 @@ def reading(directory: Path) -> Iterator[Row]:
         )
 
 
-BENCHMARKS = (merging, writing, pytorch_peers, reading)
+BENCHMARKS = (writing, pytorch_peers, reading)

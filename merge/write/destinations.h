@@ -16,6 +16,14 @@ struct destinations {
     struct folder_draft ranks, run;
 };
 
+/* Calls a function of each writer that has it. */
+#define DRAW(destinations, canvas, function, ...)           \
+    for (size_t w = 0; w < (destinations)->count; w++) {    \
+        struct writer *writer = (destinations)->writers[w]; \
+        if (writer->function && (canvas)->rc == 0)          \
+            writer->function(writer, __VA_ARGS__);          \
+    }
+
 /* Failures go to the canvas. Close them even then. */
 void destinations_open(struct destinations *destinations, struct canvas *canvas);
 void destinations_close(struct destinations *destinations, struct canvas *canvas);

@@ -1,10 +1,8 @@
 #include "merge/write/timeline.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-#include "base/file.h"
-#include "merge/write/destinations.h"
+#include "merge/write/counters.h"
 #include "merge/write/flows.h"
 #include "merge/write/placed.h"
 #include "merge/write/placer.h"
@@ -19,6 +17,7 @@ struct timeline {
     struct flows *flows;
     struct canvas canvas;
     struct destinations destinations;
+    struct counters counters;
 
     /* This process writes the ranks from first_rank and before end_rank. */
     struct crew *crew;
@@ -30,25 +29,13 @@ struct timeline {
     int64_t track;
     struct placer placer;
     int64_t first_tid, named_lanes;
-    int64_t allocated_bytes;
     struct row row; /* of its last slice */
-
-    int64_t named_pid; /* of the last host */
 
     /* If the pass reduces: what the track of the last record has left out. */
     struct reducer *reducer;
     uint32_t summaries_name, folding_track;
     struct summaries summaries;
-    struct map counter_times; /* when each of its counters may have the next value, by name */
 };
-
-/* Calls a function of each writer that has it. */
-#define DRAW(timeline, function, ...)                                \
-    for (size_t w = 0; w < (timeline)->destinations.count; w++) {    \
-        struct writer *writer = (timeline)->destinations.writers[w]; \
-        if (writer->function && (timeline)->canvas.rc == 0)          \
-            writer->function(writer, __VA_ARGS__);                   \
-    }
 
 struct timeline *timeline_create(struct trace *trace, const struct sort_budget *budget, int percent)
 {
@@ -76,7 +63,6 @@ void timeline_destroy(struct timeline *timeline)
     flows_destroy(timeline->flows);
     placer_free(&timeline->placer);
     free(timeline->summaries.items);
-    map_free(&timeline->counter_times);
     free(timeline);
 }
 
@@ -134,7 +120,7 @@ static void draw_own_arrow(struct timeline *timeline, bool is_launch, struct arr
     end.kind = is_launch ? ARROW_LAUNCH : ARROW_TRANSFER;
     end.category = is_launch ? TIMELINE_LAUNCH_FLOW : TIMELINE_TRANSFER_FLOW;
     end.name = is_launch ? "launch" : "transfer";
-    DRAW(timeline, arrow, &timeline->row, &end)
+    DRAW(&timeline->destinations, &timeline->canvas, arrow, &timeline->row, &end)
 }
 
 /* After their slice, or Perfetto would bind them to the one around it. */
@@ -178,7 +164,7 @@ static void draw_kept_flow_points(struct timeline *timeline)
 
         if (!flows_is_drawn(timeline->flows, point))
             continue;
-        DRAW(timeline, arrow, &row, &end)
+        DRAW(&timeline->destinations, &timeline->canvas, arrow, &row, &end)
     }
 }
 
@@ -190,74 +176,9 @@ static void draw_row(struct timeline *timeline, const struct track *track, const
     buffer_add_string(&name, suffix);
     if (timeline->row.lane)
         buffer_printf(&name, " (%lld)", (long long)timeline->row.lane + 1);
-    DRAW(timeline, row, &timeline->row, buffer_string(&name))
+    DRAW(&timeline->destinations, &timeline->canvas, row, &timeline->row, buffer_string(&name))
     buffer_free(&name);
     timeline->named_lanes++;
-}
-
-/* Whether a counter leaves this value out, as too close to its last. */
-static bool thins(struct timeline *timeline, uint32_t rank, uint32_t name, int64_t time_ns)
-{
-    const struct reducer *reducer = timeline->reducer;
-    int64_t span_ns = reducer ? reducer_span_ns(reducer, rank) : 0;
-    struct map_slot *next = span_ns ? map_insert(&timeline->counter_times, name) : NULL;
-
-    if (!next)
-        return false;
-    if (time_ns < (int64_t)next->number ||
-        (rank != REDUCER_NO_RANK && reducer_empties(reducer, rank)))
-        return true;
-    next->number = (uint64_t)(time_ns + span_ns);
-    return false;
-}
-
-static void draw_kept_counter(struct timeline *timeline, const struct event *event)
-{
-    struct counter_value value = {TIMELINE_FIRST_PID + trace_rank_of(timeline->trace, event),
-                                  event->start_ns, trace_name(timeline->trace, event->name),
-                                  .kept = event};
-
-    if (thins(timeline, trace_rank_of(timeline->trace, event), event->name, event->start_ns))
-        return;
-    DRAW(timeline, counter, &value)
-}
-
-static void draw_sample(struct timeline *timeline, const struct event *event)
-{
-    const struct trace *trace = timeline->trace;
-    uint32_t host = trace->tracks.items[event->track].rank;
-    int64_t bits = fields_get(&event->fields, FIELD_VALUE, 0);
-    struct counter_value value = {timeline_host_pid(trace, host), event->start_ns,
-                                  trace_name(trace, event->name), .unit = field_key(FIELD_VALUE)};
-
-    if (thins(timeline, REDUCER_NO_RANK, event->name, event->start_ns))
-        return;
-    if (value.pid != timeline->named_pid) {
-        struct path name = path_format("host %s", trace_name(trace, trace->hosts.items[host].name));
-
-        DRAW(timeline, process, value.pid, name.text)
-        timeline->named_pid = value.pid;
-    }
-    memcpy(&value.value, &bits, sizeof(bits));
-    DRAW(timeline, counter, &value)
-}
-
-/* Allocations come in the order of time, so their sum is the memory in use. */
-static void draw_memory_in_use(struct timeline *timeline, const struct event *event)
-{
-    const struct trace *trace = timeline->trace;
-    const struct track *track = &trace->tracks.items[event->track];
-    int64_t bytes = event_bytes(event);
-
-    timeline->allocated_bytes += strcmp(trace_name(trace, event->name), "free") ? bytes : -bytes;
-    timeline->allocated_bytes = CLAMP(timeline->allocated_bytes, 0, INT64_C(1) << 60);
-    struct counter_value value = {TIMELINE_FIRST_PID + track->rank, event->start_ns,
-                                  trace_name(trace, track->name), .unit = "bytes",
-                                  .value = (double)timeline->allocated_bytes};
-
-    if (thins(timeline, track->rank, track->name, event->start_ns))
-        return;
-    DRAW(timeline, counter, &value)
 }
 
 static void begin_rows(struct timeline *timeline, int64_t track)
@@ -283,7 +204,7 @@ static void draw_summaries(struct timeline *timeline)
         struct event slice = summaries_slice(&summaries->items[i], timeline->folding_track,
                                              timeline->summaries_name);
 
-        DRAW(timeline, slice, &timeline->row, &slice)
+        DRAW(&timeline->destinations, &timeline->canvas, slice, &timeline->row, &slice)
     }
     timeline->canvas.pass->entries += (int64_t)summaries->count;
     timeline->summaries.count = 0;
@@ -320,7 +241,7 @@ static void draw_on_lane(struct timeline *timeline, const struct event *event,
         timeline->row = row_of(timeline, event);
         if (timeline->row.lane == timeline->named_lanes)
             draw_row(timeline, &timeline->trace->tracks.items[event->track], "");
-        DRAW(timeline, slice, &timeline->row, event)
+        DRAW(&timeline->destinations, &timeline->canvas, slice, &timeline->row, event)
         draw_arrows(timeline, event, arrows);
     }
     timeline->canvas.pass->entries++;
@@ -352,8 +273,7 @@ static void enter_track(struct timeline *timeline, uint32_t number)
     draw_summaries(timeline);
     enter_rank(timeline,
                track->kind == TRACK_SAMPLES ? (int64_t)timeline->trace->ranks.count : track->rank);
-    map_clear(&timeline->counter_times);
-    timeline->allocated_bytes = 0;
+    counters_start_track(&timeline->counters);
     timeline->folding_track = number;
 }
 
@@ -365,16 +285,16 @@ static void draw_event(struct timeline *timeline, const struct sorted_record *re
     if (event.track != timeline->folding_track)
         enter_track(timeline, event.track);
     if (event.shape == SHAPE_COUNTER) {
-        draw_kept_counter(timeline, &event);
+        counters_draw_kept(&timeline->counters, &event);
     } else if (event.shape == SHAPE_ARROWS) {
         draw_arrows(timeline, &event, arrows);
     } else if (event.category == CATEGORY_SAMPLE) {
-        draw_sample(timeline, &event);
+        counters_draw_sample(&timeline->counters, &event);
     } else {
         if (!timeline->reducer || !fold(timeline, &event))
             draw_on_lane(timeline, &event, arrows);
         if (event.category == CATEGORY_GPU_MEMORY)
-            draw_memory_in_use(timeline, &event);
+            counters_draw_memory(&timeline->counters, &event);
     }
 }
 
@@ -382,7 +302,7 @@ static void start_pass(struct timeline *timeline, const struct timeline_pass *pa
 {
     placer_free(&timeline->placer);
     timeline->placer = (struct placer){0};
-    timeline->named_pid = 0;
+    timeline->counters = (struct counters){&timeline->destinations, .canvas = &timeline->canvas};
     timeline->rank = timeline->track = -1;
     timeline->folding_track = UINT32_MAX;
     timeline->summaries.count = 0;
@@ -424,49 +344,10 @@ static void draw_ranks(struct timeline *timeline)
             continue;
         name.size = 0;
         writer_add_rank_name(&name, timeline->trace, rank);
-        DRAW(timeline, process, TIMELINE_FIRST_PID + (int64_t)rank, buffer_string(&name))
+        DRAW(&timeline->destinations, &timeline->canvas, process,
+             TIMELINE_FIRST_PID + (int64_t)rank, buffer_string(&name))
     }
     buffer_free(&name);
-}
-
-/* Over `count` steps, of which those past its end have none. */
-static double mean_rate(const struct counter *counter, size_t first, size_t count)
-{
-    double sum = 0;
-
-    for (size_t step = first; step < MIN(first + count, counter->steps); step++)
-        sum += counter->bytes_per_s[step];
-    return round(sum / (double)count);
-}
-
-static void draw_rate(struct timeline *timeline, int64_t pid, const struct counter *counter)
-{
-    struct counter_value value = {pid, .name = counter->name, .unit = "MB/s", .decimals = 6};
-    int64_t span_ns = timeline->reducer ? reducer_span_ns(timeline->reducer, REDUCER_NO_RANK) : 0;
-    size_t stride = (size_t)MAX(span_ns / MAX(counter->step_ns, 1), 1);
-    double previous = -1;
-
-    for (size_t step = 0; step < counter->steps + stride; step += stride) {
-        double bytes_per_s = mean_rate(counter, step, stride);
-
-        if (bytes_per_s == previous)
-            continue;
-        previous = bytes_per_s;
-        value.time_ns = (int64_t)step * counter->step_ns;
-        value.value = bytes_per_s / 1e6;
-        DRAW(timeline, counter, &value)
-    }
-}
-
-static void draw_rates(struct timeline *timeline, const struct counter *counters, size_t count)
-{
-    int64_t pid = TIMELINE_FIRST_PID + (int64_t)timeline->trace->ranks.count;
-
-    if (!count)
-        return;
-    DRAW(timeline, process, pid, "bandwidth")
-    for (size_t i = 0; i < count; i++)
-        draw_rate(timeline, pid, &counters[i]);
 }
 
 int timeline_finish(struct timeline *timeline, uint64_t last_arrow, struct error *err)
@@ -495,10 +376,11 @@ int timeline_write(struct timeline *timeline, struct timeline_pass *pass,
     destinations_open(&timeline->destinations, canvas);
     if (!crew_index(timeline->crew)) {
         draw_ranks(timeline);
-        draw_rates(timeline, extras->counters, extras->counter_count);
+        counters_draw_rates(&timeline->counters, extras->counters, extras->counter_count);
     }
     if (canvas->rc == 0)
         canvas->rc = draw_events(timeline, err);
     destinations_close(&timeline->destinations, canvas);
+    map_free(&timeline->counters.next_times);
     return canvas->rc;
 }
