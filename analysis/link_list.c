@@ -56,6 +56,17 @@ size_t link_list_share(size_t links, size_t senders)
     return links <= LINK_LIST_MANY ? SIZE_MAX : MAX(LINK_LIST_MANY / senders, LEAST_SHARE);
 }
 
+static struct link worst_of(const struct link *links, size_t count)
+{
+    const struct link *worst = links;
+
+    for (const struct link *link = links + 1; link < links + count; link++) {
+        if (link->slow != worst->slow ? link->slow : link_compare_speed(link, worst) < 0)
+            worst = link;
+    }
+    return *worst;
+}
+
 void link_list_thin(struct link_list *links, size_t first, size_t most)
 {
     struct link *all = links->items;
@@ -64,14 +75,13 @@ void link_list_thin(struct link_list *links, size_t first, size_t most)
     for (size_t end = first; first < links->count; first = end) {
         while (end < links->count && all[end].src == all[first].src)
             end++;
-        size_t count = MIN(end - first, most);
+        size_t count = end - first, runs = MIN(count, most);
 
-        if (count < end - first) {
-            array_sort(all + first, end - first, sizeof(*all), link_compare_speed);
-            array_sort(all + first, count, sizeof(*all), link_compare_ends);
+        for (size_t run = 0; run < runs; run++) {
+            size_t from = count * run / runs, to = count * (run + 1) / runs;
+
+            all[kept++] = worst_of(all + first + from, to - from);
         }
-        memmove(all + kept, all + first, count * sizeof(*all));
-        kept += count;
     }
     links->count = kept;
 }

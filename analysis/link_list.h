@@ -23,7 +23,8 @@ size_t link_list_choose(const struct link_list *links, bool only_slow,
 /* How many of each sender's links to keep, so that there are no longer too many. */
 size_t link_list_share(size_t links, size_t senders);
 
-/* Of the links from `first` on, keeps each sender's slowest `most`. */
+/* Of the links from `first` on, cuts each sender's into at most so many runs of neighbours, and
+ * keeps the worst of each. A heat map of those looks like one of all. */
 void link_list_thin(struct link_list *links, size_t first, size_t most);
 
 #endif

@@ -253,10 +253,11 @@ static int judge(const struct links *links, struct paged *tallies, struct report
     if (rc == 0 && !list_links(tallies, report->slow_fraction, most, list))
         rc = error_no_memory(err);
     if (rc == 0 && list->count < tallies->count)
-        report_lack(report,
-                    "Of %zu links between ranks, only the slowest %zu from each rank are listed. "
-                    "Select fewer ranks with --ranks to see all of theirs.",
-                    tallies->count, most);
+        report_lack(
+            report,
+            "Of %zu links between ranks, only %zu from each rank are listed, each the worst "
+            "among its neighbours. Select fewer ranks with --ranks to see all of theirs.",
+            tallies->count, most);
     return rc;
 }
 

@@ -9,8 +9,8 @@ void render_html_prepare(struct report *report)
     link_list_thin(&report->links, 0, most);
     if (report->links.count < all)
         report_lack(report,
-                    "Of %zu links between hosts, this page has only the slowest %zu from each "
-                    "host; --format json lists all.",
+                    "Of %zu links between hosts, this page has only %zu from each host, each the "
+                    "worst among its neighbours; --format json lists all.",
                     all, most);
 }
 

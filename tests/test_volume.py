@@ -4,6 +4,7 @@ bounds."""
 import csv
 import json
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -116,9 +117,12 @@ def test_of_too_many_links_the_slow_ones_are_kept(tmp_path):
     assert len(answer["rank_links"]) == len(page["links"]) == 260 * 252
     assert slow(answer["rank_links"]) == [(7, 259)]
     assert slow(page["links"]) == slow(answer["links"]) == [("h7", "h259")]
+    # The rest are spread out, so that one slow sender does not look like a few slow receivers.
+    receivers = [link["dst"] for link in answer["rank_links"] if link["src"] == 0]
+    assert max(after - before for before, after in pairwise([0, *receivers, 260])) <= 2
     lacks = " ".join(lack["text"] for lack in page["lacks"])
-    assert "Of 67340 links between ranks, only the slowest 252" in lacks
-    assert "Of 67340 links between hosts, this page has only the slowest 252" in lacks
+    assert "Of 67340 links between ranks, only 252 from each" in lacks
+    assert "Of 67340 links between hosts, this page has only 252 from each" in lacks
 
 
 def test_ranks_that_seem_to_wait_for_each_other_in_a_circle_are_still_replayed(tmp_path):
