@@ -211,7 +211,7 @@ static int find_quartile(const struct links *links, struct paged *tallies, bool 
         rc = sorter_rewind(rates, err);
     for (size_t i = 0; count && i <= 3 * count / 4 && rc >= 0; i++)
         rc = sorter_next(rates, &record, err);
-    if (rc > 0)
+    if (count && rc > 0)
         *typical = fmax(*typical, *(const double *)record.data);
     sorter_destroy(rates);
     return MIN(rc, 0);

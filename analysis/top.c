@@ -35,7 +35,7 @@ struct top {
     struct sorter *sorter;
     ARRAY(struct label) labels; /* two for each name: as it is, and as a numbered step's */
     struct map categories;      /* their names in the table, plus one */
-    bool has_kernels, has_work, has_slices, has_lines;
+    bool has_kernels, has_work, has_slices, has_lines, has_flops;
 };
 
 static void destroy(void *state)
@@ -165,6 +165,31 @@ static struct piece piece_of(struct top *top, const struct event *event, enum pi
     return piece;
 }
 
+static bool is_by_kernel(const struct top *top)
+{
+    return top->table->by == TOP_BY_KERNEL ||
+           (top->table->by == TOP_BY_AUTO && !top->request->cpu && top->has_kernels);
+}
+
+static void keep(struct top *top, const struct piece *piece)
+{
+    top->has_flops |= piece->flops > 0;
+    scratch_add(top->pieces, piece, sizeof(*piece));
+}
+
+/* Launched work is found after all slices. If none of them has FLOPs to hand down to a kernel, it
+ * can go to its row at once. */
+static bool count_at_once(struct top *top, const struct piece *work)
+{
+    if (!work->is_launched || top->has_flops || work->flops || !is_by_kernel(top) ||
+        top->request->folded)
+        return false;
+    top_table_add(top->table, top_table_row(top->table, 0, work->name, work->category),
+                  top->report->trace.tracks.items[work->track].rank,
+                  &(struct top_call){work->gpu_ns, work->gpu_ns, .bytes = work->bytes});
+    return true;
+}
+
 static void keep_work(struct top *top, const struct event *work, const struct event *call)
 {
     if (top->only_flops && !slices_args_mention(&top->slices, work, RECORDED_FLOPS))
@@ -179,14 +204,8 @@ static void keep_work(struct top *top, const struct event *work, const struct ev
         piece.start_ns = call->start_ns;
         piece.end_ns = call->end_ns;
     }
-    if (!top->request->cpu)
-        scratch_add(top->pieces, &piece, sizeof(piece));
-}
-
-static bool is_by_kernel(const struct top *top)
-{
-    return top->table->by == TOP_BY_KERNEL ||
-           (top->table->by == TOP_BY_AUTO && !top->request->cpu && top->has_kernels);
+    if (!top->request->cpu && !count_at_once(top, &piece))
+        keep(top, &piece);
 }
 
 static void keep_slice(struct top *top, const struct event *event)
@@ -212,7 +231,7 @@ static void keep_slice(struct top *top, const struct event *event)
 
     top->has_lines |= is_line;
     if (piece.flops || is_line || (!by_line && !is_by_kernel(top)))
-        scratch_add(top->pieces, &piece, sizeof(piece));
+        keep(top, &piece);
 }
 
 /* Whether the matcher will bring the work together with its launch. */

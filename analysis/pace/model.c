@@ -13,7 +13,7 @@ bool model_init(struct model *model, struct report *report, const struct sort_bu
 
     *model = (struct model){
         .report = report,
-        .pager = {budget},
+        .pager = {.budget = budget},
         .ranks = calloc(ranks + 1, sizeof(*model->ranks)),
         .rank_count = ranks,
         .first_collective_ns = EVENT_MAX_NS,

@@ -163,13 +163,14 @@ static int compare_starts(const void *left, const void *right)
     return COMPARE(((const struct rank_step *)left)->start_ns, *(const int64_t *)right);
 }
 
-size_t steps_begun_by(const struct model *model, size_t number, int64_t time_ns)
+size_t steps_begun_by(const struct model *model, size_t rank, int64_t time_ns)
 {
-    struct rank_model *rank = &model->ranks[number];
+    struct extent steps = model->ranks[rank].steps;
+    size_t *begun = &model->ranks[rank].steps_begun;
 
-    rank->steps_begun = paged_count_up_to(model->rank_steps, rank->steps.first, rank->steps.count,
-                                          rank->steps_begun, &time_ns, compare_starts);
-    return rank->steps_begun;
+    *begun = paged_count_up_to(model->rank_steps, steps.first, steps.count, *begun, &time_ns,
+                               compare_starts);
+    return *begun;
 }
 
 static bool average_over_ranks(struct model *model)
