@@ -89,7 +89,7 @@ static bool find_buckets(struct sorter_entry *entries, size_t count, bucket_list
 
         if (slot && !slot->number && buckets->count < limit && ARRAY_PUSH(*buckets, added))
             slot->number = buckets->count;
-        if (!slot || !slot->number)
+        if (!slot || !slot->number || !buckets->items)
             break;
         for (; done < count && entries[done].key.part[0] == part; done++)
             entries[done].bucket = (uint16_t)(slot->number - 1);

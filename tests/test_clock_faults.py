@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PROGRAMS, TIMELINE, Timeline, need, on_rig, report_of
+from harness import PROGRAMS, RIG, TIMELINE, Timeline, need, on_rig, report_of
 from test_cluster import check_alignment
 
 NODES = [f"node{k}" for k in range(1, 5)]
@@ -128,31 +128,9 @@ def test_a_collector_that_moves_to_another_node_and_back_keeps_the_hosts_aligned
 
 
 # With an address it connects, and without one it listens. Either way it sends all it can.
-FLOOD = """
-import socket, sys, threading
-
-def pump(move):
-    while move():
-        pass
-
-def flood(link):
-    for move in (lambda: link.recv(1 << 20), lambda: link.send(bytes(1 << 16))):
-        threading.Thread(target=pump, args=[move]).start()
-
-if sys.argv[1:]:
-    flood(socket.create_connection((sys.argv[1], 9000)))
-    open(f"flooding.{socket.gethostname()}", "w").close()
-else:
-    server = socket.create_server(("", 9000))
-    open("flooding.head", "w").close()
-    while True:
-        flood(server.accept()[0])
-"""
-
-
 def test_links_that_are_saturated_throughout_make_no_step_and_keep_the_bound(tmp_path):
     need(PROGRAMS / "mpi_truth")
-    (tmp_path / "flood.py").write_text(FLOOD)
+    (tmp_path / "flood.py").symlink_to(RIG.with_name("flood.py"))
     job = f"-np 5 -H head,{','.join(NODES)} gpuagent {PROGRAMS}/mpi_truth rounds 100"
     script = f"""
         flood() {{ "${{@:2}}" &>/dev/null & until [ -e flooding.$1 ]; do sleep 0.02; done; }}
