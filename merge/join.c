@@ -1,5 +1,7 @@
 #include "merge/join.h"
 
+#include <stdlib.h>
+
 static int64_t field_of(const struct member *member, enum field field, int64_t otherwise)
 {
     return fields_get(&member->event.fields, field, otherwise);
@@ -124,19 +126,25 @@ int join_message(struct join *join, struct error *err)
     return rc < 0 ? rc : join->observer->on_transfer(join->observer->context, &transfer, err);
 }
 
-static int compare_starts(const void *left, const void *right)
+/* Ranks come before tracks, whose numbers follow the order of the inputs. */
+static int compare_starts(const void *left, const void *right, void *trace)
 {
     const struct event *a = left, *b = right;
-    return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns)
-                                      : COMPARE(a->track, b->track);
+
+    if (a->start_ns != b->start_ns)
+        return COMPARE(a->start_ns, b->start_ns);
+    return trace_rank_of(trace, a) != trace_rank_of(trace, b)
+               ? COMPARE(trace_rank_of(trace, a), trace_rank_of(trace, b))
+               : COMPARE(a->track, b->track);
 }
 
 void join_sort_by_start(struct join *join)
 {
     /* A launch's few are nearly always in order, and members are large. */
     for (size_t i = 1; i < join->members.count; i++) {
-        if (compare_starts(&join->members.items[i - 1], &join->members.items[i]) > 0) {
-            ARRAY_SORT(join->members, compare_starts);
+        if (compare_starts(&join->members.items[i - 1], &join->members.items[i], join->trace) > 0) {
+            qsort_r(join->members.items, join->members.count, sizeof(struct member), compare_starts,
+                    join->trace);
             return;
         }
     }
