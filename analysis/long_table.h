@@ -1,4 +1,4 @@
-/* A table of an answer whose rows grow with the steps, or with the pairs of hosts. Its first rows
+/* A table of an answer whose rows grow with the steps, the ranks or their pairs. Its first rows
  * are in the JSON, as answer.h writes them. The others wait in a temporary file, and the member
  * "more KEY" that follows the table counts them, until long_table_write_json() puts them back. */
 #ifndef ANALYSIS_LONG_TABLE_H

@@ -105,13 +105,19 @@ static void add_collective(const struct report *report, size_t i, struct buffer 
     answer_text(out, "basis", basis_name(row->basis));
 }
 
-static void add_rows(const struct report *report, const char *key, size_t count,
-                     void (*add_row)(const struct report *, size_t, struct buffer *),
+typedef void row_adder(const struct report *report, size_t i, struct buffer *out);
+
+static bool is_left_out(const struct report *report, row_adder *add_row, size_t i)
+{
+    return add_row == add_rank && report->trace.ranks.items[i].left_out;
+}
+
+static void add_rows(const struct report *report, const char *key, size_t count, row_adder *add_row,
                      struct buffer *out)
 {
     answer_table(out, key);
     for (size_t i = 0; i < count; i++) {
-        if (add_row == add_rank && report->trace.ranks.items[i].left_out)
+        if (is_left_out(report, add_row, i))
             continue;
         answer_row(out);
         add_row(report, i, out);
@@ -119,14 +125,15 @@ static void add_rows(const struct report *report, const char *key, size_t count,
     answer_end_table(out);
 }
 
-static void add_many_rows(struct report *report, const char *key, size_t count,
-                          void (*add_row)(const struct report *, size_t, struct buffer *),
+static void add_many_rows(struct report *report, const char *key, size_t count, row_adder *add_row,
                           struct buffer *out)
 {
     struct long_table table = long_table_begin(report, out, key);
 
-    for (size_t i = 0; i < count; i++)
-        add_row(report, i, long_table_row(&table));
+    for (size_t i = 0; i < count; i++) {
+        if (!is_left_out(report, add_row, i))
+            add_row(report, i, long_table_row(&table));
+    }
     long_table_end(&table);
 }
 
@@ -149,13 +156,6 @@ static void add_run(const struct report *report, struct buffer *out)
     }
 }
 
-static void add_description(const struct report *report, struct buffer *out)
-{
-    add_rows(report, "notes", report->trace.notes.count, add_note, out);
-    add_rows(report, "ranks", report->trace.ranks.count, add_rank, out);
-    add_rows(report, "clocks", report->trace.hosts.count, add_clock, out);
-}
-
 static void add_traffic(struct report *report, struct buffer *out)
 {
     if (trace_knows_hosts(&report->trace))
@@ -173,15 +173,20 @@ static void add_traffic(struct report *report, struct buffer *out)
 void render_json_header(const struct report *report, struct buffer *out)
 {
     add_run(report, out);
-    add_description(report, out);
+    add_rows(report, "notes", report->trace.notes.count, add_note, out);
+    add_rows(report, "ranks", report->trace.ranks.count, add_rank, out);
+    add_rows(report, "clocks", report->trace.hosts.count, add_clock, out);
     buffer_add_char(out, '}');
 }
 
 void render_json_answer(struct report *report, unsigned parts, struct buffer *out)
 {
     add_run(report, out);
-    if (parts & PART_DESCRIPTION)
-        add_description(report, out);
+    if (parts & PART_DESCRIPTION) {
+        add_rows(report, "notes", report->trace.notes.count, add_note, out);
+        add_many_rows(report, "ranks", report->trace.ranks.count, add_rank, out);
+        add_many_rows(report, "clocks", report->trace.hosts.count, add_clock, out);
+    }
     if (parts & PART_FAILURE)
         failure_add_json(&report->trace, out);
     if (parts & PART_TRAFFIC)
