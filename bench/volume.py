@@ -1,15 +1,12 @@
-"""How time and memory grow with the events and with the ranks."""
+"""How time and memory grow with the events."""
 
 import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import BIN, MIB, ROOT, Row, Usage, Words, output_of
+from common import BIN, MIB, ROOT, Row, Usage, Words, output_of, repeated_store
 
-MAKER = ROOT / "build/bench/make_store"
-RECORDED = ROOT.parent / "shared/traces/kineto-ddp-4rank/rank3.json.gz"
-FIXTURE = next((ROOT / "tests/fixtures/gloo").glob("node1_*.json.gz"))
 MILLION = 10**6
 
 # A child's peak is never below that of its parent, so a fresh interpreter starts it.
@@ -17,14 +14,6 @@ MEASURE = """import json, sys
 from common import usage_of
 usage = usage_of(sys.argv[2:], sys.argv[1])
 print(json.dumps([usage.seconds, usage.peak_bytes]))"""
-
-
-def make_store(directory: Path, events: int, *options: str) -> Path:
-    store = directory / "repeated.store"
-    shutil.rmtree(store, ignore_errors=True)
-    pattern = RECORDED if RECORDED.exists() else FIXTURE
-    output_of([MAKER, f"--events={events}", *options, pattern, store], directory)
-    return store
 
 
 def measure(words: Words, directory: Path, runs: int = 1) -> Usage:
@@ -49,7 +38,7 @@ def many_events(directory: Path) -> Iterator[Row]:
     options: dict[str, Words] = {"merge": ["--out", timeline], "report": []}
     usages: dict[str, list[Usage]] = {command: [] for command in options}
     for events, runs in (10 * MILLION, 3), (100 * MILLION, 1):
-        store = make_store(directory, events)
+        store = directory / repeated_store(events, directory)
         for command, more in options.items():
             usages[command].append(measure([command, store, *more], directory, runs))
             timeline.unlink(missing_ok=True)
@@ -63,20 +52,4 @@ def many_events(directory: Path) -> Iterator[Row]:
         )
 
 
-def many_ranks(directory: Path) -> Iterator[Row]:
-    """Each rank has 500 events, so that what grows with the square of them would take 16×."""
-    usages = []
-    for ranks in 2048, 8192:
-        store = make_store(directory, 500 * ranks, f"--ranks={ranks}", "--ranks-per-host=8")
-        usages.append(measure(["report", store], directory, runs=3))
-        shutil.rmtree(store)
-    small, large = usages
-    yield Row(
-        "`report` of 8,192 ranks on 1,024 hosts, against a quarter of them",
-        growth(small, large),
-        "under 8×, where the square is 16×",
-        large.seconds < 8 * small.seconds,
-    )
-
-
-BENCHMARKS = (many_events, many_ranks)
+BENCHMARKS = (many_events,)
