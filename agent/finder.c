@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "base/child.h"
+#include "base/text.h"
+#include "proto/shards.h"
 
 /* Short at first, since one of several addresses may swallow packets; longer for a busy network. */
 #define FIRST_TIMEOUT_MS 2000
@@ -25,6 +27,7 @@ static int greet(const struct finder *finder, const struct endpoint *endpoint, c
     greeting.version = WIRE_VERSION;
     greeting.job = (char *)finder->source->job;
     greeting.stream = finder->source->stream;
+    greeting.host = (char *)finder->source->host;
     *connection = (struct connection){rpc_channel_open(endpoint, token), *endpoint, NULL};
     if (!connection->channel)
         return error_no_memory(err);
@@ -43,8 +46,8 @@ static bool is_answer(int rc)
     return rc == 0 || rc == -EBUSY || rc == -EACCES || rc == -ENOTSUP;
 }
 
-static int try_contact(const struct finder *finder, const struct contact *contact,
-                       struct connection *connection, struct error *err)
+static int greet_any(const struct finder *finder, const struct contact *contact,
+                     struct connection *connection, struct error *err)
 {
     struct endpoint endpoints[ADDRESS_MAX_COUNT];
     size_t count = address_resolve_list(contact->addresses, endpoints);
@@ -57,6 +60,54 @@ static int try_contact(const struct finder *finder, const struct contact *contac
                      (int)strcspn(contact->addresses, ","), contact->addresses, err->message,
                      rc == -EACCES ? "; give both the same " CONTACT_TOKEN_VARIABLE : "");
     return rc;
+}
+
+static struct contact shard_contact(const struct contact *asked, const char *address)
+{
+    struct contact contact = *asked;
+
+    text_copy(contact.addresses, sizeof(contact.addresses), address);
+    return contact;
+}
+
+/* Notes what a welcome says of shards. False, with the connection closed, if the node belongs to
+ * another. */
+static bool is_own_collector(struct finder *finder, struct contact asked,
+                             struct connection *connection)
+{
+    const Ct__Welcome *welcome = connection->welcome;
+    uint32_t own = shard_of(finder->source->host, welcome->n_shards);
+
+    finder->own_shard = shard_contact(&asked, welcome->n_shards ? welcome->shards[own] : "");
+    finder->first_shard = shard_contact(&asked, welcome->n_shards ? welcome->shards[0] : "");
+    if (welcome->shard == own)
+        return true;
+    connection_close(connection);
+    return false;
+}
+
+static int try_own_shard(struct finder *finder, struct connection *connection, struct error *err)
+{
+    struct contact own = finder->own_shard;
+    int rc = greet_any(finder, &own, connection, err);
+
+    if (rc == 0 && !is_own_collector(finder, own, connection))
+        rc = error_set(err, -EAGAIN,
+                       "the shard at %s sends this node on to another; give all shards the same "
+                       "--shards",
+                       own.addresses);
+    return rc;
+}
+
+/* Any shard will do for finding the node's own. */
+static int try_contact(struct finder *finder, const struct contact *contact,
+                       struct connection *connection, struct error *err)
+{
+    int rc = greet_any(finder, contact, connection, err);
+
+    return rc < 0 || is_own_collector(finder, *contact, connection)
+               ? rc
+               : try_own_shard(finder, connection, err);
 }
 
 /* A refused token may come from whoever has the port of a stale file, so it is never final. Other
@@ -76,7 +127,7 @@ static bool try_file(struct finder *finder, const char *path, struct connection 
     *rc = try_contact(finder, &contact, connection, err);
     if (*rc == -ENOTSUP)
         error_format(err, "%s, or remove %s if its collector has ended", err->message, path);
-    return *rc == 0 || *rc == -ENOTSUP;
+    return *rc == 0 || *rc == -ENOTSUP || finder->own_shard.addresses[0];
 }
 
 /* The new collector writes its messages and then its contact to the pipe, and closes it. */
@@ -125,6 +176,9 @@ static int try_each(struct finder *finder, const struct destination *destination
 {
     const char *directory = destination->directory.text;
 
+    /* The one that named it may be down by now. */
+    if (finder->own_shard.addresses[0] && try_own_shard(finder, connection, err) == 0)
+        return 0;
     if (destination->given.addresses[0] && !finder->given_is_busy) {
         int rc = try_contact(finder, &destination->given, connection, err);
         if (rc != -EBUSY)
@@ -149,7 +203,8 @@ static int try_each(struct finder *finder, const struct destination *destination
         if (try_file(finder, files[i].text, connection, &rc, err))
             return rc;
     }
-    if (destination->may_start_collector && !finder->found_before && !finder->tried_starting)
+    if (destination->may_start_collector && !finder->found_before && !finder->tried_starting &&
+        !finder->own_shard.addresses[0])
         start_collector(finder, destination);
     if (finder->started.addresses[0])
         return try_contact(finder, &finder->started, connection, err);

@@ -27,6 +27,7 @@ struct finder {
     bool tried_starting;
     int started_pid; /* of the collector that it started, for the caller to reap */
     struct contact started;
+    struct contact own_shard, first_shard; /* no addresses until a shard has answered */
     struct buffer said; /* lines for the user from that collector's start; the caller empties it */
 };
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "agent/ping_target.h"
 #include "agent/pinger_recent.h"
 
 #define BURST_PINGS 12
@@ -12,6 +13,7 @@
 #define NAP_NS (10 * NS_PER_MS)
 #define TIMEOUT_MS 250
 #define UDP_RETRY_NS (5 * NS_PER_S)
+#define SHARD_RETRY_NS (500 * NS_PER_MS)
 #define UDP_PATIENCE 3    /* unanswered pings in a row */
 #define CALLS_PER_ROUND 4 /* their delay varies far more than UDP's */
 
@@ -24,8 +26,9 @@ struct series {
 struct pinger {
     pthread_mutex_t lock;
     pthread_t thread;
-    bool running; /* only the owner's */
-    const struct connection *connection;
+    bool running;              /* only the owner's */
+    struct ping_target target; /* the thread's, while that runs */
+    struct contact followed;
 
     /* Under the lock. */
     bool stopping;
@@ -41,6 +44,7 @@ struct pinger {
 struct udp {
     int fd;
     struct endpoint collector;
+    uint64_t key;
     int unanswered;
     int64_t retry_ns;
 };
@@ -97,15 +101,20 @@ static void keep(struct pinger *pinger, const struct ping *ping)
     pthread_mutex_unlock(&pinger->lock);
 }
 
+static bool is_blocked(const struct udp *udp)
+{
+    int64_t left_ns = udp->retry_ns - clock_now_ns();
+
+    return udp->fd < 0 || (left_ns > 0 && left_ns <= UDP_RETRY_NS);
+}
+
 static bool ping_over_udp(struct pinger *pinger, struct udp *udp)
 {
     struct ping ping;
-    int64_t left_ns = udp->retry_ns - clock_now_ns();
 
-    if (udp->fd < 0 || (left_ns > 0 && left_ns <= UDP_RETRY_NS))
+    if (is_blocked(udp))
         return false;
-    if (ping_exchange(udp->fd, &udp->collector, pinger->connection->welcome->ping_key, TIMEOUT_MS,
-                      &ping)) {
+    if (ping_exchange(udp->fd, &udp->collector, udp->key, TIMEOUT_MS, &ping)) {
         udp->unanswered = 0;
         keep(pinger, &ping);
         return true;
@@ -122,7 +131,7 @@ static bool ping_over_grpc(struct pinger *pinger)
     struct error ignored;
     void *message = NULL;
 
-    if (rpc_call(pinger->connection->channel, METHOD_PING, &request, &ct__ping_reply__descriptor,
+    if (rpc_call(pinger->target.link.channel, METHOD_PING, &request, &ct__ping_reply__descriptor,
                  &message, 4 * TIMEOUT_MS, &ignored) < 0)
         return false;
     const Ct__PingReply *reply = message;
@@ -157,43 +166,119 @@ static bool wait_for_next(struct pinger *pinger, int64_t started_ns)
     }
 }
 
+static void close_udp(struct udp *udp)
+{
+    if (udp->fd >= 0)
+        close(udp->fd);
+    *udp = (struct udp){.fd = -1};
+}
+
+/* Takes up the target, if that is another than before. */
+static void aim(struct pinger *pinger, struct udp *udp)
+{
+    const struct ping_target *target = &pinger->target;
+    struct endpoint to = ping_target_endpoint(target);
+
+    if (udp->key == target->key)
+        return;
+    close_udp(udp);
+    udp->collector = to;
+    udp->key = target->key;
+    if (target->port)
+        udp->fd =
+            ping_socket(&(struct endpoint){.any.sa_family = to.any.sa_family, .size = to.size});
+}
+
+static bool set_reference(struct pinger *pinger, uint64_t reference, uint64_t own)
+{
+    pthread_mutex_lock(&pinger->lock);
+    /* Another clock's drift is measured afresh, back to the last ping to the one before. */
+    if (reference != pinger->reference && pinger->first_ns) {
+        pinger->recent.count = 0;
+        pinger->created_ns = pinger->last_ns;
+        pinger->first_ns = pinger->after_wanted = 0;
+    }
+    pinger->reference = reference;
+    pinger->same_clock = reference == own;
+    pthread_mutex_unlock(&pinger->lock);
+    return reference == own;
+}
+
+static void nap(struct pinger *pinger, int64_t duration_ns)
+{
+    for (bool stopping = false; duration_ns > 0 && !stopping; duration_ns -= NAP_NS) {
+        clock_sleep_ns(NAP_NS);
+        pthread_mutex_lock(&pinger->lock);
+        stopping = pinger->stopping;
+        pthread_mutex_unlock(&pinger->lock);
+    }
+}
+
+/* The first shard has thousands of nodes, so a call is made to it only when UDP keeps failing. */
+static void ping_once(struct pinger *pinger, struct udp *udp, uint64_t own_clock)
+{
+    struct ping_target *target = &pinger->target;
+
+    if (ping_over_udp(pinger, udp)) {
+        ping_target_hang_up(target);
+        return;
+    }
+    if (!target->link.channel && !is_blocked(udp))
+        return;
+    if (!ping_target_refresh(target) || set_reference(pinger, target->clock, own_clock)) {
+        close_udp(udp);
+        nap(pinger, SHARD_RETRY_NS);
+        return;
+    }
+    bool is_new = udp->key != target->key;
+
+    aim(pinger, udp);
+    for (int i = 0; !is_new && i < CALLS_PER_ROUND && ping_over_grpc(pinger); i++)
+        continue;
+}
+
 static void *run(void *context)
 {
     struct pinger *pinger = context;
-    struct udp udp = {.fd = -1, .collector = pinger->connection->endpoint};
-    struct endpoint local = {.any.sa_family = udp.collector.any.sa_family,
-                             .size = udp.collector.size};
+    struct udp udp = {.fd = -1};
+    uint64_t own_clock = clock_identity();
     int64_t started_ns = clock_now_ns();
 
-    endpoint_set_port(&udp.collector, (int)pinger->connection->welcome->ping_port);
-    if (pinger->connection->welcome->ping_port)
-        udp.fd = ping_socket(&local);
-    do {
-        if (!ping_over_udp(pinger, &udp)) {
-            for (int i = 0; i < CALLS_PER_ROUND && ping_over_grpc(pinger); i++)
-                continue;
-        }
-    } while (wait_for_next(pinger, started_ns));
-    if (udp.fd >= 0)
-        close(udp.fd);
+    aim(pinger, &udp);
+    do
+        ping_once(pinger, &udp, own_clock);
+    while (wait_for_next(pinger, started_ns));
+    close_udp(&udp);
+    ping_target_hang_up(&pinger->target);
     return NULL;
+}
+
+static void start_thread(struct pinger *pinger)
+{
+    pthread_mutex_lock(&pinger->lock);
+    pinger->stopping = false;
+    pinger->after_wanted = 0;
+    pthread_mutex_unlock(&pinger->lock);
+    pinger->running = pthread_create(&pinger->thread, NULL, run, pinger) == 0;
 }
 
 void pinger_start(struct pinger *pinger, const struct connection *connection)
 {
-    uint64_t reference = connection->welcome->clock;
-    bool same_clock = reference == clock_identity();
+    pinger_stop(pinger);
+    pinger->followed = (struct contact){0};
+    ping_target_of_connection(&pinger->target, connection);
+    if (!set_reference(pinger, pinger->target.clock, clock_identity()))
+        start_thread(pinger);
+}
 
-    pthread_mutex_lock(&pinger->lock);
-    if (reference != pinger->reference)
-        pinger->recent.count = 0;
-    pinger->reference = reference;
-    pinger->same_clock = same_clock;
-    pinger->stopping = false;
-    pinger->after_wanted = 0;
-    pthread_mutex_unlock(&pinger->lock);
-    pinger->connection = connection;
-    pinger->running = !same_clock && pthread_create(&pinger->thread, NULL, run, pinger) == 0;
+void pinger_follow(struct pinger *pinger, const struct contact *first_shard)
+{
+    if (pinger->running && !strcmp(pinger->followed.addresses, first_shard->addresses))
+        return;
+    pinger_stop(pinger);
+    pinger->followed = *first_shard;
+    ping_target_of_shard(&pinger->target, first_shard);
+    start_thread(pinger);
 }
 
 void pinger_stop(struct pinger *pinger)

@@ -17,6 +17,10 @@ void pinger_destroy(struct pinger *pinger);
 void pinger_start(struct pinger *pinger, const struct connection *connection);
 void pinger_stop(struct pinger *pinger);
 
+/* Instead, and from the same thread: pings the first shard, whether or not the node's own is up,
+ * and finds it again after a restart. Repeating the call changes nothing. */
+void pinger_follow(struct pinger *pinger, const struct contact *first_shard);
+
 /* Whether the pings so far bound the clock well up to time_ns. If not, it hurries. */
 bool pinger_covers(struct pinger *pinger, int64_t time_ns);
 

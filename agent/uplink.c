@@ -182,11 +182,17 @@ static bool try_once(struct uplink *uplink)
         return true;
 
     int rc = finder_connect(&uplink->finder, &destination, &connection, &err);
+    bool is_sharded = uplink->finder.first_shard.addresses[0];
+
+    if (is_sharded)
+        pinger_follow(uplink->pinger, &uplink->finder.first_shard);
     if (rc == 0) {
         publish(uplink, &connection, false, NULL);
-        pinger_start(uplink->pinger, &connection);
+        if (!is_sharded)
+            pinger_start(uplink->pinger, &connection);
         rc = stream_spool(uplink, &connection, &err);
-        pinger_stop(uplink->pinger);
+        if (!is_sharded)
+            pinger_stop(uplink->pinger);
         connection_close(&connection);
     }
     if (rc > 0)

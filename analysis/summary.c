@@ -5,6 +5,7 @@
 #include "analysis/failure.h"
 #include "analysis/rank_list.h"
 #include "base/text.h"
+#include "merge/read/survey.h"
 #include "store/naming.h"
 
 #define PREFIX "clustertrace: "
@@ -96,16 +97,19 @@ static void add_notes(const struct trace *trace, bool skip_told, struct buffer *
                       shown - MAX_NOTES);
 }
 
-/* These notes carry their own remedy. */
-static bool notes_explain_loss(const struct trace *trace)
+static bool has_note(const struct trace *trace, const char *start)
 {
     for (size_t i = 0; i < trace->notes.count; i++) {
-        const char *text = trace_name(trace, trace->notes.items[i].text);
-
-        if (text_after(text, "the spool was full") || text_after(text, "the store was full"))
+        if (text_after(trace_name(trace, trace->notes.items[i].text), start))
             return true;
     }
     return false;
+}
+
+/* These notes carry their own remedy. */
+static bool notes_explain_loss(const struct trace *trace)
+{
+    return has_note(trace, "the spool was full") || has_note(trace, "the store was full");
 }
 
 void summary_add_warnings(const struct report *report, const struct summary_context *context,
@@ -119,7 +123,8 @@ void summary_add_warnings(const struct report *report, const struct summary_cont
 
         rank_list_add_hosts(&line, trace, &missing);
         free(missing.items);
-        add_completion_command(trace, context, &line);
+        if (!has_note(trace, SURVEY_LACKS_SHARD))
+            add_completion_command(trace, context, &line);
         end_line(&line, out);
     }
     if (!trace->capture &&

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "collector/gather.h"
 #include "collector/live_commands.h"
 #include "store/naming.h"
 
@@ -102,25 +103,43 @@ static int deliver(const struct remote *remote, const Ct__CaptureProgress *progr
     return rc;
 }
 
-static int see_through(const struct remote *remote, Ct__CaptureProgress **progress, const char *out,
-                       struct error *err)
+static int await_writing(const struct remote *remote, Ct__CaptureProgress **progress,
+                         struct error *err)
 {
-    struct error ignored;
     int rc = 0;
 
     while (rc == 0 && (*progress)->phase < CT__CAPTURE_PHASE__CAPTURE_WRITTEN) {
         clock_sleep_ns(ASK_EVERY_NS);
         rc = follow(remote, progress, false, err);
     }
+    if (rc == 0)
+        print_lines((*progress)->lines);
+    return rc;
+}
+
+static int see_through(const struct remote *remote, Ct__CaptureProgress **progress, const char *out,
+                       struct error *err)
+{
+    struct error ignored;
+    int rc = await_writing(remote, progress, err);
+
     if (rc < 0)
         return log_failure(err);
-    print_lines((*progress)->lines);
     bool is_written = (*progress)->phase == CT__CAPTURE_PHASE__CAPTURE_WRITTEN;
 
     if (is_written)
         rc = deliver(remote, *progress, out, err);
     follow(remote, progress, true, &ignored);
     return rc < 0 ? log_failure(err) : is_written ? EXIT_DONE : EXIT_FAILED;
+}
+
+static void announce(const Ct__CaptureOrder *order, const char *job, uint32_t number,
+                     uint32_t nodes)
+{
+    log_progress("capture %u of job %s: %s%s on %u node%s", number, job,
+                 order->duration_ns ? "recording for " : "collecting what is held back",
+                 order->duration_ns ? text_duration((double)order->duration_ns).text : "", nodes,
+                 text_plural(nodes));
 }
 
 static int order_capture(const struct remote *remote, const Ct__CaptureOrder *order,
@@ -132,21 +151,141 @@ static int order_capture(const struct remote *remote, const Ct__CaptureOrder *or
     if (remote_call(remote, METHOD_START_CAPTURE, order, &ct__capture_progress__descriptor,
                     &progress, &err) < 0)
         return log_failure(&err);
-    log_progress("capture %u of job %s: %s%s on %u node%s", progress->number, progress->job,
-                 order->duration_ns ? "recording for " : "collecting what is held back",
-                 order->duration_ns ? text_duration((double)order->duration_ns).text : "",
-                 progress->nodes, text_plural(progress->nodes));
+    announce(order, progress->job, progress->number, progress->nodes);
     int status = see_through(remote, &progress, out, &err);
 
     message_free(progress);
     return status;
 }
 
+/* Each shard gets the same order, and makes an excerpt of its store, from which the timeline is
+ * written here. */
+struct shared_capture {
+    Ct__CaptureOrder order;
+    Ct__CaptureProgress *progress[SHARDS_MAX];
+    bool has_nodes[SHARDS_MAX];
+    struct path directory;
+};
+
+static int consider_part(struct shared_capture *c, uint32_t shard, const Ct__Part *part,
+                         bool is_named, struct error *err)
+{
+    if (!part->is_running || (is_named && strcmp(part->job, c->order.job) != 0))
+        return 0;
+    if (*c->order.job && strcmp(part->job, c->order.job) != 0)
+        return error_set(err, -EINVAL,
+                         "several jobs are running; choose one with --job: %s, %s, ...",
+                         c->order.job, part->job);
+    c->order.job = part->job;
+    c->order.number = MAX(c->order.number, part->last_capture + 1);
+    c->has_nodes[shard] = true;
+    return 0;
+}
+
+static int complete_order(const struct remote_shards *shards, struct shared_capture *c,
+                          struct error *err)
+{
+    const struct remote_shard *first = &shards->all[0];
+    bool is_named = *c->order.job;
+    int rc = 0;
+
+    for (const struct remote_shard *shard = first; shard < first + shards->count; shard++) {
+        for (size_t i = 0; shard->rc == 0 && i < shard->reply->n_parts && rc == 0; i++)
+            rc = consider_part(c, shard->index, shard->reply->parts[i], is_named, err);
+    }
+    if (rc < 0)
+        return rc;
+    if (!c->order.number)
+        return error_set(err, -EINVAL, "no job%s%s is running; 'collector status' lists the jobs",
+                         is_named ? " " : "", c->order.job);
+    if (c->order.duration_ns && first->rc < 0)
+        return error_set(err, first->rc, "a window is set by the clock of shard 0: %s",
+                         first->problem.message);
+    if (c->order.duration_ns)
+        c->order.start_ns = CLAMP(first->reply->now_ns, 0, EVENT_MAX_NS) + clock_now_ns() -
+                            first->replied_ns + CAPTURES_LEAD_NS;
+    return 0;
+}
+
+static int order_part(void *context, struct error *err)
+{
+    struct remote_shard *shard = context;
+    struct shared_capture *c = shard->context;
+
+    return c->has_nodes[shard->index]
+               ? remote_call(&shard->remote, METHOD_START_CAPTURE, &c->order,
+                             &ct__capture_progress__descriptor, &c->progress[shard->index], err)
+               : 0;
+}
+
+static int fetch_part(void *context, struct error *err)
+{
+    struct remote_shard *shard = context;
+    struct shared_capture *c = shard->context;
+    Ct__CaptureProgress **progress = &c->progress[shard->index];
+    struct error ignored;
+    int rc = *progress ? await_writing(&shard->remote, progress, err) : 0;
+
+    if (rc < 0 || !*progress)
+        return rc;
+    if ((*progress)->phase == CT__CAPTURE_PHASE__CAPTURE_WRITTEN)
+        rc = remote_fetch(&shard->remote, c->order.job, c->order.number,
+                          gather_segment_path(c->directory.text, shard->index, 1).text, err);
+    else
+        rc = error_set(err, -EIO, "it could not make its part");
+    follow(&shard->remote, progress, true, &ignored);
+    return rc;
+}
+
+static int capture_parts(struct remote_shards *shards, struct shared_capture *c, const char *out,
+                         struct error *err)
+{
+    const Ct__CaptureProgress *any = NULL;
+    uint32_t nodes = 0;
+
+    remote_shards_each(shards, order_part, c);
+    for (size_t i = 0; i < shards->count; i++) {
+        any = c->progress[i] ? c->progress[i] : any;
+        nodes += c->progress[i] ? c->progress[i]->nodes : 0;
+        if (c->has_nodes[i] && shards->all[i].rc < 0)
+            *err = shards->all[i].problem;
+    }
+    if (!any)
+        return -EIO;
+    struct path path = out ? path_format("%s", out) : name_copy(any);
+
+    announce(&c->order, c->order.job, c->order.number, nodes);
+    remote_shards_each(shards, fetch_part, c);
+    remote_shards_warn(shards);
+    int rc = gather_write_timeline(c->directory.text, c->order.number, path.text, err);
+
+    if (rc == 0)
+        live_name_timeline(path.text);
+    return rc;
+}
+
+static int capture_on_shards(struct remote_shards *shards, const Ct__CaptureOrder *order,
+                             const char *out)
+{
+    struct shared_capture c = {.order = *order};
+    struct error err;
+    int rc = complete_order(shards, &c, &err);
+
+    if (rc == 0 && (rc = gather_make_directory(out ? path_directory(out).text : ".", &c.directory,
+                                               &err)) == 0) {
+        rc = capture_parts(shards, &c, out, &err);
+        file_remove_directory(c.directory.text);
+    }
+    for (size_t i = 0; i < shards->count; i++)
+        message_free(c.progress[i]);
+    return rc < 0 ? log_failure(&err) : EXIT_DONE;
+}
+
 static int capture(const struct subcommand *self, int argc, char **argv)
 {
     struct live_settings settings = {.duration_ns = NOT_GIVEN, .wait_ns = DEFAULT_WAIT_NS};
     Ct__CaptureOrder order = CT__CAPTURE_ORDER__INIT;
-    struct remote remote = {0};
+    struct remote_shards shards = {0};
     struct error err;
     int status = live_parse(self, argc, argv, false, &settings);
 
@@ -155,15 +294,19 @@ static int capture(const struct subcommand *self, int argc, char **argv)
     if (!settings.duration_ns || MAX(settings.duration_ns, settings.wait_ns) > CAPTURES_MAX_NS)
         return options_reject(&self->spec,
                               "--duration must be above 0, and it and --wait at most 1d");
-    if ((settings.out && choose_format(settings.out, &order.format, &err) < 0) ||
-        remote_open(&remote, settings.collector, settings.job, &err) < 0)
+    if (settings.out && choose_format(settings.out, &order.format, &err) < 0)
         return log_failure(&err);
     order.job = (char *)(settings.job ? settings.job : "");
     order.duration_ns = MAX(settings.duration_ns, 0);
     order.wait_ns = settings.wait_ns;
     order.is_private = settings.out != NULL;
-    status = order_capture(&remote, &order, settings.out);
-    remote_close(&remote);
+    if (remote_shards_open(&shards, settings.collector, settings.job, &err) < 0)
+        status = log_failure(&err);
+    else if (shards.count > 1)
+        status = capture_on_shards(&shards, &order, settings.out);
+    else
+        status = order_capture(&shards.all[0].remote, &order, settings.out);
+    remote_shards_close(&shards);
     return status;
 }
 

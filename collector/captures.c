@@ -7,9 +7,6 @@
 #include "collector/writer.h"
 #include "store/naming.h"
 
-/* Time for the order to reach every process. */
-#define LEAD_NS (500 * NS_PER_MS)
-
 /* A command that has not asked for this long has gone. */
 #define ABANDONED_NS (10 * NS_PER_S)
 
@@ -25,21 +22,34 @@ const char *captures_extension(Ct__Format format)
     return (size_t)format < ARRAY_LEN(extensions) ? extensions[format] : NULL;
 }
 
+static struct path counter_path(const struct run *run, const char *counter)
+{
+    return path_format("%s/%s", run->outputs.store.text, counter);
+}
+
+static uint32_t read_counter(const struct run *run, const char *counter)
+{
+    char text[16];
+    const char *digits = text;
+
+    file_read_text(counter_path(run, counter).text, text, sizeof(text));
+    int64_t saved = text_take_number(&digits);
+
+    return (uint32_t)CLAMP(saved, 0, UINT32_MAX - 1);
+}
+
 void captures_resume(struct run *run)
 {
     run->captures.deaths = run->ledger.deaths;
+    run->captures.last_number = MAX(read_counter(run, COUNTER), run->ledger.capture);
 }
 
 /* The count is written in place, which a full disk still allows. */
 uint32_t captures_next_number(const struct run *run, const char *counter, uint32_t last)
 {
-    struct path path = path_format("%s/%s", run->outputs.store.text, counter);
-    char text[16];
-    const char *digits = text;
-
-    file_read_text(path.text, text, sizeof(text));
-    int64_t saved = text_take_number(&digits);
-    uint32_t number = (uint32_t)MIN(MAX(saved, (int64_t)last) + 1, UINT32_MAX);
+    struct path path = counter_path(run, counter);
+    uint32_t saved = read_counter(run, counter);
+    uint32_t number = MIN(MAX(saved, last), UINT32_MAX - 1) + 1;
     struct path line = path_format("%u\n", number);
     int fd = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
 
@@ -51,7 +61,7 @@ uint32_t captures_next_number(const struct run *run, const char *counter, uint32
     return number;
 }
 
-static void send_order(struct run *run, Ct__Recall recall, int64_t duration_ns)
+static void send_order(struct run *run, Ct__Recall recall, int64_t start_ns, int64_t duration_ns)
 {
     struct captures *captures = &run->captures;
 
@@ -61,7 +71,7 @@ static void send_order(struct run *run, Ct__Recall recall, int64_t duration_ns)
     captures->latest.number = captures->last_number;
     captures->latest.recall = recall;
     if (duration_ns) {
-        captures->latest.start_ns = clock_now_ns() + LEAD_NS;
+        captures->latest.start_ns = start_ns;
         captures->latest.end_ns = captures->latest.start_ns + duration_ns;
     }
     run_broadcast(run);
@@ -69,7 +79,7 @@ static void send_order(struct run *run, Ct__Recall recall, int64_t duration_ns)
 
 void captures_recall(struct run *run, Ct__Recall recall)
 {
-    send_order(run, recall, 0);
+    send_order(run, recall, 0, 0);
 }
 
 static bool is_at_work(const struct captures *captures)
@@ -86,14 +96,20 @@ bool captures_are_busy(const struct captures *captures)
 static int check_order(const struct run *run, const Ct__CaptureOrder *order, struct error *err)
 {
     if (order->duration_ns < 0 || order->duration_ns > CAPTURES_MAX_NS || order->wait_ns < 0 ||
-        order->wait_ns > CAPTURES_MAX_NS || !captures_extension(order->format))
+        order->wait_ns > CAPTURES_MAX_NS || !captures_extension(order->format) ||
+        !batch_is_time(order->start_ns))
         return error_set(err, -EINVAL, "the order's times or format are out of range");
     if (captures_are_busy(&run->captures))
         return error_set(err, -EBUSY, "capture %u of job %s is under way; try again after it",
                          run->captures.number, run->source.job);
+    if (run_is_sharded(run) != (order->number > 0))
+        return error_set(err, -EINVAL, "it is a shard, and the command is too old for those");
+    if (order->number && order->number <= MAX(run->captures.last_number, run->ledger.capture))
+        return error_set(err, -EBUSY, "another capture has just begun; try again");
     if (run->keeper.is_blocked)
         return error_set(err, -EBUSY, "%s; make room first", run->keeper.problem.message);
-    if (!run->ledger.busy_streams)
+    /* A shard whose nodes are done still has to say who they were. */
+    if (!run->ledger.busy_streams && !run_is_sharded(run))
         return error_set(err, -EINVAL, "no rank of job %s is running", run->source.job);
     return 0;
 }
@@ -111,16 +127,21 @@ int captures_order(struct run *run, const Ct__CaptureOrder *order, struct error 
 
     if (rc < 0)
         return rc;
+    if (order->number)
+        captures->last_number = order->number - 1;
     send_order(run, order->duration_ns ? CT__RECALL__RECALL_NONE : CT__RECALL__RECALL_LATEST,
+               order->number ? order->start_ns : clock_now_ns() + CAPTURES_LEAD_NS,
                order->duration_ns);
     captures->phase = CT__CAPTURE_PHASE__CAPTURE_RECORDING;
     captures->number = captures->latest.number;
     captures->asked_ns = clock_now_ns();
-    captures->deadline_ns = MAX(captures->asked_ns, captures->latest.end_ns) + order->wait_ns;
-    captures->is_private = order->is_private;
-    captures->timeline = order->is_private
+    captures->deadline_ns = captures->asked_ns + order->wait_ns +
+                            (order->duration_ns ? CAPTURES_LEAD_NS + order->duration_ns : 0);
+    captures->is_private = order->is_private || order->number;
+    captures->timeline = captures->is_private
                              ? path_format("%s/.capture%s", run->outputs.store.text,
-                                           captures_extension(order->format))
+                                           order->number ? CAPTURES_EXCERPT_EXTENSION
+                                                         : captures_extension(order->format))
                              : outputs_capture(run->outputs.timeline.text, captures->number);
     captures->owing = 0;
     captures->nodes = (uint32_t)run->ledger.busy_streams;
@@ -219,7 +240,7 @@ static void finish_writing(struct run *run)
     bool is_whole = !captures->lines.size && captures->writer.succeeded;
 
     buffer_add_string(&captures->lines, buffer_string(&captures->writer.messages));
-    if (!is_whole)
+    if (!is_whole && !run_is_sharded(run))
         writer_add_remedy(run->outputs.store.text, captures->number, &captures->lines);
     captures->phase = captures->writer.succeeded ? CT__CAPTURE_PHASE__CAPTURE_WRITTEN
                                                  : CT__CAPTURE_PHASE__CAPTURE_FAILED;
@@ -236,10 +257,11 @@ static bool has_waited_enough(const struct run *run)
 static void recall_after_death(struct run *run)
 {
     struct captures *captures = &run->captures;
+    uint64_t deaths = whole_totals(run).deaths;
 
-    if (captures->deaths == run->ledger.deaths)
+    if (deaths <= captures->deaths)
         return;
-    captures->deaths = run->ledger.deaths;
+    captures->deaths = deaths;
     if (!run->ledger.busy_streams ||
         (captures->recalled_ns && clock_now_ns() - captures->recalled_ns < RECALL_EVERY_NS))
         return;

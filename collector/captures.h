@@ -9,6 +9,12 @@
 
 #define CAPTURES_MAX_NS (24 * 3600 * NS_PER_S)
 
+/* Time for an order to reach every process. */
+#define CAPTURES_LEAD_NS (500 * NS_PER_MS)
+
+/* How a shard's part of a capture is named. */
+#define CAPTURES_EXCERPT_EXTENSION ".seg"
+
 /* All zeroes has had none. */
 struct captures {
     Ct__Capture latest;   /* as the agents are told; its number is 0 if this collector has none */

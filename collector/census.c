@@ -24,7 +24,7 @@ void census_name(const char *host, char name[HOST_NAME_BYTES])
 
 static int64_t clock_error_ns(const struct ledger_stream *stream)
 {
-    if (stream->clock == stream->run->source.clock)
+    if (stream->clock == stream->run->source.clock && stream->run->options->shards.own == 0)
         return 0;
     return stream->clock_error_ns ? stream->clock_error_ns : UNKNOWN;
 }
@@ -108,7 +108,8 @@ void census_take(const struct run *run, struct census *census)
             (void)ARRAY_PUSH(census->nodes, figures_of(stream));
     }
     join_streams(census);
-    if (run->meter.traffic && census->nodes.count)
+    /* A shard sees only the part of a host's traffic that stays among its own nodes. */
+    if (run->meter.traffic && !run_is_sharded(run) && census->nodes.count)
         add_traffic(census, run->meter.traffic);
 }
 

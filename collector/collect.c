@@ -211,7 +211,8 @@ static int start(struct collection *c, struct error *err)
     const char *timeline = c->request->analysis.timeline;
     int rc = naming_check_output(timeline, err);
 
-    c->intake = (struct intake){c->contact.token, c->request->launcher, route, .context = &c->run};
+    c->intake = (struct intake){c->contact.token, c->request->launcher, route, .context = &c->run,
+                                .shards = &c->request->options.shards};
     if (rc == 0)
         rc = exports_check(&c->request->analysis.exports, timeline, err);
     if (rc == 0 && !ARRAY_PUSH(c->intake.runs, &c->run))

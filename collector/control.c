@@ -1,6 +1,7 @@
 #include "collector/control.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include "collector/archive.h"
 #include "collector/intake.h"
 #include "collector/status.h"
+#include "store/naming.h"
 
 #define CHUNK_BYTES (1 << 20)
 #define MAX_NAMED_JOBS 10
@@ -91,6 +93,8 @@ static int find_timeline(const struct intake *intake, const char *job, struct pa
 {
     if (!run_is_job_name(job))
         return error_set(err, -EINVAL, "that is no job's name");
+    if (intake->shards->count)
+        return error_set(err, -EINVAL, "it is a shard, and the command is too old for those");
     for (size_t i = intake->runs.count; i-- > 0;) {
         const struct run *run = intake->runs.items[i];
 
@@ -108,23 +112,28 @@ static int find_timeline(const struct intake *intake, const char *job, struct pa
     return 0;
 }
 
-static int send_chunk(struct rpc_peer *peer, int fd, uint64_t offset, struct error *err)
+/* A segment, which may be growing, is sent only up to `most_bytes`. */
+static int send_chunk(struct rpc_peer *peer, int fd, uint64_t offset, uint32_t segment,
+                      int64_t most_bytes, struct error *err)
 {
     Ct__Chunk chunk = CT__CHUNK__INIT;
     struct buffer bytes = {0};
     struct stat status;
 
+    if (fstat(fd, &status) < 0)
+        return error_system(err, "it cannot read the file");
     if (!buffer_reserve(&bytes, CHUNK_BYTES))
         return error_no_memory(err);
-    ssize_t got = fstat(fd, &status) < 0
-                      ? -1
-                      : file_read_at(fd, bytes.data, CHUNK_BYTES,
-                                     (int64_t)MIN(offset, (uint64_t)status.st_size));
-    int rc = got < 0 ? error_system(err, "it cannot read the timeline") : 0;
+    chunk.size = (uint64_t)MIN(status.st_size, most_bytes);
+    offset = MIN(offset, chunk.size);
+    ssize_t got =
+        file_read_at(fd, bytes.data, MIN(CHUNK_BYTES, chunk.size - offset), (int64_t)offset);
+    int rc = got < 0 ? error_system(err, "it cannot read the file") : 0;
 
     if (got >= 0) {
-        chunk.size = (uint64_t)status.st_size;
-        chunk.version = hash_pair(status.st_ino, (uint64_t)clock_timespec_ns(status.st_mtim));
+        chunk.segment = segment;
+        chunk.version =
+            hash_pair(status.st_ino, segment ? 0 : (uint64_t)clock_timespec_ns(status.st_mtim));
         chunk.data = (ProtobufCBinaryData){(size_t)got, (uint8_t *)bytes.data};
         rpc_peer_send(peer, &chunk);
     }
@@ -132,8 +141,63 @@ static int send_chunk(struct rpc_peer *peer, int fd, uint64_t offset, struct err
     return rc;
 }
 
-static int fetch(const struct intake *intake, struct rpc_peer *peer,
-                 const Ct__FetchRequest *request, struct error *err)
+/* Also gives where its whole frames end. The path is empty if there is none. */
+static struct path find_store(const struct intake *intake, const char *job,
+                              struct segment_place *end)
+{
+    *end = (struct segment_place){UINT32_MAX, INT64_MAX};
+    for (size_t i = intake->runs.count; i-- > 0;) {
+        const struct run *run = intake->runs.items[i];
+
+        if (strcmp(job, run->source.job) != 0)
+            continue;
+        if (is_running(run))
+            *end = run->keeper.end;
+        return run->outputs.store;
+    }
+    return intake->archive ? naming_store(archive_timeline(intake->archive->directory, job).text)
+                           : path_format("%s", "");
+}
+
+static int fetch_segment(const struct intake *intake, struct rpc_peer *peer,
+                         const Ct__FetchRequest *request, struct error *err)
+{
+    Ct__Chunk chunk = CT__CHUNK__INIT;
+    struct segment_place end;
+    uint32_t *files = NULL, found = 0;
+    size_t count = 0;
+    int fd = -1;
+
+    if (!run_is_job_name(request->job))
+        return error_set(err, -EINVAL, "that is no job's name");
+    struct path store = find_store(intake, request->job, &end);
+
+    if (request->wants_store_size) {
+        chunk.size = (uint64_t)keeper_measure(store.text);
+        rpc_peer_send(peer, &chunk);
+        return 0;
+    }
+    int rc = file_exists(store.text) ? segment_list(store.text, &files, &count, err) : 0;
+
+    for (size_t i = 0; rc == 0 && i < count && files[i] <= end.file && fd < 0; i++) {
+        if ((found = files[i]) >= request->segment &&
+            (fd = open(segment_path(store.text, found).text, O_RDONLY | O_CLOEXEC)) < 0 &&
+            errno != ENOENT)
+            rc = error_system(err, "it cannot read the store");
+    }
+    free(files);
+    if (fd >= 0) {
+        rc = send_chunk(peer, fd, request->offset, found,
+                        found == end.file ? end.offset : INT64_MAX, err);
+        close(fd);
+    } else if (rc == 0) {
+        rpc_peer_send(peer, &chunk);
+    }
+    return rc;
+}
+
+static int fetch_timeline(const struct intake *intake, struct rpc_peer *peer,
+                          const Ct__FetchRequest *request, struct error *err)
 {
     struct run *run = NULL;
     struct path path;
@@ -148,8 +212,46 @@ static int fetch(const struct intake *intake, struct rpc_peer *peer,
         return error_set(err, -EINVAL,
                          "it has no timeline of %s; 'collector status' lists the jobs",
                          request->job);
-    rc = send_chunk(peer, fd, request->offset, err);
+    rc = send_chunk(peer, fd, request->offset, 0, INT64_MAX, err);
     close(fd);
+    return rc;
+}
+
+static int fetch(const struct intake *intake, struct rpc_peer *peer,
+                 const Ct__FetchRequest *request, struct error *err)
+{
+    return (request->segment || request->wants_store_size ? fetch_segment : fetch_timeline)(
+        intake, peer, request, err);
+}
+
+static int tell_shards(const struct intake *intake, struct rpc_peer *peer,
+                       const Ct__ShardsRequest *request, struct error *err)
+{
+    size_t count = request->wants_parts ? intake->runs.count : 0;
+    Ct__Part *parts = calloc(count + 1, sizeof(*parts));
+    Ct__ShardsReply reply = CT__SHARDS_REPLY__INIT;
+    char host[HOST_NAME_BYTES];
+
+    reply.parts = calloc(count + 1, sizeof(Ct__Part *));
+    int rc = parts && reply.parts ? 0 : error_no_memory(err);
+
+    for (; rc == 0 && reply.n_parts < count; reply.n_parts++) {
+        parts[reply.n_parts] = whole_describe_part(intake->runs.items[reply.n_parts]);
+        reply.parts[reply.n_parts] = &parts[reply.n_parts];
+    }
+    clock_host_name(host);
+    reply.addresses = (char **)intake->shards->addresses;
+    reply.n_addresses = intake->shards->count;
+    reply.index = intake->shards->own;
+    reply.host = host;
+    reply.clock = intake->responder.clock;
+    reply.ping_port = (uint32_t)intake->responder.port;
+    reply.ping_key = intake->responder.key;
+    reply.now_ns = clock_now_ns();
+    if (rc == 0)
+        rpc_peer_send(peer, &reply);
+    free(reply.parts);
+    free(parts);
     return rc;
 }
 
@@ -184,3 +286,4 @@ DEFINE_HANDLER(control_start_capture, ct__capture_order__descriptor, start_captu
 DEFINE_HANDLER(control_follow_capture, ct__capture_query__descriptor, follow_capture)
 DEFINE_HANDLER(control_fetch, ct__fetch_request__descriptor, fetch)
 DEFINE_HANDLER(control_status, ct__status_request__descriptor, tell_status)
+DEFINE_HANDLER(control_shards, ct__shards_request__descriptor, tell_shards)

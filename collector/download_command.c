@@ -1,28 +1,74 @@
+#include <stdio.h>
+
 #include "base/log.h"
 #include "base/text.h"
 #include "collector/archive.h"
+#include "collector/gather.h"
 #include "collector/live_commands.h"
+#include "store/naming.h"
 
 static const struct option_spec download_options[] = {
     {"out", 'o', OPTION_TEXT, LIVE_AT(out), "FILE", "the copy, ending in .json.gz (JOB.json.gz)"},
     {0},
 };
 
+static int copy_timeline(const struct remote *remote, const struct live_settings *settings,
+                         const char *path, struct error *err)
+{
+    /* A job's name comes again, so a file of that name may be the only copy of another run. */
+    if (settings->out || !file_exists(path))
+        return remote_fetch(remote, settings->job, 0, path, err);
+    return remote_shares(remote, settings->job, 0, path)
+               ? 0
+               : error_set(err, -EEXIST, "%s is there already; name the copy with --out", path);
+}
+
+/* An earlier copy may be of another run, so it gets a number. */
+static int name_store(const char *gathered, const char *timeline, struct error *err)
+{
+    struct path store = naming_store(timeline);
+    bool has_store = file_exists(store.text);
+    int rc = has_store || file_exists(timeline) ? outputs_set_aside(timeline, has_store, err) : 0;
+
+    if (rc == 0 && rename(gathered, store.text) < 0)
+        rc = error_system(err, "cannot create %s", store.text);
+    return rc;
+}
+
+static int merge_shards(struct remote_shards *shards, const char *job, const char *path,
+                        struct error *err)
+{
+    struct path gathered, store = naming_store(path);
+
+    if (!text_ends_with(path, ARCHIVE_EXTENSION) || outputs_is_store(store.text))
+        return error_set(err, -EINVAL,
+                         "the shards' stores are copied beside the timeline, which cannot be done "
+                         "at %s; choose another file for --out",
+                         path);
+    int rc = gather_make_directory(path_directory(path).text, &gathered, err);
+
+    if (rc < 0)
+        return rc;
+    if ((rc = gather_job(shards, job, gathered.text, err)) < 0 ||
+        (rc = name_store(gathered.text, path, err)) < 0) {
+        file_remove_directory(gathered.text);
+        return rc;
+    }
+    log_progress("copied the shards' stores into %s", store.text);
+    return gather_write_timeline(store.text, 0, path, err);
+}
+
 static int copy(const struct live_settings *settings, const char *path, struct error *err)
 {
-    struct remote remote = {0};
+    struct remote_shards shards = {0};
     int rc = file_check_writable(path, err);
 
     if (rc == 0)
-        rc = remote_open(&remote, settings->collector, settings->job, err);
-    /* A job's name comes again, so a file of that name may be the only copy of another run. */
-    if (rc == 0 && !settings->out && file_exists(path)) {
-        if (!remote_shares(&remote, settings->job, 0, path))
-            rc = error_set(err, -EEXIST, "%s is there already; name the copy with --out", path);
-    } else if (rc == 0) {
-        rc = remote_fetch(&remote, settings->job, 0, path, err);
-    }
-    remote_close(&remote);
+        rc = remote_shards_open(&shards, settings->collector, settings->job, err);
+    if (rc == 0)
+        rc = shards.count > 1 ? merge_shards(&shards, settings->job, path, err)
+                              : copy_timeline(&shards.all[0].remote, settings, path, err);
+    remote_shards_close(&shards);
     return rc;
 }
 
@@ -51,8 +97,10 @@ const struct subcommand download_subcommand = {
     "Copies a finished job's timeline from a running collector",
     download,
     .spec = {.name = "collector download",
-             .usage = "Usage: collector download JOB [OPTION...]\n"
-                      "\n"
-                      "Copies a finished job's timeline from 'collector serve'.\n" LIVE_FINDING,
+             .usage =
+                 "Usage: collector download JOB [OPTION...]\n"
+                 "\n"
+                 "Copies a finished job's timeline from 'collector serve'. From shards, it copies\n"
+                 "their stores into one, and writes the timeline here.\n" LIVE_FINDING,
              .options = {download_options, remote_options}},
 };

@@ -7,9 +7,13 @@
 
 #include "base/log.h"
 #include "collector/control.h"
+#include "proto/shards.h"
 
 #define POLL_MS 10
 #define FLUSH_MS 2000
+
+/* Where the gpuagent of a failed rank says that the timeline will be. */
+#define SHARDS_TIMELINE "the shards' stores, for 'collector download'"
 
 /* One part in so many of the descriptors is kept from the agents. Stores need some, and gRPC 1.51
  * stops listening for good when it finds none for a connection. */
@@ -48,10 +52,9 @@ static int route(struct intake *intake, uint32_t version, const char *job, uint6
     return intake->route(intake->context, job, stream, run, err);
 }
 
-static int welcome(struct intake *intake, struct rpc_peer *peer, const Ct__Greeting *greeting,
-                   struct error *err)
+static int admit(struct intake *intake, const Ct__Greeting *greeting, Ct__Welcome *welcome,
+                 struct error *err)
 {
-    Ct__Welcome welcome = CT__WELCOME__INIT;
     struct ledger_stream *stream = NULL;
     struct run *run = NULL;
     int rc = check_open_files(intake, err);
@@ -60,15 +63,34 @@ static int welcome(struct intake *intake, struct rpc_peer *peer, const Ct__Greet
         rc = route(intake, greeting->version, greeting->job, greeting->stream, &run, err);
     if (rc < 0 || (rc = run_admit(run, greeting->stream, &stream, err)) < 0)
         return rc;
-    welcome.version = WIRE_VERSION;
-    welcome.durable = stream->durable;
-    welcome.clock = run->source.clock;
-    welcome.ping_port = (uint32_t)intake->responder.port;
-    welcome.ping_key = intake->responder.key;
-    welcome.timeline = run->outputs.timeline.text;
-    welcome.runs_launcher = intake->runs_launcher;
-    rpc_peer_send(peer, &welcome);
+    welcome->durable = stream->durable;
+    welcome->clock = run->source.clock;
+    welcome->ping_port = (uint32_t)intake->responder.port;
+    welcome->ping_key = intake->responder.key;
+    welcome->timeline = run_is_sharded(run) ? SHARDS_TIMELINE : run->outputs.timeline.text;
+    welcome->runs_launcher = intake->runs_launcher;
     return 0;
+}
+
+static int welcome(struct intake *intake, struct rpc_peer *peer, const Ct__Greeting *greeting,
+                   struct error *err)
+{
+    const struct shard_list *shards = intake->shards;
+    Ct__Welcome welcome = CT__WELCOME__INIT;
+
+    if (shards->count && !*greeting->host)
+        return error_set(err, -ENOTSUP, "it is a shard, and the agent is too old for those");
+    int rc = shard_of(greeting->host, shards->count) == shards->own
+                 ? admit(intake, greeting, &welcome, err)
+                 : 0;
+
+    welcome.version = WIRE_VERSION;
+    welcome.shards = (char **)shards->addresses;
+    welcome.n_shards = shards->count;
+    welcome.shard = shards->own;
+    if (rc == 0)
+        rpc_peer_send(peer, &welcome);
+    return rc;
 }
 
 static int on_greet(void *context, struct rpc_peer *peer, const struct buffer *message,
@@ -137,6 +159,7 @@ static const struct rpc_method methods[] = {
     {METHOD_FOLLOW_CAPTURE, false, control_follow_capture, NULL},
     {METHOD_FETCH, false, control_fetch, NULL},
     {METHOD_STATUS, false, control_status, NULL},
+    {METHOD_SHARDS, false, control_shards, NULL},
     {0},
 };
 

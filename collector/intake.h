@@ -19,6 +19,7 @@ struct intake {
     intake_router *route;
     void *context;
     const struct archive *archive; /* of finished jobs, or NULL */
+    const struct shard_list *shards;
 
     ARRAY(struct run *) runs; /* the owner's, oldest first */
     struct rpc_server *server;

@@ -21,7 +21,7 @@
 #define MAX_GROUP_BYTES (8 << 20)
 #define RETRY_NS (500 * NS_PER_MS)
 
-static int64_t measure(const char *directory)
+int64_t keeper_measure(const char *directory)
 {
     uint32_t *files = NULL;
     size_t count = 0;
@@ -83,7 +83,7 @@ int keeper_open(struct keeper *keeper, const char *directory, int64_t cap_bytes,
     keeper->directory = path_absolute(directory);
     keeper->cap_bytes = cap_bytes;
     keeper->reserve_fd = -1;
-    keeper->size_bytes = measure(directory);
+    keeper->size_bytes = keeper_measure(directory);
     keeper->segment_bytes = choose_segment_bytes(keeper);
     /* Each of the others was secured before the next was begun. */
     if (count)
@@ -115,10 +115,10 @@ void keeper_close(struct keeper *keeper)
     segment_writer_close(keeper->commit.writer);
     keeper->commit.writer = NULL;
     /* The last events may have come faster than they were thinned. */
-    if (keeper->cap_bytes && measure(keeper->directory.text) > keeper->cap_bytes &&
+    if (keeper->cap_bytes && keeper_measure(keeper->directory.text) > keeper->cap_bytes &&
         store_trim(keeper->directory.text, keeper->cap_bytes, &keeper->problem) < 0)
         log_warning("cannot trim the store: %s", keeper->problem.message);
-    keeper->size_bytes = measure(keeper->directory.text);
+    keeper->size_bytes = keeper_measure(keeper->directory.text);
     keeper->is_open = false;
 }
 
@@ -221,7 +221,7 @@ static void drop_unsynced(struct keeper *keeper)
         log_warning("cannot cut the unsaved end off %s: %s", path.text, strerror(errno));
     keeper->end = keeper->synced;
     keeper->gathered.size = 0;
-    keeper->size_bytes = measure(keeper->directory.text);
+    keeper->size_bytes = keeper_measure(keeper->directory.text);
 }
 
 bool keeper_finish_commit(struct keeper *keeper)
@@ -251,7 +251,7 @@ static int trim(void *context, struct error *err)
 
 static void finish_trim(struct keeper *keeper)
 {
-    keeper->size_bytes = measure(keeper->directory.text);
+    keeper->size_bytes = keeper_measure(keeper->directory.text);
     keeper->trim_to_bytes = keeper->retry_ns = 0;
     if (keeper->trim.rc < 0 && !keeper->is_blocked)
         log_warning("cannot trim the store: %s", keeper->trim.err.message);

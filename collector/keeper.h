@@ -36,6 +36,9 @@ struct keeper {
     uint32_t trimmed_at;   /* the segment that was the last when the latest began */
 };
 
+/* The size of a store's segments. */
+int64_t keeper_measure(const char *directory);
+
 /* Makes sure that what the store holds is on the disk, and that it is read from there. */
 int keeper_open(struct keeper *keeper, const char *directory, int64_t cap_bytes, struct error *err);
 

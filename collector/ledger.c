@@ -65,7 +65,7 @@ int ledger_check(const struct ledger *ledger, const Ct__Batch *batch, struct err
         members += !map_find(&ledger->members, batch->launches[i]->id);
     for (size_t i = 0; i < batch->n_processes; i++)
         members += !map_find(&ledger->members, batch->processes[i]->id);
-    if (!is_from_agent(batch))
+    if (!is_from_agent(batch) || batch->shard)
         return error_set(err, -EINVAL, "it takes batches only from node agents");
     if (strlen(batch->host) >= HOST_NAME_BYTES)
         return error_set(err, -EINVAL, "it takes host names of at most %d bytes",
@@ -264,9 +264,4 @@ int ledger_record(void *context, const Ct__Batch *batch, struct error *err)
 bool ledger_is_quiet(const struct ledger *ledger)
 {
     return !ledger->busy_streams && !ledger->running_launchers;
-}
-
-bool ledger_is_complete(const struct ledger *ledger)
-{
-    return ledger_is_quiet(ledger) && ledger->size && ledger->ended_ranks >= ledger->size;
 }

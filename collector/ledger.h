@@ -65,7 +65,4 @@ int ledger_record(void *context, const Ct__Batch *batch, struct error *err);
 /* Whether every agent that has been in touch has delivered all it has. */
 bool ledger_is_quiet(const struct ledger *ledger);
 
-/* Whether, besides, every announced rank has ended, and no launcher may start them again. */
-bool ledger_is_complete(const struct ledger *ledger);
-
 #endif

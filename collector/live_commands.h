@@ -2,7 +2,7 @@
 #ifndef COLLECTOR_LIVE_COMMANDS_H
 #define COLLECTOR_LIVE_COMMANDS_H
 
-#include "collector/remote.h"
+#include "collector/remote_shards.h"
 #include "collector/subcommand.h"
 
 /* What each command that talks to one can set. */

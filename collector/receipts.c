@@ -12,7 +12,8 @@ static struct ledger_stream *speaker(const struct run *run)
     bool answers = rank_0 && rank_0->peer &&
                    (rank_0->idle || run->heard_ns - rank_0->heard_ns < OUT_OF_REACH_NS);
 
-    return answers ? rank_0 : run->ledger.latest;
+    /* Each shard has the same to say. */
+    return answers || (run_is_sharded(run) && !rank_0) ? rank_0 : run->ledger.latest;
 }
 
 void receipts_settle(struct ledger_stream *stream)
@@ -50,8 +51,13 @@ void receipts_send(struct ledger_stream *stream)
     receipt.durable = stream->durable;
     receipt.stage = run->stage;
     receipt.summary = (char *)offer_lines(run, stream);
-    receipt.is_last = stream == run->ledger.latest && ledger_is_complete(&run->ledger);
-    receipt.is_quiet = ledger_is_quiet(&run->ledger);
+    /* Only an agent with nothing more to send heeds these. */
+    if (stream->idle) {
+        struct totals totals = whole_totals(run);
+
+        receipt.is_last = stream == run->ledger.latest && totals.is_complete;
+        receipt.is_quiet = totals.is_quiet;
+    }
     if (run->stage == CT__STAGE__STAGE_COLLECTING) {
         receipt.capture = run->captures.latest.number ? &run->captures.latest : NULL;
         receipt.stacks = run->watchdog.request.number ? &run->watchdog.request : NULL;

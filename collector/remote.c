@@ -44,7 +44,7 @@ static int try_endpoint(struct remote *remote, const struct endpoint *endpoint, 
     return rc;
 }
 
-static int try_contact(struct remote *remote, struct error *err)
+int remote_connect(struct remote *remote, struct error *err)
 {
     struct endpoint endpoints[ADDRESS_MAX_COUNT];
     size_t count = address_resolve_list(remote->contact.addresses, endpoints), slow = count;
@@ -69,7 +69,7 @@ static int try_address(struct remote *remote, const char *address, struct error 
                          "collector at %s",
                          address);
     text_copy(remote->contact.addresses, sizeof(remote->contact.addresses), address);
-    return rc < 0 ? rc : try_contact(remote, err);
+    return rc < 0 ? rc : remote_connect(remote, err);
 }
 
 static int try_file(struct remote *remote, const char *path, struct error *err)
@@ -78,7 +78,7 @@ static int try_file(struct remote *remote, const char *path, struct error *err)
 
     if (rc == 0)
         return error_set(err, -ENOENT, "%s is incomplete; give --collector instead", path);
-    if (rc > 0 && (rc = try_contact(remote, err)) < 0)
+    if (rc > 0 && (rc = remote_connect(remote, err)) < 0)
         error_format(err, "%s; %s may be left from a job that has ended", err->message, path);
     return rc;
 }
@@ -156,47 +156,82 @@ int remote_call(const struct remote *remote, const char *method, const void *req
     return name_collector(&remote->contact, rc, err);
 }
 
-static int fetch_chunk(const struct remote *remote, const char *job, uint32_t capture,
-                       uint64_t offset, Ct__Chunk **chunk, struct error *err)
+static Ct__FetchRequest request_for(const char *job, uint32_t capture)
 {
     Ct__FetchRequest request = CT__FETCH_REQUEST__INIT;
 
     request.job = (char *)job;
     request.capture = capture;
-    request.offset = offset;
-    return remote_call(remote, METHOD_FETCH, &request, &ct__chunk__descriptor, chunk, err);
+    return request;
+}
+
+static int fetch_chunk(const struct remote *remote, const Ct__FetchRequest *request,
+                       Ct__Chunk **chunk, struct error *err)
+{
+    return remote_call(remote, METHOD_FETCH, request, &ct__chunk__descriptor, chunk, err);
+}
+
+/* Takes over the first chunk, and copies the file as long as that found it. */
+static int copy_file(const struct remote *remote, Ct__FetchRequest request, Ct__Chunk *chunk,
+                     const char *path, atomic_int_least64_t *copied_bytes, struct error *err)
+{
+    uint64_t version = chunk->version, size = chunk->size;
+    struct draft draft;
+    int rc = draft_open(&draft, path, 0600, err);
+    bool is_open = rc == 0;
+
+    request.segment = chunk->segment;
+    while (rc == 0 && request.offset < size) {
+        size_t wanted = MIN(chunk->data.len, size - request.offset);
+
+        if (!wanted || chunk->version != version)
+            rc = error_set(err, -EAGAIN, "the files of %s have changed meanwhile; try again",
+                           request.job);
+        else
+            rc = draft_write(&draft, chunk->data.data, wanted, err);
+        request.offset += wanted;
+        atomic_fetch_add_explicit(copied_bytes, (int64_t)wanted, memory_order_relaxed);
+        message_free(chunk);
+        chunk = NULL;
+        if (rc == 0 && request.offset < size)
+            rc = fetch_chunk(remote, &request, &chunk, err);
+    }
+    message_free(chunk);
+    return is_open ? draft_close(&draft, rc, err) : rc;
 }
 
 int remote_fetch(const struct remote *remote, const char *job, uint32_t capture, const char *path,
                  struct error *err)
 {
-    struct draft draft;
-    uint64_t version = 0;
-    int rc = draft_open(&draft, path, 0600, err);
+    Ct__FetchRequest request = request_for(job, capture);
+    atomic_int_least64_t copied_bytes = 0;
+    Ct__Chunk *chunk = NULL;
+    int rc = fetch_chunk(remote, &request, &chunk, err);
+
+    return rc < 0 ? rc : copy_file(remote, request, chunk, path, &copied_bytes, err);
+}
+
+int remote_fetch_segment(const struct remote *remote, const char *job, uint32_t *number,
+                         const char *path, atomic_int_least64_t *copied_bytes, struct error *err)
+{
+    Ct__FetchRequest request = request_for(job, 0);
+    Ct__Chunk *chunk = NULL;
+
+    request.segment = *number;
+    int rc = fetch_chunk(remote, &request, &chunk, err);
 
     if (rc < 0)
         return rc;
-    for (uint64_t offset = 0, size = 1; rc == 0 && offset < size;) {
-        Ct__Chunk *chunk = NULL;
-
-        if ((rc = fetch_chunk(remote, job, capture, offset, &chunk, err)) < 0)
-            break;
-        if (!chunk->data.len || (offset && chunk->version != version))
-            rc =
-                error_set(err, -EAGAIN, "the timeline of %s has changed meanwhile; try again", job);
-        else
-            rc = draft_write(&draft, chunk->data.data, chunk->data.len, err);
-        version = chunk->version;
-        size = chunk->size;
-        offset += chunk->data.len;
-        message_free(chunk);
-    }
-    return draft_close(&draft, rc, err);
+    if ((*number = chunk->segment))
+        return copy_file(remote, request, chunk, path, copied_bytes, err);
+    message_free(chunk);
+    return 0;
 }
 
 bool remote_shares(const struct remote *remote, const char *job, uint32_t capture, const char *path)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    Ct__FetchRequest request = request_for(job, capture);
     struct buffer start = {0};
     Ct__Chunk *chunk = NULL;
     struct error ignored;
@@ -205,7 +240,7 @@ bool remote_shares(const struct remote *remote, const char *job, uint32_t captur
     if (fd < 0)
         return false;
     bool is_same = fstat(fd, &status) == 0 &&
-                   fetch_chunk(remote, job, capture, 0, &chunk, &ignored) == 0 &&
+                   fetch_chunk(remote, &request, &chunk, &ignored) == 0 &&
                    chunk->size == (uint64_t)status.st_size && chunk->data.len &&
                    buffer_reserve(&start, chunk->data.len) &&
                    file_read_at(fd, start.data, chunk->data.len, 0) == (ssize_t)chunk->data.len &&

@@ -20,6 +20,7 @@ static void *run(void *context)
 void responder_start(struct responder *responder, struct endpoint local)
 {
     responder->key = hash_random();
+    responder->clock = clock_identity();
     if ((responder->fd = ping_socket(&local)) < 0) {
         endpoint_set_port(&local, 0);
         responder->fd = ping_socket(&local);

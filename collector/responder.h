@@ -11,6 +11,7 @@
 struct responder {
     int port;     /* 0 if it does not run, and agents must ping over gRPC */
     uint64_t key; /* a ping must carry this, which only a call with the token can learn */
+    uint64_t clock;
     int fd;
     pthread_t thread;
     atomic_bool stopping;

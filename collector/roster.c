@@ -92,9 +92,9 @@ static int add_entry(struct roster *roster, const char *job, const char *timelin
         return error_set(err, -EIO, "it cannot take the job: %s", err->message);
     }
     run->is_loading = run->outputs.resumed;
-    say(run, "clustertrace: ",
-        run->is_loading ? "resumed; its timeline will be " : "began; its timeline will be ",
-        run->outputs.timeline.text);
+    say(run, run->is_loading ? "clustertrace: resumed; " : "clustertrace: began; ",
+        run_is_sharded(run) ? "this shard's part goes into " : "its timeline will be ",
+        run_is_sharded(run) ? run->outputs.store.text : run->outputs.timeline.text);
     if (run->is_loading)
         chore_start(&entry->load, load, run);
     roster->intake->runs.items[roster->intake->runs.count++] = *out = run;
@@ -214,7 +214,7 @@ static void collect(struct entry *entry)
     struct run *run = &entry->run;
 
     run_tend(run);
-    enum verdict verdict = run_judge(run, clock_now_ns() - run->heard_ns);
+    enum verdict verdict = run_judge(run, clock_now_ns() - whole_totals(run).heard_ns);
 
     if (verdict == GO_ON || clock_now_ns() < entry->ready_ns || run->keeper.trim.is_running)
         return;
@@ -233,7 +233,9 @@ static void finish(struct roster *roster, struct entry *entry)
     struct run *run = &entry->run;
     struct buffer *summary = &entry->writer.messages;
 
-    if (!entry->writer.succeeded)
+    if (run_is_sharded(run))
+        whole_add_summary(run, summary);
+    else if (!entry->writer.succeeded)
         writer_add_remedy(run->outputs.store.text, 0, summary);
     save_streams(run);
     outputs_seal(&run->outputs);
@@ -253,7 +255,8 @@ static void write_timeline(struct roster *roster, struct entry *entry, struct wo
 {
     struct run *run = &entry->run;
 
-    if (task_poll(&entry->writer)) {
+    /* A shard has only a part, of which it writes no timeline. */
+    if (run_is_sharded(run) || task_poll(&entry->writer)) {
         finish(roster, entry);
     } else if (!task_is_running(&entry->writer) && load->writers < MAX_WRITERS) {
         load->writers++;

@@ -1,5 +1,6 @@
 #include "collector/run.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/hash.h"
@@ -18,6 +19,15 @@ bool run_is_job_name(const char *job)
     return size && size < JOB_NAME_BYTES && !job[size];
 }
 
+static int take_stored(void *context, const Ct__Batch *batch, struct error *err)
+{
+    struct run *run = context;
+
+    if (batch->shard)
+        whole_resume(&run->whole, batch->shard);
+    return ledger_record(&run->ledger, batch, err);
+}
+
 int run_open(struct run *run, struct error *err)
 {
     const char *store = run->outputs.store.text;
@@ -27,7 +37,7 @@ int run_open(struct run *run, struct error *err)
     if (rc == 0)
         rc = batch_files_add(&files, store, err);
     if (rc == 0)
-        rc = batch_files_scan(&files, ledger_record, &run->ledger, err);
+        rc = batch_files_scan(&files, take_stored, run, err);
     batch_files_free(&files);
     run->started_ns = run->heard_ns = run->rated_ns = clock_now_ns();
     MAP_EACH (slot, &run->ledger.streams) {
@@ -103,13 +113,27 @@ static bool append(struct run *run, const struct buffer *batch)
 
 static void commit_if_full(struct run *run);
 
+/* A shard gives up on its own nodes only, so it names them. */
 static bool append_own(struct run *run, Ct__Origin origin)
 {
     Ct__Batch batch = batch_next(&run->source, origin);
+    ARRAY(uint64_t) silent = {0};
     struct buffer bytes = {0};
-    bool done = message_pack(&batch, &bytes) && append(run, &bytes);
+    Ct__Shard shard;
+    bool done = true;
 
+    if (run_is_sharded(run)) {
+        shard = whole_describe_store(run);
+        MAP_EACH (slot, &run->ledger.streams) {
+            if (run->whole.has_ended && !((struct ledger_stream *)slot->pointer)->idle)
+                done &= ARRAY_PUSH(silent, slot->key);
+        }
+        BATCH_LEND(shard, silent_streams, silent);
+        batch.shard = &shard;
+    }
+    done = done && message_pack(&batch, &bytes) && append(run, &bytes);
     run->source.batches -= !done;
+    free(silent.items);
     buffer_free(&bytes);
     commit_if_full(run);
     return done;
@@ -123,7 +147,7 @@ static int refuse(const struct run *run, struct error *err)
 int run_admit(struct run *run, uint64_t id, struct ledger_stream **out, struct error *err)
 {
     run->heard_ns = clock_now_ns();
-    if (!run->names_clock && !run->keeper.is_blocked)
+    if (!run->names_clock && !run->keeper.is_blocked && (run->whole.part || !run_is_sharded(run)))
         run->names_clock = append_own(run, CT__ORIGIN__ORIGIN_COLLECTOR) && !run->keeper.is_blocked;
     if (run->keeper.is_blocked)
         return refuse(run, err);
@@ -148,6 +172,7 @@ static int record(struct run *run, struct ledger_stream *stream, const Ct__Batch
     int rc = ledger_record(&run->ledger, batch, err);
 
     run->behind_streams += is_behind(stream);
+    run->whole.was_completed &= stream->idle;
     if (!stream->is_unsynced) {
         stream->is_unsynced = true;
         stream->next_unsynced = run->unsynced;
@@ -167,6 +192,10 @@ int run_take(struct run *run, struct rpc_peer *peer, const Ct__Batch *batch,
     struct ledger_stream *stream = NULL;
     int rc = ledger_check(&run->ledger, batch, err);
 
+    if (rc == 0 && run_is_sharded(run) && !run->whole.part) {
+        run->whole.part = hash_random();
+        run->whole.began_unix_ns = batch->unix_ns;
+    }
     if (rc < 0 || (rc = run_admit(run, batch->stream, &stream, err)) < 0)
         return rc;
     if (stream->peer != peer) {
@@ -320,22 +349,24 @@ void run_tend(struct run *run)
 
 enum verdict run_judge(const struct run *run, int64_t silence_ns)
 {
-    const struct ledger *ledger = &run->ledger;
-
     if (run->unsynced_ns || run->keeper.is_committing || captures_are_busy(&run->captures))
         return GO_ON;
-    if (!run->behind_streams && ledger_is_complete(ledger))
-        return COMPLETE;
+    struct totals totals = whole_totals(run);
+
     /* Ranks that do not know how many they are can only be waited for. */
-    if (!run->behind_streams && ledger_is_quiet(ledger) && ledger->latest && !ledger->size &&
-        silence_ns > RUN_STRAGGLER_NS)
+    if (!run->behind_streams &&
+        (totals.is_complete || (totals.awaits_unknown && silence_ns > RUN_STRAGGLER_NS)))
         return COMPLETE;
     return run->source.job[0] && silence_ns > run->options->silence_ns ? GAVE_UP : GO_ON;
 }
 
 void run_end(struct run *run, bool gave_up)
 {
-    if (gave_up)
+    run->whole.has_ended = true;
+    run->whole.is_complete = !gave_up;
+    if (run->whole.part)
+        append_own(run, CT__ORIGIN__ORIGIN_COLLECTOR);
+    else if (gave_up)
         append_own(run, CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP);
     run->stage = CT__STAGE__STAGE_WRITING;
     run_secure(run);

@@ -8,7 +8,9 @@
 #include "collector/ledger.h"
 #include "collector/meter.h"
 #include "collector/outputs.h"
+#include "collector/shard_list.h"
 #include "collector/watchdog.h"
+#include "collector/whole.h"
 #include "store/batch.h"
 
 #define RUN_DEFAULT_SILENCE_NS (30 * NS_PER_S)
@@ -24,6 +26,7 @@ struct run_options {
     double slow_fraction;
     bool tells_rank_0; /* the job's owner does not see the collector's messages */
     bool is_one_of_many;
+    struct shard_list shards;
 };
 
 /* Set `options` and claim the outputs; the rest starts as zeroes. */
@@ -34,6 +37,7 @@ struct run {
 
     struct batch_source source; /* its job is empty until the first greeting */
     struct ledger ledger;
+    struct whole whole;
     struct keeper keeper;
     struct captures captures;
     struct watchdog watchdog;
@@ -53,6 +57,17 @@ struct run {
     struct ledger_stream *offered_to; /* whose last receipt has the first `offered_bytes` of them */
     size_t offered_bytes;
 };
+
+static inline bool run_is_sharded(const struct run *run)
+{
+    return run->options->shards.count;
+}
+
+/* Whether all that has come is on the disk. */
+static inline bool run_is_settled(const struct run *run)
+{
+    return !run->unsynced_ns && !run->keeper.is_committing && !run->behind_streams;
+}
 
 /* Letters, digits, and '.', '_' and '-'. */
 bool run_is_job_name(const char *job);

@@ -15,6 +15,8 @@
 struct serve_settings {
     struct settings common; /* first, for the offsets in its tables */
     struct service_request request;
+    const char *shards;
+    const char *shard;
 };
 
 #define SERVE_AT(member) offsetof(struct serve_settings, request.member)
@@ -33,6 +35,10 @@ static const struct option_spec serve_options[] = {
      "beyond it, delete the oldest finished jobs; 0 never (100G)"},
     {"measure-every", 0, OPTION_DURATION, SERVE_AT(measure_every_ns), "TIME",
      "how often to measure each job's bandwidth; 0 never (10s)"},
+    {"shards", 0, OPTION_TEXT, offsetof(struct serve_settings, shards), "A,B,...",
+     "all the collectors that share the nodes, in the same order on each"},
+    {"shard", 0, OPTION_TEXT, offsetof(struct serve_settings, shard), "N",
+     "this one's place there, from 0 (by its host's name)"},
     {0},
 };
 
@@ -74,16 +80,33 @@ static int check(struct serve_settings *settings, struct error *err)
 
     if (rc == 0 && http)
         rc = address_parse(http, strlen(http), &address, err);
-    return rc < 0 ? rc : tls_setup(&common->tls, TLS_SERVER, err);
+    if (rc == 0)
+        rc = shard_list_parse(&common->run.shards, settings->shards, settings->shard, err);
+    if (rc == 0 && settings->shards && !job_setting(CONTACT_TOKEN_VARIABLE))
+        rc = error_set(err, -EINVAL, "give all shards the same " CONTACT_TOKEN_VARIABLE);
+    if (rc == 0)
+        rc = tls_setup(&common->tls, TLS_SERVER, err);
+    /* A shard calls the others. */
+    return rc == 0 && settings->shards ? tls_setup(NULL, TLS_CLIENT, err) : rc;
+}
+
+static int run(struct serve_settings *settings)
+{
+    struct service_request *request = &settings->request;
+
+    request->listen = settings->common.listen;
+    request->options = settings->common.run;
+    request->options.tells_rank_0 = request->options.is_one_of_many = true;
+    return service_run(request);
 }
 
 static int serve(const struct subcommand *self, int argc, char **argv)
 {
     struct serve_settings settings = {
         settings_default(),
-        {.keep_ns = DEFAULT_KEEP_NS,
-         .keep_bytes = NOT_GIVEN,
-         .measure_every_ns = DEFAULT_MEASURE_NS},
+        .request = {.keep_ns = DEFAULT_KEEP_NS,
+                    .keep_bytes = NOT_GIVEN,
+                    .measure_every_ns = DEFAULT_MEASURE_NS},
     };
     struct operands operands;
     struct error err;
@@ -96,12 +119,10 @@ static int serve(const struct subcommand *self, int argc, char **argv)
         return status;
     if (operands.count || !settings.request.directory)
         return options_reject(&self->spec, "name the directory for the jobs with --dir");
-    if (check(&settings, &err) < 0)
-        return options_reject(&self->spec, "%s", err.message);
-    settings.request.listen = settings.common.listen;
-    settings.request.options = settings.common.run;
-    settings.request.options.tells_rank_0 = settings.request.options.is_one_of_many = true;
-    return service_run(&settings.request);
+    status = check(&settings, &err) < 0 ? options_reject(&self->spec, "%s", err.message)
+                                        : run(&settings);
+    shard_list_free(&settings.common.run.shards);
+    return status;
 }
 
 const struct subcommand serve_subcommand = {

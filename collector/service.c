@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "collector/http.h"
 #include "collector/metrics.h"
+#include "collector/peers.h"
 #include "collector/roster.h"
 #include "proto/tls.h"
 
@@ -29,14 +30,26 @@ struct service {
     struct intake intake;
     struct archive archive;
     struct roster roster;
+    struct peers *peers;
     struct http *http;
     struct endpoint http_local;
 };
 
+/* Shards can share a directory, since each has its own below it. */
+static struct path own_directory(const struct service_request *request)
+{
+    const struct shard_list *shards = &request->options.shards;
+
+    return shards->count ? path_format("%s/shard%u", request->directory, shards->own)
+                         : path_format("%s", request->directory);
+}
+
 static int claim_directory(struct service *s, struct error *err)
 {
-    const char *given = s->request->directory;
+    struct path own = own_directory(s->request);
+    const char *given = own.text;
 
+    mkdir(s->request->directory, 0700);
     if ((mkdir(given, 0700) < 0 && errno != EEXIST) || !realpath(given, s->directory.text) ||
         (s->lock_fd = open(path_format("%s/" LOCK_FILE, given).text, O_RDWR | O_CREAT | O_CLOEXEC,
                            0600)) < 0) {
@@ -77,7 +90,8 @@ static int start_intake(struct service *s, struct error *err)
 {
     struct buffer addresses = {0};
     struct endpoint local;
-    int rc = resolve(s->request->listen, ADDRESS_DEFAULT_PORT, &local, err);
+    int port = shard_list_port(s->intake.shards);
+    int rc = resolve(s->request->listen, port < 0 ? ADDRESS_DEFAULT_PORT : port, &local, err);
 
     if (rc < 0)
         return rc;
@@ -137,7 +151,10 @@ static int publish(const struct service *s, struct error *err)
     /* A service's working directory is seldom the jobs', and often cannot be written. */
     contact_write(contact_path(".", NULL).text, &s->contact, &ignored);
     log_progress("serving jobs on %.*s, into %s", (int)strcspn(s->contact.addresses, ","),
-                 s->contact.addresses, s->request->directory);
+                 s->contact.addresses, own_directory(s->request).text);
+    if (s->intake.shards->count)
+        log_progress("this is shard %u of %zu%s", s->intake.shards->own, s->intake.shards->count,
+                     s->intake.shards->own ? "" : ", and keeps the reference clock");
     if (s->http)
         log_progress("/healthz and /metrics are at http://%s",
                      endpoint_format(&s->http_local).text);
@@ -155,8 +172,9 @@ static int start(struct service *s, struct error *err)
         (struct archive){s->directory.text, request->keep_ns, .keep_bytes = request->keep_bytes};
     s->roster =
         (struct roster){&s->intake, &s->archive, &request->options, request->measure_every_ns};
-    s->intake =
-        (struct intake){s->contact.token, false, roster_route, &s->roster, .archive = &s->archive};
+    s->intake = (struct intake){s->contact.token,       false,
+                                roster_route,           &s->roster,
+                                .archive = &s->archive, .shards = &request->options.shards};
     file_raise_open_limit();
     int rc = child_create(&s->signals, err);
 
@@ -168,6 +186,8 @@ static int start(struct service *s, struct error *err)
         rc = start_intake(s, err);
     if (rc == 0)
         rc = start_http(s, err);
+    if (rc == 0 && request->options.shards.count)
+        rc = peers_start(&s->intake, &s->peers, err);
     if (rc == 0)
         rc = publish(s, err);
     return rc < 0 ? rc : roster_resume(&s->roster, err);
@@ -179,6 +199,8 @@ static void serve(struct service *s)
         struct buffer metrics = {0};
 
         intake_poll(&s->intake);
+        if (s->peers)
+            peers_tend(s->peers);
         roster_tend(&s->roster);
         archive_tend(&s->archive);
         if (s->http && http_tend(s->http)) {
@@ -205,6 +227,7 @@ int service_run(const struct service_request *request)
         serve(&s);
     contact_remove(contact_path(".", NULL).text, &s.contact);
     intake_close(&s.intake);
+    peers_stop(s.peers);
     http_stop(s.http);
     /* Loading, trimming and sweeping may all be cut short at any point. */
     if (s.archive.sweep.is_running || !roster_close(&s.roster))

@@ -21,6 +21,7 @@
 
 struct tables {
     struct buffer jobs, nodes, links;
+    const struct shard_list *shards;
     int64_t left_out;
     struct map timelines; /* of the runs, by the hash of their paths */
 };
@@ -33,6 +34,8 @@ static bool begin_row(struct tables *tables, struct buffer *table, const char *j
     }
     answer_row(table);
     answer_text(table, "job", job);
+    if (tables->shards->count)
+        answer_number(table, "shard", tables->shards->own);
     return true;
 }
 
@@ -96,8 +99,8 @@ static void add_job(const struct run *run, const struct census *census, struct b
     answer_number(out, "nodes", (int64_t)census->nodes.count);
     answer_number(out, "silent_nodes", census->silent_nodes);
     add_figures(&census->all, out);
-    add_files(run->outputs.timeline.text, is_written ? file.st_size : -1, run->keeper.size_bytes,
-              is_written ? clock_timespec_ns(file.st_mtim) : 0, out);
+    add_files(run_is_sharded(run) ? "" : run->outputs.timeline.text, is_written ? file.st_size : -1,
+              run->keeper.size_bytes, is_written ? clock_timespec_ns(file.st_mtim) : 0, out);
     answer_text(out, "problem", run->keeper.is_blocked ? run->keeper.problem.message : "");
 }
 
@@ -145,8 +148,8 @@ static void add_archive(struct tables *tables, const struct archive *archive, co
             !begin_row(tables, &tables->jobs, row->name))
             continue;
         answer_text(&tables->jobs, "state", "finished");
-        add_files(timeline.text, row->timeline_bytes, row->store_bytes, row->changed_unix_ns,
-                  &tables->jobs);
+        add_files(tables->shards->count ? "" : timeline.text, row->timeline_bytes, row->store_bytes,
+                  row->changed_unix_ns, &tables->jobs);
     }
 }
 
@@ -167,15 +170,31 @@ static void move_table(struct buffer *table, struct buffer *out)
     buffer_free(table);
 }
 
+static void begin_tables(struct tables *tables)
+{
+    begin_table(&tables->jobs, "jobs");
+    begin_table(&tables->nodes, "nodes");
+    begin_table(&tables->links, "links");
+}
+
+static void end_status(struct tables *tables, const char *host, struct buffer *out)
+{
+    answer_number(out, "schema", SCHEMA);
+    answer_text(out, "host", host);
+    answer_number(out, "rows_left_out", tables->left_out);
+    move_table(&tables->jobs, out);
+    move_table(&tables->nodes, out);
+    move_table(&tables->links, out);
+    buffer_add_string(out, "}\n");
+}
+
 int status_describe(const struct intake *intake, const char *job, struct buffer *out,
                     struct error *err)
 {
-    struct tables tables = {0};
+    struct tables tables = {.shards = intake->shards};
     char host[HOST_NAME_BYTES];
 
-    begin_table(&tables.jobs, "jobs");
-    begin_table(&tables.nodes, "nodes");
-    begin_table(&tables.links, "links");
+    begin_tables(&tables);
     size_t empty_bytes = tables.jobs.size;
 
     add_runs(&tables, intake, job, false);
@@ -186,41 +205,98 @@ int status_describe(const struct intake *intake, const char *job, struct buffer 
 
     clock_host_name(host);
     buffer_add_char(out, '{');
-    answer_number(out, "schema", SCHEMA);
-    answer_text(out, "host", host);
-    answer_number(out, "rows_left_out", tables.left_out);
-    move_table(&tables.jobs, out);
-    move_table(&tables.nodes, out);
-    move_table(&tables.links, out);
-    buffer_add_string(out, "}\n");
+    end_status(&tables, host, out);
     map_free(&tables.timelines);
     if (is_unknown)
         return error_set(err, -EINVAL, "it has no job %s; without --job, all are listed", job);
     return out->failed ? error_no_memory(err) : 0;
 }
 
+static void copy_rows(const struct json_value *status, const char *key, struct buffer *table)
+{
+    JSON_EACH (row, json_member(status, key)) {
+        answer_row(table);
+        JSON_EACH (member, row) {
+            buffer_add_string(table, member == json_first(row) ? "" : ",");
+            json_add_member(table, member);
+        }
+    }
+}
+
+static bool join_one(struct tables *tables, const char *json)
+{
+    struct scan scan = {.recorded_depth = JSON_MAX_DEPTH};
+    struct buffer text = {0};
+
+    buffer_add_string(&text, json);
+    bool is_json = scan_buffer(&scan, &text);
+
+    if (is_json) {
+        copy_rows(scan.values.items, "jobs", &tables->jobs);
+        copy_rows(scan.values.items, "nodes", &tables->nodes);
+        copy_rows(scan.values.items, "links", &tables->links);
+        tables->left_out +=
+            CLAMP(json_number_or(json_member(scan.values.items, "rows_left_out"), 0), 0, INT32_MAX);
+    }
+    free(scan.values.items);
+    buffer_free(&text);
+    return is_json;
+}
+
+bool status_join(const struct status_shard *shards, size_t count, struct buffer *out)
+{
+    struct tables tables = {0};
+    bool are_json = true;
+
+    begin_tables(&tables);
+    buffer_add_char(out, '{');
+    answer_table(out, "shards");
+    for (size_t i = 0; i < count; i++) {
+        answer_row(out);
+        answer_number(out, "shard", (int64_t)i);
+        answer_text(out, "address", shards[i].address);
+        answer_text(out, "host", shards[i].host);
+        answer_text(out, "problem", shards[i].problem);
+        are_json &= join_one(&tables, shards[i].json);
+    }
+    answer_end_table(out);
+    end_status(&tables, shards[0].host, out);
+    return are_json;
+}
+
+static void add_heading(const struct json_value *status, struct buffer *out)
+{
+    bool has_jobs = json_first(json_member(status, "jobs"));
+
+    if (json_member(status, "shards")) {
+        buffer_add_string(out, has_jobs ? "Each row covers one shard's nodes, and links between "
+                                          "shards are not measured.\n"
+                                        : "The shards have no job yet.\n");
+        columns_add_text(out, status, "shards", "Shards", "shard|address|host|problem", SIZE_MAX);
+        return;
+    }
+    buffer_add_string(out, "The collector on ");
+    columns_add_member(out, status, "host");
+    buffer_add_string(out, has_jobs ? "\n" : " has no job yet.\n");
+}
+
 static void add_tables(const struct json_value *status, size_t max_rows, struct buffer *out)
 {
     int64_t left_out = json_number_or(json_member(status, "rows_left_out"), 0);
-    struct buffer host = {0};
 
-    json_add_text(&host, json_member(status, "host"));
-    buffer_add_string(out, "The collector on ");
-    text_add_printable(out, buffer_string(&host));
-    buffer_add_string(out, json_first(json_member(status, "jobs")) ? "\n" : " has no job yet.\n");
-    buffer_free(&host);
+    add_heading(status, out);
     columns_add_text(out, status, "jobs", "Jobs",
-                     "job|state|ranks|of=world_size|nodes|events|events/s=events_per_s|lost|"
+                     "job|shard|state|ranks|of=world_size|nodes|events|events/s=events_per_s|lost|"
                      "clock error=clock_error_ns|store=store_bytes|timeline=timeline_bytes|"
                      "age=age_ns|problem",
                      max_rows);
     columns_add_text(out, status, "nodes", "Nodes",
-                     "job|host|state|for=silent_ns|events|events/s=events_per_s|lost|"
+                     "job|shard|host|state|for=silent_ns|events|events/s=events_per_s|lost|"
                      "clock error=clock_error_ns|sends=sent_bytes_per_s|"
                      "receives=received_bytes_per_s",
                      max_rows);
     columns_add_text(out, status, "links", "Slowest links",
-                     "job|from=src|to=dst|rate=bytes_per_s|basis|slow", max_rows);
+                     "job|shard|from=src|to=dst|rate=bytes_per_s|basis|slow", max_rows);
     if (left_out)
         buffer_printf(out, "\n%s more rows did not fit; choose a job with --job.\n",
                       text_count(left_out).text);

@@ -8,6 +8,14 @@
 int status_describe(const struct intake *intake, const char *job, struct buffer *out,
                     struct error *err);
 
+struct status_shard {
+    const char *address, *host, *problem; /* the last two may be empty */
+    const char *json;                     /* its own status */
+};
+
+/* One status with the rows of all, and a table of the shards. False if one is no JSON. */
+bool status_join(const struct status_shard *shards, size_t count, struct buffer *out);
+
 /* Unless `is_whole`, long tables are cut. False if the text is no JSON. */
 bool status_add_text(struct buffer *json, bool is_whole, struct buffer *out);
 

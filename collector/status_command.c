@@ -32,36 +32,83 @@ static int print_reply(const struct live_settings *settings, const char *reply, 
     return rc;
 }
 
-static int show(const struct remote *remote, const struct live_settings *settings,
+struct asking {
+    const char *job;
+    Ct__StatusReply *replies[SHARDS_MAX];
+    bool is_sharded;
+};
+
+/* A shard need not have the job. */
+static int ask(void *context, struct error *err)
+{
+    struct remote_shard *shard = context;
+    struct asking *asking = shard->context;
+    Ct__StatusRequest request = CT__STATUS_REQUEST__INIT;
+
+    request.job = (char *)(asking->job ? asking->job : "");
+    int rc = remote_call(&shard->remote, METHOD_STATUS, &request, &ct__status_reply__descriptor,
+                         &asking->replies[shard->index], err);
+
+    return asking->is_sharded && rc == -EINVAL ? 0 : rc;
+}
+
+static int print_joined(const struct remote_shards *shards, const struct asking *asking,
+                        const struct live_settings *settings, struct error *err)
+{
+    struct status_shard rows[SHARDS_MAX];
+    struct buffer json = {0};
+    bool has_job = false;
+
+    for (size_t i = 0; i < shards->count; i++) {
+        const struct remote_shard *shard = &shards->all[i];
+
+        rows[i] = (struct status_shard){shard->remote.contact.addresses,
+                                        shard->reply ? shard->reply->host : "",
+                                        shard->rc < 0 ? shard->problem.message : "",
+                                        asking->replies[i] ? asking->replies[i]->json : "{}"};
+        has_job |= asking->replies[i] || shard->rc < 0;
+    }
+    int rc = !has_job
+                 ? error_set(err, -EINVAL, "no shard has a job %s; without --job, all are listed",
+                             asking->job)
+             : status_join(rows, shards->count, &json)
+                 ? print_reply(settings, buffer_string(&json), err)
+                 : error_set(err, -EPROTO, "a shard's answer is malformed");
+
+    buffer_free(&json);
+    return rc;
+}
+
+static int show(struct remote_shards *shards, const struct live_settings *settings,
                 struct error *err)
 {
-    Ct__StatusRequest request = CT__STATUS_REQUEST__INIT;
-    Ct__StatusReply *reply = NULL;
-
-    request.job = (char *)(settings->job ? settings->job : "");
-    int rc =
-        remote_call(remote, METHOD_STATUS, &request, &ct__status_reply__descriptor, &reply, err);
+    struct asking asking = {settings->job, .is_sharded = shards->count > 1};
+    int rc = remote_shards_each(shards, ask, &asking) ? 0 : remote_shards_failure(shards, err);
 
     if (rc == 0)
-        rc = print_reply(settings, reply->json, err);
-    message_free(reply);
+        rc = asking.is_sharded ? print_joined(shards, &asking, settings, err)
+                               : print_reply(settings, asking.replies[0]->json, err);
+    for (size_t i = 0; i < shards->count; i++)
+        message_free(asking.replies[i]);
     return rc;
 }
 
 static int status(const struct subcommand *self, int argc, char **argv)
 {
     struct live_settings settings = {0};
-    struct remote remote = {0};
+    struct remote_shards shards = {0};
     struct error err;
     int parsed = live_parse(self, argc, argv, false, &settings);
 
     if (parsed != OPTIONS_PROCEED)
         return parsed;
-    int rc = remote_open(&remote, settings.collector, settings.job, &err);
+    int rc = remote_shards_open(&shards, settings.collector, settings.job, &err);
 
-    while (rc == 0 && (rc = show(&remote, &settings, &err)) == 0 && settings.watch)
+    while (rc == 0 && (rc = show(&shards, &settings, &err)) == 0 && settings.watch) {
         clock_sleep_ns(WATCH_EVERY_NS);
-    remote_close(&remote);
+        remote_shards_reconnect(&shards);
+    }
+    remote_shards_close(&shards);
     return rc < 0 ? log_failure(&err) : EXIT_DONE;
 }
 

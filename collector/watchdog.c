@@ -158,23 +158,45 @@ static void take_analysis(struct run *run)
         look_later(run);
 }
 
+/* To a shard, the ranks of the others would all seem to be missing from their collectives. */
+static void mention_stall(struct run *run)
+{
+    struct buffer line = {0};
+
+    buffer_printf(
+        &line,
+        "warning: the job has not communicated for %s; a shard sees only its own nodes, so "
+        "to learn whether it hangs, run: collector hang --job %s",
+        text_duration((double)(clock_now_ns() - run->watchdog.progress_ns)).text, run->source.job);
+    whole_add_address(run, &line);
+    buffer_add_char(&line, '\n');
+    run->watchdog.watch = WATCH_MENTIONED;
+    report(run, &line);
+    captures_recall(run, CT__RECALL__RECALL_BEFORE_HANG);
+}
+
 void watchdog_tend(struct run *run)
 {
     struct watchdog *watchdog = &run->watchdog;
+    uint64_t transfers = whole_totals(run).transfers;
 
-    if (!run->options->hang_after_ns || !run->ledger.transfers)
+    if (!run->options->hang_after_ns || !transfers)
         return;
     /* While the store takes nothing, nothing is known of the job. */
-    if (watchdog->transfers != run->ledger.transfers || run->keeper.is_blocked) {
+    if (watchdog->transfers != transfers || run->keeper.is_blocked) {
         watchdog_close(watchdog);
-        watchdog->transfers = run->ledger.transfers;
+        watchdog->transfers = transfers;
         watchdog->progress_ns = clock_now_ns();
         watchdog->patience_ns = run->options->hang_after_ns;
     }
     if (task_poll(&watchdog->analysis))
         take_analysis(run);
     /* Only the agents' batches show that time has passed without progress. */
-    if (watchdog->watch == WATCH_WAITING && run->ledger.busy_streams &&
-        run->heard_ns - watchdog->progress_ns > watchdog->patience_ns)
+    if (watchdog->watch != WATCH_WAITING || !run->ledger.busy_streams ||
+        run->heard_ns - watchdog->progress_ns <= watchdog->patience_ns)
+        return;
+    if (run_is_sharded(run))
+        mention_stall(run);
+    else
         analyse_stall(run, WATCH_FINDING, "--format=json");
 }

@@ -14,7 +14,8 @@ enum watch {
     WATCH_WAITING,
     WATCH_FINDING,
     WATCH_DESCRIBING,
-    WATCH_REPORTED, /* until the job communicates again */
+    WATCH_REPORTED,  /* until the job communicates again */
+    WATCH_MENTIONED, /* likewise, by a shard, which cannot tell a hang */
 };
 
 /* All zeroes is new. */

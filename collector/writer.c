@@ -7,6 +7,7 @@
 #include "analysis/summary.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "store/excerpt.h"
 
 void writer_start(const struct run *run, struct task *task, const char *timeline, uint32_t capture)
 {
@@ -33,7 +34,7 @@ static void summarise(const struct analysis_request *request, const struct repor
     }
 }
 
-int writer_main(char **words)
+static int write_timeline(char **words)
 {
     struct analysis_request request = {
         .input = {words, 1, .attempt = UNKNOWN, .capture = strtoll(words[2], NULL, 10)},
@@ -52,6 +53,17 @@ int writer_main(char **words)
     buffer_free(&lines);
     report_free(&report);
     return rc < 0 ? log_failure(&err) : EXIT_DONE;
+}
+
+int writer_main(char **words)
+{
+    struct error err;
+
+    if (!text_ends_with(words[1], CAPTURES_EXCERPT_EXTENSION))
+        return write_timeline(words);
+    return excerpt_write(words[0], (uint32_t)strtoul(words[2], NULL, 10), words[1], &err) < 0
+               ? log_failure(&err)
+               : EXIT_DONE;
 }
 
 void writer_add_remedy(const char *store, uint32_t capture, struct buffer *out)

@@ -9,7 +9,7 @@
 #define WRITER_ARGUMENT "--for-writer"
 #define WRITER_WORDS 5
 
-/* `capture` is 0 for the whole job. */
+/* `capture` is 0 for the whole job. A `timeline` that is named as an excerpt becomes one. */
 void writer_start(const struct run *run, struct task *task, const char *timeline, uint32_t capture);
 
 /* The child. Returns the exit status. */

@@ -105,3 +105,14 @@ void message_free(void *message)
     if (message)
         free_blocks(block_of(message));
 }
+
+void *message_copy(const void *message)
+{
+    const ProtobufCMessageDescriptor *type = ((const ProtobufCMessage *)message)->descriptor;
+    struct buffer bytes = {0};
+    void *copy =
+        message_pack(message, &bytes) ? message_unpack(type, bytes.data, bytes.size) : NULL;
+
+    buffer_free(&bytes);
+    return copy;
+}

@@ -11,6 +11,8 @@
 
 #define MESSAGE_MAX_BYTES (64 << 20)
 
+#define SHARDS_MAX 64
+
 #define METHOD_GREET "/ct.Collector/Greet"
 #define METHOD_UPLOAD "/ct.Collector/Upload"
 #define METHOD_PING "/ct.Collector/Ping"
@@ -18,6 +20,7 @@
 #define METHOD_FOLLOW_CAPTURE "/ct.Collector/FollowCapture"
 #define METHOD_FETCH "/ct.Collector/Fetch"
 #define METHOD_STATUS "/ct.Collector/Status"
+#define METHOD_SHARDS "/ct.Collector/Shards"
 
 /* Replaces the buffer's contents. False when out of memory. */
 bool message_pack(const void *message, struct buffer *out);
@@ -29,5 +32,8 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, 
 void *message_allocate(void *message, size_t size_bytes);
 
 void message_free(void *message);
+
+/* NULL when out of memory. */
+void *message_copy(const void *message);
 
 #endif

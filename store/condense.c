@@ -46,14 +46,6 @@ struct condensing {
     struct stream *stream;
 };
 
-static void *copy_message(struct condensing *c, const void *message)
-{
-    return message_pack(message, &c->bytes)
-               ? message_unpack(((const ProtobufCMessage *)message)->descriptor, c->bytes.data,
-                                c->bytes.size)
-               : NULL;
-}
-
 /* Returns the list's copy under this key, which is replaced if asked. NULL when out of memory. */
 static void *keep(struct condensing *c, enum list list, uint64_t key, const void *message,
                   bool replace)
@@ -68,7 +60,7 @@ static void *keep(struct condensing *c, enum list list, uint64_t key, const void
     void **kept = &messages->all.items[slot->number - 1];
     if (replace || !*kept) {
         message_free(*kept);
-        *kept = copy_message(c, message);
+        *kept = message_copy(message);
     }
     return *kept;
 }
@@ -172,9 +164,10 @@ static bool take_head(struct condensing *c, const Ct__Batch *batch)
     head.raw_ns = batch->raw_ns;
     head.unix_ns = batch->unix_ns;
     head.origin = batch->origin;
+    head.shard = batch->shard;
     message_free(stream->head);
     c->stream = stream;
-    return (stream->head = copy_message(c, &head));
+    return (stream->head = message_copy(&head));
 }
 
 static int take_batch(void *context, const Ct__Batch *batch, struct error *err)

@@ -119,9 +119,21 @@ int segment_writer_sync(struct segment_writer *writer, struct error *err)
     return 0;
 }
 
+static struct file_head current_head(void)
+{
+    return (struct file_head){FILE_MAGIC, htole32(SEGMENT_VERSION), ~htole32(SEGMENT_VERSION)};
+}
+
+void segment_add_head(struct buffer *out)
+{
+    struct file_head head = current_head();
+
+    buffer_add(out, &head, sizeof(head));
+}
+
 static int start_file(struct segment_writer *writer, struct error *err)
 {
-    struct file_head head = {FILE_MAGIC, htole32(SEGMENT_VERSION), ~htole32(SEGMENT_VERSION)};
+    struct file_head head = current_head();
     struct path path = segment_path(writer->directory.text, writer->end.file + 1);
     int rc = writer->durable ? segment_writer_sync(writer, err) : 0;
 

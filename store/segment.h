@@ -45,6 +45,9 @@ void segment_add_frame(struct buffer *frames, const struct buffer *batch);
 int segment_writer_append_frames(struct segment_writer *writer, const struct buffer *frames,
                                  struct segment_place *end, struct error *err);
 
+/* What a file begins with, for one that is made without a writer. */
+void segment_add_head(struct buffer *out);
+
 /* Makes everything appended so far survive a power cut. */
 int segment_writer_sync(struct segment_writer *writer, struct error *err);
 

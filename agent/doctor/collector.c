@@ -5,7 +5,7 @@
 #include "agent/doctor/check.h"
 #include "base/array.h"
 #include "base/text.h"
-#include "proto/rpc_client.h"
+#include "proto/shards.h"
 
 #define PING_TIMEOUT_MS 2000
 #define PING_COUNT 20
@@ -63,10 +63,43 @@ static struct finding answers(const struct reach *reach)
     return finding_make(VERDICT_OK, "%s answers", endpoint_format(&reach->endpoint).text);
 }
 
+/* A node needs two of the shards: its own, and for the clock the first, at which this leaves it. */
+static int try_shards(const struct contact *contact, struct reach *reach, struct error *err)
+{
+    struct shard_link link = {reach->channel, reach->endpoint};
+    struct shard_question question = {.timeout_ms = PING_TIMEOUT_MS};
+    Ct__ShardsReply *reply = NULL;
+    struct contact shard = *contact;
+    char host[HOST_NAME_BYTES];
+    int rc = 0;
+
+    if (shard_ask(&link, &question, &reply, err) < 0)
+        return try_contact(contact, reach, err);
+    clock_host_name(host);
+    const uint32_t needed[] = {shard_of(host, reply->n_addresses), 0};
+
+    for (size_t i = 0; i < ARRAY_LEN(needed) && reply->n_addresses && rc == 0; i++) {
+        rpc_channel_close(reach->channel);
+        text_copy(shard.addresses, sizeof(shard.addresses), reply->addresses[needed[i]]);
+        if ((rc = try_contact(&shard, reach, err)) < 0)
+            error_format(err, "%s; it is shard %u, which this node needs for its %s", err->message,
+                         needed[i], i ? "clock" : "events");
+    }
+    message_free(reply);
+    return rc;
+}
+
+static int reach_collector(const struct contact *contact, struct reach *reach, struct error *err)
+{
+    int rc = try_contact(contact, reach, err);
+
+    return rc < 0 ? rc : try_shards(contact, reach, err);
+}
+
 static struct finding try_given(const struct contact *given, struct reach *reach)
 {
     struct error err;
-    int rc = try_contact(given, reach, &err);
+    int rc = reach_collector(given, reach, &err);
 
     if (rc == 0)
         return answers(reach);
@@ -109,7 +142,7 @@ static struct finding find(const struct destination *destination, struct reach *
             finding = without_collector("the one here serves another job");
             continue;
         }
-        if (try_contact(&contact, reach, &err) == 0)
+        if (reach_collector(&contact, reach, &err) == 0)
             return answers(reach);
         /* On one node the job gets a collector of its own. A remote node may get none. */
         finding = finding_make(job_place().rank > 0 ? VERDICT_FAILED : VERDICT_WARNING,

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "agent/finder.h"
+#include "agent/ping_target.h"
 #include "base/hash.h"
 #include "base/text.h"
 
@@ -36,6 +36,7 @@ struct fleet_node {
 
     struct finder finder;
     struct connection connection;
+    struct ping_target target;
     struct rpc_stream *stream;
     struct buffer received;
     uint64_t sent, durable;
@@ -200,6 +201,10 @@ static int connect_to_collector(struct fleet_node *node, struct error *err)
             return rc;
         clock_sleep_ns(RETRY_NS);
     }
+    if (node->finder.first_shard.addresses[0])
+        ping_target_of_shard(&node->target, &node->finder.first_shard);
+    else
+        ping_target_of_connection(&node->target, &node->connection);
     release(node, node->connection.welcome->durable);
     node->sent = node->durable;
     node->stream = rpc_stream_open(node->connection.channel, METHOD_UPLOAD);
@@ -215,18 +220,21 @@ static int resume(struct fleet_node *node, struct error *err)
 
 static int ping(struct fleet_node *node, struct error *err)
 {
-    const Ct__Welcome *welcome = node->connection.welcome;
-    struct endpoint to = node->connection.endpoint;
-    struct endpoint local = {.any.sa_family = to.any.sa_family, .size = to.size};
+    struct ping_target *target = &node->target;
     struct ping ping;
+
+    if (!target->clock && !ping_target_refresh(target))
+        return 0;
+    ping_target_hang_up(target);
+    struct endpoint to = ping_target_endpoint(target);
+    struct endpoint local = {.any.sa_family = to.any.sa_family, .size = to.size};
 
     if (node->udp < 0 && (node->udp = ping_socket(&local)) < 0)
         return error_set(err, node->udp, "cannot open a socket: %s", strerror(-node->udp));
-    endpoint_set_port(&to, (int)welcome->ping_port);
-    if (ping_exchange(node->udp, &to, welcome->ping_key, PING_TIMEOUT_MS, &ping)) {
+    if (ping_exchange(node->udp, &to, target->key, PING_TIMEOUT_MS, &ping)) {
         ping.sent_ns = own_ns(node, ping.sent_ns) - 1;
         ping.returned_ns = own_ns(node, ping.returned_ns) + 1;
-        draft_batch_add_pings(&node->draft, welcome->clock, &ping, 1);
+        draft_batch_add_pings(&node->draft, target->clock, &ping, 1);
         node->tally.pings++;
     }
     return 0;

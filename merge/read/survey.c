@@ -25,6 +25,7 @@ void survey_free(struct survey *survey)
     map_free(&survey->thread_names);
     free(survey->notes.items);
     names_free(&survey->jobs);
+    shard_parts_free(&survey->shards);
 }
 
 uint64_t survey_thread_key(uint64_t process, uint32_t thread)
@@ -120,6 +121,10 @@ static bool take_texts(struct survey *survey, const Ct__Batch *batch)
 int survey_take(void *context, const Ct__Batch *batch, struct error *err)
 {
     struct survey *survey = context;
+    int rc = shard_parts_take(&survey->shards, batch, err);
+
+    if (rc < 0)
+        return rc;
     struct survey_stream *stream = take_stream(survey, batch);
     bool done = stream && take_texts(survey, batch);
 

@@ -4,7 +4,10 @@
 
 #include "merge/read/survey_clocks.h"
 #include "merge/trace.h"
-#include "store/batch.h"
+#include "store/shard_parts.h"
+
+/* How the note begins that names missing shards, and gives the remedy. */
+#define SURVEY_LACKS_SHARD "the trace lacks the store of shard"
 
 /* A time on one clock: a gap in a process's events, or a capture on a node. */
 struct survey_span {
@@ -24,6 +27,7 @@ struct survey_stream {
     int64_t last_ns;
     bool has_processes;
     bool is_unfinished; /* its last batch is that of an agent with more to send */
+    bool was_given_up;  /* by its shard */
     survey_spans windows;
     const struct survey_span *chosen; /* the capture that is being read, if it has that */
 };
@@ -60,7 +64,8 @@ struct survey {
     struct map streams, launches, processes;
     struct map thread_names; /* name ids, by survey_thread_key() */
     ARRAY(struct survey_note) notes;
-    bool gave_up;
+    shard_parts shards;
+    bool gave_up;     /* on every rank that has not ended */
     uint32_t capture; /* the only one to read, or 0 */
     struct names jobs;
 };
@@ -75,6 +80,11 @@ uint64_t survey_thread_key(uint64_t process, uint32_t thread);
 /* For survey_identify(): gives the workers of all launchers one count of attempts. False when out
  * of memory. */
 bool survey_number_rounds(struct survey *survey);
+
+/* For survey_identify(), before and after its own work: refuses the stores of different runs, and
+ * names the shards that are missing. */
+int survey_join_shards(struct survey *survey, struct error *err);
+void survey_note_shards(struct survey *survey);
 
 /* Decides which process is which rank, and fills in the trace's ranks. */
 int survey_identify(struct survey *survey, int64_t attempt, struct error *err);

@@ -73,6 +73,13 @@ static bool take_pings(struct survey_clocks *clocks, struct survey_clock *clock,
     return true;
 }
 
+static bool names_reference(const Ct__Batch *batch)
+{
+    return (batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR ||
+            batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP) &&
+           (!batch->shard || batch->shard->index == 0);
+}
+
 struct survey_clock *survey_clocks_take(struct survey_clocks *clocks, struct names *names,
                                         const Ct__Batch *batch)
 {
@@ -85,8 +92,7 @@ struct survey_clock *survey_clocks_take(struct survey_clocks *clocks, struct nam
         clock->host = names_add_string(names, *batch->host ? batch->host : "unknown");
         clock->anchor = (struct clock_pair){batch->raw_ns, batch->unix_ns, 0};
     }
-    if (!clocks->has_collector && (batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR ||
-                                   batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP)) {
+    if (!clocks->has_collector && names_reference(batch)) {
         clocks->reference = batch->clock;
         clocks->has_collector = true;
     }

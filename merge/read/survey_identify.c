@@ -38,10 +38,11 @@ static int64_t latest_attempt(const struct survey *survey)
     return latest;
 }
 
-static enum rank_end end_of(const struct survey *survey, Ct__End end)
+static enum rank_end end_of(const struct survey *survey, const struct survey_stream *stream,
+                            Ct__End end)
 {
     if (end == CT__END__END_NONE)
-        return survey->gave_up ? RANK_LOST : RANK_RUNNING;
+        return survey->gave_up || stream->was_given_up ? RANK_LOST : RANK_RUNNING;
     return end == CT__END__END_EXIT     ? RANK_EXIT
            : end == CT__END__END_SIGNAL ? RANK_SIGNAL
                                         : RANK_UNKNOWN;
@@ -119,7 +120,7 @@ static void place_family(struct survey *survey, struct survey_process *const *pr
 
     head->is_head = true;
     rank->was_stopped = is_latest && launch && launch->told.was_stopped;
-    rank->end = end_of(survey, head->told.end);
+    rank->end = end_of(survey, head->stream, head->told.end);
     rank->code = head->told.has_code ? (int64_t)head->told.code : UNKNOWN;
 }
 
@@ -186,7 +187,7 @@ static void place_launches(struct survey *survey)
             continue;
         struct rank *rank = place_rank(survey, told->rank, told->size, launch->stream);
         if (rank) {
-            rank->end = end_of(survey, told->end);
+            rank->end = end_of(survey, launch->stream, told->end);
             rank->code = told->end ? told->code : UNKNOWN;
             rank->was_stopped = told->was_stopped;
         }
@@ -224,7 +225,10 @@ static void place_samples(struct survey *survey)
 int survey_identify(struct survey *survey, int64_t attempt, struct error *err)
 {
     struct trace *trace = survey->trace;
+    int rc = survey_join_shards(survey, err);
 
+    if (rc < 0)
+        return rc;
     if (!survey_number_rounds(survey))
         return error_no_memory(err);
     int64_t latest = latest_attempt(survey);
@@ -241,6 +245,7 @@ int survey_identify(struct survey *survey, int64_t attempt, struct error *err)
     place_launches(survey);
     number_hosts(survey);
     place_samples(survey);
+    survey_note_shards(survey);
     if (!trace->ranks.count && attempt != UNKNOWN)
         return error_set(err, -ENOENT, "it has no attempt %lld; its latest is %lld",
                          (long long)attempt, (long long)latest);
