@@ -304,4 +304,4 @@ spec:
             claimName: "clustertrace-data"
         - name: tmp
           emptyDir: {}
-# The chart and the lines above: 3c9131151d9b8f14
+# The chart and the lines above: a4d9c2440aeb13cb

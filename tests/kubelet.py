@@ -52,6 +52,7 @@ class Cluster:
     training: Image
     secrets: dict = field(default_factory=dict)  # by name and key
     services: list = field(default_factory=list)  # their DNS names
+    pod_addresses: dict = field(default_factory=dict)  # by their DNS names
 
     def __enter__(self):
         self.rig = start([RIG, "--nodes", "2", "sh", "-c", "echo ready; cat"], self.directory)
@@ -105,6 +106,7 @@ class Pod:
     node: str
     spec: dict
     namespace: str = "default"
+    name: str = "pod"
     annotations: dict = field(default_factory=dict)
     added_env: dict = field(default_factory=dict)  # as an operator would
     user: int | None = None  # instead of the manifest's
@@ -117,6 +119,7 @@ class Pod:
     def variables(self, container):
         fields = {
             "metadata.uid": self.uid,
+            "metadata.name": self.name,
             "metadata.namespace": self.namespace,
             "spec.nodeName": self.node,
             **{f"metadata.annotations['{key}']": text for key, text in self.annotations.items()},
@@ -203,7 +206,8 @@ class Pod:
             for word in ("mount", source, to, "rw" if to == image.directory else "ro")
         ]
         steps += self.mount_steps(container, variables)
-        steps += [word for name in self.cluster.services for word in ("host", HEAD_ADDRESS, name)]
+        known = dict.fromkeys(self.cluster.services, HEAD_ADDRESS) | self.cluster.pod_addresses
+        steps += [word for name, address in known.items() for word in ("host", address, name)]
         steps += ["read-only"] * security.get("readOnlyRootFilesystem", False)
         env = {"PATH": image.path, "HOME": "/tmp"} | ({} if bare else variables)
         return [

@@ -172,6 +172,35 @@ def test_the_chart_with_every_setting_changed_applies(kube, tmp_path):
     assert all(rule["from"] for rule in only(items, "NetworkPolicy")["spec"]["ingress"])
 
 
+def test_shards_are_a_stateful_set_whose_pods_know_each_others_names(kube, tmp_path):
+    where = namespace(kube, "sharded", "restricted")
+    name = "a-release-with-the-longest-name-that-helm-does-permit"
+    items = install(kube, name, where, "collector.shards=3", "agent.enabled=false")
+    shards = only(items, "StatefulSet")
+    template, own = shards["spec"]["template"], shards["metadata"]["name"]
+    (headless,) = (item for item in items if item.get("spec", {}).get("clusterIP"))
+    service = headless["metadata"]["name"]
+    (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(items))
+
+    kube("kubectl", "replace", "--dry-run=server", *STRICT, "-f", tmp_path / "all.yaml")
+    assert (shards["spec"]["serviceName"], shards["spec"]["replicas"]) == (service, 3)
+    assert len(own) <= 52
+    assert (
+        "--shards=" + ",".join(f"{own}-{k}.{service}.{where}.svc" for k in range(3))
+        in template["spec"]["containers"][0]["args"]
+    )
+    assert headless["spec"]["selector"] == template["metadata"]["labels"]
+    assert {"podSelector": {"matchLabels": template["metadata"]["labels"]}} in only(
+        items, "NetworkPolicy"
+    )["spec"]["ingress"][0]["from"]
+    assert not {"Deployment", "PersistentVolumeClaim"} & {item["kind"] for item in items}
+    template["spec"]["volumes"].append(
+        {"name": "data", "persistentVolumeClaim": {"claimName": "c"}}
+    )
+    create_pod(kube, tmp_path, where, template)
+    assert "from 1 to 64" in kube("helm", "template", CHART, "--set=collector.shards=0", fails=True)
+
+
 def test_restricted_admits_the_collector_and_the_sidecar_but_no_host_path(kube, tmp_path):
     where = namespace(kube, "locked", "restricted")
     items = install(kube, "alone", where, "agent.enabled=false")

@@ -4,6 +4,7 @@ They take root, for the pods' users. The product's containers run this build, or
 the mounted image of deploy/Dockerfile.
 """
 
+import copy
 import json
 import os
 import shlex
@@ -25,7 +26,7 @@ from harness import (
     run,
     wait_until,
 )
-from kubelet import Cluster, Image, Pod
+from kubelet import HEAD_ADDRESS, Cluster, Image, Pod
 from test_tls import issue, make_authority
 
 yaml = pytest.importorskip("yaml")
@@ -308,16 +309,54 @@ def test_the_pytorch_job_has_its_own_ranks_and_steps(cluster, workspace):
     assert [len(timeline.slices("backward", rank=rank)) for rank in range(4)] == [12] * 4
 
 
+def release_with_tls(cluster, directory, agent_secret, *settings):
+    need_program("helm")
+    make_authority(directory, "ca")
+    for name, subject in (("server", cluster.services[0]), ("agent", "agent")):
+        issue(directory, name, "ca", f"DNS:{subject}")
+        files = {"ca.crt": "ca.pem", "tls.crt": f"{name}.pem", "tls.key": f"{name}.key"}
+        cluster.secrets[name] = {key: (directory / file).read_text() for key, file in files.items()}
+    tls = f"--set=tls.existingSecret=server,tls.agentSecret={agent_secret}"
+    return objects_in(run([ROOT / "scripts/render-chart", tls, *settings]).stdout)
+
+
+def shard_pods(cluster, shards, nodes):
+    """As the StatefulSet's controller makes them."""
+    pods = []
+    for index, (node, address) in enumerate(nodes.items()):
+        name, spec = f"{shards['metadata']['name']}-{index}", copy.deepcopy(pod_spec(shards))
+        claim = {"claimName": f"data-{name}"}
+        spec["volumes"].append({"name": "data", "persistentVolumeClaim": claim})
+        cluster.pod_addresses[f"{name}.{shards['spec']['serviceName']}.clustertrace.svc"] = address
+        pods.append(Pod(cluster, node, spec, name=name))
+    return pods
+
+
+@pytest.mark.parametrize("agent_secret", ["", "agent"], ids=["one-sided", "mutual"])
+def test_the_shards_of_the_stateful_set_carry_a_job(cluster, workspace, tmp_path, agent_secret):
+    release = release_with_tls(cluster, tmp_path, agent_secret, "--set=collector.shards=2")
+    write_script(workspace / "train", "exec ./nvtx_cases many 9")
+    pods = shard_pods(cluster, release["StatefulSet"], {"node2": "10.77.0.2", "head": HEAD_ADDRESS})
+    shards = [pod.start_healthy("collector") for pod in pods]
+    agents = start_agents(cluster, release=release)
+    for job in [job_pod(cluster, f"node{index + 1}", index).start("train") for index in (0, 1)]:
+        job.wait()
+    for agent in agents:
+        assert "warning" not in agent.stop()
+    for shard in shards:
+        shard.wait_for(lambda shard=shard: "on 2 of 2 shards" in shard.log.read_text())
+        assert "warning" not in shard.log.read_text()
+    download = ["collector", "download", "default.train", "--out", "/data/train.json.gz"]
+    pods[1].start("collector", download).wait()
+
+    path = cluster.claim(f"data-{pods[1].name}") / "train.json.gz"
+    assert ranks_of(path) == [(0, "node1", "exit", 0), (1, "node2", "exit", 0)]
+    assert "none" not in {clock["method"] for clock in report_of(path)["clocks"]}
+
+
 @pytest.mark.parametrize("agent_secret", ["", "agent"], ids=["one-sided", "mutual"])
 def test_the_charts_tls_settings_carry_a_job(cluster, workspace, tmp_path, agent_secret):
-    need_program("helm")
-    make_authority(tmp_path, "ca")
-    for name, subject in (("server", cluster.services[0]), ("agent", "agent")):
-        issue(tmp_path, name, "ca", f"DNS:{subject}")
-        files = {"ca.crt": "ca.pem", "tls.crt": f"{name}.pem", "tls.key": f"{name}.key"}
-        cluster.secrets[name] = {key: (tmp_path / file).read_text() for key, file in files.items()}
-    settings = f"--set=tls.existingSecret=server,tls.agentSecret={agent_secret}"
-    release = objects_in(run([ROOT / "scripts/render-chart", settings]).stdout)
+    release = release_with_tls(cluster, tmp_path, agent_secret)
     write_script(workspace / "train", "WORLD_SIZE=1 exec ./nvtx_cases many 9")
     collector = Pod(cluster, "head", pod_spec(release["Deployment"]))
     collector.start_healthy("collector")

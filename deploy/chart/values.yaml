@@ -57,6 +57,8 @@ agent:
       memory: 1Gi
 
 collector:
+  # With 2 to 64, a StatefulSet whose pods share the nodes, each with a volume and the sizes below.
+  shards: 1
   keepFor: 7d
   # Leave room on the volume for the jobs that are running.
   keepSize: 80G

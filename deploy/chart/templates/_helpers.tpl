@@ -61,3 +61,35 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 - name: CLUSTERTRACE_TLS_KEY
   value: /etc/clustertrace/tls/tls.key
 {{- end }}
+
+{{/* Empty unless there are several. */}}
+{{- define "clustertrace.shards" -}}
+{{- $count := int .Values.collector.shards }}
+{{- $name := include "clustertrace.name" . }}
+{{- if or (lt $count 1) (gt $count 64) }}
+{{- fail "collector.shards takes a number from 1 to 64" }}
+{{- else if gt $count 1 }}
+{{- if .Values.collector.storage.existingClaim }}
+{{- fail "each shard gets a claim of its own, so leave collector.storage.existingClaim empty" }}
+{{- end }}
+{{- range $shard := until $count }}
+{{- if $shard }},{{ end }}
+{{- include "clustertrace.statefulSet" $ }}-{{ $shard }}.{{ $name }}-shards.{{ $.Release.Namespace }}.svc
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Its pods get a label of this name and 11 more characters, which may have 63. */}}
+{{- define "clustertrace.statefulSet" -}}
+{{ include "clustertrace.name" . | trunc 42 | trimSuffix "-" }}-collector
+{{- end }}
+
+{{- define "clustertrace.claim" -}}
+accessModes: [ReadWriteOnce]
+{{- with .Values.collector.storage.className }}
+storageClassName: {{ quote . }}
+{{- end }}
+resources:
+  requests:
+    storage: {{ quote .Values.collector.storage.size }}
+{{- end }}

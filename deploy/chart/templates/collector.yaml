@@ -1,4 +1,20 @@
+{{- $shards := include "clustertrace.shards" . -}}
 apiVersion: apps/v1
+{{- if $shards }}
+kind: StatefulSet
+metadata:
+  {{- $metadata := include "clustertrace.metadata" (list . "collector") | fromYaml }}
+  {{- set $metadata "name" (include "clustertrace.statefulSet" .) | toYaml | nindent 2 }}
+spec:
+  replicas: {{ int .Values.collector.shards }}
+  serviceName: {{ include "clustertrace.name" . }}-shards
+  podManagementPolicy: Parallel
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        {{- include "clustertrace.claim" . | nindent 8 }}
+{{- else }}
 kind: Deployment
 metadata:
   {{- include "clustertrace.metadata" (list . "collector") | nindent 2 }}
@@ -7,6 +23,7 @@ spec:
   replicas: 1
   strategy:
     type: Recreate
+{{- end }}
   selector:
     matchLabels:
       {{- include "clustertrace.selector" (list . "collector") | nindent 6 }}
@@ -23,6 +40,15 @@ spec:
       {{- with .Values.collector.tolerations }}
       tolerations:
         {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- if $shards }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "clustertrace.selector" (list . "collector") | nindent 14 }}
       {{- end }}
       securityContext:
         runAsNonRoot: true
@@ -42,6 +68,10 @@ spec:
             - --http=:7318
             - --keep-for={{ .Values.collector.keepFor }}
             - --keep-size={{ .Values.collector.keepSize }}
+            {{- with $shards }}
+            - --shards={{ . }}
+            - --shard=$(POD_NAME)
+            {{- end }}
             {{- range .Values.collector.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -51,6 +81,12 @@ spec:
             {{- include "clustertrace.certificate" . | nindent 12 }}
             - name: CLUSTERTRACE_TLS_MUTUAL
               value: {{ empty .Values.tls.agentSecret | ternary "no" "yes" | quote }}
+            {{- end }}
+            {{- if $shards }}
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
             {{- end }}
             - name: TMPDIR
               value: /tmp
@@ -88,9 +124,11 @@ spec:
               readOnly: true
             {{- end }}
       volumes:
+        {{- if not $shards }}
         - name: data
           persistentVolumeClaim:
             claimName: {{ .Values.collector.storage.existingClaim | default (printf "%s-data" (include "clustertrace.name" .)) | quote }}
+        {{- end }}
         - name: tmp
           emptyDir: {}
         {{- with .Values.tls.existingSecret }}

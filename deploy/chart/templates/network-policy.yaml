@@ -13,6 +13,11 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "clustertrace.selector" (list . "agent") | nindent 14 }}
+        {{- if include "clustertrace.shards" . }}
+        - podSelector:
+            matchLabels:
+              {{- include "clustertrace.selector" (list . "collector") | nindent 14 }}
+        {{- end }}
         {{- with .Values.networkPolicy.agentsFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,4 +1,4 @@
-{{- if not .Values.collector.storage.existingClaim }}
+{{- if not (or .Values.collector.storage.existingClaim (include "clustertrace.shards" .)) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -7,11 +7,5 @@ metadata:
     # The timelines outlive the release.
     helm.sh/resource-policy: keep
 spec:
-  accessModes: [ReadWriteOnce]
-  {{- with .Values.collector.storage.className }}
-  storageClassName: {{ quote . }}
-  {{- end }}
-  resources:
-    requests:
-      storage: {{ quote .Values.collector.storage.size }}
+  {{- include "clustertrace.claim" . | nindent 2 }}
 {{- end }}
