@@ -1,4 +1,4 @@
-"""Collectors that share the nodes of a job: on loopback under the load generator, and on the rig."""
+"""Collectors that share the nodes of a job: under the load generator, and on the rig."""
 
 import json
 import random
@@ -231,7 +231,8 @@ serve() {
     --shards $CLUSTERTRACE_COLLECTOR $OPTIONS" 2>$1.log &
   until grep -qs 'this is shard' $1.log; do sleep 0.02; done
 }
-crash() { kill -KILL $(<$1.pid); while kill -0 $(<$1.pid) 2>/dev/null; do sleep 0.02; done; rm $1.log; }
+gone() { ! kill -0 $1 2>/dev/null; }
+crash() { kill -KILL $(<$1.pid); await gone $(<$1.pid); rm $1.log; }
 job() { mpirun -x CLUSTERTRACE_TOKEN -x CLUSTERTRACE_COLLECTOR -x CLUSTERTRACE_JOB "$@"; }
 running() { [ $(collector status 2>&1 | grep -c 'node[0-9] *running') = $1 ]; }
 calls() { cat truth.0 2>/dev/null | wc -l; }
@@ -288,7 +289,8 @@ def test_the_clock_holds_when_the_first_shard_moves_to_another_host(tmp_path):
 
 def test_the_nodes_of_a_shard_that_stays_down_keep_spools_on_the_same_clock(tmp_path):
     script = f"""
-        job -np 4 --map-by node gpuagent --delivery-wait 1s {need(PROGRAMS / "mpi_truth")} rounds 100
+        job -np 4 --map-by node gpuagent --delivery-wait 1s \\
+          {need(PROGRAMS / "mpi_truth")} rounds 100
         await sealed
         collector download j
         collector merge j.store *.spool"""
@@ -312,7 +314,7 @@ def test_a_capture_and_a_hang_cover_the_nodes_of_all_shards(tmp_path):
         touch stall
         await grep -q 'run: collector hang' job.log
         hangs() {{
-          $(grep -o 'collector hang .*' job.log | head -1) --hang-after 200ms --format json >hang.json
+          $(grep -om1 'collector hang .*' job.log) --hang-after 200ms --format json >hang.json
           grep -q missing_ranks hang.json
         }}
         await hangs
