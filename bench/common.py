@@ -2,12 +2,10 @@
 
 import gzip
 import json
-import os
 import re
 import shutil
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,15 +39,20 @@ def output_of(command: Words, directory: Path) -> Any:
     return json.loads(done.stdout)
 
 
+# A child's peak memory is never below its parent's, so a fresh interpreter starts it.
+MEASURE = """import os, sys, time
+start = time.monotonic()
+quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+print([time.monotonic() - start, usage.ru_maxrss * 1024, os.waitstatus_to_exitcode(status)])"""
+
+
 def usage_of(command: Words, directory: Path) -> Usage:
-    start = time.monotonic()
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen(command, cwd=directory, stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"error: {command[0]} failed with status {process.returncode}")
-    return Usage(time.monotonic() - start, usage.ru_maxrss * 1024)
+    seconds, peak_bytes, status = output_of([sys.executable, "-c", MEASURE, *command], directory)
+    if status:
+        sys.exit(f"error: {command[0]} failed with status {status}")
+    return Usage(seconds, peak_bytes)
 
 
 def mpirun(ranks: int) -> Words:

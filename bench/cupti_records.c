@@ -5,6 +5,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/median.h"
 #include "tests/gpu/rule.h"
 #include "tests/gpu/standin.h"
 
@@ -121,17 +122,6 @@ static double time_clock_reads(void)
     return (double)(clock_now_ns() - start_ns) / RECORDS;
 }
 
-static int compare_times(const void *a, const void *b)
-{
-    return COMPARE(*(const double *)a, *(const double *)b);
-}
-
-static double median(double *times)
-{
-    qsort(times, ROUNDS, sizeof(*times), compare_times);
-    return times[ROUNDS / 2];
-}
-
 int main(void)
 {
     double clock_ns[ROUNDS], record_ns[ROUNDS];
@@ -144,6 +134,7 @@ int main(void)
         /* A dropped event is cheaper, so the agent gets time to keep up. */
         clock_sleep_ns(15 * NS_PER_MS);
     }
-    printf("{\"clock_read_ns\": %.1f, \"record_ns\": %.1f}\n", median(clock_ns), median(record_ns));
+    printf("{\"clock_read_ns\": %.1f, \"record_ns\": %.1f}\n", median_of_reals(clock_ns, ROUNDS),
+           median_of_reals(record_ns, ROUNDS));
     return 0;
 }

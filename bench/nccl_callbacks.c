@@ -7,7 +7,7 @@
 
 #include "agent/probe/nccl/interface.h"
 #include "base/clock.h"
-#include "bench/median.h"
+#include "base/median.h"
 
 #define ROUNDS 101
 #define PER_ROUND 1000
@@ -110,6 +110,7 @@ int main(void)
         clock_sleep_ns(5 * NS_PER_MS);
     }
     printf("{\"clock_read_ns\": %.1f, \"local_ns\": %.1f, \"network_ns\": %.1f}\n",
-           median(reads, ROUNDS), median(costs[0], ROUNDS), median(costs[1], ROUNDS));
+           median_of_reals(reads, ROUNDS), median_of_reals(costs[0], ROUNDS),
+           median_of_reals(costs[1], ROUNDS));
     return plugin->finalize(context);
 }

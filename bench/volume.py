@@ -1,28 +1,19 @@
 """How time and memory grow with the events."""
 
 import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import BIN, MIB, ROOT, Row, Usage, Words, output_of, repeated_store
+from common import BIN, MIB, Row, Usage, Words, repeated_store, usage_of
 
 MILLION = 10**6
 
-# A child's peak is never below that of its parent, so a fresh interpreter starts it.
-MEASURE = """import json, sys
-from common import usage_of
-usage = usage_of(sys.argv[2:], sys.argv[1])
-print(json.dumps([usage.seconds, usage.peak_bytes]))"""
 
-
-def measure(words: Words, directory: Path, runs: int = 1) -> Usage:
+def measure(words: Words, directory: Path, runs: int) -> Usage:
     """The run of median time."""
-    command: Words = [sys.executable, "-c", MEASURE, directory, "env", f"TMPDIR={directory}"]
-    results = [
-        output_of([*command, BIN / "collector", *words], ROOT / "bench") for _ in range(runs)
-    ]
-    return Usage(*sorted(results)[runs // 2])
+    command: Words = ["env", f"TMPDIR={directory}", BIN / "collector", *words]
+    usages = [usage_of(command, directory) for _ in range(runs)]
+    return sorted(usages, key=lambda usage: usage.seconds)[runs // 2]
 
 
 def growth(small: Usage, large: Usage) -> str:

@@ -8,7 +8,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
-#include "bench/median.h"
+#include "base/median.h"
 
 #ifdef WITH_LTTNG
 #define LTTNG_UST_TRACEPOINT_CREATE_PROBES
@@ -98,7 +98,8 @@ static void take_turns(struct kind *kinds, size_t count, int per_round)
     if (own_rank != 0)
         return;
     for (size_t i = 0; i < count; i++)
-        printf("%c\"%s\": %.1f", i ? ',' : '{', kinds[i].key, median(kinds[i].times, ROUNDS));
+        printf("%c\"%s\": %.1f", i ? ',' : '{', kinds[i].key,
+               median_of_reals(kinds[i].times, ROUNDS));
     puts("}");
 }
 
