@@ -27,6 +27,9 @@ static int reach(void *context, struct error *err)
         return 0;
     int rc = remote_connect(&shard->remote, err);
 
+    /* With several threads connecting at once, gRPC 1.51 fails about one attempt in thousands. */
+    if (rc == -ECONNREFUSED)
+        rc = remote_connect(&shard->remote, err);
     if (rc == 0 && (rc = ask(shard, err)) == 0 && shard->reply->index != shard->index)
         rc = error_set(err, -EINVAL, "%s is shard %u; give all shards the same --shards",
                        shard->remote.contact.addresses, shard->reply->index);

@@ -8,6 +8,9 @@
 /* Also how long ago the clocks may last have been paired when a ping arrives. */
 #define WAKE_EVERY_MS 20
 
+/* A ping from each of thousands of nodes, as far as net.core.rmem_max allows. */
+#define QUEUE_BYTES (4 << 20)
+
 static void *run(void *context)
 {
     struct responder *responder = context;
@@ -27,6 +30,7 @@ void responder_start(struct responder *responder, struct endpoint local)
     }
     if (responder->fd < 0)
         return;
+    setsockopt(responder->fd, SOL_SOCKET, SO_RCVBUF, &(int){QUEUE_BYTES}, sizeof(int));
     if (getsockname(responder->fd, &local.any, &local.size) == 0 &&
         pthread_create(&responder->thread, NULL, run, responder) == 0)
         responder->port = endpoint_port(&local);

@@ -109,11 +109,11 @@ def test_a_node_belongs_to_the_same_shard_in_every_release(finished):
     assert numbers == [[2, 4, 6, 11], [0, 5, 7, 9], [1, 3, 8, 10]]
 
 
-def test_a_download_from_any_shard_is_the_merge_of_all(finished, tmp_path):
+def test_a_download_from_any_shard_is_the_merge_of_all_in_any_order(finished, tmp_path):
     done = finished.command(
         "download", "fleet", f"--collector={finished.addresses[2]}", f"--out={tmp_path}/a.json.gz"
     )
-    finished.command("merge", *finished.stores, f"--out={tmp_path}/b.json.gz")
+    finished.command("merge", *reversed(finished.stores), f"--out={tmp_path}/b.json.gz")
 
     assert "48 ranks on 12 hosts" in done.stderr and "warning" not in done.stderr
     assert Timeline(tmp_path / "a.json.gz").document == Timeline(tmp_path / "b.json.gz").document
@@ -336,7 +336,8 @@ def test_a_shard_waits_for_the_ranks_of_others_and_only_a_silent_node_is_lost(tm
             CLUSTERTRACE_SIZE=4 exec gpuagent --collector node4 $2"
         }
         for k in 1 2 3 4; do
-          rank $k "sh -c 'until [ -e stop$k ]; do sleep 0.05; done'" & ranks[k]=$!
+          rank $k "sh -c 'until [ -e stop$k ]; do sleep 0.05; done; [ $k != 1 ]'" &
+          ranks[k]=$!
         done
         await running 4
         touch stop1 stop3 stop4; wait ${ranks[1]} ${ranks[3]} ${ranks[4]}
@@ -349,3 +350,5 @@ def test_a_shard_waits_for_the_ranks_of_others_and_only_a_silent_node_is_lost(tm
 
     assert int(done.stdout) == len(list(tmp_path.glob("jobs/*/j.store"))) == 2
     assert [row["end"] for row in report["ranks"]] == ["lost", "exit", "exit", "exit"]
+    # The failure on the last shard's node has asked the first one's for what they hold back.
+    assert (tmp_path / "jobs/shard0/j.store/captures").exists()

@@ -31,6 +31,7 @@ struct fleet_node {
     Ct__Process *processes;
     ARRAY(struct kept_batch) batches; /* batch n at n - 1; emptied once it is durable */
     int64_t step;                     /* the next to be recorded */
+    bool has_last_ping; /* one after its last event, for which the real agent waits too */
     bool has_ended, was_cut;
     int64_t flush_ns, ping_ns; /* when each is due */
 
@@ -149,7 +150,7 @@ static int make_batch(struct fleet_node *node, int64_t now_ns, struct error *err
     struct clock_pair real = clock_read_pair();
     struct kept_batch batch = {0};
 
-    if (node->step == job->steps)
+    if (node->step == job->steps && (node->has_last_ping || node->fleet->hurries))
         end_ranks(node);
     list_ranks(node);
     for (; node->step < job->steps && fleet_job_step_start_ns(job, node->step + 1) <= now_ns &&
@@ -201,10 +202,13 @@ static int connect_to_collector(struct fleet_node *node, struct error *err)
             return rc;
         clock_sleep_ns(RETRY_NS);
     }
-    if (node->finder.first_shard.addresses[0])
-        ping_target_of_shard(&node->target, &node->finder.first_shard);
-    else
+    if (!node->finder.first_shard.addresses[0]) {
         ping_target_of_connection(&node->target, &node->connection);
+    } else if (!node->target.clock) {
+        ping_target_of_shard(&node->target, &node->finder.first_shard);
+        ping_target_refresh(&node->target);
+        ping_target_hang_up(&node->target);
+    }
     release(node, node->connection.welcome->durable);
     node->sent = node->durable;
     node->stream = rpc_stream_open(node->connection.channel, METHOD_UPLOAD);
@@ -236,6 +240,7 @@ static int ping(struct fleet_node *node, struct error *err)
         ping.returned_ns = own_ns(node, ping.returned_ns) + 1;
         draft_batch_add_pings(&node->draft, target->clock, &ping, 1);
         node->tally.pings++;
+        node->has_last_ping = node->step == node->fleet->job.steps;
     }
     return 0;
 }
