@@ -12,11 +12,11 @@ typedef int chore_work(void *context, struct error *err);
 
 /* All zeroes is idle. The context is the thread's until chore_poll() has returned true. */
 struct chore {
-    bool is_running, has_thread;
-    atomic_bool is_done;
     pthread_t thread;
     chore_work *work;
     void *context;
+    bool is_running, has_thread;
+    atomic_bool is_done;
     int rc; /* of the last that ended, */
     struct error err;
 };
