@@ -180,19 +180,25 @@ static void admit(struct guests *guests)
     }
 }
 
-void guests_serve(struct guests *guests, int timeout_ms)
+bool guests_serve(struct guests *guests, int timeout_ms, const int *others, size_t other_count)
 {
-    struct pollfd fds[MAX_POLLED] = {{guests->listener, POLLIN, 0}};
+    struct pollfd fds[MAX_POLLED + GUESTS_MAX_OTHERS] = {{guests->listener, POLLIN, 0}};
     size_t count = MIN(guests->all.count + 1, MAX_POLLED);
+    bool has_other = false;
 
     look_for_absent(guests);
     for (size_t i = 1; i < count; i++)
         fds[i] = (struct pollfd){guests->all.items[i - 1]->fd, POLLIN, 0};
-    if (poll(fds, count, timeout_ms) <= 0 && count < MAX_POLLED)
-        return;
+    for (size_t i = 0; i < other_count; i++)
+        fds[count + i] = (struct pollfd){others[i], POLLIN, 0};
+    if (poll(fds, count + other_count, timeout_ms) <= 0 && count < MAX_POLLED)
+        return false;
+    for (size_t i = 0; i < other_count; i++)
+        has_other |= fds[count + i].revents != 0;
     admit(guests);
     for (size_t i = 0; i < guests->all.count; i++)
         listen_to(guests, guests->all.items[i]);
+    return has_other;
 }
 
 bool guests_are_running(const struct guests *guests)

@@ -33,8 +33,11 @@ void guests_free(struct guests *guests);
 /* Takes in the launch files that are there. */
 void guests_resume(struct guests *guests);
 
-/* Waits up to timeout_ms for gpuagents, and takes in what they say. */
-void guests_serve(struct guests *guests, int timeout_ms);
+#define GUESTS_MAX_OTHERS 256
+
+/* Waits up to timeout_ms for gpuagents, and takes in what they say. It stops waiting too, and then
+ * returns true, if one of the other descriptors can be read. */
+bool guests_serve(struct guests *guests, int timeout_ms, const int *others, size_t other_count);
 
 /* Whether a command runs or is about to. */
 bool guests_are_running(const struct guests *guests);

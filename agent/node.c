@@ -10,7 +10,12 @@
 #include "base/log.h"
 #include "base/text.h"
 
+/* Each waking takes a core from the job. So once no process has come or gone for a while, and all
+ * rings are large, they are drained less often. The default size fills in 60 ms at 500 MB/s. */
 #define DRAIN_EVERY_MS 10
+#define SETTLED_DRAIN_EVERY_MS 40
+#define SETTLED_AFTER_NS (250 * NS_PER_MS)
+
 #define FLUSH_EVERY_NS (240 * NS_PER_MS)
 
 /* How long processes that outlive their command are still traced. */
@@ -52,8 +57,10 @@ struct node {
     struct path working_directory;
     int64_t patience_ns;
     enum phase phase;
-    int64_t phase_ns, flushed_ns;
-    int timelines; /* that the waiting gpuagents have been let go for */
+    int64_t phase_ns, flushed_ns, unsettled_ns;
+    size_t waiting_rings;
+    uint64_t announced; /* the batches that the uplink has been woken for */
+    int timelines;      /* that the waiting gpuagents have been let go for */
     bool said_waiting;
     size_t recalled_failures; /* of the guests', those that have released what was held back */
 };
@@ -284,6 +291,28 @@ static bool step(struct node *node)
     return false;
 }
 
+static void wait_for_work(struct node *node, bool busy)
+{
+    int watches[GUESTS_MAX_OTHERS];
+    size_t count = rings_can_wait(&node->outbox.rings, watches, ARRAY_LEN(watches));
+    int64_t now_ns = clock_now_ns();
+    int64_t flush_in_ms = (node->flushed_ns + FLUSH_EVERY_NS - now_ns) / NS_PER_MS + 1;
+
+    if (node->announced != node->outbox.draft.source.batches)
+        uplink_wake(node->uplink);
+    node->announced = node->outbox.draft.source.batches;
+    if (busy || now_ns < node->unsettled_ns || !count || count != node->waiting_rings ||
+        node->phase != PHASE_RUNNING || captures_are_running(&node->captures))
+        node->unsettled_ns = now_ns;
+    node->waiting_rings = count;
+    if (now_ns - node->unsettled_ns < SETTLED_AFTER_NS)
+        guests_serve(&node->guests, busy ? 0 : DRAIN_EVERY_MS, NULL, 0);
+    else if (guests_serve(&node->guests,
+                          (int)CLAMP(flush_in_ms, DRAIN_EVERY_MS, SETTLED_DRAIN_EVERY_MS), watches,
+                          count))
+        node->unsettled_ns = clock_now_ns();
+}
+
 static void keep_spool(struct node *node)
 {
     struct path kept = spool_keep(node->outbox.spool, node->working_directory.text);
@@ -362,7 +391,7 @@ int node_run(const char *job, const char *directory, int listener)
         if ((node.phase == PHASE_DONE || node.phase == PHASE_HANDED_OVER) &&
             meeting_dissolve(directory, listener, node.phase == PHASE_DONE))
             break;
-        guests_serve(&node.guests, busy ? 0 : DRAIN_EVERY_MS);
+        wait_for_work(&node, busy);
     }
     if (rc < 0 && !leftovers_detect(directory))
         file_remove_directory(directory);

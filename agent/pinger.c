@@ -10,7 +10,6 @@
 #define BURST_PINGS 12
 #define BURST_GAP_NS NS_PER_MS
 #define STEADY_GAP_NS (100 * NS_PER_MS)
-#define NAP_NS (10 * NS_PER_MS)
 #define TIMEOUT_MS 250
 #define UDP_RETRY_NS (5 * NS_PER_S)
 #define SHARD_RETRY_NS (500 * NS_PER_MS)
@@ -25,6 +24,7 @@ struct series {
 
 struct pinger {
     pthread_mutex_t lock;
+    pthread_cond_t changed; /* it is to stop or to hurry */
     pthread_t thread;
     bool running;              /* only the owner's */
     struct ping_target target; /* the thread's, while that runs */
@@ -55,6 +55,7 @@ struct pinger *pinger_create(void)
 
     if (pinger) {
         pthread_mutex_init(&pinger->lock, NULL);
+        pthread_cond_init(&pinger->changed, NULL);
         pinger->created_ns = clock_now_ns();
     }
     return pinger;
@@ -66,6 +67,7 @@ void pinger_destroy(struct pinger *pinger)
         return;
     pinger_stop(pinger);
     pthread_mutex_destroy(&pinger->lock);
+    pthread_cond_destroy(&pinger->changed);
     for (size_t i = 0; i < pinger->series.count; i++)
         free(pinger->series.items[i].pings.items);
     free(pinger->series.items);
@@ -144,26 +146,28 @@ static bool ping_over_grpc(struct pinger *pinger)
     return true;
 }
 
+/* With the lock held. False once the time is up. */
+static bool await_change(struct pinger *pinger, const struct timespec *until)
+{
+    return pthread_cond_clockwait(&pinger->changed, &pinger->lock, CLOCK_MONOTONIC, until) == 0;
+}
+
 /* Returns false when it is time to stop. */
 static bool wait_for_next(struct pinger *pinger, int64_t started_ns)
 {
-    int64_t since_ns = clock_now_ns();
+    /* The gap grows from a burst's to the steady one, so that a short job gets enough too. */
+    int64_t running_ns = clock_now_ns() - started_ns;
+    int64_t gap_ns = CLAMP(running_ns / 8, BURST_GAP_NS, STEADY_GAP_NS);
+    struct timespec soon = clock_deadline(BURST_GAP_NS), later = clock_deadline(gap_ns);
 
-    for (;;) {
-        pthread_mutex_lock(&pinger->lock);
-        bool stopping = pinger->stopping, hurry = pinger->after_wanted < BURST_PINGS;
-        pthread_mutex_unlock(&pinger->lock);
+    pthread_mutex_lock(&pinger->lock);
+    while (!pinger->stopping &&
+           await_change(pinger, pinger->after_wanted < BURST_PINGS ? &soon : &later))
+        continue;
+    bool goes_on = !pinger->stopping;
 
-        /* The gap grows from a burst's to the steady one, so that a short job gets enough too. */
-        int64_t gap_ns =
-            hurry ? BURST_GAP_NS : CLAMP((since_ns - started_ns) / 8, BURST_GAP_NS, STEADY_GAP_NS);
-        int64_t left_ns = since_ns + gap_ns - clock_now_ns();
-
-        /* More than the gap is left if the clock went back. */
-        if (stopping || left_ns <= 0 || left_ns > gap_ns)
-            return !stopping;
-        clock_sleep_ns(MIN(left_ns, NAP_NS));
-    }
+    pthread_mutex_unlock(&pinger->lock);
+    return goes_on;
 }
 
 static void close_udp(struct udp *udp)
@@ -206,12 +210,12 @@ static bool set_reference(struct pinger *pinger, uint64_t reference, uint64_t ow
 
 static void nap(struct pinger *pinger, int64_t duration_ns)
 {
-    for (bool stopping = false; duration_ns > 0 && !stopping; duration_ns -= NAP_NS) {
-        clock_sleep_ns(NAP_NS);
-        pthread_mutex_lock(&pinger->lock);
-        stopping = pinger->stopping;
-        pthread_mutex_unlock(&pinger->lock);
-    }
+    struct timespec until = clock_deadline(duration_ns);
+
+    pthread_mutex_lock(&pinger->lock);
+    while (!pinger->stopping && await_change(pinger, &until))
+        continue;
+    pthread_mutex_unlock(&pinger->lock);
 }
 
 /* The first shard has thousands of nodes, so a call is made to it only when UDP keeps failing. */
@@ -285,6 +289,7 @@ void pinger_stop(struct pinger *pinger)
 {
     pthread_mutex_lock(&pinger->lock);
     pinger->stopping = true;
+    pthread_cond_signal(&pinger->changed);
     pthread_mutex_unlock(&pinger->lock);
     if (pinger->running)
         pthread_join(pinger->thread, NULL);
@@ -294,8 +299,10 @@ void pinger_stop(struct pinger *pinger)
 bool pinger_covers(struct pinger *pinger, int64_t time_ns)
 {
     pthread_mutex_lock(&pinger->lock);
-    if (time_ns != pinger->wanted_ns)
+    if (time_ns != pinger->wanted_ns) {
         pinger->after_wanted = 0;
+        pthread_cond_signal(&pinger->changed);
+    }
     pinger->wanted_ns = time_ns;
     /* The time before the first ping is extrapolated, which needs a long enough measure of drift.
      */

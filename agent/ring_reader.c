@@ -366,6 +366,14 @@ bool ring_reader_is_near(const struct ring_reader *reader)
     return reader->is_near;
 }
 
+bool ring_reader_can_wait(const struct ring_reader *reader, int *watch)
+{
+    *watch = reader->watch;
+    return (int64_t)reader->map.opened.chunk_count * RING_CHUNK_BYTES >
+               RING_DEFAULT_BYTES * 3 / 4 &&
+           (reader->watch >= 0 || !ring_reader_is_near(reader));
+}
+
 int64_t ring_reader_keep_ns(const struct ring_reader *reader)
 {
     return CLAMP(reader->map.opened.keep_ns, 0, EVENT_MAX_NS);

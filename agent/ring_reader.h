@@ -44,6 +44,10 @@ const Ct__Process *ring_reader_process(const struct ring_reader *reader);
 /* Whether the process's pid means it here too. */
 bool ring_reader_is_near(const struct ring_reader *reader);
 
+/* Whether the ring is large enough to be drained seldom, and the process's end would not be missed
+ * then. *watch becomes a descriptor that can be read once it has ended, or -1. */
+bool ring_reader_can_wait(const struct ring_reader *reader, int *watch);
+
 /* What the process asks for with --keep-last, or 0. */
 int64_t ring_reader_keep_ns(const struct ring_reader *reader);
 

@@ -76,6 +76,17 @@ bool rings_drain(struct rings *rings, struct draft_batch *draft)
     return due;
 }
 
+size_t rings_can_wait(const struct rings *rings, int *watches, size_t capacity)
+{
+    size_t count = 0;
+
+    RINGS_EACH (ring, rings) {
+        if (count == capacity || !ring_reader_can_wait(ring->reader, &watches[count++]))
+            return 0;
+    }
+    return count;
+}
+
 bool rings_are_live(const struct rings *rings)
 {
     for (size_t i = 0; i < rings->open.count; i++) {

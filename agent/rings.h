@@ -16,9 +16,9 @@ struct rings {
         struct ring_reader *reader;
     })
     open;
-    struct map known; /* by the hash of the file's name */
+    struct map known;     /* by the hash of the file's name */
     struct names refused; /* files that the draft tells of */
-    size_t first;     /* to be drained, so that a busy ring cannot starve the others */
+    size_t first;         /* to be drained, so that a busy ring cannot starve the others */
 };
 
 #define RINGS_EACH(ring, rings)                                 \
@@ -34,6 +34,10 @@ void rings_discover(struct rings *rings, struct draft_batch *draft);
 /* Opens new rings and drains all. Returns true if the draft is due, perhaps with more to come. */
 bool rings_drain(struct rings *rings, struct draft_batch *draft);
 
+/* If all can wait, as ring_reader_can_wait() says, returns their number, each with its watch.
+ * Otherwise, or if they are more than `capacity`, 0. */
+size_t rings_can_wait(const struct rings *rings, int *watches, size_t capacity);
+
 /* Whether any process may still record. */
 bool rings_are_live(const struct rings *rings);
 
@@ -42,7 +46,8 @@ void rings_abandon(struct rings *rings);
 /* Just before the draft is finished. */
 void rings_prepare(struct rings *rings, struct draft_batch *draft);
 
-/* Once it is in the spool: gives the rings their room back, and removes those that are spent or refused. */
+/* Once it is in the spool: gives the rings their room back, and removes those that are spent or
+ * refused. */
 void rings_commit(struct rings *rings);
 
 void rings_steer(struct rings *rings, const struct ring_order *order);

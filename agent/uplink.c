@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 
-#define POLL_MS 10
+/* It is woken for whatever there is to do, and looks by itself only for a stall. */
+#define POLL_MS 1000
 #define FIRST_RETRY_NS (10 * NS_PER_MS)
 #define LONGEST_RETRY_NS (500 * NS_PER_MS)
 
@@ -19,6 +20,7 @@ struct uplink {
 
     pthread_mutex_t lock; /* for the rest */
     bool stopping;
+    struct rpc_stream *stream; /* to be woken, or NULL */
     bool has_destination;
     struct destination destination;
     struct uplink_status status;
@@ -41,6 +43,21 @@ static bool is_stopping(struct uplink *uplink)
     bool stopping = uplink->stopping;
     pthread_mutex_unlock(&uplink->lock);
     return stopping;
+}
+
+static void set_stream(struct uplink *uplink, struct rpc_stream *stream)
+{
+    pthread_mutex_lock(&uplink->lock);
+    uplink->stream = stream;
+    pthread_mutex_unlock(&uplink->lock);
+}
+
+void uplink_wake(struct uplink *uplink)
+{
+    pthread_mutex_lock(&uplink->lock);
+    if (uplink->stream)
+        rpc_stream_wake(uplink->stream);
+    pthread_mutex_unlock(&uplink->lock);
 }
 
 static void take_requests(struct uplink_status *status, const Ct__Receipt *receipt)
@@ -97,6 +114,8 @@ static int send_next(struct uplink *uplink, struct transfer *transfer, struct er
     int rc = spool_read(uplink->spool, &transfer->next, &transfer->bytes, err);
     if (rc > 0)
         rpc_stream_send(transfer->stream, transfer->bytes.data, transfer->bytes.size);
+    else if (rc < 0)
+        rpc_stream_wake(transfer->stream);
     /* A batch that cannot be read back is passed over; the gap in the numbers reports its loss. */
     transfer->next += rc != 0;
     return 0;
@@ -114,12 +133,14 @@ static int stream_spool(struct uplink *uplink, const struct connection *connecti
     };
     int rc = transfer.stream ? 0 : error_no_memory(err);
 
+    set_stream(uplink, transfer.stream);
     spool_release(uplink->spool, transfer.durable);
     while (rc == 0 && transfer.stage != CT__STAGE__STAGE_FINISHED && !is_stopping(uplink)) {
         rc = send_next(uplink, &transfer, err);
         if (rc == 0 && (rc = rpc_stream_poll(transfer.stream, POLL_MS, &transfer.bytes, err)) > 0)
             rc = take_receipt(uplink, &transfer, err);
     }
+    set_stream(uplink, NULL);
     rpc_stream_close(transfer.stream);
     buffer_free(&transfer.bytes);
     if (rc < 0)
@@ -242,6 +263,7 @@ void uplink_stop(struct uplink *uplink)
     pthread_mutex_lock(&uplink->lock);
     uplink->stopping = true;
     pthread_mutex_unlock(&uplink->lock);
+    uplink_wake(uplink);
     pthread_join(uplink->thread, NULL);
     pthread_mutex_destroy(&uplink->lock);
     buffer_free(&uplink->finder.said);

@@ -31,6 +31,9 @@ struct uplink *uplink_start(const struct batch_source *source, struct spool *spo
 /* If the collector has finished and was started here, this also waits for it to exit. */
 void uplink_stop(struct uplink *uplink);
 
+/* Tells it that the spool has grown. */
+void uplink_wake(struct uplink *uplink);
+
 /* The batch with this number ends all commands so far. If the collector closes its run there, later
  * batches start another. */
 void uplink_note_idle(struct uplink *uplink, uint64_t number);

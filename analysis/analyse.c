@@ -216,8 +216,8 @@ static int start(struct analysis *analysis, const struct analysis_request *reque
     if (!report->ranks || !analysis->matcher || !analysis->occupancy || !analysis->links ||
         !analysis->device_links || (draws(request) && !analysis->timeline))
         return error_no_memory(err);
-    if (request->crew)
-        timeline_share(analysis->timeline, request->crew, &request->input.selection);
+    if (request->team)
+        timeline_share(analysis->timeline, request->team, &request->input.selection);
     for (size_t i = 0; i < report->trace.ranks.count; i++) {
         struct rank_totals *totals = &report->ranks[i];
         totals->compute_ns = totals->comm_ns = totals->overlap_ns = totals->idle_ns = UNKNOWN;

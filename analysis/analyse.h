@@ -7,8 +7,8 @@
 #include "analysis/top.h"
 #include "analysis/traffic.h"
 #include "merge/read/input.h"
-#include "merge/write/crew.h"
 #include "merge/write/exports.h"
+#include "merge/write/team.h"
 
 #define ANALYSE_DEFAULT_MEMORY_BYTES (INT64_C(160) << 20)
 #define ANALYSE_DEFAULT_SLOW_FRACTION 0.2
@@ -21,7 +21,7 @@ struct analysis_request {
     double slow_fraction;
     const char *timeline; /* the file to write, or NULL */
     struct exports exports;
-    struct crew *crew; /* NULL, or those who share the writing of a whole JSON timeline */
+    struct team *team; /* NULL, or those who share the writing of a whole JSON timeline */
 
     const struct question *questions[ANALYSE_MAX_QUESTIONS]; /* or NULL */
     bool brief; /* they are part of the whole report, so each gives only its main tables */

@@ -53,3 +53,13 @@ void clock_sleep_ns(int64_t duration_ns)
     while (nanosleep(&left, &left) < 0 && errno == EINTR)
         continue;
 }
+
+struct timespec clock_deadline(int64_t duration_ns)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    int64_t ns = clock_timespec_ns(now) + duration_ns;
+
+    return (struct timespec){ns / NS_PER_S, ns % NS_PER_S};
+}

@@ -40,6 +40,9 @@ void clock_host_name(char name[HOST_NAME_BYTES]);
 /* Equal in two processes that share a host name, a boot and a time namespace. */
 uint64_t clock_identity(void);
 
+/* So long from now on CLOCK_MONOTONIC, for pthread_cond_clockwait(). */
+struct timespec clock_deadline(int64_t duration_ns);
+
 /* Sleeps the whole time, whatever signals arrive. */
 void clock_sleep_ns(int64_t duration_ns);
 

@@ -10,6 +10,10 @@
 #include "proto/shards.h"
 
 #define POLL_MS 10
+
+/* While jobs only run, nothing is due but for what arrives. Each waking may take a rank's core. */
+#define STEADY_POLL_MS 60
+
 #define FLUSH_MS 2000
 
 /* Where the gpuagent of a failed rank says that the timeline will be. */
@@ -172,20 +176,27 @@ int intake_listen(struct intake *intake, struct endpoint *local, struct error *e
     return rc;
 }
 
-static bool has_receipts_due(const struct intake *intake)
+static int choose_wait_ms(const struct intake *intake)
 {
+    bool is_steady = intake->runs.count;
+
     for (size_t i = 0; i < intake->runs.count; i++) {
-        if (!intake->runs.items[i]->is_loading && intake->runs.items[i]->syncing)
-            return true;
+        const struct run *run = intake->runs.items[i];
+
+        if (!run->is_loading && run->syncing)
+            return 1;
+        is_steady &= !run->is_loading && run->stage == CT__STAGE__STAGE_COLLECTING &&
+                     run->unsynced_ns != 1 && !run->keeper.is_committing &&
+                     !ledger_is_quiet(&run->ledger) && !captures_are_busy(&run->captures);
     }
-    return false;
+    return is_steady ? STEADY_POLL_MS : POLL_MS;
 }
 
 void intake_poll(struct intake *intake)
 {
     int64_t until_ns = clock_now_ns() + POLL_MS * NS_PER_MS;
 
-    for (int wait_ms = has_receipts_due(intake) ? 1 : POLL_MS;
+    for (int wait_ms = choose_wait_ms(intake);
          rpc_server_poll(intake->server, wait_ms) && clock_now_ns() < until_ns;)
         wait_ms = 0;
 }

@@ -95,7 +95,7 @@ static int lead(struct analysis_request *analysis, int rc, struct error *err)
     analysis->before_writing = spare_other_run;
     if (rc == 0 && (rc = analyse(analysis, &report, err)) == 0)
         command_add_summary(analysis, &report, &lines);
-    crew_leave(analysis->crew, NULL);
+    team_leave(analysis->team, NULL);
     file_write_all(STDERR_FILENO, lines.data, lines.size);
     buffer_free(&lines);
     int status = rc < 0 ? command_fail(&report, err) : EXIT_DONE;
@@ -109,7 +109,7 @@ static int follow(const struct analysis_request *analysis, struct error *err)
 {
     struct report report = {0};
 
-    crew_leave(analysis->crew, analyse(analysis, &report, err) < 0 ? err : NULL);
+    team_leave(analysis->team, analyse(analysis, &report, err) < 0 ? err : NULL);
     report_free(&report);
     return EXIT_DONE;
 }
@@ -131,10 +131,10 @@ int command_merge(const struct command *command, const struct command_request *r
         log_warning("%s cannot be shared among processes, so only the first of the %d works",
                     unshared, place.size);
     else if (rc == 0 && place.size > 1)
-        rc = crew_join(analysis.timeline, place.rank, place.size,
-                       request->patience_ns ? request->patience_ns : CREW_DEFAULT_PATIENCE_NS,
-                       &analysis.crew, &err);
-    return crew_index(analysis.crew) ? follow(&analysis, &err) : lead(&analysis, rc, &err);
+        rc = team_join(analysis.timeline, place.rank, place.size,
+                       request->patience_ns ? request->patience_ns : TEAM_DEFAULT_PATIENCE_NS,
+                       &analysis.team, &err);
+    return team_index(analysis.team) ? follow(&analysis, &err) : lead(&analysis, rc, &err);
 }
 
 static const struct option_spec merge_options[] = {

@@ -171,6 +171,12 @@ void rpc_stream_send(struct rpc_stream *stream, const void *bytes, size_t size_b
         1, &stream->sending);
 }
 
+/* An empty batch is complete at once. */
+void rpc_stream_wake(struct rpc_stream *stream)
+{
+    grpc_call_start_batch(stream->call, NULL, 0, NULL, NULL);
+}
+
 static int describe_end(const struct rpc_stream *stream, struct error *err)
 {
     const struct rpc_channel *channel = stream->channel;
@@ -194,7 +200,7 @@ int rpc_stream_poll(struct rpc_stream *stream, int timeout_ms, struct buffer *re
         return describe_end(stream, err);
 
     grpc_event event = grpc_completion_queue_next(stream->queue, rpc_deadline(timeout_ms), NULL);
-    if (event.type != GRPC_OP_COMPLETE)
+    if (event.type != GRPC_OP_COMPLETE || !event.tag)
         return 0;
     *(bool *)event.tag = false;
     if (event.tag != &stream->receiving || !stream->incoming)

@@ -34,4 +34,7 @@ void rpc_stream_send(struct rpc_stream *stream, const void *bytes, size_t size_b
 int rpc_stream_poll(struct rpc_stream *stream, int timeout_ms, struct buffer *received,
                     struct error *err);
 
+/* Makes the current or next poll return. Any thread may call it, until the stream is closed. */
+void rpc_stream_wake(struct rpc_stream *stream);
+
 #endif

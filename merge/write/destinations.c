@@ -16,7 +16,7 @@
 
 #define MAX_NUMBER 100000
 
-/* What a process of a crew says of its part. */
+/* What a process of a team says of its part. */
 struct receipt {
     uint64_t digest;
     int64_t entries;
@@ -122,7 +122,7 @@ static void open_timeline(struct destinations *destinations, struct canvas *canv
 
 static void open_part(struct destinations *destinations, struct canvas *canvas)
 {
-    canvas->rc = output_open_part(crew_path(canvas->crew, crew_index(canvas->crew), "part").text,
+    canvas->rc = output_open_part(team_path(canvas->team, team_index(canvas->team), "part").text,
                                   text_ends_with(canvas->pass->path, ".gz"), &destinations->output,
                                   canvas->err);
     if (canvas->rc == 0)
@@ -138,15 +138,15 @@ static uint64_t digest_of(const struct canvas *canvas)
 
 void destinations_add_parts(struct destinations *destinations, struct canvas *canvas)
 {
-    for (int index = 1; index < crew_size(canvas->crew) && canvas->rc == 0; index++) {
-        struct path path = crew_path(canvas->crew, index, "part");
+    for (int index = 1; index < team_size(canvas->team) && canvas->rc == 0; index++) {
+        struct path path = team_path(canvas->team, index, "part");
         struct receipt receipt = {0};
 
         canvas->rc =
-            crew_await(canvas->crew, index, "receipt", &receipt, sizeof(receipt), canvas->err);
+            team_await(canvas->team, index, "receipt", &receipt, sizeof(receipt), canvas->err);
         if (canvas->rc == 0)
             canvas->rc = receipt.digest != digest_of(canvas)
-                             ? crew_disagree(index, canvas->err)
+                             ? team_disagree(index, canvas->err)
                              : output_add_part(destinations->output, path.text, &receipt.totals,
                                                canvas->err);
         canvas->pass->entries += receipt.entries;
@@ -195,7 +195,7 @@ void destinations_open(struct destinations *destinations, struct canvas *canvas)
     const char *path = canvas->pass->path;
 
     *destinations = (struct destinations){0};
-    if (path && crew_index(canvas->crew))
+    if (path && team_index(canvas->team))
         open_part(destinations, canvas);
     else if (path || exports->pftrace_fd)
         open_timeline(destinations, canvas, path, exports->pftrace_fd);
@@ -221,6 +221,6 @@ void destinations_close(struct destinations *destinations, struct canvas *canvas
     canvas->pass->file_bytes = receipt.totals.file_bytes;
     canvas->pass->text_bytes = receipt.totals.text_bytes;
     canvas->rc = output_close(destinations->output, canvas->rc, canvas->err);
-    if (canvas->rc == 0 && crew_index(canvas->crew))
-        canvas->rc = crew_publish(canvas->crew, "receipt", &receipt, sizeof(receipt), canvas->err);
+    if (canvas->rc == 0 && team_index(canvas->team))
+        canvas->rc = team_publish(canvas->team, "receipt", &receipt, sizeof(receipt), canvas->err);
 }

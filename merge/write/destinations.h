@@ -28,7 +28,7 @@ struct destinations {
 void destinations_open(struct destinations *destinations, struct canvas *canvas);
 void destinations_close(struct destinations *destinations, struct canvas *canvas);
 
-/* For a crew's leader, once its writer is flushed: waits for the others' ranks, and appends them.
+/* For a team's leader, once its writer is flushed: waits for the others' ranks, and appends them.
  */
 void destinations_add_parts(struct destinations *destinations, struct canvas *canvas);
 

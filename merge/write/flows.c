@@ -111,7 +111,7 @@ int flows_bind(struct flows *flows, const struct trace *trace, struct sorter *or
     return rc;
 }
 
-int flows_share(struct flows *flows, struct crew *crew, struct error *err)
+int flows_share(struct flows *flows, struct team *team, struct error *err)
 {
     size_t size_bytes = flows->count / 4 + 1;
 
@@ -119,10 +119,10 @@ int flows_share(struct flows *flows, struct crew *crew, struct error *err)
         return 0;
     uint8_t *theirs = calloc(size_bytes, 1);
     int rc =
-        theirs ? crew_publish(crew, "arrows", flows->bound, size_bytes, err) : error_no_memory(err);
+        theirs ? team_publish(team, "arrows", flows->bound, size_bytes, err) : error_no_memory(err);
 
-    for (int index = 0; rc == 0 && index < crew_size(crew); index++) {
-        rc = crew_await(crew, index, "arrows", theirs, size_bytes, err);
+    for (int index = 0; rc == 0 && index < team_size(team); index++) {
+        rc = team_await(team, index, "arrows", theirs, size_bytes, err);
         for (size_t i = 0; i < size_bytes; i++)
             flows->bound[i] |= theirs[i];
     }

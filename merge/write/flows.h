@@ -4,7 +4,7 @@
 #define MERGE_WRITE_FLOWS_H
 
 #include "merge/trace.h"
-#include "merge/write/crew.h"
+#include "merge/write/team.h"
 
 struct flows;
 
@@ -23,8 +23,8 @@ int flows_pair(struct flows *flows, const struct trace *trace, uint64_t last_id,
 int flows_bind(struct flows *flows, const struct trace *trace, struct sorter *ordered,
                struct error *err);
 
-/* After that, where each of a crew has bound the points of its own ranks: tells them all. */
-int flows_share(struct flows *flows, struct crew *crew, struct error *err);
+/* After that, where each of a team has bound the points of its own ranks: tells them all. */
+int flows_share(struct flows *flows, struct team *team, struct error *err);
 
 /* After that: whether both ends of this point's arrow do. */
 bool flows_is_drawn(const struct flows *flows, const struct event *point);

@@ -20,7 +20,7 @@ struct timeline {
     struct counters counters;
 
     /* This process writes the ranks from first_rank and before end_rank. */
-    struct crew *crew;
+    struct team *team;
     size_t first_rank, end_rank;
 
     int64_t rank; /* being written; -1 before the first, and their number for the hosts' samples */
@@ -71,14 +71,14 @@ static bool shows(const struct trace *trace, const struct selection *selection, 
     return !trace->ranks.items[rank].left_out && selection_has_rank(selection, rank);
 }
 
-void timeline_share(struct timeline *timeline, struct crew *crew, const struct selection *selection)
+void timeline_share(struct timeline *timeline, struct team *team, const struct selection *selection)
 {
     const struct trace *trace = timeline->trace;
-    size_t index = (size_t)crew_index(crew), size = (size_t)crew_size(crew), shown = 0, before = 0;
+    size_t index = (size_t)team_index(team), size = (size_t)team_size(team), shown = 0, before = 0;
 
     for (size_t rank = 0; rank < trace->ranks.count; rank++)
         shown += shows(trace, selection, rank);
-    timeline->crew = crew;
+    timeline->team = team;
     timeline->end_rank = 0;
     for (size_t rank = 0; rank < trace->ranks.count; rank++) {
         size_t owner = MIN(before * size / MAX(shown, 1), size - 1);
@@ -94,7 +94,7 @@ static int add_if_ours(struct timeline *timeline, const struct event *event,
 {
     const struct track *track = &timeline->trace->tracks.items[event->track];
     bool is_ours = track->kind == TRACK_SAMPLES
-                       ? !crew_index(timeline->crew)
+                       ? !team_index(timeline->team)
                        : track->rank >= timeline->first_rank && track->rank < timeline->end_rank;
 
     return is_ours ? placed_add(timeline->sorter, timeline->trace, event, arrows, err) : 0;
@@ -258,7 +258,7 @@ static void enter_rank(struct timeline *timeline, int64_t rank)
         if (timeline->destinations.writers[i]->flush)
             timeline->destinations.writers[i]->flush(timeline->destinations.writers[i]);
     }
-    if (rank == (int64_t)trace->ranks.count && !crew_index(timeline->crew))
+    if (rank == (int64_t)trace->ranks.count && !team_index(timeline->team))
         destinations_add_parts(&timeline->destinations, &timeline->canvas);
     timeline->rank = rank;
     /* Viewers take a thread whose tid is some pid for that process's main thread. */
@@ -357,7 +357,7 @@ int timeline_finish(struct timeline *timeline, uint64_t last_arrow, struct error
 
     if (rc == 0)
         rc = flows_bind(timeline->flows, timeline->trace, timeline->sorter, err);
-    return rc < 0 || !timeline->crew ? rc : flows_share(timeline->flows, timeline->crew, err);
+    return rc < 0 || !timeline->team ? rc : flows_share(timeline->flows, timeline->team, err);
 }
 
 int timeline_survey(struct timeline *timeline, struct reducer *reducer, struct error *err)
@@ -371,10 +371,10 @@ int timeline_write(struct timeline *timeline, struct timeline_pass *pass,
     struct canvas *canvas = &timeline->canvas;
 
     *canvas = (struct canvas){timeline->trace, timeline->budget, extras->header, pass,
-                              timeline->crew,  .err = err};
+                              timeline->team,  .err = err};
     start_pass(timeline, pass);
     destinations_open(&timeline->destinations, canvas);
-    if (!crew_index(timeline->crew)) {
+    if (!team_index(timeline->team)) {
         draw_ranks(timeline);
         counters_draw_rates(&timeline->counters, extras->counters, extras->counter_count);
     }

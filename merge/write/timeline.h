@@ -4,9 +4,9 @@
 
 #include "merge/match.h"
 #include "merge/selection.h"
-#include "merge/write/crew.h"
 #include "merge/write/exports.h"
 #include "merge/write/reducer.h"
+#include "merge/write/team.h"
 
 /* A rank's pid is this plus its number: viewers take pid 0 for the kernel. */
 #define TIMELINE_FIRST_PID 1
@@ -46,7 +46,7 @@ void timeline_destroy(struct timeline *timeline);
 /* Before any event: keeps only this process's run of the selected ranks. Every process must be
  * given all events, and make one pass, for a JSON file and nothing else. The leader's has the
  * whole. */
-void timeline_share(struct timeline *timeline, struct crew *crew,
+void timeline_share(struct timeline *timeline, struct team *team,
                     const struct selection *selection);
 
 /* In any order. `arrows` may be NULL. */

@@ -12,7 +12,7 @@ struct canvas {
     const struct sort_budget *budget;
     const char *header; /* the JSON object "clustertrace" */
     struct timeline_pass *pass;
-    struct crew *crew; /* or NULL */
+    struct team *team; /* or NULL */
 
     /* The first failure, after which the pass ends. Set `err` only while `rc` is 0. */
     int rc;
