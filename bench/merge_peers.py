@@ -101,15 +101,19 @@ def repeat_job(directory: Path) -> int:
 
 
 def beside_pigz(what: str, store: str, directory: Path, target: float) -> Row:
-    """Both write a file and use all cores, and take turns."""
+    """Both write a new file and use all cores, and take turns."""
     merge: Words = [BIN / "collector", "merge", store, "--out"]
     usage_of([*merge, "whole.json"], directory)
     os.sync()
-    commands: list[Words] = [
-        [*merge, "ours.json.gz"],
-        ["pigz", "-1", "--keep", "--force", "whole.json"],
-    ]
-    turns = [[usage_of(command, directory).seconds for command in commands] for _ in range(3)]
+    commands: dict[str, Words] = {
+        "ours.json.gz": [*merge, "ours.json.gz"],
+        "whole.json.gz": ["pigz", "-1", "--keep", "whole.json"],
+    }
+    turns = []
+    for _ in range(3):
+        for name in commands:
+            (directory / name).unlink(missing_ok=True)
+        turns.append([usage_of(command, directory).seconds for command in commands.values()])
     ours_s, peer_s = map(min, zip(*turns, strict=True))
     text, ours, theirs = (
         (directory / name).stat().st_size

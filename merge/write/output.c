@@ -38,11 +38,8 @@ struct output {
     struct job jobs[];
 };
 
-static void do_job(void *context, size_t number)
+static void carry_out(struct job *job, bool compresses)
 {
-    struct output *output = context;
-    struct job *job = &output->jobs[number % output->job_count];
-
     job->formatted.text.size = job->formatted.hints.count = job->deflated.size = 0;
     if (job->format) {
         job->format(job->context, &job->piece, &job->formatted);
@@ -52,12 +49,22 @@ static void do_job(void *context, size_t number)
         job->formatted.text = job->piece;
         job->piece = used;
     }
-    if (!output->compressed)
+    if (!compresses)
         return;
     if (job->deflater || (job->deflater = deflater_create()))
         job->crc = deflater_add(job->deflater, &job->formatted, &job->deflated);
     else
         job->deflated.failed = true;
+}
+
+/* On a copy, since the sizes change all the time and would share cache lines with other threads. */
+static void do_job(void *context, size_t number)
+{
+    struct output *output = context;
+    struct job job = output->jobs[number % output->job_count];
+
+    carry_out(&job, output->compressed);
+    output->jobs[number % output->job_count] = job;
 }
 
 static struct output *create(bool compressed)
