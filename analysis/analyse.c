@@ -241,6 +241,9 @@ static int answer(struct analysis *analysis, bool is_selection, struct error *er
     struct match_totals totals = {0};
     int rc = matcher_run(analysis->matcher, &observer, &totals, err);
 
+    /* Each sort gives back its temporary file as soon as it can. */
+    matcher_destroy(analysis->matcher);
+    analysis->matcher = NULL;
     progress_stage("analysing");
     report->matches = totals.matches;
     report->unmatched = totals.unmatched;
@@ -248,6 +251,8 @@ static int answer(struct analysis *analysis, bool is_selection, struct error *er
     analysis->totals = totals;
     if (rc == 0)
         rc = occupancy_run(analysis->occupancy, report->ranks, analysis->links, err);
+    occupancy_destroy(analysis->occupancy);
+    analysis->occupancy = NULL;
     if (rc == 0)
         rc = links_run(analysis->links, report, err);
     if (rc == 0)
