@@ -125,8 +125,10 @@ static inline size_t join_end(struct ring_records *records, const char *bytes, s
 }
 
 /* Returns how many bytes it took, or 0 if the record is malformed. */
-__attribute__((always_inline)) static inline size_t take_next(struct ring_records *records, struct draft_batch *draft,
-                               uint32_t thread, const char *bytes, size_t available)
+__attribute__((always_inline)) static inline size_t take_next(struct ring_records *records,
+                                                              struct draft_batch *draft,
+                                                              uint32_t thread, const char *bytes,
+                                                              size_t available)
 {
     static const enum shape shapes[RECORD_KIND_COUNT] = {[RECORD_BEGIN] = SHAPE_OPEN,
                                                          [RECORD_END] = SHAPE_CLOSE,

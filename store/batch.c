@@ -40,7 +40,8 @@ static bool is_within_limits(const Ct__Batch *batch)
 
     for (size_t i = 0; i < batch->n_launches; i++)
         valid &= batch->launches[i]->rank < JOB_MAX_RANKS &&
-                 batch->launches[i]->size <= JOB_MAX_RANKS && batch_is_time(batch->launches[i]->ended_ns);
+                 batch->launches[i]->size <= JOB_MAX_RANKS &&
+                 batch_is_time(batch->launches[i]->ended_ns);
     for (size_t i = 0; i < batch->n_processes; i++) {
         const Ct__Process *process = batch->processes[i];
 
@@ -50,10 +51,11 @@ static bool is_within_limits(const Ct__Batch *batch)
                  batch_is_time(process->started_ns);
     }
     for (size_t i = 0; i < batch->n_gaps; i++)
-        valid &= batch_is_time(batch->gaps[i]->first_ns) && batch_is_time(batch->gaps[i]->last_ns) &&
-                 batch->gaps[i]->events < MAX_GAP_EVENTS;
+        valid &= batch_is_time(batch->gaps[i]->first_ns) &&
+                 batch_is_time(batch->gaps[i]->last_ns) && batch->gaps[i]->events < MAX_GAP_EVENTS;
     for (size_t i = 0; i < batch->n_windows; i++)
-        valid &= batch_is_time(batch->windows[i]->start_ns) && batch_is_time(batch->windows[i]->end_ns);
+        valid &=
+            batch_is_time(batch->windows[i]->start_ns) && batch_is_time(batch->windows[i]->end_ns);
     for (size_t i = 0; i < batch->n_pings; i++) {
         const Ct__Pings *pings = batch->pings[i];
 

@@ -8,7 +8,7 @@
 struct row {
     int64_t start_ns, end_ns;
     uint64_t id;
-    uint64_t opening, closing; /* the fields that came with each half */
+    uint64_t opening, closing;       /* the fields that came with each half */
     uint32_t opening_at, closing_at; /* where their packed values are */
     uint32_t process, thread, name;
     uint8_t category, shape;
