@@ -5,6 +5,10 @@ set_target_properties(probe PROPERTIES OUTPUT_NAME clustertrace_probe C_VISIBILI
 target_link_libraries(probe PRIVATE base ${CMAKE_DL_LIBS})
 # Spares a jump in each call of libc, of which an event makes several.
 target_compile_options(probe PRIVATE -fno-plt)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # Or a prefetch for writing only reads. Processors that lack the instruction pass over it.
+  target_compile_options(probe PRIVATE -mprfchw)
+endif()
 # Whoever opened the probe may close it again, while its threads and exit handlers remain.
 target_link_options(probe PRIVATE LINKER:-z,nodelete LINKER:-z,defs)
 # It is loaded into containers that are older than the host that built it.

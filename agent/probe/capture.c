@@ -221,7 +221,7 @@ bool capture_enter_range(const char *name, const char *domain, struct fields *fi
     return true;
 }
 
-void capture_leave_range(void)
+PROBE_APART void capture_leave_range(void)
 {
     if (choice->by_steps ||
         atomic_fetch_sub_explicit(&own.ranges_open, 1, memory_order_relaxed) == 1)
@@ -294,7 +294,8 @@ static void notice_expiry(int64_t time_ns)
         pthread_mutex_unlock(&own.lock);
 }
 
-bool capture_chooses(enum category category, int64_t start_ns, const struct fields *fields)
+PROBE_APART bool capture_chooses(enum category category, int64_t start_ns,
+                                 const struct fields *fields)
 {
     uint64_t count = atomic_load_explicit(&own.count, memory_order_acquire);
     struct own_window *window = own_window_at(count, start_ns);

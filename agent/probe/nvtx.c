@@ -72,7 +72,7 @@ static inline int64_t act(enum action action, nvtxDomainHandle_t domain, struct 
     return give_id(action, domain, id);
 }
 
-__attribute__((noinline)) static int64_t act_on_any_text(enum action action, const char *text)
+PROBE_APART static int64_t act_on_any_text(enum action action, const char *text)
 {
     struct fields fields;
     uint64_t id = 0;
@@ -175,6 +175,8 @@ static int64_t act_on_attributes(enum action action, nvtxDomainHandle_t domain,
         give(type) act_on_attributes(action, domain, attributes);         \
     }
 
+PROBE_HOT static int RangePushA(const char *text);
+
 DEFINE_ACTION(Mark, MARK, void, )
 DEFINE_ACTION(RangeStart, START, nvtxRangeId_t, return )
 DEFINE_ACTION(RangePush, PUSH, int, return )
@@ -202,7 +204,7 @@ static inline int DomainRangePop(nvtxDomainHandle_t domain)
     return level;
 }
 
-static int RangePop(void)
+PROBE_HOT static int RangePop(void)
 {
     return DomainRangePop(NULL);
 }

@@ -47,7 +47,7 @@ static void install_hooks(void)
     pthread_atfork(NULL, NULL, on_fork_in_child);
 }
 
-__attribute__((noinline)) static struct stack *add_stack(const void *domain)
+PROBE_APART static struct stack *add_stack(const void *domain)
 {
     static pthread_once_t hooks = PTHREAD_ONCE_INIT;
     struct stack *stack = calloc(1, sizeof(*stack));

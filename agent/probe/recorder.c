@@ -145,7 +145,7 @@ __attribute__((destructor)) static void on_process_exit(void)
         atomic_store_explicit(&ring->exited, 1, memory_order_relaxed);
 }
 
-struct ring_header *recorder_borrow_ring(void)
+PROBE_APART struct ring_header *recorder_borrow_ring(void)
 {
     /* Acquire: pairs with the release below, which publishes the filled header. */
     struct ring_header *ring = atomic_load_explicit(&shared.ring, memory_order_acquire);
@@ -241,7 +241,7 @@ static bool make_room(enum ring_record_kind kind, size_t size)
     return false;
 }
 
-static void count_lost(struct ring_header *ring, uint64_t events, int64_t time_ns)
+PROBE_APART static void count_lost(struct ring_header *ring, uint64_t events, int64_t time_ns)
 {
     if (!ring)
         return;
@@ -252,7 +252,7 @@ static void count_lost(struct ring_header *ring, uint64_t events, int64_t time_n
     atomic_fetch_add_explicit(&ring->lost, events, memory_order_release);
 }
 
-__attribute__((noinline)) static uint32_t store_label(struct label *label)
+PROBE_APART static uint32_t store_label(struct label *label)
 {
     struct ring_header *ring = recorder_borrow_ring();
     size_t size = strnlen(label->text, RING_MAX_TEXT_BYTES);
@@ -476,7 +476,7 @@ void recorder_set_name(struct fields *fields, enum field field, struct label *la
         fields_set(fields, field, offset);
 }
 
-void recorder_count_lost(uint64_t events)
+PROBE_APART void recorder_count_lost(uint64_t events)
 {
     count_lost(recorder_borrow_ring(), events, clock_now_ns());
 }

@@ -21,6 +21,10 @@
 /* The probe's symbols are hidden, but for those through which it is reached. */
 #define PROBE_EXPORT __attribute__((visibility("default")))
 
+/* For the commonest entries: all that they call is inlined, unless it is PROBE_APART. */
+#define PROBE_HOT __attribute__((flatten))
+#define PROBE_APART __attribute__((noinline))
+
 /* The probe is loaded at start-up, so its few thread variables can use the fastest model. */
 #define PROBE_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 

@@ -48,7 +48,7 @@ static void *find_in_private_objects(const char *name)
     }
 }
 
-void *symbols_find(const char *name)
+__attribute__((noinline)) void *symbols_find(const char *name)
 {
     int saved_errno = errno;
     void *symbol = dlsym(RTLD_NEXT, name);

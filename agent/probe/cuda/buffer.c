@@ -20,12 +20,9 @@ static int ordinal_of(const struct cuda_driver *driver, const void *buffer)
     return result == CUDA_SUCCESS && type == CU_MEMORYTYPE_DEVICE ? ordinal : -1;
 }
 
-void cuda_buffer_describe(const void *buffer, struct fields *fields)
+PROBE_APART static void describe(const struct cuda_driver *driver, const void *buffer,
+                                 struct fields *fields)
 {
-    const struct cuda_driver *driver = cuda_driver_borrow();
-
-    if (!driver || !driver->pointer_attributes || !buffer)
-        return;
     int saved_errno = errno;
     int ordinal = ordinal_of(driver, buffer);
 
@@ -37,4 +34,12 @@ void cuda_buffer_describe(const void *buffer, struct fields *fields)
         recorder_set_name(fields, FIELD_DEVICE_UUID, cuda_device_uuid((uint32_t)ordinal));
     }
     errno = saved_errno;
+}
+
+void cuda_buffer_describe(const void *buffer, struct fields *fields)
+{
+    const struct cuda_driver *driver = cuda_driver_borrow();
+
+    if (driver && driver->pointer_attributes && buffer)
+        describe(driver, buffer, fields);
 }

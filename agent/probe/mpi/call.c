@@ -18,7 +18,7 @@ static PROBE_THREAD_LOCAL struct {
 
 static pthread_key_t thread_exit;
 
-static void record_run(void)
+PROBE_APART static void record_run(void)
 {
     struct fields fields;
 
@@ -46,7 +46,7 @@ static void install_hooks(void)
     pthread_atfork(NULL, NULL, on_fork_in_child);
 }
 
-static void extend_run(struct call *call)
+PROBE_APART static void extend_run(struct call *call)
 {
     static pthread_once_t hooks = PTHREAD_ONCE_INIT;
 

@@ -66,7 +66,7 @@ int64_t order_send(struct group *group, int peer, int tag)
     return seq;
 }
 
-void order_unsend(struct group *group, int peer, int tag)
+PROBE_APART void order_unsend(struct group *group, int peer, int tag)
 {
     if (!group)
         return;
@@ -253,7 +253,8 @@ void order_resolve(struct receive *receive, const MPI_Status *status)
 
 /* A receive that blocks is no rival to others until it returns. Those of other threads that overlap
  * it have no order in MPI either, and are numbered as they complete. */
-struct receive *order_take(struct group *group, uint64_t ticket, const MPI_Status *status)
+PROBE_APART struct receive *order_take(struct group *group, uint64_t ticket,
+                                       const MPI_Status *status)
 {
     if (group_peer(group, status->MPI_SOURCE) < 0)
         return NULL;
@@ -264,7 +265,8 @@ struct receive *order_take(struct group *group, uint64_t ticket, const MPI_Statu
     return receive;
 }
 
-void order_finish(struct receive *receive, uint64_t id, int64_t end_ns, struct fields *fields)
+PROBE_APART void order_finish(struct receive *receive, uint64_t id, int64_t end_ns,
+                              struct fields *fields)
 {
     library_lock();
     if (receive && is_unnumbered(receive)) {

@@ -38,6 +38,11 @@ static inline void *wrap_next(_Atomic(void *) *cache, const char *name)
     return function;
 }
 
+/* The calls that programs make in their tightest loops. */
+PROBE_HOT __typeof__(MPI_Send) MPI_Send;
+PROBE_HOT __typeof__(MPI_Recv) MPI_Recv;
+PROBE_HOT __typeof__(MPI_Allreduce) MPI_Allreduce;
+
 /* Declares `next`, the function that `name` hides: MPI's own, or another profiling tool's. */
 #define WRAP_FIND_NEXT(name)                                              \
     static _Atomic(void *) cache;                                         \
