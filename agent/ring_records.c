@@ -162,8 +162,10 @@ __attribute__((always_inline)) static inline size_t take_next(struct ring_record
     return size;
 }
 
-bool ring_records_take(struct ring_records *records, struct draft_batch *draft, uint32_t thread,
-                       const char *chunk, uint32_t *at, uint32_t end)
+/* Flattened, so that an event reaches its row without passing through memory. */
+__attribute__((flatten)) bool ring_records_take(struct ring_records *records,
+                                                struct draft_batch *draft, uint32_t thread,
+                                                const char *chunk, uint32_t *at, uint32_t end)
 {
     for (size_t count = 0; *at < end; count++) {
         if (count % RECORDS_PER_CHECK == 0 && draft_batch_is_full(draft))

@@ -72,16 +72,28 @@ void columns_encoder_destroy(struct columns_encoder *encoder)
     free(encoder);
 }
 
+static uint32_t end_of_stretch(const struct rows *rows, uint32_t first)
+{
+    uint32_t end = first + 1;
+
+    while (end < rows->kins.count && rows->kins.items[end] == rows->kins.items[first])
+        end++;
+    return end;
+}
+
 /* A counting sort, which keeps the kins in the order of their first rows. */
 static void order_by_kin(const struct rows *rows, uint32_t *order)
 {
+    const uint8_t *all = rows->kins.items;
     uint32_t places[UINT8_MAX + 1] = {0}, place = 0;
     uint8_t kins[UINT8_MAX + 1];
     size_t kin_count = 0;
 
-    for (const struct row *row = rows->all.items; row < ARRAY_END(rows->all); row++) {
-        if (!places[row->kin]++)
-            kins[kin_count++] = row->kin;
+    for (uint32_t first = 0, end; first < rows->kins.count; first = end) {
+        end = end_of_stretch(rows, first);
+        if (!places[all[first]])
+            kins[kin_count++] = all[first];
+        places[all[first]] += end - first;
     }
     for (size_t i = 0; i < kin_count; i++) {
         uint32_t count = places[kins[i]];
@@ -89,8 +101,14 @@ static void order_by_kin(const struct rows *rows, uint32_t *order)
         places[kins[i]] = place;
         place += count;
     }
-    for (uint32_t i = 0; i < rows->all.count; i++)
-        order[places[rows->all.items[i].kin]++] = i;
+    for (uint32_t first = 0, end; first < rows->kins.count; first = end) {
+        uint32_t *next = order + places[all[first]];
+
+        end = end_of_stretch(rows, first);
+        places[all[first]] += end - first;
+        for (uint32_t i = first; i < end; i++)
+            *next++ = i;
+    }
 }
 
 /* Wraps around instead of overflowing, as the reader's sum does. */

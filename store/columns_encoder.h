@@ -12,13 +12,16 @@ struct row {
     uint32_t opening_at, closing_at; /* where their packed values are */
     uint32_t process, thread, name;
     uint8_t category, shape;
-    uint8_t kin; /* rows that agree in this are stored together, in their order */
 };
 
 struct rows {
     struct names names;
     ARRAY(struct row) all;
     ARRAY(int64_t) values;
+
+    /* One for each row. Those that agree in this are stored together, in their order. It is kept
+     * apart, since a batch's rows outgrow a core's cache. */
+    ARRAY(uint8_t) kins;
 };
 
 /* Equal for the events of one kind on one thread or stream, which follow a pattern. */

@@ -6,6 +6,7 @@
 
 #define FULL_ROWS 32768
 #define FULL_NAME_BYTES (4 << 20)
+#define PREFETCH_ROWS 8
 
 /* Most events end before so many more of their thread have begun. */
 #define RECENT_SLOTS 256
@@ -36,6 +37,7 @@ void columns_writer_destroy(struct columns_writer *writer)
     names_free(&writer->rows.names);
     free(writer->rows.all.items);
     free(writer->rows.values.items);
+    free(writer->rows.kins.items);
     map_free(&writer->open);
     columns_encoder_destroy(writer->encoder);
     free(writer);
@@ -120,7 +122,8 @@ bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_
 {
     struct rows *rows = &writer->rows;
 
-    if (!ARRAY_RESERVE(rows->values, FIELD_COUNT) || !ARRAY_RESERVE(rows->all, 1))
+    if (!ARRAY_RESERVE(rows->values, FIELD_COUNT) || !ARRAY_RESERVE(rows->all, 1) ||
+        !ARRAY_RESERVE(rows->kins, 1))
         return false;
     struct row *row = event->shape == SHAPE_CLOSE ? take_open(writer, process, id) : NULL;
 
@@ -133,6 +136,8 @@ bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_
     }
     if (event->shape == SHAPE_OPEN && !note_open(writer, id))
         return false;
+    __builtin_prefetch(rows->all.items + MIN(rows->all.count + PREFETCH_ROWS, rows->all.capacity),
+                       1);
     rows->all.items[rows->all.count++] = (struct row){
         .start_ns = event->start_ns,
         .end_ns = event->end_ns,
@@ -144,8 +149,8 @@ bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_
         .name = event->name,
         .category = (uint8_t)event->category,
         .shape = (uint8_t)event->shape,
-        .kin = row_kin(process, event),
     };
+    rows->kins.items[rows->kins.count++] = row_kin(process, event);
     return true;
 }
 
@@ -180,10 +185,12 @@ int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, v
         event.category = row->category;
         event.shape = row->shape;
         row_fields(rows, row, &event.fields);
-        if ((rc = visit(context, row->process, row->id, &event, err)) == 0)
-            rows->all.items[kept++] = *row;
+        if ((rc = visit(context, row->process, row->id, &event, err)) != 0)
+            continue;
+        rows->kins.items[kept] = rows->kins.items[i];
+        rows->all.items[kept++] = *row;
     }
-    rows->all.count = kept;
+    rows->all.count = rows->kins.count = kept;
     forget_open(writer);
     return MIN(rc, 0);
 }
@@ -197,6 +204,6 @@ int columns_writer_encode(struct columns_writer *writer, struct buffer *out, str
 
     names_clear(&rows->names);
     forget_open(writer);
-    rows->all.count = rows->values.count = 0;
+    rows->all.count = rows->kins.count = rows->values.count = 0;
     return done ? 0 : error_no_memory(err);
 }
