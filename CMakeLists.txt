@@ -3,7 +3,8 @@ project(clustertrace VERSION 0.1.0 LANGUAGES C)
 
 option(CLUSTERTRACE_CUDA "Use the CUDA toolkit, if it is found" ON)
 option(CLUSTERTRACE_MPI "Use Open MPI, if it is found" ON)
-option(CLUSTERTRACE_ISAL "Compress with ISA-L, if it is found" ON)
+option(CLUSTERTRACE_ISAL "Use ISA-L for gzip, if it is found" ON)
+option(CLUSTERTRACE_LTO "Optimise across files, if the compiler can" ON)
 option(CLUSTERTRACE_TESTS "Build the tests and benchmarks" OFF)
 option(CLUSTERTRACE_FUZZ "Link the fuzz target with libFuzzer, as scripts/fuzz does" OFF)
 option(CLUSTERTRACE_WERROR "Treat compiler warnings as errors" OFF)
@@ -20,11 +21,21 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_definitions(_GNU_SOURCE CLUSTERTRACE_VERSION="${PROJECT_VERSION}")
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-ffunction-sections>")
+# Position-independent code would otherwise inline no function that a header declares.
+add_compile_options($<$<COMPILE_LANGUAGE:C>:-fno-semantic-interposition>)
 if(CLUSTERTRACE_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror>)
 endif()
 add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 include_directories(${PROJECT_SOURCE_DIR})
+
+# An event passes through many small functions of many files, in the probe and in a merge.
+if(CLUSTERTRACE_LTO AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  # GCC then objects to a strnlen() whose limit is larger than a terminated string's array.
+  add_link_options($<$<LINK_LANG_AND_ID:C,GNU>:-Wno-stringop-overread>)
+endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/old_glibc.cmake)

@@ -1,3 +1,6 @@
+# These programs stand for a user's, and are built as those usually are.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+
 if(NOT HAVE_MPI)
   return()
 endif()

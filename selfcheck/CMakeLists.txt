@@ -1,3 +1,6 @@
+# These programs stand for a user's, and are built as those usually are.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+
 # scripts/bundle puts gRPC and the like here. Unlike a RUNPATH, an RPATH also serves the libraries'
 # own dependencies, and unlike LD_LIBRARY_PATH it does not reach the traced job.
 set_property(TARGET gpuagent collector APPEND PROPERTY BUILD_RPATH $ORIGIN/../lib/bundled)
