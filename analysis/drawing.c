@@ -15,6 +15,7 @@
 #define FULL_ENOUGH 0.85
 #define AIM 0.95
 #define MAX_GUESSES 4
+#define MAX_REFINEMENTS 2
 
 struct drawing {
     const struct analysis_request *request;
@@ -85,30 +86,63 @@ static int guess_level(const struct reducer *reducer, int low, int high, double 
     return level;
 }
 
-/* Level 0 is too large. Returns one that fits, or an error. A try that fails stops at some point
- * that depends on the threads, so nothing but its failure may guide the search. */
-static int find_level(struct drawing *drawing, struct error *err)
+struct search {
+    int too_large, fitting;
+    int64_t fitting_bytes;
+    double entries; /* that the next try should have */
+};
+
+static bool is_full_enough(const struct drawing *drawing, const struct search *search)
+{
+    return (double)search->fitting_bytes >=
+           FULL_ENOUGH * (double)drawing->request->exports.max_bytes;
+}
+
+/* A try that fails stops at some point that depends on the threads, so nothing but its failure may
+ * guide the search. */
+static int narrow(struct drawing *drawing, struct search *search, struct error *err)
 {
     const int64_t max_bytes = drawing->request->exports.max_bytes;
     const struct reducer *reducer = drawing->reducer;
-    double entries = (double)reducer_weigh(reducer, 0) / 2;
-    int too_large = 0, fitting = REDUCER_LAST_LEVEL + 1;
 
-    for (int tries = 0; fitting - too_large > 1; tries++) {
-        int level = tries < MAX_GUESSES ? guess_level(reducer, too_large, fitting, entries)
-                                        : (too_large + fitting) / 2;
+    for (int tries = 0; search->fitting - search->too_large > 1 && !is_full_enough(drawing, search);
+         tries++) {
+        int level = tries < MAX_GUESSES
+                        ? guess_level(reducer, search->too_large, search->fitting, search->entries)
+                        : (search->too_large + search->fitting) / 2;
         int64_t size_bytes;
         int rc = measure(drawing, level, max_bytes, &size_bytes, err);
 
         if (rc < 0 && rc != -EFBIG)
             return rc;
-        if (rc == 0 && (double)size_bytes >= FULL_ENOUGH * (double)max_bytes)
-            return level;
-        *(rc == 0 ? &fitting : &too_large) = level;
-        entries = (double)reducer_weigh(reducer, level) *
-                  (rc == 0 ? AIM * (double)max_bytes / (double)size_bytes : 0.25);
+        *(rc == 0 ? &search->fitting : &search->too_large) = level;
+        search->fitting_bytes = rc == 0 ? size_bytes : search->fitting_bytes;
+        search->entries = (double)reducer_weigh(reducer, level) *
+                          (rc == 0 ? AIM * (double)max_bytes / (double)size_bytes : 0.25);
     }
-    return fitting <= REDUCER_LAST_LEVEL ? fitting : explain_too_small(drawing, err);
+    return 0;
+}
+
+/* Level 0 is too large. Returns one that fits, or an error. */
+static int find_level(struct drawing *drawing, struct error *err)
+{
+    struct reducer *reducer = drawing->reducer;
+    struct search search = {0, REDUCER_LAST_LEVEL + 1,
+                            .entries = (double)reducer_weigh(reducer, 0) / 2};
+    int rc = narrow(drawing, &search, err);
+
+    for (int i = 0; i < MAX_REFINEMENTS && rc == 0 && !is_full_enough(drawing, &search) &&
+                    reducer_refine(reducer, &search.too_large, &search.fitting);
+         i++) {
+        rc = timeline_survey(drawing->timeline, reducer, err);
+        search.entries = (double)reducer_weigh(reducer, search.fitting) * AIM *
+                         (double)drawing->request->exports.max_bytes / (double)search.fitting_bytes;
+        if (rc == 0)
+            rc = narrow(drawing, &search, err);
+    }
+    if (rc < 0)
+        return rc;
+    return search.fitting <= REDUCER_LAST_LEVEL ? search.fitting : explain_too_small(drawing, err);
 }
 
 static int start_reducing(struct drawing *drawing, struct error *err)

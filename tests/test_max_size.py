@@ -146,6 +146,18 @@ def test_the_late_rank_keeps_its_detail_and_the_size_is_used(late_job, tmp_path)
     assert len(part.slices(rank=2)) == len(whole.slices(rank=2))
 
 
+@pytest.mark.parametrize("fraction", [0.3, 0.5, 0.7])
+def test_the_size_is_used_when_all_events_are_about_equally_long(tmp_path, fraction):
+    events = [span("cpu_op", "op", 200_000 * i, 100_000 + i * 37 % 5000) for i in range(20_000)]
+    source, out = tmp_path / "rank0.json", tmp_path / "part.json"
+    save(source, pytorch(events))
+    merge(source, "--out", tmp_path / "whole.json")
+    size = int((tmp_path / "whole.json").stat().st_size * fraction)
+    merge(source, "--out", out, "--max-size", size)
+    assert 0.85 * size <= out.stat().st_size <= size
+    check_reduced(Timeline(out), Timeline(tmp_path / "whole.json"))
+
+
 def test_a_timeline_that_fits_is_left_as_it_is(late_job, tmp_path):
     assert part_of(late_job, tmp_path, 1).read_bytes() == (late_job / "whole.json").read_bytes()
 

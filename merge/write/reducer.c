@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "merge/step.h"
 #include "merge/write/placed.h"
@@ -29,13 +30,23 @@ struct reducer {
     int64_t limits_ns[STAGE_LEVELS + 1]; /* by place in a stage */
     uint8_t *matches, *arrows;           /* their levels, by id */
     uint64_t match_count, arrow_count;
-    int last_arrow_level;
-    int64_t events_at[NEVER + 1], matches_at[NEVER + 1], entries_at[NEVER + 1];
+    struct {
+        int last_arrow_level;
+        int64_t events_at[NEVER + 1], matches_at[NEVER + 1], entries_at[NEVER + 1];
+    } tally;
 
     /* Of the pass. */
     int level;
     int64_t step_track, steps;
 };
+
+/* The limits of a stage's inner places rise by one ratio, from the first to the last. */
+static void spread_limits(struct reducer *reducer, double first_ns, double last_ns)
+{
+    for (int i = 1; i < STAGE_LEVELS; i++)
+        reducer->limits_ns[i] =
+            llround(first_ns * pow(last_ns / first_ns, (i - 1.0) / (STAGE_LEVELS - 2)));
+}
 
 struct reducer *reducer_create(const struct trace *trace, const bool *differs,
                                const struct match_totals *totals)
@@ -47,9 +58,8 @@ struct reducer *reducer_create(const struct trace *trace, const bool *differs,
         return NULL;
     *reducer = (struct reducer){trace, differs, .match_count = (uint64_t)totals->matches,
                                 .arrow_count = totals->arrows};
-    for (int i = 1; i < STAGE_LEVELS; i++)
-        reducer->limits_ns[i] =
-            llround(FIRST_LIMIT_NS * pow(range, (i - 1.0) / (STAGE_LEVELS - 1)));
+    spread_limits(reducer, FIRST_LIMIT_NS,
+                  FIRST_LIMIT_NS * pow(range, (STAGE_LEVELS - 2.0) / (STAGE_LEVELS - 1)));
     reducer->limits_ns[STAGE_LEVELS] = INT64_MAX;
     reducer->matches = calloc(reducer->match_count + 1, 1);
     reducer->arrows = calloc(reducer->arrow_count + 1, 1);
@@ -155,7 +165,7 @@ static int survey_matches(struct reducer *reducer, struct sorter *ordered, struc
         reducer->matches[match] = (uint8_t)MAX(reducer->matches[match], level);
     }
     for (uint64_t match = 1; match <= reducer->match_count; match++)
-        reducer->matches_at[reducer->matches[match]]++;
+        reducer->tally.matches_at[reducer->matches[match]]++;
     return rc;
 }
 
@@ -166,8 +176,8 @@ static void survey_arrow_end(struct reducer *reducer, uint64_t id, int level)
 
     if (*arrow) {
         level = MIN(level, *arrow);
-        reducer->last_arrow_level = MAX(reducer->last_arrow_level, level);
-        reducer->entries_at[level]++;
+        reducer->tally.last_arrow_level = MAX(reducer->tally.last_arrow_level, level);
+        reducer->tally.entries_at[level]++;
     }
     *arrow = (uint8_t)level;
 }
@@ -184,8 +194,9 @@ static int survey_events(struct reducer *reducer, struct sorter *ordered, struct
 
         if (event.shape < SHAPE_COUNT && event.category != CATEGORY_SAMPLE) {
             level = level_of(reducer, &event);
-            reducer->entries_at[level]++;
-            reducer->events_at[level] += summaries_events_in(&event) && !summaries_is_one(&event);
+            reducer->tally.entries_at[level]++;
+            reducer->tally.events_at[level] +=
+                summaries_events_in(&event) && !summaries_is_one(&event);
         }
         for (uint32_t i = 0; arrows && i < arrows->out_count; i++)
             survey_arrow_end(reducer, arrows->first_out + i, level);
@@ -197,8 +208,26 @@ static int survey_events(struct reducer *reducer, struct sorter *ordered, struct
 
 int reducer_survey(struct reducer *reducer, struct sorter *ordered, struct error *err)
 {
+    memset(reducer->matches, 0, reducer->match_count + 1);
+    memset(reducer->arrows, 0, reducer->arrow_count + 1);
+    memset(&reducer->tally, 0, sizeof(reducer->tally));
     int rc = survey_matches(reducer, ordered, err);
+
     return rc < 0 ? rc : survey_events(reducer, ordered, err);
+}
+
+bool reducer_refine(struct reducer *reducer, int *lower, int *higher)
+{
+    int place = *lower % STAGE_LEVELS;
+    const int64_t *limits_ns = &reducer->limits_ns[place];
+
+    if (*lower >= RANK_BASE || !place || place == STAGE_LEVELS - 1 ||
+        limits_ns[1] - limits_ns[0] < 2)
+        return false;
+    spread_limits(reducer, (double)limits_ns[0], (double)limits_ns[1]);
+    *higher = *lower - place + STAGE_LEVELS - 1;
+    *lower = *lower - place + 1;
+    return true;
 }
 
 static int64_t count_kept(const int64_t *by_level, int level)
@@ -224,15 +253,15 @@ struct reduction reducer_describe(const struct reducer *reducer, int level)
         .transfer_ns = limit_ns(reducer, TRANSFER_BASE, level),
         .rank_stride = INT64_C(1) << (CLAMP(level, RANK_BASE, STEP_BASE) - RANK_BASE),
         .step_stride = INT64_C(1) << (MAX(level, STEP_BASE) - STEP_BASE),
-        .kept_events = count_kept(reducer->events_at, level),
-        .kept_matches = count_kept(reducer->matches_at, level),
-        .matches = count_kept(reducer->matches_at, 0),
+        .kept_events = count_kept(reducer->tally.events_at, level),
+        .kept_matches = count_kept(reducer->tally.matches_at, level),
+        .matches = count_kept(reducer->tally.matches_at, 0),
     };
 }
 
 int64_t reducer_weigh(const struct reducer *reducer, int level)
 {
-    return count_kept(reducer->entries_at, level) + (int64_t)reducer->trace->tracks.count + 1;
+    return count_kept(reducer->tally.entries_at, level) + (int64_t)reducer->trace->tracks.count + 1;
 }
 
 void reducer_start(struct reducer *reducer, int level)
@@ -253,7 +282,7 @@ bool reducer_keeps_arrow(const struct reducer *reducer, uint64_t id)
 
 bool reducer_keeps_any_arrow(const struct reducer *reducer)
 {
-    return reducer->last_arrow_level > reducer->level;
+    return reducer->tally.last_arrow_level > reducer->level;
 }
 
 bool reducer_empties(const struct reducer *reducer, uint32_t rank)

@@ -32,6 +32,11 @@ void reducer_destroy(struct reducer *reducer);
 /* Reads the timeline's records, which are in the order of writing. The rest need this. */
 int reducer_survey(struct reducer *reducer, struct sorter *ordered, struct error *err);
 
+/* Divides the step between two neighbouring levels, for when many events are about equally long,
+ * and sets both to what they are called now. Only the levels from one to the other remain of use,
+ * after another survey. False if that step has no finer ones. */
+bool reducer_refine(struct reducer *reducer, int *lower, int *higher);
+
 struct reduction reducer_describe(const struct reducer *reducer, int level);
 
 /* About how many entries a level has, for guessing its size. */
