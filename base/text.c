@@ -5,6 +5,8 @@
 
 #include "base/array.h"
 
+#define MIN_STRIDED_NUMBERS 4
+
 #define REPLACEMENT "\xef\xbf\xbd"
 
 /* The length of the well-formed UTF-8 sequence at s (Unicode, table 3-7), or 0. */
@@ -106,11 +108,24 @@ void text_add_shell_word(struct buffer *out, const char *text)
     buffer_add_char(out, '\'');
 }
 
-void text_add_ranges(struct buffer *out, const int *numbers, size_t count)
+/* Returns the place of the last number that follows from the first by this stride. */
+static size_t end_of_run(const int *numbers, size_t count, size_t first, int64_t stride)
+{
+    size_t last = first;
+
+    while (last + 1 < count && numbers[last + 1] == numbers[last] + stride)
+        last++;
+    return last;
+}
+
+static void add_runs(struct buffer *out, const int *numbers, size_t count, bool has_strides)
 {
     for (size_t first = 0, last; first < count; first = last + 1) {
-        for (last = first; last + 1 < count && numbers[last + 1] == numbers[last] + 1;)
-            last++;
+        int64_t stride = first + 1 < count ? (int64_t)numbers[first + 1] - numbers[first] : 1;
+
+        last = has_strides ? end_of_run(numbers, count, first, stride) : first;
+        if (!stride || last - first + 1 < MIN_STRIDED_NUMBERS)
+            last = end_of_run(numbers, count, first, stride = 1);
         if (first)
             buffer_add_char(out, ',');
         buffer_add_int(out, numbers[first]);
@@ -118,7 +133,41 @@ void text_add_ranges(struct buffer *out, const int *numbers, size_t count)
             buffer_add_char(out, '-');
             buffer_add_int(out, numbers[last]);
         }
+        if (stride != 1) {
+            buffer_add_char(out, ':');
+            buffer_add_int(out, llabs(stride));
+        }
     }
+}
+
+void text_add_ranges(struct buffer *out, const int *numbers, size_t count)
+{
+    add_runs(out, numbers, count, false);
+}
+
+void text_add_strided_ranges(struct buffer *out, const int *numbers, size_t count)
+{
+    add_runs(out, numbers, count, true);
+}
+
+struct text_range text_take_range(const char **text)
+{
+    struct text_range range = {text_take_number(text), .stride = 1};
+
+    range.last = range.first;
+    if (**text == '-') {
+        ++*text;
+        range.last = text_take_number(text);
+    }
+    if (**text == ':') {
+        ++*text;
+        range.stride = text_take_number(text);
+    }
+    *text += **text != '\0';
+    if (range.first < 0 || range.last < 0 || range.stride < 1)
+        return (struct text_range){0, -1, 1};
+    return (struct text_range){MIN(range.first, range.last), MAX(range.first, range.last),
+                               range.stride};
 }
 
 size_t text_encode_utf8(uint32_t code, char out[4])

@@ -20,6 +20,18 @@ void text_add_shell_word(struct buffer *out, const char *text);
 /* Numbers as runs, such as "0-3,8". */
 void text_add_ranges(struct buffer *out, const int *numbers, size_t count);
 
+/* The same, but "0-24:8" stands for 0, 8, 16 and 24, and "3-0:1" for 3, 2, 1 and 0. */
+void text_add_strided_ranges(struct buffer *out, const int *numbers, size_t count);
+
+struct text_range {
+    int64_t first, last, stride;
+};
+
+/* Reads one run of either kind, in rising order, and moves past its comma. A malformed one is
+ * empty.
+ */
+struct text_range text_take_range(const char **text);
+
 /* Writes one code point as UTF-8 and returns its length. */
 size_t text_encode_utf8(uint32_t code, char out[4]);
 

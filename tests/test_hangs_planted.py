@@ -43,6 +43,15 @@ def test_a_rank_is_blamed_with_certainty_only_if_its_call_would_have_been_record
     assert ("not certain" in hang["detail"]) != certain
 
 
+@pytest.mark.parametrize("members", ["1,4,7,10", "1-10:3", "10-1:3", "7-1:3,10"])
+def test_a_member_that_recorded_nothing_is_known_from_the_others_lists(tmp_path, members):
+    job, group = PlantedHang(12), "0000000000020000"
+    for rank in 1, 7:
+        job.add(rank, "MPI_Comm_split", start=1, end=2, new_group=group, members=members)
+        job.add(rank, "MPI_Barrier", start=20, op="barrier", group=group, group_size=4, seq=0)
+    assert hang_of(answer_of(job, tmp_path), 1)["missing_ranks"] == [4, 10]
+
+
 def test_a_later_number_shows_that_a_rank_made_a_call_that_was_not_recorded(tmp_path):
     job = without_rank_2()
     job.collective(2, 2, start=40, end=41)

@@ -82,25 +82,18 @@ void tallies_take(struct hang_model *model, const struct event *event)
         tally->called_ns = MAX(tally->called_ns, event->start_ns);
 }
 
-static void add_members(struct hang_model *model, uint64_t group, int64_t first, int64_t last)
+static void add_members(struct hang_model *model, uint64_t group, struct text_range range)
 {
-    for (int64_t rank = MAX(first, 0); rank <= last && rank < (int64_t)model->trace->ranks.count;
-         rank++)
+    int64_t last = MIN(range.last, (int64_t)model->trace->ranks.count - 1);
+
+    for (int64_t rank = range.first; rank <= last; rank += range.stride)
         find_tally(model, group, (int)rank, (int)rank, OP_NONE);
 }
 
 static void add_listed_members(struct hang_model *model, uint64_t group, const char *list)
 {
-    for (size_t left = model->trace->ranks.count; *list && left; left--) {
-        int64_t first = text_take_number(&list), last = first;
-
-        if (*list == '-') {
-            list++;
-            last = text_take_number(&list);
-        }
-        add_members(model, group, first, last);
-        list += *list != '\0';
-    }
+    for (size_t left = model->trace->ranks.count; *list && left; left--)
+        add_members(model, group, text_take_range(&list));
 }
 
 /* A rank that has recorded nothing on a communicator may still be known to belong to it. */
@@ -117,7 +110,7 @@ static void add_unseen_members(struct hang_model *model)
         if (!slot || slot->number++)
             continue;
         if (is_world)
-            add_members(model, tally.group, 0, INT32_MAX);
+            add_members(model, tally.group, (struct text_range){0, INT32_MAX, 1});
         add_listed_members(model, tally.group, trace_name(model->trace, tally.members));
     }
     map_free(&done);

@@ -241,7 +241,7 @@ static void add_split(struct turn *t, struct group group, int64_t start_ns)
     for (int64_t i = 0; ranks && i < group.size; i++)
         ranks[i] = (int)(group.first + i * group.stride);
     if (ranks)
-        text_add_ranges(&members, ranks, (size_t)group.size);
+        text_add_strided_ranges(&members, ranks, (size_t)group.size);
     t->draft->failed |= !ranks || members.failed;
     fields_set(&event.fields, FIELD_NEW_GROUP, group_id(t->job, group, false));
     fields_set(&event.fields, FIELD_MEMBERS, name_of(t, buffer_string(&members)));

@@ -1,3 +1,4 @@
+#include "base/array.h"
 #include "base/map.h"
 #include "base/names.h"
 #include "base/options.h"
@@ -85,6 +86,49 @@ TEST(durations_reach_days_and_sizes_terabytes)
     assert_int_equal(value, INT64_C(2) << 40);
 }
 
+static void check_strided(const int *numbers, size_t count, const char *want)
+{
+    struct buffer text = {0};
+
+    text_add_strided_ranges(&text, numbers, count);
+    assert_string_equal(buffer_string(&text), want);
+    buffer_free(&text);
+}
+
+TEST(every_eighth_of_many_ranks_is_a_short_list)
+{
+    int ranks[1024];
+
+    for (size_t i = 0; i < ARRAY_LEN(ranks); i++)
+        ranks[i] = 8 * (int)i + 3;
+    check_strided(ranks, ARRAY_LEN(ranks), "3-8187:8");
+    check_strided((int[]){9, 8, 7, 6, 0, 1, 2, 3, 20, 22, 24}, 11, "9-6:1,0-3,20,22,24");
+}
+
+TEST(a_list_with_strides_is_read_back_as_the_same_numbers)
+{
+    for (int round = 0; round < 1000; round++) {
+        int numbers[64], times[256] = {0}, next = 128, stride = 1;
+        size_t count = random_below(ARRAY_LEN(numbers));
+        struct buffer text = {0};
+
+        for (size_t i = 0; i < count; i++) {
+            stride = random_below(4) ? stride : (int)random_below(9) - 4;
+            times[numbers[i] = next = (next + stride) & 255]++;
+        }
+        text_add_strided_ranges(&text, numbers, count);
+        for (const char *at = buffer_string(&text); *at;) {
+            struct text_range range = text_take_range(&at);
+
+            for (int64_t number = range.first; number <= range.last; number += range.stride)
+                times[number]--;
+        }
+        for (size_t i = 0; i < ARRAY_LEN(times); i++)
+            assert_int_equal(times[i], 0);
+        buffer_free(&text);
+    }
+}
+
 static void check_address(const char *text, const char *host, int port)
 {
     struct address address;
@@ -116,6 +160,8 @@ int main(void)
         cmocka_unit_test(text_stays_text_in_json_terminals_and_shells),
         cmocka_unit_test(quantities_have_three_digits_and_never_round_up_to_a_thousand),
         cmocka_unit_test(durations_reach_days_and_sizes_terabytes),
+        cmocka_unit_test(every_eighth_of_many_ranks_is_a_short_list),
+        cmocka_unit_test(a_list_with_strides_is_read_back_as_the_same_numbers),
         cmocka_unit_test(addresses_are_read_in_every_usual_form),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

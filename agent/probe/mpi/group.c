@@ -140,12 +140,13 @@ static void adopt(MPI_Comm comm, struct group *group)
     group_release(slot ? replaced : group);
 }
 
+/* Every member lists all, so a list must be short for a job's usual groups, however large. */
 static void announce(struct call *call, const struct group *group)
 {
     struct buffer members = {0};
 
     fields_set(&call->fields, FIELD_NEW_GROUP, (int64_t)group->id);
-    text_add_ranges(&members, group->peers, (size_t)group->peer_count);
+    text_add_strided_ranges(&members, group->peers, (size_t)group->peer_count);
     recorder_set_name(&call->fields, FIELD_MEMBERS, recorder_intern(buffer_string(&members)));
     buffer_free(&members);
 }
