@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness import (
+    BUILD,
     PROGRAMS,
     TIMELINE,
     growing_report,
@@ -155,6 +156,8 @@ class Job:
 def play(scenario, directory, *arguments):
     need(PROGRAMS / "mpi_steady")
     words = [
+        "env",
+        f"CLUSTERTRACE_BUILD={BUILD}",
         sys.executable,
         "-B",
         __file__,
