@@ -35,3 +35,11 @@ void chore_wait(struct chore *chore)
         pthread_join(chore->thread, NULL);
     chore->is_running = chore->has_thread = false;
 }
+
+bool chore_abandon(struct chore *chore)
+{
+    if (chore->has_thread)
+        pthread_detach(chore->thread);
+    chore->has_thread = false;
+    return chore->is_running;
+}

@@ -29,4 +29,7 @@ bool chore_poll(struct chore *chore);
 
 void chore_wait(struct chore *chore);
 
+/* For a process that is about to end without waiting. True if it was running. */
+bool chore_abandon(struct chore *chore);
+
 #endif

@@ -335,16 +335,21 @@ void roster_secure(struct roster *roster)
     }
 }
 
-bool roster_close(struct roster *roster)
+bool roster_abandon_chores(struct roster *roster)
 {
-    for (size_t i = 0; i < roster->intake->runs.count; i++) {
-        const struct entry *entry = entry_at(roster, i);
+    bool is_busy = false;
 
-        if (entry->run.is_loading || entry->run.keeper.trim.is_running)
-            return false;
+    for (size_t i = 0; i < roster->intake->runs.count; i++) {
+        struct entry *entry = entry_at(roster, i);
+
+        is_busy |= chore_abandon(entry->run.is_loading ? &entry->load : &entry->run.keeper.trim);
     }
+    return is_busy;
+}
+
+void roster_close(struct roster *roster)
+{
     for (size_t i = 0; i < roster->intake->runs.count; i++)
         destroy(entry_at(roster, i));
     free(roster->intake->runs.items);
-    return true;
 }

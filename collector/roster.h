@@ -26,8 +26,11 @@ void roster_tend(struct roster *roster);
 /* Makes all that has come durable. The stores stay unsealed, for the next collector. */
 void roster_secure(struct roster *roster);
 
-/* After the intake has been closed. False, with nothing freed, if that would have to wait for a
- * thread; it is then safe to end the process. */
-bool roster_close(struct roster *roster);
+/* True if a job was being loaded or trimmed. Nothing may be freed then, but it is safe to end the
+ * process. */
+bool roster_abandon_chores(struct roster *roster);
+
+/* After the intake has been closed. */
+void roster_close(struct roster *roster);
 
 #endif

@@ -230,8 +230,11 @@ int service_run(const struct service_request *request)
     peers_stop(s.peers);
     http_stop(s.http);
     /* Loading, trimming and sweeping may all be cut short at any point. */
-    if (s.archive.sweep.is_running || !roster_close(&s.roster))
+    bool is_sweeping = chore_abandon(&s.archive.sweep);
+
+    if (roster_abandon_chores(&s.roster) || is_sweeping)
         _exit(status);
+    roster_close(&s.roster);
     archive_close(&s.archive);
     child_destroy(s.signals);
     if (s.lock_fd >= 0)
