@@ -83,9 +83,9 @@ def test_a_job_that_cuts_its_ring_short_does_not_take_the_agent_down(tmp_path, c
         do sleep 0.02; done
         agent=$(pgrep -f -- "--node-agent .* $CLUSTERTRACE_DIR\\$")
         kill -STOP $held; truncate -s 0 $CLUSTERTRACE_DIR/*.ring; kill -KILL $held; wait
-        while ls $CLUSTERTRACE_DIR/*.ring >/dev/null 2>&1; do sleep 0.02; done
+        while compgen -G "$CLUSTERTRACE_DIR/*.ring" >/dev/null; do sleep 0.02; done
         [ "$agent" = "$(pgrep -f -- "--node-agent .* $CLUSTERTRACE_DIR\\$")" ] && "$0" many 3"""
-    result = trace(tmp_path, ["sh", "-c", script, cases])
+    result = trace(tmp_path, ["bash", "-c", script, cases])
     assert [event["name"] for event in result.timeline.slices()] == ["before", "held"] + [
         "work"
     ] * 3

@@ -239,7 +239,7 @@ calls() { cat truth.0 2>/dev/null | wc -l; }
 reaches() { [ $(calls) -ge $1 ]; }
 go_on() { await reaches $(($(calls) + 240)); }
 await() { until "$@"; do sleep 0.05; done; }
-sealed() { ! ls jobs/*/j.store/unsealed &>/dev/null; }
+sealed() { ! compgen -G 'jobs/*/j.store/unsealed' >/dev/null; }
 for host in $SERVED; do serve $host; done
 """
 
