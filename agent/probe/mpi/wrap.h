@@ -38,10 +38,12 @@ static inline void *wrap_next(_Atomic(void *) *cache, const char *name)
     return function;
 }
 
-/* The calls that programs make in their tightest loops. */
+/* The calls that programs make in their tightest loops, declared again to add the attribute. */
+/* NOLINTBEGIN(readability-redundant-declaration) */
 PROBE_HOT __typeof__(MPI_Send) MPI_Send;
 PROBE_HOT __typeof__(MPI_Recv) MPI_Recv;
 PROBE_HOT __typeof__(MPI_Allreduce) MPI_Allreduce;
+/* NOLINTEND(readability-redundant-declaration) */
 
 /* Declares `next`, the function that `name` hides: MPI's own, or another profiling tool's. */
 #define WRAP_FIND_NEXT(name)                                              \
