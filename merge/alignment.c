@@ -266,6 +266,44 @@ static void drop_untied(struct eras *eras)
     eras->pieces.count = kept;
 }
 
+/* Whether a piece of another era places the clock throughout `piece` as it does, only better.
+ */
+static bool outdoes(struct eras *eras, const struct piece *other, const struct piece *piece)
+{
+    if (other->clock != piece->clock || other->era == piece->era)
+        return false;
+    for (int end = 0; end < 2; end++) {
+        int64_t time_ns = end ? piece->last_ns : piece->first_ns;
+        struct sight own = eras_sight(eras, piece, time_ns),
+                     better = eras_sight(eras, other, time_ns);
+
+        better.error_ns += seam_error_ns(eras, other, time_ns);
+        if (better.error_ns >= own.error_ns ||
+            llabs(own.time_ns - better.time_ns) > own.error_ns + better.error_ns)
+            return false;
+    }
+    return true;
+}
+
+/* A host may get only a few pings through to a collector, and all of them late. */
+static void drop_outdone(struct eras *eras)
+{
+    struct piece *first = eras->pieces.items, *end = ARRAY_END(eras->pieces), *kept = first;
+
+    for (struct piece *piece = first; piece < end; piece++) {
+        const struct piece *before = kept > first ? kept - 1 : piece;
+        const struct piece *after = piece + 1 < end ? piece + 1 : piece;
+
+        if (piece_is_short(piece) && !steps_into(eras, before, piece) &&
+            !steps_into(eras, piece, after) &&
+            (outdoes(eras, before, piece) || outdoes(eras, after, piece)))
+            corridor_destroy(piece->corridor);
+        else
+            *kept++ = *piece;
+    }
+    eras->pieces.count = (size_t)(kept - first);
+}
+
 static void map_clocks(struct eras *eras, uint64_t *reference)
 {
     size_t root = eras->pieces.items[0].era;
@@ -276,8 +314,10 @@ static void map_clocks(struct eras *eras, uint64_t *reference)
         root = era->reference == *reference && era->first_ns <= era->last_ns ? i : root;
     }
     *reference = eras->all.items[root].reference;
+    eras_lend_gains(eras);
     eras_tie(eras, root);
     drop_untied(eras);
+    drop_outdone(eras);
     for (const struct piece *first = eras->pieces.items, *end; first < ARRAY_END(eras->pieces);
          first = end) {
         for (end = first + 1; end < ARRAY_END(eras->pieces) && end->clock == first->clock;)

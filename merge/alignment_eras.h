@@ -2,10 +2,14 @@
 #ifndef MERGE_ALIGNMENT_ERAS_H
 #define MERGE_ALIGNMENT_ERAS_H
 
+#include "base/clock.h"
 #include "merge/alignment.h"
 #include "merge/corridor.h"
 
 #define NO_ERA SIZE_MAX
+
+/* Pings over so long a time tell a drift as well as it can be known. */
+#define ERAS_BASELINE_NS (10 * NS_PER_S)
 
 /* A time in which one clock was the reference, and did not step. */
 struct era {
@@ -35,6 +39,11 @@ struct piece {
     struct corridor *corridor;
 };
 
+static inline bool piece_is_short(const struct piece *piece)
+{
+    return piece->corridor && piece->last_ns - piece->first_ns < ERAS_BASELINE_NS;
+}
+
 struct eras {
     ARRAY(struct era) all;
     ARRAY(struct piece) pieces; /* in the end by clock, then by first_ns */
@@ -62,6 +71,13 @@ struct sight {
 
 /* The same for a reading of the piece's clock, also one outside the piece. Refits it. */
 struct sight eras_sight(struct eras *eras, const struct piece *piece, int64_t time_ns);
+
+/* What the piece's era gains on its clock, at the end that faces another of the clock's pieces. */
+struct corridor_gain eras_gain_towards(struct eras *eras, const struct piece *piece,
+                                       const struct piece *other);
+
+/* Tells short pieces the drift that their clocks have shown in other eras. Before any is tied. */
+void eras_lend_gains(struct eras *eras);
 
 static inline int64_t midway(int64_t a_ns, int64_t b_ns)
 {

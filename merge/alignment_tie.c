@@ -2,10 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "merge/alignment_eras.h"
-
-#define BASELINE_NS (10 * NS_PER_S)
 
 struct witness {
     const struct piece *known, *unknown;
@@ -13,29 +10,6 @@ struct witness {
 };
 
 typedef ARRAY(struct witness) witnesses;
-
-struct gain {
-    double value, error;
-};
-
-/* What the piece's era gains on its clock, at the end that faces `other`. */
-static struct gain gain_towards(struct eras *eras, const struct piece *piece,
-                                const struct piece *other)
-{
-    int64_t span_ns = MIN(piece->last_ns - piece->first_ns, BASELINE_NS);
-    int64_t from_ns = piece < other ? piece->last_ns - span_ns : piece->first_ns;
-
-    if (!piece->corridor)
-        return (struct gain){eras->all.items[piece->era].gain, 0};
-    struct sight from = eras_sight(eras, piece, from_ns);
-    struct sight to = eras_sight(eras, piece, from_ns + span_ns);
-    double span = (double)span_ns, error = (double)(from.error_ns + to.error_ns);
-
-    if (error >= span * CORRIDOR_MAX_DRIFT)
-        return (struct gain){0, CORRIDOR_MAX_DRIFT};
-    return (struct gain){(double)(to.time_ns - from.time_ns) / span - 1,
-                         error / span + CORRIDOR_WANDER * span / 2};
-}
 
 /* Finds those that lead into one era, from the tied era beside it. */
 static void find_witnesses(struct eras *eras, witnesses *found)
@@ -102,8 +76,8 @@ static void tie(struct eras *eras, const struct witness *witness)
 {
     struct era *era = &eras->all.items[witness->unknown->era];
     const struct era *parent = &eras->all.items[witness->known->era];
-    struct gain known = gain_towards(eras, witness->known, witness->unknown);
-    struct gain unknown = gain_towards(eras, witness->unknown, witness->known);
+    struct corridor_gain known = eras_gain_towards(eras, witness->known, witness->unknown);
+    struct corridor_gain unknown = eras_gain_towards(eras, witness->unknown, witness->known);
     bool forward = witness->known < witness->unknown;
     const struct piece *earlier = forward ? witness->known : witness->unknown;
 

@@ -22,6 +22,7 @@ struct corridor {
     int64_t origin_ns, origin_offset_ns;
     bounds sides[2];
     size_t added;
+    struct corridor_gain gain;
     bounds middle;
     ARRAY(double) halves; /* of the width, at each point of `middle` */
     size_t near;          /* the piece of `middle` that was used last */
@@ -29,7 +30,11 @@ struct corridor {
 
 struct corridor *corridor_create(void)
 {
-    return calloc(1, sizeof(struct corridor));
+    struct corridor *corridor = calloc(1, sizeof(*corridor));
+
+    if (corridor)
+        corridor->gain.error = CORRIDOR_MAX_DRIFT;
+    return corridor;
 }
 
 void corridor_destroy(struct corridor *corridor)
@@ -93,21 +98,35 @@ bool corridor_add_ping(struct corridor *corridor, int64_t sent_ns, int64_t recei
            corridor_add_bound(corridor, false, returned_ns, answered_ns - returned_ns);
 }
 
+void corridor_know_gain(struct corridor *corridor, struct corridor_gain gain)
+{
+    corridor->gain = gain;
+}
+
+struct corridor_gain corridor_known_gain(const struct corridor *corridor)
+{
+    return corridor->gain;
+}
+
 static struct corridor_point from_edge(const bounds *side, size_t i, bool at_end)
 {
     return side->items[at_end ? side->count - 1 - i : i];
 }
 
 /* The bound at a time before or after all pings. */
-static struct corridor_point extrapolate(const bounds *side, const bounds *other, double time,
-                                         bool at_end, double wander)
+static struct corridor_point extrapolate(const bounds walls[2], int which,
+                                         struct corridor_gain gain, double time, bool at_end,
+                                         double wander)
 {
-    double best = INFINITY;
+    const bounds *side = &walls[which], *other = &walls[!which];
+    double best = INFINITY, slope = which ? -gain.value : gain.value;
 
     for (size_t i = 0; i < MIN(side->count, EDGE_BOUNDS); i++) {
         struct corridor_point near = from_edge(side, i, at_end);
+        double beyond = time - near.time, away = fabs(beyond);
 
-        best = fmin(best, near.offset + CORRIDOR_MAX_DRIFT * fabs(time - near.time));
+        best = fmin(best, near.offset + CORRIDOR_MAX_DRIFT * away);
+        best = fmin(best, near.offset + slope * beyond + (gain.error + wander / 2 * away) * away);
         for (size_t j = 0; j < MIN(other->count, EDGE_BOUNDS); j++) {
             struct corridor_point far = from_edge(other, j, at_end);
 
@@ -139,8 +158,8 @@ static bool build_walls(const struct corridor *corridor, double first, double la
         last = fmax(last, from_edge(&walls[side], 0, true).time);
     }
     for (int side = 0; side < 2; side++) {
-        ends[side][0] = extrapolate(&walls[side], &walls[!side], first - 1, false, wander);
-        ends[side][1] = extrapolate(&walls[side], &walls[!side], last + 1, true, wander);
+        ends[side][0] = extrapolate(walls, side, corridor->gain, first - 1, false, wander);
+        ends[side][1] = extrapolate(walls, side, corridor->gain, last + 1, true, wander);
     }
     for (int side = 0; side < 2; side++) {
         walls[side].items[walls[side].count++] = ends[side][0];

@@ -50,6 +50,18 @@ bool corridor_add_ping(struct corridor *corridor, int64_t sent_ns, int64_t recei
 bool corridor_add_bound(struct corridor *corridor, bool is_upper, int64_t time_ns,
                         int64_t offset_ns);
 
+/* What the offset gains in each of the clock's nanoseconds, give or take `error`. */
+struct corridor_gain {
+    double value, error;
+};
+
+/* For a gain that is known from elsewhere, and holds throughout the bounds. It narrows the corridor
+ * beyond them, where a few that lie close together tell little. */
+void corridor_know_gain(struct corridor *corridor, struct corridor_gain gain);
+
+/* Without the above, any that CORRIDOR_MAX_DRIFT allows. */
+struct corridor_gain corridor_known_gain(const struct corridor *corridor);
+
 struct corridor_fit {
     int64_t error_ns;  /* the largest, from first_ns to last_ns */
     int64_t drift_ppb; /* positive if the clock is the faster */

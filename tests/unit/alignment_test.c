@@ -366,6 +366,40 @@ TEST(a_host_that_met_only_one_of_the_collectors_is_placed_throughout)
     }
 }
 
+/* Its own one or two pings would leave any drift possible in the outages around it. */
+TEST(a_collector_that_is_heard_only_briefly_leaves_the_hosts_tight)
+{
+    for (int i = 0; i < 60; i++) {
+        struct cluster cluster = random_cluster(40 * S);
+        int brief = i % 4;
+        int64_t from_ns = 0;
+
+        for (int k = 0; k < 4; k++) {
+            int64_t until_ns = from_ns + (k == brief ? 150 * NS_PER_MS : 12 * S);
+
+            /* The last host is that of an earlier one, or new. */
+            cluster.collectors[k] = (struct tenure){k < 3 ? k : i / 4 % 2 * 3, {from_ns, until_ns}};
+            from_ns = until_ns + random_between(S / 2, S);
+        }
+        cluster.end_ns = from_ns;
+        expect(&cluster, -1, 3 * TIGHT_NS);
+    }
+}
+
+/* By its one or two pings alone, it could be off by 9 ms in the nine seconds without. */
+TEST(a_host_that_hears_a_collector_only_briefly_stays_tight)
+{
+    for (int i = 0; i < 30; i++) {
+        struct cluster cluster = random_cluster(30 * S);
+
+        cluster.collectors[0].span.until_ns = 20 * S;
+        cluster.collectors[1] = (struct tenure){1, {21 * S, 30 * S}};
+        cluster.machines[2].cut_off = i % 2 ? (struct span){21 * S + 150 * NS_PER_MS, 30 * S}
+                                            : (struct span){20 * S, 30 * S - 150 * NS_PER_MS};
+        expect(&cluster, -1, 100 * NS_PER_US);
+    }
+}
+
 TEST(a_host_that_steps_while_the_collector_moves_misleads_no_other)
 {
     for (int i = 0; i < 20; i++) {
@@ -455,6 +489,8 @@ int main(void)
         cmocka_unit_test(a_collector_that_moves_leaves_the_hosts_tight_against_each_other),
         cmocka_unit_test(two_hosts_that_take_turns_as_collector_are_tied),
         cmocka_unit_test(a_host_that_met_only_one_of_the_collectors_is_placed_throughout),
+        cmocka_unit_test(a_collector_that_is_heard_only_briefly_leaves_the_hosts_tight),
+        cmocka_unit_test(a_host_that_hears_a_collector_only_briefly_stays_tight),
         cmocka_unit_test(a_host_that_steps_while_the_collector_moves_misleads_no_other),
         cmocka_unit_test(pings_of_no_real_clocks_give_an_answer_all_the_same),
         cmocka_unit_test(an_agent_knows_the_collectors_time_through_congestion_and_after_a_step),
