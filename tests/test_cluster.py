@@ -300,6 +300,26 @@ def test_a_node_that_reaches_no_collector_keeps_a_spool_that_completes_the_timel
     }
 
 
+def test_a_timeline_opens_whole_although_a_wall_clock_that_was_never_set_placed_a_host(tmp_path):
+    (tmp_path / "apart").mkdir()
+    job = """sh -c '[ $(hostname) = node4 ] && cd apart
+        exec gpuagent --delivery-wait 1s train --steps 2 --epochs 1'"""
+    script = f"""
+        step node4 0 $((1000000000000000 - $(date +%s%N)))
+        collector --out {TIMELINE} --lost-after 3s & collector=$!
+        until [ -e clustertrace.contact ]; do sleep 0.01; done
+        mpirun -np 8 {job}; wait $collector"""
+    on_rig(script, tmp_path)
+    parts = [*tmp_path.glob("*.store"), *tmp_path.glob("apart/*.spool")]
+    run(["collector", "merge", *parts, "--out", "all.json"], tmp_path)
+    stored, written = report_of(*parts), report_of(tmp_path / "all.json")
+
+    assert stored["duration_ns"] > 50 * 365 * 86400 * 10**9
+    assert all(row["events"] for row in stored["ranks"])
+    for key in "events", "heard_ns":
+        assert [row[key] for row in written["ranks"]] == [row[key] for row in stored["ranks"]]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -61,9 +61,10 @@ static uint64_t place_of(const struct chrome_entry *entry)
     return (uint64_t)json_number_or(entry->pid, 0) << 32 ^ (uint64_t)json_number_or(entry->tid, 0);
 }
 
-static bool read_time(const struct json_value *value, int64_t *ns)
+/* A timeline spans decades if a host was placed by a wall clock that was never set. */
+static bool read_time(const struct json_value *value, int64_t after_ns, int64_t *ns)
 {
-    return json_scaled(value, 3, ns) && *ns >= 0 && *ns <= EVENT_MAX_NS / 2;
+    return json_scaled(value, 3, ns) && *ns >= 0 && *ns <= EVENT_MAX_NS - after_ns;
 }
 
 /* The point of an arrow goes to the track of the slice that it follows. */
@@ -100,8 +101,8 @@ static int take_of_rank(struct reading *reading, const struct chrome_entry *entr
         damage_add(reading->damage, DAMAGE_STRANGE, entry->offset, 1);
         return 0;
     }
-    if (!read_time(entry->ts, &event.start_ns) ||
-        (shape == SHAPE_SLICE && !read_time(entry->dur, &duration_ns))) {
+    if (!read_time(entry->ts, 0, &event.start_ns) ||
+        (shape == SHAPE_SLICE && !read_time(entry->dur, event.start_ns, &duration_ns))) {
         damage_add(reading->damage, DAMAGE_NO_TIME, entry->offset, 1);
         return 0;
     }
@@ -128,7 +129,7 @@ static int take_sample(struct reading *reading, const struct chrome_entry *entry
     uint64_t host = (uint64_t)json_number_or(entry->pid, 0) - (uint64_t)timeline_host_pid(trace, 0);
     struct event event = {.category = CATEGORY_SAMPLE, .shape = SHAPE_MARK};
 
-    if (host >= trace->hosts.count || !read_time(entry->ts, &event.start_ns))
+    if (host >= trace->hosts.count || !read_time(entry->ts, 0, &event.start_ns))
         return 0;
     event.name = json_name(&trace->names, entry->name);
     int64_t track = trace_track(trace, (uint32_t)host, TRACK_SAMPLES, event.name);

@@ -88,8 +88,8 @@ static void read_rank(const struct json_value *row, struct trace *trace)
 static void add_base(struct trace *trace)
 {
     for (struct rank *rank = trace->ranks.items; rank < ARRAY_END(trace->ranks); rank++) {
-        bool is_known = !rank->left_out && rank->heard_unix_ns > -EVENT_MAX_NS / 2 &&
-                        rank->heard_unix_ns < EVENT_MAX_NS / 2;
+        bool is_known = !rank->left_out && rank->heard_unix_ns >= -EVENT_MAX_NS &&
+                        rank->heard_unix_ns <= EVENT_MAX_NS;
 
         rank->heard_unix_ns = is_known ? rank->heard_unix_ns + trace->base_unix_ns : 0;
     }
