@@ -41,8 +41,12 @@ void captures_follow(struct captures *captures, const Ct__Capture *latest, struc
     rings_steer(&outbox->rings, &captures->order);
 }
 
-bool captures_are_due(const struct captures *captures)
+bool captures_are_due(const struct captures *captures, const struct rings *rings)
 {
+    RINGS_EACH (ring, rings) {
+        if (ring_reader_gpu_delivered_ns(ring->reader) < captures->order.until_ns)
+            return false;
+    }
     return captures->wanted.recall ||
            (captures->order.number && clock_now_ns() > captures->order.until_ns + SETTLE_NS);
 }

@@ -22,7 +22,7 @@ static inline bool captures_are_running(const struct captures *captures)
 }
 
 /* Whether the capture's events have all been drained, if the rings have been just now. */
-bool captures_are_due(const struct captures *captures);
+bool captures_are_due(const struct captures *captures, const struct rings *rings);
 
 /* Just after a flush: ends the capture, if there is one. The next batch says so. */
 void captures_finish(struct captures *captures, struct outbox *outbox);

@@ -356,6 +356,20 @@ void ring_reader_steer(struct ring_reader *reader, const struct ring_order *orde
         STORE(header->armed, armed);
 }
 
+int64_t ring_reader_gpu_delivered_ns(const struct ring_reader *reader)
+{
+    /* Acquire: pairs with the probe's release, which follows the records that it vouches for. */
+    int64_t delivered_ns =
+        atomic_load_explicit(&reader->map.header->gpu_delivered_ns, memory_order_acquire);
+
+    return delivered_ns > 0 && !ring_reader_is_spent(reader) ? delivered_ns : INT64_MAX;
+}
+
+void ring_reader_request_gpu_flush(struct ring_reader *reader)
+{
+    atomic_fetch_add_explicit(&reader->map.header->gpu_flush_requests, 1, memory_order_relaxed);
+}
+
 const Ct__Process *ring_reader_process(const struct ring_reader *reader)
 {
     return &reader->process;

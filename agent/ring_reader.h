@@ -39,6 +39,13 @@ struct ring_order {
 /* Call it often: it also wakes the process before a window, and lets it rest afterwards. */
 void ring_reader_steer(struct ring_reader *reader, const struct ring_order *order);
 
+/* All the process's GPU work that ended before this time is in the ring. INT64_MAX if it has none
+ * to come. */
+int64_t ring_reader_gpu_delivered_ns(const struct ring_reader *reader);
+
+/* Has the probe force CUPTI's buffers out, which uses up the records of running kernels. */
+void ring_reader_request_gpu_flush(struct ring_reader *reader);
+
 const Ct__Process *ring_reader_process(const struct ring_reader *reader);
 
 /* Whether the process's pid means it here too. */

@@ -85,6 +85,11 @@ struct ring_header {
     /* Only agents use these, and each chunk's `taking` and `taken`. */
     _Atomic uint64_t taking_batch; /* once this is spooled, what is taking is taken */
     _Atomic uint64_t lost_taking, lost_taken;
+
+    /* CUPTI hands over its records late. The probe has written all GPU work that ended before this
+     * time, and stores it with release order. 0 while there is none to wait for. */
+    _Atomic int64_t gpu_delivered_ns;
+    _Atomic uint32_t gpu_flush_requests; /* the agent adds one to have CUPTI's buffers forced out */
 };
 
 enum ring_chunk_state {
