@@ -20,17 +20,17 @@ TRACES = SHARED / "traces"
 DDP = TRACES / "kineto-ddp-4rank"
 
 
-def rows_of(path):
-    return (
-        list(csv.DictReader(path.read_text().splitlines(), delimiter="\t")) if path.exists() else []
-    )
+def cases_of(table, name_column):
+    """One for each row. Without the table there are none, and pytest shows the test as skipped."""
+    lines = table.read_text().splitlines() if table.exists() else []
+    return [pytest.param(row, id=row[name_column]) for row in csv.DictReader(lines, delimiter="\t")]
 
 
 def kernel_totals(report):
     return [str(sum(rank[key] for rank in report["ranks"])) for key in ("kernels", "kernel_ns")]
 
 
-@pytest.mark.parametrize("row", rows_of(TRACES / "index.tsv"), ids=lambda row: row["file"])
+@pytest.mark.parametrize("row", cases_of(TRACES / "index.tsv", "file"))
 def test_kernels_are_counted_exactly(row, tmp_path):
     if not row["kernels"]:
         assert "is not a trace" in refusal(TRACES / row["file"])
@@ -45,9 +45,7 @@ def test_kernels_are_counted_exactly(row, tmp_path):
         assert run([SHARED / "tools/perfetto-sql", out, count]).stdout.strip() == row["kernels"]
 
 
-@pytest.mark.parametrize(
-    "row", rows_of(SHARED / "awkward/expected.tsv"), ids=lambda row: row["input"]
-)
+@pytest.mark.parametrize("row", cases_of(SHARED / "awkward/expected.tsv", "input"))
 def test_awkward_inputs(row):
     path = SHARED / "awkward" / row["input"]
     if row["outcome"] == "refuse":
