@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import signal
+import sys
 import time
 
 import pytest
@@ -12,6 +13,7 @@ from harness import (
     COLLECTOR,
     GPUAGENT,
     PROGRAMS,
+    ROOT,
     Timeline,
     lines_starting,
     need,
@@ -175,9 +177,20 @@ def test_old_jobs_go_by_age_and_then_by_size_but_nothing_else_does(tmp_path):
         wait_until(lambda: left() == "efno")
 
 
+# Its names hold 1.6 MB of random bits, which no compression can take out.
+NOISY_JOB = """
+import clustertrace, random
+chance = random.Random(1)
+for _ in range(200):
+    clustertrace.mark(chance.randbytes(8000).hex())
+"""
+
+
 def test_a_timeline_is_downloaded_only_with_the_token(tmp_path):
+    """The timeline is larger than one message of a download."""
     with service(tmp_path) as serving, holding(tmp_path, named(serving, "running")):
-        run_job(tmp_path, serving, "a", 200000)
+        env = named(serving, "a") | {"PYTHONPATH": ROOT / "python"}
+        run([GPUAGENT, sys.executable, "-B", "-c", NOISY_JOB], tmp_path, env)
         timeline = (serving.jobs / "a.json.gz").read_bytes()
         assert len(timeline) > 1 << 20
         run([COLLECTOR, "download", "a"], tmp_path, serving.env)
