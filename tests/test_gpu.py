@@ -497,7 +497,6 @@ def start():
 @pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
-        ("subscribe(); subscribe()", "second subscription"),
         ("cupti.cuptiActivityEnable(10)", "before the buffer callbacks"),
         ("start(); cupti.cuptiActivityEnable(3)", "serialises kernels"),
         ("start(); cupti.cuptiActivityRegisterTimestampCallback(request)", "clock was set after"),
@@ -506,7 +505,7 @@ def start():
         ("cupti.cuptiActivityConfigureUnifiedMemoryCounter(memory, 0)", "before the driver"),
         ("offset = 4; start()", "not aligned"),
         ("start(); memory[1] = 1; cupti.cuptiActivityFlushAll(0)", "wrote to a buffer"),
-        ("start(); cupti.cuptiActivityGetNextRecord(memory, 0, None)", "outside its callback"),
+        ("start(); cupti.cuptiActivityGetNextRecord(memory, 0, None)", "while it was lent"),
         ("start()", "left at exit"),
     ],
 )

@@ -44,12 +44,12 @@ static void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t *bu
 static int start_tracing(struct error *err)
 {
     CUpti_SubscriberHandle subscriber;
-    int rc = cupti_result_check(cupti.set_clock(read_clock),
-                                "cuptiActivityRegisterTimestampCallback", err);
+    int rc =
+        cupti_result_check(cupti.subscribe(&subscriber, on_callback, NULL), "cuptiSubscribe", err);
 
     if (rc == 0)
-        rc = cupti_result_check(cupti.subscribe(&subscriber, on_callback, NULL), "cuptiSubscribe",
-                                err);
+        rc = cupti_result_check(cupti.set_clock(read_clock),
+                                "cuptiActivityRegisterTimestampCallback", err);
     if (rc == 0)
         rc = cupti_result_check(cupti.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM),
                                 "cuptiSetThreadIdType", err);

@@ -12,11 +12,25 @@ add_library(standin_cuda SHARED libcuda.c)
 set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
 target_link_libraries(standin_cuda PRIVATE ${CMAKE_DL_LIBS})
 
+# The names of all calls, as rows of a table.
+set(rows "")
+foreach(layer DRIVER RUNTIME)
+  string(TOLOWER ${layer} header)
+  file(STRINGS ${CUPTI_INCLUDE}/cupti_${header}_cbid.h lines REGEX "_TRACE_CBID__*cu.*=")
+  string(REGEX MATCHALL "CBID_[A-Za-z0-9_]+" names "${lines}")
+  list(TRANSFORM names REPLACE "^CBID_(.*)" "${layer}(\\1),\n")
+  string(APPEND rows ${names})
+endforeach()
+file(GENERATE OUTPUT call_names.inc CONTENT "${rows}")
+
 foreach(major 12 13)
   add_library(standin_cupti${major} SHARED libcupti.c queue.c)
   set_target_properties(standin_cupti${major} PROPERTIES OUTPUT_NAME cupti SUFFIX .so.${major})
   target_compile_definitions(standin_cupti${major} PRIVATE STANDIN_MAJOR=${major})
+  target_include_directories(standin_cupti${major} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(standin_cupti${major} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  # As in the real library, each symbol's version is the soname. PyTorch asks for that.
+  target_link_options(standin_cupti${major} PRIVATE LINKER:--default-symver)
 endforeach()
 
 # Tests copy this under a runtime's name, since only its place and name matter to the probe.

@@ -20,7 +20,7 @@ static void call(CUpti_CallbackId id, uint32_t correlation)
 
 static void take(void)
 {
-    printf("%u ", cuda_launch_take());
+    printf("%lld ", (long long)cuda_launch_take());
 }
 
 static void *launch_elsewhere(void *unused)

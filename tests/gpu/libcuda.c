@@ -19,6 +19,7 @@ static _Alignas(64) char memory[STANDIN_DEVICES + 1][MEMORY_BYTES];
 
 static _Atomic pid_t started_in; /* 0 until cuInit has done its work */
 static _Thread_local int callbacks_entered;
+static _Atomic uint32_t last_correlation;
 
 /* The devices by ordinal. */
 static int visible[STANDIN_DEVICES], visible_count;
@@ -45,7 +46,14 @@ static int64_t no_delivery(const union standin_record *records, size_t count)
     return 0;
 }
 
-static const struct standin_tool no_tool = {ignore_record, ignore_event, no_time, no_delivery};
+static bool no_interest(const union standin_record *record)
+{
+    (void)record;
+    return false;
+}
+
+static const struct standin_tool no_tool = {ignore_record, ignore_event, no_time, no_delivery,
+                                            no_interest};
 static const struct standin_tool *attached = &no_tool;
 
 void standin_attach(const struct standin_tool *tool)
@@ -65,9 +73,16 @@ void standin_count_callback(int step)
 
 uint32_t standin_correlation(void)
 {
-    static _Atomic uint32_t last;
+    uint32_t correlation = ++last_correlation;
 
-    return ++last;
+    return correlation ? correlation : ++last_correlation;
+}
+
+__attribute__((constructor)) static void choose_first_correlation(void)
+{
+    const char *given = getenv("STANDIN_LAST_CORRELATION");
+
+    last_correlation = given ? strtoul(given, NULL, 10) : 0;
 }
 
 void standin_call(CUpti_ActivityKind kind, CUpti_CallbackId id, uint32_t correlation,

@@ -22,54 +22,57 @@
 /* Early CUDA 12 headers lack these. */
 #define DOMAIN_STATE ((CUpti_CallbackDomain)6)
 #define STATE_FATAL_ERROR 1
+#define STATE_WARNING 3
+
+#define DOMAINS 7
+
+/* 13.0.48, in which the disabling of kernels can deadlock. */
+#define DEADLOCKING_VERSION 130000
 
 static struct {
     pid_t pid;
-    CUpti_CallbackFunc subscriber;
+    _Atomic(CUpti_CallbackFunc) subscriber;
     void *subscriber_data;
     bool turned_away; /* the client was told that another tool holds CUPTI */
     _Atomic(CUpti_TimestampCallbackFunc) clock;
-    bool system_thread_ids;
-    bool has_buffers;
-    bool any_enabled;
-    bool enabled[MAX_KINDS];
-    bool muted[2][MAX_CALL_IDS]; /* driver, then runtime */
-    bool wants_reset, wants_fatal_error;
-    atomic_bool wants_driver_call[MAX_CALL_IDS], wants_runtime_call[MAX_CALL_IDS];
-    bool wants_resource[CUPTI_CBID_RESOURCE_SIZE];
-    bool driver_ready;
-    bool counters[CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_COUNT], counters_configured;
-    bool omits_failed_queries;
+    atomic_bool system_thread_ids;
+    atomic_bool has_buffers;
+    atomic_bool enabled[MAX_KINDS];
+    atomic_bool muted[2][MAX_CALL_IDS]; /* driver, then runtime */
+    atomic_bool wants_callback[DOMAINS][MAX_CALL_IDS];
+    atomic_bool driver_ready;
+    atomic_bool counters[CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_COUNT], counters_configured;
+    atomic_bool omits_failed_queries;
+    size_t pool_limit;
     void (*count_callback)(int step);
     _Atomic size_t dropped;
     atomic_bool finalised, taken_over, stuck, driver_gone;
 } state;
 
-#define RUNTIME(name) CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_##name, #name
-#define DRIVER(name) CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_##name, #name
+#define RUNTIME(name) [CUPTI_CB_DOMAIN_RUNTIME_API][CUPTI_RUNTIME_TRACE_CBID_##name] = #name
+#define DRIVER(name) [CUPTI_CB_DOMAIN_DRIVER_API][CUPTI_DRIVER_TRACE_CBID_##name] = #name
 
-static const struct {
-    CUpti_CallbackDomain domain;
-    CUpti_CallbackId id;
-    const char *name;
-} call_names[] = {
-    {RUNTIME(cudaLaunchKernel_v7000)},
-    {RUNTIME(cudaGraphLaunch_v10000)},
-    {RUNTIME(cudaMemcpyAsync_v3020)},
-    {RUNTIME(cudaMemcpyPeerAsync_v4000)},
-    {RUNTIME(cudaMemsetAsync_v3020)},
-    {RUNTIME(cudaMalloc_v3020)},
-    {RUNTIME(cudaGetLastError_v3020)},
-    {RUNTIME(cudaStreamGetCaptureInfo_v2_ptsz_v11030)},
-    {RUNTIME(cudaStreamSynchronize_v3020)},
-    {DRIVER(cuLaunchKernel)},
-    {DRIVER(cuLaunchKernelEx)},
-    {DRIVER(cuMemAlloc_v2)},
-    {DRIVER(cuCtxGetCurrent)},
-    {DRIVER(cuPointerGetAttributes)},
-    {DRIVER(cuLaunchKernel_ptsz)},
-    {DRIVER(cuLaunchKernelEx_ptsz)},
+static const char *const call_names[CUPTI_CB_DOMAIN_RUNTIME_API + 1][MAX_CALL_IDS] = {
+#include "call_names.inc"
 };
+
+static uint32_t own_version(void)
+{
+    const char *given = getenv("STANDIN_VERSION");
+
+    if (given)
+        return strtoul(given, NULL, 10);
+    return STANDIN_MAJOR == 12 ? 18 : 130001;
+}
+
+static bool any_is_enabled(void)
+{
+    for (size_t kind = 0; kind < MAX_KINDS; kind++) {
+        if (state.enabled[kind])
+            return true;
+    }
+    return false;
+}
 
 static uint64_t now_ns(void)
 {
@@ -84,6 +87,9 @@ static uint64_t now_ns(void)
 
 static void notify(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data)
 {
+    if (!state.subscriber || state.finalised || id >= MAX_CALL_IDS ||
+        !state.wants_callback[domain][id])
+        return;
     errno = EDOM;
     state.count_callback(1);
     state.subscriber(state.subscriber_data, domain, id, data);
@@ -100,10 +106,6 @@ static void notify_of_call(const CUpti_ActivityAPI *call)
     CUpti_CallbackDomain domain =
         is_driver ? CUPTI_CB_DOMAIN_DRIVER_API : CUPTI_CB_DOMAIN_RUNTIME_API;
 
-    if (call->cbid >= MAX_CALL_IDS ||
-        !(is_driver ? state.wants_driver_call : state.wants_runtime_call)[call->cbid] ||
-        state.finalised)
-        return;
     notify(domain, call->cbid, &data);
     data.callbackSite = CUPTI_API_EXIT;
     data.functionReturnValue = &result;
@@ -112,8 +114,29 @@ static void notify_of_call(const CUpti_ActivityAPI *call)
 
 static void notify_of_resource(CUpti_CallbackIdResource id)
 {
-    if (state.subscriber && state.wants_resource[id])
-        notify(CUPTI_CB_DOMAIN_RESOURCE, id, &(CUpti_ResourceData){0});
+    notify(CUPTI_CB_DOMAIN_RESOURCE, id, &(CUpti_ResourceData){0});
+}
+
+static uint32_t graph_of(const union standin_record *record)
+{
+    switch (record->kind) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+        return record->kernel.graphId;
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+        return record->copy.graphId;
+    case CUPTI_ACTIVITY_KIND_MEMCPY2:
+        return record->peer.graphId;
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+        return record->fill.graphId;
+    default:
+        return 0;
+    }
+}
+
+static bool is_call(const union standin_record *record)
+{
+    return record->kind == CUPTI_ACTIVITY_KIND_RUNTIME ||
+           record->kind == CUPTI_ACTIVITY_KIND_DRIVER;
 }
 
 static bool is_wanted(const union standin_record *record)
@@ -124,34 +147,30 @@ static bool is_wanted(const union standin_record *record)
         return state.counters[record->unified.counterKind];
     if (record->kind == CUPTI_ACTIVITY_KIND_SYNCHRONIZATION)
         return record->query.result == CUDA_SUCCESS || !state.omits_failed_queries;
-    return true;
+    if (is_call(record) && record->call.cbid < MAX_CALL_IDS)
+        return !state.muted[record->kind == CUPTI_ACTIVITY_KIND_RUNTIME][record->call.cbid];
+    return !graph_of(record) || !state.enabled[CUPTI_ACTIVITY_KIND_GRAPH_TRACE];
 }
 
 static void submit(const union standin_record *given)
 {
     union standin_record record = *given;
-    bool runtime = record.kind == CUPTI_ACTIVITY_KIND_RUNTIME;
 
-    if (record.kind == CUPTI_ACTIVITY_KIND_DRIVER || record.kind == CUPTI_ACTIVITY_KIND_RUNTIME)
+    if (is_call(&record)) {
         notify_of_call(&record.call);
-    if (record.kind == CUPTI_ACTIVITY_KIND_CONTEXT)
-        notify_of_resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
-    if (!is_wanted(&record))
-        return;
-    if (runtime || record.kind == CUPTI_ACTIVITY_KIND_DRIVER) {
-        if (record.call.cbid < MAX_CALL_IDS && state.muted[runtime][record.call.cbid])
-            return;
         record.call.threadId =
             state.system_thread_ids ? (uint32_t)syscall(SYS_gettid) : (uint32_t)pthread_self();
     }
-    queue_add(&record);
+    if (record.kind == CUPTI_ACTIVITY_KIND_CONTEXT)
+        notify_of_resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+    if (is_wanted(&record) && !queue_add(&record))
+        state.dropped++;
 }
 
 static void notify_of_reset(CUpti_ApiCallbackSite site)
 {
-    if (state.subscriber && state.wants_reset)
-        notify(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020,
-               &(CUpti_CallbackData){.callbackSite = site, .functionName = "cudaDeviceReset"});
+    notify(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020,
+           &(CUpti_CallbackData){.callbackSite = site, .functionName = "cudaDeviceReset"});
 }
 
 static void reset_device(void)
@@ -161,16 +180,14 @@ static void reset_device(void)
     notify_of_reset(CUPTI_API_EXIT);
 }
 
-static void fail_fatally(void)
+static void notify_of_state(CUpti_CallbackId id, const char *message)
 {
     struct {
         CUptiResult result;
         const char *message;
-    } notification = {CUPTI_ERROR_OUT_OF_MEMORY, "out of memory"};
+    } notification = {CUPTI_ERROR_OUT_OF_MEMORY, message};
 
-    if (state.subscriber && state.wants_fatal_error)
-        notify(DOMAIN_STATE, STATE_FATAL_ERROR, &notification);
-    state.finalised = true;
+    notify(DOMAIN_STATE, id, &notification);
 }
 
 static void cause(enum standin_event event)
@@ -180,10 +197,10 @@ static void cause(enum standin_event event)
         state.dropped++;
         break;
     case STANDIN_TEAR:
-        queue_tear();
+        queue_add(&(union standin_record){.kind = CUPTI_ACTIVITY_KIND_INVALID});
         break;
     case STANDIN_FINISH:
-        queue_finish_kernel();
+        queue_finish_work();
         break;
     case STANDIN_AWAIT_FLUSH:
         queue_await_flush();
@@ -192,7 +209,11 @@ static void cause(enum standin_event event)
         reset_device();
         break;
     case STANDIN_FATAL_ERROR:
-        fail_fatally();
+        notify_of_state(STATE_FATAL_ERROR, "a device buffer could not be allocated");
+        state.finalised = true;
+        break;
+    case STANDIN_WARNING:
+        notify_of_state(STATE_WARNING, "the pool of device buffers is used up");
         break;
     case STANDIN_TAKEOVER:
         state.clock = NULL;
@@ -222,13 +243,15 @@ static void on_process_exit(void)
 
 static void attach_to_driver(void)
 {
-    static const struct standin_tool tool = {submit, cause, now_ns, queue_deliver_now};
+    static const struct standin_tool tool = {submit, cause, now_ns, queue_deliver_now, is_wanted};
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
     __typeof__(standin_attach) *attach = driver ? dlsym(driver, "standin_attach") : NULL;
 
     rule(attach, "CUPTI was called with no driver loaded, which crashes 13.2");
     state.pid = getpid();
     state.count_callback = dlsym(driver, "standin_count_callback");
+    state.pool_limit = 250;
+    queue_start(now_ns, state.count_callback);
     attach(&tool);
     atexit(on_process_exit);
 }
@@ -255,19 +278,16 @@ static CUptiResult enter(const char *function)
 
 CUptiResult cuptiGetVersion(uint32_t *version)
 {
-    const char *given = getenv("STANDIN_VERSION");
-
     ENTER(__func__);
-    *version = STANDIN_MAJOR == 12 ? 18 : 130001;
-    if (given)
-        *version = strtoul(given, NULL, 10);
+    *version = own_version();
     return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc funcTimestamp)
 {
     ENTER(__func__);
-    rule(!state.any_enabled, "the clock was set after a kind was enabled");
+    rule(!any_is_enabled() || own_version() == DEADLOCKING_VERSION,
+         "the clock was set after a kind was enabled");
     state.clock = funcTimestamp;
     return CUPTI_SUCCESS;
 }
@@ -284,11 +304,14 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFun
 {
     CUptiResult result = enter(__func__);
 
-    rule(!state.subscriber, "a second subscription was made");
+    if (state.subscriber)
+        return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     state.turned_away = result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    /* A process has one clock. */
+    rule(!state.turned_away || !state.clock, "the clock of another tool was changed");
     if (result == CUPTI_SUCCESS) {
-        state.subscriber = callback;
         state.subscriber_data = userdata;
+        state.subscriber = callback;
         *subscriber = (CUpti_SubscriberHandle)&state;
     }
     return result;
@@ -303,8 +326,9 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber)
 {
     ENTER(__func__);
     check_handle(subscriber);
-    rule(!state.any_enabled, "the subscription was given up with kinds still enabled");
     state.subscriber = NULL;
+    for (size_t i = 0; i < (size_t)DOMAINS * MAX_CALL_IDS; i++)
+        state.wants_callback[i / MAX_CALL_IDS][i % MAX_CALL_IDS] = false;
     return CUPTI_SUCCESS;
 }
 
@@ -320,49 +344,48 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscrib
     ENTER(with_id);
     check_handle(subscriber);
     rule(!state.finalised, "a callback was enabled after a fatal error");
-    if (domain == CUPTI_CB_DOMAIN_RUNTIME_API &&
-        cbid == CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020)
-        state.wants_reset = enable;
-    else if (domain == CUPTI_CB_DOMAIN_RUNTIME_API && cbid < MAX_CALL_IDS)
-        state.wants_runtime_call[cbid] = enable;
-    else if (STANDIN_MAJOR > 12 && domain == DOMAIN_STATE && cbid == STATE_FATAL_ERROR)
-        state.wants_fatal_error = enable;
-    else if (domain == CUPTI_CB_DOMAIN_DRIVER_API && cbid < MAX_CALL_IDS)
-        state.wants_driver_call[cbid] = enable;
-    else if (domain == CUPTI_CB_DOMAIN_RESOURCE && cbid < CUPTI_CBID_RESOURCE_SIZE)
-        state.wants_resource[cbid] = enable;
-    else
+    if (domain >= DOMAINS || cbid >= MAX_CALL_IDS ||
+        (STANDIN_MAJOR == 12 && domain == DOMAIN_STATE))
         return CUPTI_ERROR_INVALID_PARAMETER;
+    state.wants_callback[domain][cbid] = enable;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle subscriber,
+                              CUpti_CallbackDomain domain)
+{
+    ENTER(__func__);
+    check_handle(subscriber);
+    if (domain >= DOMAINS)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    for (size_t id = 0; id < MAX_CALL_IDS; id++)
+        state.wants_callback[domain][id] = enable;
     return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t cbid, const char **name)
 {
     ENTER(__func__);
-    *name = NULL;
-    for (size_t i = 0; i < ARRAY_LEN(call_names); i++) {
-        if (call_names[i].domain == domain && call_names[i].id == cbid)
-            *name = call_names[i].name;
-    }
+    *name = domain < ARRAY_LEN(call_names) && cbid < MAX_CALL_IDS ? call_names[domain][cbid] : NULL;
     return *name ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
 CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type)
 {
     ENTER(__func__);
-    rule(!state.any_enabled, "the type of thread ids was changed after a kind was enabled");
+    rule(!state.enabled[CUPTI_ACTIVITY_KIND_RUNTIME] && !state.enabled[CUPTI_ACTIVITY_KIND_DRIVER],
+         "the type of thread ids was changed after a kind was enabled");
     state.system_thread_ids = type == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
     return CUPTI_SUCCESS;
 }
 
+/* Nothing keeps a second client from replacing the first one's. */
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc funcBufferRequested,
                                            CUpti_BuffersCallbackCompleteFunc funcBufferCompleted)
 {
     ENTER(__func__);
-    rule(state.subscriber, "buffer callbacks were registered without subscribing");
-    rule(!state.has_buffers, "buffer callbacks were registered twice");
+    queue_set_callbacks(funcBufferRequested, funcBufferCompleted);
     state.has_buffers = true;
-    queue_start(funcBufferRequested, funcBufferCompleted, state.count_callback);
     return CUPTI_SUCCESS;
 }
 
@@ -374,14 +397,57 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind)
     ENTER(__func__);
     ENTER(with_kind);
     rule(kind != CUPTI_ACTIVITY_KIND_KERNEL, "the kind that serialises kernels was enabled");
-    rule(kind != CUPTI_ACTIVITY_KIND_GRAPH_TRACE,
-         "the kind that hides graphs' kernels was enabled");
-    rule(state.subscriber && state.has_buffers, "a kind was enabled before the buffer callbacks");
+    rule(state.has_buffers, "a kind was enabled before the buffer callbacks");
+    rule(!state.finalised, "a kind was enabled after a fatal error");
     rule(kind != CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER || state.counters_configured,
          "unified memory was enabled before its counters were configured");
     if (kind >= MAX_KINDS)
         return CUPTI_ERROR_INVALID_KIND;
-    state.any_enabled = state.enabled[kind] = true;
+    if (kind == CUPTI_ACTIVITY_KIND_RUNTIME || kind == CUPTI_ACTIVITY_KIND_DRIVER) {
+        for (size_t id = 0; id < MAX_CALL_IDS; id++)
+            state.muted[kind == CUPTI_ACTIVITY_KIND_RUNTIME][id] = false;
+    }
+    state.enabled[kind] = true;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind)
+{
+    ENTER(__func__);
+    rule(kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || own_version() != DEADLOCKING_VERSION,
+         "kernels were disabled, which can deadlock this version");
+    if (kind >= MAX_KINDS)
+        return CUPTI_ERROR_INVALID_KIND;
+    state.enabled[kind] = false;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attr, size_t *valueSize, void *value)
+{
+    ENTER(__func__);
+    if (attr == CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT && *valueSize == sizeof(size_t))
+        state.pool_limit = *(size_t *)value;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetAttribute(CUpti_ActivityAttribute attr, size_t *valueSize, void *value)
+{
+    ENTER(__func__);
+    if (attr != CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT || *valueSize < sizeof(size_t))
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    *(size_t *)value = state.pool_limit;
+    *valueSize = sizeof(size_t);
+    return CUPTI_SUCCESS;
+}
+
+/* It detaches every client. */
+CUptiResult cuptiFinalize(void)
+{
+    ENTER(__func__);
+    for (size_t kind = 0; kind < MAX_KINDS; kind++)
+        state.enabled[kind] = false;
+    state.subscriber = NULL;
+    state.has_buffers = false;
     return CUPTI_SUCCESS;
 }
 

@@ -4,14 +4,19 @@
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/array.h"
 #include "base/clock.h"
 #include "tests/gpu/rule.h"
 
-#define MAX_LOANS 4
+#define MAX_LOANS 4096
 #define NAMES_PER_LOAN 8
 #define NAME_BYTES 32768
+
+/* An end that lies further ahead is on another clock. */
+#define LONGEST_QUEUE_NS (600 * NS_PER_S)
 
 /* A buffer of the client's, from its request until its completion callback returns. */
 struct loan {
@@ -25,21 +30,29 @@ struct loan {
     uint8_t *copy; /* of what was written, to notice the client's writes */
     size_t size_bytes;
     size_t valid_bytes;
-    CUpti_ActivityKernel9 *running;
+    long thread;      /* the one that fills it, or 0 if all do */
+    bool has_endless; /* work without an end */
+    uint64_t done_ns; /* when its other work has ended */
+    bool is_flushed;  /* a flush waits for it */
     /* Kernel names last no longer than the loan, and the next loan reuses their addresses. */
-    char names[NAMES_PER_LOAN][NAME_BYTES];
+    char (*names)[NAME_BYTES];
     size_t name_count;
 };
 
+#define LOANS_EACH(each) for (struct loan * (each) = loans; (each) < loans + loan_count; (each)++)
+
 static struct loan loans[MAX_LOANS];
+static size_t loan_count; /* the rest have never been used */
 static _Thread_local struct loan *in_callback;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static CUpti_BuffersCallbackRequestFunc request_buffer;
-static CUpti_BuffersCallbackCompleteFunc complete_buffer;
+static _Atomic(CUpti_BuffersCallbackCompleteFunc) complete_buffer;
+static uint64_t (*read_clock)(void);
 static void (*count_callback)(int step);
 static _Atomic(const uint8_t *) delivering_now;
+static bool keeps_names;
 static unsigned flushes_begun, last_flush_done;
 
 /* The strides of cuptiActivityGetNextRecord in libcupti 12.1 and 13.0. */
@@ -64,6 +77,7 @@ static size_t record_bytes(CUpti_ActivityKind kind)
         return STANDIN_MAJOR == 12 ? 120 : 128;
     case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION:
     case CUPTI_ACTIVITY_KIND_OVERHEAD:
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
         return STANDIN_MAJOR == 12 ? 40 : 56;
     default:
         return 40;
@@ -86,6 +100,7 @@ SAME_PLACE(CUpti_ActivityKernel9, CUpti_ActivityKernel10, graphNodeId);
 SAME_PLACE(CUpti_ActivityKernel9, CUpti_ActivityKernel10, graphId);
 SAME_PLACE(CUpti_ActivityMemcpy5, CUpti_ActivityMemcpy6, graphNodeId);
 SAME_PLACE(CUpti_ActivityMemcpy5, CUpti_ActivityMemcpy6, graphId);
+SAME_PLACE(CUpti_ActivityGraphTrace, CUpti_ActivityGraphTrace2, streamId);
 SAME_PLACE(CUpti_ActivityContext, CUpti_ActivityContext3, deviceId);
 SAME_PLACE(CUpti_ActivitySynchronization, CUpti_ActivitySynchronization2, streamId);
 SAME_PLACE(CUpti_ActivityMemory3, CUpti_ActivityMemory4, timestamp);
@@ -99,23 +114,76 @@ _Static_assert(offsetof(union standin_record, query.result) ==
                "a query's result moved");
 #endif
 
+struct times {
+    uint64_t start, end;
+};
+
+/* Where a record of GPU work has its times. 0 for any other. */
+static size_t times_offset(CUpti_ActivityKind kind)
+{
+    switch (kind) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+        return offsetof(CUpti_ActivityKernel9, start);
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+        return offsetof(CUpti_ActivityMemcpy5, start);
+    case CUPTI_ACTIVITY_KIND_MEMCPY2:
+        return offsetof(CUpti_ActivityMemcpyPtoP4, start);
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+        return offsetof(CUpti_ActivityMemset4, start);
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+        return offsetof(CUpti_ActivityGraphTrace, start);
+    default:
+        return 0;
+    }
+}
+
+static bool is_endless(struct times times)
+{
+    return times.start && !times.end;
+}
+
+static bool ends_later(struct times times, uint64_t now_ns)
+{
+    return times.end > now_ns && times.end - now_ns < LONGEST_QUEUE_NS;
+}
+
 static struct loan *find_loan(unsigned state)
 {
-    for (size_t i = 0; i < MAX_LOANS; i++) {
-        if (loans[i].state == state)
-            return &loans[i];
+    LOANS_EACH (loan) {
+        if (loan->state == state)
+            return loan;
     }
     return NULL;
 }
 
-/* One that is on its way back to the client. */
+static bool is_finished(const struct loan *loan)
+{
+    return !loan->has_endless && (!loan->done_ns || loan->done_ns <= read_clock());
+}
+
 static struct loan *find_due(void)
 {
-    for (size_t i = 0; i < MAX_LOANS; i++) {
-        if (loans[i].state == DELIVERING || (loans[i].state == CLOSED && !loans[i].running))
-            return &loans[i];
+    LOANS_EACH (loan) {
+        if (loan->state == CLOSED && (loan->is_flushed || is_finished(loan)))
+            return loan;
     }
     return NULL;
+}
+
+static void wait_for_change(void)
+{
+    struct timespec now;
+
+    if (!find_loan(CLOSED)) {
+        pthread_cond_wait(&changed, &lock);
+        return;
+    }
+    /* Its work may end by itself. */
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t until_ns = clock_timespec_ns(now) + 2 * NS_PER_MS;
+
+    pthread_cond_timedwait(&changed, &lock,
+                           &(struct timespec){until_ns / NS_PER_S, until_ns % NS_PER_S});
 }
 
 static void deliver(struct loan *loan)
@@ -143,7 +211,7 @@ static void *run(void *unused)
         struct loan *loan = find_due();
 
         if (!loan) {
-            pthread_cond_wait(&changed, &lock);
+            wait_for_change();
             continue;
         }
         loan->state = DELIVERING;
@@ -151,6 +219,7 @@ static void *run(void *unused)
         deliver(loan);
         pthread_mutex_lock(&lock);
         loan->state = FREE;
+        loan->is_flushed = false;
         pthread_cond_broadcast(&changed);
     }
     return NULL;
@@ -172,14 +241,22 @@ static void wake_and_unlock(void)
     unlock_queue();
 }
 
-void queue_start(CUpti_BuffersCallbackRequestFunc request,
-                 CUpti_BuffersCallbackCompleteFunc complete, void (*count)(int step))
+void queue_set_callbacks(CUpti_BuffersCallbackRequestFunc request,
+                         CUpti_BuffersCallbackCompleteFunc complete)
+{
+    lock_queue();
+    request_buffer = request;
+    complete_buffer = complete;
+    unlock_queue();
+}
+
+void queue_start(uint64_t (*now_ns)(void), void (*count)(int step))
 {
     sigset_t all, saved;
     pthread_t thread;
 
-    request_buffer = request;
-    complete_buffer = complete;
+    read_clock = now_ns;
+    keeps_names = getenv("STANDIN_KEEP_NAMES");
     count_callback = count;
     pthread_atfork(lock_queue, unlock_queue, unlock_queue);
     sigfillset(&all);
@@ -189,52 +266,58 @@ void queue_start(CUpti_BuffersCallbackRequestFunc request,
     pthread_detach(thread);
 }
 
-static void borrow_buffer(struct loan *loan)
+/* NULL if the client refuses, which CUPTI has allowed since 12.9. */
+static struct loan *borrow_buffer(long thread)
 {
     uint8_t *bytes = NULL;
     size_t size_bytes = 0, max_records = SIZE_MAX;
+    struct loan *loan = find_loan(FREE);
 
     errno = EDOM;
     request_buffer(&bytes, &size_bytes, &max_records);
     rule(errno == EDOM, "the request callback changed errno");
+    if (!bytes && STANDIN_MAJOR > 12)
+        return NULL;
     rule(bytes && size_bytes >= sizeof(union standin_record), "a buffer was refused");
     rule((uintptr_t)bytes % 8 == 0, "a buffer is not aligned to 8 bytes");
     rule(max_records == 0, "maxNumRecords was not set to 0");
-    for (size_t i = 0; i < MAX_LOANS; i++)
-        rule((loans[i].state != OPEN && loans[i].state != CLOSED) || loans[i].bytes != bytes,
+    LOANS_EACH (other) {
+        rule((other->state != OPEN && other->state != CLOSED) || other->bytes != bytes,
              "one buffer was lent twice");
-
-    loan->copy = malloc(size_bytes);
-    rule(loan->copy, "out of memory");
-    loan->state = OPEN;
-    loan->bytes = bytes;
-    loan->size_bytes = size_bytes;
-    loan->valid_bytes = loan->name_count = 0;
-    loan->running = NULL;
+    }
+    if (!loan) {
+        rule(loan_count < MAX_LOANS, "too many buffers wait");
+        loan = &loans[loan_count++];
+        loan->names = malloc((size_t)NAMES_PER_LOAN * NAME_BYTES);
+    }
+    *loan = (struct loan){
+        OPEN, bytes, malloc(size_bytes), size_bytes, .thread = thread, .names = loan->names};
+    rule(loan->copy && loan->names, "out of memory");
+    return loan;
 }
 
-/* One with room for any record and one more name. */
+/* One with room for any record and one more name, or NULL. */
 static struct loan *open_loan(void)
 {
-    for (;;) {
-        struct loan *loan = find_loan(OPEN);
+    long thread = STANDIN_MAJOR > 12 ? syscall(SYS_gettid) : 0;
 
-        if (loan && loan->size_bytes - loan->valid_bytes >= sizeof(union standin_record) &&
+    LOANS_EACH (loan) {
+        if (loan->state != OPEN || loan->thread != thread)
+            continue;
+        if (loan->size_bytes - loan->valid_bytes >= sizeof(union standin_record) &&
             loan->name_count < NAMES_PER_LOAN)
             return loan;
-        if (loan) {
-            loan->state = CLOSED;
-            pthread_cond_broadcast(&changed);
-        } else if ((loan = find_loan(FREE))) {
-            borrow_buffer(loan);
-        } else {
-            pthread_cond_wait(&changed, &lock);
-        }
+        loan->state = CLOSED;
+        pthread_cond_broadcast(&changed);
     }
+    return borrow_buffer(thread);
 }
 
+/* Kineto reads names long after their buffers have come back. */
 static const char *share_name(struct loan *loan, const char *name)
 {
+    if (keeps_names)
+        return name;
     for (size_t i = 0; i < loan->name_count; i++) {
         if (strcmp(loan->names[i], name) == 0)
             return loan->names[i];
@@ -249,46 +332,68 @@ static void write_at(struct loan *loan, size_t offset, const void *bytes, size_t
     memcpy(loan->copy + offset, bytes, size_bytes);
 }
 
-static struct loan *append(union standin_record record)
+static void append(struct loan *loan, union standin_record record)
 {
-    struct loan *loan = open_loan();
+    struct times times = {0};
 
-    if (record.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
-        if (record.kernel.name)
-            record.kernel.name = share_name(loan, record.kernel.name);
-        if (record.kernel.start && !record.kernel.end)
-            loan->running = (CUpti_ActivityKernel9 *)(loan->bytes + loan->valid_bytes);
-    }
+    if (record.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && record.kernel.name)
+        record.kernel.name = share_name(loan, record.kernel.name);
+    if (times_offset(record.kind))
+        memcpy(&times, record.bytes + times_offset(record.kind), sizeof(times));
+    loan->has_endless |= is_endless(times);
+    if (ends_later(times, read_clock()))
+        loan->done_ns = MAX(loan->done_ns, times.end);
     write_at(loan, loan->valid_bytes, &record, record_bytes(record.kind));
     loan->valid_bytes += record_bytes(record.kind);
+}
+
+bool queue_add(const union standin_record *record)
+{
+    lock_queue();
+    struct loan *loan = open_loan();
+
+    if (loan)
+        append(loan, *record);
+    if (loan && record->kind == CUPTI_ACTIVITY_KIND_INVALID) {
+        loan->state = CLOSED;
+        pthread_cond_broadcast(&changed);
+    }
+    unlock_queue();
     return loan;
 }
 
-void queue_add(const union standin_record *record)
+static void change_times(struct loan *loan, struct times (*change)(struct times))
 {
-    lock_queue();
-    append(*record);
-    unlock_queue();
+    for (size_t at = 0; at < loan->valid_bytes;) {
+        CUpti_ActivityKind kind = ((const CUpti_Activity *)(loan->copy + at))->kind;
+        struct times times;
+
+        if (times_offset(kind)) {
+            memcpy(&times, loan->copy + at + times_offset(kind), sizeof(times));
+            times = change(times);
+            write_at(loan, at + times_offset(kind), &times, sizeof(times));
+        }
+        at += record_bytes(kind);
+    }
+    loan->has_endless = false;
 }
 
-void queue_tear(void)
+static struct times with_end(struct times times)
 {
-    lock_queue();
-    append((union standin_record){.kind = CUPTI_ACTIVITY_KIND_INVALID})->state = CLOSED;
-    wake_and_unlock();
+    return is_endless(times) ? (struct times){times.start, times.start + 1000} : times;
 }
 
-void queue_finish_kernel(void)
+static struct times unless_unfinished(struct times times)
+{
+    return is_endless(times) || ends_later(times, read_clock()) ? (struct times){0} : times;
+}
+
+void queue_finish_work(void)
 {
     lock_queue();
-    for (struct loan *loan = loans; loan < loans + MAX_LOANS; loan++) {
-        if (!loan->running)
-            continue;
-        CUpti_ActivityKernel9 kernel = *loan->running;
-
-        kernel.end = kernel.start + 1000;
-        write_at(loan, (uint8_t *)loan->running - loan->bytes, &kernel, sizeof(kernel));
-        loan->running = NULL;
+    LOANS_EACH (loan) {
+        if (loan->has_endless)
+            change_times(loan, with_end);
     }
     wake_and_unlock();
 }
@@ -299,15 +404,22 @@ void queue_flush(bool forced)
     lock_queue();
     unsigned number = ++flushes_begun;
 
-    for (struct loan *loan = loans; loan < loans + MAX_LOANS; loan++) {
-        if (forced)
-            loan->running = NULL;
-        if (loan->state == OPEN && !loan->running)
+    LOANS_EACH (loan) {
+        if (loan->state == FREE || (!forced && !is_finished(loan)))
+            continue;
+        if (loan->state != DELIVERING) {
+            if (!is_finished(loan))
+                change_times(loan, unless_unfinished);
             loan->state = CLOSED;
+            loan->done_ns = 0;
+        }
+        loan->is_flushed = true;
     }
     pthread_cond_broadcast(&changed);
-    while (find_due())
-        pthread_cond_wait(&changed, &lock);
+    LOANS_EACH (loan) {
+        while (loan->is_flushed)
+            pthread_cond_wait(&changed, &lock);
+    }
     last_flush_done = MAX(last_flush_done, number);
     wake_and_unlock();
 }
@@ -334,7 +446,7 @@ bool queue_is_empty(void)
 
 void queue_deliver_in_child(void)
 {
-    for (struct loan *loan = loans; loan < loans + MAX_LOANS; loan++) {
+    LOANS_EACH (loan) {
         if (loan->state == OPEN || loan->state == CLOSED)
             deliver(loan);
     }
@@ -342,22 +454,24 @@ void queue_deliver_in_child(void)
 
 int64_t queue_deliver_now(const union standin_record *records, size_t count)
 {
-    uint8_t *bytes = NULL;
-    size_t size_bytes = 0, max_records = 0, valid_bytes = 0;
+    int64_t taken_ns = 0;
 
-    request_buffer(&bytes, &size_bytes, &max_records);
-    for (size_t i = 0; i < count; i++) {
-        size_t size = record_bytes(records[i].kind);
+    for (size_t i = 0; i < count;) {
+        uint8_t *bytes = NULL;
+        size_t size_bytes = 0, max_records = 0, valid_bytes = 0;
 
-        rule(valid_bytes + size <= size_bytes, "the records do not fit into one buffer");
-        memcpy(bytes + valid_bytes, &records[i], size);
-        valid_bytes += size;
+        request_buffer(&bytes, &size_bytes, &max_records);
+        rule(bytes && size_bytes >= sizeof(*records), "a buffer was refused");
+        for (; i < count && valid_bytes + sizeof(*records) <= size_bytes; i++) {
+            memcpy(bytes + valid_bytes, &records[i], record_bytes(records[i].kind));
+            valid_bytes += record_bytes(records[i].kind);
+        }
+        delivering_now = bytes;
+        int64_t start_ns = clock_now_ns();
+        complete_buffer(NULL, 0, bytes, size_bytes, valid_bytes);
+        taken_ns += clock_now_ns() - start_ns;
+        delivering_now = NULL;
     }
-    delivering_now = bytes;
-    int64_t start_ns = clock_now_ns();
-    complete_buffer(NULL, 0, bytes, size_bytes, valid_bytes);
-    int64_t taken_ns = clock_now_ns() - start_ns;
-    delivering_now = NULL;
     return taken_ns;
 }
 
@@ -368,9 +482,16 @@ bool queue_is_delivering_now(const uint8_t *bytes)
 
 CUptiResult queue_next_record(uint8_t *bytes, size_t valid_bytes, CUpti_Activity **record)
 {
-    if (!queue_is_delivering_now(bytes)) {
-        rule(in_callback && bytes == in_callback->bytes, "a buffer was read outside its callback");
+    /* Kineto reads its buffers later, so only those that are still lent are out of bounds. */
+    if (in_callback && bytes == in_callback->bytes) {
         rule(valid_bytes == in_callback->valid_bytes, "a buffer was read with the wrong size");
+    } else if (!queue_is_delivering_now(bytes)) {
+        lock_queue();
+        LOANS_EACH (loan) {
+            rule(loan->bytes != bytes || (loan->state != OPEN && loan->state != CLOSED),
+                 "a buffer was read while it was lent");
+        }
+        unlock_queue();
     }
     uint8_t *next = *record ? (uint8_t *)*record + record_bytes((*record)->kind) : bytes;
     rule(next >= bytes && next <= bytes + valid_bytes, "the previous record is not in the buffer");

@@ -8,12 +8,15 @@
 /* The stand-in exports only what libcupti does. */
 #pragma GCC visibility push(hidden)
 
-void queue_start(CUpti_BuffersCallbackRequestFunc request,
-                 CUpti_BuffersCallbackCompleteFunc complete, void (*count)(int step));
+void queue_start(uint64_t (*now_ns)(void), void (*count)(int step));
 
-void queue_add(const union standin_record *record);
-void queue_tear(void);
-void queue_finish_kernel(void);
+/* Buffers that are out go back through the new callback, whoever lent them. */
+void queue_set_callbacks(CUpti_BuffersCallbackRequestFunc request,
+                         CUpti_BuffersCallbackCompleteFunc complete);
+
+/* False if the client lends no buffer. A record of no kind ends its buffer. */
+bool queue_add(const union standin_record *record);
+void queue_finish_work(void);
 
 /* Returns once the buffers that are due have been handed back. */
 void queue_flush(bool forced);

@@ -4,10 +4,16 @@
  * have left. The stand-in CUPTI passes them to its client, and aborts with a line that starts
  * "stand-in:" when the client breaks one of CUPTI's rules.
  *
+ * Records stay in the order of their submission, and real traces have a kernel before its call.
+ * Version 13 gives each thread a buffer of its own. GPU work is unfinished while it has a start but
+ * no end, or while its end is still to come. Such work keeps its whole buffer from the client,
+ * except in a forced flush, which hands it over without times.
+ *
  * STANDIN_FAIL=FUNCTION=CODE makes a CUPTI function return that code; cuptiActivityEnable:KIND in
  * place of FUNCTION refuses one kind of record, and cuptiEnableCallback:DOMAIN:ID or
  * cuptiEnableCallback:DOMAIN callbacks. It also works for the driver's cuDeviceGet. STANDIN_VERSION
- * replaces cuptiGetVersion's answer.
+ * replaces cuptiGetVersion's answer, and STANDIN_LAST_CORRELATION is the id before the first.
+ * A kernel's name is gone once its buffer has been returned, unless STANDIN_KEEP_NAMES is set.
  *
  * There are three devices, the last a MIG instance. Byte i of device d's UUID is 0xa0 + 16d + i,
  * and of the instance's 0x10 + i. CUDA_VISIBLE_DEVICES may list their numbers in any order. */
@@ -27,6 +33,7 @@ union standin_record {
     CUpti_ActivityMemcpy5 copy;
     CUpti_ActivityMemcpyPtoP4 peer;
     CUpti_ActivityMemset4 fill;
+    CUpti_ActivityGraphTrace graph; /* if enabled, it replaces the work that has a graphId */
     CUpti_ActivityAPI call;
     CUpti_ActivityDevice4 device;
     CUpti_ActivityContext context;
@@ -45,13 +52,14 @@ union standin_record {
 enum standin_event {
     STANDIN_DROP,          /* CUPTI drops one record */
     STANDIN_TEAR,          /* the current buffer ends in a half-written record */
-    STANDIN_FINISH,        /* the running kernel ends, 1000 ns after its start */
+    STANDIN_FINISH,        /* all work without an end ends, 1000 ns after its start */
     STANDIN_AWAIT_FLUSH,   /* returns once the client has begun and completed a flush */
     STANDIN_RESET,         /* cudaDeviceReset */
     STANDIN_FATAL_ERROR,   /* CUPTI runs out of memory and shuts down; version 13 only */
     STANDIN_TAKEOVER,      /* another client registers its own buffers and clock */
     STANDIN_STUCK_FLUSHES, /* no forced flush returns from now on */
     STANDIN_DRIVER_READY,  /* the driver's own: cuInit is about to return */
+    STANDIN_WARNING,       /* CUPTI warns that it is short of buffers; version 13 only */
 };
 
 /* What the program reaches CUPTI through. Without one attached, work leaves no records. */
@@ -60,9 +68,11 @@ struct standin_tool {
     void (*submit)(const union standin_record *record);
     void (*cause)(enum standin_event event);
     uint64_t (*now_ns)(void);
-    /* Hands over one buffer of these records on the calling thread, ahead of any that wait, with as
-     * few checks as can be. Returns the nanoseconds that the client took over it. */
+    /* Hands over these records on the calling thread, ahead of any that wait, in as few buffers and
+     * with as few checks as can be. Returns the nanoseconds that the client took over them. */
     int64_t (*deliver_now)(const union standin_record *records, size_t count);
+    /* Whether CUPTI would now spend time on such a record. */
+    bool (*is_wanted)(const union standin_record *record);
 };
 
 void standin_attach(const struct standin_tool *tool);
@@ -71,7 +81,7 @@ const struct standin_tool *standin_tool(void);
 /* The stand-in CUPTI counts its callbacks in and out with this, as CUDA may not be called there. */
 void standin_count_callback(int step);
 
-/* A new correlation id. */
+/* A new correlation id. They wrap, and 0 is left out. */
 uint32_t standin_correlation(void);
 
 /* Submits a runtime or driver call. It also fires its entry and exit callbacks on the

@@ -57,7 +57,7 @@ void cuda_launch_watch(void)
     errno = saved_errno;
 }
 
-uint32_t cuda_launch_take(void)
+int64_t cuda_launch_take(void)
 {
     uint32_t correlation = last_launch;
 

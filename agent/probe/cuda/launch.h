@@ -11,7 +11,7 @@
 void cuda_launch_watch(void);
 
 /* The correlation id of the calling thread's last such launch, which is then forgotten; or 0. */
-uint32_t cuda_launch_take(void);
+int64_t cuda_launch_take(void);
 
 /* The rest is for the owner of CUPTI's subscription, which must not enable callbacks after handing
  * it over: CUPTI wants those calls made one at a time. */
@@ -25,7 +25,7 @@ static inline void cuda_launch_watch(void)
 {
 }
 
-static inline uint32_t cuda_launch_take(void)
+static inline int64_t cuda_launch_take(void)
 {
     return 0;
 }

@@ -139,6 +139,9 @@ static int enable_kernels(CUpti_SubscriberHandle subscriber, struct error *err)
                                 "cuptiSetThreadIdType", err);
 
     if (rc == 0)
+        rc = cupti_result_check(cupti.set_clock(read_clock),
+                                "cuptiActivityRegisterTimestampCallback", err);
+    if (rc == 0)
         rc = cupti_delivery_start(err);
     if (rc == 0)
         rc = cupti_result_check(
@@ -189,10 +192,8 @@ static int start(struct error *err)
 
     if (rc == 0)
         rc = cupti_library_load(err);
-    if (rc == 0)
-        rc = cupti_result_check(cupti.set_clock(read_clock),
-                                "cuptiActivityRegisterTimestampCallback", err);
-    /* Subscribing is also how CUPTI's clients keep out of each other's way. */
+    /* Subscribing is also how CUPTI's clients keep out of each other's way. It comes first, since
+     * they all share one clock. */
     if (rc == 0)
         rc = cupti_result_check(cupti.subscribe(&subscriber, on_callback, NULL), "cuptiSubscribe",
                                 err);
