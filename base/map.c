@@ -19,9 +19,21 @@ static struct map_slot *probe(const struct map *map, uint64_t key)
     return &map->slots[at];
 }
 
+static bool is_full(const struct map *map)
+{
+    return map->count >= map->capacity / 2;
+}
+
+size_t map_next_capacity(const struct map *map)
+{
+    if (!is_full(map))
+        return map->capacity;
+    return map->capacity ? map->capacity * 2 : 16;
+}
+
 static bool grow(struct map *map)
 {
-    struct map grown = {.count = map->count, .capacity = map->capacity ? map->capacity * 2 : 16};
+    struct map grown = {.count = map->count, .capacity = map_next_capacity(map)};
 
     grown.slots = calloc(grown.capacity, sizeof(*grown.slots));
     if (!grown.slots)
@@ -62,7 +74,7 @@ void *map_pointer(const struct map *map, uint64_t key)
 
 struct map_slot *map_insert(struct map *map, uint64_t key)
 {
-    if (map->count >= map->capacity / 2 && !grow(map))
+    if (is_full(map) && !grow(map))
         return NULL;
     struct map_slot *slot = probe(map, key);
 

@@ -34,6 +34,9 @@ void *map_pointer(const struct map *map, uint64_t key);
 /* Finds the key or adds it with the value 0. NULL when out of memory. */
 struct map_slot *map_insert(struct map *map, uint64_t key);
 
+/* The number of slots after one more insertion. */
+size_t map_next_capacity(const struct map *map);
+
 /* The object under key, or a new one of all zeroes, which the caller comes to own. NULL when out of
  * memory. */
 void *map_find_or_add(struct map *map, uint64_t key, size_t size_bytes);

@@ -91,10 +91,20 @@ def is_open_mpi_4():
     return ") 4." in run([open_mpirun(), "--version"], check=False).stdout
 
 
-def mpirun(ranks):
+# Open MPI's own layer for messages, and the one that it uses on InfiniBand.
+MPI_LAYERS = {
+    "ob1": [],
+    "ucx": [
+        *("--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any"),
+        *("-x", "UCX_TLS=self,posix"),
+    ],
+}
+
+
+def mpirun(ranks, layer="ob1"):
     """On this host alone, with as many ranks as asked for."""
     settings = {
-        "pml": "ob1",
+        "pml": layer,
         "btl": "self,vader",
         "btl_vader_single_copy_mechanism": "none",
         "mpi_yield_when_idle": "1",
@@ -104,7 +114,7 @@ def mpirun(ranks):
         settings["oob_tcp_if_include"] = "lo"
     options = [word for name, value in settings.items() for word in ("--mca", name, value)]
     launcher = [open_mpirun(), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    return [*launcher, *options, "-np", str(ranks)]
+    return [*launcher, *options, *MPI_LAYERS[layer], "-np", str(ranks)]
 
 
 @cache
@@ -222,8 +232,8 @@ def traced(directory, done):
     return Traced(directory, done.returncode, done.stdout, done.stderr)
 
 
-def trace(directory, command, ranks=None, env=None, options=(), check=True):
-    launcher = mpirun(ranks) if ranks else []
+def trace(directory, command, ranks=None, env=None, options=(), check=True, layer="ob1"):
+    launcher = mpirun(ranks, layer) if ranks else []
     return traced(directory, run([*launcher, GPUAGENT, *options, *command], directory, env, check))
 
 

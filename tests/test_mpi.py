@@ -9,6 +9,7 @@ import pytest
 
 from harness import (
     GPUAGENT,
+    MPI_LAYERS,
     PROGRAMS,
     ROOT,
     STOP_NODE_AGENT,
@@ -26,12 +27,23 @@ from harness import (
 )
 
 
-def case(tmp_path, program, *arguments, ranks=2, unmatched=0):
-    result = trace(tmp_path, [need(PROGRAMS / program), *arguments], ranks=ranks)
-    assert result.report["unmatched"] == unmatched
-    assert all(row["lost"] == 0 for row in result.report["ranks"])
-    assert not [event for event in result.timeline.slices() if "unfinished" in event["args"]]
-    return result
+@pytest.fixture(params=MPI_LAYERS)
+def layer(request):
+    return request.param
+
+
+@pytest.fixture
+def case(tmp_path, layer):
+    """Runs a case of a test program, which must leave nothing lost, open or unmatched."""
+
+    def run_case(program, *arguments, ranks=2):
+        result = trace(tmp_path, [need(PROGRAMS / program), *arguments], ranks=ranks, layer=layer)
+        assert result.report["unmatched"] == 0
+        assert all(row["lost"] == 0 for row in result.report["ranks"])
+        assert not [event for event in result.timeline.slices() if "unfinished" in event["args"]]
+        return result
+
+    return run_case
 
 
 def messages(result):
@@ -47,8 +59,8 @@ def messages(result):
     return sorted(found)
 
 
-def test_every_mode_of_sending_is_one_slice_named_by_its_function(tmp_path):
-    result = case(tmp_path, "mpi_messages", "send_modes")
+def test_every_mode_of_sending_is_one_slice_named_by_its_function(case):
+    result = case("mpi_messages", "send_modes")
     pairs = sorted(result.timeline.messages(), key=lambda pair: pair[0]["args"]["bytes"])
     modes = ["Send", "Ssend", "Rsend", "Bsend", "Isend", "Issend", "Irsend", "Ibsend"]
     assert [send["name"] for send, _ in pairs] == [f"MPI_{mode}" for mode in modes]
@@ -58,8 +70,8 @@ def test_every_mode_of_sending_is_one_slice_named_by_its_function(tmp_path):
     assert [(link["bytes"], link["transfers"]) for link in result.report["links"]] == [(36, 8)]
 
 
-def test_every_wait_and_test_call_completes_its_requests(tmp_path):
-    result = case(tmp_path, "mpi_messages", "completions")
+def test_every_wait_and_test_call_completes_its_requests(case):
+    result = case("mpi_messages", "completions")
     sizes = [n + (0 if n % 40 % 8 else 200000) for n in range(16 * 40)]
     assert messages(result) == [(0, 1, size) for size in sorted(sizes)]
     names = {event["name"] for event in result.timeline.slices(rank=1)}
@@ -67,70 +79,89 @@ def test_every_wait_and_test_call_completes_its_requests(tmp_path):
     assert ways <= names
 
 
+@pytest.mark.parametrize("name", ["small_sends", "small_sends_in_threads"])
+def test_sends_that_share_a_request_handle_end_with_their_own_call(case, name):
+    result = case("mpi_messages", name)
+    sizes = Counter(size for source, _, size in messages(result) if source == 0)
+    assert sizes == {n: 17 * (4 if "threads" in name else 1) for n in range(1, 9)}
+    for rank in 0, 1:
+        (barrier,) = result.timeline.slices("MPI_Barrier", rank=rank)
+        assert (
+            max(e["end"] for e in result.timeline.slices("MPI_Isend", rank=rank)) < barrier["end"]
+        )
+
+
+def test_a_request_that_is_completed_past_the_wrappers_ends_and_shifts_no_pairing(case):
+    result = case("mpi_messages", "unseen_waits")
+    assert messages(result) == [(0, 1, size) for size in range(1, 21)]
+
+
 @pytest.mark.parametrize("seed", [1, 2])
-def test_wildcard_receives_pair_rightly_in_whatever_order_they_complete(tmp_path, seed):
-    result = case(tmp_path, "mpi_messages", "wildcards", seed, ranks=4)
+def test_wildcard_receives_pair_rightly_in_whatever_order_they_complete(case, seed):
+    result = case("mpi_messages", "wildcards", seed, ranks=4)
     sent = [(rank, 0, 1 + i + 13 * rank) for rank in (1, 2, 3) for i in range(13)]
     assert messages(result) == sorted(sent * 30)
 
 
-def test_a_receive_that_overtakes_a_wildcard_gets_the_later_message(tmp_path):
-    result = case(tmp_path, "mpi_messages", "overtaking")
+def test_a_receive_that_overtakes_a_wildcard_gets_the_later_message(case):
+    result = case("mpi_messages", "overtaking")
     got = {receive["name"]: send["args"]["bytes"] for send, receive in result.timeline.messages()}
     assert got == {"MPI_Irecv": 10, "MPI_Recv": 20}
     assert result.timeline.slices("MPI_Irecv")[0]["args"]["cancelled"] is True
 
 
-def test_cancelled_receives_shift_no_pairing(tmp_path):
-    assert messages(case(tmp_path, "mpi_messages", "cancelling")) == [(0, 1, n) for n in (1, 2, 3)]
+def test_cancelled_receives_shift_no_pairing(case):
+    assert messages(case("mpi_messages", "cancelling")) == [(0, 1, n) for n in (1, 2, 3)]
 
 
-def test_a_receive_that_is_never_awaited_holds_no_later_one_back(tmp_path):
-    result = trace(tmp_path, [need(PROGRAMS / "mpi_messages"), "never_awaited"], 2, check=False)
+def test_a_receive_that_is_never_awaited_holds_no_later_one_back(tmp_path, layer):
+    result = trace(
+        tmp_path, [need(PROGRAMS / "mpi_messages"), "never_awaited"], 2, check=False, layer=layer
+    )
     assert messages(result) == [(0, 1, size) for size in range(2, 101)]
 
 
-def test_sendrecv_is_one_call_and_two_messages(tmp_path):
-    result = case(tmp_path, "mpi_messages", "exchanges", ranks=3)
+def test_sendrecv_is_one_call_and_two_messages(case):
+    result = case("mpi_messages", "exchanges", ranks=3)
     sizes = {r: [100 + r, 100, 200000 + r, 200000] + [7] * (r < 2) for r in range(3)}
     assert messages(result) == sorted((r, (r + 1) % 3, n) for r in sizes for n in sizes[r])
     assert len(result.timeline.slices("MPI_Sendrecv")) == 9
 
 
-def test_persistent_requests_are_a_message_at_each_start(tmp_path):
-    result = case(tmp_path, "mpi_messages", "persistent")
+def test_persistent_requests_are_a_message_at_each_start(case):
+    result = case("mpi_messages", "persistent")
     assert Counter(messages(result)) == {(r, 1 - r, n): 5 for r in (0, 1) for n in (11, 12)}
 
 
-def test_matched_probes_choose_their_message_before_it_is_received(tmp_path):
-    result = case(tmp_path, "mpi_messages", "probes")
+def test_matched_probes_choose_their_message_before_it_is_received(case):
+    result = case("mpi_messages", "probes")
     got = {receive["name"]: send["args"]["bytes"] for send, receive in result.timeline.messages()}
     assert got == {"MPI_Mrecv": 1, "MPI_Imrecv": 2, "MPI_Recv": 3}
 
 
-def test_fruitless_polls_are_folded_and_still_counted(tmp_path):
-    polls = case(tmp_path, "mpi_messages", "polling", 50000, ranks=1).timeline.slices("MPI_Iprobe")
+def test_fruitless_polls_are_folded_and_still_counted(case):
+    polls = case("mpi_messages", "polling", 50000, ranks=1).timeline.slices("MPI_Iprobe")
     assert sum(event["args"].get("calls", 1) for event in polls) == 50000
     assert any(event["args"].get("calls", 1) > 1 for event in polls)
 
 
-def test_a_derived_datatype_counts_its_payload_not_its_extent(tmp_path):
-    assert messages(case(tmp_path, "mpi_messages", "datatypes")) == [(0, 1, 3 * 10 * 2 * 8)]
+def test_a_derived_datatype_counts_its_payload_not_its_extent(case):
+    assert messages(case("mpi_messages", "datatypes")) == [(0, 1, 3 * 10 * 2 * 8)]
 
 
-def test_failed_calls_return_their_errors_and_shift_no_pairing(tmp_path):
-    result = case(tmp_path, "mpi_messages", "errors")
+def test_failed_calls_return_their_errors_and_shift_no_pairing(case):
+    result = case("mpi_messages", "errors")
     assert messages(result) == [(0, 1, 30), (0, 1, 31), (0, 1, 32)]
     assert len([event for event in result.timeline.slices(rank=0) if "error" in event["args"]]) == 3
 
 
-def test_threads_that_communicate_at_once_are_all_matched(tmp_path):
-    result = case(tmp_path, "mpi_messages", "threads")
+def test_threads_that_communicate_at_once_are_all_matched(case):
+    result = case("mpi_messages", "threads")
     assert messages(result) == [(r, 1 - r, n) for r in (0, 1) for n in range(1, 801)]
 
 
-def test_waiting_and_transfer_make_up_a_receive(tmp_path):
-    result = case(tmp_path, "mpi_messages", "ping_pong", 200)
+def test_waiting_and_transfer_make_up_a_receive(case):
+    result = case("mpi_messages", "ping_pong", 200)
     waited = Counter()
     for send, receive in result.timeline.messages():
         assert receive["args"]["wait_ns"] == max(send["start"] - receive["start"], 0)
@@ -161,8 +192,8 @@ def test_lost_events_leave_their_partners_unmatched_and_shift_no_pairing(tmp_pat
     assert sorted(receive["args"]["bytes"] for _, receive in late) == list(range(1, 11))
 
 
-def test_every_collective_is_matched_with_its_size(tmp_path):
-    result = case(tmp_path, "mpi_collectives", "every_operation", ranks=4)
+def test_every_collective_is_matched_with_its_size(case):
+    result = case("mpi_collectives", "every_operation", ranks=4)
     items = {
         "barrier": [0],
         "broadcast": [5],
@@ -188,8 +219,8 @@ def test_every_collective_is_matched_with_its_size(tmp_path):
     assert len(result.timeline.flows()) == 3 * 34
 
 
-def test_bus_bandwidth_follows_nccl_tests_and_leaves_out_waiting(tmp_path):
-    result = case(tmp_path, "mpi_collectives", "every_operation", ranks=4)
+def test_bus_bandwidth_follows_nccl_tests_and_leaves_out_waiting(case):
+    result = case("mpi_collectives", "every_operation", ranks=4)
     factors = {"allreduce": 1.5, "allgather": 0.75, "reduce_scatter": 0.75, "alltoall": 0.75}
     times = Counter()
     for match in result.timeline.matches():
@@ -202,16 +233,16 @@ def test_bus_bandwidth_follows_nccl_tests_and_leaves_out_waiting(tmp_path):
             assert row["bus_bytes_per_s"] == pytest.approx(rate * factors.get(row["op"], 1), abs=1)
 
 
-def test_neighbourhood_collectives_count_their_neighbours(tmp_path):
-    rows = case(tmp_path, "mpi_collectives", "neighbours", ranks=4).report["collectives"]
+def test_neighbourhood_collectives_count_their_neighbours(case):
+    rows = case("mpi_collectives", "neighbours", ranks=4).report["collectives"]
     assert {(row["op"], row["bytes"], row["count"]) for row in rows} == {
         ("neighbor_allgather", 24, 2),
         ("neighbor_alltoall", 40, 2),
     }
 
 
-def test_new_communicators_are_told_apart_and_name_world_ranks(tmp_path):
-    result = case(tmp_path, "mpi_collectives", "communicators", ranks=4)
+def test_new_communicators_are_told_apart_and_name_world_ranks(case):
+    result = case("mpi_collectives", "communicators", ranks=4)
     assert messages(result) == sorted(
         [(2, 0, 4), (3, 1, 4), (2, 0, 8), (3, 1, 8), (3, 1, 12), (3, 1, 16), (0, 3, 20), (0, 3, 24)]
     )
@@ -220,8 +251,8 @@ def test_new_communicators_are_told_apart_and_name_world_ranks(tmp_path):
     assert result.timeline.slices("MPI_Comm_create", rank=0)[0]["args"]["members"] == "3,0-1"
 
 
-def test_an_intercommunicator_joins_its_two_sides(tmp_path):
-    result = case(tmp_path, "mpi_collectives", "intercommunicator", ranks=4)
+def test_an_intercommunicator_joins_its_two_sides(case):
+    result = case("mpi_collectives", "intercommunicator", ranks=4)
     assert messages(result) == [(1, 3, 4), (3, 2, 12)]
     rows = result.report["collectives"]
     assert {(row["op"], row["ranks"], row["bytes"]) for row in rows} == {
@@ -230,8 +261,8 @@ def test_an_intercommunicator_joins_its_two_sides(tmp_path):
     }
 
 
-def test_a_one_sided_call_lasts_until_it_is_synchronised_and_has_a_slice_on_its_target(tmp_path):
-    timeline = case(tmp_path, "mpi_one_sided", "epochs", ranks=3).timeline
+def test_a_one_sided_call_lasts_until_it_is_synchronised_and_has_a_slice_on_its_target(case):
+    timeline = case("mpi_one_sided", "epochs", ranks=3).timeline
     expected = {
         1: ("Fetch_and_op", "Win_unlock_all"),
         2: ("Get", "Win_fence"),
@@ -263,8 +294,10 @@ def test_a_one_sided_call_lasts_until_it_is_synchronised_and_has_a_slice_on_its_
     assert sorted(found) == [(rank, items) for rank in range(3) for items in expected]
 
 
-def test_an_abort_leaves_a_timeline_with_the_calls_that_never_returned(tmp_path):
-    result = trace(tmp_path, [need(PROGRAMS / "mpi_messages"), "aborting"], ranks=2, check=False)
+def test_an_abort_leaves_a_timeline_with_the_calls_that_never_returned(tmp_path, layer):
+    result = trace(
+        tmp_path, [need(PROGRAMS / "mpi_messages"), "aborting"], ranks=2, check=False, layer=layer
+    )
     assert result.returncode == 9
     unfinished = {e["name"] for e in result.timeline.slices() if "unfinished" in e["args"]}
     assert {"MPI_Sendrecv", "MPI_Abort"} <= unfinished
@@ -302,10 +335,10 @@ assert total[0] == 2
 """
 
 
-def test_a_threaded_mpi4py_program_is_traced(tmp_path):
+def test_a_threaded_mpi4py_program_is_traced(tmp_path, layer):
     need(PROGRAMS / "mpi_messages")
     pytest.importorskip("mpi4py")
-    result = trace(tmp_path, [sys.executable, "-c", MPI4PY], ranks=2)
+    result = trace(tmp_path, [sys.executable, "-c", MPI4PY], ranks=2, layer=layer)
     assert sorted(send["args"]["tag"] for send, _ in result.timeline.messages()) == [1, 2, 3]
     assert [(row["op"], row["bytes"]) for row in result.report["collectives"]] == [
         ("allreduce", 8000)

@@ -106,6 +106,71 @@ static void completions(void)
     }
 }
 
+/* Sends so small that they complete at once, in every wait and test call, and then freed. */
+static void *send_small(void *number)
+{
+    enum {
+        SENDS = 8
+    };
+    int tag = *(int *)number;
+
+    for (int way = 0; way <= 16; way++) {
+        MPI_Request sends[SENDS], receives[SENDS];
+
+        for (int i = 0; i < SENDS; i++) {
+            receive_into(tag * SENDS + i, !rank, tag, &receives[i]);
+            MPI_Isend(out, 1 + i, MPI_BYTE, !rank, tag, WORLD, &sends[i]);
+        }
+        for (int i = 0; way == 16 && i < SENDS; i++)
+            MPI_Request_free(&sends[i]);
+        for (int done = 0; way < 16 && done < SENDS;)
+            done += complete_somehow(way, SENDS, sends);
+        MPI_Waitall(SENDS, receives, MPI_STATUSES_IGNORE);
+    }
+    return NULL;
+}
+
+static void in_four_threads(void *(*function)(void *))
+{
+    static int numbers[] = {0, 1, 2, 3};
+    pthread_t running[4];
+
+    for (int i = 0; i < 4; i++)
+        EXPECT(pthread_create(&running[i], NULL, function, &numbers[i]) == 0);
+    for (int i = 0; i < 4; i++)
+        pthread_join(running[i], NULL);
+}
+
+static void small_sends(void)
+{
+    send_small(&(int){0});
+    MPI_Barrier(WORLD);
+}
+
+static void small_sends_in_threads(void)
+{
+    in_four_threads(send_small);
+    MPI_Barrier(WORLD);
+}
+
+/* As when a Fortran library waits for what C has posted. The next send gets the same handle. */
+static void unseen_waits(void)
+{
+    for (int bytes = 1; bytes <= 20; bytes++) {
+        MPI_Request request;
+
+        if (rank == 1) {
+            MPI_Recv(in[0], bytes, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+            continue;
+        }
+        MPI_Issend(out, bytes, MPI_BYTE, 1, 0, WORLD, &request);
+        if (bytes < 20)
+            PMPI_Wait(&request, MPI_STATUS_IGNORE);
+        else
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+}
+
 /* Rank 0 posts receives of which some are wildcards, and completes them in a random order. They
  * all fit, since the wildcards come after every exact receive that they could rob. */
 static void wildcards(void)
@@ -328,13 +393,7 @@ static void *converse(void *number)
 
 static void threads(void)
 {
-    static int numbers[] = {0, 1, 2, 3};
-    pthread_t running[4];
-
-    for (int i = 0; i < 4; i++)
-        EXPECT(pthread_create(&running[i], NULL, converse, &numbers[i]) == 0);
-    for (int i = 0; i < 4; i++)
-        pthread_join(running[i], NULL);
+    in_four_threads(converse);
 }
 
 static void ping_pong(void)
@@ -372,23 +431,11 @@ static void aborting(void)
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        CASE(send_modes),
-        CASE(completions),
-        CASE(wildcards),
-        CASE(overtaking),
-        CASE(cancelling),
-        CASE(never_awaited),
-        CASE(exchanges),
-        CASE(persistent),
-        CASE(probes),
-        CASE(polling),
-        CASE(datatypes),
-        CASE(errors),
-        CASE(threads),
-        CASE(ping_pong),
-        CASE(ping_pong_twice),
-        CASE(aborting),
-        {0},
+        CASE(send_modes),    CASE(completions),     CASE(small_sends), CASE(small_sends_in_threads),
+        CASE(unseen_waits),  CASE(wildcards),       CASE(overtaking),  CASE(cancelling),
+        CASE(never_awaited), CASE(exchanges),       CASE(persistent),  CASE(probes),
+        CASE(polling),       CASE(datatypes),       CASE(errors),      CASE(threads),
+        CASE(ping_pong),     CASE(ping_pong_twice), CASE(aborting),    {0},
     };
 
     return run_mpi_case(cases, argc, argv);

@@ -71,11 +71,11 @@ MPI_Status *completion_begin(struct call *call, struct completion *completion,
         completion->requests = (struct request **)(ours + count);
     }
     for (int i = 0; i < completion->count; i++) {
-        struct request *request = request_find(handles[i]);
+        struct request *request = request_claim(handles[i]);
 
         completion->requests[i] = request && request->active ? request : NULL;
-        if (completion->requests[i])
-            request->awaited = true;
+        if (request && !request->active)
+            request_unclaim(request);
     }
     if (!call->polls)
         describe_awaited(completion, &call->fields);
@@ -108,7 +108,7 @@ static void finish(struct call *call, struct completion *completion)
         if (request && request->timed)
             request->looked_ns = call_end_ns(call);
         if (request)
-            request->awaited = false;
+            request_unclaim(request);
     }
     free(completion->allocated);
 }

@@ -2,28 +2,41 @@
 
 #include <stdlib.h>
 
+#include "agent/probe/mpi/budget.h"
 #include "agent/probe/mpi/call.h"
 #include "agent/probe/mpi/order.h"
 #include "base/hash.h"
 #include "base/job.h"
 #include "base/text.h"
 
+/* The process has one table of names, which lists of members must leave to kernels and ranges. */
+#define MEMBER_LISTS_MAX 1024
+#define MEMBER_LISTS_BYTES 65536
+
 int group_world_rank;
 
 static struct group *world;
 static atomic_bool *contacted; /* by world rank */
 static struct map by_handle;
-static struct map creations; /* how many objects each set of members has made from each parent */
+static struct counters parentless; /* how many communicators each set of members has made */
+static atomic_bool some_dropped;   /* for lack of room, so other ranks may know more than we do */
+
+static size_t size_of(int peer_count)
+{
+    return sizeof(struct group) + (size_t)peer_count * sizeof(int);
+}
 
 static struct group *allocate(int peer_count)
 {
-    struct group *group = calloc(1, sizeof(*group) + (size_t)peer_count * sizeof(int));
+    size_t size = size_of(peer_count);
+    struct group *group =
+        budget_allocate(BUDGET_COMMUNICATORS, size, size + BUDGET_MAP_ENTRY_BYTES);
 
-    if (group) {
-        group->peers = (int *)(group + 1);
-        group->peer_count = peer_count;
-        group->references = 1;
-    }
+    if (group)
+        *group =
+            (struct group){.peers = (int *)(group + 1), .peer_count = peer_count, .references = 1};
+    else
+        some_dropped = true;
     return group;
 }
 
@@ -40,9 +53,10 @@ void group_release(struct group *group)
     if (!group || atomic_fetch_sub_explicit(&group->references, 1, memory_order_acq_rel) > 1)
         return;
     order_give_up(group);
-    map_free(&group->sent);
-    map_free(&group->received);
-    free(group);
+    counters_forget(&group->sent);
+    counters_forget(&group->received);
+    counters_forget(&group->subgroups);
+    budget_free(BUDGET_COMMUNICATORS, group, size_of(group->peer_count) + BUDGET_MAP_ENTRY_BYTES);
 }
 
 struct group *group_find(MPI_Comm comm)
@@ -61,15 +75,29 @@ bool group_is_first_contact(int peer)
            !atomic_exchange_explicit(&contacted[peer], true, memory_order_relaxed);
 }
 
-uint64_t group_derive_id(uint64_t parent, uint64_t members_hash)
+static uint64_t derive_id(uint64_t origin, uint64_t detail)
 {
-    uint64_t origin = hash_pair(parent, members_hash);
-
-    library_lock();
-    struct map_slot *slot = map_insert(&creations, origin);
-    uint64_t id = slot ? hash_pair(origin, slot->number++) : hash_random();
-    library_unlock();
+    uint64_t id = hash_pair(origin, detail);
     return (id & GROUP_WORLD_MASK) == GROUP_WORLD_MASK ? id - 1 : id;
+}
+
+uint64_t group_next_child_id(struct group *parent)
+{
+    return derive_id(parent->id, library_count(&parent->children));
+}
+
+/* Counts what the same members have made from `parent`, which may be NULL. */
+static uint64_t next_origin_by_members(struct group *parent, const struct group *group)
+{
+    library_lock();
+    int64_t count =
+        counters_next(parent ? &parent->subgroups : &parentless, group->members_hash >> 1);
+    library_unlock();
+
+    /* A dropped communicator went uncounted. An id that no other rank has pairs with nothing. */
+    if (count < 0 || some_dropped)
+        return hash_random();
+    return hash_pair(parent ? parent->id : job_open_mpi_key(), ~(uint64_t)count);
 }
 
 /* A group with the world ranks of `side` as its peers; NULL if one of them has none. */
@@ -97,7 +125,8 @@ static struct group *translate(MPI_Group side)
     free(ranks);
     if (whole)
         return group;
-    free(group);
+    some_dropped = some_dropped || !ranks;
+    group_release(group);
     return NULL;
 }
 
@@ -124,7 +153,7 @@ static struct group *describe(MPI_Comm comm)
         group->members_hash += inter ? local->members_hash : 0;
     }
     if (inter)
-        free(local);
+        group_release(local);
     return group;
 }
 
@@ -136,30 +165,49 @@ static void adopt(MPI_Comm comm, struct group *group)
     struct group *replaced = slot ? slot->pointer : NULL;
     if (slot)
         slot->pointer = group;
+    else
+        some_dropped = true;
     library_unlock();
     group_release(slot ? replaced : group);
 }
 
 /* Every member lists all, so a list must be short for a job's usual groups, however large. */
-static void announce(struct call *call, const struct group *group)
+static struct label *list_members(const struct group *group)
 {
-    struct buffer members = {0};
+    static struct map lists;
+    static size_t lists_bytes;
+    uint64_t key = hash_bytes(group->peers, (size_t)group->peer_count * sizeof(int));
+    struct buffer text = {0};
 
-    fields_set(&call->fields, FIELD_NEW_GROUP, (int64_t)group->id);
-    text_add_strided_ranges(&members, group->peers, (size_t)group->peer_count);
-    recorder_set_name(&call->fields, FIELD_MEMBERS, recorder_intern(buffer_string(&members)));
-    buffer_free(&members);
+    library_lock();
+    struct label *list = map_pointer(&lists, key);
+
+    if (!list && lists.count < MEMBER_LISTS_MAX && lists_bytes < MEMBER_LISTS_BYTES) {
+        struct map_slot *slot = map_insert(&lists, key);
+
+        text_add_strided_ranges(&text, group->peers, (size_t)group->peer_count);
+        lists_bytes += strlen(buffer_string(&text));
+        if (slot)
+            list = slot->pointer = recorder_intern(buffer_string(&text));
+    }
+    library_unlock();
+    buffer_free(&text);
+    return list;
 }
 
-static void add(struct call *call, MPI_Comm comm, struct group *group, MPI_Comm parent)
+/* `origin` is the same in all that made the call, and the members tell its results apart. */
+static void add(struct call *call, MPI_Comm comm, struct group *group, uint64_t origin)
 {
-    const struct group *from = parent ? group_find(parent) : NULL;
-
-    if (!group)
+    if (!group) {
+        /* The handle's last owner may have been freed unseen, as from Fortran. */
+        group_freed(&comm);
         return;
-    group->id = group_derive_id(from ? from->id : job_open_mpi_key(), group->members_hash);
-    if (call)
-        announce(call, group);
+    }
+    group->id = derive_id(origin, group->members_hash);
+    if (call) {
+        fields_set(&call->fields, FIELD_NEW_GROUP, (int64_t)group->id);
+        recorder_set_name(&call->fields, FIELD_MEMBERS, list_members(group));
+    }
     adopt(comm, group);
 }
 
@@ -171,26 +219,47 @@ void group_describe_parent(struct call *call, MPI_Comm parent)
         fields_set(&call->fields, FIELD_GROUP, (int64_t)group->id);
 }
 
+void group_created_by_members(struct call *call, MPI_Comm parent, const MPI_Comm *created)
+{
+    if (call->rc != MPI_SUCCESS || *created == MPI_COMM_NULL)
+        return;
+    struct group *from = parent ? group_find(parent) : NULL, *group = describe(*created);
+
+    add(call, *created, group, group ? next_origin_by_members(from, group) : 0);
+}
+
 void group_created(struct call *call, MPI_Comm parent, const MPI_Comm *created)
 {
-    if (call->rc == MPI_SUCCESS && *created != MPI_COMM_NULL)
-        add(call, *created, describe(*created), parent);
+    struct group *from = group_find(parent);
+
+    if (!from) {
+        group_created_by_members(call, NULL, created);
+    } else if (call->rc == MPI_SUCCESS) {
+        /* A rank that is left out counts the call too. */
+        uint64_t origin = group_next_child_id(from);
+
+        if (*created != MPI_COMM_NULL)
+            add(call, *created, describe(*created), origin);
+    }
 }
 
 /* Asks MPI nothing, since the result of MPI_Comm_idup may not be used yet. */
 void group_copied(struct call *call, MPI_Comm parent, const MPI_Comm *created)
 {
-    const struct group *from = group_find(parent);
-    struct group *group = from && call->rc == MPI_SUCCESS ? allocate(from->peer_count) : NULL;
+    struct group *from = group_find(parent);
 
-    if (!group)
+    if (call->rc != MPI_SUCCESS)
         return;
-    memcpy(group->peers, from->peers, (size_t)from->peer_count * sizeof(int));
-    group->rank = from->rank;
-    group->local_size = from->local_size;
-    group->inter = from->inter;
-    group->members_hash = from->members_hash;
-    add(call, *created, group, parent);
+    struct group *group = from ? allocate(from->peer_count) : NULL;
+
+    if (group) {
+        memcpy(group->peers, from->peers, (size_t)from->peer_count * sizeof(int));
+        group->rank = from->rank;
+        group->local_size = from->local_size;
+        group->inter = from->inter;
+        group->members_hash = from->members_hash;
+    }
+    add(call, *created, group, from ? group_next_child_id(from) : 0);
 }
 
 /* Runs before the call, after which another thread may be given the same handle. */
@@ -213,6 +282,7 @@ bool group_start(void)
 
     library.Comm_size(MPI_COMM_WORLD, &size);
     library.Comm_rank(MPI_COMM_WORLD, &group_world_rank);
+    budget_start(size);
     if (!(contacted = calloc((size_t)size + 1, sizeof(*contacted))) || !(world = allocate(size)))
         return false;
     for (int i = 0; i < size; i++)
@@ -222,7 +292,7 @@ bool group_start(void)
     world->rank = group_world_rank;
     world->local_size = size;
     world->members_hash = hash_bytes(world->peers, (size_t)size * sizeof(int));
-    add(NULL, MPI_COMM_SELF, describe(MPI_COMM_SELF), MPI_COMM_WORLD);
+    add(NULL, MPI_COMM_SELF, describe(MPI_COMM_SELF), group_next_child_id(world));
     recorder_set_rank(group_world_rank, size);
     return true;
 }

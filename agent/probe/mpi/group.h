@@ -3,8 +3,8 @@
 #ifndef AGENT_PROBE_MPI_GROUP_H
 #define AGENT_PROBE_MPI_GROUP_H
 
+#include "agent/probe/mpi/counters.h"
 #include "agent/probe/mpi/library.h"
-#include "base/map.h"
 
 struct call;
 struct receive;
@@ -23,14 +23,15 @@ struct group {
     uint64_t members_hash;
     _Atomic int references;
     _Atomic uint64_t collectives; /* begun so far */
+    _Atomic uint64_t children;    /* calls in which all members made a communicator or window */
+    struct counters subgroups;    /* what only some members made, by those; under library_lock() */
 
     /* Belongs to order.c, under library_lock(). */
-    struct map sent, received;
+    struct counters sent, received;
     struct receive_list unnumbered;  /* in the order of posting */
     struct receive_list cancellable; /* numbered, but still without a message */
     _Atomic uint64_t posted;
     size_t held_back;
-    bool order_unknown;
 };
 
 /* Ours in MPI_COMM_WORLD. */
@@ -42,8 +43,8 @@ bool group_start(void);
 /* Ends the receives that still wait for their number. */
 void group_stop(void);
 
-/* NULL for a communicator that reaches outside the job. Valid until that is freed, or for longer
- * with a reference. */
+/* NULL for a communicator that reaches outside the job, or for which there was no room. Valid until
+ * that is freed, or for longer with a reference. */
 struct group *group_find(MPI_Comm comm);
 struct group *group_hold(struct group *group);
 void group_release(struct group *group);
@@ -62,14 +63,16 @@ static inline int group_size(const struct group *group)
     return group->local_size + (group->inter ? group->peer_count : 0);
 }
 
-/* The id of the next object that the same members make from `parent`. */
-uint64_t group_derive_id(uint64_t parent, uint64_t members_hash);
+/* The id of the next object that all members of `parent` make together. */
+uint64_t group_next_child_id(struct group *parent);
 
 /* Before a call that every member of `parent` must make, so that a hang shows who did not. */
 void group_describe_parent(struct call *call, MPI_Comm parent);
 
-/* The steps of wrapped calls. A communicator that joins two others has no parent. */
+/* The steps of wrapped calls. */
 void group_created(struct call *call, MPI_Comm parent, const MPI_Comm *created);
+/* Only the new members make this call. A communicator that joins two others has no parent. */
+void group_created_by_members(struct call *call, MPI_Comm parent, const MPI_Comm *created);
 void group_copied(struct call *call, MPI_Comm parent, const MPI_Comm *created);
 void group_freed(const MPI_Comm *comm);
 

@@ -58,16 +58,21 @@ static inline void library_unlock(void)
         pthread_mutex_unlock(&library.lock);
 }
 
-/* Adds one, and returns the count before. An atomic addition would wait for every earlier store, so
- * it is made only where threads can meet. Relaxed: a count publishes nothing. */
-static inline uint64_t library_count(_Atomic uint64_t *counter)
+/* Returns the count before. An atomic addition would wait for every earlier store, so it is made
+ * only where threads can meet. Relaxed: a count publishes nothing. */
+static inline uint64_t library_add(_Atomic uint64_t *counter, uint64_t amount)
 {
     if (library.threaded)
-        return atomic_fetch_add_explicit(counter, 1, memory_order_relaxed);
+        return atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
     uint64_t count = atomic_load_explicit(counter, memory_order_relaxed);
 
-    atomic_store_explicit(counter, count + 1, memory_order_relaxed);
+    atomic_store_explicit(counter, count + amount, memory_order_relaxed);
     return count;
+}
+
+static inline uint64_t library_count(_Atomic uint64_t *counter)
+{
+    return library_add(counter, 1);
 }
 
 /* The payload of `count` items; 0 where the call is going to reject them. */

@@ -1,8 +1,13 @@
 #include "agent/probe/mpi/order.h"
 
-#include <stdlib.h>
+#include <assert.h>
 
+#include "agent/probe/mpi/budget.h"
 #include "agent/probe/recorder.h"
+
+/* The most ends that are held back in the process, and the most fields that one has. */
+#define HELD_ENDS_MAX 16384
+#define HELD_FIELDS_MAX 8
 
 struct pattern {
     int peer, tag;
@@ -17,11 +22,15 @@ struct receive {
     bool known;    /* `got` is set: it has no wildcard, or it has its message */
     bool resolved; /* it has its message */
     bool finished;
+    bool overtaken; /* a later one was counted before it, so `seq` is not its message's number */
     int64_t seq;
     uint64_t id; /* this and the rest: the end of an event that is held back */
     int64_t end_ns;
-    struct fields fields;
+    uint64_t present;
+    int64_t values[HELD_FIELDS_MAX];
 };
+
+static size_t held_ends;
 
 static uint64_t channel_of(struct pattern exact)
 {
@@ -33,45 +42,22 @@ static bool is_wildcard(struct pattern pattern)
     return pattern.peer == MPI_ANY_SOURCE || pattern.tag == MPI_ANY_TAG;
 }
 
-static int64_t next_number(struct map *counters, struct pattern exact)
-{
-    static bool told;
-    uint64_t channel = channel_of(exact);
-    struct map_slot *slot = counters->count < ORDER_MAX_CHANNELS ? map_insert(counters, channel)
-                                                                 : map_find(counters, channel);
-    if (slot)
-        return (int64_t)slot->number++;
-    if (!told)
-        recorder_note("some messages are not matched: a communicator uses more than %d "
-                      "combinations of peer and tag",
-                      ORDER_MAX_CHANNELS);
-    told = true;
-    return -1;
-}
-
-/* Returns how many numbers the channel has given out now. */
-static int64_t take_back_number(struct map *counters, struct pattern exact)
-{
-    struct map_slot *slot = map_find(counters, channel_of(exact));
-    return slot && slot->number ? (int64_t)--slot->number : 0;
-}
-
 int64_t order_send(struct group *group, int peer, int tag)
 {
     if (group_peer(group, peer) < 0)
         return -1;
     library_lock();
-    int64_t seq = next_number(&group->sent, (struct pattern){peer, tag});
+    int64_t seq = counters_next(&group->sent, channel_of((struct pattern){peer, tag}));
     library_unlock();
     return seq;
 }
 
 PROBE_APART void order_unsend(struct group *group, int peer, int tag)
 {
-    if (!group)
+    if (group_peer(group, peer) < 0)
         return;
     library_lock();
-    take_back_number(&group->sent, (struct pattern){peer, tag});
+    counters_take_back(&group->sent, channel_of((struct pattern){peer, tag}));
     library_unlock();
 }
 
@@ -107,12 +93,12 @@ static bool is_unnumbered(const struct receive *receive)
 
 static void end_event(struct receive *receive, uint64_t id, int64_t end_ns, struct fields *fields)
 {
-    if (receive && receive->seq >= 0)
+    if (receive && receive->seq >= 0 && !receive->overtaken)
         fields_set(fields, FIELD_SEQ, receive->seq);
     recorder_end(id, end_ns, fields);
     if (receive)
         unlink_receive(receive);
-    free(receive);
+    budget_free(BUDGET_OPERATIONS, receive, sizeof(*receive));
 }
 
 /* Takes it out of the unnumbered. */
@@ -120,8 +106,8 @@ static void release(struct group *group, struct receive *receive, bool numbered)
 {
     unlink_receive(receive);
     group->held_back -= receive->known;
-    if (numbered && !group->order_unknown)
-        receive->seq = next_number(&group->received, receive->got);
+    if (numbered)
+        receive->seq = counters_next(&group->received, channel_of(receive->got));
     if (numbered && !receive->resolved)
         link_after(&group->cancellable, group->cancellable.last, receive);
 }
@@ -129,9 +115,21 @@ static void release(struct group *group, struct receive *receive, bool numbered)
 /* The same, and frees it if its event was held back. */
 static void release_and_end(struct group *group, struct receive *receive, bool numbered)
 {
+    struct fields fields;
+
     release(group, receive, numbered);
-    if (receive->finished)
-        end_event(receive, receive->id, receive->end_ns, &receive->fields);
+    if (!receive->finished)
+        return;
+    held_ends--;
+    fields.present = 0;
+    fields_unpack(&fields, receive->present, receive->values);
+    end_event(receive, receive->id, receive->end_ns, &fields);
+}
+
+static bool fits(struct pattern wanted, struct pattern message)
+{
+    return (wanted.peer == MPI_ANY_SOURCE || wanted.peer == message.peer) &&
+           (wanted.tag == MPI_ANY_TAG || wanted.tag == message.tag);
 }
 
 /* The analyser cannot see that what is freed has been unlinked.
@@ -140,8 +138,7 @@ static void release_and_end(struct group *group, struct receive *receive, bool n
 static bool has_rival(const struct group *group, const struct receive *receive)
 {
     for (const struct receive *r = group->unnumbered.first; r && r != receive; r = r->later) {
-        if ((r->wanted.peer == MPI_ANY_SOURCE || r->wanted.peer == receive->got.peer) &&
-            (r->wanted.tag == MPI_ANY_TAG || r->wanted.tag == receive->got.tag))
+        if (fits(r->wanted, receive->got))
             return true;
     }
     return false;
@@ -166,6 +163,30 @@ static void number_those_held_back(struct group *group, struct pattern gone)
     }
 }
 
+/* Counts the oldest finished receive out of turn. That leaves unknown which number is its own and
+ * which are its rivals', but not how many they take together. There must be one. */
+static void drop_oldest_held_end(struct group *group)
+{
+    static bool noted;
+    struct receive *oldest = group->unnumbered.first;
+
+    while (!oldest->finished)
+        oldest = oldest->later;
+    for (struct receive *r = oldest; r; r = r->earlier)
+        r->overtaken |= fits(r->known ? r->got : r->wanted, oldest->got);
+    struct pattern wanted = oldest->wanted;
+
+    release_and_end(group, oldest, true);
+    /* A wildcard may have held back receives on other channels. */
+    if (is_wildcard(wanted))
+        number_those_held_back(group, wanted);
+    if (!noted)
+        recorder_note("some messages are not matched: more than %d arrived while an earlier "
+                      "wildcard receive that fits them had not been waited for",
+                      HELD_ENDS_MAX);
+    noted = true;
+}
+
 /* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 /* `is_new` says that nothing can be waiting for it yet. */
@@ -187,17 +208,19 @@ static void make_known(struct receive *receive, struct pattern got, bool is_new)
 static struct receive *create(struct group *group, uint64_t ticket, struct pattern wanted,
                               bool resolved)
 {
-    struct receive *receive = malloc(sizeof(*receive)), *earlier = group->unnumbered.last;
+    struct receive *receive =
+        budget_allocate(BUDGET_OPERATIONS, sizeof(*receive), sizeof(*receive));
+    struct receive *earlier = group->unnumbered.last;
 
     if (!receive) {
-        group->order_unknown = true;
+        counters_forget(&group->received);
         return NULL;
     }
     receive->group = group;
     receive->ticket = ticket;
     receive->wanted = wanted;
     receive->resolved = resolved;
-    receive->known = receive->finished = false;
+    receive->known = receive->finished = receive->overtaken = false;
     receive->seq = -1;
     while (earlier && earlier->ticket > ticket)
         earlier = earlier->earlier;
@@ -221,7 +244,8 @@ struct receive *order_post(struct group *group, int peer, int tag)
 /* It was still waiting, so every later receive on its channel is too, and moves up. */
 static void give_up_number(struct receive *receive)
 {
-    int64_t moving = take_back_number(&receive->group->received, receive->got) - receive->seq;
+    int64_t remaining = counters_take_back(&receive->group->received, channel_of(receive->got));
+    int64_t moving = remaining < 0 ? INT64_MAX : remaining - receive->seq;
 
     for (struct receive *r = receive->later; r && moving > 0; r = r->later) {
         if (channel_of(r->got) == channel_of(receive->got)) {
@@ -273,7 +297,11 @@ PROBE_APART void order_finish(struct receive *receive, uint64_t id, int64_t end_
         receive->finished = true;
         receive->id = id;
         receive->end_ns = end_ns;
-        receive->fields = *fields;
+        assert(__builtin_popcountll(fields->present) <= HELD_FIELDS_MAX);
+        receive->present = fields->present;
+        fields_pack(fields, receive->values);
+        if (++held_ends > HELD_ENDS_MAX)
+            drop_oldest_held_end(receive->group);
     } else {
         end_event(receive, id, end_ns, fields);
     }
@@ -286,9 +314,9 @@ static bool number_at_once(struct group *group, const MPI_Status *status, struct
     if (group_peer(group, status->MPI_SOURCE) < 0)
         return false;
     library_lock();
-    bool is_alone = !group->unnumbered.first && !group->order_unknown;
+    bool is_alone = !group->unnumbered.first;
     struct pattern got = {status->MPI_SOURCE, status->MPI_TAG};
-    int64_t seq = is_alone ? next_number(&group->received, got) : -1;
+    int64_t seq = is_alone ? counters_next(&group->received, channel_of(got)) : -1;
     library_unlock();
 
     if (seq >= 0)
@@ -305,15 +333,25 @@ void order_take_and_finish(struct group *group, uint64_t ticket, const MPI_Statu
         order_finish(order_take(group, ticket, status), id, end_ns, fields);
 }
 
-void order_abandon(struct receive *receive)
+void order_lose(struct group *group, enum op op)
 {
-    if (!receive || receive->resolved || !is_wildcard(receive->wanted))
+    if (!group)
         return;
     library_lock();
-    receive->group->order_unknown = true;
+    counters_forget(op == OP_SEND ? &group->sent : &group->received);
     library_unlock();
-    recorder_note("some messages are not matched: a wildcard receive was freed before it "
-                  "completed, so the order of later ones is unknown");
+}
+
+void order_abandon(struct receive *receive)
+{
+    static atomic_bool noted;
+
+    if (!receive || receive->resolved || !is_wildcard(receive->wanted))
+        return;
+    order_lose(receive->group, OP_RECV);
+    if (!atomic_exchange_explicit(&noted, true, memory_order_relaxed))
+        recorder_note("some messages are not matched: a wildcard receive was freed before it was "
+                      "seen to complete, so the order of later ones is unknown");
     order_resolve(receive, NULL);
 }
 

@@ -4,6 +4,8 @@
  * MPI gives a message to the earliest posted receive that fits it. So a receive is numbered in the
  * order of posting, once its channel is known and every earlier one that could take its message has
  * a number. Only wildcards delay that, and the end of a completed receive is held back until then.
+ * If too many are held back, the oldest end without a number. They are still counted, so later
+ * messages pair as before.
  *
  * All of this is thread-safe, and accepts a NULL group or receive. */
 #ifndef AGENT_PROBE_MPI_ORDER_H
@@ -11,10 +13,6 @@
 
 #include "agent/probe/mpi/group.h"
 #include "base/fields.h"
-
-/* Counters cost the job memory, so messages on further channels of a communicator stay unmatched.
- */
-#define ORDER_MAX_CHANNELS (1 << 20)
 
 /* The number of the next message to `peer`, or -1. */
 int64_t order_send(struct group *group, int peer, int tag);
@@ -42,8 +40,11 @@ void order_finish(struct receive *receive, uint64_t id, int64_t end_ns, struct f
 void order_take_and_finish(struct group *group, uint64_t ticket, const MPI_Status *status,
                            uint64_t id, int64_t end_ns, struct fields *fields);
 
-/* A posted receive was freed before it completed, and will take a message unseen. */
+/* A posted receive takes its message unseen, as when it is freed before it has completed. */
 void order_abandon(struct receive *receive);
+
+/* Sends or receives will happen unseen, so no later one of that kind gets a number. */
+void order_lose(struct group *group, enum op op);
 
 /* Ends the events that are held back, without numbers. */
 void order_give_up(struct group *group);

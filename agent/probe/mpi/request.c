@@ -2,32 +2,30 @@
 
 #include <stdlib.h>
 
+#include "agent/probe/mpi/budget.h"
 #include "agent/probe/mpi/order.h"
 #include "base/array.h"
+
+#define REQUEST_CHARGE_BYTES (sizeof(struct request) + BUDGET_MAP_ENTRY_BYTES)
 
 /* Requests and messages are both pointers in Open MPI, so their handles never collide. */
 static struct map by_handle;
 
-struct request *request_find(const void *handle)
+/* Each layer of Open MPI may give one handle of its own to all operations that complete at once.
+ * These are the last that were seen in two requests at a time. Relaxed: they are only hints. */
+static _Atomic(const void *) shared_handles[4];
+static _Atomic uint64_t shared_handles_seen;
+
+struct request *request_claim(const void *handle)
 {
     library_lock();
     struct request *request = map_pointer(&by_handle, (uintptr_t)handle);
-    if (request && request->awaited)
+    if (request && request->claimed)
         request = NULL;
+    if (request)
+        request->claimed = true;
     library_unlock();
     return request;
-}
-
-/* An entry that is there already belongs to a thread that has just completed it. */
-static bool follow(struct request *request, const void *handle)
-{
-    request->handle = handle;
-    library_lock();
-    struct map_slot *slot = map_insert(&by_handle, (uintptr_t)handle);
-    if (slot)
-        slot->pointer = request;
-    library_unlock();
-    return slot;
 }
 
 static void unfollow(struct request *request)
@@ -39,12 +37,14 @@ static void unfollow(struct request *request)
     library_unlock();
 }
 
+/* The request starts as claimed. */
 static struct request *create(const struct message *message)
 {
-    struct request *request = malloc(sizeof(*request));
+    struct request *request =
+        budget_allocate(BUDGET_OPERATIONS, sizeof(*request), REQUEST_CHARGE_BYTES);
 
     if (request) {
-        *request = (struct request){.message = *message};
+        *request = (struct request){.message = *message, .claimed = true};
         group_hold(message->group);
     }
     return request;
@@ -54,7 +54,7 @@ static void destroy(struct request *request)
 {
     unfollow(request);
     group_release(request->message.group);
-    free(request);
+    budget_free(BUDGET_OPERATIONS, request, REQUEST_CHARGE_BYTES);
 }
 
 static void end_event(struct request *request, int64_t end_ns, struct fields *fields)
@@ -68,6 +68,97 @@ static void end_event(struct request *request, int64_t end_ns, struct fields *fi
     request->receive = NULL;
     request->active = request->timed = false;
     request->done_ns = request->slack_ns = 0;
+}
+
+/* Frees a request whose completion will not be seen. */
+static void abandon(struct request *request, int64_t end_ns)
+{
+    struct fields fields;
+
+    fields.present = 0;
+    if (request->active || request->probed) {
+        request->slack_ns = SLACK_UNKNOWN;
+        if (request->message.op == OP_RECV)
+            fields_set(&fields, FIELD_UNFINISHED, 1);
+        order_abandon(request->receive);
+        end_event(request, end_ns, &fields);
+    }
+    destroy(request);
+}
+
+static bool may_be_shared(const void *handle)
+{
+    for (size_t i = 0; i < ARRAY_LEN(shared_handles); i++) {
+        if (atomic_load_explicit(&shared_handles[i], memory_order_relaxed) == handle)
+            return true;
+    }
+    return false;
+}
+
+/* Receives and persistent requests have a state of their own, and so never share a handle. */
+static bool can_share_handle(const struct request *request)
+{
+    return request->message.op != OP_RECV && !request->persistent;
+}
+
+static bool is_complete(MPI_Request handle)
+{
+    int done = 0;
+    return library.Request_get_status(handle, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done;
+}
+
+/* Ends a request whose handle has gone to another. Either they share it, or the request was
+ * completed past the wrappers, as from Fortran. */
+static void end_displaced(struct request *request, bool is_shared)
+{
+    struct fields fields;
+
+    if (!is_shared) {
+        abandon(request, request->looked_ns);
+        return;
+    }
+    fields.present = 0;
+    end_event(request, request->looked_ns, &fields);
+    destroy(request);
+}
+
+/* Enters the request in the table. False if there is no room, or if the handle turns out to be a
+ * shared one. An entry that is claimed is left to the thread that holds it. */
+static bool follow(struct request *request, const void *handle)
+{
+    struct request *displaced = NULL;
+
+    request->handle = handle;
+    library_lock();
+    struct map_slot *slot = map_insert(&by_handle, (uintptr_t)handle);
+    if (slot) {
+        displaced = slot->pointer;
+        if (displaced && displaced->claimed)
+            displaced = NULL;
+        slot->pointer = request;
+    }
+    library_unlock();
+    if (!displaced)
+        return slot;
+
+    bool is_shared = can_share_handle(displaced) && can_share_handle(request) &&
+                     is_complete((MPI_Request)handle);
+    if (is_shared) {
+        size_t place = library_count(&shared_handles_seen) % ARRAY_LEN(shared_handles);
+        atomic_store_explicit(&shared_handles[place], handle, memory_order_relaxed);
+    }
+    end_displaced(displaced, is_shared);
+    return !is_shared;
+}
+
+void request_unclaim(struct request *request)
+{
+    library_lock();
+    bool is_displaced = map_pointer(&by_handle, (uintptr_t)request->handle) != request;
+    request->claimed = false;
+    library_unlock();
+    if (is_displaced)
+        end_displaced(request, can_share_handle(request));
 }
 
 void request_complete(struct request *request, const MPI_Status *status, int rc, int64_t end_ns)
@@ -89,7 +180,7 @@ void request_complete(struct request *request, const MPI_Status *status, int rc,
     }
     end_event(request, end_ns, &fields);
     if (request->persistent)
-        request->awaited = false;
+        request_unclaim(request);
     else
         destroy(request);
 }
@@ -114,9 +205,31 @@ static void hand_over(struct call *call, struct request *request, MPI_Request ha
     request->id = call->id;
     request->call_ns = now_ns - call->start_ns;
     activate(request, now_ns);
-    /* Open MPI gives everything that completes at once this one handle. */
-    if (handle == library.ompi_request_empty || !follow(request, handle))
+
+    bool is_done = handle == library.ompi_request_empty ||
+                   (can_share_handle(request) && may_be_shared(handle) && is_complete(handle));
+
+    if (!is_done && follow(request, handle)) {
+        request_unclaim(request);
+    } else if (can_share_handle(request)) {
         request_complete(request, NULL, MPI_SUCCESS, now_ns);
+    } else {
+        abandon(request, now_ns);
+    }
+}
+
+/* Without room to follow it, the operation's event ends with the call. */
+static void post(struct call *call, const struct message *message, MPI_Request handle)
+{
+    struct request *request = create(message);
+
+    if (request) {
+        hand_over(call, request, handle);
+        return;
+    }
+    fields_set(&call->fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
+    if (message->op == OP_RECV)
+        order_lose(message->group, OP_RECV);
 }
 
 void request_prepare(struct call *call, struct message *message)
@@ -129,20 +242,14 @@ void request_prepare(struct call *call, struct message *message)
 void request_posted(struct call *call, const struct message *message, const MPI_Request *handle)
 {
     message_sent(call, message);
-    if (call->rc != MPI_SUCCESS || message->op == OP_NONE)
-        return;
-    struct request *request = create(message);
-    if (request)
-        hand_over(call, request, *handle);
+    if (call->rc == MPI_SUCCESS && message->op != OP_NONE)
+        post(call, message, *handle);
 }
 
 void request_posted_other(struct call *call, struct message other, const MPI_Request *handle)
 {
-    if (call->rc != MPI_SUCCESS)
-        return;
-    struct request *request = create(&other);
-    if (request)
-        hand_over(call, request, *handle);
+    if (call->rc == MPI_SUCCESS)
+        post(call, &other, *handle);
 }
 
 void request_made_persistent(struct call *call, struct message message, const MPI_Request *handle)
@@ -150,11 +257,13 @@ void request_made_persistent(struct call *call, struct message message, const MP
     if (call->rc != MPI_SUCCESS || message.op == OP_NONE)
         return;
     struct request *request = create(&message);
-    if (!request)
-        return;
-    request->persistent = true;
-    if (!follow(request, *handle))
-        destroy(request);
+
+    if (request)
+        request->persistent = true;
+    if (!request || !follow(request, *handle))
+        order_lose(message.group, message.op);
+    if (request)
+        request_unclaim(request);
 }
 
 /* Open MPI may give a restarted send a new handle, so the requests wait here for the call. */
@@ -168,11 +277,13 @@ void request_start(struct call *call, int count, const MPI_Request *handles)
     if (!handles || count <= 0 || !ARRAY_RESERVE(starting, count))
         return;
     for (int i = 0; i < count; i++) {
-        struct request *request = request_find(handles[i]);
+        struct request *request = request_claim(handles[i]);
         struct fields fields;
 
-        if (request && (!request->persistent || request->active))
+        if (request && (!request->persistent || request->active)) {
+            request_unclaim(request);
             request = NULL;
+        }
         starting.items[starting.count++] = request;
         if (!request)
             continue;
@@ -194,12 +305,15 @@ void request_started(struct call *call, int count, const MPI_Request *handles)
             continue;
         if (request->handle != handles[i]) {
             unfollow(request);
-            follow(request, handles[i]);
+            if (!follow(request, handles[i]))
+                order_lose(request->message.group, request->message.op);
         }
         activate(request, call_end_ns(call));
         message_sent(call, &request->message);
         if (call->rc != MPI_SUCCESS)
             request_complete(request, NULL, call->rc, call_end_ns(call));
+        else
+            request_unclaim(request);
     }
     free(starting.items);
     starting.items = NULL;
@@ -209,43 +323,33 @@ void request_started(struct call *call, int count, const MPI_Request *handles)
 /* Asked at once, since later receives may complete before this one is waited for. */
 void request_cancelled(const struct call *call, const MPI_Request *handle)
 {
-    struct request *request = call->rc == MPI_SUCCESS ? request_find(*handle) : NULL;
+    struct request *request = call->rc == MPI_SUCCESS ? request_claim(*handle) : NULL;
     MPI_Status status;
     int done = 0;
 
-    if (request && request->receive &&
-        library.Request_get_status(*handle, &done, &status) == MPI_SUCCESS && done &&
-        status._cancelled)
+    if (!request)
+        return;
+    if (request->receive && library.Request_get_status(*handle, &done, &status) == MPI_SUCCESS &&
+        done && status._cancelled)
         order_resolve(request->receive, NULL);
+    request_unclaim(request);
 }
 
 void request_freed(struct call *call, const MPI_Request *handle)
 {
-    struct request *request = handle ? request_find(*handle) : NULL;
+    struct request *request = handle ? request_claim(*handle) : NULL;
     MPI_Status status;
     int done = 0;
 
     if (!request)
         return;
     request->persistent = false;
-    if (!request->active) {
-        destroy(request);
-        return;
-    }
-    library.Request_get_status(*handle, &done, &status);
-    if (done) {
+    if (request->active)
+        library.Request_get_status(*handle, &done, &status);
+    if (done)
         request_complete(request, &status, MPI_SUCCESS, call->start_ns);
-        return;
-    }
-
-    struct fields fields;
-    fields.present = 0;
-    request->slack_ns = SLACK_UNKNOWN;
-    if (request->message.op == OP_RECV)
-        fields_set(&fields, FIELD_UNFINISHED, 1);
-    order_abandon(request->receive);
-    end_event(request, call->start_ns, &fields);
-    destroy(request);
+    else
+        abandon(request, call->start_ns);
 }
 
 void request_probed(struct call *call, const struct message *message, const MPI_Message *handle,
@@ -253,20 +357,24 @@ void request_probed(struct call *call, const struct message *message, const MPI_
 {
     if (call->rc != MPI_SUCCESS || call->in_vain || message->op == OP_NONE)
         return;
+    struct receive *receive = order_take(message->group, message->ticket, status);
     struct request *request = create(message);
-    if (!request)
+
+    if (!request) {
+        order_finish(receive, 0, 0, &(struct fields){0});
         return;
+    }
     request->probed = true;
     request->message.bytes = (int64_t)status->_ucount;
-    request->receive = order_take(message->group, message->ticket, status);
-    if (!follow(request, *handle))
-        request_complete(request, NULL, MPI_SUCCESS, call->start_ns);
+    request->receive = receive;
+    follow(request, *handle);
+    request_unclaim(request);
 }
 
 struct request *request_claim_probed(struct call *call, const MPI_Message *handle,
                                      const void *buffer)
 {
-    struct request *request = handle ? request_find(*handle) : NULL;
+    struct request *request = handle ? request_claim(*handle) : NULL;
 
     if (!request)
         return NULL;

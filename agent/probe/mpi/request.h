@@ -10,7 +10,7 @@ struct request {
     struct message message; /* OP_NONE for an operation that is no message */
     bool persistent;
     bool active;
-    bool awaited; /* inside a wait or test, after which its handle may be another request's */
+    bool claimed; /* by a call, after which its handle may be another request's */
     bool probed;  /* its message was chosen by a matching probe */
     uint64_t id;
     struct receive *receive;
@@ -21,10 +21,13 @@ struct request {
     int64_t slack_ns;  /* how much earlier than that it may have completed */
 };
 
-/* NULL if the handle is not followed. Look it up before the call that may free the handle. */
-struct request *request_find(const void *handle);
+/* Reserves the request for the calling thread, before the call that may free its handle. NULL if
+ * the handle is not followed, or is claimed already. */
+struct request *request_claim(const void *handle);
 
-/* Ends the operation's event. Frees the request unless it is persistent. */
+/* Each of these ends the claim. The first is for a request that the call has not completed. The
+ * second ends the operation's event, and frees the request unless it is persistent. */
+void request_unclaim(struct request *request);
 void request_complete(struct request *request, const MPI_Status *status, int rc, int64_t end_ns);
 
 /* The steps of wrapped calls. */

@@ -3,8 +3,12 @@
 #include <stdlib.h>
 
 #include "agent/probe/cuda/buffer.h"
+#include "agent/probe/mpi/budget.h"
 #include "agent/probe/mpi/request.h"
 #include "base/array.h"
+
+/* Each synchronisation looks through its window's gets and puts. */
+#define PENDING_MAX 16384
 
 struct pending {
     uint64_t id;
@@ -18,9 +22,12 @@ struct window {
     uint64_t id;
     struct group *group;
     int64_t fences;
+    size_t pending_gets;
     struct map exclusive; /* the targets that we hold such a lock on */
     ARRAY(struct pending) pending;
 };
+
+#define WINDOW_CHARGE_BYTES (sizeof(struct window) + BUDGET_MAP_ENTRY_BYTES)
 
 static struct map by_handle;
 
@@ -36,10 +43,15 @@ void window_created(struct call *call, MPI_Comm comm, const MPI_Win *created)
 {
     struct group *group = group_find(comm);
 
-    if (call->rc != MPI_SUCCESS || !group)
+    if (call->rc != MPI_SUCCESS)
         return;
-    uint64_t id = group_derive_id(group->id, group->members_hash);
-    struct window *window = calloc(1, sizeof(*window));
+    /* The handle's last owner may have been freed unseen, as from Fortran. */
+    window_freed(call, created);
+    if (!group)
+        return;
+    uint64_t id = group_next_child_id(group);
+    struct window *window =
+        budget_allocate(BUDGET_COMMUNICATORS, sizeof(*window), WINDOW_CHARGE_BYTES);
 
     library_lock();
     struct map_slot *slot = window ? map_insert(&by_handle, (uintptr_t)*created) : NULL;
@@ -48,7 +60,7 @@ void window_created(struct call *call, MPI_Comm comm, const MPI_Win *created)
         slot->pointer = window;
         fields_set(&call->fields, FIELD_NEW_GROUP, (int64_t)id);
     } else {
-        free(window);
+        budget_free(BUDGET_COMMUNICATORS, window, WINDOW_CHARGE_BYTES);
     }
     library_unlock();
 }
@@ -69,8 +81,9 @@ void window_freed(struct call *call, const MPI_Win *handle)
         recorder_end(window->pending.items[i].id, call->start_ns, &fields);
     group_release(window->group);
     map_free(&window->exclusive);
-    free(window->pending.items);
-    free(window);
+    budget_free(BUDGET_OPERATIONS, window->pending.items,
+                window->pending.capacity * sizeof(struct pending));
+    budget_free(BUDGET_COMMUNICATORS, window, WINDOW_CHARGE_BYTES);
 }
 
 struct access window_access(struct call *call, enum op op, const void *buffer, int count,
@@ -99,6 +112,26 @@ struct access window_access(struct call *call, enum op op, const void *buffer, i
     return access;
 }
 
+static bool make_room_for_pending(struct window *window)
+{
+    size_t capacity = window->pending.capacity, more = MAX(capacity, 16);
+
+    if (window->pending.count < capacity)
+        return true;
+    if (capacity >= PENDING_MAX || !budget_take(BUDGET_OPERATIONS, more * sizeof(struct pending)))
+        return false;
+    struct pending *items = realloc(window->pending.items, (capacity + more) * sizeof(*items));
+
+    if (!items) {
+        budget_return(BUDGET_OPERATIONS, more * sizeof(*items));
+        return false;
+    }
+    window->pending.items = items;
+    window->pending.capacity += more;
+    return true;
+}
+
+/* Without room to keep it until it completes, the event ends with the call. */
 void window_accessed(struct call *call, const struct access *access)
 {
     if (!access->window || call->rc != MPI_SUCCESS)
@@ -106,9 +139,16 @@ void window_accessed(struct call *call, const struct access *access)
     int64_t now_ns = call_end_ns(call);
     struct pending pending = {call->id, access->op, access->target, now_ns - call->start_ns,
                               now_ns};
+    struct window *window = access->window;
 
     library_lock();
-    call->handed_over = ARRAY_PUSH(access->window->pending, pending);
+    call->handed_over = make_room_for_pending(window);
+    if (call->handed_over) {
+        window->pending.items[window->pending.count++] = pending;
+        window->pending_gets += access->op == OP_GET;
+    } else {
+        fields_set(&call->fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
+    }
     library_unlock();
 }
 
@@ -172,6 +212,10 @@ void window_synchronised(struct call *call, enum window_sync sync, int target, M
     if (!window || call->rc != MPI_SUCCESS)
         return;
     library_lock();
+    if (sync == SYNC_LOCAL && !window->pending_gets) {
+        library_unlock();
+        return;
+    }
     /* A call that waited for anything but one target may have outlasted the transfer. */
     bool timed = (sync == SYNC_REMOTE || sync == SYNC_LOCAL) &&
                  (target != ALL_TARGETS || has_one_target(window));
@@ -186,6 +230,7 @@ void window_synchronised(struct call *call, enum window_sync sync, int target, M
             window->pending.items[kept++] = *pending;
             continue;
         }
+        window->pending_gets -= pending->op == OP_GET;
         fields.present = 0;
         fields_set(&fields, FIELD_CALL_NS, pending->call_ns);
         fields_set(&fields, FIELD_SLACK_NS,

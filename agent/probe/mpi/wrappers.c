@@ -182,7 +182,7 @@ COPIES(Comm_idup, CREATED, REQUEST)
 CREATES(Comm_split, (int, colour), (int, key))
 CREATES(Comm_split_type, (int, type), (int, key), INFO)
 CREATES(Comm_create, (MPI_Group, group))
-WRAP(Comm_create_group, (), (group_created(&call, comm, created)),
+WRAP(Comm_create_group, (), (group_created_by_members(&call, comm, created)),
      COMM, (MPI_Group, group), (int, tag), CREATED)
 CREATES(Cart_create, (int, dimensions), INTS(sizes), INTS(periods), (int, reorder))
 CREATES(Cart_sub, INTS(kept))
@@ -192,7 +192,7 @@ CREATES(Dist_graph_create, (int, count), INTS(nodes), INTS(degrees), INTS(target
 CREATES(Dist_graph_create_adjacent, (int, in), INTS(sources), INTS(in_weights), (int, out),
         INTS(targets), INTS(out_weights), INFO, (int, reorder))
 CREATES(Intercomm_merge, (int, high))
-WRAP(Intercomm_create, (), (group_created(&call, NULL, created)),
+WRAP(Intercomm_create, (), (group_created_by_members(&call, NULL, created)),
      COMM, (int, leader), (MPI_Comm, bridge), (int, other_leader), (int, tag), CREATED)
 WRAP(Comm_free, (group_freed(comm)), (), (MPI_Comm *, comm))
 WRAP(Comm_disconnect, (group_freed(comm)), (), (MPI_Comm *, comm))
