@@ -28,4 +28,11 @@ if(HAVE_MPI)
   file(GLOB sources CONFIGURE_DEPENDS mpi/*.c)
   target_sources(probe PRIVATE ${sources})
   target_include_directories(probe SYSTEM PRIVATE ${OMPI_INCLUDE_DIRS})
+  set(versions ${CMAKE_CURRENT_SOURCE_DIR}/mpi/wrappers.map)
+  # The probe writes to its own table of versions, which must therefore share no page with code.
+  target_link_options(probe PRIVATE LINKER:--version-script=${versions} LINKER:-z,separate-code)
+  set_property(TARGET probe APPEND PROPERTY LINK_DEPENDS ${versions})
+  # These run before any constructor, also a sanitizer's.
+  set_source_files_properties(mpi/binding.c mpi/loaded_object.c PROPERTIES
+                              COMPILE_OPTIONS -fno-sanitize=all)
 endif()

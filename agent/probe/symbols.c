@@ -30,7 +30,7 @@ static bool is_ours(void *symbol)
 }
 
 /* The handle stays open, so that the symbol stays valid. */
-static void *find_in_private_objects(const char *name)
+static void *find_in_private_objects(const char *name, const char *companion)
 {
     for (int n = 1;; n++) {
         struct nth_object object = {.skip = n};
@@ -39,7 +39,7 @@ static void *find_in_private_objects(const char *name)
         if (!dl_iterate_phdr(copy_nth_path, &object))
             return NULL;
         void *handle = dlopen(object.path.text, RTLD_LAZY | RTLD_NOLOAD);
-        void *symbol = handle ? dlsym(handle, name) : NULL;
+        void *symbol = handle && dlsym(handle, companion) ? dlsym(handle, name) : NULL;
 
         if (symbol && !is_ours(symbol))
             return symbol;
@@ -48,14 +48,19 @@ static void *find_in_private_objects(const char *name)
     }
 }
 
-__attribute__((noinline)) void *symbols_find(const char *name)
+__attribute__((noinline)) void *symbols_find_beside(const char *name, const char *companion)
 {
     int saved_errno = errno;
     void *symbol = dlsym(RTLD_NEXT, name);
 
     if (!symbol)
-        symbol = find_in_private_objects(name);
+        symbol = find_in_private_objects(name, companion);
     dlerror();
     errno = saved_errno;
     return symbol;
+}
+
+void *symbols_find(const char *name)
+{
+    return symbols_find_beside(name, name);
 }

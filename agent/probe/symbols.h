@@ -6,4 +6,7 @@
  * privately, as Python's modules are. NULL if there is none. Keeps errno. */
 void *symbols_find(const char *name);
 
+/* The same, but a private library counts only if `companion` is found from it too. */
+void *symbols_find_beside(const char *name, const char *companion);
+
 #endif

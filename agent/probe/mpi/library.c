@@ -6,24 +6,49 @@
 
 struct library library = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* The executable may hold the copy of an object that everything uses. */
-static void *find_object(const char *name)
+void *library_find(const char *name)
 {
-    void *symbol = dlsym(RTLD_DEFAULT, name);
-    return symbol ? symbol : symbols_find(name);
+    void *function = symbols_find_beside(name, LIBRARY_MARK);
+    return function ? function : symbols_find(name);
 }
 
+/* The executable may hold the copy of an object that everything uses. */
+static void *find_object(void *mpi, const char *name)
+{
+    void *own = dlsym(mpi, name), *global = dlsym(RTLD_DEFAULT, name);
+    return own && global ? global : own;
+}
+
+/* Open MPI 6 also comes with the standard ABI, whose handles and statuses differ. */
+static bool has_standard_abi(void *mpi)
+{
+    int (*get_version)(int *, int *) = (int (*)(int *, int *))dlsym(mpi, "PMPI_Abi_get_version");
+    int major = -1, minor = -1;
+
+    return get_version && get_version(&major, &minor) == MPI_SUCCESS && major >= 0;
+}
+
+/* All comes from one library and what that needs, since a process can hold several MPIs. */
 bool library_load(void)
 {
-    bool whole = true;
+    Dl_info mark, sendrecv;
+    void *mpi = NULL;
 
-#define X(name) whole = whole && (library.name = find_object(#name));
+    if (dladdr(library_find(LIBRARY_MARK), &mark))
+        mpi = dlopen(mark.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    bool whole = mpi;
+
+#define X(name) whole = whole && (library.name = find_object(mpi, #name));
     LIBRARY_OBJECTS(X)
 #undef X
 #define X(name) \
-    whole = whole && (library.name = (__typeof__(library.name))symbols_find("PMPI_" #name));
+    whole = whole && (library.name = (__typeof__(library.name))dlsym(mpi, "PMPI_" #name));
     LIBRARY_FUNCTIONS(X)
 #undef X
+    whole = whole && !has_standard_abi(mpi);
+    library.has_tool = whole && dladdr(library_find("MPI_Sendrecv"), &sendrecv) &&
+                       sendrecv.dli_fbase != mark.dli_fbase;
+    dlerror();
     return whole;
 }
 

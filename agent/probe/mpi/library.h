@@ -9,15 +9,18 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* A library that defines this is an MPI. Stubs for serial builds, and profiling tools, do not. */
+#define LIBRARY_MARK "PMPI_Comm_size"
+
 /* What the probe itself calls, as library.Name(). None of it communicates, except for the halves
  * of a large MPI_Sendrecv. */
 /* clang-format off */
 #define LIBRARY_FUNCTIONS(X)                                                                    \
     X(Cartdim_get) X(Comm_get_parent) X(Comm_group) X(Comm_rank) X(Comm_remote_group)           \
     X(Comm_size) X(Comm_test_inter) X(Dist_graph_neighbors_count) X(Graph_neighbors_count)      \
-    X(Group_free) X(Group_size) X(Group_translate_ranks) X(Query_thread) X(Recv_init)           \
-    X(Request_free) X(Request_get_status) X(Send_init) X(Startall) X(Topo_test) X(Type_size_x)  \
-    X(Wait)
+    X(Group_free) X(Group_size) X(Group_translate_ranks) X(Initialized) X(Query_thread)         \
+    X(Recv_init) X(Request_free) X(Request_get_status) X(Send_init) X(Startall) X(Topo_test)    \
+    X(Type_size_x) X(Wait)
 
 #define LIBRARY_OBJECTS(X)                                                                      \
     X(ompi_mpi_comm_world) X(ompi_mpi_comm_self) X(ompi_mpi_comm_null)                          \
@@ -31,6 +34,7 @@ struct library {
 #define X(name) void *name;
     LIBRARY_OBJECTS(X)
 #undef X
+    bool has_tool; /* another profiling tool is behind the probe */
     bool threaded; /* several threads may call MPI at once */
     _Atomic bool traced;
     pthread_mutex_t lock;
@@ -42,7 +46,11 @@ extern struct library library;
 #undef OMPI_PREDEFINED_GLOBAL
 #define OMPI_PREDEFINED_GLOBAL(type, global) ((type)library.global)
 
-/* Fills in `library`. False if the job's MPI is not Open MPI. */
+/* The function that a wrapper hides: the next in the global scope, or else the one that a privately
+ * loaded module with MPI would call. NULL if there is none. Keeps errno. */
+void *library_find(const char *name);
+
+/* Fills in `library`. False if the job's MPI is not Open MPI with its own ABI. */
 bool library_load(void);
 
 /* Guards the probe's tables. Never held across a call that can wait. */

@@ -27,8 +27,8 @@ static struct start before_init(struct label *name)
     if (!outermost || !recorder_wants("mpi"))
         return (struct start){0};
     if (!library_load()) {
-        recorder_note(NOT_TRACED "the program uses MPICH or another library that is not Open MPI; "
-                                 "build it with Open MPI to see its messages");
+        recorder_note(NOT_TRACED "the program uses MPICH, the standard ABI of MPI 5 or another "
+                                 "library; build it with Open MPI's mpicc to see its messages");
         return (struct start){0};
     }
     return (struct start){true, recorder_begin(CATEGORY_MPI, name, clock_now_ns(), NULL)};
@@ -37,8 +37,13 @@ static struct start before_init(struct label *name)
 static void start_tracing(void)
 {
     MPI_Comm parent = MPI_COMM_NULL;
-    int level = MPI_THREAD_MULTIPLE;
+    int level = MPI_THREAD_MULTIPLE, initialized = 0;
 
+    library.Initialized(&initialized);
+    if (!initialized) {
+        recorder_note(NOT_TRACED "another library's MPI_Init hides Open MPI's");
+        return;
+    }
     library.Comm_get_parent(&parent);
     if (parent != MPI_COMM_NULL) {
         recorder_note(NOT_TRACED "a process started by MPI_Comm_spawn has no rank in the job");
@@ -60,7 +65,8 @@ static int after_init(struct start start, int rc)
     return rc;
 }
 
-PROBE_EXPORT int MPI_Init(int *argc, char ***argv)
+WRAP_EXPORT(MPI_Init);
+int wrap_MPI_Init(int *argc, char ***argv)
 {
     static struct label label = LABEL_LASTING("MPI_Init");
 
@@ -69,7 +75,8 @@ PROBE_EXPORT int MPI_Init(int *argc, char ***argv)
     return after_init(start, next(argc, argv));
 }
 
-PROBE_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
+WRAP_EXPORT(MPI_Init_thread);
+int wrap_MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
 {
     static struct label label = LABEL_LASTING("MPI_Init_thread");
 
@@ -78,7 +85,8 @@ PROBE_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *pro
     return after_init(start, next(argc, argv, required, provided));
 }
 
-PROBE_EXPORT int MPI_Finalize(void)
+WRAP_EXPORT(MPI_Finalize);
+int wrap_MPI_Finalize(void)
 {
     static struct label label = LABEL_LASTING("MPI_Finalize");
     struct call call;
@@ -102,14 +110,16 @@ static void note_bypass(void)
                                  "functions; only C, C++ and mpi4py programs are covered");
 }
 
-PROBE_EXPORT int PMPI_Init(int *argc, char ***argv)
+WRAP_EXPORT(PMPI_Init);
+int wrap_PMPI_Init(int *argc, char ***argv)
 {
     WRAP_FIND_NEXT(PMPI_Init);
     note_bypass();
     return next(argc, argv);
 }
 
-PROBE_EXPORT int PMPI_Init_thread(int *argc, char ***argv, int required, int *provided)
+WRAP_EXPORT(PMPI_Init_thread);
+int wrap_PMPI_Init_thread(int *argc, char ***argv, int required, int *provided)
 {
     WRAP_FIND_NEXT(PMPI_Init_thread);
     note_bypass();

@@ -149,6 +149,9 @@ void exchange_in_halves(struct call *call, struct exchange *exchange, int send_c
     const struct message *out = &exchange->send, *in = &exchange->receive;
     MPI_Request halves[2], *receiving = &halves[0], *sending = &halves[1];
 
+    /* Another tool must see the call, and may give it another meaning. */
+    if (library.has_tool)
+        return;
     /* A call that is plainly wrong is left for MPI to reject under its own name. */
     if (!end_is_shared(exchange) || group_peer(out->group, out->peer) < 0 || out->tag < 0 ||
         send_count < 0)

@@ -3,7 +3,6 @@
 #define AGENT_PROBE_MPI_WRAP_H
 
 #include "agent/probe/mpi/call.h"
-#include "agent/probe/symbols.h"
 
 /* Applies `f` to each of up to 13 (type, name) pairs, with commas between. */
 #define EACH(f, ...) EACH_N(__VA_ARGS__, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1)(f, __VA_ARGS__)
@@ -27,28 +26,37 @@
 #define WITHOUT_BRACKETS(...) __VA_ARGS__
 
 /* Threads that race here store the same address. */
-static inline void *wrap_next(_Atomic(void *) *cache, const char *name)
+static inline void *find_next(_Atomic(void *) *cache, const char *name)
 {
     void *function = atomic_load_explicit(cache, memory_order_relaxed);
 
     if (!function) {
-        function = symbols_find(name);
+        function = library_find(name);
         atomic_store_explicit(cache, function, memory_order_relaxed);
     }
     return function;
 }
 
-/* The calls that programs make in their tightest loops, declared again to add the attribute. */
-/* NOLINTBEGIN(readability-redundant-declaration) */
-PROBE_HOT __typeof__(MPI_Send) MPI_Send;
-PROBE_HOT __typeof__(MPI_Recv) MPI_Recv;
-PROBE_HOT __typeof__(MPI_Allreduce) MPI_Allreduce;
-/* NOLINTEND(readability-redundant-declaration) */
+/* The calls that programs make in their tightest loops. */
+PROBE_HOT PROBE_EXPORT __typeof__(MPI_Send) wrap_MPI_Send;
+PROBE_HOT PROBE_EXPORT __typeof__(MPI_Recv) wrap_MPI_Recv;
+PROBE_HOT PROBE_EXPORT __typeof__(MPI_Allreduce) wrap_MPI_Allreduce;
+
+/* Declares wrap_NAME, and exports it as NAME with a hidden version. binding.c says why. GCC's
+ * link-time optimiser needs the attribute, which Clang lacks. */
+#if __has_attribute(symver)
+#define WRAP_EXPORT(name) \
+    PROBE_EXPORT __attribute__((symver(#name "@CLUSTERTRACE_MPI"))) __typeof__(name) wrap_##name
+#else
+#define WRAP_EXPORT(name)                                          \
+    __asm__(".symver wrap_" #name ", " #name "@CLUSTERTRACE_MPI"); \
+    PROBE_EXPORT __attribute__((used)) __typeof__(name) wrap_##name
+#endif
 
 /* Declares `next`, the function that `name` hides: MPI's own, or another profiling tool's. */
 #define WRAP_FIND_NEXT(name)                                              \
     static _Atomic(void *) cache;                                         \
-    __typeof__(&name) next = (__typeof__(&name))wrap_next(&cache, #name); \
+    __typeof__(&name) next = (__typeof__(&name))find_next(&cache, #name); \
     if (!next)                                                            \
     return MPI_ERR_OTHER
 
@@ -57,7 +65,8 @@ PROBE_HOT __typeof__(MPI_Allreduce) MPI_Allreduce;
  * Under another MPI the parameters' types are wrong, but each still fills one register or stack
  * slot, so passing them on untouched is safe. */
 #define WRAP(name, before, after, ...)                           \
-    PROBE_EXPORT int MPI_##name(EACH(AS_PARAMETER, __VA_ARGS__)) \
+    WRAP_EXPORT(MPI_##name);                                     \
+    int wrap_MPI_##name(EACH(AS_PARAMETER, __VA_ARGS__))         \
     {                                                            \
         static struct label label = LABEL_LASTING("MPI_" #name); \
         struct call call;                                        \

@@ -7,7 +7,7 @@
 #include "agent/probe/mpi/wrap.h"
 
 /* clang-format off */
-/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+/* NOLINTBEGIN(readability-redundant-declaration) */
 
 #define COMM (MPI_Comm, comm)
 #define REQUEST (MPI_Request *, request)
@@ -256,5 +256,5 @@ WRAP(Win_wait, (), (), WIN)
 WRAP(Win_test, (call.polls = true), (FOUND_NOTHING), WIN, FLAG)
 WRAP(Win_sync, (call.polls = call.in_vain = true), (), WIN)
 
-/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+/* NOLINTEND(readability-redundant-declaration) */
 /* clang-format on */

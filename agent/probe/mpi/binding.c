@@ -1,0 +1,261 @@
+/* Keeps the preloaded wrappers from changing what a program finds when it looks for MPI.
+ *
+ * The loader binds every reference to MPI_Send to the wrapper, even where there is no MPI, or only
+ * a library's own stubs. So after each loading, and before the new objects' constructors, every
+ * reference that would not have led to the traced MPI is set to what it would have been.
+ *
+ * The wrappers have a hidden symbol version, which the loader binds to but dlsym() passes over.
+ * They are shown to dlsym() once an MPI library is loaded.
+ *
+ * Indirect functions that give NULL would not do. The loader relocates a program's libraries before
+ * a preloaded one, and complains of such functions then. And dlsym() would give NULL with no error,
+ * which crashes Python's ctypes. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/probe/mpi/library.h"
+#include "agent/probe/mpi/loaded_object.h"
+#include "agent/probe/recorder.h"
+#include "base/array.h"
+
+/* The first version in wrappers.map. The loader binds to no other hidden one. */
+#define WRAPPER_VERSION 2
+#define VERSION_HIDDEN 0x8000
+
+/* The loader gives addresses as integers. NOLINTBEGIN(performance-no-int-to-ptr) */
+
+/* The process, as one loading has left it. */
+struct loading {
+    ARRAY(struct loaded_object) objects; /* in the order of loading */
+    size_t probe;
+    size_t first_new;
+    size_t traced;       /* the first MPI library, or SIZE_MAX */
+    ARRAY(size_t) scope; /* what the new objects search after the global scope */
+};
+
+static const char *symbol_name(const struct loaded_object *object, const ElfW(Rela) * relocation)
+{
+    return object->strings + object->symbols[ELF64_R_SYM(relocation->r_info)].st_name;
+}
+
+static bool is_mpi_name(const char *name)
+{
+    name += *name == 'P';
+    return name[0] == 'M' && name[1] == 'P' && name[2] == 'I' && name[3] == '_';
+}
+
+/* The index of the first object that defines `name`, or the count of objects. */
+static size_t first_to_define(const struct loading *loading, const char *name)
+{
+    size_t i = 0;
+
+    while (i < loading->objects.count && !loaded_object_find(&loading->objects.items[i], name))
+        i++;
+    return i;
+}
+
+static uintptr_t find_in_scope(const struct loading *loading, const char *name)
+{
+    for (size_t i = 0; i < loading->scope.count; i++) {
+        const struct loaded_object *object = &loading->objects.items[loading->scope.items[i]];
+        const ElfW(Sym) *symbol = loaded_object_find(object, name);
+
+        if (symbol && loading->scope.items[i] != loading->probe)
+            return object->base + symbol->st_value;
+    }
+    return 0;
+}
+
+/* Sets `target` to what `name` would be bound to without the probe, which may be 0. Returns whether
+ * the wrapper leads there too, and has something to trace. */
+static bool is_traced(const struct loading *loading, const char *name, uintptr_t *target)
+{
+    bool has_mpi = loading->traced != SIZE_MAX;
+
+    *target = (uintptr_t)dlsym(RTLD_NEXT, name);
+    if (*target)
+        return has_mpi;
+    dlerror();
+    *target = find_in_scope(loading, name);
+    return *target && has_mpi &&
+           loaded_object_holds(&loading->objects.items[loading->traced],
+                               find_in_scope(loading, LIBRARY_MARK));
+}
+
+static void correct_references(const struct loading *loading, const struct loaded_object *object,
+                               struct relocations relocations, bool may_be_lazy)
+{
+    for (size_t i = 0; i < relocations.count; i++) {
+        const ElfW(Rela) *relocation = &relocations.items[i];
+        const char *name = symbol_name(object, relocation);
+
+        if (!is_mpi_name(name) || first_to_define(loading, name) != loading->probe)
+            continue;
+        const void *slot = (const void *)(object->base + relocation->r_offset);
+        const ElfW(Sym) *symbol = &object->symbols[ELF64_R_SYM(relocation->r_info)];
+        uintptr_t bound, target;
+
+        memcpy(&bound, slot, sizeof(bound));
+        bool is_wrapped = loaded_object_holds(&loading->objects.items[loading->probe], bound);
+        /* A call that is not bound yet leads into the object's own PLT. MPI may be there by the
+         * time that it is made. */
+        bool is_unbound = may_be_lazy && loaded_object_holds(object, bound);
+
+        if (!(is_wrapped || is_unbound) || is_traced(loading, name, &target))
+            continue;
+        if (target || (is_wrapped && ELF64_ST_BIND(symbol->st_info) == STB_WEAK)) {
+            target += (uintptr_t)relocation->r_addend;
+            loaded_object_write(object, slot, &target, sizeof(target));
+        }
+    }
+}
+
+static void show_wrappers(const struct loaded_object *probe)
+{
+    const ElfW(Half) shown = WRAPPER_VERSION;
+
+    for (size_t i = 0, count = loaded_object_symbol_count(probe); i < count; i++) {
+        if (probe->versions[i] == (WRAPPER_VERSION | VERSION_HIDDEN))
+            loaded_object_write(probe, &probe->versions[i], &shown, sizeof(shown));
+    }
+}
+
+static bool is_needed_by_earlier(const struct loading *loading, size_t index)
+{
+    for (size_t i = index; i-- > 0;) {
+        if (loaded_object_needs(&loading->objects.items[i], &loading->objects.items[index]))
+            return true;
+    }
+    return false;
+}
+
+static bool is_in_scope(const struct loading *loading, size_t index)
+{
+    for (size_t i = 0; i < loading->scope.count; i++) {
+        if (loading->scope.items[i] == index)
+            return true;
+    }
+    return false;
+}
+
+/* What dlopen() was asked for is the last object that no earlier one needs. Its scope is itself and
+ * all that it needs, breadth first. False when out of memory. */
+static bool find_scope(struct loading *loading)
+{
+    const struct loaded_object *objects = loading->objects.items;
+
+    loading->first_new = loading->objects.count - 1;
+    while (is_needed_by_earlier(loading, loading->first_new))
+        loading->first_new--;
+    bool whole = ARRAY_PUSH(loading->scope, loading->first_new);
+
+    for (size_t at = 0; at < loading->scope.count; at++) {
+        for (size_t i = 0; i < loading->objects.count && whole; i++) {
+            if (loaded_object_needs(&objects[loading->scope.items[at]], &objects[i]) &&
+                !is_in_scope(loading, i))
+                whole = ARRAY_PUSH(loading->scope, i);
+        }
+    }
+    return whole;
+}
+
+static int list_object(struct dl_phdr_info *info, size_t size, void *context)
+{
+    struct loading *loading = context;
+    struct loaded_object object = loaded_object_read(info);
+
+    (void)size;
+    if (loaded_object_holds(&object, (uintptr_t)list_object))
+        loading->probe = loading->objects.count;
+    else if (loading->traced == SIZE_MAX && loaded_object_find(&object, LIBRARY_MARK))
+        loading->traced = loading->objects.count;
+    return !ARRAY_PUSH(loading->objects, object);
+}
+
+static void correct_new_objects(bool is_start_up)
+{
+    struct loading loading = {.traced = SIZE_MAX};
+
+    /* At start-up every object is new, and in the global scope. */
+    if (dl_iterate_phdr(list_object, &loading) == 0 && (is_start_up || find_scope(&loading))) {
+        for (size_t i = loading.first_new; i < loading.objects.count; i++) {
+            const struct loaded_object *object = &loading.objects.items[i];
+
+            correct_references(&loading, object, object->data, false);
+            correct_references(&loading, object, object->calls, true);
+        }
+        if (loading.traced != SIZE_MAX)
+            show_wrappers(&loading.objects.items[loading.probe]);
+    }
+    free(loading.objects.items);
+    free(loading.scope.items);
+}
+
+static bool names_mpi(const struct loaded_object *object, struct relocations relocations)
+{
+    for (size_t i = 0; i < relocations.count; i++) {
+        if (is_mpi_name(symbol_name(object, &relocations.items[i])))
+            return true;
+    }
+    return false;
+}
+
+/* `context` counts down the objects that were there before. */
+static int concerns_mpi(struct dl_phdr_info *info, size_t size, void *context)
+{
+    int64_t *old_objects = context;
+
+    (void)size;
+    if ((*old_objects)-- > 0)
+        return false;
+    struct loaded_object object = loaded_object_read(info);
+
+    if (loaded_object_holds(&object, (uintptr_t)concerns_mpi))
+        return false;
+    return names_mpi(&object, object.data) || names_mpi(&object, object.calls) ||
+           loaded_object_find(&object, LIBRARY_MARK);
+}
+
+struct census {
+    uint64_t objects, ever_loaded;
+};
+
+static int count_object(struct dl_phdr_info *info, size_t size, void *context)
+{
+    struct census *census = context;
+
+    (void)size;
+    census->objects++;
+    census->ever_loaded = info->dlpi_adds;
+    return 0;
+}
+
+/* The start-up code of every executable and shared library calls this before its constructors, if
+ * anything defines it. A program built for gprof defines its own, so it is a constructor too. The
+ * loader runs one such call at a time. Most find nothing new, or nothing about MPI.
+ * NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*) */
+PROBE_EXPORT void __gmon_start__(void);
+
+__attribute__((constructor)) static void on_loading(void)
+{
+    static _Atomic uint64_t checked;
+    struct census census = {0};
+    int saved_errno = errno;
+
+    dl_iterate_phdr(count_object, &census);
+    uint64_t before = atomic_exchange_explicit(&checked, census.ever_loaded, memory_order_relaxed);
+    int64_t old_objects = (int64_t)(census.objects - (census.ever_loaded - before));
+
+    if (census.ever_loaded != before && dl_iterate_phdr(concerns_mpi, &old_objects))
+        correct_new_objects(before == 0);
+    errno = saved_errno;
+}
+
+void __gmon_start__(void)
+{
+    on_loading();
+}
+
+/* NOLINTEND(performance-no-int-to-ptr) */
