@@ -46,6 +46,7 @@ function(add_workload name)
 endfunction()
 
 add_workload(cuda_work)
+add_workload(cupti_work ${CUPTI_INCLUDE})
 find_path(NCCL_INCLUDE nccl.h HINTS ${CUDA_INCLUDE})
 if(NCCL_INCLUDE)
   add_workload(nccl_work ${NCCL_INCLUDE})

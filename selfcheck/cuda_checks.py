@@ -22,6 +22,7 @@ EVENT_MARGIN_NS = 30_000
 # CUPTI maps the GPU's clock to the host's by interpolation.
 CLOCK_MARGIN_NS = 20_000
 LAUNCH_OVERHEAD_LIMIT_NS = 5_000
+PAUSED_OVERHEAD_LIMIT_NS = 1_000
 
 UNIFIED_MEMORY = "unified memory"
 
@@ -41,7 +42,7 @@ def told_kernels(run: Run) -> list[tuple[Json, Event]]:
 
 def calls_by_correlation(run: Run) -> dict[int, list[Event]]:
     calls = defaultdict(list)
-    for call in run.find("cuda_runtime") + run.find("cuda_driver"):
+    for call in run.calls():
         calls[call.args["correlation"]].append(call)
     return calls
 
@@ -228,6 +229,11 @@ def allocations(run: Run) -> Verdict:
     return same_totals(expected, found, "marks")
 
 
+def no_allocations(run: Run) -> Verdict:
+    marks = run.find("gpu_memory", phase="i")
+    return judge(not marks, "0 marks", len(marks))
+
+
 def remote_fetches(run: Run, op: str) -> list[Event]:
     events = run.find("remote_fetch") + run.find("remote_fetch", phase="i")
     found = [event for event in events if event.args.get("op") == op]
@@ -252,6 +258,11 @@ def faults_stall_kernel(run: Run) -> Verdict:
     faults = remote_fetches(run, "fault")
     tied = sum(fault.args.get("stalled") in kernels for fault in faults)
     return judge(tied > 0, "some tied to the kernel", f"{tied} of {len(faults)}")
+
+
+def no_faults(run: Run) -> Verdict:
+    faults = remote_fetches(run, "fault")
+    return judge(not faults, "0 faults", len(faults))
 
 
 def peer_links(run: Run) -> Verdict:
@@ -286,12 +297,23 @@ def traced_or_told_why(run: Run) -> Verdict:
     return judge(bool(notes) or not counts.reason, f"{counts.expected} or a note", found)
 
 
-def launch_overhead(run: Run) -> Verdict:
-    before_ns, after_ns = (
-        median(fact["launch_ns"] for fact in each.told("round")) for each in (run.baseline(), run)
-    )
+def launch_ns(run: Run, phase: str = "all") -> float:
+    return float(median(fact["launch_ns"] for fact in run.told("round") if fact["phase"] == phase))
+
+
+def launch_overhead(limit_ns: int, phase: str, run: Run) -> Verdict:
+    before_ns, after_ns = launch_ns(run.baseline()), launch_ns(run, phase)
     return judge(
-        after_ns - before_ns <= LAUNCH_OVERHEAD_LIMIT_NS,
-        f"<= {duration(LAUNCH_OVERHEAD_LIMIT_NS)} more",
+        after_ns - before_ns <= limit_ns,
+        f"<= {duration(limit_ns)} more",
         f"{duration(before_ns)} -> {duration(after_ns)}",
     )
+
+
+def doctor_is_content(run: Run) -> Verdict:
+    """Any other exit status has failed the run."""
+    lines = run.told("doctor")[0]["text"].splitlines()
+    found = next(
+        (words[2] for words in map(str.split, lines) if words[1:2] == ["CUPTI"]), "unnamed"
+    )
+    return judge(found == "ok", "exit 0, CUPTI ok", f"exit 0, CUPTI {found}")

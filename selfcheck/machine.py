@@ -7,18 +7,19 @@ import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Sequence
+from typing import Callable, Sequence
 
 from selfcheck.runner import Command, Runner
-from selfcheck.trace import Json
+from selfcheck.trace import Json, Run
 from selfcheck.verdict import Failed, Skipped
 
 WORKLOADS = Path(__file__).resolve().parent / "workloads"
 CUDA_WORK = WORKLOADS / "cuda_work"
+CUPTI_WORK = WORKLOADS / "cupti_work"
 NCCL_WORK = WORKLOADS / "nccl_work"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Machine:
     gpus: list[Json]
     cupti: str | None
@@ -26,12 +27,24 @@ class Machine:
     # For the compiled workloads. PyTorch brings its own CUPTI, which the probe must find unaided.
     cuda_env: dict[str, str]
     soak_s: int
+    # On "cpu" the PyTorch scenarios show only that they run.
+    torch_device: str = "cuda"
+    # Why two NCCL ranks cannot share one GPU. Empty if they can, and None until that was tried.
+    sharing_obstacle: str | None = None
+
+    def need_two_gpus(self) -> None:
+        if len(self.gpus) < 2:
+            raise Skipped("needs two GPUs")
 
     def gpu_selectors(self) -> list[str]:
         """What names each GPU in CUDA_VISIBLE_DEVICES."""
         given = os.environ.get("CUDA_VISIBLE_DEVICES")
         selectors = given.split(",") if given else [str(i) for i in range(len(self.gpus))]
         return selectors[: len(self.gpus)]
+
+
+# What a scenario does. Its checks get the result.
+Perform = Callable[[Machine, Runner], Run]
 
 
 def python_workload(name: str, *arguments: str) -> Command:

@@ -13,11 +13,13 @@ from pathlib import Path
 
 from selfcheck.machine import Machine, survey
 from selfcheck.results import Results
-from selfcheck.runner import Runner
+from selfcheck.runner import BUDGET_SPENT, Runner
 from selfcheck.scenarios import SCENARIOS, Scenario
 from selfcheck.verdict import FAIL, SKIP, Failed, Skipped, Verdict
 
 SURVEY_LIMIT_S = 60
+# Leaves a minute of ten for unpacking the bundle and packing the results.
+BUDGET_S = 540
 
 
 def seconds(text: str) -> int:
@@ -39,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--nccl", metavar="FILE", type=os.path.abspath, help="the libnccl.so.2 to use")
     add("--soak", metavar="S", type=seconds, default=5, help="how long to compare clocks (5)")
     add("--limit", metavar="S", type=seconds, help="for each scenario (30 to 150)")
-    add("--budget", metavar="S", type=seconds, default=420, help="start none after this (420)")
+    add("--budget", metavar="S", type=seconds, help=f"for all ({BUDGET_S} + soak)")
     arguments = parser.parse_args()
     for name in arguments.scenarios:
         if name not in names:
@@ -67,6 +69,8 @@ def verdict_of(error: Exception, folder: Path) -> Verdict:
 def run_scenario(scenario: Scenario, machine: Machine, runner: Runner) -> dict[str, Verdict]:
     """A trace can be wrong in ways that no check foresees, so any exception is a verdict."""
     try:
+        if time.monotonic() >= runner.budget_end:
+            raise Skipped(BUDGET_SPENT)
         run = scenario.perform(machine, runner)
     except Exception as error:
         return dict.fromkeys(scenario.checks, verdict_of(error, runner.folder))
@@ -81,10 +85,10 @@ def run_scenario(scenario: Scenario, machine: Machine, runner: Runner) -> dict[s
 
 def check_machine(prefix: Path, arguments: argparse.Namespace) -> int:
     def runner(name: str, limit_s: int) -> Runner:
-        return Runner(prefix / "bin", arguments.out / name, time.monotonic() + limit_s)
+        return Runner(prefix / "bin", arguments.out / name, time.monotonic() + limit_s, budget_end)
 
     results = Results(arguments.out)
-    last_start = time.monotonic() + arguments.budget
+    budget_end = time.monotonic() + (arguments.budget or BUDGET_S + arguments.soak)
     try:
         machine = survey(runner("machine", SURVEY_LIMIT_S), arguments.nccl, arguments.soak)
     except Skipped as obstacle:
@@ -96,10 +100,8 @@ def check_machine(prefix: Path, arguments: argparse.Namespace) -> int:
     for scenario in SCENARIOS:
         if arguments.scenarios and scenario.name not in arguments.scenarios:
             continue
-        verdicts = dict.fromkeys(scenario.checks, Verdict(SKIP, reason="--budget was spent"))
-        if time.monotonic() < last_start:
-            limit_s = arguments.limit or scenario.limit_s
-            verdicts = run_scenario(scenario, machine, runner(scenario.name, limit_s))
+        limit_s = arguments.limit or scenario.limit_s
+        verdicts = run_scenario(scenario, machine, runner(scenario.name, limit_s))
         for name, verdict in verdicts.items():
             results.add(scenario.name, name, verdict)
     return results.conclude()

@@ -13,6 +13,8 @@ OLDEST_VERSION = 22700
 # The probe maps the GPU's clock to the host's apart from CUPTI.
 FIT_MARGIN_NS = 100_000
 
+DESTROY_LIMIT_NS = 5_000_000_000
+
 MESSAGES = ("send", "recv")
 OPS = (*MESSAGES, "allreduce", "allgather", "reduce_scatter", "broadcast", "reduce")
 
@@ -79,10 +81,28 @@ def counts(mode: str, run: Run) -> Verdict:
     return same_totals(expected, found, "operations")
 
 
+def told_operations(run: Run) -> list[Event]:
+    """Leaves out those that the workload did not tell of, such as a framework's own."""
+    told = {key(fact["rank"], fact["op"], fact["bytes"]) for fact in run.told("operation")}
+    return [operation for operation in operations(run) if label(operation) in told]
+
+
+def told_counts(run: Run) -> Verdict:
+    expected = {key(f["rank"], f["op"], f["bytes"]): f["count"] for f in run.told("operation")}
+    return same_totals(expected, Counter(map(label, told_operations(run))), "operations")
+
+
 def matches(run: Run) -> Verdict:
-    ranks = len(run.told("nccl"))
+    return whole_matches(operations(run), len(run.told("nccl")))
+
+
+def told_matches(run: Run) -> Verdict:
+    return whole_matches(told_operations(run), len(run.told("nccl")))
+
+
+def whole_matches(chosen: list[Event], ranks: int) -> Verdict:
     groups = defaultdict(list)
-    for operation in operations(run):
+    for operation in chosen:
         groups[operation.args.get("match")].append(operation)
     outcomes = [(False, f"{label(operation)} has no match") for operation in groups.pop(None, [])]
     for group in groups.values():
@@ -115,6 +135,13 @@ def fit_in_kernels(run: Run) -> Verdict:
             out_ns = min(max(k.start_ns - op.start_ns, op.end_ns - k.end_ns) for k in kernels)
             outcomes.append((out_ns <= FIT_MARGIN_NS, f"{label(op)} is {duration(out_ns)} outside"))
     return every(outcomes, "inside")
+
+
+def have_own_times(run: Run) -> Verdict:
+    """An operation whose channels gave no usable times is exactly as long as its kernel."""
+    tied = [(op, kernels) for op, kernels in kernels_of_operations(run) if kernels]
+    own = sum(all(op.duration_ns != k.duration_ns for k in kernels) for op, kernels in tied)
+    return judge(own > 0, "some", f"{own} of {len(tied)}")
 
 
 def report_rows(run: Run) -> Verdict:
@@ -155,3 +182,38 @@ def rank_links(run: Run) -> Verdict:
         outcomes.append((least <= sent <= most, f"rank {rank} sent {sent}, not {least} to {most}"))
         outcomes += [(bool(row["bytes_per_s"]), f"rank {rank}'s link has no rate") for row in rows]
     return every(outcomes, "with bytes and rate")
+
+
+def destroyed_promptly(run: Run) -> Verdict:
+    """A rank that hangs or crashes there has failed the run."""
+    times_ns = [fact["took_ns"] for fact in run.told("destroyed")]
+    ranks = len(run.told("nccl"))
+    return judge(
+        len(times_ns) == ranks and max(times_ns) <= DESTROY_LIMIT_NS,
+        f"{ranks} ranks, <= {duration(DESTROY_LIMIT_NS)}",
+        f"{len(times_ns)} ranks, {duration(max(times_ns))}",
+    )
+
+
+def allgatherv_is(expected: str, run: Run) -> Verdict:
+    found = sorted({fact["allgatherv"] for fact in run.told("destroyed")})
+    return judge(found == [expected], f"ALLGATHERV_ENABLE {expected}", ", ".join(found))
+
+
+def absent_rank_is_blamed(run: Run) -> Verdict:
+    answer = run.parts[0].report
+    expected = f"never_called by {[fact['rank'] for fact in run.told('absent')]}"
+    causes = sorted({row["cause"] for row in answer["hangs"]}) or ["no hang"]
+    found = f"{', '.join(causes)} by {answer['culprit_ranks']}"
+    return judge(found == expected, expected, found)
+
+
+def finished_kernels(run: Run) -> tuple[dict[str, int], Counter[str]]:
+    """For each rank, how many ended before the hang, and how many of those the trace has."""
+    facts = run.told("finished")
+    found = Counter(f"rank {kernel.rank}" for kernel in run.find("kernel", facts[0]["name"]))
+    return {f"rank {fact['rank']}": fact["count"] for fact in facts}, found
+
+
+def finished_kernels_arrive(run: Run) -> Verdict:
+    return same_totals(*finished_kernels(run.parts[0]), "kernels")

@@ -7,6 +7,8 @@ from selfcheck.verdict import Skipped, Verdict, duration, every, judge
 
 # The slowest call, for PCIe, measures for 20 ms.
 CALL_LIMIT_NS = 100_000_000
+# A fifth of the sampler's round.
+FIELDS_LIMIT_NS = 20_000_000
 
 
 def gpu_samples(run: Run, quantity: str) -> list[float]:
@@ -49,3 +51,13 @@ def call_latency(run: Run) -> Verdict:
     slowest = max(run.told("nvml_call"), key=lambda fact: int(fact["median_ns"]))
     found = f"{duration(slowest['median_ns'])} ({slowest['name']})"
     return judge(slowest["median_ns"] <= CALL_LIMIT_NS, f"<= {duration(CALL_LIMIT_NS)}", found)
+
+
+def field_latency(run: Run) -> Verdict:
+    """A GPU may refuse a field, and the sampler then stops asking for it."""
+    fields = [fact for fact in run.facts if fact["fact"] == "nvml_field" and not fact["status"]]
+    if not fields:
+        raise Skipped("this driver answers none of the sampler's fields")
+    total_ns = sum(fact["median_ns"] for fact in fields)
+    found = f"{duration(total_ns)} for {', '.join(fact['name'] for fact in fields)}"
+    return judge(total_ns <= FIELDS_LIMIT_NS, f"<= {duration(FIELDS_LIMIT_NS)} a round", found)

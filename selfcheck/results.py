@@ -59,7 +59,7 @@ class Results:
         return status
 
     def _say_row(self, status: str, check: str, expected: str, found: str) -> None:
-        self._say(f"{status:4}  {check:37} {expected:24} {found}".rstrip())
+        self._say(f"{status:4}  {check:44} {expected:24} {found}".rstrip())
 
     def _say(self, line: str) -> None:
         print(line, flush=True)

@@ -11,20 +11,24 @@ import subprocess
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Mapping, Sequence, Union
+from typing import Any, Callable, ContextManager, Iterator, Mapping, Sequence, Union
 
-from selfcheck.trace import Run, read_facts, read_timeline
+from selfcheck.trace import Json, Run, read_facts, read_timeline
 from selfcheck.verdict import Failed, Skipped
 
 Command = Sequence[Union[str, Path]]
 
 EXIT_SKIPPED = 77
 TIMELINE = "cluster_trace.json.gz"
+STORE = "cluster_trace.store"
+BUDGET_SPENT = "--budget was spent"
 
-# These would make a workload part of some other job, or keep the probe out of it.
+# These would make a workload part of some other job, keep the probe out of it, or hide
+# what the probe sets.
 FOREIGN_VARIABLES = (
     *("CLUSTERTRACE_", "OMPI_", "PMI", "SLURM_", "TORCHELASTIC_", "MASTER_"),
     *("RANK", "WORLD_SIZE", "LOCAL_", "NCCL_PROFILER_PLUGIN", "CUDA_LAUNCH_BLOCKING"),
+    "NCCL_ALLGATHERV_ENABLE",
 )
 
 
@@ -83,44 +87,76 @@ class Process:
 
 @dataclass(frozen=True)
 class Runner:
-    """All that it runs must end by the deadline, which is on time.monotonic()."""
+    """All that it runs must end by the deadline, or fails. What is still running at the end of the
+    whole run's budget is skipped. Both are on time.monotonic()."""
 
     programs: Path
     folder: Path
     deadline: float
+    budget_end: float
+
+    def within(self, name: str) -> Runner:
+        """For a further run of the same scenario."""
+        return replace(self, folder=self.folder / name)
 
     def execute(self, name: str, command: Command, env: Mapping[str, str] | None = None) -> str:
-        return self._run({name: env or {}}, command)[0].output()
+        with self._start({name: env or {}}, command) as job:
+            job.wait()
+        return job.processes[0].output()
+
+    def collector(self, *arguments: str) -> str:
+        return self.execute(arguments[0], [self.programs / "collector", *arguments])
+
+    def has_running_job(self) -> bool:
+        """Whether a collector answers in this folder, and a rank has reported to it."""
+        try:
+            jobs = json.loads(self.collector("status", "--format", "json"))["jobs"]
+        except Failed:
+            return False
+        return any(job["state"] == "running" and job["ranks"] for job in jobs)
+
+    def read(self, timeline: str, with_events: bool = True) -> Run:
+        """Without events it can be of any size."""
+        report = json.loads(self.collector("report", timeline, "--format", "json"))
+        return Run([], read_timeline(self.folder / timeline) if with_events else [], report)
 
     def untraced(
         self, command: Command, env: Mapping[str, str] | None = None, ranks: int = 1
     ) -> Run:
-        runner = replace(self, folder=self.folder / "untraced")
-        processes = runner._run(self._ranks(env or {}, ranks), command)
-        return Run([fact for process in processes for fact in read_facts(process.output())])
+        runner = self.within("untraced")
+        with runner._start(runner._ranks(env or {}, ranks), command) as job:
+            job.wait()
+        return Run(job.facts())
 
-    def traced(
+    def start_traced(
         self,
         command: Command,
         env: Mapping[str, str] | None = None,
         ranks: int = 1,
+        *,
+        options: Command = (),
         status: int = 0,
         under: Command = (),
+    ) -> ContextManager[Job]:
+        """In the values of `env`, {rank} stands for each process's rank. `options` are gpuagent's,
+        `under` is a command that starts it, and `status` is how the job should end."""
+        command = [*under, self.programs / "gpuagent", *options, *command]
+        return self._start(self._ranks(env or {}, ranks), command, status)
+
+    def traced(
+        self, command: Command, env: Mapping[str, str] | None = None, ranks: int = 1, **more: Any
     ) -> Run:
-        """In the values of `env`, {rank} stands for each process's rank."""
-        command = [*under, self.programs / "gpuagent", *command]
-        processes = self._run(self._ranks(env or {}, ranks), command, status)
-        ended_ns = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
-        # After a job that failed, the timeline follows a moment later.
-        while not (self.folder / TIMELINE).exists():
-            self._pause("no timeline appeared")
-        report: Command = [self.programs / "collector", "report", TIMELINE, "--format", "json"]
-        return Run(
-            facts=[fact for process in processes for fact in read_facts(process.output())],
-            events=read_timeline(self.folder / TIMELINE),
-            report=json.loads(self.execute("report", report)),
-            ended_ns=ended_ns,
-        )
+        """Takes the arguments of start_traced()."""
+        with self.start_traced(command, env, ranks, **more) as job:
+            return job.finish()
+
+    def pause(self, fault: str) -> None:
+        """One round of a wait. `fault` says what has not happened yet."""
+        if time.monotonic() > self.deadline:
+            raise Failed(f"{fault} within the time limit")
+        if time.monotonic() > self.budget_end:
+            raise Skipped(BUDGET_SPENT)
+        time.sleep(0.02)
 
     def _ranks(self, env: Mapping[str, str], ranks: int) -> dict[str, Mapping[str, str]]:
         job = {
@@ -137,26 +173,64 @@ class Runner:
             for rank in range(ranks)
         }
 
-    def _pause(self, fault: str) -> None:
-        if time.monotonic() > self.deadline:
-            raise Failed(f"{fault} within the time limit")
-        time.sleep(0.02)
-
-    def _run(
-        self, envs: Mapping[str, Mapping[str, str]], command: Command, wanted: int = 0
-    ) -> list[Process]:
-        """Runs a process for each name, and ends them all once one has failed."""
+    @contextlib.contextmanager
+    def _start(
+        self, envs: Mapping[str, Mapping[str, str]], command: Command, status: int = 0
+    ) -> Iterator[Job]:
+        """Starts a process for each name, and ends those that outlast the block."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        processes: list[Process] = []
+        job = Job(self, [], status)
         try:
             for name, env in envs.items():
-                processes.append(Process(self.folder, name, command, env))
-            while running := [each.name for each in processes if not has_ended(each, wanted)]:
-                self._pause(f"{', '.join(running)} did not end")
+                job.processes.append(Process(self.folder, name, command, env))
+            yield job
         finally:
-            for process in processes:
+            for process in job.processes:
                 process.kill()
-        return processes
+
+
+@dataclass(frozen=True)
+class Job:
+    """Processes that run together. Any wait fails once one of them has."""
+
+    runner: Runner
+    processes: list[Process]
+    wanted_status: int
+
+    def facts(self) -> list[Json]:
+        return [fact for process in self.processes for fact in read_facts(process.output())]
+
+    def wait(self) -> None:
+        while running := self._running():
+            self.runner.pause(f"{', '.join(running)} did not end")
+
+    def wait_until(self, condition: Callable[[], bool], fault: str) -> None:
+        while not condition():
+            if not self._running():
+                raise Failed(f"{fault} before the job ended")
+            self.runner.pause(fault)
+
+    def wait_for_fact(self, kind: str) -> None:
+        self.wait_until(
+            lambda: any(fact["fact"] == kind for fact in self.facts()),
+            f"the workload printed no '{kind}' fact",
+        )
+
+    def tell_to_stop(self) -> None:
+        (self.runner.folder / "stop").touch()
+
+    def finish(self, with_events: bool = True) -> Run:
+        """Waits for a traced job and its timeline."""
+        self.wait()
+        ended_ns = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+        # After a job that failed, the timeline follows a moment later.
+        while not (self.runner.folder / TIMELINE).exists():
+            self.runner.pause("no timeline appeared")
+        run = self.runner.read(TIMELINE, with_events)
+        return replace(run, facts=self.facts(), ended_ns=ended_ns)
+
+    def _running(self) -> list[str]:
+        return [each.name for each in self.processes if not has_ended(each, self.wanted_status)]
 
 
 def has_ended(process: Process, wanted: int) -> bool:

@@ -2,45 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib.util
-import shutil
 import signal
-import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Callable, Mapping
 
 from selfcheck import cuda_checks as cuda
+from selfcheck import cuda_runs, nccl_runs, torch_runs
+from selfcheck import cupti_checks as cupti
 from selfcheck import nccl_checks as nccl
 from selfcheck import nvml_checks as nvml
 from selfcheck import torch_checks as torch
-from selfcheck.machine import CUDA_WORK, NCCL_WORK, Machine, python_workload
-from selfcheck.runner import Command, Runner
+from selfcheck.cuda_runs import traced
+from selfcheck.machine import CUDA_WORK, CUPTI_WORK, Perform
 from selfcheck.trace import Run
-from selfcheck.verdict import Failed, Skipped, Verdict, judge
+from selfcheck.verdict import Verdict
 
 Check = Callable[[Run], Verdict]
-Perform = Callable[[Machine, Runner], Run]
-
-MOST_RANKS = 4
-SHARING_LIMIT_S = 35
-
-# Keeps all of NCCL's traffic on this host.
-NCCL_ENV = {
-    "NCCL_DEBUG": "INFO",
-    "NCCL_DEBUG_FILE": "nccl.{rank}.log",
-    "NCCL_SOCKET_IFNAME": "lo",
-    "NCCL_NET": "Socket",
-    "NCCL_IB_DISABLE": "1",
-    "NCCL_RAS_ENABLE": "0",
-}
-# NCCL refuses two ranks on one GPU unless it takes them for different hosts.
-SOCKETS_ENV = {
-    "NCCL_P2P_DISABLE": "1",
-    "NCCL_SHM_DISABLE": "1",
-    "NCCL_HOSTID": "selfcheck-{rank}",
-}
 
 
 @dataclass(frozen=True)
@@ -49,129 +27,6 @@ class Scenario:
     perform: Perform
     checks: Mapping[str, Check]
     limit_s: int = 30
-
-
-def need_two_gpus(machine: Machine) -> None:
-    if len(machine.gpus) < 2:
-        raise Skipped("needs two GPUs")
-
-
-def cuda_work(name: str, status: int = 0) -> Perform:
-    def perform(machine: Machine, runner: Runner) -> Run:
-        return runner.traced([CUDA_WORK, name], machine.cuda_env, status=status)
-
-    return perform
-
-
-def timing(machine: Machine, runner: Runner) -> Run:
-    runner = replace(runner, deadline=runner.deadline + machine.soak_s)
-    return runner.traced([CUDA_WORK, "timing", str(machine.soak_s)], machine.cuda_env)
-
-
-def reversed_gpus(machine: Machine) -> dict[str, str]:
-    order = ",".join(reversed(machine.gpu_selectors()))
-    return {**machine.cuda_env, "CUDA_VISIBLE_DEVICES": order}
-
-
-def last_gpu_alone(machine: Machine, runner: Runner) -> Run:
-    env = {**machine.cuda_env, "CUDA_VISIBLE_DEVICES": machine.gpu_selectors()[-1]}
-    return runner.traced([CUDA_WORK, "copies"], env)
-
-
-def ask_nvml(machine: Machine, runner: Runner) -> Run:
-    return runner.untraced(python_workload("nvml_work", *(gpu["uuid"] for gpu in machine.gpus)))
-
-
-def peers(machine: Machine, runner: Runner) -> Run:
-    need_two_gpus(machine)
-    run = runner.traced([CUDA_WORK, "peers"], reversed_gpus(machine))
-    # Only the check of NVLink needs this, and the scenario "nvml" reports its failure.
-    with contextlib.suppress(Failed, Skipped):
-        run.untraced = ask_nvml(machine, runner)
-    return run
-
-
-def rival(machine: Machine, runner: Runner) -> Run:
-    if not machine.cupti:
-        raise Skipped("libcupti was not found; set CLUSTERTRACE_CUPTI")
-    return runner.traced([CUDA_WORK, "rival", machine.cupti], machine.cuda_env)
-
-
-def under_nsys(machine: Machine, runner: Runner) -> Run:
-    if not shutil.which("nsys"):
-        raise Skipped("nsys is not on PATH")
-    nsys = ["nsys", "profile", "--trace=cuda", "--sample=none", "--output=nsys"]
-    return runner.traced([CUDA_WORK, "brief"], machine.cuda_env, under=nsys)
-
-
-def launches(machine: Machine, runner: Runner) -> Run:
-    untraced = runner.untraced([CUDA_WORK, "launches"])
-    run = runner.traced([CUDA_WORK, "launches"], machine.cuda_env)
-    run.untraced = untraced
-    return run
-
-
-def doctor(machine: Machine, runner: Runner) -> Run:
-    command: Command = [runner.programs / "gpuagent", "--doctor"]
-    return Run([{"fact": "doctor", "text": runner.execute("doctor", command, machine.cuda_env)}])
-
-
-def doctor_is_content(run: Run) -> Verdict:
-    """Any other exit status has failed the run."""
-    lines = run.told("doctor")[0]["text"].splitlines()
-    found = next(
-        (words[2] for words in map(str.split, lines) if words[1:2] == ["CUPTI"]), "unnamed"
-    )
-    return judge(found == "ok", "exit 0, CUPTI ok", f"exit 0, CUPTI {found}")
-
-
-def nccl_command(machine: Machine) -> list[str]:
-    if not NCCL_WORK.exists():
-        raise Skipped("this build has no NCCL workload; build it again with nccl.h")
-    if not machine.nccl:
-        raise Skipped("libnccl.so.2 was not found; name it with --nccl")
-    return [str(NCCL_WORK), machine.nccl]
-
-
-def nccl_alone(machine: Machine, runner: Runner) -> Run:
-    return runner.traced(nccl_command(machine), {**machine.cuda_env, **NCCL_ENV})
-
-
-def nccl_direct(machine: Machine, runner: Runner) -> Run:
-    need_two_gpus(machine)
-    ranks = min(len(machine.gpus), MOST_RANKS)
-    return runner.traced(nccl_command(machine), {**machine.cuda_env, **NCCL_ENV}, ranks)
-
-
-def nccl_sockets(machine: Machine, runner: Runner) -> Run:
-    """Two ranks can share a GPU, whose time is then sliced between them. NCCL does not promise
-    that, so it is first tried without the tracer."""
-    command, env = nccl_command(machine), {**machine.cuda_env, **NCCL_ENV, **SOCKETS_ENV}
-    if len(machine.gpus) < 2:
-        deadline = min(runner.deadline, time.monotonic() + SHARING_LIMIT_S)
-        try:
-            replace(runner, deadline=deadline).untraced(command, env, 2)
-        except Failed as error:
-            raise Skipped(f"needs two GPUs, as ranks cannot share this one: {error}") from error
-    return runner.traced(command, env, max(2, min(len(machine.gpus), MOST_RANKS)))
-
-
-def need_torch() -> None:
-    if not importlib.util.find_spec("torch"):
-        raise Skipped("this Python has no PyTorch; start the self-check with one that has")
-
-
-def torch_apart(_machine: Machine, runner: Runner) -> Run:
-    need_torch()
-    untraced = runner.untraced(python_workload("torch_work", "reference"))
-    run = runner.traced(python_workload("torch_work", "traced"))
-    run.untraced = untraced
-    return run
-
-
-def torch_together(_machine: Machine, runner: Runner) -> Run:
-    need_torch()
-    return runner.traced(python_workload("torch_work", "both"))
 
 
 NCCL_CHECKS: dict[str, Check] = {
@@ -188,12 +43,32 @@ NCCL_CHECKS: dict[str, Check] = {
     "nothing missing": cuda.nothing_missing,
 }
 
-# Those that leave a kernel running come last, in case the GPU takes it badly.
+TEARDOWN_CHECKS: dict[str, Check] = {
+    "communicator ends": nccl.destroyed_promptly,
+    "told operations": nccl.told_counts,
+    "their matches": nccl.told_matches,
+}
+
+CAPTURE_CHECKS: dict[str, Check] = {
+    "every kernel of each window": cupti.captures_are_whole,
+    "time to the timeline": cupti.captures_are_prompt,
+    "nothing missing": cuda.nothing_missing,
+}
+
+PROFILER_CHECKS: dict[str, Check] = {
+    "the profiler gets its kernels": torch.profiles_are_whole,
+    "tracing resumes": torch.tracing_resumes,
+    "the gaps are shown": torch.gaps_are_shown,
+}
+
+# The most important come first, since a run may be cut short: whether the tracer works at all,
+# whether it harms a job, and whether it loses events in silence. Those that leave a kernel running
+# come last, in case the GPU takes it badly.
 SCENARIOS = (
-    Scenario("doctor", doctor, {"finds nothing wrong": doctor_is_content}),
+    Scenario("doctor", cuda_runs.doctor, {"finds nothing wrong": cuda.doctor_is_content}),
     Scenario(
         "kernels",
-        cuda_work("kernels"),
+        traced([CUDA_WORK, "kernels"]),
         {
             "counts and names": cuda.kernel_counts,
             "grid and block": cuda.kernel_shapes,
@@ -207,7 +82,7 @@ SCENARIOS = (
     ),
     Scenario(
         "timing",
-        timing,
+        cuda_runs.timing,
         {
             "against CUDA events": cuda.kernel_times,
             "against the host's clock": cuda.kernels_on_host_clock,
@@ -215,11 +90,117 @@ SCENARIOS = (
         },
     ),
     Scenario(
-        "streams", cuda_work("streams"), {"overlap": cuda.streams_overlap, "syncs": cuda.syncs}
+        "pytorch",
+        torch_runs.hooked,
+        {
+            "steps and their parts": torch.steps_have_parts,
+            "operators' shapes": torch.operators_have_shapes,
+            "kernels under operators": torch.kernels_under_operators,
+            "kernels under --steps": torch.chosen_steps_are_whole,
+            "no idle calls": cupti.no_idle_calls,
+            "nothing missing": cuda.nothing_missing,
+        },
+        90,
+    ),
+    Scenario(
+        "nccl-alone",
+        nccl_runs.alone,
+        {"plugin is initialised": nccl.communicators, "NVTX ranges": nccl.ranges_balance},
+    ),
+    Scenario(
+        "nccl-sockets",
+        nccl_runs.over_sockets("operations"),
+        {**NCCL_CHECKS, "rank_links": nccl.rank_links},
+        75,
+    ),
+    Scenario(
+        "nccl-teardown",
+        nccl_runs.over_sockets("teardown"),
+        {**TEARDOWN_CHECKS, "NCCL is left as it was": partial(nccl.allgatherv_is, "unset")},
+        45,
+    ),
+    Scenario(
+        "steps",
+        cuda_runs.chosen_steps,
+        {
+            "every kernel of each step": cupti.steps_are_whole,
+            "the GPU ran behind": cupti.gpu_ran_behind,
+            "other steps": cupti.other_steps_are_left_out,
+            "nothing missing": cuda.nothing_missing,
+        },
+    ),
+    Scenario("capture", cuda_runs.captured, {**CAPTURE_CHECKS, "counts": cuda.kernel_counts}),
+    Scenario(
+        "paused",
+        cuda_runs.paused,
+        {
+            **CAPTURE_CHECKS,
+            "nothing outside them": cupti.nothing_outside_captures,
+            "CUPTI makes no records": cupti.kinds_are_off,
+            "overhead before": partial(
+                cuda.launch_overhead, cuda.PAUSED_OVERHEAD_LIMIT_NS, "before"
+            ),
+            "overhead after": partial(cuda.launch_overhead, cuda.PAUSED_OVERHEAD_LIMIT_NS, "after"),
+        },
+        45,
+    ),
+    Scenario(
+        "hang",
+        nccl_runs.hang,
+        {
+            "culprit": nccl.absent_rank_is_blamed,
+            "kernels are forced out": nccl.finished_kernels_arrive,
+            "communicator ends": nccl.destroyed_promptly,
+        },
+        45,
+    ),
+    Scenario("torch-both", torch_runs.with_profiler(), PROFILER_CHECKS, 60),
+    Scenario(
+        "pytorch-ddp",
+        torch_runs.distributed,
+        {
+            **TEARDOWN_CHECKS,
+            "steps and their parts": torch.steps_have_parts,
+            "matches": nccl.matches,
+        },
+        60,
+    ),
+    Scenario(
+        "long-graph",
+        cuda_runs.long_graph,
+        {
+            "every kernel has times": cupti.replayed_kernels_have_times,
+            "GPU memory": cupti.gpu_memory_is_steady,
+        },
+        60,
+    ),
+    Scenario(
+        "launches",
+        cuda_runs.launches,
+        {
+            "overhead per launch": partial(
+                cuda.launch_overhead, cuda.LAUNCH_OVERHEAD_LIMIT_NS, "all"
+            ),
+            "counts": cuda.kernel_counts,
+        },
+    ),
+    Scenario(
+        "calls",
+        traced([CUPTI_WORK, "calls"]),
+        {
+            "work and waits": cupti.wanted_calls,
+            "the launch": cuda.launches_correlate,
+            "no idle calls": cupti.no_idle_calls,
+        },
+    ),
+    Scenario(
+        "streams",
+        traced([CUDA_WORK, "streams"]),
+        {"overlap": cuda.streams_overlap, "syncs": cuda.syncs},
     ),
     Scenario(
         "copies",
-        cuda_work("copies"),
+        traced([CUDA_WORK, "copies"]),
         {
             "kinds and bytes": cuda.copy_kinds,
             "pinned and pageable": cuda.host_memory,
@@ -230,41 +211,9 @@ SCENARIOS = (
             "nothing missing": cuda.nothing_missing,
         },
     ),
-    Scenario("visible", last_gpu_alone, {"UUID of the chosen GPU": cuda.copy_ends}),
-    Scenario("nvml", ask_nvml, {"UUIDs": nvml.uuids_agree, "slowest call": nvml.call_latency}),
-    Scenario(
-        "managed",
-        cuda_work("managed"),
-        {
-            "kernel is traced": cuda.kernel_counts,
-            "migrations": cuda.migrations,
-            "faults": cuda.faults_stall_kernel,
-        },
-    ),
-    Scenario(
-        "peers",
-        peers,
-        {"report's device_links": cuda.peer_links, "NVLink samples": nvml.nvlink_samples},
-    ),
-    Scenario("reset", cuda_work("reset"), {"kernels on both sides": cuda.kernel_counts}),
-    Scenario("fork", cuda_work("fork"), {"no kernel twice": cuda.kernel_counts}),
-    Scenario("rival", rival, {"another CUPTI client": cuda.traced_or_told_why}),
-    Scenario("nsys", under_nsys, {"both at once": cuda.traced_or_told_why}),
-    Scenario(
-        "launches",
-        launches,
-        {"overhead per launch": cuda.launch_overhead, "counts": cuda.kernel_counts},
-    ),
-    Scenario(
-        "nccl-alone",
-        nccl_alone,
-        {"plugin is initialised": nccl.communicators, "NVTX ranges": nccl.ranges_balance},
-    ),
-    Scenario("nccl-direct", nccl_direct, NCCL_CHECKS, 60),
-    Scenario("nccl-sockets", nccl_sockets, {**NCCL_CHECKS, "rank_links": nccl.rank_links}, 90),
     Scenario(
         "torch",
-        torch_apart,
+        torch_runs.apart,
         {
             "kernel count": torch.kernel_count,
             "kernel names": torch.kernel_names,
@@ -276,14 +225,82 @@ SCENARIOS = (
         150,
     ),
     Scenario(
-        "torch-both",
-        torch_together,
-        {"program survives": torch.survives_profiler, "loss is told": torch.takeover_is_told},
-        60,
+        "pytorch-compile",
+        torch_runs.compiled,
+        {
+            "same graphs and loss": torch.compiles_alike,
+            "kernel count": torch.kernel_count,
+            "kernel names": torch.kernel_names,
+            "Triton's and replayed kernels": torch.compiled_kernels_correlate,
+            "nothing missing": cuda.nothing_missing,
+        },
+        150,
+    ),
+    Scenario("pytorch-both", torch_runs.with_profiler("--pytorch"), PROFILER_CHECKS, 60),
+    Scenario("nccl-direct", nccl_runs.direct, NCCL_CHECKS, 60),
+    Scenario(
+        "nccl-timing",
+        nccl_runs.over_sockets("operations", nccl_runs.TIMING_ENV),
+        {**NCCL_CHECKS, "times of their own": nccl.have_own_times},
+        45,
     ),
     Scenario(
+        "nccl-timing-teardown",
+        nccl_runs.over_sockets("teardown", nccl_runs.TIMING_ENV),
+        {**TEARDOWN_CHECKS, "the guard is set": partial(nccl.allgatherv_is, "0")},
+        45,
+    ),
+    Scenario(
+        "nvml",
+        cuda_runs.ask_nvml,
+        {
+            "UUIDs": nvml.uuids_agree,
+            "slowest call": nvml.call_latency,
+            "field values": nvml.field_latency,
+        },
+    ),
+    Scenario(
+        "whole-graph",
+        traced([CUPTI_WORK, "graph", "20"], "--cuda-graph-trace", "graph"),
+        {
+            "a slice for each replay": cupti.one_slice_for_each_replay,
+            "launch and length": cupti.graphs_cover_their_nodes,
+            "other kernels": cupti.eager_kernel_is_kept,
+        },
+    ),
+    Scenario(
+        "no-allocations",
+        traced([CUDA_WORK, "copies"], "--cuda-memory-usage", "false"),
+        {"none is recorded": cuda.no_allocations, "kinds and bytes": cuda.copy_kinds},
+    ),
+    Scenario("mapped", traced([CUDA_WORK, "mapped"]), {"allocations": cuda.allocations}),
+    Scenario(
+        "managed",
+        traced([CUDA_WORK, "managed"]),
+        {
+            "kernel is traced": cuda.kernel_counts,
+            "migrations": cuda.migrations,
+            "no faults": cuda.no_faults,
+        },
+    ),
+    Scenario(
+        "page-faults",
+        traced([CUDA_WORK, "managed"], "--cuda-page-faults"),
+        {"migrations": cuda.migrations, "faults": cuda.faults_stall_kernel},
+    ),
+    Scenario("visible", cuda_runs.last_gpu_alone, {"UUID of the chosen GPU": cuda.copy_ends}),
+    Scenario(
+        "peers",
+        cuda_runs.peers,
+        {"report's device_links": cuda.peer_links, "NVLink samples": nvml.nvlink_samples},
+    ),
+    Scenario("reset", traced([CUDA_WORK, "reset"]), {"kernels on both sides": cuda.kernel_counts}),
+    Scenario("fork", traced([CUDA_WORK, "fork"]), {"no kernel twice": cuda.kernel_counts}),
+    Scenario("rival", cuda_runs.rival, {"another CUPTI client": cuda.traced_or_told_why}),
+    Scenario("nsys", cuda_runs.under_nsys, {"both at once": cuda.traced_or_told_why}),
+    Scenario(
         "exit",
-        cuda_work("exit"),
+        traced([CUDA_WORK, "exit"]),
         {
             "does not wait": cuda.exit_is_prompt,
             "finished kernels": cuda.kernel_counts,
@@ -292,6 +309,8 @@ SCENARIOS = (
         40,
     ),
     Scenario(
-        "killed", cuda_work("killed", -signal.SIGKILL), {"kernels kept": cuda.flushed_before_kill}
+        "killed",
+        traced([CUDA_WORK, "killed"], status=-signal.SIGKILL),
+        {"kernels kept": cuda.flushed_before_kill},
     ),
 )

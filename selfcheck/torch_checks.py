@@ -1,20 +1,28 @@
-"""Compares the traces of workloads/torch_work.py with what torch.profiler saw of the same steps."""
+"""Compares the traces of workloads/torch_work.py with its facts, and with what torch.profiler saw
+of the same steps."""
 
 from __future__ import annotations
 
 from collections import Counter
+from math import isclose
 
+from selfcheck.cuda_checks import calls_by_correlation
 from selfcheck.trace import Event, Run
-from selfcheck.verdict import Failed, Verdict, close_times, duration, judge, same_totals
+from selfcheck.verdict import Failed, Verdict, close_times, duration, every, judge, same_totals
 
 NORMAL_OVERHEAD_LIMIT = 0.05
+CHOSEN_STEPS = (12, 13)
+STEP_PARTS = ("forward", "backward", "optimizer")
+
+
+def kernels_during(run: Run, name: str) -> list[Event]:
+    """The workload waits for the GPU inside such a range."""
+    during = run.only("user_annotation", name)
+    return [kernel for kernel in run.find("kernel") if during.holds(kernel)]
 
 
 def counted_kernels(run: Run) -> list[Event]:
-    ranges = run.find("user_annotation", "counted")
-    if len(ranges) != 1:
-        raise Failed(f"the trace has {len(ranges)} NVTX ranges named 'counted', not 1")
-    return [k for k in run.find("kernel") if ranges[0].start_ns <= k.start_ns <= ranges[0].end_ns]
+    return kernels_during(run, "counted")
 
 
 def profiled(run: Run) -> Counter[str]:
@@ -65,20 +73,123 @@ def launch_bound_overhead(run: Run) -> Verdict:
     return judge(ours <= theirs, "<= the profiler's", found)
 
 
-def survives_profiler(run: Run) -> Verdict:
-    seen = sum(fact["count"] for fact in run.facts if fact["fact"] == "profiled")
-    good = any(fact["fact"] == "done" for fact in run.facts)
-    return judge(good, "it runs to its end", f"the profiler saw {seen} kernels")
+def steps_have_parts(run: Run) -> Verdict:
+    expected = {
+        f"rank {fact['rank']} {name}": fact["steps"]
+        for fact in run.told("trained")
+        for name in ("step", *STEP_PARTS)
+    }
+    steps = [each for each in run.find(None) if each.name.startswith("step ")]
+    found = Counter(f"rank {step.rank} step" for step in steps)
+    for name in STEP_PARTS:
+        for part in run.find(None, name):
+            found[f"rank {part.rank} {name}"] += any(step.holds(part) for step in steps)
+    return same_totals(expected, found, "slices")
 
 
-def takeover_is_told(run: Run) -> Verdict:
-    """The same steps run before, during and after the profiler."""
-    counts = [
-        sum(each.start_ns <= kernel.start_ns <= each.end_ns for kernel in run.find("kernel"))
-        for name in ("before", "counted", "after")
-        for each in run.find("user_annotation", name)
+def operators_have_shapes(run: Run) -> Verdict:
+    outcomes = [
+        (bool(op.args.get("Input Dims")), f"{op.name} has no 'Input Dims'")
+        for op in run.find("cpu_op", "aten::linear")
     ]
-    notes = run.notes("one tool at a time")
-    whole = len(counts) == 3 and counts[0] > 0 and len(set(counts)) == 1
-    found = f"{'/'.join(map(str, counts))} kernels, {len(notes)} notes"
-    return judge(whole or bool(notes), "all kernels or a note", found)
+    return every(outcomes, "aten::linear")
+
+
+def launched_in_step(run: Run, number: int) -> list[tuple[Event, Event]]:
+    """Each kernel with its call, on any thread."""
+    step, calls = run.only(None, f"step {number}"), calls_by_correlation(run)
+    pairs = []
+    for kernel in run.find("kernel"):
+        own = calls.get(kernel.args["correlation"])
+        if own and step.holds(own[0]):
+            pairs.append((kernel, own[0]))
+    return pairs
+
+
+def kernels_under_operators(run: Run) -> Verdict:
+    """On a GPU, autograd launches the backward pass from a thread of its own."""
+    number = CHOSEN_STEPS[0]
+    step, pairs = run.only(None, f"step {number}"), launched_in_step(run, number)
+    operators = [op for op in run.find("cpu_op") if step.holds(op)]
+    threads = {call.track for _, call in pairs}
+    if len(threads) < 2:
+        return judge(False, "launches on 2 threads", len(threads))
+    outcomes = [
+        (
+            any(op.track == call.track and op.holds(call) for op in operators),
+            f"{kernel.name} was launched outside any operator, on '{call.track}'",
+        )
+        for kernel, call in pairs
+    ]
+    return every(outcomes, "inside an operator")
+
+
+def chosen_steps_are_whole(run: Run) -> Verdict:
+    """Against the run in which every step was recorded."""
+    expected, found = (
+        Counter(
+            f"step {number} {kernel.name}"
+            for number in CHOSEN_STEPS
+            for kernel, _ in launched_in_step(each, number)
+        )
+        for each in (run, run.parts[0])
+    )
+    return same_totals(expected, found, "kernels")
+
+
+def kernels_before_profiles(run: Run) -> int:
+    """The same steps run before, during and after each profile."""
+    count = len(kernels_during(run, "before"))
+    if not count:
+        raise Failed("the trace has no kernels from before the first profile")
+    return count
+
+
+def profiles_are_whole(run: Run) -> Verdict:
+    seen = {f"profile {fact['number']}": fact["kernels"] for fact in run.told("profile")}
+    return same_totals(dict.fromkeys(seen, kernels_before_profiles(run)), seen, "kernels")
+
+
+def tracing_resumes(run: Run) -> Verdict:
+    names = [f"after profile {fact['number']}" for fact in run.told("profile")]
+    found = {name: len(kernels_during(run, name)) for name in names}
+    return same_totals(dict.fromkeys(names, kernels_before_profiles(run)), found, "kernels")
+
+
+def gaps_are_shown(run: Run) -> Verdict:
+    """So that nobody takes the GPU for idle during a profile."""
+    gaps, outcomes = run.find(None, "no GPU events"), []
+    for fact in run.told("profile"):
+        during = run.only("user_annotation", f"profile {fact['number']}")
+        covered = any(gap.holds(during) and during.end_ns <= gap.end_ns for gap in gaps)
+        outcomes.append((covered, f"no slice 'no GPU events' covers {during.name}"))
+    return every(outcomes, "profiles marked")
+
+
+def compiles_alike(run: Run) -> Verdict:
+    """The compiler may tune its kernels otherwise in each run, which changes their rounding."""
+    plain, ours = (each.told("compiled")[0] for each in (run.baseline(), run))
+    same_graphs = all(plain[name] == ours[name] for name in ("graphs", "breaks"))
+    expected, found = (
+        f"{fact['graphs']} graphs, {fact['breaks']} breaks, {fact['loss']:.5g}"
+        for fact in (plain, ours)
+    )
+    good = (
+        same_graphs and plain["graphs"] > 0 and isclose(plain["loss"], ours["loss"], rel_tol=1e-3)
+    )
+    return judge(good, expected, found)
+
+
+def compiled_kernels_correlate(run: Run) -> Verdict:
+    """Triton launches through the driver, and one of the models replays a CUDA graph."""
+    calls = calls_by_correlation(run)
+    kernels = [kernel for kernel in counted_kernels(run) if kernel.name.startswith("triton_")]
+    replayed = sum(bool(kernel.args.get("graph id")) for kernel in kernels)
+    if not 0 < replayed < len(kernels):
+        return judge(False, "some replayed, not all", f"{replayed} of {len(kernels)}")
+    outcomes = []
+    for kernel in kernels:
+        wanted = "GraphLaunch" if kernel.args.get("graph id") else "LaunchKernel"
+        names = [call.name for call in calls.get(kernel.args["correlation"], [])]
+        outcomes.append((any(wanted in name for name in names), f"{kernel.name} has {names}"))
+    return every(outcomes, "tied to their call")

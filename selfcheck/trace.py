@@ -30,6 +30,10 @@ class Event:
     def duration_ns(self) -> int:
         return self.end_ns - self.start_ns
 
+    def holds(self, other: Event) -> bool:
+        """Whether the other begins during this one, on the same rank."""
+        return self.rank == other.rank and self.start_ns <= other.start_ns <= self.end_ns
+
 
 @dataclass
 class Run:
@@ -38,6 +42,8 @@ class Run:
     report: Json = field(default_factory=dict)
     ended_ns: int = 0  # on CLOCK_MONOTONIC_RAW
     untraced: Run | None = None  # the same work without the tracer, where the two are compared
+    # Further traces of the same work: captures, the store during a hang, or a run of some steps.
+    parts: list[Run] = field(default_factory=list)
 
     def told(self, kind: str) -> list[Json]:
         facts = [fact for fact in self.facts if fact["fact"] == kind]
@@ -59,6 +65,15 @@ class Run:
             and category in (None, event.category)
             and name in (None, event.name)
         ]
+
+    def only(self, category: str | None, name: str) -> Event:
+        found = self.find(category, name)
+        if len(found) != 1:
+            raise Failed(f"the trace has {len(found)} slices named '{name}', not 1")
+        return found[0]
+
+    def calls(self) -> list[Event]:
+        return self.find("cuda_runtime") + self.find("cuda_driver")
 
     def notes(self, words: str) -> list[str]:
         return [note["text"] for note in self.report["notes"] if words in note["text"]]

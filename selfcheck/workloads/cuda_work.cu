@@ -10,23 +10,12 @@
 /* Outlasts any exit that does not wait for it, yet frees the GPU if nothing kills it. */
 #define ENDLESS_MS 20000
 
+/* The driver is not linked, so that this program starts on a host without one. */
+#define DRIVER(name, ...)                                                                     \
+    require(FUNCTION(open_library("libcuda.so.1"), name)(__VA_ARGS__) == CUDA_SUCCESS, #name, \
+            [] { return "the driver refused it"; })
+
 static const char *argument = "";
-
-static __device__ long long gpu_ns(void)
-{
-    long long now_ns;
-
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now_ns));
-    return now_ns;
-}
-
-/* Each use has a kernel of its own, so that the trace tells them apart by name. */
-#define SPINNING_KERNEL(name)                                               \
-    extern "C" __global__ void name(long long duration_ns)                  \
-    {                                                                       \
-        for (long long end_ns = gpu_ns() + duration_ns; gpu_ns() < end_ns;) \
-            continue;                                                       \
-    }
 
 SPINNING_KERNEL(blocker)
 SPINNING_KERNEL(timed)
@@ -78,12 +67,6 @@ static uuid_text uuid_of(int device)
     return out;
 }
 
-static void finish(void)
-{
-    CUDA(cudaGetLastError());
-    CUDA(cudaDeviceSynchronize());
-}
-
 static void tell_kernels(const char *name, int count, dim3 grid, dim3 block, const char *launcher)
 {
     FACT("kernel",
@@ -131,8 +114,6 @@ static void launch_by_runtime(void)
 
 static void launch_by_driver(void)
 {
-    auto launch =
-        (decltype(&cuLaunchKernel))find_symbol(open_library("libcuda.so.1"), "cuLaunchKernel");
     const int count = 20;
     long long duration_ns = 1000;
     void *parameters[] = {&duration_ns};
@@ -140,8 +121,7 @@ static void launch_by_driver(void)
 
     CUDA(cudaGetFuncBySymbol(&function, (const void *)by_driver));
     for (int i = 0; i < count; i++)
-        require(launch(function, 7, 1, 1, 64, 1, 1, 0, NULL, parameters, NULL) == CUDA_SUCCESS,
-                "cuLaunchKernel", [] { return "the driver refused it"; });
+        DRIVER(cuLaunchKernel, function, 7, 1, 1, 64, 1, 1, 0, NULL, parameters, NULL);
     tell_kernels("by_driver", count, 7, 64, "driver");
 }
 
@@ -209,14 +189,6 @@ template <typename Enqueue> static long long time_by_events(cudaStream_t stream,
     finish();
     CUDA(cudaEventElapsedTime(&elapsed_ms, start, end));
     return (long long)((double)elapsed_ms * NS_PER_MS);
-}
-
-/* A kernel's first launch loads it, which may wait for those that run. */
-template <typename Kernel> static void load(Kernel kernel)
-{
-    cudaFuncAttributes attributes;
-
-    CUDA(cudaFuncGetAttributes(&attributes, kernel));
 }
 
 /* These marks tie the timeline's time to this program's clock. */
@@ -312,6 +284,34 @@ static void copies(void)
     FACT("allocation", "'bytes':%zu", large_bytes);
     FACT("allocation", "'bytes':%zu", small_bytes);
     free(pageable);
+}
+
+/* Allocates as PyTorch's expandable segments do. */
+static void mapped(void)
+{
+    CUmemAllocationProp properties = {};
+    CUmemGenericAllocationHandle handle;
+    CUdeviceptr address;
+    size_t unit_bytes;
+
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    DRIVER(cuMemGetAllocationGranularity, &unit_bytes, &properties,
+           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+
+    const size_t size_bytes = 11 * unit_bytes;
+    const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+
+    DRIVER(cuMemAddressReserve, &address, size_bytes, 0, 0, 0);
+    DRIVER(cuMemCreate, &handle, size_bytes, &properties, 0);
+    DRIVER(cuMemMap, address, size_bytes, 0, handle, 0);
+    DRIVER(cuMemSetAccess, address, size_bytes, &access, 1);
+    CUDA(cudaMemset((void *)address, 1, size_bytes));
+    finish();
+    DRIVER(cuMemUnmap, address, size_bytes);
+    DRIVER(cuMemRelease, handle);
+    DRIVER(cuMemAddressFree, address, size_bytes);
+    FACT("allocation", "'bytes':%zu", size_bytes);
 }
 
 static void managed(void)
@@ -429,26 +429,16 @@ static void rival(void)
 
 static void launches(void)
 {
-    const int rounds = 5, count = 10000;
+    int count = time_launches("all", [] { empty<<<1, 1>>>(); });
 
-    for (int round = 0; round < rounds; round++) {
-        long long start_ns = raw_ns();
-
-        for (int i = 0; i < count; i++)
-            empty<<<1, 1>>>();
-        finish();
-        FACT("round", "'launch_ns':%lld", (raw_ns() - start_ns) / count);
-    }
-    tell_kernels("empty", rounds * count, 1, 1, "runtime");
+    tell_kernels("empty", count, 1, 1, "runtime");
 }
 
-static const struct scenario {
-    const char *name;
-    void (*run)(void);
-} scenarios[] = {
+static const scenario scenarios[] = {
     {"kernels", kernels}, {"timing", timing}, {"streams", streams}, {"copies", copies},
     {"managed", managed}, {"peers", peers},   {"brief", brief},     {"exit", leave_running},
     {"killed", killed},   {"reset", reset},   {"fork", forks},      {"launches", launches},
+    {"mapped", mapped},
 };
 
 int main(int argc, char **argv)

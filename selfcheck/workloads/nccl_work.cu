@@ -1,5 +1,5 @@
-/* nccl_work LIBNCCL: one rank of a job that does known NCCL operations, and prints what it did.
- * RANK and WORLD_SIZE place it, and the ranks meet through a file in the working directory.
+/* nccl_work LIBNCCL SCENARIO: one rank of a job that does known NCCL operations, and prints what it
+ * did. RANK and WORLD_SIZE place it, and the ranks meet through a file in the working directory.
  *
  * Every kind of operation has a size of its own, by which the checks find it. */
 #include <nccl.h>
@@ -40,6 +40,8 @@ static const char *nccl_failure(void)
 }
 
 #define NCCL(call) require(ncclSuccess == (nccl_result = library.call), #call, nccl_failure)
+
+SPINNING_KERNEL(earlier)
 
 static int rank, ranks;
 static ncclComm_t comm;
@@ -90,6 +92,12 @@ static void all_reduce(size_t size_bytes, size_t offset_bytes = 0)
                        ncclSum, comm, stream));
 }
 
+static void broadcast(size_t size_bytes, int root, size_t offset_bytes = 0)
+{
+    NCCL(ncclBroadcast(input + offset_bytes, output + offset_bytes, floats(size_bytes), ncclFloat,
+                       root, comm, stream));
+}
+
 static void send_to_next(size_t size_bytes)
 {
     NCCL(ncclSend(input, floats(size_bytes), ncclFloat, (rank + 1) % ranks, comm, stream));
@@ -111,7 +119,7 @@ static void plain(void)
     tell("plain", "allgather", ranks * MIB, 1);
     NCCL(ncclReduceScatter(input, output, floats(MIB), ncclFloat, ncclSum, comm, stream));
     tell("plain", "reduce_scatter", ranks * MIB, 1);
-    NCCL(ncclBroadcast(input, output, floats(3 * MIB), ncclFloat, 0, comm, stream));
+    broadcast(3 * MIB, 0);
     tell("plain", "broadcast", 3 * MIB, 1);
     NCCL(ncclReduce(input, output, floats(3 * MIB), ncclFloat, ncclSum, 0, comm, stream));
     tell("plain", "reduce", 3 * MIB, 1);
@@ -166,12 +174,86 @@ static void late(void)
     FACT("late", "'rank':%d,'bytes':%zu,'delay_ns':%lld", ranks - 1, 15 * MIB, LATE_MS * NS_PER_MS);
 }
 
+static void operations(void)
+{
+    if (ranks == 1) {
+        all_reduce(MIB);
+        return;
+    }
+    plain();
+    grouped();
+    late();
+    replayed();
+}
+
+static void all_to_all(size_t size_bytes)
+{
+    NCCL(ncclGroupStart());
+    for (int peer = 0; peer < ranks; peer++) {
+        NCCL(
+            ncclSend(input + peer * size_bytes, floats(size_bytes), ncclFloat, peer, comm, stream));
+        NCCL(ncclRecv(output + peer * size_bytes, floats(size_bytes), ncclFloat, peer, comm,
+                      stream));
+    }
+    NCCL(ncclGroupEnd());
+}
+
+/* From NCCL 2.29, each of these broadcasts can leave a profiler that times channels waiting in the
+ * next all-reduce for ever, which shows when the communicator is destroyed. 64 more operations
+ * would free it, so few follow. */
+static void teardown(void)
+{
+    all_to_all(MIB / 16);
+    for (int i = 0; i < 3; i++)
+        all_reduce(MIB);
+    tell("plain", "allreduce", MIB, 3);
+    broadcast(3 * MIB, 0);
+    tell("plain", "broadcast", 3 * MIB, 1);
+    all_reduce(2 * MIB);
+    tell("plain", "allreduce", 2 * MIB, 1);
+
+    NCCL(ncclGroupStart());
+    for (int root = 0; root < ranks; root++)
+        broadcast(MIB / 2, root, root * MIB);
+    NCCL(ncclGroupEnd());
+    tell("grouped", "broadcast", MIB / 2, ranks);
+    all_reduce(3 * MIB);
+    tell("plain", "allreduce", 3 * MIB, 1);
+
+    replay(stream, 3, [] { broadcast(2 * MIB, 0); });
+    tell("replayed", "broadcast", 2 * MIB, 3);
+    all_reduce(4 * MIB);
+    tell("plain", "allreduce", 4 * MIB, 1);
+}
+
+/* The last rank stays away from an all-reduce until it is told to stop. The others queue it behind
+ * kernels that still run, so that CUPTI holds their records back with that of the hung one. */
+static void hang(void)
+{
+    const int count = 10;
+
+    load(earlier);
+    all_reduce(MIB);
+    CUDA(cudaStreamSynchronize(stream));
+    if (rank == ranks - 1) {
+        FACT("absent", "'rank':%d", rank);
+        while (!is_told_to_stop())
+            sleep_ms(10);
+    } else {
+        for (int i = 0; i < count; i++)
+            earlier<<<1, 1, 0, stream>>>(10 * NS_PER_MS);
+        CUDA(cudaGetLastError());
+        FACT("finished", "'rank':%d,'name':'earlier','count':%d", rank, count);
+    }
+    all_reduce(MIB);
+}
+
 static void join(const char *path)
 {
     void *handle = open_library(path);
     int version, devices;
 
-#define X(name) library.name = (decltype(library.name))find_symbol(handle, #name);
+#define X(name) library.name = FUNCTION(handle, name);
     FUNCTION_TABLE(X)
 #undef X
     rank = number_from("RANK", 0);
@@ -186,25 +268,36 @@ static void join(const char *path)
     NCCL(ncclCommInitRank(&comm, ranks, shared_id(), rank));
 }
 
-int main(int argc, char **argv)
+static void leave(void)
 {
-    if (argc != 2) {
-        fprintf(stderr, "usage: nccl_work LIBNCCL    (clustertrace-selfcheck runs this)\n");
-        return 2;
-    }
-    join(argv[1]);
-    if (ranks == 1) {
-        all_reduce(MIB);
-    } else {
-        plain();
-        grouped();
-        late();
-        replayed();
-    }
+    const char *setting = getenv("NCCL_ALLGATHERV_ENABLE");
+
     CUDA(cudaStreamSynchronize(stream));
     /* The proxy thread reports an operation's end a moment after the GPU has reached it. */
     sleep_ms(100);
+    long long start_ns = raw_ns();
     NCCL(ncclCommDestroy(comm));
     nvtxMarkA("communicator destroyed");
-    return EXIT_SUCCESS;
+    FACT("destroyed", "'rank':%d,'took_ns':%lld,'allgatherv':'%s'", rank, raw_ns() - start_ns,
+         setting ? setting : "unset");
+}
+
+static const scenario scenarios[] = {
+    {"operations", operations},
+    {"teardown", teardown},
+    {"hang", hang},
+};
+
+int main(int argc, char **argv)
+{
+    for (const scenario &known : scenarios) {
+        if (argc == 3 && !strcmp(argv[2], known.name)) {
+            join(argv[1]);
+            known.run();
+            leave();
+            return EXIT_SUCCESS;
+        }
+    }
+    fprintf(stderr, "usage: nccl_work LIBNCCL SCENARIO    (clustertrace-selfcheck runs this)\n");
+    return 2;
 }

@@ -28,6 +28,30 @@
 
 #define CUDA(call) require(cudaSuccess == (last_result = (call)), #call, cuda_failure)
 
+/* A function of an open library, with the type that its header declares. */
+#define FUNCTION(library, name) ((decltype(&name))find_symbol(library, #name))
+
+static inline __device__ long long gpu_ns(void)
+{
+    long long now_ns;
+
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now_ns));
+    return now_ns;
+}
+
+/* Each use has a kernel of its own, so that the trace tells them apart by name. */
+#define SPINNING_KERNEL(name)                                               \
+    extern "C" __global__ void name(long long duration_ns)                  \
+    {                                                                       \
+        for (long long end_ns = gpu_ns() + duration_ns; gpu_ns() < end_ns;) \
+            continue;                                                       \
+    }
+
+struct scenario {
+    const char *name;
+    void (*run)(void);
+};
+
 static thread_local cudaError_t last_result;
 
 static inline const char *cuda_failure(void)
@@ -98,6 +122,26 @@ static inline void sleep_ms(int duration_ms)
     usleep(duration_ms * 1000);
 }
 
+/* The self-check makes this file once it has done what it does while the workload runs. */
+static inline bool is_told_to_stop(void)
+{
+    return access("stop", F_OK) == 0;
+}
+
+static inline void finish(void)
+{
+    CUDA(cudaGetLastError());
+    CUDA(cudaDeviceSynchronize());
+}
+
+/* A kernel's first launch loads it, which may wait for those that run. */
+template <typename Kernel> static void load(Kernel kernel)
+{
+    cudaFuncAttributes attributes;
+
+    CUDA(cudaFuncGetAttributes(&attributes, kernel));
+}
+
 static inline cudaStream_t new_stream(void)
 {
     cudaStream_t stream;
@@ -114,8 +158,26 @@ static inline char *device_memory(size_t size_bytes)
     return memory;
 }
 
-/* Captures what `enqueue` puts on the stream, launches that `times` times and waits. */
-template <typename Enqueue> static void replay(cudaStream_t stream, int times, Enqueue enqueue)
+/* Tells the time of one `launch` in each of several rounds. Returns how many it has made. */
+template <typename Launch> static int time_launches(const char *phase, Launch launch)
+{
+    const int rounds = 5, count = 10000;
+
+    for (int round = 0; round < rounds; round++) {
+        long long start_ns = raw_ns();
+
+        for (int i = 0; i < count; i++)
+            launch();
+        finish();
+        FACT("round", "'phase':'%s','launch_ns':%lld", phase, (raw_ns() - start_ns) / count);
+    }
+    return rounds * count;
+}
+
+/* Captures what `enqueue` puts on the stream, launches that `times` times and waits.
+ * `after_launch` gets the number of each launch. */
+template <typename Enqueue, typename AfterLaunch>
+static void replay(cudaStream_t stream, int times, Enqueue enqueue, AfterLaunch after_launch)
 {
     cudaGraph_t graph;
     cudaGraphExec_t executable;
@@ -124,12 +186,19 @@ template <typename Enqueue> static void replay(cudaStream_t stream, int times, E
     enqueue();
     CUDA(cudaStreamEndCapture(stream, &graph));
     CUDA(cudaGraphInstantiateWithFlags(&executable, graph, 0));
-    for (int i = 0; i < times; i++)
+    for (int i = 0; i < times; i++) {
         CUDA(cudaGraphLaunch(executable, stream));
+        after_launch(i);
+    }
     CUDA(cudaStreamSynchronize(stream));
     /* NCCL does not destroy a communicator while a graph refers to it. */
     CUDA(cudaGraphExecDestroy(executable));
     CUDA(cudaGraphDestroy(graph));
+}
+
+template <typename Enqueue> static void replay(cudaStream_t stream, int times, Enqueue enqueue)
+{
+    replay(stream, times, enqueue, [](int) {});
 }
 
 #endif
