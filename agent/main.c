@@ -5,6 +5,7 @@
 #include "agent/daemon.h"
 #include "agent/doctor/doctor.h"
 #include "agent/launch.h"
+#include "agent/launcher_order.h"
 #include "agent/node.h"
 #include "agent/probe/ring.h"
 #include "agent/recover.h"
@@ -39,11 +40,12 @@ static const struct option_spec options[] = {
     {"trace", 't', OPTION_TEXT, AT(sources), "LIST", "what to record (" INJECTION_ALL_SOURCES ")"},
     {"pytorch", 0, OPTION_FLAG, AT(pytorch), NULL,
      "mark a PyTorch script's steps, modules and waits"},
-    {"ring-size", 0, OPTION_SIZE, AT(ring_bytes), "SIZE", "shared memory for each process (32M)"},
+    {"ring-size", 0, OPTION_SIZE, AT(ring_bytes), "SIZE",
+     "the most shared memory for each process (32M)"},
     {"spool-size", 0, OPTION_SIZE, AT(spool_bytes), "SIZE",
      "disk for each node while no collector takes its events (1G)"},
     {"delivery-wait", 0, OPTION_DURATION, AT(patience_ns), "TIME",
-     "how long to wait at the end for a silent collector (10s)"},
+     "how long to wait at the end while delivery shows no progress (10s)"},
     {"recover", 0, OPTION_FLAG, AT(recover), NULL,
      "run nothing, but make spools of what killed jobs have left on this node"},
     {"doctor", 0, OPTION_FLAG, AT(doctor), NULL,
@@ -116,6 +118,10 @@ int main(int argc, char **argv)
     if (argc > 1 && !strcmp(argv[1], DAEMON_ARGUMENT))
         return daemon_main(argc - 1, argv + 1);
 
+    /* Parsing reorders the arguments. */
+    char *typed[argc + 1];
+
+    memcpy(typed, argv, sizeof(typed));
     int status = options_parse(&command, argc, argv, &settings, &operands);
     if (status != OPTIONS_PROCEED)
         return status;
@@ -135,6 +141,7 @@ int main(int argc, char **argv)
                                          settings.sources, settings.ring_bytes, &destination,
                                          settings.check_limit_ns});
 
+    launcher_order_check(typed, typed + argc - operands.count);
     struct injection injection = {.sources = settings.sources,
                                   .ring_bytes = settings.ring_bytes,
                                   .pytorch = settings.pytorch};
