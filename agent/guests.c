@@ -292,6 +292,15 @@ void guests_name_timeline(struct guests *guests, const char *timeline)
     }
 }
 
+void guests_extend_wait(struct guests *guests, int64_t deadline_ns)
+{
+    for (size_t i = 0; i < guests->all.count; i++) {
+        if (has_ended(guests->all.items[i]))
+            send_notice(guests->all.items[i],
+                        &(struct notice){.kind = NOTICE_WAIT, .deadline_ns = deadline_ns});
+    }
+}
+
 void guests_release(struct guests *guests, const struct guest *keep, bool leaving)
 {
     for (size_t i = 0; i < guests->all.count; i++) {

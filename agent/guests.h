@@ -56,6 +56,9 @@ void guests_warn(struct guests *guests, const char *text);
 
 void guests_name_timeline(struct guests *guests, const char *timeline);
 
+/* Those whose command has ended leave by themselves at this time, unless they hear more. */
+void guests_extend_wait(struct guests *guests, int64_t deadline_ns);
+
 /* Lets those whose command has ended exit, but for `keep`. If this process is `leaving`, they wait
  * for that. */
 void guests_release(struct guests *guests, const struct guest *keep, bool leaving);

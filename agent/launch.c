@@ -2,12 +2,14 @@
 
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "agent/launch_file.h"
 #include "agent/launcher.h"
+#include "agent/probe/ring.h"
 #include "base/array.h"
 #include "base/child.h"
 #include "base/clock.h"
@@ -24,6 +26,8 @@
 #define MAX_EARLY_DEATHS 20
 #define EARLY_DEATH_NS (100 * NS_PER_MS)
 
+#define DEADLINE_CHECK_MS 100
+
 struct launch {
     struct launch_report report;
     struct child *child;
@@ -34,6 +38,7 @@ struct launch {
     int early_deaths;
     struct path timeline;
     int leaving_pid;
+    int64_t deadline_ns; /* of the wait for delivery */
 };
 
 static int exit_status(int code)
@@ -167,6 +172,9 @@ static void take_notices(struct launch *launch)
         case NOTICE_TIMELINE:
             launch->timeline = path_format("%s", notice.text);
             break;
+        case NOTICE_WAIT:
+            launch->deadline_ns = notice.deadline_ns;
+            break;
         case NOTICE_RELEASE:
             launch->leaving_pid = notice.pid;
             hang_up(launch);
@@ -176,11 +184,11 @@ static void take_notices(struct launch *launch)
 }
 
 /* Waits for a signal or a notice, deals with it, and tells whether the command has ended. */
-static bool serve(struct launch *launch, int *wait_status)
+static bool serve(struct launch *launch, int timeout_ms, int *wait_status)
 {
     struct pollfd fds[] = {{child_fd(launch->child), POLLIN, 0}, {launch->agent, POLLIN, 0}};
 
-    poll(fds, 2, -1);
+    poll(fds, 2, timeout_ms);
     take_notices(launch);
     return child_poll(launch->child, wait_status);
 }
@@ -189,8 +197,18 @@ static void await_delivery(struct launch *launch)
 {
     int stop_requests = child_stop_requests(launch->child), ignored;
 
-    while (launch->agent >= 0 && child_stop_requests(launch->child) == stop_requests)
-        serve(launch, &ignored);
+    launch->deadline_ns =
+        clock_now_ns() + MAX(launch->report.destination.patience_ns, MEETING_LEAST_WAIT_NS);
+    while (launch->agent >= 0 && child_stop_requests(launch->child) == stop_requests) {
+        serve(launch, DEADLINE_CHECK_MS, &ignored);
+        if (launch->agent >= 0 && clock_now_ns() > launch->deadline_ns) {
+            log_warning("the node agent is stuck, so %s has not waited for its events to be "
+                        "delivered; if the agent does not go on, kill it, and 'gpuagent --recover' "
+                        "on this node saves them",
+                        subject(launch).text);
+            return;
+        }
+    }
     for (int i = 0; i < 500 && launch->leaving_pid && process_is_running(launch->leaving_pid); i++)
         clock_sleep_ns(2 * NS_PER_MS);
 }
@@ -246,7 +264,7 @@ static int run_command(struct launch *launch, char *const command[], struct inje
     let_go_of_streams();
     launch->report.pid = child_pid(launch->child);
     send_report(launch);
-    while (!serve(launch, &wait_status)) {
+    while (!serve(launch, -1, &wait_status)) {
         /* Said at once, since whoever asked may kill us before the command has ended. */
         if (child_stop_requests(launch->child) && !launch->report.was_stopped) {
             launch->report.was_stopped = true;
@@ -290,12 +308,22 @@ static void identify(struct launch_report *report, char *const command[], char j
     job_name(job);
 }
 
+/* Before any file is opened, which would take the number if standard error is closed. */
+static void name_standard_error(void)
+{
+    struct stat status;
+
+    setenv(RING_STDERR_VARIABLE,
+           fstat(STDERR_FILENO, &status) == 0 ? ring_file_identity(&status).text : "closed", 1);
+}
+
 int launch_run(char *const command[], struct injection *injection, struct destination *destination)
 {
     struct launch launch = {.report = {.id = hash_random()}, .file = -1};
     struct job_place *place = &launch.report.place;
     struct error err;
 
+    name_standard_error();
     identify(&launch.report, command, launch.job);
     injection->launched_job = launch.report.is_launcher ? launch.job : NULL;
     destination->one_node = place->one_node;

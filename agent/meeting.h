@@ -4,6 +4,7 @@
 #ifndef AGENT_MEETING_H
 #define AGENT_MEETING_H
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "proto/contact.h"
 
@@ -47,12 +48,18 @@ enum notice_kind {
     NOTICE_LINES,    /* to print as they are */
     NOTICE_TIMELINE, /* the file that the collector will write */
     NOTICE_RELEASE,  /* stop waiting; if `pid` is set, once that process has gone */
+    NOTICE_WAIT,     /* go on waiting until `deadline_ns` */
 };
+
+/* However short --delivery-wait is, an agent or a collector that works gets this long between two
+ * signs of life. */
+#define MEETING_LEAST_WAIT_NS (2 * NS_PER_S)
 
 /* From the node agent. */
 struct notice {
     enum notice_kind kind;
     int pid;
+    int64_t deadline_ns;
     char text[8192];
 };
 

@@ -34,6 +34,14 @@
 /* How long an agent that makes way for another still delivers. */
 #define HANDING_OVER_NS (2 * NS_PER_S)
 
+/* The gpuagents that wait hear so often that this agent is not stuck. Once it has given up on a
+ * collector, they stay a little longer, to hear where the events are kept. */
+#define EXTEND_WAIT_EVERY_NS (250 * NS_PER_MS)
+#define LAST_WORD_NS (1500 * NS_PER_MS)
+
+/* How long the end waits at least for the uplink, which may be stuck in a call or a file. */
+#define UPLINK_STOP_NS (500 * NS_PER_MS)
+
 enum phase {
     PHASE_RUNNING,
     PHASE_LINGERING,  /* the commands have ended, but not all their processes */
@@ -57,7 +65,7 @@ struct node {
     struct path working_directory;
     int64_t patience_ns;
     enum phase phase;
-    int64_t phase_ns, flushed_ns, unsettled_ns;
+    int64_t phase_ns, flushed_ns, unsettled_ns, extended_ns;
     size_t waiting_rings;
     uint64_t announced; /* the batches that the uplink has been woken for */
     int timelines;      /* that the waiting gpuagents have been let go for */
@@ -81,6 +89,7 @@ static void on_arrival(void *context, const struct launch_report *report)
 
     node->working_directory = report->destination.directory;
     node->patience_ns = report->destination.patience_ns;
+    node->outbox.rings.under_daemon = report->is_daemon;
     spool_limit(node->outbox.spool, report->destination.spool_bytes
                                         ? report->destination.spool_bytes
                                         : SPOOL_DEFAULT_BYTES);
@@ -159,6 +168,27 @@ static int64_t silence_ns(const struct node *node)
     return clock_now_ns() - MAX(node->phase_ns, node->status.progress_ns);
 }
 
+/* How much longer it waits for a sign of progress, when that could be work on the timeline. */
+static int64_t patience_left_ns(const struct node *node)
+{
+    int64_t patience_ns = MAX(node->patience_ns, MEETING_LEAST_WAIT_NS);
+
+    if (node->phase == PHASE_RUNNING || node->phase == PHASE_LINGERING)
+        return patience_ns;
+    return MAX(patience_ns - silence_ns(node), 0);
+}
+
+static void extend_wait(void *context)
+{
+    struct node *node = context;
+    int64_t now_ns = clock_now_ns();
+
+    if (now_ns - node->extended_ns < EXTEND_WAIT_EVERY_NS)
+        return;
+    node->extended_ns = now_ns;
+    guests_extend_wait(&node->guests, now_ns + patience_left_ns(node) + LAST_WORD_NS);
+}
+
 static bool has_timeline(const struct node *node)
 {
     return node->status.timelines > node->timelines;
@@ -228,8 +258,9 @@ static void while_delivering(struct node *node)
 {
     const struct guest *waiter = timeline_waiter(node);
     bool delivered = node->status.durable >= node->outbox.draft.source.batches;
+    bool awaits_timeline = waiter && node->status.connected && patience_left_ns(node) > 0;
 
-    if (delivered ? !waiter || !node->status.connected : should_give_up(node)) {
+    if (delivered ? !awaits_timeline : should_give_up(node)) {
         node->phase = PHASE_DONE;
     } else if (delivered && node->status.stage == CT__STAGE__STAGE_COLLECTING &&
                !node->said_waiting && clock_now_ns() - node->phase_ns > 2 * RANK_0_WAIT_NS) {
@@ -262,12 +293,14 @@ static bool step(struct node *node)
     bool busy = false;
 
     pass_on_news(node);
+    extend_wait(node);
     follow_requests(node);
     if (node->phase != PHASE_RUNNING && guests_are_running(&node->guests))
         enter(node, PHASE_RUNNING);
     switch (node->phase) {
     case PHASE_RUNNING:
         busy = drain(node);
+        rings_balance(&node->outbox.rings);
         while_running(node);
         return busy || node->phase != PHASE_RUNNING;
     case PHASE_LINGERING:
@@ -315,7 +348,8 @@ static void wait_for_work(struct node *node, bool busy)
 
 static void keep_spool(struct node *node)
 {
-    struct path kept = spool_keep(node->outbox.spool, node->working_directory.text);
+    struct path kept =
+        spool_keep(node->outbox.spool, node->working_directory.text, extend_wait, node);
     struct buffer warning = {0};
 
     buffer_printf(&warning,
@@ -343,17 +377,22 @@ static int start(struct node *node, const char *job, struct error *err)
 
 static void finish(struct node *node)
 {
-    uplink_stop(node->uplink);
-    pinger_destroy(node->pinger);
+    bool has_stopped = uplink_stop(node->uplink, MAX(patience_left_ns(node), UPLINK_STOP_NS));
+
+    if (has_stopped)
+        pinger_destroy(node->pinger);
     if (node->phase == PHASE_DONE && !spool_is_empty(node->outbox.spool))
         keep_spool(node);
-    else if (timeline_waiter(node) && !node->status.connected)
+    else if (timeline_waiter(node) && (!node->status.connected || !patience_left_ns(node)))
         guests_warn(&node->guests, path_format("%s; what it received is in its store, from which "
                                                "'collector merge' makes the timeline",
                                                node->status.problem.message)
                                        .text);
     stacks_free(&node->stacks);
-    outbox_close(&node->outbox);
+    if (has_stopped)
+        outbox_close(&node->outbox);
+    else
+        spool_remove_if_empty(node->outbox.spool);
     buffer_free(&node->lines);
     guests_release(&node->guests, NULL, true);
     guests_free(&node->guests);

@@ -103,8 +103,10 @@ int outbox_flush(struct outbox *outbox, Ct__Origin origin, bool holds_back, stru
     notice_times(outbox);
     rings_prepare(&outbox->rings, draft);
     if (outbox->keep_ns && holds_back) {
-        recent_expire(&outbox->recent, outbox->keep_ns, outbox->journal.page.communicated_ns);
-        held = recent_hold(&outbox->recent, draft, err);
+        struct recent_limits limits = {outbox->keep_ns, outbox->journal.page.communicated_ns,
+                                       rings_measure_budget(&outbox->rings)};
+
+        held = recent_hold(&outbox->recent, draft, &limits, err);
     }
     int rc = draft_batch_finish(draft, origin, &outbox->batch, err);
 

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -13,9 +12,6 @@
 
 /* GPU events come this late. */
 #define AFTER_COMMUNICATION_NS NS_PER_S
-
-/* The job needs shared memory too. */
-#define SHARE_OF_FREE_SPACE 8
 
 static struct path path_of(const struct recent *recent, uint64_t number)
 {
@@ -50,9 +46,16 @@ static int read_held(const char *path, struct buffer *bytes, Ct__Batch **batch, 
     return rc < 0 ? rc : batch_unpack(bytes, batch, err);
 }
 
+/* The memory that the packed batch takes as a file. */
+static int64_t file_bytes(const struct recent *recent)
+{
+    int64_t page_bytes = getpagesize();
+    return ((int64_t)recent->packed.size + page_bytes - 1) / page_bytes * page_bytes;
+}
+
 static bool remember(struct recent *recent, const Ct__Batch *batch)
 {
-    struct held_batch held = {batch->number, batch->raw_ns, 0, (int64_t)recent->packed.size};
+    struct held_batch held = {batch->number, batch->raw_ns, 0, file_bytes(recent)};
 
     for (size_t i = 0; i < batch->n_processes; i++) {
         if (batch->processes[i]->rows)
@@ -132,7 +135,44 @@ static bool list_processes(struct recent *recent, const struct draft_batch *draf
     return true;
 }
 
-static int write_held(struct recent *recent, const struct draft_batch *draft, struct error *err)
+static void expire(struct recent *recent, size_t at)
+{
+    recent->expired_ns = MAX(recent->expired_ns, recent->held.items[at].last_ns);
+    recent_forget(recent, at, true);
+}
+
+/* The rings come first: detail takes at most half of the budget, and leaves them a quarter of it to
+ * grow into. */
+static int64_t cap_bytes(const struct recent *recent, struct shm_budget budget)
+{
+    int64_t others_bytes = budget.used_bytes - recent->bytes;
+    int64_t cap = MIN(budget.limit_bytes / 2, budget.limit_bytes / 4 * 3 - others_bytes);
+
+    return MIN(cap, RECENT_MAX_BYTES);
+}
+
+/* Removes what is too old, and then the oldest until `cap` is kept. */
+static void expire_old(struct recent *recent, const struct recent_limits *limits, int64_t cap)
+{
+    int64_t now_ns = clock_now_ns(), keep_ns = limits->keep_ns, from_ns, until_ns;
+
+    recent_span_before(limits->communicated_ns, keep_ns, &from_ns, &until_ns);
+    /* In a hang, the cap must not push out what led to it. */
+    for (size_t at = 0; at < recent->held.count;) {
+        const struct held_batch *held = &recent->held.items[at];
+        bool led_to_hang = held->last_ns >= from_ns && held->first_ns <= until_ns;
+
+        if (!led_to_hang && (held->last_ns < now_ns - keep_ns || recent->bytes > cap))
+            expire(recent, at);
+        else
+            at++;
+    }
+    while (recent->bytes > cap && recent->held.count)
+        expire(recent, 0);
+}
+
+static int write_held(struct recent *recent, const struct draft_batch *draft,
+                      const struct recent_limits *limits, int64_t cap, struct error *err)
 {
     struct batch_source source = draft->source;
     Ct__Batch batch = batch_next(&source, CT__ORIGIN__ORIGIN_AGENT);
@@ -143,6 +183,11 @@ static int write_held(struct recent *recent, const struct draft_batch *draft, st
     BATCH_LEND(batch, processes, recent->listed);
     if (!message_pack(&batch, &recent->packed))
         return error_no_memory(err);
+    if (file_bytes(recent) > cap) {
+        recent->expired_ns = clock_now_ns();
+        return 0;
+    }
+    expire_old(recent, limits, cap - file_bytes(recent));
     int fd = open(path.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     int rc = fd < 0 || file_write_all(fd, recent->packed.data, recent->packed.size) < 0
                  ? error_system(err, "cannot write in %s", recent->directory)
@@ -157,8 +202,12 @@ static int write_held(struct recent *recent, const struct draft_batch *draft, st
     return rc;
 }
 
-int recent_hold(struct recent *recent, struct draft_batch *draft, struct error *err)
+int recent_hold(struct recent *recent, struct draft_batch *draft,
+                const struct recent_limits *limits, struct error *err)
 {
+    int64_t cap = cap_bytes(recent, limits->budget);
+
+    expire_old(recent, limits, cap);
     if (!recent->summary)
         recent->summary = columns_writer_create();
     if (!recent->summary || draft->failed || !list_processes(recent, draft))
@@ -170,9 +219,11 @@ int recent_hold(struct recent *recent, struct draft_batch *draft, struct error *
     draft->columns = recent->summary;
     recent->summary = detail;
     draft->holds_back = true;
-    return sifted < 0                       ? sifted
-           : rc < 0 || !recent->events.size ? rc
-                                            : write_held(recent, draft, err);
+    if (sifted < 0)
+        return sifted;
+    if (rc < 0 || !recent->events.size)
+        return rc;
+    return write_held(recent, draft, limits, cap, err);
 }
 
 void recent_forget(struct recent *recent, size_t at, bool remove)
@@ -190,41 +241,6 @@ void recent_span_before(int64_t communicated_ns, int64_t keep_ns, int64_t *from_
 {
     *from_ns = MAX(communicated_ns - keep_ns, 0);
     *until_ns = communicated_ns + AFTER_COMMUNICATION_NS;
-}
-
-static int64_t cap_bytes(const struct recent *recent)
-{
-    struct statvfs space;
-
-    if (statvfs(recent->directory, &space) < 0 || !space.f_blocks)
-        return RECENT_MAX_BYTES;
-    return MIN(RECENT_MAX_BYTES,
-               (recent->bytes + (int64_t)(space.f_bavail * space.f_frsize)) / SHARE_OF_FREE_SPACE);
-}
-
-static void expire(struct recent *recent, size_t at)
-{
-    recent->expired_ns = MAX(recent->expired_ns, recent->held.items[at].last_ns);
-    recent_forget(recent, at, true);
-}
-
-void recent_expire(struct recent *recent, int64_t keep_ns, int64_t communicated_ns)
-{
-    int64_t now_ns = clock_now_ns(), cap = cap_bytes(recent), from_ns, until_ns;
-
-    recent_span_before(communicated_ns, keep_ns, &from_ns, &until_ns);
-    /* In a hang, the cap must not push out what led to it. */
-    for (size_t at = 0; at < recent->held.count;) {
-        const struct held_batch *held = &recent->held.items[at];
-        bool led_to_hang = held->last_ns >= from_ns && held->first_ns <= until_ns;
-
-        if (!led_to_hang && (held->last_ns < now_ns - keep_ns || recent->bytes > cap))
-            expire(recent, at);
-        else
-            at++;
-    }
-    while (recent->bytes > cap && recent->held.count)
-        expire(recent, 0);
 }
 
 int recent_load(const struct recent *recent, size_t at, struct batch_source *source,

@@ -4,6 +4,7 @@
 #define AGENT_RECENT_H
 
 #include "agent/draft_batch.h"
+#include "base/shm_budget.h"
 
 #define RECENT_MAX_BYTES (INT64_C(256) << 20)
 
@@ -34,14 +35,20 @@ void recent_resume(struct recent *recent, uint64_t spooled);
 /* Removes what a killed agent held for a batch that it did not spool. */
 void recent_disown(const struct recent *recent, uint64_t number);
 
-/* Just before the draft is finished: holds back all but its summary. */
-int recent_hold(struct recent *recent, struct draft_batch *draft, struct error *err);
+struct recent_limits {
+    int64_t keep_ns;
+    int64_t communicated_ns; /* when a process here last did */
+    struct shm_budget budget;
+};
+
+/* Just before the draft is finished: holds back all but its summary, and drops older detail to stay
+ * within the limits. */
+int recent_hold(struct recent *recent, struct draft_batch *draft,
+                const struct recent_limits *limits, struct error *err);
 
 /* The time before a hang. */
 void recent_span_before(int64_t communicated_ns, int64_t keep_ns, int64_t *from_ns,
                         int64_t *until_ns);
-
-void recent_expire(struct recent *recent, int64_t keep_ns, int64_t communicated_ns);
 
 /* Makes `out` the held batch as the source's next. */
 int recent_load(const struct recent *recent, size_t at, struct batch_source *source,

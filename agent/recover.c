@@ -197,8 +197,8 @@ int recover_all(char *const *directories, int count)
     struct error err;
 
     if (!count)
-        glob(path_format("%s/clustertrace-%u-*", meeting_parent(), geteuid()).text, GLOB_ONLYDIR,
-             NULL, &found);
+        glob(path_format("%s/" SHM_DIRECTORY_PREFIX "%u-*", meeting_parent(), geteuid()).text,
+             GLOB_ONLYDIR, NULL, &found);
     for (size_t i = 0; i < (count ? (size_t)count : found.gl_pathc); i++) {
         const char *directory = count ? directories[i] : found.gl_pathv[i];
         int rc = count || leftovers_detect(directory) ? recover(directory, &err) : -EBUSY;

@@ -1,11 +1,15 @@
 #include "agent/ring_reader.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/process.h"
+
+/* A ring keeps the memory of its first chunks, so that a thread always has one to go on in. */
+#define KEPT_CHUNKS 2
 
 #define MAX_LOST (UINT64_C(1) << 49)
 
@@ -33,12 +37,14 @@ struct ring_reader {
     struct waiting_chunk *waiting;
     uint32_t used_chunks; /* the rest have never been claimed */
     uint32_t held_chunks; /* sealed and read, but not yet taken */
+    uint32_t room_chunks; /* that the ring has, or may count on getting */
+    uint64_t old_claims;  /* chunks were claimed so often at the last ring_reader_shrink() */
 
     Ct__Process process;
     uint64_t listed_after; /* the number of drafts before the one that lists the process */
     uint64_t lost_taken;
     int watch; /* of the process, or -1 */
-    bool is_copy, is_near, abandoned;
+    bool is_copy, is_near, abandoned, said_sandboxed;
 };
 
 static struct ring_chunk *chunk_at(const struct ring_reader *reader, uint32_t index)
@@ -64,6 +70,13 @@ static bool has_ended(const struct ring_reader *reader)
     return reader->abandoned || flock(reader->map.fd, LOCK_SH | LOCK_NB) == 0;
 }
 
+static void find_used(struct ring_reader *reader)
+{
+    uint32_t used = ring_used_chunks(reader->map.header, reader->map.opened.chunk_count);
+
+    reader->used_chunks = MAX(reader->used_chunks, used);
+}
+
 static void resume(struct ring_reader *reader, uint64_t spooled)
 {
     struct ring_header *header = reader->map.header;
@@ -74,7 +87,8 @@ static void resume(struct ring_reader *reader, uint64_t spooled)
     STORE(header->lost_taken, reader->lost_taken);
     STORE(header->lost_taking, reader->lost_taken);
     reader->process.lost = reader->lost_taken;
-    for (uint32_t i = 0; i < reader->map.opened.chunk_count; i++) {
+    find_used(reader);
+    for (uint32_t i = 0; i < reader->used_chunks; i++) {
         struct ring_chunk *chunk = chunk_at(reader, i);
         uint64_t mark = was_spooled ? LOAD(chunk->taking) : LOAD(chunk->taken);
         uint32_t bytes = mark & 0xfff8;
@@ -127,6 +141,7 @@ int ring_reader_open(const char *path, struct ring_history history, ring_note_ha
         ring_reader_close(reader);
         return rc < 0 ? rc : error_no_memory(err);
     }
+    reader->room_chunks = reader->map.opened.chunk_count;
     introduce(reader);
     resume(reader, history.spooled);
     *out = reader;
@@ -192,18 +207,6 @@ static int compare_claims(const void *a, const void *b)
                    ((const struct waiting_chunk *)b)->claim);
 }
 
-/* A thread takes the first free chunk and leaves its number there, so most of a ring need not be
- * looked at. That of a process that has ended is searched whole, in case it was damaged. */
-static void find_used(struct ring_reader *reader, bool ended)
-{
-    for (; reader->used_chunks < reader->map.opened.chunk_count; reader->used_chunks++) {
-        struct ring_chunk *chunk = chunk_at(reader, reader->used_chunks);
-
-        if (!ended && LOAD(chunk->state) == CHUNK_FREE && !chunk->thread)
-            return;
-    }
-}
-
 /* Oldest first, so that an event's beginning is nearly always read before its end. */
 static size_t find_waiting(struct ring_reader *reader)
 {
@@ -264,6 +267,21 @@ static void update_process(struct ring_reader *reader, struct draft_batch *draft
     process->reset_ns = reset_ns;
 }
 
+static void tell_of_sandbox(struct ring_reader *reader, struct draft_batch *draft)
+{
+    struct error note;
+
+    if (reader->said_sandboxed || !LOAD(reader->map.header->is_sandboxed))
+        return;
+    reader->said_sandboxed = true;
+    error_format(&note,
+                 "a process of %s is not traced from where it entered a seccomp sandbox, which "
+                 "could kill it for the probe's system calls; turn the sandbox off to trace it",
+                 reader->process.program);
+    list_process(reader, draft);
+    ring_records_add_note(&reader->records, draft, note.message);
+}
+
 bool ring_reader_drain(struct ring_reader *reader, struct draft_batch *draft)
 {
     if (ring_reader_is_spent(reader))
@@ -271,18 +289,19 @@ bool ring_reader_drain(struct ring_reader *reader, struct draft_batch *draft)
     /* Asked first, so that whatever a dead process wrote is seen below. */
     bool ended = has_ended(reader);
 
-    find_used(reader, ended);
+    find_used(reader);
     size_t count = find_waiting(reader), done = 0;
 
     while (done < count && drain_chunk(reader, draft, reader->waiting[done].index))
         done++;
     update_process(reader, draft);
+    tell_of_sandbox(reader, draft);
     if (ended && done == count) {
         list_process(reader, draft);
         describe_end(reader, draft);
         return false;
     }
-    return done < count || reader->held_chunks > reader->map.opened.chunk_count / 4;
+    return done < count || reader->held_chunks > reader->room_chunks / 4;
 }
 
 static void add_gap(struct ring_reader *reader, struct draft_batch *draft)
@@ -356,6 +375,50 @@ void ring_reader_steer(struct ring_reader *reader, const struct ring_order *orde
         STORE(header->armed, armed);
 }
 
+void ring_reader_grant(struct ring_reader *reader, struct shm_budget budget, size_t rings)
+{
+    struct ring_header *header = reader->map.header;
+    int64_t bytes = LOAD(header->backed_bytes);
+
+    bytes = CLAMP(bytes, 0, RING_MAX_BYTES);
+    /* Only half is shared out, since other jobs' agents see the same room. */
+    int64_t share_bytes = MAX(shm_budget_room_for_ring(budget, bytes), 0) / 2 / (int64_t)rings;
+    int64_t granted_bytes = MIN(bytes + share_bytes, RING_MAX_BYTES);
+
+    if (LOAD(header->granted_bytes) != granted_bytes)
+        STORE(header->granted_bytes, granted_bytes);
+    reader->room_chunks =
+        (uint32_t)MIN(granted_bytes / RING_CHUNK_BYTES, reader->map.opened.chunk_count);
+}
+
+static void release_memory(struct ring_reader *reader, uint32_t index)
+{
+    struct ring_chunk *chunk = chunk_at(reader, index);
+    off_t offset = ring_map_bytes(&reader->map, index) - (const char *)reader->map.header;
+    uint32_t bytes = MIN(chunk->backed_bytes, RING_CHUNK_BYTES);
+
+    chunk->backed_bytes = 0;
+    fallocate(reader->map.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, RING_CHUNK_BYTES);
+    atomic_fetch_sub_explicit(&reader->map.header->backed_bytes, bytes, memory_order_relaxed);
+}
+
+void ring_reader_shrink(struct ring_reader *reader)
+{
+    for (uint32_t i = KEPT_CHUNKS; i < reader->used_chunks; i++) {
+        struct ring_chunk *chunk = chunk_at(reader, i);
+        uint32_t state = CHUNK_FREE;
+
+        /* Claimed as a thread would, so that none takes it meanwhile. */
+        if (!atomic_compare_exchange_strong_explicit(&chunk->state, &state, CHUNK_CLAIMED,
+                                                     memory_order_acquire, memory_order_relaxed))
+            continue;
+        if (chunk->backed_bytes && chunk->claim < reader->old_claims)
+            release_memory(reader, i);
+        atomic_store_explicit(&chunk->state, CHUNK_FREE, memory_order_release);
+    }
+    reader->old_claims = LOAD(reader->map.header->claims);
+}
+
 int64_t ring_reader_gpu_delivered_ns(const struct ring_reader *reader)
 {
     /* Acquire: pairs with the probe's release, which follows the records that it vouches for. */
@@ -383,8 +446,7 @@ bool ring_reader_is_near(const struct ring_reader *reader)
 bool ring_reader_can_wait(const struct ring_reader *reader, int *watch)
 {
     *watch = reader->watch;
-    return (int64_t)reader->map.opened.chunk_count * RING_CHUNK_BYTES >
-               RING_DEFAULT_BYTES * 3 / 4 &&
+    return (int64_t)reader->room_chunks * RING_CHUNK_BYTES > RING_DEFAULT_BYTES * 3 / 4 &&
            (reader->watch >= 0 || !ring_reader_is_near(reader));
 }
 

@@ -7,6 +7,7 @@
 #define AGENT_RING_READER_H
 
 #include "agent/ring_records.h"
+#include "base/shm_budget.h"
 
 struct ring_reader;
 
@@ -38,6 +39,12 @@ struct ring_order {
 
 /* Call it often: it also wakes the process before a window, and lets it rest afterwards. */
 void ring_reader_steer(struct ring_reader *reader, const struct ring_order *order);
+
+/* Tells the ring its share of what the budget has left, as one of so many. */
+void ring_reader_grant(struct ring_reader *reader, struct shm_budget budget, size_t rings);
+
+/* Frees the memory of the chunks that no thread has needed since the last call. */
+void ring_reader_shrink(struct ring_reader *reader);
 
 /* All the process's GPU work that ended before this time is in the ring. INT64_MAX if it has none
  * to come. */

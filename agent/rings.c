@@ -9,6 +9,12 @@
 #include "base/hash.h"
 #include "base/text.h"
 
+/* Rings go only with a batch, so one is due once so many processes have ended. */
+#define MAX_SPENT_RINGS 16
+
+#define MEASURE_EVERY_NS (100 * NS_PER_MS)
+#define SHRINK_EVERY_NS NS_PER_S
+
 void rings_free(struct rings *rings)
 {
     for (size_t i = 0; i < rings->open.count; i++)
@@ -29,13 +35,32 @@ static void refuse(struct rings *rings, const char *name, struct draft_batch *dr
         names_add_string(&rings->refused, name);
 }
 
+/* Returns whether the file is new. */
+static bool make_known(struct rings *rings, const char *name)
+{
+    return !map_find(&rings->known, hash_string(name)) &&
+           map_insert(&rings->known, hash_string(name));
+}
+
+/* The link stays, so that further processes with the same warning do not repeat it. */
+static void take_warning(struct rings *rings, const char *name, struct draft_batch *draft)
+{
+    uint64_t launch = strtoull(name, NULL, 16);
+    char text[1024] = "";
+
+    if (!make_known(rings, name) ||
+        readlink(path_format("%s/%s", rings->directory, name).text, text, sizeof(text) - 1) <= 0)
+        return;
+    draft_batch_add_note(draft, launch, text, false);
+    rings->on_note(rings->context, launch, text);
+}
+
 static void open_ring(struct rings *rings, const char *name, struct draft_batch *draft)
 {
     struct named_ring ring = {.name_hash = hash_string(name)};
     struct error err;
 
-    if (map_find(&rings->known, ring.name_hash) || !ARRAY_RESERVE(rings->open, 1) ||
-        !map_insert(&rings->known, ring.name_hash))
+    if (!ARRAY_RESERVE(rings->open, 1) || !make_known(rings, name))
         return;
     struct path path = path_format("%s/%s", rings->directory, name);
 
@@ -55,12 +80,15 @@ void rings_discover(struct rings *rings, struct draft_batch *draft)
     for (const struct dirent *entry; (entry = readdir(listing));) {
         if (text_ends_with(entry->d_name, RING_SUFFIX))
             open_ring(rings, entry->d_name, draft);
+        else if (text_ends_with(entry->d_name, RING_WARNING_SUFFIX))
+            take_warning(rings, entry->d_name, draft);
     }
     closedir(listing);
 }
 
 bool rings_drain(struct rings *rings, struct draft_batch *draft)
 {
+    size_t spent = 0;
     bool due = false;
 
     rings_discover(rings, draft);
@@ -68,12 +96,42 @@ bool rings_drain(struct rings *rings, struct draft_batch *draft)
         size_t at = (rings->first + i) % rings->open.count;
 
         due |= ring_reader_drain(rings->open.items[at].reader, draft);
+        spent += ring_reader_is_spent(rings->open.items[at].reader);
         if (draft_batch_is_full(draft)) {
             rings->first = at + 1;
             return true;
         }
     }
-    return due;
+    return due || spent >= MAX_SPENT_RINGS;
+}
+
+static bool is_tight(struct shm_budget budget)
+{
+    return budget.used_bytes > budget.limit_bytes / 4;
+}
+
+struct shm_budget rings_measure_budget(struct rings *rings)
+{
+    /* If the directory has been removed, the last figures stand. */
+    if (shm_budget_estimate(rings->directory, &rings->budget) && is_tight(rings->budget))
+        shm_budget_measure(rings->directory, rings->under_daemon, &rings->budget);
+    rings->measured_ns = clock_now_ns();
+    return rings->budget;
+}
+
+void rings_balance(struct rings *rings)
+{
+    int64_t now_ns = clock_now_ns();
+
+    if (now_ns - rings->measured_ns >= MEASURE_EVERY_NS)
+        rings_measure_budget(rings);
+    RINGS_EACH (ring, rings)
+        ring_reader_grant(ring->reader, rings->budget, rings->open.count);
+    if (!is_tight(rings->budget) || now_ns - rings->shrunk_ns < SHRINK_EVERY_NS)
+        return;
+    rings->shrunk_ns = now_ns;
+    RINGS_EACH (ring, rings)
+        ring_reader_shrink(ring->reader);
 }
 
 size_t rings_can_wait(const struct rings *rings, int *watches, size_t capacity)

@@ -19,6 +19,10 @@ struct rings {
     struct map known;     /* by the hash of the file's name */
     struct names refused; /* files that the draft tells of */
     size_t first;         /* to be drained, so that a busy ring cannot starve the others */
+
+    bool under_daemon; /* may be set at any time; see shm_budget_measure() */
+    struct shm_budget budget;
+    int64_t measured_ns, shrunk_ns;
 };
 
 #define RINGS_EACH(ring, rings)                                 \
@@ -33,6 +37,12 @@ void rings_discover(struct rings *rings, struct draft_batch *draft);
 
 /* Opens new rings and drains all. Returns true if the draft is due, perhaps with more to come. */
 bool rings_drain(struct rings *rings, struct draft_batch *draft);
+
+/* Of the whole node, as it is now. */
+struct shm_budget rings_measure_budget(struct rings *rings);
+
+/* Call it often. Shares the budget out, and when that is tight takes idle memory back. */
+void rings_balance(struct rings *rings);
 
 /* If all can wait, as ring_reader_can_wait() says, returns their number, each with its watch.
  * Otherwise, or if they are more than `capacity`, 0. */

@@ -156,12 +156,17 @@ void spool_limit(struct spool *spool, int64_t cap_bytes)
     }
 }
 
+void spool_remove_if_empty(struct spool *spool)
+{
+    if (spool->writer && spool_is_empty(spool))
+        store_remove(spool->directory.text);
+}
+
 void spool_destroy(struct spool *spool)
 {
     if (!spool)
         return;
-    if (spool->writer && !spool->entries.count)
-        store_remove(spool->directory.text);
+    spool_remove_if_empty(spool);
     segment_writer_close(spool->writer);
     for (size_t i = 0; i < spool->entries.count; i++)
         free(spool->entries.items[i].memory);
@@ -287,7 +292,8 @@ bool spool_is_empty(struct spool *spool)
     return empty;
 }
 
-struct path spool_keep(struct spool *spool, const char *parent)
+struct path spool_keep(struct spool *spool, const char *parent, void (*on_progress)(void *context),
+                       void *context)
 {
     struct path kept = path_format("%s/%s", parent, path_last_part(spool->directory.text));
     struct segment_writer *writer = start_directory(kept.text);
@@ -295,9 +301,14 @@ struct path spool_keep(struct spool *spool, const char *parent)
     struct error ignored;
     bool copied = writer;
 
-    for (size_t i = 0; i < spool->entries.count && copied; i++)
-        copied = load(spool, &spool->entries.items[i], &batch, &ignored) > 0 &&
-                 segment_writer_append(writer, &batch, NULL, &ignored) == 0;
+    for (uint64_t number = 0; copied; number++) {
+        int rc = spool_read(spool, &number, &batch, &ignored);
+
+        if (rc == 0)
+            break;
+        copied = rc > 0 && segment_writer_append(writer, &batch, NULL, &ignored) == 0;
+        on_progress(context);
+    }
     segment_writer_close(writer);
     buffer_free(&batch);
     if (copied) {

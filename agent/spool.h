@@ -27,6 +27,9 @@ void spool_limit(struct spool *spool, int64_t cap_bytes);
 /* Leaves the directory only if it holds batches that were neither delivered nor moved. */
 void spool_destroy(struct spool *spool);
 
+/* Only that part of it, for a process that ends while another thread still has the spool. */
+void spool_remove_if_empty(struct spool *spool);
+
 int spool_append(struct spool *spool, const struct buffer *batch, struct error *err);
 
 /* False at the cap with no detail left, or while the disk and the memory allowed are used up. */
@@ -41,7 +44,8 @@ void spool_release(struct spool *spool, uint64_t number);
 bool spool_is_empty(struct spool *spool);
 
 /* Moves the undelivered batches into `parent`, or failing that leaves them, and says where they
- * are. No other thread may be using the spool. */
-struct path spool_keep(struct spool *spool, const char *parent);
+ * are. It calls `on_progress` after each. */
+struct path spool_keep(struct spool *spool, const char *parent, void (*on_progress)(void *context),
+                       void *context);
 
 #endif

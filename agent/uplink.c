@@ -256,19 +256,23 @@ struct uplink *uplink_start(const struct batch_source *source, struct spool *spo
     return NULL;
 }
 
-void uplink_stop(struct uplink *uplink)
+bool uplink_stop(struct uplink *uplink, int64_t wait_ns)
 {
+    struct timespec deadline = clock_deadline(wait_ns);
+
     if (!uplink)
-        return;
+        return true;
     pthread_mutex_lock(&uplink->lock);
     uplink->stopping = true;
     pthread_mutex_unlock(&uplink->lock);
     uplink_wake(uplink);
-    pthread_join(uplink->thread, NULL);
+    if (pthread_clockjoin_np(uplink->thread, NULL, CLOCK_MONOTONIC, &deadline) != 0)
+        return false;
     pthread_mutex_destroy(&uplink->lock);
     buffer_free(&uplink->finder.said);
     buffer_free(&uplink->lines);
     free(uplink);
+    return true;
 }
 
 void uplink_note_idle(struct uplink *uplink, uint64_t number)

@@ -28,8 +28,9 @@ struct uplink_status {
 struct uplink *uplink_start(const struct batch_source *source, struct spool *spool,
                             struct pinger *pinger, bool found_before);
 
-/* If the collector has finished and was started here, this also waits for it to exit. */
-void uplink_stop(struct uplink *uplink);
+/* If the collector has finished and was started here, this also waits for it to exit. Returns false
+ * if the thread has not ended in time: it then still borrows what it was given. */
+bool uplink_stop(struct uplink *uplink, int64_t wait_ns);
 
 /* Tells it that the spool has grown. */
 void uplink_wake(struct uplink *uplink);

@@ -46,6 +46,16 @@ uint64_t clock_identity(void)
     return hash_pair(hash_pair(hash_string(host), hash_string(boot)), hash_string(time_namespace));
 }
 
+bool clock_has_advanced(clockid_t clock, int64_t *last_ns)
+{
+    struct timespec now;
+
+    if (clock_gettime(clock, &now) < 0 || clock_timespec_ns(now) == *last_ns)
+        return false;
+    *last_ns = clock_timespec_ns(now);
+    return true;
+}
+
 void clock_sleep_ns(int64_t duration_ns)
 {
     struct timespec left = {duration_ns / NS_PER_S, duration_ns % NS_PER_S};

@@ -2,6 +2,7 @@
 #ifndef BASE_CLOCK_H
 #define BASE_CLOCK_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -42,6 +43,9 @@ uint64_t clock_identity(void);
 
 /* So long from now on CLOCK_MONOTONIC, for pthread_cond_clockwait(). */
 struct timespec clock_deadline(int64_t duration_ns);
+
+/* Whether a clock of processor time has moved on from *last_ns, which gets its reading. */
+bool clock_has_advanced(clockid_t clock, int64_t *last_ns);
 
 /* Sleeps the whole time, whatever signals arrive. */
 void clock_sleep_ns(int64_t duration_ns);

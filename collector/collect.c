@@ -10,11 +10,13 @@
 #include "base/child.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "collector/chore.h"
 #include "collector/intake.h"
 #include "collector/outputs.h"
 #include "store/naming.h"
 
 #define SAVE_AGAIN_NS NS_PER_S
+#define HEARTBEAT_CHECK_NS (5 * NS_PER_MS)
 
 struct collection {
     const struct collect_request *request;
@@ -278,6 +280,44 @@ static void summarise(const struct collection *c, const struct report *report, b
     summary_add_all(report, &context, out);
 }
 
+/* While the main thread writes the timeline, another has the agents' connections. */
+struct heartbeat {
+    struct collection *collection;
+    clockid_t writer_clock;
+    atomic_bool is_over;
+};
+
+static int show_progress(void *context, struct error *err)
+{
+    struct heartbeat *heartbeat = context;
+    int64_t worked_ns = 0;
+
+    (void)err;
+    /* Without a thread of its own, this would be called before the writing. */
+    while (gettid() != getpid() && !atomic_load(&heartbeat->is_over)) {
+        if (clock_has_advanced(heartbeat->writer_clock, &worked_ns))
+            run_show_progress(&heartbeat->collection->run);
+        intake_flush(&heartbeat->collection->intake);
+        clock_sleep_ns(HEARTBEAT_CHECK_NS);
+    }
+    return 0;
+}
+
+static int analyse_and_show_progress(struct collection *c, const struct analysis_request *request,
+                                     struct report *report, struct error *err)
+{
+    struct heartbeat heartbeat = {.collection = c};
+    struct chore chore = {0};
+
+    pthread_getcpuclockid(pthread_self(), &heartbeat.writer_clock);
+    chore_start(&chore, show_progress, &heartbeat);
+    int rc = analyse(request, report, err);
+
+    atomic_store(&heartbeat.is_over, true);
+    chore_wait(&chore);
+    return rc;
+}
+
 static int write_timeline(struct collection *c)
 {
     struct analysis_request request = c->request->analysis;
@@ -288,7 +328,7 @@ static int write_timeline(struct collection *c)
     request.input =
         (struct input_request){(char *[]){c->run.outputs.store.text}, 1, .attempt = UNKNOWN};
     request.timeline = c->run.outputs.timeline.text;
-    int rc = analyse(&request, &report, &err);
+    int rc = analyse_and_show_progress(c, &request, &report, &err);
 
     if (rc == 0) {
         summarise(c, &report, true, &here);

@@ -261,6 +261,8 @@ static void write_timeline(struct roster *roster, struct entry *entry, struct wo
     } else if (!task_is_running(&entry->writer) && load->writers < MAX_WRITERS) {
         load->writers++;
         writer_start(run, &entry->writer, run->outputs.timeline.text, 0);
+    } else if (task_has_worked(&entry->writer)) {
+        run_show_progress(run);
     }
 }
 

@@ -11,6 +11,7 @@
 
 /* Batches that arrive within this time share one wait for the disk. */
 #define SYNC_AFTER_NS (100 * NS_PER_MS)
+#define SHOW_PROGRESS_EVERY_NS (500 * NS_PER_MS)
 #define RATE_EVERY_NS (2 * NS_PER_S)
 
 bool run_is_job_name(const char *job)
@@ -302,6 +303,19 @@ void run_broadcast(struct run *run)
         receipts_send(slot->pointer);
 }
 
+void run_show_progress(struct run *run)
+{
+    if (clock_now_ns() - run->shown_progress_ns < SHOW_PROGRESS_EVERY_NS)
+        return;
+    run->shown_progress_ns = clock_now_ns();
+    MAP_EACH (slot, &run->ledger.streams) {
+        struct ledger_stream *stream = slot->pointer;
+
+        if (stream->idle)
+            receipts_send(stream);
+    }
+}
+
 static void say_if_blocked(struct run *run)
 {
     struct buffer line = {0};
@@ -345,6 +359,10 @@ void run_tend(struct run *run)
     watchdog_tend(run);
     keeper_tend(&run->keeper);
     update_rates(run);
+    /* With nothing left to write, it waits for ranks, and for no longer than --lost-after. */
+    if (run_is_settled(run) &&
+        (!task_is_running(&run->captures.writer) || task_has_worked(&run->captures.writer)))
+        run_show_progress(run);
 }
 
 enum verdict run_judge(const struct run *run, int64_t silence_ns)

@@ -51,7 +51,7 @@ struct run {
     size_t behind_streams; /* which must send again what a failing disk has lost */
     bool names_clock;      /* the store has a batch of this collector's */
     bool said_blocked;
-    int64_t rated_ns;
+    int64_t rated_ns, shown_progress_ns;
 
     struct buffer lines;              /* for an agent to print */
     struct ledger_stream *offered_to; /* whose last receipt has the first `offered_bytes` of them */
@@ -95,6 +95,10 @@ void run_secure(struct run *run);
 
 /* Sends every agent a receipt. */
 void run_broadcast(struct run *run);
+
+/* Call it while the job's end draws nearer. An agent that waits for the timeline gives up on a
+ * collector from which it does not hear this. */
+void run_show_progress(struct run *run);
 
 /* Prints lines that are safe for a terminal, and passes them on as the options say. */
 void run_tell(struct run *run, const char *lines);

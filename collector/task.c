@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/child.h"
+#include "base/clock.h"
 #include "base/file.h"
 
 #define NICENESS 10
@@ -54,6 +55,14 @@ static void take_result(int fd, struct buffer *out)
          at < MAX_RESULT_BYTES && (got = file_read_at(fd, block, sizeof(block), at)) > 0; at += got)
         buffer_add(out, block, (size_t)got);
     close(fd);
+}
+
+bool task_has_worked(struct task *task)
+{
+    clockid_t clock;
+
+    return task->pid > 0 && clock_getcpuclockid(task->pid, &clock) == 0 &&
+           clock_has_advanced(clock, &task->worked_ns);
 }
 
 bool task_poll(struct task *task)

@@ -11,6 +11,7 @@
 struct task {
     int pid;
     int output_fd, messages_fd;
+    int64_t worked_ns;
 
     /* Of the last one that ended. `messages` says why one failed, however it did. */
     bool succeeded;
@@ -25,6 +26,9 @@ static inline bool task_is_running(const struct task *task)
 {
     return task->pid;
 }
+
+/* Whether it has run on a processor since the last call, unlike one that is stuck in a file. */
+bool task_has_worked(struct task *task);
 
 /* True once, when it has ended. */
 bool task_poll(struct task *task);

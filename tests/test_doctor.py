@@ -311,7 +311,8 @@ def test_another_mpi_fails(tmp_path):
     [
         ("64M", 1, "32M", "warning"),
         ("64M", 1, "4M", "ok"),
-        ("64M", 2, "4M", "warning"),
+        ("64M", 2, "4M", "ok"),
+        ("64M", 3, "4M", "warning"),
         ("1M", 8, "4M", "FAILED"),
     ],
 )

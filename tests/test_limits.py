@@ -128,7 +128,7 @@ def check_last_step_is_whole(result, ranges):
 
 def the_spool_reaches_its_cap(job):
     options = ["--spool-size", "1M", "--ring-size", "64M", "--delivery-wait", "3m"]
-    job.start_without_collector(*options, ranges=2000, pause_us=0, steps=100)
+    job.start_without_collector(*options, ranges=3000, pause_us=0, steps=100)
     wait_until(lambda: progress_of(".", 0).steps == 100)
     wait_until(lambda: not any(on(k, "find /dev/shm -name '*.ring'") for k in (1, 2, 3)))
     assert int(on(1, "cat $TMPDIR/*.spool/*.seg | wc -c")) < 1.25 * MIB
@@ -139,7 +139,7 @@ def the_spool_reaches_its_cap(job):
 def test_at_its_cap_a_spool_loses_its_oldest_detail_and_keeps_every_collective(tmp_path):
     result = play(the_spool_reaches_its_cap, tmp_path)
     calls = check_losses_are_exact(result, "the spool was full")
-    check_last_step_is_whole(result, 2000)
+    check_last_step_is_whole(result, 3000)
     assert len(calls.slices("MPI_Allreduce")) == RANKS * progress_of(tmp_path, 0).steps
     assert "--spool-size" in (said := (tmp_path / "collector.log").read_text())
     assert "--ring-size" not in said

@@ -8,6 +8,7 @@
 #include "agent/doctor/peers.h"
 #include "agent/injection.h"
 #include "agent/probe/ring.h"
+#include "base/shm_budget.h"
 #include "base/text.h"
 #include "store/naming.h"
 
@@ -43,8 +44,8 @@ struct finding check_shared_memory(const struct exam *exam)
 {
     int ranks = peers_local_place().size;
     double room = free_bytes(SHARED_MEMORY), ring = (double)exam->ring_bytes;
-    /* The last rank takes its share of what the others have left. */
-    double needed = ring * (RING_SHARE_OF_FREE_SPACE + ranks - 1);
+    /* The last ring to fill leaves as much free as it has, and an eighth is held in reserve. */
+    double share = 7.0 / 8 / SHM_BUDGET_DIVISOR / (ranks + 1), needed = ring / share;
     long long advice_mb = 2 * ((long long)needed >> 20);
     struct rlimit limit;
 
@@ -62,7 +63,7 @@ struct finding check_shared_memory(const struct exam *exam)
         return finding_make(VERDICT_OK, "room for %d ring%s of %s", ranks, text_plural(ranks),
                             text_bytes(ring).text);
 
-    bool none = room < (double)(RING_MIN_BYTES * ranks);
+    bool none = room * share < (double)RING_MIN_BYTES;
     return finding_make(none ? VERDICT_FAILED : VERDICT_WARNING,
                         SHARED_MEMORY " has %s free, and full rings for %d rank%s need %s, so %s; "
                                       "run `sudo mount -o remount,size=%lldM " SHARED_MEMORY

@@ -7,7 +7,6 @@
 
 #include "agent/probe/capture.h"
 #include "base/clock.h"
-#include "base/hash.h"
 #include "base/job.h"
 #include "base/step_name.h"
 #include "include/clustertrace.h"
@@ -15,9 +14,8 @@
 /* In a range's id: the recording stops with it. */
 #define ENDS_CAPTURE (UINT64_C(1) << 63)
 
-/* Both stay well within the name table of a ring of the usual size. */
-#define MAX_ARGUMENT_SETS 8192
-#define MAX_ARGUMENT_BYTES (1 << 20)
+/* Half of the name table of a ring of the usual size, and some 8,000 sets of shapes. */
+#define ARGUMENTS_BYTES (1 << 20)
 
 int clustertrace_probe_is_recording(void)
 {
@@ -83,8 +81,7 @@ uint64_t clustertrace_probe_begin_line(const char *line)
 
 void clustertrace_probe_end(uint64_t range)
 {
-    if (range & ~ENDS_CAPTURE)
-        recorder_end(range & ~ENDS_CAPTURE, clock_now_ns(), NULL);
+    recorder_end_now(range & ~ENDS_CAPTURE);
     if (range & ENDS_CAPTURE)
         capture_leave_range();
 }
@@ -96,32 +93,16 @@ void clustertrace_probe_mark(const char *name)
                       clock_now_ns(), NULL);
 }
 
-/* Finds a known value without the recorder's lock. */
 static struct label *label_of_arguments(const char *members)
 {
-    static _Atomic(struct label *) slots[2 * MAX_ARGUMENT_SETS];
-    static _Atomic size_t count, bytes;
+    static struct label_quota quota = {.limit_bytes = ARGUMENTS_BYTES};
     static atomic_flag has_said = ATOMIC_FLAG_INIT;
-    size_t at = hash_string(members) % (2 * MAX_ARGUMENT_SETS), size = strlen(members);
-    struct label *label;
+    struct label *label = label_intern(members, &quota);
 
-    /* Acquire: pairs with the release below. At least half of the slots stay empty. */
-    for (; (label = atomic_load_explicit(&slots[at], memory_order_acquire));
-         at = (at + 1) % (2 * MAX_ARGUMENT_SETS)) {
-        if (!strcmp(label->text, members))
-            return label;
-    }
-    if (atomic_fetch_add_explicit(&count, 1, memory_order_relaxed) >= MAX_ARGUMENT_SETS ||
-        atomic_fetch_add_explicit(&bytes, size, memory_order_relaxed) >= MAX_ARGUMENT_BYTES) {
-        if (!atomic_flag_test_and_set_explicit(&has_said, memory_order_relaxed))
-            recorder_note("some operators and modules lack their shapes or parameter counts: a "
-                          "process keeps at most %d different ones",
-                          MAX_ARGUMENT_SETS);
-        return NULL;
-    }
-    /* If another thread takes this slot too, the loser is entered again at its next use. */
-    if ((label = recorder_intern(members)))
-        atomic_store_explicit(&slots[at], label, memory_order_release);
+    if (!label && !atomic_flag_test_and_set_explicit(&has_said, memory_order_relaxed))
+        recorder_note("some operators and modules lack their shapes or parameter counts: a process "
+                      "keeps at most %d MiB of different ones",
+                      ARGUMENTS_BYTES >> 20);
     return label;
 }
 
@@ -197,7 +178,8 @@ int clustertrace_probe_set_rank(int rank, int size)
 
 void clustertrace_probe_name_thread(const char *name)
 {
-    recorder_name_thread((uint32_t)syscall(SYS_gettid), name);
+    if (!recorder_is_off())
+        recorder_name_thread((uint32_t)syscall(SYS_gettid), name);
 }
 
 void clustertrace_probe_note(const char *text)

@@ -49,7 +49,7 @@ void clustertrace_probe_step_end(void)
     int64_t end_ns = EXCHANGE(end_ns, 0);
     uint64_t range = EXCHANGE(range, 0);
 
-    if (range)
+    if (range && !recorder_is_off())
         recorder_end(range, end_ns ? end_ns : clock_now_ns(), NULL);
     if (EXCHANGE(is_last, false))
         capture_stop();

@@ -1,5 +1,5 @@
-/* Receives the NVTX calls of every module in the process. Handles of domains and of registered
- * strings are the recorder's lasting labels, and range ids are its event ids. */
+/* Receives the NVTX calls of every module in the process. A domain's handle is a lasting label, and
+ * range ids are the recorder's event ids. */
 #include <string.h>
 #include <wchar.h>
 
@@ -10,12 +10,14 @@
 #include "agent/probe/capture.h"
 #include "agent/probe/nccl/plugin.h"
 #include "agent/probe/nvtx_stack.h"
+#include "agent/probe/nvtx_strings.h"
 #include "agent/probe/recorder.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/text.h"
 
-#define WIDE_TEXT_BYTES 2048
+/* About 4,000 domains. Later ones are taken for the default one. */
+#define DOMAIN_NAMES_BYTES (256 << 10)
 
 /* A range that was dropped still needs an id that is not 0. No event has this one. */
 #define DROPPED_RANGE 1
@@ -29,11 +31,11 @@ enum action {
     PUSH,
 };
 
-static const char *narrow(const wchar_t *wide, char text[WIDE_TEXT_BYTES])
+static const char *narrow(const wchar_t *wide, char text[NVTX_TEXT_BYTES])
 {
     size_t size = 0;
 
-    for (; wide && *wide && size + 5 <= WIDE_TEXT_BYTES; wide++)
+    for (; wide && *wide && size + 5 <= NVTX_TEXT_BYTES; wide++)
         size += text_encode_utf8((uint32_t)*wide, text + size);
     text[size] = '\0';
     return text;
@@ -94,7 +96,7 @@ static inline int64_t act_on_text(enum action action, const char *text)
 
 static int64_t act_on_wide(enum action action, const wchar_t *wide)
 {
-    char text[WIDE_TEXT_BYTES];
+    char text[NVTX_TEXT_BYTES];
     return act_on_text(action, is_idle() ? NULL : narrow(wide, text));
 }
 
@@ -127,10 +129,20 @@ static void describe_payload(const nvtxEventAttributes_t *attributes, struct fie
     }
 }
 
+/* A string that does not last is returned in `passing`, with its bytes in `text`. */
+static struct label *registered_name(nvtxStringHandle_t handle, struct label *passing,
+                                     char text[NVTX_TEXT_BYTES])
+{
+    struct label *lasting = nvtx_string_find((uintptr_t)handle, text);
+
+    passing->text = text;
+    return lasting ? lasting : passing;
+}
+
 static int64_t act_on_attributes(enum action action, nvtxDomainHandle_t domain,
                                  const nvtxEventAttributes_t *attributes)
 {
-    char text[WIDE_TEXT_BYTES];
+    char text[NVTX_TEXT_BYTES];
     struct label passing = {.text = ""}, *name = &passing;
     struct fields fields;
 
@@ -147,7 +159,7 @@ static int64_t act_on_attributes(enum action action, nvtxDomainHandle_t domain,
         else if (attributes->messageType == NVTX_MESSAGE_TYPE_UNICODE)
             passing.text = narrow(message->unicode, text);
         else if (attributes->messageType == NVTX_MESSAGE_TYPE_REGISTERED && message->registered)
-            name = (struct label *)message->registered;
+            name = registered_name(message->registered, &passing, text);
         if (attributes->category)
             fields_set(&fields, FIELD_NVTX_CATEGORY, attributes->category);
         describe_payload(attributes, &fields);
@@ -217,33 +229,36 @@ static void NameOsThreadA(uint32_t thread, const char *name)
 
 static void NameOsThreadW(uint32_t thread, const wchar_t *name)
 {
-    char text[WIDE_TEXT_BYTES];
+    char text[NVTX_TEXT_BYTES];
     NameOsThreadA(thread, narrow(name, text));
 }
 
 static nvtxDomainHandle_t DomainCreateA(const char *name)
 {
+    static struct label_quota quota = {.limit_bytes = DOMAIN_NAMES_BYTES};
+
     /* The only sign of an NCCL that will never load the plugin. */
     if (name && !strcmp(name, "NCCL"))
         nccl_plugin_check_version();
-    return (nvtxDomainHandle_t)recorder_intern(name ? name : "");
+    return (nvtxDomainHandle_t)label_intern(name ? name : "", &quota);
 }
 
 static nvtxDomainHandle_t DomainCreateW(const wchar_t *name)
 {
-    char text[WIDE_TEXT_BYTES];
+    char text[NVTX_TEXT_BYTES];
     return DomainCreateA(narrow(name, text));
 }
 
 static nvtxStringHandle_t DomainRegisterStringA(nvtxDomainHandle_t domain, const char *string)
 {
     (void)domain;
-    return (nvtxStringHandle_t)recorder_intern(string ? string : "");
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (nvtxStringHandle_t)nvtx_string_register(string ? string : "");
 }
 
 static nvtxStringHandle_t DomainRegisterStringW(nvtxDomainHandle_t domain, const wchar_t *string)
 {
-    char text[WIDE_TEXT_BYTES];
+    char text[NVTX_TEXT_BYTES];
     return DomainRegisterStringA(domain, narrow(string, text));
 }
 

@@ -50,7 +50,7 @@ static void install_hooks(void)
 PROBE_APART static struct stack *add_stack(const void *domain)
 {
     static pthread_once_t hooks = PTHREAD_ONCE_INIT;
-    struct stack *stack = calloc(1, sizeof(*stack));
+    struct stack *stack = recorder_is_off() ? NULL : calloc(1, sizeof(*stack));
 
     if (!stack)
         return NULL;
@@ -77,8 +77,10 @@ int nvtx_stack_push(const void *domain, uint64_t id)
     if (!stack && !(stack = add_stack(domain)))
         return -1;
     int level = (int)stack->ids.count + stack->forgotten;
+    /* In a sandbox even realloc() may make a forbidden system call. */
+    bool may_grow = level < MAX_DEPTH && !recorder_is_off();
 
-    if (stack->forgotten || level >= MAX_DEPTH || !ARRAY_PUSH(stack->ids, id))
+    if (stack->forgotten || !may_grow || !ARRAY_PUSH(stack->ids, id))
         stack->forgotten += level < INT32_MAX;
     return level;
 }

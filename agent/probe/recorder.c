@@ -1,18 +1,19 @@
 #include "agent/probe/recorder.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "agent/probe/capture.h"
-#include "agent/probe/ring_file.h"
+#include "base/array.h"
 #include "base/clock.h"
-#include "base/hash.h"
-#include "base/map.h"
 
 /* An id is the thread's number above a count of its events. */
 #define ID_COUNT_BITS 40
@@ -20,12 +21,19 @@
 /* The last bytes of a chunk are for ends, so that a full ring leaves no finished call open. */
 #define TAIL_BYTES 1024
 
-/* Chunks that ended threads have left to new ones. */
-#define SPARE_CHUNKS 64
+/* Room for several thousand of the longest kernel names. */
+#define INTERNED_BYTES (16 << 20)
+
+#define CREATION_STACK_BYTES (96 << 10)
+#define CREATE_AGAIN_NS (20 * NS_PER_MS)
+#define SEARCH_AGAIN_NS NS_PER_MS
 
 #define PREFETCH_BYTES 256
 
 #define ALWAYS_INLINE __attribute__((always_inline)) static inline
+
+#define LOAD(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
+#define STORE(atomic, value) atomic_store_explicit(&(atomic), value, memory_order_relaxed)
 
 struct writer {
     char *next; /* where the next record goes */
@@ -33,34 +41,32 @@ struct writer {
     char *start;
     struct ring_chunk *chunk;
     uint64_t last_id;
-    uint32_t thread; /* 0 until the thread's first event */
-    bool inherited;  /* the chunk bears another thread's number, so each record names ours */
-    bool busy;       /* inside a record, which a signal handler must not interleave with */
+    uint32_t generation; /* of the ring that all this refers to */
+    uint32_t thread;     /* 0 until the thread's first event */
+    bool inherited;      /* the chunk bears another thread's number, so each record names ours */
+    bool busy;           /* inside a record, which a signal handler must not interleave with */
+    bool holds_lock;     /* which a signal handler must not wait for */
 };
 
 static PROBE_THREAD_LOCAL struct writer writer;
 
+struct recorder_process recorder_process;
+_Atomic(_Atomic uint32_t *) recorder_off_flag;
+
+static struct recorder_process *const process = &recorder_process;
+
+/* What a child takes over from its parent. */
 static struct {
-    pthread_mutex_t lock; /* for creating the ring, and for the two tables of names */
-    _Atomic(struct ring_header *) ring;
-    bool tried;
-    uint32_t generation; /* counts forks, each of which empties the ring's name table */
-    uint32_t names_used;
-    struct map labels; /* by the hash of their text */
+    _Atomic uint32_t generations;
     _Atomic uint64_t threads;
-    _Atomic(struct ring_chunk *) spares[SPARE_CHUNKS];
     pthread_key_t thread_exit;
     pthread_once_t hooks;
-} shared = {.lock = PTHREAD_MUTEX_INITIALIZER, .generation = 1, .hooks = PTHREAD_ONCE_INIT};
+} lineage = {.hooks = PTHREAD_ONCE_INIT};
 
-static void lock(void)
+static struct ring_header *current_ring(void)
 {
-    pthread_mutex_lock(&shared.lock);
-}
-
-static void unlock(void)
-{
-    pthread_mutex_unlock(&shared.lock);
+    /* Acquire: pairs with the release in create_ring(), which publishes the filled header. */
+    return atomic_load_explicit(&process->ring, memory_order_acquire);
 }
 
 static void forget_chunk(void)
@@ -78,23 +84,38 @@ static void seal_chunk(void)
     forget_chunk();
 }
 
+/* After a fork, the thread's chunk is in the parent's ring, which is not mapped here. */
+static void forget_parents_ring(void)
+{
+    if (writer.generation == LOAD(process->generation))
+        return;
+    forget_chunk();
+    writer.generation = LOAD(process->generation);
+    writer.thread = 0;
+}
+
+static size_t used_bytes(void)
+{
+    return (size_t)(writer.next - writer.start);
+}
+
 static size_t room_bytes(void)
 {
-    return writer.chunk ? RING_CHUNK_BYTES - (size_t)(writer.next - writer.start) : 0;
+    return writer.chunk ? writer.chunk->backed_bytes - used_bytes() : 0;
 }
 
 /* A thread that lives for a few events would otherwise use up a whole chunk. */
 static void leave_chunk_to_others(void)
 {
-    struct ring_header *ring = atomic_load_explicit(&shared.ring, memory_order_acquire);
+    if (!writer.chunk || used_bytes() >= RING_CHUNK_BYTES - RING_CHUNK_BYTES / 8)
+        return;
+    size_t slots = MIN(RECORDER_SPARE_CHUNKS, current_ring()->chunk_count / 4);
 
-    for (size_t i = 0;
-         room_bytes() > RING_CHUNK_BYTES / 8 && i < SPARE_CHUNKS && i < ring->chunk_count / 4;
-         i++) {
+    for (size_t i = 0; writer.chunk && i < slots; i++) {
         struct ring_chunk *none = NULL;
 
         /* Release: pairs with inherit_chunk(). */
-        if (atomic_compare_exchange_strong_explicit(&shared.spares[i], &none, writer.chunk,
+        if (atomic_compare_exchange_strong_explicit(&process->spares[i], &none, writer.chunk,
                                                     memory_order_release, memory_order_relaxed))
             forget_chunk();
     }
@@ -103,121 +124,284 @@ static void leave_chunk_to_others(void)
 static void on_thread_exit(void *unused)
 {
     (void)unused;
+    forget_parents_ring();
     leave_chunk_to_others();
     seal_chunk();
     /* A later destructor that records an event then registers this one again. */
     writer.thread = 0;
 }
 
+/* For kernels before 4.14 and gVisor, which lack MADV_WIPEONFORK. */
 static void on_fork_in_child(void)
 {
-    writer = (struct writer){0};
-    for (size_t i = 0; i < SPARE_CHUNKS; i++)
-        atomic_store_explicit(&shared.spares[i], NULL, memory_order_relaxed);
-    atomic_store_explicit(&shared.ring, NULL, memory_order_relaxed);
-    shared.tried = false;
-    shared.generation++;
-    shared.names_used = 0;
-    unlock();
+    memset(process, 0, sizeof(*process));
 }
 
 static void on_exit_call(int status, void *unused)
 {
-    struct ring_header *ring = atomic_load_explicit(&shared.ring, memory_order_acquire);
-
     (void)unused;
-    if (ring)
-        atomic_store_explicit(&ring->exit_status, status & 0xff, memory_order_relaxed);
-}
-
-static void install_hooks(void)
-{
-    pthread_key_create(&shared.thread_exit, on_thread_exit);
-    pthread_atfork(lock, unlock, on_fork_in_child);
-    on_exit(on_exit_call, NULL);
+    if (current_ring())
+        STORE(current_ring()->exit_status, status & 0xff);
 }
 
 __attribute__((destructor)) static void on_process_exit(void)
 {
-    struct ring_header *ring = atomic_load_explicit(&shared.ring, memory_order_acquire);
+    if (current_ring())
+        STORE(current_ring()->exited, 1);
+}
 
-    if (ring)
-        atomic_store_explicit(&ring->exited, 1, memory_order_relaxed);
+static void install_hooks(void)
+{
+    madvise(process, sizeof(*process), MADV_WIPEONFORK);
+    pthread_key_create(&lineage.thread_exit, on_thread_exit);
+    pthread_atfork(NULL, NULL, on_fork_in_child);
+    on_exit(on_exit_call, NULL);
+}
+
+/* What the lock's holder changes of its thread, and puts back. */
+struct thread_state {
+    int error, cancel_state;
+};
+
+/* False in a signal handler that has interrupted the holder. */
+static bool lock(struct thread_state *saved)
+{
+    if (writer.holds_lock)
+        return false;
+    writer.holds_lock = true;
+    atomic_signal_fence(memory_order_seq_cst);
+    saved->error = errno;
+    /* A thread that was cancelled in one of our system calls would keep the lock for ever. */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved->cancel_state);
+    /* Before the lock is first taken, since a child must find it cleared. */
+    pthread_once(&lineage.hooks, install_hooks);
+    pthread_mutex_lock(&process->lock);
+    return true;
+}
+
+static void unlock(const struct thread_state *saved)
+{
+    pthread_mutex_unlock(&process->lock);
+    pthread_setcancelstate(saved->cancel_state, NULL);
+    errno = saved->error;
+    atomic_signal_fence(memory_order_seq_cst);
+    writer.holds_lock = false;
+}
+
+PROBE_APART static void count_lost(uint64_t events, int64_t time_ns)
+{
+    struct ring_header *ring = current_ring();
+
+    if (!ring) {
+        atomic_fetch_add_explicit(&process->lost_meanwhile, events, memory_order_relaxed);
+        return;
+    }
+    if (!LOAD(ring->lost_from_ns))
+        STORE(ring->lost_from_ns, time_ns);
+    STORE(ring->lost_until_ns, time_ns);
+    /* Release: the agent that acquires the count has times that go with it. */
+    atomic_fetch_add_explicit(&ring->lost, events, memory_order_release);
+}
+
+static void warn_of_no_ring(int cause)
+{
+    if (cause == EDQUOT || cause == ENOSPC)
+        recorder_warn("some processes are not traced: rings may take only a quarter of the free "
+                      "shared memory; enlarge /dev/shm, or run 'gpuagent --recover' if killed jobs "
+                      "have left rings there");
+    else
+        recorder_warn("a process of %s is not traced: cannot create its ring in %s: %s",
+                      program_invocation_short_name, process->file.directory, strerror(cause));
+}
+
+/* With the lock held. */
+static void create_ring(void)
+{
+    int rc = ring_file_create(&process->file);
+
+    /* Without the directory the trace is over, and this process has outlived it. */
+    if (rc == -ENOENT) {
+        STORE(process->create_at_ns, INT64_MAX);
+        return;
+    }
+    if (rc < 0) {
+        if (!LOAD(process->create_at_ns))
+            warn_of_no_ring(-rc);
+        STORE(process->create_at_ns, clock_now_ns() + CREATE_AGAIN_NS);
+        return;
+    }
+    STORE(process->generation,
+          atomic_fetch_add_explicit(&lineage.generations, 1, memory_order_relaxed) + 1);
+    atomic_store_explicit(&process->ring, process->file.header, memory_order_release);
+    uint64_t lost = atomic_exchange_explicit(&process->lost_meanwhile, 0, memory_order_relaxed);
+
+    if (lost)
+        count_lost(lost, clock_now_ns());
+}
+
+/* With the lock held. Making a ring takes some 25 KiB of stack, more than a small thread, a fiber
+ * or a signal handler may have. This avoids swapcontext(), of which AddressSanitizer warns in a
+ * job. */
+static void create_ring_on_own_stack(void)
+{
+    static char stack[CREATION_STACK_BYTES];
+    static ucontext_t caller, creator;
+    volatile bool has_run = false;
+
+    getcontext(&caller);
+    if (has_run)
+        return;
+    has_run = true;
+    getcontext(&creator);
+    creator.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof(stack)};
+    creator.uc_link = &caller;
+    /* The job's handlers must not run there. */
+    sigfillset(&creator.uc_sigmask);
+    makecontext(&creator, create_ring, 0);
+    setcontext(&creator);
+}
+
+static bool ring_is_due(void)
+{
+    return !current_ring() && clock_now_ns() >= LOAD(process->create_at_ns);
 }
 
 PROBE_APART struct ring_header *recorder_borrow_ring(void)
 {
-    /* Acquire: pairs with the release below, which publishes the filled header. */
-    struct ring_header *ring = atomic_load_explicit(&shared.ring, memory_order_acquire);
+    struct thread_state saved;
 
-    if (ring)
-        return ring;
+    if (recorder_is_off())
+        return NULL;
+    if (ring_is_due() && lock(&saved)) {
+        if (ring_is_due())
+            create_ring_on_own_stack();
+        unlock(&saved);
+    }
+    return current_ring();
+}
+
+void recorder_turn_off(void)
+{
+    static _Atomic uint32_t unread;
     int saved_errno = errno;
-    pthread_once(&shared.hooks, install_hooks);
-    lock();
-    if (!shared.tried)
-        atomic_store_explicit(&shared.ring, ring_file_create(), memory_order_release);
-    shared.tried = true;
-    unlock();
+
+    if (LOAD(recorder_off_flag))
+        return;
+    struct ring_header *ring = recorder_borrow_ring();
+
+    /* The children can make no ring, so they set this one's flag. */
+    if (ring)
+        madvise(ring, RING_HEADER_BYTES, MADV_DOFORK);
+    STORE(recorder_off_flag, ring ? &ring->is_sandboxed : &unread);
     errno = saved_errno;
-    return atomic_load_explicit(&shared.ring, memory_order_acquire);
 }
 
 static void enrol_thread(void)
 {
     int saved_errno = errno;
-    uint64_t number = atomic_fetch_add_explicit(&shared.threads, 1, memory_order_relaxed) + 1;
+    uint64_t number = atomic_fetch_add_explicit(&lineage.threads, 1, memory_order_relaxed) + 1;
 
     writer.thread = (uint32_t)syscall(SYS_gettid);
     writer.last_id = number << ID_COUNT_BITS;
-    pthread_setspecific(shared.thread_exit, &writer);
+    pthread_setspecific(lineage.thread_exit, &writer);
     errno = saved_errno;
 }
 
-static void write_into(struct ring_header *ring, struct ring_chunk *chunk)
+static uint32_t index_of(struct ring_chunk *chunk)
 {
-    writer.chunk = chunk;
-    writer.start = (char *)ring + ring_data_offset(ring->chunk_count, ring->names_bytes) +
-                   (size_t)(chunk - ring_chunks(ring)) * RING_CHUNK_BYTES;
-    writer.next =
-        writer.start + atomic_load_explicit(&chunk->committed_bytes, memory_order_relaxed);
+    return (uint32_t)(chunk - ring_chunks(current_ring()));
 }
 
-static void inherit_chunk(struct ring_header *ring)
+static void write_into(struct ring_chunk *chunk)
 {
-    for (size_t i = 0; i < SPARE_CHUNKS && !writer.chunk; i++) {
-        struct ring_chunk *chunk = atomic_load_explicit(&shared.spares[i], memory_order_relaxed);
+    writer.chunk = chunk;
+    writer.start = ring_file_chunk_bytes(&process->file, index_of(chunk));
+    writer.next = writer.start + LOAD(chunk->committed_bytes);
+}
+
+static void inherit_chunk(void)
+{
+    for (size_t i = 0; i < RECORDER_SPARE_CHUNKS && !writer.chunk; i++) {
+        struct ring_chunk *chunk = LOAD(process->spares[i]);
 
         if (chunk &&
-            (chunk = atomic_exchange_explicit(&shared.spares[i], NULL, memory_order_acquire)))
-            write_into(ring, chunk);
+            (chunk = atomic_exchange_explicit(&process->spares[i], NULL, memory_order_acquire)))
+            write_into(chunk);
     }
     writer.inherited = writer.chunk;
 }
 
-/* Takes the first free chunk, so that a job which the agent keeps up with touches few pages. */
-static bool claim_chunk(struct ring_header *ring)
+/* Whether so many bytes of the thread's chunk have memory, or can be given it. */
+static bool back_chunk(struct ring_chunk *chunk, size_t bytes)
 {
-    /* The counters only spare a full ring the search; the exchange below decides. */
-    if (atomic_load_explicit(&ring->claims, memory_order_relaxed) >=
-        atomic_load_explicit(&ring->frees, memory_order_relaxed) + ring->chunk_count)
+    struct thread_state saved;
+
+    if (bytes <= chunk->backed_bytes)
+        return true;
+    if (bytes > RING_CHUNK_BYTES || !lock(&saved))
         return false;
+    bool is_backed = ring_file_back_chunk(&process->file, index_of(chunk), bytes);
 
-    for (uint32_t i = 0; i < ring->chunk_count; i++) {
+    unlock(&saved);
+    return is_backed;
+}
+
+/* Whether the chunk is in use, or can be put into use as the next. */
+static bool reach_chunk(struct ring_header *ring, uint32_t index)
+{
+    struct thread_state saved;
+
+    if (index < ring_used_chunks(ring, ring->chunk_count))
+        return true;
+    if (!lock(&saved))
+        return false;
+    bool is_in_use =
+        index < ring_used_chunks(ring, ring->chunk_count) || ring_file_add_chunk(&process->file);
+
+    unlock(&saved);
+    return is_in_use;
+}
+
+/* Takes the first free chunk, so that the ring grows only while the agent does not keep up. */
+static bool claim_chunk(struct ring_header *ring, size_t bytes)
+{
+    bool may_grow = true;
+
+    for (uint32_t i = 0;
+         may_grow ? reach_chunk(ring, i) : i < ring_used_chunks(ring, ring->chunk_count); i++) {
         struct ring_chunk *chunk = &ring_chunks(ring)[i];
-        uint32_t state = atomic_load_explicit(&chunk->state, memory_order_relaxed);
+        uint32_t state = LOAD(chunk->state);
 
-        /* Acquire: pairs with the agent's release of CHUNK_FREE, made after its last read. */
+        /* Acquire: pairs with the release of CHUNK_FREE, by the agent or below. */
         if (state != CHUNK_FREE ||
             !atomic_compare_exchange_strong_explicit(&chunk->state, &state, CHUNK_CLAIMED,
                                                      memory_order_acquire, memory_order_relaxed))
             continue;
-        seal_chunk();
-        chunk->thread = writer.thread;
-        chunk->claim = atomic_fetch_add_explicit(&ring->claims, 1, memory_order_relaxed);
-        write_into(ring, chunk);
-        return true;
+        if (may_grow ? back_chunk(chunk, bytes) : bytes <= chunk->backed_bytes) {
+            seal_chunk();
+            chunk->thread = writer.thread;
+            chunk->claim = atomic_fetch_add_explicit(&ring->claims, 1, memory_order_relaxed);
+            write_into(chunk);
+            return true;
+        }
+        atomic_store_explicit(&chunk->state, CHUNK_FREE, memory_order_release);
+        may_grow = false;
     }
+    return false;
+}
+
+/* Grows the thread's chunk, or gives it another. */
+static bool find_room(struct ring_header *ring, size_t bytes)
+{
+    uint64_t frees = LOAD(ring->frees);
+
+    if (frees == LOAD(process->frees_when_full) && clock_now_ns() < LOAD(process->search_at_ns))
+        return false;
+    if ((writer.chunk && back_chunk(writer.chunk, used_bytes() + bytes)) ||
+        claim_chunk(ring, bytes))
+        return true;
+    STORE(process->frees_when_full, frees);
+    STORE(process->search_at_ns, clock_now_ns() + SEARCH_AGAIN_NS);
     return false;
 }
 
@@ -226,59 +410,50 @@ static bool make_room(enum ring_record_kind kind, size_t size)
     struct ring_header *ring = recorder_borrow_ring();
     size_t wanted = size + (kind == RECORD_END ? 0 : TAIL_BYTES);
 
+    forget_parents_ring();
     if (!ring)
         return false;
     if (!writer.thread) {
         enrol_thread();
-        inherit_chunk(ring);
+        inherit_chunk();
     }
-    if (room_bytes() >= wanted || claim_chunk(ring))
+    if (room_bytes() >= wanted || find_room(ring, wanted))
         return true;
     /* If every chunk is some thread's, only this frees one. */
-    if (writer.chunk && atomic_load_explicit(&writer.chunk->taken, memory_order_relaxed) ==
-                            ring_bookmark(writer.chunk, (uint32_t)(writer.next - writer.start)))
+    if (writer.chunk &&
+        LOAD(writer.chunk->taken) == ring_bookmark(writer.chunk, (uint32_t)used_bytes()))
         seal_chunk();
     return false;
 }
 
-PROBE_APART static void count_lost(struct ring_header *ring, uint64_t events, int64_t time_ns)
+/* The upper half of a label's cache, if the lower half holds for this ring. It is never 0. */
+static inline uint64_t cache_stamp(void)
 {
-    if (!ring)
-        return;
-    if (!atomic_load_explicit(&ring->lost_from_ns, memory_order_relaxed))
-        atomic_store_explicit(&ring->lost_from_ns, time_ns, memory_order_relaxed);
-    atomic_store_explicit(&ring->lost_until_ns, time_ns, memory_order_relaxed);
-    /* Release: the agent that acquires the count has times that go with it. */
-    atomic_fetch_add_explicit(&ring->lost, events, memory_order_release);
+    return (uint64_t)LOAD(process->generation) + 1;
 }
 
-PROBE_APART static uint32_t store_label(struct label *label)
+PROBE_APART static uint32_t store_label(struct label *label, bool is_optional)
 {
-    struct ring_header *ring = recorder_borrow_ring();
-    size_t size = strnlen(label->text, RING_MAX_TEXT_BYTES);
-    uint32_t offset = 0;
+    struct thread_state saved;
 
-    if (!ring)
+    if (!recorder_borrow_ring() || !lock(&saved))
         return 0;
-    lock();
-    /* The table starts as zeroes: offset 0 is the empty name, and terminators need no writing. */
-    if (shared.names_used + size + 2 <= ring->names_bytes) {
-        offset = shared.names_used + 1;
-        memcpy((char *)ring + ring_names_offset(ring->chunk_count) + offset, label->text, size);
-        shared.names_used += (uint32_t)size + 1;
-    }
+    int64_t offset = ring_file_add_name(&process->file, label->text, is_optional);
+
     /* Release: pairs with label_offset(), so another thread's record never precedes the text. */
-    atomic_store_explicit(&label->cache, (uint64_t)shared.generation << 32 | offset,
-                          memory_order_release);
-    unlock();
-    return offset;
+    if (offset != -EAGAIN)
+        atomic_store_explicit(&label->cache, cache_stamp() << 32 | (uint32_t)MAX(offset, 0),
+                              memory_order_release);
+    unlock(&saved);
+    return (uint32_t)MAX(offset, 0);
 }
 
-/* Where a lasting label is in the name table, or 0 if it did not fit. */
-static inline uint32_t label_offset(struct label *label)
+/* Where a lasting label is in the name table, or 0 if it did not fit. An event's own name is
+ * optional there, since the record can carry it instead. */
+static inline uint32_t label_offset(struct label *label, bool is_optional)
 {
     uint64_t cache = atomic_load_explicit(&label->cache, memory_order_acquire);
-    return cache >> 32 == shared.generation ? (uint32_t)cache : store_label(label);
+    return cache >> 32 == cache_stamp() ? (uint32_t)cache : store_label(label, is_optional);
 }
 
 static inline void set_busy(bool busy)
@@ -346,11 +521,11 @@ __attribute__((noinline, cold)) static uint64_t put_record_slowly(const struct e
             fields_merge(&named, fields);
         id = put_record(entry, &named);
     } else {
-        count_lost(recorder_borrow_ring(), 1, entry->time_ns);
+        count_lost(1, entry->time_ns);
     }
     writer.end = writer.inherited || room_bytes() < TAIL_BYTES
                      ? writer.next
-                     : writer.start + RING_CHUNK_BYTES - TAIL_BYTES;
+                     : writer.next + room_bytes() - TAIL_BYTES;
     return id;
 }
 
@@ -360,21 +535,22 @@ ALWAYS_INLINE uint64_t write_record(enum ring_record_kind kind, enum category ca
                                     const struct fields *fields)
 {
     if (writer.busy) {
-        count_lost(atomic_load_explicit(&shared.ring, memory_order_acquire), 1, time_ns);
+        count_lost(1, time_ns);
         return 0;
     }
     set_busy(true);
 
     struct entry entry = {.kind = kind, .category = category, .time_ns = time_ns, .second = second};
 
-    if (label && !(label->lasting && (entry.name = label_offset(label)))) {
+    if (label && !(label->lasting && (entry.name = label_offset(label, true)))) {
         entry.text = label->text;
         entry.text_bytes = (uint32_t)strnlen(label->text, RING_MAX_TEXT_BYTES);
     }
     /* Counting the fields costs more than assuming all. */
     size_t most_bytes = bytes_for(&entry, fields && fields->present ? FIELD_COUNT : 0);
 
-    if ((size_t)(writer.end - writer.next) >= most_bytes) {
+    if ((size_t)(writer.end - writer.next) >= most_bytes &&
+        writer.generation == LOAD(process->generation)) {
         second = put_record(&entry, fields);
     } else {
         /* A copy, so that the original can stay in registers. */
@@ -385,10 +561,15 @@ ALWAYS_INLINE uint64_t write_record(enum ring_record_kind kind, enum category ca
     return second;
 }
 
+static inline bool admits(enum category category, int64_t start_ns, const struct fields *fields)
+{
+    return !recorder_is_off() && capture_admits(category, start_ns, fields);
+}
+
 uint64_t recorder_begin(enum category category, struct label *name, int64_t start_ns,
                         const struct fields *fields)
 {
-    if (!capture_admits(category, start_ns, fields))
+    if (!admits(category, start_ns, fields))
         return 0;
     return write_record(RECORD_BEGIN, category, name, start_ns, 0, fields);
 }
@@ -405,7 +586,7 @@ uint64_t recorder_begin_range(const char *name)
 
 void recorder_end_now(uint64_t id)
 {
-    if (id)
+    if (id && !recorder_is_off())
         write_record(RECORD_END, 0, NULL, clock_now_ns(), id, NULL);
 }
 
@@ -418,14 +599,14 @@ void recorder_end(uint64_t id, int64_t end_ns, const struct fields *fields)
 void recorder_slice(enum category category, struct label *name, int64_t start_ns, int64_t end_ns,
                     const struct fields *fields)
 {
-    if (capture_admits(category, start_ns, fields))
+    if (admits(category, start_ns, fields))
         write_record(RECORD_SLICE, category, name, start_ns, (uint64_t)end_ns, fields);
 }
 
 void recorder_mark(enum category category, struct label *name, int64_t time_ns,
                    const struct fields *fields)
 {
-    if (capture_admits(category, time_ns, fields))
+    if (admits(category, time_ns, fields))
         write_record(RECORD_MARK, category, name, time_ns, 0, fields);
 }
 
@@ -433,6 +614,8 @@ void recorder_name_thread(uint32_t thread, const char *name)
 {
     struct fields fields = {0};
 
+    if (recorder_is_off())
+        return;
     fields_set(&fields, FIELD_THREAD, thread);
     write_record(RECORD_THREAD_NAME, 0, &(struct label){.text = name}, clock_now_ns(), 0, &fields);
 }
@@ -442,6 +625,8 @@ void recorder_note(const char *format, ...)
     char text[1024];
     va_list args;
 
+    if (recorder_is_off())
+        return;
     va_start(args, format);
     vsnprintf(text, sizeof(text), format, args); /* NOLINT(clang-analyzer-valist.Uninitialized) */
     va_end(args);
@@ -450,27 +635,13 @@ void recorder_note(const char *format, ...)
 
 struct label *recorder_intern(const char *text)
 {
-    size_t size = strnlen(text, RING_MAX_TEXT_BYTES);
-    int saved_errno = errno;
-
-    pthread_once(&shared.hooks, install_hooks);
-    lock();
-    struct map_slot *slot = map_insert(&shared.labels, hash_bytes(text, size));
-    struct label *label = slot ? slot->pointer : NULL;
-
-    if (slot && !label && (label = calloc(1, sizeof(*label) + size + 1))) {
-        label->text = memcpy(label + 1, text, size);
-        label->lasting = true;
-        slot->pointer = label;
-    }
-    unlock();
-    errno = saved_errno;
-    return label;
+    static struct label_quota quota = {.limit_bytes = INTERNED_BYTES};
+    return label_intern(text, &quota);
 }
 
 void recorder_set_name(struct fields *fields, enum field field, struct label *label)
 {
-    uint32_t offset = label ? label_offset(label) : 0;
+    uint32_t offset = label ? label_offset(label, false) : 0;
 
     if (offset)
         fields_set(fields, field, offset);
@@ -478,7 +649,10 @@ void recorder_set_name(struct fields *fields, enum field field, struct label *la
 
 PROBE_APART void recorder_count_lost(uint64_t events)
 {
-    count_lost(recorder_borrow_ring(), events, clock_now_ns());
+    if (recorder_is_off())
+        return;
+    recorder_borrow_ring();
+    count_lost(events, clock_now_ns());
 }
 
 void recorder_set_rank(int rank, int size)
@@ -494,5 +668,7 @@ void recorder_set_rank(int rank, int size)
 bool recorder_wants(const char *source)
 {
     const char *sources = getenv(RING_SOURCES_VARIABLE);
-    return getenv(RING_DIRECTORY_VARIABLE) && (!sources || strstr(sources, source));
+    const char *directory = getenv(RING_DIRECTORY_VARIABLE);
+
+    return directory && *directory && (!sources || strstr(sources, source));
 }

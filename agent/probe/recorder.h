@@ -1,9 +1,10 @@
 /* Writes events into this process's ring, which it creates at the first one.
  *
- * Any thread may call anything here. Recording takes no lock, allocates nothing and keeps errno,
- * except for a thread's first event and a label's first use. When the ring is full the event is
- * dropped and counted; one that begins while the process is paused (capture.h) is only dropped. A
- * forked child starts a ring of its own.
+ * Any thread may call anything here. Recording allocates nothing and keeps errno. It takes a lock
+ * and makes system calls only while the ring grows, for a thread's first event and at a label's
+ * first use. When the ring is full the event is dropped and counted; one that begins while the
+ * process is paused (capture.h) is only dropped. A child starts a ring of its own, however it was
+ * forked, so nobody may keep a pointer into the ring.
  *
  * Times are clock_now_ns(). `fields` may be NULL. An event belongs to the calling thread, unless
  * FIELD_THREAD names another or its category is GPU work, which needs FIELD_DEVICE and
@@ -11,10 +12,13 @@
 #ifndef AGENT_PROBE_RECORDER_H
 #define AGENT_PROBE_RECORDER_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "agent/probe/labels.h"
+#include "agent/probe/ring_file.h"
 #include "base/error.h"
 #include "base/fields.h"
 
@@ -28,20 +32,67 @@
 /* The probe is loaded at start-up, so its few thread variables can use the fastest model. */
 #define PROBE_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
-/* An event's name. A lasting label is put into the ring's name table once, and must outlive the
- * process; any other is copied into each record. */
-struct label {
-    const char *text;
-    bool lasting;
-    _Atomic uint64_t cache; /* the recorder's; starts as 0 */
-};
+/* Chunks that ended threads have left to new ones. */
+#define RECORDER_SPARE_CHUNKS 64
 
-#define LABEL_LASTING(string)             \
-    {                                     \
-        .text = (string), .lasting = true \
-    }
+#ifdef __x86_64__
+#define LARGEST_PAGE_BYTES 4096
+#else
+#define LARGEST_PAGE_BYTES 65536
+#endif
 
-/* The one lasting label with this text, which is copied. Takes a lock. NULL when out of memory. */
+/* The recorder's own, and here only for the inline functions. It fills whole pages, which the
+ * kernel clears in a child: _Fork() and clone() run no fork handler. */
+extern struct recorder_process {
+    _Alignas(LARGEST_PAGE_BYTES) _Atomic(struct ring_header *) ring;
+    _Atomic uint32_t generation; /* differs from that of every ancestor's ring; 0 without a ring */
+
+    _Atomic int64_t create_at_ns;    /* after a failure, when to try again; INT64_MAX for never */
+    _Atomic uint64_t lost_meanwhile; /* events, while there was no ring to count them in */
+
+    /* A full ring is searched again only once the agent has freed a chunk, or at this time. */
+    _Atomic uint64_t frees_when_full;
+    _Atomic int64_t search_at_ns;
+
+    _Atomic(struct ring_chunk *) spares[RECORDER_SPARE_CHUNKS];
+    pthread_mutex_t lock; /* for `file`. All zeroes is unlocked. */
+    struct ring_file file;
+} recorder_process;
+
+/* Likewise: NULL, or once the probe is off, the word that tells the agent why. */
+extern _Atomic(_Atomic uint32_t *) recorder_off_flag;
+
+/* For a process that is about to enter a sandbox. From now on, neither it nor a child records
+ * anything or makes a system call for the trace. */
+void recorder_turn_off(void);
+
+/* Ask before reading the clock for an event. If the probe is off, the user is then told. */
+static inline bool recorder_is_off(void)
+{
+    _Atomic uint32_t *flag = atomic_load_explicit(&recorder_off_flag, memory_order_relaxed);
+
+    if (flag)
+        atomic_store_explicit(flag, 1, memory_order_relaxed);
+    return flag;
+}
+
+static inline bool recorder_has_ring(void)
+{
+    return atomic_load_explicit(&recorder_process.ring, memory_order_relaxed);
+}
+
+/* Whether one of the ring's windows may be open or near. Only a ring can tell that none is. */
+static inline bool recorder_may_be_armed(void)
+{
+    /* Acquire: pairs with the release that publishes the ring. */
+    struct ring_header *ring = atomic_load_explicit(&recorder_process.ring, memory_order_acquire);
+
+    if (ring)
+        return atomic_load_explicit(&ring->armed, memory_order_relaxed);
+    return atomic_load_explicit(&recorder_process.create_at_ns, memory_order_relaxed) != INT64_MAX;
+}
+
+/* label_intern() with the quota that CUDA, NCCL and MPI share. */
 struct label *recorder_intern(const char *text);
 
 /* Sets a field of FIELDS_STORED_AS_NAMES to a lasting label; not if that is NULL or the name table
@@ -68,13 +119,17 @@ void recorder_name_thread(uint32_t thread, const char *name);
 /* Tells the user, as a warning and in the report, what is missing from the trace and why. */
 void recorder_note(const char *format, ...) PRINTF_LIKE(1);
 
+/* The same without a ring. It writes to descriptor 2 only if the node agent is out of reach, and
+ * that is still the job's standard error. */
+void recorder_warn(const char *format, ...) PRINTF_LIKE(1);
+
 /* Counts events that their source lost before they came here. */
 void recorder_count_lost(uint64_t events);
 
 /* For a source that knows better than the environment. */
 void recorder_set_rank(int rank, int size);
 
-/* Makes it if need be. NULL if there can be none. */
+/* Makes it if need be. NULL if there can be none for now. */
 struct ring_header *recorder_borrow_ring(void);
 
 /* Whether the process runs under gpuagent and `source` ("cuda", "nvtx" or "mpi") was asked for. */

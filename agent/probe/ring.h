@@ -8,6 +8,9 @@
  * `committed_bytes` at any time, and frees a sealed chunk once all of it is in the spool. How far
  * that is, it notes in the ring, so that another agent can go on from there.
  *
+ * The file is sparse, and even reading a hole of a tmpfs takes memory. So nobody looks at a chunk
+ * that is not yet in use, or at bytes that no record has reached.
+ *
  * The process holds an flock on the file through its mapping, so the lock can be taken exactly when
  * the process has ended or called exec. The file gets its name only once it is locked and filled
  * in. Only the agent removes it. */
@@ -17,6 +20,8 @@
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/job.h"
 
@@ -24,14 +29,15 @@
 #define RING_VERSION 1
 #define RING_SUFFIX ".ring"
 
+/* A link with this suffix is a warning from a process that may have no ring: its target is the
+ * text, and its name begins with the process's `launch` in hexadecimal. */
+#define RING_WARNING_SUFFIX ".warning"
+
 #define RING_HEADER_BYTES 4096
 #define RING_CHUNK_BYTES 32768
 #define RING_MIN_BYTES (INT64_C(256) << 10)
 #define RING_DEFAULT_BYTES (INT64_C(32) << 20)
 #define RING_MAX_BYTES (INT64_C(1) << 30)
-
-/* The job needs shared memory too, so one ring takes at most this part of what is free. */
-#define RING_SHARE_OF_FREE_SPACE 16
 
 /* Longer names are cut. */
 #define RING_MAX_TEXT_BYTES 16384
@@ -41,6 +47,20 @@
 #define RING_BYTES_VARIABLE "CLUSTERTRACE_RING_BYTES"
 #define RING_LAUNCH_VARIABLE "CLUSTERTRACE_LAUNCH"
 #define RING_SOURCES_VARIABLE "CLUSTERTRACE_TRACE"
+#define RING_STDERR_VARIABLE "CLUSTERTRACE_STDERR" /* as ring_file_identity() gives it */
+
+struct file_identity {
+    char text[48];
+};
+
+static inline struct file_identity ring_file_identity(const struct stat *status)
+{
+    struct file_identity identity;
+
+    snprintf(identity.text, sizeof(identity.text), "%llu:%llu", (unsigned long long)status->st_dev,
+             (unsigned long long)status->st_ino);
+    return identity;
+}
 
 /* Slot 0 is that of --delay and --duration, and captures take turns in the others. */
 #define RING_WINDOWS 4
@@ -90,6 +110,11 @@ struct ring_header {
      * time, and stores it with release order. 0 while there is none to wait for. */
     _Atomic int64_t gpu_delivered_ns;
     _Atomic uint32_t gpu_flush_requests; /* the agent adds one to have CUPTI's buffers forced out */
+
+    _Atomic uint32_t unused_chunks; /* the last so many, which have never been in use */
+    _Atomic int64_t backed_bytes;   /* the memory that the ring has */
+    _Atomic int64_t granted_bytes;  /* what it may grow to, by the agent's view of the budget */
+    _Atomic uint32_t is_sandboxed;  /* the probe has left events out because of seccomp */
 };
 
 enum ring_chunk_state {
@@ -105,6 +130,7 @@ struct ring_chunk {
     uint32_t thread;                /* this and `claim` are valid once committed_bytes is not 0 */
     uint64_t claim;                 /* orders a thread's chunks */
     _Atomic uint64_t taking, taken; /* see ring_bookmark() */
+    uint32_t backed_bytes;          /* that have memory; only whoever has claimed it changes this */
 };
 
 /* A place in a chunk, which holds only for this claim of it. */
@@ -153,6 +179,14 @@ static inline size_t ring_data_offset(uint32_t chunk_count, uint32_t names_bytes
 static inline size_t ring_file_bytes(uint32_t chunk_count, uint32_t names_bytes)
 {
     return ring_data_offset(chunk_count, names_bytes) + (size_t)chunk_count * RING_CHUNK_BYTES;
+}
+
+/* The agent passes the count that it has checked. */
+static inline uint32_t ring_used_chunks(struct ring_header *header, uint32_t chunk_count)
+{
+    /* Acquire: pairs with ring_file_add_chunk(). */
+    uint32_t unused = atomic_load_explicit(&header->unused_chunks, memory_order_acquire);
+    return unused < chunk_count ? chunk_count - unused : 0;
 }
 
 static inline struct ring_chunk *ring_chunks(struct ring_header *header)

@@ -1,12 +1,13 @@
 #include "agent/probe/ring_file.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "agent/probe/capture.h"
@@ -14,9 +15,31 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/job.h"
-#include "base/log.h"
 #include "base/process.h"
+#include "base/shm_budget.h"
 #include "base/text.h"
+
+#define NAME_TABLE_DIVISOR 16
+
+/* Under `ulimit -v`, the chunks take at most this part of the job's address space. */
+#define ADDRESS_SPACE_DIVISOR 64
+
+/* Measuring the budget lists every ring of the node, so one answer serves for a while. */
+#define CREDIT_BYTES (64 << 10)
+#define CREDIT_NS (10 * NS_PER_MS)
+
+/* After a refusal the next measurement waits so many times as long as that one took. */
+#define REFUSAL_PAUSE_FACTOR 20
+
+static size_t page_bytes(void)
+{
+    return (size_t)getpagesize();
+}
+
+static size_t whole_pages(size_t bytes)
+{
+    return (bytes + page_bytes() - 1) / page_bytes() * page_bytes();
+}
 
 static uint64_t number_from(const char *variable, int base, uint64_t otherwise)
 {
@@ -24,55 +47,208 @@ static uint64_t number_from(const char *variable, int base, uint64_t otherwise)
     return text && *text ? strtoull(text, NULL, base) : otherwise;
 }
 
-static uint64_t budget_bytes(int fd)
+static int64_t ring_bytes(const struct ring_file *file)
 {
-    uint64_t bytes = number_from(RING_BYTES_VARIABLE, 10, RING_DEFAULT_BYTES);
-    struct statvfs space;
+    return file->header ? atomic_load_explicit(&file->header->backed_bytes, memory_order_relaxed)
+                        : 0;
+}
+
+static int64_t room_in(struct shm_budget budget, const struct ring_file *file)
+{
+    int64_t room_bytes = shm_budget_room_for_ring(budget, ring_bytes(file));
+
+    /* A header alone can count what its process loses, so it may use half of the reserve. */
+    return file->header ? room_bytes : room_bytes + budget.limit_bytes / 16;
+}
+
+/* For a process that cannot see the other rings, as in a pod. */
+static bool agent_allows(const struct ring_file *file, int64_t bytes)
+{
+    return !file->header ||
+           ring_bytes(file) + bytes <=
+               atomic_load_explicit(&file->header->granted_bytes, memory_order_relaxed);
+}
+
+static bool budget_allows(struct ring_file *file, int64_t bytes)
+{
+    struct shm_budget budget;
+    int64_t now_ns = clock_now_ns();
+
+    if (shm_budget_estimate(file->directory, &budget) && room_in(budget, file) >= bytes)
+        return true;
+    if (now_ns < file->refused_until_ns)
+        return false;
+    if (now_ns >= file->credit_until_ns || file->credit_bytes < bytes) {
+        if (!getenv(RING_LAUNCH_VARIABLE) || !shm_budget_measure(file->directory, false, &budget))
+            return agent_allows(file, bytes);
+        file->credit_bytes = MIN(room_in(budget, file), bytes + CREDIT_BYTES);
+        file->credit_until_ns = now_ns + CREDIT_NS;
+    }
+    if (file->credit_bytes < bytes) {
+        file->refused_until_ns = now_ns + (clock_now_ns() - now_ns) * REFUSAL_PAUSE_FACTOR;
+        return false;
+    }
+    file->credit_bytes -= bytes;
+    return true;
+}
+
+/* Our own write to a page that a full tmpfs cannot supply would raise SIGBUS. The kernel's fails
+ * with EFAULT, so each page is first written by a futex operation that adds 0. That works on every
+ * kernel, and needs no descriptor. */
+static bool touch_pages(char *start, size_t bytes)
+{
+    static uint32_t nobody_waits;
+
+    for (size_t at = 0; at < bytes; at += page_bytes()) {
+        if (syscall(SYS_futex, &nobody_waits, FUTEX_WAKE_OP_PRIVATE, 0, 0, start + at,
+                    FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) < 0)
+            return false;
+    }
+    return true;
+}
+
+/* Gives memory to the bytes from `from` to `until` of a mapping. */
+static bool back(struct ring_file *file, char *mapping, size_t from, size_t until)
+{
+    if (until <= from)
+        return true;
+    int64_t bytes = (int64_t)(until - from);
+
+    if (!budget_allows(file, bytes) || !touch_pages(mapping + from, until - from))
+        return false;
+    atomic_fetch_add_explicit(&file->header->backed_bytes, bytes, memory_order_relaxed);
+    return true;
+}
+
+static uint32_t extent_of(uint32_t chunk)
+{
+    return 30 - (uint32_t)__builtin_clz(chunk + 2);
+}
+
+static uint32_t first_chunk_of(uint32_t extent)
+{
+    return (2u << extent) - 2;
+}
+
+static size_t extent_bytes(uint32_t extent)
+{
+    return (size_t)(2u << extent) * RING_CHUNK_BYTES;
+}
+
+/* Each extent is mapped with one page more, the first of the next. Stretching that page's mapping
+ * makes the next extent, without a descriptor and without moving what threads write into. */
+static bool map_extent(struct ring_file *file, uint32_t extent)
+{
+    size_t chunks_left = file->header->chunk_count - first_chunk_of(extent);
+    size_t bytes = MIN(extent_bytes(extent), chunks_left * RING_CHUNK_BYTES);
+    size_t all_bytes = (size_t)first_chunk_of(extent) * RING_CHUNK_BYTES + bytes;
     struct rlimit limit;
 
-    if (fstatvfs(fd, &space) == 0 && space.f_blocks)
-        bytes = MIN(bytes, (uint64_t)space.f_bavail * space.f_frsize / RING_SHARE_OF_FREE_SPACE);
+    if (getrlimit(RLIMIT_AS, &limit) == 0 && all_bytes > limit.rlim_cur / ADDRESS_SPACE_DIVISOR)
+        return false;
+    char *mapping = mremap(file->extents[extent - 1] + extent_bytes(extent - 1), page_bytes(),
+                           bytes + page_bytes(), MREMAP_MAYMOVE);
+
+    if (mapping == MAP_FAILED)
+        return false;
+    file->extents[extent] = mapping;
+    return true;
+}
+
+bool ring_file_add_chunk(struct ring_file *file)
+{
+    struct ring_header *header = file->header;
+    uint32_t index = ring_used_chunks(header, header->chunk_count);
+    size_t table_bytes = whole_pages(ring_names_offset(index + 1));
+
+    if (index == header->chunk_count ||
+        (!file->extents[extent_of(index)] && !map_extent(file, extent_of(index))) ||
+        !back(file, (char *)header, file->table_backed_bytes, table_bytes))
+        return false;
+    file->table_backed_bytes = table_bytes;
+    /* Release: pairs with ring_used_chunks(), after which the chunk may be looked at. */
+    atomic_fetch_sub_explicit(&header->unused_chunks, 1, memory_order_release);
+    return true;
+}
+
+char *ring_file_chunk_bytes(const struct ring_file *file, uint32_t index)
+{
+    uint32_t extent = extent_of(index);
+    return file->extents[extent] + (size_t)(index - first_chunk_of(extent)) * RING_CHUNK_BYTES;
+}
+
+bool ring_file_back_chunk(struct ring_file *file, uint32_t index, size_t bytes)
+{
+    struct ring_chunk *chunk = &ring_chunks(file->header)[index];
+    /* Most threads of most processes never fill their first page. */
+    size_t until = bytes <= page_bytes() ? MIN(page_bytes(), RING_CHUNK_BYTES) : RING_CHUNK_BYTES;
+
+    if (!back(file, ring_file_chunk_bytes(file, index), chunk->backed_bytes, until))
+        return false;
+    chunk->backed_bytes = (uint32_t)MAX(chunk->backed_bytes, until);
+    return true;
+}
+
+static bool grow_names(struct ring_file *file, size_t bytes)
+{
+    if (bytes > file->names_mapped_bytes) {
+        char *mapping = mremap(file->names, file->names_mapped_bytes, bytes, MREMAP_MAYMOVE);
+
+        if (mapping == MAP_FAILED)
+            return false;
+        file->names = mapping;
+        file->names_mapped_bytes = bytes;
+    }
+    if (!back(file, file->names, file->names_backed_bytes, bytes))
+        return false;
+    file->names_backed_bytes = bytes;
+    return true;
+}
+
+int64_t ring_file_add_name(struct ring_file *file, const char *text, bool is_optional)
+{
+    size_t table_offset = ring_names_offset(file->header->chunk_count);
+    size_t skipped = whole_pages(table_offset) - table_offset;
+    size_t size = strnlen(text, RING_MAX_TEXT_BYTES);
+    /* The table starts as zeroes: offset 0 is the empty name, and terminators need no writing. */
+    size_t at = file->names_used_bytes + 1, end = at + size + 1;
+
+    if (skipped + end * (is_optional ? 2 : 1) > file->header->names_bytes)
+        return -ENOSPC;
+    if (end > file->names_backed_bytes && !grow_names(file, whole_pages(end)))
+        return -EAGAIN;
+    memcpy(file->names + at, text, size);
+    file->names_used_bytes += size + 1;
+    return (int64_t)(skipped + at);
+}
+
+/* The chunks begin at a page's start. A ring too small for any still counts what it drops. */
+static int choose_sizes(uint32_t *chunk_count, uint32_t *names_bytes)
+{
+    uint64_t bytes = number_from(RING_BYTES_VARIABLE, 10, RING_DEFAULT_BYTES);
+    struct rlimit limit;
+
     bytes = CLAMP(bytes, (uint64_t)RING_MIN_BYTES, (uint64_t)RING_MAX_BYTES);
-    /* Growing a file past the limit would kill the job with SIGXFSZ. */
+    /* Making a file larger than the limit would kill the job with SIGXFSZ. */
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0)
         bytes = MIN(bytes, limit.rlim_cur);
-    return bytes;
-}
-
-/* Touching a page that a full tmpfs cannot supply raises SIGBUS, so all are reserved now. */
-static bool reserve(int fd, uint32_t *chunk_count, uint32_t *names_bytes)
-{
-    uint64_t budget = budget_bytes(fd);
-
-    for (uint64_t bytes = budget; bytes >= RING_MIN_BYTES; bytes /= 2) {
-        *names_bytes = (uint32_t)(bytes / 16) & ~63u;
-        *chunk_count = (uint32_t)((bytes - RING_HEADER_BYTES - *names_bytes) /
-                                  (RING_CHUNK_BYTES + sizeof(struct ring_chunk)));
-        int rc;
-        do
-            rc = posix_fallocate(fd, 0, (off_t)ring_file_bytes(*chunk_count, *names_bytes));
-        while (rc == EINTR);
-        if (rc == 0)
-            return true;
-    }
     *chunk_count = *names_bytes = 0;
-    errno = budget < RING_HEADER_BYTES ? EFBIG : posix_fallocate(fd, 0, RING_HEADER_BYTES);
-    return errno == 0;
+    if (bytes < RING_MIN_BYTES)
+        return bytes < RING_HEADER_BYTES ? -EFBIG : 0;
+
+    size_t table_bytes = whole_pages(ring_names_offset((uint32_t)(bytes / RING_CHUNK_BYTES)));
+    size_t data_offset = table_bytes + whole_pages(bytes / NAME_TABLE_DIVISOR);
+
+    *chunk_count = (uint32_t)((bytes - data_offset) / RING_CHUNK_BYTES);
+    *names_bytes = (uint32_t)(data_offset - ring_names_offset(*chunk_count));
+    return 0;
 }
 
-static struct ring_header *map_and_fill(int fd, uint64_t process)
+static void fill_header(struct ring_header *header, uint32_t chunk_count, uint32_t names_bytes,
+                        uint64_t process)
 {
-    uint32_t chunk_count, names_bytes;
-
-    if (flock(fd, LOCK_EX | LOCK_NB) < 0 || !reserve(fd, &chunk_count, &names_bytes))
-        return NULL;
-    size_t bytes = ring_file_bytes(chunk_count, names_bytes);
-    struct ring_header *header = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (header == MAP_FAILED)
-        return NULL;
-    madvise(header, bytes, MADV_DONTFORK);
-
     struct job_place place = job_place();
+
     *header = (struct ring_header){
         .magic = RING_MAGIC,
         .version = RING_VERSION,
@@ -88,40 +264,102 @@ static struct ring_header *map_and_fill(int fd, uint64_t process)
         .started_ns = clock_now_ns(),
         .parent = getppid(),
         .exit_status = -1,
+        .unused_chunks = chunk_count,
+        .backed_bytes = (int64_t)page_bytes(),
+        .granted_bytes = RING_MIN_BYTES,
     };
     text_copy(header->program, sizeof(header->program), program_invocation_short_name);
     job_name(header->job);
     capture_prepare_ring(header);
-    return header;
 }
 
-struct ring_header *ring_file_create(void)
-{
-    const char *directory = getenv(RING_DIRECTORY_VARIABLE);
-    int directory_fd = directory ? open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
-    /* Without the directory the trace is over, and this process has outlived it. */
-    if (directory_fd < 0)
-        return NULL;
+enum part {
+    PART_TABLE, /* with the header */
+    PART_NAMES,
+    PART_CHUNKS,
+    PART_COUNT,
+};
 
+struct mapping {
+    size_t offset, bytes;
+    char *start; /* NULL until it is mapped */
+};
+
+static int map_parts(int fd, struct mapping parts[PART_COUNT])
+{
+    for (struct mapping *part = parts; part < parts + PART_COUNT; part++) {
+        void *start =
+            mmap(NULL, part->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)part->offset);
+
+        if (start == MAP_FAILED)
+            return error_from_errno();
+        part->start = start;
+        /* Or a child would hold the lock that tells whether this process lives. */
+        madvise(start, part->bytes, MADV_DONTFORK);
+    }
+    return touch_pages(parts[PART_TABLE].start, RING_HEADER_BYTES) ? 0 : -ENOSPC;
+}
+
+static int create_in(int directory_fd, struct ring_file *file)
+{
+    uint32_t chunk_count, names_bytes;
+    int rc = choose_sizes(&chunk_count, &names_bytes);
+
+    if (rc < 0)
+        return rc;
+    size_t table_bytes = whole_pages(ring_names_offset(chunk_count));
+    struct mapping parts[PART_COUNT] = {
+        [PART_TABLE] = {.bytes = table_bytes},
+        [PART_NAMES] = {.offset = table_bytes, .bytes = page_bytes()},
+        [PART_CHUNKS] = {.offset = whole_pages(ring_data_offset(chunk_count, names_bytes)),
+                         .bytes = extent_bytes(0) + page_bytes()},
+    };
     uint64_t process = hash_random();
     char draft[32], name[32];
+
     snprintf(draft, sizeof(draft), "%016llx.new", (unsigned long long)process);
     snprintf(name, sizeof(name), "%016llx" RING_SUFFIX, (unsigned long long)process);
-
     int fd = openat(directory_fd, draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    struct ring_header *header = fd < 0 ? NULL : map_and_fill(fd, process);
-    if (header && renameat(directory_fd, draft, directory_fd, name) < 0) {
-        munmap(header, ring_file_bytes(header->chunk_count, header->names_bytes));
-        header = NULL;
+
+    if (fd < 0)
+        return error_from_errno();
+    if (flock(fd, LOCK_EX | LOCK_NB) < 0 ||
+        ftruncate(fd, (off_t)ring_file_bytes(chunk_count, names_bytes)) < 0)
+        rc = error_from_errno();
+    if (rc == 0)
+        rc = map_parts(fd, parts);
+    close(fd);
+    if (rc == 0) {
+        fill_header((struct ring_header *)parts[PART_TABLE].start, chunk_count, names_bytes,
+                    process);
+        if (renameat(directory_fd, draft, directory_fd, name) < 0)
+            rc = error_from_errno();
     }
-    if (!header) {
-        log_warning("process %d is not traced: cannot create its ring in %s: %s", getpid(),
-                    directory, strerror(errno));
+    if (rc < 0) {
+        for (const struct mapping *part = parts; part < parts + PART_COUNT && part->start; part++)
+            munmap(part->start, part->bytes);
         unlinkat(directory_fd, draft, 0);
+        return rc;
     }
-    /* The mapping keeps the lock, so the job cannot end its trace by closing descriptors. */
-    if (fd >= 0)
-        close(fd);
+    file->header = (struct ring_header *)parts[PART_TABLE].start;
+    file->table_backed_bytes = page_bytes();
+    file->names = parts[PART_NAMES].start;
+    file->names_mapped_bytes = parts[PART_NAMES].bytes;
+    file->extents[0] = parts[PART_CHUNKS].start;
+    return 0;
+}
+
+int ring_file_create(struct ring_file *file)
+{
+    file->directory = getenv(RING_DIRECTORY_VARIABLE);
+    if (!file->directory)
+        return -ENOENT;
+    int directory_fd = open(file->directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+    if (directory_fd < 0)
+        return error_from_errno();
+    int rc = budget_allows(file, (int64_t)page_bytes()) ? create_in(directory_fd, file) : -EDQUOT;
+
     close(directory_fd);
-    return header;
+    return rc;
 }
