@@ -1,5 +1,6 @@
 #include "agent/launch.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -308,13 +309,18 @@ static void identify(struct launch_report *report, char *const command[], char j
     job_name(job);
 }
 
-/* Before any file is opened, which would take the number if standard error is closed. */
-static void name_standard_error(void)
+/* Tells the probe which file standard error is. A standard stream that is closed stays so for the
+ * command, but none of our own files may get its number. */
+static void settle_standard_streams(void)
 {
     struct stat status;
+    int fd;
 
     setenv(RING_STDERR_VARIABLE,
            fstat(STDERR_FILENO, &status) == 0 ? ring_file_identity(&status).text : "closed", 1);
+    while ((fd = open("/dev/null", O_RDWR | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    close(fd);
 }
 
 int launch_run(char *const command[], struct injection *injection, struct destination *destination)
@@ -323,7 +329,7 @@ int launch_run(char *const command[], struct injection *injection, struct destin
     struct job_place *place = &launch.report.place;
     struct error err;
 
-    name_standard_error();
+    settle_standard_streams();
     identify(&launch.report, command, launch.job);
     injection->launched_job = launch.report.is_launcher ? launch.job : NULL;
     destination->one_node = place->one_node;

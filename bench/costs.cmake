@@ -10,3 +10,9 @@ endif()
 
 add_executable(store_trace store_trace.c)
 target_link_libraries(store_trace PRIVATE agent merge)
+
+if(HAVE_NVTX)
+  add_executable(short_processes short_processes.c)
+  target_include_directories(short_processes SYSTEM PRIVATE ${NVTX_INCLUDE})
+  target_link_libraries(short_processes PRIVATE base ${CMAKE_DL_LIBS})
+endif()
