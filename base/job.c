@@ -9,6 +9,7 @@
 #include "base/array.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/job_command.h"
 #include "base/job_rounds.h"
 
 /* Inner launchers come first: torchrun inside srun sets the variables of both. */
@@ -59,7 +60,7 @@ static int find_attempt(void)
     return number("SLURM_RESTART_COUNT", 0) + (restarts < 0 ? 0 : job_rounds_count(restarts));
 }
 
-struct job_place job_place(void)
+static struct job_place place_in_environment(void)
 {
     struct job_place place = {.rank = -1, .attempt = find_attempt(), .one_node = true};
 
@@ -71,6 +72,16 @@ struct job_place job_place(void)
             place.size = number(launchers[i].size, 0);
             place.one_node = place.size == 1 || place.size == number(launchers[i].local_size, -1);
         }
+    return place;
+}
+
+struct job_place job_place(void)
+{
+    struct job_place place = place_in_environment();
+
+    /* The same for a launcher that gpuagent has not started, as in a pod of a PyTorchJob. */
+    if (place.rank >= 0 && !variable("TORCHELASTIC_RUN_ID") && job_command_is_launcher())
+        return (struct job_place){.rank = -1, .attempt = place.attempt, .one_node = true};
     return place;
 }
 
@@ -135,7 +146,7 @@ void job_name(char name[JOB_NAME_BYTES])
     const char *given = job_setting("CLUSTERTRACE_JOB");
     const char *slurm_job = variable("SLURM_JOB_ID"), *slurm_step = variable("SLURM_STEP_ID");
     const char *address = variable("MASTER_ADDR"), *port = variable("MASTER_PORT");
-    struct job_place place = job_place();
+    struct job_place place = place_in_environment();
     /* A batch script has Slurm's rank 0, without being one of several. */
     bool alone =
         place.rank < 0 || place.size == 1 ||

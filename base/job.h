@@ -14,7 +14,7 @@
 #define JOB_LAUNCHER_VARIABLE "CLUSTERTRACE_LAUNCHER"
 
 struct job_place {
-    int rank;      /* -1 if no launcher gave one */
+    int rank;      /* -1 if no launcher gave one, and in torchrun itself */
     int size;      /* 0 if unknown */
     int attempt;   /* how often the job has been restarted */
     bool one_node; /* every rank is known to run here */
