@@ -8,6 +8,7 @@
 
 #include "agent/daemon_home.h"
 #include "agent/daemon_pods.h"
+#include "agent/sample/nvml.h"
 #include "agent/spool.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -201,6 +202,8 @@ int daemon_main(int argc, char **argv)
         prepare_spool(destination.directory.text, &err) < 0 ||
         daemon_home_provide_probe(&home, &err) < 0)
         return log_failure(&err);
+    if (!settings.no_samples && !nvml_is_installed())
+        log_warning("no GPU samples: cannot load NVML; " NVML_DAEMON_REMEDY);
     serve(&settings, &home, &destination);
     return EXIT_DONE;
 }

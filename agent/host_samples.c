@@ -19,7 +19,7 @@ void host_samples_start(struct host_samples *samples)
     samples->process.id = hash_random();
     samples->process.rank = -1;
     samples->process.is_host = true;
-    samples->sampler = sampler_start(PERIOD_NS);
+    samples->sampler = sampler_start(PERIOD_NS, samples->in_daemon);
 }
 
 void host_samples_stop(struct host_samples *samples)

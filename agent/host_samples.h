@@ -8,6 +8,7 @@
 struct host_samples {
     struct sampler *sampler;
     Ct__Process process;
+    bool in_daemon; /* set before the start; see sampler_start() */
 };
 
 /* Both do nothing if it is so already. */

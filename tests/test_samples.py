@@ -157,6 +157,7 @@ def test_an_old_driver_gives_what_it_has(tmp_path):
         job.await_value("GPU 0 throttled by power brake", 1)
 
     assert levels(job.tracks["GPU 0 power (W)"]) == [99]
+    assert levels(job.tracks["GPU 0 memory used (GB)"]) == [13]
     assert not [name for name in job.tracks if "NVLink" in name]
     assert not job.notes
 
@@ -202,10 +203,10 @@ def test_nvml_failing_to_start_is_explained(tmp_path, fail, cause, remedy):
     ("fail", "cause", "remedy", "goes_on"),
     [
         ("nvmlDeviceGetHandleByIndex_v2=4", "may not query", "ls -l /dev/nvidia", False),
-        ("nvmlDeviceGetMemoryInfo=4", "may not query", "ls -l /dev/nvidia", True),
-        ("nvmlDeviceGetMemoryInfo=15", "fallen off the bus", "dmesg", False),
-        ("nvmlDeviceGetMemoryInfo=16", "needs a reset", "--gpu-reset", True),
-        ("nvmlDeviceGetMemoryInfo=hang", "has not answered", "nvidia-smi", False),
+        ("nvmlDeviceGetMemoryInfo_v2=4", "may not query", "ls -l /dev/nvidia", True),
+        ("nvmlDeviceGetMemoryInfo_v2=15", "fallen off the bus", "dmesg", False),
+        ("nvmlDeviceGetMemoryInfo_v2=16", "needs a reset", "--gpu-reset", True),
+        ("nvmlDeviceGetMemoryInfo_v2=hang", "has not answered", "nvidia-smi", False),
     ],
 )
 def test_a_sick_gpu_is_explained_once_and_spares_the_other(tmp_path, fail, cause, remedy, goes_on):
@@ -286,6 +287,46 @@ def test_infiniband_counts_words_and_survives_a_reset(tmp_path):
     assert area(job.tracks["mlx5_0 port 1 received (MB/s)"]) == pytest.approx(1000, rel=1e-3)
     assert area(job.tracks["mlx5_0 port 1 sent (MB/s)"]) == pytest.approx(4, rel=1e-3)
     assert not [name for name in job.tracks if "port 2" in name]
+
+
+def test_efa_has_its_own_counters_in_bytes(tmp_path):
+    port = tmp_path / "class/infiniband/rdmap16s27/ports/1"
+    write(port, {"state": "4: ACTIVE"})
+    write(port / "hw_counters", {"rx_bytes": 5, "tx_bytes": 0, "rx_drops": 1, "rx_pkts": 0})
+    write(port / "hw_counters", {"retrans_timeout_events": 0})
+
+    with running(tmp_path, {"CLUSTERTRACE_SYSFS": tmp_path}) as job:
+        job.await_track("rdmap16s27 port 1 sent (MB/s)")
+        write(port / "hw_counters", {"rx_bytes": 5 + 250 * 10**6, "tx_bytes": 10**6})
+        write(port / "hw_counters", {"rx_drops": 3, "retrans_timeout_events": 4, "rx_pkts": 99})
+        job.await_value("rdmap16s27 port 1 errors", 6)
+        for way in ("received", "sent"):
+            job.await_track(f"rdmap16s27 port 1 {way} (MB/s)", area)
+
+    assert area(job.tracks["rdmap16s27 port 1 received (MB/s)"]) == pytest.approx(250, rel=1e-3)
+    assert area(job.tracks["rdmap16s27 port 1 sent (MB/s)"]) == pytest.approx(1, rel=1e-3)
+    assert not job.notes
+
+
+def test_ports_that_are_up_without_counters_get_one_note(tmp_path):
+    adapters = tmp_path / "class/infiniband"
+    states = ["1: DOWN", "4: ACTIVE", "4: ACTIVE"]
+    write(adapters, {f"mlx5_{n}/ports/1/state": state for n, state in enumerate(states)})
+
+    with running(tmp_path, mounts={"/sys/class": tmp_path / "class"}) as job:
+        job.await_note()
+
+    (note,) = job.notes
+    assert "2 of 2 ports that are up, such as mlx5_1 port 1" in note
+    assert "CLUSTERTRACE_SYSFS" in note
+
+
+def test_a_wrong_place_for_sysfs_is_explained(tmp_path):
+    with running(tmp_path, {"CLUSTERTRACE_SYSFS": tmp_path}) as job:
+        job.await_note()
+
+    (note,) = job.notes
+    assert f"{tmp_path} has no folder 'class'" in note
 
 
 def test_real_interfaces_are_preferred_and_their_errors_summed(tmp_path):

@@ -62,13 +62,19 @@ static unsigned read_utilisation(nvml_device device, unsigned which, uint64_t va
     return result;
 }
 
+/* The first version, which is all that an old driver has, adds what the driver reserves. */
 static unsigned read_memory(nvml_device device, unsigned which, uint64_t values[MAX_TRACKS])
 {
-    struct nvml_memory bytes = {0};
-    unsigned result = NVML_CALL(nvml_borrow(), memory, device, &bytes);
+    struct nvml_memory_v2 bytes = {.version = ML_MEMORY_V2};
+    struct nvml_memory with_reserved = {0};
+    unsigned result = NVML_CALL(nvml_borrow(), memory_v2, device, &bytes);
 
     (void)which;
     values[0] = bytes.used;
+    if (result == ML_NO_FUNCTION || result == ML_UNSUPPORTED) {
+        result = NVML_CALL(nvml_borrow(), memory, device, &with_reserved);
+        values[0] = with_reserved.used;
+    }
     return result;
 }
 
@@ -227,19 +233,21 @@ static void sample_one(struct worker *worker, unsigned index)
         continue;
 }
 
-void gpu_sample(struct worker *worker, unsigned unused)
+void gpu_sample(struct worker *worker, unsigned in_daemon)
 {
     unsigned count = 0;
     struct error err;
 
-    (void)unused;
     worker_watch(worker, START_LIMIT_NS,
                  "GPU samples are missing: NVML is slow to start; run `sudo nvidia-smi -pm 1` to "
                  "keep the driver ready, and " NVML_STALL_REMEDY);
     int rc = nvml_open(&count, &err);
 
-    /* gpuagent itself says that there is no driver. */
-    if (rc < 0 && rc != -ENODEV)
+    /* A gpuagent that launches the job says itself that there is no driver. */
+    if (rc == -ENODEV && in_daemon)
+        worker_note(worker, "no GPU samples: %s; " NVML_DAEMON_REMEDY,
+                    nvml_is_installed() ? "NVML finds no driver" : "cannot load NVML");
+    else if (rc < 0 && rc != -ENODEV)
         worker_note(worker, "no GPU samples: %s", err.message);
     for (unsigned i = 0; rc == 0 && i < MIN(count, MAX_GPUS); i++) {
         if (!crew_add(worker_crew(worker), sample_one, i))

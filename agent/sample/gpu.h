@@ -4,6 +4,7 @@
 
 #include "agent/sample/crew.h"
 
+/* Its argument says whether the node agent is a daemon's. */
 worker_main gpu_sample;
 
 #endif

@@ -60,12 +60,17 @@ static void load(void)
 #undef X
 }
 
-int nvml_open(unsigned *gpu_count, struct error *err)
+bool nvml_is_installed(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, load);
-    if (load_failure[0])
+    return !load_failure[0];
+}
+
+int nvml_open(unsigned *gpu_count, struct error *err)
+{
+    if (!nvml_is_installed())
         return error_set(err, file_exists("/dev/nvidiactl") ? -ENOENT : -ENODEV,
                          "cannot load NVML (%s); install the driver's utilities, or start the "
                          "container with NVIDIA_DRIVER_CAPABILITIES=compute,utility",

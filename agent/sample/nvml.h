@@ -3,6 +3,8 @@
 #ifndef AGENT_SAMPLE_NVML_H
 #define AGENT_SAMPLE_NVML_H
 
+#include <stdbool.h>
+
 #include "base/error.h"
 
 /* X(identifier, value, name in nvml.h) */
@@ -51,6 +53,13 @@ struct nvml_memory {
     unsigned long long total, free, used;
 };
 
+struct nvml_memory_v2 {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+};
+
+#define ML_MEMORY_V2 (2u << 24 | (unsigned)sizeof(struct nvml_memory_v2))
+
 struct nvml_field {
     unsigned id, scope;
     long long time_us, latency_us;
@@ -71,6 +80,7 @@ struct nvml_field {
     X(energy, nvmlDeviceGetTotalEnergyConsumption, (nvml_device, unsigned long long *))            \
     X(utilisation, nvmlDeviceGetUtilizationRates, (nvml_device, struct nvml_utilisation *))        \
     X(memory, nvmlDeviceGetMemoryInfo, (nvml_device, struct nvml_memory *))                        \
+    X(memory_v2, nvmlDeviceGetMemoryInfo_v2, (nvml_device, struct nvml_memory_v2 *))               \
     X(clock, nvmlDeviceGetClockInfo, (nvml_device, unsigned, unsigned *))                          \
     X(reasons, nvmlDeviceGetCurrentClocksEventReasons, (nvml_device, unsigned long long *))        \
     X(old_reasons, nvmlDeviceGetCurrentClocksThrottleReasons, (nvml_device, unsigned long long *)) \
@@ -88,6 +98,14 @@ struct nvml_library {
     ((nvml)->member ? (nvml)->member(__VA_ARGS__) : (unsigned)ML_NO_FUNCTION)
 
 #define NVML_STALL_REMEDY "check that nvidia-smi answers, and look for Xid errors in `dmesg`"
+
+/* What a daemon lacks if it has no NVML, or NVML finds no driver. */
+#define NVML_DAEMON_REMEDY                                                                       \
+    "give the daemon's container NVIDIA's runtime (the chart's agent.runtimeClassName), or the " \
+    "driver's libraries and devices (agent.driverLibraries and agent.privileged)"
+
+/* Whether the library can be loaded. It does not call the driver, and so cannot hang. */
+bool nvml_is_installed(void);
 
 /* Loads and starts NVML for good, which can take seconds. -ENODEV means that the host has no
  * NVIDIA driver. Any thread may call it, any number of times. */

@@ -1,4 +1,5 @@
-/* Samples the byte and error counters of the network ports that are up at the start, from sysfs. */
+/* Samples the byte and error counters of the network ports that are up at the start, from sysfs.
+ * CLUSTERTRACE_SYSFS names another place than /sys, such as a container's mount of its host's. */
 #ifndef AGENT_SAMPLE_PORTS_H
 #define AGENT_SAMPLE_PORTS_H
 

@@ -15,7 +15,7 @@ struct sampler {
 static worker_main *const sources[] = {host_sample, ports_sample_ethernet, ports_sample_infiniband,
                                        gpu_sample};
 
-struct sampler *sampler_start(int64_t period_ns)
+struct sampler *sampler_start(int64_t period_ns, bool in_daemon)
 {
     struct sampler *sampler = period_ns > 0 ? malloc(sizeof(*sampler)) : NULL;
 
@@ -24,7 +24,7 @@ struct sampler *sampler_start(int64_t period_ns)
     bool started = (sampler->crew = crew_create(period_ns)) != NULL;
 
     for (size_t i = 0; started && i < ARRAY_LEN(sources); i++)
-        started = crew_add(sampler->crew, sources[i], 0);
+        started = crew_add(sampler->crew, sources[i], in_daemon);
     if (started)
         return sampler;
     sampler_stop(sampler);

@@ -3,6 +3,7 @@
 #ifndef AGENT_SAMPLE_SAMPLER_H
 #define AGENT_SAMPLE_SAMPLER_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 struct sampler;
@@ -15,8 +16,8 @@ struct sample_sink {
     void *context;
 };
 
-/* NULL on failure. */
-struct sampler *sampler_start(int64_t period_ns);
+/* NULL on failure. With `in_daemon`, a host without NVIDIA's driver gets a note too. */
+struct sampler *sampler_start(int64_t period_ns, bool in_daemon);
 
 /* Accepts NULL. A thread that is stuck in a driver is left behind, and cleans up if it returns. */
 void sampler_stop(struct sampler *sampler);

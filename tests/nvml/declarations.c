@@ -19,6 +19,10 @@ SAME_MEMBER(nvml_utilisation, gpu, nvmlUtilization_t, gpu);
 SAME_MEMBER(nvml_utilisation, memory, nvmlUtilization_t, memory);
 SAME_SIZE(nvml_memory, nvmlMemory_t);
 SAME_MEMBER(nvml_memory, used, nvmlMemory_t, used);
+SAME_SIZE(nvml_memory_v2, nvmlMemory_v2_t);
+SAME_MEMBER(nvml_memory_v2, version, nvmlMemory_v2_t, version);
+SAME_MEMBER(nvml_memory_v2, used, nvmlMemory_v2_t, used);
+_Static_assert(ML_MEMORY_V2 == nvmlMemory_v2, "nvmlMemory_v2");
 SAME_SIZE(nvml_field, nvmlFieldValue_t);
 SAME_MEMBER(nvml_field, id, nvmlFieldValue_t, fieldId);
 SAME_MEMBER(nvml_field, scope, nvmlFieldValue_t, scopeId);
@@ -31,6 +35,7 @@ SAME_MEMBER(nvml_field, wide, nvmlFieldValue_t, value.ullVal);
  * Their enums are compatible with unsigned. */
 #define nvml_utilisation nvmlUtilization_st
 #define nvml_memory nvmlMemory_st
+#define nvml_memory_v2 nvmlMemory_v2_st
 #define nvml_field nvmlFieldValue_st
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 

@@ -1,5 +1,6 @@
 /* A stand-in for NVML with two GPUs, whose readings depend only on how often they were asked for.
- * With OLD_DRIVER it has neither field values nor the new name for throttle reasons.
+ * With OLD_DRIVER it lacks field values, the second version of memory information and the new name
+ * for throttle reasons.
  *
  * STANDIN_NVML_FAIL=FUNCTION=WHAT makes a function return that code, "hang" or "crash". A function
  * of a device does so only for GPU 0. The file STANDIN_NVML_PID gets the caller's pid. */
@@ -105,7 +106,7 @@ unsigned nvmlDeviceGetUtilizationRates(nvml_device device, struct nvml_utilisati
 
 unsigned nvmlDeviceGetMemoryInfo(nvml_device device, struct nvml_memory *bytes)
 {
-    *bytes = (struct nvml_memory){80000000000, 67500000000, 12500000000};
+    *bytes = (struct nvml_memory){80000000000, 67000000000, 13000000000};
     return enter(__func__, device->index);
 }
 
@@ -134,6 +135,14 @@ unsigned nvmlDeviceGetCurrentClocksEventReasons(nvml_device device, unsigned lon
 }
 
 #if !OLD_DRIVER
+unsigned nvmlDeviceGetMemoryInfo_v2(nvml_device device, struct nvml_memory_v2 *bytes)
+{
+    rule(bytes->version == 0x02000028, "the structure does not name its version");
+    *bytes =
+        (struct nvml_memory_v2){bytes->version, 80000000000, 500000000, 67000000000, 12500000000};
+    return enter(__func__, device->index);
+}
+
 static void fill(nvml_device device, struct nvml_field *field)
 {
     unsigned direction = field->id - 138;
