@@ -166,9 +166,12 @@ spec:
               value: all
             - name: NVIDIA_DRIVER_CAPABILITIES
               value: utility
+            # The pod's own sysfs has neither the node's interfaces nor any RDMA counters.
+            - name: CLUSTERTRACE_SYSFS
+              value: /host/sys
           securityContext:
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
               # A ring is private to the user of its pod.
@@ -194,6 +197,13 @@ spec:
               mountPath: /clustertrace
             - name: spool
               mountPath: /var/lib/clustertrace
+            # Not all of /sys, where the cgroups and other mounts below it would stay writable.
+            - name: sys-class
+              mountPath: /host/sys/class
+              readOnly: true
+            - name: sys-devices
+              mountPath: /host/sys/devices
+              readOnly: true
       volumes:
         - name: shared
           hostPath:
@@ -203,6 +213,14 @@ spec:
           hostPath:
             path: "/var/lib/clustertrace"
             type: DirectoryOrCreate
+        - name: sys-class
+          hostPath:
+            path: /sys/class
+            type: Directory
+        - name: sys-devices
+          hostPath:
+            path: /sys/devices
+            type: Directory
 ---
 # Source: clustertrace/templates/collector.yaml
 apiVersion: apps/v1
@@ -304,4 +322,4 @@ spec:
             claimName: "clustertrace-data"
         - name: tmp
           emptyDir: {}
-# The chart and the lines above: a4d9c2440aeb13cb
+# The chart and the lines above: b31425001352d5f6

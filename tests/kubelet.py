@@ -25,6 +25,24 @@ def expand(text, variables):
     return re.sub(r"\$\((\w+)\)", lambda found: variables.get(found[1], found[0]), text)
 
 
+def train_job_pod_spec(job):
+    """What Kubeflow Trainer makes of a TrainJob for its runtime torch-distributed."""
+    trainer, (patch,) = job["spec"]["trainer"], job["spec"]["runtimePatches"]
+    (replicated,) = patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
+    spec = replicated["template"]["spec"]["template"]["spec"]
+    (container,) = spec["containers"]
+
+    # Its definition and its webhook refuse anything else.
+    assert replicated["name"] == container["name"] == "node"
+    assert "env" not in container
+    assert len({mount["name"] for mount in container["volumeMounts"]}) == len(
+        container["volumeMounts"]
+    )
+    assert re.fullmatch(r"[a-z0-9.-]+/[\w-]+", patch["manager"])
+    given = {key: trainer[key] for key in ("image", "command", "env")}
+    return spec | {"containers": [container | given | {"resources": trainer["resourcesPerNode"]}]}
+
+
 def children_of(pid):
     return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
@@ -53,6 +71,7 @@ class Cluster:
     secrets: dict = field(default_factory=dict)  # by name and key
     services: list = field(default_factory=list)  # their DNS names
     pod_addresses: dict = field(default_factory=dict)  # by their DNS names
+    host_paths: dict = field(default_factory=dict)  # made-up folders, by their place on a node
 
     def __enter__(self):
         self.rig = start([RIG, "--nodes", "2", "sh", "-c", "echo ready; cat"], self.directory)
@@ -139,6 +158,8 @@ class Pod:
         """Its path on the node, and the mode that it is made with."""
         volume = next(volume for volume in self.spec["volumes"] if volume["name"] == name)
         if host := volume.get("hostPath"):
+            if host["type"] == "Directory":
+                return self.cluster.host_paths.get(host["path"], host["path"]), "755"
             assert host["type"] == "DirectoryOrCreate"
             # Only these two are the node's own.
             own = "" if host["path"].startswith("/dev/shm/") else "/run/node/disk"

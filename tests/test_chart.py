@@ -3,8 +3,8 @@
 KUBE_RIG names a script that runs its arguments with kubectl, helm and an empty, private API server,
 such as ../shared/rig/kube.
 
-KUBEFLOW_CRDS may name a folder with the definitions of MPIJob and PyTorchJob. Without it, only the
-pod templates of those two examples are checked.
+KUBEFLOW_CRDS may name a folder with the definitions of MPIJob, PyTorchJob and TrainJob. Without it,
+only the pods of those examples are checked.
 """
 
 import base64
@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 
 from harness import GPUAGENT, ROOT, TIMEOUT_S, run, start
+from kubelet import train_job_pod_spec
 
 yaml = pytest.importorskip("yaml")
 
@@ -155,6 +156,8 @@ def test_the_chart_with_every_setting_changed_applies(kube, tmp_path):
         "tls.name=traces",
         "agent.hostNetwork=true",
         "agent.runtimeClassName=nvidia",
+        "agent.driverLibraries=/home/kubernetes/bin/nvidia/lib64",
+        "agent.privileged=true",
         "agent.priorityClassName=high",
         "agent.nodeSelector.pool=gpu",
         "agent.extraArgs={--no-samples}",
@@ -220,6 +223,8 @@ def test_the_pods_of_the_examples_are_valid(kube, tmp_path):
     for name, key in (("mpijob", "mpiReplicaSpecs"), ("pytorchjob", "pytorchReplicaSpecs")):
         for role in yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text())["spec"][key].values():
             create_pod(kube, tmp_path, "default", role["template"])
+    train_job = yaml.safe_load((EXAMPLES / "trainjob.yaml").read_text())
+    create_pod(kube, tmp_path, "default", {"spec": train_job_pod_spec(train_job)})
 
 
 def test_the_kubeflow_examples_suit_their_real_definitions(kube, tmp_path):
@@ -229,7 +234,7 @@ def test_the_kubeflow_examples_suit_their_real_definitions(kube, tmp_path):
         "kubectl", "wait", "--for=condition=Established", f"--timeout={TIMEOUT_S}s", "crd", "--all"
     )
 
-    for name in ("mpijob.yaml", "pytorchjob.yaml"):
+    for name in ("mpijob.yaml", "pytorchjob.yaml", "trainjob.yaml"):
         (tmp_path / name).write_text(
             (EXAMPLES / name).read_text().replace("subPathExpr", "subPathExp")
         )

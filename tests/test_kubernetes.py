@@ -26,7 +26,8 @@ from harness import (
     run,
     wait_until,
 )
-from kubelet import HEAD_ADDRESS, Cluster, Image, Pod
+from kubelet import HEAD_ADDRESS, Cluster, Image, Pod, train_job_pod_spec
+from test_samples import area, peek, write
 from test_tls import issue, make_authority
 
 yaml = pytest.importorskip("yaml")
@@ -96,11 +97,17 @@ def start_agents(cluster, nodes=("node1", "node2"), release=PLAIN):
     return [Pod(cluster, node, spec).start_healthy("agent") for node in nodes]
 
 
+def stop_agent(agent):
+    """These nodes have no NVML, and nothing else may be amiss."""
+    warnings = [line for line in agent.stop().splitlines() if "warning" in line]
+    assert all("cannot load NVML" in line for line in warnings), warnings
+
+
 def timeline_of(cluster, job, agents=()):
     """Stopping the agents spares the wait for further processes of the job."""
     path = cluster.claim("clustertrace-data") / f"jobs/{job}.json.gz"
     for agent in agents:
-        assert "warning" not in agent.stop()
+        stop_agent(agent)
     wait_until(path.exists)
     return path
 
@@ -278,7 +285,29 @@ def test_the_mpi_job_is_traced_although_ssh_passes_on_no_variables(cluster, work
     assert {nodes, nodes[::-1]} <= {(link["src"], link["dst"]) for link in report["links"]}
 
 
-def test_the_pytorch_job_has_its_own_ranks_and_steps(cluster, workspace):
+def pytorch_job_pod(index):
+    """Its container's name, its spec, and the variables that the operator adds."""
+    job = example("pytorchjob")["spec"]
+    place = {"MASTER_ADDR": "node1", "MASTER_PORT": 23456}
+    torchrun = place | {"NNODES": 2, "NODE_RANK": index, "NPROC_PER_NODE": job["nprocPerNode"]}
+    added = place | {"RANK": index, "WORLD_SIZE": 4}
+    added |= {f"PET_{name}": value for name, value in torchrun.items()}
+    role = job["pytorchReplicaSpecs"]["Worker" if index else "Master"]
+    return "pytorch", role["template"]["spec"], added
+
+
+def train_job_pod(index):
+    job = example("trainjob")
+    trainer = job["spec"]["trainer"]
+    torchrun = {"NNODES": trainer["numNodes"], "NPROC_PER_NODE": trainer["numProcPerNode"]}
+    torchrun |= {"NODE_RANK": index, "MASTER_ADDR": "node1", "MASTER_PORT": 29500}
+    return "node", train_job_pod_spec(job), {f"PET_{key}": value for key, value in torchrun.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "make_pod"), [("train-torch", pytorch_job_pod), ("train-trainer", train_job_pod)]
+)
+def test_a_kubeflow_job_has_its_own_ranks_and_steps(cluster, workspace, name, make_pod):
     python = os.environ.get("TORCH_PYTHON") or pytest.skip(
         "TORCH_PYTHON names no Python with PyTorch"
     )
@@ -287,26 +316,96 @@ def test_the_pytorch_job_has_its_own_ranks_and_steps(cluster, workspace):
     cluster.training.path = f"{Path(python).parent}:/usr/bin"
     shutil.copy(ROOT / "tests/programs/torch_train.py", workspace / "train.py")
     workspace.chmod(0o777)
-    job = example("pytorchjob")["spec"]
     start_collector(cluster)
     agents = start_agents(cluster)
 
-    def start_replica(index, role):
-        """With the variables that the operator adds."""
-        place = {"MASTER_ADDR": "node1", "MASTER_PORT": 23456}
-        torchrun = place | {"NNODES": 2, "NODE_RANK": index, "NPROC_PER_NODE": job["nprocPerNode"]}
-        added = place | {"RANK": index, "WORLD_SIZE": 4, "USER": "trainer"}
-        added |= {f"PET_{name}": value for name, value in torchrun.items()}
-        spec = job["pytorchReplicaSpecs"][role]["template"]["spec"]
-        return Pod(cluster, f"node{index + 1}", spec, added_env=added).start("pytorch")
+    def start_replica(index):
+        container, spec, added = make_pod(index)
+        pod = Pod(cluster, f"node{index + 1}", spec, added_env=added | {"USER": "trainer"})
+        return pod.start(container)
 
-    for replica in [start_replica(0, "Master"), start_replica(1, "Worker")]:
+    for replica in [start_replica(0), start_replica(1)]:
         replica.wait()
 
-    path = timeline_of(cluster, "default.train-torch", agents)
+    path = timeline_of(cluster, f"default.{name}", agents)
     timeline = Timeline(path)
     assert ranks_of(path) == [(rank, f"node{rank // 2 + 1}", "exit", 0) for rank in range(4)]
     assert [len(timeline.slices("backward", rank=rank)) for rank in range(4)] == [12] * 4
+
+
+@pytest.mark.parametrize(("launcher", "per_node"), [("torchrun", 1)])
+def test_a_launcher_with_events_takes_no_rank_from_its_pod(cluster, workspace, launcher, per_node):
+    shutil.copy(ROOT / "tests/programs/torchrun", workspace / launcher)
+    start_collector(cluster)
+    agents = start_agents(cluster)
+
+    for index in 0, 1:
+        container, spec, added = pytorch_job_pod(index)
+        added |= {
+            "PET_NPROC_PER_NODE": "auto",
+            "WORLD_SIZE": 2,
+            "ROUNDS": json.dumps([[0, index * per_node, per_node, 2 * per_node]]),
+            "WORKER": "LD_LIBRARY_PATH=. exec ./nvtx_cases many $((RANK + 1))",
+        }
+        pod = Pod(cluster, f"node{index + 1}", spec, added_env=added)
+        pod.start(container, [f"./{launcher}"]).wait()
+
+    path = timeline_of(cluster, "default.train-torch", agents)
+    timeline, ranks = Timeline(path), range(2 * per_node)
+    assert ranks_of(path) == [(rank, f"node{rank // per_node + 1}", "exit", 0) for rank in ranks]
+    assert [len(timeline.slices("work", rank=rank)) for rank in ranks] == [r + 1 for r in ranks]
+    assert not timeline.marks("in the launcher")
+
+
+def test_a_pytorch_job_without_a_launcher_keeps_its_pods_ranks(cluster, workspace):
+    start_collector(cluster)
+    agents = start_agents(cluster)
+    script = "import ctypes; ctypes.CDLL(None).clustertrace_probe_mark(b'torchrun')"
+
+    for index in 0, 1:
+        container, spec, added = pytorch_job_pod(index)
+        added |= {"PET_NPROC_PER_NODE": "auto", "WORLD_SIZE": 2}
+        pod = Pod(cluster, f"node{index + 1}", spec, added_env=added)
+        pod.start(container, ["python3", "-c", script, "torchrun"]).wait()
+
+    marks = Timeline(timeline_of(cluster, "default.train-torch", agents)).marks("torchrun")
+    assert sorted(mark["rank"] for mark in marks) == [0, 1]
+
+
+def start_sampled_job(cluster, workspace, tmp_path, release=PLAIN):
+    """Starts a job that stays, and returns its daemon and a function that waits for a track."""
+    write_script(workspace / "train", "WORLD_SIZE=1 exec ./nvtx_cases held 1")
+    start_collector(cluster)
+    (agent,) = start_agents(cluster, ["node1"], release)
+    job_pod(cluster, "node1", 0).start("train")
+    store = cluster.claim("clustertrace-data") / "jobs/default.train.store"
+    (tmp_path / "cluster_trace.store").symlink_to(store)
+    return agent, lambda name, holds: agent.wait_for(lambda: holds(peek(tmp_path).get(name, [])))
+
+
+def test_the_daemon_set_reads_the_rdma_counters_of_its_node(cluster, workspace, tmp_path):
+    # As in sysfs, the class has only a link to the device.
+    sysfs, adapter = tmp_path / "sys", "devices/pci0000:00/0000:00:1b.0/infiniband/mlx5_0"
+    port = sysfs / adapter / "ports/1"
+    write(port, {"state": "4: ACTIVE", "counters/port_rcv_data": 0})
+    (sysfs / "class/infiniband").mkdir(parents=True)
+    (sysfs / "class/infiniband/mlx5_0").symlink_to(f"../../{adapter}")
+    cluster.host_paths = {f"/sys/{part}": sysfs / part for part in ("class", "devices")}
+    _, await_track = start_sampled_job(cluster, workspace, tmp_path)
+
+    await_track("mlx5_0 port 1 received (MB/s)", bool)
+    write(port, {"counters/port_rcv_data": 10**6})
+    await_track("mlx5_0 port 1 received (MB/s)", lambda points: round(area(points)) == 4)
+
+
+def test_the_chart_can_give_the_daemon_the_drivers_libraries(cluster, workspace, tmp_path):
+    need_program("helm")
+    setting = f"--set=agent.driverLibraries={BUILD / 'tests/lib/nvml-new'}"
+    release = objects_in(run([ROOT / "scripts/render-chart", setting]).stdout)
+    agent, await_track = start_sampled_job(cluster, workspace, tmp_path, release)
+
+    await_track("GPU 1 power (W)", bool)
+    assert "warning" not in agent.log.read_text()
 
 
 def release_with_tls(cluster, directory, agent_secret, *settings):
@@ -342,7 +441,7 @@ def test_the_shards_of_the_stateful_set_carry_a_job(cluster, workspace, tmp_path
     for job in [job_pod(cluster, f"node{index + 1}", index).start("train") for index in (0, 1)]:
         job.wait()
     for agent in agents:
-        assert "warning" not in agent.stop()
+        stop_agent(agent)
     for shard in shards:
         shard.wait_for(lambda shard=shard: "on 2 of 2 shards" in shard.log.read_text())
         assert "warning" not in shard.log.read_text()

@@ -32,11 +32,15 @@ agent:
   hostPath: /dev/shm/clustertrace
   # On the node's disk, for events that the collector does not have yet.
   spoolHostPath: /var/lib/clustertrace
-  # With it, the node's Ethernet ports are sampled instead of the pod's. Then list the nodes'
-  # addresses in networkPolicy.agentsFrom.
+  # With it, list the nodes' addresses in networkPolicy.agentsFrom.
   hostNetwork: false
-  # Name NVIDIA's if it is not the default, or there are no GPU samples.
+  # GPU samples need NVML. NVIDIA's runtime provides it: name that here if it is not the default.
   runtimeClassName: ""
+  # Without that runtime, the node's folder with libnvidia-ml.so.1. On GKE it is
+  # /home/kubernetes/bin/nvidia/lib64. The daemon's pod waits until it exists.
+  driverLibraries: ""
+  # Without that runtime, nothing else lets a container that is allotted no GPU open /dev/nvidia*.
+  privileged: false
   priorityClassName: ""
   extraArgs: []
   nodeSelector: {}

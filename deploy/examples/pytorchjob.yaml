@@ -30,6 +30,7 @@ spec:
                 - {name: CUDA_INJECTION64_PATH, value: $(CLUSTERTRACE_PROBE)}
                 - {name: NVTX_INJECTION64_PATH, value: $(CLUSTERTRACE_PROBE)}
                 - {name: NCCL_PROFILER_PLUGIN, value: $(CLUSTERTRACE_PROBE)}
+                - {name: LD_PRELOAD, value: $(CLUSTERTRACE_PROBE)}
                 - {name: CLUSTERTRACE_PYTORCH, value: "1"}
                 # This replaces the image's PYTHONPATH. If it has one, add it after a colon.
                 - {name: PYTHONPATH, value: /clustertrace/probe/clustertrace/python}

@@ -74,13 +74,24 @@ spec:
               value: all
             - name: NVIDIA_DRIVER_CAPABILITIES
               value: utility
+            {{- if .Values.agent.driverLibraries }}
+            - name: LD_LIBRARY_PATH
+              value: /host/nvidia
+            {{- end }}
+            # The pod's own sysfs has neither the node's interfaces nor any RDMA counters.
+            - name: CLUSTERTRACE_SYSFS
+              value: /host/sys
           securityContext:
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            {{- if .Values.agent.privileged }}
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
               # A ring is private to the user of its pod.
               add: [DAC_OVERRIDE]
+            {{- end }}
           readinessProbe:
             exec:
               command: [gpuagent, --daemon, --check, --dir=/clustertrace]
@@ -97,6 +108,17 @@ spec:
               mountPath: /clustertrace
             - name: spool
               mountPath: /var/lib/clustertrace
+            # Not all of /sys, where the cgroups and other mounts below it would stay writable.
+            {{- range list "class" "devices" }}
+            - name: sys-{{ . }}
+              mountPath: /host/sys/{{ . }}
+              readOnly: true
+            {{- end }}
+            {{- if .Values.agent.driverLibraries }}
+            - name: driver
+              mountPath: /host/nvidia
+              readOnly: true
+            {{- end }}
             {{- if .Values.tls.existingSecret }}
             - name: tls
               mountPath: /etc/clustertrace/tls
@@ -111,6 +133,18 @@ spec:
           hostPath:
             path: {{ quote .Values.agent.spoolHostPath }}
             type: DirectoryOrCreate
+        {{- range list "class" "devices" }}
+        - name: sys-{{ . }}
+          hostPath:
+            path: /sys/{{ . }}
+            type: Directory
+        {{- end }}
+        {{- with .Values.agent.driverLibraries }}
+        - name: driver
+          hostPath:
+            path: {{ quote . }}
+            type: Directory
+        {{- end }}
         {{- with .Values.tls.existingSecret }}
         - name: tls
           secret:
