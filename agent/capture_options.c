@@ -22,6 +22,12 @@ const struct option_spec capture_option_table[] = {
      "record only when the program or 'collector capture' asks"},
     {"keep-last", 0, OPTION_TEXT, AT(keep_last), "TIME",
      "send summaries, and hold this much detail on the node until it is needed"},
+    {"cuda-page-faults", 0, OPTION_FLAG, AT(page_faults), NULL,
+     "also record the faults on unified memory, which slows the job"},
+    {"cuda-memory-usage", 0, OPTION_TEXT, AT(memory_usage), "true|false",
+     "record allocations of GPU memory (true)"},
+    {"cuda-graph-trace", 0, OPTION_TEXT, AT(graph_trace), "node|graph",
+     "record each node of a CUDA graph, or only the whole, which costs less (node)"},
     {0},
 };
 
@@ -46,6 +52,9 @@ int capture_options_export(const struct capture_options *options, const char *so
            options->nvtx_range ? path_format("nvtx:%s", options->nvtx_range).text : options->range);
     export(CAPTURE_KEEP_LAST_VARIABLE, options->keep_last);
     export(CAPTURE_PAUSED_VARIABLE, options->paused ? "1" : NULL);
+    export(CAPTURE_PAGE_FAULTS_VARIABLE, options->page_faults ? "1" : NULL);
+    export(CAPTURE_MEMORY_USAGE_VARIABLE, options->memory_usage);
+    export(CAPTURE_GRAPH_TRACE_VARIABLE, options->graph_trace);
     int rc = capture_choice_read(&choice, err);
 
     if (choice.delay_ns || choice.duration_ns)

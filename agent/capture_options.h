@@ -8,7 +8,8 @@
 /* It must come first in the settings that the table is used with. */
 struct capture_options {
     const char *delay, *duration, *steps, *range, *nvtx_range, *keep_last;
-    bool paused;
+    const char *memory_usage, *graph_trace;
+    bool paused, page_faults;
 };
 
 extern const struct option_spec capture_option_table[];

@@ -67,6 +67,37 @@ static int read_range(const char *text, struct capture_choice *choice, struct er
     return 0;
 }
 
+static int read_truth(const char *variable, const char *option, bool *truth, struct error *err)
+{
+    const char *text = job_setting(variable);
+
+    if (!text)
+        return 0;
+    *truth = !strcasecmp(text, "true") || !strcmp(text, "1");
+    if (*truth || !strcasecmp(text, "false") || !strcmp(text, "0"))
+        return 0;
+    return error_set(err, -EINVAL, "%s (%s) is true or false, not '%s'", option, variable, text);
+}
+
+static int read_cuda_switches(struct capture_choice *choice, struct error *err)
+{
+    const char *graphs = job_setting(CAPTURE_GRAPH_TRACE_VARIABLE);
+    bool allocations = true;
+    int rc =
+        read_truth(CAPTURE_PAGE_FAULTS_VARIABLE, "--cuda-page-faults", &choice->page_faults, err);
+
+    if (rc == 0)
+        rc = read_truth(CAPTURE_MEMORY_USAGE_VARIABLE, "--cuda-memory-usage", &allocations, err);
+    choice->without_allocations = !allocations;
+    choice->whole_graphs = graphs && !strcmp(graphs, "graph");
+    if (rc == 0 && graphs && !choice->whole_graphs && strcmp(graphs, "node") != 0)
+        rc = error_set(err, -EINVAL,
+                       "--cuda-graph-trace (" CAPTURE_GRAPH_TRACE_VARIABLE
+                       ") is node or graph, not '%s'",
+                       graphs);
+    return rc;
+}
+
 int capture_choice_read(struct capture_choice *choice, struct error *err)
 {
     const char *paused = job_setting(CAPTURE_PAUSED_VARIABLE);
@@ -84,6 +115,8 @@ int capture_choice_read(struct capture_choice *choice, struct error *err)
         rc = read_time(CAPTURE_DURATION_VARIABLE, "--duration", &choice->duration_ns, err);
     if (rc == 0)
         rc = read_time(CAPTURE_KEEP_LAST_VARIABLE, "--keep-last", &choice->keep_ns, err);
+    if (rc == 0)
+        rc = read_cuda_switches(choice, err);
     if (rc == 0 && steps)
         rc = read_steps(steps, choice, err);
     if (rc == 0 && range)

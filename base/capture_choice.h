@@ -13,13 +13,16 @@
 #define CAPTURE_STEPS_VARIABLE "CLUSTERTRACE_STEPS"
 #define CAPTURE_RANGE_VARIABLE "CLUSTERTRACE_CAPTURE_RANGE"
 #define CAPTURE_KEEP_LAST_VARIABLE "CLUSTERTRACE_KEEP_LAST"
+#define CAPTURE_PAGE_FAULTS_VARIABLE "CLUSTERTRACE_CUDA_PAGE_FAULTS"
+#define CAPTURE_MEMORY_USAGE_VARIABLE "CLUSTERTRACE_CUDA_MEMORY_USAGE"
+#define CAPTURE_GRAPH_TRACE_VARIABLE "CLUSTERTRACE_CUDA_GRAPH_TRACE"
 
 /* From gpuagent: the raw time from which the delay counts. */
 #define CAPTURE_ORIGIN_VARIABLE "CLUSTERTRACE_STARTED"
 
 #define CAPTURE_RANGE_BYTES 256
 
-/* All zeroes records everything. */
+/* All zeroes is the default: all the time, and all but page faults. */
 struct capture_choice {
     bool paused;
     int64_t origin_ns; /* 0 if unknown */
@@ -29,9 +32,10 @@ struct capture_choice {
     bool by_cuda_profiler;
     char range[CAPTURE_RANGE_BYTES];  /* an NVTX range's name, or empty */
     char domain[CAPTURE_RANGE_BYTES]; /* its domain's; empty for any */
+    bool page_faults, without_allocations, whole_graphs;
 };
 
-/* Reads the variables. On failure the choice is to record everything. */
+/* Reads the variables. On failure the choice is the default. */
 int capture_choice_read(struct capture_choice *choice, struct error *err);
 
 /* Whether something in the program starts the recording, instead of the time alone. */

@@ -173,8 +173,7 @@ def test_calls_keep_their_thread_and_error_and_polling_is_left_out(tmp_path, maj
 
     assert {name: call["args"].get("error") for name, call in calls.items()} == {
         "cudaMalloc": 2,
-        "cudaStreamGetCaptureInfo_ptsz": None,
-        "unknown call": None,
+        "cudaStreamSynchronize_ptsz": None,
     }
     driver_call = only(run.timeline.slices(cat="cuda_driver"))
     assert driver_call["name"] == "cuMemAlloc"

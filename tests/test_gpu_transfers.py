@@ -22,6 +22,7 @@ from test_gpu import (
 
 TRANSFERS = BUILD / "tests/bin/gpu_transfers"
 MB = 1_000_000
+FAULTS = {"CLUSTERTRACE_CUDA_PAGE_FAULTS": 1}
 
 
 def feed(directory, scenario, major=13, **env):
@@ -140,7 +141,7 @@ def test_migrations_have_their_ends_owner_size_and_cause(tmp_path, major):
 
 @each_version
 def test_faults_have_their_device_count_and_kind_of_access(tmp_path, major):
-    run = feed(tmp_path, "unified", major)
+    run = feed(tmp_path, "unified", major, **FAULTS)
     faults = [event for event in recorded(run, "remote_fetch") if event["args"]["op"] == "fault"]
 
     assert {
@@ -157,7 +158,7 @@ def test_faults_have_their_device_count_and_kind_of_access(tmp_path, major):
 
 
 def test_unified_memory_starts_with_the_first_context_if_cuinit_is_not_reported(tmp_path):
-    run = feed(tmp_path, "unified", STANDIN_FAIL="cuptiEnableCallback:3:5=27")
+    run = feed(tmp_path, "unified", STANDIN_FAIL="cuptiEnableCallback:3:5=27", **FAULTS)
 
     assert len(recorded(run, "remote_fetch")) == 12
     assert not gpu_warnings(run)
@@ -319,7 +320,7 @@ def test_migrations_have_links_of_their_own(tmp_path):
 
 
 def test_a_fault_is_tied_to_the_only_kernel_that_ran_on_its_device(tmp_path):
-    run = feed(tmp_path, "unified")
+    run = feed(tmp_path, "unified", **FAULTS)
     kernels = {k["args"]["correlation"]: k["name"] for k in run.timeline.slices(cat="kernel")}
     events = recorded(run, "remote_fetch")
 
@@ -337,7 +338,7 @@ def test_a_fault_is_tied_to_the_only_kernel_that_ran_on_its_device(tmp_path):
 
 
 def test_unified_memory_has_a_track_for_each_device_and_for_the_host(tmp_path):
-    events = recorded(feed(tmp_path, "unified"), "remote_fetch")
+    events = recorded(feed(tmp_path, "unified", **FAULTS), "remote_fetch")
 
     assert len(events) == 12
     for event in events:

@@ -102,6 +102,7 @@ def test_kernels_are_recorded_under_glibc_2_28(old_cc, tmp_path):
         "libcupti.so.13",
         "-shared",
         "-DSTANDIN_MAJOR=13",
+        f"-I{BUILD / 'tests/gpu'}",
         gpu / "libcupti.c",
         gpu / "queue.c",
         *libraries,

@@ -36,3 +36,9 @@ if(HAVE_MPI)
   set_source_files_properties(mpi/binding.c mpi/loaded_object.c PROPERTIES
                               COMPILE_OPTIONS -fno-sanitize=all)
 endif()
+if(HAVE_CUPTI)
+  # After the MPI wrappers' version, which must be the first.
+  set(versions ${CMAKE_CURRENT_SOURCE_DIR}/cuda/guest.map)
+  target_link_options(probe PRIVATE LINKER:--version-script=${versions})
+  set_property(TARGET probe APPEND PROPERTY LINK_DEPENDS ${versions})
+endif()

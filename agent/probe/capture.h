@@ -6,15 +6,15 @@
 #ifndef AGENT_PROBE_CAPTURE_H
 #define AGENT_PROBE_CAPTURE_H
 
+#include "agent/probe/recorder.h"
 #include "agent/probe/ring.h"
 #include "base/capture_choice.h"
 #include "base/fields.h"
 
 /* For the inline functions. All is relaxed: an event at a window's edge may fall either way. */
 extern struct capture_gate {
-    atomic_bool selective; /* otherwise the first window has never closed */
-    atomic_bool open;      /* one of the process's own windows is */
-    _Atomic(_Atomic uint32_t *) armed;
+    atomic_bool selective;        /* otherwise the first window has never closed */
+    atomic_bool open;             /* one of the process's own windows is */
     struct capture_choice choice; /* constant once the probe is loaded */
     bool initials[256];           /* likewise: of the names that can start the recording */
 } capture_gate;
@@ -33,10 +33,28 @@ bool capture_is_on(void);
 /* False if no event that begins now will be recorded. Far cheaper than reading the clock. */
 static inline bool capture_may_be_on(void)
 {
-    return atomic_load_explicit(&capture_gate.open, memory_order_relaxed) ||
-           atomic_load_explicit(atomic_load_explicit(&capture_gate.armed, memory_order_acquire),
-                                memory_order_relaxed);
+    return !recorder_is_off() && (atomic_load_explicit(&capture_gate.open, memory_order_relaxed) ||
+                                  recorder_may_be_armed());
 }
+
+/* For a source that takes time to start: whether a window is open, or may open soon. */
+bool capture_is_near(int64_t now_ns);
+
+/* Has the function called when a window comes near by the process's own doing, on the thread that
+ * does it. Those that are given as times come near unannounced. */
+void capture_set_listener(void (*on_near)(void));
+
+/* Whether one of those overlaps this time. If so, gives the part that does. */
+bool capture_find_timed_window(int64_t after_ns, int64_t before_ns, int64_t *from_ns,
+                               int64_t *until_ns);
+
+/* The GPU runs behind the CPU, so the process's own windows also hold the work that was launched in
+ * them. Correlation ids rise with time, so each CUDA call tells of the ids around its own. Calls
+ * may be noted in any order. */
+void capture_note_call(int64_t start_ns, int64_t correlation);
+
+/* Whether it takes another call to tell if a window holds this work. Until then, it is admitted. */
+bool capture_needs_call(int64_t start_ns, int64_t correlation);
 
 bool capture_chooses(enum category category, int64_t start_ns, const struct fields *fields);
 
@@ -64,6 +82,9 @@ static inline bool capture_watches_ranges(void)
  * capture_leave_range() after its end. */
 bool capture_enter_range(const char *name, const char *domain, struct fields *fields);
 void capture_leave_range(void);
+
+/* Sets the ring's gpu_delivered_ns, now or once there is a ring. */
+void capture_set_gpu_delivered(int64_t delivered_ns);
 
 /* Before a new ring is published. */
 void capture_prepare_ring(struct ring_header *header);

@@ -42,6 +42,7 @@ target_link_libraries(gpu_transfers PRIVATE standin_cuda)
 
 # The probe exports nothing of launch.h, so this one has its sources built in.
 file(GLOB cuda_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/agent/probe/cuda/*.c)
+list(FILTER cuda_sources EXCLUDE REGEX "/guest\\.c$")
 add_executable(gpu_launches gpu_launches.c ${cuda_sources}
   ${PROJECT_SOURCE_DIR}/agent/probe/capture.c ${PROJECT_SOURCE_DIR}/agent/probe/recorder.c
   ${PROJECT_SOURCE_DIR}/agent/probe/ring_file.c ${PROJECT_SOURCE_DIR}/agent/probe/labels.c
@@ -50,6 +51,18 @@ target_link_libraries(gpu_launches PRIVATE base standin_cuda Threads::Threads ${
 
 add_executable(gpu_work gpu_work.c)
 target_link_libraries(gpu_work PRIVATE standin_cuda Threads::Threads ${CMAKE_DL_LIBS})
+
+if(HAVE_NVTX)
+  foreach(major 12 13)
+    add_executable(gpu_script${major} gpu_script.c profiler.c)
+    target_include_directories(gpu_script${major} SYSTEM PRIVATE ${NVTX_INCLUDE})
+    target_link_libraries(gpu_script${major} PRIVATE base standin_cuda standin_cupti${major}
+                          Threads::Threads ${CMAKE_DL_LIBS})
+  endforeach()
+endif()
+
+add_library(torch_runtime MODULE torch_runtime.c)
+target_link_libraries(torch_runtime PRIVATE standin_cuda)
 
 if(HAVE_MPI)
   add_executable(gpu_mpi gpu_mpi.c)

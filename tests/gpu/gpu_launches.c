@@ -1,5 +1,5 @@
 /* gpu_launches before|after|never: when to start watching launches, relative to cuInit. Prints what
- * cuda_launch_take() gives at each step. */
+ * cuda_launch_take() gives at each step. With "wrapping" the ids pass 2^32. */
 #include <cupti_driver_cbid.h>
 #include <pthread.h>
 
@@ -36,7 +36,7 @@ int main(int argc, char **argv)
 {
     pthread_t thread;
 
-    rule(argc == 2, "usage: gpu_launches before|after|never");
+    rule(argc == 2, "usage: gpu_launches before|after|never|wrapping");
     if (strcmp(argv[1], "before") == 0)
         cuda_launch_watch();
     /* This program's copy of the probe takes the place of the one that the driver would load. */
@@ -45,6 +45,14 @@ int main(int argc, char **argv)
     cuInit(0);
     if (strcmp(argv[1], "after") == 0)
         cuda_launch_watch();
+    if (strcmp(argv[1], "wrapping") == 0) {
+        cuda_launch_watch();
+        call(DRIVER(cuLaunchKernel), UINT32_MAX);
+        take();
+        call(DRIVER(cuLaunchKernel), 1);
+        take();
+        return 0;
+    }
 
     call(DRIVER(cuLaunchKernel), 11);
     take();

@@ -213,6 +213,7 @@ static void calls(void)
 
     standin_call(RUNTIME(cudaMalloc_v3020), launch.correlation, launch.call_ns, launch.work_ns, 2);
     call(RUNTIME(cudaStreamGetCaptureInfo_v2_ptsz_v11030), 0);
+    call(RUNTIME(cudaStreamSynchronize_ptsz_v7000), 0);
     call(RUNTIME(cudaGetLastError_v3020), 0);
     call(DRIVER(cuCtxGetCurrent), 0);
     call(CUPTI_ACTIVITY_KIND_RUNTIME, 50000, 0);

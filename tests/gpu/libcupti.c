@@ -286,8 +286,8 @@ CUptiResult cuptiGetVersion(uint32_t *version)
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc funcTimestamp)
 {
     ENTER(__func__);
-    rule(!any_is_enabled() || own_version() == DEADLOCKING_VERSION,
-         "the clock was set after a kind was enabled");
+    /* Nothing keeps a second client from replacing the first one's. */
+    rule(!any_is_enabled() || state.clock, "the clock was set after a kind was enabled");
     state.clock = funcTimestamp;
     return CUPTI_SUCCESS;
 }
@@ -414,7 +414,11 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind)
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind)
 {
     ENTER(__func__);
-    rule(kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || own_version() != DEADLOCKING_VERSION,
+    /* A profiler in the job takes that risk without us too, and has a clock of its own. */
+    bool is_probes = llabs((int64_t)now_ns() - clock_now_ns()) < NS_PER_S;
+
+    rule(kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || own_version() != DEADLOCKING_VERSION ||
+             !is_probes,
          "kernels were disabled, which can deadlock this version");
     if (kind >= MAX_KINDS)
         return CUPTI_ERROR_INVALID_KIND;
@@ -468,7 +472,33 @@ cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterCon
     return CUPTI_SUCCESS;
 }
 
+/* Kineto needs these four, and no test looks at what they would do. */
+CUptiResult cuptiGetResultString(CUptiResult result, const char **str)
+{
+    *str = result == CUPTI_SUCCESS ? "CUPTI_SUCCESS" : "an error of the stand-in's";
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityPushExternalCorrelationId(CUpti_ExternalCorrelationKind kind, uint64_t id)
+{
+    (void)kind, (void)id;
+    return enter(__func__);
+}
+
+CUptiResult cuptiActivityPopExternalCorrelationId(CUpti_ExternalCorrelationKind kind,
+                                                  uint64_t *lastId)
+{
+    (void)kind, (void)lastId;
+    return enter(__func__);
+}
+
 #if STANDIN_MAJOR > 12
+CUptiResult cuptiActivityEnableCudaEventDeviceTimestamps(uint8_t enable)
+{
+    (void)enable;
+    return enter(__func__);
+}
+
 CUptiResult cuptiActivityEnableAllSyncRecords(uint8_t enable)
 {
     ENTER(__func__);

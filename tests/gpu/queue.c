@@ -12,6 +12,7 @@
 #include "tests/gpu/rule.h"
 
 #define MAX_LOANS 4096
+#define MOST_DUE 4
 #define NAMES_PER_LOAN 8
 #define NAME_BYTES 32768
 
@@ -20,23 +21,23 @@
 
 /* A buffer of the client's, from its request until its completion callback returns. */
 struct loan {
+    uint8_t *bytes;
+    uint8_t *copy; /* of what was written, to notice the client's writes */
+    size_t size_bytes;
+    size_t valid_bytes;
+    long thread;      /* the one that fills it, or 0 if all do */
+    uint64_t done_ns; /* when its other work has ended */
+    /* Kernel names last no longer than the loan, and the next loan reuses their addresses. */
+    char (*names)[NAME_BYTES];
+    size_t name_count;
     enum {
         FREE,
         OPEN,
         CLOSED,
         DELIVERING
     } state;
-    uint8_t *bytes;
-    uint8_t *copy; /* of what was written, to notice the client's writes */
-    size_t size_bytes;
-    size_t valid_bytes;
-    long thread;      /* the one that fills it, or 0 if all do */
     bool has_endless; /* work without an end */
-    uint64_t done_ns; /* when its other work has ended */
     bool is_flushed;  /* a flush waits for it */
-    /* Kernel names last no longer than the loan, and the next loan reuses their addresses. */
-    char (*names)[NAME_BYTES];
-    size_t name_count;
 };
 
 #define LOANS_EACH(each) for (struct loan * (each) = loans; (each) < loans + loan_count; (each)++)
@@ -290,10 +291,23 @@ static struct loan *borrow_buffer(long thread)
         loan = &loans[loan_count++];
         loan->names = malloc((size_t)NAMES_PER_LOAN * NAME_BYTES);
     }
-    *loan = (struct loan){
-        OPEN, bytes, malloc(size_bytes), size_bytes, .thread = thread, .names = loan->names};
+    *loan = (struct loan){.state = OPEN,
+                          .bytes = bytes,
+                          .copy = malloc(size_bytes),
+                          .size_bytes = size_bytes,
+                          .thread = thread,
+                          .names = loan->names};
     rule(loan->copy && loan->names, "out of memory");
     return loan;
+}
+
+static size_t count_due(void)
+{
+    size_t count = 0;
+
+    LOANS_EACH (loan)
+        count += loan->state == CLOSED && is_finished(loan);
+    return count;
 }
 
 /* One with room for any record and one more name, or NULL. */
@@ -301,6 +315,9 @@ static struct loan *open_loan(void)
 {
     long thread = STANDIN_MAJOR > 12 ? syscall(SYS_gettid) : 0;
 
+    /* A program here makes records far faster than a GPU, and its buffers close early. */
+    while (count_due() >= MOST_DUE)
+        pthread_cond_wait(&changed, &lock);
     LOANS_EACH (loan) {
         if (loan->state != OPEN || loan->thread != thread)
             continue;

@@ -6,12 +6,10 @@
 
 #include "agent/probe/recorder.h"
 
-/* Spares CUPTI the muted calls, if it can skip single ones. Enabling a kind of call undoes this. */
-void cuda_calls_mute(void);
-
-bool cuda_call_is_muted(CUpti_CallbackDomain domain, CUpti_CallbackId id);
-
-/* The function's name without its version. Never NULL. */
+/* The function's name without its version, or NULL if it is not recorded. */
 struct label *cuda_call_name(CUpti_CallbackDomain domain, CUpti_CallbackId id);
+
+/* Spares CUPTI all other calls, if it can skip single ones. Enabling their kind undoes this. */
+void cuda_calls_mute_others(CUpti_CallbackDomain domain);
 
 #endif

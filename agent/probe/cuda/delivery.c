@@ -1,92 +1,98 @@
 #include "agent/probe/cuda/delivery.h"
 
-#include <stdlib.h>
-
 #include "agent/probe/cuda/driver.h"
 #include "agent/probe/cuda/library.h"
+#include "agent/probe/cuda/loans.h"
 #include "agent/probe/cuda/records.h"
 #include "agent/probe/cuda/results.h"
-#include "agent/probe/recorder.h"
+#include "agent/probe/cuda/undecided.h"
 #include "base/array.h"
+#include "base/clock.h"
 
-/* Some thousands of launches. A larger one would lose more when the process is killed. */
-#define BUFFER_BYTES ((size_t)1 << 20)
+/* Sequentially consistent, since all of this is rare. */
+static struct {
+    _Atomic(CUpti_BuffersCallbackRequestFunc) request;
+    _Atomic(CUpti_BuffersCallbackCompleteFunc) complete;
+    atomic_bool gets_records;
+    _Atomic int64_t buffers_lent;
+} guest;
 
-/* Buffers are asked for inside the job's CUDA calls, where a used one saves the page faults. A
- * release into a slot pairs with the acquire that takes the buffer out. */
-static _Atomic(uint8_t *) spares[8];
-
-static uint8_t *take_buffer(void)
-{
-    for (size_t i = 0; i < ARRAY_LEN(spares); i++) {
-        uint8_t *buffer = atomic_exchange_explicit(&spares[i], NULL, memory_order_acquire);
-
-        if (buffer)
-            return buffer;
-    }
-    /* malloc gives the 8-byte alignment that records need. */
-    return malloc(BUFFER_BYTES);
-}
-
-static void keep_buffer(uint8_t *buffer)
-{
-    for (size_t i = 0; i < ARRAY_LEN(spares); i++) {
-        uint8_t *empty = NULL;
-
-        if (atomic_compare_exchange_strong_explicit(&spares[i], &empty, buffer,
-                                                    memory_order_release, memory_order_relaxed))
-            return;
-    }
-    free(buffer);
-}
-
-/* There is no limit on the buffers lent, because a refusal can crash CUPTI before CUDA 12.9. */
 static void CUPTIAPI on_buffer_wanted(uint8_t **buffer, size_t *size_bytes, size_t *max_records)
 {
     int saved_errno = errno;
+    CUpti_BuffersCallbackRequestFunc request = guest.gets_records ? guest.request : NULL;
 
-    *buffer = take_buffer();
-    *size_bytes = *buffer ? BUFFER_BYTES : 0;
-    *max_records = 0;
+    *buffer = NULL;
+    *size_bytes = *max_records = 0;
+    if (request) {
+        request(buffer, size_bytes, max_records);
+        guest.buffers_lent += *buffer != NULL;
+    } else if (cuda_driver_borrow()) {
+        *buffer = cupti_loan_begin(size_bytes);
+    }
     errno = saved_errno;
 }
 
-static void read_records(uint8_t *buffer, size_t valid_bytes)
+/* False if a half-written record ends the walk, and hides whether others follow it. */
+static bool visit_records(uint8_t *buffer, size_t valid_bytes,
+                          void (*visit)(const CUpti_Activity *))
 {
     CUpti_Activity *record = NULL;
     CUptiResult result;
 
     /* Only CUPTI knows the size of its version's records. */
     while ((result = cupti.next_record(buffer, valid_bytes, &record)) == CUPTI_SUCCESS)
-        cupti_record_translate(record);
-    /* A half-written record ends the walk, and hides whether others follow it. */
-    if (result != CUPTI_ERROR_MAX_LIMIT_REACHED)
+        visit(record);
+    return result == CUPTI_ERROR_MAX_LIMIT_REACHED;
+}
+
+/* A kernel's record comes before that of its call, which tells more about it. */
+static void read_records(uint8_t *buffer, size_t valid_bytes)
+{
+    visit_records(buffer, valid_bytes, cupti_record_learn);
+    cuda_undecided_settle();
+    if (!visit_records(buffer, valid_bytes, cupti_record_translate))
         recorder_count_lost(1);
+}
+
+static size_t take_dropped_count(void)
+{
+    size_t dropped = 0;
+
+    return cupti.take_dropped_count(NULL, 0, &dropped) == CUPTI_SUCCESS ? dropped : 0;
 }
 
 static void count_dropped(void)
 {
-    size_t dropped = 0;
+    size_t dropped = take_dropped_count();
 
-    if (cupti.take_dropped_count(NULL, 0, &dropped) == CUPTI_SUCCESS && dropped)
-        recorder_count_lost(dropped);
+    if (!dropped)
+        return;
+    recorder_count_lost(dropped);
+    NOTE_ONCE("GPU events are missing: CUPTI dropped records for lack of buffers; leave GPU and "
+              "host memory free, or record less");
 }
 
 static void CUPTIAPI on_buffer_filled(CUcontext context, uint32_t stream, uint8_t *buffer,
                                       size_t size_bytes, size_t valid_bytes)
 {
     int saved_errno = errno;
+    CUpti_BuffersCallbackCompleteFunc complete = guest.complete;
 
-    (void)context;
-    (void)stream;
-    (void)size_bytes;
     /* A forked child has copies of its parent's records. */
     if (!buffer || !cuda_driver_borrow())
         return;
-    if (valid_bytes)
-        read_records(buffer, valid_bytes);
-    keep_buffer(buffer);
-    count_dropped();
+    if (cupti_loan_is_ours(buffer)) {
+        if (!guest.gets_records) {
+            if (valid_bytes)
+                read_records(buffer, valid_bytes);
+            count_dropped();
+        }
+        cupti_loan_end(buffer);
+    } else if (complete) {
+        complete(context, stream, buffer, size_bytes, valid_bytes);
+        guest.buffers_lent--;
+    }
     errno = saved_errno;
 }
 
@@ -96,14 +102,48 @@ int cupti_delivery_start(struct error *err)
                               "cuptiActivityRegisterCallbacks", err);
 }
 
-void cupti_delivery_flush(bool forced)
+int64_t cupti_delivery_flush(enum cupti_flush flush)
 {
-    CUptiResult result = cupti.flush(forced ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
+    bool forced = flush != FLUSH_ORDINARY;
+    int64_t start_ns = clock_now_ns(), oldest_ns = cupti_loans_oldest_ns();
     struct error err;
 
-    /* What an ordinary flush fails to fetch is left for the next one. */
-    if (forced && cupti_result_check(result, "cuptiActivityFlushAll", &err) < 0)
-        recorder_note("GPU events are missing: %s", err.message);
+    cupti_gap_begin_flush(flush, MIN(start_ns, oldest_ns));
+    CUptiResult result = cupti.flush(forced ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
+    bool used_up_work = cupti_gap_end_flush();
+
+    cuda_undecided_settle();
     /* CUPTI may have dropped records and have no buffer to hand back. */
     count_dropped();
+    if (cupti_result_check(result, "cuptiActivityFlushAll", &err) < 0) {
+        /* What an ordinary flush fails to fetch is left for the next one. */
+        if (forced)
+            NOTE_ONCE("GPU events are missing: %s", err.message);
+        return 0;
+    }
+    if (forced)
+        cupti_loans_renew(start_ns);
+    if (!forced || !used_up_work)
+        oldest_ns = cupti_loans_oldest_ns();
+    return MIN(start_ns, oldest_ns);
+}
+
+void cupti_delivery_set_guest(CUpti_BuffersCallbackRequestFunc request,
+                              CUpti_BuffersCallbackCompleteFunc complete)
+{
+    guest.complete = complete;
+    guest.request = request;
+}
+
+void cupti_delivery_divert(bool to_guest)
+{
+    /* What was dropped meanwhile was the guest's. */
+    if (!to_guest)
+        take_dropped_count();
+    guest.gets_records = to_guest;
+}
+
+bool cupti_delivery_owes_guest(void)
+{
+    return guest.buffers_lent > 0;
 }

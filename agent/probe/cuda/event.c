@@ -1,29 +1,59 @@
 #include "agent/probe/cuda/event.h"
 
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/probe/capture.h"
+#include "agent/probe/cuda/gaps.h"
+#include "agent/probe/cuda/undecided.h"
+#include "base/clock.h"
+
 /* No host has been up for 31 years, so a later time is Unix time, CUPTI's default. */
 #define LATEST_RAW_NS UINT64_C(1000000000000000000)
 
-static void note_wrong_clock(void)
-{
-    static atomic_flag noted = ATOMIC_FLAG_INIT;
+/* Far more than the error with which CUPTI converts the GPU's times. */
+#define CLOCK_MARGIN_NS (10 * NS_PER_S)
 
-    /* Relaxed: the flag guards no data. */
-    if (!atomic_flag_test_and_set_explicit(&noted, memory_order_relaxed))
-        recorder_note("GPU events are missing: CUPTI timed them on its own clock, as it does when "
-                      "another tool started it first; run one tool at a time");
+/* When CUPTI last got the probe's clock back, or 0. Relaxed: it guards no data. */
+static _Atomic int64_t clock_restored_ns;
+
+void cupti_event_doubt_clock(void)
+{
+    atomic_store_explicit(&clock_restored_ns, clock_now_ns(), memory_order_relaxed);
+}
+
+bool cupti_event_is_time(uint64_t time_ns)
+{
+    int64_t restored_ns = atomic_load_explicit(&clock_restored_ns, memory_order_relaxed);
+
+    if (!time_ns || time_ns > LATEST_RAW_NS)
+        return false;
+    /* Kineto's clock counts the processor's cycles, which no fixed limit tells from ours. */
+    return !restored_ns || ((int64_t)time_ns > restored_ns - CLOCK_MARGIN_NS &&
+                            (int64_t)time_ns < clock_now_ns() + CLOCK_MARGIN_NS);
+}
+
+/* CUPTI leaves 0 where it had no memory for timing, or where the work had not finished. */
+static bool has_times(uint64_t start_ns, uint64_t end_ns)
+{
+    return start_ns != 0 && start_ns <= end_ns;
 }
 
 static bool admit(const struct label *name, uint64_t start_ns, uint64_t end_ns)
 {
-    /* CUPTI leaves 0 where it had no memory for timing, or where the work had not finished. */
-    bool timed = start_ns != 0 && start_ns <= end_ns;
-
-    if (name && timed && end_ns <= LATEST_RAW_NS)
-        return true;
-    recorder_count_lost(1);
-    if (timed && start_ns > LATEST_RAW_NS)
-        note_wrong_clock();
-    return false;
+    if (!has_times(start_ns, end_ns)) {
+        cupti_gap_take_untimed(NULL);
+        return false;
+    }
+    if (!cupti_event_is_time(start_ns) || !cupti_event_is_time(end_ns)) {
+        recorder_count_lost(1);
+        NOTE_ONCE("GPU events are missing: CUPTI timed them on its own clock or another tool's, as "
+                  "it can when that tool has used it before; run one tool at a time");
+        return false;
+    }
+    if (!name)
+        recorder_count_lost(1);
+    return name;
 }
 
 void cupti_event_slice(enum category category, struct label *name, uint64_t start_ns,
@@ -38,4 +68,36 @@ void cupti_event_mark(enum category category, struct label *name, uint64_t time_
 {
     if (admit(name, time_ns, time_ns))
         recorder_mark(category, name, (int64_t)time_ns, fields);
+}
+
+void cupti_event_work(enum category category, struct label *name, uint64_t start_ns,
+                      uint64_t end_ns, const struct fields *fields)
+{
+    if (!has_times(start_ns, end_ns)) {
+        cupti_gap_take_untimed(fields);
+        return;
+    }
+    if (!admit(name, start_ns, end_ns))
+        return;
+    cupti_gap_see_work(fields, (int64_t)start_ns);
+    if (capture_needs_call((int64_t)start_ns, fields->value[FIELD_CORRELATION]))
+        cuda_undecided_hold(category, name, (int64_t)start_ns, (int64_t)end_ns, fields);
+    else
+        recorder_slice(category, name, (int64_t)start_ns, (int64_t)end_ns, fields);
+}
+
+struct label *cupti_event_keep_name(_Atomic(struct label *) *slot, const char *text)
+{
+    size_t size = strlen(text) + 1;
+    struct label *label = calloc(1, sizeof(*label) + size), *earlier = NULL;
+
+    if (!label)
+        return NULL;
+    label->text = memcpy(label + 1, text, size);
+    label->lasting = true;
+    if (atomic_compare_exchange_strong_explicit(slot, &earlier, label, memory_order_release,
+                                                memory_order_acquire))
+        return label;
+    free(label);
+    return earlier;
 }

@@ -5,14 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/probe/cuda/delivery.h"
 #include "agent/probe/cuda/devices.h"
 #include "agent/probe/cuda/driver.h"
-#include "agent/probe/cuda/library.h"
+#include "agent/probe/cuda/tracing.h"
 #include "agent/probe/recorder.h"
 #include "base/clock.h"
 
 #define PERIOD_NS (200 * NS_PER_MS)
+
+/* While CUPTI is off. A capture is announced half a second ahead. */
+#define RESTING_PERIOD_NS (100 * NS_PER_MS)
 
 /* How long a CUPTI that is stuck may hold up the job's exit. */
 #define EXIT_WAIT_S 5
@@ -23,9 +25,7 @@ static struct {
     bool exiting;
     bool finished;
     bool has_thread;
-    bool watches_clock;
-    atomic_bool abandoned;   /* relaxed throughout: it guards no data */
-    atomic_bool devices_due; /* likewise */
+    atomic_bool devices_due; /* relaxed: it guards no data */
 } flusher = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void announce(bool *flag)
@@ -54,50 +54,27 @@ static bool wait_for(const bool *flag, int64_t timeout_ns)
     return announced;
 }
 
-static bool cupti_has_other_clock(void)
-{
-    int64_t before_ns = clock_now_ns();
-    uint64_t time_ns;
-
-    if (cupti.read_clock(&time_ns) != CUPTI_SUCCESS)
-        return false;
-    /* The margin allows for a CUPTI that rounds or caches its readings. */
-    return (int64_t)time_ns < before_ns - NS_PER_S || (int64_t)time_ns > clock_now_ns() + NS_PER_S;
-}
-
-static void flush(bool forced)
-{
-    if (cupti_flusher_is_abandoned())
-        return;
-    /* A profiler in the job can replace our callbacks unannounced. Its clock gives it away. */
-    if (flusher.watches_clock && cupti_has_other_clock()) {
-        cupti_flusher_abandon();
-        recorder_note("GPU events are missing: a profiler in the job, such as torch.profiler, took "
-                      "over CUPTI; run one tool at a time");
-        return;
-    }
-    cupti_delivery_flush(forced);
-}
-
 /* CUPTI's own records of the devices can be held back behind a running kernel while later buffers
  * arrive, and nothing promises that their ids follow CUDA_VISIBLE_DEVICES. The driver's do. */
 static void name_devices_if_due(void)
 {
     if (atomic_exchange_explicit(&flusher.devices_due, false, memory_order_relaxed) &&
-        !cupti_flusher_is_abandoned())
+        cupti_tracing_is_alive())
         cuda_device_ask_all(cuda_driver_borrow());
 }
 
 static void *run(void *unused)
 {
+    int64_t period_ns = RESTING_PERIOD_NS;
+
     (void)unused;
     pthread_setname_np(pthread_self(), "clustertrace");
-    while (!wait_for(&flusher.exiting, PERIOD_NS)) {
+    while (!wait_for(&flusher.exiting, period_ns)) {
         name_devices_if_due();
-        flush(false);
+        period_ns = cupti_tracing_tend() ? PERIOD_NS : RESTING_PERIOD_NS;
     }
     name_devices_if_due();
-    flush(true);
+    cupti_tracing_finish();
     announce(&flusher.finished);
     return NULL;
 }
@@ -117,9 +94,9 @@ static void on_process_exit(void)
                           "%d s of the exit; check the GPU's health with nvidia-smi",
                           EXIT_WAIT_S);
     } else {
-        flush(true);
+        cupti_tracing_finish();
     }
-    cupti_flusher_abandon();
+    cupti_tracing_abandon();
     errno = saved_errno;
 }
 
@@ -146,8 +123,6 @@ void cupti_flusher_start(void)
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&flusher.changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
-    /* Nothing promises that cuptiGetTimestamp reads the clock that we registered. */
-    flusher.watches_clock = !cupti_has_other_clock();
 
     int rc = start_thread();
     flusher.has_thread = rc == 0;
@@ -163,19 +138,4 @@ void cupti_flusher_start(void)
 void cupti_flusher_driver_is_ready(void)
 {
     atomic_store_explicit(&flusher.devices_due, true, memory_order_relaxed);
-}
-
-void cupti_flusher_force(void)
-{
-    flush(true);
-}
-
-void cupti_flusher_abandon(void)
-{
-    atomic_store_explicit(&flusher.abandoned, true, memory_order_relaxed);
-}
-
-bool cupti_flusher_is_abandoned(void)
-{
-    return atomic_load_explicit(&flusher.abandoned, memory_order_relaxed);
 }

@@ -3,10 +3,9 @@
 #include <cupti_driver_cbid.h>
 #include <pthread.h>
 
-#include "agent/probe/cuda/driver.h"
-#include "agent/probe/cuda/flusher.h"
-#include "agent/probe/cuda/library.h"
-#include "agent/probe/cuda/results.h"
+#include "agent/probe/cuda/correlation.h"
+#include "agent/probe/cuda/subscription.h"
+#include "agent/probe/cuda/tracing.h"
 #include "agent/probe/recorder.h"
 #include "base/array.h"
 
@@ -19,8 +18,7 @@ static const CUpti_CallbackId launches[] = {
 
 static struct {
     /* Sequentially consistent, so that whichever is set second sees the other. */
-    atomic_bool wanted;
-    _Atomic(CUpti_SubscriberHandle) subscriber;
+    atomic_bool wanted, started;
     pthread_once_t enabled;
 } watch = {.enabled = PTHREAD_ONCE_INIT};
 
@@ -31,10 +29,7 @@ static void enable_callbacks(void)
     struct error err;
 
     for (size_t i = 0; i < ARRAY_LEN(launches); i++) {
-        CUptiResult result = cupti.enable_callback(1, atomic_load(&watch.subscriber),
-                                                   CUPTI_CB_DOMAIN_DRIVER_API, launches[i]);
-
-        if (cupti_result_check(result, "cuptiEnableCallback", &err) < 0) {
+        if (cupti_subscription_listen(CUPTI_CB_DOMAIN_DRIVER_API, launches[i], &err) < 0) {
             recorder_note("NCCL operations are not tied to their kernels: %s", err.message);
             return;
         }
@@ -43,8 +38,7 @@ static void enable_callbacks(void)
 
 static void enable_if_due(void)
 {
-    if (atomic_load(&watch.wanted) && atomic_load(&watch.subscriber) && cuda_driver_borrow() &&
-        !cupti_flusher_is_abandoned())
+    if (atomic_load(&watch.wanted) && atomic_load(&watch.started) && cupti_tracing_is_alive())
         pthread_once(&watch.enabled, enable_callbacks);
 }
 
@@ -59,15 +53,15 @@ void cuda_launch_watch(void)
 
 int64_t cuda_launch_take(void)
 {
-    uint32_t correlation = last_launch;
+    int64_t correlation = cuda_correlation_widen(last_launch, 0);
 
     last_launch = 0;
     return correlation;
 }
 
-void cuda_launch_start(CUpti_SubscriberHandle subscriber)
+void cuda_launch_start(void)
 {
-    atomic_store(&watch.subscriber, subscriber);
+    atomic_store(&watch.started, true);
     enable_if_due();
 }
 

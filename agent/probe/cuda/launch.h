@@ -10,13 +10,12 @@
  * thread may call it, any number of times, also before CUDA has started. Keeps errno. */
 void cuda_launch_watch(void);
 
-/* The correlation id of the calling thread's last such launch, which is then forgotten; or 0. */
+/* The correlation id of the calling thread's last such launch, which is then forgotten; or 0. It is
+ * widened like those of the kernels. */
 int64_t cuda_launch_take(void);
 
-/* The rest is for the owner of CUPTI's subscription, which must not enable callbacks after handing
- * it over: CUPTI wants those calls made one at a time. */
-struct CUpti_Subscriber_st;
-void cuda_launch_start(struct CUpti_Subscriber_st *subscriber);
+/* The rest is for the owner of CUPTI's subscription. */
+void cuda_launch_start(void);
 void cuda_launch_remember(uint32_t correlation);
 
 #else

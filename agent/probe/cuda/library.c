@@ -159,6 +159,7 @@ static int check_version(void *library, struct error *err)
     /* A library that cannot even answer this fails the next call too, which says why. */
     if (get_version(&version) != CUPTI_SUCCESS)
         return 0;
+    cupti.version = version;
     if (version < OLDEST_VERSION)
         return error_set(err, -ENOTSUP, "%s is older than CUDA 12; use CUDA 12 or 13",
                          path_of(library));

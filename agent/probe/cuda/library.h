@@ -6,6 +6,9 @@
 
 #include "base/error.h"
 
+/* Well above the ids of any domain's callbacks, which end near 800 in CUDA 13. */
+#define CUPTI_CALLBACK_IDS 2048
+
 /* X(member, function): those that every supported version has. */
 #define CUPTI_FUNCTION_TABLE(X)                                             \
     X(set_clock, cuptiActivityRegisterTimestampCallback)                    \
@@ -13,10 +16,12 @@
     X(subscribe, cuptiSubscribe)                                            \
     X(unsubscribe, cuptiUnsubscribe)                                        \
     X(enable_callback, cuptiEnableCallback)                                 \
+    X(enable_domain, cuptiEnableDomain)                                     \
     X(callback_name, cuptiGetCallbackName)                                  \
     X(set_thread_id_type, cuptiSetThreadIdType)                             \
     X(set_buffer_callbacks, cuptiActivityRegisterCallbacks)                 \
     X(enable, cuptiActivityEnable)                                          \
+    X(disable, cuptiActivityDisable)                                        \
     X(configure_unified_memory, cuptiActivityConfigureUnifiedMemoryCounter) \
     X(flush, cuptiActivityFlushAll)                                         \
     X(next_record, cuptiActivityGetNextRecord)                              \
@@ -33,6 +38,8 @@ struct cupti_library {
 
     /* NULL in early CUDA 12. */
     CUptiResult (*enable_all_syncs)(uint8_t enable);
+
+    uint32_t version; /* as cuptiGetVersion() gives it, or 0 */
 };
 
 /* Constant once cupti_library_load() has succeeded. */

@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "agent/probe/capture.h"
 #include "agent/probe/cuda/calls.h"
+#include "agent/probe/cuda/correlation.h"
 #include "agent/probe/cuda/devices.h"
 #include "agent/probe/cuda/event.h"
 #include "agent/probe/cuda/unified.h"
@@ -87,23 +89,9 @@ static struct {
     {8 << 16, LABEL_LASTING("UVM Activity Init")},
 };
 
-/* Acquire: pairs with the release in cache_text(), which publishes the label. */
-static struct label *cached(_Atomic(struct label *) *slot)
-{
-    return atomic_load_explicit(slot, memory_order_acquire);
-}
-
-static struct label *cache_text(_Atomic(struct label *) *slot, const char *text)
-{
-    struct label *label = recorder_intern(text);
-
-    atomic_store_explicit(slot, label, memory_order_release);
-    return label;
-}
-
 /* The records of one kernel share their name's address, which finds the label without a lock or a
  * hash of the text. Once a module is unloaded the address may hold another name, hence the
- * comparison. */
+ * comparison. NULL once the probe keeps no more names. */
 static struct label *kernel_name(const char *name)
 {
     static struct label unknown = LABEL_LASTING("unknown kernel");
@@ -113,11 +101,13 @@ static struct label *kernel_name(const char *name)
         return &unknown;
     /* Fibonacci hashing: the factor is 2^64 over the golden ratio. */
     size_t slot = ((uintptr_t)name * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - KERNEL_CACHE_BITS);
-    struct label *label = cached(&cache[slot]);
+    struct label *label = cupti_event_kept_name(&cache[slot]);
 
     if (label && strncmp(label->text, name, RING_MAX_TEXT_BYTES) == 0)
         return label;
-    return cache_text(&cache[slot], name);
+    label = recorder_intern(name);
+    atomic_store_explicit(&cache[slot], label, memory_order_release);
+    return label;
 }
 
 static struct label *copy_name(uint8_t copy_kind, uint8_t src_kind, uint8_t dst_kind)
@@ -126,27 +116,27 @@ static struct label *copy_name(uint8_t copy_kind, uint8_t src_kind, uint8_t dst_
                                         [ARRAY_LEN(memories)];
     size_t direction = ROW_OF(directions, copy_kind);
     size_t src = ROW_OF(memories, src_kind), dst = ROW_OF(memories, dst_kind);
-    struct label *label = cached(&cache[direction][src][dst]);
+    struct label *label = cupti_event_kept_name(&cache[direction][src][dst]);
     char text[64];
 
     if (label)
         return label;
     snprintf(text, sizeof(text), "Memcpy %s (%s -> %s)", directions[direction].name,
              memories[src].name, memories[dst].name);
-    return cache_text(&cache[direction][src][dst], text);
+    return cupti_event_keep_name(&cache[direction][src][dst], text);
 }
 
 static struct label *memset_name(uint16_t memory_kind)
 {
     static _Atomic(struct label *) cache[ARRAY_LEN(memories)];
     size_t memory = ROW_OF(memories, memory_kind);
-    struct label *label = cached(&cache[memory]);
+    struct label *label = cupti_event_kept_name(&cache[memory]);
     char text[64];
 
     if (label)
         return label;
     snprintf(text, sizeof(text), "Memset (%s)", memories[memory].name);
-    return cache_text(&cache[memory], text);
+    return cupti_event_keep_name(&cache[memory], text);
 }
 
 static struct label *place_name(enum place place, uint32_t device)
@@ -156,7 +146,12 @@ static struct label *place_name(enum place place, uint32_t device)
     return place == PLACE_HOST ? &cuda_host_name : cuda_device_name(device);
 }
 
-static void start_gpu_fields(struct fields *fields, uint32_t correlation, uint32_t device,
+/* The records of all GPU work have these members, each in a place of its own. */
+#define START_GPU_FIELDS(fields, work)                                                     \
+    start_gpu_fields(fields, cuda_correlation_widen((work)->correlationId, (work)->start), \
+                     (work)->deviceId, (work)->contextId, (work)->streamId)
+
+static void start_gpu_fields(struct fields *fields, int64_t correlation, uint32_t device,
                              uint32_t context, uint32_t stream)
 {
     fields->present = 0;
@@ -164,7 +159,7 @@ static void start_gpu_fields(struct fields *fields, uint32_t correlation, uint32
     fields_set(fields, FIELD_DEVICE, device);
     fields_set(fields, FIELD_CONTEXT, context);
     fields_set(fields, FIELD_STREAM, stream);
-    /* The context's own record may be in a buffer that comes later. */
+    /* The context's own record may come in a later buffer, or it was made while CUPTI was off. */
     cuda_context_learn(context, device);
 }
 
@@ -178,18 +173,28 @@ static void set_graph(struct fields *fields, uint32_t graph, uint64_t node)
 
 static void translate_kernel(const CUpti_ActivityKernel9 *kernel)
 {
+    struct label *name = kernel_name(kernel->name), copied_name = {.text = kernel->name};
     struct fields fields;
 
-    start_gpu_fields(&fields, kernel->correlationId, kernel->deviceId, kernel->contextId,
-                     kernel->streamId);
+    START_GPU_FIELDS(&fields, kernel);
     fields_set(&fields, FIELD_GRID, field_triple(kernel->gridX, kernel->gridY, kernel->gridZ));
     fields_set(&fields, FIELD_BLOCK, field_triple(kernel->blockX, kernel->blockY, kernel->blockZ));
     fields_set(&fields, FIELD_REGISTERS, kernel->registersPerThread);
     fields_set(&fields, FIELD_SHARED_MEMORY,
                (int64_t)kernel->staticSharedMemory + kernel->dynamicSharedMemory);
     set_graph(&fields, kernel->graphId, kernel->graphNodeId);
-    cupti_event_slice(CATEGORY_KERNEL, kernel_name(kernel->name), kernel->start, kernel->end,
-                      &fields);
+    cupti_event_work(CATEGORY_KERNEL, name ? name : &copied_name, kernel->start, kernel->end,
+                     &fields);
+}
+
+static void translate_graph(const CUpti_ActivityGraphTrace *graph)
+{
+    static struct label name = LABEL_LASTING("CUDA graph");
+    struct fields fields;
+
+    START_GPU_FIELDS(&fields, graph);
+    set_graph(&fields, graph->graphId, 0);
+    cupti_event_work(CATEGORY_KERNEL, &name, graph->start, graph->end, &fields);
 }
 
 static void translate_copy(const CUpti_ActivityMemcpy5 *copy)
@@ -197,7 +202,7 @@ static void translate_copy(const CUpti_ActivityMemcpy5 *copy)
     const struct direction *direction = &directions[ROW_OF(directions, copy->copyKind)];
     struct fields fields;
 
-    start_gpu_fields(&fields, copy->correlationId, copy->deviceId, copy->contextId, copy->streamId);
+    START_GPU_FIELDS(&fields, copy);
     fields_set(&fields, FIELD_BYTES, (int64_t)copy->bytes);
     recorder_set_name(&fields, FIELD_SRC_DEVICE, place_name(direction->src, copy->deviceId));
     recorder_set_name(&fields, FIELD_DST_DEVICE, place_name(direction->dst, copy->deviceId));
@@ -208,48 +213,57 @@ static void translate_copy(const CUpti_ActivityMemcpy5 *copy)
                           memories[ROW_OF(memories, host_kind)].as_host_end);
     }
     set_graph(&fields, copy->graphId, copy->graphNodeId);
-    cupti_event_slice(CATEGORY_GPU_MEMCPY, copy_name(copy->copyKind, copy->srcKind, copy->dstKind),
-                      copy->start, copy->end, &fields);
+    cupti_event_work(CATEGORY_GPU_MEMCPY, copy_name(copy->copyKind, copy->srcKind, copy->dstKind),
+                     copy->start, copy->end, &fields);
 }
 
 static void translate_peer_copy(const CUpti_ActivityMemcpyPtoP4 *copy)
 {
     struct fields fields;
 
-    start_gpu_fields(&fields, copy->correlationId, copy->deviceId, copy->contextId, copy->streamId);
+    START_GPU_FIELDS(&fields, copy);
     fields_set(&fields, FIELD_BYTES, (int64_t)copy->bytes);
     recorder_set_name(&fields, FIELD_SRC_DEVICE, cuda_device_name(copy->srcDeviceId));
     recorder_set_name(&fields, FIELD_DST_DEVICE, cuda_device_name(copy->dstDeviceId));
     set_graph(&fields, copy->graphId, copy->graphNodeId);
-    cupti_event_slice(CATEGORY_GPU_MEMCPY, copy_name(copy->copyKind, copy->srcKind, copy->dstKind),
-                      copy->start, copy->end, &fields);
+    cupti_event_work(CATEGORY_GPU_MEMCPY, copy_name(copy->copyKind, copy->srcKind, copy->dstKind),
+                     copy->start, copy->end, &fields);
 }
 
 static void translate_memset(const CUpti_ActivityMemset4 *fill)
 {
     struct fields fields;
 
-    start_gpu_fields(&fields, fill->correlationId, fill->deviceId, fill->contextId, fill->streamId);
+    START_GPU_FIELDS(&fields, fill);
     fields_set(&fields, FIELD_BYTES, (int64_t)fill->bytes);
     set_graph(&fields, fill->graphId, fill->graphNodeId);
-    cupti_event_slice(CATEGORY_GPU_MEMSET, memset_name(fill->memoryKind), fill->start, fill->end,
-                      &fields);
+    cupti_event_work(CATEGORY_GPU_MEMSET, memset_name(fill->memoryKind), fill->start, fill->end,
+                     &fields);
 }
 
-static void translate_call(const CUpti_ActivityAPI *call, CUpti_CallbackDomain domain,
-                           enum category category)
+/* NULL for one that is not recorded. */
+static struct label *call_name(const CUpti_ActivityAPI *call)
 {
+    bool is_runtime = call->kind == CUPTI_ACTIVITY_KIND_RUNTIME;
+
+    return cuda_call_name(is_runtime ? CUPTI_CB_DOMAIN_RUNTIME_API : CUPTI_CB_DOMAIN_DRIVER_API,
+                          call->cbid);
+}
+
+static void translate_call(const CUpti_ActivityAPI *call, enum category category)
+{
+    struct label *name = call_name(call);
     struct fields fields;
 
-    if (cuda_call_is_muted(domain, call->cbid))
+    if (!name)
         return;
     fields.present = 0;
     fields_set(&fields, FIELD_THREAD, call->threadId);
-    fields_set(&fields, FIELD_CORRELATION, call->correlationId);
+    fields_set(&fields, FIELD_CORRELATION,
+               cuda_correlation_widen(call->correlationId, call->start));
     if (call->returnValue)
         fields_set(&fields, FIELD_ERROR, call->returnValue);
-    cupti_event_slice(category, cuda_call_name(domain, call->cbid), call->start, call->end,
-                      &fields);
+    cupti_event_slice(category, name, call->start, call->end, &fields);
 }
 
 static void translate_sync(const CUpti_ActivitySynchronization *sync)
@@ -257,7 +271,8 @@ static void translate_sync(const CUpti_ActivitySynchronization *sync)
     struct fields fields;
 
     fields.present = 0;
-    fields_set(&fields, FIELD_CORRELATION, sync->correlationId);
+    fields_set(&fields, FIELD_CORRELATION,
+               cuda_correlation_widen(sync->correlationId, sync->start));
     fields_set(&fields, FIELD_CONTEXT, sync->contextId);
     cuda_context_describe(sync->contextId, &fields);
     if (sync->streamId != (uint32_t)CUPTI_SYNCHRONIZATION_INVALID_VALUE)
@@ -299,6 +314,16 @@ static void translate_overhead(const CUpti_ActivityOverhead *overhead)
                       &fields);
 }
 
+static void learn_call(const CUpti_ActivityAPI *call)
+{
+    if (!call->correlationId || !cupti_event_is_time(call->start))
+        return;
+    int64_t correlation = cuda_correlation_learn(call->correlationId, call->start,
+                                                 call->kind == CUPTI_ACTIVITY_KIND_RUNTIME);
+
+    capture_note_call((int64_t)call->start, correlation);
+}
+
 static void learn_context(const CUpti_ActivityContext *context)
 {
     cuda_context_learn(context->contextId, context->deviceId);
@@ -314,6 +339,18 @@ static void learn_device(const CUpti_ActivityDevice4 *device)
         cuda_device_learn(device->id, &uuid, device->isMigEnabled);
 }
 
+void cupti_record_learn(const CUpti_Activity *record)
+{
+    const void *any = record;
+
+    if (record->kind == CUPTI_ACTIVITY_KIND_RUNTIME || record->kind == CUPTI_ACTIVITY_KIND_DRIVER)
+        learn_call(any);
+    else if (record->kind == CUPTI_ACTIVITY_KIND_CONTEXT)
+        learn_context(any);
+    else if (record->kind == CUPTI_ACTIVITY_KIND_DEVICE)
+        learn_device(any);
+}
+
 void cupti_record_translate(const CUpti_Activity *record)
 {
     const void *any = record;
@@ -321,6 +358,9 @@ void cupti_record_translate(const CUpti_Activity *record)
     switch (record->kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
         translate_kernel(any);
+        break;
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+        translate_graph(any);
         break;
     case CUPTI_ACTIVITY_KIND_MEMCPY:
         translate_copy(any);
@@ -332,10 +372,10 @@ void cupti_record_translate(const CUpti_Activity *record)
         translate_memset(any);
         break;
     case CUPTI_ACTIVITY_KIND_RUNTIME:
-        translate_call(any, CUPTI_CB_DOMAIN_RUNTIME_API, CATEGORY_CUDA_RUNTIME);
+        translate_call(any, CATEGORY_CUDA_RUNTIME);
         break;
     case CUPTI_ACTIVITY_KIND_DRIVER:
-        translate_call(any, CUPTI_CB_DOMAIN_DRIVER_API, CATEGORY_CUDA_DRIVER);
+        translate_call(any, CATEGORY_CUDA_DRIVER);
         break;
     case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION:
         translate_sync(any);
@@ -348,12 +388,6 @@ void cupti_record_translate(const CUpti_Activity *record)
         break;
     case CUPTI_ACTIVITY_KIND_OVERHEAD:
         translate_overhead(any);
-        break;
-    case CUPTI_ACTIVITY_KIND_CONTEXT:
-        learn_context(any);
-        break;
-    case CUPTI_ACTIVITY_KIND_DEVICE:
-        learn_device(any);
         break;
     default:
         break;

@@ -9,6 +9,9 @@
 #define MIGRATION_CAUSE(name) CUPTI_ACTIVITY_UNIFIED_MEMORY_MIGRATION_CAUSE_##name
 #define ACCESS(name) CUPTI_ACTIVITY_UNIFIED_MEMORY_ACCESS_TYPE_##name
 
+/* Migrations come first. Faults are far more frequent, and cost the job more. */
+#define MIGRATION_COUNTERS 3
+
 static const CUpti_ActivityUnifiedMemoryCounterKind counters[] = {
     COUNTER(BYTES_TRANSFER_HTOD), COUNTER(BYTES_TRANSFER_DTOH),  COUNTER(BYTES_TRANSFER_DTOD),
     COUNTER(GPU_PAGE_FAULT),      COUNTER(CPU_PAGE_FAULT_COUNT),
@@ -29,24 +32,23 @@ static struct label accesses[] = {
     [ACCESS(PREFETCH)] = LABEL_LASTING("prefetch"),
 };
 
-void cupti_unified_start(void)
+int cupti_unified_enable(bool page_faults, struct error *err)
 {
     CUpti_ActivityUnifiedMemoryCounterConfig configs[ARRAY_LEN(counters)];
-    struct error err;
+    uint32_t count = page_faults ? ARRAY_LEN(counters) : MIGRATION_COUNTERS;
 
-    for (size_t i = 0; i < ARRAY_LEN(counters); i++)
+    for (size_t i = 0; i < count; i++)
         configs[i] = (CUpti_ActivityUnifiedMemoryCounterConfig){
             .scope = CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES,
             .kind = counters[i],
             .enable = 1,
         };
-    int rc = cupti_result_check(cupti.configure_unified_memory(configs, ARRAY_LEN(configs)),
-                                "cuptiActivityConfigureUnifiedMemoryCounter", &err);
+    int rc = cupti_result_check(cupti.configure_unified_memory(configs, count),
+                                "cuptiActivityConfigureUnifiedMemoryCounter", err);
     if (rc == 0)
         rc = cupti_result_check(cupti.enable(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER),
-                                "cuptiActivityEnable", &err);
-    if (rc < 0)
-        recorder_note("GPU events are missing (unified memory): %s", err.message);
+                                "cuptiActivityEnable", err);
+    return rc;
 }
 
 static void start_fields(struct fields *fields, enum op op, uint64_t address)

@@ -3,10 +3,12 @@
 #define AGENT_PROBE_CUDA_UNIFIED_H
 
 #include <cupti_activity.h>
+#include <stdbool.h>
 
-/* Asks CUPTI for the records, and leaves a note if it refuses. Call once, after the driver has
- * initialised and before the job has managed memory. */
-void cupti_unified_start(void);
+#include "base/error.h"
+
+/* Asks CUPTI for the records. The driver must have initialised. */
+int cupti_unified_enable(bool page_faults, struct error *err);
 
 /* Thread-safe. */
 void cupti_unified_translate(const CUpti_ActivityUnifiedMemoryCounter2 *record);

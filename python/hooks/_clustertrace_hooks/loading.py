@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from . import patch, probe, training
@@ -10,9 +9,6 @@ from .operators import operators
 from .patch import torch
 from .state import process
 from .steps import steps
-
-# A worker records little, a job has many, and their batches need the shared memory too.
-WORKER_RING_BYTES = 1 << 20
 
 
 def _enter_iter(args: Any, kwargs: Any) -> int | None:
@@ -38,8 +34,6 @@ def _leave_next(entered: bool, succeeded: bool) -> None:
 def _enter_worker(args: Any, kwargs: Any) -> None:
     process.become_loader_worker()
     operators.turn_off()
-    given = int(os.environ.get("CLUSTERTRACE_RING_BYTES") or WORKER_RING_BYTES)
-    os.environ["CLUSTERTRACE_RING_BYTES"] = str(min(given, WORKER_RING_BYTES))
 
 
 class Fetches:

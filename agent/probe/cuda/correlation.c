@@ -1,0 +1,75 @@
+#include "agent/probe/cuda/correlation.h"
+
+#include <stdatomic.h>
+
+#include "base/clock.h"
+
+#define LAP (INT64_C(1) << 32)
+
+/* Calls get their ids as they begin, so ids rise with time, but for threads that race by less. */
+#define RACE_NS (100 * NS_PER_MS)
+
+/* A driver call may bear the id of a slow runtime call around it, while other threads go on. */
+#define MOST_IDS_DURING_CALL (INT64_C(1) << 20)
+
+/* Acquire and release throughout: whoever sees a word also sees those that were set before it. */
+static struct {
+    _Atomic int64_t highest;
+    _Atomic int64_t last_call_ns, last_call;
+    /* What began before the latest lap that went unseen lies near the highest id of that time. */
+    _Atomic int64_t before_lap, lap_ns;
+} ids;
+
+#define LOAD(member) atomic_load_explicit(&ids.member, memory_order_acquire)
+
+static void raise_to(_Atomic int64_t *word, int64_t value)
+{
+    int64_t seen = atomic_load_explicit(word, memory_order_acquire);
+
+    while (seen < value && !atomic_compare_exchange_weak_explicit(
+                               word, &seen, value, memory_order_release, memory_order_acquire))
+        continue;
+}
+
+static int64_t nearest(int64_t known, uint32_t id)
+{
+    int64_t wide = known + (int32_t)(id - (uint32_t)known);
+
+    return wide > 0 ? wide : id;
+}
+
+int64_t cuda_correlation_widen(uint32_t id, uint64_t start_ns)
+{
+    if (!id)
+        return 0;
+    if (start_ns && (int64_t)start_ns < LOAD(lap_ns))
+        return nearest(LOAD(before_lap), id);
+    int64_t wide = nearest(LOAD(highest), id);
+
+    raise_to(&ids.highest, wide);
+    return wide;
+}
+
+int64_t cuda_correlation_learn(uint32_t id, uint64_t start_ns, bool is_runtime_call)
+{
+    int64_t wide = cuda_correlation_widen(id, start_ns);
+    int64_t behind = LOAD(last_call) - wide;
+    int64_t race_end_ns = LOAD(last_call_ns) + RACE_NS;
+
+    /* A later call with an earlier id: they went round, as they can during a long pause. */
+    if (id && (int64_t)start_ns > race_end_ns &&
+        behind >= (is_runtime_call ? 0 : MOST_IDS_DURING_CALL)) {
+        raise_to(&ids.before_lap, wide + behind);
+        raise_to(&ids.lap_ns, race_end_ns);
+        wide += LAP;
+        raise_to(&ids.highest, wide);
+    }
+    raise_to(&ids.last_call_ns, (int64_t)start_ns);
+    raise_to(&ids.last_call, wide);
+    return wide;
+}
+
+int64_t cuda_correlation_highest(void)
+{
+    return LOAD(highest);
+}

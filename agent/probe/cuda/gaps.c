@@ -1,0 +1,175 @@
+#include "agent/probe/cuda/gaps.h"
+
+#include <pthread.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+
+static struct label gap_name = LABEL_LASTING("no GPU events");
+
+static struct label causes[] = {
+    [GAP_OTHER_PROFILER] = LABEL_LASTING("another profiler"),
+    [GAP_CUPTI_FAILED] = LABEL_LASTING("CUPTI failed"),
+    [GAP_LATE_START] = LABEL_LASTING("late start"),
+    [GAP_FORCED_FLUSH] = LABEL_LASTING("forced flush"),
+};
+
+/* Work whose records a forced flush has used up. While it hangs nothing is lost, since it would
+ * have had no times in any case, and to count it would cast doubt on the hang's verdict. */
+struct stalled_stream {
+    int64_t context, stream;
+    int64_t launched_ns; /* at the earliest */
+    int64_t seen_ns;     /* when it was still unfinished */
+    uint64_t count;
+};
+
+/* The atomics are relaxed: CUPTI orders a flush's callbacks between its start and its return. */
+static struct {
+    _Atomic uint64_t open_gap;
+    _Atomic(enum cupti_flush) flush;
+    _Atomic int64_t delivered_ns;
+    atomic_bool used_up_work;
+    pthread_mutex_t lock; /* for the rest */
+    struct stalled_stream stalled[64];
+    _Atomic size_t stalled_count;
+} gaps = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+#define LOAD(member) atomic_load_explicit(&gaps.member, memory_order_relaxed)
+#define STORE(member, value) atomic_store_explicit(&gaps.member, value, memory_order_relaxed)
+
+static void describe_gap(struct fields *fields, enum cupti_gap_cause cause)
+{
+    fields->present = 0;
+    fields_set(fields, FIELD_THREAD, 0);
+    recorder_set_name(fields, FIELD_CAUSE, &causes[cause]);
+}
+
+void cupti_gap_open(enum cupti_gap_cause cause, int64_t from_ns)
+{
+    struct fields fields;
+
+    if (LOAD(open_gap))
+        return;
+    describe_gap(&fields, cause);
+    STORE(open_gap, recorder_begin(CATEGORY_TRACER, &gap_name, from_ns, &fields));
+}
+
+void cupti_gap_close(void)
+{
+    recorder_end_now(LOAD(open_gap));
+    STORE(open_gap, 0);
+}
+
+void cupti_gap_draw(enum cupti_gap_cause cause, int64_t from_ns, int64_t until_ns)
+{
+    struct fields fields;
+
+    describe_gap(&fields, cause);
+    recorder_slice(CATEGORY_TRACER, &gap_name, from_ns, until_ns, &fields);
+}
+
+/* These three need the lock. */
+static struct stalled_stream *find_stalled(const struct fields *work)
+{
+    for (size_t i = 0; i < LOAD(stalled_count); i++) {
+        if (gaps.stalled[i].context == work->value[FIELD_CONTEXT] &&
+            gaps.stalled[i].stream == work->value[FIELD_STREAM])
+            return &gaps.stalled[i];
+    }
+    return NULL;
+}
+
+static void count_as_lost(struct stalled_stream *stalled, int64_t until_ns)
+{
+    recorder_count_lost(stalled->count);
+    cupti_gap_draw(GAP_FORCED_FLUSH, stalled->launched_ns, until_ns);
+    NOTE_ONCE("GPU events are missing: work that was running or queued has no times, because "
+              "CUPTI's records were forced out, as for a capture or a suspected hang; a longer "
+              "--wait or --hang-after avoids that");
+    STORE(stalled_count, LOAD(stalled_count) - 1);
+    *stalled = gaps.stalled[LOAD(stalled_count)];
+}
+
+static void add_stalled(const struct fields *work, int64_t now_ns)
+{
+    struct stalled_stream *stalled = find_stalled(work);
+
+    if (!stalled) {
+        if (LOAD(stalled_count) == ARRAY_LEN(gaps.stalled))
+            count_as_lost(gaps.stalled, now_ns);
+        stalled = &gaps.stalled[LOAD(stalled_count)];
+        STORE(stalled_count, LOAD(stalled_count) + 1);
+        *stalled = (struct stalled_stream){work->value[FIELD_CONTEXT], work->value[FIELD_STREAM],
+                                           .launched_ns = LOAD(delivered_ns)};
+    }
+    stalled->seen_ns = now_ns;
+    stalled->count++;
+}
+
+static void mark_unfinished(const struct fields *work)
+{
+    static struct label name = LABEL_LASTING("unfinished GPU work");
+    int64_t now_ns = clock_now_ns();
+    struct fields fields = *work;
+
+    fields.present &= FIELD_BIT(FIELD_CORRELATION) | FIELD_BIT(FIELD_DEVICE) |
+                      FIELD_BIT(FIELD_CONTEXT) | FIELD_BIT(FIELD_STREAM);
+    fields_set(&fields, FIELD_THREAD, 0);
+    recorder_mark(CATEGORY_TRACER, &name, now_ns, &fields);
+    pthread_mutex_lock(&gaps.lock);
+    add_stalled(work, now_ns);
+    pthread_mutex_unlock(&gaps.lock);
+}
+
+void cupti_gap_take_untimed(const struct fields *work)
+{
+    enum cupti_flush flush = LOAD(flush);
+
+    STORE(used_up_work, true);
+    if (flush == FLUSH_UNWANTED)
+        return;
+    if (flush == FLUSH_OVERDUE && work) {
+        mark_unfinished(work);
+        return;
+    }
+    recorder_count_lost(1);
+    if (flush == FLUSH_LAST)
+        NOTE_ONCE("GPU events are missing: work that had not finished at exit or at "
+                  "cudaDeviceReset has no times; synchronise the GPU before that");
+    else if (flush == FLUSH_ORDINARY)
+        NOTE_ONCE("GPU events are missing: CUPTI gave records no times, as it does when it is "
+                  "short of GPU memory; leave some free, or for many graph replays use "
+                  "--cuda-graph-trace graph");
+}
+
+void cupti_gap_see_work(const struct fields *work, int64_t start_ns)
+{
+    if (!LOAD(stalled_count))
+        return;
+    pthread_mutex_lock(&gaps.lock);
+    struct stalled_stream *stalled = find_stalled(work);
+
+    if (stalled && start_ns > stalled->seen_ns)
+        count_as_lost(stalled, start_ns);
+    pthread_mutex_unlock(&gaps.lock);
+}
+
+void cupti_gap_begin_flush(enum cupti_flush flush, int64_t delivered_ns)
+{
+    STORE(delivered_ns, delivered_ns);
+    STORE(used_up_work, false);
+    STORE(flush, flush);
+}
+
+bool cupti_gap_end_flush(void)
+{
+    /* No later work will tell whether they hang. */
+    bool is_final = LOAD(flush) == FLUSH_LAST || LOAD(flush) == FLUSH_UNWANTED;
+
+    pthread_mutex_lock(&gaps.lock);
+    while (is_final && LOAD(stalled_count))
+        count_as_lost(gaps.stalled, clock_now_ns());
+    pthread_mutex_unlock(&gaps.lock);
+    STORE(flush, FLUSH_ORDINARY);
+    return LOAD(used_up_work);
+}

@@ -1,0 +1,454 @@
+#include "agent/probe/cuda/tracing.h"
+
+#include <pthread.h>
+
+#include "agent/probe/capture.h"
+#include "agent/probe/cuda/correlation.h"
+#include "agent/probe/cuda/delivery.h"
+#include "agent/probe/cuda/driver.h"
+#include "agent/probe/cuda/event.h"
+#include "agent/probe/cuda/kinds.h"
+#include "agent/probe/cuda/library.h"
+#include "agent/probe/cuda/loans.h"
+#include "agent/probe/cuda/results.h"
+#include "agent/probe/cuda/undecided.h"
+#include "base/clock.h"
+
+/* So that windows which follow each other closely do not switch CUPTI each time. */
+#define LINGER_NS (400 * NS_PER_MS)
+
+/* How long CUPTI stays on after a window, for work that has not come. */
+#define LONGEST_LINGER_NS (60 * NS_PER_S)
+
+/* How long a thread of the job waits for the lock. The guest would be lost without it. */
+#define JOB_WAIT_S 1
+#define GUEST_WAIT_S 30
+
+/* Well above CUDA 13's, which end near 70. */
+#define KINDS 256
+
+/* The atomics are sequentially consistent. The rest needs the lock, which is held across calls into
+ * CUPTI, so its buffer callbacks never take it. */
+static struct {
+    pthread_mutex_t lock;
+    atomic_bool lock_is_stuck;
+    atomic_bool is_alive, driver_is_ready;
+    atomic_bool is_on;        /* the probe's kinds are */
+    _Atomic uint64_t armings; /* counts the times that a window came near by the job's doing */
+    uint64_t armings_seen;
+    int64_t tended_ns;
+    int64_t unwanted_ns; /* since when no window has been near, or 0 */
+    int64_t delivered_ns;
+    uint32_t flush_requests_seen;
+    bool watches_clock;
+    bool was_taken_over;
+} tracing = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static struct {
+    bool has_cupti;
+    bool enabled[KINDS];
+    size_t enabled_count;
+    CUpti_TimestampCallbackFunc clock;
+} guest;
+
+static uint64_t CUPTIAPI read_clock(void)
+{
+    return (uint64_t)clock_now_ns();
+}
+
+/* CUPTI's own, which a guest that sets none expects. It cannot be asked to go back to that. */
+static uint64_t CUPTIAPI read_default_clock(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)clock_timespec_ns(now);
+}
+
+/* After one wait in vain, there is no other until the lock has been found free. */
+static bool lock_within(int seconds)
+{
+    struct timespec deadline;
+
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    if (!tracing.lock_is_stuck || seconds > JOB_WAIT_S)
+        deadline.tv_sec += seconds;
+    bool is_locked = pthread_mutex_timedlock(&tracing.lock, &deadline) == 0;
+
+    tracing.lock_is_stuck = !is_locked;
+    return is_locked;
+}
+
+static void unlock(void)
+{
+    pthread_mutex_unlock(&tracing.lock);
+}
+
+bool cupti_tracing_is_alive(void)
+{
+    return tracing.is_alive && cuda_driver_borrow();
+}
+
+void cupti_tracing_abandon(void)
+{
+    tracing.is_alive = false;
+}
+
+static bool cupti_has_other_clock(void)
+{
+    int64_t before_ns = clock_now_ns();
+    uint64_t time_ns;
+
+    if (cupti.read_clock(&time_ns) != CUPTI_SUCCESS)
+        return false;
+    /* The margin allows for a CUPTI that rounds or caches its readings. */
+    return (int64_t)time_ns < before_ns - NS_PER_S || (int64_t)time_ns > clock_now_ns() + NS_PER_S;
+}
+
+/* Whether the probe may use CUPTI's records now. A profiler that gets past guest.c replaces our
+ * callbacks unannounced, and only its clock gives it away. Nothing tells when it is done. */
+static bool holds_cupti(void)
+{
+    if (!tracing.is_alive || guest.has_cupti)
+        return false;
+    if (!tracing.watches_clock || !cupti_has_other_clock())
+        return true;
+    cupti_kinds_leave_to_kineto();
+    tracing.was_taken_over = true;
+    cupti_tracing_abandon();
+    recorder_note("GPU events are missing: a profiler in the job, such as torch.profiler, took "
+                  "over CUPTI for good; it can share CUPTI only if it links libcupti and the probe "
+                  "is in LD_PRELOAD");
+    return false;
+}
+
+static int turn_on(struct error *err)
+{
+    int rc = tracing.is_on ? 0 : cupti_kinds_enable(err);
+
+    if (rc == 0 && tracing.driver_is_ready)
+        cupti_kinds_enable_unified();
+    if (!tracing.is_on)
+        tracing.delivered_ns = clock_now_ns();
+    tracing.is_on = rc == 0;
+    return rc;
+}
+
+static void flush(enum cupti_flush how)
+{
+    int64_t delivered_ns = cupti_delivery_flush(how);
+
+    tracing.delivered_ns = MAX(tracing.delivered_ns, delivered_ns);
+}
+
+/* Forces a flush, since nothing promises that work which is under way still gets its times. */
+static void turn_off(enum cupti_flush how)
+{
+    tracing.is_on = false;
+    cupti_kinds_disable();
+    flush(how);
+    /* The calls from now on go unseen, and yet all are later than those so far. */
+    capture_note_call(clock_now_ns(), cuda_correlation_highest() + 1);
+}
+
+static void open_gap(int64_t from_ns)
+{
+    cupti_gap_open(
+        guest.has_cupti || tracing.was_taken_over ? GAP_OTHER_PROFILER : GAP_CUPTI_FAILED, from_ns);
+    if (guest.has_cupti)
+        NOTE_ONCE("GPU events are missing while a profiler in the job, such as torch.profiler, "
+                  "records them; they are in its own trace");
+}
+
+/* If a window is near, turns CUPTI on or else says that it cannot. Returns whether one is. */
+static bool follow_windows(void)
+{
+    int64_t now_ns = clock_now_ns();
+    bool is_near = capture_is_near(now_ns);
+    struct error err;
+
+    if (is_near && holds_cupti() && turn_on(&err) < 0) {
+        cupti_tracing_abandon();
+        recorder_note("no GPU events: %s", err.message);
+    }
+    if (is_near && (!tracing.is_alive || guest.has_cupti))
+        open_gap(tracing.is_on ? tracing.delivered_ns : now_ns);
+    else
+        cupti_gap_close();
+    tracing.is_on = tracing.is_on && tracing.is_alive;
+    return is_near;
+}
+
+static void follow_windows_for_job(void)
+{
+    int saved_errno = errno;
+
+    if (cupti_tracing_is_alive() && lock_within(JOB_WAIT_S)) {
+        follow_windows();
+        unlock();
+    }
+    errno = saved_errno;
+}
+
+/* On the job's thread, since its very next launch may belong to the window. */
+static void on_window_near(void)
+{
+    /* In this order, and the other way round in rest_if_due(): one of the two sees the other. */
+    tracing.armings++;
+    if (!tracing.is_on)
+        follow_windows_for_job();
+}
+
+void cupti_tracing_driver_is_ready(void)
+{
+    tracing.driver_is_ready = true;
+    follow_windows_for_job();
+}
+
+/* The default id is part of pthread_self(), while the other sources use gettid(). */
+static int set_clock_and_threads(struct error *err)
+{
+    int rc = cupti_result_check(cupti.set_clock(read_clock),
+                                "cuptiActivityRegisterTimestampCallback", err);
+
+    if (rc == 0)
+        rc = cupti_result_check(cupti.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM),
+                                "cuptiSetThreadIdType", err);
+    return rc;
+}
+
+int cupti_tracing_start(struct error *err)
+{
+    pthread_mutex_lock(&tracing.lock);
+    int rc = set_clock_and_threads(err);
+
+    if (rc == 0)
+        rc = cupti_delivery_start(err);
+    if (rc == 0) {
+        /* Nothing promises that cuptiGetTimestamp reads the clock that we registered. */
+        tracing.watches_clock = !cupti_has_other_clock();
+        tracing.tended_ns = clock_now_ns();
+        capture_set_listener(on_window_near);
+        if (capture_is_near(tracing.tended_ns))
+            rc = turn_on(err);
+    }
+    if (rc == 0)
+        capture_set_gpu_delivered(tracing.tended_ns);
+    tracing.is_alive = rc == 0;
+    unlock();
+    return rc;
+}
+
+static void step_aside(void)
+{
+    int64_t from_ns = clock_now_ns();
+
+    if (tracing.is_on) {
+        turn_off(FLUSH_UNWANTED);
+        from_ns = tracing.delivered_ns;
+    } else {
+        flush(FLUSH_UNWANTED);
+    }
+    guest.has_cupti = true;
+    cupti_delivery_divert(true);
+    cupti.set_clock(guest.clock ? guest.clock : read_default_clock);
+    if (capture_is_near(from_ns) || capture_is_near(clock_now_ns()))
+        open_gap(from_ns);
+}
+
+static void resume_if_guest_is_done(void)
+{
+    struct error err;
+
+    if (!guest.has_cupti || guest.enabled_count || cupti_delivery_owes_guest())
+        return;
+    if (set_clock_and_threads(&err) < 0) {
+        cupti_tracing_abandon();
+        recorder_note("GPU events are missing: %s", err.message);
+    }
+    cupti_event_doubt_clock();
+    cupti_delivery_divert(false);
+    guest.has_cupti = false;
+    follow_windows();
+}
+
+/* Turns CUPTI off once it has delivered all that was launched in the last window. */
+static void rest_if_due(bool is_near)
+{
+    int64_t now_ns = clock_now_ns();
+    uint64_t armings = tracing.armings;
+
+    if (is_near || armings != tracing.armings_seen)
+        tracing.unwanted_ns = 0;
+    tracing.armings_seen = armings;
+    if (is_near || !tracing.is_on)
+        return;
+    if (!tracing.unwanted_ns)
+        tracing.unwanted_ns = now_ns;
+    bool has_all = !cuda_undecided_settle() && tracing.delivered_ns >= tracing.unwanted_ns;
+
+    if (now_ns - tracing.unwanted_ns < (has_all ? LINGER_NS : LONGEST_LINGER_NS))
+        return;
+    tracing.is_on = false;
+    if (tracing.armings == armings)
+        turn_off(has_all ? FLUSH_UNWANTED : FLUSH_OVERDUE);
+    else
+        tracing.is_on = true;
+}
+
+/* The agent's order reaches a process before its window, unless one of them was held up. */
+static void notice_late_start(void)
+{
+    int64_t from_ns, until_ns;
+
+    if (!capture_find_timed_window(tracing.tended_ns, clock_now_ns(), &from_ns, &until_ns))
+        return;
+    cupti_gap_draw(GAP_LATE_START, from_ns, until_ns);
+    NOTE_ONCE("GPU events are missing at the start of a capture: the process heard of it too late "
+              "to turn CUPTI on; capture again, or use --keep-last in place of --paused");
+}
+
+static void fetch(void)
+{
+    const struct ring_header *ring = recorder_has_ring() ? recorder_borrow_ring() : NULL;
+    uint32_t requests =
+        ring ? atomic_load_explicit(&ring->gpu_flush_requests, memory_order_relaxed) : 0;
+    bool is_asked = requests != tracing.flush_requests_seen;
+
+    tracing.flush_requests_seen = requests;
+    if (!is_asked && !cupti_loans_are_excessive()) {
+        flush(FLUSH_ORDINARY);
+        return;
+    }
+    flush(tracing.is_on ? FLUSH_OVERDUE : FLUSH_UNWANTED);
+    /* What it used up will never come, so nobody is to wait for that. */
+    flush(FLUSH_ORDINARY);
+}
+
+bool cupti_tracing_tend(void)
+{
+    pthread_mutex_lock(&tracing.lock);
+    bool was_resting = !tracing.is_on && tracing.is_alive && !guest.has_cupti;
+    int64_t now_ns = clock_now_ns();
+
+    if (holds_cupti()) {
+        fetch();
+    } else if (tracing.is_alive && guest.has_cupti && !guest.enabled_count) {
+        cupti.flush(0);
+        resume_if_guest_is_done();
+    }
+    bool is_near = follow_windows();
+
+    if (was_resting)
+        notice_late_start();
+    tracing.tended_ns = now_ns;
+    rest_if_due(is_near);
+    bool is_on = tracing.is_on;
+
+    /* The agent must know of a process whose very first kernel hangs. A launcher that only counts
+     * the GPUs still gets no ring. */
+    if (cupti_loans_oldest_ns() < now_ns)
+        recorder_borrow_ring();
+    capture_set_gpu_delivered(is_on ? tracing.delivered_ns : now_ns);
+    unlock();
+    return is_on;
+}
+
+void cupti_tracing_fetch_all(void)
+{
+    if (!cupti_tracing_is_alive() || !lock_within(JOB_WAIT_S))
+        return;
+    if (holds_cupti())
+        flush(tracing.is_on ? FLUSH_LAST : FLUSH_UNWANTED);
+    unlock();
+}
+
+void cupti_tracing_finish(void)
+{
+    pthread_mutex_lock(&tracing.lock);
+    if (holds_cupti())
+        flush(tracing.is_on ? FLUSH_LAST : FLUSH_UNWANTED);
+    if (tracing.is_on && !tracing.is_alive)
+        open_gap(tracing.delivered_ns);
+    cupti_gap_close();
+    cupti_tracing_abandon();
+    capture_set_gpu_delivered(0);
+    unlock();
+}
+
+CUptiResult cupti_tracing_guest_enable(CUptiResult (*enable)(CUpti_ActivityKind),
+                                       CUpti_ActivityKind kind)
+{
+    if ((unsigned)kind >= KINDS)
+        return CUPTI_ERROR_INVALID_KIND;
+    if (!lock_within(GUEST_WAIT_S))
+        return CUPTI_ERROR_UNKNOWN;
+    if (holds_cupti())
+        step_aside();
+    CUptiResult result = enable(kind);
+
+    if (result == CUPTI_SUCCESS && !guest.enabled[kind]) {
+        guest.enabled[kind] = true;
+        guest.enabled_count++;
+    }
+    unlock();
+    return result;
+}
+
+static CUptiResult disable_for_guest(CUpti_ActivityKind kind)
+{
+    if ((unsigned)kind >= KINDS || !guest.enabled[kind])
+        return CUPTI_SUCCESS;
+    guest.enabled[kind] = false;
+    guest.enabled_count--;
+    return cupti.disable(kind);
+}
+
+CUptiResult cupti_tracing_guest_disable(CUpti_ActivityKind kind)
+{
+    if (!lock_within(GUEST_WAIT_S))
+        return CUPTI_ERROR_UNKNOWN;
+    CUptiResult result = disable_for_guest(kind);
+
+    unlock();
+    return result;
+}
+
+CUptiResult cupti_tracing_guest_flush(uint32_t flags)
+{
+    if (!lock_within(GUEST_WAIT_S))
+        return CUPTI_ERROR_UNKNOWN;
+    CUptiResult result = guest.has_cupti ? cupti.flush(flags) : CUPTI_SUCCESS;
+
+    resume_if_guest_is_done();
+    unlock();
+    return result;
+}
+
+CUptiResult cupti_tracing_guest_set_clock(CUpti_TimestampCallbackFunc clock)
+{
+    if (!clock)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    if (!lock_within(GUEST_WAIT_S))
+        return CUPTI_ERROR_UNKNOWN;
+    CUptiResult result = guest.has_cupti ? cupti.set_clock(clock) : CUPTI_SUCCESS;
+
+    guest.clock = clock;
+    unlock();
+    return result;
+}
+
+/* CUPTI itself is never finalised, because that races with the job's threads. */
+CUptiResult cupti_tracing_guest_finalize(void)
+{
+    if (!lock_within(GUEST_WAIT_S))
+        return CUPTI_ERROR_UNKNOWN;
+    for (unsigned kind = 0; kind < KINDS; kind++)
+        disable_for_guest(kind);
+    if (guest.has_cupti)
+        cupti.flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    guest.clock = NULL;
+    resume_if_guest_is_done();
+    unlock();
+    return CUPTI_SUCCESS;
+}
