@@ -1,7 +1,10 @@
 #include "agent/captures.h"
 
-/* CUPTI's records come every 200 ms. */
+/* For the calls that begin in a window and end soon after it. */
 #define SETTLE_NS (600 * NS_PER_MS)
+
+/* For the GPUs' records, whatever a collector asks for. */
+#define LONGEST_WAIT_NS (60 * NS_PER_S)
 
 /* Until this long before it, an edge follows the latest pings. */
 #define FIXED_NS (20 * NS_PER_MS)
@@ -12,69 +15,111 @@ static int64_t local_time(int64_t collector_ns, int64_t offset_ns)
 }
 
 /* False if it was over before this node heard of it. */
-static bool place_edges(struct captures *captures, struct pinger *pinger)
+static bool place_edges(struct capture *capture, struct pinger *pinger)
 {
-    struct ring_order *order = &captures->order;
+    struct ring_order *order = &capture->order;
     int64_t now_ns = clock_now_ns(), offset_ns;
 
     if (!pinger_offset(pinger, &offset_ns))
         return true;
-    if (!order->number && now_ns > local_time(captures->wanted.end_ns, offset_ns))
+    if (!order->number && now_ns > local_time(capture->wanted.end_ns, offset_ns))
         return false;
     if (!order->number || now_ns < order->from_ns - FIXED_NS)
-        order->from_ns = MAX(local_time(captures->wanted.start_ns, offset_ns), now_ns);
+        order->from_ns = MAX(local_time(capture->wanted.start_ns, offset_ns), now_ns);
     if (!order->number || now_ns < order->until_ns - FIXED_NS)
-        order->until_ns = MAX(local_time(captures->wanted.end_ns, offset_ns), order->from_ns);
-    order->number = captures->wanted.number;
+        order->until_ns = MAX(local_time(capture->wanted.end_ns, offset_ns), order->from_ns);
+    order->number = capture->wanted.number;
     return true;
+}
+
+static void place_recall(struct capture *capture, const struct outbox *outbox)
+{
+    struct ring_order *order = &capture->order;
+    int64_t now_ns = clock_now_ns(), communicated_ns = outbox->journal.page.communicated_ns;
+    bool is_for_hang = capture->wanted.recall == CT__RECALL__RECALL_BEFORE_HANG;
+
+    order->from_ns = outbox->keep_ns ? MAX(now_ns - outbox->keep_ns, 0) : 0;
+    order->until_ns = now_ns;
+    if (is_for_hang && communicated_ns && outbox->keep_ns)
+        recent_span_before(communicated_ns, outbox->keep_ns, &order->from_ns, &order->until_ns);
+    order->until_ns = MIN(order->until_ns, now_ns);
+    /* The GPUs were flushed before the hang was looked for. */
+    capture->gpu.is_over = is_for_hang;
+}
+
+static bool is_due(struct capture *capture, struct outbox *outbox)
+{
+    int64_t until_ns = capture->order.until_ns;
+    bool has_closed = capture->order.number && clock_now_ns() > until_ns + SETTLE_NS;
+
+    if (!has_closed && !capture->wanted.recall)
+        return false;
+    capture->gpu.needed_ns = until_ns;
+    capture->gpu.force_ns =
+        until_ns + CLAMP(capture->wanted.gpu_wait_ns, SETTLE_NS, LONGEST_WAIT_NS);
+    return gpu_wait_tend(&capture->gpu, &outbox->rings, &outbox->draft,
+                         path_format("capture %u", capture->wanted.number).text);
+}
+
+static void follow_flush(struct captures *captures, const Ct__Capture *latest,
+                         struct outbox *outbox)
+{
+    if (latest->flush_id && latest->flush_id != captures->flush_id) {
+        captures->flush_id = latest->flush_id;
+        captures->is_flushing = true;
+        captures->flush = (struct gpu_wait){
+            .needed_ns = clock_now_ns() - CLAMP(latest->flush_age_ns, 0, EVENT_MAX_NS)};
+    }
+    if (captures->is_flushing)
+        gpu_wait_tend(&captures->flush, &outbox->rings, &outbox->draft, "the search for a hang");
 }
 
 void captures_follow(struct captures *captures, const Ct__Capture *latest, struct pinger *pinger,
                      struct outbox *outbox)
 {
-    if (!captures->wanted.number && latest->number > outbox->journal.page.capture)
-        captures->wanted = *latest;
-    if (captures->wanted.number && !captures->wanted.recall && !place_edges(captures, pinger)) {
-        outbox->journal.page.capture = captures->wanted.number;
-        *captures = (struct captures){0};
+    struct capture *current = &captures->current;
+
+    if (!current->wanted.number && latest->number > outbox->journal.page.capture) {
+        current->wanted = *latest;
+        if (latest->recall)
+            place_recall(current, outbox);
     }
-    rings_steer(&outbox->rings, &captures->order);
+    if (current->wanted.number && !current->wanted.recall && !place_edges(current, pinger)) {
+        outbox->journal.page.capture = current->wanted.number;
+        *current = (struct capture){0};
+    }
+    current->is_due = is_due(current, outbox);
+    follow_flush(captures, latest, outbox);
+    rings_steer(&outbox->rings, &current->order);
 }
 
-bool captures_are_due(const struct captures *captures, const struct rings *rings)
+static void finish_capture(struct capture *capture, struct outbox *outbox)
 {
-    RINGS_EACH (ring, rings) {
-        if (ring_reader_gpu_delivered_ns(ring->reader) < captures->order.until_ns)
-            return false;
-    }
-    return captures->wanted.recall ||
-           (captures->order.number && clock_now_ns() > captures->order.until_ns + SETTLE_NS);
+    Ct__Window window = CT__WINDOW__INIT;
+
+    window.is_recall = capture->wanted.recall;
+    window.capture = capture->wanted.number;
+    window.start_ns = capture->order.from_ns;
+    window.end_ns = capture->order.until_ns;
+    if (window.is_recall)
+        outbox_recall(outbox, &window);
+    window.end_ns = MIN(window.end_ns, clock_now_ns());
+    window.start_ns = MIN(window.start_ns, window.end_ns);
+    draft_batch_add_window(&outbox->draft, &window);
+    outbox->journal.page.capture = window.capture;
+    *capture = (struct capture){0};
 }
 
 void captures_finish(struct captures *captures, struct outbox *outbox)
 {
-    int64_t now_ns = clock_now_ns(), communicated_ns = outbox->journal.page.communicated_ns;
-    Ct__Window window = CT__WINDOW__INIT;
+    struct capture *current = &captures->current;
 
-    if (!captures->wanted.number)
-        return;
-    window.is_recall = captures->wanted.recall;
-    window.capture = captures->wanted.number;
-    window.start_ns = captures->order.from_ns;
-    window.end_ns = captures->order.until_ns;
-    if (captures->wanted.recall) {
-        window.start_ns = outbox->keep_ns ? MAX(now_ns - outbox->keep_ns, 0) : 0;
-        window.end_ns = now_ns;
-        if (captures->wanted.recall == CT__RECALL__RECALL_BEFORE_HANG && communicated_ns &&
-            outbox->keep_ns)
-            recent_span_before(communicated_ns, outbox->keep_ns, &window.start_ns, &window.end_ns);
-        outbox_recall(outbox, &window);
+    if (current->wanted.number && (current->is_due || !rings_are_live(&outbox->rings)))
+        finish_capture(current, outbox);
+    if (captures->is_flushing && captures->flush.is_over) {
+        outbox->draft.flushed_id = captures->flush_id;
+        captures->is_flushing = false;
     }
-    window.end_ns = MIN(window.end_ns, now_ns);
-    window.start_ns = MIN(window.start_ns, window.end_ns);
-    draft_batch_add_window(&outbox->draft, &window);
-    outbox->journal.page.capture = window.capture;
-    *captures = (struct captures){0};
 }
 
 void captures_recall_all(struct outbox *outbox)

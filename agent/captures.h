@@ -1,14 +1,23 @@
-/* Carries out the collector's captures on this node. */
+/* Carries out the collector's captures on this node, and its orders to flush the GPUs. */
 #ifndef AGENT_CAPTURES_H
 #define AGENT_CAPTURES_H
 
+#include "agent/gpu_wait.h"
 #include "agent/outbox.h"
 #include "agent/pinger.h"
 
 /* All zeroes is idle. */
 struct captures {
-    Ct__Capture wanted;      /* in the collector's times */
-    struct ring_order order; /* in ours */
+    struct capture {
+        Ct__Capture wanted;      /* in the collector's times */
+        struct ring_order order; /* in ours; a recall's number stays 0 */
+        struct gpu_wait gpu;
+        bool is_due;
+    } current;
+
+    int64_t flush_id; /* of the latest order */
+    bool is_flushing;
+    struct gpu_wait flush;
 };
 
 /* Follows the latest that the collector asked for, and steers the rings. */
@@ -18,13 +27,19 @@ void captures_follow(struct captures *captures, const Ct__Capture *latest, struc
 /* Whether detail must not be held back. */
 static inline bool captures_are_running(const struct captures *captures)
 {
-    return captures->order.number;
+    const struct capture *current = &captures->current;
+
+    return current->order.number || (current->wanted.recall && !current->is_due);
 }
 
-/* Whether the capture's events have all been drained, if the rings have been just now. */
-bool captures_are_due(const struct captures *captures, const struct rings *rings);
+/* Whether an order's events have all been drained, if the rings have been just now. */
+static inline bool captures_are_due(const struct captures *captures)
+{
+    return captures->current.is_due || (captures->is_flushing && captures->flush.is_over);
+}
 
-/* Just after a flush: ends the capture, if there is one. The next batch says so. */
+/* Just after a flush: ends the orders that are due, or all if no process is left. The next batch
+ * says so. */
 void captures_finish(struct captures *captures, struct outbox *outbox);
 
 /* Likewise: gives up all that is held back, since a rank has died. */

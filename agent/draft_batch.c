@@ -169,6 +169,8 @@ int draft_batch_finish(struct draft_batch *draft, Ct__Origin origin, struct buff
     batch.follows_idle = draft->follows_idle;
     draft->follows_idle = origin == CT__ORIGIN__ORIGIN_IDLE_AGENT;
     batch.holds_back = draft->holds_back;
+    batch.flushed_id = draft->flushed_id;
+    draft->flushed_id = 0;
     if (draft->stamp) {
         batch.raw_ns = draft->stamp->raw_ns;
         batch.unix_ns = draft->stamp->unix_ns;

@@ -21,6 +21,7 @@ struct draft_batch {
     size_t text_bytes; /* of all the above that hold text */
     struct buffer events;
     const struct clock_pair *stamp; /* instead of the present, for what was left behind; or NULL */
+    int64_t flushed_id;             /* as in a Batch */
     bool holds_back;
     bool follows_idle;
     uint64_t finished; /* drafts so far */

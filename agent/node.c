@@ -120,7 +120,7 @@ static bool drain(struct node *node)
 {
     if (!spool_has_room(node->outbox.spool) && node->phase != PHASE_LINGERING)
         return false;
-    bool capture_ends = captures_are_due(&node->captures, &node->outbox.rings);
+    bool capture_ends = captures_are_due(&node->captures);
     bool due = rings_drain(&node->outbox.rings, &node->outbox.draft);
     bool has_all = !draft_batch_is_full(&node->outbox.draft);
     bool has_new_failure = node->guests.failures > node->recalled_failures;

@@ -13,6 +13,15 @@
 /* One death brings down the other ranks, and one recall serves them all. */
 #define RECALL_EVERY_NS (10 * NS_PER_S)
 
+/* A node waits half of --wait for its GPUs, and at most this long. */
+#define LONGEST_GPU_WAIT_NS (5 * NS_PER_S)
+
+/* A busy GPU's records are held for a few tenths of a second, which is no sign of a hang. */
+#define LEAST_FLUSH_AGE_NS (500 * NS_PER_MS)
+
+/* Longer than an agent waits for its processes. Agents from before such orders never answer. */
+#define FLUSH_WAIT_NS (4 * NS_PER_S)
+
 #define MAX_NAMED_HOSTS 32
 #define COUNTER "captures"
 
@@ -61,25 +70,38 @@ uint32_t captures_next_number(const struct run *run, const char *counter, uint32
     return number;
 }
 
-static void send_order(struct run *run, Ct__Recall recall, int64_t start_ns, int64_t duration_ns)
+Ct__Capture *captures_latest(struct captures *captures)
+{
+    return captures->latest.number || captures->latest.flush_id ? &captures->latest : NULL;
+}
+
+static Ct__Capture *borrow_latest(struct captures *captures)
+{
+    if (!captures_latest(captures))
+        ct__capture__init(&captures->latest);
+    return &captures->latest;
+}
+
+static void send_order(struct run *run, Ct__Recall recall, int64_t start_ns, int64_t duration_ns,
+                       int64_t gpu_wait_ns)
 {
     struct captures *captures = &run->captures;
+    Ct__Capture *latest = borrow_latest(captures);
 
     captures->last_number =
         captures_next_number(run, COUNTER, MAX(captures->last_number, run->ledger.capture));
-    captures->latest = (Ct__Capture)CT__CAPTURE__INIT;
-    captures->latest.number = captures->last_number;
-    captures->latest.recall = recall;
-    if (duration_ns) {
-        captures->latest.start_ns = start_ns;
-        captures->latest.end_ns = captures->latest.start_ns + duration_ns;
-    }
+    latest->number = captures->last_number;
+    latest->recall = recall;
+    latest->start_ns = duration_ns ? start_ns : 0;
+    latest->end_ns = latest->start_ns + duration_ns;
+    latest->gpu_wait_ns = gpu_wait_ns;
     run_broadcast(run);
 }
 
+/* After a death, the launcher is about to kill the other ranks, with all that CUPTI holds. */
 void captures_recall(struct run *run, Ct__Recall recall)
 {
-    send_order(run, recall, 0, 0);
+    send_order(run, recall, 0, 0, LEAST_FLUSH_AGE_NS);
 }
 
 static bool is_at_work(const struct captures *captures)
@@ -120,6 +142,35 @@ static bool is_awaited(const struct run *run, const struct ledger_stream *stream
     return clock_now_ns() - stream->heard_ns < run->options->silence_ns;
 }
 
+int64_t captures_order_flush(struct run *run, int64_t age_ns)
+{
+    Ct__Capture *latest = borrow_latest(&run->captures);
+    int64_t now_ns = clock_now_ns();
+
+    /* A node that has not yet heard of the order before this one never will. */
+    if (latest->flush_id && !captures_flush_is_over(run, latest->flush_id))
+        age_ns = MIN(age_ns, latest->flush_age_ns);
+    latest->flush_id = now_ns;
+    latest->flush_age_ns = MAX(age_ns, LEAST_FLUSH_AGE_NS);
+    run_broadcast(run);
+    return latest->flush_id;
+}
+
+bool captures_flush_is_over(struct run *run, int64_t id)
+{
+    bool is_recent = id > clock_now_ns() - FLUSH_WAIT_NS;
+
+    MAP_EACH (slot, &run->ledger.streams) {
+        const struct ledger_stream *stream = slot->pointer;
+
+        if (is_recent && stream->flushed_id < id && !stream->idle && stream->peer &&
+            is_awaited(run, stream))
+            return false;
+    }
+    run_secure(run);
+    return true;
+}
+
 int captures_order(struct run *run, const Ct__CaptureOrder *order, struct error *err)
 {
     struct captures *captures = &run->captures;
@@ -131,7 +182,7 @@ int captures_order(struct run *run, const Ct__CaptureOrder *order, struct error 
         captures->last_number = order->number - 1;
     send_order(run, order->duration_ns ? CT__RECALL__RECALL_NONE : CT__RECALL__RECALL_LATEST,
                order->number ? order->start_ns : clock_now_ns() + CAPTURES_LEAD_NS,
-               order->duration_ns);
+               order->duration_ns, MIN(order->wait_ns / 2, LONGEST_GPU_WAIT_NS));
     captures->phase = CT__CAPTURE_PHASE__CAPTURE_RECORDING;
     captures->number = captures->latest.number;
     captures->asked_ns = clock_now_ns();
@@ -159,6 +210,8 @@ void captures_note(struct captures *captures, struct ledger_stream *stream, cons
 {
     bool delivered = stream->idle;
 
+    if (batch->flushed_id)
+        stream->flushed_id = batch->flushed_id;
     for (size_t i = 0; i < batch->n_windows; i++)
         delivered |= batch->windows[i]->capture == captures->number;
     if (!delivered)

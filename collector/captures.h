@@ -17,7 +17,7 @@
 
 /* All zeroes has had none. */
 struct captures {
-    Ct__Capture latest;   /* as the agents are told; its number is 0 if this collector has none */
+    Ct__Capture latest; /* as the agents are told; all zeroes if this collector has had no order */
     uint32_t last_number; /* also of earlier collectors */
     uint64_t deaths;      /* that have had their recall */
     int64_t recalled_ns;
@@ -58,6 +58,16 @@ bool captures_are_busy(const struct captures *captures);
 
 /* Has the nodes release what they hold back. It ends in the job's own timeline. */
 void captures_recall(struct run *run, Ct__Recall recall);
+
+/* Has the nodes force out the GPU records that CUPTI has held for so long. Returns the order's
+ * id. */
+int64_t captures_order_flush(struct run *run, int64_t age_ns);
+
+/* Whether the store has those records, or it is no use waiting for them any longer. */
+bool captures_flush_is_over(struct run *run, int64_t id);
+
+/* For a receipt. NULL if there has been no order. */
+Ct__Capture *captures_latest(struct captures *captures);
 
 void captures_note(struct captures *captures, struct ledger_stream *stream, const Ct__Batch *batch);
 

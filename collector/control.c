@@ -88,6 +88,21 @@ static int follow_capture(const struct intake *intake, struct rpc_peer *peer,
     return 0;
 }
 
+static int flush_gpus(const struct intake *intake, struct rpc_peer *peer,
+                      const Ct__FlushOrder *order, struct error *err)
+{
+    Ct__FlushProgress progress = CT__FLUSH_PROGRESS__INIT;
+    struct run *run = NULL;
+    int rc = find_running(intake, order->job, &run, err);
+
+    if (rc < 0)
+        return rc;
+    progress.id = order->id ? order->id : captures_order_flush(run, order->age_ns);
+    progress.is_over = captures_flush_is_over(run, progress.id);
+    rpc_peer_send(peer, &progress);
+    return 0;
+}
+
 static int find_timeline(const struct intake *intake, const char *job, struct path *out,
                          struct error *err)
 {
@@ -284,6 +299,7 @@ static int tell_status(const struct intake *intake, struct rpc_peer *peer,
 
 DEFINE_HANDLER(control_start_capture, ct__capture_order__descriptor, start_capture)
 DEFINE_HANDLER(control_follow_capture, ct__capture_query__descriptor, follow_capture)
+DEFINE_HANDLER(control_flush_gpus, ct__flush_order__descriptor, flush_gpus)
 DEFINE_HANDLER(control_fetch, ct__fetch_request__descriptor, fetch)
 DEFINE_HANDLER(control_status, ct__status_request__descriptor, tell_status)
 DEFINE_HANDLER(control_shards, ct__shards_request__descriptor, tell_shards)

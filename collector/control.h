@@ -7,7 +7,7 @@
 typedef int control_handler(void *context, struct rpc_peer *peer, const struct buffer *message,
                             struct error *err);
 
-control_handler control_start_capture, control_follow_capture, control_fetch, control_status,
-    control_shards;
+control_handler control_start_capture, control_follow_capture, control_flush_gpus, control_fetch,
+    control_status, control_shards;
 
 #endif

@@ -7,8 +7,12 @@
 #include "analysis/render_json.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "collector/gather.h"
+#include "collector/outputs.h"
 #include "store/naming.h"
+
+#define ASK_EVERY_NS (20 * NS_PER_MS)
 
 const struct option_spec hang_options[] = {
     {"hang-after", 0, OPTION_DURATION, AT(request.analysis.hang_after_ns), "TIME",
@@ -58,6 +62,67 @@ static struct path find_default_input(void)
     return found;
 }
 
+static int flush_gpus(const struct remote *remote, const char *job, const struct settings *settings,
+                      struct error *err)
+{
+    Ct__FlushOrder order = CT__FLUSH_ORDER__INIT;
+
+    order.job = (char *)job;
+    /* Half, since the analysis comes a little later. */
+    order.age_ns = settings->request.analysis.hang_after_ns / 2;
+    for (;; clock_sleep_ns(ASK_EVERY_NS)) {
+        Ct__FlushProgress *progress = NULL;
+        int rc = remote_call(remote, METHOD_FLUSH_GPUS, &order, &ct__flush_progress__descriptor,
+                             &progress, err);
+
+        if (rc < 0)
+            return rc;
+        bool is_over = progress->is_over;
+
+        order.id = progress->id;
+        message_free(progress);
+        if (is_over)
+            return 0;
+    }
+}
+
+/* A shard refuses if the job has ended or has no nodes there, and can still give its store. */
+static int flush_shard(void *context, struct error *err)
+{
+    const struct remote_shard *shard = context;
+    const struct hang_settings *settings = shard->context;
+
+    flush_gpus(&shard->remote, settings->job, &settings->common, err);
+    return 0;
+}
+
+/* A store that still grows names its collector. One that serves many jobs keeps its address and
+ * token out of their stores, and is found as by any other command. */
+static void flush_if_running(struct settings *settings, const char *input)
+{
+    struct remote remote = {0};
+    struct contact named;
+    struct error err;
+
+    if (!outputs_is_served(input, &named))
+        return;
+    int rc = tls_setup(&settings->tls, TLS_CLIENT, &err);
+
+    if (rc == 0 && text_ends_with(named.addresses, ":0")) {
+        rc = remote_open(&remote, NULL, named.job, &err);
+    } else if (rc == 0) {
+        remote.contact = named;
+        rc = remote_connect(&remote, &err);
+    }
+    /* It refuses if the job has just ended. */
+    if (rc == 0)
+        flush_gpus(&remote, named.job, settings, &err);
+    else
+        log_warning("a kernel that has ended may look stuck, since CUPTI could not be flushed: %s",
+                    err.message);
+    remote_close(&remote);
+}
+
 static int answer(struct settings *settings, char *store)
 {
     struct input_request *input = &settings->request.analysis.input;
@@ -74,6 +139,8 @@ static int answer_for_running(struct hang_settings *settings)
     struct error err;
     int rc = remote_shards_open(&shards, settings->collector, settings->job, &err);
 
+    if (rc == 0)
+        remote_shards_each(&shards, flush_shard, settings);
     if (rc == 0 && (rc = gather_make_directory(path_temporary_directory(), &store, &err)) == 0)
         rc = gather_job(&shards, settings->job, store.text, &err);
     remote_shards_close(&shards);
@@ -110,6 +177,8 @@ static int run(const struct subcommand *self, int argc, char **argv)
         return options_reject(&self->spec, "%s", err.message);
     if (settings.job)
         return answer_for_running(&settings);
+    for (int i = 0; i < inputs.count; i++)
+        flush_if_running(&settings.common, inputs.items[i]);
     if (inputs.count) {
         request->analysis.input.paths = inputs.items;
         request->analysis.input.count = (size_t)inputs.count;
@@ -122,6 +191,7 @@ static int run(const struct subcommand *self, int argc, char **argv)
                               "there is no %s here; name the job's store, spools or timeline",
                               naming_store(DEFAULT_TIMELINE).text);
     log_progress("reading %s", found.text);
+    flush_if_running(&settings.common, found.text);
     return answer(&settings.common, found.text);
 }
 

@@ -161,6 +161,7 @@ static const struct rpc_method methods[] = {
     {METHOD_PING, false, on_ping, NULL},
     {METHOD_START_CAPTURE, false, control_start_capture, NULL},
     {METHOD_FOLLOW_CAPTURE, false, control_follow_capture, NULL},
+    {METHOD_FLUSH_GPUS, false, control_flush_gpus, NULL},
     {METHOD_FETCH, false, control_fetch, NULL},
     {METHOD_STATUS, false, control_status, NULL},
     {METHOD_SHARDS, false, control_shards, NULL},

@@ -29,6 +29,7 @@ struct ledger_stream {
     uint64_t syncing; /* its last batch in the commit that is under way */
     bool is_unsynced;
     bool owes_capture, is_awaited;
+    int64_t flushed_id; /* the last order to flush its GPUs that it has carried out */
     int64_t heard_ns;
     uint64_t events_before; /* at the start of the interval for the next rate */
     double events_per_s;

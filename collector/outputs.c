@@ -50,6 +50,15 @@ bool outputs_is_unsealed(const char *store, struct contact *contact)
     return contact_read(contact_in(store).text, contact);
 }
 
+bool outputs_is_served(const char *store, struct contact *contact)
+{
+    int fd = outputs_is_unsealed(store, contact) ? lock_store(store) : -ENOENT;
+
+    if (fd >= 0)
+        close(fd);
+    return fd == -EBUSY;
+}
+
 bool outputs_is_store(const char *store)
 {
     return file_exists(path_format("%s/" LOCK_FILE, store).text);

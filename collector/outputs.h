@@ -32,6 +32,9 @@ void outputs_release(struct outputs *outputs, bool discard);
  */
 bool outputs_is_unsealed(const char *store, struct contact *contact);
 
+/* The same, but only if a collector still does. */
+bool outputs_is_served(const char *store, struct contact *contact);
+
 /* Whether the directory was made by a collector. */
 bool outputs_is_store(const char *store);
 

@@ -59,7 +59,7 @@ void receipts_send(struct ledger_stream *stream)
         receipt.is_quiet = totals.is_quiet;
     }
     if (run->stage == CT__STAGE__STAGE_COLLECTING) {
-        receipt.capture = run->captures.latest.number ? &run->captures.latest : NULL;
+        receipt.capture = captures_latest(&run->captures);
         receipt.stacks = run->watchdog.request.number ? &run->watchdog.request : NULL;
     }
     rpc_peer_send(stream->peer, &receipt);

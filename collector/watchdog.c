@@ -72,10 +72,15 @@ void watchdog_note(struct run *run, const Ct__Batch *batch)
 }
 
 /* The store's end lags a little behind the present, so the analysis gets a lower threshold. */
+static int64_t threshold_ns(const struct run *run)
+{
+    return run->options->hang_after_ns / 2;
+}
+
 static void analyse_stall(struct run *run, enum watch watch, const char *format)
 {
-    struct path after = path_format("--hang-after=%lldus",
-                                    (long long)MAX(run->options->hang_after_ns / 2 / NS_PER_US, 1));
+    struct path after =
+        path_format("--hang-after=%lldus", (long long)MAX(threshold_ns(run) / NS_PER_US, 1));
     struct path memory = path_format("--memory=%lld", (long long)run->options->memory_bytes);
 
     run->watchdog.watch = watch;
@@ -192,8 +197,12 @@ void watchdog_tend(struct run *run)
     if (task_poll(&watchdog->analysis))
         take_analysis(run);
     /* Only the agents' batches show that time has passed without progress. */
-    if (watchdog->watch != WATCH_WAITING || !run->ledger.busy_streams ||
-        run->heard_ns - watchdog->progress_ns <= watchdog->patience_ns)
+    if (watchdog->watch == WATCH_WAITING && run->ledger.busy_streams &&
+        run->heard_ns - watchdog->progress_ns > watchdog->patience_ns) {
+        watchdog->watch = WATCH_FLUSHING;
+        watchdog->flush_id = captures_order_flush(run, threshold_ns(run));
+    }
+    if (watchdog->watch != WATCH_FLUSHING || !captures_flush_is_over(run, watchdog->flush_id))
         return;
     if (run_is_sharded(run))
         mention_stall(run);

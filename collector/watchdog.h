@@ -12,6 +12,7 @@
 
 enum watch {
     WATCH_WAITING,
+    WATCH_FLUSHING, /* the GPUs, so that the analysis knows which kernels have ended */
     WATCH_FINDING,
     WATCH_DESCRIBING,
     WATCH_REPORTED,  /* until the job communicates again */
@@ -24,6 +25,7 @@ struct watchdog {
     uint64_t transfers;  /* as last seen, */
     int64_t progress_ns; /* and when they grew */
     int64_t patience_ns; /* from then until the next look */
+    int64_t flush_id;
     struct task analysis;
     bool has_failed;
     Ct__StackRequest request; /* its number is 0 until it is sent */

@@ -18,6 +18,7 @@
 #define METHOD_PING "/ct.Collector/Ping"
 #define METHOD_START_CAPTURE "/ct.Collector/StartCapture"
 #define METHOD_FOLLOW_CAPTURE "/ct.Collector/FollowCapture"
+#define METHOD_FLUSH_GPUS "/ct.Collector/FlushGpus"
 #define METHOD_FETCH "/ct.Collector/Fetch"
 #define METHOD_STATUS "/ct.Collector/Status"
 #define METHOD_SHARDS "/ct.Collector/Shards"
