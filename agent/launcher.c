@@ -8,6 +8,7 @@
 
 #include "base/array.h"
 #include "base/file.h"
+#include "base/job_command.h"
 #include "base/text.h"
 #include "proto/address.h"
 
@@ -36,40 +37,6 @@ static const struct option {
 };
 
 #define OPTION_COUNT ARRAY_LEN(options)
-
-static bool is_launcher_module(const char *name)
-{
-    return name &&
-           (!strcmp(name, "torch.distributed.run") || !strcmp(name, "torch.distributed.launch"));
-}
-
-/* Python's own options come first, and may be run together, as in -um. */
-static char *const *skip_python(char *const *words)
-{
-    for (; *words && (*words)[0] == '-'; words++) {
-        const char *valued = (*words)[1] == '-' ? NULL : strpbrk(*words, "cmWX");
-
-        if (!valued)
-            continue;
-        const char *value = valued[1] ? valued + 1 : *++words;
-
-        if (!value || *valued == 'c')
-            return NULL;
-        if (*valued == 'm')
-            return is_launcher_module(value) ? words + 1 : NULL;
-    }
-    return *words && !strcmp(path_last_part(*words), "torchrun") ? words + 1 : NULL;
-}
-
-/* The launcher's own arguments, or NULL if the command is none. */
-static char *const *find_arguments(char *const command[])
-{
-    const char *program = path_last_part(command[0]);
-
-    if (!strcmp(program, "torchrun"))
-        return command + 1;
-    return text_after(program, "python") ? skip_python(command + 1) : NULL;
-}
 
 static const char *from_environment(const struct option *option)
 {
@@ -172,7 +139,7 @@ static struct path name_rendezvous(const char *const values[OPTION_COUNT])
 
 bool launcher_recognise(char *const command[], struct launcher *out)
 {
-    char *const *arguments = find_arguments(command);
+    char *const *arguments = job_command_launcher_arguments(command);
     const char *values[OPTION_COUNT];
 
     if (!arguments)

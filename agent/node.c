@@ -97,6 +97,7 @@ static void on_arrival(void *context, const struct launch_report *report)
     for (size_t i = 0; i < ARRAY_LEN(report->obstacles); i++)
         draft_batch_add_note(&node->outbox.draft, report->id, report->obstacles[i], false);
     draft_batch_add_note(&node->outbox.draft, report->id, report->guess, true);
+    node->samples.in_daemon = report->is_daemon;
     if (report->wants_samples)
         host_samples_start(&node->samples);
 }

@@ -129,6 +129,32 @@ def stop(daemon):
     assert daemon.wait(TIMEOUT_S) == 0
 
 
+@pytest.mark.parametrize(
+    ("library", "cause"), [("broken", "cannot load NVML"), ("standin", "NVML finds no driver")]
+)
+def test_missing_nvml_is_reported(host, tmp_path, library, cause):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libnvidia-ml.so.1").touch()
+    folder = BUILD / "tests/lib/nvml-new" if library == "standin" else tmp_path / "lib"
+    env = TOKEN | {"LD_LIBRARY_PATH": folder, "STANDIN_NVML_FAIL": "nvmlInit_v2=9"}
+    host.collector()
+    with host.log.open("a") as log:
+        host.start(
+            [word for word in host.daemon_words() if word != "--no-samples"], env, stderr=log
+        )
+    host.await_log("serving")
+    assert ("warning: no GPU samples" in host.log.read_text()) == (library == "broken")
+    host.hold_job("job")
+    host.await_events("job")
+
+    def gpu_notes():
+        notes = report_of(tmp_path / "jobs/job.store")["notes"]
+        return [note["text"] for note in notes if "no GPU samples" in note["text"]]
+
+    (note,) = wait_until(gpu_notes)
+    assert cause in note
+
+
 def test_jobs_from_before_and_after_its_start_are_traced_and_leave_nothing(host):
     host.run_job("early", 3)
     host.collector()
