@@ -1,11 +1,6 @@
 # These programs stand for a user's, and are built as those usually are.
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 
-# scripts/bundle puts gRPC and the like here. Unlike a RUNPATH, an RPATH also serves the libraries'
-# own dependencies, and unlike LD_LIBRARY_PATH it does not reach the traced job.
-set_property(TARGET gpuagent collector APPEND PROPERTY BUILD_RPATH $ORIGIN/../lib/bundled)
-set_property(TARGET gpuagent collector APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
-
 set(package ${PROJECT_BINARY_DIR}/libexec/selfcheck)
 configure_file(clustertrace-selfcheck ${PROJECT_BINARY_DIR}/bin/clustertrace-selfcheck COPYONLY)
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.py workloads/*.py)

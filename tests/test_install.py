@@ -163,3 +163,9 @@ def test_every_command_completes_all_its_options(prefix):
 )
 def test_completion_offers_what_may_follow(prefix, line, offered):
     assert completions(prefix, *line.split()) == offered
+
+
+@pytest.mark.parametrize("command", ["gpuagent", "collector"])
+def test_a_built_program_takes_no_library_from_the_working_directory(tmp_path, command):
+    (tmp_path / "libc.so.6").write_text("not a library")
+    assert command in run([command, "--help"], tmp_path).stdout
