@@ -245,7 +245,7 @@ def remote_fetches(run: Run, op: str) -> list[Event]:
 
 def migrations(run: Run) -> Verdict:
     """Every page goes to the GPU and comes back, and some may do so twice."""
-    size = run.told("managed")[0]["bytes"]
+    size = sum(fact["bytes"] for fact in run.told("managed"))
     moves = remote_fetches(run, "migrate")
     to_host = sum(move.args["bytes"] for move in moves if move.args.get("dst_device") == "host")
     to_gpu = sum(move.args["bytes"] for move in moves if move.args.get("src_device") == "host")

@@ -83,13 +83,13 @@ def chosen_steps(machine: Machine, runner: Runner) -> Run:
     return runner.traced([CUPTI_WORK, "steps"], machine.cuda_env, options=options)
 
 
-def capture_twice(job: Job) -> Run:
-    """The GPU stays busy until both timelines are written, so the job's end cannot flush them."""
-    job.wait_for_fact("busy")
+def capture(job: Job, count: int) -> Run:
+    """The workload goes on until the timelines are written, so its end cannot flush them."""
+    job.wait_for_fact("ready")
     job.wait_until(job.runner.has_running_job, "the collector did not hear of the job")
     facts, parts = [], []
-    for timeline in ("capture1.json.gz", "capture2.json.gz"):
-        start_ns = time.monotonic_ns()
+    for number in range(1, count + 1):
+        timeline, start_ns = f"capture{number}.json.gz", time.monotonic_ns()
         job.runner.collector("capture", "--duration", f"{CAPTURE_S}s", "--out", timeline)
         took_ns = time.monotonic_ns() - start_ns
         facts.append({"fact": "capture", "duration_ns": CAPTURE_S * 10**9, "took_ns": took_ns})
@@ -99,15 +99,18 @@ def capture_twice(job: Job) -> Run:
     return replace(run, facts=run.facts + facts, parts=parts)
 
 
-def captured(machine: Machine, runner: Runner) -> Run:
-    with runner.start_traced([CUPTI_WORK, "busy"], machine.cuda_env) as job:
-        return capture_twice(job)
+def captured(scenario: str, count: int) -> Perform:
+    def perform(machine: Machine, runner: Runner) -> Run:
+        with runner.start_traced([CUPTI_WORK, scenario], machine.cuda_env) as job:
+            return capture(job, count)
+
+    return perform
 
 
 def paused(machine: Machine, runner: Runner) -> Run:
     untraced = runner.untraced([CUPTI_WORK, "launches"])
     with runner.start_traced([CUPTI_WORK, "paused"], machine.cuda_env, options=["--paused"]) as job:
-        return replace(capture_twice(job), untraced=untraced)
+        return replace(capture(job, 2), untraced=untraced)
 
 
 def long_graph(machine: Machine, runner: Runner) -> Run:

@@ -12,8 +12,10 @@ CHOSEN_STEPS = (4, 5)
 NUMBERS_PER_BLOCK = 256
 MIB = 1 << 20
 
-# Beyond its window, a capture takes half a second to begin and then waits for CUPTI.
-CAPTURE_DELAY_LIMIT_NS = 5_000_000_000
+# Beyond its window, a capture takes half a second to begin and then waits for CUPTI. One that waits
+# in vain takes over 5 s.
+CAPTURE_DELAY_LIMIT_NS = 4_000_000_000
+START_LIMIT_NS = 50_000_000
 # Two of CUPTI's buffers on the GPU. With the suspected fault, the workload's pool grows by five.
 GROWTH_LIMIT_BYTES = 8 * MIB
 
@@ -58,9 +60,34 @@ def gpu_ran_behind(run: Run) -> Verdict:
     return judge(2 * late > len(own), "most after the last step", f"{late} of {len(own)}")
 
 
+def correlations_rise(run: Run) -> Verdict:
+    """The probe relies on that to tell whether a kernel was launched inside a window."""
+    calls = run.find("cuda_runtime")
+    outcomes = [
+        (
+            earlier.args["correlation"] < later.args["correlation"],
+            f"{later.name} on '{later.track}' has a lower id than the call before it",
+        )
+        for earlier, later in zip(calls, calls[1:])
+    ]
+    return every(outcomes, "rising")
+
+
+def replays_have_own_calls(run: Run) -> Verdict:
+    expected = [fact["nodes"] for fact in run.told("window")]
+    kernels = Counter(kernel.args["correlation"] for kernel in run.find("kernel", "by_graph"))
+    found = [kernels[call.args["correlation"]] for call in run.find(None, "cudaGraphLaunch")]
+    return judge(found == expected, f"{expected} kernels", found)
+
+
+def windows_open_promptly(run: Run) -> Verdict:
+    took_ns = max(fact["start_took_ns"] for fact in run.told("window"))
+    return judge(took_ns <= START_LIMIT_NS, f"<= {duration(START_LIMIT_NS)}", duration(took_ns))
+
+
 def captures_are_whole(run: Run) -> Verdict:
     """A capture's marks do not pass through CUPTI, and tell which kernels ran in its window."""
-    queued = run.told("busy")[0]["queued"]
+    queued = run.told("ready")[0]["queued"]
     expected: dict[str, int] = {}
     found: dict[str, int] = {}
     for index, capture in enumerate(run.parts, 1):

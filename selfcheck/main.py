@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import signal
 import sys
@@ -84,11 +85,11 @@ def run_scenario(scenario: Scenario, machine: Machine, runner: Runner) -> dict[s
 
 
 def check_machine(prefix: Path, arguments: argparse.Namespace) -> int:
-    def runner(name: str, limit_s: int) -> Runner:
+    def runner(name: str, limit_s: int, budget_end: float = math.inf) -> Runner:
         return Runner(prefix / "bin", arguments.out / name, time.monotonic() + limit_s, budget_end)
 
     results = Results(arguments.out)
-    budget_end = time.monotonic() + (arguments.budget or BUDGET_S + arguments.soak)
+    end = time.monotonic() + (arguments.budget or BUDGET_S + arguments.soak)
     try:
         machine = survey(runner("machine", SURVEY_LIMIT_S), arguments.nccl, arguments.soak)
     except Skipped as obstacle:
@@ -101,7 +102,7 @@ def check_machine(prefix: Path, arguments: argparse.Namespace) -> int:
         if arguments.scenarios and scenario.name not in arguments.scenarios:
             continue
         limit_s = arguments.limit or scenario.limit_s
-        verdicts = run_scenario(scenario, machine, runner(scenario.name, limit_s))
+        verdicts = run_scenario(scenario, machine, runner(scenario.name, limit_s, end))
         for name, verdict in verdicts.items():
             results.add(scenario.name, name, verdict)
     return results.conclude()

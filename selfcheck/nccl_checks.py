@@ -208,6 +208,17 @@ def absent_rank_is_blamed(run: Run) -> Verdict:
     return judge(found == expected, expected, found)
 
 
+def hung_kernels_are_told_once(run: Run) -> Verdict:
+    """A forced flush uses up a running kernel's record, so no second one comes when it ends."""
+    marks = run.find(None, "unfinished GPU work", "i")
+    unfinished = [(mark.rank, mark.args["correlation"]) for mark in marks]
+    ended = {(kernel.rank, kernel.args["correlation"]) for kernel in run.find("kernel")}
+    expected = {f"rank {fact['rank']}": 1 for fact in run.told("finished")}
+    found = Counter(f"rank {rank}" for rank, _ in unfinished)
+    found.update(f"rank {rank} again" for rank, _ in ended.intersection(unfinished))
+    return same_totals(expected, found, "kernels")
+
+
 def finished_kernels(run: Run) -> tuple[dict[str, int], Counter[str]]:
     """For each rank, how many ended before the hang, and how many of those the trace has."""
     facts = run.told("finished")

@@ -16,7 +16,8 @@ from selfcheck.verdict import Failed, Skipped
 MOST_RANKS = 4
 SHARING_LIMIT_S = 35
 HANG_AFTER = "2s"
-FLUSH_LIMIT_S = 10
+# Of its time limit, the hang scenario keeps this much for the job to end in.
+ENDING_S = 15
 
 # Keeps all of NCCL's traffic on this host.
 NCCL_ENV = {
@@ -85,7 +86,7 @@ def over_sockets(scenario: str, more_env: Mapping[str, str] | None = None) -> Pe
 
 def trace_during_hang(job: Job) -> Run:
     """Reads the store again and again, until it has the kernels that ended before the hang."""
-    give_up = time.monotonic() + FLUSH_LIMIT_S
+    give_up = job.runner.deadline - ENDING_S
     while True:
         job.runner.collector("merge", STORE, "--out", "during.json.gz")
         during = replace(job.runner.read("during.json.gz"), facts=job.facts())

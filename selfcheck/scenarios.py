@@ -29,6 +29,8 @@ class Scenario:
     limit_s: int = 30
 
 
+BY_PROFILER_CALLS = ("--capture-range", "cudaProfilerApi")
+
 NCCL_CHECKS: dict[str, Check] = {
     "plugin is initialised": nccl.communicators,
     "plain operations": partial(nccl.counts, "plain"),
@@ -59,6 +61,7 @@ PROFILER_CHECKS: dict[str, Check] = {
     "the profiler gets its kernels": torch.profiles_are_whole,
     "tracing resumes": torch.tracing_resumes,
     "the gaps are shown": torch.gaps_are_shown,
+    "no kernel is mistimed": torch.nothing_lost,
 }
 
 # The most important come first, since a run may be cut short: whether the tracer works at all,
@@ -125,11 +128,14 @@ SCENARIOS = (
         {
             "every kernel of each step": cupti.steps_are_whole,
             "the GPU ran behind": cupti.gpu_ran_behind,
+            "correlation ids": cupti.correlations_rise,
             "other steps": cupti.other_steps_are_left_out,
             "nothing missing": cuda.nothing_missing,
         },
     ),
-    Scenario("capture", cuda_runs.captured, {**CAPTURE_CHECKS, "counts": cuda.kernel_counts}),
+    Scenario(
+        "capture", cuda_runs.captured("busy", 2), {**CAPTURE_CHECKS, "counts": cuda.kernel_counts}
+    ),
     Scenario(
         "paused",
         cuda_runs.paused,
@@ -145,11 +151,27 @@ SCENARIOS = (
         45,
     ),
     Scenario(
+        "capture-idle",
+        cuda_runs.captured("idle", 1),
+        {"time to the timeline": cupti.captures_are_prompt, "counts": cuda.kernel_counts},
+    ),
+    Scenario(
+        "windows",
+        traced([CUPTI_WORK, "windows"], *BY_PROFILER_CALLS),
+        {
+            "counts": cuda.kernel_counts,
+            "each replay's own call": cupti.replays_have_own_calls,
+            "time to open one": cupti.windows_open_promptly,
+            "nothing missing": cuda.nothing_missing,
+        },
+    ),
+    Scenario(
         "hang",
         nccl_runs.hang,
         {
             "culprit": nccl.absent_rank_is_blamed,
             "kernels are forced out": nccl.finished_kernels_arrive,
+            "the hung kernel": nccl.hung_kernels_are_told_once,
             "communicator ends": nccl.destroyed_promptly,
         },
         45,
@@ -288,6 +310,11 @@ SCENARIOS = (
         traced([CUDA_WORK, "managed"], "--cuda-page-faults"),
         {"migrations": cuda.migrations, "faults": cuda.faults_stall_kernel},
     ),
+    Scenario(
+        "managed-windows",
+        traced([CUDA_WORK, "managed-windows"], *BY_PROFILER_CALLS),
+        {"migrations": cuda.migrations},
+    ),
     Scenario("visible", cuda_runs.last_gpu_alone, {"UUID of the chosen GPU": cuda.copy_ends}),
     Scenario(
         "peers",
@@ -298,6 +325,7 @@ SCENARIOS = (
     Scenario("fork", traced([CUDA_WORK, "fork"]), {"no kernel twice": cuda.kernel_counts}),
     Scenario("rival", cuda_runs.rival, {"another CUPTI client": cuda.traced_or_told_why}),
     Scenario("nsys", cuda_runs.under_nsys, {"both at once": cuda.traced_or_told_why}),
+    Scenario("torch-teardown", torch_runs.with_profiler(TEARDOWN_CUPTI="1"), PROFILER_CHECKS, 60),
     Scenario(
         "exit",
         traced([CUDA_WORK, "exit"]),

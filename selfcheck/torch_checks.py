@@ -156,6 +156,11 @@ def tracing_resumes(run: Run) -> Verdict:
     return same_totals(dict.fromkeys(names, kernels_before_profiles(run)), found, "kernels")
 
 
+def nothing_lost(run: Run) -> Verdict:
+    """A kernel that CUPTI mistimes after a change of clock counts as lost."""
+    return judge(not run.lost(), "0 lost", f"{run.lost()} lost")
+
+
 def gaps_are_shown(run: Run) -> Verdict:
     """So that nobody takes the GPU for idle during a profile."""
     gaps, outcomes = run.find(None, "no GPU events"), []

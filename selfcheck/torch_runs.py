@@ -33,9 +33,9 @@ def hooked(machine: Machine, runner: Runner) -> Run:
     return replace(run, parts=[runner.within("steps").traced(work, options=options)])
 
 
-def with_profiler(*options: str) -> Perform:
+def with_profiler(*options: str, **env: str) -> Perform:
     def perform(machine: Machine, runner: Runner) -> Run:
-        return runner.traced(command(machine, "profiles"), options=options)
+        return runner.traced(command(machine, "profiles"), env, options=options)
 
     return perform
 

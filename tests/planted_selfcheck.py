@@ -145,6 +145,7 @@ def steps():
         [
             event("step 5", "user_annotation", 8 * MS, 9 * MS),
             *(numbered(number, 2 * number * MS) for number in (4, 4, 5, 5, 3)),
+            *(event("cudaLaunchKernel", "cuda_runtime", correlation=number) for number in (1, 3)),
         ],
     )
 
@@ -157,7 +158,7 @@ def captures():
         return planted([], [*(numbered(first + n) for n in range(3)), *marks])
 
     facts = [
-        fact("busy", queued=2),
+        fact("ready", queued=2),
         fact("kernel", name="numbered", count=1),
         fact("capture", duration_ns=1000 * MS, took_ns=2500 * MS),
         fact("records", paused=0, enabled=1),
@@ -165,6 +166,14 @@ def captures():
     ]
     untraced = [fact("round", phase="all", launch_ns=2 * US)]
     return planted(facts, [numbered(0)], untraced, [capture(254), capture(900)])
+
+
+def windows():
+    facts = [fact("kernel", name="by_graph", count=2)]
+    facts += [fact("window", start_took_ns=2 * MS, nodes=1) for _ in range(2)]
+    events = [event("by_graph", "kernel", correlation=number) for number in (1, 2)]
+    events += [event("cudaGraphLaunch", "cuda_runtime", correlation=number) for number in (1, 2)]
+    return planted(facts, events)
 
 
 def calls():
@@ -197,7 +206,9 @@ def hang():
     facts = [fact("absent", rank=1), fact("finished", rank=0, name="earlier", count=2)]
     facts += nccl().facts
     answer = {"hangs": [{"cause": "never_called"}], "culprit_ranks": [1]}
-    return planted(facts, parts=[planted(facts, [event("earlier", "kernel")] * 2, **answer)])
+    finished = [event("earlier", "kernel", correlation=number) for number in (1, 2)]
+    hung = event("unfinished GPU work", "", phase="i", correlation=3)
+    return planted(facts, [*finished, hung], parts=[planted(facts, finished, **answer)])
 
 
 def nccl(allgatherv="unset"):
@@ -308,13 +319,14 @@ RIGHT = {
     "streams": streams,
     "nvml": lambda: planted([dict(each) for each in NVML]),
     "managed": without(managed, "fault"),
-    "page-faults": managed,
+    **dict.fromkeys(("page-faults", "managed-windows"), managed),
     "no-allocations": without(copies, "gpu_memory"),
     "peers": peers,
     **dict.fromkeys(("copies", "visible", "mapped"), copies),
     **dict.fromkeys(("reset", "fork", "rival", "nsys", "launches", "exit", "killed"), batches),
     "steps": steps,
-    **dict.fromkeys(("capture", "paused"), captures),
+    **dict.fromkeys(("capture", "capture-idle", "paused"), captures),
+    "windows": windows,
     "calls": calls,
     **dict.fromkeys(("long-graph", "whole-graph"), graphs),
     "hang": hang,
@@ -324,7 +336,7 @@ RIGHT = {
     "pytorch": hooked,
     "pytorch-ddp": distributed,
     "pytorch-compile": compiled,
-    **dict.fromkeys(("torch-both", "pytorch-both"), profiles),
+    **dict.fromkeys(("torch-both", "pytorch-both", "torch-teardown"), profiles),
 }
 
 
@@ -477,8 +489,19 @@ FAULTS = {
         in_part(1, repeat("numbered")),
         in_part(1, lambda part: part.events.clear()),
     ],
-    "time to the timeline": [retell("capture", took_ns=7000 * MS)],
+    "time to the timeline": [retell("capture", took_ns=6500 * MS)],
     ("capture", "counts"): [drop("numbered")],
+    ("capture-idle", "counts"): [drop("numbered")],
+    ("windows", "counts"): [drop("by_graph"), add(event("brief", "kernel"))],
+    "each replay's own call": [alter("by_graph", correlation=2), drop("cudaGraphLaunch")],
+    "time to open one": [retell("window", start_took_ns=60 * MS)],
+    "correlation ids": [alter("cudaLaunchKernel", correlation=4)],
+    "no kernel is mistimed": [misreport("ranks", lost=1)],
+    "the hung kernel": [
+        drop("unfinished GPU work"),
+        repeat("unfinished GPU work"),
+        add(event("ncclDevKernel", "kernel", correlation=3)),
+    ],
     "nothing outside them": [add(event("brief", "kernel"))],
     "CUPTI makes no records": [retell("records", paused=2), retell("records", enabled=0)],
     "overhead before": [slow_rounds("before")],

@@ -209,8 +209,9 @@ def test_the_budget_ends_the_scenario_that_runs_and_skips_the_rest(tmp_path):
     done, rows = on_stand_ins(tmp_path, scenarios, *scenarios, "--budget", "1", "--limit", "1000")
 
     assert done.returncode == 77
-    assert "--budget was spent" in done.stdout
-    assert {row["status"] for row in rows.values()} <= {"SKIP"}
+    assert [(row["status"], row["reason"]) for row in rows.values()] == [
+        ("SKIP", "--budget was spent")
+    ] * 2
     assert not (tmp_path / "out/fork").exists()
 
 
@@ -255,14 +256,15 @@ def test_the_bundle_has_a_working_self_check(bundle, tmp_path):
 
 @pytest.mark.unsanitized("a bundle cannot hold the sanitizer's runtime")
 def test_the_bundle_has_its_own_hooks_for_pytorch(bundle, tmp_path):
-    script = "import sys; print(sys.modules['_clustertrace_hooks'].__file__)"
+    script = "import os; print(os.environ['PYTHONPATH'].split(':')[0])"
     done = run([bundle / "bin/gpuagent", "--pytorch", sys.executable, "-c", script], tmp_path)
 
     def modules(folder):
         return {path.relative_to(folder) for path in folder.rglob("*.py")}
 
-    assert bundle in Path(done.stdout.strip()).parents
-    assert modules(bundle / "lib/clustertrace/python") == modules(ROOT / "python/hooks")
+    hooks = Path(done.stdout.strip())
+    assert bundle in hooks.parents and "cannot hook" not in done.stderr
+    assert modules(hooks) == modules(ROOT / "python/hooks")
     assert modules(bundle / "libexec/selfcheck") == modules(ROOT / "selfcheck")
 
 

@@ -336,6 +336,17 @@ static void managed(void)
     sleep_ms(500);
 }
 
+/* For --capture-range cudaProfilerApi. */
+static void managed_in_windows(void)
+{
+    for (int number = 0; number < 2; number++) {
+        sleep_ms(number ? WINDOW_GAP_MS : 0);
+        CUDA(cudaProfilerStart());
+        managed();
+        CUDA(cudaProfilerStop());
+    }
+}
+
 static void copy_to_peer(int dst, char *to, int src, const char *from, size_t size_bytes, int count,
                          bool direct)
 {
@@ -435,10 +446,13 @@ static void launches(void)
 }
 
 static const scenario scenarios[] = {
-    {"kernels", kernels}, {"timing", timing}, {"streams", streams}, {"copies", copies},
-    {"managed", managed}, {"peers", peers},   {"brief", brief},     {"exit", leave_running},
-    {"killed", killed},   {"reset", reset},   {"fork", forks},      {"launches", launches},
-    {"mapped", mapped},
+    {"kernels", kernels}, {"timing", timing},
+    {"streams", streams}, {"copies", copies},
+    {"managed", managed}, {"peers", peers},
+    {"brief", brief},     {"exit", leave_running},
+    {"killed", killed},   {"reset", reset},
+    {"fork", forks},      {"launches", launches},
+    {"mapped", mapped},   {"managed-windows", managed_in_windows},
 };
 
 int main(int argc, char **argv)

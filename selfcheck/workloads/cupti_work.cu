@@ -67,22 +67,28 @@ static void *launch_half_a_step(void *step)
     return NULL;
 }
 
-/* A step waits only for the one before, so its kernels run after it has ended. Half of them come
- * from another thread, as a backward pass does, and CUPTI 13 keeps a buffer for each thread. */
+/* Half comes from another thread, as a backward pass does. CUPTI 13 keeps a buffer for each. */
+static void launch_a_step(int *step)
+{
+    pthread_t thread;
+
+    launch_half_a_step(step);
+    errno = pthread_create(&thread, NULL, launch_half_a_step, step);
+    require(!errno, "pthread_create", system_failure);
+    pthread_join(thread, NULL);
+}
+
+/* A step waits only for the one before, so its kernels run after it has ended. */
 static void steps(void)
 {
     cudaEvent_t ends[2] = {new_event(), new_event()};
 
     for (int step = 0; step < 8; step++) {
         char name[32];
-        pthread_t thread;
 
         snprintf(name, sizeof(name), "step %d", step);
         nvtxRangePushA(name);
-        launch_half_a_step(&step);
-        errno = pthread_create(&thread, NULL, launch_half_a_step, &step);
-        require(!errno, "pthread_create", system_failure);
-        pthread_join(thread, NULL);
+        launch_a_step(&step);
         CUDA(cudaEventRecord(ends[step % 2], stream));
         if (step > 0)
             CUDA(cudaEventSynchronize(ends[(step - 1) % 2]));
@@ -115,7 +121,7 @@ static void busy(void)
 
     for (cudaEvent_t &end : ends)
         end = new_event();
-    FACT("busy", "'queued':%d", queued);
+    FACT("ready", "'queued':%d", queued);
     for (; !is_told_to_stop(); number++) {
         if (number >= queued)
             CUDA(cudaEventSynchronize(ends[number % queued]));
@@ -125,6 +131,19 @@ static void busy(void)
     }
     finish();
     FACT("kernel", "'name':'numbered','count':%d", number);
+}
+
+/* Leaves the GPU idle, and with CUPTI 13 a buffer in a thread that has ended. */
+static void idle(void)
+{
+    int step = 0;
+
+    launch_a_step(&step);
+    finish();
+    FACT("kernel", "'name':'numbered','count':%d", STEP_KERNELS);
+    FACT("ready", "'queued':%d", 0);
+    while (!is_told_to_stop())
+        sleep_ms(10);
 }
 
 static std::atomic<int> records_seen;
@@ -243,6 +262,34 @@ static void graph(void)
     FACT("kernel", "'name':'brief','count':%d", 1);
 }
 
+/* For --capture-range cudaProfilerApi. Each window begins with CUPTI's records off, launches at
+ * once, and replays a graph that was made while they were off. */
+static void windows(void)
+{
+    const int count = 2, nodes = 4;
+    cudaGraphExec_t executable = instantiate(stream, [] { enqueue_nodes(nodes, NS_PER_MS); });
+
+    for (int number = 0; number < count; number++) {
+        sleep_ms(number ? WINDOW_GAP_MS : 0);
+        launch_brief();
+        finish();
+        /* So that an error in the clocks cannot move that kernel into the window. */
+        sleep_ms(10);
+
+        long long start_ns = raw_ns();
+        CUDA(cudaProfilerStart());
+        long long took_ns = raw_ns() - start_ns;
+
+        launch_numbered(number, NS_PER_MS);
+        CUDA(cudaGraphLaunch(executable, stream));
+        CUDA(cudaProfilerStop());
+        finish();
+        FACT("window", "'start_took_ns':%lld,'nodes':%d", took_ns, nodes);
+    }
+    FACT("kernel", "'name':'numbered','count':%d,'launcher':'runtime'", count);
+    FACT("kernel", "'name':'by_graph','count':%d,'launcher':'graph'", count * nodes);
+}
+
 static void tell_free_memory(void)
 {
     size_t free_bytes, total_bytes;
@@ -257,15 +304,15 @@ static void tell_free_memory(void)
 static void long_graph(void)
 {
     const int nodes = 500;
+    cudaGraphExec_t executable = instantiate(stream, [] { enqueue_nodes(nodes, 0); });
 
-    replay(
-        stream, replays, [] { enqueue_nodes(nodes, 0); },
-        [](int number) {
-            CUDA(cudaStreamSynchronize(stream));
-            sleep_ms(1);
-            if (number == replays / 10 || number == replays - 1)
-                tell_free_memory();
-        });
+    for (int number = 0; number < replays; number++) {
+        CUDA(cudaGraphLaunch(executable, stream));
+        CUDA(cudaStreamSynchronize(stream));
+        sleep_ms(1);
+        if (number == replays / 10 || number == replays - 1)
+            tell_free_memory();
+    }
     FACT("graph", "'replays':%d,'nodes':%d", replays, nodes);
 }
 
@@ -281,8 +328,9 @@ static void shrink_pool(void)
 }
 
 static const scenario scenarios[] = {
-    {"steps", steps}, {"busy", busy},   {"paused", paused},         {"launches", launches},
-    {"calls", calls}, {"graph", graph}, {"long-graph", long_graph},
+    {"steps", steps},           {"busy", busy},       {"paused", paused},
+    {"launches", launches},     {"calls", calls},     {"graph", graph},
+    {"long-graph", long_graph}, {"windows", windows}, {"idle", idle},
 };
 
 int main(int argc, char **argv)

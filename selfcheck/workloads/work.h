@@ -18,6 +18,13 @@
 
 #define EXIT_SKIPPED 77
 
+/* Within this time after a window has closed, the tracer turns CUPTI's records off. */
+#define WINDOW_GAP_MS 1500
+
+/* Their header is a package of its own, which many installations lack. */
+extern "C" cudaError_t cudaProfilerStart(void);
+extern "C" cudaError_t cudaProfilerStop(void);
+
 /* In `members`, single quotes stand for JSON's double ones. */
 #define FACT(kind, members, ...)                                                      \
     do {                                                                              \
@@ -174,10 +181,8 @@ template <typename Launch> static int time_launches(const char *phase, Launch la
     return rounds * count;
 }
 
-/* Captures what `enqueue` puts on the stream, launches that `times` times and waits.
- * `after_launch` gets the number of each launch. */
-template <typename Enqueue, typename AfterLaunch>
-static void replay(cudaStream_t stream, int times, Enqueue enqueue, AfterLaunch after_launch)
+/* Captures what `enqueue` puts on the stream. */
+template <typename Enqueue> static cudaGraphExec_t instantiate(cudaStream_t stream, Enqueue enqueue)
 {
     cudaGraph_t graph;
     cudaGraphExec_t executable;
@@ -186,19 +191,20 @@ static void replay(cudaStream_t stream, int times, Enqueue enqueue, AfterLaunch 
     enqueue();
     CUDA(cudaStreamEndCapture(stream, &graph));
     CUDA(cudaGraphInstantiateWithFlags(&executable, graph, 0));
-    for (int i = 0; i < times; i++) {
+    CUDA(cudaGraphDestroy(graph));
+    return executable;
+}
+
+/* Launches such a graph `times` times and waits. */
+template <typename Enqueue> static void replay(cudaStream_t stream, int times, Enqueue enqueue)
+{
+    cudaGraphExec_t executable = instantiate(stream, enqueue);
+
+    for (int i = 0; i < times; i++)
         CUDA(cudaGraphLaunch(executable, stream));
-        after_launch(i);
-    }
     CUDA(cudaStreamSynchronize(stream));
     /* NCCL does not destroy a communicator while a graph refers to it. */
     CUDA(cudaGraphExecDestroy(executable));
-    CUDA(cudaGraphDestroy(graph));
-}
-
-template <typename Enqueue> static void replay(cudaStream_t stream, int times, Enqueue enqueue)
-{
-    replay(stream, times, enqueue, [](int) {});
 }
 
 #endif
