@@ -11,7 +11,7 @@
 
 #define ROUNDS 201
 
-/* Most of one buffer. */
+/* Most of one of the largest buffers. */
 #define RECORDS 8000
 
 /* A training step uses a few hundred kernels, and ATen's mangled names are this long. */

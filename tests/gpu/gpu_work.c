@@ -75,9 +75,14 @@ static union standin_record kernel_of(struct launch launch, const char *name, ui
                                              .blockZ = 1}};
 }
 
+/* A kernel's record comes before its call's. */
 static void run_kernel(const char *name)
 {
-    submit(kernel_of(call(RUNTIME(cudaLaunchKernel_v7000), 1000), name, 1000));
+    struct launch launch = take_time(1000);
+
+    submit(kernel_of(launch, name, 1000));
+    standin_call(RUNTIME(cudaLaunchKernel_v7000), launch.correlation, launch.call_ns,
+                 launch.work_ns, 0);
 }
 
 /* While it runs, only a forced flush gets at the records that share its buffer. */
@@ -103,7 +108,6 @@ static void launch_through_both_layers(void)
     record.kernel.registersPerThread = 40;
     record.kernel.staticSharedMemory = 1024;
     record.kernel.dynamicSharedMemory = 512;
-    /* A kernel's record may come before its call's. */
     submit(record);
     standin_call(DRIVER(cuLaunchKernel), launch.correlation, launch.call_ns + 100,
                  launch.work_ns - 100, 0);
@@ -228,7 +232,7 @@ static void *launch_many(void *name)
     return NULL;
 }
 
-/* Fills about ten buffers. */
+/* Fills many buffers. */
 static void many(void)
 {
     char names[][8] = {"first", "second", "third", "fourth"};
@@ -372,26 +376,21 @@ static void which_cupti(void)
     puts(library.dli_fname);
 }
 
-static void launch_named(const char *name)
-{
-    submit(kernel_of(call(RUNTIME(cudaLaunchKernel_v7000), 1000), name, 1000));
-}
-
 static void profiled(void)
 {
-    launch_named("before");
+    run_kernel("before");
     call(RUNTIME(cudaProfilerStart_v4000), 0);
-    launch_named("inside");
+    run_kernel("inside");
     struct launch queued = call(RUNTIME(cudaLaunchKernel_v7000), 0);
 
     call(RUNTIME(cudaProfilerStop_v4000), 0);
     queued.work_ns = take_time(1000).work_ns;
     submit(kernel_of(queued, "launched inside", 1000));
-    launch_named("between");
+    run_kernel("between");
     call(DRIVER(cuProfilerStart), 0);
-    launch_named("inside again");
+    run_kernel("inside again");
     call(DRIVER(cuProfilerStop), 0);
-    launch_named("after");
+    run_kernel("after");
 }
 
 static const struct {
