@@ -14,6 +14,9 @@
 /* Open MPI connects two ranks at their first message, and looks for the answer every 10 ms. */
 #define CONNECTING_NS (20 * NS_PER_MS)
 
+/* Among this many steps, one that takes longer than all the others together has stalled. */
+#define MIN_STEPS_TO_COMPARE 4
+
 #define COUNTER_STEPS 2000
 #define COUNTER_MIN_STEP_NS (100 * NS_PER_US)
 
@@ -61,13 +64,31 @@ struct link_sample links_sample_of(const struct trace *trace, const struct trans
     return sample;
 }
 
+/* A socket takes steps that its receiver is not ready for, so a send's longest stall may not be the
+ * link's doing. If the receiver began late as well, or the stall is most of a long send, the send
+ * only bounds the link's rate: from below with all its time, and from above without the wait. */
+static void excuse_stall(struct link_sample *sample, const struct event *event)
+{
+    int64_t steps = fields_get(&event->fields, FIELD_CALLS, 1);
+    int64_t stall_ns = CLAMP(fields_get(&event->fields, FIELD_SLACK_NS, 0), 0, sample->busy_ns);
+    int64_t early_ns = fields_get(&event->fields, FIELD_WAIT_NS, UNKNOWN);
+
+    sample->excused_ns =
+        steps == 1 && early_ns != UNKNOWN ? CLAMP(early_ns, 0, stall_ns) : stall_ns;
+    sample->waited =
+        MIN(stall_ns, early_ns) > sample->busy_ns / DOUBT_DIVISOR ||
+        (steps >= MIN_STEPS_TO_COMPARE && stall_ns > MAX(sample->busy_ns / 2, HICCUP_NS));
+    if (sample->waited)
+        sample->excused_ns = CLAMP(early_ns, stall_ns, sample->busy_ns);
+}
+
 struct link_sample links_sample_of_steps(const struct trace *trace, uint32_t src, uint32_t dst,
                                          const struct event *event)
 {
     bool large = event_bytes(event) / MAX(fields_get(&event->fields, FIELD_CALLS, 1), 1) >
                  LARGE_TRANSFER_BYTES;
 
-    return (struct link_sample){
+    struct link_sample sample = {
         .src = trace->ranks.items[src].host,
         .dst = trace->ranks.items[dst].host,
         .bytes = event_bytes(event),
@@ -78,6 +99,12 @@ struct link_sample links_sample_of_steps(const struct trace *trace, uint32_t src
         .large = large,
         .attended = large,
     };
+
+    /* Only a sample of the sends is timed. */
+    if (!fields_has(&event->fields, FIELD_BUSY_NS))
+        sample.error_ns = UNKNOWN;
+    excuse_stall(&sample, event);
+    return sample;
 }
 
 struct links *links_create(const struct sort_budget *budget, int percent)
@@ -157,8 +184,13 @@ static void count_sample(struct link_tally *tally, const struct link_sample *sam
     link_tally_count(tally, sample->bytes);
     if (sample->error_ns == UNKNOWN)
         return;
-    if (sample->attended)
+    if (sample->attended && sample->waited) {
+        rate_add_time(&tally->waited, sample->bytes, sample->busy_ns - sample->excused_ns);
+    } else if (sample->attended) {
         add_to_rate(&tally->measured, sample, 0);
+        tally->excused_ns =
+            MIN(tally->excused_ns + MIN(sample->excused_ns, EVENT_MAX_NS), EVENT_MAX_NS);
+    }
     if (sample->attended && sample->first_contact)
         tally->excused_ns += MIN(sample->end_ns - sample->start_ns, CONNECTING_NS);
     /* With the clocks' error added to its time, a lower bound holds whatever that error is. */
@@ -200,7 +232,8 @@ static int find_quartile(const struct links *links, struct paged *tallies, bool 
         double rate = link_tally_rate(tally);
         struct sort_key key = {{0}};
 
-        if (!tally->is_judged || !(with_bounds ? tally->large.busy_ns : tally->measured.busy_ns))
+        if (!tally->is_judged ||
+            !(with_bounds ? tally->large.busy_ns != 0 : link_tally_is_measured(tally)))
             continue;
         /* The bits of positive numbers are in their order. */
         memcpy(key.part, &rate, sizeof(rate));

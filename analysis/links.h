@@ -18,8 +18,10 @@ struct link_sample {
     int64_t allowance_ns;     /* for an end to be away; negative if there is none to check */
     int64_t error_ns;         /* of its duration, or UNKNOWN if that means nothing */
     int64_t busy_ns;          /* of network steps: how long they took, without overlap; else 0 */
+    int64_t excused_ns;       /* of that, what may have been a wait for the receiver */
     int origin;               /* the rank that gets or puts; -1 for a message */
     bool large, attended, first_contact;
+    bool waited; /* so much of busy_ns may be a wait that it only bounds the rate */
 };
 
 struct link_sample links_sample_of(const struct trace *trace, const struct transfer *transfer);

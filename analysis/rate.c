@@ -2,11 +2,6 @@
 
 #include <math.h>
 
-#include "base/clock.h"
-
-/* One delay of this length, as from the scheduler, never makes a link slow. */
-#define HICCUP_NS (5 * NS_PER_MS)
-
 void rate_add_time(struct rate *rate, int64_t bytes, int64_t busy_ns)
 {
     rate->bytes += (double)bytes;
@@ -39,25 +34,29 @@ static double bound_of(const struct link_tally *tally)
 
 double link_tally_rate(const struct link_tally *tally)
 {
-    return tally->measured.busy_ns ? rate_of(&tally->measured) : bound_of(tally);
+    return link_tally_is_measured(tally) ? rate_of(&tally->measured) : bound_of(tally);
 }
 
 /* The highest rate that the link may have, by any of its traffic. */
 static double benefit_of_doubt(const struct link_tally *tally)
 {
-    struct rate rate = tally->measured;
+    int64_t least_ns = tally->measured.busy_ns - tally->excused_ns - HICCUP_NS;
+    struct rate measured = {tally->measured.bytes, .busy_ns = MAX(least_ns, 1)};
+    struct rate all = {measured.bytes + tally->waited.bytes,
+                       .busy_ns = MAX(least_ns + tally->waited.busy_ns, 1)};
+    double highest = fmax(rate_of(&all), bound_of(tally));
 
-    rate.busy_ns = MAX(rate.busy_ns - tally->excused_ns - HICCUP_NS, 1);
-    return fmax(rate_of(&rate), bound_of(tally));
+    return link_tally_is_measured(tally) ? fmax(highest, rate_of(&measured)) : highest;
 }
 
 struct link link_tally_judge(const struct link_tally *tally, double slow_bytes_per_s)
 {
     struct link link = tally->link;
 
-    link.basis = tally->measured.busy_ns ? BASIS_MEASURED : BASIS_LOWER_BOUND;
     link.bytes_per_s = link_tally_rate(tally);
-    link.slow = tally->is_judged && link.basis == BASIS_MEASURED &&
+    link.slow = tally->is_judged && (tally->measured.busy_ns || tally->waited.busy_ns) &&
                 benefit_of_doubt(tally) < slow_bytes_per_s;
+    /* A link that is slow even without its waits has its rate bounded from both sides. */
+    link.basis = link.slow || link_tally_is_measured(tally) ? BASIS_MEASURED : BASIS_LOWER_BOUND;
     return link;
 }

@@ -3,6 +3,10 @@
 #define ANALYSIS_RATE_H
 
 #include "analysis/report.h"
+#include "base/clock.h"
+
+/* One delay of this length, as from the scheduler, never makes a link slow. */
+#define HICCUP_NS (5 * NS_PER_MS)
 
 /* All zeroes is empty. */
 struct rate {
@@ -23,11 +27,18 @@ double rate_of(const struct rate *rate);
 struct link_tally {
     struct link link;
     struct rate measured, large, any;
+    struct rate waited; /* sends that may have waited for their receivers, less that time */
     int64_t excused_ns; /* of the measured time, what may not be the link's doing */
     bool is_judged;     /* it crosses the network */
 };
 
 void link_tally_count(struct link_tally *tally, int64_t bytes);
+
+/* Sends that waited are often the slower ones, so the others must be the greater part. */
+static inline bool link_tally_is_measured(const struct link_tally *tally)
+{
+    return tally->measured.busy_ns && tally->measured.bytes > tally->waited.bytes;
+}
 
 /* The rate of its measured transfers, or else a lower bound. */
 double link_tally_rate(const struct link_tally *tally);

@@ -87,8 +87,10 @@ static int count_steps(struct traffic *traffic, const struct event *event, struc
     if (src >= trace->ranks.count || dst >= trace->ranks.count)
         return 0;
     struct link_sample link = links_sample_of_steps(trace, (uint32_t)src, (uint32_t)dst, event);
+    bool timed = link.error_ns != UNKNOWN && !link.waited;
     struct traffic_passage passage = {
-        {link.bytes, link.start_ns, link.end_ns, .time_ns = MIN(link.busy_ns, EVENT_MAX_NS)},
+        {link.bytes, link.start_ns, link.end_ns,
+         .time_ns = timed ? MIN(link.busy_ns, EVENT_MAX_NS) : UNKNOWN},
         link.src,
         link.dst,
         SOURCE_NETWORK_STEPS,

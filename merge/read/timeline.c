@@ -116,8 +116,10 @@ static int take_of_rank(struct reading *reading, const struct chrome_entry *entr
         fields_set(&event.fields, FIELD_SEQ, json_number_or(json_member(entry->all, "id"), 0));
     if (fields_has(&event.fields, FIELD_DERIVED))
         return 0;
-    event.fields.present &=
-        ~(FIELD_BIT(FIELD_MATCH) | FIELD_BIT(FIELD_WAIT_NS) | FIELD_BIT(FIELD_TRANSFER_NS));
+    event.fields.present &= ~(FIELD_BIT(FIELD_MATCH) | FIELD_BIT(FIELD_TRANSFER_NS));
+    /* A network send's wait is the store reader's finding, and not the matcher's. */
+    if (event_op(&event) != OP_NETWORK)
+        event.fields.present &= ~FIELD_BIT(FIELD_WAIT_NS);
     if (!find_track(reading, (uint32_t)rank, place_of(entry), &event))
         return error_no_memory(err);
     return reading->sink->take(reading->sink->context, &event, err);
