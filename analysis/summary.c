@@ -131,10 +131,10 @@ void summary_add_warnings(const struct report *report, const struct summary_cont
         name_ranks(trace, is_running, "warning: the trace stops before the end of ", &line))
         end_line(&line, out);
     if (name_ranks(trace, has_lost_events, "warning: events were lost on ", &line)) {
-        buffer_add_string(&line,
-                          notes_explain_loss(trace)
-                              ? "; the timeline shows the gaps"
-                              : "; give gpuagent a larger --ring-size, and /dev/shm 16 times that");
+        buffer_add_string(&line, notes_explain_loss(trace)
+                                     ? "; the timeline shows the gaps"
+                                     : "; give gpuagent a larger --ring-size, or the node more "
+                                       "shared memory, of which rings take at most a quarter");
         end_line(&line, out);
     }
     add_notes(trace, context->rank_0_has_warned, out);
