@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/probe/nccl/plugin.h"
 #include "agent/probe/ring.h"
 #include "base/array.h"
 
@@ -142,6 +143,16 @@ static bool hook_pytorch(struct injection *injection, const char *ring_directory
            add(injection, "CLUSTERTRACE_PYTORCH=1");
 }
 
+static bool hook_nccl(struct injection *injection, const char *probe)
+{
+    const char *timing = job_setting(NCCL_TIMING_VARIABLE), *guard = getenv(NCCL_GUARD_VARIABLE);
+
+    if (timing && !strcmp(timing, "1") && (!guard || !*guard) &&
+        !add(injection, NCCL_GUARD_VARIABLE "=0"))
+        return false;
+    return add(injection, NCCL_PLUGIN_VARIABLE "=%s", probe);
+}
+
 int injection_prepare(struct injection *injection, const char *ring_directory, uint64_t launch,
                       struct error *err)
 {
@@ -158,8 +169,10 @@ int injection_prepare(struct injection *injection, const char *ring_directory, u
         done = done && add(injection, "CUDA_INJECTION64_PATH=%s", probe);
     if (HAVE_NVTX && strstr(sources, "nvtx"))
         done = done && add(injection, "NVTX_INJECTION64_PATH=%s", probe);
-    /* A launcher's workers are announced by the probe, as it is loaded. */
-    if ((HAVE_MPI && strstr(sources, "mpi")) || injection->launched_job)
+    /* The probe stands in front of MPI and of CUPTI, and announces a launcher's workers as it is
+     * loaded. */
+    if ((HAVE_MPI && strstr(sources, "mpi")) || (HAVE_CUPTI && strstr(sources, "cuda")) ||
+        injection->launched_job)
         done = done && preload(injection, probe);
     if (injection->launched_job)
         done = done && add(injection, "CLUSTERTRACE_JOB=%s", injection->launched_job) &&
@@ -167,7 +180,7 @@ int injection_prepare(struct injection *injection, const char *ring_directory, u
     if (injection->pytorch)
         done = done && hook_pytorch(injection, ring_directory);
     if (strstr(sources, "nccl") && !has_other_nccl_plugin())
-        done = done && add(injection, NCCL_PLUGIN_VARIABLE "=%s", probe);
+        done = done && hook_nccl(injection, probe);
     return done ? 0 : error_system(err, "cannot prepare the command's environment");
 }
 

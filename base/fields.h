@@ -187,11 +187,6 @@ _Static_assert(FIELD_COUNT < 64, "a field is one bit of fields.present");
 /* In FIELD_SLACK_NS: the event's end does not tell when its data arrived. */
 #define SLACK_UNKNOWN (-1)
 
-/* FIELD_OPERATION is an NCCL launch above the operation's place in it. A launch is its kernel's
- * correlation id, or where that is unknown a count from OPERATION_FIRST_COUNTED. */
-#define OPERATION_PLACE_BITS 16
-#define OPERATION_FIRST_COUNTED (INT64_C(1) << 32)
-
 /* Only the values whose bit is in `present` mean anything, so only that needs clearing. */
 struct fields {
     uint64_t present;

@@ -19,7 +19,17 @@ MPI_COSTS = {"MPI ping-pong": ("round_trip_ns", 2), "MPI_Allreduce": ("allreduce
 # For each program, what its figures are the cost of.
 GPU_COSTS = {
     "cupti_records": {"record_ns": "CUPTI record"},
-    "nccl_callbacks": {"local_ns": "NCCL callback", "network_ns": "NCCL callback, with network"},
+    "nccl_callbacks": {
+        "local_ns": "NCCL callback",
+        "allreduce_1m_ns": "NCCL callback, with network",
+    },
+}
+
+# What nccl_callbacks sends, by the start of its figures' keys.
+NCCL_TRAFFIC = {
+    "allreduce_25m": "all-reduce of 25 MiB on 16 channels",
+    "allreduce_256m": "all-reduce of 256 MiB on 2 channels",
+    "exchange_128m": "send and receive of 128 MiB",
 }
 
 
@@ -148,6 +158,17 @@ def gpu_costs(directory: Path) -> Iterator[Row]:
             yield Row(what, result, "under 5", reads < 5 and not lost)
 
 
+def nccl_traffic_costs(directory: Path) -> Iterator[Row]:
+    program = WORKLOAD.with_name("nccl_callbacks")
+    warm, _, warm_lost = record("nccl-warm", ["env"], [program], directory)
+    cold, _, cold_lost = record("nccl-cold", ["env"], [program, "cold"], directory)
+    for key, what in NCCL_TRAFFIC.items():
+        warm_ms, cold_ms = warm[f"{key}_ms_per_gb"], cold[f"{key}_ms_per_gb"]
+        lost = warm_lost + cold_lost
+        result = f"{warm_ms:.2f} ms a GB, {cold_ms:.2f} with cold caches, {lost} lost"
+        yield Row(f"NCCL {what}", result, "under 1", max(warm_ms, cold_ms) < 1 and not lost)
+
+
 def node_agent(directory: Path) -> Iterator[Row]:
     """Its figures are read from /proc when the job has ended, and before it does."""
     script = """
@@ -174,4 +195,4 @@ def node_agent(directory: Path) -> Iterator[Row]:
     )
 
 
-BENCHMARKS = (range_costs, message_costs, paused_costs, gpu_costs, node_agent)
+BENCHMARKS = (range_costs, message_costs, paused_costs, gpu_costs, nccl_traffic_costs, node_agent)

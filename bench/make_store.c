@@ -11,6 +11,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/nccl_events.h"
 #include "base/options.h"
 #include "bench/make_store_pattern.h"
 #include "merge/step.h"

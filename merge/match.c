@@ -87,6 +87,9 @@ static bool communication_key(const struct event *event, uint32_t rank, struct s
     if (!has_all(&event->fields, FIELD_BIT(FIELD_GROUP) | FIELD_BIT(FIELD_SEQ)) ||
         (family == FAMILY_MESSAGE && !find_channel(event, &channel)))
         return false;
+    /* And the replays of each captured call. */
+    if (event->category == CATEGORY_NCCL && fields_has(&event->fields, FIELD_TAG))
+        channel = hash_pair(channel, (uint64_t)value[FIELD_TAG]);
     *key = key_of(family == FAMILY_MESSAGE ? MATCH_MESSAGE : MATCH_COLLECTIVE, value[FIELD_GROUP],
                   channel, value[FIELD_SEQ]);
     return true;

@@ -4,15 +4,15 @@ import json
 
 from harness import COLLECTOR, PROGRAMS, TIMELINE, Timeline, need, report_of, run, trace
 from hung_job import AFTER, UNNOTICED_DEATH, hang_of, hung_job, outline
+from nccl_jobs import MS, TIMED, play
 from nccl_script import Script, collective, message
-from test_nccl import GPU_HOST, MS, play
 
 A, B, C, D, E = (0x1234ABCD00000001 + i for i in range(5))
 ALL_REDUCE = collective("AllReduce", 1000)
 STUCK_AT = 10 * MS
 
 
-def nccl_job(directory, script, wrapper=(), env=GPU_HOST):
+def nccl_job(directory, script, wrapper=(), env=TIMED):
     script.save(directory)
     settings = [f"{name}={value}" for name, value in env.items()]
     player = [str(need(PROGRAMS / "nccl_player")), "5"]
@@ -114,7 +114,7 @@ def test_a_dead_process_and_a_silent_node_are_named_also_without_nccls_times(tmp
     stick(script, B, [1])
     script.hang(killed=[2])
     expected = [("allreduce", "dead_process", [0], [2]), ("allreduce", "silent_node", [1], [4])]
-    with nccl_job(tmp_path, script, UNNOTICED_DEATH, {"CLUSTERTRACE_NCCL_TIMING": 0}) as job:
+    with nccl_job(tmp_path, script, UNNOTICED_DEATH, {}) as job:
         job.settle([expected[0], ("allreduce", "never_called", [1], [4])])
         job.order("ip link set v3 down")
         live = job.settle(expected)
@@ -139,13 +139,15 @@ def test_an_operation_that_starts_after_the_recording_has_stopped_is_no_hang(tmp
     from a later moment, so that only they pass its end."""
     script, late = Script(1), 3600_000 * MS
     script.communicator(A, [0])
-    (operation,) = script.enqueue(0, MS, A, [ALL_REDUCE])
+    (operation,), _ = script.enqueue(0, MS, A, [ALL_REDUCE])
     script.work(0, A, operation, late, late + MS)
     script.enqueue(0, late + 2 * MS, A, [ALL_REDUCE])
     script.hang(killed=[0])
     script.save(tmp_path)
     player = [need(PROGRAMS / "nccl_player"), 5]
-    result = trace(tmp_path, player, 1, options=["--duration=30m"], check=False)
+    result = trace(
+        tmp_path, player, 1, {"CLUSTERTRACE_NCCL_TIMING": 1}, ["--duration=30m"], check=False
+    )
     assert len(result.timeline.slices("enqueue", rank=0)) == 1
     assert len(result.timeline.slices("AllReduce", rank=0)) == 1
     assert result.report["hangs"] == []

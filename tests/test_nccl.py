@@ -1,44 +1,32 @@
 """NCCL's plugin interface and the stand-in CUPTI, through the real probe, with planted times."""
 
 import random
-import shlex
 import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, PROGRAMS, lines_starting, need, on_rig, run, trace, traced
+from harness import PROGRAMS, lines_starting, need, run, trace
+from nccl_jobs import (
+    GPU_HOST,
+    MS,
+    NO_KERNELS,
+    TIMED,
+    US,
+    play,
+    play_on_rig,
+    rows_of,
+    runs_of,
+    warnings_of,
+)
 from nccl_script import MARGIN, NCCL_KERNEL, Script, collective, message
 
-STANDINS = BUILD / "tests/lib/standin"
-GPU_HOST = {"LD_LIBRARY_PATH": STANDINS, "CLUSTERTRACE_CUPTI": STANDINS / "libcupti.so.13"}
 WORLD, EVEN, ODD = 0x1234ABCD00000001, 0x1234ABCD00000002, 0x1234ABCD00000003
 EVERYONE = list(range(8))
-US, MS = 10**3, 10**6
 
 # Planted times are each node's own, and those run up to 150 ppm apart.
 DRIFT = 3e-4
-
-
-def play(directory, script, version=5, env=GPU_HOST):
-    script.save(directory)
-    return trace(directory, [need(PROGRAMS / "nccl_player"), version], len(script.lines), env)
-
-
-def play_on_rig(directory, script, version=5):
-    script.save(directory)
-    job = ["env", *(f"{name}={value}" for name, value in GPU_HOST.items()), "gpuagent"]
-    job += [str(need(PROGRAMS / "nccl_player")), str(version)]
-    result = traced(directory, on_rig(f"mpirun -np 8 {shlex.join(job)}", directory))
-    assert not lines_starting("warning:", result.stderr)
-    assert result.report["unmatched"] == 0
-    assert {row["lost"] for row in result.report["ranks"]} == {0}
-    return result
-
-
-def runs_of(result, rank=None):
-    return [e for e in result.timeline.slices(cat="nccl", rank=rank) if "NCCL" in e["track"]]
 
 
 def kernels_of_runs(result, rank):
@@ -52,10 +40,6 @@ def kernels_of_runs(result, rank):
         assert kernel["start"] <= event["start"] and event["end"] <= kernel["end"] + 1000
         pairs.append((event, kernel))
     return pairs
-
-
-def rows_of(result):
-    return {(row["op"], row["bytes"]): row for row in result.report["collectives"]}
 
 
 BUCKETS = [2_049_000, 7_875_584, 6_563_840, 6_637_568, 2_431_040]
@@ -86,7 +70,7 @@ def test_data_parallel_training_gives_the_counts_bytes_and_bandwidth_that_were_f
                 script.launch(rank, WORLD, [(collective("AllReduce", items), arrival, end)])
             now += 7 * MS
 
-    result = play_on_rig(tmp_path, script, version)
+    result = play_on_rig(tmp_path, script, version, TIMED)
     rows = rows_of(result)
     assert {key: (row["count"], row["ranks"], row["library"]) for key, row in rows.items()} == {
         key: (3, 8, "nccl")
@@ -127,7 +111,7 @@ def test_a_thousand_replays_of_a_graph_with_overlapping_communicators_are_each_t
             runs = [(collective("AllGather", 10**6, "ncclInt8"), now + US, now + 251 * US)]
             script.launch(rank, half, runs, stream=21, graph=graph, node=3)
 
-    result = play_on_rig(tmp_path, script)
+    result = play_on_rig(tmp_path, script, env=TIMED)
     assert sorted(
         (row["op"], row["ranks"], row["bytes"], row["count"])
         for row in result.report["collectives"]
@@ -144,9 +128,9 @@ def test_a_thousand_replays_of_a_graph_with_overlapping_communicators_are_each_t
         replays = sorted({kernel["args"]["correlation"] for _, kernel in pairs})
         assert len(pairs) == 3000
         for event, kernel in pairs:
-            seq = event["args"]["seq"]
-            replay, node = (seq, 3) if event["name"] == "AllGather" else (seq // 2, 1 + seq % 2)
-            assert (kernel["args"]["correlation"], kernel["args"]["graph node id"]) == (
+            replay = event["args"]["seq"]
+            node = 3 if event["name"] == "AllGather" else 1 + event["args"]["tag"]
+            assert (kernel["args"]["correlation"], kernel["args"]["graph node id"] - 2**32) == (
                 replays[replay],
                 node,
             )
@@ -261,9 +245,9 @@ def grouped_exchange():
     return script
 
 
-@pytest.mark.parametrize("version", [2, 3, 4, 5])
+@pytest.mark.parametrize("version", [2, 3, 4, 7])
 def test_grouped_operations_share_a_kernel_and_name_ranks_of_the_job(tmp_path, version):
-    result = play(tmp_path, grouped_exchange(), version)
+    result = play(tmp_path, grouped_exchange(), version, TIMED)
     assert sorted(
         (s["rank"], s["args"]["dst"], r["args"]["src"], r["args"]["bytes"])
         for s, r in result.timeline.messages()
@@ -272,7 +256,7 @@ def test_grouped_operations_share_a_kernel_and_name_ranks_of_the_job(tmp_path, v
     assert result.report["unmatched"] == 0
     assert result.timeline.slices("Reduce")[0]["args"]["root"] == 1
     lengths = sorted(event["end"] - event["start"] for event, _ in kernels_of_runs(result, 0))
-    warnings = lines_starting("warning:", result.stderr)
+    warnings = [line for line in warnings_of(result) if "capturing a CUDA graph" not in line]
     shared = "measured" if version >= 4 else "lower_bound"
     assert rows_of(result)["reduce", 80]["basis"] == shared
     assert "slack_ns" in result.timeline.slices("Send")[0]["args"]
@@ -284,12 +268,12 @@ def test_grouped_operations_share_a_kernel_and_name_ranks_of_the_job(tmp_path, v
 
 
 def test_operations_are_timed_and_matched_without_cupti(tmp_path):
-    result = play(tmp_path, grouped_exchange(), env=GPU_HOST | {"CLUSTERTRACE_CUPTI": "/absent"})
+    result = play(tmp_path, grouped_exchange(), env=TIMED | NO_KERNELS)
     assert (result.report["matches"], result.report["unmatched"]) == (6, 0)
     assert rows_of(result)["reduce_scatter", 20]["transfer_ns"] == 100 * US
 
 
-def second_all_reduce(directory, in_graph, env=GPU_HOST, stamps=None, before=None):
+def second_all_reduce(directory, in_graph, env=TIMED, stamps=None, before=None):
     """The report's row for a 300 us all-reduce, after an earlier operation of 100 us."""
     script = two_ranks()
     for rank in 0, 1:
@@ -324,21 +308,20 @@ def test_nccls_times_are_not_trusted_after_a_send_to_oneself(tmp_path, cupti, ou
     def to_self(place):
         return [message("Send", 8, place), message("Recv", 8, place)]
 
-    assert second_all_reduce(tmp_path, False, GPU_HOST | cupti, before=to_self) == outcome
+    assert second_all_reduce(tmp_path, False, TIMED | cupti, before=to_self) == outcome
 
 
-def test_nccls_timing_can_be_switched_off(tmp_path):
-    assert (
-        second_all_reduce(tmp_path, False, GPU_HOST | {"CLUSTERTRACE_NCCL_TIMING": 0}) == BY_KERNEL
-    )
+@pytest.mark.parametrize("timing", [{}, {"CLUSTERTRACE_NCCL_TIMING": 0}])
+def test_nccls_timing_is_off_unless_it_is_asked_for(tmp_path, timing):
+    assert second_all_reduce(tmp_path, False, GPU_HOST | timing) == BY_KERNEL
 
 
 def test_an_operation_is_seen_as_enqueued_or_started_when_it_got_no_further(tmp_path):
     script = two_ranks()
     script.enqueue(0, MS, WORLD, [collective("AllReduce", 1)])
-    (operation,) = script.enqueue(1, MS, WORLD, [collective("AllReduce", 1)])
-    script.start(1, 2 * MS, "channel", operation, WORLD, 2 * MS)
-    result = play(tmp_path, script)
+    (operation,), _ = script.enqueue(1, MS, WORLD, [collective("AllReduce", 1)])
+    script.channel(1, WORLD, operation, 2 * MS, 2 * MS)
+    result = play(tmp_path, script, env=TIMED)
     assert [(e["rank"], e["args"]["unfinished"]) for e in runs_of(result)] == [(1, True)]
     assert sorted(event["rank"] for event in result.timeline.slices("enqueue")) == [0, 1]
     assert result.report["unmatched"] == 1

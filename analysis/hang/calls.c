@@ -3,6 +3,7 @@
 
 #include "analysis/hang/model.h"
 #include "base/hash.h"
+#include "base/nccl_events.h"
 #include "base/text.h"
 
 /* More threads of one rank than this are not looked at, when they wait for requests. */
@@ -38,9 +39,10 @@ struct call call_of(const struct trace *trace, const struct event *event)
     struct call call = {
         .group = (uint64_t)fields_get(fields, FIELD_GROUP, 0),
         .seq = CLAMP(fields_get(fields, FIELD_SEQ, NONE), NONE, EVENT_MAX_NS),
-        .tag = fields_get(fields, FIELD_TAG, NONE),
+        .tag = MIN(fields_get(fields, FIELD_TAG, NONE), EVENT_MAX_NS),
         .bytes = fields_has(fields, FIELD_BYTES) ? event_bytes(event) : UNKNOWN,
         .stray_tag = NONE,
+        .launch = launch_of_operation(fields_get(fields, FIELD_OPERATION, 0)),
         .start_ns = event->start_ns,
         .since_ns = event->start_ns,
         .rank = (int)trace_rank_of(trace, event),
@@ -53,6 +55,7 @@ struct call call_of(const struct trace *trace, const struct event *event)
         .has_group = fields_has(fields, FIELD_GROUP),
         .is_nccl = event->category == CATEGORY_NCCL,
         .is_request = fields_has(fields, FIELD_ASYNC),
+        .is_timed = fields_get(fields, FIELD_SLACK_NS, 0) != SLACK_UNKNOWN,
     };
 
     call.place = (int)fields_get(fields, FIELD_GROUP_RANK, call.rank);
@@ -74,6 +77,7 @@ uint64_t call_key(const struct trace *trace, const struct call *call)
     if (call->kind == CALL_COLLECTIVE) {
         parts[2] = tallies_op(call->op, call->is_nccl);
         parts[3] = call->seq;
+        parts[4] = call->is_nccl ? call->tag - NONE : 0;
     } else if (call->kind == CALL_MESSAGE) {
         parts[2] = sends ? call->place : call->peer_place;
         parts[3] = sends ? call->peer_place : call->place;

@@ -80,6 +80,9 @@ static void find_own_cause(struct following *following, int number)
     /* Who vanished from an operation that lacked others anyway is not why it is stuck. */
     for (size_t i = 0; i < knot->vanished.count && !knot->absent.count; i++)
         blame(model, knot, knot->vanished.items[i], CAUSE_STALLED);
+    /* NCCL does not say whom a rank is connecting to. */
+    knot->is_doubtful |=
+        knot->call->is_connecting && knot->call->kind == CALL_CREATION && knot->culprits.count > 1;
     if (knot->cause != CAUSE_WAITS_ELSEWHERE || knot->next != NONE)
         return;
     if (knot->unknown_members) {

@@ -24,6 +24,8 @@ static void destroy(void *state)
     free(model->tallies.items);
     free(model->calls.items);
     map_free(&model->tally_by_key);
+    free(model->connecting.items);
+    map_free(&model->destroyed);
     map_free(&model->mailboxes);
     sorter_destroy(model->operations);
     free(search);
@@ -49,8 +51,11 @@ static int create(const struct analysis_request *request, struct report *report,
         destroy(search);
         return error_no_memory(err);
     }
-    for (size_t i = 0; i < report->trace.ranks.count; i++)
-        model->ranks[i] = (struct rank_state){.gap_ns = NONE, .knot = NONE, .gpu_knot = NONE};
+    for (size_t i = 0; i < report->trace.ranks.count; i++) {
+        model->ranks[i] =
+            (struct rank_state){.gap_ns = NONE, .gpu_gap_ns = NONE, .knot = NONE, .gpu_knot = NONE};
+        model->any_may_wait |= ranks_may_wait(model->trace, (int)i);
+    }
     *state = search;
     return 0;
 }
@@ -92,6 +97,11 @@ static void add_lacks(const struct search *search)
                     "%lld more stuck operations are not listed, since their communicators have "
                     "many older ones.",
                     (long long)model->unexamined);
+    if (model->has_unreported_replays && model->any_may_wait && !model->knots.count)
+        report_lack(
+            search->report,
+            "The trace shows a graph replay that uses no network only once it has ended, so "
+            "it cannot show a hang in one. Record with CLUSTERTRACE_NCCL_TIMING=1.");
     if (!search->brief && !model->tallies.count && !model->knots.count)
         report_lack(
             search->report,

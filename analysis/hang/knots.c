@@ -8,6 +8,9 @@
 /* Each costs a walk over the members, and the later ones only follow from the first. */
 #define MAX_KNOTS_OF_GROUP 16
 
+/* Each forms all knots again, and follows a chain of launches one rank further. */
+#define MAX_RELEASES 64
+
 /* The calls of one key, by place. */
 struct party {
     const struct call *calls, *end;
@@ -87,7 +90,7 @@ static void gather_lone_messages(struct forming *forming)
         bool is_paired = false;
 
         for (const struct call *call = party.calls; call < party.end; call++)
-            is_paired |= call_sends(call) != call_sends(party.calls);
+            is_paired |= call->is_paired || call_sends(call) != call_sends(party.calls);
         for (struct call *call = calls + (party.calls - calls); call < party.end; call++) {
             int64_t parts[] = {(int64_t)call->group, call->op, call->peer_place, call->tag};
 
@@ -120,6 +123,8 @@ static void sort_in(struct hang_model *model, struct knot *knot, const struct ca
         HANG_PUSH(model, knot->waiting, call->rank);
     else if (!has_arrived(model, call))
         HANG_PUSH(model, knot->unstarted, call->rank);
+    if (call->state == CALL_INSIDE && call->is_unseen)
+        HANG_PUSH(model, knot->unseen, call->rank);
 }
 
 static void add_absent(struct hang_model *model, struct knot *knot, int rank, int64_t called_ns)
@@ -136,25 +141,55 @@ static bool has_place(struct party *rest, int place)
     return rest->calls < rest->end && rest->calls->place == place;
 }
 
+/* Then it must use the network. */
+static bool is_alone_on_its_host(const struct hang_model *model, const struct call *call,
+                                 const struct member_numbers *member)
+{
+    const struct rank *ranks = model->trace->ranks.items;
+    struct member_walk walk = tallies_of(model, call->group);
+
+    for (const struct tally *other = walk.at; other < walk.end; other++) {
+        if (other->place != member->place && ranks[other->rank].host == ranks[member->rank].host)
+            return false;
+    }
+    return true;
+}
+
+static void sort_in_member(struct hang_model *model, struct knot *knot,
+                           const struct member_numbers *member)
+{
+    const struct call *call = knot->call;
+    const struct tally *tally = call->kind == CALL_COLLECTIVE ? member->tally : NULL;
+    bool is_present = model->ranks[member->rank].presence == PRESENT;
+
+    if (tally && tally->finished >= call->seq)
+        return;
+    if (tally && tally->enqueued >= call->seq) {
+        if (!is_present)
+            HANG_PUSH(model, knot->vanished, member->rank);
+        else if (call->is_nccl)
+            HANG_PUSH(model, knot->unseen, member->rank);
+    } else if (is_present && call_may_go_unreported(call) && (!tally || tally->enqueued == NONE) &&
+               (call->seq > 0 || !is_alone_on_its_host(model, call, member))) {
+        HANG_PUSH(model, knot->unseen, member->rank);
+    } else {
+        add_absent(model, knot, member->rank, call->kind == CALL_MESSAGE ? 0 : member->called_ns);
+    }
+}
+
 static void find_absent_members(struct hang_model *model, struct knot *knot, struct party party)
 {
     const struct call *call = knot->call;
     struct member_walk walk = tallies_of(model, call->group);
-    bool is_numbered = call->kind == CALL_COLLECTIVE;
+    enum op op = tallies_op(call->op, call->is_nccl);
     struct member_numbers member;
     int64_t size = 0, members = 0;
 
     for (const struct tally *tally = walk.at; tally < walk.end; tally++)
         size = MAX(size, tally->group_size);
-    for (; tallies_next_member(&walk, tallies_op(call->op, call->is_nccl), &member); members++) {
-        const struct tally *tally = is_numbered ? member.tally : NULL;
-
-        if (has_place(&party, member.place))
-            continue;
-        if (!tally || tally->enqueued < call->seq)
-            add_absent(model, knot, member.rank, call->kind == CALL_MESSAGE ? 0 : member.called_ns);
-        else if (tally->finished < call->seq && model->ranks[member.rank].presence != PRESENT)
-            HANG_PUSH(model, knot->vanished, member.rank);
+    for (; tallies_next_member(&walk, op, call->is_nccl ? call->tag : NONE, &member); members++) {
+        if (!has_place(&party, member.place))
+            sort_in_member(model, knot, &member);
     }
     knot->unknown_members = MAX(size - members, 0);
 }
@@ -299,6 +334,7 @@ static void free_knot(struct knot *knot)
     free(knot->absent.items);
     free(knot->unstarted.items);
     free(knot->vanished.items);
+    free(knot->unseen.items);
     free(knot->culprits.items);
 }
 
@@ -331,6 +367,45 @@ static bool may_walk(struct forming *forming, const struct call *call)
     return false;
 }
 
+/* In a tree a rank may send nothing until it has received, so its silence proves nothing. But if
+ * all the others have begun a collective, the one whose proxy still waits is the likeliest cause.
+ */
+static void suspect_lone_unseen(struct hang_model *model, struct knot *knot, struct party party)
+{
+    if (knot->call->kind != CALL_COLLECTIVE || knot->unseen.count != 1 || knot->waiting.count < 2 ||
+        knot_misses_ranks(knot))
+        return;
+    int rank = knot->unseen.items[0];
+    bool is_waiting = false;
+    size_t kept = 0;
+
+    for (const struct call *call = party.calls; call < party.end; call++)
+        is_waiting |= call->rank == rank && call->is_unseen && !call->is_guess;
+    if (!is_waiting)
+        return;
+    for (size_t i = 0; i < knot->waiting.count; i++) {
+        if (knot->waiting.items[i] != rank)
+            knot->waiting.items[kept++] = knot->waiting.items[i];
+    }
+    knot->waiting.count = kept;
+    HANG_PUSH(model, knot->unstarted, rank);
+    knot->is_doubtful = true;
+}
+
+/* One rank that surely waits for an absent one is proof enough, whatever is inferred of others. */
+static bool rests_on_a_guess(const struct knot *knot, struct party party)
+{
+    bool has_guess = false, has_proof = false;
+
+    for (const struct call *call = party.calls; call < party.end; call++) {
+        has_guess |= call->is_guess;
+        has_proof |= call->is_nccl && call->state == CALL_INSIDE && !call->is_guess;
+    }
+    if (!knot_misses_ranks(knot) && knot->unseen.count)
+        return true;
+    return has_guess && !(has_proof && knot->absent.count);
+}
+
 static void tie(struct forming *forming, struct party party, enum round round)
 {
     struct hang_model *model = forming->model;
@@ -345,13 +420,16 @@ static void tie(struct forming *forming, struct party party, enum round round)
         sort_in(model, &knot, call, hung_ns);
         knot.seq = call->seq == knot.seq ? knot.seq : NONE;
         /* Its end may be among what was lost. */
-        knot.is_doubtful |= call->is_guess || (call->state != CALL_FINISHED &&
-                                               model->ranks[call->rank].gap_ns >= call->start_ns);
+        knot.is_doubtful |=
+            call->state != CALL_FINISHED && model->ranks[call->rank].gap_ns >= call->start_ns;
     }
     find_absent(model, &knot, party);
     if (knot.call->kind == CALL_COLLECTIVE ||
         (knot.call->kind == CALL_MESSAGE && knot.call->is_paired))
         find_mismatch(model, &knot, party);
+    suspect_lone_unseen(model, &knot, party);
+    knot.is_doubtful |= rests_on_a_guess(&knot, party);
+    rank_list_tidy(&knot.unseen);
     rank_list_tidy(&knot.waiting);
     rank_list_tidy(&knot.absent);
     rank_list_tidy(&knot.unstarted);
@@ -366,10 +444,17 @@ static void tie(struct forming *forming, struct party party, enum round round)
 
 static void tie_all(struct forming *forming)
 {
+    struct hang_model *model = forming->model;
+
+    knots_free(model);
+    for (size_t i = 0; i < model->trace->ranks.count; i++) {
+        model->ranks[i].knot = model->ranks[i].gpu_knot = NONE;
+        model->ranks[i].is_backed_up = false;
+    }
     map_clear(&forming->walks);
-    forming->model->unexamined = 0;
+    model->unexamined = 0;
     for (enum round round = 0; round <= ROUND_BOUNDARY; round++) {
-        if (round == ROUND_BOUNDARY && forming->model->knots.count)
+        if (round == ROUND_BOUNDARY && model->knots.count)
             break;
         for (size_t i = 0; i < forming->parties.count; i++)
             tie(forming, forming->parties.items[i], round);
@@ -417,12 +502,9 @@ void knots_form(struct hang_model *model)
     tie_all(&forming);
 
     release_answered_requests(model);
-    knots_free(model);
-    for (size_t i = 0; i < model->trace->ranks.count; i++) {
-        model->ranks[i].knot = model->ranks[i].gpu_knot = NONE;
-        model->ranks[i].is_backed_up = false;
-    }
     tie_all(&forming);
+    for (int i = 0; i < MAX_RELEASES && batches_release(model); i++)
+        tie_all(&forming);
     /* A rank that seems free may be held by one of those. */
     for (size_t i = 0; i < model->knots.count && model->unexamined; i++)
         model->knots.items[i].is_doubtful = true;

@@ -34,6 +34,7 @@ struct call {
     uint64_t key; /* the same for the calls of one knot */
     uint64_t group;
     int64_t seq, tag, bytes, stray_tag; /* the last: of what the peer has sent instead */
+    int64_t launch;                     /* of NCCL's */
     int64_t start_ns;
     int64_t since_ns; /* from when its rank has waited */
     int rank, src, dst, root;
@@ -47,14 +48,29 @@ struct call {
     bool is_guess;   /* its state is inferred */
     bool is_paired;
     size_t next; /* for partners.c */
+
+    /* The rest is only for NCCL. */
+    bool is_timed;      /* its channels report */
+    bool is_unseen;     /* nothing shows whether the GPU has begun it */
+    bool is_connecting; /* its thread has not returned from ncclGroupEnd */
+    bool lacks_partner; /* a rank that it needs has not enqueued it */
+    bool was_aborted;
+};
+
+/* An ARRAY. */
+struct call_list {
+    struct call *items;
+    size_t count, capacity;
 };
 
 /* One member's numbers on one communicator. MPI counts all collectives together, as OP_COLLECTIVE,
- * and NCCL each kind apart. With OP_NONE it only says that the rank is a member. */
+ * and NCCL each kind apart, and the replays of each captured call. With OP_NONE it only says that
+ * the rank is a member. */
 struct tally {
     uint64_t group;
     int place, rank;
     enum op op;
+    int64_t tag; /* of such replays, or NONE */
     bool is_nccl;
     int64_t enqueued, started, finished; /* or NONE */
     int64_t called_ns;                   /* its last call's start */
@@ -78,10 +94,12 @@ struct rank_state {
     int64_t worked_ns, polled_ns;     /* the last ends of polls, and of all else */
     int64_t transferred_ns, gpu_ns;   /* of MPI's transfers, and of GPU work */
     int64_t gap_ns;                   /* of lost events, or NONE */
-    struct doing window;              /* the last capture */
-    int64_t until_ns;                 /* to when it is known */
+    int64_t gpu_gap_ns;  /* the end of the last time that CUPTI did not record, or NONE */
+    int64_t enqueued_ns; /* of its last operation in NCCL */
+    struct doing window; /* the last capture */
+    int64_t until_ns;    /* to when it is known */
     enum presence presence;
-    bool is_in_mpi;
+    bool is_in_mpi, has_gpu_work;
     bool is_backed_up;  /* a knot has an operation that it enqueued, and later ones follow that */
     bool lacks_partner; /* one of the calls that it is in has none */
     int knot, gpu_knot; /* the first that holds it, and the first that holds its GPU; or NONE */
@@ -108,6 +126,7 @@ struct knot {
     struct rank_list waiting;
     struct rank_list absent, unstarted; /* not called; called but not under way */
     struct rank_list vanished;          /* came, and then died or fell silent */
+    struct rank_list unseen;            /* may or may not have started it */
     struct rank_list culprits;          /* only of a first cause */
     int64_t unknown_members;
     enum cause cause;
@@ -115,6 +134,12 @@ struct knot {
     int next;        /* in a cycle: the knot that this one waits for */
     bool is_doubtful;
 };
+
+static inline bool knot_misses_ranks(const struct knot *knot)
+{
+    return knot->absent.count || knot->unstarted.count || knot->vanished.count ||
+           knot->unknown_members || knot->odd;
+}
 
 struct hang_model {
     struct trace *trace;
@@ -126,8 +151,12 @@ struct hang_model {
     ARRAY(struct call) calls;
     ARRAY(struct knot) knots; /* the oldest first */
     int64_t unexamined; /* stuck operations beyond those of their communicator that got a knot */
-    struct sorter *operations; /* NCCL's */
-    struct map mailboxes;      /* for partners.c */
+    struct sorter *operations;   /* NCCL's */
+    struct call_list connecting; /* NCCL's calls that have not returned */
+    struct map destroyed;        /* when NCCL's communicators were, by group and place */
+    bool any_may_wait;           /* some rank has not ended well */
+    bool has_unreported_replays; /* of NCCL's, which only their kernels show */
+    struct map mailboxes;        /* for partners.c */
 };
 
 #define HANG_PUSH(model, array, ...) ((model)->trace->failed |= !ARRAY_PUSH(array, __VA_ARGS__))
@@ -141,6 +170,12 @@ static inline bool call_sends(const struct call *call)
 static inline int call_peer(const struct call *call)
 {
     return call_sends(call) ? call->dst : call->src;
+}
+
+/* Without channel timing, NCCL reports a replay only on the ranks where it uses the network. */
+static inline bool call_may_go_unreported(const struct call *call)
+{
+    return call->is_nccl && call->tag != NONE && !call->is_timed;
 }
 
 /* calls.c */
@@ -176,7 +211,8 @@ void tallies_settle(struct hang_model *model);
 /* The last number of the call's kind that its member has finished, or NONE. */
 int64_t tallies_finished(const struct hang_model *model, const struct call *call);
 struct member_walk tallies_of(const struct hang_model *model, uint64_t group);
-bool tallies_next_member(struct member_walk *walk, enum op op, struct member_numbers *member);
+bool tallies_next_member(struct member_walk *walk, enum op op, int64_t tag,
+                         struct member_numbers *member);
 
 static inline enum op tallies_op(enum op op, bool is_nccl)
 {
@@ -188,8 +224,31 @@ bool queue_is_confirmed(const struct event *run);
 int queue_take(struct hang_model *model, const struct event *event, struct error *err);
 int queue_find_calls(struct hang_model *model, struct error *err);
 
+/* peers.c: for queue.c. All zeroes, with the model, is empty. */
+struct peers {
+    struct hang_model *model;
+    struct map channels, kinds;
+};
+
+struct peer_state {
+    bool is_lacking;              /* one of them has not enqueued it */
+    bool is_under_way, has_ended; /* on one of them */
+    bool is_unknowable;           /* its number is missing, or may not be theirs */
+};
+
+void peers_free(struct peers *peers);
+
+/* Each call that will be asked about is first watched, and then every call is counted. */
+void peers_watch(struct peers *peers, const struct call *call);
+void peers_count(struct peers *peers, const struct call *call, bool is_under_way, bool has_ended);
+struct peer_state peers_of(struct peers *peers, const struct call *call);
+
 /* partners.c: adds what the matcher knows of the open calls' partners. */
 void partners_take(struct hang_model *model, const struct match *match);
+
+/* batches.c: of NCCL's calls that are open together, keeps only those as waiting that hold up the
+ * rest. Returns whether any has changed, so that the knots must be formed again. */
+bool batches_release(struct hang_model *model);
 
 /* knots.c */
 void knots_form(struct hang_model *model);

@@ -1,53 +1,44 @@
 /* A sort brings each of NCCL's operations together with its run. One pass finds how far each member
- * of a communicator is known to have come, and a second keeps what was enqueued after that. */
+ * of a communicator is known to have come, a second how far the peers of its open messages have,
+ * and a third keeps what is still open. */
 #include <stdlib.h>
 
 #include "analysis/hang/model.h"
 #include "base/hash.h"
+#include "base/nccl_events.h"
+
+/* Of each member. Nothing else bounds the operations whose state is inferred. */
+#define MAX_GUESSED_LAUNCHES 16
 
 struct operation {
     struct event enqueued, run;
     bool has_run;
 };
 
-/* A member's last operation that is known to have ended. */
-struct progress {
+struct moment {
     int64_t enqueued_ns, launch;
+};
+
+struct progress {
+    struct moment ended, begun; /* a member's last operations that are known to have */
+    struct guesses {
+        int64_t last_launch, count;
+    } guesses[2]; /* those that have their partners, and those that lack one */
 };
 
 struct sweep {
     struct hang_model *model;
     struct map progress; /* by group and place */
-    struct map least;    /* the last number that all members have enqueued, by group and op */
-    struct map guessed;  /* the members that have an operation whose state is inferred */
+    struct peers peers;
+    struct call_list open;
 };
 
-/* Without NCCL's own times or its kernel, a run only repeats the enqueueing. */
+/* Without NCCL's own times, its kernel or its network steps, a run only repeats the enqueueing. */
 bool queue_is_confirmed(const struct event *run)
 {
     return !fields_has(&run->fields, FIELD_UNFINISHED) &&
            (fields_get(&run->fields, FIELD_SLACK_NS, 0) != SLACK_UNKNOWN ||
-            fields_has(&run->fields, FIELD_CORRELATION));
-}
-
-int queue_take(struct hang_model *model, const struct event *event, struct error *err)
-{
-    const struct fields *fields = &event->fields;
-    uint32_t rank = trace_rank_of(model->trace, event);
-
-    if (op_family(event_op(event)) == FAMILY_NONE || !fields_has(fields, FIELD_OPERATION) ||
-        !ranks_may_wait(model->trace, (int)rank))
-        return 0;
-    struct sort_key key = {{(uint64_t)rank << 32 | (uint32_t)fields_get(fields, FIELD_PROCESS, 0),
-                            (uint64_t)fields->value[FIELD_OPERATION],
-                            !fields_has(fields, FIELD_ENQUEUED)}};
-
-    return sorter_add_event(model->operations, key, event, err);
-}
-
-static int64_t launch_of(const struct operation *operation)
-{
-    return operation->enqueued.fields.value[FIELD_OPERATION] >> OPERATION_PLACE_BITS;
+            fields_has(&run->fields, FIELD_CORRELATION) || fields_has(&run->fields, FIELD_DONE_NS));
 }
 
 static uint64_t member_key(const struct call *call)
@@ -55,104 +46,217 @@ static uint64_t member_key(const struct call *call)
     return hash_pair(call->group, (uint64_t)call->place);
 }
 
-/* Whether it is a collective that cannot end without a member that never enqueued it. */
-static bool lacks_a_member(struct sweep *sweep, const struct call *call)
+/* NCCL's events that belong to no launch. */
+static void take_other(struct hang_model *model, const struct event *event)
 {
-    uint64_t key = hash_pair(call->group, call->op);
-    struct map_slot *slot = map_find(&sweep->least, key);
-    struct member_numbers member;
+    if (fields_has(&event->fields, FIELD_ENQUEUED)) {
+        if (fields_has(&event->fields, FIELD_UNFINISHED))
+            HANG_PUSH(model, model->connecting, call_of(model->trace, event));
+    } else if (event_communicates(event)) {
+        model->has_unreported_replays |= fields_has(&event->fields, FIELD_TAG);
+    } else if (!strcmp(trace_name(model->trace, event->name), NCCL_DESTROYED)) {
+        struct call call = call_of(model->trace, event);
+        struct map_slot *slot = map_insert(&model->destroyed, member_key(&call));
 
-    if (!op_holds_all(call->op))
-        return false;
-    if (!slot && (slot = map_insert(&sweep->least, key))) {
-        struct member_walk walk = tallies_of(sweep->model, call->group);
-
-        slot->number = UINT64_MAX;
-        while (tallies_next_member(&walk, call->op, &member))
-            slot->number =
-                MIN(slot->number, member.tally ? (uint64_t)member.tally->enqueued + 1 : 0);
+        model->trace->failed |= !slot;
+        if (slot)
+            slot->number = MAX(slot->number, (uint64_t)event->start_ns);
     }
-    sweep->model->trace->failed |= !slot;
-    return slot && (uint64_t)call->seq >= slot->number;
 }
 
-/* A watchdog ends a hang by aborting the communicator, which makes its kernels return. */
-static bool was_aborted(struct sweep *sweep, const struct operation *operation,
-                        const struct call *call)
+int queue_take(struct hang_model *model, const struct event *event, struct error *err)
 {
-    enum rank_end end = sweep->model->trace->ranks.items[call->rank].end;
+    const struct fields *fields = &event->fields;
+    uint32_t rank = trace_rank_of(model->trace, event);
+    bool is_run = !fields_has(fields, FIELD_ENQUEUED);
 
-    return end != RANK_RUNNING && end != RANK_LOST &&
-           operation->run.end_ns - operation->run.start_ns >= sweep->model->after_ns &&
-           lacks_a_member(sweep, call);
+    if (!fields_has(fields, FIELD_OPERATION))
+        take_other(model, event);
+    if (op_family(event_op(event)) == FAMILY_NONE || !fields_has(fields, FIELD_OPERATION))
+        return 0;
+    struct sort_key key = {{(uint64_t)rank << 32 | (uint32_t)fields_get(fields, FIELD_PROCESS, 0),
+                            (uint64_t)fields->value[FIELD_OPERATION], is_run}};
+
+    if (!is_run)
+        model->ranks[rank].enqueued_ns = MAX(model->ranks[rank].enqueued_ns, event->start_ns);
+    if (model->any_may_wait)
+        return sorter_add_event(model->operations, key, event, err);
+    /* In a job that ended well, only a collective that was aborted matters. Its run stands in for
+     * its enqueueing too. */
+    if (!is_run || op_family(event_op(event)) != FAMILY_COLLECTIVE ||
+        event->end_ns - event->start_ns < model->after_ns)
+        return 0;
+    int rc = sorter_add_event(model->operations, key, event, err);
+
+    key.part[2] = 0;
+    return rc < 0 ? rc : sorter_add_event(model->operations, key, event, err);
 }
 
-static void note_progress(struct sweep *sweep, const struct operation *operation)
+static bool is_confirmed(const struct operation *operation)
 {
-    struct call call = call_of(sweep->model->trace, &operation->enqueued);
+    return operation->has_run && queue_is_confirmed(&operation->run);
+}
 
-    if (!operation->has_run || !queue_is_confirmed(&operation->run))
-        return;
+static bool is_under_way(const struct operation *operation)
+{
+    return operation->has_run && fields_has(&operation->run.fields, FIELD_UNFINISHED);
+}
+
+static bool lasted_long(const struct sweep *sweep, const struct operation *operation)
+{
+    return operation->run.end_ns - operation->run.start_ns >= sweep->model->after_ns;
+}
+
+static struct progress *progress_of(struct sweep *sweep, const struct call *call)
+{
     struct progress *progress =
-        map_find_or_add(&sweep->progress, member_key(&call), sizeof(*progress));
+        map_find_or_add(&sweep->progress, member_key(call), sizeof(*progress));
 
     sweep->model->trace->failed |= !progress;
-    if (progress && call.start_ns >= progress->enqueued_ns)
-        *progress = (struct progress){call.start_ns, launch_of(operation)};
+    return progress;
 }
 
-/* Only a member's first such operation is kept, since nothing bounds their number. */
-static bool guess(struct sweep *sweep, struct call *call)
+static void note_progress(struct sweep *sweep, const struct operation *operation,
+                          const struct call *call)
 {
-    struct map_slot *slot = map_insert(&sweep->guessed, member_key(call));
+    if (!is_confirmed(operation) || lasted_long(sweep, operation))
+        peers_watch(&sweep->peers, call);
+    if (!is_confirmed(operation) && !is_under_way(operation))
+        return;
+    struct progress *progress = progress_of(sweep, call);
 
-    sweep->model->trace->failed |= !slot;
+    if (!progress)
+        return;
+    struct moment *last = is_confirmed(operation) ? &progress->ended : &progress->begun;
+
+    if (call->start_ns >= last->enqueued_ns)
+        *last = (struct moment){call->start_ns, call->launch};
+}
+
+static void note_message(struct sweep *sweep, const struct operation *operation,
+                         const struct call *call)
+{
+    peers_count(&sweep->peers, call, is_under_way(operation), is_confirmed(operation));
+}
+
+/* A communicator's launches run one after another. */
+static bool is_before(const struct call *call, struct moment later)
+{
+    return later.enqueued_ns > call->start_ns && later.launch != call->launch;
+}
+
+/* A watchdog ends a hang by aborting the communicator, which makes its kernels return. A rank that
+ * went on to other operations and ended well has recovered. */
+static bool was_aborted(struct sweep *sweep, struct call *call, int64_t end_ns)
+{
+    const struct hang_model *model = sweep->model;
+    enum rank_end end = model->trace->ranks.items[call->rank].end;
+
+    if (end == RANK_RUNNING || end == RANK_LOST || end_ns - call->since_ns < model->after_ns ||
+        (!ranks_may_wait(model->trace, call->rank) &&
+         model->ranks[call->rank].enqueued_ns > end_ns))
+        return false;
     call->state = CALL_INSIDE;
+    call->is_guess = call->was_aborted = true;
+    call->lacks_partner = peers_of(&sweep->peers, call).is_lacking;
+    return call->lacks_partner;
+}
+
+/* A launch that CUPTI saw would have its kernel by now. */
+static bool is_overdue(const struct rank_state *rank, const struct call *call)
+{
+    return !launch_is_counted(call->launch) && rank->has_gpu_work &&
+           rank->gpu_gap_ns < call->start_ns;
+}
+
+/* For one that shows no sign of having begun. False if nothing shows that it is open either. */
+static bool find_silent_state(const struct sweep *sweep, const struct operation *operation,
+                              struct call *call, struct peer_state peers)
+{
+    const struct rank_state *rank = &sweep->model->ranks[call->rank];
+    bool is_posted = fields_has(&operation->enqueued.fields, FIELD_CALLS);
+
+    /* It may have run after the recording stopped. */
+    if (!is_posted && rank->window.name &&
+        rank->until_ns - rank->window.end_ns >= sweep->model->after_ns)
+        return false;
+    call->state = operation->has_run ? CALL_INSIDE : CALL_QUEUED;
+    call->is_unseen = operation->has_run;
+    call->since_ns = MAX(call->start_ns, rank->gpu_ns);
+    /* Channels that never report prove nothing, unless a partner's do. */
+    if (is_posted || (!operation->has_run && peers.is_under_way))
+        return true;
     call->is_guess = true;
-    return slot && !slot->number++;
+    if (peers.is_lacking)
+        return true;
+    /* CUDA's queue is finite, so a rank that goes on enqueueing is not stuck. */
+    call->since_ns = MAX(call->since_ns, rank->enqueued_ns);
+    return !peers.has_ended && is_overdue(rank, call);
 }
 
 /* False if the operation is over. */
-static bool find_state(struct sweep *sweep, const struct operation *operation, struct call *call)
+static bool find_state(struct sweep *sweep, const struct operation *operation,
+                       const struct progress *progress, struct call *call)
 {
-    const struct progress *done = map_pointer(&sweep->progress, member_key(call));
-    const struct rank_state *rank = &sweep->model->ranks[call->rank];
+    const struct map_slot *destroyed = map_find(&sweep->model->destroyed, member_key(call));
 
-    if (operation->has_run && queue_is_confirmed(&operation->run)) {
+    if (operation->has_run)
         call->since_ns = operation->run.start_ns;
-        return was_aborted(sweep, operation, call) && guess(sweep, call);
-    }
-    if (done && done->enqueued_ns > call->start_ns && done->launch != launch_of(operation))
+    if (is_confirmed(operation))
+        return was_aborted(sweep, call, operation->run.end_ns);
+    if (is_before(call, progress->ended))
         return false;
-    if (operation->has_run && fields_has(&operation->run.fields, FIELD_UNFINISHED)) {
-        call->state = CALL_INSIDE;
-        call->since_ns = operation->run.start_ns;
-        return true;
-    }
-    /* It may have run after the recording stopped. */
-    if (rank->window.name && rank->until_ns - rank->window.end_ns >= sweep->model->after_ns)
+    if (destroyed && (int64_t)destroyed->number >= call->start_ns)
+        return was_aborted(sweep, call, (int64_t)destroyed->number);
+    if (!ranks_may_wait(sweep->model->trace, call->rank))
         return false;
-    call->state = CALL_QUEUED;
-    call->since_ns = MAX(call->start_ns, rank->gpu_ns);
-    if (!operation->has_run)
-        return true;
-    /* A launch that CUPTI saw would have its kernel by now. */
-    return ((launch_of(operation) < OPERATION_FIRST_COUNTED && rank->gpu_ns) ||
-            lacks_a_member(sweep, call)) &&
-           guess(sweep, call);
+    struct peer_state peers = peers_of(&sweep->peers, call);
+
+    if (peers.is_unknowable)
+        return false;
+    call->lacks_partner = peers.is_lacking;
+    call->is_paired = call->kind == CALL_MESSAGE && !peers.is_lacking;
+    if (!is_under_way(operation))
+        return !is_before(call, progress->begun) &&
+               find_silent_state(sweep, operation, call, peers);
+    call->state = CALL_INSIDE;
+    return true;
 }
 
-static void keep_if_open(struct sweep *sweep, const struct operation *operation)
+static bool may_guess(struct progress *progress, const struct call *call)
+{
+    struct guesses *guesses = &progress->guesses[call->lacks_partner];
+
+    guesses->count += guesses->last_launch != call->launch;
+    guesses->last_launch = call->launch;
+    return guesses->count <= MAX_GUESSED_LAUNCHES;
+}
+
+static void keep_if_open(struct sweep *sweep, const struct operation *operation,
+                         const struct call *enqueued)
+{
+    struct progress *progress = progress_of(sweep, enqueued);
+    struct call call = *enqueued;
+
+    /* A message to oneself waits for nobody. */
+    if (!progress || (call.kind == CALL_MESSAGE && call.place == call.peer_place))
+        return;
+    if (find_state(sweep, operation, progress, &call) &&
+        (!call.is_guess || may_guess(progress, &call)))
+        HANG_PUSH(sweep->model, sweep->open, call);
+}
+
+typedef void visitor(struct sweep *sweep, const struct operation *operation,
+                     const struct call *call);
+
+static void visit_operation(struct sweep *sweep, visitor *visit, const struct operation *operation)
 {
     struct call call = call_of(sweep->model->trace, &operation->enqueued);
 
-    if (find_state(sweep, operation, &call))
-        HANG_PUSH(sweep->model, sweep->model->calls, call);
+    visit(sweep, operation, &call);
 }
 
-static int each_operation(struct sweep *sweep,
-                          void (*visit)(struct sweep *, const struct operation *),
-                          struct error *err)
+static int each_operation(struct sweep *sweep, visitor *visit, struct error *err)
 {
     struct sorter *sorter = sweep->model->operations;
     struct sorted_record record;
@@ -166,28 +270,83 @@ static int each_operation(struct sweep *sweep,
             operation.has_run = true;
         } else if (!record.key.part[2]) {
             if (run_key.part[2])
-                visit(sweep, &operation);
+                visit_operation(sweep, visit, &operation);
             event_unpack(&operation.enqueued, record.data);
             operation.has_run = false;
             run_key = (struct sort_key){{record.key.part[0], record.key.part[1], 1}};
         }
     }
     if (rc == 0 && run_key.part[2])
-        visit(sweep, &operation);
+        visit_operation(sweep, visit, &operation);
     return rc;
+}
+
+static void add_connecting(struct sweep *sweep)
+{
+    struct hang_model *model = sweep->model;
+
+    for (size_t i = 0; i < model->connecting.count; i++) {
+        struct call call = model->connecting.items[i];
+
+        call.is_connecting = call.is_unseen = true;
+        if (ranks_may_wait(model->trace, call.rank))
+            HANG_PUSH(model, sweep->open, call);
+    }
+}
+
+static int compare_by_rank(const void *left, const void *right)
+{
+    const struct call *a = left, *b = right;
+
+    if (a->rank != b->rank)
+        return COMPARE(a->rank, b->rank);
+    return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns) : COMPARE(a->key, b->key);
+}
+
+static bool is_surely_stuck(const struct call *call)
+{
+    return !call->is_guess || call->lacks_partner;
+}
+
+/* An operation that is not seen to have begun is taken to be queued behind its rank's earlier ones.
+ * But those may be open only because CUPTI holds their kernels back, so they do not hide one that
+ * lacks a partner. */
+static void keep_in_order(struct sweep *sweep)
+{
+    const struct call *first = NULL, *first_stuck = NULL;
+
+    ARRAY_SORT(sweep->open, compare_by_rank);
+    for (struct call *call = sweep->open.items; call < ARRAY_END(sweep->open); call++) {
+        if (!first || first->rank != call->rank) {
+            first = call;
+            first_stuck = NULL;
+        }
+        if (!first_stuck && is_surely_stuck(call))
+            first_stuck = call;
+        const struct call *ahead = is_surely_stuck(call) ? first_stuck : first;
+
+        if ((call->is_unseen || call->was_aborted) && ahead->launch != call->launch)
+            call->state = CALL_QUEUED;
+        if (call->state != CALL_QUEUED || call->kind != CALL_CREATION)
+            HANG_PUSH(sweep->model, sweep->model->calls, *call);
+    }
 }
 
 int queue_find_calls(struct hang_model *model, struct error *err)
 {
-    struct sweep sweep = {.model = model};
+    struct sweep sweep = {.model = model, .peers = {.model = model}};
     int rc = each_operation(&sweep, note_progress, err);
 
+    if (rc == 0 && sweep.peers.channels.count)
+        rc = each_operation(&sweep, note_message, err);
     if (rc == 0)
         rc = each_operation(&sweep, keep_if_open, err);
+    add_connecting(&sweep);
+    keep_in_order(&sweep);
     MAP_EACH (slot, &sweep.progress)
         free(slot->pointer);
     map_free(&sweep.progress);
-    map_free(&sweep.least);
-    map_free(&sweep.guessed);
+    peers_free(&sweep.peers);
+    free(sweep.open.items);
     return rc;
 }

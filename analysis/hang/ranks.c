@@ -35,6 +35,8 @@ static void take_tracer_event(const struct trace *trace, struct rank_state *rank
         keep_later(trace, &rank->window, event, false);
     else if (!strcmp(trace_name(trace, event->name), "lost events"))
         rank->gap_ns = MAX(rank->gap_ns, event->end_ns);
+    else if (!strcmp(trace_name(trace, event->name), "no GPU events"))
+        rank->gpu_gap_ns = MAX(rank->gpu_gap_ns, event->end_ns);
 }
 
 static void take_finished(const struct trace *trace, struct rank_state *rank,
@@ -49,6 +51,7 @@ static void take_finished(const struct trace *trace, struct rank_state *rank,
         rank->worked_ns = MAX(rank->worked_ns, event->end_ns);
     if (is_mpi && event_communicates(event))
         rank->transferred_ns = MAX(rank->transferred_ns, event->end_ns);
+    rank->has_gpu_work |= event_is_on_gpu(event);
     if (event_is_on_gpu(event) || (event->category == CATEGORY_NCCL && event_communicates(event) &&
                                    queue_is_confirmed(event)))
         rank->gpu_ns = MAX(rank->gpu_ns, event->end_ns);
@@ -90,8 +93,9 @@ bool ranks_may_wait(const struct trace *trace, int rank)
 }
 
 /* `hung_ns` is when the first wait had become a hang. Who ended after it was probably ended for it.
- */
-static enum presence presence_of(const struct hang_model *model, int number, int64_t hung_ns)
+ * One that ended well has left the others waiting, unless they had all given up. */
+static enum presence presence_of(const struct hang_model *model, int number, int64_t hung_ns,
+                                 bool all_gave_up)
 {
     const struct rank *rank = &model->trace->ranks.items[number];
     int64_t until_ns = model->ranks[number].until_ns;
@@ -106,7 +110,7 @@ static enum presence presence_of(const struct hang_model *model, int number, int
     /* Other tools do not record how a rank ended. */
     if (rank->was_stopped || (rank->end == RANK_UNKNOWN && !rank->heard_unix_ns))
         return PRESENT;
-    return !ranks_may_wait(model->trace, number) || until_ns < hung_ns ||
+    return (!ranks_may_wait(model->trace, number) && !all_gave_up) || until_ns < hung_ns ||
                    (is_behind && model->end_ns - until_ns >= model->after_ns)
                ? DEAD
                : PRESENT;
@@ -115,14 +119,19 @@ static enum presence presence_of(const struct hang_model *model, int number, int
 void ranks_find_presence(struct hang_model *model)
 {
     int64_t first_ns = EVENT_MAX_NS;
+    bool any_waits = false;
 
     for (const struct call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
-        if (call->state == CALL_INSIDE)
-            first_ns = MIN(first_ns, call->since_ns);
+        if (call->state != CALL_INSIDE)
+            continue;
+        first_ns = MIN(first_ns, call->since_ns);
+        any_waits |= !call->was_aborted;
     }
+    bool has_hang = first_ns < EVENT_MAX_NS;
+
     for (size_t i = 0; i < model->trace->ranks.count; i++)
-        model->ranks[i].presence =
-            presence_of(model, (int)i, first_ns < EVENT_MAX_NS ? first_ns + model->after_ns : 0);
+        model->ranks[i].presence = presence_of(
+            model, (int)i, has_hang ? first_ns + model->after_ns : 0, has_hang && !any_waits);
 }
 
 bool ranks_is_blind(const struct hang_model *model, int number, int64_t after_ns)

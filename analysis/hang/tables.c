@@ -127,7 +127,7 @@ static void add_numbers(struct member_walk walk, const struct tally *kind, struc
 {
     struct member_numbers member;
 
-    while (tallies_next_member(&walk, kind->op, &member)) {
+    while (tallies_next_member(&walk, kind->op, kind->tag, &member)) {
         const struct tally *tally = member.tally;
 
         if (!tally && op_family(kind->op) == FAMILY_MESSAGE)
@@ -136,6 +136,8 @@ static void add_numbers(struct member_walk walk, const struct tally *kind, struc
         answer_text(out, "group", report_group_name(kind->group).text);
         answer_text(out, "library", library_of(kind->is_nccl));
         answer_text(out, "op", op_name(kind->op));
+        if (kind->tag != NONE)
+            answer_number(out, "tag", kind->tag);
         answer_number(out, "rank", member.rank);
         answer_number(out, "enqueued", tally ? or_unknown(tally->enqueued) : UNKNOWN);
         answer_number(out, "started", tally ? or_unknown(tally->started) : UNKNOWN);
@@ -143,12 +145,17 @@ static void add_numbers(struct member_walk walk, const struct tally *kind, struc
     }
 }
 
-static void add_communicator(struct member_walk walk, struct buffer *out)
+/* A graph can hold thousands of calls, so only the first replay that hangs gets rows. */
+static void add_communicator(struct member_walk walk, const struct call *hung, struct buffer *out)
 {
     const struct tally *kinds[OP_COUNT] = {0};
 
-    for (const struct tally *tally = walk.at; tally < walk.end; tally++)
-        kinds[tally->op] = tally;
+    for (const struct tally *tally = walk.at; tally < walk.end; tally++) {
+        bool is_of_hung = hung && hung->is_nccl && hung->op == tally->op;
+
+        if (tally->tag == (is_of_hung && hung->kind == CALL_COLLECTIVE ? hung->tag : NONE))
+            kinds[tally->op] = tally;
+    }
     for (enum op op = OP_COUNT - 1; op > OP_NONE; op--) {
         if (kinds[op])
             add_numbers(walk, kinds[op], out);
@@ -162,14 +169,13 @@ static void add_communicators(const struct hang_model *model, bool brief, struct
 
     answer_table(out, "communicators");
     for (size_t i = 0; i < model->knots.count + (brief ? 0 : model->tallies.count); i++) {
-        uint64_t group = i < model->knots.count
-                             ? model->knots.items[i].call->group
-                             : model->tallies.items[i - model->knots.count].group;
+        const struct call *hung = i < model->knots.count ? model->knots.items[i].call : NULL;
+        uint64_t group = hung ? hung->group : model->tallies.items[i - model->knots.count].group;
         struct map_slot *slot = map_insert(&added, group);
 
         out->failed |= !slot;
         if (slot && !slot->number++)
-            add_communicator(tallies_of(model, group), out);
+            add_communicator(tallies_of(model, group), hung, out);
     }
     answer_end_table(out);
     map_free(&added);

@@ -4,13 +4,14 @@
 #include "base/text.h"
 
 static struct tally *find_tally(struct hang_model *model, uint64_t group, int place, int rank,
-                                enum op op)
+                                enum op op, int64_t tag)
 {
+    uint64_t key = hash_pair(group, (uint64_t)place << 8 | op);
     struct map_slot *slot =
-        map_insert(&model->tally_by_key, hash_pair(group, (uint64_t)place << 8 | op));
+        map_insert(&model->tally_by_key, tag == NONE ? key : hash_pair(key, (uint64_t)tag));
 
     if (slot && !slot->number &&
-        ARRAY_PUSH(model->tallies, (struct tally){group, place, rank, op, .enqueued = NONE,
+        ARRAY_PUSH(model->tallies, (struct tally){group, place, rank, op, tag, .enqueued = NONE,
                                                   .started = NONE, .finished = NONE}))
         slot->number = model->tallies.count;
     model->trace->failed |= !slot || !slot->number;
@@ -44,8 +45,8 @@ static void count_call(struct tally *tally, const struct event *event)
 
 static void take_creation(struct hang_model *model, const struct event *event, int rank)
 {
-    struct tally *tally =
-        find_tally(model, (uint64_t)event->fields.value[FIELD_NEW_GROUP], rank, rank, OP_NONE);
+    struct tally *tally = find_tally(model, (uint64_t)event->fields.value[FIELD_NEW_GROUP], rank,
+                                     rank, OP_NONE, NONE);
 
     if (!tally)
         return;
@@ -63,6 +64,9 @@ void tallies_take(struct hang_model *model, const struct event *event)
         return;
     int rank = (int)trace_rank_of(model->trace, event);
     bool is_counted = op_family(op) == FAMILY_COLLECTIVE || op_family(op) == FAMILY_MESSAGE;
+    int64_t tag = is_nccl && op_family(op) == FAMILY_COLLECTIVE
+                      ? MIN(fields_get(fields, FIELD_TAG, NONE), EVENT_MAX_NS)
+                      : NONE;
 
     if (fields_has(fields, FIELD_NEW_GROUP))
         take_creation(model, event, rank);
@@ -70,7 +74,7 @@ void tallies_take(struct hang_model *model, const struct event *event)
         return;
     struct tally *tally = find_tally(model, (uint64_t)fields->value[FIELD_GROUP],
                                      (int)fields_get(fields, FIELD_GROUP_RANK, rank), rank,
-                                     is_counted ? tallies_op(op, is_nccl) : OP_NONE);
+                                     is_counted ? tallies_op(op, is_nccl) : OP_NONE, tag);
     if (!tally)
         return;
     tally->rank = MIN(tally->rank, rank);
@@ -87,7 +91,7 @@ static void add_members(struct hang_model *model, uint64_t group, struct text_ra
     int64_t last = MIN(range.last, (int64_t)model->trace->ranks.count - 1);
 
     for (int64_t rank = range.first; rank <= last; rank += range.stride)
-        find_tally(model, group, (int)rank, (int)rank, OP_NONE);
+        find_tally(model, group, (int)rank, (int)rank, OP_NONE, NONE);
 }
 
 static void add_listed_members(struct hang_model *model, uint64_t group, const char *list)
@@ -127,7 +131,9 @@ static int compare_tallies(const void *left, const void *right)
 
     if (a->group != b->group)
         return COMPARE(a->group, b->group);
-    return a->place != b->place ? COMPARE(a->place, b->place) : COMPARE(a->op, b->op);
+    if (a->place != b->place)
+        return COMPARE(a->place, b->place);
+    return a->op != b->op ? COMPARE(a->op, b->op) : COMPARE(a->tag, b->tag);
 }
 
 void tallies_settle(struct hang_model *model)
@@ -139,7 +145,8 @@ void tallies_settle(struct hang_model *model)
 
 int64_t tallies_finished(const struct hang_model *model, const struct call *call)
 {
-    struct tally wanted = {call->group, call->place, .op = tallies_op(call->op, call->is_nccl)};
+    struct tally wanted = {call->group, call->place, .op = tallies_op(call->op, call->is_nccl),
+                           .tag = NONE};
     size_t after = array_count_up_to(model->tallies.items, model->tallies.count, sizeof(wanted),
                                      &wanted, compare_tallies);
 
@@ -164,14 +171,15 @@ struct member_walk tallies_of(const struct hang_model *model, uint64_t group)
                                 all + count_up_to(model, group)};
 }
 
-bool tallies_next_member(struct member_walk *walk, enum op op, struct member_numbers *member)
+bool tallies_next_member(struct member_walk *walk, enum op op, int64_t tag,
+                         struct member_numbers *member)
 {
     if (walk->at == walk->end)
         return false;
     *member = (struct member_numbers){walk->at->place, walk->at->rank, 0, NULL};
     for (; walk->at < walk->end && walk->at->place == member->place; walk->at++) {
         member->called_ns = MAX(member->called_ns, walk->at->called_ns);
-        if (walk->at->op == op)
+        if (walk->at->op == op && walk->at->tag == tag)
             member->tally = walk->at;
     }
     return true;

@@ -21,7 +21,7 @@ static void add_envelope(struct buffer *out, const struct call *call)
         buffer_printf(out, "member %d", call->peer_place);
     else
         buffer_add_string(out, "any rank");
-    if (call->tag != NONE)
+    if (call->tag != NONE && !call->is_nccl)
         buffer_printf(out, " with tag %lld", (long long)call->tag);
 }
 
@@ -43,6 +43,8 @@ void words_add_operation(struct buffer *out, const struct trace *trace, const st
         buffer_printf(out, " with root %d", call->root);
     if (call->kind == CALL_MESSAGE || call->kind == CALL_ONE_SIDED)
         add_envelope(out, call);
+    if (call->is_nccl && call->tag != NONE)
+        buffer_add_string(out, " in a graph");
     if (call->has_group)
         buffer_printf(out, " on %.8s", report_group_name(call->group).text);
 }
@@ -70,6 +72,9 @@ static void add_wait(struct buffer *out, const struct hang_model *model, const s
     }
     words_add_operation(out, model->trace, knot->call);
     buffer_add_char(out, '.');
+    if (knot->call->is_connecting)
+        buffer_add_string(out, " The call is still inside ncclGroupEnd, where NCCL connects ranks "
+                               "at their first use.");
 }
 
 static void add_doing(struct buffer *out, const struct hang_model *model, int number)
@@ -137,6 +142,13 @@ static void explain_silence(struct buffer *out, const struct hang_model *model,
     buffer_add_string(out, ": the node is down or cut off, or its agent is.");
 }
 
+static const char *missing_deed(const struct call *call)
+{
+    if (call->kind == CALL_MESSAGE)
+        return call_sends(call) ? "posted the receive" : "sent the message";
+    return call->is_nccl && call->tag != NONE ? "launched it" : "called it";
+}
+
 static void explain_absence(struct buffer *out, const struct hang_model *model,
                             const struct knot *knot)
 {
@@ -148,10 +160,9 @@ static void explain_absence(struct buffer *out, const struct hang_model *model,
         return;
     }
     add_culprits(out, model, knot);
-    buffer_printf(out, " never %s.",
-                  call->kind != CALL_MESSAGE ? "called it"
-                  : call_sends(call)         ? "posted the receive"
-                                             : "sent the message");
+    buffer_printf(out, " never %s.", missing_deed(call));
+    if (call->is_connecting && call->kind == CALL_CREATION && knot->culprits.count > 1)
+        buffer_add_string(out, " NCCL does not say which of them should have.");
     add_doing(out, model, knot->culprits.items[0]);
 }
 
@@ -191,6 +202,18 @@ static void explain_stall(struct buffer *out, const struct hang_model *model,
                           const struct knot *knot)
 {
     (void)model;
+    if (knot->call->is_connecting && knot->unseen.count == knot->waiting.count) {
+        buffer_add_string(out, " All are in it, so suspect the network, unless connecting simply "
+                               "takes this long.");
+        return;
+    }
+    if (knot->unseen.count) {
+        buffer_add_string(out, " The trace does not show whether the GPU has started it on ");
+        rank_list_add_text(out, &knot->unseen);
+        buffer_add_string(out, ", as CLUSTERTRACE_NCCL_TIMING=1 would. If so, suspect the network "
+                               "or a device, unless it simply takes this long.");
+        return;
+    }
     buffer_add_string(out, knot->call->kind == CALL_WAIT || knot->call->kind == CALL_OTHER
                                ? " The trace does not show for whom."
                                : " All have started it, so suspect the network or a device, "

@@ -28,8 +28,14 @@ void stall_ties_destroy(struct stall_ties *ties);
 int stall_ties_take(struct stall_ties *ties, const struct event *event, struct error *err);
 int stall_ties_finish(struct stall_ties *ties, const struct event_sink *sink, struct error *err);
 
-/* The share of the budget that each of their three sorters takes. */
+/* The share of the budget for each of their three sorts. */
 #define GPU_TIES_PERCENT 5
+
+/* 0 if it is absent. */
+static inline int64_t gpu_ties_field(const struct event *event, enum field field)
+{
+    return fields_get(&event->fields, field, 0);
+}
 
 /* Tells a rank's processes apart, whose correlation ids and device numbers repeat. */
 static inline uint64_t gpu_ties_process(const struct trace *trace, const struct event *event)

@@ -250,6 +250,31 @@ static int deliver(struct reading *reading, const struct survey_process *process
     return rc == 0 ? reading->sink->take(reading->sink->context, event, err) : MIN(rc, 0);
 }
 
+/* Cuts one of the probe's notes on its own recording to the time that is read. False if nothing is
+ * left. The windows of a process say nothing within one capture. */
+static bool clip_tracer_event(const struct reading *reading, const struct survey_process *process,
+                              struct event *event)
+{
+    const struct survey_span *chosen = process->stream->chosen;
+
+    event->start_ns = MAX(event->start_ns, process->told.reset_ns);
+    if (reading->survey.capture) {
+        if (!chosen || text_after(trace_name(reading->trace, event->name), "capture"))
+            return false;
+        event->start_ns = MAX(event->start_ns, chosen->first_ns);
+        event->end_ns = MIN(event->end_ns, chosen->last_ns);
+    }
+    return event->start_ns <= event->end_ns;
+}
+
+static int deliver_recorded(struct reading *reading, const struct survey_process *process,
+                            struct event *event, struct error *err)
+{
+    if (event->category == CATEGORY_TRACER && !clip_tracer_event(reading, process, event))
+        return 0;
+    return deliver(reading, process, event, err);
+}
+
 static int keep_half(struct map_slot *slot, struct survey_process *process, uint64_t id,
                      bool holds_back, const struct event *event, struct error *err)
 {
@@ -301,7 +326,7 @@ static int take_half(struct reading *reading, struct survey_process *process, ui
     fields_merge(&open->fields, &close->fields);
     return holds_back && is_stray_detail(reading, process, open)
                ? 0
-               : deliver(reading, process, open, err);
+               : deliver_recorded(reading, process, open, err);
 }
 
 static int take_row(void *context, uint32_t position, uint64_t id, struct event *event,
@@ -313,15 +338,9 @@ static int take_row(void *context, uint32_t position, uint64_t id, struct event 
     if (!process || process->rank < 0 ||
         process->told.is_host != (event->category == CATEGORY_SAMPLE))
         return 0;
-    /* The process's own windows, unlike the survey's, have not been chosen yet. */
-    if (event->category == CATEGORY_TRACER) {
-        event->start_ns = MAX(event->start_ns, process->told.reset_ns);
-        if (reading->survey.capture || event->start_ns > event->end_ns)
-            return 0;
-    }
     if (event_is_half(event))
         return take_half(reading, process, id, event, err);
-    return deliver(reading, process, event, err);
+    return deliver_recorded(reading, process, event, err);
 }
 
 static int take_batch(void *context, const Ct__Batch *batch, struct columns *columns,
@@ -355,7 +374,7 @@ static int deliver_unfinished(struct reading *reading, struct error *err)
         event.shape = SHAPE_SLICE;
         event.end_ns = survey_last_alive_ns(half->process);
         fields_set(&event.fields, FIELD_UNFINISHED, 1);
-        rc = deliver(reading, half->process, &event, err);
+        rc = deliver_recorded(reading, half->process, &event, err);
     }
     return rc;
 }

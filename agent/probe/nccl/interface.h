@@ -1,9 +1,10 @@
 /* NCCL's profiler plugin interface, which it installs no header for. Only the members that the
  * probe reads are named. The asserted sizes and offsets are those of NCCL's own declarations:
- * version 2 from 2.24, 3 from 2.26, 4 from 2.27 and 5 from 2.28. Later releases accept 5. */
+ * version 2 from 2.24, 3 from 2.26, 4 from 2.27, 5 from 2.28, 6 from 2.29 and 7 from 2.31. */
 #ifndef AGENT_PROBE_NCCL_INTERFACE_H
 #define AGENT_PROBE_NCCL_INTERFACE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -15,11 +16,21 @@ enum nccl_type {
     NCCL_PROXY_OP = 8,
     NCCL_PROXY_STEP = 16,
     NCCL_KERNEL_CHANNEL = 64,
+
+    /* From version 5 these come with those above, whose parents they are. */
+    NCCL_GROUP_API = 256,
+    NCCL_COLL_API = 512,
+    NCCL_P2P_API = 1024,
+
+    NCCL_COPY_ENGINE_COLL = 4096, /* from version 6 */
 };
 
 enum nccl_state {
-    NCCL_STEP_SEND_WAIT = 9, /* the GPU and the receiver are ready, and the network has the step */
+    NCCL_STEP_SEND_WAIT = 9,       /* the network has taken the step */
+    NCCL_STEP_RECV_GPU_WAIT = 12,  /* the step has arrived, and ends once the GPU has read it */
+    NCCL_STEP_SEND_PEER_WAIT = 20, /* the GPU has written the step */
     NCCL_CHANNEL_STOP = 22,
+    NCCL_GROUP_END_BEGINS = 24, /* ncclGroupEnd, or the same part of a call outside a group */
 };
 
 /* The first member of a state's argument: a step's size, or a channel's time. */
@@ -28,6 +39,7 @@ union nccl_state_argument {
     uint64_t gpu_ns;
 };
 
+/* A collective on copy engines begins with the same members. */
 struct nccl_coll {
     uint64_t seq;
     const char *function;
@@ -48,6 +60,23 @@ struct nccl_p2p {
     const char *datatype;
     size_t count;
     int peer;
+};
+
+struct nccl_coll_api {
+    const char *function;
+    size_t count;
+    const char *datatype;
+    int root;
+    const void *stream;
+    bool is_captured;
+};
+
+struct nccl_p2p_api {
+    const char *function;
+    size_t count;
+    const char *datatype;
+    const void *stream;
+    bool is_captured;
 };
 
 struct nccl_proxy_op {
@@ -78,7 +107,8 @@ struct nccl_event_v2 {
     };
 };
 
-/* Versions 4 and 5. In 4 the type is one byte, and the struct ends before `group_v5`. */
+/* Versions 4 to 7, each of which only appends. In 4 the type is one byte, and the struct ends
+ * before `group_v5`. In 5 and 6 it ends after that. */
 struct nccl_event_v4 {
     union {
         uint8_t type_v4;
@@ -91,9 +121,14 @@ struct nccl_event_v4 {
             struct nccl_coll coll;
             struct nccl_method method;
             void *group_v5;
+            const char *kernel_v7;
+            bool is_symmetric_v7;
         };
         struct nccl_p2p p2p;
+        struct nccl_coll_api coll_api;
+        struct nccl_p2p_api p2p_api;
         struct nccl_proxy_op proxy_op;
+        int step;
         struct {
             uint8_t channel;
             uint64_t gpu_ns;
@@ -125,8 +160,8 @@ _Static_assert(sizeof(nccl_plugin_v5) == 48, "the plugin");
 _Static_assert(sizeof(struct nccl_event_v2) == 128, "version 2");
 _Static_assert(offsetof(struct nccl_event_v2, method_v3) + sizeof(struct nccl_method) == 120,
                "version 3");
-_Static_assert(sizeof(struct nccl_event_v4) == 112, "version 5");
 NCCL_AT(v4, group_v5, 104);
+NCCL_AT(v4, is_symmetric_v7, 120);
 
 NCCL_AT(v2, rank, 16);
 NCCL_AT(v2, communicator, 32);
@@ -157,9 +192,18 @@ NCCL_AT(v4, p2p.function, 24);
 NCCL_AT(v4, p2p.datatype, 40);
 NCCL_AT(v4, p2p.count, 48);
 NCCL_AT(v4, p2p.peer, 56);
+NCCL_AT(v4, coll_api.function, 24);
+NCCL_AT(v4, coll_api.count, 32);
+NCCL_AT(v4, coll_api.datatype, 40);
+NCCL_AT(v4, coll_api.root, 48);
+NCCL_AT(v4, coll_api.is_captured, 64);
+NCCL_AT(v4, p2p_api.is_captured, 56);
+NCCL_AT(v4, step, 24);
 NCCL_AT(v4, proxy_op.pid, 24);
 NCCL_AT(v4, proxy_op.channel, 28);
 NCCL_AT(v4, proxy_op.peer, 32);
+NCCL_AT(v4, proxy_op.steps, 36);
+NCCL_AT(v4, proxy_op.chunk_bytes, 40);
 NCCL_AT(v4, proxy_op.is_send, 44);
 NCCL_AT(v4, kernel_channel.gpu_ns, 32);
 

@@ -1,16 +1,17 @@
 /* Contexts and handles are numbers wherever NCCL passes them back after their end, or to another
- * process: a context is the communicator's id, and an operation's handle its FIELD_OPERATION. */
+ * process. An operation's handle is its FIELD_OPERATION. */
 #include "agent/probe/nccl/plugin.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "agent/probe/cuda/launch.h"
-#include "agent/probe/nccl/enqueue.h"
+#include "agent/probe/nccl/calls.h"
+#include "agent/probe/nccl/channels.h"
 #include "agent/probe/nccl/proxy.h"
-#include "agent/probe/recorder.h"
+#include "agent/probe/nccl/sending.h"
 #include "agent/probe/symbols.h"
-#include "base/hash.h"
 #include "base/job.h"
 
 #define SUCCESS 0
@@ -21,23 +22,32 @@
 #define ENQUEUE_TYPES (NCCL_GROUP | NCCL_COLL | NCCL_P2P)
 #define NETWORK_TYPES (NCCL_PROXY_OP | NCCL_PROXY_STEP)
 
-/* Set to 0, it keeps NCCL from timing its channels, which docs/nccl.md gives reasons for. */
-#define TIMING_VARIABLE "CLUSTERTRACE_NCCL_TIMING"
-
 #define UPGRADE "; upgrade to NCCL 2.27 or later"
 
-/* The low bits of a handle, below a number or an aligned pointer. */
+/* The low bits of a handle. */
 enum tag {
+    /* Below a number. */
     TAG_LAUNCH = 1,
-    TAG_OPERATION,
+    TAG_COLLECTIVE,
+    TAG_MESSAGE,
+    TAG_GROUP_CALL,
+    TAG_CALL,
+    TAG_CAPTURE,
+
+    /* Below a pointer. */
     TAG_CHANNEL,
     TAG_SENDING,
-    TAG_STEP,
+    TAG_COUNTED_STEP, /* these two point to their sending */
+    TAG_TIMED_STEP,
+    TAG_RECEIVING, /* and these two to their operation's progress */
+    TAG_FIRST_RECEIVED,
 };
 
-#define TAG_BITS 3
+#define TAG_BITS NCCL_ALIGNMENT_BITS
 
-static int own_pid;
+/* Relaxed: NCCL's own order of calls puts `init` before whatever reads them. */
+static _Atomic int own_pid;
+static atomic_bool captures_can_hang;
 
 /* NOLINTBEGIN(performance-no-int-to-ptr) */
 
@@ -68,155 +78,334 @@ static void *pointer_of(void *handle)
     return (char *)handle - tag_of(handle);
 }
 
+static int64_t number_of(const void *handle)
+{
+    return (int64_t)((uintptr_t)handle >> TAG_BITS);
+}
+
 /* 0 if the handle is no operation's. */
 static int64_t operation_of(const void *handle)
 {
-    return tag_of(handle) == TAG_OPERATION ? (int64_t)((uintptr_t)handle >> TAG_BITS) : 0;
+    return tag_of(handle) == TAG_COLLECTIVE || tag_of(handle) == TAG_MESSAGE ? number_of(handle)
+                                                                             : 0;
 }
 
-static void *start_enqueue(uint64_t type, uint64_t communicator, int rank,
-                           const struct nccl_coll *coll, const struct nccl_method *method,
-                           const struct nccl_p2p *p2p)
+static struct nccl_origin origin_of(const void *handle)
 {
-    if (type == NCCL_GROUP) {
-        nccl_enqueue_launch();
-        return number_handle(0, TAG_LAUNCH);
-    }
-    if (type == NCCL_COLL)
-        return number_handle(nccl_enqueue_collective(communicator, rank, coll, method),
-                             TAG_OPERATION);
-    if (type == NCCL_P2P)
-        return number_handle(nccl_enqueue_message(communicator, rank, p2p), TAG_OPERATION);
-    return NULL;
+    if (tag_of(handle) == TAG_CALL)
+        return (struct nccl_origin){ORIGIN_CALL, number_of(handle)};
+    if (tag_of(handle) == TAG_CAPTURE)
+        return (struct nccl_origin){ORIGIN_CAPTURE, number_of(handle)};
+    return (struct nccl_origin){ORIGIN_UNKNOWN, 0};
 }
 
-static void *start(uint64_t type, uint64_t communicator, const struct nccl_event_v4 *event)
+static bool is_first(atomic_flag *said)
+{
+    return !atomic_flag_test_and_set_explicit(said, memory_order_relaxed);
+}
+
+static void warn_of_captures(void)
+{
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+
+    if (atomic_load_explicit(&captures_can_hang, memory_order_relaxed) && is_first(&said))
+        recorder_note("with " NCCL_TIMING_VARIABLE
+                      "=1, capturing a CUDA graph can make NCCL before "
+                      "2.31 hang in ncclCommDestroy; unset the variable, or upgrade NCCL");
+}
+
+static void *origin_handle(struct nccl_origin origin)
+{
+    if (origin.kind == ORIGIN_UNKNOWN)
+        return NULL;
+    if (origin.kind == ORIGIN_CALL)
+        return number_handle(origin.number, TAG_CALL);
+    warn_of_captures();
+    return number_handle(origin.number, TAG_CAPTURE);
+}
+
+static void *start_launch(void)
+{
+    nccl_calls_report_launch();
+    return number_handle(0, TAG_LAUNCH);
+}
+
+static void *start_collective(uint64_t context, const void *parent, const struct nccl_coll *coll,
+                              const struct nccl_method *method, bool is_symmetric)
+{
+    return number_handle(
+        nccl_calls_report_collective(context, origin_of(parent), coll, method, is_symmetric),
+        TAG_COLLECTIVE);
+}
+
+static void *start_message(uint64_t context, const void *parent, const struct nccl_p2p *p2p)
+{
+    return number_handle(nccl_calls_report_message(context, origin_of(parent), p2p), TAG_MESSAGE);
+}
+
+static void *start_proxy_op(uint64_t context, const struct nccl_event_v4 *event)
 {
     const struct nccl_proxy_op *op = &event->proxy_op;
+    int64_t operation = operation_of(event->parent);
+    struct nccl_progress *progress = NULL;
 
-    if (type == NCCL_PROXY_STEP)
-        return tag_of(event->parent) == TAG_SENDING
-                   ? pointer_handle(pointer_of(event->parent), TAG_STEP)
-                   : NULL;
     /* When this process sends on another's behalf, the parent is that one's. */
-    if (type == NCCL_PROXY_OP && op->is_send)
-        return pointer_handle(
-            nccl_sending_begin(communicator, event->rank, op,
-                               op->pid == own_pid ? operation_of(event->parent) : 0),
-            TAG_SENDING);
-    if (type == NCCL_KERNEL_CHANNEL && operation_of(event->parent))
-        return pointer_handle(
-            nccl_channel_begin(operation_of(event->parent), (int64_t)event->kernel_channel.gpu_ns),
-            TAG_CHANNEL);
-    return start_enqueue(type, communicator, event->rank, &event->coll, &event->method,
-                         &event->p2p);
+    if (operation && op->pid == atomic_load_explicit(&own_pid, memory_order_relaxed))
+        progress = nccl_progress_hold(operation, tag_of(event->parent) == TAG_MESSAGE, op->is_send);
+    if (!op->is_send)
+        return pointer_handle(progress, TAG_RECEIVING);
+    return pointer_handle(nccl_sending_begin(context, event->rank, op, progress), TAG_SENDING);
 }
 
-static int start_v5(void *context, void **handle, const struct nccl_event_v4 *event)
+static void *start_channel(const struct nccl_event_v4 *event)
 {
-    *handle = start(event->type_v5, (uintptr_t)context, event);
+    int64_t operation = operation_of(event->parent);
+
+    if (!operation)
+        return NULL;
+    return pointer_handle(nccl_channel_begin(operation, (int64_t)event->kernel_channel.gpu_ns),
+                          TAG_CHANNEL);
+}
+
+PROBE_APART static void *start_other(int version, uint64_t type, uint64_t context,
+                                     const struct nccl_event_v4 *event)
+{
+    switch (type) {
+    case NCCL_GROUP_API:
+        nccl_calls_begin_group();
+        return number_handle(0, TAG_GROUP_CALL);
+    case NCCL_COLL_API:
+        return origin_handle(nccl_calls_add_collective(context, &event->coll_api));
+    case NCCL_P2P_API:
+        return origin_handle(nccl_calls_add_message(context, &event->p2p_api));
+    case NCCL_GROUP:
+        return start_launch();
+    case NCCL_COLL:
+        return start_collective(context, event->parent, &event->coll, &event->method,
+                                version >= 7 && event->is_symmetric_v7);
+    case NCCL_COPY_ENGINE_COLL:
+        return start_collective(context, event->parent, &event->coll, NULL, false);
+    case NCCL_P2P:
+        return start_message(context, event->parent, &event->p2p);
+    case NCCL_PROXY_OP:
+        return start_proxy_op(context, event);
+    case NCCL_KERNEL_CHANNEL:
+        return start_channel(event);
+    default:
+        return NULL;
+    }
+}
+
+/* NCCL makes no further call for a step without a handle. */
+static void *start_step(const struct nccl_event_v4 *event)
+{
+    if (tag_of(event->parent) == TAG_SENDING) {
+        struct nccl_sending *sending = pointer_of(event->parent);
+        enum nccl_step_use use = nccl_step_post(sending);
+
+        if (use == STEP_SKIPPED)
+            return NULL;
+        return pointer_handle(sending, use == STEP_TIMED ? TAG_TIMED_STEP : TAG_COUNTED_STEP);
+    }
+    if (tag_of(event->parent) != TAG_RECEIVING || event->step != 0)
+        return NULL;
+    struct nccl_progress *progress = pointer_of(event->parent);
+
+    return nccl_progress_needs_receives(progress) ? pointer_handle(progress, TAG_FIRST_RECEIVED)
+                                                  : NULL;
+}
+
+static int start(int version, uint64_t type, void *context, void **handle,
+                 const struct nccl_event_v4 *event)
+{
+    if (type == NCCL_PROXY_STEP)
+        *handle = start_step(event);
+    else
+        *handle = start_other(version, type, (uintptr_t)context, event);
     return SUCCESS;
 }
 
-static int start_v4(void *context, void **handle, const struct nccl_event_v4 *event)
+PROBE_HOT static int start_v7(void *context, void **handle, const struct nccl_event_v4 *event)
 {
-    *handle = start(event->type_v4, (uintptr_t)context, event);
-    return SUCCESS;
+    return start(7, event->type_v5, context, handle, event);
+}
+
+PROBE_HOT static int start_v5(void *context, void **handle, const struct nccl_event_v4 *event)
+{
+    return start(5, event->type_v5, context, handle, event);
+}
+
+PROBE_HOT static int start_v4(void *context, void **handle, const struct nccl_event_v4 *event)
+{
+    return start(4, event->type_v4, context, handle, event);
+}
+
+static void *start_old(uint64_t context, const struct nccl_event_v2 *event,
+                       const struct nccl_method *method)
+{
+    if (event->type == NCCL_GROUP)
+        return start_launch();
+    if (event->type != NCCL_COLL && event->type != NCCL_P2P)
+        return NULL;
+    nccl_member_identify(context, event->communicator, event->rank);
+    if (event->type == NCCL_P2P)
+        return start_message(context, NULL, &event->p2p);
+    return start_collective(context, NULL, &event->coll, method, false);
 }
 
 static int start_v3(void *context, void **handle, const struct nccl_event_v2 *event)
 {
-    (void)context;
-    *handle = start_enqueue(event->type, event->communicator, event->rank, &event->coll,
-                            &event->method_v3, &event->p2p);
+    *handle = start_old((uintptr_t)context, event, &event->method_v3);
     return SUCCESS;
 }
 
 static int start_v2(void *context, void **handle, const struct nccl_event_v2 *event)
 {
-    (void)context;
-    *handle = start_enqueue(event->type, event->communicator, event->rank, &event->coll,
-                            &event->method_v2, &event->p2p);
+    *handle = start_old((uintptr_t)context, event, &event->method_v2);
     return SUCCESS;
 }
 
 static int record_state(void *handle, int state, const union nccl_state_argument *argument)
 {
-    if (state == NCCL_STEP_SEND_WAIT && tag_of(handle) == TAG_STEP && argument)
-        nccl_step_begin(pointer_of(handle), argument->bytes);
-    else if (state == NCCL_CHANNEL_STOP && tag_of(handle) == TAG_CHANNEL && argument)
+    enum tag tag = tag_of(handle);
+
+    if (tag == TAG_TIMED_STEP || tag == TAG_COUNTED_STEP) {
+        if (state == NCCL_STEP_SEND_PEER_WAIT)
+            nccl_step_written(pointer_of(handle));
+        else if (state == NCCL_STEP_SEND_WAIT && argument)
+            nccl_step_taken(pointer_of(handle), argument->bytes, tag == TAG_TIMED_STEP);
+    } else if (tag == TAG_FIRST_RECEIVED && state == NCCL_STEP_RECV_GPU_WAIT) {
+        nccl_progress_await_gpu(pointer_of(handle));
+    } else if (tag == TAG_GROUP_CALL && state == NCCL_GROUP_END_BEGINS) {
+        nccl_calls_submit_group();
+    } else if (tag == TAG_CHANNEL && state == NCCL_CHANNEL_STOP && argument) {
         nccl_channel_stopped(pointer_of(handle), (int64_t)argument->gpu_ns);
+    }
     return SUCCESS;
 }
 
 static int stop_event(void *handle)
 {
-    if (tag_of(handle) == TAG_STEP)
-        nccl_step_end(pointer_of(handle));
-    else if (tag_of(handle) == TAG_CHANNEL)
-        nccl_channel_end(pointer_of(handle));
-    else if (tag_of(handle) == TAG_SENDING)
+    switch (tag_of(handle)) {
+    case TAG_TIMED_STEP:
+        nccl_step_done(pointer_of(handle));
+        break;
+    case TAG_SENDING:
         nccl_sending_end(pointer_of(handle));
+        break;
+    case TAG_FIRST_RECEIVED:
+        nccl_progress_start(pointer_of(handle));
+        break;
+    case TAG_RECEIVING:
+        nccl_progress_release(pointer_of(handle));
+        break;
+    case TAG_CHANNEL:
+        nccl_channel_end(pointer_of(handle));
+        break;
+    case TAG_GROUP_CALL:
+        nccl_calls_end_group();
+        break;
+    default:
+        break;
+    }
     return SUCCESS;
 }
 
-static int init_v5(void **context, uint64_t id, int *mask, const char *name, int nodes, int ranks,
+static bool wants_timing(int version)
+{
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    const char *timing = job_setting(NCCL_TIMING_VARIABLE);
+
+    if (!timing || !strcmp(timing, "0"))
+        return false;
+    if (strcmp(timing, "1") != 0) {
+        if (is_first(&said))
+            recorder_note("NCCL's channels are not timed: " NCCL_TIMING_VARIABLE
+                          " is '%s'; set it to 1 or 0",
+                          timing);
+        return false;
+    }
+    /* gpuagent sets the guard only if it sees the wish. Here it is too late to do so safely. */
+    if (version >= 5 && !getenv(NCCL_GUARD_VARIABLE)) {
+        if (is_first(&said))
+            recorder_note("NCCL's channels are not timed, since a broadcast could then hang or "
+                          "crash the job; set " NCCL_GUARD_VARIABLE "=0 on every rank as well");
+        return false;
+    }
+    atomic_store_explicit(&captures_can_hang, version < 7, memory_order_relaxed);
+    /* Version 4 does not tell of a capture. */
+    if (version == 4)
+        warn_of_captures();
+    return true;
+}
+
+static int init(int version, void **context, int *mask, uint64_t id, int ranks, int rank)
+{
+    *context = NULL;
+    if (!recorder_wants("nccl")) {
+        *mask = 0;
+        return SUCCESS;
+    }
+    bool timed = version >= 4 && wants_timing(version);
+    int wanted = ENQUEUE_TYPES;
+
+    if (version >= 4)
+        wanted |= NETWORK_TYPES;
+    if (version >= 6)
+        wanted |= NCCL_COPY_ENGINE_COLL;
+    if (timed)
+        wanted |= NCCL_KERNEL_CHANNEL;
+    atomic_store_explicit(&own_pid, getpid(), memory_order_relaxed);
+    cuda_launch_watch();
+    *context = as_pointer(nccl_member_open(id, rank, ranks, timed));
+    /* All communicators share the mask, and other threads may be reading it. */
+    *mask = wanted;
+    return SUCCESS;
+}
+
+/* From version 5, only the version itself differs. */
+#define DEFINE_INIT(version)                                                             \
+    static int init_v##version(void **context, uint64_t id, int *mask, const char *name, \
+                               int nodes, int ranks, int rank, void *logger)             \
+    {                                                                                    \
+        (void)name;                                                                      \
+        (void)nodes;                                                                     \
+        (void)logger;                                                                    \
+        return init(version, context, mask, id, ranks, rank);                            \
+    }
+
+DEFINE_INIT(5)
+DEFINE_INIT(6)
+DEFINE_INIT(7)
+
+static int init_v4(void **context, int *mask, const char *name, uint64_t id, int nodes, int ranks,
                    int rank, void *logger)
 {
     (void)name;
     (void)nodes;
     (void)logger;
-    const char *timing = job_setting(TIMING_VARIABLE);
-    bool timed = !timing || strcmp(timing, "0") != 0;
-
-    /* NCCL gives one id to every communicator that is shrunk from the same parent. */
-    id = hash_pair(id, (uint64_t)ranks);
-    *context = as_pointer(id);
-    *mask = recorder_wants("nccl")
-                ? ENQUEUE_TYPES | NETWORK_TYPES | (timed ? NCCL_KERNEL_CHANNEL : 0)
-                : 0;
-    own_pid = getpid();
-    if (*mask)
-        nccl_enqueue_open(id, rank, ranks, timed);
-    return SUCCESS;
+    return init(4, context, mask, id, ranks, rank);
 }
 
-static int init_v4(void **context, int *mask, const char *name, uint64_t id, int nodes, int ranks,
-                   int rank, void *logger)
+static int finalize(void *context)
 {
-    return init_v5(context, id, mask, name, nodes, ranks, rank, logger);
-}
-
-static int finalize_v4(void *context)
-{
-    nccl_enqueue_close((uintptr_t)context);
+    nccl_member_close((uintptr_t)context);
     return SUCCESS;
 }
 
 static bool is_first_word(void)
 {
     static atomic_flag said = ATOMIC_FLAG_INIT;
-    return recorder_wants("nccl") &&
-           !atomic_flag_test_and_set_explicit(&said, memory_order_relaxed);
+    return recorder_wants("nccl") && is_first(&said);
 }
 
 static int init_v2(void **context, int *mask)
 {
-    *context = NULL;
-    *mask = recorder_wants("nccl") ? ENQUEUE_TYPES : 0;
-    if (*mask)
-        cuda_launch_watch();
     if (is_first_word())
         recorder_note(
             "NCCL before 2.27 does not time its work, so operations last as long as their kernels, "
             "and link rates and graph replays are missing" UPGRADE);
-    return SUCCESS;
-}
-
-static int finalize_v2(void *context)
-{
-    (void)context;
-    return SUCCESS;
+    return init(2, context, mask, 0, 0, 0);
 }
 
 /* NCCL runs on without a plugin whose start fails. */
@@ -245,13 +434,17 @@ void nccl_plugin_check_version(void)
 
 #define NAME "clustertrace"
 
+PROBE_EXPORT const nccl_plugin_v5 ncclProfiler_v7 = {NAME,       init_v7,      start_v7,
+                                                     stop_event, record_state, finalize};
+PROBE_EXPORT const nccl_plugin_v5 ncclProfiler_v6 = {NAME,       init_v6,      start_v5,
+                                                     stop_event, record_state, finalize};
 PROBE_EXPORT const nccl_plugin_v5 ncclProfiler_v5 = {NAME,       init_v5,      start_v5,
-                                                     stop_event, record_state, finalize_v4};
+                                                     stop_event, record_state, finalize};
 PROBE_EXPORT const nccl_plugin_v4 ncclProfiler_v4 = {NAME,       init_v4,      start_v4,
-                                                     stop_event, record_state, finalize_v4};
+                                                     stop_event, record_state, finalize};
 PROBE_EXPORT const nccl_plugin_v2 ncclProfiler_v3 = {NAME,       init_v2,      start_v3,
-                                                     stop_event, record_state, finalize_v2};
+                                                     stop_event, record_state, finalize};
 PROBE_EXPORT const nccl_plugin_v2 ncclProfiler_v2 = {NAME,       init_v2,      start_v2,
-                                                     stop_event, record_state, finalize_v2};
+                                                     stop_event, record_state, finalize};
 PROBE_EXPORT const nccl_plugin_v2 ncclProfiler_v1 = {NAME,       init_v1,      NULL,
-                                                     stop_event, record_state, finalize_v2};
+                                                     stop_event, record_state, finalize};

@@ -1,0 +1,48 @@
+/* Works out when the operations of one launch ran: by their channels' times if those can be
+ * trusted, or else by their kernel's, or else by their network steps.
+ *
+ * A run begins as a copy of its operation's enqueueing. Until it is settled, it keeps what its
+ * pieces have told in fields that mean something else afterwards. */
+#ifndef MERGE_READ_NCCL_RUNS_H
+#define MERGE_READ_NCCL_RUNS_H
+
+#include "merge/trace.h"
+
+struct nccl_runs {
+    ARRAY(struct event) all;
+};
+
+/* Adds one of the slices that base/nccl_events.h lists, but NCCL_AMENDED. */
+void nccl_run_add_piece(struct event *run, const struct event *piece, const char *name);
+
+/* Whether its proxy is waiting, and nothing shows that the GPU has begun it. */
+bool nccl_run_is_only_posted(const struct event *run);
+
+/* What the channels of the launch's finished runs span. */
+struct nccl_extent {
+    int64_t host_start_ns, gpu_start_ns, gpu_ns;
+    bool known;
+};
+
+struct nccl_extent nccl_runs_extent(const struct nccl_runs *runs);
+bool nccl_extent_fits(struct nccl_extent extent, const struct event *kernel);
+void nccl_runs_distrust(struct nccl_runs *runs);
+
+/* When the launch was reported, and the span of its network steps if all of them are done. */
+struct nccl_traffic {
+    int64_t told_ns, start_ns, end_ns;
+    bool known;
+};
+
+struct nccl_traffic nccl_runs_traffic(const struct nccl_runs *runs);
+
+/* Gives each run its times, and drops those that have not begun. `kernel` may be NULL. */
+void nccl_runs_settle(struct nccl_runs *runs, const struct trace *trace,
+                      const struct event *kernel);
+
+static inline bool nccl_run_is_untimed(const struct event *run)
+{
+    return fields_get(&run->fields, FIELD_SLACK_NS, 0) == SLACK_UNKNOWN;
+}
+
+#endif
