@@ -9,7 +9,9 @@
  *
  * Indirect functions that give NULL would not do. The loader relocates a program's libraries before
  * a preloaded one, and complains of such functions then. And dlsym() would give NULL with no error,
- * which crashes Python's ctypes. */
+ * which crashes Python's ctypes.
+ *
+ * This can run before a sanitizer has started, so it calls only libc and loaded_object.c. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -141,24 +143,22 @@ static bool is_in_scope(const struct loading *loading, size_t index)
 }
 
 /* What dlopen() was asked for is the last object that no earlier one needs. Its scope is itself and
- * all that it needs, breadth first. False when out of memory. */
-static bool find_scope(struct loading *loading)
+ * all that it needs, breadth first. */
+static void find_scope(struct loading *loading)
 {
     const struct loaded_object *objects = loading->objects.items;
 
     loading->first_new = loading->objects.count - 1;
     while (is_needed_by_earlier(loading, loading->first_new))
         loading->first_new--;
-    bool whole = ARRAY_PUSH(loading->scope, loading->first_new);
-
+    loading->scope.items[loading->scope.count++] = loading->first_new;
     for (size_t at = 0; at < loading->scope.count; at++) {
-        for (size_t i = 0; i < loading->objects.count && whole; i++) {
+        for (size_t i = 0; i < loading->objects.count; i++) {
             if (loaded_object_needs(&objects[loading->scope.items[at]], &objects[i]) &&
                 !is_in_scope(loading, i))
-                whole = ARRAY_PUSH(loading->scope, i);
+                loading->scope.items[loading->scope.count++] = i;
         }
     }
-    return whole;
 }
 
 static int list_object(struct dl_phdr_info *info, size_t size, void *context)
@@ -171,15 +171,23 @@ static int list_object(struct dl_phdr_info *info, size_t size, void *context)
         loading->probe = loading->objects.count;
     else if (loading->traced == SIZE_MAX && loaded_object_find(&object, LIBRARY_MARK))
         loading->traced = loading->objects.count;
-    return !ARRAY_PUSH(loading->objects, object);
+    loading->objects.items[loading->objects.count++] = object;
+    return loading->objects.count == loading->objects.capacity;
 }
 
-static void correct_new_objects(bool is_start_up)
+static void correct_new_objects(size_t object_count, bool is_start_up)
 {
-    struct loading loading = {.traced = SIZE_MAX};
+    struct loading loading = {
+        .objects = {calloc(object_count, sizeof(struct loaded_object)), 0, object_count},
+        .scope = {calloc(object_count, sizeof(size_t)), 0, object_count},
+        .traced = SIZE_MAX,
+    };
 
-    /* At start-up every object is new, and in the global scope. */
-    if (dl_iterate_phdr(list_object, &loading) == 0 && (is_start_up || find_scope(&loading))) {
+    if (loading.objects.items && loading.scope.items) {
+        dl_iterate_phdr(list_object, &loading);
+        /* At start-up every object is new, and in the global scope. */
+        if (!is_start_up)
+            find_scope(&loading);
         for (size_t i = loading.first_new; i < loading.objects.count; i++) {
             const struct loaded_object *object = &loading.objects.items[i];
 
@@ -249,7 +257,7 @@ __attribute__((constructor)) static void on_loading(void)
     int64_t old_objects = (int64_t)(census.objects - (census.ever_loaded - before));
 
     if (census.ever_loaded != before && dl_iterate_phdr(concerns_mpi, &old_objects))
-        correct_new_objects(before == 0);
+        correct_new_objects(census.objects, before == 0);
     errno = saved_errno;
 }
 
