@@ -145,6 +145,15 @@ def test_windows_hold_what_was_launched_or_begun_in_them_in_any_order_of_records
     assert lost_in(job.result) == 0
 
 
+def test_a_kernel_waits_for_its_call_as_long_as_cupti_holds_that_back(tmp_path):
+    with gpu_job(tmp_path, "--paused", STANDIN_LAST_CORRELATION=1000) as job:
+        call = job.do("start", "draft_call 500")
+        job.do("stop", "launch later 1 -1", f"submit {call}", "deliver_kernels 500 last 1")
+        job.do(*["await_flush"] * 28, "finish", "await_flush")
+
+    assert kernels_of(job.result.timeline) == ["last"]
+
+
 def test_a_huge_graph_whose_call_comes_last_is_whole_and_takes_bounded_memory(tmp_path):
     with gpu_job(tmp_path, "--paused", "--ring-size", "64M") as job:
         job.do("start")

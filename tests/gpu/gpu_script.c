@@ -185,6 +185,12 @@ static void do_deliver(void)
     free(records.items);
 }
 
+/* DRAFT. Puts it into this thread's buffer. */
+static void do_submit(void)
+{
+    submit(drafts.items[number()]);
+}
+
 /* CORRELATION NAME COUNT. Hands over so many kernels of one launch, without its call. */
 static void do_deliver_kernels(void)
 {
@@ -371,6 +377,7 @@ static void obey(const char *verb)
         {VERB(draft_call)},
         {VERB(draft_kernel)},
         {VERB(deliver)},
+        {VERB(submit)},
         {VERB(deliver_kernels)},
         {VERB(every_call)},
         {VERB(graph)},

@@ -40,8 +40,12 @@ static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpt
     (void)unused;
     if (wanted_by & PROBE)
         subscription.listener(domain, id, data);
-    if ((wanted_by & GUEST) && guest)
+    if ((wanted_by & GUEST) && guest) {
+        int saved_errno = errno;
+
         guest(subscription.guest_argument, domain, id, data);
+        errno = saved_errno;
+    }
 }
 
 int cupti_subscription_start(cupti_listener *listener, struct error *err)

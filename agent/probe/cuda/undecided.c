@@ -3,13 +3,16 @@
 #include <pthread.h>
 
 #include "agent/probe/capture.h"
+#include "agent/probe/cuda/loans.h"
+#include "base/array.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 
 /* About 30,000 kernels, as the launch of one large graph can have. */
 #define MOST_BYTES ((size_t)4 << 20)
 
-/* A call's record is made when the call returns, which is no later than its work ends. */
+/* A call's record is made when the call returns, which is no later than its work ends. CUPTI
+ * may then hold it back behind other work, for any length of time. */
 #define PATIENCE_NS (5 * NS_PER_S)
 
 /* Followed by the values of its fields, and by its name unless that lasts. */
@@ -71,7 +74,8 @@ static void offer(const struct held_work *work)
 
 bool cuda_undecided_settle(void)
 {
-    int64_t now_ns = clock_now_ns();
+    int64_t now_ns = clock_now_ns(), oldest_loan_ns = cupti_loans_oldest_ns();
+    int64_t given_up_ns = MIN(now_ns, oldest_loan_ns) - PATIENCE_NS;
     size_t kept_bytes = 0;
 
     pthread_mutex_lock(&lock);
@@ -81,7 +85,7 @@ bool cuda_undecided_settle(void)
 
         if (!capture_needs_call(work->start_ns, work->correlation)) {
             offer(work);
-        } else if (now_ns - work->held_ns < PATIENCE_NS) {
+        } else if (work->held_ns > given_up_ns) {
             memmove(held.data + kept_bytes, work, size_bytes);
             kept_bytes += size_bytes;
         }

@@ -10,7 +10,7 @@
 void cuda_undecided_hold(enum category category, struct label *name, int64_t start_ns,
                          int64_t end_ns, const struct fields *fields);
 
-/* Records or drops what can now be decided, and drops work for which no call has come in seconds.
+/* Records or drops what can now be decided, and drops work for which no call can come any more.
  * Returns whether any still waits. */
 bool cuda_undecided_settle(void);
 
