@@ -47,7 +47,7 @@ def test_a_profiler_gets_its_own_kernels_and_tracing_resumes_after_it(tmp_path, 
 
 
 def test_the_gap_covers_a_kernel_that_was_running_when_the_profiler_began(tmp_path):
-    with shared_job(tmp_path) as job:
+    with shared_job(tmp_path, "-t", "cuda") as job:
         job.launch_endless("running")
         job.do(*BEGIN, "finish", "launch theirs 1 0")
         assert job.do("profiler stop") == "theirs"

@@ -154,6 +154,7 @@ def test_a_kernel_waits_for_its_call_as_long_as_cupti_holds_that_back(tmp_path):
     assert kernels_of(job.result.timeline) == ["last"]
 
 
+@pytest.mark.unsanitized("it measures the memory that the probe takes")
 def test_a_huge_graph_whose_call_comes_last_is_whole_and_takes_bounded_memory(tmp_path):
     with gpu_job(tmp_path, "--paused", "--ring-size", "64M") as job:
         job.do("start")
