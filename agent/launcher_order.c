@@ -21,6 +21,9 @@ static const char srun_flags[] =
     "exclusive kill-on-bad-exit l label no-container-mount-home overcommit overlap oversubscribe "
     "pty quiet s u unbuffered v verbose ";
 
+/* Programs that only run the rest of their command line. */
+static const char wrappers[] = " env nice nohup numactl stdbuf taskset time timeout ";
+
 static const struct launcher {
     const char *name; /* which a suffix such as ".openmpi" may follow */
     const char *flags, *pairs;
@@ -82,25 +85,53 @@ static void add_words(struct buffer *line, char *const *words, char *const *end)
     }
 }
 
+/* Adds the launcher's arguments, with gpuagent before each program that lacks it. A colon parts the
+ * programs of one job. Returns how many lacked it, or -1 if one cannot be found. */
+static int add_arguments(struct buffer *line, const struct launcher *launcher, char *const *words,
+                         char *const argv[], char *const command[])
+{
+    int wrapped = 0;
+
+    while (*words) {
+        char *const *program = find_program(launcher, words + !strcmp(*words, ":"));
+
+        if (!program)
+            return -1;
+        add_words(line, words, program);
+        if (strcmp(path_last_part(*program), "gpuagent") != 0) {
+            add_words(line, argv, command);
+            wrapped++;
+        }
+        for (words = program; *words && strcmp(*words, ":") != 0;)
+            words++;
+        add_words(line, program, words);
+    }
+    return wrapped;
+}
+
 void launcher_order_check(char *const argv[], char *const command[])
 {
-    const struct launcher *launcher = find_launcher(command[0]);
+    bool is_wrapped = strstr(wrappers, path_format(" %s ", path_last_part(command[0])).text);
+    char *const *word = command;
     struct buffer line = {0};
 
-    if (!launcher)
-        return;
-    char *const *program = find_program(launcher, command + 1);
+    while (is_wrapped && word[1] && !find_launcher(*word))
+        word++;
+    const struct launcher *launcher = find_launcher(*word);
 
-    if (program) {
-        add_words(&line, command, program);
-        if (strcmp(path_last_part(*program), "gpuagent") != 0)
-            add_words(&line, argv, command);
-        add_words(&line, program, NULL);
-    } else {
+    if (!launcher || !word[1])
+        return;
+    add_words(&line, command, word + 1);
+    int wrapped = add_arguments(&line, launcher, word + 1, argv, command);
+
+    if (wrapped < 0) {
+        line.size = 0;
         buffer_printf(&line, " %s OPTION... gpuagent PROGRAM", launcher->name);
     }
-    log_warning("gpuagent stands before %s, so it traces no rank on another node, and perhaps none "
-                "at all; put it before the program:%s",
-                launcher->name, buffer_string(&line));
+    log_warning("gpuagent stands before %s, %s:%s", launcher->name,
+                wrapped ? "so it traces no rank on another node, and perhaps none at all; put it "
+                          "before the program"
+                        : "where it is not needed; leave that one out",
+                buffer_string(&line));
     buffer_free(&line);
 }

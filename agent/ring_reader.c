@@ -44,7 +44,7 @@ struct ring_reader {
     uint64_t listed_after; /* the number of drafts before the one that lists the process */
     uint64_t lost_taken;
     int watch; /* of the process, or -1 */
-    bool is_copy, is_near, abandoned, said_sandboxed;
+    bool is_copy, is_near, abandoned;
 };
 
 static struct ring_chunk *chunk_at(const struct ring_reader *reader, uint32_t index)
@@ -267,21 +267,6 @@ static void update_process(struct ring_reader *reader, struct draft_batch *draft
     process->reset_ns = reset_ns;
 }
 
-static void tell_of_sandbox(struct ring_reader *reader, struct draft_batch *draft)
-{
-    struct error note;
-
-    if (reader->said_sandboxed || !LOAD(reader->map.header->is_sandboxed))
-        return;
-    reader->said_sandboxed = true;
-    error_format(&note,
-                 "a process of %s is not traced from where it entered a seccomp sandbox, which "
-                 "could kill it for the probe's system calls; turn the sandbox off to trace it",
-                 reader->process.program);
-    list_process(reader, draft);
-    ring_records_add_note(&reader->records, draft, note.message);
-}
-
 bool ring_reader_drain(struct ring_reader *reader, struct draft_batch *draft)
 {
     if (ring_reader_is_spent(reader))
@@ -295,7 +280,6 @@ bool ring_reader_drain(struct ring_reader *reader, struct draft_batch *draft)
     while (done < count && drain_chunk(reader, draft, reader->waiting[done].index))
         done++;
     update_process(reader, draft);
-    tell_of_sandbox(reader, draft);
     if (ended && done == count) {
         list_process(reader, draft);
         describe_end(reader, draft);

@@ -57,20 +57,15 @@ static uint32_t inline_name(struct ring_records *records, const uint64_t *words,
     return slot->id;
 }
 
-void ring_records_add_note(struct ring_records *records, struct draft_batch *draft,
-                           const char *text)
-{
-    draft_batch_add_note(draft, records->process->id, text, false);
-    records->on_note(records->context, records->process->launch, text);
-}
-
 static void take_words(struct ring_records *records, struct draft_batch *draft,
                        enum ring_record_kind kind, uint32_t thread, const char *text)
 {
-    if (kind == RECORD_THREAD_NAME)
+    if (kind == RECORD_THREAD_NAME) {
         draft_batch_name_thread(draft, records->process->id, thread, text);
-    else
-        ring_records_add_note(records, draft, text);
+    } else {
+        draft_batch_add_note(draft, records->process->id, text, false);
+        records->on_note(records->context, records->process->launch, text);
+    }
 }
 
 static inline size_t text_bytes_of(const struct ring_record *record)

@@ -36,10 +36,6 @@ struct ring_records {
 /* Lists the process in a new draft. */
 void ring_records_start(struct ring_records *records, struct draft_batch *draft);
 
-/* A note of the process, which the draft must list. */
-void ring_records_add_note(struct ring_records *records, struct draft_batch *draft,
-                           const char *text);
-
 /* Takes the records of a chunk from *at, which it moves on, until `end` or until the draft is full.
  * Both are multiples of 8. Returns false if it stopped at one that is malformed. */
 bool ring_records_take(struct ring_records *records, struct draft_batch *draft, uint32_t thread,

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -282,7 +283,10 @@ static void pass_on(struct child *child, const struct signalfd_siginfo *info)
         stop_witness(child);
         start_witness(child);
     }
-    if (!group_was_signalled(child, number))
+    if (info->ssi_code == SI_QUEUE)
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        sigqueue(child->pid, number, (union sigval){.sival_ptr = (void *)(uintptr_t)info->ssi_ptr});
+    else if (!group_was_signalled(child, number))
         kill(child->pid, number);
 }
 

@@ -1,6 +1,7 @@
 """No program that succeeds untraced fails traced, and gpuagent never holds up a job's end."""
 
 import os
+import platform
 import shlex
 import signal
 from collections import Counter
@@ -67,18 +68,35 @@ def test_children_of_a_raw_clone_get_rings_of_their_own(tmp_path, cases, options
 def test_under_seccomp_the_probe_stays_off_and_says_so(tmp_path, cases, sandbox, options):
     result = both_ways(tmp_path, [cases, "sandboxed", sandbox], options)
     assert names(result) == ({} if options else {"parent": 2, "before": 1})
-    assert notes(result, "seccomp sandbox") and "seccomp sandbox" in result.stderr
+    assert notes(result, "entered a sandbox") and "entered a sandbox" in result.stderr
     assert "--ring-size" not in result.stderr
 
 
-def test_a_program_that_a_sandbox_starts_is_left_alone(tmp_path, cases):
-    result = both_ways(tmp_path, [cases, "sandboxed_program", 1])
-    assert not names(result) and notes(result, "seccomp sandbox")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 can forbid its clock")
+def test_a_process_that_forbids_reading_the_clock_is_left_alone(tmp_path, cases):
+    assert names(both_ways(tmp_path, [cases, "sandboxed", 3])) == {"parent": 2, "before": 1}
 
 
-def test_a_program_that_only_lacks_new_privileges_is_traced(tmp_path, cases):
+@pytest.mark.parametrize(
+    "case", [["sandboxed_at_once"], *(["sandboxed_program", call] for call in (1, 2, 3))], ids=str
+)
+def test_the_probe_is_not_loaded_into_a_sandbox(tmp_path, cases, case):
+    result = both_ways(tmp_path, [cases, *case])
+    assert not names(result) and notes(result, "entered a sandbox")
+
+
+def test_a_filter_that_spares_the_probes_calls_is_no_obstacle(tmp_path, cases):
     result = both_ways(tmp_path, [cases, "sandboxed_program", 0])
-    assert names(result) == {"work": 3} and not notes(result, "seccomp")
+    assert names(result) == {"work": 3} and not notes(result, "sandbox")
+
+
+def test_a_process_that_cannot_see_the_rings_says_so(tmp_path, cases):
+    said = trace(tmp_path, ["env", "CLUSTERTRACE_DIR=/dev/shm/none", cases, "plain", 1]).stderr
+    assert "footprint_cases is not traced: /dev/shm/none does not exist" in said
+
+
+def test_a_queued_signal_keeps_its_value(tmp_path, cases):
+    assert trace(tmp_path, [cases, "queued_signal"]).stdout == "42\n"
 
 
 @pytest.mark.parametrize("earlier", [0, 1], ids=["limit first", "event first"])
@@ -205,12 +223,15 @@ def test_gpuagent_outwaits_its_limit_for_a_collector_that_is_not_stuck(tmp_path,
             "srun -N2 -p test '--gres=gpu:8' -l GPUAGENT true",
         ),
         ("mpirun -np 2 gpuagent true", "mpirun -np 2 gpuagent true"),
+        ("mpirun -n 1 true : -n 2 true", "mpirun -n 1 GPUAGENT true : -n 2 GPUAGENT true"),
+        ("timeout 9 mpirun -np 2 true", "timeout 9 mpirun -np 2 GPUAGENT true"),
         ("srun --unknown-flag true data.txt", "srun OPTION... gpuagent PROGRAM"),
     ],
 )
 def test_before_a_launcher_gpuagent_says_what_to_type(tmp_path, typed, advised):
     command = shlex.split(typed)
-    (tmp_path / command[0]).symlink_to("/bin/true")
+    for launcher in "mpirun", "mpiexec.hydra", "srun":
+        (tmp_path / launcher).symlink_to("/bin/true")
     (tmp_path / "data.txt").touch()
     path = {"PATH": f"{tmp_path}:{GPUAGENT.parent}:/bin:/usr/bin"}
     said = run(["gpuagent", "-t", "nvtx", *command], tmp_path, path).stderr

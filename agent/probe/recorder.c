@@ -51,7 +51,7 @@ struct writer {
 static PROBE_THREAD_LOCAL struct writer writer;
 
 struct recorder_process recorder_process;
-_Atomic(_Atomic uint32_t *) recorder_off_flag;
+atomic_bool recorder_turned_off;
 
 static struct recorder_process *const process = &recorder_process;
 
@@ -219,8 +219,12 @@ static void create_ring(void)
 {
     int rc = ring_file_create(&process->file);
 
-    /* Without the directory the trace is over, and this process has outlived it. */
+    /* The directory does not come back for this trace. */
     if (rc == -ENOENT) {
+        if (process->file.directory && getenv(RING_LAUNCH_VARIABLE))
+            recorder_warn("a process of %s is not traced: %s does not exist; the trace has ended, "
+                          "or the process has a /dev/shm of its own",
+                          program_invocation_short_name, process->file.directory);
         STORE(process->create_at_ns, INT64_MAX);
         return;
     }
@@ -278,22 +282,6 @@ PROBE_APART struct ring_header *recorder_borrow_ring(void)
         unlock(&saved);
     }
     return current_ring();
-}
-
-void recorder_turn_off(void)
-{
-    static _Atomic uint32_t unread;
-    int saved_errno = errno;
-
-    if (LOAD(recorder_off_flag))
-        return;
-    struct ring_header *ring = recorder_borrow_ring();
-
-    /* The children can make no ring, so they set this one's flag. */
-    if (ring)
-        madvise(ring, RING_HEADER_BYTES, MADV_DOFORK);
-    STORE(recorder_off_flag, ring ? &ring->is_sandboxed : &unread);
-    errno = saved_errno;
 }
 
 static void enrol_thread(void)
@@ -668,7 +656,5 @@ void recorder_set_rank(int rank, int size)
 bool recorder_wants(const char *source)
 {
     const char *sources = getenv(RING_SOURCES_VARIABLE);
-    const char *directory = getenv(RING_DIRECTORY_VARIABLE);
-
-    return directory && *directory && (!sources || strstr(sources, source));
+    return getenv(RING_DIRECTORY_VARIABLE) && (!sources || strstr(sources, source));
 }

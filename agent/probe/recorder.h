@@ -59,21 +59,13 @@ extern struct recorder_process {
     struct ring_file file;
 } recorder_process;
 
-/* Likewise: NULL, or once the probe is off, the word that tells the agent why. */
-extern _Atomic(_Atomic uint32_t *) recorder_off_flag;
+/* Set by sandbox.c, for good and for the children too. */
+extern atomic_bool recorder_turned_off;
 
-/* For a process that is about to enter a sandbox. From now on, neither it nor a child records
- * anything or makes a system call for the trace. */
-void recorder_turn_off(void);
-
-/* Ask before reading the clock for an event. If the probe is off, the user is then told. */
+/* If so, nothing may read the clock, allocate or make a system call for the trace. */
 static inline bool recorder_is_off(void)
 {
-    _Atomic uint32_t *flag = atomic_load_explicit(&recorder_off_flag, memory_order_relaxed);
-
-    if (flag)
-        atomic_store_explicit(flag, 1, memory_order_relaxed);
-    return flag;
+    return atomic_load_explicit(&recorder_turned_off, memory_order_relaxed);
 }
 
 static inline bool recorder_has_ring(void)

@@ -114,7 +114,6 @@ struct ring_header {
     _Atomic uint32_t unused_chunks; /* the last so many, which have never been in use */
     _Atomic int64_t backed_bytes;   /* the memory that the ring has */
     _Atomic int64_t granted_bytes;  /* what it may grow to, by the agent's view of the budget */
-    _Atomic uint32_t is_sandboxed;  /* the probe has left events out because of seccomp */
 };
 
 enum ring_chunk_state {

@@ -1,45 +1,149 @@
-/* Turns the probe off in a process that puts itself under seccomp. Such a filter may kill it for
- * any system call of ours, also for one that asks about the filter, and strict mode forbids reading
- * the clock. So the only safe moment to find out is before, in the job's own call of prctl(). */
+/* Turns the probe off in a process that is about to enter a sandbox which could kill it for the
+ * probe's sake. Afterwards even asking about the sandbox may be fatal, and so may reading the
+ * clock. So the preloaded probe looks at the job's own calls of prctl() and syscall(). */
+#include <dlfcn.h>
 #include <linux/seccomp.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "agent/probe/recorder.h"
+#include "agent/probe/seccomp_filter.h"
 
-/* A filter stays through exec, after which the probe could not tell it from a container's. The
- * value is emptied in place, which is safe beside other threads' getenv(). */
-static void hide_trace_from_later_programs(void)
+#if defined(__x86_64__) || defined(__aarch64__)
+
+/* The kernel returns -errno, which is at least this. */
+#define LOWEST_ERROR (-4095)
+
+/* The definitions that ours hide, which may be another preloaded library's. */
+static _Atomic(long (*)(long, ...)) next_syscall;
+static _Atomic(int (*)(int, ...)) next_prctl;
+
+__attribute__((constructor)) static void find_next(void)
 {
-    char *directory = getenv(RING_DIRECTORY_VARIABLE);
-
-    if (directory)
-        *directory = '\0';
+    atomic_store(&next_syscall, (long (*)(long, ...))dlsym(RTLD_NEXT, "syscall"));
+    atomic_store(&next_prctl, (int (*)(int, ...))dlsym(RTLD_NEXT, "prctl"));
 }
 
-PROBE_EXPORT int prctl(int option, ...)
+/* For calls before our constructor. A malloc() that is starting up makes some, and dlsym() might
+ * call it back. */
+static long call_kernel(long number, const long arguments[6])
 {
-    unsigned long arguments[4];
+#ifdef __x86_64__
+    register long r10 __asm__("r10") = arguments[3], r8 __asm__("r8") = arguments[4],
+                      r9 __asm__("r9") = arguments[5];
+    long result;
+
+    __asm__ volatile("syscall"
+                     : "=a"(result)
+                     : "a"(number), "D"(arguments[0]), "S"(arguments[1]), "d"(arguments[2]),
+                       "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+#else
+    register long x8 __asm__("x8") = number, x0 __asm__("x0") = arguments[0],
+                     x1 __asm__("x1") = arguments[1], x2 __asm__("x2") = arguments[2],
+                     x3 __asm__("x3") = arguments[3], x4 __asm__("x4") = arguments[4],
+                     x5 __asm__("x5") = arguments[5];
+
+    __asm__ volatile("svc 0"
+                     : "+r"(x0)
+                     : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5)
+                     : "memory");
+    long result = x0;
+#endif
+    if (result >= 0 || result < LOWEST_ERROR)
+        return result;
+    errno = (int)-result;
+    return -1;
+}
+
+/* A sandbox stays through exec, and there the probe could not tell it from a container's. Nor may
+ * NVTX or CUDA load the probe later on, since that allocates. */
+static void hide_probe(void)
+{
+    char *preloaded = getenv("LD_PRELOAD"), *entry = NULL;
+    Dl_info probe;
+
+    if (preloaded && dladdr((void *)hide_probe, &probe))
+        entry = strstr(preloaded, probe.dli_fname);
+    if (entry)
+        memset(entry, ' ', strlen(probe.dli_fname));
+    unsetenv(RING_DIRECTORY_VARIABLE);
+    unsetenv("NVTX_INJECTION64_PATH");
+    unsetenv("CUDA_INJECTION64_PATH");
+}
+
+static void turn_off(void)
+{
+    if (recorder_is_off() || !getenv(RING_DIRECTORY_VARIABLE))
+        return;
+    recorder_warn("a process of %s and its children are not traced from where it entered a sandbox "
+                  "(seccomp) that could kill it for the probe's system calls; turn that off to "
+                  "trace it",
+                  program_invocation_short_name);
+    atomic_store_explicit(&recorder_turned_off, true, memory_order_relaxed);
+    hide_probe();
+}
+
+/* Without a filter, the call only asks what the kernel can do. */
+static bool is_harmful(long filter)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return filter && !seccomp_filter_is_harmless((const struct sock_fprog *)filter);
+}
+
+/* Arguments that the kernel takes as int may have anything in their upper half. */
+static bool enters_sandbox(long number, const long arguments[6])
+{
+    int operation = (int)arguments[0], mode = (int)arguments[1];
+
+    if (number == SYS_seccomp && operation == SECCOMP_SET_MODE_STRICT)
+        return mode == 0;
+    if (number == SYS_seccomp)
+        return operation == SECCOMP_SET_MODE_FILTER && is_harmful(arguments[2]);
+    if (number != SYS_prctl)
+        return false;
+    if (operation == PR_SET_TSC)
+        return mode == PR_TSC_SIGSEGV;
+    return operation == PR_SET_SECCOMP &&
+           (mode == SECCOMP_MODE_STRICT ||
+            (mode == SECCOMP_MODE_FILTER && is_harmful(arguments[2])));
+}
+
+/* Both read more arguments than the caller may have passed, as libc's own do. */
+#define WRAPPER PROBE_EXPORT __attribute__((no_sanitize("address")))
+
+WRAPPER long syscall(long number, ...) /* NOLINT(readability-inconsistent-*) */
+{
+    long (*next)(long, ...) = atomic_load_explicit(&next_syscall, memory_order_relaxed);
+    long a[6];
+    va_list args;
+
+    va_start(args, number);
+    for (size_t i = 0; i < 6; i++)
+        a[i] = va_arg(args, long); /* NOLINT(clang-analyzer-valist.Uninitialized) */
+    va_end(args);
+    if (enters_sandbox(number, a))
+        turn_off();
+    return next ? next(number, a[0], a[1], a[2], a[3], a[4], a[5]) : call_kernel(number, a);
+}
+
+WRAPPER int prctl(int option, ...)
+{
+    int (*next)(int, ...) = atomic_load_explicit(&next_prctl, memory_order_relaxed);
+    long a[6] = {option};
     va_list args;
 
     va_start(args, option);
-    for (size_t i = 0; i < 4; i++)
-        arguments[i] =
-            va_arg(args, unsigned long); /* NOLINT(clang-analyzer-valist.Uninitialized) */
+    for (size_t i = 1; i < 5; i++)
+        a[i] = va_arg(args, long); /* NOLINT(clang-analyzer-valist.Uninitialized) */
     va_end(args);
-
-    /* A filter of NULL only asks whether the kernel has seccomp. */
-    bool sets_filter =
-        option == PR_SET_SECCOMP && (arguments[0] == SECCOMP_MODE_STRICT || arguments[1]);
-
-    /* libseccomp makes the seccomp system call itself, which cannot be seen from here. But the
-     * kernel has it give up new privileges first. */
-    if (sets_filter || option == PR_SET_NO_NEW_PRIVS)
-        recorder_turn_off();
-    if (sets_filter && recorder_is_off())
-        hide_trace_from_later_programs();
-    return (int)syscall(SYS_prctl, option, arguments[0], arguments[1], arguments[2], arguments[3]);
+    if (enters_sandbox(SYS_prctl, a))
+        turn_off();
+    return next ? next(option, a[1], a[2], a[3], a[4]) : (int)call_kernel(SYS_prctl, a);
 }
+
+#endif

@@ -19,7 +19,7 @@ static bool leave_for_agent(const char *text)
     const char *directory = getenv(RING_DIRECTORY_VARIABLE);
     const char *launch = getenv(RING_LAUNCH_VARIABLE);
 
-    if (!directory || !*directory || !launch)
+    if (!directory || !launch)
         return false;
     struct path link = path_format("%s/%s.%016llx" RING_WARNING_SUFFIX, directory, launch,
                                    (unsigned long long)hash_string(text));

@@ -92,6 +92,7 @@ enum sandbox {
     FILTER_BY_PRCTL,
     FILTER_BY_SYSTEM_CALL, /* as libseccomp does it */
     STRICT_MODE,
+    NO_CLOCK,
 };
 
 #define ALLOW(call)                                        \
@@ -108,7 +109,11 @@ static void enter_sandbox(enum sandbox sandbox)
         EXPECT(prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == 0);
         return;
     }
-    EXPECT(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    if (sandbox == NO_CLOCK) {
+        prctl(PR_SET_TSC, PR_TSC_SIGSEGV);
+        return;
+    }
+    EXPECT(syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
     if (sandbox == FILTER_BY_PRCTL)
         EXPECT(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
     else
@@ -137,19 +142,40 @@ static void sandboxed(void)
     ranges("parent", 1);
 }
 
-/* The next program may be loaded, but is killed for flock(). */
+/* Before NVTX has looked for a tool. */
+static void sandboxed_at_once(void)
+{
+    enter_sandbox(FILTER_BY_PRCTL);
+    ranges("inside", 3);
+    syscall(SYS_exit, 0);
+}
+
+/* Runs a program that is killed for one system call: the probe's, or with 0 nobody's. */
 static void sandboxed_program(void)
 {
+    const unsigned calls[] = {SYS_reboot, SYS_flock, SYS_getpid, SYS_statfs};
     struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_flock, 0, 1),
+                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, calls[case_number], 0, 1),
                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
 
     EXPECT(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    if (case_number)
-        EXPECT(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}) == 0);
+    EXPECT(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){4, rules}) == 0);
     execl("/proc/self/exe", "footprint_cases", "plain", "3", (char *)NULL);
     abort();
+}
+
+static void queued_signal(void)
+{
+    sigset_t wanted;
+    siginfo_t info;
+
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGRTMIN);
+    sigprocmask(SIG_BLOCK, &wanted, NULL);
+    EXPECT(sigqueue(getppid(), SIGRTMIN, (union sigval){.sival_int = 42}) == 0);
+    EXPECT(sigwaitinfo(&wanted, &info) == SIGRTMIN);
+    printf("%d\n", info.si_value.sival_int);
 }
 
 static void plain(void)
@@ -384,7 +410,9 @@ int main(int argc, char **argv)
         CASE(plain),
         CASE(raw_forks),
         CASE(sandboxed),
+        CASE(sandboxed_at_once),
         CASE(sandboxed_program),
+        CASE(queued_signal),
         CASE(tight_address_space),
         CASE(locked_memory),
         CASE(without_ring),
