@@ -9,6 +9,8 @@ from selfcheck.verdict import Skipped, Verdict, duration, every, judge, same_tot
 
 # 2.27.0, as ncclGetVersion() spells it.
 OLDEST_VERSION = 22700
+# From 2.29, NCCL reports a broadcast only as a call.
+BROADCASTS_UNREPORTED_VERSION = 22900
 
 # The probe maps the GPU's clock to the host's apart from CUPTI.
 FIT_MARGIN_NS = 100_000
@@ -57,7 +59,7 @@ def communicators(run: Run) -> Verdict:
 
 def ranges_balance(run: Run) -> Verdict:
     """A range whose end was missed would still be open at the workload's last mark."""
-    ends = {mark.rank: mark.start_ns for mark in run.find(None, "communicator destroyed", "i")}
+    ends = {mark.rank: mark.start_ns for mark in run.find(None, "workload ends", "i")}
     outcomes = [
         (
             not each.args.get("unfinished") and each.end_ns <= ends.get(each.rank, -1),
@@ -115,10 +117,16 @@ def whole_matches(chosen: list[Event], ranks: int) -> Verdict:
 
 
 def algorithms(run: Run) -> Verdict:
+    """NCCL names them only at a launch that it reports, which not every replay is."""
+    unnamed = [*MESSAGES]
+    if run.told("nccl")[0]["version"] >= BROADCASTS_UNREPORTED_VERSION:
+        unnamed.append("broadcast")
+    told = run.told("operation")
+    replayed = {key(f["rank"], f["op"], f["bytes"]) for f in told if f["mode"] == "replayed"}
     outcomes = [
         (bool(op.args.get("algorithm") and op.args.get("protocol")), f"{label(op)} lacks them")
         for op in operations(run)
-        if op.args["op"] not in MESSAGES
+        if op.args["op"] not in unnamed and label(op) not in replayed
     ]
     return every(outcomes, "named")
 

@@ -219,7 +219,7 @@ def nccl(allgatherv="unset"):
         events += [
             event("communicator", "nccl", rank=rank, phase="i"),
             event("ncclCommInitRank", "user_annotation", 0, US, rank, domain="NCCL"),
-            event("communicator destroyed", "user_annotation", 9000 * MS, rank=rank, phase="i"),
+            event("workload ends", "user_annotation", 9000 * MS, rank=rank, phase="i"),
         ]
         message = ("grouped", ("send", "recv")[rank])
         modes = ("plain", "grouped", "replayed", "late")

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tarfile
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from harness import BUILD, ROOT, TIMELINE, need, report_of, run, wait_until
 from nccl_script import Script, collective, message
 from planted_selfcheck import FAULTS, MIB, MS, RIGHT, fact, managed, note
 from test_nccl import play
+from test_nccl_transcripts import replay
 
 SELFCHECK = BUILD / "bin/clustertrace-selfcheck"
 WORKLOADS = BUILD / "libexec/selfcheck/workloads"
@@ -79,6 +81,49 @@ def test_the_nccl_checks_pass_a_trace_that_came_through_the_plugin(tmp_path):
 
     verdicts = [check(played) for key, check in CHECKS.items() if key[0] == "nccl-sockets"]
     assert [verdict for verdict in verdicts if verdict.status != "PASS"] == []
+
+
+# What the logged jobs did on each of four ranks: the mode, operation, bytes and count.
+COLLECTIVES = [
+    *(("plain", op, 4 * MIB, 3) for op in ("allreduce", "allgather", "reduce_scatter")),
+    ("plain", "allreduce", 1024, 3),
+    ("plain", "reduce", MIB, 3),
+    ("plain", "broadcast", 2 * MIB, 3),
+]
+MIXED = [("plain", "allreduce", MIB, 6), ("replayed", "allreduce", 2 * MIB, 5)]
+GROUPED = [("grouped", "allreduce", size, 3) for size in (MIB, 2 * MIB, 4096)]
+GROUPED += [("grouped", "allgather", 4 * MIB, 3)]
+
+
+@pytest.mark.parametrize(
+    ("log", "version", "timing", "work"),
+    [
+        ("collectives_2_28", 22809, "default", COLLECTIVES),
+        ("collectives_2_28", 22809, "timed", COLLECTIVES),
+        ("collectives", 23007, "default", COLLECTIVES),
+        ("graph_mixed_mask31", 23007, "default", MIXED),
+        ("graph_mixed", 23007, "timed", MIXED),
+        ("grouped", 23007, "default", GROUPED),
+    ],
+)
+def test_the_nccl_checks_pass_what_a_real_nccl_told_the_plugin(
+    tmp_path, log, version, timing, work
+):
+    facts = [fact("nccl", rank=rank, version=version) for rank in range(4)]
+    for rank, (mode, op, size, count) in product(range(4), work):
+        facts.append(fact("operation", rank=rank, mode=mode, op=op, bytes=size, count=count))
+    traced = replay(tmp_path, log, timing)
+    played = Run(facts, read_timeline(traced.path), traced.report)
+
+    absent = {f"{mode} operations" for mode in ("plain", "grouped", "replayed")}
+    absent -= {f"{mode} operations" for mode, *_ in work}
+    scenario = "nccl-timing" if timing == "timed" else "nccl-sockets"
+    verdicts = {
+        name: check(played)
+        for (owner, name), check in CHECKS.items()
+        if owner == scenario and name not in {*absent, "late rank"}
+    }
+    assert {name: verdict for name, verdict in verdicts.items() if verdict.status != "PASS"} == {}
 
 
 def selfcheck(directory, *arguments, program=SELFCHECK, env=None):

@@ -277,7 +277,7 @@ static void leave(void)
     sleep_ms(100);
     long long start_ns = raw_ns();
     NCCL(ncclCommDestroy(comm));
-    nvtxMarkA("communicator destroyed");
+    nvtxMarkA("workload ends");
     FACT("destroyed", "'rank':%d,'took_ns':%lld,'allgatherv':'%s'", rank, raw_ns() - start_ns,
          setting ? setting : "unset");
 }

@@ -33,6 +33,8 @@ class Trainer:
         self.torch, self.device, self.on_gpu = torch, device, device == "cuda"
         self.steps: dict[str, Callable[[], Any]] = {}
         torch.manual_seed(0)
+        if not self.on_gpu:
+            torch.set_num_threads(1)
 
     def add_normal(self) -> None:
         width, tokens = (1024, 512) if self.on_gpu else (32, 4)
