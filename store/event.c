@@ -1,8 +1,21 @@
 #include "store/event.h"
 
+#include "base/nccl_events.h"
 #include "base/step_name.h"
 
 #include <string.h>
+
+/* A wait for the GPU, or in ncclGroupEnd, matters beyond its network steps only while it lasts. */
+static bool is_nccl_detail(const struct event *event, const char *name)
+{
+    if (event_op(event) == OP_NETWORK)
+        return true;
+    if (event->shape != SHAPE_SLICE || fields_has(&event->fields, FIELD_UNFINISHED))
+        return false;
+    if (fields_has(&event->fields, FIELD_ENQUEUED))
+        return !fields_has(&event->fields, FIELD_OPERATION);
+    return !strcmp(name, NCCL_POSTED);
+}
 
 bool event_is_summary(const struct event *event, const char *name)
 {
@@ -11,7 +24,7 @@ bool event_is_summary(const struct event *event, const char *name)
     case CATEGORY_TRACER:
         return true;
     case CATEGORY_NCCL:
-        return event_op(event) != OP_NETWORK;
+        return !is_nccl_detail(event, name);
     case CATEGORY_KERNEL:
         return strstr(name, "nccl");
     default:

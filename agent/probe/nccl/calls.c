@@ -311,16 +311,18 @@ int64_t nccl_calls_report_collective(uint64_t context, struct nccl_origin origin
     nccl_lock();
     struct nccl_member *member = nccl_member_find(context);
     struct nccl_meaning function = nccl_meaning_of(coll->function);
+    int item_bytes = nccl_meaning_of(coll->datatype).item_bytes;
     struct nccl_operation operation = {
         .op = function.op,
         .peer = coll->root,
-        .bytes = (int64_t)coll->count * nccl_meaning_of(coll->datatype).item_bytes,
+        .bytes = (int64_t)coll->count * item_bytes,
         .seq = (int64_t)coll->seq,
         .tag = NCCL_NO_NUMBER,
         .function = function.label,
         .algorithm = nccl_meaning_of(method->algorithm).label,
         .protocol = nccl_meaning_of(method->protocol).label,
         .channels = method->channels,
+        .item_bytes = item_bytes,
         .lacks_channels = is_copy || is_symmetric,
     };
     int64_t recorded = member ? record_collective(member, origin, operation) : 0;

@@ -84,6 +84,7 @@ static void add_to_shape(const struct nccl_member *member, const struct nccl_ope
         member->context,
         (uint64_t)member->serial,
         (uint64_t)operation->bytes,
+        (uint64_t)operation->item_bytes,
         (uint64_t)operation->peer << 32 | (uint64_t)operation->channels << 8 | operation->op,
         (uintptr_t)operation->algorithm,
         (uintptr_t)operation->protocol,

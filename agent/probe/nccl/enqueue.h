@@ -12,7 +12,7 @@ struct nccl_operation {
     int64_t bytes; /* one rank's part, which the reader scales once it knows the group's size */
     int64_t seq, tag;
     struct label *function, *algorithm, *protocol; /* each may be NULL */
-    int channels;
+    int channels, item_bytes;
     bool lacks_channels; /* NCCL may not report them, although it was asked to */
 };
 
