@@ -67,7 +67,7 @@ def warnings_of(result):
 
 
 def players_of(result):
-    """What each player that ended well has printed: its `rank`, `mask` and `callbacks`."""
+    """What each player that ended well printed: `rank`, `mask`, `callbacks`, `heap_bytes`."""
     return sorted(map(json.loads, result.stdout.splitlines()), key=lambda row: row["rank"])
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from harness import trace
+from harness import PROGRAMS, need, trace
 from hung_job import outline
 from nccl_jobs import (
     GPU_HOST,
@@ -29,6 +29,7 @@ ALL_REDUCE = collective("AllReduce", 1000)
 UNREPORTED_BROADCAST = collective("Broadcast", 500, root=1, report=None)
 TOOK, BY_KERNEL = 300 * US, 300 * US + 2 * MARGIN
 STUCK_AT = 100 * MS
+MIB = 2**20
 
 
 def job_of(ranks):
@@ -266,6 +267,31 @@ def test_a_late_receiver_makes_no_link_slow_and_hides_none(tmp_path, steps, slow
     assert (bases[1], bases[2], bases[3]) == ("lower_bound", "measured", "measured")
 
 
+@pytest.mark.unsanitized("the sanitizers have heaps of their own")
+@pytest.mark.parametrize(("aborted", "most_bytes"), [(False, MIB), (True, 20 * MIB)])
+def test_memory_is_bounded_over_many_communicators(tmp_path, aborted, most_bytes):
+    """Each has a capture, a collective and a message. All is on one thread, which never ends."""
+
+    def heap_after(repeats):
+        script = Script(1)
+        script.communicator(WORLD, [0])
+        script.members[WORLD] = [0, 1]
+        script.replay(0, MS, WORLD, [ALL_REDUCE], node=1)
+        operations = [ALL_REDUCE, message("Send", 1, 1)]
+        names, _ = script.enqueue(0, MS, WORLD, operations)
+        for name, operation in zip(names, operations, strict=True):
+            script.use_network(0, WORLD, operation, name, MS, MS, None if aborted else MS)
+        script.add(0, MS, "finalize", WORLD)
+        script.add(0, MS, "repeat", repeats)
+        script.lines[0] = [(time, "0" + line[1:]) for time, line in script.lines[0]]
+        script.save(tmp_path)
+        player = [need(PROGRAMS / "nccl_player"), 5]
+        result = trace(tmp_path, player, 1, GPU_HOST, ["-t", "nccl", "--paused"])
+        return players_of(result)[0]["heap_bytes"]
+
+    assert heap_after(100_000 if aborted else 30_000) - heap_after(1) < most_bytes
+
+
 def all_to_all(ranks):
     return [message(way, 8, peer) for peer in range(ranks) for way in ("Send", "Recv")]
 
@@ -361,6 +387,56 @@ def test_rank_2_is_the_only_culprit(tmp_path, plant):
         {certain},
         [2],
     )
+
+
+def test_a_blocked_stream_is_the_only_culprit_of_an_all_to_all(tmp_path):
+    def plant(script):
+        for rank in range(4):
+            script.launch_for_ever(rank, STUCK_AT, WORLD, all_to_all(4), rank != 2, network=True)
+
+    report = hang_after_warming_up(tmp_path, plant)
+    assert outline(report) == sorted(
+        (op, "not_started", [rank], [2]) for op in ("send", "recv") for rank in (0, 1, 3)
+    )
+    assert report["culprit_ranks"] == [2]
+
+
+@pytest.mark.parametrize("network", [True, False])
+def test_mismatches_and_cycles_are_found_without_channels(tmp_path, network):
+    script = Script(7)
+    for group, members in enumerate([[0, 1, 2], [3, 4], [5, 6], [5, 6]], 1):
+        script.communicator(group, members)
+        all_launch(script, group * MS, ALL_REDUCE, group=group, network=network)
+
+    def stick(rank, *launches):
+        for behind, (group, operation) in enumerate(launches):
+            now = STUCK_AT + behind * MS
+            script.launch_for_ever(rank, now, group, [operation], not behind, network)
+
+    for rank in range(3):
+        stick(rank, (1, collective("AllGather", 1) if rank == 1 else ALL_REDUCE))
+    for rank, peer in (3, 1), (4, 0):
+        stick(rank, (2, message("Send", MIB, peer)), (2, message("Recv", MIB, peer)))
+    for rank, groups in (5, (3, 4)), (6, (4, 3)):
+        stick(rank, *((group, ALL_REDUCE) for group in groups))
+    report = play_past(tmp_path, script, killed=True).report
+    assert outline(report) == [
+        ("allgather", "mismatch", [1], [0, 2]),
+        ("allreduce", "cycle", [5], [6]),
+        ("allreduce", "cycle", [6], [5]),
+        ("allreduce", "mismatch", [0, 2], [1]),
+        ("send", "cycle", [3], [4]),
+        ("send", "cycle", [4], [3]),
+    ]
+    assert report["culprit_ranks"] == [1, 3, 4, 5, 6]
+
+
+def test_a_rank_alone_on_its_host_is_blamed_for_skipping_the_first_replay(tmp_path):
+    script = job_of(2)
+    script.capture(1, 2000, WORLD, [ALL_REDUCE], node=1)
+    script.launch_for_ever(0, MS, WORLD, [ALL_REDUCE], network=True, node=1)
+    report = play_past(tmp_path, script, killed=True, ranks_per_host=1).report
+    assert outline(report) == [("allreduce", "never_called", [0], [1])]
 
 
 def test_a_stall_in_a_replay_blames_no_rank_that_uses_no_network(tmp_path):

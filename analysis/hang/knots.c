@@ -141,22 +141,36 @@ static bool has_place(struct party *rest, int place)
     return rest->calls < rest->end && rest->calls->place == place;
 }
 
-/* Then it must use the network. */
-static bool is_alone_on_its_host(const struct hang_model *model, const struct call *call,
-                                 const struct member_numbers *member)
+static uint64_t host_of(const struct hang_model *model, const struct member_numbers *member)
 {
-    const struct rank *ranks = model->trace->ranks.items;
-    struct member_walk walk = tallies_of(model, call->group);
+    return (uint64_t)model->trace->ranks.items[member->rank].host;
+}
 
-    for (const struct tally *other = walk.at; other < walk.end; other++) {
-        if (other->place != member->place && ranks[other->rank].host == ranks[member->rank].host)
-            return false;
+static void count_members_by_host(struct hang_model *model, uint64_t group, struct map *hosts)
+{
+    struct member_walk walk = tallies_of(model, group);
+    struct member_numbers member;
+
+    while (tallies_next_member(&walk, OP_NONE, NONE, &member)) {
+        struct map_slot *slot = map_insert(hosts, host_of(model, &member));
+
+        model->trace->failed |= !slot;
+        if (slot)
+            slot->number++;
     }
-    return true;
+}
+
+/* Whether a member that has reported no replay of this call should have. A rank that is alone on
+ * its host must use the network, but if it reported no earlier replay, it reports none. */
+static bool must_report(const struct hang_model *model, const struct call *call,
+                        const struct member_numbers *member, const struct map *hosts)
+{
+    const struct map_slot *host = map_find(hosts, host_of(model, member));
+    return !call_may_go_unreported(call) || (call->seq == 0 && host && host->number == 1);
 }
 
 static void sort_in_member(struct hang_model *model, struct knot *knot,
-                           const struct member_numbers *member)
+                           const struct member_numbers *member, const struct map *hosts)
 {
     const struct call *call = knot->call;
     const struct tally *tally = call->kind == CALL_COLLECTIVE ? member->tally : NULL;
@@ -169,8 +183,8 @@ static void sort_in_member(struct hang_model *model, struct knot *knot,
             HANG_PUSH(model, knot->vanished, member->rank);
         else if (call->is_nccl)
             HANG_PUSH(model, knot->unseen, member->rank);
-    } else if (is_present && call_may_go_unreported(call) && (!tally || tally->enqueued == NONE) &&
-               (call->seq > 0 || !is_alone_on_its_host(model, call, member))) {
+    } else if (is_present && (!tally || tally->enqueued == NONE) &&
+               !must_report(model, call, member, hosts)) {
         HANG_PUSH(model, knot->unseen, member->rank);
     } else {
         add_absent(model, knot, member->rank, call->kind == CALL_MESSAGE ? 0 : member->called_ns);
@@ -183,14 +197,18 @@ static void find_absent_members(struct hang_model *model, struct knot *knot, str
     struct member_walk walk = tallies_of(model, call->group);
     enum op op = tallies_op(call->op, call->is_nccl);
     struct member_numbers member;
+    struct map hosts = {0};
     int64_t size = 0, members = 0;
 
+    if (call_may_go_unreported(call))
+        count_members_by_host(model, call->group, &hosts);
     for (const struct tally *tally = walk.at; tally < walk.end; tally++)
         size = MAX(size, tally->group_size);
     for (; tallies_next_member(&walk, op, call->is_nccl ? call->tag : NONE, &member); members++) {
         if (!has_place(&party, member.place))
-            sort_in_member(model, knot, &member);
+            sort_in_member(model, knot, &member, &hosts);
     }
+    map_free(&hosts);
     knot->unknown_members = MAX(size - members, 0);
 }
 

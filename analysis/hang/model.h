@@ -73,7 +73,8 @@ struct tally {
     int64_t tag; /* of such replays, or NONE */
     bool is_nccl;
     int64_t enqueued, started, finished; /* or NONE */
-    int64_t called_ns;                   /* its last call's start */
+    int64_t
+        called_ns; /* its last call's start; once settled, in a member's first that of any kind */
     int64_t group_size;
     uint32_t members; /* FIELD_MEMBERS */
 };
@@ -95,6 +96,7 @@ struct rank_state {
     int64_t transferred_ns, gpu_ns;   /* of MPI's transfers, and of GPU work */
     int64_t gap_ns;                   /* of lost events, or NONE */
     int64_t gpu_gap_ns;  /* the end of the last time that CUPTI did not record, or NONE */
+    int64_t gpu_busy_ns; /* when a forced flush last found unfinished work, or 0 */
     int64_t enqueued_ns; /* of its last operation in NCCL */
     struct doing window; /* the last capture */
     int64_t until_ns;    /* to when it is known */
@@ -187,6 +189,9 @@ void calls_find_waits(struct hang_model *model);
 void ranks_take(struct hang_model *model, const struct event *event);
 void ranks_find_ends(struct hang_model *model);
 void ranks_find_presence(struct hang_model *model);
+
+/* Whether its GPU has work, and nothing of the rank's has ended for as long as a hang takes. */
+bool ranks_has_stuck_gpu(const struct hang_model *model, size_t rank);
 
 /* False for one that ended well, whatever it left open. */
 bool ranks_may_wait(const struct trace *trace, int rank);

@@ -37,6 +37,8 @@ static void take_tracer_event(const struct trace *trace, struct rank_state *rank
         rank->gap_ns = MAX(rank->gap_ns, event->end_ns);
     else if (!strcmp(trace_name(trace, event->name), "no GPU events"))
         rank->gpu_gap_ns = MAX(rank->gpu_gap_ns, event->end_ns);
+    else if (!strcmp(trace_name(trace, event->name), "unfinished GPU work"))
+        rank->gpu_busy_ns = MAX(rank->gpu_busy_ns, event->end_ns);
 }
 
 static void take_finished(const struct trace *trace, struct rank_state *rank,
@@ -84,6 +86,14 @@ void ranks_find_ends(struct hang_model *model)
         rank->until_ns = MAX(rank->until_ns, MIN(heard_ns, trace->duration_ns));
         model->end_ns = MAX(model->end_ns, rank->until_ns);
     }
+}
+
+bool ranks_has_stuck_gpu(const struct hang_model *model, size_t number)
+{
+    const struct rank_state *rank = &model->ranks[number];
+
+    return ranks_may_wait(model->trace, (int)number) && rank->gpu_busy_ns > rank->gpu_ns &&
+           rank->until_ns - rank->worked_ns >= model->after_ns;
 }
 
 bool ranks_may_wait(const struct trace *trace, int rank)

@@ -181,10 +181,24 @@ static void add_communicators(const struct hang_model *model, bool brief, struct
     map_free(&added);
 }
 
+/* Only if no call explains it, as in a graph's replay that NCCL does not report. */
+static void add_stuck_gpus(const struct hang_model *model, struct buffer *out)
+{
+    struct rank_list ranks = {0};
+
+    for (size_t i = 0; i < model->trace->ranks.count && !model->knots.count; i++) {
+        if (ranks_has_stuck_gpu(model, i))
+            out->failed |= !ARRAY_PUSH(ranks, (int)i);
+    }
+    if (ranks.count)
+        add_ranks(out, "stuck_gpu_ranks", &ranks);
+}
+
 void tables_add_hangs(const struct hang_model *model, bool brief, struct buffer *out)
 {
     answer_number(out, "hang_after_ns", model->after_ns);
     add_hangs(model, out);
+    add_stuck_gpus(model, out);
     answer_table(out, "activity");
     for (size_t i = 0; i < model->trace->ranks.count && (!brief || model->knots.count); i++) {
         if (!model->trace->ranks.items[i].left_out)

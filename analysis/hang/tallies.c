@@ -1,4 +1,6 @@
 /* Who belongs to each communicator, and how far each member has come on it. */
+#include <stdlib.h>
+
 #include "analysis/hang/model.h"
 #include "base/hash.h"
 #include "base/text.h"
@@ -141,6 +143,12 @@ void tallies_settle(struct hang_model *model)
     add_unseen_members(model);
     map_free(&model->tally_by_key);
     ARRAY_SORT(model->tallies, compare_tallies);
+    for (size_t i = model->tallies.count; i-- > 1;) {
+        struct tally *tally = &model->tallies.items[i], *before = tally - 1;
+
+        if (before->group == tally->group && before->place == tally->place)
+            before->called_ns = MAX(before->called_ns, tally->called_ns);
+    }
 }
 
 int64_t tallies_finished(const struct hang_model *model, const struct call *call)
@@ -171,16 +179,26 @@ struct member_walk tallies_of(const struct hang_model *model, uint64_t group)
                                 all + count_up_to(model, group)};
 }
 
+static int compare_places(const void *a, const void *b)
+{
+    return COMPARE(((const struct tally *)a)->place, ((const struct tally *)b)->place);
+}
+
+/* It searches, since a member has a tally for each call in its graphs. */
 bool tallies_next_member(struct member_walk *walk, enum op op, int64_t tag,
                          struct member_numbers *member)
 {
-    if (walk->at == walk->end)
+    const struct tally *first = walk->at;
+
+    if (first == walk->end)
         return false;
-    *member = (struct member_numbers){walk->at->place, walk->at->rank, 0, NULL};
-    for (; walk->at < walk->end && walk->at->place == member->place; walk->at++) {
-        member->called_ns = MAX(member->called_ns, walk->at->called_ns);
-        if (walk->at->op == op && walk->at->tag == tag)
-            member->tally = walk->at;
-    }
+    struct tally wanted = {first->group, first->place, .op = op, .tag = tag};
+    size_t count = array_count_up_to(first, (size_t)(walk->end - first), sizeof(wanted), &wanted,
+                                     compare_places);
+
+    *member =
+        (struct member_numbers){first->place, first->rank, first->called_ns,
+                                bsearch(&wanted, first, count, sizeof(wanted), compare_tallies)};
+    walk->at += count;
     return true;
 }

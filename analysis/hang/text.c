@@ -3,6 +3,7 @@
 
 #include "analysis/columns.h"
 #include "analysis/hang/hang.h"
+#include "analysis/rank_list.h"
 #include "analysis/table.h"
 #include "base/text.h"
 
@@ -122,9 +123,25 @@ static size_t add_hangs(const struct json_value *answer, struct buffer *out)
     return count;
 }
 
+static bool add_stuck_gpus(const struct json_value *answer, struct buffer *out)
+{
+    struct rank_list ranks = {0};
+
+    JSON_EACH (rank, json_member(answer, "stuck_gpu_ranks"))
+        out->failed |= !ARRAY_PUSH(ranks, (int)json_number_or(rank, 0));
+    if (!ranks.count)
+        return false;
+    buffer_add_string(out, "Possible hang: GPU work has not ended on ");
+    rank_list_add_text(out, &ranks);
+    buffer_add_string(out, ", and the trace cannot tell why. If a CUDA graph holds NCCL's "
+                           "operations, record with CLUSTERTRACE_NCCL_TIMING=1.\n");
+    free(ranks.items);
+    return true;
+}
+
 void hang_add_brief_text(const struct json_value *answer, struct buffer *out)
 {
-    if (add_hangs(answer, out))
+    if (add_hangs(answer, out) || add_stuck_gpus(answer, out))
         buffer_add_string(out, "'collector hang' shows what each rank is doing.\n\n");
 }
 
@@ -132,7 +149,7 @@ void hang_add_text(const struct json_value *answer, struct buffer *out)
 {
     const struct json_value *failure = json_member(answer, "first_failure");
 
-    if (!add_hangs(answer, out))
+    if (!add_hangs(answer, out) && !add_stuck_gpus(answer, out))
         buffer_printf(
             out, "No hang: at the end of the trace no call had been without progress for %s.\n",
             text_duration((double)json_number_or(json_member(answer, "hang_after_ns"), 0)).text);

@@ -144,7 +144,8 @@ struct model {
     struct paged *rank_steps, *points;
     struct paged *works; /* int64_t: a rank's work before each operation, and after the last */
 
-    struct paged *steps;     /* the job's */
+    struct paged *steps; /* the job's */
+    bool has_gpu_gaps;
     const char *step_source; /* NULL if the whole trace stands for one step */
     size_t first_steady, typical_step;
     int64_t step_ns; /* the mean of the steady steps */

@@ -141,6 +141,8 @@ static int on_event(void *state, const struct event *event, struct error *err)
     struct pace *pace = state;
     int rc = power_add(&pace->samples, &pace->model, event, err);
 
+    if (rc == 0 && event->category == CATEGORY_TRACER)
+        return spans_add_gap(pace->spans, &pace->model, event, err);
     if (rc < 0 || event->shape != SHAPE_SLICE || !event_is_counted(event) ||
         fields_has(&event->fields, FIELD_DERIVED))
         return rc;
@@ -189,6 +191,12 @@ static int build(struct pace *pace, struct error *err)
         report_lack(model->report,
                     "No steps were found, so the whole trace stands for one. Put a range "
                     "named 'step' around each, or name yours with --step.");
+    if (model->has_gpu_gaps)
+        report_lack(
+            model->report,
+            "Where the timeline says 'no GPU events', nothing tells whether a GPU was idle, "
+            "so all that is not communication counts as compute. Leave those steps out "
+            "with --steps.");
     if (!model->joints->count)
         report_lack(model->report,
                     "No transfer was matched, so nothing tells who waits for whom. Record "

@@ -4,7 +4,11 @@
 
 #include "base/text.h"
 
-_Static_assert(SPAN_IN_FLIGHT <= 8, "a key has three bits for those before it");
+/* The last part of a key is the kind above the end. */
+#define END_BITS 60
+#define MAX_END_NS ((INT64_C(1) << END_BITS) - 1)
+
+_Static_assert(SPAN_IN_FLIGHT <= 1 << (64 - END_BITS), "a key holds those before it");
 
 bool spans_load_data(const char *name)
 {
@@ -34,11 +38,11 @@ bool spans_load_data(const char *name)
 static int add_span(struct sorter *spans, uint32_t rank, enum span_kind span, int64_t start_ns,
                     int64_t end_ns, struct error *err)
 {
-    uint64_t end = (uint64_t)CLAMP(end_ns, 0, EVENT_MAX_NS - 1);
+    uint64_t end = (uint64_t)CLAMP(end_ns, 0, MAX_END_NS);
 
-    return sorter_add(spans,
-                      (struct sort_key){{rank, (uint64_t)start_ns, (uint64_t)span << 61 | end}}, "",
-                      0, err);
+    return sorter_add(
+        spans, (struct sort_key){{rank, (uint64_t)start_ns, (uint64_t)span << END_BITS | end}}, "",
+        0, err);
 }
 
 /* SPAN_COUNT if it is none. */
@@ -99,6 +103,18 @@ int spans_add_event(struct sorter *spans, struct model *model, const struct even
                : add_span(spans, number, span, event->start_ns, end_ns, err);
 }
 
+int spans_add_gap(struct sorter *spans, struct model *model, const struct event *event,
+                  struct error *err)
+{
+    const struct trace *trace = &model->report->trace;
+
+    if (strcmp(trace_name(trace, event->name), "no GPU events") != 0)
+        return 0;
+    model->has_gpu_gaps = true;
+    return add_span(spans, trace_rank_of(trace, event), SPAN_UNRECORDED, event->start_ns,
+                    event->end_ns, err);
+}
+
 int spans_add_launch(struct sorter *spans, struct model *model, const struct match *match,
                      struct error *err)
 {
@@ -122,8 +138,8 @@ int spans_next(struct sorter *spans, struct span *span, struct error *err)
     int rc = sorter_next(spans, &record, err);
 
     if (rc > 0)
-        *span = (struct span){(uint32_t)record.key.part[0], record.key.part[2] >> 61,
-                              (int64_t)record.key.part[1],
-                              (int64_t)record.key.part[2] & (EVENT_MAX_NS - 1)};
+        *span =
+            (struct span){(uint32_t)record.key.part[0], record.key.part[2] >> END_BITS,
+                          (int64_t)record.key.part[1], (int64_t)record.key.part[2] & MAX_END_NS};
     return rc;
 }

@@ -13,7 +13,8 @@ enum span_kind {
     SPAN_COPY,
     SPAN_PAGEABLE,
     SPAN_FETCH,
-    SPAN_IN_FLIGHT, /* these two come from the operations */
+    SPAN_UNRECORDED, /* CUPTI recorded no kernels, or not all */
+    SPAN_IN_FLIGHT,  /* these two come from the operations */
     SPAN_AWAITING,
     SPAN_COUNT,
 };
@@ -29,6 +30,9 @@ bool spans_load_data(const char *name);
 
 int spans_add_event(struct sorter *spans, struct model *model, const struct event *event,
                     bool loads_data, struct error *err);
+/* Takes one of the tracer's own events. */
+int spans_add_gap(struct sorter *spans, struct model *model, const struct event *event,
+                  struct error *err);
 int spans_add_launch(struct sorter *spans, struct model *model, const struct match *match,
                      struct error *err);
 

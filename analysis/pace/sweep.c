@@ -51,6 +51,8 @@ static bool is_in(const struct sweep *sweep, enum span_kind span)
  * that it does between its calls. */
 static bool is_computing(const struct sweep *sweep)
 {
+    if (sweep->rank->has_kernels && is_in(sweep, SPAN_UNRECORDED))
+        return is_in(sweep, SPAN_KERNEL) || !is_in(sweep, SPAN_COMMUNICATION);
     if (sweep->rank->has_kernels)
         return is_in(sweep, SPAN_KERNEL);
     if (is_in(sweep, SPAN_INPUT))

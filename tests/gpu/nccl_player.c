@@ -10,6 +10,7 @@
 #include <cupti_driver_cbid.h>
 #include <cupti_runtime_cbid.h>
 #include <dlfcn.h>
+#include <malloc.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -73,6 +74,7 @@ static struct map contexts, ids, handles, strings, sequences;
 static uint64_t communicator; /* of the event that is being described */
 static void *last_group;
 static int64_t callbacks, last_ns;
+static uint64_t repeats; /* of the script, each with other communicators */
 static _Alignas(8) char descriptor[136];
 
 static FILE *script;
@@ -246,7 +248,7 @@ static void describe_proxy_op(void)
 
 static void play_init(void)
 {
-    uint64_t name = (uint64_t)number(), id = (uint64_t)number();
+    uint64_t name = (uint64_t)number(), id = (uint64_t)number() + (repeats << 32);
     int rank = (int)number(), ranks = (int)number(), rc;
     void *context = NULL;
 
@@ -326,6 +328,12 @@ static void play_hang(void)
         pause();
 }
 
+static void play_repeat(void)
+{
+    if (++repeats < (uint64_t)number())
+        rewind(script);
+}
+
 /* As a job does that a user kills, all ranks at once. */
 static void play_kill(void)
 {
@@ -353,6 +361,7 @@ static void play_line(void)
         {"state", play_state, 0, 0, 0},
         {"stop", play_stop, 0, 0, 0},
         {"hang", play_hang, 0, 0, 0},
+        {"repeat", play_repeat, 0, 0, 0},
         {"kill", play_kill, 0, 0, 0},
         {"group", NULL, GROUP, 1, COLL | P2P | BELOW_OPERATION},
         {"coll", describe_coll, COLL, 1, BELOW_OPERATION},
@@ -460,7 +469,10 @@ int main(int argc, char **argv)
             plugin->finalize(slot->pointer);
     }
     dlclose(library);
-    printf("{\"rank\": %d, \"mask\": %d, \"callbacks\": %lld}\n", rank, mask, (long long)callbacks);
+    struct mallinfo2 heap = mallinfo2();
+
+    printf("{\"rank\": %d, \"mask\": %d, \"callbacks\": %lld, \"heap_bytes\": %zu}\n", rank, mask,
+           (long long)callbacks, heap.uordblks + heap.hblkhd);
 
     planted_ns = 0;
     while (clock_now_ns() < last_ns)
