@@ -333,7 +333,7 @@ def test_a_kubeflow_job_has_its_own_ranks_and_steps(cluster, workspace, name, ma
     assert [len(timeline.slices("backward", rank=rank)) for rank in range(4)] == [12] * 4
 
 
-@pytest.mark.parametrize(("launcher", "per_node"), [("torchrun", 1)])
+@pytest.mark.parametrize(("launcher", "per_node"), [("torchrun", 1), ("unknown", 2)])
 def test_a_launcher_with_events_takes_no_rank_from_its_pod(cluster, workspace, launcher, per_node):
     shutil.copy(ROOT / "tests/programs/torchrun", workspace / launcher)
     start_collector(cluster)
@@ -355,6 +355,21 @@ def test_a_launcher_with_events_takes_no_rank_from_its_pod(cluster, workspace, l
     assert ranks_of(path) == [(rank, f"node{rank // per_node + 1}", "exit", 0) for rank in ranks]
     assert [len(timeline.slices("work", rank=rank)) for rank in ranks] == [r + 1 for r in ranks]
     assert not timeline.marks("in the launcher")
+
+
+def test_a_rank_that_starts_its_siblings_stays_a_rank(cluster, workspace):
+    shutil.copy(ROOT / "tests/programs/torchrun", workspace / "train")
+    start_collector(cluster)
+    agents = start_agents(cluster)
+
+    for index in 0, 1:
+        added = {"RANK": 2 * index, "WORLD_SIZE": 4, "WORKER": "exec ./nvtx_cases many 1"}
+        added |= {"ROUNDS": json.dumps([[0, 2 * index + 1, 1, 4]]), "LD_LIBRARY_PATH": "."}
+        job_pod(cluster, f"node{index + 1}", index, added_env=added).start("train").wait()
+
+    timeline = Timeline(timeline_of(cluster, "default.train", agents))
+    assert sorted(mark["rank"] for mark in timeline.marks("in the launcher")) == [0, 2]
+    assert sorted(event["rank"] for event in timeline.slices("work")) == [1, 3]
 
 
 def test_a_pytorch_job_without_a_launcher_keeps_its_pods_ranks(cluster, workspace):

@@ -81,6 +81,9 @@ uint64_t survey_thread_key(uint64_t process, uint32_t thread);
  * of memory. */
 bool survey_number_rounds(struct survey *survey);
 
+/* For survey_identify(): takes their ranks from the launchers of pods. False when out of memory. */
+bool survey_unrank_launchers(struct survey *survey);
+
 /* For survey_identify(), before and after its own work: refuses the stores of different runs, and
  * names the shards that are missing. */
 int survey_join_shards(struct survey *survey, struct error *err);

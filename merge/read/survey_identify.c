@@ -240,7 +240,7 @@ int survey_identify(struct survey *survey, int64_t attempt, struct error *err)
                    "from the store",
                    (long long)latest);
     find_launchers(survey);
-    if (!place_processes(survey))
+    if (!survey_unrank_launchers(survey) || !place_processes(survey))
         return error_no_memory(err);
     place_launches(survey);
     number_hosts(survey);
