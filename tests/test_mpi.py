@@ -9,7 +9,6 @@ import pytest
 
 from harness import (
     GPUAGENT,
-    MPI_LAYERS,
     PROGRAMS,
     ROOT,
     STOP_NODE_AGENT,
@@ -27,7 +26,12 @@ from harness import (
 )
 
 
-@pytest.fixture(params=MPI_LAYERS)
+UCX_CRASHES = pytest.mark.unsanitized(
+    "UCX crashes under that runtime, even untraced", only="thread"
+)
+
+
+@pytest.fixture(params=["ob1", pytest.param("ucx", marks=UCX_CRASHES)])
 def layer(request):
     return request.param
 
