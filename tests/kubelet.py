@@ -181,6 +181,9 @@ class Pod:
         path.mkdir(parents=True, exist_ok=True)
         for item in source.get("items", [{"key": key, "path": key} for key in texts]):
             file = path / item["path"]
+            # A health check comes here again while the container may be reading it.
+            if file.exists():
+                continue
             file.write_text(texts[item["key"]])
             os.chown(file, 0, self.spec["securityContext"].get("fsGroup", 0))
             file.chmod(source.get("defaultMode", 0o644))

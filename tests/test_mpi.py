@@ -25,7 +25,6 @@ from harness import (
     wait_until,
 )
 
-
 UCX_CRASHES = pytest.mark.unsanitized(
     "UCX crashes under that runtime, even untraced", only="thread"
 )
