@@ -258,7 +258,7 @@ struct uplink *uplink_start(const struct batch_source *source, struct spool *spo
 
 bool uplink_stop(struct uplink *uplink, int64_t wait_ns)
 {
-    struct timespec deadline = clock_deadline(wait_ns);
+    int64_t deadline_ns = clock_now_ns() + wait_ns;
 
     if (!uplink)
         return true;
@@ -266,8 +266,12 @@ bool uplink_stop(struct uplink *uplink, int64_t wait_ns)
     uplink->stopping = true;
     pthread_mutex_unlock(&uplink->lock);
     uplink_wake(uplink);
-    if (pthread_clockjoin_np(uplink->thread, NULL, CLOCK_MONOTONIC, &deadline) != 0)
-        return false;
+    /* Polled, since ThreadSanitizer does not know pthread_clockjoin_np(). */
+    while (pthread_tryjoin_np(uplink->thread, NULL) != 0) {
+        if (clock_now_ns() > deadline_ns)
+            return false;
+        clock_sleep_ns(NS_PER_MS);
+    }
     pthread_mutex_destroy(&uplink->lock);
     buffer_free(&uplink->finder.said);
     buffer_free(&uplink->lines);
