@@ -12,6 +12,7 @@ from test_gpu import only
 from test_gpu_windows import check_window_is_whole
 
 UNFINISHED = "unfinished GPU work"
+JOB = f"hanging-{os.getpid()}"
 
 
 @pytest.mark.parametrize("options", [[], ["--paused"], ["--keep-last", "10s"]], ids=str)
@@ -116,9 +117,9 @@ def test_the_watchdog_forces_a_flush_and_the_used_up_record_is_lost_only_if_the_
     assert lost_in(job.result) == 1 and "forced out" in only(notes_of(job.result))
 
 
-@pytest.mark.parametrize("where", [[], [STORE], ["--job", "hanging"]], ids=str)
+@pytest.mark.parametrize("where", [[], [STORE], ["--job", JOB]], ids=["here", "store", "job"])
 def test_collector_hang_forces_a_flush_on_a_live_job(tmp_path, where):
-    with gpu_job(tmp_path, CLUSTERTRACE_JOB="hanging") as job:
+    with gpu_job(tmp_path, CLUSTERTRACE_JOB=JOB) as job:
         hang(job)
         job.do(*["await_flush"] * 4)
         job.collector("hang", *where, "--hang-after", "1s")

@@ -1,5 +1,6 @@
 """Another profiler inside the traced job."""
 
+import json
 import sys
 
 import pytest
@@ -55,6 +56,21 @@ def test_the_gap_covers_a_kernel_that_was_running_when_the_profiler_began(tmp_pa
     timeline = job.result.timeline
     call, gap = (only(timeline.slices(name)) for name in ("cudaLaunchKernel", "no GPU events"))
     assert gap["start"] <= call["end"] + 1_000_000 and not kernels_of(timeline)
+
+
+def test_the_gap_is_not_taken_for_an_idle_gpu(tmp_path):
+    with shared_job(tmp_path) as job:
+        job.do("launch before 20 0", *BEGIN, "launch theirs 1 0")
+        job.await_collector()
+        captured, said = job.capture("--duration", "100ms")
+        job.do("profiler stop", "launch after 20 0")
+
+    assert captured.slices("no GPU events") and "torch.profiler" in said
+    gap = only(job.result.timeline.slices("no GPU events"))
+    rest_ns = job.result.report["duration_ns"] - (gap["end"] - gap["start"])
+    advice = json.loads(job.collector("advise", job.result.path, "--format=json").stdout)
+    assert all((finding["saving_ns"] or 0) <= rest_ns for finding in advice["findings"])
+    assert [lack for lack in advice["lacks"] if "no GPU events" in lack["text"]]
 
 
 def test_tracing_resumes_after_a_profiler_that_got_nothing_and_so_never_flushed(tmp_path):
