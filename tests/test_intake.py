@@ -100,7 +100,9 @@ def test_under_a_launcher_the_ranks_are_its_processes_and_the_job_lasts_as_long_
         assert counts(tmp_path) == (0, 2, 2, 0)
 
         b.send(right, worker(20, 2, 1, 2, end=SIGNAL))
-        assert fields(a.receipt(lambda receipt: CAPTURE in receipt)[CAPTURE]) == {1: 1, 4: 1}
+        # Capture 1 recalls the latest, and waits 0.5 s for the GPUs: a sint64 is stored doubled.
+        order = fields(a.receipt(lambda receipt: CAPTURE in receipt)[CAPTURE])
+        assert order == {1: 1, 4: 1, 5: 2 * 500_000_000}
         assert IS_QUIET not in a.send(left, worker(10, 1, 0, 2, end=EXIT))
         assert counts(tmp_path) == (0, 2, 2, 2)
 

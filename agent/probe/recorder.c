@@ -1,14 +1,11 @@
 #include "agent/probe/recorder.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
-#include <ucontext.h>
 #include <unistd.h>
 
 #include "agent/probe/capture.h"
@@ -24,8 +21,6 @@
 /* Room for several thousand of the longest kernel names. */
 #define INTERNED_BYTES (16 << 20)
 
-#define CREATION_STACK_BYTES (96 << 10)
-#define CREATE_AGAIN_NS (20 * NS_PER_MS)
 #define SEARCH_AGAIN_NS NS_PER_MS
 
 #define PREFETCH_BYTES 256
@@ -45,29 +40,11 @@ struct writer {
     uint32_t thread;     /* 0 until the thread's first event */
     bool inherited;      /* the chunk bears another thread's number, so each record names ours */
     bool busy;           /* inside a record, which a signal handler must not interleave with */
-    bool holds_lock;     /* which a signal handler must not wait for */
 };
 
 static PROBE_THREAD_LOCAL struct writer writer;
 
-struct recorder_process recorder_process;
-atomic_bool recorder_turned_off;
-
-static struct recorder_process *const process = &recorder_process;
-
-/* What a child takes over from its parent. */
-static struct {
-    _Atomic uint32_t generations;
-    _Atomic uint64_t threads;
-    pthread_key_t thread_exit;
-    pthread_once_t hooks;
-} lineage = {.hooks = PTHREAD_ONCE_INIT};
-
-static struct ring_header *current_ring(void)
-{
-    /* Acquire: pairs with the release in create_ring(), which publishes the filled header. */
-    return atomic_load_explicit(&process->ring, memory_order_acquire);
-}
+static struct process_ring *const process = &process_ring;
 
 static void forget_chunk(void)
 {
@@ -109,7 +86,7 @@ static void leave_chunk_to_others(void)
 {
     if (!writer.chunk || used_bytes() >= RING_CHUNK_BYTES - RING_CHUNK_BYTES / 8)
         return;
-    size_t slots = MIN(RECORDER_SPARE_CHUNKS, current_ring()->chunk_count / 4);
+    size_t slots = MIN(PROCESS_RING_SPARE_CHUNKS, process_ring_current()->chunk_count / 4);
 
     for (size_t i = 0; writer.chunk && i < slots; i++) {
         struct ring_chunk *none = NULL;
@@ -131,173 +108,31 @@ static void on_thread_exit(void *unused)
     writer.thread = 0;
 }
 
-/* For kernels before 4.14 and gVisor, which lack MADV_WIPEONFORK. */
-static void on_fork_in_child(void)
+static pthread_key_t thread_exit;
+
+static void create_key(void)
 {
-    memset(process, 0, sizeof(*process));
-}
-
-static void on_exit_call(int status, void *unused)
-{
-    (void)unused;
-    if (current_ring())
-        STORE(current_ring()->exit_status, status & 0xff);
-}
-
-__attribute__((destructor)) static void on_process_exit(void)
-{
-    if (current_ring())
-        STORE(current_ring()->exited, 1);
-}
-
-static void install_hooks(void)
-{
-    madvise(process, sizeof(*process), MADV_WIPEONFORK);
-    pthread_key_create(&lineage.thread_exit, on_thread_exit);
-    pthread_atfork(NULL, NULL, on_fork_in_child);
-    on_exit(on_exit_call, NULL);
-}
-
-/* What the lock's holder changes of its thread, and puts back. */
-struct thread_state {
-    int error, cancel_state;
-};
-
-/* False in a signal handler that has interrupted the holder. */
-static bool lock(struct thread_state *saved)
-{
-    if (writer.holds_lock)
-        return false;
-    writer.holds_lock = true;
-    atomic_signal_fence(memory_order_seq_cst);
-    saved->error = errno;
-    /* A thread that was cancelled in one of our system calls would keep the lock for ever. */
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved->cancel_state);
-    /* Before the lock is first taken, since a child must find it cleared. */
-    pthread_once(&lineage.hooks, install_hooks);
-    pthread_mutex_lock(&process->lock);
-    return true;
-}
-
-static void unlock(const struct thread_state *saved)
-{
-    pthread_mutex_unlock(&process->lock);
-    pthread_setcancelstate(saved->cancel_state, NULL);
-    errno = saved->error;
-    atomic_signal_fence(memory_order_seq_cst);
-    writer.holds_lock = false;
-}
-
-PROBE_APART static void count_lost(uint64_t events, int64_t time_ns)
-{
-    struct ring_header *ring = current_ring();
-
-    if (!ring) {
-        atomic_fetch_add_explicit(&process->lost_meanwhile, events, memory_order_relaxed);
-        return;
-    }
-    if (!LOAD(ring->lost_from_ns))
-        STORE(ring->lost_from_ns, time_ns);
-    STORE(ring->lost_until_ns, time_ns);
-    /* Release: the agent that acquires the count has times that go with it. */
-    atomic_fetch_add_explicit(&ring->lost, events, memory_order_release);
-}
-
-static void warn_of_no_ring(int cause)
-{
-    if (cause == EDQUOT || cause == ENOSPC)
-        recorder_warn("some processes are not traced: rings may take only a quarter of the free "
-                      "shared memory; enlarge /dev/shm, or run 'gpuagent --recover' if killed jobs "
-                      "have left rings there");
-    else
-        recorder_warn("a process of %s is not traced: cannot create its ring in %s: %s",
-                      program_invocation_short_name, process->file.directory, strerror(cause));
-}
-
-/* With the lock held. */
-static void create_ring(void)
-{
-    int rc = ring_file_create(&process->file);
-
-    /* The directory does not come back for this trace. */
-    if (rc == -ENOENT) {
-        if (process->file.directory && getenv(RING_LAUNCH_VARIABLE))
-            recorder_warn("a process of %s is not traced: %s does not exist; the trace has ended, "
-                          "or the process has a /dev/shm of its own",
-                          program_invocation_short_name, process->file.directory);
-        STORE(process->create_at_ns, INT64_MAX);
-        return;
-    }
-    if (rc < 0) {
-        if (!LOAD(process->create_at_ns))
-            warn_of_no_ring(-rc);
-        STORE(process->create_at_ns, clock_now_ns() + CREATE_AGAIN_NS);
-        return;
-    }
-    STORE(process->generation,
-          atomic_fetch_add_explicit(&lineage.generations, 1, memory_order_relaxed) + 1);
-    atomic_store_explicit(&process->ring, process->file.header, memory_order_release);
-    uint64_t lost = atomic_exchange_explicit(&process->lost_meanwhile, 0, memory_order_relaxed);
-
-    if (lost)
-        count_lost(lost, clock_now_ns());
-}
-
-/* With the lock held. Making a ring takes some 25 KiB of stack, more than a small thread, a fiber
- * or a signal handler may have. This avoids swapcontext(), of which AddressSanitizer warns in a
- * job. */
-static void create_ring_on_own_stack(void)
-{
-    static char stack[CREATION_STACK_BYTES];
-    static ucontext_t caller, creator;
-    volatile bool has_run = false;
-
-    getcontext(&caller);
-    if (has_run)
-        return;
-    has_run = true;
-    getcontext(&creator);
-    creator.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof(stack)};
-    creator.uc_link = &caller;
-    /* The job's handlers must not run there. */
-    sigfillset(&creator.uc_sigmask);
-    makecontext(&creator, create_ring, 0);
-    setcontext(&creator);
-}
-
-static bool ring_is_due(void)
-{
-    return !current_ring() && clock_now_ns() >= LOAD(process->create_at_ns);
-}
-
-PROBE_APART struct ring_header *recorder_borrow_ring(void)
-{
-    struct thread_state saved;
-
-    if (recorder_is_off())
-        return NULL;
-    if (ring_is_due() && lock(&saved)) {
-        if (ring_is_due())
-            create_ring_on_own_stack();
-        unlock(&saved);
-    }
-    return current_ring();
+    pthread_key_create(&thread_exit, on_thread_exit);
 }
 
 static void enrol_thread(void)
 {
+    /* A child counts on from its parent, so their ids never meet. */
+    static _Atomic uint64_t threads;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     int saved_errno = errno;
-    uint64_t number = atomic_fetch_add_explicit(&lineage.threads, 1, memory_order_relaxed) + 1;
+    uint64_t number = atomic_fetch_add_explicit(&threads, 1, memory_order_relaxed) + 1;
 
+    pthread_once(&once, create_key);
     writer.thread = (uint32_t)syscall(SYS_gettid);
     writer.last_id = number << ID_COUNT_BITS;
-    pthread_setspecific(lineage.thread_exit, &writer);
+    pthread_setspecific(thread_exit, &writer);
     errno = saved_errno;
 }
 
 static uint32_t index_of(struct ring_chunk *chunk)
 {
-    return (uint32_t)(chunk - ring_chunks(current_ring()));
+    return (uint32_t)(chunk - ring_chunks(process_ring_current()));
 }
 
 static void write_into(struct ring_chunk *chunk)
@@ -309,7 +144,7 @@ static void write_into(struct ring_chunk *chunk)
 
 static void inherit_chunk(void)
 {
-    for (size_t i = 0; i < RECORDER_SPARE_CHUNKS && !writer.chunk; i++) {
+    for (size_t i = 0; i < PROCESS_RING_SPARE_CHUNKS && !writer.chunk; i++) {
         struct ring_chunk *chunk = LOAD(process->spares[i]);
 
         if (chunk &&
@@ -326,11 +161,11 @@ static bool back_chunk(struct ring_chunk *chunk, size_t bytes)
 
     if (bytes <= chunk->backed_bytes)
         return true;
-    if (bytes > RING_CHUNK_BYTES || !lock(&saved))
+    if (bytes > RING_CHUNK_BYTES || !process_ring_lock(&saved))
         return false;
     bool is_backed = ring_file_back_chunk(&process->file, index_of(chunk), bytes);
 
-    unlock(&saved);
+    process_ring_unlock(&saved);
     return is_backed;
 }
 
@@ -341,12 +176,12 @@ static bool reach_chunk(struct ring_header *ring, uint32_t index)
 
     if (index < ring_used_chunks(ring, ring->chunk_count))
         return true;
-    if (!lock(&saved))
+    if (!process_ring_lock(&saved))
         return false;
     bool is_in_use =
         index < ring_used_chunks(ring, ring->chunk_count) || ring_file_add_chunk(&process->file);
 
-    unlock(&saved);
+    process_ring_unlock(&saved);
     return is_in_use;
 }
 
@@ -424,7 +259,7 @@ PROBE_APART static uint32_t store_label(struct label *label, bool is_optional)
 {
     struct thread_state saved;
 
-    if (!recorder_borrow_ring() || !lock(&saved))
+    if (!recorder_borrow_ring() || !process_ring_lock(&saved))
         return 0;
     int64_t offset = ring_file_add_name(&process->file, label->text, is_optional);
 
@@ -432,7 +267,7 @@ PROBE_APART static uint32_t store_label(struct label *label, bool is_optional)
     if (offset != -EAGAIN)
         atomic_store_explicit(&label->cache, cache_stamp() << 32 | (uint32_t)MAX(offset, 0),
                               memory_order_release);
-    unlock(&saved);
+    process_ring_unlock(&saved);
     return (uint32_t)MAX(offset, 0);
 }
 
@@ -509,7 +344,7 @@ __attribute__((noinline, cold)) static uint64_t put_record_slowly(const struct e
             fields_merge(&named, fields);
         id = put_record(entry, &named);
     } else {
-        count_lost(1, entry->time_ns);
+        process_ring_count_lost(1, entry->time_ns);
     }
     writer.end = writer.inherited || room_bytes() < TAIL_BYTES
                      ? writer.next
@@ -523,7 +358,7 @@ ALWAYS_INLINE uint64_t write_record(enum ring_record_kind kind, enum category ca
                                     const struct fields *fields)
 {
     if (writer.busy) {
-        count_lost(1, time_ns);
+        process_ring_count_lost(1, time_ns);
         return 0;
     }
     set_busy(true);
@@ -640,7 +475,7 @@ PROBE_APART void recorder_count_lost(uint64_t events)
     if (recorder_is_off())
         return;
     recorder_borrow_ring();
-    count_lost(events, clock_now_ns());
+    process_ring_count_lost(events, clock_now_ns());
 }
 
 void recorder_set_rank(int rank, int size)

@@ -12,13 +12,12 @@
 #ifndef AGENT_PROBE_RECORDER_H
 #define AGENT_PROBE_RECORDER_H
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "agent/probe/labels.h"
-#include "agent/probe/ring_file.h"
+#include "agent/probe/process_ring.h"
 #include "base/error.h"
 #include "base/fields.h"
 
@@ -32,33 +31,6 @@
 /* The probe is loaded at start-up, so its few thread variables can use the fastest model. */
 #define PROBE_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
-/* Chunks that ended threads have left to new ones. */
-#define RECORDER_SPARE_CHUNKS 64
-
-#ifdef __x86_64__
-#define LARGEST_PAGE_BYTES 4096
-#else
-#define LARGEST_PAGE_BYTES 65536
-#endif
-
-/* The recorder's own, and here only for the inline functions. It fills whole pages, which the
- * kernel clears in a child: _Fork() and clone() run no fork handler. */
-extern struct recorder_process {
-    _Alignas(LARGEST_PAGE_BYTES) _Atomic(struct ring_header *) ring;
-    _Atomic uint32_t generation; /* differs from that of every ancestor's ring; 0 without a ring */
-
-    _Atomic int64_t create_at_ns;    /* after a failure, when to try again; INT64_MAX for never */
-    _Atomic uint64_t lost_meanwhile; /* events, while there was no ring to count them in */
-
-    /* A full ring is searched again only once the agent has freed a chunk, or at this time. */
-    _Atomic uint64_t frees_when_full;
-    _Atomic int64_t search_at_ns;
-
-    _Atomic(struct ring_chunk *) spares[RECORDER_SPARE_CHUNKS];
-    pthread_mutex_t lock; /* for `file`. All zeroes is unlocked. */
-    struct ring_file file;
-} recorder_process;
-
 /* Set by sandbox.c, for good and for the children too. */
 extern atomic_bool recorder_turned_off;
 
@@ -70,18 +42,17 @@ static inline bool recorder_is_off(void)
 
 static inline bool recorder_has_ring(void)
 {
-    return atomic_load_explicit(&recorder_process.ring, memory_order_relaxed);
+    return process_ring_current();
 }
 
 /* Whether one of the ring's windows may be open or near. Only a ring can tell that none is. */
 static inline bool recorder_may_be_armed(void)
 {
-    /* Acquire: pairs with the release that publishes the ring. */
-    struct ring_header *ring = atomic_load_explicit(&recorder_process.ring, memory_order_acquire);
+    struct ring_header *ring = process_ring_current();
 
     if (ring)
         return atomic_load_explicit(&ring->armed, memory_order_relaxed);
-    return atomic_load_explicit(&recorder_process.create_at_ns, memory_order_relaxed) != INT64_MAX;
+    return atomic_load_explicit(&process_ring.create_at_ns, memory_order_relaxed) != INT64_MAX;
 }
 
 /* label_intern() with the quota that CUDA, NCCL and MPI share. */

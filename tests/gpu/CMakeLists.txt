@@ -46,7 +46,7 @@ list(FILTER cuda_sources EXCLUDE REGEX "/guest\\.c$")
 add_executable(gpu_launches gpu_launches.c ${cuda_sources}
   ${PROJECT_SOURCE_DIR}/agent/probe/capture.c ${PROJECT_SOURCE_DIR}/agent/probe/recorder.c
   ${PROJECT_SOURCE_DIR}/agent/probe/ring_file.c ${PROJECT_SOURCE_DIR}/agent/probe/labels.c
-  ${PROJECT_SOURCE_DIR}/agent/probe/warning.c)
+  ${PROJECT_SOURCE_DIR}/agent/probe/warning.c ${PROJECT_SOURCE_DIR}/agent/probe/process_ring.c)
 target_link_libraries(gpu_launches PRIVATE base standin_cuda Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(gpu_work gpu_work.c)
