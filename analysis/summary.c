@@ -106,10 +106,18 @@ static bool has_note(const struct trace *trace, const char *start)
     return false;
 }
 
-/* These notes carry their own remedy. */
-static bool notes_explain_loss(const struct trace *trace)
+/* The count does not tell who lost the events, but some causes leave a note with their remedy. */
+static void add_remedy_for_loss(const struct trace *trace, struct buffer *line)
 {
-    return has_note(trace, "the spool was full") || has_note(trace, "the store was full");
+    if (has_note(trace, "the spool was full") || has_note(trace, "the store was full")) {
+        buffer_add_string(line, "; the timeline shows the gaps");
+        return;
+    }
+    buffer_add_string(line, "; ");
+    if (has_note(trace, "GPU events are missing"))
+        buffer_add_string(line, "if the missing GPU events do not explain that, ");
+    buffer_add_string(line, "give gpuagent a larger --ring-size, or the node more shared memory, "
+                            "of which rings take at most a quarter");
 }
 
 void summary_add_warnings(const struct report *report, const struct summary_context *context,
@@ -131,10 +139,7 @@ void summary_add_warnings(const struct report *report, const struct summary_cont
         name_ranks(trace, is_running, "warning: the trace stops before the end of ", &line))
         end_line(&line, out);
     if (name_ranks(trace, has_lost_events, "warning: events were lost on ", &line)) {
-        buffer_add_string(&line, notes_explain_loss(trace)
-                                     ? "; the timeline shows the gaps"
-                                     : "; give gpuagent a larger --ring-size, or the node more "
-                                       "shared memory, of which rings take at most a quarter");
+        add_remedy_for_loss(trace, &line);
         end_line(&line, out);
     }
     add_notes(trace, context->rank_0_has_warned, out);
