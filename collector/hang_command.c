@@ -37,17 +37,15 @@ static const struct option_spec running_options[] = {
 static const struct command hang_command = {
     command_answer, {&hang_question}, PART_FAILURE, .table = "hangs", .add_text = hang_add_text};
 
-/* Of the stores with the default name, or that and a number, the one written last. */
+/* Of the stores here, the one written last. */
 static struct path find_default_input(void)
 {
     struct path found = path_format("%s", file_exists(DEFAULT_TIMELINE) ? DEFAULT_TIMELINE : "");
-    int stem = (int)strcspn(DEFAULT_TIMELINE, ".");
     int64_t latest_ns = INT64_MIN;
     glob_t segments = {0};
     struct stat status;
 
-    glob(path_format("%.*s{,.[0-9]*}.store/*.seg", stem, DEFAULT_TIMELINE).text, GLOB_BRACE, NULL,
-         &segments);
+    glob("*.store/*.seg", 0, NULL, &segments);
     for (size_t i = 0; i < segments.gl_pathc; i++) {
         if (stat(segments.gl_pathv[i], &status) < 0)
             continue;

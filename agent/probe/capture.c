@@ -430,6 +430,20 @@ bool capture_find_timed_window(int64_t after_ns, int64_t before_ns, int64_t *fro
     return false;
 }
 
+int64_t capture_first_recorded_ns(int64_t after_ns)
+{
+    uint64_t count = window_count(), next = find_opened(count, after_ns) - 1;
+    int64_t first_ns = INT64_MAX, from_ns, until_ns;
+
+    if (own_window_holds(after_ns))
+        return after_ns;
+    if (next > 0)
+        first_ns = LOAD(window_back(count, next)->time.from_ns);
+    while (capture_find_timed_window(after_ns, first_ns, &from_ns, &until_ns))
+        first_ns = from_ns;
+    return first_ns;
+}
+
 bool capture_is_near(int64_t now_ns)
 {
     int64_t from_ns, until_ns;

@@ -37,6 +37,9 @@ static inline bool capture_may_be_on(void)
                                   recorder_may_be_armed());
 }
 
+/* The earliest time from this one on that lies in a window, or INT64_MAX. */
+int64_t capture_first_recorded_ns(int64_t after_ns);
+
 /* For a source that takes time to start: whether a window is open, or may open soon. */
 bool capture_is_near(int64_t now_ns);
 

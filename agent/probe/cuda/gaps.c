@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "agent/probe/capture.h"
 #include "base/array.h"
 #include "base/clock.h"
 
@@ -12,6 +13,7 @@ static struct label causes[] = {
     [GAP_CUPTI_FAILED] = LABEL_LASTING("CUPTI failed"),
     [GAP_LATE_START] = LABEL_LASTING("late start"),
     [GAP_FORCED_FLUSH] = LABEL_LASTING("forced flush"),
+    [GAP_EARLIER_LAUNCHES] = LABEL_LASTING("earlier launches"),
 };
 
 /* Work whose records a forced flush has used up. While it hangs nothing is lost, since it would
@@ -29,7 +31,9 @@ static struct {
     _Atomic(enum cupti_flush) flush;
     _Atomic int64_t delivered_ns;
     atomic_bool used_up_work;
-    pthread_mutex_t lock; /* for the rest */
+    int64_t on_ns;
+    _Atomic int64_t first_work_ns; /* the earliest start since then; 0 once that is settled */
+    pthread_mutex_t lock;          /* for the rest */
     struct stalled_stream stalled[64];
     _Atomic size_t stalled_count;
 } gaps = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -60,12 +64,36 @@ void cupti_gap_close(void)
     STORE(open_gap, 0);
 }
 
+bool cupti_gap_is_open(void)
+{
+    return LOAD(open_gap);
+}
+
 void cupti_gap_draw(enum cupti_gap_cause cause, int64_t from_ns, int64_t until_ns)
 {
     struct fields fields;
 
     describe_gap(&fields, cause);
     recorder_slice(CATEGORY_TRACER, &gap_name, from_ns, until_ns, &fields);
+}
+
+void cupti_gap_await_first_work(int64_t on_ns)
+{
+    gaps.on_ns = on_ns;
+    STORE(first_work_ns, INT64_MAX);
+}
+
+void cupti_gap_settle_first_work(int64_t delivered_ns)
+{
+    int64_t first_work_ns = LOAD(first_work_ns);
+
+    if (!first_work_ns || first_work_ns > delivered_ns)
+        return;
+    STORE(first_work_ns, 0);
+    int64_t from_ns = capture_first_recorded_ns(gaps.on_ns);
+
+    if (from_ns < first_work_ns)
+        cupti_gap_draw(GAP_EARLIER_LAUNCHES, from_ns, first_work_ns);
 }
 
 /* These three need the lock. */
@@ -144,6 +172,11 @@ void cupti_gap_take_untimed(const struct fields *work)
 
 void cupti_gap_see_work(const struct fields *work, int64_t start_ns)
 {
+    int64_t first_ns = LOAD(first_work_ns);
+
+    while (start_ns < first_ns &&
+           !atomic_compare_exchange_weak(&gaps.first_work_ns, &first_ns, start_ns))
+        continue;
     if (!LOAD(stalled_count))
         return;
     pthread_mutex_lock(&gaps.lock);

@@ -130,6 +130,9 @@ static int turn_on(struct error *err)
         cupti_kinds_enable_unified();
     if (!tracing.is_on)
         tracing.delivered_ns = clock_now_ns();
+    /* A profiler's turn has a gap of its own. */
+    if (!tracing.is_on && tracing.is_alive && !cupti_gap_is_open())
+        cupti_gap_await_first_work(tracing.delivered_ns);
     tracing.is_on = rc == 0;
     return rc;
 }
@@ -139,6 +142,7 @@ static void flush(enum cupti_flush how)
     int64_t delivered_ns = cupti_delivery_flush(how);
 
     tracing.delivered_ns = MAX(tracing.delivered_ns, delivered_ns);
+    cupti_gap_settle_first_work(tracing.delivered_ns);
 }
 
 /* Forces a flush, since nothing promises that work which is under way still gets its times. */
