@@ -4,6 +4,7 @@ import contextlib
 import copy
 import os
 import pickle
+import pickletools
 import signal
 import sys
 import tempfile
@@ -127,7 +128,9 @@ def transformed():
     script = getattr(torch.jit, "script", lambda unchanged: unchanged)  # gone from recent versions
     model, optimizer = network()
     train(model, optimizer, 1)
-    print(len(pickle.dumps(copy.deepcopy(model))), script(labelled)(torch.ones(1)))
+    # Not its length: a pickled tensor holds its address, whose digits vary from run to run.
+    pickled = pickletools.genops(pickle.dumps(copy.deepcopy(model)))
+    print([operation.name for operation, _, _ in pickled], script(labelled)(torch.ones(1)))
     train(script(model), optimizer, 1)
     train(torch.fx.symbolic_trace(model), optimizer, 1)
     return model
