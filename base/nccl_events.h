@@ -15,20 +15,29 @@
 /* Marks. */
 #define NCCL_CREATED "communicator"
 #define NCCL_DESTROYED "communicator destroyed"
+#define NCCL_TIMED "channels timed"        /* follows NCCL_CREATED */
+#define NCCL_FIRST_CAPTURE "first capture" /* of a communicator's calls into a graph */
 #define NCCL_CAPTURED "captured" /* a call went into a graph; like an enqueue without FIELD_SEQ */
 
 /* These slices add to the operation with their FIELD_OPERATION, and have no FIELD_OP. */
 #define NCCL_RUNNING "running" /* some channel works on it */
 #define NCCL_POSTED "posted"   /* the proxy has it, and nothing shows that the GPU has begun */
 #define NCCL_MOVING "moving"   /* from the first such sign to the proxy's end, for FIELD_CALL_NS */
-#define NCCL_AMENDED "amended" /* it has FIELD_CANCELLED, or else another FIELD_SEQ and FIELD_TAG \
-                                */
+#define NCCL_AMENDED                                                             \
+    "amended" /* it has FIELD_CANCELLED, or else another FIELD_SEQ and FIELD_TAG \
+               */
 
 /* In FIELD_TAG of NCCL_POSTED and NCCL_MOVING. */
 enum nccl_proxy_flag {
     PROXY_AWAITS_GPU = 1, /* it has a step to send, or one has arrived */
     PROXY_SENDS = 2,
     PROXY_RECEIVES = 4,
+};
+
+/* A reader gives an enqueue one of these in FIELD_CALLS if its proxy never came to an end. */
+enum nccl_open_proxy {
+    PROXY_ONLY_POSTED = 0,
+    PROXY_HAS_BEGUN = 1,
 };
 
 #define OPERATION_PLACE_BITS 16

@@ -1,5 +1,6 @@
 """Replays what real releases of NCCL told a plugin, and checks each answer in the logs' README."""
 
+import re
 from collections import Counter
 from itertools import permutations
 
@@ -180,6 +181,9 @@ def test_rank_2_is_the_only_culprit_of_a_hang(tmp_path, name, mode):
     assert outline(report) == [(op, cause, [0, 1, 3], [2])]
     assert (report["hangs"][0]["seq"], report["culprit_ranks"]) == (seq, [2])
     assert report["hangs"][0]["certain"] == (name not in ("abort", "hang_broadcast"))
+    detail = report["hangs"][0]["detail"]
+    assert not re.search("was (network send|communicator)|lost events", detail)
+    assert ("abort that ended it" in detail) == (name == "abort")
 
 
 @transcripts("hang_ring")
@@ -196,5 +200,8 @@ def test_messages_that_have_arrived_are_no_part_of_a_hang(tmp_path, name, mode):
 
 @transcripts("destroy_hang")
 def test_work_that_has_ended_is_no_hang_although_its_channels_never_say_so(tmp_path, name, mode):
-    report = replay(tmp_path, name, mode).report
+    result = replay(tmp_path, name, mode)
+    report = result.report
     assert (report["hangs"], report["matches"], report["unmatched"]) == ([], 4 + 7, 0)
+    verdict = run([COLLECTOR, "hang", result.path]).stdout.split("\n\n")[0]
+    assert verdict.startswith("No hang") and ("ncclCommDestroy" in verdict) == (mode == "timed")

@@ -81,13 +81,15 @@ static void find_own_cause(struct following *following, int number)
     for (size_t i = 0; i < knot->vanished.count && !knot->absent.count; i++)
         blame(model, knot, knot->vanished.items[i], CAUSE_STALLED);
     /* NCCL does not say whom a rank is connecting to. */
-    knot->is_doubtful |=
-        knot->call->is_connecting && knot->call->kind == CALL_CREATION && knot->culprits.count > 1;
+    knot_doubt_if(knot,
+                  knot->call->is_connecting && knot->call->kind == CALL_CREATION &&
+                      knot->culprits.count > 1,
+                  DOUBT_UNKNOWN_PEER);
     if (knot->cause != CAUSE_WAITS_ELSEWHERE || knot->next != NONE)
         return;
     if (knot->unknown_members) {
         knot->cause = CAUSE_NEVER_CALLED;
-        knot->is_doubtful = true;
+        knot_doubt_if(knot, true, DOUBT_UNKNOWN_MEMBERS);
     } else if (is_wildcard) {
         knot->cause = CAUSE_CYCLE;
         knot->next = number;
@@ -182,7 +184,7 @@ static int name_cycle(struct following *following, int head)
 
     for (int at = head; knots[at].cause != CAUSE_CYCLE; at = knots[at].next) {
         knots[at].cause = CAUSE_CYCLE;
-        knots[head].is_doubtful |= knots[at].is_doubtful;
+        knots[head].doubts |= knots[at].doubts;
         blame_held(following->model, &knots[head], &knots[at], false);
         blame_held(following->model, &knots[head], &knots[at], true);
     }

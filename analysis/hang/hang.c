@@ -14,6 +14,13 @@ struct search {
     bool brief;
 };
 
+static void free_objects(struct map *map)
+{
+    MAP_EACH (slot, map)
+        free(slot->pointer);
+    map_free(map);
+}
+
 static void destroy(void *state)
 {
     struct search *search = state;
@@ -25,7 +32,10 @@ static void destroy(void *state)
     free(model->calls.items);
     map_free(&model->tally_by_key);
     free(model->connecting.items);
-    map_free(&model->destroyed);
+    free_objects(&model->lives);
+    free_objects(&model->flushed);
+    map_free(&model->replayed);
+    map_free(&model->streams);
     map_free(&model->mailboxes);
     sorter_destroy(model->operations);
     free(search);
@@ -76,6 +86,7 @@ static int on_event(void *state, const struct event *event, struct error *err)
         return 0;
     ranks_take(model, event);
     tallies_take(model, event);
+    flushes_take(model, event);
     if (is_open_in_mpi(event))
         HANG_PUSH(model, model->calls, call_of(model->trace, event));
     return event->category == CATEGORY_NCCL ? queue_take(model, event, err) : 0;
@@ -116,13 +127,19 @@ static int answer(void *state, struct error *err)
 
     tallies_settle(model);
     ranks_find_ends(model);
+    flushes_settle(model);
     calls_find_waits(model);
     int rc = queue_find_calls(model, err);
 
     if (rc < 0)
         return rc;
+    members_find_blind_spots(model);
     ranks_find_presence(model);
     knots_form(model);
+    for (const struct call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+        if (call->has_returned && model->ranks[call->rank].knot != NONE)
+            tallies_remove_end(model, call);
+    }
     if (!model->trace->failed)
         causes_find(model);
     if (!model->trace->failed)

@@ -11,11 +11,6 @@
 /* Each forms all knots again, and follows a chain of launches one rank further. */
 #define MAX_RELEASES 64
 
-/* The calls of one key, by place. */
-struct party {
-    const struct call *calls, *end;
-};
-
 /* In this order, since a later round leaves out what an earlier one explains. */
 enum round {
     ROUND_WAITED_IN,
@@ -109,6 +104,13 @@ static bool has_arrived(const struct hang_model *model, const struct call *call)
            (call->state != CALL_POSTED || model->ranks[call->rank].is_in_mpi);
 }
 
+/* Whether it counts as finished only for lack of any sign. */
+static bool is_unconfirmed(const struct hang_model *model, const struct call *call)
+{
+    return call->state == CALL_FINISHED &&
+           (call->kind != CALL_COLLECTIVE || tallies_finished(model, call) < call->seq);
+}
+
 /* A rank that was still there at hung_ns did not cause the hang by going, as one does that its
  * watchdog kills. */
 static void sort_in(struct hang_model *model, struct knot *knot, const struct call *call,
@@ -123,14 +125,14 @@ static void sort_in(struct hang_model *model, struct knot *knot, const struct ca
         HANG_PUSH(model, knot->waiting, call->rank);
     else if (!has_arrived(model, call))
         HANG_PUSH(model, knot->unstarted, call->rank);
-    if (call->state == CALL_INSIDE && call->is_unseen)
+    if (call->is_unseen && (call->state == CALL_INSIDE || is_unconfirmed(model, call)))
         HANG_PUSH(model, knot->unseen, call->rank);
 }
 
 static void add_absent(struct hang_model *model, struct knot *knot, int rank, int64_t called_ns)
 {
     HANG_PUSH(model, knot->absent, rank);
-    knot->is_doubtful |= ranks_is_blind(model, rank, called_ns);
+    knot_doubt_if(knot, ranks_is_blind(model, rank, called_ns), DOUBT_UNRECORDED_CALL);
 }
 
 /* Moves past the calls of lower places. */
@@ -176,8 +178,10 @@ static void sort_in_member(struct hang_model *model, struct knot *knot,
     const struct tally *tally = call->kind == CALL_COLLECTIVE ? member->tally : NULL;
     bool is_present = model->ranks[member->rank].presence == PRESENT;
 
-    if (tally && tally->finished >= call->seq)
+    if (tally && tally->finished >= call->seq) {
+        knot->has_ended_somewhere = true;
         return;
+    }
     if (tally && tally->enqueued >= call->seq) {
         if (!is_present)
             HANG_PUSH(model, knot->vanished, member->rank);
@@ -385,45 +389,6 @@ static bool may_walk(struct forming *forming, const struct call *call)
     return false;
 }
 
-/* In a tree a rank may send nothing until it has received, so its silence proves nothing. But if
- * all the others have begun a collective, the one whose proxy still waits is the likeliest cause.
- */
-static void suspect_lone_unseen(struct hang_model *model, struct knot *knot, struct party party)
-{
-    if (knot->call->kind != CALL_COLLECTIVE || knot->unseen.count != 1 || knot->waiting.count < 2 ||
-        knot_misses_ranks(knot))
-        return;
-    int rank = knot->unseen.items[0];
-    bool is_waiting = false;
-    size_t kept = 0;
-
-    for (const struct call *call = party.calls; call < party.end; call++)
-        is_waiting |= call->rank == rank && call->is_unseen && !call->is_guess;
-    if (!is_waiting)
-        return;
-    for (size_t i = 0; i < knot->waiting.count; i++) {
-        if (knot->waiting.items[i] != rank)
-            knot->waiting.items[kept++] = knot->waiting.items[i];
-    }
-    knot->waiting.count = kept;
-    HANG_PUSH(model, knot->unstarted, rank);
-    knot->is_doubtful = true;
-}
-
-/* One rank that surely waits for an absent one is proof enough, whatever is inferred of others. */
-static bool rests_on_a_guess(const struct knot *knot, struct party party)
-{
-    bool has_guess = false, has_proof = false;
-
-    for (const struct call *call = party.calls; call < party.end; call++) {
-        has_guess |= call->is_guess;
-        has_proof |= call->is_nccl && call->state == CALL_INSIDE && !call->is_guess;
-    }
-    if (!knot_misses_ranks(knot) && knot->unseen.count)
-        return true;
-    return has_guess && !(has_proof && knot->absent.count);
-}
-
 static void tie(struct forming *forming, struct party party, enum round round)
 {
     struct hang_model *model = forming->model;
@@ -438,21 +403,24 @@ static void tie(struct forming *forming, struct party party, enum round round)
         sort_in(model, &knot, call, hung_ns);
         knot.seq = call->seq == knot.seq ? knot.seq : NONE;
         /* Its end may be among what was lost. */
-        knot.is_doubtful |=
-            call->state != CALL_FINISHED && model->ranks[call->rank].gap_ns >= call->start_ns;
+        knot_doubt_if(&knot,
+                      call->state != CALL_FINISHED &&
+                          model->ranks[call->rank].gap_ns >= call->start_ns,
+                      DOUBT_LOST_EVENTS);
     }
     find_absent(model, &knot, party);
     if (knot.call->kind == CALL_COLLECTIVE ||
         (knot.call->kind == CALL_MESSAGE && knot.call->is_paired))
         find_mismatch(model, &knot, party);
-    suspect_lone_unseen(model, &knot, party);
-    knot.is_doubtful |= rests_on_a_guess(&knot, party);
     rank_list_tidy(&knot.unseen);
+    guesses_suspect_lone_unseen(model, &knot, party);
+    guesses_weigh(model, &knot, party);
     rank_list_tidy(&knot.waiting);
     rank_list_tidy(&knot.absent);
     rank_list_tidy(&knot.unstarted);
     rank_list_tidy(&knot.vanished);
-    if (has_just_begun(model, &knot, party) || !ARRAY_RESERVE(model->knots, 1)) {
+    if (has_just_begun(model, &knot, party) || guesses_was_only_late(&knot, party) ||
+        !ARRAY_RESERVE(model->knots, 1)) {
         free_knot(&knot);
         return;
     }
@@ -524,8 +492,8 @@ void knots_form(struct hang_model *model)
     for (int i = 0; i < MAX_RELEASES && batches_release(model); i++)
         tie_all(&forming);
     /* A rank that seems free may be held by one of those. */
-    for (size_t i = 0; i < model->knots.count && model->unexamined; i++)
-        model->knots.items[i].is_doubtful = true;
+    for (size_t i = 0; i < model->knots.count; i++)
+        knot_doubt_if(&model->knots.items[i], model->unexamined, DOUBT_UNEXAMINED);
     free(forming.parties.items);
     map_free(&forming.walks);
 }

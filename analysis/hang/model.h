@@ -13,6 +13,8 @@
 /* For a rank, a place, a tag or a number that is unknown or a wildcard. */
 #define NONE (-1)
 
+#define UNFINISHED_GPU_WORK "unfinished GPU work"
+
 enum call_kind {
     CALL_COLLECTIVE,
     CALL_MESSAGE, /* or a probe for one */
@@ -54,7 +56,10 @@ struct call {
     bool is_unseen;     /* nothing shows whether the GPU has begun it */
     bool is_connecting; /* its thread has not returned from ncclGroupEnd */
     bool lacks_partner; /* a rank that it needs has not enqueued it */
-    bool was_aborted;
+    bool was_aborted;   /* it seems to have ended only with its communicator */
+    bool has_returned;  /* its kernel has, after that */
+    bool has_open_proxy;
+    int64_t flushed_ns; /* when a forced flush used up its kernel's record, or 0 */
 };
 
 /* An ARRAY. */
@@ -95,16 +100,21 @@ struct rank_state {
     int64_t worked_ns, polled_ns;     /* the last ends of polls, and of all else */
     int64_t transferred_ns, gpu_ns;   /* of MPI's transfers, and of GPU work */
     int64_t gap_ns;                   /* of lost events, or NONE */
-    int64_t gpu_gap_ns;  /* the end of the last time that CUPTI did not record, or NONE */
-    int64_t gpu_busy_ns; /* when a forced flush last found unfinished work, or 0 */
-    int64_t enqueued_ns; /* of its last operation in NCCL */
-    struct doing window; /* the last capture */
-    int64_t until_ns;    /* to when it is known */
+    int64_t gpu_gap_ns;   /* the end of the last time that CUPTI did not record, or NONE */
+    int64_t gpu_busy_ns;  /* when a forced flush last found unfinished work, or 0 */
+    int64_t enqueued_ns;  /* of its last operation in NCCL */
+    int64_t sent_ns;      /* the end of its last network send */
+    int64_t destroyed_ns; /* when it last destroyed one of NCCL's communicators, or 0 */
+    struct doing window;  /* the last capture */
+    int64_t until_ns;     /* to when it is known */
     enum presence presence;
     bool is_in_mpi, has_gpu_work;
     bool is_backed_up;  /* a knot has an operation that it enqueued, and later ones follow that */
     bool lacks_partner; /* one of the calls that it is in has none */
-    int knot, gpu_knot; /* the first that holds it, and the first that holds its GPU; or NONE */
+    bool has_flushed_work;  /* that nothing shows to have ended since */
+    bool is_unconfirmed;    /* nothing shows whether its last work in NCCL has ended */
+    bool may_be_destroying; /* it is idle, and has a communicator whose channels are timed */
+    int knot, gpu_knot;     /* the first that holds it, and the first that holds its GPU; or NONE */
 };
 
 /* The first causes, from the most to the least specific; then the rest. */
@@ -120,6 +130,21 @@ enum cause {
     CAUSE_COUNT,
 };
 
+/* Why a knot is not certain. */
+enum doubt {
+    DOUBT_UNRECORDED_CALL,
+    DOUBT_LOST_EVENTS,
+    DOUBT_UNKNOWN_MEMBERS,
+    DOUBT_POLLED,
+    DOUBT_ABORTED,
+    DOUBT_FLUSHED,
+    DOUBT_UNSEEN,
+    DOUBT_LONE_UNSEEN,
+    DOUBT_UNKNOWN_PEER,
+    DOUBT_UNEXAMINED,
+    DOUBT_COUNT,
+};
+
 struct knot {
     const struct call *call; /* speaks for it */
     const struct call *odd;  /* in a mismatch: one that differs from that */
@@ -132,9 +157,32 @@ struct knot {
     struct rank_list culprits;          /* only of a first cause */
     int64_t unknown_members;
     enum cause cause;
-    int first_cause; /* a knot, or NONE until it is found */
-    int next;        /* in a cycle: the knot that this one waits for */
-    bool is_doubtful;
+    int first_cause;    /* a knot, or NONE until it is found */
+    int next;           /* in a cycle: the knot that this one waits for */
+    unsigned doubts;    /* a bit for each enum doubt */
+    int64_t flushed_ns; /* the last of its calls', if nothing else shows that it is open; or 0 */
+    bool has_ended_somewhere; /* on a member that has no call in it */
+    bool may_be_later; /* it may have ended unseen, and one that was enqueued later be stuck */
+};
+
+static inline void knot_doubt_if(struct knot *knot, bool applies, enum doubt doubt)
+{
+    knot->doubts |= (unsigned)applies << doubt;
+}
+
+/* For flushes.c. The last two are keys of hang_model.streams. */
+struct flushed_work {
+    int64_t at_ns;
+    int rank;
+    uint64_t stream, context;
+};
+
+/* For members.c. A time is 0 if there is none. */
+struct member_life {
+    uint64_t group;
+    int rank;
+    int64_t captured_ns, destroyed_ns;
+    bool is_timed;
 };
 
 static inline bool knot_misses_ranks(const struct knot *knot)
@@ -155,11 +203,20 @@ struct hang_model {
     int64_t unexamined; /* stuck operations beyond those of their communicator that got a knot */
     struct sorter *operations;   /* NCCL's */
     struct call_list connecting; /* NCCL's calls that have not returned */
-    struct map destroyed;        /* when NCCL's communicators were, by group and place */
+    struct map lives;            /* of the members of NCCL's communicators, by group and place */
+    struct map replayed;         /* the groups of which NCCL has reported a replay */
+    struct map flushed;          /* by process and launch */
+    struct map streams;          /* when each was last known to have ended all earlier work */
     bool any_may_wait;           /* some rank has not ended well */
     bool has_unreported_replays; /* of NCCL's, which only their kernels show */
     struct map mailboxes;        /* for partners.c */
 };
+
+/* Whether the flush that last showed it open is too long ago to count on. */
+static inline bool knot_may_have_ended(const struct hang_model *model, const struct knot *knot)
+{
+    return knot->flushed_ns && model->end_ns - knot->flushed_ns >= model->after_ns;
+}
 
 #define HANG_PUSH(model, array, ...) ((model)->trace->failed |= !ARRAY_PUSH(array, __VA_ARGS__))
 
@@ -199,6 +256,23 @@ bool ranks_may_wait(const struct trace *trace, int rank);
 /* Whether a call that it made after after_ns could be missing from the trace. */
 bool ranks_is_blind(const struct hang_model *model, int rank, int64_t after_ns);
 
+/* flushes.c */
+struct flush {
+    int64_t at_ns;  /* when one used up the record of the operation's kernel, or 0 */
+    bool has_ended; /* as its stream has shown since */
+};
+
+void flushes_take(struct hang_model *model, const struct event *event);
+void flushes_settle(struct hang_model *model);
+struct flush flushes_find(const struct hang_model *model, const struct event *enqueued);
+
+/* members.c */
+void members_take_mark(struct hang_model *model, const struct event *mark);
+void members_find_blind_spots(struct hang_model *model);
+
+/* Of the call's communicator on its rank, or 0. */
+int64_t members_destroyed_ns(const struct hang_model *model, const struct call *call);
+
 /* tallies.c */
 struct member_numbers {
     int place, rank;
@@ -215,6 +289,11 @@ void tallies_settle(struct hang_model *model);
 
 /* The last number of the call's kind that its member has finished, or NONE. */
 int64_t tallies_finished(const struct hang_model *model, const struct call *call);
+
+/* Corrects the numbers for one of NCCL's calls, where its run tells otherwise. */
+void tallies_add_end(struct hang_model *model, const struct call *call);
+void tallies_remove_end(struct hang_model *model, const struct call *call);
+
 struct member_walk tallies_of(const struct hang_model *model, uint64_t group);
 bool tallies_next_member(struct member_walk *walk, enum op op, int64_t tag,
                          struct member_numbers *member);
@@ -254,6 +333,16 @@ void partners_take(struct hang_model *model, const struct match *match);
 /* batches.c: of NCCL's calls that are open together, keeps only those as waiting that hold up the
  * rest. Returns whether any has changed, so that the knots must be formed again. */
 bool batches_release(struct hang_model *model);
+
+/* The calls of one key, by place. */
+struct party {
+    const struct call *calls, *end;
+};
+
+/* guesses.c: for knots.c, once it has sorted a knot's ranks. */
+void guesses_suspect_lone_unseen(struct hang_model *model, struct knot *knot, struct party party);
+void guesses_weigh(const struct hang_model *model, struct knot *knot, struct party party);
+bool guesses_was_only_late(const struct knot *knot, struct party party);
 
 /* knots.c */
 void knots_form(struct hang_model *model);

@@ -107,7 +107,11 @@ void partners_take(struct hang_model *model, const struct match *match)
         return;
     }
     for (size_t i = has_open_member(match) ? 0 : match->count; i < match->count; i++) {
-        if (!fields_has(&match->members[i].event.fields, FIELD_UNFINISHED))
-            HANG_PUSH(model, model->calls, call_of(model->trace, &match->members[i].event));
+        const struct event *event = &match->members[i].event;
+        struct call call = call_of(model->trace, event);
+
+        call.is_unseen = call.is_nccl && !queue_is_confirmed(event);
+        if (call.state == CALL_FINISHED)
+            HANG_PUSH(model, model->calls, call);
     }
 }

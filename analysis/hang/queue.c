@@ -4,15 +4,27 @@
 #include <stdlib.h>
 
 #include "analysis/hang/model.h"
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/nccl_events.h"
 
 /* Of each member. Nothing else bounds the operations whose state is inferred. */
 #define MAX_GUESSED_LAUNCHES 16
 
+/* From when an abort makes a kernel return until NCCL has freed the communicator. */
+#define MAX_ABORT_NS (5 * NS_PER_S)
+
 struct operation {
     struct event enqueued, run;
     bool has_run;
+    struct flush flush;
+};
+
+/* Of an operation's events in the sort. */
+enum part {
+    PART_STAND_IN, /* its run, where its enqueueing may have been left out */
+    PART_ENQUEUE,
+    PART_RUN,
 };
 
 struct moment {
@@ -54,13 +66,8 @@ static void take_other(struct hang_model *model, const struct event *event)
             HANG_PUSH(model, model->connecting, call_of(model->trace, event));
     } else if (event_communicates(event)) {
         model->has_unreported_replays |= fields_has(&event->fields, FIELD_TAG);
-    } else if (!strcmp(trace_name(model->trace, event->name), NCCL_DESTROYED)) {
-        struct call call = call_of(model->trace, event);
-        struct map_slot *slot = map_insert(&model->destroyed, member_key(&call));
-
-        model->trace->failed |= !slot;
-        if (slot)
-            slot->number = MAX(slot->number, (uint64_t)event->start_ns);
+    } else if (event->shape == SHAPE_MARK) {
+        members_take_mark(model, event);
     }
 }
 
@@ -75,26 +82,45 @@ int queue_take(struct hang_model *model, const struct event *event, struct error
     if (op_family(event_op(event)) == FAMILY_NONE || !fields_has(fields, FIELD_OPERATION))
         return 0;
     struct sort_key key = {{(uint64_t)rank << 32 | (uint32_t)fields_get(fields, FIELD_PROCESS, 0),
-                            (uint64_t)fields->value[FIELD_OPERATION], is_run}};
+                            (uint64_t)fields->value[FIELD_OPERATION],
+                            is_run ? PART_RUN : PART_ENQUEUE}};
 
     if (!is_run)
         model->ranks[rank].enqueued_ns = MAX(model->ranks[rank].enqueued_ns, event->start_ns);
+    if (!is_run && fields_has(fields, FIELD_TAG))
+        model->trace->failed |=
+            !map_insert(&model->replayed, (uint64_t)fields_get(fields, FIELD_GROUP, 0));
     if (model->any_may_wait)
         return sorter_add_event(model->operations, key, event, err);
-    /* In a job that ended well, only a collective that was aborted matters. Its run stands in for
-     * its enqueueing too. */
-    if (!is_run || op_family(event_op(event)) != FAMILY_COLLECTIVE ||
-        event->end_ns - event->start_ns < model->after_ns)
+    /* In a job that ended well, only a collective that was aborted matters. It has a proxy that
+     * never ended, or a long run, which stands in for its enqueueing too. */
+    if (op_family(event_op(event)) != FAMILY_COLLECTIVE)
+        return 0;
+    if (!is_run)
+        return fields_has(fields, FIELD_CALLS)
+                   ? sorter_add_event(model->operations, key, event, err)
+                   : 0;
+    if (event->end_ns - event->start_ns < model->after_ns)
         return 0;
     int rc = sorter_add_event(model->operations, key, event, err);
 
-    key.part[2] = 0;
+    key.part[2] = PART_STAND_IN;
     return rc < 0 ? rc : sorter_add_event(model->operations, key, event, err);
 }
 
 static bool is_confirmed(const struct operation *operation)
 {
     return operation->has_run && queue_is_confirmed(&operation->run);
+}
+
+static bool has_ended(const struct operation *operation)
+{
+    return is_confirmed(operation) || operation->flush.has_ended;
+}
+
+static bool is_only_posted(const struct operation *operation)
+{
+    return fields_get(&operation->enqueued.fields, FIELD_CALLS, NONE) == PROXY_ONLY_POSTED;
 }
 
 static bool is_under_way(const struct operation *operation)
@@ -119,15 +145,17 @@ static struct progress *progress_of(struct sweep *sweep, const struct call *call
 static void note_progress(struct sweep *sweep, const struct operation *operation,
                           const struct call *call)
 {
-    if (!is_confirmed(operation) || lasted_long(sweep, operation))
+    if (!is_confirmed(operation) || lasted_long(sweep, operation) || call->has_open_proxy)
         peers_watch(&sweep->peers, call);
-    if (!is_confirmed(operation) && !is_under_way(operation))
+    if (!is_confirmed(operation) && has_ended(operation))
+        tallies_add_end(sweep->model, call);
+    if (!has_ended(operation) && !is_under_way(operation))
         return;
     struct progress *progress = progress_of(sweep, call);
 
     if (!progress)
         return;
-    struct moment *last = is_confirmed(operation) ? &progress->ended : &progress->begun;
+    struct moment *last = has_ended(operation) ? &progress->ended : &progress->begun;
 
     if (call->start_ns >= last->enqueued_ns)
         *last = (struct moment){call->start_ns, call->launch};
@@ -136,7 +164,7 @@ static void note_progress(struct sweep *sweep, const struct operation *operation
 static void note_message(struct sweep *sweep, const struct operation *operation,
                          const struct call *call)
 {
-    peers_count(&sweep->peers, call, is_under_way(operation), is_confirmed(operation));
+    peers_count(&sweep->peers, call, is_under_way(operation), has_ended(operation));
 }
 
 /* A communicator's launches run one after another. */
@@ -145,21 +173,65 @@ static bool is_before(const struct call *call, struct moment later)
     return later.enqueued_ns > call->start_ns && later.launch != call->launch;
 }
 
+/* Nothing shows that it has ended, nor that it is open. */
+static void note_unconfirmed(const struct sweep *sweep, const struct call *call,
+                             struct peer_state peers, int64_t until_ns)
+{
+    struct rank_state *rank = &sweep->model->ranks[call->rank];
+    int64_t active_ns = MAX(rank->gpu_ns, rank->enqueued_ns);
+
+    rank->is_unconfirmed |= !peers.has_ended && until_ns - active_ns >= sweep->model->after_ns;
+}
+
+/* For one that all its ranks have enqueued, and that was open for long until `end_ns`. */
+static bool ended_with_communicator(struct sweep *sweep, const struct operation *operation,
+                                    const struct call *call, int64_t end_ns)
+{
+    const struct hang_model *model = sweep->model;
+    const struct rank_state *rank = &model->ranks[call->rank];
+    int64_t destroyed_ns = members_destroyed_ns(model, call);
+
+    if (destroyed_ns < call->start_ns || rank->enqueued_ns > end_ns)
+        return false;
+    /* Unless the proxy's end may have been lost, or its run was too short to be kept. */
+    if (call->has_open_proxy && rank->gap_ns < call->start_ns &&
+        (operation->has_run || is_only_posted(operation)))
+        return true;
+    if (!ranks_may_wait(model->trace, call->rank) || rank->sent_ns > call->since_ns)
+        return false;
+    if (is_confirmed(operation))
+        return destroyed_ns - end_ns <= MAX_ABORT_NS;
+    if (call->flushed_ns)
+        return true;
+    note_unconfirmed(sweep, call, peers_of(&sweep->peers, call), end_ns);
+    return false;
+}
+
 /* A watchdog ends a hang by aborting the communicator, which makes its kernels return. A rank that
  * went on to other operations and ended well has recovered. */
-static bool was_aborted(struct sweep *sweep, struct call *call, int64_t end_ns)
+static bool was_aborted(struct sweep *sweep, const struct operation *operation, struct call *call,
+                        int64_t end_ns)
 {
     const struct hang_model *model = sweep->model;
     enum rank_end end = model->trace->ranks.items[call->rank].end;
+    /* If its stream came free only with the abort, its kernel has returned at once. */
+    bool was_queued =
+        is_only_posted(operation) &&
+        (!operation->has_run || (is_confirmed(operation) && !lasted_long(sweep, operation)));
 
+    if (was_queued)
+        call->since_ns = call->start_ns;
     if (end == RANK_RUNNING || end == RANK_LOST || end_ns - call->since_ns < model->after_ns ||
         (!ranks_may_wait(model->trace, call->rank) &&
          model->ranks[call->rank].enqueued_ns > end_ns))
         return false;
-    call->state = CALL_INSIDE;
+    call->state = was_queued ? CALL_QUEUED : CALL_INSIDE;
     call->is_guess = call->was_aborted = true;
+    call->has_returned = is_confirmed(operation);
+    call->is_unseen = !call->has_returned && !is_under_way(operation);
     call->lacks_partner = peers_of(&sweep->peers, call).is_lacking;
-    return call->lacks_partner;
+    call->is_paired = call->kind == CALL_MESSAGE && !call->lacks_partner;
+    return call->lacks_partner || ended_with_communicator(sweep, operation, call, end_ns);
 }
 
 /* A launch that CUPTI saw would have its kernel by now. */
@@ -174,7 +246,7 @@ static bool find_silent_state(const struct sweep *sweep, const struct operation 
                               struct call *call, struct peer_state peers)
 {
     const struct rank_state *rank = &sweep->model->ranks[call->rank];
-    bool is_posted = fields_has(&operation->enqueued.fields, FIELD_CALLS);
+    bool is_posted = is_only_posted(operation);
 
     /* It may have run after the recording stopped. */
     if (!is_posted && rank->window.name &&
@@ -191,29 +263,39 @@ static bool find_silent_state(const struct sweep *sweep, const struct operation 
         return true;
     /* CUDA's queue is finite, so a rank that goes on enqueueing is not stuck. */
     call->since_ns = MAX(call->since_ns, rank->enqueued_ns);
-    return !peers.has_ended && is_overdue(rank, call);
+    if (peers.has_ended)
+        return false;
+    /* Other streams that have gone on since a flush may have waited for it. */
+    bool seems_open = call->flushed_ns ? rank->gpu_ns <= call->flushed_ns : is_overdue(rank, call);
+
+    if (seems_open || peers.is_under_way)
+        return true;
+    note_unconfirmed(sweep, call, peers, rank->until_ns);
+    return false;
 }
 
 /* False if the operation is over. */
 static bool find_state(struct sweep *sweep, const struct operation *operation,
                        const struct progress *progress, struct call *call)
 {
-    const struct map_slot *destroyed = map_find(&sweep->model->destroyed, member_key(call));
+    int64_t destroyed_ns = members_destroyed_ns(sweep->model, call);
 
     if (operation->has_run)
         call->since_ns = operation->run.start_ns;
     if (is_confirmed(operation))
-        return was_aborted(sweep, call, operation->run.end_ns);
-    if (is_before(call, progress->ended))
+        return was_aborted(sweep, operation, call, operation->run.end_ns);
+    if (has_ended(operation) || is_before(call, progress->ended))
         return false;
-    if (destroyed && (int64_t)destroyed->number >= call->start_ns)
-        return was_aborted(sweep, call, (int64_t)destroyed->number);
+    if (destroyed_ns && destroyed_ns >= call->start_ns)
+        return was_aborted(sweep, operation, call, destroyed_ns);
     if (!ranks_may_wait(sweep->model->trace, call->rank))
         return false;
     struct peer_state peers = peers_of(&sweep->peers, call);
 
-    if (peers.is_unknowable)
+    if (peers.is_unknowable) {
+        note_unconfirmed(sweep, call, peers, sweep->model->ranks[call->rank].until_ns);
         return false;
+    }
     call->lacks_partner = peers.is_lacking;
     call->is_paired = call->kind == CALL_MESSAGE && !peers.is_lacking;
     if (!is_under_way(operation))
@@ -249,10 +331,13 @@ static void keep_if_open(struct sweep *sweep, const struct operation *operation,
 typedef void visitor(struct sweep *sweep, const struct operation *operation,
                      const struct call *call);
 
-static void visit_operation(struct sweep *sweep, visitor *visit, const struct operation *operation)
+static void visit_operation(struct sweep *sweep, visitor *visit, struct operation *operation)
 {
     struct call call = call_of(sweep->model->trace, &operation->enqueued);
 
+    operation->flush = flushes_find(sweep->model, &operation->enqueued);
+    call.flushed_ns = operation->flush.at_ns;
+    call.has_open_proxy = fields_has(&operation->enqueued.fields, FIELD_CALLS);
     visit(sweep, operation, &call);
 }
 
@@ -265,15 +350,18 @@ static int each_operation(struct sweep *sweep, visitor *visit, struct error *err
     int rc = sorter_rewind(sorter, err);
 
     while (rc >= 0 && (rc = sorter_next(sorter, &record, err)) > 0) {
-        if (record.key.part[2] && sort_key_equal(record.key, run_key)) {
-            event_unpack(&operation.run, record.data);
-            operation.has_run = true;
-        } else if (!record.key.part[2]) {
-            if (run_key.part[2])
+        struct sort_key its_run = {{record.key.part[0], record.key.part[1], PART_RUN}};
+        bool is_at_hand = sort_key_equal(its_run, run_key);
+
+        if (record.key.part[2] != PART_RUN) {
+            if (run_key.part[2] && !is_at_hand)
                 visit_operation(sweep, visit, &operation);
             event_unpack(&operation.enqueued, record.data);
             operation.has_run = false;
-            run_key = (struct sort_key){{record.key.part[0], record.key.part[1], 1}};
+            run_key = its_run;
+        } else if (is_at_hand) {
+            event_unpack(&operation.run, record.data);
+            operation.has_run = true;
         }
     }
     if (rc == 0 && run_key.part[2])
@@ -305,7 +393,7 @@ static int compare_by_rank(const void *left, const void *right)
 
 static bool is_surely_stuck(const struct call *call)
 {
-    return !call->is_guess || call->lacks_partner;
+    return !call->is_guess || call->lacks_partner || call->has_open_proxy;
 }
 
 /* An operation that is not seen to have begun is taken to be queued behind its rank's earlier ones.

@@ -37,7 +37,7 @@ static void take_tracer_event(const struct trace *trace, struct rank_state *rank
         rank->gap_ns = MAX(rank->gap_ns, event->end_ns);
     else if (!strcmp(trace_name(trace, event->name), "no GPU events"))
         rank->gpu_gap_ns = MAX(rank->gpu_gap_ns, event->end_ns);
-    else if (!strcmp(trace_name(trace, event->name), "unfinished GPU work"))
+    else if (!strcmp(trace_name(trace, event->name), UNFINISHED_GPU_WORK))
         rank->gpu_busy_ns = MAX(rank->gpu_busy_ns, event->end_ns);
 }
 
@@ -46,7 +46,11 @@ static void take_finished(const struct trace *trace, struct rank_state *rank,
 {
     bool is_mpi = event->category == CATEGORY_MPI;
 
-    keep_later(trace, &rank->last, event, true);
+    /* NCCL's sends and marks are not the job's own calls. */
+    if (event_op(event) == OP_NETWORK)
+        rank->sent_ns = MAX(rank->sent_ns, event->end_ns);
+    else if (event->category != CATEGORY_NCCL || event->shape != SHAPE_MARK)
+        keep_later(trace, &rank->last, event, true);
     if (is_mpi && text_after(trace_name(trace, event->name), "MPI_Test"))
         rank->polled_ns = MAX(rank->polled_ns, event->end_ns);
     else
@@ -92,8 +96,8 @@ bool ranks_has_stuck_gpu(const struct hang_model *model, size_t number)
 {
     const struct rank_state *rank = &model->ranks[number];
 
-    return ranks_may_wait(model->trace, (int)number) && rank->gpu_busy_ns > rank->gpu_ns &&
-           rank->until_ns - rank->worked_ns >= model->after_ns;
+    return ranks_may_wait(model->trace, (int)number) && rank->has_flushed_work &&
+           rank->gpu_busy_ns > rank->gpu_ns && rank->until_ns - rank->worked_ns >= model->after_ns;
 }
 
 bool ranks_may_wait(const struct trace *trace, int rank)

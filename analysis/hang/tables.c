@@ -62,7 +62,9 @@ static void add_hang(const struct hang_model *model, const struct knot *knot, in
     answer_text(out, "cause", cause_names[knot->cause]);
     answer_number(out, "first_cause", first_cause);
     answer_numbers(out, "culprit_ranks", knot->culprits.items, knot->culprits.count);
-    answer_flag(out, "certain", !knot->is_doubtful);
+    answer_flag(out, "certain", !knot->doubts);
+    if (knot->flushed_ns)
+        answer_flag(out, "may_have_ended", knot_may_have_ended(model, knot));
     answer_text(out, "detail", buffer_string(&detail));
     buffer_free(&detail);
 }
@@ -181,24 +183,37 @@ static void add_communicators(const struct hang_model *model, bool brief, struct
     map_free(&added);
 }
 
-/* Only if no call explains it, as in a graph's replay that NCCL does not report. */
-static void add_stuck_gpus(const struct hang_model *model, struct buffer *out)
+static bool is_unconfirmed(const struct hang_model *model, size_t rank)
+{
+    return model->ranks[rank].is_unconfirmed;
+}
+
+static bool may_be_destroying(const struct hang_model *model, size_t rank)
+{
+    return model->ranks[rank].may_be_destroying;
+}
+
+/* Ranks that may hang, only if no call is known to. */
+static void add_suspects(const struct hang_model *model, const char *key,
+                         bool (*is_suspect)(const struct hang_model *, size_t), struct buffer *out)
 {
     struct rank_list ranks = {0};
 
     for (size_t i = 0; i < model->trace->ranks.count && !model->knots.count; i++) {
-        if (ranks_has_stuck_gpu(model, i))
+        if (is_suspect(model, i))
             out->failed |= !ARRAY_PUSH(ranks, (int)i);
     }
     if (ranks.count)
-        add_ranks(out, "stuck_gpu_ranks", &ranks);
+        add_ranks(out, key, &ranks);
 }
 
 void tables_add_hangs(const struct hang_model *model, bool brief, struct buffer *out)
 {
     answer_number(out, "hang_after_ns", model->after_ns);
     add_hangs(model, out);
-    add_stuck_gpus(model, out);
+    add_suspects(model, "stuck_gpu_ranks", ranks_has_stuck_gpu, out);
+    add_suspects(model, "unconfirmed_ranks", is_unconfirmed, out);
+    add_suspects(model, "idle_timed_ranks", may_be_destroying, out);
     answer_table(out, "activity");
     for (size_t i = 0; i < model->trace->ranks.count && (!brief || model->knots.count); i++) {
         if (!model->trace->ranks.items[i].left_out)

@@ -151,16 +151,45 @@ void tallies_settle(struct hang_model *model)
     }
 }
 
-int64_t tallies_finished(const struct hang_model *model, const struct call *call)
+/* Once settled. NULL if the call's member has none of its kind. */
+static struct tally *tally_of(const struct hang_model *model, const struct call *call)
 {
     struct tally wanted = {call->group, call->place, .op = tallies_op(call->op, call->is_nccl),
-                           .tag = NONE};
-    size_t after = array_count_up_to(model->tallies.items, model->tallies.count, sizeof(wanted),
-                                     &wanted, compare_tallies);
+                           .tag =
+                               call->is_nccl && call->kind == CALL_COLLECTIVE ? call->tag : NONE};
 
-    return after && !compare_tallies(&model->tallies.items[after - 1], &wanted)
-               ? model->tallies.items[after - 1].finished
-               : NONE;
+    if (!model->tallies.count)
+        return NULL;
+    return bsearch(&wanted, model->tallies.items, model->tallies.count, sizeof(wanted),
+                   compare_tallies);
+}
+
+int64_t tallies_finished(const struct hang_model *model, const struct call *call)
+{
+    const struct tally *tally = tally_of(model, call);
+    return tally ? tally->finished : NONE;
+}
+
+void tallies_add_end(struct hang_model *model, const struct call *call)
+{
+    struct tally *tally = tally_of(model, call);
+
+    if (!tally)
+        return;
+    tally->finished =
+        call->kind == CALL_MESSAGE ? tally->finished + 1 : MAX(tally->finished, call->seq);
+    tally->started = MAX(tally->started, tally->finished);
+}
+
+void tallies_remove_end(struct hang_model *model, const struct call *call)
+{
+    struct tally *tally = tally_of(model, call);
+
+    if (!tally)
+        return;
+    int64_t first_open = call->kind == CALL_MESSAGE ? tally->finished : call->seq;
+
+    tally->finished = MAX(MIN(tally->finished, first_open - 1), NONE);
 }
 
 static size_t count_up_to(const struct hang_model *model, uint64_t group)

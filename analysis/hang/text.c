@@ -112,7 +112,12 @@ static size_t add_hangs(const struct json_value *answer, struct buffer *out)
 
         if (count++ >= MAX_HANGS)
             continue;
-        buffer_add_string(out, is_first_cause ? "Hang (" : "  then (");
+        if (!is_first_cause)
+            buffer_add_string(out, "  then (");
+        else if (json_is(json_member(row, "may_have_ended"), JSON_TRUE))
+            buffer_add_string(out, "Possible hang (");
+        else
+            buffer_add_string(out, "Hang (");
         columns_add_member(out, row, "cause");
         buffer_add_string(out, "): ");
         columns_add_member(out, row, "detail");
@@ -123,36 +128,65 @@ static size_t add_hangs(const struct json_value *answer, struct buffer *out)
     return count;
 }
 
-static bool add_stuck_gpus(const struct json_value *answer, struct buffer *out)
+/* A line around the ranks under `key`. False if there are none. */
+static bool add_ranks_line(const struct json_value *answer, const char *key, const char *before,
+                           const char *after, struct buffer *out)
 {
     struct rank_list ranks = {0};
 
-    JSON_EACH (rank, json_member(answer, "stuck_gpu_ranks"))
+    JSON_EACH (rank, json_member(answer, key))
         out->failed |= !ARRAY_PUSH(ranks, (int)json_number_or(rank, 0));
     if (!ranks.count)
         return false;
-    buffer_add_string(out, "Possible hang: GPU work has not ended on ");
+    buffer_add_string(out, before);
     rank_list_add_text(out, &ranks);
-    buffer_add_string(out, ", and the trace cannot tell why. If a CUDA graph holds NCCL's "
-                           "operations, record with CLUSTERTRACE_NCCL_TIMING=1.\n");
+    buffer_printf(out, "%s\n", after);
     free(ranks.items);
     return true;
 }
 
+/* False if the trace shows that nothing hangs. */
+static bool add_verdict(const struct json_value *answer, struct buffer *out)
+{
+    return add_hangs(answer, out) ||
+           add_ranks_line(
+               answer, "stuck_gpu_ranks", "Possible hang: GPU work has not ended on ",
+               ", unless it has since the forced flush that found it, which hides its end. "
+               "The trace cannot tell why. If a CUDA graph holds NCCL's operations, "
+               "record with CLUSTERTRACE_NCCL_TIMING=1.",
+               out) ||
+           add_ranks_line(answer, "unconfirmed_ranks",
+                          "Cannot tell: nothing shows whether NCCL's last operations or graph "
+                          "replays ended on ",
+                          ", so a hang looks like an idle job. Trace CUDA and run 'collector hang' "
+                          "before the job is "
+                          "killed, or record with CLUSTERTRACE_NCCL_TIMING=1.",
+                          out);
+}
+
 void hang_add_brief_text(const struct json_value *answer, struct buffer *out)
 {
-    if (add_hangs(answer, out) || add_stuck_gpus(answer, out))
+    if (add_verdict(answer, out))
         buffer_add_string(out, "'collector hang' shows what each rank is doing.\n\n");
+}
+
+static void add_no_hang(const struct json_value *answer, struct buffer *out)
+{
+    buffer_printf(
+        out, "No hang: at the end of the trace no call had been without progress for %s.\n",
+        text_duration((double)json_number_or(json_member(answer, "hang_after_ns"), 0)).text);
+    add_ranks_line(answer, "idle_timed_ranks",
+                   "But the trace cannot show a wait in ncclCommDestroy, which channel timing can "
+                   "cause. If that holds up ",
+                   ", run without CLUSTERTRACE_NCCL_TIMING.", out);
 }
 
 void hang_add_text(const struct json_value *answer, struct buffer *out)
 {
     const struct json_value *failure = json_member(answer, "first_failure");
 
-    if (!add_hangs(answer, out) && !add_stuck_gpus(answer, out))
-        buffer_printf(
-            out, "No hang: at the end of the trace no call had been without progress for %s.\n",
-            text_duration((double)json_number_or(json_member(answer, "hang_after_ns"), 0)).text);
+    if (!add_verdict(answer, out))
+        add_no_hang(answer, out);
     if (json_is(failure, JSON_OBJECT)) {
         buffer_add_string(out, "First failure: ");
         columns_add_member(out, failure, "detail");

@@ -64,14 +64,22 @@ static void add_wait(struct buffer *out, const struct hang_model *model, const s
 {
     if (knot->waiting.count) {
         add_subject(out, &knot->waiting);
-        buffer_printf(out, " %s waited %s in ", has(&knot->waiting),
+        buffer_printf(out, " %s waited %s in ",
+                      knot_may_have_ended(model, knot) ? "may have" : has(&knot->waiting),
                       text_duration((double)knot->waited_ns).text);
     } else {
         buffer_printf(out, "Nothing has moved for %s in ",
                       text_duration((double)knot->waited_ns).text);
     }
     words_add_operation(out, model->trace, knot->call);
+    if (knot->may_be_later)
+        buffer_add_string(out, " or in a later operation, since CUPTI holds back the kernels that "
+                               "ended before a stuck one");
     buffer_add_char(out, '.');
+    if (knot->flushed_ns)
+        buffer_printf(out,
+                      " It was last seen unfinished %s ago, by a forced flush of CUPTI's records.",
+                      text_duration((double)(model->end_ns - knot->flushed_ns)).text);
     if (knot->call->is_connecting)
         buffer_add_string(out, " The call is still inside ncclGroupEnd, where NCCL connects ranks "
                                "at their first use.");
@@ -95,6 +103,9 @@ static void add_doing(struct buffer *out, const struct hang_model *model, int nu
     if (rank->range.name)
         buffer_printf(out, "; it is within the range \"%s\"", trace_name(trace, rank->range.name));
     buffer_add_char(out, '.');
+    if (rank->destroyed_ns > rank->last.end_ns)
+        buffer_printf(out, " It returned from ncclCommDestroy or ncclCommAbort %s ago.",
+                      text_duration((double)(model->end_ns - rank->destroyed_ns)).text);
 }
 
 static void add_culprits(struct buffer *out, const struct hang_model *model,
@@ -231,6 +242,33 @@ static void explain_detour(struct buffer *out, const struct hang_model *model,
     buffer_add_char(out, '.');
 }
 
+static void add_doubts(struct buffer *out, const struct knot *knot)
+{
+    static const char *const reasons[DOUBT_COUNT] = {
+        [DOUBT_UNRECORDED_CALL] =
+            "a missing rank lost events or was not recorded when it could have made the call",
+        [DOUBT_LOST_EVENTS] = "a rank lost events after its call began",
+        [DOUBT_UNKNOWN_MEMBERS] = "those members may only not have been traced",
+        [DOUBT_POLLED] = "the wait is inferred from polling",
+        [DOUBT_ABORTED] = "the operation is over, and the abort that ended it is inferred",
+        [DOUBT_FLUSHED] = "the flush hides the operation's end, if that has come",
+        [DOUBT_UNSEEN] = "NCCL does not report every rank's progress in it",
+        [DOUBT_LONE_UNSEEN] = "a rank can have started it and shown no sign",
+        [DOUBT_UNKNOWN_PEER] = "only some of those ranks may be needed",
+        [DOUBT_UNEXAMINED] = "there are too many stuck operations to follow them all",
+    };
+    const char *lead = " This is not certain, since ";
+
+    for (enum doubt doubt = 0; doubt < DOUBT_COUNT; doubt++) {
+        if (!(knot->doubts >> doubt & 1))
+            continue;
+        buffer_printf(out, "%s%s", lead, reasons[doubt]);
+        lead = ", and since ";
+    }
+    if (knot->doubts)
+        buffer_add_char(out, '.');
+}
+
 void words_add_detail(struct buffer *out, const struct hang_model *model, const struct knot *knot)
 {
     static void (*const explain[CAUSE_COUNT])(struct buffer *, const struct hang_model *,
@@ -246,7 +284,5 @@ void words_add_detail(struct buffer *out, const struct hang_model *model, const 
     if (knot->call->stray_tag != NONE && knot->cause != CAUSE_MISMATCH && !knot->call->is_paired)
         buffer_printf(out, " Rank %d has sent one with tag %lld, which nothing receives.",
                       knot->call->src, (long long)knot->call->stray_tag);
-    if (knot->is_doubtful)
-        buffer_add_string(out, " This is not certain, since the trace lacks some of these ranks' "
-                               "calls or their ends.");
+    add_doubts(out, knot);
 }

@@ -44,9 +44,12 @@ static bool is_message(const struct event *run)
     return op_family(event_op(run)) == FAMILY_MESSAGE;
 }
 
-bool nccl_run_is_only_posted(const struct event *run)
+void nccl_run_note_open_proxy(const struct event *run, struct event *enqueue)
 {
-    return has_flag(run, PROXY_IS_OPEN) && !has_begun_on_network(run) && !has_channels(run);
+    bool has_begun = has_begun_on_network(run) || has_channels(run);
+
+    if (has_flag(run, PROXY_IS_OPEN))
+        fields_set(&enqueue->fields, FIELD_CALLS, has_begun ? PROXY_HAS_BEGUN : PROXY_ONLY_POSTED);
 }
 
 static void distrust(struct event *run)

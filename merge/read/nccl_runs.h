@@ -15,8 +15,8 @@ struct nccl_runs {
 /* Adds one of the slices that base/nccl_events.h lists, but NCCL_AMENDED. */
 void nccl_run_add_piece(struct event *run, const struct event *piece, const char *name);
 
-/* Whether its proxy is waiting, and nothing shows that the GPU has begun it. */
-bool nccl_run_is_only_posted(const struct event *run);
+/* Gives the enqueue its enum nccl_open_proxy, if one applies. */
+void nccl_run_note_open_proxy(const struct event *run, struct event *enqueue);
 
 /* What the channels of the launch's finished runs span. */
 struct nccl_extent {

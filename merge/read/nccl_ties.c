@@ -220,8 +220,7 @@ static int deliver_enqueue(struct nccl_ties *ties, struct error *err)
 
     if (!run)
         return 0;
-    if (nccl_run_is_only_posted(run))
-        fields_set(&ties->enqueue.fields, FIELD_CALLS, 0);
+    nccl_run_note_open_proxy(run, &ties->enqueue);
     ties->has_enqueue = false;
     int rc = ties->posted_ns == INT64_MAX
                  ? 0

@@ -284,19 +284,29 @@ static void play_call(void)
                  (uint32_t)number(), (uint64_t)planted_ns - 500, (uint64_t)planted_ns, 0);
 }
 
-static void play_kernel(void)
+static void submit_kernel(int64_t end_ns)
 {
     union standin_record record = {.kernel = {.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL}};
 
     record.kernel.name = word();
     record.kernel.start = (uint64_t)(origin_ns + number());
-    record.kernel.end = (uint64_t)planted_ns;
+    record.kernel.end = (uint64_t)end_ns;
     record.kernel.streamId = (uint32_t)number();
     record.kernel.correlationId = (uint32_t)number();
     record.kernel.graphNodeId = (uint64_t)number();
     record.kernel.graphId = (uint32_t)(record.kernel.graphNodeId >> 32);
     if (standin_tool())
         standin_tool()->submit(&record);
+}
+
+static void play_kernel(void)
+{
+    submit_kernel(planted_ns);
+}
+
+static void play_endless_kernel(void)
+{
+    submit_kernel(0);
 }
 
 static void play_state(void)
@@ -358,6 +368,7 @@ static void play_line(void)
         {"finalize", play_finalize, 0, 0, 0},
         {"call", play_call, 0, 0, 0},
         {"kernel", play_kernel, 0, 0, 0},
+        {"endless", play_endless_kernel, 0, 0, 0},
         {"state", play_state, 0, 0, 0},
         {"stop", play_stop, 0, 0, 0},
         {"hang", play_hang, 0, 0, 0},

@@ -78,11 +78,12 @@ static void join_group(uint64_t context)
     group.has_several_members |= group.context != context;
 }
 
-static void record_capture(const struct nccl_member *member, const struct nccl_operation *operation)
+static void record_capture(struct nccl_member *member, const struct nccl_operation *operation)
 {
     static struct label name = LABEL_LASTING(NCCL_CAPTURED);
     struct fields fields;
 
+    nccl_member_note_capture(member);
     if (!group.capture)
         group.capture = nccl_enqueue_count_launch() << OPERATION_PLACE_BITS;
     nccl_enqueue_describe(member, operation, &fields);
@@ -165,7 +166,7 @@ struct nccl_origin nccl_calls_add_message(uint64_t context, const struct nccl_p2
         return (struct nccl_origin){ORIGIN_UNKNOWN, 0};
     }
     nccl_lock();
-    const struct nccl_member *member = nccl_member_find(context);
+    struct nccl_member *member = nccl_member_find(context);
 
     /* One mark shows that the graph has a kernel for this group. */
     if (member && !group.capture)

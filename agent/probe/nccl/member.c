@@ -95,7 +95,7 @@ static struct nccl_member *add_member(int64_t group)
 
 uint64_t nccl_member_open(uint64_t id, int rank, int ranks, bool timed)
 {
-    static struct label name = LABEL_LASTING(NCCL_CREATED);
+    static struct label name = LABEL_LASTING(NCCL_CREATED), timing = LABEL_LASTING(NCCL_TIMED);
     uint64_t context = 0;
 
     nccl_lock();
@@ -112,6 +112,8 @@ uint64_t nccl_member_open(uint64_t id, int rank, int ranks, bool timed)
         member->ranks = ranks;
         member->timed = timed;
         mark(member, &name);
+        if (timed)
+            mark(member, &timing);
     }
     nccl_unlock();
     return context;
@@ -145,6 +147,15 @@ void nccl_member_close(uint64_t context)
         free(member);
     }
     nccl_unlock();
+}
+
+void nccl_member_note_capture(struct nccl_member *member)
+{
+    static struct label name = LABEL_LASTING(NCCL_FIRST_CAPTURE);
+
+    if (!member->has_captured)
+        mark(member, &name);
+    member->has_captured = true;
 }
 
 static int64_t count(struct map *counts, uint64_t key, int change)

@@ -27,6 +27,7 @@ struct nccl_member {
     int64_t unreported_broadcasts; /* unless one of these has made its counters slip */
     int64_t calls[OP_COUNT];       /* collectives outside captures */
     int64_t captures;              /* collectives inside them */
+    bool has_captured;             /* one of those, or a message */
     struct map messages;           /* so far, by peer, direction and whether replayed */
     struct map replays;            /* so far, by tag */
     int64_t messages_reported;
@@ -60,6 +61,9 @@ struct nccl_member *nccl_member_find(uint64_t context);
 
 /* Starts the fields of one of its events. */
 void nccl_member_describe(const struct nccl_member *member, struct fields *fields);
+
+/* Marks its first call that goes into a graph, whose replays NCCL may never report. */
+void nccl_member_note_capture(struct nccl_member *member);
 
 /* Each takes the next number, or gives NCCL_NO_NUMBER. */
 int64_t nccl_member_count_message(struct nccl_member *member, enum op op, int peer, bool replayed);
