@@ -115,7 +115,7 @@ static void add_remedy_for_loss(const struct trace *trace, struct buffer *line)
     }
     buffer_add_string(line, "; ");
     if (has_note(trace, "GPU events are missing"))
-        buffer_add_string(line, "if the missing GPU events do not explain that, ");
+        buffer_add_string(line, "if CUPTI's losses do not explain that, ");
     buffer_add_string(line, "give gpuagent a larger --ring-size, or the node more shared memory, "
                             "of which rings take at most a quarter");
 }

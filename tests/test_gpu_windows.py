@@ -311,7 +311,7 @@ def test_a_loss_or_a_warning_of_cuptis_leaves_a_note(tmp_path, line, lost, words
             job.do("await_flush")
 
     assert words in only(notes_of(job.result))
-    assert job.result.stderr.count("if the missing GPU events do not explain that") == lost
+    assert job.result.stderr.count("if CUPTI's losses do not explain that") == lost
     assert (kernels_of(job.result.timeline), lost_in(job.result)) == (["before"], lost)
     gaps = job.result.timeline.slices("no GPU events")
     assert [gap["args"]["cause"] for gap in gaps] == ["CUPTI failed"] * (line == "fail")

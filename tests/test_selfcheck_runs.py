@@ -102,6 +102,7 @@ time_calls(nvml, device)
         ("old", 0, []),
     ],
 )
+@pytest.mark.unsanitized("Python cannot load a sanitized library")
 def test_the_fields_that_the_sampler_reads_are_timed(driver, gpu, answered):
     library = need(BUILD / f"tests/lib/nvml-{driver}/libnvidia-ml.so.1")
     lines = run([sys.executable, "-B", "-c", TIME_NVML, library, gpu], ROOT).stdout.splitlines()
