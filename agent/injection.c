@@ -73,9 +73,10 @@ const char *injection_gpu_guess(const struct injection *injection)
 {
     if (!strstr(injection->sources, "cuda"))
         return NULL;
-    return "no GPU events: nothing ran on a GPU to its end while the trace was recording, or it "
-           "ran without "
-           "gpuagent's environment; 'gpuagent --doctor' checks the set-up";
+    return "no GPU events: nothing ran on a GPU while the trace was recording, CUPTI still held "
+           "its "
+           "records when it was killed, or it ran without gpuagent's environment; "
+           "'gpuagent --doctor' checks the set-up";
 }
 
 static bool has_other_nccl_plugin(void)
