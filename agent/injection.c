@@ -73,9 +73,8 @@ const char *injection_gpu_guess(const struct injection *injection)
 {
     if (!strstr(injection->sources, "cuda"))
         return NULL;
-    return "no GPU events: nothing ran on a GPU while the trace was recording, CUPTI still held "
-           "its "
-           "records when it was killed, or it ran without gpuagent's environment; "
+    return "no GPU events: nothing ran on a GPU while the trace was recording, the job was killed "
+           "before CUPTI gave up its records, or it ran without gpuagent's environment; "
            "'gpuagent --doctor' checks the set-up";
 }
 
