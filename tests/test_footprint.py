@@ -105,3 +105,24 @@ def test_a_thousand_short_processes_are_all_traced_in_little_memory(tmp_path):
     assert used < 1001 * 13 * 1024
     names = Counter(event["name"] for event in Timeline(tmp_path / TIMELINE).slices())
     assert names == {"work": 1, "child": 1000}
+
+
+def test_a_pods_ring_grows_by_the_share_that_the_daemon_grants(tmp_path):
+    script = f"""
+        fallocate -l 40m /dev/shm/other
+        CLUSTERTRACE_TOKEN=test gpuagent --daemon --collector 127.0.0.1:1 --no-samples 2>log &
+        until grep -qs serving log; do sleep 0.01; done
+        home=/dev/shm/clustertrace; before=$(used); mkdir $home/pods/a; mkfifo hold
+        CLUSTERTRACE_JOB=job CLUSTERTRACE_DIR=$home/pods/a \\
+            NVTX_INJECTION64_PATH=$home/probe/libclustertrace_probe.so \\
+            {need(PROGRAMS / "nvtx_cases")} held 300000 <hold >/dev/null &
+        pod=$!; exec 3>hold
+        until grep -qsr nvtx_cases $TMPDIR/*.spool; do sleep 0.01; done
+        # The agent grants after each drain, so by its next batch it has.
+        spooled() {{ cat $TMPDIR/*.spool/*.seg | wc -c; }}; first=$(spooled)
+        until [ $(spooled) -gt $first ]; do sleep 0.01; done
+        kill -STOP $(pgrep -f -- "--node-agent job $home")
+        exec 3>&-; wait $pod
+        echo $before; used"""
+    before, after = with_small_shm(tmp_path, script)
+    assert MIB < after - before <= (64 * MIB - before) / 4
