@@ -74,7 +74,7 @@ const char *injection_gpu_guess(const struct injection *injection)
     if (!strstr(injection->sources, "cuda"))
         return NULL;
     return "no GPU events: nothing ran on a GPU while the trace was recording, the job was killed "
-           "before CUPTI gave up its records, or it ran without gpuagent's environment; "
+           "before its records came, or it ran without gpuagent's environment; "
            "'gpuagent --doctor' checks the set-up";
 }
 

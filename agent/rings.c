@@ -113,8 +113,11 @@ static bool is_tight(struct shm_budget budget)
 struct shm_budget rings_measure_budget(struct rings *rings)
 {
     /* If the directory has been removed, the last figures stand. */
-    if (shm_budget_estimate(rings->directory, &rings->budget) && is_tight(rings->budget))
-        shm_budget_measure(rings->directory, rings->under_daemon, &rings->budget);
+    if (shm_budget_read(rings->directory, 0, &rings->budget) && is_tight(rings->budget)) {
+        int64_t foreign_bytes = shm_budget_foreign_bytes(rings->directory, rings->under_daemon);
+
+        shm_budget_read(rings->directory, MAX(foreign_bytes, 0), &rings->budget);
+    }
     rings->measured_ns = clock_now_ns();
     return rings->budget;
 }

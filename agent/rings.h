@@ -20,7 +20,7 @@ struct rings {
     struct names refused; /* files that the draft tells of */
     size_t first;         /* to be drained, so that a busy ring cannot starve the others */
 
-    bool under_daemon; /* may be set at any time; see shm_budget_measure() */
+    bool under_daemon; /* may be set at any time; see shm_budget_foreign_bytes() */
     struct shm_budget budget;
     int64_t measured_ns, shrunk_ns;
 };

@@ -14,7 +14,7 @@
 /* The unit of st_blocks. */
 #define BLOCK_BYTES 512
 
-bool shm_budget_estimate(const char *directory, struct shm_budget *out)
+bool shm_budget_read(const char *directory, int64_t foreign_bytes, struct shm_budget *out)
 {
     struct statfs space;
 
@@ -24,8 +24,11 @@ bool shm_budget_estimate(const char *directory, struct shm_budget *out)
         *out = (struct shm_budget){.limit_bytes = SHM_NO_LIMIT};
         return true;
     }
-    out->limit_bytes = (int64_t)(space.f_blocks * space.f_bsize / SHM_BUDGET_DIVISOR);
-    out->used_bytes = (int64_t)((space.f_blocks - space.f_bfree) * space.f_bsize);
+    int64_t total_bytes = (int64_t)(space.f_blocks * space.f_bsize);
+    int64_t used_bytes = (int64_t)((space.f_blocks - space.f_bfree) * space.f_bsize);
+
+    out->limit_bytes = (total_bytes - foreign_bytes) / SHM_BUDGET_DIVISOR;
+    out->used_bytes = MAX(used_bytes - foreign_bytes, 0);
     return true;
 }
 
@@ -60,24 +63,21 @@ static int64_t bytes_below(int at, const char *name, const char *prefix, int dep
     return bytes;
 }
 
-bool shm_budget_measure(const char *directory, bool under_daemon, struct shm_budget *out)
+int64_t shm_budget_foreign_bytes(const char *directory, bool under_daemon)
 {
-    if (!shm_budget_estimate(directory, out))
-        return false;
-    if (out->limit_bytes == SHM_NO_LIMIT)
-        return true;
+    struct shm_budget before, after;
     int fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
     if (fd < 0)
-        return false;
+        return -1;
+    bool is_known = shm_budget_read(directory, 0, &before);
     /* A daemon has jobs/JOB/DIRECTORY. */
     int64_t ours = under_daemon ? bytes_below(fd, "../..", "", 2)
                                 : bytes_below(fd, "..", SHM_DIRECTORY_PREFIX, 1);
 
     close(fd);
-    if (ours < 0)
-        return false;
-    out->limit_bytes -= MAX(out->used_bytes - ours, 0) / SHM_BUDGET_DIVISOR;
-    out->used_bytes = ours;
-    return true;
+    if (!is_known || ours < 0 || !shm_budget_read(directory, 0, &after))
+        return -1;
+    /* Rings come and go meanwhile, and the smaller figure errs on the job's side. */
+    return MAX(MIN(before.used_bytes, after.used_bytes) - ours, 0);
 }

@@ -21,13 +21,14 @@ struct shm_budget {
     int64_t used_bytes;
 };
 
-/* One system call. It counts all files of the file system as ours, so the room that it shows is
- * there, and there may be more. `directory` is a job's. Returns false if that cannot be reached. */
-bool shm_budget_estimate(const char *directory, struct shm_budget *out);
+/* The budget now, if so many bytes of the file system are not ours. With 0, the room that it shows
+ * is there, and there may be more. One system call. `directory` is a job's; returns false if that
+ * cannot be reached. */
+bool shm_budget_read(const char *directory, int64_t foreign_bytes, struct shm_budget *out);
 
-/* Adds up the files of all jobs that the caller can read: those beside `directory`, or with
- * `under_daemon` those of the same daemon. Returns false likewise. */
-bool shm_budget_measure(const char *directory, bool under_daemon, struct shm_budget *out);
+/* What is not ours, or -1. It adds up the files of all jobs that the caller can read: those beside
+ * `directory`, or with `under_daemon` those of the same daemon. */
+int64_t shm_budget_foreign_bytes(const char *directory, bool under_daemon);
 
 /* By how much a ring of this size may grow; negative if it is too large already. An eighth of the
  * budget is held back for new processes' headers, and for rings that grow at the same moment. A

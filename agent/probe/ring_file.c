@@ -24,12 +24,14 @@
 /* Under `ulimit -v`, the chunks take at most this part of the job's address space. */
 #define ADDRESS_SPACE_DIVISOR 64
 
-/* Measuring the budget lists every ring of the node, so one answer serves for a while. */
-#define CREDIT_BYTES (64 << 10)
-#define CREDIT_NS (10 * NS_PER_MS)
+/* Telling our files from others lists every ring of the node, so one answer serves for so much
+ * growth or so long. */
+#define MEASURE_EVERY_BYTES (64 << 10)
+#define MEASURE_EVERY_NS (10 * NS_PER_MS)
 
 /* After a refusal the next measurement waits so many times as long as that one took. */
 #define REFUSAL_PAUSE_FACTOR 20
+#define LONGEST_REFUSAL_NS (100 * NS_PER_MS)
 
 static size_t page_bytes(void)
 {
@@ -53,12 +55,16 @@ static int64_t ring_bytes(const struct ring_file *file)
                         : 0;
 }
 
-static int64_t room_in(struct shm_budget budget, const struct ring_file *file)
+static bool has_room(const struct ring_file *file, int64_t foreign_bytes, int64_t bytes)
 {
-    int64_t room_bytes = shm_budget_room_for_ring(budget, ring_bytes(file));
+    struct shm_budget budget;
 
+    if (!shm_budget_read(file->directory, foreign_bytes, &budget))
+        return false;
     /* A header alone can count what its process loses, so it may use half of the reserve. */
-    return file->header ? room_bytes : room_bytes + budget.limit_bytes / 16;
+    int64_t reserve_bytes = file->header ? 0 : budget.limit_bytes / 16;
+
+    return shm_budget_room_for_ring(budget, ring_bytes(file)) + reserve_bytes >= bytes;
 }
 
 /* For a process that cannot see the other rings, as in a pod. */
@@ -69,27 +75,31 @@ static bool agent_allows(const struct ring_file *file, int64_t bytes)
                atomic_load_explicit(&file->header->granted_bytes, memory_order_relaxed);
 }
 
+/* The last step before each yes is a fresh look at the file system, so that processes which grow
+ * at the same time see each other. */
 static bool budget_allows(struct ring_file *file, int64_t bytes)
 {
-    struct shm_budget budget;
     int64_t now_ns = clock_now_ns();
+    bool is_measured =
+        now_ns < file->measured_until_ns && ring_bytes(file) < file->measured_until_bytes;
 
-    if (shm_budget_estimate(file->directory, &budget) && room_in(budget, file) >= bytes)
-        return true;
     if (now_ns < file->refused_until_ns)
         return false;
-    if (now_ns >= file->credit_until_ns || file->credit_bytes < bytes) {
-        if (!getenv(RING_LAUNCH_VARIABLE) || !shm_budget_measure(file->directory, false, &budget))
-            return agent_allows(file, bytes);
-        file->credit_bytes = MIN(room_in(budget, file), bytes + CREDIT_BYTES);
-        file->credit_until_ns = now_ns + CREDIT_NS;
-    }
-    if (file->credit_bytes < bytes) {
-        file->refused_until_ns = now_ns + (clock_now_ns() - now_ns) * REFUSAL_PAUSE_FACTOR;
-        return false;
-    }
-    file->credit_bytes -= bytes;
-    return true;
+    if (has_room(file, is_measured ? file->foreign_bytes : 0, bytes))
+        return true;
+    int64_t foreign_bytes =
+        getenv(RING_LAUNCH_VARIABLE) ? shm_budget_foreign_bytes(file->directory, false) : -1;
+
+    if (foreign_bytes < 0)
+        return agent_allows(file, bytes);
+    file->foreign_bytes = foreign_bytes;
+    file->measured_until_ns = now_ns + MEASURE_EVERY_NS;
+    file->measured_until_bytes = ring_bytes(file) + MEASURE_EVERY_BYTES;
+    if (has_room(file, foreign_bytes, bytes))
+        return true;
+    file->refused_until_ns =
+        now_ns + MIN((clock_now_ns() - now_ns) * REFUSAL_PAUSE_FACTOR, LONGEST_REFUSAL_NS);
+    return false;
 }
 
 /* Our own write to a page that a full tmpfs cannot supply would raise SIGBUS. The kernel's fails
@@ -297,7 +307,7 @@ static int map_parts(int fd, struct mapping parts[PART_COUNT])
         /* Or a child would hold the lock that tells whether this process lives. */
         madvise(start, part->bytes, MADV_DONTFORK);
     }
-    return touch_pages(parts[PART_TABLE].start, RING_HEADER_BYTES) ? 0 : -ENOSPC;
+    return 0;
 }
 
 static int create_in(int directory_fd, struct ring_file *file)
@@ -329,6 +339,11 @@ static int create_in(int directory_fd, struct ring_file *file)
     if (rc == 0)
         rc = map_parts(fd, parts);
     close(fd);
+    /* Asked only now, since hundreds of new processes can queue for the directory above. */
+    if (rc == 0 && !budget_allows(file, (int64_t)page_bytes()))
+        rc = -EDQUOT;
+    if (rc == 0 && !touch_pages(parts[PART_TABLE].start, RING_HEADER_BYTES))
+        rc = -ENOSPC;
     if (rc == 0) {
         fill_header((struct ring_header *)parts[PART_TABLE].start, chunk_count, names_bytes,
                     process);
@@ -358,7 +373,7 @@ int ring_file_create(struct ring_file *file)
 
     if (directory_fd < 0)
         return error_from_errno();
-    int rc = budget_allows(file, (int64_t)page_bytes()) ? create_in(directory_fd, file) : -EDQUOT;
+    int rc = create_in(directory_fd, file);
 
     close(directory_fd);
     return rc;

@@ -24,8 +24,9 @@ struct ring_file {
 
     char *extents[RING_EXTENTS];
 
-    int64_t credit_bytes, credit_until_ns; /* what the last measurement of the budget allowed */
-    int64_t refused_until_ns;              /* the last one allowed nothing */
+    int64_t foreign_bytes;                           /* of the file system, as last measured */
+    int64_t measured_until_ns, measured_until_bytes; /* that holds until this time, or this size */
+    int64_t refused_until_ns; /* the budget had no room, and is not asked again before */
 };
 
 /* Returns 0 or -errno: -ENOENT if there is no trace to take part in, -EDQUOT without room in the
