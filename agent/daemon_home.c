@@ -48,11 +48,8 @@ static int lock_alive_file(const char *directory, struct error *err)
 
     if (fd < 0)
         return error_system(err, "cannot create %s", path.text);
-    for (int64_t end_ns = clock_now_ns() + LOCK_WAIT_NS; clock_now_ns() < end_ns;) {
-        if (flock(fd, LOCK_EX | LOCK_NB) == 0)
-            return ftruncate(fd, 0) < 0 ? error_system(err, "cannot write %s", path.text) : fd;
-        clock_sleep_ns(10 * NS_PER_MS);
-    }
+    if (file_lock_within(fd, LOCK_WAIT_NS) == 0)
+        return ftruncate(fd, 0) < 0 ? error_system(err, "cannot write %s", path.text) : fd;
     close(fd);
     return error_set(err, -EBUSY, "another daemon serves %s; stop it, or give another --dir",
                      directory);

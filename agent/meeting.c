@@ -23,7 +23,7 @@
 
 #define SOCKET_NAME "agent"
 
-#define LOCK_WAIT_NS (10 * NS_PER_S)
+#define LOCK_WAIT_NS (10 * NS_PER_S) /* others hold it for an instant, unless they are stuck */
 
 const char *meeting_parent(void)
 {
@@ -35,22 +35,6 @@ static struct path directory_for(const char *parent, const char *job)
     /* Containers can share /dev/shm without sharing a clock. */
     return path_format("%s/" SHM_DIRECTORY_PREFIX "%u-%s-%04x", parent ? parent : meeting_parent(),
                        geteuid(), job, (unsigned)clock_identity() & 0xffff);
-}
-
-/* Others hold the lock for an instant, unless they are stuck. */
-static int lock_in_time(int fd)
-{
-    int64_t deadline_ns = clock_now_ns() + LOCK_WAIT_NS;
-    int rc;
-
-    while ((rc = flock(fd, LOCK_EX | LOCK_NB)) < 0 && errno == EWOULDBLOCK) {
-        if (clock_now_ns() > deadline_ns) {
-            errno = ETIMEDOUT;
-            break;
-        }
-        clock_sleep_ns(NS_PER_MS);
-    }
-    return rc;
 }
 
 /* Returns the directory, locked, or -EAGAIN if it was removed or renamed meanwhile. */
@@ -66,7 +50,7 @@ static int lock_directory(const char *path, struct error *err)
 
     if (fstat(fd, &status) < 0 || status.st_uid != geteuid() || (status.st_mode & 077))
         rc = error_set(err, -EPERM, "%s is not private to you; remove it", path);
-    else if (lock_in_time(fd) < 0)
+    else if (file_lock_within(fd, LOCK_WAIT_NS) < 0)
         rc = error_system(err, "cannot lock %s", path);
     else if (stat(path, &named) < 0 || named.st_ino != status.st_ino)
         rc = -EAGAIN;

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/hash.h"
 
 struct path path_format(const char *format, ...)
@@ -179,6 +180,21 @@ bool file_is_locked(const char *path)
     if (fd >= 0)
         close(fd);
     return locked;
+}
+
+int file_lock_within(int fd, int64_t wait_ns)
+{
+    int64_t deadline_ns = clock_now_ns() + wait_ns;
+    int rc;
+
+    while ((rc = flock(fd, LOCK_EX | LOCK_NB)) < 0 && errno == EWOULDBLOCK) {
+        if (clock_now_ns() > deadline_ns) {
+            errno = ETIMEDOUT;
+            break;
+        }
+        clock_sleep_ns(NS_PER_MS);
+    }
+    return rc;
 }
 
 void file_remove_directory(const char *path)

@@ -36,6 +36,9 @@ bool file_exists(const char *path);
 /* Whether a process holds an exclusive flock on it. */
 bool file_is_locked(const char *path);
 
+/* Takes an exclusive flock. Returns -1 with errno, which is ETIMEDOUT if another kept it. */
+int file_lock_within(int fd, int64_t wait_ns);
+
 /* These retry after signals and short transfers. They return -errno, with errno set too. */
 int file_write_all(int fd, const void *bytes, size_t size_bytes);
 ssize_t file_read_at(int fd, void *bytes, size_t size_bytes, int64_t offset);

@@ -23,9 +23,7 @@
 #define NCCL_RUNNING "running" /* some channel works on it */
 #define NCCL_POSTED "posted"   /* the proxy has it, and nothing shows that the GPU has begun */
 #define NCCL_MOVING "moving"   /* from the first such sign to the proxy's end, for FIELD_CALL_NS */
-#define NCCL_AMENDED                                                             \
-    "amended" /* it has FIELD_CANCELLED, or else another FIELD_SEQ and FIELD_TAG \
-               */
+#define NCCL_AMENDED "amended" /* it gets FIELD_CANCELLED, or a new FIELD_SEQ and FIELD_TAG */
 
 /* In FIELD_TAG of NCCL_POSTED and NCCL_MOVING. */
 enum nccl_proxy_flag {

@@ -14,6 +14,7 @@ NCCL_KERNEL = "ncclDevKernel_Generic"
 SEND_GPU_WAIT, SEND_WAIT, SEND_PEER_WAIT, CHANNEL_STOP = 8, 9, 20, 22
 RECV_WAIT, RECV_GPU_WAIT, GROUP_START_ENDS, GROUP_END_BEGINS = 10, 12, 23, 24
 MAIN, PROXY, CALLBACKS = range(3)
+WORLD = 1
 
 # The player numbers collectives as NCCL does.
 NEXT_EAGER, NEXT_REPLAYED = -1, -2
@@ -262,3 +263,10 @@ class Script:
         for rank, lines in enumerate(self.lines):
             ordered = sorted(lines, key=lambda line: line[0])
             (directory / f"script.{rank}").write_text("".join(f"{t} {s}\n" for t, s in ordered))
+
+
+def job_of(ranks):
+    """A script whose ranks are all in the communicator WORLD."""
+    script = Script(ranks)
+    script.communicator(WORLD, list(range(ranks)))
+    return script

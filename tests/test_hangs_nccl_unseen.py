@@ -8,18 +8,12 @@ import pytest
 from harness import COLLECTOR, PROGRAMS, TIMELINE, need, run
 from hung_job import AFTER, hung_job, outline
 from nccl_jobs import GPU_HOST, MS, NO_KERNELS, TIMED, US, S, play_past
-from nccl_script import NCCL_KERNEL, Script, collective, message
+from nccl_script import NCCL_KERNEL, WORLD, collective, job_of, message
 
-WORLD, RANKS, STREAM = 1, [0, 1, 2, 3], 20
+RANKS, STREAM = [0, 1, 2, 3], 20
 ALL_REDUCE = collective("AllReduce", 1000)
 STUCK_AT, ABORTED_AT = 100 * MS, 7 * S
 EITHER = pytest.mark.parametrize("env", [GPU_HOST, NO_KERNELS], ids=["kernels", "no_kernels"])
-
-
-def new_job():
-    script = Script(len(RANKS))
-    script.communicator(WORLD, RANKS)
-    return script
 
 
 def all_launch(script, now, network=False):
@@ -37,7 +31,7 @@ def numbers_of(answer):
 
 @pytest.mark.parametrize("one_has_ended", [False, True])
 def test_a_rank_without_a_network_hop_is_not_taken_to_have_started(tmp_path, one_has_ended):
-    script = new_job()
+    script = job_of(len(RANKS))
     for rank in 0, 1, 2:
         script.launch_for_ever(rank, STUCK_AT, WORLD, [ALL_REDUCE], network=rank != 1)
     (name,), _ = script.enqueue(3, STUCK_AT, WORLD, [ALL_REDUCE])
@@ -89,7 +83,7 @@ def stall_and_abort(script):
     ids=lambda plant: plant.__name__,
 )
 def test_work_that_shows_no_end_is_neither_a_hang_nor_none(tmp_path, plant):
-    script = new_job()
+    script = job_of(len(RANKS))
     plant(script)
     result = play_past(tmp_path, script, env=NO_KERNELS, killed=True)
     assert (result.report["hangs"], result.report["unconfirmed_ranks"]) == ([], RANKS)
@@ -104,7 +98,7 @@ def test_work_that_shows_no_end_is_neither_a_hang_nor_none(tmp_path, plant):
     ids=["ended well", "network steps ended", "kernels ended"],
 )
 def test_any_sign_of_the_end_is_enough_for_no_hang(tmp_path, env, network, killed):
-    script = new_job()
+    script = job_of(len(RANKS))
     all_launch(script, MS, network)
     result = play_past(tmp_path, script, env=env, killed=killed)
     assert verdict_of(result.path, "--hang-after=1ms").startswith("No hang")
@@ -112,7 +106,7 @@ def test_any_sign_of_the_end_is_enough_for_no_hang(tmp_path, env, network, kille
 
 @pytest.mark.parametrize("later", [0, 3])
 def test_the_first_operation_without_its_kernel_may_not_be_the_stuck_one(tmp_path, later):
-    script = new_job()
+    script = job_of(len(RANKS))
     all_launch(script, MS)
     for now in range(STUCK_AT, STUCK_AT + (later + 1) * MS, MS):
         for rank in RANKS:
@@ -124,7 +118,7 @@ def test_the_first_operation_without_its_kernel_may_not_be_the_stuck_one(tmp_pat
 def abort_after_waiting(directory, env, network, killed, blocked=None, comes_free=False):
     """All enqueue an all-reduce, whose kernels return at the abort. Rank `blocked` has not begun
     it, and runs it then if its stream `comes_free`."""
-    script = new_job()
+    script = job_of(len(RANKS))
     all_launch(script, MS, network)
     for rank in RANKS:
         (name,), correlation = script.enqueue(rank, STUCK_AT, WORLD, [ALL_REDUCE])
@@ -158,7 +152,7 @@ def test_an_abort_of_what_all_had_started_is_a_stall(tmp_path, network, killed, 
 
 @pytest.mark.parametrize("case", ["late rank", "slow network", "not destroyed"])
 def test_a_long_operation_that_ended_before_a_kill_is_no_abort(tmp_path, case):
-    script = new_job()
+    script = job_of(len(RANKS))
     for rank in RANKS:
         start = ABORTED_AT - MS if (case, rank) == ("late rank", 2) else STUCK_AT
         script.launch(
@@ -170,7 +164,7 @@ def test_a_long_operation_that_ended_before_a_kill_is_no_abort(tmp_path, case):
 
 
 def test_a_timed_job_that_has_destroyed_its_communicator_gets_no_hint(tmp_path):
-    script = new_job()
+    script = job_of(len(RANKS))
     all_launch(script, MS)
     for rank in 0, 1:
         script.add(rank, 2 * MS, "finalize", WORLD)
@@ -179,7 +173,7 @@ def test_a_timed_job_that_has_destroyed_its_communicator_gets_no_hint(tmp_path):
 
 
 def test_a_forced_flush_hides_an_end_unless_the_stream_goes_on(tmp_path):
-    script = new_job()
+    script = job_of(len(RANKS))
     all_launch(script, MS)
     for rank in RANKS:
         _, correlation = script.enqueue(rank, 2 * MS, WORLD, [ALL_REDUCE])

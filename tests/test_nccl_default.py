@@ -22,20 +22,14 @@ from nccl_jobs import (
     slow_links,
     warnings_of,
 )
-from nccl_script import CALLBACKS, MARGIN, Script, collective, message
+from nccl_script import CALLBACKS, MARGIN, WORLD, Script, collective, job_of, message
 
-WORLD, OTHER = 1, 2
+OTHER = WORLD + 1
 ALL_REDUCE = collective("AllReduce", 1000)
 UNREPORTED_BROADCAST = collective("Broadcast", 500, root=1, report=None)
 TOOK, BY_KERNEL = 300 * US, 300 * US + 2 * MARGIN
 STUCK_AT = 100 * MS
 MIB = 2**20
-
-
-def job_of(ranks):
-    script = Script(ranks)
-    script.communicator(WORLD, list(range(ranks)))
-    return script
 
 
 def all_launch(script, now, *operations, group=WORLD, node=0, **options):

@@ -96,13 +96,12 @@ void clustertrace_probe_mark(const char *name)
 static struct label *label_of_arguments(const char *members)
 {
     static struct label_quota quota = {.limit_bytes = ARGUMENTS_BYTES};
-    static atomic_flag has_said = ATOMIC_FLAG_INIT;
     struct label *label = label_intern(members, &quota);
 
-    if (!label && !atomic_flag_test_and_set_explicit(&has_said, memory_order_relaxed))
-        recorder_note("some operators and modules lack their shapes or parameter counts: a process "
-                      "keeps at most %d MiB of different ones",
-                      ARGUMENTS_BYTES >> 20);
+    if (!label)
+        NOTE_ONCE("some operators and modules lack their shapes or parameter counts: a process "
+                  "keeps at most %d MiB of different ones",
+                  ARGUMENTS_BYTES >> 20);
     return label;
 }
 

@@ -57,7 +57,6 @@ uintptr_t nvtx_string_register(const char *text)
 struct label *nvtx_string_find(uintptr_t handle, char text[NVTX_TEXT_BYTES])
 {
     static struct label forgotten = LABEL_LASTING("registered string (forgotten)");
-    static atomic_flag has_said = ATOMIC_FLAG_INIT;
 
     if (!(handle & IS_RECENT))
         return (struct label *)handle; /* NOLINT(performance-no-int-to-ptr) */
@@ -73,10 +72,9 @@ struct label *nvtx_string_find(uintptr_t handle, char text[NVTX_TEXT_BYTES])
     /* Asked after the copy, which another thread may have been overwriting. */
     if (atomic_load(&next_position) - position <= RECENT_BYTES)
         return NULL;
-    if (!atomic_flag_test_and_set_explicit(&has_said, memory_order_relaxed))
-        recorder_note("some NVTX ranges lack their names: of the strings that a process registers, "
-                      "only the first %d MiB and the last %d MiB are kept; pass texts that change "
-                      "without registering them",
-                      LASTING_BYTES >> 20, RECENT_BYTES >> 20);
+    NOTE_ONCE("some NVTX ranges lack their names: of the strings that a process registers, "
+              "only the first %d MiB and the last %d MiB are kept; pass texts that change "
+              "without registering them",
+              LASTING_BYTES >> 20, RECENT_BYTES >> 20);
     return &forgotten;
 }

@@ -86,6 +86,15 @@ void recorder_note(const char *format, ...) PRINTF_LIKE(1);
  * that is still the job's standard error. */
 void recorder_warn(const char *format, ...) PRINTF_LIKE(1);
 
+/* A recorder_note() that each place makes only once. Relaxed: the flag guards no data. */
+#define NOTE_ONCE(...)                                                        \
+    do {                                                                      \
+        static atomic_flag noted = ATOMIC_FLAG_INIT;                          \
+                                                                              \
+        if (!atomic_flag_test_and_set_explicit(&noted, memory_order_relaxed)) \
+            recorder_note(__VA_ARGS__);                                       \
+    } while (0)
+
 /* Counts events that their source lost before they came here. */
 void recorder_count_lost(uint64_t events);
 

@@ -1,13 +1,7 @@
 /* What NCCL's marks tell of each member of a communicator, and the hangs that could then go unseen:
  * in a graph's replay, and in ncclCommDestroy. */
 #include "analysis/hang/model.h"
-#include "base/hash.h"
 #include "base/nccl_events.h"
-
-static uint64_t member_key(const struct call *call)
-{
-    return hash_pair(call->group, (uint64_t)call->place);
-}
 
 void members_take_mark(struct hang_model *model, const struct event *mark)
 {

@@ -9,6 +9,7 @@
 
 #include "analysis/rank_list.h"
 #include "analysis/report.h"
+#include "base/hash.h"
 
 /* For a rank, a place, a tag or a number that is unknown or a wildcard. */
 #define NONE (-1)
@@ -301,6 +302,11 @@ bool tallies_next_member(struct member_walk *walk, enum op op, int64_t tag,
 static inline enum op tallies_op(enum op op, bool is_nccl)
 {
     return is_nccl || op_family(op) != FAMILY_COLLECTIVE ? op : OP_COLLECTIVE;
+}
+
+static inline uint64_t member_key(const struct call *call)
+{
+    return hash_pair(call->group, (uint64_t)call->place);
 }
 
 /* queue.c: NCCL's operations that were enqueued and have not ended. */

@@ -5,7 +5,6 @@
 
 #include "analysis/hang/model.h"
 #include "base/clock.h"
-#include "base/hash.h"
 #include "base/nccl_events.h"
 
 /* Of each member. Nothing else bounds the operations whose state is inferred. */
@@ -51,11 +50,6 @@ bool queue_is_confirmed(const struct event *run)
     return !fields_has(&run->fields, FIELD_UNFINISHED) &&
            (fields_get(&run->fields, FIELD_SLACK_NS, 0) != SLACK_UNKNOWN ||
             fields_has(&run->fields, FIELD_CORRELATION) || fields_has(&run->fields, FIELD_DONE_NS));
-}
-
-static uint64_t member_key(const struct call *call)
-{
-    return hash_pair(call->group, (uint64_t)call->place);
 }
 
 /* NCCL's events that belong to no launch. */

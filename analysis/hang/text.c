@@ -159,8 +159,7 @@ static bool add_verdict(const struct json_value *answer, struct buffer *out)
                           "Cannot tell: nothing shows whether NCCL's last operations or graph "
                           "replays ended on ",
                           ", so a hang looks like an idle job. Trace CUDA and run 'collector hang' "
-                          "before the job is "
-                          "killed, or record with CLUSTERTRACE_NCCL_TIMING=1.",
+                          "before the job is killed, or record with CLUSTERTRACE_NCCL_TIMING=1.",
                           out);
 }
 

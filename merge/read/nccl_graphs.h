@@ -16,7 +16,8 @@ struct nccl_graphs {
     ARRAY(int64_t) words; /* the captures' events, packed */
     struct map node_by_key;
     struct map reported; /* the captured collectives of which NCCL has reported a replay */
-    struct map gaps;     /* by rank: windows, of which one is no gap, and other gaps twice */
+    /* By rank: 1 for each capture window and 2 for any other gap. Above 1, it may lack kernels. */
+    struct map gaps;
 };
 
 void nccl_graphs_free(struct nccl_graphs *graphs);

@@ -5,15 +5,6 @@
 
 #include "agent/probe/recorder.h"
 
-/* A recorder_note() that each place makes only once. Relaxed: the flag guards no data. */
-#define NOTE_ONCE(...)                                                        \
-    do {                                                                      \
-        static atomic_flag noted = ATOMIC_FLAG_INIT;                          \
-                                                                              \
-        if (!atomic_flag_test_and_set_explicit(&noted, memory_order_relaxed)) \
-            recorder_note(__VA_ARGS__);                                       \
-    } while (0)
-
 enum cupti_gap_cause {
     GAP_OTHER_PROFILER,
     GAP_CUPTI_FAILED,

@@ -167,7 +167,6 @@ static void number_those_held_back(struct group *group, struct pattern gone)
  * which are its rivals', but not how many they take together. There must be one. */
 static void drop_oldest_held_end(struct group *group)
 {
-    static bool noted;
     struct receive *oldest = group->unnumbered.first;
 
     while (!oldest->finished)
@@ -180,11 +179,9 @@ static void drop_oldest_held_end(struct group *group)
     /* A wildcard may have held back receives on other channels. */
     if (is_wildcard(wanted))
         number_those_held_back(group, wanted);
-    if (!noted)
-        recorder_note("some messages are not matched: more than %d arrived while an earlier "
-                      "wildcard receive that fits them had not been waited for",
-                      HELD_ENDS_MAX);
-    noted = true;
+    NOTE_ONCE("some messages are not matched: more than %d arrived while an earlier "
+              "wildcard receive that fits them had not been waited for",
+              HELD_ENDS_MAX);
 }
 
 /* NOLINTEND(clang-analyzer-unix.Malloc) */
@@ -344,14 +341,11 @@ void order_lose(struct group *group, enum op op)
 
 void order_abandon(struct receive *receive)
 {
-    static atomic_bool noted;
-
     if (!receive || receive->resolved || !is_wildcard(receive->wanted))
         return;
     order_lose(receive->group, OP_RECV);
-    if (!atomic_exchange_explicit(&noted, true, memory_order_relaxed))
-        recorder_note("some messages are not matched: a wildcard receive was freed before it was "
-                      "seen to complete, so the order of later ones is unknown");
+    NOTE_ONCE("some messages are not matched: a wildcard receive was freed before it was "
+              "seen to complete, so the order of later ones is unknown");
     order_resolve(receive, NULL);
 }
 

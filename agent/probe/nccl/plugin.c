@@ -106,12 +106,9 @@ static bool is_first(atomic_flag *said)
 
 static void warn_of_captures(void)
 {
-    static atomic_flag said = ATOMIC_FLAG_INIT;
-
-    if (atomic_load_explicit(&captures_can_hang, memory_order_relaxed) && is_first(&said))
-        recorder_note("with " NCCL_TIMING_VARIABLE
-                      "=1, capturing a CUDA graph can make NCCL before "
-                      "2.31 hang in ncclCommDestroy; unset the variable, or upgrade NCCL");
+    if (atomic_load_explicit(&captures_can_hang, memory_order_relaxed))
+        NOTE_ONCE("with " NCCL_TIMING_VARIABLE "=1, capturing a CUDA graph can make NCCL before "
+                  "2.31 hang in ncclCommDestroy; unset the variable, or upgrade NCCL");
 }
 
 static void *origin_handle(struct nccl_origin origin)
