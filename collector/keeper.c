@@ -54,13 +54,23 @@ static int sync_found(struct keeper *keeper, uint32_t file, struct error *err)
     return rc;
 }
 
-static int64_t choose_segment_bytes(const struct keeper *keeper)
+/* What the disk holds when nothing else is on it. */
+static int64_t disk_bytes(const struct keeper *keeper)
 {
-    int64_t room_bytes = keeper->cap_bytes ? keeper->cap_bytes : INT64_MAX;
     struct statvfs disk;
 
-    if (statvfs(keeper->directory.text, &disk) == 0 && disk.f_blocks)
-        room_bytes = MIN(room_bytes, keeper->size_bytes + (int64_t)(disk.f_bavail * disk.f_frsize));
+    if (statvfs(keeper->directory.text, &disk) < 0 || !disk.f_blocks)
+        return INT64_MAX;
+    return (int64_t)((disk.f_blocks - disk.f_bfree + disk.f_bavail) * disk.f_frsize);
+}
+
+/* The free space says nothing here, since the disk may be full only for a moment. */
+static int64_t choose_segment_bytes(const struct keeper *keeper)
+{
+    int64_t room_bytes = disk_bytes(keeper);
+
+    if (keeper->cap_bytes)
+        room_bytes = MIN(room_bytes, keeper->cap_bytes);
     return CLAMP(room_bytes / SEGMENTS, MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES);
 }
 
@@ -134,14 +144,25 @@ static bool take_reserve(struct keeper *keeper, int64_t size_bytes, int64_t extr
     return false;
 }
 
+/* Whether the store has outgrown its disk, so that waiting for others to make room cannot help. */
+static bool fills_disk_alone(const struct keeper *keeper, int64_t more_bytes)
+{
+    int64_t reserve_bytes = keeper->reserve_fd >= 0 ? keeper->segment_bytes : 0;
+    int64_t whole_bytes = disk_bytes(keeper);
+
+    return keeper->size_bytes + reserve_bytes + more_bytes > whole_bytes - whole_bytes / 8;
+}
+
 static void block(struct keeper *keeper, int rc, size_t wanted_bytes)
 {
+    bool must_shrink =
+        (rc == -ENOSPC || rc == -EDQUOT) && fills_disk_alone(keeper, (int64_t)wanted_bytes);
+
     keeper->is_blocked = true;
     keeper->wanted_bytes = (int64_t)wanted_bytes + MIN_SEGMENT_BYTES;
     keeper->retry_ns = clock_now_ns() + RETRY_NS;
     release_reserve(keeper);
-    if ((rc == -ENOSPC || rc == -EDQUOT) && !keeper->trim.is_running &&
-        keeper->end.file > MAX(keeper->trimmed_at, 1))
+    if (must_shrink && !keeper->trim.is_running && keeper->end.file > MAX(keeper->trimmed_at, 1))
         keeper->trim_to_bytes =
             MAX(keeper->size_bytes - keeper->size_bytes / 4 - keeper->wanted_bytes, 1);
 }

@@ -1,6 +1,6 @@
 /* Appends to a store and keeps it within its cap. Batches gather in memory, and are committed as a
- * group while the next gathers. After a failure it is blocked, makes what room it can, and tries
- * again until the disk takes data. */
+ * group while the next gathers. After a failure it is blocked, and tries again until the disk takes
+ * data. It trims for want of room only if the store alone fills the disk. */
 #ifndef COLLECTOR_KEEPER_H
 #define COLLECTOR_KEEPER_H
 
