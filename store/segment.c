@@ -46,6 +46,13 @@ struct path segment_path(const char *directory, uint32_t file)
     return path_format("%s/%08u.seg", directory, file);
 }
 
+int64_t segment_number(const char *name)
+{
+    if (strspn(name, "0123456789") != 8 || strcmp(name + 8, ".seg") != 0)
+        return -1;
+    return strtoll(name, NULL, 10);
+}
+
 static int compare_numbers(const void *a, const void *b)
 {
     return COMPARE(*(const uint32_t *)a, *(const uint32_t *)b);
@@ -60,8 +67,10 @@ int segment_list(const char *directory, uint32_t **files, size_t *count, struct 
     if (!listing)
         return error_system(err, "cannot read %s", directory);
     for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (strspn(entry->d_name, "0123456789") == 8 && !strcmp(entry->d_name + 8, ".seg"))
-            whole &= ARRAY_PUSH(found, (uint32_t)strtoul(entry->d_name, NULL, 10));
+        int64_t number = segment_number(entry->d_name);
+
+        if (number >= 0)
+            whole &= ARRAY_PUSH(found, (uint32_t)number);
     }
     closedir(listing);
     if (!whole) {

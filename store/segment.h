@@ -21,6 +21,9 @@ struct segment_place {
 
 struct path segment_path(const char *directory, uint32_t file);
 
+/* The number in a segment's name, or -1 for any other name. */
+int64_t segment_number(const char *name);
+
 /* The numbers of a directory's segments, rising. The caller frees *files. */
 int segment_list(const char *directory, uint32_t **files, size_t *count, struct error *err);
 

@@ -54,9 +54,14 @@ static int finish_rewriting(struct rewriting *rewriting, const char *path, int r
     return rc;
 }
 
-void store_remove(const char *directory)
+void trim_remove_draft(const char *directory)
 {
     file_remove_directory(path_format("%s/" DRAFT_DIRECTORY, directory).text);
+}
+
+void store_remove(const char *directory)
+{
+    trim_remove_draft(directory);
     file_remove_directory(directory);
 }
 

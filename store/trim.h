@@ -12,7 +12,10 @@
  * thread may append meanwhile. It needs room on the disk for one more segment. */
 int store_trim(const char *directory, int64_t cap_bytes, struct error *err);
 
-/* Removes a store, with what a trim that was killed has left in it. */
+/* Removes what a trim that was killed has left in a store. */
+void trim_remove_draft(const char *directory);
+
+/* Removes a store, with that too. */
 void store_remove(const char *directory);
 
 /* Thins one segment that is no longer written to. */
