@@ -121,6 +121,11 @@ void segment_writer_close(struct segment_writer *writer)
     free(writer);
 }
 
+void segment_writer_skip_past(struct segment_writer *writer, uint32_t file)
+{
+    writer->end = (struct segment_place){MAX(writer->end.file, file), writer->file_bytes};
+}
+
 int segment_writer_sync(struct segment_writer *writer, struct error *err)
 {
     if (writer->fd >= 0 && fdatasync(writer->fd) < 0)

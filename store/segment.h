@@ -38,6 +38,9 @@ int segment_writer_open(const char *directory, int64_t file_bytes, bool durable,
                         struct segment_writer **out, struct error *err);
 void segment_writer_close(struct segment_writer *writer);
 
+/* The next batch begins a new segment, whose number is above `file`. */
+void segment_writer_skip_past(struct segment_writer *writer, uint32_t file);
+
 /* On failure the file is as it was. `place` may be NULL. */
 int segment_writer_append(struct segment_writer *writer, const struct buffer *batch,
                           struct segment_place *place, struct error *err);

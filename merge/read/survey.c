@@ -17,8 +17,12 @@ void survey_free(struct survey *survey)
     survey_clocks_free(&survey->clocks);
     MAP_EACH (slot, &survey->streams)
         free(((struct survey_stream *)slot->pointer)->windows.items);
-    MAP_EACH (slot, &survey->processes)
-        free(((struct survey_process *)slot->pointer)->gaps.items);
+    MAP_EACH (slot, &survey->processes) {
+        struct survey_process *process = slot->pointer;
+
+        free(process->gaps.items);
+        free(process->counts.items);
+    }
     free_all(&survey->streams);
     free_all(&survey->launches);
     free_all(&survey->processes);

@@ -20,6 +20,14 @@ struct survey_span {
 
 typedef ARRAY(struct survey_span) survey_spans;
 
+/* A process's events from one count to another, and the time in which they were recorded. */
+struct survey_count {
+    uint64_t from, to;
+    int64_t first_ns, last_ns;
+};
+
+typedef ARRAY(struct survey_count) survey_counts;
+
 struct survey_stream {
     struct survey_clock *clock;
     uint64_t batches, first_number, last_number;
@@ -44,6 +52,7 @@ struct survey_process {
     uint64_t told_in; /* the number of the latest batch */
     struct survey_stream *stream;
     survey_spans gaps;
+    survey_counts counts; /* which of its events the batches account for */
 
     /* From survey_identify(). */
     int rank;         /* -1 if it belongs to another attempt; for samples, their host */
