@@ -30,9 +30,6 @@ struct analysis_request {
     struct top_request top;
     struct memory_request memory;
     int64_t hang_after_ns; /* 0 for the default */
-
-    /* Optional. Runs just before the timeline is written. */
-    int (*before_writing)(const char *timeline, const struct report *report, struct error *err);
 };
 
 /* Fills in an empty report. Free it even if this fails. */

@@ -209,8 +209,6 @@ int drawing_write(const struct analysis_request *request, struct report *report,
     if (rc == 0 && request->timeline && exports.max_bytes)
         rc = pass.level = fit(&drawing, &exports, err);
     progress_clear();
-    if (rc >= 0 && request->timeline && request->before_writing)
-        rc = request->before_writing(request->timeline, report, err);
     if (rc >= 0 && (rc = draw(&drawing, &pass, err)) == 0 && pass.file_bytes)
         warn_if_too_large(&report->trace, &pass);
     reducer_destroy(drawing.reducer);

@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/text.h"
 
 struct path path_format(const char *format, ...)
 {
@@ -45,6 +46,20 @@ struct path path_absolute(const char *path)
     if (!strcmp(path, "."))
         return path_format("%s", here);
     return path_format("%s/%s", strcmp(here, "/") ? here : "", path);
+}
+
+struct path path_nearest_existing(const char *path)
+{
+    struct path at = path_format("%s", path);
+
+    while (!file_exists(at.text)) {
+        struct path parent = path_directory(at.text);
+
+        if (!strcmp(parent.text, at.text))
+            break;
+        at = parent;
+    }
+    return at;
 }
 
 const char *path_last_part(const char *path)
@@ -138,9 +153,14 @@ int file_read_text(const char *path, char *text, size_t capacity)
     return 0;
 }
 
+/* A descriptor may lead to a regular file, to which the shell appends. */
 static bool is_stream(const char *path)
 {
     struct stat status;
+
+    if (text_after(path, "/dev/std") || text_after(path, "/dev/fd/") ||
+        text_after(path, "/proc/self/fd/"))
+        return file_exists(path);
     return stat(path, &status) == 0 && (S_ISCHR(status.st_mode) || S_ISFIFO(status.st_mode));
 }
 
@@ -229,12 +249,24 @@ void file_sync_parent(const char *path)
     }
 }
 
+static struct {
+    struct path path;
+    draft_way_maker *make_way;
+} guard;
+
+void draft_guard(const char *path, draft_way_maker *make_way)
+{
+    guard.path = path_format("%s", path);
+    guard.make_way = make_way;
+}
+
 int draft_open(struct draft *draft, const char *path, mode_t mode, struct error *err)
 {
+    draft->make_way = strcmp(path, guard.path.text) ? NULL : guard.make_way;
     draft->final = path_format("%s", path);
     if (is_stream(path)) {
         draft->temporary.text[0] = '\0';
-        draft->fd = open(path, O_WRONLY | O_CLOEXEC);
+        draft->fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
     } else {
         /* Through a symbolic link, it is the target that is replaced. */
         if (!realpath(path, draft->final.text))
@@ -265,6 +297,8 @@ int draft_close(struct draft *draft, int rc, struct error *err)
     draft->fd = -1;
     if (!draft->temporary.text[0])
         return rc;
+    if (rc == 0 && draft->make_way)
+        rc = draft->make_way(draft, err);
     if (rc == 0 && rename(draft->temporary.text, draft->final.text) < 0)
         rc = error_system(err, "cannot write %s", draft->final.text);
     if (rc < 0)

@@ -18,6 +18,7 @@ struct path {
 struct path path_format(const char *format, ...) PRINTF_LIKE(1);
 struct path path_directory(const char *path);
 struct path path_absolute(const char *path);
+struct path path_nearest_existing(const char *path);
 const char *path_last_part(const char *path);
 
 /* Relative to the working directory if it lies below it. Points into `path`. */
@@ -61,13 +62,23 @@ void file_raise_open_limit(void);
 /* Makes the creation or renaming of `path` durable. */
 void file_sync_parent(const char *path);
 
-/* A file written under a temporary name beside its final one. A final name that is a device or a
- * pipe is written directly. */
+struct draft;
+
+/* Runs just before a complete draft gets its name. It may move away what is there, or refuse. */
+typedef int draft_way_maker(const struct draft *draft, struct error *err);
+
+/* A file written under a temporary name beside its final one. A final name that is a device, a
+ * pipe or a descriptor such as /dev/stdout is written directly. */
 struct draft {
     int fd;
     struct path temporary;
     struct path final;
+    draft_way_maker *make_way; /* or NULL */
 };
+
+/* Applies to every draft that is opened for exactly this path from now on. A process guards one
+ * path, its output. Call it while no other thread opens a draft. */
+void draft_guard(const char *path, draft_way_maker *make_way);
 
 int draft_open(struct draft *draft, const char *path, mode_t mode, struct error *err);
 int draft_write(struct draft *draft, const void *bytes, size_t size_bytes, struct error *err);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "collector/gather.h"
 #include "collector/live_commands.h"
+#include "collector/overwrite.h"
 #include "store/naming.h"
 
 #define DEFAULT_WAIT_NS (30 * NS_PER_S)
@@ -26,6 +27,8 @@ static int choose_format(const char *out, Ct__Format *format, struct error *err)
 {
     int rc = naming_check_output(out, err);
 
+    if (rc == 0)
+        rc = overwrite_guard_timeline(out, NULL, err);
     for (*format = 0; rc == 0 && captures_extension(*format); ++*format) {
         if (text_ends_with(out, captures_extension(*format)))
             return 0;
@@ -96,8 +99,10 @@ static int deliver(const struct remote *remote, const Ct__CaptureProgress *progr
         return 0;
     }
     struct path path = out ? path_format("%s", out) : name_copy(progress);
-    int rc = remote_fetch(remote, progress->job, progress->number, path.text, err);
+    int rc = overwrite_guard_timeline(path.text, NULL, err);
 
+    if (rc == 0)
+        rc = remote_fetch(remote, progress->job, progress->number, path.text, err);
     if (rc == 0)
         live_name_timeline(path.text);
     return rc;
@@ -257,8 +262,10 @@ static int capture_parts(struct remote_shards *shards, struct shared_capture *c,
     announce(&c->order, c->order.job, c->order.number, nodes);
     remote_shards_each(shards, fetch_part, c);
     remote_shards_warn(shards);
-    int rc = gather_write_timeline(c->directory.text, c->order.number, path.text, err);
+    int rc = overwrite_guard_timeline(path.text, NULL, err);
 
+    if (rc == 0)
+        rc = gather_write_timeline(c->directory.text, c->order.number, path.text, err);
     if (rc == 0)
         live_name_timeline(path.text);
     return rc;

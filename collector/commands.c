@@ -1,6 +1,5 @@
 #include "collector/commands.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "analysis/render_html.h"
@@ -9,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "collector/delivery.h"
+#include "collector/overwrite.h"
 #include "store/naming.h"
 
 #define PREFIX "clustertrace: "
@@ -20,22 +20,6 @@ static const char *store_among(const struct input_request *input)
             return input->paths[i];
     }
     return NULL;
-}
-
-static bool is_same_file(const char *path, const char *other)
-{
-    struct stat a, b;
-    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
-int command_check_not_input(const struct input_request *input, const char *out, struct error *err)
-{
-    for (size_t i = 0; i < input->count; i++) {
-        if (is_same_file(input->paths[i], out))
-            return error_set(err, -EINVAL, "%s is an input; choose another file for --out", out);
-    }
-    return 0;
 }
 
 /* `advice` is followed by the folder once more if `as_word`. */
@@ -79,12 +63,6 @@ int command_fail(const struct report *report, const struct error *err)
     return status;
 }
 
-static int check_result_file(const struct command_request *request, struct error *err)
-{
-    int rc = command_check_not_input(&request->analysis.input, request->out, err);
-    return rc < 0 ? rc : file_check_writable(request->out, err);
-}
-
 /* Text has them at its end, and JSON and HTML within. */
 static void warn_of_lacks(const struct report *report)
 {
@@ -98,7 +76,7 @@ int command_answer(const struct command *command, const struct command_request *
     struct analysis_request analysis = request->analysis;
     struct report report = {0};
     struct error err;
-    int rc = request->out ? check_result_file(request, &err) : 0;
+    int rc = request->out ? overwrite_guard_answer(request->out, &analysis, &err) : 0;
 
     memcpy(analysis.questions, command->questions, sizeof(analysis.questions));
     analysis.brief = command->brief;

@@ -51,8 +51,6 @@ int command_answer(const struct command *command, const struct command_request *
 void command_add_summary(const struct analysis_request *request, const struct report *report,
                          struct buffer *out);
 
-int command_check_not_input(const struct input_request *input, const char *out, struct error *err);
-
 /* Prints why an analysis failed, and returns the exit status. */
 int command_fail(const struct report *report, const struct error *err);
 

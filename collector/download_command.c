@@ -5,6 +5,7 @@
 #include "collector/archive.h"
 #include "collector/gather.h"
 #include "collector/live_commands.h"
+#include "collector/overwrite.h"
 #include "store/naming.h"
 
 static const struct option_spec download_options[] = {
@@ -61,7 +62,7 @@ static int merge_shards(struct remote_shards *shards, const char *job, const cha
 static int copy(const struct live_settings *settings, const char *path, struct error *err)
 {
     struct remote_shards shards = {0};
-    int rc = file_check_writable(path, err);
+    int rc = overwrite_guard_timeline(path, NULL, err);
 
     if (rc == 0)
         rc = remote_shards_open(&shards, settings->collector, settings->job, err);

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "collector/gather.h"
 #include "collector/outputs.h"
+#include "collector/overwrite.h"
 #include "store/naming.h"
 
 #define ASK_EVERY_NS (20 * NS_PER_MS)
@@ -173,6 +174,8 @@ static int run(const struct subcommand *self, int argc, char **argv)
         return status;
     if (check(&settings, &inputs, &err) < 0)
         return options_reject(&self->spec, "%s", err.message);
+    if (settings.job && request->out && overwrite_guard_answer(request->out, NULL, &err) < 0)
+        return log_failure(&err);
     if (settings.job)
         return answer_for_running(&settings);
     for (int i = 0; i < inputs.count; i++)

@@ -4,10 +4,8 @@
 #include "base/clock.h"
 #include "base/job.h"
 #include "base/log.h"
-#include "collector/outputs.h"
+#include "collector/overwrite.h"
 #include "collector/view.h"
-#include "merge/read/sniff.h"
-#include "merge/read/timeline_header.h"
 #include "store/naming.h"
 
 #define EXPORT_AT(member) AT(request.analysis.exports.member)
@@ -30,26 +28,6 @@ const struct option_spec writing_options[] = {
     {0},
 };
 
-/* The same job's timeline is replaced, since making it again is what merge is for. Any other trace
- * there may be the only copy. */
-static int spare_other_run(const char *timeline, const struct report *report, struct error *err)
-{
-    const struct chrome_dialect *dialect;
-    struct trace earlier = {0};
-    struct error ignored;
-    enum input_kind kind = sniff(timeline, &dialect, &ignored);
-    bool is_ours =
-        kind >= INPUT_TIMELINE && timeline_header_read(timeline, &earlier, &ignored) == 0;
-    bool is_other = strcmp(trace_name(&earlier, earlier.job),
-                           trace_name(&report->trace, report->trace.job)) != 0;
-
-    trace_free(&earlier);
-    if ((kind >= INPUT_CHROME || sniff_is_perfetto(timeline)) && !is_ours)
-        return error_set(err, -EEXIST, "%s is another tool's trace; choose another file for --out",
-                         timeline);
-    return is_ours && is_other ? outputs_set_aside(timeline, false, err) : 0;
-}
-
 /* Exports take the timeline's place unless one is named too. */
 static void choose_outputs(const char *out, struct analysis_request *analysis)
 {
@@ -65,11 +43,9 @@ static int check_outputs(const struct analysis_request *analysis, struct error *
 {
     int rc = analysis->timeline ? naming_check_output(analysis->timeline, err) : 0;
 
-    /* A part of a timeline must not take the place of the whole. */
-    if (rc == 0 && analysis->timeline &&
-        (analysis->exports.max_bytes || selection_is_partial(&analysis->input.selection)))
-        rc = command_check_not_input(&analysis->input, analysis->timeline, err);
-    return rc;
+    if (rc == 0 && analysis->timeline)
+        rc = overwrite_guard_timeline(analysis->timeline, analysis, err);
+    return rc < 0 ? rc : overwrite_check_exports(analysis, err);
 }
 
 /* What several processes cannot share, or NULL. */
@@ -87,12 +63,11 @@ static const char *find_unshared(const struct analysis_request *analysis)
                                                                               : NULL;
 }
 
-static int lead(struct analysis_request *analysis, int rc, struct error *err)
+static int lead(const struct analysis_request *analysis, int rc, struct error *err)
 {
     struct report report = {0};
     struct buffer lines = {0};
 
-    analysis->before_writing = spare_other_run;
     if (rc == 0 && (rc = analyse(analysis, &report, err)) == 0)
         command_add_summary(analysis, &report, &lines);
     team_leave(analysis->team, NULL);

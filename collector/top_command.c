@@ -1,4 +1,3 @@
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "analysis/summary.h"
@@ -6,6 +5,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "collector/commands.h"
+#include "collector/overwrite.h"
 
 #define TEXT_ROWS 30
 
@@ -22,16 +22,6 @@ static int check_usage(const struct top_request *top, struct error *err)
     return top->match ? top_answer_check_match(top->match, err) : 0;
 }
 
-static int check_out(const char *out, const char *against, struct error *err)
-{
-    struct stat a, b;
-
-    if (out && stat(out, &a) == 0 && stat(against, &b) == 0 && a.st_dev == b.st_dev &&
-        a.st_ino == b.st_ino)
-        return error_set(err, -EINVAL, "%s is an input; choose another file for --out", out);
-    return 0;
-}
-
 /* The selection holds for both runs, but --run and --attempt only for the inputs. */
 static int read_other(const struct command_request *request)
 {
@@ -40,15 +30,18 @@ static int read_other(const struct command_request *request)
     struct buffer warnings = {0};
     struct report report = {0};
     struct error err;
-    int rc = check_out(request->out, other.top.against, &err);
 
+    if (request->out && overwrite_guard_answer(request->out, &request->analysis, &err) < 0)
+        return log_failure(&err);
     other.input.paths = paths;
     other.input.count = 1;
     other.input.run = 0;
     other.input.attempt = UNKNOWN;
     other.questions[0] = &top_question;
     other.top.only_fills = true;
-    if (rc == 0 && (rc = analyse(&other, &report, &err)) == 0) {
+    int rc = analyse(&other, &report, &err);
+
+    if (rc == 0) {
         summary_add_warnings(&report, &(struct summary_context){0}, &warnings);
         if (warnings.size)
             log_progress("in %s:", other.top.against);

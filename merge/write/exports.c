@@ -23,25 +23,11 @@ struct path exports_ranks_folder(const struct exports *exports, const char *time
     return folder;
 }
 
-static struct path nearest_existing(const char *path)
-{
-    struct path at = path_format("%s", path);
-
-    while (!file_exists(at.text)) {
-        struct path parent = path_directory(at.text);
-
-        if (!strcmp(parent.text, at.text))
-            break;
-        at = parent;
-    }
-    return at;
-}
-
 static int check_creatable(const char *folder, const char *option, struct error *err)
 {
     if (!*folder)
         return error_set(err, -EINVAL, "the name for %s is empty or too long", option);
-    if (access(path_format("%s/.", nearest_existing(folder).text).text, W_OK | X_OK) == 0)
+    if (access(path_format("%s/.", path_nearest_existing(folder).text).text, W_OK | X_OK) == 0)
         return 0;
     int rc = error_system(err, "cannot write the folder %s", folder);
 
@@ -92,8 +78,8 @@ struct path exports_directory(const struct exports *exports, const char *timelin
     if (timeline)
         return path_directory(timeline);
     if (exports->split_ranks)
-        return nearest_existing(exports_ranks_folder(exports, NULL).text);
-    return exports->logdir ? nearest_existing(exports->logdir)
+        return path_nearest_existing(exports_ranks_folder(exports, NULL).text);
+    return exports->logdir ? path_nearest_existing(exports->logdir)
                            : path_format("%s", path_temporary_directory());
 }
 
