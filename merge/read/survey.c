@@ -133,7 +133,10 @@ int survey_take(void *context, const Ct__Batch *batch, struct error *err)
     bool done = stream && take_texts(survey, batch);
 
     names_add_string(&survey->jobs, batch->job);
-    survey->gave_up |= batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP;
+    /* A collector that takes the job up again begins with a batch of its own. */
+    if (batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR ||
+        batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP)
+        survey->gave_up = batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP;
     for (size_t i = 0; i < batch->n_launches && done; i++)
         done = take_launch(survey, stream, batch->launches[i]);
     for (size_t i = 0; i < batch->n_processes && done; i++)
