@@ -34,59 +34,137 @@ size_t text_sequence_length(const char *text)
     return sequence_length((const unsigned char *)text);
 }
 
-/* Passes over ASCII that needs no escape, eight bytes at a time. */
-static const unsigned char *skip_plain_words(const unsigned char *s, const unsigned char *end)
+uint32_t text_take_character(const char **text)
+{
+    const unsigned char *s = (const unsigned char *)*text;
+    size_t length = sequence_length(s);
+
+    *text += MAX(length, 1);
+    if (!length)
+        return TEXT_NOT_UTF8;
+    uint32_t code = length == 1 ? *s : *s & (0x7fU >> length);
+
+    for (size_t i = 1; i < length; i++)
+        code = code << 6 | (s[i] & 0x3f);
+    return code;
+}
+
+/* Whether a character drives a terminal, reorders text or hides in it. The two joiners U+200C and
+ * U+200D do not count, since Persian and Indic words need them. analysis/page/format.js has the
+ * same list. */
+static bool is_control(uint32_t code)
+{
+    static const struct {
+        uint32_t first, last;
+    } controls[] = {
+        {0x00, 0x1f},       /* C0 */
+        {0x7f, 0x9f},       /* delete, and C1 */
+        {0xad, 0xad},       /* soft hyphen */
+        {0x61c, 0x61c},     /* Arabic letter mark */
+        {0x200b, 0x200b},   /* zero width space */
+        {0x200e, 0x200f},   /* direction marks */
+        {0x2028, 0x202e},   /* line and paragraph separators, embeddings and overrides */
+        {0x2060, 0x206f},   /* word joiner, invisible operators, isolates */
+        {0xfeff, 0xfeff},   /* byte order mark */
+        {0xfff9, 0xfffb},   /* annotations */
+        {0xe0000, 0xe007f}, /* tags */
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(controls) && code >= controls[i].first; i++) {
+        if (code <= controls[i].last)
+            return true;
+    }
+    return false;
+}
+
+/* Passes over ASCII that needs no escape in JSON, eight bytes at a time. */
+static const char *skip_plain(const char *at, const char *end)
 {
     const uint64_t ones = UINT64_C(0x0101010101010101);
 
-    for (uint64_t word; end - s >= 8; s += 8) {
-        memcpy(&word, s, sizeof(word));
-        if ((word | (word - ones * ' ') | ((word ^ ones * '"') - ones) |
+    for (uint64_t word; end - at >= 8; at += 8) {
+        memcpy(&word, at, sizeof(word));
+        if ((word | (word + ones) | (word - ones * ' ') | ((word ^ ones * '"') - ones) |
              ((word ^ ones * '\\') - ones)) &
             ones * 0x80)
             break;
     }
-    return s;
+    while (*at >= ' ' && *at <= '~' && *at != '"' && *at != '\\')
+        at++;
+    return at;
+}
+
+static void add_json_escape(struct buffer *out, uint32_t code)
+{
+    if (code > 0xffff)
+        buffer_printf(out, "\\u%04x\\u%04x", 0xd800 | (code - 0x10000) >> 10,
+                      0xdc00 | (code & 0x3ff));
+    else
+        buffer_printf(out, "\\u%04x", code);
 }
 
 void text_add_json(struct buffer *out, const char *text)
 {
-    const unsigned char *s = (const unsigned char *)text, *end = s + strlen(text);
+    const char *end = text + strlen(text);
 
     buffer_add_char(out, '"');
-    while (*s) {
-        const unsigned char *run = s;
-        size_t length;
+    while (*text) {
+        const char *special = skip_plain(text, end);
 
-        s = skip_plain_words(s, end);
-        while (*s >= 0x20 && *s != '"' && *s != '\\' && (length = sequence_length(s)))
-            s += length;
-        buffer_add(out, run, (size_t)(s - run));
-        if (!*s)
+        buffer_add(out, text, (size_t)(special - text));
+        if (!*special)
             break;
-        if (*s >= 0x80)
+        text = special;
+        uint32_t code = text_take_character(&text);
+
+        if (code == TEXT_NOT_UTF8)
             buffer_add_string(out, REPLACEMENT);
+        else if (is_control(code))
+            add_json_escape(out, code);
+        else if (code == '"' || code == '\\')
+            buffer_printf(out, "\\%c", *special);
         else
-            buffer_printf(out, *s < 0x20 ? "\\u%04x" : "\\%c", *s);
-        s++;
+            buffer_add(out, special, (size_t)(text - special));
     }
     buffer_add_char(out, '"');
 }
 
 void text_add_printable(struct buffer *out, const char *text)
 {
-    for (const unsigned char *s = (const unsigned char *)text; *s;) {
-        size_t length = sequence_length(s);
-        bool control = *s < 0x20 || *s == 0x7f || (length == 2 && *s == 0xc2 && s[1] < 0xa0);
+    while (*text) {
+        const char *start = text;
+        uint32_t code = text_take_character(&text);
 
-        if (!length)
+        if (code == TEXT_NOT_UTF8)
             buffer_add_string(out, REPLACEMENT);
-        else if (control)
-            buffer_printf(out, "\\x%02x", s[length - 1]);
+        else if (!is_control(code))
+            buffer_add(out, start, (size_t)(text - start));
+        else if (code <= 0xff)
+            buffer_printf(out, "\\x%02x", code);
         else
-            buffer_add(out, s, length);
-        s += MAX(length, 1);
+            buffer_printf(out, code <= 0xffff ? "\\u%04x" : "\\U%08x", code);
     }
+}
+
+static bool is_printable(uint32_t code)
+{
+    return code != TEXT_NOT_UTF8 && !is_control(code);
+}
+
+/* As $'...', with bytes instead of code points, so that it means the same in every locale. */
+static void add_escaped_shell_word(struct buffer *out, const char *text)
+{
+    buffer_add_string(out, "$'");
+    while (*text) {
+        const char *start = text;
+        uint32_t code = text_take_character(&text);
+
+        if (code == '\'' || code == '\\')
+            buffer_add_char(out, '\\');
+        for (; start < text; start++)
+            buffer_printf(out, is_printable(code) ? "%c" : "\\%03o", (unsigned char)*start);
+    }
+    buffer_add_char(out, '\'');
 }
 
 void text_add_shell_word(struct buffer *out, const char *text)
@@ -97,6 +175,12 @@ void text_add_shell_word(struct buffer *out, const char *text)
     if (*text && !text[strspn(text, plain)]) {
         buffer_add_string(out, text);
         return;
+    }
+    for (const char *at = text; *at;) {
+        if (!is_printable(text_take_character(&at))) {
+            add_escaped_shell_word(out, text);
+            return;
+        }
     }
     buffer_add_char(out, '\'');
     for (; *text; text++) {

@@ -1,5 +1,6 @@
 /* Puts users' text into JSON, terminals and shell commands so that it stays text, and formats
- * quantities for people. Bytes that are not UTF-8 become U+FFFD. */
+ * quantities for people. Bytes that are not UTF-8 become U+FFFD. Controls are escaped, and so are
+ * the characters that reorder text or hide in it, such as U+202E. */
 #ifndef BASE_TEXT_H
 #define BASE_TEXT_H
 
@@ -11,10 +12,11 @@
 /* A JSON string, with its quotes. */
 void text_add_json(struct buffer *out, const char *text);
 
-/* Control characters are written as \xNN. */
+/* Escapes look like \x1b and \u202e. */
 void text_add_printable(struct buffer *out, const char *text);
 
-/* One word of a shell command, quoted if it needs to be. */
+/* One word of a shell command, quoted if it needs to be. It is printable, and gives the shell
+ * the very bytes of the text. */
 void text_add_shell_word(struct buffer *out, const char *text);
 
 /* Numbers as runs, such as "0-3,8". */
@@ -37,6 +39,11 @@ size_t text_encode_utf8(uint32_t code, char out[4]);
 
 /* The length of the well-formed UTF-8 sequence that begins the text, or 0. */
 size_t text_sequence_length(const char *text);
+
+#define TEXT_NOT_UTF8 UINT32_MAX
+
+/* Reads one code point and moves past it, or past one byte with TEXT_NOT_UTF8. */
+uint32_t text_take_character(const char **text);
 
 static inline bool text_is_high_surrogate(uint32_t unit)
 {

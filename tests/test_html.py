@@ -17,7 +17,7 @@ ODD_NAMES = {
     "</script><b>": "</script><b>",
     "<!--<script>": "<!--<script>",
     "=1+1&amp;\"'\\": "=1+1&amp;\"'\\",
-    "a\u2028\u202eb": "a\\u2028\\u202eb",
+    "a\u2028\u202e\u061c\U000e0041b": "a\\u2028\\u202e\\u061c\\U000e0041b",
     "\x1b[2J\x9b\n": "\\x1b[2J\\x9b\\x0a",
     "__proto__": "__proto__",
     "@SCRIPT@é": "@SCRIPT@é",

@@ -38,12 +38,18 @@ const asBoundedRate = (rate, row) => (known(rate) && isBound(row) ? "> " : "") +
 
 const counted = (count, noun) => `${asCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-/* Spells out control characters, line separators and what would reverse the text around it. */
-function printable(text) {
-    return text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (character) => {
-        const code = character.charCodeAt(0).toString(16);
+/* The characters that drive a terminal, reorder text or hide in it, as in base/text.c. */
+const CONTROLS = new RegExp(
+    "[\\p{Cc}\\xad\\u061c\\u200b\\u200e\\u200f\\u2028-\\u202e\\u2060-\\u206f\\ufeff" +
+    "\\ufff9-\\ufffb\\u{e0000}-\\u{e007f}]", "gu");
 
-        return code.length > 2 ? `\\u${code}` : `\\x${code.padStart(2, "0")}`;
+function printable(text) {
+    return text.replace(CONTROLS, (character) => {
+        const code = character.codePointAt(0).toString(16);
+
+        if (code.length <= 2)
+            return `\\x${code.padStart(2, "0")}`;
+        return code.length <= 4 ? `\\u${code.padStart(4, "0")}` : `\\U${code.padStart(8, "0")}`;
     });
 }
 
