@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 import samples
-from harness import COLLECTOR, run
+from harness import COLLECTOR, Timeline, lines_starting, run
 from merging import merged, only, refusal
 from samples import BASE_NS, database, encoded, kernel, pytorch, save, span
 
@@ -48,6 +48,12 @@ ODDITIES = {
         ("op", {"a": "inf", "b": ["-nan"]}),
         None,
     ),
+    "a word with commas": (
+        host_event(args=b'"a": 1,024, "b": x, y'),
+        ("op", {"a": "1,024", "b": "x, y"}),
+        "without quotes",
+    ),
+    "half a word": (host_event(args=b'"a": f(1')[:-2], None, "not valid JSON"),
     "no value": (host_event(args=b'"a": , "b": 1'), ("op", {"a": None, "b": 1}), "missing"),
     "spare commas": (host_event(args=b'"a": 1,') + b",", ("op", {"a": 1}), None),
     "quoted times": (host_event(ts=b'"1000000000002.000"', dur=b'"3"'), ("op", {}), None),
@@ -73,6 +79,37 @@ def test_one_odd_event_costs_no_other(tmp_path, oddity):
     assert kept == ([left] if left else [])
     assert len(result.warnings) == bool(word)
     assert not word or (word in result.warnings[0] and "odd.json, at byte " in result.warnings[0])
+
+
+WORDS = [
+    *("n/a", "-nan(ind)", "1.#INF", "-1.#IND00", "50%", "5 ms", "cuda:0", "12:30:00", "/tmp/a.pt"),
+    *("C:\\new", "<unknown>", "<object at 0x7f>", "<5", "a>b", ":-(", "?", "µs", "it's", "'a, b'"),
+    *("(1, 2)", "Size([2, 3])", "vector<int, 3>", "a[0]", "f({1})", 'device("cuda")', "{0, 1}"),
+]
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_word_without_quotes_costs_no_event_wherever_it_lies(tmp_path, threads):
+    """Over megabytes, so that words cross the edges of blocks and other threads scan them."""
+    words = WORDS * 150
+    events = []
+    for i, word in enumerate(words):
+        args = f'"i": {i}, "a": {word} , "all": [{f"{word}," * 40}7], "in": {{"b":{word}}}'
+        events.append(host_event(args=args.encode()))
+    path = save(tmp_path / "t.json", between_kernels(b",\n".join(events)))
+    out = tmp_path / "out.json"
+    done = run([COLLECTOR, "merge", path, "--out", out, "--threads", threads])
+    kept = sorted((e["args"] for e in Timeline(out).slices(cat="cpu_op")), key=lambda a: a["i"])
+    assert len(kept) == len(words)
+    for i, word in enumerate(words):
+        assert kept[i] == {"i": i, "a": word, "all": [word] * 40 + [7], "in": {"b": word}}
+    assert "a word without quotes" in only(lines_starting("warning:", done.stderr))
+
+
+def test_a_word_beside_the_events_costs_no_key(tmp_path):
+    text = between_kernels(host_event()).replace(b'"traceEvents"', b'"a": n/a, "traceEvents"')
+    text = text.replace(b'"rank": 0', b'"backend": <none>, "rank": 1')
+    assert merged(save(tmp_path / "t", text)).column("rank") == [1]
 
 
 def test_a_broken_last_event_does_not_lose_the_keys_after_it(tmp_path):

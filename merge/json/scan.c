@@ -8,6 +8,7 @@
 #endif
 
 #include "base/text.h"
+#include "merge/json/word.h"
 
 #define MAX_KEY_BYTES 200
 
@@ -190,23 +191,26 @@ HOT const char *skip_number(const char *text)
     return at;
 }
 
-HOT bool is_in_word(char c)
+HOT bool surely_ends_number(char c)
 {
-    return c != ',' && ((unsigned char)((c | 0x20) - 'a') < 26 || scan_is_digit(c) || c == '.' ||
-                        c == '-' || c == '+' || c == '_');
+    return c == ',' || (c | 0x20) == '}' || (unsigned char)c < ' ';
 }
 
-static const char *take_word(struct scan *scan, const char *text, struct json_value *value)
+/* Takes any value without quotes or members. */
+static const char *take_word(struct scan *scan, const char *text, bool holds_commas,
+                             struct json_value *value)
 {
     static const char *const literals[] = {
         [JSON_NULL] = "null", [JSON_FALSE] = "false", [JSON_TRUE] = "true"};
-    const char *at = text, *sign = text + (*text == '-' || *text == '+');
+    const char *at = word_end(text, scan->end, holds_commas);
+    const char *sign = text + (*text == '-' || *text == '+');
 
-    while (is_in_word(*at))
-        at++;
     if (at == text)
         return fail(scan, SCAN_SYNTAX, at);
     value->size = (uint32_t)(at - text);
+    value->type = JSON_NUMBER;
+    if (at == skip_number(text))
+        return at;
     for (size_t type = 0; type < ARRAY_LEN(literals); type++) {
         value->type = (enum json_type)type;
         if (json_text_is(value, literals[type]))
@@ -242,8 +246,8 @@ HOT const char *take_scalar(struct scan *scan, const char *text, int depth, bool
         return at + 1;
     }
     at = skip_number(text);
-    if (RARELY(at == text || is_in_word(*at)))
-        return take_word(scan, text, value);
+    if (RARELY(at == text || !surely_ends_number(*at) || scan->keys_after_quotes))
+        return take_word(scan, text, scan->keys_after_quotes && is_member, value);
     value->type = JSON_NUMBER;
     value->size = (uint32_t)(at - text);
     return at;
@@ -255,6 +259,14 @@ static const char *take_container(struct scan *scan, const char *text, int depth
 static inline bool opens_container(char c)
 {
     return (c | 0x20) == '{';
+}
+
+/* On the second try, braces without a key in them are a word, such as {0, 1}. */
+HOT bool is_container(const struct scan *scan, const char *at)
+{
+    if (RARELY(scan->keys_after_quotes && *at == '{'))
+        return strchr("\",}", *scan_past_space(at + 1));
+    return opens_container(*at);
 }
 
 /* Returns the start of the value. */
@@ -293,7 +305,7 @@ HOT const char *take_member(struct scan *scan, const char *at, int depth, bool i
     } else if (RARELY(!(at = take_key(scan, at, member, flags)))) {
         return NULL;
     }
-    if (opens_container(*at))
+    if (is_container(scan, at))
         at = take_container(scan, at, depth + 1, place);
     else if (in_object && RARELY(*at == ',' || *at == '}'))
         *member = (struct json_value){

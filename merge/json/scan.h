@@ -24,8 +24,9 @@ struct scan {
     const char *end;
     int recorded_depth; /* below it, a container's members are only checked */
 
-    /* Optional. Lets a string that is a member hold quotes. In the outermost object it then ends
-     * only before one of these keys, and further in before any. The list ends with NULL. */
+    /* Optional. For a second try, which lets a member's string hold quotes and its word commas.
+     * In the outermost object a string then ends only before one of these keys, and further in
+     * before any. The list ends with NULL. */
     const char *const *keys_after_quotes;
 
     ARRAY(struct json_value) values;
