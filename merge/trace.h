@@ -13,6 +13,9 @@
 
 #define UNKNOWN INT64_MIN
 
+/* Analyses keep most of a kilobyte for each rank of the job, even for one that the input lacks. */
+#define TRACE_MAX_ABSENT_RANKS (1 << 17)
+
 enum rank_end {
     RANK_UNKNOWN,
     RANK_EXIT,

@@ -1,6 +1,7 @@
 """Who is who in other tools' traces, and which of them are one run."""
 
 import gzip
+import re
 import shutil
 
 import pytest
@@ -71,6 +72,32 @@ def test_hosts_can_be_given(tmp_path, options, hosts):
 
 def test_too_few_hosts_are_refused(tmp_path):
     assert "room for 3 of the 4 ranks" in refusal(Job(4).save(tmp_path), "--hosts", "a,b,c")
+
+
+@pytest.mark.parametrize(
+    ("name", "rank", "world", "where"),
+    [
+        ("rank999999.json", 0, 0, "name"),
+        ("t.json", 999_999, 0, "content"),
+        ("t.json", 0, 10**6, "content"),
+        ("t.json", 2 * 10**9 - 1, 2 * 10**9, "content"),
+    ],
+)
+def test_a_huge_rank_or_job_is_refused_with_its_file(tmp_path, name, rank, world, where):
+    info = {"distributedInfo": {"rank": rank, "world_size": world}} if where == "content" else {}
+    path = save(tmp_path / name, lone(**info))
+    assert f"by its {where}, {path} is of a job with at least" in refusal(path)
+
+
+def test_a_timeline_that_claims_a_huge_job_is_refused(tmp_path):
+    out = tmp_path / "out.json"
+    run([COLLECTOR, "merge", save(tmp_path / "t.json", lone()), "--out", out])
+    out.write_text(re.sub(r'"world_size": ?1\b', '"world_size":1000000', out.read_text()))
+    assert "lacks 999,999 ranks" in refusal(out)
+
+
+def test_one_trace_of_a_large_job_is_read(tmp_path):
+    assert merged(save(tmp_path / "t.json", lone(131_071, 131_072))).column("rank") == [131_071]
 
 
 def test_windows_of_one_rank_are_one_rank_and_keep_their_launches_apart(tmp_path):

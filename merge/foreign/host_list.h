@@ -1,21 +1,22 @@
-/* The hosts that the user gives for a job's ranks. */
+/* The hosts that the user gives for a job's ranks, with --hosts and --ranks-per-host. */
 #ifndef MERGE_FOREIGN_HOST_LIST_H
 #define MERGE_FOREIGN_HOST_LIST_H
 
-#include "base/names.h"
+#include "merge/foreign/host_file.h"
+#include "merge/trace.h"
 
 /* All zeroes is empty. */
 struct host_list {
-    struct names names;
-    ARRAY(uint32_t) slots; /* each for ranks_per_slot ranks */
-    int64_t ranks_per_slot;
+    struct host_file file;
+    uint32_t *name_by_rank; /* NULL without --hosts */
+    int64_t ranks_per_host;
     char numbered[32];
 };
 
-/* `given` is NULL, or names with commas between, or a file with a name on each line. A name may be
- * followed by ":N" or "slots=N". ranks_per_host may be 0. Free the list even if this fails. */
-int host_list_read(struct host_list *list, const char *given, int64_t ranks_per_host, int64_t ranks,
-                   struct error *err);
+/* Places all the ranks of the trace, which gets a note if that took a guess. `given` is NULL, a
+ * list or the name of a file, and ranks_per_host may be 0. Free the list even if this fails. */
+int host_list_read(struct host_list *list, const char *given, int64_t ranks_per_host,
+                   struct trace *trace, struct error *err);
 void host_list_free(struct host_list *list);
 
 /* NULL if the user said nothing. Valid until the next call. */

@@ -197,7 +197,6 @@ static bool place_workers(struct import *import, struct host_list *hosts)
             ordered.items[first]->ordinal = 1;
             worker->ordinal = (uint32_t)(i - first + 1);
         }
-        rank->left_out = false;
         if (rank->host < 0)
             rank->host = add_host(import, worker, host_list_at(hosts, worker->rank));
         done = rank->host >= 0;
@@ -225,25 +224,52 @@ static void note_missing(struct trace *trace)
     free(missing.items);
 }
 
+/* Returns the number of the job's ranks, or an error that names the file which claims too many. */
+static int count_ranks(const struct import *import, struct error *err)
+{
+    int64_t size = 0, workers = 0;
+    const char *path = "", *where = "";
+
+    WORKERS_EACH (worker, import) {
+        const struct source *source = &import->sources.items[worker->source];
+        int64_t claimed = MAX(worker->rank + 1, source->world_size);
+
+        workers++;
+        if (claimed <= size)
+            continue;
+        size = claimed;
+        path = source->path;
+        where = worker->rank_is_from_name && size > source->world_size ? "name" : "content";
+    }
+    if (size > JOB_MAX_RANKS || size - workers > TRACE_MAX_ABSENT_RANKS)
+        return error_set(err, -E2BIG,
+                         "by its %s, %s is of a job with at least %s ranks, but the limit is %s "
+                         "ranks, of which %s may lack a trace; correct the rank or the job's size "
+                         "there, or add the other ranks' files",
+                         where, path, text_count(size).text, text_count(JOB_MAX_RANKS).text,
+                         text_count(TRACE_MAX_ABSENT_RANKS).text);
+    return (int)size;
+}
+
 int identify_ranks(struct import *import, const struct input_request *request, struct error *err)
 {
     struct trace *trace = import->trace;
     struct host_list hosts = {0};
     size_t known = trace->ranks.count;
-    int64_t size = 0;
 
     if (!number_unranked(import))
         return error_no_memory(err);
-    WORKERS_EACH (worker, import)
-        size = MAX(size, MAX(worker->rank + 1, import->sources.items[worker->source].world_size));
-    if (size > JOB_MAX_RANKS)
-        return error_set(err, -E2BIG, "the traces have %lld ranks, and the limit is %d",
-                         (long long)size, JOB_MAX_RANKS);
+    int size = count_ranks(import, err);
+
+    if (size < 0)
+        return size;
     if (!trace_rank(trace, size - 1))
         return error_no_memory(err);
     while (known < trace->ranks.count)
         trace->ranks.items[known++].left_out = true;
-    int rc = host_list_read(&hosts, request->hosts, request->ranks_per_host, size, err);
+    WORKERS_EACH (worker, import)
+        trace->ranks.items[worker->rank].left_out = false;
+    int rc = host_list_read(&hosts, request->hosts, request->ranks_per_host, trace, err);
 
     if (rc == 0 && !place_workers(import, &hosts))
         rc = error_no_memory(err);

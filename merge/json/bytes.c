@@ -1,8 +1,7 @@
 #include "merge/json/bytes.h"
 
-#include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 #include <zstd.h>
 
 #if HAVE_ISAL
@@ -12,11 +11,11 @@
 #endif
 
 #include "base/array.h"
-#include "base/file.h"
 #include "base/pipeline.h"
 #include "base/progress.h"
 #include "base/text.h"
 
+#define MAGIC_BYTES 4
 #define GZIP_MAGIC "\x1f\x8b"
 #define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
 
@@ -44,7 +43,7 @@ struct ahead {
 
 struct bytes {
     struct ahead *ahead; /* or NULL */
-    int fd;
+    FILE *file;
     int64_t offset;
     enum bytes_fault fault;
     size_t (*unpack)(struct bytes *bytes, uint8_t *out, size_t capacity);
@@ -64,18 +63,17 @@ struct bytes {
     int high_byte; /* of a UTF-16 unit: 0 or 1; -1 in UTF-8 */
 };
 
+/* Fills `out` unless the file ends. It never seeks, since the file may be a pipe. */
 static size_t read_file(struct bytes *bytes, uint8_t *out, size_t capacity)
 {
-    ssize_t size = file_read_at(bytes->fd, out, capacity, bytes->offset);
+    size_t size = fread(out, 1, capacity, bytes->file);
 
-    if (size < 0) {
+    if (ferror(bytes->file))
         bytes->fault = BYTES_UNREADABLE;
-        return 0;
-    }
-    bytes->offset += size;
+    bytes->offset += (int64_t)size;
     if (!bytes->ahead)
-        progress_add_bytes(size);
-    return (size_t)size;
+        progress_add_bytes((int64_t)size);
+    return size;
 }
 
 /* False if fewer than `wanted` are left. */
@@ -89,6 +87,16 @@ static bool have_packed(struct bytes *bytes, size_t wanted)
         bytes->filled = left + read_file(bytes, bytes->packed + left, sizeof(bytes->packed) - left);
     }
     return bytes->filled - bytes->at >= wanted;
+}
+
+/* The first bytes were read into `packed`, to tell the format. */
+static size_t unpack_plain(struct bytes *bytes, uint8_t *out, size_t capacity)
+{
+    size_t size = MIN(bytes->filled - bytes->at, capacity);
+
+    memcpy(out, bytes->packed + bytes->at, size);
+    bytes->at += size;
+    return size + read_file(bytes, out + size, capacity - size);
 }
 
 #if HAVE_ISAL
@@ -190,7 +198,7 @@ static size_t unpack_zstd(struct bytes *bytes, uint8_t *out, size_t capacity)
 }
 
 /* pzstd starts with a skippable frame, whose first byte varies. */
-static bool is_zstd(const uint8_t head[4])
+static bool is_zstd(const uint8_t head[MAGIC_BYTES])
 {
     return !memcmp(head, ZSTD_MAGIC, 4) || (head[0] >> 4 == 5 && !memcmp(head + 1, "*M\x18", 3));
 }
@@ -226,13 +234,15 @@ static void find_encoding(struct bytes *bytes)
 int bytes_open(const char *path, struct bytes **out, struct error *err)
 {
     struct bytes *bytes = calloc(1, sizeof(*bytes));
-    uint8_t head[4] = {0};
     int rc = 0;
 
     if (!bytes)
         return error_no_memory(err);
-    bytes->fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (bytes->fd < 0 || file_read_at(bytes->fd, head, sizeof(head), 0) < 0)
+    const uint8_t *head = bytes->packed;
+
+    if ((bytes->file = fopen(path, "rbe")))
+        bytes->filled = read_file(bytes, bytes->packed, MAGIC_BYTES);
+    if (!bytes->file || bytes->fault)
         rc = error_system(err, "cannot read %s", path);
     else if (is_zstd(head) && !(bytes->zstd = ZSTD_createDStream()))
         rc = error_no_memory(err);
@@ -244,7 +254,7 @@ int bytes_open(const char *path, struct bytes **out, struct error *err)
         ZSTD_DCtx_setParameter(bytes->zstd, ZSTD_d_windowLogMax, ZSTD_MAX_WINDOW_LOG);
     bytes->unpack = bytes->zstd                    ? unpack_zstd
                     : !memcmp(head, GZIP_MAGIC, 2) ? unpack_gzip
-                                                   : read_file;
+                                                   : unpack_plain;
     find_encoding(bytes);
     *out = bytes;
     return 0;
@@ -257,8 +267,8 @@ void bytes_close(struct bytes *bytes)
     if (bytes->ahead)
         pipeline_destroy(bytes->ahead->pipeline);
     free(bytes->ahead);
-    if (bytes->fd >= 0)
-        close(bytes->fd);
+    if (bytes->file)
+        fclose(bytes->file);
     ZSTD_freeDStream(bytes->zstd);
     end_members(bytes);
     free(bytes);
@@ -375,5 +385,5 @@ enum bytes_fault bytes_fault(const struct bytes *bytes)
 
 bool bytes_are_compressed(const struct bytes *bytes)
 {
-    return bytes->unpack != read_file;
+    return bytes->unpack != unpack_plain;
 }

@@ -1,5 +1,6 @@
-/* The contents of a file, whether it is plain, gzip or zstd, in any number of members. Text in
- * UTF-16, as Windows PowerShell saves it, comes as UTF-8, and a byte order mark is left out. */
+/* The contents of a file or a pipe, whether it is plain, gzip or zstd, in any number of members.
+ * Text in UTF-16, as Windows PowerShell saves it, comes as UTF-8, and a byte order mark is left
+ * out. */
 #ifndef MERGE_JSON_BYTES_H
 #define MERGE_JSON_BYTES_H
 

@@ -51,8 +51,10 @@ static void take_key(struct chrome *chrome, const char *key, const struct json_v
         main_worker(chrome)->host = json_name(&chrome->import->trace->names, value);
         return;
     }
-    main_worker(chrome)->rank = rank_or(json_member(value, "rank"), -1);
-    source->world_size = rank_or(json_member(value, "world_size"), 0);
+    /* One that is too large is refused later, with the ranks of all files at hand. */
+    main_worker(chrome)->rank =
+        CLAMP(json_number_or(json_member(value, "rank"), -1), -1, INT32_MAX);
+    source->world_size = CLAMP(json_number_or(json_member(value, "world_size"), 0), 0, INT32_MAX);
     source->only_world = json_first(groups);
     JSON_EACH (group, groups) {
         int64_t size = json_number_or(json_member(group, "pg_size"), 0);
