@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #include "base/array.h"
+#include "base/log.h"
+#include "proto/contact.h"
 #include "proto/rpc.h"
 
 struct call {
@@ -74,6 +76,28 @@ static void discard(struct call *call)
     (goes_on ? receive : answer)(call);
 }
 
+/* With gRPC's own listener and TLS. Returns the port. */
+static int listen_with_token(grpc_server *server)
+{
+    const char *token = job_setting(CONTACT_TOKEN_VARIABLE);
+    struct tls_settings tls;
+    struct token_keys keys;
+    struct error err;
+
+    if (token_open(token ? token : "", &keys, &err) < 0 ||
+        tls_load(&tls, &keys, TLS_SERVER, &err) < 0)
+        exit(log_failure(&err));
+    grpc_ssl_pem_key_cert_pair own = {tls.key.data, tls.cert.data};
+    grpc_server_credentials *credentials =
+        grpc_ssl_server_credentials_create(NULL, &own, 1, 0, NULL);
+
+#if HAVE_OLD_GRPC
+    return grpc_server_add_secure_http2_port(server, "127.0.0.1:0", credentials);
+#else
+    return grpc_server_add_http2_port(server, "127.0.0.1:0", credentials);
+#endif
+}
+
 int main(void)
 {
     grpc_arg limit = rpc_integer(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MESSAGE_MAX_BYTES);
@@ -83,7 +107,7 @@ int main(void)
     grpc_completion_queue *queue = grpc_completion_queue_create_for_next(NULL);
 
     grpc_server_register_completion_queue(server, queue, NULL);
-    printf("%d\n", rpc_add_port(server, "127.0.0.1:0", &(struct tls_settings){0}));
+    printf("%d\n", listen_with_token(server));
     fflush(stdout);
     grpc_server_start(server);
     for (await_call(server, queue);;) {

@@ -57,7 +57,7 @@ def collector(directory: Path) -> Iterator[Server]:
 
 @contextmanager
 def discarder() -> Iterator[Server]:
-    with subprocess.Popen([DISCARD], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*WITH_TOKEN, DISCARD], stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout
         try:
             yield Server(process.pid, f"127.0.0.1:{int(process.stdout.readline())}")

@@ -1,9 +1,7 @@
 #include "collector/intake.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "collector/control.h"
@@ -19,30 +17,33 @@
 /* Where the gpuagent of a failed rank says that the timeline will be. */
 #define SHARDS_TIMELINE "the shards' stores, for 'collector download'"
 
-/* One part in so many of the descriptors is kept from the agents. Stores need some, and gRPC 1.51
- * stops listening for good when it finds none for a connection. */
-#define SPARE_FILES_SHARE 4
-
-/* Descriptors are given out from the lowest, so the next tells how many are open. */
-static int check_open_files(struct intake *intake, struct error *err)
+bool intake_can_take_agent(const struct intake *intake)
 {
-    int next = open("/", O_PATH | O_CLOEXEC);
+    return rpc_server_has_room(intake->server);
+}
+
+static int check_room(const struct intake *intake, struct error *err)
+{
     struct rlimit limit = {0};
 
-    if (next >= 0)
-        close(next);
-    getrlimit(RLIMIT_NOFILE, &limit);
-    if (next >= 0 && (rlim_t)next < limit.rlim_cur - limit.rlim_cur / SPARE_FILES_SHARE)
+    if (intake_can_take_agent(intake))
         return 0;
-    error_format(
-        err,
-        "it is near its limit of %llu open files, and each node takes one; restart it with "
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return error_set(
+        err, -EMFILE,
+        "it is near its limit of %llu open files, and each node takes three; restart it with "
         "a higher 'ulimit -Hn' or LimitNOFILE, or use several shards",
         (unsigned long long)limit.rlim_cur);
-    if (!intake->said_crowded)
-        log_error("the collector turns nodes away, which keep their events: %s", err->message);
+}
+
+static void say_if_crowded(struct intake *intake)
+{
+    struct error err;
+
+    if (intake->said_crowded || check_room(intake, &err) == 0)
+        return;
+    log_error("the collector turns further nodes away, which keep their events: %s", err.message);
     intake->said_crowded = true;
-    return -EMFILE;
 }
 
 static int route(struct intake *intake, uint32_t version, const char *job, uint64_t stream,
@@ -61,7 +62,7 @@ static int admit(struct intake *intake, const Ct__Greeting *greeting, Ct__Welcom
 {
     struct ledger_stream *stream = NULL;
     struct run *run = NULL;
-    int rc = check_open_files(intake, err);
+    int rc = check_room(intake, err);
 
     if (rc == 0)
         rc = route(intake, greeting->version, greeting->job, greeting->stream, &run, err);
@@ -200,6 +201,7 @@ void intake_poll(struct intake *intake)
     for (int wait_ms = choose_wait_ms(intake);
          rpc_server_poll(intake->server, wait_ms) && clock_now_ns() < until_ns;)
         wait_ms = 0;
+    say_if_crowded(intake);
 }
 
 void intake_flush(struct intake *intake)

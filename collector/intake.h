@@ -30,6 +30,9 @@ struct intake {
 /* Sets the port of `local` if that is 0. Calls wait until intake_poll(). */
 int intake_listen(struct intake *intake, struct endpoint *local, struct error *err);
 
+/* False while it has no descriptors for another node. Any thread may ask. */
+bool intake_can_take_agent(const struct intake *intake);
+
 /* Serves for a short while. */
 void intake_poll(struct intake *intake);
 

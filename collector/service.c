@@ -106,21 +106,11 @@ static int start_intake(struct service *s, struct error *err)
     return 0;
 }
 
-static bool uses_tls(void)
-{
-    struct tls_settings settings = {0};
-    struct error ignored;
-    bool is_plain = tls_load(&settings, TLS_SERVER, &ignored) == 0 && !settings.enabled;
-
-    tls_free(&settings);
-    return !is_plain;
-}
-
 static int start_http(struct service *s, struct error *err)
 {
     const char *given = s->request->http;
-    struct http_options options = {s->directory.text, s->contact.token, uses_tls(),
-                                   s->request->private_metrics};
+    struct http_options options = {s->directory.text, s->contact.token,
+                                   tls_mode() == TLS_FROM_FILES, s->request->private_metrics};
 
     if (given && !strcmp(given, SERVICE_NO_HTTP))
         return 0;

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/job.h"
+#include "proto/token.h"
 
 #define CONTACT_FILE "clustertrace.contact"
 #define CONTACT_ADDRESS_VARIABLE "CLUSTERTRACE_COLLECTOR"
@@ -14,8 +15,6 @@
  * then its contact. */
 #define SELF_START_ARGUMENT "--for-agent"
 #define SELF_START_FD 3
-
-#define TOKEN_BYTES 257
 
 struct contact {
     char addresses[2048]; /* comma-separated */

@@ -12,7 +12,7 @@ static const struct {
     grpc_status_code status;
 } codes[] = {
     {0, GRPC_STATUS_OK},
-    {-EACCES, GRPC_STATUS_UNAUTHENTICATED},
+    {-EACCES, GRPC_STATUS_PERMISSION_DENIED},
     {-EBUSY, GRPC_STATUS_FAILED_PRECONDITION},
     {-ENOTSUP, GRPC_STATUS_UNIMPLEMENTED},
     {-EINVAL, GRPC_STATUS_INVALID_ARGUMENT},
@@ -58,28 +58,17 @@ static grpc_channel_credentials *client_credentials(const struct tls_settings *t
     return grpc_ssl_credentials_create(tls->ca.data, own.cert_chain ? &own : NULL, NULL, NULL);
 }
 
-static grpc_server_credentials *server_credentials(const struct tls_settings *tls)
-{
-    grpc_ssl_pem_key_cert_pair own = {tls->key.data, tls->cert.data};
-
-    return grpc_ssl_server_credentials_create_ex(
-        tls->ca.data, &own, 1,
-        tls->ca.data ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
-                     : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE,
-        NULL);
-}
-
 grpc_channel *rpc_create_channel(const char *target, const struct tls_settings *tls,
                                  const grpc_channel_args *args)
 {
 #if HAVE_OLD_GRPC
-    if (!tls->enabled)
+    if (tls->mode == TLS_OFF)
         return grpc_insecure_channel_create(target, args, NULL);
     grpc_channel_credentials *credentials = client_credentials(tls);
     grpc_channel *channel = grpc_secure_channel_create(credentials, target, args, NULL);
 #else
     grpc_channel_credentials *credentials =
-        tls->enabled ? client_credentials(tls) : grpc_insecure_credentials_create();
+        tls->mode == TLS_OFF ? grpc_insecure_credentials_create() : client_credentials(tls);
     grpc_channel *channel = grpc_channel_create(target, credentials, args);
 #endif
 
@@ -87,21 +76,16 @@ grpc_channel *rpc_create_channel(const char *target, const struct tls_settings *
     return channel;
 }
 
-int rpc_add_port(grpc_server *server, const char *address, const struct tls_settings *tls)
+void rpc_add_connection(grpc_server *server, int fd)
 {
 #if HAVE_OLD_GRPC
-    if (!tls->enabled)
-        return grpc_server_add_insecure_http2_port(server, address);
-    grpc_server_credentials *credentials = server_credentials(tls);
-    int port = grpc_server_add_secure_http2_port(server, address, credentials);
+    grpc_server_add_insecure_channel_from_fd(server, NULL, fd);
 #else
-    grpc_server_credentials *credentials =
-        tls->enabled ? server_credentials(tls) : grpc_insecure_server_credentials_create();
-    int port = grpc_server_add_http2_port(server, address, credentials);
-#endif
+    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
 
+    grpc_server_add_channel_from_fd(server, fd, credentials);
     grpc_server_credentials_release(credentials);
-    return port;
+#endif
 }
 
 gpr_timespec rpc_deadline(int timeout_ms)

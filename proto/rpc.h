@@ -4,6 +4,7 @@
 
 #include <grpc/byte_buffer.h>
 #include <grpc/grpc.h>
+#include <grpc/grpc_posix.h>
 #include <grpc/support/alloc.h>
 #include <grpc/support/time.h>
 #if __has_include(<grpc/credentials.h>)
@@ -14,16 +15,19 @@
 #include "proto/message.h"
 #include "proto/tls.h"
 
-#define RPC_TOKEN_KEY "authorization"
-#define RPC_TOKEN_PREFIX "Bearer "
+#define RPC_PASS_KEY "clustertrace-pass"
+
+/* Under this, older releases send the token itself. */
+#define RPC_OLD_TOKEN_KEY "authorization"
 
 /* Starts gRPC once. It is never shut down, since that can take longer than a short job. */
 void rpc_start(void);
 
-/* The second returns the port, or 0. */
 grpc_channel *rpc_create_channel(const char *target, const struct tls_settings *tls,
                                  const grpc_channel_args *args);
-int rpc_add_port(grpc_server *server, const char *address, const struct tls_settings *tls);
+
+/* Takes over a connected socket that carries no TLS. */
+void rpc_add_connection(grpc_server *server, int fd);
 
 gpr_timespec rpc_deadline(int timeout_ms);
 grpc_arg rpc_integer(const char *key, int value);

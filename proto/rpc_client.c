@@ -4,13 +4,12 @@
 #include <stdlib.h>
 
 #include "base/array.h"
-#include "proto/contact.h"
 #include "proto/rpc.h"
 #include "proto/tls_mismatch.h"
 
 struct rpc_channel {
     grpc_channel *channel;
-    char credential[sizeof(RPC_TOKEN_PREFIX) + TOKEN_BYTES];
+    struct token_text pass;
     struct endpoint endpoint;
     struct tls_settings tls;
     struct error bad_settings;
@@ -50,8 +49,21 @@ static grpc_channel *create_channel(const struct rpc_channel *channel, const cha
          .value.string = (char *)expected_name(channel)},
     };
 
-    return rpc_create_channel(target, &channel->tls,
-                              &(grpc_channel_args){ARRAY_LEN(args) - !channel->tls.enabled, args});
+    size_t count = ARRAY_LEN(args) - (channel->tls.mode == TLS_OFF);
+
+    return rpc_create_channel(target, &channel->tls, &(grpc_channel_args){count, args});
+}
+
+static int load_credentials(struct rpc_channel *channel, const char *token, struct error *err)
+{
+    struct token_keys keys;
+    int rc = token_open(token, &keys, err);
+
+    if (rc < 0)
+        return rc;
+    if (!token_make_pass(&keys, &channel->pass))
+        return error_no_memory(err);
+    return tls_load(&channel->tls, &keys, TLS_CLIENT, err);
 }
 
 struct rpc_channel *rpc_channel_open(const struct endpoint *endpoint, const char *token)
@@ -62,13 +74,15 @@ struct rpc_channel *rpc_channel_open(const struct endpoint *endpoint, const char
     if (!channel)
         return NULL;
     rpc_start();
-    snprintf(channel->credential, sizeof(channel->credential), RPC_TOKEN_PREFIX "%s", token);
     snprintf(target, sizeof(target), "%s:%s", endpoint->any.sa_family == AF_INET ? "ipv4" : "ipv6",
              endpoint_format(endpoint).text);
     channel->endpoint = *endpoint;
-    if (tls_load(&channel->tls, TLS_CLIENT, &channel->bad_settings) < 0)
-        channel->channel = grpc_lame_client_channel_create(target, rpc_status_of(-ENOTSUP),
-                                                           channel->bad_settings.message);
+    int rc = load_credentials(channel, token, &channel->bad_settings);
+
+    /* Memory may be free at the next try. */
+    if (rc < 0)
+        channel->channel = grpc_lame_client_channel_create(
+            target, rpc_status_of(rc == -ENOMEM ? rc : -ENOTSUP), channel->bad_settings.message);
     else
         channel->channel = create_channel(channel, target);
     return channel;
@@ -109,8 +123,8 @@ static struct rpc_stream *open_stream(struct rpc_channel *channel, const char *m
     stream->call = grpc_channel_create_call(channel->channel, NULL, GRPC_PROPAGATE_DEFAULTS,
                                             stream->queue, grpc_slice_from_static_string(method),
                                             NULL, rpc_deadline(timeout_ms), NULL);
-    stream->credential.key = grpc_slice_from_static_string(RPC_TOKEN_KEY);
-    stream->credential.value = grpc_slice_from_static_string(channel->credential);
+    stream->credential.key = grpc_slice_from_static_string(RPC_PASS_KEY);
+    stream->credential.value = grpc_slice_from_static_string(channel->pass.text);
     stream->outgoing = request;
     stream->status = GRPC_STATUS_UNKNOWN;
     stream->details = grpc_empty_slice();
@@ -184,9 +198,16 @@ static int describe_end(const struct rpc_stream *stream, struct error *err)
 
     if (rc == 0)
         return error_set(err, -EPIPE, "it has finished");
-    if (rc == -ECONNREFUSED && !stream->was_answered &&
-        tls_mismatch_find(&channel->tls, &channel->endpoint, expected_name(channel), err))
-        return -ENOTSUP;
+    /* Only a collector that expects the token itself answers so. */
+    if (stream->status == GRPC_STATUS_UNAUTHENTICATED)
+        return error_set(err, -ENOTSUP, "it is of an older release; upgrade the collector");
+    if (rc == -ECONNREFUSED && !stream->was_answered) {
+        int mismatch =
+            tls_mismatch_find(&channel->tls, &channel->endpoint, expected_name(channel), err);
+
+        if (mismatch < 0)
+            return mismatch;
+    }
     if (rc == -ECONNREFUSED || rc == -ETIMEDOUT)
         return error_set(err, rc, "it does not answer");
     return error_set(err, rc, "%.*s", (int)GRPC_SLICE_LENGTH(stream->details),

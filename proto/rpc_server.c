@@ -1,10 +1,13 @@
 #include "proto/rpc_server.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/array.h"
+#include "base/text.h"
+#include "proto/gate.h"
 #include "proto/rpc.h"
+#include "proto/tls_files.h"
+#include "proto/tls_token.h"
 
 /* gRPC judges a message's length only once it has all of it. Past this it ends calls instead. */
 #define BUFFERED_MAX_BYTES (4 * (size_t)MESSAGE_MAX_BYTES)
@@ -15,6 +18,9 @@
 /* A client can lose the last message when the connection ends right behind it, as gRPC 1.30 does
  * with TLS. So clients get this long to hang up first. */
 #define HANG_UP_NS (250 * NS_PER_MS)
+
+/* gRPC's shutdown takes milliseconds, but may never end if it could not start its threads. */
+#define SHUTDOWN_NS (3 * NS_PER_S)
 
 enum step {
     STEP_ACCEPT,
@@ -34,6 +40,9 @@ struct rpc_peer {
     struct rpc_server *server;
     const struct rpc_method *method;
     void *data;
+    char job[JOB_NAME_BYTES];
+    int connection; /* as the gate knows it */
+    bool holds_connection;
     grpc_call *call;
     grpc_call_details details;
     grpc_metadata_array headers;
@@ -48,7 +57,9 @@ struct rpc_peer {
 struct rpc_server {
     grpc_server *server;
     grpc_completion_queue *queue;
-    const char *token;
+    struct token_keys keys;
+    SSL_CTX *tls;
+    struct gate *gate;
     const struct rpc_method *methods;
     void *context;
     struct buffer message;
@@ -85,6 +96,8 @@ static void destroy_peer(struct rpc_peer *peer)
 {
     if (peer->method && peer->method->on_close)
         peer->method->on_close(peer->server->context, peer);
+    if (peer->holds_connection && peer->server->gate)
+        gate_release(peer->server->gate, peer->connection);
     grpc_byte_buffer_destroy(peer->incoming);
     grpc_byte_buffer_destroy(peer->outgoing);
     grpc_byte_buffer_destroy(peer->queued);
@@ -153,27 +166,71 @@ void **rpc_peer_data(struct rpc_peer *peer)
     return &peer->data;
 }
 
-/* Takes the same time wherever the two differ. */
-static bool is_token(grpc_slice given, const char *token)
+const char *rpc_peer_job(const struct rpc_peer *peer)
 {
-    size_t prefix = strlen(RPC_TOKEN_PREFIX), size = strlen(token);
-    const uint8_t *bytes = GRPC_SLICE_START_PTR(given);
-    volatile unsigned difference = 0;
-
-    if (GRPC_SLICE_LENGTH(given) != prefix + size || memcmp(bytes, RPC_TOKEN_PREFIX, prefix) != 0)
-        return false;
-    for (size_t i = 0; i < size; i++)
-        difference |= bytes[prefix + i] ^ (uint8_t)token[i];
-    return !difference;
+    return peer->job;
 }
 
-static bool has_token(const struct rpc_peer *peer)
+bool rpc_server_has_room(const struct rpc_server *server)
+{
+    return gate_has_room(server->gate);
+}
+
+static const grpc_slice *find_header(const struct rpc_peer *peer, const char *key)
 {
     for (size_t i = 0; i < peer->headers.count; i++) {
-        if (!grpc_slice_str_cmp(peer->headers.metadata[i].key, RPC_TOKEN_KEY))
-            return is_token(peer->headers.metadata[i].value, peer->server->token);
+        if (!grpc_slice_str_cmp(peer->headers.metadata[i].key, key))
+            return &peer->headers.metadata[i].value;
     }
-    return false;
+    return NULL;
+}
+
+static int check_pass(struct rpc_peer *peer, struct error *err)
+{
+    const grpc_slice *given = find_header(peer, RPC_PASS_KEY);
+    struct token_text pass = {""};
+
+    if (!given && find_header(peer, RPC_OLD_TOKEN_KEY))
+        return error_set(err, -ENOTSUP,
+                         "it is of a newer release; upgrade gpuagent and collector on this host");
+    if (given && GRPC_SLICE_LENGTH(*given) < sizeof(pass.text))
+        memcpy(pass.text, GRPC_SLICE_START_PTR(*given), GRPC_SLICE_LENGTH(*given));
+    if (!token_check_pass(&peer->server->keys, pass.text, peer->job))
+        return error_set(err, -EACCES, TOKEN_REFUSAL);
+    return 0;
+}
+
+/* gRPC names a connection that it was handed after its descriptor. */
+static int connection_of(grpc_call *call)
+{
+    char *name = grpc_call_get_peer(call);
+    const char *number = text_after(name, "fd:");
+    int fd = number ? (int)strtol(number, NULL, 10) : -1;
+
+    gpr_free(name);
+    return fd;
+}
+
+static int admit(struct rpc_peer *peer, const struct rpc_method *method, struct error *err)
+{
+    struct rpc_server *server = peer->server;
+    int rc = check_pass(peer, err);
+
+    if (rc < 0)
+        return rc;
+    if (!method->name)
+        return error_set(err, -ENOTSUP, "it does not know this call; upgrade it");
+    if (server->closing)
+        return error_set(err, -ECONNREFUSED, "it is ending");
+    peer->connection = connection_of(peer->call);
+    gate_note_call(server->gate, peer->connection);
+    if (!method->streams)
+        return 0;
+    if (!gate_has_room(server->gate))
+        return error_set(err, -EMFILE, RPC_SERVER_FULL);
+    gate_hold(server->gate, peer->connection);
+    peer->holds_connection = true;
+    return 0;
 }
 
 static void receive_next(struct rpc_peer *peer)
@@ -186,6 +243,7 @@ static void receive_next(struct rpc_peer *peer)
 static void on_accept(struct rpc_peer *peer)
 {
     const struct rpc_method *method = peer->server->methods;
+    struct error err;
 
     start(peer, STEP_CLOSE,
           &(grpc_op){.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
@@ -193,14 +251,14 @@ static void on_accept(struct rpc_peer *peer)
           1);
     while (method->name && grpc_slice_str_cmp(peer->details.method, method->name) != 0)
         method++;
-    if (!has_token(peer)) {
-        rpc_peer_finish(peer, -EACCES, "it refused the token");
-    } else if (!method->name) {
-        rpc_peer_finish(peer, -ENOTSUP, "it does not know this call; upgrade it");
-    } else {
-        peer->method = method;
-        receive_next(peer);
+    int rc = admit(peer, method, &err);
+
+    if (rc < 0) {
+        rpc_peer_finish(peer, rc, err.message);
+        return;
     }
+    peer->method = method;
+    receive_next(peer);
 }
 
 static void on_receive(struct rpc_peer *peer)
@@ -267,22 +325,10 @@ void rpc_server_flush(struct rpc_server *server, int timeout_ms)
         rpc_server_poll(server, 10);
 }
 
-/* gRPC does not say why it cannot listen, so the address is tried first. */
-static int check_address(const struct endpoint *local)
-{
-    int fd = endpoint_bind(local, SOCK_STREAM);
-
-    if (fd >= 0)
-        close(fd);
-    return MIN(fd, 0);
-}
-
 static grpc_server *create_server(void)
 {
     grpc_resource_quota *quota = grpc_resource_quota_create("clustertrace");
     grpc_arg args[] = {
-        /* Or two collectors would share a port in silence. */
-        rpc_integer(GRPC_ARG_ALLOW_REUSEPORT, 0),
         rpc_integer(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MESSAGE_MAX_BYTES),
         rpc_integer(GRPC_ARG_MAX_CONCURRENT_STREAMS, CALLS_PER_CONNECTION),
         /* gRPC would inflate a message without any limit. Batches bring their own compression. */
@@ -299,51 +345,67 @@ static grpc_server *create_server(void)
     return server;
 }
 
-/* Returns the port. */
-static int listen_on(grpc_server *server, const char *address, struct error *err)
+static int load_credentials(struct rpc_server *server, const char *token, struct error *err)
 {
-    struct tls_settings tls;
-    int rc = tls_load(&tls, TLS_SERVER, err);
+    struct tls_settings settings = {0};
+    int rc = token_open_as_collector(token, &server->keys, err);
 
-    if (rc == 0 && !(rc = rpc_add_port(server, address, &tls)))
-        rc = error_set(err, -EADDRINUSE, "cannot listen on %s: %s%s", address, strerror(EADDRINUSE),
-                       tls.enabled ? ", or gRPC does not take the TLS certificate" : "");
-    tls_free(&tls);
+    if (rc == 0)
+        rc = tls_load(&settings, &server->keys, TLS_SERVER, err);
+    if (rc == 0 && settings.mode != TLS_OFF)
+        rc = tls_files_server(&settings, &server->tls, err);
+    if (rc == 0 && settings.mode == TLS_FROM_TOKEN)
+        tls_token_demand(server->tls, &server->keys);
+    tls_free(&settings);
     return rc;
+}
+
+static void add_connection(void *server, int fd)
+{
+    rpc_add_connection(server, fd);
 }
 
 int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_method *methods,
                     void *context, struct rpc_server **out, struct error *err)
 {
-    struct endpoint_text address = endpoint_format(local);
-    int rc = check_address(local);
-
-    if (rc < 0)
-        return error_set(err, rc, "cannot listen on %s: %s", address.text, strerror(-rc));
     struct rpc_server *server = malloc(sizeof(*server));
+
     if (!server)
         return error_no_memory(err);
-
     rpc_start();
     *server = (struct rpc_server){
         .server = create_server(),
         .queue = grpc_completion_queue_create_for_next(NULL),
-        .token = token,
         .methods = methods,
         .context = context,
+        .started = true,
     };
     grpc_server_register_completion_queue(server->server, server->queue, NULL);
-    int port = listen_on(server->server, address.text, err);
-    if (port < 0) {
-        rpc_server_close(server);
-        return port;
-    }
-    endpoint_set_port(local, port);
     grpc_server_start(server->server);
-    server->started = true;
     await_call(server);
+    int rc = load_credentials(server, token, err);
+
+    if (rc == 0)
+        rc = gate_open(local, server->tls, add_connection, server->server, &server->gate, err);
+    if (rc < 0) {
+        rpc_server_close(server);
+        return rc;
+    }
     *out = server;
     return 0;
+}
+
+/* False if the time is up first. */
+static bool await_shutdown(struct rpc_server *server, int64_t wait_ns)
+{
+    int64_t deadline_ns = clock_now_ns() + wait_ns;
+
+    while (server->started || server->peers) {
+        if (clock_now_ns() > deadline_ns)
+            return false;
+        rpc_server_poll(server, 10);
+    }
+    return true;
 }
 
 void rpc_server_close(struct rpc_server *server)
@@ -351,18 +413,19 @@ void rpc_server_close(struct rpc_server *server)
     if (!server)
         return;
     server->closing = true;
-    if (server->started) {
-        int64_t deadline_ns = clock_now_ns() + HANG_UP_NS;
-
-        grpc_server_shutdown_and_notify(server->server, server->queue, server);
-        while (server->started && clock_now_ns() < deadline_ns)
-            rpc_server_poll(server, 10);
-        grpc_server_cancel_all_calls(server->server);
-    }
-    while (server->started || server->peers)
-        rpc_server_poll(server, -1);
+    if (server->gate)
+        gate_stop_listening(server->gate);
+    grpc_server_shutdown_and_notify(server->server, server->queue, server);
+    await_shutdown(server, HANG_UP_NS);
+    gate_close(server->gate);
+    server->gate = NULL;
+    grpc_server_cancel_all_calls(server->server);
+    /* Otherwise gRPC still points into the server, which is left for the process's end. */
+    if (!await_shutdown(server, SHUTDOWN_NS))
+        return;
     grpc_server_destroy(server->server);
     rpc_destroy_queue(server->queue);
+    SSL_CTX_free(server->tls);
     buffer_free(&server->message);
     free(server);
 }

@@ -1,5 +1,5 @@
-/* A gRPC server on one thread: handlers run inside rpc_server_poll(). A call without the token is
- * refused before any of its messages is read. */
+/* A gRPC server on one thread: handlers run inside rpc_server_poll(). A call that does not come
+ * from the token, or from a job's token, is refused before any of its messages is read. */
 #ifndef PROTO_RPC_SERVER_H
 #define PROTO_RPC_SERVER_H
 
@@ -23,12 +23,18 @@ struct rpc_method {
     void (*on_close)(void *context, struct rpc_peer *peer);
 };
 
+/* Why a call that streams is refused while there is no room. */
+#define RPC_SERVER_FULL "it has no descriptors for another node"
+
 /* Sets the port of `local` if that is 0. -EADDRINUSE if it is taken. Borrows all its arguments. */
 int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_method *methods,
                     void *context, struct rpc_server **out, struct error *err);
 
-/* Cancels the calls that remain after a moment. */
+/* Cancels the calls that remain after a moment. Takes a bounded time. */
 void rpc_server_close(struct rpc_server *server);
+
+/* Whether there are descriptors for one more call that streams. Any thread may ask. */
+bool rpc_server_has_room(const struct rpc_server *server);
 
 /* Handles one event. False if none came in time. */
 bool rpc_server_poll(struct rpc_server *server, int timeout_ms);
@@ -44,6 +50,9 @@ bool rpc_peer_is_behind(const struct rpc_peer *peer);
 
 /* Ends the call, after what has been sent. */
 void rpc_peer_finish(struct rpc_peer *peer, int rc, const char *message);
+
+/* The only job that the caller's token is for, or "" for the collector's own token. */
+const char *rpc_peer_job(const struct rpc_peer *peer);
 
 /* A pointer of the handlers' own. */
 void **rpc_peer_data(struct rpc_peer *peer);

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/job.h"
 #include "proto/tls_files.h"
+#include "proto/tls_token.h"
 
 /* A system's whole bundle of authorities is a quarter of this. */
 #define PEM_MAX_BYTES (1 << 20)
@@ -48,7 +49,7 @@ static int read_pem(const char *variable, struct buffer *out, struct error *err)
     return rc;
 }
 
-/* Half a configuration is an error, so that it never means a connection without TLS. */
+/* Half a configuration is an error, so that it never means other certificates than were meant. */
 static int check_complete(enum tls_role role, struct error *err)
 {
     const char *mutual = job_setting(TLS_MUTUAL_VARIABLE);
@@ -76,16 +77,38 @@ static int check_complete(enum tls_role role, struct error *err)
     return 0;
 }
 
-int tls_load(struct tls_settings *settings, enum tls_role role, struct error *err)
+static bool is_set_to(const char *variable, const char *value)
 {
-    const char *mutual = job_setting(TLS_MUTUAL_VARIABLE);
-    bool one_way = mutual && !strcmp(mutual, "no"), is_client = role == TLS_CLIENT;
+    return job_setting(variable) && !strcmp(job_setting(variable), value);
+}
 
-    *settings = (struct tls_settings){.name = job_setting(TLS_NAME_VARIABLE)};
-    settings->enabled = mutual || settings->name || job_setting(TLS_CA_VARIABLE) ||
-                        job_setting(TLS_CERT_VARIABLE) || job_setting(TLS_KEY_VARIABLE);
-    if (!settings->enabled)
-        return 0;
+enum tls_mode tls_mode(void)
+{
+    if (job_setting(TLS_CA_VARIABLE) || job_setting(TLS_CERT_VARIABLE) ||
+        job_setting(TLS_KEY_VARIABLE) || job_setting(TLS_NAME_VARIABLE) ||
+        job_setting(TLS_MUTUAL_VARIABLE))
+        return TLS_FROM_FILES;
+    return is_set_to(TLS_VARIABLE, "off") ? TLS_OFF : TLS_FROM_TOKEN;
+}
+
+static int check_on_or_off(struct error *err)
+{
+    const char *given = job_setting(TLS_VARIABLE);
+    bool is_off = is_set_to(TLS_VARIABLE, "off");
+
+    if (given && !is_off && strcmp(given, "on") != 0)
+        return error_set(err, -EINVAL, "--tls and " TLS_VARIABLE " take on or off, not '%s'",
+                         given);
+    if (is_off && tls_mode() != TLS_OFF)
+        return error_set(
+            err, -EINVAL,
+            "TLS is turned off, but other TLS settings are given; leave out one or the other");
+    return 0;
+}
+
+static int load_files(struct tls_settings *settings, enum tls_role role, struct error *err)
+{
+    bool one_way = is_set_to(TLS_MUTUAL_VARIABLE, "no"), is_client = role == TLS_CLIENT;
     int rc = check_complete(role, err);
 
     if (rc == 0 && (role != TLS_SERVER || !one_way))
@@ -99,6 +122,24 @@ int tls_load(struct tls_settings *settings, enum tls_role role, struct error *er
     if (rc == 0 && settings->cert.data)
         rc = tls_files_check_identity(&settings->cert, &settings->key, err);
     return rc;
+}
+
+/* All but the certificates that come from the token. */
+static int load_settings(struct tls_settings *settings, enum tls_role role, struct error *err)
+{
+    int rc = check_on_or_off(err);
+
+    *settings = (struct tls_settings){.mode = tls_mode(), .name = job_setting(TLS_NAME_VARIABLE)};
+    return rc == 0 && settings->mode == TLS_FROM_FILES ? load_files(settings, role, err) : rc;
+}
+
+int tls_load(struct tls_settings *settings, const struct token_keys *keys, enum tls_role role,
+             struct error *err)
+{
+    int rc = load_settings(settings, role, err);
+
+    return rc == 0 && settings->mode == TLS_FROM_TOKEN ? tls_token_load(settings, keys, role, err)
+                                                       : rc;
 }
 
 void tls_free(struct tls_settings *settings)
@@ -129,13 +170,14 @@ int tls_setup(const struct tls_flags *flags, enum tls_role role, struct error *e
     struct tls_flags given = flags ? *flags : (struct tls_flags){0};
     struct tls_settings settings;
 
-    if (!export(TLS_CA_VARIABLE, given.ca, true, role) ||
+    if (!export(TLS_VARIABLE, given.on_or_off, false, role) ||
+        !export(TLS_CA_VARIABLE, given.ca, true, role) ||
         !export(TLS_CERT_VARIABLE, given.cert, true, role) ||
         !export(TLS_KEY_VARIABLE, given.key, true, role) ||
         !export(TLS_NAME_VARIABLE, given.name, false, role) ||
         !export(TLS_MUTUAL_VARIABLE, given.mutual, false, role))
         return error_set(err, -ENAMETOOLONG, "a TLS setting is too long");
-    int rc = tls_load(&settings, role, err);
+    int rc = load_settings(&settings, role, err);
 
     tls_free(&settings);
     return rc;

@@ -85,28 +85,75 @@ int tls_files_check_identity(const struct buffer *cert, const struct buffer *key
     return rc;
 }
 
-static void show_identity(SSL_CTX *context, const struct tls_settings *settings)
+static bool show_identity(SSL_CTX *context, const struct tls_settings *settings)
 {
     STACK_OF(X509) *chain = read_certificates(&settings->cert);
     EVP_PKEY *key = read_key(&settings->key);
     X509 *own = sk_X509_shift(chain);
+    bool is_taken = own && key && SSL_CTX_use_cert_and_key(context, own, key, chain, 1) == 1;
 
-    if (own && key)
-        SSL_CTX_use_cert_and_key(context, own, key, chain, 1);
     X509_free(own);
     EVP_PKEY_free(key);
     sk_X509_pop_free(chain, X509_free);
+    return is_taken;
+}
+
+static void trust(SSL_CTX *context, const struct buffer *authorities)
+{
+    STACK_OF(X509) *all = read_certificates(authorities);
+
+    for (int i = 0; i < sk_X509_num(all); i++)
+        X509_STORE_add_cert(SSL_CTX_get_cert_store(context), sk_X509_value(all, i));
+    sk_X509_pop_free(all, X509_free);
 }
 
 SSL_CTX *tls_files_client(const struct tls_settings *settings)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
-    STACK_OF(X509) *trusted = settings->ca.data ? read_certificates(&settings->ca) : NULL;
 
-    for (int i = 0; context && i < sk_X509_num(trusted); i++)
-        X509_STORE_add_cert(SSL_CTX_get_cert_store(context), sk_X509_value(trusted, i));
+    if (context && settings->ca.data)
+        trust(context, &settings->ca);
     if (context && settings->cert.data)
         show_identity(context, settings);
-    sk_X509_pop_free(trusted, X509_free);
     return context;
+}
+
+/* gRPC's clients insist that the server names HTTP/2. */
+static int choose_http2(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_bytes,
+                        const unsigned char *offered, unsigned offered_bytes, void *unused)
+{
+    (void)ssl;
+    (void)unused;
+    int outcome = SSL_select_next_proto((unsigned char **)chosen, chosen_bytes,
+                                        (const unsigned char *)TLS_HTTP2, strlen(TLS_HTTP2),
+                                        offered, offered_bytes);
+
+    return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
+}
+
+int tls_files_server(const struct tls_settings *settings, SSL_CTX **out, struct error *err)
+{
+    SSL_CTX *context = SSL_CTX_new(TLS_server_method());
+
+    if (!context || !show_identity(context, settings)) {
+        const char *reason = ERR_reason_error_string(ERR_get_error());
+
+        SSL_CTX_free(context);
+        ERR_clear_error();
+        return error_set(err, -EINVAL, "OpenSSL does not take the TLS certificate: %s",
+                         reason ? reason : "out of memory");
+    }
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_alpn_select_cb(context, choose_http2, NULL);
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+    /* No session is resumed, so every connection proves itself afresh. */
+    SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_num_tickets(context, 0);
+    if (settings->ca.data) {
+        trust(context, &settings->ca);
+        SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
+    }
+    *out = context;
+    return 0;
 }

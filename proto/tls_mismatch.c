@@ -8,6 +8,7 @@
 
 #include "base/array.h"
 #include "proto/tls_files.h"
+#include "proto/tls_token.h"
 
 #define IDENTITY_VARIABLES TLS_CERT_VARIABLE " and " TLS_KEY_VARIABLE
 
@@ -22,8 +23,8 @@ struct attempt {
     int fd;
     SSL *ssl;
     int64_t deadline_ns;
-    bool heard, timed_out;
-    bool is_plain, shook_hands, asked_for_certificate, accepted;
+    bool heard;
+    bool is_plain, shook_hands, asked_for_certificate, was_refused;
 };
 
 static int connect_to(const struct endpoint *server)
@@ -49,9 +50,9 @@ static bool exchange(struct attempt *attempt)
 
     while ((size = BIO_read(SSL_get_wbio(attempt->ssl), bytes, sizeof(bytes))) > 0)
         send(attempt->fd, bytes, (size_t)size, MSG_NOSIGNAL);
-    attempt->timed_out = left_ms <= 0 || poll(&(struct pollfd){.fd = attempt->fd, .events = POLLIN},
-                                              1, left_ms) <= 0;
-    if (attempt->timed_out || (size = (int)recv(attempt->fd, bytes, sizeof(bytes), 0)) <= 0)
+    if (left_ms <= 0 ||
+        poll(&(struct pollfd){.fd = attempt->fd, .events = POLLIN}, 1, left_ms) <= 0 ||
+        (size = (int)recv(attempt->fd, bytes, sizeof(bytes), 0)) <= 0)
         return false;
     if (!attempt->heard)
         attempt->is_plain =
@@ -60,10 +61,12 @@ static bool exchange(struct attempt *attempt)
     return BIO_write(SSL_get_rbio(attempt->ssl), bytes, size) == size;
 }
 
+/* A certificate may name a job, so it is not shown to a server that has not proved itself. */
 static int note_request(SSL *ssl, void *context)
 {
-    (void)ssl;
     ((struct attempt *)context)->asked_for_certificate = true;
+    if (SSL_get_verify_result(ssl) != X509_V_OK)
+        SSL_certs_clear(ssl);
     return 1;
 }
 
@@ -79,14 +82,17 @@ static void shake_hands(struct attempt *attempt)
     int rc;
 
     SSL_set_bio(attempt->ssl, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
-    SSL_set_alpn_protos(attempt->ssl, (const unsigned char *)"\2h2", 3);
+    SSL_set_alpn_protos(attempt->ssl, (const unsigned char *)TLS_HTTP2, strlen(TLS_HTTP2));
     SSL_set_cert_cb(attempt->ssl, note_request, attempt);
     SSL_set_connect_state(attempt->ssl);
     do
         rc = SSL_read(attempt->ssl, &byte, 1);
     while (rc <= 0 && SSL_get_error(attempt->ssl, rc) == SSL_ERROR_WANT_READ &&
            !knows_enough(attempt) && exchange(attempt));
-    attempt->accepted = rc > 0;
+    /* Only an alert is a refusal. A server that dies or is crowded just hangs up. */
+    attempt->was_refused = rc <= 0 &&
+                           ERR_GET_REASON(ERR_peek_last_error()) > SSL_AD_REASON_OFFSET &&
+                           ERR_GET_LIB(ERR_peek_last_error()) == ERR_LIB_SSL;
     attempt->shook_hands = SSL_get_peer_cert_chain(attempt->ssl);
 }
 
@@ -120,7 +126,7 @@ static bool judge_certificate(const struct attempt *attempt, const char *name, s
 static bool judge_own_certificate(const struct attempt *attempt,
                                   const struct tls_settings *settings, struct error *why)
 {
-    if (attempt->accepted || attempt->timed_out || !attempt->asked_for_certificate)
+    if (!attempt->was_refused || !attempt->asked_for_certificate)
         return false;
     if (!settings->cert.data)
         return error_set(why, true,
@@ -130,48 +136,68 @@ static bool judge_own_certificate(const struct attempt *attempt,
                      "and allow client authentication");
 }
 
-static bool judge(const struct attempt *attempt, const struct tls_settings *settings,
-                  const char *name, struct error *why)
+static int judge_modes(const struct attempt *attempt, enum tls_mode own, struct error *why)
 {
-    if (settings->enabled && attempt->is_plain)
-        return error_set(
-            why, true, "it does not use TLS, which is required here; give it " IDENTITY_VARIABLES);
-    if (!attempt->shook_hands)
-        return false;
-    if (!settings->enabled)
-        return error_set(why, true, "it uses TLS, and this end does not; set " TLS_CA_VARIABLE "%s",
+    bool is_from_token =
+        tls_token_is_issuer(sk_X509_value(SSL_get_peer_cert_chain(attempt->ssl), 0));
+
+    if (!is_from_token && own != TLS_FROM_FILES)
+        return error_set(why, -ENOTSUP,
+                         "it uses TLS with an authority's certificate, and this end does not; "
+                         "set " TLS_CA_VARIABLE "%s",
                          attempt->asked_for_certificate ? ", " IDENTITY_VARIABLES : "");
-    return judge_certificate(attempt, name, why) || judge_own_certificate(attempt, settings, why);
+    if (is_from_token && own == TLS_FROM_FILES)
+        return error_set(why, -ENOTSUP,
+                         "it does not use TLS with an authority's certificate, and this end does; "
+                         "give it " IDENTITY_VARIABLES ", or leave out the TLS settings here");
+    return 0;
 }
 
-static bool try_once(const struct tls_settings *settings, const struct endpoint *server,
-                     const char *name, struct error *why)
+static int judge(const struct attempt *attempt, const struct tls_settings *settings,
+                 const char *name, struct error *why)
 {
+    if (attempt->is_plain)
+        return error_set(why, -ENOTSUP,
+                         "it does not use TLS; upgrade the collector, or if it is new, start it "
+                         "without --tls off");
+    if (!attempt->shook_hands)
+        return 0;
+    int rc = judge_modes(attempt, settings->mode, why);
+
+    if (rc < 0)
+        return rc;
+    if (settings->mode == TLS_FROM_TOKEN) {
+        bool is_wrong = attempt->was_refused || SSL_get_verify_result(attempt->ssl) != X509_V_OK;
+
+        return is_wrong ? error_set(why, -EACCES, TOKEN_REFUSAL) : 0;
+    }
+    if (judge_certificate(attempt, name, why) || judge_own_certificate(attempt, settings, why))
+        return -ENOTSUP;
+    return 0;
+}
+
+int tls_mismatch_find(const struct tls_settings *settings, const struct endpoint *server,
+                      const char *name, struct error *why)
+{
+    /* A collector that takes only TLS says so itself. */
+    if (settings->mode == TLS_OFF)
+        return 0;
     struct attempt attempt = {.fd = connect_to(server)};
-    SSL_CTX *context = attempt.fd >= 0 ? tls_files_client(settings) : NULL;
-    bool found = false;
+
+    if (attempt.fd < 0)
+        return 0;
+    SSL_CTX *context = tls_files_client(settings);
+    int rc = 0;
 
     attempt.deadline_ns = clock_now_ns() + HANDSHAKE_NS;
+    ERR_clear_error();
     if (context && (attempt.ssl = SSL_new(context))) {
         shake_hands(&attempt);
-        found = judge(&attempt, settings, name, why);
+        rc = judge(&attempt, settings, name, why);
     }
-    if (attempt.fd < 0)
-        return false;
     SSL_free(attempt.ssl);
     SSL_CTX_free(context);
     ERR_clear_error();
     close(attempt.fd);
-    return found;
-}
-
-bool tls_mismatch_find(const struct tls_settings *settings, const struct endpoint *server,
-                       const char *name, struct error *why)
-{
-    /* Twice, since a server that dies in the handshake looks like one that refuses us. */
-    for (int i = 0; i < 2; i++) {
-        if (!try_once(settings, server, name, why))
-            return false;
-    }
-    return true;
+    return rc;
 }

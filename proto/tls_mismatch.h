@@ -6,8 +6,9 @@
 #include "proto/address.h"
 #include "proto/tls.h"
 
-/* True, with the reason, if a server listens there that these settings cannot work with. */
-bool tls_mismatch_find(const struct tls_settings *settings, const struct endpoint *server,
-                       const char *name, struct error *why);
+/* -EACCES for a server with another token, -ENOTSUP for one that these settings cannot work with
+ * otherwise, and 0 if there is no such reason. */
+int tls_mismatch_find(const struct tls_settings *settings, const struct endpoint *server,
+                      const char *name, struct error *why);
 
 #endif

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 from harness import COLLECTOR, GPUAGENT, PROGRAMS, TIMEOUT_S, mpirun, need, run, start, wait_until
 
-TOKEN = "a token for tests"
+# In the form of a generated one, from which keys are derived quickly.
+TOKEN = "5eed" * 8
 LIVE_JOB = PROGRAMS / "live_job"
 
 

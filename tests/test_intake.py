@@ -1,6 +1,5 @@
 """What a collector acknowledges, and when it takes a job to have ended."""
 
-import os
 import queue
 import signal
 import time
@@ -22,20 +21,13 @@ from harness import (
     run,
     wait_until,
 )
+from keys import channel_to, headers_of, need_grpc
 from live import TOKEN, get, holding, logged, payloads, service, status, wait_for_job, wait_for_line
 from serving import STORE, collector
 from wire import field, fields, fixed, greeting
 
-# Its handlers for fork() would hold up every later subprocess of the suite.
-os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-
 EXIT, SIGNAL = 1, 2
 DURABLE, IS_QUIET, CAPTURE = 1, 5, 6
-NO_PROXY = [("grpc.enable_http_proxy", 0)]
-
-
-def need_grpc():
-    return pytest.importorskip("grpc", reason="python3-grpcio is not installed")
 
 
 def launch(number, rank=0, size=0, is_launcher=False, end=0):
@@ -59,8 +51,7 @@ class Agent:
     def __init__(self, channel, token, stream):
         self.stream, self.number, self.outbox = stream, 0, queue.SimpleQueue()
         upload = channel.stream_stream("/ct.Collector/Upload")
-        headers = [("authorization", f"Bearer {token}")]
-        self.receipts = upload(iter(self.outbox.get, None), TIMEOUT_S, headers)
+        self.receipts = upload(iter(self.outbox.get, None), TIMEOUT_S, headers_of(token))
 
     def post(self, *parts, idle=False):
         self.number += 1
@@ -77,7 +68,7 @@ class Agent:
 
 @contextmanager
 def agents(serving, count):
-    with need_grpc().insecure_channel(f"ipv4:{serving.address}", NO_PROXY) as line:
+    with channel_to(serving) as line:
         made = [Agent(line, serving.token, stream) for stream in range(1, count + 1)]
         try:
             yield made
@@ -116,10 +107,10 @@ def test_under_a_launcher_the_ranks_are_its_processes_and_the_job_lasts_as_long_
 
 
 def test_a_job_of_a_thousand_nodes_is_listed_and_ends_with_the_last(tmp_path):
-    count, headers = 1024, [("authorization", f"Bearer {TOKEN}")]
+    count, headers = 1024, headers_of(TOKEN)
     with (
         service(tmp_path, "--lost-after=1h") as serving,
-        need_grpc().insecure_channel(f"ipv4:{serving.address}", NO_PROXY) as line,
+        channel_to(serving) as line,
     ):
 
         def send(rank, number, end):

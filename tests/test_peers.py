@@ -1,6 +1,5 @@
 """A collector and an agent whose peer is gRPC's Python library, and does not keep to the rules."""
 
-import os
 import re
 import socket
 import struct
@@ -12,12 +11,11 @@ import pytest
 
 import wire
 from harness import GPUAGENT, ROOT, TIMELINE, TIMEOUT_S, Timeline, report_of, run
+from keys import channel_to, headers_of, need_grpc
 from serving import STORE, collector, held_job
 from wire import batch, field, fixed, greeting
 
-# Its handlers for fork() would hold up every later subprocess of the suite.
-os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-grpc = pytest.importorskip("grpc", reason="python3-grpcio is not installed")
+grpc = need_grpc()
 
 JOB = "job"
 MIB = 1 << 20
@@ -27,10 +25,8 @@ Code = grpc.StatusCode
 
 def call(serving, method, message, headers=None, **options):
     """The status, its text, and the first reply."""
-    headers = [("authorization", f"Bearer {serving.token}")] if headers is None else headers
-    with grpc.insecure_channel(
-        f"ipv4:{serving.address}", [("grpc.enable_http_proxy", 0)]
-    ) as channel:
+    headers = headers_of(serving.token) if headers is None else headers
+    with channel_to(serving) as channel:
         stub = channel.unary_stream(f"/ct.Collector/{method}")
         try:
             replies = list(stub(message, TIMEOUT_S, headers, **options))
@@ -42,11 +38,11 @@ def call(serving, method, message, headers=None, **options):
 def test_every_call_needs_the_token(tmp_path):
     assert {"Greet", "Upload", "Ping"} <= set(CALLS)
     with collector(tmp_path) as serving:
-        token = serving.token
-        wrong = ["", "Bearer ", token, f"Bearer {token[:-1]}", f"Bearer {token}0"]
+        ((key, right),) = headers_of(serving.token)
+        wrong = ["", ":", serving.token, right[:-1], f"{right}0", f"{JOB}{right}", "x" * 300]
         for method in [*CALLS, "Unknown"]:
-            for headers in [[], *([("authorization", value)] for value in wrong)]:
-                assert call(serving, method, batch(JOB), headers)[0] == Code.UNAUTHENTICATED
+            for headers in [[], *([(key, value)] for value in wrong)]:
+                assert call(serving, method, batch(JOB), headers)[0] == Code.PERMISSION_DENIED
         assert not list((tmp_path / STORE).glob("*.seg"))
         assert call(serving, "Ping", b"")[0] == Code.OK
 
@@ -80,7 +76,7 @@ def test_an_agent_passes_on_that_a_collector_is_too_old_and_keeps_its_events(tmp
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     server.start()
     try:
-        done = run([GPUAGENT, "--collector", address, "true"], tmp_path, {"CLUSTERTRACE_TOKEN": 1})
+        done = run([GPUAGENT, "--tls=off", "--collector", address, "true"], tmp_path, {"CLUSTERTRACE_TOKEN": 1})
     finally:
         server.stop(None).wait()
     assert f"{address}: it speaks protocol 0 and the agent 1; upgrade it" in done.stderr
@@ -145,7 +141,7 @@ def test_absurd_sizes_are_refused_in_bounded_memory(tmp_path):
             assert call(serving, "Upload", message)[0] == Code.RESOURCE_EXHAUSTED
         code, *_ = call(serving, "Upload", message, compression=grpc.Compression.Gzip)
         assert code == Code.UNIMPLEMENTED
-        assert call(serving, "Upload", message, [])[0] == Code.UNAUTHENTICATED
+        assert call(serving, "Upload", message, [])[0] == Code.PERMISSION_DENIED
         assert peak_bytes(serving) < 500 * MIB
 
 

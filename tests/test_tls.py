@@ -101,7 +101,7 @@ def test_another_implementation_finds_tls_on_the_port(tmp_path, tls):
 
 
 MISMATCHES = [
-    (MUTUAL, {}, "it uses TLS, and this end does not"),
+    (MUTUAL, {}, "it uses TLS with an authority's certificate, and this end does not"),
     ({}, AGENT, "it does not use TLS"),
     ({"own": "server"}, {"ca": "other-ca"}, "certificate is not trusted"),
     ({"own": "elsewhere"}, {"ca": "ca"}, "is not for the name '127.0.0.1'"),

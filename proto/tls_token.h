@@ -1,0 +1,28 @@
+/* Certificates made from a token, for TLS without an authority. Private to this folder.
+ *
+ * The collector's key signs the collector's certificate, and a client trusts that key alone. A
+ * client's certificate names its job, if any, and bears a key that the collector derives too. TLS
+ * 1.3 encrypts both, and a client shows its own only once the collector has proved itself. */
+#ifndef PROTO_TLS_TOKEN_H
+#define PROTO_TLS_TOKEN_H
+
+#include <openssl/ssl.h>
+
+#include "proto/tls.h"
+#include "proto/token.h"
+
+/* Every such collector bears this name, so the one that a client asks for in the clear tells
+ * nothing. */
+#define TLS_TOKEN_NAME "clustertrace"
+
+/* Fills in the certificates, the key and the name. */
+int tls_token_load(struct tls_settings *settings, const struct token_keys *keys, enum tls_role role,
+                   struct error *err);
+
+/* Has a server demand a certificate from its token, or from one of its jobs'. Borrows the keys. */
+void tls_token_demand(SSL_CTX *context, const struct token_keys *keys);
+
+/* Whether a collector's certificate was made from some token. */
+bool tls_token_is_issuer(const X509 *cert);
+
+#endif
