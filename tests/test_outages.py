@@ -143,9 +143,10 @@ def test_a_node_that_never_returns_is_named_and_the_timeline_is_written(tmp_path
 @pytest.mark.parametrize("options", [[], ["--keep-last", "1h"]], ids=["all", "keep-last"])
 def test_an_agent_can_die_around_any_of_its_writes(tmp_path, options):
     """A ring this small overflows meanwhile, so the count of losses is put to the test too."""
-    deaths = tmp_path / "deaths"
+    deaths, spared = tmp_path / "deaths", tmp_path / "spared"
     deaths.touch()
-    env = {"LD_PRELOAD": need(BUILD / "tests/lib/libdie_at_write.so"), "DEATHS": deaths}
+    killer = need(BUILD / "tests/lib/libdie_at_write.so")
+    env = {"LD_PRELOAD": killer, "DEATHS": deaths, "SPARED": spared}
     command = [GPUAGENT, "--ring-size", "256K", *options, need(PROGRAMS / "nvtx_cases"), "endless"]
     with start(command, tmp_path, env) as job:
         wait_until(lambda: deaths.stat().st_size >= 17)
@@ -153,6 +154,7 @@ def test_an_agent_can_die_around_any_of_its_writes(tmp_path, options):
             run([COLLECTOR, "capture"], tmp_path)
         # Once the command has failed, no gpuagent is left to start another.
         deaths.unlink()
+        wait_until(spared.exists)
         job.stdin.close()
         made = int(job.stdout.readline())
         job.wait()

@@ -1,5 +1,6 @@
 /* Preloaded, it kills each node agent just before or after one of its main thread's writes to a
- * file, a later one each time. The file DEATHS gets a byte for each. */
+ * file, a later one each time. The file DEATHS gets a byte for each. Once that is removed, the
+ * first agent that will no longer die makes the directory SPARED. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -18,6 +19,7 @@
 #define MOMENTS 17
 
 static int deaths = -1;
+static const char *spared;
 static long moments_left;
 static struct timespec started;
 
@@ -27,6 +29,7 @@ __attribute__((constructor)) static void prepare(int argc, char **argv)
 
     if (argc < 2 || strcmp(argv[1], "--node-agent") != 0 || !path)
         return;
+    spared = getenv("SPARED");
     deaths = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
     moments_left = lseek(deaths, 0, SEEK_END) % MOMENTS;
     clock_gettime(CLOCK_MONOTONIC, &started);
@@ -42,8 +45,12 @@ static void pass_moment(int fd)
 {
     struct timespec now;
 
-    if (deaths < 0 || syscall(SYS_gettid) != getpid() || !is_file(fd) || !is_file(deaths))
+    if (!spared || syscall(SYS_gettid) != getpid() || !is_file(fd))
         return;
+    if (!is_file(deaths)) {
+        mkdir(spared, 0700);
+        return;
+    }
     clock_gettime(CLOCK_MONOTONIC, &now);
     if ((now.tv_sec - started.tv_sec) * 1000000000 + now.tv_nsec - started.tv_nsec > GRACE_NS &&
         moments_left-- == 0) {
