@@ -38,10 +38,12 @@ static void place_recall(struct capture *capture, const struct outbox *outbox)
     int64_t now_ns = clock_now_ns(), communicated_ns = outbox->journal.page.communicated_ns;
     bool is_for_hang = capture->wanted.recall == CT__RECALL__RECALL_BEFORE_HANG;
 
-    order->from_ns = outbox->keep_ns ? MAX(now_ns - outbox->keep_ns, 0) : 0;
+    order->from_ns =
+        outbox->journal.page.keep_ns ? MAX(now_ns - outbox->journal.page.keep_ns, 0) : 0;
     order->until_ns = now_ns;
-    if (is_for_hang && communicated_ns && outbox->keep_ns)
-        recent_span_before(communicated_ns, outbox->keep_ns, &order->from_ns, &order->until_ns);
+    if (is_for_hang && communicated_ns && outbox->journal.page.keep_ns)
+        recent_span_before(communicated_ns, outbox->journal.page.keep_ns, &order->from_ns,
+                           &order->until_ns);
     order->until_ns = MIN(order->until_ns, now_ns);
     /* The GPUs were flushed before the hang was looked for. */
     capture->gpu.is_over = is_for_hang;
@@ -126,11 +128,10 @@ void captures_recall_all(struct outbox *outbox)
 {
     Ct__Window window = CT__WINDOW__INIT;
 
-    if (!outbox->recent.held.count)
-        return;
     window.is_recall = true;
-    window.start_ns = outbox->recent.held.items[0].first_ns;
+    window.start_ns = outbox->recent.held.count ? outbox->recent.held.items[0].first_ns : 0;
     window.end_ns = clock_now_ns();
     outbox_recall(outbox, &(Ct__Window){.end_ns = EVENT_MAX_NS});
-    draft_batch_add_window(&outbox->draft, &window);
+    if (window.start_ns)
+        draft_batch_add_window(&outbox->draft, &window);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "agent/daemon_home.h"
 #include "agent/daemon_pods.h"
@@ -141,7 +142,27 @@ static void stop(const struct daemon_home *home, struct daemon_jobs *jobs, int64
                     jobs->destination->directory.text);
 }
 
-static void serve(const struct settings *settings, const struct daemon_home *home,
+/* After shared memory was emptied. Running processes go on in the rings that they have. */
+static void restore_home(const char *directory, struct daemon_home *home, struct daemon_pods *pods)
+{
+    struct daemon_home restored;
+    struct error err;
+
+    clock_sleep_ns(MEETING_RESTORE_AFTER_NS);
+    if (daemon_home_open(&restored, directory, &err) < 0)
+        return;
+    close(home->alive);
+    *home = restored;
+    log_warning("%s was emptied, and has been made again; a pod that had it mounted traces new "
+                "processes only once it is restarted",
+                directory);
+    if (daemon_home_provide_probe(home, &err) < 0)
+        log_warning("%s", err.message);
+    daemon_pods_free(pods);
+    daemon_pods_start(pods);
+}
+
+static void serve(const struct settings *settings, struct daemon_home *home,
                   const struct destination *destination)
 {
     struct daemon_jobs jobs = {.directory = home->jobs.text,
@@ -157,6 +178,8 @@ static void serve(const struct settings *settings, const struct daemon_home *hom
     log_progress("serving %s, for the collector at %s", settings->home,
                  destination->given.addresses);
     while (!stop_requests) {
+        if (!daemon_home_is_whole(home))
+            restore_home(path_absolute(settings->home).text, home, &pods);
         daemon_pods_serve(&pods);
         finish_round(home, &jobs);
         poll(&(struct pollfd){pods.changes, POLLIN, 0}, 1, ROUND_EVERY_MS);

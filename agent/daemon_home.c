@@ -148,6 +148,13 @@ int daemon_home_provide_probe(const struct daemon_home *home, struct error *err)
     return rc < 0 ? rc : provide_tree(hooks.text, path_format("%s/" HOOKS, to).text, err);
 }
 
+bool daemon_home_is_whole(const struct daemon_home *home)
+{
+    struct stat status;
+
+    return fstat(home->alive, &status) == 0 && status.st_nlink;
+}
+
 void daemon_home_note_alive(const struct daemon_home *home)
 {
     int64_t now_ns = clock_now_ns();

@@ -25,6 +25,9 @@ int daemon_home_open(struct daemon_home *home, const char *directory, struct err
  * the old one open or mapped keeps it as it is. */
 int daemon_home_provide_probe(const struct daemon_home *home, struct error *err);
 
+/* False once the home has been emptied or removed. */
+bool daemon_home_is_whole(const struct daemon_home *home);
+
 void daemon_home_note_alive(const struct daemon_home *home);
 
 /* Fails unless a daemon serves the directory and has lately been alive. */

@@ -115,7 +115,11 @@ static int join(struct daemon_job *job, struct error *err)
     if (mkdir(job->parent.text, 0700) < 0 && errno != EEXIST)
         return error_system(err, "cannot create %s", job->parent.text);
 
-    int fd = meeting_join(job->parent.text, job->name, &job->rings, err);
+    int journal = -1;
+    int fd = meeting_join(job->parent.text, job->name, &job->rings, &journal, err);
+
+    if (journal >= 0)
+        close(journal);
     if (fd < 0)
         return fd;
     job->agent = fd;

@@ -10,6 +10,7 @@
 
 #include "agent/launch_file.h"
 #include "base/hash.h"
+#include "base/local_socket.h"
 #include "base/text.h"
 
 #define MAX_POLLED 256
@@ -158,9 +159,13 @@ static void listen_to(struct guests *guests, struct guest *guest)
     struct launch_report report;
 
     while (guest->fd >= 0) {
-        ssize_t size = recv(guest->fd, &report, sizeof(report), MSG_DONTWAIT);
+        int ring;
+        ssize_t size = local_socket_receive(guest->fd, &report, sizeof(report), &ring);
 
-        if (size == sizeof(report)) {
+        if (size == sizeof(report.id)) {
+            if (ring >= 0)
+                guests->on_ring(guests->context, report.id, ring);
+        } else if (size == sizeof(report)) {
             take_report(guests, guest, &report);
         } else if (size < 0 && errno == EAGAIN) {
             return;
@@ -175,7 +180,7 @@ static void listen_to(struct guests *guests, struct guest *guest)
 static void admit(struct guests *guests)
 {
     for (int fd; (fd = accept4(guests->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
-        if (!add_guest(guests, fd))
+        if (!local_socket_peer_is_own_user(fd) || !add_guest(guests, fd))
             close(fd);
     }
 }
@@ -289,6 +294,23 @@ void guests_name_timeline(struct guests *guests, const char *timeline)
         if (!guest->knows_timeline)
             guest_notify(guest, NOTICE_TIMELINE, timeline);
         guest->knows_timeline = true;
+    }
+}
+
+void guests_share_journal(struct guests *guests, const struct journal *journal, bool is_new)
+{
+    struct notice notice = {.kind = NOTICE_JOURNAL};
+
+    for (size_t i = 0; i < guests->all.count; i++) {
+        struct guest *guest = guests->all.items[i];
+
+        if (guest->fd < 0 || !guest->introduced || (guest->has_journal && !is_new))
+            continue;
+        int fd = journal_share(journal);
+
+        guest->has_journal = local_socket_send(guest->fd, NULL, &notice, sizeof(notice), fd);
+        if (fd >= 0)
+            close(fd);
     }
 }
 

@@ -3,6 +3,7 @@
 #define AGENT_GUESTS_H
 
 #include "agent/draft_batch.h"
+#include "agent/journal.h"
 #include "agent/meeting.h"
 #include "base/map.h"
 
@@ -10,17 +11,18 @@ struct guest {
     int fd; /* -1 once it has gone, or while only its launch file tells of it */
     bool is_daemon;
     bool introduced;
-    bool knows_timeline;
+    bool knows_timeline, has_journal;
     bool end_is_spooled;
     int64_t ended_ns;
     Ct__Launch launch;
 };
 
-/* Fill in the first four; the rest starts as zeroes. */
+/* Fill in the first five; the rest starts as zeroes. */
 struct guests {
     int listener; /* -1 to leave the launch files as they are */
     const char *directory;
     void (*on_arrival)(void *context, const struct launch_report *report);
+    void (*on_ring)(void *context, uint64_t process, int fd); /* takes over the descriptor */
     void *context;
     ARRAY(struct guest *) all;
     struct map warned; /* by the hash of the text */
@@ -55,6 +57,9 @@ void guest_notify(const struct guest *guest, enum notice_kind kind, const char *
 void guests_warn(struct guests *guests, const char *text);
 
 void guests_name_timeline(struct guests *guests, const char *timeline);
+
+/* Sends the journal to those that do not have it, or if it `is_new` to all. */
+void guests_share_journal(struct guests *guests, const struct journal *journal, bool is_new);
 
 /* Those whose command has ended leave by themselves at this time, unless they hear more. */
 void guests_extend_wait(struct guests *guests, int64_t deadline_ns);

@@ -116,14 +116,33 @@ static bool prepend(struct injection *injection, const char *name, const char *e
 }
 
 /* LD_PRELOAD has no way to quote, and NCCL cuts a long name, so such a path gets a link. */
-static bool find_plain_name(const struct injection *injection, const char *ring_directory,
-                            struct path *name)
+static struct path plain_probe(const struct injection *injection, const char *ring_directory)
 {
-    *name = injection->probe;
-    if (!strpbrk(name->text, " :") && strlen(name->text) <= NCCL_PLUGIN_MAX_BYTES)
-        return true;
-    *name = path_format("%s/" PROBE_FILE, ring_directory);
-    return symlink(injection->probe.text, name->text) == 0 || errno == EEXIST;
+    const char *probe = injection->probe.text;
+
+    if (!strpbrk(probe, " :") && strlen(probe) <= NCCL_PLUGIN_MAX_BYTES)
+        return injection->probe;
+    return path_format("%s/" PROBE_FILE, ring_directory);
+}
+
+/* PYTHONPATH cannot quote either. */
+static struct path plain_hooks(const struct injection *injection, const char *ring_directory)
+{
+    struct path folder = hooks_folder(injection);
+
+    return strchr(folder.text, ':') ? path_format("%s/python", ring_directory) : folder;
+}
+
+static bool link_unless_same(const char *target, const char *name)
+{
+    return !strcmp(target, name) || symlink(target, name) == 0 || errno == EEXIST;
+}
+
+bool injection_make_links(const struct injection *injection, const char *ring_directory)
+{
+    return link_unless_same(injection->probe.text, plain_probe(injection, ring_directory).text) &&
+           (!injection->pytorch || link_unless_same(hooks_folder(injection).text,
+                                                    plain_hooks(injection, ring_directory).text));
 }
 
 static bool preload(struct injection *injection, const char *probe)
@@ -133,14 +152,9 @@ static bool preload(struct injection *injection, const char *probe)
            prepend(injection, "ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
-/* PYTHONPATH cannot quote either. */
 static bool hook_pytorch(struct injection *injection, const char *ring_directory)
 {
-    struct path folder = hooks_folder(injection), link = path_format("%s/python", ring_directory);
-    bool is_plain = !strchr(folder.text, ':');
-
-    return (is_plain || symlink(folder.text, link.text) == 0 || errno == EEXIST) &&
-           prepend(injection, "PYTHONPATH", is_plain ? folder.text : link.text) &&
+    return prepend(injection, "PYTHONPATH", plain_hooks(injection, ring_directory).text) &&
            add(injection, "CLUSTERTRACE_PYTORCH=1");
 }
 
@@ -155,13 +169,14 @@ static bool hook_nccl(struct injection *injection, const char *probe)
 }
 
 int injection_prepare(struct injection *injection, const char *ring_directory, uint64_t launch,
-                      struct error *err)
+                      uint64_t holder, struct error *err)
 {
-    struct path name;
+    struct path name = plain_probe(injection, ring_directory);
     const char *sources = injection->sources, *probe = name.text;
-    bool done = find_plain_name(injection, ring_directory, &name) &&
+    bool done = injection_make_links(injection, ring_directory) &&
                 add(injection, RING_DIRECTORY_VARIABLE "=%s", ring_directory) &&
                 add(injection, RING_LAUNCH_VARIABLE "=%llx", (unsigned long long)launch) &&
+                add(injection, RING_HOLDER_VARIABLE "=%llx", (unsigned long long)holder) &&
                 add(injection, RING_BYTES_VARIABLE "=%lld", (long long)injection->ring_bytes) &&
                 add(injection, RING_SOURCES_VARIABLE "=%s", sources) &&
                 add(injection, "CLUSTERTRACE_PROBE=%s", injection->probe.text);

@@ -32,8 +32,12 @@ const char *injection_nccl_obstacle(const struct injection *injection);
 /* The likeliest reason if, without any obstacle, the command has no GPU events; or NULL. */
 const char *injection_gpu_guess(const struct injection *injection);
 
+/* Makes the links in the rings' directory that stand for paths which a variable cannot hold. */
+bool injection_make_links(const struct injection *injection, const char *ring_directory);
+
+/* Makes those links and the variables. `holder` is the name of the ring_holder's socket. */
 int injection_prepare(struct injection *injection, const char *ring_directory, uint64_t launch,
-                      struct error *err);
+                      uint64_t holder, struct error *err);
 void injection_free(struct injection *injection);
 
 #endif

@@ -4,17 +4,18 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "agent/launch_file.h"
 #include "agent/launcher.h"
 #include "agent/probe/ring.h"
+#include "agent/ring_holder.h"
 #include "base/array.h"
 #include "base/child.h"
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/local_socket.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -32,8 +33,12 @@
 struct launch {
     struct launch_report report;
     struct child *child;
-    int agent; /* -1 when there is none, or no more */
-    int file;  /* the launch file, or -1 */
+    int agent;   /* -1 when there is none, or no more */
+    int file;    /* the launch file, or -1 */
+    int journal; /* kept open for the agent's successor, or -1 */
+    struct ring_holder holder;
+    const struct injection *injection;
+    struct path directory;
     char job[JOB_NAME_BYTES];
     int64_t joined_ns;
     int early_deaths;
@@ -103,7 +108,7 @@ static void send_report(const struct launch *launch)
 {
     launch_file_write(launch->file, &launch->report);
     if (launch->agent >= 0)
-        send(launch->agent, &launch->report, sizeof(launch->report), MSG_NOSIGNAL | MSG_DONTWAIT);
+        local_socket_send(launch->agent, NULL, &launch->report, sizeof(launch->report), -1);
 }
 
 static void hang_up(struct launch *launch)
@@ -126,19 +131,34 @@ static void print_lines(char *lines)
     }
 }
 
+/* Puts back what this gpuagent had in the node agent's directory, if that has been emptied. */
+static void restore_files(struct launch *launch)
+{
+    const char *directory = launch->directory.text;
+
+    if (file_exists(launch_file_path(directory, launch->report.id).text))
+        return;
+    if (launch->file >= 0)
+        close(launch->file);
+    launch->file = launch_file_create(directory, launch->report.id);
+    launch_file_write(launch->file, &launch->report);
+    injection_make_links(launch->injection, directory);
+}
+
 /* The new one goes on from where the old one was. */
 static void replace_agent(struct launch *launch)
 {
-    struct path directory;
     struct error err = {"so has each that followed it"};
 
     hang_up(launch);
     launch->early_deaths =
         clock_now_ns() - launch->joined_ns < EARLY_DEATH_NS ? launch->early_deaths + 1 : 0;
     if (launch->early_deaths < MAX_EARLY_DEATHS)
-        launch->agent = meeting_join(NULL, launch->job, &directory, &err);
+        launch->agent = meeting_join(NULL, launch->job, &launch->directory, &launch->journal, &err);
     launch->agent = MAX(launch->agent, -1);
     launch->joined_ns = clock_now_ns();
+    restore_files(launch);
+    ring_holder_pass_on_again(&launch->holder, launch->agent);
     send_report(launch);
     if (launch->agent < 0)
         log_warning("the node agent has died (%s), so the rest of %s's trace is not delivered; "
@@ -146,12 +166,26 @@ static void replace_agent(struct launch *launch)
                     err.message, subject(launch).text);
 }
 
+static void take_journal(struct launch *launch, int journal)
+{
+    struct stat status;
+
+    if (launch->journal >= 0)
+        close(launch->journal);
+    launch->journal = journal;
+    /* Until the agent has put its own file back, the directory may still be being removed. */
+    if (fstat(journal, &status) == 0 && status.st_nlink)
+        restore_files(launch);
+    ring_holder_check(&launch->holder, launch->agent);
+}
+
 static void take_notices(struct launch *launch)
 {
     struct notice notice;
 
     while (launch->agent >= 0) {
-        ssize_t size = recv(launch->agent, &notice, sizeof(notice), MSG_DONTWAIT);
+        int descriptor;
+        ssize_t size = local_socket_receive(launch->agent, &notice, sizeof(notice), &descriptor);
 
         if (size < 0 && errno == EAGAIN)
             return;
@@ -176,6 +210,9 @@ static void take_notices(struct launch *launch)
         case NOTICE_WAIT:
             launch->deadline_ns = notice.deadline_ns;
             break;
+        case NOTICE_JOURNAL:
+            take_journal(launch, descriptor);
+            break;
         case NOTICE_RELEASE:
             launch->leaving_pid = notice.pid;
             hang_up(launch);
@@ -187,9 +224,12 @@ static void take_notices(struct launch *launch)
 /* Waits for a signal or a notice, deals with it, and tells whether the command has ended. */
 static bool serve(struct launch *launch, int timeout_ms, int *wait_status)
 {
-    struct pollfd fds[] = {{child_fd(launch->child), POLLIN, 0}, {launch->agent, POLLIN, 0}};
+    struct pollfd fds[] = {{child_fd(launch->child), POLLIN, 0},
+                           {launch->agent, POLLIN, 0},
+                           {launch->holder.socket, POLLIN, 0}};
 
-    poll(fds, 2, timeout_ms);
+    poll(fds, ARRAY_LEN(fds), timeout_ms);
+    ring_holder_serve(&launch->holder, launch->agent);
     take_notices(launch);
     return child_poll(launch->child, wait_status);
 }
@@ -237,13 +277,14 @@ static void let_go_of_streams(void)
 
 static void join_node_agent(struct launch *launch, struct injection *injection)
 {
-    struct path directory;
+    const char *directory = launch->directory.text;
     struct error err;
 
-    launch->agent = meeting_join(NULL, launch->job, &directory, &err);
-    if (launch->agent >= 0 &&
-        injection_prepare(injection, directory.text, launch->report.id, &err) == 0) {
-        launch->file = launch_file_create(directory.text, launch->report.id);
+    ring_holder_open(&launch->holder, launch->report.id);
+    launch->agent = meeting_join(NULL, launch->job, &launch->directory, &launch->journal, &err);
+    if (launch->agent >= 0 && injection_prepare(injection, directory, launch->report.id,
+                                                launch->holder.name, &err) == 0) {
+        launch->file = launch_file_create(directory, launch->report.id);
         send_report(launch);
         return;
     }
@@ -263,15 +304,19 @@ static int run_command(struct launch *launch, char *const command[], struct inje
         return exit_status(child_exit_status_for(rc));
     }
     let_go_of_streams();
+    /* Each traced process takes a descriptor. The command keeps the limit that it had. */
+    file_raise_open_limit();
     launch->report.pid = child_pid(launch->child);
     send_report(launch);
-    while (!serve(launch, -1, &wait_status)) {
+    while (!serve(launch, ring_holder_timeout_ms(&launch->holder), &wait_status)) {
         /* Said at once, since whoever asked may kill us before the command has ended. */
         if (child_stop_requests(launch->child) && !launch->report.was_stopped) {
             launch->report.was_stopped = true;
             send_report(launch);
         }
     }
+    /* Before the agent hears of the end. */
+    ring_holder_check(&launch->holder, launch->agent);
     return wait_status;
 }
 
@@ -325,7 +370,8 @@ static void settle_standard_streams(void)
 
 int launch_run(char *const command[], struct injection *injection, struct destination *destination)
 {
-    struct launch launch = {.report = {.id = hash_random()}, .file = -1};
+    struct launch launch = {
+        .report = {.id = hash_random()}, .file = -1, .journal = -1, .injection = injection};
     struct job_place *place = &launch.report.place;
     struct error err;
 
@@ -354,6 +400,7 @@ int launch_run(char *const command[], struct injection *injection, struct destin
     else
         name_what_follows(&launch);
     hang_up(&launch);
+    ring_holder_close(&launch.holder);
     child_destroy(launch.child);
     injection_free(injection);
     return launch.report.wait_status;

@@ -5,9 +5,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/file.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,12 +14,11 @@
 #include "base/child.h"
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/local_socket.h"
 #include "base/log.h"
 #include "base/shm_budget.h"
 #include "base/text.h"
 #include "store/leftovers.h"
-
-#define SOCKET_NAME "agent"
 
 #define LOCK_WAIT_NS (10 * NS_PER_S) /* others hold it for an instant, unless they are stuck */
 
@@ -32,9 +29,14 @@ const char *meeting_parent(void)
 
 static struct path directory_for(const char *parent, const char *job)
 {
-    /* Containers can share /dev/shm without sharing a clock. */
+    uint64_t place = clock_identity();
+    struct stat network;
+
+    /* Containers can share /dev/shm without sharing a clock, or the names of sockets. */
+    if (!parent && stat("/proc/self/ns/net", &network) == 0)
+        place = hash_pair(place, network.st_ino);
     return path_format("%s/" SHM_DIRECTORY_PREFIX "%u-%s-%04x", parent ? parent : meeting_parent(),
-                       geteuid(), job, (unsigned)clock_identity() & 0xffff);
+                       geteuid(), job, (unsigned)place & 0xffff);
 }
 
 /* Returns the directory, locked, or -EAGAIN if it was removed or renamed meanwhile. */
@@ -60,52 +62,82 @@ static int lock_directory(const char *path, struct error *err)
     return rc;
 }
 
-/* Through the descriptor, since a socket's path may have only 107 bytes. */
-static struct sockaddr_un socket_address(int directory_fd)
+bool meeting_restore(const char *directory)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct error ignored;
+    int fd = lock_directory(directory, &ignored);
 
-    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SOCKET_NAME,
-             directory_fd);
-    return address;
+    if (fd >= 0)
+        close(fd);
+    return fd >= 0;
 }
 
-static int connect_to_agent(int directory_fd)
+/* Containers can also share the names of sockets without sharing /dev/shm. */
+static struct local_address address_of(const char *directory, int directory_fd)
 {
-    struct sockaddr_un address = socket_address(directory_fd);
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    struct stat status = {0};
 
-    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
-        return fd;
-    close(fd);
-    return -1;
+    fstat(directory_fd, &status);
+    return local_socket_address(hash_pair(hash_string(directory), status.st_dev));
+}
+
+/* Returns -ECONNREFUSED if there is none. */
+static int connect_to_agent(const char *directory, const struct local_address *local,
+                            struct error *err)
+{
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), rc = 0;
+
+    if (fd < 0 || connect(fd, (struct sockaddr *)&local->address, local->size_bytes) < 0)
+        rc = error_system(err, "cannot reach the node agent of %s", directory);
+    else if (!local_socket_peer_is_own_user(fd))
+        rc = error_set(err, -EPERM,
+                       "another user has the socket for %s; set another CLUSTERTRACE_JOB",
+                       directory);
+    if (rc < 0 && fd >= 0)
+        close(fd);
+    /* The caller would try again for ever, on a listener that takes nobody. */
+    if (rc == -EAGAIN)
+        return -EBUSY;
+    return rc < 0 ? rc : fd;
 }
 
 /* Through a process in between, so that the agent is no child of ours. */
-static void spawn_agent(const char *job, const char *directory, int listener)
+static void spawn_agent(const char *job, const char *directory, int listener, int journal)
 {
     struct path program = path_of_program();
     char *command[] = {program.text, NODE_AGENT_ARGUMENT, (char *)job, (char *)directory, NULL};
     pid_t between = fork();
 
     if (between == 0)
-        _exit(child_start_detached(command, listener) < 0);
+        _exit(child_start_detached2(command, listener, journal) < 0);
     if (between > 0)
         waitpid(between, NULL, 0);
 }
 
-/* The socket listens before the agent runs, so nobody has to wait for that. */
-static int start_agent(const char *job, const char *directory, int directory_fd, struct error *err)
+/* The one in the directory is the latest, if there is one. */
+static void find_journal(int directory_fd, int *journal)
 {
-    struct sockaddr_un address = socket_address(directory_fd);
-    int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), fd = -1;
+    int named = openat(directory_fd, LEFTOVERS_JOURNAL,
+                       O_RDWR | O_CLOEXEC | (*journal < 0 ? O_CREAT : 0), 0600);
 
-    unlinkat(directory_fd, SOCKET_NAME, 0);
-    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-        listen(listener, SOMAXCONN) < 0 || (fd = connect_to_agent(directory_fd)) < 0)
-        fd = error_system(err, "cannot create a socket in %s", directory);
-    else
-        spawn_agent(job, directory, listener);
+    if (named < 0)
+        return;
+    if (*journal >= 0)
+        close(*journal);
+    *journal = named;
+}
+
+/* The socket listens before the agent runs, so nobody has to wait for that. */
+static int start_agent(const char *job, const char *directory, const struct local_address *local,
+                       int journal, struct error *err)
+{
+    int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), fd;
+
+    if (listener < 0 || bind(listener, (struct sockaddr *)&local->address, local->size_bytes) < 0 ||
+        listen(listener, SOMAXCONN) < 0)
+        fd = error_system(err, "cannot create a socket for %s", directory);
+    else if ((fd = connect_to_agent(directory, local, err)) >= 0)
+        spawn_agent(job, directory, listener, journal);
     if (listener >= 0)
         close(listener);
     return fd;
@@ -140,32 +172,39 @@ static bool set_aside_if_left(const char *directory)
     return true;
 }
 
-static int try_joining(const char *job, const char *directory, bool always_resumes,
+static int try_joining(const char *job, const char *directory, bool always_resumes, int *journal,
                        struct error *err)
 {
     int directory_fd = lock_directory(directory, err);
 
     if (directory_fd < 0)
         return directory_fd;
-    int fd = connect_to_agent(directory_fd);
+    struct local_address local = address_of(directory, directory_fd);
+    int fd = connect_to_agent(directory, &local, err);
 
-    if (fd < 0)
-        fd = !always_resumes && set_aside_if_left(directory)
-                 ? -EAGAIN
-                 : start_agent(job, directory, directory_fd, err);
+    if (fd == -ECONNREFUSED && !always_resumes && set_aside_if_left(directory)) {
+        fd = -EAGAIN;
+    } else if (fd == -ECONNREFUSED) {
+        find_journal(directory_fd, journal);
+        fd = start_agent(job, directory, &local, *journal, err);
+    }
     flock(directory_fd, LOCK_UN);
     close(directory_fd);
     return fd;
 }
 
-int meeting_join(const char *parent, const char *job, struct path *directory, struct error *err)
+int meeting_join(const char *parent, const char *job, struct path *directory, int *journal,
+                 struct error *err)
 {
+    int64_t deadline_ns = clock_now_ns() + LOCK_WAIT_NS;
+    bool always_resumes = parent || *journal >= 0;
     int fd;
 
     *directory = directory_for(parent, job);
-    do
-        fd = try_joining(job, directory->text, parent, err);
-    while (fd == -EAGAIN);
+    /* If the directory was removed under the lock, two can start an agent at the same moment. */
+    while ((fd = try_joining(job, directory->text, always_resumes, journal, err)) == -EAGAIN ||
+           (fd == -EADDRINUSE && clock_now_ns() < deadline_ns))
+        clock_sleep_ns(NS_PER_MS);
     return fd;
 }
 
@@ -175,10 +214,10 @@ bool meeting_dissolve(const char *directory, int listener, bool remove)
     int fd = lock_directory(directory, &ignored);
     bool awaited = poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 0) > 0;
 
+    if (!awaited)
+        close(listener);
     if (!awaited && remove)
         file_remove_directory(directory);
-    else if (!awaited)
-        unlinkat(fd, SOCKET_NAME, 0);
     if (fd >= 0)
         close(fd);
     return !awaited;

@@ -1,6 +1,9 @@
-/* Where the gpuagents of one job on one node meet their node agent: a private directory in shared
- * memory, which holds the rings and a socket. The directory's lock orders joining against the
- * agent's leaving. */
+/* Where the gpuagents of one job on one node meet their node agent: a socket, and a private
+ * directory in shared memory, which holds the rings. The directory's lock orders joining against
+ * the agent's leaving.
+ *
+ * Anything may empty shared memory while the job runs. So the socket is not in it, the agent and
+ * the gpuagents keep their files open, and the agent makes the directory again. */
 #ifndef AGENT_MEETING_H
 #define AGENT_MEETING_H
 
@@ -8,9 +11,15 @@
 #include "base/file.h"
 #include "proto/contact.h"
 
-/* The first argument with which gpuagent runs itself as the node agent, listening on this fd. */
+/* The first argument with which gpuagent runs itself as the node agent, and the descriptors
+ * that it then has. */
 #define NODE_AGENT_ARGUMENT "--node-agent"
 #define NODE_AGENT_FD 3
+#define NODE_AGENT_JOURNAL_FD 4
+
+/* How long after its removal a directory is made again. Any sooner, and the job's own `rm -r` could
+ * fail on a directory that is not empty. */
+#define MEETING_RESTORE_AFTER_NS NS_PER_S
 
 /* Where a trace is to go. */
 struct destination {
@@ -24,7 +33,8 @@ struct destination {
     bool may_start_collector;
 };
 
-/* From gpuagent, before its command starts and whenever something here changes. */
+/* From gpuagent, before its command starts and whenever something here changes. Its only other
+ * message is a process's id, which comes with the descriptor of its ring. */
 struct launch_report {
     uint64_t id;
     struct job_place place;
@@ -49,6 +59,7 @@ enum notice_kind {
     NOTICE_TIMELINE, /* the file that the collector will write */
     NOTICE_RELEASE,  /* stop waiting; if `pid` is set, once that process has gone */
     NOTICE_WAIT,     /* go on waiting until `deadline_ns` */
+    NOTICE_JOURNAL,  /* comes with its descriptor; the directory may have been made again */
 };
 
 /* However short --delivery-wait is, an agent or a collector that works gets this long between two
@@ -64,10 +75,15 @@ struct notice {
 };
 
 /* Returns a socket to the job's node agent, which is started if there is none, or an error. Its
- * directory is made in `parent`, or with NULL in shared memory. */
-int meeting_join(const char *parent, const char *job, struct path *directory, struct error *err);
+ * directory is made in `parent`, or with NULL in shared memory. *journal is the descriptor that the
+ * caller has of an earlier agent's journal, or -1; it is replaced if an agent is started. */
+int meeting_join(const char *parent, const char *job, struct path *directory, int *journal,
+                 struct error *err);
 
-/* For the node agent: takes no more guests, unless a gpuagent is waiting to be accepted. With
+/* For the node agent: makes the directory if it is missing. False if it is not private. */
+bool meeting_restore(const char *directory);
+
+/* For the node agent: closes the listener, unless a gpuagent is waiting to be accepted. With
  * `remove`, the directory goes too. */
 bool meeting_dissolve(const char *directory, int listener, bool remove);
 

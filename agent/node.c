@@ -66,6 +66,7 @@ struct node {
     int64_t patience_ns;
     enum phase phase;
     int64_t phase_ns, flushed_ns, unsettled_ns, extended_ns;
+    int64_t removed_ns; /* when the directory was found emptied or removed; 0 while it is whole */
     size_t waiting_rings;
     uint64_t announced; /* the batches that the uplink has been woken for */
     int timelines;      /* that the waiting gpuagents have been let go for */
@@ -102,6 +103,39 @@ static void on_arrival(void *context, const struct launch_report *report)
         host_samples_start(&node->samples);
 }
 
+static void on_ring(void *context, uint64_t process, int fd)
+{
+    struct node *node = context;
+
+    rings_adopt(&node->outbox.rings, process, fd, &node->outbox.draft);
+}
+
+static void announce_journal(void *context)
+{
+    struct node *node = context;
+
+    guests_share_journal(&node->guests, &node->outbox.journal, true);
+}
+
+static void keep_directory(struct node *node)
+{
+    const char *directory = node->outbox.rings.directory;
+    int64_t now_ns = clock_now_ns();
+
+    if (journal_is_in_place(&node->outbox.journal, directory)) {
+        node->removed_ns = 0;
+    } else if (!node->removed_ns) {
+        node->removed_ns = now_ns;
+        /* On which the gpuagents look for rings that have lost their names. */
+        announce_journal(node);
+    } else if (now_ns - node->removed_ns >= MEETING_RESTORE_AFTER_NS) {
+        node->removed_ns = now_ns;
+        if (meeting_restore(directory))
+            journal_restore(&node->outbox.journal, directory, announce_journal, node);
+    }
+    guests_share_journal(&node->guests, &node->outbox.journal, false);
+}
+
 static void flush(struct node *node, Ct__Origin origin)
 {
     struct draft_batch *draft = &node->outbox.draft;
@@ -111,7 +145,9 @@ static void flush(struct node *node, Ct__Origin origin)
     host_samples_collect(&node->samples, draft);
     stacks_collect(&node->stacks, draft);
     pinger_collect(node->pinger, draft);
-    if (outbox_flush(&node->outbox, origin, !captures_are_running(&node->captures), &err) < 0)
+    bool holds_back = !captures_are_running(&node->captures) && !node->removed_ns;
+
+    if (outbox_flush(&node->outbox, origin, holds_back, &err) < 0)
         guests_warn(&node->guests, err.message);
     node->flushed_ns = clock_now_ns();
 }
@@ -273,7 +309,8 @@ static void while_delivering(struct node *node)
 
 static bool while_lingering(struct node *node)
 {
-    if (clock_now_ns() - node->phase_ns > LINGER_NS)
+    /* A daemon tells by the rings' names that the job has ended, and they may have been removed. */
+    if (clock_now_ns() - node->phase_ns > LINGER_NS && !node->outbox.rings.under_daemon)
         rings_abandon(&node->outbox.rings);
     if (drain(node))
         return true;
@@ -293,6 +330,7 @@ static bool step(struct node *node)
 {
     bool busy = false;
 
+    keep_directory(node);
     pass_on_news(node);
     extend_wait(node);
     follow_requests(node);
@@ -349,14 +387,17 @@ static void wait_for_work(struct node *node, bool busy)
 
 static void keep_spool(struct node *node)
 {
-    struct path kept =
-        spool_keep(node->outbox.spool, node->working_directory.text, extend_wait, node);
     struct buffer warning = {0};
+    struct path kept;
+    bool has_all =
+        spool_keep(node->outbox.spool, node->working_directory.text, extend_wait, node, &kept);
 
     buffer_printf(&warning,
-                  "the events of %s were not delivered (%s); they are kept, and "
+                  "the events of %s were not delivered (%s); %s, and "
                   "'collector merge' reads them with the job's store or alone: ",
-                  node->outbox.draft.source.host, node->status.problem.message);
+                  node->outbox.draft.source.host, node->status.problem.message,
+                  has_all ? "they are kept"
+                          : "some are lost, since no disk takes them; the rest are kept");
     text_add_shell_word(&warning, path_shortened(kept.text));
     guests_warn(&node->guests, buffer_string(&warning));
     buffer_free(&warning);
@@ -364,7 +405,7 @@ static void keep_spool(struct node *node)
 
 static int start(struct node *node, const char *job, struct error *err)
 {
-    int rc = outbox_open(&node->outbox, job, err);
+    int rc = outbox_open(&node->outbox, job, NODE_AGENT_JOURNAL_FD, err);
 
     if (rc < 0)
         return rc;
@@ -420,8 +461,11 @@ int node_run(const char *job, const char *directory, int listener)
     struct error err;
 
     prepare_process(listener);
-    node.guests = (struct guests){
-        .listener = listener, .directory = directory, .on_arrival = on_arrival, .context = &node};
+    node.guests = (struct guests){.listener = listener,
+                                  .directory = directory,
+                                  .on_arrival = on_arrival,
+                                  .on_ring = on_ring,
+                                  .context = &node};
     node.outbox.rings =
         (struct rings){.directory = directory, .on_note = on_note, .context = &node};
     enter(&node, PHASE_RUNNING);

@@ -6,6 +6,12 @@ void outbox_resume_recent(struct recent *recent, const struct journal_page *page
                           bool remove)
 {
     recent_resume(recent, spooled);
+    recent->dropped.until_ns = page->dropped_ns;
+    recent->dropped.cap_bytes = page->dropped_cap_bytes;
+    if (page->held_count > (page->recalled != 0) && !recent->held.count) {
+        recent->dropped.until_ns = page->saved.raw_ns;
+        recent->dropped.cap_bytes = -1;
+    }
     for (size_t at = 0; at < recent->held.count && page->recalled_as <= spooled; at++) {
         if (recent->held.items[at].number == page->recalled)
             recent_forget(recent, at, remove);
@@ -31,7 +37,12 @@ static void resume(struct outbox *outbox)
 
 static void save(struct outbox *outbox)
 {
-    outbox->journal.page.source = outbox->draft.source;
+    struct journal_page *page = &outbox->journal.page;
+
+    page->source = outbox->draft.source;
+    page->dropped_ns = outbox->recent.dropped.until_ns;
+    page->dropped_cap_bytes = outbox->recent.dropped.cap_bytes;
+    page->held_count = outbox->recent.held.count;
     journal_save(&outbox->journal);
 }
 
@@ -46,9 +57,9 @@ static void start(struct outbox *outbox)
     outbox->rings.history.spooled = UINT64_MAX;
 }
 
-int outbox_open(struct outbox *outbox, const char *job, struct error *err)
+int outbox_open(struct outbox *outbox, const char *job, int journal, struct error *err)
 {
-    int rc = journal_open(&outbox->journal, outbox->rings.directory, err);
+    int rc = journal_open(&outbox->journal, journal, outbox->rings.directory, err);
 
     if (rc < 0 || (rc = draft_batch_init(&outbox->draft, job, err)) < 0)
         return rc;
@@ -94,20 +105,34 @@ static void note_loss(struct outbox *outbox, struct error *err)
     draft_batch_add_note(&outbox->draft, 0, err->message, false);
 }
 
+/* The user hears at once that the window is shorter, so as not to learn it after a crash. */
+static int hold_back(struct outbox *outbox, struct error *err)
+{
+    const struct journal_page *page = &outbox->journal.page;
+    const struct dropped_detail *dropped = &outbox->recent.dropped;
+    struct recent_limits limits = {clock_now_ns(), page->keep_ns, page->communicated_ns,
+                                   rings_measure_budget(&outbox->rings)};
+    int rc = recent_hold(&outbox->recent, &outbox->draft, &limits, err);
+
+    if (dropped->until_ns && dropped->cap_bytes >= 0 && !outbox->said_shortened) {
+        struct error text = dropped_detail_describe(dropped, outbox->draft.source.host,
+                                                    page->keep_ns, limits.now_ns);
+
+        outbox->rings.on_note(outbox->rings.context, 0, text.message);
+        outbox->said_shortened = true;
+    }
+    return rc;
+}
+
 int outbox_flush(struct outbox *outbox, Ct__Origin origin, bool holds_back, struct error *err)
 {
+    struct journal_page *page = &outbox->journal.page;
     struct draft_batch *draft = &outbox->draft;
-    int held = 0;
 
-    outbox->keep_ns = MAX(outbox->keep_ns, rings_keep_ns(&outbox->rings));
+    page->keep_ns = MAX(page->keep_ns, rings_keep_ns(&outbox->rings));
     notice_times(outbox);
     rings_prepare(&outbox->rings, draft);
-    if (outbox->keep_ns && holds_back) {
-        struct recent_limits limits = {outbox->keep_ns, outbox->journal.page.communicated_ns,
-                                       rings_measure_budget(&outbox->rings)};
-
-        held = recent_hold(&outbox->recent, draft, &limits, err);
-    }
+    int held = page->keep_ns && holds_back ? hold_back(outbox, err) : 0;
     int rc = draft_batch_finish(draft, origin, &outbox->batch, err);
 
     if (rc == 0)
@@ -135,10 +160,16 @@ static void recall(struct outbox *outbox, size_t at)
     outbox->draft.source.batches = spool_last(outbox->spool);
     save(outbox);
     recent_forget(&outbox->recent, at, true);
+    page->recalled = 0;
+    save(outbox);
 }
 
 void outbox_recall(struct outbox *outbox, Ct__Window *window)
 {
+    int64_t keep_ns = outbox->journal.page.keep_ns;
+
+    recent_check_files(&outbox->recent, keep_ns);
+    dropped_detail_report(&outbox->recent.dropped, window, keep_ns, &outbox->draft);
     for (size_t at = 0; at < outbox->recent.held.count;) {
         const struct held_batch *held = &outbox->recent.held.items[at];
 

@@ -16,11 +16,12 @@ struct outbox {
     struct recent recent;
     struct spool *spool;
     struct buffer batch;
-    int64_t keep_ns; /* under --keep-last; else 0 */
+    bool said_shortened; /* of --keep-last */
 };
 
-/* Takes up what an earlier agent has left in the rings' directory. Close it even if this fails. */
-int outbox_open(struct outbox *outbox, const char *job, struct error *err);
+/* Takes up what an earlier agent has left in the rings' directory and in the journal, whose
+ * descriptor is taken over. Close it even if this fails. */
+int outbox_open(struct outbox *outbox, const char *job, int journal, struct error *err);
 
 /* Leaves that directory as it is. */
 void outbox_close(struct outbox *outbox);
@@ -29,10 +30,12 @@ void outbox_close(struct outbox *outbox);
  * events, which the next batch notes. */
 int outbox_flush(struct outbox *outbox, Ct__Origin origin, bool holds_back, struct error *err);
 
-/* Just after a flush: spools the held batches of this time, and narrows it to what they cover. */
+/* Just after a flush: spools the held batches of this time, and narrows it to what they cover.
+ * The next batch counts what had to be dropped of it. */
 void outbox_recall(struct outbox *outbox, Ct__Window *window);
 
-/* Of held batches that an earlier agent left: drops the one that it had just spooled. */
+/* Of held batches that an earlier agent left: drops the one that it had just spooled, and notes
+ * any that have been removed. */
 void outbox_resume_recent(struct recent *recent, const struct journal_page *page, uint64_t spooled,
                           bool remove);
 

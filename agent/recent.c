@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "store/thin.h"
 
 #define SUFFIX ".held"
 
@@ -20,7 +21,10 @@ static struct path path_of(const struct recent *recent, uint64_t number)
 
 void recent_free(struct recent *recent)
 {
+    for (size_t i = 0; i < recent->held.count; i++)
+        free(recent->held.items[i].gaps.items);
     free(recent->held.items);
+    free(recent->dropped.gaps.items);
     columns_writer_destroy(recent->summary);
     free(recent->processes.items);
     free(recent->listed.items);
@@ -53,17 +57,31 @@ static int64_t file_bytes(const struct recent *recent)
     return ((int64_t)recent->packed.size + page_bytes - 1) / page_bytes * page_bytes;
 }
 
+/* Lists the packed batch as held, whether or not its file can be written. */
 static bool remember(struct recent *recent, const Ct__Batch *batch)
 {
-    struct held_batch held = {batch->number, batch->raw_ns, 0, file_bytes(recent)};
+    struct held_batch held = {batch->number, batch->raw_ns, 0, file_bytes(recent), {0}};
+    bool done = true;
 
-    for (size_t i = 0; i < batch->n_processes; i++) {
-        if (batch->processes[i]->rows)
-            held.first_ns = MIN(held.first_ns, batch->processes[i]->first_ns);
-        held.last_ns = MAX(held.last_ns, batch->processes[i]->last_ns);
+    for (size_t i = 0; i < batch->n_processes && done; i++) {
+        const Ct__Process *process = batch->processes[i];
+        Ct__Gap gap = CT__GAP__INIT;
+
+        if (!process->rows)
+            continue;
+        held.first_ns = MIN(held.first_ns, process->first_ns);
+        held.last_ns = MAX(held.last_ns, process->last_ns);
+        gap.process = process->id;
+        gap.cause = CT__GAP_CAUSE__GAP_NOT_KEPT;
+        thin_widen_gap(&gap, process->first_ns, process->last_ns, process->rows);
+        done = ARRAY_PUSH(held.gaps, gap);
+    }
+    if (!done || !ARRAY_PUSH(recent->held, held)) {
+        free(held.gaps.items);
+        return false;
     }
     recent->bytes += held.bytes;
-    return ARRAY_PUSH(recent->held, held);
+    return true;
 }
 
 static int compare_held(const void *a, const void *b)
@@ -141,6 +159,27 @@ static void expire(struct recent *recent, size_t at)
     recent_forget(recent, at, true);
 }
 
+/* Before its time. `cap` is the limit that it made way for, or -1. */
+static void drop(struct recent *recent, size_t at, int64_t keep_ns, int64_t cap)
+{
+    const struct held_batch *held = &recent->held.items[at];
+
+    for (size_t i = 0; i < held->gaps.count; i++)
+        dropped_detail_add(&recent->dropped, &held->gaps.items[i], keep_ns);
+    recent->dropped.cap_bytes = cap;
+    expire(recent, at);
+}
+
+void recent_check_files(struct recent *recent, int64_t keep_ns)
+{
+    for (size_t at = 0; at < recent->held.count;) {
+        if (file_exists(path_of(recent, recent->held.items[at].number).text))
+            at++;
+        else
+            drop(recent, at, keep_ns, -1);
+    }
+}
+
 /* The rings come first: detail takes at most half of the budget, and leaves them a quarter of it to
  * grow into. */
 static int64_t cap_bytes(const struct recent *recent, struct shm_budget budget)
@@ -148,27 +187,52 @@ static int64_t cap_bytes(const struct recent *recent, struct shm_budget budget)
     int64_t others_bytes = budget.used_bytes - recent->bytes;
     int64_t cap = MIN(budget.limit_bytes / 2, budget.limit_bytes / 4 * 3 - others_bytes);
 
-    return MIN(cap, RECENT_MAX_BYTES);
+    return CLAMP(cap, 0, RECENT_MAX_BYTES);
 }
 
-/* Removes what is too old, and then the oldest until `cap` is kept. */
-static void expire_old(struct recent *recent, const struct recent_limits *limits, int64_t cap)
+static bool led_to_hang(const struct recent_limits *limits, int64_t first_ns, int64_t last_ns)
 {
-    int64_t now_ns = clock_now_ns(), keep_ns = limits->keep_ns, from_ns, until_ns;
+    int64_t from_ns, until_ns;
 
-    recent_span_before(limits->communicated_ns, keep_ns, &from_ns, &until_ns);
+    recent_span_before(limits->communicated_ns, limits->keep_ns, &from_ns, &until_ns);
+    return limits->communicated_ns && last_ns >= from_ns && first_ns <= until_ns;
+}
+
+static bool is_old(const void *context, int64_t first_ns, int64_t last_ns)
+{
+    const struct recent_limits *limits = context;
+
+    return last_ns < limits->now_ns - limits->keep_ns && !led_to_hang(limits, first_ns, last_ns);
+}
+
+/* Removes what is too old, and then the oldest until `cap` has room for so many more bytes. */
+static void make_room(struct recent *recent, const struct recent_limits *limits, int64_t cap,
+                      int64_t bytes)
+{
     /* In a hang, the cap must not push out what led to it. */
     for (size_t at = 0; at < recent->held.count;) {
         const struct held_batch *held = &recent->held.items[at];
-        bool led_to_hang = held->last_ns >= from_ns && held->first_ns <= until_ns;
 
-        if (!led_to_hang && (held->last_ns < now_ns - keep_ns || recent->bytes > cap))
+        if (is_old(limits, held->first_ns, held->last_ns))
             expire(recent, at);
+        else if (recent->bytes + bytes > cap && !led_to_hang(limits, held->first_ns, held->last_ns))
+            drop(recent, at, limits->keep_ns, cap);
         else
             at++;
     }
-    while (recent->bytes > cap && recent->held.count)
-        expire(recent, 0);
+    while (recent->bytes + bytes > cap && recent->held.count)
+        drop(recent, 0, limits->keep_ns, cap);
+    dropped_detail_forget(&recent->dropped, is_old, limits);
+}
+
+static bool write_file(const char *path, const struct buffer *bytes)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool is_written = fd >= 0 && file_write_all(fd, bytes->data, bytes->size) == 0;
+
+    if (fd >= 0)
+        close(fd);
+    return is_written;
 }
 
 static int write_held(struct recent *recent, const struct draft_batch *draft,
@@ -183,23 +247,15 @@ static int write_held(struct recent *recent, const struct draft_batch *draft,
     BATCH_LEND(batch, processes, recent->listed);
     if (!message_pack(&batch, &recent->packed))
         return error_no_memory(err);
-    if (file_bytes(recent) > cap) {
-        recent->expired_ns = clock_now_ns();
-        return 0;
-    }
-    expire_old(recent, limits, cap - file_bytes(recent));
-    int fd = open(path.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    int rc = fd < 0 || file_write_all(fd, recent->packed.data, recent->packed.size) < 0
-                 ? error_system(err, "cannot write in %s", recent->directory)
-                 : 0;
+    bool fits = file_bytes(recent) <= cap;
 
-    if (fd >= 0)
-        close(fd);
-    if (rc == 0 && !remember(recent, &batch))
-        rc = error_no_memory(err);
-    if (rc < 0)
-        unlink(path.text);
-    return rc;
+    if (fits)
+        make_room(recent, limits, cap, file_bytes(recent));
+    if (!remember(recent, &batch))
+        return error_no_memory(err);
+    if (!fits || !write_file(path.text, &recent->packed))
+        drop(recent, recent->held.count - 1, limits->keep_ns, fits && errno == ENOENT ? -1 : cap);
+    return 0;
 }
 
 int recent_hold(struct recent *recent, struct draft_batch *draft,
@@ -207,7 +263,7 @@ int recent_hold(struct recent *recent, struct draft_batch *draft,
 {
     int64_t cap = cap_bytes(recent, limits->budget);
 
-    expire_old(recent, limits, cap);
+    make_room(recent, limits, cap, 0);
     if (!recent->summary)
         recent->summary = columns_writer_create();
     if (!recent->summary || draft->failed || !list_processes(recent, draft))
@@ -233,6 +289,7 @@ void recent_forget(struct recent *recent, size_t at, bool remove)
     if (remove)
         unlink(path_of(recent, held->number).text);
     recent->bytes -= held->bytes;
+    free(held->gaps.items);
     memmove(held, held + 1, (--recent->held.count - at) * sizeof(*held));
 }
 

@@ -62,6 +62,8 @@ static int copy_held(struct recovery *r, const char *directory, struct error *er
         window.end_ns = r->stamp.raw_ns;
         draft_batch_add_window(&r->draft, &window);
     }
+    dropped_detail_report(&recent.dropped, &(Ct__Window){.end_ns = EVENT_MAX_NS},
+                          r->journal.page.keep_ns, &r->draft);
     recent_free(&recent);
     return rc;
 }

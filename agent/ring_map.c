@@ -1,6 +1,5 @@
 #include "agent/ring_map.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -64,11 +63,10 @@ static int check_header(struct ring_map *map, const char *path, struct error *er
     return 0;
 }
 
-int ring_map_open(struct ring_map *map, const char *path, bool is_copy, struct error *err)
+int ring_map_open(struct ring_map *map, int fd, const char *path, bool is_copy, struct error *err)
 {
-    *map = (struct ring_map){
-        .fd = open(path, (is_copy ? O_RDONLY : O_RDWR) | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)};
-    int rc = map->fd < 0 ? error_system(err, "cannot open %s", path) : check_header(map, path, err);
+    *map = (struct ring_map){.fd = fd};
+    int rc = check_header(map, path, err);
 
     if (rc < 0)
         return rc;

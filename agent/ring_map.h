@@ -14,8 +14,9 @@ struct ring_map {
     struct ring_map *next;
 };
 
-/* With `is_copy` nothing is written to the file. Close it even if this fails. */
-int ring_map_open(struct ring_map *map, const char *path, bool is_copy, struct error *err);
+/* Takes over the descriptor; `path` is for messages. With `is_copy` nothing is written to the file.
+ * Close it even if this fails. */
+int ring_map_open(struct ring_map *map, int fd, const char *path, bool is_copy, struct error *err);
 void ring_map_close(struct ring_map *map);
 
 static inline const char *ring_map_names(const struct ring_map *map)

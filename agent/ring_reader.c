@@ -11,7 +11,7 @@
 /* A ring keeps the memory of its first chunks, so that a thread always has one to go on in. */
 #define KEPT_CHUNKS 2
 
-#define MAX_LOST (UINT64_C(1) << 49)
+#define MAX_COUNT (UINT64_C(1) << 49)
 
 /* For words that publish nothing else. Those of agents are read again only after this one's death,
  * so their order need only be kept from the compiler. */
@@ -83,10 +83,14 @@ static void resume(struct ring_reader *reader, uint64_t spooled)
     bool was_spooled = LOAD(header->taking_batch) <= spooled;
 
     reader->lost_taken =
-        MIN(was_spooled ? LOAD(header->lost_taking) : LOAD(header->lost_taken), MAX_LOST);
+        MIN(was_spooled ? LOAD(header->lost_taking) : LOAD(header->lost_taken), MAX_COUNT);
     STORE(header->lost_taken, reader->lost_taken);
     STORE(header->lost_taking, reader->lost_taken);
     reader->process.lost = reader->lost_taken;
+    reader->process.total_events =
+        MIN(was_spooled ? LOAD(header->events_taking) : LOAD(header->events_taken), MAX_COUNT);
+    STORE(header->events_taken, reader->process.total_events);
+    STORE(header->events_taking, reader->process.total_events);
     find_used(reader);
     for (uint32_t i = 0; i < reader->used_chunks; i++) {
         struct ring_chunk *chunk = chunk_at(reader, i);
@@ -117,21 +121,26 @@ static void introduce(struct ring_reader *reader)
         reader->watch = process_watch(opened->pid);
 }
 
-int ring_reader_open(const char *path, struct ring_history history, ring_note_handler *on_note,
-                     void *context, struct ring_reader **out, struct error *err)
+int ring_reader_open(int fd, const char *path, struct ring_history history,
+                     ring_note_handler *on_note, void *context, struct ring_reader **out,
+                     struct error *err)
 {
     struct ring_reader *reader = calloc(1, sizeof(*reader));
 
-    if (!reader)
+    if (!reader) {
+        close(fd);
         return error_no_memory(err);
+    }
     ct__process__init(&reader->process);
     reader->records =
         (struct ring_records){&reader->map, &reader->process, on_note, .context = context};
     reader->listed_after = UINT64_MAX;
     reader->watch = -1;
     reader->abandoned = reader->is_copy = history.is_copy;
-    int rc = ring_map_open(&reader->map, path, history.is_copy, err);
+    int rc = ring_map_open(&reader->map, fd, path, history.is_copy, err);
 
+    if (rc == 0 && reader->map.opened.is_spent)
+        rc = -EALREADY;
     if (rc == 0) {
         reader->path = strdup(path);
         reader->progress = calloc(reader->map.opened.chunk_count + 1, sizeof(*reader->progress));
@@ -148,15 +157,27 @@ int ring_reader_open(const char *path, struct ring_history history, ring_note_ha
     return 0;
 }
 
+/* Its gpuagent keeps the file open a little longer, so the memory is freed here. */
+static void discard(struct ring_reader *reader)
+{
+    const struct ring_header *opened = &reader->map.opened;
+
+    STORE(reader->map.header->is_spent, 1);
+    if (!reader->abandoned)
+        fallocate(reader->map.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  (off_t)ring_names_offset(opened->chunk_count), RING_MAX_BYTES);
+    unlink(reader->path);
+}
+
 void ring_reader_close(struct ring_reader *reader)
 {
     if (!reader)
         return;
+    if (reader->path && ring_reader_is_spent(reader) && !reader->is_copy)
+        discard(reader);
     ring_map_close(&reader->map);
     if (reader->watch >= 0)
         close(reader->watch);
-    if (reader->path && ring_reader_is_spent(reader) && !reader->is_copy)
-        unlink(reader->path);
     free(reader->path);
     free(reader->progress);
     free(reader->waiting);
@@ -257,7 +278,7 @@ static void update_process(struct ring_reader *reader, struct draft_batch *draft
 
     rank = rank >= 0 && rank < JOB_MAX_RANKS ? rank : -1;
     reset_ns = CLAMP(reset_ns, 0, EVENT_MAX_NS);
-    lost = CLAMP(lost, process->lost, MAX_LOST);
+    lost = CLAMP(lost, process->lost, MAX_COUNT);
     if (reader->listed_after == UINT64_MAX || rank != process->rank || lost != process->lost ||
         reset_ns != process->reset_ns)
         list_process(reader, draft);
@@ -313,6 +334,8 @@ void ring_reader_prepare(struct ring_reader *reader, struct draft_batch *draft)
         if (reader->progress[i].read_bytes > reader->progress[i].taken_bytes)
             STORE(chunk->taking, ring_bookmark(chunk, reader->progress[i].read_bytes));
     }
+    reader->process.total_events += reader->process.events;
+    STORE(reader->map.header->events_taking, reader->process.total_events);
     STORE(reader->map.header->lost_taking, reader->process.lost);
     if (reader->process.lost > reader->lost_taken)
         add_gap(reader, draft);
@@ -322,6 +345,7 @@ void ring_reader_prepare(struct ring_reader *reader, struct draft_batch *draft)
 void ring_reader_commit(struct ring_reader *reader)
 {
     STORE(reader->map.header->lost_taken, reader->lost_taken);
+    STORE(reader->map.header->events_taken, reader->process.total_events);
     /* The sealed ones first: a thread gives up the tail of its own if that is taken, and no other
      * is free. */
     for (int pass = 0; pass < 2; pass++) {
@@ -359,12 +383,17 @@ void ring_reader_steer(struct ring_reader *reader, const struct ring_order *orde
         STORE(header->armed, armed);
 }
 
+int64_t ring_reader_backed_bytes(const struct ring_reader *reader)
+{
+    int64_t bytes = LOAD(reader->map.header->backed_bytes);
+
+    return CLAMP(bytes, 0, RING_MAX_BYTES);
+}
+
 void ring_reader_grant(struct ring_reader *reader, struct shm_budget budget, size_t rings)
 {
     struct ring_header *header = reader->map.header;
-    int64_t bytes = LOAD(header->backed_bytes);
-
-    bytes = CLAMP(bytes, 0, RING_MAX_BYTES);
+    int64_t bytes = ring_reader_backed_bytes(reader);
     /* Only half is shared out, since other jobs' agents see the same room. */
     int64_t share_bytes = MAX(shm_budget_room_for_ring(budget, bytes), 0) / 2 / (int64_t)rings;
     int64_t granted_bytes = MIN(bytes + share_bytes, RING_MAX_BYTES);
@@ -373,6 +402,16 @@ void ring_reader_grant(struct ring_reader *reader, struct shm_budget budget, siz
         STORE(header->granted_bytes, granted_bytes);
     reader->room_chunks =
         (uint32_t)MIN(granted_bytes / RING_CHUNK_BYTES, reader->map.opened.chunk_count);
+}
+
+int64_t ring_reader_nameless_bytes(struct ring_reader *reader)
+{
+    struct stat status;
+
+    if (fstat(reader->map.fd, &status) < 0 || status.st_nlink)
+        return 0;
+    STORE(reader->map.header->is_nameless, 1);
+    return status.st_blocks * S_BLKSIZE;
 }
 
 static void release_memory(struct ring_reader *reader, uint32_t index)

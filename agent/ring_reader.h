@@ -17,8 +17,11 @@ struct ring_history {
     bool is_copy;     /* the file stays as it is, and its process counts as ended */
 };
 
-int ring_reader_open(const char *path, struct ring_history history, ring_note_handler *on_note,
-                     void *context, struct ring_reader **out, struct error *err);
+/* Takes over the descriptor. `path` is the name that the file has, or would have. Returns -EALREADY
+ * for a ring that is spent. */
+int ring_reader_open(int fd, const char *path, struct ring_history history,
+                     ring_note_handler *on_note, void *context, struct ring_reader **out,
+                     struct error *err);
 
 /* Removes the file too, if the ring is spent. */
 void ring_reader_close(struct ring_reader *reader);
@@ -42,6 +45,10 @@ void ring_reader_steer(struct ring_reader *reader, const struct ring_order *orde
 
 /* Tells the ring its share of what the budget has left, as one of so many. */
 void ring_reader_grant(struct ring_reader *reader, struct shm_budget budget, size_t rings);
+
+/* The memory that the ring takes; and the same if it has no name, or else 0. */
+int64_t ring_reader_backed_bytes(const struct ring_reader *reader);
+int64_t ring_reader_nameless_bytes(struct ring_reader *reader);
 
 /* Frees the memory of the chunks that no thread has needed since the last call. */
 void ring_reader_shrink(struct ring_reader *reader);

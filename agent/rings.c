@@ -1,6 +1,7 @@
 #include "agent/rings.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -55,20 +56,59 @@ static void take_warning(struct rings *rings, const char *name, struct draft_bat
     rings->on_note(rings->context, launch, text);
 }
 
-static void open_ring(struct rings *rings, const char *name, struct draft_batch *draft)
+/* Takes over the descriptor. */
+static void open_ring(struct rings *rings, const char *name, int fd, struct draft_batch *draft)
 {
+    struct path path = path_format("%s/%s", rings->directory, name);
     struct named_ring ring = {.name_hash = hash_string(name)};
     struct error err;
 
-    if (!ARRAY_RESERVE(rings->open, 1) || !make_known(rings, name))
+    if (!ARRAY_RESERVE(rings->open, 1) || !make_known(rings, name)) {
+        close(fd);
         return;
-    struct path path = path_format("%s/%s", rings->directory, name);
+    }
+    int rc = ring_reader_open(fd, path.text, rings->history, rings->on_note, rings->context,
+                              &ring.reader, &err);
 
-    if (ring_reader_open(path.text, rings->history, rings->on_note, rings->context, &ring.reader,
-                         &err) == 0)
+    if (rc == 0)
         rings->open.items[rings->open.count++] = ring;
-    else
+    else if (rc != -EALREADY)
         refuse(rings, name, draft, &err);
+    else if (!rings->history.is_copy)
+        unlink(path.text);
+}
+
+static void open_by_name(struct rings *rings, int directory_fd, const char *name,
+                         struct draft_batch *draft)
+{
+    int mode = rings->history.is_copy ? O_RDONLY : O_RDWR;
+    struct error err;
+
+    if (map_find(&rings->known, hash_string(name)))
+        return;
+    int fd = openat(directory_fd, name, mode | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+
+    if (fd >= 0) {
+        open_ring(rings, name, fd, draft);
+    } else if (errno != ENOENT) {
+        error_format_errno(&err, "cannot open %s/%s", rings->directory, name);
+        if (make_known(rings, name))
+            refuse(rings, name, draft, &err);
+    }
+}
+
+void rings_adopt(struct rings *rings, uint64_t process, int fd, struct draft_batch *draft)
+{
+    open_ring(rings, ring_name(process).text, fd, draft);
+}
+
+/* Once it has been removed, another user could make one of that name. */
+static bool is_own_directory(const struct rings *rings, DIR *listing)
+{
+    struct stat status;
+
+    return rings->history.is_copy ||
+           (fstat(dirfd(listing), &status) == 0 && status.st_uid == geteuid());
 }
 
 void rings_discover(struct rings *rings, struct draft_batch *draft)
@@ -77,9 +117,11 @@ void rings_discover(struct rings *rings, struct draft_batch *draft)
 
     if (!listing)
         return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
+    bool is_own = is_own_directory(rings, listing);
+
+    for (const struct dirent *entry; is_own && (entry = readdir(listing));) {
         if (text_ends_with(entry->d_name, RING_SUFFIX))
-            open_ring(rings, entry->d_name, draft);
+            open_by_name(rings, dirfd(listing), entry->d_name, draft);
         else if (text_ends_with(entry->d_name, RING_WARNING_SUFFIX))
             take_warning(rings, entry->d_name, draft);
     }
@@ -112,11 +154,14 @@ static bool is_tight(struct shm_budget budget)
 
 struct shm_budget rings_measure_budget(struct rings *rings)
 {
-    /* If the directory has been removed, the last figures stand. */
-    if (shm_budget_read(rings->directory, 0, &rings->budget) && is_tight(rings->budget)) {
+    struct path parent = path_directory(rings->directory);
+
+    if (shm_budget_read(parent.text, 0, &rings->budget) && is_tight(rings->budget)) {
         int64_t foreign_bytes = shm_budget_foreign_bytes(rings->directory, rings->under_daemon);
 
-        shm_budget_read(rings->directory, MAX(foreign_bytes, 0), &rings->budget);
+        RINGS_EACH (ring, rings)
+            foreign_bytes -= ring_reader_nameless_bytes(ring->reader);
+        shm_budget_read(parent.text, MAX(foreign_bytes, 0), &rings->budget);
     }
     rings->measured_ns = clock_now_ns();
     return rings->budget;
@@ -125,9 +170,14 @@ struct shm_budget rings_measure_budget(struct rings *rings)
 void rings_balance(struct rings *rings)
 {
     int64_t now_ns = clock_now_ns();
+    int64_t backed_bytes = 0;
 
-    if (now_ns - rings->measured_ns >= MEASURE_EVERY_NS)
+    RINGS_EACH (ring, rings)
+        backed_bytes += ring_reader_backed_bytes(ring->reader);
+    /* Room that a ring has taken must not be shared out again. */
+    if (now_ns - rings->measured_ns >= MEASURE_EVERY_NS || backed_bytes > rings->backed_bytes)
         rings_measure_budget(rings);
+    rings->backed_bytes = backed_bytes;
     RINGS_EACH (ring, rings)
         ring_reader_grant(ring->reader, rings->budget, rings->open.count);
     if (!is_tight(rings->budget) || now_ns - rings->shrunk_ns < SHRINK_EVERY_NS)

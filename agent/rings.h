@@ -1,4 +1,4 @@
-/* All the rings in the node agent's directory. */
+/* All the rings in the node agent's directory, and those that have lost their names there. */
 #ifndef AGENT_RINGS_H
 #define AGENT_RINGS_H
 
@@ -22,6 +22,7 @@ struct rings {
 
     bool under_daemon; /* may be set at any time; see shm_budget_foreign_bytes() */
     struct shm_budget budget;
+    int64_t backed_bytes; /* of all rings, at the last balance */
     int64_t measured_ns, shrunk_ns;
 };
 
@@ -34,6 +35,9 @@ void rings_free(struct rings *rings);
 
 /* Opens new rings. The draft gets a note for each that cannot be read. */
 void rings_discover(struct rings *rings, struct draft_batch *draft);
+
+/* Opens a ring that has no name, unless it is open already. Takes over the descriptor. */
+void rings_adopt(struct rings *rings, uint64_t process, int fd, struct draft_batch *draft);
 
 /* Opens new rings and drains all. Returns true if the draft is due, perhaps with more to come. */
 bool rings_drain(struct rings *rings, struct draft_batch *draft);

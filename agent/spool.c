@@ -6,12 +6,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/meeting.h"
+#include "base/map.h"
 #include "store/batch.h"
 #include "store/trim.h"
 
 /* Thinning a file holds up the draining of the rings. */
 #define MAX_FILE_BYTES (4 << 20)
 #define MAX_MEMORY_BYTES (32 << 20)
+
+/* Twice the files of the default size. Further ones are opened by name. */
+#define MAX_OPEN_FILES 512
 
 struct entry {
     uint64_t number;
@@ -26,7 +31,9 @@ struct spool {
     struct segment_writer *writer; /* NULL if the directory could not be made */
     ARRAY(struct entry) entries;
     uint64_t last;
-    uint32_t oldest_file, thinned_file;
+    uint32_t oldest_file, thinned_file, newest_file;
+    struct map open_files; /* descriptors, by the file's number */
+    int64_t removed_ns;    /* since when it cannot write to a file with a name; else 0 */
     int64_t bytes, memory_bytes, cap_bytes;
 };
 
@@ -42,6 +49,67 @@ static struct segment_writer *open_writer(const char *directory, int64_t cap_byt
 static struct segment_writer *start_directory(const char *directory)
 {
     return mkdir(directory, 0700) == 0 ? open_writer(directory, SPOOL_DEFAULT_BYTES) : NULL;
+}
+
+static int descriptor_of(const struct spool *spool, uint32_t file)
+{
+    const struct map_slot *slot = map_find(&spool->open_files, file);
+
+    return slot ? (int)slot->number : -1;
+}
+
+static void close_file(struct spool *spool, uint32_t file)
+{
+    int fd = descriptor_of(spool, file);
+
+    if (fd >= 0) {
+        close(fd);
+        map_delete(&spool->open_files, file);
+    }
+}
+
+/* Takes over the descriptor, in place of any that the file had. */
+static void keep_open(struct spool *spool, uint32_t file, int fd)
+{
+    close_file(spool, file);
+    struct map_slot *slot =
+        spool->open_files.count < MAX_OPEN_FILES ? map_insert(&spool->open_files, file) : NULL;
+
+    spool->newest_file = MAX(spool->newest_file, file);
+    if (slot)
+        slot->number = (uint64_t)fd;
+    else
+        close(fd);
+}
+
+static bool has_name(const struct spool *spool, uint32_t file)
+{
+    return file_exists(segment_path(spool->directory.text, file).text);
+}
+
+/* Goes on in a new file, whose number none of the removed ones had. */
+static void reopen_writer(struct spool *spool)
+{
+    segment_writer_close(spool->writer);
+    spool->writer = open_writer(spool->directory.text, spool->cap_bytes);
+    if (spool->writer)
+        segment_writer_skip_past(spool->writer, spool->newest_file);
+}
+
+/* Call it after each batch, with whether that went into a file that has a name. */
+static void keep_directory(struct spool *spool, bool is_whole)
+{
+    int64_t now_ns = clock_now_ns();
+
+    if (is_whole) {
+        spool->removed_ns = 0;
+    } else if (!spool->removed_ns) {
+        spool->removed_ns = now_ns;
+    } else if (now_ns - spool->removed_ns >= MEETING_RESTORE_AFTER_NS) {
+        spool->removed_ns = 0;
+        mkdir(spool->directory.text, 0700);
+        reopen_writer(spool);
+    }
 }
 
 static struct spool *allocate(const char *directory)
@@ -110,6 +178,10 @@ static void scan(struct spool *spool, uint32_t file, void (*take)(struct spool *
             take(spool, (struct entry){batch->number, place, reader.batch.size, NULL});
         message_free(batch);
     }
+    if (rc == 0) {
+        keep_open(spool, file, reader.fd);
+        reader.fd = -1;
+    }
     segment_reader_close(&reader);
 }
 
@@ -130,7 +202,7 @@ struct spool *spool_resume(const char *directory, uint64_t released, uint64_t la
         scan(spool, files[i], append_found);
     free(files);
     spool->last = MAX(spool->last, last);
-    spool->writer = open_writer(directory, spool->cap_bytes);
+    reopen_writer(spool);
     return spool;
 }
 
@@ -150,15 +222,12 @@ void spool_limit(struct spool *spool, int64_t cap_bytes)
     if (cap_bytes == spool->cap_bytes)
         return;
     spool->cap_bytes = cap_bytes;
-    if (spool->writer) {
-        segment_writer_close(spool->writer);
-        spool->writer = open_writer(spool->directory.text, cap_bytes);
-    }
+    reopen_writer(spool);
 }
 
 void spool_remove_if_empty(struct spool *spool)
 {
-    if (spool->writer && spool_is_empty(spool))
+    if (spool_is_empty(spool))
         store_remove(spool->directory.text);
 }
 
@@ -171,6 +240,9 @@ void spool_destroy(struct spool *spool)
     for (size_t i = 0; i < spool->entries.count; i++)
         free(spool->entries.items[i].memory);
     free(spool->entries.items);
+    MAP_EACH (slot, &spool->open_files)
+        close((int)slot->number);
+    map_free(&spool->open_files);
     pthread_mutex_destroy(&spool->lock);
     free(spool);
 }
@@ -189,6 +261,26 @@ static void thin_before(struct spool *spool, uint32_t open_file)
     }
 }
 
+/* Returns whether the batch can be read back from a file. */
+static bool write_to_file(struct spool *spool, const struct buffer *batch,
+                          struct segment_place *place)
+{
+    struct error ignored;
+
+    if (!spool->writer || segment_writer_append(spool->writer, batch, place, &ignored) < 0)
+        return false;
+    if (place->file <= spool->newest_file)
+        return true;
+    int fd = open(segment_path(spool->directory.text, place->file).text, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return false;
+    pthread_mutex_lock(&spool->lock);
+    keep_open(spool, place->file, fd);
+    pthread_mutex_unlock(&spool->lock);
+    return true;
+}
+
 int spool_append(struct spool *spool, const struct buffer *batch, struct error *err)
 {
     struct entry entry = {.number = spool->last + 1, .size_bytes = batch->size};
@@ -199,7 +291,11 @@ int spool_append(struct spool *spool, const struct buffer *batch, struct error *
     pthread_mutex_unlock(&spool->lock);
     if (!has_room)
         return error_no_memory(err);
-    if (!spool->writer || segment_writer_append(spool->writer, batch, &entry.place, err) < 0) {
+    bool is_in_file = write_to_file(spool, batch, &entry.place);
+
+    keep_directory(spool, is_in_file && has_name(spool, entry.place.file));
+    if (!is_in_file) {
+        entry.place = (struct segment_place){0};
         if (!(entry.memory = malloc(batch->size)))
             return error_no_memory(err);
         memcpy(entry.memory, batch->data, batch->size);
@@ -236,11 +332,15 @@ static int load(const struct spool *spool, const struct entry *entry, struct buf
     }
 
     struct path path = segment_path(spool->directory.text, entry->place.file);
-    int fd = open(path.text, O_RDONLY | O_CLOEXEC);
+    int kept = descriptor_of(spool, entry->place.file);
+    int fd = kept >= 0 ? kept : open(path.text, O_RDONLY | O_CLOEXEC);
+
     if (fd < 0)
         return error_system(err, "cannot read %s", path.text);
     ssize_t size = file_read_at(fd, batch->data, entry->size_bytes, entry->place.offset);
-    close(fd);
+
+    if (fd != kept)
+        close(fd);
     if (size != (ssize_t)entry->size_bytes)
         return error_set(err, -EIO, "cannot read %s: it has been cut short", path.text);
     batch->size = entry->size_bytes;
@@ -274,8 +374,10 @@ void spool_release(struct spool *spool, uint64_t number)
         if (entry->memory)
             spool->memory_bytes -= (int64_t)entry->size_bytes;
         free(entry->memory);
-        for (; spool->oldest_file < entry->place.file; spool->oldest_file++)
+        for (; spool->oldest_file < entry->place.file; spool->oldest_file++) {
             unlink(segment_path(spool->directory.text, spool->oldest_file).text);
+            close_file(spool, spool->oldest_file);
+        }
     }
     spool->entries.count -= count;
     if (count)
@@ -292,30 +394,54 @@ bool spool_is_empty(struct spool *spool)
     return empty;
 }
 
-struct path spool_keep(struct spool *spool, const char *parent, void (*on_progress)(void *context),
-                       void *context)
+static bool is_on_disk(const struct spool *spool, uint64_t number)
 {
-    struct path kept = path_format("%s/%s", parent, path_last_part(spool->directory.text));
-    struct segment_writer *writer = start_directory(kept.text);
+    const struct entry *entry = &spool->entries.items[count_up_to(spool, number) - 1];
+
+    return !entry->memory && has_name(spool, entry->place.file);
+}
+
+/* Copies all batches, or with `only_missing` those that are in no file of the directory. One that
+ * cannot be read is passed over, and readers count its events as lost. */
+static bool copy(struct spool *spool, struct segment_writer *writer, bool only_missing,
+                 void (*on_progress)(void *context), void *context)
+{
     struct buffer batch = {0};
     struct error ignored;
-    bool copied = writer;
+    bool copied = true;
+    int rc;
 
-    for (uint64_t number = 0; copied; number++) {
-        int rc = spool_read(spool, &number, &batch, &ignored);
-
-        if (rc == 0)
-            break;
-        copied = rc > 0 && segment_writer_append(writer, &batch, NULL, &ignored) == 0;
+    for (uint64_t number = 0; copied && (rc = spool_read(spool, &number, &batch, &ignored));
+         number++) {
+        pthread_mutex_lock(&spool->lock);
+        bool is_wanted =
+            rc > 0 && count_up_to(spool, number) && !(only_missing && is_on_disk(spool, number));
+        pthread_mutex_unlock(&spool->lock);
+        if (is_wanted)
+            copied = writer && segment_writer_append(writer, &batch, NULL, &ignored) == 0;
         on_progress(context);
     }
-    segment_writer_close(writer);
     buffer_free(&batch);
-    if (copied) {
+    return copied;
+}
+
+bool spool_keep(struct spool *spool, const char *parent, void (*on_progress)(void *context),
+                void *context, struct path *kept)
+{
+    *kept = path_format("%s/%s", parent, path_last_part(spool->directory.text));
+    bool is_elsewhere = strcmp(kept->text, spool->directory.text) != 0;
+    struct segment_writer *writer = is_elsewhere ? start_directory(kept->text) : NULL;
+    bool is_moved = writer && copy(spool, writer, false, on_progress, context);
+
+    segment_writer_close(writer);
+    if (is_moved) {
         spool_release(spool, UINT64_MAX);
-        return kept;
+        return true;
     }
     if (writer)
-        file_remove_directory(kept.text);
-    return spool->directory;
+        file_remove_directory(kept->text);
+    *kept = spool->directory;
+    mkdir(kept->text, 0700);
+    reopen_writer(spool);
+    return copy(spool, spool->writer, true, on_progress, context);
 }

@@ -1,5 +1,6 @@
 /* Holds a stream's batches, numbered from 1, until the collector has them safely. They are kept on
- * the node's own disk, or in memory while that cannot be written. Thread-safe. */
+ * the node's own disk, or in memory while that cannot be written. Its files stay open, so
+ * emptying the directory costs nothing while the agent lives. Thread-safe. */
 #ifndef AGENT_SPOOL_H
 #define AGENT_SPOOL_H
 
@@ -44,8 +45,8 @@ void spool_release(struct spool *spool, uint64_t number);
 bool spool_is_empty(struct spool *spool);
 
 /* Moves the undelivered batches into `parent`, or failing that leaves them, and says where they
- * are. It calls `on_progress` after each. */
-struct path spool_keep(struct spool *spool, const char *parent, void (*on_progress)(void *context),
-                       void *context);
+ * are. It calls `on_progress` after each. Returns false if some could not be put on any disk. */
+bool spool_keep(struct spool *spool, const char *parent, void (*on_progress)(void *context),
+                void *context, struct path *kept);
 
 #endif

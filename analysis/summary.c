@@ -109,7 +109,8 @@ static bool has_note(const struct trace *trace, const char *start)
 /* The count does not tell who lost the events, but some causes leave a note with their remedy. */
 static void add_remedy_for_loss(const struct trace *trace, struct buffer *line)
 {
-    if (has_note(trace, "the spool was full") || has_note(trace, "the store was full")) {
+    if (has_note(trace, "the spool was full") || has_note(trace, "the store was full") ||
+        has_note(trace, "--keep-last was shortened") || has_note(trace, "batches are missing")) {
         buffer_add_string(line, "; the timeline shows the gaps");
         return;
     }

@@ -333,9 +333,9 @@ void child_exit_alike(int wait_status)
     _exit(128 + number);
 }
 
-static _Noreturn void become_detached(char *const command[], int keep_fd)
+static _Noreturn void become_detached(char *const command[], int fd_3, int fd_4)
 {
-    int kept = fcntl(keep_fd, F_DUPFD, 4);
+    int kept[] = {fcntl(fd_3, F_DUPFD, 5), fcntl(fd_4, F_DUPFD, 5)};
     int null = open("/dev/null", O_RDWR);
     cpu_set_t cpus;
     sigset_t none;
@@ -343,8 +343,11 @@ static _Noreturn void become_detached(char *const command[], int keep_fd)
     setsid();
     for (int fd = 0; fd < 3; fd++)
         dup2(null, fd);
-    dup2(kept, 3);
-    close_from(4);
+    for (int i = 0; i < 2; i++) {
+        if (dup2(kept[i], 3 + i) < 0)
+            close(3 + i);
+    }
+    close_from(5);
     /* mpirun pins each rank to a core, which a helper must not share with it. */
     memset(&cpus, 0xff, sizeof(cpus));
     sched_setaffinity(0, sizeof(cpus), &cpus);
@@ -361,9 +364,14 @@ static _Noreturn void become_detached(char *const command[], int keep_fd)
 
 int child_start_detached(char *const command[], int keep_fd)
 {
+    return child_start_detached2(command, keep_fd, -1);
+}
+
+int child_start_detached2(char *const command[], int fd_3, int fd_4)
+{
     pid_t pid = fork();
 
     if (pid == 0)
-        become_detached(command, keep_fd);
+        become_detached(command, fd_3, fd_4);
     return pid < 0 ? error_from_errno() : pid;
 }

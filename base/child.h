@@ -47,5 +47,6 @@ _Noreturn void child_exit_alike(int wait_status);
 /* Starts a program in a session of its own, with no streams, default signals and every allowed
  * CPU. `keep_fd` becomes its descriptor 3. Returns its pid, or -errno. */
 int child_start_detached(char *const command[], int keep_fd);
+int child_start_detached2(char *const command[], int fd_3, int fd_4);
 
 #endif

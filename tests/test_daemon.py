@@ -391,3 +391,15 @@ def test_wrong_usage_is_explained_before_anything_is_made(tmp_path, words, env, 
     assert done.returncode == 2
     assert message in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_after_its_home_is_removed_a_job_goes_on_and_the_next_is_served(host):
+    host.collector()
+    host.daemon()
+    process = host.hold_job("first")
+    host.await_events("first")
+    shutil.rmtree(host.home)
+    host.await_log("has been made again")
+    host.run_job("second", 5)
+    assert host.names("second") == ["work"] * 5 and (host.home / "probe" / PROBE).exists()
+    host.assert_finishes_whole(process, "first")

@@ -92,6 +92,13 @@ def test_a_ring_gives_back_what_a_burst_took(tmp_path):
     assert totals(tmp_path / TIMELINE) == (70_001, 0)
 
 
+def test_rings_that_have_lost_their_names_keep_to_the_quarter(tmp_path):
+    command = shlex.quote("rm -rf /dev/shm/*; $cases workers 8 300000 </dev/null")
+    (peak,) = with_small_shm(tmp_path, f"gpuagent bash -c {command}")
+    assert peak <= QUARTER
+    assert sum(totals(tmp_path / TIMELINE)) == 8 * 300_000 + 1
+
+
 def test_kept_detail_and_rings_share_the_quarter(tmp_path):
     script = f"""mount -o remount,size=16m /dev/shm
         gpuagent --keep-last 10m --ring-size 1M $cases random_names {2 * MIB}"""

@@ -30,7 +30,6 @@ NO_DESCRIPTORS, NO_FILE_SIZE, OTHER_USER = range(3)
 OBSTACLES = {
     NO_DESCRIPTORS: "Too many open files",
     NO_FILE_SIZE: "File too large",
-    OTHER_USER: "Permission denied",
 }
 
 
@@ -85,13 +84,20 @@ def test_the_probe_is_not_loaded_into_a_sandbox(tmp_path, cases, case):
     assert not names(result) and notes(result, "entered a sandbox")
 
 
-def test_a_filter_that_spares_the_probes_calls_is_no_obstacle(tmp_path, cases):
-    result = both_ways(tmp_path, [cases, "sandboxed_program", 0])
+@pytest.mark.parametrize("call", [0, 4, 5], ids=["reboot", "socket", "sendmsg"])
+def test_a_filter_that_spares_the_calls_that_the_probe_needs_is_no_obstacle(tmp_path, cases, call):
+    result = both_ways(tmp_path, [cases, "sandboxed_program", call])
     assert names(result) == {"work": 3} and not notes(result, "sandbox")
 
 
-def test_a_process_that_cannot_see_the_rings_says_so(tmp_path, cases):
-    said = trace(tmp_path, ["env", "CLUSTERTRACE_DIR=/dev/shm/none", cases, "plain", 1]).stderr
+def test_a_process_that_cannot_see_the_rings_is_traced_through_gpuagent(tmp_path, cases):
+    command = ["env", "CLUSTERTRACE_DIR=/dev/shm/none", cases, "plain", 1]
+    assert names(trace(tmp_path, command)) == {"work": 1}
+
+
+def test_a_process_that_can_reach_neither_the_rings_nor_gpuagent_says_so(tmp_path, cases):
+    elsewhere = ["CLUSTERTRACE_DIR=/dev/shm/none", "CLUSTERTRACE_RING_HOLDER=1"]
+    said = trace(tmp_path, ["env", *elsewhere, cases, "plain", 1]).stderr
     assert "footprint_cases is not traced: /dev/shm/none does not exist" in said
 
 
@@ -112,14 +118,14 @@ def test_locking_all_memory_does_not_fill_the_ring(tmp_path, cases):
     assert int(locked) < 512 << 10
 
 
-def need_obstacle(obstacle):
-    if obstacle == OTHER_USER and os.geteuid():
-        pytest.skip("only root can become another user")
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_a_process_that_becomes_another_user_is_traced(tmp_path, cases):
+    result = both_ways(tmp_path, [cases, "without_ring", OTHER_USER])
+    assert names(result) == {"work": 3} and "not traced" not in result.stderr
 
 
 @pytest.mark.parametrize("obstacle", OBSTACLES)
 def test_a_process_that_can_have_no_ring_says_why(tmp_path, cases, obstacle):
-    need_obstacle(obstacle)
     result = both_ways(tmp_path, [cases, "without_ring", obstacle])
     (warning,) = lines_starting("warning: a process of footprint_cases is not", result.stderr)
     assert OBSTACLES[obstacle] in warning
@@ -127,10 +133,9 @@ def test_a_process_that_can_have_no_ring_says_why(tmp_path, cases, obstacle):
 
 @pytest.mark.parametrize("obstacle", OBSTACLES)
 def test_no_warning_lands_in_a_file_that_has_descriptor_2(tmp_path, cases, obstacle):
-    need_obstacle(obstacle)
     result = both_ways(tmp_path, [cases, "data_on_descriptor_2", obstacle])
     assert (tmp_path / "data").read_text() == "payload"
-    assert obstacle == OTHER_USER or notes(result, OBSTACLES[obstacle])
+    assert notes(result, OBSTACLES[obstacle])
 
 
 def test_a_ring_that_comes_late_counts_what_came_before_it(tmp_path, cases):

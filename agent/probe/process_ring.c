@@ -38,6 +38,11 @@ static void on_exit_call(int status, void *unused)
 
 __attribute__((destructor)) static void on_process_exit(void)
 {
+    /* The last chance to have the events counted that found no ring. */
+    if (LOAD(process->lost_meanwhile) && LOAD(process->create_at_ns) != INT64_MAX) {
+        STORE(process->create_at_ns, 1);
+        recorder_borrow_ring();
+    }
     if (process_ring_current())
         STORE(process_ring_current()->exited, 1);
 }
@@ -98,7 +103,8 @@ static void warn_of_no_ring(int cause)
                       "have left rings there");
     else
         recorder_warn("a process of %s is not traced: cannot create its ring in %s: %s",
-                      program_invocation_short_name, process->file.directory, strerror(cause));
+                      program_invocation_short_name, getenv(RING_DIRECTORY_VARIABLE),
+                      strerror(cause));
 }
 
 /* With the lock held. */
@@ -107,17 +113,18 @@ static void create_ring(void)
     static _Atomic uint32_t generations;
     int rc = ring_file_create(&process->file);
 
-    /* The directory does not come back for this trace. */
+    /* Neither the directory nor gpuagent is there, and they do not come back for this trace. */
     if (rc == -ENOENT) {
-        if (process->file.directory && getenv(RING_LAUNCH_VARIABLE))
+        if (getenv(RING_DIRECTORY_VARIABLE) && getenv(RING_LAUNCH_VARIABLE))
             recorder_warn("a process of %s is not traced: %s does not exist; the trace has ended, "
-                          "or the process has a /dev/shm of its own",
-                          program_invocation_short_name, process->file.directory);
+                          "or the process is in a container of its own",
+                          program_invocation_short_name, getenv(RING_DIRECTORY_VARIABLE));
         STORE(process->create_at_ns, INT64_MAX);
         return;
     }
     if (rc < 0) {
-        if (!LOAD(process->create_at_ns))
+        /* With EAGAIN, gpuagent only has other rings to take in first. */
+        if (!LOAD(process->create_at_ns) && rc != -EAGAIN)
             warn_of_no_ring(-rc);
         STORE(process->create_at_ns, clock_now_ns() + CREATE_AGAIN_NS);
         return;

@@ -13,7 +13,8 @@
  *
  * The process holds an flock on the file through its mapping, so the lock can be taken exactly when
  * the process has ended or called exec. The file gets its name only once it is locked and filled
- * in. Only the agent removes it. */
+ * in. Only the agent removes it, but anything may empty shared memory. So the process also sends
+ * the open file to its gpuagent (agent/ring_holder.h), and a ring needs no name at all. */
 #ifndef AGENT_PROBE_RING_H
 #define AGENT_PROBE_RING_H
 
@@ -46,6 +47,7 @@
 #define RING_DIRECTORY_VARIABLE "CLUSTERTRACE_DIR"
 #define RING_BYTES_VARIABLE "CLUSTERTRACE_RING_BYTES"
 #define RING_LAUNCH_VARIABLE "CLUSTERTRACE_LAUNCH"
+#define RING_HOLDER_VARIABLE "CLUSTERTRACE_RING_HOLDER" /* the name of gpuagent's socket */
 #define RING_SOURCES_VARIABLE "CLUSTERTRACE_TRACE"
 #define RING_STDERR_VARIABLE "CLUSTERTRACE_STDERR" /* as ring_file_identity() gives it */
 
@@ -114,7 +116,24 @@ struct ring_header {
     _Atomic uint32_t unused_chunks; /* the last so many, which have never been in use */
     _Atomic int64_t backed_bytes;   /* the memory that the ring has */
     _Atomic int64_t granted_bytes;  /* what it may grow to, by the agent's view of the budget */
+    _Atomic uint32_t is_nameless;   /* so only the agent can tell its memory from the job's */
+
+    _Atomic uint64_t events_taking, events_taken; /* since the start; like `lost_taking` */
+    _Atomic uint32_t is_spent;                    /* no agent will read it again */
 };
+
+struct ring_name {
+    char text[32];
+};
+
+/* In the node agent's directory. */
+static inline struct ring_name ring_name(uint64_t process)
+{
+    struct ring_name name;
+
+    snprintf(name.text, sizeof(name.text), "%016llx" RING_SUFFIX, (unsigned long long)process);
+    return name;
+}
 
 enum ring_chunk_state {
     CHUNK_FREE,

@@ -13,8 +13,10 @@
 #include "agent/probe/capture.h"
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/hash.h"
 #include "base/job.h"
+#include "base/local_socket.h"
 #include "base/process.h"
 #include "base/shm_budget.h"
 #include "base/text.h"
@@ -75,6 +77,13 @@ static bool agent_allows(const struct ring_file *file, int64_t bytes)
                atomic_load_explicit(&file->header->granted_bytes, memory_order_relaxed);
 }
 
+static bool can_count_rings(const struct ring_file *file)
+{
+    return getenv(RING_LAUNCH_VARIABLE) && !file->is_outside &&
+           !(file->header &&
+             atomic_load_explicit(&file->header->is_nameless, memory_order_relaxed));
+}
+
 /* The last step before each yes is a fresh look at the file system, so that processes which grow
  * at the same time see each other. */
 static bool budget_allows(struct ring_file *file, int64_t bytes)
@@ -88,7 +97,7 @@ static bool budget_allows(struct ring_file *file, int64_t bytes)
     if (has_room(file, is_measured ? file->foreign_bytes : 0, bytes))
         return true;
     int64_t foreign_bytes =
-        getenv(RING_LAUNCH_VARIABLE) ? shm_budget_foreign_bytes(file->directory, false) : -1;
+        can_count_rings(file) ? shm_budget_foreign_bytes(file->directory, false) : -1;
 
     if (foreign_bytes < 0)
         return agent_allows(file, bytes);
@@ -310,6 +319,47 @@ static int map_parts(int fd, struct mapping parts[PART_COUNT])
     return 0;
 }
 
+/* Sends gpuagent a descriptor of the ring, and closes it. */
+static int send_to_holder(int ring)
+{
+    uint64_t holder = number_from(RING_HOLDER_VARIABLE, 16, 0);
+    uint64_t launch = number_from(RING_LAUNCH_VARIABLE, 16, 0);
+    struct local_address to = local_socket_address(holder);
+    int sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), rc = 0;
+
+    if (sender < 0 || !local_socket_send(sender, &to, &launch, sizeof(launch), ring))
+        rc = error_from_errno();
+    if (sender >= 0)
+        close(sender);
+    close(ring);
+    return rc;
+}
+
+/* Gives a finished ring its name and sends it to gpuagent. Outside the agent's directory, it only
+ * does the second. */
+static int publish(int directory_fd, const struct ring_file *file, const char *draft,
+                   uint64_t process)
+{
+    /* Opened anew, since a copy of the first descriptor would keep the lock. */
+    int ring = getenv(RING_HOLDER_VARIABLE) ? openat(directory_fd, draft, O_RDWR | O_CLOEXEC) : -1;
+
+    if (file->is_outside) {
+        int rc = ring < 0 ? error_from_errno() : 0;
+
+        unlinkat(directory_fd, draft, 0);
+        return rc < 0 ? rc : send_to_holder(ring);
+    }
+    int rc = renameat(directory_fd, draft, directory_fd, ring_name(process).text) < 0
+                 ? error_from_errno()
+                 : 0;
+
+    if (rc < 0 && ring >= 0)
+        close(ring);
+    else if (ring >= 0)
+        send_to_holder(ring);
+    return rc;
+}
+
 static int create_in(int directory_fd, struct ring_file *file)
 {
     uint32_t chunk_count, names_bytes;
@@ -325,10 +375,9 @@ static int create_in(int directory_fd, struct ring_file *file)
                          .bytes = extent_bytes(0) + page_bytes()},
     };
     uint64_t process = hash_random();
-    char draft[32], name[32];
+    char draft[32];
 
     snprintf(draft, sizeof(draft), "%016llx.new", (unsigned long long)process);
-    snprintf(name, sizeof(name), "%016llx" RING_SUFFIX, (unsigned long long)process);
     int fd = openat(directory_fd, draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
     if (fd < 0)
@@ -347,8 +396,7 @@ static int create_in(int directory_fd, struct ring_file *file)
     if (rc == 0) {
         fill_header((struct ring_header *)parts[PART_TABLE].start, chunk_count, names_bytes,
                     process);
-        if (renameat(directory_fd, draft, directory_fd, name) < 0)
-            rc = error_from_errno();
+        rc = publish(directory_fd, file, draft, process);
     }
     if (rc < 0) {
         for (const struct mapping *part = parts; part < parts + PART_COUNT && part->start; part++)
@@ -364,17 +412,35 @@ static int create_in(int directory_fd, struct ring_file *file)
     return 0;
 }
 
-int ring_file_create(struct ring_file *file)
+static int create_at(const char *directory, struct ring_file *file)
 {
-    file->directory = getenv(RING_DIRECTORY_VARIABLE);
-    if (!file->directory)
-        return -ENOENT;
-    int directory_fd = open(file->directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int directory_fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
+    file->directory = directory;
     if (directory_fd < 0)
         return error_from_errno();
     int rc = create_in(directory_fd, file);
 
     close(directory_fd);
     return rc;
+}
+
+int ring_file_create(struct ring_file *file)
+{
+    static struct path parent;
+    const char *directory = getenv(RING_DIRECTORY_VARIABLE);
+
+    if (!directory)
+        return -ENOENT;
+    file->is_outside = false;
+    int rc = create_at(directory, file);
+
+    if ((rc != -ENOENT && rc != -EACCES) || !getenv(RING_HOLDER_VARIABLE))
+        return rc;
+    /* The directory has been removed, or the process has become another user. */
+    parent = path_directory(directory);
+    file->is_outside = true;
+    int outside = create_at(parent.text, file);
+
+    return outside == -ECONNREFUSED ? rc : outside;
 }

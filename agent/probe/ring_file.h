@@ -17,6 +17,7 @@
 struct ring_file {
     struct ring_header *header;
     const char *directory;
+    bool is_outside;           /* it was made beside the agent's directory, and has no name */
     size_t table_backed_bytes; /* with the header */
 
     char *names; /* from the name table's first whole page */

@@ -88,11 +88,16 @@ static void turn_off(void)
     hide_probe();
 }
 
-/* Without a filter, the call only asks what the kernel can do. */
-static bool is_harmful(long filter)
+/* Returns whether the probe can go on. Under a filter that forbids only sockets, it does without
+ * them. Without a filter, the call only asks what the kernel can do. */
+static bool adapt_to_filter(long address)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    return filter && !seccomp_filter_is_harmless((const struct sock_fprog *)filter);
+    const struct sock_fprog *filter = (const struct sock_fprog *)address;
+
+    if (filter && !seccomp_filter_spares_sockets(filter))
+        unsetenv(RING_HOLDER_VARIABLE);
+    return !filter || seccomp_filter_is_harmless(filter);
 }
 
 /* Arguments that the kernel takes as int may have anything in their upper half. */
@@ -103,14 +108,14 @@ static bool enters_sandbox(long number, const long arguments[6])
     if (number == SYS_seccomp && operation == SECCOMP_SET_MODE_STRICT)
         return mode == 0;
     if (number == SYS_seccomp)
-        return operation == SECCOMP_SET_MODE_FILTER && is_harmful(arguments[2]);
+        return operation == SECCOMP_SET_MODE_FILTER && !adapt_to_filter(arguments[2]);
     if (number != SYS_prctl)
         return false;
     if (operation == PR_SET_TSC)
         return mode == PR_TSC_SIGSEGV;
     return operation == PR_SET_SECCOMP &&
            (mode == SECCOMP_MODE_STRICT ||
-            (mode == SECCOMP_MODE_FILTER && is_harmful(arguments[2])));
+            (mode == SECCOMP_MODE_FILTER && !adapt_to_filter(arguments[2])));
 }
 
 /* Both read more arguments than the caller may have passed, as libc's own do. */

@@ -67,13 +67,25 @@ static uint32_t action_for(const struct sock_fprog *filter, uint32_t call)
     return SECCOMP_RET_KILL;
 }
 
-bool seccomp_filter_is_harmless(const struct sock_fprog *filter)
+static bool spares(const struct sock_fprog *filter, const uint32_t *calls, size_t count)
 {
-    for (size_t i = 0; i < ARRAY_LEN(probe_calls); i++) {
-        uint32_t action = action_for(filter, probe_calls[i]);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t action = action_for(filter, calls[i]);
 
         if (action != SECCOMP_RET_ALLOW && action != SECCOMP_RET_LOG && action != SECCOMP_RET_ERRNO)
             return false;
     }
     return true;
+}
+
+bool seccomp_filter_is_harmless(const struct sock_fprog *filter)
+{
+    return spares(filter, probe_calls, ARRAY_LEN(probe_calls));
+}
+
+bool seccomp_filter_spares_sockets(const struct sock_fprog *filter)
+{
+    static const uint32_t calls[] = {SYS_socket, SYS_sendmsg};
+
+    return spares(filter, calls, ARRAY_LEN(calls));
 }

@@ -9,4 +9,7 @@
  * A list of allowed calls would have to hold all that libc and CUPTI may make for the probe. */
 bool seccomp_filter_is_harmless(const struct sock_fprog *filter);
 
+/* Likewise for the calls that send a ring to gpuagent, which the probe can do without. */
+bool seccomp_filter_spares_sockets(const struct sock_fprog *filter);
+
 #endif

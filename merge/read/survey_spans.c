@@ -16,6 +16,8 @@ static const struct {
          "no collector took them in time; give gpuagent a larger --spool-size"},
     [CT__GAP_CAUSE__GAP_STORE_FULL] =
         {"the store was full", "give the collector a larger --store-size or disk, or record less"},
+    [CT__GAP_CAUSE__GAP_NOT_KEPT] = {"--keep-last could not keep them", NULL},
+    [CT__GAP_CAUSE__GAP_MISSING] = {"their batches are missing", NULL},
 };
 
 static bool take_gap(struct survey_process *process, const Ct__Gap *told, bool is_trimmed)
@@ -42,10 +44,55 @@ static bool take_gap(struct survey_process *process, const Ct__Gap *told, bool i
     return ARRAY_PUSH(process->gaps, gap);
 }
 
+static bool take_count(struct survey_process *process, const Ct__Process *told, int64_t made_ns)
+{
+    survey_counts *counts = &process->counts;
+    struct survey_count count = {told->total_events - told->events, told->total_events,
+                                 told->rows ? told->first_ns : made_ns, made_ns};
+
+    if (!told->total_events || told->total_events < told->events || told->total_events > MAX_LOST)
+        return true;
+    if (!counts->count || ARRAY_END(*counts)[-1].to != count.from)
+        return ARRAY_PUSH(*counts, count);
+    ARRAY_END(*counts)[-1].to = count.to;
+    ARRAY_END(*counts)[-1].last_ns = count.last_ns;
+    return true;
+}
+
+static int compare_counts(const void *a, const void *b)
+{
+    return COMPARE(((const struct survey_count *)a)->from, ((const struct survey_count *)b)->from);
+}
+
+/* Adds a gap wherever the process's running count of its events jumps. */
+static bool find_missing(struct survey_process *process)
+{
+    struct survey_count seen = {.last_ns = process->told.started_ns};
+    bool done = true;
+
+    ARRAY_SORT(process->counts, compare_counts);
+    for (size_t i = 0; i < process->counts.count && done; i++) {
+        const struct survey_count *next = &process->counts.items[i];
+        Ct__Gap gap = {.first_ns = MIN(seen.last_ns, next->first_ns),
+                       .last_ns = next->first_ns,
+                       .events = next->from - seen.to,
+                       .cause = CT__GAP_CAUSE__GAP_MISSING};
+
+        if (next->from > seen.to)
+            done = take_gap(process, &gap, false);
+        if (next->to > seen.to)
+            seen = *next;
+    }
+    return done;
+}
+
 bool survey_spans_take(struct survey *survey, struct survey_stream *stream, const Ct__Batch *batch)
 {
     bool done = true;
 
+    for (size_t i = 0; i < batch->n_processes && done; i++)
+        done = take_count(map_pointer(&survey->processes, batch->processes[i]->id),
+                          batch->processes[i], batch->raw_ns);
     for (size_t i = 0; i < batch->n_gaps && done; i++) {
         struct survey_process *process = map_pointer(&survey->processes, batch->gaps[i]->process);
 
@@ -143,6 +190,9 @@ int survey_spans_choose(struct survey *survey, int64_t capture, int64_t *attempt
     MAP_EACH (slot, &survey->processes) {
         struct survey_process *process = slot->pointer;
 
+        /* A capture may have come without the batches around it. */
+        if (!capture && !find_missing(process))
+            return error_no_memory(err);
         count_lost(survey, process);
         latest = MAX(latest, process->told.attempt);
         if (!process->told.is_host && lived_in(process, process->stream->chosen))
@@ -260,5 +310,10 @@ int survey_spans_draw(struct survey *survey, survey_span_visitor *visit, void *c
                        causes[i].cause, text_count((int64_t)drawing.dropped[i]).text,
                        causes[i].remedy);
     }
+    if (drawing.dropped[CT__GAP_CAUSE__GAP_MISSING])
+        trace_note(survey->trace, "",
+                   "batches are missing that held %s events; give the job's store together with "
+                   "all its spools, if they still exist",
+                   text_count((int64_t)drawing.dropped[CT__GAP_CAUSE__GAP_MISSING]).text);
     return rc;
 }

@@ -70,7 +70,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size < sizeof(uint32_t))
         return 0;
     write_ring(data, data + size);
-    if (ring_reader_open(RING, history, read_note, NULL, &reader, &err) < 0)
+    if (ring_reader_open(open(RING, O_RDWR | O_CLOEXEC), RING, history, read_note, NULL, &reader,
+                         &err) < 0)
         return 0;
     REQUIRE(draft_batch_init(&draft, "job", &err) == 0);
     /* Nobody holds the ring's lock, so its process has ended. */

@@ -153,7 +153,8 @@ static void sandboxed_at_once(void)
 /* Runs a program that is killed for one system call: the probe's, or with 0 nobody's. */
 static void sandboxed_program(void)
 {
-    const unsigned calls[] = {SYS_reboot, SYS_flock, SYS_getpid, SYS_statfs};
+    const unsigned calls[] = {SYS_reboot, SYS_flock,  SYS_getpid,
+                              SYS_statfs, SYS_socket, SYS_sendmsg};
     struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, calls[case_number], 0, 1),
                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
