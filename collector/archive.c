@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "collector/outputs.h"
+#include "collector/provenance.h"
 #include "store/naming.h"
 
 #define STORE_ENDING ".store"
@@ -74,18 +74,23 @@ static void add_row(void *context, const char *name)
     struct contact contact;
     struct stat status;
 
-    /* What a link leads to is not ours to delete. */
     if (lstat(store.text, &status) < 0 || !S_ISDIR(status.st_mode))
         return;
     text_copy(row.name, sizeof(row.name), name);
     row.is_sealed = !outputs_is_unsealed(store.text, &contact);
     row.store_bytes = directory_bytes(store.text);
     row.changed_unix_ns = clock_timespec_ns(status.st_mtim);
+    row.provenance = provenance_read(store.text);
+    if (row.provenance)
+        row.own_bytes = provenance_store_bytes(row.provenance, store.text);
     if (stat(timeline.text, &status) == 0) {
         row.timeline_bytes = status.st_size;
         row.changed_unix_ns = MAX(row.changed_unix_ns, clock_timespec_ns(status.st_mtim));
+        if (row.provenance && provenance_has_file(row.provenance, timeline.text))
+            row.own_bytes += status.st_size;
     }
-    (void)ARRAY_PUSH(archive->next.rows, row);
+    if (!ARRAY_PUSH(archive->next.rows, row))
+        free(row.provenance);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -103,21 +108,31 @@ static struct archive_row *find_row(const struct archive_listing *listing, const
                : NULL;
 }
 
-static void take_other_file(struct archive_listing *listing, int directory, const char *name)
+static bool is_draft(const char *name)
 {
-    bool is_draft = text_after(name, ".clustertrace-") && text_ends_with(name, ".tmp");
-    struct path owner;
-    struct archive_row *row = outputs_parse_capture(name, &owner) && !find_row(listing, name)
-                                  ? find_row(listing, owner.text)
-                                  : NULL;
+    const char *random = text_after(name, ".clustertrace-");
+
+    return random && strspn(random, "0123456789abcdef") == 16 && !strcmp(random + 16, ".tmp");
+}
+
+static void take_other_file(struct archive *archive, const char *name)
+{
+    const struct archive_listing *listing = &archive->next;
+    struct path path = path_format("%s/%s", archive->directory, name), owner;
+    struct archive_row *row = NULL;
     struct stat status;
 
-    if ((!row && !is_draft) || fstatat(directory, name, &status, 0) < 0)
+    if (outputs_parse_capture(name, &owner) && !find_row(listing, name))
+        row = find_row(listing, owner.text);
+    if ((!row && !is_draft(name)) || lstat(path.text, &status) < 0)
         return;
-    if (row)
+    if (row) {
         row->capture_bytes += status.st_size;
-    else if (clock_read_pair().unix_ns - clock_timespec_ns(status.st_mtim) > STALE_DRAFT_NS)
-        unlinkat(directory, name, 0);
+        if (row->provenance && provenance_has_file(row->provenance, path.text))
+            row->own_bytes += status.st_size;
+    } else if (clock_read_pair().unix_ns - clock_timespec_ns(status.st_mtim) > STALE_DRAFT_NS) {
+        unlink(path.text);
+    }
 }
 
 static void take_other_files(struct archive *archive)
@@ -128,7 +143,7 @@ static void take_other_files(struct archive *archive)
         return;
     ARRAY_SORT(archive->next.rows, compare_names);
     for (const struct dirent *entry; (entry = readdir(listing));)
-        take_other_file(&archive->next, dirfd(listing), entry->d_name);
+        take_other_file(archive, entry->d_name);
     closedir(listing);
 }
 
@@ -146,17 +161,67 @@ static int64_t row_bytes(const struct archive_row *row)
     return row->store_bytes + row->capture_bytes + MAX(row->timeline_bytes, 0);
 }
 
+static bool is_removable(const struct archive_row *row)
+{
+    return row->is_sealed && row->provenance && provenance_is_finished(row->provenance);
+}
+
 /* The newest is spared for its size, or its owner might never see it. */
 static const char *why_remove(const struct archive *archive, const struct archive_row *row,
                               bool is_newest)
 {
-    if (!row->is_sealed)
+    if (!is_removable(row))
         return NULL;
     if (archive->keep_ns && clock_read_pair().unix_ns - row->changed_unix_ns > archive->keep_ns)
         return "--keep-for";
-    if (archive->keep_bytes && archive->next.size_bytes > archive->keep_bytes && !is_newest)
+    if (archive->keep_bytes && archive->next.own_bytes > archive->keep_bytes && !is_newest)
         return "--keep-size";
     return NULL;
+}
+
+static void remove_if_own(const struct provenance *provenance, const char *path)
+{
+    if (provenance_has_file(provenance, path))
+        unlink(path);
+}
+
+static void remove_captures(const struct provenance *provenance, const char *timeline)
+{
+    DIR *listing = opendir(path_directory(timeline).text);
+
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        struct path owner;
+        uint32_t number = outputs_parse_capture(entry->d_name, &owner);
+
+        if (number && !strcmp(owner.text, path_last_part(timeline)))
+            remove_if_own(provenance, outputs_capture(timeline, number).text);
+    }
+    closedir(listing);
+}
+
+/* False if the run is in use, or if the name has passed to another since the listing. */
+static bool remove_run(const struct archive *archive, const struct archive_row *row)
+{
+    struct path timeline = archive_timeline(archive->directory, row->name);
+    struct path store = naming_store(timeline.text);
+    int lock_fd = outputs_lock_sealed(store.text);
+
+    if (lock_fd < 0)
+        return false;
+    bool is_as_listed = provenance_is_current(row->provenance, store.text);
+
+    if (is_as_listed) {
+        remove_if_own(row->provenance, timeline.text);
+        remove_captures(row->provenance, timeline.text);
+        provenance_empty_store(row->provenance, store.text);
+    }
+    /* NFS keeps the lock's file, under another name, until it is closed. */
+    close(lock_fd);
+    if (is_as_listed)
+        rmdir(store.text);
+    return is_as_listed;
 }
 
 static void remove_old(struct archive *archive)
@@ -164,20 +229,40 @@ static void remove_old(struct archive *archive)
     struct archive_listing *next = &archive->next;
     size_t newest = 0;
 
-    while (newest < next->rows.count && !next->rows.items[newest].is_sealed)
+    while (newest < next->rows.count && !is_removable(&next->rows.items[newest]))
         newest++;
     for (size_t i = next->rows.count; i-- > 0;) {
         struct archive_row *row = &next->rows.items[i];
         const char *limit = why_remove(archive, row, i == newest);
 
-        if (!limit || !outputs_remove(archive_timeline(archive->directory, row->name).text))
+        if (!limit || !remove_run(archive, row))
             continue;
-        log_progress("removed %s (%s), by %s", row->name, text_bytes((double)row_bytes(row)).text,
+        log_progress("removed %s (%s), by %s", row->name, text_bytes((double)row->own_bytes).text,
                      limit);
         next->size_bytes -= row_bytes(row);
+        next->own_bytes -= row->own_bytes;
         next->removed++;
+        free(row->provenance);
         memmove(row, row + 1, (--next->rows.count - i) * sizeof(*row));
     }
+}
+
+static void say_what_is_left_alone(const struct archive *archive)
+{
+    int64_t count = 0, size_bytes = 0;
+
+    for (size_t i = 0; i < archive->next.rows.count; i++) {
+        const struct archive_row *row = &archive->next.rows.items[i];
+
+        if (!row->provenance && row->is_sealed) {
+            count++;
+            size_bytes += row_bytes(row);
+        }
+    }
+    if (count)
+        log_progress("retention leaves alone %lld run%s (%s) that this collector has no record of "
+                     "making",
+                     (long long)count, text_plural(count), text_bytes((double)size_bytes).text);
 }
 
 static int sweep(void *context, struct error *err)
@@ -188,9 +273,17 @@ static int sweep(void *context, struct error *err)
 
     take_other_files(archive);
     ARRAY_SORT(next->rows, compare_ages);
-    for (size_t i = 0; i < next->rows.count; i++)
+    for (size_t i = 0; i < next->rows.count; i++) {
         next->size_bytes += row_bytes(&next->rows.items[i]);
+        next->own_bytes += next->rows.items[i].own_bytes;
+    }
+    if (!archive->due_ns)
+        say_what_is_left_alone(archive);
     remove_old(archive);
+    for (size_t i = 0; i < next->rows.count; i++) {
+        free(next->rows.items[i].provenance);
+        next->rows.items[i].provenance = NULL;
+    }
     return rc;
 }
 

@@ -1,5 +1,5 @@
-/* The directory of a collector that serves many jobs: what it holds, and what has to go. A thread
- * lists and deletes, so that a large directory does not delay intake. */
+/* The directory of a collector that serves many jobs: what it holds, and which of its own runs have
+ * to go. A thread lists and deletes, so that a large directory does not delay intake. */
 #ifndef COLLECTOR_ARCHIVE_H
 #define COLLECTOR_ARCHIVE_H
 
@@ -16,11 +16,14 @@ struct archive_row {
     int64_t changed_unix_ns;
     int64_t store_bytes, capture_bytes;
     int64_t timeline_bytes; /* -1 if there is none */
+
+    int64_t own_bytes;             /* of those files, the ones that this collector has made */
+    struct provenance *provenance; /* only during the sweep; NULL for another's run */
 };
 
 struct archive_listing {
     ARRAY(struct archive_row) rows; /* the newest first */
-    int64_t size_bytes;
+    int64_t size_bytes, own_bytes;
     int64_t removed; /* since the start */
 };
 

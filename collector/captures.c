@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "collector/provenance.h"
 #include "collector/writer.h"
 #include "store/naming.h"
 
@@ -293,6 +294,8 @@ static void finish_writing(struct run *run)
     bool is_whole = !captures->lines.size && captures->writer.succeeded;
 
     buffer_add_string(&captures->lines, buffer_string(&captures->writer.messages));
+    if (captures->writer.succeeded && !captures->is_private)
+        provenance_add_file(&run->outputs, captures->timeline.text);
     if (!is_whole && !run_is_sharded(run))
         writer_add_remedy(run->outputs.store.text, captures->number, &captures->lines);
     captures->phase = captures->writer.succeeded ? CT__CAPTURE_PHASE__CAPTURE_WRITTEN

@@ -12,7 +12,6 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "store/naming.h"
-#include "store/trim.h"
 
 #define LOCK_FILE "lock"
 #define CONTACT_IN_STORE "unsealed"
@@ -96,8 +95,8 @@ uint32_t outputs_parse_capture(const char *name, struct path *timeline)
                                                                                 : (uint32_t)number;
 }
 
-/* Makes them the captures of `other`, or with NULL deletes them. A file that has a store of its own
- * is some job's timeline, whatever its name. */
+/* Makes them the captures of `other`. A file that has a store of its own is some job's timeline,
+ * whatever its name. */
 static void move_captures(const char *timeline, const char *other)
 {
     DIR *listing = opendir(path_directory(timeline).text);
@@ -114,31 +113,20 @@ static void move_captures(const char *timeline, const char *other)
 
         if (file_exists(naming_store(path.text).text))
             continue;
-        if (!other)
-            unlink(path.text);
-        else if (!file_exists(outputs_capture(other, number).text))
+        if (!file_exists(outputs_capture(other, number).text))
             rename(path.text, outputs_capture(other, number).text);
     }
     closedir(listing);
 }
 
-bool outputs_remove(const char *timeline)
+int outputs_lock_sealed(const char *store)
 {
-    struct path store = naming_store(timeline);
-    int fd = lock_store(store.text);
-    bool is_free = fd >= 0 && !file_exists(contact_in(store.text).text);
+    int fd = lock_store(store);
 
-    if (is_free) {
-        unlink(timeline);
-        move_captures(timeline, NULL);
-        store_remove(store.text);
-    }
-    if (fd >= 0)
-        close(fd);
-    /* NFS keeps the lock's file, under another name, until it is closed. */
-    if (is_free)
-        rmdir(store.text);
-    return is_free;
+    if (fd < 0 || !file_exists(contact_in(store).text))
+        return fd;
+    close(fd);
+    return -EBUSY;
 }
 
 int outputs_set_aside(const char *timeline, bool with_store, struct error *err)

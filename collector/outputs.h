@@ -45,8 +45,8 @@ struct path outputs_capture(const char *timeline, uint32_t number);
  * Else 0. */
 uint32_t outputs_parse_capture(const char *name, struct path *timeline);
 
-/* Deletes a timeline with its store and captures. False if the store is unsealed or served. */
-bool outputs_remove(const char *timeline);
+/* Returns the descriptor of the store's lock, or -errno if it is unsealed, served or gone. */
+int outputs_lock_sealed(const char *store);
 
 /* Renames a timeline, and if asked its store and captures, with the first free number. */
 int outputs_set_aside(const char *timeline, bool with_store, struct error *err);

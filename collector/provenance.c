@@ -171,6 +171,15 @@ struct provenance *provenance_read(const char *store)
     return provenance;
 }
 
+bool provenance_is_current(const struct provenance *provenance, const char *store)
+{
+    struct provenance *now = provenance_read(store);
+    bool is_same = now && !strcmp(now->text, provenance->text);
+
+    free(now);
+    return is_same;
+}
+
 bool provenance_is_finished(const struct provenance *provenance)
 {
     return provenance->last_segment >= 0;

@@ -24,6 +24,9 @@ struct provenance;
  * before it was given a number. Free it with free(). */
 struct provenance *provenance_read(const char *store);
 
+/* Whether provenance_read() would still give the same. */
+bool provenance_is_current(const struct provenance *provenance, const char *store);
+
 bool provenance_is_finished(const struct provenance *provenance);
 
 /* Whether it is a timeline or capture of this run, and has not been changed. */

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "collector/provenance.h"
 #include "collector/writer.h"
 #include "store/naming.h"
 
@@ -79,6 +80,8 @@ static int add_entry(struct roster *roster, const char *job, const char *timelin
 
     run->options = roster->options;
     batch_source_init(&run->source, job);
+    if (rc == 0)
+        rc = provenance_begin(&run->outputs, err);
     if (rc == 0)
         rc = mark_unsealed(run, err);
     /* A store that is resumed on a full disk has its mark already. */
@@ -237,6 +240,10 @@ static void finish(struct roster *roster, struct entry *entry)
         whole_add_summary(run, summary);
     else if (!entry->writer.succeeded)
         writer_add_remedy(run->outputs.store.text, 0, summary);
+    if (entry->writer.succeeded)
+        provenance_add_file(&run->outputs, run->outputs.timeline.text);
+    if (entry->writer.succeeded || run_is_sharded(run))
+        provenance_finish(&run->outputs);
     save_streams(run);
     outputs_seal(&run->outputs);
     outputs_release(&run->outputs, false);

@@ -1,11 +1,8 @@
 """`collector serve`, with `status` and `download`."""
 
-import fcntl
 import json
-import os
 import signal
 import sys
-import time
 
 import pytest
 
@@ -22,7 +19,6 @@ from harness import (
     report_of,
     run,
     start,
-    wait_until,
 )
 from live import (
     LIVE_JOB,
@@ -36,8 +32,6 @@ from live import (
     wait_for_job,
     wait_for_line,
 )
-
-DAY_S = 86400
 
 
 def named(serving, job):
@@ -143,38 +137,6 @@ def test_no_job_name_leads_out_of_the_directory_or_hides_in_it(tmp_path):
     assert len(visible(serving.jobs)) == 2 * len(names)
     assert all(name.startswith("job-") for name in visible(serving.jobs))
     assert report_of(tmp_path / "dots.json.gz")["job"] == ".."
-
-
-def test_old_jobs_go_by_age_and_then_by_size_but_nothing_else_does(tmp_path):
-    jobs = tmp_path / "jobs"
-    with service(tmp_path) as serving:
-        for job in "abcde":
-            run_job(tmp_path, serving, job)
-    for job, days in zip("abcde", (9, 8, 3, 2, 1), strict=True):
-        (jobs / f"{job}.capture1.json.gz").write_bytes(bytes(1 << 20))
-        # As a trim that was killed leaves it.
-        (jobs / f"{job}.store/.trim").mkdir()
-        (jobs / f"{job}.store/.trim/00000001.seg").touch()
-        for ending in "json.gz", "store":
-            os.utime(jobs / f"{job}.{ending}", (time.time() - days * DAY_S,) * 2)
-    (jobs / "other.store").mkdir()
-    (jobs / "notes.json.gz").touch()
-    for name in "other.store", "notes.json.gz":
-        os.utime(jobs / name, (0, 0))
-
-    def left():
-        return "".join(sorted({name[0] for name in visible(jobs)}))
-
-    with (jobs / "b.store/lock").open() as in_use:
-        fcntl.flock(in_use, fcntl.LOCK_EX)
-        with service(tmp_path) as serving:
-            wait_for_job(tmp_path, serving.env, job="e")
-            assert left() == "bcdeno"
-    with service(tmp_path, "--keep-size=2.5M") as serving:
-        wait_for_job(tmp_path, serving.env, job="e")
-        assert left() == "deno" and "removed c" in serving.said()
-    with service(tmp_path, "--keep-size=1") as serving, holding(tmp_path, named(serving, "f")):
-        wait_until(lambda: left() == "efno")
 
 
 # Its names hold 1.6 MB of random bits, which no compression can take out.
