@@ -34,7 +34,7 @@ struct transfer {
     uint64_t next, durable;
     int64_t progress_ns;
     Ct__Stage stage;
-    bool closed_when_idle;
+    bool closed_when_idle, lingers;
 };
 
 static bool is_stopping(struct uplink *uplink)
@@ -94,6 +94,7 @@ static int take_receipt(struct uplink *uplink, struct transfer *transfer, struct
     uplink->status.timelines += receipt->stage == CT__STAGE__STAGE_FINISHED;
     transfer->closed_when_idle =
         receipt->stage == CT__STAGE__STAGE_FINISHED && receipt->durable == uplink->idle_number;
+    transfer->lingers = receipt->lingers;
     buffer_add_string(&uplink->lines, receipt->summary);
     pthread_mutex_unlock(&uplink->lock);
     message_free(receipt);
@@ -149,6 +150,8 @@ static int stream_spool(struct uplink *uplink, const struct connection *connecti
     else
         error_format(err, "the collector at %s has already written its timeline",
                      endpoint_format(&connection->endpoint).text);
+    if (rc == 0 && transfer.lingers)
+        return -EAGAIN;
     return rc < 0 ? rc : transfer.closed_when_idle;
 }
 

@@ -4,9 +4,6 @@
 
 #include "base/text.h"
 
-/* An agent that runs sends a batch four times a second. */
-#define SILENT_NS (5 * NS_PER_S)
-
 void census_name(const char *host, char name[HOST_NAME_BYTES])
 {
     struct buffer printable = {0};
@@ -32,7 +29,7 @@ static int64_t clock_error_ns(const struct ledger_stream *stream)
 static struct node_figures figures_of(const struct ledger_stream *stream)
 {
     bool collects = stream->run->stage == CT__STAGE__STAGE_COLLECTING;
-    bool answers = collects && stream->peer && clock_now_ns() - stream->heard_ns < SILENT_NS;
+    bool answers = collects && stream->peer && clock_now_ns() - stream->heard_ns < RUN_SILENT_NS;
     struct node_figures node = {
         .state = stream->idle ? NODE_DONE
                  : answers    ? NODE_RUNNING
@@ -117,8 +114,10 @@ const char *census_state(const struct run *run)
 {
     if (run->is_loading)
         return "loading";
-    if (run->stage != CT__STAGE__STAGE_COLLECTING)
-        return run->stage == CT__STAGE__STAGE_WRITING ? "writing" : "finished";
+    if (run->stage == CT__STAGE__STAGE_WRITING)
+        return run->has_announced ? "blocked" : "writing";
+    if (run->stage == CT__STAGE__STAGE_FINISHED)
+        return run->has_failed ? "failed" : "finished";
     if (run->keeper.is_blocked)
         return "blocked";
     if (run->watchdog.watch == WATCH_REPORTED)

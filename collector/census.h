@@ -34,7 +34,7 @@ void census_take(const struct run *run, struct census *census);
 /* The name as a census has it. */
 void census_name(const char *host, char name[HOST_NAME_BYTES]);
 
-/* loading, waiting, running, capturing, hung, blocked, writing or finished. */
+/* loading, waiting, running, capturing, hung, blocked, writing, failed or finished. */
 const char *census_state(const struct run *run);
 
 #endif

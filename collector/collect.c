@@ -6,17 +6,27 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "analysis/summary.h"
 #include "base/child.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "collector/chore.h"
+#include "collector/collect_timeline.h"
 #include "collector/intake.h"
 #include "collector/outputs.h"
+#include "collector/retry.h"
 #include "store/naming.h"
 
 #define SAVE_AGAIN_NS NS_PER_S
-#define HEARTBEAT_CHECK_NS (5 * NS_PER_MS)
+
+#define LINGER_POLL_NS (50 * NS_PER_MS)
+#define FOLLOW_STORE_EVERY_NS NS_PER_S
+
+/* Nobody sees a collector that an agent has started, so nobody would stop it. It stays for less
+ * once a new run has taken its name. */
+#define UNSEEN_LINGER_NS (7 * 24 * 3600 * NS_PER_S)
+#define REPLACED_LINGER_NS (3600 * NS_PER_S)
+
+/* After its launcher has ended, a collector holds up the user's script and its allocation. */
+#define LAUNCHER_LINGER_NS (600 * NS_PER_S)
 
 struct collection {
     const struct collect_request *request;
@@ -31,6 +41,13 @@ struct collection {
     int launcher_status;
     int64_t launcher_ended_ns; /* 0 until then */
     int stop_requests;         /* those that were meant for the launcher */
+    bool is_local;             /* it listens on loopback only */
+
+    /* Why it lingers after the job has ended or fallen silent. */
+    bool awaits_nodes, awaits_room;
+    bool is_writing; /* a node that returns has to try again */
+    struct retry retry;
+    int status;
 };
 
 /* Only a collector that the user restarts takes up an unsealed store; a new job needs its own. */
@@ -89,6 +106,13 @@ static int listen_nearby(struct collection *c, struct endpoint *local, struct er
     return rc;
 }
 
+static bool is_loopback(const struct endpoint *local)
+{
+    if (local->any.sa_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&local->v6.sin6_addr);
+    return ntohl(local->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
 static int start_listening(struct collection *c, struct error *err)
 {
     struct buffer addresses = {0};
@@ -101,6 +125,7 @@ static int start_listening(struct collection *c, struct error *err)
     if (rc < 0)
         return error_set(err, rc, "%s; choose another address or port with --listen", err->message);
     address_list_own(&local, &addresses);
+    c->is_local = is_loopback(&local);
     if (c->resumes && strcmp(c->contact.addresses, buffer_string(&addresses)) != 0)
         log_progress("the address has changed; nodes that were given the earlier one with "
                      "--collector will keep their spools");
@@ -193,18 +218,31 @@ static int announce_start(struct collection *c, struct error *err)
     return rc;
 }
 
+static int take_back(struct collection *c, struct error *err)
+{
+    if (c->is_writing)
+        return error_set(err, -EAGAIN, "it is writing the job's timeline");
+    int rc = outputs_wake(&c->run.outputs, err);
+
+    if (rc == 0 && (rc = run_reopen(&c->run, err)) < 0)
+        outputs_rest(&c->run.outputs);
+    return rc;
+}
+
 static int route(void *context, const char *job, uint64_t stream, struct run **out,
                  struct error *err)
 {
-    struct run *run = context;
+    struct collection *c = context;
+    struct run *run = &c->run;
+    bool has_ended = run->stage != CT__STAGE__STAGE_COLLECTING;
 
     (void)stream;
-    if (run->stage != CT__STAGE__STAGE_COLLECTING ||
+    if ((has_ended && !c->awaits_nodes && !c->awaits_room) ||
         (run->source.job[0] && strcmp(run->source.job, job) != 0))
         return error_set(err, -EBUSY, "it serves another job");
     text_copy(run->source.job, sizeof(run->source.job), job);
     *out = run;
-    return 0;
+    return has_ended ? take_back(c, err) : 0;
 }
 
 /* Whatever can fail is tried before anything on the disk changes. */
@@ -213,7 +251,7 @@ static int start(struct collection *c, struct error *err)
     const char *timeline = c->request->analysis.timeline;
     int rc = naming_check_output(timeline, err);
 
-    c->intake = (struct intake){c->contact.token, c->request->launcher, route, .context = &c->run,
+    c->intake = (struct intake){c->contact.token, c->request->launcher, route, .context = c,
                                 .shards = &c->request->options.shards};
     if (rc == 0)
         rc = exports_check(&c->request->analysis.exports, timeline, err);
@@ -245,6 +283,22 @@ static void watch_launcher(struct collection *c)
         c->launcher_ended_ns = clock_now_ns();
 }
 
+static bool launcher_runs(const struct collection *c)
+{
+    return c->request->launcher && !c->launcher_ended_ns;
+}
+
+static bool is_asked_to_stop(const struct collection *c)
+{
+    return child_stop_requests(c->child) > c->stop_requests;
+}
+
+/* A launcher's end is the job's. */
+static bool job_may_go_on(const struct collection *c)
+{
+    return !c->launcher_ended_ns && run_may_go_on(&c->run, !c->is_local);
+}
+
 static enum verdict judge(struct collection *c)
 {
     const struct run *run = &c->run;
@@ -253,10 +307,11 @@ static enum verdict judge(struct collection *c)
     int64_t silence_ns = clock_now_ns() - MAX(run->heard_ns, c->launcher_ended_ns);
     enum verdict verdict = run_judge(run, silence_ns);
 
-    if (c->request->launcher && !c->launcher_ended_ns)
-        return GO_ON;
+    /* A cut gets a timeline so far, if there is anything to write. */
+    if (launcher_runs(c))
+        return verdict == GAVE_UP && run->ledger.latest && job_may_go_on(c) ? GAVE_UP : GO_ON;
     /* A scheduler signals every process of a job, whose ends are still to be recorded. */
-    if (verdict != COMPLETE && child_stop_requests(c->child) > c->stop_requests &&
+    if (verdict != COMPLETE && is_asked_to_stop(c) &&
         (!c->request->job || silence_ns > RUN_STRAGGLER_NS))
         return STOPPED;
     if (verdict == GO_ON && c->request->launcher && ledger_is_quiet(&run->ledger) &&
@@ -266,94 +321,9 @@ static enum verdict judge(struct collection *c)
     return verdict;
 }
 
-static void summarise(const struct collection *c, const struct report *report, bool for_here,
-                      struct buffer *out)
-{
-    const char *timeline = c->run.outputs.timeline.text, *store = c->run.outputs.store.text;
-    /* Unless the user started us, rank 0's warnings have come to the same terminal. */
-    struct summary_context context = {
-        .timeline = for_here ? path_shortened(timeline) : timeline,
-        .store = for_here ? path_shortened(store) : store,
-        .rank_0_has_warned = !for_here || c->request->launcher || c->request->job,
-    };
-
-    summary_add_all(report, &context, out);
-}
-
-/* While the main thread writes the timeline, another has the agents' connections. */
-struct heartbeat {
-    struct collection *collection;
-    clockid_t writer_clock;
-    atomic_bool is_over;
-};
-
-static int show_progress(void *context, struct error *err)
-{
-    struct heartbeat *heartbeat = context;
-    int64_t worked_ns = 0;
-
-    (void)err;
-    /* Without a thread of its own, this would be called before the writing. */
-    while (gettid() != getpid() && !atomic_load(&heartbeat->is_over)) {
-        if (clock_has_advanced(heartbeat->writer_clock, &worked_ns))
-            run_show_progress(&heartbeat->collection->run);
-        intake_flush(&heartbeat->collection->intake);
-        clock_sleep_ns(HEARTBEAT_CHECK_NS);
-    }
-    return 0;
-}
-
-static int analyse_and_show_progress(struct collection *c, const struct analysis_request *request,
-                                     struct report *report, struct error *err)
-{
-    struct heartbeat heartbeat = {.collection = c};
-    struct chore chore = {0};
-
-    pthread_getcpuclockid(pthread_self(), &heartbeat.writer_clock);
-    chore_start(&chore, show_progress, &heartbeat);
-    int rc = analyse(request, report, err);
-
-    atomic_store(&heartbeat.is_over, true);
-    chore_wait(&chore);
-    return rc;
-}
-
-static int write_timeline(struct collection *c)
-{
-    struct analysis_request request = c->request->analysis;
-    struct buffer here = {0}, there = {0};
-    struct report report = {0};
-    struct error err;
-
-    request.input =
-        (struct input_request){(char *[]){c->run.outputs.store.text}, 1, .attempt = UNKNOWN};
-    request.timeline = c->run.outputs.timeline.text;
-    int rc = analyse_and_show_progress(c, &request, &report, &err);
-
-    if (rc == 0) {
-        summarise(c, &report, true, &here);
-        summarise(c, &report, c->request->job, &there);
-    } else {
-        buffer_printf(
-            &here,
-            "error: %s; the events are safe in %s, from which 'collector merge' makes the "
-            "timeline\n",
-            err.message, c->run.outputs.store.text);
-        buffer_add(&there, here.data, here.size);
-    }
-    file_write_all(STDERR_FILENO, here.data, here.size);
-    /* The job may start again as soon as it hears of its end. */
-    outputs_release(&c->run.outputs, false);
-    run_announce(&c->run, buffer_string(&there));
-    intake_flush(&c->intake);
-    report_free(&report);
-    buffer_free(&here);
-    buffer_free(&there);
-    return rc < 0 ? EXIT_FAILED : EXIT_DONE;
-}
-
 static int finish_without_job(struct collection *c)
 {
+    outputs_seal(&c->run.outputs);
     outputs_release(&c->run.outputs, true);
     if (c->run.said_blocked) {
         log_error("no event could be stored, so there is no timeline; the nodes have kept theirs");
@@ -372,7 +342,104 @@ static int finish_without_job(struct collection *c)
     return EXIT_FAILED;
 }
 
-static int serve(struct collection *c)
+static int64_t linger_ns(const struct collection *c)
+{
+    const char *asked = c->request->analysis.timeline;
+
+    if (c->request->options.linger_ns >= 0)
+        return c->request->options.linger_ns;
+    if (c->request->launcher)
+        return LAUNCHER_LINGER_NS;
+    if (!c->request->job)
+        return INT64_MAX;
+    return strcmp(asked, c->run.outputs.timeline.text) == 0 ? UNSEEN_LINGER_NS : REPLACED_LINGER_NS;
+}
+
+static void add_reason_to_linger(const struct collection *c, struct buffer *out)
+{
+    if (c->awaits_room)
+        buffer_add_string(out, RETRY_PROMISE);
+    if (c->awaits_nodes)
+        buffer_add_string(out, "clustertrace: the job may still run, so the collector stays, and "
+                               "writes the timeline again if a node returns\n");
+    if ((c->awaits_room || c->awaits_nodes) && !c->request->job && !launcher_runs(c))
+        buffer_printf(out, "clustertrace: to end it, press Ctrl-C or run: kill %d\n", getpid());
+}
+
+/* The store is sealed last, so that a collector that is killed leaves the writing to the next. */
+static void write_timeline(struct collection *c, bool is_first_try)
+{
+    struct run *run = &c->run;
+    struct buffer here = {0}, there = {0};
+
+    retry_begin(&c->retry);
+    c->is_writing = true;
+    int rc = collect_timeline_write(c->request, &c->intake, run, &here, &there);
+
+    c->status = rc < 0 ? EXIT_FAILED : EXIT_DONE;
+    c->awaits_room = retry_can_help(rc) && !is_asked_to_stop(c) && linger_ns(c);
+    if (c->awaits_room)
+        retry_note_failure(&c->retry, run->outputs.store.text);
+    else
+        run->stage = CT__STAGE__STAGE_FINISHED;
+    add_reason_to_linger(c, &here);
+    add_reason_to_linger(c, &there);
+    if (is_first_try || !c->awaits_room)
+        file_write_all(STDERR_FILENO, here.data, here.size);
+    /* The job may start again as soon as it hears of its end. */
+    if (c->awaits_room || c->awaits_nodes) {
+        outputs_rest(&run->outputs);
+    } else {
+        outputs_seal(&run->outputs);
+        outputs_release(&run->outputs, false);
+    }
+    run_announce(run, buffer_string(&there), c->awaits_room || c->awaits_nodes);
+    intake_flush(&c->intake);
+    c->is_writing = false;
+    buffer_free(&here);
+    buffer_free(&there);
+}
+
+static bool keeps_lingering(struct collection *c, int64_t since_ns)
+{
+    watch_launcher(c);
+    if (launcher_runs(c))
+        return true;
+    int64_t waited_ns = clock_now_ns() - MAX(since_ns, c->launcher_ended_ns);
+
+    if (c->launcher_ended_ns && waited_ns > c->request->options.silence_ns)
+        c->awaits_nodes = false;
+    return (c->awaits_nodes || c->awaits_room) && !is_asked_to_stop(c) && waited_ns < linger_ns(c);
+}
+
+/* Returns whether a node has returned. */
+static bool linger(struct collection *c)
+{
+    struct outputs *outputs = &c->run.outputs;
+    int64_t since_ns = clock_now_ns(), followed_ns = since_ns;
+    struct error ignored;
+
+    while (keeps_lingering(c, since_ns)) {
+        intake_poll(&c->intake);
+        if (c->run.stage == CT__STAGE__STAGE_COLLECTING)
+            return true;
+        if (clock_now_ns() - followed_ns > FOLLOW_STORE_EVERY_NS) {
+            followed_ns = clock_now_ns();
+            if (!outputs_follow(outputs) && !launcher_runs(c))
+                break;
+        }
+        if (c->awaits_room && retry_is_due(&c->retry, outputs->store.text) &&
+            outputs_wake(outputs, &ignored) == 0)
+            write_timeline(c, false);
+        clock_sleep_ns(LINGER_POLL_NS);
+    }
+    /* A timeline that is still owed is written by a collector that is started again. */
+    if (outputs->lock_fd >= 0 && !c->awaits_room && outputs_follow(outputs))
+        outputs_seal(outputs);
+    return false;
+}
+
+static enum verdict collect(struct collection *c)
 {
     enum verdict verdict;
 
@@ -381,14 +448,28 @@ static int serve(struct collection *c)
         publish_job(c);
         run_tend(&c->run);
     }
-    bool has_job = c->run.ledger.latest;
+    return verdict;
+}
 
-    run_end(&c->run, has_job && verdict == GAVE_UP);
-    intake_flush(&c->intake);
-    keeper_close(&c->run.keeper);
-    withdraw(c);
-    outputs_seal(&c->run.outputs);
-    return has_job ? write_timeline(c) : finish_without_job(c);
+static int serve(struct collection *c)
+{
+    do {
+        bool gave_up = collect(c) == GAVE_UP, has_job = c->run.ledger.latest;
+
+        c->awaits_nodes =
+            has_job && gave_up && job_may_go_on(c) && (launcher_runs(c) || linger_ns(c));
+        c->retry = (struct retry){0};
+        c->is_writing = true;
+        run_end(&c->run, has_job && gave_up);
+        intake_flush(&c->intake);
+        keeper_close(&c->run.keeper);
+        if (!c->awaits_nodes)
+            withdraw(c);
+        if (!has_job)
+            return finish_without_job(c);
+        write_timeline(c, true);
+    } while (linger(c));
+    return c->status;
 }
 
 int collect_run(const struct collect_request *request)
@@ -407,12 +488,11 @@ int collect_run(const struct collect_request *request)
     rc = start(&c, &err);
     int status = rc < 0 ? log_failure(&err) : serve(&c);
 
-    if (rc < 0)
-        withdraw(&c);
+    withdraw(&c);
     intake_close(&c.intake);
     run_close(&c.run);
     free(c.intake.runs.items);
-    outputs_release(&c.run.outputs, rc < 0 && !c.run.outputs.resumed);
+    outputs_release(&c.run.outputs, rc < 0);
     child_destroy(c.child);
     if (c.launcher_status)
         child_exit_alike(c.launcher_status);

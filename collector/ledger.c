@@ -12,7 +12,7 @@
 struct ledger_rank {
     uint64_t first_member; /* whose end says whether the rank died */
     size_t running;
-    bool has_ended;
+    bool has_ended, has_failed;
 };
 
 struct member {
@@ -80,7 +80,7 @@ static void announce(struct ledger *ledger, uint32_t attempt, uint32_t size)
 {
     if (attempt > ledger->attempt) {
         ledger->attempt = attempt;
-        ledger->size = ledger->ended_ranks = 0;
+        ledger->size = ledger->ended_ranks = ledger->failed_ranks = 0;
         free_values(&ledger->ranks);
     }
     if (attempt == ledger->attempt)
@@ -103,6 +103,7 @@ static void leave_rank(struct ledger *ledger, struct member *member)
     member->is_counted = false;
     if (!rank || --rank->running)
         return;
+    ledger->failed_ranks -= rank->has_failed;
     free(rank);
     map_delete(&ledger->ranks, member->rank);
 }
@@ -117,7 +118,8 @@ static bool join_rank(struct ledger *ledger, struct member *member, uint64_t id,
     if (!rank)
         return false;
     ledger->ended_ranks -= rank->has_ended;
-    rank->has_ended = false;
+    ledger->failed_ranks -= rank->has_failed;
+    rank->has_ended = rank->has_failed = false;
     if (!rank->running++)
         rank->first_member = id;
     member->is_counted = true;
@@ -133,7 +135,11 @@ static void end_member(struct ledger *ledger, struct member *member, uint64_t id
     if (rank) {
         rank->has_ended = !--rank->running;
         ledger->ended_ranks += rank->has_ended;
-        ledger->deaths += failed && rank->first_member == id;
+        if (failed && rank->first_member == id) {
+            ledger->deaths++;
+            ledger->failed_ranks += !rank->has_failed;
+            rank->has_failed = true;
+        }
     }
     ledger->running_launchers -= member->is_launcher;
     map_delete(&ledger->members, id);

@@ -24,6 +24,8 @@ struct ledger_stream {
 
     /* The ledger leaves these to its users. */
     struct rpc_peer *peer; /* its upload, if that is open */
+    bool has_left;         /* the node itself closed that, so its agent is gone */
+    bool is_relayed;       /* through a proxy or tunnel, which may close it too */
     struct run *run;
     struct ledger_stream *next_unsynced, *next_syncing;
     uint64_t syncing; /* its last batch in the commit that is under way */
@@ -42,7 +44,7 @@ struct ledger {
     struct map members; /* the launches and processes that have not ended */
     uint32_t attempt;
     uint32_t size; /* as announced; 0 if no rank knew it */
-    size_t ended_ranks, busy_streams, running_launchers;
+    size_t ended_ranks, failed_ranks, busy_streams, running_launchers;
     bool has_launcher;
     uint64_t transfers;
     uint64_t deaths;              /* ranks that ended otherwise than with status 0 */

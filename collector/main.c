@@ -12,6 +12,7 @@ static const struct option_spec serve_options[] = {
     TIMELINE_OPTION,
     {"listen", 0, OPTION_TEXT, AT(listen), "[HOST][:PORT]",
      "where to listen (port 7317 if free, on every interface)"},
+    LINGER_OPTION,
     {0},
 };
 

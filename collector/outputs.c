@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -15,6 +16,7 @@
 
 #define LOCK_FILE "lock"
 #define CONTACT_IN_STORE "unsealed"
+#define STAMP_FILE "timeline" /* the size and time of the one that was last written */
 #define CAPTURE_MARK ".capture"
 #define MAX_NUMBER 100000
 
@@ -66,11 +68,21 @@ bool outputs_is_store(const char *store)
 bool outputs_find_unsealed(const char *timeline, struct contact *contact)
 {
     struct path store = naming_store(timeline);
-    int fd = outputs_is_unsealed(store.text, contact) ? lock_store(store.text) : -1;
+
+    if (!outputs_is_unsealed(store.text, contact) || file_is_locked(contact_in(store.text).text))
+        return false;
+    int fd = lock_store(store.text);
 
     if (fd >= 0)
         close(fd);
     return fd >= 0;
+}
+
+/* A link counts too, wherever it leads. */
+static bool is_taken(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0;
 }
 
 struct path outputs_capture(const char *timeline, uint32_t number)
@@ -113,7 +125,7 @@ static void move_captures(const char *timeline, const char *other)
 
         if (file_exists(naming_store(path.text).text))
             continue;
-        if (!file_exists(outputs_capture(other, number).text))
+        if (!is_taken(outputs_capture(other, number).text))
             rename(path.text, outputs_capture(other, number).text);
     }
     closedir(listing);
@@ -135,7 +147,7 @@ int outputs_set_aside(const char *timeline, bool with_store, struct error *err)
         struct path aside = naming_numbered(timeline, number), store = naming_store(aside.text);
 
         /* Making the directory reserves the number, also against other hosts. */
-        if (file_exists(aside.text) || mkdir(store.text, 0700) < 0)
+        if (is_taken(aside.text) || mkdir(store.text, 0700) < 0)
             continue;
         bool moved = rename(timeline, aside.text) == 0;
         int rc = moved || errno == ENOENT ? 0 : error_system(err, "cannot rename %s", timeline);
@@ -177,15 +189,49 @@ static int create_store(const char *store, struct error *err)
     return rc;
 }
 
-static bool holds_something(const char *path)
+/* Empty unless it is a regular file that holds something. */
+static struct path stamp_of(const char *path)
 {
     struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size;
+
+    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode) || !status.st_size)
+        return (struct path){""};
+    return path_format("%lld %lld\n", (long long)status.st_size,
+                       (long long)clock_timespec_ns(status.st_mtim));
+}
+
+static struct path stamp_file(const struct outputs *outputs)
+{
+    return path_format("%s/" STAMP_FILE, outputs->store.text);
+}
+
+int outputs_make_way(const struct outputs *outputs, struct error *err)
+{
+    struct path found = stamp_of(outputs->timeline.text), own;
+
+    file_read_text(stamp_file(outputs).text, own.text, sizeof(own.text));
+    if (!found.text[0] || !strcmp(found.text, own.text))
+        return 0;
+    return outputs_set_aside(outputs->timeline.text, false, err);
+}
+
+void outputs_note_written(const struct outputs *outputs)
+{
+    struct path stamp = stamp_of(outputs->timeline.text);
+    struct error ignored;
+
+    /* Without it, this timeline is only kept beside the next. */
+    file_replace(stamp_file(outputs).text, stamp.text, strlen(stamp.text), 0600, &ignored);
 }
 
 static int clear_the_way(const char *timeline, struct error *err)
 {
-    int fd = lock_store(naming_store(timeline).text);
+    struct path store = naming_store(timeline);
+
+    /* What no collector has made is not ours to rename. */
+    if (!outputs_is_store(store.text) && is_taken(store.text))
+        return -EBUSY;
+    int fd = lock_store(store.text);
 
     if (fd == -EBUSY)
         return fd;
@@ -204,7 +250,7 @@ static int claim_new(struct outputs *outputs, const char *timeline, struct error
     for (int number = 1; rc == -EBUSY && number < MAX_NUMBER; number++) {
         outputs->timeline = naming_numbered(timeline, number);
         outputs->store = naming_store(outputs->timeline.text);
-        if (!file_exists(outputs->timeline.text) && !file_exists(outputs->store.text))
+        if (!is_taken(outputs->timeline.text) && !is_taken(outputs->store.text))
             rc = create_store(outputs->store.text, err);
     }
     if (rc == -EBUSY)
@@ -214,19 +260,21 @@ static int claim_new(struct outputs *outputs, const char *timeline, struct error
         return rc;
     outputs->lock_fd = rc;
     if (strcmp(outputs->timeline.text, timeline) != 0)
-        log_progress("another job is writing %s, so this one writes %s", path_shortened(timeline),
-                     path_shortened(outputs->timeline.text));
+        log_progress("%s %s, so this one writes %s",
+                     outputs_is_store(naming_store(timeline).text)
+                         ? "another job is writing"
+                         : "something else has the name of the store for",
+                     path_shortened(timeline), path_shortened(outputs->timeline.text));
     /* A timeline whose store was deleted. */
-    return holds_something(outputs->timeline.text)
-               ? outputs_set_aside(outputs->timeline.text, false, err)
-               : 0;
+    return outputs_make_way(outputs, err);
 }
 
 int outputs_claim(struct outputs *outputs, const char *timeline, bool resume, struct error *err)
 {
     struct path absolute = path_absolute(timeline);
 
-    *outputs = (struct outputs){absolute, naming_store(absolute.text), -1, false};
+    *outputs =
+        (struct outputs){absolute, naming_store(absolute.text), .lock_fd = -1, .mark_fd = -1};
     if (resume && (outputs->lock_fd = lock_store(outputs->store.text)) >= 0) {
         outputs->resumed = true;
         return 0;
@@ -245,12 +293,63 @@ void outputs_seal(const struct outputs *outputs)
     unlink(contact_in(outputs->store.text).text);
 }
 
+void outputs_rest(struct outputs *outputs)
+{
+    if (outputs->mark_fd < 0)
+        outputs->mark_fd = open(contact_in(outputs->store.text).text, O_RDWR | O_CLOEXEC);
+    flock(outputs->mark_fd, LOCK_EX);
+    flock(outputs->lock_fd, LOCK_UN);
+}
+
+static bool is_own_store(const struct outputs *outputs, const char *store)
+{
+    struct stat held, named;
+
+    return fstat(outputs->lock_fd, &held) == 0 &&
+           stat(path_format("%s/" LOCK_FILE, store).text, &named) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+bool outputs_follow(struct outputs *outputs)
+{
+    if (is_own_store(outputs, outputs->store.text))
+        return true;
+    struct path directory = path_directory(outputs->store.text);
+    DIR *listing = opendir(directory.text);
+    bool found = false;
+
+    if (!listing)
+        return false;
+    for (const struct dirent *entry; !found && (entry = readdir(listing));) {
+        struct path store = path_format("%s/%s", directory.text, entry->d_name);
+
+        found = naming_is_store(store.text) && is_own_store(outputs, store.text);
+        if (found) {
+            outputs->timeline = naming_timeline(store.text, outputs->timeline.text);
+            outputs->store = store;
+        }
+    }
+    closedir(listing);
+    return found;
+}
+
+int outputs_wake(struct outputs *outputs, struct error *err)
+{
+    if (flock(outputs->lock_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return error_set(err, -EAGAIN, "another collector is renaming the job's store");
+    if (!outputs_follow(outputs))
+        return error_set(err, -EBUSY, "the job's store has been removed");
+    return 0;
+}
+
 void outputs_release(struct outputs *outputs, bool discard)
 {
     if (outputs->lock_fd < 0)
         return;
-    if (discard)
+    if (discard && !outputs->resumed)
         file_remove_directory(outputs->store.text);
+    if (outputs->mark_fd >= 0)
+        close(outputs->mark_fd);
     close(outputs->lock_fd);
-    outputs->lock_fd = -1;
+    outputs->lock_fd = outputs->mark_fd = -1;
 }

@@ -9,6 +9,7 @@ struct outputs {
     struct path timeline;
     struct path store;
     int lock_fd;
+    int mark_fd; /* locked while the store rests, to show that its collector lives */
     bool resumed;
 };
 
@@ -25,7 +26,22 @@ int outputs_save_contact(const struct outputs *outputs, const struct contact *co
                          struct error *err);
 void outputs_seal(const struct outputs *outputs);
 
-/* Unlocks the store, and with `discard` removes it. */
+/* Before the timeline is written: sets aside a file of its name, unless this store's collector
+ * wrote it and noted that. */
+int outputs_make_way(const struct outputs *outputs, struct error *err);
+void outputs_note_written(const struct outputs *outputs);
+
+/* Lets a new run take the names and rename this one as if it had finished, although it may go on.
+ * No other collector resumes it meanwhile. */
+void outputs_rest(struct outputs *outputs);
+
+/* Takes the names that a resting store has now. False if it has left its directory. */
+bool outputs_follow(struct outputs *outputs);
+
+/* Follows it, and locks it again. */
+int outputs_wake(struct outputs *outputs, struct error *err);
+
+/* Unlocks the store, and with `discard` removes it unless it was resumed. */
 void outputs_release(struct outputs *outputs, bool discard);
 
 /* Whether the store is marked as unsealed, and if so by whom, whether or not that still serves it.

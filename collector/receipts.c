@@ -3,14 +3,11 @@
 /* Far less than a client takes in one message. */
 #define MAX_LINES_BYTES (1 << 20)
 
-/* An agent that runs sends a batch four times a second. */
-#define OUT_OF_REACH_NS (5 * NS_PER_S)
-
 static struct ledger_stream *speaker(const struct run *run)
 {
     struct ledger_stream *rank_0 = run->ledger.of_rank_0;
     bool answers = rank_0 && rank_0->peer &&
-                   (rank_0->idle || run->heard_ns - rank_0->heard_ns < OUT_OF_REACH_NS);
+                   (rank_0->idle || run->heard_ns - rank_0->heard_ns < RUN_SILENT_NS);
 
     /* Each shard has the same to say. */
     return answers || (run_is_sharded(run) && !rank_0) ? rank_0 : run->ledger.latest;
@@ -49,7 +46,8 @@ void receipts_send(struct ledger_stream *stream)
     if (!stream->peer)
         return;
     receipt.durable = stream->durable;
-    receipt.stage = run->stage;
+    receipt.stage = run->has_announced ? CT__STAGE__STAGE_FINISHED : run->stage;
+    receipt.lingers = run->lingers;
     receipt.summary = (char *)offer_lines(run, stream);
     /* Only an agent with nothing more to send heeds these. */
     if (stream->idle) {

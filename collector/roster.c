@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "collector/provenance.h"
+#include "collector/retry.h"
 #include "collector/writer.h"
 #include "store/naming.h"
 
@@ -24,6 +25,7 @@ struct entry {
     struct run run; /* first, since the intake's list points to it */
     struct chore load;
     struct task writer;
+    struct retry retry;
     int64_t ready_ns; /* it does not end before this */
     int64_t finished_ns, checked_ns;
     bool is_spent;
@@ -92,8 +94,13 @@ static int add_entry(struct roster *roster, const char *job, const char *timelin
     if (rc < 0) {
         outputs_release(&run->outputs, true);
         destroy(entry);
+        if (!roster->is_refusing)
+            log_warning("cannot take job %s: %s; its nodes keep their events until that has passed",
+                        job, err->message);
+        roster->is_refusing = true;
         return error_set(err, -EIO, "it cannot take the job: %s", err->message);
     }
+    roster->is_refusing = false;
     run->is_loading = run->outputs.resumed;
     say(run, run->is_loading ? "clustertrace: resumed; " : "clustertrace: began; ",
         run_is_sharded(run) ? "this shard's part goes into " : "its timeline will be ",
@@ -178,6 +185,15 @@ static int begin(struct roster *roster, const char *job, uint64_t stream, struct
     return rc == 0 && (*out)->is_loading ? not_yet(err) : rc;
 }
 
+/* A timeline that is being written is finished first, but not one that waits for room. */
+static int take_back(struct entry *entry, struct error *err)
+{
+    if (!entry->run.has_announced || task_is_running(&entry->writer))
+        return not_yet(err);
+    entry->retry = (struct retry){0};
+    return run_reopen(&entry->run, err);
+}
+
 int roster_route(void *context, const char *job, uint64_t stream, struct run **out,
                  struct error *err)
 {
@@ -189,9 +205,12 @@ int roster_route(void *context, const char *job, uint64_t stream, struct run **o
 
         if (strcmp(run->source.job, job) != 0)
             continue;
-        if (run->is_loading ||
-            (run->stage == CT__STAGE__STAGE_WRITING && map_find(&run->ledger.streams, stream)))
+        if (run->is_loading)
             return not_yet(err);
+        if (run->stage == CT__STAGE__STAGE_WRITING && map_find(&run->ledger.streams, stream)) {
+            *out = run;
+            return take_back(entry_at(roster, i), err);
+        }
         if (run->stage == CT__STAGE__STAGE_COLLECTING)
             *out = run;
     }
@@ -236,22 +255,61 @@ static void finish(struct roster *roster, struct entry *entry)
     struct run *run = &entry->run;
     struct buffer *summary = &entry->writer.messages;
 
+    run->stage = CT__STAGE__STAGE_FINISHED;
+    run->has_failed = !run_is_sharded(run) && !entry->writer.succeeded;
     if (run_is_sharded(run))
         whole_add_summary(run, summary);
-    else if (!entry->writer.succeeded)
+    else if (run->has_failed)
         writer_add_remedy(run->outputs.store.text, 0, summary);
-    if (entry->writer.succeeded)
+    if (entry->writer.succeeded) {
+        outputs_note_written(&run->outputs);
         provenance_add_file(&run->outputs, run->outputs.timeline.text);
-    if (entry->writer.succeeded || run_is_sharded(run))
+    }
+    if (!run->has_failed)
         provenance_finish(&run->outputs);
     save_streams(run);
     outputs_seal(&run->outputs);
     outputs_release(&run->outputs, false);
     run_log(run, buffer_string(summary));
-    run_announce(run, buffer_string(summary));
+    run_announce(run, buffer_string(summary), false);
     task_stop(&entry->writer);
     entry->finished_ns = clock_now_ns();
     roster->archive->is_stale = true;
+}
+
+/* The store stays unsealed, so the timeline is owed by the next collector too. */
+static void wait_for_room(struct entry *entry)
+{
+    struct run *run = &entry->run;
+    struct buffer *lines = &entry->writer.messages;
+
+    retry_note_failure(&entry->retry, run->outputs.store.text);
+    if (!run->has_announced) {
+        buffer_add_string(lines, RETRY_PROMISE);
+        run_log(run, buffer_string(lines));
+        run_announce(run, buffer_string(lines), true);
+    }
+    task_stop(&entry->writer);
+}
+
+static void start_writing(struct roster *roster, struct entry *entry)
+{
+    struct run *run = &entry->run;
+    struct error err;
+    int rc = outputs_make_way(&run->outputs, &err);
+
+    retry_begin(&entry->retry);
+    if (rc == 0) {
+        writer_start(run, &entry->writer, run->outputs.timeline.text, 0);
+        return;
+    }
+    buffer_add_string(&entry->writer.messages, "error: ");
+    text_add_printable(&entry->writer.messages, err.message);
+    buffer_add_char(&entry->writer.messages, '\n');
+    if (retry_can_help(rc))
+        wait_for_room(entry);
+    else
+        finish(roster, entry);
 }
 
 struct workload {
@@ -264,12 +322,17 @@ static void write_timeline(struct roster *roster, struct entry *entry, struct wo
 
     /* A shard has only a part, of which it writes no timeline. */
     if (run_is_sharded(run) || task_poll(&entry->writer)) {
-        finish(roster, entry);
-    } else if (!task_is_running(&entry->writer) && load->writers < MAX_WRITERS) {
+        if (entry->writer.exit_status == WRITER_EXIT_NO_ROOM)
+            wait_for_room(entry);
+        else
+            finish(roster, entry);
+    } else if (task_is_running(&entry->writer)) {
+        if (task_has_worked(&entry->writer))
+            run_show_progress(run);
+    } else if (load->writers < MAX_WRITERS &&
+               retry_is_due(&entry->retry, run->outputs.store.text)) {
         load->writers++;
-        writer_start(run, &entry->writer, run->outputs.timeline.text, 0);
-    } else if (task_has_worked(&entry->writer)) {
-        run_show_progress(run);
+        start_writing(roster, entry);
     }
 }
 

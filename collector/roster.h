@@ -8,12 +8,14 @@
 
 #define ROSTER_MAX_JOBS 1024 /* that have not finished */
 
-/* Set all of it, with the roster as the intake's context and roster_route() as its router. */
+/* Set the first group, with the roster as the intake's context and roster_route() as its router. */
 struct roster {
     struct intake *intake;
     struct archive *archive;
     const struct run_options *options;
     int64_t measure_every_ns; /* 0 for never */
+
+    bool is_refusing; /* it could not take the last new job, and has said so */
 };
 
 intake_router roster_route;

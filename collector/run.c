@@ -53,6 +53,31 @@ int run_open(struct run *run, struct error *err)
     return rc;
 }
 
+int run_reopen(struct run *run, struct error *err)
+{
+    run->keeper = (struct keeper){0};
+    int rc = keeper_open(&run->keeper, run->outputs.store.text, run->options->store_bytes, err);
+
+    if (rc < 0) {
+        keeper_close(&run->keeper);
+        return rc;
+    }
+    run->stage = CT__STAGE__STAGE_COLLECTING;
+    run->whole.has_ended = run->names_clock = run->has_announced = false;
+    run->heard_ns = clock_now_ns();
+    run->lines.size = 0;
+    run->offered_to = NULL;
+    run_log(run, "clustertrace: a node has returned, so the job goes on");
+    return 0;
+}
+
+static void detach(struct ledger_stream *stream)
+{
+    receipts_settle(stream);
+    *rpc_peer_data(stream->peer) = NULL;
+    stream->peer = NULL;
+}
+
 /* Its agent connects again, and goes on after the last batch that is durable. */
 static void hang_up(struct ledger_stream *stream, const char *reason)
 {
@@ -60,15 +85,15 @@ static void hang_up(struct ledger_stream *stream, const char *reason)
 
     if (!peer)
         return;
-    run_detach(stream);
+    detach(stream);
     rpc_peer_finish(peer, -EIO, reason);
 }
 
+/* A network that fails is silent first, and ends the connection only after a timeout. */
 void run_detach(struct ledger_stream *stream)
 {
-    receipts_settle(stream);
-    *rpc_peer_data(stream->peer) = NULL;
-    stream->peer = NULL;
+    stream->has_left = !stream->is_relayed && clock_now_ns() - stream->heard_ns < RUN_SILENT_NS;
+    detach(stream);
 }
 
 void run_close(struct run *run)
@@ -157,6 +182,7 @@ int run_admit(struct run *run, uint64_t id, struct ledger_stream **out, struct e
     if (rc == 0) {
         (*out)->run = run;
         (*out)->heard_ns = run->heard_ns;
+        (*out)->has_left = false;
     }
     return rc;
 }
@@ -378,6 +404,26 @@ enum verdict run_judge(const struct run *run, int64_t silence_ns)
     return run->source.job[0] && silence_ns > run->options->silence_ns ? GAVE_UP : GO_ON;
 }
 
+bool run_may_go_on(const struct run *run, bool has_remote_nodes)
+{
+    const struct ledger *ledger = &run->ledger;
+    bool was_killed = false;
+
+    /* Ranks that communicate cannot do without each other, unless a launcher restarts them. */
+    if (ledger->transfers && ledger->failed_ranks && !ledger->has_launcher)
+        return false;
+    MAP_EACH (slot, &ledger->streams) {
+        const struct ledger_stream *stream = slot->pointer;
+
+        if (!stream->idle && !stream->has_left)
+            return true;
+        was_killed |= !stream->idle;
+    }
+    /* A node may have been cut off from the start. */
+    return has_remote_nodes && ledger->ranks.count < ledger->size && !ledger->transfers &&
+           !was_killed;
+}
+
 void run_end(struct run *run, bool gave_up)
 {
     run->whole.has_ended = true;
@@ -388,11 +434,11 @@ void run_end(struct run *run, bool gave_up)
         append_own(run, CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP);
     run->stage = CT__STAGE__STAGE_WRITING;
     run_secure(run);
-    /* An agent that hears of the end stops trying, but here a late one can still be served. */
+    /* An agent that hears of the end stops trying, but a late one may still be served. */
     MAP_EACH (slot, &run->ledger.streams) {
         struct ledger_stream *stream = slot->pointer;
 
-        if (run->options->is_one_of_many && !stream->idle)
+        if (gave_up && !stream->idle)
             hang_up(stream, "it had given up on this node");
     }
     run_broadcast(run);
@@ -400,9 +446,10 @@ void run_end(struct run *run, bool gave_up)
     watchdog_close(&run->watchdog);
 }
 
-void run_announce(struct run *run, const char *summary)
+void run_announce(struct run *run, const char *summary, bool lingers)
 {
-    run->stage = CT__STAGE__STAGE_FINISHED;
+    run->lingers = lingers;
+    run->has_announced = true;
     receipts_add_lines(run, summary);
     run_broadcast(run);
 }

@@ -18,8 +18,12 @@
 /* After the others have finished, how long an agent may still take to get in touch. */
 #define RUN_STRAGGLER_NS (3 * NS_PER_S)
 
+/* An agent that runs sends a batch four times a second. After this long it counts as silent. */
+#define RUN_SILENT_NS (5 * NS_PER_S)
+
 struct run_options {
     int64_t silence_ns;    /* after which ranks that have not ended count as lost */
+    int64_t linger_ns;     /* how long a collector of one job then waits; negative if not given */
     int64_t hang_after_ns; /* 0 for no watchdog */
     int64_t store_bytes;   /* 0 for no cap */
     int64_t memory_bytes;  /* for each analysis */
@@ -42,7 +46,10 @@ struct run {
     struct captures captures;
     struct watchdog watchdog;
     struct meter meter;
-    Ct__Stage stage;
+    Ct__Stage stage;    /* it stays at writing while the timeline waits for room */
+    bool has_announced; /* the agents have been told not to wait for the timeline any longer */
+    bool lingers;       /* and whether they may come back after that */
+    bool has_failed;    /* to write it, for another reason than room */
     int64_t started_ns;
     int64_t heard_ns; /* when an agent last was */
 
@@ -75,6 +82,9 @@ bool run_is_job_name(const char *job);
 /* Takes in what the store holds already. The caller has initialised `source`. */
 int run_open(struct run *run, struct error *err);
 
+/* Takes batches again after run_end() and keeper_close(), for a node that has returned. */
+int run_reopen(struct run *run, struct error *err);
+
 /* Leaves the outputs to the caller. */
 void run_close(struct run *run);
 
@@ -84,7 +94,7 @@ int run_admit(struct run *run, uint64_t id, struct ledger_stream **out, struct e
 int run_take(struct run *run, struct rpc_peer *peer, const Ct__Batch *batch,
              const struct buffer *bytes, struct error *err);
 
-/* The stream's upload has ended. */
+/* The stream's upload has ended, and not by our doing. */
 void run_detach(struct ledger_stream *stream);
 
 /* Acknowledges what is due, and looks after captures, hangs and the store's size. */
@@ -116,10 +126,14 @@ enum verdict {
 /* Whether the job is over, after so long without a word from it. */
 enum verdict run_judge(const struct run *run, int64_t silence_ns);
 
+/* For a job that has fallen silent: false if it is known to be over, and true if the network may
+ * only be cut. */
+bool run_may_go_on(const struct run *run, bool has_remote_nodes);
+
 /* Secures the store, noting if the ranks that have not ended are lost, and takes no more. */
 void run_end(struct run *run, bool gave_up);
 
 /* Lets the waiting agents go. Rank 0's, or else the last to end, gets the lines for the user. */
-void run_announce(struct run *run, const char *summary);
+void run_announce(struct run *run, const char *summary, bool lingers);
 
 #endif

@@ -160,8 +160,8 @@ static int start(struct service *s, struct error *err)
 
     s->archive =
         (struct archive){s->directory.text, request->keep_ns, .keep_bytes = request->keep_bytes};
-    s->roster =
-        (struct roster){&s->intake, &s->archive, &request->options, request->measure_every_ns};
+    s->roster = (struct roster){&s->intake, &s->archive, &request->options,
+                                .measure_every_ns = request->measure_every_ns};
     s->intake = (struct intake){s->contact.token,       false,
                                 roster_route,           &s->roster,
                                 .archive = &s->archive, .shards = &request->options.shards};

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 
-#define HANG_AFTER_VARIABLE "CLUSTERTRACE_HANG_AFTER"
 #define STORE_SIZE_VARIABLE "CLUSTERTRACE_STORE_SIZE"
 
 #define INPUT_AT(member) AT(request.analysis.input.member)
@@ -40,7 +39,7 @@ const struct option_spec input_options[] = {
 
 const struct option_spec receiving_options[] = {
     {"lost-after", 0, OPTION_DURATION, AT(run.silence_ns), "TIME",
-     "give up on ranks that are silent this long (30s)"},
+     "write the timeline without ranks that are silent this long (30s)"},
     {"hang-after", 0, OPTION_DURATION, AT(run.hang_after_ns), "TIME",
      "look for a hang after so long without communication; 0 never (120s)"},
     {"store-size", 0, OPTION_SIZE, AT(run.store_bytes), "SIZE",
@@ -56,6 +55,7 @@ struct settings settings_default(void)
                              .memory_bytes = ANALYSE_DEFAULT_MEMORY_BYTES,
                              .slow_fraction = ANALYSE_DEFAULT_SLOW_FRACTION},
         .run = {.silence_ns = RUN_DEFAULT_SILENCE_NS,
+                .linger_ns = -1,
                 .hang_after_ns = WATCHDOG_DEFAULT_NS,
                 .store_bytes = KEEPER_DEFAULT_CAP_BYTES},
     };
@@ -66,14 +66,22 @@ static bool is_store_size(int64_t size_bytes)
     return !size_bytes || size_bytes >= KEEPER_MIN_CAP_BYTES;
 }
 
+static void read_duration(const char *variable, int64_t *duration_ns)
+{
+    const char *text = job_setting(variable);
+
+    if (text && !options_parse_duration(text, duration_ns))
+        log_warning("%s takes a duration such as 120s, so '%s' is ignored", variable, text);
+}
+
 void settings_read_environment(struct settings *settings)
 {
-    const char *after = job_setting(HANG_AFTER_VARIABLE), *size = job_setting(STORE_SIZE_VARIABLE);
+    const char *size = job_setting(STORE_SIZE_VARIABLE);
     int64_t size_bytes = 0;
 
-    if (after && !options_parse_duration(after, &settings->run.hang_after_ns))
-        log_warning(HANG_AFTER_VARIABLE " takes a duration such as 120s, so '%s' is ignored",
-                    after);
+    read_duration("CLUSTERTRACE_LOST_AFTER", &settings->run.silence_ns);
+    read_duration("CLUSTERTRACE_LINGER", &settings->run.linger_ns);
+    read_duration("CLUSTERTRACE_HANG_AFTER", &settings->run.hang_after_ns);
     if (size && options_parse_size(size, &size_bytes) && is_store_size(size_bytes))
         settings->run.store_bytes = size_bytes;
     else if (size)

@@ -35,6 +35,12 @@ struct settings {
             "the timeline, as .json.gz, .json or .pftrace (" DEFAULT_TIMELINE ")" \
     }
 
+#define LINGER_OPTION                                                                  \
+    {                                                                                  \
+        "linger", 0, OPTION_DURATION, AT(run.linger_ns), "TIME",                       \
+            "how long to stay for nodes that are cut off, or for room (until stopped)" \
+    }
+
 extern const struct option_spec analysis_options[], input_options[], format_options[],
     answer_options[], step_options[], predict_options[], top_options[], memory_options[];
 

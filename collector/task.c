@@ -74,6 +74,7 @@ bool task_poll(struct task *task)
     take_result(task->output_fd, &task->output);
     take_result(task->messages_fd, &task->messages);
     task->succeeded = task->pid > 0 && !status;
+    task->exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
     task->pid = 0;
     if (WIFSIGNALED(status))
         buffer_printf(&task->messages, "error: the analysis was ended by signal %d\n",

@@ -15,6 +15,7 @@ struct task {
 
     /* Of the last one that ended. `messages` says why one failed, however it did. */
     bool succeeded;
+    int exit_status; /* 0 if it did not exit */
     struct buffer output, messages;
 };
 

@@ -156,10 +156,17 @@ void whole_add_summary(const struct run *run, struct buffer *out)
     }
     buffer_printf(out,
                   "%s; the events are on %zu of %zu shards, and for the timeline, run: collector "
-                  "download %s",
+                  "download",
                   whole->is_complete ? "clustertrace: the job has ended"
                                      : "warning: some ranks have not reported their end",
-                  holders, shards->count, run->source.job);
-    whole_add_address(run, out);
+                  holders, shards->count);
+    /* A name that starts with a dash would read as an option. */
+    if (run->source.job[0] == '-') {
+        whole_add_address(run, out);
+        buffer_printf(out, " -- %s", run->source.job);
+    } else {
+        buffer_printf(out, " %s", run->source.job);
+        whole_add_address(run, out);
+    }
     buffer_add_char(out, '\n');
 }

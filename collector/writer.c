@@ -7,6 +7,7 @@
 #include "analysis/summary.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "collector/retry.h"
 #include "store/excerpt.h"
 
 void writer_start(const struct run *run, struct task *task, const char *timeline, uint32_t capture)
@@ -52,7 +53,11 @@ static int write_timeline(char **words)
     file_write_all(STDERR_FILENO, lines.data, lines.size);
     buffer_free(&lines);
     report_free(&report);
-    return rc < 0 ? log_failure(&err) : EXIT_DONE;
+    if (rc == 0)
+        return EXIT_DONE;
+    int status = log_failure(&err);
+
+    return retry_can_help(rc) ? WRITER_EXIT_NO_ROOM : status;
 }
 
 int writer_main(char **words)

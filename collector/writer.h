@@ -9,6 +9,9 @@
 #define WRITER_ARGUMENT "--for-writer"
 #define WRITER_WORDS 5
 
+/* Its exit status when a disk was full. */
+#define WRITER_EXIT_NO_ROOM 75
+
 /* `capture` is 0 for the whole job. A `timeline` that is named as an excerpt becomes one. */
 void writer_start(const struct run *run, struct task *task, const char *timeline, uint32_t capture);
 

@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 #define PFTRACE ".pftrace"
+#define STORE ".store"
 #define RANK_FILE_ENDING ".aligned.json.gz"
 
 static const char *const extensions[] = {".json.gz", ".json", PFTRACE};
@@ -41,7 +42,18 @@ int naming_check_output(const char *timeline, struct error *err)
 
 struct path naming_store(const char *timeline)
 {
-    return path_format("%.*s.store", stem_size(timeline), timeline);
+    return path_format("%.*s" STORE, stem_size(timeline), timeline);
+}
+
+bool naming_is_store(const char *path)
+{
+    return text_ends_with(path, STORE);
+}
+
+struct path naming_timeline(const char *store, const char *like)
+{
+    return path_format("%.*s%s", (int)(strlen(store) - strlen(STORE)), store,
+                       like + stem_size(like));
 }
 
 struct path naming_ranks(const char *timeline)

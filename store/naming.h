@@ -16,6 +16,11 @@ int naming_check_output(const char *timeline, struct error *err);
 /* NAME.json.gz becomes NAME.store. */
 struct path naming_store(const char *timeline);
 
+bool naming_is_store(const char *path);
+
+/* NAME.store becomes NAME with the ending of the timeline `like`. */
+struct path naming_timeline(const char *store, const char *like);
+
 /* NAME.json.gz becomes NAME.ranks, the folder with a file for each rank. */
 struct path naming_ranks(const char *timeline);
 struct path naming_rank_file(const char *folder, int64_t rank);

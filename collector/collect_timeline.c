@@ -1,0 +1,97 @@
+#include "collector/collect_timeline.h"
+
+#include <unistd.h>
+
+#include "analysis/summary.h"
+#include "base/text.h"
+#include "collector/chore.h"
+#include "collector/writer.h"
+
+#define HEARTBEAT_CHECK_NS (5 * NS_PER_MS)
+
+static void summarise(const struct collect_request *request, const struct outputs *outputs,
+                      const struct report *report, bool for_here, struct buffer *out)
+{
+    const char *timeline = outputs->timeline.text, *store = outputs->store.text;
+    /* Unless the user started us, rank 0's warnings have come to the same terminal. */
+    struct summary_context context = {
+        .timeline = for_here ? path_shortened(timeline) : timeline,
+        .store = for_here ? path_shortened(store) : store,
+        .rank_0_has_warned = !for_here || request->launcher || request->job,
+    };
+
+    summary_add_all(report, &context, out);
+}
+
+/* While the main thread writes the timeline, another has the agents' connections. */
+struct heartbeat {
+    struct intake *intake;
+    struct run *run;
+    clockid_t writer_clock;
+    atomic_bool is_over;
+};
+
+static int show_progress(void *context, struct error *err)
+{
+    struct heartbeat *heartbeat = context;
+    int64_t worked_ns = 0;
+
+    (void)err;
+    /* Without a thread of its own, this would be called before the writing. */
+    while (gettid() != getpid() && !atomic_load(&heartbeat->is_over)) {
+        if (clock_has_advanced(heartbeat->writer_clock, &worked_ns))
+            run_show_progress(heartbeat->run);
+        intake_flush(heartbeat->intake);
+        clock_sleep_ns(HEARTBEAT_CHECK_NS);
+    }
+    return 0;
+}
+
+static int analyse_and_show_progress(struct intake *intake, struct run *run,
+                                     const struct analysis_request *request, struct report *report,
+                                     struct error *err)
+{
+    struct heartbeat heartbeat = {.intake = intake, .run = run};
+    struct chore chore = {0};
+
+    pthread_getcpuclockid(pthread_self(), &heartbeat.writer_clock);
+    chore_start(&chore, show_progress, &heartbeat);
+    int rc = analyse(request, report, err);
+
+    atomic_store(&heartbeat.is_over, true);
+    chore_wait(&chore);
+    return rc;
+}
+
+static void describe_failure(const struct error *err, const char *store, struct buffer *out)
+{
+    buffer_add_string(out, "error: ");
+    text_add_printable(out, err->message);
+    buffer_add_char(out, '\n');
+    writer_add_remedy(store, 0, out);
+}
+
+int collect_timeline_write(const struct collect_request *request, struct intake *intake,
+                           struct run *run, struct buffer *here, struct buffer *there)
+{
+    struct analysis_request analysis = request->analysis;
+    struct report report = {0};
+    struct error err;
+    int rc = outputs_make_way(&run->outputs, &err);
+
+    analysis.input =
+        (struct input_request){(char *[]){run->outputs.store.text}, 1, .attempt = UNKNOWN};
+    analysis.timeline = run->outputs.timeline.text;
+    if (rc == 0)
+        rc = analyse_and_show_progress(intake, run, &analysis, &report, &err);
+    if (rc == 0) {
+        outputs_note_written(&run->outputs);
+        summarise(request, &run->outputs, &report, true, here);
+        summarise(request, &run->outputs, &report, request->job, there);
+    } else {
+        describe_failure(&err, run->outputs.store.text, here);
+        describe_failure(&err, run->outputs.store.text, there);
+    }
+    report_free(&report);
+    return rc;
+}
