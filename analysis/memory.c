@@ -37,6 +37,7 @@ struct memory {
     struct map device_by_key;       /* numbers plus one */
     ARRAY(struct device) devices;
     ARRAY(struct device *) shown;
+    bool has_gaps; /* the tracer has drawn a window, a loss or the like */
 };
 
 static void destroy(void *state)
@@ -99,6 +100,7 @@ static int on_event(void *state, const struct event *event, struct error *err)
     struct memory *memory = state;
     struct memory_change read;
 
+    memory->has_gaps |= event->category == CATEGORY_TRACER && event->shape == SHAPE_SLICE;
     if (!memory_change_read(&memory->slices, event, &read))
         return memory->holders ? memory_holders_add_event(memory->holders, event, err) : 0;
     struct device *device = device_for(memory, event, &read);
@@ -359,11 +361,31 @@ static int add_holders(const struct memory *memory, struct error *err)
     if (sources & 1U << MEMORY_COUNTER)
         report_lack(memory->report, "Counters do not tell what held the memory. Record single "
                                     "allocations, as gpuagent and profile_memory=True do.");
-    if (sources & 1U << MEMORY_ALLOCATOR_CHANGES)
+    return rc;
+}
+
+/* Sums are right only if they have every change since the process began. */
+static void add_doubts(const struct memory *memory)
+{
+    const struct selection *selection = &memory->request->input.selection;
+    bool is_part =
+        memory->has_gaps || memory->report->trace.capture || selection->from_ns || selection->steps;
+    bool sums_allocator = false, sums_part_of_cuda = false;
+
+    for (size_t i = 0; i < memory->shown.count; i++) {
+        const struct device *device = memory->shown.items[i];
+
+        sums_allocator |= device->source == MEMORY_ALLOCATOR_CHANGES;
+        sums_part_of_cuda |= device->source == MEMORY_CUDA && (is_part || device->start_bytes);
+    }
+    if (sums_allocator)
         report_lack(memory->report,
                     "The trace has no totals, so memory that was held from its start to its end is "
                     "missing from these figures. Record with a newer PyTorch.");
-    return rc;
+    if (sums_part_of_cuda)
+        report_lack(memory->report,
+                    "Only a part of the run was recorded or selected, so GPU memory that was "
+                    "allocated outside it may be missing from these figures. Use the whole run.");
 }
 
 static int answer(void *state, struct error *err)
@@ -379,6 +401,7 @@ static int answer(void *state, struct error *err)
         return rc;
     add_peaks(memory);
     add_courses(memory);
+    add_doubts(memory);
     return memory->holders ? add_holders(memory, err) : 0;
 }
 

@@ -29,6 +29,7 @@ struct top {
     const struct top_request *request;
     bool brief, only_flops;
     struct report *report;
+    struct top_extent extent;
     struct top_table own_table, *table;
     struct slices slices;
     struct scratch *pieces;
@@ -252,6 +253,7 @@ static int on_event(void *state, const struct event *event, struct error *err)
         if (!comes_as_launch(event))
             keep_work(top, event, NULL);
     } else if (slices_is_on_host(&top->report->trace, event)) {
+        top->extent.steps += top->request->against && step_of(&top->report->trace, event) >= 0;
         keep_slice(top, event);
     }
     return 0;
@@ -306,6 +308,24 @@ static void add_lacks(const struct top *top, const struct top_findings *findings
                     (long long)findings->without_flops);
 }
 
+static void compare_extents(struct top *top)
+{
+    const struct trace *trace = &top->report->trace;
+    struct top_extent *own = &top->extent, *other = &top->table->against;
+
+    for (size_t i = 0; i < trace->ranks.count; i++)
+        own->ranks += trace->ranks.items[i].host >= 0;
+    if (top->request->only_fills)
+        *other = *own;
+    else if (own->ranks != other->ranks || own->steps != other->steps)
+        report_lack(top->report,
+                    "The runs differ in size, and so their totals do: %lld against %lld ranks, "
+                    "with %lld against %lld steps in all. Select equally many with --ranks and "
+                    "--steps.",
+                    (long long)own->ranks, (long long)other->ranks, (long long)own->steps,
+                    (long long)other->steps);
+}
+
 static int answer(void *state, struct error *err)
 {
     struct top *top = state;
@@ -323,6 +343,8 @@ static int answer(void *state, struct error *err)
 
     if (rc == 0 && (table->failed || table->names.text.failed))
         rc = error_no_memory(err);
+    if (top->request->against)
+        compare_extents(top);
     if (rc < 0 || top->request->only_fills)
         return rc;
     top_table_finish(table);

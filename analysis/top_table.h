@@ -22,6 +22,11 @@ struct top_row {
     int64_t against_calls, against_ns;
 };
 
+/* How much of a run was summed. */
+struct top_extent {
+    int64_t ranks, steps; /* the steps of all those ranks together */
+};
+
 /* All zeroes is empty. Rows count from 1. */
 struct top_table {
     struct names names;
@@ -29,6 +34,7 @@ struct top_table {
     struct map row_by_key;
     struct rank_sums ns_by_row;
     size_t ranks; /* of the run at hand */
+    struct top_extent against;
     enum top_by by;
     bool is_tree, has_against, failed;
 };

@@ -160,6 +160,8 @@ def test_nsight_systems_allocations_belong_to_the_range_of_any_thread(tmp_path):
 
     assert peaks(answer) == [("CPU", 0, 50, 50), ("GPU 1", 0, 700, 100)]
     assert holders(answer) == [(None, None, 1, 50), ("load", None, 1, 700)]
+    assert answer["lacks"] == []
+    assert "Only a part of the run" in output(tmp_path / "report.sqlite", "--from=0.006us")
 
 
 def test_a_store_has_the_allocations_that_the_probe_saw(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 import samples
 from harness import COLLECTOR, report_of, run
 from merging import SHARED, needs_shared, only
-from samples import kernel, launch, naming, pytorch, save, span
+from samples import Job, kernel, launch, naming, pytorch, save, span
 
 US = 1000
 HOSTILE = ["</script>", "=1+1", "\x1b[2Jwiped\n", "a;b"]
@@ -305,6 +305,16 @@ def test_a_comparison_has_the_rows_of_both_runs_by_their_change(tmp_path):
         ("new", (0, 3, None)),
         ("clamp", (10, 0, 0)),
     ]
+
+
+def test_a_comparison_says_when_the_runs_differ_in_size(tmp_path):
+    two = Job(2, steps=range(2)).save(tmp_path / "two")
+    longer = Job(2, steps=range(5)).save(tmp_path / "longer")
+    wider = Job(4, steps=range(1)).save(tmp_path / "wider")
+
+    assert "with 10 against 4 steps" in output(longer, "--against", two)
+    assert "4 against 2 ranks" in output(wider, "--against", two)
+    assert "differ in size" not in output(longer, "--against", two, "--steps=0-1")
 
 
 def test_folded_stacks_have_self_times(tmp_path):
