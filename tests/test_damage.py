@@ -112,6 +112,16 @@ def test_a_word_beside_the_events_costs_no_key(tmp_path):
     assert merged(save(tmp_path / "t", text)).column("rank") == [1]
 
 
+@pytest.mark.parametrize("form", [float, str])
+def test_sizes_and_ids_count_in_any_form_of_a_whole_number(tmp_path, form):
+    ids = {"device": form(0), "stream": form(7), "correlation": form(1), "bytes": form(4096)}
+    copy = span("gpu_memcpy", "Memcpy HtoD (Pinned -> Device)", 5000, 1000, 0, 7, **ids)
+    call = samples.launch(1000, form(1), "cudaMemcpyAsync")
+    result = merged(save(tmp_path / "t", pytorch([call, copy])))
+    assert result.column("bytes", "device_links") == [4096]
+    assert len(result.timeline.flows()) == 1
+
+
 def test_a_broken_last_event_does_not_lose_the_keys_after_it(tmp_path):
     document = pytorch([kernel("a", 5, 1, 1), "?"], baseTimeNanoseconds=BASE_NS)
     result = merged(save(tmp_path / "t", encoded(document).replace(b'"?"', b'{"ph": "X" 7}')))

@@ -89,6 +89,7 @@ MISTAKES = {
     "a slots=3\nb slots=one\n": "line 2: 'slots' must be followed by a whole number",
     "a slots=-3\n": "line 1: 'slots' must be",
     "a slots=1.5\n": "line 1: 'slots' must be",
+    "a 3.0\nb 1.0\n": "line 1: 'HOST' must be",
     "a:99999999999999999999\n": "line 1: ':' must be",
     "a\r\n\r\nb slot=3\r\n": "line 3: 'slot=' is no setting",
     "a:2\rb:2 slots=2\r": "line 2: b has two numbers",

@@ -1,6 +1,7 @@
 """Who is who in other tools' traces, and which of them are one run."""
 
 import gzip
+import os
 import re
 import shutil
 
@@ -288,6 +289,25 @@ def test_traces_in_subfolders_that_are_passed_over_are_told(tmp_path):
     assert "node1/deep/1.json and any like it were left out" in merged(tmp_path).warnings[0]
     result = merged(tmp_path, tmp_path / "node1")
     assert (result.column("rank"), result.warnings) == ([0, 1], [])
+
+
+def test_subfolders_too_large_to_search_are_told(tmp_path):
+    save(tmp_path / "0.json", lone())
+    for number in range(200):
+        save(tmp_path / f"logs/{number}.log", b"loss 0.1\n")
+    assert merged(tmp_path).warnings == []
+    save(tmp_path / "node1/1.json", lone(1))
+    assert "too large to search" in only(merged(tmp_path).warnings)
+
+
+def test_a_subfolder_that_cannot_be_read_is_told(tmp_path):
+    for rank in range(2):
+        save(tmp_path / f"rank{rank}/trace.json", lone(rank))
+    (tmp_path / "rank1").chmod(0)
+    without_privileges = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+    done = run([*without_privileges, COLLECTOR, "report", tmp_path])
+    (tmp_path / "rank1").chmod(0o700)
+    assert f"left out: cannot read {tmp_path}/rank1: Permission denied" in done.stderr
 
 
 def test_ranks_on_the_events_win_over_a_header_only_if_there_are_several(tmp_path):

@@ -56,9 +56,10 @@ static bool is_among(const char *word, const char *const *keys)
     return false;
 }
 
+/* Also a fraction, so that it is refused. An IPv4 address has more than one point. */
 static bool is_number(const char *word)
 {
-    return *word && !word[strspn(word, DIGITS)];
+    return *word && !word[strspn(word, DIGITS ".")] && strchr(word, '.') == strrchr(word, '.');
 }
 
 static bool is_ipv6(const char *word)

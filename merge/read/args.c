@@ -83,6 +83,14 @@ static bool parse_op(const struct json_value *value, int64_t *op)
     return false;
 }
 
+/* A script or a data frame that rewrote the trace may have made 4096 into 4096.0 or "4096". */
+static bool parse_whole(const struct json_value *value, int64_t *result)
+{
+    if (json_integer(value, result))
+        return true;
+    return json_scaled(value, 0, result) && strtod(value->text, NULL) == (double)*result;
+}
+
 /* Only if writing the field would give the same value again. */
 static bool parse_field(struct args *args, enum field field, const struct json_value *value,
                         int64_t *result)
@@ -91,7 +99,7 @@ static bool parse_field(struct args *args, enum field field, const struct json_v
 
     switch (field_type(field)) {
     case TYPE_INT:
-        return json_integer(value, result);
+        return parse_whole(value, result);
     case TYPE_FLAG:
         *result = 1;
         return value->type == JSON_TRUE;

@@ -41,19 +41,27 @@ void found_files_free(struct found_files *files)
     free(files->unread.items);
 }
 
-static int add_file(struct found_files *files, const char *path, struct error *err)
+static int add_found(struct found_files *files, const char *path, enum input_kind kind,
+                     const struct chrome_dialect *dialect, const char *why, struct error *err)
 {
-    struct found_file file = {.path = strdup(path)};
-    struct error why;
+    struct found_file file = {.path = strdup(path), .kind = kind, .dialect = dialect};
 
-    file.kind = sniff(path, &file.dialect, &why);
     if (file.kind <= INPUT_UNUSABLE)
-        file.why = strdup(why.message);
+        file.why = strdup(why);
     if (file.path && (file.why || file.kind > INPUT_UNUSABLE) && ARRAY_PUSH(*files, file))
         return 0;
     free(file.path);
     free(file.why);
     return error_no_memory(err);
+}
+
+static int add_file(struct found_files *files, const char *path, struct error *err)
+{
+    const struct chrome_dialect *dialect = NULL;
+    struct error why;
+    enum input_kind kind = sniff(path, &dialect, &why);
+
+    return add_found(files, path, kind, dialect, why.message, err);
 }
 
 static bool is_folder(const char *path)
@@ -125,7 +133,7 @@ static int peek(struct found_files *files, const char *folder, int depth, int *a
                 struct error *err)
 {
     struct dirent **entries;
-    int count = *allowance > 0 ? scandir(folder, &entries, is_visible, versionsort) : -1, rc = 0;
+    int count = *allowance >= 0 ? scandir(folder, &entries, is_visible, versionsort) : -1, rc = 0;
 
     if (count < 0)
         return 0;
@@ -157,8 +165,10 @@ static int add_folder(struct found_files *files, const char *folder, int depth, 
     int allowance = MAX_PEEKED_ENTRIES;
     bool has_own_traces = false;
 
-    if (count < 0)
-        return depth ? 0 : error_system(err, "cannot read %s", folder);
+    if (count < 0) {
+        rc = error_system(err, "cannot read %s", folder);
+        return depth ? add_found(files, folder, INPUT_UNUSABLE, NULL, err->message, err) : rc;
+    }
     for (int pass = 0; pass < 2 && !count_from(files, first, INPUT_STORE); pass++) {
         for (int i = 0; i < count && rc == 0; i++) {
             struct path path = path_format("%s%s%s", folder, slash, entries[i]->d_name);
@@ -176,6 +186,7 @@ static int add_folder(struct found_files *files, const char *folder, int depth, 
         if (is_folder(path.text))
             rc = peek(files, path.text, depth + 1, &allowance, err);
     }
+    files->search_was_cut |= allowance < 0;
     free_entries(entries, count);
     pass_over_twins(files, first);
     drop_from(files, first, needs_no_word);

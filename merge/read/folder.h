@@ -16,6 +16,7 @@ struct found_files {
     struct found_file *items;
     size_t count, capacity;
     ARRAY(char *) unread; /* a trace from each subfolder that was passed over */
+    bool search_was_cut;  /* so there may be more */
 };
 
 void found_files_free(struct found_files *files);

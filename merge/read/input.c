@@ -150,6 +150,11 @@ static int open_files(struct input *input, struct error *err)
                    "the subfolders of a folder that has traces itself are not read, so %s and any "
                    "like it were left out; name those subfolders too if they belong to the run",
                    unread);
+    else if (input->files.search_was_cut)
+        trace_note(
+            input->trace, "",
+            "the subfolders of a folder that has traces itself are not read, and are too "
+            "large to search; name those too that hold traces of the run, or only its files");
     input->live.store = input->state;
     if (rc == 0 && has_traces(input))
         rc = foreign_resolve(&input->import, input->request, store ? &input->live : NULL, err);
