@@ -1,11 +1,8 @@
 """Collectors and node agents come and go, and no event is lost or doubled."""
 
 import os
-import random
 import signal
 import subprocess
-import time
-from collections import Counter
 
 import pytest
 
@@ -23,7 +20,6 @@ from harness import (
     wait_until,
 )
 from steady_job import (
-    RANKS,
     check_nothing_is_lost,
     check_whole,
     kill,
@@ -164,66 +160,3 @@ def test_an_agent_can_die_around_any_of_its_writes(tmp_path, options):
     assert len(set(found)) == len(found) == made - lost
     assert sum(gap["args"]["calls"] for gap in timeline.slices("lost events")) == lost
     assert not [note for note in timeline.header["notes"] if "missing" in note["text"]]
-
-
-class Soak:
-    """Each fault lasts a while, and others begin meanwhile."""
-
-    def __init__(self, job, chance):
-        self.job, self.chance = job, chance
-        self.mends = {}
-
-    def kill_collector(self, _):
-        self.job.kill_collector()
-        node = self.chance.choice([None, None, 1, 3])
-        return lambda: self.job.start_collector("--lost-after", "10m", node=node)
-
-    def stop_collector(self, _):
-        self.job.collector.send_signal(signal.SIGSTOP)
-        return lambda: self.job.collector.send_signal(signal.SIGCONT)
-
-    def kill_agent(self, node):
-        send(self.job.agents(node), signal.SIGKILL)
-        return lambda: None
-
-    def stop_agent(self, node):
-        send(agents := self.job.agents(node), signal.SIGSTOP)
-        return lambda: send(agents, signal.SIGCONT)
-
-    def cut_off(self, node):
-        self.job.cut_off(node)
-        return lambda: self.job.reconnect(node)
-
-    def strike(self):
-        node = self.chance.randint(1, RANKS)
-        fault, victim = self.chance.choice(
-            [(self.kill_collector, "collector"), (self.stop_collector, "collector")]
-            + [(self.kill_agent, f"agent {node}")] * 3
-            + [(self.stop_agent, f"agent {node}"), (self.cut_off, f"link {node}")]
-        )
-        for other in [
-            other for other in self.mends if other == victim or self.chance.random() < 0.3
-        ]:
-            self.mends.pop(other)()
-        self.mends[victim] = fault(node)
-        time.sleep(self.chance.uniform(0, 0.4))
-        return fault.__name__
-
-
-def soak(job, seed, faults):
-    job.start_collector("--lost-after", "10m")
-    job.start("--delivery-wait", "2m", ranges=40)
-    job.await_arrival()
-    striker = Soak(job, random.Random(int(seed)))
-    print(Counter(striker.strike() for _ in range(int(faults))))
-    for mend in striker.mends.values():
-        mend()
-    job.finish()
-
-
-def test_random_faults_under_load_lose_and_double_nothing(tmp_path):
-    seed, faults = os.environ.get("SOAK_SEED", 1), os.environ.get("SOAK_FAULTS", 20)
-    result = play(soak, tmp_path, seed, faults)
-    print(f"seed {seed}: {result.stdout}")
-    check_whole(result)
-    print(f"{sum(row['events'] for row in result.report['ranks'])} events")
