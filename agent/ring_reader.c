@@ -246,7 +246,18 @@ static size_t find_waiting(struct ring_reader *reader)
     return count;
 }
 
-static void describe_end(struct ring_reader *reader, const struct draft_batch *draft)
+static void note_outliving(const struct ring_reader *reader, struct draft_batch *draft)
+{
+    struct error note;
+
+    error_format(&note,
+                 "a process of %s outlived the command, and is not traced from a second after "
+                 "that; have the command wait for it",
+                 reader->process.program);
+    draft_batch_add_note(draft, 0, note.message, false);
+}
+
+static void describe_end(struct ring_reader *reader, struct draft_batch *draft)
 {
     Ct__Process *process = &reader->process;
     bool exited = LOAD(reader->map.header->exited);
@@ -261,6 +272,9 @@ static void describe_end(struct ring_reader *reader, const struct draft_batch *d
         process->code = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
         process->has_code = true;
     }
+    if (reader->abandoned && !reader->is_copy && process->total_events &&
+        flock(reader->map.fd, LOCK_SH | LOCK_NB) < 0)
+        note_outliving(reader, draft);
     process->ended_ns = MAX(draft_batch_now_ns(draft), process->last_ns);
     /* The calls that a killed process was in lasted until now. */
     if (!exited)
