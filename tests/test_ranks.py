@@ -90,11 +90,11 @@ def test_a_huge_rank_or_job_is_refused_with_its_file(tmp_path, name, rank, world
     assert f"by its {where}, {path} is of a job with at least" in refusal(path)
 
 
-def test_a_timeline_that_claims_a_huge_job_is_refused(tmp_path):
+def test_a_timeline_opens_however_few_of_its_ranks_it_has(tmp_path):
     out = tmp_path / "out.json"
     run([COLLECTOR, "merge", save(tmp_path / "t.json", lone()), "--out", out])
-    out.write_text(re.sub(r'"world_size": ?1\b', '"world_size":1000000', out.read_text()))
-    assert "lacks 999,999 ranks" in refusal(out)
+    out.write_text(re.sub(r'"world_size": ?1\b', '"world_size":140000', out.read_text()))
+    assert merged(out).column("rank") == [0]
 
 
 def test_one_trace_of_a_large_job_is_read(tmp_path):

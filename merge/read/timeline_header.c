@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "merge/read/chrome_walk.h"
 
 struct heading {
@@ -158,20 +157,6 @@ static int skip_entry(void *context, const struct chrome_entry *entry, struct er
     return 0;
 }
 
-static int check_absent_ranks(const char *path, const struct trace *trace, struct error *err)
-{
-    int64_t absent = 0;
-
-    for (const struct rank *rank = trace->ranks.items; rank < ARRAY_END(trace->ranks); rank++)
-        absent += rank->left_out;
-    if (absent <= TRACE_MAX_ABSENT_RANKS)
-        return 0;
-    return error_set(err, -E2BIG,
-                     "the timeline %s lacks %s ranks of its job, and the limit is %s; merge it "
-                     "again from its store, or from traces with the right ranks",
-                     path, text_count(absent).text, text_count(TRACE_MAX_ABSENT_RANKS).text);
-}
-
 int timeline_header_read(const char *path, struct trace *trace, struct error *err)
 {
     struct heading heading = {trace, 0, UNKNOWN};
@@ -198,5 +183,5 @@ int timeline_header_read(const char *path, struct trace *trace, struct error *er
                          "make it again from its store or traces",
                          path,
                          damage_explain(&damage) ? damage_explain(&damage) : "it has no ranks");
-    return check_absent_ranks(path, trace, err);
+    return 0;
 }
