@@ -56,9 +56,8 @@ static int greet_any(const struct finder *finder, const struct contact *contact,
     for (size_t i = 0; i < count && !is_answer(rc); i++)
         rc = greet(finder, &endpoints[i], contact->token, connection, err);
     if (rc < 0)
-        error_format(err, "cannot use the collector at %.*s: %s%s",
-                     (int)strcspn(contact->addresses, ","), contact->addresses, err->message,
-                     rc == -EACCES ? "; give both the same " CONTACT_TOKEN_VARIABLE : "");
+        error_format(err, "cannot use the collector at %.*s: %s",
+                     (int)strcspn(contact->addresses, ","), contact->addresses, err->message);
     return rc;
 }
 

@@ -75,6 +75,16 @@ static const struct command_spec command = {
     .before_rejecting = launch_defer_to_rank_0,
 };
 
+/* Under a name from the launcher, a job's token would be refused. */
+static void name_job_after_token(const char *token)
+{
+    char job[JOB_NAME_BYTES];
+
+    if (token_names_job(token, job) && strcmp(job, TOKEN_SENDER) != 0 &&
+        !job_setting("CLUSTERTRACE_JOB"))
+        setenv("CLUSTERTRACE_JOB", job, 1);
+}
+
 static int check_settings(const struct settings *settings, struct destination *destination,
                           struct error *err)
 {
@@ -92,6 +102,8 @@ static int check_settings(const struct settings *settings, struct destination *d
         rc = tls_setup(&settings->tls, TLS_CLIENT, err);
     if (rc == 0 && settings->collector)
         rc = contact_from_addresses(settings->collector, &destination->given, err);
+    if (rc == 0)
+        name_job_after_token(destination->given.token);
     return rc;
 }
 

@@ -2,12 +2,23 @@
 
 #define TIMEOUT_MS 2000
 
+static struct ping_key key_of(uint64_t id, ProtobufCBinaryData secret)
+{
+    struct ping_key key = {0};
+
+    if (secret.len == sizeof(key.secret)) {
+        key.id = id;
+        memcpy(key.secret, secret.data, secret.len);
+    }
+    return key;
+}
+
 void ping_target_of_connection(struct ping_target *target, const struct connection *connection)
 {
     *target = (struct ping_target){
         .link = {connection->channel, connection->endpoint},
         .clock = connection->welcome->clock,
-        .key = connection->welcome->ping_key,
+        .key = key_of(connection->welcome->ping_key, connection->welcome->ping_secret),
         .port = (int)connection->welcome->ping_port,
     };
 }
@@ -29,7 +40,7 @@ bool ping_target_refresh(struct ping_target *target)
     bool is_first = shard_ask(&target->link, &question, &reply, &ignored) == 0 && !reply->index;
 
     target->clock = is_first ? reply->clock : 0;
-    target->key = is_first ? reply->ping_key : 0;
+    target->key = is_first ? key_of(reply->ping_key, reply->ping_secret) : (struct ping_key){0};
     target->port = is_first ? (int)reply->ping_port : 0;
     message_free(reply);
     return is_first;

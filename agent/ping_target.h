@@ -4,12 +4,14 @@
 #define AGENT_PING_TARGET_H
 
 #include "agent/finder.h"
+#include "proto/ping.h"
 #include "proto/shards.h"
 
 struct ping_target {
     struct contact first_shard; /* no addresses if the collector is alone */
     struct shard_link link;     /* which is then borrowed from the connection */
-    uint64_t clock, key;        /* 0 while they are unknown */
+    uint64_t clock;             /* 0 while it is unknown */
+    struct ping_key key;
     int port;
 };
 

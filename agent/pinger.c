@@ -44,7 +44,7 @@ struct pinger {
 struct udp {
     int fd;
     struct endpoint collector;
-    uint64_t key;
+    struct ping_key key;
     int unanswered;
     int64_t retry_ns;
 };
@@ -116,7 +116,7 @@ static bool ping_over_udp(struct pinger *pinger, struct udp *udp)
 
     if (is_blocked(udp))
         return false;
-    if (ping_exchange(udp->fd, &udp->collector, udp->key, TIMEOUT_MS, &ping)) {
+    if (ping_exchange(udp->fd, &udp->collector, &udp->key, TIMEOUT_MS, &ping)) {
         udp->unanswered = 0;
         keep(pinger, &ping);
         return true;
@@ -183,7 +183,7 @@ static void aim(struct pinger *pinger, struct udp *udp)
     const struct ping_target *target = &pinger->target;
     struct endpoint to = ping_target_endpoint(target);
 
-    if (udp->key == target->key)
+    if (udp->key.id == target->key.id)
         return;
     close_udp(udp);
     udp->collector = to;
@@ -234,7 +234,7 @@ static void ping_once(struct pinger *pinger, struct udp *udp, uint64_t own_clock
         nap(pinger, SHARD_RETRY_NS);
         return;
     }
-    bool is_new = udp->key != target->key;
+    bool is_new = udp->key.id != target->key.id;
 
     aim(pinger, udp);
     for (int i = 0; !is_new && i < CALLS_PER_ROUND && ping_over_grpc(pinger); i++)

@@ -63,7 +63,7 @@ static int choose_identity(struct collection *c, struct error *err)
     c->contact = (struct contact){0};
     text_copy(c->contact.job, sizeof(c->contact.job), request->job ? request->job : "");
 
-    int rc = contact_token_from_environment(&c->contact, err);
+    int rc = contact_own_token_from_environment(&c->contact, err);
     if (rc == 0)
         contact_make_token(&c->contact);
     return MIN(rc, 0);
@@ -178,9 +178,14 @@ static void withdraw(const struct collection *c)
 
 static int start_launcher(struct collection *c, struct error *err)
 {
+    struct token_text sender;
+    int rc = token_for_job(c->contact.token, TOKEN_SENDER, &sender, err);
+
+    if (rc < 0)
+        return rc;
     struct path settings[] = {
         path_format("OMPI_" CONTACT_ADDRESS_VARIABLE "=%s", c->contact.addresses),
-        path_format("OMPI_" CONTACT_TOKEN_VARIABLE "=%s", c->contact.token),
+        path_format("OMPI_" CONTACT_TOKEN_VARIABLE "=%s", sender.text),
     };
     const size_t prefix = strlen("OMPI_");
     char *environment[] = {settings[0].text, settings[0].text + prefix, settings[1].text,

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "collector/archive.h"
 #include "collector/intake.h"
+#include "collector/scope.h"
 #include "collector/status.h"
 #include "store/naming.h"
 
@@ -19,17 +20,22 @@ static bool is_running(const struct run *run)
     return !run->is_loading && run->source.job[0] && run->stage == CT__STAGE__STAGE_COLLECTING;
 }
 
-static int check_name(const char *job, struct error *err)
+static int check_name(const struct rpc_peer *peer, const char *job, struct error *err)
 {
-    return !*job || run_is_job_name(job) ? 0 : error_set(err, -EINVAL, "that is no job's name");
+    int rc = scope_check(peer, job, err);
+
+    if (rc == 0 && *job && !run_is_job_name(job))
+        return error_set(err, -EINVAL, "that is no job's name");
+    return rc;
 }
 
-static int find_running(const struct intake *intake, const char *job, struct run **out,
-                        struct error *err)
+static int find_running(const struct intake *intake, const struct rpc_peer *peer, const char *named,
+                        struct run **out, struct error *err)
 {
+    const char *job = scope_choose(peer, named);
     struct buffer names = {0};
     size_t count = 0;
-    int rc = check_name(job, err);
+    int rc = check_name(peer, job, err);
 
     for (size_t i = 0; i < intake->runs.count && rc == 0; i++) {
         struct run *run = intake->runs.items[i];
@@ -67,7 +73,7 @@ static int start_capture(const struct intake *intake, struct rpc_peer *peer,
                          const Ct__CaptureOrder *order, struct error *err)
 {
     struct run *run = NULL;
-    int rc = find_running(intake, order->job, &run, err);
+    int rc = find_running(intake, peer, order->job, &run, err);
 
     if (rc == 0 && (rc = captures_order(run, order, err)) == 0)
         send_progress(peer, run);
@@ -78,7 +84,7 @@ static int follow_capture(const struct intake *intake, struct rpc_peer *peer,
                           const Ct__CaptureQuery *query, struct error *err)
 {
     struct run *run = NULL;
-    int rc = find_running(intake, query->job, &run, err);
+    int rc = find_running(intake, peer, query->job, &run, err);
 
     if (rc < 0 || (rc = captures_follow(&run->captures, query->number, err)) < 0)
         return rc;
@@ -93,7 +99,7 @@ static int flush_gpus(const struct intake *intake, struct rpc_peer *peer,
 {
     Ct__FlushProgress progress = CT__FLUSH_PROGRESS__INIT;
     struct run *run = NULL;
-    int rc = find_running(intake, order->job, &run, err);
+    int rc = find_running(intake, peer, order->job, &run, err);
 
     if (rc < 0)
         return rc;
@@ -106,8 +112,6 @@ static int flush_gpus(const struct intake *intake, struct rpc_peer *peer,
 static int find_timeline(const struct intake *intake, const char *job, struct path *out,
                          struct error *err)
 {
-    if (!run_is_job_name(job))
-        return error_set(err, -EINVAL, "that is no job's name");
     if (intake->shards->count)
         return error_set(err, -EINVAL, "it is a shard, and the command is too old for those");
     for (size_t i = intake->runs.count; i-- > 0;) {
@@ -183,10 +187,10 @@ static int fetch_segment(const struct intake *intake, struct rpc_peer *peer,
     size_t count = 0;
     int fd = -1;
 
-    if (!run_is_job_name(request->job))
-        return error_set(err, -EINVAL, "that is no job's name");
     struct path store = find_store(intake, request->job, &end);
 
+    if (!scope_allows_store(peer, store.text))
+        store.text[0] = '\0';
     if (request->wants_store_size) {
         chunk.size = (uint64_t)keeper_measure(store.text);
         rpc_peer_send(peer, &chunk);
@@ -216,12 +220,15 @@ static int fetch_timeline(const struct intake *intake, struct rpc_peer *peer,
 {
     struct run *run = NULL;
     struct path path;
-    int rc = request->capture ? find_running(intake, request->job, &run, err)
+    int rc = request->capture ? find_running(intake, peer, request->job, &run, err)
                               : find_timeline(intake, request->job, &path, err);
 
     if (rc < 0 || (run && (rc = captures_follow(&run->captures, request->capture, err)) < 0))
         return rc;
-    int fd = open(run ? run->captures.timeline.text : path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (run)
+        path = run->captures.timeline;
+    bool is_allowed = run || scope_allows_store(peer, naming_store(path.text).text);
+    int fd = is_allowed ? open(path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
 
     if (fd < 0)
         return error_set(err, -EINVAL,
@@ -235,6 +242,12 @@ static int fetch_timeline(const struct intake *intake, struct rpc_peer *peer,
 static int fetch(const struct intake *intake, struct rpc_peer *peer,
                  const Ct__FetchRequest *request, struct error *err)
 {
+    if (!*request->job)
+        return error_set(err, -EINVAL, "that is no job's name");
+    int rc = check_name(peer, request->job, err);
+
+    if (rc < 0)
+        return rc;
     return (request->segment || request->wants_store_size ? fetch_segment : fetch_timeline)(
         intake, peer, request, err);
 }
@@ -250,9 +263,11 @@ static int tell_shards(const struct intake *intake, struct rpc_peer *peer,
     reply.parts = calloc(count + 1, sizeof(Ct__Part *));
     int rc = parts && reply.parts ? 0 : error_no_memory(err);
 
-    for (; rc == 0 && reply.n_parts < count; reply.n_parts++) {
-        parts[reply.n_parts] = whole_describe_part(intake->runs.items[reply.n_parts]);
-        reply.parts[reply.n_parts] = &parts[reply.n_parts];
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        if (!scope_allows(peer, intake->runs.items[i]->source.job))
+            continue;
+        parts[i] = whole_describe_part(intake->runs.items[i]);
+        reply.parts[reply.n_parts++] = &parts[i];
     }
     clock_host_name(host);
     reply.addresses = (char **)intake->shards->addresses;
@@ -261,7 +276,10 @@ static int tell_shards(const struct intake *intake, struct rpc_peer *peer,
     reply.host = host;
     reply.clock = intake->responder.clock;
     reply.ping_port = (uint32_t)intake->responder.port;
-    reply.ping_key = intake->responder.key;
+    struct ping_key key = responder_key(&intake->responder, rpc_peer_job(peer));
+
+    reply.ping_key = key.id;
+    reply.ping_secret = (ProtobufCBinaryData){sizeof(key.secret), key.secret};
     reply.now_ns = clock_now_ns();
     if (rc == 0)
         rpc_peer_send(peer, &reply);
@@ -275,10 +293,10 @@ static int tell_status(const struct intake *intake, struct rpc_peer *peer,
 {
     Ct__StatusReply reply = CT__STATUS_REPLY__INIT;
     struct buffer json = {0};
-    int rc = check_name(request->job, err);
+    int rc = check_name(peer, scope_choose(peer, request->job), err);
 
     if (rc == 0 && !request->is_brief)
-        rc = status_describe(intake, request->job, &json, err);
+        rc = status_describe(intake, peer, request->job, &json, err);
     reply.json = (char *)buffer_string(&json);
     if (rc == 0)
         rpc_peer_send(peer, &reply);

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "collector/control.h"
+#include "collector/scope.h"
 #include "proto/shards.h"
 
 #define POLL_MS 10
@@ -71,7 +72,6 @@ static int admit(struct intake *intake, const Ct__Greeting *greeting, Ct__Welcom
     welcome->durable = stream->durable;
     welcome->clock = run->source.clock;
     welcome->ping_port = (uint32_t)intake->responder.port;
-    welcome->ping_key = intake->responder.key;
     welcome->timeline = run_is_sharded(run) ? SHARDS_TIMELINE : run->outputs.timeline.text;
     welcome->runs_launcher = intake->runs_launcher;
     return 0;
@@ -85,10 +85,13 @@ static int welcome(struct intake *intake, struct rpc_peer *peer, const Ct__Greet
 
     if (shards->count && !*greeting->host)
         return error_set(err, -ENOTSUP, "it is a shard, and the agent is too old for those");
-    int rc = shard_of(greeting->host, shards->count) == shards->own
-                 ? admit(intake, greeting, &welcome, err)
-                 : 0;
+    struct ping_key key = responder_key(&intake->responder, rpc_peer_job(peer));
+    int rc = scope_check_sender(peer, greeting->job, intake->archive, err);
 
+    if (rc == 0 && shard_of(greeting->host, shards->count) == shards->own)
+        rc = admit(intake, greeting, &welcome, err);
+    welcome.ping_key = key.id;
+    welcome.ping_secret = (ProtobufCBinaryData){sizeof(key.secret), key.secret};
     welcome.version = WIRE_VERSION;
     welcome.shards = (char **)shards->addresses;
     welcome.n_shards = shards->count;
@@ -134,11 +137,14 @@ static int take_batch(struct intake *intake, struct rpc_peer *peer, const Ct__Ba
 static int on_batch(void *context, struct rpc_peer *peer, const struct buffer *message,
                     struct error *err)
 {
+    struct intake *intake = context;
     Ct__Batch *batch = NULL;
     int rc = batch_unpack(message, &batch, err);
 
     if (rc == 0)
-        rc = take_batch(context, peer, batch, message, err);
+        rc = scope_check_sender(peer, batch->job, intake->archive, err);
+    if (rc == 0)
+        rc = take_batch(intake, peer, batch, message, err);
     message_free(batch);
     return rc == -EBADMSG ? -EINVAL : rc;
 }

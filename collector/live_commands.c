@@ -10,7 +10,8 @@ const struct option_spec remote_options[] = {
 };
 
 const struct subcommand *const live_subcommands[] = {
-    &serve_subcommand, &status_subcommand, &capture_subcommand, &download_subcommand, NULL,
+    &serve_subcommand,    &status_subcommand, &capture_subcommand,
+    &download_subcommand, &token_subcommand,  NULL,
 };
 
 int live_parse(const struct subcommand *self, int argc, char **argv, bool names_job,

@@ -22,7 +22,7 @@ struct live_settings {
 
 extern const struct option_spec remote_options[];
 extern const struct subcommand serve_subcommand, status_subcommand, capture_subcommand,
-    download_subcommand;
+    download_subcommand, token_subcommand;
 
 /* Reads the command line, whose one operand, if `names_job`, is the job. Returns OPTIONS_PROCEED or
  * the exit status. */

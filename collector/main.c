@@ -1,3 +1,4 @@
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -31,6 +32,20 @@ static const struct command_spec serve_spec = {
     .print_more_help = subcommand_list,
 };
 
+/* Such a token is for some shared collector. One that serves a single job then makes its own, which
+ * the agents learn from its contact file or through the launcher. */
+static void forget_token_for_one_job(void)
+{
+    struct contact given = {0};
+    struct error ignored;
+
+    if (contact_token_from_environment(&given, &ignored) > 0 &&
+        token_names_job(given.token, given.job)) {
+        unsetenv(CONTACT_TOKEN_VARIABLE);
+        unsetenv("OMPI_" CONTACT_TOKEN_VARIABLE);
+    }
+}
+
 static int serve(int argc, char **argv, struct settings *settings)
 {
     struct operands launcher;
@@ -62,6 +77,8 @@ static int serve(int argc, char **argv, struct settings *settings)
         .launcher = launcher.count ? launcher.items : NULL,
     };
     request.analysis.timeline = settings->request.out ? settings->request.out : DEFAULT_TIMELINE;
+    if (launcher.count)
+        forget_token_for_one_job();
     return collect_run(&request);
 }
 
@@ -84,6 +101,7 @@ static int serve_for_agent(char **words, struct settings *settings)
         return log_failure(&err);
     request.options = settings->run;
     request.options.tells_rank_0 = true;
+    forget_token_for_one_job();
     /* So that the summary names files as rank 0 sees them. */
     if (chdir(request.directory) < 0)
         log_warning("cannot enter %s: %s", request.directory, strerror(errno));

@@ -21,9 +21,8 @@ void remote_close(struct remote *remote)
 
 static int name_collector(const struct contact *contact, int rc, struct error *err)
 {
-    return error_set(err, rc, "cannot use the collector at %.*s: %s%s",
-                     (int)strcspn(contact->addresses, ","), contact->addresses, err->message,
-                     rc == -EACCES ? "; give both the same " CONTACT_TOKEN_VARIABLE : "");
+    return error_set(err, rc, "cannot use the collector at %.*s: %s",
+                     (int)strcspn(contact->addresses, ","), contact->addresses, err->message);
 }
 
 static int try_endpoint(struct remote *remote, const struct endpoint *endpoint, int timeout_ms,
@@ -119,13 +118,24 @@ static int choose_file(struct remote *remote, const glob_t *files, struct error 
     return count == 1 ? 0 : -ENOENT;
 }
 
+/* That only sends, so a command that the job runs looks for the contact files. */
+static bool has_launchers_token(void)
+{
+    const char *token = job_setting(CONTACT_TOKEN_VARIABLE);
+    char job[JOB_NAME_BYTES];
+
+    return token && token_names_job(token, job) && !strcmp(job, TOKEN_SENDER);
+}
+
 int remote_open(struct remote *remote, const char *address, const char *job, struct error *err)
 {
     struct path own = path_format(CONTACT_FILE ".%s", job ? job : "");
     glob_t files = {0};
     int rc;
 
-    if (address || (address = job_setting(CONTACT_ADDRESS_VARIABLE)))
+    if (!address && !has_launchers_token())
+        address = job_setting(CONTACT_ADDRESS_VARIABLE);
+    if (address)
         return try_address(remote, address, err);
     if (job && file_exists(own.text) &&
         ((rc = try_file(remote, own.text, err)) == 0 || !file_exists(CONTACT_FILE)))
@@ -134,7 +144,7 @@ int remote_open(struct remote *remote, const char *address, const char *job, str
         return try_file(remote, CONTACT_FILE, err);
     if (glob(CONTACT_FILE "*", 0, NULL, &files) == 0)
         rc = choose_file(remote, &files, err);
-    else if (job_setting(CONTACT_TOKEN_VARIABLE))
+    else if (job_setting(CONTACT_TOKEN_VARIABLE) && !has_launchers_token())
         rc = try_address(remote, "localhost", err);
     else
         rc = error_set(err, -ENOENT,

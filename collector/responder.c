@@ -1,9 +1,7 @@
 #include "collector/responder.h"
 
+#include <openssl/rand.h>
 #include <unistd.h>
-
-#include "base/hash.h"
-#include "proto/ping.h"
 
 /* Also how long ago the clocks may last have been paired when a ping arrives. */
 #define WAKE_EVERY_MS 20
@@ -16,14 +14,15 @@ static void *run(void *context)
     struct responder *responder = context;
 
     while (!atomic_load_explicit(&responder->stopping, memory_order_relaxed))
-        ping_answer(responder->fd, responder->key, WAKE_EVERY_MS);
+        ping_answer(responder->fd, &responder->root, WAKE_EVERY_MS);
     return NULL;
 }
 
 void responder_start(struct responder *responder, struct endpoint local)
 {
-    responder->key = hash_random();
     responder->clock = clock_identity();
+    if (RAND_bytes(responder->root.secret, sizeof(responder->root.secret)) != 1)
+        return;
     if ((responder->fd = ping_socket(&local)) < 0) {
         endpoint_set_port(&local, 0);
         responder->fd = ping_socket(&local);
@@ -36,6 +35,11 @@ void responder_start(struct responder *responder, struct endpoint local)
         responder->port = endpoint_port(&local);
     else
         close(responder->fd);
+}
+
+struct ping_key responder_key(const struct responder *responder, const char *job)
+{
+    return ping_key_for(&responder->root, job);
 }
 
 void responder_stop(struct responder *responder)

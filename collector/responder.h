@@ -5,12 +5,12 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "proto/address.h"
+#include "proto/ping.h"
 
 /* All zeroes is stopped. */
 struct responder {
-    int port;     /* 0 if it does not run, and agents must ping over gRPC */
-    uint64_t key; /* a ping must carry this, which only a call with the token can learn */
+    int port; /* 0 if it does not run, and agents must ping over gRPC */
+    struct ping_key root;
     uint64_t clock;
     int fd;
     pthread_t thread;
@@ -20,5 +20,9 @@ struct responder {
 /* On the same port number if that is free, which spares a firewall a second rule. */
 void responder_start(struct responder *responder, struct endpoint local);
 void responder_stop(struct responder *responder);
+
+/* For a caller whose token is for this job, or with "" for all. So no job can forge another's
+ * pings. */
+struct ping_key responder_key(const struct responder *responder, const char *job);
 
 #endif

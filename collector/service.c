@@ -17,9 +17,6 @@
 
 #define LOCK_FILE ".lock"
 
-/* Keeps a token that the collector made itself, so that agents outlast a restart. */
-#define IDENTITY_FILE ".contact"
-
 struct service {
     const struct service_request *request;
     struct path directory;
@@ -64,12 +61,12 @@ static int claim_directory(struct service *s, struct error *err)
 
 static struct path identity_file(const struct service *s)
 {
-    return path_format("%s/" IDENTITY_FILE, s->directory.text);
+    return path_format("%s/" SERVICE_IDENTITY_FILE, s->directory.text);
 }
 
 static int choose_token(struct service *s, struct error *err)
 {
-    int rc = contact_token_from_environment(&s->contact, err);
+    int rc = contact_own_token_from_environment(&s->contact, err);
 
     s->made_token = rc == 0;
     if (rc == 0 && !contact_read(identity_file(s).text, &s->contact))

@@ -16,6 +16,9 @@ struct service_request {
 
 #define SERVICE_NO_HTTP "off"
 
+/* Keeps a token that the collector made itself, so that agents outlast a restart. */
+#define SERVICE_IDENTITY_FILE ".contact"
+
 /* Returns the exit status. */
 int service_run(const struct service_request *request);
 

@@ -11,7 +11,9 @@
 #include "base/text.h"
 #include "collector/archive.h"
 #include "collector/census.h"
+#include "collector/scope.h"
 #include "merge/json/scan.h"
+#include "store/naming.h"
 
 #define SCHEMA 1
 
@@ -22,6 +24,7 @@
 struct tables {
     struct buffer jobs, nodes, links;
     const struct shard_list *shards;
+    const struct rpc_peer *caller;
     int64_t left_out;
     struct map timelines; /* of the runs, by the hash of their paths */
 };
@@ -145,6 +148,7 @@ static void add_archive(struct tables *tables, const struct archive *archive, co
 
         if (!row->is_sealed || (*job && strcmp(job, row->name) != 0) ||
             map_find(&tables->timelines, hash_string(timeline.text)) ||
+            !scope_allows_store(tables->caller, naming_store(timeline.text).text) ||
             !begin_row(tables, &tables->jobs, row->name))
             continue;
         answer_text(&tables->jobs, "state", "finished");
@@ -188,10 +192,11 @@ static void end_status(struct tables *tables, const char *host, struct buffer *o
     buffer_add_string(out, "}\n");
 }
 
-int status_describe(const struct intake *intake, const char *job, struct buffer *out,
-                    struct error *err)
+int status_describe(const struct intake *intake, const struct rpc_peer *caller, const char *named,
+                    struct buffer *out, struct error *err)
 {
-    struct tables tables = {.shards = intake->shards};
+    struct tables tables = {.shards = intake->shards, .caller = caller};
+    const char *job = scope_choose(caller, named);
     char host[HOST_NAME_BYTES];
 
     begin_tables(&tables);
@@ -201,7 +206,7 @@ int status_describe(const struct intake *intake, const char *job, struct buffer 
     add_runs(&tables, intake, job, true);
     if (intake->archive)
         add_archive(&tables, intake->archive, job);
-    bool is_unknown = *job && tables.jobs.size == empty_bytes;
+    bool is_unknown = *named && tables.jobs.size == empty_bytes;
 
     clock_host_name(host);
     buffer_add_char(out, '{');

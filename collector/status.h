@@ -4,9 +4,10 @@
 
 #include "collector/intake.h"
 
-/* Of one job, or of all if `job` is empty. Rows that would not fit in a reply are counted. */
-int status_describe(const struct intake *intake, const char *job, struct buffer *out,
-                    struct error *err);
+/* Of one job, or if `named` is empty of all that the caller may see. Rows that would not fit in a
+ * reply are counted. */
+int status_describe(const struct intake *intake, const struct rpc_peer *caller, const char *named,
+                    struct buffer *out, struct error *err);
 
 struct status_shard {
     const char *address, *host, *problem; /* the last two may be empty */

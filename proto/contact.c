@@ -127,6 +127,15 @@ int contact_token_from_environment(struct contact *contact, struct error *err)
     return 1;
 }
 
+int contact_own_token_from_environment(struct contact *contact, struct error *err)
+{
+    struct token_keys keys;
+    int found = contact_token_from_environment(contact, err);
+    int rc = found > 0 ? token_open_as_collector(contact->token, &keys, err) : 0;
+
+    return rc < 0 ? rc : found;
+}
+
 int contact_from_addresses(const char *addresses, struct contact *contact, struct error *err)
 {
     int rc = address_check_list(addresses, err);

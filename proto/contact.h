@@ -8,7 +8,7 @@
 
 #define CONTACT_FILE "clustertrace.contact"
 #define CONTACT_ADDRESS_VARIABLE "CLUSTERTRACE_COLLECTOR"
-#define CONTACT_TOKEN_VARIABLE "CLUSTERTRACE_TOKEN"
+#define CONTACT_TOKEN_VARIABLE TOKEN_VARIABLE
 
 /* How a node agent starts a collector: this, then the job, the directory for the contact file, the
  * timeline and the address to listen on. On the descriptor, the collector writes its messages and
@@ -48,6 +48,9 @@ void contact_remove(const char *path, const struct contact *contact);
 
 /* Copies the token from the environment. Returns 1 if there is one, 0 if not, or an error. */
 int contact_token_from_environment(struct contact *contact, struct error *err);
+
+/* The same for a collector's own token, from which it must be able to derive its keys. */
+int contact_own_token_from_environment(struct contact *contact, struct error *err);
 
 /* For a collector that the user names. The token must be in the environment. */
 int contact_from_addresses(const char *addresses, struct contact *contact, struct error *err);

@@ -1,6 +1,8 @@
 #include "proto/ping.h"
 
 #include <endian.h>
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -9,6 +11,8 @@
 
 #include "base/array.h"
 #include "base/hash.h"
+#include "base/job.h"
+#include "base/text.h"
 
 /* A reply cannot hold the kernel's stamp of its own departure, so a correction follows it. */
 enum packet_kind {
@@ -17,6 +21,8 @@ enum packet_kind {
     PACKET_CORRECTION,
 };
 
+#define TAG_BYTES 16
+
 /* Little-endian on the wire. */
 struct packet {
     uint64_t kind;
@@ -24,6 +30,7 @@ struct packet {
     uint64_t nonce;
     uint64_t received_ns;
     uint64_t answered_ns;
+    uint8_t tag[TAG_BYTES];
 };
 
 /* Kernel stamps are on the wall clock, which NTP may slew by 500 ppm, or step. */
@@ -105,6 +112,51 @@ static void collect_departure(int fd, const struct packet *sent, int64_t *depart
     }
 }
 
+static bool authenticate(const struct ping_key *key, const void *bytes, size_t size_bytes,
+                         uint8_t out[PING_SECRET_BYTES])
+{
+    return HMAC(EVP_sha256(), key->secret, sizeof(key->secret), bytes, size_bytes, out, NULL);
+}
+
+static struct ping_key key_of_id(const struct ping_key *root, uint64_t id)
+{
+    struct ping_key key = {.id = id};
+
+    if (!authenticate(root, &id, sizeof(id), key.secret))
+        key.id = 0;
+    return key;
+}
+
+struct ping_key ping_key_for(const struct ping_key *root, const char *job)
+{
+    /* Padded, so that no name reads as an id, whose secret would then be given away. */
+    char name[JOB_NAME_BYTES] = "";
+    uint8_t digest[PING_SECRET_BYTES];
+    uint64_t id = 0;
+
+    text_copy(name, sizeof(name), job);
+    if (authenticate(root, name, sizeof(name), digest))
+        memcpy(&id, digest, sizeof(id));
+    return key_of_id(root, id);
+}
+
+static bool sign(const struct ping_key *key, struct packet *packet)
+{
+    uint8_t digest[PING_SECRET_BYTES];
+
+    if (!key->id || !authenticate(key, packet, offsetof(struct packet, tag), digest))
+        return false;
+    memcpy(packet->tag, digest, TAG_BYTES);
+    return true;
+}
+
+static bool is_signed(const struct ping_key *key, const struct packet *packet)
+{
+    struct packet copy = *packet;
+
+    return sign(key, &copy) && !CRYPTO_memcmp(copy.tag, packet->tag, TAG_BYTES);
+}
+
 static bool send_packet(int fd, const struct packet *packet, const struct endpoint *to)
 {
     return sendto(fd, packet, sizeof(*packet), MSG_DONTWAIT, &to->any, to->size) > 0;
@@ -131,10 +183,14 @@ static bool wait_for_packet(int fd, int64_t since_ns, int timeout_ms)
                0;
 }
 
-bool ping_exchange(int fd, const struct endpoint *collector, uint64_t key, int timeout_ms,
-                   struct ping *ping)
+bool ping_exchange(int fd, const struct endpoint *collector, const struct ping_key *key,
+                   int timeout_ms, struct ping *ping)
 {
-    struct packet request = {htole64(PACKET_REQUEST), htole64(key), hash_random(), 0, 0}, packet;
+    struct packet request = {htole64(PACKET_REQUEST), htole64(key->id), .nonce = hash_random()},
+                  packet;
+
+    if (!sign(key, &request))
+        return false;
     struct clock_pair before = clock_read_pair();
     int64_t departure_ns = 0, stamp_ns, sent_ns = clock_now_ns();
     bool answered = false;
@@ -144,10 +200,13 @@ bool ping_exchange(int fd, const struct endpoint *collector, uint64_t key, int t
     while (wait_for_packet(fd, sent_ns, timeout_ms)) {
         collect_departure(fd, &request, &departure_ns);
         if (receive(fd, 0, &packet, sizeof(packet), NULL, &stamp_ns) != sizeof(packet) ||
-            packet.nonce != request.nonce || packet.key != request.key)
+            packet.nonce != request.nonce)
+            continue;
+        int64_t returned_ns = clock_now_ns();
+
+        if (!is_signed(key, &packet))
             continue;
         if (le64toh(packet.kind) == PACKET_REPLY && !answered) {
-            int64_t returned_ns = clock_now_ns();
             struct clock_pair after = clock_read_pair();
 
             *ping = (struct ping){
@@ -157,7 +216,9 @@ bool ping_exchange(int fd, const struct endpoint *collector, uint64_t key, int t
                 .returned_ns = to_raw(stamp_ns, before, after, 1, returned_ns),
             };
             answered = true;
-        } else if (le64toh(packet.kind) == PACKET_CORRECTION && answered) {
+        } else if (le64toh(packet.kind) == PACKET_CORRECTION && answered &&
+                   (int64_t)le64toh(packet.received_ns) == ping->received_ns) {
+            /* Not that of a copy of the request, which was answered at another time. */
             ping->answered_ns = (int64_t)le64toh(packet.answered_ns);
             break;
         }
@@ -165,23 +226,25 @@ bool ping_exchange(int fd, const struct endpoint *collector, uint64_t key, int t
     return answered;
 }
 
-static void answer_one(int fd, struct packet *packet, const struct endpoint *to)
+static void answer_one(int fd, const struct ping_key *key, struct packet *packet,
+                       const struct endpoint *to)
 {
     struct clock_pair before = clock_read_pair();
     int64_t answered_ns = clock_now_ns(), departure_ns = 0;
 
     packet->kind = htole64(PACKET_REPLY);
     packet->answered_ns = htole64((uint64_t)answered_ns);
-    if (!send_packet(fd, packet, to))
+    if (!sign(key, packet) || !send_packet(fd, packet, to))
         return;
     collect_departure(fd, packet, &departure_ns);
     packet->kind = htole64(PACKET_CORRECTION);
     packet->answered_ns =
         htole64((uint64_t)to_raw(departure_ns, before, clock_read_pair(), -1, answered_ns));
-    send_packet(fd, packet, to);
+    if (sign(key, packet))
+        send_packet(fd, packet, to);
 }
 
-void ping_answer(int fd, uint64_t key, int timeout_ms)
+void ping_answer(int fd, const struct ping_key *root, int timeout_ms)
 {
     /* Read before the socket was last found empty, so every packet's stamp is later. */
     static _Thread_local struct clock_pair before;
@@ -197,10 +260,13 @@ void ping_answer(int fd, uint64_t key, int timeout_ms)
     if (size < 0) {
         before = now;
         wait_for_packet(fd, received_ns, timeout_ms);
-    } else if (size == sizeof(packet) && le64toh(packet.kind) == PACKET_REQUEST &&
-               le64toh(packet.key) == key) {
+    } else if (size == sizeof(packet) && le64toh(packet.kind) == PACKET_REQUEST) {
+        struct ping_key key = key_of_id(root, le64toh(packet.key));
+
+        if (!is_signed(&key, &packet))
+            return;
         packet.received_ns =
             htole64((uint64_t)to_raw(stamp_ns, before, clock_read_pair(), 1, received_ns));
-        answer_one(fd, &packet, &from);
+        answer_one(fd, &key, &packet, &from);
     }
 }

@@ -1,4 +1,4 @@
-/* Certificates made from a token, for TLS without an authority. Private to this folder.
+/* Certificates made from a token, for TLS without an authority.
  *
  * The collector's key signs the collector's certificate, and a client trusts that key alone. A
  * client's certificate names its job, if any, and bears a key that the collector derives too. TLS

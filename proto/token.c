@@ -181,8 +181,11 @@ int token_open_as_collector(const char *token, struct token_keys *out, struct er
 {
     int rc = token_open(token, out, err);
 
+    if (rc == 0 && !strcmp(out->job, TOKEN_SENDER))
+        return error_set(err, -EACCES,
+                         "the token is a launcher's, and this needs the collector's own");
     if (rc == 0 && out->job[0])
-        return error_set(err, -EINVAL,
+        return error_set(err, -EACCES,
                          "the token is only for the job %s, and this needs the collector's own",
                          out->job);
     return rc;

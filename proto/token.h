@@ -10,11 +10,17 @@
 #include "base/error.h"
 #include "base/job.h"
 
+#define TOKEN_VARIABLE "CLUSTERTRACE_TOKEN"
 #define TOKEN_BYTES 257
 #define TOKEN_KEY_BYTES 32
 
 /* Said of a collector, whichever end finds that the tokens differ. */
-#define TOKEN_REFUSAL "it refused the token"
+#define TOKEN_REFUSAL "it refused the token; give both the same " TOKEN_VARIABLE
+
+/* In the place of a job, whose name this cannot be: a token that only sends, and only to a
+ * collector of one job. A launcher is given that, since mpirun and srun pass on variables in the
+ * clear. */
+#define TOKEN_SENDER "@sender"
 
 struct token_text {
     char text[TOKEN_BYTES];
@@ -51,10 +57,10 @@ bool token_check_pass(const struct token_keys *keys, const char *pass, char job[
 int token_for_job(const char *token, const char *job, struct token_text *out, struct error *err);
 int token_for_http(const char *token, struct token_text *out, struct error *err);
 
-/* Whether it is a job's token, and if so whose. */
+/* Whether it is a job's token or a sender's, and if so whose. */
 bool token_names_job(const char *token, char job[JOB_NAME_BYTES]);
 
-/* -EINVAL for a job's token. */
+/* -EACCES for a job's token. */
 int token_open_as_collector(const char *token, struct token_keys *out, struct error *err);
 
 /* Takes the same time wherever the two differ. */

@@ -1,5 +1,6 @@
 """A collector and an agent whose peer is gRPC's Python library, and does not keep to the rules."""
 
+import hmac
 import re
 import socket
 import struct
@@ -19,6 +20,7 @@ grpc = need_grpc()
 
 JOB = "job"
 MIB = 1 << 20
+PING_PORT, PING_KEY, PING_SECRET = 4, 5, 10
 CALLS = re.findall(r"\brpc (\w+)\(", (ROOT / "proto/collector.proto").read_text())
 Code = grpc.StatusCode
 
@@ -47,15 +49,25 @@ def test_every_call_needs_the_token(tmp_path):
         assert call(serving, "Ping", b"")[0] == Code.OK
 
 
-def test_only_a_ping_with_the_key_of_a_welcome_is_answered(tmp_path):
+def signed_ping(welcome, nonce, secret=None):
+    request = struct.pack("<Q8s3Q", 0x43545001, welcome[PING_KEY], nonce, 0, 0)
+    return request + hmac.digest(secret or welcome[PING_SECRET], request, "sha256")[:16]
+
+
+def test_only_a_ping_that_is_signed_with_the_secret_of_a_welcome_is_answered(tmp_path):
     with collector(tmp_path) as serving, socket.socket(type=socket.SOCK_DGRAM) as udp:
         welcome = wire.fields(call(serving, "Greet", greeting(JOB))[2])
-        (key,) = struct.unpack("<Q", welcome[5])
-        udp.connect(("127.0.0.1", welcome[4]))
+        udp.connect(("127.0.0.1", welcome[PING_PORT]))
         udp.settimeout(TIMEOUT_S)
-        for nonce, guess in enumerate([0, *(key ^ 1 << bit for bit in range(64)), key]):
-            udp.send(struct.pack("<5Q", 0x43545001, guess, nonce, 0, 0))
-        assert struct.unpack("<5Q", udp.recv(100))[1:3] == (key, 65)
+        right = signed_ping(welcome, 1)
+        for at in range(len(right)):
+            udp.send(right[:at] + bytes([right[at] ^ 1]) + right[at + 1 :])
+        udp.send(right[:40])
+        udp.send(signed_ping(welcome, 2, secret=welcome[PING_KEY]))
+        udp.send(signed_ping(welcome, 777))
+        reply = udp.recv(100)
+    assert struct.unpack_from("<Q8sQ", reply) == (0x43545002, welcome[PING_KEY], 777)
+    assert reply[40:] == hmac.digest(welcome[PING_SECRET], reply[:40], "sha256")[:16]
 
 
 @pytest.mark.parametrize(("method", "make"), [("Greet", greeting), ("Upload", batch)])
@@ -76,7 +88,11 @@ def test_an_agent_passes_on_that_a_collector_is_too_old_and_keeps_its_events(tmp
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     server.start()
     try:
-        done = run([GPUAGENT, "--tls=off", "--collector", address, "true"], tmp_path, {"CLUSTERTRACE_TOKEN": 1})
+        done = run(
+            [GPUAGENT, "--tls=off", "--collector", address, "true"],
+            tmp_path,
+            {"CLUSTERTRACE_TOKEN": 1},
+        )
     finally:
         server.stop(None).wait()
     assert f"{address}: it speaks protocol 0 and the agent 1; upgrade it" in done.stderr

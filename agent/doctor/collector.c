@@ -45,7 +45,7 @@ static int try_contact(const struct contact *contact, struct reach *reach, struc
     size_t count = address_resolve_list(contact->addresses, endpoints);
     int rc = error_set(err, -ENOENT, "its host name is unknown here");
 
-    for (size_t i = 0; i < count && rc < 0 && rc != -EACCES; i++) {
+    for (size_t i = 0; i < count && rc < 0 && rc != -EACCES && rc != -ENOTSUP; i++) {
         *reach = (struct reach){rpc_channel_open(&endpoints[i], contact->token), endpoints[i],
                                 INT64_MAX, 0};
         rc = reach->channel ? ping(reach, err) : error_no_memory(err);
@@ -103,10 +103,12 @@ static struct finding try_given(const struct contact *given, struct reach *reach
 
     if (rc == 0)
         return answers(reach);
-    return finding_make(VERDICT_FAILED, "%s; %s", err.message,
-                        rc == -EACCES ? "give both the same " CONTACT_TOKEN_VARIABLE
-                                      : "check the address, start it there with `collector "
-                                        "--listen :PORT`, and open that port in the firewall");
+    if (rc == -EACCES || rc == -ENOTSUP)
+        return finding_make(VERDICT_FAILED, "%s", err.message);
+    return finding_make(VERDICT_FAILED,
+                        "%s; check the address, start it there with `collector --listen :PORT`, "
+                        "and open that port in the firewall",
+                        err.message);
 }
 
 static struct finding without_collector(const char *why)
@@ -125,14 +127,20 @@ static struct finding without_collector(const char *why)
 
 static struct finding find(const struct destination *destination, struct reach *reach)
 {
-    char job[JOB_NAME_BYTES];
+    char job[JOB_NAME_BYTES], allowed[JOB_NAME_BYTES];
     struct finding finding = without_collector("none was named or has left a contact file here");
     struct contact contact;
     struct error err;
 
+    job_name(job);
+    if (token_names_job(destination->given.token, allowed) && strcmp(allowed, job) != 0 &&
+        strcmp(allowed, TOKEN_SENDER) != 0)
+        return finding_make(
+            VERDICT_FAILED,
+            "the token is only for the job %s, and this is %s; unset CLUSTERTRACE_JOB", allowed,
+            job);
     if (destination->given.addresses[0])
         return try_given(&destination->given, reach);
-    job_name(job);
     for (int any_job = 0; any_job <= 1; any_job++) {
         struct path file = contact_path(destination->directory.text, any_job ? NULL : job);
 

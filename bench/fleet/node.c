@@ -235,7 +235,7 @@ static int ping(struct fleet_node *node, struct error *err)
 
     if (node->udp < 0 && (node->udp = ping_socket(&local)) < 0)
         return error_set(err, node->udp, "cannot open a socket: %s", strerror(-node->udp));
-    if (ping_exchange(node->udp, &to, target->key, PING_TIMEOUT_MS, &ping)) {
+    if (ping_exchange(node->udp, &to, &target->key, PING_TIMEOUT_MS, &ping)) {
         ping.sent_ns = own_ns(node, ping.sent_ns) - 1;
         ping.returned_ns = own_ns(node, ping.returned_ns) + 1;
         draft_batch_add_pings(&node->draft, target->clock, &ping, 1);

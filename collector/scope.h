@@ -1,0 +1,25 @@
+/* What the holder of a job's token may reach. With the collector's own token, everything passes. No
+ * refusal tells whether another job exists. */
+#ifndef COLLECTOR_SCOPE_H
+#define COLLECTOR_SCOPE_H
+
+#include "proto/rpc_server.h"
+
+bool scope_allows(const struct rpc_peer *peer, const char *job);
+
+/* The same, with -EACCES and the reason. */
+int scope_check(const struct rpc_peer *peer, const char *job, struct error *err);
+
+/* Likewise for sending its events, which a launcher's token may too unless the collector is shared.
+ */
+int scope_check_sender(const struct rpc_peer *peer, const char *job, bool is_shared,
+                       struct error *err);
+
+/* The job that a request means. An empty name stands for the token's job, if it has one. */
+const char *scope_choose(const struct rpc_peer *peer, const char *named);
+
+/* Whether the store, and so the timeline beside it, is of the caller's job. The name does not tell:
+ * a.1 may be a job, or an earlier run of the job a. */
+bool scope_allows_store(const struct rpc_peer *peer, const char *store);
+
+#endif
