@@ -31,7 +31,7 @@
 /* Bounds the memory of connections that are not held, at about 50 KiB each. */
 #define MAX_UNHELD 2048
 
-/* A connection is not dropped for another before it has had this long to show a token. */
+/* A connection is not dropped for another before the client has had this long for its next step. */
 #define GRACE_NS (250 * NS_PER_MS)
 #define HANDSHAKE_NS (20 * NS_PER_S)
 
@@ -48,8 +48,9 @@
 
 struct connection {
     struct relay relay;
-    int grpc_fd; /* -1 until it is handed over */
-    int64_t accepted_ns;
+    int grpc_fd;        /* -1 until it is handed over */
+    int64_t waiting_ns; /* since when it is the client's turn */
+    bool was_answered;
     bool is_due; /* it has an event in this turn, or had work left in the last */
     TAILQ_ENTRY(connection) by_age, in_turn;
 };
@@ -199,7 +200,7 @@ static void hand_over(struct gate *gate, struct connection *connection)
         connection->grpc_fd = ends[1];
         gate->handler(gate->context, ends[1]);
         /* Its first call is a round trip away. */
-        connection->accepted_ns = clock_now_ns();
+        connection->waiting_ns = clock_now_ns();
     }
     pthread_mutex_unlock(&gate->handing_over);
 }
@@ -214,6 +215,10 @@ static void serve_due(struct gate *gate)
         each->is_due = false;
         bool has_more = relay_advance(&each->relay, gate->tls);
 
+        if (!each->was_answered && relay_has_answered(&each->relay)) {
+            each->was_answered = true;
+            each->waiting_ns = clock_now_ns();
+        }
         if (each->relay.stage == RELAY_READY) {
             hand_over(gate, each);
             has_more = true;
@@ -259,7 +264,7 @@ static struct connection *choose_to_drop(const struct gate *gate)
             continue;
         if (each->grpc_fd >= 0)
             usage = gate->usages.items[each->grpc_fd];
-        if (!usage.called_ns && now_ns - each->accepted_ns > GRACE_NS)
+        if (!usage.called_ns && !each->is_due && now_ns - each->waiting_ns > GRACE_NS)
             return each;
         has_newcomer |= !usage.called_ns;
         if (usage.called_ns && usage.called_ns < idlest_ns && !usage.holds) {
@@ -294,6 +299,16 @@ static void tune(int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){KEEPALIVE_COUNT}, sizeof(int));
 }
 
+/* Time in the kernel's queue counts, so that a long queue of idle connections is soon worked off.
+ */
+static int64_t last_heard_ns(int fd)
+{
+    struct tcp_info info = {0};
+
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return clock_now_ns() - info.tcpi_last_data_recv * NS_PER_MS;
+}
+
 /* False if nobody waits, or if there is no room yet. No failure ends the listening. */
 static bool accept_one(struct gate *gate)
 {
@@ -313,9 +328,10 @@ static bool accept_one(struct gate *gate)
     tune(fd);
     *connection = (struct connection){.relay = {.outer = fd, .inner = -1, .epoll = gate->epoll},
                                       .grpc_fd = -1,
-                                      .accepted_ns = clock_now_ns()};
+                                      .waiting_ns = last_heard_ns(fd)};
     TAILQ_INSERT_TAIL(&gate->all, connection, by_age);
     gate->count++;
+    make_due(gate, connection);
     return true;
 }
 
@@ -338,7 +354,7 @@ static void drop_overdue(struct gate *gate)
     gate->swept_ns = now_ns;
     for (struct connection *each = TAILQ_FIRST(&gate->all), *next; each; each = next) {
         next = TAILQ_NEXT(each, by_age);
-        if (each->grpc_fd < 0 && now_ns - each->accepted_ns > HANDSHAKE_NS)
+        if (each->grpc_fd < 0 && now_ns - each->waiting_ns > HANDSHAKE_NS)
             drop(gate, each);
     }
 }

@@ -154,6 +154,11 @@ static void shake_hands(struct relay *relay)
     shutdown(relay->outer, SHUT_WR);
 }
 
+bool relay_has_answered(const struct relay *relay)
+{
+    return relay->stage == RELAY_HANDSHAKE && BIO_number_written(SSL_get_wbio(relay->ssl));
+}
+
 static void refuse(struct relay *relay)
 {
     char chunk[CHUNK_BYTES];

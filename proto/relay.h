@@ -31,6 +31,9 @@ struct relay {
  * of that for later, so that other connections get their turn. SIGPIPE must be blocked. */
 bool relay_advance(struct relay *relay, SSL_CTX *context);
 
+/* Whether the client's first message of the handshake has been answered, and its second is due. */
+bool relay_has_answered(const struct relay *relay);
+
 /* Ends the client's connection. The stage becomes one of the last two. */
 void relay_hang_up(struct relay *relay);
 

@@ -1,4 +1,4 @@
-"""The keys that a token stands for, derived without our code, and gRPC's Python client with them."""
+"""The keys that a token stands for, derived without our code, and a gRPC client with them."""
 
 import hashlib
 import hmac
