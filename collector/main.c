@@ -43,6 +43,8 @@ static void forget_token_for_one_job(void)
         token_names_job(given.token, given.job)) {
         unsetenv(CONTACT_TOKEN_VARIABLE);
         unsetenv("OMPI_" CONTACT_TOKEN_VARIABLE);
+        unsetenv(CONTACT_TOKEN_FILE_VARIABLE);
+        unsetenv("OMPI_" CONTACT_TOKEN_FILE_VARIABLE);
     }
 }
 

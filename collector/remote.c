@@ -144,7 +144,7 @@ int remote_open(struct remote *remote, const char *address, const char *job, str
         return try_file(remote, CONTACT_FILE, err);
     if (glob(CONTACT_FILE "*", 0, NULL, &files) == 0)
         rc = choose_file(remote, &files, err);
-    else if (job_setting(CONTACT_TOKEN_VARIABLE) && !has_launchers_token())
+    else if (contact_token_from_environment(&remote->contact, err) != 0 && !has_launchers_token())
         rc = try_address(remote, "localhost", err);
     else
         rc = error_set(err, -ENOENT,

@@ -105,12 +105,9 @@ void contact_remove(const char *path, const struct contact *contact)
         unlink(path);
 }
 
-int contact_token_from_environment(struct contact *contact, struct error *err)
+static int take_token(const char *token, const char *source, struct contact *contact,
+                      struct error *err)
 {
-    const char *token = job_setting(CONTACT_TOKEN_VARIABLE);
-
-    if (!token)
-        return 0;
     /* A token that was read from a file often ends with its line's end. */
     size_t size = strlen(token);
     while (size && isspace((unsigned char)token[size - 1]))
@@ -120,11 +117,29 @@ int contact_token_from_environment(struct contact *contact, struct error *err)
     for (size_t i = 0; i < size; i++)
         valid &= token[i] >= ' ' && token[i] <= '~';
     if (!valid)
-        return error_set(err, -EINVAL,
-                         CONTACT_TOKEN_VARIABLE " must be 1 to %d printable ASCII characters",
+        return error_set(err, -EINVAL, "%s must be 1 to %d printable ASCII characters", source,
                          TOKEN_BYTES - 1);
     text_copy(contact->token, size + 1, token);
     return 1;
+}
+
+int contact_token_from_environment(struct contact *contact, struct error *err)
+{
+    const char *token = job_setting(CONTACT_TOKEN_VARIABLE);
+    const char *file = job_setting(CONTACT_TOKEN_FILE_VARIABLE);
+    char text[2 * TOKEN_BYTES];
+
+    if (token)
+        return take_token(token, CONTACT_TOKEN_VARIABLE, contact, err);
+    if (!file)
+        return 0;
+    int rc = file_read_text(file, text, sizeof(text));
+
+    if (rc < 0)
+        return error_set(err, -EINVAL,
+                         "cannot read %s, which " CONTACT_TOKEN_FILE_VARIABLE " names: %s", file,
+                         strerror(-rc));
+    return take_token(text, path_format("the token in %s", file).text, contact, err);
 }
 
 int contact_own_token_from_environment(struct contact *contact, struct error *err)
@@ -141,11 +156,11 @@ int contact_from_addresses(const char *addresses, struct contact *contact, struc
     int rc = address_check_list(addresses, err);
 
     if (rc == 0 && (rc = contact_token_from_environment(contact, err)) == 0)
-        return error_set(
-            err, -EINVAL,
-            "the collector at %s needs its token; set " CONTACT_TOKEN_VARIABLE
-            " for both, and have any mpirun forward it with -x " CONTACT_TOKEN_VARIABLE,
-            addresses);
+        return error_set(err, -EINVAL,
+                         "the collector at %s needs its token; set " CONTACT_TOKEN_VARIABLE
+                         " or " CONTACT_TOKEN_FILE_VARIABLE
+                         " for both, and have any mpirun forward it with -x",
+                         addresses);
     text_copy(contact->addresses, sizeof(contact->addresses), addresses);
     return rc < 0 ? rc : 0;
 }

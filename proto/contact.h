@@ -9,6 +9,7 @@
 #define CONTACT_FILE "clustertrace.contact"
 #define CONTACT_ADDRESS_VARIABLE "CLUSTERTRACE_COLLECTOR"
 #define CONTACT_TOKEN_VARIABLE TOKEN_VARIABLE
+#define CONTACT_TOKEN_FILE_VARIABLE "CLUSTERTRACE_TOKEN_FILE"
 
 /* How a node agent starts a collector: this, then the job, the directory for the contact file, the
  * timeline and the address to listen on. On the descriptor, the collector writes its messages and
@@ -46,7 +47,8 @@ int contact_write(const char *path, const struct contact *contact, struct error 
 /* Removes the file, unless another collector has replaced it. */
 void contact_remove(const char *path, const struct contact *contact);
 
-/* Copies the token from the environment. Returns 1 if there is one, 0 if not, or an error. */
+/* Copies the token from its variable, or else from the file that the other names. Returns 1 if
+ * there is one, 0 if not, or an error. */
 int contact_token_from_environment(struct contact *contact, struct error *err);
 
 /* The same for a collector's own token, from which it must be able to derive its keys. */

@@ -43,6 +43,9 @@
 #define KEEPALIVE_INTERVAL_S 10
 #define KEEPALIVE_COUNT 6
 
+/* An eighth of the usual, since a collector may inherit a job's limit on its address space. */
+#define STACK_BYTES (1 << 20)
+
 #define EVENTS_PER_TURN 64
 #define ACCEPTS_PER_TURN 16
 
@@ -402,18 +405,22 @@ static void *run(void *context)
 /* The thread takes no signal, and so no SIGPIPE from OpenSSL's writes. */
 static int start_thread(struct gate *gate)
 {
+    pthread_attr_t attributes;
     sigset_t all, before;
 
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int rc = -pthread_create(&gate->thread, NULL, run, gate);
+    int rc = -pthread_create(&gate->thread, &attributes, run, gate);
 
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
     gate->has_thread = rc == 0;
     return rc;
 }
 
-static int start(struct gate *gate, struct endpoint *local)
+static int open_sockets(struct gate *gate, struct endpoint *local)
 {
     struct endpoint bound = *local;
 
@@ -427,7 +434,7 @@ static int start(struct gate *gate, struct endpoint *local)
         return error_from_errno();
     endpoint_set_port(local, endpoint_port(&bound));
     count_other_files(gate);
-    return start_thread(gate);
+    return 0;
 }
 
 int gate_open(struct endpoint *local, SSL_CTX *tls, gate_handler *handler, void *context,
@@ -446,12 +453,15 @@ int gate_open(struct endpoint *local, SSL_CTX *tls, gate_handler *handler, void 
                           .handing_over = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&gate->all);
     TAILQ_INIT(&gate->due);
-    int rc = start(gate, local);
+    int rc = open_sockets(gate, local);
 
+    if (rc < 0)
+        error_format(err, "cannot listen on %s: %s", endpoint_format(local).text, strerror(-rc));
+    else if ((rc = start_thread(gate)) < 0)
+        error_format(err, "cannot start a thread to listen; raise 'ulimit -u' or 'ulimit -v'");
     if (rc < 0) {
         gate_close(gate);
-        return error_set(err, rc, "cannot listen on %s: %s", endpoint_format(local).text,
-                         strerror(-rc));
+        return rc;
     }
     *out = gate;
     return 0;

@@ -27,6 +27,10 @@ static void discard_log(gpr_log_func_args *line)
 }
 #endif
 
+/* gRPC 1.51 ends its pool of threads with its last server or channel, and then waits for ever for
+ * any thread that a limit kept from starting. This server does nothing but outlast the others. */
+static grpc_server *volatile last_server;
+
 static void start(void)
 {
     /* Its failures reach the user through our messages. The variable is removed again, since it is
@@ -41,6 +45,7 @@ static void start(void)
         gpr_set_log_function(discard_log);
 #endif
     grpc_init();
+    last_server = grpc_server_create(NULL, NULL);
     if (quiet)
         unsetenv("GRPC_VERBOSITY");
 }

@@ -19,7 +19,7 @@
  * with TLS. So clients get this long to hang up first. */
 #define HANG_UP_NS (250 * NS_PER_MS)
 
-/* gRPC's shutdown takes milliseconds, but may never end if it could not start its threads. */
+/* gRPC's shutdown takes milliseconds, unless a limit has kept one of its threads from starting. */
 #define SHUTDOWN_NS (3 * NS_PER_S)
 
 enum step {

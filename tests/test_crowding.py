@@ -1,4 +1,4 @@
-"""A collector's gRPC port under more connections than it has descriptors for."""
+"""A collector with more connections than descriptors, or with too few threads."""
 
 import resource
 import socket
@@ -9,7 +9,16 @@ from pathlib import Path
 import pytest
 
 import keys
-from harness import COLLECTOR, GPUAGENT, TIMEOUT_S, Timeline, report_of, run, wait_until
+from harness import (
+    COLLECTOR,
+    GPUAGENT,
+    TIMEOUT_S,
+    Timeline,
+    need_program,
+    report_of,
+    run,
+    wait_until,
+)
 from live import TOKEN, holding, logged, payloads, status, wait_for_job, wait_for_line
 
 LIMIT = 256
@@ -94,3 +103,18 @@ def test_a_moment_without_any_descriptor_does_not_end_the_listening(tmp_path):
         resource.prlimit(serving.pid, resource.RLIMIT_NOFILE, (LIMIT, LIMIT))
         deliver(tmp_path, serving, "after-shortage")
         assert len(serving.said().splitlines()) < 10
+
+
+@pytest.mark.parametrize("failing", ["1+", "4", "5", "6"])
+def test_a_collector_ends_although_a_thread_could_not_be_started(tmp_path, failing):
+    """gRPC starts its threads first, and says nothing of one that fails."""
+    strace = [need_program("strace"), "-o", "calls", "-e", "trace=clone,clone3"]
+    if run([*strace, "true"], tmp_path, check=False).returncode:
+        pytest.skip("strace cannot trace here")
+    # Only threads, which glibc makes with clone3().
+    fail = ["-e", f"inject=clone3:error=EAGAIN:when={failing}"]
+    command = [*strace, *fail, COLLECTOR, "--listen=127.0.0.1:0", "--", "true"]
+    done = run(command, tmp_path, {"ASAN_OPTIONS": "detect_leaks=0"}, check=False)
+    if "INJECTED" not in (tmp_path / "calls").read_text():
+        pytest.skip("threads are made in another way here")
+    assert done.returncode > 0 and done.stderr.startswith("error:")

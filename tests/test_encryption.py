@@ -5,6 +5,7 @@ import secrets
 import socket
 import ssl
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -52,8 +53,9 @@ def watch_job(directory, launch):
         f"""until grep -hs token= clustertrace.contact.* >>tokens; do sleep 0.05; done
         exec {need(PROGRAMS / "nvtx_cases")} odd_names"""
     )
-    script = f"""job="-np 2 --map-by node sh rank"
-        /usr/bin/env python3 {ROOT}/tests/tools/capture-packets packets.json {launch}"""
+    (directory / "launch").write_text(launch)
+    script = f"""export MPIRUN job="-np 2 --map-by node sh rank"
+        {sys.executable} {ROOT}/tests/tools/capture-packets packets.json sh -e launch"""
     on_rig(script, directory, ["--nodes", "2"])
     (token,) = set((directory / "tokens").read_text().split())
     words |= {"token": token.removeprefix("token="), "range": RANGE}
@@ -68,8 +70,19 @@ def watch_job(directory, launch):
     return {kind for kind, word in words.items() if word.encode() in seen}
 
 
+NAMED = """
+    cat /proc/sys/kernel/random/uuid >secret
+    export CLUSTERTRACE_TOKEN_FILE=$PWD/secret
+    collector --out cluster_trace.json.gz --listen :7317 &
+    $MPIRUN -x CLUSTERTRACE_TOKEN_FILE -x CLUSTERTRACE_COLLECTOR=head $job
+    wait $!
+    grep -qf secret tokens"""
+
+
 @pytest.mark.parametrize(
-    "launch", ["$MPIRUN $job", "collector -- $MPIRUN $job"], ids=["self-started", "launcher"]
+    "launch",
+    ["$MPIRUN $job", "collector -- $MPIRUN $job", NAMED],
+    ids=["self-started", "launcher", "named"],
 )
 def test_a_default_run_shows_no_token_job_host_or_range_to_the_network(tmp_path, launch):
     assert watch_job(tmp_path, launch) == set()
@@ -129,6 +142,19 @@ def test_no_clock_is_too_far_off(tmp_path, agent_s, collector_s):
     files = ["--tls-ca=ca.pem", "--tls-cert=ca.pem", "--tls-key=ca.key"]
     said = run([GPUAGENT, *files, "true"], tmp_path, wrong_clock, check=False).stderr
     assert "is not valid before" in said or "expired on" in said
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [(None, "cannot read"), ("", "1 to 256"), ("x" * 5000, "1 to 256")],
+    ids=["absent", "empty", "long"],
+)
+def test_a_bad_token_file_is_named(tmp_path, text, words):
+    if text is not None:
+        (tmp_path / "secret").write_text(text)
+    for command in [GPUAGENT, "--collector=127.0.0.1:0", "true"], [COLLECTOR, "--", "true"]:
+        done = run(command, tmp_path, {"CLUSTERTRACE_TOKEN_FILE": "secret"}, check=False)
+        assert done.returncode and "secret" in done.stderr and words in done.stderr
 
 
 OFF = {"CLUSTERTRACE_TLS": "off"}
