@@ -116,7 +116,7 @@ static int join(struct daemon_job *job, struct error *err)
         return error_system(err, "cannot create %s", job->parent.text);
 
     int journal = -1;
-    int fd = meeting_join(job->parent.text, job->name, &job->rings, &journal, err);
+    int fd = meeting_join(job->parent.text, job->name, 0, &job->rings, &journal, err);
 
     if (journal >= 0)
         close(journal);

@@ -18,12 +18,37 @@ void connection_close(struct connection *connection)
     *connection = (struct connection){0};
 }
 
+static Ct__Claim describe_claim(const struct claim *claim)
+{
+    Ct__Claim told = CT__CLAIM__INIT;
+
+    told.launch = claim->launch;
+    told.marks = (uint64_t *)claim->marks;
+    told.n_marks = JOB_MARK_COUNT;
+    told.rank = claim->rank;
+    told.size = (uint32_t)claim->size;
+    told.attempt = (uint32_t)claim->attempt;
+    told.copy = (uint32_t)claim->copy;
+    told.is_launcher = claim->is_launcher;
+    return told;
+}
+
 static int greet(const struct finder *finder, const struct endpoint *endpoint, const char *token,
                  struct connection *connection, struct error *err)
 {
     Ct__Greeting greeting = CT__GREETING__INIT;
+    Ct__Claim claims[CLAIMS_PER_NODE], *listed[CLAIMS_PER_NODE];
+    struct endpoint_text dialed = endpoint_format(endpoint);
     void *welcome = NULL;
 
+    for (size_t i = 0; i < finder->claims.count; i++) {
+        claims[i] = describe_claim(&finder->claims.items[i]);
+        listed[i] = &claims[i];
+    }
+    greeting.claims = listed;
+    greeting.n_claims = finder->claims.count;
+    greeting.age_ns = clock_now_ns() - finder->claims.since_ns;
+    greeting.dialed = dialed.text;
     greeting.version = WIRE_VERSION;
     greeting.job = (char *)finder->source->job;
     greeting.stream = finder->source->stream;
@@ -129,6 +154,19 @@ static bool try_file(struct finder *finder, const char *path, struct connection 
     return *rc == 0 || *rc == -ENOTSUP || finder->own_shard.addresses[0];
 }
 
+/* The further files are there only while jobs of one name run at once. */
+static bool try_job_files(struct finder *finder, const char *directory,
+                          struct connection *connection, int *rc, struct error *err)
+{
+    *rc = 0;
+    for (int i = 0; i < CONTACT_FILES_PER_NAME && (i == 0 || *rc < 0); i++) {
+        if (try_file(finder, contact_job_path(directory, finder->source->job, i).text, connection,
+                     rc, err))
+            return true;
+    }
+    return false;
+}
+
 /* The new collector writes its messages and then its contact to the pipe, and closes it. */
 static void listen_to_start(struct finder *finder, int fd)
 {
@@ -174,12 +212,13 @@ static int try_each(struct finder *finder, const struct destination *destination
                     struct connection *connection, struct error *err)
 {
     const char *directory = destination->directory.text;
+    int rc = 0;
 
     /* The one that named it may be down by now. */
     if (finder->own_shard.addresses[0] && try_own_shard(finder, connection, err) == 0)
         return 0;
     if (destination->given.addresses[0] && !finder->given_is_busy) {
-        int rc = try_contact(finder, &destination->given, connection, err);
+        rc = try_contact(finder, &destination->given, connection, err);
         if (rc != -EBUSY)
             return rc;
         finder->given_is_busy = true;
@@ -190,18 +229,12 @@ static int try_each(struct finder *finder, const struct destination *destination
                  "no collector has left a contact file in %s; without a shared directory, start "
                  "the job as 'collector --out FILE -- mpirun ...'",
                  directory);
-    const struct path files[] = {
-        contact_path(directory, finder->source->job),
-        contact_path(path_directory(destination->timeline.text).text, finder->source->job),
-        contact_path(directory, NULL),
-    };
-
-    for (size_t i = 0; i < ARRAY_LEN(files) && !finder->started.addresses[0]; i++) {
-        int rc = 0;
-
-        if (try_file(finder, files[i].text, connection, &rc, err))
-            return rc;
-    }
+    if (!finder->started.addresses[0] &&
+        (try_job_files(finder, directory, connection, &rc, err) ||
+         try_job_files(finder, path_directory(destination->timeline.text).text, connection, &rc,
+                       err) ||
+         try_file(finder, contact_path(directory, NULL).text, connection, &rc, err)))
+        return rc;
     if (destination->may_start_collector && !finder->found_before && !finder->tried_starting &&
         !finder->own_shard.addresses[0])
         start_collector(finder, destination);

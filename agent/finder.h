@@ -17,9 +17,17 @@ struct connection {
 
 void connection_close(struct connection *connection);
 
-/* Set `source`; the rest starts as zeroes. */
+/* What a node says of its commands. */
+struct node_claims {
+    struct claim items[CLAIMS_PER_NODE];
+    size_t count;
+    int64_t since_ns; /* when the first came */
+};
+
+/* Set `source` and keep `claims` up to date; the rest starts as zeroes. */
 struct finder {
     const struct batch_source *source;
+    struct node_claims claims;
     int rounds;
     bool found_before;
     bool told_of_distrust;

@@ -40,6 +40,7 @@ struct launch {
     const struct injection *injection;
     struct path directory;
     char job[JOB_NAME_BYTES];
+    uint64_t run; /* among the jobs of that name on this node */
     int64_t joined_ns;
     int early_deaths;
     struct path timeline;
@@ -154,7 +155,8 @@ static void replace_agent(struct launch *launch)
     launch->early_deaths =
         clock_now_ns() - launch->joined_ns < EARLY_DEATH_NS ? launch->early_deaths + 1 : 0;
     if (launch->early_deaths < MAX_EARLY_DEATHS)
-        launch->agent = meeting_join(NULL, launch->job, &launch->directory, &launch->journal, &err);
+        launch->agent = meeting_join(NULL, launch->job, launch->run, &launch->directory,
+                                     &launch->journal, &err);
     launch->agent = MAX(launch->agent, -1);
     launch->joined_ns = clock_now_ns();
     restore_files(launch);
@@ -281,7 +283,8 @@ static void join_node_agent(struct launch *launch, struct injection *injection)
     struct error err;
 
     ring_holder_open(&launch->holder, launch->report.id);
-    launch->agent = meeting_join(NULL, launch->job, &launch->directory, &launch->journal, &err);
+    launch->agent =
+        meeting_join(NULL, launch->job, launch->run, &launch->directory, &launch->journal, &err);
     if (launch->agent >= 0 && injection_prepare(injection, directory, launch->report.id,
                                                 launch->holder.name, &err) == 0) {
         launch->file = launch_file_create(directory, launch->report.id);
@@ -337,7 +340,8 @@ static void describe_sources(struct launch_report *report, const struct injectio
 }
 
 /* A launcher is no rank, but stands for rank 0 on the node that starts the collector. */
-static void identify(struct launch_report *report, char *const command[], char job[JOB_NAME_BYTES])
+static struct claim identify(struct launch_report *report, char *const command[],
+                             char job[JOB_NAME_BYTES])
 {
     struct job_place *place = &report->place;
     struct launcher launcher;
@@ -347,11 +351,12 @@ static void identify(struct launch_report *report, char *const command[], char j
     if (report->is_launcher) {
         *place = (struct job_place){!launcher.is_first, 0, place->attempt, launcher.one_node};
         text_copy(job, JOB_NAME_BYTES, launcher.job);
-        return;
+        return launcher.claim;
     }
     if (place->rank < 0)
         *place = (struct job_place){0, 1, place->attempt, true};
     job_name(job);
+    return claim_for_command(command);
 }
 
 /* Tells the probe which file standard error is. A standard stream that is closed stays so for the
@@ -376,7 +381,9 @@ int launch_run(char *const command[], struct injection *injection, struct destin
     struct error err;
 
     settle_standard_streams();
-    identify(&launch.report, command, launch.job);
+    destination->claim = identify(&launch.report, command, launch.job);
+    destination->claim.launch = launch.report.id;
+    launch.run = claim_choose_agent(&destination->claim, launch.job);
     injection->launched_job = launch.report.is_launcher ? launch.job : NULL;
     destination->one_node = place->one_node;
     destination->may_start_collector = place->rank == 0;

@@ -8,6 +8,7 @@
 
 #include "base/array.h"
 #include "base/file.h"
+#include "base/hash.h"
 #include "base/job_command.h"
 #include "base/text.h"
 #include "proto/address.h"
@@ -37,6 +38,7 @@ static const struct option {
 };
 
 #define OPTION_COUNT ARRAY_LEN(options)
+#define C10D_DEFAULT_PORT "29400"
 
 static const char *from_environment(const struct option *option)
 {
@@ -86,23 +88,14 @@ static void read_options(char *const *words, const char *values[OPTION_COUNT])
     }
 }
 
-/* Only an address of this host can be bound. */
 static bool is_this_host(const char *endpoint)
 {
     struct address address;
     struct endpoint local;
     struct error ignored;
 
-    if (address_parse(endpoint, strlen(endpoint), &address, &ignored) < 0)
-        return false;
-    address.port = 0;
-    if (address_resolve_local(&address, &local, &ignored) < 0)
-        return false;
-    int fd = endpoint_bind(&local, SOCK_DGRAM);
-
-    if (fd >= 0)
-        close(fd);
-    return fd >= 0;
+    return address_parse(endpoint, strlen(endpoint), &address, &ignored) == 0 &&
+           address_is_own(&address, &local);
 }
 
 static bool is_zero(const char *number)
@@ -125,16 +118,54 @@ static bool is_first_node(const char *const values[OPTION_COUNT])
     return is_this_host(values[ENDPOINT]);
 }
 
-static struct path name_rendezvous(const char *const values[OPTION_COUNT])
-{
-    struct path name = *values[ENDPOINT]
-                           ? path_format("%s", values[ENDPOINT])
-                           : path_format("%s:%s", values[MASTER_ADDRESS], values[MASTER_PORT]);
-    char *colon = strrchr(name.text, ':');
+struct rendezvous {
+    struct path host, port; /* the port is empty if it was left out */
+    const char *id;
+};
 
-    if (colon)
-        *colon = '-';
-    return strcmp(values[RUN_ID], "none") ? path_format("%s-%s", name.text, values[RUN_ID]) : name;
+static struct rendezvous find_rendezvous(const char *const values[OPTION_COUNT])
+{
+    struct rendezvous found = {path_format("%s", values[MASTER_ADDRESS]),
+                               path_format("%s", values[MASTER_PORT]), values[RUN_ID]};
+    const char *endpoint = values[ENDPOINT], *colon = strrchr(endpoint, ':');
+
+    if (*endpoint) {
+        bool has_port = colon && !strchr(colon, ']');
+        size_t host_bytes = has_port ? (size_t)(colon - endpoint) : strlen(endpoint);
+
+        found.host = path_format("%.*s", (int)host_bytes, endpoint);
+        found.port = path_format("%s", has_port ? colon + 1 : "");
+    }
+    return found;
+}
+
+static struct path name_rendezvous(const struct rendezvous *rendezvous, bool names_host)
+{
+    struct path name = names_host ? job_meeting_host(rendezvous->host.text) : rendezvous->host;
+
+    if (rendezvous->port.text[0])
+        name = path_format("%s-%s", name.text, rendezvous->port.text);
+    return strcmp(rendezvous->id, "none") ? path_format("%s-%s", name.text, rendezvous->id) : name;
+}
+
+static struct claim claim_among_nodes(const char *const values[OPTION_COUNT],
+                                      const struct launcher *launcher,
+                                      const struct rendezvous *rendezvous, int nodes)
+{
+    bool is_static = !strcmp(values[BACKEND], "static");
+    const char *node_rank = values[NODE_RANK], *port = rendezvous->port.text;
+    int64_t node_number = text_take_number(&node_rank);
+    struct claim claim = {.rank = launcher->is_first ? 0 : -1, .size = nodes};
+
+    if (is_static)
+        claim.rank = (int)MIN(node_number, JOB_MAX_RANKS);
+    /* An elastic job may gain nodes from another srun. */
+    if (!strchr(values[NODES], ':'))
+        claim.marks[JOB_MARK_LAUNCH] = job_launch_key(nodes);
+    if (!claim.marks[JOB_MARK_LAUNCH])
+        claim_mark_rendezvous(&claim, rendezvous->host.text, *port ? port : C10D_DEFAULT_PORT,
+                              rendezvous->id);
+    return claim;
 }
 
 bool launcher_recognise(char *const command[], struct launcher *out)
@@ -147,9 +178,23 @@ bool launcher_recognise(char *const command[], struct launcher *out)
     read_options(arguments, values);
     /* An elastic job has MIN:MAX. */
     const char *colon = strchr(values[NODES], ':'), *most = colon ? colon + 1 : values[NODES];
+    int64_t given_nodes = text_take_number(&most);
+    int nodes = (int)CLAMP(given_nodes, 0, JOB_MAX_RANKS);
+    struct rendezvous rendezvous = find_rendezvous(values);
+    /* With is_host, the address need not say which node that is. */
+    bool names_host = !strstr(values[CONFIGURATION], "is_host=");
 
-    out->one_node = !is_zero(values[STANDALONE]) || text_take_number(&most) == 1;
+    out->one_node = !is_zero(values[STANDALONE]) || nodes == 1;
     out->is_first = out->one_node || is_first_node(values);
-    job_name_for_launcher(out->job, out->one_node ? NULL : name_rendezvous(values).text);
+    job_name_for_launcher(out->job,
+                          out->one_node ? NULL : name_rendezvous(&rendezvous, names_host).text);
+    if (out->one_node)
+        out->claim = (struct claim){.marks[JOB_MARK_LAUNCH] = hash_random()};
+    else
+        out->claim = claim_among_nodes(values, out, &rendezvous, nodes);
+    if (!names_host)
+        out->claim.marks[JOB_MARK_HOST_NAME] = out->claim.marks[JOB_MARK_HOST_NUMBER] = 0;
+    out->claim.is_launcher = true;
+    out->claim.attempt = job_place().attempt;
     return true;
 }

@@ -2,12 +2,13 @@
 #ifndef AGENT_LAUNCHER_H
 #define AGENT_LAUNCHER_H
 
-#include "base/job.h"
+#include "agent/claim.h"
 
 struct launcher {
     char job[JOB_NAME_BYTES]; /* the same on all nodes */
     bool is_first;            /* true on at most one host, which is to start the collector */
     bool one_node;
+    struct claim claim;
 };
 
 /* Reads the command's options, and the PET_ variables that stand for them. */

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/file.h>
@@ -19,6 +20,10 @@
 #include "base/shm_budget.h"
 #include "base/text.h"
 #include "store/leftovers.h"
+
+/* The end of a directory's name. */
+#define RUN_FORMAT "%08x"
+#define RUN_PATTERN "????????"
 
 #define LOCK_WAIT_NS (10 * NS_PER_S) /* others hold it for an instant, unless they are stuck */
 
@@ -40,12 +45,9 @@ static struct path directory_for(const char *parent, const char *job)
 }
 
 /* Returns the directory, locked, or -EAGAIN if it was removed or renamed meanwhile. */
-static int lock_directory(const char *path, struct error *err)
+static int lock_existing(const char *path, struct error *err)
 {
     struct stat status, named;
-
-    if (mkdir(path, 0700) < 0 && errno != EEXIST)
-        return error_system(err, "cannot create %s", path);
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC), rc = 0;
     if (fd < 0)
         return errno == ENOENT ? -EAGAIN : error_system(err, "cannot open %s", path);
@@ -60,6 +62,13 @@ static int lock_directory(const char *path, struct error *err)
         return fd;
     close(fd);
     return rc;
+}
+
+static int lock_directory(const char *path, struct error *err)
+{
+    if (mkdir(path, 0700) < 0 && errno != EEXIST)
+        return error_system(err, "cannot create %s", path);
+    return lock_existing(path, err);
 }
 
 bool meeting_restore(const char *directory)
@@ -143,14 +152,13 @@ static int start_agent(const char *job, const char *directory, const struct loca
     return fd;
 }
 
-bool meeting_is_attended(const char *directory)
+static bool has_locked_file(const char *directory, const char *suffix)
 {
     DIR *listing = opendir(directory);
     bool attended = false;
 
     for (const struct dirent *entry; listing && !attended && (entry = readdir(listing));) {
-        if (text_ends_with(entry->d_name, LAUNCH_FILE_SUFFIX) ||
-            text_ends_with(entry->d_name, RING_SUFFIX))
+        if (text_ends_with(entry->d_name, suffix))
             attended = file_is_locked(path_format("%s/%s", directory, entry->d_name).text);
     }
     if (listing)
@@ -158,18 +166,54 @@ bool meeting_is_attended(const char *directory)
     return attended;
 }
 
-/* What an earlier run under the same name has left is no part of this one. */
+bool meeting_is_attended(const char *directory)
+{
+    return has_locked_file(directory, LAUNCH_FILE_SUFFIX) ||
+           has_locked_file(directory, RING_SUFFIX);
+}
+
+/* What an earlier run under the same name has left is no part of this one, even if a stray process
+ * of it still lives. */
 static bool set_aside_if_left(const char *directory)
 {
     struct path aside = path_format("%s.%08x", directory, (unsigned)hash_random());
 
-    if (!leftovers_detect(directory) || meeting_is_attended(directory) ||
+    if (!leftovers_detect(directory) || has_locked_file(directory, LAUNCH_FILE_SUFFIX) ||
         rename(directory, aside.text) < 0)
         return false;
     log_warning("an earlier run was killed with its agents; 'gpuagent --recover' saves and removes "
                 "what it left in %s",
                 aside.text);
     return true;
+}
+
+static bool has_agent(const char *directory, int directory_fd)
+{
+    struct local_address local = address_of(directory, directory_fd);
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    bool is_free = bind(fd, (struct sockaddr *)&local.address, local.size_bytes) == 0;
+
+    close(fd);
+    return !is_free;
+}
+
+static void set_aside_earlier_runs(const char *prefix)
+{
+    struct error ignored;
+    glob_t found = {0};
+
+    glob(path_format("%s" RUN_PATTERN, prefix).text, GLOB_NOESCAPE, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *directory = found.gl_pathv[i];
+        int fd = meeting_is_attended(directory) ? -1 : lock_existing(directory, &ignored);
+
+        if (fd < 0)
+            continue;
+        if (!has_agent(directory, fd))
+            set_aside_if_left(directory);
+        close(fd);
+    }
+    globfree(&found);
 }
 
 static int try_joining(const char *job, const char *directory, bool always_resumes, int *journal,
@@ -193,14 +237,18 @@ static int try_joining(const char *job, const char *directory, bool always_resum
     return fd;
 }
 
-int meeting_join(const char *parent, const char *job, struct path *directory, int *journal,
-                 struct error *err)
+int meeting_join(const char *parent, const char *job, uint64_t run, struct path *directory,
+                 int *journal, struct error *err)
 {
     int64_t deadline_ns = clock_now_ns() + LOCK_WAIT_NS;
     bool always_resumes = parent || *journal >= 0;
     int fd;
 
     *directory = directory_for(parent, job);
+    if (!always_resumes)
+        set_aside_earlier_runs(directory->text);
+    if (!parent)
+        *directory = path_format("%s" RUN_FORMAT, directory->text, (unsigned)run);
     /* If the directory was removed under the lock, two can start an agent at the same moment. */
     while ((fd = try_joining(job, directory->text, always_resumes, journal, err)) == -EAGAIN ||
            (fd == -EADDRINUSE && clock_now_ns() < deadline_ns))

@@ -7,6 +7,7 @@
 #ifndef AGENT_MEETING_H
 #define AGENT_MEETING_H
 
+#include "agent/claim.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "proto/contact.h"
@@ -29,6 +30,7 @@ struct destination {
     int64_t patience_ns;   /* how long to wait for a collector once the commands have ended */
     int64_t spool_bytes;   /* 0 for the default */
     bool is_only_given;    /* a further run goes to the given collector too */
+    struct claim claim;    /* its launch is 0 for a daemon */
     bool one_node;
     bool may_start_collector;
 };
@@ -76,9 +78,10 @@ struct notice {
 
 /* Returns a socket to the job's node agent, which is started if there is none, or an error. Its
  * directory is made in `parent`, or with NULL in shared memory. *journal is the descriptor that the
- * caller has of an earlier agent's journal, or -1; it is replaced if an agent is started. */
-int meeting_join(const char *parent, const char *job, struct path *directory, int *journal,
-                 struct error *err);
+ * caller has of an earlier agent's journal, or -1; it is replaced if an agent is started. Jobs of
+ * one name have different agents if they differ in `run`. */
+int meeting_join(const char *parent, const char *job, uint64_t run, struct path *directory,
+                 int *journal, struct error *err);
 
 /* For the node agent: makes the directory if it is missing. False if it is not private. */
 bool meeting_restore(const char *directory);

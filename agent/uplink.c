@@ -12,6 +12,9 @@
 /* A connection that acknowledges nothing for this long is replaced. */
 #define STALL_NS (30 * NS_PER_S)
 
+/* Time for a node's other ranks to start, where only the ranks tell its job from another. */
+#define GATHER_CLAIMS_NS (500 * NS_PER_MS)
+
 struct uplink {
     pthread_t thread;
     struct finder finder;
@@ -23,6 +26,7 @@ struct uplink {
     struct rpc_stream *stream; /* to be woken, or NULL */
     bool has_destination;
     struct destination destination;
+    struct node_claims claims;
     struct uplink_status status;
     struct buffer lines;
     uint64_t idle_number;
@@ -190,6 +194,15 @@ static void start_afresh(struct finder *finder, bool looks_elsewhere)
     *finder = (struct finder){.source = finder->source, .given_is_busy = looks_elsewhere};
 }
 
+static bool awaits_claims(const struct node_claims *claims, int64_t patience_ns)
+{
+    const struct claim *first = &claims->items[0];
+
+    return claims->count && !first->marks[JOB_MARK_LAUNCH] && !first->is_launcher &&
+           claims->count < (size_t)first->size &&
+           clock_now_ns() - claims->since_ns < MIN(GATHER_CLAIMS_NS, patience_ns / 4);
+}
+
 /* Returns whether another try can help. */
 static bool try_once(struct uplink *uplink)
 {
@@ -200,9 +213,11 @@ static bool try_once(struct uplink *uplink)
     pthread_mutex_lock(&uplink->lock);
     bool has_destination = uplink->has_destination;
     destination = uplink->destination;
+    uplink->finder.claims = uplink->claims;
     pthread_mutex_unlock(&uplink->lock);
     /* After a closed run, only a further command needs a collector. */
-    if (!has_destination || (uplink->status.timelines && spool_is_empty(uplink->spool)))
+    if (!has_destination || (uplink->status.timelines && spool_is_empty(uplink->spool)) ||
+        awaits_claims(&uplink->finder.claims, destination.patience_ns))
         return true;
 
     int rc = finder_connect(&uplink->finder, &destination, &connection, &err);
@@ -294,6 +309,10 @@ void uplink_offer(struct uplink *uplink, const struct destination *destination)
     pthread_mutex_lock(&uplink->lock);
     if (!uplink->has_destination || destination->may_start_collector)
         uplink->destination = *destination;
+    if (!uplink->has_destination)
+        uplink->claims.since_ns = clock_now_ns();
+    if (destination->claim.launch && uplink->claims.count < CLAIMS_PER_NODE)
+        uplink->claims.items[uplink->claims.count++] = destination->claim;
     uplink->has_destination = true;
     pthread_mutex_unlock(&uplink->lock);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/array.h"
@@ -141,16 +142,59 @@ static void from_hash(char name[JOB_NAME_BYTES], const char *kind, uint64_t hash
     snprintf(name, JOB_NAME_BYTES, "%s-%012llx", kind, (unsigned long long)(hash >> 16));
 }
 
+uint64_t job_launch_key(int tasks)
+{
+    const char *slurm_job = variable("SLURM_JOB_ID"), *slurm_step = variable("SLURM_STEP_ID");
+
+    if (job_open_mpi_key())
+        return number("OMPI_COMM_WORLD_SIZE", -1) == tasks ? job_open_mpi_key() : 0;
+    if (slurm_job && slurm_step && number("SLURM_STEP_NUM_TASKS", -1) == tasks)
+        return hash_pair(hash_string(slurm_job), hash_string(slurm_step));
+    return 0;
+}
+
+bool job_is_alone(void)
+{
+    struct job_place place = place_in_environment();
+
+    /* A batch script has Slurm's rank 0, without being one of several. */
+    return place.rank < 0 || place.size == 1 ||
+           (!place.size && !variable("SLURM_STEP_ID") && !variable("RANK") &&
+            !variable("CLUSTERTRACE_RANK"));
+}
+
+bool job_is_loopback(const char *host)
+{
+    static const char *const names[] = {"localhost",  "localhost.", "localhost.localdomain",
+                                        "localhost4", "localhost6", "ip6-localhost",
+                                        "0.0.0.0",    "0",          "::1",
+                                        "[::1]",      "::",         "[::]"};
+
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        if (!strcasecmp(host, names[i]))
+            return true;
+    }
+    return !strncmp(host, "127.", strlen("127.")) && !host[strspn(host, "0123456789.")];
+}
+
+struct path job_meeting_host(const char *host)
+{
+    struct path own;
+
+    /* From the file, since the probe makes as few kinds of system calls as it can. */
+    if (!job_is_loopback(host) ||
+        file_read_text("/proc/sys/kernel/hostname", own.text, sizeof(own.text)) < 0)
+        return path_format("%s", host);
+    own.text[strcspn(own.text, "\n")] = '\0';
+    return own;
+}
+
 void job_name(char name[JOB_NAME_BYTES])
 {
     const char *given = job_setting("CLUSTERTRACE_JOB");
     const char *slurm_job = variable("SLURM_JOB_ID"), *slurm_step = variable("SLURM_STEP_ID");
     const char *address = variable("MASTER_ADDR"), *port = variable("MASTER_PORT");
     struct job_place place = place_in_environment();
-    /* A batch script has Slurm's rank 0, without being one of several. */
-    bool alone =
-        place.rank < 0 || place.size == 1 ||
-        (!place.size && !slurm_step && !variable("RANK") && !variable("CLUSTERTRACE_RANK"));
 
     /* Open MPI comes before Slurm: under mpirun in a batch script, only remote ranks are in a
      * step. */
@@ -158,12 +202,12 @@ void job_name(char name[JOB_NAME_BYTES])
         make_safe(name, given);
     else if (job_open_mpi_key())
         from_hash(name, "mpi", job_open_mpi_key());
-    else if (alone)
+    else if (job_is_alone())
         from_hash(name, "run", hash_random());
     else if (slurm_job && slurm_step)
         make_safe(name, path_format("slurm-%s.%s", slurm_job, slurm_step).text);
     else if (address && port)
-        make_safe(name, path_format("%s-%s", address, port).text);
+        make_safe(name, path_format("%s-%s", job_meeting_host(address).text, port).text);
     else
         from_hash(name, "job",
                   hash_pair(hash_string(path_absolute(".").text),

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/file.h"
+
 #define JOB_NAME_BYTES 96
 
 /* The most ranks of one job. Larger numbers in any input are refused. */
@@ -20,7 +22,27 @@ struct job_place {
     bool one_node; /* every rank is known to run here */
 };
 
+/* Hashes that are equal in all commands of one attempt of a job, or 0 where unknown. */
+enum job_mark {
+    JOB_MARK_LAUNCH, /* of what started all of them, and nothing else */
+    JOB_MARK_PORT,   /* the rest are of the rendezvous, which two jobs may have in common */
+    JOB_MARK_HOST_NAME,
+    JOB_MARK_HOST_NUMBER,
+    JOB_MARK_COUNT,
+};
+
 struct job_place job_place(void);
+
+/* Whether no variable makes this one of several ranks. */
+bool job_is_alone(void);
+
+bool job_is_loopback(const char *host);
+
+/* The host of a rendezvous as other hosts would name it: for a loopback address, this one. */
+struct path job_meeting_host(const char *host);
+
+/* Different for each run of mpirun or srun, if one has started exactly so many tasks; else 0. */
+uint64_t job_launch_key(int tasks);
 
 /* The same if mpirun or srun has started this very process; otherwise, as for a command that one of
  * a job's ranks runs, the size is 0. */

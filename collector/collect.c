@@ -41,7 +41,8 @@ struct collection {
     int launcher_status;
     int64_t launcher_ended_ns; /* 0 until then */
     int stop_requests;         /* those that were meant for the launcher */
-    bool is_local;             /* it listens on loopback only */
+    struct endpoint local;
+    struct network network;
 
     /* Why it lingers after the job has ended or fallen silent. */
     bool awaits_nodes, awaits_room;
@@ -125,7 +126,8 @@ static int start_listening(struct collection *c, struct error *err)
     if (rc < 0)
         return error_set(err, rc, "%s; choose another address or port with --listen", err->message);
     address_list_own(&local, &addresses);
-    c->is_local = is_loopback(&local);
+    c->local = local;
+    c->network.is_local = is_loopback(&local);
     if (c->resumes && strcmp(c->contact.addresses, buffer_string(&addresses)) != 0)
         log_progress("the address has changed; nodes that were given the earlier one with "
                      "--collector will keep their spools");
@@ -135,45 +137,70 @@ static int start_listening(struct collection *c, struct error *err)
 }
 
 /* Agents look in their working directory, and for a job's file also beside the timeline. */
-static struct path contact_place(const struct collection *c, const char *job)
+static struct path job_file(const struct collection *c, int number)
 {
-    bool beside_timeline = job && access(c->request->directory, W_OK) < 0;
-    return contact_path(beside_timeline ? path_directory(c->run.outputs.timeline.text).text
-                                        : c->request->directory,
-                        job);
+    struct path directory = path_format("%s", c->request->directory);
+
+    if (access(directory.text, W_OK) < 0)
+        directory = path_directory(c->run.outputs.timeline.text);
+    return contact_job_path(directory.text, c->contact.job, number);
 }
 
-static void publish(const struct collection *c, const char *job)
+static void publish(const struct collection *c, const char *path)
 {
     struct error err;
 
-    if (contact_write(contact_place(c, job).text, &c->contact, &err) < 0 && !c->request->launcher)
+    if (contact_write(path, &c->contact, &err) < 0 && !c->request->launcher)
         log_warning("cannot leave a contact file in %s, so other nodes will find this collector "
                     "only with --collector",
                     c->request->directory);
 }
 
-/* Once the job is known, its agents have a file that no other collector will replace. */
+/* A later job of the same name takes the job's file, and this one then takes another. */
+static void keep_job_file(const struct collection *c)
+{
+    struct path vacant = {""};
+    struct contact found;
+    struct error ignored;
+
+    for (int i = 0; i < CONTACT_FILES_PER_NAME; i++) {
+        struct path path = job_file(c, i);
+
+        if (contact_read(path.text, &found) && !strcmp(found.addresses, c->contact.addresses) &&
+            file_exists(job_file(c, 0).text))
+            return;
+        if (!vacant.text[0] && !file_exists(path.text))
+            vacant = path;
+    }
+    if (vacant.text[0])
+        contact_write(vacant.text, &c->contact, &ignored);
+}
+
+/* Only after the first greeting, or another job could take a collector from the agent that has
+ * started it. */
 static void publish_job(struct collection *c)
 {
     struct error ignored;
 
-    if (!c->run.source.job[0] || c->saved_contact || clock_now_ns() < c->save_ns)
+    if ((!c->resumes && !c->run.claims.streams.count) || clock_now_ns() < c->save_ns)
         return;
     text_copy(c->contact.job, sizeof(c->contact.job), c->run.source.job);
     /* A disk that refuses this refuses the batches too, and that is reported. */
-    c->saved_contact = outputs_save_contact(&c->run.outputs, &c->contact, &ignored) == 0;
+    if (!c->saved_contact)
+        c->saved_contact = outputs_save_contact(&c->run.outputs, &c->contact, &ignored) == 0;
     c->save_ns = clock_now_ns() + SAVE_AGAIN_NS;
-    if (c->saved_contact || !c->published_job)
-        publish(c, c->contact.job);
+    if (c->published_job)
+        keep_job_file(c);
+    else
+        publish(c, job_file(c, 0).text);
     c->published_job = true;
 }
 
 static void withdraw(const struct collection *c)
 {
-    contact_remove(contact_place(c, NULL).text, &c->contact);
-    if (c->published_job)
-        contact_remove(contact_place(c, c->contact.job).text, &c->contact);
+    contact_remove(contact_path(c->request->directory, NULL).text, &c->contact);
+    for (int i = 0; i < CONTACT_FILES_PER_NAME && c->published_job; i++)
+        contact_remove(job_file(c, i).text, &c->contact);
 }
 
 static int start_launcher(struct collection *c, struct error *err)
@@ -212,7 +239,7 @@ static int announce_start(struct collection *c, struct error *err)
     } else if (c->request->job) {
         report_to_agent(c);
     } else {
-        publish(c, NULL);
+        publish(c, contact_path(c->request->directory, NULL).text);
         log_progress("%s on %.*s; the timeline will be %s",
                      c->resumes ? "resuming the unfinished job" : "waiting for a job",
                      (int)strcspn(c->contact.addresses, ","), c->contact.addresses,
@@ -234,18 +261,35 @@ static int take_back(struct collection *c, struct error *err)
     return rc;
 }
 
-static int route(void *context, const char *job, uint64_t stream, struct run **out,
-                 struct error *err)
+/* Whether the node has called another address than ours, so that something passes its calls on. */
+static bool is_relayed(const struct collection *c, const Ct__Greeting *greeting)
+{
+    struct address address;
+    struct endpoint dialed;
+    struct error ignored;
+
+    if (!*greeting->dialed)
+        return false;
+    if (address_parse(greeting->dialed, strlen(greeting->dialed), &address, &ignored) < 0 ||
+        address.port != endpoint_port(&c->local) || !address_is_own(&address, &dialed))
+        return true;
+    return is_loopback(&dialed) && !c->network.is_local &&
+           strcmp(greeting->host, c->run.source.host) != 0;
+}
+
+static int route(void *context, const Ct__Greeting *greeting, struct run **out, struct error *err)
 {
     struct collection *c = context;
     struct run *run = &c->run;
     bool has_ended = run->stage != CT__STAGE__STAGE_COLLECTING;
 
-    (void)stream;
     if ((has_ended && !c->awaits_nodes && !c->awaits_room) ||
-        (run->source.job[0] && strcmp(run->source.job, job) != 0))
+        (run->source.job[0] && strcmp(run->source.job, greeting->job) != 0))
         return error_set(err, -EBUSY, "it serves another job");
-    text_copy(run->source.job, sizeof(run->source.job), job);
+    if (run_fit(run, greeting) == FIT_NONE)
+        return error_set(err, -EBUSY, "it serves another job of the same name");
+    text_copy(run->source.job, sizeof(run->source.job), greeting->job);
+    c->network.has_relay |= is_relayed(c, greeting);
     *out = run;
     return has_ended ? take_back(c, err) : 0;
 }
@@ -301,7 +345,7 @@ static bool is_asked_to_stop(const struct collection *c)
 /* A launcher's end is the job's. */
 static bool job_may_go_on(const struct collection *c)
 {
-    return !c->launcher_ended_ns && run_may_go_on(&c->run, !c->is_local);
+    return !c->launcher_ended_ns && run_may_go_on(&c->run, &c->network);
 }
 
 static enum verdict judge(struct collection *c)
@@ -428,6 +472,8 @@ static bool linger(struct collection *c)
         intake_poll(&c->intake);
         if (c->run.stage == CT__STAGE__STAGE_COLLECTING)
             return true;
+        if (c->awaits_nodes)
+            publish_job(c);
         if (clock_now_ns() - followed_ns > FOLLOW_STORE_EVERY_NS) {
             followed_ns = clock_now_ns();
             if (!outputs_follow(outputs) && !launcher_runs(c))

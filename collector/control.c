@@ -40,11 +40,14 @@ static int find_running(const struct intake *intake, const struct rpc_peer *peer
     for (size_t i = 0; i < intake->runs.count && rc == 0; i++) {
         struct run *run = intake->runs.items[i];
 
-        if (!is_running(run) || (*job && strcmp(job, run->source.job) != 0))
+        if (!is_running(run) || (*job && strcmp(job, scope_name(peer, run)) != 0))
             continue;
         *out = run;
+        /* On a shard, runs of one name have no aliases, and the newest is meant. */
+        if (*job)
+            count = 0;
         if (++count <= MAX_NAMED_JOBS)
-            buffer_printf(&names, "%s%s", count > 1 ? ", " : "", run->source.job);
+            buffer_printf(&names, "%s%s", count > 1 ? ", " : "", run_name(run));
     }
     if (rc == 0 && !count)
         rc = error_set(err, -EINVAL, "no job%s%s is running; 'collector status' lists the jobs",
@@ -60,7 +63,7 @@ static void send_progress(struct rpc_peer *peer, struct run *run)
 {
     Ct__CaptureProgress progress = CT__CAPTURE_PROGRESS__INIT;
 
-    progress.job = run->source.job;
+    progress.job = (char *)scope_name(peer, run);
     progress.number = run->captures.number;
     progress.phase = run->captures.phase;
     progress.nodes = run->captures.nodes;
@@ -109,15 +112,15 @@ static int flush_gpus(const struct intake *intake, struct rpc_peer *peer,
     return 0;
 }
 
-static int find_timeline(const struct intake *intake, const char *job, struct path *out,
-                         struct error *err)
+static int find_timeline(const struct intake *intake, const struct rpc_peer *peer, const char *job,
+                         struct path *out, struct error *err)
 {
     if (intake->shards->count)
         return error_set(err, -EINVAL, "it is a shard, and the command is too old for those");
     for (size_t i = intake->runs.count; i-- > 0;) {
         const struct run *run = intake->runs.items[i];
 
-        if (strcmp(job, run->source.job) != 0)
+        if (strcmp(job, scope_name(peer, run)) != 0)
             continue;
         *out = run->outputs.timeline;
         if (!run->is_loading && run->stage == CT__STAGE__STAGE_FINISHED)
@@ -161,14 +164,14 @@ static int send_chunk(struct rpc_peer *peer, int fd, uint64_t offset, uint32_t s
 }
 
 /* Also gives where its whole frames end. The path is empty if there is none. */
-static struct path find_store(const struct intake *intake, const char *job,
-                              struct segment_place *end)
+static struct path find_store(const struct intake *intake, const struct rpc_peer *peer,
+                              const char *job, struct segment_place *end)
 {
     *end = (struct segment_place){UINT32_MAX, INT64_MAX};
     for (size_t i = intake->runs.count; i-- > 0;) {
         const struct run *run = intake->runs.items[i];
 
-        if (strcmp(job, run->source.job) != 0)
+        if (strcmp(job, scope_name(peer, run)) != 0)
             continue;
         if (is_running(run))
             *end = run->keeper.end;
@@ -187,7 +190,7 @@ static int fetch_segment(const struct intake *intake, struct rpc_peer *peer,
     size_t count = 0;
     int fd = -1;
 
-    struct path store = find_store(intake, request->job, &end);
+    struct path store = find_store(intake, peer, request->job, &end);
 
     if (!scope_allows_store(peer, store.text))
         store.text[0] = '\0';
@@ -221,7 +224,7 @@ static int fetch_timeline(const struct intake *intake, struct rpc_peer *peer,
     struct run *run = NULL;
     struct path path;
     int rc = request->capture ? find_running(intake, peer, request->job, &run, err)
-                              : find_timeline(intake, request->job, &path, err);
+                              : find_timeline(intake, peer, request->job, &path, err);
 
     if (rc < 0 || (run && (rc = captures_follow(&run->captures, request->capture, err)) < 0))
         return rc;

@@ -47,15 +47,31 @@ static void say_if_crowded(struct intake *intake)
     intake->said_crowded = true;
 }
 
-static int route(struct intake *intake, uint32_t version, const char *job, uint64_t stream,
-                 struct run **run, struct error *err)
+static int route(struct intake *intake, const Ct__Greeting *greeting, struct run **run,
+                 struct error *err)
 {
-    if (version > WIRE_VERSION)
+    if (greeting->version > WIRE_VERSION)
         return error_set(err, -ENOTSUP, "it speaks protocol %d and the agent %u; upgrade it",
-                         WIRE_VERSION, version);
-    if (!run_is_job_name(job))
+                         WIRE_VERSION, greeting->version);
+    if (!run_is_job_name(greeting->job))
         return error_set(err, -EINVAL, "it does not accept the job's name");
-    return intake->route(intake->context, job, stream, run, err);
+    int rc = intake->route(intake->context, greeting, run, err);
+
+    if (rc == 0)
+        claims_grant(&(*run)->claims, greeting);
+    return rc;
+}
+
+/* An upload goes where its node's greeting went. */
+static int route_upload(struct intake *intake, const Ct__Batch *batch, struct run **run,
+                        struct error *err)
+{
+    Ct__Greeting greeting = CT__GREETING__INIT;
+
+    greeting.version = batch->version;
+    greeting.job = batch->job;
+    greeting.stream = batch->stream;
+    return route(intake, &greeting, run, err);
 }
 
 static int admit(struct intake *intake, const Ct__Greeting *greeting, Ct__Welcome *welcome,
@@ -66,7 +82,7 @@ static int admit(struct intake *intake, const Ct__Greeting *greeting, Ct__Welcom
     int rc = check_room(intake, err);
 
     if (rc == 0)
-        rc = route(intake, greeting->version, greeting->job, greeting->stream, &run, err);
+        rc = route(intake, greeting, &run, err);
     if (rc < 0 || (rc = run_admit(run, greeting->stream, &stream, err)) < 0)
         return rc;
     welcome->durable = stream->durable;
@@ -125,7 +141,7 @@ static int take_batch(struct intake *intake, struct rpc_peer *peer, const Ct__Ba
 {
     const struct ledger_stream *stream = *rpc_peer_data(peer);
     struct run *run = stream ? stream->run : NULL;
-    int rc = stream ? 0 : route(intake, batch->version, batch->job, batch->stream, &run, err);
+    int rc = stream ? 0 : route_upload(intake, batch, &run, err);
 
     if (stream && (batch->stream != stream->id || strcmp(batch->job, run->source.job) != 0))
         return error_set(err, -EINVAL, "it takes one stream in one upload");

@@ -7,9 +7,9 @@
 
 struct archive;
 
-/* Gives the run that is collecting `job`, whose name has been checked, or says why there is none.
- * -EBUSY sends the agent elsewhere for good, and after -EAGAIN it tries again. */
-typedef int intake_router(void *context, const char *job, uint64_t stream, struct run **out,
+/* Gives the run that is collecting the node's job, whose name has been checked, or says why there
+ * is none. -EBUSY sends the agent elsewhere for good, and after -EAGAIN it tries again. */
+typedef int intake_router(void *context, const Ct__Greeting *greeting, struct run **out,
                           struct error *err);
 
 /* Set the first group; the rest starts as zeroes. */

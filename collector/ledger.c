@@ -19,7 +19,7 @@ struct member {
     bool is_launcher;
     bool is_counted; /* among those that run as `rank` in `attempt` */
     uint32_t rank, attempt;
-    uint64_t lost;
+    uint64_t lost, total_events;
 };
 
 static void free_values(struct map *map)
@@ -184,6 +184,10 @@ static bool record_process(struct ledger *ledger, const Ct__Process *process)
         return false;
     ledger->transfers += MIN(process->transfers, MAX_COUNT);
     count_lost(ledger, process->lost - MIN(member->lost, process->lost));
+    /* Batches that never came show as a jump. */
+    if (!process->is_host && process->total_events > member->total_events + process->events)
+        count_lost(ledger, process->total_events - member->total_events - process->events);
+    member->total_events = MAX(member->total_events + process->events, process->total_events);
     member->lost = MAX(member->lost, process->lost);
     if (process->rank < 0 || process->is_host ||
         !(launch ? launch->is_launcher : ledger->has_launcher))
@@ -258,7 +262,8 @@ int ledger_record(void *context, const Ct__Batch *batch, struct error *err)
     for (size_t i = 0; i < batch->n_windows; i++)
         ledger->capture = MAX(ledger->capture, batch->windows[i]->capture);
     for (size_t i = 0; i < batch->n_gaps; i++) {
-        if (batch->gaps[i]->cause == CT__GAP_CAUSE__GAP_SPOOL_FULL)
+        if (batch->gaps[i]->cause == CT__GAP_CAUSE__GAP_SPOOL_FULL ||
+            batch->gaps[i]->cause == CT__GAP_CAUSE__GAP_NOT_KEPT)
             count_lost(ledger, batch->gaps[i]->events);
     }
     for (size_t i = 0; i < batch->n_processes; i++)

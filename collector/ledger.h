@@ -24,8 +24,7 @@ struct ledger_stream {
 
     /* The ledger leaves these to its users. */
     struct rpc_peer *peer; /* its upload, if that is open */
-    bool has_left;         /* the node itself closed that, so its agent is gone */
-    bool is_relayed;       /* through a proxy or tunnel, which may close it too */
+    bool has_left;         /* the other end has closed that, as a killed agent does */
     struct run *run;
     struct ledger_stream *next_unsynced, *next_syncing;
     uint64_t syncing; /* its last batch in the commit that is under way */

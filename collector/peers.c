@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "collector/receipts.h"
@@ -30,7 +29,6 @@ struct peer {
 
 struct peers {
     const struct intake *intake;
-    struct map running; /* runs, by the hash of their job; renewed for each answer */
     struct peer all[SHARDS_MAX];
 };
 
@@ -56,7 +54,6 @@ void peers_stop(struct peers *peers)
         shard_link_close(&peer->link);
         message_free(peer->reply);
     }
-    map_free(&peers->running);
     free(peers);
 }
 
@@ -76,30 +73,21 @@ static void take_answer(struct peers *peers, uint32_t shard, const Ct__ShardsRep
 {
     const struct intake *intake = peers->intake;
 
-    map_clear(&peers->running);
-    for (struct run **run = intake->runs.items; run < ARRAY_END(intake->runs); run++) {
-        struct map_slot *slot =
-            is_running(*run) ? map_insert(&peers->running, hash_string((*run)->source.job)) : NULL;
+    for (struct run **each = intake->runs.items; each < ARRAY_END(intake->runs); each++) {
+        struct run *run = *each;
 
-        if (!slot)
+        if (!is_running(run))
             continue;
-        slot->pointer = *run;
-        whole_begin_answer(&(*run)->whole, shard);
+        whole_begin_answer(&run->whole, shard);
         if (shard == 0)
-            text_copy((*run)->whole.reference_host, HOST_NAME_BYTES, reply->host);
-    }
-    for (size_t i = 0; i < reply->n_parts; i++) {
-        struct run *run = map_pointer(&peers->running, hash_string(reply->parts[i]->job));
-
-        if (run)
-            whole_take_part(run, shard, reply->parts[i]);
-    }
-    /* A rank 0 that has ended waits to hear whether the others have. */
-    MAP_EACH (slot, &peers->running) {
-        struct ledger_stream *rank_0 = ((struct run *)slot->pointer)->ledger.of_rank_0;
-
-        if (rank_0 && rank_0->idle)
-            receipts_send(rank_0);
+            text_copy(run->whole.reference_host, HOST_NAME_BYTES, reply->host);
+        for (size_t i = 0; i < reply->n_parts; i++) {
+            if (!strcmp(reply->parts[i]->job, run->source.job))
+                whole_take_part(run, shard, reply->parts[i]);
+        }
+        /* A rank 0 that has ended waits to hear whether the others have. */
+        if (run->ledger.of_rank_0 && run->ledger.of_rank_0->idle)
+            receipts_send(run->ledger.of_rank_0);
     }
 }
 

@@ -30,8 +30,8 @@ struct provenance {
 };
 
 /* What a collector keeps in a store beside the segments and this module's file. */
-static const char *const own_names[] = {"lock",    "captures", "stacks",
-                                        "streams", "timeline", "hangs.txt"};
+static const char *const own_names[] = {"lock",   "captures", "stacks",
+                                        "claims", "timeline", "hangs.txt"};
 static const char *const draft_prefixes[] = {".capture.", ".clustertrace-"};
 
 static struct path file_in(const char *store)

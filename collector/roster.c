@@ -1,5 +1,6 @@
 #include "collector/roster.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -18,9 +19,6 @@
 #define MAX_REMEMBERED 256
 #define CHECK_EVERY_NS NS_PER_S
 
-/* In a finished store: the ids of its streams. */
-#define STREAMS_FILE "streams"
-
 struct entry {
     struct run run; /* first, since the intake's list points to it */
     struct chore load;
@@ -28,6 +26,7 @@ struct entry {
     struct retry retry;
     int64_t ready_ns; /* it does not end before this */
     int64_t finished_ns, checked_ns;
+    bool is_superseded; /* it was taken up again after a later run had got its name */
     bool is_spent;
 };
 
@@ -70,6 +69,25 @@ static int load(void *context, struct error *err)
     return run_open(context, err);
 }
 
+/* All shards must call a job alike, so there a name stands for its newest run. */
+static void choose_alias(const struct roster *roster, struct run *run)
+{
+    const char *file = path_last_part(run->outputs.timeline.text);
+    int stem_bytes = (int)(strlen(file) - strlen(ARCHIVE_EXTENSION));
+    bool is_taken = run->outputs.resumed;
+
+    for (size_t i = 0; i < roster->intake->runs.count; i++) {
+        const struct run *other = &entry_at(roster, i)->run;
+
+        is_taken |= other->stage == CT__STAGE__STAGE_COLLECTING &&
+                    !strcmp(run_name(other), run->source.job);
+    }
+    if (is_taken && !run_is_sharded(run) &&
+        strcmp(run->outputs.timeline.text,
+               archive_timeline(roster->archive->directory, run->source.job).text) != 0)
+        snprintf(run->alias, sizeof(run->alias), "%.*s", stem_bytes, file);
+}
+
 static int add_entry(struct roster *roster, const char *job, const char *timeline, bool resume,
                      struct run **out, struct error *err)
 {
@@ -101,6 +119,7 @@ static int add_entry(struct roster *roster, const char *job, const char *timelin
         return error_set(err, -EIO, "it cannot take the job: %s", err->message);
     }
     roster->is_refusing = false;
+    choose_alias(roster, run);
     run->is_loading = run->outputs.resumed;
     say(run, run->is_loading ? "clustertrace: resumed; " : "clustertrace: began; ",
         run_is_sharded(run) ? "this shard's part goes into " : "its timeline will be ",
@@ -129,51 +148,22 @@ int roster_resume(struct roster *roster, struct error *err)
     return archive_each_store(roster->archive->directory, resume_store, roster, err);
 }
 
-static struct path streams_file(const char *timeline)
-{
-    return path_format("%s/" STREAMS_FILE, naming_store(timeline).text);
-}
-
-static void save_streams(const struct run *run)
-{
-    struct buffer ids = {0};
-    struct error ignored;
-
-    MAP_EACH (slot, &run->ledger.streams)
-        buffer_printf(&ids, "%016llx\n", (unsigned long long)slot->key);
-    file_replace(streams_file(run->outputs.timeline.text).text, ids.data, ids.size, 0600, &ignored);
-    buffer_free(&ids);
-}
-
-static bool had_stream(const char *timeline, uint64_t stream)
-{
-    const size_t capacity = LEDGER_MAX_STREAMS * sizeof("0123456789abcdef\n");
-    char *ids = malloc(capacity);
-    bool found = ids && file_read_text(streams_file(timeline).text, ids, capacity) == 0 &&
-                 strstr(ids, path_format("%016llx\n", (unsigned long long)stream).text);
-
-    free(ids);
-    return found;
-}
-
 static int not_yet(struct error *err)
 {
     return error_set(err, -EAGAIN, "it is still busy with the job's store");
 }
 
-/* An agent of a finished run, such as one that was cut off, completes that run. Any other begins a
- * new one, for which the earlier is renamed. */
-static int begin(struct roster *roster, const char *job, uint64_t stream, struct run **out,
-                 struct error *err)
+/* For a new run, the earlier one under that name is renamed. */
+static int begin(struct roster *roster, const char *job, const char *timeline, bool resume,
+                 struct run **out, struct error *err)
 {
-    struct path timeline = archive_timeline(roster->archive->directory, job);
     size_t unfinished = 0;
 
     for (size_t i = 0; i < roster->intake->runs.count; i++)
         unfinished += !entry_at(roster, i)->finished_ns;
     if (unfinished >= ROSTER_MAX_JOBS)
         return error_set(err, -EAGAIN, "it serves %d jobs already", ROSTER_MAX_JOBS);
-    int rc = add_entry(roster, job, timeline.text, had_stream(timeline.text, stream), out, err);
+    int rc = add_entry(roster, job, timeline, resume, out, err);
 
     for (size_t i = 0; rc == 0 && i < roster->intake->runs.count; i++) {
         struct entry *other = entry_at(roster, i);
@@ -194,27 +184,118 @@ static int take_back(struct entry *entry, struct error *err)
     return run_reopen(&entry->run, err);
 }
 
-int roster_route(void *context, const char *job, uint64_t stream, struct run **out,
-                 struct error *err)
+/* The finished run that a node fits best. */
+struct search {
+    const struct archive *archive;
+    const Ct__Greeting *greeting;
+    struct path stem; /* of the names of the job's runs */
+    enum fit fit;     /* that a run has to exceed */
+    struct path timeline;
+};
+
+static void consider(struct search *search, const char *timeline)
+{
+    struct path store = naming_store(timeline);
+    struct contact contact;
+
+    if (outputs_is_unsealed(store.text, &contact))
+        return;
+    enum fit fit = claims_fit_store(store.text, search->greeting);
+
+    if (fit > search->fit) {
+        search->fit = fit;
+        search->timeline = path_format("%s", timeline);
+    }
+}
+
+static void consider_numbered(void *context, const char *name)
+{
+    struct search *search = context;
+    const char *rest = text_after(name, search->stem.text);
+
+    if (!rest || *rest != '.')
+        return;
+    struct path timeline = archive_timeline(search->archive->directory, name);
+
+    if (claims_may_have_met(naming_store(timeline.text).text, search->greeting))
+        consider(search, timeline.text);
+}
+
+/* The timeline of a finished run that the node fits better than `fit`, or an empty path. */
+static struct path find_finished(const struct roster *roster, const Ct__Greeting *greeting,
+                                 const char *latest, enum fit fit)
+{
+    const char *name = path_last_part(latest);
+    struct search search = {
+        roster->archive, greeting,
+        path_format("%.*s", (int)(strlen(name) - strlen(ARCHIVE_EXTENSION)), name), .fit = fit};
+    struct error ignored;
+
+    if (fit >= FIT_SAME_LAUNCH)
+        return search.timeline;
+    consider(&search, latest);
+    /* A node whose run was given up and then renamed has been away for that long. */
+    if (greeting->age_ns > MIN(roster->options->silence_ns, RUN_SILENT_NS))
+        archive_each_store(roster->archive->directory, consider_numbered, &search, &ignored);
+    return search.timeline;
+}
+
+/* Commands take a name for its newest run, which is the last in the list. */
+static void mark_superseded(struct roster *roster)
+{
+    struct run **runs = roster->intake->runs.items;
+    size_t last = roster->intake->runs.count - 1;
+    struct entry *entry = entry_at(roster, last);
+
+    entry->is_superseded = true;
+    memmove(runs + 1, runs, last * sizeof(struct run *));
+    runs[0] = &entry->run;
+}
+
+static int take_up_again(struct roster *roster, const char *job, const char *timeline,
+                         bool is_latest, struct run **out, struct error *err)
+{
+    size_t count = roster->intake->runs.count;
+    int rc = begin(roster, job, timeline, true, out, err);
+
+    if (!is_latest && roster->intake->runs.count > count)
+        mark_superseded(roster);
+    return rc;
+}
+
+/* A node goes to the run of its job's name that it fits best, even a finished one, and of equals to
+ * the newest. If it fits none, it begins a new one. */
+int roster_route(void *context, const Ct__Greeting *greeting, struct run **out, struct error *err)
 {
     struct roster *roster = context;
+    struct entry *best = NULL;
+    enum fit best_fit = FIT_NONE;
 
-    *out = NULL;
-    for (size_t i = 0; i < roster->intake->runs.count; i++) {
-        struct run *run = &entry_at(roster, i)->run;
+    for (size_t i = roster->intake->runs.count; i-- > 0;) {
+        struct entry *entry = entry_at(roster, i);
 
-        if (strcmp(run->source.job, job) != 0)
+        if (entry->finished_ns || entry->is_spent ||
+            strcmp(entry->run.source.job, greeting->job) != 0)
             continue;
-        if (run->is_loading)
+        if (entry->run.is_loading)
             return not_yet(err);
-        if (run->stage == CT__STAGE__STAGE_WRITING && map_find(&run->ledger.streams, stream)) {
-            *out = run;
-            return take_back(entry_at(roster, i), err);
+        enum fit fit = run_fit(&entry->run, greeting);
+
+        if (fit > best_fit) {
+            best = entry;
+            best_fit = fit;
         }
-        if (run->stage == CT__STAGE__STAGE_COLLECTING)
-            *out = run;
     }
-    return *out ? 0 : begin(roster, job, stream, out, err);
+    struct path latest = archive_timeline(roster->archive->directory, greeting->job);
+    struct path finished = find_finished(roster, greeting, latest.text, best_fit);
+
+    if (finished.text[0])
+        return take_up_again(roster, greeting->job, finished.text,
+                             !strcmp(finished.text, latest.text), out, err);
+    if (!best)
+        return begin(roster, greeting->job, latest.text, false, out, err);
+    *out = &best->run;
+    return best->run.stage == CT__STAGE__STAGE_COLLECTING ? 0 : take_back(best, err);
 }
 
 static void finish_loading(struct entry *entry)
@@ -226,7 +307,7 @@ static void finish_loading(struct entry *entry)
         return;
     say(&entry->run, "error: ", entry->load.err.message, "; the store is left as it is");
     /* Or each of its agents' greetings would load it again. */
-    unlink(streams_file(entry->run.outputs.timeline.text).text);
+    claims_remove(entry->run.outputs.store.text);
     outputs_seal(&entry->run.outputs);
     entry->is_spent = true;
 }
@@ -267,7 +348,7 @@ static void finish(struct roster *roster, struct entry *entry)
     }
     if (!run->has_failed)
         provenance_finish(&run->outputs);
-    save_streams(run);
+    claims_save(&run->claims, run->outputs.store.text);
     outputs_seal(&run->outputs);
     outputs_release(&run->outputs, false);
     run_log(run, buffer_string(summary));
@@ -346,7 +427,7 @@ static void remember(struct entry *entry, struct workload *load)
     /* Its agents get a moment for their last receipts in any case. */
     if (now_ns - entry->finished_ns < CHECK_EVERY_NS)
         return;
-    entry->is_spent |= now_ns - entry->finished_ns > REMEMBER_NS ||
+    entry->is_spent |= now_ns - entry->finished_ns > REMEMBER_NS || entry->is_superseded ||
                        load->remembered > MAX_REMEMBERED ||
                        !file_exists(entry->run.outputs.store.text);
     load->remembered -= entry->is_spent;

@@ -26,6 +26,7 @@ static int take_stored(void *context, const Ct__Batch *batch, struct error *err)
 
     if (batch->shard)
         whole_resume(&run->whole, batch->shard);
+    claims_note(&run->claims, batch);
     return ledger_record(&run->ledger, batch, err);
 }
 
@@ -35,6 +36,7 @@ int run_open(struct run *run, struct error *err)
     struct batch_files files = {0};
     int rc = keeper_open(&run->keeper, store, run->options->store_bytes, err);
 
+    claims_load(&run->claims, store);
     if (rc == 0)
         rc = batch_files_add(&files, store, err);
     if (rc == 0)
@@ -65,6 +67,7 @@ int run_reopen(struct run *run, struct error *err)
     run->stage = CT__STAGE__STAGE_COLLECTING;
     run->whole.has_ended = run->names_clock = run->has_announced = false;
     run->heard_ns = clock_now_ns();
+    run->claims.ended_unix_ns = 0;
     run->lines.size = 0;
     run->offered_to = NULL;
     run_log(run, "clustertrace: a node has returned, so the job goes on");
@@ -92,7 +95,7 @@ static void hang_up(struct ledger_stream *stream, const char *reason)
 /* A network that fails is silent first, and ends the connection only after a timeout. */
 void run_detach(struct ledger_stream *stream)
 {
-    stream->has_left = !stream->is_relayed && clock_now_ns() - stream->heard_ns < RUN_SILENT_NS;
+    stream->has_left = clock_now_ns() - stream->heard_ns < RUN_SILENT_NS;
     detach(stream);
 }
 
@@ -105,6 +108,7 @@ void run_close(struct run *run)
     meter_close(&run->meter);
     keeper_close(&run->keeper);
     ledger_free(&run->ledger);
+    claims_free(&run->claims);
     buffer_free(&run->lines);
 }
 
@@ -115,7 +119,7 @@ void run_log(const struct run *run, const char *lines)
     for (size_t size; *lines; lines += size + (lines[size] == '\n')) {
         size = strcspn(lines, "\n");
         if (run->options->is_one_of_many)
-            buffer_printf(&named, "[%s] ", run->source.job);
+            buffer_printf(&named, "[%s] ", run_name(run));
         buffer_add(&named, lines, size);
         buffer_add_char(&named, '\n');
     }
@@ -208,6 +212,7 @@ static int record(struct run *run, struct ledger_stream *stream, const Ct__Batch
     /* An agent that has finished is keeping its job waiting. */
     if (stream->idle)
         run->unsynced_ns = 1;
+    claims_note(&run->claims, batch);
     captures_note(&run->captures, stream, batch);
     watchdog_note(run, batch);
     return rc;
@@ -381,6 +386,7 @@ void run_tend(struct run *run)
     if (!keeper_is_busy(&run->keeper))
         commit(run, clock_now_ns() - run->unsynced_ns > SYNC_AFTER_NS);
     say_if_blocked(run);
+    claims_save(&run->claims, run->outputs.store.text);
     captures_tend(run);
     watchdog_tend(run);
     keeper_tend(&run->keeper);
@@ -404,7 +410,7 @@ enum verdict run_judge(const struct run *run, int64_t silence_ns)
     return run->source.job[0] && silence_ns > run->options->silence_ns ? GAVE_UP : GO_ON;
 }
 
-bool run_may_go_on(const struct run *run, bool has_remote_nodes)
+bool run_may_go_on(const struct run *run, const struct network *network)
 {
     const struct ledger *ledger = &run->ledger;
     bool was_killed = false;
@@ -412,15 +418,19 @@ bool run_may_go_on(const struct run *run, bool has_remote_nodes)
     /* Ranks that communicate cannot do without each other, unless a launcher restarts them. */
     if (ledger->transfers && ledger->failed_ranks && !ledger->has_launcher)
         return false;
+    /* A restart has run to its end without the nodes that an earlier attempt lost. */
+    if (ledger->attempt && ledger->size && ledger->ended_ranks >= ledger->size &&
+        !ledger->has_launcher)
+        return false;
     MAP_EACH (slot, &ledger->streams) {
         const struct ledger_stream *stream = slot->pointer;
 
-        if (!stream->idle && !stream->has_left)
+        if (!stream->idle && (!stream->has_left || network->has_relay))
             return true;
         was_killed |= !stream->idle;
     }
     /* A node may have been cut off from the start. */
-    return has_remote_nodes && ledger->ranks.count < ledger->size && !ledger->transfers &&
+    return !network->is_local && ledger->ranks.count < ledger->size && !ledger->transfers &&
            !was_killed;
 }
 
@@ -434,6 +444,8 @@ void run_end(struct run *run, bool gave_up)
         append_own(run, CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP);
     run->stage = CT__STAGE__STAGE_WRITING;
     run_secure(run);
+    claims_end(&run->claims, run->source.job, !gave_up);
+    claims_save(&run->claims, run->outputs.store.text);
     /* An agent that hears of the end stops trying, but a late one may still be served. */
     MAP_EACH (slot, &run->ledger.streams) {
         struct ledger_stream *stream = slot->pointer;

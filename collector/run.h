@@ -4,6 +4,7 @@
 #define COLLECTOR_RUN_H
 
 #include "collector/captures.h"
+#include "collector/claims.h"
 #include "collector/keeper.h"
 #include "collector/ledger.h"
 #include "collector/meter.h"
@@ -40,7 +41,9 @@ struct run {
     bool is_loading; /* another thread is in run_open(), and only the job's name may be read */
 
     struct batch_source source; /* its job is empty until the first greeting */
+    char alias[NAME_MAX + 1];   /* such as JOB.1, if it began while another run had the name */
     struct ledger ledger;
+    struct claims claims;
     struct whole whole;
     struct keeper keeper;
     struct captures captures;
@@ -68,6 +71,12 @@ struct run {
 static inline bool run_is_sharded(const struct run *run)
 {
     return run->options->shards.count;
+}
+
+/* What the user's commands call it. */
+static inline const char *run_name(const struct run *run)
+{
+    return run->alias[0] ? run->alias : run->source.job;
 }
 
 /* Whether all that has come is on the disk. */
@@ -126,9 +135,21 @@ enum verdict {
 /* Whether the job is over, after so long without a word from it. */
 enum verdict run_judge(const struct run *run, int64_t silence_ns);
 
+/* How well a node that greets fits this run, which has its job's name. */
+static inline enum fit run_fit(const struct run *run, const Ct__Greeting *greeting)
+{
+    return claims_fit(&run->claims, &run->ledger, run->heard_ns, greeting);
+}
+
+/* What lies between a collector and its nodes. */
+struct network {
+    bool is_local;  /* loopback only */
+    bool has_relay; /* a proxy or tunnel, which may close the connection of a node that lives */
+};
+
 /* For a job that has fallen silent: false if it is known to be over, and true if the network may
  * only be cut. */
-bool run_may_go_on(const struct run *run, bool has_remote_nodes);
+bool run_may_go_on(const struct run *run, const struct network *network);
 
 /* Secures the store, noting if the ranks that have not ended are lost, and takes no more. */
 void run_end(struct run *run, bool gave_up);

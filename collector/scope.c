@@ -41,6 +41,11 @@ const char *scope_choose(const struct rpc_peer *peer, const char *named)
     return *named ? named : rpc_peer_job(peer);
 }
 
+const char *scope_name(const struct rpc_peer *peer, const struct run *run)
+{
+    return *rpc_peer_job(peer) ? run->source.job : run_name(run);
+}
+
 static int take_job_and_stop(void *job, const Ct__Batch *batch, struct error *err)
 {
     (void)err;

@@ -3,7 +3,7 @@
 #ifndef COLLECTOR_SCOPE_H
 #define COLLECTOR_SCOPE_H
 
-#include "proto/rpc_server.h"
+#include "collector/run.h"
 
 bool scope_allows(const struct rpc_peer *peer, const char *job);
 
@@ -17,6 +17,9 @@ int scope_check_sender(const struct rpc_peer *peer, const char *job, bool is_sha
 
 /* The job that a request means. An empty name stands for the token's job, if it has one. */
 const char *scope_choose(const struct rpc_peer *peer, const char *named);
+
+/* What the caller calls a run. A job's token knows its runs only by the job's name. */
+const char *scope_name(const struct rpc_peer *peer, const struct run *run);
 
 /* Whether the store, and so the timeline beside it, is of the caller's job. The name does not tell:
  * a.1 may be a job, or an earlier run of the job a. */

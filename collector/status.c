@@ -110,7 +110,7 @@ static void add_job(const struct run *run, const struct census *census, struct b
 static void add_run(struct tables *tables, const struct run *run, bool with_details)
 {
     const Ct__Traffic *traffic = with_details ? run->meter.traffic : NULL;
-    const char *job = run->source.job;
+    const char *job = scope_name(tables->caller, run);
     struct census census;
 
     census_take(run, &census);
@@ -134,7 +134,7 @@ static void add_runs(struct tables *tables, const struct intake *intake, const c
         const struct run *run = intake->runs.items[i];
 
         map_insert(&tables->timelines, hash_string(run->outputs.timeline.text));
-        if (run->source.job[0] && (!*job || !strcmp(job, run->source.job)) &&
+        if (run->source.job[0] && (!*job || !strcmp(job, scope_name(tables->caller, run))) &&
             finished == (run->stage == CT__STAGE__STAGE_FINISHED))
             add_run(tables, run, !finished || *job);
     }

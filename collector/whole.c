@@ -31,6 +31,9 @@ Ct__Part whole_describe_part(struct run *run)
         part.is_quiet &= run_is_settled(run);
         part.silence_ns = clock_now_ns() - run->heard_ns;
         part.last_capture = MAX(run->captures.last_number, run->ledger.capture);
+        part.ranks = (uint32_t)run->ledger.ranks.count;
+        part.marks = (uint64_t *)claims_marks(&run->claims);
+        part.n_marks = part.marks ? JOB_MARK_COUNT : 0;
         part.parts = run->whole.parts;
         part.n_parts = run->whole.is_complete ? run->options->shards.count : 0;
     }
@@ -44,16 +47,34 @@ void whole_begin_answer(struct whole *whole, uint32_t shard)
     whole->answered |= UINT64_C(1) << shard;
 }
 
+static bool is_of_another_job(const struct run *run, const Ct__Part *part)
+{
+    const struct ledger *ledger = &run->ledger;
+    const uint64_t *marks = claims_marks(&run->claims);
+
+    if (!part->id || !run->whole.part || part->attempt != ledger->attempt)
+        return false;
+    if (marks && part->n_marks == JOB_MARK_COUNT && claims_marks_differ(marks, part->marks))
+        return true;
+    /* Launchers count attempts each for itself, so their ranks may be of different ones. */
+    return !ledger->has_launcher && !part->has_launcher && ledger->size && part->size &&
+           (ledger->size != part->size || ledger->ranks.count + part->ranks > ledger->size) &&
+           !(marks && marks[JOB_MARK_LAUNCH]);
+}
+
 void whole_take_part(struct run *run, uint32_t shard, const Ct__Part *part)
 {
     const struct shard_list *shards = &run->options->shards;
     struct whole *whole = &run->whole;
     struct share *share = &whole->shares[shard];
 
-    if (part->is_running) {
+    if (is_of_another_job(run, part)) {
+        if (whole->parts[shard] == part->id)
+            whole->parts[shard] = 0;
+    } else if (part->is_running) {
         *share = (struct share){*part, clock_now_ns() - CLAMP(part->silence_ns, 0, EVENT_MAX_NS)};
         share->part.job = NULL;
-        share->part.parts = NULL;
+        share->part.parts = share->part.marks = NULL;
         whole->parts[shard] = part->id ? part->id : whole->parts[shard];
     } else if (whole->part && part->n_parts == shards->count &&
                part->parts[shards->own] == whole->part) {

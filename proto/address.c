@@ -285,3 +285,19 @@ int endpoint_bind(const struct endpoint *local, int type)
     close(fd);
     return rc;
 }
+
+/* Only an address of this host can be bound. */
+bool address_is_own(const struct address *address, struct endpoint *out)
+{
+    struct address any_port = *address;
+    struct error ignored;
+
+    any_port.port = 0;
+    if (address_resolve_local(&any_port, out, &ignored) < 0)
+        return false;
+    int fd = endpoint_bind(out, SOCK_DGRAM);
+
+    if (fd >= 0)
+        close(fd);
+    return fd >= 0;
+}

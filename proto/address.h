@@ -43,6 +43,9 @@ size_t address_resolve_list(const char *list, struct endpoint out[ADDRESS_MAX_CO
 /* Where to listen. */
 int address_resolve_local(const struct address *address, struct endpoint *out, struct error *err);
 
+/* Whether it is an address of this host. If so, it is resolved, without a port. */
+bool address_is_own(const struct address *address, struct endpoint *out);
+
 /* The list under which a server that listens at `local` can be reached. */
 void address_list_own(const struct endpoint *local, struct buffer *out);
 

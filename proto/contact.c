@@ -16,6 +16,12 @@ struct path contact_path(const char *directory, const char *job)
     return path_format("%s/" CONTACT_FILE "%s%s", directory, job ? "." : "", job ? job : "");
 }
 
+struct path contact_job_path(const char *directory, const char *job, int number)
+{
+    struct path own = contact_path(directory, job);
+    return number ? path_format("%s+%d", own.text, number) : own;
+}
+
 static void take_value(const char *line, const char *key, char *out, size_t capacity)
 {
     if (!strncmp(line, key, strlen(key)))

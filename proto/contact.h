@@ -26,6 +26,10 @@ struct contact {
 /* The file of one job, or with NULL the one for any job. */
 struct path contact_path(const char *directory, const char *job);
 
+/* Collectors of jobs that have one name take a file each. Number 0 is the job's own. */
+#define CONTACT_FILES_PER_NAME 8
+struct path contact_job_path(const char *directory, const char *job, int number);
+
 /* A contact as lines of KEY=VALUE. Parsing passes over other lines, and fails if one is missing. */
 struct contact_text {
     char text[4096];

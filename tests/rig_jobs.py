@@ -9,12 +9,13 @@ FUNCTIONS = """
 export CLUSTERTRACE_TOKEN=0123456789abcdef0123456789abcdef
 await() { until "$@"; do sleep 0.05; done; }
 said() { (($(grep -c "$2" $1 2>/dev/null) >= ${3:-1})); }
-has_events() {
-  collector report $1 --format json 2>/dev/null | python3 -c '
-import json, sys
-ranks = json.loads(sys.stdin.read() or "{}").get("ranks", [])
-sys.exit(sum(rank["events"] for rank in ranks) < int(sys.argv[1]))' $2
+events_in() {
+  for store; do collector report $store --format csv --table ranks 2>/dev/null || true; done |
+    awk -F, '$1 == "rank" { for (i = 1; i <= NF; i++) if ($i == "events") at = i; next }
+      { sum += $at } END { print sum + 0 }'
 }
+has_events() { (($(events_in $1) >= $2)); }
+arrived() { has_events "$(find . -name '*.store')" $1; }
 held() { echo "sh -c '{ until [ -e $1.end ]; do sleep 0.02; done; } | $CASES held $2 >$1.out'"; }
 hold() {
   on $2 "CLUSTERTRACE_TOKEN=$CLUSTERTRACE_TOKEN $4 \\

@@ -1,5 +1,8 @@
 """A collector outlasts a cut of the network, and ends when its job is known to be over."""
 
+import shlex
+import sys
+
 import pytest
 
 from harness import report_of
@@ -8,6 +11,20 @@ from rig_jobs import play, ranks_in, timelines
 START = """
 collector --out run.json.gz --lost-after 1s 2>said & collector=$!
 await said said 'the timeline will be'
+"""
+
+
+# Passes connections to one port of this host on to another.
+TUNNEL = """
+import socket, sys, threading
+def copy(source, target):
+    while data := source.recv(65536):
+        target.sendall(data)
+listener = socket.create_server(("", int(sys.argv[1])))
+while True:
+    ends = [listener.accept()[0], socket.create_connection(("127.0.0.1", int(sys.argv[2])))]
+    for pair in ends, ends[::-1]:
+        threading.Thread(target=copy, args=pair, daemon=True).start()
 """
 
 
@@ -129,3 +146,16 @@ def test_the_collector_still_ends(tmp_path, setting, ending):
     play(setting + START + script, tmp_path, nodes=1)
     assert report_of(tmp_path / "run.json.gz")["ranks"][0]["end"] == "lost"
     assert not left_behind(tmp_path)
+
+
+def test_a_tunnel_that_closes_is_not_taken_for_the_jobs_death(tmp_path):
+    tunnel = f"{sys.executable} -c {shlex.quote(TUNNEL)} 7000 7317"
+    script = f"""
+        {tunnel} & tunnel=$!
+        hold a node1 50 '' --collector head:7000; await has_events run.store 2
+        kill $tunnel; wait $tunnel || true; await said said wrote
+        kill -0 $collector
+        {tunnel} &
+        release a; wait $collector"""
+    play(START + script, tmp_path, nodes=1)
+    assert ranks_in(tmp_path / "run.json.gz") == [("node1", "exit", 50)]

@@ -138,6 +138,7 @@ def test_a_process_that_outlives_the_command_does_not_hold_up_the_end(tmp_path):
     result = trace(tmp_path, ["sh", "-c", script, need(PROGRAMS / "nvtx_cases")])
     os.close(hold)
     assert [event["name"] for event in result.timeline.slices()] == ["before", "held"]
+    assert "a process of nvtx_cases outlived the command" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -171,7 +171,7 @@ def test_what_a_failed_synchronisation_may_have_lost_is_asked_for_again(tmp_path
 def test_a_disk_that_the_job_itself_fills_is_trimmed_and_every_loss_is_counted(tmp_path):
     script = f"""
         mkdir disk; mount -t tmpfs -o size=512k disk disk
-        collector --out disk/{TIMELINE} --listen 127.0.0.1:0 2>log & collector=$!
+        collector --out disk/{TIMELINE} --listen 127.0.0.1:0 --linger 0 2>log & collector=$!
         until [ -e clustertrace.contact ]; do sleep 0.01; done
         gpuagent --delivery-wait 5m sh -c '
           until grep -q "takes events again" log; do

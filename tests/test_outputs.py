@@ -14,7 +14,7 @@ mkdir disk; mount -t tmpfs -o size=8m disk disk
 job() {
   gpuagent "$@" bash -c 'set -e; : | $0 held 100000; eval "$1"; await has_events disk/a.store 100002
     head -c $((($(df -k --output=avail disk | tail -1) - 100) * 1024)) /dev/zero >disk/other' \\
-    $CASES "$(declare -f await has_events)" 2>job.log
+    $CASES "$(declare -f await has_events events_in)" 2>job.log
   grep -q 'No space left' job.log; test ! -e disk/a.json.gz
 }
 """

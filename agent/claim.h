@@ -1,0 +1,32 @@
+/* What tells a command's job from others of the same name. The collector keeps two runs apart by
+ * these claims (collector/claims.h), and on a node they choose the node agent. */
+#ifndef AGENT_CLAIM_H
+#define AGENT_CLAIM_H
+
+#include "base/job.h"
+
+/* A node tells the collector of this many commands at most. */
+#define CLAIMS_PER_NODE 32
+
+struct claim {
+    uint64_t launch;
+    uint64_t marks[JOB_MARK_COUNT];
+    int rank; /* of a launcher, its node's number; -1 if unknown */
+    int size; /* of a launcher, the number of nodes; 0 if unknown */
+    int attempt;
+    int copy; /* above 0 if this rank of that name was running on the node already */
+    bool is_launcher;
+};
+
+/* For a command that is not a known launcher. */
+struct claim claim_for_command(char *const command[]);
+
+/* Marks where the job meets. The id is empty if it has none. */
+void claim_mark_rendezvous(struct claim *claim, const char *host, const char *port, const char *id);
+
+/* Returns a number that is equal in the job's commands on this node, and differs in those of
+ * another job that runs here under the same name. It sets `copy`, which holds for as long as this
+ * process lives. */
+uint64_t claim_choose_agent(struct claim *claim, const char *job);
+
+#endif
