@@ -276,6 +276,12 @@ static void finish_trim(struct keeper *keeper)
     keeper->trim_to_bytes = keeper->retry_ns = 0;
     if (keeper->trim.rc < 0 && !keeper->is_blocked)
         log_warning("cannot trim the store: %s", keeper->trim.err.message);
+    if (keeper->trim.rc > 0 && !keeper->is_blocked && !keeper->said_over_cap) {
+        keeper->said_over_cap = true;
+        log_warning("the summaries of steps fill %s; they are all kept, so it grows past "
+                    "--store-size by a few bytes for each further step of each rank",
+                    path_shortened(keeper->directory.text));
+    }
 }
 
 /* If there is room only for the batches, they come before the reserve. */

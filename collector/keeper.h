@@ -34,6 +34,7 @@ struct keeper {
     struct chore trim;
     int64_t trim_to_bytes; /* 0 unless a trim is due or runs */
     uint32_t trimmed_at;   /* the segment that was the last when the latest began */
+    bool said_over_cap;
 };
 
 /* The size of a store's segments. */

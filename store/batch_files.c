@@ -154,7 +154,9 @@ static int visit_job(struct scan *scan, const struct job *job, struct error *err
         return error_set(err, job->rc < 0 ? job->rc : job->columns_rc, "%s", job->err.message);
     if (scan->visit)
         return scan->visit(scan->context, job->batch, err);
-    return job->columns ? scan->visit_columns(scan->context, job->batch, job->columns, err) : 0;
+    if (!job->columns && !job->batch->n_steps)
+        return 0;
+    return scan->visit_columns(scan->context, job->batch, job->columns, err);
 }
 
 static void count_damage(struct batch_file *file, int64_t offset, int64_t size_bytes)

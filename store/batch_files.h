@@ -32,7 +32,8 @@ int batch_files_scan(struct batch_files *files, batch_visitor *visit, void *cont
 typedef int batch_columns_visitor(void *context, const Ct__Batch *batch, struct columns *columns,
                                   struct error *err);
 
-/* The same for the batches that have events, which other threads decode ahead. */
+/* The same for the batches that have events, which other threads decode ahead, or summaries of
+ * steps. `columns` is NULL if a batch has only the latter. */
 int batch_files_scan_columns(struct batch_files *files, batch_columns_visitor *visit, void *context,
                              struct error *err);
 

@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/map.h"
 #include "store/columns.h"
+#include "store/step_log.h"
 #include "store/thin.h"
 
 /* The repeated members of a batch that are kept. */
@@ -35,9 +36,13 @@ struct stream {
     bool follows_idle;
     struct messages lists[LIST_COUNT];
     struct map halves;
+    struct map logs; /* of steps, by process */
 };
 
 struct condensing {
+    batch_visitor *write;
+    void *context;
+    bool keeps_final;
     ARRAY(struct stream *) streams; /* in the order in which they began */
     struct map by_id;
     struct names names;
@@ -78,31 +83,62 @@ static bool widen_gap(struct condensing *c, const Ct__Gap *more)
     return gap;
 }
 
+static struct step_log *log_of(const struct condensing *c, uint64_t process)
+{
+    return map_find_or_add(&c->stream->logs, process, sizeof(struct step_log));
+}
+
+static struct event join_halves(const struct event *one, const struct event *other)
+{
+    struct event whole = one->shape == SHAPE_OPEN ? *one : *other;
+    const struct event *close = one->shape == SHAPE_OPEN ? other : one;
+
+    whole.shape = SHAPE_SLICE;
+    whole.end_ns = close->end_ns;
+    fields_merge(&whole.fields, &close->fields);
+    return whole;
+}
+
+static bool drop_event(struct condensing *c, uint64_t process, const struct event *event)
+{
+    const char *name = names_get(&c->names, event->name);
+    Ct__Gap gap = CT__GAP__INIT;
+
+    if (step_log_stands_for(event, name)) {
+        struct step_log *log = log_of(c, process);
+
+        if (!log || !step_log_add_event(log, event, name))
+            return false;
+    }
+    gap.process = process;
+    gap.cause = CT__GAP_CAUSE__GAP_STORE_FULL;
+    thin_widen_gap(&gap, event->start_ns, event->end_ns, 1);
+    return !event_is_counted(event) || widen_gap(c, &gap);
+}
+
 static int take_row(void *context, uint32_t position, uint64_t id, struct event *event,
                     struct error *err)
 {
     struct condensing *c = context;
     uint64_t process = c->batch->processes[position]->id, key = hash_pair(process, id);
-    struct half *half = event_is_half(event) ? map_pointer(&c->stream->halves, key) : NULL;
-    Ct__Gap gap = CT__GAP__INIT;
 
-    if (event_is_half(event) && !half) {
+    if (!event_is_half(event))
+        return drop_event(c, process, event) ? 0 : error_no_memory(err);
+    struct half *half = map_pointer(&c->stream->halves, key);
+
+    if (!half) {
         if (!(half = map_find_or_add(&c->stream->halves, key, sizeof(*half))))
             return error_no_memory(err);
         *half = (struct half){process, id, *event};
         return 0;
     }
-    if (!event_is_counted(event) || (half && half->event.shape == event->shape))
+    if (half->event.shape == event->shape)
         return 0;
-    gap.process = process;
-    gap.cause = CT__GAP_CAUSE__GAP_STORE_FULL;
-    thin_widen_gap(&gap, event->start_ns, event->end_ns, 1);
-    if (half) {
-        thin_widen_gap(&gap, half->event.start_ns, half->event.end_ns, 0);
-        map_delete(&c->stream->halves, key);
-        free(half);
-    }
-    return widen_gap(c, &gap) ? 0 : error_no_memory(err);
+    struct event whole = join_halves(&half->event, event);
+
+    map_delete(&c->stream->halves, key);
+    free(half);
+    return drop_event(c, process, &whole) ? 0 : error_no_memory(err);
 }
 
 static bool take_process(struct condensing *c, const Ct__Process *told)
@@ -174,9 +210,18 @@ static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
 {
     struct condensing *c = context;
 
+    if (batch->origin == CT__ORIGIN__ORIGIN_STEPS)
+        return c->keeps_final ? c->write(c->context, batch, err) : 0;
     c->batch = batch;
     if (!take_head(c, batch) || !take_lists(c, batch))
         return error_no_memory(err);
+    for (size_t i = 0; i < batch->n_steps; i++) {
+        struct step_log *log = log_of(c, batch->steps[i]->process);
+        int rc = log ? step_log_add_rows(log, batch->steps[i], err) : error_no_memory(err);
+
+        if (rc < 0)
+            return rc;
+    }
     return columns_read(batch, &c->names, take_row, c, err);
 }
 
@@ -202,12 +247,56 @@ static int encode_halves(struct condensing *c, const struct stream *stream, stru
     return rc;
 }
 
-static int write_stream(struct condensing *c, const struct stream *stream, batch_visitor *write,
-                        void *context, struct error *err)
+static bool has_ended(const struct stream *stream, uint64_t process)
+{
+    const struct messages *processes = &stream->lists[LIST_PROCESSES];
+    const struct map_slot *place = map_find(&processes->places, process);
+
+    return place && ((const Ct__Process *)processes->all.items[place->number - 1])->end;
+}
+
+/* Sorts the summaries into those that are final and those that the next trim takes up. */
+static bool encode_steps(const struct stream *stream, step_messages *final, step_messages *open)
+{
+    MAP_EACH (slot, &stream->logs) {
+        struct step_log *log = slot->pointer;
+
+        if (!step_log_settle(log, true) || !step_log_write_final(log, slot->key, final) ||
+            !step_log_write(log, slot->key, has_ended(stream, slot->key) ? final : open))
+            return false;
+    }
+    return true;
+}
+
+/* Each is a stream of its own, so that a reader takes it once wherever it lies. */
+static int write_final_steps(const struct condensing *c, const step_messages *final,
+                             struct error *err)
+{
+    Ct__Batch batch = CT__BATCH__INIT;
+    int rc = 0;
+
+    batch.version = WIRE_VERSION;
+    batch.job = c->stream->head->job;
+    batch.number = 1;
+    batch.origin = CT__ORIGIN__ORIGIN_STEPS;
+    batch.is_thinned = true;
+    batch.n_steps = 1;
+    for (size_t i = 0; i < final->count && rc == 0; i++) {
+        batch.stream = hash_random();
+        batch.steps = &final->items[i];
+        rc = c->write(c->context, &batch, err);
+    }
+    return rc;
+}
+
+static int write_stream(struct condensing *c, struct stream *stream, struct error *err)
 {
     Ct__Batch batch = *stream->head;
-    int rc = encode_halves(c, stream, err);
+    step_messages final = {0}, open = {0};
+    int rc =
+        encode_steps(stream, &final, &open) ? encode_halves(c, stream, err) : error_no_memory(err);
 
+    c->stream = stream;
     batch.is_thinned = true;
     batch.first_number = stream->first_number;
     batch.replaces = stream->replaces;
@@ -220,7 +309,14 @@ static int write_stream(struct condensing *c, const struct stream *stream, batch
     BATCH_LEND(batch, pings, stream->lists[LIST_PINGS].all);
     BATCH_LEND(batch, gaps, stream->lists[LIST_GAPS].all);
     BATCH_LEND(batch, windows, stream->lists[LIST_WINDOWS].all);
-    return rc < 0 ? rc : write(context, &batch, err);
+    BATCH_LEND(batch, steps, open);
+    if (rc == 0)
+        rc = c->write(c->context, &batch, err);
+    if (rc == 0)
+        rc = write_final_steps(c, &final, err);
+    step_messages_clear(&final);
+    step_messages_clear(&open);
+    return rc;
 }
 
 static void free_stream(struct stream *stream)
@@ -234,18 +330,19 @@ static void free_stream(struct stream *stream)
     MAP_EACH (slot, &stream->halves)
         free(slot->pointer);
     map_free(&stream->halves);
+    step_logs_clear(&stream->logs);
     message_free(stream->head);
     free(stream);
 }
 
-int condense_batches(struct batch_files *files, batch_visitor *write, void *context,
-                     struct error *err)
+int condense_batches(struct batch_files *files, bool keeps_final, batch_visitor *write,
+                     void *context, struct error *err)
 {
-    struct condensing c = {0};
+    struct condensing c = {write, context, .keeps_final = keeps_final};
     int rc = batch_files_scan(files, take_batch, &c, err);
 
     for (size_t i = 0; i < c.streams.count && rc == 0; i++)
-        rc = write_stream(&c, c.streams.items[i], write, context, err);
+        rc = write_stream(&c, c.streams.items[i], err);
     MAP_EACH (slot, &c.by_id) {
         if (slot->pointer)
             free_stream(slot->pointer);

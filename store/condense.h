@@ -4,9 +4,13 @@
 
 #include "store/batch_files.h"
 
-/* It keeps the latest word on each launch and process, the notes and names, the last pings, and
- * the halves of slices whose other half is elsewhere. All other events are counted in gaps. */
-int condense_batches(struct batch_files *files, batch_visitor *write, void *context,
-                     struct error *err);
+/* It keeps the latest word on each launch and process, the notes and names, the last pings, the
+ * halves of slices whose other half is elsewhere, and a summary of each step. All other events are
+ * counted in gaps.
+ *
+ * Summaries that are final go into batches of ORIGIN_STEPS. Those that the files have already are
+ * passed on with `keeps_final`, and else left out. */
+int condense_batches(struct batch_files *files, bool keeps_final, batch_visitor *write,
+                     void *context, struct error *err);
 
 #endif

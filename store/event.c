@@ -1,5 +1,6 @@
 #include "store/event.h"
 
+#include "base/hash.h"
 #include "base/nccl_events.h"
 #include "base/step_name.h"
 
@@ -33,4 +34,21 @@ bool event_is_summary(const struct event *event, const char *name)
                fields_has(&event->fields, FIELD_STEP) ||
                (event->category == CATEGORY_USER_ANNOTATION && step_name_number(name) != STEP_NONE);
     }
+}
+
+int64_t event_collective_sign(const struct event *event)
+{
+    const struct fields *fields = &event->fields;
+    enum op op = event_op(event);
+
+    if (event->shape != SHAPE_SLICE || op_family(op) != FAMILY_COLLECTIVE ||
+        fields_has(fields, FIELD_UNFINISHED) || fields_get(fields, FIELD_GROUP_SIZE, 0) == 1 ||
+        (event_is_nccl(event) && !fields_has(fields, FIELD_ENQUEUED)))
+        return EVENT_NO_SIGN;
+    /* A reader multiplies the sizes of NCCL's other operations by their ranks. */
+    bool keeps_size =
+        !event_is_nccl(event) || op == OP_ALLREDUCE || op == OP_BROADCAST || op == OP_REDUCE;
+    uint64_t place = hash_pair(op, (uint64_t)fields_get(fields, FIELD_GROUP, 0));
+
+    return (uint16_t)hash_pair(place, keeps_size ? (uint64_t)event_bytes(event) : 0);
 }

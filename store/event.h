@@ -101,6 +101,12 @@ static inline bool event_is_detail(const struct event *event, const char *name)
     return !event_is_half(event) && !event_is_summary(event, name);
 }
 
+#define EVENT_NO_SIGN (-1)
+
+/* For a process's call of a collective: 16 bits that are the same whenever that call is repeated,
+ * both in a batch and once it has been read. */
+int64_t event_collective_sign(const struct event *event);
+
 static inline bool event_is_flow(const struct event *event)
 {
     return event->shape >= SHAPE_FLOW_START && event->shape <= SHAPE_FLOW_END;

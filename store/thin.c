@@ -3,9 +3,11 @@
 #include <stdlib.h>
 
 #include "store/columns.h"
+#include "store/step_log.h"
 
 struct thinning {
     Ct__GapCause cause;
+    enum thin_depth depth;
     batch_visitor *write;
     void *context;
     struct columns_writer *kept;
@@ -13,6 +15,7 @@ struct thinning {
     struct buffer events;
     ARRAY(Ct__Gap) gaps; /* by the position of their process */
     ARRAY(Ct__Gap *) listed;
+    struct map logs; /* of the batch's steps, by process */
 };
 
 void thin_widen_gap(Ct__Gap *gap, int64_t first_ns, int64_t last_ns, uint64_t events)
@@ -22,15 +25,28 @@ void thin_widen_gap(Ct__Gap *gap, int64_t first_ns, int64_t last_ns, uint64_t ev
     gap->events += events;
 }
 
+static struct step_log *log_of(struct thinning *t, uint64_t process)
+{
+    return map_find_or_add(&t->logs, process, sizeof(struct step_log));
+}
+
 static int take_row(void *context, uint32_t process, uint64_t id, struct event *event,
                     struct error *err)
 {
     struct thinning *t = context;
+    const char *name = names_get(&t->names, event->name);
+    Ct__Gap *gap = &t->gaps.items[process];
 
-    if (!event_is_detail(event, names_get(&t->names, event->name)))
+    if (t->depth == THIN_TO_STEPS && step_log_stands_for(event, name)) {
+        struct step_log *log = log_of(t, gap->process);
+
+        if (!log || !step_log_add_event(log, event, name))
+            return error_no_memory(err);
+    } else if (!event_is_detail(event, name)) {
         return columns_writer_copy(t->kept, process, id, event, &t->names) ? 0
                                                                            : error_no_memory(err);
-    thin_widen_gap(&t->gaps.items[process], event->start_ns, event->end_ns, 1);
+    }
+    thin_widen_gap(gap, event->start_ns, event->end_ns, 1);
     return 0;
 }
 
@@ -60,29 +76,49 @@ static bool list_gaps(struct thinning *t, const Ct__Batch *batch)
     return done;
 }
 
+static bool encode_steps(struct thinning *t, step_messages *out)
+{
+    MAP_EACH (slot, &t->logs) {
+        if (!step_log_settle(slot->pointer, false) ||
+            !step_log_write(slot->pointer, slot->key, out))
+            return false;
+    }
+    return true;
+}
+
 static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
 {
     struct thinning *t = context;
     Ct__Batch thinned = *batch;
+    step_messages steps = {0};
+
+    /* A spool has taken all from it that can go. */
+    if (batch->n_steps)
+        return t->write(t->context, batch, err);
     int rc =
         prepare(t, batch) ? columns_read(batch, &t->names, take_row, t, err) : error_no_memory(err);
 
     if (rc == 0)
         rc = columns_writer_encode(t->kept, &t->events, err);
-    if (rc == 0 && !list_gaps(t, batch))
+    if (rc == 0 && (!list_gaps(t, batch) || !encode_steps(t, &steps)))
         rc = error_no_memory(err);
     thinned.version = WIRE_VERSION;
     thinned.is_thinned = true;
-    thinned.gaps = t->listed.items;
-    thinned.n_gaps = t->listed.count;
+    thinned.is_in_thinned_segment = t->cause == CT__GAP_CAUSE__GAP_STORE_FULL;
+    BATCH_LEND(thinned, gaps, t->listed);
+    BATCH_LEND(thinned, steps, steps);
     thinned.events = (ProtobufCBinaryData){t->events.size, (uint8_t *)t->events.data};
-    return rc < 0 ? rc : t->write(t->context, &thinned, err);
+    if (rc == 0)
+        rc = t->write(t->context, &thinned, err);
+    step_messages_clear(&steps);
+    step_logs_clear(&t->logs);
+    return rc;
 }
 
-int thin_batches(struct batch_files *files, Ct__GapCause cause, batch_visitor *write, void *context,
-                 struct error *err)
+int thin_batches(struct batch_files *files, Ct__GapCause cause, enum thin_depth depth,
+                 batch_visitor *write, void *context, struct error *err)
 {
-    struct thinning t = {cause, write, context, .kept = columns_writer_create()};
+    struct thinning t = {cause, depth, write, context, .kept = columns_writer_create()};
     int rc = t.kept ? batch_files_scan(files, take_batch, &t, err) : error_no_memory(err);
 
     columns_writer_destroy(t.kept);

@@ -184,7 +184,8 @@ static void advise_faults(struct adviser *adviser)
     for (size_t i = 0; i < adviser->stragglers->list.count; i++) {
         const struct straggler *row = &adviser->stragglers->list.items[i];
 
-        if (row->moving || row->first_cause != row->rank || adviser->late[row->rank])
+        if (row->moving || row->cause == CAUSE_TRIMMED || row->first_cause != row->rank ||
+            adviser->late[row->rank])
             continue;
         adviser->late[row->rank] = true;
         if (count < MAX_STRAGGLERS)
@@ -199,6 +200,26 @@ static void advise_faults(struct adviser *adviser)
         advise_link(adviser, i);
     for (size_t i = 0; i < count; i++)
         advise_straggler(adviser, rows[i]);
+}
+
+static void advise_trimmed(struct adviser *adviser)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < adviser->stragglers->list.count && count < MAX_STRAGGLERS; i++) {
+        const struct straggler *row = &adviser->stragglers->list.items[i];
+
+        if (row->cause != CAUSE_TRIMMED || row->first_cause != row->rank)
+            continue;
+        count++;
+        add(adviser,
+            (struct finding){
+                "straggler", "If that happens again, 'collector capture' records its cause.",
+                say(adviser, "Rank %u was late in steps that have lost their detail", row->rank),
+                say(adviser, "It is last at the collectives: %s.",
+                    trace_name(adviser->trace, row->detail)),
+                UNKNOWN, .rank = row->rank, .start_ns = row->start_ns});
+    }
 }
 
 static void advise_moving(struct adviser *adviser)
@@ -217,7 +238,8 @@ static void advise_moving(struct adviser *adviser)
                 (long long)moving->last, (long long)moving->of,
                 (long long)adviser->stragglers->moving_ranks,
                 text_duration((double)moving->cost_ns).text),
-            MIN(moving->cost_ns / (int64_t)adviser->model->steps->count, adviser->model->step_ns),
+            MIN(moving->cost_ns / (int64_t)model_whole_steps(adviser->model),
+                adviser->model->step_ns),
             .rank = moving->rank, .start_ns = moving->start_ns});
 }
 
@@ -250,7 +272,8 @@ static int64_t saving_without(struct adviser *adviser, unsigned transfers)
 static void advise_transfers(struct adviser *adviser)
 {
     const struct model *model = adviser->model;
-    double small = (double)model->small_operations, ranks = 0, steps = (double)model->steps->count;
+    double small = (double)model->small_operations, ranks = 0,
+           steps = (double)model_whole_steps(model);
     int64_t rank, compute_ns = mean_part(model, PART_COMPUTE, &rank);
     int64_t exposed_ns = mean_part(model, PART_EXPOSED, &rank);
 
@@ -435,10 +458,14 @@ static void advise_losses(struct adviser *adviser)
         lost += ranks[i].lost;
         worst = ranks[i].lost > ranks[worst].lost ? (int64_t)i : worst;
     }
+    const char *remedy = "Give gpuagent a larger --ring-size, or record less.";
+
+    if (adviser->model->is_capped)
+        remedy = "Give the collector a larger --store-size, or gpuagent a larger --spool-size, as "
+                 "the warnings say; or record less.";
     if (lost)
         add(adviser,
-            (struct finding){"lost_events", "Give gpuagent a larger --ring-size, or record less.",
-                             say(adviser, "Events were lost"),
+            (struct finding){"lost_events", remedy, say(adviser, "Events were lost"),
                              say(adviser,
                                  "%s are missing, most of them on rank %lld, so the other figures "
                                  "may be too low.",
@@ -458,6 +485,9 @@ static uint32_t verdict_of(struct adviser *adviser)
     const struct finding *first = adviser->findings.items;
     double step_ns = (double)adviser->model->step_ns;
 
+    if (!adviser->findings.count && adviser->model->trimmed_steps && !adviser->model->first_whole)
+        return say(adviser,
+                   "Nothing was found, but the steps lack the detail that would show more.");
     if (!adviser->findings.count)
         return say(adviser, step_ns > 0 ? "Nothing was found that would save 5%% of the time."
                                         : "The trace has nothing to judge the job by.");
@@ -512,7 +542,10 @@ bool advice_answer(struct model *model, struct replay *replay, const struct stra
     if (!adviser.failed && model->steps->count) {
         advise_faults(&adviser);
         advise_moving(&adviser);
-        advise_transfers(&adviser);
+        advise_trimmed(&adviser);
+        /* A trimmed step does not show the compute that hid a GPU's transfers. */
+        if (!model->has_nccl || model->first_whole || !model->trimmed_steps)
+            advise_transfers(&adviser);
         advise_fetches(&adviser);
         advise_idle(&adviser);
         advise_host(&adviser);

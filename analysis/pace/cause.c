@@ -32,22 +32,6 @@ struct comparison {
     double excess_ns[PART_COUNT];
 };
 
-static int compare_steps(const void *left, const void *right)
-{
-    return COMPARE(((const struct rank_step *)left)->step, *(const size_t *)right);
-}
-
-/* A rank's part in one of the job's steps. `passed` is where the last search in its steps ended. */
-static bool find_same_step(const struct model *model, const struct rank_model *rank, size_t step,
-                           size_t *passed, struct rank_step *found)
-{
-    *passed = paged_count_up_to(model->rank_steps, rank->steps.first, rank->steps.count,
-                                *passed + 1, &step, compare_steps);
-    if (*passed)
-        *found = model_rank_step(model, rank, *passed - 1);
-    return *passed && found->step == step;
-}
-
 /* A rank that is late now and then is compared in the steps in which it works longer. */
 static void compare(const struct model *model, bool only_slow_steps, struct comparison *found)
 {
@@ -61,8 +45,8 @@ static void compare(const struct model *model, bool only_slow_steps, struct comp
         size_t count = 0;
 
         for (size_t i = 0; i < found->peer_count; i++) {
-            if (!find_same_step(model, &model->ranks[found->peers[i]], own.step, &passed[i],
-                                &other))
+            if (!steps_find_part(model, &model->ranks[found->peers[i]], own.step, &passed[i],
+                                 &other))
                 continue;
             other.parts[PART_COMPUTE] += other.parts[PART_OVERLAP];
             for (int part = 0; part < PART_COUNT; part++)
@@ -177,7 +161,7 @@ static bool follow_chain(const struct model *model, size_t operation, struct str
                          struct buffer *detail)
 {
     struct beginning arrival = path_beginning_of(model, operation, 0);
-    double most_ns = EXPLAINS * (double)straggler->cost_ns / (double)model->steps->count;
+    double most_ns = EXPLAINS * (double)straggler->cost_ns / (double)model_whole_steps(model);
     uint32_t named[MAX_NAMED_LINKS];
     size_t length = 0, links = 0;
 
@@ -211,7 +195,7 @@ bool cause_find(const struct stragglers *stragglers, struct model *model, int64_
     struct comparison found = {.rank = straggler->rank};
     struct buffer detail = {0};
     double enough_ns = EXPLAINS * (double)straggler->cost_ns * (double)model_steady_steps(model) /
-                       (double)model->steps->count;
+                       (double)model_whole_steps(model);
 
     compare(model, straggler->moving, &found);
     straggler->first_cause = straggler->rank;

@@ -70,6 +70,9 @@ enum part {
     PART_STARVED, /* idle for a moment, because the next kernel had not been launched */
     PART_FETCH,   /* exposed during a remote fetch */
     PART_CRITICAL,
+    PART_TRIMMED,    /* any, without its detail */
+    PART_COLLECTIVE, /* any, in a collective */
+    PART_SUMMARISED, /* exposed by a summary, which does not tell waiting from transfer */
     PART_COUNT,
 };
 
@@ -109,7 +112,7 @@ struct job_step {
     int64_t start_ns, duration_ns, parts[PARTS_OF_STEP]; /* means over its ranks */
     int64_t critical_rank, critical_ns;
     double energy_j; /* or NAN */
-    bool warm_up, outlier;
+    bool warm_up, outlier, trimmed;
 };
 
 /* A stretch of the critical path. */
@@ -139,13 +142,18 @@ struct model {
     int64_t first_collective_ns, last_collective_ns; /* the latter is -1 without any */
 
     struct sorter *ranges; /* that may be steps, until those are found */
+    struct sorter *beats;  /* for rounds.c, if events were lost */
 
     /* These are by rank, and then by time. */
     struct paged *rank_steps, *points;
     struct paged *works; /* int64_t: a rank's work before each operation, and after the last */
 
     struct paged *steps; /* the job's */
-    bool has_gpu_gaps;
+    bool has_gpu_gaps, has_nccl;
+    bool has_trimmed_time, is_capped, has_summaries;
+    size_t trimmed_steps;
+    size_t first_whole;      /* the steps before this are not judged, since some are trimmed; */
+    int64_t whole_ns;        /* and when it began */
     const char *step_source; /* NULL if the whole trace stands for one step */
     size_t first_steady, typical_step;
     int64_t step_ns; /* the mean of the steady steps */
@@ -176,6 +184,13 @@ int graph_add_access(struct model *model, const struct transfer *transfer, struc
 
 /* From the ranges, which it sorts out; or else from the collectives. */
 int steps_find(struct model *model, struct error *err);
+
+/* Take a rank's own collective, and the summary of a round of so many. Where summaries stand for
+ * some ranks' collectives the others' are unmatched, so the rounds are then found in these. */
+int rounds_add_beat(struct model *model, const struct event *event, int64_t sign,
+                    struct error *err);
+int rounds_add_summary(struct model *model, const struct event *event, int64_t period,
+                       struct error *err);
 
 /* Adds a range for each round of the collectives that repeat. */
 int rounds_find(struct model *model, struct error *err);
@@ -258,6 +273,21 @@ static inline size_t model_steady_steps(const struct model *model)
 {
     return model->steps->count - model->first_steady;
 }
+
+/* The steps that the operations from whole_ns on belong to. */
+static inline size_t model_whole_steps(const struct model *model)
+{
+    return model->steps->count - model->first_whole;
+}
+
+static inline bool model_is_whole(const struct model *model, const struct joint *joint)
+{
+    return !model->first_whole || model_operation(model, joint->first).start_ns >= model->whole_ns;
+}
+
+/* Finds a rank's part in one of the job's steps. `passed` is where the last search ended. */
+bool steps_find_part(const struct model *model, const struct rank_model *rank, size_t step,
+                     size_t *passed, struct rank_step *found);
 
 /* How many of the rank's steps had begun by then. */
 size_t steps_begun_by(const struct model *model, size_t rank, int64_t time_ns);

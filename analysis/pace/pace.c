@@ -10,6 +10,7 @@
 #include "analysis/pace/spans.h"
 #include "analysis/pace/sweep.h"
 #include "analysis/pace/tables.h"
+#include "analysis/pace/trimmed.h"
 #include "base/text.h"
 #include "merge/step.h"
 
@@ -130,10 +131,37 @@ static int take_slice(struct pace *pace, const struct event *event, struct error
         return steps_add_range(&pace->model, trace_rank_of(trace, event), step, event->start_ns,
                                event->end_ns, err);
     }
+    int64_t sign = pace->model.beats ? event_collective_sign(event) : EVENT_NO_SIGN;
+    int rc = sign == EVENT_NO_SIGN ? 0 : rounds_add_beat(&pace->model, event, sign, err);
+
+    if (rc < 0)
+        return rc;
     if ((event->category == CATEGORY_USER_ANNOTATION || event->category == CATEGORY_CPU_OP) &&
         !event_communicates(event) && !stragglers_add_range(&pace->stragglers, trace, event))
         return error_no_memory(err);
     return spans_add_event(pace->spans, &pace->model, event, name & NAME_LOADS_DATA, err);
+}
+
+static int take_tracer_event(struct pace *pace, const struct event *event, struct error *err)
+{
+    struct model *model = &pace->model;
+    const struct trace *trace = &model->report->trace;
+    const struct fields *fields = &event->fields;
+    const char *name = trace_name(trace, event->name);
+    bool is_step = !strcmp(name, STEP_SUMMARY);
+    int rc = 0;
+
+    if (!is_step && strcmp(name, COLLECTIVE_SUMMARY) != 0)
+        return spans_add_gap(pace->spans, model, event, err);
+    if (is_step && fields_has(fields, FIELD_CALLS))
+        rc = rounds_add_summary(model, event, fields->value[FIELD_CALLS], err);
+    else if (is_step && !pace->request->step)
+        rc = steps_add_range(model, trace_rank_of(trace, event),
+                             MAX(fields_get(fields, FIELD_STEP, STEP_UNNUMBERED), STEP_UNNUMBERED),
+                             event->start_ns, event->end_ns, err);
+    else if (fields_has(fields, FIELD_TAG))
+        rc = rounds_add_beat(model, event, fields->value[FIELD_TAG], err);
+    return rc < 0 ? rc : spans_add_summary(pace->spans, model, event, err);
 }
 
 static int on_event(void *state, const struct event *event, struct error *err)
@@ -142,7 +170,7 @@ static int on_event(void *state, const struct event *event, struct error *err)
     int rc = power_add(&pace->samples, &pace->model, event, err);
 
     if (rc == 0 && event->category == CATEGORY_TRACER)
-        return spans_add_gap(pace->spans, &pace->model, event, err);
+        return take_tracer_event(pace, event, err);
     if (rc < 0 || event->shape != SHAPE_SLICE || !event_is_counted(event) ||
         fields_has(&event->fields, FIELD_DERIVED))
         return rc;
@@ -171,6 +199,8 @@ static int build(struct pace *pace, struct error *err)
     int rc = steps_find(model, err);
 
     map_free(&model->kind_by_key);
+    sorter_destroy(model->beats);
+    model->beats = NULL;
     if (rc == 0 && pace->request->step &&
         (!model->step_source || strcmp(model->step_source, "ranges") != 0))
         return error_set(
@@ -182,6 +212,8 @@ static int build(struct pace *pace, struct error *err)
     sorter_destroy(pace->spans);
     pace->spans = NULL;
     if (rc == 0)
+        rc = checked(pace, trimmed_mark_steps(model), err);
+    if (rc == 0)
         rc = steps_sum_up(model, err);
     if (rc == 0)
         rc = checked(pace, stages_find(model), err);
@@ -191,6 +223,8 @@ static int build(struct pace *pace, struct error *err)
         report_lack(model->report,
                     "No steps were found, so the whole trace stands for one. Put a range "
                     "named 'step' around each, or name yours with --step.");
+    if (rc == 0)
+        trimmed_explain(model);
     if (model->has_gpu_gaps)
         report_lack(
             model->report,

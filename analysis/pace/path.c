@@ -46,7 +46,7 @@ static void add_stretch(struct model *model, struct stretch stretch)
             return;
         part.start_ns = MAX(part.start_ns, step->start_ns);
         part.end_ns = MIN(part.end_ns, step->end_ns);
-        if (part.end_ns <= part.start_ns)
+        if (part.end_ns <= part.start_ns || step->parts[PART_SUMMARISED])
             continue;
         step->parts[PART_CRITICAL] += part.end_ns - part.start_ns;
         if (step->step == model->typical_step)

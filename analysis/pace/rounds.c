@@ -3,24 +3,23 @@
 
 #include "analysis/pace/model.h"
 #include "base/hash.h"
+#include "base/period.h"
 #include "merge/step.h"
-
-#define MIN_REPEATS 3
-#define MAX_PERIOD 8192
-#define PERIOD_SAMPLES 4096
 
 /* One rank's part in a collective. */
 struct beat {
     uint64_t sign;
     int64_t end_ns;
     int64_t ready_ns; /* the same on all its ranks */
+    size_t period;    /* 0, unless this is the summary of a round instead */
 };
 
 struct search {
     struct model *model;
     struct sorter *sorter;
     struct paged *beats; /* of one rank, by start */
-    uint64_t signs[2 * MAX_PERIOD];
+    size_t last_period;  /* of its summaries, or 0 */
+    uint64_t signs[2 * PERIOD_MAX];
 };
 
 static struct beat beat_at(const struct search *search, size_t index)
@@ -34,25 +33,12 @@ static void load_signs(struct search *search, size_t first, size_t count)
         search->signs[i] = beat_at(search, first + i).sign;
 }
 
-/* The shortest of the periods that fit best, or 0. The ends are left out, since a job sets up and
- * winds down there. */
 static size_t find_period(struct search *search)
 {
-    size_t count = search->beats->count, inner = count - 2 * (count / 6), best = 0;
-    double least = 0.25;
+    size_t count = search->beats->count, margin = period_margin(count);
 
-    load_signs(search, count / 6, inner);
-    for (size_t period = 1; period <= MIN(count / MIN_REPEATS, MAX_PERIOD) && least > 0; period++) {
-        size_t tried = MIN(inner - period, MAX(PERIOD_SAMPLES, period)), missed = 0;
-
-        for (size_t i = 0; i < tried && (double)missed < least * (double)tried; i++)
-            missed += search->signs[i] != search->signs[i + period];
-        if ((double)missed < least * (double)tried) {
-            least = (double)missed / (double)tried;
-            best = period;
-        }
-    }
-    return best;
+    load_signs(search, margin, count - 2 * margin);
+    return period_find(search->signs, count);
 }
 
 /* A step ends with the collective that the longest pause follows. */
@@ -81,12 +67,26 @@ static bool is_round(const struct search *search, size_t first, size_t period)
     return true;
 }
 
+/* Whether the rounds go on where the summaries end, which is with the first beat. */
+static bool follows_summaries(struct search *search, size_t period)
+{
+    size_t last = search->last_period;
+
+    if (!last || last >= search->beats->count || (period && period != last))
+        return false;
+    load_signs(search, 1, last);
+    return 2 * last >= search->beats->count || is_round(search, last + 1, last);
+}
+
 static int add_rounds(struct search *search, uint32_t rank, struct error *err)
 {
     size_t period = find_period(search);
     int rc = 0;
 
-    load_signs(search, find_typical_round(search, period), period);
+    if (follows_summaries(search, period))
+        period = search->last_period;
+    else
+        load_signs(search, find_typical_round(search, period), period);
     for (size_t i = 1; period && i + period <= search->beats->count && rc == 0;) {
         bool fits = is_round(search, i, period);
 
@@ -97,6 +97,29 @@ static int add_rounds(struct search *search, uint32_t rank, struct error *err)
         i += fits ? period : 1;
     }
     return rc;
+}
+
+static int add_own(struct model *model, const struct event *event, struct beat beat,
+                   struct error *err)
+{
+    struct sort_key key = {
+        {trace_rank_of(&model->report->trace, event), (uint64_t)event->start_ns, beat.sign}};
+
+    return model->beats ? sorter_add(model->beats, key, &beat, sizeof(beat), err) : 0;
+}
+
+int rounds_add_beat(struct model *model, const struct event *event, int64_t sign, struct error *err)
+{
+    return add_own(model, event, (struct beat){(uint64_t)sign, event->end_ns, event->end_ns, 0},
+                   err);
+}
+
+int rounds_add_summary(struct model *model, const struct event *event, int64_t period,
+                       struct error *err)
+{
+    struct beat beat = {.end_ns = event->end_ns, .period = (size_t)CLAMP(period, 1, PERIOD_MAX)};
+
+    return add_own(model, event, beat, err);
 }
 
 static int sort_beats(const struct search *search, struct error *err)
@@ -112,28 +135,44 @@ static int sort_beats(const struct search *search, struct error *err)
 
         for (const struct operation *each = members; each < members + joint.count && rc == 0;
              each++)
-            rc = sorter_add(search->sorter,
-                            (struct sort_key){{each->rank, (uint64_t)each->start_ns, sign}},
-                            &(struct beat){sign, each->end_ns, members[joint.count - 1].start_ns},
-                            sizeof(struct beat), err);
+            rc = sorter_add(
+                search->sorter, (struct sort_key){{each->rank, (uint64_t)each->start_ns, sign}},
+                &(struct beat){sign, each->end_ns, members[joint.count - 1].start_ns, 0},
+                sizeof(struct beat), err);
     }
     return rc < 0 ? rc : sorter_rewind(search->sorter, err);
 }
 
+static int take_beat(struct search *search, const struct sorted_record *record, struct error *err)
+{
+    const struct beat *beat = record->data;
+
+    if (!beat->period) {
+        PAGED_PUSH(search->beats, struct beat, *beat);
+        return 0;
+    }
+    search->last_period = beat->period;
+    return steps_add_range(search->model, (uint32_t)record->key.part[0], STEP_UNNUMBERED,
+                           (int64_t)record->key.part[1], beat->end_ns, err);
+}
+
 static int search_ranks(struct search *search, struct error *err)
 {
+    bool uses_own = search->model->has_summaries && search->model->beats;
+    struct sorter *sorter = uses_own ? search->model->beats : search->sorter;
     struct sorted_record record;
-    int rc = sort_beats(search, err),
-        more = rc < 0 ? rc : sorter_next(search->sorter, &record, err);
+    int rc = uses_own ? sorter_rewind(sorter, err) : sort_beats(search, err);
+    int more = rc < 0 ? rc : sorter_next(sorter, &record, err);
 
     while (more > 0 && rc == 0) {
         uint64_t rank = record.key.part[0];
 
-        search->beats->count = 0;
-        for (; more > 0 && record.key.part[0] == rank;
-             more = sorter_next(search->sorter, &record, err))
-            PAGED_PUSH(search->beats, struct beat, *(const struct beat *)record.data);
-        rc = more < 0 ? more : add_rounds(search, (uint32_t)rank, err);
+        search->beats->count = search->last_period = 0;
+        for (; more > 0 && rc == 0 && record.key.part[0] == rank;
+             more = sorter_next(sorter, &record, err))
+            rc = take_beat(search, &record, err);
+        if (more >= 0 && rc == 0)
+            rc = add_rounds(search, (uint32_t)rank, err);
     }
     return MIN(rc, more);
 }

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "merge/trimmed.h"
 
 /* The last part of a key is the kind above the end. */
 #define END_BITS 60
@@ -69,6 +70,12 @@ static bool is_boundary(const char *name)
     return text_after(name, "MPI_Init") || text_after(name, "MPI_Finalize");
 }
 
+/* Of an event that communicates. */
+static bool outlasts_trimming(const struct event *event)
+{
+    return event_is_nccl(event) || op_family(event_op(event)) == FAMILY_COLLECTIVE;
+}
+
 int spans_add_event(struct sorter *spans, struct model *model, const struct event *event,
                     bool loads_data, struct error *err)
 {
@@ -98,6 +105,10 @@ int spans_add_event(struct sorter *spans, struct model *model, const struct even
     if (fields_has(&event->fields, FIELD_CALL_NS) && !event_is_nccl(event))
         end_ns = event->start_ns +
                  CLAMP(event->fields.value[FIELD_CALL_NS], 0, end_ns - event->start_ns);
+    if (span == SPAN_COMMUNICATION && outlasts_trimming(event)) {
+        model->has_nccl |= event_is_nccl(event);
+        span = SPAN_COLLECTIVE;
+    }
     return rc < 0 || span == SPAN_COUNT
                ? rc
                : add_span(spans, number, span, event->start_ns, end_ns, err);
@@ -108,11 +119,31 @@ int spans_add_gap(struct sorter *spans, struct model *model, const struct event 
 {
     const struct trace *trace = &model->report->trace;
 
+    if (trimmed_is_gap(trace, event)) {
+        model->has_trimmed_time = true;
+        model->is_capped |= trimmed_is_by_cap(trace, event);
+        return add_span(spans, trace_rank_of(trace, event), SPAN_TRIMMED, event->start_ns,
+                        event->end_ns, err);
+    }
     if (strcmp(trace_name(trace, event->name), "no GPU events") != 0)
         return 0;
     model->has_gpu_gaps = true;
     return add_span(spans, trace_rank_of(trace, event), SPAN_UNRECORDED, event->start_ns,
                     event->end_ns, err);
+}
+
+/* A summary does not say when its collectives were, so they are put at its start. */
+int spans_add_summary(struct sorter *spans, struct model *model, const struct event *event,
+                      struct error *err)
+{
+    uint32_t rank = trace_rank_of(&model->report->trace, event);
+    int64_t busy_ns = CLAMP(fields_get(&event->fields, FIELD_BUSY_NS, 0), 0, EVENT_MAX_NS);
+    int rc = add_span(spans, rank, SPAN_TRIMMED, event->start_ns, event->end_ns, err);
+
+    model->has_summaries = model->has_trimmed_time = true;
+    if (rc < 0 || !busy_ns)
+        return rc;
+    return add_span(spans, rank, SPAN_SUMMARISED, event->start_ns, event->start_ns + busy_ns, err);
 }
 
 int spans_add_launch(struct sorter *spans, struct model *model, const struct match *match,

@@ -14,6 +14,9 @@ enum span_kind {
     SPAN_PAGEABLE,
     SPAN_FETCH,
     SPAN_UNRECORDED, /* CUPTI recorded no kernels, or not all */
+    SPAN_TRIMMED,
+    SPAN_COLLECTIVE, /* communication that outlasts trimming */
+    SPAN_SUMMARISED, /* the same, from a summary */
     SPAN_IN_FLIGHT,  /* these two come from the operations */
     SPAN_AWAITING,
     SPAN_COUNT,
@@ -30,9 +33,11 @@ bool spans_load_data(const char *name);
 
 int spans_add_event(struct sorter *spans, struct model *model, const struct event *event,
                     bool loads_data, struct error *err);
-/* Takes one of the tracer's own events. */
+/* These two take the tracer's own events. */
 int spans_add_gap(struct sorter *spans, struct model *model, const struct event *event,
                   struct error *err);
+int spans_add_summary(struct sorter *spans, struct model *model, const struct event *event,
+                      struct error *err);
 int spans_add_launch(struct sorter *spans, struct model *model, const struct match *match,
                      struct error *err);
 

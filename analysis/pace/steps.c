@@ -1,5 +1,6 @@
 /* Finds each rank's steps, and the job's. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "analysis/pace/model.h"
 #include "merge/step.h"
@@ -173,6 +174,21 @@ size_t steps_begun_by(const struct model *model, size_t rank, int64_t time_ns)
     return *begun;
 }
 
+static int compare_steps(const void *left, const void *right)
+{
+    return COMPARE(((const struct rank_step *)left)->step, *(const size_t *)right);
+}
+
+bool steps_find_part(const struct model *model, const struct rank_model *rank, size_t step,
+                     size_t *passed, struct rank_step *found)
+{
+    *passed = paged_count_up_to(model->rank_steps, rank->steps.first, rank->steps.count,
+                                *passed + 1, &step, compare_steps);
+    if (*passed)
+        *found = model_rank_step(model, rank, *passed - 1);
+    return *passed && found->step == step;
+}
+
 static bool average_over_ranks(struct model *model)
 {
     struct paged *all_sums =
@@ -228,7 +244,7 @@ static int find_median_distance(const struct model *model, int64_t from_ns, int6
 static int mark_unusual(struct model *model, struct error *err)
 {
     size_t count = model->steps->count;
-    int64_t median_ns = 0, deviation_ns = 0;
+    int64_t median_ns = 0, deviation_ns = 0, nearest_ns = INT64_MAX;
     int rc = find_median_distance(model, 0, &median_ns, err);
 
     if (rc == 0)
@@ -243,9 +259,12 @@ static int mark_unusual(struct model *model, struct error *err)
         step->warm_up = stands_out && i == model->first_steady;
         step->outlier = stands_out && !step->warm_up;
         model->first_steady += step->warm_up;
-        if (step->duration_ns == median_ns)
+        if (i >= model->first_whole && llabs(step->duration_ns - median_ns) <= nearest_ns) {
+            nearest_ns = llabs(step->duration_ns - median_ns);
             model->typical_step = i;
+        }
     }
+    model->first_steady = MAX(model->first_steady, model->first_whole);
     return rc;
 }
 

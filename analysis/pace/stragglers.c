@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "analysis/pace/trimmed.h"
+
 /* A cost counts from this part of the time from the first collective to the last. */
 #define COST_DIVISOR 20
 
@@ -117,8 +119,9 @@ static bool is_constant(const struct search *search, const struct operation *mem
     }
     if ((double)(tally->cost_ns - tally->worst_ns) * others < CONSTANT_TIMES * others_ns && of > 2)
         return false;
-    return of <= 2 ? tally->cost_ns >= MIN_LONE_DELAY_NS
-                   : tally->cost_ns - tally->worst_ns > search->span_ns / COST_DIVISOR / 2;
+    if (of <= 2)
+        return !search->model->has_summaries && tally->cost_ns >= MIN_LONE_DELAY_NS;
+    return tally->cost_ns - tally->worst_ns > search->span_ns / COST_DIVISOR / 2;
 }
 
 static bool judge_group(struct search *search, const struct joint *joint, int64_t of)
@@ -179,7 +182,7 @@ static bool search_groups(struct search *search)
 
     for (size_t at = 0; model_has_joint(search->model, at, &joint);) {
         struct joint widest = joint;
-        size_t first = at;
+        int64_t count = 0;
 
         if (!joint_is_collective(&joint)) {
             at++;
@@ -187,11 +190,14 @@ static bool search_groups(struct search *search)
         }
         search->round++;
         do {
-            count_arrival(search, &joint);
+            if (model_is_whole(search->model, &joint)) {
+                count_arrival(search, &joint);
+                count++;
+            }
             widest = joint.count > widest.count ? joint : widest;
         } while (model_has_joint(search->model, ++at, &joint) && joint_is_collective(&joint) &&
                  joint.group == widest.group);
-        if (!judge_group(search, &widest, (int64_t)(at - first)))
+        if (!judge_group(search, &widest, count))
             return false;
     }
     return true;
@@ -219,9 +225,10 @@ static bool works_longer(const struct model *model, const struct rank_model *ran
         (model->steps->count == 1 && excess_work_ns(rank) < MIN_LONE_DELAY_NS))
         return false;
     for (size_t i = 0; i < rank->steps.count; i++) {
-        int64_t work_ns = model_rank_step(model, rank, i).parts[PART_WORK];
+        struct rank_step step = model_rank_step(model, rank, i);
 
-        balance += work_ns - rank->usual_work_ns > enough_ns ? 1 : -1;
+        if (step.step >= model->first_whole)
+            balance += step.parts[PART_WORK] - rank->usual_work_ns > enough_ns ? 1 : -1;
     }
     return balance > 0;
 }
@@ -231,6 +238,10 @@ static bool works_longer(const struct model *model, const struct rank_model *ran
 static bool search_work(struct search *search, struct replay *replay)
 {
     struct model *model = search->model;
+
+    /* In a trimmed step, waiting for a message looks like work. */
+    if (model->is_capped && model->trimmed_steps && !model->first_whole)
+        return true;
     bool *late = calloc(2 * model->rank_count + 1, sizeof(*late)), ok = true, any = false;
 
     if (!late)
@@ -275,9 +286,11 @@ bool stragglers_find(struct stragglers *stragglers, struct model *model, struct 
     struct search search = {stragglers, model, calloc(model->rank_count + 1, sizeof(struct tally)),
                             .span_ns =
                                 MAX(model->last_collective_ns - model->first_collective_ns, 0)};
-    bool ok = search.tallies &&
-              (!model->steps->count || (search_groups(&search) && search_work(&search, replay)));
+    bool ok = search.tallies;
 
+    if (ok && model->steps->count)
+        ok = search_groups(&search) && search_work(&search, replay) &&
+             trimmed_find_stragglers(stragglers, model);
     ARRAY_SORT(stragglers->list, compare_stragglers);
     free(search.tallies);
     return ok;

@@ -12,7 +12,8 @@
     X(RANGE, "range")         \
     X(HOST, "host")           \
     X(WAITING, "waiting")     \
-    X(TRANSFERS, "transfers")
+    X(TRANSFERS, "transfers") \
+    X(TRIMMED, "trimmed")
 
 enum cause {
 #define X(id, name) CAUSE_##id,

@@ -51,7 +51,7 @@ static bool is_in(const struct sweep *sweep, enum span_kind span)
  * that it does between its calls. */
 static bool is_computing(const struct sweep *sweep)
 {
-    if (sweep->rank->has_kernels && is_in(sweep, SPAN_UNRECORDED))
+    if (is_in(sweep, SPAN_TRIMMED) || (sweep->rank->has_kernels && is_in(sweep, SPAN_UNRECORDED)))
         return is_in(sweep, SPAN_KERNEL) || !is_in(sweep, SPAN_COMMUNICATION);
     if (sweep->rank->has_kernels)
         return is_in(sweep, SPAN_KERNEL);
@@ -75,7 +75,13 @@ static void count(struct sweep *sweep, int64_t ns)
         return;
     sweep->step.parts[part] += ns;
     sweep->step.parts[PART_WORK] += computes || !communicates ? ns : 0;
-    if (part == PART_EXPOSED && is_in(sweep, SPAN_FETCH))
+    if (is_in(sweep, SPAN_TRIMMED))
+        sweep->step.parts[PART_TRIMMED] += ns;
+    if (is_in(sweep, SPAN_COLLECTIVE))
+        sweep->step.parts[PART_COLLECTIVE] += ns;
+    if (part == PART_EXPOSED && is_in(sweep, SPAN_SUMMARISED))
+        sweep->step.parts[PART_SUMMARISED] += ns;
+    else if (part == PART_EXPOSED && is_in(sweep, SPAN_FETCH))
         sweep->step.parts[PART_FETCH] += ns;
     else if (part == PART_IDLE && is_in(sweep, SPAN_PAGEABLE))
         sweep->step.parts[PART_PAGEABLE] += ns;
@@ -216,6 +222,10 @@ static void take(struct sweep *sweep, const struct span *span)
     const int64_t *until = sweep->until_ns;
 
     sweep_to(sweep, span->start_ns);
+    if (span->kind == SPAN_SUMMARISED)
+        extend(sweep, SPAN_COLLECTIVE, span->end_ns);
+    if (span->kind == SPAN_SUMMARISED || span->kind == SPAN_COLLECTIVE)
+        extend(sweep, SPAN_COMMUNICATION, span->end_ns);
     if (span->kind != SPAN_LAUNCHED) {
         extend(sweep, span->kind, span->end_ns);
         return;

@@ -47,6 +47,7 @@ static void add_job_steps(const struct model *model)
         answer_number(out, "critical_rank", step.critical_rank);
         answer_flag(out, "warm_up", step.warm_up);
         answer_flag(out, "outlier", step.outlier);
+        answer_flag(out, "trimmed", step.trimmed);
         answer_real(out, "energy_j", step.energy_j);
         answer_real(out, "power_w",
                     step.duration_ns ? step.energy_j / (double)step.duration_ns * 1e9 : NAN);
@@ -88,8 +89,9 @@ static void add_rank_steps(const struct model *model)
             answer_number(out, "rank", (int64_t)i);
             answer_number(out, "start_ns", step.start_ns);
             add_parts(out, step.parts);
-            answer_number(out, "critical_ns",
-                          model->joints->count ? step.parts[PART_CRITICAL] : UNKNOWN);
+            bool has_path = model->joints->count && !step.parts[PART_SUMMARISED];
+
+            answer_number(out, "critical_ns", has_path ? step.parts[PART_CRITICAL] : UNKNOWN);
         }
     }
     long_table_end(&table);

@@ -81,7 +81,7 @@ void pace_add_steps(const struct json_value *answer, struct buffer *out)
 {
     columns_add_text(out, answer, "steps", "Steps, as the mean of the ranks",
                      "step|start=start_ns|" PART_COLUMNS "|critical rank=critical_rank|"
-                     "energy (J)=energy_j|power (W)=power_w|warm-up=warm_up|outlier",
+                     "energy (J)=energy_j|power (W)=power_w|warm-up=warm_up|outlier|trimmed",
                      MAX_ROWS);
     columns_add_text(out, answer, "step_ranks", "Ranks, as the mean of the steps after warm-up",
                      "rank|steps|" PART_COLUMNS "|critical=critical_share", MAX_ROWS);

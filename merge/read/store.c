@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/hash.h"
+#include "base/step_name.h"
 #include "base/text.h"
 #include "merge/json/scan.h"
 #include "merge/read/args.h"
@@ -12,6 +13,7 @@
 #include "merge/read/survey_spans.h"
 #include "store/columns.h"
 #include "store/leftovers.h"
+#include "store/step_rows.h"
 
 /* Under --keep-last, a slice that lasts this long is kept like a summary. */
 #define LONG_SLICE_NS NS_PER_S
@@ -343,11 +345,61 @@ static int take_row(void *context, uint32_t position, uint64_t id, struct event 
     return deliver_recorded(reading, process, event, err);
 }
 
+static struct event summary_of(struct reading *reading, Ct__StepKind kind,
+                               const struct step_row *row)
+{
+    static const enum field number_fields[] = {
+        [CT__STEP_KIND__STEP_KIND_COLLECTIVES] = FIELD_TAG,
+        [CT__STEP_KIND__STEP_KIND_ROUNDS] = FIELD_CALLS,
+        [CT__STEP_KIND__STEP_KIND_RANGES] = FIELD_STEP,
+        [CT__STEP_KIND__STEP_KIND_NUMBERED_RANGES] = FIELD_STEP,
+    };
+    const char *name =
+        kind == CT__STEP_KIND__STEP_KIND_COLLECTIVES ? COLLECTIVE_SUMMARY : STEP_SUMMARY;
+    struct event event = {row->start_ns, row->end_ns,
+                          .name = names_add_string(&reading->trace->names, name),
+                          .category = CATEGORY_TRACER, .shape = SHAPE_SLICE};
+
+    fields_set(&event.fields, FIELD_BUSY_NS, row->busy_ns);
+    if (row->number >= 0)
+        fields_set(&event.fields, number_fields[kind], row->number);
+    return event;
+}
+
+static int deliver_summaries(struct reading *reading, const Ct__StepRows *message,
+                             struct error *err)
+{
+    const struct survey_process *process =
+        map_pointer(&reading->survey.processes, message->process);
+    step_rows rows = {0};
+
+    if (!process || process->rank < 0 || process->told.is_host)
+        return 0;
+    int rc = step_rows_decode(message, &rows, err);
+
+    for (size_t i = 0; i < rows.count && rc == 0; i++) {
+        struct event event = summary_of(reading, message->kind, &rows.items[i]);
+
+        if (survey_spans_admit(&reading->survey, process, event.start_ns))
+            rc = deliver(reading, process, &event, err);
+    }
+    free(rows.items);
+    return rc;
+}
+
 static int take_batch(void *context, const Ct__Batch *batch, struct columns *columns,
                       struct error *err)
 {
     struct reading *reading = context;
 
+    for (size_t i = 0; i < batch->n_steps; i++) {
+        int rc = deliver_summaries(reading, batch->steps[i], err);
+
+        if (rc < 0)
+            return rc;
+    }
+    if (!columns)
+        return 0;
     reading->holds_back = batch->holds_back;
     reading->processes.count = 0;
     for (size_t i = 0; i < batch->n_processes; i++) {

@@ -27,6 +27,7 @@ void survey_free(struct survey *survey)
     free_all(&survey->launches);
     free_all(&survey->processes);
     map_free(&survey->thread_names);
+    map_free(&survey->summarised);
     free(survey->notes.items);
     names_free(&survey->jobs);
     shard_parts_free(&survey->shards);
@@ -127,7 +128,11 @@ int survey_take(void *context, const Ct__Batch *batch, struct error *err)
     struct survey *survey = context;
     int rc = shard_parts_take(&survey->shards, batch, err);
 
-    if (rc < 0)
+    for (size_t i = 0; i < batch->n_steps && rc == 0; i++) {
+        if (!map_insert(&survey->summarised, batch->steps[i]->process))
+            rc = error_no_memory(err);
+    }
+    if (rc < 0 || batch->origin == CT__ORIGIN__ORIGIN_STEPS)
         return rc;
     struct survey_stream *stream = take_stream(survey, batch);
     bool done = stream && take_texts(survey, batch);

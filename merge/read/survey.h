@@ -52,7 +52,8 @@ struct survey_process {
     uint64_t told_in; /* the number of the latest batch */
     struct survey_stream *stream;
     survey_spans gaps;
-    survey_counts counts; /* which of its events the batches account for */
+    survey_counts counts;  /* which of its events the batches account for */
+    int64_t held_until_ns; /* its last event that came without the detail around it, or 0 */
 
     /* From survey_identify(). */
     int rank;         /* -1 if it belongs to another attempt; for samples, their host */
@@ -72,6 +73,7 @@ struct survey {
     struct survey_clocks clocks;
     struct map streams, launches, processes;
     struct map thread_names; /* name ids, by survey_thread_key() */
+    struct map summarised;   /* the ids of the processes that have summaries of steps */
     ARRAY(struct survey_note) notes;
     shard_parts shards;
     bool gave_up;     /* on every rank that has not ended */

@@ -134,6 +134,26 @@ static int64_t unix_offset_ns(const struct survey *survey)
     return witness ? witness->anchor.unix_ns - survey_map(witness, witness->anchor.raw_ns) : 0;
 }
 
+/* The pings of condensed batches are gone, so their summaries are placed without being covered by
+ * the clocks' bounds. Returns the earliest of those times and first_ns. */
+static int64_t include_summaries(const struct survey *survey, int64_t first_ns)
+{
+    MAP_EACH (slot, &survey->summarised) {
+        const struct survey_process *process = map_pointer(&survey->processes, slot->key);
+
+        if (!process || process->rank < 0 || survey->capture)
+            continue;
+        for (size_t i = 0; i < process->gaps.count; i++) {
+            const struct survey_span *gap = &process->gaps.items[i];
+            int64_t from_ns = MAX(gap->first_ns, process->told.reset_ns);
+
+            if (gap->is_trimmed && from_ns <= gap->last_ns)
+                first_ns = MIN(first_ns, survey_map(process->stream->clock, from_ns));
+        }
+    }
+    return first_ns;
+}
+
 static void count_from_first_event(struct survey *survey)
 {
     int64_t to_unix_ns = unix_offset_ns(survey), first_ns = INT64_MAX, last_ns = INT64_MIN;
@@ -153,6 +173,7 @@ static void count_from_first_event(struct survey *survey)
     }
     if (first_ns > last_ns)
         return;
+    first_ns = include_summaries(survey, first_ns);
     MAP_EACH (slot, &survey->clocks.by_id)
         ((struct survey_clock *)slot->pointer)->shift_ns -= first_ns;
     survey->trace->base_unix_ns = first_ns;

@@ -1,6 +1,7 @@
 #include "merge/read/survey_spans.h"
 
 #include "base/text.h"
+#include "merge/trimmed.h"
 
 /* Gaps that follow each other within the time between two batches are one. */
 #define JOIN_WITHIN_NS (300 * NS_PER_MS)
@@ -12,10 +13,9 @@ static const struct {
 } causes[] = {
     [CT__GAP_CAUSE__GAP_RING_FULL] = {"the ring was full, or a source dropped them", NULL},
     [CT__GAP_CAUSE__GAP_SPOOL_FULL] =
-        {"the spool was full",
-         "no collector took them in time; give gpuagent a larger --spool-size"},
+        {TRIMMED_BY_SPOOL, "no collector took them in time; give gpuagent a larger --spool-size"},
     [CT__GAP_CAUSE__GAP_STORE_FULL] =
-        {"the store was full", "give the collector a larger --store-size or disk, or record less"},
+        {TRIMMED_BY_STORE, "give the collector a larger --store-size or disk, or record less"},
     [CT__GAP_CAUSE__GAP_NOT_KEPT] = {"--keep-last could not keep them", NULL},
     [CT__GAP_CAUSE__GAP_MISSING] = {"their batches are missing", NULL},
 };
@@ -93,6 +93,13 @@ bool survey_spans_take(struct survey *survey, struct survey_stream *stream, cons
     for (size_t i = 0; i < batch->n_processes && done; i++)
         done = take_count(map_pointer(&survey->processes, batch->processes[i]->id),
                           batch->processes[i], batch->raw_ns);
+    for (size_t i = 0; i < batch->n_processes && batch->holds_back; i++) {
+        const Ct__Process *told = batch->processes[i];
+        struct survey_process *process = map_pointer(&survey->processes, told->id);
+
+        if (told->rows && !told->end)
+            process->held_until_ns = MAX(process->held_until_ns, told->last_ns);
+    }
     for (size_t i = 0; i < batch->n_gaps && done; i++) {
         struct survey_process *process = map_pointer(&survey->processes, batch->gaps[i]->process);
 
@@ -263,10 +270,42 @@ struct drawing {
     uint64_t dropped[ARRAY_LEN(causes)];
 };
 
+static int draw_held(struct drawing *d, const struct survey_process *process, int64_t first_ns,
+                     int64_t last_ns, struct error *err)
+{
+    struct survey_span span = {first_ns, .last_ns = last_ns};
+    struct event event = slice_of(d->survey, &span, TRIMMED_BY_CHOICE);
+
+    return first_ns < last_ns ? d->visit(d->context, process, &event, err) : 0;
+}
+
+/* Beside the detail that --keep-last has released, the time without any must not look idle. The
+ * windows are in the order of their starts. */
+static int draw_time_without_detail(struct drawing *d, const struct survey_process *process,
+                                    struct error *err)
+{
+    const survey_spans *windows = &process->stream->windows;
+    int64_t from_ns = process->told.first_ns, until_ns = process->held_until_ns, window_ns = 0;
+    int rc = 0;
+
+    if (!until_ns || !windows->count || !process->is_head || d->survey->capture)
+        return 0;
+    for (const struct survey_span *window = windows->items;
+         window != ARRAY_END(*windows) && rc == 0; window++) {
+        rc = draw_held(d, process, from_ns, MIN(window->first_ns, until_ns), err);
+        from_ns = MAX(from_ns, window->last_ns);
+        window_ns = window->last_ns - window->first_ns;
+    }
+    /* After a failure, the other ranks go on for a moment. */
+    if (rc < 0 || until_ns - from_ns < window_ns / 10)
+        return rc;
+    return draw_held(d, process, from_ns, until_ns, err);
+}
+
 static int draw_process(struct drawing *d, const struct survey_process *process, struct error *err)
 {
     const survey_spans *windows = &process->stream->windows;
-    int rc = 0;
+    int rc = draw_time_without_detail(d, process, err);
 
     for (const struct survey_span *gap = process->gaps.items;
          gap != ARRAY_END(process->gaps) && rc == 0; gap++) {
@@ -292,12 +331,23 @@ static int draw_process(struct drawing *d, const struct survey_process *process,
     return rc;
 }
 
+static int compare_starts(const void *a, const void *b)
+{
+    return COMPARE(((const struct survey_span *)a)->first_ns,
+                   ((const struct survey_span *)b)->first_ns);
+}
+
 int survey_spans_draw(struct survey *survey, survey_span_visitor *visit, void *context,
                       struct error *err)
 {
     struct drawing drawing = {survey, visit, context, {0}};
     int rc = 0;
 
+    /* A capture's window must stay where it is. */
+    MAP_EACH (slot, &survey->streams) {
+        if (!survey->capture)
+            ARRAY_SORT(((struct survey_stream *)slot->pointer)->windows, compare_starts);
+    }
     MAP_EACH (slot, &survey->processes) {
         const struct survey_process *process = slot->pointer;
 
