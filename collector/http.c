@@ -1,184 +1,179 @@
 #include "collector/http.h"
 
-#include <event2/buffer.h>
-#include <event2/event.h>
-#include <event2/http.h>
-#include <event2/keyvalq_struct.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "collector/archive.h"
+#include "collector/http_server.h"
 #include "collector/run.h"
+#include "proto/tls_files.h"
 
-#define HTTP_UNAUTHORIZED 401
-#define HTTP_REFUSED 403
-
-#define MAX_HEADER_BYTES 8192
-#define IDLE_TIMEOUT_S 30
-#define WAKE_EVERY_US 100000
-
-/* A loop that has not come round for this long is stuck, as on a file system that hangs. */
+/* An intake that has not come round for the first time is not waited for. After the second it is
+ * stuck, as on a file system that hangs. */
+#define BUSY_NS (3 * NS_PER_S)
 #define STUCK_NS (60 * NS_PER_S)
 
-/* Requests that come this close share one rendering, so that they cannot keep intake busy. */
+/* Requests that come this close share one page, so that they cannot keep intake busy. */
 #define FRESH_NS (500 * NS_PER_MS)
-#define RENDER_WAIT_NS (3 * NS_PER_S)
+
+#define BEARER "Bearer "
+
+struct page {
+    struct buffer text;
+    int64_t written_ns; /* or 0 */
+    bool is_wanted;
+};
 
 struct http {
     struct http_options options;
-    struct event_base *base;
-    struct evhttp *server;
+    struct token_text read_only_token;
+    SSL_CTX *tls; /* NULL if TLS is off */
+    struct http_server *server;
     pthread_t thread;
     bool has_thread;
 
     pthread_mutex_t lock; /* for the rest */
-    bool is_stopping, wants_metrics;
-    int64_t tended_ns, published_ns;
-    struct buffer metrics;
+    bool is_stopping;
+    int64_t tended_ns;
+    struct page pages[HTTP_PAGE_COUNT];
 };
 
-static void set_header(struct evhttp_request *request, const char *name, const char *value)
-{
-    evhttp_add_header(evhttp_request_get_output_headers(request), name, value);
-}
-
-static void say(struct evhttp_request *request, int status, const char *line)
-{
-    set_header(request, "Content-Type", "text/plain; charset=utf-8");
-    evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n", line);
-    evhttp_send_reply(request, status, NULL, NULL);
-}
-
-/* Takes the same time wherever the two differ. */
-static bool is_token(const char *given, const char *token)
-{
-    volatile unsigned difference = 0;
-
-    if (!given || strlen(given) != strlen(token))
-        return false;
-    for (size_t i = 0; token[i]; i++)
-        difference |= (unsigned)(given[i] ^ token[i]);
-    return !difference;
-}
-
-/* Answers the request if it is refused. */
-static bool admits(const struct http *http, struct evhttp_request *request)
-{
-    const char *header =
-        evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
-
-    if (header && is_token(text_after(header, "Bearer "), http->options.token))
-        return true;
-    set_header(request, "WWW-Authenticate", "Bearer");
-    say(request, HTTP_UNAUTHORIZED, "send the header 'Authorization: Bearer TOKEN'");
-    return false;
-}
-
-static void answer_health(struct http *http, struct evhttp_request *request)
+static int64_t untended_ns(struct http *http)
 {
     pthread_mutex_lock(&http->lock);
-    bool is_stuck = clock_now_ns() - http->tended_ns > STUCK_NS;
+    int64_t tended_ns = http->tended_ns;
     pthread_mutex_unlock(&http->lock);
-    say(request, is_stuck ? HTTP_SERVUNAVAIL : HTTP_OK, is_stuck ? "intake is stuck" : "ok");
+    return clock_now_ns() - tended_ns;
 }
 
-static bool copy_metrics(struct http *http, int64_t since_ns, struct evbuffer *out)
+/* With HTTP_OK the page is the body. */
+static enum http_status add_page(struct http *http, enum http_page which, struct http_reply *reply)
 {
+    struct page *page = &http->pages[which];
+
     pthread_mutex_lock(&http->lock);
-    bool is_fresh = http->published_ns && http->published_ns >= since_ns;
+    bool is_fresh = page->written_ns && clock_now_ns() - page->written_ns < FRESH_NS;
 
-    http->wants_metrics = !is_fresh;
-    if (is_fresh)
-        evbuffer_add(out, http->metrics.data, http->metrics.size);
-    pthread_mutex_unlock(&http->lock);
-    return is_fresh;
-}
-
-static void answer_metrics(struct http *http, struct evhttp_request *request)
-{
-    int64_t asked_ns = clock_now_ns();
-
-    if (http->options.metrics_need_token && !admits(http, request))
-        return;
-    while (!copy_metrics(http, asked_ns - FRESH_NS, evhttp_request_get_output_buffer(request))) {
-        if (clock_now_ns() - asked_ns > RENDER_WAIT_NS) {
-            say(request, HTTP_SERVUNAVAIL, "intake is busy; try again");
-            return;
-        }
-        clock_sleep_ns(2 * NS_PER_MS);
+    page->is_wanted = !is_fresh;
+    if (is_fresh) {
+        buffer_add(&reply->body, page->text.data, page->text.size);
+        reply->body.failed |= page->text.failed;
     }
-    set_header(request, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
-    evhttp_send_reply(request, HTTP_OK, NULL, NULL);
+    pthread_mutex_unlock(&http->lock);
+    if (is_fresh)
+        return HTTP_OK;
+    if (untended_ns(http) < BUSY_NS)
+        return HTTP_LATER;
+    return http_say(reply, HTTP_UNAVAILABLE, "intake is busy; try again");
+}
+
+/* Returns HTTP_OK, or the refusal. */
+static enum http_status check_token(const struct http *http, const struct http_request *request,
+                                    struct http_reply *reply)
+{
+    const char *header = http_find_header(request, "Authorization");
+
+    if (http->tls && !request->is_encrypted && !http_is_local(request))
+        return http_say(reply, HTTP_FORBIDDEN,
+                        "from another host, send a token only with https:// on this port; "
+                        "'collector token --authority' prints the certificate to trust");
+    reply->is_trusted = header && !strncasecmp(header, BEARER, strlen(BEARER)) &&
+                        token_equal(header + strlen(BEARER), http->read_only_token.text);
+    if (reply->is_trusted)
+        return HTTP_OK;
+    buffer_add_string(&reply->headers, "WWW-Authenticate: Bearer\r\n");
+    return http_say(reply, HTTP_UNAUTHORIZED,
+                    "send 'Authorization: Bearer TOKEN' with the token that 'collector token "
+                    "--read-only' prints; no other is taken here");
+}
+
+static enum http_status answer_health(struct http *http, struct http_reply *reply)
+{
+    enum http_status status = add_page(http, HTTP_PAGE_PROBLEM, reply);
+
+    if (status != HTTP_OK)
+        return status;
+    /* The line's end follows the problem. */
+    return reply->body.size ? http_say(reply, HTTP_UNAVAILABLE, "")
+                            : http_say(reply, HTTP_OK, "ok");
+}
+
+static enum http_status answer_liveness(struct http *http, struct http_reply *reply)
+{
+    if (untended_ns(http) > STUCK_NS)
+        return http_say(reply, HTTP_UNAVAILABLE, "intake is stuck");
+    return http_say(reply, HTTP_OK, "ok");
+}
+
+static enum http_status answer_metrics(struct http *http, const struct http_request *request,
+                                       struct http_reply *reply)
+{
+    bool is_open = !http->options.totals_need_token && !http_find_header(request, "Authorization");
+    enum http_status status = is_open ? HTTP_OK : check_token(http, request, reply);
+
+    if (status == HTTP_OK)
+        status = add_page(http, is_open ? HTTP_PAGE_TOTALS : HTTP_PAGE_METRICS, reply);
+    if (status == HTTP_OK)
+        buffer_add_string(&reply->headers,
+                          "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n");
+    return status;
 }
 
 static int open_timeline(const struct http *http, const char *name)
 {
+    struct stat status;
+
     if (!text_ends_with(name, ARCHIVE_EXTENSION))
         return -1;
     struct path job = path_format("%.*s", (int)(strlen(name) - strlen(ARCHIVE_EXTENSION)), name);
 
-    return run_is_job_name(job.text)
-               ? open(archive_timeline(http->options.directory, job.text).text,
-                      O_RDONLY | O_CLOEXEC | O_NONBLOCK)
-               : -1;
+    if (!run_is_job_name(job.text))
+        return -1;
+    struct path timeline = archive_timeline(http->options.directory, job.text);
+
+    if (stat(timeline.text, &status) < 0 || !S_ISREG(status.st_mode))
+        return -1;
+    return open(timeline.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
-/* Takes the descriptor. The file goes from the disk to the socket, never whole into memory. */
-static bool add_file(struct evbuffer *out, int fd)
+static enum http_status answer_download(const struct http *http, const struct http_request *request,
+                                        const char *name, struct http_reply *reply)
 {
-    struct stat status;
-    struct evbuffer_file_segment *file =
-        fstat(fd, &status) == 0 && S_ISREG(status.st_mode)
-            ? evbuffer_file_segment_new(fd, 0, status.st_size, EVBUF_FS_CLOSE_ON_FREE)
-            : NULL;
+    enum http_status status = check_token(http, request, reply);
 
-    if (!file) {
-        close(fd);
-        return false;
-    }
-    evbuffer_set_flags(out, EVBUFFER_FLAG_DRAINS_TO_FD);
-    bool added = evbuffer_add_file_segment(out, file, 0, status.st_size) == 0;
-
-    if (added)
-        evbuffer_file_segment_free(file);
-    return added;
+    if (status != HTTP_OK)
+        return status;
+    if ((reply->file_fd = open_timeline(http, name)) < 0)
+        return http_say(reply, HTTP_NOT_FOUND,
+                        "no such timeline; 'collector status' lists the jobs");
+    buffer_add_string(&reply->headers, "Content-Type: application/gzip\r\n");
+    return HTTP_OK;
 }
 
-static void answer_download(struct http *http, struct evhttp_request *request, const char *name)
+static enum http_status answer(void *context, const struct http_request *request,
+                               struct http_reply *reply)
 {
-    if (http->options.uses_tls) {
-        say(request, HTTP_REFUSED, "this collector uses TLS; run 'collector download JOB'");
-        return;
+    struct path path = path_format("%.*s", (int)strcspn(request->target, "?"), request->target);
+
+    if (strcmp(request->method, "GET") != 0 && strcmp(request->method, "HEAD") != 0) {
+        buffer_add_string(&reply->headers, "Allow: GET, HEAD\r\n");
+        return http_say(reply, HTTP_BAD_METHOD, "everything here is read with GET");
     }
-    if (!admits(http, request))
-        return;
-    int fd = open_timeline(http, name);
-
-    if (fd < 0 || !add_file(evhttp_request_get_output_buffer(request), fd)) {
-        say(request, HTTP_NOTFOUND, "no such timeline; 'collector status' lists the jobs");
-        return;
-    }
-    set_header(request, "Content-Type", "application/gzip");
-    evhttp_send_reply(request, HTTP_OK, NULL, NULL);
-}
-
-static void on_request(struct evhttp_request *request, void *context)
-{
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
-
-    path = path ? path : "";
-    if (!strcmp(path, "/healthz"))
-        answer_health(context, request);
-    else if (!strcmp(path, "/metrics"))
-        answer_metrics(context, request);
-    else if (text_after(path, "/jobs/"))
-        answer_download(context, request, text_after(path, "/jobs/"));
-    else
-        say(request, HTTP_NOTFOUND, "there are /healthz, /metrics and /jobs/JOB.json.gz");
+    if (!strcmp(path.text, "/healthz"))
+        return answer_health(context, reply);
+    if (!strcmp(path.text, "/livez"))
+        return answer_liveness(context, reply);
+    if (!strcmp(path.text, "/metrics"))
+        return answer_metrics(context, request, reply);
+    if (text_after(path.text, "/jobs/"))
+        return answer_download(context, request, text_after(path.text, "/jobs/"), reply);
+    return http_say(reply, HTTP_NOT_FOUND,
+                    "there are /healthz, /livez, /metrics and /jobs/JOB.json.gz");
 }
 
 static void *run(void *context)
@@ -186,8 +181,7 @@ static void *run(void *context)
     struct http *http = context;
 
     for (bool is_stopping = false; !is_stopping;) {
-        event_base_loopexit(http->base, &(struct timeval){.tv_usec = WAKE_EVERY_US});
-        event_base_dispatch(http->base);
+        http_server_poll(http->server);
         pthread_mutex_lock(&http->lock);
         is_stopping = http->is_stopping;
         pthread_mutex_unlock(&http->lock);
@@ -195,20 +189,21 @@ static void *run(void *context)
     return NULL;
 }
 
-static int start_listening(struct http *http, struct endpoint *local, struct error *err)
+/* The certificate is the one that agents see. A client proves itself with its token alone. */
+static int set_up_tls(struct http *http, struct error *err)
 {
-    int fd = endpoint_bind(local, SOCK_STREAM);
-    int rc = MIN(fd, 0);
+    struct tls_settings settings = {0};
+    struct token_keys keys;
+    int rc = token_open(http->options.token, &keys, err);
 
-    if (rc == 0 &&
-        (listen(fd, SOMAXCONN) < 0 || getsockname(fd, &local->any, &local->size) < 0 ||
-         evutil_make_socket_nonblocking(fd) < 0 || evhttp_accept_socket(http->server, fd) < 0)) {
-        rc = error_from_errno();
-        close(fd);
+    if (rc == 0)
+        rc = tls_load(&settings, &keys, TLS_SERVER, err);
+    if (rc == 0 && (rc = tls_files_server(&settings, &http->tls, err)) == 0) {
+        SSL_CTX_set_alpn_select_cb(http->tls, NULL, NULL);
+        SSL_CTX_set_verify(http->tls, SSL_VERIFY_NONE, NULL);
     }
-    return rc == 0 ? 0
-                   : error_set(err, rc, "cannot listen on %s: %s", endpoint_format(local).text,
-                               strerror(-rc));
+    tls_free(&settings);
+    return rc;
 }
 
 int http_start(struct endpoint *local, const struct http_options *options, struct http **out,
@@ -218,17 +213,15 @@ int http_start(struct endpoint *local, const struct http_options *options, struc
 
     if (!http)
         return error_no_memory(err);
-    *http = (struct http){*options, event_base_new(), .tended_ns = clock_now_ns()};
+    *http = (struct http){*options, .tended_ns = clock_now_ns()};
     pthread_mutex_init(&http->lock, NULL);
-    http->server = http->base ? evhttp_new(http->base) : NULL;
-    int rc = http->server ? start_listening(http, local, err) : error_no_memory(err);
+    int rc = token_for_http(options->token, &http->read_only_token, err);
 
+    if (rc == 0 && tls_mode() != TLS_OFF)
+        rc = set_up_tls(http, err);
+    if (rc == 0)
+        rc = http_server_open(local, http->tls, answer, http, &http->server, err);
     if (rc == 0) {
-        evhttp_set_allowed_methods(http->server, EVHTTP_REQ_GET);
-        evhttp_set_max_headers_size(http->server, MAX_HEADER_BYTES);
-        evhttp_set_max_body_size(http->server, 0);
-        evhttp_set_timeout(http->server, IDLE_TIMEOUT_S);
-        evhttp_set_gencb(http->server, on_request, http);
         http->has_thread = pthread_create(&http->thread, NULL, run, http) == 0;
         rc = http->has_thread ? 0 : error_no_memory(err);
     }
@@ -248,31 +241,30 @@ void http_stop(struct http *http)
     pthread_mutex_unlock(&http->lock);
     if (http->has_thread)
         pthread_join(http->thread, NULL);
-    if (http->server)
-        evhttp_free(http->server);
-    if (http->base)
-        event_base_free(http->base);
+    http_server_close(http->server);
+    SSL_CTX_free(http->tls);
     pthread_mutex_destroy(&http->lock);
-    buffer_free(&http->metrics);
+    for (size_t i = 0; i < HTTP_PAGE_COUNT; i++)
+        buffer_free(&http->pages[i].text);
     free(http);
 }
 
-bool http_tend(struct http *http)
+void http_tend(struct http *http, http_page_writer *write_page, void *context)
 {
-    pthread_mutex_lock(&http->lock);
-    http->tended_ns = clock_now_ns();
-    bool wants_metrics = http->wants_metrics;
-    pthread_mutex_unlock(&http->lock);
-    return wants_metrics;
-}
+    for (enum http_page which = 0; which < HTTP_PAGE_COUNT; which++) {
+        struct page *page = &http->pages[which];
+        struct buffer text = {0};
 
-void http_publish(struct http *http, struct buffer *metrics)
-{
-    pthread_mutex_lock(&http->lock);
-    buffer_free(&http->metrics);
-    http->metrics = *metrics;
-    http->published_ns = metrics->failed ? 0 : clock_now_ns();
-    http->wants_metrics = false;
-    pthread_mutex_unlock(&http->lock);
-    *metrics = (struct buffer){0};
+        pthread_mutex_lock(&http->lock);
+        http->tended_ns = clock_now_ns();
+        bool is_wanted = page->is_wanted;
+        pthread_mutex_unlock(&http->lock);
+        if (!is_wanted)
+            continue;
+        write_page(context, which, &text);
+        pthread_mutex_lock(&http->lock);
+        buffer_free(&page->text);
+        *page = (struct page){text, .written_ns = clock_now_ns()};
+        pthread_mutex_unlock(&http->lock);
+    }
 }

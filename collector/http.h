@@ -1,4 +1,5 @@
-/* Serves /healthz, /metrics and /jobs/JOB.json.gz, on a thread of its own. */
+/* Serves /healthz, /livez, /metrics and /jobs/JOB.json.gz, on a thread of its own. Whatever names a
+ * job or a host takes the read-only token, and leaves this host only under TLS. */
 #ifndef COLLECTOR_HTTP_H
 #define COLLECTOR_HTTP_H
 
@@ -10,21 +11,26 @@ struct http;
 
 struct http_options {
     const char *directory;
-    const char *token;
-    bool uses_tls;           /* so neither a timeline nor the token may pass here, in the clear */
-    bool metrics_need_token; /* as downloads always do */
+    const char *token; /* the collector's, which gives the read-only one and the certificate */
+    bool totals_need_token;
 };
+
+/* What only the intake's thread can write. */
+enum http_page {
+    HTTP_PAGE_PROBLEM, /* why no agent could be taken now, or empty */
+    HTTP_PAGE_TOTALS,
+    HTTP_PAGE_METRICS,
+    HTTP_PAGE_COUNT,
+};
+
+typedef void http_page_writer(void *context, enum http_page page, struct buffer *out);
 
 /* Sets the port of `local` if that is 0. Borrows the options' strings. */
 int http_start(struct endpoint *local, const struct http_options *options, struct http **out,
                struct error *err);
 void http_stop(struct http *http);
 
-/* Tells that the collector is at work, which /healthz reports. Returns whether a request is waiting
- * for http_publish(). */
-bool http_tend(struct http *http);
-
-/* Takes the buffer's contents as the metrics. */
-void http_publish(struct http *http, struct buffer *metrics);
+/* Tells that the collector is at work, and has it write the pages that requests wait for. */
+void http_tend(struct http *http, http_page_writer *write_page, void *context);
 
 #endif

@@ -10,6 +10,8 @@
 #define METRICS(X)                                                                               \
     X(jobs_running, gauge, "Jobs that are sending events.")                                      \
     X(jobs_writing, gauge, "Jobs whose timeline is being written or waits for its turn.")        \
+    X(jobs_hung, gauge, "Jobs in which a hang has been found.")                                  \
+    X(jobs_blocked, gauge, "Jobs whose store cannot be written.")                                \
     X(jobs_stored, gauge, "Stores in the directory.")                                            \
     X(jobs_removed_total, counter, "Jobs that were deleted for their age or size.")              \
     X(directory_bytes, gauge, "Size of the stores, timelines and captures.")                     \
@@ -119,16 +121,26 @@ static void add_link(struct page *page, const Ct__LinkTraffic *link)
     page->labels.size = kept;
 }
 
+static bool is_hung(const struct run *run)
+{
+    return run->watchdog.watch == WATCH_REPORTED;
+}
+
+static bool is_blocked(const struct run *run)
+{
+    return run->keeper.is_open && run->keeper.is_blocked;
+}
+
 static void add_job(struct page *page, const struct run *run)
 {
     struct census census;
 
     census_take(run, &census);
     /* Prometheus keeps the label "job" for itself. */
-    add_label(page, "job_name", run->source.job);
+    add_label(page, "job_name", run_name(run));
     add_sample(page, METRIC_job_running, run->stage == CT__STAGE__STAGE_COLLECTING);
-    add_sample(page, METRIC_job_hung, run->watchdog.watch == WATCH_REPORTED);
-    add_sample(page, METRIC_job_blocked, run->keeper.is_open && run->keeper.is_blocked);
+    add_sample(page, METRIC_job_hung, is_hung(run));
+    add_sample(page, METRIC_job_blocked, is_blocked(run));
     add_sample(page, METRIC_job_ranks, (double)run->ledger.ranks.count);
     add_sample(page, METRIC_job_nodes, (double)census.nodes.count);
     add_sample(page, METRIC_job_silent_nodes, (double)census.silent_nodes);
@@ -146,38 +158,46 @@ static void add_job(struct page *page, const struct run *run)
 }
 
 /* Of two runs under one name, only the newer has series. */
-static void add_jobs(struct page *page, const struct intake *intake)
+static void add_jobs(struct page *page, const struct intake *intake, bool with_names)
 {
     struct map named = {0};
-    double running = 0, writing = 0;
+    double running = 0, writing = 0, hung = 0, blocked = 0;
 
     for (size_t i = intake->runs.count; i-- > 0;) {
         const struct run *run = intake->runs.items[i];
-        struct map_slot *slot = map_insert(&named, hash_string(run->source.job));
+        struct map_slot *slot = map_insert(&named, hash_string(run_name(run)));
 
         running += run->stage == CT__STAGE__STAGE_COLLECTING;
         writing += run->stage == CT__STAGE__STAGE_WRITING;
-        if (slot && !slot->number++ && !run->is_loading)
+        if (!slot || slot->number++ || run->is_loading)
+            continue;
+        hung += is_hung(run);
+        blocked += is_blocked(run);
+        if (with_names)
             add_job(page, run);
     }
     map_free(&named);
     add_sample(page, METRIC_jobs_running, running);
     add_sample(page, METRIC_jobs_writing, writing);
+    add_sample(page, METRIC_jobs_hung, hung);
+    add_sample(page, METRIC_jobs_blocked, blocked);
 }
 
-void metrics_add(const struct intake *intake, struct buffer *out)
+void metrics_add(const struct intake *intake, bool with_names, struct buffer *out)
 {
     const struct archive_listing *listing = &intake->archive->listing;
     struct page page = {0};
 
-    add_jobs(&page, intake);
+    add_jobs(&page, intake, with_names);
     add_sample(&page, METRIC_jobs_stored, (double)listing->rows.count);
     add_sample(&page, METRIC_jobs_removed_total, (double)listing->removed);
     add_sample(&page, METRIC_directory_bytes, (double)listing->size_bytes);
-    add_sample(&page, METRIC_hosts_left_out, (double)MAX(page.hosts - METRICS_MAX_HOSTS, 0));
+    if (with_names)
+        add_sample(&page, METRIC_hosts_left_out, (double)MAX(page.hosts - METRICS_MAX_HOSTS, 0));
     for (size_t i = 0; i < METRIC_COUNT; i++) {
-        buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", metrics[i].name, metrics[i].help,
-                      metrics[i].name, metrics[i].type);
+        if (with_names || page.samples[i].size)
+            buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", metrics[i].name, metrics[i].help,
+                          metrics[i].name, metrics[i].type);
         buffer_add(out, page.samples[i].data, page.samples[i].size);
         out->failed |= page.samples[i].failed;
         buffer_free(&page.samples[i]);

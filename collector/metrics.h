@@ -7,6 +7,7 @@
 /* Hosts beyond this many, of all jobs together, get no series of their own. */
 #define METRICS_MAX_HOSTS 4096
 
-void metrics_add(const struct intake *intake, struct buffer *out);
+/* Without names, only the totals of all jobs. */
+void metrics_add(const struct intake *intake, bool with_names, struct buffer *out);
 
 #endif

@@ -28,7 +28,7 @@ static const struct option_spec serve_options[] = {
     {"http", 0, OPTION_TEXT, SERVE_AT(http), "[HOST][:PORT]|off",
      "for /healthz, /metrics and downloads (port 7318 if free)"},
     {"private-metrics", 0, OPTION_FLAG, SERVE_AT(private_metrics), NULL,
-     "/metrics needs the token too"},
+     "even the totals of /metrics need the read-only token"},
     {"keep-for", 0, OPTION_DURATION, SERVE_AT(keep_ns), "TIME",
      "delete a job so long after its end; 0 never (7d)"},
     {"keep-size", 0, OPTION_SIZE, SERVE_AT(keep_bytes), "SIZE",
@@ -82,7 +82,8 @@ static int check(struct serve_settings *settings, struct error *err)
         rc = address_parse(http, strlen(http), &address, err);
     if (rc == 0)
         rc = shard_list_parse(&common->run.shards, settings->shards, settings->shard, err);
-    if (rc == 0 && settings->shards && !job_setting(CONTACT_TOKEN_VARIABLE))
+    if (rc == 0 && settings->shards && !job_setting(CONTACT_TOKEN_VARIABLE) &&
+        !job_setting(CONTACT_TOKEN_FILE_VARIABLE))
         rc = error_set(err, -EINVAL, "give all shards the same " CONTACT_TOKEN_VARIABLE);
     if (rc == 0)
         rc = tls_setup(&common->tls, TLS_SERVER, err);

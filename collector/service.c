@@ -107,14 +107,10 @@ static int start_http(struct service *s, struct error *err)
 {
     const char *given = s->request->http;
     struct http_options options = {s->directory.text, s->contact.token,
-                                   tls_mode() == TLS_FROM_FILES, s->request->private_metrics};
+                                   s->request->private_metrics};
 
     if (given && !strcmp(given, SERVICE_NO_HTTP))
         return 0;
-    if (options.uses_tls && options.metrics_need_token)
-        return error_set(err, -EINVAL,
-                         "--private-metrics would send the token without TLS; leave "
-                         "it out, or give --http off");
     int rc = given ? resolve(given, HTTP_DEFAULT_PORT, &s->http_local, err) : 0;
 
     if (rc == 0)
@@ -180,20 +176,56 @@ static int start(struct service *s, struct error *err)
     return rc < 0 ? rc : roster_resume(&s->roster, err);
 }
 
+/* Unlike the free space, a write also tells of quotas and of a directory that has gone. */
+static int try_writing(const char *directory)
+{
+    static const char block[4096];
+    int fd = file_open_unnamed(directory);
+
+    if (fd < 0)
+        return error_from_errno();
+    int rc = file_write_all(fd, block, sizeof(block));
+
+    close(fd);
+    return rc;
+}
+
+/* Anyone may read this, so it names no job, host or path. */
+static void add_problem(const struct service *s, struct buffer *out)
+{
+    size_t unfinished = 0;
+    int rc = try_writing(s->directory.text);
+
+    for (size_t i = 0; i < s->intake.runs.count; i++)
+        unfinished += s->intake.runs.items[i]->stage != CT__STAGE__STAGE_FINISHED;
+    if (!intake_can_take_agent(&s->intake))
+        buffer_add_string(out, "it is near its limit of open files");
+    else if (unfinished >= ROSTER_MAX_JOBS)
+        buffer_printf(out, "it serves %d jobs already", ROSTER_MAX_JOBS);
+    else if (rc < 0)
+        buffer_printf(out, "it cannot write to its directory: %s", strerror(-rc));
+}
+
+static void write_page(void *context, enum http_page page, struct buffer *out)
+{
+    const struct service *s = context;
+
+    if (page == HTTP_PAGE_PROBLEM)
+        add_problem(s, out);
+    else
+        metrics_add(&s->intake, page == HTTP_PAGE_METRICS, out);
+}
+
 static void serve(struct service *s)
 {
     for (int status; !child_stop_requests(s->signals); child_poll(s->signals, &status)) {
-        struct buffer metrics = {0};
-
         intake_poll(&s->intake);
         if (s->peers)
             peers_tend(s->peers);
         roster_tend(&s->roster);
         archive_tend(&s->archive);
-        if (s->http && http_tend(s->http)) {
-            metrics_add(&s->intake, &metrics);
-            http_publish(s->http, &metrics);
-        }
+        if (s->http)
+            http_tend(s->http, write_page, s);
     }
     roster_secure(&s->roster);
     intake_flush(&s->intake);

@@ -157,7 +157,7 @@ static int serve(const struct view_settings *settings, int fd, const char *path)
 
     if (rc == 0 && (rc = start_listening(server, settings->port, &err)) > 0) {
         announce(settings, path, rc);
-        rc = view_server_run(server, &err);
+        view_server_run(server);
     }
     view_server_destroy(server);
     close(fd);

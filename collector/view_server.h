@@ -17,6 +17,6 @@ void view_server_destroy(struct view_server *server);
 int view_server_listen(struct view_server *server, int port, struct error *err);
 
 /* Until SIGINT, SIGTERM or SIGHUP. */
-int view_server_run(struct view_server *server, struct error *err);
+void view_server_run(struct view_server *server);
 
 #endif

@@ -24,6 +24,7 @@ from harness import (
 from keys import channel_to, headers_of, need_grpc
 from live import TOKEN, get, holding, logged, payloads, service, status, wait_for_job, wait_for_line
 from serving import STORE, collector
+from test_http import read_only_token
 from wire import field, fields, fixed, greeting
 
 EXIT, SIGNAL = 1, 2
@@ -125,7 +126,8 @@ def test_a_job_of_a_thousand_nodes_is_listed_and_ends_with_the_last(tmp_path):
         assert [row["host"] for row in nodes] == [f"host{k + 1}" for k in range(count)]
         send(count - 1, 2, EXIT)
         wait_for_job(tmp_path, serving.env, state="finished")
-        assert get(f"{serving.url}/metrics")[1].count(b"\nclustertrace_host_events_total") == count
+        metrics = get(f"{serving.url}/metrics", read_only_token())[1]
+        assert metrics.count(b"\nclustertrace_host_events_total") == count
     assert [row["end"] for row in report_of(serving.jobs / "job.json.gz")["ranks"]] == [
         "exit"
     ] * count

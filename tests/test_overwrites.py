@@ -170,10 +170,10 @@ def test_a_trace_that_appears_while_the_command_runs_is_kept(here):
         return command.returncode, kept[0].name
 
     with service(here) as serving:
-        with holding(here, serving.env | {"CLUSTERTRACE_JOB": "a"}) as job:
-            assert race(["hang", "--job=a"], timeline) == (1, "late.json.gz")
+        with holding(here, serving.env | {"CLUSTERTRACE_JOB": "raced"}) as job:
+            assert race(["hang", "--job=raced"], timeline) == (1, "late.json.gz")
             assert race(["capture", "--duration=10ms"], timeline) == (0, "late.1.json.gz")
             job.communicate()
-        assert race(["download", "a"], trace) == (1, "late.json.gz")
-        assert race(["download", "a"], timeline) == (0, "late.1.json.gz")
+        assert race(["download", "raced"], trace) == (1, "late.json.gz")
+        assert race(["download", "raced"], timeline) == (0, "late.1.json.gz")
     assert not list(here.glob(".clustertrace-*"))

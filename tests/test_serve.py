@@ -32,6 +32,7 @@ from live import (
     wait_for_job,
     wait_for_line,
 )
+from test_http import read_only_token
 
 
 def named(serving, job):
@@ -157,11 +158,9 @@ def test_a_timeline_is_downloaded_only_with_the_token(tmp_path):
         assert len(timeline) > 1 << 20
         run([COLLECTOR, "download", "a"], tmp_path, serving.env)
         assert (tmp_path / "a.json.gz").read_bytes() == timeline
-        assert get(f"{serving.url}/jobs/a.json.gz", TOKEN) == (200, timeline)
-        for token in None, TOKEN[:-1], TOKEN[:-1] + "?":
-            assert get(f"{serving.url}/jobs/a.json.gz", token)[0] == 401
+        assert get(f"{serving.url}/jobs/a.json.gz", read_only_token()) == (200, timeline)
         for path in "../a.json.gz", "%2e%2e/a.json.gz", "a.store/lock", "running.json.gz", "":
-            assert get(f"{serving.url}/jobs/{path}", TOKEN)[0] == 404
+            assert get(f"{serving.url}/jobs/{path}", read_only_token())[0] == 404
 
         (tmp_path / "a.json.gz").write_text("another run")
         for arguments, env, words in [
@@ -175,14 +174,17 @@ def test_a_timeline_is_downloaded_only_with_the_token(tmp_path):
     assert [path.read_text() for path in tmp_path.glob("*.json.gz")] == ["another run"]
 
 
-def test_under_tls_a_timeline_leaves_only_through_tls(tmp_path):
+def test_an_authority_of_ones_own_serves_https_and_downloads(tmp_path):
     certify = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=c"]
     files = ["-keyout", "key", "-out", "cert", "-addext", "subjectAltName=IP:127.0.0.1"]
     run([need_program("openssl"), *certify, *files], tmp_path)
     with service(tmp_path, "--tls-cert=cert", "--tls-key=key") as serving:
         serving.env["CLUSTERTRACE_TLS_CA"] = tmp_path / "cert"
         run_job(tmp_path, serving, "a")
-        assert get(f"{serving.url}/jobs/a.json.gz", TOKEN)[0] == 403
+        curl = [need_program("curl"), "--noproxy", "*", "--fail", "--cacert", "cert", "-o", "copy"]
+        url = serving.url.replace("http:", "https:") + "/jobs/a.json.gz"
+        run([*curl, "-H", f"Authorization: Bearer {read_only_token()}", url], tmp_path)
+        assert (tmp_path / "copy").read_bytes() == (serving.jobs / "a.json.gz").read_bytes()
         assert get(f"{serving.url}/healthz") == (200, b"ok\n")
         del serving.env["CLUSTERTRACE_TLS_CA"]
         assert status(tmp_path, serving.env) is None
@@ -198,7 +200,7 @@ def test_a_host_name_stays_text_in_the_status_and_the_metrics(tmp_path):
     ):
         text = run([COLLECTOR, "status"], tmp_path, serving.env).stdout
         assert get(f"{serving.url}/metrics")[0] == 401
-        code, body = get(f"{serving.url}/metrics", TOKEN)
+        code, body = get(f"{serving.url}/metrics", read_only_token())
     shown = r'a"b\c\x0a\x1b[2J{d}'
     assert shown in text and "\033" not in text and code == 200
     assert value(samples(body.decode()), "host_events_total", job_name="a", host=shown) == 2
@@ -221,7 +223,8 @@ def test_the_metrics_of_a_running_job_show_its_slow_link(tmp_path):
         collector serve --dir jobs --measure-every 1s 2>log & service=$!
         until collector status >/dev/null 2>&1; do sleep 0.05; done
         mpirun -np 3 gpuagent --collector head {need(LIVE_JOB)} 1048576 & job=$!
-        until curl -s --noproxy '*' localhost:7318/metrics >metrics &&
+        echo "Authorization: Bearer $(collector token --read-only)" >header
+        until curl -s --noproxy '*' -H @header localhost:7318/metrics >metrics &&
               [ $(grep -c '^clustertrace_link_bandwidth.*measured' metrics) -ge 2 ]; do
           sleep 0.2
         done

@@ -7,13 +7,14 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from harness import COLLECTOR, TIMELINE, TIMEOUT_S, report_of, run, start, trace, wait_until
+from live import logged, wait_for_line
 from samples import Job
 
 PERFETTO = "https://ui.perfetto.dev"
@@ -155,6 +156,21 @@ def test_a_download_that_is_broken_off_does_not_end_it(job):
             connection.sendall(f"GET {server.path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
             assert connection.recv(12) == b"HTTP/1.1 200"
         assert server.ask().body == (job / "big.pftrace").read_bytes()
+
+
+def test_idle_connections_neither_keep_the_browser_out_nor_flood_the_log(job):
+    limited = ["prlimit", "--nofile=64", COLLECTOR, "view", "--no-browser", "--port=0"]
+    with logged(limited, job, "view") as process, ExitStack() as held:
+        port, path = wait_for_line(process, r"serving http://127.0.0.1:(\d+)(\S+)").groups()
+        wait_for_line(process, "in your browser:\n")
+        said = process.said()
+        for _ in range(100):
+            held.enter_context(socket.create_connection(("127.0.0.1", port), TIMEOUT_S))
+        browser = http.client.HTTPConnection("127.0.0.1", port, timeout=20)
+        held.callback(browser.close)
+        browser.request("GET", path)
+        assert browser.getresponse().read() == (job / TIMELINE).read_bytes()
+        assert process.said() == said
 
 
 @pytest.mark.parametrize(
