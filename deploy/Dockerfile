@@ -20,8 +20,9 @@ RUN scripts/build -DCMAKE_BUILD_TYPE=Release -DCUDAToolkit_ROOT=/cuda/nvidia/cu1
 
 FROM $BASE
 COPY --from=build /clustertrace.deb /tmp/
+# The chart hands Prometheus its token with curl.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends /tmp/clustertrace.deb \
+    && apt-get install -y --no-install-recommends /tmp/clustertrace.deb curl \
     && apt-get clean \
     && rm -rf /tmp/clustertrace.deb /var/lib/apt/lists/*
 USER 65532:65532

@@ -44,11 +44,45 @@ spec:
         - {port: 7317, protocol: TCP}
         - {port: 7317, protocol: UDP}
     - from:
+        - namespaceSelector: {}
+          podSelector:
+            matchExpressions:
+            - key: app.kubernetes.io/name
+              operator: In
+              values:
+              - prometheus
+              - prometheus-agent
         - namespaceSelector:
             matchLabels:
               clustertrace/http: allowed
       ports:
         - {port: 7318, protocol: TCP}
+---
+# Source: clustertrace/templates/prometheus.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: clustertrace-collector
+  namespace: "clustertrace"
+  labels:
+    app.kubernetes.io/name: clustertrace
+    app.kubernetes.io/instance: "clustertrace"
+    app.kubernetes.io/component: collector
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: clustertrace/templates/prometheus.yaml
+# The collector's pod fills it with the read-only token and the certificate to trust.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: clustertrace-prometheus
+  namespace: "clustertrace"
+  labels:
+    app.kubernetes.io/name: clustertrace
+    app.kubernetes.io/instance: "clustertrace"
+    app.kubernetes.io/component: prometheus
+    app.kubernetes.io/version: "0.1.0"
+type: Opaque
 ---
 # Source: clustertrace/templates/storage.yaml
 apiVersion: v1
@@ -69,6 +103,43 @@ spec:
   resources:
     requests:
       storage: "100Gi"
+---
+# Source: clustertrace/templates/prometheus.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: clustertrace-collector
+  namespace: "clustertrace"
+  labels:
+    app.kubernetes.io/name: clustertrace
+    app.kubernetes.io/instance: "clustertrace"
+    app.kubernetes.io/component: collector
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [clustertrace-prometheus]
+    verbs: [patch]
+---
+# Source: clustertrace/templates/prometheus.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: clustertrace-collector
+  namespace: "clustertrace"
+  labels:
+    app.kubernetes.io/name: clustertrace
+    app.kubernetes.io/instance: "clustertrace"
+    app.kubernetes.io/component: collector
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: clustertrace-collector
+subjects:
+  - kind: ServiceAccount
+    name: clustertrace-collector
+    namespace: "clustertrace"
 ---
 # Source: clustertrace/templates/service.yaml
 apiVersion: v1
@@ -249,9 +320,12 @@ spec:
         app.kubernetes.io/name: clustertrace
         app.kubernetes.io/instance: "clustertrace"
         app.kubernetes.io/component: collector
+      annotations:
+        kubectl.kubernetes.io/default-container: collector
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      serviceAccountName: clustertrace-collector
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -292,16 +366,16 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-          # It reads the stores of running jobs before it answers.
           startupProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /livez, port: http}
             periodSeconds: 2
             failureThreshold: 300
           readinessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
+          # A restart would not help a collector that is only full.
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /livez, port: http}
             periodSeconds: 30
             timeoutSeconds: 10
           resources:
@@ -316,10 +390,81 @@ spec:
               mountPath: /data
             - name: tmp
               mountPath: /tmp
+        - name: hand-over
+          image: "clustertrace:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command:
+            - bash
+            - -c
+            - |
+              #!/bin/bash
+              # Keeps what Prometheus needs in the Secret $SECRET: the read-only token, and the certificate to
+              # trust. Both follow from the collector's token, so no template can compute them.
+              set -euo pipefail
+              trap 'exit 0' TERM
+              token=$(collector token --read-only | tr -d '\n' | base64 -w0)
+              authority=$(collector token --authority | base64 -w0)
+              host=$KUBERNETES_SERVICE_HOST
+              [[ $host != *:* ]] || host="[$host]"
+              # Neither token appears in a command line.
+              patch() {
+                curl --fail --silent --show-error --max-time 20 --noproxy '*' --output /dev/null \
+                  --cacert /account/ca.crt --header @<(echo "Authorization: Bearer $(</account/token)") \
+                  --request PATCH --header 'Content-Type: application/merge-patch+json' \
+                  --data @<(echo "$2") "https://$host:$KUBERNETES_SERVICE_PORT/$1"
+              }
+              hand_over() {
+                patch "api/v1/namespaces/$NAMESPACE/secrets/$SECRET" \
+                  "{\"data\": {\"token\": \"$token\", \"ca.crt\": \"$authority\"}}" || return
+                [[ ${POD_MONITOR-} ]] || return 0
+                # The Prometheus Operator does not watch Secrets here, but reads them when a label changes.
+                digest=$(sha256sum <<<"$authority")
+                patch "apis/monitoring.coreos.com/v1/namespaces/$NAMESPACE/podmonitors/$POD_MONITOR" \
+                  "{\"metadata\": {\"labels\": {\"clustertrace/authority\": \"${digest:0:16}\"}}}"
+              }
+              # Again from time to time, since a tool that applies the chart may empty the Secret.
+              while true; do
+                if hand_over; then
+                  sleep 600 &
+                else
+                  echo "warning: cannot hand the read-only token to Prometheus yet; this pod must reach" \
+                    "the API server, or else set prometheus.enabled=false" >&2
+                  sleep 30 &
+                fi
+                wait $!
+              done
+          env:
+            - name: CLUSTERTRACE_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  name: "clustertrace-token"
+                  key: token
+            - name: NAMESPACE
+              value: "clustertrace"
+            - name: SECRET
+              value: clustertrace-prometheus
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          resources:
+            requests: {cpu: 10m, memory: 16Mi}
+            limits: {cpu: 500m, memory: 128Mi}
+          # The collector's own container gets no access to the API server.
+          volumeMounts:
+            - name: account
+              mountPath: /account
+              readOnly: true
       volumes:
         - name: data
           persistentVolumeClaim:
             claimName: "clustertrace-data"
         - name: tmp
           emptyDir: {}
-# The chart and the lines above: b31425001352d5f6
+        - name: account
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap: {name: kube-root-ca.crt}
+# The chart and the lines above: c416f4b0c7f0b7f4

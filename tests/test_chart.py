@@ -3,6 +3,9 @@
 KUBE_RIG names a script that runs its arguments with kubectl, helm and an empty, private API server,
 such as ../shared/rig/kube.
 
+POD_MONITOR_CRD may name the Prometheus Operator's definition of PodMonitor, and PROMETHEUS that
+server's program.
+
 KUBEFLOW_CRDS may name a folder with the definitions of MPIJob, PyTorchJob and TrainJob. Without it,
 only the pods of those examples are checked.
 """
@@ -13,12 +16,14 @@ import json
 import os
 import re
 import shlex
+import socket
 from pathlib import Path
 
 import pytest
 
-from harness import GPUAGENT, ROOT, TIMEOUT_S, run, start
+from harness import COLLECTOR, GPUAGENT, ROOT, TIMEOUT_S, run, start, wait_until
 from kubelet import train_job_pod_spec
+from live import TOKEN, get, holding, logged, service, wait_for_line
 
 yaml = pytest.importorskip("yaml")
 
@@ -75,8 +80,8 @@ def install(kube, name, where, *settings, verb="install"):
     ]
 
 
-def only(items, kind):
-    (item,) = (item for item in items if item["kind"] == kind)
+def only(items, kind, ending=""):
+    (item,) = (i for i in items if i["kind"] == kind and i["metadata"]["name"].endswith(ending))
     return item
 
 
@@ -101,7 +106,7 @@ def test_neither_the_chart_nor_its_rendering_has_changed_alone():
 
 def test_the_plain_rendering_is_the_charts_and_holds_no_token(kube):
     assert kube(ROOT / "scripts/render-chart") == PLAIN.read_text(), "run scripts/render-chart"
-    assert "Secret" not in {item["kind"] for item in yaml.safe_load_all(PLAIN.read_text())}
+    assert not {"data", "stringData"} & set(only(yaml.safe_load_all(PLAIN.read_text()), "Secret"))
 
 
 def test_the_plain_rendering_applies_and_its_pods_are_admitted(kube, tmp_path):
@@ -135,7 +140,7 @@ def test_the_plain_rendering_applies_and_its_pods_are_admitted(kube, tmp_path):
 def test_each_release_gets_a_random_token_that_upgrades_keep(kube):
     where = namespace(kube, "tokens", "privileged")
     first, second, upgraded = (
-        base64.b64decode(only(items, "Secret")["data"]["token"])
+        base64.b64decode(only(items, "Secret", "-token")["data"]["token"])
         for items in (
             install(kube, "first", where),
             install(kube, "a-release-with-the-longest-name-that-helm-does-permit", where),
@@ -165,6 +170,7 @@ def test_the_chart_with_every_setting_changed_applies(kube, tmp_path):
         "collector.storage.className=fast",
         "collector.nodeSelector.pool=cpu",
         "collector.tolerations[0].operator=Exists",
+        "prometheus.enabled=false",
         "networkPolicy.httpFrom=null",
         "networkPolicy.agentsFrom[0].ipBlock.cidr=10.0.0.0/8",
     ]
@@ -216,6 +222,137 @@ def test_restricted_admits_the_collector_and_the_sidecar_but_no_host_path(kube, 
     create_pod(kube, tmp_path, where, only(items, "Deployment")["spec"]["template"])
     assert "hostPath" in create_pod(kube, tmp_path, where, job["spec"]["template"], fails=True)
     assert "DaemonSet" not in {item["kind"] for item in items}
+
+
+# Runs the container's script with its service account's rights, until its first rest.
+HAND_OVER = """
+kubectl config view --raw --flatten -o jsonpath='{..certificate-authority-data}' |
+  base64 -d >"$ACCOUNT/ca.crt"
+server=$(kubectl config view -o jsonpath='{.clusters[0].cluster.server}')
+export KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT=${server##*:}
+sleep() { echo "rests $1"; kill $$; }
+"""
+
+
+def hand_over(kube, directory, items, where):
+    """Returns what the container `hand-over` has put into the Secret."""
+    (pod,) = (
+        i["spec"]["template"]["spec"] for i in items if i["kind"] in ("Deployment", "StatefulSet")
+    )
+    collector, container = pod["containers"]
+    (mount,) = container["volumeMounts"]
+    env = {entry["name"]: entry.get("value", TOKEN) for entry in container["env"]}
+    account = kube("kubectl", "create", "token", "-n", where, pod["serviceAccountName"])
+    (directory / "token").write_text(account)
+    script = container["command"][-1].replace(f"{mount['mountPath']}/", f"{directory}/")
+    (directory / "script").write_text(HAND_OVER + script)
+    settings = [f"{name}={value}" for name, value in env.items()]
+
+    assert mount["name"] not in {other["name"] for other in collector["volumeMounts"]}
+    # A new role takes a moment to count.
+    wait_until(
+        lambda: (
+            kube("env", *settings, f"ACCOUNT={directory}", "bash", directory / "script")
+            == "rests 600\n"
+        )
+    )
+    as_account = f"--as=system:serviceaccount:{where}:{pod['serviceAccountName']}"
+    assert "Forbidden" in kube("kubectl", "get", "secrets", "-n", where, as_account, fails=True)
+    return secret_of(kube, where, env["SECRET"])
+
+
+def secret_of(kube, where, name):
+    data = json.loads(kube("kubectl", "get", "secret", "-n", where, name, "-o=json"))["data"]
+    return {key: base64.b64decode(value).decode() for key, value in data.items()}
+
+
+def what_prometheus_needs():
+    token, authority = (
+        run([COLLECTOR, "token", option], env={"CLUSTERTRACE_TOKEN": TOKEN}).stdout
+        for option in ("--read-only", "--authority")
+    )
+    return {"token": token.strip(), "ca.crt": authority}
+
+
+def test_the_plain_rendering_hands_prometheus_its_token_and_applying_it_again_keeps_that(
+    kube, tmp_path
+):
+    items = list(yaml.safe_load_all(PLAIN.read_text()))
+    kube("kubectl", "apply", "-f", PLAIN)
+    assert hand_over(kube, tmp_path, items, "clustertrace") == what_prometheus_needs()
+    kube("kubectl", "apply", "-f", PLAIN)
+    assert secret_of(kube, "clustertrace", "clustertrace-prometheus") == what_prometheus_needs()
+
+
+def test_the_example_pod_monitor_is_the_charts(kube):
+    rendering = kube(ROOT / "scripts/render-chart", "--set=prometheus.podMonitor=true")
+    example = yaml.safe_load((EXAMPLES / "podmonitor.yaml").read_text())
+    assert only(yaml.safe_load_all(rendering), "PodMonitor")["spec"] == example["spec"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [["prometheus.labels.release=mine"], ["token.existingSecret=own", "collector.shards=2"]],
+    ids=["one", "shards"],
+)
+def test_a_cluster_with_the_operator_gets_a_pod_monitor_that_leads_to_the_token(
+    kube, tmp_path, settings
+):
+    definition = os.environ.get("POD_MONITOR_CRD") or pytest.skip("POD_MONITOR_CRD is not set")
+    kube("kubectl", "apply", "--server-side", "-f", definition)
+    kube("kubectl", "wait", "--for=condition=Established", "-f", definition)
+    where = namespace(kube, f"monitored-{len(settings)}", "privileged")
+    items = install(kube, "traces", where, *settings)
+    monitor = only(items, "PodMonitor")
+    (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+    (tmp_path / "monitor.json").write_text(json.dumps(monitor))
+
+    kube(
+        "kubectl", "apply", "--dry-run=server", "--validate=strict", "-f", tmp_path / "monitor.json"
+    )
+    hand_over(kube, tmp_path, items, where)
+    install(kube, "traces", where, *settings, "image.tag=2", verb="upgrade")
+    for source in endpoint["authorization"]["credentials"], endpoint["tlsConfig"]["ca"]["secret"]:
+        assert (
+            secret_of(kube, where, source["name"])[source["key"]]
+            == what_prometheus_needs()[source["key"]]
+        )
+    assert (
+        monitor["spec"]["selector"]["matchLabels"]
+        == only(items, "NetworkPolicy")["spec"]["podSelector"]["matchLabels"]
+    )
+    assert kube("kubectl", "get", "podmonitors", "-n", where, "-l", "clustertrace/authority")
+
+
+def test_prometheus_scrapes_the_names_as_the_pod_monitor_says(tmp_path):
+    program = os.environ.get("PROMETHEUS") or pytest.skip("PROMETHEUS is not set")
+    (endpoint,) = yaml.safe_load((EXAMPLES / "podmonitor.yaml").read_text())["spec"][
+        "podMetricsEndpoints"
+    ]
+    for key, text in what_prometheus_needs().items():
+        (tmp_path / key).write_text(text)
+    with (
+        service(tmp_path) as serving,
+        holding(tmp_path, serving.env | {"CLUSTERTRACE_JOB": "scraped"}),
+    ):
+        scrape = {
+            "job_name": "clustertrace",
+            "scrape_interval": "1s",
+            "scheme": endpoint["scheme"],
+            "authorization": {"credentials_file": endpoint["authorization"]["credentials"]["key"]},
+            "tls_config": {
+                "ca_file": endpoint["tlsConfig"]["ca"]["secret"]["key"],
+                "server_name": endpoint["tlsConfig"]["serverName"],
+            },
+            "static_configs": [{"targets": [serving.url.removeprefix("http://")]}],
+        }
+        (tmp_path / "prometheus.yml").write_text(yaml.safe_dump({"scrape_configs": [scrape]}))
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        with logged([program, f"--web.listen-address={address}"], tmp_path, "prometheus") as server:
+            wait_for_line(server, "ready to receive")
+            query = f"http://{address}/api/v1/query?query=clustertrace_job_running"
+            wait_until(lambda: b'"job_name":"scraped"' in get(query)[1])
 
 
 def test_the_pods_of_the_examples_are_valid(kube, tmp_path):

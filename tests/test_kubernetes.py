@@ -236,7 +236,12 @@ def test_what_a_pod_keeps_back_is_captured_from_the_collectors_pod(cluster, work
 
 def test_the_sidecar_traces_its_pod_as_the_same_unprivileged_user(cluster, workspace):
     write_script(workspace / "train", "exec ./nvtx_cases many 70")
-    start_collector(cluster)
+    collector = Pod(cluster, "head", pod_spec(PLAIN["Deployment"]))
+    collector.start_healthy("collector")
+    command = ["collector", "token", "--job", "locked.train-sidecar"]
+    cluster.secrets["clustertrace-token"]["token"] = (
+        collector.start("collector", command).wait().strip()
+    )
     pod = Pod(cluster, "node2", pod_spec(example("sidecar")), namespace="locked")
     sidecar = pod.start_healthy("clustertrace")
     pod.start("train").wait()

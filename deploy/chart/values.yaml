@@ -17,8 +17,8 @@ token:
   existingSecret: ""
 
 tls:
-  # A Secret with ca.crt, tls.crt and tls.key, as cert-manager writes them. If empty, events travel
-  # unencrypted.
+  # A Secret with ca.crt, tls.crt and tls.key, as cert-manager writes them. If empty, TLS uses keys
+  # that follow from the token.
   existingSecret: ""
   # The name in that certificate. The Service's, NAME.NAMESPACE.svc, if empty.
   name: ""
@@ -82,6 +82,14 @@ collector:
       cpu: "4"
       memory: 4Gi
 
+prometheus:
+  # Keeps the read-only token and the certificate to trust in the Secret NAME-prometheus.
+  enabled: true
+  # true or false. Otherwise there is a PodMonitor if the cluster knows that kind.
+  podMonitor: auto
+  # For that PodMonitor, if your Prometheus selects them by a label such as "release".
+  labels: {}
+
 networkPolicy:
   enabled: true
   # Who may send events, besides the DaemonSet's pods.
@@ -89,8 +97,12 @@ networkPolicy:
     - namespaceSelector:
         matchLabels:
           clustertrace/sidecars: allowed
-  # Who may use the HTTP port, such as Prometheus.
+  # Who may use the HTTP port.
   httpFrom:
+    - namespaceSelector: {}
+      podSelector:
+        matchExpressions:
+          - {key: app.kubernetes.io/name, operator: In, values: [prometheus, prometheus-agent]}
     - namespaceSelector:
         matchLabels:
           clustertrace/http: allowed

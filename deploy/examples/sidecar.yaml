@@ -1,5 +1,5 @@
 # A job that brings its own daemon, for namespaces that enforce the restricted Pod Security level.
-# It needs Kubernetes 1.29, a copy of the token's Secret in its namespace, and on that namespace the
+# It needs Kubernetes 1.29, a Secret with its job's token in its namespace, and on that namespace the
 # label clustertrace/sidecars=allowed. The training image and command stand for yours.
 apiVersion: batch/v1
 kind: Job

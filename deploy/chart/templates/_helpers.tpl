@@ -37,16 +37,20 @@ image: {{ printf "%s:%s" .Values.image.repository (toString (default .Chart.AppV
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{- define "clustertrace.env" -}}
-- name: CLUSTERTRACE_HOST
-  valueFrom:
-    fieldRef:
-      fieldPath: spec.nodeName
+{{- define "clustertrace.token" -}}
 - name: CLUSTERTRACE_TOKEN
   valueFrom:
     secretKeyRef:
       name: {{ .Values.token.existingSecret | default (printf "%s-token" (include "clustertrace.name" .)) | quote }}
       key: token
+{{- end }}
+
+{{- define "clustertrace.env" -}}
+- name: CLUSTERTRACE_HOST
+  valueFrom:
+    fieldRef:
+      fieldPath: spec.nodeName
+{{ include "clustertrace.token" . }}
 {{- if .Values.tls.existingSecret }}
 - name: CLUSTERTRACE_TLS_CA
   value: /etc/clustertrace/tls/ca.crt
@@ -60,6 +64,15 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
   value: /etc/clustertrace/tls/tls.crt
 - name: CLUSTERTRACE_TLS_KEY
   value: /etc/clustertrace/tls/tls.key
+{{- end }}
+
+{{/* Empty unless the chart makes one. */}}
+{{- define "clustertrace.hasPodMonitor" -}}
+{{- $wanted := .Values.prometheus.podMonitor }}
+{{- if not (kindIs "bool" $wanted) }}
+{{- $wanted = .Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor" }}
+{{- end }}
+{{- if $wanted }}yes{{ end }}
 {{- end }}
 
 {{/* Empty unless there are several. */}}

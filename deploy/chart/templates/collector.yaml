@@ -31,8 +31,13 @@ spec:
     metadata:
       labels:
         {{- include "clustertrace.selector" (list . "collector") | nindent 8 }}
+      annotations:
+        kubectl.kubernetes.io/default-container: collector
     spec:
       {{- include "clustertrace.pod" . | nindent 6 }}
+      {{- if .Values.prometheus.enabled }}
+      serviceAccountName: {{ include "clustertrace.name" . }}-collector
+      {{- end }}
       {{- with .Values.collector.nodeSelector }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}
@@ -99,16 +104,16 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-          # It reads the stores of running jobs before it answers.
           startupProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /livez, port: http}
             periodSeconds: 2
             failureThreshold: 300
           readinessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
+          # A restart would not help a collector that is only full.
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /livez, port: http}
             periodSeconds: 30
             timeoutSeconds: 10
           resources:
@@ -123,6 +128,38 @@ spec:
               mountPath: /etc/clustertrace/tls
               readOnly: true
             {{- end }}
+        {{- if .Values.prometheus.enabled }}
+        - name: hand-over
+          {{- include "clustertrace.image" . | nindent 10 }}
+          command:
+            - bash
+            - -c
+            - |
+              {{- .Files.Get "hand-over.sh" | trim | replace "\n\n" "\n" | nindent 14 }}
+          env:
+            {{- include "clustertrace.token" . | nindent 12 }}
+            - name: NAMESPACE
+              value: {{ quote .Release.Namespace }}
+            - name: SECRET
+              value: {{ include "clustertrace.name" . }}-prometheus
+            {{- if include "clustertrace.hasPodMonitor" . }}
+            - name: POD_MONITOR
+              value: {{ include "clustertrace.name" . }}-collector
+            {{- end }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          resources:
+            requests: {cpu: 10m, memory: 16Mi}
+            limits: {cpu: 500m, memory: 128Mi}
+          # The collector's own container gets no access to the API server.
+          volumeMounts:
+            - name: account
+              mountPath: /account
+              readOnly: true
+        {{- end }}
       volumes:
         {{- if not $shards }}
         - name: data
@@ -131,6 +168,13 @@ spec:
         {{- end }}
         - name: tmp
           emptyDir: {}
+        {{- if .Values.prometheus.enabled }}
+        - name: account
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap: {name: kube-root-ca.crt}
+        {{- end }}
         {{- with .Values.tls.existingSecret }}
         - name: tls
           secret:

@@ -6,5 +6,5 @@ metadata:
   {{- include "clustertrace.metadata" (list . "token") | nindent 2 }}
 type: Opaque
 data:
-  token: {{ dig "data" "token" (randAlphaNum 40 | b64enc) $old | quote }}
+  token: {{ dig "data" "token" (randAlphaNum 40 | sha256sum | b64enc) $old | quote }}
 {{- end }}
