@@ -19,7 +19,7 @@ DISCARD = ROOT / "build/bench/discard"
 SURVEY = ROOT / "build/bench/survey_store"
 PUBLIC = ROOT.parent / "shared/traces/kineto-modern/nccl_data.json.gz"
 RECORDED = PUBLIC if PUBLIC.exists() else min((ROOT / "tests/fixtures/gloo").glob("*.gz"))
-WITH_TOKEN = ["env", "CLUSTERTRACE_TOKEN=bench"]
+WITH_TOKEN = ["env", f"CLUSTERTRACE_TOKEN={os.urandom(16).hex()}"]
 ROUNDS = 3
 
 # Of four times the ranks. Their square would be 16.

@@ -53,7 +53,7 @@ struct connection {
     struct relay relay;
     int grpc_fd;        /* -1 until it is handed over */
     int64_t waiting_ns; /* since when it is the client's turn */
-    bool was_answered;
+    bool was_answered, awaits_grpc;
     bool is_due; /* it has an event in this turn, or had work left in the last */
     TAILQ_ENTRY(connection) by_age, in_turn;
 };
@@ -192,8 +192,7 @@ static void hand_over(struct gate *gate, struct connection *connection)
     if (gate->is_stopping ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0) {
         relay_hang_up(&connection->relay);
-    } else if (!begin_usage(gate, ends[1]) ||
-               !watch(gate, ends[0], EPOLLIN | EPOLLOUT, connection)) {
+    } else if (!begin_usage(gate, ends[1]) || !watch(gate, ends[0], EPOLLIN, connection)) {
         close(ends[0]);
         close(ends[1]);
         relay_hang_up(&connection->relay);
@@ -206,6 +205,18 @@ static void hand_over(struct gate *gate, struct connection *connection)
         connection->waiting_ns = clock_now_ns();
     }
     pthread_mutex_unlock(&gate->handing_over);
+}
+
+/* A pair reports room each time gRPC reads, so that is asked for only while bytes wait for it. */
+static void watch_for_room(const struct gate *gate, struct connection *connection)
+{
+    bool is_behind = connection->relay.stage == RELAY_OPEN && connection->relay.inward.size;
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET | (is_behind ? EPOLLOUT : 0),
+                                .data.ptr = connection};
+
+    if (is_behind != connection->awaits_grpc)
+        epoll_ctl(gate->epoll, EPOLL_CTL_MOD, connection->relay.inner, &event);
+    connection->awaits_grpc = is_behind;
 }
 
 static void serve_due(struct gate *gate)
@@ -226,6 +237,7 @@ static void serve_due(struct gate *gate)
             hand_over(gate, each);
             has_more = true;
         }
+        watch_for_room(gate, each);
         if (each->relay.stage == RELAY_CLOSED)
             destroy_connection(gate, each);
         else if (has_more)

@@ -7,7 +7,7 @@
 
 #include "proto/plain_refusal.h"
 
-/* The most that a TLS record holds, so OpenSSL never keeps bytes of which epoll does not know. */
+/* The most that a TLS record holds. */
 #define CHUNK_BYTES SSL3_RT_MAX_PLAIN_LENGTH
 #define CHUNKS_PER_TURN 16
 
@@ -133,6 +133,8 @@ static void look_at_first_byte(struct relay *relay, SSL_CTX *context)
         relay->stage = RELAY_REFUSING;
         plain_refusal_greet(relay->outer);
     } else if (rc > 0 && (relay->ssl = SSL_new(context)) && SSL_set_fd(relay->ssl, relay->outer)) {
+        /* One read for a record instead of two. */
+        SSL_set_read_ahead(relay->ssl, 1);
         relay->stage = RELAY_HANDSHAKE;
     } else {
         relay_hang_up(relay);

@@ -1,5 +1,7 @@
 #include "bench/fleet/node.h"
 
+#include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -192,12 +194,36 @@ static bool is_late(const struct fleet_node *node)
     return clock_now_ns() > node->fleet->deadline_ns;
 }
 
+/* A client's side of a TLS handshake takes milliseconds, and real nodes each have their own cores
+ * for that. Here a thousand at once would all time out, and all start again. */
+#define CONNECTING_AT_ONCE 32
+
+static sem_t connecting;
+
+static void allow_connecting(void)
+{
+    sem_init(&connecting, 0, CONNECTING_AT_ONCE);
+}
+
+static int connect_in_turn(struct fleet_node *node, struct error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct destination destination = {.given = node->fleet->contact, .is_only_given = true};
+
+    pthread_once(&once, allow_connecting);
+    while (sem_wait(&connecting) < 0)
+        continue;
+    int rc = finder_connect(&node->finder, &destination, &node->connection, err);
+
+    sem_post(&connecting);
+    return rc;
+}
+
 static int connect_to_collector(struct fleet_node *node, struct error *err)
 {
-    struct destination destination = {.given = node->fleet->contact, .is_only_given = true};
     int rc;
 
-    while ((rc = finder_connect(&node->finder, &destination, &node->connection, err)) < 0) {
+    while ((rc = connect_in_turn(node, err)) < 0) {
         if (rc == -EACCES || rc == -ENOTSUP || node->finder.given_is_busy || is_late(node))
             return rc;
         clock_sleep_ns(RETRY_NS);
