@@ -1,7 +1,7 @@
 /* The summaries that trimming leaves of a process's steps, and how a batch holds them.
  *
- * Each column is stored as differences from its median and compressed alone, which takes two to
- * five bytes a step. Times are rounded to a microsecond, or to less where rows are closer. */
+ * Each column is stored as differences from its median and compressed alone, which takes a few
+ * bytes a step. Times are rounded to a microsecond, or to less where rows are closer. */
 #ifndef STORE_STEP_ROWS_H
 #define STORE_STEP_ROWS_H
 

@@ -93,6 +93,17 @@ def test_a_rank_that_was_late_only_in_trimmed_steps_is_named(tmp_path, marks, li
     assert waits == pytest.approx([500 * US, 0, 500 * US], abs=40 * US)
 
 
+@pytest.mark.parametrize(
+    ("trim", "cap_kib", "kinds"), [("store", 200, ["lost_events"]), ("keep-last", 10000, [])]
+)
+def test_a_gpu_is_not_idle_where_its_kernels_are_gone(tmp_path, trim, cap_kib, kinds):
+    (store,), _ = plant(tmp_path, "numbered", "nccl", trim, 1000, cap_kib)
+    assert kinds_of(ask("advise", store)) == kinds
+    steps = ask("steps", store)["steps"]
+    assert {row["idle_ns"] for row in steps} == {0}
+    assert steps[0]["trimmed"] and not steps[-1]["trimmed"]
+
+
 def test_a_timeline_gives_the_same_answers_as_its_trimmed_store(tmp_path):
     (store,), _ = plant(tmp_path, "numbered", "mpi", "store", 1500, 128, late_steps=1500)
     run([COLLECTOR, "merge", store, "--out", tmp_path / "t.json"])

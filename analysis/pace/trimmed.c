@@ -208,5 +208,5 @@ void trimmed_explain(const struct model *model)
     else
         report_lack(model->report,
                     "Too few whole steps follow to tell idle time from work. Choose whole steps "
-                    "with --steps or --capture, or give the collector a larger --store-size.");
+                    "with --steps or --capture, or keep more detail.");
 }

@@ -279,8 +279,8 @@ static int draw_held(struct drawing *d, const struct survey_process *process, in
     return first_ns < last_ns ? d->visit(d->context, process, &event, err) : 0;
 }
 
-/* Beside the detail that --keep-last has released, the time without any must not look idle. The
- * windows are in the order of their starts. */
+/* The time whose detail --keep-last has not released must not look idle. The windows are in the
+ * order of their starts. */
 static int draw_time_without_detail(struct drawing *d, const struct survey_process *process,
                                     struct error *err)
 {
@@ -288,7 +288,7 @@ static int draw_time_without_detail(struct drawing *d, const struct survey_proce
     int64_t from_ns = process->told.first_ns, until_ns = process->held_until_ns, window_ns = 0;
     int rc = 0;
 
-    if (!until_ns || !windows->count || !process->is_head || d->survey->capture)
+    if (!until_ns || !process->is_head || d->survey->capture)
         return 0;
     for (const struct survey_span *window = windows->items;
          window != ARRAY_END(*windows) && rc == 0; window++) {

@@ -32,7 +32,7 @@ bool survey_spans_have_window(const struct survey_stream *stream, int64_t start_
 typedef int survey_span_visitor(void *context, const struct survey_process *process,
                                 struct event *event, struct error *err);
 
-/* Makes a slice of each gap, and for each rank of each capture and of the times between those under
+/* Makes a slice of each gap, and for each rank of each capture and of the times outside those under
  * --keep-last. */
 int survey_spans_draw(struct survey *survey, survey_span_visitor *visit, void *context,
                       struct error *err);

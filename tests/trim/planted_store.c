@@ -3,9 +3,9 @@
  * read.
  *
  * MARKS is numbered, plain or none. LIBRARY is mpi, or nccl for a job whose GPUs never idle. TRIM
- * is store, or spool to reduce the first half of rank 0's batches to their steps. Rank 1 is late in
- * the first LATE_STEPS. Each rank has a node of its own, whose batches end in the middle of steps.
- */
+ * is store; spool, to reduce the first half of rank 0's batches to their steps; or keep-last, to
+ * record only the last steps' work. Rank 1 is late in the first LATE_STEPS. Each rank has a node of
+ * its own, whose batches end in the middle of steps. */
 #include <sys/stat.h>
 
 #include "agent/draft_batch.h"
@@ -15,6 +15,7 @@
 #include "tests/programs/cases.h"
 
 #define RANKS 3
+#define RELEASED_STEPS 20
 #define SEGMENT_BYTES 16384
 #define TRANSFER_NS (10 * NS_PER_US)
 #define JITTER_NS (10 * NS_PER_US)
@@ -33,7 +34,7 @@ static struct node {
 } nodes[RANKS];
 
 static struct error err;
-static bool uses_nccl;
+static bool uses_nccl, holds_back;
 
 static int64_t random_below(int64_t limit)
 {
@@ -44,6 +45,7 @@ static void finish_batch(struct node *node)
 {
     struct buffer bytes = {0};
 
+    node->draft.holds_back = holds_back;
     EXPECT(draft_batch_finish(&node->draft, CT__ORIGIN__ORIGIN_AGENT, &bytes, &err) == 0);
     for (size_t i = 0; i < ARRAY_LEN(node->writers); i++)
         EXPECT(segment_writer_append(node->writers[i], &bytes, NULL, &err) == 0);
@@ -85,7 +87,8 @@ static void add_work(struct node *node, int64_t start_ns, int64_t end_ns)
         slice(uses_nccl ? CATEGORY_KERNEL : CATEGORY_USER_ANNOTATION, start_ns, end_ns);
 
     fields_set(&work.fields, FIELD_PAYLOAD, random());
-    add(node, 0, "gemm", work);
+    if (!holds_back)
+        add(node, 0, "gemm", work);
 }
 
 static void add_collective(struct node *node, int64_t number, int64_t start_ns, int64_t end_ns)
@@ -148,6 +151,20 @@ static int64_t add_step(int64_t step, int64_t now_ns, bool is_late)
     return now_ns;
 }
 
+static void release_detail(int64_t from_ns)
+{
+    Ct__Window window = CT__WINDOW__INIT;
+
+    window.is_recall = true;
+    window.start_ns = from_ns;
+    window.end_ns = from_ns + NS_PER_S;
+    for (int rank = 0; rank < RANKS; rank++) {
+        draft_batch_add_window(&nodes[rank].draft, &window);
+        finish_batch(&nodes[rank]);
+    }
+    holds_back = false;
+}
+
 static struct segment_writer *open_store(const char *store)
 {
     struct segment_writer *writer = NULL;
@@ -205,9 +222,12 @@ int main(int argc, char **argv)
     uint32_t trimmed_at = 0;
 
     uses_nccl = !strcmp(argv[2], "nccl");
+    holds_back = !strcmp(argv[3], "keep-last");
     start_nodes(whole, trimmed);
     nodes[0].writers[1] = spool ? spool : trimmed;
     for (int64_t step = 0; step < steps; step++) {
+        if (holds_back && step == steps - RELEASED_STEPS)
+            release_detail(now_ns);
         mark_step(argv[1], step, now_ns, SHAPE_OPEN);
         now_ns = add_step(step, now_ns, step < late_steps);
         mark_step(argv[1], step, now_ns, SHAPE_CLOSE);
