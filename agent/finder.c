@@ -151,6 +151,9 @@ static bool try_file(struct finder *finder, const char *path, struct connection 
     *rc = try_contact(finder, &contact, connection, err);
     if (*rc == -ENOTSUP)
         error_format(err, "%s, or remove %s if its collector has ended", err->message, path);
+    /* Its collector lives, so the network is cut, and a second one would split the job. */
+    if (*rc < 0 && *rc != -EBUSY && *rc != -EACCES && file_is_locked(path))
+        finder->sees_collector = true;
     return *rc == 0 || *rc == -ENOTSUP || finder->own_shard.addresses[0];
 }
 
@@ -229,6 +232,7 @@ static int try_each(struct finder *finder, const struct destination *destination
                  "no collector has left a contact file in %s; without a shared directory, start "
                  "the job as 'collector --out FILE -- mpirun ...'",
                  directory);
+    finder->sees_collector = false;
     if (!finder->started.addresses[0] &&
         (try_job_files(finder, directory, connection, &rc, err) ||
          try_job_files(finder, path_directory(destination->timeline.text).text, connection, &rc,
@@ -236,7 +240,7 @@ static int try_each(struct finder *finder, const struct destination *destination
          try_file(finder, contact_path(directory, NULL).text, connection, &rc, err)))
         return rc;
     if (destination->may_start_collector && !finder->found_before && !finder->tried_starting &&
-        !finder->own_shard.addresses[0])
+        !finder->sees_collector && !finder->own_shard.addresses[0])
         start_collector(finder, destination);
     if (finder->started.addresses[0])
         return try_contact(finder, &finder->started, connection, err);

@@ -32,6 +32,7 @@ struct finder {
     bool found_before;
     bool told_of_distrust;
     bool given_is_busy;
+    bool sees_collector; /* through a contact file, without reaching it */
     bool tried_starting;
     int started_pid; /* of the collector that it started, for the caller to reap */
     struct contact started;

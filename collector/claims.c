@@ -135,18 +135,33 @@ void claims_grant(struct claims *claims, const Ct__Greeting *greeting)
     add_grant(claims, &(struct grant){greeting->stream, .rank = -1});
 }
 
-void claims_note(struct claims *claims, const Ct__Batch *batch)
+static bool is_in_touch(const struct ledger_stream *stream)
+{
+    return !stream->idle && !stream->has_left && clock_now_ns() - stream->heard_ns < RUN_SILENT_NS;
+}
+
+bool claims_note(struct claims *claims, const struct ledger *ledger, const Ct__Batch *batch)
 {
     const struct map_slot *stream = map_find(&claims->streams, batch->stream);
     uint64_t host = stream ? stream->number : 0;
+    bool were_free = true;
 
     for (size_t i = 0; i < batch->n_launches; i++) {
         const Ct__Launch *launch = batch->launches[i];
+        struct grant grant = {batch->stream, host, launch->id, launch->attempt,
+                              .rank = (int32_t)launch->rank};
 
-        if (!launch->is_launcher)
-            add_grant(claims, &(struct grant){batch->stream, host, launch->id, launch->attempt,
-                                              .rank = (int32_t)launch->rank});
+        if (launch->is_launcher || map_find(&claims->launches, launch->id))
+            continue;
+        const struct seat *seat = map_pointer(&claims->seats, seat_key(&grant));
+        const struct ledger_stream *holder =
+            seat ? map_pointer(&ledger->streams, seat->stream) : NULL;
+
+        if (holder && holder->id != batch->stream && is_in_touch(holder))
+            were_free = false;
+        add_grant(claims, &grant);
     }
+    return were_free;
 }
 
 void claims_end(struct claims *claims, const char *job, bool is_complete)
@@ -170,11 +185,6 @@ bool claims_marks_differ(const uint64_t *a, const uint64_t *b)
             return true;
     }
     return false;
-}
-
-static bool is_in_touch(const struct ledger_stream *stream)
-{
-    return !stream->idle && !stream->has_left && clock_now_ns() - stream->heard_ns < RUN_SILENT_NS;
 }
 
 /* A rank may run a further command on its host. A launcher may be replaced on any. */

@@ -48,8 +48,9 @@ bool claims_marks_differ(const uint64_t *a, const uint64_t *b);
 
 void claims_grant(struct claims *claims, const Ct__Greeting *greeting);
 
-/* Grants the places of commands that have started since the greeting. */
-void claims_note(struct claims *claims, const Ct__Batch *batch);
+/* Grants the places of commands that have started since the greeting. False if another node that is
+ * in touch had one of them. */
+bool claims_note(struct claims *claims, const struct ledger *ledger, const Ct__Batch *batch);
 
 void claims_end(struct claims *claims, const char *job, bool is_complete);
 

@@ -11,14 +11,16 @@
 #include "base/text.h"
 #include "collector/collect_timeline.h"
 #include "collector/intake.h"
+#include "collector/kept_spools.h"
 #include "collector/outputs.h"
+#include "collector/presence.h"
 #include "collector/retry.h"
 #include "store/naming.h"
 
 #define SAVE_AGAIN_NS NS_PER_S
 
 #define LINGER_POLL_NS (50 * NS_PER_MS)
-#define FOLLOW_STORE_EVERY_NS NS_PER_S
+#define LOOK_AROUND_EVERY_NS NS_PER_S
 
 /* Nobody sees a collector that an agent has started, so nobody would stop it. It stays for less
  * once a new run has taken its name. */
@@ -35,7 +37,9 @@ struct collection {
     struct intake intake;
     struct contact contact;
     bool resumes;
-    bool published_job;
+    bool has_heard;   /* from its job, since it started */
+    bool is_mistaken; /* it has resumed a job, but only another one has called */
+    struct presence presence;
     bool saved_contact;
     int64_t save_ns; /* when to try that next */
     int launcher_status;
@@ -127,53 +131,13 @@ static int start_listening(struct collection *c, struct error *err)
         return error_set(err, rc, "%s; choose another address or port with --listen", err->message);
     address_list_own(&local, &addresses);
     c->local = local;
-    c->network.is_local = is_loopback(&local);
+    c->presence.is_local = c->network.is_local = is_loopback(&local);
     if (c->resumes && strcmp(c->contact.addresses, buffer_string(&addresses)) != 0)
         log_progress("the address has changed; nodes that were given the earlier one with "
                      "--collector will keep their spools");
     text_copy(c->contact.addresses, sizeof(c->contact.addresses), buffer_string(&addresses));
     buffer_free(&addresses);
     return 0;
-}
-
-/* Agents look in their working directory, and for a job's file also beside the timeline. */
-static struct path job_file(const struct collection *c, int number)
-{
-    struct path directory = path_format("%s", c->request->directory);
-
-    if (access(directory.text, W_OK) < 0)
-        directory = path_directory(c->run.outputs.timeline.text);
-    return contact_job_path(directory.text, c->contact.job, number);
-}
-
-static void publish(const struct collection *c, const char *path)
-{
-    struct error err;
-
-    if (contact_write(path, &c->contact, &err) < 0 && !c->request->launcher)
-        log_warning("cannot leave a contact file in %s, so other nodes will find this collector "
-                    "only with --collector",
-                    c->request->directory);
-}
-
-/* A later job of the same name takes the job's file, and this one then takes another. */
-static void keep_job_file(const struct collection *c)
-{
-    struct path vacant = {""};
-    struct contact found;
-    struct error ignored;
-
-    for (int i = 0; i < CONTACT_FILES_PER_NAME; i++) {
-        struct path path = job_file(c, i);
-
-        if (contact_read(path.text, &found) && !strcmp(found.addresses, c->contact.addresses) &&
-            file_exists(job_file(c, 0).text))
-            return;
-        if (!vacant.text[0] && !file_exists(path.text))
-            vacant = path;
-    }
-    if (vacant.text[0])
-        contact_write(vacant.text, &c->contact, &ignored);
 }
 
 /* Only after the first greeting, or another job could take a collector from the agent that has
@@ -189,18 +153,7 @@ static void publish_job(struct collection *c)
     if (!c->saved_contact)
         c->saved_contact = outputs_save_contact(&c->run.outputs, &c->contact, &ignored) == 0;
     c->save_ns = clock_now_ns() + SAVE_AGAIN_NS;
-    if (c->published_job)
-        keep_job_file(c);
-    else
-        publish(c, job_file(c, 0).text);
-    c->published_job = true;
-}
-
-static void withdraw(const struct collection *c)
-{
-    contact_remove(contact_path(c->request->directory, NULL).text, &c->contact);
-    for (int i = 0; i < CONTACT_FILES_PER_NAME && c->published_job; i++)
-        contact_remove(job_file(c, i).text, &c->contact);
+    presence_keep_job_file(&c->presence);
 }
 
 static int start_launcher(struct collection *c, struct error *err)
@@ -239,7 +192,7 @@ static int announce_start(struct collection *c, struct error *err)
     } else if (c->request->job) {
         report_to_agent(c);
     } else {
-        publish(c, contact_path(c->request->directory, NULL).text);
+        presence_offer(&c->presence);
         log_progress("%s on %.*s; the timeline will be %s",
                      c->resumes ? "resuming the unfinished job" : "waiting for a job",
                      (int)strcspn(c->contact.addresses, ","), c->contact.addresses,
@@ -282,12 +235,15 @@ static int route(void *context, const Ct__Greeting *greeting, struct run **out, 
     struct collection *c = context;
     struct run *run = &c->run;
     bool has_ended = run->stage != CT__STAGE__STAGE_COLLECTING;
+    bool has_name = !run->source.job[0] || !strcmp(run->source.job, greeting->job);
 
-    if ((has_ended && !c->awaits_nodes && !c->awaits_room) ||
-        (run->source.job[0] && strcmp(run->source.job, greeting->job) != 0))
+    if ((has_ended && !c->awaits_nodes && !c->awaits_room) || !has_name ||
+        run_fit(run, greeting) == FIT_NONE) {
+        c->is_mistaken = c->resumes && !c->has_heard;
         return error_set(err, -EBUSY, "it serves another job");
-    if (run_fit(run, greeting) == FIT_NONE)
-        return error_set(err, -EBUSY, "it serves another job of the same name");
+    }
+    c->has_heard = true;
+    c->is_mistaken = false;
     text_copy(run->source.job, sizeof(run->source.job), greeting->job);
     c->network.has_relay |= is_relayed(c, greeting);
     *out = run;
@@ -342,10 +298,11 @@ static bool is_asked_to_stop(const struct collection *c)
     return child_stop_requests(c->child) > c->stop_requests;
 }
 
-/* A launcher's end is the job's. */
+/* A launcher's end is the job's. So is the start of another, for a user who did not mean to resume.
+ */
 static bool job_may_go_on(const struct collection *c)
 {
-    return !c->launcher_ended_ns && run_may_go_on(&c->run, &c->network);
+    return !c->launcher_ended_ns && !c->is_mistaken && run_may_go_on(&c->run, &c->network);
 }
 
 static enum verdict judge(struct collection *c)
@@ -465,7 +422,7 @@ static bool keeps_lingering(struct collection *c, int64_t since_ns)
 static bool linger(struct collection *c)
 {
     struct outputs *outputs = &c->run.outputs;
-    int64_t since_ns = clock_now_ns(), followed_ns = since_ns;
+    int64_t since_ns = clock_now_ns(), looked_ns = since_ns;
     struct error ignored;
 
     while (keeps_lingering(c, since_ns)) {
@@ -474,10 +431,12 @@ static bool linger(struct collection *c)
             return true;
         if (c->awaits_nodes)
             publish_job(c);
-        if (clock_now_ns() - followed_ns > FOLLOW_STORE_EVERY_NS) {
-            followed_ns = clock_now_ns();
+        if (clock_now_ns() - looked_ns > LOOK_AROUND_EVERY_NS) {
+            looked_ns = clock_now_ns();
             if (!outputs_follow(outputs) && !launcher_runs(c))
                 break;
+            kept_spools_notice(&c->run, c->request->directory);
+            c->awaits_nodes &= c->request->launcher || job_may_go_on(c);
         }
         if (c->awaits_room && retry_is_due(&c->retry, outputs->store.text) &&
             outputs_wake(outputs, &ignored) == 0)
@@ -507,6 +466,7 @@ static int serve(struct collection *c)
     do {
         bool gave_up = collect(c) == GAVE_UP, has_job = c->run.ledger.latest;
 
+        kept_spools_notice(&c->run, c->request->directory);
         c->awaits_nodes =
             has_job && gave_up && job_may_go_on(c) && (launcher_runs(c) || linger_ns(c));
         c->retry = (struct retry){0};
@@ -515,7 +475,7 @@ static int serve(struct collection *c)
         intake_flush(&c->intake);
         keeper_close(&c->run.keeper);
         if (!c->awaits_nodes)
-            withdraw(c);
+            presence_withdraw(&c->presence);
         if (!has_job)
             return finish_without_job(c);
         write_timeline(c, true);
@@ -536,10 +496,12 @@ int collect_run(const struct collect_request *request)
     c.request = request;
     c.run.options = &request->options;
     c.run.outputs.lock_fd = -1;
+    c.presence = (struct presence){&c.contact, &c.run.outputs, request->directory,
+                                   .is_optional = request->launcher};
     rc = start(&c, &err);
     int status = rc < 0 ? log_failure(&err) : serve(&c);
 
-    withdraw(&c);
+    presence_withdraw(&c.presence);
     intake_close(&c.intake);
     run_close(&c.run);
     free(c.intake.runs.items);

@@ -5,6 +5,7 @@
 #include "analysis/summary.h"
 #include "base/text.h"
 #include "collector/chore.h"
+#include "collector/provenance.h"
 #include "collector/writer.h"
 
 #define HEARTBEAT_CHECK_NS (5 * NS_PER_MS)
@@ -85,7 +86,7 @@ int collect_timeline_write(const struct collect_request *request, struct intake 
     if (rc == 0)
         rc = analyse_and_show_progress(intake, run, &analysis, &report, &err);
     if (rc == 0) {
-        outputs_note_written(&run->outputs);
+        provenance_add_file(&run->outputs, run->outputs.timeline.text);
         summarise(request, &run->outputs, &report, true, here);
         summarise(request, &run->outputs, &report, request->job, there);
     } else {

@@ -25,6 +25,7 @@ struct ledger_stream {
     /* The ledger leaves these to its users. */
     struct rpc_peer *peer; /* its upload, if that is open */
     bool has_left;         /* the other end has closed that, as a killed agent does */
+    bool has_given_up;     /* its agent has kept its spool, and ended */
     struct run *run;
     struct ledger_stream *next_unsynced, *next_syncing;
     uint64_t syncing; /* its last batch in the commit that is under way */

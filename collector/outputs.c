@@ -8,15 +8,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "collector/provenance.h"
 #include "store/naming.h"
 
 #define LOCK_FILE "lock"
 #define CONTACT_IN_STORE "unsealed"
-#define STAMP_FILE "timeline" /* the size and time of the one that was last written */
 #define CAPTURE_MARK ".capture"
 #define MAX_NUMBER 100000
 
@@ -189,39 +188,15 @@ static int create_store(const char *store, struct error *err)
     return rc;
 }
 
-/* Empty unless it is a regular file that holds something. */
-static struct path stamp_of(const char *path)
-{
-    struct stat status;
-
-    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode) || !status.st_size)
-        return (struct path){""};
-    return path_format("%lld %lld\n", (long long)status.st_size,
-                       (long long)clock_timespec_ns(status.st_mtim));
-}
-
-static struct path stamp_file(const struct outputs *outputs)
-{
-    return path_format("%s/" STAMP_FILE, outputs->store.text);
-}
-
 int outputs_make_way(const struct outputs *outputs, struct error *err)
 {
-    struct path found = stamp_of(outputs->timeline.text), own;
+    const char *timeline = outputs->timeline.text;
+    struct stat status;
 
-    file_read_text(stamp_file(outputs).text, own.text, sizeof(own.text));
-    if (!found.text[0] || !strcmp(found.text, own.text))
+    if (stat(timeline, &status) < 0 || !S_ISREG(status.st_mode) || !status.st_size ||
+        provenance_wrote(outputs, timeline))
         return 0;
-    return outputs_set_aside(outputs->timeline.text, false, err);
-}
-
-void outputs_note_written(const struct outputs *outputs)
-{
-    struct path stamp = stamp_of(outputs->timeline.text);
-    struct error ignored;
-
-    /* Without it, this timeline is only kept beside the next. */
-    file_replace(stamp_file(outputs).text, stamp.text, strlen(stamp.text), 0600, &ignored);
+    return outputs_set_aside(timeline, false, err);
 }
 
 static int clear_the_way(const char *timeline, struct error *err)

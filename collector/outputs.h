@@ -27,9 +27,8 @@ int outputs_save_contact(const struct outputs *outputs, const struct contact *co
 void outputs_seal(const struct outputs *outputs);
 
 /* Before the timeline is written: sets aside a file of its name, unless this store's collector
- * wrote it and noted that. */
+ * wrote it (collector/provenance.h). */
 int outputs_make_way(const struct outputs *outputs, struct error *err);
-void outputs_note_written(const struct outputs *outputs);
 
 /* Lets a new run take the names and rename this one as if it had finished, although it may go on.
  * No other collector resumes it meanwhile. */

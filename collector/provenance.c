@@ -30,8 +30,7 @@ struct provenance {
 };
 
 /* What a collector keeps in a store beside the segments and this module's file. */
-static const char *const own_names[] = {"lock",   "captures", "stacks",
-                                        "claims", "timeline", "hangs.txt"};
+static const char *const own_names[] = {"lock", "captures", "stacks", "claims", "hangs.txt"};
 static const char *const draft_prefixes[] = {".capture.", ".clustertrace-"};
 
 static struct path file_in(const char *store)
@@ -77,17 +76,22 @@ static struct path describe_file(const char *path)
                        (unsigned long long)hash_bytes(tail, (size_t)got));
 }
 
+/* A timeline is written through a link. */
+static struct path describe_target(const char *path)
+{
+    struct path target;
+    return describe_file(realpath(path, target.text) ? target.text : path);
+}
+
 /* A line mostly fits into the block that the file has, so that a full disk takes it too. */
 static void add_line(const struct outputs *outputs, const char *line)
 {
     struct path path = file_in(outputs->store.text);
-    int fd = open(path.text, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOFOLLOW);
+    int fd = open(path.text, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
 
-    if (fd < 0 && errno == ENOENT)
-        return;
     if (fd < 0 || file_write_all(fd, line, strlen(line)) < 0)
-        log_warning("cannot write %s: %s; retention may leave files of this run behind", path.text,
-                    strerror(errno));
+        log_warning("cannot write %s: %s; files of this run will be kept as if they were another's",
+                    path.text, strerror(errno));
     if (fd >= 0)
         close(fd);
 }
@@ -108,7 +112,7 @@ int provenance_begin(const struct outputs *outputs, struct error *err)
 
 void provenance_add_file(const struct outputs *outputs, const char *path)
 {
-    add_line(outputs, describe_file(path).text);
+    add_line(outputs, describe_target(path).text);
 }
 
 void provenance_finish(const struct outputs *outputs)
@@ -153,7 +157,7 @@ static int64_t find_last_segment(const char *text)
     return last;
 }
 
-struct provenance *provenance_read(const char *store)
+static struct provenance *read_file(const char *store)
 {
     struct path path = file_in(store);
     struct stat status;
@@ -163,13 +167,32 @@ struct provenance *provenance_read(const char *store)
     size_t capacity = (size_t)status.st_size + 1;
     struct provenance *provenance = malloc(sizeof(*provenance) + capacity);
 
-    if (!provenance || file_read_text(path.text, provenance->text, capacity) < 0 ||
-        !names_store(provenance->text, store)) {
+    if (!provenance || file_read_text(path.text, provenance->text, capacity) < 0) {
         free(provenance);
         return NULL;
     }
     provenance->last_segment = find_last_segment(provenance->text);
     return provenance;
+}
+
+struct provenance *provenance_read(const char *store)
+{
+    struct provenance *provenance = read_file(store);
+
+    if (provenance && names_store(provenance->text, store))
+        return provenance;
+    free(provenance);
+    return NULL;
+}
+
+bool provenance_wrote(const struct outputs *outputs, const char *path)
+{
+    struct provenance *provenance = read_file(outputs->store.text);
+    struct path line = describe_target(path);
+    bool wrote = provenance && line.text[0] && strstr(provenance->text, line.text);
+
+    free(provenance);
+    return wrote;
 }
 
 bool provenance_is_current(const struct provenance *provenance, const char *store)

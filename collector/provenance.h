@@ -1,8 +1,8 @@
 /* Which files of a run a `serve` has made, so that retention deletes no others.
  *
- * The file `provenance` in a store has a line for the store, and one for each timeline and capture
- * that was written from it. They name inodes, so they do not hold for a copy, nor in another
- * directory. Whatever cannot be noted or recognised is kept. */
+ * The file `provenance` in a store has a line for the store if a `serve` made it, and one for each
+ * timeline and capture that was written from it. They name inodes, so they do not hold for a copy,
+ * nor in another directory. Whatever cannot be noted or recognised is kept. */
 #ifndef COLLECTOR_PROVENANCE_H
 #define COLLECTOR_PROVENANCE_H
 
@@ -11,9 +11,11 @@
 /* Notes that a new store is this directory's, or that a resumed one is unfinished again. */
 int provenance_begin(const struct outputs *outputs, struct error *err);
 
-/* Notes a timeline or capture that has just been written. Like the next, it does nothing for a
- * store that no `serve` has made. */
+/* Notes a timeline or capture that has just been written. */
 void provenance_add_file(const struct outputs *outputs, const char *path);
+
+/* Whether that has been called for the file as it is now, by a collector of any kind. */
+bool provenance_wrote(const struct outputs *outputs, const char *path);
 
 /* Notes that no timeline is due any more, so that the run may be deleted from now on. */
 void provenance_finish(const struct outputs *outputs);

@@ -342,10 +342,8 @@ static void finish(struct roster *roster, struct entry *entry)
         whole_add_summary(run, summary);
     else if (run->has_failed)
         writer_add_remedy(run->outputs.store.text, 0, summary);
-    if (entry->writer.succeeded) {
-        outputs_note_written(&run->outputs);
+    if (entry->writer.succeeded)
         provenance_add_file(&run->outputs, run->outputs.timeline.text);
-    }
     if (!run->has_failed)
         provenance_finish(&run->outputs);
     claims_save(&run->claims, run->outputs.store.text);

@@ -26,7 +26,7 @@ static int take_stored(void *context, const Ct__Batch *batch, struct error *err)
 
     if (batch->shard)
         whole_resume(&run->whole, batch->shard);
-    claims_note(&run->claims, batch);
+    claims_note(&run->claims, &run->ledger, batch);
     return ledger_record(&run->ledger, batch, err);
 }
 
@@ -196,6 +196,21 @@ static bool is_behind(const struct ledger_stream *stream)
     return stream->stored < stream->recorded;
 }
 
+static void warn_of_rival(struct run *run, const struct ledger_stream *stream)
+{
+    struct buffer line = {0};
+
+    if (run->said_rival)
+        return;
+    run->said_rival = true;
+    buffer_add_string(&line, "warning: a rank that runs already has also started on ");
+    text_add_printable(&line, stream->host);
+    buffer_add_string(&line,
+                      ", so this trace may mix two jobs; give each its own CLUSTERTRACE_JOB\n");
+    run_tell(run, buffer_string(&line));
+    buffer_free(&line);
+}
+
 static int record(struct run *run, struct ledger_stream *stream, const Ct__Batch *batch,
                   struct error *err)
 {
@@ -212,7 +227,8 @@ static int record(struct run *run, struct ledger_stream *stream, const Ct__Batch
     /* An agent that has finished is keeping its job waiting. */
     if (stream->idle)
         run->unsynced_ns = 1;
-    claims_note(&run->claims, batch);
+    if (!claims_note(&run->claims, &run->ledger, batch))
+        warn_of_rival(run, stream);
     captures_note(&run->captures, stream, batch);
     watchdog_note(run, batch);
     return rc;
@@ -425,13 +441,15 @@ bool run_may_go_on(const struct run *run, const struct network *network)
     MAP_EACH (slot, &ledger->streams) {
         const struct ledger_stream *stream = slot->pointer;
 
-        if (!stream->idle && (!stream->has_left || network->has_relay))
+        if (stream->idle || stream->has_given_up)
+            continue;
+        if (!stream->has_left || network->has_relay)
             return true;
-        was_killed |= !stream->idle;
+        was_killed = true;
     }
     /* A node may have been cut off from the start. */
     return !network->is_local && ledger->ranks.count < ledger->size && !ledger->transfers &&
-           !was_killed;
+           !was_killed && !ledger->failed_ranks;
 }
 
 void run_end(struct run *run, bool gave_up)

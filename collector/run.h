@@ -60,7 +60,7 @@ struct run {
     int64_t unsynced_ns;   /* since when batches have waited for the disk, or 0 */
     size_t behind_streams; /* which must send again what a failing disk has lost */
     bool names_clock;      /* the store has a batch of this collector's */
-    bool said_blocked;
+    bool said_blocked, said_rival;
     int64_t rated_ns, shown_progress_ns;
 
     struct buffer lines;              /* for an agent to print */

@@ -58,14 +58,15 @@ def test_the_only_node_is_cut_off_twice_and_each_time_the_timeline_is_written(tm
 
 
 def test_a_node_that_is_cut_off_from_the_start_is_taken_in_after_the_others_have_ended(tmp_path):
+    """It has rank 0, and must not start a collector of its own."""
     script = """
         cut 2
-        hold b node2 7 'RANK=1 WORLD_SIZE=2'; hold a node1 5 'RANK=0 WORLD_SIZE=2'
+        hold b node2 7 'RANK=0 WORLD_SIZE=2'; hold a node1 5 'RANK=1 WORLD_SIZE=2'
         release a; await said said wrote
         kill -0 $collector; mend 2
         release b; wait $collector"""
     play(START + script, tmp_path)
-    assert ranks_in(tmp_path / "run.json.gz") == [("node1", "exit", 5), ("node2", "exit", 7)]
+    assert ranks_in(tmp_path / "run.json.gz") == [("node2", "exit", 7), ("node1", "exit", 5)]
     assert not left_behind(tmp_path)
 
 
@@ -159,3 +160,25 @@ def test_a_tunnel_that_closes_is_not_taken_for_the_jobs_death(tmp_path):
         release a; wait $collector"""
     play(START + script, tmp_path, nodes=1)
     assert ranks_in(tmp_path / "run.json.gz") == [("node1", "exit", 50)]
+
+
+def test_the_collector_ends_once_a_node_has_given_up_and_kept_its_spool(tmp_path):
+    script = """
+        hold a node1 50 '' --delivery-wait 100ms; await has_events run.store 2
+        cut 1; await said said 'may still run'
+        release a; wait $collector
+        $(grep -om1 'collector merge.*' said)"""
+    play(START + script, tmp_path, nodes=1)
+    assert ranks_in(tmp_path / "run.json.gz") == [("node1", "exit", 50)]
+
+
+def test_a_collector_that_resumed_a_dead_job_ends_when_only_a_new_one_calls(tmp_path):
+    script = f"""
+        hold a node1 0 ''; await has_events run.store 2
+        all="$collector $(pgrep -x gpuagent)"; kill -STOP $all; kill -KILL $all || true
+        wait $collector || true; rm said
+        {START}
+        gpuagent true; wait $collector"""
+    play(START + script, tmp_path, nodes=1)
+    assert report_of(tmp_path / "run.json.gz")["ranks"][0]["end"] == "lost"
+    assert report_of(tmp_path / "cluster_trace.json.gz")["ranks"][0]["end"] == "exit"

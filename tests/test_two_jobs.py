@@ -204,3 +204,14 @@ def test_further_commands_and_attempts_of_a_rank_stay_in_its_run(tmp_path):
     assert jobs_in(tmp_path / "jobs") == [on("node2", 1) + on("node1", 2)]
     first = report_of(tmp_path / "jobs/x.store", options=["--attempt", "0"])
     assert [row["events"] for row in first["ranks"]] == [4, 2]
+
+
+def test_jobs_that_come_in_an_order_that_cannot_be_told_from_one_job_get_a_warning(tmp_path):
+    script = """
+        job='WORLD_SIZE=2 CLUSTERTRACE_JOB=x'
+        hold a0 node1 0 "RANK=0 $job" --collector head
+        hold b1 node2 0 "RANK=1 $job" --collector head
+        await arrived 4; if said log 'two jobs'; then exit 1; fi
+        hold a1 node1 0 "RANK=1 $job" --collector head; await said a0.log 'two jobs'"""
+    play(SERVE + script, tmp_path)
+    assert "also started on node1, so this trace may mix" in (tmp_path / "log").read_text()
