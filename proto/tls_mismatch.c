@@ -61,7 +61,7 @@ static bool exchange(struct attempt *attempt)
     return BIO_write(SSL_get_rbio(attempt->ssl), bytes, size) == size;
 }
 
-/* A certificate may name a job, so it is not shown to a server that has not proved itself. */
+/* Guesses of the token can be tested against our certificate, so a stranger is not shown it. */
 static int note_request(SSL *ssl, void *context)
 {
     ((struct attempt *)context)->asked_for_certificate = true;

@@ -13,7 +13,6 @@
 
 struct terms {
     const char *subject, *issuer;
-    const char *job; /* or NULL */
     EVP_PKEY *key, *signer;
     int extension;
     const char *extension_value;
@@ -36,7 +35,6 @@ static bool fill_and_sign(X509 *cert, const struct terms *terms)
                      ASN1_TIME_set_string(X509_getm_notAfter(cert), NOT_AFTER) &&
                      add_to_name(X509_get_issuer_name(cert), NID_commonName, terms->issuer) &&
                      add_to_name(subject, NID_commonName, terms->subject) &&
-                     (!terms->job || add_to_name(subject, NID_name, terms->job)) &&
                      X509_set_pubkey(cert, terms->key) && X509_add_ext(cert, extension, -1) &&
                      X509_sign(cert, terms->signer, NULL);
 
@@ -80,11 +78,9 @@ static bool write_key(EVP_PKEY *key, struct buffer *out)
 
 static EVP_PKEY *make_pair(const struct token_keys *keys, enum tls_role role)
 {
-    struct token_key private;
-    bool is_derived = role == TLS_CLIENT ? token_derive(keys, "client", &private)
-                                         : token_derive_collector(keys, &private);
+    struct token_key private = keys->client;
 
-    if (!is_derived)
+    if (role != TLS_CLIENT && !token_derive_collector(keys, &private))
         return NULL;
     return EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, private.bytes, TOKEN_KEY_BYTES);
 }
@@ -104,7 +100,6 @@ static bool write_for_client(struct tls_settings *settings, const struct token_k
                                  .extension_value = "critical,CA:TRUE"};
     const struct terms client = {.subject = CLIENT_NAME,
                                  .issuer = CLIENT_NAME,
-                                 .job = keys->job[0] ? keys->job : NULL,
                                  .key = own,
                                  .signer = own,
                                  .extension = NID_ext_key_usage,
@@ -157,13 +152,8 @@ static bool has_public_key(const X509 *cert, const EVP_PKEY *wanted)
 /* Only the key counts. The handshake goes on to prove that the client has its private half. */
 static int verify_client(X509_STORE_CTX *store, void *keys)
 {
-    const X509 *cert = X509_STORE_CTX_get0_cert(store);
-    char job[JOB_NAME_BYTES] = "";
-    struct token_keys narrowed;
-
-    X509_NAME_get_text_by_NID(X509_get_subject_name(cert), NID_name, job, sizeof(job));
-    EVP_PKEY *wanted = token_narrow(keys, job, &narrowed) ? make_pair(&narrowed, TLS_CLIENT) : NULL;
-    bool is_right = has_public_key(cert, wanted);
+    EVP_PKEY *wanted = make_pair(keys, TLS_CLIENT);
+    bool is_right = has_public_key(X509_STORE_CTX_get0_cert(store), wanted);
 
     EVP_PKEY_free(wanted);
     if (!is_right)
@@ -173,7 +163,6 @@ static int verify_client(X509_STORE_CTX *store, void *keys)
 
 void tls_token_demand(SSL_CTX *context, const struct token_keys *keys)
 {
-    SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     SSL_CTX_set_cert_verify_callback(context, verify_client, (void *)keys);
 }

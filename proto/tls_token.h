@@ -1,8 +1,8 @@
 /* Certificates made from a token, for TLS without an authority.
  *
- * The collector's key signs the collector's certificate, and a client trusts that key alone. A
- * client's certificate names its job, if any, and bears a key that the collector derives too. TLS
- * 1.3 encrypts both, and a client shows its own only once the collector has proved itself. */
+ * The collector's key signs the collector's certificate, and a client trusts that key alone. All
+ * clients show the same certificate, which names nothing, since the TLS 1.2 of gRPC 1.30 sends it
+ * in the clear. It is the pass in each call that tells their jobs apart. */
 #ifndef PROTO_TLS_TOKEN_H
 #define PROTO_TLS_TOKEN_H
 

@@ -24,8 +24,10 @@
 /* 128 bits, as in the tokens that a collector makes. */
 #define RANDOM_DIGITS 32
 
-/* A job's token is this, the job, a colon, and its two keys in hexadecimal. */
+/* A job's token is this, the job, a colon, and its keys in base64. */
 #define JOB_PREFIX "job:"
+#define JOB_KEYS 3
+#define JOB_KEYS_CHARACTERS (JOB_KEYS * TOKEN_KEY_BYTES / 3 * 4)
 
 /* An agent may try the tokens of several contact files in turn. */
 #define REMEMBERED_TOKENS 8
@@ -43,16 +45,6 @@ static struct key_text format_key(const struct token_key *key)
         hex.text[2 * i + 1] = HEX_DIGITS[key->bytes[i] & 15];
     }
     return hex;
-}
-
-static struct token_key parse_key(const char *hex)
-{
-    struct token_key key;
-
-    for (size_t i = 0; i < TOKEN_KEY_BYTES; i++)
-        key.bytes[i] = (uint8_t)(OPENSSL_hexchar2int((unsigned char)hex[2 * i]) * 16 +
-                                 OPENSSL_hexchar2int((unsigned char)hex[2 * i + 1]));
-    return key;
 }
 
 static size_t count_digits(const char *text)
@@ -76,12 +68,16 @@ static const char *take_job(const char *text, char job[JOB_NAME_BYTES])
 static bool parse_job_token(const char *token, struct token_keys *out)
 {
     const char *named = text_after(token, JOB_PREFIX);
-    const char *hex = named ? take_job(named, out->job) : NULL;
+    const char *encoded = named ? take_job(named, out->job) : NULL;
+    struct token_key held[JOB_KEYS];
 
-    if (!hex || !out->job[0] || count_digits(hex) != 2 * KEY_DIGITS)
+    if (!encoded || !out->job[0] || strlen(encoded) != JOB_KEYS_CHARACTERS ||
+        EVP_DecodeBlock((unsigned char *)held, (const unsigned char *)encoded,
+                        JOB_KEYS_CHARACTERS) != sizeof(held))
         return false;
-    out->secret = parse_key(hex);
-    out->collector = parse_key(hex + KEY_DIGITS);
+    out->secret = held[0];
+    out->client = held[1];
+    out->collector = held[2];
     return true;
 }
 
@@ -100,14 +96,14 @@ static bool authenticate(const void *key, size_t key_bytes, const char *text, st
                 out->bytes, NULL);
 }
 
-bool token_derive(const struct token_keys *keys, const char *purpose, struct token_key *out)
+static bool derive(const struct token_keys *keys, const char *purpose, struct token_key *out)
 {
     return authenticate(keys->secret.bytes, TOKEN_KEY_BYTES, purpose, out);
 }
 
 bool token_derive_collector(const struct token_keys *keys, struct token_key *out)
 {
-    return token_derive(keys, "collector", out);
+    return derive(keys, "collector", out);
 }
 
 /* Whoever can connect sees the collector's public key, and can test guesses against it at home. So
@@ -126,7 +122,8 @@ static bool make_keys(const char *token, struct token_keys *out)
     struct token_key private;
 
     *out = (struct token_keys){.job = ""};
-    if (!make_secret(token, &out->secret) || !token_derive_collector(out, &private))
+    if (!make_secret(token, &out->secret) || !derive(out, "client", &out->client) ||
+        !token_derive_collector(out, &private))
         return false;
     EVP_PKEY *pair =
         EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, private.bytes, TOKEN_KEY_BYTES);
@@ -191,7 +188,8 @@ int token_open_as_collector(const char *token, struct token_keys *out, struct er
     return rc;
 }
 
-bool token_narrow(const struct token_keys *keys, const char *job, struct token_keys *out)
+/* The keys of a job's token, from the collector's. An empty job gives the same keys again. */
+static bool narrow(const struct token_keys *keys, const char *job, struct token_keys *out)
 {
     char purpose[sizeof(JOB_PREFIX) + JOB_NAME_BYTES];
 
@@ -200,14 +198,14 @@ bool token_narrow(const struct token_keys *keys, const char *job, struct token_k
         return true;
     text_copy(out->job, sizeof(out->job), job);
     snprintf(purpose, sizeof(purpose), JOB_PREFIX "%s", out->job);
-    return token_derive(keys, purpose, &out->secret);
+    return derive(keys, purpose, &out->secret);
 }
 
 bool token_make_pass(const struct token_keys *keys, struct token_text *out)
 {
     struct token_key pass;
 
-    if (!token_derive(keys, "pass", &pass))
+    if (!derive(keys, "pass", &pass))
         return false;
     snprintf(out->text, sizeof(out->text), "%s:%s", keys->job, format_key(&pass).text);
     return true;
@@ -218,7 +216,7 @@ bool token_check_pass(const struct token_keys *keys, const char *pass, char job[
     struct token_keys narrowed;
     struct token_text wanted;
 
-    return take_job(pass, job) && token_narrow(keys, job, &narrowed) &&
+    return take_job(pass, job) && narrow(keys, job, &narrowed) &&
            token_make_pass(&narrowed, &wanted) && token_equal(pass, wanted.text);
 }
 
@@ -231,10 +229,13 @@ int token_for_job(const char *token, const char *job, struct token_text *out, st
         return rc;
     if (!*job)
         return error_set(err, -EINVAL, "a job's token needs the job's name");
-    if (!token_narrow(&keys, job, &narrowed))
+    if (!narrow(&keys, job, &narrowed))
         return error_no_memory(err);
-    snprintf(out->text, sizeof(out->text), JOB_PREFIX "%s:%s%s", narrowed.job,
-             format_key(&narrowed.secret).text, format_key(&narrowed.collector).text);
+    const struct token_key held[JOB_KEYS] = {narrowed.secret, narrowed.client, narrowed.collector};
+    char encoded[JOB_KEYS_CHARACTERS + 1];
+
+    EVP_EncodeBlock((unsigned char *)encoded, (const unsigned char *)held, sizeof(held));
+    snprintf(out->text, sizeof(out->text), JOB_PREFIX "%s:%s", narrowed.job, encoded);
     return 0;
 }
 
@@ -246,7 +247,7 @@ int token_for_http(const char *token, struct token_text *out, struct error *err)
 
     if (rc < 0)
         return rc;
-    if (!token_derive(&keys, "http", &key))
+    if (!derive(&keys, "http", &key))
         return error_no_memory(err);
     text_copy(out->text, RANDOM_DIGITS + 1, format_key(&key).text);
     return 0;

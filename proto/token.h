@@ -1,9 +1,9 @@
 /* The keys that a token stands for. The token itself is never sent. Thread-safe.
  *
  * A collector's token gives a secret, and every key is an HMAC-SHA256 of its purpose under that.
- * One of them is the secret of a job. A job's token holds that secret and the collector's public
- * key, so its holder can recognise the collector, but can neither pose as it nor reach another
- * job's keys. */
+ * One of them is the secret of a job. A job's token holds that secret, the key of all clients and
+ * the collector's public key. So its holder can recognise the collector, but can neither pose as it
+ * nor make another job's pass. */
 #ifndef PROTO_TOKEN_H
 #define PROTO_TOKEN_H
 
@@ -33,18 +33,15 @@ struct token_key {
 struct token_keys {
     char job[JOB_NAME_BYTES]; /* the only one that it is for, or empty for a collector's token */
     struct token_key secret;
+    struct token_key client;    /* Ed25519, private */
     struct token_key collector; /* Ed25519, public */
 };
 
 /* A token that could be guessed takes 0.1 s and 32 MiB, the first time in a process. */
 int token_open(const char *token, struct token_keys *out, struct error *err);
 
-/* The keys of a job's token, from the collector's. An empty job gives the same keys again. False,
- * here and below, when out of memory. */
-bool token_narrow(const struct token_keys *keys, const char *job, struct token_keys *out);
-bool token_derive(const struct token_keys *keys, const char *purpose, struct token_key *out);
-
-/* The private half of keys->collector. Only a collector's token gives it. */
+/* The private half of keys->collector. Only a collector's token gives it. False, here and below,
+ * when out of memory. */
 bool token_derive_collector(const struct token_keys *keys, struct token_key *out);
 
 /* What a call shows in the token's place. It names the job, and gives away no other key. */

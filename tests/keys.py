@@ -56,15 +56,13 @@ def authority_of(token):
     return identity(derive(secret_of(token), "collector"), "/CN=clustertrace token")[1]
 
 
-def client_of(token, job=""):
-    subject = f"/CN=client/name={job}" if job else "/CN=client"
-    return identity(derive(secret_of(token, job), "client"), subject)
+def client_of(token):
+    return identity(derive(secret_of(token), "client"), "/CN=client")
 
 
-def channel_to(serving, job="", client=None):
-    """With the collector's token or with that of one job, unless `client` is another identity."""
+def channel_to(serving):
     grpc = need_grpc()
-    key, certificate = client or client_of(serving.token, job)
+    key, certificate = client_of(serving.token)
     credentials = grpc.ssl_channel_credentials(authority_of(serving.token), key, certificate)
     options = [("grpc.enable_http_proxy", 0), ("grpc.ssl_target_name_override", "clustertrace")]
     return grpc.secure_channel(f"ipv4:{serving.address}", credentials, options)

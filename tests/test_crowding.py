@@ -81,8 +81,8 @@ def test_connections_without_a_token_keep_no_agent_out(tmp_path, tls):
         check_beside(tmp_path, serving, make_connection, 400)
 
 
-def test_nor_do_idle_connections_with_a_jobs_token(tmp_path):
-    (tmp_path / "client.pem").write_bytes(b"".join(keys.client_of(TOKEN, "idler")))
+def test_nor_do_idle_connections_with_the_token(tmp_path):
+    (tmp_path / "client.pem").write_bytes(b"".join(keys.client_of(TOKEN)))
     context = ssl.create_default_context(cadata=keys.authority_of(TOKEN).decode())
     context.load_cert_chain(tmp_path / "client.pem")
 

@@ -94,7 +94,7 @@ def test_that_search_finds_them_all_where_they_are_sent_in_the_clear(tmp_path):
     assert watch_job(tmp_path, launch) == {"token", "job", "host", "range"}
 
 
-def shake_hands(serving, directory, identity=None, newest=ssl.TLSVersion.TLSv1_3):
+def shake_hands(serving, directory, identity, newest):
     """Returns the first bytes from gRPC."""
     context = ssl.create_default_context(cadata=keys.authority_of(serving.token).decode())
     context.maximum_version = newest
@@ -108,20 +108,18 @@ def shake_hands(serving, directory, identity=None, newest=ssl.TLSVersion.TLSv1_3
         return secured.recv(100)
 
 
-@pytest.mark.parametrize("token", [TOKEN, "short, and so costly"])
-def test_only_a_client_with_the_tokens_key_gets_past_the_handshake(tmp_path, token):
+@pytest.mark.parametrize(
+    ("token", "version"),
+    [(TOKEN, ssl.TLSVersion.TLSv1_2), ("short, and so costly", ssl.TLSVersion.TLSv1_3)],
+    ids=["generated", "short"],
+)
+def test_only_a_client_with_the_tokens_key_gets_past_the_handshake(tmp_path, token, version):
     """Python derives the keys by itself, which also shows that a short token takes scrypt."""
     with collector(tmp_path, {"CLUSTERTRACE_TOKEN": token}) as serving:
-        right = keys.client_of(token)
-        of_a_job = keys.derive(keys.secret_of(token, "a"), "client")
-        assert shake_hands(serving, tmp_path, right)
-        assert shake_hands(serving, tmp_path, keys.client_of(token, "a"))
-        for wrong in None, keys.client_of(TOKEN + "0"), keys.identity(of_a_job, "/CN=client"):
+        assert shake_hands(serving, tmp_path, keys.client_of(token), version)
+        for wrong in None, keys.client_of(TOKEN + "0"):
             with pytest.raises(ssl.SSLError, match="alert"):
-                shake_hands(serving, tmp_path, wrong)
-        # That version would show the certificates to the network.
-        with pytest.raises(ssl.SSLError, match="protocol version"):
-            shake_hands(serving, tmp_path, right, ssl.TLSVersion.TLSv1_2)
+                shake_hands(serving, tmp_path, wrong, version)
         assert "wrote" in send_to(serving, tmp_path / "away", {})
 
 

@@ -1,5 +1,6 @@
 """Tokens that allow less than the collector's: one job's, and the one that a launcher is given."""
 
+import base64
 import json
 import socket
 import ssl
@@ -34,7 +35,7 @@ def finish(directory, serving, job):
 
 def call(serving, holder, method, message):
     """The name of the status with its text, or the first reply."""
-    with keys.channel_to(serving, holder) as channel:
+    with keys.channel_to(serving) as channel:
         stub = channel.unary_stream(f"/ct.Collector/{method}")
         try:
             return next(stub(message, TIMEOUT_S, keys.headers_of(serving.token, holder)))
@@ -135,11 +136,13 @@ def test_a_jobs_token_works_across_shards(tmp_path):
     check_planted(report_of(tmp_path / "fleet.store"), sent)
 
 
-@pytest.mark.parametrize("purpose", ["collector", "client"])
-def test_the_holder_of_a_jobs_token_cannot_pose_as_the_collector(tmp_path, purpose):
-    """A server with the collector's names, and a key that the job's secret gives."""
+@pytest.mark.parametrize("which", ["derived", "client"])
+def test_the_holder_of_a_jobs_token_cannot_pose_as_the_collector(tmp_path, which):
+    """A server with the collector's names, and a key that the job's token gives."""
     token = token_of("mine")
-    key = keys.derive(bytes.fromhex(token.split(":")[2][:64]), purpose)
+    held = base64.b64decode(token.split(":")[2])
+    assert keys.derive(keys.secret_of(TOKEN), "collector") not in held
+    key = keys.derive(held[:32], "collector") if which == "derived" else held[32:64]
     (tmp_path / "pem").write_bytes(b"".join(keys.identity(key, "/CN=clustertrace token")))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "pem")
