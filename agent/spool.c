@@ -31,7 +31,7 @@ struct spool {
     struct segment_writer *writer; /* NULL if the directory could not be made */
     ARRAY(struct entry) entries;
     uint64_t last;
-    uint32_t oldest_file, thinned_file, newest_file;
+    uint32_t oldest_file, thinned_file, summarised_file, newest_file;
     struct map open_files; /* descriptors, by the file's number */
     int64_t removed_ns;    /* since when it cannot write to a file with a name; else 0 */
     int64_t bytes, memory_bytes, cap_bytes;
@@ -247,17 +247,27 @@ void spool_destroy(struct spool *spool)
     free(spool);
 }
 
-/* A file that cannot be thinned, as on a full disk, is passed over. */
+static bool is_nearly_full(const struct spool *spool)
+{
+    return spool->bytes > spool->cap_bytes - spool->cap_bytes / 8;
+}
+
+/* Only when no detail is left do collectives go. A file that cannot be thinned, as on a full disk,
+ * is passed over. */
 static void thin_before(struct spool *spool, uint32_t open_file)
 {
+    const char *directory = spool->directory.text;
     struct error ignored;
 
     spool->thinned_file = MAX(spool->thinned_file, spool->oldest_file - 1);
-    while (spool->bytes > spool->cap_bytes - spool->cap_bytes / 8 &&
-           spool->thinned_file + 1 < open_file) {
-        trim_thin(spool->directory.text, ++spool->thinned_file, CT__GAP_CAUSE__GAP_SPOOL_FULL,
-                  &ignored);
+    spool->summarised_file = MAX(spool->summarised_file, spool->oldest_file - 1);
+    while (is_nearly_full(spool) && spool->thinned_file + 1 < open_file) {
+        trim_thin(directory, ++spool->thinned_file, CT__GAP_CAUSE__GAP_SPOOL_FULL, &ignored);
         scan(spool, spool->thinned_file, update_found);
+    }
+    while (is_nearly_full(spool) && spool->summarised_file < spool->thinned_file) {
+        trim_to_steps(directory, ++spool->summarised_file, CT__GAP_CAUSE__GAP_SPOOL_FULL, &ignored);
+        scan(spool, spool->summarised_file, update_found);
     }
 }
 

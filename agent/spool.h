@@ -22,7 +22,8 @@ struct spool *spool_resume(const char *directory, uint64_t released, uint64_t la
 const char *spool_directory(const struct spool *spool);
 uint64_t spool_last(struct spool *spool);
 
-/* Near this size, the oldest batches lose their detail. The default is SPOOL_DEFAULT_BYTES. */
+/* Near this size, the oldest batches lose their detail, and then all but a summary of each
+ * step. The default is SPOOL_DEFAULT_BYTES. */
 void spool_limit(struct spool *spool, int64_t cap_bytes);
 
 /* Leaves the directory only if it holds batches that were neither delivered nor moved. */
@@ -33,7 +34,8 @@ void spool_remove_if_empty(struct spool *spool);
 
 int spool_append(struct spool *spool, const struct buffer *batch, struct error *err);
 
-/* False at the cap with no detail left, or while the disk and the memory allowed are used up. */
+/* False at the cap with nothing left to trim, or while the disk and the memory allowed are used up.
+ */
 bool spool_has_room(struct spool *spool);
 
 /* Returns 1 with the first batch from *number on, and its number; 0 if there is none yet. */
