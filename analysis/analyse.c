@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "base/pipeline.h"
 #include "base/progress.h"
+#include "merge/trimmed.h"
 
 /* Shares of the memory for sorting. All sorters fill at once, with the reader's, which take 15. */
 #define TIMELINE_PERCENT 35
@@ -130,6 +131,8 @@ static int on_event(void *context, struct event *event, struct error *err)
     struct analysis *analysis = context;
     int rc = event_is_counted(event) ? count_event(analysis, event, err) : 0;
 
+    if (event->category == CATEGORY_TRACER && trimmed_is_gap(&analysis->report->trace, event))
+        analysis->report->ranks[trace_rank_of(&analysis->report->trace, event)].is_trimmed = true;
     failure_watch(&analysis->report->trace, event);
     ASK_EACH(rc, analysis, on_event, event, err)
     if (rc == 0 && (rc = matcher_add(analysis->matcher, event, err)) == 0)

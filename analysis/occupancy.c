@@ -151,7 +151,8 @@ static int finish_rank(struct occupancy *occupancy, struct rank_totals *totals, 
         totals->compute_ns = sweep->total_ns[ACTIVITY_COMPUTE];
         totals->comm_ns = sweep->total_ns[ACTIVITY_COMM];
         totals->overlap_ns = sweep->overlap_ns;
-        totals->idle_ns = gpu_until_ns(sweep) - sweep->gpu_first_ns - sweep->gpu_busy_ns;
+        if (!totals->is_trimmed)
+            totals->idle_ns = gpu_until_ns(sweep) - sweep->gpu_first_ns - sweep->gpu_busy_ns;
     }
     return rc;
 }

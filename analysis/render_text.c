@@ -96,7 +96,7 @@ static void add_ranks(const struct report *report, struct buffer *out)
     bool gpu = false;
 
     for (size_t i = 0; i < trace->ranks.count; i++) {
-        gpu |= report->ranks[i].idle_ns != UNKNOWN;
+        gpu |= report->ranks[i].compute_ns != UNKNOWN;
         out->failed |= !trace->ranks.items[i].left_out && !ARRAY_PUSH(rows, i);
     }
     size_t shown = choose_rows(report, &rows, compare_ranks);

@@ -18,6 +18,7 @@ struct rank_totals {
     int64_t events;
     int64_t kernels, kernel_ns;
     int64_t compute_ns, comm_ns, overlap_ns, idle_ns; /* UNKNOWN without GPU events */
+    bool is_trimmed;                                  /* so that its idle time is unknown */
     int64_t wait_ns;
     int64_t fetches, fetch_ns, fetch_bytes; /* the last is UNKNOWN if any one's size is */
 };

@@ -121,11 +121,21 @@ static struct sort_key launch_key(const struct selecting *selecting, const struc
                               (uint64_t)correlation, !event_is_cuda_call(event)}};
 }
 
+/* The summary of a range that trimming has dropped stands for that step. */
+static int64_t step_or_summary_of(const struct trace *trace, const struct event *event)
+{
+    if (event->category == CATEGORY_TRACER && !fields_has(&event->fields, FIELD_CALLS) &&
+        !strcmp(trace_name(trace, event->name), STEP_SUMMARY))
+        return MAX(fields_get(&event->fields, FIELD_STEP, STEP_UNNUMBERED), STEP_UNNUMBERED);
+    return step_of(trace, event);
+}
+
 static int take(void *context, struct event *event, struct error *err)
 {
     struct selecting *selecting = context;
     uint32_t rank = trace_rank_of(selecting->trace, event);
-    int64_t step = selecting->selection->steps ? step_of(selecting->trace, event) : STEP_NONE;
+    int64_t step =
+        selecting->selection->steps ? step_or_summary_of(selecting->trace, event) : STEP_NONE;
 
     if (event->category != CATEGORY_SAMPLE && selecting->selection->ranks &&
         !list_has(selecting->selection->ranks, rank))

@@ -149,3 +149,14 @@ def test_a_real_jobs_steps_outlast_the_cap_and_a_restart_under_keep_last(tmp_pat
         (rank, step) for rank in range(2) for step in range(progress_of(tmp_path, 0).steps)
     ]
     assert answer["steps"][0]["trimmed"]
+
+
+def test_a_trimmed_step_can_be_chosen_and_a_trimmed_gpu_has_no_idle_time(tmp_path):
+    (store,), _ = plant(tmp_path, "plain", "nccl", "store", 1500, 128)
+    for step in 99, 1495:
+        found, true = (
+            ask("steps", source, "--steps", step)["steps"][0]["duration_ns"]
+            for source in (store, tmp_path / "whole.store")
+        )
+        assert found == pytest.approx(true, abs=2 * US)
+    assert [row["idle_ns"] for row in report_of(store)["ranks"]] == [None] * 3
