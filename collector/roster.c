@@ -19,6 +19,9 @@
 #define MAX_REMEMBERED 256
 #define CHECK_EVERY_NS NS_PER_S
 
+/* A younger node cannot be of a run that was given up and then renamed, which spares the search. */
+#define YOUNG_NS NS_PER_S
+
 struct entry {
     struct run run; /* first, since the intake's list points to it */
     struct chore load;
@@ -234,8 +237,7 @@ static struct path find_finished(const struct roster *roster, const Ct__Greeting
     if (fit >= FIT_SAME_LAUNCH)
         return search.timeline;
     consider(&search, latest);
-    /* A node whose run was given up and then renamed has been away for that long. */
-    if (greeting->age_ns > MIN(roster->options->silence_ns, RUN_SILENT_NS))
+    if (greeting->age_ns > YOUNG_NS)
         archive_each_store(roster->archive->directory, consider_numbered, &search, &ignored);
     return search.timeline;
 }

@@ -105,12 +105,14 @@ def test_a_run_that_follows_a_killed_one_is_a_new_run(tmp_path):
 
 
 def test_nodes_that_return_after_their_name_was_used_again_complete_their_own_run(tmp_path):
-    """One of them has never been in touch."""
+    """One of them has never been in touch, and the collector is restarted meanwhile."""
     script = """
         job='WORLD_SIZE=2 CLUSTERTRACE_JOB=x'
         cut 2; hold a1 node2 2 "RANK=1 $job" --collector head
         hold a0 node1 1 "RANK=0 $job" --collector head; await arrived 2
         cut 1; await said log wrote
+        kill $service; wait $service; rm log
+        collector serve --dir jobs --lost-after 1h 2>log & await said log serving
         hold b0 node3 3 "RANK=0 $job" --collector head
         hold b1 node3 4 "RANK=1 $job" --collector head
         await arrived 6
@@ -194,16 +196,16 @@ def test_launchers_that_differ_in_form_are_one_job(tmp_path, first, second, vari
 def test_further_commands_and_attempts_of_a_rank_stay_in_its_run(tmp_path):
     script = """
         job='WORLD_SIZE=2 CLUSTERTRACE_JOB=x'
-        hold long node2 0 "RANK=1 $job" --collector head
-        for k in 1 2; do hold c$k node1 0 "RANK=0 $job" --collector head; release c$k; done
+        hold long node2 0 "RANK=0 $job" --collector head; await arrived 2
+        for k in 1 2; do hold c$k node1 0 "RANK=1 $job" --collector head; release c$k; done
         job="$job CLUSTERTRACE_ATTEMPT=1"
-        hold a node2 1 "RANK=0 $job" --collector head; hold b node1 2 "RANK=1 $job" --collector head
+        hold a node1 1 "RANK=0 $job" --collector head; hold b node2 2 "RANK=1 $job" --collector head
         await arrived 4
         touch a.end b.end; release long; release a; release b"""
     play(SERVE + script, tmp_path)
-    assert jobs_in(tmp_path / "jobs") == [on("node2", 1) + on("node1", 2)]
+    assert jobs_in(tmp_path / "jobs") == [on("node1", 1) + on("node2", 2)]
     first = report_of(tmp_path / "jobs/x.store", options=["--attempt", "0"])
-    assert [row["events"] for row in first["ranks"]] == [4, 2]
+    assert [row["events"] for row in first["ranks"]] == [2, 4]
 
 
 def test_jobs_that_come_in_an_order_that_cannot_be_told_from_one_job_get_a_warning(tmp_path):
