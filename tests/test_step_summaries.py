@@ -94,7 +94,7 @@ def test_a_rank_that_was_late_only_in_trimmed_steps_is_named(tmp_path, marks, li
 
 
 @pytest.mark.parametrize(
-    ("trim", "cap_kib", "kinds"), [("store", 200, ["lost_events"]), ("keep-last", 10000, [])]
+    ("trim", "cap_kib", "kinds"), [("store", 160, ["lost_events"]), ("keep-last", 10000, [])]
 )
 def test_a_gpu_is_not_idle_where_its_kernels_are_gone(tmp_path, trim, cap_kib, kinds):
     (store,), _ = plant(tmp_path, "numbered", "nccl", trim, 1000, cap_kib)

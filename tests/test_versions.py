@@ -118,7 +118,8 @@ def test_a_newer_ring_is_refused_and_the_job_runs_on(tmp_path):
 def test_an_agent_that_takes_over_such_a_ring_tells_of_it_too(tmp_path):
     (tmp_path / "ring").write_bytes((b"CLTRING\0" + struct.pack("<I", 99)).ljust(1 << 18, b"\0"))
     script = f"""
-        until [ -s "$CLUSTERTRACE_DIR/journal" ]; do sleep 0.01; done
+        # Killed before it has greeted its collector, an agent leaves that with the timeline's name.
+        until [ -s "$CLUSTERTRACE_DIR/journal" ] && [ -e clustertrace.contact.* ]; do sleep 0.01; done
         {STOP_NODE_AGENT}
         cp ring "$CLUSTERTRACE_DIR/new.ring"; kill -KILL $agent
         while [ -e "$CLUSTERTRACE_DIR/new.ring" ]; do sleep 0.01; done"""
