@@ -203,7 +203,7 @@ static void start_collector(struct finder *finder, const struct destination *des
                       program.text, strerror(errno));
         return;
     }
-    int pid = child_start_detached(command, ends[1]);
+    int pid = child_start_detached(command, ends[1], -1);
 
     finder->started_pid = MAX(pid, 0);
     close(ends[1]);

@@ -118,7 +118,7 @@ static void spawn_agent(const char *job, const char *directory, int listener, in
     pid_t between = fork();
 
     if (between == 0)
-        _exit(child_start_detached2(command, listener, journal) < 0);
+        _exit(child_start_detached(command, listener, journal) < 0);
     if (between > 0)
         waitpid(between, NULL, 0);
 }

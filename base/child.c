@@ -362,12 +362,7 @@ static _Noreturn void become_detached(char *const command[], int fd_3, int fd_4)
     _exit(EXIT_NOT_FOUND);
 }
 
-int child_start_detached(char *const command[], int keep_fd)
-{
-    return child_start_detached2(command, keep_fd, -1);
-}
-
-int child_start_detached2(char *const command[], int fd_3, int fd_4)
+int child_start_detached(char *const command[], int fd_3, int fd_4)
 {
     pid_t pid = fork();
 

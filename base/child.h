@@ -45,8 +45,8 @@ int child_stop_requests(const struct child *child);
 _Noreturn void child_exit_alike(int wait_status);
 
 /* Starts a program in a session of its own, with no streams, default signals and every allowed
- * CPU. `keep_fd` becomes its descriptor 3. Returns its pid, or -errno. */
-int child_start_detached(char *const command[], int keep_fd);
-int child_start_detached2(char *const command[], int fd_3, int fd_4);
+ * CPU. It gets `fd_3` and `fd_4` under those numbers, unless they are -1. Returns its pid, or
+ * -errno. */
+int child_start_detached(char *const command[], int fd_3, int fd_4);
 
 #endif

@@ -39,7 +39,7 @@ static bool start(char *line, const char *address)
         return false;
     words[count] = has_address ? NULL : (char *)address;
     signal(SIGCHLD, SIG_IGN);
-    return child_start_detached(words, -1) > 0;
+    return child_start_detached(words, -1, -1) > 0;
 }
 
 bool view_browser_open(const char *address)
