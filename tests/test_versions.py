@@ -77,6 +77,18 @@ def test_the_kept_store_gives_its_answers(store):
         assert clock["drift_ppb"] == pytest.approx(k * 50000, abs=3000)
 
 
+def test_the_kept_summaries_give_every_step():
+    """450 steps from 7 on were planted, of 7 events and 1.15 ms, and every hundredth is longer."""
+    store = KEPT_STORE.with_name("summaries.store")
+    steps = json.loads(run([COLLECTOR, "steps", store, "--format=json"]).stdout)["steps"]
+    assert [row["step"] for row in steps] == list(range(7, 457))
+    assert [row["trimmed"] for row in steps] == [True] * 401 + [False] * 49
+    for row in steps:
+        planted_ns = 2150000 if row["step"] % 100 == 6 else 1150000
+        assert row["duration_ns"] == pytest.approx(planted_ns, abs=20000)
+    assert [row["events"] + row["lost"] for row in report_of(store)["ranks"]] == [450 * 7] * 3
+
+
 def refusal_of(path):
     done = run([COLLECTOR, "report", path], check=False)
     (line,) = done.stderr.splitlines()
