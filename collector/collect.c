@@ -198,7 +198,7 @@ static int announce_start(struct collection *c, struct error *err)
                      (int)strcspn(c->contact.addresses, ","), c->contact.addresses,
                      path_shortened(c->run.outputs.timeline.text));
     }
-    /* Each node takes a descriptor. The launcher keeps the limit that the user set. */
+    /* Each node takes descriptors. The launcher keeps the limit that the user set. */
     file_raise_open_limit();
     return rc;
 }
