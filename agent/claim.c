@@ -86,30 +86,32 @@ struct claim claim_for_command(char *const command[])
 }
 
 /* A socket's name is held by one process at a time, and is free again however that ends. */
-static bool take_seat(uint64_t seat)
+static bool take_seat(uint64_t name, int *seat)
 {
-    struct local_address local = local_socket_address(seat);
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct local_address local = local_socket_address(name);
 
-    if (fd < 0 || bind(fd, (struct sockaddr *)&local.address, local.size_bytes) == 0)
+    *seat = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (*seat < 0 || bind(*seat, (struct sockaddr *)&local.address, local.size_bytes) == 0)
         return true;
-    close(fd);
+    close(*seat);
+    *seat = -1;
     return false;
 }
 
-uint64_t claim_choose_agent(struct claim *claim, const char *job)
+uint64_t claim_choose_agent(struct claim *claim, const char *job, int *seat)
 {
     uint64_t port = claim->marks[JOB_MARK_PORT], copy = 0;
     uint64_t parts[] = {hash_string(job),      geteuid(),
                         clock_identity(),      port,
                         (uint64_t)claim->rank, (uint64_t)claim->attempt};
 
+    *seat = -1;
     if (claim->marks[JOB_MARK_LAUNCH])
         return claim->marks[JOB_MARK_LAUNCH];
     /* A rank that runs here already belongs to another job, unless it has started this command. */
     if (claim->rank >= 0 && !getenv(RING_DIRECTORY_VARIABLE)) {
         while (copy < MAX_JOBS_OF_ONE_NAME &&
-               !take_seat(hash_pair(hash_bytes(parts, sizeof(parts)), copy)))
+               !take_seat(hash_pair(hash_bytes(parts, sizeof(parts)), copy), seat))
             copy++;
     }
     claim->copy = (int)copy;

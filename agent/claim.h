@@ -25,8 +25,8 @@ struct claim claim_for_command(char *const command[]);
 void claim_mark_rendezvous(struct claim *claim, const char *host, const char *port, const char *id);
 
 /* Returns a number that is equal in the job's commands on this node, and differs in those of
- * another job that runs here under the same name. It sets `copy`, which holds for as long as this
- * process lives. */
-uint64_t claim_choose_agent(struct claim *claim, const char *job);
+ * another job that runs here under the same name. It sets `copy`, which holds for as long as
+ * the descriptor `*seat` is open. That is -1 if none is needed. */
+uint64_t claim_choose_agent(struct claim *claim, const char *job, int *seat);
 
 #endif

@@ -159,13 +159,14 @@ static void listen_to(struct guests *guests, struct guest *guest)
     struct launch_report report;
 
     while (guest->fd >= 0) {
-        int ring;
-        ssize_t size = local_socket_receive(guest->fd, &report, sizeof(report), &ring);
+        int descriptor;
+        ssize_t size = local_socket_receive(guest->fd, &report, sizeof(report), &descriptor);
 
         if (size == sizeof(report.id)) {
-            if (ring >= 0)
-                guests->on_ring(guests->context, report.id, ring);
+            if (descriptor >= 0)
+                guests->on_ring(guests->context, report.id, descriptor);
         } else if (size == sizeof(report)) {
+            /* A descriptor is a failed command's seat, which stays open until this agent exits. */
             take_report(guests, guest, &report);
         } else if (size < 0 && errno == EAGAIN) {
             return;

@@ -41,6 +41,7 @@ struct launch {
     struct path directory;
     char job[JOB_NAME_BYTES];
     uint64_t run; /* among the jobs of that name on this node */
+    int seat;     /* holds its rank's place among them, or is -1 */
     int64_t joined_ns;
     int early_deaths;
     struct path timeline;
@@ -105,11 +106,16 @@ static struct quantity subject(const struct launch *launch)
     return name;
 }
 
+/* After a failure this gpuagent leaves at once, so the agent keeps its seat. A rerun of the job
+ * then gets another agent, however soon it starts. A launcher may be replaced within its job. */
 static void send_report(const struct launch *launch)
 {
+    bool leaves_seat = launch->report.wait_status && !launch->report.is_launcher;
+
     launch_file_write(launch->file, &launch->report);
     if (launch->agent >= 0)
-        local_socket_send(launch->agent, NULL, &launch->report, sizeof(launch->report), -1);
+        local_socket_send(launch->agent, NULL, &launch->report, sizeof(launch->report),
+                          leaves_seat ? launch->seat : -1);
 }
 
 static void hang_up(struct launch *launch)
@@ -383,7 +389,7 @@ int launch_run(char *const command[], struct injection *injection, struct destin
     settle_standard_streams();
     destination->claim = identify(&launch.report, command, launch.job);
     destination->claim.launch = launch.report.id;
-    launch.run = claim_choose_agent(&destination->claim, launch.job);
+    launch.run = claim_choose_agent(&destination->claim, launch.job, &launch.seat);
     injection->launched_job = launch.report.is_launcher ? launch.job : NULL;
     destination->one_node = place->one_node;
     destination->may_start_collector = place->rank == 0;

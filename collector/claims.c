@@ -187,7 +187,8 @@ bool claims_marks_differ(const uint64_t *a, const uint64_t *b)
     return false;
 }
 
-/* A rank may run a further command on its host. A launcher may be replaced on any. */
+/* A rank that has not failed may run a further command on its host. A launcher may be replaced on
+ * any. */
 static bool is_seat_taken(const struct claims *claims, const struct ledger *ledger,
                           const struct grant *grant, bool may_move)
 {
@@ -201,7 +202,8 @@ static bool is_seat_taken(const struct claims *claims, const struct ledger *ledg
         return true;
     if (may_move)
         return is_in_touch(holder);
-    return !holder->idle || seat->host != grant->host;
+    return !holder->idle || seat->host != grant->host ||
+           ledger_has_failed(ledger, grant->attempt, (uint32_t)grant->rank);
 }
 
 /* A restart follows the end of some rank, so a job that runs undisturbed has had none. */

@@ -272,6 +272,13 @@ int ledger_record(void *context, const Ct__Batch *batch, struct error *err)
     return batch->is_recalled || record_members(ledger, batch) ? 0 : error_no_memory(err);
 }
 
+bool ledger_has_failed(const struct ledger *ledger, uint32_t attempt, uint32_t rank)
+{
+    const struct ledger_rank *known = map_pointer(&ledger->ranks, rank);
+
+    return known && known->has_failed && attempt == ledger->attempt;
+}
+
 bool ledger_is_quiet(const struct ledger *ledger)
 {
     return !ledger->busy_streams && !ledger->running_launchers;

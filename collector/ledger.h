@@ -65,6 +65,9 @@ int ledger_check(const struct ledger *ledger, const Ct__Batch *batch, struct err
 /* A batch_visitor, for a batch that is in the store. */
 int ledger_record(void *context, const Ct__Batch *batch, struct error *err);
 
+/* Only the latest attempt is known. */
+bool ledger_has_failed(const struct ledger *ledger, uint32_t attempt, uint32_t rank);
+
 /* Whether every agent that has been in touch has delivered all it has. */
 bool ledger_is_quiet(const struct ledger *ledger);
 

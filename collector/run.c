@@ -443,7 +443,10 @@ bool run_may_go_on(const struct run *run, const struct network *network)
 
         if (stream->idle || stream->has_given_up)
             continue;
-        if (!stream->has_left || network->has_relay)
+        /* Loopback is never cut, so an agent that has no upload there and is silent has gone. */
+        bool is_gone = stream->has_left || (network->is_local && !stream->peer);
+
+        if (!is_gone || network->has_relay)
             return true;
         was_killed = true;
     }

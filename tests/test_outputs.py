@@ -54,6 +54,19 @@ def test_a_collector_of_one_job_writes_the_timeline_when_there_is_room(tmp_path,
     check_written_later(tmp_path)
 
 
+def test_a_collector_on_loopback_ends_after_its_agent_has_given_up_on_a_full_disk(tmp_path):
+    """The spool cannot go beside the store, so the collector does not find it."""
+    script = """
+        mkdir disk; mount -t tmpfs -o size=8m disk disk; cd disk
+        { await has_events cluster_trace.store 2; cat /dev/zero >other || true; } |
+          CLUSTERTRACE_LOST_AFTER=1s gpuagent --delivery-wait 1s $CASES held 100000 2>../job.log
+        spool=$(sed -n 's/.*store or alone: //p' ../job.log); rm other
+        none() { ! pgrep -x collector; }; await none
+        collector merge cluster_trace.store "$spool" --out ../a.json.gz"""
+    play(script, tmp_path, 1)
+    check_written_later(tmp_path)
+
+
 def test_a_file_that_takes_the_timelines_name_during_the_job_is_kept(tmp_path):
     script = (
         f"until [ -e cluster_trace.store/unsealed ]; do sleep 0.01; done; echo mine >{TIMELINE}"

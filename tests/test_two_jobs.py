@@ -104,6 +104,48 @@ def test_a_run_that_follows_a_killed_one_is_a_new_run(tmp_path):
     assert [row["events"] for row in report_of(tmp_path / "jobs/x.store")["ranks"]] == [2, 0]
 
 
+FAILING = """
+job='WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500'
+echo '"$@"; exit 3' >failing
+agents() { pgrep -f '^[^ ]*gpuagent --node-agent'; }
+"""
+
+
+def test_a_rerun_right_after_a_failure_is_a_new_run(tmp_path):
+    """The first job's agents are stopped, and so still there, when the second starts."""
+    script = """
+        for k in 1 2; do
+          hold a$k node$k 1 "RANK=$((k - 1)) $job" --collector head sh failing
+        done
+        await arrived 4
+        agents=$(agents); kill -STOP $agents
+        release a1 || true; release a2 || true
+        for k in 1 2; do hold b$k node$k 2 "RANK=$((k - 1)) $job" --collector head; done
+        kill -CONT $agents
+        touch b2.end; release b1; release b2; await said log wrote 2"""
+    play(SERVE + FAILING + script, tmp_path)
+    assert jobs_in(tmp_path / "jobs") == [on("node1", n) + on("node2", n) for n in (1, 2)]
+    codes = (
+        [row["end_code"] for row in report_of(path)["ranks"]]
+        for path in (tmp_path / "jobs").glob("*.json.gz")
+    )
+    assert sorted(codes) == [[0, 0], [3, 3]]
+
+
+def test_a_rerun_is_a_new_run_while_a_rank_of_the_failed_one_lives_on(tmp_path):
+    script = """
+        hold old node2 3 "RANK=1 $job" --collector head; await arrived 2
+        hold a node1 1 "RANK=0 $job" --collector head sh failing; release a || true
+        has_one_agent() { (($(agents | wc -l) == 1)); }; await has_one_agent
+        for k in 1 2; do hold b$k node$k 2 "RANK=$((k - 1)) $job" --collector head; done
+        touch b2.end; release b1; release b2; release old; await said log wrote 2"""
+    play(SERVE + FAILING + script, tmp_path)
+    assert jobs_in(tmp_path / "jobs") == [
+        on("node1", 1) + on("node2", 3),
+        on("node1", 2) + on("node2", 2),
+    ]
+
+
 def test_nodes_that_return_after_their_name_was_used_again_complete_their_own_run(tmp_path):
     """One of them has never been in touch, and the collector is restarted meanwhile."""
     script = """
