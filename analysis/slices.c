@@ -77,7 +77,8 @@ uint32_t slices_label(const struct trace *trace, const struct event *event, stru
 
 bool slices_is_on_host(const struct trace *trace, const struct event *event)
 {
-    return event->shape == SHAPE_SLICE && trace->tracks.items[event->track].kind < TRACK_GPU &&
+    return event->shape == SHAPE_SLICE && event->category != CATEGORY_TRACER &&
+           trace->tracks.items[event->track].kind < TRACK_GPU &&
            (event->category < CATEGORY_COUNT ||
             strcmp(trace_category_name(trace, event->category), "Trace") != 0);
 }

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "merge/step.h"
+#include "merge/trimmed.h"
 
 #define HELD_PERCENT 10
 
@@ -224,7 +225,15 @@ static bool is_in_time(const struct selecting *selecting, const struct event *ev
            (!selection->to_ns || event->start_ns < selection->to_ns);
 }
 
-/* The first pass finds the span, and the second delivers what lies in it. */
+static bool is_gap(const struct trace *trace, const struct event *event)
+{
+    return trimmed_is_gap(trace, event) ||
+           (event->category == CATEGORY_TRACER && event->shape == SHAPE_SLICE &&
+            fields_has(&event->fields, FIELD_CAUSE));
+}
+
+/* The first pass finds the span, and the second delivers what lies in it. A gap is cut to the span
+ * wherever it began, or its time would look idle. */
 static int replay(struct selecting *selecting, bool delivers, struct error *err)
 {
     struct sort_key launch = {{0}};
@@ -234,8 +243,14 @@ static int replay(struct selecting *selecting, bool delivers, struct error *err)
 
     while (rc >= 0 && (rc = sorter_next(selecting->held, &record, err)) > 0) {
         event_unpack(&event, record.data);
-        if (!is_in_time(selecting, &event, record.key, &launch))
+        if (is_gap(selecting->trace, &event)) {
+            event.start_ns = MAX(event.start_ns, selecting->first_ns);
+            event.end_ns = MIN(event.end_ns, selecting->last_ns);
+            if (!delivers || event.start_ns > event.end_ns)
+                continue;
+        } else if (!is_in_time(selecting, &event, record.key, &launch)) {
             continue;
+        }
         if (!delivers && event.category != CATEGORY_SAMPLE) {
             selecting->first_ns = MIN(selecting->first_ns, event.start_ns);
             selecting->last_ns = MAX(selecting->last_ns, event.end_ns);

@@ -81,6 +81,13 @@ def test_warm_up_and_outliers_are_marked_and_warm_up_is_left_out_of_the_means(tm
     assert {(row["steps"], row["duration_ns"]) for row in answer["step_ranks"]} == {(9, 13 * MS)}
 
 
+def test_a_rank_that_is_late_for_a_long_first_part_of_the_run_is_no_warm_up(tmp_path):
+    folder = lockstep(tmp_path, lambda step, rank: 30 * MS * (rank == 1 and step < 80), steps=400)
+    assert sum(row["warm_up"] for row in ask("steps", folder)["steps"]) == 20
+    assert [row["rank"] for row in ask("stragglers", folder)["stragglers"]] == [1]
+    assert ask("advise", folder)["verdict"].startswith("Rank 1 ")
+
+
 def test_steps_come_from_a_named_range_or_else_from_the_collectives(tmp_path):
     folder = lockstep(tmp_path / "named", name="my loop")
     named = ask("steps", folder, "--step", "my loop")

@@ -160,3 +160,17 @@ def test_a_trimmed_step_can_be_chosen_and_a_trimmed_gpu_has_no_idle_time(tmp_pat
         )
         assert found == pytest.approx(true, abs=2 * US)
     assert [row["idle_ns"] for row in report_of(store)["ranks"]] == [None] * 3
+
+
+@pytest.mark.parametrize("cap_kib", [64, 160], ids=["summed up", "thinned"])
+def test_chosen_steps_are_known_as_trimmed_although_their_gap_began_before(tmp_path, cap_kib):
+    (store,), _ = plant(tmp_path, "numbered", "nccl", "store", 1000, cap_kib)
+    steps = ask("steps", store, "--steps=40-45")["steps"]
+    assert [(row["trimmed"], row["idle_ns"]) for row in steps] == [(True, 0)] * 6
+    (found,) = ask("advise", store, "--steps=40-45")["findings"]
+    assert found["kind"] == "lost_events" and "--store-size" in found["remedy"]
+
+
+def test_gaps_and_summaries_are_not_ranked_as_work(tmp_path):
+    (store,), _ = plant(tmp_path, "numbered", "mpi", "store", 1000, 64)
+    assert {row["name"] for row in ask("top", store)["top"]} == {"step", "gemm", "MPI_Allreduce"}

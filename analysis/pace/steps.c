@@ -11,6 +11,9 @@
 #define STANDS_OUT_DEVIATIONS 5
 #define STANDS_OUT_AMONG 3
 
+/* Compiling and tuning take a few steps. A slow start that lasts longer is a fault to be found. */
+#define MAX_WARM_UP_STEPS 20
+
 /* Of one of the job's steps, over its ranks. */
 struct sums {
     double ranks, start_ns, parts[PARTS_OF_STEP];
@@ -256,7 +259,7 @@ static int mark_unusual(struct model *model, struct error *err)
         struct job_step *step = paged_change(model->steps, i);
         bool stands_out = count >= STANDS_OUT_AMONG && (double)step->duration_ns > limit_ns;
 
-        step->warm_up = stands_out && i == model->first_steady;
+        step->warm_up = stands_out && i == model->first_steady && i < MAX_WARM_UP_STEPS;
         step->outlier = stands_out && !step->warm_up;
         model->first_steady += step->warm_up;
         if (i >= model->first_whole && llabs(step->duration_ns - median_ns) <= nearest_ns) {
