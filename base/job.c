@@ -128,13 +128,15 @@ static void make_safe(char name[JOB_NAME_BYTES], const char *given)
 {
     size_t size = 0;
 
-    for (const char *c = given; *c && size < JOB_NAME_BYTES - 24; c++) {
+    for (const char *c = given; *c && size < JOB_NAME_BYTES - 1; c++) {
         if (isascii(*c) && (isalnum(*c) || strchr("._-", *c)))
             name[size++] = *c;
     }
     name[size] = '\0';
-    if (strcmp(name, given) != 0)
-        snprintf(name + size, JOB_NAME_BYTES - size, "-%08x", (unsigned)hash_string(given));
+    if (!strcmp(name, given))
+        return;
+    size = MIN(size, JOB_NAME_BYTES - 24);
+    snprintf(name + size, JOB_NAME_BYTES - size, "-%08x", (unsigned)hash_string(given));
 }
 
 static void from_hash(char name[JOB_NAME_BYTES], const char *kind, uint64_t hash)

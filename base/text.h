@@ -9,6 +9,8 @@
 
 #include "base/buffer.h"
 
+#define TEXT_UTF8_BOM "\xef\xbb\xbf"
+
 /* A JSON string, with its quotes. */
 void text_add_json(struct buffer *out, const char *text);
 

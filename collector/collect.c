@@ -343,7 +343,7 @@ static int finish_without_job(struct collection *c)
     if (!c->launcher_status)
         log_error("no gpuagent reached this collector at %s, so there is no timeline; put gpuagent "
                   "before the "
-                  "program, as in 'mpirun -np 8 gpuagent ./train'",
+                  "program, as in 'mpirun -np 8 gpuagent ./train', or see its warnings",
                   c->contact.addresses);
     return EXIT_FAILED;
 }

@@ -22,7 +22,7 @@ static bool is_running(const struct run *run)
 
 static int check_name(const struct rpc_peer *peer, const char *job, struct error *err)
 {
-    int rc = scope_check(peer, job, err);
+    int rc = scope_may_own(peer, job) ? 0 : scope_check(peer, job, err);
 
     if (rc == 0 && *job && !run_is_job_name(job))
         return error_set(err, -EINVAL, "that is no job's name");

@@ -169,10 +169,12 @@ static int on_ping(void *context, struct rpc_peer *peer, const struct buffer *me
                    struct error *err)
 {
     Ct__PingReply reply = CT__PING_REPLY__INIT;
+    struct intake *intake = context;
 
-    ((struct intake *)context)->was_pinged = true;
     (void)message;
-    (void)err;
+    intake->was_pinged = true;
+    if (check_room(intake, err) < 0)
+        reply.refusal = err->message;
     reply.received_ns = reply.answered_ns = clock_now_ns();
     rpc_peer_send(peer, &reply);
     return 0;

@@ -10,6 +10,7 @@
 #include "collector/outputs.h"
 #include "merge/read/folder.h"
 #include "merge/read/store.h"
+#include "proto/tls.h"
 
 #define HEAD_BYTES 4096
 #define COMPARED_BYTES (64 << 10)
@@ -113,9 +114,24 @@ static bool reads(const char *input, const char *path)
     return is_read;
 }
 
+static bool is_credential(const char *path)
+{
+    static const char *const variables[] = {CONTACT_TOKEN_FILE_VARIABLE, TLS_CA_VARIABLE,
+                                            TLS_CERT_VARIABLE, TLS_KEY_VARIABLE};
+    struct contact contact;
+
+    for (size_t i = 0; i < ARRAY_LEN(variables); i++) {
+        if (is_same_file(job_setting(variables[i]), path))
+            return true;
+    }
+    return contact_read(path, &contact);
+}
+
 static int check_not_input(const char *path, const struct analysis_request *request,
                            struct error *err)
 {
+    if (is_credential(path))
+        return error_set(err, -EEXIST, "%s holds a token, key or certificate" REMEDY, path);
     if (!request)
         return 0;
     bool is_input = is_same_file(request->input.hosts, path) ||

@@ -18,6 +18,15 @@ bool scope_allows(const struct rpc_peer *peer, const char *job)
     return !*only || (!strcmp(only, job) && !is_sender(peer));
 }
 
+bool scope_may_own(const struct rpc_peer *peer, const char *name)
+{
+    const char *rest = text_after(name, rpc_peer_job(peer));
+
+    if (scope_allows(peer, name))
+        return true;
+    return rest && !is_sender(peer) && *rest++ == '.' && text_take_number(&rest) > 0 && !*rest;
+}
+
 int scope_check(const struct rpc_peer *peer, const char *job, struct error *err)
 {
     if (scope_allows(peer, job))
@@ -43,6 +52,8 @@ const char *scope_choose(const struct rpc_peer *peer, const char *named)
 
 const char *scope_name(const struct rpc_peer *peer, const struct run *run)
 {
+    if (!scope_allows(peer, run->source.job))
+        return "";
     return *rpc_peer_job(peer) ? run->source.job : run_name(run);
 }
 

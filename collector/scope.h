@@ -7,7 +7,11 @@
 
 bool scope_allows(const struct rpc_peer *peer, const char *job);
 
-/* The same, with -EACCES and the reason. */
+/* Also true of a name that an earlier run of its job may have, as JOB.1. Another job may have that
+ * name too, so the store must decide. */
+bool scope_may_own(const struct rpc_peer *peer, const char *name);
+
+/* As scope_allows(), with -EACCES and the reason. */
 int scope_check(const struct rpc_peer *peer, const char *job, struct error *err);
 
 /* Likewise for sending its events, which a launcher's token may too unless the collector is shared.
@@ -18,7 +22,8 @@ int scope_check_sender(const struct rpc_peer *peer, const char *job, bool is_sha
 /* The job that a request means. An empty name stands for the token's job, if it has one. */
 const char *scope_choose(const struct rpc_peer *peer, const char *named);
 
-/* What the caller calls a run. A job's token knows its runs only by the job's name. */
+/* What the caller calls a run. A job's token knows its runs only by the job's name, and others'
+ * not at all, which gives an empty name. */
 const char *scope_name(const struct rpc_peer *peer, const struct run *run);
 
 /* Whether the store, and so the timeline beside it, is of the caller's job. The name does not tell:

@@ -147,6 +147,7 @@ static void add_archive(struct tables *tables, const struct archive *archive, co
         struct path timeline = archive_timeline(archive->directory, row->name);
 
         if (!row->is_sealed || (*job && strcmp(job, row->name) != 0) ||
+            !scope_may_own(tables->caller, row->name) ||
             map_find(&tables->timelines, hash_string(timeline.text)) ||
             !scope_allows_store(tables->caller, naming_store(timeline.text).text) ||
             !begin_row(tables, &tables->jobs, row->name))
@@ -205,7 +206,7 @@ int status_describe(const struct intake *intake, const struct rpc_peer *caller, 
     add_runs(&tables, intake, job, false);
     add_runs(&tables, intake, job, true);
     if (intake->archive)
-        add_archive(&tables, intake->archive, job);
+        add_archive(&tables, intake->archive, named);
     bool is_unknown = *named && tables.jobs.size == empty_bytes;
 
     clock_host_name(host);

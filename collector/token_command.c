@@ -1,9 +1,10 @@
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "collector/live_commands.h"
 #include "collector/service.h"
-#include "proto/tls_token.h"
+#include "proto/tls.h"
 
 struct token_settings {
     const char *job, *directory;
@@ -46,7 +47,7 @@ static int add_authority(const char *token, struct buffer *out, struct error *er
     int rc = token_open(token, &keys, err);
 
     if (rc == 0)
-        rc = tls_token_load(&settings, &keys, TLS_CLIENT, err);
+        rc = tls_load(&settings, &keys, TLS_CLIENT, err);
     if (rc == 0)
         buffer_add(out, settings.ca.data, settings.ca.size);
     tls_free(&settings);
@@ -66,6 +67,15 @@ static int add_answer(const struct token_settings *settings, const char *token, 
     if (rc == 0)
         buffer_printf(out, "%s\n", made.text);
     return rc;
+}
+
+/* The shell has made the file of `>FILE` by the umask, which usually lets everyone read it. */
+static void make_new_output_private(void)
+{
+    struct stat status;
+
+    if (fstat(STDOUT_FILENO, &status) == 0 && S_ISREG(status.st_mode) && !status.st_size)
+        fchmod(STDOUT_FILENO, status.st_mode & S_IRWXU);
 }
 
 static int run(const struct subcommand *self, int argc, char **argv)
@@ -91,6 +101,8 @@ static int run(const struct subcommand *self, int argc, char **argv)
         rc = add_answer(&settings, contact.token, &out, &err);
     if (rc == 0 && out.failed)
         rc = error_no_memory(&err);
+    if (!settings.authority)
+        make_new_output_private();
     if (rc == 0 && file_write_all(STDOUT_FILENO, out.data, out.size) < 0)
         rc = error_system(&err, "cannot write to standard output");
     buffer_free(&out);

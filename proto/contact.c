@@ -114,7 +114,11 @@ void contact_remove(const char *path, const struct contact *contact)
 static int take_token(const char *token, const char *source, struct contact *contact,
                       struct error *err)
 {
-    /* A token that was read from a file often ends with its line's end. */
+    /* An editor or a paste may have put a byte order mark and white space around it. */
+    if (text_after(token, TEXT_UTF8_BOM))
+        token += strlen(TEXT_UTF8_BOM);
+    while (isspace((unsigned char)*token))
+        token++;
     size_t size = strlen(token);
     while (size && isspace((unsigned char)token[size - 1]))
         size--;
@@ -123,8 +127,8 @@ static int take_token(const char *token, const char *source, struct contact *con
     for (size_t i = 0; i < size; i++)
         valid &= token[i] >= ' ' && token[i] <= '~';
     if (!valid)
-        return error_set(err, -EINVAL, "%s must be 1 to %d printable ASCII characters", source,
-                         TOKEN_BYTES - 1);
+        return error_set(err, -EINVAL, "%s must be one line of 1 to %d printable ASCII characters",
+                         source, TOKEN_BYTES - 1);
     text_copy(contact->token, size + 1, token);
     return 1;
 }
@@ -134,17 +138,20 @@ int contact_token_from_environment(struct contact *contact, struct error *err)
     const char *token = job_setting(CONTACT_TOKEN_VARIABLE);
     const char *file = job_setting(CONTACT_TOKEN_FILE_VARIABLE);
     char text[2 * TOKEN_BYTES];
+    struct contact found;
 
     if (token)
         return take_token(token, CONTACT_TOKEN_VARIABLE, contact, err);
     if (!file)
         return 0;
+    if (contact_read(file, &found))
+        return take_token(found.token, file, contact, err);
     int rc = file_read_text(file, text, sizeof(text));
 
     if (rc < 0)
-        return error_set(err, -EINVAL,
-                         "cannot read %s, which " CONTACT_TOKEN_FILE_VARIABLE " names: %s", file,
-                         strerror(-rc));
+        return error_set(
+            err, -EINVAL, "cannot read %s, which " CONTACT_TOKEN_FILE_VARIABLE " names: %s", file,
+            rc == -ESPIPE ? "it is a pipe, and several processes must read it" : strerror(-rc));
     return take_token(text, path_format("the token in %s", file).text, contact, err);
 }
 

@@ -17,6 +17,7 @@ from harness import (
     need_program,
     report_of,
     run,
+    start,
     wait_until,
 )
 from live import TOKEN, holding, logged, payloads, status, wait_for_job, wait_for_line
@@ -91,6 +92,26 @@ def test_nor_do_idle_connections_with_the_token(tmp_path):
 
     with limited_service(tmp_path) as serving:
         check_beside(tmp_path, serving, make_connection, 100)
+
+
+def test_the_doctor_says_when_a_further_node_would_be_turned_away(tmp_path):
+    def examine():
+        command = [GPUAGENT, "--doctor", "--trace=nvtx"]
+        lines = run(command, tmp_path, serving.env, check=False).stdout.splitlines()
+        return next(line for line in lines if line.split()[1] == "collector")
+
+    with limited_service(tmp_path) as serving, ExitStack() as jobs:
+        assert "answers" in examine()
+        resource.prlimit(serving.pid, resource.RLIMIT_NOFILE, (96, LIMIT))
+        for number in range(32):
+            if "answers" not in (line := examine()):
+                break
+            env = serving.env | {"CLUSTERTRACE_JOB": f"crowd{number}"}
+            job = [GPUAGENT, "--delivery-wait=100ms", "cat"]
+            jobs.enter_context(start(job, tmp_path, env))
+            wait_for_line(serving, rf"\[crowd{number}\]|turns further nodes away")
+        resource.prlimit(serving.pid, resource.RLIMIT_NOFILE, (LIMIT, LIMIT))
+        assert "FAILED" in line and "limit of 96 open files" in line
 
 
 def test_a_moment_without_any_descriptor_does_not_end_the_listening(tmp_path):

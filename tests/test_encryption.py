@@ -155,6 +155,25 @@ def test_a_bad_token_file_is_named(tmp_path, text, words):
         assert done.returncode and "secret" in done.stderr and words in done.stderr
 
 
+@pytest.mark.parametrize(
+    "form",
+    ["{}", "{}\r\n", "\ufeff{}\n", " \t{} \n\n", "addresses=head:1\ntoken={}\njob=\n"],
+    ids=repr,
+)
+def test_a_token_file_is_read_however_it_was_saved(tmp_path, form):
+    (tmp_path / "secret").write_bytes(form.format(TOKEN).encode())
+    (tmp_path / "secret").chmod(0o600)
+    done = run([COLLECTOR, "token", "--read-only"], tmp_path, {"CLUSTERTRACE_TOKEN_FILE": "secret"})
+    assert done.stdout.strip() == keys.derive(keys.secret_of(TOKEN), "http").hex()[:32]
+
+
+def test_the_authority_that_is_printed_is_the_one_in_use(tmp_path):
+    make_authority(tmp_path, "ca")
+    env = {"CLUSTERTRACE_TOKEN": TOKEN, "CLUSTERTRACE_TLS_CA": "ca.pem"}
+    printed = run([COLLECTOR, "token", "--authority"], tmp_path, env).stdout
+    assert printed == (tmp_path / "ca.pem").read_text()
+
+
 OFF = {"CLUSTERTRACE_TLS": "off"}
 
 

@@ -124,6 +124,43 @@ def test_a_name_that_is_also_that_of_another_jobs_earlier_run_gives_nothing(tmp_
             assert run([COLLECTOR, *words], tmp_path, own, check=False).returncode == 1
 
 
+def test_a_jobs_token_reads_its_earlier_runs_but_no_job_that_is_named_like_one(tmp_path):
+    with (
+        service(tmp_path) as serving,
+        holding(tmp_path, serving.env | {"CLUSTERTRACE_JOB": "twice.3"}),
+    ):
+        for job in "twice", "twice", "twice.2":
+            finish(tmp_path, serving, job)
+        wait_for_job(tmp_path, serving.env, job="twice.1")
+        own = as_holder(serving, "twice")
+        assert sorted(row["job"] for row in status(tmp_path, own)["jobs"]) == ["twice", "twice.1"]
+        run([COLLECTOR, "download", "twice.1"], tmp_path, own)
+        assert report_of(tmp_path / "twice.1.json.gz")["job"] == "twice"
+        for words in ["download"], ["hang", "--job"], ["status", "--job"], ["capture", "--job"]:
+            answers = set()
+            for name in "twice.2", "twice.3", "twice.4":
+                done = run([COLLECTOR, *words, name], tmp_path, own, check=False)
+                answers.add((done.returncode, done.stdout, done.stderr.replace(name, "")))
+            assert [answer[:2] for answer in answers] == [(1, "")], "as for a job that is absent"
+
+
+def test_the_longest_name_of_a_job_can_have_a_token(tmp_path):
+    name = "x" * 95
+    with service(tmp_path) as serving:
+        own = as_holder(serving, name)
+        run([GPUAGENT, "true"], tmp_path, own)
+        wait_for_job(tmp_path, own, job=name, state="finished")
+        run([COLLECTOR, "download", name, "--out=copy.json.gz"], tmp_path, own)
+    assert report_of(tmp_path / "copy.json.gz")["job"] == name
+
+
+def test_a_token_that_is_redirected_into_a_new_file_is_private(tmp_path):
+    script = "umask 022; collector token --job a >job; collector token --authority >certificate"
+    run(["sh", "-ec", script], tmp_path, {"CLUSTERTRACE_TOKEN": TOKEN})
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+    assert modes == {"job": 0o600, "certificate": 0o644}
+
+
 def test_a_jobs_token_works_across_shards(tmp_path):
     with shards(tmp_path, "--lost-after=1h") as three:
         three.play(3, "--hurry", f"--job={OTHER}")

@@ -10,7 +10,8 @@ import pytest
 
 import samples
 from harness import COLLECTOR, GPUAGENT, PROGRAMS, TIMELINE, mpirun, need, run, start, wait_until
-from live import holding, service
+from live import TOKEN, holding, service
+from test_tls import make_authority
 
 ANSWERS = ["report", "advise", "stragglers", "steps", "predict", "bandwidth", "top", "memory"]
 STORE = "cluster_trace.store"
@@ -177,3 +178,16 @@ def test_a_trace_that_appears_while_the_command_runs_is_kept(here):
         assert race(["download", "raced"], trace) == (1, "late.json.gz")
         assert race(["download", "raced"], timeline) == (0, "late.1.json.gz")
     assert not list(here.glob(".clustertrace-*"))
+
+
+def test_no_answer_replaces_a_token_or_a_key(tmp_path):
+    make_authority(tmp_path, "ca")
+    (tmp_path / "secret").write_text(TOKEN)
+    with service(tmp_path) as serving:
+        env = serving.env | {"CLUSTERTRACE_TOKEN": "", "CLUSTERTRACE_TOKEN_FILE": "secret"}
+        own = ["--tls-ca=ca.pem", "--tls-cert=ca.pem", "--tls-key=ca.key"]
+        for name in "secret", "ca.pem", "ca.key", "clustertrace.contact":
+            before = (tmp_path / name).read_bytes()
+            line = refusal(tmp_path, ["hang", "--job=a", *own, "--out", name], env)
+            assert f"{name} holds a token, key or certificate" in line
+            assert (tmp_path / name).read_bytes() == before

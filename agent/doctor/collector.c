@@ -35,8 +35,16 @@ static int ping(struct reach *reach, struct error *err)
         reach->round_trip_ns = round_trip_ns;
         reach->ahead_ns = sent_ns + round_trip_ns / 2 - reply->received_ns;
     }
+    if (rc == 0 && *reply->refusal)
+        rc = error_set(err, -EMFILE, "%s", reply->refusal);
     message_free(message);
     return rc;
+}
+
+/* Whether a collector was reached, and has given its reason. */
+static bool is_refusal(int rc)
+{
+    return rc == -EACCES || rc == -ENOTSUP || rc == -EMFILE;
 }
 
 static int try_contact(const struct contact *contact, struct reach *reach, struct error *err)
@@ -45,7 +53,7 @@ static int try_contact(const struct contact *contact, struct reach *reach, struc
     size_t count = address_resolve_list(contact->addresses, endpoints);
     int rc = error_set(err, -ENOENT, "its host name is unknown here");
 
-    for (size_t i = 0; i < count && rc < 0 && rc != -EACCES && rc != -ENOTSUP; i++) {
+    for (size_t i = 0; i < count && rc < 0 && !is_refusal(rc); i++) {
         *reach = (struct reach){rpc_channel_open(&endpoints[i], contact->token), endpoints[i],
                                 INT64_MAX, 0};
         rc = reach->channel ? ping(reach, err) : error_no_memory(err);
@@ -103,7 +111,7 @@ static struct finding try_given(const struct contact *given, struct reach *reach
 
     if (rc == 0)
         return answers(reach);
-    if (rc == -EACCES || rc == -ENOTSUP)
+    if (is_refusal(rc))
         return finding_make(VERDICT_FAILED, "%s", err.message);
     return finding_make(VERDICT_FAILED,
                         "%s; check the address, start it there with `collector --listen :PORT`, "

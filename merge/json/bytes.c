@@ -218,7 +218,7 @@ static void find_encoding(struct bytes *bytes)
         size = bytes->unpack(bytes, bytes->held + bytes->held_count,
                              sizeof(bytes->held) - bytes->held_count);
     bytes->high_byte = -1;
-    if (bytes->held_count >= 3 && !memcmp(head, "\xef\xbb\xbf", 3)) {
+    if (bytes->held_count >= 3 && !memcmp(head, TEXT_UTF8_BOM, 3)) {
         drop_held(bytes, 3);
     } else if (bytes->held_count >= 2 &&
                (!memcmp(head, "\xff\xfe", 2) || !memcmp(head, "\xfe\xff", 2))) {
