@@ -124,9 +124,9 @@ def test_another_host_gets_names_and_timelines_only_under_tls(tmp_path):
         ask -o $PWD/metrics $tls $PWD/ca.pem https://clustertrace:7318/metrics
         ask -o $PWD/timeline $tls $PWD/ca.pem https://clustertrace:7318/jobs/secret.json.gz
         ask -o /dev/null $tls $PWD/other.pem https://clustertrace:7318/metrics || true
-        kill $service; wait $service
+        kill $service; wait $service; rm log
         collector serve --dir jobs --tls off 2>log & service=$!
-        until grep -q healthz log; do sleep 0.05; done
+        until grep -qs healthz log; do sleep 0.05; done
         ask -o $PWD/asked-plain -H @$PWD/header head:7318/jobs/secret.json.gz
         kill $service; wait $service"""
     codes = on_rig(script, tmp_path, ["--nodes", "1"]).stdout.split()
