@@ -1,21 +1,21 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "agent/capture_options.h"
-#include "agent/daemon.h"
+#include "agent/daemon/daemon.h"
 #include "agent/doctor/doctor.h"
-#include "agent/launch.h"
-#include "agent/launcher_order.h"
-#include "agent/node.h"
+#include "agent/drain/spool.h"
+#include "agent/launch/capture_options.h"
+#include "agent/launch/launch.h"
+#include "agent/launch/misplaced_launcher.h"
+#include "agent/node/node_agent.h"
+#include "agent/node/recover.h"
 #include "agent/probe/ring.h"
-#include "agent/recover.h"
-#include "agent/spool.h"
-#include "base/child.h"
+#include "base/cli/options.h"
 #include "base/log.h"
-#include "base/options.h"
-#include "proto/tls.h"
-#include "store/leftovers.h"
-#include "store/naming.h"
+#include "base/process/child.h"
+#include "proto/tls/tls.h"
+#include "store/file_names.h"
+#include "store/orphan_rings.h"
 
 struct settings {
     struct capture_options capture;
@@ -124,8 +124,8 @@ int main(int argc, char **argv)
 
     /* Without exit handlers: NVML's would wait for a sampling thread that is stuck in it. */
     if (argc == 4 && !strcmp(argv[1], NODE_AGENT_ARGUMENT))
-        _exit(node_run(argv[2], argv[3], NODE_AGENT_FD));
-    if (argc == 4 && !strcmp(argv[1], LEFTOVERS_ARGUMENT))
+        _exit(node_agent_run(argv[2], argv[3], NODE_AGENT_FD));
+    if (argc == 4 && !strcmp(argv[1], ORPHAN_RINGS_ARGUMENT))
         return recover_copy(argv[2], argv[3]);
     if (argc > 1 && !strcmp(argv[1], DAEMON_ARGUMENT))
         return daemon_main(argc - 1, argv + 1);
@@ -153,7 +153,7 @@ int main(int argc, char **argv)
                                          settings.sources, settings.ring_bytes, &destination,
                                          settings.check_limit_ns});
 
-    launcher_order_check(typed, typed + argc - operands.count);
+    misplaced_launcher_check(typed, typed + argc - operands.count);
     struct injection injection = {.sources = settings.sources,
                                   .ring_bytes = settings.ring_bytes,
                                   .pytorch = settings.pytorch};

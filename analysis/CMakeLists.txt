@@ -1,5 +1,5 @@
 # The scripts share one scope. Each may use, while it loads, what those before it define.
-set(page ${CMAKE_CURRENT_SOURCE_DIR}/page)
+set(page ${CMAKE_CURRENT_SOURCE_DIR}/render/page)
 set(scripts
   format.js rows.js dom.js figure.js bar_charts.js line_chart.js heat_map.js
   verdict.js hangs.js bandwidth.js steps.js resources.js quality.js main.js)
@@ -14,6 +14,6 @@ add_custom_command(
   COMMENT "Embedding the report's page"
   VERBATIM)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c hang/*.c pace/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(analysis STATIC ${sources} ${embedded})
 target_link_libraries(analysis PUBLIC merge m)

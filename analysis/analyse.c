@@ -2,16 +2,16 @@
 
 #include <stdlib.h>
 
-#include "analysis/collectives.h"
-#include "analysis/device_links.h"
-#include "analysis/drawing.h"
-#include "analysis/failure.h"
-#include "analysis/occupancy.h"
-#include "analysis/rank_links.h"
-#include "analysis/reduced.h"
+#include "analysis/links/collectives.h"
+#include "analysis/links/device_links.h"
+#include "analysis/links/occupancy.h"
+#include "analysis/links/rank_links.h"
+#include "analysis/report/failure.h"
+#include "analysis/report/reduced.h"
+#include "analysis/write_timeline.h"
+#include "base/cli/progress.h"
 #include "base/file.h"
-#include "base/pipeline.h"
-#include "base/progress.h"
+#include "base/ordered_pool.h"
 #include "merge/trimmed.h"
 
 /* Shares of the memory for sorting. All sorters fill at once, with the reader's, which take 15. */
@@ -294,14 +294,15 @@ int analyse(const struct analysis_request *request, struct report *report, struc
     /* Beside the timeline there is room for it, while /tmp is often small or in memory. */
     struct path directory = exports_directory(&request->exports, request->timeline);
     struct sort_budget budget = {(size_t)request->memory_bytes, directory.text};
-    struct scratch *texts = needs_args(request) ? scratch_create(&budget, TEXTS_PERCENT) : NULL;
+    struct spill_buffer *texts =
+        needs_args(request) ? spill_buffer_create(&budget, TEXTS_PERCENT) : NULL;
     struct input *input = NULL;
     int rc = needs_args(request) && !texts
                  ? error_no_memory(err)
                  : exports_check(&request->exports, request->timeline, err);
 
     report->trace.texts = texts;
-    pipeline_choose_threads((int)MIN(request->exports.threads, PIPELINE_MAX_THREADS));
+    ordered_pool_choose_threads((int)MIN(request->exports.threads, ORDERED_POOL_MAX_THREADS));
     progress_open();
     progress_stage("reading");
     if (rc == 0)
@@ -322,7 +323,7 @@ int analyse(const struct analysis_request *request, struct report *report, struc
     for (size_t q = 0; q < analysis.question_count; q++)
         analysis.questions[q]->destroy(analysis.states[q]);
     report->trace.texts = NULL;
-    scratch_destroy(texts);
+    spill_buffer_destroy(texts);
     timeline_destroy(analysis.timeline);
     matcher_destroy(analysis.matcher);
     occupancy_destroy(analysis.occupancy);

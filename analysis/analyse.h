@@ -2,13 +2,13 @@
 #ifndef ANALYSIS_ANALYSE_H
 #define ANALYSIS_ANALYSE_H
 
-#include "analysis/memory.h"
-#include "analysis/pace/pace.h"
-#include "analysis/top.h"
-#include "analysis/traffic.h"
-#include "merge/read/input.h"
+#include "analysis/bandwidth/bandwidth.h"
+#include "analysis/diagnose/diagnose.h"
+#include "analysis/memory/memory.h"
+#include "analysis/top/top.h"
+#include "merge/input/input.h"
+#include "merge/write/distributed.h"
 #include "merge/write/exports.h"
-#include "merge/write/team.h"
 
 #define ANALYSE_DEFAULT_MEMORY_BYTES (INT64_C(160) << 20)
 #define ANALYSE_DEFAULT_SLOW_FRACTION 0.2
@@ -21,12 +21,12 @@ struct analysis_request {
     double slow_fraction;
     const char *timeline; /* the file to write, or NULL */
     struct exports exports;
-    struct team *team; /* NULL, or those who share the writing of a whole JSON timeline */
+    struct distributed *team; /* NULL, or those who share the writing of a whole JSON timeline */
 
     const struct question *questions[ANALYSE_MAX_QUESTIONS]; /* or NULL */
     bool brief; /* they are part of the whole report, so each gives only its main tables */
-    struct pace_request pace;
-    struct traffic_request traffic;
+    struct diagnose_request pace;
+    struct bandwidth_request traffic;
     struct top_request top;
     struct memory_request memory;
     int64_t hang_after_ns; /* 0 for the default */

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c cli/*.c model/*.c net/*.c process/*.c)
 add_library(base STATIC ${sources})
 target_include_directories(base SYSTEM PRIVATE ${XXHASH_INCLUDE})
 target_link_libraries(base PUBLIC Threads::Threads)

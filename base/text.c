@@ -50,8 +50,8 @@ uint32_t text_take_character(const char **text)
 }
 
 /* Whether a character drives a terminal, reorders text or hides in it. The two joiners U+200C and
- * U+200D do not count, since Persian and Indic words need them. analysis/page/format.js has the
- * same list. */
+ * U+200D do not count, since Persian and Indic words need them. analysis/render/page/format.js has
+ * the same list. */
 static bool is_control(uint32_t code)
 {
     static const struct {

@@ -6,8 +6,8 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/median.h"
-#include "tests/gpu/rule.h"
-#include "tests/gpu/standin.h"
+#include "tests/fakes/gpu/rule.h"
+#include "tests/fakes/gpu/standin.h"
 
 #define ROUNDS 201
 

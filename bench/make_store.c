@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/cli/options.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/nccl_events.h"
-#include "base/options.h"
+#include "base/model/nccl_events.h"
 #include "bench/make_store_pattern.h"
 #include "merge/step.h"
 #include "store/batch.h"
@@ -195,7 +195,7 @@ static int emit(struct maker *maker, int64_t rank, struct event *event, struct e
 
 static uint32_t name_of(struct maker *maker, const char *text)
 {
-    return names_add_string(&maker->pattern.trace.names, text);
+    return string_table_add_string(&maker->pattern.trace.names, text);
 }
 
 static void set_operation(struct event *event, enum op op, int64_t group, int64_t seq,

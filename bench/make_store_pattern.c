@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "merge/read/input.h"
+#include "merge/input/input.h"
 #include "merge/step.h"
 
 #define SORT_BYTES (64 << 20)

@@ -3,13 +3,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "agent/draft_batch.h"
+#include "agent/drain/batch_builder.h"
 #include "base/log.h"
-#include "merge/read/input.h"
+#include "merge/input/input.h"
 
 #define COPIES 3
 
-/* As in agent/node.c. */
+/* As in agent/node/node_agent.c. */
 #define FLUSH_EVERY_NS (240 * NS_PER_MS)
 
 /* So that these numbers take the room that they do on a node. */
@@ -22,7 +22,7 @@ struct replay {
     struct trace trace;
     ARRAY(struct event) events;
     int64_t span_ns, launches;
-    struct draft_batch draft;
+    struct batch_builder draft;
     Ct__Process process;
     struct segment_writer *store;
     struct buffer batch;
@@ -32,14 +32,14 @@ struct replay {
 static void keep_shapes(struct trace *trace, struct fields *fields)
 {
     size_t size = 0, end = strlen(SHAPES_KEY);
-    const char *all = scratch_get_sized(trace->texts, fields->value[FIELD_ARGS], &size);
+    const char *all = spill_buffer_get_sized(trace->texts, fields->value[FIELD_ARGS], &size);
     const char *member = all ? memmem(all, size, SHAPES_KEY, end) : NULL;
 
     fields->present &= ~FIELD_BIT(FIELD_ARGS);
     for (int depth = 0; member && member + end < all + size; end++) {
         depth += (member[end] == '[') - (member[end] == ']');
         if (!depth && member[end] == ']') {
-            fields_set(fields, FIELD_ARGS, names_add(&trace->names, member, end + 1));
+            fields_set(fields, FIELD_ARGS, string_table_add(&trace->names, member, end + 1));
             return;
         }
     }
@@ -66,13 +66,13 @@ static int read_events(struct replay *replay, char **path, struct error *err)
     struct sort_budget budget = {160 << 20, path_temporary_directory()};
     struct input *input = NULL;
 
-    replay->trace.texts = scratch_create(&budget, 50);
+    replay->trace.texts = spill_buffer_create(&budget, 50);
     int rc = input_open(&request, &budget, &replay->trace, &input, err);
 
     if (rc == 0)
         rc = input_read(input, &(struct event_sink){gather, replay}, err);
     input_close(input);
-    scratch_destroy(replay->trace.texts);
+    spill_buffer_destroy(replay->trace.texts);
     return rc;
 }
 
@@ -83,17 +83,17 @@ static int compare_starts(const void *a, const void *b)
 
 static int flush(struct replay *replay, struct error *err)
 {
-    int rc = draft_batch_finish(&replay->draft, CT__ORIGIN__ORIGIN_AGENT, &replay->batch, err);
+    int rc = batch_builder_finish(&replay->draft, CT__ORIGIN__ORIGIN_AGENT, &replay->batch, err);
 
     printf("%s%zu", replay->draft.finished > 1 ? ", " : "", replay->batch.size);
-    draft_batch_list(&replay->draft, &replay->process);
+    batch_builder_list(&replay->draft, &replay->process);
     return rc < 0 ? rc : segment_writer_append(replay->store, &replay->batch, NULL, err);
 }
 
 static uint32_t name_in_batch(struct replay *replay, uint64_t name)
 {
-    return names_add_string(columns_writer_names(replay->draft.columns),
-                            trace_name(&replay->trace, name));
+    return string_table_add_string(columns_writer_names(replay->draft.columns),
+                                   trace_name(&replay->trace, name));
 }
 
 static void add(struct replay *replay, struct event event, int copy)
@@ -105,7 +105,7 @@ static void add(struct replay *replay, struct event event, int copy)
         event.fields.value[FIELD_CORRELATION] += copy * replay->launches;
     FIELDS_EACH (field, event.fields.present & FIELDS_STORED_AS_NAMES)
         event.fields.value[field] = name_in_batch(replay, (uint64_t)event.fields.value[field]);
-    draft_batch_add_event(&replay->draft, 0, 0, &event);
+    batch_builder_add_event(&replay->draft, 0, 0, &event);
 }
 
 /* A batch also ends before it would hold an event twice, which would compress to nothing. */
@@ -114,13 +114,13 @@ static int write_copies(struct replay *replay, struct error *err)
     int64_t due_ns = FLUSH_EVERY_NS;
     int rc = 0;
 
-    draft_batch_list(&replay->draft, &replay->process);
+    batch_builder_list(&replay->draft, &replay->process);
     for (size_t i = 0; i < COPIES * replay->events.count && rc == 0; i++) {
         const struct event *event = &replay->events.items[i % replay->events.count];
         int copy = (int)(i / replay->events.count);
         int64_t now_ns = event->start_ns + copy * replay->span_ns;
 
-        if (now_ns >= due_ns || draft_batch_is_full(&replay->draft) ||
+        if (now_ns >= due_ns || batch_builder_is_full(&replay->draft) ||
             replay->process.rows == replay->events.count) {
             rc = flush(replay, err);
             due_ns = now_ns + FLUSH_EVERY_NS;
@@ -144,7 +144,7 @@ int main(int argc, char **argv)
     replay.process.id = replay.process.pid = FIRST_THREAD;
     replay.process.size = 1;
     if (read_events(&replay, &argv[1], &err) < 0 ||
-        draft_batch_init(&replay.draft, "bench", &err) < 0 ||
+        batch_builder_init(&replay.draft, "bench", &err) < 0 ||
         segment_writer_open(argv[2], 64 << 20, false, &replay.store, &err) < 0)
         return log_failure(&err);
     ARRAY_SORT(replay.events, compare_starts);

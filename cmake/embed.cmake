@@ -1,5 +1,5 @@
 # Joins the report's page into one document, and writes it as C that defines what
-# analysis/render_html.h declares. Runs at build time:
+# analysis/render/html.h declares. Runs at build time:
 #
 #   cmake -DPAGE=FILE -DSTYLE=FILE "-DSCRIPTS=FILE;..." -DOUT=FILE -P embed.cmake
 cmake_minimum_required(VERSION 3.18)
@@ -54,4 +54,4 @@ string(CONFIGURE "${after}" after @ONLY)
 c_array(render_html_before "${before}" before)
 c_array(render_html_after "${after}" after)
 file(WRITE "${OUT}" "/* Made by cmake/embed.cmake from analysis/page/. */\n"
-  "#include \"analysis/render_html.h\"\n\n${before}\n${after}")
+  "#include \"analysis/render/html.h\"\n\n${before}\n${after}")

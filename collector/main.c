@@ -2,12 +2,12 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "collector/collect.h"
-#include "collector/subcommand.h"
-#include "collector/writer.h"
-#include "proto/address.h"
+#include "base/net/address.h"
+#include "collector/cli/subcommand.h"
+#include "collector/job/timeline_task.h"
+#include "collector/server/single_job.h"
 #include "proto/contact.h"
-#include "store/naming.h"
+#include "store/file_names.h"
 
 static const struct option_spec serve_options[] = {
     TIMELINE_OPTION,
@@ -71,7 +71,7 @@ static int serve(int argc, char **argv, struct settings *settings)
         return options_reject(&serve_spec, "%s", err.message);
 
     struct path here = path_absolute(".");
-    struct collect_request request = {
+    struct single_job_request request = {
         .analysis = settings->request.analysis,
         .listen = settings->listen,
         .directory = here.text,
@@ -81,13 +81,13 @@ static int serve(int argc, char **argv, struct settings *settings)
     request.analysis.timeline = settings->request.out ? settings->request.out : DEFAULT_TIMELINE;
     if (launcher.count)
         forget_token_for_one_job();
-    return collect_run(&request);
+    return single_job_run(&request);
 }
 
 /* `words` are those that follow SELF_START_ARGUMENT. */
 static int serve_for_agent(char **words, struct settings *settings)
 {
-    struct collect_request request = {
+    struct single_job_request request = {
         .analysis = settings->request.analysis,
         .job = words[0],
         .directory = words[1],
@@ -107,7 +107,7 @@ static int serve_for_agent(char **words, struct settings *settings)
     /* So that the summary names files as rank 0 sees them. */
     if (chdir(request.directory) < 0)
         log_warning("cannot enter %s: %s", request.directory, strerror(errno));
-    return collect_run(&request);
+    return single_job_run(&request);
 }
 
 int main(int argc, char **argv)
@@ -116,10 +116,10 @@ int main(int argc, char **argv)
 
     if (argc == 6 && !strcmp(argv[1], SELF_START_ARGUMENT))
         return serve_for_agent(argv + 2, &settings);
-    if (argc == 2 + METER_WORDS && !strcmp(argv[1], METER_ARGUMENT))
-        return meter_main(argv + 2);
-    if (argc == 2 + WRITER_WORDS && !strcmp(argv[1], WRITER_ARGUMENT))
-        return writer_main(argv + 2);
+    if (argc == 2 + LIVE_BANDWIDTH_WORDS && !strcmp(argv[1], LIVE_BANDWIDTH_ARGUMENT))
+        return live_bandwidth_main(argv + 2);
+    if (argc == 2 + TIMELINE_TASK_WORDS && !strcmp(argv[1], TIMELINE_TASK_ARGUMENT))
+        return timeline_task_main(argv + 2);
     const struct subcommand *subcommand = argc > 1 ? subcommand_find(argv[1]) : NULL;
 
     if (subcommand)

@@ -12,7 +12,7 @@ foreach(api runtime driver)
   file(CONFIGURE OUTPUT ${api}_calls.inc CONTENT "${rows}")
 endforeach()
 
-file(GLOB sources CONFIGURE_DEPENDS *.c binary/*.c foreign/*.c json/*.c read/*.c write/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(merge STATIC ${sources})
 # The first lets llrint() be one instruction. Without the second, a record that was just written
 # word by word is copied in vectors, which wait for those stores: a tenth of a merge.

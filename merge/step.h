@@ -2,7 +2,7 @@
 #ifndef MERGE_STEP_H
 #define MERGE_STEP_H
 
-#include "base/step_name.h"
+#include "base/model/step_name.h"
 #include "merge/trace.h"
 
 /* As step_name_number(), but for any event. */

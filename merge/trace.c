@@ -5,14 +5,14 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "base/job.h"
+#include "base/model/job_identity.h"
 
 const char *const rank_end_names[] = {"unknown", "exit", "signal", "lost", "running"};
 const char *const clock_method_names[] = {"reference", "pings", "transfers", "none"};
 
 void trace_free(struct trace *trace)
 {
-    names_free(&trace->names);
+    string_table_free(&trace->names);
     free(trace->ranks.items);
     free(trace->hosts.items);
     free(trace->tracks.items);
@@ -42,7 +42,7 @@ struct rank *trace_rank(struct trace *trace, int64_t rank)
 
 int trace_host(struct trace *trace, const char *name)
 {
-    struct host host = {.name = names_add_string(&trace->names, name)};
+    struct host host = {.name = string_table_add_string(&trace->names, name)};
     struct map_slot *slot = map_insert(&trace->host_by_name, host.name);
 
     if (slot && !slot->number && ARRAY_PUSH(trace->hosts, host))
@@ -124,7 +124,8 @@ void trace_add_track_name(struct buffer *out, const struct event *event, const c
 uint32_t trace_category(struct trace *trace, const char *name)
 {
     int known = category_find(name);
-    return known < 0 ? CATEGORY_COUNT + names_add_string(&trace->names, name) : (uint32_t)known;
+    return known < 0 ? CATEGORY_COUNT + string_table_add_string(&trace->names, name)
+                     : (uint32_t)known;
 }
 
 const char *trace_category_name(const struct trace *trace, uint32_t category)
@@ -204,8 +205,8 @@ void trace_note(struct trace *trace, const char *ranks, const char *format, ...)
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
 
-    struct note note = {.ranks = names_add_string(&trace->names, ranks)};
-    note.text = names_add_string(&trace->names, text);
+    struct note note = {.ranks = string_table_add_string(&trace->names, ranks)};
+    note.text = string_table_add_string(&trace->names, text);
     trace->failed |= !ARRAY_PUSH(trace->notes, note);
 }
 
@@ -229,5 +230,5 @@ int trace_check(const struct trace *trace, struct error *err)
 {
     if (trace->failed || trace->names.text.failed)
         return error_no_memory(err);
-    return trace->texts ? scratch_check(trace->texts, err) : 0;
+    return trace->texts ? spill_buffer_check(trace->texts, err) : 0;
 }

@@ -4,8 +4,8 @@
 #define MERGE_TRACE_H
 
 #include "base/map.h"
-#include "base/names.h"
-#include "merge/scratch.h"
+#include "base/string_table.h"
+#include "merge/sort/spill_buffer.h"
 #include "store/event.h"
 
 /* Of the timeline's header and of reports. */
@@ -87,7 +87,7 @@ struct note {
 
 /* All zeroes is empty. */
 struct trace {
-    struct names names;
+    struct string_table names;
     uint32_t job;
     uint32_t reference_host;
     int64_t attempt;
@@ -104,7 +104,7 @@ struct trace {
 
     /* Borrowed, and NULL unless other tools' arguments are to be kept. It also holds what their
      * files say beside the events: a JSON object for each of `sources`. */
-    struct scratch *texts;
+    struct spill_buffer *texts;
     ARRAY(int64_t) sources;
 
     /* Empty unless it is reduced to a size: the JSON object that says how, and if it was read so,
@@ -120,7 +120,7 @@ void trace_free(struct trace *trace);
 
 static inline const char *trace_name(const struct trace *trace, uint64_t id)
 {
-    return names_get(&trace->names, id);
+    return string_table_get(&trace->names, id);
 }
 
 /* These find, or else add. A pointer is valid until the next addition. */

@@ -11,7 +11,7 @@ add_library(messages STATIC ${messages} message.c)
 target_include_directories(messages SYSTEM PUBLIC ${generated}/.. ${generated})
 target_link_libraries(messages PUBLIC base PkgConfig::PROTOBUF_C)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/message\\.c$")
 # gRPC's own package depends on it.
 pkg_check_modules(OPENSSL IMPORTED_TARGET openssl)

@@ -8,8 +8,8 @@
 
 #include "base/array.h"
 #include "base/hash.h"
+#include "base/net/address.h"
 #include "base/text.h"
-#include "proto/address.h"
 
 struct path contact_path(const char *directory, const char *job)
 {

@@ -3,8 +3,8 @@
 #define PROTO_CONTACT_H
 
 #include "base/file.h"
-#include "base/job.h"
-#include "proto/token.h"
+#include "base/model/job_identity.h"
+#include "proto/tls/token.h"
 
 #define CONTACT_FILE "clustertrace.contact"
 #define CONTACT_ADDRESS_VARIABLE "CLUSTERTRACE_COLLECTOR"

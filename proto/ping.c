@@ -11,7 +11,7 @@
 
 #include "base/array.h"
 #include "base/hash.h"
-#include "base/job.h"
+#include "base/model/job_identity.h"
 #include "base/text.h"
 
 /* A reply cannot hold the kernel's stamp of its own departure, so a correction follows it. */

@@ -11,7 +11,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "proto/address.h"
+#include "base/net/address.h"
 
 struct ping {
     int64_t sent_ns;     /* the agent's clock */

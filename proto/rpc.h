@@ -13,7 +13,7 @@
 #include <grpc/grpc_security.h>
 
 #include "proto/message.h"
-#include "proto/tls.h"
+#include "proto/tls/tls.h"
 
 #define RPC_PASS_KEY "clustertrace-pass"
 

@@ -5,7 +5,7 @@
 
 #include "base/array.h"
 #include "proto/rpc.h"
-#include "proto/tls_mismatch.h"
+#include "proto/tls/mismatch.h"
 
 struct rpc_channel {
     grpc_channel *channel;

@@ -6,7 +6,7 @@
 #ifndef PROTO_RPC_CLIENT_H
 #define PROTO_RPC_CLIENT_H
 
-#include "proto/address.h"
+#include "base/net/address.h"
 #include "proto/message.h"
 
 struct rpc_channel;

@@ -4,10 +4,10 @@
 
 #include "base/array.h"
 #include "base/text.h"
-#include "proto/gate.h"
 #include "proto/rpc.h"
-#include "proto/tls_files.h"
-#include "proto/tls_token.h"
+#include "proto/tls/files.h"
+#include "proto/tls/listener.h"
+#include "proto/tls/token_certificates.h"
 
 /* gRPC judges a message's length only once it has all of it. Past this it ends calls instead. */
 #define BUFFERED_MAX_BYTES (4 * (size_t)MESSAGE_MAX_BYTES)
@@ -59,7 +59,7 @@ struct rpc_server {
     grpc_completion_queue *queue;
     struct token_keys keys;
     SSL_CTX *tls;
-    struct gate *gate;
+    struct tls_listener *gate;
     const struct rpc_method *methods;
     void *context;
     struct buffer message;
@@ -97,7 +97,7 @@ static void destroy_peer(struct rpc_peer *peer)
     if (peer->method && peer->method->on_close)
         peer->method->on_close(peer->server->context, peer);
     if (peer->holds_connection && peer->server->gate)
-        gate_release(peer->server->gate, peer->connection);
+        tls_listener_release(peer->server->gate, peer->connection);
     grpc_byte_buffer_destroy(peer->incoming);
     grpc_byte_buffer_destroy(peer->outgoing);
     grpc_byte_buffer_destroy(peer->queued);
@@ -173,7 +173,7 @@ const char *rpc_peer_job(const struct rpc_peer *peer)
 
 bool rpc_server_has_room(const struct rpc_server *server)
 {
-    return gate_has_room(server->gate);
+    return tls_listener_has_room(server->gate);
 }
 
 static const grpc_slice *find_header(const struct rpc_peer *peer, const char *key)
@@ -223,12 +223,12 @@ static int admit(struct rpc_peer *peer, const struct rpc_method *method, struct 
     if (server->closing)
         return error_set(err, -ECONNREFUSED, "it is ending");
     peer->connection = connection_of(peer->call);
-    gate_note_call(server->gate, peer->connection);
+    tls_listener_note_call(server->gate, peer->connection);
     if (!method->streams)
         return 0;
-    if (!gate_has_room(server->gate))
+    if (!tls_listener_has_room(server->gate))
         return error_set(err, -EMFILE, RPC_SERVER_FULL);
-    gate_hold(server->gate, peer->connection);
+    tls_listener_hold(server->gate, peer->connection);
     peer->holds_connection = true;
     return 0;
 }
@@ -355,7 +355,7 @@ static int load_credentials(struct rpc_server *server, const char *token, struct
     if (rc == 0 && settings.mode != TLS_OFF)
         rc = tls_files_server(&settings, &server->tls, err);
     if (rc == 0 && settings.mode == TLS_FROM_TOKEN)
-        tls_token_demand(server->tls, &server->keys);
+        token_certificates_demand(server->tls, &server->keys);
     tls_free(&settings);
     return rc;
 }
@@ -386,7 +386,8 @@ int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_
     int rc = load_credentials(server, token, err);
 
     if (rc == 0)
-        rc = gate_open(local, server->tls, add_connection, server->server, &server->gate, err);
+        rc = tls_listener_open(local, server->tls, add_connection, server->server, &server->gate,
+                               err);
     if (rc < 0) {
         rpc_server_close(server);
         return rc;
@@ -414,10 +415,10 @@ void rpc_server_close(struct rpc_server *server)
         return;
     server->closing = true;
     if (server->gate)
-        gate_stop_listening(server->gate);
+        tls_listener_stop_listening(server->gate);
     grpc_server_shutdown_and_notify(server->server, server->queue, server);
     await_shutdown(server, HANG_UP_NS);
-    gate_close(server->gate);
+    tls_listener_close(server->gate);
     server->gate = NULL;
     grpc_server_cancel_all_calls(server->server);
     /* Otherwise gRPC still points into the server, which is left for the process's end. */

@@ -3,7 +3,7 @@
 #ifndef PROTO_RPC_SERVER_H
 #define PROTO_RPC_SERVER_H
 
-#include "proto/address.h"
+#include "base/net/address.h"
 #include "proto/message.h"
 
 struct rpc_server;

@@ -4,7 +4,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
-#include "base/job.h"
+#include "base/model/job_identity.h"
 #include "proto/message.h"
 #include "store/event.h"
 #include "store/segment.h"

@@ -2,7 +2,7 @@
 #ifndef STORE_COLUMNS_H
 #define STORE_COLUMNS_H
 
-#include "base/names.h"
+#include "base/string_table.h"
 #include "proto/message.h"
 #include "store/event.h"
 
@@ -14,7 +14,7 @@ struct columns_writer *columns_writer_create(void);
 void columns_writer_destroy(struct columns_writer *writer);
 
 /* The table that an added event's name and name fields refer to. Encoding empties it. */
-struct names *columns_writer_names(struct columns_writer *writer);
+struct string_table *columns_writer_names(struct columns_writer *writer);
 
 /* `process` is a position in the batch's list. `id` ties SHAPE_OPEN to SHAPE_CLOSE, whose time is
  * its end_ns. False when out of memory. */
@@ -23,7 +23,7 @@ bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_
 
 /* The same for an event whose names are in another table. */
 bool columns_writer_copy(struct columns_writer *writer, uint32_t process, uint64_t id,
-                         const struct event *event, const struct names *names);
+                         const struct event *event, const struct string_table *names);
 
 /* Whether it is time to encode, to stay within what a reader accepts. */
 bool columns_writer_is_full(const struct columns_writer *writer);
@@ -41,15 +41,15 @@ int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, v
 
 /* Visits the batch's rows in order, with their names added to `names`. Fields and categories of a
  * later version are left out. -EBADMSG, before any visit, if the columns are malformed. */
-int columns_read(const Ct__Batch *batch, struct names *names, columns_visitor *visit, void *context,
-                 struct error *err);
+int columns_read(const Ct__Batch *batch, struct string_table *names, columns_visitor *visit,
+                 void *context, struct error *err);
 
 /* The same in two steps, of which the first may run on any thread. It gives NULL for a batch
  * without events. Columns can be visited once. */
 struct columns;
 
 int columns_decode(const Ct__Batch *batch, struct columns **out, struct error *err);
-int columns_visit(struct columns *columns, struct names *names, columns_visitor *visit,
+int columns_visit(struct columns *columns, struct string_table *names, columns_visitor *visit,
                   void *context, struct error *err);
 void columns_free(struct columns *columns);
 

@@ -2,7 +2,7 @@
 #ifndef STORE_COLUMNS_ENCODER_H
 #define STORE_COLUMNS_ENCODER_H
 
-#include "base/names.h"
+#include "base/string_table.h"
 #include "store/event.h"
 
 struct row {
@@ -15,7 +15,7 @@ struct row {
 };
 
 struct rows {
-    struct names names;
+    struct string_table names;
     ARRAY(struct row) all;
     ARRAY(int64_t) values;
 

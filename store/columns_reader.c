@@ -67,7 +67,7 @@ static bool is_consistent(struct columns *columns, size_t process_count)
     return halves == c->n_id;
 }
 
-static bool adopt_names(struct columns *columns, struct names *names)
+static bool adopt_names(struct columns *columns, struct string_table *names)
 {
     ProtobufCBinaryData all = columns->message->names;
 
@@ -75,7 +75,8 @@ static bool adopt_names(struct columns *columns, struct names *names)
         return false;
     for (size_t at = 0, size; at < all.len; at += size + 1) {
         size = strnlen((const char *)all.data + at, all.len - at);
-        if (!ARRAY_PUSH(columns->name_ids, names_add(names, (const char *)all.data + at, size)))
+        if (!ARRAY_PUSH(columns->name_ids,
+                        string_table_add(names, (const char *)all.data + at, size)))
             return false;
     }
     return !names->text.failed;
@@ -153,15 +154,15 @@ int columns_decode(const Ct__Batch *batch, struct columns **out, struct error *e
     return 0;
 }
 
-int columns_visit(struct columns *columns, struct names *names, columns_visitor *visit,
+int columns_visit(struct columns *columns, struct string_table *names, columns_visitor *visit,
                   void *context, struct error *err)
 {
     return adopt_names(columns, names) ? visit_rows(columns, visit, context, err)
                                        : error_no_memory(err);
 }
 
-int columns_read(const Ct__Batch *batch, struct names *names, columns_visitor *visit, void *context,
-                 struct error *err)
+int columns_read(const Ct__Batch *batch, struct string_table *names, columns_visitor *visit,
+                 void *context, struct error *err)
 {
     struct columns *columns;
     int rc = columns_decode(batch, &columns, err);

@@ -34,7 +34,7 @@ void columns_writer_destroy(struct columns_writer *writer)
 {
     if (!writer)
         return;
-    names_free(&writer->rows.names);
+    string_table_free(&writer->rows.names);
     free(writer->rows.all.items);
     free(writer->rows.values.items);
     free(writer->rows.kins.items);
@@ -43,7 +43,7 @@ void columns_writer_destroy(struct columns_writer *writer)
     free(writer);
 }
 
-struct names *columns_writer_names(struct columns_writer *writer)
+struct string_table *columns_writer_names(struct columns_writer *writer)
 {
     return &writer->rows.names;
 }
@@ -155,15 +155,15 @@ bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_
 }
 
 bool columns_writer_copy(struct columns_writer *writer, uint32_t process, uint64_t id,
-                         const struct event *event, const struct names *names)
+                         const struct event *event, const struct string_table *names)
 {
-    struct names *own = &writer->rows.names;
+    struct string_table *own = &writer->rows.names;
     struct event copy = *event;
 
-    copy.name = names_add_string(own, names_get(names, event->name));
+    copy.name = string_table_add_string(own, string_table_get(names, event->name));
     FIELDS_EACH (field, event->fields.present & FIELDS_STORED_AS_NAMES)
-        copy.fields.value[field] =
-            names_add_string(own, names_get(names, (uint64_t)event->fields.value[field]));
+        copy.fields.value[field] = string_table_add_string(
+            own, string_table_get(names, (uint64_t)event->fields.value[field]));
     return !own->text.failed && columns_writer_add(writer, process, id, &copy);
 }
 
@@ -202,7 +202,7 @@ int columns_writer_encode(struct columns_writer *writer, struct buffer *out, str
     out->size = 0;
     bool done = !rows->all.count || columns_encoder_run(writer->encoder, rows, out);
 
-    names_clear(&rows->names);
+    string_table_clear(&rows->names);
     forget_open(writer);
     rows->all.count = rows->kins.count = rows->values.count = 0;
     return done ? 0 : error_no_memory(err);

@@ -1,8 +1,8 @@
 #include "store/event.h"
 
 #include "base/hash.h"
-#include "base/nccl_events.h"
-#include "base/step_name.h"
+#include "base/model/nccl_events.h"
+#include "base/model/step_name.h"
 
 #include <string.h>
 

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <string.h>
 
-#include "base/fields.h"
+#include "base/model/fields.h"
 
 /* Stored by number. */
 enum shape {

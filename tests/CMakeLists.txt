@@ -1,7 +1,5 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
-file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(list ${lists})
-  get_filename_component(folder ${list} DIRECTORY)
+foreach(folder fakes/doctor fakes/gpu fakes/nvml fakes/selfcheck fuzz programs sanitize unit)
   add_subdirectory(${folder})
 endforeach()

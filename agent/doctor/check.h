@@ -2,7 +2,7 @@
 #ifndef AGENT_DOCTOR_CHECK_H
 #define AGENT_DOCTOR_CHECK_H
 
-#include "agent/meeting.h"
+#include "agent/ipc/rendezvous.h"
 
 /* The run that the user has in mind. */
 struct exam {

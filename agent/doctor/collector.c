@@ -1,5 +1,5 @@
-/* Looks for the collector as agent/finder.c does, but only pings it: a greeting would bind it to
- * the doctor's job. */
+/* Looks for the collector as agent/uplink/discovery.c does, but only pings it: a greeting would
+ * bind it to the doctor's job. */
 #include <unistd.h>
 
 #include "agent/doctor/check.h"

@@ -8,7 +8,7 @@
 
 #include "agent/doctor/check.h"
 #include "agent/doctor/program.h"
-#include "agent/injection.h"
+#include "agent/launch/injection.h"
 #include "base/array.h"
 #include "base/text.h"
 

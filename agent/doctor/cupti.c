@@ -7,8 +7,8 @@
 
 #include "agent/doctor/cuda.h"
 #include "agent/doctor/program.h"
-#include "agent/probe/cuda/library.h"
-#include "agent/probe/cuda/results.h"
+#include "agent/probe/cuda/libraries/error_text.h"
+#include "agent/probe/cuda/libraries/library.h"
 #include "base/clock.h"
 
 #define BUFFER_BYTES (1 << 20)
@@ -114,7 +114,7 @@ struct finding check_cupti(const struct exam *exam)
     return finding_make(VERDICT_OK, "for CUDA %d, %s", major, path);
 }
 #else
-#include "agent/injection.h"
+#include "agent/launch/injection.h"
 
 struct finding check_cupti(const struct exam *exam)
 {

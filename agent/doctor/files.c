@@ -6,11 +6,11 @@
 #include <unistd.h>
 
 #include "agent/doctor/peers.h"
-#include "agent/injection.h"
+#include "agent/launch/injection.h"
 #include "agent/probe/ring.h"
-#include "base/shm_budget.h"
+#include "base/model/shm_budget.h"
 #include "base/text.h"
-#include "store/naming.h"
+#include "store/file_names.h"
 
 #define SHARED_MEMORY "/dev/shm"
 #define SMALL_SPOOL_BYTES 100e6
@@ -97,7 +97,7 @@ struct finding check_output(const struct exam *exam)
         return finding_make(VERDICT_SKIPPED, "the collector writes it");
     if (job_place().rank > 0)
         return finding_make(VERDICT_SKIPPED, "rank 0's host writes it");
-    if (naming_check_output(timeline, &err) < 0)
+    if (file_names_check_output(timeline, &err) < 0)
         return finding_make(VERDICT_FAILED, "%s%s", err.message,
                             strchr(err.message, ';') ? "" : "; name another file with --out");
     return finding_make(VERDICT_OK, "%s", timeline);

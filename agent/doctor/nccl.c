@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "agent/doctor/program.h"
-#include "agent/injection.h"
+#include "agent/launch/injection.h"
 #include "base/array.h"
 
 #define PLUGIN_VARIABLE "NCCL_PROFILER_PLUGIN"

@@ -10,7 +10,8 @@
 #include "base/log.h"
 #include "base/text.h"
 
-/* In the order of base/job.c. Slurm's sizes read like "8(x3),4", and the first is the largest. */
+/* In the order of base/model/job_identity.c. Slurm's sizes read like "8(x3),4", and the first is
+ * the largest. */
 static const struct launcher {
     const char *local_rank, *local_size;
 } launchers[] = {

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/array.h"
-#include "base/child.h"
+#include "base/process/child.h"
 #include "base/text.h"
 
 #define ARROW " => "

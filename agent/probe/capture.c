@@ -6,7 +6,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
-#include "base/step_name.h"
+#include "base/model/step_name.h"
 
 /* GPU events come late, so closed windows are remembered. */
 #define OWN_WINDOWS 256
@@ -46,7 +46,7 @@ static struct {
     pid_t first_pid;       /* a forked worker has another */
 } own = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static const struct capture_choice *const choice = &capture_gate.choice;
+static const struct capture_config *const choice = &capture_gate.choice;
 
 static bool holds(const struct ring_window *window, int64_t time_ns)
 {
@@ -83,7 +83,7 @@ static struct ring_window *latest_window(void)
 
 static bool is_only_timed(void)
 {
-    return !capture_choice_awaits_start(choice) && (choice->delay_ns || choice->duration_ns);
+    return !capture_config_awaits_start(choice) && (choice->delay_ns || choice->duration_ns);
 }
 
 static void on_fork_in_child(void)
@@ -95,7 +95,7 @@ __attribute__((constructor)) static void read_choice(void)
 {
     struct error err;
 
-    if (capture_choice_read(&capture_gate.choice, &err) < 0)
+    if (capture_config_read(&capture_gate.choice, &err) < 0)
         recorder_warn("%s; the defaults hold", err.message);
     if (choice->origin_ns <= 0)
         capture_gate.choice.origin_ns = clock_now_ns();
@@ -105,7 +105,7 @@ __attribute__((constructor)) static void read_choice(void)
     STORE(own.first_step_is_next, choice->by_steps && choice->first_step == 0);
     own.first_pid = getpid();
     pthread_atfork(NULL, NULL, on_fork_in_child);
-    if (capture_choice_awaits_start(choice) || is_only_timed()) {
+    if (capture_config_awaits_start(choice) || is_only_timed()) {
         STORE(capture_gate.selective, true);
         STORE(capture_gate.open, false);
     } else {

@@ -8,14 +8,14 @@
 
 #include "agent/probe/recorder.h"
 #include "agent/probe/ring.h"
-#include "base/capture_choice.h"
-#include "base/fields.h"
+#include "base/model/capture_config.h"
+#include "base/model/fields.h"
 
 /* For the inline functions. All is relaxed: an event at a window's edge may fall either way. */
 extern struct capture_gate {
     atomic_bool selective;        /* otherwise the first window has never closed */
     atomic_bool open;             /* one of the process's own windows is */
-    struct capture_choice choice; /* constant once the probe is loaded */
+    struct capture_config choice; /* constant once the probe is loaded */
     bool initials[256];           /* likewise: of the names that can start the recording */
 } capture_gate;
 

@@ -19,7 +19,7 @@
 #include "agent/probe/labels.h"
 #include "agent/probe/process_ring.h"
 #include "base/error.h"
-#include "base/fields.h"
+#include "base/model/fields.h"
 
 /* The probe's symbols are hidden, but for those through which it is reached. */
 #define PROBE_EXPORT __attribute__((visibility("default")))

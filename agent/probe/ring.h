@@ -14,7 +14,7 @@
  * The process holds an flock on the file through its mapping, so the lock can be taken exactly when
  * the process has ended or called exec. The file gets its name only once it is locked and filled
  * in. Only the agent removes it, but anything may empty shared memory. So the process also sends
- * the open file to its gpuagent (agent/ring_holder.h), and a ring needs no name at all. */
+ * the open file to its gpuagent (agent/launch/ring_holder.h), and a ring needs no name at all. */
 #ifndef AGENT_PROBE_RING_H
 #define AGENT_PROBE_RING_H
 
@@ -24,7 +24,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "base/job.h"
+#include "base/model/job_identity.h"
 
 #define RING_MAGIC UINT64_C(0x474e4952544c43) /* "CLTRING" */
 #define RING_VERSION 1

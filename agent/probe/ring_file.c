@@ -15,10 +15,10 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
-#include "base/job.h"
-#include "base/local_socket.h"
-#include "base/process.h"
-#include "base/shm_budget.h"
+#include "base/model/job_identity.h"
+#include "base/model/shm_budget.h"
+#include "base/net/local_socket.h"
+#include "base/process/exit_status.h"
 #include "base/text.h"
 
 #define NAME_TABLE_DIVISOR 16

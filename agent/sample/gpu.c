@@ -250,7 +250,7 @@ void gpu_sample(struct worker *worker, unsigned in_daemon)
     else if (rc < 0 && rc != -ENODEV)
         worker_note(worker, "no GPU samples: %s", err.message);
     for (unsigned i = 0; rc == 0 && i < MIN(count, MAX_GPUS); i++) {
-        if (!crew_add(worker_crew(worker), sample_one, i))
+        if (!sampler_threads_add(worker_crew(worker), sample_one, i))
             worker_note(worker, "GPU samples are missing: the node agent cannot start a thread; "
                                 "raise `ulimit -u`");
     }

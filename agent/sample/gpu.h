@@ -2,7 +2,7 @@
 #ifndef AGENT_SAMPLE_GPU_H
 #define AGENT_SAMPLE_GPU_H
 
-#include "agent/sample/crew.h"
+#include "agent/sample/threads.h"
 
 /* Its argument says whether the node agent is a daemon's. */
 worker_main gpu_sample;

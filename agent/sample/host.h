@@ -2,7 +2,7 @@
 #ifndef AGENT_SAMPLE_HOST_H
 #define AGENT_SAMPLE_HOST_H
 
-#include "agent/sample/crew.h"
+#include "agent/sample/threads.h"
 
 worker_main host_sample;
 

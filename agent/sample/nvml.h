@@ -1,5 +1,6 @@
 /* NVIDIA's management library, loaded at run time. It comes with the driver while its header does
- * not, so what is used is declared here. tests/nvml/declarations.c compares that with nvml.h. */
+ * not, so what is used is declared here. tests/fakes/nvml/declarations.c compares that with nvml.h.
+ */
 #ifndef AGENT_SAMPLE_NVML_H
 #define AGENT_SAMPLE_NVML_H
 

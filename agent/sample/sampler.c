@@ -4,11 +4,11 @@
 
 #include "agent/sample/gpu.h"
 #include "agent/sample/host.h"
-#include "agent/sample/ports.h"
+#include "agent/sample/network.h"
 #include "base/array.h"
 
 struct sampler {
-    struct crew *crew;
+    struct sampler_threads *crew;
 };
 
 /* Each has its own thread, since any driver can be slow to answer. */
@@ -21,10 +21,10 @@ struct sampler *sampler_start(int64_t period_ns, bool in_daemon)
 
     if (!sampler)
         return NULL;
-    bool started = (sampler->crew = crew_create(period_ns)) != NULL;
+    bool started = (sampler->crew = sampler_threads_create(period_ns)) != NULL;
 
     for (size_t i = 0; started && i < ARRAY_LEN(sources); i++)
-        started = crew_add(sampler->crew, sources[i], in_daemon);
+        started = sampler_threads_add(sampler->crew, sources[i], in_daemon);
     if (started)
         return sampler;
     sampler_stop(sampler);
@@ -34,11 +34,11 @@ struct sampler *sampler_start(int64_t period_ns, bool in_daemon)
 void sampler_stop(struct sampler *sampler)
 {
     if (sampler)
-        crew_dismiss(sampler->crew);
+        sampler_threads_dismiss(sampler->crew);
     free(sampler);
 }
 
 void sampler_collect(struct sampler *sampler, const struct sample_sink *sink)
 {
-    crew_collect(sampler->crew, sink);
+    sampler_threads_collect(sampler->crew, sink);
 }

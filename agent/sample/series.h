@@ -3,7 +3,7 @@
 #ifndef AGENT_SAMPLE_SERIES_H
 #define AGENT_SAMPLE_SERIES_H
 
-#include "agent/sample/crew.h"
+#include "agent/sample/threads.h"
 
 enum series_kind {
     SERIES_LEVEL,  /* each reading as it is */

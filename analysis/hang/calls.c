@@ -3,7 +3,7 @@
 
 #include "analysis/hang/model.h"
 #include "base/hash.h"
-#include "base/nccl_events.h"
+#include "base/model/nccl_events.h"
 #include "base/text.h"
 
 /* More threads of one rank than this are not looked at, when they wait for requests. */

@@ -3,8 +3,8 @@
 #ifndef ANALYSIS_HANG_HANG_H
 #define ANALYSIS_HANG_HANG_H
 
-#include "analysis/question.h"
-#include "merge/json/value.h"
+#include "analysis/report/question.h"
+#include "merge/codec/json_value.h"
 
 extern const struct question hang_question;
 

@@ -7,8 +7,8 @@
 #ifndef ANALYSIS_HANG_MODEL_H
 #define ANALYSIS_HANG_MODEL_H
 
-#include "analysis/rank_list.h"
-#include "analysis/report.h"
+#include "analysis/report/rank_list.h"
+#include "analysis/report/report.h"
 #include "base/hash.h"
 
 /* For a rank, a place, a tag or a number that is unknown or a wildcard. */

@@ -1,8 +1,8 @@
 /* The answer as JSON. */
 #include <stdlib.h>
 
-#include "analysis/answer.h"
 #include "analysis/hang/model.h"
+#include "analysis/report/json_writer.h"
 
 static const char *const cause_names[CAUSE_COUNT] = {
     [CAUSE_MISMATCH] = "mismatch",       [CAUSE_DEAD_PROCESS] = "dead_process",
@@ -31,7 +31,7 @@ static void append(struct rank_list *to, const struct rank_list *ranks, struct b
 static void add_ranks(struct buffer *out, const char *key, struct rank_list *ranks)
 {
     rank_list_tidy(ranks);
-    answer_numbers(out, key, ranks->items, ranks->count);
+    json_writer_numbers(out, key, ranks->items, ranks->count);
     free(ranks->items);
 }
 
@@ -47,25 +47,25 @@ static void add_hang(const struct hang_model *model, const struct knot *knot, in
     append(&missing, &knot->unstarted, out);
     append(&missing, &knot->vanished, out);
     words_add_detail(&detail, model, knot);
-    answer_row(out);
-    answer_text(out, "op", call->op == OP_NONE ? name : op_name(call->op));
-    answer_text(out, "call", name);
-    answer_text(out, "library", library_of(call->is_nccl));
-    answer_text(out, "group", call->has_group ? report_group_name(call->group).text : NULL);
-    answer_number(out, "seq", or_unknown(knot->seq));
-    answer_number(out, "tag", or_unknown(call->tag));
-    answer_number(out, "bytes", call->bytes);
-    answer_number(out, "since_ns", knot->since_ns);
-    answer_number(out, "waited_ns", knot->waited_ns);
-    answer_numbers(out, "waiting_ranks", knot->waiting.items, knot->waiting.count);
+    json_writer_row(out);
+    json_writer_text(out, "op", call->op == OP_NONE ? name : op_name(call->op));
+    json_writer_text(out, "call", name);
+    json_writer_text(out, "library", library_of(call->is_nccl));
+    json_writer_text(out, "group", call->has_group ? report_group_name(call->group).text : NULL);
+    json_writer_number(out, "seq", or_unknown(knot->seq));
+    json_writer_number(out, "tag", or_unknown(call->tag));
+    json_writer_number(out, "bytes", call->bytes);
+    json_writer_number(out, "since_ns", knot->since_ns);
+    json_writer_number(out, "waited_ns", knot->waited_ns);
+    json_writer_numbers(out, "waiting_ranks", knot->waiting.items, knot->waiting.count);
     add_ranks(out, "missing_ranks", &missing);
-    answer_text(out, "cause", cause_names[knot->cause]);
-    answer_number(out, "first_cause", first_cause);
-    answer_numbers(out, "culprit_ranks", knot->culprits.items, knot->culprits.count);
-    answer_flag(out, "certain", !knot->doubts);
+    json_writer_text(out, "cause", cause_names[knot->cause]);
+    json_writer_number(out, "first_cause", first_cause);
+    json_writer_numbers(out, "culprit_ranks", knot->culprits.items, knot->culprits.count);
+    json_writer_flag(out, "certain", !knot->doubts);
     if (knot->flushed_ns)
-        answer_flag(out, "may_have_ended", knot_may_have_ended(model, knot));
-    answer_text(out, "detail", buffer_string(&detail));
+        json_writer_flag(out, "may_have_ended", knot_may_have_ended(model, knot));
+    json_writer_text(out, "detail", buffer_string(&detail));
     buffer_free(&detail);
 }
 
@@ -77,7 +77,7 @@ static void add_hangs(const struct hang_model *model, struct buffer *out)
     struct rank_list culprits = {0};
 
     out->failed |= !rows;
-    answer_table(out, "hangs");
+    json_writer_table(out, "hangs");
     for (int i = 0; rows && i < (int)model->knots.count; i++) {
         if (knots[i].first_cause != i)
             continue;
@@ -90,7 +90,7 @@ static void add_hangs(const struct hang_model *model, struct buffer *out)
         if (knots[i].first_cause != i)
             add_hang(model, &knots[i], rows[knots[i].first_cause], out);
     }
-    answer_end_table(out);
+    json_writer_end_table(out);
     add_ranks(out, "culprit_ranks", &culprits);
     free(rows);
 }
@@ -112,17 +112,17 @@ static void add_activity(const struct hang_model *model, size_t number, struct b
     const struct rank_state *rank = &model->ranks[number];
     const struct trace *trace = model->trace;
 
-    answer_row(out);
-    answer_number(out, "rank", (int64_t)number);
-    answer_text(out, "host", trace_host_of(trace, number));
-    answer_text(out, "state", state_of(model, number));
-    answer_text(out, "inside", trace_name(trace, rank->inside.name));
-    answer_number(out, "inside_ns",
-                  rank->inside.name ? rank->until_ns - rank->inside.start_ns : UNKNOWN);
-    answer_text(out, "range", trace_name(trace, rank->range.name));
-    answer_text(out, "last", trace_name(trace, rank->last.name));
-    answer_number(out, "last_ago_ns",
-                  rank->last.name ? model->end_ns - rank->last.end_ns : UNKNOWN);
+    json_writer_row(out);
+    json_writer_number(out, "rank", (int64_t)number);
+    json_writer_text(out, "host", trace_host_of(trace, number));
+    json_writer_text(out, "state", state_of(model, number));
+    json_writer_text(out, "inside", trace_name(trace, rank->inside.name));
+    json_writer_number(out, "inside_ns",
+                       rank->inside.name ? rank->until_ns - rank->inside.start_ns : UNKNOWN);
+    json_writer_text(out, "range", trace_name(trace, rank->range.name));
+    json_writer_text(out, "last", trace_name(trace, rank->last.name));
+    json_writer_number(out, "last_ago_ns",
+                       rank->last.name ? model->end_ns - rank->last.end_ns : UNKNOWN);
 }
 
 static void add_numbers(struct member_walk walk, const struct tally *kind, struct buffer *out)
@@ -134,16 +134,16 @@ static void add_numbers(struct member_walk walk, const struct tally *kind, struc
 
         if (!tally && op_family(kind->op) == FAMILY_MESSAGE)
             continue;
-        answer_row(out);
-        answer_text(out, "group", report_group_name(kind->group).text);
-        answer_text(out, "library", library_of(kind->is_nccl));
-        answer_text(out, "op", op_name(kind->op));
+        json_writer_row(out);
+        json_writer_text(out, "group", report_group_name(kind->group).text);
+        json_writer_text(out, "library", library_of(kind->is_nccl));
+        json_writer_text(out, "op", op_name(kind->op));
         if (kind->tag != NONE)
-            answer_number(out, "tag", kind->tag);
-        answer_number(out, "rank", member.rank);
-        answer_number(out, "enqueued", tally ? or_unknown(tally->enqueued) : UNKNOWN);
-        answer_number(out, "started", tally ? or_unknown(tally->started) : UNKNOWN);
-        answer_number(out, "finished", tally ? or_unknown(tally->finished) : UNKNOWN);
+            json_writer_number(out, "tag", kind->tag);
+        json_writer_number(out, "rank", member.rank);
+        json_writer_number(out, "enqueued", tally ? or_unknown(tally->enqueued) : UNKNOWN);
+        json_writer_number(out, "started", tally ? or_unknown(tally->started) : UNKNOWN);
+        json_writer_number(out, "finished", tally ? or_unknown(tally->finished) : UNKNOWN);
     }
 }
 
@@ -169,7 +169,7 @@ static void add_communicators(const struct hang_model *model, bool brief, struct
 {
     struct map added = {0};
 
-    answer_table(out, "communicators");
+    json_writer_table(out, "communicators");
     for (size_t i = 0; i < model->knots.count + (brief ? 0 : model->tallies.count); i++) {
         const struct call *hung = i < model->knots.count ? model->knots.items[i].call : NULL;
         uint64_t group = hung ? hung->group : model->tallies.items[i - model->knots.count].group;
@@ -179,7 +179,7 @@ static void add_communicators(const struct hang_model *model, bool brief, struct
         if (slot && !slot->number++)
             add_communicator(tallies_of(model, group), hung, out);
     }
-    answer_end_table(out);
+    json_writer_end_table(out);
     map_free(&added);
 }
 
@@ -209,16 +209,16 @@ static void add_suspects(const struct hang_model *model, const char *key,
 
 void tables_add_hangs(const struct hang_model *model, bool brief, struct buffer *out)
 {
-    answer_number(out, "hang_after_ns", model->after_ns);
+    json_writer_number(out, "hang_after_ns", model->after_ns);
     add_hangs(model, out);
     add_suspects(model, "stuck_gpu_ranks", ranks_has_stuck_gpu, out);
     add_suspects(model, "unconfirmed_ranks", is_unconfirmed, out);
     add_suspects(model, "idle_timed_ranks", may_be_destroying, out);
-    answer_table(out, "activity");
+    json_writer_table(out, "activity");
     for (size_t i = 0; i < model->trace->ranks.count && (!brief || model->knots.count); i++) {
         if (!model->trace->ranks.items[i].left_out)
             add_activity(model, i, out);
     }
-    answer_end_table(out);
+    json_writer_end_table(out);
     add_communicators(model, brief, out);
 }

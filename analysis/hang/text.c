@@ -1,10 +1,10 @@
 /* The answer for a terminal. Neighbouring ranks that are alike share a row. */
 #include <stdlib.h>
 
-#include "analysis/columns.h"
 #include "analysis/hang/hang.h"
-#include "analysis/rank_list.h"
-#include "analysis/table.h"
+#include "analysis/render/columns.h"
+#include "analysis/render/table.h"
+#include "analysis/report/rank_list.h"
 #include "base/text.h"
 
 #define MAX_HANGS 8

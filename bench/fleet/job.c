@@ -5,7 +5,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "merge/read/input.h"
+#include "merge/input/input.h"
 #include "merge/step.h"
 
 #define MESSAGE_BYTES (4 << 20)
@@ -84,7 +84,7 @@ static bool choose(struct fleet_job *job, struct recording *r, size_t most)
     job->period_ns = job->compute_ns * (1000 + LATENESS) / 1000 + MESSAGE_NS + 3 * COLLECTIVE_NS +
                      3 * SETUP_NS + 8 * GAP_NS;
     job->names = r->trace.names;
-    r->trace.names = (struct names){0};
+    r->trace.names = (struct string_table){0};
     return true;
 }
 
@@ -111,7 +111,7 @@ int fleet_job_load(struct fleet_job *job, const char *trace, int64_t most, struc
 
 void fleet_job_free(struct fleet_job *job)
 {
-    names_free(&job->names);
+    string_table_free(&job->names);
     free(job->events.items);
 }
 
@@ -133,7 +133,7 @@ int64_t fleet_clock_ns(const struct fleet_job *job, int64_t node, int64_t true_n
 /* One rank in one step. Its times are true ones, counted from the step's start. */
 struct turn {
     const struct fleet_job *job;
-    struct draft_batch *draft;
+    struct batch_builder *draft;
     uint32_t position;
     int64_t rank, node, step;
     int64_t count;
@@ -169,7 +169,7 @@ static int64_t node_ready_ns(const struct turn *t, int64_t node)
 
 static uint32_t name_of(const struct turn *t, const char *text)
 {
-    return names_add_string(columns_writer_names(t->draft->columns), text);
+    return string_table_add_string(columns_writer_names(t->draft->columns), text);
 }
 
 static void add(struct turn *t, struct event *event)
@@ -179,7 +179,7 @@ static void add(struct turn *t, struct event *event)
     event->start_ns = fleet_clock_ns(t->job, t->node, start_ns + event->start_ns);
     event->end_ns = fleet_clock_ns(t->job, t->node, start_ns + event->end_ns);
     event->track += t->draft->processes.items[t->position]->pid;
-    draft_batch_add_event(t->draft, t->position, 0, event);
+    batch_builder_add_event(t->draft, t->position, 0, event);
     t->count++;
 }
 
@@ -196,10 +196,10 @@ static void add_computing(struct turn *t)
 
         event.start_ns = 3 * SETUP_NS + (int64_t)((double)e->start_ns * stretch);
         event.end_ns = 3 * SETUP_NS + (int64_t)((double)e->end_ns * stretch);
-        event.name = name_of(t, names_get(&job->names, e->name));
+        event.name = name_of(t, string_table_get(&job->names, e->name));
         FIELDS_EACH (field, fields->present & FIELDS_OF_NAMES)
             fields->value[field] =
-                name_of(t, names_get(&job->names, (uint64_t)fields->value[field]));
+                name_of(t, string_table_get(&job->names, (uint64_t)fields->value[field]));
         fields->value[FIELD_CORRELATION] += t->step << 20;
         fields->value[FIELD_DEVICE] = t->rank % job->ranks_per_node;
         add(t, &event);
@@ -313,7 +313,7 @@ static int64_t add_communication(struct turn *t, struct group node, struct group
 }
 
 int64_t fleet_job_add_step(const struct fleet_job *job, int64_t rank, int64_t step,
-                           struct draft_batch *draft, uint32_t position)
+                           struct batch_builder *draft, uint32_t position)
 {
     struct turn t = {job, draft, position, rank, rank / job->ranks_per_node, step, 0};
     struct group node = {t.node * job->ranks_per_node, 1, job->ranks_per_node};

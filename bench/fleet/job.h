@@ -4,7 +4,7 @@
 #ifndef BENCH_FLEET_JOB_H
 #define BENCH_FLEET_JOB_H
 
-#include "agent/draft_batch.h"
+#include "agent/drain/batch_builder.h"
 
 #define FLEET_RAIL_BYTES_PER_S 10000000000
 
@@ -15,7 +15,7 @@ struct fleet_job {
     int64_t late_rank;
     int64_t start_ns; /* on the true clock */
 
-    struct names names;
+    struct string_table names;
     ARRAY(struct event) events; /* of one step, counted from its start */
     int64_t compute_ns, period_ns;
 };
@@ -36,6 +36,6 @@ int64_t fleet_clock_drift_ppb(int64_t node);
 
 /* Adds a rank's step to a draft that lists its process at `position`. Returns how many events. */
 int64_t fleet_job_add_step(const struct fleet_job *job, int64_t rank, int64_t step,
-                           struct draft_batch *draft, uint32_t position);
+                           struct batch_builder *draft, uint32_t position);
 
 #endif

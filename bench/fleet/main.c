@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "base/cli/options.h"
 #include "base/log.h"
-#include "base/options.h"
 #include "bench/fleet/node.h"
 
 #define MAX_NODES 4096

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "agent/ping_target.h"
+#include "agent/uplink/ping_target.h"
 #include "base/hash.h"
 #include "base/text.h"
 
@@ -27,7 +27,7 @@ struct kept_batch {
 struct fleet_node {
     const struct fleet *fleet;
     int64_t number;
-    struct draft_batch draft;
+    struct batch_builder draft;
     struct clock_pair stamp;
     Ct__Launch *launches;
     Ct__Process *processes;
@@ -37,7 +37,7 @@ struct fleet_node {
     bool has_ended, was_cut;
     int64_t flush_ns, ping_ns; /* when each is due */
 
-    struct finder finder;
+    struct discovery finder;
     struct connection connection;
     struct ping_target target;
     struct rpc_stream *stream;
@@ -78,7 +78,7 @@ struct fleet_node *fleet_node_create(const struct fleet *fleet, int64_t number)
     node->launches = calloc((size_t)fleet->job.ranks_per_node, sizeof(*node->launches));
     node->processes = calloc((size_t)fleet->job.ranks_per_node, sizeof(*node->processes));
     if (!node->launches || !node->processes ||
-        draft_batch_init(&node->draft, fleet->job.name, &ignored) < 0) {
+        batch_builder_init(&node->draft, fleet->job.name, &ignored) < 0) {
         fleet_node_destroy(node);
         return NULL;
     }
@@ -108,7 +108,7 @@ void fleet_node_destroy(struct fleet_node *node)
     for (struct kept_batch *batch = node->batches.items; batch < ARRAY_END(node->batches); batch++)
         buffer_free(&batch->bytes);
     free(node->batches.items);
-    draft_batch_free(&node->draft);
+    batch_builder_free(&node->draft);
     buffer_free(&node->received);
     buffer_free(&node->finder.said);
     free(node->launches);
@@ -125,7 +125,7 @@ static void list_ranks(struct fleet_node *node)
 {
     for (int64_t i = 0; i < node->fleet->job.ranks_per_node; i++) {
         node->processes[i].started_ns = own_ns(node, node->fleet->job.start_ns);
-        draft_batch_list(&node->draft, &node->processes[i]);
+        batch_builder_list(&node->draft, &node->processes[i]);
         if (!node->batches.count || node->has_ended)
             node->draft.failed |= !ARRAY_PUSH(node->draft.launches, &node->launches[i]);
     }
@@ -156,14 +156,14 @@ static int make_batch(struct fleet_node *node, int64_t now_ns, struct error *err
         end_ranks(node);
     list_ranks(node);
     for (; node->step < job->steps && fleet_job_step_start_ns(job, node->step + 1) <= now_ns &&
-           !draft_batch_is_full(&node->draft);
+           !batch_builder_is_full(&node->draft);
          node->step++) {
         for (int64_t i = 0; i < job->ranks_per_node; i++)
             node->tally.events += fleet_job_add_step(job, node->number * job->ranks_per_node + i,
                                                      node->step, &node->draft, (uint32_t)i);
     }
     node->stamp = (struct clock_pair){own_ns(node, now_ns), real.unix_ns + now_ns - real.raw_ns, 0};
-    int rc = draft_batch_finish(
+    int rc = batch_builder_finish(
         &node->draft, node->has_ended ? CT__ORIGIN__ORIGIN_IDLE_AGENT : CT__ORIGIN__ORIGIN_AGENT,
         &batch.bytes, err);
 
@@ -213,7 +213,7 @@ static int connect_in_turn(struct fleet_node *node, struct error *err)
     pthread_once(&once, allow_connecting);
     while (sem_wait(&connecting) < 0)
         continue;
-    int rc = finder_connect(&node->finder, &destination, &node->connection, err);
+    int rc = discovery_connect(&node->finder, &destination, &node->connection, err);
 
     sem_post(&connecting);
     return rc;
@@ -264,7 +264,7 @@ static int ping(struct fleet_node *node, struct error *err)
     if (ping_exchange(node->udp, &to, &target->key, PING_TIMEOUT_MS, &ping)) {
         ping.sent_ns = own_ns(node, ping.sent_ns) - 1;
         ping.returned_ns = own_ns(node, ping.returned_ns) + 1;
-        draft_batch_add_pings(&node->draft, target->clock, &ping, 1);
+        batch_builder_add_pings(&node->draft, target->clock, &ping, 1);
         node->tally.pings++;
         node->has_last_ping = node->step == node->fleet->job.steps;
     }

@@ -58,7 +58,7 @@ const char *args_find_kept(const struct trace *trace, const struct fields *field
 {
     *size_bytes = 0;
     return fields_has(fields, FIELD_ARGS)
-               ? scratch_get_sized(trace->texts, fields->value[FIELD_ARGS], size_bytes)
+               ? spill_buffer_get_sized(trace->texts, fields->value[FIELD_ARGS], size_bytes)
                : NULL;
 }
 
@@ -147,9 +147,9 @@ void args_walk_start(struct args_walk *walk, const struct trace *trace, const st
         buffer_add(&walk->kept, kept, size_bytes);
         buffer_add_char(&walk->kept, '}');
         walk->scan.recorded_depth = 1;
-        if (scan_buffer(&walk->scan, &walk->kept))
+        if (json_scan_buffer(&walk->scan, &walk->kept))
             walk->object = walk->scan.values.items;
-        walk->failed |= !walk->object && walk->scan.fault == SCAN_NO_MEMORY;
+        walk->failed |= !walk->object && walk->scan.fault == JSON_SCAN_NO_MEMORY;
     }
     walk->member = json_first(walk->object);
 }

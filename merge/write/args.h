@@ -2,9 +2,9 @@
 #ifndef MERGE_WRITE_ARGS_H
 #define MERGE_WRITE_ARGS_H
 
-#include "merge/json/scan.h"
+#include "merge/codec/deflate.h"
+#include "merge/codec/json_scan.h"
 #include "merge/trace.h"
-#include "merge/write/deflater.h"
 
 /* The text of FIELD_ARGS, or none. It is valid until the trace's texts are next used. */
 const char *args_find_kept(const struct trace *trace, const struct fields *fields,
@@ -48,7 +48,7 @@ struct args_walk {
     const struct trace *trace;
     const struct fields *fields;
     uint64_t left;
-    struct scan scan;
+    struct json_scan scan;
     const struct json_value *object, *member;
     struct buffer kept, key, text;
 };

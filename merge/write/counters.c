@@ -11,14 +11,14 @@ void counters_start_track(struct counters *counters)
 /* Whether a counter leaves this value out, as too close to its last. */
 static bool thins(struct counters *counters, uint32_t rank, uint32_t name, int64_t time_ns)
 {
-    const struct reducer *reducer = counters->canvas->pass->reducer;
-    int64_t span_ns = reducer ? reducer_span_ns(reducer, rank) : 0;
+    const struct size_limit *reducer = counters->canvas->pass->reducer;
+    int64_t span_ns = reducer ? size_limit_span_ns(reducer, rank) : 0;
     struct map_slot *next = span_ns ? map_insert(&counters->next_times, name) : NULL;
 
     if (!next)
         return false;
     if (time_ns < (int64_t)next->number ||
-        (rank != REDUCER_NO_RANK && reducer_empties(reducer, rank)))
+        (rank != SIZE_LIMIT_NO_RANK && size_limit_empties(reducer, rank)))
         return true;
     next->number = (uint64_t)(time_ns + span_ns);
     return false;
@@ -44,7 +44,7 @@ void counters_draw_sample(struct counters *counters, const struct event *event)
     struct counter_value value = {timeline_host_pid(trace, host), event->start_ns,
                                   trace_name(trace, event->name), .unit = field_key(FIELD_VALUE)};
 
-    if (thins(counters, REDUCER_NO_RANK, event->name, event->start_ns))
+    if (thins(counters, SIZE_LIMIT_NO_RANK, event->name, event->start_ns))
         return;
     if (value.pid != counters->named_pid) {
         struct path name = path_format("host %s", trace_name(trace, trace->hosts.items[host].name));
@@ -87,7 +87,7 @@ static void draw_rate(struct counters *counters, int64_t pid, const struct count
 {
     struct counter_value value = {pid, .name = counter->name, .unit = "MB/s", .decimals = 6};
     int64_t span_ns = counters->canvas->pass->reducer
-                          ? reducer_span_ns(counters->canvas->pass->reducer, REDUCER_NO_RANK)
+                          ? size_limit_span_ns(counters->canvas->pass->reducer, SIZE_LIMIT_NO_RANK)
                           : 0;
     size_t stride = (size_t)MAX(span_ns / MAX(counter->step_ns, 1), 1);
     double previous = -1;

@@ -6,13 +6,13 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/cli/progress.h"
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/progress.h"
 #include "base/text.h"
-#include "merge/write/output.h"
-#include "store/naming.h"
+#include "merge/codec/gzip_file.h"
+#include "store/file_names.h"
 
 #define MAX_NUMBER 100000
 
@@ -20,7 +20,7 @@
 struct receipt {
     uint64_t digest;
     int64_t entries;
-    struct output_totals totals;
+    struct gzip_file_totals totals;
 };
 
 static int make_folders(const char *folder, struct error *err)
@@ -108,23 +108,23 @@ static void open_timeline(struct destinations *destinations, struct canvas *canv
     int64_t trial_bytes = canvas->pass->trial_bytes;
 
     if (trial_bytes)
-        canvas->rc = output_open_trial(path, trial_bytes, &destinations->output, canvas->err);
+        canvas->rc = gzip_file_open_trial(path, trial_bytes, &destinations->output, canvas->err);
     else if (path)
-        canvas->rc = output_open(path, &destinations->output, canvas->err);
+        canvas->rc = gzip_file_open(path, &destinations->output, canvas->err);
     else
-        canvas->rc = output_open_unnamed(fd, &destinations->output, canvas->err);
+        canvas->rc = gzip_file_open_unnamed(fd, &destinations->output, canvas->err);
     if (canvas->rc == 0)
         add_writer(destinations, canvas,
-                   !path || naming_is_pftrace(path)
+                   !path || file_names_is_pftrace(path)
                        ? pftrace_writer_create(canvas, destinations->output)
                        : json_writer_create(canvas, destinations->output));
 }
 
 static void open_part(struct destinations *destinations, struct canvas *canvas)
 {
-    canvas->rc = output_open_part(team_path(canvas->team, team_index(canvas->team), "part").text,
-                                  text_ends_with(canvas->pass->path, ".gz"), &destinations->output,
-                                  canvas->err);
+    canvas->rc = gzip_file_open_part(
+        distributed_path(canvas->team, distributed_index(canvas->team), "part").text,
+        text_ends_with(canvas->pass->path, ".gz"), &destinations->output, canvas->err);
     if (canvas->rc == 0)
         add_writer(destinations, canvas, json_writer_create_for_part(canvas, destinations->output));
 }
@@ -138,17 +138,17 @@ static uint64_t digest_of(const struct canvas *canvas)
 
 void destinations_add_parts(struct destinations *destinations, struct canvas *canvas)
 {
-    for (int index = 1; index < team_size(canvas->team) && canvas->rc == 0; index++) {
-        struct path path = team_path(canvas->team, index, "part");
+    for (int index = 1; index < distributed_size(canvas->team) && canvas->rc == 0; index++) {
+        struct path path = distributed_path(canvas->team, index, "part");
         struct receipt receipt = {0};
 
-        canvas->rc =
-            team_await(canvas->team, index, "receipt", &receipt, sizeof(receipt), canvas->err);
+        canvas->rc = distributed_await(canvas->team, index, "receipt", &receipt, sizeof(receipt),
+                                       canvas->err);
         if (canvas->rc == 0)
             canvas->rc = receipt.digest != digest_of(canvas)
-                             ? team_disagree(index, canvas->err)
-                             : output_add_part(destinations->output, path.text, &receipt.totals,
-                                               canvas->err);
+                             ? distributed_disagree(index, canvas->err)
+                             : gzip_file_add_part(destinations->output, path.text, &receipt.totals,
+                                                  canvas->err);
         canvas->pass->entries += receipt.entries;
         unlink(path.text);
     }
@@ -195,7 +195,7 @@ void destinations_open(struct destinations *destinations, struct canvas *canvas)
     const char *path = canvas->pass->path;
 
     *destinations = (struct destinations){0};
-    if (path && team_index(canvas->team))
+    if (path && distributed_index(canvas->team))
         open_part(destinations, canvas);
     else if (path || exports->pftrace_fd)
         open_timeline(destinations, canvas, path, exports->pftrace_fd);
@@ -217,10 +217,11 @@ void destinations_close(struct destinations *destinations, struct canvas *canvas
     struct receipt receipt = {digest_of(canvas), .entries = canvas->pass->entries};
 
     if (canvas->rc == 0)
-        canvas->rc = output_finish(destinations->output, &receipt.totals, canvas->err);
+        canvas->rc = gzip_file_finish(destinations->output, &receipt.totals, canvas->err);
     canvas->pass->file_bytes = receipt.totals.file_bytes;
     canvas->pass->text_bytes = receipt.totals.text_bytes;
-    canvas->rc = output_close(destinations->output, canvas->rc, canvas->err);
-    if (canvas->rc == 0 && team_index(canvas->team))
-        canvas->rc = team_publish(canvas->team, "receipt", &receipt, sizeof(receipt), canvas->err);
+    canvas->rc = gzip_file_close(destinations->output, canvas->rc, canvas->err);
+    if (canvas->rc == 0 && distributed_index(canvas->team))
+        canvas->rc =
+            distributed_publish(canvas->team, "receipt", &receipt, sizeof(receipt), canvas->err);
 }

@@ -12,7 +12,7 @@ struct folder_draft {
 struct destinations {
     struct writer *writers[3];
     size_t count;
-    struct output *output;
+    struct gzip_file *output;
     struct folder_draft ranks, run;
 };
 

@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/pipeline.h"
+#include "base/ordered_pool.h"
 #include "base/text.h"
-#include "merge/binary/xplane.h"
-#include "store/naming.h"
+#include "merge/codec/xplane_fields.h"
+#include "store/file_names.h"
 
 #define MAX_HOST_IN_NAME 64
 
@@ -16,7 +16,7 @@ struct path exports_ranks_folder(const struct exports *exports, const char *time
 {
     struct path folder = exports->ranks_folder
                              ? path_format("%s", exports->ranks_folder)
-                             : naming_ranks(timeline ? timeline : DEFAULT_TIMELINE);
+                             : file_names_ranks(timeline ? timeline : DEFAULT_TIMELINE);
 
     for (size_t size = strlen(folder.text); size > 1 && folder.text[size - 1] == '/';)
         folder.text[--size] = '\0';
@@ -42,7 +42,7 @@ static int check_only_ranks(const char *folder, struct error *err)
 
     for (struct dirent *entry; directory && rc == 0 && (entry = readdir(directory));) {
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-            !naming_is_rank_file(entry->d_name))
+            !file_names_is_rank_file(entry->d_name))
             rc = error_set(err, -ENOTEMPTY,
                            "%s holds other files, such as %s; give --split-ranks a new folder "
                            "with --out",
@@ -58,8 +58,8 @@ int exports_check(const struct exports *exports, const char *timeline, struct er
     struct path ranks = exports_ranks_folder(exports, timeline);
     int rc = exports->logdir ? check_creatable(exports->logdir, "--logdir", err) : 0;
 
-    if (exports->threads > PIPELINE_MAX_THREADS)
-        return error_set(err, -EINVAL, "--threads is at most %d", PIPELINE_MAX_THREADS);
+    if (exports->threads > ORDERED_POOL_MAX_THREADS)
+        return error_set(err, -EINVAL, "--threads is at most %d", ORDERED_POOL_MAX_THREADS);
     if (exports->max_bytes && !timeline)
         return error_set(
             err, -EINVAL,

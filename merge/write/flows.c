@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "merge/write/placed.h"
-#include "merge/write/placer.h"
+#include "merge/write/layout.h"
+#include "merge/write/sort_record.h"
 
 struct flows {
     struct sorter *sorter;
@@ -85,7 +85,7 @@ static uint64_t number_of(const struct flows *flows, const struct event *point)
 int flows_bind(struct flows *flows, const struct trace *trace, struct sorter *ordered,
                struct error *err)
 {
-    struct placer placer = {0};
+    struct layout placer = {0};
     struct sorted_record record;
     struct event event;
 
@@ -95,10 +95,10 @@ int flows_bind(struct flows *flows, const struct trace *trace, struct sorter *or
     int rc = flows->bound ? sorter_rewind(ordered, err) : error_no_memory(err);
 
     while (rc >= 0 && (rc = sorter_next(ordered, &record, err)) > 0) {
-        placed_unpack(&record, &event);
+        sort_record_unpack(&record, &event);
         if (!event_is_counted(&event) && !event_is_flow(&event))
             continue;
-        if (!placer_take(&placer, trace, &event))
+        if (!layout_take(&placer, trace, &event))
             rc = error_no_memory(err);
         for (size_t i = 0; i < placer.bound_count; i++) {
             const struct event *point = &placer.points.items[i];
@@ -107,22 +107,22 @@ int flows_bind(struct flows *flows, const struct trace *trace, struct sorter *or
             flows->bound[number / 4] |= 1 << (number % 4 * 2 + (point->shape == SHAPE_FLOW_END));
         }
     }
-    placer_free(&placer);
+    layout_free(&placer);
     return rc;
 }
 
-int flows_share(struct flows *flows, struct team *team, struct error *err)
+int flows_share(struct flows *flows, struct distributed *team, struct error *err)
 {
     size_t size_bytes = flows->count / 4 + 1;
 
     if (!flows->joins_ranks)
         return 0;
     uint8_t *theirs = calloc(size_bytes, 1);
-    int rc =
-        theirs ? team_publish(team, "arrows", flows->bound, size_bytes, err) : error_no_memory(err);
+    int rc = theirs ? distributed_publish(team, "arrows", flows->bound, size_bytes, err)
+                    : error_no_memory(err);
 
-    for (int index = 0; rc == 0 && index < team_size(team); index++) {
-        rc = team_await(team, index, "arrows", theirs, size_bytes, err);
+    for (int index = 0; rc == 0 && index < distributed_size(team); index++) {
+        rc = distributed_await(team, index, "arrows", theirs, size_bytes, err);
         for (size_t i = 0; i < size_bytes; i++)
             flows->bound[i] |= theirs[i];
     }

@@ -4,7 +4,7 @@
 #define MERGE_WRITE_FLOWS_H
 
 #include "merge/trace.h"
-#include "merge/write/team.h"
+#include "merge/write/distributed.h"
 
 struct flows;
 
@@ -24,7 +24,7 @@ int flows_bind(struct flows *flows, const struct trace *trace, struct sorter *or
                struct error *err);
 
 /* After that, where each of a team has bound the points of its own ranks: tells them all. */
-int flows_share(struct flows *flows, struct team *team, struct error *err);
+int flows_share(struct flows *flows, struct distributed *team, struct error *err);
 
 /* After that: whether both ends of this point's arrow do. */
 bool flows_is_drawn(const struct flows *flows, const struct event *point);

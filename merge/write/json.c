@@ -3,18 +3,18 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "merge/codec/gzip_file.h"
 #include "merge/write/args.h"
-#include "merge/write/json_piece.h"
-#include "merge/write/output.h"
+#include "merge/write/json_chunk.h"
 #include "merge/write/put.h"
-#include "store/naming.h"
+#include "store/file_names.h"
 
 #define PIECE_BYTES (512 << 10)
 
 struct json_writer {
     struct writer writer;
-    struct output *output;
-    struct json_piece piece;
+    struct gzip_file *output;
+    struct json_chunk piece;
     struct buffer text; /* follows the piece; what is rare is formatted here */
     bool has_entries;
 
@@ -26,7 +26,7 @@ struct json_writer {
 static void move_text(struct json_writer *json)
 {
     if (json->text.size)
-        json_piece_add_text(&json->piece, json->text.data, json->text.size);
+        json_chunk_add_text(&json->piece, json->text.data, json->text.size);
     json->text.size = 0;
 }
 
@@ -37,8 +37,8 @@ static void flush(struct json_writer *json)
     move_text(json);
     canvas_check_memory(canvas, !json->text.failed);
     if (canvas->rc == 0)
-        canvas->rc = output_format(json->output, json_piece_format, canvas->trace,
-                                   &json->piece.entries, canvas->err);
+        canvas->rc = gzip_file_format(json->output, json_chunk_format, canvas->trace,
+                                      &json->piece.entries, canvas->err);
     json->piece.entries.size = json->piece.text_bytes = 0;
 }
 
@@ -49,7 +49,7 @@ static void flush_if_full(struct json_writer *json)
 }
 
 /* Slices and arrows are never the first entry, since their row is named before them. */
-static struct json_piece *next_in_piece(struct json_writer *json)
+static struct json_chunk *next_in_piece(struct json_writer *json)
 {
     flush_if_full(json);
     move_text(json);
@@ -96,7 +96,7 @@ static void add_slice(struct writer *writer, const struct row *row, const struct
     struct json_writer *json = (struct json_writer *)writer;
 
     /* HolisticTraceAnalysis takes whatever has a stream for a kernel, but knows PyTorch's waits. */
-    json_piece_add_slice(next_in_piece(json), writer->canvas->trace, row, event,
+    json_chunk_add_slice(next_in_piece(json), writer->canvas->trace, row, event,
                          json->folder && !event_is_on_gpu(event) &&
                              event->category != CATEGORY_CUDA_SYNC);
 }
@@ -106,7 +106,7 @@ static void add_arrow(struct writer *writer, const struct row *row, const struct
     struct json_writer *json = (struct json_writer *)writer;
 
     if (!json->folder || end->kind != ARROW_TRANSFER)
-        json_piece_add_arrow(next_in_piece(json), row, end);
+        json_chunk_add_arrow(next_in_piece(json), row, end);
 }
 
 /* Its category tells a counter that was kept from those that follow from the slices. */
@@ -168,7 +168,7 @@ static void close_whole(struct writer *writer)
     buffer_add_string(&json->text, "\n]");
     for (size_t i = 0; i < sources && writer->canvas->rc == 0; i++) {
         size_t size;
-        const char *text = scratch_get_sized(trace->texts, trace->sources.items[i], &size);
+        const char *text = spill_buffer_get_sized(trace->texts, trace->sources.items[i], &size);
 
         buffer_add_string(&json->text, i ? ",\n" : ",\n\"sources\":[\n");
         buffer_add(&json->text, text, size);
@@ -194,7 +194,7 @@ static void close_part(struct writer *writer)
     free_writer((struct json_writer *)writer);
 }
 
-struct writer *json_writer_create_for_part(struct canvas *canvas, struct output *output)
+struct writer *json_writer_create_for_part(struct canvas *canvas, struct gzip_file *output)
 {
     struct json_writer *json = calloc(1, sizeof(*json));
 
@@ -207,7 +207,7 @@ struct writer *json_writer_create_for_part(struct canvas *canvas, struct output 
     return &json->writer;
 }
 
-struct writer *json_writer_create(struct canvas *canvas, struct output *output)
+struct writer *json_writer_create(struct canvas *canvas, struct gzip_file *output)
 {
     struct json_writer *json = (struct json_writer *)json_writer_create_for_part(canvas, output);
 
@@ -227,7 +227,7 @@ static void leave_rank(struct json_writer *json)
         return;
     buffer_add_string(&json->text, "\n]}\n");
     flush(json);
-    canvas->rc = output_close(json->output, canvas->rc, canvas->err);
+    canvas->rc = gzip_file_close(json->output, canvas->rc, canvas->err);
     json->output = NULL;
 }
 
@@ -240,8 +240,8 @@ static void enter_rank(struct json_writer *json, int64_t rank)
         return;
     leave_rank(json);
     if (canvas->rc == 0)
-        canvas->rc =
-            output_open(naming_rank_file(json->folder, rank).text, &json->output, canvas->err);
+        canvas->rc = gzip_file_open(file_names_rank_file(json->folder, rank).text, &json->output,
+                                    canvas->err);
     json->rank = rank;
     /* HolisticTraceAnalysis searches the text for the first "rank" that a space follows. */
     buffer_printf(&json->text,

@@ -1,14 +1,14 @@
 /* Perfetto's own format: one sequence of track events, in compressed packets. Its reader sorts by
  * time and keeps ties in the file's order, so tracks can follow each other. */
-#include "merge/binary/pftrace.h"
+#include "merge/codec/pftrace_fields.h"
 
 #include <stdlib.h>
 #include <zlib.h>
 
 #include "base/hash.h"
-#include "merge/binary/wire.h"
+#include "merge/codec/gzip_file.h"
+#include "merge/codec/protobuf.h"
 #include "merge/write/args.h"
-#include "merge/write/output.h"
 #include "merge/write/writer.h"
 
 /* Perfetto asks that a packet stay under 512 KiB. */
@@ -46,11 +46,11 @@ struct open_slices {
 
 struct pftrace {
     struct writer writer;
-    struct output *output;
+    struct gzip_file *output;
     struct buffer packets;
     struct args_walk args;
 
-    struct names tables[TABLE_COUNT];
+    struct string_table tables[TABLE_COUNT];
     bool has_empty[TABLE_COUNT];
     bool is_fresh; /* the next event must say that the tables are empty */
 
@@ -74,8 +74,9 @@ static void compress_packets(const void *context, const struct buffer *packets,
     (void)context;
     if (zipped && compress2(zipped, &size, (const Bytef *)packets->data, packets->size,
                             COMPRESSION_LEVEL) == Z_OK) {
-        wire_add_heading(out, PF_TRACE_PACKET, wire_sized_bytes(PF_PACKET_COMPRESSED, size));
-        wire_add_bytes(out, PF_PACKET_COMPRESSED, zipped, size);
+        protobuf_add_heading(out, PF_TRACE_PACKET,
+                             protobuf_sized_bytes(PF_PACKET_COMPRESSED, size));
+        protobuf_add_bytes(out, PF_PACKET_COMPRESSED, zipped, size);
     } else {
         out->failed = true;
     }
@@ -88,7 +89,8 @@ static void flush(struct pftrace *pf)
 
     canvas_check_memory(canvas, !pf->event.failed && !pf->interned.failed && !pf->args.failed);
     if (canvas->rc == 0)
-        canvas->rc = output_format(pf->output, compress_packets, NULL, &pf->packets, canvas->err);
+        canvas->rc =
+            gzip_file_format(pf->output, compress_packets, NULL, &pf->packets, canvas->err);
     pf->packets.size = 0;
 }
 
@@ -96,9 +98,9 @@ static size_t begin_packet(struct pftrace *pf)
 {
     if (pf->packets.size >= BLOCK_BYTES)
         flush(pf);
-    size_t packet = wire_begin(&pf->packets, PF_TRACE_PACKET);
+    size_t packet = protobuf_begin(&pf->packets, PF_TRACE_PACKET);
 
-    wire_add_number(&pf->packets, PF_PACKET_SEQUENCE, SEQUENCE);
+    protobuf_add_number(&pf->packets, PF_PACKET_SEQUENCE, SEQUENCE);
     return packet;
 }
 
@@ -109,7 +111,7 @@ static void forget_texts_if_many(struct pftrace *pf)
     for (int i = 0; i < TABLE_COUNT; i++)
         size += pf->tables[i].text.size;
     for (int i = 0; size > MAX_INTERNED_BYTES && i < TABLE_COUNT; i++) {
-        names_clear(&pf->tables[i]);
+        string_table_clear(&pf->tables[i]);
         pf->has_empty[i] = false;
         pf->is_fresh = true;
     }
@@ -123,13 +125,13 @@ static void finish_event(struct pftrace *pf)
         return;
     size_t packet = begin_packet(pf);
 
-    wire_add_number(out, PF_PACKET_TIMESTAMP, (uint64_t)pf->event_ns);
+    protobuf_add_number(out, PF_PACKET_TIMESTAMP, (uint64_t)pf->event_ns);
     if (pf->is_fresh)
-        wire_add_number(out, PF_PACKET_FLAGS, PF_FLAG_STATE_CLEARED);
+        protobuf_add_number(out, PF_PACKET_FLAGS, PF_FLAG_STATE_CLEARED);
     if (pf->interned.size)
-        wire_add_bytes(out, PF_PACKET_INTERNED, pf->interned.data, pf->interned.size);
-    wire_add_bytes(out, PF_PACKET_EVENT, pf->event.data, pf->event.size);
-    wire_end(out, packet);
+        protobuf_add_bytes(out, PF_PACKET_INTERNED, pf->interned.data, pf->interned.size);
+    protobuf_add_bytes(out, PF_PACKET_EVENT, pf->event.data, pf->event.size);
+    protobuf_end(out, packet);
     pf->is_fresh = false;
     if (pf->interned.size)
         forget_texts_if_many(pf);
@@ -142,26 +144,26 @@ static void start_event(struct pftrace *pf, int type, uint64_t track, int64_t ti
     finish_event(pf);
     pf->event_ns = time_ns;
     if (type)
-        wire_add_number(&pf->event, PF_EVENT_TYPE, (uint64_t)type);
-    wire_add_number(&pf->event, PF_EVENT_TRACK, track);
+        protobuf_add_number(&pf->event, PF_EVENT_TYPE, (uint64_t)type);
+    protobuf_add_number(&pf->event, PF_EVENT_TRACK, track);
 }
 
 static uint64_t intern(struct pftrace *pf, enum table table, const char *text)
 {
     static const int fields[TABLE_COUNT] = {PF_INTERNED_CATEGORY, PF_INTERNED_NAME, PF_INTERNED_KEY,
                                             PF_INTERNED_VALUE, PF_INTERNED_VALUE};
-    struct names *names = &pf->tables[table];
+    struct string_table *names = &pf->tables[table];
     size_t known = names->offsets.count;
-    uint64_t number = names_add_string(names, text);
+    uint64_t number = string_table_add_string(names, text);
     uint64_t id = table < TABLE_TEXTS ? number + 1 : 2 * (number + 1) + (table == TABLE_JSON);
 
     canvas_check_memory(pf->writer.canvas, !names->text.failed);
     if (number ? number > known : !pf->has_empty[table]) {
-        size_t entry = wire_begin(&pf->interned, fields[table]);
+        size_t entry = protobuf_begin(&pf->interned, fields[table]);
 
-        wire_add_number(&pf->interned, PF_ENTRY_ID, id);
-        wire_add_text(&pf->interned, PF_ENTRY_TEXT, text);
-        wire_end(&pf->interned, entry);
+        protobuf_add_number(&pf->interned, PF_ENTRY_ID, id);
+        protobuf_add_text(&pf->interned, PF_ENTRY_TEXT, text);
+        protobuf_end(&pf->interned, entry);
         pf->has_empty[table] |= !number;
     }
     return id;
@@ -169,27 +171,27 @@ static uint64_t intern(struct pftrace *pf, enum table table, const char *text)
 
 static void add_labels(struct pftrace *pf, const char *category, const char *name)
 {
-    wire_add_number(&pf->event, PF_EVENT_CATEGORY_ID, intern(pf, TABLE_CATEGORIES, category));
-    wire_add_number(&pf->event, PF_EVENT_NAME_ID, intern(pf, TABLE_NAMES, name));
+    protobuf_add_number(&pf->event, PF_EVENT_CATEGORY_ID, intern(pf, TABLE_CATEGORIES, category));
+    protobuf_add_number(&pf->event, PF_EVENT_NAME_ID, intern(pf, TABLE_NAMES, name));
 }
 
 static void add_annotation(struct pftrace *pf, const struct argument *argument)
 {
     struct buffer *out = &pf->event;
-    size_t annotation = wire_begin(out, PF_EVENT_ANNOTATION);
+    size_t annotation = protobuf_begin(out, PF_EVENT_ANNOTATION);
     bool is_json = argument->type == ARGUMENT_JSON;
 
-    wire_add_number(out, PF_ANNOTATION_KEY_ID, intern(pf, TABLE_KEYS, argument->key));
+    protobuf_add_number(out, PF_ANNOTATION_KEY_ID, intern(pf, TABLE_KEYS, argument->key));
     if (argument->type == ARGUMENT_INTEGER)
-        wire_add_number(out, PF_ANNOTATION_INTEGER, (uint64_t)argument->integer);
+        protobuf_add_number(out, PF_ANNOTATION_INTEGER, (uint64_t)argument->integer);
     else if (argument->type == ARGUMENT_REAL)
-        wire_add_real(out, PF_ANNOTATION_REAL, argument->real);
+        protobuf_add_real(out, PF_ANNOTATION_REAL, argument->real);
     else if (is_json && (*argument->text == 't' || *argument->text == 'f'))
-        wire_add_number(out, PF_ANNOTATION_FLAG, *argument->text == 't');
+        protobuf_add_number(out, PF_ANNOTATION_FLAG, *argument->text == 't');
     else
-        wire_add_number(out, PF_ANNOTATION_TEXT_ID,
-                        intern(pf, is_json ? TABLE_JSON : TABLE_TEXTS, argument->text));
-    wire_end(out, annotation);
+        protobuf_add_number(out, PF_ANNOTATION_TEXT_ID,
+                            intern(pf, is_json ? TABLE_JSON : TABLE_TEXTS, argument->text));
+    protobuf_end(out, annotation);
 }
 
 static void end_slices(struct pftrace *pf, size_t lane, int64_t until_ns)
@@ -203,7 +205,7 @@ static void end_slices(struct pftrace *pf, size_t lane, int64_t until_ns)
                     (uint64_t)pf->first_tid + lane * pf->writer.canvas->trace->ranks.count,
                     slice->end_ns);
         for (size_t i = 0; i < ARRAY_LEN(slice->arrivals) && slice->arrivals[i]; i++)
-            wire_add_fixed64(&pf->event, PF_EVENT_FLOW, slice->arrivals[i]);
+            protobuf_add_fixed64(&pf->event, PF_EVENT_FLOW, slice->arrivals[i]);
     }
 }
 
@@ -220,12 +222,12 @@ static void leave_track(struct pftrace *pf)
 /* `details` has the descriptor's other fields, and is freed. */
 static void add_track(struct pftrace *pf, uint64_t uuid, struct buffer *details)
 {
-    size_t packet = begin_packet(pf), track = wire_begin(&pf->packets, PF_PACKET_TRACK);
+    size_t packet = begin_packet(pf), track = protobuf_begin(&pf->packets, PF_PACKET_TRACK);
 
-    wire_add_number(&pf->packets, PF_TRACK_UUID, uuid);
+    protobuf_add_number(&pf->packets, PF_TRACK_UUID, uuid);
     buffer_add(&pf->packets, details->data, details->size);
-    wire_end(&pf->packets, track);
-    wire_end(&pf->packets, packet);
+    protobuf_end(&pf->packets, track);
+    protobuf_end(&pf->packets, packet);
     canvas_check_memory(pf->writer.canvas, !details->failed);
     buffer_free(details);
 }
@@ -233,11 +235,11 @@ static void add_track(struct pftrace *pf, uint64_t uuid, struct buffer *details)
 static void add_process(struct writer *writer, int64_t pid, const char *name)
 {
     struct buffer details = {0};
-    size_t process = wire_begin(&details, PF_TRACK_PROCESS);
+    size_t process = protobuf_begin(&details, PF_TRACK_PROCESS);
 
-    wire_add_number(&details, PF_PROCESS_PID, (uint64_t)pid);
-    wire_add_text(&details, PF_PROCESS_NAME, name);
-    wire_end(&details, process);
+    protobuf_add_number(&details, PF_PROCESS_PID, (uint64_t)pid);
+    protobuf_add_text(&details, PF_PROCESS_NAME, name);
+    protobuf_end(&details, process);
     add_track((struct pftrace *)writer, (uint64_t)pid, &details);
 }
 
@@ -245,17 +247,17 @@ static void add_row(struct writer *writer, const struct row *row, const char *na
 {
     struct pftrace *pf = (struct pftrace *)writer;
     struct buffer details = {0};
-    size_t thread = wire_begin(&details, PF_TRACK_THREAD);
+    size_t thread = protobuf_begin(&details, PF_TRACK_THREAD);
 
     if (!row->lane) {
         leave_track(pf);
         pf->first_tid = row->tid;
     }
     canvas_check_memory(writer->canvas, ARRAY_PUSH(pf->lanes, (struct open_slices){0}));
-    wire_add_number(&details, PF_THREAD_PID, (uint64_t)row_pid(row));
-    wire_add_number(&details, PF_THREAD_TID, (uint64_t)row->tid);
-    wire_add_text(&details, PF_THREAD_NAME, name);
-    wire_end(&details, thread);
+    protobuf_add_number(&details, PF_THREAD_PID, (uint64_t)row_pid(row));
+    protobuf_add_number(&details, PF_THREAD_TID, (uint64_t)row->tid);
+    protobuf_add_text(&details, PF_THREAD_NAME, name);
+    protobuf_end(&details, thread);
     add_track(pf, (uint64_t)row->tid, &details);
 }
 
@@ -283,12 +285,12 @@ static void add_kept_arrow(struct pftrace *pf, const struct row *row, const stru
 {
     start_event(pf, 0, (uint64_t)row->tid, end->time_ns);
     add_labels(pf, end->category, end->name);
-    size_t legacy = wire_begin(&pf->event, PF_EVENT_LEGACY);
+    size_t legacy = protobuf_begin(&pf->event, PF_EVENT_LEGACY);
 
-    wire_add_number(&pf->event, PF_LEGACY_PHASE, end->starts ? 's' : 'f');
-    wire_add_number(&pf->event, PF_LEGACY_ID, end->id);
-    wire_add_number(&pf->event, PF_LEGACY_TO_ENCLOSING, true);
-    wire_end(&pf->event, legacy);
+    protobuf_add_number(&pf->event, PF_LEGACY_PHASE, end->starts ? 's' : 'f');
+    protobuf_add_number(&pf->event, PF_LEGACY_ID, end->id);
+    protobuf_add_number(&pf->event, PF_LEGACY_TO_ENCLOSING, true);
+    protobuf_end(&pf->event, legacy);
 }
 
 /* An arrow runs from the earlier event with its id to the later. A receive may begin before its
@@ -303,7 +305,7 @@ static void add_arrow(struct writer *writer, const struct row *row, const struct
         return;
     }
     if (end->starts || pf->last_is_mark || !open->stack.count) {
-        wire_add_fixed64(&pf->event, PF_EVENT_FLOW, FIRST_FLOW + end->id);
+        protobuf_add_fixed64(&pf->event, PF_EVENT_FLOW, FIRST_FLOW + end->id);
     } else {
         uint64_t *arrivals = open->stack.items[open->stack.count - 1].arrivals;
 
@@ -317,16 +319,16 @@ static void add_counter_track(struct pftrace *pf, uint64_t uuid, const struct co
     struct buffer details = {0}, name = {0};
 
     buffer_printf(&name, "%s" PFTRACE_SERIES_SEPARATOR "%s", value->name, series);
-    wire_add_number(&details, PF_TRACK_PARENT, (uint64_t)value->pid);
-    wire_add_text(&details, PF_TRACK_NAME, buffer_string(&name));
+    protobuf_add_number(&details, PF_TRACK_PARENT, (uint64_t)value->pid);
+    protobuf_add_text(&details, PF_TRACK_NAME, buffer_string(&name));
     buffer_free(&name);
-    size_t counter = wire_begin(&details, PF_TRACK_COUNTER);
+    size_t counter = protobuf_begin(&details, PF_TRACK_COUNTER);
 
     if (value->kept)
-        wire_add_text(&details, PF_COUNTER_CATEGORY,
-                      trace_category_name(pf->writer.canvas->trace, value->kept->category));
-    wire_add_text(&details, PF_COUNTER_UNIT_NAME, series);
-    wire_end(&details, counter);
+        protobuf_add_text(&details, PF_COUNTER_CATEGORY,
+                          trace_category_name(pf->writer.canvas->trace, value->kept->category));
+    protobuf_add_text(&details, PF_COUNTER_UNIT_NAME, series);
+    protobuf_end(&details, counter);
     add_track(pf, uuid, &details);
 }
 
@@ -345,7 +347,7 @@ static void add_series(struct pftrace *pf, const struct counter_value *value, co
         add_counter_track(pf, slot->number, value, series);
     }
     start_event(pf, PF_TYPE_COUNTER, slot->number, value->time_ns);
-    wire_add_real(&pf->event, PF_EVENT_COUNTER_REAL, number);
+    protobuf_add_real(&pf->event, PF_EVENT_COUNTER_REAL, number);
 }
 
 static void add_counter(struct writer *writer, const struct counter_value *value)
@@ -371,7 +373,7 @@ static void close_pftrace(struct writer *writer)
     leave_track(pf);
     flush(pf);
     for (int i = 0; i < TABLE_COUNT; i++)
-        names_free(&pf->tables[i]);
+        string_table_free(&pf->tables[i]);
     buffer_free(&pf->packets);
     buffer_free(&pf->event);
     buffer_free(&pf->interned);
@@ -384,42 +386,43 @@ static void close_pftrace(struct writer *writer)
 /* It is not compressed, so that the file's first bytes tell whose it is. */
 static void add_header(struct buffer *out, const struct canvas *canvas)
 {
-    size_t packet = wire_begin(out, PF_TRACE_PACKET);
-    size_t bundle = wire_begin(out, PF_PACKET_CHROME_EVENTS);
-    size_t entry = wire_begin(out, PF_BUNDLE_METADATA);
+    size_t packet = protobuf_begin(out, PF_TRACE_PACKET);
+    size_t bundle = protobuf_begin(out, PF_PACKET_CHROME_EVENTS);
+    size_t entry = protobuf_begin(out, PF_BUNDLE_METADATA);
 
-    wire_add_text(out, PF_METADATA_NAME, PFTRACE_HEADER_KEY);
-    wire_add_text(out, PF_METADATA_TEXT, canvas->header);
-    wire_end(out, entry);
-    entry = wire_begin(out, PF_BUNDLE_METADATA);
-    wire_add_text(out, PF_METADATA_NAME, PFTRACE_BASE_KEY);
-    wire_add_number(out, PF_METADATA_INTEGER, (uint64_t)canvas->trace->base_unix_ns);
-    wire_end(out, entry);
-    wire_end(out, bundle);
-    wire_end(out, packet);
+    protobuf_add_text(out, PF_METADATA_NAME, PFTRACE_HEADER_KEY);
+    protobuf_add_text(out, PF_METADATA_TEXT, canvas->header);
+    protobuf_end(out, entry);
+    entry = protobuf_begin(out, PF_BUNDLE_METADATA);
+    protobuf_add_text(out, PF_METADATA_NAME, PFTRACE_BASE_KEY);
+    protobuf_add_number(out, PF_METADATA_INTEGER, (uint64_t)canvas->trace->base_unix_ns);
+    protobuf_end(out, entry);
+    protobuf_end(out, bundle);
+    protobuf_end(out, packet);
 }
 
 static void add_clock(struct buffer *out, uint64_t id, int64_t time_ns)
 {
-    size_t clock = wire_begin(out, PF_SNAPSHOT_CLOCK);
+    size_t clock = protobuf_begin(out, PF_SNAPSHOT_CLOCK);
 
-    wire_add_number(out, PF_CLOCK_ID, id);
-    wire_add_number(out, PF_CLOCK_TIMESTAMP, (uint64_t)time_ns);
-    wire_end(out, clock);
+    protobuf_add_number(out, PF_CLOCK_ID, id);
+    protobuf_add_number(out, PF_CLOCK_TIMESTAMP, (uint64_t)time_ns);
+    protobuf_end(out, clock);
 }
 
 /* With this, the viewer can show the time of day. */
 static void add_wall_clock(struct pftrace *pf, int64_t base_unix_ns)
 {
-    size_t packet = begin_packet(pf), snapshot = wire_begin(&pf->packets, PF_PACKET_CLOCK_SNAPSHOT);
+    size_t packet = begin_packet(pf),
+           snapshot = protobuf_begin(&pf->packets, PF_PACKET_CLOCK_SNAPSHOT);
 
     add_clock(&pf->packets, PF_BOOTTIME, 0);
     add_clock(&pf->packets, PF_REALTIME, MAX(base_unix_ns, 0));
-    wire_end(&pf->packets, snapshot);
-    wire_end(&pf->packets, packet);
+    protobuf_end(&pf->packets, snapshot);
+    protobuf_end(&pf->packets, packet);
 }
 
-struct writer *pftrace_writer_create(struct canvas *canvas, struct output *output)
+struct writer *pftrace_writer_create(struct canvas *canvas, struct gzip_file *output)
 {
     struct pftrace *pf = calloc(1, sizeof(*pf));
 
@@ -430,7 +433,7 @@ struct writer *pftrace_writer_create(struct canvas *canvas, struct output *outpu
     pf->output = output;
     pf->is_fresh = true;
     add_header(&pf->packets, canvas);
-    canvas->rc = output_write(output, &pf->packets, canvas->err);
+    canvas->rc = gzip_file_write(output, &pf->packets, canvas->err);
     add_wall_clock(pf, canvas->trace->base_unix_ns);
     return &pf->writer;
 }

@@ -4,9 +4,9 @@
 
 #include "merge/write/counters.h"
 #include "merge/write/flows.h"
-#include "merge/write/placed.h"
-#include "merge/write/placer.h"
-#include "merge/write/summaries.h"
+#include "merge/write/folded_slices.h"
+#include "merge/write/layout.h"
+#include "merge/write/sort_record.h"
 
 #define FLOWS_PERCENT 2
 
@@ -20,21 +20,21 @@ struct timeline {
     struct counters counters;
 
     /* This process writes the ranks from first_rank and before end_rank. */
-    struct team *team;
+    struct distributed *team;
     size_t first_rank, end_rank;
 
     int64_t rank; /* being written; -1 before the first, and their number for the hosts' samples */
 
     /* Of the track being written. */
     int64_t track;
-    struct placer placer;
+    struct layout placer;
     int64_t first_tid, named_lanes;
     struct row row; /* of its last slice */
 
     /* If the pass reduces: what the track of the last record has left out. */
-    struct reducer *reducer;
+    struct size_limit *reducer;
     uint32_t summaries_name, folding_track;
-    struct summaries summaries;
+    struct folded_slices summaries;
 };
 
 struct timeline *timeline_create(struct trace *trace, const struct sort_budget *budget, int percent)
@@ -46,7 +46,7 @@ struct timeline *timeline_create(struct trace *trace, const struct sort_budget *
     timeline->trace = trace;
     timeline->budget = budget;
     timeline->end_rank = SIZE_MAX;
-    timeline->summaries_name = names_add_string(&trace->names, SUMMARIES_NAME);
+    timeline->summaries_name = string_table_add_string(&trace->names, FOLDED_SLICES_NAME);
     timeline->sorter = sorter_create(budget, percent - FLOWS_PERCENT);
     timeline->flows = flows_create(budget, FLOWS_PERCENT);
     if (timeline->sorter && timeline->flows)
@@ -61,7 +61,7 @@ void timeline_destroy(struct timeline *timeline)
         return;
     sorter_destroy(timeline->sorter);
     flows_destroy(timeline->flows);
-    placer_free(&timeline->placer);
+    layout_free(&timeline->placer);
     free(timeline->summaries.items);
     free(timeline);
 }
@@ -71,10 +71,12 @@ static bool shows(const struct trace *trace, const struct selection *selection, 
     return !trace->ranks.items[rank].left_out && selection_has_rank(selection, rank);
 }
 
-void timeline_share(struct timeline *timeline, struct team *team, const struct selection *selection)
+void timeline_share(struct timeline *timeline, struct distributed *team,
+                    const struct selection *selection)
 {
     const struct trace *trace = timeline->trace;
-    size_t index = (size_t)team_index(team), size = (size_t)team_size(team), shown = 0, before = 0;
+    size_t index = (size_t)distributed_index(team), size = (size_t)distributed_size(team),
+           shown = 0, before = 0;
 
     for (size_t rank = 0; rank < trace->ranks.count; rank++)
         shown += shows(trace, selection, rank);
@@ -94,10 +96,10 @@ static int add_if_ours(struct timeline *timeline, const struct event *event,
 {
     const struct track *track = &timeline->trace->tracks.items[event->track];
     bool is_ours = track->kind == TRACK_SAMPLES
-                       ? !team_index(timeline->team)
+                       ? !distributed_index(timeline->team)
                        : track->rank >= timeline->first_rank && track->rank < timeline->end_rank;
 
-    return is_ours ? placed_add(timeline->sorter, timeline->trace, event, arrows, err) : 0;
+    return is_ours ? sort_record_add(timeline->sorter, timeline->trace, event, arrows, err) : 0;
 }
 
 int timeline_add(struct timeline *timeline, const struct event *event, const struct arrows *arrows,
@@ -114,7 +116,7 @@ static int take_flow_point(void *context, struct event *point, struct error *err
 
 static void draw_own_arrow(struct timeline *timeline, bool is_launch, struct arrow_end end)
 {
-    if (timeline->reducer && !reducer_keeps_arrow(timeline->reducer, end.id))
+    if (timeline->reducer && !size_limit_keeps_arrow(timeline->reducer, end.id))
         return;
     timeline->canvas.pass->entries++;
     end.kind = is_launch ? ARROW_LAUNCH : ARROW_TRANSFER;
@@ -150,7 +152,7 @@ static struct row row_of(const struct timeline *timeline, const struct event *ev
 
 static void draw_kept_flow_points(struct timeline *timeline)
 {
-    const struct placer *placer = &timeline->placer;
+    const struct layout *placer = &timeline->placer;
 
     for (size_t i = 0; i < placer->bound_count; i++) {
         const struct event *point = &placer->points.items[i];
@@ -191,7 +193,7 @@ static void begin_rows(struct timeline *timeline, int64_t track)
 /* They get a row beneath their track's, where they need not nest with what was kept. */
 static void draw_summaries(struct timeline *timeline)
 {
-    const struct summaries *summaries = &timeline->summaries;
+    const struct folded_slices *summaries = &timeline->summaries;
 
     if (!summaries->count)
         return;
@@ -199,10 +201,10 @@ static void draw_summaries(struct timeline *timeline)
 
     begin_rows(timeline, -1);
     timeline->row = (struct row){track->rank, 0, timeline->first_tid};
-    draw_row(timeline, track, SUMMARIES_TRACK_SUFFIX);
+    draw_row(timeline, track, FOLDED_SLICES_TRACK_SUFFIX);
     for (size_t i = 0; i < summaries->count; i++) {
-        struct event slice = summaries_slice(&summaries->items[i], timeline->folding_track,
-                                             timeline->summaries_name);
+        struct event slice = folded_slices_slice(&summaries->items[i], timeline->folding_track,
+                                                 timeline->summaries_name);
 
         DRAW(&timeline->destinations, &timeline->canvas, slice, &timeline->row, &slice)
     }
@@ -213,21 +215,22 @@ static void draw_summaries(struct timeline *timeline)
 /* False if the event is to be drawn. */
 static bool fold(struct timeline *timeline, struct event *event)
 {
-    struct reducer *reducer = timeline->reducer;
+    struct size_limit *reducer = timeline->reducer;
     uint32_t rank = trace_rank_of(timeline->trace, event);
 
     /* Which slice another tool's arrow is bound to would change with the level. */
     if (event_is_flow(event))
         return true;
-    if (reducer_keeps(reducer, event)) {
+    if (size_limit_keeps(reducer, event)) {
         /* A timeline that has matches must have arrows. */
-        if (!reducer_keeps_any_arrow(reducer))
+        if (!size_limit_keeps_any_arrow(reducer))
             event->fields.present &= ~FIELD_BIT(FIELD_MATCH);
         return false;
     }
-    if (summaries_events_in(event) && !reducer_empties(reducer, rank))
-        canvas_check_memory(&timeline->canvas, summaries_fold(&timeline->summaries, event,
-                                                              reducer_span_ns(reducer, rank)));
+    if (folded_slices_events_in(event) && !size_limit_empties(reducer, rank))
+        canvas_check_memory(
+            &timeline->canvas,
+            folded_slices_fold(&timeline->summaries, event, size_limit_span_ns(reducer, rank)));
     return true;
 }
 
@@ -236,7 +239,7 @@ static void draw_on_lane(struct timeline *timeline, const struct event *event,
 {
     if (event->track != timeline->track)
         begin_rows(timeline, event->track);
-    canvas_check_memory(&timeline->canvas, placer_take(&timeline->placer, timeline->trace, event));
+    canvas_check_memory(&timeline->canvas, layout_take(&timeline->placer, timeline->trace, event));
     if (!event_is_flow(event)) {
         timeline->row = row_of(timeline, event);
         if (timeline->row.lane == timeline->named_lanes)
@@ -258,7 +261,7 @@ static void enter_rank(struct timeline *timeline, int64_t rank)
         if (timeline->destinations.writers[i]->flush)
             timeline->destinations.writers[i]->flush(timeline->destinations.writers[i]);
     }
-    if (rank == (int64_t)trace->ranks.count && !team_index(timeline->team))
+    if (rank == (int64_t)trace->ranks.count && !distributed_index(timeline->team))
         destinations_add_parts(&timeline->destinations, &timeline->canvas);
     timeline->rank = rank;
     /* Viewers take a thread whose tid is some pid for that process's main thread. */
@@ -280,7 +283,7 @@ static void enter_track(struct timeline *timeline, uint32_t number)
 static void draw_event(struct timeline *timeline, const struct sorted_record *record)
 {
     struct event event;
-    const struct arrows *arrows = placed_unpack(record, &event);
+    const struct arrows *arrows = sort_record_unpack(record, &event);
 
     if (event.track != timeline->folding_track)
         enter_track(timeline, event.track);
@@ -300,15 +303,15 @@ static void draw_event(struct timeline *timeline, const struct sorted_record *re
 
 static void start_pass(struct timeline *timeline, const struct timeline_pass *pass)
 {
-    placer_free(&timeline->placer);
-    timeline->placer = (struct placer){0};
+    layout_free(&timeline->placer);
+    timeline->placer = (struct layout){0};
     timeline->counters = (struct counters){&timeline->destinations, .canvas = &timeline->canvas};
     timeline->rank = timeline->track = -1;
     timeline->folding_track = UINT32_MAX;
     timeline->summaries.count = 0;
     timeline->reducer = pass->reducer;
     if (pass->reducer)
-        reducer_start(pass->reducer, pass->level);
+        size_limit_start(pass->reducer, pass->level);
 }
 
 static int draw_events(struct timeline *timeline, struct error *err)
@@ -360,9 +363,9 @@ int timeline_finish(struct timeline *timeline, uint64_t last_arrow, struct error
     return rc < 0 || !timeline->team ? rc : flows_share(timeline->flows, timeline->team, err);
 }
 
-int timeline_survey(struct timeline *timeline, struct reducer *reducer, struct error *err)
+int timeline_survey(struct timeline *timeline, struct size_limit *reducer, struct error *err)
 {
-    return reducer_survey(reducer, timeline->sorter, err);
+    return size_limit_survey(reducer, timeline->sorter, err);
 }
 
 int timeline_write(struct timeline *timeline, struct timeline_pass *pass,
@@ -374,7 +377,7 @@ int timeline_write(struct timeline *timeline, struct timeline_pass *pass,
                               timeline->team,  .err = err};
     start_pass(timeline, pass);
     destinations_open(&timeline->destinations, canvas);
-    if (!team_index(timeline->team)) {
+    if (!distributed_index(timeline->team)) {
         draw_ranks(timeline);
         counters_draw_rates(&timeline->counters, extras->counters, extras->counter_count);
     }

@@ -2,11 +2,11 @@
 #ifndef MERGE_WRITE_TIMELINE_H
 #define MERGE_WRITE_TIMELINE_H
 
-#include "merge/match.h"
+#include "merge/match/match.h"
 #include "merge/selection.h"
+#include "merge/write/distributed.h"
 #include "merge/write/exports.h"
-#include "merge/write/reducer.h"
-#include "merge/write/team.h"
+#include "merge/write/size_limit.h"
 
 /* A rank's pid is this plus its number: viewers take pid 0 for the kernel. */
 #define TIMELINE_FIRST_PID 1
@@ -46,7 +46,7 @@ void timeline_destroy(struct timeline *timeline);
 /* Before any event: keeps only this process's run of the selected ranks. Every process must be
  * given all events, and make one pass, for a JSON file and nothing else. The leader's has the
  * whole. */
-void timeline_share(struct timeline *timeline, struct team *team,
+void timeline_share(struct timeline *timeline, struct distributed *team,
                     const struct selection *selection);
 
 /* In any order. `arrows` may be NULL. */
@@ -65,12 +65,12 @@ struct timeline_extras {
 int timeline_finish(struct timeline *timeline, uint64_t last_arrow, struct error *err);
 
 /* After that: shows the events to a reducer. */
-int timeline_survey(struct timeline *timeline, struct reducer *reducer, struct error *err);
+int timeline_survey(struct timeline *timeline, struct size_limit *reducer, struct error *err);
 
 struct timeline_pass {
     const char *path; /* the format follows it; may be NULL if there are exports */
     const struct exports *exports;
-    struct reducer *reducer; /* NULL to keep everything */
+    struct size_limit *reducer; /* NULL to keep everything */
     int level;
     int64_t trial_bytes; /* unless 0, the file is only measured, and past this that is -EFBIG */
 

@@ -12,7 +12,7 @@ struct canvas {
     const struct sort_budget *budget;
     const char *header; /* the JSON object "clustertrace" */
     struct timeline_pass *pass;
-    struct team *team; /* or NULL */
+    struct distributed *team; /* or NULL */
 
     /* The first failure, after which the pass ends. Set `err` only while `rc` is 0. */
     int rc;
@@ -79,12 +79,12 @@ static inline void canvas_check_memory(struct canvas *canvas, bool has_enough)
 /* Such as "rank 3 (node1)". */
 void writer_add_rank_name(struct buffer *out, const struct trace *trace, size_t rank);
 
-struct output;
+struct gzip_file;
 
 /* These borrow the output or the folder. NULL when out of memory. */
-struct writer *json_writer_create(struct canvas *canvas, struct output *output);
-struct writer *json_writer_create_for_part(struct canvas *canvas, struct output *output);
-struct writer *pftrace_writer_create(struct canvas *canvas, struct output *output);
+struct writer *json_writer_create(struct canvas *canvas, struct gzip_file *output);
+struct writer *json_writer_create_for_part(struct canvas *canvas, struct gzip_file *output);
+struct writer *pftrace_writer_create(struct canvas *canvas, struct gzip_file *output);
 struct writer *json_writer_create_for_ranks(struct canvas *canvas, const char *folder);
 struct writer *xplane_writer_create(struct canvas *canvas, const char *folder, int64_t file_bytes);
 

@@ -1,12 +1,12 @@
 /* The XSpace files of XProf and TensorBoard, one for each rank. A message starts with its size and
  * holds its lines one after another, so a file's events wait in chunks until it is complete. */
-#include "merge/binary/xplane.h"
+#include "merge/codec/xplane_fields.h"
 
 #include <stdlib.h>
 
-#include "merge/binary/wire.h"
+#include "merge/codec/gzip_file.h"
+#include "merge/codec/protobuf.h"
 #include "merge/write/args.h"
-#include "merge/write/output.h"
 #include "merge/write/writer.h"
 
 #define CHUNK_BYTES (256 << 10)
@@ -25,7 +25,7 @@
 
 struct plane {
     int64_t device;
-    struct names events, stats; /* an id is the number of the name, plus 1 */
+    struct string_table events, stats; /* an id is the number of the name, plus 1 */
 };
 
 struct chunk {
@@ -54,21 +54,21 @@ struct xplane {
     struct buffer text, out;
 
     ARRAY(struct lane) lanes; /* of the track being written */
-    struct names lane_names;
+    struct string_table lane_names;
 
     /* Of the file being gathered. */
     uint32_t rank;
     int64_t part;
     ARRAY(struct plane) planes;
     ARRAY(struct line) lines;
-    struct scratch *chunks;
+    struct spill_buffer *chunks;
     int64_t event_bytes, name_bytes, held_bytes;
 };
 
-static uint64_t intern(struct xplane *xp, struct names *names, const char *text)
+static uint64_t intern(struct xplane *xp, struct string_table *names, const char *text)
 {
     size_t known = names->offsets.count;
-    uint32_t number = names_add_string(names, text);
+    uint32_t number = string_table_add_string(names, text);
 
     canvas_check_memory(xp->writer.canvas, !names->text.failed);
     if (number > known)
@@ -79,44 +79,44 @@ static uint64_t intern(struct xplane *xp, struct names *names, const char *text)
 static void add_stat(struct xplane *xp, struct buffer *out, int field, struct plane *plane,
                      const struct argument *argument)
 {
-    size_t stat = wire_begin(out, field);
+    size_t stat = protobuf_begin(out, field);
 
-    wire_add_number(out, XP_STAT_METADATA_ID, intern(xp, &plane->stats, argument->key));
+    protobuf_add_number(out, XP_STAT_METADATA_ID, intern(xp, &plane->stats, argument->key));
     if (argument->type == ARGUMENT_INTEGER)
-        wire_add_number(out, XP_STAT_INTEGER, (uint64_t)argument->integer);
+        protobuf_add_number(out, XP_STAT_INTEGER, (uint64_t)argument->integer);
     else if (argument->type == ARGUMENT_REAL)
-        wire_add_real(out, XP_STAT_REAL, argument->real);
+        protobuf_add_real(out, XP_STAT_REAL, argument->real);
     else if (argument->type == ARGUMENT_TEXT)
-        wire_add_number(out, XP_STAT_REFERENCE, intern(xp, &plane->stats, argument->text));
+        protobuf_add_number(out, XP_STAT_REFERENCE, intern(xp, &plane->stats, argument->text));
     else
-        wire_add_text(out, XP_STAT_TEXT, argument->text);
-    wire_end(out, stat);
+        protobuf_add_text(out, XP_STAT_TEXT, argument->text);
+    protobuf_end(out, stat);
 }
 
-static void add_names(struct buffer *out, int field, const struct names *names)
+static void add_names(struct buffer *out, int field, const struct string_table *names)
 {
     for (uint64_t id = 1; id <= names->offsets.count + 1; id++) {
-        size_t entry = wire_begin(out, field);
+        size_t entry = protobuf_begin(out, field);
 
-        wire_add_number(out, XP_MAP_KEY, id);
-        size_t value = wire_begin(out, XP_MAP_VALUE);
+        protobuf_add_number(out, XP_MAP_KEY, id);
+        size_t value = protobuf_begin(out, XP_MAP_VALUE);
 
-        wire_add_number(out, XP_METADATA_ID, id);
-        wire_add_text(out, XP_METADATA_NAME, names_get(names, id - 1));
-        wire_end(out, value);
-        wire_end(out, entry);
+        protobuf_add_number(out, XP_METADATA_ID, id);
+        protobuf_add_text(out, XP_METADATA_NAME, string_table_get(names, id - 1));
+        protobuf_end(out, value);
+        protobuf_end(out, entry);
     }
 }
 
-static void write_out(struct xplane *xp, struct output *output)
+static void write_out(struct xplane *xp, struct gzip_file *output)
 {
     struct canvas *canvas = xp->writer.canvas;
 
     canvas_check_memory(canvas, !xp->text.failed && !xp->args.failed);
     if (canvas->rc == 0)
-        canvas->rc = scratch_check(xp->chunks, canvas->err);
+        canvas->rc = spill_buffer_check(xp->chunks, canvas->err);
     if (canvas->rc == 0)
-        canvas->rc = output_write(output, &xp->out, canvas->err);
+        canvas->rc = gzip_file_write(output, &xp->out, canvas->err);
     xp->out.size = 0;
 }
 
@@ -126,22 +126,22 @@ static void add_plane_of_numbers(struct xplane *xp, const char *name, const char
 {
     struct buffer *out = &xp->out;
     struct plane plane = {0};
-    size_t begun = wire_begin(out, XP_SPACE_PLANE);
+    size_t begun = protobuf_begin(out, XP_SPACE_PLANE);
 
-    wire_add_text(out, XP_PLANE_NAME, name);
+    protobuf_add_text(out, XP_PLANE_NAME, name);
     for (; *keys; keys++) {
-        size_t stat = wire_begin(out, XP_PLANE_STAT);
+        size_t stat = protobuf_begin(out, XP_PLANE_STAT);
 
-        wire_add_number(out, XP_STAT_METADATA_ID, intern(xp, &plane.stats, *keys));
-        wire_add_number(out, XP_STAT_UNSIGNED, (uint64_t)*values++);
-        wire_end(out, stat);
+        protobuf_add_number(out, XP_STAT_METADATA_ID, intern(xp, &plane.stats, *keys));
+        protobuf_add_number(out, XP_STAT_UNSIGNED, (uint64_t)*values++);
+        protobuf_end(out, stat);
     }
     if (header)
         add_stat(xp, out, XP_PLANE_STAT, &plane,
                  &(struct argument){XPLANE_OURS, ARGUMENT_JSON, .text = header});
     add_names(out, XP_PLANE_STAT_METADATA, &plane.stats);
-    wire_end(out, begun);
-    names_free(&plane.stats);
+    protobuf_end(out, begun);
+    string_table_free(&plane.stats);
 }
 
 static void add_description(struct xplane *xp)
@@ -161,16 +161,16 @@ static void add_description(struct xplane *xp)
     struct path name = exports_xplane_name(xp->rank, host, xp->part);
 
     name.text[strlen(name.text) - strlen(XPLANE_EXTENSION)] = '\0';
-    wire_add_text(&xp->out, XP_SPACE_HOSTNAME, name.text);
+    protobuf_add_text(&xp->out, XP_SPACE_HOSTNAME, name.text);
 }
 
-static void write_line(struct xplane *xp, const struct line *line, struct output *output)
+static void write_line(struct xplane *xp, const struct line *line, struct gzip_file *output)
 {
-    wire_add_heading(&xp->out, XP_PLANE_LINE, line->size_bytes);
+    protobuf_add_heading(&xp->out, XP_PLANE_LINE, line->size_bytes);
     buffer_add(&xp->out, line->heading.data, line->heading.size);
     for (size_t i = 0; i < line->chunks.count; i++) {
         struct chunk chunk = line->chunks.items[i];
-        const void *bytes = scratch_get(xp->chunks, chunk.offset, chunk.size_bytes);
+        const void *bytes = spill_buffer_get(xp->chunks, chunk.offset, chunk.size_bytes);
 
         buffer_add(&xp->out, bytes, bytes ? chunk.size_bytes : 0);
         write_out(xp, output);
@@ -180,27 +180,27 @@ static void write_line(struct xplane *xp, const struct line *line, struct output
 }
 
 /* Its names come before its lines, so that a file that is cut short keeps them. */
-static void write_plane(struct xplane *xp, size_t number, struct output *output)
+static void write_plane(struct xplane *xp, size_t number, struct gzip_file *output)
 {
     const struct plane *plane = &xp->planes.items[number];
     struct buffer *heading = &xp->text;
 
     heading->size = 0;
-    wire_add_number(heading, XP_PLANE_ID,
-                    plane->device == HOST_DEVICE ? MAX_DEVICES + 1 : (uint64_t)plane->device);
-    wire_add_text(heading, XP_PLANE_NAME,
-                  plane->device == HOST_DEVICE
-                      ? XPLANE_HOST
-                      : path_format(XPLANE_GPU "%lld", (long long)plane->device).text);
+    protobuf_add_number(heading, XP_PLANE_ID,
+                        plane->device == HOST_DEVICE ? MAX_DEVICES + 1 : (uint64_t)plane->device);
+    protobuf_add_text(heading, XP_PLANE_NAME,
+                      plane->device == HOST_DEVICE
+                          ? XPLANE_HOST
+                          : path_format(XPLANE_GPU "%lld", (long long)plane->device).text);
     add_names(heading, XP_PLANE_EVENT_METADATA, &plane->events);
     add_names(heading, XP_PLANE_STAT_METADATA, &plane->stats);
     uint64_t size = heading->size;
 
     for (size_t i = 0; i < xp->lines.count; i++) {
         if (xp->lines.items[i].plane == number)
-            size += wire_sized_bytes(XP_PLANE_LINE, xp->lines.items[i].size_bytes);
+            size += protobuf_sized_bytes(XP_PLANE_LINE, xp->lines.items[i].size_bytes);
     }
-    wire_add_heading(&xp->out, XP_SPACE_PLANE, size);
+    protobuf_add_heading(&xp->out, XP_SPACE_PLANE, size);
     buffer_add(&xp->out, heading->data, heading->size);
     for (size_t i = 0; i < xp->lines.count; i++) {
         if (xp->lines.items[i].plane == number)
@@ -214,16 +214,16 @@ static void write_file(struct xplane *xp)
     struct canvas *canvas = xp->writer.canvas;
     struct path name =
         exports_xplane_name(xp->rank, trace_host_of(canvas->trace, xp->rank), xp->part);
-    struct output *output = NULL;
+    struct gzip_file *output = NULL;
 
     canvas->rc =
-        output_open(path_format("%s/%s", xp->folder, name.text).text, &output, canvas->err);
+        gzip_file_open(path_format("%s/%s", xp->folder, name.text).text, &output, canvas->err);
     if (canvas->rc < 0)
         return;
     add_description(xp);
     for (size_t i = 0; i < xp->planes.count; i++)
         write_plane(xp, i, output);
-    canvas->rc = output_close(output, canvas->rc, canvas->err);
+    canvas->rc = gzip_file_close(output, canvas->rc, canvas->err);
 }
 
 static void finish_file(struct xplane *xp)
@@ -231,8 +231,8 @@ static void finish_file(struct xplane *xp)
     if (xp->lines.count && xp->writer.canvas->rc == 0)
         write_file(xp);
     for (size_t i = 0; i < xp->planes.count; i++) {
-        names_free(&xp->planes.items[i].events);
-        names_free(&xp->planes.items[i].stats);
+        string_table_free(&xp->planes.items[i].events);
+        string_table_free(&xp->planes.items[i].stats);
     }
     for (size_t i = 0; i < xp->lines.count; i++) {
         buffer_free(&xp->lines.items[i].heading);
@@ -241,7 +241,7 @@ static void finish_file(struct xplane *xp)
     }
     for (size_t i = 0; i < xp->lanes.count; i++)
         xp->lanes.items[i].line = 0;
-    scratch_destroy(xp->chunks);
+    spill_buffer_destroy(xp->chunks);
     xp->chunks = NULL;
     xp->planes.count = xp->lines.count = 0;
     xp->event_bytes = xp->name_bytes = xp->held_bytes = 0;
@@ -256,7 +256,8 @@ static void put_events_aside(struct xplane *xp)
 
         if (!events->size)
             continue;
-        struct chunk chunk = {scratch_add(xp->chunks, events->data, events->size), events->size};
+        struct chunk chunk = {spill_buffer_add(xp->chunks, events->data, events->size),
+                              events->size};
 
         canvas_check_memory(xp->writer.canvas, !events->failed && ARRAY_PUSH(line->chunks, chunk));
         buffer_free(events);
@@ -275,9 +276,9 @@ static void add_row(struct writer *writer, const struct row *row, const char *na
     }
     if (!row->lane) {
         xp->lanes.count = 0;
-        names_clear(&xp->lane_names);
+        string_table_clear(&xp->lane_names);
     }
-    struct lane lane = {.name = names_add_string(&xp->lane_names, name)};
+    struct lane lane = {.name = string_table_add_string(&xp->lane_names, name)};
 
     canvas_check_memory(writer->canvas, !xp->lane_names.text.failed && ARRAY_PUSH(xp->lanes, lane));
 }
@@ -297,15 +298,15 @@ static bool add_line(struct xplane *xp, const struct row *row, int64_t device)
     while (plane < xp->planes.count && xp->planes.items[plane].device != device)
         plane++;
     if (!xp->chunks)
-        xp->chunks = scratch_create(xp->writer.canvas->budget, CHUNKS_PERCENT);
+        xp->chunks = spill_buffer_create(xp->writer.canvas->budget, CHUNKS_PERCENT);
     if (!xp->chunks ||
         (plane == xp->planes.count && !ARRAY_PUSH(xp->planes, (struct plane){.device = device})) ||
         !ARRAY_PUSH(xp->lines, (struct line){.plane = plane}))
         return false;
     struct line *line = &xp->lines.items[xp->lines.count - 1];
 
-    wire_add_number(&line->heading, XP_LINE_ID, (uint64_t)row->tid);
-    wire_add_text(&line->heading, XP_LINE_NAME, names_get(&xp->lane_names, lane->name));
+    protobuf_add_number(&line->heading, XP_LINE_ID, (uint64_t)row->tid);
+    protobuf_add_text(&line->heading, XP_LINE_NAME, string_table_get(&xp->lane_names, lane->name));
     line->size_bytes = line->heading.size;
     xp->event_bytes += (int64_t)line->heading.size + ENTRY_BYTES;
     lane->line = xp->lines.count;
@@ -316,7 +317,7 @@ static bool add_line(struct xplane *xp, const struct row *row, int64_t device)
 static void add_digits(struct buffer *out, const char *json)
 {
     for (; *json; json++) {
-        if (scan_is_digit(*json) || *json == ',')
+        if (json_scan_is_digit(*json) || *json == ',')
             buffer_add_char(out, *json);
     }
 }
@@ -376,14 +377,15 @@ static void add_event(struct xplane *xp, struct line *line, const struct event *
 {
     const char *name = trace_name(xp->writer.canvas->trace, event->name);
     struct buffer *out = &line->events;
-    size_t before = out->size, begun = wire_begin(out, XP_LINE_EVENT);
+    size_t before = out->size, begun = protobuf_begin(out, XP_LINE_EVENT);
 
-    wire_add_number(out, XP_EVENT_METADATA_ID,
-                    intern(xp, &xp->planes.items[line->plane].events, name));
-    wire_add_number(out, XP_EVENT_OFFSET_PS, (uint64_t)event->start_ns * 1000);
-    wire_add_number(out, XP_EVENT_DURATION_PS, (uint64_t)(event->end_ns - event->start_ns) * 1000);
+    protobuf_add_number(out, XP_EVENT_METADATA_ID,
+                        intern(xp, &xp->planes.items[line->plane].events, name));
+    protobuf_add_number(out, XP_EVENT_OFFSET_PS, (uint64_t)event->start_ns * 1000);
+    protobuf_add_number(out, XP_EVENT_DURATION_PS,
+                        (uint64_t)(event->end_ns - event->start_ns) * 1000);
     add_stats(xp, line, event);
-    wire_end(out, begun);
+    protobuf_end(out, begun);
     line->size_bytes += out->size - before;
     xp->event_bytes += (int64_t)(out->size - before);
     xp->held_bytes += (int64_t)(out->size - before);
@@ -412,7 +414,7 @@ static void close_xplane(struct writer *writer)
     args_walk_free(&xp->args);
     buffer_free(&xp->text);
     buffer_free(&xp->out);
-    names_free(&xp->lane_names);
+    string_table_free(&xp->lane_names);
     free(xp->lanes.items);
     free(xp->planes.items);
     free(xp->lines.items);

@@ -6,7 +6,7 @@
 
 #include "store/batch.h"
 #include "store/segment.h"
-#include "store/trim.h"
+#include "store/trim/size_cap.h"
 #include "tests/fuzz/fuzz.h"
 
 #define NEXT_BATCH "--batch--"

@@ -4,8 +4,8 @@
 
 #include "analysis/analyse.h"
 #include "analysis/hang/hang.h"
-#include "analysis/render_json.h"
-#include "analysis/render_text.h"
+#include "analysis/render/json.h"
+#include "analysis/render/text.h"
 
 void fuzz_write_file(const char *path, const void *bytes, size_t size_bytes)
 {
@@ -24,7 +24,7 @@ static int64_t run(char *const *paths, size_t count, const char *timeline,
         .slow_fraction = ANALYSE_DEFAULT_SLOW_FRACTION,
         .timeline = timeline,
     };
-    const struct question *const questions[] = {&pace_question, &traffic_question, &top_question,
+    const struct question *const questions[] = {&pace_question, &bandwidth_question, &top_question,
                                                 &memory_question, &hang_question};
     struct report report = {0};
     struct buffer text = {0};

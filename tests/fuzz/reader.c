@@ -1,7 +1,7 @@
 /* A libFuzzer target for the reader that FUZZ_READER names. An input is one file, or several with
  * SEPARATOR between. */
 #include "base/text.h"
-#include "merge/read/sniff.h"
+#include "merge/input/detect_format.h"
 #include "tests/fuzz/fuzz.h"
 
 #define SEPARATOR "\n--next file--\n"

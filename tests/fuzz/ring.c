@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "agent/ring_reader.h"
+#include "agent/drain/ring_reader.h"
 #include "tests/fuzz/fuzz.h"
 
 #define RING "fuzzed.ring"
@@ -45,18 +45,18 @@ static int check_row(void *context, uint32_t process, uint64_t id, struct event 
     return 0;
 }
 
-static void check_batch(struct draft_batch *draft)
+static void check_batch(struct batch_builder *draft)
 {
     struct buffer bytes = {0};
-    struct names names = {0};
+    struct string_table names = {0};
     Ct__Batch *batch = NULL;
     struct error err;
 
-    REQUIRE(draft_batch_finish(draft, CT__ORIGIN__ORIGIN_AGENT, &bytes, &err) == 0);
+    REQUIRE(batch_builder_finish(draft, CT__ORIGIN__ORIGIN_AGENT, &bytes, &err) == 0);
     REQUIRE(batch_unpack(&bytes, &batch, &err) == 0);
     REQUIRE(columns_read(batch, &names, check_row, NULL, &err) == 0);
     message_free(batch);
-    names_free(&names);
+    string_table_free(&names);
     buffer_free(&bytes);
 }
 
@@ -64,7 +64,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct ring_reader *reader = NULL;
     struct ring_history history = {.spooled = size % 3, .is_copy = size % 5 == 0};
-    struct draft_batch draft;
+    struct batch_builder draft;
     struct error err;
 
     if (size < sizeof(uint32_t))
@@ -73,7 +73,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (ring_reader_open(open(RING, O_RDWR | O_CLOEXEC), RING, history, read_note, NULL, &reader,
                          &err) < 0)
         return 0;
-    REQUIRE(draft_batch_init(&draft, "job", &err) == 0);
+    REQUIRE(batch_builder_init(&draft, "job", &err) == 0);
     /* Nobody holds the ring's lock, so its process has ended. */
     while (!ring_reader_is_spent(reader)) {
         ring_reader_drain(reader, &draft);
@@ -83,6 +83,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         ring_reader_steer(reader, &(struct ring_order){0});
     }
     ring_reader_close(reader);
-    draft_batch_free(&draft);
+    batch_builder_free(&draft);
     return 0;
 }

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import samples
+import foreign_traces
 import wire
 import xspace
 from harness import BUILD, COLLECTOR, GPUAGENT, PROGRAMS, mpirun, run
@@ -69,19 +69,23 @@ def opened_batches(segment):
 
 
 def main(out, scratch):
-    seeds = {name: [samples.encoded(make())] for name, make in samples.DOCUMENTS.items()}
+    seeds = {
+        name: [foreign_traces.encoded(make())] for name, make in foreign_traces.DOCUMENTS.items()
+    }
     for style in ("modern", "old", "bare", "gloo"):
-        job = samples.Job(steps=range(2), style=style)
-        seeds["kineto"].append(SEPARATOR.join(samples.encoded(job.trace(r)) for r in range(2)))
+        job = foreign_traces.Job(steps=range(2), style=style)
+        seeds["kineto"].append(
+            SEPARATOR.join(foreign_traces.encoded(job.trace(r)) for r in range(2))
+        )
     seeds["paddle"] = seeds.pop("paddle_profiler") + seeds.pop("paddle_timeline")
     seeds["nsys"] = [
-        SEPARATOR.join(samples.nsys(scratch / f"{r}.db", r).read_bytes() for r in range(2))
+        SEPARATOR.join(foreign_traces.nsys(scratch / f"{r}.db", r).read_bytes() for r in range(2))
     ]
-    seeds["nvprof"] = [samples.nvprof(scratch / "nvprof.db").read_bytes()]
+    seeds["nvprof"] = [foreign_traces.nvprof(scratch / "nvprof.db").read_bytes()]
     seeds["xplane"] = [xspace.profile()]
     seeds["timeline"], seeds["pftrace"] = [], []
-    for name, make in samples.DOCUMENTS.items():
-        samples.save(scratch / name, make())
+    for name, make in foreign_traces.DOCUMENTS.items():
+        foreign_traces.save(scratch / name, make())
         run([COLLECTOR, "merge", name, "--out", f"{name}.json"], scratch)
         seeds["timeline"].append((scratch / f"{name}.json").read_bytes())
         run(

@@ -22,3 +22,31 @@ if(HAVE_MPI)
     endforeach()
   endif()
 endif()
+
+# It links nothing of ours, as a user's program would not.
+add_executable(api_cases api_cases.c)
+target_include_directories(api_cases PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(api_cases PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+if(HAVE_MPI AND HAVE_NVTX)
+  add_executable(mpi_player mpi_player.c)
+  target_include_directories(mpi_player SYSTEM PRIVATE ${NVTX_INCLUDE})
+  target_link_libraries(mpi_player PRIVATE PkgConfig::OMPI ${CMAKE_DL_LIBS})
+endif()
+
+if(HAVE_MPI AND HAVE_NVTX)
+  add_executable(live_job live_job.c)
+  target_include_directories(live_job SYSTEM PRIVATE ${NVTX_INCLUDE})
+  target_link_libraries(live_job PRIVATE PkgConfig::OMPI ${CMAKE_DL_LIBS})
+endif()
+
+if(HAVE_MPI AND HAVE_NVTX)
+  add_executable(mpi_steady mpi_steady.c)
+  target_include_directories(mpi_steady SYSTEM PRIVATE ${NVTX_INCLUDE})
+  target_link_libraries(mpi_steady PRIVATE PkgConfig::OMPI ${CMAKE_DL_LIBS})
+endif()
+
+add_library(die_at_write SHARED die_at_write.c)
+
+add_executable(planted_store planted_store.c)
+target_link_libraries(planted_store PRIVATE agent)

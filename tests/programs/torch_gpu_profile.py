@@ -1,5 +1,5 @@
 """Profiles twice with the real torch.profiler, on the stand-in GPU, and prints the kernels that
-each profile got. tests/gpu/torch_runtime.c must be preloaded."""
+each profile got. tests/fakes/gpu/torch_runtime.c must be preloaded."""
 
 import ctypes
 

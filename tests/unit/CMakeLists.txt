@@ -13,11 +13,11 @@ pkg_check_modules(YAJL IMPORTED_TARGET yajl)
 require(YAJL_FOUND libyajl-dev)
 target_link_libraries(json_test PRIVATE PkgConfig::YAJL)
 
-add_library(portable STATIC ../../merge/json/scan.c ../../merge/write/deflater.c)
+add_library(portable STATIC ../../merge/codec/json_scan.c ../../merge/codec/deflate.c)
 target_compile_options(portable PRIVATE -U__SSE2__)
 set_target_properties(portable PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-foreach(name deflater_add deflater_create deflater_destroy scan_another_value scan_buffer
-             scan_is_at_key scan_value)
+foreach(name deflater_add deflater_create deflater_destroy json_scan_another_value json_scan_buffer
+             json_scan_is_at_key json_scan_value)
   target_compile_definitions(portable PRIVATE ${name}=portable_${name})
 endforeach()
 target_link_libraries(portable PUBLIC merge)

@@ -1,9 +1,9 @@
 /* Simulated clusters whose clocks step and whose collector moves, with the true time known. */
 #include <math.h>
 
-#include "agent/pinger_recent.h"
+#include "agent/uplink/clock_estimate.h"
 #include "base/clock.h"
-#include "merge/alignment.h"
+#include "merge/clock/alignment.h"
 #include "tests/unit/unit.h"
 
 #define HOSTS 5

@@ -1,9 +1,9 @@
 #include "base/array.h"
+#include "base/cli/options.h"
 #include "base/map.h"
-#include "base/names.h"
-#include "base/options.h"
+#include "base/net/address.h"
+#include "base/string_table.h"
 #include "base/text.h"
-#include "proto/address.h"
 #include "tests/unit/unit.h"
 
 TEST(a_map_agrees_with_an_array_through_random_insertions_and_removals)
@@ -27,20 +27,20 @@ TEST(a_map_agrees_with_an_array_through_random_insertions_and_removals)
 
 TEST(equal_names_share_an_id_and_others_never_do)
 {
-    struct names names = {0};
+    struct string_table names = {0};
 
     for (int round = 0; round < 2; round++) {
         for (int i = 0; i < 5000; i++) {
             char name[16];
 
             snprintf(name, sizeof(name), "%d", i);
-            assert_int_equal(names_add_string(&names, name), i + 1);
-            assert_string_equal(names_get(&names, (uint64_t)i + 1), name);
+            assert_int_equal(string_table_add_string(&names, name), i + 1);
+            assert_string_equal(string_table_get(&names, (uint64_t)i + 1), name);
         }
     }
-    assert_int_equal(names_add(&names, "12\0junk", 7), 13);
-    assert_int_equal(names_add_string(&names, ""), 0);
-    names_free(&names);
+    assert_int_equal(string_table_add(&names, "12\0junk", 7), 13);
+    assert_int_equal(string_table_add_string(&names, ""), 0);
+    string_table_free(&names);
 }
 
 static void check_escape(void (*add)(struct buffer *, const char *), const char *text,

@@ -1,7 +1,7 @@
 /* zlib is the oracle. */
 #include <zlib.h>
 
-#include "merge/write/deflater.h"
+#include "merge/codec/deflate.h"
 #include "merge/write/put.h"
 #include "tests/unit/portable.h"
 #include "tests/unit/unit.h"

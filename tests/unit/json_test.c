@@ -1,8 +1,8 @@
 #include <yajl/yajl_parse.h>
 
-#include "base/pipeline.h"
+#include "base/ordered_pool.h"
 #include "base/text.h"
-#include "merge/json/parser.h"
+#include "merge/codec/json_parser.h"
 #include "tests/unit/portable.h"
 #include "tests/unit/unit.h"
 
@@ -326,7 +326,7 @@ static void check_same_values(const struct json_value *a, const struct json_valu
 
 TEST(vectors_find_what_single_bytes_do)
 {
-    struct scan wide = {.recorded_depth = JSON_MAX_DEPTH}, narrow = wide;
+    struct json_scan wide = {.recorded_depth = JSON_MAX_DEPTH}, narrow = wide;
     struct buffer text = {0};
 
     for (int round = 0; round < 10000; round++) {
@@ -336,9 +336,9 @@ TEST(vectors_find_what_single_bytes_do)
         buffer_add_char(&text, ']');
         if (round % 2)
             text.data[random_below(text.size)] = (char)random_below(256);
-        const char *end = scan_buffer(&wide, &text);
+        const char *end = json_scan_buffer(&wide, &text);
 
-        REQUIRE(end == portable_scan_buffer(&narrow, &text) && (end || round % 2));
+        REQUIRE(end == portable_json_scan_buffer(&narrow, &text) && (end || round % 2));
         if (end)
             check_same_values(wide.values.items, narrow.values.items);
         else
@@ -375,7 +375,7 @@ TEST(objects_that_other_threads_have_scanned_are_those_that_one_finds)
         add_element(&text);
     struct json one = open_text(text.data, text.size), many = open_text(text.data, text.size);
 
-    pipeline_choose_threads(4);
+    ordered_pool_choose_threads(4);
     REQUIRE(json_take(&one, '[') && json_take(&many, '['));
     for (; json_more(&one, ']'); count++) {
         REQUIRE(json_more(&many, ']') && json_offset(&one) == json_offset(&many));

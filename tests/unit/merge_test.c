@@ -1,7 +1,7 @@
 #include "base/file.h"
-#include "base/pipeline.h"
-#include "merge/scratch.h"
-#include "merge/sorter.h"
+#include "base/ordered_pool.h"
+#include "merge/sort/sorter.h"
+#include "merge/sort/spill_buffer.h"
 #include "merge/write/lanes.h"
 #include "tests/unit/unit.h"
 
@@ -69,7 +69,7 @@ TEST(sorting_agrees_with_qsort_in_memory_and_on_disk)
         uint64_t first_parts = (uint64_t[]){1, 3, 200, RECORDS}[round % 4];
 
         setenv("CLUSTERTRACE_CPU", round % 3 ? "" : "baseline", 1);
-        pipeline_choose_threads(1 + round % 2);
+        ordered_pool_choose_threads(1 + round % 2);
         check_sorting(64 << 20, first_parts, round < 4);
         check_sorting(1 << 20, first_parts, round < 4);
         check_sorting(0, first_parts, round < 4);
@@ -123,27 +123,27 @@ TEST(many_requests_that_end_together_take_few_lanes_of_limited_depth)
 
 TEST(scratch_gives_back_what_it_was_given_in_memory_and_on_disk)
 {
-    struct scratch *scratch = scratch_create(&(struct sort_budget){1 << 20, "."}, 10);
+    struct spill_buffer *scratch = spill_buffer_create(&(struct sort_budget){1 << 20, "."}, 10);
     static int64_t offsets[3000];
     static char text[40000];
 
     REQUIRE(scratch);
     for (size_t i = 0; i < ARRAY_LEN(offsets); i++) {
         memset(text, (int)i, sizeof(text));
-        offsets[i] = scratch_add_sized(scratch, text, i % 100 ? i % 100 : sizeof(text));
+        offsets[i] = spill_buffer_add_sized(scratch, text, i % 100 ? i % 100 : sizeof(text));
     }
     for (size_t round = 0; round < 10000; round++) {
         size_t i = random_below(ARRAY_LEN(offsets)), size;
-        const char *found = scratch_get_sized(scratch, offsets[i], &size);
+        const char *found = spill_buffer_get_sized(scratch, offsets[i], &size);
 
         REQUIRE(found && size == (i % 100 ? i % 100 : sizeof(text)) && found[size - 1] == (char)i);
         if (size < 2)
             continue;
-        scratch_replace(scratch, offsets[i] + 4, (char[]){(char)round}, 1);
-        REQUIRE(*(const char *)scratch_get_sized(scratch, offsets[i], &size) == (char)round);
+        spill_buffer_replace(scratch, offsets[i] + 4, (char[]){(char)round}, 1);
+        REQUIRE(*(const char *)spill_buffer_get_sized(scratch, offsets[i], &size) == (char)round);
     }
-    assert_int_equal(scratch_check(scratch, &err), 0);
-    scratch_destroy(scratch);
+    assert_int_equal(spill_buffer_check(scratch, &err), 0);
+    spill_buffer_destroy(scratch);
 }
 
 int main(void)

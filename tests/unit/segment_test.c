@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/batch_files.h"
+#include "store/batch_reader.h"
 #include "store/segment.h"
 #include "tests/unit/unit.h"
 
@@ -70,23 +70,23 @@ static int note_batch(void *context, const Ct__Batch *batch, struct error *unuse
     return 0;
 }
 
-static struct outcome scan_again(struct batch_files *files)
+static struct outcome scan_again(struct batch_reader *files)
 {
     struct outcome outcome = {0};
 
-    assert_int_equal(batch_files_scan(files, note_batch, &outcome, &err), 0);
+    assert_int_equal(batch_reader_scan(files, note_batch, &outcome, &err), 0);
     outcome.damaged_bytes = files->files.items[0].damaged_bytes;
     return outcome;
 }
 
 static struct outcome scan(const char *path)
 {
-    struct batch_files files = {0};
+    struct batch_reader files = {0};
 
-    REQUIRE(batch_files_add(&files, path, &err) == 0);
+    REQUIRE(batch_reader_add(&files, path, &err) == 0);
     struct outcome outcome = scan_again(&files);
 
-    batch_files_free(&files);
+    batch_reader_free(&files);
     return outcome;
 }
 
@@ -197,14 +197,14 @@ TEST(a_frame_that_is_being_written_is_no_damage_until_its_writer_is_gone)
 
 TEST(a_frame_that_was_completed_between_two_scans_is_no_damage)
 {
-    struct batch_files files = {0};
+    struct batch_reader files = {0};
     int fd;
     struct segment_writer *writer = start_growing("finishing", &fd);
 
     for (size_t at = ends[0]; at < ends[1]; at++) {
         put_byte(fd, at, whole[at]);
         if (at == ends[0] + 5) {
-            REQUIRE(batch_files_add(&files, "finishing", &err) == 0);
+            REQUIRE(batch_reader_add(&files, "finishing", &err) == 0);
             scan_again(&files);
         }
     }
@@ -212,7 +212,7 @@ TEST(a_frame_that_was_completed_between_two_scans_is_no_damage)
     struct outcome found = scan_again(&files);
 
     assert_true(found.frames == 1 && !found.damaged_bytes);
-    batch_files_free(&files);
+    batch_reader_free(&files);
     close(fd);
 }
 

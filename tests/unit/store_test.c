@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "agent/spool.h"
+#include "agent/drain/spool.h"
 #include "store/columns.h"
 #include "store/planes.h"
 #include "store/segment.h"
@@ -22,7 +22,7 @@ static uint64_t random_size(int most_bits)
 
 /* Rows may change places, so the start tells which it is. There are more names than slots for their
  * durations, and runs of rows that are alike. Names come back with their numbers. */
-static void make_event(uint32_t at, struct names *names)
+static void make_event(uint32_t at, struct string_table *names)
 {
     struct event *event = &written[at];
     bool is_plain = random_below(2);
@@ -32,7 +32,7 @@ static void make_event(uint32_t at, struct names *names)
     event->start_ns = (int64_t)random_size(48) * EVENTS + at;
     event->end_ns = event->start_ns + (int64_t)random_size(59);
     event->track = is_plain ? 1000000 : (uint32_t)random_size(32);
-    event->name = names_add_string(names, name);
+    event->name = string_table_add_string(names, name);
     event->category = is_plain ? 0 : (uint32_t)random_below(CATEGORY_COUNT);
     event->shape = SHAPE_SLICE;
     event->fields.present = 0;
@@ -105,7 +105,7 @@ TEST(events_come_back_from_their_columns_exactly_with_halves_joined)
     struct columns_writer *writer = columns_writer_create();
     Ct__Batch batch = CT__BATCH__INIT;
     struct buffer bytes = {0};
-    struct names names = {0};
+    struct string_table names = {0};
     size_t visited = 0;
 
     add_all(writer);
@@ -132,7 +132,7 @@ TEST(events_come_back_from_their_columns_exactly_with_halves_joined)
     assert_int_equal(columns_read(&batch, &names, compare_with_written, &visited, &err), -EBADMSG);
     columns_writer_destroy(writer);
     buffer_free(&bytes);
-    names_free(&names);
+    string_table_free(&names);
 }
 
 /* One row, whose name, start and duration all lie in these planes. */

@@ -1,9 +1,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/draft_batch.h"
-#include "store/batch_files.h"
-#include "store/trim.h"
+#include "agent/drain/batch_builder.h"
+#include "store/batch_reader.h"
+#include "store/trim/size_cap.h"
 #include "tests/unit/unit.h"
 
 #define STREAMS 3
@@ -11,13 +11,13 @@
 #define SEGMENT_BYTES 32768
 
 struct writer {
-    struct draft_batch draft;
+    struct batch_builder draft;
     Ct__Process process;
     uint64_t open_id;
 };
 
 struct census {
-    struct names names;
+    struct string_table names;
     int64_t events, collectives, lost, open, batches, latest_detail;
 };
 
@@ -29,7 +29,7 @@ static void add(struct writer *writer, enum shape shape, uint64_t id, enum op op
     event.category = op ? CATEGORY_MPI : CATEGORY_USER_ANNOTATION;
     fields_set(&event.fields, FIELD_OP, op);
     fields_set(&event.fields, FIELD_PAYLOAD, (int64_t)random_below(UINT32_MAX));
-    draft_batch_add_event(&writer->draft, 0, id, &event);
+    batch_builder_add_event(&writer->draft, 0, id, &event);
 }
 
 /* Each batch ends a slice and begins one. The first also begins one that never ends. */
@@ -37,7 +37,7 @@ static void write_batch(struct writer *writer, struct segment_writer *store, str
 {
     struct buffer bytes = {0};
 
-    draft_batch_list(&writer->draft, &writer->process);
+    batch_builder_list(&writer->draft, &writer->process);
     if (writer->open_id)
         add(writer, SHAPE_CLOSE, writer->open_id, OP_NONE);
     else
@@ -50,7 +50,8 @@ static void write_batch(struct writer *writer, struct segment_writer *store, str
         made->collectives += op == OP_ALLREDUCE;
     }
     made->events += (int64_t)writer->process.events;
-    assert_int_equal(draft_batch_finish(&writer->draft, CT__ORIGIN__ORIGIN_AGENT, &bytes, &err), 0);
+    assert_int_equal(batch_builder_finish(&writer->draft, CT__ORIGIN__ORIGIN_AGENT, &bytes, &err),
+                     0);
     assert_int_equal(segment_writer_append(store, &bytes, NULL, &err), 0);
     buffer_free(&bytes);
 }
@@ -78,16 +79,16 @@ static int count_batch(void *context, const Ct__Batch *batch, struct error *erro
     return columns_read(batch, &census->names, count_row, census, error);
 }
 
-static struct census take_census(struct batch_files *files)
+static struct census take_census(struct batch_reader *files)
 {
     struct census census = {0};
 
-    assert_int_equal(batch_files_scan(files, count_batch, &census, &err), 0);
-    names_free(&census.names);
+    assert_int_equal(batch_reader_scan(files, count_batch, &census, &err), 0);
+    string_table_free(&census.names);
     return census;
 }
 
-static int64_t bytes_in(const struct batch_files *files)
+static int64_t bytes_in(const struct batch_reader *files)
 {
     int64_t bytes = 0;
 
@@ -96,7 +97,7 @@ static int64_t bytes_in(const struct batch_files *files)
     return bytes;
 }
 
-static void check(struct batch_files *files, const struct census *made)
+static void check(struct batch_reader *files, const struct census *made)
 {
     struct census found = take_census(files);
 
@@ -115,7 +116,7 @@ static struct census write_store(const char *store, int64_t cap_bytes)
     assert_int_equal(mkdir(store, 0700), 0);
     assert_int_equal(segment_writer_open(store, SEGMENT_BYTES, false, &segments, &err), 0);
     for (size_t i = 0; i < STREAMS; i++) {
-        assert_int_equal(draft_batch_init(&writers[i].draft, "job", &err), 0);
+        assert_int_equal(batch_builder_init(&writers[i].draft, "job", &err), 0);
         ct__process__init(&writers[i].process);
         writers[i].process.id = i + 1;
     }
@@ -125,7 +126,7 @@ static struct census write_store(const char *store, int64_t cap_bytes)
             assert_int_equal(store_trim(store, cap_bytes, &err), 0);
     }
     for (size_t i = 0; i < STREAMS; i++)
-        draft_batch_free(&writers[i].draft);
+        batch_builder_free(&writers[i].draft);
     segment_writer_close(segments);
     return made;
 }
@@ -140,34 +141,34 @@ TEST(a_store_keeps_within_its_cap_and_counts_all_that_it_drops)
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct path store = path_format("store%zu", i);
         struct census made = write_store(store.text, cases[i].cap_bytes);
-        struct batch_files files = {0};
+        struct batch_reader files = {0};
 
-        assert_int_equal(batch_files_add(&files, store.text, &err), 0);
+        assert_int_equal(batch_reader_add(&files, store.text, &err), 0);
         assert_in_range(bytes_in(&files), cases[i].cap_bytes / 2, cases[i].cap_bytes);
         check(&files, &made);
         assert_true(take_census(&files).lost > 0);
         assert_int_equal(take_census(&files).collectives == made.collectives,
                          cases[i].keeps_collectives);
-        batch_files_free(&files);
+        batch_reader_free(&files);
     }
 }
 
 TEST(trimming_disturbs_no_reader_and_what_a_crash_leaves_of_it_is_not_read_twice)
 {
     struct census made = write_store("whole", INT64_MAX);
-    struct batch_files before = {0}, after = {0};
+    struct batch_reader before = {0}, after = {0};
 
     assert_int_equal(link("whole/00000002.seg", "second"), 0);
-    assert_int_equal(batch_files_add(&before, "whole", &err), 0);
+    assert_int_equal(batch_reader_add(&before, "whole", &err), 0);
     assert_int_equal(store_trim("whole", 64 << 10, &err), 0);
     check(&before, &made);
     assert_int_equal(take_census(&before).lost, 0);
 
     assert_int_equal(link("second", "whole/00000002.seg"), 0);
-    assert_int_equal(batch_files_add(&after, "whole", &err), 0);
+    assert_int_equal(batch_reader_add(&after, "whole", &err), 0);
     check(&after, &made);
-    batch_files_free(&before);
-    batch_files_free(&after);
+    batch_reader_free(&before);
+    batch_reader_free(&after);
 }
 
 int main(void)

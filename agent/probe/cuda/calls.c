@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "agent/probe/cuda/event.h"
-#include "agent/probe/cuda/library.h"
+#include "agent/probe/cuda/libraries/library.h"
 #include "base/array.h"
 #include "base/text.h"
 

@@ -5,7 +5,7 @@
 
 #include "agent/probe/capture.h"
 #include "agent/probe/cuda/gaps.h"
-#include "agent/probe/cuda/undecided.h"
+#include "agent/probe/cuda/late_work.h"
 #include "base/clock.h"
 
 /* No host has been up for 31 years, so a later time is Unix time, CUPTI's default. */

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/probe/cuda/devices.h"
-#include "agent/probe/cuda/driver.h"
+#include "agent/probe/cuda/libraries/devices.h"
+#include "agent/probe/cuda/libraries/driver.h"
 #include "agent/probe/cuda/tracing.h"
 #include "agent/probe/recorder.h"
 #include "base/clock.h"

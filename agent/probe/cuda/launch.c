@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "agent/probe/cuda/correlation.h"
-#include "agent/probe/cuda/subscription.h"
+#include "agent/probe/cuda/libraries/subscription.h"
 #include "agent/probe/cuda/tracing.h"
 #include "agent/probe/recorder.h"
 #include "base/array.h"

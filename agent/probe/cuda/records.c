@@ -8,9 +8,9 @@
 #include "agent/probe/capture.h"
 #include "agent/probe/cuda/calls.h"
 #include "agent/probe/cuda/correlation.h"
-#include "agent/probe/cuda/devices.h"
 #include "agent/probe/cuda/event.h"
-#include "agent/probe/cuda/unified.h"
+#include "agent/probe/cuda/libraries/devices.h"
+#include "agent/probe/cuda/unified_memory.h"
 #include "agent/probe/ring.h"
 #include "base/array.h"
 

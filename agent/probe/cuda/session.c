@@ -4,13 +4,13 @@
 #include <dlfcn.h>
 
 #include "agent/probe/capture.h"
-#include "agent/probe/cuda/driver.h"
 #include "agent/probe/cuda/flusher.h"
 #include "agent/probe/cuda/gaps.h"
 #include "agent/probe/cuda/launch.h"
-#include "agent/probe/cuda/library.h"
-#include "agent/probe/cuda/results.h"
-#include "agent/probe/cuda/subscription.h"
+#include "agent/probe/cuda/libraries/driver.h"
+#include "agent/probe/cuda/libraries/error_text.h"
+#include "agent/probe/cuda/libraries/library.h"
+#include "agent/probe/cuda/libraries/subscription.h"
 #include "agent/probe/cuda/tracing.h"
 #include "base/array.h"
 

@@ -3,15 +3,15 @@
 #include <pthread.h>
 
 #include "agent/probe/capture.h"
+#include "agent/probe/cuda/activity_buffers.h"
+#include "agent/probe/cuda/activity_kinds.h"
 #include "agent/probe/cuda/correlation.h"
-#include "agent/probe/cuda/delivery.h"
-#include "agent/probe/cuda/driver.h"
 #include "agent/probe/cuda/event.h"
-#include "agent/probe/cuda/kinds.h"
-#include "agent/probe/cuda/library.h"
-#include "agent/probe/cuda/loans.h"
-#include "agent/probe/cuda/results.h"
-#include "agent/probe/cuda/undecided.h"
+#include "agent/probe/cuda/late_work.h"
+#include "agent/probe/cuda/libraries/buffer_pool.h"
+#include "agent/probe/cuda/libraries/driver.h"
+#include "agent/probe/cuda/libraries/error_text.h"
+#include "agent/probe/cuda/libraries/library.h"
 #include "base/clock.h"
 
 /* So that windows which follow each other closely do not switch CUPTI each time. */

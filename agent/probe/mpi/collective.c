@@ -1,7 +1,7 @@
 #include "agent/probe/mpi/collective.h"
 
-#include "agent/probe/cuda/buffer.h"
-#include "agent/probe/mpi/group.h"
+#include "agent/probe/cuda/pointer_device.h"
+#include "agent/probe/mpi/communicator.h"
 
 static int64_t total_bytes(struct portions portions, int ranks)
 {
@@ -18,8 +18,8 @@ static int64_t total_bytes(struct portions portions, int ranks)
     return bytes + library_bytes(items, portions.type);
 }
 
-static void describe(struct call *call, enum op op, struct group *group, struct portions portions,
-                     int ranks, int root)
+static void describe(struct call *call, enum op op, struct communicator *group,
+                     struct portions portions, int ranks, int root)
 {
     struct fields *fields = &call->fields;
 
@@ -30,23 +30,24 @@ static void describe(struct call *call, enum op op, struct group *group, struct 
 
     fields_set(fields, FIELD_BYTES, bytes);
     fields_set(fields, FIELD_GROUP, (int64_t)group->id);
-    fields_set(fields, FIELD_GROUP_SIZE, group_size(group));
+    fields_set(fields, FIELD_GROUP_SIZE, communicator_size(group));
     fields_set(fields, FIELD_SEQ, (int64_t)library_count(&group->collectives));
-    if (root == MPI_ROOT || group_peer(group, root) >= 0)
-        fields_set(fields, FIELD_ROOT, root == MPI_ROOT ? group_world_rank : group->peers[root]);
+    if (root == MPI_ROOT || communicator_peer(group, root) >= 0)
+        fields_set(fields, FIELD_ROOT,
+                   root == MPI_ROOT ? communicator_world_rank : group->peers[root]);
     if (bytes)
         cuda_buffer_describe(portions.buffer, fields);
 }
 
 void collective_single(struct call *call, enum op op, struct portions data, int root, MPI_Comm comm)
 {
-    describe(call, op, group_find(comm), data, root != MPI_PROC_NULL, root);
+    describe(call, op, communicator_find(comm), data, root != MPI_PROC_NULL, root);
 }
 
 void collective_rooted(struct call *call, enum op op, struct portions whole, struct portions part,
                        int root, MPI_Comm comm)
 {
-    struct group *group = group_find(comm);
+    struct communicator *group = communicator_find(comm);
 
     if (group && root == (group->inter ? MPI_ROOT : group->rank))
         describe(call, op, group, whole, group->peer_count, root);
@@ -70,7 +71,7 @@ static int neighbour_count(MPI_Comm comm, int rank)
 
 void collective_whole(struct call *call, enum op op, struct portions whole, MPI_Comm comm)
 {
-    struct group *group = group_find(comm);
+    struct communicator *group = communicator_find(comm);
     int ranks = 0;
 
     if (group && (op == OP_NEIGHBOR_ALLGATHER || op == OP_NEIGHBOR_ALLTOALL))

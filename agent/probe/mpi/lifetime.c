@@ -1,7 +1,7 @@
 /* Starts tracing at MPI_Init and stops it at MPI_Finalize, or says why MPI cannot be traced. */
 #include <pthread.h>
 
-#include "agent/probe/mpi/group.h"
+#include "agent/probe/mpi/communicator.h"
 #include "agent/probe/mpi/wrap.h"
 #include "base/clock.h"
 
@@ -53,7 +53,7 @@ static void start_tracing(void)
     library.threaded = level == MPI_THREAD_MULTIPLE;
     pthread_atfork(NULL, NULL, stop_tracing);
     /* Release: pairs with the acquire in call_enter(). */
-    atomic_store_explicit(&library.traced, group_start(), memory_order_release);
+    atomic_store_explicit(&library.traced, communicator_start(), memory_order_release);
 }
 
 static int after_init(struct start start, int rc)
@@ -98,7 +98,7 @@ int wrap_MPI_Finalize(void)
     /* Callbacks that run inside it may still communicate. */
     call.rc = next();
     stop_tracing();
-    group_stop();
+    communicator_stop();
     return call_leave(&call);
 }
 

@@ -1,7 +1,7 @@
 #include "agent/probe/mpi/message.h"
 
-#include "agent/probe/cuda/buffer.h"
-#include "agent/probe/mpi/order.h"
+#include "agent/probe/cuda/pointer_device.h"
+#include "agent/probe/mpi/sequence.h"
 #include "base/clock.h"
 
 struct message message_of(enum op op, const void *buffer, int count, MPI_Datatype type, int peer,
@@ -9,7 +9,7 @@ struct message message_of(enum op op, const void *buffer, int count, MPI_Datatyp
 {
     return (struct message){
         .op = peer == MPI_PROC_NULL ? OP_NONE : op,
-        .group = group_find(comm),
+        .group = communicator_find(comm),
         .peer = peer,
         .tag = tag,
         .bytes = library_bytes(count, type),
@@ -20,13 +20,13 @@ struct message message_of(enum op op, const void *buffer, int count, MPI_Datatyp
 void message_describe_envelope(const struct message *message, struct fields *fields)
 {
     bool sends = message->op == OP_SEND;
-    int peer = group_peer(message->group, message->peer);
+    int peer = communicator_peer(message->group, message->peer);
 
     if (message->group)
         fields_set(fields, FIELD_GROUP, (int64_t)message->group->id);
     if (message->op == OP_NONE)
         return;
-    fields_set(fields, sends ? FIELD_SRC : FIELD_DST, group_world_rank);
+    fields_set(fields, sends ? FIELD_SRC : FIELD_DST, communicator_world_rank);
     if (peer >= 0)
         fields_set(fields, sends ? FIELD_DST : FIELD_SRC, peer);
     if (message->tag != MPI_ANY_TAG)
@@ -36,7 +36,7 @@ void message_describe_envelope(const struct message *message, struct fields *fie
 void message_describe(struct message *message, struct fields *fields)
 {
     bool sends = message->op == OP_SEND;
-    int peer = group_peer(message->group, message->peer);
+    int peer = communicator_peer(message->group, message->peer);
 
     if (message->op == OP_NONE)
         return;
@@ -45,24 +45,24 @@ void message_describe(struct message *message, struct fields *fields)
     if (message->bytes)
         cuda_buffer_describe(message->buffer, fields);
     if (!sends) {
-        message->ticket = order_ticket(message->group);
+        message->ticket = sequence_ticket(message->group);
         return;
     }
 
-    int64_t seq = order_send(message->group, message->peer, message->tag);
+    int64_t seq = sequence_send(message->group, message->peer, message->tag);
     if (seq >= 0)
         fields_set(fields, FIELD_SEQ, seq);
     fields_set(fields, FIELD_BYTES, message->bytes);
-    if (peer >= 0 && group_is_first_contact(peer))
+    if (peer >= 0 && communicator_is_first_contact(peer))
         fields_set(fields, FIELD_FIRST_CONTACT, 1);
     if (message->buffered)
         fields_set(fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
 }
 
-void message_describe_received(const struct group *group, const MPI_Status *status,
+void message_describe_received(const struct communicator *group, const MPI_Status *status,
                                struct fields *fields)
 {
-    int source = group_peer(group, status->MPI_SOURCE);
+    int source = communicator_peer(group, status->MPI_SOURCE);
 
     if (source >= 0)
         fields_set(fields, FIELD_SRC, source);
@@ -73,7 +73,7 @@ void message_describe_received(const struct group *group, const MPI_Status *stat
 void message_sent(struct call *call, const struct message *message)
 {
     if (call->rc != MPI_SUCCESS && message->op == OP_SEND)
-        order_unsend(message->group, message->peer, message->tag);
+        sequence_unsend(message->group, message->peer, message->tag);
 }
 
 void message_received(struct call *call, const struct message *message, const MPI_Status *status)
@@ -85,7 +85,8 @@ void message_received(struct call *call, const struct message *message, const MP
     message_describe_received(message->group, status, &call->fields);
     if (call->rc != MPI_SUCCESS)
         fields_set(&call->fields, FIELD_ERROR, call->rc);
-    order_take_and_finish(message->group, message->ticket, status, call->id, end_ns, &call->fields);
+    sequence_take_and_finish(message->group, message->ticket, status, call->id, end_ns,
+                             &call->fields);
     call->handed_over = true;
 }
 
@@ -153,7 +154,7 @@ void exchange_in_halves(struct call *call, struct exchange *exchange, int send_c
     if (library.has_tool)
         return;
     /* A call that is plainly wrong is left for MPI to reject under its own name. */
-    if (!end_is_shared(exchange) || group_peer(out->group, out->peer) < 0 || out->tag < 0 ||
+    if (!end_is_shared(exchange) || communicator_peer(out->group, out->peer) < 0 || out->tag < 0 ||
         send_count < 0)
         return;
     /* Persistent requests, so that MPI has accepted both halves before either has any effect. */

@@ -3,12 +3,12 @@
 #define AGENT_PROBE_MPI_MESSAGE_H
 
 #include "agent/probe/mpi/call.h"
-#include "agent/probe/mpi/group.h"
+#include "agent/probe/mpi/communicator.h"
 
 /* One side of a message, as the caller named it. */
 struct message {
     enum op op; /* OP_SEND or OP_RECV; OP_NONE if the peer is MPI_PROC_NULL */
-    struct group *group;
+    struct communicator *group;
     int peer, tag;
     int64_t bytes; /* of a receive: its capacity */
     const void *buffer;
@@ -26,7 +26,7 @@ void message_describe_envelope(const struct message *message, struct fields *fie
 void message_describe(struct message *message, struct fields *fields);
 
 /* Gives the fields with which the event of a receive ends. */
-void message_describe_received(const struct group *group, const MPI_Status *status,
+void message_describe_received(const struct communicator *group, const MPI_Status *status,
                                struct fields *fields);
 
 /* Whether a receive that ended with this result took a message. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "agent/probe/mpi/budget.h"
-#include "agent/probe/mpi/order.h"
+#include "agent/probe/mpi/sequence.h"
 #include "base/array.h"
 
 #define REQUEST_CHARGE_BYTES (sizeof(struct request) + BUDGET_MAP_ENTRY_BYTES)
@@ -45,7 +45,7 @@ static struct request *create(const struct message *message)
 
     if (request) {
         *request = (struct request){.message = *message, .claimed = true};
-        group_hold(message->group);
+        communicator_hold(message->group);
     }
     return request;
 }
@@ -53,7 +53,7 @@ static struct request *create(const struct message *message)
 static void destroy(struct request *request)
 {
     unfollow(request);
-    group_release(request->message.group);
+    communicator_release(request->message.group);
     budget_free(BUDGET_OPERATIONS, request, REQUEST_CHARGE_BYTES);
 }
 
@@ -63,8 +63,8 @@ static void end_event(struct request *request, int64_t end_ns, struct fields *fi
         fields_set(fields, FIELD_CALL_NS, request->call_ns);
     if (request->slack_ns)
         fields_set(fields, FIELD_SLACK_NS, request->slack_ns);
-    order_finish(request->receive, request->id, request->done_ns ? request->done_ns : end_ns,
-                 fields);
+    sequence_finish(request->receive, request->id, request->done_ns ? request->done_ns : end_ns,
+                    fields);
     request->receive = NULL;
     request->active = request->timed = false;
     request->done_ns = request->slack_ns = 0;
@@ -80,7 +80,7 @@ static void abandon(struct request *request, int64_t end_ns)
         request->slack_ns = SLACK_UNKNOWN;
         if (request->message.op == OP_RECV)
             fields_set(&fields, FIELD_UNFINISHED, 1);
-        order_abandon(request->receive);
+        sequence_abandon(request->receive);
         end_event(request, end_ns, &fields);
     }
     destroy(request);
@@ -176,7 +176,7 @@ void request_complete(struct request *request, const MPI_Status *status, int rc,
 
         if (taken)
             message_describe_received(request->message.group, status, &fields);
-        order_resolve(request->receive, taken ? status : NULL);
+        sequence_resolve(request->receive, taken ? status : NULL);
     }
     end_event(request, end_ns, &fields);
     if (request->persistent)
@@ -193,7 +193,7 @@ static void activate(struct request *request, int64_t now_ns)
     request->looked_ns = now_ns;
     request->timed = message->op != OP_SEND && message->bytes > LARGE_TRANSFER_BYTES;
     if (message->op == OP_RECV && !request->probed)
-        request->receive = order_post(message->group, message->peer, message->tag);
+        request->receive = sequence_post(message->group, message->peer, message->tag);
 }
 
 /* Makes the call's event that of the operation. */
@@ -229,7 +229,7 @@ static void post(struct call *call, const struct message *message, MPI_Request h
     }
     fields_set(&call->fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
     if (message->op == OP_RECV)
-        order_lose(message->group, OP_RECV);
+        sequence_lose(message->group, OP_RECV);
 }
 
 void request_prepare(struct call *call, struct message *message)
@@ -261,7 +261,7 @@ void request_made_persistent(struct call *call, struct message message, const MP
     if (request)
         request->persistent = true;
     if (!request || !follow(request, *handle))
-        order_lose(message.group, message.op);
+        sequence_lose(message.group, message.op);
     if (request)
         request_unclaim(request);
 }
@@ -306,7 +306,7 @@ void request_started(struct call *call, int count, const MPI_Request *handles)
         if (request->handle != handles[i]) {
             unfollow(request);
             if (!follow(request, handles[i]))
-                order_lose(request->message.group, request->message.op);
+                sequence_lose(request->message.group, request->message.op);
         }
         activate(request, call_end_ns(call));
         message_sent(call, &request->message);
@@ -331,7 +331,7 @@ void request_cancelled(const struct call *call, const MPI_Request *handle)
         return;
     if (request->receive && library.Request_get_status(*handle, &done, &status) == MPI_SUCCESS &&
         done && status._cancelled)
-        order_resolve(request->receive, NULL);
+        sequence_resolve(request->receive, NULL);
     request_unclaim(request);
 }
 
@@ -357,11 +357,11 @@ void request_probed(struct call *call, const struct message *message, const MPI_
 {
     if (call->rc != MPI_SUCCESS || call->in_vain || message->op == OP_NONE)
         return;
-    struct receive *receive = order_take(message->group, message->ticket, status);
+    struct receive *receive = sequence_take(message->group, message->ticket, status);
     struct request *request = create(message);
 
     if (!request) {
-        order_finish(receive, 0, 0, &(struct fields){0});
+        sequence_finish(receive, 0, 0, &(struct fields){0});
         return;
     }
     request->probed = true;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "agent/probe/cuda/buffer.h"
+#include "agent/probe/cuda/pointer_device.h"
 #include "agent/probe/mpi/budget.h"
 #include "agent/probe/mpi/request.h"
 #include "base/array.h"
@@ -20,7 +20,7 @@ struct pending {
 
 struct window {
     uint64_t id;
-    struct group *group;
+    struct communicator *group;
     int64_t fences;
     size_t pending_gets;
     struct map exclusive; /* the targets that we hold such a lock on */
@@ -41,7 +41,7 @@ static struct window *find(MPI_Win handle)
 
 void window_created(struct call *call, MPI_Comm comm, const MPI_Win *created)
 {
-    struct group *group = group_find(comm);
+    struct communicator *group = communicator_find(comm);
 
     if (call->rc != MPI_SUCCESS)
         return;
@@ -49,14 +49,14 @@ void window_created(struct call *call, MPI_Comm comm, const MPI_Win *created)
     window_freed(call, created);
     if (!group)
         return;
-    uint64_t id = group_next_child_id(group);
+    uint64_t id = communicator_next_child_id(group);
     struct window *window =
         budget_allocate(BUDGET_COMMUNICATORS, sizeof(*window), WINDOW_CHARGE_BYTES);
 
     library_lock();
     struct map_slot *slot = window ? map_insert(&by_handle, (uintptr_t)*created) : NULL;
     if (slot) {
-        *window = (struct window){.id = id, .group = group_hold(group)};
+        *window = (struct window){.id = id, .group = communicator_hold(group)};
         slot->pointer = window;
         fields_set(&call->fields, FIELD_NEW_GROUP, (int64_t)id);
     } else {
@@ -79,7 +79,7 @@ void window_freed(struct call *call, const MPI_Win *handle)
     fields_set(&fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
     for (size_t i = 0; i < window->pending.count; i++)
         recorder_end(window->pending.items[i].id, call->start_ns, &fields);
-    group_release(window->group);
+    communicator_release(window->group);
     map_free(&window->exclusive);
     budget_free(BUDGET_OPERATIONS, window->pending.items,
                 window->pending.capacity * sizeof(struct pending));
@@ -90,7 +90,7 @@ struct access window_access(struct call *call, enum op op, const void *buffer, i
                             MPI_Datatype type, int target, MPI_Win handle)
 {
     struct window *window = find(handle);
-    int peer = window ? group_peer(window->group, target) : -1;
+    int peer = window ? communicator_peer(window->group, target) : -1;
     struct fields *fields = &call->fields;
 
     if (peer < 0)
@@ -103,9 +103,9 @@ struct access window_access(struct call *call, enum op op, const void *buffer, i
     fields_set(fields, FIELD_ASYNC, 1);
     fields_set(fields, FIELD_BYTES, access.bytes);
     fields_set(fields, FIELD_GROUP, (int64_t)window->id);
-    fields_set(fields, FIELD_SRC, op == OP_GET ? peer : group_world_rank);
-    fields_set(fields, FIELD_DST, op == OP_GET ? group_world_rank : peer);
-    if (group_is_first_contact(peer))
+    fields_set(fields, FIELD_SRC, op == OP_GET ? peer : communicator_world_rank);
+    fields_set(fields, FIELD_DST, op == OP_GET ? communicator_world_rank : peer);
+    if (communicator_is_first_contact(peer))
         fields_set(fields, FIELD_FIRST_CONTACT, 1);
     if (access.bytes)
         cuda_buffer_describe(buffer, fields);
@@ -164,7 +164,7 @@ void window_locked(const struct call *call, int type, int target, MPI_Win handle
 
     library_lock();
     if (window && call->rc == MPI_SUCCESS && type == MPI_LOCK_EXCLUSIVE &&
-        group_peer(window->group, target) >= 0)
+        communicator_peer(window->group, target) >= 0)
         map_insert(&window->exclusive, (uint64_t)target);
     library_unlock();
 }
@@ -177,7 +177,7 @@ void window_unlocking(struct call *call, int target, MPI_Win handle)
     if (window && map_find(&window->exclusive, (uint64_t)target)) {
         map_delete(&window->exclusive, (uint64_t)target);
         fields_set(&call->fields, FIELD_OP, OP_UNLOCK);
-        fields_set(&call->fields, FIELD_DST, group_peer(window->group, target));
+        fields_set(&call->fields, FIELD_DST, communicator_peer(window->group, target));
     }
     library_unlock();
 }
@@ -190,7 +190,7 @@ void window_fence(struct call *call, MPI_Win handle)
         return;
     fields_set(&call->fields, FIELD_OP, OP_FENCE);
     fields_set(&call->fields, FIELD_GROUP, (int64_t)window->id);
-    fields_set(&call->fields, FIELD_GROUP_SIZE, group_size(window->group));
+    fields_set(&call->fields, FIELD_GROUP_SIZE, communicator_size(window->group));
     fields_set(&call->fields, FIELD_SEQ, window->fences++);
 }
 

@@ -2,7 +2,7 @@
  * call, and the parameters, which the compiler checks against <mpi.h>. */
 #include "agent/probe/mpi/collective.h"
 #include "agent/probe/mpi/completion.h"
-#include "agent/probe/mpi/order.h"
+#include "agent/probe/mpi/sequence.h"
 #include "agent/probe/mpi/window.h"
 #include "agent/probe/mpi/wrap.h"
 
@@ -62,7 +62,7 @@ WRAP(Sendrecv_replace,
     fields_set(&call.fields, FIELD_OP, OP_PROBE);                                                 \
     message_describe_envelope(&m, &call.fields)
 #define FOUND_NOTHING call.in_vain = call.rc == MPI_SUCCESS && !*flag
-#define PROBING SOUGHT; m.ticket = order_ticket(m.group); WANT_STATUS
+#define PROBING SOUGHT; m.ticket = sequence_ticket(m.group); WANT_STATUS
 #define MESSAGE (MPI_Message *, message)
 
 WRAP(Probe, (SOUGHT; WAITS_FOR_SENDER), (), FROM, COMM, STATUS)
@@ -112,7 +112,7 @@ WRAP(Request_free, (request_freed(&call, request)), (), REQUEST)
 #define COLLECTIVE(blocking, immediate, describe, ...)                                            \
     WRAP(blocking, (describe), (), __VA_ARGS__)                                                   \
     WRAP(immediate, (describe; fields_set(&call.fields, FIELD_ASYNC, 1)),                         \
-         (request_posted_other(&call, (struct message){.group = group_find(comm)}, request)),     \
+         (request_posted_other(&call, (struct message){.group = communicator_find(comm)}, request)),     \
          __VA_ARGS__, REQUEST)
 
 #define ROOT (int, root)
@@ -171,9 +171,9 @@ COLLECTIVE(Neighbor_alltoallw, Ineighbor_alltoallw, WHOLE(NEIGHBOR_ALLTOALL, MIX
 /* Communicators */
 
 #define CREATED (MPI_Comm *, created)
-#define ALL_OF_COMM group_describe_parent(&call, comm)
-#define CREATES(name, ...) WRAP(name, (ALL_OF_COMM), (group_created(&call, comm, created)), COMM, __VA_ARGS__, CREATED)
-#define COPIES(name, ...) WRAP(name, (ALL_OF_COMM), (group_copied(&call, comm, created)), COMM, __VA_ARGS__)
+#define ALL_OF_COMM communicator_describe_parent(&call, comm)
+#define CREATES(name, ...) WRAP(name, (ALL_OF_COMM), (communicator_created(&call, comm, created)), COMM, __VA_ARGS__, CREATED)
+#define COPIES(name, ...) WRAP(name, (ALL_OF_COMM), (communicator_copied(&call, comm, created)), COMM, __VA_ARGS__)
 #define INTS(name) (const int *, name)
 
 COPIES(Comm_dup, CREATED)
@@ -182,7 +182,7 @@ COPIES(Comm_idup, CREATED, REQUEST)
 CREATES(Comm_split, (int, colour), (int, key))
 CREATES(Comm_split_type, (int, type), (int, key), INFO)
 CREATES(Comm_create, (MPI_Group, group))
-WRAP(Comm_create_group, (), (group_created_by_members(&call, comm, created)),
+WRAP(Comm_create_group, (), (communicator_created_by_members(&call, comm, created)),
      COMM, (MPI_Group, group), (int, tag), CREATED)
 CREATES(Cart_create, (int, dimensions), INTS(sizes), INTS(periods), (int, reorder))
 CREATES(Cart_sub, INTS(kept))
@@ -192,10 +192,10 @@ CREATES(Dist_graph_create, (int, count), INTS(nodes), INTS(degrees), INTS(target
 CREATES(Dist_graph_create_adjacent, (int, in), INTS(sources), INTS(in_weights), (int, out),
         INTS(targets), INTS(out_weights), INFO, (int, reorder))
 CREATES(Intercomm_merge, (int, high))
-WRAP(Intercomm_create, (), (group_created_by_members(&call, NULL, created)),
+WRAP(Intercomm_create, (), (communicator_created_by_members(&call, NULL, created)),
      COMM, (int, leader), (MPI_Comm, bridge), (int, other_leader), (int, tag), CREATED)
-WRAP(Comm_free, (group_freed(comm)), (), (MPI_Comm *, comm))
-WRAP(Comm_disconnect, (group_freed(comm)), (), (MPI_Comm *, comm))
+WRAP(Comm_free, (communicator_freed(comm)), (), (MPI_Comm *, comm))
+WRAP(Comm_disconnect, (communicator_freed(comm)), (), (MPI_Comm *, comm))
 WRAP(Abort, (), (), COMM, (int, code))
 
 /* One-sided calls */

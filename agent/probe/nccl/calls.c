@@ -4,7 +4,7 @@
 #include "agent/probe/nccl/enqueue.h"
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/nccl_events.h"
+#include "base/model/nccl_events.h"
 
 /* An older one has been recorded, and its report is ignored. */
 #define RECENT_CALLS 4096

@@ -4,7 +4,7 @@
 #include "agent/probe/nccl/proxy.h"
 #include "base/array.h"
 #include "base/clock.h"
-#include "base/nccl_events.h"
+#include "base/model/nccl_events.h"
 
 /* The GPU's clock may fall behind the host's by one part in this many. */
 #define GPU_DRIFT_DIVISOR 5000

@@ -5,7 +5,7 @@
 #include "agent/probe/capture.h"
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/nccl_events.h"
+#include "base/model/nccl_events.h"
 
 /* More than CUDA lets a process queue. */
 #define RECENT_LAUNCHES 4096

@@ -7,7 +7,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/nccl_events.h"
+#include "base/model/nccl_events.h"
 
 /* A context is the group above these bits, which tell apart its members in one process. */
 #define SLOT_MASK UINT64_C(0xff)

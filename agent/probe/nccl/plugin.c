@@ -12,7 +12,7 @@
 #include "agent/probe/nccl/proxy.h"
 #include "agent/probe/nccl/sending.h"
 #include "agent/probe/symbols.h"
-#include "base/job.h"
+#include "base/model/job_identity.h"
 
 #define SUCCESS 0
 #define INVALID_USAGE 5

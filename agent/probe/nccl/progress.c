@@ -2,7 +2,7 @@
 
 #include "agent/probe/nccl/proxy.h"
 #include "base/clock.h"
-#include "base/nccl_events.h"
+#include "base/model/nccl_events.h"
 
 NCCL_OBJECT_FITS(struct nccl_progress);
 

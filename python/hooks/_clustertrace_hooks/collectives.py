@@ -17,7 +17,7 @@ from .state import process
 
 WHAT = "collectives"
 SEEN_BY_THE_PROBE = ("nccl", "mpi", "fake")
-WORLD_MASK = 0xFFFF  # GROUP_WORLD_MASK of base/fields.h
+WORLD_MASK = 0xFFFF  # GROUP_WORLD_MASK of base/model/fields.h
 EXIT_WAIT_S = 2
 HOOK_ID = int.from_bytes(b"cltrace", "big")
 

@@ -1,4 +1,4 @@
-"""The probe's functions, which agent/probe/api.h describes."""
+"""The probe's functions, which agent/probe/api/api.h describes."""
 
 from __future__ import annotations
 

@@ -1,0 +1,64 @@
+/* The batch that the node agent is filling. */
+#ifndef AGENT_DRAIN_BATCH_BUILDER_H
+#define AGENT_DRAIN_BATCH_BUILDER_H
+
+#include "proto/ping.h"
+#include "store/batch.h"
+#include "store/columns.h"
+
+/* Adders that run out of memory set `failed`, which batch_builder_finish() reports. */
+struct batch_builder {
+    struct batch_source source;
+    struct columns_writer *columns;
+    ARRAY(Ct__Launch *) launches;   /* borrowed */
+    ARRAY(Ct__Process *) processes; /* borrowed; a row names its process by position */
+    ARRAY(Ct__Note *) notes;
+    ARRAY(Ct__ThreadName *) thread_names;
+    ARRAY(Ct__Pings *) pings;
+    ARRAY(Ct__Gap *) gaps;
+    ARRAY(Ct__Stack *) stacks;
+    ARRAY(Ct__Window *) windows;
+    size_t text_bytes; /* of all the above that hold text */
+    struct buffer events;
+    const struct clock_pair *stamp; /* instead of the present, for what was left behind; or NULL */
+    int64_t flushed_id;             /* as in a Batch */
+    bool holds_back;
+    bool follows_idle;
+    uint64_t finished; /* drafts so far */
+    bool failed;
+};
+
+int batch_builder_init(struct batch_builder *draft, const char *job, struct error *err);
+void batch_builder_free(struct batch_builder *draft);
+
+/* Whether it is time to finish it, to stay within what a reader accepts. */
+bool batch_builder_is_full(const struct batch_builder *draft);
+
+static inline int64_t batch_builder_now_ns(const struct batch_builder *draft)
+{
+    return draft->stamp ? draft->stamp->raw_ns : clock_now_ns();
+}
+
+/* Lists the process, with no rows yet, and returns its position. */
+uint32_t batch_builder_list(struct batch_builder *draft, Ct__Process *process);
+void batch_builder_add_event(struct batch_builder *draft, uint32_t position, uint64_t id,
+                             const struct event *event);
+
+/* Empty text is no note. */
+void batch_builder_add_note(struct batch_builder *draft, uint64_t source, const char *text,
+                            bool is_guess);
+void batch_builder_name_thread(struct batch_builder *draft, uint64_t process, uint32_t thread,
+                               const char *name);
+void batch_builder_add_pings(struct batch_builder *draft, uint64_t reference,
+                             const struct ping *pings, size_t count);
+
+/* These copy. */
+void batch_builder_add_gap(struct batch_builder *draft, const Ct__Gap *gap);
+void batch_builder_add_stack(struct batch_builder *draft, const Ct__Stack *stack);
+void batch_builder_add_window(struct batch_builder *draft, const Ct__Window *window);
+
+/* Packs the batch into `out`, and starts the next. */
+int batch_builder_finish(struct batch_builder *draft, Ct__Origin origin, struct buffer *out,
+                         struct error *err);
+
+#endif

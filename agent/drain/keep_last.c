@@ -1,0 +1,316 @@
+#include "agent/drain/keep_last.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "store/trim/drop_detail.h"
+
+#define SUFFIX ".held"
+
+/* GPU events come this late. */
+#define AFTER_COMMUNICATION_NS NS_PER_S
+
+static struct path path_of(const struct keep_last *recent, uint64_t number)
+{
+    return path_format("%s/%llu" SUFFIX, recent->directory, (unsigned long long)number);
+}
+
+void keep_last_free(struct keep_last *recent)
+{
+    for (size_t i = 0; i < recent->held.count; i++)
+        free(recent->held.items[i].gaps.items);
+    free(recent->held.items);
+    free(recent->dropped.gaps.items);
+    columns_writer_destroy(recent->summary);
+    free(recent->processes.items);
+    free(recent->listed.items);
+    buffer_free(&recent->events);
+    buffer_free(&recent->packed);
+}
+
+static int read_held(const char *path, struct buffer *bytes, Ct__Batch **batch, struct error *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    ssize_t size = -1;
+
+    bytes->size = 0;
+    if (fd >= 0 && fstat(fd, &status) == 0 && status.st_size <= MESSAGE_MAX_BYTES &&
+        buffer_reserve(bytes, (size_t)status.st_size))
+        size = file_read_at(fd, bytes->data, (size_t)status.st_size, 0);
+    int rc = size < 0 ? error_system(err, "cannot read %s", path) : 0;
+
+    if (fd >= 0)
+        close(fd);
+    bytes->size = (size_t)MAX(size, 0);
+    return rc < 0 ? rc : batch_unpack(bytes, batch, err);
+}
+
+/* The memory that the packed batch takes as a file. */
+static int64_t file_bytes(const struct keep_last *recent)
+{
+    int64_t page_bytes = getpagesize();
+    return ((int64_t)recent->packed.size + page_bytes - 1) / page_bytes * page_bytes;
+}
+
+/* Lists the packed batch as held, whether or not its file can be written. */
+static bool remember(struct keep_last *recent, const Ct__Batch *batch)
+{
+    struct held_batch held = {batch->number, batch->raw_ns, 0, file_bytes(recent), {0}};
+    bool done = true;
+
+    for (size_t i = 0; i < batch->n_processes && done; i++) {
+        const Ct__Process *process = batch->processes[i];
+        Ct__Gap gap = CT__GAP__INIT;
+
+        if (!process->rows)
+            continue;
+        held.first_ns = MIN(held.first_ns, process->first_ns);
+        held.last_ns = MAX(held.last_ns, process->last_ns);
+        gap.process = process->id;
+        gap.cause = CT__GAP_CAUSE__GAP_NOT_KEPT;
+        drop_detail_widen_gap(&gap, process->first_ns, process->last_ns, process->rows);
+        done = ARRAY_PUSH(held.gaps, gap);
+    }
+    if (!done || !ARRAY_PUSH(recent->held, held)) {
+        free(held.gaps.items);
+        return false;
+    }
+    recent->bytes += held.bytes;
+    return true;
+}
+
+static int compare_held(const void *a, const void *b)
+{
+    return COMPARE(((const struct held_batch *)a)->number, ((const struct held_batch *)b)->number);
+}
+
+void keep_last_resume(struct keep_last *recent, uint64_t spooled)
+{
+    DIR *listing = opendir(recent->directory);
+
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        const char *name = entry->d_name;
+        int64_t number = text_take_number(&name);
+        Ct__Batch *batch = NULL;
+        struct error ignored;
+
+        /* The events of a later one are still in the rings. */
+        if (number > 0 && (uint64_t)number <= spooled && !strcmp(name, SUFFIX) &&
+            read_held(path_of(recent, (uint64_t)number).text, &recent->packed, &batch, &ignored) ==
+                0)
+            remember(recent, batch);
+        message_free(batch);
+    }
+    if (listing)
+        closedir(listing);
+    ARRAY_SORT(recent->held, compare_held);
+}
+
+void keep_last_disown(const struct keep_last *recent, uint64_t number)
+{
+    unlink(path_of(recent, number).text);
+}
+
+struct sifting {
+    struct keep_last *recent;
+    struct batch_builder *draft;
+};
+
+static int sift_row(void *context, uint32_t process, uint64_t id, struct event *event,
+                    struct error *err)
+{
+    struct sifting *s = context;
+    const struct string_table *names = columns_writer_names(s->draft->columns);
+
+    if (!event_is_detail(event, string_table_get(names, event->name)))
+        return columns_writer_copy(s->recent->summary, process, id, event, names)
+                   ? 1
+                   : error_no_memory(err);
+    s->draft->processes.items[process]->rows--;
+    batch_count_row(&s->recent->processes.items[process], event->start_ns, event->end_ns);
+    return 0;
+}
+
+static bool list_processes(struct keep_last *recent, const struct batch_builder *draft)
+{
+    recent->processes.count = recent->listed.count = 0;
+    if (!ARRAY_RESERVE(recent->processes, draft->processes.count) ||
+        !ARRAY_RESERVE(recent->listed, draft->processes.count))
+        return false;
+    for (size_t i = 0; i < draft->processes.count; i++) {
+        Ct__Process *process = &recent->processes.items[recent->processes.count++];
+
+        ct__process__init(process);
+        process->id = draft->processes.items[i]->id;
+        process->rank = -1;
+        recent->listed.items[recent->listed.count++] = process;
+    }
+    return true;
+}
+
+static void expire(struct keep_last *recent, size_t at)
+{
+    recent->expired_ns = MAX(recent->expired_ns, recent->held.items[at].last_ns);
+    keep_last_forget(recent, at, true);
+}
+
+/* Before its time. `cap` is the limit that it made way for, or -1. */
+static void drop(struct keep_last *recent, size_t at, int64_t keep_ns, int64_t cap)
+{
+    const struct held_batch *held = &recent->held.items[at];
+
+    for (size_t i = 0; i < held->gaps.count; i++)
+        dropped_detail_add(&recent->dropped, &held->gaps.items[i], keep_ns);
+    recent->dropped.cap_bytes = cap;
+    expire(recent, at);
+}
+
+void keep_last_check_files(struct keep_last *recent, int64_t keep_ns)
+{
+    for (size_t at = 0; at < recent->held.count;) {
+        if (file_exists(path_of(recent, recent->held.items[at].number).text))
+            at++;
+        else
+            drop(recent, at, keep_ns, -1);
+    }
+}
+
+/* The rings come first: detail takes at most half of the budget, and leaves them a quarter of it to
+ * grow into. */
+static int64_t cap_bytes(const struct keep_last *recent, struct shm_budget budget)
+{
+    int64_t others_bytes = budget.used_bytes - recent->bytes;
+    int64_t cap = MIN(budget.limit_bytes / 2, budget.limit_bytes / 4 * 3 - others_bytes);
+
+    return CLAMP(cap, 0, KEEP_LAST_MAX_BYTES);
+}
+
+static bool led_to_hang(const struct keep_last_limits *limits, int64_t first_ns, int64_t last_ns)
+{
+    int64_t from_ns, until_ns;
+
+    keep_last_span_before(limits->communicated_ns, limits->keep_ns, &from_ns, &until_ns);
+    return limits->communicated_ns && last_ns >= from_ns && first_ns <= until_ns;
+}
+
+static bool is_old(const void *context, int64_t first_ns, int64_t last_ns)
+{
+    const struct keep_last_limits *limits = context;
+
+    return last_ns < limits->now_ns - limits->keep_ns && !led_to_hang(limits, first_ns, last_ns);
+}
+
+/* Removes what is too old, and then the oldest until `cap` has room for so many more bytes. */
+static void make_room(struct keep_last *recent, const struct keep_last_limits *limits, int64_t cap,
+                      int64_t bytes)
+{
+    /* In a hang, the cap must not push out what led to it. */
+    for (size_t at = 0; at < recent->held.count;) {
+        const struct held_batch *held = &recent->held.items[at];
+
+        if (is_old(limits, held->first_ns, held->last_ns))
+            expire(recent, at);
+        else if (recent->bytes + bytes > cap && !led_to_hang(limits, held->first_ns, held->last_ns))
+            drop(recent, at, limits->keep_ns, cap);
+        else
+            at++;
+    }
+    while (recent->bytes + bytes > cap && recent->held.count)
+        drop(recent, 0, limits->keep_ns, cap);
+    dropped_detail_forget(&recent->dropped, is_old, limits);
+}
+
+static bool write_file(const char *path, const struct buffer *bytes)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool is_written = fd >= 0 && file_write_all(fd, bytes->data, bytes->size) == 0;
+
+    if (fd >= 0)
+        close(fd);
+    return is_written;
+}
+
+static int write_held(struct keep_last *recent, const struct batch_builder *draft,
+                      const struct keep_last_limits *limits, int64_t cap, struct error *err)
+{
+    struct batch_source source = draft->source;
+    Ct__Batch batch = batch_next(&source, CT__ORIGIN__ORIGIN_AGENT);
+    struct path path = path_of(recent, batch.number);
+
+    batch.is_recalled = true;
+    batch.events = (ProtobufCBinaryData){recent->events.size, (uint8_t *)recent->events.data};
+    BATCH_LEND(batch, processes, recent->listed);
+    if (!message_pack(&batch, &recent->packed))
+        return error_no_memory(err);
+    bool fits = file_bytes(recent) <= cap;
+
+    if (fits)
+        make_room(recent, limits, cap, file_bytes(recent));
+    if (!remember(recent, &batch))
+        return error_no_memory(err);
+    if (!fits || !write_file(path.text, &recent->packed))
+        drop(recent, recent->held.count - 1, limits->keep_ns, fits && errno == ENOENT ? -1 : cap);
+    return 0;
+}
+
+int keep_last_hold(struct keep_last *recent, struct batch_builder *draft,
+                   const struct keep_last_limits *limits, struct error *err)
+{
+    int64_t cap = cap_bytes(recent, limits->budget);
+
+    make_room(recent, limits, cap, 0);
+    if (!recent->summary)
+        recent->summary = columns_writer_create();
+    if (!recent->summary || draft->failed || !list_processes(recent, draft))
+        return error_no_memory(err);
+    struct columns_writer *detail = draft->columns;
+    int sifted = columns_writer_sift(detail, sift_row, &(struct sifting){recent, draft}, err);
+    int rc = columns_writer_encode(detail, &recent->events, err);
+
+    draft->columns = recent->summary;
+    recent->summary = detail;
+    draft->holds_back = true;
+    if (sifted < 0)
+        return sifted;
+    if (rc < 0 || !recent->events.size)
+        return rc;
+    return write_held(recent, draft, limits, cap, err);
+}
+
+void keep_last_forget(struct keep_last *recent, size_t at, bool remove)
+{
+    struct held_batch *held = &recent->held.items[at];
+
+    if (remove)
+        unlink(path_of(recent, held->number).text);
+    recent->bytes -= held->bytes;
+    free(held->gaps.items);
+    memmove(held, held + 1, (--recent->held.count - at) * sizeof(*held));
+}
+
+void keep_last_span_before(int64_t communicated_ns, int64_t keep_ns, int64_t *from_ns,
+                           int64_t *until_ns)
+{
+    *from_ns = MAX(communicated_ns - keep_ns, 0);
+    *until_ns = communicated_ns + AFTER_COMMUNICATION_NS;
+}
+
+int keep_last_load(const struct keep_last *recent, size_t at, struct batch_source *source,
+                   struct buffer *out, struct error *err)
+{
+    Ct__Batch *batch = NULL;
+    int rc = read_held(path_of(recent, recent->held.items[at].number).text, out, &batch, err);
+
+    if (rc < 0)
+        return rc;
+    batch->number = source->batches + 1;
+    rc = message_pack(batch, out) ? 0 : error_no_memory(err);
+    source->batches += rc == 0;
+    message_free(batch);
+    return rc;
+}

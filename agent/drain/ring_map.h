@@ -1,0 +1,32 @@
+/* A ring's file, mapped. Its process can cut the file short, and what is gone then reads as zeroes
+ * instead of raising SIGBUS. For one thread only. */
+#ifndef AGENT_DRAIN_RING_MAP_H
+#define AGENT_DRAIN_RING_MAP_H
+
+#include "agent/probe/ring.h"
+#include "base/error.h"
+
+/* It must not move while it is open. */
+struct ring_map {
+    int fd;
+    struct ring_header *header;
+    struct ring_header opened; /* a copy, whose sizes have been checked */
+    struct ring_map *next;
+};
+
+/* Takes over the descriptor; `path` is for messages. With `is_copy` nothing is written to the file.
+ * Close it even if this fails. */
+int ring_map_open(struct ring_map *map, int fd, const char *path, bool is_copy, struct error *err);
+void ring_map_close(struct ring_map *map);
+
+static inline const char *ring_map_names(const struct ring_map *map)
+{
+    return (const char *)map->header + ring_names_offset(map->opened.chunk_count);
+}
+
+static inline const char *ring_map_bytes(const struct ring_map *map, uint32_t chunk)
+{
+    return ring_map_names(map) + map->opened.names_bytes + (size_t)chunk * RING_CHUNK_BYTES;
+}
+
+#endif

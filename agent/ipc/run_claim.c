@@ -1,0 +1,120 @@
+#include "agent/ipc/run_claim.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "agent/probe/ring.h"
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/net/local_socket.h"
+#include "base/text.h"
+
+#define MAX_JOBS_OF_ONE_NAME 1024
+#define SCRIPT_BYTES (64 << 10)
+
+void run_claim_mark_rendezvous(struct run_claim *claim, const char *host, const char *port,
+                               const char *id)
+{
+    struct path name = job_meeting_host(host);
+    bool is_number = strchr(name.text, ':') || !name.text[strspn(name.text, "0123456789.")];
+
+    /* Nodes may write a host's name with or without its domain. */
+    if (!is_number)
+        name.text[strcspn(name.text, ".")] = '\0';
+    for (char *c = name.text; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    claim->marks[is_number ? JOB_MARK_HOST_NUMBER : JOB_MARK_HOST_NAME] = hash_string(name.text);
+    claim->marks[JOB_MARK_PORT] = hash_pair(hash_string(port), hash_string(id));
+}
+
+static bool names_launcher(const char *text)
+{
+    return strstr(text, "torchrun") || strstr(text, "torch.distributed.run") ||
+           strstr(text, "torch.distributed.launch");
+}
+
+/* Other programs often name torchrun in a comment. */
+static bool is_script_around_launcher(const char *path)
+{
+    static char text[SCRIPT_BYTES];
+    struct stat status;
+
+    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode) ||
+        (!text_ends_with(path, ".sh") && !(status.st_mode & S_IXUSR)) ||
+        file_read_text(path, text, sizeof(text)) < 0)
+        return false;
+    bool has_shell = text_after(text, "#!") && memmem(text, strcspn(text, "\n"), "sh", 2);
+
+    return (has_shell || text_ends_with(path, ".sh")) && names_launcher(text);
+}
+
+/* Such a command has no rank, and may still be one of a job's several nodes. */
+static bool may_run_launcher(char *const command[])
+{
+    for (char *const *word = command; *word; word++) {
+        if (names_launcher(*word) || is_script_around_launcher(*word))
+            return true;
+    }
+    return false;
+}
+
+struct run_claim run_claim_for_command(char *const command[])
+{
+    const char *host = getenv("MASTER_ADDR"), *port = getenv("MASTER_PORT");
+    struct job_place place = job_place();
+    struct run_claim claim = {.rank = place.rank, .size = place.size, .attempt = place.attempt};
+    bool has_rendezvous = host && *host && port && *port;
+
+    if (job_is_alone() && job_setting("CLUSTERTRACE_JOB") && may_run_launcher(command))
+        return (struct run_claim){.rank = -1, .attempt = place.attempt};
+    claim.marks[JOB_MARK_LAUNCH] = job_launch_key(place.size);
+    if (claim.marks[JOB_MARK_LAUNCH])
+        return claim;
+    if (has_rendezvous)
+        run_claim_mark_rendezvous(&claim, host, port, "");
+    /* Without a rank it is a job of one, unless it says where its processes meet others. */
+    if (job_is_alone() && place.size != 1) {
+        claim.rank = -1;
+        if (!has_rendezvous || job_is_loopback(host))
+            claim.marks[JOB_MARK_LAUNCH] = hash_random();
+    }
+    return claim;
+}
+
+/* A socket's name is held by one process at a time, and is free again however that ends. */
+static bool take_seat(uint64_t name, int *seat)
+{
+    struct local_address local = local_socket_address(name);
+
+    *seat = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (*seat < 0 || bind(*seat, (struct sockaddr *)&local.address, local.size_bytes) == 0)
+        return true;
+    close(*seat);
+    *seat = -1;
+    return false;
+}
+
+uint64_t run_claim_choose_agent(struct run_claim *claim, const char *job, int *seat)
+{
+    uint64_t port = claim->marks[JOB_MARK_PORT], copy = 0;
+    uint64_t parts[] = {hash_string(job),      geteuid(),
+                        clock_identity(),      port,
+                        (uint64_t)claim->rank, (uint64_t)claim->attempt};
+
+    *seat = -1;
+    if (claim->marks[JOB_MARK_LAUNCH])
+        return claim->marks[JOB_MARK_LAUNCH];
+    /* A rank that runs here already belongs to another job, unless it has started this command. */
+    if (claim->rank >= 0 && !getenv(RING_DIRECTORY_VARIABLE)) {
+        while (copy < MAX_JOBS_OF_ONE_NAME &&
+               !take_seat(hash_pair(hash_bytes(parts, sizeof(parts)), copy), seat))
+            copy++;
+    }
+    claim->copy = (int)copy;
+    return hash_pair(port, copy);
+}

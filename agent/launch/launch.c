@@ -1,0 +1,420 @@
+#include "agent/launch/launch.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/ipc/launch_file.h"
+#include "agent/launch/detect_torchrun.h"
+#include "agent/launch/ring_holder.h"
+#include "agent/probe/ring.h"
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/net/local_socket.h"
+#include "base/process/child.h"
+#include "base/process/exit_status.h"
+#include "base/text.h"
+#include "store/file_names.h"
+
+/* Longer than mpirun takes to end the other ranks after one has failed. */
+#define DEFER_TO_RANK_0_NS (4 * NS_PER_S)
+
+/* A node agent that dies is replaced, unless so many in a row have died at once. */
+#define MAX_EARLY_DEATHS 20
+#define EARLY_DEATH_NS (100 * NS_PER_MS)
+
+#define DEADLINE_CHECK_MS 100
+
+struct launch {
+    struct launch_report report;
+    struct child *child;
+    int agent;   /* -1 when there is none, or no more */
+    int file;    /* the launch file, or -1 */
+    int journal; /* kept open for the agent's successor, or -1 */
+    struct ring_holder holder;
+    const struct injection *injection;
+    struct path directory;
+    char job[JOB_NAME_BYTES];
+    uint64_t run; /* among the jobs of that name on this node */
+    int seat;     /* holds its rank's place among them, or is -1 */
+    int64_t joined_ns;
+    int early_deaths;
+    struct path timeline;
+    int leaving_pid;
+    int64_t deadline_ns; /* of the wait for delivery */
+};
+
+static int exit_status(int code)
+{
+    return W_EXITCODE(code, 0);
+}
+
+void launch_defer_to_rank_0(void)
+{
+    char job[JOB_NAME_BYTES];
+
+    job_name(job);
+    struct path contact = contact_path(".", job);
+    int64_t deadline_ns = clock_now_ns() + DEFER_TO_RANK_0_NS;
+
+    while (job_place().rank > 0 && clock_now_ns() < deadline_ns && !file_exists(contact.text))
+        clock_sleep_ns(20 * NS_PER_MS);
+}
+
+static int check_output(const struct destination *destination, struct error *err)
+{
+    const char *timeline = path_shortened(destination->timeline.text);
+
+    if (destination->given.addresses[0] ||
+        (!strcmp(timeline, DEFAULT_TIMELINE) && file_exists(CONTACT_FILE)))
+        return 0;
+    return file_names_check_output(timeline, err);
+}
+
+/* Returns 0, or the exit status after it has printed why the command must not start. */
+static int check_before_starting(const struct launch *launch, const char *command,
+                                 struct injection *injection)
+{
+    struct error err;
+    int rc = child_check_command(command, &err);
+    int status = rc < 0 ? child_exit_status_for(rc) : 0;
+
+    if (!status && injection_find_probe(injection, &err) < 0)
+        status = EXIT_FAILED;
+    if (!status && check_output(&launch->report.destination, &err) == 0)
+        return 0;
+    launch_defer_to_rank_0();
+    /* Only rank 0's node writes the timeline. */
+    if (!status && launch->report.place.rank > 0)
+        return 0;
+    log_error("%s", err.message);
+    return status ? status : EXIT_FAILED;
+}
+
+/* What messages call the command. */
+static struct quantity subject(const struct launch *launch)
+{
+    struct quantity name = {"torchrun"};
+
+    if (!launch->report.is_launcher)
+        snprintf(name.text, sizeof(name.text), "rank %d", launch->report.place.rank);
+    return name;
+}
+
+/* After a failure this gpuagent leaves at once, so the agent keeps its seat. A rerun of the job
+ * then gets another agent, however soon it starts. A launcher may be replaced within its job. */
+static void send_report(const struct launch *launch)
+{
+    bool leaves_seat = launch->report.wait_status && !launch->report.is_launcher;
+
+    launch_file_write(launch->file, &launch->report);
+    if (launch->agent >= 0)
+        local_socket_send(launch->agent, NULL, &launch->report, sizeof(launch->report),
+                          leaves_seat ? launch->seat : -1);
+}
+
+static void hang_up(struct launch *launch)
+{
+    if (launch->agent >= 0)
+        close(launch->agent);
+    launch->agent = -1;
+}
+
+static void print_lines(char *lines)
+{
+    for (const char *line; (line = strsep(&lines, "\n"));) {
+        struct buffer safe = {0};
+
+        text_add_printable(&safe, line);
+        buffer_add_char(&safe, '\n');
+        if (*line)
+            file_write_all(STDERR_FILENO, safe.data, safe.size);
+        buffer_free(&safe);
+    }
+}
+
+/* Puts back what this gpuagent had in the node agent's directory, if that has been emptied. */
+static void restore_files(struct launch *launch)
+{
+    const char *directory = launch->directory.text;
+
+    if (file_exists(launch_file_path(directory, launch->report.id).text))
+        return;
+    if (launch->file >= 0)
+        close(launch->file);
+    launch->file = launch_file_create(directory, launch->report.id);
+    launch_file_write(launch->file, &launch->report);
+    injection_make_links(launch->injection, directory);
+}
+
+/* The new one goes on from where the old one was. */
+static void replace_agent(struct launch *launch)
+{
+    struct error err = {"so has each that followed it"};
+
+    hang_up(launch);
+    launch->early_deaths =
+        clock_now_ns() - launch->joined_ns < EARLY_DEATH_NS ? launch->early_deaths + 1 : 0;
+    if (launch->early_deaths < MAX_EARLY_DEATHS)
+        launch->agent = rendezvous_join(NULL, launch->job, launch->run, &launch->directory,
+                                        &launch->journal, &err);
+    launch->agent = MAX(launch->agent, -1);
+    launch->joined_ns = clock_now_ns();
+    restore_files(launch);
+    ring_holder_pass_on_again(&launch->holder, launch->agent);
+    send_report(launch);
+    if (launch->agent < 0)
+        log_warning("the node agent has died (%s), so the rest of %s's trace is not delivered; "
+                    "'gpuagent --recover' on this node saves what its ring holds",
+                    err.message, subject(launch).text);
+}
+
+static void take_journal(struct launch *launch, int journal)
+{
+    struct stat status;
+
+    if (launch->journal >= 0)
+        close(launch->journal);
+    launch->journal = journal;
+    /* Until the agent has put its own file back, the directory may still be being removed. */
+    if (fstat(journal, &status) == 0 && status.st_nlink)
+        restore_files(launch);
+    ring_holder_check(&launch->holder, launch->agent);
+}
+
+static void take_notices(struct launch *launch)
+{
+    struct notice notice;
+
+    while (launch->agent >= 0) {
+        int descriptor;
+        ssize_t size = local_socket_receive(launch->agent, &notice, sizeof(notice), &descriptor);
+
+        if (size < 0 && errno == EAGAIN)
+            return;
+        /* It left a report unread, and its last notices may still follow. */
+        if (size < 0 && errno == ECONNRESET)
+            continue;
+        if (size != sizeof(notice)) {
+            replace_agent(launch);
+            return;
+        }
+        notice.text[sizeof(notice.text) - 1] = '\0';
+        switch (notice.kind) {
+        case NOTICE_WARNING:
+            log_warning("%s", notice.text);
+            break;
+        case NOTICE_LINES:
+            print_lines(notice.text);
+            break;
+        case NOTICE_TIMELINE:
+            launch->timeline = path_format("%s", notice.text);
+            break;
+        case NOTICE_WAIT:
+            launch->deadline_ns = notice.deadline_ns;
+            break;
+        case NOTICE_JOURNAL:
+            take_journal(launch, descriptor);
+            break;
+        case NOTICE_RELEASE:
+            launch->leaving_pid = notice.pid;
+            hang_up(launch);
+            break;
+        }
+    }
+}
+
+/* Waits for a signal or a notice, deals with it, and tells whether the command has ended. */
+static bool serve(struct launch *launch, int timeout_ms, int *wait_status)
+{
+    struct pollfd fds[] = {{child_fd(launch->child), POLLIN, 0},
+                           {launch->agent, POLLIN, 0},
+                           {launch->holder.socket, POLLIN, 0}};
+
+    poll(fds, ARRAY_LEN(fds), timeout_ms);
+    ring_holder_serve(&launch->holder, launch->agent);
+    take_notices(launch);
+    return child_poll(launch->child, wait_status);
+}
+
+static void await_delivery(struct launch *launch)
+{
+    int stop_requests = child_stop_requests(launch->child), ignored;
+
+    launch->deadline_ns =
+        clock_now_ns() + MAX(launch->report.destination.patience_ns, RENDEZVOUS_LEAST_WAIT_NS);
+    while (launch->agent >= 0 && child_stop_requests(launch->child) == stop_requests) {
+        serve(launch, DEADLINE_CHECK_MS, &ignored);
+        if (launch->agent >= 0 && clock_now_ns() > launch->deadline_ns) {
+            log_warning("the node agent is stuck, so %s has not waited for its events to be "
+                        "delivered; if the agent does not go on, kill it, and 'gpuagent --recover' "
+                        "on this node saves them",
+                        subject(launch).text);
+            return;
+        }
+    }
+    for (int i = 0; i < 500 && launch->leaving_pid && process_is_running(launch->leaving_pid); i++)
+        clock_sleep_ns(2 * NS_PER_MS);
+}
+
+static void name_what_follows(struct launch *launch)
+{
+    take_notices(launch);
+    /* When the launcher stops every rank, one of them is enough to say this. */
+    if (launch->agent < 0 || (launch->report.place.rank > 0 && child_stop_requests(launch->child)))
+        return;
+    log_progress("%s %s; the timeline will follow %s %s", subject(launch).text,
+                 child_stop_requests(launch->child) ? "was stopped" : "failed",
+                 launch->timeline.text[0] ? "in" : "at the collector's --out, or in",
+                 path_shortened(launch->timeline.text[0]
+                                    ? launch->timeline.text
+                                    : launch->report.destination.timeline.text));
+}
+
+/* A pipe's other end must see it close when the command closes it. */
+static void let_go_of_streams(void)
+{
+    if (!freopen("/dev/null", "r", stdin) || !freopen("/dev/null", "w", stdout))
+        log_warning("cannot open /dev/null: %s", strerror(errno));
+}
+
+static void join_node_agent(struct launch *launch, struct injection *injection)
+{
+    const char *directory = launch->directory.text;
+    struct error err;
+
+    ring_holder_open(&launch->holder, launch->report.id);
+    launch->agent =
+        rendezvous_join(NULL, launch->job, launch->run, &launch->directory, &launch->journal, &err);
+    if (launch->agent >= 0 && injection_prepare(injection, directory, launch->report.id,
+                                                launch->holder.name, &err) == 0) {
+        launch->file = launch_file_create(directory, launch->report.id);
+        send_report(launch);
+        return;
+    }
+    log_warning("%s runs without being traced: %s", subject(launch).text, err.message);
+    injection_free(injection);
+    launch->agent = MAX(launch->agent, -1);
+    hang_up(launch);
+}
+
+static int run_command(struct launch *launch, char *const command[], struct injection *injection)
+{
+    struct error err;
+    int rc = child_start(launch->child, command, injection->variables, &err), wait_status;
+
+    if (rc < 0) {
+        log_error("%s", err.message);
+        return exit_status(child_exit_status_for(rc));
+    }
+    let_go_of_streams();
+    /* Each traced process takes a descriptor. The command keeps the limit that it had. */
+    file_raise_open_limit();
+    launch->report.pid = child_pid(launch->child);
+    send_report(launch);
+    while (!serve(launch, ring_holder_timeout_ms(&launch->holder), &wait_status)) {
+        /* Said at once, since whoever asked may kill us before the command has ended. */
+        if (child_stop_requests(launch->child) && !launch->report.was_stopped) {
+            launch->report.was_stopped = true;
+            send_report(launch);
+        }
+    }
+    /* Before the agent hears of the end. */
+    ring_holder_check(&launch->holder, launch->agent);
+    return wait_status;
+}
+
+static void describe_sources(struct launch_report *report, const struct injection *injection)
+{
+    const char *obstacles[] = {injection_gpu_obstacle(injection),
+                               injection_nccl_obstacle(injection)};
+    const char *guess = injection_gpu_guess(injection);
+
+    for (size_t i = 0; i < ARRAY_LEN(obstacles); i++) {
+        text_copy(report->obstacles[i], sizeof(report->obstacles[i]),
+                  obstacles[i] ? obstacles[i] : "");
+        if (obstacles[i] && report->place.rank == 0)
+            log_warning("%s", obstacles[i]);
+    }
+    text_copy(report->guess, sizeof(report->guess), guess ? guess : "");
+    report->wants_samples = strstr(injection->sources, "samples");
+}
+
+/* A launcher is no rank, but stands for rank 0 on the node that starts the collector. */
+static struct run_claim identify(struct launch_report *report, char *const command[],
+                                 char job[JOB_NAME_BYTES])
+{
+    struct job_place *place = &report->place;
+    struct launcher launcher;
+
+    *place = job_place();
+    report->is_launcher = launcher_recognise(command, &launcher);
+    if (report->is_launcher) {
+        *place = (struct job_place){!launcher.is_first, 0, place->attempt, launcher.one_node};
+        text_copy(job, JOB_NAME_BYTES, launcher.job);
+        return launcher.claim;
+    }
+    if (place->rank < 0)
+        *place = (struct job_place){0, 1, place->attempt, true};
+    job_name(job);
+    return run_claim_for_command(command);
+}
+
+/* Tells the probe which file standard error is. A standard stream that is closed stays so for the
+ * command, but none of our own files may get its number. */
+static void settle_standard_streams(void)
+{
+    struct stat status;
+    int fd;
+
+    setenv(RING_STDERR_VARIABLE,
+           fstat(STDERR_FILENO, &status) == 0 ? ring_file_identity(&status).text : "closed", 1);
+    while ((fd = open("/dev/null", O_RDWR | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    close(fd);
+}
+
+int launch_run(char *const command[], struct injection *injection, struct destination *destination)
+{
+    struct launch launch = {
+        .report = {.id = hash_random()}, .file = -1, .journal = -1, .injection = injection};
+    struct job_place *place = &launch.report.place;
+    struct error err;
+
+    settle_standard_streams();
+    destination->claim = identify(&launch.report, command, launch.job);
+    destination->claim.launch = launch.report.id;
+    launch.run = run_claim_choose_agent(&destination->claim, launch.job, &launch.seat);
+    injection->launched_job = launch.report.is_launcher ? launch.job : NULL;
+    destination->one_node = place->one_node;
+    destination->may_start_collector = place->rank == 0;
+    launch.report.destination = *destination;
+
+    int status = check_before_starting(&launch, command[0], injection);
+    if (status)
+        return exit_status(status);
+    if (child_create(&launch.child, &err) < 0)
+        return exit_status(log_failure(&err));
+
+    describe_sources(&launch.report, injection);
+    join_node_agent(&launch, injection);
+    launch.report.wait_status = run_command(&launch, command, injection);
+    launch.report.ended = true;
+    launch.report.ended_ns = clock_now_ns();
+    launch.report.was_stopped = child_stop_requests(launch.child);
+    send_report(&launch);
+    if (launch.report.wait_status == 0)
+        await_delivery(&launch);
+    else
+        name_what_follows(&launch);
+    hang_up(&launch);
+    ring_holder_close(&launch.holder);
+    child_destroy(launch.child);
+    injection_free(injection);
+    return launch.report.wait_status;
+}

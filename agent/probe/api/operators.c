@@ -1,0 +1,99 @@
+/* In its NVTX mode PyTorch's profiler pushes texts such as
+ *
+ *     aten::mm, seq = 4, op_id = 17, sizes = [[8, 64], [64, 32]], input_op_ids = [(9,0), (0,-1)]
+ *
+ * No two are alike. They are recorded as its own traces have them: a name, and "Input Dims". */
+#include <stdlib.h>
+
+#include "agent/probe/api/api.h"
+#include "agent/probe/capture.h"
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/text.h"
+
+#define MAX_NAME_BYTES 512
+#define SHAPES_KEY "\"Input Dims\":"
+
+atomic_bool api_operators_taken;
+
+/* The hash of a name, or 0. */
+static PROBE_THREAD_LOCAL uint64_t echo;
+
+int clustertrace_probe_take_operators(void)
+{
+    bool possible = HAVE_NVTX && recorder_wants("nvtx") && getenv("NVTX_INJECTION64_PATH");
+
+    atomic_store_explicit(&api_operators_taken, possible, memory_order_relaxed);
+    return possible;
+}
+
+void api_operator_expect_echo(const char *name)
+{
+    if (name && api_takes_operators())
+        echo = hash_bytes(name, strlen(name));
+}
+
+/* The length of the nested list of numbers that begins the text, or 0. */
+static size_t measure_list(const char *text)
+{
+    size_t limit = strspn(text, "[], 0123456789");
+    int depth = 0;
+
+    for (size_t i = 0; i < limit && *text == '['; i++) {
+        depth += (text[i] == '[') - (text[i] == ']');
+        if (!depth)
+            return i + 1;
+    }
+    return 0;
+}
+
+static void describe_shapes(const char *details, struct fields *fields)
+{
+    const char *sizes = strstr(details, ", sizes = ");
+    char members[API_MAX_ARGUMENTS_BYTES];
+
+    if (!sizes)
+        return;
+    sizes += strlen(", sizes = ");
+    size_t size = measure_list(sizes);
+
+    if (size <= strlen("[]") || strlen(SHAPES_KEY) + size >= sizeof(members))
+        return;
+    *(char *)mempcpy(stpcpy(members, SHAPES_KEY), sizes, size) = '\0';
+    api_set_arguments(fields, members);
+}
+
+static const char *find_details(const char *text)
+{
+    for (const char *comma = text; (comma = strchr(comma, ',')); comma++) {
+        if (text_after(comma, ", seq = ") || text_after(comma, ", op_id = "))
+            return comma;
+    }
+    return NULL;
+}
+
+bool api_operator_begin(const char *text, uint64_t *range)
+{
+    if (!api_takes_operators() || !text)
+        return false;
+    const char *details = find_details(text);
+    if (!details)
+        return false;
+
+    size_t size = (size_t)(details - text);
+    bool is_echo = echo && echo == hash_bytes(text, size);
+    char name[MAX_NAME_BYTES];
+    struct fields fields;
+
+    echo = 0;
+    *range = 0;
+    /* The hooks record Gloo's operations themselves, and as transfers. */
+    if (is_echo || text_after(text, "gloo:") || !capture_may_be_on())
+        return true;
+    text_copy(name, size < sizeof(name) ? size + 1 : sizeof(name), text);
+    fields.present = 0;
+    describe_shapes(details, &fields);
+    *range =
+        recorder_begin(CATEGORY_CPU_OP, &(struct label){.text = name}, clock_now_ns(), &fields);
+    return true;
+}

@@ -1,0 +1,113 @@
+/* A process has one current step. Its range lies beside the thread's others, since a loop may begin
+ * its steps inside any of them. */
+#include <pthread.h>
+#include <stdio.h>
+
+#include "agent/probe/api/api.h"
+#include "agent/probe/capture.h"
+#include "base/clock.h"
+
+/* All relaxed: each value stands alone, and the exchange of `range` lets only one thread end it. */
+static struct {
+    _Atomic uint64_t range;
+    _Atomic int64_t next_number;
+    _Atomic int64_t announced; /* its number plus one */
+    _Atomic int64_t start_ns;  /* of the next inferred step; 0 if that was not recorded */
+    _Atomic int64_t end_ns;    /* of the current inferred step, or 0 */
+    _Atomic bool is_last;      /* of those that --steps asks for */
+    _Atomic bool by_program;
+} steps;
+
+#define LOAD(member) atomic_load_explicit(&steps.member, memory_order_relaxed)
+#define EXCHANGE(member, value) atomic_exchange_explicit(&steps.member, value, memory_order_relaxed)
+
+static void on_fork_in_child(void)
+{
+    EXCHANGE(range, 0);
+}
+
+__attribute__((constructor)) static void install_hook(void)
+{
+    pthread_atfork(NULL, NULL, on_fork_in_child);
+}
+
+static void begin_step(int64_t number, int64_t start_ns)
+{
+    struct fields fields;
+    char name[32];
+
+    snprintf(name, sizeof(name), "step %lld", (long long)number);
+    fields.present = 0;
+    fields_set(&fields, FIELD_ASYNC, 1);
+    clustertrace_probe_end(
+        EXCHANGE(range, recorder_begin(CATEGORY_USER_ANNOTATION, &(struct label){.text = name},
+                                       start_ns, &fields)));
+}
+
+void clustertrace_probe_step_end(void)
+{
+    int64_t end_ns = EXCHANGE(end_ns, 0);
+    uint64_t range = EXCHANGE(range, 0);
+
+    if (range && !recorder_is_off())
+        recorder_end(range, end_ns ? end_ns : clock_now_ns(), NULL);
+    if (EXCHANGE(is_last, false))
+        capture_stop();
+}
+
+void api_steps_leave_to_program(void)
+{
+    if (!EXCHANGE(by_program, true)) {
+        EXCHANGE(is_last, false);
+        clustertrace_probe_step_end();
+    }
+}
+
+__attribute__((destructor)) static void on_process_exit(void)
+{
+    clustertrace_probe_step_end();
+}
+
+void clustertrace_probe_step(int64_t number)
+{
+    number = number < 0 ? LOAD(next_number) : number;
+    EXCHANGE(next_number, number + (number < INT64_MAX));
+    EXCHANGE(by_program, true);
+    clustertrace_probe_step_end();
+    EXCHANGE(is_last, capture_step(number));
+    if (capture_may_be_on())
+        begin_step(number, clock_now_ns());
+}
+
+void clustertrace_probe_announce_step(int64_t number)
+{
+    if (LOAD(by_program))
+        return;
+    /* The same step is announced again after an epoch's end. */
+    if (EXCHANGE(announced, number + 1) == number + 1)
+        return;
+    clustertrace_probe_step_end();
+    EXCHANGE(is_last, capture_step(number));
+}
+
+void clustertrace_probe_note_step_start(void)
+{
+    EXCHANGE(start_ns, capture_is_on() ? clock_now_ns() : 0);
+}
+
+void clustertrace_probe_confirm_step(int64_t number)
+{
+    int64_t start_ns = EXCHANGE(start_ns, 0);
+
+    if (start_ns && !LOAD(by_program))
+        begin_step(number, start_ns);
+}
+
+void clustertrace_probe_note_step_end(int is_certain)
+{
+    if (LOAD(by_program))
+        return;
+    EXCHANGE(end_ns, clock_now_ns());
+    if (is_certain)
+        clustertrace_probe_step_end();
+}

@@ -1,0 +1,149 @@
+#include "agent/probe/cuda/activity_buffers.h"
+
+#include "agent/probe/cuda/late_work.h"
+#include "agent/probe/cuda/libraries/buffer_pool.h"
+#include "agent/probe/cuda/libraries/driver.h"
+#include "agent/probe/cuda/libraries/error_text.h"
+#include "agent/probe/cuda/libraries/library.h"
+#include "agent/probe/cuda/records.h"
+#include "base/array.h"
+#include "base/clock.h"
+
+/* Sequentially consistent, since all of this is rare. */
+static struct {
+    _Atomic(CUpti_BuffersCallbackRequestFunc) request;
+    _Atomic(CUpti_BuffersCallbackCompleteFunc) complete;
+    atomic_bool gets_records;
+    _Atomic int64_t buffers_lent;
+} guest;
+
+static void CUPTIAPI on_buffer_wanted(uint8_t **buffer, size_t *size_bytes, size_t *max_records)
+{
+    int saved_errno = errno;
+    CUpti_BuffersCallbackRequestFunc request = guest.gets_records ? guest.request : NULL;
+
+    *buffer = NULL;
+    *size_bytes = *max_records = 0;
+    if (request) {
+        request(buffer, size_bytes, max_records);
+        guest.buffers_lent += *buffer != NULL;
+    } else if (cuda_driver_borrow()) {
+        *buffer = cupti_loan_begin(size_bytes);
+    }
+    errno = saved_errno;
+}
+
+/* False if a half-written record ends the walk, and hides whether others follow it. */
+static bool visit_records(uint8_t *buffer, size_t valid_bytes,
+                          void (*visit)(const CUpti_Activity *))
+{
+    CUpti_Activity *record = NULL;
+    CUptiResult result;
+
+    /* Only CUPTI knows the size of its version's records. */
+    while ((result = cupti.next_record(buffer, valid_bytes, &record)) == CUPTI_SUCCESS)
+        visit(record);
+    return result == CUPTI_ERROR_MAX_LIMIT_REACHED;
+}
+
+/* A kernel's record comes before that of its call, which tells more about it. */
+static void read_records(uint8_t *buffer, size_t valid_bytes)
+{
+    visit_records(buffer, valid_bytes, cupti_record_learn);
+    cuda_undecided_settle();
+    if (!visit_records(buffer, valid_bytes, cupti_record_translate))
+        recorder_count_lost(1);
+}
+
+static size_t take_dropped_count(void)
+{
+    size_t dropped = 0;
+
+    return cupti.take_dropped_count(NULL, 0, &dropped) == CUPTI_SUCCESS ? dropped : 0;
+}
+
+static void count_dropped(void)
+{
+    size_t dropped = take_dropped_count();
+
+    if (!dropped)
+        return;
+    recorder_count_lost(dropped);
+    NOTE_ONCE("GPU events are missing: CUPTI dropped records for lack of buffers; leave GPU and "
+              "host memory free, or record less");
+}
+
+static void CUPTIAPI on_buffer_filled(CUcontext context, uint32_t stream, uint8_t *buffer,
+                                      size_t size_bytes, size_t valid_bytes)
+{
+    int saved_errno = errno;
+    CUpti_BuffersCallbackCompleteFunc complete = guest.complete;
+
+    /* A forked child has copies of its parent's records. */
+    if (!buffer || !cuda_driver_borrow())
+        return;
+    if (cupti_loan_is_ours(buffer)) {
+        if (!guest.gets_records) {
+            if (valid_bytes)
+                read_records(buffer, valid_bytes);
+            count_dropped();
+        }
+        cupti_loan_end(buffer);
+    } else if (complete) {
+        complete(context, stream, buffer, size_bytes, valid_bytes);
+        guest.buffers_lent--;
+    }
+    errno = saved_errno;
+}
+
+int cupti_delivery_start(struct error *err)
+{
+    return cupti_result_check(cupti.set_buffer_callbacks(on_buffer_wanted, on_buffer_filled),
+                              "cuptiActivityRegisterCallbacks", err);
+}
+
+int64_t cupti_delivery_flush(enum cupti_flush flush)
+{
+    bool forced = flush != FLUSH_ORDINARY;
+    int64_t start_ns = clock_now_ns(), oldest_ns = cupti_loans_oldest_ns();
+    struct error err;
+
+    cupti_gap_begin_flush(flush, MIN(start_ns, oldest_ns));
+    CUptiResult result = cupti.flush(forced ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
+    bool used_up_work = cupti_gap_end_flush();
+
+    cuda_undecided_settle();
+    /* CUPTI may have dropped records and have no buffer to hand back. */
+    count_dropped();
+    if (cupti_result_check(result, "cuptiActivityFlushAll", &err) < 0) {
+        /* What an ordinary flush fails to fetch is left for the next one. */
+        if (forced)
+            NOTE_ONCE("GPU events are missing: %s", err.message);
+        return 0;
+    }
+    if (forced)
+        cupti_loans_renew(start_ns);
+    if (!forced || !used_up_work)
+        oldest_ns = cupti_loans_oldest_ns();
+    return MIN(start_ns, oldest_ns);
+}
+
+void cupti_delivery_set_guest(CUpti_BuffersCallbackRequestFunc request,
+                              CUpti_BuffersCallbackCompleteFunc complete)
+{
+    guest.complete = complete;
+    guest.request = request;
+}
+
+void cupti_delivery_divert(bool to_guest)
+{
+    /* What was dropped meanwhile was the guest's. */
+    if (!to_guest)
+        take_dropped_count();
+    guest.gets_records = to_guest;
+}
+
+bool cupti_delivery_owes_guest(void)
+{
+    return guest.buffers_lent > 0;
+}

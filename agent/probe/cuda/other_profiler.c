@@ -1,0 +1,175 @@
+/* Shares CUPTI with a profiler in the job, such as torch.profiler's Kineto.
+ *
+ * CUPTI has one subscriber, one clock and one pair of buffer callbacks. The preloaded probe defines
+ * the functions that claim them, so a library that links libcupti comes here first. Where the probe
+ * does not use that copy of CUPTI, each call passes straight through.
+ *
+ * The functions bear libcupti's own symbol versions, and those are hidden. So dlsym() and weak
+ * references do not find them in a process that has no CUPTI. */
+#include <dlfcn.h>
+
+#include "agent/probe/cuda/activity_buffers.h"
+#include "agent/probe/cuda/libraries/library.h"
+#include "agent/probe/cuda/libraries/subscription.h"
+#include "agent/probe/cuda/tracing.h"
+#include "agent/probe/recorder.h"
+#include "agent/probe/symbols.h"
+
+/* Declares guest_NAME, and exports it as NAME. GCC's link-time optimiser needs the attribute, which
+ * Clang lacks. */
+#if __has_attribute(symver)
+#define EXPORT_FOR(name, soname) \
+    PROBE_EXPORT __attribute__((symver(#name "@" soname))) __typeof__(name) guest_##name
+#else
+#define EXPORT_FOR(name, soname)                           \
+    __asm__(".symver guest_" #name ", " #name "@" soname); \
+    PROBE_EXPORT __attribute__((used)) __typeof__(name) guest_##name
+#endif
+
+#define EXPORT(name)                    \
+    EXPORT_FOR(name, "libcupti.so.12"); \
+    EXPORT_FOR(name, "libcupti.so.13")
+
+/* The definition that the caller would have reached without the probe, or NULL. A process can have
+ * several copies of CUPTI, each private to the library that brought it. */
+static void *find_real(const char *name, const void *caller)
+{
+    int saved_errno = errno;
+    Dl_info object;
+    void *library =
+        dladdr(caller, &object) ? dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    void *real = library ? dlsym(library, name) : NULL;
+
+    if (library)
+        dlclose(library);
+    dlerror();
+    errno = saved_errno;
+    return real ? real : symbols_find(name);
+}
+
+/* Whether this function lies in the copy of CUPTI that the probe is using. */
+static bool is_shared(const void *real)
+{
+    Dl_info theirs, ours;
+
+    return cupti_tracing_is_alive() && dladdr(real, &theirs) &&
+           dladdr((const void *)cupti.subscribe, &ours) && theirs.dli_fbase == ours.dli_fbase;
+}
+
+/* Declares `real`. Returns what that gives for the arguments, unless CUPTI is shared and the
+ * condition holds. */
+#define PASS_ON_UNLESS(condition, function, ...)                                    \
+    __typeof__(function) *real = find_real(#function, __builtin_return_address(0)); \
+                                                                                    \
+    if (!real)                                                                      \
+        return CUPTI_ERROR_NOT_INITIALIZED;                                         \
+    if (!is_shared((void *)real) || !(condition))                                   \
+    return real(__VA_ARGS__)
+
+/* Before the call, inside which CUPTI may start the driver, and so the probe. */
+static void note_claim(void)
+{
+    if (!cupti_tracing_is_alive())
+        cupti_subscription_forgo();
+}
+
+EXPORT(cuptiSubscribe);
+CUptiResult guest_cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc callback,
+                                 void *userdata)
+{
+    note_claim();
+    PASS_ON_UNLESS(true, cuptiSubscribe, subscriber, callback, userdata);
+    return cupti_subscription_admit_guest(subscriber, callback, userdata);
+}
+
+EXPORT(cuptiUnsubscribe);
+CUptiResult guest_cuptiUnsubscribe(CUpti_SubscriberHandle subscriber)
+{
+    PASS_ON_UNLESS(cupti_subscription_is(subscriber), cuptiUnsubscribe, subscriber);
+    return cupti_subscription_dismiss_guest();
+}
+
+EXPORT(cuptiEnableCallback);
+CUptiResult guest_cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber,
+                                      CUpti_CallbackDomain domain, CUpti_CallbackId cbid)
+{
+    PASS_ON_UNLESS(cupti_subscription_is(subscriber), cuptiEnableCallback, enable, subscriber,
+                   domain, cbid);
+    return cupti_subscription_choose(enable, domain, cbid);
+}
+
+EXPORT(cuptiEnableDomain);
+CUptiResult guest_cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle subscriber,
+                                    CUpti_CallbackDomain domain)
+{
+    PASS_ON_UNLESS(cupti_subscription_is(subscriber), cuptiEnableDomain, enable, subscriber,
+                   domain);
+    return cupti_subscription_choose_domain(enable, domain);
+}
+
+EXPORT(cuptiEnableAllDomains);
+CUptiResult guest_cuptiEnableAllDomains(uint32_t enable, CUpti_SubscriberHandle subscriber)
+{
+    PASS_ON_UNLESS(cupti_subscription_is(subscriber), cuptiEnableAllDomains, enable, subscriber);
+    /* A version that lacks a domain refuses it. */
+    for (unsigned domain = CUPTI_CB_DOMAIN_DRIVER_API; domain <= CUPTI_DOMAIN_STATE; domain++)
+        cupti_subscription_choose_domain(enable, domain);
+    return CUPTI_SUCCESS;
+}
+
+EXPORT(cuptiActivityRegisterCallbacks);
+CUptiResult
+guest_cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc funcBufferRequested,
+                                     CUpti_BuffersCallbackCompleteFunc funcBufferCompleted)
+{
+    note_claim();
+    PASS_ON_UNLESS(funcBufferRequested && funcBufferCompleted, cuptiActivityRegisterCallbacks,
+                   funcBufferRequested, funcBufferCompleted);
+    cupti_delivery_set_guest(funcBufferRequested, funcBufferCompleted);
+    return CUPTI_SUCCESS;
+}
+
+EXPORT(cuptiActivityRegisterTimestampCallback);
+CUptiResult guest_cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc funcTimestamp)
+{
+    note_claim();
+    PASS_ON_UNLESS(true, cuptiActivityRegisterTimestampCallback, funcTimestamp);
+    return cupti_tracing_guest_set_clock(funcTimestamp);
+}
+
+EXPORT(cuptiActivityEnable);
+CUptiResult guest_cuptiActivityEnable(CUpti_ActivityKind kind)
+{
+    note_claim();
+    PASS_ON_UNLESS(true, cuptiActivityEnable, kind);
+    return cupti_tracing_guest_enable(real, kind);
+}
+
+EXPORT(cuptiActivityEnableAndDump);
+CUptiResult guest_cuptiActivityEnableAndDump(CUpti_ActivityKind kind)
+{
+    note_claim();
+    PASS_ON_UNLESS(true, cuptiActivityEnableAndDump, kind);
+    return cupti_tracing_guest_enable(real, kind);
+}
+
+EXPORT(cuptiActivityDisable);
+CUptiResult guest_cuptiActivityDisable(CUpti_ActivityKind kind)
+{
+    PASS_ON_UNLESS(true, cuptiActivityDisable, kind);
+    return cupti_tracing_guest_disable(kind);
+}
+
+EXPORT(cuptiActivityFlushAll);
+CUptiResult guest_cuptiActivityFlushAll(uint32_t flag)
+{
+    PASS_ON_UNLESS(true, cuptiActivityFlushAll, flag);
+    return cupti_tracing_guest_flush(flag);
+}
+
+EXPORT(cuptiFinalize);
+CUptiResult guest_cuptiFinalize(void)
+{
+    PASS_ON_UNLESS(true, cuptiFinalize, );
+    return cupti_tracing_guest_finalize();
+}

@@ -1,0 +1,361 @@
+#include "agent/probe/mpi/sequence.h"
+
+#include <assert.h>
+
+#include "agent/probe/mpi/budget.h"
+#include "agent/probe/recorder.h"
+
+/* The most ends that are held back in the process, and the most fields that one has. */
+#define HELD_ENDS_MAX 16384
+#define HELD_FIELDS_MAX 8
+
+struct pattern {
+    int peer, tag;
+};
+
+struct receive {
+    struct communicator *group;
+    struct receive_list *list; /* that it is in, or NULL */
+    struct receive *earlier, *later;
+    uint64_t ticket;
+    struct pattern wanted, got;
+    bool known;    /* `got` is set: it has no wildcard, or it has its message */
+    bool resolved; /* it has its message */
+    bool finished;
+    bool overtaken; /* a later one was counted before it, so `seq` is not its message's number */
+    int64_t seq;
+    uint64_t id; /* this and the rest: the end of an event that is held back */
+    int64_t end_ns;
+    uint64_t present;
+    int64_t values[HELD_FIELDS_MAX];
+};
+
+static size_t held_ends;
+
+static uint64_t channel_of(struct pattern exact)
+{
+    return (uint64_t)(uint32_t)exact.peer << 32 | (uint32_t)exact.tag;
+}
+
+static bool is_wildcard(struct pattern pattern)
+{
+    return pattern.peer == MPI_ANY_SOURCE || pattern.tag == MPI_ANY_TAG;
+}
+
+int64_t sequence_send(struct communicator *group, int peer, int tag)
+{
+    if (communicator_peer(group, peer) < 0)
+        return -1;
+    library_lock();
+    int64_t seq = counters_next(&group->sent, channel_of((struct pattern){peer, tag}));
+    library_unlock();
+    return seq;
+}
+
+PROBE_APART void sequence_unsend(struct communicator *group, int peer, int tag)
+{
+    if (communicator_peer(group, peer) < 0)
+        return;
+    library_lock();
+    counters_take_back(&group->sent, channel_of((struct pattern){peer, tag}));
+    library_unlock();
+}
+
+uint64_t sequence_ticket(struct communicator *group)
+{
+    return group ? library_count(&group->posted) : 0;
+}
+
+static void link_after(struct receive_list *list, struct receive *earlier, struct receive *receive)
+{
+    receive->list = list;
+    receive->earlier = earlier;
+    receive->later = earlier ? earlier->later : list->first;
+    *(earlier ? &earlier->later : &list->first) = receive;
+    *(receive->later ? &receive->later->earlier : &list->last) = receive;
+}
+
+static void unlink_receive(struct receive *receive)
+{
+    struct receive_list *list = receive->list;
+
+    if (!list)
+        return;
+    *(receive->earlier ? &receive->earlier->later : &list->first) = receive->later;
+    *(receive->later ? &receive->later->earlier : &list->last) = receive->earlier;
+    receive->list = NULL;
+}
+
+static bool is_unnumbered(const struct receive *receive)
+{
+    return receive->list == &receive->group->unnumbered;
+}
+
+static void end_event(struct receive *receive, uint64_t id, int64_t end_ns, struct fields *fields)
+{
+    if (receive && receive->seq >= 0 && !receive->overtaken)
+        fields_set(fields, FIELD_SEQ, receive->seq);
+    recorder_end(id, end_ns, fields);
+    if (receive)
+        unlink_receive(receive);
+    budget_free(BUDGET_OPERATIONS, receive, sizeof(*receive));
+}
+
+/* Takes it out of the unnumbered. */
+static void release(struct communicator *group, struct receive *receive, bool numbered)
+{
+    unlink_receive(receive);
+    group->held_back -= receive->known;
+    if (numbered)
+        receive->seq = counters_next(&group->received, channel_of(receive->got));
+    if (numbered && !receive->resolved)
+        link_after(&group->cancellable, group->cancellable.last, receive);
+}
+
+/* The same, and frees it if its event was held back. */
+static void release_and_end(struct communicator *group, struct receive *receive, bool numbered)
+{
+    struct fields fields;
+
+    release(group, receive, numbered);
+    if (!receive->finished)
+        return;
+    held_ends--;
+    fields.present = 0;
+    fields_unpack(&fields, receive->present, receive->values);
+    end_event(receive, receive->id, receive->end_ns, &fields);
+}
+
+static bool fits(struct pattern wanted, struct pattern message)
+{
+    return (wanted.peer == MPI_ANY_SOURCE || wanted.peer == message.peer) &&
+           (wanted.tag == MPI_ANY_TAG || wanted.tag == message.tag);
+}
+
+/* The analyser cannot see that what is freed has been unlinked.
+ * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
+
+static bool has_rival(const struct communicator *group, const struct receive *receive)
+{
+    for (const struct receive *r = group->unnumbered.first; r && r != receive; r = r->later) {
+        if (fits(r->wanted, receive->got))
+            return true;
+    }
+    return false;
+}
+
+/* After a receive that wanted `gone` has left. While all that leave are like it, the next that
+ * stays and is like it too holds back whatever they did, so the search can stop there. */
+static void number_those_held_back(struct communicator *group, struct pattern gone)
+{
+    bool all_alike = true;
+
+    for (struct receive *r = group->unnumbered.first, *next; r && group->held_back; r = next) {
+        bool alike = channel_of(r->wanted) == channel_of(gone);
+
+        next = r->later;
+        if (r->known && !has_rival(group, r)) {
+            all_alike &= alike;
+            release_and_end(group, r, true);
+        } else if (alike && all_alike) {
+            return;
+        }
+    }
+}
+
+/* Counts the oldest finished receive out of turn. That leaves unknown which number is its own and
+ * which are its rivals', but not how many they take together. There must be one. */
+static void drop_oldest_held_end(struct communicator *group)
+{
+    struct receive *oldest = group->unnumbered.first;
+
+    while (!oldest->finished)
+        oldest = oldest->later;
+    for (struct receive *r = oldest; r; r = r->earlier)
+        r->overtaken |= fits(r->known ? r->got : r->wanted, oldest->got);
+    struct pattern wanted = oldest->wanted;
+
+    release_and_end(group, oldest, true);
+    /* A wildcard may have held back receives on other channels. */
+    if (is_wildcard(wanted))
+        number_those_held_back(group, wanted);
+    NOTE_ONCE("some messages are not matched: more than %d arrived while an earlier "
+              "wildcard receive that fits them had not been waited for",
+              HELD_ENDS_MAX);
+}
+
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
+
+/* `is_new` says that nothing can be waiting for it yet. */
+static void make_known(struct receive *receive, struct pattern got, bool is_new)
+{
+    struct communicator *group = receive->group;
+    struct pattern wanted = receive->wanted;
+
+    receive->got = got;
+    receive->known = true;
+    group->held_back++;
+    if (has_rival(group, receive))
+        return;
+    release(group, receive, true);
+    if (!is_new)
+        number_those_held_back(group, wanted);
+}
+
+static struct receive *create(struct communicator *group, uint64_t ticket, struct pattern wanted,
+                              bool resolved)
+{
+    struct receive *receive =
+        budget_allocate(BUDGET_OPERATIONS, sizeof(*receive), sizeof(*receive));
+    struct receive *earlier = group->unnumbered.last;
+
+    if (!receive) {
+        counters_forget(&group->received);
+        return NULL;
+    }
+    receive->group = group;
+    receive->ticket = ticket;
+    receive->wanted = wanted;
+    receive->resolved = resolved;
+    receive->known = receive->finished = receive->overtaken = false;
+    receive->seq = -1;
+    while (earlier && earlier->ticket > ticket)
+        earlier = earlier->earlier;
+    link_after(&group->unnumbered, earlier, receive);
+    if (!is_wildcard(wanted))
+        make_known(receive, wanted, true);
+    return receive;
+}
+
+struct receive *sequence_post(struct communicator *group, int peer, int tag)
+{
+    if (!group)
+        return NULL;
+    library_lock();
+    struct receive *receive =
+        create(group, sequence_ticket(group), (struct pattern){peer, tag}, false);
+    library_unlock();
+    return receive;
+}
+
+/* It was still waiting, so every later receive on its channel is too, and moves up. */
+static void give_up_number(struct receive *receive)
+{
+    int64_t remaining = counters_take_back(&receive->group->received, channel_of(receive->got));
+    int64_t moving = remaining < 0 ? INT64_MAX : remaining - receive->seq;
+
+    for (struct receive *r = receive->later; r && moving > 0; r = r->later) {
+        if (channel_of(r->got) == channel_of(receive->got)) {
+            r->seq--;
+            moving--;
+        }
+    }
+    receive->seq = -1;
+}
+
+void sequence_resolve(struct receive *receive, const MPI_Status *status)
+{
+    if (!receive || receive->resolved)
+        return;
+    library_lock();
+    receive->resolved = true;
+    if (!is_unnumbered(receive)) {
+        if (!status && receive->list && receive->seq >= 0)
+            give_up_number(receive);
+        unlink_receive(receive);
+    } else if (!status) {
+        release(receive->group, receive, false);
+        number_those_held_back(receive->group, receive->wanted);
+    } else if (!receive->known) {
+        make_known(receive, (struct pattern){status->MPI_SOURCE, status->MPI_TAG}, false);
+    }
+    library_unlock();
+}
+
+/* A receive that blocks is no rival to others until it returns. Those of other threads that overlap
+ * it have no order in MPI either, and are numbered as they complete. */
+PROBE_APART struct receive *sequence_take(struct communicator *group, uint64_t ticket,
+                                          const MPI_Status *status)
+{
+    if (communicator_peer(group, status->MPI_SOURCE) < 0)
+        return NULL;
+    library_lock();
+    struct receive *receive =
+        create(group, ticket, (struct pattern){status->MPI_SOURCE, status->MPI_TAG}, true);
+    library_unlock();
+    return receive;
+}
+
+PROBE_APART void sequence_finish(struct receive *receive, uint64_t id, int64_t end_ns,
+                                 struct fields *fields)
+{
+    library_lock();
+    if (receive && is_unnumbered(receive)) {
+        receive->finished = true;
+        receive->id = id;
+        receive->end_ns = end_ns;
+        assert(__builtin_popcountll(fields->present) <= HELD_FIELDS_MAX);
+        receive->present = fields->present;
+        fields_pack(fields, receive->values);
+        if (++held_ends > HELD_ENDS_MAX)
+            drop_oldest_held_end(receive->group);
+    } else {
+        end_event(receive, id, end_ns, fields);
+    }
+    library_unlock();
+}
+
+/* With no other receive undecided, there is nothing to keep of this one. */
+static bool number_at_once(struct communicator *group, const MPI_Status *status,
+                           struct fields *fields)
+{
+    if (communicator_peer(group, status->MPI_SOURCE) < 0)
+        return false;
+    library_lock();
+    bool is_alone = !group->unnumbered.first;
+    struct pattern got = {status->MPI_SOURCE, status->MPI_TAG};
+    int64_t seq = is_alone ? counters_next(&group->received, channel_of(got)) : -1;
+    library_unlock();
+
+    if (seq >= 0)
+        fields_set(fields, FIELD_SEQ, seq);
+    return is_alone;
+}
+
+void sequence_take_and_finish(struct communicator *group, uint64_t ticket, const MPI_Status *status,
+                              uint64_t id, int64_t end_ns, struct fields *fields)
+{
+    if (number_at_once(group, status, fields))
+        recorder_end(id, end_ns, fields);
+    else
+        sequence_finish(sequence_take(group, ticket, status), id, end_ns, fields);
+}
+
+void sequence_lose(struct communicator *group, enum op op)
+{
+    if (!group)
+        return;
+    library_lock();
+    counters_forget(op == OP_SEND ? &group->sent : &group->received);
+    library_unlock();
+}
+
+void sequence_abandon(struct receive *receive)
+{
+    if (!receive || receive->resolved || !is_wildcard(receive->wanted))
+        return;
+    sequence_lose(receive->group, OP_RECV);
+    NOTE_ONCE("some messages are not matched: a wildcard receive was freed before it was "
+              "seen to complete, so the order of later ones is unknown");
+    sequence_resolve(receive, NULL);
+}
+
+void sequence_give_up(struct communicator *group)
+{
+    library_lock();
+    for (struct receive *r = group->unnumbered.first, *next; r; r = next) {
+        next = r->later;
+        release_and_end(group, r, false);
+    }
+    library_unlock();
+}

@@ -1,0 +1,46 @@
+/* The sampling threads, and the queue between them and the node agent. No lock is held during a
+ * reading, and the last thread to leave frees the crew, so nobody ever depends on a stuck one. */
+#ifndef AGENT_SAMPLE_THREADS_H
+#define AGENT_SAMPLE_THREADS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "agent/sample/sampler.h"
+#include "base/error.h"
+
+#define SAMPLE_NAME_BYTES 112
+
+struct sampler_threads;
+
+/* One thread of a crew. Only that thread uses it. */
+struct worker;
+
+typedef void worker_main(struct worker *worker, unsigned argument);
+
+/* NULL when out of memory. */
+struct sampler_threads *sampler_threads_create(int64_t period_ns);
+
+/* Asks the threads to end, and waits a moment for that. Accepts NULL. */
+void sampler_threads_dismiss(struct sampler_threads *crew);
+
+/* Starts a thread. A worker may call this too. */
+bool sampler_threads_add(struct sampler_threads *crew, worker_main *run, unsigned argument);
+
+void sampler_threads_collect(struct sampler_threads *crew, const struct sample_sink *sink);
+
+struct sampler_threads *worker_crew(const struct worker *worker);
+
+/* Sleeps until the next round. False once the worker is to end. */
+bool worker_rest(struct worker *worker);
+
+/* False if the queue is full. */
+bool worker_put(struct worker *worker, const char *name, int64_t time_ns, double value);
+
+/* A text that was noted before is passed over. */
+void worker_note(struct worker *worker, const char *format, ...) PRINTF_LIKE(2);
+
+/* Has `note` made if the worker neither rests nor ends within limit_ns. */
+void worker_watch(struct worker *worker, int64_t limit_ns, const char *note);
+
+#endif

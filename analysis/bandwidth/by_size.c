@@ -1,0 +1,150 @@
+#include "analysis/bandwidth/by_size.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "analysis/bandwidth/time_series.h"
+#include "analysis/links/collectives.h"
+#include "analysis/report/json_writer.h"
+
+struct size_tally {
+    int64_t transfers, bytes;
+    int64_t timed, time_ns, error_ns; /* of those that have a time */
+    double bus_bytes; /* likewise; only collectives, whose order is fixed, add fractions */
+    bool overstated;
+};
+
+struct kind_tally {
+    struct buffer name; /* terminated */
+    struct size_tally sizes[TRAFFIC_SIZE_CLASSES];
+    struct bandwidth_series bytes;
+};
+
+void by_size_free(struct by_size *kinds)
+{
+    MAP_EACH (slot, &kinds->by_key) {
+        struct kind_tally *tally = slot->pointer;
+
+        if (tally)
+            buffer_free(&tally->name);
+        free(tally);
+    }
+    map_free(&kinds->by_key);
+    free(kinds->tallies.items);
+}
+
+static void add_name(struct buffer *out, const struct trace *trace, struct traffic_kind kind)
+{
+    static const char *const words[] = {
+        [TRAFFIC_MESSAGE] = "message",
+        [TRAFFIC_STEPS_OF_NCCL] = "network",
+        [TRAFFIC_TO_GPU] = "to GPU",
+        [TRAFFIC_TO_HOST] = "to host",
+        [TRAFFIC_BETWEEN_GPUS] = "between GPUs",
+    };
+    const char *word = words[kind.family] ? words[kind.family] : op_name(kind.op);
+
+    if (kind.family >= TRAFFIC_TO_GPU)
+        buffer_printf(out, "copy %s (%s)", word, trace_name(trace, kind.path));
+    else if (kind.family == TRAFFIC_ONE_SIDED)
+        buffer_add_string(out, word);
+    else
+        buffer_printf(out, "%s %s", library_names[kind.library], word);
+    buffer_string(out);
+}
+
+static struct kind_tally *tally_for(struct by_size *kinds, const struct trace *trace,
+                                    struct traffic_kind kind)
+{
+    uint64_t key = (uint64_t)kind.path << 32 | kind.op << 16 | kind.library << 8 | kind.family;
+    struct kind_tally *tally = map_find_or_add(&kinds->by_key, key, sizeof(*tally));
+
+    if (!tally || tally->name.size)
+        return tally;
+    add_name(&tally->name, trace, kind);
+    return !tally->name.failed && ARRAY_PUSH(kinds->tallies, tally) ? tally : NULL;
+}
+
+/* As nccl-tests has it: what the busiest link must carry, for each byte of the operation. */
+int by_size_add(struct by_size *kinds, const struct trace *trace, struct traffic_kind kind,
+                int64_t ranks, const struct transfer_sample *sample, struct error *err)
+{
+    struct kind_tally *tally = tally_for(kinds, trace, kind);
+
+    if (!tally)
+        return error_no_memory(err);
+    bandwidth_series_add(&tally->bytes, trace, sample->bytes, sample->start_ns, sample->end_ns);
+    if (kind.family == TRAFFIC_STEPS_OF_NCCL)
+        return 0;
+    struct size_tally *size = &tally->sizes[traffic_size_class(sample->bytes)];
+
+    size->transfers++;
+    traffic_accumulate(&size->bytes, sample->bytes);
+    if (sample->time_ns == UNKNOWN)
+        return 0;
+    size->timed++;
+    size->overstated |= sample->overstated;
+    size->bus_bytes += (double)sample->bytes * collectives_bus_factor(kind.op, (double)ranks);
+    traffic_accumulate(&size->time_ns, sample->time_ns);
+    traffic_accumulate(&size->error_ns, sample->error_ns);
+    return 0;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    const struct kind_tally *const *a = left, *const *b = right;
+    return strcmp((*a)->name.data, (*b)->name.data);
+}
+
+/* With the clocks' error added to its time, a lower bound holds whatever that error is. */
+static void add_size(const char *kind, size_t class, const struct size_tally *size,
+                     struct buffer *out)
+{
+    bool exact = size->error_ns <= size->time_ns / TRAFFIC_DOUBT_DIVISOR;
+    double time_ns = (double)(size->time_ns + (exact ? 0 : size->error_ns));
+    enum basis basis = exact && !size->overstated ? BASIS_MEASURED : BASIS_LOWER_BOUND;
+
+    json_writer_row(out);
+    json_writer_text(out, "kind", kind);
+    json_writer_number(out, "bytes", traffic_class_bytes(class));
+    json_writer_number(out, "transfers", size->transfers);
+    json_writer_number(out, "total_bytes", size->bytes);
+    json_writer_number(out, "timed", size->timed);
+    json_writer_number(out, "mean_ns", size->timed ? size->time_ns / size->timed : UNKNOWN);
+    json_writer_rate(out, "bytes_per_s",
+                     size->bus_bytes > 0 && time_ns > 0 ? size->bus_bytes / time_ns * 1e9 : NAN);
+    json_writer_text(out, "basis", size->timed ? basis_name(basis) : NULL);
+}
+
+size_t by_size_answer_sizes(struct by_size *kinds, struct report *report)
+{
+    size_t rows = 0;
+
+    ARRAY_SORT(kinds->tallies, compare_names);
+    json_writer_table(&report->answer, "message_sizes");
+    for (size_t i = 0; i < kinds->tallies.count; i++) {
+        const struct kind_tally *tally = kinds->tallies.items[i];
+
+        for (size_t class = 0; class < TRAFFIC_SIZE_CLASSES; class ++) {
+            if (!tally->sizes[class].transfers)
+                continue;
+            add_size(tally->name.data, class, &tally->sizes[class], &report->answer);
+            rows++;
+        }
+    }
+    json_writer_end_table(&report->answer);
+    return rows;
+}
+
+void by_size_answer_courses(struct by_size *kinds, struct report *report)
+{
+    ARRAY_SORT(kinds->tallies, compare_names);
+    for (size_t i = 0; i < kinds->tallies.count; i++) {
+        const struct kind_tally *tally = kinds->tallies.items[i];
+
+        /* A barrier moves nothing. */
+        if (memcmp(&tally->bytes, &(struct bandwidth_series){{0}}, sizeof(tally->bytes)) != 0)
+            bandwidth_series_answer(
+                &(struct traffic_series){tally->name.data, .bytes = &tally->bytes}, report);
+    }
+}

@@ -1,0 +1,12 @@
+/* The answers about a job's pace, for a terminal. */
+#ifndef ANALYSIS_DIAGNOSE_TEXT_H
+#define ANALYSIS_DIAGNOSE_TEXT_H
+
+#include "merge/codec/json_value.h"
+
+void pace_add_advice(const struct json_value *answer, struct buffer *out);
+void pace_add_stragglers(const struct json_value *answer, struct buffer *out);
+void pace_add_steps(const struct json_value *answer, struct buffer *out);
+void pace_add_predictions(const struct json_value *answer, struct buffer *out);
+
+#endif

@@ -1,0 +1,371 @@
+#include "analysis/links/links.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "analysis/links/link_list.h"
+#include "base/clock.h"
+#include "merge/sort/paged_array.h"
+
+/* At most this part of a measured transfer's duration may be in doubt. */
+#define DOUBT_DIVISOR 10
+
+/* Open MPI connects two ranks at their first message, and looks for the answer every 10 ms. */
+#define CONNECTING_NS (20 * NS_PER_MS)
+
+/* Among this many steps, one that takes longer than all the others together has stalled. */
+#define MIN_STEPS_TO_COMPARE 4
+
+#define COUNTER_STEPS 2000
+#define COUNTER_MIN_STEP_NS (100 * NS_PER_US)
+
+/* Of the memory for sorting, once the reader has left its share: for each link's tally and rate. */
+#define JUDGING_PERCENT 2
+
+struct links {
+    struct sorter *sorter;
+    const struct sort_budget *budget;
+    int percent;
+    bool are_of_ranks;
+    struct counter counters[LINKS_MAX_COUNTERS];
+    size_t counter_count;
+};
+
+struct link_sample links_sample_of(const struct trace *trace, const struct transfer *transfer)
+{
+    bool large = transfer->bytes > LARGE_TRANSFER_BYTES;
+    /* MPI sends a small message without waiting for the receiver. */
+    bool from_ready = large && !transfer->moved_early;
+    struct link_sample sample = {
+        .src = trace->ranks.items[transfer->src].host,
+        .dst = trace->ranks.items[transfer->dst].host,
+        .match = transfer->match,
+        .bytes = transfer->bytes,
+        .start_ns = MIN(from_ready ? transfer->ready_ns : transfer->offered_ns, transfer->end_ns),
+        .end_ns = transfer->end_ns,
+        .allowance_ns = -1,
+        .origin = transfer->op == OP_SEND
+                      ? -1
+                      : (int)(transfer->op == OP_GET ? transfer->dst : transfer->src),
+        .large = large,
+        .first_contact = transfer->first_contact,
+        .error_ns = transfer->slack_ns == UNKNOWN ? UNKNOWN : transfer->error_ns,
+    };
+    int64_t took_ns = sample.end_ns - sample.start_ns;
+
+    if (from_ready && sample.error_ns != UNKNOWN && took_ns)
+        sample.allowance_ns =
+            took_ns / DOUBT_DIVISOR - MIN(transfer->slack_ns, took_ns) - sample.error_ns;
+    if (transfer->by_gpu) {
+        sample.attended = sample.allowance_ns >= 0;
+        sample.allowance_ns = -1;
+    }
+    return sample;
+}
+
+/* A socket takes steps that its receiver is not ready for, so a send's longest stall may not be the
+ * link's doing. If the receiver began late as well, or the stall is most of a long send, the send
+ * only bounds the link's rate: from below with all its time, and from above without the wait. */
+static void excuse_stall(struct link_sample *sample, const struct event *event)
+{
+    int64_t steps = fields_get(&event->fields, FIELD_CALLS, 1);
+    int64_t stall_ns = CLAMP(fields_get(&event->fields, FIELD_SLACK_NS, 0), 0, sample->busy_ns);
+    int64_t early_ns = fields_get(&event->fields, FIELD_WAIT_NS, UNKNOWN);
+
+    sample->excused_ns =
+        steps == 1 && early_ns != UNKNOWN ? CLAMP(early_ns, 0, stall_ns) : stall_ns;
+    sample->waited =
+        MIN(stall_ns, early_ns) > sample->busy_ns / DOUBT_DIVISOR ||
+        (steps >= MIN_STEPS_TO_COMPARE && stall_ns > MAX(sample->busy_ns / 2, HICCUP_NS));
+    if (sample->waited)
+        sample->excused_ns = CLAMP(early_ns, stall_ns, sample->busy_ns);
+}
+
+struct link_sample links_sample_of_steps(const struct trace *trace, uint32_t src, uint32_t dst,
+                                         const struct event *event)
+{
+    bool large = event_bytes(event) / MAX(fields_get(&event->fields, FIELD_CALLS, 1), 1) >
+                 LARGE_TRANSFER_BYTES;
+
+    struct link_sample sample = {
+        .src = trace->ranks.items[src].host,
+        .dst = trace->ranks.items[dst].host,
+        .bytes = event_bytes(event),
+        .start_ns = event->start_ns,
+        .end_ns = event->end_ns,
+        .allowance_ns = -1,
+        .busy_ns = MAX(fields_get(&event->fields, FIELD_BUSY_NS, 0), 1),
+        .large = large,
+        .attended = large,
+    };
+
+    /* Only a sample of the sends is timed. */
+    if (!fields_has(&event->fields, FIELD_BUSY_NS))
+        sample.error_ns = UNKNOWN;
+    excuse_stall(&sample, event);
+    return sample;
+}
+
+struct links *links_create(const struct sort_budget *budget, int percent)
+{
+    struct links *links = calloc(1, sizeof(*links));
+
+    if (links && (links->sorter = sorter_create(budget, percent))) {
+        links->budget = budget;
+        links->percent = percent;
+        return links;
+    }
+    free(links);
+    return NULL;
+}
+
+struct links *links_create_for_ranks(const struct links *hosts)
+{
+    struct links *links = links_create(hosts->budget, hosts->percent);
+
+    if (links)
+        links->are_of_ranks = true;
+    return links;
+}
+
+void links_destroy(struct links *links)
+{
+    if (!links)
+        return;
+    sorter_destroy(links->sorter);
+    for (size_t i = 0; i < links->counter_count; i++) {
+        free(links->counters[i].name);
+        free(links->counters[i].bytes_per_s);
+    }
+    free(links);
+}
+
+static uint64_t pair_of(int src, int dst)
+{
+    return (uint64_t)src << 32 | (uint32_t)dst;
+}
+
+int links_add(struct links *links, const struct link_sample *sample, struct error *err)
+{
+    struct sort_key key = {
+        {pair_of(sample->src, sample->dst), (uint64_t)sample->start_ns, (uint64_t)sample->match}};
+
+    if (sample->src < 0 || sample->dst < 0)
+        return 0;
+    return sorter_add(links->sorter, key, sample, sizeof(*sample), err);
+}
+
+/* Like sorter_next(), with the two ends' verdicts on one transfer made one. */
+static int next_sample(struct links *links, struct link_sample *sample, struct error *err)
+{
+    struct sorted_record record;
+    int rc = sorter_next(links->sorter, &record, err);
+
+    if (rc <= 0)
+        return rc;
+    *sample = *(const struct link_sample *)record.data;
+    if (sample->allowance_ns >= 0 && (rc = sorter_next(links->sorter, &record, err)) > 0)
+        sample->attended &= ((const struct link_sample *)record.data)->attended;
+    return rc;
+}
+
+static void add_to_rate(struct rate *rate, const struct link_sample *sample, int64_t margin_ns)
+{
+    if (sample->busy_ns)
+        rate_add_time(rate, sample->bytes, sample->busy_ns);
+    else
+        rate_add_interval(rate, sample->bytes, sample->start_ns, sample->end_ns + margin_ns);
+}
+
+/* Samples without busy_ns come in the order of their starts. */
+static void count_sample(struct link_tally *tally, const struct link_sample *sample)
+{
+    link_tally_count(tally, sample->bytes);
+    if (sample->error_ns == UNKNOWN)
+        return;
+    if (sample->attended && sample->waited) {
+        rate_add_time(&tally->waited, sample->bytes, sample->busy_ns - sample->excused_ns);
+    } else if (sample->attended) {
+        add_to_rate(&tally->measured, sample, 0);
+        tally->excused_ns =
+            MIN(tally->excused_ns + MIN(sample->excused_ns, EVENT_MAX_NS), EVENT_MAX_NS);
+    }
+    if (sample->attended && sample->first_contact)
+        tally->excused_ns += MIN(sample->end_ns - sample->start_ns, CONNECTING_NS);
+    /* With the clocks' error added to its time, a lower bound holds whatever that error is. */
+    if (sample->large)
+        add_to_rate(&tally->large, sample, sample->error_ns);
+    add_to_rate(&tally->any, sample, sample->error_ns);
+}
+
+static int tally_links(struct links *links, struct paged_array *tallies, struct error *err)
+{
+    struct link_tally *tally = NULL;
+    struct link_sample sample;
+    int rc = sorter_rewind(links->sorter, err);
+
+    while (rc >= 0 && (rc = next_sample(links, &sample, err)) > 0) {
+        if (!tally || sample.src != tally->link.src || sample.dst != tally->link.dst) {
+            tally = paged_array_change(tallies, tallies->count++);
+            /* Traffic within a host is neither the standard for the network nor judged by it. */
+            *tally =
+                (struct link_tally){.link = {.src = sample.src, .dst = sample.dst},
+                                    .is_judged = links->are_of_ranks || sample.src != sample.dst};
+        }
+        count_sample(tally, &sample);
+    }
+    return rc;
+}
+
+/* Raises *typical to the upper quartile of the measured links, or of all with large transfers. */
+static int find_quartile(const struct links *links, struct paged_array *tallies, bool with_bounds,
+                         double *typical, struct error *err)
+{
+    struct sorter *rates = sorter_create(links->budget, JUDGING_PERCENT);
+    struct sorted_record record;
+    size_t count = 0;
+    int rc = rates ? 0 : error_no_memory(err);
+
+    for (size_t i = 0; i < tallies->count && rc == 0; i++) {
+        const struct link_tally *tally = paged_array_get(tallies, i);
+        double rate = link_tally_rate(tally);
+        struct sort_key key = {{0}};
+
+        if (!tally->is_judged ||
+            !(with_bounds ? tally->large.busy_ns != 0 : link_tally_is_measured(tally)))
+            continue;
+        /* The bits of positive numbers are in their order. */
+        memcpy(key.part, &rate, sizeof(rate));
+        rc = sorter_add(rates, key, &rate, sizeof(rate), err);
+        count++;
+    }
+    if (rc == 0)
+        rc = sorter_rewind(rates, err);
+    for (size_t i = 0; count && i <= 3 * count / 4 && rc >= 0; i++)
+        rc = sorter_next(rates, &record, err);
+    if (count && rc > 0)
+        *typical = fmax(*typical, *(const double *)record.data);
+    sorter_destroy(rates);
+    return MIN(rc, 0);
+}
+
+static bool list_links(struct paged_array *tallies, double slow_fraction, size_t most_of_sender,
+                       struct link_list *list)
+{
+    size_t sender_first = 0;
+
+    for (size_t i = 0; i < tallies->count; i++) {
+        struct link link = link_tally_judge(paged_array_get(tallies, i),
+                                            slow_fraction * list->typical_bytes_per_s);
+
+        if (list->count && link.src != list->items[sender_first].src) {
+            link_list_thin(list, sender_first, most_of_sender);
+            sender_first = list->count;
+        }
+        if (!ARRAY_PUSH(*list, link))
+            return false;
+    }
+    link_list_thin(list, sender_first, most_of_sender);
+    return true;
+}
+
+static int judge(const struct links *links, struct paged_array *tallies, struct report *report,
+                 struct error *err)
+{
+    struct link_list *list = links->are_of_ranks ? &report->rank_links : &report->links;
+    size_t most =
+        links->are_of_ranks ? link_list_share(tallies->count, report->trace.ranks.count) : SIZE_MAX;
+    int rc = 0;
+
+    /* A lower bound can only raise it, and that of a link which carried only small messages says
+     * too little to count. */
+    list->typical_bytes_per_s = NAN;
+    for (int with_bounds = 0; with_bounds < 2 && rc == 0; with_bounds++)
+        rc = find_quartile(links, tallies, with_bounds, &list->typical_bytes_per_s, err);
+    if (rc == 0 && !list_links(tallies, report->slow_fraction, most, list))
+        rc = error_no_memory(err);
+    if (rc == 0 && list->count < tallies->count)
+        report_lack(
+            report,
+            "Of %zu links between ranks, only %zu from each rank are listed, each the worst "
+            "among its neighbours. Select fewer ranks with --ranks to see all of theirs.",
+            tallies->count, most);
+    return rc;
+}
+
+int links_run(struct links *links, struct report *report, struct error *err)
+{
+    struct pager pager = {links->budget, 0};
+    struct paged_array *tallies =
+        paged_array_create(&pager, JUDGING_PERCENT, sizeof(struct link_tally), 1);
+    int rc = tallies ? tally_links(links, tallies, err) : error_no_memory(err);
+
+    if (rc == 0)
+        rc = judge(links, tallies, report, err);
+    paged_array_destroy(tallies);
+    return rc < 0 ? rc : pager_check(&pager, err);
+}
+
+static bool add_counter(struct links *links, const struct report *report, const struct link *link,
+                        struct map *by_pair)
+{
+    struct counter *counter = &links->counters[links->counter_count++];
+    struct map_slot *slot = map_insert(by_pair, pair_of(link->src, link->dst));
+
+    counter->step_ns = MAX(report->trace.duration_ns / COUNTER_STEPS + 1, COUNTER_MIN_STEP_NS);
+    counter->steps = (size_t)(report->trace.duration_ns / counter->step_ns) + 1;
+    counter->bytes_per_s = calloc(counter->steps, sizeof(double));
+    if (asprintf(&counter->name, "%s -> %s", report_host(report, link->src),
+                 report_host(report, link->dst)) < 0)
+        counter->name = NULL;
+    if (slot)
+        slot->pointer = counter;
+    return slot && counter->name && counter->bytes_per_s;
+}
+
+static bool choose_counters(struct links *links, const struct report *report, struct map *by_pair)
+{
+    const struct link *chosen[LINKS_MAX_COUNTERS];
+    size_t count =
+        link_list_choose(&report->links, false, link_compare_interest, chosen, ARRAY_LEN(chosen));
+    bool done = true;
+
+    for (size_t i = 0; i < MIN(count, ARRAY_LEN(chosen)) && done; i++)
+        done = add_counter(links, report, chosen[i], by_pair);
+    return done;
+}
+
+/* Spreads the bytes evenly over the transfer's time. */
+static void spread(struct counter *counter, const struct link_sample *sample)
+{
+    int64_t end_ns = MAX(sample->end_ns, sample->start_ns + 1);
+    double per_ns = (double)sample->bytes / (double)(end_ns - sample->start_ns);
+
+    for (int64_t step = sample->start_ns / counter->step_ns;
+         step * counter->step_ns < end_ns && (size_t)step < counter->steps; step++) {
+        int64_t inside_ns = MIN(end_ns, (step + 1) * counter->step_ns) -
+                            MAX(sample->start_ns, step * counter->step_ns);
+        counter->bytes_per_s[step] += per_ns * (double)inside_ns * 1e9 / (double)counter->step_ns;
+    }
+}
+
+int links_count_over_time(struct links *links, const struct report *report,
+                          const struct counter **counters, size_t *count, struct error *err)
+{
+    struct map by_pair = {0};
+    struct link_sample sample;
+    int rc = choose_counters(links, report, &by_pair) ? sorter_rewind(links->sorter, err)
+                                                      : error_no_memory(err);
+
+    while (rc >= 0 && (rc = next_sample(links, &sample, err)) > 0) {
+        struct counter *counter = map_pointer(&by_pair, pair_of(sample.src, sample.dst));
+
+        if (counter)
+            spread(counter, &sample);
+    }
+    map_free(&by_pair);
+    *counters = links->counters;
+    *count = links->counter_count;
+    return rc;
+}

@@ -1,0 +1,182 @@
+#include "analysis/links/slow_hosts.h"
+
+#include <stdlib.h>
+
+#include "analysis/links/link_list.h"
+
+/* A host's links in one direction, without those that a place explains already. */
+struct side {
+    int measured, slow;
+    int peers; /* the slow ones', joined by exclusive or, which is the peer when there is one */
+};
+
+struct suspect {
+    struct side out, in;
+};
+
+struct search {
+    const struct link_list *links;
+    struct suspect *suspects; /* by host */
+    size_t suspect_count;
+    bool *explained; /* by link */
+};
+
+struct evidence {
+    int host;
+    enum direction direction;
+    int slow, measured;
+};
+
+const char *slow_hosts_direction_name(enum direction direction)
+{
+    return direction == DIRECTION_BOTH ? "both" : direction == DIRECTION_OUT ? "out" : "in";
+}
+
+static void count_side(struct side *side, bool slow, int peer, int change)
+{
+    side->measured += change;
+    side->slow += slow ? change : 0;
+    side->peers ^= slow ? peer : 0;
+}
+
+static void count_link(struct search *search, const struct link *link, int change)
+{
+    if (link->src == link->dst || link->basis != BASIS_MEASURED)
+        return;
+    count_side(&search->suspects[link->src].out, link->slow, link->dst, change);
+    count_side(&search->suspects[link->dst].in, link->slow, link->src, change);
+}
+
+/* Its direction is 0 if the host is not to blame. */
+static struct evidence evidence_against(const struct search *search, int host)
+{
+    const struct side *out = &search->suspects[host].out, *in = &search->suspects[host].in;
+    bool sends = 2 * out->slow > out->measured, receives = 2 * in->slow > in->measured;
+    struct evidence evidence = {host, .slow = sends * out->slow + receives * in->slow,
+                                .measured = sends * out->measured + receives * in->measured};
+    bool one_peer =
+        evidence.slow < 2 || (evidence.slow == 2 && sends && receives && out->peers == in->peers);
+
+    if (!one_peer)
+        evidence.direction = sends * DIRECTION_OUT | receives * DIRECTION_IN;
+    return evidence;
+}
+
+static bool is_clearer(struct evidence a, struct evidence b)
+{
+    int order = COMPARE((int64_t)a.slow * b.measured, (int64_t)b.slow * a.measured);
+    return order ? order > 0 : a.slow > b.slow;
+}
+
+static struct evidence clearest_host(const struct search *search)
+{
+    struct evidence best = {0};
+
+    for (size_t host = 0; host < search->suspect_count; host++) {
+        struct evidence evidence = evidence_against(search, (int)host);
+
+        if (evidence.direction && (!best.direction || is_clearer(evidence, best)))
+            best = evidence;
+    }
+    return best;
+}
+
+static bool is_unexplained(const struct search *search, const struct link *link)
+{
+    return link && link->slow && !search->explained[link - search->links->items];
+}
+
+static void explain(struct search *search, const struct link *link, struct slow_place *place)
+{
+    double bytes = (double)link->bytes, time_s = bytes / link->bytes_per_s;
+
+    search->explained[link - search->links->items] = true;
+    count_link(search, link, -1);
+    place->excess_ns += (time_s - bytes / search->links->typical_bytes_per_s) * 1e9;
+    time_s += place->links++ ? place->bytes / place->bytes_per_s : 0;
+    place->bytes += bytes;
+    place->bytes_per_s = place->bytes / time_s;
+    if (!place->slowest || link->bytes_per_s < place->slowest->bytes_per_s)
+        place->slowest = link;
+}
+
+/* NULL if there is none. */
+static const struct link *link_between(const struct search *search, int src, int dst)
+{
+    return bsearch(&(struct link){.src = src, .dst = dst}, search->links->items,
+                   search->links->count, sizeof(struct link), link_compare_ends);
+}
+
+static void explain_between(struct search *search, int src, int dst, struct slow_place *place)
+{
+    const struct link *link = link_between(search, src, dst);
+
+    if (is_unexplained(search, link))
+        explain(search, link, place);
+}
+
+static struct slow_place host_place(struct search *search, struct evidence evidence)
+{
+    struct slow_place place = {evidence.host, -1, .direction = evidence.direction};
+
+    for (int src = 0; src < (int)search->suspect_count; src++) {
+        if (src != place.host && place.direction & DIRECTION_IN)
+            explain_between(search, src, place.host, &place);
+        if (src != place.host || !(place.direction & DIRECTION_OUT))
+            continue;
+        for (int dst = 0; dst < (int)search->suspect_count; dst++)
+            explain_between(search, src, dst, &place);
+    }
+    return place;
+}
+
+static struct slow_place pair_place(struct search *search, const struct link *link)
+{
+    struct slow_place place = {link->src, link->dst, .direction = DIRECTION_OUT};
+    const struct link *back = link_between(search, link->dst, link->src);
+
+    explain(search, link, &place);
+    if (is_unexplained(search, back)) {
+        place.direction = DIRECTION_BOTH;
+        explain(search, back, &place);
+    }
+    return place;
+}
+
+static int compare_places(const void *left, const void *right)
+{
+    const struct slow_place *a = left, *b = right;
+
+    return a->excess_ns != b->excess_ns ? COMPARE(b->excess_ns, a->excess_ns)
+                                        : link_compare_ends(a->slowest, b->slowest);
+}
+
+bool slow_hosts_find(const struct report *report, struct slow_hosts *places)
+{
+    const struct link_list *links = &report->links;
+    struct search search = {
+        .links = links,
+        .suspects = calloc(report->trace.hosts.count + 1, sizeof(struct suspect)),
+        .suspect_count = report->trace.hosts.count,
+        .explained = calloc(links->count + 1, sizeof(bool)),
+    };
+    bool done = search.suspects && search.explained;
+
+    for (size_t i = 0; done && i < links->count; i++)
+        count_link(&search, &links->items[i], 1);
+    while (done) {
+        struct evidence evidence = clearest_host(&search);
+
+        if (!evidence.direction)
+            break;
+        done = ARRAY_PUSH(*places, host_place(&search, evidence));
+    }
+    for (size_t i = 0; done && i < links->count; i++) {
+        if (is_unexplained(&search, &links->items[i]))
+            done = ARRAY_PUSH(*places, pair_place(&search, &links->items[i]));
+    }
+    ARRAY_SORT(*places, compare_places);
+    free(search.suspects);
+    free(search.explained);
+    return done;
+}

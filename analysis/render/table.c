@@ -1,0 +1,62 @@
+#include "analysis/render/table.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/text.h"
+
+/* In characters, which UTF-8's continuation bytes are not. */
+static size_t width_of(const char *text)
+{
+    size_t width = 0;
+
+    for (; *text; text++)
+        width += (*text & 0xc0) != 0x80;
+    return width;
+}
+
+void table_add(struct table *table, const char *format, ...)
+{
+    size_t start = table->cells.size,
+           *width = &table->widths[table->count % strlen(table->alignments)];
+    char text[512];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    text_add_printable(&table->cells, text);
+    buffer_add_char(&table->cells, '\0');
+    if (!table->cells.failed)
+        *width = MAX(*width, width_of(table->cells.data + start));
+    table->count++;
+}
+
+void table_add_titles(struct table *table, const char *titles)
+{
+    for (int size; *titles; titles += size + (titles[size] == '|')) {
+        size = (int)strcspn(titles, "|");
+        table_add(table, "%.*s", size, titles);
+    }
+}
+
+void table_finish(struct table *table, struct buffer *out)
+{
+    size_t columns = strlen(table->alignments);
+    const char *cell = table->cells.data;
+
+    out->failed |= table->cells.failed;
+    for (size_t i = 0; i < table->count && !out->failed; i++, cell += strlen(cell) + 1) {
+        size_t column = i % columns;
+        int padding = (int)(table->widths[column] - width_of(cell));
+        bool right = table->alignments[column] == 'r';
+
+        buffer_printf(out, "  %*s%s%*s", right ? padding : 0, "", cell, right ? 0 : padding, "");
+        if (column + 1 < columns)
+            continue;
+        while (out->size && out->data[out->size - 1] == ' ')
+            out->size--;
+        buffer_add_char(out, '\n');
+    }
+    buffer_free(&table->cells);
+}

@@ -1,0 +1,27 @@
+/* Aligned columns of text for a terminal. */
+#ifndef ANALYSIS_RENDER_TABLE_H
+#define ANALYSIS_RENDER_TABLE_H
+
+#include "base/array.h"
+#include "base/buffer.h"
+
+#define TABLE_MAX_COLUMNS 16
+
+/* Set `alignments`, with an 'l' or 'r' for each column; the rest starts as zeroes. */
+struct table {
+    const char *alignments;
+    struct buffer cells; /* C strings, row by row */
+    size_t count;
+    size_t widths[TABLE_MAX_COLUMNS];
+};
+
+/* Fills the next cell. Control characters are escaped. */
+void table_add(struct table *table, const char *format, ...) PRINTF_LIKE(2);
+
+/* Fills a cell for each of the '|'-separated titles. */
+void table_add_titles(struct table *table, const char *titles);
+
+/* Appends the table to `out`, indented, and frees it. */
+void table_finish(struct table *table, struct buffer *out);
+
+#endif

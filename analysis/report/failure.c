@@ -1,0 +1,246 @@
+#include "analysis/report/failure.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "analysis/report/json_writer.h"
+#include "analysis/report/rank_list.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+/* A signal that is sent to every process of a job reaches them all within this. */
+#define TOGETHER_NS (100 * NS_PER_MS)
+
+struct failure {
+    int rank;                /* -1 if none is at fault */
+    int64_t at_ns;           /* or UNKNOWN */
+    struct rank_list rivals; /* those that failed too, and for all the clocks say no later */
+    struct rank_list stopped;
+    int64_t error_ns; /* the largest between it and another that failed, or UNKNOWN */
+};
+
+void failure_watch(struct trace *trace, const struct event *event)
+{
+    if (event->category != CATEGORY_MPI || fields_has(&event->fields, FIELD_OP) ||
+        strcmp(trace_name(trace, event->name), "MPI_Abort") != 0)
+        return;
+    struct rank *rank = &trace->ranks.items[trace_rank_of(trace, event)];
+    int64_t unix_ns = trace->base_unix_ns + event->start_ns;
+
+    rank->aborted_unix_ns = rank->aborted_unix_ns ? MIN(rank->aborted_unix_ns, unix_ns) : unix_ns;
+}
+
+static struct quantity signal_name(int64_t number)
+{
+    /* clang-format off */
+#define NAMED(signal) [signal] = #signal
+    static const char *const names[] = {
+        NAMED(SIGHUP), NAMED(SIGINT), NAMED(SIGQUIT), NAMED(SIGILL), NAMED(SIGTRAP), NAMED(SIGABRT),
+        NAMED(SIGBUS), NAMED(SIGFPE), NAMED(SIGKILL), NAMED(SIGUSR1), NAMED(SIGSEGV),
+        NAMED(SIGUSR2), NAMED(SIGPIPE), NAMED(SIGALRM), NAMED(SIGTERM), NAMED(SIGXCPU),
+        NAMED(SIGXFSZ), NAMED(SIGSYS),
+    };
+#undef NAMED
+    /* clang-format on */
+    struct quantity name = {"a signal"};
+
+    if ((uint64_t)number < ARRAY_LEN(names) && names[number])
+        text_copy(name.text, sizeof(name.text), names[number]);
+    else if (number != UNKNOWN)
+        snprintf(name.text, sizeof(name.text), "signal %lld", (long long)number);
+    return name;
+}
+
+void failure_add_end(struct buffer *out, const struct rank *rank)
+{
+    if (rank->aborted_unix_ns)
+        buffer_add_string(out, "called MPI_Abort");
+    else if (rank->end == RANK_SIGNAL)
+        buffer_printf(out, "was killed by %s", signal_name(rank->code).text);
+    else if (rank->end == RANK_EXIT && rank->code != UNKNOWN)
+        buffer_printf(out, "exited with status %lld", (long long)rank->code);
+    else if (rank->end == RANK_EXIT)
+        buffer_add_string(out, "exited");
+    else
+        buffer_add_string(out, rank->end == RANK_LOST ? "was lost with its node"
+                                                      : "vanished without an exit status");
+}
+
+static bool ended_badly(const struct rank *rank)
+{
+    return rank->end == RANK_SIGNAL || (rank->end == RANK_EXIT && rank->code > 0);
+}
+
+static bool was_only_stopped(const struct rank *rank)
+{
+    return rank->was_stopped && !rank->aborted_unix_ns;
+}
+
+static int64_t moment_of(const struct rank *rank)
+{
+    return rank->aborted_unix_ns ? rank->aborted_unix_ns : rank->heard_unix_ns;
+}
+
+/* A rank whose end was not seen counts only if the job went wrong after it. */
+static bool has_failed(const struct rank *rank, int64_t last_bad_unix_ns)
+{
+    if (rank->aborted_unix_ns || rank->was_stopped)
+        return rank->aborted_unix_ns;
+    return ended_badly(rank) || ((rank->end == RANK_LOST || rank->end == RANK_UNKNOWN) &&
+                                 rank->heard_unix_ns && rank->heard_unix_ns < last_bad_unix_ns);
+}
+
+static bool is_earlier(const struct rank *rank, const struct rank *other)
+{
+    return moment_of(rank) && (!moment_of(other) || moment_of(rank) < moment_of(other));
+}
+
+static bool died_of_a_request_to_stop(const struct rank *rank)
+{
+    return rank->end == RANK_SIGNAL && !rank->aborted_unix_ns &&
+           (rank->code == SIGINT || rank->code == SIGTERM || rank->code == SIGHUP);
+}
+
+/* Whether the job was being stopped from outside by the time that `first` ended. */
+static bool was_part_of_a_stop(const struct trace *trace, size_t first)
+{
+    const struct rank *suspect = &trace->ranks.items[first];
+
+    for (size_t i = 0; i < trace->ranks.count && moment_of(suspect); i++) {
+        const struct rank *rank = &trace->ranks.items[i];
+        int64_t error_ns = trace_error_between(trace, first, i);
+        int64_t later_ns = moment_of(rank) - moment_of(suspect);
+
+        if (i == first || !moment_of(rank) || error_ns == UNKNOWN)
+            continue;
+        if (was_only_stopped(rank) && later_ns < -error_ns)
+            return true;
+        if (died_of_a_request_to_stop(suspect) && died_of_a_request_to_stop(rank) &&
+            !rank->was_stopped && later_ns < TOGETHER_NS + error_ns)
+            return true;
+    }
+    return false;
+}
+
+static void find_rivals(const struct trace *trace, struct failure *failure,
+                        int64_t last_bad_unix_ns)
+{
+    const struct rank *first = &trace->ranks.items[failure->rank];
+
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        const struct rank *rank = &trace->ranks.items[i];
+
+        if (rank == first || !has_failed(rank, last_bad_unix_ns))
+            continue;
+        int64_t error_ns = trace_error_between(trace, (size_t)failure->rank, i);
+
+        failure->error_ns = error_ns == UNKNOWN || failure->error_ns == UNKNOWN
+                                ? UNKNOWN
+                                : MAX(failure->error_ns, error_ns);
+        if ((error_ns == UNKNOWN || !moment_of(rank) ||
+             moment_of(rank) - moment_of(first) <= error_ns) &&
+            !ARRAY_PUSH(failure->rivals, (int)i))
+            return;
+    }
+}
+
+static struct failure find_failure(const struct trace *trace)
+{
+    struct failure failure = {-1, UNKNOWN, .stopped = rank_list_of(trace, was_only_stopped)};
+    const struct rank *ranks = trace->ranks.items;
+    int64_t last_bad_unix_ns = 0;
+
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        if (ended_badly(&ranks[i]))
+            last_bad_unix_ns = MAX(last_bad_unix_ns, ranks[i].heard_unix_ns);
+    }
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        if (has_failed(&ranks[i], last_bad_unix_ns) &&
+            (failure.rank < 0 || is_earlier(&ranks[i], &ranks[failure.rank])))
+            failure.rank = (int)i;
+    }
+    if (failure.rank >= 0 && was_part_of_a_stop(trace, (size_t)failure.rank))
+        failure.rank = -1;
+    if (failure.rank >= 0) {
+        failure.at_ns = trace_time_of(trace, moment_of(&ranks[failure.rank]));
+        find_rivals(trace, &failure, last_bad_unix_ns);
+    }
+    return failure;
+}
+
+static void free_failure(struct failure *failure)
+{
+    free(failure->rivals.items);
+    free(failure->stopped.items);
+}
+
+static void add_sentence(const struct trace *trace, const struct failure *failure,
+                         struct buffer *out)
+{
+    const char *host = trace_host_of(trace, (size_t)failure->rank);
+
+    buffer_printf(out, "rank %d%s%s ", failure->rank, host ? " on " : "", host ? host : "");
+    failure_add_end(out, &trace->ranks.items[failure->rank]);
+    if (failure->at_ns != UNKNOWN)
+        buffer_printf(out, " at %.3f s", (double)failure->at_ns / 1e9);
+    if (failure->rivals.count) {
+        buffer_add_string(out, "; the clocks cannot tell whether that was before ");
+        rank_list_add_text(out, &failure->rivals);
+        buffer_add_string(out, " failed");
+    }
+    if (failure->stopped.count) {
+        buffer_add_string(out, "; ");
+        rank_list_add_text(out, &failure->stopped);
+        buffer_printf(out, " %s only told to stop", failure->stopped.count > 1 ? "were" : "was");
+    }
+}
+
+static void add_members(const struct trace *trace, const struct failure *failure,
+                        struct buffer *out)
+{
+    const struct rank *rank = &trace->ranks.items[failure->rank];
+    bool was_seen = rank->aborted_unix_ns || ended_badly(rank);
+    struct buffer detail = {0};
+
+    add_sentence(trace, failure, &detail);
+    json_writer_number(out, "rank", failure->rank);
+    json_writer_text(out, "host", trace_host_of(trace, (size_t)failure->rank));
+    json_writer_text(out, "how", rank->aborted_unix_ns ? "abort" : rank_end_names[rank->end]);
+    json_writer_number(out, "code", rank->code);
+    json_writer_text(out, "signal", rank->end == RANK_SIGNAL ? signal_name(rank->code).text : NULL);
+    json_writer_number(out, "at_ns", failure->at_ns);
+    json_writer_number(out, "error_ns", failure->error_ns);
+    json_writer_flag(out, "certain", was_seen && !failure->rivals.count);
+    json_writer_numbers(out, "rival_ranks", failure->rivals.items, failure->rivals.count);
+    json_writer_text(out, "detail", buffer_string(&detail));
+    buffer_free(&detail);
+}
+
+void failure_add_json(const struct trace *trace, struct buffer *out)
+{
+    struct failure failure = find_failure(trace);
+
+    json_writer_key(out, "first_failure");
+    buffer_add_string(out, failure.rank < 0 ? "null" : "{");
+    if (failure.rank >= 0) {
+        add_members(trace, &failure, out);
+        buffer_add_char(out, '}');
+    }
+    free_failure(&failure);
+}
+
+bool failure_add_text(const struct trace *trace, const char *prefix, struct buffer *line)
+{
+    struct failure failure = find_failure(trace);
+
+    if (failure.rank >= 0) {
+        buffer_printf(line, "%sfirst failure: ", prefix);
+        add_sentence(trace, &failure, line);
+    } else if (failure.stopped.count) {
+        buffer_printf(line, "%sthe job was stopped from outside, and no rank failed before that",
+                      prefix);
+    }
+    free_failure(&failure);
+    return failure.rank >= 0 || failure.stopped.count;
+}

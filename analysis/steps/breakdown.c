@@ -1,0 +1,300 @@
+#include "analysis/steps/breakdown.h"
+
+#include <stdlib.h>
+
+#include "analysis/steps/activity.h"
+#include "base/heap.h"
+
+/* A longer gap between kernels has another cause than the cost of launching them. */
+#define MAX_LAUNCH_GAP_NS 500000
+
+#define NO_POINT INT64_MAX
+
+/* An operation in the sort by rank, start and index. */
+struct start {
+    int64_t ready_ns, end_ns;
+    uint32_t place, members, needs, kind;
+};
+
+/* A rank's points come from three sources, each in order: its steps, the sorted starts of its
+ * operations, and the ends of those that have begun. */
+struct sweep {
+    struct model *model;
+    struct sorter *starts;
+    struct sorted_record start; /* the next, */
+    int more_starts;            /* if this is 1; else 0 or an error */
+    ARRAY(struct point) ends;   /* a heap */
+    struct error *err;
+
+    /* The rest is of one rank, up to now_ns. */
+    struct rank_model *rank;
+    int64_t next_ns;     /* of its next point, or NO_POINT */
+    uint64_t next_order; /* that point's point_order() */
+    size_t step_points;  /* passed so far */
+    struct rank_step step;
+    int64_t now_ns, until_ns[SPAN_COUNT];
+    int64_t work_ns, compute_ns; /* since the last point */
+    int64_t stint_ns;            /* the work from the last beginning up to that point */
+};
+
+static bool is_in_step(const struct sweep *sweep)
+{
+    return sweep->step_points % 2;
+}
+
+static bool is_in(const struct sweep *sweep, enum span_kind span)
+{
+    return sweep->until_ns[span] > sweep->now_ns;
+}
+
+/* Kernels are a rank's compute; failing those a framework's operations; and failing those too, all
+ * that it does between its calls. */
+static bool is_computing(const struct sweep *sweep)
+{
+    if (is_in(sweep, SPAN_TRIMMED) || (sweep->rank->has_kernels && is_in(sweep, SPAN_UNRECORDED)))
+        return is_in(sweep, SPAN_KERNEL) || !is_in(sweep, SPAN_COMMUNICATION);
+    if (sweep->rank->has_kernels)
+        return is_in(sweep, SPAN_KERNEL);
+    if (is_in(sweep, SPAN_INPUT))
+        return false;
+    return sweep->rank->has_host_operations ? is_in(sweep, SPAN_HOST_OPERATION)
+                                            : !is_in(sweep, SPAN_COMMUNICATION);
+}
+
+static void count(struct sweep *sweep, int64_t ns)
+{
+    bool computes = is_computing(sweep), communicates = is_in(sweep, SPAN_COMMUNICATION);
+    bool works = computes || !communicates || !is_in(sweep, SPAN_IN_FLIGHT);
+    enum part part = computes ? PART_COMPUTE : PART_IDLE;
+
+    if (communicates)
+        part = computes ? PART_OVERLAP : is_in(sweep, SPAN_AWAITING) ? PART_WAIT : PART_EXPOSED;
+    sweep->work_ns += works ? ns : 0;
+    sweep->compute_ns += computes ? ns : 0;
+    if (!is_in_step(sweep))
+        return;
+    sweep->step.parts[part] += ns;
+    sweep->step.parts[PART_WORK] += computes || !communicates ? ns : 0;
+    if (is_in(sweep, SPAN_TRIMMED))
+        sweep->step.parts[PART_TRIMMED] += ns;
+    if (is_in(sweep, SPAN_COLLECTIVE))
+        sweep->step.parts[PART_COLLECTIVE] += ns;
+    if (part == PART_EXPOSED && is_in(sweep, SPAN_SUMMARISED))
+        sweep->step.parts[PART_SUMMARISED] += ns;
+    else if (part == PART_EXPOSED && is_in(sweep, SPAN_FETCH))
+        sweep->step.parts[PART_FETCH] += ns;
+    else if (part == PART_IDLE && is_in(sweep, SPAN_PAGEABLE))
+        sweep->step.parts[PART_PAGEABLE] += ns;
+    else if (part == PART_IDLE && is_in(sweep, SPAN_INPUT))
+        sweep->step.parts[PART_INPUT] += ns;
+    else if (part == PART_IDLE && is_in(sweep, SPAN_COPY))
+        sweep->step.parts[PART_COPY] += ns;
+}
+
+/* No span begins before to_ns that has not been seen. */
+static void advance(struct sweep *sweep, int64_t to_ns)
+{
+    while (sweep->now_ns < to_ns) {
+        int64_t next_ns = to_ns;
+
+        for (int span = 0; span < SPAN_COUNT; span++)
+            next_ns = is_in(sweep, span) ? MIN(next_ns, sweep->until_ns[span]) : next_ns;
+        if (sweep->rank->points.count)
+            count(sweep, next_ns - sweep->now_ns);
+        sweep->now_ns = next_ns;
+    }
+}
+
+static void extend(struct sweep *sweep, enum span_kind span, int64_t until_ns)
+{
+    sweep->until_ns[span] = MAX(sweep->until_ns[span], until_ns);
+}
+
+static bool end_precedes(const void *a, const void *b)
+{
+    return point_precedes(a, b);
+}
+
+static void consider(struct sweep *sweep, int64_t time_ns, uint64_t order)
+{
+    if (time_ns != sweep->next_ns ? time_ns < sweep->next_ns : order < sweep->next_order) {
+        sweep->next_ns = time_ns;
+        sweep->next_order = order;
+    }
+}
+
+static void find_next(struct sweep *sweep)
+{
+    const struct sort_key *key = &sweep->start.key;
+    const struct point *end = sweep->ends.items;
+    uint32_t step = (uint32_t)(sweep->step_points / 2);
+
+    sweep->next_ns = NO_POINT;
+    if (sweep->ends.count)
+        consider(sweep, end->time_ns, point_order(end->kind, end->index));
+    if (sweep->more_starts > 0 && sweep->model->ranks + key->part[0] == sweep->rank)
+        consider(sweep, (int64_t)key->part[1], point_order(POINT_BEGIN, (uint32_t)key->part[2]));
+    if (is_in_step(sweep))
+        consider(sweep, sweep->step.end_ns, point_order(POINT_STEP_END, step));
+    else if (step < sweep->rank->steps.count)
+        consider(sweep, sweep->step.start_ns, point_order(POINT_STEP_BEGIN, step));
+}
+
+static void end_stint(struct sweep *sweep)
+{
+    PAGED_ARRAY_PUSH(sweep->model->works, int64_t, sweep->stint_ns);
+    sweep->stint_ns = 0;
+}
+
+static void begin_operation(struct sweep *sweep, struct point *point)
+{
+    const struct start *start = sweep->start.data;
+    struct point end = {MAX(start->end_ns, point->time_ns),
+                        .index = point->index,
+                        .place = start->place,
+                        .operation_kind = start->kind,
+                        .members = start->needs,
+                        .kind = start->end_ns > point->time_ns ? POINT_END : POINT_INSTANT_END};
+
+    point->place = start->place;
+    point->members = start->members;
+    extend(sweep, SPAN_IN_FLIGHT, start->end_ns);
+    extend(sweep, SPAN_AWAITING, start->ready_ns);
+    end_stint(sweep);
+    sweep->rank->operations++;
+    sweep->more_starts = HEAP_PUSH(sweep->ends, &end, end_precedes)
+                             ? sorter_next(sweep->starts, &sweep->start, sweep->err)
+                             : error_no_memory(sweep->err);
+}
+
+static void load_step(struct sweep *sweep)
+{
+    if (sweep->step_points / 2 < sweep->rank->steps.count)
+        sweep->step = model_rank_step(sweep->model, sweep->rank, sweep->step_points / 2);
+}
+
+static void end_operation(struct sweep *sweep, struct point *point)
+{
+    *point = sweep->ends.items[0];
+    point->hidden = is_in(sweep, sweep->rank->has_kernels ? SPAN_KERNEL : SPAN_HOST_OPERATION);
+    HEAP_POP(sweep->ends, end_precedes);
+}
+
+static void end_step(struct sweep *sweep, size_t step)
+{
+    *(struct rank_step *)paged_array_change(sweep->model->rank_steps,
+                                            sweep->rank->steps.first + step) = sweep->step;
+    load_step(sweep);
+}
+
+static void pass_point(struct sweep *sweep)
+{
+    struct point *point = paged_array_change(sweep->model->points, sweep->model->points->count++);
+    enum point_kind kind = sweep->next_order >> 32;
+
+    *point = (struct point){sweep->next_ns, .index = (uint32_t)sweep->next_order, .kind = kind};
+    sweep->stint_ns += sweep->work_ns;
+    if (kind == POINT_BEGIN)
+        begin_operation(sweep, point);
+    else if (point_is_end(point))
+        end_operation(sweep, point);
+    else if (sweep->step_points++ % 2)
+        end_step(sweep, point->index);
+    point->work_ns = sweep->work_ns;
+    point->compute_ns = sweep->compute_ns;
+    sweep->work_ns = sweep->compute_ns = 0;
+    sweep->rank->points.count++;
+    find_next(sweep);
+}
+
+static void sweep_to(struct sweep *sweep, int64_t to_ns)
+{
+    while (sweep->next_ns <= to_ns) {
+        advance(sweep, sweep->next_ns);
+        pass_point(sweep);
+    }
+    if (sweep->next_ns != NO_POINT)
+        advance(sweep, to_ns);
+}
+
+static void take(struct sweep *sweep, const struct span *span)
+{
+    const int64_t *until = sweep->until_ns;
+
+    sweep_to(sweep, span->start_ns);
+    if (span->kind == SPAN_SUMMARISED)
+        extend(sweep, SPAN_COLLECTIVE, span->end_ns);
+    if (span->kind == SPAN_SUMMARISED || span->kind == SPAN_COLLECTIVE)
+        extend(sweep, SPAN_COMMUNICATION, span->end_ns);
+    if (span->kind != SPAN_LAUNCHED) {
+        extend(sweep, span->kind, span->end_ns);
+        return;
+    }
+    int64_t busy_ns = MAX(MAX(until[SPAN_KERNEL], until[SPAN_COMMUNICATION]),
+                          MAX(MAX(until[SPAN_COPY], until[SPAN_PAGEABLE]), until[SPAN_INPUT]));
+    int64_t gap_ns = sweep->now_ns - busy_ns;
+
+    if (is_in_step(sweep) && span->end_ns > busy_ns && gap_ns > 0 && gap_ns <= MAX_LAUNCH_GAP_NS)
+        sweep->step.parts[PART_STARVED] += MIN(gap_ns, sweep->now_ns - sweep->step.start_ns);
+}
+
+static void begin_rank(struct sweep *sweep, struct rank_model *rank)
+{
+    sweep->rank = rank;
+    sweep->step_points = 0;
+    sweep->now_ns = 0;
+    memset(sweep->until_ns, 0, sizeof(sweep->until_ns));
+    rank->points.first = sweep->model->points->count;
+    rank->first_work = sweep->model->works->count;
+    load_step(sweep);
+    find_next(sweep);
+}
+
+static int sort_starts(struct sweep *sweep, struct error *err)
+{
+    struct joint joint;
+    int rc = 0;
+
+    for (size_t at = 0; rc == 0 && model_has_joint(sweep->model, at, &joint); at++) {
+        for (uint32_t i = 0; i < joint.count && rc == 0; i++) {
+            struct operation each = model_operation(sweep->model, joint.first + i);
+            struct sort_key key = {{each.rank, (uint64_t)each.start_ns, joint.first + i}};
+            struct start start = {each.ready_ns, each.end_ns, i,
+                                  joint.count,   each.needs,  each.kind};
+
+            rc = sorter_add(sweep->starts, key, &start, sizeof(start), err);
+        }
+    }
+    if (rc == 0)
+        rc = sorter_rewind(sweep->starts, err);
+    return rc < 0 ? rc : sorter_next(sweep->starts, &sweep->start, err);
+}
+
+static int sweep_ranks(struct sweep *sweep, struct sorter *spans, struct error *err)
+{
+    struct model *model = sweep->model;
+    struct span span;
+    int rc = sorter_rewind(spans, err);
+
+    rc = rc < 0 ? rc : activity_next(spans, &span, err);
+    for (size_t i = 0; i < model->rank_count && rc >= 0 && sweep->more_starts >= 0; i++) {
+        begin_rank(sweep, &model->ranks[i]);
+        for (; rc > 0 && span.rank == i; rc = activity_next(spans, &span, err))
+            take(sweep, &span);
+        sweep_to(sweep, NO_POINT - 1);
+        end_stint(sweep);
+    }
+    return MIN(rc, sweep->more_starts);
+}
+
+int breakdown_run(struct sorter *spans, struct model *model, struct error *err)
+{
+    struct sweep sweep = {model, sorter_create(model->pager.budget, PACE_SORT_PERCENT), .err = err};
+    int rc = sweep.more_starts = sweep.starts ? sort_starts(&sweep, err) : error_no_memory(err);
+
+    if (rc >= 0)
+        rc = sweep_ranks(&sweep, spans, err);
+    sorter_destroy(sweep.starts);
+    free(sweep.ends.items);
+    return rc < 0 ? rc : pager_check(&model->pager, err);
+}

@@ -1,0 +1,304 @@
+/* Finds each rank's steps, and the job's. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "analysis/steps/model.h"
+#include "merge/step.h"
+
+/* A step stands out if it is over the median by this part of it, and by this many of the steps'
+ * median deviations. */
+#define STANDS_OUT_DIVISOR 5
+#define STANDS_OUT_DEVIATIONS 5
+#define STANDS_OUT_AMONG 3
+
+/* Compiling and tuning take a few steps. A slow start that lasts longer is a fault to be found. */
+#define MAX_WARM_UP_STEPS 20
+
+/* Of one of the job's steps, over its ranks. */
+struct sums {
+    double ranks, start_ns, parts[PARTS_OF_STEP];
+};
+
+int steps_add_range(struct model *model, uint32_t rank, int64_t number, int64_t start_ns,
+                    int64_t end_ns, struct error *err)
+{
+    struct sort_key key = {{rank, (uint64_t)start_ns, ~(uint64_t)end_ns}};
+
+    model->ranks[rank].has_numbered_steps |= number >= 0;
+    return sorter_add(model->ranges, key, &number, sizeof(number), err);
+}
+
+static struct rank_step *change_step(const struct model *model, const struct rank_model *rank,
+                                     size_t index)
+{
+    return paged_array_change(model->rank_steps, rank->steps.first + index);
+}
+
+/* Keeps the outermost ranges, and numbered ones before others. */
+static void take_range(struct model *model, const struct sorted_record *record)
+{
+    struct rank_model *rank = &model->ranks[record->key.part[0]];
+    struct rank_step step = {.number = *(const int64_t *)record->data,
+                             .start_ns = (int64_t)record->key.part[1],
+                             .end_ns = (int64_t)~record->key.part[2]};
+
+    if ((rank->has_numbered_steps && step.number < 0) || step.end_ns <= step.start_ns)
+        return;
+    if (rank->steps.count) {
+        struct rank_step *last = change_step(model, rank, rank->steps.count - 1);
+
+        if (step.start_ns == last->start_ns && step.end_ns == last->end_ns)
+            last->number = MIN(last->number, step.number);
+        if (step.end_ns <= last->end_ns)
+            return;
+    } else {
+        rank->steps.first = model->rank_steps->count;
+    }
+    PAGED_ARRAY_PUSH(model->rank_steps, struct rank_step, step);
+    rank->steps.count++;
+}
+
+static bool numbers_rise(const struct model *model, const struct rank_model *rank)
+{
+    for (size_t i = 1; i < rank->steps.count; i++) {
+        if (model_rank_step(model, rank, i).number <= model_rank_step(model, rank, i - 1).number)
+            return false;
+    }
+    return rank->has_numbered_steps;
+}
+
+/* Each lasts until the next. */
+static void join_steps(const struct model *model, const struct rank_model *rank)
+{
+    bool keeps_numbers = numbers_rise(model, rank);
+
+    for (size_t i = 0; i < rank->steps.count; i++) {
+        if (!keeps_numbers)
+            change_step(model, rank, i)->number = (int64_t)i;
+        if (!i)
+            continue;
+        struct rank_step step = model_rank_step(model, rank, i);
+        struct rank_step *before = change_step(model, rank, i - 1);
+
+        if (step.number == before->number + 1 || step.start_ns < before->end_ns)
+            before->end_ns = step.start_ns;
+    }
+}
+
+/* Turns the ranges into steps, and starts afresh with none. */
+static int sort_out_ranges(struct model *model, struct error *err)
+{
+    struct sorted_record record;
+    int rc = sorter_rewind(model->ranges, err);
+
+    while (rc >= 0 && (rc = sorter_next(model->ranges, &record, err)) > 0)
+        take_range(model, &record);
+    for (struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count; rank++) {
+        join_steps(model, rank);
+        rank->has_numbered_steps = false;
+    }
+    sorter_destroy(model->ranges);
+    model->ranges = sorter_create(model->pager.budget, PACE_SMALL_PERCENT);
+    return rc < 0 || model->ranges ? rc : error_no_memory(err);
+}
+
+static int list_job_steps(struct model *model, struct sorter *sorter, struct error *err)
+{
+    struct sorted_record record;
+    int64_t last = -1;
+    int rc = 0;
+
+    for (size_t i = 0; i < model->rank_steps->count && rc == 0; i++) {
+        const struct rank_step *step = paged_array_get(model->rank_steps, i);
+
+        rc = sorter_add(sorter, (struct sort_key){{(uint64_t)step->number, i}}, "", 0, err);
+    }
+    if (rc == 0)
+        rc = sorter_rewind(sorter, err);
+    while (rc >= 0 && (rc = sorter_next(sorter, &record, err)) > 0) {
+        struct job_step step = {
+            .number = (int64_t)record.key.part[0], .critical_rank = UNKNOWN, .energy_j = NAN};
+
+        if (step.number != last)
+            PAGED_ARRAY_PUSH(model->steps, struct job_step, step);
+        last = step.number;
+        ((struct rank_step *)paged_array_change(model->rank_steps, record.key.part[1]))->step =
+            model->steps->count - 1;
+    }
+    return rc;
+}
+
+static int take_whole_trace(struct model *model, struct error *err)
+{
+    int rc = 0;
+
+    for (uint32_t i = 0; i < model->rank_count && rc == 0; i++)
+        rc = steps_add_range(model, i, STEP_UNNUMBERED, model->ranks[i].first_ns,
+                             model->ranks[i].last_ns, err);
+    return rc;
+}
+
+int steps_find(struct model *model, struct error *err)
+{
+    static const struct {
+        const char *name;
+        int (*add_ranges)(struct model *, struct error *);
+    } sources[] = {{"ranges", NULL}, {"collectives", rounds_find}, {NULL, take_whole_trace}};
+    int rc = 0;
+
+    for (size_t i = 0; i < ARRAY_LEN(sources) && rc == 0 && !model->rank_steps->count; i++) {
+        model->step_source = sources[i].name;
+        if (sources[i].add_ranges)
+            rc = sources[i].add_ranges(model, err);
+        if (rc == 0)
+            rc = sort_out_ranges(model, err);
+    }
+    if (rc < 0)
+        return rc;
+    struct sorter *sorter = sorter_create(model->pager.budget, PACE_SORT_PERCENT);
+
+    rc = sorter ? list_job_steps(model, sorter, err) : error_no_memory(err);
+    sorter_destroy(sorter);
+    return rc < 0 ? rc : pager_check(&model->pager, err);
+}
+
+static int compare_starts(const void *left, const void *right)
+{
+    return COMPARE(((const struct rank_step *)left)->start_ns, *(const int64_t *)right);
+}
+
+size_t steps_begun_by(const struct model *model, size_t rank, int64_t time_ns)
+{
+    struct extent steps = model->ranks[rank].steps;
+    size_t *begun = &model->ranks[rank].steps_begun;
+
+    *begun = paged_array_count_up_to(model->rank_steps, steps.first, steps.count, *begun, &time_ns,
+                                     compare_starts);
+    return *begun;
+}
+
+static int compare_steps(const void *left, const void *right)
+{
+    return COMPARE(((const struct rank_step *)left)->step, *(const size_t *)right);
+}
+
+bool steps_find_part(const struct model *model, const struct rank_model *rank, size_t step,
+                     size_t *passed, struct rank_step *found)
+{
+    *passed = paged_array_count_up_to(model->rank_steps, rank->steps.first, rank->steps.count,
+                                      *passed + 1, &step, compare_steps);
+    if (*passed)
+        *found = model_rank_step(model, rank, *passed - 1);
+    return *passed && found->step == step;
+}
+
+static bool average_over_ranks(struct model *model)
+{
+    struct paged_array *all_sums =
+        paged_array_create(&model->pager, PACE_SMALL_PERCENT, sizeof(struct sums), 1);
+
+    if (!all_sums)
+        return false;
+    for (size_t i = 0; i < model->rank_steps->count; i++) {
+        const struct rank_step *own = paged_array_get(model->rank_steps, i);
+        struct sums *sums = paged_array_change(all_sums, own->step);
+
+        sums->ranks++;
+        sums->start_ns += (double)own->start_ns;
+        for (int part = 0; part < PARTS_OF_STEP; part++)
+            sums->parts[part] += (double)own->parts[part];
+    }
+    for (size_t i = 0; i < model->steps->count; i++) {
+        const struct sums *sums = paged_array_get(all_sums, i);
+        struct job_step *step = paged_array_change(model->steps, i);
+
+        step->start_ns = llround(sums->start_ns / MAX(sums->ranks, 1));
+        for (int part = 0; part < PARTS_OF_STEP; part++) {
+            step->parts[part] = llround(sums->parts[part] / MAX(sums->ranks, 1));
+            step->duration_ns += step->parts[part];
+        }
+    }
+    paged_array_destroy(all_sums);
+    return true;
+}
+
+/* Of the steps' durations from from_ns; the lower of two in the middle. */
+static int find_median_distance(const struct model *model, int64_t from_ns, int64_t *median_ns,
+                                struct error *err)
+{
+    struct sorter *sorter = sorter_create(model->pager.budget, PACE_SORT_PERCENT);
+    struct sorted_record record = {0};
+    int rc = sorter ? 0 : error_no_memory(err);
+
+    for (size_t i = 0; i < model->steps->count && rc == 0; i++) {
+        int64_t ns = model_step(model, i).duration_ns - from_ns;
+
+        rc = sorter_add(sorter, (struct sort_key){{(uint64_t)MAX(ns, -ns)}}, "", 0, err);
+    }
+    if (rc == 0)
+        rc = sorter_rewind(sorter, err);
+    for (size_t i = 0; i < (model->steps->count + 1) / 2 && rc >= 0; i++)
+        rc = sorter_next(sorter, &record, err);
+    *median_ns = (int64_t)record.key.part[0];
+    sorter_destroy(sorter);
+    return MIN(rc, 0);
+}
+
+static int mark_unusual(struct model *model, struct error *err)
+{
+    size_t count = model->steps->count;
+    int64_t median_ns = 0, deviation_ns = 0, nearest_ns = INT64_MAX;
+    int rc = find_median_distance(model, 0, &median_ns, err);
+
+    if (rc == 0)
+        rc = find_median_distance(model, median_ns, &deviation_ns, err);
+    double limit_ns = (double)median_ns + fmax((double)median_ns / STANDS_OUT_DIVISOR,
+                                               (double)deviation_ns * STANDS_OUT_DEVIATIONS);
+
+    for (size_t i = 0; i < count; i++) {
+        struct job_step *step = paged_array_change(model->steps, i);
+        bool stands_out = count >= STANDS_OUT_AMONG && (double)step->duration_ns > limit_ns;
+
+        step->warm_up = stands_out && i == model->first_steady && i < MAX_WARM_UP_STEPS;
+        step->outlier = stands_out && !step->warm_up;
+        model->first_steady += step->warm_up;
+        if (i >= model->first_whole && llabs(step->duration_ns - median_ns) <= nearest_ns) {
+            nearest_ns = llabs(step->duration_ns - median_ns);
+            model->typical_step = i;
+        }
+    }
+    model->first_steady = MAX(model->first_steady, model->first_whole);
+    return rc;
+}
+
+static void average_over_steps(const struct model *model, struct rank_model *rank)
+{
+    for (size_t i = 0; i < rank->steps.count; i++) {
+        struct rank_step step = model_rank_step(model, rank, i);
+        bool is_steady = step.step >= model->first_steady;
+
+        for (int part = 0; part < PART_COUNT && is_steady; part++)
+            rank->parts[part] += step.parts[part];
+        rank->first_steady += !is_steady;
+    }
+    int64_t count = (int64_t)(rank->steps.count - rank->first_steady);
+
+    rank->active = count > 0;
+    for (int part = 0; part < PART_COUNT && count; part++) {
+        rank->parts[part] /= count;
+        rank->duration_ns += part < PARTS_OF_STEP ? rank->parts[part] : 0;
+    }
+}
+
+int steps_sum_up(struct model *model, struct error *err)
+{
+    int rc = average_over_ranks(model) ? mark_unusual(model, err) : error_no_memory(err);
+    double steady_ns = 0;
+
+    for (size_t i = 0; i < model->rank_count; i++)
+        average_over_steps(model, &model->ranks[i]);
+    for (size_t i = model->first_steady; i < model->steps->count; i++)
+        steady_ns += (double)model_step(model, i).duration_ns;
+    model->step_ns = llround(steady_ns / (double)MAX(model_steady_steps(model), 1));
+    return rc < 0 ? rc : pager_check(&model->pager, err);
+}

@@ -1,0 +1,223 @@
+#include "analysis/top/flops.h"
+
+#include <math.h>
+
+#include "base/text.h"
+
+#define MAX_DIMS 8
+#define MAX_FLOPS 0x1p62
+
+struct dims {
+    int count; /* 0 if they are absent or damaged */
+    double size[MAX_DIMS];
+};
+
+/* Each formula says what the positions in `at` are, and gives NAN if it cannot tell. */
+struct rule {
+    const char *name;
+    double (*formula)(const struct json_value *args, const int *at);
+    int at[5];
+    bool is_partial;
+};
+
+static const struct json_value *input(const struct json_value *args, const char *key, int at)
+{
+    const struct json_value *list = json_member(args, key);
+
+    JSON_EACH (item, list) {
+        if (!at--)
+            return item;
+    }
+    return NULL;
+}
+
+static struct dims shape(const struct json_value *args, int at)
+{
+    const struct json_value *list = input(args, "Input Dims", at);
+    struct dims dims = {0};
+
+    list = list ? list : input(args, "Input dims", at);
+    JSON_EACH (item, list) {
+        int64_t size = json_number_or(item, -1);
+
+        if (size < 0 || dims.count == MAX_DIMS)
+            return (struct dims){0};
+        dims.size[dims.count++] = (double)size;
+    }
+    return dims;
+}
+
+/* A value such as "[2, 2]" or "[True, False]". One number stands for all dimensions. */
+static struct dims setting(const struct json_value *args, int at)
+{
+    const struct json_value *value = input(args, "Concrete Inputs", at);
+    struct dims dims = {0};
+
+    if (!json_is(value, JSON_STRING))
+        return dims;
+    for (const char *text = value->text; text < value->text + value->size;) {
+        bool is_flag = *text == 'T' || *text == 'F';
+        int64_t number = is_flag ? *text == 'T' : text_take_number(&text);
+
+        text += is_flag || number < 0;
+        if (number >= 0 && dims.count < MAX_DIMS)
+            dims.size[dims.count++] = (double)number;
+    }
+    for (int i = 1; dims.count == 1 && i < MAX_DIMS; i++)
+        dims.size[i] = dims.size[0];
+    return dims;
+}
+
+static double product(const struct dims *dims, int from, int to)
+{
+    double result = dims->count ? 1 : NAN;
+
+    for (int i = from; i < to; i++)
+        result *= dims->size[i];
+    return result;
+}
+
+static double elements(const struct dims *dims)
+{
+    return product(dims, 0, dims->count);
+}
+
+/* The left factor, which the right one follows. Leading dimensions are broadcast. */
+static double matrix_product(const struct json_value *args, const int *at)
+{
+    struct dims a = shape(args, at[0]), b = shape(args, at[0] + 1);
+    double result = 2 * product(&a, MAX(a.count - 2, 0), a.count);
+
+    if (!b.count)
+        return NAN;
+    for (int i = 3; i <= MAX(a.count, b.count); i++) {
+        double left = i <= a.count ? a.size[a.count - i] : 1;
+        result *= left == 1 && i <= b.count ? b.size[b.count - i] : left;
+    }
+    return result * (b.count > 1 ? b.size[b.count - 1] : 1);
+}
+
+/* The input, which the weight follows. */
+static double linear(const struct json_value *args, const int *at)
+{
+    struct dims in = shape(args, at[0]), weight = shape(args, at[0] + 1);
+
+    return 2 * elements(&in) * product(&weight, 0, weight.count - 1);
+}
+
+/* A tensor with the channels of the weight's first dimension, and the weight: each of the one's
+ * elements meets one filter. */
+static double filtered(const struct json_value *args, const int *at)
+{
+    struct dims tensor = shape(args, at[0]), weight = shape(args, at[1]);
+
+    return 2 * elements(&tensor) * product(&weight, 1, weight.count);
+}
+
+/* Stride, padding, dilation, and if it is not 0 the flag for a transposed one. */
+static double convolution(const struct json_value *args, const int *at)
+{
+    struct dims in = shape(args, 0), weight = shape(args, 1), stride = setting(args, at[0]);
+    struct dims padding = setting(args, at[1]), dilation = setting(args, at[2]);
+    int axes = weight.count - 2, first = in.count - axes;
+
+    if (at[3] && setting(args, at[3]).size[0] != 0)
+        return filtered(args, (const int[]){0, 1});
+    if (axes < 1 || first < 1 || !stride.count || !padding.count || !dilation.count)
+        return NAN;
+    double result = 2 * elements(&weight) * product(&in, 0, first - 1);
+
+    for (int i = 0; i < axes; i++) {
+        double reach = dilation.size[i] * (weight.size[2 + i] - 1) + 1;
+
+        if (stride.size[i] < 1)
+            return NAN;
+        result *= floor((in.size[first + i] + 2 * padding.size[i] - reach) / stride.size[i]) + 1;
+    }
+    return result;
+}
+
+/* The flag for a transposed one, and the mask of the gradients that are wanted. */
+static double convolution_backward(const struct json_value *args, const int *at)
+{
+    struct dims mask = setting(args, at[1]);
+    bool is_transposed = setting(args, at[0]).size[0] != 0;
+
+    return filtered(args, (const int[]){is_transposed, 2}) *
+           (mask.count ? mask.size[0] + mask.size[1] : 2);
+}
+
+/* The query, which key and value follow, and how many products have the size of each of those. */
+static double attention(const struct json_value *args, const int *at)
+{
+    struct dims query = shape(args, at[0]), key = shape(args, at[0] + 1);
+    struct dims value = shape(args, at[0] + 2);
+
+    if (key.count < 2 || value.count < 2)
+        return NAN;
+    return 2 * product(&query, 0, query.count - 1) * key.size[key.count - 2] *
+           (at[1] * key.size[key.count - 1] + at[2] * value.size[value.count - 1]);
+}
+
+static const struct rule rules[] = {
+    {"mm", matrix_product, {0}, false},
+    {"bmm", matrix_product, {0}, false},
+    {"mv", matrix_product, {0}, false},
+    {"dot", matrix_product, {0}, false},
+    {"matmul", matrix_product, {0}, false},
+    {"_scaled_mm", matrix_product, {0}, false},
+    {"addmm", matrix_product, {1}, false},
+    {"addmm_", matrix_product, {1}, false},
+    {"_addmm_activation", matrix_product, {1}, false},
+    {"addmv", matrix_product, {1}, false},
+    {"addbmm", matrix_product, {1}, false},
+    {"baddbmm", matrix_product, {1}, false},
+    {"linear", linear, {0}, false},
+    {"conv1d", convolution, {3, 4, 5}, false},
+    {"conv2d", convolution, {3, 4, 5}, false},
+    {"conv3d", convolution, {3, 4, 5}, false},
+    {"convolution", convolution, {3, 4, 5, 6}, false},
+    {"_convolution", convolution, {3, 4, 5, 6}, false},
+    {"cudnn_convolution", convolution, {3, 2, 4}, false},
+    {"miopen_convolution", convolution, {4, 3, 5}, false},
+    {"convolution_backward", convolution_backward, {7, 10}, false},
+    /* Of its two halves, the weight's does not have the weight's shape, so it is counted here. */
+    {"cudnn_convolution_backward", filtered, {1, 2}, true},
+    {"cudnn_convolution_backward_input", filtered, {1, 2}, false},
+    {"scaled_dot_product_attention", attention, {0, 1, 1}, false},
+    {"_scaled_dot_product_flash_attention", attention, {0, 1, 1}, false},
+    {"_scaled_dot_product_efficient_attention", attention, {0, 1, 1}, false},
+    {"_scaled_dot_product_cudnn_attention", attention, {0, 1, 1}, false},
+    {"_scaled_dot_product_flash_attention_backward", attention, {1, 3, 2}, false},
+    {"_scaled_dot_product_efficient_attention_backward", attention, {1, 3, 2}, false},
+    {"_scaled_dot_product_cudnn_attention_backward", attention, {1, 3, 2}, false},
+};
+
+int flops_rule_for(const char *name)
+{
+    name = text_after(name, "aten::");
+    for (size_t i = 0; name && i < ARRAY_LEN(rules); i++) {
+        if (!strcmp(name, rules[i].name))
+            return (int)i + 1;
+    }
+    return 0;
+}
+
+bool flops_rule_is_partial(int rule)
+{
+    return rule && rules[rule - 1].is_partial;
+}
+
+int64_t flops_derive(int rule, const struct json_value *args)
+{
+    double flops = rules[rule - 1].formula(args, rules[rule - 1].at);
+
+    return flops >= 0 && flops < MAX_FLOPS ? (int64_t)flops : FLOPS_UNKNOWN;
+}
+
+int64_t flops_recorded(const struct json_value *args)
+{
+    int64_t flops = json_number_or(json_member(args, "flops"),
+                                   json_number_or(json_member(args, "model_flops"), 0));
+    return MAX(flops, 0);
+}

@@ -1,0 +1,378 @@
+/* Keeps what `top` needs of each event until all are read, since only then is it known which
+ * tracks are one thread, and whether there are kernels. */
+#include "analysis/top/top.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "analysis/analyse.h"
+#include "analysis/report/json_writer.h"
+#include "analysis/report/slices.h"
+#include "analysis/top/aggregate.h"
+#include "analysis/top/tables.h"
+#include "base/text.h"
+#include "merge/step.h"
+
+#define PIECES_PERCENT 2
+
+/* How the keys end that flops_recorded() reads. */
+#define RECORDED_FLOPS "flops\""
+
+/* What a name of the trace becomes, so that it is read once and not for each slice. */
+struct label {
+    uint32_t name; /* among the table's; 0 until it is known */
+    uint16_t rule; /* for its FLOPs */
+    bool may_be_step;
+};
+
+struct top {
+    const struct top_request *request;
+    bool brief, only_flops;
+    struct report *report;
+    struct top_extent extent;
+    struct top_table own_table, *table;
+    struct slices slices;
+    struct spill_buffer *pieces;
+    struct sorter *sorter;
+    ARRAY(struct label) labels; /* two for each name: as it is, and as a numbered step's */
+    struct map categories;      /* their names in the table, plus one */
+    bool has_kernels, has_work, has_slices, has_lines, has_flops;
+};
+
+static void destroy(void *state)
+{
+    struct top *top = state;
+
+    if (!top)
+        return;
+    top_table_free(&top->own_table);
+    slices_free(&top->slices);
+    spill_buffer_destroy(top->pieces);
+    sorter_destroy(top->sorter);
+    free(top->labels.items);
+    map_free(&top->categories);
+    free(top);
+}
+
+static int create(const struct analysis_request *request, struct report *report,
+                  const struct sort_budget *budget, void **state, struct error *err)
+{
+    struct top *top = calloc(1, sizeof(*top));
+
+    if (!top || !(top->pieces = spill_buffer_create(budget, PIECES_PERCENT)) ||
+        !(top->sorter = sorter_create(budget, QUESTION_PERCENT - PIECES_PERCENT))) {
+        destroy(top);
+        return error_no_memory(err);
+    }
+    top->request = &request->top;
+    top->brief = request->brief;
+    top->report = report;
+    top->slices.trace = &report->trace;
+    top->table = request->top.shared ? request->top.shared : &top->own_table;
+    top->table->ranks = report->trace.ranks.count;
+    if (top->table->by == TOP_BY_AUTO)
+        top->table->by = request->top.by;
+    *state = top;
+    return 0;
+}
+
+static int create_for_flops(const struct analysis_request *request, struct report *report,
+                            const struct sort_budget *budget, void **state, struct error *err)
+{
+    int rc = create(request, report, budget, state, err);
+
+    if (rc == 0) {
+        struct top *top = *state;
+
+        top->only_flops = true;
+        top->table->by = TOP_BY_KERNEL;
+    }
+    return rc;
+}
+
+static struct label label_of(struct top *top, const struct event *event)
+{
+    const struct trace *trace = &top->report->trace;
+    struct string_table *names = &top->table->names;
+
+    while (top->labels.count < 2 * ((size_t)event->name + 1)) {
+        const char *name = trace_name(trace, top->labels.count / 2);
+
+        if (!ARRAY_PUSH(top->labels, (struct label){.may_be_step = step_name_number(name) >= 0})) {
+            top->table->failed = true;
+            return (struct label){0};
+        }
+    }
+    struct label *label = &top->labels.items[2 * (size_t)event->name];
+
+    if (label->may_be_step || fields_has(&event->fields, FIELD_STEP))
+        label += step_of(trace, event) >= 0;
+    if (!label->name) {
+        label->name = slices_label(trace, event, names);
+        label->rule = (uint16_t)flops_rule_for(string_table_get(names, label->name));
+    }
+    return *label;
+}
+
+static uint32_t category_of(struct top *top, const struct event *event)
+{
+    struct map_slot *slot = map_insert(&top->categories, event->category);
+
+    top->table->failed |= !slot;
+    if (slot && !slot->number)
+        slot->number =
+            1 + string_table_add_string(&top->table->names,
+                                        trace_category_name(&top->report->trace, event->category));
+    return slot ? (uint32_t)slot->number - 1 : 0;
+}
+
+/* TensorFlow 1 names an event after its kind of operation, and has the node among the arguments. */
+static uint32_t find_path(struct top *top, const struct event *event)
+{
+    bool by_line = top->table->by == TOP_BY_LINE;
+
+    if (by_line ? !slices_args_mention(&top->slices, event, "\"Call stack\"")
+                : top->table->by != TOP_BY_SCOPE ||
+                      !slices_args_mention(&top->slices, event, "\"name\"") ||
+                      !slices_args_mention(&top->slices, event, "\"op"))
+        return 0;
+    const struct json_value *path =
+        json_member(slices_args(&top->slices, event), by_line ? "Call stack" : "name");
+
+    return json_is(path, JSON_STRING) ? json_name(&top->table->names, path) : 0;
+}
+
+static struct piece piece_of(struct top *top, const struct event *event, enum piece_kind kind)
+{
+    struct label label = label_of(top, event);
+    struct piece piece = {event->start_ns,
+                          event->end_ns,
+                          .track = event->track,
+                          .name = label.name,
+                          .category = category_of(top, event),
+                          .kind = kind};
+    int rule = label.rule;
+
+    if (kind == PIECE_CALL || kind == PIECE_PYTHON)
+        return piece;
+    piece.bytes = event_bytes(event);
+    piece.path = find_path(top, event);
+    if (slices_args_mention(&top->slices, event, RECORDED_FLOPS))
+        piece.flops = flops_recorded(slices_args(&top->slices, event));
+    if (rule && !piece.flops && kind != PIECE_WORK) {
+        piece.flops = flops_derive(rule, slices_args(&top->slices, event));
+        piece.flops_are_partial = flops_rule_is_partial(rule);
+    }
+    return piece;
+}
+
+static bool is_by_kernel(const struct top *top)
+{
+    return top->table->by == TOP_BY_KERNEL ||
+           (top->table->by == TOP_BY_AUTO && !top->request->cpu && top->has_kernels);
+}
+
+static void keep(struct top *top, const struct piece *piece)
+{
+    top->has_flops |= piece->flops > 0;
+    spill_buffer_add(top->pieces, piece, sizeof(*piece));
+}
+
+/* Launched work is found after all slices. If none of them has FLOPs to hand down to a kernel, it
+ * can go to its row at once. */
+static bool count_at_once(struct top *top, const struct piece *work)
+{
+    if (!work->is_launched || top->has_flops || work->flops || !is_by_kernel(top) ||
+        top->request->folded)
+        return false;
+    top_table_add(top->table, top_table_row(top->table, 0, work->name, work->category),
+                  top->report->trace.tracks.items[work->track].rank,
+                  &(struct top_call){work->gpu_ns, work->gpu_ns, .bytes = work->bytes});
+    return true;
+}
+
+static void keep_work(struct top *top, const struct event *work, const struct event *call)
+{
+    if (top->only_flops && !slices_args_mention(&top->slices, work, RECORDED_FLOPS))
+        return;
+    struct piece piece = piece_of(top, work, PIECE_WORK);
+
+    piece.gpu_ns = work->end_ns - work->start_ns;
+    piece.device = fields_get(&work->fields, FIELD_DEVICE, 0);
+    if (call) {
+        piece.is_launched = true;
+        piece.track = call->track;
+        piece.start_ns = call->start_ns;
+        piece.end_ns = call->end_ns;
+    }
+    if (!top->request->cpu && !count_at_once(top, &piece))
+        keep(top, &piece);
+}
+
+static void keep_slice(struct top *top, const struct event *event)
+{
+    bool by_line = top->table->by == TOP_BY_LINE;
+    enum piece_kind kind = event->category == CATEGORY_PYTHON_FUNCTION   ? PIECE_PYTHON
+                           : event->category == CATEGORY_USER_ANNOTATION ? PIECE_RANGE
+                           : event_is_cuda_call(event)                   ? PIECE_CALL
+                                                                         : PIECE_OP;
+
+    /* A built-in function has no line, so its time is its caller's. */
+    if (kind == PIECE_PYTHON &&
+        (!by_line || text_after(trace_name(&top->report->trace, event->name), "<built-in ")))
+        return;
+    top->has_slices = true;
+    if (kind == PIECE_CALL && (by_line || is_by_kernel(top)))
+        return;
+    /* By kernel only FLOPs count, and most slices can have none. */
+    if (is_by_kernel(top) && !fields_has(&event->fields, FIELD_ARGS) && !label_of(top, event).rule)
+        return;
+    struct piece piece = piece_of(top, event, kind);
+    bool is_line = by_line && (kind == PIECE_PYTHON || piece.path);
+
+    top->has_lines |= is_line;
+    if (piece.flops || is_line || (!by_line && !is_by_kernel(top)))
+        keep(top, &piece);
+}
+
+/* Whether the matcher will bring the work together with its launch. */
+static bool comes_as_launch(const struct event *work)
+{
+    return fields_get(&work->fields, FIELD_CORRELATION, 0) > 0 &&
+           (work->category == CATEGORY_KERNEL || !event_communicates(work));
+}
+
+static int on_event(void *state, const struct event *event, struct error *err)
+{
+    struct top *top = state;
+
+    (void)err;
+    if (event->shape == SHAPE_SLICE && event_is_on_gpu(event)) {
+        top->has_work = true;
+        top->has_kernels |= event->category == CATEGORY_KERNEL;
+        if (!comes_as_launch(event))
+            keep_work(top, event, NULL);
+    } else if (slices_is_on_host(&top->report->trace, event)) {
+        top->extent.steps += top->request->against && step_of(&top->report->trace, event) >= 0;
+        keep_slice(top, event);
+    }
+    return 0;
+}
+
+static int on_match(void *state, const struct match *match, struct error *err)
+{
+    const struct event *call = NULL;
+
+    (void)err;
+    for (size_t i = 0; match->kind == MATCH_LAUNCH && i < match->count; i++) {
+        const struct event *event = &match->members[i].event;
+
+        if (event_is_cuda_call(event) &&
+            (!call || (event->start_ns == call->start_ns && event->end_ns > call->end_ns)))
+            call = event;
+    }
+    for (size_t i = 0; match->kind == MATCH_LAUNCH && i < match->count; i++) {
+        const struct event *event = &match->members[i].event;
+
+        if (event_is_on_gpu(event) && comes_as_launch(event))
+            keep_work(state, event, call);
+    }
+    return 0;
+}
+
+static void add_lacks(const struct top *top, const struct top_findings *findings)
+{
+    struct report *report = top->report;
+    enum top_by by = top->table->by;
+    bool needs_launches = by != TOP_BY_KERNEL && by != TOP_BY_DEVICE;
+
+    if (!top->has_work && (by == TOP_BY_KERNEL || top->request->gpu))
+        report_lack(report, "The trace has no GPU work. Record it with gpuagent on a GPU host, or "
+                            "with ProfilerActivity.CUDA in PyTorch's profiler.");
+    else if (by == TOP_BY_LINE && !top->has_lines)
+        report_lack(report, "The trace has no source lines. Record them with with_stack=True in "
+                            "PyTorch's profiler.");
+    else if (!top->has_slices && (needs_launches || !top->has_work || top->request->cpu))
+        report_lack(report, "The trace has no operations or ranges. Mark the code with NVTX "
+                            "ranges, or record ProfilerActivity.CPU in PyTorch's profiler.");
+    else if (needs_launches && findings->not_launched && findings->launched)
+        report_lack(report,
+                    "The launches of %lld of %lld kernels and copies are not in the trace. Record "
+                    "CUDA calls too, and start before the work is queued.",
+                    (long long)findings->not_launched,
+                    (long long)findings->not_launched + findings->launched);
+    if (findings->without_flops)
+        report_lack(report,
+                    "FLOPs are missing for %lld of the matrix products and convolutions. Record "
+                    "with record_shapes=True in PyTorch's profiler; old versions omit strides.",
+                    (long long)findings->without_flops);
+}
+
+static void compare_extents(struct top *top)
+{
+    const struct trace *trace = &top->report->trace;
+    struct top_extent *own = &top->extent, *other = &top->table->against;
+
+    for (size_t i = 0; i < trace->ranks.count; i++)
+        own->ranks += trace->ranks.items[i].host >= 0;
+    if (top->request->only_fills)
+        *other = *own;
+    else if (own->ranks != other->ranks || own->steps != other->steps)
+        report_lack(top->report,
+                    "The runs differ in size, and so their totals do: %lld against %lld ranks, "
+                    "with %lld against %lld steps in all. Select equally many with --ranks and "
+                    "--steps.",
+                    (long long)own->ranks, (long long)other->ranks, (long long)own->steps,
+                    (long long)other->steps);
+}
+
+static int answer(void *state, struct error *err)
+{
+    struct top *top = state;
+    struct top_table *table = top->table;
+    struct report *report = top->report;
+    struct top_findings findings = {0};
+    bool only_copies = top->has_work && !top->has_slices && !top->request->cpu;
+
+    if (table->by == TOP_BY_AUTO)
+        table->by =
+            is_by_kernel(top) || top->request->gpu || only_copies ? TOP_BY_KERNEL : TOP_BY_OP;
+    table->is_tree = table->by == TOP_BY_SCOPE || top->request->folded;
+    int rc =
+        top_sweep(top->pieces, top->sorter, &report->trace, top->request, table, &findings, err);
+
+    if (rc == 0 && (table->failed || table->names.text.failed))
+        rc = error_no_memory(err);
+    if (top->request->against)
+        compare_extents(top);
+    if (rc < 0 || top->request->only_fills)
+        return rc;
+    top_table_finish(table);
+    report->flops = findings.without_flops ? 0 : (double)findings.flops;
+    if (top->only_flops)
+        return 0;
+    rc = top_answer(table, top->request, top->brief, &report->answer, err);
+    if (rc == 0 && !top->brief) {
+        json_writer_rate(&report->answer, "flops", report->flops > 0 ? report->flops : NAN);
+        add_lacks(top, &findings);
+    }
+    return rc;
+}
+
+const struct question top_question = {
+    .needs_args = true,
+    .create = create,
+    .destroy = destroy,
+    .on_event = on_event,
+    .on_match = on_match,
+    .answer = answer,
+};
+
+const struct question flops_question = {
+    .needs_args = true,
+    .create = create_for_flops,
+    .destroy = destroy,
+    .on_event = on_event,
+    .on_match = on_match,
+    .answer = answer,
+};

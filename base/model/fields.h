@@ -1,0 +1,273 @@
+/* The vocabulary of events, shared by the ring, the store and the timeline: categories,
+ * operations and optional fields.
+ *
+ * A row's position is its number in rings and stores, so rows are only ever appended. */
+#ifndef BASE_MODEL_FIELDS_H
+#define BASE_MODEL_FIELDS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* X(identifier, name in the timeline) */
+#define CATEGORY_TABLE(X)                         \
+    X(USER_ANNOTATION, "user_annotation")         \
+    X(MPI, "mpi")                                 \
+    X(REMOTE_FETCH, "remote_fetch")               \
+    X(KERNEL, "kernel")                           \
+    X(GPU_MEMCPY, "gpu_memcpy")                   \
+    X(GPU_MEMSET, "gpu_memset")                   \
+    X(CUDA_RUNTIME, "cuda_runtime")               \
+    X(CUDA_DRIVER, "cuda_driver")                 \
+    X(NCCL, "nccl")                               \
+    X(CUDA_SYNC, "cuda_sync")                     \
+    X(GPU_MEMORY, "gpu_memory")                   \
+    X(OVERHEAD, "overhead")                       \
+    X(SAMPLE, "sample")                           \
+    X(CPU_OP, "cpu_op")                           \
+    X(PYTHON_FUNCTION, "python_function")         \
+    X(GPU_USER_ANNOTATION, "gpu_user_annotation") \
+    X(HOROVOD, "horovod")                         \
+    X(TRACER, "clustertrace")
+
+enum category {
+#define X(id, name) CATEGORY_##id,
+    CATEGORY_TABLE(X)
+#undef X
+    CATEGORY_COUNT
+};
+
+enum op_family {
+    FAMILY_NONE,
+    FAMILY_MESSAGE,
+    FAMILY_ONE_SIDED,
+    FAMILY_COLLECTIVE,
+};
+
+/* X(identifier, name in reports and the timeline, family) */
+#define OP_TABLE(X)                                         \
+    X(NONE, "none", NONE)                                   \
+    X(SEND, "send", MESSAGE)                                \
+    X(RECV, "recv", MESSAGE)                                \
+    X(PROBE, "probe", NONE)                                 \
+    X(GET, "get", ONE_SIDED)                                \
+    X(PUT, "put", ONE_SIDED)                                \
+    X(BARRIER, "barrier", COLLECTIVE)                       \
+    X(BROADCAST, "broadcast", COLLECTIVE)                   \
+    X(REDUCE, "reduce", COLLECTIVE)                         \
+    X(ALLREDUCE, "allreduce", COLLECTIVE)                   \
+    X(GATHER, "gather", COLLECTIVE)                         \
+    X(SCATTER, "scatter", COLLECTIVE)                       \
+    X(ALLGATHER, "allgather", COLLECTIVE)                   \
+    X(ALLTOALL, "alltoall", COLLECTIVE)                     \
+    X(REDUCE_SCATTER, "reduce_scatter", COLLECTIVE)         \
+    X(SCAN, "scan", COLLECTIVE)                             \
+    X(EXSCAN, "exscan", COLLECTIVE)                         \
+    X(NEIGHBOR_ALLGATHER, "neighbor_allgather", COLLECTIVE) \
+    X(NEIGHBOR_ALLTOALL, "neighbor_alltoall", COLLECTIVE)   \
+    X(FENCE, "fence", COLLECTIVE)                           \
+    X(MIGRATE, "migrate", NONE)                             \
+    X(FAULT, "fault", NONE)                                 \
+    X(NETWORK, "network", NONE)                             \
+    X(UNLOCK, "unlock", NONE)                               \
+    X(COLLECTIVE, "collective", COLLECTIVE)
+
+enum op {
+#define X(id, name, family) OP_##id,
+    OP_TABLE(X)
+#undef X
+    OP_COUNT
+};
+
+/* How a field's 64 bits are read. */
+enum field_type {
+    TYPE_INT,
+    TYPE_FLAG,   /* present means true */
+    TYPE_ID,     /* hexadecimal text in JSON, whose numbers hold only 53 bits */
+    TYPE_NAME,   /* an id in the table of names that goes with the event */
+    TYPE_REAL,   /* the bits of a double */
+    TYPE_TRIPLE, /* see field_triple() */
+    TYPE_OP,     /* enum op */
+    TYPE_ARGS,   /* more arguments, as JSON: where they lie in the trace's texts */
+};
+
+/* X(identifier, key in the timeline's args, type). docs/timeline.md defines each. */
+#define FIELD_TABLE(X)                        \
+    X(OP, "op", OP)                           \
+    X(BYTES, "bytes", INT)                    \
+    X(GROUP, "group", ID)                     \
+    X(GROUP_SIZE, "group_size", INT)          \
+    X(SRC, "src", INT)                        \
+    X(DST, "dst", INT)                        \
+    X(TAG, "tag", INT)                        \
+    X(SEQ, "seq", INT)                        \
+    X(ROOT, "root", INT)                      \
+    X(NEW_GROUP, "new_group", ID)             \
+    X(MEMBERS, "members", NAME)               \
+    X(ASYNC, "async", FLAG)                   \
+    X(CALL_NS, "call_ns", INT)                \
+    X(DONE_NS, "done_ns", INT)                \
+    X(SLACK_NS, "slack_ns", INT)              \
+    X(CALLS, "calls", INT)                    \
+    X(CANCELLED, "cancelled", FLAG)           \
+    X(ERROR, "error", INT)                    \
+    X(CORRELATION, "correlation", INT)        \
+    X(DEVICE, "device", INT)                  \
+    X(CONTEXT, "context", INT)                \
+    X(STREAM, "stream", INT)                  \
+    X(GRID, "grid", TRIPLE)                   \
+    X(BLOCK, "block", TRIPLE)                 \
+    X(REGISTERS, "registers per thread", INT) \
+    X(SHARED_MEMORY, "shared memory", INT)    \
+    X(SRC_DEVICE, "src_device", NAME)         \
+    X(DST_DEVICE, "dst_device", NAME)         \
+    X(DEVICE_UUID, "device_uuid", NAME)       \
+    X(THREAD, "thread", INT)                  \
+    X(PROCESS, "process", INT)                \
+    X(DOMAIN, "domain", NAME)                 \
+    X(NVTX_CATEGORY, "category", INT)         \
+    X(PAYLOAD, "payload", INT)                \
+    X(PAYLOAD_REAL, "payload_real", REAL)     \
+    X(UNFINISHED, "unfinished", FLAG)         \
+    X(DERIVED, "derived", FLAG)               \
+    X(MATCH, "match", INT)                    \
+    X(WAIT_NS, "wait_ns", INT)                \
+    X(TRANSFER_NS, "transfer_ns", INT)        \
+    X(GRAPH, "graph id", INT)                 \
+    X(GRAPH_NODE, "graph node id", INT)       \
+    X(HOST_MEMORY, "host_memory", NAME)       \
+    X(ADDRESS, "address", ID)                 \
+    X(OWNER, "owner", NAME)                   \
+    X(CAUSE, "cause", NAME)                   \
+    X(FAULTS, "faults", INT)                  \
+    X(STALLED, "stalled", INT)                \
+    X(VALUE, "value", REAL)                   \
+    X(GROUP_RANK, "group_rank", INT)          \
+    X(PEER, "peer", INT)                      \
+    X(ALGORITHM, "algorithm", NAME)           \
+    X(PROTOCOL, "protocol", NAME)             \
+    X(OPERATION, "operation", INT)            \
+    X(ENQUEUED, "enqueued", FLAG)             \
+    X(GPU_START_NS, "gpu_start_ns", INT)      \
+    X(GPU_NS, "gpu_ns", INT)                  \
+    X(CHANNEL, "channel", INT)                \
+    X(BUSY_NS, "busy_ns", INT)                \
+    X(FUNCTION, "function", NAME)             \
+    X(FIRST_CONTACT, "first_contact", FLAG)   \
+    X(STEP, "step_number", INT)               \
+    X(ARGS, "", ARGS)
+
+enum field {
+#define X(id, key, type) FIELD_##id,
+    FIELD_TABLE(X)
+#undef X
+    FIELD_COUNT
+};
+
+_Static_assert(FIELD_COUNT < 64, "a field is one bit of fields.present");
+
+#define FIELD_BIT(field) (UINT64_C(1) << (field))
+#define FIELDS_KNOWN (FIELD_BIT(FIELD_COUNT) - 1)
+
+#define FIELD_BIT_IF_NAME(id, key, type) | (TYPE_##type == TYPE_NAME ? FIELD_BIT(FIELD_##id) : 0)
+#define FIELDS_OF_NAMES (0 FIELD_TABLE(FIELD_BIT_IF_NAME))
+
+/* In rings and batches, further arguments are a name too: the members of a JSON object. */
+#define FIELDS_STORED_AS_NAMES (FIELDS_OF_NAMES | FIELD_BIT(FIELD_ARGS))
+
+/* The group of MPI_COMM_WORLD has these low bits, and no other group has. */
+#define GROUP_WORLD_MASK UINT64_C(0xffff)
+
+/* A transfer of more than this shows a link's bandwidth. Up to it, MPI sends eagerly and latency
+ * dominates. */
+#define LARGE_TRANSFER_BYTES 65536
+
+/* In FIELD_SRC_DEVICE and FIELD_DST_DEVICE, for main memory. */
+#define DEVICE_HOST "host"
+
+/* In FIELD_SLACK_NS: the event's end does not tell when its data arrived. */
+#define SLACK_UNKNOWN (-1)
+
+/* Only the values whose bit is in `present` mean anything, so only that needs clearing. */
+struct fields {
+    uint64_t present;
+    int64_t value[FIELD_COUNT];
+};
+
+/* Visits the fields of a mask in rising order. */
+#define FIELDS_EACH(field, mask)                                                    \
+    for (uint64_t rest_##field = (mask), field;                                     \
+         rest_##field && ((field) = (uint64_t)__builtin_ctzll(rest_##field), true); \
+         rest_##field &= rest_##field - 1)
+
+static inline bool fields_has(const struct fields *fields, enum field field)
+{
+    return fields->present & FIELD_BIT(field);
+}
+
+static inline int64_t fields_get(const struct fields *fields, enum field field, int64_t otherwise)
+{
+    return fields_has(fields, field) ? fields->value[field] : otherwise;
+}
+
+static inline void fields_set(struct fields *fields, enum field field, int64_t value)
+{
+    fields->present |= FIELD_BIT(field);
+    fields->value[field] = value;
+}
+
+static inline void fields_set_real(struct fields *fields, enum field field, double value)
+{
+    fields_set(fields, field,
+               (union {
+                   double real;
+                   int64_t bits;
+               }){value}
+                   .bits);
+}
+
+/* Adds those of `more`, which win. */
+static inline void fields_merge(struct fields *fields, const struct fields *more)
+{
+    FIELDS_EACH (field, more->present)
+        fields_set(fields, field, more->value[field]);
+}
+
+/* Writes the present values one after another and returns their end. */
+static inline int64_t *fields_pack(const struct fields *fields, int64_t *values)
+{
+    FIELDS_EACH (field, fields->present)
+        *values++ = fields->value[field];
+    return values;
+}
+
+/* Adds what fields_pack() wrote and returns its end. `present` must lie within FIELDS_KNOWN. */
+static inline const int64_t *fields_unpack(struct fields *fields, uint64_t present,
+                                           const int64_t *values)
+{
+    FIELDS_EACH (field, present)
+        fields_set(fields, field, *values++);
+    return values;
+}
+
+/* A CUDA grid or block: x has at most 31 bits, y and z at most 16. */
+static inline int64_t field_triple(uint32_t x, uint32_t y, uint32_t z)
+{
+    return (int64_t)(x | (uint64_t)(y & 0xffff) << 32 | (uint64_t)(z & 0xffff) << 48);
+}
+
+const char *field_key(enum field field);
+enum field_type field_type(enum field field);
+const char *category_name(enum category category);
+
+/* These take any number, and treat one that is no operation as OP_NONE. */
+const char *op_name(int64_t op);
+enum op_family op_family(int64_t op);
+
+/* Whether no rank can end the operation before all have begun it. */
+bool op_holds_all(int64_t op);
+
+/* These return -1 for an unknown name. */
+int category_find(const char *name);
+int op_find(const char *name);
+
+#endif

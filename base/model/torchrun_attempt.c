@@ -1,0 +1,75 @@
+/* TORCHELASTIC_RESTART_COUNT counts only the failures that a node has seen itself, so a node that
+ * is restarted for another's sake keeps its count. But torchrun makes a new log folder whenever it
+ * starts its workers, and those are counted instead:
+ *
+ *     RUN/clustertrace.rounds              how many there have been
+ *     RUN/attempt_N/clustertrace.round     this one's number
+ *     RUN/attempt_N/LOCAL_RANK/error.json  TORCHELASTIC_ERROR_FILE */
+#include "base/model/torchrun_attempt.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "base/file.h"
+#include "base/model/job_identity.h"
+#include "base/text.h"
+
+static int read_number(int fd)
+{
+    char digits[16] = "";
+    const char *text = digits;
+    int64_t number =
+        file_read_at(fd, digits, sizeof(digits) - 1, 0) > 0 ? text_take_number(&text) : -1;
+
+    return number < JOB_MAX_RANKS ? (int)number : -1;
+}
+
+static bool write_number(int fd, int number)
+{
+    return dprintf(fd, "%d\n", number) > 0;
+}
+
+static int number_round(int counter, int own, int restarts)
+{
+    int round = read_number(own);
+
+    if (round >= 0)
+        return round;
+    round = MAX(read_number(counter), restarts);
+    return write_number(own, round) && write_number(counter, round + 1) ? round : restarts;
+}
+
+int torchrun_attempt_count(int restarts)
+{
+    const char *error_file = getenv("TORCHELASTIC_ERROR_FILE");
+    const int flags = O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW;
+
+    if (!error_file)
+        return restarts;
+    struct path folder = path_directory(path_directory(error_file).text);
+
+    if (!text_after(path_last_part(folder.text), "attempt_"))
+        return restarts;
+    int own = open(path_format("%s/clustertrace.round", folder.text).text, flags, 0600);
+    int counter = open(path_format("%s/../clustertrace.rounds", folder.text).text, flags, 0600);
+    int round = restarts;
+
+    if (own >= 0 && counter >= 0) {
+        /* Without locks, as on some network file systems, a lone worker still counts right. */
+        while (flock(counter, LOCK_EX) < 0 && errno == EINTR)
+            continue;
+        round = number_round(counter, own, restarts);
+        /* Not left to close(), since another thread may have forked meanwhile. */
+        flock(counter, LOCK_UN);
+    }
+    if (own >= 0)
+        close(own);
+    if (counter >= 0)
+        close(counter);
+    return round;
+}

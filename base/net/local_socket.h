@@ -1,0 +1,31 @@
+/* Unix sockets with abstract names, which no cleaning of a directory removes, and descriptors sent
+ * over them. Any user of the network namespace can reach such a socket.
+ *
+ * Nothing here blocks or allocates, so the probe may call it. */
+#ifndef BASE_NET_LOCAL_SOCKET_H
+#define BASE_NET_LOCAL_SOCKET_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+struct local_address {
+    struct sockaddr_un address;
+    socklen_t size_bytes;
+};
+
+struct local_address local_socket_address(uint64_t name);
+
+/* Sends one message, with a copy of `descriptor` unless that is -1. `to` is NULL on a connected
+ * socket. Sets errno on failure. */
+bool local_socket_send(int socket, const struct local_address *to, const void *bytes,
+                       size_t size_bytes, int descriptor);
+
+/* Returns what recv() does. *descriptor becomes the one that came with the message, or -1. */
+ssize_t local_socket_receive(int socket, void *bytes, size_t capacity, int *descriptor);
+
+/* Whether the other end of a connection belongs to this process's user. */
+bool local_socket_peer_is_own_user(int socket);
+
+#endif

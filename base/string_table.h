@@ -1,0 +1,41 @@
+/* Interns strings: equal text gets one small id, counted from 1. Id 0 is the empty string.
+ * All zeroes is empty. Not thread-safe. */
+#ifndef BASE_STRING_TABLE_H
+#define BASE_STRING_TABLE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/array.h"
+#include "base/buffer.h"
+
+struct string_table {
+    struct buffer text;      /* every name with its terminator, in the order of the ids */
+    ARRAY(uint32_t) offsets; /* where in `text` the name with id i + 1 starts */
+    uint32_t *slots;         /* ids, by the hash of their text */
+    size_t slot_count;
+};
+
+void string_table_free(struct string_table *names);
+void string_table_clear(struct string_table *names);
+
+/* Text stops at its first NUL. Out of memory, returns 0 and sets names->text.failed. */
+uint32_t string_table_add(struct string_table *names, const char *text, size_t size_bytes);
+uint32_t string_table_add_string(struct string_table *names, const char *string);
+
+/* Valid until the next addition. An unknown id gives the empty string. */
+static inline const char *string_table_get(const struct string_table *names, uint64_t id)
+{
+    return id && id <= names->offsets.count ? names->text.data + names->offsets.items[id - 1] : "";
+}
+
+static inline size_t string_table_size(const struct string_table *names, uint64_t id)
+{
+    if (!id || id > names->offsets.count)
+        return 0;
+    size_t end = id < names->offsets.count ? names->offsets.items[id] : names->text.size;
+
+    return end - names->offsets.items[id - 1] - 1;
+}
+
+#endif

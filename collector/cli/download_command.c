@@ -1,0 +1,107 @@
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "collector/cli/client_options.h"
+#include "collector/cli/download_store.h"
+#include "collector/output/overwrite.h"
+#include "collector/server/retention.h"
+#include "store/file_names.h"
+
+static const struct option_spec download_options[] = {
+    {"out", 'o', OPTION_TEXT, LIVE_AT(out), "FILE", "the copy, ending in .json.gz (JOB.json.gz)"},
+    {0},
+};
+
+static int copy_timeline(const struct connection *remote, const struct live_settings *settings,
+                         const char *path, struct error *err)
+{
+    /* A job's name comes again, so a file of that name may be the only copy of another run. */
+    if (settings->out || !file_exists(path))
+        return connection_fetch(remote, settings->job, 0, path, err);
+    return connection_shares(remote, settings->job, 0, path)
+               ? 0
+               : error_set(err, -EEXIST, "%s is there already; name the copy with --out", path);
+}
+
+/* An earlier copy may be of another run, so it gets a number. */
+static int name_store(const char *gathered, const char *timeline, struct error *err)
+{
+    struct path store = file_names_store(timeline);
+    bool has_store = file_exists(store.text);
+    int rc = has_store || file_exists(timeline) ? outputs_set_aside(timeline, has_store, err) : 0;
+
+    if (rc == 0 && rename(gathered, store.text) < 0)
+        rc = error_system(err, "cannot create %s", store.text);
+    return rc;
+}
+
+static int merge_shards(struct all_shards *shards, const char *job, const char *path,
+                        struct error *err)
+{
+    struct path gathered, store = file_names_store(path);
+
+    if (!text_ends_with(path, RETENTION_EXTENSION) || outputs_is_store(store.text))
+        return error_set(err, -EINVAL,
+                         "the shards' stores are copied beside the timeline, which cannot be done "
+                         "at %s; choose another file for --out",
+                         path);
+    int rc = download_store_make_directory(path_directory(path).text, &gathered, err);
+
+    if (rc < 0)
+        return rc;
+    if ((rc = download_store_job(shards, job, gathered.text, err)) < 0 ||
+        (rc = name_store(gathered.text, path, err)) < 0) {
+        file_remove_directory(gathered.text);
+        return rc;
+    }
+    log_progress("copied the shards' stores into %s", store.text);
+    return download_store_write_timeline(store.text, 0, path, err);
+}
+
+static int copy(const struct live_settings *settings, const char *path, struct error *err)
+{
+    struct all_shards shards = {0};
+    int rc = overwrite_guard_timeline(path, NULL, err);
+
+    if (rc == 0)
+        rc = all_shards_open(&shards, settings->collector, settings->job, err);
+    if (rc == 0)
+        rc = shards.count > 1 ? merge_shards(&shards, settings->job, path, err)
+                              : copy_timeline(&shards.all[0].remote, settings, path, err);
+    all_shards_close(&shards);
+    return rc;
+}
+
+static int download(const struct subcommand *self, int argc, char **argv)
+{
+    struct live_settings settings = {0};
+    struct error err;
+    int parsed = live_parse(self, argc, argv, true, &settings);
+
+    if (parsed != OPTIONS_PROCEED)
+        return parsed;
+    struct path named = retention_timeline(".", settings.job);
+    const char *path = settings.out ? settings.out : path_last_part(named.text);
+
+    if (!text_ends_with(path, RETENTION_EXTENSION) && !text_after(path, "/dev/"))
+        return options_reject(&self->spec, "--out must end in " RETENTION_EXTENSION
+                                           "; 'collector merge' converts the copy");
+    if (copy(&settings, path, &err) < 0)
+        return log_failure(&err);
+    live_name_timeline(path);
+    return EXIT_DONE;
+}
+
+const struct subcommand download_subcommand = {
+    "download",
+    "Copies a finished job's timeline from a running collector",
+    download,
+    .spec = {.name = "collector download",
+             .usage =
+                 "Usage: collector download JOB [OPTION...]\n"
+                 "\n"
+                 "Copies a finished job's timeline from 'collector serve'. From shards, it copies\n"
+                 "their stores into one, and writes the timeline here.\n" LIVE_FINDING,
+             .options = {download_options, remote_options}},
+};

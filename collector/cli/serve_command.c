@@ -1,0 +1,142 @@
+#include <sys/statvfs.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "collector/cli/client_options.h"
+#include "collector/server/multi_job.h"
+
+#define DEFAULT_KEEP_NS (NS_PER_S * 3600 * 24 * 7)
+#define DEFAULT_KEEP_BYTES (INT64_C(100) << 30)
+#define DEFAULT_MEASURE_NS (10 * NS_PER_S)
+
+/* Unless told otherwise, one job takes at most one part in so many of the directory. */
+#define JOB_SHARE 5
+
+struct serve_settings {
+    struct settings common; /* first, for the offsets in its tables */
+    struct multi_job_request request;
+    const char *shards;
+    const char *shard;
+};
+
+#define SERVE_AT(member) offsetof(struct serve_settings, request.member)
+
+static const struct option_spec serve_options[] = {
+    {"dir", 0, OPTION_TEXT, SERVE_AT(directory), "DIR", "for JOB.json.gz and JOB.store"},
+    {"listen", 0, OPTION_TEXT, AT(listen), "[HOST][:PORT]",
+     "for agents and commands (port 7317, on every interface)"},
+    {"http", 0, OPTION_TEXT, SERVE_AT(http), "[HOST][:PORT]|off",
+     "for /healthz, /metrics and downloads (port 7318 if free)"},
+    {"private-metrics", 0, OPTION_FLAG, SERVE_AT(private_metrics), NULL,
+     "even the totals of /metrics need the read-only token"},
+    {"keep-for", 0, OPTION_DURATION, SERVE_AT(keep_ns), "TIME",
+     "delete a job so long after its end; 0 never (7d)"},
+    {"keep-size", 0, OPTION_SIZE, SERVE_AT(keep_bytes), "SIZE",
+     "beyond it, delete the oldest finished jobs; 0 never (100G)"},
+    {"measure-every", 0, OPTION_DURATION, SERVE_AT(measure_every_ns), "TIME",
+     "how often to measure each job's bandwidth; 0 never (10s)"},
+    {"shards", 0, OPTION_TEXT, offsetof(struct serve_settings, shards), "A,B,...",
+     "all the collectors that share the nodes, in the same order on each"},
+    {"shard", 0, OPTION_TEXT, offsetof(struct serve_settings, shard), "N",
+     "this one's place there, from 0 (by its host's name)"},
+    {0},
+};
+
+#define NOT_GIVEN (-1)
+
+/* Old jobs must go before the disk is full, or they would cost the running ones their detail. */
+static void fit_to_disk(struct multi_job_request *request)
+{
+    struct statvfs disk;
+    bool is_known = statvfs(request->directory, &disk) == 0 ||
+                    statvfs(path_directory(request->directory).text, &disk) == 0;
+    int64_t disk_bytes =
+        is_known && disk.f_blocks ? (int64_t)(disk.f_blocks * disk.f_frsize) : INT64_MAX;
+
+    if (request->keep_bytes == NOT_GIVEN)
+        request->keep_bytes = MIN(DEFAULT_KEEP_BYTES, disk_bytes - disk_bytes / JOB_SHARE);
+    else if (request->keep_bytes > disk_bytes)
+        log_warning("--keep-size is more than the %s of the disk that %s is on, which may fill up",
+                    text_bytes((double)disk_bytes).text, request->directory);
+}
+
+static int64_t default_store_bytes(int64_t keep_bytes)
+{
+    return keep_bytes ? CLAMP(keep_bytes / JOB_SHARE, STORE_WRITER_MIN_CAP_BYTES,
+                              STORE_WRITER_DEFAULT_CAP_BYTES)
+                      : STORE_WRITER_DEFAULT_CAP_BYTES;
+}
+
+static int check(struct serve_settings *settings, struct error *err)
+{
+    struct settings *common = &settings->common;
+    const char *http = settings->request.http;
+    struct address address;
+
+    fit_to_disk(&settings->request);
+    if (common->run.store_bytes == NOT_GIVEN)
+        common->run.store_bytes = default_store_bytes(settings->request.keep_bytes);
+    int rc = settings_check_receiving(common, err);
+
+    if (rc == 0 && http)
+        rc = address_parse(http, strlen(http), &address, err);
+    if (rc == 0)
+        rc = shard_list_parse(&common->run.shards, settings->shards, settings->shard, err);
+    if (rc == 0 && settings->shards && !job_setting(CONTACT_TOKEN_VARIABLE) &&
+        !job_setting(CONTACT_TOKEN_FILE_VARIABLE))
+        rc = error_set(err, -EINVAL, "give all shards the same " CONTACT_TOKEN_VARIABLE);
+    if (rc == 0)
+        rc = tls_setup(&common->tls, TLS_SERVER, err);
+    /* A shard calls the others. */
+    return rc == 0 && settings->shards ? tls_setup(NULL, TLS_CLIENT, err) : rc;
+}
+
+static int run(struct serve_settings *settings)
+{
+    struct multi_job_request *request = &settings->request;
+
+    request->listen = settings->common.listen;
+    request->options = settings->common.run;
+    request->options.tells_rank_0 = request->options.is_one_of_many = true;
+    return multi_job_run(request);
+}
+
+static int serve(const struct subcommand *self, int argc, char **argv)
+{
+    struct serve_settings settings = {
+        settings_default(),
+        .request = {.keep_ns = DEFAULT_KEEP_NS,
+                    .keep_bytes = NOT_GIVEN,
+                    .measure_every_ns = DEFAULT_MEASURE_NS},
+    };
+    struct operands operands;
+    struct error err;
+
+    settings.common.run.store_bytes = NOT_GIVEN;
+    settings_read_environment(&settings.common);
+    int status = options_parse(&self->spec, argc, argv, &settings, &operands);
+
+    if (status != OPTIONS_PROCEED)
+        return status;
+    if (operands.count || !settings.request.directory)
+        return options_reject(&self->spec, "name the directory for the jobs with --dir");
+    status = check(&settings, &err) < 0 ? options_reject(&self->spec, "%s", err.message)
+                                        : run(&settings);
+    shard_list_free(&settings.common.run.shards);
+    return status;
+}
+
+const struct subcommand serve_subcommand = {
+    "serve",
+    "Receives many jobs, each into its own store and timeline, until stopped",
+    serve,
+    .spec = {.name = "collector serve",
+             .usage =
+                 "Usage: collector serve --dir DIR [OPTION...]\n"
+                 "\n"
+                 "Receives any number of jobs, each into its own store and timeline, until it\n"
+                 "is stopped. Started again, it resumes those that have not finished. Give it\n"
+                 "and the jobs the same " CONTACT_TOKEN_VARIABLE
+                 ", and the jobs its address in\n" CONTACT_ADDRESS_VARIABLE ".\n",
+             .options = {serve_options, receiving_options, analysis_options}},
+};

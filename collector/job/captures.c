@@ -1,0 +1,341 @@
+#include "collector/job/captures.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "collector/job/timeline_task.h"
+#include "collector/output/provenance.h"
+#include "store/file_names.h"
+
+/* A command that has not asked for this long has gone. */
+#define ABANDONED_NS (10 * NS_PER_S)
+
+/* One death brings down the other ranks, and one recall serves them all. */
+#define RECALL_EVERY_NS (10 * NS_PER_S)
+
+/* A node waits half of --wait for its GPUs, and at most this long. */
+#define LONGEST_GPU_WAIT_NS (5 * NS_PER_S)
+
+/* A busy GPU's records are held for a few tenths of a second, which is no sign of a hang. */
+#define LEAST_FLUSH_AGE_NS (500 * NS_PER_MS)
+
+/* Longer than an agent waits for its processes. Agents from before such orders never answer. */
+#define FLUSH_WAIT_NS (4 * NS_PER_S)
+
+#define MAX_NAMED_HOSTS 32
+#define COUNTER "captures"
+
+const char *captures_extension(Ct__Format format)
+{
+    static const char *const extensions[] = {".json.gz", ".json", ".pftrace"};
+    return (size_t)format < ARRAY_LEN(extensions) ? extensions[format] : NULL;
+}
+
+static struct path counter_path(const struct run *run, const char *counter)
+{
+    return path_format("%s/%s", run->outputs.store.text, counter);
+}
+
+static uint32_t read_counter(const struct run *run, const char *counter)
+{
+    char text[16];
+    const char *digits = text;
+
+    file_read_text(counter_path(run, counter).text, text, sizeof(text));
+    int64_t saved = text_take_number(&digits);
+
+    return (uint32_t)CLAMP(saved, 0, UINT32_MAX - 1);
+}
+
+void captures_resume(struct run *run)
+{
+    run->captures.deaths = run->ledger.deaths;
+    run->captures.last_number = MAX(read_counter(run, COUNTER), run->ledger.capture);
+}
+
+/* The count is written in place, which a full disk still allows. */
+uint32_t captures_next_number(const struct run *run, const char *counter, uint32_t last)
+{
+    struct path path = counter_path(run, counter);
+    uint32_t saved = read_counter(run, counter);
+    uint32_t number = MIN(MAX(saved, last), UINT32_MAX - 1) + 1;
+    struct path line = path_format("%u\n", number);
+    int fd = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+    if (fd >= 0) {
+        if (file_write_all(fd, line.text, strlen(line.text)) == 0)
+            fdatasync(fd);
+        close(fd);
+    }
+    return number;
+}
+
+Ct__Capture *captures_latest(struct captures *captures)
+{
+    return captures->latest.number || captures->latest.flush_id ? &captures->latest : NULL;
+}
+
+static Ct__Capture *borrow_latest(struct captures *captures)
+{
+    if (!captures_latest(captures))
+        ct__capture__init(&captures->latest);
+    return &captures->latest;
+}
+
+static void send_order(struct run *run, Ct__Recall recall, int64_t start_ns, int64_t duration_ns,
+                       int64_t gpu_wait_ns)
+{
+    struct captures *captures = &run->captures;
+    Ct__Capture *latest = borrow_latest(captures);
+
+    captures->last_number =
+        captures_next_number(run, COUNTER, MAX(captures->last_number, run->ledger.capture));
+    latest->number = captures->last_number;
+    latest->recall = recall;
+    latest->start_ns = duration_ns ? start_ns : 0;
+    latest->end_ns = latest->start_ns + duration_ns;
+    latest->gpu_wait_ns = gpu_wait_ns;
+    run_broadcast(run);
+}
+
+/* After a death, the launcher is about to kill the other ranks, with all that CUPTI holds. */
+void captures_recall(struct run *run, Ct__Recall recall)
+{
+    send_order(run, recall, 0, 0, LEAST_FLUSH_AGE_NS);
+}
+
+static bool is_at_work(const struct captures *captures)
+{
+    return captures->phase == CT__CAPTURE_PHASE__CAPTURE_RECORDING ||
+           captures->phase == CT__CAPTURE_PHASE__CAPTURE_WRITING;
+}
+
+bool captures_are_busy(const struct captures *captures)
+{
+    return captures->phase != CT__CAPTURE_PHASE__CAPTURE_NONE;
+}
+
+static int check_order(const struct run *run, const Ct__CaptureOrder *order, struct error *err)
+{
+    if (order->duration_ns < 0 || order->duration_ns > CAPTURES_MAX_NS || order->wait_ns < 0 ||
+        order->wait_ns > CAPTURES_MAX_NS || !captures_extension(order->format) ||
+        !batch_is_time(order->start_ns))
+        return error_set(err, -EINVAL, "the order's times or format are out of range");
+    if (captures_are_busy(&run->captures))
+        return error_set(err, -EBUSY, "capture %u of job %s is under way; try again after it",
+                         run->captures.number, run->source.job);
+    if (run_is_sharded(run) != (order->number > 0))
+        return error_set(err, -EINVAL, "it is a shard, and the command is too old for those");
+    if (order->number && order->number <= MAX(run->captures.last_number, run->ledger.capture))
+        return error_set(err, -EBUSY, "another capture has just begun; try again");
+    if (run->keeper.is_blocked)
+        return error_set(err, -EBUSY, "%s; make room first", run->keeper.problem.message);
+    /* A shard whose nodes are done still has to say who they were. */
+    if (!run->ledger.busy_streams && !run_is_sharded(run))
+        return error_set(err, -EINVAL, "no rank of job %s is running", run->source.job);
+    return 0;
+}
+
+/* A node that has long been lost is named in the end, but not waited for. */
+static bool is_awaited(const struct run *run, const struct job_progress_stream *stream)
+{
+    return clock_now_ns() - stream->heard_ns < run->options->silence_ns;
+}
+
+int64_t captures_order_flush(struct run *run, int64_t age_ns)
+{
+    Ct__Capture *latest = borrow_latest(&run->captures);
+    int64_t now_ns = clock_now_ns();
+
+    /* A node that has not yet heard of the order before this one never will. */
+    if (latest->flush_id && !captures_flush_is_over(run, latest->flush_id))
+        age_ns = MIN(age_ns, latest->flush_age_ns);
+    latest->flush_id = now_ns;
+    latest->flush_age_ns = MAX(age_ns, LEAST_FLUSH_AGE_NS);
+    run_broadcast(run);
+    return latest->flush_id;
+}
+
+bool captures_flush_is_over(struct run *run, int64_t id)
+{
+    bool is_recent = id > clock_now_ns() - FLUSH_WAIT_NS;
+
+    MAP_EACH (slot, &run->ledger.streams) {
+        const struct job_progress_stream *stream = slot->pointer;
+
+        if (is_recent && stream->flushed_id < id && !stream->idle && stream->peer &&
+            is_awaited(run, stream))
+            return false;
+    }
+    run_secure(run);
+    return true;
+}
+
+int captures_order(struct run *run, const Ct__CaptureOrder *order, struct error *err)
+{
+    struct captures *captures = &run->captures;
+    int rc = check_order(run, order, err);
+
+    if (rc < 0)
+        return rc;
+    if (order->number)
+        captures->last_number = order->number - 1;
+    send_order(run, order->duration_ns ? CT__RECALL__RECALL_NONE : CT__RECALL__RECALL_LATEST,
+               order->number ? order->start_ns : clock_now_ns() + CAPTURES_LEAD_NS,
+               order->duration_ns, MIN(order->wait_ns / 2, LONGEST_GPU_WAIT_NS));
+    captures->phase = CT__CAPTURE_PHASE__CAPTURE_RECORDING;
+    captures->number = captures->latest.number;
+    captures->asked_ns = clock_now_ns();
+    captures->deadline_ns = captures->asked_ns + order->wait_ns +
+                            (order->duration_ns ? CAPTURES_LEAD_NS + order->duration_ns : 0);
+    captures->is_private = order->is_private || order->number;
+    captures->timeline = captures->is_private
+                             ? path_format("%s/.capture%s", run->outputs.store.text,
+                                           order->number ? CAPTURES_EXCERPT_EXTENSION
+                                                         : captures_extension(order->format))
+                             : outputs_capture(run->outputs.timeline.text, captures->number);
+    captures->owing = 0;
+    captures->nodes = (uint32_t)run->ledger.busy_streams;
+    MAP_EACH (slot, &run->ledger.streams) {
+        struct job_progress_stream *stream = slot->pointer;
+
+        stream->owes_capture = !stream->idle;
+        stream->is_awaited = stream->owes_capture && is_awaited(run, stream);
+        captures->owing += stream->is_awaited;
+    }
+    return 0;
+}
+
+void captures_note(struct captures *captures, struct job_progress_stream *stream,
+                   const Ct__Batch *batch)
+{
+    bool delivered = stream->idle;
+
+    if (batch->flushed_id)
+        stream->flushed_id = batch->flushed_id;
+    for (size_t i = 0; i < batch->n_windows; i++)
+        delivered |= batch->windows[i]->capture == captures->number;
+    if (!delivered)
+        return;
+    captures->owing -= stream->is_awaited;
+    stream->owes_capture = stream->is_awaited = false;
+}
+
+int captures_follow(struct captures *captures, uint32_t number, struct error *err)
+{
+    if (!captures_are_busy(captures) || number != captures->number)
+        return error_set(err, -EINVAL, "it is no longer serving capture %u", number);
+    captures->asked_ns = clock_now_ns();
+    return 0;
+}
+
+void captures_close(struct captures *captures)
+{
+    subprocess_stop(&captures->writer);
+    if (captures_are_busy(captures) && captures->is_private)
+        unlink(captures->timeline.text);
+    buffer_free(&captures->lines);
+    captures->phase = CT__CAPTURE_PHASE__CAPTURE_NONE;
+}
+
+void captures_release(struct captures *captures)
+{
+    if (!is_at_work(captures))
+        captures_close(captures);
+}
+
+static void name_missing(struct run *run)
+{
+    struct buffer *lines = &run->captures.lines;
+    size_t count = 0;
+
+    MAP_EACH (slot, &run->ledger.streams) {
+        const struct job_progress_stream *stream = slot->pointer;
+
+        if (!stream->owes_capture || ++count > MAX_NAMED_HOSTS)
+            continue;
+        buffer_add_string(lines, count == 1 ? "warning: the capture lacks the part of " : ", ");
+        text_add_printable(lines, stream->host[0] ? stream->host : "a node that has sent nothing");
+    }
+    if (count > MAX_NAMED_HOSTS)
+        buffer_printf(lines, " and %zu more", count - MAX_NAMED_HOSTS);
+    if (count)
+        buffer_add_string(lines, "; it may still reach the store\n");
+}
+
+/* A file of that name is an earlier run's capture, or with a store some other job's timeline. */
+static void make_way(struct path *timeline)
+{
+    struct path wanted = *timeline;
+    struct error ignored;
+
+    if (file_exists(wanted.text) && !file_exists(file_names_store(wanted.text).text))
+        outputs_set_aside(wanted.text, false, &ignored);
+    for (int number = 1;
+         file_exists(timeline->text) || file_exists(file_names_store(timeline->text).text);
+         number++)
+        *timeline = file_names_numbered(wanted.text, number);
+}
+
+static void start_writing(struct run *run)
+{
+    struct captures *captures = &run->captures;
+
+    run_secure(run);
+    name_missing(run);
+    if (!captures->is_private)
+        make_way(&captures->timeline);
+    captures->phase = CT__CAPTURE_PHASE__CAPTURE_WRITING;
+    timeline_task_start(run, &captures->writer, captures->timeline.text, captures->number);
+}
+
+static void finish_writing(struct run *run)
+{
+    struct captures *captures = &run->captures;
+    bool is_whole = !captures->lines.size && captures->writer.succeeded;
+
+    buffer_add_string(&captures->lines, buffer_string(&captures->writer.messages));
+    if (captures->writer.succeeded && !captures->is_private)
+        provenance_add_file(&run->outputs, captures->timeline.text);
+    if (!is_whole && !run_is_sharded(run))
+        timeline_task_add_remedy(run->outputs.store.text, captures->number, &captures->lines);
+    captures->phase = captures->writer.succeeded ? CT__CAPTURE_PHASE__CAPTURE_WRITTEN
+                                                 : CT__CAPTURE_PHASE__CAPTURE_FAILED;
+}
+
+static bool has_waited_enough(const struct run *run)
+{
+    int64_t now_ns = clock_now_ns();
+
+    return !run->captures.owing || now_ns > run->captures.deadline_ns ||
+           now_ns - run->heard_ns > run->options->silence_ns;
+}
+
+static void recall_after_death(struct run *run)
+{
+    struct captures *captures = &run->captures;
+    uint64_t deaths = shard_progress_totals(run).deaths;
+
+    if (deaths <= captures->deaths)
+        return;
+    captures->deaths = deaths;
+    if (!run->ledger.busy_streams ||
+        (captures->recalled_ns && clock_now_ns() - captures->recalled_ns < RECALL_EVERY_NS))
+        return;
+    captures->recalled_ns = clock_now_ns();
+    captures_recall(run, CT__RECALL__RECALL_LATEST);
+}
+
+void captures_tend(struct run *run)
+{
+    struct captures *captures = &run->captures;
+
+    recall_after_death(run);
+    if (captures->phase == CT__CAPTURE_PHASE__CAPTURE_RECORDING && has_waited_enough(run))
+        start_writing(run);
+    if (subprocess_poll(&captures->writer))
+        finish_writing(run);
+    if (captures_are_busy(captures) && clock_now_ns() - captures->asked_ns > ABANDONED_NS)
+        captures_release(captures);
+}

@@ -1,0 +1,287 @@
+#include "collector/job/job_progress.h"
+
+#include <stdlib.h>
+
+#include "base/array.h"
+#include "base/text.h"
+#include "store/event.h"
+
+/* Keeps sums of a peer's counts from overflowing. */
+#define MAX_COUNT (UINT64_C(1) << 40)
+
+struct ledger_rank {
+    uint64_t first_member; /* whose end says whether the rank died */
+    size_t running;
+    bool has_ended, has_failed;
+};
+
+struct member {
+    bool is_launcher;
+    bool is_counted; /* among those that run as `rank` in `attempt` */
+    uint32_t rank, attempt;
+    uint64_t lost, total_events;
+};
+
+static void free_values(struct map *map)
+{
+    MAP_EACH (slot, map)
+        free(slot->pointer);
+    map_free(map);
+}
+
+void job_progress_free(struct job_progress *ledger)
+{
+    free_values(&ledger->streams);
+    free_values(&ledger->ranks);
+    free_values(&ledger->members);
+    *ledger = (struct job_progress){0};
+}
+
+int job_progress_stream(struct job_progress *ledger, uint64_t id, struct job_progress_stream **out,
+                        struct error *err)
+{
+    if ((*out = map_pointer(&ledger->streams, id)))
+        return 0;
+    if (ledger->streams.count >= JOB_PROGRESS_MAX_STREAMS)
+        return error_set(err, -EINVAL, "it takes at most %d node agents for one job",
+                         JOB_PROGRESS_MAX_STREAMS);
+    if (!(*out = map_find_or_add(&ledger->streams, id, sizeof(**out))))
+        return error_no_memory(err);
+    (*out)->id = id;
+    ledger->busy_streams++;
+    return 0;
+}
+
+static bool is_from_agent(const Ct__Batch *batch)
+{
+    return batch->origin == CT__ORIGIN__ORIGIN_AGENT ||
+           batch->origin == CT__ORIGIN__ORIGIN_IDLE_AGENT;
+}
+
+int job_progress_check(const struct job_progress *ledger, const Ct__Batch *batch, struct error *err)
+{
+    size_t members = ledger->members.count;
+
+    for (size_t i = 0; i < batch->n_launches; i++)
+        members += !map_find(&ledger->members, batch->launches[i]->id);
+    for (size_t i = 0; i < batch->n_processes; i++)
+        members += !map_find(&ledger->members, batch->processes[i]->id);
+    if (!is_from_agent(batch) || batch->shard)
+        return error_set(err, -EINVAL, "it takes batches only from node agents");
+    if (strlen(batch->host) >= HOST_NAME_BYTES)
+        return error_set(err, -EINVAL, "it takes host names of at most %d bytes",
+                         HOST_NAME_BYTES - 1);
+    if (members > JOB_PROGRESS_MAX_MEMBERS)
+        return error_set(err, -EINVAL, "it takes at most %d running processes for one job",
+                         JOB_PROGRESS_MAX_MEMBERS);
+    return 0;
+}
+
+static void announce(struct job_progress *ledger, uint32_t attempt, uint32_t size)
+{
+    if (attempt > ledger->attempt) {
+        ledger->attempt = attempt;
+        ledger->size = ledger->ended_ranks = ledger->failed_ranks = 0;
+        free_values(&ledger->ranks);
+    }
+    if (attempt == ledger->attempt)
+        ledger->size = MAX(ledger->size, size);
+}
+
+/* The rank that counts the member, or NULL. */
+static struct ledger_rank *rank_of(const struct job_progress *ledger, const struct member *member)
+{
+    return member->is_counted && member->attempt == ledger->attempt
+               ? map_pointer(&ledger->ranks, member->rank)
+               : NULL;
+}
+
+/* For a member that turns out to be a launcher, or another rank. */
+static void leave_rank(struct job_progress *ledger, struct member *member)
+{
+    struct ledger_rank *rank = rank_of(ledger, member);
+
+    member->is_counted = false;
+    if (!rank || --rank->running)
+        return;
+    ledger->failed_ranks -= rank->has_failed;
+    free(rank);
+    map_delete(&ledger->ranks, member->rank);
+}
+
+static bool join_rank(struct job_progress *ledger, struct member *member, uint64_t id,
+                      uint32_t number)
+{
+    if (rank_of(ledger, member) && member->rank == number)
+        return true;
+    leave_rank(ledger, member);
+    struct ledger_rank *rank = map_find_or_add(&ledger->ranks, number, sizeof(*rank));
+
+    if (!rank)
+        return false;
+    ledger->ended_ranks -= rank->has_ended;
+    ledger->failed_ranks -= rank->has_failed;
+    rank->has_ended = rank->has_failed = false;
+    if (!rank->running++)
+        rank->first_member = id;
+    member->is_counted = true;
+    member->rank = number;
+    member->attempt = ledger->attempt;
+    return true;
+}
+
+static void end_member(struct job_progress *ledger, struct member *member, uint64_t id, bool failed)
+{
+    struct ledger_rank *rank = rank_of(ledger, member);
+
+    if (rank) {
+        rank->has_ended = !--rank->running;
+        ledger->ended_ranks += rank->has_ended;
+        if (failed && rank->first_member == id) {
+            ledger->deaths++;
+            ledger->failed_ranks += !rank->has_failed;
+            rank->has_failed = true;
+        }
+    }
+    ledger->running_launchers -= member->is_launcher;
+    map_delete(&ledger->members, id);
+    free(member);
+}
+
+static bool record_launch(struct job_progress *ledger, const Ct__Launch *launch)
+{
+    struct member *member = map_find_or_add(&ledger->members, launch->id, sizeof(*member));
+
+    if (!member)
+        return false;
+    if (launch->is_launcher && !member->is_launcher) {
+        leave_rank(ledger, member);
+        member->is_launcher = ledger->has_launcher = true;
+        ledger->running_launchers++;
+    }
+    if (!member->is_launcher) {
+        announce(ledger, launch->attempt, launch->size);
+        if (launch->attempt == ledger->attempt &&
+            !join_rank(ledger, member, launch->id, launch->rank))
+            return false;
+    }
+    if (launch->rank == 0 && (!member->is_launcher || !ledger->of_rank_0))
+        ledger->of_rank_0 = ledger->latest;
+    return true;
+}
+
+static void count_lost(struct job_progress *ledger, uint64_t events)
+{
+    ledger->latest->lost += MIN(events, MAX_COUNT);
+}
+
+/* Each node's launcher counts its own restarts, so a process of an earlier attempt counts too. If
+ * it really is of an earlier one, its launcher keeps the job from ending. */
+static bool record_process(struct job_progress *ledger, const Ct__Process *process)
+{
+    const struct member *launch = map_pointer(&ledger->members, process->launch);
+    struct member *member = map_find_or_add(&ledger->members, process->id, sizeof(*member));
+
+    if (!member)
+        return false;
+    ledger->transfers += MIN(process->transfers, MAX_COUNT);
+    count_lost(ledger, process->lost - MIN(member->lost, process->lost));
+    /* Batches that never came show as a jump. */
+    if (!process->is_host && process->total_events > member->total_events + process->events)
+        count_lost(ledger, process->total_events - member->total_events - process->events);
+    member->total_events = MAX(member->total_events + process->events, process->total_events);
+    member->lost = MAX(member->lost, process->lost);
+    if (process->rank < 0 || process->is_host ||
+        !(launch ? launch->is_launcher : ledger->has_launcher))
+        return true;
+    announce(ledger, process->attempt, process->size);
+    if (process->rank == 0)
+        ledger->of_rank_0 = ledger->latest;
+    return join_rank(ledger, member, process->id, (uint32_t)process->rank);
+}
+
+static void record_end(struct job_progress *ledger, uint64_t id, Ct__End end, uint32_t code)
+{
+    struct member *member = end == CT__END__END_NONE ? NULL : map_pointer(&ledger->members, id);
+
+    if (member)
+        end_member(ledger, member, id, end != CT__END__END_EXIT || code);
+}
+
+/* Ends come last, so that a rank whose processes come and go in one batch stays one rank. */
+static bool record_members(struct job_progress *ledger, const Ct__Batch *batch)
+{
+    bool done = true;
+
+    for (size_t i = 0; i < batch->n_launches && done; i++)
+        done = record_launch(ledger, batch->launches[i]);
+    for (size_t i = 0; i < batch->n_processes && done; i++)
+        done = record_process(ledger, batch->processes[i]);
+    for (size_t i = 0; i < batch->n_processes; i++) {
+        const Ct__Process *process = batch->processes[i];
+        record_end(ledger, process->id, process->end, process->has_code ? process->code : 0);
+    }
+    for (size_t i = 0; i < batch->n_launches; i++) {
+        const Ct__Launch *launch = batch->launches[i];
+        record_end(ledger, launch->id, launch->end, launch->code);
+    }
+    return done;
+}
+
+static void record_pings(struct job_progress_stream *stream, const Ct__Pings *pings)
+{
+    uint64_t trip_ns = 0, shortest_ns = EVENT_MAX_NS;
+
+    for (size_t i = 0; i < pings->n_sent_ns; i++) {
+        trip_ns += (uint64_t)pings->returned_ns[i] - (uint64_t)pings->sent_ns[i] -
+                   ((uint64_t)pings->answered_ns[i] - (uint64_t)pings->received_ns[i]);
+        shortest_ns = MIN(shortest_ns, trip_ns);
+    }
+    if (shortest_ns < EVENT_MAX_NS)
+        stream->clock_error_ns = (int64_t)shortest_ns / 2 + 1;
+}
+
+int job_progress_record(void *context, const Ct__Batch *batch, struct error *err)
+{
+    struct job_progress *ledger = context;
+    struct job_progress_stream *stream = NULL;
+    bool idle = batch->origin == CT__ORIGIN__ORIGIN_IDLE_AGENT;
+    int rc = is_from_agent(batch) ? job_progress_stream(ledger, batch->stream, &stream, err) : 0;
+
+    if (!stream)
+        return rc;
+    stream->stored = MAX(stream->stored, batch->number);
+    if (batch->number <= stream->recorded)
+        return 0;
+    stream->recorded = batch->number;
+    ledger->busy_streams = ledger->busy_streams + stream->idle - idle;
+    stream->idle = idle;
+    stream->clock = batch->clock;
+    ledger->latest = stream;
+    text_copy(stream->host, sizeof(stream->host), batch->host);
+    for (size_t i = 0; i < batch->n_pings; i++)
+        record_pings(stream, batch->pings[i]);
+    for (size_t i = 0; i < batch->n_windows; i++)
+        ledger->capture = MAX(ledger->capture, batch->windows[i]->capture);
+    for (size_t i = 0; i < batch->n_gaps; i++) {
+        if (batch->gaps[i]->cause == CT__GAP_CAUSE__GAP_SPOOL_FULL ||
+            batch->gaps[i]->cause == CT__GAP_CAUSE__GAP_NOT_KEPT)
+            count_lost(ledger, batch->gaps[i]->events);
+    }
+    for (size_t i = 0; i < batch->n_processes; i++)
+        stream->events +=
+            batch->processes[i]->is_host ? 0 : MIN(batch->processes[i]->events, MAX_COUNT);
+    return batch->is_recalled || record_members(ledger, batch) ? 0 : error_no_memory(err);
+}
+
+bool job_progress_has_failed(const struct job_progress *ledger, uint32_t attempt, uint32_t rank)
+{
+    const struct ledger_rank *known = map_pointer(&ledger->ranks, rank);
+
+    return known && known->has_failed && attempt == ledger->attempt;
+}
+
+bool job_progress_is_quiet(const struct job_progress *ledger)
+{
+    return !ledger->busy_streams && !ledger->running_launchers;
+}

@@ -1,0 +1,98 @@
+#include "collector/server/contact_files.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+/* Agents look in their working directory, and for a job's file also beside the timeline. */
+static struct path job_file(const struct contact_files *presence, int number)
+{
+    struct path directory = path_format("%s", presence->directory);
+
+    if (access(directory.text, W_OK) < 0)
+        directory = path_directory(presence->outputs->timeline.text);
+    return contact_job_path(directory.text, presence->contact->job, number);
+}
+
+static void let_go(struct held_file *file)
+{
+    if (file->is_open)
+        close(file->fd);
+    file->is_open = false;
+}
+
+/* The file for any job names none, so that a collector hears of the jobs that it turns away. */
+static bool write_file(struct contact_files *presence, struct held_file *file, const char *path)
+{
+    struct contact contact = *presence->contact;
+    struct error ignored;
+
+    if (file == &presence->for_any)
+        contact.job[0] = '\0';
+    if (contact_write(path, &contact, &ignored) < 0)
+        return false;
+    let_go(file);
+    if (presence->is_local)
+        return true;
+    file->fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    file->is_open = file->fd >= 0;
+    /* A node that looks holds a lock too, for an instant. */
+    if (file->is_open)
+        file_lock_within(file->fd, 100 * NS_PER_MS);
+    return true;
+}
+
+static void publish(struct contact_files *presence, struct held_file *file, const char *path)
+{
+    if (!write_file(presence, file, path) && !presence->is_optional)
+        log_warning("cannot leave a contact file in %s, so other nodes will find this collector "
+                    "only with --collector",
+                    presence->directory);
+}
+
+void contact_files_offer(struct contact_files *presence)
+{
+    publish(presence, &presence->for_any, contact_path(presence->directory, NULL).text);
+}
+
+static bool is_own(const struct contact_files *presence, const char *path)
+{
+    struct contact found;
+    return contact_read(path, &found) && !strcmp(found.addresses, presence->contact->addresses);
+}
+
+void contact_files_keep_job_file(struct contact_files *presence)
+{
+    struct path vacant = {""};
+
+    if (!presence->has_job_file) {
+        presence->has_job_file = true;
+        publish(presence, &presence->for_job, job_file(presence, 0).text);
+        return;
+    }
+    /* Nodes look at the further files only if the first is there. */
+    bool has_first = file_exists(job_file(presence, 0).text);
+
+    for (int i = 0; i < CONTACT_FILES_PER_NAME; i++) {
+        struct path path = job_file(presence, i);
+
+        if (has_first && is_own(presence, path.text))
+            return;
+        if (!vacant.text[0] && !file_exists(path.text))
+            vacant = path;
+    }
+    if (vacant.text[0])
+        write_file(presence, &presence->for_job, vacant.text);
+}
+
+void contact_files_withdraw(struct contact_files *presence)
+{
+    let_go(&presence->for_any);
+    let_go(&presence->for_job);
+    contact_remove(contact_path(presence->directory, NULL).text, presence->contact);
+    for (int i = 0; i < CONTACT_FILES_PER_NAME && presence->has_job_file; i++)
+        contact_remove(job_file(presence, i).text, presence->contact);
+}

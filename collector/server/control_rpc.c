@@ -1,0 +1,327 @@
+#include "collector/server/control_rpc.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "collector/server/agent_rpc.h"
+#include "collector/server/retention.h"
+#include "collector/server/status.h"
+#include "collector/server/token_scope.h"
+#include "store/file_names.h"
+
+#define CHUNK_BYTES (1 << 20)
+#define MAX_NAMED_JOBS 10
+
+static bool is_running(const struct run *run)
+{
+    return !run->is_loading && run->source.job[0] && run->stage == CT__STAGE__STAGE_COLLECTING;
+}
+
+static int check_name(const struct rpc_peer *peer, const char *job, struct error *err)
+{
+    int rc = token_scope_may_own(peer, job) ? 0 : token_scope_check(peer, job, err);
+
+    if (rc == 0 && *job && !run_is_job_name(job))
+        return error_set(err, -EINVAL, "that is no job's name");
+    return rc;
+}
+
+static int find_running(const struct agent_rpc *intake, const struct rpc_peer *peer,
+                        const char *named, struct run **out, struct error *err)
+{
+    const char *job = token_scope_choose(peer, named);
+    struct buffer names = {0};
+    size_t count = 0;
+    int rc = check_name(peer, job, err);
+
+    for (size_t i = 0; i < intake->runs.count && rc == 0; i++) {
+        struct run *run = intake->runs.items[i];
+
+        if (!is_running(run) || (*job && strcmp(job, token_scope_name(peer, run)) != 0))
+            continue;
+        *out = run;
+        /* On a shard, runs of one name have no aliases, and the newest is meant. */
+        if (*job)
+            count = 0;
+        if (++count <= MAX_NAMED_JOBS)
+            buffer_printf(&names, "%s%s", count > 1 ? ", " : "", run_name(run));
+    }
+    if (rc == 0 && !count)
+        rc = error_set(err, -EINVAL, "no job%s%s is running; 'collector status' lists the jobs",
+                       *job ? " " : "", job);
+    else if (count > 1)
+        rc = error_set(err, -EINVAL, "%zu jobs are running; choose one with --job: %s%s", count,
+                       buffer_string(&names), count > MAX_NAMED_JOBS ? ", ..." : "");
+    buffer_free(&names);
+    return rc;
+}
+
+static void send_progress(struct rpc_peer *peer, struct run *run)
+{
+    Ct__CaptureProgress progress = CT__CAPTURE_PROGRESS__INIT;
+
+    progress.job = (char *)token_scope_name(peer, run);
+    progress.number = run->captures.number;
+    progress.phase = run->captures.phase;
+    progress.nodes = run->captures.nodes;
+    progress.timeline = run->captures.timeline.text;
+    progress.lines = (char *)buffer_string(&run->captures.lines);
+    rpc_peer_send(peer, &progress);
+}
+
+static int start_capture(const struct agent_rpc *intake, struct rpc_peer *peer,
+                         const Ct__CaptureOrder *order, struct error *err)
+{
+    struct run *run = NULL;
+    int rc = find_running(intake, peer, order->job, &run, err);
+
+    if (rc == 0 && (rc = captures_order(run, order, err)) == 0)
+        send_progress(peer, run);
+    return rc;
+}
+
+static int follow_capture(const struct agent_rpc *intake, struct rpc_peer *peer,
+                          const Ct__CaptureQuery *query, struct error *err)
+{
+    struct run *run = NULL;
+    int rc = find_running(intake, peer, query->job, &run, err);
+
+    if (rc < 0 || (rc = captures_follow(&run->captures, query->number, err)) < 0)
+        return rc;
+    send_progress(peer, run);
+    if (query->is_last)
+        captures_release(&run->captures);
+    return 0;
+}
+
+static int flush_gpus(const struct agent_rpc *intake, struct rpc_peer *peer,
+                      const Ct__FlushOrder *order, struct error *err)
+{
+    Ct__FlushProgress progress = CT__FLUSH_PROGRESS__INIT;
+    struct run *run = NULL;
+    int rc = find_running(intake, peer, order->job, &run, err);
+
+    if (rc < 0)
+        return rc;
+    progress.id = order->id ? order->id : captures_order_flush(run, order->age_ns);
+    progress.is_over = captures_flush_is_over(run, progress.id);
+    rpc_peer_send(peer, &progress);
+    return 0;
+}
+
+static int find_timeline(const struct agent_rpc *intake, const struct rpc_peer *peer,
+                         const char *job, struct path *out, struct error *err)
+{
+    if (intake->shards->count)
+        return error_set(err, -EINVAL, "it is a shard, and the command is too old for those");
+    for (size_t i = intake->runs.count; i-- > 0;) {
+        const struct run *run = intake->runs.items[i];
+
+        if (strcmp(job, token_scope_name(peer, run)) != 0)
+            continue;
+        *out = run->outputs.timeline;
+        if (!run->is_loading && run->stage == CT__STAGE__STAGE_FINISHED)
+            return 0;
+        return error_set(err, -EBUSY,
+                         "job %s has not finished; 'collector capture' gives a part of it now",
+                         job);
+    }
+    *out = intake->archive ? retention_timeline(intake->archive->directory, job)
+                           : path_format("%s", "");
+    return 0;
+}
+
+/* A segment, which may be growing, is sent only up to `most_bytes`. */
+static int send_chunk(struct rpc_peer *peer, int fd, uint64_t offset, uint32_t segment,
+                      int64_t most_bytes, struct error *err)
+{
+    Ct__Chunk chunk = CT__CHUNK__INIT;
+    struct buffer bytes = {0};
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return error_system(err, "it cannot read the file");
+    if (!buffer_reserve(&bytes, CHUNK_BYTES))
+        return error_no_memory(err);
+    chunk.size = (uint64_t)MIN(status.st_size, most_bytes);
+    offset = MIN(offset, chunk.size);
+    ssize_t got =
+        file_read_at(fd, bytes.data, MIN(CHUNK_BYTES, chunk.size - offset), (int64_t)offset);
+    int rc = got < 0 ? error_system(err, "it cannot read the file") : 0;
+
+    if (got >= 0) {
+        chunk.segment = segment;
+        chunk.version =
+            hash_pair(status.st_ino, segment ? 0 : (uint64_t)clock_timespec_ns(status.st_mtim));
+        chunk.data = (ProtobufCBinaryData){(size_t)got, (uint8_t *)bytes.data};
+        rpc_peer_send(peer, &chunk);
+    }
+    buffer_free(&bytes);
+    return rc;
+}
+
+/* Also gives where its whole frames end. The path is empty if there is none. */
+static struct path find_store(const struct agent_rpc *intake, const struct rpc_peer *peer,
+                              const char *job, struct segment_place *end)
+{
+    *end = (struct segment_place){UINT32_MAX, INT64_MAX};
+    for (size_t i = intake->runs.count; i-- > 0;) {
+        const struct run *run = intake->runs.items[i];
+
+        if (strcmp(job, token_scope_name(peer, run)) != 0)
+            continue;
+        if (is_running(run))
+            *end = run->keeper.end;
+        return run->outputs.store;
+    }
+    return intake->archive
+               ? file_names_store(retention_timeline(intake->archive->directory, job).text)
+               : path_format("%s", "");
+}
+
+static int fetch_segment(const struct agent_rpc *intake, struct rpc_peer *peer,
+                         const Ct__FetchRequest *request, struct error *err)
+{
+    Ct__Chunk chunk = CT__CHUNK__INIT;
+    struct segment_place end;
+    uint32_t *files = NULL, found = 0;
+    size_t count = 0;
+    int fd = -1;
+
+    struct path store = find_store(intake, peer, request->job, &end);
+
+    if (!token_scope_allows_store(peer, store.text))
+        store.text[0] = '\0';
+    if (request->wants_store_size) {
+        chunk.size = (uint64_t)store_writer_measure(store.text);
+        rpc_peer_send(peer, &chunk);
+        return 0;
+    }
+    int rc = file_exists(store.text) ? segment_list(store.text, &files, &count, err) : 0;
+
+    for (size_t i = 0; rc == 0 && i < count && files[i] <= end.file && fd < 0; i++) {
+        if ((found = files[i]) >= request->segment &&
+            (fd = open(segment_path(store.text, found).text, O_RDONLY | O_CLOEXEC)) < 0 &&
+            errno != ENOENT)
+            rc = error_system(err, "it cannot read the store");
+    }
+    free(files);
+    if (fd >= 0) {
+        rc = send_chunk(peer, fd, request->offset, found,
+                        found == end.file ? end.offset : INT64_MAX, err);
+        close(fd);
+    } else if (rc == 0) {
+        rpc_peer_send(peer, &chunk);
+    }
+    return rc;
+}
+
+static int fetch_timeline(const struct agent_rpc *intake, struct rpc_peer *peer,
+                          const Ct__FetchRequest *request, struct error *err)
+{
+    struct run *run = NULL;
+    struct path path;
+    int rc = request->capture ? find_running(intake, peer, request->job, &run, err)
+                              : find_timeline(intake, peer, request->job, &path, err);
+
+    if (rc < 0 || (run && (rc = captures_follow(&run->captures, request->capture, err)) < 0))
+        return rc;
+    if (run)
+        path = run->captures.timeline;
+    bool is_allowed = run || token_scope_allows_store(peer, file_names_store(path.text).text);
+    int fd = is_allowed ? open(path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+
+    if (fd < 0)
+        return error_set(err, -EINVAL,
+                         "it has no timeline of %s; 'collector status' lists the jobs",
+                         request->job);
+    rc = send_chunk(peer, fd, request->offset, 0, INT64_MAX, err);
+    close(fd);
+    return rc;
+}
+
+static int fetch(const struct agent_rpc *intake, struct rpc_peer *peer,
+                 const Ct__FetchRequest *request, struct error *err)
+{
+    if (!*request->job)
+        return error_set(err, -EINVAL, "that is no job's name");
+    int rc = check_name(peer, request->job, err);
+
+    if (rc < 0)
+        return rc;
+    return (request->segment || request->wants_store_size ? fetch_segment : fetch_timeline)(
+        intake, peer, request, err);
+}
+
+static int tell_shards(const struct agent_rpc *intake, struct rpc_peer *peer,
+                       const Ct__ShardsRequest *request, struct error *err)
+{
+    size_t count = request->wants_parts ? intake->runs.count : 0;
+    Ct__Part *parts = calloc(count + 1, sizeof(*parts));
+    Ct__ShardsReply reply = CT__SHARDS_REPLY__INIT;
+    char host[HOST_NAME_BYTES];
+
+    reply.parts = calloc(count + 1, sizeof(Ct__Part *));
+    int rc = parts && reply.parts ? 0 : error_no_memory(err);
+
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        if (!token_scope_allows(peer, intake->runs.items[i]->source.job))
+            continue;
+        parts[i] = whole_describe_part(intake->runs.items[i]);
+        reply.parts[reply.n_parts++] = &parts[i];
+    }
+    clock_host_name(host);
+    reply.addresses = (char **)intake->shards->addresses;
+    reply.n_addresses = intake->shards->count;
+    reply.index = intake->shards->own;
+    reply.host = host;
+    reply.clock = intake->responder.clock;
+    reply.ping_port = (uint32_t)intake->responder.port;
+    struct ping_key key = ping_server_key(&intake->responder, rpc_peer_job(peer));
+
+    reply.ping_key = key.id;
+    reply.ping_secret = (ProtobufCBinaryData){sizeof(key.secret), key.secret};
+    reply.now_ns = clock_now_ns();
+    if (rc == 0)
+        rpc_peer_send(peer, &reply);
+    free(reply.parts);
+    free(parts);
+    return rc;
+}
+
+static int tell_status(const struct agent_rpc *intake, struct rpc_peer *peer,
+                       const Ct__StatusRequest *request, struct error *err)
+{
+    Ct__StatusReply reply = CT__STATUS_REPLY__INIT;
+    struct buffer json = {0};
+    int rc = check_name(peer, token_scope_choose(peer, request->job), err);
+
+    if (rc == 0 && !request->is_brief)
+        rc = status_describe(intake, peer, request->job, &json, err);
+    reply.json = (char *)buffer_string(&json);
+    if (rc == 0)
+        rpc_peer_send(peer, &reply);
+    buffer_free(&json);
+    return rc;
+}
+
+#define DEFINE_HANDLER(name, descriptor, answer)                                     \
+    int name(void *context, struct rpc_peer *peer, const struct buffer *message,     \
+             struct error *err)                                                      \
+    {                                                                                \
+        void *request = message_unpack(&(descriptor), message->data, message->size); \
+        int rc = request ? answer(context, peer, request, err)                       \
+                         : error_set(err, -EINVAL, "the request is malformed");      \
+        message_free(request);                                                       \
+        return rc;                                                                   \
+    }
+
+DEFINE_HANDLER(control_start_capture, ct__capture_order__descriptor, start_capture)
+DEFINE_HANDLER(control_follow_capture, ct__capture_query__descriptor, follow_capture)
+DEFINE_HANDLER(control_flush_gpus, ct__flush_order__descriptor, flush_gpus)
+DEFINE_HANDLER(control_fetch, ct__fetch_request__descriptor, fetch)
+DEFINE_HANDLER(control_status, ct__status_request__descriptor, tell_status)
+DEFINE_HANDLER(control_shards, ct__shards_request__descriptor, tell_shards)

@@ -1,0 +1,270 @@
+#include "collector/server/http_routes.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "collector/http/server.h"
+#include "collector/job/job.h"
+#include "collector/server/retention.h"
+#include "proto/tls/files.h"
+
+/* An intake that has not come round for the first time is not waited for. After the second it is
+ * stuck, as on a file system that hangs. */
+#define BUSY_NS (3 * NS_PER_S)
+#define STUCK_NS (60 * NS_PER_S)
+
+/* Requests that come this close share one page, so that they cannot keep intake busy. */
+#define FRESH_NS (500 * NS_PER_MS)
+
+#define BEARER "Bearer "
+
+struct page {
+    struct buffer text;
+    int64_t written_ns; /* or 0 */
+    bool is_wanted;
+};
+
+struct http {
+    struct http_options options;
+    struct token_text read_only_token;
+    SSL_CTX *tls; /* NULL if TLS is off */
+    struct http_server *server;
+    pthread_t thread;
+    bool has_thread;
+
+    pthread_mutex_t lock; /* for the rest */
+    bool is_stopping;
+    int64_t tended_ns;
+    struct page pages[HTTP_PAGE_COUNT];
+};
+
+static int64_t untended_ns(struct http *http)
+{
+    pthread_mutex_lock(&http->lock);
+    int64_t tended_ns = http->tended_ns;
+    pthread_mutex_unlock(&http->lock);
+    return clock_now_ns() - tended_ns;
+}
+
+/* With HTTP_OK the page is the body. */
+static enum http_status add_page(struct http *http, enum http_page which, struct http_reply *reply)
+{
+    struct page *page = &http->pages[which];
+
+    pthread_mutex_lock(&http->lock);
+    bool is_fresh = page->written_ns && clock_now_ns() - page->written_ns < FRESH_NS;
+
+    page->is_wanted = !is_fresh;
+    if (is_fresh) {
+        buffer_add(&reply->body, page->text.data, page->text.size);
+        reply->body.failed |= page->text.failed;
+    }
+    pthread_mutex_unlock(&http->lock);
+    if (is_fresh)
+        return HTTP_OK;
+    if (untended_ns(http) < BUSY_NS)
+        return HTTP_LATER;
+    return http_say(reply, HTTP_UNAVAILABLE, "intake is busy; try again");
+}
+
+/* Returns HTTP_OK, or the refusal. */
+static enum http_status check_token(const struct http *http, const struct http_request *request,
+                                    struct http_reply *reply)
+{
+    const char *header = http_find_header(request, "Authorization");
+
+    if (http->tls && !request->is_encrypted && !http_is_local(request))
+        return http_say(reply, HTTP_FORBIDDEN,
+                        "from another host, send a token only with https:// on this port; "
+                        "'collector token --authority' prints the certificate to trust");
+    reply->is_trusted = header && !strncasecmp(header, BEARER, strlen(BEARER)) &&
+                        token_equal(header + strlen(BEARER), http->read_only_token.text);
+    if (reply->is_trusted)
+        return HTTP_OK;
+    buffer_add_string(&reply->headers, "WWW-Authenticate: Bearer\r\n");
+    return http_say(reply, HTTP_UNAUTHORIZED,
+                    "send 'Authorization: Bearer TOKEN' with the token that 'collector token "
+                    "--read-only' prints; no other is taken here");
+}
+
+static enum http_status answer_health(struct http *http, struct http_reply *reply)
+{
+    enum http_status status = add_page(http, HTTP_PAGE_PROBLEM, reply);
+
+    if (status != HTTP_OK)
+        return status;
+    /* The line's end follows the problem. */
+    return reply->body.size ? http_say(reply, HTTP_UNAVAILABLE, "")
+                            : http_say(reply, HTTP_OK, "ok");
+}
+
+static enum http_status answer_liveness(struct http *http, struct http_reply *reply)
+{
+    if (untended_ns(http) > STUCK_NS)
+        return http_say(reply, HTTP_UNAVAILABLE, "intake is stuck");
+    return http_say(reply, HTTP_OK, "ok");
+}
+
+static enum http_status answer_metrics(struct http *http, const struct http_request *request,
+                                       struct http_reply *reply)
+{
+    bool is_open = !http->options.totals_need_token && !http_find_header(request, "Authorization");
+    enum http_status status = is_open ? HTTP_OK : check_token(http, request, reply);
+
+    if (status == HTTP_OK)
+        status = add_page(http, is_open ? HTTP_PAGE_TOTALS : HTTP_PAGE_METRICS, reply);
+    if (status == HTTP_OK)
+        buffer_add_string(&reply->headers,
+                          "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n");
+    return status;
+}
+
+static int open_timeline(const struct http *http, const char *name)
+{
+    struct stat status;
+
+    if (!text_ends_with(name, RETENTION_EXTENSION))
+        return -1;
+    struct path job = path_format("%.*s", (int)(strlen(name) - strlen(RETENTION_EXTENSION)), name);
+
+    if (!run_is_job_name(job.text))
+        return -1;
+    struct path timeline = retention_timeline(http->options.directory, job.text);
+
+    if (stat(timeline.text, &status) < 0 || !S_ISREG(status.st_mode))
+        return -1;
+    return open(timeline.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+static enum http_status answer_download(const struct http *http, const struct http_request *request,
+                                        const char *name, struct http_reply *reply)
+{
+    enum http_status status = check_token(http, request, reply);
+
+    if (status != HTTP_OK)
+        return status;
+    if ((reply->file_fd = open_timeline(http, name)) < 0)
+        return http_say(reply, HTTP_NOT_FOUND,
+                        "no such timeline; 'collector status' lists the jobs");
+    buffer_add_string(&reply->headers, "Content-Type: application/gzip\r\n");
+    return HTTP_OK;
+}
+
+static enum http_status answer(void *context, const struct http_request *request,
+                               struct http_reply *reply)
+{
+    struct path path = path_format("%.*s", (int)strcspn(request->target, "?"), request->target);
+
+    if (strcmp(request->method, "GET") != 0 && strcmp(request->method, "HEAD") != 0) {
+        buffer_add_string(&reply->headers, "Allow: GET, HEAD\r\n");
+        return http_say(reply, HTTP_BAD_METHOD, "everything here is read with GET");
+    }
+    if (!strcmp(path.text, "/healthz"))
+        return answer_health(context, reply);
+    if (!strcmp(path.text, "/livez"))
+        return answer_liveness(context, reply);
+    if (!strcmp(path.text, "/metrics"))
+        return answer_metrics(context, request, reply);
+    if (text_after(path.text, "/jobs/"))
+        return answer_download(context, request, text_after(path.text, "/jobs/"), reply);
+    return http_say(reply, HTTP_NOT_FOUND,
+                    "there are /healthz, /livez, /metrics and /jobs/JOB.json.gz");
+}
+
+static void *run(void *context)
+{
+    struct http *http = context;
+
+    for (bool is_stopping = false; !is_stopping;) {
+        http_server_poll(http->server);
+        pthread_mutex_lock(&http->lock);
+        is_stopping = http->is_stopping;
+        pthread_mutex_unlock(&http->lock);
+    }
+    return NULL;
+}
+
+/* The certificate is the one that agents see. A client proves itself with its token alone. */
+static int set_up_tls(struct http *http, struct error *err)
+{
+    struct tls_settings settings = {0};
+    struct token_keys keys;
+    int rc = token_open(http->options.token, &keys, err);
+
+    if (rc == 0)
+        rc = tls_load(&settings, &keys, TLS_SERVER, err);
+    if (rc == 0 && (rc = tls_files_server(&settings, &http->tls, err)) == 0) {
+        SSL_CTX_set_alpn_select_cb(http->tls, NULL, NULL);
+        SSL_CTX_set_verify(http->tls, SSL_VERIFY_NONE, NULL);
+    }
+    tls_free(&settings);
+    return rc;
+}
+
+int http_start(struct endpoint *local, const struct http_options *options, struct http **out,
+               struct error *err)
+{
+    struct http *http = malloc(sizeof(*http));
+
+    if (!http)
+        return error_no_memory(err);
+    *http = (struct http){*options, .tended_ns = clock_now_ns()};
+    pthread_mutex_init(&http->lock, NULL);
+    int rc = token_for_http(options->token, &http->read_only_token, err);
+
+    if (rc == 0 && tls_mode() != TLS_OFF)
+        rc = set_up_tls(http, err);
+    if (rc == 0)
+        rc = http_server_open(local, http->tls, answer, http, &http->server, err);
+    if (rc == 0) {
+        http->has_thread = pthread_create(&http->thread, NULL, run, http) == 0;
+        rc = http->has_thread ? 0 : error_no_memory(err);
+    }
+    if (rc < 0)
+        http_stop(http);
+    else
+        *out = http;
+    return rc;
+}
+
+void http_stop(struct http *http)
+{
+    if (!http)
+        return;
+    pthread_mutex_lock(&http->lock);
+    http->is_stopping = true;
+    pthread_mutex_unlock(&http->lock);
+    if (http->has_thread)
+        pthread_join(http->thread, NULL);
+    http_server_close(http->server);
+    SSL_CTX_free(http->tls);
+    pthread_mutex_destroy(&http->lock);
+    for (size_t i = 0; i < HTTP_PAGE_COUNT; i++)
+        buffer_free(&http->pages[i].text);
+    free(http);
+}
+
+void http_tend(struct http *http, http_page_writer *write_page, void *context)
+{
+    for (enum http_page which = 0; which < HTTP_PAGE_COUNT; which++) {
+        struct page *page = &http->pages[which];
+        struct buffer text = {0};
+
+        pthread_mutex_lock(&http->lock);
+        http->tended_ns = clock_now_ns();
+        bool is_wanted = page->is_wanted;
+        pthread_mutex_unlock(&http->lock);
+        if (!is_wanted)
+            continue;
+        write_page(context, which, &text);
+        pthread_mutex_lock(&http->lock);
+        buffer_free(&page->text);
+        *page = (struct page){text, .written_ns = clock_now_ns()};
+        pthread_mutex_unlock(&http->lock);
+    }
+}

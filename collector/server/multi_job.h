@@ -1,0 +1,25 @@
+/* `collector serve`: receives any number of jobs into one directory, until it is stopped. */
+#ifndef COLLECTOR_SERVER_MULTI_JOB_H
+#define COLLECTOR_SERVER_MULTI_JOB_H
+
+#include "collector/job/job.h"
+
+struct multi_job_request {
+    const char *directory;
+    const char *listen; /* NULL for the default port on every interface */
+    const char *http;   /* likewise, or MULTI_JOB_NO_HTTP */
+    bool private_metrics;
+    int64_t keep_ns, keep_bytes;
+    int64_t measure_every_ns;
+    struct run_options options;
+};
+
+#define MULTI_JOB_NO_HTTP "off"
+
+/* Keeps a token that the collector made itself, so that agents outlast a restart. */
+#define MULTI_JOB_IDENTITY_FILE ".contact"
+
+/* Returns the exit status. */
+int multi_job_run(const struct multi_job_request *request);
+
+#endif

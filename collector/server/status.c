@@ -1,0 +1,321 @@
+#include "collector/server/status.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "analysis/render/columns.h"
+#include "analysis/report/json_writer.h"
+#include "analysis/report/report.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "collector/server/job_stats.h"
+#include "collector/server/retention.h"
+#include "collector/server/token_scope.h"
+#include "merge/codec/json_scan.h"
+#include "store/file_names.h"
+
+#define SCHEMA 1
+
+/* The three together stay within what a client takes in one message. */
+#define MAX_TABLE_BYTES (1 << 20)
+#define BRIEF_ROWS 40
+
+struct tables {
+    struct buffer jobs, nodes, links;
+    const struct shard_list *shards;
+    const struct rpc_peer *caller;
+    int64_t left_out;
+    struct map timelines; /* of the runs, by the hash of their paths */
+};
+
+static bool begin_row(struct tables *tables, struct buffer *table, const char *job)
+{
+    if (table->size > MAX_TABLE_BYTES) {
+        tables->left_out++;
+        return false;
+    }
+    json_writer_row(table);
+    json_writer_text(table, "job", job);
+    if (tables->shards->count)
+        json_writer_number(table, "shard", tables->shards->own);
+    return true;
+}
+
+static void add_figures(const struct node_figures *figures, struct buffer *out)
+{
+    json_writer_number(out, "events", figures->events);
+    json_writer_rate(out, "events_per_s", figures->events_per_s);
+    json_writer_number(out, "lost", figures->lost);
+    json_writer_number(out, "clock_error_ns", figures->clock_error_ns);
+}
+
+static void add_node(const struct node_figures *node, struct buffer *out)
+{
+    static const char *const states[] = {"done", "running", "silent"};
+    const Ct__HostTraffic *traffic = node->traffic;
+
+    json_writer_text(out, "host", node->host);
+    json_writer_text(out, "state", states[node->state]);
+    add_figures(node, out);
+    json_writer_number(out, "silent_ns",
+                       node->state == NODE_SILENT ? clock_now_ns() - node->heard_ns : UNKNOWN);
+    json_writer_rate(out, "sent_bytes_per_s", traffic ? traffic->sent_bytes_per_s : NAN);
+    json_writer_rate(out, "received_bytes_per_s", traffic ? traffic->received_bytes_per_s : NAN);
+}
+
+static void add_link(const Ct__LinkTraffic *link, struct buffer *out)
+{
+    json_writer_text(out, "src", link->src);
+    json_writer_text(out, "dst", link->dst);
+    json_writer_rate(out, "bytes_per_s", link->bytes_per_s);
+    json_writer_text(out, "basis",
+                     basis_name(link->is_measured ? BASIS_MEASURED : BASIS_LOWER_BOUND));
+    json_writer_flag(out, "slow", link->is_slow);
+}
+
+static void add_files(const char *timeline, int64_t timeline_bytes, int64_t store_bytes,
+                      int64_t finished_unix_ns, struct buffer *out)
+{
+    json_writer_number(out, "store_bytes", store_bytes);
+    json_writer_text(out, "timeline", timeline);
+    json_writer_number(out, "timeline_bytes", timeline_bytes < 0 ? UNKNOWN : timeline_bytes);
+    json_writer_number(out, "age_ns",
+                       finished_unix_ns ? MAX(clock_read_pair().unix_ns - finished_unix_ns, 0)
+                                        : UNKNOWN);
+}
+
+static void add_job(const struct run *run, const struct job_stats *census, struct buffer *out)
+{
+    const struct job_progress *ledger = &run->ledger;
+    struct stat file;
+
+    json_writer_text(out, "state", job_stats_state(run));
+    if (run->is_loading)
+        return;
+    bool is_written =
+        run->stage == CT__STAGE__STAGE_FINISHED && stat(run->outputs.timeline.text, &file) == 0;
+
+    json_writer_number(out, "attempt", ledger->attempt);
+    json_writer_number(out, "world_size", ledger->size ? (int64_t)ledger->size : UNKNOWN);
+    json_writer_number(out, "ranks", (int64_t)ledger->ranks.count);
+    json_writer_number(out, "ended_ranks", (int64_t)ledger->ended_ranks);
+    json_writer_number(out, "nodes", (int64_t)census->nodes.count);
+    json_writer_number(out, "silent_nodes", census->silent_nodes);
+    add_figures(&census->all, out);
+    add_files(run_is_sharded(run) ? "" : run->outputs.timeline.text, is_written ? file.st_size : -1,
+              run->keeper.size_bytes, is_written ? clock_timespec_ns(file.st_mtim) : 0, out);
+    json_writer_text(out, "problem", run->keeper.is_blocked ? run->keeper.problem.message : "");
+}
+
+static void add_run(struct tables *tables, const struct run *run, bool with_details)
+{
+    const Ct__Traffic *traffic = with_details ? run->meter.traffic : NULL;
+    const char *job = token_scope_name(tables->caller, run);
+    struct job_stats census;
+
+    job_stats_take(run, &census);
+    if (begin_row(tables, &tables->jobs, job))
+        add_job(run, &census, &tables->jobs);
+    for (size_t i = 0; with_details && i < census.nodes.count; i++) {
+        if (begin_row(tables, &tables->nodes, job))
+            add_node(&census.nodes.items[i], &tables->nodes);
+    }
+    for (size_t i = 0; traffic && i < traffic->n_slowest; i++) {
+        if (begin_row(tables, &tables->links, job))
+            add_link(traffic->slowest[i], &tables->links);
+    }
+    free(census.nodes.items);
+}
+
+static void add_runs(struct tables *tables, const struct agent_rpc *intake, const char *job,
+                     bool finished)
+{
+    for (size_t i = intake->runs.count; i-- > 0;) {
+        const struct run *run = intake->runs.items[i];
+
+        map_insert(&tables->timelines, hash_string(run->outputs.timeline.text));
+        if (run->source.job[0] && (!*job || !strcmp(job, token_scope_name(tables->caller, run))) &&
+            finished == (run->stage == CT__STAGE__STAGE_FINISHED))
+            add_run(tables, run, !finished || *job);
+    }
+}
+
+static void add_archive(struct tables *tables, const struct retention *archive, const char *job)
+{
+    for (size_t i = 0; i < archive->listing.rows.count; i++) {
+        const struct retention_row *row = &archive->listing.rows.items[i];
+        struct path timeline = retention_timeline(archive->directory, row->name);
+
+        if (!row->is_sealed || (*job && strcmp(job, row->name) != 0) ||
+            !token_scope_may_own(tables->caller, row->name) ||
+            map_find(&tables->timelines, hash_string(timeline.text)) ||
+            !token_scope_allows_store(tables->caller, file_names_store(timeline.text).text) ||
+            !begin_row(tables, &tables->jobs, row->name))
+            continue;
+        json_writer_text(&tables->jobs, "state", "finished");
+        add_files(tables->shards->count ? "" : timeline.text, row->timeline_bytes, row->store_bytes,
+                  row->changed_unix_ns, &tables->jobs);
+    }
+}
+
+/* Each table is written as if it were an object's first member. */
+static void begin_table(struct buffer *table, const char *key)
+{
+    buffer_add_char(table, '{');
+    json_writer_table(table, key);
+}
+
+static void move_table(struct buffer *table, struct buffer *out)
+{
+    json_writer_end_table(table);
+    out->failed |= table->failed;
+    buffer_add_char(out, ',');
+    if (!table->failed)
+        buffer_add(out, table->data + 1, table->size - 1);
+    buffer_free(table);
+}
+
+static void begin_tables(struct tables *tables)
+{
+    begin_table(&tables->jobs, "jobs");
+    begin_table(&tables->nodes, "nodes");
+    begin_table(&tables->links, "links");
+}
+
+static void end_status(struct tables *tables, const char *host, struct buffer *out)
+{
+    json_writer_number(out, "schema", SCHEMA);
+    json_writer_text(out, "host", host);
+    json_writer_number(out, "rows_left_out", tables->left_out);
+    move_table(&tables->jobs, out);
+    move_table(&tables->nodes, out);
+    move_table(&tables->links, out);
+    buffer_add_string(out, "}\n");
+}
+
+int status_describe(const struct agent_rpc *intake, const struct rpc_peer *caller,
+                    const char *named, struct buffer *out, struct error *err)
+{
+    struct tables tables = {.shards = intake->shards, .caller = caller};
+    const char *job = token_scope_choose(caller, named);
+    char host[HOST_NAME_BYTES];
+
+    begin_tables(&tables);
+    size_t empty_bytes = tables.jobs.size;
+
+    add_runs(&tables, intake, job, false);
+    add_runs(&tables, intake, job, true);
+    if (intake->archive)
+        add_archive(&tables, intake->archive, named);
+    bool is_unknown = *named && tables.jobs.size == empty_bytes;
+
+    clock_host_name(host);
+    buffer_add_char(out, '{');
+    end_status(&tables, host, out);
+    map_free(&tables.timelines);
+    if (is_unknown)
+        return error_set(err, -EINVAL, "it has no job %s; without --job, all are listed", job);
+    return out->failed ? error_no_memory(err) : 0;
+}
+
+static void copy_rows(const struct json_value *status, const char *key, struct buffer *table)
+{
+    JSON_EACH (row, json_member(status, key)) {
+        json_writer_row(table);
+        JSON_EACH (member, row) {
+            buffer_add_string(table, member == json_first(row) ? "" : ",");
+            json_add_member(table, member);
+        }
+    }
+}
+
+static bool join_one(struct tables *tables, const char *json)
+{
+    struct json_scan scan = {.recorded_depth = JSON_MAX_DEPTH};
+    struct buffer text = {0};
+
+    buffer_add_string(&text, json);
+    bool is_json = json_scan_buffer(&scan, &text);
+
+    if (is_json) {
+        copy_rows(scan.values.items, "jobs", &tables->jobs);
+        copy_rows(scan.values.items, "nodes", &tables->nodes);
+        copy_rows(scan.values.items, "links", &tables->links);
+        tables->left_out +=
+            CLAMP(json_number_or(json_member(scan.values.items, "rows_left_out"), 0), 0, INT32_MAX);
+    }
+    free(scan.values.items);
+    buffer_free(&text);
+    return is_json;
+}
+
+bool status_join(const struct status_shard *shards, size_t count, struct buffer *out)
+{
+    struct tables tables = {0};
+    bool are_json = true;
+
+    begin_tables(&tables);
+    buffer_add_char(out, '{');
+    json_writer_table(out, "shards");
+    for (size_t i = 0; i < count; i++) {
+        json_writer_row(out);
+        json_writer_number(out, "shard", (int64_t)i);
+        json_writer_text(out, "address", shards[i].address);
+        json_writer_text(out, "host", shards[i].host);
+        json_writer_text(out, "problem", shards[i].problem);
+        are_json &= join_one(&tables, shards[i].json);
+    }
+    json_writer_end_table(out);
+    end_status(&tables, shards[0].host, out);
+    return are_json;
+}
+
+static void add_heading(const struct json_value *status, struct buffer *out)
+{
+    bool has_jobs = json_first(json_member(status, "jobs"));
+
+    if (json_member(status, "shards")) {
+        buffer_add_string(out, has_jobs ? "Each row covers one shard's nodes, and links between "
+                                          "shards are not measured.\n"
+                                        : "The shards have no job yet.\n");
+        columns_add_text(out, status, "shards", "Shards", "shard|address|host|problem", SIZE_MAX);
+        return;
+    }
+    buffer_add_string(out, "The collector on ");
+    columns_add_member(out, status, "host");
+    buffer_add_string(out, has_jobs ? "\n" : " has no job yet.\n");
+}
+
+static void add_tables(const struct json_value *status, size_t max_rows, struct buffer *out)
+{
+    int64_t left_out = json_number_or(json_member(status, "rows_left_out"), 0);
+
+    add_heading(status, out);
+    columns_add_text(out, status, "jobs", "Jobs",
+                     "job|shard|state|ranks|of=world_size|nodes|events|events/s=events_per_s|lost|"
+                     "clock error=clock_error_ns|store=store_bytes|timeline=timeline_bytes|"
+                     "age=age_ns|problem",
+                     max_rows);
+    columns_add_text(out, status, "nodes", "Nodes",
+                     "job|shard|host|state|for=silent_ns|events|events/s=events_per_s|lost|"
+                     "clock error=clock_error_ns|sends=sent_bytes_per_s|"
+                     "receives=received_bytes_per_s",
+                     max_rows);
+    columns_add_text(out, status, "links", "Slowest links",
+                     "job|shard|from=src|to=dst|rate=bytes_per_s|basis|slow", max_rows);
+    if (left_out)
+        buffer_printf(out, "\n%s more rows did not fit; choose a job with --job.\n",
+                      text_count(left_out).text);
+}
+
+bool status_add_text(struct buffer *json, bool is_whole, struct buffer *out)
+{
+    struct json_scan scan = {.recorded_depth = JSON_MAX_DEPTH};
+    bool is_json = json_scan_buffer(&scan, json);
+
+    if (is_json)
+        add_tables(scan.values.items, is_whole ? SIZE_MAX : BRIEF_ROWS, out);
+    free(scan.values.items);
+    return is_json;
+}

@@ -1,0 +1,390 @@
+#include "merge/codec/decompress.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <zstd.h>
+
+#if HAVE_ISAL
+#include <isa-l/igzip_lib.h>
+#else
+#include <zlib.h>
+#endif
+
+#include "base/array.h"
+#include "base/cli/progress.h"
+#include "base/ordered_pool.h"
+#include "base/text.h"
+
+#define MAGIC_BYTES 4
+#define GZIP_MAGIC "\x1f\x8b"
+#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
+
+/* What `zstd --long` can ask for. */
+#define ZSTD_MAX_WINDOW_LOG 31
+
+/* Past this much of a compressed file, a second thread unpacks the next block meanwhile. */
+#define AHEAD_FROM_BYTES (256 << 10)
+#define BLOCK_BYTES (512 << 10)
+
+/* Until it is the one being read, the other thread has a block and all the rest of struct
+ * decompressor. */
+struct block {
+    size_t size_bytes;
+    int64_t packed_bytes;
+    enum decompressor_fault fault;
+    char text[BLOCK_BYTES];
+};
+
+struct ahead {
+    struct ordered_pool *pipeline;
+    size_t taken, at;
+    const struct block *current; /* NULL before the first */
+    struct block blocks[2];
+};
+
+struct decompressor {
+    struct ahead *ahead; /* or NULL */
+    FILE *file;
+    int64_t offset;
+    enum decompressor_fault fault;
+    size_t (*unpack)(struct decompressor *bytes, uint8_t *out, size_t capacity);
+    bool in_member;
+    ZSTD_DStream *zstd;
+#if HAVE_ISAL
+    struct inflate_state gzip;
+#else
+    z_stream gzip;
+#endif
+    size_t at, filled;
+    uint8_t packed[64 << 10];
+
+    /* Unpacked and not yet given out: the start of the text, or part of a UTF-16 character. */
+    uint8_t held[4];
+    size_t held_count;
+    int high_byte; /* of a UTF-16 unit: 0 or 1; -1 in UTF-8 */
+};
+
+/* Fills `out` unless the file ends. It never seeks, since the file may be a pipe. */
+static size_t read_file(struct decompressor *bytes, uint8_t *out, size_t capacity)
+{
+    size_t size = fread(out, 1, capacity, bytes->file);
+
+    if (ferror(bytes->file))
+        bytes->fault = DECOMPRESSOR_UNREADABLE;
+    bytes->offset += (int64_t)size;
+    if (!bytes->ahead)
+        progress_add_bytes((int64_t)size);
+    return size;
+}
+
+/* False if fewer than `wanted` are left. */
+static bool have_packed(struct decompressor *bytes, size_t wanted)
+{
+    size_t left = bytes->filled - bytes->at;
+
+    if (left < wanted) {
+        memmove(bytes->packed, bytes->packed + bytes->at, left);
+        bytes->at = 0;
+        bytes->filled = left + read_file(bytes, bytes->packed + left, sizeof(bytes->packed) - left);
+    }
+    return bytes->filled - bytes->at >= wanted;
+}
+
+/* The first bytes were read into `packed`, to tell the format. */
+static size_t unpack_plain(struct decompressor *bytes, uint8_t *out, size_t capacity)
+{
+    size_t size = MIN(bytes->filled - bytes->at, capacity);
+
+    memcpy(out, bytes->packed + bytes->at, size);
+    bytes->at += size;
+    return size + read_file(bytes, out + size, capacity - size);
+}
+
+#if HAVE_ISAL
+
+static bool start_member(struct decompressor *bytes)
+{
+    isal_inflate_init(&bytes->gzip);
+    bytes->gzip.crc_flag = ISAL_GZIP;
+    return true;
+}
+
+static bool step_member(struct decompressor *bytes)
+{
+    bool fine = isal_inflate(&bytes->gzip) >= 0;
+
+    bytes->in_member = bytes->gzip.block_state != ISAL_BLOCK_FINISH;
+    return fine;
+}
+
+static void end_members(struct decompressor *bytes)
+{
+    (void)bytes;
+}
+
+#else
+
+static bool start_member(struct decompressor *bytes)
+{
+    const int gzip_window = 16 + MAX_WBITS;
+
+    return (bytes->gzip.state ? inflateReset(&bytes->gzip)
+                              : inflateInit2(&bytes->gzip, gzip_window)) == Z_OK;
+}
+
+static bool step_member(struct decompressor *bytes)
+{
+    int status = inflate(&bytes->gzip, Z_NO_FLUSH);
+
+    bytes->in_member = status != Z_STREAM_END;
+    return status == Z_OK || status == Z_STREAM_END || status == Z_BUF_ERROR;
+}
+
+static void end_members(struct decompressor *bytes)
+{
+    inflateEnd(&bytes->gzip);
+}
+
+#endif
+
+static size_t unpack_gzip(struct decompressor *bytes, uint8_t *out, size_t capacity)
+{
+    size_t size = 0;
+
+    while (!size && !bytes->fault) {
+        /* Like gzip, pass over whatever follows the last member, such as padding. */
+        if (!bytes->in_member &&
+            (!have_packed(bytes, 2) || memcmp(bytes->packed + bytes->at, GZIP_MAGIC, 2) != 0))
+            break;
+        if (!bytes->in_member && !start_member(bytes)) {
+            bytes->fault = DECOMPRESSOR_UNREADABLE;
+            break;
+        }
+        bool has_input = have_packed(bytes, 1);
+
+        bytes->gzip.next_in = bytes->packed + bytes->at;
+        bytes->gzip.avail_in = (uint32_t)(bytes->filled - bytes->at);
+        bytes->gzip.next_out = out;
+        bytes->gzip.avail_out = (uint32_t)capacity;
+        if (!step_member(bytes))
+            bytes->fault = DECOMPRESSOR_DAMAGED;
+        bytes->at = bytes->filled - MIN(bytes->gzip.avail_in, bytes->filled);
+        size = capacity - MIN(bytes->gzip.avail_out, capacity);
+        if (!size && !has_input && bytes->in_member && !bytes->fault)
+            bytes->fault = DECOMPRESSOR_CUT_SHORT;
+    }
+    return size;
+}
+
+static size_t unpack_zstd(struct decompressor *bytes, uint8_t *out, size_t capacity)
+{
+    ZSTD_outBuffer unpacked = {out, capacity, 0};
+
+    while (!unpacked.pos && !bytes->fault) {
+        bool has_input = have_packed(bytes, 1);
+        ZSTD_inBuffer packed = {bytes->packed, bytes->filled, bytes->at};
+
+        if (!has_input && !bytes->in_member)
+            break;
+        size_t hint = ZSTD_decompressStream(bytes->zstd, &unpacked, &packed);
+
+        bytes->at = packed.pos;
+        bytes->in_member = hint;
+        if (ZSTD_isError(hint))
+            bytes->fault = DECOMPRESSOR_DAMAGED;
+        else if (!unpacked.pos && !has_input && hint)
+            bytes->fault = DECOMPRESSOR_CUT_SHORT;
+    }
+    return unpacked.pos;
+}
+
+/* pzstd starts with a skippable frame, whose first byte varies. */
+static bool is_zstd(const uint8_t head[MAGIC_BYTES])
+{
+    return !memcmp(head, ZSTD_MAGIC, 4) || (head[0] >> 4 == 5 && !memcmp(head + 1, "*M\x18", 3));
+}
+
+static void drop_held(struct decompressor *bytes, size_t count)
+{
+    bytes->held_count -= count;
+    memmove(bytes->held, bytes->held + count, bytes->held_count);
+}
+
+static void find_encoding(struct decompressor *bytes)
+{
+    const uint8_t *head = bytes->held;
+
+    for (size_t size = 1; size && bytes->held_count < sizeof(bytes->held);
+         bytes->held_count += size)
+        size = bytes->unpack(bytes, bytes->held + bytes->held_count,
+                             sizeof(bytes->held) - bytes->held_count);
+    bytes->high_byte = -1;
+    if (bytes->held_count >= 3 && !memcmp(head, TEXT_UTF8_BOM, 3)) {
+        drop_held(bytes, 3);
+    } else if (bytes->held_count >= 2 &&
+               (!memcmp(head, "\xff\xfe", 2) || !memcmp(head, "\xfe\xff", 2))) {
+        bytes->high_byte = head[0] == 0xff;
+        drop_held(bytes, 2);
+    } else if (bytes->held_count == 4 && !head[0] == !head[2] && !head[1] == !head[3] &&
+               !head[0] != !head[1]) {
+        /* Without a mark, JSON's first characters are ASCII. */
+        bytes->high_byte = !head[1];
+    }
+}
+
+int decompressor_open(const char *path, struct decompressor **out, struct error *err)
+{
+    struct decompressor *bytes = calloc(1, sizeof(*bytes));
+    int rc = 0;
+
+    if (!bytes)
+        return error_no_memory(err);
+    const uint8_t *head = bytes->packed;
+
+    if ((bytes->file = fopen(path, "rbe")))
+        bytes->filled = read_file(bytes, bytes->packed, MAGIC_BYTES);
+    if (!bytes->file || bytes->fault)
+        rc = error_system(err, "cannot read %s", path);
+    else if (is_zstd(head) && !(bytes->zstd = ZSTD_createDStream()))
+        rc = error_no_memory(err);
+    if (rc < 0) {
+        decompressor_close(bytes);
+        return rc;
+    }
+    if (bytes->zstd)
+        ZSTD_DCtx_setParameter(bytes->zstd, ZSTD_d_windowLogMax, ZSTD_MAX_WINDOW_LOG);
+    bytes->unpack = bytes->zstd                    ? unpack_zstd
+                    : !memcmp(head, GZIP_MAGIC, 2) ? unpack_gzip
+                                                   : unpack_plain;
+    find_encoding(bytes);
+    *out = bytes;
+    return 0;
+}
+
+void decompressor_close(struct decompressor *bytes)
+{
+    if (!bytes)
+        return;
+    if (bytes->ahead)
+        ordered_pool_destroy(bytes->ahead->pipeline);
+    free(bytes->ahead);
+    if (bytes->file)
+        fclose(bytes->file);
+    ZSTD_freeDStream(bytes->zstd);
+    end_members(bytes);
+    free(bytes);
+}
+
+static size_t read_unpacked(struct decompressor *bytes, uint8_t *out, size_t capacity)
+{
+    size_t held = bytes->held_count;
+
+    memcpy(out, bytes->held, held);
+    bytes->held_count = 0;
+    return held + bytes->unpack(bytes, out + held, capacity - held);
+}
+
+static uint32_t unit_at(const struct decompressor *bytes, const uint8_t *unit)
+{
+    return (uint32_t)unit[bytes->high_byte] << 8 | unit[!bytes->high_byte];
+}
+
+static size_t read_utf16(struct decompressor *bytes, char *out, size_t capacity)
+{
+    uint8_t units[8192];
+    size_t size = 0;
+
+    while (!size) {
+        size_t held = bytes->held_count, at = 0;
+        /* Two bytes of UTF-16 become at most three. */
+        size_t count = read_unpacked(bytes, units, MIN(sizeof(units), capacity / 2));
+
+        for (; at + 2 <= count; at += 2) {
+            uint32_t code = unit_at(bytes, units + at);
+
+            if (text_is_high_surrogate(code) && at + 4 > count)
+                break;
+            if (text_is_high_surrogate(code) &&
+                text_join_surrogates(&code, unit_at(bytes, units + at + 2)))
+                at += 2;
+            size += text_encode_utf8(code, out + size);
+        }
+        if (count == held)
+            break;
+        bytes->held_count = count - at;
+        memcpy(bytes->held, units + at, bytes->held_count);
+    }
+    return size;
+}
+
+static size_t read_text(struct decompressor *bytes, void *out, size_t capacity)
+{
+    return bytes->high_byte < 0 ? read_unpacked(bytes, out, capacity)
+                                : read_utf16(bytes, out, capacity);
+}
+
+static void fill_block(void *context, size_t job)
+{
+    struct decompressor *bytes = context;
+    struct block *block = &bytes->ahead->blocks[job % 2];
+    int64_t offset = bytes->offset;
+    size_t size = 0;
+
+    for (size_t more = 1; more && BLOCK_BYTES - size >= DECOMPRESSOR_MIN_READ; size += more)
+        more = read_text(bytes, block->text + size, BLOCK_BYTES - size);
+    block->size_bytes = size;
+    block->packed_bytes = bytes->offset - offset;
+    block->fault = bytes->fault;
+}
+
+/* One thread reads in the same blocks, so that it stops at the same place in damaged data. Without
+ * the memory for them, reading goes on as before. */
+static void start_reading_ahead(struct decompressor *bytes)
+{
+    struct ahead *ahead = calloc(1, sizeof(*ahead));
+
+    if (!ahead || !(ahead->pipeline =
+                        ordered_pool_create(MIN(ordered_pool_threads(), 2), fill_block, bytes))) {
+        free(ahead);
+        return;
+    }
+    bytes->ahead = ahead;
+    ordered_pool_add(ahead->pipeline);
+}
+
+/* An empty block is the last. */
+static size_t read_ahead(struct ahead *ahead, void *out, size_t capacity)
+{
+    if (!ahead->current || (ahead->at && ahead->at == ahead->current->size_bytes)) {
+        ordered_pool_take(ahead->pipeline);
+        ahead->current = &ahead->blocks[ahead->taken++ % 2];
+        ahead->at = 0;
+        progress_add_bytes(ahead->current->packed_bytes);
+        if (ahead->current->size_bytes)
+            ordered_pool_add(ahead->pipeline);
+    }
+    size_t size = MIN(capacity, ahead->current->size_bytes - ahead->at);
+
+    memcpy(out, ahead->current->text + ahead->at, size);
+    ahead->at += size;
+    return size;
+}
+
+size_t decompressor_read(struct decompressor *bytes, void *out, size_t capacity)
+{
+    if (!bytes->ahead && bytes->offset > AHEAD_FROM_BYTES && decompressor_are_compressed(bytes))
+        start_reading_ahead(bytes);
+    return bytes->ahead ? read_ahead(bytes->ahead, out, capacity) : read_text(bytes, out, capacity);
+}
+
+enum decompressor_fault decompressor_fault(const struct decompressor *bytes)
+{
+    if (bytes->ahead)
+        return bytes->ahead->current ? bytes->ahead->current->fault : DECOMPRESSOR_FINE;
+    return bytes->fault;
+}
+
+bool decompressor_are_compressed(const struct decompressor *bytes)
+{
+    return bytes->unpack != unpack_plain;
+}

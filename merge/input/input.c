@@ -1,0 +1,225 @@
+#include "merge/input/input.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/cli/progress.h"
+#include "merge/input/find_files.h"
+#include "merge/read/sqlite/database.h"
+#include "merge/read/store/store_reader.h"
+#include "merge/read/timeline/timeline_reader.h"
+#include "merge/repair/repair.h"
+
+struct input {
+    const struct input_request *request;
+    const struct sort_budget *budget;
+    struct trace *trace;
+    struct found_files files;
+
+    const struct reader *reader; /* of our own files, or NULL */
+    void *state;
+    struct import import;
+    struct live live;
+    const struct event_sink *sink;
+};
+
+/* Of the files whose kinds lie between the two. */
+static int64_t size_of(const struct input *input, enum input_kind first, enum input_kind last)
+{
+    int64_t size_bytes = 0;
+    struct stat status;
+
+    for (size_t i = 0; i < input->files.count; i++) {
+        const struct found_file *file = &input->files.items[i];
+
+        if (file->kind >= first && file->kind <= last && stat(file->path, &status) == 0)
+            size_bytes += status.st_size;
+    }
+    return size_bytes;
+}
+
+static bool has_traces(const struct input *input)
+{
+    return input->import.sources.count;
+}
+
+static int import_file(struct input *input, struct found_file *file, struct error *err)
+{
+    int rc =
+        input->import.staged ? 0 : import_start(&input->import, input->trace, input->budget, err);
+
+    if (rc < 0)
+        return rc;
+    rc = file->kind == INPUT_CHROME ? chrome_import(&input->import, file->path, file->dialect, err)
+                                    : database_import(&input->import, file->path, err);
+    if (rc == 0 || rc == -ENOMEM)
+        return rc;
+    file->kind = rc == -EALREADY ? INPUT_TIMELINE : INPUT_UNUSABLE;
+    if (file->kind == INPUT_UNUSABLE && !(file->why = strdup(err->message)))
+        return error_no_memory(err);
+    rc = spill_buffer_check(input->import.staged, err);
+    return rc < 0 ? rc : trace_check(input->trace, err);
+}
+
+static const struct found_file *first_of(const struct input *input, enum input_kind kind)
+{
+    for (size_t i = 0; i < input->files.count; i++) {
+        if (input->files.items[i].kind == kind)
+            return &input->files.items[i];
+    }
+    return NULL;
+}
+
+static int open_ours(struct input *input, enum input_kind kind, const struct reader *reader,
+                     struct error *err)
+{
+    struct input_request request = *input->request;
+    char **paths = calloc(input->files.count, sizeof(char *));
+
+    if (!paths)
+        return error_no_memory(err);
+    request.paths = paths;
+    request.count = 0;
+    for (size_t i = 0; i < input->files.count; i++) {
+        if (input->files.items[i].kind == kind)
+            paths[request.count++] = input->files.items[i].path;
+    }
+    input->reader = reader;
+    int rc = reader->open(&request, input->trace, &input->state, err);
+
+    free(paths);
+    return rc;
+}
+
+/* One bad file does not lose the others. */
+static int report_unusable(struct input *input, bool has_usable, struct error *err)
+{
+    for (size_t i = 0; i < input->files.count; i++) {
+        const char *why = input->files.items[i].why;
+
+        if (why && !has_usable)
+            return error_set(err, -EINVAL, "%s", why);
+        if (why)
+            trace_note(input->trace, "", "left out: %s", why);
+    }
+    return has_usable ? 0 : error_set(err, -EINVAL, "there is no input");
+}
+
+static int check_options(const struct input *input, const struct found_file *ours,
+                         struct error *err)
+{
+    const struct input_request *request = input->request;
+    const char *option = request->hosts            ? "--hosts"
+                         : request->ranks_per_host ? "--ranks-per-host"
+                         : request->no_align       ? "--no-align"
+                         : request->run > 1        ? "--run"
+                                                   : NULL;
+
+    if (request->capture && (!ours || ours->kind != INPUT_STORE))
+        return error_set(err, -EINVAL,
+                         "--capture chooses among the captures of a store, and %s is none; name "
+                         "the job's NAME.store, or choose with --from and --to",
+                         ours ? ours->path : input->import.sources.items[0].path);
+    if (ours && option && !has_traces(input))
+        return error_set(err, -EINVAL,
+                         "%s is for other tools' traces, while %s has its hosts and clocks already",
+                         option, ours->path);
+    return 0;
+}
+
+static int open_files(struct input *input, struct error *err)
+{
+    const struct found_file *store = first_of(input, INPUT_STORE),
+                            *timeline = first_of(input, INPUT_TIMELINE);
+    int rc = report_unusable(input, store || timeline || has_traces(input), err);
+
+    if (rc == 0 && timeline && (store || has_traces(input)))
+        return error_set(err, -EINVAL,
+                         "%s is a timeline, which cannot be mixed with %s; name what it was made "
+                         "from, such as its store (NAME.store), in its place",
+                         timeline->path, store ? store->path : input->import.sources.items[0].path);
+    if (rc == 0)
+        rc = check_options(input, store ? store : timeline, err);
+    if (rc == 0 && (store || timeline))
+        rc = open_ours(input, store ? INPUT_STORE : INPUT_TIMELINE,
+                       store ? &store_reader : &timeline_reader, err);
+    const char *unread = found_files_unread(&input->files);
+
+    if (unread)
+        trace_note(input->trace, "",
+                   "the subfolders of a folder that has traces itself are not read, so %s and any "
+                   "like it were left out; name those subfolders too if they belong to the run",
+                   unread);
+    else if (input->files.search_was_cut)
+        trace_note(
+            input->trace, "",
+            "the subfolders of a folder that has traces itself are not read, and are too "
+            "large to search; name those too that hold traces of the run, or only its files");
+    input->live.store = input->state;
+    if (rc == 0 && has_traces(input))
+        rc = repair_resolve(&input->import, input->request, store ? &input->live : NULL, err);
+    return rc;
+}
+
+int input_open(const struct input_request *request, const struct sort_budget *budget,
+               struct trace *trace, struct input **out, struct error *err)
+{
+    struct input *input = *out = calloc(1, sizeof(*input));
+    int rc = 0;
+
+    if (!input)
+        return error_no_memory(err);
+    *input = (struct input){.request = request, .budget = budget, .trace = trace};
+    for (size_t i = 0; i < request->count && rc == 0; i++)
+        rc = found_files_add(&input->files, request->paths[i], err);
+    progress_begin_bytes(size_of(input, INPUT_CHROME, INPUT_DATABASE));
+    for (size_t i = 0; i < input->files.count && rc == 0; i++) {
+        if (input->files.items[i].kind >= INPUT_CHROME)
+            rc = import_file(input, &input->files.items[i], err);
+    }
+    if (rc == 0)
+        rc = open_files(input, err);
+    return rc < 0 ? rc : trace_check(trace, err);
+}
+
+static int take_live(void *context, struct event *event, struct error *err)
+{
+    struct input *input = context;
+
+    repair_watch_live(&input->live, input->trace, event);
+    return input->sink->take(input->sink->context, event, err);
+}
+
+static int read_all(void *context, const struct event_sink *sink, struct error *err)
+{
+    struct input *input = context;
+    int rc = 0;
+
+    input->sink = sink;
+    progress_begin_bytes(size_of(input, INPUT_TIMELINE, INPUT_TIMELINE));
+    if (input->reader)
+        rc = input->reader->read(input->state, input->budget,
+                                 has_traces(input) ? &(struct event_sink){take_live, input} : sink,
+                                 err);
+    if (rc == 0 && has_traces(input))
+        rc = repair_deliver(&input->import, input->reader ? &input->live : NULL, sink, err);
+    return rc;
+}
+
+int input_read(struct input *input, const struct event_sink *sink, struct error *err)
+{
+    return selection_apply(&input->request->selection, input->trace, input->budget,
+                           &(struct event_source){read_all, input}, sink, err);
+}
+
+void input_close(struct input *input)
+{
+    if (!input)
+        return;
+    if (input->state)
+        input->reader->close(input->state);
+    import_free(&input->import);
+    free(input->live.ranks.items);
+    found_files_free(&input->files);
+    free(input);
+}

@@ -1,0 +1,327 @@
+#include "merge/match/join.h"
+
+#include <stdlib.h>
+
+static int64_t field_of(const struct member *member, enum field field, int64_t otherwise)
+{
+    return fields_get(&member->event.fields, field, otherwise);
+}
+
+static bool is_finished(const struct member *member)
+{
+    return !fields_has(&member->event.fields, FIELD_UNFINISHED);
+}
+
+static uint32_t rank_of(const struct join *join, const struct member *member)
+{
+    return trace_rank_of(join->trace, &member->event);
+}
+
+static int64_t slack_of(const struct member *member)
+{
+    int64_t slack_ns = field_of(member, FIELD_SLACK_NS, 0);
+    return slack_ns < 0 || !is_finished(member) ? UNKNOWN : slack_ns;
+}
+
+static int leave_unmatched(struct join *join)
+{
+    join->totals.unmatched += (int64_t)join->members.count;
+    return 0;
+}
+
+bool join_draw(struct join *join, struct member *from, struct member *to, int64_t arrival_ns)
+{
+    if (arrival_ns < from->event.start_ns)
+        return false;
+    to->arrows.in = ++join->totals.arrows;
+    to->arrows.in_ns = arrival_ns;
+    if (!from->arrows.out_count++)
+        from->arrows.first_out = join->totals.arrows;
+    return true;
+}
+
+/* A viewer takes a slice's very end to lie outside it. */
+static bool draw_to_end(struct join *join, struct member *from, struct member *to, int64_t end_ns)
+{
+    return join_draw(join, from, to, MAX(MIN(end_ns, to->event.end_ns - 1), to->event.start_ns));
+}
+
+/* An NCCL operation whose slice only marks when it was enqueued. */
+static bool has_untimed(const struct join *join)
+{
+    for (const struct member *m = join->members.items;
+         m < join->members.items + join->members.count; m++) {
+        if (m->event.category == CATEGORY_NCCL && field_of(m, FIELD_SLACK_NS, 0) == SLACK_UNKNOWN)
+            return true;
+    }
+    return false;
+}
+
+/* The member waited until ready_ns, and transferred from then until end_ns. */
+static int split(struct join *join, struct member *member, int64_t ready_ns, int64_t end_ns,
+                 struct error *err)
+{
+    struct event *event = &member->event;
+
+    ready_ns = CLAMP(ready_ns, event->start_ns, end_ns);
+    fields_set(&event->fields, FIELD_WAIT_NS, ready_ns - event->start_ns);
+    fields_set(&event->fields, FIELD_TRANSFER_NS, end_ns - ready_ns);
+    if (ready_ns == event->start_ns)
+        return 0;
+    return join->observer->on_wait(join->observer->context, event, ready_ns, err);
+}
+
+static int64_t share_match(struct join *join, struct member *a, struct member *b)
+{
+    fields_set(&a->event.fields, FIELD_MATCH, ++join->totals.matches);
+    fields_set(&b->event.fields, FIELD_MATCH, join->totals.matches);
+    return join->totals.matches;
+}
+
+int join_message(struct join *join, struct error *err)
+{
+    if (join->members.count != 2)
+        return leave_unmatched(join);
+    bool in_order = event_op(&join->members.items[0].event) == OP_SEND;
+    struct member *send = &join->members.items[!in_order],
+                  *receive = &join->members.items[in_order];
+    const struct event *out = &send->event, *in = &receive->event;
+
+    if (event_op(out) != OP_SEND || event_op(in) != OP_RECV || !is_finished(receive) ||
+        event_bytes(&send->event) != event_bytes(&receive->event))
+        return leave_unmatched(join);
+
+    int64_t took_ns = in->end_ns - in->start_ns;
+    struct transfer transfer = {
+        .match = share_match(join, send, receive),
+        .src = rank_of(join, send),
+        .dst = rank_of(join, receive),
+        .bytes = event_bytes(&receive->event),
+        .offered_ns = out->start_ns,
+        .ready_ns = MAX(out->start_ns, in->start_ns),
+        .end_ns = in->start_ns + CLAMP(field_of(receive, FIELD_DONE_NS, took_ns), 0, took_ns),
+        .src_until_ns = out->end_ns,
+        .slack_ns = slack_of(receive),
+        .error_ns = trace_error_between(join->trace, rank_of(join, send), rank_of(join, receive)),
+        .moved_early = out->end_ns <= in->start_ns || slack_of(send) == UNKNOWN,
+        .by_gpu = event_is_nccl(in),
+        .has_steps = in->category == CATEGORY_NCCL,
+        .first_contact = fields_has(&out->fields, FIELD_FIRST_CONTACT),
+        .op = OP_SEND,
+    };
+    if (!fields_has(&in->fields, FIELD_BYTES))
+        transfer.bytes = UNKNOWN;
+    if (has_untimed(join)) {
+        draw_to_end(join, send, receive, transfer.end_ns);
+        transfer.slack_ns = UNKNOWN;
+        return join->observer->on_transfer(join->observer->context, &transfer, err);
+    }
+    /* A send that returned before the receive began did not wait for it. */
+    bool eager = out->end_ns <= in->start_ns;
+    int rc = split(join, send, eager ? out->start_ns : transfer.ready_ns, out->end_ns, err);
+
+    join->totals.reversed += !draw_to_end(join, send, receive, transfer.end_ns);
+    if (rc == 0)
+        rc = split(join, receive, transfer.ready_ns, transfer.end_ns, err);
+    return rc < 0 ? rc : join->observer->on_transfer(join->observer->context, &transfer, err);
+}
+
+/* Ranks come before tracks, whose numbers follow the order of the inputs. */
+static int compare_starts(const void *left, const void *right, void *trace)
+{
+    const struct event *a = left, *b = right;
+
+    if (a->start_ns != b->start_ns)
+        return COMPARE(a->start_ns, b->start_ns);
+    return trace_rank_of(trace, a) != trace_rank_of(trace, b)
+               ? COMPARE(trace_rank_of(trace, a), trace_rank_of(trace, b))
+               : COMPARE(a->track, b->track);
+}
+
+void join_sort_by_start(struct join *join)
+{
+    /* A launch's few are nearly always in order, and members are large. */
+    for (size_t i = 1; i < join->members.count; i++) {
+        if (compare_starts(&join->members.items[i - 1], &join->members.items[i], join->trace) > 0) {
+            qsort_r(join->members.items, join->members.count, sizeof(struct member), compare_starts,
+                    join->trace);
+            return;
+        }
+    }
+}
+
+static bool is_one_collective(const struct join *join)
+{
+    const struct member *members = join->members.items;
+    int64_t size = field_of(members, FIELD_GROUP_SIZE, 0), count = (int64_t)join->members.count;
+
+    for (int64_t i = 0; i < count; i++) {
+        if (field_of(&members[i], FIELD_GROUP_SIZE, 0) != size ||
+            event_op(&members[i].event) != event_op(&members[0].event))
+            return false;
+    }
+    return count == size || (join->trace->partial && count > 1 && count < size);
+}
+
+/* Of members sorted by start, the last to have begun by time_ns. */
+static struct member *last_begun(const struct join *join, int64_t time_ns)
+{
+    size_t low = 0, high = join->members.count;
+
+    while (high - low > 1) {
+        size_t half = (low + high) / 2;
+        *(join->members.items[half].event.start_ns <= time_ns ? &low : &high) = half;
+    }
+    return &join->members.items[low];
+}
+
+/* Arrows leave the last rank to arrive before anyone left: the one that all were waiting for, or in
+ * a broadcast the root or a rank that came with it. */
+static void connect_collective(struct join *join)
+{
+    int64_t first_end_ns = INT64_MAX;
+
+    for (size_t i = 0; i < join->members.count; i++)
+        first_end_ns = MIN(first_end_ns, join->members.items[i].event.end_ns);
+    struct member *hub = last_begun(join, first_end_ns - 1);
+
+    join->totals.matches++;
+    for (size_t i = 0; i < join->members.count; i++) {
+        struct member *member = &join->members.items[i];
+
+        fields_set(&member->event.fields, FIELD_MATCH, join->totals.matches);
+        if (member != hub)
+            draw_to_end(join, hub, member, member->event.end_ns);
+    }
+}
+
+/* In these no rank can end before all have begun, and on GPUs all end together. The last rank's own
+ * time is then the transfer's, and no clock's error enters it. */
+static void time_by_shortest(const struct join *join, struct collective *collective)
+{
+    if (collective->library != LIBRARY_NCCL || !op_holds_all(collective->op))
+        return;
+    collective->error_ns = 0;
+    collective->transfer_ns = INT64_MAX;
+    for (size_t i = 0; i < join->members.count; i++) {
+        const struct event *event = &join->members.items[i].event;
+        collective->transfer_ns = MIN(collective->transfer_ns, event->end_ns - event->start_ns);
+    }
+}
+
+int join_collective(struct join *join, struct error *err)
+{
+    if (!is_one_collective(join))
+        return leave_unmatched(join);
+    join_sort_by_start(join);
+    if (join->members.count > 1)
+        connect_collective(join);
+
+    const struct member *last = &join->members.items[join->members.count - 1];
+    struct collective collective = {
+        .op = event_op(&last->event),
+        .group = (uint64_t)field_of(last, FIELD_GROUP, 0),
+        .ranks = field_of(last, FIELD_GROUP_SIZE, 0),
+        .bytes = UNKNOWN,
+        .partial = field_of(last, FIELD_GROUP_SIZE, 0) != (int64_t)join->members.count,
+        .library = match_library(join->trace, &last->event),
+        .untimed = has_untimed(join),
+    };
+    bool finished = true;
+    int rc = 0;
+
+    for (size_t i = 0; i < join->members.count && rc == 0; i++) {
+        struct member *member = &join->members.items[i];
+        const struct event *event = &member->event;
+        int64_t error_ns =
+            trace_error_between(join->trace, rank_of(join, member), rank_of(join, last));
+
+        /* A rank cannot have waited for one that began after it had left. */
+        if (!collective.untimed)
+            rc = split(join, member, last_begun(join, event->end_ns)->event.start_ns, event->end_ns,
+                       err);
+        if (fields_has(&event->fields, FIELD_BYTES) || collective.op == OP_BARRIER ||
+            collective.op == OP_FENCE)
+            collective.bytes = MAX(collective.bytes, event_bytes(&member->event));
+        collective.transfer_ns = MAX(collective.transfer_ns, event->end_ns - last->event.start_ns);
+        collective.wait_ns += field_of(member, FIELD_WAIT_NS, 0);
+        collective.error_ns = error_ns == UNKNOWN || collective.error_ns == UNKNOWN
+                                  ? UNKNOWN
+                                  : MAX(collective.error_ns, error_ns);
+        collective.ended_unseen |= fields_has(&event->fields, FIELD_ASYNC) || slack_of(member);
+        finished &= is_finished(member);
+    }
+    time_by_shortest(join, &collective);
+    return rc < 0 || !finished
+               ? rc
+               : join->observer->on_collective(join->observer->context, &collective, err);
+}
+
+bool join_derive(struct join *join, const struct member *origin, uint32_t rank, const char *track,
+                 const char *name, uint64_t kept, struct member *derived)
+{
+    struct trace *trace = join->trace;
+    uint32_t track_name = string_table_add_string(&trace->names, track);
+    int64_t number = trace_track(trace, rank, TRACK_SERVED, track_name);
+
+    if (number < 0)
+        return false;
+    trace->tracks.items[number].name = track_name;
+    *derived = (struct member){.event = origin->event};
+    derived->event.track = (uint32_t)number;
+    derived->event.name = string_table_add_string(&trace->names, name);
+    derived->event.fields.present &= kept;
+    fields_set(&derived->event.fields, FIELD_DERIVED, 1);
+    return true;
+}
+
+/* The owner makes no call of its own, so its side of the transfer is drawn for it. */
+static int join_access(struct join *join, struct member *origin, struct error *err)
+{
+    const uint64_t kept = FIELD_BIT(FIELD_OP) | FIELD_BIT(FIELD_BYTES) | FIELD_BIT(FIELD_GROUP) |
+                          FIELD_BIT(FIELD_SRC) | FIELD_BIT(FIELD_DST) | FIELD_BIT(FIELD_UNFINISHED);
+    const struct event *event = &origin->event;
+    bool gets = event_op(event) == OP_GET;
+    int64_t owner = field_of(origin, gets ? FIELD_SRC : FIELD_DST, -1);
+    struct member served;
+
+    if (owner < 0 || (size_t)owner >= join->trace->ranks.count ||
+        join->trace->ranks.items[owner].host < 0) {
+        join->totals.unmatched++;
+        return 0;
+    }
+    if (!join_derive(join, origin, (uint32_t)owner, "remote access",
+                     gets ? "remote read" : "remote write", kept, &served))
+        return error_no_memory(err);
+
+    struct member *from = gets ? &served : origin, *to = gets ? origin : &served;
+    /* Both its times are the origin's, so the clocks add no error. */
+    struct transfer transfer = {
+        .match = share_match(join, from, to),
+        .src = rank_of(join, from),
+        .dst = rank_of(join, to),
+        .bytes = fields_has(&event->fields, FIELD_BYTES) ? event_bytes(event) : UNKNOWN,
+        .offered_ns = event->start_ns,
+        .ready_ns = event->start_ns,
+        .end_ns = event->end_ns,
+        .src_until_ns = event->end_ns,
+        .slack_ns = slack_of(origin),
+        .first_contact = fields_has(&event->fields, FIELD_FIRST_CONTACT),
+        .op = event_op(event),
+    };
+    draw_to_end(join, from, to, event->end_ns);
+    int rc = join->observer->on_slice(join->observer->context, &served.event, &served.arrows, err);
+
+    return rc < 0 || !is_finished(origin)
+               ? rc
+               : join->observer->on_transfer(join->observer->context, &transfer, err);
+}
+
+int join_one_sided(struct join *join, struct error *err)
+{
+    int rc = 0;
+
+    for (size_t i = 0; i < join->members.count && rc == 0; i++)
+        rc = join_access(join, &join->members.items[i], err);
+    return rc;
+}

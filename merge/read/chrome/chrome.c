@@ -1,0 +1,527 @@
+#include "merge/read/chrome/chrome.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "merge/read/chrome/chrome_ranges.h"
+#include "merge/write/timeline.h"
+
+#define MAX_METADATA_BYTES (16 << 20)
+
+/* The least of its pids tells one file's processes from another's. */
+static void finish_plain(struct chrome *chrome)
+{
+    struct import *import = chrome->import;
+    struct worker *worker = &import->workers.items[import->source->first_worker];
+
+    import->source->is_opaque = true;
+    for (size_t i = import->first_place; i < import->places.count; i++) {
+        const char *text = trace_name(import->trace, import->places.items[i].process);
+        const char *rest = text;
+        int64_t pid = text_take_number(&rest);
+
+        if (*rest)
+            pid = (int64_t)(hash_string(text) >> 32);
+        if (pid > 0 && (!worker->pid || pid < worker->pid))
+            worker->pid = pid;
+    }
+}
+
+const struct chrome_dialect chrome_plain = {.name = "Chrome trace", .on_end = finish_plain};
+
+const char *chrome_text(struct chrome *chrome, const struct json_value *value)
+{
+    chrome->text.size = 0;
+    json_add_text(&chrome->text, value);
+    return buffer_string(&chrome->text);
+}
+
+static const char *name_in(const struct chrome *chrome, const struct map *names, uint64_t key)
+{
+    const struct map_slot *slot = map_find(names, key);
+    return trace_name(chrome->import->trace, slot ? slot->number : 0);
+}
+
+const char *chrome_process_name(const struct chrome *chrome, uint32_t process)
+{
+    return name_in(chrome, &chrome->process_names, process);
+}
+
+const char *chrome_thread_name(const struct chrome *chrome, uint32_t process, uint32_t thread)
+{
+    return name_in(chrome, &chrome->thread_names, (uint64_t)process << 32 | thread);
+}
+
+void chrome_survey_names(struct chrome *chrome, const struct chrome_entry *entry)
+{
+    (void)chrome;
+    (void)entry;
+}
+
+bool chrome_is_launch_flow(const struct chrome_event *event)
+{
+    const struct json_value *category = event->entry->cat;
+
+    return event_is_flow(&event->event) &&
+           (json_text_is(category, "ac2g") || json_text_is(category, "async_cpu_to_gpu") ||
+            json_text_is(category, "async_gpu") || json_text_is(category, "async"));
+}
+
+static inline bool recall(const struct chrome_recent *recent, const struct json_value *value)
+{
+    return value && value->size + 1 == recent->size &&
+           !memcmp(recent->text, value->text, value->size);
+}
+
+static uint32_t remember(struct chrome_recent *recent, const struct json_value *value,
+                         uint32_t result)
+{
+    if (value && value->size <= sizeof(recent->text)) {
+        memcpy(recent->text, value->text, value->size);
+        recent->size = value->size + 1;
+        recent->value = result;
+    }
+    return result;
+}
+
+/* 7 and "7" are one thread. */
+static inline uint32_t id_of(struct chrome *chrome, struct chrome_recent *recent,
+                             const struct json_value *value)
+{
+    return recall(recent, value)
+               ? recent->value
+               : remember(recent, value, json_name(&chrome->import->trace->names, value));
+}
+
+static uint32_t category_of(struct chrome *chrome, const struct json_value *value)
+{
+    if (recall(&chrome->recent_category, value))
+        return chrome->recent_category.value;
+    struct map_slot *slot =
+        map_insert(&chrome->categories, json_name(&chrome->import->trace->names, value));
+
+    chrome->import->trace->failed |= !slot;
+    if (slot && !slot->number) {
+        const char *name = chrome_text(chrome, value);
+        int ours = chrome->dialect->category ? chrome->dialect->category(name) : -1;
+
+        slot->number =
+            1 + (uint64_t)(ours < 0 ? import_category(chrome->import, name) : (uint32_t)ours);
+    }
+    return remember(&chrome->recent_category, value,
+                    slot ? (uint32_t)(slot->number - 1) : CATEGORY_COUNT);
+}
+
+static void take_metadata(struct chrome *chrome, const struct chrome_entry *entry)
+{
+    struct trace *trace = chrome->import->trace;
+    bool is_label = json_text_is(entry->name, "process_labels");
+    uint64_t key = id_of(chrome, &chrome->recent_pid, entry->pid);
+    struct map *names = is_label ? &chrome->process_labels : &chrome->process_names;
+
+    if (json_text_is(entry->name, "thread_name")) {
+        names = &chrome->thread_names;
+        key = key << 32 | id_of(chrome, &chrome->recent_tid, entry->tid);
+    } else if (!is_label && !json_text_is(entry->name, "process_name")) {
+        return;
+    }
+    struct map_slot *slot = map_insert(names, key);
+
+    trace->failed |= !slot;
+    if (slot)
+        slot->number =
+            json_name(&trace->names, json_member(entry->args, is_label ? "labels" : "name"));
+}
+
+/* A viewer refuses a counter whose values are not all numbers. */
+static bool has_only_numbers(const struct json_value *args)
+{
+    int64_t ignored;
+
+    JSON_EACH (member, args) {
+        if (member->type != JSON_NUMBER && !json_scaled(member, 0, &ignored))
+            return false;
+    }
+    return json_first(args);
+}
+
+static enum shape shape_of(const struct chrome_entry *entry)
+{
+    switch (entry->phase) {
+    case 'X':
+        return SHAPE_SLICE;
+    case 'B':
+    case 'b':
+    case 'S':
+        return SHAPE_OPEN;
+    case 'E':
+    case 'e':
+    case 'F':
+        return SHAPE_CLOSE;
+    case 'C':
+        return has_only_numbers(entry->args) ? SHAPE_COUNTER : SHAPE_MARK;
+    case 's':
+        return SHAPE_FLOW_START;
+    case 't':
+        return SHAPE_FLOW_STEP;
+    case 'f':
+        return SHAPE_FLOW_END;
+    default:
+        return entry->dur ? SHAPE_SLICE : SHAPE_MARK;
+    }
+}
+
+static uint64_t hash_text(uint64_t hash, const struct json_value *value)
+{
+    return value ? hash_pair(hash, hash_bytes(value->text, value->size)) : hash;
+}
+
+/* What the parts of one flow or asynchronous range share. */
+static uint64_t scope_of(const struct chrome *chrome, const struct chrome_event *event)
+{
+    const struct json_value *all = event->entry->all, *id2 = json_member(all, "id2");
+    uint64_t hash = hash_pair(chrome->import->sources.count, event->worker);
+
+    hash = hash_text(hash_text(hash, event->entry->cat), json_member(all, "scope"));
+    if (json_member(id2, "local"))
+        hash = hash_pair(hash, event->process);
+    return hash_text(hash, json_first(id2) ? json_first(id2) : json_member(all, "id"));
+}
+
+static bool is_async(char phase)
+{
+    return phase == 'b' || phase == 'e' || phase == 'S' || phase == 'F';
+}
+
+/* Our timeline has no place for other members but among the arguments. */
+static void take_others(struct chrome *chrome, struct chrome_event *event)
+{
+    const struct chrome_entry *entry = event->entry;
+    bool is_plain = strchr("iIX", entry->phase) || event->event.shape != SHAPE_MARK;
+
+    if (!is_plain)
+        args_add_text(&chrome->import->args, "ph", (char[]){entry->phase, '\0'});
+    JSON_EACH (member, entry->all) {
+        if (!chrome_entry_holds(entry, member) && !json_key_is(member, "s") &&
+            !(event->event.shape == SHAPE_CLOSE && json_key_is(member, "id")))
+            args_take_member(&chrome->import->args, member, &event->event, event->has_facts);
+    }
+}
+
+/* Without arguments that say so, a GPU is a process and its streams are threads. */
+static void complete_gpu_event(struct chrome *chrome, struct chrome_event *event)
+{
+    struct fields *fields = &event->event.fields;
+    const struct trace *trace = chrome->import->trace;
+    const char *thread = trace_name(trace, event->thread);
+
+    thread += strcspn(thread, "0123456789");
+    if (!fields_has(fields, FIELD_DEVICE))
+        fields_set(fields, FIELD_DEVICE, MAX(json_number_or(event->entry->pid, 0), 0));
+    if (!fields_has(fields, FIELD_STREAM) && *thread && event->event.category != CATEGORY_CUDA_SYNC)
+        fields_set(fields, FIELD_STREAM, text_take_number(&thread));
+    if (event->event.category == CATEGORY_GPU_MEMCPY && !fields_has(fields, FIELD_SRC_DEVICE))
+        import_describe_copy(chrome->import, &event->event, trace_name(trace, event->event.name));
+}
+
+static void take_args(struct chrome *chrome, struct chrome_event *event)
+{
+    const struct chrome_entry *entry = event->entry;
+    bool communicates = event->has_facts || fields_has(&event->event.fields, FIELD_OP) ||
+                        (event->event.category == CATEGORY_KERNEL &&
+                         trace_is_nccl_kernel(chrome->import->trace, event->event.name));
+
+    JSON_EACH (member, entry->args)
+        args_take_member(&chrome->import->args, member, &event->event, communicates);
+    if (event->event.shape == SHAPE_COUNTER)
+        return;
+    if (entry->has_others || event->event.shape == SHAPE_MARK)
+        take_others(chrome, event);
+    if (trace_track_kind(&event->event) >= TRACK_GPU)
+        complete_gpu_event(chrome, event);
+}
+
+static void add_flow_point(struct chrome *chrome, struct chrome_event *event)
+{
+    struct event *point = &event->event;
+
+    if (json_text_is(event->entry->cat, TIMELINE_LAUNCH_FLOW) ||
+        json_text_is(event->entry->cat, TIMELINE_TRANSFER_FLOW))
+        point->category = CATEGORY_COUNT + import_namef(chrome->import, "%s" ARGS_RENAMED,
+                                                        chrome_text(chrome, event->entry->cat));
+    fields_set(&point->fields, FIELD_SEQ, (int64_t)scope_of(chrome, event));
+    if (event->entry->phase == 'f' && !json_member(event->entry->all, "bp"))
+        fields_set(&point->fields, FIELD_ASYNC, 1);
+    import_event(chrome->import, point, NULL, event->entry->offset);
+}
+
+/* A slice can also be an end of an arrow by itself. */
+static void add_bound_flow(struct chrome *chrome, const struct chrome_event *event)
+{
+    const struct json_value *all = event->entry->all, *id = json_member(all, "bind_id");
+    bool arrives = json_is(json_member(all, "flow_in"), JSON_TRUE);
+    bool leaves = json_is(json_member(all, "flow_out"), JSON_TRUE);
+    struct event point = {event->event.start_ns,
+                          event->event.start_ns,
+                          event->event.track,
+                          import_name(chrome->import, "flow"),
+                          CATEGORY_COUNT,
+                          .shape = !arrives ? SHAPE_FLOW_START
+                                   : leaves ? SHAPE_FLOW_STEP
+                                            : SHAPE_FLOW_END};
+
+    fields_set(&point.fields, FIELD_SEQ, (int64_t)hash_text(chrome->import->sources.count, id));
+    if (id && (arrives || leaves))
+        import_event(chrome->import, &point, NULL, event->entry->offset);
+}
+
+static bool read_times(struct chrome *chrome, const struct chrome_entry *entry, struct event *event)
+{
+    int decimals = chrome->dialect->in_ns ? 0 : 3;
+    int64_t duration_ns = 0;
+
+    if (!json_scaled(entry->ts, decimals, &event->start_ns) ||
+        llabs(event->start_ns) >= EVENT_MAX_NS)
+        return false;
+    if (event->shape == SHAPE_SLICE && !json_scaled(entry->dur, decimals, &duration_ns))
+        duration_ns = -1;
+    event->end_ns = event->start_ns + CLAMP(duration_ns, -1, EVENT_MAX_NS);
+    return true;
+}
+
+static void find_place(struct chrome *chrome, struct chrome_event *event)
+{
+    const struct place *place = &chrome->import->places.items[chrome->recent_place];
+
+    if (place->worker != event->worker || place->process != event->process ||
+        place->thread != event->thread)
+        chrome->recent_place =
+            import_place(chrome->import, event->worker, event->process, event->thread);
+    event->event.track = chrome->recent_place;
+}
+
+/* A viewer tells counters apart by name, id and process, and a rank is one process. */
+static void name_counter(struct chrome *chrome, struct chrome_event *event)
+{
+    struct import *import = chrome->import;
+    const struct json_value *all = event->entry->all, *id2 = json_first(json_member(all, "id2"));
+    const char *id = chrome_text(chrome, id2 ? id2 : json_member(all, "id"));
+    uint32_t *name = &event->event.name;
+
+    if (*id)
+        *name = import_namef(import, "%s[%s]", trace_name(import->trace, *name), id);
+    struct map_slot *owner = map_insert(&chrome->counter_owners, hash_pair(event->worker, *name));
+
+    import->trace->failed |= !owner;
+    if (owner && !owner->number)
+        owner->number = (uint64_t)event->process + 1;
+    if (owner && owner->number != (uint64_t)event->process + 1)
+        *name = import_namef(import, "%s (process %s)", trace_name(import->trace, *name),
+                             trace_name(import->trace, event->process));
+}
+
+static int deliver(struct chrome *chrome, struct chrome_event *event, struct error *err)
+{
+    const struct chrome_entry *entry = event->entry;
+
+    find_place(chrome, event);
+    if (event_is_flow(&event->event)) {
+        add_flow_point(chrome, event);
+        return 0;
+    }
+    if (event->event.shape == SHAPE_COUNTER)
+        name_counter(chrome, event);
+    take_args(chrome, event);
+    if (event->event.shape == SHAPE_OPEN || event->event.shape == SHAPE_CLOSE || event->in_order) {
+        args_finish(&chrome->import->args, &event->event);
+        return chrome_ranges_add(chrome, &event->event,
+                                 is_async(entry->phase) ? scope_of(chrome, event) : 0,
+                                 entry->offset, err);
+    }
+    import_event(chrome->import, &event->event, event->has_facts ? &event->facts : NULL,
+                 entry->offset);
+    if (entry->has_others && event->event.shape == SHAPE_SLICE)
+        add_bound_flow(chrome, event);
+    return 0;
+}
+
+static int take_entry(void *context, const struct chrome_entry *entry, struct error *err)
+{
+    struct chrome *chrome = context;
+    struct import *import = chrome->import;
+    struct chrome_event event;
+
+    if (entry->phase == 'M') {
+        take_metadata(chrome, entry);
+        return 0;
+    }
+    event.event.shape = shape_of(entry);
+    if (!read_times(chrome, entry, &event.event)) {
+        damage_add(&import->source->damage, DAMAGE_NO_TIME, entry->offset, 1);
+        return 0;
+    }
+    chrome->last_ns = MAX(chrome->last_ns, MAX(event.event.start_ns, event.event.end_ns));
+    event.entry = entry;
+    event.event.fields.present = 0;
+    event.event.name = json_name(&import->trace->names, entry->name);
+    event.event.category = category_of(chrome, entry->cat);
+    event.process = id_of(chrome, &chrome->recent_pid, entry->pid);
+    event.thread = id_of(chrome, &chrome->recent_tid, entry->tid);
+    event.worker = import->source->first_worker;
+    event.has_facts = event.in_order = false;
+    if (chrome->dialect->on_event && !chrome->dialect->on_event(chrome, &event))
+        return 0;
+    return deliver(chrome, &event, err);
+}
+
+static bool is_wanted(const struct chrome *chrome, const char *key)
+{
+    for (const char *const *wanted = chrome->dialect->keys; wanted && *wanted; wanted++) {
+        if (!strcmp(*wanted, key))
+            return true;
+    }
+    return false;
+}
+
+static int take_key(void *context, const char *key, struct json *json, struct error *err)
+{
+    struct chrome *chrome = context;
+    struct buffer *description = &chrome->import->description;
+    size_t before = description->size;
+    int64_t offset = json_offset(json);
+    bool is_base = !strcmp(key, "baseTimeNanoseconds");
+
+    if (!strcmp(key, "clustertrace"))
+        return error_set(err, -EALREADY, "%s is a timeline that clustertrace wrote",
+                         chrome->import->source->path);
+    buffer_add_char(description, ',');
+    text_add_json(description, key);
+    buffer_add_char(description, ':');
+    size_t keyed = description->size;
+
+    if (is_base || is_wanted(chrome, key)) {
+        const struct json_value *value = json_read(json, JSON_MAX_DEPTH);
+
+        json_add_value(description, value);
+        if (is_base)
+            chrome->import->source->base_ns = json_number_or(value, 0);
+        else if (value)
+            chrome->dialect->on_key(chrome, key, value);
+    } else if (json_copy(json, description, MAX_METADATA_BYTES - MIN(keyed, MAX_METADATA_BYTES)) &&
+               description->size == keyed) {
+        damage_add(&chrome->import->source->damage, DAMAGE_METADATA, offset, 1);
+    }
+    if (description->size == keyed)
+        description->size = before;
+    return 0;
+}
+
+static int survey_entry(void *context, const struct chrome_entry *entry, struct error *err)
+{
+    struct chrome *chrome = context;
+
+    (void)err;
+    if (entry->phase == 'M')
+        take_metadata(chrome, entry);
+    chrome->dialect->on_survey(chrome, entry);
+    return 0;
+}
+
+static bool has_several_processes(const struct import *import)
+{
+    const struct place *first = NULL;
+
+    for (size_t i = import->first_place; i < import->places.count; i++) {
+        const struct place *place = &import->places.items[i];
+
+        if (place->slice_kind >= TRACK_GPU)
+            continue;
+        if (first && first->process != place->process)
+            return true;
+        first = place;
+    }
+    return false;
+}
+
+void chrome_name_place(struct chrome *chrome, struct place *place, bool with_process)
+{
+    struct trace *trace = chrome->import->trace;
+    const char *process = chrome_process_name(chrome, place->process);
+    const char *thread = chrome_thread_name(chrome, place->process, place->thread);
+    const char *label = name_in(chrome, &chrome->process_labels, place->process);
+    const char *id = trace_name(trace, place->thread);
+    struct buffer *name = &chrome->text;
+
+    name->size = 0;
+    if (with_process && place->process)
+        buffer_printf(name, "%s%s%s", *process ? process : trace_name(trace, place->process),
+                      *label ? " " : "", label);
+    if (*thread || *id)
+        buffer_printf(name, "%s%s%s", name->size ? ": " : "",
+                      !*thread && json_scan_is_digit(*id) ? "thread " : "", *thread ? thread : id);
+    while (name->size && name->data[name->size - 1] == ' ')
+        name->size--;
+    place->name = string_table_add(&trace->names, name->data, name->size);
+}
+
+static void free_chrome(struct chrome *chrome)
+{
+    free(chrome->state);
+    buffer_free(&chrome->text);
+    map_free(&chrome->process_names);
+    map_free(&chrome->process_labels);
+    map_free(&chrome->thread_names);
+    map_free(&chrome->categories);
+    map_free(&chrome->counter_owners);
+    chrome_ranges_destroy(chrome->ranges);
+}
+
+static int read_document(struct chrome *chrome, struct json *json, struct json *ahead,
+                         bool *has_more, struct error *err)
+{
+    struct import *import = chrome->import;
+    struct source *source = import->source;
+    struct damage ignored = {0};
+    struct chrome_visitor surveyor = {chrome, &ignored, chrome_skip_key, .on_entry = survey_entry};
+    struct chrome_visitor visitor = {chrome, &source->damage, take_key, .on_entry = take_entry};
+    int rc = 0;
+
+    if (ahead->bytes && (rc = chrome_walk(ahead, source->path, &surveyor, err)) == 0)
+        chrome_walk_has_more(ahead, surveyor.damage);
+    if (rc == 0)
+        rc = chrome_walk(json, source->path, &visitor, err);
+    *has_more = rc == 0 && chrome_walk_has_more(json, &source->damage);
+    if (rc == 0)
+        rc = chrome_ranges_finish(chrome, err);
+    bool with_process = has_several_processes(import);
+
+    for (size_t i = import->first_place; i < import->places.count; i++)
+        chrome_name_place(chrome, &import->places.items[i], with_process);
+    if (chrome->dialect->on_end)
+        chrome->dialect->on_end(chrome);
+    return rc;
+}
+
+/* Files that were joined with cat hold several documents. */
+int chrome_import(struct import *import, const char *path, const struct chrome_dialect *dialect,
+                  struct error *err)
+{
+    struct json json, ahead = {0};
+    int rc = json_open(&json, path, err);
+
+    if (rc == 0 && dialect->on_survey)
+        rc = json_open(&ahead, path, err);
+    for (bool has_more = true; rc == 0 && has_more;) {
+        struct chrome chrome = {import, dialect, calloc(1, dialect->state_bytes + 1),
+                                .last_ns = INT64_MIN};
+
+        rc = chrome.state ? import_begin(import, path, dialect->name, err) : error_no_memory(err);
+        if (rc == 0)
+            rc = import_end(import, read_document(&chrome, &json, &ahead, &has_more, err), err);
+        free_chrome(&chrome);
+    }
+    json_close(&ahead);
+    json_close(&json);
+    return rc;
+}

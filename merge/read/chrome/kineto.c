@@ -1,0 +1,290 @@
+/* PyTorch's profiler, from 2021 on, with CUDA or ROCm. */
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/model/job_identity.h"
+#include "base/text.h"
+#include "merge/read/chrome/chrome.h"
+
+/* A file whose header has a rank is searched this far for events that have their own. */
+#define PROBED_SLICES 64
+
+struct kineto {
+    int64_t slices, ranked_slices;
+    int64_t pid;
+};
+
+static int category_for(const char *name)
+{
+    static const struct {
+        const char *name;
+        enum category category;
+    } of_2021[] = {
+        {"Kernel", CATEGORY_KERNEL},     {"Memcpy", CATEGORY_GPU_MEMCPY},
+        {"Memset", CATEGORY_GPU_MEMSET}, {"Runtime", CATEGORY_CUDA_RUNTIME},
+        {"Operator", CATEGORY_CPU_OP},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(of_2021); i++) {
+        if (!strcmp(of_2021[i].name, name))
+            return (int)of_2021[i].category;
+    }
+    return -1;
+}
+
+static int64_t rank_or(const struct json_value *value, int64_t otherwise)
+{
+    int64_t number = json_number_or(value, -1);
+    return number >= 0 && number < JOB_MAX_RANKS ? number : otherwise;
+}
+
+static struct worker *main_worker(const struct chrome *chrome)
+{
+    return &chrome->import->workers.items[chrome->import->source->first_worker];
+}
+
+static void take_key(struct chrome *chrome, const char *key, const struct json_value *value)
+{
+    struct source *source = chrome->import->source;
+    const struct json_value *groups = json_member(value, "pg_config");
+
+    if (!strcmp(key, "host_name")) {
+        main_worker(chrome)->host = json_name(&chrome->import->trace->names, value);
+        return;
+    }
+    /* One that is too large is refused later, with the ranks of all files at hand. */
+    main_worker(chrome)->rank =
+        CLAMP(json_number_or(json_member(value, "rank"), -1), -1, INT32_MAX);
+    source->world_size = CLAMP(json_number_or(json_member(value, "world_size"), 0), 0, INT32_MAX);
+    source->only_world = json_first(groups);
+    JSON_EACH (group, groups) {
+        int64_t size = json_number_or(json_member(group, "pg_size"), 0);
+        source->only_world &= size == source->world_size || size == 1;
+    }
+}
+
+/* Only its numbers count, since writers differ in their spaces. */
+static uint64_t hash_members(const char *members)
+{
+    uint64_t hash = 0;
+
+    while (*(members += strcspn(members, "0123456789")))
+        hash = hash_pair(hash, (uint64_t)text_take_number(&members));
+    return hash;
+}
+
+static uint64_t group_of(struct chrome *chrome, const struct json_value *args, int64_t size)
+{
+    const struct json_value *name = json_member(args, "Process Group Name");
+    uint64_t members = hash_members(chrome_text(chrome, json_member(args, "Process Group Ranks")));
+    int64_t world_size = chrome->import->source->world_size;
+    bool is_default = json_text_is(name, "0") ||
+                      json_text_is(json_member(args, "Process Group Description"), "default_pg");
+
+    if (is_default && (!size || !world_size || size == world_size))
+        return comm_attributes_world(LIBRARY_NCCL);
+    if (!*chrome_text(chrome, name) && !members)
+        return 0;
+    return comm_attributes_group(LIBRARY_NCCL,
+                                 hash_pair(hash_string(chrome_text(chrome, name)), members));
+}
+
+/* With shapes recorded, versions before "Seq" have the number as the second of the inputs. */
+static int64_t seq_of(struct chrome *chrome, const struct json_value *args)
+{
+    const char *second = strchr(chrome_text(chrome, json_member(args, "Concrete Inputs")), ',');
+
+    if (json_member(args, "Seq") || !second)
+        return MAX(json_number_or(json_member(args, "Seq"), -1), -1);
+    second += 1 + strspn(second + 1, " \t\r\n\"");
+    return text_take_number(&second);
+}
+
+/* A kernel and its record_param_comms have the same arguments. */
+static void take_collective(struct chrome *chrome, struct chrome_event *event)
+{
+    const struct json_value *args = event->entry->args;
+    const char *name = chrome_text(chrome, json_member(args, "Collective name"));
+    struct comm_attributes facts = COMM_ATTRIBUTES_NONE;
+
+    facts.is_batch = !strcmp(name, "coalesced");
+    facts.op = comm_attributes_op_in(name);
+    if (!facts.op && !facts.is_batch)
+        return;
+    int64_t count = MAX(json_number_or(json_member(args, "In msg nelems"), -1),
+                        json_number_or(json_member(args, "Out msg nelems"), -1));
+    int64_t element_bytes =
+        comm_attributes_element_bytes(chrome_text(chrome, json_member(args, "dtype")));
+
+    if (count >= 0 && count < INT64_C(1) << 45 && element_bytes)
+        facts.bytes = count * element_bytes;
+    facts.group_size = (int32_t)rank_or(json_member(args, "Group size"), 0);
+    facts.group = group_of(chrome, args, facts.group_size);
+    facts.seq = seq_of(chrome, args);
+    event->facts = facts;
+    event->has_facts = true;
+}
+
+/* The sum over its tensors, which are of one type. */
+static int64_t input_bytes(struct chrome *chrome, const struct json_value *args)
+{
+    const char *type = chrome_text(chrome, json_member(args, "Input type"));
+    int element_bytes =
+        comm_attributes_element_bytes(path_format("%.*s", (int)strcspn(type, ","), type).text);
+    const char *dims = chrome_text(chrome, json_member(args, "Input Dims"));
+    int64_t total = -1;
+
+    for (const char *at = *dims ? dims + 1 : dims; element_bytes && (at = strchr(at, '[')); at++) {
+        size_t size = strcspn(at + 1, "[]");
+        int64_t bytes =
+            at[1 + size] == ']' ? comm_attributes_product(at + 1, size, element_bytes) : 0;
+
+        if (bytes < 0 || total >= INT64_C(1) << 50)
+            return -1;
+        total = MAX(total, 0) + bytes;
+    }
+    return total;
+}
+
+/* NCCL's range surrounds a launch. That of another backend is the operation, on its own thread. */
+static void take_backend_range(struct chrome *chrome, struct chrome_event *event)
+{
+    const char *name = trace_name(chrome->import->trace, event->event.name);
+    struct comm_attributes facts = COMM_ATTRIBUTES_NONE;
+
+    facts.is_own =
+        text_after(name, "gloo:") || text_after(name, "mpi:") || text_after(name, "ucc:");
+    if (!facts.is_own && !text_after(name, "nccl:") && !text_after(name, "rccl:"))
+        return;
+    facts.op = comm_attributes_op_in(name);
+    facts.is_batch = !facts.op && strstr(name, "coalesced");
+    comm_attributes_take_peers(&facts, name);
+    facts.bytes = facts.op == OP_BARRIER ? -1 : input_bytes(chrome, event->entry->args);
+    facts.bytes_are_part = true;
+    event->facts = facts;
+    event->has_facts = facts.op || (facts.is_batch && !facts.is_own);
+}
+
+static void take_operator(struct chrome *chrome, struct chrome_event *event)
+{
+    const struct json_value *name = event->entry->name;
+
+    if (json_text_is(name, "record_param_comms"))
+        take_collective(chrome, event);
+    else if (name && name->size > 4 && (name->text[3] == ':' || name->text[4] == ':') &&
+             *name->text != 'a')
+        take_backend_range(chrome, event);
+}
+
+static void take_peer_copy(struct chrome *chrome, struct chrome_event *event)
+{
+    int64_t from = json_number_or(json_member(event->entry->args, "fromDevice"), -1);
+    int64_t to = json_number_or(json_member(event->entry->args, "toDevice"), -1);
+
+    if (from >= 0 && to >= 0)
+        import_describe_peer_copy(chrome->import, &event->event, from, to);
+}
+
+/* Tools that join several ranks' traces give each event its rank. */
+static void take_rank(struct chrome *chrome, struct chrome_event *event)
+{
+    struct kineto *kineto = chrome->state;
+    int64_t rank = rank_or(json_member(event->entry->args, "rank"), -1);
+
+    kineto->slices += event->event.shape == SHAPE_SLICE;
+    kineto->ranked_slices += event->event.shape == SHAPE_SLICE && rank >= 0;
+    if (rank >= 0) {
+        event->worker = import_worker(chrome->import, (uint64_t)rank + 1);
+        chrome->import->workers.items[event->worker].rank = rank;
+    }
+}
+
+static bool take_event(struct chrome *chrome, struct chrome_event *event)
+{
+    struct kineto *kineto = chrome->state;
+    int64_t size;
+
+    if (event_is_flow(&event->event))
+        return !chrome_is_launch_flow(event);
+    if (main_worker(chrome)->rank < 0 || kineto->ranked_slices || kineto->slices < PROBED_SLICES)
+        take_rank(chrome, event);
+    if (event->event.shape != SHAPE_SLICE)
+        return true;
+    switch (event->event.category) {
+    case CATEGORY_KERNEL:
+        if (trace_is_nccl_kernel(chrome->import->trace, event->event.name))
+            take_collective(chrome, event);
+        return true;
+    case CATEGORY_GPU_MEMCPY:
+        take_peer_copy(chrome, event);
+        return true;
+    case CATEGORY_CUDA_RUNTIME:
+        if (event->entry->name &&
+            !strncmp(event->entry->name->text, "hipMemcpy", strlen("hipMemcpy")) &&
+            json_scaled(json_member(event->entry->args, "size"), 0, &size))
+            fields_set(&event->event.fields, FIELD_BYTES, size);
+        break;
+    case CATEGORY_CPU_OP:
+    case CATEGORY_USER_ANNOTATION:
+        take_operator(chrome, event);
+        break;
+    default:
+        return true;
+    }
+    if (!kineto->pid)
+        kineto->pid = json_number_or(event->entry->pid, 0);
+    return true;
+}
+
+/* An event without a rank, such as an arrow's, goes with the others of its process. */
+static void share_out_places(struct import *import)
+{
+    struct map owners = {0};
+
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = import->first_place; i < import->places.count; i++) {
+            struct place *place = &import->places.items[i];
+            struct map_slot *owner = map_insert(&owners, place->process);
+
+            import->trace->failed |= !owner;
+            if (place->worker != import->source->first_worker && owner)
+                owner->number = place->worker;
+            else if (pass && owner)
+                place->worker = owner->number ? owner->number : import->source->first_worker + 1;
+        }
+    }
+    map_free(&owners);
+}
+
+static void finish(struct chrome *chrome)
+{
+    const struct kineto *kineto = chrome->state;
+    struct import *import = chrome->import;
+    size_t first = import->source->first_worker;
+    struct worker *header = main_worker(chrome);
+    /* A joined file may keep one rank's header, which otherwise counts for more than the events. */
+    size_t least_ranks = header->rank < 0 ? 1 : 2;
+
+    header->pid = kineto->pid;
+    for (size_t i = first + 1; i < import->workers.count; i++) {
+        if (import->workers.items[i].rank == header->rank)
+            import->workers.items[i].host = header->host;
+    }
+    if (kineto->ranked_slices * 2 > kineto->slices && import->workers.count > first + least_ranks)
+        share_out_places(import);
+    else
+        for (size_t i = first; i < import->workers.count; i++)
+            import->workers.items[i].same_as = first;
+    /* Its other processes are only headings, so its threads need no process's name. */
+    for (size_t i = import->first_place; i < import->places.count; i++)
+        chrome_name_place(chrome, &import->places.items[i], false);
+}
+
+const struct chrome_dialect chrome_kineto = {
+    .name = "PyTorch",
+    .state_bytes = sizeof(struct kineto),
+    .keys = (const char *const[]){"distributedInfo", "host_name", NULL},
+    .on_key = take_key,
+    .category = category_for,
+    .on_event = take_event,
+    .on_end = finish,
+};

@@ -1,0 +1,186 @@
+/* TensorFlow 1's timeline: a process for each device, and every task of the job in one file. */
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "merge/read/chrome/chrome.h"
+
+enum role {
+    ROLE_UNSEEN,
+    ROLE_HOST,
+    ROLE_KERNELS, /* these two repeat what each stream's own process shows */
+    ROLE_COPIES,
+};
+
+struct device {
+    enum role role;
+    size_t worker;
+    int64_t gpu;
+};
+
+struct tensorflow1 {
+    struct map devices;  /* by process */
+    struct map tasks;    /* ranks plus one, by name */
+    struct map received; /* sizes, by the end of their RecvTensor */
+};
+
+/* Such as "/job:ps/replica:0/task:1", or empty. */
+static uint32_t task_in(struct chrome *chrome, uint32_t process)
+{
+    const char *name = chrome_process_name(chrome, process), *task = strstr(name, "/task:");
+
+    if (!text_after(name, "/job:") || !task)
+        return 0;
+    task += strlen("/task:");
+    text_take_number(&task);
+    return import_namef(chrome->import, "%.*s", (int)(task - name), name);
+}
+
+static uint64_t receipt_of(const struct chrome_entry *entry, int64_t end_ns)
+{
+    return hash_pair((uint64_t)end_ns, (uint64_t)json_number_or(entry->tid, 0));
+}
+
+/* Only a snapshot of its tensor, when memory was asked for, tells how much a fetch brought. */
+static void survey(struct chrome *chrome, const struct chrome_entry *entry)
+{
+    struct tensorflow1 *state = chrome->state;
+    int64_t end_ns;
+
+    if (entry->phase != 'O' || !json_text_is(entry->name, "RecvTensor") ||
+        !json_scaled(entry->ts, 3, &end_ns))
+        return;
+    int64_t bytes = text_number_after(chrome_text(chrome, entry->args), "requested_bytes: ");
+    struct map_slot *slot =
+        bytes < 0 ? NULL : map_insert(&state->received, receipt_of(entry, end_ns));
+
+    if (slot)
+        slot->number = (uint64_t)bytes;
+}
+
+/* Workers come before parameter servers, and each job's tasks in their order. */
+static int compare_tasks(const void *left, const void *right, void *context)
+{
+    const char *a = trace_name(context, *(const uint32_t *)left);
+    const char *b = trace_name(context, *(const uint32_t *)right);
+    int order = COMPARE(!!text_after(a, "/job:ps/"), !!text_after(b, "/job:ps/"));
+
+    return order ? order : strverscmp(a, b);
+}
+
+static void list_tasks(struct chrome *chrome)
+{
+    struct tensorflow1 *state = chrome->state;
+    struct import *import = chrome->import;
+    ARRAY(uint32_t) tasks = {0};
+
+    MAP_EACH (slot, &chrome->process_names) {
+        uint32_t task = task_in(chrome, (uint32_t)slot->key);
+
+        if (task && !map_find(&state->tasks, task))
+            import->trace->failed |= !map_insert(&state->tasks, task) || !ARRAY_PUSH(tasks, task);
+    }
+    if (tasks.count)
+        qsort_r(tasks.items, tasks.count, sizeof(uint32_t), compare_tasks, import->trace);
+    for (size_t i = 0; i < tasks.count; i++) {
+        size_t at = import_worker(import, i);
+
+        map_find(&state->tasks, tasks.items[i])->number = i;
+        if (tasks.count == 1)
+            break;
+        import->workers.items[at].rank = (int64_t)i;
+        import->workers.items[at].host = tasks.items[i];
+    }
+    free(tasks.items);
+}
+
+static const struct device *device_of(struct chrome *chrome, uint32_t process)
+{
+    struct tensorflow1 *state = chrome->state;
+
+    if (!state->devices.count)
+        list_tasks(chrome);
+    struct device *device = map_find_or_add(&state->devices, process, sizeof(*device));
+
+    chrome->import->trace->failed |= !device;
+    if (!device || device->role)
+        return device;
+    const struct map_slot *task = map_find(&state->tasks, task_in(chrome, process));
+    const char *name = chrome_process_name(chrome, process), *gpu = strcasestr(name, "gpu:");
+
+    device->gpu = gpu ? MAX(text_number_after(gpu, ":"), 0) : 0;
+    device->role = strstr(name, "/stream:all Compute") ? ROLE_KERNELS
+                   : strstr(name, "/memcpy Compute")   ? ROLE_COPIES
+                                                       : ROLE_HOST;
+    device->worker = import_worker(chrome->import, task ? task->number : 0);
+    return device;
+}
+
+/* The event does not say whose tensor it fetched, so that is known only in a job of two tasks. */
+static void take_fetch(struct chrome *chrome, struct chrome_event *event)
+{
+    const struct tensorflow1 *state = chrome->state;
+    const struct map_slot *size =
+        map_find(&state->received, receipt_of(event->entry, event->event.end_ns));
+    int64_t rank = chrome->import->workers.items[event->worker].rank;
+    struct fields *fields = &event->event.fields;
+
+    event->event.category = CATEGORY_REMOTE_FETCH;
+    fields_set(fields, FIELD_OP, OP_GET);
+    /* It also waits for the tensor to be computed. */
+    fields_set(fields, FIELD_SLACK_NS, event->event.end_ns - event->event.start_ns);
+    if (rank >= 0)
+        fields_set(fields, FIELD_DST, rank);
+    if (state->tasks.count == 2)
+        fields_set(fields, FIELD_SRC, !rank);
+    if (size)
+        fields_set(fields, FIELD_BYTES, (int64_t)size->number);
+}
+
+static bool take_event(struct chrome *chrome, struct chrome_event *event)
+{
+    const struct device *device = device_of(chrome, event->process);
+    struct event *made = &event->event;
+
+    if (!device)
+        return false;
+    event->worker = device->worker;
+    /* An arrow starts at the very end of its slice, and its only other point is written as a step.
+     */
+    if (made->shape == SHAPE_FLOW_START)
+        made->end_ns = --made->start_ns;
+    else if (made->shape == SHAPE_FLOW_STEP)
+        made->shape = SHAPE_FLOW_END;
+    if (made->shape != SHAPE_SLICE)
+        return true;
+    if (json_text_is(event->entry->name, "RecvTensor") && device->role == ROLE_HOST) {
+        take_fetch(chrome, event);
+    } else if (device->role == ROLE_COPIES ||
+               (device->role == ROLE_KERNELS &&
+                !text_after(chrome_text(chrome, event->entry->name), "MEMCPY"))) {
+        made->category = device->role == ROLE_COPIES ? CATEGORY_GPU_MEMCPY : CATEGORY_KERNEL;
+        fields_set(&made->fields, FIELD_DEVICE, device->gpu);
+        /* Its tid is only a lane. */
+        event->thread = 0;
+    }
+    return true;
+}
+
+static void finish(struct chrome *chrome)
+{
+    struct tensorflow1 *state = chrome->state;
+
+    MAP_EACH (slot, &state->devices)
+        free(slot->pointer);
+    map_free(&state->devices);
+    map_free(&state->tasks);
+    map_free(&state->received);
+}
+
+const struct chrome_dialect chrome_tensorflow1 = {
+    .name = "TensorFlow 1",
+    .state_bytes = sizeof(struct tensorflow1),
+    .on_survey = survey,
+    .on_event = take_event,
+    .on_end = finish,
+};

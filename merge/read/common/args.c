@@ -1,0 +1,343 @@
+#include "merge/read/common/args.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "merge/write/timeline.h"
+
+#define ID_DIGITS 16
+
+/* Every tool that has these keys means by them what we do. */
+#define FIELDS_SHARED                                                             \
+    (FIELD_BIT(FIELD_BYTES) | FIELD_BIT(FIELD_DEVICE) | FIELD_BIT(FIELD_STREAM) | \
+     FIELD_BIT(FIELD_CORRELATION) | FIELD_BIT(FIELD_GRAPH))
+
+/* Read back from a timeline, these would change what an event is. */
+#define FIELDS_DECISIVE                                                                 \
+    (FIELD_BIT(FIELD_ASYNC) | FIELD_BIT(FIELD_DERIVED) | FIELD_BIT(FIELD_UNFINISHED) |  \
+     FIELD_BIT(FIELD_MATCH) | FIELD_BIT(FIELD_WAIT_NS) | FIELD_BIT(FIELD_TRANSFER_NS) | \
+     FIELD_BIT(FIELD_PROCESS) | FIELD_BIT(FIELD_STALLED) | FIELD_BIT(FIELD_STEP) |      \
+     FIELD_BIT(FIELD_SRC_DEVICE) | FIELD_BIT(FIELD_DST_DEVICE) | FIELD_BIT(FIELD_HOST_MEMORY))
+
+/* Kernels have these, and they stay text. */
+#define FIELDS_DESCRIPTIVE                                                       \
+    (FIELD_BIT(FIELD_CONTEXT) | FIELD_BIT(FIELD_GRID) | FIELD_BIT(FIELD_BLOCK) | \
+     FIELD_BIT(FIELD_REGISTERS) | FIELD_BIT(FIELD_SHARED_MEMORY) | FIELD_BIT(FIELD_GRAPH_NODE))
+
+static unsigned slot_of(const char *key, size_t size)
+{
+    return ((unsigned char)key[0] * 31U + (unsigned char)key[size - 1] * 7U +
+            (unsigned)size * 61U) %
+           ARGS_SLOTS;
+}
+
+void args_start(struct args *args, struct trace *trace)
+{
+    *args = (struct args){.trace = trace};
+    for (enum field field = 0; field < FIELD_COUNT; field++) {
+        const char *key = field_key(field);
+        unsigned at = *key ? slot_of(key, strlen(key)) : 0;
+
+        while (args->slots[at].key)
+            at = (at + 1) % ARGS_SLOTS;
+        if (*key)
+            args->slots[at] = (struct args_slot){key, (uint32_t)strlen(key), (int)field};
+    }
+}
+
+void args_free(struct args *args)
+{
+    buffer_free(&args->text);
+}
+
+static inline int find_field(const struct args *args, const char *key, size_t size)
+{
+    for (unsigned at = size ? slot_of(key, size) : 0; size && args->slots[at].key;
+         at = (at + 1) % ARGS_SLOTS) {
+        if (args->slots[at].size == size && !memcmp(args->slots[at].key, key, size))
+            return args->slots[at].field;
+    }
+    return -1;
+}
+
+bool args_is_ours(const struct args *args, const char *key)
+{
+    return find_field(args, key, strlen(key)) >= 0;
+}
+
+static bool parse_id(const struct json_value *value, int64_t *id)
+{
+    if (value->size != ID_DIGITS || strspn(value->text, "0123456789abcdef") != ID_DIGITS)
+        return false;
+    *id = (int64_t)strtoull(value->text, NULL, 16);
+    return true;
+}
+
+static bool parse_op(const struct json_value *value, int64_t *op)
+{
+    for (*op = 0; *op < OP_COUNT; ++*op) {
+        if (json_text_is(value, op_name(*op)))
+            return true;
+    }
+    return false;
+}
+
+/* A script or a data frame that rewrote the trace may have made 4096 into 4096.0 or "4096". */
+static bool parse_whole(const struct json_value *value, int64_t *result)
+{
+    if (json_integer(value, result))
+        return true;
+    return json_scaled(value, 0, result) && strtod(value->text, NULL) == (double)*result;
+}
+
+/* Only if writing the field would give the same value again. */
+static bool parse_field(struct args *args, enum field field, const struct json_value *value,
+                        int64_t *result)
+{
+    bool is_string = value->type == JSON_STRING;
+
+    switch (field_type(field)) {
+    case TYPE_INT:
+        return parse_whole(value, result);
+    case TYPE_FLAG:
+        *result = 1;
+        return value->type == JSON_TRUE;
+    case TYPE_ID:
+        return is_string && parse_id(value, result);
+    case TYPE_NAME:
+        *result = is_string ? json_name(&args->trace->names, value) : 0;
+        return is_string;
+    case TYPE_OP:
+        return is_string && parse_op(value, result);
+    default:
+        return false;
+    }
+}
+
+static bool lift(struct args *args, int field, const struct json_value *member, struct event *event)
+{
+    int64_t value;
+
+    if (field < 0 || !parse_field(args, field, member, &value))
+        return false;
+    fields_set(&event->fields, field, value);
+    return true;
+}
+
+static void keep(struct args *args, const struct json_value *member)
+{
+    struct buffer *text = &args->text;
+    const char *start = member->key - 1;
+    size_t size = (size_t)(member->text - start) + member->size + (member->type == JSON_STRING);
+
+    if (!args->trace->texts)
+        return;
+    buffer_add_char(text, ',');
+    /* At most a colon, a space and a quote lie between a plain key and its value. */
+    if (!member->flags && !member->key_flags &&
+        member->text <= member->key + member->key_size + 4 &&
+        member->key[member->key_size + 1] == ':' && member->key[member->key_size + 2] >= ' ')
+        buffer_add(text, start, size);
+    else
+        json_add_member(text, member);
+}
+
+void args_take_ours(struct args *args, const struct json_value *object, struct event *event)
+{
+    JSON_EACH (member, object) {
+        int field = json_key_is(member, TIMELINE_RANK_STREAM_KEY)
+                        ? FIELD_STREAM
+                        : find_field(args, member->key, member->key_size);
+
+        if (event->shape == SHAPE_COUNTER || !lift(args, field, member, event))
+            keep(args, member);
+    }
+}
+
+static bool is_in_the_way(int field, const struct json_value *member, const struct event *event,
+                          bool communicates)
+{
+    int64_t op;
+
+    if (field == FIELD_OP && member->type == JSON_STRING && parse_op(member, &op))
+        return true;
+    if (communicates || event_is_on_gpu(event))
+        return FIELD_BIT(field) &
+               (communicates ? ~FIELDS_DESCRIPTIVE : FIELDS_DECISIVE | FIELDS_SHARED);
+    return FIELD_BIT(field) & (FIELDS_DECISIVE | event->fields.present);
+}
+
+void args_take_member(struct args *args, const struct json_value *member, struct event *event,
+                      bool communicates)
+{
+    int field =
+        event->shape == SHAPE_COUNTER ? -1 : find_field(args, member->key, member->key_size);
+
+    if (field >= 0 && (FIELD_BIT(field) & FIELDS_SHARED) && lift(args, field, member, event))
+        return;
+    if (field < 0 || !is_in_the_way(field, member, event, communicates)) {
+        keep(args, member);
+    } else if (args->trace->texts) {
+        buffer_printf(&args->text, ",\"%s" ARGS_RENAMED "\":", field_key(field));
+        json_add_value(&args->text, member);
+    }
+}
+
+static void take_kept(struct args *args, const struct event *event)
+{
+    size_t size;
+
+    if (!fields_has(&event->fields, FIELD_ARGS))
+        return;
+    const char *text =
+        spill_buffer_get_sized(args->trace->texts, event->fields.value[FIELD_ARGS], &size);
+
+    buffer_add_char(&args->text, ',');
+    buffer_add(&args->text, text, size);
+}
+
+/* One argument in text that was kept, which is valid JSON. */
+struct kept {
+    const char *key, *value, *end; /* the key without its quotes */
+    size_t key_size;
+};
+
+static const char *closing_quote(const char *at, const char *end)
+{
+    for (at++; at < end && *at != '"'; at++)
+        at += *at == '\\' && at + 1 < end;
+    return at < end ? at : end - 1;
+}
+
+/* Moves on to the next argument. Start with `end` at the comma before the first. */
+static bool next_kept(struct kept *kept, const char *end)
+{
+    const char *at = memchr(kept->end, '"', (size_t)(end - kept->end));
+
+    if (!at || at + 1 == end)
+        return false;
+    kept->key = at + 1;
+    at = closing_quote(at, end);
+    kept->key_size = (size_t)(at - kept->key);
+    for (at++; at < end && (*at == ':' || *at == ' ');)
+        at++;
+    kept->value = at;
+    for (int depth = 0; at < end && (depth || *at != ','); at++) {
+        if (*at == '"')
+            at = closing_quote(at, end);
+        else
+            depth += (*at == '[' || *at == '{') - (*at == ']' || *at == '}');
+    }
+    kept->end = at;
+    return true;
+}
+
+static uint64_t hash_value(const struct kept *kept)
+{
+    return hash_bytes(kept->value, (size_t)(kept->end - kept->value));
+}
+
+/* `at_end` has the hashes of the end's values, by those of their keys. */
+static void join_fields(struct args *args, struct event *begin, const struct event *end,
+                        const struct map *at_end)
+{
+    FIELDS_EACH (field, begin->fields.present & FIELDS_SHARED) {
+        const char *key = field_key(field);
+        int64_t value = begin->fields.value[field];
+
+        if (fields_get(&end->fields, field, value) == value &&
+            !map_find(at_end, hash_bytes(key, strlen(key))))
+            continue;
+        if (args->trace->texts)
+            buffer_printf(&args->text, ",\"%s" ARGS_AT_BEGIN "\":%lld", key, (long long)value);
+        begin->fields.present &= ~FIELD_BIT(field);
+    }
+    fields_merge(&begin->fields, &end->fields);
+}
+
+static void join_kept(struct args *args, const struct kept *kept, const struct event *end,
+                      const struct map *at_end)
+{
+    const struct map_slot *twin = map_find(at_end, hash_bytes(kept->key, kept->key_size));
+    int field = find_field(args, kept->key, kept->key_size);
+
+    if (twin && twin->number == hash_value(kept))
+        return;
+    buffer_add_string(&args->text, ",\"");
+    buffer_add(&args->text, kept->key, kept->key_size);
+    if (twin || (field >= 0 && fields_has(&end->fields, field)))
+        buffer_add_string(&args->text, ARGS_AT_BEGIN);
+    buffer_add_string(&args->text, "\":");
+    buffer_add(&args->text, kept->value, (size_t)(kept->end - kept->value));
+}
+
+void args_join(struct args *args, struct event *begin, const struct event *end)
+{
+    struct map at_end = {0};
+
+    take_kept(args, begin);
+    size_t begin_size = args->text.size;
+
+    take_kept(args, end);
+    struct buffer both = args->text;
+    bool may_clash = both.size && !both.failed && end->fields.present;
+
+    if (may_clash) {
+        const char *middle = both.data + begin_size;
+
+        args->text = (struct buffer){0};
+        for (struct kept kept = {.end = middle}; next_kept(&kept, both.data + both.size);) {
+            struct map_slot *slot = map_insert(&at_end, hash_bytes(kept.key, kept.key_size));
+
+            args->trace->failed |= !slot;
+            if (slot)
+                slot->number = hash_value(&kept);
+        }
+        for (struct kept kept = {.end = both.data}; next_kept(&kept, middle);)
+            join_kept(args, &kept, end, &at_end);
+        buffer_add(&args->text, middle, both.size - begin_size);
+        buffer_free(&both);
+    }
+    join_fields(args, begin, end, &at_end);
+    map_free(&at_end);
+}
+
+static bool start_member(struct args *args, const char *key)
+{
+    if (!args->trace->texts)
+        return false;
+    buffer_add_char(&args->text, ',');
+    text_add_json(&args->text, key);
+    buffer_add_char(&args->text, ':');
+    return true;
+}
+
+void args_add_int(struct args *args, const char *key, int64_t value)
+{
+    if (start_member(args, key))
+        buffer_add_int(&args->text, value);
+}
+
+void args_add_text(struct args *args, const char *key, const char *text)
+{
+    if (start_member(args, key))
+        text_add_json(&args->text, text);
+}
+
+void args_add_json(struct args *args, const char *key, const char *json)
+{
+    if (start_member(args, key))
+        buffer_add_string(&args->text, json);
+}
+
+void args_finish(struct args *args, struct event *event)
+{
+    struct buffer *text = &args->text;
+
+    if (text->size)
+        fields_set(&event->fields, FIELD_ARGS,
+                   spill_buffer_add_sized(args->trace->texts, text->data + 1, text->size - 1));
+    args->trace->failed |= text->failed;
+    text->size = 0;
+}

@@ -1,0 +1,222 @@
+#include "merge/read/common/chrome_walk.h"
+
+/* An entry's members, and its arguments. */
+#define ENTRY_DEPTH 2
+
+static const char *const entry_keys[] = {"ph",  "cat", "name", "pid", "tid", "ts",
+                                         "dur", "id",  "args", "s",   "bp",  NULL};
+
+/* What writers put after the events. */
+static const char *const later_keys[] = {
+    "traceName", "displayTimeUnit", "baseTimeNanoseconds", "distributedInfo", "schemaVersion",
+    "metadata",  "ExtraInfo",       "otherData",           "clustertrace",    "sources",
+    NULL,
+};
+
+static const char *const events_key[] = {"traceEvents", NULL};
+
+struct walk {
+    struct json *json;
+    const char *path;
+    struct chrome_visitor *visitor;
+    struct error *err;
+    bool ended; /* the text has */
+};
+
+/* Returns an error if the fault is one, and else notes it. */
+static int take_fault(struct walk *walk)
+{
+    static const enum damage_cause causes[] = {
+        [JSON_SYNTAX] = DAMAGE_SYNTAX,
+        [JSON_CUT_SHORT] = DAMAGE_CUT_SHORT,
+        [JSON_DAMAGED] = DAMAGE_COMPRESSION,
+        [JSON_UNREADABLE] = DAMAGE_UNREADABLE,
+    };
+    const struct json *json = walk->json;
+
+    if (json->fault == JSON_NO_MEMORY)
+        return error_no_memory(walk->err);
+    if (json->fault >= JSON_TOO_DEEP)
+        return error_set(walk->err, -E2BIG,
+                         "%s is refused, since at byte %lld %s; no profiler writes that, so check "
+                         "that it is the right file",
+                         walk->path, (long long)json->fault_offset, json_fault_text(json->fault));
+    if (json->fault)
+        damage_add(walk->visitor->damage, causes[json->fault], json->fault_offset, 1);
+    walk->ended |= json->fault > JSON_SYNTAX;
+    return 0;
+}
+
+static void take_flags(struct damage *damage, unsigned flags, int64_t offset)
+{
+    if (flags & JSON_BAD_BYTES)
+        damage_add(damage, DAMAGE_ENCODING, offset, 1);
+    if (flags & (JSON_BARE_WORD | JSON_NO_VALUE))
+        damage_add(damage, DAMAGE_BARE_WORD, offset, 1);
+    if (flags & JSON_BARE_QUOTES)
+        damage_add(damage, DAMAGE_QUOTES, offset, 1);
+}
+
+static void sort_members(const struct json_value *object, struct chrome_entry *entry)
+{
+    JSON_EACH (member, object) {
+        if (json_key_is(member, "ph"))
+            entry->phase = (char)(member->size ? *member->text : '\0');
+        else if (json_key_is(member, "ts"))
+            entry->ts = member;
+        else if (json_key_is(member, "pid"))
+            entry->pid = member;
+        else if (json_key_is(member, "tid"))
+            entry->tid = member;
+        else if (json_key_is(member, "cat"))
+            entry->cat = member;
+        else if (json_key_is(member, "dur"))
+            entry->dur = member;
+        else if (json_key_is(member, "name"))
+            entry->name = member;
+        else if (json_key_is(member, "args") && member->type == JSON_OBJECT)
+            entry->args = member;
+        else
+            entry->has_others = true;
+    }
+}
+
+bool chrome_entry_holds(const struct chrome_entry *entry, const struct json_value *member)
+{
+    return member == entry->ts || member == entry->pid || member == entry->tid ||
+           member == entry->cat || member == entry->dur || member == entry->name ||
+           member == entry->args || json_key_is(member, "ph");
+}
+
+static const struct json_value *read_entry(struct json *json)
+{
+    const struct json_value *value = json_read_element(json, ENTRY_DEPTH);
+    enum json_fault fault = json->fault;
+    int64_t fault_offset = json->fault_offset;
+
+    /* A stray quote can also make a string run to the end of the file. */
+    if (value || (fault != JSON_SYNTAX && fault != JSON_CUT_SHORT) ||
+        (value = json_read_mending(json, ENTRY_DEPTH, entry_keys)))
+        return value;
+    json->fault = fault;
+    json->fault_offset = fault_offset;
+    return NULL;
+}
+
+static int take_entry(struct walk *walk)
+{
+    struct json *json = walk->json;
+    struct chrome_entry entry = {.offset = json_offset(json)};
+
+    if (json_peek(json) != '{') {
+        json->fault = JSON_SYNTAX;
+        json->fault_offset = entry.offset;
+    }
+    if (json->fault || !(entry.all = read_entry(json))) {
+        int rc = take_fault(walk);
+
+        if (rc == 0 && !walk->ended)
+            json_recover(json, entry_keys, later_keys);
+        walk->ended |= json_peek(json) == JSON_EOF;
+        return rc;
+    }
+    if (entry.all->flags & JSON_MALFORMED)
+        take_flags(walk->visitor->damage, entry.all->flags, entry.offset);
+    sort_members(entry.all, &entry);
+    /* Some writers end the array with an empty object. */
+    return json_first(entry.all)
+               ? walk->visitor->on_entry(walk->visitor->context, &entry, walk->err)
+               : 0;
+}
+
+/* The format lets a document that is only an array go without its end. */
+static int take_entries(struct walk *walk, bool may_stay_open)
+{
+    int rc = 0;
+
+    walk->visitor->has_events = true;
+    while (rc == 0 && !walk->ended && json_more(walk->json, ']'))
+        rc = take_entry(walk);
+    if (rc || walk->ended)
+        return rc;
+    walk->ended = walk->json->fault;
+    return may_stay_open && !json_end_fault(walk->json) ? 0 : take_fault(walk);
+}
+
+/* Returns 0 with a fault of the text left in `json`. */
+static int take_key(struct walk *walk, struct buffer *key)
+{
+    struct json *json = walk->json;
+
+    key->size = 0;
+    if (!json_read_key(json, key))
+        return 0;
+    if (strcmp(buffer_string(key), *events_key) != 0 || !json_take(json, '['))
+        return walk->visitor->on_key(walk->visitor->context, buffer_string(key), json, walk->err);
+    int rc = take_entries(walk, false);
+
+    json->fault = JSON_FINE;
+    return rc;
+}
+
+static int take_object(struct walk *walk)
+{
+    struct json *json = walk->json;
+    struct buffer key = {0};
+    int rc = 0;
+
+    walk->visitor->is_object = true;
+    while (rc == 0 && !walk->ended && (json_more(json, '}') || json->fault)) {
+        if (!json->fault)
+            rc = take_key(walk, &key);
+        if (rc || !json->fault || (rc = take_fault(walk)) || walk->ended)
+            continue;
+        json_recover_key(json, walk->visitor->has_events ? later_keys : events_key);
+        walk->ended = json_peek(json) == JSON_EOF;
+    }
+    buffer_free(&key);
+    return rc;
+}
+
+int chrome_walk(struct json *json, const char *path, struct chrome_visitor *visitor,
+                struct error *err)
+{
+    const struct to_json *translation = json->translation;
+    struct walk walk = {json, path, visitor, err, false};
+    int rc = json_take(json, '[')   ? take_entries(&walk, true)
+             : json_take(json, '{') ? take_object(&walk)
+                                    : 0;
+
+    if (rc == 0 && !walk.ended && json_peek(json) == JSON_EOF) {
+        /* Only the end of the file shows a wrong checksum. */
+        json->fault = json_end_fault(json);
+        json->fault_offset = translation ? translation->fault_offset : json_offset(json);
+        rc = take_fault(&walk);
+    }
+    if (rc == 0 && translation && translation->skipped)
+        damage_add(visitor->damage, DAMAGE_PROTOBUF, translation->first_skipped_offset,
+                   translation->skipped);
+    if (walk.ended)
+        json_give_up(json);
+    return rc;
+}
+
+int chrome_skip_key(void *context, const char *key, struct json *json, struct error *err)
+{
+    (void)context;
+    (void)key;
+    (void)err;
+    json_copy(json, NULL, 0);
+    return 0;
+}
+
+bool chrome_walk_has_more(struct json *json, struct damage *damage)
+{
+    while (json_take(json, '\0'))
+        continue;
+    int c = json_peek(json);
+
+    if (c != JSON_EOF && c != '{' && c != '[')
+        damage_add(damage, DAMAGE_SYNTAX, json_offset(json), 1);
+    return c == '{' || c == '[';
+}

@@ -1,0 +1,31 @@
+/* What is asked of the inputs, and the form of a reader of our own files. */
+#ifndef MERGE_READ_COMMON_READER_H
+#define MERGE_READ_COMMON_READER_H
+
+#include "merge/selection.h"
+
+struct input_request {
+    char *const *paths;
+    size_t count;
+    int64_t attempt; /* UNKNOWN for the latest */
+    struct selection selection;
+    int64_t capture; /* from 1; 0 for all that was recorded */
+
+    /* For other tools' traces. */
+    int64_t run;            /* from 1; 0 if there must be only one */
+    int64_t ranks_per_host; /* or 0 */
+    const char *hosts;      /* names with commas between, or a file of them; or NULL */
+    bool no_align;
+};
+
+/* Opening describes the run in `trace`, which stays borrowed. Reading delivers the events, aligned,
+ * and may add tracks and notes. */
+struct reader {
+    int (*open)(const struct input_request *request, struct trace *trace, void **state,
+                struct error *err);
+    int (*read)(void *state, const struct sort_budget *budget, const struct event_sink *sink,
+                struct error *err);
+    void (*close)(void *state); /* also after a failed opening */
+};
+
+#endif

@@ -1,0 +1,126 @@
+/* What names say of communication. */
+#include <ctype.h>
+#include <strings.h>
+
+#include "base/hash.h"
+#include "base/model/job_identity.h"
+#include "base/text.h"
+#include "merge/read/import/comm_ops.h"
+
+#define MAX_BYTES (INT64_C(1) << 50)
+
+uint64_t comm_attributes_world(enum library library)
+{
+    return hash_pair(library, 0) | GROUP_WORLD_MASK;
+}
+
+uint64_t comm_attributes_group(enum library library, uint64_t key)
+{
+    return (hash_pair(library + LIBRARY_COUNT, key) & ~UINT64_C(1)) | 2;
+}
+
+enum op comm_attributes_op_in(const char *name)
+{
+    /* The first that occurs wins, so each comes before those that are part of it. */
+    static const struct {
+        const char *word;
+        enum op op;
+    } words[] = {
+        {"neighborallgather", OP_NEIGHBOR_ALLGATHER},
+        {"neighboralltoall", OP_NEIGHBOR_ALLTOALL},
+        {"barrier", OP_BARRIER},
+        {"allreduce", OP_ALLREDUCE},
+        {"crossdevicereduce", OP_ALLREDUCE},
+        {"allgather", OP_ALLGATHER},
+        {"reducescatter", OP_REDUCE_SCATTER},
+        {"alltoall", OP_ALLTOALL},
+        {"sendrecv", OP_ALLTOALL},
+        {"broadcast", OP_BROADCAST},
+        {"bcast", OP_BROADCAST},
+        {"reduce", OP_REDUCE},
+        {"gather", OP_GATHER},
+        {"scatter", OP_SCATTER},
+        {"exscan", OP_EXSCAN},
+        {"scan", OP_SCAN},
+        {"send", OP_SEND},
+        {"recv", OP_RECV},
+    };
+    char letters[128];
+    size_t size = 0;
+
+    for (; *name && *name != '(' && *name != ',' && size + 1 < sizeof(letters); name++) {
+        if (*name != '_')
+            letters[size++] = (char)tolower((unsigned char)*name);
+    }
+    letters[size] = '\0';
+    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
+        if (strstr(letters, words[i].word))
+            return words[i].op;
+    }
+    return OP_NONE;
+}
+
+void comm_attributes_take_peers(struct comm_attributes *facts, const char *name)
+{
+    int64_t self = text_number_after(name, " ");
+    int64_t peer = text_number_after(name, facts->op == OP_SEND ? "->" : "<-");
+
+    if (op_family(facts->op) == FAMILY_MESSAGE && self >= 0 && peer >= 0 &&
+        MAX(self, peer) < JOB_MAX_RANKS) {
+        facts->self = (int32_t)self;
+        facts->peer = (int32_t)peer;
+    }
+}
+
+int comm_attributes_element_bytes(const char *type)
+{
+    /* The first that occurs wins. */
+    static const struct {
+        const char *word;
+        int bytes;
+    } words[] = {
+        {"complexdouble", 16},
+        {"complex<double", 16},
+        {"complex128", 16},
+        {"complexhalf", 4},
+        {"complex", 8},
+        {"float8", 1},
+        {"float4", 1},
+        {"16", 2},
+        {"32", 4},
+        {"64", 8},
+        {"8", 1},
+        {"half", 2},
+        {"short", 2},
+        {"double", 8},
+        {"long", 8},
+        {"float", 4},
+        {"char", 1},
+        {"byte", 1},
+        {"bool", 1},
+        {"int", 4},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
+        if (strcasestr(type, words[i].word))
+            return words[i].bytes;
+    }
+    return 0;
+}
+
+int64_t comm_attributes_product(const char *text, size_t size, int64_t factor)
+{
+    int64_t product = factor > 0 ? factor : -1;
+
+    for (const char *at = text; at < text + size && product > 0;) {
+        if (!isdigit((unsigned char)*at)) {
+            at++;
+            continue;
+        }
+        int64_t number = text_take_number(&at);
+
+        if (number < 0 || __builtin_mul_overflow(product, number, &product) || product >= MAX_BYTES)
+            return -1;
+    }
+    return product;
+}

@@ -1,0 +1,321 @@
+#include "merge/read/import/comm_ops.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "merge/read/import/import.h"
+#include "merge/step.h"
+
+/* How many ranges back one that holds a launch is looked for. They nest only a few deep. */
+#define HINTS_SEARCHED 16
+
+void operations_free(struct operations *operations)
+{
+    free(operations->all.items);
+    free(operations->hints.items);
+    free(operations->steps.items);
+}
+
+void operations_clear(struct operations *operations)
+{
+    operations->all.count = operations->hints.count = operations->steps.count = 0;
+}
+
+bool operations_take(struct operations *operations, struct trace *trace, const struct event *event,
+                     const struct comm_attributes *facts, int64_t event_at)
+{
+    bool is_kernel = event->category == CATEGORY_KERNEL;
+
+    if (is_kernel ? trace_is_nccl_kernel(trace, event->name) : facts && facts->is_own) {
+        struct operation operation = {
+            .facts = facts ? *facts : COMM_ATTRIBUTES_NONE,
+            .start_ns = event->start_ns,
+            .end_ns = event->end_ns,
+            .launch_ns = is_kernel ? UNKNOWN : event->start_ns,
+            .event_at = event_at,
+            .number = -1,
+            .launch = is_kernel ? (uint64_t)fields_get(&event->fields, FIELD_CORRELATION, 0) : 0,
+            .place = event->track,
+            .device = is_kernel ? (int32_t)fields_get(&event->fields, FIELD_DEVICE, 0) : 0,
+            .library = match_library(trace, event),
+        };
+
+        if (is_kernel)
+            operation.facts.handle = trace_gpu_place(event);
+        return ARRAY_PUSH(operations->all, operation);
+    }
+    int64_t step = step_of(trace, event);
+
+    if (is_kernel || (step < 0 && !facts))
+        return true;
+    struct hint hint = {facts ? *facts : COMM_ATTRIBUTES_NONE, event->start_ns, event->end_ns, step,
+                        event->track};
+
+    return step >= 0 ? ARRAY_PUSH(operations->steps, hint) : ARRAY_PUSH(operations->hints, hint);
+}
+
+static uint32_t worker_of(const struct import *import, uint32_t place)
+{
+    return (uint32_t)(import_worker_at(import, place) - import->workers.items);
+}
+
+/* Calls may come before their kernels, so this takes a pass of its own. */
+static bool find_launches(struct import *import)
+{
+    struct operations *operations = &import->operations;
+    struct map wanted = {0}; /* the first operation of each launch, plus one */
+    struct event event;
+    bool done = true;
+
+    for (size_t i = operations->all.count; i-- > 0 && done;) {
+        struct operation *operation = &operations->all.items[i];
+
+        if (!operation->launch)
+            continue;
+        operation->launch = hash_pair(operation->worker, operation->launch);
+        struct map_slot *slot = map_insert(&wanted, operation->launch);
+
+        if ((done = slot))
+            slot->number = i + 1;
+    }
+    for (int64_t at = import->source->events_at;
+         wanted.count && at < import->source->events_end &&
+         spill_buffer_next_event(import->staged, &at, &event);) {
+        if (!event_is_cuda_call(&event) || !fields_has(&event.fields, FIELD_CORRELATION))
+            continue;
+        const struct map_slot *slot =
+            map_find(&wanted, hash_pair(worker_of(import, event.track),
+                                        (uint64_t)event.fields.value[FIELD_CORRELATION]));
+
+        if (slot) {
+            operations->all.items[slot->number - 1].launch_ns = event.start_ns;
+            operations->all.items[slot->number - 1].place = event.track;
+        }
+    }
+    for (size_t i = 0; i < operations->all.count && done; i++) {
+        struct operation *operation = &operations->all.items[i];
+
+        if (!operation->launch)
+            continue;
+        const struct operation *first =
+            &operations->all.items[map_find(&wanted, operation->launch)->number - 1];
+
+        operation->launch_ns = first->launch_ns;
+        operation->place = first->place;
+    }
+    map_free(&wanted);
+    return done;
+}
+
+static int compare_hints(const void *left, const void *right)
+{
+    const struct hint *a = left, *b = right;
+
+    if (a->place != b->place)
+        return COMPARE(a->place, b->place);
+    return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns)
+                                      : COMPARE(b->end_ns, a->end_ns);
+}
+
+/* How many hints begin no later than time_ns at this place, or lie at an earlier one. */
+static size_t count_before(const struct hint *hints, size_t count, uint32_t place, int64_t time_ns)
+{
+    struct hint wanted = {.start_ns = time_ns, .end_ns = INT64_MIN, .place = place};
+    return array_count_up_to(hints, count, sizeof(*hints), &wanted, compare_hints);
+}
+
+static void fill_gaps(struct comm_attributes *facts, const struct comm_attributes *more)
+{
+    facts->is_batch |= more->is_batch;
+    if (!facts->op)
+        facts->op = more->op;
+    if (facts->bytes < 0 || (facts->bytes_are_part && more->bytes >= 0 && !more->bytes_are_part)) {
+        facts->bytes = more->bytes;
+        facts->bytes_are_part = more->bytes_are_part;
+    }
+    if (!facts->group)
+        facts->group = more->group;
+    if (!facts->group_size)
+        facts->group_size = more->group_size;
+    if (facts->seq < 0)
+        facts->seq = more->seq;
+    if (facts->peer < 0 && facts->op == more->op) {
+        facts->self = more->self;
+        facts->peer = more->peer;
+    }
+}
+
+static void apply_hints(const struct operations *operations, struct operation *operation)
+{
+    const struct hint *hints = operations->hints.items;
+    size_t end =
+        count_before(hints, operations->hints.count, operation->place, operation->launch_ns);
+
+    for (size_t i = end;
+         i-- > 0 && end - i <= HINTS_SEARCHED && hints[i].place == operation->place;) {
+        if (hints[i].end_ns > operation->launch_ns)
+            fill_gaps(&operation->facts, &hints[i].facts);
+    }
+}
+
+static int64_t step_at(const struct operations *operations, const struct operation *operation)
+{
+    const struct hint *steps = operations->steps.items;
+    size_t end =
+        count_before(steps, operations->steps.count, operation->worker, operation->launch_ns);
+
+    return end && steps[end - 1].place == operation->worker &&
+                   steps[end - 1].end_ns >= operation->launch_ns
+               ? steps[end - 1].step
+               : -1;
+}
+
+/* A kernel's name is the last resort, since one kernel serves several operations. */
+static void name_by_kernel(struct import *import, struct operation *operation)
+{
+    int64_t at = operation->event_at;
+    struct event kernel;
+
+    if (spill_buffer_next_event(import->staged, &at, &kernel))
+        operation->facts.op = comm_attributes_op_in(trace_name(import->trace, kernel.name));
+    if (operation->facts.op == OP_ALLTOALL && operation->facts.is_batch)
+        operation->facts.op = OP_SEND;
+    else if (op_family(operation->facts.op) != FAMILY_COLLECTIVE)
+        operation->facts.op = OP_COLLECTIVE;
+}
+
+static void complete(struct import *import, struct operation *operation)
+{
+    struct comm_attributes *facts = &operation->facts;
+
+    if (operation->library == LIBRARY_NCCL && operation->launch_ns != UNKNOWN)
+        apply_hints(&import->operations, operation);
+    if (!facts->op)
+        name_by_kernel(import, operation);
+    operation->step =
+        operation->launch_ns == UNKNOWN ? -1 : step_at(&import->operations, operation);
+    operation->start_ns += import->source->base_ns;
+    operation->end_ns += import->source->base_ns;
+    if (facts->group)
+        facts->handle = 0;
+    if (op_family(facts->op) == FAMILY_COLLECTIVE)
+        facts->self = facts->peer = -1;
+}
+
+static int compare_series(const struct operation *a, const struct operation *b)
+{
+    bool is_message = op_family(a->facts.op) == FAMILY_MESSAGE;
+    const uint64_t parts[][2] = {
+        {a->worker, b->worker},
+        {(uint64_t)a->device, (uint64_t)b->device},
+        {a->library, b->library},
+        {a->facts.group, b->facts.group},
+        {a->facts.handle, b->facts.handle},
+        {op_family(a->facts.op), op_family(b->facts.op)},
+        {is_message * a->facts.op, is_message * b->facts.op},
+        {(uint64_t)a->facts.peer, (uint64_t)b->facts.peer},
+        {(uint64_t)a->facts.tag, (uint64_t)b->facts.tag},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
+        if (parts[i][0] != parts[i][1])
+            return COMPARE(parts[i][0], parts[i][1]);
+    }
+    return 0;
+}
+
+static int compare_operations(const void *left, const void *right)
+{
+    const struct operation *a = left, *b = right;
+    int order = compare_series(a, b);
+
+    if (order)
+        return order;
+    return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns)
+                                      : COMPARE(a->event_at, b->event_at);
+}
+
+static bool stage(struct import *import)
+{
+    struct source *source = import->source;
+    const struct operation *all = import->operations.all.items;
+
+    ARRAY_SORT(import->operations.all, compare_operations);
+    source->operation_count = import->operations.all.count;
+    source->operations_at =
+        spill_buffer_add(import->staged, all, source->operation_count * sizeof(*all));
+    for (size_t i = 0; i < source->operation_count; i++) {
+        struct series series = {all[i], source->operations_at + (int64_t)(i * sizeof(*all)), 0};
+
+        if ((!i || compare_series(&all[i - 1], &all[i])) && !ARRAY_PUSH(import->series, series))
+            return false;
+        import->series.items[import->series.count - 1].count++;
+    }
+    return true;
+}
+
+/* A step holds what any thread of its worker launches meanwhile. */
+static void order_steps(struct import *import)
+{
+    struct operations *operations = &import->operations;
+    struct source *source = import->source;
+
+    source->first_step = source->last_step = -1;
+    for (size_t i = 0; i < operations->steps.count; i++) {
+        struct hint *step = &operations->steps.items[i];
+
+        step->place = worker_of(import, step->place);
+        source->first_step = i ? MIN(source->first_step, step->step) : step->step;
+        source->last_step = MAX(source->last_step, step->step);
+    }
+    ARRAY_SORT(operations->steps, compare_hints);
+}
+
+bool operations_finish(struct import *import)
+{
+    struct operations *operations = &import->operations;
+    size_t kept = 0;
+
+    order_steps(import);
+    ARRAY_SORT(operations->hints, compare_hints);
+    for (size_t i = 0; i < operations->all.count; i++) {
+        struct operation operation = operations->all.items[i];
+
+        operation.worker = worker_of(import, operation.place);
+        if (import_keeps(import->source, operation.start_ns))
+            operations->all.items[kept++] = operation;
+    }
+    operations->all.count = kept;
+    if (!find_launches(import))
+        return false;
+    for (size_t i = 0; i < kept; i++)
+        complete(import, &operations->all.items[i]);
+    return stage(import);
+}
+
+void operations_rebase(struct import *import, struct source *source, int64_t base_ns)
+{
+    int64_t shift_ns = base_ns - source->base_ns;
+    struct operation operation;
+
+    source->base_ns = base_ns;
+    for (size_t i = 0; i < source->operation_count; i++) {
+        int64_t at = source->operations_at + (int64_t)(i * sizeof(operation));
+        const void *staged = spill_buffer_get(import->staged, at, sizeof(operation));
+
+        if (!staged)
+            return;
+        memcpy(&operation, staged, sizeof(operation));
+        operation.start_ns += shift_ns;
+        operation.end_ns += shift_ns;
+        spill_buffer_replace(import->staged, at, &operation, sizeof(operation));
+    }
+    for (size_t i = 0; i < import->series.count; i++) {
+        struct operation *first = &import->series.items[i].first;
+
+        if (&import->sources.items[import->workers.items[first->worker].source] == source) {
+            first->start_ns += shift_ns;
+            first->end_ns += shift_ns;
+        }
+    }
+}

@@ -1,0 +1,356 @@
+#include "merge/read/import/import.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/text.h"
+
+#define STAGED_PERCENT 15
+
+/* An era lasts 2^46 ns, which is 20 hours. */
+#define ERA_BITS 46
+#define ERA_OF_ZERO INT64_MIN
+
+/* A trace whose times count from its own start has its next event within this of time 0. */
+#define ZERO_REACH_NS (3600 * NS_PER_S)
+
+/* 13 days. */
+#define MAX_DURATION_NS (INT64_C(1) << 50)
+
+int import_start(struct import *import, struct trace *trace, const struct sort_budget *budget,
+                 struct error *err)
+{
+    *import = (struct import){.trace = trace, .budget = budget};
+    args_start(&import->args, trace);
+    import->staged = spill_buffer_create(budget, STAGED_PERCENT);
+    /* So that what an adder returns without memory can be used. */
+    return import->staged && ARRAY_PUSH(import->workers, (struct worker){.rank = -1}) &&
+                   ARRAY_PUSH(import->places, (struct place){0})
+               ? 0
+               : error_no_memory(err);
+}
+
+void import_free(struct import *import)
+{
+    for (size_t i = 0; i < import->sources.count; i++)
+        free(import->sources.items[i].path);
+    spill_buffer_destroy(import->staged);
+    args_free(&import->args);
+    free(import->sources.items);
+    free(import->workers.items);
+    free(import->places.items);
+    free(import->series.items);
+    map_free(&import->worker_by_key);
+    map_free(&import->place_by_key);
+    map_free(&import->era_by_number);
+    free(import->eras.items);
+    operations_free(&import->operations);
+    buffer_free(&import->description);
+}
+
+int import_begin(struct import *import, const char *path, const char *format, struct error *err)
+{
+    struct source source = {.path = strdup(path),
+                            .format = format,
+                            .events_at = spill_buffer_size(import->staged),
+                            .first_worker = import->workers.count};
+
+    if (!source.path || !ARRAY_PUSH(import->sources, source)) {
+        free(source.path);
+        return error_no_memory(err);
+    }
+    import->source = &import->sources.items[import->sources.count - 1];
+    import->first_place = import->places.count;
+    import->eras.count = import->recent_era = import->description.size = import->args.text.size = 0;
+    map_clear(&import->worker_by_key);
+    map_clear(&import->place_by_key);
+    map_clear(&import->era_by_number);
+    operations_clear(&import->operations);
+    import_worker(import, 0);
+    return 0;
+}
+
+size_t import_worker(struct import *import, uint64_t key)
+{
+    struct map_slot *slot = map_insert(&import->worker_by_key, key);
+    struct worker worker = {.source = import->sources.count - 1,
+                            .rank = -1,
+                            .order = (int64_t)import->workers.count,
+                            .same_as = import->workers.count};
+
+    if (slot && !slot->number && ARRAY_PUSH(import->workers, worker))
+        slot->number = worker.same_as;
+    import->trace->failed |= !slot || !slot->number;
+    return slot ? slot->number : 0;
+}
+
+uint32_t import_place(struct import *import, size_t worker, uint32_t process, uint32_t thread)
+{
+    struct map_slot *slot =
+        map_insert(&import->place_by_key, hash_pair(worker, (uint64_t)process << 32 | thread));
+
+    if (slot && !slot->number &&
+        ARRAY_PUSH(import->places, (struct place){worker, process, thread, .name = thread}))
+        slot->number = import->places.count - 1;
+    import->trace->failed |= !slot || !slot->number;
+    return slot ? (uint32_t)slot->number : 0;
+}
+
+uint32_t import_namef(struct import *import, const char *format, ...)
+{
+    char *text;
+    va_list args;
+
+    va_start(args, format);
+    int size = vasprintf(&text, format, args);
+    va_end(args);
+    import->trace->failed |= size < 0;
+    if (size < 0)
+        return 0;
+    uint32_t name = import_name(import, text);
+
+    free(text);
+    return name;
+}
+
+uint32_t import_category(struct import *import, const char *name)
+{
+    int ours = category_find(name);
+
+    /* Events of these two must have fields that only our probe gives. */
+    if (ours == CATEGORY_SAMPLE || ours == CATEGORY_GPU_MEMORY)
+        return CATEGORY_COUNT + import_namef(import, "%s" ARGS_RENAMED, name);
+    return trace_category(import->trace, name);
+}
+
+static struct era *find_era(struct import *import, int64_t start_ns, int64_t offset)
+{
+    int64_t number = start_ns ? start_ns >> ERA_BITS : ERA_OF_ZERO;
+
+    if (!import->eras.count || import->eras.items[import->recent_era].number != number) {
+        struct map_slot *slot = map_insert(&import->era_by_number, (uint64_t)number);
+
+        if (slot && !slot->number &&
+            ARRAY_PUSH(import->eras, (struct era){number, 0, offset, start_ns, start_ns, start_ns}))
+            slot->number = import->eras.count;
+        import->trace->failed |= !slot || !slot->number;
+        if (!slot || !slot->number)
+            return NULL;
+        import->recent_era = slot->number - 1;
+    }
+    return &import->eras.items[import->recent_era];
+}
+
+void import_event(struct import *import, struct event *event, const struct comm_attributes *facts,
+                  int64_t offset)
+{
+    struct source *source = import->source;
+    struct place *place = &import->places.items[event->track];
+    struct era *era = NULL;
+
+    args_finish(&import->args, event);
+    if (event->start_ns <= -EVENT_MAX_NS || event->start_ns >= EVENT_MAX_NS)
+        damage_add(&source->damage, DAMAGE_NO_TIME, offset, 1);
+    else
+        era = find_era(import, event->start_ns, offset);
+    if (!era)
+        return;
+    if (event->end_ns < event->start_ns || event->end_ns > event->start_ns + MAX_DURATION_NS) {
+        /* One that lost its start is reported as that. */
+        if (event->start_ns || event->end_ns < 0)
+            damage_add(&source->damage, DAMAGE_DURATION, offset, 1);
+        event->end_ns = event->start_ns;
+    }
+    era->count++;
+    era->first_ns = MIN(era->first_ns, event->start_ns);
+    era->last_start_ns = MAX(era->last_start_ns, event->start_ns);
+    era->last_ns = MAX(era->last_ns, event->end_ns);
+    source->event_count += !event_is_flow(event);
+    source->digest +=
+        (uint64_t)event->start_ns * (2 * (uint64_t)event->name + 1) ^ (uint64_t)event->end_ns;
+    if (event->shape == SHAPE_SLICE && !place->has_slice &&
+        !fields_has(&event->fields, FIELD_ASYNC)) {
+        place->has_slice = true;
+        place->slice_kind = trace_track_kind(event);
+        place->slice_key = trace_gpu_place(event);
+    }
+    if (event->shape == SHAPE_SLICE)
+        import->trace->failed |= !operations_take(&import->operations, import->trace, event, facts,
+                                                  spill_buffer_size(import->staged));
+    spill_buffer_add_event(import->staged, event);
+}
+
+int64_t import_last_ns(const struct import *import)
+{
+    return import->eras.count ? import->eras.items[import->recent_era].last_ns : 0;
+}
+
+static uint32_t name_gpu(struct import *import, int64_t device)
+{
+    return import_namef(import, "GPU %lld", (long long)device);
+}
+
+void import_describe_copy(struct import *import, struct event *event, const char *name)
+{
+    static const char *const memories[] = {"pageable", "pinned", "managed"};
+    bool up = strcasestr(name, "HtoD") || strstr(name, "H2D") || strstr(name, "HostToDevice");
+    bool down = strcasestr(name, "DtoH") || strstr(name, "D2H") || strstr(name, "DeviceToHost");
+    const char *memory = NULL;
+
+    if (!up && !down)
+        return;
+    for (size_t i = 0; i < ARRAY_LEN(memories) && !memory; i++)
+        memory = strcasestr(name, memories[i]) ? memories[i] : NULL;
+    /* The name may lie among those that are added to. */
+    if (memory)
+        fields_set(&event->fields, FIELD_HOST_MEMORY, import_name(import, memory));
+    fields_set(&event->fields, up ? FIELD_SRC_DEVICE : FIELD_DST_DEVICE,
+               import_name(import, DEVICE_HOST));
+    fields_set(&event->fields, up ? FIELD_DST_DEVICE : FIELD_SRC_DEVICE,
+               name_gpu(import, fields_get(&event->fields, FIELD_DEVICE, 0)));
+}
+
+void import_describe_peer_copy(struct import *import, struct event *event, int64_t from, int64_t to)
+{
+    fields_set(&event->fields, FIELD_SRC_DEVICE, name_gpu(import, from));
+    fields_set(&event->fields, FIELD_DST_DEVICE, name_gpu(import, to));
+}
+
+static int compare_eras(const void *left, const void *right)
+{
+    return COMPARE(((const struct era *)left)->first_ns, ((const struct era *)right)->first_ns);
+}
+
+static bool eras_adjoin(const struct era *earlier, const struct era *later)
+{
+    bool has_zero = earlier->number == ERA_OF_ZERO || later->number == ERA_OF_ZERO;
+    return later->first_ns - earlier->last_start_ns <=
+           (has_zero ? ZERO_REACH_NS : INT64_C(1) << ERA_BITS);
+}
+
+/* Keeps the stretch of time that has the most events. */
+static void find_span(struct import *import)
+{
+    struct source *source = import->source;
+    const struct era *eras = import->eras.items;
+    size_t first = 0, last = 0;
+
+    ARRAY_SORT(import->eras, compare_eras);
+    for (size_t i = 0; i < import->eras.count; i++) {
+        if (eras[i].count >= eras[first].count ? eras[i].number != ERA_OF_ZERO
+                                               : eras[first].number == ERA_OF_ZERO)
+            first = last = i;
+    }
+    while (first && eras_adjoin(&eras[first - 1], &eras[first]))
+        first--;
+    while (last + 1 < import->eras.count && eras_adjoin(&eras[last], &eras[last + 1]))
+        last++;
+    source->first_ns = source->last_ns = source->kept_from_ns = eras[first].first_ns;
+    source->kept_until_ns = eras[last].last_start_ns;
+    for (size_t i = 0; i < import->eras.count; i++) {
+        if (i >= first && i <= last)
+            source->last_ns = MAX(source->last_ns, eras[i].last_ns);
+        else
+            damage_add(&source->damage, DAMAGE_FAR_TIME, eras[i].offset, eras[i].count);
+    }
+    if (llabs(source->base_ns + source->first_ns) >= EVENT_MAX_NS ||
+        llabs(source->base_ns + source->last_ns) >= EVENT_MAX_NS)
+        source->base_ns = 0;
+}
+
+/* A worker without events is no rank. */
+static void drop_idle_workers(struct import *import)
+{
+    struct source *source = import->source;
+    struct worker *workers = import->workers.items;
+    struct map busy = {0};
+    size_t some = source->first_worker;
+
+    for (size_t i = import->places.count; i-- > import->first_place;) {
+        some = workers[import->places.items[i].worker].same_as;
+        import->trace->failed |= !map_insert(&busy, some);
+    }
+    source->worker_count = import->workers.count - source->first_worker;
+    for (size_t i = source->first_worker; i < import->workers.count; i++) {
+        if (!map_find(&busy, workers[i].same_as))
+            workers[i].same_as = some;
+    }
+    map_free(&busy);
+}
+
+static void describe(struct import *import)
+{
+    struct buffer text = {0};
+
+    buffer_add_string(&text, "{\"file\":");
+    text_add_json(&text, path_last_part(import->source->path));
+    buffer_printf(&text, ",\"format\":\"%s\",\"header\":{", import->source->format);
+    if (import->description.size)
+        buffer_add(&text, import->description.data + 1, import->description.size - 1);
+    buffer_add_string(&text, "}}");
+    import->trace->failed |= text.failed || import->description.failed;
+    import->source->description =
+        spill_buffer_add_sized(import->trace->texts, text.data, text.size);
+    buffer_free(&text);
+}
+
+static int finish_source(struct import *import, struct error *err)
+{
+    struct source *source = import->source;
+    const char *reason = damage_explain(&source->damage);
+
+    if (!source->event_count || !import->eras.count)
+        return error_set(err, -ENODATA, "%s holds no events%s%s", source->path,
+                         reason ? ", since "
+                                : "; check that the profiler was active for some steps",
+                         reason ? reason : "");
+    source->events_end = spill_buffer_size(import->staged);
+    source->base_ns =
+        source->base_ns > -EVENT_MAX_NS && source->base_ns < EVENT_MAX_NS ? source->base_ns : 0;
+    find_span(import);
+    drop_idle_workers(import);
+    if (import->trace->texts)
+        describe(import);
+    import->trace->failed |= !operations_finish(import);
+    int rc = spill_buffer_check(import->staged, err);
+
+    return rc < 0 ? rc : trace_check(import->trace, err);
+}
+
+int import_end(struct import *import, int rc, struct error *err)
+{
+    struct source *source = import->source;
+
+    if (rc == 0)
+        rc = finish_source(import, err);
+    if (rc < 0) {
+        import->workers.count = source->first_worker;
+        import->places.count = import->first_place;
+        free(source->path);
+        import->sources.count--;
+    }
+    import->source = NULL;
+    return rc;
+}
+
+uint64_t import_process_key(const struct worker *worker)
+{
+    return hash_pair(((uint64_t)worker->host << 32 | worker->label) ^ worker->seat,
+                     (uint64_t)worker->pid ^ (uint64_t)worker->twin << 40) |
+           UINT64_C(1) << 63;
+}
+
+struct worker *import_next_worker(const struct import *import, const struct worker *after)
+{
+    for (size_t i = (size_t)(after - import->workers.items) + 1; i < import->workers.count; i++) {
+        struct worker *worker = &import->workers.items[i];
+
+        if (worker->same_as == i && import->sources.items[worker->source].chosen)
+            return worker;
+    }
+    return NULL;
+}

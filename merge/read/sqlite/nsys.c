@@ -1,0 +1,407 @@
+/* The SQLite export of Nsight Systems. Each process that uses a GPU or MPI is a rank. */
+#include "merge/read/sqlite/nsys.h"
+
+#include <ctype.h>
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/model/job_identity.h"
+#include "base/text.h"
+#include "merge/read/sqlite/cupti_rows.h"
+
+#define ID_MASK ((INT64_C(1) << NSYS_THREAD_BITS) - 1)
+
+/* Values of NVTX_EVENTS.eventType. */
+enum {
+    NVTX_CATEGORY_NAME = 33,
+    NVTX_THREAD_NAME = 39,
+    NVTX_PUSHED_RANGE = 59,
+    NVTX_STARTED_RANGE = 60,
+    NVTX_DOMAIN_CREATED = 75,
+    NVTX_DOMAIN_DESTROYED = 76,
+};
+
+/* Some versions list a runtime call a second time, with this eventClass. */
+#define ONLY_FIRST_LISTING                                                                \
+    "WHERE eventClass IS NOT 67 OR (globalTid, correlationId) NOT IN (SELECT globalTid, " \
+    "correlationId FROM CUPTI_ACTIVITY_KIND_RUNTIME WHERE eventClass = 0 AND correlationId > 0)"
+
+size_t nsys_worker(struct nsys *nsys, int64_t global_id)
+{
+    size_t at = import_worker(nsys->import, (uint64_t)global_id >> NSYS_THREAD_BITS);
+    struct worker *worker = &nsys->import->workers.items[at];
+
+    worker->pid = global_id >> NSYS_THREAD_BITS & ID_MASK;
+    worker->host = nsys->host;
+    return at;
+}
+
+uint32_t nsys_place(struct nsys *nsys, int64_t global_id, const char *track)
+{
+    struct import *import = nsys->import;
+    struct map_slot *slot =
+        map_insert(&nsys->places, track ? hash_pair((uint64_t)global_id, hash_string(track))
+                                        : (uint64_t)global_id);
+
+    import->trace->failed |= !slot;
+    if (!slot || slot->number)
+        return slot ? (uint32_t)slot->number : 0;
+    const struct map_slot *named = map_find(&nsys->thread_names, (uint64_t)global_id);
+    const char *name = named && named->number ? trace_name(import->trace, named->number) : "thread";
+    uint32_t thread =
+        global_id & ID_MASK || !track
+            ? import_namef(import, "%s %lld%s%s", name, (long long)(global_id & ID_MASK),
+                           track ? " " : "", track ? track : "")
+            : import_name(import, track);
+
+    slot->number = import_place(import, nsys_worker(nsys, global_id), 0, thread);
+    return (uint32_t)slot->number;
+}
+
+static void set_number(struct nsys *nsys, struct map *map, uint64_t key, uint64_t number)
+{
+    struct map_slot *slot = map_insert(map, key);
+
+    nsys->import->trace->failed |= !slot;
+    if (slot)
+        slot->number = number;
+}
+
+static void read_setting(struct nsys *nsys)
+{
+    static const char *const export_tables[] = {"EXPORT_META_DATA", "META_DATA_EXPORT"};
+    struct buffer *description = &nsys->import->description;
+    struct rows rows;
+
+    ROWS_EACH (&rows, nsys->database, "TARGET_INFO_SESSION_START_TIME", "")
+        nsys->import->source->base_ns = rows_int(&rows, "utcEpochNs", 0);
+    ROWS_EACH (&rows, nsys->database, "TARGET_INFO_SYSTEM_ENV", "") {
+        if (!strcmp(rows_text(&rows, "name"), "Hostname"))
+            nsys->host = import_name(nsys->import, rows_text(&rows, "value"));
+    }
+    ROWS_EACH (&rows, nsys->database, "ThreadNames", "")
+        set_number(nsys, &nsys->thread_names, (uint64_t)rows_int(&rows, "globalTid", 0),
+                   rows_name(&rows, "nameId"));
+    for (size_t i = 0; i < ARRAY_LEN(export_tables); i++) {
+        ROWS_EACH (&rows, nsys->database, export_tables[i], "") {
+            if (!strstr(rows_text(&rows, "name"), "_PRODUCT_") &&
+                !strstr(rows_text(&rows, "name"), "_SCHEMA_"))
+                continue;
+            buffer_add_char(description, ',');
+            text_add_json(description, rows_text(&rows, "name"));
+            buffer_add_char(description, ':');
+            text_add_json(description, rows_text(&rows, "value"));
+        }
+    }
+}
+
+static uint64_t domain_key(struct rows *rows, int64_t thread)
+{
+    return hash_pair((uint64_t)thread >> NSYS_THREAD_BITS, (uint64_t)rows_int(rows, "domainId", 0));
+}
+
+static uint32_t nvtx_name(struct rows *rows)
+{
+    uint32_t registered = rows_name(rows, "textId");
+    const char *text = rows_text(rows, "text");
+
+    return *text ? import_name(rows->database->import, text) : registered;
+}
+
+static void read_nvtx_names(struct nsys *nsys)
+{
+    struct rows rows;
+
+    ROWS_EACH (&rows, nsys->database, "NVTX_EVENTS", "") {
+        int64_t type = rows_int(&rows, "eventType", 0), thread = rows_int(&rows, "globalTid", 0);
+        uint32_t name =
+            type == NVTX_THREAD_NAME || type == NVTX_DOMAIN_CREATED ? nvtx_name(&rows) : 0;
+        int64_t rank = text_number_after(trace_name(nsys->import->trace, name), "MPI Rank ");
+
+        if (type == NVTX_DOMAIN_CREATED)
+            set_number(nsys, &nsys->domains, domain_key(&rows, thread), name);
+        if (type == NVTX_THREAD_NAME)
+            set_number(nsys, &nsys->thread_names, (uint64_t)thread, name);
+        if (rank >= 0 && rank < JOB_MAX_RANKS) {
+            size_t worker = nsys_worker(nsys, thread);
+            nsys->import->workers.items[worker].rank = rank;
+        }
+    }
+}
+
+/* PyTorch's "nccl:all_reduce", or NCCL's own "ncclAllReduce", around a launch. */
+static bool facts_of_nccl_range(const char *name, struct comm_attributes *facts)
+{
+    if (!text_after(name, "nccl"))
+        return false;
+    facts->op = comm_attributes_op_in(name);
+    facts->is_batch = !facts->op && strstr(name, "coalesced");
+    comm_attributes_take_peers(facts, name);
+    return facts->op || facts->is_batch;
+}
+
+static void take_nvtx(struct nsys *nsys, struct rows *rows, struct event *event)
+{
+    const struct trace *trace = nsys->import->trace;
+    int64_t type = rows_int(rows, "eventType", NVTX_PUSHED_RANGE),
+            thread = rows_int(rows, "globalTid", 0);
+    const struct map_slot *domain = map_find(&nsys->domains, domain_key(rows, thread));
+    struct comm_attributes facts = COMM_ATTRIBUTES_NONE;
+
+    if (type == NVTX_CATEGORY_NAME || type == NVTX_THREAD_NAME || type == NVTX_DOMAIN_CREATED ||
+        type == NVTX_DOMAIN_DESTROYED)
+        return;
+    event->name = nvtx_name(rows);
+    event->track = nsys_place(nsys, thread, NULL);
+    rows_set_field(rows, "category", event, FIELD_NVTX_CATEGORY);
+    if (type == NVTX_STARTED_RANGE)
+        fields_set(&event->fields, FIELD_ASYNC, 1);
+    if (event->shape == SHAPE_MARK && (type == NVTX_PUSHED_RANGE || type == NVTX_STARTED_RANGE)) {
+        event->shape = SHAPE_SLICE;
+        event->end_ns = MAX(event->start_ns, import_last_ns(nsys->import));
+        fields_set(&event->fields, FIELD_UNFINISHED, 1);
+    }
+    if (domain && !strcmp(trace_name(trace, domain->number), "MPI"))
+        event->category = CATEGORY_MPI;
+    else if (domain)
+        fields_set(&event->fields, FIELD_DOMAIN, (int64_t)domain->number);
+    bool has_facts = event->category == CATEGORY_MPI
+                         ? nsys_facts_of_mpi_range(nsys, event, &facts)
+                         : facts_of_nccl_range(trace_name(trace, event->name), &facts);
+
+    rows_import(rows, event, has_facts ? &facts : NULL);
+}
+
+static void take_gpu_work(struct nsys *nsys, struct rows *rows, struct event *event)
+{
+    int64_t process = rows_int(rows, "globalPid", 0);
+    size_t at = nsys_worker(nsys, process);
+
+    event->track = nsys_place(nsys, process, "GPU");
+    cupti_rows_describe(rows, event, 0);
+    /* Without numbers, ranks are in the order of their GPUs. */
+    if (event->category != CATEGORY_CUDA_SYNC && !map_find(&nsys->gpu_users, at)) {
+        struct worker *worker = &nsys->import->workers.items[at];
+
+        worker->order = (fields_get(&event->fields, FIELD_DEVICE, 0) & ID_MASK)
+                            << NSYS_THREAD_BITS |
+                        worker->pid;
+        set_number(nsys, &nsys->gpu_users, at, 1);
+    }
+    rows_import(rows, event, NULL);
+}
+
+static void take_call(struct nsys *nsys, struct rows *rows, struct event *event)
+{
+    int64_t result = rows_int(rows, "returnValue", 0);
+
+    event->name = cupti_rows_call_name(nsys->database, rows_name(rows, "nameId"));
+    event->track = nsys_place(nsys, rows_int(rows, "globalTid", 0), NULL);
+    if (!text_after(trace_name(nsys->import->trace, event->name), "cuda"))
+        event->category = CATEGORY_CUDA_DRIVER;
+    rows_set_field(rows, "correlationId", event, FIELD_CORRELATION);
+    if (result)
+        fields_set(&event->fields, FIELD_ERROR, result);
+    rows_import(rows, event, NULL);
+}
+
+/* Its slices nest among those of their thread. Marks are many, and get a track beside it. */
+static void take_any(struct nsys *nsys, struct rows *rows, struct event *event)
+{
+    static const char *const names[] = {"nameId", "textId", "name", "text"};
+    const char *category = trace_category_name(nsys->import->trace, event->category);
+    int64_t thread = rows_int(rows, "globalTid", 0);
+    bool on_thread = thread && event->shape == SHAPE_SLICE;
+    struct path track = path_format("%s", category);
+
+    for (size_t i = 0; i < ARRAY_LEN(names) && !event->name; i++)
+        event->name = rows_name(rows, names[i]);
+    event->name = event->name ? event->name : import_name(nsys->import, track.text);
+    event->track = nsys_place(nsys, thread ? thread : rows_int(rows, "globalPid", 0),
+                              on_thread ? NULL : track.text);
+    rows_import(rows, event, NULL);
+}
+
+static void read_metrics(struct nsys *nsys)
+{
+    struct import *import = nsys->import;
+    struct map names = {0};
+    struct event event;
+    struct rows rows;
+
+    ROWS_EACH (&rows, nsys->database, "TARGET_INFO_GPU_METRICS", "") {
+        int64_t type = rows_int(&rows, "typeId", 0);
+
+        set_number(
+            nsys, &names, hash_pair((uint64_t)type, (uint64_t)rows_int(&rows, "metricId", 0)),
+            import_namef(import, "GPU %d %s", (int)(type & 0xff), rows_text(&rows, "metricName")));
+    }
+    ROWS_EACH (&rows, nsys->database, "GPU_METRICS", "") {
+        const struct map_slot *name =
+            map_find(&names, hash_pair((uint64_t)rows_int(&rows, "typeId", 0),
+                                       (uint64_t)rows_int(&rows, "metricId", 0)));
+
+        if (!rows_start_event(&rows, &event, import_category(import, "gpu_metrics")))
+            continue;
+        event.shape = SHAPE_COUNTER;
+        event.name = name ? (uint32_t)name->number : import_name(import, "GPU metric");
+        event.track = nsys_place(nsys, 0, "metrics");
+        args_add_int(&import->args, "value", rows_int(&rows, "value", 0));
+        import_event(import, &event, NULL, rows.number);
+    }
+    map_free(&names);
+}
+
+static const struct table {
+    const char *name;
+    enum category category;
+    void (*take)(struct nsys *nsys, struct rows *rows, struct event *event);
+} tables[] = {
+    {"CUPTI_ACTIVITY_KIND_KERNEL", CATEGORY_KERNEL, take_gpu_work},
+    {"CUPTI_ACTIVITY_KIND_MEMCPY", CATEGORY_GPU_MEMCPY, take_gpu_work},
+    {"CUPTI_ACTIVITY_KIND_MEMSET", CATEGORY_GPU_MEMSET, take_gpu_work},
+    {"CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", CATEGORY_CUDA_SYNC, take_gpu_work},
+    {"CUPTI_ACTIVITY_KIND_RUNTIME", CATEGORY_CUDA_RUNTIME, take_call},
+    {"CUPTI_ACTIVITY_KIND_OVERHEAD", CATEGORY_OVERHEAD, take_any},
+    {"PROFILER_OVERHEAD", CATEGORY_OVERHEAD, take_any},
+    /* Last, since a range without an end lasts until the latest time seen. */
+    {"NVTX_EVENTS", CATEGORY_USER_ANNOTATION, take_nvtx},
+};
+
+static bool lists_calls_twice(struct nsys *nsys, const char *table)
+{
+    struct rows rows;
+
+    rows_open(&rows, nsys->database, table, "LIMIT 1");
+    bool may = rows_next(&rows) && rows_has_column(&rows, "eventClass") &&
+               rows_has_column(&rows, "globalTid") && rows_has_column(&rows, "correlationId");
+
+    rows_close(&rows);
+    return may;
+}
+
+static void read_table(struct nsys *nsys, const char *table, uint32_t category,
+                       void (*take)(struct nsys *, struct rows *, struct event *))
+{
+    struct event event;
+    struct rows rows;
+
+    ROWS_EACH (&rows, nsys->database, table,
+               take == take_call && lists_calls_twice(nsys, table) ? ONLY_FIRST_LISTING : "") {
+        if (!rows_has_column(&rows, "start") && !rows_has_column(&rows, "timestamp")) {
+            rows_close(&rows);
+            return;
+        }
+        if (rows_start_event(&rows, &event, category))
+            take(nsys, &rows, &event);
+    }
+}
+
+static bool is_other_table(const char *name)
+{
+    /* The diagnostics' times are on several clocks. */
+    static const char *const prefixes[] = {NSYS_MPI_TABLES, "TARGET_INFO_", "DIAGNOSTIC_",
+                                           "GPU_METRICS"};
+
+    for (size_t i = 0; i < ARRAY_LEN(prefixes); i++) {
+        if (text_after(name, prefixes[i]))
+            return false;
+    }
+    for (size_t i = 0; i < ARRAY_LEN(tables); i++) {
+        if (!strcmp(name, tables[i].name))
+            return false;
+    }
+    return true;
+}
+
+/* Any other table with times gives events, whose category is its name. */
+static void read_other_tables(struct nsys *nsys)
+{
+    for (uint32_t id = 1; id <= nsys->database->tables.offsets.count; id++) {
+        const char *table = string_table_get(&nsys->database->tables, id);
+        char category[128];
+
+        text_copy(category, sizeof(category), table);
+        for (char *at = category; *at; at++)
+            *at = (char)tolower((unsigned char)*at);
+        /* Never one of ours, whose events need fields of their own. */
+        if (is_other_table(table))
+            read_table(nsys, table,
+                       CATEGORY_COUNT +
+                           import_namef(nsys->import, "%s%s", category,
+                                        category_find(category) < 0 ? "" : ARGS_RENAMED),
+                       take_any);
+    }
+}
+
+/* A launcher's variables, of which the later ones here win, as torchrun runs inside srun. */
+static void read_environment(struct nsys *nsys, struct worker *worker)
+{
+    static const char *const variables[][2] = {
+        {"SLURM_PROCID=", "SLURM_NTASKS="},
+        {"PMI_RANK=", "PMI_SIZE="},
+        {"OMPI_COMM_WORLD_RANK=", "OMPI_COMM_WORLD_SIZE="},
+        {"RANK=", "WORLD_SIZE="},
+    };
+    int64_t values[ARRAY_LEN(variables)][2];
+    struct rows rows;
+
+    memset(values, -1, sizeof(values));
+    ROWS_EACH (&rows, nsys->database, "META_DATA_CAPTURE", "") {
+        for (size_t i = 0; i < 2 * ARRAY_LEN(variables); i++) {
+            const char *value = text_after(rows_text(&rows, "value"), variables[i / 2][i % 2]);
+
+            if (value && (value += *value == '"'))
+                values[i / 2][i % 2] = text_take_number(&value);
+        }
+    }
+    for (size_t i = ARRAY_LEN(variables); i-- > 0 && worker->rank < 0;) {
+        if (values[i][0] >= 0 && values[i][0] < values[i][1] && values[i][1] < JOB_MAX_RANKS) {
+            worker->rank = values[i][0];
+            nsys->import->source->world_size = values[i][1];
+        }
+    }
+}
+
+/* Other processes, such as a launcher or data loaders, are tracks of the first rank. */
+static void find_ranks(struct nsys *nsys)
+{
+    struct import *import = nsys->import;
+    struct worker *workers = import->workers.items;
+    size_t first = import->source->first_worker, leader = 0, ranks = 0;
+
+    for (size_t i = first; i < import->workers.count; i++) {
+        if (workers[i].rank < 0 && !map_find(&nsys->gpu_users, i))
+            continue;
+        leader = ranks++ && workers[leader].order <= workers[i].order ? leader : i;
+    }
+    leader = ranks ? leader : MIN(first + 1, import->workers.count - 1);
+    for (size_t i = first; i < import->workers.count; i++) {
+        if (workers[i].rank < 0 && !map_find(&nsys->gpu_users, i))
+            workers[i].same_as = leader;
+        if (ranks > 1)
+            workers[i].label = import_namef(import, "process %lld", (long long)workers[i].pid);
+    }
+    workers[leader].host = nsys->host;
+    if (ranks <= 1)
+        read_environment(nsys, &workers[leader]);
+}
+
+void nsys_read(struct database *database)
+{
+    struct nsys nsys = {.database = database, .import = database->import};
+
+    database->import->source->one_clock = true;
+    read_setting(&nsys);
+    read_nvtx_names(&nsys);
+    nsys_read_mpi(&nsys);
+    read_other_tables(&nsys);
+    read_metrics(&nsys);
+    for (size_t i = 0; i < ARRAY_LEN(tables); i++)
+        read_table(&nsys, tables[i].name, tables[i].category, tables[i].take);
+    find_ranks(&nsys);
+    map_free(&nsys.thread_names);
+    map_free(&nsys.domains);
+    map_free(&nsys.places);
+    map_free(&nsys.gpu_users);
+}

@@ -1,0 +1,187 @@
+#include "merge/read/timeline/timeline_header.h"
+
+#include <stdlib.h>
+
+#include "merge/read/common/chrome_walk.h"
+
+struct heading {
+    struct trace *trace;
+    int64_t schema, base_ns;
+};
+
+static int64_t amount_or(const struct json_value *row, const char *key, int64_t otherwise)
+{
+    int64_t value = json_number_or(json_member(row, key), -1);
+    return value < 0 || value > EVENT_MAX_NS ? otherwise : value;
+}
+
+static int choice_or(const struct json_value *value, const char *const *names, int count,
+                     int otherwise)
+{
+    for (int i = 0; i < count; i++) {
+        if (json_text_is(value, names[i]))
+            return i;
+    }
+    return otherwise;
+}
+
+static uint32_t name_at(struct trace *trace, const struct json_value *row, const char *key)
+{
+    return json_name(&trace->names, json_member(row, key));
+}
+
+static void read_clock(const struct json_value *row, struct trace *trace)
+{
+    const struct json_value *named = json_member(row, "host");
+    struct buffer name = {0};
+
+    json_add_text(&name, json_is(named, JSON_STRING) ? named : json_member(row, "name"));
+    int at = name.size ? trace_host(trace, buffer_string(&name)) : -1;
+
+    buffer_free(&name);
+    if (at < 0)
+        return;
+    struct host *host = &trace->hosts.items[at];
+
+    host->anonymous = !json_is(named, JSON_STRING);
+    host->method =
+        choice_or(json_member(row, "method"), clock_method_names, METHOD_COUNT, METHOD_NONE);
+    host->error_ns = amount_or(row, "error_ns", UNKNOWN);
+    host->drift_ppb = json_number_or(json_member(row, "drift_ppb"), UNKNOWN);
+}
+
+static int host_of(const struct json_value *row, struct trace *trace)
+{
+    const struct map_slot *named = map_find(&trace->host_by_name, name_at(trace, row, "host"));
+    int64_t clock = named ? (int64_t)named->number - 1 : amount_or(row, "clock", -1);
+
+    return clock < (int64_t)trace->hosts.count ? (int)clock : -1;
+}
+
+/* A rank that has no row was left out. */
+static struct rank *reach_rank(struct trace *trace, int64_t number)
+{
+    size_t known = trace->ranks.count;
+    struct rank *rank = trace_rank(trace, number);
+
+    while (known < trace->ranks.count)
+        trace->ranks.items[known++].left_out = true;
+    return rank;
+}
+
+static void read_rank(const struct json_value *row, struct trace *trace)
+{
+    struct rank *rank = reach_rank(trace, amount_or(row, "rank", -1));
+
+    if (rank)
+        *rank = (struct rank){
+            .host = host_of(row, trace),
+            .end = choice_or(json_member(row, "end"), rank_end_names, RANK_END_COUNT, RANK_UNKNOWN),
+            .code = json_number_or(json_member(row, "end_code"), UNKNOWN),
+            .lost = amount_or(row, "lost", 0) % (INT64_C(1) << 42),
+            .heard_unix_ns = json_number_or(json_member(row, "heard_ns"), UNKNOWN),
+            .was_stopped = json_is(json_member(row, "stopped"), JSON_TRUE),
+        };
+}
+
+/* The base may follow the ranks, so until now their times have counted from it. */
+static void add_base(struct trace *trace)
+{
+    for (struct rank *rank = trace->ranks.items; rank < ARRAY_END(trace->ranks); rank++) {
+        bool is_known = !rank->left_out && rank->heard_unix_ns >= -EVENT_MAX_NS &&
+                        rank->heard_unix_ns <= EVENT_MAX_NS;
+
+        rank->heard_unix_ns = is_known ? rank->heard_unix_ns + trace->base_unix_ns : 0;
+    }
+}
+
+static void read_note(const struct json_value *row, struct trace *trace)
+{
+    struct note note = {.text = name_at(trace, row, "text"), .ranks = name_at(trace, row, "ranks")};
+
+    note.is_remark = json_is(json_member(row, "warning"), JSON_FALSE);
+    trace->failed |= !ARRAY_PUSH(trace->notes, note);
+}
+
+static void read_rows(const struct json_value *rows, struct trace *trace,
+                      void (*read_row)(const struct json_value *, struct trace *))
+{
+    JSON_EACH (row, rows)
+        read_row(row, trace);
+}
+
+static void read_ours(const struct json_value *ours, struct trace *trace)
+{
+    trace->job = name_at(trace, ours, "job");
+    trace->attempt = amount_or(ours, "attempt", 0);
+    trace->capture = amount_or(ours, "capture", 0);
+    trace->reference_host = name_at(trace, ours, "reference_host");
+    trace->duration_ns = amount_or(ours, "duration_ns", 0);
+    trace->partial = json_is(json_member(ours, "partial"), JSON_TRUE);
+    read_rows(json_member(ours, "clocks"), trace, read_clock);
+    read_rows(json_member(ours, "ranks"), trace, read_rank);
+    read_rows(json_member(ours, "notes"), trace, read_note);
+    if (trace->ranks.count && json_is(json_member(ours, "reduced"), JSON_OBJECT)) {
+        json_add_value(&trace->reduced, json_member(ours, "reduced"));
+        json_add_value(&trace->whole_ranks, json_member(ours, "ranks"));
+        trace->failed |= trace->reduced.failed || trace->whole_ranks.failed;
+    }
+    if (trace->ranks.count)
+        reach_rank(trace, amount_or(ours, "world_size", 0) - 1);
+}
+
+/* We write both before the events, but another program may have saved the file since. */
+static int take_key(void *context, const char *key, struct json *json, struct error *err)
+{
+    struct heading *heading = context;
+
+    (void)err;
+    if (!strcmp(key, "clustertrace") && !heading->schema) {
+        const struct json_value *ours = json_read(json, JSON_MAX_DEPTH);
+
+        heading->schema = amount_or(ours, "schema", 0);
+        read_ours(ours, heading->trace);
+    } else if (!strcmp(key, "baseTimeNanoseconds")) {
+        heading->base_ns = json_number_or(json_read(json, 0), 0);
+    } else {
+        json_copy(json, NULL, 0);
+    }
+    return heading->schema && heading->base_ns != UNKNOWN ? CHROME_STOP : 0;
+}
+
+static int skip_entry(void *context, const struct chrome_entry *entry, struct error *err)
+{
+    (void)context;
+    (void)entry;
+    (void)err;
+    return 0;
+}
+
+int timeline_header_read(const char *path, struct trace *trace, struct error *err)
+{
+    struct heading heading = {trace, 0, UNKNOWN};
+    struct damage damage = {0};
+    struct chrome_visitor visitor = {&heading, &damage, take_key, .on_entry = skip_entry};
+    struct json json;
+    int rc = json_open(&json, path, err);
+
+    if (rc == 0)
+        rc = chrome_walk(&json, path, &visitor, err);
+    json_close(&json);
+    if (rc < 0)
+        return rc;
+    trace->base_unix_ns =
+        llabs(MAX(heading.base_ns, -EVENT_MAX_NS)) < EVENT_MAX_NS ? heading.base_ns : 0;
+    add_base(trace);
+    if (heading.schema > TRACE_SCHEMA)
+        return error_set(err, -ENOTSUP,
+                         "%s has schema %lld, and this clustertrace reads up to %d; upgrade it",
+                         path, (long long)heading.schema, TRACE_SCHEMA);
+    if (heading.schema < 1 || !trace->ranks.count)
+        return error_set(err, -EBADMSG,
+                         "cannot read the header of the timeline %s: %s; 'collector merge' can "
+                         "make it again from its store or traces",
+                         path,
+                         damage_explain(&damage) ? damage_explain(&damage) : "it has no ranks");
+    return 0;
+}

@@ -1,0 +1,280 @@
+#include "merge/repair/assign_ranks.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/model/job_identity.h"
+#include "base/text.h"
+#include "merge/repair/host_list.h"
+
+#define MAX_LIST_BYTES 200
+
+/* Finds "rank3", "rank-3" or "RANK_3", but not "local_rank3" or "8rank". */
+static int64_t number_after_word(const char *name, const char *word)
+{
+    for (const char *at = name; (at = strcasestr(at, word)); at++) {
+        const char *digits = at + strlen(word);
+        bool is_local = at - name >= 6 && !strncasecmp(at - 6, "local", 5);
+
+        digits += *digits && strchr("-_=.", *digits);
+        int64_t number = text_take_number(&digits);
+
+        if (number >= 0 && number < JOB_MAX_RANKS && !is_local &&
+            (at == name || !isalnum((unsigned char)at[-1])))
+            return number;
+    }
+    return -1;
+}
+
+/* TensorBoard's handler names a trace HOST_PID.TIME.pt.trace.json. */
+static uint32_t host_in_name(struct import *import, const char *name, int64_t pid)
+{
+    struct path ending = path_format("_%lld.", (long long)pid);
+    const char *at = pid ? strstr(name, ending.text) : NULL;
+
+    return at && strstr(at, ".pt.trace.json")
+               ? string_table_add(&import->trace->names, name, (size_t)(at - name))
+               : 0;
+}
+
+/* Whether its source has another rank. */
+static bool has_company(const struct import *import, const struct worker *worker)
+{
+    const struct source *source = &import->sources.items[worker->source];
+
+    for (size_t i = source->first_worker; i < source->first_worker + source->worker_count; i++) {
+        if (&import->workers.items[import->workers.items[i].same_as] != worker)
+            return true;
+    }
+    return false;
+}
+
+void assign_ranks_by_name(struct import *import, const struct source *source)
+{
+    struct worker *workers = import->workers.items;
+    struct worker *worker = &workers[workers[source->first_worker].same_as];
+    const char *name = path_last_part(source->path);
+
+    if (has_company(import, worker))
+        return;
+    worker->host_is_from_name |= !worker->host;
+    worker->rank_is_from_name = worker->rank < 0;
+    if (!worker->host)
+        worker->host = host_in_name(import, name, worker->pid);
+    if (worker->rank < 0)
+        worker->rank = number_after_word(name, "rank");
+    /* A host's name, as in worker-3_4100, says nothing of a rank. */
+    if (worker->rank < 0 && !worker->host)
+        worker->rank = number_after_word(name, "worker");
+    if (worker->rank < 0)
+        worker->rank = number_after_word(path_last_part(path_directory(source->path).text), "rank");
+    worker->rank_is_from_name &= worker->rank >= 0;
+}
+
+uint64_t assign_ranks_site(const struct source *source)
+{
+    static const char *const words[] = {"node", "host", "gpu"};
+    struct path folder = path_directory(source->path);
+    struct path names =
+        path_format("%s/%s", path_last_part(folder.text), path_last_part(source->path));
+    uint64_t site = 0;
+
+    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
+        for (const char *at = names.text; (at = strcasestr(at, words[i])); at++) {
+            size_t size = strlen(words[i]);
+
+            if (at > names.text && isalnum((unsigned char)at[-1]))
+                continue;
+            size += at[size] && strchr("-_=", at[size]) && isdigit((unsigned char)at[size + 1]);
+            while (isalnum((unsigned char)at[size]))
+                size++;
+            site = hash_pair(site, hash_bytes(at, size));
+        }
+    }
+    return site;
+}
+
+static int compare_unranked(const void *left, const void *right, void *context)
+{
+    const struct worker *a = *(void *const *)left, *b = *(void *const *)right;
+    const struct source *sources = context;
+
+    if (a->source == b->source)
+        return COMPARE(a->order, b->order);
+    int order = strverscmp(sources[a->source].path, sources[b->source].path);
+
+    return order ? order : COMPARE(a->source, b->source);
+}
+
+static void note_numbering(struct import *import, const struct worker *first, size_t count)
+{
+    if (count < 2)
+        return;
+    trace_note(import->trace, "",
+               "the traces give no rank for %zu processes, so those were numbered in order, "
+               "from rank %lld for %s%s%s",
+               count, (long long)first->rank, trace_name(import->trace, first->label),
+               first->label ? " of " : "", import->sources.items[first->source].path);
+    trace_soften_note(import->trace);
+}
+
+/* In the order of their files' names, they get the ranks that are free. */
+static bool number_unranked(struct import *import)
+{
+    ARRAY(struct worker *) unranked = {0};
+    struct map taken = {0}, given = {0};
+    bool done = true;
+
+    WORKERS_EACH (worker, import)
+        done &= worker->rank < 0 ? ARRAY_PUSH(unranked, worker)
+                                 : !!map_insert(&taken, (uint64_t)worker->rank);
+    if (unranked.count)
+        qsort_r(unranked.items, unranked.count, sizeof(struct worker *), compare_unranked,
+                import->sources.items);
+    for (uint64_t i = 0, next = 0; i < unranked.count && done; i++) {
+        struct map_slot *slot = map_insert(&given, import_process_key(unranked.items[i]));
+
+        while (map_find(&taken, next))
+            next++;
+        if ((done = slot) && !slot->number)
+            slot->number = ++next;
+        unranked.items[i]->rank = done ? (int64_t)slot->number - 1 : 0;
+    }
+    if (done && unranked.count)
+        note_numbering(import, unranked.items[0], given.count);
+    free(unranked.items);
+    map_free(&taken);
+    map_free(&given);
+    return done;
+}
+
+/* Ranks without a host's name share a clock only if their source says so. */
+static int add_host(struct import *import, const struct worker *worker, const char *given)
+{
+    struct trace *trace = import->trace;
+    bool shares = import->sources.items[worker->source].one_clock && has_company(import, worker);
+    struct path name = given          ? path_format("%s", given)
+                       : worker->host ? path_format("%s", trace_name(trace, worker->host))
+                                      : path_format("%s", "");
+    bool anonymous = !*name.text;
+
+    if (anonymous && shares)
+        name = path_format("all of %s", path_last_part(import->sources.items[worker->source].path));
+    else if (anonymous)
+        name = path_format("rank %lld", (long long)worker->rank);
+    int host = trace_host(trace, name.text);
+
+    if (host >= 0)
+        trace->hosts.items[host].anonymous = anonymous;
+    return host;
+}
+
+static int compare_ranks(const void *left, const void *right)
+{
+    const struct worker *a = *(void *const *)left, *b = *(void *const *)right;
+    return a->rank != b->rank ? COMPARE(a->rank, b->rank) : COMPARE(a, b);
+}
+
+/* Hosts are numbered in the order of their first ranks. */
+static bool place_workers(struct import *import, struct host_list *hosts)
+{
+    ARRAY(struct worker *) ordered = {0};
+    bool done = true;
+
+    WORKERS_EACH (worker, import)
+        done &= ARRAY_PUSH(ordered, worker);
+    ARRAY_SORT(ordered, compare_ranks);
+    for (size_t i = 0, first = 0; i < ordered.count && done; i++) {
+        struct worker *worker = ordered.items[i];
+        struct rank *rank = &import->trace->ranks.items[worker->rank];
+
+        if (worker->rank != ordered.items[first]->rank)
+            first = i;
+        if (i > first) {
+            ordered.items[first]->ordinal = 1;
+            worker->ordinal = (uint32_t)(i - first + 1);
+        }
+        if (rank->host < 0)
+            rank->host = add_host(import, worker, host_list_at(hosts, worker->rank));
+        done = rank->host >= 0;
+    }
+    free(ordered.items);
+    return done;
+}
+
+static void note_missing(struct trace *trace)
+{
+    ARRAY(int) missing = {0};
+    struct buffer list = {0};
+
+    for (size_t i = 0; i < trace->ranks.count; i++)
+        trace->failed |= trace->ranks.items[i].left_out && !ARRAY_PUSH(missing, (int)i);
+    text_add_ranges(&list, missing.items, missing.count);
+    trace->partial |= missing.count > 0;
+    if (missing.count)
+        trace_note(trace, "",
+                   "the traces lack rank%s %.*s%s of %zu, so collectives are matched among the "
+                   "others; add their files for the whole job",
+                   text_plural((int64_t)missing.count), MAX_LIST_BYTES, buffer_string(&list),
+                   list.size > MAX_LIST_BYTES ? "..." : "", trace->ranks.count);
+    buffer_free(&list);
+    free(missing.items);
+}
+
+/* Returns the number of the job's ranks, or an error that names the file which claims too many. */
+static int count_ranks(const struct import *import, struct error *err)
+{
+    int64_t size = 0, workers = 0;
+    const char *path = "", *where = "";
+
+    WORKERS_EACH (worker, import) {
+        const struct source *source = &import->sources.items[worker->source];
+        int64_t claimed = MAX(worker->rank + 1, source->world_size);
+
+        workers++;
+        if (claimed <= size)
+            continue;
+        size = claimed;
+        path = source->path;
+        where = worker->rank_is_from_name && size > source->world_size ? "name" : "content";
+    }
+    if (size > JOB_MAX_RANKS || size - workers > TRACE_MAX_ABSENT_RANKS)
+        return error_set(err, -E2BIG,
+                         "by its %s, %s is of a job with at least %s ranks, but the limit is %s "
+                         "ranks, of which %s may lack a trace; correct the rank or the job's size "
+                         "there, or add the other ranks' files",
+                         where, path, text_count(size).text, text_count(JOB_MAX_RANKS).text,
+                         text_count(TRACE_MAX_ABSENT_RANKS).text);
+    return (int)size;
+}
+
+int assign_ranks_ranks(struct import *import, const struct input_request *request,
+                       struct error *err)
+{
+    struct trace *trace = import->trace;
+    struct host_list hosts = {0};
+    size_t known = trace->ranks.count;
+
+    if (!number_unranked(import))
+        return error_no_memory(err);
+    int size = count_ranks(import, err);
+
+    if (size < 0)
+        return size;
+    if (!trace_rank(trace, size - 1))
+        return error_no_memory(err);
+    while (known < trace->ranks.count)
+        trace->ranks.items[known++].left_out = true;
+    WORKERS_EACH (worker, import)
+        trace->ranks.items[worker->rank].left_out = false;
+    int rc = host_list_read(&hosts, request->hosts, request->ranks_per_host, trace, err);
+
+    if (rc == 0 && !place_workers(import, &hosts))
+        rc = error_no_memory(err);
+    host_list_free(&hosts);
+    note_missing(trace);
+    return rc;
+}

@@ -1,0 +1,208 @@
+/* Replays the staged events, now with their ranks, tracks, partners and aligned times. */
+#include <stdlib.h>
+
+#include "base/cli/progress.h"
+#include "base/clock.h"
+#include "merge/repair/offset_fit.h"
+#include "merge/repair/repair.h"
+
+/* How far a trace's wall clock may be from the store's reading of it. A profiler that takes CUPTI
+ * over from the probe needs far longer to start. */
+#define LIVE_SLACK_NS NS_PER_MS
+
+#define PROGRESS_BYTES (256 << 10)
+
+struct delivery {
+    struct import *import;
+    const struct live *live;
+    ARRAY(struct operation) operations; /* of the source, in the order of their events */
+};
+
+/* Which of a live rank's spans an event belongs to, or -1. */
+static int span_of(const struct event *event)
+{
+    if (event_is_on_gpu(event))
+        return 0;
+    return event_is_cuda_call(event) || event->category == CATEGORY_CUDA_SYNC ? 1 : -1;
+}
+
+void repair_watch_live(struct live *live, const struct trace *trace, struct event *event)
+{
+    event->start_ns += live->shift_ns;
+    event->end_ns += live->shift_ns;
+    if (event->category == CATEGORY_SAMPLE)
+        return;
+    struct live_rank *rank = &live->ranks.items[trace_rank_of(trace, event)];
+    int span = span_of(event);
+
+    rank->has_nccl |= event->category == CATEGORY_NCCL && event_communicates(event);
+    if (span >= 0) {
+        rank->first_ns[span] = MIN(rank->first_ns[span], event->start_ns);
+        rank->last_ns[span] = MAX(rank->last_ns[span], event->end_ns);
+    }
+}
+
+static bool store_has_it(const struct live_rank *rank, const struct event *event)
+{
+    int span = span_of(event);
+
+    return span >= 0 && event->start_ns + LIVE_SLACK_NS >= rank->first_ns[span] &&
+           event->start_ns - LIVE_SLACK_NS <= rank->last_ns[span];
+}
+
+static void describe_operation(const struct operation *operation, struct event *event)
+{
+    const struct comm_attributes *facts = &operation->facts;
+    struct fields *fields = &event->fields;
+    bool is_part = facts->bytes_are_part && facts->op == OP_ALLGATHER;
+
+    fields_set(fields, FIELD_OP, facts->op);
+    if (facts->bytes >= 0 && (!is_part || facts->group_size))
+        fields_set(fields, FIELD_BYTES,
+                   (int64_t)MIN((double)facts->bytes * (is_part ? facts->group_size : 1), 0x1p50));
+    if (facts->group)
+        fields_set(fields, FIELD_GROUP, (int64_t)facts->group);
+    if (facts->group_size && op_family(facts->op) == FAMILY_COLLECTIVE)
+        fields_set(fields, FIELD_GROUP_SIZE, facts->group_size);
+    if (facts->end_is_unseen)
+        fields_set(fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
+    if (operation->number < 0)
+        return;
+    fields_set(fields, FIELD_SEQ, operation->number);
+    if (op_family(facts->op) == FAMILY_MESSAGE) {
+        fields_set(fields, FIELD_SRC, operation->src);
+        fields_set(fields, FIELD_DST, operation->dst);
+        fields_set(fields, FIELD_TAG, facts->tag);
+    }
+}
+
+static bool has_no_thread(enum track_kind kind)
+{
+    return kind >= TRACK_GPU && kind != TRACK_COUNTERS;
+}
+
+/* Turns the event's place into its track. */
+static bool find_track(struct import *import, const struct worker *worker, struct event *event)
+{
+    struct trace *trace = import->trace;
+    struct place *place = &import->places.items[event->track];
+    enum track_kind kind = event_is_flow(event) ? place->slice_kind : trace_track_kind(event);
+    bool by_device = has_no_thread(kind) && !event_is_flow(event);
+    uint64_t key =
+        by_device ? trace_gpu_place(event) : (uint64_t)place->process << 32 | place->thread;
+
+    if (has_no_thread(kind) && !by_device)
+        key = place->slice_key;
+    if (!place->track || place->track_key != key ||
+        trace->tracks.items[place->track - 1].kind != kind) {
+        place->track = 1 + trace_track(trace, (uint32_t)worker->rank, kind, key);
+        place->track_key = key;
+    }
+    if (!place->track)
+        return false;
+    event->track = (uint32_t)(place->track - 1);
+    if (!trace->tracks.items[event->track].name && !event_is_flow(event)) {
+        struct buffer name = {0};
+
+        trace_add_track_name(&name, event, place->name ? trace_name(trace, place->name) : "thread");
+        trace->tracks.items[event->track].name = import_name(import, buffer_string(&name));
+        buffer_free(&name);
+    }
+    return true;
+}
+
+static int deliver_event(const struct delivery *delivery, const struct source *source,
+                         struct event *event, const struct operation *operation,
+                         const struct event_sink *sink, struct error *err)
+{
+    struct import *import = delivery->import;
+    const struct trace *trace = import->trace;
+    const struct worker *worker = import_worker_at(import, event->track);
+    const struct live_rank *live =
+        delivery->live ? &delivery->live->ranks.items[worker->rank] : NULL;
+    int64_t start_ns =
+        clock_line_apply(&worker->line, source->base_ns + event->start_ns) - trace->base_unix_ns;
+    int64_t end_ns =
+        clock_line_apply(&worker->line, source->base_ns + event->end_ns) - trace->base_unix_ns;
+
+    event->start_ns = CLAMP(start_ns, 0, trace->duration_ns);
+    event->end_ns = CLAMP(end_ns, event->start_ns, trace->duration_ns);
+    if (live && store_has_it(live, event))
+        return 0;
+    if (operation && !(live && live->has_nccl && operation->library == LIBRARY_NCCL))
+        describe_operation(operation, event);
+    if (worker->ordinal && fields_has(&event->fields, FIELD_CORRELATION))
+        fields_set(&event->fields, FIELD_PROCESS, worker->ordinal);
+    if (!find_track(import, worker, event))
+        return error_no_memory(err);
+    return sink->take(sink->context, event, err);
+}
+
+static int compare_events(const void *left, const void *right)
+{
+    return COMPARE(((const struct operation *)left)->event_at,
+                   ((const struct operation *)right)->event_at);
+}
+
+static int load_operations(struct delivery *delivery, const struct source *source,
+                           struct error *err)
+{
+    size_t size = source->operation_count * sizeof(struct operation);
+    const void *staged = spill_buffer_get(delivery->import->staged, source->operations_at, size);
+
+    delivery->operations.count = 0;
+    if (!staged || !size)
+        return spill_buffer_check(delivery->import->staged, err);
+    if (!ARRAY_RESERVE(delivery->operations, source->operation_count) ||
+        !delivery->operations.items)
+        return error_no_memory(err);
+    memcpy(delivery->operations.items, staged, size);
+    delivery->operations.count = source->operation_count;
+    ARRAY_SORT(delivery->operations, compare_events);
+    return 0;
+}
+
+static int deliver_source(struct delivery *delivery, const struct source *source,
+                          const struct event_sink *sink, struct error *err)
+{
+    struct spill_buffer *staged = delivery->import->staged;
+    int rc = load_operations(delivery, source, err);
+    struct event event;
+    size_t next = 0;
+
+    for (int64_t at = source->events_at, told = at; rc == 0 && at < source->events_end;) {
+        const struct operation *operation =
+            next < delivery->operations.count && delivery->operations.items[next].event_at == at
+                ? &delivery->operations.items[next++]
+                : NULL;
+
+        if (!spill_buffer_next_event(staged, &at, &event))
+            return spill_buffer_check(staged, err);
+        if (at - told >= PROGRESS_BYTES) {
+            progress_add_bytes(at - told);
+            told = at;
+        }
+        if (import_keeps(source, event.start_ns))
+            rc = deliver_event(delivery, source, &event, operation, sink, err);
+    }
+    return rc;
+}
+
+int repair_deliver(struct import *import, const struct live *live, const struct event_sink *sink,
+                   struct error *err)
+{
+    struct delivery delivery = {.import = import, .live = live};
+    int64_t total_bytes = 0;
+    int rc = 0;
+
+    for (const struct source *each = import->sources.items; each < ARRAY_END(import->sources);
+         each++)
+        total_bytes += each->chosen ? each->events_end - each->events_at : 0;
+    progress_begin_bytes(total_bytes);
+    for (size_t i = 0; i < import->sources.count && rc == 0; i++) {
+        if (import->sources.items[i].chosen)
+            rc = deliver_source(&delivery, &import->sources.items[i], sink, err);
+    }
+    free(delivery.operations.items);
+    return rc;
+}

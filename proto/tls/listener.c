@@ -1,0 +1,515 @@
+#include "proto/tls/listener.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/queue.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "proto/tls/relay.h"
+
+/* The client's socket, and both ends of the pair that leads to gRPC. */
+#define FILES_PER_CONNECTION 3
+
+/* Descriptors that stay free for stores and for HTTP: so many, and one part in so many. */
+#define SPARE_FILES 16
+#define SPARE_FILES_SHARE 8
+#define COUNT_FILES_EVERY_NS (100 * NS_PER_MS)
+
+/* One part in so many of the connections is never held, so that a command gets through. */
+#define UNHELD_SHARE 8
+
+/* Bounds the memory of connections that are not held, at about 50 KiB each. */
+#define MAX_UNHELD 2048
+
+/* A connection is not dropped for another before the client has had this long for its next step. */
+#define GRACE_NS (250 * NS_PER_MS)
+#define HANDSHAKE_NS (20 * NS_PER_S)
+
+/* While new connections have to wait in the kernel's queue. */
+#define RETRY_MS 20
+
+/* The connection of a node that has vanished is closed after two minutes. */
+#define KEEPALIVE_IDLE_S 60
+#define KEEPALIVE_INTERVAL_S 10
+#define KEEPALIVE_COUNT 6
+
+/* An eighth of the usual, since a collector may inherit a job's limit on its address space. */
+#define STACK_BYTES (1 << 20)
+
+#define EVENTS_PER_TURN 64
+#define ACCEPTS_PER_TURN 16
+
+struct connection {
+    struct relay relay;
+    int grpc_fd;        /* -1 until it is handed over */
+    int64_t waiting_ns; /* since when it is the client's turn */
+    bool was_answered, awaits_grpc;
+    bool is_due; /* it has an event in this turn, or had work left in the last */
+    TAILQ_ENTRY(connection) by_age, in_turn;
+};
+
+TAILQ_HEAD(connections, connection);
+
+/* What the server has told of a connection. */
+struct usage {
+    int64_t called_ns; /* 0 before its first call with a token */
+    int holds;
+};
+
+struct tls_listener {
+    SSL_CTX *tls;
+    tls_listener_handler *handler;
+    void *context;
+    int listener, epoll, wake;
+    pthread_t thread;
+    bool has_thread;
+
+    /* The thread's own. */
+    struct connections all, due;
+    size_t count;
+    int64_t counted_ns, swept_ns;
+    bool has_callers; /* the kernel's queue may hold connections */
+
+    pthread_mutex_t lock;       /* for the rest */
+    ARRAY(struct usage) usages; /* by gRPC's descriptor */
+    size_t holds;
+    size_t other_files; /* of the process, that belong to no connection */
+    bool is_stopping, is_closing;
+    pthread_mutex_t handing_over; /* also for is_stopping, and taken first */
+};
+
+/* Needs the lock. The limit is read each time, since a collector raises it after it has started. */
+static size_t capacity(const struct tls_listener *gate)
+{
+    struct rlimit limit = {0};
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+    size_t taken = gate->other_files + SPARE_FILES + limit.rlim_cur / SPARE_FILES_SHARE;
+
+    return limit.rlim_cur > taken ? (limit.rlim_cur - taken) / FILES_PER_CONNECTION : 0;
+}
+
+bool tls_listener_has_room(struct tls_listener *gate)
+{
+    pthread_mutex_lock(&gate->lock);
+    size_t most = capacity(gate);
+    bool has_room = gate->holds + 1 + most / UNHELD_SHARE < most;
+    pthread_mutex_unlock(&gate->lock);
+    return has_room;
+}
+
+static void note_usage(struct tls_listener *gate, int fd, int holds)
+{
+    pthread_mutex_lock(&gate->lock);
+    gate->holds += (size_t)holds;
+    if (fd >= 0 && (size_t)fd < gate->usages.count) {
+        gate->usages.items[fd].called_ns = clock_now_ns();
+        gate->usages.items[fd].holds += holds;
+    }
+    pthread_mutex_unlock(&gate->lock);
+}
+
+void tls_listener_note_call(struct tls_listener *gate, int fd)
+{
+    note_usage(gate, fd, 0);
+}
+
+void tls_listener_hold(struct tls_listener *gate, int fd)
+{
+    note_usage(gate, fd, 1);
+}
+
+void tls_listener_release(struct tls_listener *gate, int fd)
+{
+    note_usage(gate, fd, -1);
+}
+
+/* The holds stay, since the calls of the number's last connection may have yet to end. */
+static bool begin_usage(struct tls_listener *gate, int fd)
+{
+    pthread_mutex_lock(&gate->lock);
+    while (gate->usages.count <= (size_t)fd && ARRAY_PUSH(gate->usages, (struct usage){0}))
+        continue;
+    bool has_place = gate->usages.count > (size_t)fd;
+
+    if (has_place)
+        gate->usages.items[fd].called_ns = 0;
+    pthread_mutex_unlock(&gate->lock);
+    return has_place;
+}
+
+static bool watch(const struct tls_listener *gate, int fd, uint32_t events, void *owner)
+{
+    struct epoll_event event = {.events = events | EPOLLET, .data.ptr = owner};
+
+    return epoll_ctl(gate->epoll, EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+static void make_due(struct tls_listener *gate, struct connection *connection)
+{
+    if (!connection->is_due)
+        TAILQ_INSERT_TAIL(&gate->due, connection, in_turn);
+    connection->is_due = true;
+}
+
+static size_t files_of(const struct connection *connection)
+{
+    return (connection->relay.outer >= 0) + 2 * (size_t)(connection->relay.inner >= 0);
+}
+
+static void destroy_connection(struct tls_listener *gate, struct connection *connection)
+{
+    if (connection->is_due)
+        TAILQ_REMOVE(&gate->due, connection, in_turn);
+    TAILQ_REMOVE(&gate->all, connection, by_age);
+    gate->count--;
+    relay_free(&connection->relay);
+    free(connection);
+}
+
+static void drop(struct tls_listener *gate, struct connection *connection)
+{
+    relay_hang_up(&connection->relay);
+    if (connection->relay.stage == RELAY_CLOSED)
+        destroy_connection(gate, connection);
+}
+
+static void hand_over(struct tls_listener *gate, struct connection *connection)
+{
+    int ends[2];
+
+    pthread_mutex_lock(&gate->handing_over);
+    if (gate->is_stopping ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0) {
+        relay_hang_up(&connection->relay);
+    } else if (!begin_usage(gate, ends[1]) || !watch(gate, ends[0], EPOLLIN, connection)) {
+        close(ends[0]);
+        close(ends[1]);
+        relay_hang_up(&connection->relay);
+    } else {
+        connection->relay.inner = ends[0];
+        connection->relay.stage = RELAY_OPEN;
+        connection->grpc_fd = ends[1];
+        gate->handler(gate->context, ends[1]);
+        /* Its first call is a round trip away. */
+        connection->waiting_ns = clock_now_ns();
+    }
+    pthread_mutex_unlock(&gate->handing_over);
+}
+
+/* A pair reports room each time gRPC reads, so that is asked for only while bytes wait for it. */
+static void watch_for_room(const struct tls_listener *gate, struct connection *connection)
+{
+    bool is_behind = connection->relay.stage == RELAY_OPEN && connection->relay.inward.size;
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET | (is_behind ? EPOLLOUT : 0),
+                                .data.ptr = connection};
+
+    if (is_behind != connection->awaits_grpc)
+        epoll_ctl(gate->epoll, EPOLL_CTL_MOD, connection->relay.inner, &event);
+    connection->awaits_grpc = is_behind;
+}
+
+static void serve_due(struct tls_listener *gate)
+{
+    struct connections turn = TAILQ_HEAD_INITIALIZER(turn);
+
+    TAILQ_CONCAT(&turn, &gate->due, in_turn);
+    for (struct connection *each = TAILQ_FIRST(&turn), *next; each; each = next) {
+        next = TAILQ_NEXT(each, in_turn);
+        each->is_due = false;
+        bool has_more = relay_advance(&each->relay, gate->tls);
+
+        if (!each->was_answered && relay_has_answered(&each->relay)) {
+            each->was_answered = true;
+            each->waiting_ns = clock_now_ns();
+        }
+        if (each->relay.stage == RELAY_READY) {
+            hand_over(gate, each);
+            has_more = true;
+        }
+        watch_for_room(gate, each);
+        if (each->relay.stage == RELAY_CLOSED)
+            destroy_connection(gate, each);
+        else if (has_more)
+            make_due(gate, each);
+    }
+}
+
+/* Other files come with new jobs, and those with new connections, so this is done only then. */
+static void count_other_files(struct tls_listener *gate)
+{
+    size_t all = 0, own = 0;
+    struct connection *each;
+
+    gate->counted_ns = clock_now_ns();
+    DIR *files = opendir("/proc/self/fd");
+    if (!files)
+        return;
+    while (readdir(files))
+        all++;
+    closedir(files);
+    TAILQ_FOREACH (each, &gate->all, by_age)
+        own += files_of(each);
+    pthread_mutex_lock(&gate->lock);
+    gate->other_files = all - MIN(own, all);
+    pthread_mutex_unlock(&gate->lock);
+}
+
+/* Needs the lock. NULL if every connection is held, or if one will soon be a better choice. */
+static struct connection *choose_to_drop(const struct tls_listener *gate)
+{
+    int64_t now_ns = clock_now_ns(), idlest_ns = now_ns - GRACE_NS;
+    struct connection *each, *idlest = NULL;
+    bool has_newcomer = false;
+
+    TAILQ_FOREACH (each, &gate->all, by_age) {
+        struct usage usage = {0};
+
+        if (each->relay.stage == RELAY_CLOSING)
+            continue;
+        if (each->grpc_fd >= 0)
+            usage = gate->usages.items[each->grpc_fd];
+        if (!usage.called_ns && !each->is_due && now_ns - each->waiting_ns > GRACE_NS)
+            return each;
+        has_newcomer |= !usage.called_ns;
+        if (usage.called_ns && usage.called_ns < idlest_ns && !usage.holds) {
+            idlest = each;
+            idlest_ns = usage.called_ns;
+        }
+    }
+    return has_newcomer ? NULL : idlest;
+}
+
+/* Even without any room, a few connections are taken, to be told that there is none. */
+static bool make_room(struct tls_listener *gate)
+{
+    if (clock_now_ns() - gate->counted_ns > COUNT_FILES_EVERY_NS)
+        count_other_files(gate);
+    pthread_mutex_lock(&gate->lock);
+    size_t most = CLAMP(capacity(gate), gate->holds + 2, gate->holds + MAX_UNHELD);
+    struct connection *dropped = gate->count >= most ? choose_to_drop(gate) : NULL;
+    pthread_mutex_unlock(&gate->lock);
+
+    if (dropped)
+        drop(gate, dropped);
+    return gate->count < most;
+}
+
+static void tune(int fd)
+{
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEPALIVE_IDLE_S}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){KEEPALIVE_INTERVAL_S}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){KEEPALIVE_COUNT}, sizeof(int));
+}
+
+/* Time in the kernel's queue counts, so that a long queue of idle connections is soon worked off.
+ */
+static int64_t last_heard_ns(int fd)
+{
+    struct tcp_info info = {0};
+
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return clock_now_ns() - info.tcpi_last_data_recv * NS_PER_MS;
+}
+
+/* False if nobody waits, or if there is no room yet. No failure ends the listening. */
+static bool accept_one(struct tls_listener *gate)
+{
+    gate->has_callers = poll(&(struct pollfd){.fd = gate->listener, .events = POLLIN}, 1, 0) != 0;
+    if (!gate->has_callers || !make_room(gate))
+        return false;
+    int fd = accept4(gate->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd < 0)
+        return false;
+    struct connection *connection = malloc(sizeof(*connection));
+
+    if (!connection || !watch(gate, fd, EPOLLIN | EPOLLOUT, connection)) {
+        free(connection);
+        close(fd);
+        return false;
+    }
+    tune(fd);
+    *connection = (struct connection){.relay = {.outer = fd, .inner = -1, .epoll = gate->epoll},
+                                      .grpc_fd = -1,
+                                      .waiting_ns = last_heard_ns(fd)};
+    TAILQ_INSERT_TAIL(&gate->all, connection, by_age);
+    gate->count++;
+    make_due(gate, connection);
+    return true;
+}
+
+/* Returns whether it stopped only to let the connections have their turn. */
+static bool accept_some(struct tls_listener *gate)
+{
+    int count = 0;
+
+    while (count < ACCEPTS_PER_TURN && accept_one(gate))
+        count++;
+    return count == ACCEPTS_PER_TURN;
+}
+
+static void drop_overdue(struct tls_listener *gate)
+{
+    int64_t now_ns = clock_now_ns();
+
+    if (now_ns - gate->swept_ns < HANDSHAKE_NS / 2)
+        return;
+    gate->swept_ns = now_ns;
+    for (struct connection *each = TAILQ_FIRST(&gate->all), *next; each; each = next) {
+        next = TAILQ_NEXT(each, by_age);
+        if (each->grpc_fd < 0 && now_ns - each->waiting_ns > HANDSHAKE_NS)
+            drop(gate, each);
+    }
+}
+
+static void wait_for_events(struct tls_listener *gate, bool is_busy)
+{
+    struct epoll_event events[EVENTS_PER_TURN];
+    int timeout_ms = gate->has_callers ? RETRY_MS : (int)(HANDSHAKE_NS / NS_PER_MS / 2);
+
+    if (is_busy || !TAILQ_EMPTY(&gate->due))
+        timeout_ms = 0;
+    int count = epoll_wait(gate->epoll, events, EVENTS_PER_TURN, timeout_ms);
+
+    for (int i = 0; i < count; i++) {
+        if (events[i].data.ptr == gate)
+            gate->has_callers = true;
+        else if (events[i].data.ptr)
+            make_due(gate, events[i].data.ptr);
+    }
+}
+
+static void *run(void *context)
+{
+    struct tls_listener *gate = context;
+    bool is_busy = false, is_closing = false;
+    struct connection *each;
+
+    while (!is_closing) {
+        wait_for_events(gate, is_busy);
+        serve_due(gate);
+        pthread_mutex_lock(&gate->lock);
+        bool is_stopping = gate->is_stopping;
+        is_closing = gate->is_closing;
+        pthread_mutex_unlock(&gate->lock);
+        gate->has_callers &= !is_stopping;
+        is_busy = gate->has_callers && accept_some(gate);
+        drop_overdue(gate);
+    }
+    /* gRPC's last words may still be in the pairs. */
+    TAILQ_FOREACH (each, &gate->all, by_age)
+        relay_advance(&each->relay, gate->tls);
+    return NULL;
+}
+
+/* The thread takes no signal, and so no SIGPIPE from OpenSSL's writes. */
+static int start_thread(struct tls_listener *gate)
+{
+    pthread_attr_t attributes;
+    sigset_t all, before;
+
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int rc = -pthread_create(&gate->thread, &attributes, run, gate);
+
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    gate->has_thread = rc == 0;
+    return rc;
+}
+
+static int open_sockets(struct tls_listener *gate, struct endpoint *local)
+{
+    struct endpoint bound = *local;
+
+    if ((gate->listener = endpoint_bind(local, SOCK_STREAM)) < 0)
+        return gate->listener;
+    if (fcntl(gate->listener, F_SETFL, O_NONBLOCK) < 0 || listen(gate->listener, INT_MAX) < 0 ||
+        getsockname(gate->listener, &bound.any, &bound.size) < 0 ||
+        (gate->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        (gate->wake = eventfd(0, EFD_CLOEXEC)) < 0 || !watch(gate, gate->wake, EPOLLIN, NULL) ||
+        !watch(gate, gate->listener, EPOLLIN, gate))
+        return error_from_errno();
+    endpoint_set_port(local, endpoint_port(&bound));
+    count_other_files(gate);
+    return 0;
+}
+
+int tls_listener_open(struct endpoint *local, SSL_CTX *tls, tls_listener_handler *handler,
+                      void *context, struct tls_listener **out, struct error *err)
+{
+    struct tls_listener *gate = malloc(sizeof(*gate));
+
+    if (!gate)
+        return error_no_memory(err);
+    *gate = (struct tls_listener){.tls = tls,
+                                  .handler = handler,
+                                  .context = context,
+                                  .epoll = -1,
+                                  .wake = -1,
+                                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                                  .handing_over = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&gate->all);
+    TAILQ_INIT(&gate->due);
+    int rc = open_sockets(gate, local);
+
+    if (rc < 0)
+        error_format(err, "cannot listen on %s: %s", endpoint_format(local).text, strerror(-rc));
+    else if ((rc = start_thread(gate)) < 0)
+        error_format(err, "cannot start a thread to listen; raise 'ulimit -u' or 'ulimit -v'");
+    if (rc < 0) {
+        tls_listener_close(gate);
+        return rc;
+    }
+    *out = gate;
+    return 0;
+}
+
+void tls_listener_stop_listening(struct tls_listener *gate)
+{
+    pthread_mutex_lock(&gate->handing_over);
+    pthread_mutex_lock(&gate->lock);
+    gate->is_stopping = true;
+    pthread_mutex_unlock(&gate->lock);
+    pthread_mutex_unlock(&gate->handing_over);
+    shutdown(gate->listener, SHUT_RD);
+}
+
+void tls_listener_close(struct tls_listener *gate)
+{
+    if (!gate)
+        return;
+    if (gate->has_thread) {
+        pthread_mutex_lock(&gate->lock);
+        gate->is_closing = true;
+        pthread_mutex_unlock(&gate->lock);
+        eventfd_write(gate->wake, 1);
+        pthread_join(gate->thread, NULL);
+    }
+    for (struct connection *each = TAILQ_FIRST(&gate->all), *next; each; each = next) {
+        next = TAILQ_NEXT(each, by_age);
+        destroy_connection(gate, each);
+    }
+    const int fds[] = {gate->listener, gate->epoll, gate->wake};
+
+    for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
+        if (fds[i] >= 0)
+            close(fds[i]);
+    }
+    free(gate->usages.items);
+    free(gate);
+}

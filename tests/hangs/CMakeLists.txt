@@ -1,5 +1,0 @@
-if(HAVE_MPI AND HAVE_NVTX)
-  add_executable(mpi_player mpi_player.c)
-  target_include_directories(mpi_player SYSTEM PRIVATE ${NVTX_INCLUDE})
-  target_link_libraries(mpi_player PRIVATE PkgConfig::OMPI ${CMAKE_DL_LIBS})
-endif()

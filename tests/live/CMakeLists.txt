@@ -1,5 +1,0 @@
-if(HAVE_MPI AND HAVE_NVTX)
-  add_executable(live_job live_job.c)
-  target_include_directories(live_job SYSTEM PRIVATE ${NVTX_INCLUDE})
-  target_link_libraries(live_job PRIVATE PkgConfig::OMPI ${CMAKE_DL_LIBS})
-endif()

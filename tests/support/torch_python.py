@@ -1,0 +1,21 @@
+"""Finds the Python that has PyTorch."""
+
+import os
+from functools import cache
+
+import pytest
+
+from harness import (
+    run,
+)
+
+
+def python():
+    return os.environ.get("TORCH_PYTHON") or pytest.skip(
+        "TORCH_PYTHON names no Python with PyTorch"
+    )
+
+
+@cache
+def is_cuda_build():
+    return run([python(), "-c", "import torch; print(torch.version.cuda)"]).stdout != "None\n"
