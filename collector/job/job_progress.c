@@ -77,13 +77,37 @@ int job_progress_check(const struct job_progress *ledger, const Ct__Batch *batch
     return 0;
 }
 
+/* Each torchrun counts its own restarts, so a node that joins late reports attempt 0 for what the
+ * others call a later attempt. If its ranks end before that attempt is heard of, they never report
+ * again. So ranks that succeeded in a job of the same size still count as ended, until they rejoin.
+ */
+static void start_attempt(struct job_progress *ledger, uint32_t attempt, uint32_t size)
+{
+    bool may_be_same_attempt =
+        ledger->has_launcher && size == ledger->size && !ledger->failed_ranks;
+    struct map ended = {0};
+
+    MAP_EACH (slot, &ledger->ranks) {
+        struct ledger_rank *rank = slot->pointer;
+        struct map_slot *kept =
+            may_be_same_attempt && rank->has_ended ? map_insert(&ended, slot->key) : NULL;
+
+        if (kept)
+            kept->pointer = rank;
+        else
+            free(rank);
+    }
+    map_free(&ledger->ranks);
+    ledger->ranks = ended;
+    ledger->ended_ranks = ended.count;
+    ledger->size = ledger->failed_ranks = 0;
+    ledger->attempt = attempt;
+}
+
 static void announce(struct job_progress *ledger, uint32_t attempt, uint32_t size)
 {
-    if (attempt > ledger->attempt) {
-        ledger->attempt = attempt;
-        ledger->size = ledger->ended_ranks = ledger->failed_ranks = 0;
-        free_values(&ledger->ranks);
-    }
+    if (attempt > ledger->attempt)
+        start_attempt(ledger, attempt, size);
     if (attempt == ledger->attempt)
         ledger->size = MAX(ledger->size, size);
 }

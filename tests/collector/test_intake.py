@@ -107,6 +107,17 @@ def test_under_a_launcher_the_ranks_are_its_processes_and_the_job_lasts_as_long_
     assert [(row["attempt"], row["end"]) for row in ranks] == [(1, "exit")] * 2
 
 
+def test_a_late_node_that_ends_before_the_restart_is_heard_of_still_counts(tmp_path):
+    with collector(tmp_path) as serving, agents(serving, 2) as (a, b):
+        left = launch(1, is_launcher=True)
+        a.send(left, worker(10, 1, 0, 1, end=EXIT))
+        b.send(launch(2, 1, 0, True, EXIT), worker(20, 2, 1, 2, end=EXIT), idle=True)
+        a.send(left, worker(11, 1, 0, 2, attempt=1))
+        assert counts(tmp_path) == (1, 2, 2, 1)
+        a.send(launch(1, 0, 0, True, EXIT), worker(11, 1, 0, 2, attempt=1, end=EXIT), idle=True)
+        assert serving.wait() == 0
+
+
 def test_a_job_of_a_thousand_nodes_is_listed_and_ends_with_the_last(tmp_path):
     count, headers = 1024, headers_of(TOKEN)
     with (
