@@ -103,8 +103,9 @@ static void add(struct replay *replay, struct event event, int copy)
     event.name = name_in_batch(replay, event.name);
     if (fields_has(&event.fields, FIELD_CORRELATION))
         event.fields.value[FIELD_CORRELATION] += copy * replay->launches;
-    FIELDS_EACH (field, event.fields.present & FIELDS_STORED_AS_NAMES)
-        event.fields.value[field] = name_in_batch(replay, (uint64_t)event.fields.value[field]);
+    FIELDS_EACH (field, &event.fields)
+        if (field_is_stored_as_name(field))
+            event.fields.value[field] = name_in_batch(replay, (uint64_t)event.fields.value[field]);
     batch_builder_add_event(&replay->draft, 0, 0, &event);
 }
 

@@ -88,22 +88,10 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, 
     return message;
 }
 
-static struct block *block_of(void *message)
-{
-    return (struct block *)((char *)message - offsetof(struct block, bytes));
-}
-
-void *message_allocate(void *message, size_t size_bytes)
-{
-    struct arena arena = {block_of(message), .left_bytes = UNPACKED_MAX_BYTES};
-
-    return add_block(&arena, size_bytes) ? arena.free : NULL;
-}
-
 void message_free(void *message)
 {
     if (message)
-        free_blocks(block_of(message));
+        free_blocks((struct block *)((char *)message - offsetof(struct block, bytes)));
 }
 
 void *message_copy(const void *message)

@@ -29,9 +29,6 @@ bool message_pack(const void *message, struct buffer *out);
 /* NULL if the bytes are no such message. Only the whole can be freed, not a part of it. */
 void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, size_t size_bytes);
 
-/* Memory that is freed with an unpacked message, or NULL. */
-void *message_allocate(void *message, size_t size_bytes);
-
 void message_free(void *message);
 
 /* NULL when out of memory. */

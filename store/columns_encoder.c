@@ -34,7 +34,7 @@ static const uint8_t member_numbers[COLUMN_COUNT] = {
 
 /* A column, and the bytes of the message that come before it. */
 struct piece {
-    char head[4 + 2 * VARINT_MAX_BYTES];
+    char head[3 + 3 * VARINT_MAX_BYTES];
     size_t head_bytes;
     const struct buffer *bytes;
 };
@@ -135,9 +135,16 @@ static bool spread_fields(struct columns_encoder *encoder, const struct rows *ro
     bool done = true;
 
     row_fields(rows, row, &fields);
-    FIELDS_EACH (field, fields.present)
+    FIELDS_EACH (field, &fields)
         done &= add_varint(&encoder->fields[field],
                            varint_zigzag(difference(fields.value[field], &previous[field])));
+    if (mask_has_extended(row->opening | row->closing)) {
+        struct buffer *list = &encoder->fields[FIELD_EXTENDED];
+
+        FIELDS_EACH_EXTENDED (field, &fields)
+            done &= add_varint(list, varint_zigzag((int64_t)field));
+        done &= add_varint(list, 0);
+    }
     return done;
 }
 
@@ -233,8 +240,9 @@ static void list_field(struct columns_encoder *encoder, enum field field)
 {
     struct piece *piece = &encoder->pieces[encoder->piece_count++];
     const struct buffer *bytes = &encoder->fields[field];
-    char inner[3 + VARINT_MAX_BYTES] = {FIELD_COLUMN_FIELD << 3, (char)field};
-    size_t inner_bytes = (size_t)(put_head(inner + 2, FIELD_COLUMN_VALUES, bytes->size) - inner);
+    char inner[2 + 2 * VARINT_MAX_BYTES] = {FIELD_COLUMN_FIELD << 3};
+    char *values = varint_put(inner + 1, field);
+    size_t inner_bytes = (size_t)(put_head(values, FIELD_COLUMN_VALUES, bytes->size) - inner);
     char *end = put_head(piece->head, COLUMNS_FIELDS, inner_bytes + bytes->size);
 
     memcpy(end, inner, inner_bytes);

@@ -122,7 +122,7 @@ bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_
 {
     struct rows *rows = &writer->rows;
 
-    if (!ARRAY_RESERVE(rows->values, FIELD_COUNT) || !ARRAY_RESERVE(rows->all, 1) ||
+    if (!ARRAY_RESERVE(rows->values, FIELDS_MAX_WORDS) || !ARRAY_RESERVE(rows->all, 1) ||
         !ARRAY_RESERVE(rows->kins, 1))
         return false;
     struct row *row = event->shape == SHAPE_CLOSE ? take_open(writer, process, id) : NULL;
@@ -161,9 +161,11 @@ bool columns_writer_copy(struct columns_writer *writer, uint32_t process, uint64
     struct event copy = *event;
 
     copy.name = string_table_add_string(own, string_table_get(names, event->name));
-    FIELDS_EACH (field, event->fields.present & FIELDS_STORED_AS_NAMES)
-        copy.fields.value[field] = string_table_add_string(
-            own, string_table_get(names, (uint64_t)event->fields.value[field]));
+    FIELDS_EACH (field, &event->fields) {
+        if (field_is_stored_as_name(field))
+            copy.fields.value[field] = string_table_add_string(
+                own, string_table_get(names, (uint64_t)event->fields.value[field]));
+    }
     return !own->text.failed && columns_writer_add(writer, process, id, &copy);
 }
 

@@ -38,7 +38,7 @@ struct event {
 };
 
 /* The most that event_pack() writes, in words. */
-#define EVENT_MAX_WORDS (sizeof(struct event) / sizeof(int64_t))
+#define EVENT_MAX_WORDS (5 + FIELDS_MAX_WORDS)
 
 #define EVENT_HEAD_BYTES offsetof(struct event, fields.value)
 
@@ -61,10 +61,10 @@ static inline int64_t *event_pack(const struct event *event, int64_t *words)
 static inline const int64_t *event_unpack(struct event *event, const int64_t *words)
 {
     memcpy(event, words, EVENT_HEAD_BYTES);
-    words += EVENT_HEAD_BYTES / sizeof(*words);
-    FIELDS_EACH (field, event->fields.present)
-        event->fields.value[field] = *words++;
-    return words;
+    uint64_t present = event->fields.present;
+
+    event->fields.present = 0;
+    return fields_unpack(&event->fields, present, words + EVENT_HEAD_BYTES / sizeof(*words));
 }
 
 static inline enum op event_op(const struct event *event)

@@ -1,4 +1,4 @@
-/* How version 2 holds a batch's rows, in less room than the plain columns of version 1.
+/* How a batch's rows are encoded.
  *
  * Names, starts and durations are each a column of varints in three planes: the first byte of each
  * value, the second byte of those that have one, and all further bytes. In times the first is noise
@@ -16,10 +16,10 @@
 /* What Columns.runs holds for each run of rows that agree in these. */
 enum run_value {
     RUN_ROWS,
-    RUN_PROCESS,
+    RUN_PROCESS, /* the position in Batch.processes */
     RUN_THREAD,
-    RUN_KIND,
-    RUN_PRESENT,
+    RUN_KIND,    /* category * SHAPE_COUNT + shape */
+    RUN_PRESENT, /* as in struct fields */
     RUN_VALUES,
 };
 
@@ -36,6 +36,11 @@ static inline char *varint_put(char *at, uint64_t value)
 static inline uint64_t varint_zigzag(int64_t value)
 {
     return (uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0);
+}
+
+static inline uint64_t varint_unzigzag(uint64_t bits)
+{
+    return bits >> 1 ^ -(bits & 1);
 }
 
 /* Moves the planes' ends on. Each must have room for VARINT_MAX_BYTES. */
@@ -66,8 +71,8 @@ static inline int64_t *last_duration_of(struct last_durations *last, uint32_t na
     return &last->ns[slot];
 }
 
-/* Fills in the columns of version 1 from those of version 2, if the unpacked message has any. False
- * if they are malformed, or out of memory. */
-bool planes_expand(Ct__Columns *columns);
+/* Decodes a column of `rows` values. False if the planes hold fewer or more. */
+bool planes_read(const ProtobufCBinaryData *planes, size_t plane_count, size_t rows,
+                 uint64_t *values);
 
 #endif

@@ -94,20 +94,46 @@ static inline bool copy_out(const char *bytes, size_t available, struct ring_rec
 
     return record->size_bytes <= available && record->size_bytes % 8 == 0 &&
            record->kind < RECORD_KIND_COUNT && record->category < CATEGORY_COUNT &&
-           !(record->present & ~FIELDS_KNOWN) &&
            sizeof(*record) + value_bytes + text_bytes_of(record) <= record->size_bytes;
 }
 
-/* Adds those of `present` from the record at `bytes`, and returns the end of their values. */
-static inline const void *add_fields(struct ring_decoder *records, const char *bytes,
-                                     uint64_t present, struct fields *fields)
+/* `values` begins with the count of extended fields. The job could change that count meanwhile, so
+ * it is read once and limited to the room in the record. Returns the end of the fields. */
+__attribute__((noinline, cold)) static const void *add_extended_fields(struct ring_decoder *records,
+                                                                       const int64_t *values,
+                                                                       const char *end,
+                                                                       struct fields *fields)
 {
-    const int64_t *values = (const int64_t *)(bytes + sizeof(struct ring_record));
+    size_t room = (size_t)(end - (const char *)(values + 1)) / (2 * sizeof(int64_t));
+    size_t count = (size_t) * (const volatile int64_t *)values;
+    struct fields added;
 
-    values = fields_unpack(fields, present, values);
-    FIELDS_EACH (field, present & FIELDS_STORED_AS_NAMES)
-        fields->value[field] = table_name(records, (uint64_t)fields->value[field]);
+    added.present = 0;
+    values = fields_unpack_extended(&added, MIN(count, room), values + 1);
+    FIELDS_EACH (field, &added) {
+        int64_t value = added.value[field];
+
+        if (field_is_stored_as_name(field))
+            value = table_name(records, (uint64_t)value);
+        fields_set(fields, field, value);
+    }
     return values;
+}
+
+/* Adds the fields of the record at `bytes`, and returns the end of their values. */
+static inline const void *add_fields(struct ring_decoder *records, const char *bytes,
+                                     const struct ring_record *record, struct fields *fields)
+{
+    const int64_t *values = (const int64_t *)(bytes + sizeof(*record));
+
+    values = fields_unpack(fields, record->present & ~FIELD_BIT(FIELD_EXTENDED), values);
+    FIELD_BITS_EACH (field, record->present & FIELDS_STORED_AS_NAMES)
+        fields->value[field] = table_name(records, (uint64_t)fields->value[field]);
+    if (!mask_has_extended(record->present))
+        return values;
+    const char *end = bytes + record->size_bytes - text_bytes_of(record);
+
+    return add_extended_fields(records, values, end, fields);
 }
 
 /* Most events end before the next begins, and taking both halves at once costs far less. Returns
@@ -119,7 +145,7 @@ static inline size_t join_end(struct ring_decoder *records, const char *bytes, s
 
     if (!copy_out(bytes, available, &end) || end.kind != RECORD_END || end.id != id)
         return 0;
-    add_fields(records, bytes, end.present, &event->fields);
+    add_fields(records, bytes, &end, &event->fields);
     event->shape = SHAPE_SLICE;
     event->end_ns = CLAMP(end.time_ns, event->start_ns, EVENT_MAX_NS);
     return end.size_bytes;
@@ -141,7 +167,7 @@ __attribute__((always_inline)) static inline size_t take_next(struct ring_decode
     if (!copy_out(bytes, available, &record))
         return 0;
     event.fields.present = 0;
-    const void *text = add_fields(records, bytes, record.present, &event.fields);
+    const void *text = add_fields(records, bytes, &record, &event.fields);
     size_t size = record.size_bytes, text_bytes = text_bytes_of(&record);
 
     event.name =

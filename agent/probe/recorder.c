@@ -332,7 +332,7 @@ ALWAYS_INLINE uint64_t put_record(const struct entry *entry, const struct fields
 __attribute__((noinline, cold)) static uint64_t put_record_slowly(const struct entry *entry,
                                                                   const struct fields *fields)
 {
-    size_t values = fields ? (size_t)__builtin_popcountll(fields->present) : 0;
+    size_t values = fields ? fields_packed_words(fields) : 0;
     struct fields named;
     uint64_t id = 0;
 
@@ -370,7 +370,7 @@ ALWAYS_INLINE uint64_t write_record(enum ring_record_kind kind, enum category ca
         entry.text_bytes = (uint32_t)strnlen(label->text, RING_MAX_TEXT_BYTES);
     }
     /* Counting the fields costs more than assuming all. */
-    size_t most_bytes = bytes_for(&entry, fields && fields->present ? FIELD_COUNT : 0);
+    size_t most_bytes = bytes_for(&entry, fields && fields->present ? FIELDS_MAX_WORDS : 0);
 
     if ((size_t)(writer.end - writer.next) >= most_bytes &&
         writer.generation == LOAD(process->generation)) {

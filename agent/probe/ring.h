@@ -170,7 +170,7 @@ enum ring_record_kind {
 /* In ring_record.name: the rest is the length of text that follows the values. */
 #define RING_NAME_INLINE UINT32_C(0x80000000)
 
-/* Followed by one int64_t per bit of `present`, then inline text, padded to 8 bytes. */
+/* Followed by what fields_pack() writes, then inline text, padded to 8 bytes. */
 struct ring_record {
     uint16_t size_bytes;
     uint8_t kind;

@@ -51,6 +51,59 @@ enum field_type field_type(enum field field)
     return field_types[field];
 }
 
+bool field_is_stored_as_name(enum field field)
+{
+    return field_types[field] == TYPE_NAME || field == FIELD_ARGS;
+}
+
+uint64_t fields_next_extended(const struct fields *fields, uint64_t field)
+{
+    field = field < FIELD_FIRST_EXTENDED ? FIELD_FIRST_EXTENDED : field + 1;
+    while (field < FIELD_COUNT && !fields_has(fields, field))
+        field++;
+    return field;
+}
+
+void fields_set_extended(struct fields *fields, enum field field, int64_t value)
+{
+    if (field < FIELD_FIRST_EXTENDED || field >= FIELD_COUNT)
+        return;
+    if (!mask_has_extended(fields->present))
+        memset(fields->extended, 0, sizeof(fields->extended));
+    fields->present |= FIELD_BIT(FIELD_EXTENDED);
+    fields->extended[field / 64 - 1] |= FIELD_BIT(field % 64);
+    fields->value[field] = value;
+}
+
+int64_t *fields_pack_extended(const struct fields *fields, int64_t *values)
+{
+    int64_t *count = values++;
+
+    *count = 0;
+    FIELDS_EACH_EXTENDED (field, fields) {
+        *values++ = (int64_t)field;
+        *values++ = fields->value[field];
+        ++*count;
+    }
+    return values;
+}
+
+const int64_t *fields_unpack_extended(struct fields *fields, size_t count, const int64_t *pairs)
+{
+    for (size_t i = 0; i < count; i++, pairs += 2)
+        fields_set_extended(fields, (uint32_t)pairs[0], pairs[1]);
+    return pairs;
+}
+
+size_t fields_packed_words(const struct fields *fields)
+{
+    size_t words = (size_t)__builtin_popcountll(fields->present);
+
+    FIELDS_EACH_EXTENDED (field, fields)
+        words += 2;
+    return words;
+}
+
 const char *category_name(enum category category)
 {
     return category_names[category];

@@ -1,11 +1,17 @@
 /* The vocabulary of events, shared by the ring, the store and the timeline: categories,
  * operations and optional fields.
  *
- * A row's position is its number in rings and stores, so rows are only ever appended. */
+ * A row's position is its number in rings and stores, so rows are only ever appended.
+ *
+ * The first 63 fields each have one bit in fields.present, which keeps the hot paths short. Any
+ * number of extended fields may follow them. Those share the last bit, FIELD_EXTENDED, and cost
+ * nothing in an event that has none. The fields_*() functions and FIELDS_EACH() handle both kinds;
+ * FIELD_BIT() and masks hold only the first. */
 #ifndef BASE_MODEL_FIELDS_H
 #define BASE_MODEL_FIELDS_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* X(identifier, name in the timeline) */
@@ -154,7 +160,8 @@ enum field_type {
     X(FUNCTION, "function", NAME)             \
     X(FIRST_CONTACT, "first_contact", FLAG)   \
     X(STEP, "step_number", INT)               \
-    X(ARGS, "", ARGS)
+    X(ARGS, "", ARGS)                         \
+    X(EXTENDED, "", INT)
 
 enum field {
 #define X(id, key, type) FIELD_##id,
@@ -163,12 +170,15 @@ enum field {
     FIELD_COUNT
 };
 
-_Static_assert(FIELD_COUNT < 64, "a field is one bit of fields.present");
+_Static_assert(FIELD_EXTENDED == 63, "new fields go after FIELD_EXTENDED");
 
+#define FIELD_FIRST_EXTENDED (FIELD_EXTENDED + 1)
+
+/* Not for an extended field: the compiler rejects that shift. */
 #define FIELD_BIT(field) (UINT64_C(1) << (field))
-#define FIELDS_KNOWN (FIELD_BIT(FIELD_COUNT) - 1)
 
-#define FIELD_BIT_IF_NAME(id, key, type) | (TYPE_##type == TYPE_NAME ? FIELD_BIT(FIELD_##id) : 0)
+#define FIELD_BIT_IF_NAME(id, key, type) \
+    | (uint64_t)(TYPE_##type == TYPE_NAME && FIELD_##id < FIELD_EXTENDED) << FIELD_##id % 64
 #define FIELDS_OF_NAMES (0 FIELD_TABLE(FIELD_BIT_IF_NAME))
 
 /* In rings and batches, further arguments are a name too: the members of a JSON object. */
@@ -187,21 +197,69 @@ _Static_assert(FIELD_COUNT < 64, "a field is one bit of fields.present");
 /* In FIELD_SLACK_NS: the event's end does not tell when its data arrived. */
 #define SLACK_UNKNOWN (-1)
 
-/* Only the values whose bit is in `present` mean anything, so only that needs clearing. */
+/* Clearing `present` empties it. The other members mean something only where that says so. */
 struct fields {
     uint64_t present;
     int64_t value[FIELD_COUNT];
+    uint64_t extended[FIELD_COUNT / 64]; /* a bit for each extended field */
 };
 
+/* The most that fields_pack() writes. */
+#define FIELDS_MAX_WORDS (2 * FIELD_COUNT - FIELD_FIRST_EXTENDED)
+
 /* Visits the fields of a mask in rising order. */
-#define FIELDS_EACH(field, mask)                                                    \
+#define FIELD_BITS_EACH(field, mask)                                                \
     for (uint64_t rest_##field = (mask), field;                                     \
          rest_##field && ((field) = (uint64_t)__builtin_ctzll(rest_##field), true); \
          rest_##field &= rest_##field - 1)
 
+/* Visits all the fields that are present, in rising order. */
+#define FIELDS_EACH(field, fields)                             \
+    for (uint64_t rest_##field = (fields)->present, field = 0; \
+         fields_next(fields, &rest_##field, &field);)
+
+/* The same for the extended fields alone. */
+#define FIELDS_EACH_EXTENDED(field, fields)                                                \
+    for (uint64_t rest_##field = (fields)->present & FIELD_BIT(FIELD_EXTENDED), field = 0; \
+         fields_next(fields, &rest_##field, &field);)
+
+/* The parts of the functions below that deal with extended fields. The first returns the next such
+ * field after `field`, or FIELD_COUNT. */
+uint64_t fields_next_extended(const struct fields *fields, uint64_t field);
+void fields_set_extended(struct fields *fields, enum field field, int64_t value);
+int64_t *fields_pack_extended(const struct fields *fields, int64_t *values);
+
+/* Adds `count` pairs of a field's number and its value, and returns their end. Fields that only a
+ * later release knows are skipped. */
+const int64_t *fields_unpack_extended(struct fields *fields, size_t count, const int64_t *pairs);
+
+static inline bool field_is_in(enum field field, uint64_t mask)
+{
+    return field < FIELD_EXTENDED && mask >> field % 64 & 1;
+}
+
+static inline bool mask_has_extended(uint64_t present)
+{
+    return __builtin_expect(present >> FIELD_EXTENDED, 0);
+}
+
+/* One step of FIELDS_EACH(). `rest` has the bits of `present` that are still to be visited. */
+static inline bool fields_next(const struct fields *fields, uint64_t *rest, uint64_t *field)
+{
+    if (*rest & ~FIELD_BIT(FIELD_EXTENDED)) {
+        *field = (uint64_t)__builtin_ctzll(*rest);
+        *rest &= *rest - 1;
+        return true;
+    }
+    return mask_has_extended(*rest) &&
+           (*field = fields_next_extended(fields, *field)) < FIELD_COUNT;
+}
+
 static inline bool fields_has(const struct fields *fields, enum field field)
 {
-    return fields->present & FIELD_BIT(field);
+    if (field < FIELD_FIRST_EXTENDED)
+        return fields->present >> field & 1;
+    return mask_has_extended(fields->present) && fields->extended[field / 64 - 1] >> field % 64 & 1;
 }
 
 static inline int64_t fields_get(const struct fields *fields, enum field field, int64_t otherwise)
@@ -211,8 +269,20 @@ static inline int64_t fields_get(const struct fields *fields, enum field field, 
 
 static inline void fields_set(struct fields *fields, enum field field, int64_t value)
 {
-    fields->present |= FIELD_BIT(field);
+    if (field >= FIELD_FIRST_EXTENDED) {
+        fields_set_extended(fields, field, value);
+        return;
+    }
+    fields->present |= FIELD_BIT(field % 64);
     fields->value[field] = value;
+}
+
+static inline void fields_remove(struct fields *fields, enum field field)
+{
+    if (field < FIELD_FIRST_EXTENDED)
+        fields->present &= ~FIELD_BIT(field % 64);
+    else if (mask_has_extended(fields->present))
+        fields->extended[field / 64 - 1] &= ~FIELD_BIT(field % 64);
 }
 
 static inline void fields_set_real(struct fields *fields, enum field field, double value)
@@ -228,24 +298,33 @@ static inline void fields_set_real(struct fields *fields, enum field field, doub
 /* Adds those of `more`, which win. */
 static inline void fields_merge(struct fields *fields, const struct fields *more)
 {
-    FIELDS_EACH (field, more->present)
+    FIELDS_EACH (field, more)
         fields_set(fields, field, more->value[field]);
 }
 
-/* Writes the present values one after another and returns their end. */
+/* Writes the present values one after another and returns their end. In the place of
+ * FIELD_EXTENDED stands the number of extended fields, and then the number and value of each. */
 static inline int64_t *fields_pack(const struct fields *fields, int64_t *values)
 {
-    FIELDS_EACH (field, fields->present)
+    uint64_t present = fields->present;
+
+    FIELD_BITS_EACH (field, present & ~FIELD_BIT(FIELD_EXTENDED))
         *values++ = fields->value[field];
-    return values;
+    return mask_has_extended(present) ? fields_pack_extended(fields, values) : values;
 }
 
-/* Adds what fields_pack() wrote and returns its end. `present` must lie within FIELDS_KNOWN. */
+/* How many words fields_pack() writes. */
+size_t fields_packed_words(const struct fields *fields);
+
+/* Adds what fields_pack() wrote, and returns its end. */
 static inline const int64_t *fields_unpack(struct fields *fields, uint64_t present,
                                            const int64_t *values)
 {
-    FIELDS_EACH (field, present)
-        fields_set(fields, field, *values++);
+    fields->present |= present & ~FIELD_BIT(FIELD_EXTENDED);
+    FIELD_BITS_EACH (field, present & ~FIELD_BIT(FIELD_EXTENDED))
+        fields->value[field] = *values++;
+    if (mask_has_extended(present))
+        return fields_unpack_extended(fields, (size_t)values[0], values + 1);
     return values;
 }
 
@@ -257,6 +336,7 @@ static inline int64_t field_triple(uint32_t x, uint32_t y, uint32_t z)
 
 const char *field_key(enum field field);
 enum field_type field_type(enum field field);
+bool field_is_stored_as_name(enum field field);
 const char *category_name(enum category category);
 
 /* These take any number, and treat one that is no operation as OP_NONE. */

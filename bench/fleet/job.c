@@ -197,9 +197,10 @@ static void add_computing(struct turn *t)
         event.start_ns = 3 * SETUP_NS + (int64_t)((double)e->start_ns * stretch);
         event.end_ns = 3 * SETUP_NS + (int64_t)((double)e->end_ns * stretch);
         event.name = name_of(t, string_table_get(&job->names, e->name));
-        FIELDS_EACH (field, fields->present & FIELDS_OF_NAMES)
-            fields->value[field] =
-                name_of(t, string_table_get(&job->names, (uint64_t)fields->value[field]));
+        FIELDS_EACH (field, fields)
+            if (field_is_stored_as_name(field))
+                fields->value[field] =
+                    name_of(t, string_table_get(&job->names, (uint64_t)fields->value[field]));
         fields->value[FIELD_CORRELATION] += t->step << 20;
         fields->value[FIELD_DEVICE] = t->rank % job->ranks_per_node;
         add(t, &event);

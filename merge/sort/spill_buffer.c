@@ -176,10 +176,17 @@ bool spill_buffer_next_event(struct spill_buffer *scratch, int64_t *offset, stru
         return false;
     memcpy(&present, head + offsetof(struct event, fields.present), sizeof(present));
     size_t size = EVENT_HEAD_BYTES + (size_t)__builtin_popcountll(present) * sizeof(int64_t);
-    const void *words = spill_buffer_get(scratch, *offset, size);
+    const char *words = spill_buffer_get(scratch, *offset, size);
 
+    if (words && mask_has_extended(present)) {
+        size_t extended_count;
+
+        memcpy(&extended_count, words + size - sizeof(int64_t), sizeof(extended_count));
+        size += 2 * extended_count * sizeof(int64_t);
+        words = spill_buffer_get(scratch, *offset, size);
+    }
     if (words)
-        event_unpack(event, words);
+        event_unpack(event, (const int64_t *)words);
     *offset += (int64_t)size;
     return words;
 }

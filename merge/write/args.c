@@ -97,7 +97,7 @@ void args_add(struct buffer *out, const struct trace *trace, const struct fields
 {
     bool is_later = false;
 
-    FIELDS_EACH (field, fields->present) {
+    FIELDS_EACH (field, fields) {
         const struct key *key = &keys[field];
         int64_t value = fields->value[field];
 
@@ -137,6 +137,7 @@ void args_walk_start(struct args_walk *walk, const struct trace *trace, const st
     walk->trace = trace;
     walk->fields = fields;
     walk->left = fields->present & ~FIELD_BIT(FIELD_ARGS);
+    walk->field = 0;
     walk->object = NULL;
     if (fields_has(fields, FIELD_ARGS)) {
         size_t size_bytes;
@@ -204,9 +205,8 @@ static void take_member(struct args_walk *walk, const struct json_value *member,
 bool args_walk_next(struct args_walk *walk, struct argument *argument)
 {
     walk->text.size = 0;
-    if (walk->left) {
-        take_field(walk, __builtin_ctzll(walk->left), argument);
-        walk->left &= walk->left - 1;
+    if (fields_next(walk->fields, &walk->left, &walk->field)) {
+        take_field(walk, walk->field, argument);
     } else if (walk->member) {
         take_member(walk, walk->member, argument);
         walk->member = json_after(walk->object, walk->member);

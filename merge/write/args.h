@@ -47,7 +47,7 @@ struct args_walk {
 
     const struct trace *trace;
     const struct fields *fields;
-    uint64_t left;
+    uint64_t left, field; /* for fields_next() */
     struct json_scan scan;
     const struct json_value *object, *member;
     struct buffer kept, key, text;

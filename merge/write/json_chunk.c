@@ -61,8 +61,8 @@ static size_t padded(size_t size_bytes)
 static void *begin_entry(struct json_chunk *piece, enum entry_kind kind, const struct row *row,
                          size_t text_bytes)
 {
-    if (!buffer_reserve(&piece->entries,
-                        sizeof(struct entry) + sizeof(struct event) + padded(text_bytes)))
+    if (!buffer_reserve(&piece->entries, sizeof(struct entry) + EVENT_MAX_WORDS * sizeof(int64_t) +
+                                             padded(text_bytes)))
         return NULL;
     struct entry *entry = (struct entry *)(piece->entries.data + piece->entries.size);
 

@@ -23,7 +23,8 @@ static inline int sort_record_add(struct sorter *sorter, const struct trace *tra
                                 event->track,
                             (uint64_t)event->start_ns, ~(uint64_t)event->end_ns}};
     int64_t *room;
-    int rc = sorter_reserve(sorter, sizeof(*event) + sizeof(*arrows), &room, err);
+    int rc =
+        sorter_reserve(sorter, EVENT_MAX_WORDS * sizeof(int64_t) + sizeof(*arrows), &room, err);
     struct sort_record *placed = (struct sort_record *)room;
 
     if (rc < 0)
@@ -43,7 +44,6 @@ static inline const struct arrows *sort_record_unpack(const struct sorted_record
                                                       struct event *event)
 {
     const struct sort_record *placed = record->data;
-    const int64_t *value = placed->values;
 
     event->start_ns = (int64_t)record->key.part[1];
     event->end_ns = (int64_t)~record->key.part[2];
@@ -51,11 +51,10 @@ static inline const struct arrows *sort_record_unpack(const struct sorted_record
     event->name = placed->name;
     event->category = placed->category;
     event->shape = (uint32_t)placed->shape;
-    event->fields.present = placed->present;
-    FIELDS_EACH (field, placed->present)
-        event->fields.value[field] = *value++;
-    return (const char *)value == (const char *)placed + record->size_bytes ? NULL
-                                                                            : (const void *)value;
+    event->fields.present = 0;
+    const void *end = fields_unpack(&event->fields, placed->present, placed->values);
+
+    return end == (const char *)placed + record->size_bytes ? NULL : end;
 }
 
 #endif

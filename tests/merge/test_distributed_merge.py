@@ -22,7 +22,7 @@ from harness import (
 )
 from merging import FIXTURES, only
 
-STORE = FIXTURES / "format1.store"
+STORE = FIXTURES / "format2.store"
 
 
 def digest(path):

@@ -22,14 +22,8 @@ from wire import KEPT_STORE, SEGMENT
 SHIFT_NS = 5000
 
 
-each_format = pytest.mark.parametrize(
-    "store", [KEPT_STORE, KEPT_STORE.with_name("format2.store")], ids=["1", "2"]
-)
-
-
-@each_format
-def test_the_kept_store_has_its_events(tmp_path, store):
-    done = run([COLLECTOR, "merge", store, "--out", TIMELINE], tmp_path)
+def test_the_kept_store_has_its_events(tmp_path):
+    done = run([COLLECTOR, "merge", KEPT_STORE, "--out", TIMELINE], tmp_path)
     assert not lines_starting("warning:", done.stderr)
     lines = KEPT_STORE.with_suffix(".events.jsonl").read_text().splitlines()
     timeline = Timeline(tmp_path / TIMELINE)
@@ -48,9 +42,8 @@ def test_the_kept_store_has_its_events(tmp_path, store):
     assert [e for e in timeline.events if e["ph"] == "C" and e["name"] == "host memory used (GB)"]
 
 
-@each_format
-def test_the_kept_store_gives_its_answers(store):
-    report = report_of(store)
+def test_the_kept_store_gives_its_answers():
+    report = report_of(KEPT_STORE)
 
     def rows(table, *keys):
         return sorted(tuple(row[key] for key in keys) for row in report[table])

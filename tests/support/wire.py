@@ -6,7 +6,7 @@ import subprocess
 
 from harness import ROOT, need_program
 
-KEPT_STORE = ROOT / "tests/fixtures/format1.store"
+KEPT_STORE = ROOT / "tests/fixtures/format2.store"
 SEGMENT = "00000001.seg"
 HEAD_BYTES = 16  # of a file, and of a frame
 
@@ -44,11 +44,11 @@ def fields(message):
     return found
 
 
-def greeting(job, version=1, stream=7):
+def greeting(job, version=2, stream=7):
     return field(1, version) + field(2, job) + fixed(3, stream)
 
 
-def batch(job, rest=b"", version=1, stream=7, number=1):
+def batch(job, rest=b"", version=2, stream=7, number=1):
     """From an agent whose commands have ended, so that no collector waits for more."""
     return greeting(job, version, stream) + field(4, number) + field(9, 1) + rest
 

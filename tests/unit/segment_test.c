@@ -36,7 +36,7 @@ static uint64_t identity_of(const Ct__Batch *batch)
 /* Follows the sizes, without the reader that is under test. */
 static int load_kept_store(void **state)
 {
-    int fd = open(FIXTURES "/format1.store/00000001.seg", O_RDONLY | O_CLOEXEC);
+    int fd = open(FIXTURES "/format2.store/00000001.seg", O_RDONLY | O_CLOEXEC);
 
     (void)state;
     REQUIRE(fd >= 0);

@@ -1,12 +1,17 @@
 #include <malloc.h>
 
 #include <sys/stat.h>
+#include <zstd.h>
 
 #include "agent/drain/spool.h"
 #include "store/columns.h"
 #include "store/planes.h"
 #include "store/segment.h"
 #include "tests/unit/unit.h"
+
+#ifdef LEAST_FIELDS
+_Static_assert(FIELD_COUNT >= LEAST_FIELDS, "the longer table of fields is not in use");
+#endif
 
 #define EVENTS 3000
 #define FRAMES 5
@@ -36,10 +41,12 @@ static void make_event(uint32_t at, struct string_table *names)
     event->category = is_plain ? 0 : (uint32_t)random_below(CATEGORY_COUNT);
     event->shape = SHAPE_SLICE;
     event->fields.present = 0;
-    FIELDS_EACH (field, is_plain ? 0 : random_below(FIELDS_KNOWN) & random_below(FIELDS_KNOWN))
-        fields_set(&event->fields, field,
-                   FIELD_BIT(field) & FIELDS_STORED_AS_NAMES ? event->name
-                                                             : (int64_t)random_below(UINT64_MAX));
+    for (enum field field = 0; field < FIELD_COUNT && !is_plain; field++) {
+        int64_t value = (int64_t)random_below(UINT64_MAX);
+
+        if (field != FIELD_EXTENDED && random_below(4) == 0)
+            fields_set(&event->fields, field, field_is_stored_as_name(field) ? event->name : value);
+    }
 }
 
 static int compare_with_written(void *context, uint32_t process, uint64_t id, struct event *event,
@@ -54,6 +61,11 @@ static int compare_with_written(void *context, uint32_t process, uint64_t id, st
     is_read[at] = true;
     assert_int_equal(event_pack(&written[at], wanted) - wanted, words);
     assert_memory_equal(got, wanted, words * sizeof(*got));
+    for (enum field field = 0; field < FIELD_COUNT; field++) {
+        if (field != FIELD_EXTENDED)
+            assert_int_equal(fields_get(&event->fields, field, -1),
+                             fields_get(&written[at].fields, field, -1));
+    }
     return 0;
 }
 
@@ -65,9 +77,9 @@ static void add_opening(struct columns_writer *writer, uint32_t at, struct event
     *close = written[at];
     open.shape = SHAPE_OPEN;
     open.end_ns = open.start_ns;
-    open.fields.present &= random_below(FIELDS_KNOWN);
     close->shape = SHAPE_CLOSE;
-    close->fields.present &= ~open.fields.present;
+    FIELDS_EACH (field, &written[at].fields)
+        fields_remove(random_below(2) ? &open.fields : &close->fields, field);
     assert_true(columns_writer_add(writer, at % 2, at / 2 + 1, &open));
 }
 
@@ -135,48 +147,57 @@ TEST(events_come_back_from_their_columns_exactly_with_halves_joined)
     string_table_free(&names);
 }
 
+static int note_start(void *start_ns, uint32_t process, uint64_t id, struct event *event,
+                      struct error *unused)
+{
+    (void)process, (void)id, (void)unused;
+    *(int64_t *)start_ns = event->start_ns;
+    return 0;
+}
+
 /* One row, whose name, start and duration all lie in these planes. */
-static bool expands(uint64_t run_rows, const char *first, const char *second, const char *further,
+static bool decodes(uint64_t run_rows, const char *first, const char *second, const char *further,
                     int64_t *start_ns)
 {
     ProtobufCBinaryData planes[] = {{strlen(first), (uint8_t *)first},
                                     {strlen(second), (uint8_t *)second},
                                     {strlen(further), (uint8_t *)further}};
     Ct__Columns columns = CT__COLUMNS__INIT;
+    Ct__Batch batch = CT__BATCH__INIT;
+    struct string_table names = {0};
+    struct buffer bytes = {0};
+    uint8_t compressed[256];
 
     columns.runs = (uint64_t[RUN_VALUES]){[RUN_ROWS] = run_rows};
     columns.n_runs = RUN_VALUES;
     columns.name_planes = columns.start_planes = columns.duration_planes = planes;
     columns.n_name_planes = columns.n_start_planes = columns.n_duration_planes = PLANE_COUNT;
-    struct buffer bytes = {0};
-
     REQUIRE(message_pack(&columns, &bytes));
-    Ct__Columns *unpacked = message_unpack(&ct__columns__descriptor, bytes.data, bytes.size);
+    batch.events.data = compressed;
+    batch.events.len = ZSTD_compress(compressed, sizeof(compressed), bytes.data, bytes.size, 1);
+    batch.n_processes = 1;
+    int rc = columns_read(&batch, &names, note_start, start_ns, &err);
 
-    REQUIRE(unpacked);
-    bool is_sound = planes_expand(unpacked);
-
-    *start_ns = is_sound ? unpacked->start_ns[0] : 0;
-    message_free(unpacked);
+    string_table_free(&names);
     buffer_free(&bytes);
-    return is_sound;
+    return rc == 0;
 }
 
 TEST(planes_and_runs_that_are_too_short_or_too_long_are_refused)
 {
     int64_t start_ns;
 
-    assert_true(expands(1, "\x82", "\x81", "\x81\x01", &start_ns));
+    assert_true(decodes(1, "\x82", "\x81", "\x81\x01", &start_ns));
     assert_int_equal(start_ns, (2 + (1 << 7) + (1 << 14) + (1 << 21)) / 2);
-    assert_false(expands(0, "\x02", "", "", &start_ns));
-    assert_false(expands(2, "\x02", "", "", &start_ns));
-    assert_false(expands(1, "", "", "", &start_ns));
-    assert_false(expands(1, "\x02\x02", "", "", &start_ns));
-    assert_false(expands(1, "\x82", "", "", &start_ns));
-    assert_false(expands(1, "\x02", "\x01", "", &start_ns));
-    assert_false(expands(1, "\x82", "\x81", "\x81", &start_ns));
-    assert_false(expands(1, "\x82", "\x01", "\x01", &start_ns));
-    assert_false(expands(1, "\x82", "\x81", "\x81\x81\x81\x81\x81\x81\x81\x81\x01", &start_ns));
+    assert_false(decodes(0, "\x02", "", "", &start_ns));
+    assert_false(decodes(2, "\x02", "", "", &start_ns));
+    assert_false(decodes(1, "", "", "", &start_ns));
+    assert_false(decodes(1, "\x02\x02", "", "", &start_ns));
+    assert_false(decodes(1, "\x82", "", "", &start_ns));
+    assert_false(decodes(1, "\x02", "\x01", "", &start_ns));
+    assert_false(decodes(1, "\x82", "\x81", "\x81", &start_ns));
+    assert_false(decodes(1, "\x82", "\x01", "\x01", &start_ns));
+    assert_false(decodes(1, "\x82", "\x81", "\x81\x81\x81\x81\x81\x81\x81\x81\x01", &start_ns));
 }
 
 static struct buffer frame_of(int number)

@@ -32,7 +32,7 @@ void cuda_undecided_hold(enum category category, struct label *name, int64_t sta
                          int64_t end_ns, const struct fields *fields)
 {
     size_t text_bytes = name->lasting ? 0 : strnlen(name->text, RING_MAX_TEXT_BYTES);
-    size_t words = (size_t)__builtin_popcountll(fields->present) + (text_bytes + 8) / 8;
+    size_t words = fields_packed_words(fields) + (text_bytes + 8) / 8;
     size_t size_bytes = sizeof(struct held_work) + words * 8;
 
     pthread_mutex_lock(&lock);

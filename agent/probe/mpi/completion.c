@@ -41,9 +41,9 @@ static void describe_awaited(const struct completion *completion, struct fields 
             continue;
         own.present = 0;
         message_describe_envelope(&completion->requests[i]->message, is_first ? shared : &own);
-        FIELDS_EACH (field, is_first ? 0 : shared->present) {
-            if (!fields_has(&own, field) || own.value[field] != shared->value[field])
-                shared->present &= ~FIELD_BIT(field);
+        FIELDS_EACH (field, shared) {
+            if (!is_first && (!fields_has(&own, field) || own.value[field] != shared->value[field]))
+                fields_remove(shared, field);
         }
         is_first = false;
     }

@@ -294,7 +294,7 @@ PROBE_APART void sequence_finish(struct receive *receive, uint64_t id, int64_t e
         receive->finished = true;
         receive->id = id;
         receive->end_ns = end_ns;
-        assert(__builtin_popcountll(fields->present) <= HELD_FIELDS_MAX);
+        assert(fields_packed_words(fields) <= HELD_FIELDS_MAX);
         receive->present = fields->present;
         fields_pack(fields, receive->values);
         if (++held_ends > HELD_ENDS_MAX)

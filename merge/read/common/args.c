@@ -162,10 +162,11 @@ static bool is_in_the_way(int field, const struct json_value *member, const stru
 
     if (field == FIELD_OP && member->type == JSON_STRING && parse_op(member, &op))
         return true;
-    if (communicates || event_is_on_gpu(event))
-        return FIELD_BIT(field) &
-               (communicates ? ~FIELDS_DESCRIPTIVE : FIELDS_DECISIVE | FIELDS_SHARED);
-    return FIELD_BIT(field) & (FIELDS_DECISIVE | event->fields.present);
+    if (communicates)
+        return !field_is_in(field, FIELDS_DESCRIPTIVE);
+    if (event_is_on_gpu(event))
+        return field_is_in(field, FIELDS_DECISIVE | FIELDS_SHARED);
+    return field_is_in(field, FIELDS_DECISIVE) || fields_has(&event->fields, field);
 }
 
 void args_take_member(struct args *args, const struct json_value *member, struct event *event,
@@ -174,7 +175,7 @@ void args_take_member(struct args *args, const struct json_value *member, struct
     int field =
         event->shape == SHAPE_COUNTER ? -1 : find_field(args, member->key, member->key_size);
 
-    if (field >= 0 && (FIELD_BIT(field) & FIELDS_SHARED) && lift(args, field, member, event))
+    if (field >= 0 && field_is_in(field, FIELDS_SHARED) && lift(args, field, member, event))
         return;
     if (field < 0 || !is_in_the_way(field, member, event, communicates)) {
         keep(args, member);
@@ -242,7 +243,7 @@ static uint64_t hash_value(const struct kept *kept)
 static void join_fields(struct args *args, struct event *begin, const struct event *end,
                         const struct map *at_end)
 {
-    FIELDS_EACH (field, begin->fields.present & FIELDS_SHARED) {
+    FIELD_BITS_EACH (field, begin->fields.present & FIELDS_SHARED) {
         const char *key = field_key(field);
         int64_t value = begin->fields.value[field];
 
@@ -251,7 +252,7 @@ static void join_fields(struct args *args, struct event *begin, const struct eve
             continue;
         if (args->trace->texts)
             buffer_printf(&args->text, ",\"%s" ARGS_AT_BEGIN "\":%lld", key, (long long)value);
-        begin->fields.present &= ~FIELD_BIT(field);
+        fields_remove(&begin->fields, field);
     }
     fields_merge(&begin->fields, &end->fields);
 }

@@ -12,7 +12,7 @@
 /* Follows the key of a range's beginning if its end has that key with another value. */
 #define ARGS_AT_BEGIN " (begin)"
 
-#define ARGS_SLOTS 512
+#define ARGS_SLOTS (512 * (FIELD_COUNT / 64))
 
 struct args {
     struct trace *trace;

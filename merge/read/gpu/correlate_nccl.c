@@ -256,7 +256,7 @@ static void renumber(struct event *event, const struct event *amendment)
     const uint64_t numbers = FIELD_BIT(FIELD_SEQ) | FIELD_BIT(FIELD_TAG);
 
     event->fields.present &= ~numbers;
-    FIELDS_EACH (field, amendment->fields.present & numbers)
+    FIELD_BITS_EACH (field, amendment->fields.present & numbers)
         fields_set(&event->fields, field, amendment->fields.value[field]);
 }
 

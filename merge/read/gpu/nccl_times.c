@@ -284,7 +284,7 @@ static void place_run(struct event *run, const struct event *kernel, struct nccl
         run->end_ns = kernel->end_ns;
         run->fields.present &= ~(FIELD_BIT(FIELD_UNFINISHED) | FIELD_BIT(FIELD_SLACK_NS));
     }
-    FIELDS_EACH (field, kernel ? kernel->fields.present & inherited : 0)
+    FIELD_BITS_EACH (field, kernel ? kernel->fields.present & inherited : 0)
         fields_set(&run->fields, field, kernel->fields.value[field]);
     run->fields.present &=
         ~(FIELD_BIT(FIELD_GPU_START_NS) | FIELD_BIT(FIELD_GPU_NS) | FIELD_BIT(NETWORK_START_NS) |
