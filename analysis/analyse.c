@@ -22,7 +22,7 @@
 #define LINKS_PERCENT 5
 #define DEVICE_LINKS_PERCENT 5
 
-struct analysis {
+struct pass {
     struct report *report;
     struct timeline *timeline; /* NULL if none is wanted */
     struct matcher *matcher;
@@ -32,36 +32,37 @@ struct analysis {
     struct rank_links rank_links;
     struct sorter *device_links;
     struct match_totals totals;
-    const struct question *const *questions;
-    void *states[ANALYSE_MAX_QUESTIONS];
-    size_t question_count;
+    struct analysis_context context;
+    const struct analysis_choice *chosen;
+    void *states[ANALYSE_MAX_ANALYSES];
+    size_t analysis_count;
 };
 
-/* Calls a function of each question that has it, while `rc` is 0. */
-#define ASK_EACH(rc, analysis, function, ...)                                              \
-    for (size_t q = 0; (rc) == 0 && q < (analysis)->question_count; q++) {                 \
-        if ((analysis)->questions[q]->function)                                            \
-            (rc) = (analysis)->questions[q]->function((analysis)->states[q], __VA_ARGS__); \
+/* Calls a function of each analysis that has it, while `rc` is 0. */
+#define CALL_EACH(rc, pass, function, ...)                                               \
+    for (size_t q = 0; (rc) == 0 && q < (pass)->analysis_count; q++) {                   \
+        if ((pass)->chosen[q].analysis->function)                                        \
+            (rc) = (pass)->chosen[q].analysis->function((pass)->states[q], __VA_ARGS__); \
     }
 
 static int on_device_transfer(void *context, const struct device_transfer *transfer,
                               struct error *err)
 {
-    struct analysis *analysis = context;
-    int rc = device_links_add(analysis->device_links, &analysis->report->trace, transfer, err);
+    struct pass *pass = context;
+    int rc = device_links_add(pass->device_links, &pass->report->trace, transfer, err);
 
-    ASK_EACH(rc, analysis, on_device_transfer, transfer, err)
+    CALL_EACH(rc, pass, on_device_transfer, transfer, err)
     return rc;
 }
 
-static int count_migration(struct analysis *analysis, const struct event *event, struct error *err)
+static int count_migration(struct pass *pass, const struct event *event, struct error *err)
 {
     struct device_transfer transfer =
-        match_device_transfer(&analysis->report->trace, event, "migration");
-    return on_device_transfer(analysis, &transfer, err);
+        match_device_transfer(&pass->report->trace, event, "migration");
+    return on_device_transfer(pass, &transfer, err);
 }
 
-static int count_library_call(struct analysis *analysis, uint32_t rank, const struct event *event,
+static int count_library_call(struct pass *pass, uint32_t rank, const struct event *event,
                               struct error *err)
 {
     uint64_t owner = (uint64_t)fields_get(&event->fields, FIELD_DST, -1);
@@ -72,14 +73,13 @@ static int count_library_call(struct analysis *analysis, uint32_t rank, const st
     if (fields_has(&event->fields, FIELD_ASYNC))
         inside_ns = CLAMP(fields_get(&event->fields, FIELD_CALL_NS, 0), 0, inside_ns);
     if (inside_ns)
-        rc = occupancy_add(analysis->occupancy, rank, ACTIVITY_IN_LIBRARY, event->start_ns,
+        rc = occupancy_add(pass->occupancy, rank, ACTIVITY_IN_LIBRARY, event->start_ns,
                            event->start_ns + inside_ns, err);
-    if (rc == 0 && event_op(event) == OP_UNLOCK && owner < analysis->report->trace.ranks.count)
-        rc =
-            occupancy_add_release(analysis->occupancy, (uint32_t)owner, rank, event->start_ns, err);
+    if (rc == 0 && event_op(event) == OP_UNLOCK && owner < pass->report->trace.ranks.count)
+        rc = occupancy_add_release(pass->occupancy, (uint32_t)owner, rank, event->start_ns, err);
     if (rc == 0 && event_op(event) == OP_PROBE)
-        rc = occupancy_add(analysis->occupancy, rank, ACTIVITY_AWAITING, event->start_ns,
-                           event->end_ns, err);
+        rc = occupancy_add(pass->occupancy, rank, ACTIVITY_AWAITING, event->start_ns, event->end_ns,
+                           err);
     return rc;
 }
 
@@ -92,58 +92,56 @@ static void count_fetch(struct rank_totals *totals, const struct event *event)
                               : MIN(totals->fetch_bytes + event_bytes(event), EVENT_MAX_NS);
 }
 
-static int count_event(struct analysis *analysis, const struct event *event, struct error *err)
+static int count_event(struct pass *pass, const struct event *event, struct error *err)
 {
-    uint32_t rank = trace_rank_of(&analysis->report->trace, event);
-    struct rank_totals *totals = &analysis->report->ranks[rank];
+    uint32_t rank = trace_rank_of(&pass->report->trace, event);
+    struct rank_totals *totals = &pass->report->ranks[rank];
     enum activity activity = ACTIVITY_GPU_MEMORY;
 
     totals->events++;
     if (event_op(event) == OP_GET)
         count_fetch(totals, event);
     if (event_op(event) == OP_NETWORK)
-        return rank_links_add(&analysis->rank_links, analysis->links, &analysis->report->trace,
-                              event, err);
+        return rank_links_add(&pass->rank_links, pass->links, &pass->report->trace, event, err);
     if (event_op(event) == OP_MIGRATE)
-        return count_migration(analysis, event, err);
+        return count_migration(pass, event, err);
     if (event->category == CATEGORY_MPI || event_op(event) == OP_GET)
-        return count_library_call(analysis, rank, event, err);
+        return count_library_call(pass, rank, event, err);
     if (!event_is_on_gpu(event))
         return 0;
     if (event->category == CATEGORY_KERNEL) {
         totals->kernels++;
         totals->kernel_ns += event->end_ns - event->start_ns;
-        activity = trace_is_nccl_kernel(&analysis->report->trace, event->name) ? ACTIVITY_COMM
-                                                                               : ACTIVITY_COMPUTE;
+        activity = trace_is_nccl_kernel(&pass->report->trace, event->name) ? ACTIVITY_COMM
+                                                                           : ACTIVITY_COMPUTE;
     }
-    return occupancy_add(analysis->occupancy, rank, activity, event->start_ns, event->end_ns, err);
+    return occupancy_add(pass->occupancy, rank, activity, event->start_ns, event->end_ns, err);
 }
 
 static int on_slice(void *context, const struct event *event, const struct arrows *arrows,
                     struct error *err)
 {
-    struct analysis *analysis = context;
-    return analysis->timeline ? timeline_add(analysis->timeline, event, arrows, err) : 0;
+    struct pass *pass = context;
+    return pass->timeline ? timeline_add(pass->timeline, event, arrows, err) : 0;
 }
 
 static int on_event(void *context, struct event *event, struct error *err)
 {
-    struct analysis *analysis = context;
-    int rc = event_is_counted(event) ? count_event(analysis, event, err) : 0;
+    struct pass *pass = context;
+    int rc = event_is_counted(event) ? count_event(pass, event, err) : 0;
 
-    if (event->category == CATEGORY_TRACER && trimmed_is_gap(&analysis->report->trace, event))
-        analysis->report->ranks[trace_rank_of(&analysis->report->trace, event)].is_trimmed = true;
-    failure_watch(&analysis->report->trace, event);
-    ASK_EACH(rc, analysis, on_event, event, err)
-    if (rc == 0 && (rc = matcher_add(analysis->matcher, event, err)) == 0)
-        rc = on_slice(analysis, event, NULL, err);
+    if (event->category == CATEGORY_TRACER && trimmed_is_gap(&pass->report->trace, event))
+        pass->report->ranks[trace_rank_of(&pass->report->trace, event)].is_trimmed = true;
+    failure_watch(&pass->report->trace, event);
+    CALL_EACH(rc, pass, on_event, event, err)
+    if (rc == 0 && (rc = matcher_add(pass->matcher, event, err)) == 0)
+        rc = on_slice(pass, event, NULL, err);
     return MIN(rc, 0);
 }
 
-static int count_transfer(struct analysis *analysis, const struct transfer *transfer,
-                          struct error *err)
+static int count_transfer(struct pass *pass, const struct transfer *transfer, struct error *err)
 {
-    const struct trace *trace = &analysis->report->trace;
+    const struct trace *trace = &pass->report->trace;
 
     if (transfer->bytes == UNKNOWN || !trace_host_of(trace, transfer->src) ||
         !trace_host_of(trace, transfer->dst))
@@ -153,46 +151,44 @@ static int count_transfer(struct analysis *analysis, const struct transfer *tran
     if (transfer->has_steps && sample.src != sample.dst)
         return 0;
     if (sample.allowance_ns < 0)
-        return links_add(analysis->links, &sample, err);
-    int rc =
-        occupancy_check(analysis->occupancy, transfer->src, transfer->src_until_ns, &sample, err);
+        return links_add(pass->links, &sample, err);
+    int rc = occupancy_check(pass->occupancy, transfer->src, transfer->src_until_ns, &sample, err);
     return rc < 0 ? rc
-                  : occupancy_check(analysis->occupancy, transfer->dst, transfer->end_ns, &sample,
-                                    err);
+                  : occupancy_check(pass->occupancy, transfer->dst, transfer->end_ns, &sample, err);
 }
 
 static int on_transfer(void *context, const struct transfer *transfer, struct error *err)
 {
-    struct analysis *analysis = context;
-    int rc = count_transfer(analysis, transfer, err);
+    struct pass *pass = context;
+    int rc = count_transfer(pass, transfer, err);
 
-    ASK_EACH(rc, analysis, on_transfer, transfer, err)
+    CALL_EACH(rc, pass, on_transfer, transfer, err)
     return rc;
 }
 
 static int on_collective(void *context, const struct collective *collective, struct error *err)
 {
-    struct analysis *analysis = context;
-    int rc = collectives_add(&analysis->collectives, collective, err);
+    struct pass *pass = context;
+    int rc = collectives_add(&pass->collectives, collective, err);
 
-    ASK_EACH(rc, analysis, on_collective, collective, err)
+    CALL_EACH(rc, pass, on_collective, collective, err)
     return rc;
 }
 
 static int on_match(void *context, const struct match *match, struct error *err)
 {
-    struct analysis *analysis = context;
+    struct pass *pass = context;
     int rc = 0;
 
-    ASK_EACH(rc, analysis, on_match, match, err)
+    CALL_EACH(rc, pass, on_match, match, err)
     return rc;
 }
 
 static int on_wait(void *context, const struct event *event, int64_t until_ns, struct error *err)
 {
-    struct analysis *analysis = context;
+    struct pass *pass = context;
 
-    return occupancy_add(analysis->occupancy, trace_rank_of(&analysis->report->trace, event),
+    return occupancy_add(pass->occupancy, trace_rank_of(&pass->report->trace, event),
                          event->category == CATEGORY_MPI ? ACTIVITY_AWAITING
                                                          : ACTIVITY_GPU_AWAITING,
                          event->start_ns, until_ns, err);
@@ -203,24 +199,24 @@ static bool draws(const struct analysis_request *request)
     return request->timeline || exports_are_wanted(&request->exports);
 }
 
-static int start(struct analysis *analysis, const struct analysis_request *request,
+static int start(struct pass *pass, const struct analysis_request *request,
                  const struct sort_budget *budget, struct error *err)
 {
-    struct report *report = analysis->report;
+    struct report *report = pass->report;
 
     report->slow_fraction = request->slow_fraction;
     report->ranks = calloc(report->trace.ranks.count, sizeof(*report->ranks));
-    analysis->matcher = matcher_create(&report->trace, budget, MATCHER_PERCENT);
-    analysis->occupancy = occupancy_create(budget, OCCUPANCY_PERCENT);
-    analysis->links = links_create(budget, LINKS_PERCENT);
-    analysis->device_links = sorter_create(budget, DEVICE_LINKS_PERCENT);
+    pass->matcher = matcher_create(&report->trace, budget, MATCHER_PERCENT);
+    pass->occupancy = occupancy_create(budget, OCCUPANCY_PERCENT);
+    pass->links = links_create(budget, LINKS_PERCENT);
+    pass->device_links = sorter_create(budget, DEVICE_LINKS_PERCENT);
     if (draws(request))
-        analysis->timeline = timeline_create(&report->trace, budget, TIMELINE_PERCENT);
-    if (!report->ranks || !analysis->matcher || !analysis->occupancy || !analysis->links ||
-        !analysis->device_links || (draws(request) && !analysis->timeline))
+        pass->timeline = timeline_create(&report->trace, budget, TIMELINE_PERCENT);
+    if (!report->ranks || !pass->matcher || !pass->occupancy || !pass->links ||
+        !pass->device_links || (draws(request) && !pass->timeline))
         return error_no_memory(err);
     if (request->team)
-        timeline_share(analysis->timeline, request->team, &request->input.selection);
+        timeline_share(pass->timeline, request->team, &request->input.selection);
     for (size_t i = 0; i < report->trace.ranks.count; i++) {
         struct rank_totals *totals = &report->ranks[i];
         totals->compute_ns = totals->comm_ns = totals->overlap_ns = totals->idle_ns = UNKNOWN;
@@ -228,61 +224,64 @@ static int start(struct analysis *analysis, const struct analysis_request *reque
     int rc = 0;
 
     buffer_add_char(&report->answer, '{');
-    analysis->questions = request->questions;
-    for (size_t q = 0; rc == 0 && q < ANALYSE_MAX_QUESTIONS && request->questions[q]; q++) {
-        rc = request->questions[q]->create(request, report, budget, &analysis->states[q], err);
-        analysis->question_count += rc == 0;
+    pass->context =
+        (struct analysis_context){report, budget, &request->input.selection, request->brief};
+    pass->chosen = request->analyses;
+    for (size_t q = 0; rc == 0 && q < ANALYSE_MAX_ANALYSES && request->analyses[q].analysis; q++) {
+        rc = request->analyses[q].analysis->create(request->analyses[q].options, &pass->context,
+                                                   &pass->states[q], err);
+        pass->analysis_count += rc == 0;
     }
     return rc;
 }
 
-static int answer(struct analysis *analysis, bool is_selection, struct error *err)
+static int finish(struct pass *pass, bool is_selection, struct error *err)
 {
     const struct match_observer observer = {
-        analysis, on_slice, on_match, on_transfer, on_collective, on_device_transfer, on_wait};
-    struct report *report = analysis->report;
+        pass, on_slice, on_match, on_transfer, on_collective, on_device_transfer, on_wait};
+    struct report *report = pass->report;
     struct match_totals totals = {0};
-    int rc = matcher_run(analysis->matcher, &observer, &totals, err);
+    int rc = matcher_run(pass->matcher, &observer, &totals, err);
 
     /* Each sort gives back its temporary file as soon as it can. */
-    matcher_destroy(analysis->matcher);
-    analysis->matcher = NULL;
+    matcher_destroy(pass->matcher);
+    pass->matcher = NULL;
     progress_stage("analysing");
     report->matches = totals.matches;
     report->unmatched = totals.unmatched;
     report->reversed = totals.reversed;
-    analysis->totals = totals;
+    pass->totals = totals;
     if (rc == 0)
-        rc = occupancy_run(analysis->occupancy, report->ranks, analysis->links, err);
-    occupancy_destroy(analysis->occupancy);
-    analysis->occupancy = NULL;
+        rc = occupancy_run(pass->occupancy, report->ranks, pass->links, err);
+    occupancy_destroy(pass->occupancy);
+    pass->occupancy = NULL;
     if (rc == 0)
-        rc = links_run(analysis->links, report, err);
+        rc = links_run(pass->links, report, err);
     if (rc == 0)
-        rc = rank_links_finish(&analysis->rank_links, report, err);
+        rc = rank_links_finish(&pass->rank_links, report, err);
     if (rc == 0)
-        rc = device_links_run(analysis->device_links, report, err);
+        rc = device_links_run(pass->device_links, report, err);
     if (rc == 0)
-        rc = collectives_finish(&analysis->collectives, report, err);
+        rc = collectives_finish(&pass->collectives, report, err);
     reduced_restore_totals(report, is_selection);
-    ASK_EACH(rc, analysis, answer, err)
+    CALL_EACH(rc, pass, finish, err)
     return rc < 0 ? rc : trace_check(&report->trace, err);
 }
 
-static int write_timeline(struct analysis *analysis, const struct analysis_request *request,
+static int write_timeline(struct pass *pass, const struct analysis_request *request,
                           struct error *err)
 {
-    struct timeline_extras extras = {.totals = analysis->totals};
-    int rc = links_count_over_time(analysis->links, analysis->report, &extras.counters,
+    struct timeline_extras extras = {.totals = pass->totals};
+    int rc = links_count_over_time(pass->links, pass->report, &extras.counters,
                                    &extras.counter_count, err);
 
-    return rc < 0 ? rc : drawing_write(request, analysis->report, analysis->timeline, &extras, err);
+    return rc < 0 ? rc : drawing_write(request, pass->report, pass->timeline, &extras, err);
 }
 
 static bool needs_args(const struct analysis_request *request)
 {
-    for (size_t q = 0; q < ANALYSE_MAX_QUESTIONS && request->questions[q]; q++) {
-        if (request->questions[q]->needs_args)
+    for (size_t q = 0; q < ANALYSE_MAX_ANALYSES && request->analyses[q].analysis; q++) {
+        if (request->analyses[q].analysis->needs_args)
             return true;
     }
     return draws(request);
@@ -290,7 +289,7 @@ static bool needs_args(const struct analysis_request *request)
 
 int analyse(const struct analysis_request *request, struct report *report, struct error *err)
 {
-    struct analysis analysis = {.report = report};
+    struct pass pass = {.report = report};
     /* Beside the timeline there is room for it, while /tmp is often small or in memory. */
     struct path directory = exports_directory(&request->exports, request->timeline);
     struct sort_budget budget = {(size_t)request->memory_bytes, directory.text};
@@ -308,28 +307,28 @@ int analyse(const struct analysis_request *request, struct report *report, struc
     if (rc == 0)
         rc = input_open(&request->input, &budget, &report->trace, &input, err);
     if (rc == 0)
-        rc = start(&analysis, request, &budget, err);
+        rc = start(&pass, request, &budget, err);
     progress_stage("sorting");
     if (rc == 0)
-        rc = input_read(input, &(struct event_sink){on_event, &analysis}, err);
+        rc = input_read(input, &(struct event_sink){on_event, &pass}, err);
     input_close(input);
     progress_stage("matching");
     if (rc == 0)
-        rc = answer(&analysis, selection_is_partial(&request->input.selection), err);
+        rc = finish(&pass, selection_is_partial(&request->input.selection), err);
     if (rc == 0 && draws(request))
-        rc = write_timeline(&analysis, request, err);
+        rc = write_timeline(&pass, request, err);
     progress_close();
 
-    for (size_t q = 0; q < analysis.question_count; q++)
-        analysis.questions[q]->destroy(analysis.states[q]);
+    for (size_t q = 0; q < pass.analysis_count; q++)
+        pass.chosen[q].analysis->destroy(pass.states[q]);
     report->trace.texts = NULL;
     spill_buffer_destroy(texts);
-    timeline_destroy(analysis.timeline);
-    matcher_destroy(analysis.matcher);
-    occupancy_destroy(analysis.occupancy);
-    links_destroy(analysis.links);
-    collectives_free(&analysis.collectives);
-    rank_links_free(&analysis.rank_links);
-    sorter_destroy(analysis.device_links);
+    timeline_destroy(pass.timeline);
+    matcher_destroy(pass.matcher);
+    occupancy_destroy(pass.occupancy);
+    links_destroy(pass.links);
+    collectives_free(&pass.collectives);
+    rank_links_free(&pass.rank_links);
+    sorter_destroy(pass.device_links);
     return rc;
 }

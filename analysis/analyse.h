@@ -2,10 +2,7 @@
 #ifndef ANALYSIS_ANALYSE_H
 #define ANALYSIS_ANALYSE_H
 
-#include "analysis/bandwidth/bandwidth.h"
-#include "analysis/diagnose/diagnose.h"
-#include "analysis/memory/memory.h"
-#include "analysis/top/top.h"
+#include "analysis/report/analysis.h"
 #include "merge/input/input.h"
 #include "merge/write/distributed.h"
 #include "merge/write/exports.h"
@@ -13,7 +10,13 @@
 #define ANALYSE_DEFAULT_MEMORY_BYTES (INT64_C(160) << 20)
 #define ANALYSE_DEFAULT_SLOW_FRACTION 0.2
 
-#define ANALYSE_MAX_QUESTIONS 5
+#define ANALYSE_MAX_ANALYSES 5
+
+/* An analysis to run, and the options for its create(). */
+struct analysis_choice {
+    const struct analysis *analysis;
+    const void *options;
+};
 
 struct analysis_request {
     struct input_request input;
@@ -23,13 +26,16 @@ struct analysis_request {
     struct exports exports;
     struct distributed *team; /* NULL, or those who share the writing of a whole JSON timeline */
 
-    const struct question *questions[ANALYSE_MAX_QUESTIONS]; /* or NULL */
-    bool brief; /* they are part of the whole report, so each gives only its main tables */
-    struct diagnose_request pace;
-    struct bandwidth_request traffic;
-    struct top_request top;
-    struct memory_request memory;
-    int64_t hang_after_ns; /* 0 for the default */
+    struct analysis_choice analyses[ANALYSE_MAX_ANALYSES]; /* unused entries are zero */
+    bool brief;                                            /* see struct analysis_context */
+
+    /* Other files that the command reads, or NULL. Only kept so that no output replaces them. */
+    struct {
+        const char *baseline;
+    } traffic;
+    struct {
+        const char *against;
+    } top;
 };
 
 /* Fills in an empty report. Free it even if this fails. */

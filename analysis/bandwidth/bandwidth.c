@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "analysis/analyse.h"
 #include "analysis/bandwidth/by_size.h"
 #include "analysis/bandwidth/input_waits.h"
 #include "analysis/bandwidth/link_series.h"
@@ -16,7 +15,8 @@
 #define EXAMPLES_PERCENT 1
 
 struct traffic {
-    const struct analysis_request *request;
+    struct bandwidth_request request;
+    bool brief;
     struct report *report;
     struct baseline baseline;
     struct by_size kinds;
@@ -45,28 +45,31 @@ static void destroy(void *state)
     free(traffic);
 }
 
-static int create(const struct analysis_request *request, struct report *report,
-                  const struct sort_budget *budget, void **state, struct error *err)
+static int create(const void *options, const struct analysis_context *context, void **state,
+                  struct error *err)
 {
     struct traffic *traffic = calloc(1, sizeof(*traffic));
     int rc = 0;
 
     if (!traffic)
         return error_no_memory(err);
-    traffic->request = request;
-    traffic->report = report;
-    if (request->traffic.baseline)
-        rc = baseline_read(request->traffic.baseline, &traffic->baseline, err);
-    if (rc == 0 && !(traffic->examples = spill_buffer_create(budget, EXAMPLES_PERCENT)))
+    if (options)
+        traffic->request = *(const struct bandwidth_request *)options;
+    traffic->brief = context->brief;
+    traffic->report = context->report;
+    if (traffic->request.baseline)
+        rc = baseline_read(traffic->request.baseline, &traffic->baseline, err);
+    if (rc == 0 && !(traffic->examples = spill_buffer_create(context->budget, EXAMPLES_PERCENT)))
         rc = error_no_memory(err);
-    if (rc == 0 && !request->brief &&
-        !(traffic->links = link_series_create(budget, QUESTION_PERCENT - EXAMPLES_PERCENT)))
+    if (rc == 0 && !context->brief &&
+        !(traffic->links =
+              link_series_create(context->budget, ANALYSIS_PERCENT - EXAMPLES_PERCENT)))
         rc = error_no_memory(err);
     if (rc < 0) {
         destroy(traffic);
         return rc;
     }
-    report->baseline_bytes_per_s = traffic->baseline.peak_bytes_per_s;
+    context->report->baseline_bytes_per_s = traffic->baseline.peak_bytes_per_s;
     *state = traffic;
     return 0;
 }
@@ -110,7 +113,7 @@ static int on_event(void *state, const struct event *event, struct error *err)
         return 0;
     if (event_op(event) == OP_NETWORK)
         return count_steps(traffic, event, err);
-    return traffic->request->brief
+    return traffic->brief
                ? 0
                : input_waits_add_event(&traffic->waits, &traffic->report->trace, event, err);
 }
@@ -221,7 +224,7 @@ static int on_match(void *state, const struct match *match, struct error *err)
     else if (traffic->has_collective)
         rc = count_collective(traffic, match, err);
     traffic->has_message = traffic->has_collective = false;
-    return rc < 0 || traffic->request->brief
+    return rc < 0 || traffic->brief
                ? rc
                : input_waits_add_match(&traffic->waits, &traffic->report->trace, match, err);
 }
@@ -255,15 +258,15 @@ static void tell_lacks(const struct traffic *traffic, size_t sizes)
                     "ranks, or record with gpuagent -t cuda,nccl,mpi.");
 }
 
-static int answer(void *state, struct error *err)
+static int finish(void *state, struct error *err)
 {
     struct traffic *traffic = state;
     struct report *report = traffic->report;
-    const char *baseline = traffic->request->traffic.baseline;
+    const char *baseline = traffic->request.baseline;
     int rc = slow_table_answer(traffic->examples, report, err);
     size_t sizes = by_size_answer_sizes(&traffic->kinds, report);
 
-    if (rc < 0 || traffic->request->brief)
+    if (rc < 0 || traffic->brief)
         return rc;
     tell_lacks(traffic, sizes);
     if ((rc = link_series_answer_fits(traffic->links, report, err)) < 0)
@@ -278,7 +281,7 @@ static int answer(void *state, struct error *err)
     return 0;
 }
 
-const struct question bandwidth_question = {
+const struct analysis bandwidth_analysis = {
     .create = create,
     .destroy = destroy,
     .on_event = on_event,
@@ -286,5 +289,5 @@ const struct question bandwidth_question = {
     .on_transfer = on_transfer,
     .on_collective = on_collective,
     .on_device_transfer = on_device_transfer,
-    .answer = answer,
+    .finish = finish,
 };

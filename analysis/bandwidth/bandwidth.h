@@ -3,7 +3,7 @@
 #ifndef ANALYSIS_BANDWIDTH_BANDWIDTH_H
 #define ANALYSIS_BANDWIDTH_BANDWIDTH_H
 
-#include "analysis/report/question.h"
+#include "analysis/report/analysis.h"
 #include "merge/codec/json_value.h"
 
 /* All zeroes gives the defaults. */
@@ -12,7 +12,7 @@ struct bandwidth_request {
 };
 
 /* A brief answer has only "slow_places" and "message_sizes". */
-extern const struct question bandwidth_question;
+extern const struct analysis bandwidth_analysis;
 
 void bandwidth_add_text(const struct json_value *answer, struct buffer *out);
 

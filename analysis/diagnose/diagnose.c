@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "analysis/analyse.h"
 #include "analysis/bandwidth/baseline.h"
 #include "analysis/diagnose/findings.h"
 #include "analysis/diagnose/predict.h"
@@ -49,17 +48,19 @@ static void destroy(void *state)
     free(pace);
 }
 
-static int create(const struct analysis_request *request, struct report *report,
-                  const struct sort_budget *budget, void **state, struct error *err)
+static int create(const void *options, const struct analysis_context *context, void **state,
+                  struct error *err)
 {
+    static const struct diagnose_request defaults;
     struct pace *pace = calloc(1, sizeof(*pace));
 
     if (!pace)
         return error_no_memory(err);
-    pace->request = &request->pace;
-    pace->spans = sorter_create(budget, PACE_SPANS_PERCENT);
-    pace->samples.sorter = sorter_create(budget, PACE_SMALL_PERCENT);
-    if (!model_init(&pace->model, report, budget) || !pace->spans || !pace->samples.sorter) {
+    pace->request = options ? options : &defaults;
+    pace->spans = sorter_create(context->budget, PACE_SPANS_PERCENT);
+    pace->samples.sorter = sorter_create(context->budget, PACE_SMALL_PERCENT);
+    if (!model_init(&pace->model, context->report, context->budget) || !pace->spans ||
+        !pace->samples.sorter) {
         destroy(pace);
         return error_no_memory(err);
     }
@@ -67,16 +68,16 @@ static int create(const struct analysis_request *request, struct report *report,
     return 0;
 }
 
-static int create_predictor(const struct analysis_request *request, struct report *report,
-                            const struct sort_budget *budget, void **state, struct error *err)
+static int create_predictor(const void *options, const struct analysis_context *context,
+                            void **state, struct error *err)
 {
+    const struct diagnose_request *request = options;
     struct baseline baseline = {0};
-    int rc =
-        request->traffic.baseline ? baseline_read(request->traffic.baseline, &baseline, err) : 0;
+    int rc = request && request->baseline ? baseline_read(request->baseline, &baseline, err) : 0;
 
-    report->baseline_bytes_per_s = baseline.peak_bytes_per_s;
+    context->report->baseline_bytes_per_s = baseline.peak_bytes_per_s;
     baseline_free(&baseline);
-    return rc < 0 ? rc : create(request, report, budget, state, err);
+    return rc < 0 ? rc : create(options, context, state, err);
 }
 
 /* 0 when out of memory. */
@@ -263,7 +264,7 @@ static int add_stragglers(struct pace *pace, struct error *err)
     return checked(pace, tables_add_stragglers(&pace->model, pace->replay, &pace->stragglers), err);
 }
 
-static int answer_steps(void *state, struct error *err)
+static int finish_steps(void *state, struct error *err)
 {
     struct pace *pace = state;
     int rc = build(pace, err);
@@ -277,14 +278,14 @@ static int answer_steps(void *state, struct error *err)
     return rc;
 }
 
-static int answer_stragglers(void *state, struct error *err)
+static int finish_stragglers(void *state, struct error *err)
 {
     int rc = search(state, err);
 
     return rc < 0 ? rc : add_stragglers(state, err);
 }
 
-static int answer_advice(void *state, struct error *err)
+static int finish_advice(void *state, struct error *err)
 {
     struct pace *pace = state;
     int rc = search(pace, err);
@@ -294,7 +295,7 @@ static int answer_advice(void *state, struct error *err)
                : checked(pace, findings_answer(&pace->model, pace->replay, &pace->stragglers), err);
 }
 
-static int answer_prediction(void *state, struct error *err)
+static int finish_prediction(void *state, struct error *err)
 {
     struct pace *pace = state;
     int rc = search(pace, err);
@@ -304,23 +305,23 @@ static int answer_prediction(void *state, struct error *err)
     return rc < 0 ? rc : checked(pace, true, err);
 }
 
-static int answer_all(void *state, struct error *err)
+static int finish_all(void *state, struct error *err)
 {
-    int rc = answer_advice(state, err);
+    int rc = finish_advice(state, err);
 
     if (rc == 0)
         rc = add_steps(state, true, err);
     return rc < 0 ? rc : add_stragglers(state, err);
 }
 
-#define QUESTION(creation, function)                                                          \
+#define ANALYSIS(creation, function)                                                          \
     {                                                                                         \
         .create = (creation), .destroy = destroy, .on_event = on_event, .on_match = on_match, \
-        .on_transfer = on_transfer, .answer = (function)                                      \
+        .on_transfer = on_transfer, .finish = (function)                                      \
     }
 
-const struct question steps_question = QUESTION(create, answer_steps);
-const struct question stragglers_question = QUESTION(create, answer_stragglers);
-const struct question advise_question = QUESTION(create, answer_advice);
-const struct question predict_question = QUESTION(create_predictor, answer_prediction);
-const struct question pace_question = QUESTION(create, answer_all);
+const struct analysis steps_analysis = ANALYSIS(create, finish_steps);
+const struct analysis stragglers_analysis = ANALYSIS(create, finish_stragglers);
+const struct analysis advise_analysis = ANALYSIS(create, finish_advice);
+const struct analysis predict_analysis = ANALYSIS(create_predictor, finish_prediction);
+const struct analysis diagnose_analysis = ANALYSIS(create, finish_all);

@@ -1,8 +1,8 @@
-/* The question behind steps, stragglers, advise and predict: what sets the job's pace. */
+/* The analysis behind steps, stragglers, advise and predict: what sets the job's pace. */
 #ifndef ANALYSIS_DIAGNOSE_DIAGNOSE_H
 #define ANALYSIS_DIAGNOSE_DIAGNOSE_H
 
-#include "analysis/report/question.h"
+#include "analysis/report/analysis.h"
 
 /* NULL and 0 stand for what was not asked. */
 struct diagnose_request {
@@ -14,10 +14,11 @@ struct diagnose_request {
     int64_t scale_to;
     int exchange; /* enum exchange */
     double peak_tflops;
+    const char *baseline; /* for baseline_read() */
 };
 
 /* The last gives the main tables of the first three. */
-extern const struct question steps_question, stragglers_question, advise_question, predict_question,
-    pace_question;
+extern const struct analysis steps_analysis, stragglers_analysis, advise_analysis, predict_analysis,
+    diagnose_analysis;
 
 #endif

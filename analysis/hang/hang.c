@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "analysis/analyse.h"
 #include "analysis/hang/model.h"
 #include "base/clock.h"
 
@@ -41,27 +40,28 @@ static void destroy(void *state)
     free(search);
 }
 
-static int create(const struct analysis_request *request, struct report *report,
-                  const struct sort_budget *budget, void **state, struct error *err)
+static int create(const void *options, const struct analysis_context *context, void **state,
+                  struct error *err)
 {
+    const struct hang_request *request = options;
     struct search *search = calloc(1, sizeof(*search));
 
     if (!search)
         return error_no_memory(err);
     struct hang_model *model = &search->model;
 
-    search->report = report;
-    search->brief = request->brief;
-    model->trace = &report->trace;
+    search->report = context->report;
+    search->brief = context->brief;
+    model->trace = &context->report->trace;
     model->after_ns =
-        request->hang_after_ns ? MIN(request->hang_after_ns, EVENT_MAX_NS) : DEFAULT_AFTER_NS;
-    model->ranks = calloc(report->trace.ranks.count + 1, sizeof(*model->ranks));
-    model->operations = sorter_create(budget, QUESTION_PERCENT);
+        request && request->after_ns ? MIN(request->after_ns, EVENT_MAX_NS) : DEFAULT_AFTER_NS;
+    model->ranks = calloc(context->report->trace.ranks.count + 1, sizeof(*model->ranks));
+    model->operations = sorter_create(context->budget, ANALYSIS_PERCENT);
     if (!model->ranks || !model->operations) {
         destroy(search);
         return error_no_memory(err);
     }
-    for (size_t i = 0; i < report->trace.ranks.count; i++) {
+    for (size_t i = 0; i < context->report->trace.ranks.count; i++) {
         model->ranks[i] =
             (struct rank_state){.gap_ns = NONE, .gpu_gap_ns = NONE, .knot = NONE, .gpu_knot = NONE};
         model->any_may_wait |= ranks_may_wait(model->trace, (int)i);
@@ -120,7 +120,7 @@ static void add_lacks(const struct search *search)
             "with gpuagent.");
 }
 
-static int answer(void *state, struct error *err)
+static int finish(void *state, struct error *err)
 {
     struct search *search = state;
     struct hang_model *model = &search->model;
@@ -148,10 +148,10 @@ static int answer(void *state, struct error *err)
     return trace_check(model->trace, err);
 }
 
-const struct question hang_question = {
+const struct analysis hang_analysis = {
     .create = create,
     .destroy = destroy,
     .on_event = on_event,
     .on_match = on_match,
-    .answer = answer,
+    .finish = finish,
 };

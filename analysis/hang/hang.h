@@ -3,10 +3,15 @@
 #ifndef ANALYSIS_HANG_HANG_H
 #define ANALYSIS_HANG_HANG_H
 
-#include "analysis/report/question.h"
+#include "analysis/report/analysis.h"
 #include "merge/codec/json_value.h"
 
-extern const struct question hang_question;
+/* All zeroes gives the defaults. */
+struct hang_request {
+    int64_t after_ns; /* a call hangs after this long without progress */
+};
+
+extern const struct analysis hang_analysis;
 
 /* For the top of a report: the hangs, or nothing if there are none. */
 void hang_add_brief_text(const struct json_value *answer, struct buffer *out);

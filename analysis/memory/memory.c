@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-#include "analysis/analyse.h"
 #include "analysis/memory/allocations.h"
 #include "analysis/memory/peak_owners.h"
 #include "analysis/memory/time_series.h"
 #include "analysis/report/json_writer.h"
 #include "analysis/report/long_table.h"
+#include "merge/selection.h"
 
 #define CHANGES_PERCENT 4
 #define BRIEF_COURSES 8
@@ -29,7 +29,8 @@ struct change {
 };
 
 struct memory {
-    const struct analysis_request *request;
+    const struct analysis_context *context;
+    struct memory_request request;
     struct report *report;
     struct slices slices;
     struct sorter *changes;
@@ -57,20 +58,23 @@ static void destroy(void *state)
     free(memory);
 }
 
-static int create(const struct analysis_request *request, struct report *report,
-                  const struct sort_budget *budget, void **state, struct error *err)
+static int create(const void *options, const struct analysis_context *context, void **state,
+                  struct error *err)
 {
     struct memory *memory = calloc(1, sizeof(*memory));
 
-    if (!memory || !(memory->changes = sorter_create(budget, CHANGES_PERCENT)) ||
-        (!request->brief && !(memory->holders = peak_owners_create(
-                                  &report->trace, budget, QUESTION_PERCENT - CHANGES_PERCENT)))) {
+    if (!memory || !(memory->changes = sorter_create(context->budget, CHANGES_PERCENT)) ||
+        (!context->brief &&
+         !(memory->holders = peak_owners_create(&context->report->trace, context->budget,
+                                                ANALYSIS_PERCENT - CHANGES_PERCENT)))) {
         destroy(memory);
         return error_no_memory(err);
     }
-    memory->request = request;
-    memory->report = report;
-    memory->slices.trace = &report->trace;
+    if (options)
+        memory->request = *(const struct memory_request *)options;
+    memory->context = context;
+    memory->report = context->report;
+    memory->slices.trace = &context->report->trace;
     *state = memory;
     return 0;
 }
@@ -219,7 +223,7 @@ static int choose(struct memory *memory, struct error *err)
         if (has_better_source(memory, device))
             continue;
         settle(device);
-        device->wants_course = !memory->request->brief;
+        device->wants_course = !memory->context->brief;
         if (!ARRAY_PUSH(memory->shown, device))
             return error_no_memory(err);
     }
@@ -268,7 +272,7 @@ static void add_peaks(const struct memory *memory)
         json_writer_number(out, "peak_bytes", device->peak.bytes);
         json_writer_number(out, "peak_at_ns", device->peak.at_ns);
         json_writer_number(out, "end_bytes", device->end_bytes);
-        if (memory->request->brief)
+        if (memory->context->brief)
             continue;
         json_writer_number(out, "start_bytes", device->start_bytes);
         json_writer_number(out, "reserved_bytes",
@@ -318,7 +322,7 @@ static int compare_holder_devices(const void *left, const void *right)
 static void add_holders_of(const struct memory *memory, struct long_table *table,
                            const struct device *device, const struct peak_owner *rows, size_t count)
 {
-    int64_t room = memory->request->memory.limit ? memory->request->memory.limit : DEFAULT_HOLDERS;
+    int64_t room = memory->request.limit ? memory->request.limit : DEFAULT_HOLDERS;
     struct peak_owner others = {device->number - 1, "(others)", "", 0, 0};
     struct peak_owner earlier = {0, "(before the trace)", "", UNKNOWN, device->peak.bytes};
     size_t at = device->number
@@ -366,7 +370,7 @@ static int add_holders(const struct memory *memory, struct error *err)
 /* Sums are right only if they have every change since the process began. */
 static void add_doubts(const struct memory *memory)
 {
-    const struct selection *selection = &memory->request->input.selection;
+    const struct selection *selection = memory->context->selection;
     bool is_part =
         memory->has_gaps || memory->report->trace.capture || selection->from_ns || selection->steps;
     bool sums_allocator = false, sums_part_of_cuda = false;
@@ -387,7 +391,7 @@ static void add_doubts(const struct memory *memory)
                     "allocated outside it may be missing from these figures. Use the whole run.");
 }
 
-static int answer(void *state, struct error *err)
+static int finish(void *state, struct error *err)
 {
     struct memory *memory = state;
     int rc = follow(memory, true, err);
@@ -404,8 +408,8 @@ static int answer(void *state, struct error *err)
     return memory->holders ? add_holders(memory, err) : 0;
 }
 
-const struct question memory_question = {.needs_args = true,
+const struct analysis memory_analysis = {.needs_args = true,
                                          .create = create,
                                          .destroy = destroy,
                                          .on_event = on_event,
-                                         .answer = answer};
+                                         .finish = finish};

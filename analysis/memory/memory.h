@@ -3,7 +3,7 @@
 #ifndef ANALYSIS_MEMORY_MEMORY_H
 #define ANALYSIS_MEMORY_MEMORY_H
 
-#include "analysis/report/question.h"
+#include "analysis/report/analysis.h"
 #include "merge/codec/json_value.h"
 
 /* All zeroes gives the defaults. */
@@ -11,7 +11,7 @@ struct memory_request {
     int64_t limit; /* of each device's holders */
 };
 
-extern const struct question memory_question;
+extern const struct analysis memory_analysis;
 
 void memory_add_text(const struct json_value *answer, struct buffer *out);
 

@@ -5,7 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "analysis/analyse.h"
 #include "analysis/report/json_writer.h"
 #include "analysis/report/slices.h"
 #include "analysis/top/aggregate.h"
@@ -54,32 +53,33 @@ static void destroy(void *state)
     free(top);
 }
 
-static int create(const struct analysis_request *request, struct report *report,
-                  const struct sort_budget *budget, void **state, struct error *err)
+static int create(const void *options, const struct analysis_context *context, void **state,
+                  struct error *err)
 {
+    static const struct top_request defaults;
     struct top *top = calloc(1, sizeof(*top));
 
-    if (!top || !(top->pieces = spill_buffer_create(budget, PIECES_PERCENT)) ||
-        !(top->sorter = sorter_create(budget, QUESTION_PERCENT - PIECES_PERCENT))) {
+    if (!top || !(top->pieces = spill_buffer_create(context->budget, PIECES_PERCENT)) ||
+        !(top->sorter = sorter_create(context->budget, ANALYSIS_PERCENT - PIECES_PERCENT))) {
         destroy(top);
         return error_no_memory(err);
     }
-    top->request = &request->top;
-    top->brief = request->brief;
-    top->report = report;
-    top->slices.trace = &report->trace;
-    top->table = request->top.shared ? request->top.shared : &top->own_table;
-    top->table->ranks = report->trace.ranks.count;
+    top->request = options ? options : &defaults;
+    top->brief = context->brief;
+    top->report = context->report;
+    top->slices.trace = &context->report->trace;
+    top->table = top->request->shared ? top->request->shared : &top->own_table;
+    top->table->ranks = context->report->trace.ranks.count;
     if (top->table->by == TOP_BY_AUTO)
-        top->table->by = request->top.by;
+        top->table->by = top->request->by;
     *state = top;
     return 0;
 }
 
-static int create_for_flops(const struct analysis_request *request, struct report *report,
-                            const struct sort_budget *budget, void **state, struct error *err)
+static int create_for_flops(const void *options, const struct analysis_context *context,
+                            void **state, struct error *err)
 {
-    int rc = create(request, report, budget, state, err);
+    int rc = create(options, context, state, err);
 
     if (rc == 0) {
         struct top *top = *state;
@@ -326,7 +326,7 @@ static void compare_extents(struct top *top)
                     (long long)other->steps);
 }
 
-static int answer(void *state, struct error *err)
+static int finish(void *state, struct error *err)
 {
     struct top *top = state;
     struct top_table *table = top->table;
@@ -359,20 +359,20 @@ static int answer(void *state, struct error *err)
     return rc;
 }
 
-const struct question top_question = {
+const struct analysis top_analysis = {
     .needs_args = true,
     .create = create,
     .destroy = destroy,
     .on_event = on_event,
     .on_match = on_match,
-    .answer = answer,
+    .finish = finish,
 };
 
-const struct question flops_question = {
+const struct analysis flops_analysis = {
     .needs_args = true,
     .create = create_for_flops,
     .destroy = destroy,
     .on_event = on_event,
     .on_match = on_match,
-    .answer = answer,
+    .finish = finish,
 };

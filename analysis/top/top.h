@@ -3,7 +3,7 @@
 #ifndef ANALYSIS_TOP_TOP_H
 #define ANALYSIS_TOP_TOP_H
 
-#include "analysis/report/question.h"
+#include "analysis/report/analysis.h"
 #include "merge/codec/json_value.h"
 
 #define TOP_BY_NAMES "auto|kernel|op|scope|line|device"
@@ -53,10 +53,10 @@ struct top_request {
     bool only_fills;
 };
 
-extern const struct question top_question;
+extern const struct analysis top_analysis;
 
 /* Only sets the report's `flops`. */
-extern const struct question flops_question;
+extern const struct analysis flops_analysis;
 
 void top_add_text(const struct json_value *answer, struct buffer *out);
 void top_add_brief_text(const struct json_value *answer, struct buffer *out); /* in the report */

@@ -5,7 +5,7 @@
 #include "analysis/render/text.h"
 #include "collector/cli/hang_command.h"
 
-static const struct option_spec bandwidth_options[] = {BASELINE_OPTION, {0}};
+static const struct option_spec bandwidth_options[] = {BASELINE_OPTION(bandwidth), {0}};
 const struct option_spec format_options[] = {FORMAT_OPTION(""), {0}};
 static const struct option_spec report_options[] = {FORMAT_OPTION("|html"), {0}};
 
@@ -37,15 +37,18 @@ static void add_report(const struct report *report, const struct json_value *ans
 }
 
 static const struct command bandwidth_command = {command_answer,
-                                                 {&bandwidth_question},
+                                                 {WITH(bandwidth_analysis, bandwidth)},
                                                  PART_TRAFFIC,
                                                  .table = "links",
                                                  .add_text_with_report = add_bandwidth};
-static const struct command memory_command = {
-    command_answer, {&memory_question}, .table = "memory", .add_text = memory_add_text};
+static const struct command memory_command = {command_answer,
+                                              {WITH(memory_analysis, memory)},
+                                              .table = "memory",
+                                              .add_text = memory_add_text};
 static const struct command report_command = {
     command_answer,
-    {&pace_question, &bandwidth_question, &top_question, &memory_question, &hang_question},
+    {WITH(diagnose_analysis, diagnose), WITH(bandwidth_analysis, bandwidth),
+     WITH(top_analysis, top), WITH(memory_analysis, memory), WITH(hang_analysis, hang)},
     PART_DESCRIPTION | PART_TRAFFIC | PART_FAILURE,
     .brief = true,
     .table = "ranks",

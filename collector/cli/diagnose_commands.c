@@ -3,7 +3,7 @@
 #include "analysis/diagnose/text.h"
 #include "collector/cli/settings.h"
 
-#define PACE_AT(member) AT(request.analysis.pace.member)
+#define PACE_AT(member) AT(request.diagnose.member)
 
 const struct option_spec step_options[] = {
     {"step", 0, OPTION_TEXT, PACE_AT(step), "NAME", "the range that is a step, if none is found"},
@@ -23,18 +23,25 @@ const struct option_spec predict_options[] = {
     {"exchange", 0, OPTION_CHOICE, PACE_AT(exchange), EXCHANGE_NAMES,
      "how collectives then move data (ring)"},
     {"peak-tflops", 0, OPTION_FACTOR, PACE_AT(peak_tflops), "N", "what one GPU can do"},
-    BASELINE_OPTION,
+    BASELINE_OPTION(diagnose),
     {0},
 };
 
-const struct command advise_command = {
-    command_answer, {&advise_question}, .table = "findings", .add_text = pace_add_advice};
-const struct command stragglers_command = {
-    command_answer, {&stragglers_question}, .table = "stragglers", .add_text = pace_add_stragglers};
-const struct command steps_command = {
-    command_answer, {&steps_question}, .table = "rank_steps", .add_text = pace_add_steps};
-const struct command predict_command = {command_answer,
-                                        {&flops_question, &predict_question},
-                                        .brief = true,
-                                        .table = "predictions",
-                                        .add_text = pace_add_predictions};
+const struct command advise_command = {command_answer,
+                                       {WITH(advise_analysis, diagnose)},
+                                       .table = "findings",
+                                       .add_text = pace_add_advice};
+const struct command stragglers_command = {command_answer,
+                                           {WITH(stragglers_analysis, diagnose)},
+                                           .table = "stragglers",
+                                           .add_text = pace_add_stragglers};
+const struct command steps_command = {command_answer,
+                                      {WITH(steps_analysis, diagnose)},
+                                      .table = "rank_steps",
+                                      .add_text = pace_add_steps};
+const struct command predict_command = {
+    command_answer,
+    {WITH(flops_analysis, top), WITH(predict_analysis, diagnose)},
+    .brief = true,
+    .table = "predictions",
+    .add_text = pace_add_predictions};

@@ -16,7 +16,7 @@
 #define ASK_EVERY_NS (20 * NS_PER_MS)
 
 const struct option_spec hang_options[] = {
-    {"hang-after", 0, OPTION_DURATION, AT(request.analysis.hang_after_ns), "TIME",
+    {"hang-after", 0, OPTION_DURATION, AT(request.hang.after_ns), "TIME",
      "a call hangs after this long without progress (5s)"},
     {0},
 };
@@ -35,8 +35,11 @@ static const struct option_spec running_options[] = {
     {0},
 };
 
-static const struct command hang_command = {
-    command_answer, {&hang_question}, PART_FAILURE, .table = "hangs", .add_text = hang_add_text};
+static const struct command hang_command = {command_answer,
+                                            {WITH(hang_analysis, hang)},
+                                            PART_FAILURE,
+                                            .table = "hangs",
+                                            .add_text = hang_add_text};
 
 /* Of the stores here, the one written last. */
 static struct path find_default_input(void)
@@ -68,7 +71,7 @@ static int flush_gpus(const struct connection *remote, const char *job,
 
     order.job = (char *)job;
     /* Half, since the analysis comes a little later. */
-    order.age_ns = settings->request.analysis.hang_after_ns / 2;
+    order.age_ns = settings->request.hang.after_ns / 2;
     for (;; clock_sleep_ns(ASK_EVERY_NS)) {
         Ct__FlushProgress *progress = NULL;
         int rc = connection_call(remote, METHOD_FLUSH_GPUS, &order, &ct__flush_progress__descriptor,

@@ -70,15 +70,27 @@ static void warn_of_lacks(const struct report *report)
         log_warning("%s", trace_name(&report->trace, report->lacks.items[i]));
 }
 
+int command_guard_output(const struct command_request *request, struct error *err)
+{
+    struct analysis_request reads = request->analysis;
+
+    reads.traffic.baseline =
+        request->bandwidth.baseline ? request->bandwidth.baseline : request->diagnose.baseline;
+    reads.top.against = request->top.against;
+    return request->out ? overwrite_guard_answer(request->out, &reads, err) : 0;
+}
+
 int command_answer(const struct command *command, const struct command_request *request)
 {
     struct buffer warnings = {0}, json = {0};
     struct analysis_request analysis = request->analysis;
     struct report report = {0};
     struct error err;
-    int rc = request->out ? overwrite_guard_answer(request->out, &analysis, &err) : 0;
+    int rc = command_guard_output(request, &err);
 
-    memcpy(analysis.questions, command->questions, sizeof(analysis.questions));
+    for (size_t i = 0; i < ANALYSE_MAX_ANALYSES; i++)
+        analysis.analyses[i] = (struct analysis_choice){
+            command->analyses[i].analysis, (const char *)request + command->analyses[i].options};
     analysis.brief = command->brief;
     if (rc == 0 && (rc = analyse(&analysis, &report, &err)) == 0) {
         summary_add_warnings(

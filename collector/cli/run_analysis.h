@@ -3,6 +3,11 @@
 #define COLLECTOR_CLI_RUN_ANALYSIS_H
 
 #include "analysis/analyse.h"
+#include "analysis/bandwidth/bandwidth.h"
+#include "analysis/diagnose/diagnose.h"
+#include "analysis/hang/hang.h"
+#include "analysis/memory/memory.h"
+#include "analysis/top/top.h"
 #include "base/cli/options.h"
 
 enum format {
@@ -15,22 +20,36 @@ enum format {
 #define FORMAT_NAMES "text|json|csv"
 
 struct command_request {
-    struct analysis_request analysis; /* without its timeline and questions */
+    struct analysis_request analysis; /* without its timeline and analyses */
     const char *out;                  /* NULL for the default */
     int format;
     const char *table; /* for CSV; NULL for the command's main one */
+
+    struct diagnose_request diagnose;
+    struct bandwidth_request bandwidth;
+    struct top_request top;
+    struct memory_request memory;
+    struct hang_request hang;
 
     /* For merge, under a launcher. */
     bool alone;
     int64_t patience_ns; /* 0 for the default */
 };
 
+#define WITH(analysis, member)                                \
+    {                                                         \
+        &(analysis), offsetof(struct command_request, member) \
+    }
+
 struct command {
     /* Returns the exit status. */
     int (*run)(const struct command *command, const struct command_request *request);
 
     /* For command_answer(). */
-    const struct question *questions[ANALYSE_MAX_QUESTIONS];
+    struct {
+        const struct analysis *analysis;
+        size_t options; /* their offset in struct command_request */
+    } analyses[ANALYSE_MAX_ANALYSES];
     unsigned parts; /* enum report_part */
     bool brief;
     const char *table;
@@ -46,6 +65,9 @@ struct command {
 
 int command_merge(const struct command *command, const struct command_request *request);
 int command_answer(const struct command *command, const struct command_request *request);
+
+/* Fails if --out names a file that the command reads, or a trace. */
+int command_guard_output(const struct command_request *request, struct error *err);
 
 /* The lines that follow a merge. */
 void command_add_summary(const struct analysis_request *request, const struct report *report,

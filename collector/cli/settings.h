@@ -23,10 +23,10 @@ struct settings {
             "the form of the answer (text)"                               \
     }
 
-#define BASELINE_OPTION                                                                 \
-    {                                                                                   \
-        "baseline", 0, OPTION_TEXT, AT(request.analysis.traffic.baseline), "FILE|RATE", \
-            "compare with an nccl-tests log, or a rate such as 400Gb/s"                 \
+#define BASELINE_OPTION(owner)                                               \
+    {                                                                        \
+        "baseline", 0, OPTION_TEXT, AT(request.owner.baseline), "FILE|RATE", \
+            "compare with an nccl-tests log, or a rate such as 400Gb/s"      \
     }
 
 #define TIMELINE_OPTION                                                           \

@@ -5,7 +5,6 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "collector/cli/run_analysis.h"
-#include "collector/output/overwrite.h"
 
 #define TEXT_ROWS 30
 
@@ -26,27 +25,28 @@ static int check_usage(const struct top_request *top, struct error *err)
 static int read_other(const struct command_request *request)
 {
     struct analysis_request other = request->analysis;
-    char *paths[] = {(char *)other.top.against, NULL};
+    struct top_request top = request->top;
+    char *paths[] = {(char *)top.against, NULL};
     struct buffer warnings = {0};
     struct report report = {0};
     struct error err;
 
-    if (request->out && overwrite_guard_answer(request->out, &request->analysis, &err) < 0)
+    if (command_guard_output(request, &err) < 0)
         return log_failure(&err);
     other.input.paths = paths;
     other.input.count = 1;
     other.input.run = 0;
     other.input.attempt = UNKNOWN;
-    other.questions[0] = &top_question;
-    other.top.only_fills = true;
+    other.analyses[0] = (struct analysis_choice){&top_analysis, &top};
+    top.only_fills = true;
     int rc = analyse(&other, &report, &err);
 
     if (rc == 0) {
         summary_add_warnings(&report, &(struct summary_context){0}, &warnings);
         if (warnings.size)
-            log_progress("in %s:", other.top.against);
+            log_progress("in %s:", top.against);
         file_write_all(STDERR_FILENO, warnings.data, warnings.size);
-        top_table_restart(other.top.shared);
+        top_table_restart(top.shared);
     } else {
         log_error("--against: %s", err.message);
     }
@@ -58,7 +58,7 @@ static int read_other(const struct command_request *request)
 static int run(const struct command *command, const struct command_request *given)
 {
     struct command_request request = *given;
-    struct top_request *top = &request.analysis.top;
+    struct top_request *top = &request.top;
     struct top_table table = {0};
     struct error err;
 
@@ -80,5 +80,8 @@ static int run(const struct command *command, const struct command_request *give
     return status;
 }
 
-const struct command top_command = {
-    run, {&top_question}, .table = "top", .add_text = top_add_text, .add_own = top_add_folded};
+const struct command top_command = {run,
+                                    {WITH(top_analysis, top)},
+                                    .table = "top",
+                                    .add_text = top_add_text,
+                                    .add_own = top_add_folded};

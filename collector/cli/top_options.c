@@ -1,6 +1,6 @@
 #include "collector/cli/settings.h"
 
-#define TOP_AT(member) AT(request.analysis.top.member)
+#define TOP_AT(member) AT(request.top.member)
 
 const struct option_spec top_options[] = {
     {"by", 0, OPTION_CHOICE, TOP_AT(by), TOP_BY_NAMES,
@@ -20,7 +20,7 @@ const struct option_spec top_options[] = {
 };
 
 const struct option_spec memory_options[] = {
-    {"limit", 0, OPTION_NUMBER, AT(request.analysis.memory.limit), "N",
+    {"limit", 0, OPTION_NUMBER, AT(request.memory.limit), "N",
      "the most holders of each device's peak (10)"},
     {0},
 };

@@ -3,9 +3,13 @@
 #include <stdio.h>
 
 #include "analysis/analyse.h"
+#include "analysis/bandwidth/bandwidth.h"
+#include "analysis/diagnose/diagnose.h"
 #include "analysis/hang/hang.h"
+#include "analysis/memory/memory.h"
 #include "analysis/render/json.h"
 #include "analysis/render/text.h"
+#include "analysis/top/top.h"
 
 void fuzz_write_file(const char *path, const void *bytes, size_t size_bytes)
 {
@@ -24,14 +28,17 @@ static int64_t run(char *const *paths, size_t count, const char *timeline,
         .slow_fraction = ANALYSE_DEFAULT_SLOW_FRACTION,
         .timeline = timeline,
     };
-    const struct question *const questions[] = {&pace_question, &bandwidth_question, &top_question,
-                                                &memory_question, &hang_question};
+    const struct analysis_choice analyses[] = {{.analysis = &diagnose_analysis},
+                                               {.analysis = &bandwidth_analysis},
+                                               {.analysis = &top_analysis},
+                                               {.analysis = &memory_analysis},
+                                               {.analysis = &hang_analysis}};
     struct report report = {0};
     struct buffer text = {0};
     struct error err;
 
     if (!timeline)
-        memcpy(request.questions, questions, sizeof(questions));
+        memcpy(request.analyses, analyses, sizeof(analyses));
     int64_t kernels = analyse(&request, &report, &err) < 0 ? -1 : 0;
 
     if (kernels == 0) {
