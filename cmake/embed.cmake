@@ -32,15 +32,19 @@ endfunction()
 
 file(READ "${PAGE}" page)
 file(READ "${STYLE}" STYLE)
-set(SCRIPT "\"use strict\";\n")
+set(joined "")
 foreach(file IN LISTS SCRIPTS)
   file(READ "${file}" text)
   string(TOLOWER "${text}" lowered)
   if(lowered MATCHES "</script|<!--")
     message(FATAL_ERROR "${file}: \"${CMAKE_MATCH_0}\" cannot stand inside a script element")
   endif()
-  string(APPEND SCRIPT "\n${text}")
+  string(APPEND joined "\n${text}")
 endforeach()
+# For scripts/lint.
+get_filename_component(folder "${OUT}" DIRECTORY)
+file(WRITE "${folder}/page.js" "${joined}")
+set(SCRIPT "\"use strict\";\n${joined}")
 policy_hash("${STYLE}" STYLE_HASH)
 policy_hash("${SCRIPT}" SCRIPT_HASH)
 
@@ -53,5 +57,5 @@ string(CONFIGURE "${before}" before @ONLY)
 string(CONFIGURE "${after}" after @ONLY)
 c_array(render_html_before "${before}" before)
 c_array(render_html_after "${after}" after)
-file(WRITE "${OUT}" "/* Made by cmake/embed.cmake from analysis/page/. */\n"
+file(WRITE "${OUT}" "/* Made by cmake/embed.cmake from analysis/render/page/. */\n"
   "#include \"analysis/render/html.h\"\n\n${before}\n${after}")

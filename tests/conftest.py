@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,18 @@ pytest.register_assert_rewrite("harness", "merging", "serving", "steady_job", "w
 SANITIZER = os.environ.get("CLUSTERTRACE_SANITIZER")
 
 
+def restore_default_signals():
+    """A shell's `&` and nohup ignore some signals, which a test's programs would inherit."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    # Python ignores these two itself, and restores them for its children.
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            is_interrupt = number == signal.SIGINT
+            signal.signal(number, signal.default_int_handler if is_interrupt else signal.SIG_DFL)
+
+
 def pytest_configure(config):
+    restore_default_signals()
     config.addinivalue_line(
         "markers", "alone: measures real links or delays, so no other runs beside it"
     )

@@ -1,10 +1,6 @@
 """The Helm chart, its plain rendering and the examples, before a real Kubernetes API server.
 
-KUBE_RIG names a script that runs its arguments with kubectl, helm and an empty, private API server,
-such as ../shared/rig/kube.
-
-POD_MONITOR_CRD may name the Prometheus Operator's definition of PodMonitor, and PROMETHEUS that
-server's program.
+POD_MONITOR_CRD may name the Prometheus Operator's definition of PodMonitor.
 
 KUBEFLOW_CRDS may name a folder with the definitions of MPIJob, PyTorchJob and TrainJob. Without it,
 only the pods of those examples are checked.
@@ -21,7 +17,17 @@ from pathlib import Path
 
 import pytest
 
-from harness import COLLECTOR, GPUAGENT, ROOT, TIMEOUT_S, run, start, wait_until
+from harness import (
+    COLLECTOR,
+    GPUAGENT,
+    ROOT,
+    TIMEOUT_S,
+    need_namespaces,
+    need_program,
+    run,
+    start,
+    wait_until,
+)
 from kubelet import train_job_pod_spec
 from live import TOKEN, get, holding, logged, service, wait_for_line
 
@@ -39,7 +45,9 @@ SHELL = """echo 0; while read -r line; do eval "$line" </dev/null >out 2>err; ec
 @pytest.fixture(scope="module")
 def kube(tmp_path_factory):
     """Runs a command beside one API server, and returns its output, or with `fails` its errors."""
-    rig = os.environ.get("KUBE_RIG") or pytest.skip("KUBE_RIG names no way to an API server")
+    for program in "etcd", "kube-apiserver", "kubectl", "helm":
+        need_program(program)
+    need_namespaces()
     directory = tmp_path_factory.mktemp("kube")
 
     def command(*words, fails=False):
@@ -48,7 +56,7 @@ def kube(tmp_path_factory):
         assert (status != 0) == fails, errors
         return errors if fails else (directory / "out").read_text()
 
-    with start([Path(rig).resolve(), "bash", "-c", SHELL], directory) as server:
+    with start([ROOT / "tests/rig/kube", "bash", "-c", SHELL], directory) as server:
         assert server.stdout.readline() == "0\n", server.stderr.read()
         yield command
         server.communicate(timeout=TIMEOUT_S)
@@ -325,7 +333,7 @@ def test_a_cluster_with_the_operator_gets_a_pod_monitor_that_leads_to_the_token(
 
 
 def test_prometheus_scrapes_the_names_as_the_pod_monitor_says(tmp_path):
-    program = os.environ.get("PROMETHEUS") or pytest.skip("PROMETHEUS is not set")
+    program = need_program("prometheus")
     (endpoint,) = yaml.safe_load((EXAMPLES / "podmonitor.yaml").read_text())["spec"][
         "podMetricsEndpoints"
     ]

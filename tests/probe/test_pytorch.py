@@ -33,6 +33,12 @@ def torchrun():
     return Path(python()).parent / "torchrun"
 
 
+def on_head(directory, *command):
+    """Gloo and torchrun look for a network, and get only the rig's."""
+    script = "GLOO_SOCKET_IFNAME=lo " + shlex.join(map(str, command))
+    return on_rig(script, directory, ["--nodes", "1"])
+
+
 def steps_of(timeline, rank=0):
     return [event for event in timeline.slices(rank=rank) if event["name"].startswith("step ")]
 
@@ -144,10 +150,11 @@ def test_modules_have_their_parameter_counts_and_operators_their_shapes(tmp_path
     assert inside(timeline, timeline.slices("backward")[0], "aten::mm")
 
 
-@pytest.mark.parametrize("env", [{}, {"WITHOUT_GROUP_HOOKS": 1}], ids=["as it is", "unhooked"])
+@pytest.mark.parametrize("env", [[], ["WITHOUT_GROUP_HOOKS=1"]], ids=["as it is", "unhooked"])
 def test_spawned_ranks_have_their_collectives_matched(tmp_path, env):
-    job = trace(tmp_path, [python(), CASES, "spawned"], env=env, options=PYTORCH)
-    assert job.stdout == run([python(), CASES, "spawned"], tmp_path).stdout
+    command = [python(), CASES, "spawned"]
+    job = traced(tmp_path, on_head(tmp_path, "env", *env, "gpuagent", *PYTORCH, *command))
+    assert job.stdout == on_head(tmp_path, *command).stdout
     assert [rank["rank"] for rank in job.report["ranks"]] == [0, 1, 2]
     assert job.report["unmatched"] == 0 and len(job.report["steps"]) == 3
     found = {(row["op"], row["ranks"], row["bytes"]): row for row in job.report["collectives"]}
@@ -196,14 +203,15 @@ def test_variables_alone_are_enough_with_spawned_loader_workers(tmp_path):
     hooks = f"PYTHONPATH={BUILD}/lib/clustertrace/python"
     command = ["env", "-u", "CLUSTERTRACE_PROBE", hooks, "CLUSTERTRACE_PYTORCH=1", python()]
     command += ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", TRAIN]
-    job = trace(tmp_path, [*command, "--epochs=1", "--start-method=spawn"], options=["-t", "nvtx"])
+    command += ["--epochs=1", "--start-method=spawn"]
+    job = traced(tmp_path, on_head(tmp_path, "gpuagent", "-t", "nvtx", *command))
     check_training(job.timeline, ranks=2, steps=6)
     assert [rank["end"] for rank in job.report["ranks"]] == ["exit"] * 2
 
 
 def test_gpuagent_can_run_under_torchrun(tmp_path):
     command = [torchrun(), "--standalone", "--nproc-per-node=2", "--no-python"]
-    done = run([*command, "gpuagent", *PYTORCH, python(), TRAIN], tmp_path)
+    done = on_head(tmp_path, *command, "gpuagent", *PYTORCH, python(), TRAIN)
     check_training(traced(tmp_path, done).timeline, ranks=2, steps=12)
 
 

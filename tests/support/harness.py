@@ -123,10 +123,14 @@ def rig_problem():
     return done.stderr.strip() if done.returncode else None
 
 
-def on_rig(script, cwd, options=(), check=True):
-    """Runs a shell script on the head of a private cluster whose nodes' clocks are skewed."""
+def need_namespaces():
     if rig_problem():
         pytest.skip(f"namespaces cannot be made here: {rig_problem()}")
+
+
+def on_rig(script, cwd, options=(), check=True):
+    """Runs a shell script on the head of a private cluster whose nodes' clocks are skewed."""
+    need_namespaces()
     prologue = f'set -eu; MPIRUN={shlex.quote(open_mpirun())}; mpirun() {{ "$MPIRUN" "$@"; }}\n'
     return run([RIG, *options, "bash", "-c", prologue + script], cwd=cwd, check=check)
 
