@@ -1,5 +1,6 @@
 #include "merge/codec/decompress.h"
 
+#include <iconv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <zstd.h>
@@ -61,7 +62,7 @@ struct decompressor {
     /* Unpacked and not yet given out: the start of the text, or part of a UTF-16 character. */
     uint8_t held[4];
     size_t held_count;
-    int high_byte; /* of a UTF-16 unit: 0 or 1; -1 in UTF-8 */
+    iconv_t from_utf16; /* NULL if the text is UTF-8 */
 };
 
 /* Fills `out` unless the file ends. It never seeks, since the file may be a pipe. */
@@ -204,61 +205,64 @@ static bool is_zstd(const uint8_t head[MAGIC_BYTES])
     return !memcmp(head, ZSTD_MAGIC, 4) || (head[0] >> 4 == 5 && !memcmp(head + 1, "*M\x18", 3));
 }
 
-static void drop_held(struct decompressor *bytes, size_t count)
+/* Reads the first bytes into `held`, and drops a byte order mark. Returns iconv's name for the
+ * encoding, or NULL for UTF-8. */
+static const char *find_encoding(struct decompressor *bytes)
 {
-    bytes->held_count -= count;
-    memmove(bytes->held, bytes->held + count, bytes->held_count);
+    uint8_t *head = bytes->held;
+    size_t count = 0, mark_bytes = 0;
+    const char *encoding = NULL;
+
+    for (size_t size = 1; size && count < sizeof(bytes->held); count += size)
+        size = bytes->unpack(bytes, head + count, sizeof(bytes->held) - count);
+    if (count >= 3 && !memcmp(head, TEXT_UTF8_BOM, 3)) {
+        mark_bytes = 3;
+    } else if (count >= 2 && (!memcmp(head, "\xff\xfe", 2) || !memcmp(head, "\xfe\xff", 2))) {
+        encoding = head[0] == 0xff ? "UTF-16LE" : "UTF-16BE";
+        mark_bytes = 2;
+    } else if (count == 4 && !head[0] == !head[2] && !head[1] == !head[3] && !head[0] != !head[1]) {
+        /* JSON's first characters are ASCII, so in UTF-16 every second byte is zero. */
+        encoding = head[0] ? "UTF-16LE" : "UTF-16BE";
+    }
+    bytes->held_count = count - mark_bytes;
+    memmove(head, head + mark_bytes, bytes->held_count);
+    return encoding;
 }
 
-static void find_encoding(struct decompressor *bytes)
+static int start_reading(struct decompressor *bytes, const char *path, struct error *err)
 {
-    const uint8_t *head = bytes->held;
-
-    for (size_t size = 1; size && bytes->held_count < sizeof(bytes->held);
-         bytes->held_count += size)
-        size = bytes->unpack(bytes, bytes->held + bytes->held_count,
-                             sizeof(bytes->held) - bytes->held_count);
-    bytes->high_byte = -1;
-    if (bytes->held_count >= 3 && !memcmp(head, TEXT_UTF8_BOM, 3)) {
-        drop_held(bytes, 3);
-    } else if (bytes->held_count >= 2 &&
-               (!memcmp(head, "\xff\xfe", 2) || !memcmp(head, "\xfe\xff", 2))) {
-        bytes->high_byte = head[0] == 0xff;
-        drop_held(bytes, 2);
-    } else if (bytes->held_count == 4 && !head[0] == !head[2] && !head[1] == !head[3] &&
-               !head[0] != !head[1]) {
-        /* Without a mark, JSON's first characters are ASCII. */
-        bytes->high_byte = !head[1];
+    if ((bytes->file = fopen(path, "rbe")))
+        bytes->filled = read_file(bytes, bytes->packed, MAGIC_BYTES);
+    if (!bytes->file || bytes->fault)
+        return error_system(err, "cannot read %s", path);
+    bytes->unpack = memcmp(bytes->packed, GZIP_MAGIC, 2) ? unpack_plain : unpack_gzip;
+    if (is_zstd(bytes->packed)) {
+        if (!(bytes->zstd = ZSTD_createDStream()))
+            return error_no_memory(err);
+        ZSTD_DCtx_setParameter(bytes->zstd, ZSTD_d_windowLogMax, ZSTD_MAX_WINDOW_LOG);
+        bytes->unpack = unpack_zstd;
     }
+    const char *encoding = find_encoding(bytes);
+    iconv_t converter = encoding ? iconv_open("UTF-8", encoding) : NULL;
+
+    if ((intptr_t)converter == -1)
+        return error_set(
+            err, -ENOTSUP,
+            "%s is in UTF-16, which this system's iconv cannot convert; save it as UTF-8", path);
+    bytes->from_utf16 = converter;
+    return 0;
 }
 
 int decompressor_open(const char *path, struct decompressor **out, struct error *err)
 {
     struct decompressor *bytes = calloc(1, sizeof(*bytes));
-    int rc = 0;
+    int rc = bytes ? start_reading(bytes, path, err) : error_no_memory(err);
 
-    if (!bytes)
-        return error_no_memory(err);
-    const uint8_t *head = bytes->packed;
-
-    if ((bytes->file = fopen(path, "rbe")))
-        bytes->filled = read_file(bytes, bytes->packed, MAGIC_BYTES);
-    if (!bytes->file || bytes->fault)
-        rc = error_system(err, "cannot read %s", path);
-    else if (is_zstd(head) && !(bytes->zstd = ZSTD_createDStream()))
-        rc = error_no_memory(err);
-    if (rc < 0) {
+    if (rc < 0)
         decompressor_close(bytes);
-        return rc;
-    }
-    if (bytes->zstd)
-        ZSTD_DCtx_setParameter(bytes->zstd, ZSTD_d_windowLogMax, ZSTD_MAX_WINDOW_LOG);
-    bytes->unpack = bytes->zstd                    ? unpack_zstd
-                    : !memcmp(head, GZIP_MAGIC, 2) ? unpack_gzip
-                                                   : unpack_plain;
-    find_encoding(bytes);
-    *out = bytes;
-    return 0;
+    else
+        *out = bytes;
+    return rc;
 }
 
 void decompressor_close(struct decompressor *bytes)
@@ -270,6 +274,8 @@ void decompressor_close(struct decompressor *bytes)
     free(bytes->ahead);
     if (bytes->file)
         fclose(bytes->file);
+    if (bytes->from_utf16)
+        iconv_close(bytes->from_utf16);
     ZSTD_freeDStream(bytes->zstd);
     end_members(bytes);
     free(bytes);
@@ -284,43 +290,33 @@ static size_t read_unpacked(struct decompressor *bytes, uint8_t *out, size_t cap
     return held + bytes->unpack(bytes, out + held, capacity - held);
 }
 
-static uint32_t unit_at(const struct decompressor *bytes, const uint8_t *unit)
-{
-    return (uint32_t)unit[bytes->high_byte] << 8 | unit[!bytes->high_byte];
-}
-
+/* Half a surrogate pair becomes U+FFFD, and a character that the file's end cuts off is dropped. */
 static size_t read_utf16(struct decompressor *bytes, char *out, size_t capacity)
 {
-    uint8_t units[8192];
-    size_t size = 0;
+    char units[8192], *end = out;
 
-    while (!size) {
-        size_t held = bytes->held_count, at = 0;
-        /* Two bytes of UTF-16 become at most three. */
-        size_t count = read_unpacked(bytes, units, MIN(sizeof(units), capacity / 2));
+    while (end == out) {
+        /* Two bytes of UTF-16 become at most three, so iconv() never runs out of room. */
+        size_t held = bytes->held_count, room = capacity;
+        size_t count = read_unpacked(bytes, (uint8_t *)units, MIN(sizeof(units), capacity / 2));
+        size_t left = count;
+        char *at = units;
 
-        for (; at + 2 <= count; at += 2) {
-            uint32_t code = unit_at(bytes, units + at);
-
-            if (text_is_high_surrogate(code) && at + 4 > count)
-                break;
-            if (text_is_high_surrogate(code) &&
-                text_join_surrogates(&code, unit_at(bytes, units + at + 2)))
-                at += 2;
-            size += text_encode_utf8(code, out + size);
-        }
+        for (; iconv(bytes->from_utf16, &at, &left, &end, &room) == (size_t)-1 && errno == EILSEQ;
+             at += 2, left -= 2)
+            end += text_encode_utf8(0xfffd, end);
         if (count == held)
             break;
-        bytes->held_count = count - at;
-        memcpy(bytes->held, units + at, bytes->held_count);
+        bytes->held_count = left;
+        memcpy(bytes->held, at, left);
     }
-    return size;
+    return (size_t)(end - out);
 }
 
 static size_t read_text(struct decompressor *bytes, void *out, size_t capacity)
 {
-    return bytes->high_byte < 0 ? read_unpacked(bytes, out, capacity)
-                                : read_utf16(bytes, out, capacity);
+    return bytes->from_utf16 ? read_utf16(bytes, out, capacity)
+                             : read_unpacked(bytes, out, capacity);
 }
 
 static void fill_block(void *context, size_t job)

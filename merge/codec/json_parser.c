@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "merge/codec/decompress.h"
+
 #define BLOCK_BYTES (128 << 10)
 
 /* From so far into a file on, so much is read at once, for other threads to scan. One thread reads
@@ -17,22 +19,18 @@
 /* json_copy() takes a value whole once it is this far in. */
 #define STREAMED_DEPTH 2
 
-int json_open(struct json *json, const char *path, struct error *err)
+int json_open(struct json *json, json_source *read, void *context, struct error *err)
 {
-    *json = (struct json){0};
+    *json = (struct json){.read = read, .context = context};
     if (!buffer_reserve(&json->window, JSON_SCAN_PADDING))
         return error_no_memory(err);
     memset(json->window.data, 0, JSON_SCAN_PADDING);
-    int rc = to_json_open(path, &json->translation, err);
-
-    return rc < 0 ? rc : decompressor_open(path, &json->bytes, err);
+    return 0;
 }
 
 void json_close(struct json *json)
 {
     json_parallel_destroy(json->scouts);
-    to_json_close(json->translation);
-    decompressor_close(json->bytes);
     buffer_free(&json->window);
     free(json->scan.values.items);
     *json = (struct json){0};
@@ -57,9 +55,8 @@ static void refill(struct json *json)
     window->size = left;
     json->at_end = !buffer_reserve(window, wanted + JSON_SCAN_PADDING);
     while (!json->at_end && wanted >= DECOMPRESSOR_MIN_READ) {
-        char *out = window->data + window->size;
-        size_t size = json->translation ? to_json_read(json->translation, out, wanted)
-                                        : decompressor_read(json->bytes, out, wanted);
+        size_t size =
+            json->read(json->context, window->data + window->size, wanted, &json->source_fault);
 
         window->size += size;
         wanted -= size;
@@ -90,16 +87,7 @@ bool json_take(struct json *json, char c)
 
 enum json_fault json_end_fault(const struct json *json)
 {
-    static const enum json_fault faults[] = {
-        [DECOMPRESSOR_FINE] = JSON_FINE,
-        [DECOMPRESSOR_CUT_SHORT] = JSON_CUT_SHORT,
-        [DECOMPRESSOR_DAMAGED] = JSON_DAMAGED,
-        [DECOMPRESSOR_UNREADABLE] = JSON_UNREADABLE,
-    };
-
-    if (json->window.failed || (json->translation && json->translation->text.failed))
-        return JSON_NO_MEMORY;
-    return faults[json->translation ? json->translation->fault : decompressor_fault(json->bytes)];
+    return json->window.failed ? JSON_NO_MEMORY : json->source_fault;
 }
 
 static void *fail(struct json *json, enum json_fault fault, size_t at)
@@ -126,12 +114,6 @@ bool json_more(struct json *json, char closer)
 
 static const struct json_value *read_value(struct json *json, int depth, size_t lookahead_bytes)
 {
-    static const enum json_fault faults[] = {
-        [JSON_SCAN_SYNTAX] = JSON_SYNTAX,
-        [JSON_SCAN_TOO_DEEP] = JSON_TOO_DEEP,
-        [JSON_SCAN_TOO_LONG] = JSON_TOO_LONG,
-        [JSON_SCAN_NO_MEMORY] = JSON_NO_MEMORY,
-    };
     struct json_scan *scan = &json->scan;
 
     json->fault = JSON_FINE;
@@ -146,10 +128,10 @@ static const struct json_value *read_value(struct json *json, int depth, size_t 
         if (reached - json->at > JSON_MAX_VALUE_BYTES)
             return fail(json, JSON_TOO_LARGE, json->at);
         if (!json->at_end && reached + lookahead_bytes >= json->window.size &&
-            (end || scan->fault == JSON_SCAN_SYNTAX)) {
+            (end || scan->fault == JSON_SYNTAX)) {
             refill(json);
         } else if (!end) {
-            return fail(json, faults[scan->fault], reached);
+            return fail(json, scan->fault, reached);
         } else if (scan->hidden_flags & JSON_MALFORMED) {
             /* Mending a container takes its members. */
             scan->recorded_depth = JSON_MAX_DEPTH;

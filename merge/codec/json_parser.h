@@ -4,28 +4,18 @@
 #define MERGE_CODEC_JSON_PARSER_H
 
 #include "merge/codec/json_parallel.h"
-#include "merge/read/protobuf/to_json.h"
 
 #define JSON_MAX_VALUE_BYTES (64 << 20)
 #define JSON_EOF (-1)
 
-enum json_fault {
-    JSON_FINE,
-    JSON_SYNTAX, /* the only one after which reading can go on */
-    JSON_CUT_SHORT,
-    JSON_DAMAGED,
-    JSON_UNREADABLE,
-
-    /* Past a limit. */
-    JSON_TOO_DEEP,
-    JSON_TOO_LONG,
-    JSON_TOO_LARGE,
-    JSON_NO_MEMORY,
-};
+/* Gives the parser up to `capacity` bytes of text, which is at least DECOMPRESSOR_MIN_READ. It
+ * returns 0 at the end, and then *fault says whether something ended the text early. */
+typedef size_t json_source(void *context, void *out, size_t capacity, enum json_fault *fault);
 
 struct json {
-    struct decompressor *bytes;
-    struct to_json *translation; /* gives the text in their place if the file is a protobuf */
+    json_source *read;
+    void *context;
+    enum json_fault source_fault;
     struct buffer window;
     size_t at;
     int64_t window_offset;
@@ -38,7 +28,7 @@ struct json {
 };
 
 /* Close it even if this fails. */
-int json_open(struct json *json, const char *path, struct error *err);
+int json_open(struct json *json, json_source *read, void *context, struct error *err);
 void json_close(struct json *json);
 
 /* The next character that is not white space, or JSON_EOF. */

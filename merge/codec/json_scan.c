@@ -18,7 +18,7 @@
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 #define HOT static inline __attribute__((always_inline))
 
-static const char *fail(struct json_scan *scan, enum json_scan_fault fault, const char *at)
+static const char *fail(struct json_scan *scan, enum json_fault fault, const char *at)
 {
     scan->fault = fault;
     scan->fault_at = at;
@@ -125,7 +125,7 @@ static const char *finish_string(struct json_scan *scan, const char *at, unsigne
 {
     for (; *at != '"'; at = find_special(take_special(at, flags))) {
         if (at >= scan->end)
-            return fail(scan, JSON_SCAN_SYNTAX, at);
+            return fail(scan, JSON_SYNTAX, at);
     }
     return at;
 }
@@ -142,7 +142,7 @@ HOT const char *take_string(struct json_scan *scan, const char *text, unsigned *
         *flags |= found;
     }
     if (RARELY((at ? at : scan->end) - text > JSON_MAX_STRING_BYTES))
-        return fail(scan, JSON_SCAN_TOO_LONG, text);
+        return fail(scan, JSON_TOO_LONG, text);
     return at;
 }
 
@@ -171,7 +171,7 @@ static const char *take_string_with_quotes(struct json_scan *scan, const char *t
         *flags |= *at == '"' ? JSON_BARE_QUOTES : 0;
         at = *at == '"' ? at + 1 : take_special(at, flags);
     }
-    return fail(scan, JSON_SCAN_SYNTAX, at);
+    return fail(scan, JSON_SYNTAX, at);
 }
 
 /* Returns `at` if there is none. */
@@ -206,7 +206,7 @@ static const char *take_word(struct json_scan *scan, const char *text, bool hold
     const char *sign = text + (*text == '-' || *text == '+');
 
     if (at == text)
-        return fail(scan, JSON_SCAN_SYNTAX, at);
+        return fail(scan, JSON_SYNTAX, at);
     value->size = (uint32_t)(at - text);
     value->type = JSON_NUMBER;
     if (at == skip_number(text))
@@ -277,7 +277,7 @@ HOT const char *take_key(struct json_scan *scan, const char *at, struct json_val
     unsigned key_flags = 0;
 
     if (RARELY(*at != '"'))
-        return fail(scan, JSON_SCAN_SYNTAX, at);
+        return fail(scan, JSON_SYNTAX, at);
     member->key = at + 1;
     if (RARELY(!(at = take_string(scan, at + 1, &key_flags))))
         return NULL;
@@ -285,7 +285,7 @@ HOT const char *take_key(struct json_scan *scan, const char *at, struct json_val
     member->key_flags = (uint16_t)key_flags;
     *flags |= key_flags;
     if (RARELY(*++at != ':') && *(at = skip_space(at, flags)) != ':')
-        return fail(scan, JSON_SCAN_SYNTAX, at);
+        return fail(scan, JSON_SYNTAX, at);
     return skip_space(at + 1, flags);
 }
 
@@ -296,7 +296,7 @@ HOT const char *take_member(struct json_scan *scan, const char *at, int depth, b
     size_t place = scan->values.count;
 
     if (RARELY(!ARRAY_RESERVE(scan->values, 1)))
-        return fail(scan, JSON_SCAN_NO_MEMORY, at);
+        return fail(scan, JSON_NO_MEMORY, at);
     struct json_value *member = &scan->values.items[place];
 
     scan->values.count += depth <= scan->recorded_depth;
@@ -332,7 +332,7 @@ HOT const char *take_members(struct json_scan *scan, const char *at, int depth, 
         if (RARELY(!(at = take_member(scan, at, depth, in_object, flags))))
             return NULL;
         if (*at != ',' && *(at = skip_space(at, flags)) != ',')
-            return *at == closer ? at : fail(scan, JSON_SCAN_SYNTAX, at);
+            return *at == closer ? at : fail(scan, JSON_SYNTAX, at);
         at = skip_space(at + 1, flags);
         *flags |= *at == closer ? JSON_STRAY_COMMA : 0;
     }
@@ -345,7 +345,7 @@ static const char *take_container(struct json_scan *scan, const char *text, int 
     unsigned flags = 0;
 
     if (RARELY(depth > JSON_MAX_DEPTH))
-        return fail(scan, JSON_SCAN_TOO_DEEP, text);
+        return fail(scan, JSON_TOO_DEEP, text);
     const char *at = *text == '{' ? take_members(scan, text + 1, depth, true, &flags)
                                   : take_members(scan, text + 1, depth, false, &flags);
 
@@ -369,7 +369,7 @@ const char *json_scan_another_value(struct json_scan *scan, const char *text)
 
     scan->hidden_flags = 0;
     if (!ARRAY_PUSH(scan->values, (struct json_value){.key = ""}))
-        return fail(scan, JSON_SCAN_NO_MEMORY, text);
+        return fail(scan, JSON_NO_MEMORY, text);
     return opens_container(*text) ? take_container(scan, text, 1, place)
                                   : take_scalar(scan, text, 0, false, &scan->values.items[place]);
 }
@@ -383,7 +383,7 @@ const char *json_scan_value(struct json_scan *scan, const char *text)
 const char *json_scan_buffer(struct json_scan *scan, struct buffer *text)
 {
     if (!buffer_reserve(text, JSON_SCAN_PADDING) || text->failed)
-        return fail(scan, JSON_SCAN_NO_MEMORY, NULL);
+        return fail(scan, JSON_NO_MEMORY, NULL);
     memset(text->data + text->size, 0, JSON_SCAN_PADDING);
     scan->end = text->data + text->size;
     return json_scan_value(scan, text->data);

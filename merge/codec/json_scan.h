@@ -13,12 +13,23 @@
 
 #define JSON_SCAN_ESCAPES "\"\\/bfnrt"
 
-enum json_scan_fault {
-    JSON_SCAN_SYNTAX,
-    JSON_SCAN_TOO_DEEP,
-    JSON_SCAN_TOO_LONG,
-    JSON_SCAN_NO_MEMORY,
+enum json_fault {
+    JSON_FINE,
+    JSON_SYNTAX, /* the only one after which reading can go on */
+
+    /* The source of the text ended it early. */
+    JSON_CUT_SHORT,
+    JSON_DAMAGED,
+    JSON_UNREADABLE,
+
+    /* A limit was exceeded. */
+    JSON_TOO_DEEP,
+    JSON_TOO_LONG,
+    JSON_TOO_LARGE,
+    JSON_NO_MEMORY,
 };
+
+#define JSON_SCAN_NO_MEMORY JSON_NO_MEMORY
 
 struct json_scan {
     const char *end;
@@ -31,7 +42,7 @@ struct json_scan {
 
     ARRAY(struct json_value) values;
     unsigned hidden_flags; /* of the members that were not recorded */
-    enum json_scan_fault fault;
+    enum json_fault fault;
     const char *fault_at;
 };
 

@@ -5,120 +5,130 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "merge/codec/xplane_fields.h"
-#include "merge/read/store/store_reader.h"
-#include "merge/write/timeline.h"
+#include "merge/codec/decompress.h"
+#include "merge/read/common/chrome_walk.h"
+#include "merge/read/sqlite/database.h"
 #include "store/file_names.h"
 
 #define HEAD_BYTES 4096
 
-/* A dialect shows within this many entries. */
-#define SNIFFED_ENTRIES 5000
+/* Chrome JSON that no row has recognised after this many events is read as plain Chrome JSON. */
+#define MAX_PROBED_EVENTS 5000
 
-#define READABLE                                                                               \
-    "name a trace of PyTorch, TensorFlow, PaddlePaddle or Horovod, a SQLite export of Nsight " \
-    "Systems or nvprof, or clustertrace's own timeline or store"
-
-struct sniffing {
-    const struct chrome_dialect *dialect;
-    bool is_timeline, has_entries;
-    int64_t entries;
+static const struct trace_format *const formats[] = {
+#define X(format) &(format),
+    FORMAT_TABLE(X) NULL
+#undef X
 };
 
-static int sniff_key(void *context, const char *key, struct json *json, struct error *err)
-{
-    struct sniffing *sniffing = context;
-
-    sniffing->is_timeline = !strcmp(key, "clustertrace") || !strcmp(key, TIMELINE_RANK_KEY);
-    if (!strcmp(key, "span_indx") || !strcmp(key, "ExtraInfo"))
-        sniffing->dialect = &chrome_paddle_profiler;
-    else if (!strcmp(key, "schemaVersion"))
-        sniffing->dialect = json_peek(json) == '"' ? &chrome_paddle_profiler : &chrome_kineto;
-    else if (!strcmp(key, "distributedInfo") || !strcmp(key, "deviceProperties"))
-        sniffing->dialect = &chrome_kineto;
-    return sniffing->is_timeline || sniffing->dialect ? CHROME_STOP
-                                                      : chrome_skip_key(context, key, json, err);
-}
-
-static const struct chrome_dialect *by_process_name(const char *name)
-{
-    if (strstr(name, ":cpu:block:") || text_ends_with(name, ":cuda_api") ||
-        text_after(name, "memory usage on "))
-        return &chrome_paddle_timeline;
-    if (*name == '/' && (text_ends_with(name, " Compute") || text_ends_with(name, " Tensors")))
-        return &chrome_tensorflow1;
-    return strstr(name, "/host:CPU") || strstr(name, "/device:GPU:") ? &chrome_tensorflow2 : NULL;
-}
-
-static const struct chrome_dialect *by_category(const struct chrome_entry *entry)
-{
-    static const char *const kineto[] = {"cpu_op",          "kernel",       "user_annotation",
-                                         "python_function", "cuda_runtime", "Operator",
-                                         "Kernel",          "Runtime"};
-
-    if (json_member(entry->args, "start_time") && json_member(entry->args, "end_time") &&
-        entry->name && entry->name->size && entry->name->text[entry->name->size - 1] == ']')
-        return &chrome_paddle_profiler;
-    for (size_t i = 0; i < ARRAY_LEN(kineto); i++) {
-        if (json_text_is(entry->cat, kineto[i]))
-            return &chrome_kineto;
+/* Sets `found`, unless it is set, to the first row whose function `detect` returns true. */
+#define FIND_FORMAT(found, detect, ...)                            \
+    for (size_t i = 0; !(found) && formats[i]; i++) {              \
+        if (formats[i]->detect && formats[i]->detect(__VA_ARGS__)) \
+            (found) = formats[i];                                  \
     }
-    return NULL;
+
+/* Says what a file is instead of a trace. Without a remedy, it lists the formats. */
+static enum input_kind not_a_trace(const char *path, const char *what, const char *remedy,
+                                   struct error *why)
+{
+    error_format(why, "%s is not a trace, but %s; %s", path, what,
+                 remedy ? remedy : "the formats that can be read are:");
+    for (size_t i = 0; !remedy && formats[i]; i++) {
+        if (!i || strcmp(formats[i]->name, formats[i - 1]->name) != 0)
+            error_format(why, "%s%s %s%s", why->message, i ? "," : "", formats[i]->name,
+                         formats[i]->read_database ? " (SQLite)" : "");
+    }
+    return INPUT_OTHER;
 }
 
-static int sniff_entry(void *context, const struct chrome_entry *entry, struct error *err)
+static int import_database(struct import *import, const struct input_file *file, struct error *err)
 {
-    struct sniffing *sniffing = context;
+    int rc = database_import(import, file->path, formats, err);
+
+    if (rc == -ENOEXEC)
+        not_a_trace(file->path, "a SQLite database of some other program", NULL, err);
+    return rc;
+}
+
+/* Stands for all SQLite formats. The row is chosen only on import, because a compressed database
+ * must be unpacked to a temporary file before its tables can be listed. */
+static const struct trace_format any_database = {.name = "database", .import = import_database};
+
+struct json_detection {
+    const struct trace_format *format;
+    bool has_entries;
+    int64_t events;
+};
+
+static int probe_key(void *context, const char *key, struct json *json, struct error *err)
+{
+    struct json_detection *detection = context;
+
+    (void)err;
+    FIND_FORMAT(detection->format, detect_key, key, json_peek(json));
+    if (detection->format)
+        return CHROME_STOP;
+    json_copy(json, NULL, 0);
+    return 0;
+}
+
+static int probe_entry(void *context, const struct chrome_entry *entry, struct error *err)
+{
+    struct json_detection *detection = context;
     struct buffer name = {0};
 
     (void)err;
-    sniffing->has_entries |= entry->phase;
+    detection->has_entries |= entry->phase;
     if (entry->phase == 'M' && json_text_is(entry->name, "process_name")) {
         json_add_text(&name, json_member(entry->args, "name"));
-        sniffing->dialect = by_process_name(buffer_string(&name));
+        FIND_FORMAT(detection->format, detect_process, buffer_string(&name));
     } else {
         json_add_text(&name, entry->name);
-        sniffing->dialect =
-            text_after(buffer_string(&name), "NEGOTIATE_") ? &chrome_horovod : by_category(entry);
+        FIND_FORMAT(detection->format, detect_event, entry, buffer_string(&name));
     }
     buffer_free(&name);
-    /* These two say too little in their events, and their names may have been sorted to the end. */
-    sniffing->entries += entry->phase != 'M' && entry->cat && !json_text_is(entry->cat, "Op");
-    return sniffing->dialect || sniffing->entries >= SNIFFED_ENTRIES ? CHROME_STOP : 0;
+    /* Events without a category or with "Op" do not count towards the limit. The tools that write
+     * those are recognised by their process names, which may have been sorted to the end. */
+    detection->events += entry->phase != 'M' && entry->cat && !json_text_is(entry->cat, "Op");
+    return detection->format || detection->events >= MAX_PROBED_EVENTS ? CHROME_STOP : 0;
 }
 
-static enum input_kind sniff_json(const char *path, const struct chrome_dialect **dialect,
-                                  struct error *why)
+static enum input_kind accept_as(const struct trace_format *found, const struct trace_format **out)
 {
-    struct sniffing sniffing = {0};
-    struct damage damage = {0};
-    struct chrome_visitor visitor = {&sniffing, &damage, sniff_key, .on_entry = sniff_entry};
-    struct json json;
-    int rc = json_open(&json, path, why);
-
-    if (rc == 0)
-        rc = chrome_walk(&json, path, &visitor, why);
-    json_close(&json);
-    *dialect = sniffing.dialect ? sniffing.dialect : &chrome_plain;
-    if (rc < 0)
-        return INPUT_UNUSABLE;
-    if (sniffing.is_timeline)
-        return INPUT_TIMELINE;
-    if (sniffing.dialect || sniffing.has_entries)
+    if (out)
+        *out = found;
+    if (!found->reader)
         return INPUT_CHROME;
-    if (visitor.has_events && visitor.is_object && !damage_explain(&damage))
+    return found == &store_format ? INPUT_STORE : INPUT_TIMELINE;
+}
+
+static enum input_kind detect_json(const char *path, const struct trace_format **format,
+                                   struct error *why)
+{
+    struct json_detection detection = {0};
+    struct damage damage = {0};
+    struct chrome_visitor visitor = {&detection, &damage, probe_key, .on_entry = probe_entry};
+
+    if (chrome_walk_file(path, &chrome_format, &visitor, why) < 0)
+        return INPUT_UNUSABLE;
+    if (detection.format || detection.has_entries)
+        return accept_as(detection.format ? detection.format : &chrome_format, format);
+    const char *reason = damage_explain(&damage);
+
+    if (visitor.has_events && visitor.is_object && !reason)
         return error_set(why, INPUT_UNUSABLE,
                          "%s holds no events; check that the profiler was active for some steps",
                          path);
-    if (damage_explain(&damage) && (visitor.is_object || !damage.causes[DAMAGE_SYNTAX].count))
+    if (reason && (visitor.is_object || !damage.causes[DAMAGE_SYNTAX].count))
         return error_set(why, INPUT_UNUSABLE,
                          "%s holds no events, since %s; copy it again from where it was written",
-                         path, damage_explain(&damage));
-    return error_set(why, INPUT_OTHER, "%s is not a trace, but %s without traceEvents; " READABLE,
-                     path, damage_explain(&damage) ? "text" : "JSON");
+                         path, reason);
+    return not_a_trace(path, reason ? "text without traceEvents" : "JSON without traceEvents", NULL,
+                       why);
 }
 
-static enum input_kind refuse_report(const char *path, struct error *why)
+static enum input_kind refuse_nsys_report(const char *path, struct error *why)
 {
     struct buffer word = {0};
 
@@ -140,62 +150,71 @@ static bool is_text(const char *head, size_t size)
     return true;
 }
 
+/* Says what a file that no row has recognised seems to be. */
 static enum input_kind refuse(const char *path, const char *head, size_t size, struct error *why)
 {
     static const struct {
         size_t at;
         const char *magic;
         enum input_kind kind;
-        const char *what;
+        const char *what, *remedy;
     } known[] = {
         {0, "<?xml", INPUT_OTHER,
-         "XML, such as the Visual Profiler's session file, which holds only settings; name the "
-         "database that 'nvprof -o' wrote"},
-        {0, "<!DOCTYPE", INPUT_OTHER,
-         "a web page; if it was a download, fetch the raw file instead"},
-        {0, "<html", INPUT_OTHER, "a web page; if it was a download, fetch the raw file instead"},
-        {0, "version https://git-lfs", INPUT_UNUSABLE,
-         "a Git LFS pointer; fetch the file with 'git lfs pull'"},
-        {0, "PK\3\4", INPUT_OTHER,
-         "a zip archive or a checkpoint; if it holds traces, unpack it and name the folder"},
-        {257, "ustar", INPUT_OTHER, "a tar archive; unpack it and name the folder"},
-        {0, "BZh", INPUT_UNUSABLE, "compressed with bzip2; unpack it, or use gzip or zstd"},
-        {1, "7zXZ", INPUT_UNUSABLE, "compressed with xz; unpack it, or use gzip or zstd"},
-        {0, "\x1f\x8b", INPUT_UNUSABLE, "compressed twice; unpack it once"},
-        {0, "\x89PNG", INPUT_OTHER, "a picture; " READABLE},
-        {0, "%PDF", INPUT_OTHER, "a PDF document; " READABLE},
-        {0, "\177ELF", INPUT_OTHER, "a program; to trace it, run it under gpuagent"},
-        {0, "\x80\4", INPUT_OTHER, "a Python pickle, such as a memory snapshot; " READABLE},
+         "XML, such as the Visual Profiler's session file, which holds only settings",
+         "name the database that 'nvprof -o' wrote"},
+        {0, "<!DOCTYPE", INPUT_OTHER, "a web page", "if it was a download, fetch the raw file"},
+        {0, "<html", INPUT_OTHER, "a web page", "if it was a download, fetch the raw file"},
+        {0, "version https://git-lfs", INPUT_UNUSABLE, "a Git LFS pointer",
+         "fetch the file with 'git lfs pull'"},
+        {0, "PK\3\4", INPUT_OTHER, "a zip archive or a checkpoint",
+         "if it holds traces, unpack it and name the folder"},
+        {257, "ustar", INPUT_OTHER, "a tar archive", "unpack it and name the folder"},
+        {0, "BZh", INPUT_UNUSABLE, "compressed with bzip2", "unpack it, or use gzip or zstd"},
+        {1, "7zXZ", INPUT_UNUSABLE, "compressed with xz", "unpack it, or use gzip or zstd"},
+        {0, "\x1f\x8b", INPUT_UNUSABLE, "compressed twice", "unpack it once"},
+        {0, "\x89PNG", INPUT_OTHER, "a picture", NULL},
+        {0, "%PDF", INPUT_OTHER, "a PDF document", NULL},
+        {0, "\177ELF", INPUT_OTHER, "a program", "to trace it, run it under gpuagent"},
+        {0, "\x80\4", INPUT_OTHER, "a Python pickle, such as a memory snapshot", NULL},
     };
 
     for (size_t i = 0; i < ARRAY_LEN(known); i++) {
-        if (text_after(head + known[i].at, known[i].magic))
-            return error_set(why, known[i].kind, "%s is not a trace, but %s", path, known[i].what);
+        if (text_after(head + known[i].at, known[i].magic)) {
+            not_a_trace(path, known[i].what, known[i].remedy, why);
+            return known[i].kind;
+        }
     }
+    bool is_benchmark_log = strstr(head, "busbw") || strstr(head, "nThread");
+
     if (is_text(head, size))
-        return error_set(why, INPUT_OTHER, "%s is not a trace, but %s; " READABLE, path,
-                         strstr(head, "busbw") || strstr(head, "nThread") ? "a log of nccl-tests"
-                                                                          : "text");
+        return not_a_trace(path, is_benchmark_log ? "a log of nccl-tests" : "text", NULL, why);
     if (*head == '\n')
         return error_set(why, INPUT_OTHER,
                          "%s is not a trace that can be read, but seems to be a protobuf; if it is "
                          "Perfetto's, export it as Chrome JSON with 'traceconv json'",
                          path);
-    return error_set(why, INPUT_OTHER,
-                     "%s is not a trace, but binary data of an unknown kind; " READABLE, path);
+    return not_a_trace(path, "binary data of an unknown kind", NULL, why);
 }
 
-/* One that is named like a trace should not be passed over in silence. */
-static bool has_name_of_trace(const char *path)
+static bool is_named_like_a_trace(const char *path)
 {
-    const char *name = path_last_part(path);
-    return strstr(name, ".json") || strstr(name, ".sqlite") || strstr(name, ".nvvp") ||
-           strstr(name, XPLANE_EXTENSION);
+    for (size_t i = 0; formats[i]; i++) {
+        if (formats[i]->extension && strstr(path_last_part(path), formats[i]->extension))
+            return true;
+    }
+    return false;
 }
 
-static enum input_kind sniff_content(const char *path, const struct chrome_dialect **dialect,
-                                     struct error *why)
+static enum input_kind detect_content(const char *path, const struct trace_format **format,
+                                      struct error *why)
 {
+    static const char *const why_empty[] = {
+        [DECOMPRESSOR_FINE] = "is empty; check that the profiler had finished writing it",
+        [DECOMPRESSOR_CUT_SHORT] = "is cut short (truncated) before its first event; copy it again",
+        [DECOMPRESSOR_DAMAGED] = "has damaged compressed data from its start; copy it again",
+        [DECOMPRESSOR_UNREADABLE] = "cannot be read from its start; copy it again",
+    };
+    const struct trace_format *found = NULL;
     char head[HEAD_BYTES + 1] = {0};
     struct decompressor *bytes = NULL;
     size_t size = 0;
@@ -206,50 +225,43 @@ static enum input_kind sniff_content(const char *path, const struct chrome_diale
         more = decompressor_read(bytes, head + size, HEAD_BYTES - size);
     enum decompressor_fault fault = decompressor_fault(bytes);
     const char *first = json_scan_past_space(head);
+    bool is_blank = first == head + size;
+    /* Not a log in which mpirun has put "[rank]<stdout>:" or the like before each line. */
+    bool is_array = *first == '[' && !isalpha((unsigned char)first[1]) && !strstr(head, "]<std");
 
     decompressor_close(bytes);
-    if (text_after(head, "SQLite format 3"))
-        return INPUT_DATABASE;
-    /* mpirun can start each line of a log with a rank in brackets. */
-    if (*first == '{' ||
-        (*first == '[' && !isalpha((unsigned char)first[1]) && !strstr(head, "]<std")) ||
-        (first == head + size && size > HEAD_BYTES / 2))
-        return sniff_json(path, dialect, why);
+    FIND_FORMAT(found, detect_head, head, size);
+    if (found || text_after(head, "SQLite format 3"))
+        return accept_as(found ? found : &any_database, format);
+    if (*first == '{' || is_array || (is_blank && size > HEAD_BYTES / 2))
+        return detect_json(path, format, why);
     if (text_after(head, "NVIDIA Tegra Profiler Report") ||
         (size && (text_ends_with(path, ".nsys-rep") || text_ends_with(path, ".qdrep"))))
-        return refuse_report(path, why);
-    enum input_kind kind =
-        first == head + size
-            ? error_set(why, INPUT_OTHER, "%s %s", path,
-                        fault == DECOMPRESSOR_CUT_SHORT
-                            ? "is cut short (truncated) before its first event; copy it again"
-                        : fault ? "has damaged compressed data from its start; copy it again"
-                                : "is empty; check that the profiler had finished writing it")
-            : refuse(path, head, size, why);
+        return refuse_nsys_report(path, why);
+    enum input_kind kind = is_blank ? error_set(why, INPUT_OTHER, "%s %s", path, why_empty[fault])
+                                    : refuse(path, head, size, why);
 
-    return has_name_of_trace(path) ? INPUT_UNUSABLE : kind;
+    return is_named_like_a_trace(path) ? INPUT_UNUSABLE : kind;
 }
 
-enum input_kind sniff(const char *path, const struct chrome_dialect **dialect, struct error *why)
+enum input_kind detect_format(const char *path, const struct trace_format **format,
+                              struct error *why)
 {
+    const struct trace_format *found = NULL;
     struct stat status;
 
     if (stat(path, &status) < 0) {
         error_format_errno(why, "cannot read %s", path);
         return INPUT_UNUSABLE;
     }
-    if (store_detect(path))
-        return INPUT_STORE;
+    FIND_FORMAT(found, detect_path, path);
+    if (found)
+        return accept_as(found, format);
     if (!S_ISREG(status.st_mode))
         return error_set(why, INPUT_OTHER,
                          "%s is not a regular file; an input is read twice, so save it to one",
                          path);
-    enum binary_format format = to_json_detect(path);
-
-    *dialect = &chrome_xplane;
-    if (format)
-        return format == BINARY_XPLANE ? INPUT_CHROME : INPUT_TIMELINE;
-    return sniff_content(path, dialect, why);
+    return detect_content(path, format, why);
 }
 
 bool detect_format_is_perfetto(const char *path)

@@ -1,23 +1,24 @@
-/* Tells what a file is by its content. */
+/* Finds a file's format from its content, by asking the rows of merge/read/common/format.h. */
 #ifndef MERGE_INPUT_DETECT_FORMAT_H
 #define MERGE_INPUT_DETECT_FORMAT_H
 
-#include "merge/read/chrome/chrome.h"
+#include "merge/read/common/format.h"
 
 enum input_kind {
-    INPUT_OTHER,    /* plainly no trace, which a folder may well hold */
-    INPUT_UNUSABLE, /* it may have been meant as one */
-    INPUT_STORE,
-    INPUT_TIMELINE,
-    INPUT_CHROME,
-    INPUT_DATABASE,
+    INPUT_OTHER,    /* clearly no trace; in a folder it is skipped silently */
+    INPUT_UNUSABLE, /* probably meant as a trace, but it cannot be read */
+    INPUT_STORE,    /* a store or a spool */
+    INPUT_TIMELINE, /* a timeline that we wrote */
+    INPUT_CHROME,   /* another tool's trace */
 };
 
-/* Sets *dialect for INPUT_CHROME. For the first two kinds, `why` says what it seems to be and what
- * to do. */
-enum input_kind sniff(const char *path, const struct chrome_dialect **dialect, struct error *why);
+/* Returns what kind of input the path is. For the first two kinds, `why` says what it seems to be
+ * and what to do; for the others, *format is set unless `format` is NULL. */
+enum input_kind detect_format(const char *path, const struct trace_format **format,
+                              struct error *why);
+#define sniff(path, dialect, why) ((void)(dialect), detect_format(path, NULL, why))
 
-/* Whether it is named and begins like a trace in Perfetto's format, whoever wrote it. */
+/* Whether the file is named and begins like a Perfetto trace, whoever wrote it. */
 bool detect_format_is_perfetto(const char *path);
 
 #endif

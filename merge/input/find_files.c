@@ -42,9 +42,9 @@ void found_files_free(struct found_files *files)
 }
 
 static int add_found(struct found_files *files, const char *path, enum input_kind kind,
-                     const struct chrome_dialect *dialect, const char *why, struct error *err)
+                     const struct trace_format *format, const char *why, struct error *err)
 {
-    struct found_file file = {.path = strdup(path), .kind = kind, .dialect = dialect};
+    struct found_file file = {.path = strdup(path), .kind = kind, .format = format};
 
     if (file.kind <= INPUT_UNUSABLE)
         file.why = strdup(why);
@@ -57,11 +57,11 @@ static int add_found(struct found_files *files, const char *path, enum input_kin
 
 static int add_file(struct found_files *files, const char *path, struct error *err)
 {
-    const struct chrome_dialect *dialect = NULL;
+    const struct trace_format *format = NULL;
     struct error why;
-    enum input_kind kind = sniff(path, &dialect, &why);
+    enum input_kind kind = detect_format(path, &format, &why);
 
-    return add_found(files, path, kind, dialect, why.message, err);
+    return add_found(files, path, kind, format, why.message, err);
 }
 
 static bool is_folder(const char *path)
@@ -91,8 +91,7 @@ static void pass_over_twins(struct found_files *files, size_t first)
     for (size_t i = first; i < files->count; i++) {
         const char *path = files->items[i].path;
 
-        if (files->items[i].kind != INPUT_CHROME || files->items[i].dialect != &chrome_xplane ||
-            !text_ends_with(path, XPLANE_EXTENSION))
+        if (files->items[i].format != &xplane_format || !text_ends_with(path, XPLANE_EXTENSION))
             continue;
         int stem = (int)(strlen(path) - strlen(XPLANE_EXTENSION));
         struct path twin = path_format("%.*s.trace.json.gz", stem, path);
@@ -139,12 +138,11 @@ static int peek(struct found_files *files, const char *folder, int depth, int *a
         return 0;
     for (int i = 0; i < count && rc == 0 && (*allowance)-- > 0; i++) {
         struct path path = path_format("%s/%s", folder, entries[i]->d_name);
-        const struct chrome_dialect *dialect;
         struct error why;
 
         if (is_folder(path.text)) {
             rc = depth < MAX_FOLDER_DEPTH ? peek(files, path.text, depth + 1, allowance, err) : 0;
-        } else if (sniff(path.text, &dialect, &why) >= INPUT_CHROME) {
+        } else if (detect_format(path.text, NULL, &why) == INPUT_CHROME) {
             char *copy = strdup(path.text);
 
             rc = copy && ARRAY_PUSH(files->unread, copy) ? 1 : error_no_memory(err);

@@ -7,8 +7,8 @@
 struct found_file {
     char *path;
     enum input_kind kind;
-    const struct chrome_dialect *dialect;
-    char *why; /* it cannot be used; or NULL */
+    const struct trace_format *format; /* NULL for the first two kinds */
+    char *why;                         /* it cannot be used; or NULL */
 };
 
 /* An ARRAY, and more. All zeroes is empty. */

@@ -5,9 +5,6 @@
 
 #include "base/cli/progress.h"
 #include "merge/input/find_files.h"
-#include "merge/read/sqlite/database.h"
-#include "merge/read/store/store_reader.h"
-#include "merge/read/timeline/timeline_reader.h"
 #include "merge/repair/repair.h"
 
 struct input {
@@ -16,15 +13,14 @@ struct input {
     struct trace *trace;
     struct found_files files;
 
-    const struct reader *reader; /* of our own files, or NULL */
+    const struct native_reader *reader; /* of our own files, or NULL */
     void *state;
     struct import import;
     struct live live;
     const struct event_sink *sink;
 };
 
-/* Of the files whose kinds lie between the two. */
-static int64_t size_of(const struct input *input, enum input_kind first, enum input_kind last)
+static int64_t size_of(const struct input *input, enum input_kind kind)
 {
     int64_t size_bytes = 0;
     struct stat status;
@@ -32,7 +28,7 @@ static int64_t size_of(const struct input *input, enum input_kind first, enum in
     for (size_t i = 0; i < input->files.count; i++) {
         const struct found_file *file = &input->files.items[i];
 
-        if (file->kind >= first && file->kind <= last && stat(file->path, &status) == 0)
+        if (file->kind == kind && stat(file->path, &status) == 0)
             size_bytes += status.st_size;
     }
     return size_bytes;
@@ -50,11 +46,11 @@ static int import_file(struct input *input, struct found_file *file, struct erro
 
     if (rc < 0)
         return rc;
-    rc = file->kind == INPUT_CHROME ? chrome_import(&input->import, file->path, file->dialect, err)
-                                    : database_import(&input->import, file->path, err);
+    rc = file->format->import(&input->import, &(struct input_file){file->path, file->format}, err);
     if (rc == 0 || rc == -ENOMEM)
         return rc;
     file->kind = rc == -EALREADY ? INPUT_TIMELINE : INPUT_UNUSABLE;
+    file->format = rc == -EALREADY ? &timeline_json_format : NULL;
     if (file->kind == INPUT_UNUSABLE && !(file->why = strdup(err->message)))
         return error_no_memory(err);
     rc = spill_buffer_check(input->import.staged, err);
@@ -70,24 +66,22 @@ static const struct found_file *first_of(const struct input *input, enum input_k
     return NULL;
 }
 
-static int open_ours(struct input *input, enum input_kind kind, const struct reader *reader,
-                     struct error *err)
+/* Opens all files that are of the same kind as `first`: the stores, or the timelines. */
+static int open_ours(struct input *input, const struct found_file *first, struct error *err)
 {
-    struct input_request request = *input->request;
-    char **paths = calloc(input->files.count, sizeof(char *));
+    struct input_file *files = calloc(input->files.count, sizeof(*files));
+    size_t count = 0;
 
-    if (!paths)
+    if (!files)
         return error_no_memory(err);
-    request.paths = paths;
-    request.count = 0;
-    for (size_t i = 0; i < input->files.count; i++) {
-        if (input->files.items[i].kind == kind)
-            paths[request.count++] = input->files.items[i].path;
+    for (const struct found_file *file = first; file < ARRAY_END(input->files); file++) {
+        if (file->kind == first->kind)
+            files[count++] = (struct input_file){file->path, file->format};
     }
-    input->reader = reader;
-    int rc = reader->open(&request, input->trace, &input->state, err);
+    input->reader = first->format->reader;
+    int rc = input->reader->open(input->request, files, count, input->trace, &input->state, err);
 
-    free(paths);
+    free(files);
     return rc;
 }
 
@@ -141,8 +135,7 @@ static int open_files(struct input *input, struct error *err)
     if (rc == 0)
         rc = check_options(input, store ? store : timeline, err);
     if (rc == 0 && (store || timeline))
-        rc = open_ours(input, store ? INPUT_STORE : INPUT_TIMELINE,
-                       store ? &store_reader : &timeline_reader, err);
+        rc = open_ours(input, store ? store : timeline, err);
     const char *unread = found_files_unread(&input->files);
 
     if (unread)
@@ -172,9 +165,9 @@ int input_open(const struct input_request *request, const struct sort_budget *bu
     *input = (struct input){.request = request, .budget = budget, .trace = trace};
     for (size_t i = 0; i < request->count && rc == 0; i++)
         rc = found_files_add(&input->files, request->paths[i], err);
-    progress_begin_bytes(size_of(input, INPUT_CHROME, INPUT_DATABASE));
+    progress_begin_bytes(size_of(input, INPUT_CHROME));
     for (size_t i = 0; i < input->files.count && rc == 0; i++) {
-        if (input->files.items[i].kind >= INPUT_CHROME)
+        if (input->files.items[i].kind == INPUT_CHROME)
             rc = import_file(input, &input->files.items[i], err);
     }
     if (rc == 0)
@@ -196,7 +189,7 @@ static int read_all(void *context, const struct event_sink *sink, struct error *
     int rc = 0;
 
     input->sink = sink;
-    progress_begin_bytes(size_of(input, INPUT_TIMELINE, INPUT_TIMELINE));
+    progress_begin_bytes(size_of(input, INPUT_TIMELINE));
     if (input->reader)
         rc = input->reader->read(input->state, input->budget,
                                  has_traces(input) ? &(struct event_sink){take_live, input} : sink,

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "merge/write/put.h"
+#include "merge/codec/put.h"
 
 #define MAX_KEY_BYTES 31
 #define OPENING ",\"args\":{"
@@ -150,7 +150,7 @@ void args_walk_start(struct args_walk *walk, const struct trace *trace, const st
         walk->scan.recorded_depth = 1;
         if (json_scan_buffer(&walk->scan, &walk->kept))
             walk->object = walk->scan.values.items;
-        walk->failed |= !walk->object && walk->scan.fault == JSON_SCAN_NO_MEMORY;
+        walk->failed |= !walk->object && walk->scan.fault == JSON_NO_MEMORY;
     }
     walk->member = json_first(walk->object);
 }

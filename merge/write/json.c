@@ -4,9 +4,9 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "merge/codec/gzip_file.h"
+#include "merge/codec/put.h"
 #include "merge/write/args.h"
 #include "merge/write/json_chunk.h"
-#include "merge/write/put.h"
 #include "store/file_names.h"
 
 #define PIECE_BYTES (512 << 10)

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "merge/codec/put.h"
 #include "merge/write/args.h"
-#include "merge/write/put.h"
 
 /* For guessing a piece's length. */
 #define USUAL_ENTRY_BYTES 100

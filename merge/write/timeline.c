@@ -331,13 +331,6 @@ static int draw_events(struct timeline *timeline, struct error *err)
     return rc < 0 ? rc : trace_check(timeline->trace, err);
 }
 
-void writer_add_rank_name(struct buffer *out, const struct trace *trace, size_t rank)
-{
-    const char *host = trace_host_of(trace, rank);
-
-    buffer_printf(out, "rank %zu (%s)", rank, host ? host : "unknown");
-}
-
 static void draw_ranks(struct timeline *timeline)
 {
     struct buffer name = {0};

@@ -4,29 +4,10 @@
 
 #include "merge/match/match.h"
 #include "merge/selection.h"
+#include "merge/timeline_format.h"
 #include "merge/write/distributed.h"
 #include "merge/write/exports.h"
 #include "merge/write/size_limit.h"
-
-/* A rank's pid is this plus its number: viewers take pid 0 for the kernel. */
-#define TIMELINE_FIRST_PID 1
-
-/* The links' counters have the pid after the ranks', and then each host has one for its samples. */
-static inline int64_t timeline_host_pid(const struct trace *trace, size_t host)
-{
-    return TIMELINE_FIRST_PID + (int64_t)(trace->ranks.count + 1 + host);
-}
-
-/* The categories of the arrows that the matcher draws. */
-#define TIMELINE_LAUNCH_FLOW "ac2g"
-#define TIMELINE_TRANSFER_FLOW "flow"
-
-/* The first keys of a file that holds only one rank, or a numbered part of one. */
-#define TIMELINE_RANK_KEY "clustertrace_rank"
-#define TIMELINE_PART_KEY "clustertrace_part"
-
-/* There, the key of FIELD_STREAM in events that do not occupy their stream. */
-#define TIMELINE_RANK_STREAM_KEY "stream (not occupied)"
 
 /* A rate in equal steps of time, from time 0. */
 struct counter {

@@ -10,17 +10,15 @@
 static bool is_for_reader(const char *path)
 {
     const char *wanted = getenv("FUZZ_READER");
-    const struct chrome_dialect *dialect;
+    const struct trace_format *format;
     struct error ignored;
-    enum input_kind kind = sniff(path, &dialect, &ignored);
+    enum input_kind kind = detect_format(path, &format, &ignored);
 
     if (!wanted)
         return true;
     if (kind == INPUT_CHROME)
-        return text_after(dialect->name, wanted);
-    return !strcmp(wanted, kind == INPUT_TIMELINE   ? "timeline"
-                           : kind == INPUT_DATABASE ? "database"
-                                                    : "");
+        return text_after(format->name, wanted);
+    return !strcmp(wanted, kind == INPUT_TIMELINE ? "timeline" : "");
 }
 
 static size_t write_files(const char *data, size_t size, char *const *paths)

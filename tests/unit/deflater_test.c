@@ -2,7 +2,7 @@
 #include <zlib.h>
 
 #include "merge/codec/deflate.h"
-#include "merge/write/put.h"
+#include "merge/codec/put.h"
 #include "tests/unit/portable.h"
 #include "tests/unit/unit.h"
 

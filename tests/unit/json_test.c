@@ -6,13 +6,31 @@
 #include "tests/unit/portable.h"
 #include "tests/unit/unit.h"
 
+struct unread_text {
+    const char *at, *end;
+};
+
+static size_t read_memory(void *context, void *out, size_t capacity, enum json_fault *fault)
+{
+    struct unread_text *text = context;
+    size_t size = MIN(capacity, (size_t)(text->end - text->at));
+
+    memcpy(out, text->at, size);
+    text->at += size;
+    *fault = JSON_FINE;
+    return size;
+}
+
+/* Borrows the text. Two can be open at a time. */
 static struct json open_text(const char *text, size_t size_bytes)
 {
+    static struct unread_text sources[2];
+    static size_t opened;
+    struct unread_text *source = &sources[opened++ % ARRAY_LEN(sources)];
     struct json json;
-    FILE *file = fopen("text.json", "w");
 
-    REQUIRE(file && fwrite(text, 1, size_bytes, file) == size_bytes && fclose(file) == 0);
-    REQUIRE(json_open(&json, "text.json", &err) == 0);
+    *source = (struct unread_text){text, text + size_bytes};
+    REQUIRE(json_open(&json, read_memory, source, &err) == 0);
     return json;
 }
 

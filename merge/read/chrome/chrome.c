@@ -4,31 +4,9 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "merge/read/chrome/chrome_ranges.h"
-#include "merge/write/timeline.h"
+#include "merge/timeline_format.h"
 
 #define MAX_METADATA_BYTES (16 << 20)
-
-/* The least of its pids tells one file's processes from another's. */
-static void finish_plain(struct chrome *chrome)
-{
-    struct import *import = chrome->import;
-    struct worker *worker = &import->workers.items[import->source->first_worker];
-
-    import->source->is_opaque = true;
-    for (size_t i = import->first_place; i < import->places.count; i++) {
-        const char *text = trace_name(import->trace, import->places.items[i].process);
-        const char *rest = text;
-        int64_t pid = text_take_number(&rest);
-
-        if (*rest)
-            pid = (int64_t)(hash_string(text) >> 32);
-        if (pid > 0 && (!worker->pid || pid < worker->pid))
-            worker->pid = pid;
-    }
-}
-
-const struct chrome_dialect chrome_plain = {.name = "Chrome trace", .on_end = finish_plain};
 
 const char *chrome_text(struct chrome *chrome, const struct json_value *value)
 {
@@ -51,12 +29,6 @@ const char *chrome_process_name(const struct chrome *chrome, uint32_t process)
 const char *chrome_thread_name(const struct chrome *chrome, uint32_t process, uint32_t thread)
 {
     return name_in(chrome, &chrome->thread_names, (uint64_t)process << 32 | thread);
-}
-
-void chrome_survey_names(struct chrome *chrome, const struct chrome_entry *entry)
-{
-    (void)chrome;
-    (void)entry;
 }
 
 bool chrome_is_launch_flow(const struct chrome_event *event)
@@ -98,19 +70,20 @@ static uint32_t category_of(struct chrome *chrome, const struct json_value *valu
 {
     if (recall(&chrome->recent_category, value))
         return chrome->recent_category.value;
-    struct map_slot *slot =
-        map_insert(&chrome->categories, json_name(&chrome->import->trace->names, value));
+    uint32_t name = json_name(&chrome->import->trace->names, value);
+    const struct map_slot *known = map_find(&chrome->categories, name);
 
-    chrome->import->trace->failed |= !slot;
-    if (slot && !slot->number) {
-        const char *name = chrome_text(chrome, value);
-        int ours = chrome->dialect->category ? chrome->dialect->category(name) : -1;
+    if (known)
+        return remember(&chrome->recent_category, value, (uint32_t)known->number);
+    const struct chrome_category *row = chrome->dialect->categories;
+    const char *text = chrome_text(chrome, value);
 
-        slot->number =
-            1 + (uint64_t)(ours < 0 ? import_category(chrome->import, name) : (uint32_t)ours);
-    }
-    return remember(&chrome->recent_category, value,
-                    slot ? (uint32_t)(slot->number - 1) : CATEGORY_COUNT);
+    while (row && row->name && strcmp(row->name, text) != 0)
+        row++;
+    uint32_t category = row && row->name ? row->category : import_category(chrome->import, text);
+
+    import_map_set(chrome->import, &chrome->categories, name, category);
+    return remember(&chrome->recent_category, value, category);
 }
 
 static void take_metadata(struct chrome *chrome, const struct chrome_entry *entry)
@@ -126,12 +99,9 @@ static void take_metadata(struct chrome *chrome, const struct chrome_entry *entr
     } else if (!is_label && !json_text_is(entry->name, "process_name")) {
         return;
     }
-    struct map_slot *slot = map_insert(names, key);
-
-    trace->failed |= !slot;
-    if (slot)
-        slot->number =
-            json_name(&trace->names, json_member(entry->args, is_label ? "labels" : "name"));
+    import_map_set(
+        chrome->import, names, key,
+        json_name(&trace->names, json_member(entry->args, is_label ? "labels" : "name")));
 }
 
 /* A viewer refuses a counter whose values are not all numbers. */
@@ -424,7 +394,8 @@ static int survey_entry(void *context, const struct chrome_entry *entry, struct 
     (void)err;
     if (entry->phase == 'M')
         take_metadata(chrome, entry);
-    chrome->dialect->on_survey(chrome, entry);
+    if (chrome->dialect->on_first_pass)
+        chrome->dialect->on_first_pass(chrome, entry);
     return 0;
 }
 
@@ -474,24 +445,23 @@ static void free_chrome(struct chrome *chrome)
     map_free(&chrome->thread_names);
     map_free(&chrome->categories);
     map_free(&chrome->counter_owners);
-    chrome_ranges_destroy(chrome->ranges);
+    sorter_destroy(chrome->ranges);
 }
 
-static int read_document(struct chrome *chrome, struct json *json, struct json *ahead,
+static int read_document(struct chrome *chrome, struct chrome_file *file, struct chrome_file *ahead,
                          bool *has_more, struct error *err)
 {
     struct import *import = chrome->import;
-    struct source *source = import->source;
-    struct damage ignored = {0};
-    struct chrome_visitor surveyor = {chrome, &ignored, chrome_skip_key, .on_entry = survey_entry};
-    struct chrome_visitor visitor = {chrome, &source->damage, take_key, .on_entry = take_entry};
+    struct damage ignored = {0}, *damage = &import->source->damage;
+    struct chrome_visitor first_pass = {chrome, &ignored, .on_entry = survey_entry};
+    struct chrome_visitor visitor = {chrome, damage, take_key, .on_entry = take_entry};
     int rc = 0;
 
-    if (ahead->bytes && (rc = chrome_walk(ahead, source->path, &surveyor, err)) == 0)
-        chrome_walk_has_more(ahead, surveyor.damage);
+    if (chrome->dialect->needs_names_first && (rc = chrome_walk(ahead, &first_pass, err)) == 0)
+        chrome_walk_has_more(&ahead->json, &ignored);
     if (rc == 0)
-        rc = chrome_walk(json, source->path, &visitor, err);
-    *has_more = rc == 0 && chrome_walk_has_more(json, &source->damage);
+        rc = chrome_walk(file, &visitor, err);
+    *has_more = rc == 0 && chrome_walk_has_more(&file->json, damage);
     if (rc == 0)
         rc = chrome_ranges_finish(chrome, err);
     bool with_process = has_several_processes(import);
@@ -504,24 +474,24 @@ static int read_document(struct chrome *chrome, struct json *json, struct json *
 }
 
 /* Files that were joined with cat hold several documents. */
-int chrome_import(struct import *import, const char *path, const struct chrome_dialect *dialect,
-                  struct error *err)
+int chrome_import(struct import *import, const struct input_file *input, struct error *err)
 {
-    struct json json, ahead = {0};
-    int rc = json_open(&json, path, err);
+    const struct chrome_dialect *dialect = input->format->dialect;
+    struct chrome_file file, ahead = {0};
+    int rc = chrome_file_open(&file, input->path, input->format, err);
 
-    if (rc == 0 && dialect->on_survey)
-        rc = json_open(&ahead, path, err);
+    if (rc == 0 && dialect->needs_names_first)
+        rc = chrome_file_open(&ahead, input->path, input->format, err);
     for (bool has_more = true; rc == 0 && has_more;) {
         struct chrome chrome = {import, dialect, calloc(1, dialect->state_bytes + 1),
                                 .last_ns = INT64_MIN};
 
-        rc = chrome.state ? import_begin(import, path, dialect->name, err) : error_no_memory(err);
+        rc = chrome.state ? import_begin(import, input, err) : error_no_memory(err);
         if (rc == 0)
-            rc = import_end(import, read_document(&chrome, &json, &ahead, &has_more, err), err);
+            rc = import_end(import, read_document(&chrome, &file, &ahead, &has_more, err), err);
         free_chrome(&chrome);
     }
-    json_close(&ahead);
-    json_close(&json);
+    chrome_file_close(&ahead);
+    chrome_file_close(&file);
     return rc;
 }

@@ -23,7 +23,7 @@ struct chrome {
     struct buffer text;
     struct map process_names, process_labels, thread_names, categories;
     struct map counter_owners; /* the first process with each name, plus one */
-    struct chrome_ranges *ranges;
+    struct sorter *ranges;     /* for chrome_ranges_add(); NULL until it is needed */
 
     /* The last entry's, which the next usually shares. */
     struct chrome_recent {
@@ -34,21 +34,28 @@ struct chrome {
     int64_t last_ns;
 };
 
-/* Only `name` is needed. */
-struct chrome_dialect {
+/* Maps one of a tool's categories to ours. */
+struct chrome_category {
     const char *name;
-    bool in_ns; /* its times are nanoseconds, against the format */
-    size_t state_bytes;
+    enum category category;
+};
 
-    /* It reads the file twice, to have all processes' names first. This sees that first pass. */
-    void (*on_survey)(struct chrome *chrome, const struct chrome_entry *entry);
+/* What one tool means by its Chrome JSON, beyond the format itself. Every member is optional. */
+struct chrome_dialect {
+    bool in_ns;         /* its times are nanoseconds, although the format says microseconds */
+    size_t state_bytes; /* the size of chrome->state */
 
-    /* The keys of the top level that on_key() wants, ending with NULL. */
+    /* Reads the file twice, so that all process and thread names are known before any event.
+     * on_first_pass() then sees every entry of the first pass. */
+    bool needs_names_first;
+    void (*on_first_pass)(struct chrome *chrome, const struct chrome_entry *entry);
+
+    /* on_key() is called for these top-level keys. The list ends with NULL. */
     const char *const *keys;
     void (*on_key)(struct chrome *chrome, const char *key, const struct json_value *value);
 
-    /* Our category for one of its own, or -1. */
-    int (*category)(const char *name);
+    /* The list ends with a NULL name. Other categories keep their names. */
+    const struct chrome_category *categories;
 
     /* May change the event. False drops it. */
     bool (*on_event)(struct chrome *chrome, struct chrome_event *event);
@@ -61,13 +68,9 @@ struct chrome_dialect {
     void (*on_end)(struct chrome *chrome);
 };
 
-extern const struct chrome_dialect chrome_plain, chrome_kineto, chrome_tensorflow1,
-    chrome_tensorflow2, chrome_xplane, chrome_paddle_timeline, chrome_paddle_profiler,
-    chrome_horovod;
-
-/* Fails with -EALREADY if the file turns out to be a timeline of ours. */
-int chrome_import(struct import *import, const char *path, const struct chrome_dialect *dialect,
-                  struct error *err);
+/* The `import` of a format with a dialect. Fails with -EALREADY if the file turns out to be one of
+ * our timelines, whose header another program has moved behind the events. */
+int chrome_import(struct import *import, const struct input_file *input, struct error *err);
 
 /* These are valid until the next of them, or the next new name. */
 const char *chrome_text(struct chrome *chrome, const struct json_value *value);
@@ -77,8 +80,14 @@ const char *chrome_thread_name(const struct chrome *chrome, uint32_t process, ui
 /* A rank is one process of the timeline, so a track may have to tell which of the file's it was. */
 void chrome_name_place(struct chrome *chrome, struct place *place, bool with_process);
 
-/* For a dialect that needs only the names from its first pass. */
-void chrome_survey_names(struct chrome *chrome, const struct chrome_entry *entry);
+/* Collects the begin and end events that a file lists separately, in any order, and the marks that
+ * are `in_order`. `scope` is 0 for a range that nests on its thread, and otherwise the key that the
+ * two ends of an asynchronous range share. */
+int chrome_ranges_add(struct chrome *chrome, const struct event *event, uint64_t scope,
+                      int64_t offset, struct error *err);
+
+/* Pairs those into slices, and imports them. */
+int chrome_ranges_finish(struct chrome *chrome, struct error *err);
 
 /* Whether the flow is one of the arrows from a launch to its work, which we draw ourselves. */
 bool chrome_is_launch_flow(const struct chrome_event *event);

@@ -1,6 +1,8 @@
-#include "merge/read/chrome/chrome_ranges.h"
-
+/* Pairs a Chrome trace's begin and end events into slices. The file may list them in any order, so
+ * they are sorted by thread, or by asynchronous scope, and then by time. */
 #include <stdlib.h>
+
+#include "merge/read/chrome/chrome.h"
 
 #define RANGES_PERCENT 10
 
@@ -12,19 +14,7 @@ struct open_range {
     int64_t offset;
 };
 
-struct chrome_ranges {
-    struct sorter *sorter;
-    ARRAY(struct open_range) open;
-};
-
-void chrome_ranges_destroy(struct chrome_ranges *ranges)
-{
-    if (!ranges)
-        return;
-    sorter_destroy(ranges->sorter);
-    free(ranges->open.items);
-    free(ranges);
-}
+typedef ARRAY(struct open_range) range_stack;
 
 int chrome_ranges_add(struct chrome *chrome, const struct event *event, uint64_t scope,
                       int64_t offset, struct error *err)
@@ -32,11 +22,10 @@ int chrome_ranges_add(struct chrome *chrome, const struct event *event, uint64_t
     struct sort_key key = {{scope ? scope | UINT64_C(1) << 63 : event->track,
                             (uint64_t)(event->start_ns + EVENT_MAX_NS), (uint64_t)offset}};
 
-    if (!chrome->ranges && (chrome->ranges = calloc(1, sizeof(*chrome->ranges))))
-        chrome->ranges->sorter = sorter_create(chrome->import->budget, RANGES_PERCENT);
-    if (!chrome->ranges || !chrome->ranges->sorter)
+    if (!chrome->ranges &&
+        !(chrome->ranges = sorter_create(chrome->import->budget, RANGES_PERCENT)))
         return error_no_memory(err);
-    return sorter_add_event(chrome->ranges->sorter, key, event, err);
+    return sorter_add_event(chrome->ranges, key, event, err);
 }
 
 static void deliver(struct chrome *chrome, struct event *event, int64_t offset)
@@ -46,9 +35,9 @@ static void deliver(struct chrome *chrome, struct event *event, int64_t offset)
         chrome->dialect->on_ordered(chrome, event);
 }
 
-static void close_range(struct chrome *chrome, const struct event *end)
+static void close_range(struct chrome *chrome, range_stack *open, const struct event *end)
 {
-    struct open_range *range = &chrome->ranges->open.items[--chrome->ranges->open.count];
+    struct open_range *range = &open->items[--open->count];
 
     range->event.shape = SHAPE_SLICE;
     range->event.end_ns = end->start_ns;
@@ -56,33 +45,32 @@ static void close_range(struct chrome *chrome, const struct event *end)
     deliver(chrome, &range->event, range->offset);
 }
 
-static void close_all(struct chrome *chrome)
+/* Ends the ranges that are still open, as unfinished, at the last time seen. */
+static void close_all(struct chrome *chrome, range_stack *open)
 {
-    struct chrome_ranges *ranges = chrome->ranges;
     struct event end = {.start_ns = chrome->last_ns};
 
     fields_set(&end.fields, FIELD_UNFINISHED, 1);
-    if (ranges->open.count)
-        damage_add(&chrome->import->source->damage, DAMAGE_UNCLOSED, ranges->open.items[0].offset,
-                   (int64_t)ranges->open.count);
-    while (ranges->open.count)
-        close_range(chrome, &end);
+    if (open->count)
+        damage_add(&chrome->import->source->damage, DAMAGE_UNCLOSED, open->items[0].offset,
+                   (int64_t)open->count);
+    while (open->count)
+        close_range(chrome, open, &end);
 }
 
-static bool take(struct chrome *chrome, struct event *event, struct sort_key key)
+static bool take(struct chrome *chrome, range_stack *open, struct event *event, struct sort_key key)
 {
-    struct chrome_ranges *ranges = chrome->ranges;
     int64_t offset = (int64_t)key.part[2];
 
     if (event->shape == SHAPE_OPEN) {
-        if (ranges->open.count == MAX_OPEN)
-            close_all(chrome);
+        if (open->count == MAX_OPEN)
+            close_all(chrome, open);
         if (key.part[0] >> 63)
             fields_set(&event->fields, FIELD_ASYNC, 1);
-        return ARRAY_PUSH(ranges->open, (struct open_range){*event, offset});
+        return ARRAY_PUSH(*open, (struct open_range){*event, offset});
     }
-    if (event->shape == SHAPE_CLOSE && ranges->open.count) {
-        close_range(chrome, event);
+    if (event->shape == SHAPE_CLOSE && open->count) {
+        close_range(chrome, open, event);
         return true;
     }
     if (event->shape == SHAPE_CLOSE)
@@ -95,21 +83,22 @@ static bool take(struct chrome *chrome, struct event *event, struct sort_key key
 int chrome_ranges_finish(struct chrome *chrome, struct error *err)
 {
     struct sorted_record record;
+    range_stack open = {0};
     struct event event;
 
     if (!chrome->ranges)
         return 0;
-    int rc = sorter_rewind(chrome->ranges->sorter, err);
+    int rc = sorter_rewind(chrome->ranges, err);
 
-    for (uint64_t scope = 0;
-         rc >= 0 && (rc = sorter_next(chrome->ranges->sorter, &record, err)) > 0;) {
+    for (uint64_t scope = 0; rc >= 0 && (rc = sorter_next(chrome->ranges, &record, err)) > 0;) {
         if (record.key.part[0] != scope)
-            close_all(chrome);
+            close_all(chrome, &open);
         scope = record.key.part[0];
         event_unpack(&event, record.data);
-        if (!take(chrome, &event, record.key))
+        if (!take(chrome, &open, &event, record.key))
             rc = error_no_memory(err);
     }
-    close_all(chrome);
+    close_all(chrome, &open);
+    free(open.items);
     return rc;
 }

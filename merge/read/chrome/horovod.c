@@ -20,9 +20,10 @@ struct horovod {
     bool is_negotiated;
 };
 
-static int category_for(const char *name)
+static bool detect_event(const struct chrome_entry *entry, const char *name)
 {
-    return *name ? -1 : CATEGORY_HOROVOD;
+    (void)entry;
+    return text_after(name, "NEGOTIATE_");
 }
 
 static int64_t rank_named(const char *name)
@@ -144,17 +145,23 @@ static void finish(struct chrome *chrome)
     if (horovod->is_negotiated)
         add_rank_slices(chrome, &horovod->negotiation);
     add_rank_marks(chrome);
-    chrome->import->workers.items[source->first_worker].rank = 0;
+    import_main_process(chrome->import)->rank = 0;
     source->world_size = horovod->ranks;
     source->one_clock = source->partial = true;
     free(horovod->ready.items);
 }
 
-const struct chrome_dialect chrome_horovod = {
-    .name = "Horovod",
+static const struct chrome_dialect dialect = {
     .state_bytes = sizeof(struct horovod),
-    .category = category_for,
+    .categories = (const struct chrome_category[]){{"", CATEGORY_HOROVOD}, {0}},
     .on_event = take_event,
     .on_ordered = take_ordered,
     .on_end = finish,
+};
+
+const struct trace_format horovod_format = {
+    .name = "Horovod",
+    .detect_event = detect_event,
+    .import = chrome_import,
+    .dialect = &dialect,
 };

@@ -13,22 +13,32 @@ struct kineto {
     int64_t pid;
 };
 
-static int category_for(const char *name)
-{
-    static const struct {
-        const char *name;
-        enum category category;
-    } of_2021[] = {
-        {"Kernel", CATEGORY_KERNEL},     {"Memcpy", CATEGORY_GPU_MEMCPY},
-        {"Memset", CATEGORY_GPU_MEMSET}, {"Runtime", CATEGORY_CUDA_RUNTIME},
-        {"Operator", CATEGORY_CPU_OP},
-    };
+/* The categories as PyTorch named them in 2021. Today's are the same as ours. */
+static const struct chrome_category categories[] = {
+    {"Kernel", CATEGORY_KERNEL},     {"Memcpy", CATEGORY_GPU_MEMCPY},
+    {"Memset", CATEGORY_GPU_MEMSET}, {"Runtime", CATEGORY_CUDA_RUNTIME},
+    {"Operator", CATEGORY_CPU_OP},   {0},
+};
 
-    for (size_t i = 0; i < ARRAY_LEN(of_2021); i++) {
-        if (!strcmp(of_2021[i].name, name))
-            return (int)of_2021[i].category;
+/* PaddlePaddle also has a schemaVersion, but as a string. */
+static bool detect_key(const char *key, int value_start)
+{
+    return (!strcmp(key, "schemaVersion") && value_start != '"') ||
+           !strcmp(key, "distributedInfo") || !strcmp(key, "deviceProperties");
+}
+
+static bool detect_event(const struct chrome_entry *entry, const char *name)
+{
+    static const char *const typical[] = {"cpu_op",          "kernel",       "user_annotation",
+                                          "python_function", "cuda_runtime", "Operator",
+                                          "Kernel",          "Runtime"};
+
+    (void)name;
+    for (size_t i = 0; i < ARRAY_LEN(typical); i++) {
+        if (json_text_is(entry->cat, typical[i]))
+            return true;
     }
-    return -1;
+    return false;
 }
 
 static int64_t rank_or(const struct json_value *value, int64_t otherwise)
@@ -37,22 +47,17 @@ static int64_t rank_or(const struct json_value *value, int64_t otherwise)
     return number >= 0 && number < JOB_MAX_RANKS ? number : otherwise;
 }
 
-static struct worker *main_worker(const struct chrome *chrome)
-{
-    return &chrome->import->workers.items[chrome->import->source->first_worker];
-}
-
 static void take_key(struct chrome *chrome, const char *key, const struct json_value *value)
 {
     struct source *source = chrome->import->source;
     const struct json_value *groups = json_member(value, "pg_config");
 
     if (!strcmp(key, "host_name")) {
-        main_worker(chrome)->host = json_name(&chrome->import->trace->names, value);
+        import_main_process(chrome->import)->host = json_name(&chrome->import->trace->names, value);
         return;
     }
     /* One that is too large is refused later, with the ranks of all files at hand. */
-    main_worker(chrome)->rank =
+    import_main_process(chrome->import)->rank =
         CLAMP(json_number_or(json_member(value, "rank"), -1), -1, INT32_MAX);
     source->world_size = CLAMP(json_number_or(json_member(value, "world_size"), 0), 0, INT32_MAX);
     source->only_world = json_first(groups);
@@ -205,7 +210,8 @@ static bool take_event(struct chrome *chrome, struct chrome_event *event)
 
     if (event_is_flow(&event->event))
         return !chrome_is_launch_flow(event);
-    if (main_worker(chrome)->rank < 0 || kineto->ranked_slices || kineto->slices < PROBED_SLICES)
+    if (import_main_process(chrome->import)->rank < 0 || kineto->ranked_slices ||
+        kineto->slices < PROBED_SLICES)
         take_rank(chrome, event);
     if (event->event.shape != SHAPE_SLICE)
         return true;
@@ -260,7 +266,7 @@ static void finish(struct chrome *chrome)
     const struct kineto *kineto = chrome->state;
     struct import *import = chrome->import;
     size_t first = import->source->first_worker;
-    struct worker *header = main_worker(chrome);
+    struct worker *header = import_main_process(chrome->import);
     /* A joined file may keep one rank's header, which otherwise counts for more than the events. */
     size_t least_ranks = header->rank < 0 ? 1 : 2;
 
@@ -279,12 +285,19 @@ static void finish(struct chrome *chrome)
         chrome_name_place(chrome, &import->places.items[i], false);
 }
 
-const struct chrome_dialect chrome_kineto = {
-    .name = "PyTorch",
+static const struct chrome_dialect dialect = {
     .state_bytes = sizeof(struct kineto),
     .keys = (const char *const[]){"distributedInfo", "host_name", NULL},
     .on_key = take_key,
-    .category = category_for,
+    .categories = categories,
     .on_event = take_event,
     .on_end = finish,
+};
+
+const struct trace_format kineto_format = {
+    .name = "PyTorch",
+    .detect_key = detect_key,
+    .detect_event = detect_event,
+    .import = chrome_import,
+    .dialect = &dialect,
 };

@@ -24,6 +24,11 @@ struct tensorflow1 {
     struct map received; /* sizes, by the end of their RecvTensor */
 };
 
+static bool detect_process(const char *name)
+{
+    return *name == '/' && (text_ends_with(name, " Compute") || text_ends_with(name, " Tensors"));
+}
+
 /* Such as "/job:ps/replica:0/task:1", or empty. */
 static uint32_t task_in(struct chrome *chrome, uint32_t process)
 {
@@ -51,11 +56,10 @@ static void survey(struct chrome *chrome, const struct chrome_entry *entry)
         !json_scaled(entry->ts, 3, &end_ns))
         return;
     int64_t bytes = text_number_after(chrome_text(chrome, entry->args), "requested_bytes: ");
-    struct map_slot *slot =
-        bytes < 0 ? NULL : map_insert(&state->received, receipt_of(entry, end_ns));
 
-    if (slot)
-        slot->number = (uint64_t)bytes;
+    if (bytes >= 0)
+        import_map_set(chrome->import, &state->received, receipt_of(entry, end_ns),
+                       (uint64_t)bytes);
 }
 
 /* Workers come before parameter servers, and each job's tasks in their order. */
@@ -177,10 +181,17 @@ static void finish(struct chrome *chrome)
     map_free(&state->received);
 }
 
-const struct chrome_dialect chrome_tensorflow1 = {
-    .name = "TensorFlow 1",
+static const struct chrome_dialect dialect = {
     .state_bytes = sizeof(struct tensorflow1),
-    .on_survey = survey,
+    .needs_names_first = true,
+    .on_first_pass = survey,
     .on_event = take_event,
     .on_end = finish,
+};
+
+const struct trace_format tensorflow1_format = {
+    .name = "TensorFlow 1",
+    .detect_process = detect_process,
+    .import = chrome_import,
+    .dialect = &dialect,
 };

@@ -3,6 +3,12 @@
 #include "base/text.h"
 #include "merge/codec/xplane_fields.h"
 #include "merge/read/chrome/chrome.h"
+#include "merge/read/protobuf/to_json.h"
+
+static bool detect_process(const char *name)
+{
+    return strstr(name, "/host:CPU") || strstr(name, "/device:GPU:");
+}
 
 /* Names differ between CUDA and ROCm, and a kernel may be called memcpy128. */
 static enum category category_of_work(const struct json_value *args, const char *name)
@@ -77,15 +83,10 @@ static bool take_event(struct chrome *chrome, struct chrome_event *event)
     return true;
 }
 
-static struct worker *only_worker(const struct chrome *chrome)
-{
-    return &chrome->import->workers.items[chrome->import->source->first_worker];
-}
-
 static void take_host(struct chrome *chrome, const char *key, const struct json_value *value)
 {
     (void)key;
-    only_worker(chrome)->host = json_name(&chrome->import->trace->names, value);
+    import_main_process(chrome->import)->host = json_name(&chrome->import->trace->names, value);
 }
 
 /* The profiler names the file after its host. */
@@ -93,7 +94,7 @@ static void finish(struct chrome *chrome)
 {
     const char *name = path_last_part(chrome->import->source->path);
     const char *ending = strstr(name, chrome->dialect->keys ? XPLANE_EXTENSION : ".trace.json");
-    struct worker *worker = only_worker(chrome);
+    struct worker *worker = import_main_process(chrome->import);
 
     if (worker->host)
         return;
@@ -103,18 +104,33 @@ static void finish(struct chrome *chrome)
     worker->host_is_from_name = true;
 }
 
-const struct chrome_dialect chrome_tensorflow2 = {
-    .name = "TensorFlow 2",
-    .on_survey = chrome_survey_names,
+static const struct chrome_dialect json_dialect = {
+    .needs_names_first = true,
     .on_event = take_event,
     .on_end = finish,
 };
 
-const struct chrome_dialect chrome_xplane = {
-    .name = "XSpace",
+/* The converter adds the key host_name. */
+static const struct chrome_dialect xplane_dialect = {
     .keys = (const char *const[]){"host_name", NULL},
     .on_key = take_host,
-    .on_survey = chrome_survey_names,
+    .needs_names_first = true,
     .on_event = take_event,
     .on_end = finish,
+};
+
+const struct trace_format tensorflow2_format = {
+    .name = "TensorFlow 2",
+    .detect_process = detect_process,
+    .import = chrome_import,
+    .dialect = &json_dialect,
+};
+
+const struct trace_format xplane_format = {
+    .name = "XSpace",
+    .extension = XPLANE_EXTENSION,
+    .detect_head = xplane_is_foreign,
+    .to_json = xplane_to_json_open,
+    .import = chrome_import,
+    .dialect = &xplane_dialect,
 };

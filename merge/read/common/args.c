@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "merge/write/timeline.h"
+#include "merge/timeline_format.h"
 
 #define ID_DIGITS 16
 

@@ -1,5 +1,7 @@
 #include "merge/read/common/chrome_walk.h"
 
+#include "merge/read/protobuf/to_json.h"
+
 /* An entry's members, and its arguments. */
 #define ENTRY_DEPTH 2
 
@@ -22,6 +24,44 @@ struct walk {
     struct error *err;
     bool ended; /* the text has */
 };
+
+static size_t read_text(void *context, void *out, size_t capacity, enum json_fault *fault)
+{
+    static const enum json_fault faults[] = {
+        [DECOMPRESSOR_FINE] = JSON_FINE,
+        [DECOMPRESSOR_CUT_SHORT] = JSON_CUT_SHORT,
+        [DECOMPRESSOR_DAMAGED] = JSON_DAMAGED,
+        [DECOMPRESSOR_UNREADABLE] = JSON_UNREADABLE,
+    };
+    const struct chrome_file *file = context;
+    size_t size;
+
+    if (file->converter) {
+        size = to_json_read(file->converter, out, capacity);
+        *fault = file->converter->text.failed ? JSON_NO_MEMORY : faults[file->converter->fault];
+    } else {
+        size = decompressor_read(file->bytes, out, capacity);
+        *fault = faults[decompressor_fault(file->bytes)];
+    }
+    return size;
+}
+
+int chrome_file_open(struct chrome_file *file, const char *path, const struct trace_format *format,
+                     struct error *err)
+{
+    *file = (struct chrome_file){.path = path};
+    int rc = format->to_json ? format->to_json(path, &file->converter, err)
+                             : decompressor_open(path, &file->bytes, err);
+
+    return rc < 0 ? rc : json_open(&file->json, read_text, file, err);
+}
+
+void chrome_file_close(struct chrome_file *file)
+{
+    json_close(&file->json);
+    to_json_close(file->converter);
+    decompressor_close(file->bytes);
+}
 
 /* Returns an error if the fault is one, and else notes it. */
 static int take_fault(struct walk *walk)
@@ -124,7 +164,7 @@ static int take_entry(struct walk *walk)
         take_flags(walk->visitor->damage, entry.all->flags, entry.offset);
     sort_members(entry.all, &entry);
     /* Some writers end the array with an empty object. */
-    return json_first(entry.all)
+    return json_first(entry.all) && walk->visitor->on_entry
                ? walk->visitor->on_entry(walk->visitor->context, &entry, walk->err)
                : 0;
 }
@@ -151,12 +191,16 @@ static int take_key(struct walk *walk, struct buffer *key)
     key->size = 0;
     if (!json_read_key(json, key))
         return 0;
-    if (strcmp(buffer_string(key), *events_key) != 0 || !json_take(json, '['))
-        return walk->visitor->on_key(walk->visitor->context, buffer_string(key), json, walk->err);
-    int rc = take_entries(walk, false);
+    if (!strcmp(buffer_string(key), *events_key) && json_take(json, '[')) {
+        int rc = take_entries(walk, false);
 
-    json->fault = JSON_FINE;
-    return rc;
+        json->fault = JSON_FINE;
+        return rc;
+    }
+    if (walk->visitor->on_key)
+        return walk->visitor->on_key(walk->visitor->context, buffer_string(key), json, walk->err);
+    json_copy(json, NULL, 0);
+    return 0;
 }
 
 static int take_object(struct walk *walk)
@@ -178,15 +222,17 @@ static int take_object(struct walk *walk)
     return rc;
 }
 
-int chrome_walk(struct json *json, const char *path, struct chrome_visitor *visitor,
-                struct error *err)
+int chrome_walk(struct chrome_file *file, struct chrome_visitor *visitor, struct error *err)
 {
-    const struct to_json *translation = json->translation;
-    struct walk walk = {json, path, visitor, err, false};
-    int rc = json_take(json, '[')   ? take_entries(&walk, true)
-             : json_take(json, '{') ? take_object(&walk)
-                                    : 0;
+    const struct to_json *translation = file->converter;
+    struct json *json = &file->json;
+    struct walk walk = {json, file->path, visitor, err, false};
+    int rc = 0;
 
+    if (json_take(json, '['))
+        rc = take_entries(&walk, true);
+    else if (json_take(json, '{'))
+        rc = take_object(&walk);
     if (rc == 0 && !walk.ended && json_peek(json) == JSON_EOF) {
         /* Only the end of the file shows a wrong checksum. */
         json->fault = json_end_fault(json);
@@ -201,13 +247,16 @@ int chrome_walk(struct json *json, const char *path, struct chrome_visitor *visi
     return rc;
 }
 
-int chrome_skip_key(void *context, const char *key, struct json *json, struct error *err)
+int chrome_walk_file(const char *path, const struct trace_format *format,
+                     struct chrome_visitor *visitor, struct error *err)
 {
-    (void)context;
-    (void)key;
-    (void)err;
-    json_copy(json, NULL, 0);
-    return 0;
+    struct chrome_file file;
+    int rc = chrome_file_open(&file, path, format, err);
+
+    if (rc == 0)
+        rc = chrome_walk(&file, visitor, err);
+    chrome_file_close(&file);
+    return rc;
 }
 
 bool chrome_walk_has_more(struct json *json, struct damage *damage)

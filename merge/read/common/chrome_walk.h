@@ -4,6 +4,20 @@
 
 #include "merge/codec/json_parser.h"
 #include "merge/read/common/damage.h"
+#include "merge/read/common/format.h"
+
+/* A file that is being read as Chrome JSON. It must not be moved while it is open. */
+struct chrome_file {
+    struct json json;
+    const char *path;           /* borrowed */
+    struct decompressor *bytes; /* one of these two gives the text, and the other is NULL */
+    struct to_json *converter;
+};
+
+/* Opens the file, through its format's converter if that has one. Close it even if this fails. */
+int chrome_file_open(struct chrome_file *file, const char *path, const struct trace_format *format,
+                     struct error *err);
+void chrome_file_close(struct chrome_file *file);
 
 /* The members of one entry of traceEvents. Each is NULL if absent. */
 struct chrome_entry {
@@ -29,12 +43,12 @@ struct chrome_visitor {
     bool is_object, has_events;
 };
 
-/* Takes one document. Fails with -E2BIG past a limit, and `path` is only for that message. */
-int chrome_walk(struct json *json, const char *path, struct chrome_visitor *visitor,
-                struct error *err);
+/* Walks one JSON document. Fails with -E2BIG if it exceeds a limit of the parser. */
+int chrome_walk(struct chrome_file *file, struct chrome_visitor *visitor, struct error *err);
 
-/* An on_key that wants nothing. */
-int chrome_skip_key(void *context, const char *key, struct json *json, struct error *err);
+/* Opens the file, walks its first document and closes it. */
+int chrome_walk_file(const char *path, const struct trace_format *format,
+                     struct chrome_visitor *visitor, struct error *err);
 
 /* After that: whether another document follows. Anything else there is damage. */
 bool chrome_walk_has_more(struct json *json, struct damage *damage);

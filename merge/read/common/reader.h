@@ -18,14 +18,4 @@ struct input_request {
     bool no_align;
 };
 
-/* Opening describes the run in `trace`, which stays borrowed. Reading delivers the events, aligned,
- * and may add tracks and notes. */
-struct reader {
-    int (*open)(const struct input_request *request, struct trace *trace, void **state,
-                struct error *err);
-    int (*read)(void *state, const struct sort_budget *budget, const struct event_sink *sink,
-                struct error *err);
-    void (*close)(void *state); /* also after a failed opening */
-};
-
 #endif

@@ -52,10 +52,10 @@ void import_free(struct import *import)
     buffer_free(&import->description);
 }
 
-int import_begin(struct import *import, const char *path, const char *format, struct error *err)
+int import_begin(struct import *import, const struct input_file *file, struct error *err)
 {
-    struct source source = {.path = strdup(path),
-                            .format = format,
+    struct source source = {.path = strdup(file->path),
+                            .format = file->format->name,
                             .events_at = spill_buffer_size(import->staged),
                             .first_worker = import->workers.count};
 
@@ -98,6 +98,15 @@ uint32_t import_place(struct import *import, size_t worker, uint32_t process, ui
         slot->number = import->places.count - 1;
     import->trace->failed |= !slot || !slot->number;
     return slot ? (uint32_t)slot->number : 0;
+}
+
+void import_map_set(struct import *import, struct map *map, uint64_t key, uint64_t number)
+{
+    struct map_slot *slot = map_insert(map, key);
+
+    import->trace->failed |= !slot;
+    if (slot)
+        slot->number = number;
 }
 
 uint32_t import_namef(struct import *import, const char *format, ...)

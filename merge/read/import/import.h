@@ -5,6 +5,7 @@
 
 #include "merge/read/common/args.h"
 #include "merge/read/common/damage.h"
+#include "merge/read/common/format.h"
 #include "merge/read/import/comm_ops.h"
 
 /* From a clock's time to the reference's. */
@@ -105,13 +106,22 @@ void import_free(struct import *import);
 
 /* A reader brackets each source with these. A source for which import_end() fails, or is given a
  * failure, is forgotten. One without events is a failure. */
-int import_begin(struct import *import, const char *path, const char *format, struct error *err);
+int import_begin(struct import *import, const struct input_file *file, struct error *err);
 int import_end(struct import *import, int rc, struct error *err);
 
 /* These find or add, within the source. Out of memory they return 0, and import_end() fails. Key 0
  * is the worker that a source has from its beginning. */
 size_t import_worker(struct import *import, uint64_t key);
 uint32_t import_place(struct import *import, size_t worker, uint32_t process, uint32_t thread);
+
+/* Returns the process with key 0. The pointer is valid until another process is added. */
+static inline struct worker *import_main_process(const struct import *import)
+{
+    return &import->workers.items[import->source->first_worker];
+}
+
+/* Stores a number in one of the reader's maps. Without memory, import_end() fails. */
+void import_map_set(struct import *import, struct map *map, uint64_t key, uint64_t number);
 
 static inline uint32_t import_name(struct import *import, const char *text)
 {

@@ -42,12 +42,13 @@ static bool enter_field(struct protobuf *wire, uint32_t id)
     return protobuf_next_heading(wire, &field) && field.id == id && field.type == PROTOBUF_SIZED;
 }
 
-enum binary_format pftrace_detect(struct protobuf head)
+bool pftrace_is_ours(const char *head, size_t size_bytes)
 {
-    return enter_field(&head, PF_PACKET_CHROME_EVENTS) && enter_field(&head, PF_BUNDLE_METADATA) &&
-                   protobuf_text_is(protobuf_find(head, PF_METADATA_NAME).bytes, PFTRACE_HEADER_KEY)
-               ? BINARY_OUR_PFTRACE
-               : BINARY_NONE;
+    struct protobuf packet = to_json_first_field(head, size_bytes);
+
+    return enter_field(&packet, PF_PACKET_CHROME_EVENTS) &&
+           enter_field(&packet, PF_BUNDLE_METADATA) &&
+           protobuf_text_is(protobuf_find(packet, PF_METADATA_NAME).bytes, PFTRACE_HEADER_KEY);
 }
 
 static void take_header(struct pftrace *pf, struct protobuf bundle)
@@ -379,11 +380,11 @@ static void release(struct to_json *translation)
     buffer_free(&pf->entry);
 }
 
-struct to_json *pftrace_translate(void)
+int pftrace_to_json_open(const char *path, struct to_json **out, struct error *err)
 {
-    struct pftrace *pf = calloc(1, sizeof(*pf));
-
-    if (pf)
-        pf->translation = (struct to_json){.produce = produce, .release = release};
-    return pf ? &pf->translation : NULL;
+    *out = calloc(1, sizeof(struct pftrace));
+    if (!*out)
+        return error_no_memory(err);
+    **out = (struct to_json){.produce = produce, .release = release};
+    return to_json_start(*out, path, err);
 }

@@ -9,38 +9,21 @@
 
 #define HEAD_BYTES 128
 
-enum binary_format to_json_detect(const char *path)
+struct protobuf to_json_first_field(const char *head, size_t size_bytes)
 {
-    enum binary_format format = BINARY_NONE;
+    struct protobuf wire = {(const uint8_t *)head, (const uint8_t *)head + size_bytes};
     struct protobuf_field field;
-    struct protobuf_stream stream;
-    struct error ignored;
+    bool is_there =
+        protobuf_next_heading(&wire, &field) && field.id == 1 && field.type == PROTOBUF_SIZED;
 
-    /* Both formats are a repeated field 1. */
-    if (protobuf_stream_open(&stream, path, &ignored) == 0 &&
-        protobuf_stream_next(&stream, INT64_MAX, &field) && field.id == 1 &&
-        field.type == PROTOBUF_SIZED) {
-        struct protobuf head = protobuf_stream_peek(&stream, HEAD_BYTES);
-
-        format = pftrace_detect(head) ? pftrace_detect(head) : xplane_detect(head);
-    }
-    protobuf_stream_close(&stream);
-    return format;
+    wire.end = wire.at + (is_there ? MIN(protobuf_size(wire), HEAD_BYTES) : 0);
+    return wire;
 }
 
-int to_json_open(const char *path, struct to_json **out, struct error *err)
+int to_json_start(struct to_json *translation, const char *path, struct error *err)
 {
-    enum binary_format format = to_json_detect(path);
-
-    *out = NULL;
-    if (!format)
-        return 0;
-    *out = format == BINARY_OUR_PFTRACE ? pftrace_translate()
-                                        : xplane_translate(path, format == BINARY_OUR_XPLANE);
-    if (!*out)
-        return error_set(err, -ENOMEM, "cannot read %s: out of memory or of open files", path);
-    buffer_add_char(&(*out)->text, '{');
-    return protobuf_stream_open(&(*out)->stream, path, err);
+    buffer_add_char(&translation->text, '{');
+    return protobuf_stream_open(&translation->stream, path, err);
 }
 
 void to_json_close(struct to_json *translation)

@@ -5,13 +5,6 @@
 
 #include "merge/codec/protobuf_stream.h"
 
-enum binary_format {
-    BINARY_NONE,
-    BINARY_XPLANE,
-    BINARY_OUR_XPLANE,
-    BINARY_OUR_PFTRACE,
-};
-
 /* The first member of a format's state. Damage never spoils the text: it is only noted here. */
 struct to_json {
     /* Adds to `text`. False once it has added the end. */
@@ -28,21 +21,28 @@ struct to_json {
     int64_t skipped, first_skipped_offset; /* malformed parts */
 };
 
-/* BINARY_NONE also if the file cannot be read. */
-enum binary_format to_json_detect(const char *path);
+/* These recognise a file by its first bytes: another tool's XSpace, one that we exported, and a
+ * Perfetto trace that we wrote. */
+bool xplane_is_foreign(const char *head, size_t size_bytes);
+bool xplane_is_ours(const char *head, size_t size_bytes);
+bool pftrace_is_ours(const char *head, size_t size_bytes);
 
-/* *out is NULL for BINARY_NONE. Close it even if this fails. */
-int to_json_open(const char *path, struct to_json **out, struct error *err);
+/* Set *out to NULL first, and close it even if these fail. */
+int xplane_to_json_open(const char *path, struct to_json **out, struct error *err);
+int pftrace_to_json_open(const char *path, struct to_json **out, struct error *err);
 void to_json_close(struct to_json *translation);
 
 /* Returns 0 at the end, or with text.failed. */
 size_t to_json_read(struct to_json *translation, void *out, size_t capacity);
 
-/* For the formats. Detection gets the contents of the file's first field, which may be cut. */
-enum binary_format xplane_detect(struct protobuf head);
-enum binary_format pftrace_detect(struct protobuf head);
-struct to_json *xplane_translate(const char *path, bool is_ours);
-struct to_json *pftrace_translate(void);
+/* The rest is for the converters. */
+
+/* Both formats are a repeated field 1. Returns the first bytes of its contents, or nothing if the
+ * file does not begin with that field. */
+struct protobuf to_json_first_field(const char *head, size_t size_bytes);
+
+/* Opens the stream and begins the JSON object. */
+int to_json_start(struct to_json *translation, const char *path, struct error *err);
 
 void to_json_skip(struct to_json *translation, int64_t offset);
 

@@ -7,9 +7,12 @@
 #include "base/map.h"
 #include "merge/codec/json_parser.h"
 #include "merge/read/protobuf/to_json.h"
-#include "merge/write/timeline.h"
+#include "merge/timeline_format.h"
 
 #define COUNTERS_LINE "_counters_"
+
+/* Enough of a file to hold the name of its first plane. */
+#define HEAD_BYTES 256
 
 struct xplane {
     struct to_json translation;
@@ -42,23 +45,35 @@ static void keep_text(struct xplane *xp, struct buffer *kept, struct protobuf te
     xp->translation.text.failed |= kept->failed;
 }
 
-enum binary_format xplane_detect(struct protobuf head)
+/* Returns nothing if the bytes do not begin like an XSpace. */
+static struct protobuf first_plane_name(const char *head, size_t size_bytes)
+{
+    struct protobuf plane = to_json_first_field(head, size_bytes);
+    struct protobuf_field field;
+    bool has_field = protobuf_next(&plane, &field);
+
+    if (has_field && field.id == XP_PLANE_ID && field.type == PROTOBUF_VARINT)
+        has_field = protobuf_next(&plane, &field);
+    return has_field && field.id == XP_PLANE_NAME ? field.bytes : (struct protobuf){0};
+}
+
+bool xplane_is_foreign(const char *head, size_t size_bytes)
 {
     static const char *const starts[] = {"/host:", "/device:", "/custom:", "Host ",
                                          XPLANE_ENVIRONMENT};
-    struct protobuf_field field;
+    struct protobuf name = first_plane_name(head, size_bytes);
 
-    if (!protobuf_next(&head, &field) ||
-        (field.id == XP_PLANE_ID && field.type == PROTOBUF_VARINT &&
-         !protobuf_next(&head, &field)) ||
-        field.id != XP_PLANE_NAME)
-        return BINARY_NONE;
     for (size_t i = 0; i < ARRAY_LEN(starts); i++) {
-        if (protobuf_size(field.bytes) >= strlen(starts[i]) &&
-            !memcmp(field.bytes.at, starts[i], strlen(starts[i])))
-            return BINARY_XPLANE;
+        if (protobuf_size(name) >= strlen(starts[i]) &&
+            !memcmp(name.at, starts[i], strlen(starts[i])))
+            return true;
     }
-    return protobuf_text_is(field.bytes, XPLANE_OURS) ? BINARY_OUR_XPLANE : BINARY_NONE;
+    return false;
+}
+
+bool xplane_is_ours(const char *head, size_t size_bytes)
+{
+    return protobuf_text_is(first_plane_name(head, size_bytes), XPLANE_OURS);
 }
 
 /* An event's may hold a whole program, which is of no use here. */
@@ -380,17 +395,20 @@ static void release(struct to_json *translation)
     map_free(&xp->stats);
 }
 
-struct to_json *xplane_translate(const char *path, bool is_ours)
+int xplane_to_json_open(const char *path, struct to_json **out, struct error *err)
 {
     struct xplane *xp = calloc(1, sizeof(*xp));
-    struct error ignored;
 
     if (!xp)
-        return NULL;
+        return error_no_memory(err);
     xp->translation = (struct to_json){.produce = produce, .release = release};
-    xp->is_ours = is_ours;
-    if (protobuf_stream_open(&xp->ahead, path, &ignored) == 0)
-        return &xp->translation;
-    to_json_close(&xp->translation);
-    return NULL;
+    *out = &xp->translation;
+    int rc = protobuf_stream_open(&xp->ahead, path, err);
+
+    if (rc < 0)
+        return rc;
+    struct protobuf head = protobuf_stream_peek(&xp->ahead, HEAD_BYTES);
+
+    xp->is_ours = xplane_is_ours((const char *)head.at, protobuf_size(head));
+    return to_json_start(*out, path, err);
 }

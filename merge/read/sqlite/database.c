@@ -34,6 +34,12 @@ bool database_has(const struct database *database, const char *table)
     return false;
 }
 
+void database_use_strings(struct database *database, const char *table, const char *sql)
+{
+    if (database_has(database, table))
+        sqlite3_prepare_v2(database->handle, sql, -1, &database->string_query, NULL);
+}
+
 uint32_t database_string(struct database *database, int64_t id)
 {
     struct map_slot *slot = map_insert(&database->strings, (uint64_t)id);
@@ -321,34 +327,26 @@ static int list_tables(struct database *database)
     return status == SQLITE_DONE ? SQLITE_OK : status;
 }
 
-static int read_database(struct database *database, const char *path, bool is_whole,
+static int read_database(struct database *database, const char *path,
+                         const struct trace_format *const *formats, bool is_whole,
                          struct error *err)
 {
-    bool is_nvprof = database_has(database, "StringTable");
-    bool has_strings = is_nvprof || database_has(database, "StringIds");
-
-    if (!has_strings && !database_has(database, "CUPTI_ACTIVITY_KIND_KERNEL") &&
-        !database_has(database, "NVTX_EVENTS"))
-        return error_set(err, -EINVAL,
-                         "%s is not a trace, but a SQLite database of some other program; name an "
-                         "export of Nsight Systems or the output of nvprof",
-                         path);
-    int rc = import_begin(database->import, path, is_nvprof ? "nvprof" : "Nsight Systems", err);
+    while (*formats && !((*formats)->detect_database && (*formats)->detect_database(database)))
+        formats++;
+    if (!*formats)
+        return -ENOEXEC;
+    int rc = import_begin(database->import, &(struct input_file){path, *formats}, err);
 
     if (rc < 0)
         return rc;
     if (!is_whole)
         damage_add(&database->import->source->damage, DAMAGE_DATABASE, 0, 1);
-    if (database_has(database, is_nvprof ? "StringTable" : "StringIds"))
-        sqlite3_prepare_v2(database->handle,
-                           is_nvprof ? "SELECT value FROM StringTable WHERE _id_ = ?"
-                                     : "SELECT value FROM StringIds WHERE id = ?",
-                           -1, &database->string_query, NULL);
-    (is_nvprof ? nvprof_read : nsys_read)(database);
+    (*formats)->read_database(database);
     return import_end(database->import, 0, err);
 }
 
-int database_import(struct import *import, const char *path, struct error *err)
+int database_import(struct import *import, const char *path,
+                    const struct trace_format *const *formats, struct error *err)
 {
     struct database database = {.import = import};
     struct path copy = {""};
@@ -366,7 +364,7 @@ int database_import(struct import *import, const char *path, struct error *err)
             "%s is a SQLite database that is damaged or cut short (%s); export or copy it again",
             path, sqlite3_errstr(status));
     if (rc == 0)
-        rc = read_database(&database, path, is_whole && status == SQLITE_OK, err);
+        rc = read_database(&database, path, formats, is_whole && status == SQLITE_OK, err);
     sqlite3_finalize(database.string_query);
     sqlite3_close(database.handle);
     string_table_free(&database.tables);

@@ -5,7 +5,10 @@
 
 #include "merge/read/import/import.h"
 
-int database_import(struct import *import, const char *path, struct error *err);
+/* Imports the file with the first of `formats` that recognises its tables. The list ends with NULL.
+ * If none does, it returns -ENOEXEC and leaves the message to the caller. */
+int database_import(struct import *import, const char *path,
+                    const struct trace_format *const *formats, struct error *err);
 
 /* The rest is for the readers. A failure of the database counts as the source's damage. */
 
@@ -17,8 +20,8 @@ struct database {
     struct map strings, demangled; /* name ids */
 };
 
-void nsys_read(struct database *database);
-void nvprof_read(struct database *database);
+/* Gives the SQL that looks up a string by its id, if `table` exists, for database_string(). */
+void database_use_strings(struct database *database, const char *table, const char *sql);
 
 bool database_has(const struct database *database, const char *table);
 

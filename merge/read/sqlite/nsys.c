@@ -9,8 +9,6 @@
 #include "base/text.h"
 #include "merge/read/sqlite/cupti_rows.h"
 
-#define ID_MASK ((INT64_C(1) << NSYS_THREAD_BITS) - 1)
-
 /* Values of NVTX_EVENTS.eventType. */
 enum {
     NVTX_CATEGORY_NAME = 33,
@@ -26,45 +24,10 @@ enum {
     "WHERE eventClass IS NOT 67 OR (globalTid, correlationId) NOT IN (SELECT globalTid, " \
     "correlationId FROM CUPTI_ACTIVITY_KIND_RUNTIME WHERE eventClass = 0 AND correlationId > 0)"
 
-size_t nsys_worker(struct nsys *nsys, int64_t global_id)
+static bool detect(const struct database *database)
 {
-    size_t at = import_worker(nsys->import, (uint64_t)global_id >> NSYS_THREAD_BITS);
-    struct worker *worker = &nsys->import->workers.items[at];
-
-    worker->pid = global_id >> NSYS_THREAD_BITS & ID_MASK;
-    worker->host = nsys->host;
-    return at;
-}
-
-uint32_t nsys_place(struct nsys *nsys, int64_t global_id, const char *track)
-{
-    struct import *import = nsys->import;
-    struct map_slot *slot =
-        map_insert(&nsys->places, track ? hash_pair((uint64_t)global_id, hash_string(track))
-                                        : (uint64_t)global_id);
-
-    import->trace->failed |= !slot;
-    if (!slot || slot->number)
-        return slot ? (uint32_t)slot->number : 0;
-    const struct map_slot *named = map_find(&nsys->thread_names, (uint64_t)global_id);
-    const char *name = named && named->number ? trace_name(import->trace, named->number) : "thread";
-    uint32_t thread =
-        global_id & ID_MASK || !track
-            ? import_namef(import, "%s %lld%s%s", name, (long long)(global_id & ID_MASK),
-                           track ? " " : "", track ? track : "")
-            : import_name(import, track);
-
-    slot->number = import_place(import, nsys_worker(nsys, global_id), 0, thread);
-    return (uint32_t)slot->number;
-}
-
-static void set_number(struct nsys *nsys, struct map *map, uint64_t key, uint64_t number)
-{
-    struct map_slot *slot = map_insert(map, key);
-
-    nsys->import->trace->failed |= !slot;
-    if (slot)
-        slot->number = number;
+    return database_has(database, "StringIds") || database_has(database, "NVTX_EVENTS") ||
+           database_has(database, "CUPTI_ACTIVITY_KIND_KERNEL");
 }
 
 static void read_setting(struct nsys *nsys)
@@ -80,8 +43,8 @@ static void read_setting(struct nsys *nsys)
             nsys->host = import_name(nsys->import, rows_text(&rows, "value"));
     }
     ROWS_EACH (&rows, nsys->database, "ThreadNames", "")
-        set_number(nsys, &nsys->thread_names, (uint64_t)rows_int(&rows, "globalTid", 0),
-                   rows_name(&rows, "nameId"));
+        import_map_set(nsys->import, &nsys->thread_names, (uint64_t)rows_int(&rows, "globalTid", 0),
+                       rows_name(&rows, "nameId"));
     for (size_t i = 0; i < ARRAY_LEN(export_tables); i++) {
         ROWS_EACH (&rows, nsys->database, export_tables[i], "") {
             if (!strstr(rows_text(&rows, "name"), "_PRODUCT_") &&
@@ -119,9 +82,9 @@ static void read_nvtx_names(struct nsys *nsys)
         int64_t rank = text_number_after(trace_name(nsys->import->trace, name), "MPI Rank ");
 
         if (type == NVTX_DOMAIN_CREATED)
-            set_number(nsys, &nsys->domains, domain_key(&rows, thread), name);
+            import_map_set(nsys->import, &nsys->domains, domain_key(&rows, thread), name);
         if (type == NVTX_THREAD_NAME)
-            set_number(nsys, &nsys->thread_names, (uint64_t)thread, name);
+            import_map_set(nsys->import, &nsys->thread_names, (uint64_t)thread, name);
         if (rank >= 0 && rank < JOB_MAX_RANKS) {
             size_t worker = nsys_worker(nsys, thread);
             nsys->import->workers.items[worker].rank = rank;
@@ -183,10 +146,10 @@ static void take_gpu_work(struct nsys *nsys, struct rows *rows, struct event *ev
     if (event->category != CATEGORY_CUDA_SYNC && !map_find(&nsys->gpu_users, at)) {
         struct worker *worker = &nsys->import->workers.items[at];
 
-        worker->order = (fields_get(&event->fields, FIELD_DEVICE, 0) & ID_MASK)
+        worker->order = (fields_get(&event->fields, FIELD_DEVICE, 0) & NSYS_ID_MASK)
                             << NSYS_THREAD_BITS |
                         worker->pid;
-        set_number(nsys, &nsys->gpu_users, at, 1);
+        import_map_set(nsys->import, &nsys->gpu_users, at, 1);
     }
     rows_import(rows, event, NULL);
 }
@@ -232,8 +195,8 @@ static void read_metrics(struct nsys *nsys)
     ROWS_EACH (&rows, nsys->database, "TARGET_INFO_GPU_METRICS", "") {
         int64_t type = rows_int(&rows, "typeId", 0);
 
-        set_number(
-            nsys, &names, hash_pair((uint64_t)type, (uint64_t)rows_int(&rows, "metricId", 0)),
+        import_map_set(
+            import, &names, hash_pair((uint64_t)type, (uint64_t)rows_int(&rows, "metricId", 0)),
             import_namef(import, "GPU %d %s", (int)(type & 0xff), rows_text(&rows, "metricName")));
     }
     ROWS_EACH (&rows, nsys->database, "GPU_METRICS", "") {
@@ -387,11 +350,12 @@ static void find_ranks(struct nsys *nsys)
         read_environment(nsys, &workers[leader]);
 }
 
-void nsys_read(struct database *database)
+static void read_export(struct database *database)
 {
     struct nsys nsys = {.database = database, .import = database->import};
 
     database->import->source->one_clock = true;
+    database_use_strings(database, "StringIds", "SELECT value FROM StringIds WHERE id = ?");
     read_setting(&nsys);
     read_nvtx_names(&nsys);
     nsys_read_mpi(&nsys);
@@ -405,3 +369,10 @@ void nsys_read(struct database *database)
     map_free(&nsys.places);
     map_free(&nsys.gpu_users);
 }
+
+const struct trace_format nsys_format = {
+    .name = "Nsight Systems",
+    .extension = ".sqlite",
+    .detect_database = detect,
+    .read_database = read_export,
+};

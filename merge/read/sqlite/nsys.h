@@ -16,6 +16,7 @@ struct nsys {
 
 /* A global id holds a machine, a process and a thread, in 16, 24 and 24 bits. */
 #define NSYS_THREAD_BITS 24
+#define NSYS_ID_MASK ((INT64_C(1) << NSYS_THREAD_BITS) - 1)
 
 size_t nsys_worker(struct nsys *nsys, int64_t global_id);
 

@@ -41,12 +41,10 @@ static void read_ranks(struct mpi *mpi)
 
     ROWS_EACH (&rows, mpi->nsys->database, "MPI_RANKS", "") {
         size_t worker = nsys_worker(mpi->nsys, rows_int(&rows, "globalTid", 0));
-        struct map_slot *slot = map_insert(&mpi->workers, (uint64_t)rank_or(&rows, "rank", -1));
+        int32_t rank = rank_or(&rows, "rank", -1);
 
-        import->workers.items[worker].rank = rank_or(&rows, "rank", -1);
-        import->trace->failed |= !slot;
-        if (slot)
-            slot->number = worker;
+        import->workers.items[worker].rank = rank;
+        import_map_set(import, &mpi->workers, (uint64_t)rank, worker);
     }
 }
 

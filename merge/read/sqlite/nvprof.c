@@ -22,6 +22,11 @@ static const char *const driver_calls[] = {
 #include "driver_calls.inc"
 };
 
+static bool detect(const struct database *database)
+{
+    return database_has(database, "StringTable");
+}
+
 static uint32_t thread_place(struct import *import, uint32_t thread)
 {
     return import_place(import, import->source->first_worker, 0,
@@ -51,7 +56,7 @@ static void take_call(struct rows *rows, struct event *event)
                        : import_namef(import, "%s call %llu", is_runtime ? "runtime" : "driver",
                                       (unsigned long long)id);
     event->track = thread_place(import, (uint32_t)rows_int(rows, "threadId", 0));
-    import->workers.items[import->source->first_worker].pid = rows_int(rows, "processId", 0);
+    import_main_process(import)->pid = rows_int(rows, "processId", 0);
     rows_set_field(rows, "correlationId", event, FIELD_CORRELATION);
     if (result)
         fields_set(&event->fields, FIELD_ERROR, result);
@@ -122,7 +127,7 @@ static void read_markers(struct database *database)
     map_free(&open);
 }
 
-void nvprof_read(struct database *database)
+static void read_profile(struct database *database)
 {
     const struct {
         const char *name;
@@ -145,6 +150,7 @@ void nvprof_read(struct database *database)
     struct event event;
     struct rows rows;
 
+    database_use_strings(database, "StringTable", "SELECT value FROM StringTable WHERE _id_ = ?");
     for (size_t i = 0; i < ARRAY_LEN(tables); i++) {
         ROWS_EACH (&rows, database, tables[i].name, "") {
             if (!rows_start_event(&rows, &event, tables[i].category))
@@ -155,3 +161,10 @@ void nvprof_read(struct database *database)
     }
     read_markers(database);
 }
+
+const struct trace_format nvprof_format = {
+    .name = "nvprof",
+    .extension = ".nvvp",
+    .detect_database = detect,
+    .read_database = read_profile,
+};

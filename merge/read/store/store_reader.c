@@ -114,8 +114,8 @@ static int explain_lack(const struct reading *reading, const char *path, int rc,
     return error_set(err, rc, "cannot use %s: %s", path, err->message);
 }
 
-static int open_store(const struct input_request *request, struct trace *trace, void **state,
-                      struct error *err)
+static int open_store(const struct input_request *request, const struct input_file *files,
+                      size_t count, struct trace *trace, void **state, struct error *err)
 {
     struct reading *reading = calloc(1, sizeof(*reading));
     int64_t attempt = request->attempt;
@@ -126,9 +126,9 @@ static int open_store(const struct input_request *request, struct trace *trace, 
     *state = reading;
     args_start(&reading->args, trace);
     reading->trace = reading->survey.trace = trace;
-    for (size_t i = 0; i < request->count && rc == 0; i++)
-        rc = (orphan_rings_detect(request->paths[i]) ? orphan_rings_add : batch_reader_add)(
-            &reading->files, request->paths[i], err);
+    for (size_t i = 0; i < count && rc == 0; i++)
+        rc = (orphan_rings_detect(files[i].path) ? orphan_rings_add : batch_reader_add)(
+            &reading->files, files[i].path, err);
     if (rc == 0)
         rc = batch_reader_scan(&reading->files, metadata_take, &reading->survey, err);
     if (rc == 0)
@@ -138,7 +138,7 @@ static int open_store(const struct input_request *request, struct trace *trace, 
     if ((rc = metadata_gaps_choose(&reading->survey, request->capture, &attempt, err)) == 0)
         rc = metadata_identify(&reading->survey, attempt, err);
     if (rc < 0)
-        return rc == -ENOENT ? explain_lack(reading, request->paths[0], rc, err) : rc;
+        return rc == -ENOENT ? explain_lack(reading, files[0].path, rc, err) : rc;
     metadata_gaps_settle(&reading->survey);
     return metadata_align(&reading->survey, err);
 }
@@ -476,4 +476,8 @@ bool store_place(void *state, size_t rank, int64_t unix_ns, int64_t *time_ns)
     return metadata_place(&((struct reading *)state)->survey, rank, unix_ns, time_ns);
 }
 
-const struct reader store_reader = {open_store, read_store, close_store};
+const struct trace_format store_format = {
+    .name = "clustertrace store",
+    .detect_path = store_detect,
+    .reader = &(const struct native_reader){open_store, read_store, close_store},
+};

@@ -2,9 +2,7 @@
 #ifndef MERGE_READ_STORE_STORE_READER_H
 #define MERGE_READ_STORE_STORE_READER_H
 
-#include "merge/read/common/reader.h"
-
-extern const struct reader store_reader;
+#include "merge/read/common/format.h"
 
 bool store_detect(const char *path);
 

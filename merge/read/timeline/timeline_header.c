@@ -1,8 +1,8 @@
-#include "merge/read/timeline/timeline_header.h"
-
+/* Parses the header of one of our timelines, which is the top-level key "clustertrace". */
 #include <stdlib.h>
 
 #include "merge/read/common/chrome_walk.h"
+#include "merge/read/timeline/timeline_parts.h"
 
 struct heading {
     struct trace *trace;
@@ -149,25 +149,14 @@ static int take_key(void *context, const char *key, struct json *json, struct er
     return heading->schema && heading->base_ns != UNKNOWN ? CHROME_STOP : 0;
 }
 
-static int skip_entry(void *context, const struct chrome_entry *entry, struct error *err)
-{
-    (void)context;
-    (void)entry;
-    (void)err;
-    return 0;
-}
-
-int timeline_header_read(const char *path, struct trace *trace, struct error *err)
+int timeline_header_read(const struct input_file *file, struct trace *trace, struct error *err)
 {
     struct heading heading = {trace, 0, UNKNOWN};
     struct damage damage = {0};
-    struct chrome_visitor visitor = {&heading, &damage, take_key, .on_entry = skip_entry};
-    struct json json;
-    int rc = json_open(&json, path, err);
+    struct chrome_visitor visitor = {&heading, &damage, .on_key = take_key};
+    const char *path = file->path;
+    int rc = chrome_walk_file(path, file->format, &visitor, err);
 
-    if (rc == 0)
-        rc = chrome_walk(&json, path, &visitor, err);
-    json_close(&json);
     if (rc < 0)
         return rc;
     trace->base_unix_ns =

@@ -1,18 +1,11 @@
 #include "merge/read/timeline/timeline_parts.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "merge/codec/json_parser.h"
-#include "merge/read/timeline/timeline_header.h"
-#include "merge/write/timeline.h"
-
-void timeline_parts_free(struct timeline_parts *parts)
-{
-    for (size_t i = 0; i < parts->count; i++)
-        free(parts->items[i].path);
-    free(parts->items);
-}
+#include "merge/read/common/chrome_walk.h"
+#include "merge/timeline_format.h"
 
 static int64_t take_number(struct json *json, const char *wanted, int64_t otherwise)
 {
@@ -24,20 +17,17 @@ static int64_t take_number(struct json *json, const char *wanted, int64_t otherw
     return is_there ? json_number_or(json_read(json, 0), otherwise) : otherwise;
 }
 
-static int add_part(struct timeline_parts *parts, const char *path, struct error *err)
+static int add_part(struct timeline_parts *parts, const struct input_file *input, struct error *err)
 {
-    struct timeline_part part = {strdup(path), -1, 0};
-    struct json json;
-    int rc = json_open(&json, path, err);
+    struct timeline_part part = {*input, -1, 0};
+    struct chrome_file file;
+    int rc = chrome_file_open(&file, input->path, input->format, err);
 
-    if (rc == 0 && json_take(&json, '{') &&
-        (part.rank = take_number(&json, TIMELINE_RANK_KEY, -1)) >= 0)
-        part.number = take_number(&json, TIMELINE_PART_KEY, 0);
-    json_close(&json);
-    if (rc == 0 && part.path && ARRAY_PUSH(*parts, part))
-        return 0;
-    free(part.path);
-    return rc < 0 ? rc : error_no_memory(err);
+    if (rc == 0 && json_take(&file.json, '{') &&
+        (part.rank = take_number(&file.json, TIMELINE_RANK_KEY, -1)) >= 0)
+        part.number = take_number(&file.json, TIMELINE_PART_KEY, 0);
+    chrome_file_close(&file);
+    return rc < 0 || ARRAY_PUSH(*parts, part) ? rc : error_no_memory(err);
 }
 
 static int compare_parts(const void *left, const void *right)
@@ -46,21 +36,22 @@ static int compare_parts(const void *left, const void *right)
 
     if (a->rank != b->rank)
         return COMPARE(a->rank, b->rank);
-    return a->number != b->number ? COMPARE(a->number, b->number) : strcmp(a->path, b->path);
+    return a->number != b->number ? COMPARE(a->number, b->number)
+                                  : strcmp(a->file.path, b->file.path);
 }
 
 static int check_same_run(const struct trace *trace, const char *first,
                           const struct timeline_part *part, struct error *err)
 {
     struct trace other = {0};
-    int rc = timeline_header_read(part->path, &other, err);
+    int rc = timeline_header_read(&part->file, &other, err);
 
     if (rc == 0 &&
         (part->rank < 0 || other.base_unix_ns != trace->base_unix_ns ||
          other.duration_ns != trace->duration_ns || other.ranks.count != trace->ranks.count ||
          strcmp(trace_name(&other, other.job), trace_name(trace, trace->job)) != 0))
         rc = error_set(err, -EINVAL, "%s and %s are separate timelines; name one", first,
-                       part->path);
+                       part->file.path);
     trace_free(&other);
     return rc;
 }
@@ -75,13 +66,11 @@ static void drop_copies(struct timeline_parts *parts, struct trace *trace)
         bool continues = last && last->rank == part.rank;
 
         if ((last && last->rank < 0) ||
-            (continues && (!last->number || last->number == part.number))) {
-            free(part.path);
+            (continues && (!last->number || last->number == part.number)))
             continue;
-        }
         if (part.number > 1 && (!continues || last->number != part.number - 1))
             trace_note(trace, "", "the file before %s is missing, and with it some of its rank",
-                       part.path);
+                       part.file.path);
         parts->items[kept++] = part;
     }
     parts->count = kept;
@@ -110,19 +99,20 @@ static void leave_out_absent(const struct timeline_parts *parts, struct trace *t
     free(absent.items);
 }
 
-int timeline_parts_open(const struct input_request *request, struct trace *trace,
+int timeline_parts_open(const struct input_file *files, size_t count, struct trace *trace,
                         struct timeline_parts *parts, struct error *err)
 {
     int rc = 0;
 
-    for (size_t i = 0; i < request->count && rc == 0; i++)
-        rc = add_part(parts, request->paths[i], err);
-    if (rc < 0 || !parts->count)
-        return rc < 0 ? rc : error_set(err, -EINVAL, "there is no input");
+    for (size_t i = 0; i < count && rc == 0; i++)
+        rc = add_part(parts, &files[i], err);
+    if (rc < 0)
+        return rc;
+    assert(parts->count);
     ARRAY_SORT(*parts, compare_parts);
-    rc = timeline_header_read(parts->items[0].path, trace, err);
+    rc = timeline_header_read(&parts->items[0].file, trace, err);
     for (size_t i = 1; i < parts->count && rc == 0; i++)
-        rc = check_same_run(trace, parts->items[0].path, &parts->items[i], err);
+        rc = check_same_run(trace, parts->items[0].file.path, &parts->items[i], err);
     if (rc < 0)
         return rc;
     bool is_whole = parts->items[0].rank < 0;

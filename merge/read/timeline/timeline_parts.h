@@ -2,22 +2,25 @@
 #ifndef MERGE_READ_TIMELINE_TIMELINE_PARTS_H
 #define MERGE_READ_TIMELINE_TIMELINE_PARTS_H
 
-#include "merge/read/common/reader.h"
+#include "merge/read/common/format.h"
 
 /* An ARRAY. All zeroes is empty. */
 struct timeline_parts {
     struct timeline_part {
-        char *path;
-        int64_t rank;   /* -1 for a whole timeline */
-        int64_t number; /* among its rank's files, from 1; or 0 if there can be no others */
+        struct input_file file; /* its path is borrowed */
+        int64_t rank;           /* -1 for a whole timeline */
+        int64_t number;         /* among its rank's files, from 1; or 0 if there can be no others */
     } * items;
     size_t count, capacity;
 };
 
-/* Passes over copies, and describes the run in `trace`. Ranks without a file are left out of it.
- * Free the parts even if this fails. */
-int timeline_parts_open(const struct input_request *request, struct trace *trace,
+/* Sorts the files by rank, skips copies, and describes the run in `trace`. A rank without a file is
+ * marked as left out. There must be at least one file. Free parts->items even if this fails. */
+int timeline_parts_open(const struct input_file *files, size_t count, struct trace *trace,
                         struct timeline_parts *parts, struct error *err);
-void timeline_parts_free(struct timeline_parts *parts);
+
+/* Fills in an empty trace, except for its tracks, from one file's header. Fails on JSON that
+ * another tool wrote. */
+int timeline_header_read(const struct input_file *file, struct trace *trace, struct error *err);
 
 #endif

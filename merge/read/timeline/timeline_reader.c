@@ -1,11 +1,15 @@
-#include "merge/read/timeline/timeline_reader.h"
-
+/* Reads one of our own timelines back, as JSON or through a converter. Its times are aligned
+ * already. Matches, their arrows, our bandwidth and memory counters and derived slices are dropped,
+ * since they are computed again from the other events. */
 #include <stdlib.h>
 
 #include "merge/read/common/args.h"
 #include "merge/read/common/chrome_walk.h"
+#include "merge/read/protobuf/to_json.h"
 #include "merge/read/timeline/timeline_parts.h"
-#include "merge/write/timeline.h"
+#include "merge/timeline_format.h"
+
+#define FORMAT_NAME "clustertrace timeline"
 
 struct reading {
     struct timeline_parts parts;
@@ -23,7 +27,7 @@ static void close_timeline(void *state)
 {
     struct reading *reading = state;
 
-    timeline_parts_free(&reading->parts);
+    free(reading->parts.items);
     args_free(&reading->args);
     buffer_free(&reading->text);
     map_free(&reading->track_names);
@@ -32,8 +36,8 @@ static void close_timeline(void *state)
     free(reading);
 }
 
-static int open_timeline(const struct input_request *request, struct trace *trace, void **state,
-                         struct error *err)
+static int open_timeline(const struct input_request *request, const struct input_file *files,
+                         size_t count, struct trace *trace, void **state, struct error *err)
 {
     struct reading *reading = calloc(1, sizeof(*reading));
     if (!reading)
@@ -42,10 +46,10 @@ static int open_timeline(const struct input_request *request, struct trace *trac
     reading->trace = trace;
     args_start(&reading->args, trace);
 
-    int rc = timeline_parts_open(request, trace, &reading->parts, err);
+    int rc = timeline_parts_open(files, count, trace, &reading->parts, err);
     if (rc == 0 && request->attempt != UNKNOWN && request->attempt != trace->attempt)
         return error_set(err, -ENOENT, "%s holds only attempt %lld; its store has the others",
-                         request->paths[0], (long long)trace->attempt);
+                         files[0].path, (long long)trace->attempt);
     return rc;
 }
 
@@ -204,18 +208,6 @@ static int take_key(void *context, const char *key, struct json *json, struct er
     return 0;
 }
 
-static int read_file(struct reading *reading, const char *path, struct error *err)
-{
-    struct chrome_visitor visitor = {reading, reading->damage, take_key, .on_entry = take_entry};
-    struct json json;
-    int rc = json_open(&json, path, err);
-
-    if (rc == 0)
-        rc = chrome_walk(&json, path, &visitor, err);
-    json_close(&json);
-    return rc;
-}
-
 static int read_timeline(void *state, const struct sort_budget *budget,
                          const struct event_sink *sink, struct error *err)
 {
@@ -228,9 +220,12 @@ static int read_timeline(void *state, const struct sort_budget *budget,
     (void)budget;
     reading->sink = sink;
     for (size_t i = 0; i < count && rc == 0; i++) {
-        files[i] = (struct damaged_file){reading->parts.items[i].path, &damages[i]};
+        const struct input_file *file = &reading->parts.items[i].file;
+        struct chrome_visitor visitor = {reading, &damages[i], take_key, .on_entry = take_entry};
+
+        files[i] = (struct damaged_file){file->path, &damages[i]};
         reading->damage = &damages[i];
-        rc = read_file(reading, files[i].path, err);
+        rc = chrome_walk_file(file->path, file->format, &visitor, err);
     }
     MAP_EACH (slot, &reading->track_places) {
         const struct map_slot *name = map_find(&reading->track_names, slot->number);
@@ -243,4 +238,20 @@ static int read_timeline(void *state, const struct sort_budget *budget,
     return rc;
 }
 
-const struct reader timeline_reader = {open_timeline, read_timeline, close_timeline};
+static bool detect_key(const char *key, int value_start)
+{
+    (void)value_start;
+    return !strcmp(key, "clustertrace") || !strcmp(key, TIMELINE_RANK_KEY);
+}
+
+static const struct native_reader reader = {open_timeline, read_timeline, close_timeline};
+
+const struct trace_format timeline_json_format = {FORMAT_NAME, .detect_key = detect_key,
+                                                  .reader = &reader};
+
+const struct trace_format timeline_pftrace_format = {FORMAT_NAME, .detect_head = pftrace_is_ours,
+                                                     .to_json = pftrace_to_json_open,
+                                                     .reader = &reader};
+
+const struct trace_format timeline_xplane_format = {
+    FORMAT_NAME, .detect_head = xplane_is_ours, .to_json = xplane_to_json_open, .reader = &reader};

@@ -1,4 +1,4 @@
-#include "merge/write/put.h"
+#include "merge/codec/put.h"
 
 #define ONE(a, b, c)                                         \
     {                                                        \

@@ -1,7 +1,7 @@
 /* Writes text where room has been reserved for it. Each function returns the end of what it wrote.
  */
-#ifndef MERGE_WRITE_PUT_H
-#define MERGE_WRITE_PUT_H
+#ifndef MERGE_CODEC_PUT_H
+#define MERGE_CODEC_PUT_H
 
 #include "base/buffer.h"
 

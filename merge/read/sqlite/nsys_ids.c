@@ -1,0 +1,37 @@
+/* Maps the global ids of Nsight Systems to the processes and threads of the import. */
+#include "base/hash.h"
+#include "merge/read/sqlite/nsys.h"
+
+size_t nsys_worker(struct nsys *nsys, int64_t global_id)
+{
+    size_t at = import_worker(nsys->import, (uint64_t)global_id >> NSYS_THREAD_BITS);
+    struct worker *worker = &nsys->import->workers.items[at];
+
+    worker->pid = global_id >> NSYS_THREAD_BITS & NSYS_ID_MASK;
+    worker->host = nsys->host;
+    return at;
+}
+
+uint32_t nsys_place(struct nsys *nsys, int64_t global_id, const char *track)
+{
+    struct import *import = nsys->import;
+    uint64_t key = track ? hash_pair((uint64_t)global_id, hash_string(track)) : (uint64_t)global_id;
+    const struct map_slot *known = map_find(&nsys->places, key);
+
+    if (known)
+        return (uint32_t)known->number;
+    const struct map_slot *named = map_find(&nsys->thread_names, (uint64_t)global_id);
+    const char *name = named && named->number ? trace_name(import->trace, named->number) : "thread";
+    long long tid = global_id & NSYS_ID_MASK;
+    uint32_t label;
+
+    if (!track)
+        label = import_namef(import, "%s %lld", name, tid);
+    else
+        label =
+            tid ? import_namef(import, "%s %lld %s", name, tid, track) : import_name(import, track);
+    uint32_t place = import_place(import, nsys_worker(nsys, global_id), 0, label);
+
+    import_map_set(import, &nsys->places, key, place);
+    return place;
+}
