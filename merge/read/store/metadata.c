@@ -108,7 +108,7 @@ static bool take_texts(struct metadata *survey, const Ct__Batch *batch)
     for (size_t i = 0; i < batch->n_notes; i++) {
         struct metadata_note note = {batch->notes[i]->source,
                                      string_table_add_string(names, batch->notes[i]->text),
-                                     batch->notes[i]->is_guess};
+                                     .is_guess = batch->notes[i]->is_guess};
 
         if (!ARRAY_PUSH(survey->notes, note))
             return false;

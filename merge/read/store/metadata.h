@@ -44,6 +44,7 @@ struct metadata_launch {
     Ct__Launch told; /* the latest */
     struct metadata_stream *stream;
     bool is_launcher; /* its processes have ranks of their own */
+    bool has_ranks;   /* some of its processes, in any attempt, gave a rank */
 };
 
 struct metadata_process {
@@ -61,10 +62,15 @@ struct metadata_process {
     bool is_head;     /* its end is its rank's, unless a gpuagent tells of that */
 };
 
+/* A message from the probe or the agent about what the trace lacks. */
 struct metadata_note {
-    uint64_t source;
+    uint64_t source; /* the id of a process or a launch, or 0 */
     uint32_t text;
-    bool is_guess;
+    bool is_guess; /* of why there are no GPU events; it is dropped if it proves wrong */
+
+    /* Set by metadata_gather_notes(). */
+    int rank;
+    bool was_printed;
 };
 
 /* Set `trace`; the rest starts as zeroes. The maps hold the structs above, by id. */

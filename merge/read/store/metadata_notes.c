@@ -1,20 +1,82 @@
+/* Turns the notes in a store into the trace's: one for each text, with the ranks that it applies
+ * to in the attempt that is read. Also notes batches that are missing. */
 #include <stdlib.h>
 
 #include "base/text.h"
 #include "merge/read/store/metadata.h"
 
-static int rank_of_source(const struct metadata *survey, uint64_t source)
-{
-    const struct metadata_process *process = map_pointer(&survey->processes, source);
-    const struct metadata_launch *launch = map_pointer(&survey->launches, source);
+/* Values of a note's rank. */
+#define WHOLE_TRACE (-1)
+#define DROPPED (-2)
 
-    return process ? process->rank : launch ? (int)launch->told.rank : -1;
+/* A launcher's own rank means nothing, so copy_to_workers() passes its notes on. */
+static int rank_of_launch(const struct metadata *survey, const struct metadata_launch *launch,
+                          bool is_guess)
+{
+    if (launch->is_launcher)
+        return launch->has_ranks || is_guess ? DROPPED : WHOLE_TRACE;
+    return launch->told.attempt == survey->trace->attempt ? (int)launch->told.rank : DROPPED;
 }
 
-static int compare_notes(const void *left, const void *right)
+static int rank_of_process(const struct metadata *survey, const struct metadata_process *process,
+                           const struct metadata_launch *launch)
+{
+    bool is_of_a_rank = process->told.rank >= 0 || (launch && !launch->is_launcher);
+
+    return is_of_a_rank && process->told.attempt != survey->trace->attempt ? DROPPED
+                                                                           : process->rank;
+}
+
+/* The gpuagent of rank 0, or the first launcher's, prints its notes and those of its processes
+ * while the job runs. It prints its own only in the first attempt. */
+static void find_origin(const struct metadata *survey, struct metadata_note *note)
+{
+    const struct metadata_process *process = map_pointer(&survey->processes, note->source);
+    const struct metadata_launch *launch =
+        map_pointer(&survey->launches, process ? process->told.launch : note->source);
+
+    note->rank = WHOLE_TRACE;
+    if (process) {
+        note->rank = rank_of_process(survey, process, launch);
+        note->was_printed = launch ? launch->told.rank == 0 : note->rank == 0;
+    } else if (launch) {
+        note->rank = rank_of_launch(survey, launch, note->is_guess);
+        note->was_printed = launch->told.rank == 0 && !launch->told.attempt && !note->is_guess;
+    }
+    if (note->rank < DROPPED || note->rank >= (int64_t)survey->trace->ranks.count)
+        note->rank = WHOLE_TRACE;
+}
+
+static int compare_sources(const void *left, const void *right)
 {
     const struct metadata_note *a = left, *b = right;
-    return a->text != b->text ? COMPARE(a->text, b->text) : COMPARE(a->source, b->source);
+    return COMPARE(a->source, b->source);
+}
+
+/* Gives each rank that a launcher started a copy of that launcher's notes. */
+static bool copy_to_workers(struct metadata *survey)
+{
+    size_t count = survey->notes.count;
+
+    ARRAY_SORT(survey->notes, compare_sources);
+    MAP_EACH (slot, &survey->processes) {
+        const struct metadata_process *process = slot->pointer;
+        const struct metadata_launch *launch = map_pointer(&survey->launches, process->told.launch);
+        struct metadata_note note = {.source = process->told.launch};
+
+        if (!process->is_head || !launch || !launch->is_launcher)
+            continue;
+        size_t end =
+            array_count_up_to(survey->notes.items, count, sizeof(note), &note, compare_sources);
+
+        while (end && survey->notes.items[end - 1].source == note.source) {
+            note = survey->notes.items[--end];
+            note.rank = process->rank;
+            if (!ARRAY_PUSH(survey->notes, note))
+                return false;
+        }
+    }
+    return true;
 }
 
 static bool all_ranks_have_ended(const struct trace *trace)
@@ -55,60 +117,69 @@ static void note_gaps(const struct metadata *survey)
     }
 }
 
-/* Leaves each note's source as its rank plus one. */
+/* A guess is wrong for a rank that has GPU events, or another note on why it has none. */
 static bool drop_wrong_guesses(struct metadata *survey)
 {
     const struct trace *trace = survey->trace;
-    bool *explained = calloc(trace->ranks.count + 1, sizeof(*explained));
+    bool *explained =
+        calloc(trace->ranks.count - DROPPED, sizeof(*explained)); /* by rank - DROPPED */
     struct metadata_note *notes = survey->notes.items;
-    size_t kept = 0;
 
     if (!explained)
         return false;
     for (size_t i = 0; i < trace->tracks.count; i++) {
         if (trace->tracks.items[i].kind == TRACK_GPU)
-            explained[trace->tracks.items[i].rank + 1] = true;
+            explained[(int)trace->tracks.items[i].rank - DROPPED] = true;
     }
     for (size_t i = 0; i < survey->notes.count; i++) {
-        int rank = rank_of_source(survey, notes[i].source);
-
-        notes[i].source = (size_t)rank < trace->ranks.count ? (uint64_t)rank + 1 : 0;
-        explained[notes[i].source] |=
-            !notes[i].is_guess && strstr(trace_name(trace, notes[i].text), "GPU events");
+        if (!notes[i].is_guess && strstr(trace_name(trace, notes[i].text), "GPU events"))
+            explained[notes[i].rank - DROPPED] = true;
     }
     for (size_t i = 0; i < survey->notes.count; i++) {
-        if (!notes[i].is_guess || !explained[notes[i].source])
-            notes[kept++] = notes[i];
+        if (notes[i].is_guess && explained[notes[i].rank - DROPPED])
+            notes[i].rank = DROPPED;
     }
-    survey->notes.count = kept;
     free(explained);
     return true;
 }
 
+static int compare_texts(const void *left, const void *right)
+{
+    const struct metadata_note *a = left, *b = right;
+    return a->text != b->text ? COMPARE(a->text, b->text) : COMPARE(a->rank, b->rank);
+}
+
 bool metadata_gather_notes(struct metadata *survey)
 {
-    const struct metadata_note *notes = survey->notes.items;
     struct trace *trace = survey->trace;
     ARRAY(int) ranks = {0};
     struct buffer list = {0};
-    bool done = drop_wrong_guesses(survey);
+
+    for (size_t i = 0; i < survey->notes.count; i++)
+        find_origin(survey, &survey->notes.items[i]);
+    bool done = copy_to_workers(survey) && drop_wrong_guesses(survey), was_printed = false;
+    const struct metadata_note *notes = survey->notes.items;
 
     note_gaps(survey);
     note_missing_ends(survey);
-    ARRAY_SORT(survey->notes, compare_notes);
+    ARRAY_SORT(survey->notes, compare_texts);
     for (size_t i = 0; i < survey->notes.count && done; i++) {
-        int rank = (int)notes[i].source - 1;
+        int rank = notes[i].rank;
 
+        was_printed |= notes[i].was_printed;
         if (rank >= 0 && (!ranks.count || ranks.items[ranks.count - 1] != rank))
             done = ARRAY_PUSH(ranks, rank);
         if (i + 1 < survey->notes.count && notes[i + 1].text == notes[i].text)
             continue;
         text_add_ranges(&list, ranks.items, ranks.count);
-        struct note note = {notes[i].text, string_table_add(&trace->names, list.data, list.size),
-                            !notes[i].is_guess && ranks.count && ranks.items[0] == 0, false};
-
-        done = done && ARRAY_PUSH(trace->notes, note);
+        /* DROPPED sorts first, so it is the last rank of a text only if no other remains. */
+        if (done && rank != DROPPED)
+            done = ARRAY_PUSH(trace->notes,
+                              (struct note){notes[i].text,
+                                            string_table_add(&trace->names, list.data, list.size),
+                                            was_printed, false});
         list.size = ranks.count = 0;
+        was_printed = false;
     }
     free(ranks.items);
     buffer_free(&list);

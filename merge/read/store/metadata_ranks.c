@@ -22,8 +22,10 @@ static void find_launchers(struct metadata *survey)
         const struct metadata_process *process = slot->pointer;
         struct metadata_launch *launch = launch_of(survey, process);
 
-        if (launch && process->told.rank >= 0 && (uint32_t)process->told.rank != launch->told.rank)
-            launch->is_launcher = true;
+        if (!launch || process->told.rank < 0)
+            continue;
+        launch->has_ranks = true;
+        launch->is_launcher |= (uint32_t)process->told.rank != launch->told.rank;
     }
 }
 
