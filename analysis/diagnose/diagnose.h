@@ -1,23 +1,26 @@
-/* The analysis behind steps, stragglers, advise and predict: what sets the job's pace. */
+/* The analyses behind `collector steps`, `stragglers`, `advise` and `predict`. Each builds the
+ * model of steps/model.h during the pass over the trace, and then adds its own tables to the
+ * report. */
 #ifndef ANALYSIS_DIAGNOSE_DIAGNOSE_H
 #define ANALYSIS_DIAGNOSE_DIAGNOSE_H
 
 #include "analysis/report/analysis.h"
 
-/* NULL and 0 stand for what was not asked. */
+/* The options of these analyses. NULL and 0 mean that an option was not given. */
 struct diagnose_request {
-    const char *step; /* the name of the range that is a step */
+    const char *step; /* the name of the range that marks a step */
 
-    const char *mend; /* "stragglers", "links", "all", or ranks */
-    const char *link; /* a host, or two with a comma between */
-    double link_speed, gpu_speed;
-    int64_t scale_to;
-    int exchange; /* enum exchange */
+    /* The rest are for predict. */
+    const char *mend;             /* what to fix: "stragglers", "links", "all", or ranks */
+    const char *link;             /* a host, or two hosts separated by a comma */
+    double link_speed, gpu_speed; /* factors */
+    int64_t scale_to;             /* a number of ranks */
+    int exchange;                 /* enum exchange */
     double peak_tflops;
     const char *baseline; /* for baseline_read() */
 };
 
-/* The last gives the main tables of the first three. */
+/* diagnose_analysis is for `collector report`: the main tables of steps, stragglers and advise. */
 extern const struct analysis steps_analysis, stragglers_analysis, advise_analysis, predict_analysis,
     diagnose_analysis;
 

@@ -2,39 +2,45 @@
 
 #include <math.h>
 
-/* A replay asks for the kinds of all channels that are in use at once. */
+/* How many places in each array should stay in memory. A replay alternates between the kinds of all
+ * channels that are in use at once. */
 #define TIMES_IN_TURN 1024
 #define SUMS_IN_TURN 64
 
-struct kind {
-    double steady_ns, all_ns; /* sums */
+/* Sums and counts of one kind's operations: of those in steady steps, and of all. */
+struct op_kind {
+    double steady_ns, all_ns;
     uint32_t steady, all;
-    struct joint joint; /* its last */
+    struct graph_transfer transfer; /* the last one of this kind */
 };
 
-static double mean_of(const struct kind *kind)
+/* Returns the mean over the steady steps, or over the whole trace for a kind that has none
+ * there. */
+static double mean_of(const struct op_kind *kind)
 {
     return kind->steady ? kind->steady_ns / (double)kind->steady : kind->all_ns / (double)kind->all;
 }
 
-static bool joins_hosts(const struct model *model, const struct joint *joint,
+/* Whether a transfer crosses the network on a link that `link` selects. */
+static bool joins_hosts(const struct step_model *model, const struct graph_transfer *transfer,
                         struct link_change link)
 {
     const struct rank *ranks = model->report->trace.ranks.items;
     bool at_host = link.host < 0, at_peer = link.peer < 0, crosses = false;
 
-    if (!joint_is_collective(joint)) {
-        int src = ranks[joint->src].host, dst = ranks[joint->dst].host;
+    if (!is_collective(transfer)) {
+        int src = ranks[transfer->src].host, dst = ranks[transfer->dst].host;
 
-        return src != dst && (at_host ||
-                              (link.direction & DIRECTION_OUT && src == link.host &&
-                               (at_peer || dst == link.peer)) ||
-                              (link.direction & DIRECTION_IN && dst == link.host &&
-                               (at_peer || src == link.peer)));
+        bool outward =
+            link.direction & DIRECTION_OUT && src == link.host && (at_peer || dst == link.peer);
+        bool inward =
+            link.direction & DIRECTION_IN && dst == link.host && (at_peer || src == link.peer);
+
+        return src != dst && (at_host || outward || inward);
     }
-    const struct operation *members = model_members(model, joint);
+    const struct rank_op *members = model_members(model, transfer);
 
-    for (size_t i = 0; i < joint->count; i++) {
+    for (size_t i = 0; i < transfer->count; i++) {
         int host = ranks[members[i].rank].host;
 
         at_host |= host == link.host;
@@ -44,7 +50,7 @@ static bool joins_hosts(const struct model *model, const struct joint *joint,
     return crosses && at_host && at_peer;
 }
 
-static bool is_in_steady_step(const struct model *model, const struct operation *operation)
+static bool is_in_steady_step(const struct step_model *model, const struct rank_op *operation)
 {
     const struct rank_model *rank = &model->ranks[operation->rank];
     size_t begun = steps_begun_by(model, operation->rank, operation->start_ns);
@@ -53,17 +59,17 @@ static bool is_in_steady_step(const struct model *model, const struct operation 
            operation->start_ns < model_rank_step(model, rank, begun - 1).end_ns;
 }
 
-static void sum_up(struct op_costs *kinds)
+static void sum_up(struct op_costs *costs)
 {
-    const struct model *model = kinds->model;
-    struct joint joint;
+    const struct step_model *model = costs->model;
+    struct graph_transfer transfer;
 
-    for (size_t at = 0; model_has_joint(model, at, &joint); at++) {
-        for (size_t i = 0; i < joint.count; i++) {
-            struct operation each = model_operation(model, joint.first + i);
-            struct kind *kind = paged_array_change(kinds->all, each.kind);
+    for (size_t at = 0; model_has_transfer(model, at, &transfer); at++) {
+        for (size_t i = 0; i < transfer.count; i++) {
+            struct rank_op each = model_op(model, transfer.first + i);
+            struct op_kind *kind = paged_array_change(costs->all, each.kind);
 
-            kind->joint = joint;
+            kind->transfer = transfer;
             kind->all_ns += (double)each.transfer_ns;
             kind->all++;
             if (is_in_steady_step(model, &each)) {
@@ -74,59 +80,60 @@ static void sum_up(struct op_costs *kinds)
     }
 }
 
-/* A broadcast has a kind for each rank, and its members are walked over only for the first. */
-static bool repeats_joint(const struct kind *kind, int64_t *last_first)
+/* Whether this kind has the same transfer as the one before. A broadcast has a kind for each rank,
+ * and this saves walking over its members for each of them. */
+static bool repeats_transfer(const struct op_kind *kind, int64_t *last_first)
 {
-    bool repeats = kind->joint.first == *last_first;
+    bool repeats = kind->transfer.first == *last_first;
 
-    *last_first = kind->joint.first;
+    *last_first = kind->transfer.first;
     return repeats;
 }
 
-static void find_standards(struct op_costs *kinds)
+static void find_latency_and_width(struct op_costs *costs)
 {
     const struct link_change any = {-1, -1, DIRECTION_BOTH, 0};
     double latency_ns = INFINITY;
-    uint32_t widest[2] = {0};
+    uint32_t widest[2] = {0}; /* of large collectives, and of small ones */
     bool crosses = false;
     int64_t last = -1;
 
-    for (size_t i = 0; i < kinds->model->kind_count; i++) {
-        const struct kind *kind = paged_array_get(kinds->all, i);
-        bool is_small = joint_is_small(&kind->joint);
+    for (size_t i = 0; i < costs->model->kind_count; i++) {
+        const struct op_kind *kind = paged_array_get(costs->all, i);
+        bool is_small = is_small_transfer(&kind->transfer);
 
-        if (!repeats_joint(kind, &last))
-            crosses = is_small && joins_hosts(kinds->model, &kind->joint, any);
+        if (!repeats_transfer(kind, &last))
+            crosses = is_small && joins_hosts(costs->model, &kind->transfer, any);
         if (crosses)
             latency_ns = fmin(latency_ns, mean_of(kind));
-        if (joint_is_collective(&kind->joint) && kind->steady)
-            widest[is_small] = MAX(widest[is_small], kind->joint.count);
+        if (is_collective(&kind->transfer) && kind->steady)
+            widest[is_small] = MAX(widest[is_small], kind->transfer.count);
     }
-    kinds->latency_ns = isinf(latency_ns) ? 0 : latency_ns;
-    kinds->widest = widest[0] ? widest[0] : widest[1];
+    costs->latency_ns = isinf(latency_ns) ? 0 : latency_ns;
+    costs->widest = widest[0] ? widest[0] : widest[1];
 }
 
-bool op_costs_measure(struct op_costs *kinds, struct model *model)
+bool op_costs_measure(struct op_costs *costs, struct step_model *model)
 {
-    kinds->model = model;
-    kinds->all =
-        paged_array_create(&model->pager, PACE_SMALL_PERCENT, sizeof(struct kind), SUMS_IN_TURN);
-    kinds->times =
-        paged_array_create(&model->pager, PACE_SORT_PERCENT, sizeof(double), TIMES_IN_TURN);
-    if (!kinds->all || !kinds->times)
+    costs->model = model;
+    costs->all = paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct op_kind),
+                                    SUMS_IN_TURN);
+    costs->times =
+        paged_array_create(&model->pager, MODEL_SORT_PERCENT, sizeof(double), TIMES_IN_TURN);
+    if (!costs->all || !costs->times)
         return false;
-    sum_up(kinds);
-    find_standards(kinds);
+    sum_up(costs);
+    find_latency_and_width(costs);
     return true;
 }
 
-void op_costs_free(struct op_costs *kinds)
+void op_costs_free(struct op_costs *costs)
 {
-    paged_array_destroy(kinds->all);
-    paged_array_destroy(kinds->times);
+    paged_array_destroy(costs->all);
+    paged_array_destroy(costs->times);
 }
 
-/* How many times the payload passes through the busiest link, one after another. */
+/* Returns how many times a collective's payload passes through its busiest link. */
 static double volume_of(enum op op, enum exchange exchange, double ranks)
 {
     bool rooted = op == OP_BROADCAST || op == OP_REDUCE;
@@ -141,15 +148,19 @@ static double volume_of(enum op op, enum exchange exchange, double ranks)
     return rooted || op == OP_ALLREDUCE ? ceil(log2(ranks)) : (ranks - 1) / ranks;
 }
 
+/* Returns how many latencies in a row an all-reduce takes. */
 static double rounds_of(enum exchange exchange, double ranks)
 {
-    if (exchange == EXCHANGE_RING || exchange == EXCHANGE_ONE_TO_ALL)
-        return exchange == EXCHANGE_RING ? 2 * (ranks - 1) : 2 * (ranks > 1);
+    if (exchange == EXCHANGE_RING)
+        return 2 * (ranks - 1);
+    if (exchange == EXCHANGE_ONE_TO_ALL)
+        return 2 * (ranks > 1);
     return (exchange == EXCHANGE_TREE ? 2 : 1) * ceil(log2(ranks));
 }
 
-static double speed_of(const struct model *model, const struct change *change,
-                       const struct joint *joint)
+/* Returns the factor by which the change speeds a transfer up: the largest that applies, or 1. */
+static double speed_of(const struct step_model *model, const struct what_if *change,
+                       const struct graph_transfer *transfer)
 {
     const struct trace *trace = &model->report->trace;
     double speed = 0;
@@ -158,52 +169,53 @@ static double speed_of(const struct model *model, const struct change *change,
          link++) {
         if (!(link->speed > 0))
             continue;
-        /* Where the hosts are unknown, any transfer may cross the network. */
+        /* If the hosts are unknown, or there is only one, a change to all links applies to every
+         * transfer. */
         bool anywhere = link->host < 0 && (!trace_knows_hosts(trace) || trace->hosts.count == 1);
 
-        if (anywhere || joins_hosts(model, joint, *link))
+        if (anywhere || joins_hosts(model, transfer, *link))
             speed = fmax(speed, link->speed);
     }
     return speed > 0 ? speed : 1;
 }
 
-static double changed_time(const struct op_costs *kinds, const struct change *change,
-                           const struct kind *kind, double speed)
+/* Returns a kind's time under a change. A faster link shortens only the part above the latency. */
+static double changed_time(const struct op_costs *costs, const struct what_if *change,
+                           const struct op_kind *kind, double speed)
 {
-    const struct joint *joint = &kind->joint;
-    unsigned sort = joint->op == OP_GET     ? FREE_FETCHES
-                    : joint_is_small(joint) ? FREE_SMALL
-                                            : FREE_OTHERS;
-    double latency_ns = fmin(mean_of(kind), kinds->latency_ns);
+    const struct graph_transfer *transfer = &kind->transfer;
+    unsigned size_class = is_small_transfer(transfer) ? FREE_SMALL : FREE_OTHERS;
+    double latency_ns = fmin(mean_of(kind), costs->latency_ns);
     double moving_ns = (mean_of(kind) - latency_ns) / speed;
 
-    if (change->free & sort)
+    if (change->free & (transfer->op == OP_GET ? FREE_FETCHES : size_class))
         return 0;
-    if (!change->ranks || !joint_is_collective(joint) || joint->count < kinds->widest)
+    if (!change->ranks || !is_collective(transfer) || transfer->count < costs->widest)
         return latency_ns + moving_ns;
-    double before = joint->count;
+    double before = transfer->count;
     double after =
-        fmax(1, round(before * (double)change->ranks / (double)kinds->model->rank_count));
-    /* Libraries send large payloads around a ring, and small ones through a butterfly. */
+        fmax(1, round(before * (double)change->ranks / (double)costs->model->rank_count));
+    /* The recorded collective is assumed to have used a ring for its payload, and a butterfly if it
+     * was small, as libraries do. */
     double rounds = rounds_of(change->exchange, after) / rounds_of(EXCHANGE_BUTTERFLY, before);
 
-    if (joint_is_small(joint))
+    if (is_small_transfer(transfer))
         return (latency_ns + moving_ns) *
                (change->exchange == EXCHANGE_RING ? log2(after) / log2(before) : rounds);
-    return latency_ns * rounds + moving_ns * volume_of(joint->op, change->exchange, after) /
-                                     volume_of(joint->op, EXCHANGE_RING, before);
+    return latency_ns * rounds + moving_ns * volume_of(transfer->op, change->exchange, after) /
+                                     volume_of(transfer->op, EXCHANGE_RING, before);
 }
 
-void op_costs_apply(struct op_costs *kinds, const struct change *change)
+void op_costs_apply(struct op_costs *costs, const struct what_if *change)
 {
     double speed = 1;
     int64_t last = -1;
 
-    for (size_t i = 0; i < kinds->model->kind_count; i++) {
-        const struct kind *kind = paged_array_get(kinds->all, i);
+    for (size_t i = 0; i < costs->model->kind_count; i++) {
+        const struct op_kind *kind = paged_array_get(costs->all, i);
 
-        if (!repeats_joint(kind, &last))
-            speed = speed_of(kinds->model, change, &kind->joint);
-        *(double *)paged_array_change(kinds->times, i) = changed_time(kinds, change, kind, speed);
+        if (!repeats_transfer(kind, &last))
+            speed = speed_of(costs->model, change, &kind->transfer);
+        *(double *)paged_array_change(costs->times, i) = changed_time(costs, change, kind, speed);
     }
 }

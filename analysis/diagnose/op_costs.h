@@ -1,4 +1,5 @@
-/* How long each kind of operation takes: its mean in the steady steps, and that after a change. */
+/* For the replay: how long each kind of operation takes, without waiting. That is its measured
+ * mean, adjusted for a change to the links or to the number of ranks. Not thread-safe. */
 #ifndef ANALYSIS_DIAGNOSE_OP_COSTS_H
 #define ANALYSIS_DIAGNOSE_OP_COSTS_H
 
@@ -6,23 +7,27 @@
 #include "analysis/steps/model.h"
 
 struct op_costs {
-    const struct model *model;
-    struct paged_array *all;
-    struct paged_array *times; /* doubles */
-    double latency_ns;         /* between hosts */
-    uint32_t widest; /* more ranks are more replicas, so the widest groups that move data grow */
+    const struct step_model *model;
+    struct paged_array *all;   /* by kind: what was measured */
+    struct paged_array *times; /* by kind: its time after the change, as a double */
+    double latency_ns;         /* the mean of the fastest small transfer between hosts, or 0 */
+    /* The size of the widest group that moves data. Scaling adds replicas, so only such groups
+     * grow. */
+    uint32_t widest;
 };
 
-/* Borrows the model. False when out of memory; free them even then. */
-bool op_costs_measure(struct op_costs *kinds, struct model *model);
-void op_costs_free(struct op_costs *kinds);
+/* Measures every kind. Borrows the model. Returns false when out of memory; call op_costs_free()
+ * even then. */
+bool op_costs_measure(struct op_costs *costs, struct step_model *model);
+void op_costs_free(struct op_costs *costs);
 
-void op_costs_apply(struct op_costs *kinds, const struct change *change);
+/* Computes every kind's time under a change, which replaces the previous change. */
+void op_costs_apply(struct op_costs *costs, const struct what_if *change);
 
-/* With the change that was applied last. */
-static inline double op_costs_time_ns(const struct op_costs *kinds, uint32_t kind)
+/* Returns a kind's time under the change that was applied last. */
+static inline double op_costs_time_ns(const struct op_costs *costs, uint32_t kind)
 {
-    return *(const double *)paged_array_get(kinds->times, kind);
+    return *(const double *)paged_array_get(costs->times, kind);
 }
 
 #endif

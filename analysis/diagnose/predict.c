@@ -6,63 +6,67 @@
 #include "analysis/report/json_writer.h"
 #include "base/text.h"
 
-/* Without a change to predict, it shows what these would do. */
+/* The factor of the example changes, and of --link without --link-speed. */
 #define EXAMPLE_SPEED 2
 
+/* The user is warned if the unchanged replay is off by more than this share of a step. */
 #define POOR_FIT 0.1
 
+/* Builds up one change at a time, until add_prediction() replays it. */
 struct predictor {
-    struct model *model;
+    struct step_model *model;
     struct replay *replay;
-    bool *mended; /* by rank */
-    struct change change;
-    struct buffer words; /* that describe it */
+    bool *fixed; /* by rank; what change.fixed points at */
+    struct what_if change;
+    struct buffer label; /* the change in words; empty if there is none yet */
 };
 
-static struct buffer *next_words(struct predictor *predictor)
+/* Returns the label, ready for one more item. */
+static struct buffer *next_label(struct predictor *predictor)
 {
-    buffer_add_string(&predictor->words, predictor->words.size ? ", " : "");
-    return &predictor->words;
+    buffer_add_string(&predictor->label, predictor->label.size ? ", " : "");
+    return &predictor->label;
 }
 
-static void mend_stragglers(struct predictor *predictor, const struct stragglers *stragglers)
+static void fix_stragglers(struct predictor *predictor, const struct stragglers *stragglers)
 {
     int64_t count = 0, rank = 0;
 
     for (const struct straggler *row = stragglers->list.items; row < ARRAY_END(stragglers->list);
          row++) {
-        if (row->first_cause != UNKNOWN && !predictor->mended[row->first_cause]) {
-            predictor->mended[rank = row->first_cause] = true;
+        if (row->root_cause != UNKNOWN && !predictor->fixed[row->root_cause]) {
+            predictor->fixed[rank = row->root_cause] = true;
             count++;
         }
     }
-    predictor->change.mended = predictor->mended;
+    predictor->change.fixed = predictor->fixed;
     if (count)
-        buffer_printf(next_words(predictor),
-                      count == 1 ? "rank %lld mended" : "%lld stragglers mended",
+        buffer_printf(next_label(predictor),
+                      count == 1 ? "rank %lld fixed" : "%lld stragglers fixed",
                       (long long)(count == 1 ? rank : count));
 }
 
-/* The last of the change's links is left for the user's own. */
-static bool mend_links(struct predictor *predictor)
+/* Brings the slow links up to the typical rate. The last of change.links is kept for
+ * --link-speed. */
+static bool fix_links(struct predictor *predictor)
 {
-    struct slow_hosts places = {0};
-    bool ok = slow_hosts_find(predictor->model->report, &places);
+    struct slow_hosts slow = {0};
+    bool ok = slow_hosts_find(predictor->model->report, &slow);
 
-    for (size_t i = 0; i < MIN(places.count, CHANGE_MAX_LINKS - 1); i++)
-        predictor->change.links[i] = replay_mend_place(predictor->model, &places.items[i]);
-    if (places.count)
-        buffer_add_string(next_words(predictor), "slow links mended");
-    free(places.items);
+    for (size_t i = 0; i < MIN(slow.count, CHANGE_MAX_LINKS - 1); i++)
+        predictor->change.links[i] = replay_fix_link(predictor->model, &slow.items[i]);
+    if (slow.count)
+        buffer_add_string(next_label(predictor), "slow links fixed");
+    free(slow.items);
     return ok;
 }
 
-static int mend_ranks(struct predictor *predictor, const char *list, struct error *err)
+static int fix_ranks(struct predictor *predictor, const char *list, struct error *err)
 {
-    const struct model *model = predictor->model;
+    const struct step_model *model = predictor->model;
 
-    predictor->change.mended = predictor->mended;
-    buffer_printf(next_words(predictor), "rank %s mended", list);
+    predictor->change.fixed = predictor->fixed;
+    buffer_printf(next_label(predictor), "rank %s fixed", list);
     for (const char *at = list;; at++) {
         int64_t rank = text_take_number(&at);
 
@@ -72,26 +76,27 @@ static int mend_ranks(struct predictor *predictor, const char *list, struct erro
                              list);
         if ((size_t)rank >= model->rank_count || model->ranks[rank].usual_work_ns == UNKNOWN)
             return error_set(err, -EINVAL,
-                             "rank %lld is not in the trace, or no other does the same work; "
-                             "'collector stragglers' lists the ranks to mend",
+                             "rank %lld is not in the trace, or has no peer that does the same "
+                             "work; 'collector stragglers' lists the ranks to fix",
                              (long long)rank);
-        predictor->mended[rank] = true;
+        predictor->fixed[rank] = true;
         if (!*at)
             return 0;
     }
 }
 
-static int mend(struct predictor *predictor, const char *what, const struct stragglers *stragglers,
-                struct error *err)
+/* Applies the argument of --mend. */
+static int fix(struct predictor *predictor, const char *what, const struct stragglers *stragglers,
+               struct error *err)
 {
     bool all = !strcmp(what, "all"), ranks = !strcmp(what, "stragglers"),
          links = !strcmp(what, "links");
 
     if (!all && !ranks && !links)
-        return mend_ranks(predictor, what, err);
+        return fix_ranks(predictor, what, err);
     if (all || ranks)
-        mend_stragglers(predictor, stragglers);
-    return (all || links) && !mend_links(predictor) ? error_no_memory(err) : 0;
+        fix_stragglers(predictor, stragglers);
+    return (all || links) && !fix_links(predictor) ? error_no_memory(err) : 0;
 }
 
 static int find_host(const struct report *report, const char *name, size_t size, int *host,
@@ -107,6 +112,7 @@ static int find_host(const struct report *report, const char *name, size_t size,
                      name);
 }
 
+/* Applies --link-speed to the host or pair of hosts in `link`, or to all links if that is NULL. */
 static int speed_links(struct predictor *predictor, const char *link, double speed,
                        struct error *err)
 {
@@ -119,7 +125,7 @@ static int speed_links(struct predictor *predictor, const char *link, double spe
         rc = find_host(predictor->model->report, link, strcspn(link, ","), &change->host, err);
     if (comma && rc == 0)
         rc = find_host(predictor->model->report, comma + 1, strlen(comma + 1), &change->peer, err);
-    buffer_printf(next_words(predictor), "%s%s %g times as fast", link ? "links of " : "all links",
+    buffer_printf(next_label(predictor), "%s%s %g times as fast", link ? "links of " : "all links",
                   link ? link : "", speed);
     return rc;
 }
@@ -127,7 +133,7 @@ static int speed_links(struct predictor *predictor, const char *link, double spe
 static void speed_compute(struct predictor *predictor, double speed)
 {
     predictor->change.compute_speed = speed;
-    buffer_printf(next_words(predictor), "compute %g times as fast", speed);
+    buffer_printf(next_label(predictor), "compute %g times as fast", speed);
 }
 
 static void scale(struct predictor *predictor, int64_t ranks, enum exchange exchange)
@@ -136,31 +142,31 @@ static void scale(struct predictor *predictor, int64_t ranks, enum exchange exch
 
     predictor->change.ranks = ranks;
     predictor->change.exchange = exchange;
-    buffer_printf(next_words(predictor), "%lld rank%s, %s", (long long)ranks, text_plural(ranks),
+    buffer_printf(next_label(predictor), "%lld rank%s, %s", (long long)ranks, text_plural(ranks),
                   names[exchange]);
 }
 
-/* Adds the row of the change at hand, if there is one, and starts the next. */
+/* Replays the current change and adds its row, unless it is empty. Then starts a new change. */
 static void add_prediction(struct predictor *predictor)
 {
     struct buffer *out = &predictor->model->report->answer;
 
-    if (predictor->words.size) {
+    if (predictor->label.size) {
         int64_t before_ns = predictor->model->step_ns;
         int64_t after_ns = replay_predict(predictor->replay, &predictor->change);
 
         json_writer_row(out);
-        json_writer_text(out, "change", buffer_string(&predictor->words));
+        json_writer_text(out, "change", buffer_string(&predictor->label));
         json_writer_number(out, "step_ns", after_ns);
         json_writer_number(out, "saving_ns", before_ns - after_ns);
         json_writer_real(out, "speedup", after_ns ? (double)before_ns / (double)after_ns : NAN);
     }
-    predictor->words.size = 0;
-    predictor->change = (struct change){0};
-    memset(predictor->mended, 0, predictor->model->rank_count);
+    predictor->label.size = 0;
+    predictor->change = (struct what_if){0};
+    memset(predictor->fixed, 0, predictor->model->rank_count);
 }
 
-static bool has_collectives(const struct model *model)
+static bool has_collectives(const struct step_model *model)
 {
     return model->last_collective_ns >= 0;
 }
@@ -168,12 +174,12 @@ static bool has_collectives(const struct model *model)
 static int add_examples(struct predictor *predictor, const struct stragglers *stragglers,
                         struct error *err)
 {
-    mend_stragglers(predictor, stragglers);
+    fix_stragglers(predictor, stragglers);
     add_prediction(predictor);
-    int rc = mend(predictor, "links", stragglers, err);
+    int rc = fix(predictor, "links", stragglers, err);
 
     add_prediction(predictor);
-    if (rc == 0 && predictor->model->joints->count)
+    if (rc == 0 && predictor->model->transfers->count)
         rc = speed_links(predictor, NULL, EXAMPLE_SPEED, err);
     add_prediction(predictor);
     speed_compute(predictor, EXAMPLE_SPEED);
@@ -188,7 +194,7 @@ static int add_asked(struct predictor *predictor, const struct diagnose_request 
                      const struct stragglers *stragglers, struct error *err)
 {
     bool scales = request->scale_to || request->exchange;
-    int rc = request->mend ? mend(predictor, request->mend, stragglers, err) : 0;
+    int rc = request->mend ? fix(predictor, request->mend, stragglers, err) : 0;
 
     if (rc == 0 && (request->link_speed > 0 || request->link))
         rc = speed_links(predictor, request->link,
@@ -202,13 +208,15 @@ static int add_asked(struct predictor *predictor, const struct diagnose_request 
         scale(predictor,
               request->scale_to ? request->scale_to : (int64_t)predictor->model->rank_count,
               request->exchange);
-    if (!predictor->words.size)
-        buffer_add_string(&predictor->words, "none, since there is nothing to mend");
+    if (!predictor->label.size)
+        buffer_add_string(&predictor->label, "none, since there is nothing to fix");
     add_prediction(predictor);
     return rc;
 }
 
-static void add_achieved(const struct diagnose_request *request, struct model *model)
+/* Adds `peaks`: the FLOP rate of a rank, and the bandwidth of the collective or link that moved the
+ * most data, each with its share of the peak that the user gave. */
+static void add_achieved(const struct diagnose_request *request, struct step_model *model)
 {
     struct report *report = model->report;
     double traced_ns = 0, rate = NAN, most = 0;
@@ -252,17 +260,18 @@ static void add_achieved(const struct diagnose_request *request, struct model *m
         report_lack(report, "For the share of peak bandwidth, give --baseline.");
 }
 
-int predict_answer(const struct diagnose_request *request, struct model *model,
-                   struct replay *replay, const struct stragglers *stragglers, struct error *err)
+int predict_add_to_report(const struct diagnose_request *request, struct step_model *model,
+                          struct replay *replay, const struct stragglers *stragglers,
+                          struct error *err)
 {
     struct predictor predictor = {model, replay,
-                                  .mended = calloc(model->rank_count + 1, sizeof(bool))};
+                                  .fixed = calloc(model->rank_count + 1, sizeof(bool))};
     struct buffer *out = &model->report->answer;
     double replayed_ns = replay_unchanged_ns(replay);
     double error = model->step_ns ? replayed_ns / (double)model->step_ns - 1 : NAN;
     bool asked = request->mend || request->link || request->link_speed > 0 ||
                  request->gpu_speed > 0 || request->scale_to || request->exchange;
-    int rc = predictor.mended ? 0 : error_no_memory(err);
+    int rc = predictor.fixed ? 0 : error_no_memory(err);
 
     json_writer_table(out, "fit");
     json_writer_row(out);
@@ -272,7 +281,7 @@ int predict_answer(const struct diagnose_request *request, struct model *model,
     json_writer_end_table(out);
     if (fabs(error) > POOR_FIT)
         report_lack(model->report,
-                    "The unchanged replay is %.0f%% off, so take the predictions as rough. "
+                    "The replay of the unchanged job is %.0f%% off, so the predictions are rough. "
                     "Record more steps, or leave unusual ones out with --steps.",
                     100 * fabs(error));
     json_writer_table(out, "predictions");
@@ -281,7 +290,7 @@ int predict_answer(const struct diagnose_request *request, struct model *model,
                    : add_examples(&predictor, stragglers, err);
     json_writer_end_table(out);
     add_achieved(request, model);
-    buffer_free(&predictor.words);
-    free(predictor.mended);
+    buffer_free(&predictor.label);
+    free(predictor.fixed);
     return rc;
 }

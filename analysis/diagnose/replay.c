@@ -7,134 +7,140 @@
 #include "analysis/diagnose/replay_order.h"
 #include "base/median.h"
 
-struct runner {
-    size_t begun;
+/* One rank's progress through a replay. Times are simulated. */
+struct replay_rank {
+    size_t begun; /* operations */
     double now_ns;
-    double pending_ns; /* when the operations are done that compute has hidden so far */
+    double pending_ns; /* when the operations end that compute has overlapped so far */
     double step_began_ns;
-    double factor, extra_ns;             /* for its work up to the next operation */
-    size_t peer_count, peers[MAX_PEERS]; /* of a mended rank: those with the same operations */
+    double factor, extra_ns;             /* scale and pad its work up to the next operation */
+    size_t peer_count, peers[MAX_PEERS]; /* if it is fixed: its peers with as many operations */
 };
 
-struct seat_times {
+/* The times of one slot; see replay_order.h. */
+struct slot_times {
     double began_ns;
-    double ready_ns; /* when it and those before it in its joint had begun */
+    double ready_ns; /* when this member and all before it in its transfer had begun */
 };
 
 struct replay {
-    const struct model *model;
-    const struct change *change;
-    struct op_costs kinds;
+    const struct step_model *model;
+    const struct what_if *change;
+    struct op_costs costs;
     struct paged_array *turns;
-    struct runner *runners;
-    struct seat_times *seats;
-    int64_t *stage_work_ns;
-    double unchanged_ns, steps_ns, steps;
+    struct replay_rank *ranks;
+    struct slot_times *slots;
+    double unchanged_ns;
+    double steps_ns, steps; /* the sum and count of the ranks' steady steps in this run */
 };
 
-static int64_t work_before(const struct model *model, size_t rank, size_t operation)
+static int64_t work_before(const struct step_model *model, size_t rank, size_t operation)
 {
     return *(const int64_t *)paged_array_get(model->works,
                                              model->ranks[rank].first_work + operation);
 }
 
-/* A mended rank takes as long as its peers from each operation to the next. */
-static void follow_peers(const struct replay *replay, size_t rank, struct runner *runner)
+/* Makes a fixed rank's work up to its next operation take as long as its median peer's. */
+static void follow_peers(const struct replay *replay, size_t rank, struct replay_rank *state)
 {
     int64_t works[MAX_PEERS];
 
-    if (!runner->peer_count)
+    if (!state->peer_count)
         return;
-    for (size_t i = 0; i < runner->peer_count; i++)
-        works[i] = work_before(replay->model, runner->peers[i], runner->begun);
-    double usual_ns = (double)median_of(works, runner->peer_count);
-    double own_ns = (double)work_before(replay->model, rank, runner->begun);
+    for (size_t i = 0; i < state->peer_count; i++)
+        works[i] = work_before(replay->model, state->peers[i], state->begun);
+    double usual_ns = (double)median_of(works, state->peer_count);
+    double own_ns = (double)work_before(replay->model, rank, state->begun);
 
-    runner->factor = own_ns > usual_ns ? usual_ns / own_ns : 1;
-    runner->extra_ns = fmax(usual_ns - own_ns, 0);
+    state->factor = own_ns > usual_ns ? usual_ns / own_ns : 1;
+    state->extra_ns = fmax(usual_ns - own_ns, 0);
 }
 
-static void start_runner(struct replay *replay, size_t number)
+/* Resets a rank for a run, and works out how the change scales its work. */
+static void start_rank(struct replay *replay, size_t number)
 {
     const struct rank_model *rank = &replay->model->ranks[number];
-    struct runner *runner = &replay->runners[number];
+    struct replay_rank *state = &replay->ranks[number];
+    int64_t stage_ns = replay->model->stages[rank->stage].work_ns;
     size_t peers[MAX_PEERS], count;
 
-    *runner = (struct runner){.factor = 1};
+    *state = (struct replay_rank){.factor = 1};
     if (!rank->points.count)
         return;
-    runner->now_ns = (double)model_point(replay->model, rank, 0).time_ns;
-    if (replay->change->even_stages && replay->stage_work_ns[rank->stage])
-        runner->factor =
-            (double)replay_stage_work(replay, -1) / (double)replay->stage_work_ns[rank->stage];
-    if (!replay->change->mended || !replay->change->mended[number] ||
+    state->now_ns = (double)model_point(replay->model, rank, 0).time_ns;
+    if (replay->change->even_stages && stage_ns)
+        state->factor = (double)replay->model->stage_work_ns / (double)stage_ns;
+    if (!replay->change->fixed || !replay->change->fixed[number] ||
         rank->usual_work_ns == UNKNOWN || !rank->parts[PART_WORK])
         return;
     count = replay->change->even_stages ? 0 : stages_choose_peers(replay->model, number, peers);
     for (size_t i = 0; i < count; i++) {
         if (replay->model->ranks[peers[i]].operations == rank->operations)
-            runner->peers[runner->peer_count++] = peers[i];
+            state->peers[state->peer_count++] = peers[i];
     }
-    runner->factor *= fmin(1, (double)rank->usual_work_ns / (double)rank->parts[PART_WORK]);
-    /* Unless those few are most of its peers, all its work shrinks alike. */
-    runner->peer_count = 2 * runner->peer_count > count ? runner->peer_count : 0;
-    follow_peers(replay, number, runner);
+    state->factor *= fmin(1, (double)rank->usual_work_ns / (double)rank->parts[PART_WORK]);
+    /* Following peers operation by operation needs most of them to have as many operations.
+     * Otherwise all of the rank's work shrinks by the one factor. */
+    state->peer_count = 2 * state->peer_count > count ? state->peer_count : 0;
+    follow_peers(replay, number, state);
 }
 
-static void begin(struct replay *replay, struct runner *runner, const struct turn *turn)
+/* Begins an operation, but not before the rank's overlapped operations have ended. */
+static void begin(struct replay *replay, struct replay_rank *state, const struct replay_turn *turn)
 {
-    struct seat_times *own = &replay->seats[turn->seat];
+    struct slot_times *own = &replay->slots[turn->slot];
 
-    runner->now_ns += runner->extra_ns;
-    own->began_ns = MAX(runner->now_ns, runner->pending_ns);
-    for (struct seat_times *seat = own; seat < own + turn->completed; seat++)
-        seat->ready_ns = MAX(seat->began_ns, seat[-1].ready_ns);
-    runner->begun++;
-    follow_peers(replay, turn->rank, runner);
+    state->now_ns += state->extra_ns;
+    own->began_ns = MAX(state->now_ns, state->pending_ns);
+    for (struct slot_times *slot = own; slot < own + turn->completed; slot++)
+        slot->ready_ns = MAX(slot->began_ns, slot[-1].ready_ns);
+    state->begun++;
+    follow_peers(replay, turn->rank, state);
 }
 
-static void end(struct replay *replay, struct runner *runner, const struct turn *turn)
+/* Ends an operation. One that compute overlapped does not hold the rank up until later. */
+static void end(struct replay *replay, struct replay_rank *state, const struct replay_turn *turn)
 {
     double ready_ns =
-        MAX(replay->seats[turn->seat].began_ns, replay->seats[turn->awaited].ready_ns);
-    double done_ns = ready_ns + op_costs_time_ns(&replay->kinds, turn->operation_kind);
+        MAX(replay->slots[turn->slot].began_ns, replay->slots[turn->awaited].ready_ns);
+    double done_ns = ready_ns + op_costs_time_ns(&replay->costs, turn->operation_kind);
 
-    runner->pending_ns = MAX(runner->pending_ns, done_ns);
+    state->pending_ns = MAX(state->pending_ns, done_ns);
     if (!turn->hidden)
-        runner->now_ns = MAX(runner->now_ns, runner->pending_ns);
+        state->now_ns = MAX(state->now_ns, state->pending_ns);
 }
 
-static void take_turn(struct replay *replay, const struct turn *turn, double compute_saved)
+static void take_turn(struct replay *replay, const struct replay_turn *turn, double compute_saved)
 {
-    struct runner *runner = &replay->runners[turn->rank];
+    struct replay_rank *state = &replay->ranks[turn->rank];
 
-    runner->now_ns +=
-        ((double)turn->work_ns - (double)turn->compute_ns * compute_saved) * runner->factor;
+    state->now_ns +=
+        ((double)turn->work_ns - (double)turn->compute_ns * compute_saved) * state->factor;
     if (turn->kind == POINT_BEGIN) {
-        begin(replay, runner, turn);
+        begin(replay, state, turn);
     } else if (turn->kind == POINT_END) {
-        end(replay, runner, turn);
+        end(replay, state, turn);
     } else if (turn->kind == POINT_STEP_BEGIN) {
-        runner->step_began_ns = runner->now_ns;
+        state->step_began_ns = state->now_ns;
     } else {
-        runner->now_ns = MAX(runner->now_ns, runner->pending_ns);
+        state->now_ns = MAX(state->now_ns, state->pending_ns);
         if (turn->is_steady) {
-            replay->steps_ns += runner->now_ns - runner->step_began_ns;
+            replay->steps_ns += state->now_ns - state->step_began_ns;
             replay->steps++;
         }
     }
 }
 
-/* Returns the mean of the steady steps. */
-static double run(struct replay *replay, const struct change *change)
+/* Replays the job with a change, and returns its mean steady step. */
+static double run(struct replay *replay, const struct what_if *change)
 {
     double compute_saved = change->compute_speed > 0 ? 1 - 1 / change->compute_speed : 0;
 
     replay->change = change;
     replay->steps_ns = replay->steps = 0;
-    op_costs_apply(&replay->kinds, change);
+    op_costs_apply(&replay->costs, change);
     for (size_t i = 0; i < replay->model->rank_count; i++)
-        start_runner(replay, i);
+        start_rank(replay, i);
     for (size_t i = 0; i < replay->turns->count; i++)
         take_turn(replay, paged_array_get(replay->turns, i), compute_saved);
     return replay->steps ? replay->steps_ns / replay->steps : 0;
@@ -145,16 +151,16 @@ double replay_unchanged_ns(const struct replay *replay)
     return replay->unchanged_ns;
 }
 
-static bool changes_anything(const struct model *model, const struct change *change)
+static bool changes_anything(const struct step_model *model, const struct what_if *change)
 {
     bool any = change->even_stages || change->compute_speed > 0 || change->free || change->ranks;
 
     for (size_t i = 0; i < CHANGE_MAX_LINKS; i++)
         any |= change->links[i].speed > 0;
-    return any || (change->mended && memchr(change->mended, true, model->rank_count));
+    return any || (change->fixed && memchr(change->fixed, true, model->rank_count));
 }
 
-int64_t replay_predict(struct replay *replay, const struct change *change)
+int64_t replay_predict(struct replay *replay, const struct what_if *change)
 {
     double ratio = replay->unchanged_ns > 0 && changes_anything(replay->model, change)
                        ? run(replay, change) / replay->unchanged_ns
@@ -163,53 +169,27 @@ int64_t replay_predict(struct replay *replay, const struct change *change)
     return llround(fmin((double)replay->model->step_ns * ratio, (double)EVENT_MAX_NS));
 }
 
-struct link_change replay_mend_place(const struct model *model, const struct slow_place *place)
+struct link_change replay_fix_link(const struct step_model *model, const struct slow_place *place)
 {
     return (struct link_change){place->host, place->peer, place->direction,
                                 model->report->links.typical_bytes_per_s / place->bytes_per_s};
 }
 
-int64_t replay_stage_work(const struct replay *replay, int stage)
+struct replay *replay_create(struct step_model *model)
 {
-    return replay->stage_work_ns[stage < 0 ? replay->model->stage_count : stage];
-}
-
-static bool measure_stages(struct replay *replay)
-{
-    const struct model *model = replay->model;
-    int64_t *works = calloc(model->rank_count + 1, sizeof(*works));
-
-    if (!works)
-        return false;
-    for (int stage = 0; stage < model->stage_count; stage++) {
-        struct extent ranks = stages_extent(model, stage);
-
-        for (size_t i = 0; i < ranks.count; i++)
-            works[i] = model->ranks[model->by_stage.items[ranks.first + i].rank].parts[PART_WORK];
-        replay->stage_work_ns[stage] = median_of(works, ranks.count);
-        replay->stage_work_ns[model->stage_count] +=
-            replay->stage_work_ns[stage] / model->stage_count;
-    }
-    free(works);
-    return true;
-}
-
-struct replay *replay_create(struct model *model)
-{
-    static const struct change none;
+    static const struct what_if none;
     struct replay *replay = calloc(1, sizeof(*replay));
-    size_t seat_count = 0;
+    size_t slot_count = 0;
 
     if (!replay)
         return NULL;
     replay->model = model;
-    replay->turns = paged_array_create(&model->pager, PACE_SMALL_PERCENT, sizeof(struct turn), 1);
-    replay->runners = calloc(model->rank_count + 1, sizeof(*replay->runners));
-    replay->stage_work_ns = calloc((size_t)model->stage_count + 1, sizeof(int64_t));
-    if (!replay->turns || !replay->runners || !replay->stage_work_ns || !measure_stages(replay) ||
-        !op_costs_measure(&replay->kinds, model) ||
-        !replay_order_make(model, replay->turns, &seat_count) ||
-        !(replay->seats = calloc(seat_count, sizeof(*replay->seats)))) {
+    replay->turns =
+        paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct replay_turn), 1);
+    replay->ranks = calloc(model->rank_count + 1, sizeof(*replay->ranks));
+    if (!replay->turns || !replay->ranks || !op_costs_measure(&replay->costs, model) ||
+        !replay_order_make(model, replay->turns, &slot_count) ||
+        !(replay->slots = calloc(slot_count, sizeof(*replay->slots)))) {
         replay_destroy(replay);
         return NULL;
     }
@@ -221,10 +201,9 @@ void replay_destroy(struct replay *replay)
 {
     if (!replay)
         return;
-    op_costs_free(&replay->kinds);
+    op_costs_free(&replay->costs);
     paged_array_destroy(replay->turns);
-    free(replay->runners);
-    free(replay->seats);
-    free(replay->stage_work_ns);
+    free(replay->ranks);
+    free(replay->slots);
     free(replay);
 }

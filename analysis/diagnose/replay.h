@@ -1,5 +1,6 @@
-/* Runs the job again on paper: each rank does its recorded work, and each operation waits for its
- * partners and then takes the mean time of its kind. */
+/* Simulates the job from its model, to predict the step time after a change. Each rank does its
+ * recorded work. Each operation waits for the partners that it needs, and then takes the mean time
+ * of its kind. Not thread-safe. A failure to read the model's arrays shows in its pager. */
 #ifndef ANALYSIS_DIAGNOSE_REPLAY_H
 #define ANALYSIS_DIAGNOSE_REPLAY_H
 
@@ -8,20 +9,20 @@
 
 struct replay;
 
-/* Borrows the model. NULL when out of memory. */
-struct replay *replay_create(struct model *model);
+/* Prepares the replay and runs it once unchanged. Borrows the model, which must have been through
+ * stages_find(). Returns NULL when out of memory. */
+struct replay *replay_create(struct step_model *model);
 void replay_destroy(struct replay *replay);
 
-/* The mean of the steady steps, as replayed without a change. */
+/* Returns the mean steady step of the unchanged replay. Its distance from the measured step shows
+ * how well the replay fits the job. */
 double replay_unchanged_ns(const struct replay *replay);
 
-/* The measured step, changed in the ratio in which the replayed one changes. */
-int64_t replay_predict(struct replay *replay, const struct change *change);
+/* Predicts the mean steady step after a change. The measured step is scaled by the ratio of the
+ * changed replay to the unchanged one, so that most of the replay's own error cancels out. */
+int64_t replay_predict(struct replay *replay, const struct what_if *change);
 
-/* What gives a slow place the typical rate. */
-struct link_change replay_mend_place(const struct model *model, const struct slow_place *place);
-
-/* The median work in a step of a stage's ranks, or with -1 the mean of that over all stages. */
-int64_t replay_stage_work(const struct replay *replay, int stage);
+/* Returns the change that brings a slow host's or pair's links up to the typical rate. */
+struct link_change replay_fix_link(const struct step_model *model, const struct slow_place *place);
 
 #endif

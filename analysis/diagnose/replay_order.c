@@ -1,216 +1,228 @@
-/* The rank that is furthest behind in the recorded time goes next, so that no more joints are under
- * way at once than were in the job. */
+/* Of the ranks that are not blocked, the one furthest behind in recorded time goes next. That keeps
+ * about as few transfers open at once as in the job, which bounds the number of slots. */
 #include "analysis/diagnose/replay_order.h"
 
 #include <stdlib.h>
 
-/* A rank passes at most so many points before the next is chosen. */
+/* A rank passes at most this many points before the next rank is chosen. */
 #define POINTS_IN_A_ROW 32
 
-/* In a rank's urgency, above the time of its next point. */
+/* A rank's priority is the time of its next point, with this bit set while it waits for a
+ * partner. */
 #define BLOCKED (UINT64_C(1) << 63)
 #define DONE UINT64_MAX
 
-struct seat {
+/* The head of a row, or one of its members. */
+struct order_slot {
     union {
         struct {
-            uint32_t count, begun; /* the latter without gaps, from the first member on */
+            uint32_t count; /* members */
+            uint32_t begun; /* the first `begun` members have all begun */
             uint32_t unended;
-            uint32_t next_free; /* a row of the same size */
+            uint32_t next_free; /* while it is free: the next free row of the same size */
         } row;
         struct {
             uint32_t rank;
-            uint32_t first_waiter, next_waiter; /* seats */
+            uint32_t first_waiter, next_waiter; /* a list of the slots that wait for this one */
             bool has_begun, is_waiter;
         } member;
     };
 };
 
-struct scheduler {
-    const struct model *model;
+struct replay_order {
+    const struct step_model *model;
     struct paged_array *turns;
-    ARRAY(struct seat) seats;
+    ARRAY(struct order_slot) slots;
     uint32_t free_rows[33]; /* by size_class() */
-    struct map rows;        /* by the joint's first operation */
+    struct map rows;        /* the open transfers' rows, by their first operation */
     bool failed;
 
     /* By rank. */
-    size_t *passed;
-    uint64_t *urgency; /* the lowest goes first */
+    size_t *passed;     /* points */
+    uint64_t *priority; /* the lowest goes first */
 
-    /* A tournament: each node has the more urgent rank of its two children. The root is node 1, and
-     * rank r is node rank_count + r. */
+    /* A tournament tree: each node holds whichever rank of its two children goes first. The root is
+     * node 1, and rank r is node rank_count + r. */
     uint32_t *winners;
 };
 
-static void set_urgency(struct scheduler *scheduler, uint32_t rank, uint64_t value)
+static void set_priority(struct replay_order *order, uint32_t rank, uint64_t value)
 {
-    uint64_t *urgency = scheduler->urgency;
-    uint32_t *winners = scheduler->winners;
-    size_t node = scheduler->model->rank_count + rank;
+    uint64_t *priority = order->priority;
+    uint32_t *winners = order->winners;
+    size_t node = order->model->rank_count + rank;
 
-    urgency[rank] = value;
+    priority[rank] = value;
     for (winners[node] = rank; (node /= 2);) {
         uint32_t a = winners[2 * node], b = winners[2 * node + 1];
 
-        winners[node] = (urgency[a] != urgency[b] ? urgency[a] < urgency[b] : a < b) ? a : b;
+        bool a_wins = priority[a] < priority[b] || (priority[a] == priority[b] && a < b);
+
+        winners[node] = a_wins ? a : b;
     }
 }
 
-/* A row has room for two to this power of members. */
+/* Rows come in powers of two. Returns the exponent of the smallest that holds `count` members. */
 static unsigned size_class(uint32_t count)
 {
     return count > 1 ? 32 - (unsigned)__builtin_clz(count - 1) : 0;
 }
 
-/* 0 when out of memory. */
-static uint32_t open_row(struct scheduler *scheduler, uint32_t count)
+/* Returns the head slot of a cleared row for `count` members, or 0 when out of memory. */
+static uint32_t open_row(struct replay_order *order, uint32_t count)
 {
-    uint32_t *free_row = &scheduler->free_rows[size_class(count)], row = *free_row;
+    uint32_t *free_row = &order->free_rows[size_class(count)], row = *free_row;
     size_t size = ((size_t)1 << size_class(count)) + 1;
 
     if (row) {
-        *free_row = scheduler->seats.items[row].row.next_free;
-    } else if (scheduler->seats.count + size <= UINT32_MAX &&
-               ARRAY_RESERVE(scheduler->seats, size)) {
-        row = (uint32_t)scheduler->seats.count;
-        scheduler->seats.count += size;
+        *free_row = order->slots.items[row].row.next_free;
+    } else if (order->slots.count + size <= UINT32_MAX && ARRAY_RESERVE(order->slots, size)) {
+        row = (uint32_t)order->slots.count;
+        order->slots.count += size;
     } else {
         return 0;
     }
-    memset(&scheduler->seats.items[row], 0, (count + 1) * sizeof(struct seat));
-    scheduler->seats.items[row].row.count = scheduler->seats.items[row].row.unended = count;
+    memset(&order->slots.items[row], 0, (count + 1) * sizeof(struct order_slot));
+    order->slots.items[row].row.count = order->slots.items[row].row.unended = count;
     return row;
 }
 
-static void wake(struct scheduler *scheduler, uint32_t waiter)
+/* Unblocks the ranks in a list of waiting slots. */
+static void wake(struct replay_order *order, uint32_t waiter)
 {
-    for (; waiter; waiter = scheduler->seats.items[waiter].member.next_waiter) {
-        uint32_t rank = scheduler->seats.items[waiter].member.rank;
+    for (; waiter; waiter = order->slots.items[waiter].member.next_waiter) {
+        uint32_t rank = order->slots.items[waiter].member.rank;
 
-        if (scheduler->urgency[rank] != DONE && scheduler->urgency[rank] & BLOCKED)
-            set_urgency(scheduler, rank, scheduler->urgency[rank] & ~BLOCKED);
+        if (order->priority[rank] != DONE && order->priority[rank] & BLOCKED)
+            set_priority(order, rank, order->priority[rank] & ~BLOCKED);
     }
 }
 
-static bool begin(struct scheduler *scheduler, const struct point *point, struct turn *turn)
+/* Begins an operation, and wakes the ranks that waited for it. Returns false when out of memory. */
+static bool begin(struct replay_order *order, const struct rank_point *point,
+                  struct replay_turn *turn)
 {
-    struct map_slot *slot = map_insert(&scheduler->rows, point->index - point->place);
+    struct map_slot *entry = map_insert(&order->rows, point->index - point->position);
 
-    if (!slot || !(slot->number || (slot->number = open_row(scheduler, point->members)))) {
-        scheduler->failed = true;
+    if (!entry || !(entry->number || (entry->number = open_row(order, point->members)))) {
+        order->failed = true;
         return false;
     }
-    struct seat *row = &scheduler->seats.items[slot->number], *members = row + 1;
+    struct order_slot *row = &order->slots.items[entry->number], *members = row + 1;
 
-    turn->seat = (uint32_t)slot->number + 1 + point->place;
-    members[point->place].member.rank = turn->rank;
-    members[point->place].member.has_begun = true;
+    turn->slot = (uint32_t)entry->number + 1 + point->position;
+    members[point->position].member.rank = turn->rank;
+    members[point->position].member.has_begun = true;
     for (; row->row.begun < row->row.count && members[row->row.begun].member.has_begun;
          turn->completed++)
-        wake(scheduler, members[row->row.begun++].member.first_waiter);
+        wake(order, members[row->row.begun++].member.first_waiter);
     return true;
 }
 
-/* False if it has to wait. */
-static bool end(struct scheduler *scheduler, const struct point *point, bool is_forced,
-                struct turn *turn)
+/* Ends an operation, and frees the row after its last member. Returns false if the operation has to
+ * wait for a partner, which it never does if `is_forced`. */
+static bool end(struct replay_order *order, const struct rank_point *point, bool is_forced,
+                struct replay_turn *turn)
 {
-    struct map_slot *slot = map_find(&scheduler->rows, point->index - point->place);
+    struct map_slot *entry = map_find(&order->rows, point->index - point->position);
 
-    if (!slot)
+    if (!entry)
         return true;
-    uint32_t first = (uint32_t)slot->number, needs = point->members;
-    struct seat *row = &scheduler->seats.items[first], *own = row + 1 + point->place;
+    uint32_t first = (uint32_t)entry->number, needs = point->members;
+    struct order_slot *row = &order->slots.items[first], *own = row + 1 + point->position;
 
-    turn->seat = first + 1 + point->place;
+    turn->slot = first + 1 + point->position;
     if (row->row.begun < needs && !is_forced) {
         if (!own->member.is_waiter) {
             own->member.next_waiter = row[needs].member.first_waiter;
-            row[needs].member.first_waiter = turn->seat;
+            row[needs].member.first_waiter = turn->slot;
         }
         own->member.is_waiter = true;
         return false;
     }
     turn->awaited = first + MIN(needs, row->row.begun);
     if (!--row->row.unended) {
-        row->row.next_free = scheduler->free_rows[size_class(row->row.count)];
-        scheduler->free_rows[size_class(row->row.count)] = first;
-        map_remove(&scheduler->rows, slot);
+        row->row.next_free = order->free_rows[size_class(row->row.count)];
+        order->free_rows[size_class(row->row.count)] = first;
+        map_remove(&order->rows, entry);
     }
     return true;
 }
 
-static bool pass(struct scheduler *scheduler, uint32_t rank, const struct point *point,
+/* Appends the turn of one point. Returns false if the rank cannot pass it yet. */
+static bool pass(struct replay_order *order, uint32_t rank, const struct rank_point *point,
                  bool is_forced)
 {
-    struct turn turn = {point->work_ns,
-                        point->compute_ns,
-                        .operation_kind = point->operation_kind,
-                        .rank = rank,
-                        .kind = point_is_end(point) ? POINT_END : point->kind,
-                        .hidden = point->hidden,
-                        .is_steady = point->index >= scheduler->model->ranks[rank].first_steady};
+    struct replay_turn turn = {point->work_ns,
+                               point->compute_ns,
+                               .operation_kind = point->operation_kind,
+                               .rank = rank,
+                               .kind = point_is_end(point) ? POINT_END : point->kind,
+                               .hidden = point->hidden,
+                               .is_steady = point->index >= order->model->ranks[rank].first_steady};
 
-    if ((turn.kind == POINT_BEGIN && !begin(scheduler, point, &turn)) ||
-        (turn.kind == POINT_END && !end(scheduler, point, is_forced, &turn)))
+    if ((turn.kind == POINT_BEGIN && !begin(order, point, &turn)) ||
+        (turn.kind == POINT_END && !end(order, point, is_forced, &turn)))
         return false;
-    PAGED_ARRAY_PUSH(scheduler->turns, struct turn, turn);
+    PAGED_ARRAY_PUSH(order->turns, struct replay_turn, turn);
     return true;
 }
 
-/* Wrong clocks or a wrong match can make ranks wait for each other in a circle. A blocked rank is
- * chosen only then, and goes on without waiting. Returns its new urgency. */
-static uint64_t run_rank(struct scheduler *scheduler, uint32_t number, size_t most_points)
+/* Lets a rank pass up to `most_points`, and returns its new priority.
+ *
+ * Wrong clocks or a wrong match can make ranks wait for each other in a cycle. A blocked rank is
+ * chosen only then, and passes its next point without waiting. */
+static uint64_t run_rank(struct replay_order *order, uint32_t number, size_t most_points)
 {
-    const struct model *model = scheduler->model;
+    const struct step_model *model = order->model;
     const struct rank_model *rank = &model->ranks[number];
-    bool is_forced = scheduler->urgency[number] & BLOCKED;
+    bool is_forced = order->priority[number] & BLOCKED;
 
-    for (size_t *at = &scheduler->passed[number]; *at < rank->points.count; ++*at) {
-        struct point point = model_point(model, rank, *at);
+    for (size_t *at = &order->passed[number]; *at < rank->points.count; ++*at) {
+        struct rank_point point = model_point(model, rank, *at);
 
         if (!most_points-- || model->pager.failure)
             return (uint64_t)point.time_ns;
-        if (!pass(scheduler, number, &point, is_forced))
+        if (!pass(order, number, &point, is_forced))
             return (uint64_t)point.time_ns | BLOCKED;
         is_forced = false;
     }
     return DONE;
 }
 
-static void run(struct scheduler *scheduler)
+static void run(struct replay_order *order)
 {
-    for (uint32_t rank = 0; rank < scheduler->model->rank_count; rank++)
-        set_urgency(scheduler, rank, run_rank(scheduler, rank, 0));
-    while (scheduler->model->rank_count && !scheduler->failed && !scheduler->model->pager.failure) {
-        uint32_t rank = scheduler->winners[1];
+    for (uint32_t rank = 0; rank < order->model->rank_count; rank++)
+        set_priority(order, rank, run_rank(order, rank, 0));
+    while (order->model->rank_count && !order->failed && !order->model->pager.failure) {
+        uint32_t rank = order->winners[1];
 
-        if (scheduler->urgency[rank] == DONE)
+        if (order->priority[rank] == DONE)
             return;
-        set_urgency(scheduler, rank, run_rank(scheduler, rank, POINTS_IN_A_ROW));
+        set_priority(order, rank, run_rank(order, rank, POINTS_IN_A_ROW));
     }
 }
 
-bool replay_order_make(const struct model *model, struct paged_array *turns, size_t *seat_count)
+bool replay_order_make(const struct step_model *model, struct paged_array *turns,
+                       size_t *slot_count)
 {
-    struct scheduler scheduler = {
+    struct replay_order order = {
         .model = model,
         .turns = turns,
-        .passed = calloc(model->rank_count + 1, sizeof(*scheduler.passed)),
-        .urgency = calloc(model->rank_count + 1, sizeof(*scheduler.urgency)),
-        .winners = calloc(2 * model->rank_count + 2, sizeof(*scheduler.winners)),
+        .passed = calloc(model->rank_count + 1, sizeof(*order.passed)),
+        .priority = calloc(model->rank_count + 1, sizeof(*order.priority)),
+        .winners = calloc(2 * model->rank_count + 2, sizeof(*order.winners)),
     };
 
-    scheduler.failed = !scheduler.passed || !scheduler.urgency || !scheduler.winners ||
-                       !ARRAY_PUSH(scheduler.seats, (struct seat){0});
-    if (!scheduler.failed)
-        run(&scheduler);
-    *seat_count = scheduler.seats.count;
-    map_free(&scheduler.rows);
-    free(scheduler.seats.items);
-    free(scheduler.passed);
-    free(scheduler.urgency);
-    free(scheduler.winners);
-    return !scheduler.failed;
+    order.failed = !order.passed || !order.priority || !order.winners ||
+                   !ARRAY_PUSH(order.slots, (struct order_slot){0});
+    if (!order.failed)
+        run(&order);
+    *slot_count = order.slots.count;
+    map_free(&order.rows);
+    free(order.slots.items);
+    free(order.passed);
+    free(order.priority);
+    free(order.winners);
+    return !order.failed;
 }

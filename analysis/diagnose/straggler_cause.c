@@ -1,16 +1,20 @@
-/* What a late rank did instead. */
+/* Finds why a straggler is late. If it works longer than its peers, the cause is the part of the
+ * step that holds the extra time. Otherwise it may have waited for another rank, or have slow
+ * transfers. */
 #include <math.h>
 
 #include "analysis/diagnose/stragglers.h"
 #include "base/median.h"
 #include "base/text.h"
 
-/* To explain a delay is to account for this share of it. */
+/* A cause must account for at least this share of the delay. */
 #define EXPLAINS 0.4
+
+/* How many waits are followed back, and how many of the ranks on the way are named. */
 #define MAX_CHAIN 4096
 #define MAX_NAMED_LINKS 4
 
-const char *cause_name(enum cause cause)
+const char *straggler_cause_name(enum straggler_cause cause)
 {
 #define X(id, name) name,
     static const char *const names[] = {CAUSE_TABLE(X)};
@@ -25,15 +29,17 @@ bool stragglers_add_range(struct stragglers *stragglers, const struct trace *tra
                          event->name, event->end_ns - event->start_ns);
 }
 
-/* A late rank beside its peers, over the steps that count. */
-struct comparison {
+/* A late rank compared with its peers. */
+struct peer_comparison {
     size_t rank, peers[MAX_PEERS], peer_count;
-    double steps;
-    double excess_ns[PART_COUNT];
+    double steps;                 /* how many were compared */
+    double excess_ns[PART_COUNT]; /* over the median peer, summed; compute includes overlap */
 };
 
-/* A rank that is late now and then is compared in the steps in which it works longer. */
-static void compare(const struct model *model, bool only_slow_steps, struct comparison *found)
+/* Compares the rank with its peers in each steady step. For a rank that is late only now and then,
+ * `only_slow_steps` limits that to the steps in which it works longer. */
+static void compare(const struct step_model *model, bool only_slow_steps,
+                    struct peer_comparison *found)
 {
     const struct rank_model *rank = &model->ranks[found->rank];
     size_t passed[MAX_PEERS] = {0};
@@ -45,8 +51,8 @@ static void compare(const struct model *model, bool only_slow_steps, struct comp
         size_t count = 0;
 
         for (size_t i = 0; i < found->peer_count; i++) {
-            if (!steps_find_part(model, &model->ranks[found->peers[i]], own.step, &passed[i],
-                                 &other))
+            if (!steps_find_own(model, &model->ranks[found->peers[i]], own.step, &passed[i],
+                                &other))
                 continue;
             other.parts[PART_COMPUTE] += other.parts[PART_OVERLAP];
             for (int part = 0; part < PART_COUNT; part++)
@@ -63,9 +69,11 @@ static void compare(const struct model *model, bool only_slow_steps, struct comp
     }
 }
 
-/* Of the ranges that explain the delay, the innermost: the one in which the peers spend least. */
+/* Returns the name of the range that explains the delay, or 0. If several do, they are nested, so
+ * the one with the least time is taken as the innermost. Sets *excess_ns to the extra time in
+ * it. */
 static uint32_t find_range(const struct stragglers *stragglers, const struct trace *trace,
-                           const struct comparison *found, double *excess_ns)
+                           const struct peer_comparison *found, double *excess_ns)
 {
     int64_t least_ns = INT64_MAX;
     uint32_t best = 0;
@@ -94,78 +102,84 @@ static uint32_t find_range(const struct stragglers *stragglers, const struct tra
     return best;
 }
 
-static enum cause describe_work(const struct stragglers *stragglers, const struct model *model,
-                                const struct comparison *found, struct buffer *detail)
+/* Names the cause of a rank that works longer than its peers, and describes it in `detail`. */
+static enum straggler_cause describe_work(const struct stragglers *stragglers,
+                                          const struct step_model *model,
+                                          const struct peer_comparison *found,
+                                          struct buffer *detail)
 {
     const struct trace *trace = &model->report->trace;
     const struct rank_model *rank = &model->ranks[found->rank];
     const double *excess_ns = found->excess_ns, enough_ns = EXPLAINS * excess_ns[PART_WORK];
-    const char *each = model->step_source ? " a step" : "";
+    const char *each = model_per_step(model);
     double range_ns = 0;
 
     if (rank->has_kernels && excess_ns[PART_COMPUTE] >= enough_ns) {
         bool throttled = (double)rank->throttled_ns >= excess_ns[PART_COMPUTE];
 
-        buffer_printf(detail, "its kernels take %s%s longer than its peers'",
+        buffer_printf(detail, "its kernels take %s longer%s than its peers'",
                       text_duration(excess_ns[PART_COMPUTE] / found->steps).text, each);
         if (throttled)
             buffer_printf(detail, ", with %s", trace_name(trace, rank->throttled_by));
         return throttled ? CAUSE_THROTTLED : CAUSE_KERNELS;
     }
     if (excess_ns[PART_INPUT] >= enough_ns) {
-        buffer_printf(detail, "it waits %s%s longer for its input than its peers",
+        buffer_printf(detail, "it waits %s longer%s than its peers for input data",
                       text_duration(excess_ns[PART_INPUT] / found->steps).text, each);
         return CAUSE_INPUT;
     }
     uint32_t range = find_range(stragglers, trace, found, &range_ns);
 
     if (range) {
-        buffer_printf(detail, "it spends %s%s longer than its peers in '%s'",
+        buffer_printf(detail, "it spends %s longer%s than its peers in '%s'",
                       text_duration(range_ns / found->steps).text, each, trace_name(trace, range));
         return CAUSE_RANGE;
     }
     buffer_printf(detail,
-                  rank->has_kernels ? "its GPU waits %s%s longer for the host than its peers'"
-                                    : "it works %s%s longer than its peers between its calls",
+                  rank->has_kernels
+                      ? "its GPU waits for the CPU %s longer%s than its peers'"
+                      : "it works %s longer%s than its peers between communication calls",
                   text_duration(excess_ns[PART_WORK] / found->steps).text, each);
     return CAUSE_HOST;
 }
 
-/* Moves on to the latest operation that held the rank up before it began this one, since the group
- * last met. False if there is none. */
-static bool find_holder(const struct model *model, struct beginning *arrival, uint64_t group)
+/* Moves `arrival` to the other rank's operation that last held this rank up before it. Looks back
+ * no further than the group's previous collective, and returns false if there is none. */
+static bool find_blocker(const struct step_model *model, struct op_begin *arrival, uint64_t group)
 {
     const struct rank_model *rank = &model->ranks[arrival->operation.rank];
 
     for (size_t at = arrival->point; at--;) {
-        struct point point = model_point(model, rank, at);
+        struct rank_point point = model_point(model, rank, at);
 
         if (!point_is_end(&point))
             continue;
-        struct joint joint = model_joint(model, model_operation(model, point.index).joint);
+        struct graph_transfer transfer =
+            model_transfer(model, model_op(model, point.index).transfer);
 
-        if (joint_is_collective(&joint) && joint.group == group)
+        if (is_collective(&transfer) && transfer.group == group)
             return false;
-        int64_t cause = path_cause_of(model, &point);
+        int64_t cause = path_awaited_op(model, &point);
 
         if (cause >= 0) {
-            *arrival = path_beginning_of(model, (size_t)cause, at);
+            *arrival = path_find_begin(model, (size_t)cause, at);
             return true;
         }
     }
     return false;
 }
 
-/* Follows the waits back, to the rank among them whose own work is most in excess. */
-static bool follow_chain(const struct model *model, size_t operation, struct straggler *straggler,
-                         struct buffer *detail)
+/* Follows the chain of waits back from a late arrival, and makes the rank on it with the most extra
+ * work the root cause. Returns false if none has enough to explain the delay. */
+static bool follow_chain(const struct step_model *model, size_t operation,
+                         struct straggler *straggler, struct buffer *detail)
 {
-    struct beginning arrival = path_beginning_of(model, operation, 0);
-    double most_ns = EXPLAINS * (double)straggler->cost_ns / (double)model_whole_steps(model);
+    struct op_begin arrival = path_find_begin(model, operation, 0);
+    double most_ns = EXPLAINS * (double)straggler->cost_ns / (double)model_detailed_steps(model);
     uint32_t named[MAX_NAMED_LINKS];
     size_t length = 0, links = 0;
 
-    for (size_t hops = 0; hops < MAX_CHAIN && find_holder(model, &arrival, straggler->group);
+    for (size_t hops = 0; hops < MAX_CHAIN && find_blocker(model, &arrival, straggler->group);
          hops++) {
         uint32_t rank = arrival.operation.rank;
         double excess_ns = (double)excess_work_ns(&model->ranks[rank]);
@@ -175,7 +189,7 @@ static bool follow_chain(const struct model *model, size_t operation, struct str
         links++;
         if (excess_ns > most_ns && rank != straggler->rank) {
             most_ns = excess_ns;
-            straggler->first_cause = rank;
+            straggler->root_cause = rank;
             length = links;
         }
     }
@@ -185,22 +199,22 @@ static bool follow_chain(const struct model *model, size_t operation, struct str
     for (size_t i = 0; i < MIN(length - 1, MAX_NAMED_LINKS); i++)
         buffer_printf(detail, "rank %u, which waits %sfor ", named[i],
                       i + 1 == MAX_NAMED_LINKS && length > i + 2 ? "through others " : "");
-    buffer_printf(detail, "rank %lld", (long long)straggler->first_cause);
+    buffer_printf(detail, "rank %lld", (long long)straggler->root_cause);
     return true;
 }
 
-bool cause_find(const struct stragglers *stragglers, struct model *model, int64_t arrival,
-                struct straggler *straggler)
+bool straggler_find_cause(const struct stragglers *stragglers, struct step_model *model,
+                          int64_t arrival, struct straggler *straggler)
 {
-    struct comparison found = {.rank = straggler->rank};
+    struct peer_comparison found = {.rank = straggler->rank};
     struct buffer detail = {0};
     double enough_ns = EXPLAINS * (double)straggler->cost_ns * (double)model_steady_steps(model) /
-                       (double)model_whole_steps(model);
+                       (double)model_detailed_steps(model);
 
     compare(model, straggler->moving, &found);
-    straggler->first_cause = straggler->rank;
-    /* Collectives that overlap compute each bear the same delay, so the cost can be several times
-     * it. */
+    straggler->root_cause = straggler->rank;
+    /* Collectives that overlap compute are each charged with the same delay, so the cost can be
+     * several times the extra work. Extra work of 5% of the time is therefore always enough. */
     if (found.excess_ns[PART_WORK] >= fmin(enough_ns, 0.05 * (double)straggler->span_ns) &&
         found.steps) {
         straggler->cause = describe_work(stragglers, model, &found, &detail);
@@ -208,8 +222,8 @@ bool cause_find(const struct stragglers *stragglers, struct model *model, int64_
         straggler->cause = CAUSE_WAITING;
     } else if (found.excess_ns[PART_EXPOSED] >= enough_ns && found.steps) {
         straggler->cause = CAUSE_TRANSFERS;
-        straggler->first_cause = UNKNOWN;
-        buffer_printf(&detail, "its transfers take %s longer than its peers' in all",
+        straggler->root_cause = UNKNOWN;
+        buffer_printf(&detail, "its transfers take %s longer than its peers' in total",
                       text_duration(found.excess_ns[PART_EXPOSED]).text);
     }
     bool explained = detail.size;

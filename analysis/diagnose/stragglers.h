@@ -1,10 +1,15 @@
-/* The ranks that hold others up, and why. */
+/* Finds stragglers, the ranks that hold the others up, and the cause of each. A rank is compared
+ * only with its peers, as steps/model.h defines them. Not thread-safe. */
 #ifndef ANALYSIS_DIAGNOSE_STRAGGLERS_H
 #define ANALYSIS_DIAGNOSE_STRAGGLERS_H
 
 #include "analysis/diagnose/replay.h"
 #include "analysis/report/rank_sums.h"
 
+/* Why a straggler is late, with the value of `cause` in the JSON: its kernels are slow, perhaps
+ * because its GPU is throttled; it waits for input data; it spends longer in some range; it works
+ * longer on something that no range shows; it waits for another straggler; its transfers are slow;
+ * or the steps that would tell were trimmed. */
 #define CAUSE_TABLE(X)        \
     X(KERNELS, "kernels")     \
     X(THROTTLED, "throttled") \
@@ -15,7 +20,7 @@
     X(TRANSFERS, "transfers") \
     X(TRIMMED, "trimmed")
 
-enum cause {
+enum straggler_cause {
 #define X(id, name) CAUSE_##id,
     CAUSE_TABLE(X)
 #undef X
@@ -23,42 +28,49 @@ enum cause {
 
 struct straggler {
     uint32_t rank;
-    bool in_group; /* or else it holds others up through messages, or together with another */
+    bool in_group; /* found by its arrivals at collectives; otherwise by its work */
     uint64_t group;
-    int64_t last, of, cost_ns, span_ns;
-    int64_t start_ns; /* of the worst case */
-    bool moving;
-    enum cause cause;
-    uint32_t detail;     /* a name */
-    int64_t first_cause; /* a rank, or UNKNOWN */
+    int64_t last, of;         /* it arrived last at `last` of the group's `of` collectives */
+    int64_t cost_ns, span_ns; /* it held the others up for cost_ns out of span_ns */
+    int64_t start_ns;         /* of its worst delay */
+    bool moving;              /* it is late only now and then, and so are other ranks */
+    enum straggler_cause cause;
+    uint32_t detail;    /* a clause about the cause, as a name in the trace */
+    int64_t root_cause; /* the rank to fix, which may be this one; or UNKNOWN */
 };
 
 /* All zeroes is empty. */
 struct stragglers {
     ARRAY(struct straggler) list; /* worst first */
 
-    /* Delays that stand out, but not always on the same rank, in the group where they cost most. */
+    /* The sum of long delays that fall on different ranks, for the group in which they cost most.
+     * Its cost_ns is 0 if there is no such group. */
     struct straggler moving;
     int64_t moving_ranks;
 
-    struct rank_sums ranges; /* by name: the time within ranges and operations of that name */
+    struct rank_sums ranges; /* each rank's total time in the ranges and operators of each name */
 };
 
-/* These return false when out of memory. */
+/* Counts a range's or operator's time, so that it can be named as a cause. Returns false when out
+ * of memory. */
 bool stragglers_add_range(struct stragglers *stragglers, const struct trace *trace,
                           const struct event *event);
-bool stragglers_find(struct stragglers *stragglers, struct model *model, struct replay *replay);
+
+/* Fills in the list from a complete model. Returns false when out of memory. */
+bool stragglers_find(struct stragglers *stragglers, struct step_model *model,
+                     struct replay *replay);
 
 void stragglers_free(struct stragglers *stragglers);
 
-const char *cause_name(enum cause cause);
+const char *straggler_cause_name(enum straggler_cause cause);
 
-/* Sets the cause, the detail and the first cause of a late rank. `arrival` is the operation for
- * which it was latest, or -1. False if it does no more than its peers and was only its turn. */
-bool cause_find(const struct stragglers *stragglers, struct model *model, int64_t arrival,
-                struct straggler *straggler);
+/* For stragglers.c: sets a late rank's cause, detail and root_cause. `arrival` is the operation for
+ * which it was latest, or -1. Returns false if nothing explains the delay, so that the rank only
+ * happened to be last. */
+bool straggler_find_cause(const struct stragglers *stragglers, struct step_model *model,
+                          int64_t arrival, struct straggler *straggler);
 
-/* How much longer than its peers a rank works in a step, or 0. */
+/* Returns how much longer a rank works in a step than its median peer, or 0. */
 static inline int64_t excess_work_ns(const struct rank_model *rank)
 {
     return rank->usual_work_ns == UNKNOWN ? 0

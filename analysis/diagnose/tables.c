@@ -1,13 +1,12 @@
 #include "analysis/diagnose/tables.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "analysis/report/json_writer.h"
 #include "analysis/report/long_table.h"
 #include "base/text.h"
 
-/* A stage is uneven with this much more work than the mean. */
+/* A stage is marked uneven if its work is over this multiple of the mean stage's. */
 #define UNEVEN_RATIO 1.1
 
 static double share_of(int64_t part, int64_t whole)
@@ -28,12 +27,13 @@ static void add_parts(struct buffer *out, const int64_t *parts)
         json_writer_number(out, keys[part], parts[part]);
 }
 
-static int64_t number_of(const struct model *model, size_t step)
+/* Returns a step's number, or UNKNOWN if the whole trace stands for one step. */
+static int64_t number_of(const struct step_model *model, size_t step)
 {
     return model->step_source ? model_step(model, step).number : UNKNOWN;
 }
 
-static void add_job_steps(const struct model *model)
+static void add_job_steps(const struct step_model *model)
 {
     struct long_table table = long_table_begin(model->report, &model->report->answer, "steps");
 
@@ -55,7 +55,7 @@ static void add_job_steps(const struct model *model)
     long_table_end(&table);
 }
 
-static void add_ranks(const struct model *model, struct buffer *out)
+static void add_ranks(const struct step_model *model, struct buffer *out)
 {
     json_writer_table(out, "step_ranks");
     for (size_t i = 0; i < model->rank_count; i++) {
@@ -68,15 +68,14 @@ static void add_ranks(const struct model *model, struct buffer *out)
         json_writer_number(out, "rank", (int64_t)i);
         json_writer_number(out, "steps", steps);
         add_parts(out, rank->parts);
-        json_writer_real(out, "critical_share",
-                         model->joints->count
-                             ? fmin(share_of(rank->parts[PART_CRITICAL], model->step_ns), 1)
-                             : NAN);
+        double share = fmin(share_of(rank->parts[PART_CRITICAL], model->step_ns), 1);
+
+        json_writer_real(out, "critical_share", model->transfers->count ? share : NAN);
     }
     json_writer_end_table(out);
 }
 
-static void add_rank_steps(const struct model *model)
+static void add_rank_steps(const struct step_model *model)
 {
     struct long_table table = long_table_begin(model->report, &model->report->answer, "rank_steps");
 
@@ -89,7 +88,7 @@ static void add_rank_steps(const struct model *model)
             json_writer_number(out, "rank", (int64_t)i);
             json_writer_number(out, "start_ns", step.start_ns);
             add_parts(out, step.parts);
-            bool has_path = model->joints->count && !step.parts[PART_SUMMARISED];
+            bool has_path = model->transfers->count && !step.parts[PART_SUMMARISED];
 
             json_writer_number(out, "critical_ns", has_path ? step.parts[PART_CRITICAL] : UNKNOWN);
         }
@@ -97,26 +96,26 @@ static void add_rank_steps(const struct model *model)
     long_table_end(&table);
 }
 
-static void add_path(const struct model *model)
+static void add_path(const struct step_model *model)
 {
     struct long_table table =
         long_table_begin(model->report, &model->report->answer, "critical_path");
 
     for (size_t i = model->path->count; i--;) {
-        const struct stretch *stretch = paged_array_get(model->path, i);
+        const struct path_segment *segment = paged_array_get(model->path, i);
         struct buffer *out = long_table_row(&table);
 
         json_writer_number(out, "step", number_of(model, model->typical_step));
-        json_writer_number(out, "rank", stretch->rank);
-        json_writer_number(out, "start_ns", stretch->start_ns);
-        json_writer_number(out, "duration_ns", stretch->end_ns - stretch->start_ns);
-        json_writer_text(out, "what", stretch->op == OP_NONE ? "work" : op_name(stretch->op));
-        json_writer_number(out, "bytes", stretch->bytes);
+        json_writer_number(out, "rank", segment->rank);
+        json_writer_number(out, "start_ns", segment->start_ns);
+        json_writer_number(out, "duration_ns", segment->end_ns - segment->start_ns);
+        json_writer_text(out, "what", segment->op == OP_NONE ? "work" : op_name(segment->op));
+        json_writer_number(out, "bytes", segment->bytes);
     }
     long_table_end(&table);
 }
 
-void tables_add_steps(const struct model *model, bool brief)
+void diagnose_add_step_tables(const struct step_model *model, bool brief)
 {
     struct buffer *out = &model->report->answer;
 
@@ -129,44 +128,37 @@ void tables_add_steps(const struct model *model, bool brief)
     }
 }
 
-static bool add_stages(const struct model *model, const struct replay *replay, struct buffer *out)
+static void add_stages(const struct step_model *model, struct buffer *out)
 {
-    int *members = calloc(model->rank_count + 1, sizeof(*members));
     struct buffer ranks = {0};
 
-    if (!members)
-        return false;
     json_writer_table(out, "stages");
-    for (int stage = 0; stage < model->stage_count && model->stage_count > 1; stage++) {
-        struct extent extent = stages_extent(model, stage);
-        size_t count = extent.count;
+    for (int number = 0; number < model->stage_count && model->stage_count > 1; number++) {
+        const struct pipeline_stage *stage = &model->stages[number];
+        size_t count = stage->ranks.count;
         double bubble = 0;
 
         for (size_t i = 0; i < count; i++) {
-            size_t rank = model->by_stage.items[extent.first + i].rank;
+            const struct rank_model *rank = &model->ranks[stage->ranks.items[i]];
 
-            members[i] = (int)rank;
-            bubble += share_of(model->ranks[rank].parts[PART_WAIT], model->ranks[rank].duration_ns);
+            bubble += share_of(rank->parts[PART_WAIT], rank->duration_ns);
         }
         ranks.size = 0;
-        text_add_ranges(&ranks, members, count);
+        text_add_ranges(&ranks, stage->ranks.items, count);
         json_writer_row(out);
-        json_writer_number(out, "stage", stage);
+        json_writer_number(out, "stage", number);
         json_writer_text(out, "ranks", buffer_string(&ranks));
-        json_writer_number(out, "work_ns", replay_stage_work(replay, stage));
+        json_writer_number(out, "work_ns", stage->work_ns);
         json_writer_real(out, "bubble_share", count ? bubble / (double)count : NAN);
         json_writer_flag(out, "uneven",
-                         share_of(replay_stage_work(replay, stage), replay_stage_work(replay, -1)) >
-                             UNEVEN_RATIO);
+                         share_of(stage->work_ns, model->stage_work_ns) > UNEVEN_RATIO);
     }
     json_writer_end_table(out);
     buffer_free(&ranks);
-    free(members);
-    return true;
 }
 
-bool tables_add_stragglers(const struct model *model, const struct replay *replay,
-                           const struct stragglers *stragglers)
+void diagnose_add_straggler_tables(const struct step_model *model,
+                                   const struct stragglers *stragglers)
 {
     struct buffer *out = &model->report->answer;
 
@@ -181,12 +173,12 @@ bool tables_add_stragglers(const struct model *model, const struct replay *repla
         json_writer_number(out, "cost_ns", row->cost_ns);
         json_writer_real(out, "cost_share", share_of(row->cost_ns, row->span_ns));
         json_writer_text(out, "pattern", row->moving ? "moving" : "constant");
-        json_writer_text(out, "cause", cause_name(row->cause));
+        json_writer_text(out, "cause", straggler_cause_name(row->cause));
         json_writer_text(out, "detail", trace_name(&model->report->trace, row->detail));
-        json_writer_number(out, "first_cause_rank", row->first_cause);
+        json_writer_number(out, "first_cause_rank", row->root_cause);
         json_writer_number(out, "start_ns", row->start_ns);
     }
     json_writer_end_table(out);
     json_writer_number(out, "moving_cost_ns", stragglers->moving.cost_ns);
-    return add_stages(model, replay, out);
+    add_stages(model, out);
 }

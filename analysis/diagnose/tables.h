@@ -1,14 +1,16 @@
-/* The model's tables, added to the report's answer. docs/diagnosis.md defines each figure. */
+/* Adds the tables of `collector steps` and `collector stragglers` to the report's JSON. A lack of
+ * memory shows in that buffer's `failed`. */
 #ifndef ANALYSIS_DIAGNOSE_TABLES_H
 #define ANALYSIS_DIAGNOSE_TABLES_H
 
 #include "analysis/diagnose/stragglers.h"
 
-/* With `brief`, not each rank in each step, nor the critical path. */
-void tables_add_steps(const struct model *model, bool brief);
+/* Adds `step_source`, `steps` and `step_ranks`; and unless `brief`, the long tables `rank_steps`
+ * and `critical_path`. Call path_find() first. */
+void diagnose_add_step_tables(const struct step_model *model, bool brief);
 
-/* And the pipeline's stages. False when out of memory. */
-bool tables_add_stragglers(const struct model *model, const struct replay *replay,
-                           const struct stragglers *stragglers);
+/* Adds `stragglers`, `moving_cost_ns` and the pipeline's `stages`. */
+void diagnose_add_straggler_tables(const struct step_model *model,
+                                   const struct stragglers *stragglers);
 
 #endif

@@ -1,10 +1,9 @@
 #include "analysis/diagnose/text.h"
 
-#include <stdlib.h>
-
 #include "analysis/render/columns.h"
 #include "base/text.h"
 
+/* The most rows of a table, and the most stragglers that get a sentence of their own. */
 #define MAX_ROWS 32
 #define MAX_EXPLAINED 5
 
@@ -12,7 +11,8 @@
     "time=duration_ns|compute=compute_ns|overlap=overlap_ns|exposed=exposed_ns|waiting=wait_ns|" \
     "idle=idle_ns"
 
-/* To the microsecond, since it is for finding the place in the timeline. */
+/* Tells where a finding is in the timeline. The time has microseconds, so that it can be found
+ * there. */
 static void add_place(struct buffer *out, const struct json_value *row)
 {
     int64_t start_ns = json_number_or(json_member(row, "start_ns"), -1),
@@ -38,7 +38,7 @@ void pace_add_advice(const struct json_value *answer, struct buffer *out)
         buffer_printf(out, "\n%d. ", ++count);
         columns_add_member(out, row, "title");
         if (saving_ns >= 0)
-            buffer_printf(out, " (up to %s)", text_duration((double)saving_ns).text);
+            buffer_printf(out, " (saves up to %s)", text_duration((double)saving_ns).text);
         buffer_add_string(out, "\n   ");
         columns_add_member(out, row, "evidence");
         buffer_add_string(out, "\n   ");
@@ -58,32 +58,32 @@ void pace_add_stragglers(const struct json_value *answer, struct buffer *out)
     JSON_EACH (row, rows) {
         if (count++ == MAX_EXPLAINED)
             break;
-        buffer_printf(
-            out, "Rank %lld is late: ", (long long)json_number_or(json_member(row, "rank"), -1));
+        buffer_printf(out, "Rank %lld is a straggler: ",
+                      (long long)json_number_or(json_member(row, "rank"), -1));
         columns_add_member(out, row, "detail");
         buffer_add_string(out, ".\n");
     }
     if (moving_ns > 0)
-        buffer_printf(out, "A different rank is late from step to step, which costs %s in all.\n",
+        buffer_printf(out, "The straggler changes from step to step, which costs %s in total.\n",
                       text_duration((double)moving_ns).text);
     else if (!count)
         buffer_add_string(out, "No straggler was found.\n");
     columns_add_text(out, answer, "stragglers", "Stragglers, worst first",
                      "rank|group|last|of|cost=cost_ns|share=cost_share|pattern|cause|"
-                     "first cause=first_cause_rank|worst at=start_ns",
+                     "root cause=first_cause_rank|worst at=start_ns",
                      MAX_ROWS);
     columns_add_text(out, answer, "stages",
-                     "Stages of the pipeline; a rank is compared only with its stage",
+                     "Pipeline stages (a rank is compared only with its own stage)",
                      "stage|ranks|work=work_ns|bubble=bubble_share|uneven", MAX_ROWS);
 }
 
 void pace_add_steps(const struct json_value *answer, struct buffer *out)
 {
-    columns_add_text(out, answer, "steps", "Steps, as the mean of the ranks",
+    columns_add_text(out, answer, "steps", "Steps (mean over the ranks)",
                      "step|start=start_ns|" PART_COLUMNS "|critical rank=critical_rank|"
                      "energy (J)=energy_j|power (W)=power_w|warm-up=warm_up|outlier|trimmed",
                      MAX_ROWS);
-    columns_add_text(out, answer, "step_ranks", "Ranks, as the mean of the steps after warm-up",
+    columns_add_text(out, answer, "step_ranks", "Ranks (mean over the steps after warm-up)",
                      "rank|steps|" PART_COLUMNS "|critical=critical_share", MAX_ROWS);
     columns_add_text(out, answer, "critical_path", "The critical path through a typical step",
                      "step|rank|start=start_ns|time=duration_ns|what|size=bytes", MAX_ROWS);
@@ -91,11 +91,11 @@ void pace_add_steps(const struct json_value *answer, struct buffer *out)
 
 void pace_add_predictions(const struct json_value *answer, struct buffer *out)
 {
-    columns_add_text(out, answer, "predictions", "A step, after a change",
+    columns_add_text(out, answer, "predictions", "Predicted step time",
                      "change|step=step_ns|saving=saving_ns|speed-up=speedup", MAX_ROWS);
-    columns_add_text(out, answer, "fit", "A step, unchanged",
+    columns_add_text(out, answer, "fit", "Accuracy of the replay, for the unchanged job",
                      "measured=measured_ns|replayed=replayed_ns|error=error_share", 1);
-    columns_add_text(out, answer, "peaks", "Achieved",
+    columns_add_text(out, answer, "peaks", "Achieved rates",
                      "compute of a rank=rank_flops_per_s|of peak=compute_share|"
                      "bandwidth=bytes_per_s|of baseline=bandwidth_share",
                      1);

@@ -1,4 +1,5 @@
-/* The answers about a job's pace, for a terminal. */
+/* Formats the JSON results of advise, stragglers, steps and predict for a terminal. Each function
+ * appends to `out`, and takes the whole parsed report. */
 #ifndef ANALYSIS_DIAGNOSE_TEXT_H
 #define ANALYSIS_DIAGNOSE_TEXT_H
 

@@ -1,12 +1,14 @@
-/* What a replay does otherwise than the recorded job. */
+/* Describes a change to the job, whose effect on the step time replay.h predicts. */
 #ifndef ANALYSIS_DIAGNOSE_WHAT_IF_H
 #define ANALYSIS_DIAGNOSE_WHAT_IF_H
 
 #include "analysis/links/slow_hosts.h"
 
+/* The values of --exchange, in the order of enum exchange. */
 #define EXCHANGE_NAMES "ring|tree|butterfly|one-to-all"
 #define CHANGE_MAX_LINKS 8
 
+/* The algorithm that collectives use once the job is scaled. */
 enum exchange {
     EXCHANGE_RING,
     EXCHANGE_TREE,
@@ -14,28 +16,29 @@ enum exchange {
     EXCHANGE_ONE_TO_ALL,
 };
 
+/* Changes the speed of transfers between `host` and `peer`. The direction is as `host` sees it. */
 struct link_change {
     int host, peer; /* -1 for any */
     enum direction direction;
     double speed; /* as a factor; 0 for no change */
 };
 
-/* Transfers that take no time. */
+/* Classes of transfer that can be made to take no time. */
 enum {
     FREE_SMALL = 1,
     FREE_FETCHES = 2,
     FREE_OTHERS = 4,
 };
 
-/* All zeroes is none. */
-struct change {
-    const bool *mended; /* by rank: it works as long as its peers */
-    bool even_stages;
-    double compute_speed;
+/* All zeroes is no change. */
+struct what_if {
+    const bool *fixed;    /* by rank: true makes it work only as long as its peers; or NULL */
+    bool even_stages;     /* gives every pipeline stage the mean stage's work */
+    double compute_speed; /* a factor, or 0 */
     struct link_change links[CHANGE_MAX_LINKS];
-    unsigned free;
-    int64_t ranks; /* of the whole job */
-    enum exchange exchange;
+    unsigned free;          /* FREE_* flags */
+    int64_t ranks;          /* scales the job to this many ranks, or 0 */
+    enum exchange exchange; /* only with `ranks` */
 };
 
 #endif

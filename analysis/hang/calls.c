@@ -1,14 +1,15 @@
-/* Turns open events into calls, and finds which of MPI's their ranks really wait in. */
-#include <stdlib.h>
+/* Turns events into calls, and decides which of MPI's open requests their ranks are really waiting
+ * for. A request that was posted and never completed is harmless unless its rank is blocked in a
+ * wait for it, or polls it. */
 
 #include "analysis/hang/model.h"
-#include "base/hash.h"
 #include "base/model/nccl_events.h"
 #include "base/text.h"
 
-/* More threads of one rank than this are not looked at, when they wait for requests. */
+/* At most this many of a rank's blocked threads are matched with its requests. */
 #define MAX_WAITS 64
 
+/* Returns the rank in a field, or NONE if it is absent or not one of the job's. */
 static int rank_at(const struct trace *trace, const struct event *event, enum field field)
 {
     uint64_t rank = (uint64_t)fields_get(&event->fields, field, NONE);
@@ -33,10 +34,10 @@ static enum call_kind kind_of(const char *name, const struct event *event)
     return has_group && op == OP_NONE ? CALL_CREATION : CALL_OTHER;
 }
 
-struct call call_of(const struct trace *trace, const struct event *event)
+struct op_call call_of(const struct trace *trace, const struct event *event)
 {
     const struct fields *fields = &event->fields;
-    struct call call = {
+    struct op_call call = {
         .group = (uint64_t)fields_get(fields, FIELD_GROUP, 0),
         .seq = CLAMP(fields_get(fields, FIELD_SEQ, NONE), NONE, EVENT_MAX_NS),
         .tag = MIN(fields_get(fields, FIELD_TAG, NONE), EVENT_MAX_NS),
@@ -58,45 +59,48 @@ struct call call_of(const struct trace *trace, const struct event *event)
         .is_timed = fields_get(fields, FIELD_SLACK_NS, 0) != SLACK_UNKNOWN,
     };
 
-    call.place = (int)fields_get(fields, FIELD_GROUP_RANK, call.rank);
-    call.peer_place = (int)fields_get(fields, FIELD_PEER, call_peer(&call));
-    call.state = !fields_has(fields, FIELD_UNFINISHED) ? CALL_FINISHED
-                 : call.is_request                     ? CALL_POSTED
-                                                       : CALL_INSIDE;
+    call.group_rank = (int)fields_get(fields, FIELD_GROUP_RANK, call.rank);
+    call.group_peer = (int)fields_get(fields, FIELD_PEER, call_peer(&call));
+    call.state = CALL_FINISHED;
+    if (fields_has(fields, FIELD_UNFINISHED))
+        call.state = call.is_request ? CALL_POSTED : CALL_INSIDE;
+    /* Either half of an exchange can be complete while the call is blocked in the other. */
     call.is_request |=
         call.kind == CALL_MESSAGE && text_after(trace_name(trace, event->name), "MPI_Sendrecv");
     call.key = call_key(trace, &call);
     return call;
 }
 
-uint64_t call_key(const struct trace *trace, const struct call *call)
+uint64_t call_key(const struct trace *trace, const struct op_call *call)
 {
     bool sends = call_sends(call);
     int64_t parts[6] = {call->kind, call->kind == CALL_WAIT ? 0 : (int64_t)call->group};
 
     if (call->kind == CALL_COLLECTIVE) {
-        parts[2] = tallies_op(call->op, call->is_nccl);
+        parts[2] = counted_op(call->op, call->is_nccl);
         parts[3] = call->seq;
         parts[4] = call->is_nccl ? call->tag - NONE : 0;
     } else if (call->kind == CALL_MESSAGE) {
-        parts[2] = sends ? call->place : call->peer_place;
-        parts[3] = sends ? call->peer_place : call->place;
+        parts[2] = sends ? call->group_rank : call->group_peer;
+        parts[3] = sends ? call->group_peer : call->group_rank;
         parts[4] = call->tag;
         parts[5] = call->seq;
     } else if (call->kind == CALL_ONE_SIDED) {
         parts[2] = call->op;
         parts[3] = call_peer(call);
     } else {
-        /* MPI_Init_thread meets MPI_Init. */
+        /* MPI_Init and MPI_Init_thread are the same operation. */
         const char *name = trace_name(trace, call->name);
         parts[2] = text_after(name, "MPI_Init") ? 0 : (int64_t)hash_string(name);
     }
     return hash_bytes(parts, sizeof(parts));
 }
 
-/* A wait has the parts of the envelope that all its requests share. */
-static bool is_awaited_by(const struct trace *trace, const struct call *request,
-                          const struct call *wait)
+/* Whether a blocked call waits for this request. An MPI_Wait* records only the communicator, peer
+ * and tag that all its requests share, so every open request that fits those counts. An
+ * MPI_Sendrecv waits for the half that began with it, and an MPI_Win_* call for any get or put. */
+static bool is_awaited_by(const struct trace *trace, const struct op_call *request,
+                          const struct op_call *wait)
 {
     if (wait->kind == CALL_MESSAGE)
         return request->start_ns == wait->start_ns;
@@ -110,41 +114,42 @@ static bool is_awaited_by(const struct trace *trace, const struct call *request,
            (wait->tag == NONE || wait->tag == request->tag);
 }
 
-/* A rank that has done nothing but test its requests waits for them as well. One that listens for
- * any sender that way is only idle. */
-static void find_polled(const struct hang_model *model, struct call *request)
+/* Marks a request as waited for if its rank has lately been polling with MPI_Test*. The wait counts
+ * from the rank's last other work. A rank that polls for a message from any source is only idle. */
+static void find_polled(const struct hang_model *model, struct op_call *request)
 {
-    const struct rank_state *rank = &model->ranks[request->rank];
+    const struct hang_rank *rank = &model->ranks[request->rank];
 
     if (rank->polled_ns <= request->start_ns ||
         rank->until_ns - rank->polled_ns >= model->after_ns ||
         (request->kind == CALL_MESSAGE && call_peer(request) == NONE))
         return;
     request->state = CALL_INSIDE;
-    request->is_guess = true;
+    request->is_inferred = true;
     request->since_ns = MAX(request->start_ns, rank->worked_ns);
 }
 
-/* The rank's blocking calls come first. */
-static void find_awaited(struct hang_model *model, struct call *calls, size_t count)
+/* Marks the requests that one rank waits for. Its `calls` are sorted with the blocked ones
+ * first. */
+static void find_awaited(struct hang_model *model, struct op_call *calls, size_t count)
 {
     size_t blocking = 0;
 
     while (blocking < count && calls[blocking].state == CALL_INSIDE)
         blocking++;
     model->ranks[calls->rank].is_in_mpi = blocking;
-    for (struct call *request = calls + blocking; request < calls + count; request++) {
+    for (struct op_call *request = calls + blocking; request < calls + count; request++) {
         if (request->state != CALL_POSTED)
             continue;
         if (!blocking)
             find_polled(model, request);
-        for (struct call *wait = calls; wait < calls + MIN(blocking, MAX_WAITS); wait++) {
+        for (struct op_call *wait = calls; wait < calls + MIN(blocking, MAX_WAITS); wait++) {
             if (request->state == CALL_INSIDE || !is_awaited_by(model->trace, request, wait))
                 continue;
             request->state = CALL_INSIDE;
             request->since_ns = wait->start_ns;
-            /* The requests speak for it from here on. */
-            if (wait->kind == CALL_WAIT || wait->kind == CALL_OTHER)
+            /* From here on the requests represent the wait, since they name its peers. */
+            if (call_names_no_peer(wait))
                 wait->state = CALL_POSTED;
         }
     }
@@ -152,7 +157,7 @@ static void find_awaited(struct hang_model *model, struct call *calls, size_t co
 
 static int compare_by_rank(const void *left, const void *right)
 {
-    const struct call *a = left, *b = right;
+    const struct op_call *a = left, *b = right;
 
     if (a->rank != b->rank)
         return COMPARE(a->rank, b->rank);
@@ -163,7 +168,7 @@ static int compare_by_rank(const void *left, const void *right)
 
 void calls_find_waits(struct hang_model *model)
 {
-    struct call *calls = model->calls.items;
+    struct op_call *calls = model->calls.items;
 
     ARRAY_SORT(model->calls, compare_by_rank);
     for (size_t first = 0, end = 0; first < model->calls.count; first = end) {
@@ -171,8 +176,8 @@ void calls_find_waits(struct hang_model *model)
             end++;
         find_awaited(model, calls + first, end - first);
     }
-    for (struct call *call = calls; call < ARRAY_END(model->calls); call++) {
-        /* A thread may listen for ever while the others of its rank get on. */
+    for (struct op_call *call = calls; call < ARRAY_END(model->calls); call++) {
+        /* A thread may listen for ever while its rank's other threads make progress. */
         if (call->kind != CALL_COLLECTIVE)
             call->since_ns = MAX(call->since_ns, model->ranks[call->rank].transferred_ns);
         if (call->state == CALL_INSIDE && (!ranks_may_wait(model->trace, call->rank) ||

@@ -1,26 +1,31 @@
-/* Who belongs to each communicator, and how far each member has come on it. */
+/* Tracks which ranks belong to each communicator, and the last operation that each of them has
+ * enqueued, started and finished there. A rank whose numbers are behind an open collective's is
+ * missing from it. */
 #include <stdlib.h>
 
 #include "analysis/hang/model.h"
-#include "base/hash.h"
 #include "base/text.h"
 
-static struct tally *find_tally(struct hang_model *model, uint64_t group, int place, int rank,
-                                enum op op, int64_t tag)
+/* Finds or adds a counter. The pointer is valid until the next call, and NULL when out of
+ * memory. */
+static struct seq_counter *find_counter(struct hang_model *model, uint64_t group, int group_rank,
+                                        int rank, enum op op, int64_t tag)
 {
-    uint64_t key = hash_pair(group, (uint64_t)place << 8 | op);
-    struct map_slot *slot =
-        map_insert(&model->tally_by_key, tag == NONE ? key : hash_pair(key, (uint64_t)tag));
+    uint64_t key = hash_pair(group, (uint64_t)group_rank << 8 | op);
+    uint64_t *number = hang_map_number(model, &model->counter_by_key,
+                                       tag == NONE ? key : hash_pair(key, (uint64_t)tag));
 
-    if (slot && !slot->number &&
-        ARRAY_PUSH(model->tallies, (struct tally){group, place, rank, op, tag, .enqueued = NONE,
-                                                  .started = NONE, .finished = NONE}))
-        slot->number = model->tallies.count;
-    model->trace->failed |= !slot || !slot->number;
-    return slot && slot->number ? &model->tallies.items[slot->number - 1] : NULL;
+    if (!*number) {
+        HANG_PUSH(model, model->counters,
+                  (struct seq_counter){group, group_rank, rank, op, tag, .enqueued = NONE,
+                                       .started = NONE, .finished = NONE});
+        *number = model->counters.count;
+    }
+    return model->trace->failed ? NULL : &model->counters.items[*number - 1];
 }
 
-/* A collective has its number. Messages are numbered by peer and tag, so here they are counted. */
+/* Moves a counter on to an event. A collective carries its number on the communicator. Messages are
+ * numbered per peer and tag, so they are counted instead. */
 static void advance(int64_t *number, const struct event *event)
 {
     if (op_family(event_op(event)) == FAMILY_MESSAGE)
@@ -29,34 +34,37 @@ static void advance(int64_t *number, const struct event *event)
         *number = MAX(*number, MIN(fields_get(&event->fields, FIELD_SEQ, NONE), EVENT_MAX_NS));
 }
 
-static void count_call(struct tally *tally, const struct event *event)
+/* An MPI call is enqueued and started at once. NCCL has one event for the enqueue, and one for the
+ * run. */
+static void count_call(struct seq_counter *counter, const struct event *event)
 {
     bool is_open = fields_has(&event->fields, FIELD_UNFINISHED);
+    bool is_enqueue = fields_has(&event->fields, FIELD_ENQUEUED);
 
-    if (!tally->is_nccl || fields_has(&event->fields, FIELD_ENQUEUED)) {
-        advance(&tally->enqueued, event);
-        tally->called_ns = MAX(tally->called_ns, event->start_ns);
+    if (!counter->is_nccl || is_enqueue) {
+        advance(&counter->enqueued, event);
+        counter->called_ns = MAX(counter->called_ns, event->start_ns);
     }
-    if (tally->is_nccl &&
-        (fields_has(&event->fields, FIELD_ENQUEUED) || !(is_open || queue_is_confirmed(event))))
+    if (counter->is_nccl && (is_enqueue || !(is_open || nccl_run_is_confirmed(event))))
         return;
-    advance(&tally->started, event);
+    advance(&counter->started, event);
     if (!is_open)
-        advance(&tally->finished, event);
+        advance(&counter->finished, event);
 }
 
+/* Records that a rank is a member of the communicator that this call has created. */
 static void take_creation(struct hang_model *model, const struct event *event, int rank)
 {
-    struct tally *tally = find_tally(model, (uint64_t)event->fields.value[FIELD_NEW_GROUP], rank,
-                                     rank, OP_NONE, NONE);
+    struct seq_counter *counter = find_counter(
+        model, (uint64_t)event->fields.value[FIELD_NEW_GROUP], rank, rank, OP_NONE, NONE);
 
-    if (!tally)
+    if (!counter)
         return;
-    tally->called_ns = MAX(tally->called_ns, event->start_ns);
-    tally->members = (uint32_t)fields_get(&event->fields, FIELD_MEMBERS, 0);
+    counter->called_ns = MAX(counter->called_ns, event->start_ns);
+    counter->members = (uint32_t)fields_get(&event->fields, FIELD_MEMBERS, 0);
 }
 
-void tallies_take(struct hang_model *model, const struct event *event)
+void comms_take(struct hang_model *model, const struct event *event)
 {
     const struct fields *fields = &event->fields;
     bool is_nccl = event->category == CATEGORY_NCCL;
@@ -74,18 +82,19 @@ void tallies_take(struct hang_model *model, const struct event *event)
         take_creation(model, event, rank);
     if (!fields_has(fields, FIELD_GROUP))
         return;
-    struct tally *tally = find_tally(model, (uint64_t)fields->value[FIELD_GROUP],
-                                     (int)fields_get(fields, FIELD_GROUP_RANK, rank), rank,
-                                     is_counted ? tallies_op(op, is_nccl) : OP_NONE, tag);
-    if (!tally)
+    struct seq_counter *counter =
+        find_counter(model, (uint64_t)fields->value[FIELD_GROUP],
+                     (int)fields_get(fields, FIELD_GROUP_RANK, rank), rank,
+                     is_counted ? counted_op(op, is_nccl) : OP_NONE, tag);
+    if (!counter)
         return;
-    tally->rank = MIN(tally->rank, rank);
-    tally->is_nccl = is_nccl;
-    tally->group_size = MAX(tally->group_size, fields_get(fields, FIELD_GROUP_SIZE, 0));
+    counter->rank = MIN(counter->rank, rank);
+    counter->is_nccl = is_nccl;
+    counter->group_size = MAX(counter->group_size, fields_get(fields, FIELD_GROUP_SIZE, 0));
     if (is_counted)
-        count_call(tally, event);
+        count_call(counter, event);
     else if (is_nccl)
-        tally->called_ns = MAX(tally->called_ns, event->start_ns);
+        counter->called_ns = MAX(counter->called_ns, event->start_ns);
 }
 
 static void add_members(struct hang_model *model, uint64_t group, struct text_range range)
@@ -93,7 +102,7 @@ static void add_members(struct hang_model *model, uint64_t group, struct text_ra
     int64_t last = MIN(range.last, (int64_t)model->trace->ranks.count - 1);
 
     for (int64_t rank = range.first; rank <= last; rank += range.stride)
-        find_tally(model, group, (int)rank, (int)rank, OP_NONE, NONE);
+        find_counter(model, group, (int)rank, (int)rank, OP_NONE, NONE);
 }
 
 static void add_listed_members(struct hang_model *model, uint64_t group, const char *list)
@@ -102,105 +111,102 @@ static void add_listed_members(struct hang_model *model, uint64_t group, const c
         add_members(model, group, text_take_range(&list));
 }
 
-/* A rank that has recorded nothing on a communicator may still be known to belong to it. */
+/* Adds the members that have recorded nothing on a communicator: every rank for the world, and
+ * otherwise those that another member listed when it was created. */
 static void add_unseen_members(struct hang_model *model)
 {
     struct map done = {0};
 
-    for (size_t i = 0, seen = model->tallies.count; i < seen; i++) {
-        struct tally tally = model->tallies.items[i];
-        bool is_world = (tally.group & GROUP_WORLD_MASK) == GROUP_WORLD_MASK;
-        struct map_slot *slot = map_insert(&done, hash_pair(tally.group, tally.members));
-
-        model->trace->failed |= !slot;
-        if (!slot || slot->number++)
+    for (size_t i = 0, seen = model->counters.count; i < seen; i++) {
+        struct seq_counter counter = model->counters.items[i];
+        bool is_world = (counter.group & GROUP_WORLD_MASK) == GROUP_WORLD_MASK;
+        if ((*hang_map_number(model, &done, hash_pair(counter.group, counter.members)))++)
             continue;
         if (is_world)
-            add_members(model, tally.group, (struct text_range){0, INT32_MAX, 1});
-        add_listed_members(model, tally.group, trace_name(model->trace, tally.members));
+            add_members(model, counter.group, (struct text_range){0, INT32_MAX, 1});
+        add_listed_members(model, counter.group, trace_name(model->trace, counter.members));
     }
     map_free(&done);
 }
 
-static int compare_groups(const void *a, const void *b)
+static int compare_counters(const void *left, const void *right)
 {
-    return COMPARE(((const struct tally *)a)->group, ((const struct tally *)b)->group);
-}
-
-static int compare_tallies(const void *left, const void *right)
-{
-    const struct tally *a = left, *b = right;
+    const struct seq_counter *a = left, *b = right;
 
     if (a->group != b->group)
         return COMPARE(a->group, b->group);
-    if (a->place != b->place)
-        return COMPARE(a->place, b->place);
+    if (a->group_rank != b->group_rank)
+        return COMPARE(a->group_rank, b->group_rank);
     return a->op != b->op ? COMPARE(a->op, b->op) : COMPARE(a->tag, b->tag);
 }
 
-void tallies_settle(struct hang_model *model)
+void comms_finish(struct hang_model *model)
 {
     add_unseen_members(model);
-    map_free(&model->tally_by_key);
-    ARRAY_SORT(model->tallies, compare_tallies);
-    for (size_t i = model->tallies.count; i-- > 1;) {
-        struct tally *tally = &model->tallies.items[i], *before = tally - 1;
+    map_free(&model->counter_by_key);
+    ARRAY_SORT(model->counters, compare_counters);
+    for (size_t i = model->counters.count; i-- > 1;) {
+        struct seq_counter *counter = &model->counters.items[i], *before = counter - 1;
 
-        if (before->group == tally->group && before->place == tally->place)
-            before->called_ns = MAX(before->called_ns, tally->called_ns);
+        if (before->group == counter->group && before->group_rank == counter->group_rank)
+            before->called_ns = MAX(before->called_ns, counter->called_ns);
     }
 }
 
-/* Once settled. NULL if the call's member has none of its kind. */
-static struct tally *tally_of(const struct hang_model *model, const struct call *call)
+/* Returns the call's counter, or NULL if its rank has none of that kind. The counters must be
+ * sorted. */
+static struct seq_counter *counter_of(const struct hang_model *model, const struct op_call *call)
 {
-    struct tally wanted = {call->group, call->place, .op = tallies_op(call->op, call->is_nccl),
-                           .tag =
-                               call->is_nccl && call->kind == CALL_COLLECTIVE ? call->tag : NONE};
+    int64_t tag = call->is_nccl && call->kind == CALL_COLLECTIVE ? call->tag : NONE;
+    struct seq_counter wanted = {call->group, call->group_rank,
+                                 .op = counted_op(call->op, call->is_nccl), .tag = tag};
 
-    if (!model->tallies.count)
+    if (!model->counters.count)
         return NULL;
-    return bsearch(&wanted, model->tallies.items, model->tallies.count, sizeof(wanted),
-                   compare_tallies);
+    return bsearch(&wanted, model->counters.items, model->counters.count, sizeof(wanted),
+                   compare_counters);
 }
 
-int64_t tallies_finished(const struct hang_model *model, const struct call *call)
+int64_t comms_last_finished(const struct hang_model *model, const struct op_call *call)
 {
-    const struct tally *tally = tally_of(model, call);
-    return tally ? tally->finished : NONE;
+    const struct seq_counter *counter = counter_of(model, call);
+    return counter ? counter->finished : NONE;
 }
 
-void tallies_add_end(struct hang_model *model, const struct call *call)
+void comms_add_end(struct hang_model *model, const struct op_call *call)
 {
-    struct tally *tally = tally_of(model, call);
+    struct seq_counter *counter = counter_of(model, call);
 
-    if (!tally)
+    if (!counter)
         return;
-    tally->finished =
-        call->kind == CALL_MESSAGE ? tally->finished + 1 : MAX(tally->finished, call->seq);
-    tally->started = MAX(tally->started, tally->finished);
+    counter->finished =
+        call->kind == CALL_MESSAGE ? counter->finished + 1 : MAX(counter->finished, call->seq);
+    counter->started = MAX(counter->started, counter->finished);
 }
 
-void tallies_remove_end(struct hang_model *model, const struct call *call)
+void comms_remove_end(struct hang_model *model, const struct op_call *call)
 {
-    struct tally *tally = tally_of(model, call);
+    struct seq_counter *counter = counter_of(model, call);
 
-    if (!tally)
+    if (!counter)
         return;
-    int64_t first_open = call->kind == CALL_MESSAGE ? tally->finished : call->seq;
+    int64_t first_open = call->kind == CALL_MESSAGE ? counter->finished : call->seq;
 
-    tally->finished = MAX(MIN(tally->finished, first_open - 1), NONE);
+    counter->finished = MAX(MIN(counter->finished, first_open - 1), NONE);
 }
 
+/* Counts the counters of the groups up to and including this one. */
 static size_t count_up_to(const struct hang_model *model, uint64_t group)
 {
-    return array_count_up_to(model->tallies.items, model->tallies.count, sizeof(struct tally),
-                             &(struct tally){.group = group}, compare_groups);
+    struct seq_counter last = {group, INT32_MAX, .op = OP_COUNT};
+
+    return array_count_up_to(model->counters.items, model->counters.count, sizeof(last), &last,
+                             compare_counters);
 }
 
-struct member_walk tallies_of(const struct hang_model *model, uint64_t group)
+struct member_walk comms_members(const struct hang_model *model, uint64_t group)
 {
-    const struct tally *all = model->tallies.items;
+    const struct seq_counter *all = model->counters.items;
 
     if (!all)
         return (struct member_walk){0};
@@ -208,26 +214,23 @@ struct member_walk tallies_of(const struct hang_model *model, uint64_t group)
                                 all + count_up_to(model, group)};
 }
 
-static int compare_places(const void *a, const void *b)
+/* Both lookups are binary searches, since a member has a counter for each call in its CUDA
+ * graphs. */
+bool comms_next_member(struct member_walk *walk, enum op op, int64_t tag,
+                       struct group_member *member)
 {
-    return COMPARE(((const struct tally *)a)->place, ((const struct tally *)b)->place);
-}
-
-/* It searches, since a member has a tally for each call in its graphs. */
-bool tallies_next_member(struct member_walk *walk, enum op op, int64_t tag,
-                         struct member_numbers *member)
-{
-    const struct tally *first = walk->at;
+    const struct seq_counter *first = walk->at;
 
     if (first == walk->end)
         return false;
-    struct tally wanted = {first->group, first->place, .op = op, .tag = tag};
-    size_t count = array_count_up_to(first, (size_t)(walk->end - first), sizeof(wanted), &wanted,
-                                     compare_places);
+    struct seq_counter wanted = {first->group, first->group_rank, .op = op, .tag = tag};
+    struct seq_counter last = {first->group, first->group_rank, .op = OP_COUNT};
+    size_t count = array_count_up_to(first, (size_t)(walk->end - first), sizeof(last), &last,
+                                     compare_counters);
 
     *member =
-        (struct member_numbers){first->place, first->rank, first->called_ns,
-                                bsearch(&wanted, first, count, sizeof(wanted), compare_tallies)};
+        (struct group_member){first->group_rank, first->rank, first->called_ns,
+                              bsearch(&wanted, first, count, sizeof(wanted), compare_counters)};
     walk->at += count;
     return true;
 }

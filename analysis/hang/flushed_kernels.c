@@ -1,10 +1,10 @@
-/* A forced flush uses up the record of a kernel that has not ended, so its end is never told. Only
- * what its stream does afterwards shows that it has come. */
+/* Tracks the kernels that a forced flush of CUPTI found still running. The flush consumes such a
+ * kernel's record, so its end is never reported. It is known to have ended only if its stream later
+ * runs other work, or a wait for that stream or its context returns. */
 #include "analysis/hang/model.h"
-#include "base/hash.h"
 #include "base/model/nccl_events.h"
 
-/* For a wait for all the streams of a context. */
+/* Stands for all streams of a context, in the key of a context-wide synchronisation. */
 #define EVERY_STREAM NONE
 
 static uint64_t process_key(const struct trace *trace, const struct event *event)
@@ -24,27 +24,26 @@ static int64_t stream_of(const struct event *event)
     return fields_get(&event->fields, FIELD_STREAM, 0);
 }
 
+/* Records that all of a stream's earlier work had ended by at_ns. */
 static void note_free(struct hang_model *model, uint64_t stream, int64_t at_ns)
 {
-    struct map_slot *slot = map_insert(&model->streams, stream);
+    uint64_t *free_ns = hang_map_number(model, &model->streams, stream);
 
-    model->trace->failed |= !slot;
-    if (slot)
-        slot->number = MAX(slot->number, (uint64_t)at_ns);
+    *free_ns = MAX(*free_ns, (uint64_t)at_ns);
 }
 
+/* Records the latest flush that found a kernel running, by its process and launch. */
 static void take_mark(struct hang_model *model, const struct event *mark)
 {
     const struct trace *trace = model->trace;
     int64_t launch = launch_of_correlation(fields_get(&mark->fields, FIELD_CORRELATION, 0));
-    struct flushed_work *work = map_find_or_add(
-        &model->flushed, hash_pair(process_key(trace, mark), (uint64_t)launch), sizeof(*work));
+    uint64_t key = hash_pair(process_key(trace, mark), (uint64_t)launch);
+    struct flushed_kernel *kernel = hang_map_object(model, &model->flushed, key, sizeof(*kernel));
 
-    model->trace->failed |= !work;
-    if (work && mark->start_ns >= work->at_ns)
-        *work = (struct flushed_work){mark->start_ns, (int)trace_rank_of(trace, mark),
-                                      stream_key(trace, mark, stream_of(mark)),
-                                      stream_key(trace, mark, EVERY_STREAM)};
+    if (kernel && mark->start_ns >= kernel->at_ns)
+        *kernel = (struct flushed_kernel){mark->start_ns, .rank = (int)trace_rank_of(trace, mark),
+                                          .stream = stream_key(trace, mark, stream_of(mark)),
+                                          .context = stream_key(trace, mark, EVERY_STREAM)};
 }
 
 void flushes_take(struct hang_model *model, const struct event *event)
@@ -73,28 +72,22 @@ static bool was_free_after(const struct hang_model *model, uint64_t stream, int6
     return slot && (int64_t)slot->number > after_ns;
 }
 
-static bool has_ended(const struct hang_model *model, const struct flushed_work *work)
-{
-    return was_free_after(model, work->stream, work->at_ns) ||
-           was_free_after(model, work->context, work->at_ns);
-}
-
-void flushes_settle(struct hang_model *model)
+void flushes_finish(struct hang_model *model)
 {
     MAP_EACH (slot, &model->flushed) {
-        const struct flushed_work *work = slot->pointer;
+        struct flushed_kernel *kernel = slot->pointer;
 
-        model->ranks[work->rank].has_flushed_work |= !has_ended(model, work);
+        kernel->has_ended = was_free_after(model, kernel->stream, kernel->at_ns) ||
+                            was_free_after(model, kernel->context, kernel->at_ns);
+        model->ranks[kernel->rank].has_flushed_work |= !kernel->has_ended;
     }
 }
 
-struct flush flushes_find(const struct hang_model *model, const struct event *enqueued)
+struct flushed_kernel flushes_find(const struct hang_model *model, const struct event *enqueued)
 {
     int64_t launch = launch_of_operation(fields_get(&enqueued->fields, FIELD_OPERATION, 0));
-    const struct flushed_work *work = map_pointer(
+    const struct flushed_kernel *kernel = map_pointer(
         &model->flushed, hash_pair(process_key(model->trace, enqueued), (uint64_t)launch));
 
-    if (!work)
-        return (struct flush){0};
-    return (struct flush){work->at_ns, has_ended(model, work)};
+    return kernel ? *kernel : (struct flushed_kernel){0};
 }

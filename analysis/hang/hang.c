@@ -7,32 +7,25 @@
 
 #define DEFAULT_AFTER_NS (5 * NS_PER_S)
 
-struct search {
+struct hang_analysis {
     struct hang_model model;
     struct report *report;
     bool brief;
 };
 
-static void free_objects(struct map *map)
-{
-    MAP_EACH (slot, map)
-        free(slot->pointer);
-    map_free(map);
-}
-
 static void destroy(void *state)
 {
-    struct search *search = state;
+    struct hang_analysis *search = state;
     struct hang_model *model = &search->model;
 
-    knots_free(model);
+    stuck_ops_free(model);
     free(model->ranks);
-    free(model->tallies.items);
+    free(model->counters.items);
     free(model->calls.items);
-    map_free(&model->tally_by_key);
+    map_free(&model->counter_by_key);
     free(model->connecting.items);
-    free_objects(&model->lives);
-    free_objects(&model->flushed);
+    hang_free_objects(&model->nccl_members);
+    hang_free_objects(&model->flushed);
     map_free(&model->replayed);
     map_free(&model->streams);
     map_free(&model->mailboxes);
@@ -44,7 +37,7 @@ static int create(const void *options, const struct analysis_context *context, v
                   struct error *err)
 {
     const struct hang_request *request = options;
-    struct search *search = calloc(1, sizeof(*search));
+    struct hang_analysis *search = calloc(1, sizeof(*search));
 
     if (!search)
         return error_no_memory(err);
@@ -62,15 +55,16 @@ static int create(const void *options, const struct analysis_context *context, v
         return error_no_memory(err);
     }
     for (size_t i = 0; i < context->report->trace.ranks.count; i++) {
-        model->ranks[i] =
-            (struct rank_state){.gap_ns = NONE, .gpu_gap_ns = NONE, .knot = NONE, .gpu_knot = NONE};
+        model->ranks[i] = (struct hang_rank){
+            .gap_ns = NONE, .gpu_gap_ns = NONE, .stuck_in = NONE, .gpu_stuck_in = NONE};
         model->any_may_wait |= ranks_may_wait(model->trace, (int)i);
     }
     *state = search;
     return 0;
 }
 
-/* A receive whose request was freed has no end either, but nobody can wait for it. */
+/* Whether an event is an MPI call or request that has not ended. A receive whose request was freed
+ * has no end either, but nothing can wait for it; FIELD_SLACK_NS marks those. */
 static bool is_open_in_mpi(const struct event *event)
 {
     return (event->category == CATEGORY_MPI || event->category == CATEGORY_REMOTE_FETCH) &&
@@ -80,26 +74,27 @@ static bool is_open_in_mpi(const struct event *event)
 
 static int on_event(void *state, const struct event *event, struct error *err)
 {
-    struct hang_model *model = &((struct search *)state)->model;
+    struct hang_model *model = &((struct hang_analysis *)state)->model;
 
     if (event->shape > SHAPE_MARK || event->category == CATEGORY_SAMPLE)
         return 0;
     ranks_take(model, event);
-    tallies_take(model, event);
+    comms_take(model, event);
     flushes_take(model, event);
     if (is_open_in_mpi(event))
         HANG_PUSH(model, model->calls, call_of(model->trace, event));
-    return event->category == CATEGORY_NCCL ? queue_take(model, event, err) : 0;
+    return event->category == CATEGORY_NCCL ? nccl_queue_take(model, event, err) : 0;
 }
 
 static int on_match(void *state, const struct match *match, struct error *err)
 {
     (void)err;
-    partners_take(&((struct search *)state)->model, match);
+    open_receives_take(&((struct hang_analysis *)state)->model, match);
     return 0;
 }
 
-static void add_lacks(const struct search *search)
+/* Tells the user what the trace or this analysis could not show. */
+static void add_caveats(const struct hang_analysis *search)
 {
     const struct hang_model *model = &search->model;
 
@@ -108,12 +103,12 @@ static void add_lacks(const struct search *search)
                     "%lld more stuck operations are not listed, since their communicators have "
                     "many older ones.",
                     (long long)model->unexamined);
-    if (model->has_unreported_replays && model->any_may_wait && !model->knots.count)
+    if (model->has_unreported_replays && model->any_may_wait && !model->stuck.count)
         report_lack(
             search->report,
-            "The trace shows a graph replay that uses no network only once it has ended, so "
-            "it cannot show a hang in one. Record with CLUSTERTRACE_NCCL_TIMING=1.");
-    if (!search->brief && !model->tallies.count && !model->knots.count)
+            "A CUDA graph replay that uses no network appears in the trace only once it has ended, "
+            "so the trace cannot show a hang in one. Record with CLUSTERTRACE_NCCL_TIMING=1.");
+    if (!search->brief && !model->counters.count && !model->stuck.count)
         report_lack(
             search->report,
             "The trace has no MPI or NCCL operations, so it cannot show a hang. Record them "
@@ -122,29 +117,30 @@ static void add_lacks(const struct search *search)
 
 static int finish(void *state, struct error *err)
 {
-    struct search *search = state;
+    struct hang_analysis *search = state;
     struct hang_model *model = &search->model;
 
-    tallies_settle(model);
+    comms_finish(model);
     ranks_find_ends(model);
-    flushes_settle(model);
+    flushes_finish(model);
     calls_find_waits(model);
-    int rc = queue_find_calls(model, err);
+    int rc = nccl_queue_find_calls(model, err);
 
     if (rc < 0)
         return rc;
-    members_find_blind_spots(model);
+    nccl_members_find_blind_spots(model);
     ranks_find_presence(model);
-    knots_form(model);
-    for (const struct call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
-        if (call->has_returned && model->ranks[call->rank].knot != NONE)
-            tallies_remove_end(model, call);
+    stuck_ops_find(model);
+    /* A kernel that returned only because of an abort has not finished its operation. */
+    for (const struct op_call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+        if (call->has_returned && model->ranks[call->rank].stuck_in != NONE)
+            comms_remove_end(model, call);
     }
     if (!model->trace->failed)
-        causes_find(model);
+        wait_graph_find_causes(model);
     if (!model->trace->failed)
-        tables_add_hangs(model, search->brief, &search->report->answer);
-    add_lacks(search);
+        hang_add_tables(model, search->brief, &search->report->answer);
+    add_caveats(search);
     return trace_check(model->trace, err);
 }
 

@@ -1,5 +1,6 @@
-/* Which operations are stuck at the end of a trace, who waits in them, and for whom.
- * docs/hangs.md defines each cause. */
+/* The analysis behind `collector hang`. It finds the MPI and NCCL operations that are stuck when a
+ * trace ends, which ranks wait in each, which ranks are missing, and the root cause. model.h
+ * describes the method. */
 #ifndef ANALYSIS_HANG_HANG_H
 #define ANALYSIS_HANG_HANG_H
 
@@ -13,10 +14,12 @@ struct hang_request {
 
 extern const struct analysis hang_analysis;
 
-/* For the top of a report: the hangs, or nothing if there are none. */
+/* Appends the hangs for the top of a text report, or nothing if there are none. `answer` is the
+ * parsed JSON of the whole report. */
 void hang_add_brief_text(const struct json_value *answer, struct buffer *out);
 
-/* The same, with what each rank does and the communicators' numbers. */
+/* Appends the text of `collector hang`: the verdict, the first failure, what each rank is doing,
+ * and how far each has come on each communicator. */
 void hang_add_text(const struct json_value *answer, struct buffer *out);
 
 #endif

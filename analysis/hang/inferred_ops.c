@@ -1,80 +1,85 @@
-/* Judges a knot whose calls are inferred rather than seen to be open. */
+/* Judges stuck operations whose calls are inferred to be open, rather than seen to be. That is the
+ * usual case for NCCL without channel timing, and after an abort. */
 #include "analysis/hang/model.h"
 
-/* In a tree a rank may send nothing until it has received, so its silence proves nothing. But if
- * all the others have begun a collective, the one whose proxy still waits is the likeliest cause.
- * So is one whose kernel had not come by its exit, when an abort had made the others' return. */
-void guesses_suspect_lone_unseen(struct hang_model *model, struct knot *knot, struct party party)
+/* In a tree, a rank may send nothing until it has received, so its silence proves nothing. But if
+ * all other ranks have started a collective, the one whose proxy is still waiting is the likeliest
+ * cause. So is a rank that exited without its kernel ever appearing, when an abort made the other
+ * ranks' kernels return. */
+void inferred_suspect_lone_unseen(struct hang_model *model, struct stuck_op *stuck,
+                                  struct call_range calls)
 {
-    if (knot->call->kind != CALL_COLLECTIVE || knot->unseen.count != 1 || knot->waiting.count < 2 ||
-        knot_misses_ranks(knot))
+    if (stuck->call->kind != CALL_COLLECTIVE || stuck->unseen.count != 1 ||
+        stuck->waiting.count < 2 || stuck_misses_ranks(stuck))
         return;
-    int rank = knot->unseen.items[0];
-    const struct rank_state *state = &model->ranks[rank];
-    bool is_waiting = knot->call->has_returned && state->has_gpu_work && !state->gpu_busy_ns &&
+    int rank = stuck->unseen.items[0];
+    const struct hang_rank *state = &model->ranks[rank];
+    bool is_waiting = stuck->call->has_returned && state->has_gpu_work && !state->gpu_busy_ns &&
                       model->trace->ranks.items[rank].end == RANK_EXIT;
     size_t kept = 0;
 
-    for (const struct call *call = party.calls; call < party.end; call++)
+    for (const struct op_call *call = calls.first; call < calls.end; call++)
         is_waiting |= call->rank == rank && call->is_unseen && call->state == CALL_INSIDE &&
-                      (!call->is_guess || call->has_open_proxy);
+                      (!call->is_inferred || call->has_open_proxy);
     if (!is_waiting)
         return;
-    for (size_t i = 0; i < knot->waiting.count; i++) {
-        if (knot->waiting.items[i] != rank)
-            knot->waiting.items[kept++] = knot->waiting.items[i];
+    for (size_t i = 0; i < stuck->waiting.count; i++) {
+        if (stuck->waiting.items[i] != rank)
+            stuck->waiting.items[kept++] = stuck->waiting.items[i];
     }
-    knot->waiting.count = kept;
-    HANG_PUSH(model, knot->unstarted, rank);
-    knot_doubt_if(knot, true, DOUBT_LONE_UNSEEN);
+    stuck->waiting.count = kept;
+    HANG_PUSH(model, stuck->unstarted, rank);
+    doubt_if(stuck, true, DOUBT_LONE_UNSEEN);
 }
 
-static enum doubt doubt_of_guess(const struct call *call)
+static enum hang_doubt doubt_of(const struct op_call *call)
 {
     if (!call->is_nccl)
         return DOUBT_POLLED;
     return call->was_aborted ? DOUBT_ABORTED : DOUBT_UNSEEN;
 }
 
-/* One rank that surely waits for one that is surely missing is proof enough, whatever is inferred
- * of others. */
-void guesses_weigh(const struct hang_model *model, struct knot *knot, struct party party)
+/* No doubt is added if one rank is seen to wait and another is seen to be missing. That proves the
+ * hang, whatever is inferred about the rest. */
+void inferred_add_doubts(const struct hang_model *model, struct stuck_op *stuck,
+                         struct call_range calls)
 {
-    bool has_waiter = false, has_missing = knot->absent.count, has_later = false;
-    bool has_sign = knot->vanished.count; /* that it is open, beside a kernel that has not come */
+    bool has_waiter = false, has_missing = stuck->absent.count, has_later = false;
+    bool has_sign = stuck->vanished.count; /* that it is open, other than a missing kernel */
     int64_t flushed_ns = 0;
 
-    for (const struct call *call = party.calls; call < party.end; call++) {
+    for (const struct op_call *call = calls.first; call < calls.end; call++) {
         if (!call->is_nccl || call->state == CALL_FINISHED)
             continue;
-        has_waiter |= call->state == CALL_INSIDE && !call->is_guess;
-        has_missing |= call->state == CALL_QUEUED && !call->is_guess;
+        has_waiter |= call->state == CALL_INSIDE && !call->is_inferred;
+        has_missing |= call->state == CALL_QUEUED && !call->is_inferred;
         has_sign |=
-            !call->is_guess || call->lacks_partner || call->has_open_proxy || call->has_returned;
+            !call->is_inferred || call->lacks_partner || call->has_open_proxy || call->has_returned;
         has_later |= model->ranks[call->rank].enqueued_ns > call->start_ns;
         flushed_ns = MAX(flushed_ns, call->flushed_ns);
     }
     if (has_waiter && has_missing)
         return;
-    knot->flushed_ns = has_sign ? 0 : flushed_ns;
-    knot->may_be_later = !has_sign && has_later && !flushed_ns;
-    knot_doubt_if(knot, knot->flushed_ns, DOUBT_FLUSHED);
-    knot_doubt_if(knot, !knot_misses_ranks(knot) && knot->unseen.count, DOUBT_UNSEEN);
-    for (const struct call *call = party.calls; call < party.end; call++)
-        knot_doubt_if(knot, call->is_guess, doubt_of_guess(call));
+    stuck->flushed_ns = has_sign ? 0 : flushed_ns;
+    stuck->may_be_later = !has_sign && has_later && !flushed_ns;
+    doubt_if(stuck, stuck->flushed_ns, DOUBT_FLUSHED);
+    doubt_if(stuck, !stuck_misses_ranks(stuck) && stuck->unseen.count, DOUBT_UNSEEN);
+    for (const struct op_call *call = calls.first; call < calls.end; call++)
+        doubt_if(stuck, call->is_inferred, doubt_of(call));
 }
 
-/* A long run before a job's bad end is no abort if it only waited for a rank that came late, and
- * whose own run was therefore short. */
-bool guesses_was_only_late(const struct knot *knot, struct party party)
+/* A long run just before a job fails looks like an abort. It was none if a partner has finished the
+ * operation normally: that rank came late, so its own run was short and is not among the calls. */
+bool inferred_was_only_late(const struct stuck_op *stuck, struct call_range calls)
 {
     bool has_send = false, has_receive = false;
 
-    for (const struct call *call = party.calls; call < party.end; call++) {
+    for (const struct op_call *call = calls.first; call < calls.end; call++) {
         if (!call->was_aborted || call->lacks_partner || call->has_open_proxy)
             return false;
         has_send |= call_sends(call);
         has_receive |= !call_sends(call);
     }
-    return knot->call->kind == CALL_MESSAGE ? !has_send || !has_receive : knot->has_ended_somewhere;
+    return stuck->call->kind == CALL_MESSAGE ? !has_send || !has_receive
+                                             : stuck->has_ended_somewhere;
 }

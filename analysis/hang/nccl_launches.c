@@ -1,71 +1,73 @@
-/* NCCL ends the operations of one launch together. So where one of them waits for a missing rank,
- * the others are open only because of it. */
+/* NCCL runs several operations in one kernel launch, and ends them together. If one of them waits
+ * for a missing rank, the others are open only because of that. They are then treated as queued
+ * behind it, so that they are not reported as hangs of their own. */
 #include "analysis/hang/model.h"
-#include "base/hash.h"
 
-struct release {
+struct launch_release {
     struct hang_model *model;
-    struct map blocked;  /* the knots that miss ranks, by key; 1 if one of those is not stuck */
-    struct map launches; /* that have a call in one of those, by rank and launch */
-    struct map ranks;    /* that wait for a rank which is not stuck */
+    /* By key, the operations that miss ranks; 1 if an absent rank is not stuck. */
+    struct map blocked;
+    struct map launches; /* by launch_key(), the launches that have a call in one of those */
+    struct map ranks;    /* the ranks that wait for a rank that is not stuck itself */
 };
 
-static uint64_t launch_key(const struct call *call)
+static uint64_t launch_key(const struct op_call *call)
 {
     return hash_pair((uint64_t)call->rank, (uint64_t)call->launch);
 }
 
-static bool waits_in_nccl(const struct call *call)
+static bool waits_in_nccl(const struct op_call *call)
 {
     return call->is_nccl && call->state == CALL_INSIDE;
 }
 
-static void note_knot(struct release *release, const struct knot *knot)
+static void note_stuck_op(struct launch_release *release, const struct stuck_op *stuck)
 {
     struct hang_model *model = release->model;
-    struct map_slot *slot = map_insert(&release->blocked, knot->call->key);
+    uint64_t *misses_free_rank = hang_map_number(model, &release->blocked, stuck->call->key);
 
-    model->trace->failed |= !slot;
-    for (size_t i = 0; slot && i < knot->absent.count; i++)
-        slot->number |= model->ranks[knot->absent.items[i]].knot == NONE;
+    for (size_t i = 0; i < stuck->absent.count; i++)
+        *misses_free_rank |= model->ranks[stuck->absent.items[i]].stuck_in == NONE;
 }
 
-static void note_call(struct release *release, const struct call *call)
+static void note_call(struct launch_release *release, const struct op_call *call)
 {
-    const struct map_slot *knot = map_find(&release->blocked, call->key);
+    const struct map_slot *stuck = map_find(&release->blocked, call->key);
 
-    if (knot)
-        release->model->trace->failed |=
-            !map_insert(&release->launches, launch_key(call)) ||
-            (knot->number && !map_insert(&release->ranks, (uint64_t)call->rank));
+    if (stuck)
+        hang_map_number(release->model, &release->launches, launch_key(call));
+    if (stuck && stuck->number)
+        hang_map_number(release->model, &release->ranks, (uint64_t)call->rank);
 }
 
-static bool release_call(const struct release *release, struct call *call)
+/* Stops counting a call as waiting if another explains why it is open. Returns whether it did. */
+static bool release_call(const struct launch_release *release, struct op_call *call)
 {
     if (map_find(&release->blocked, call->key))
         return false;
     if (map_find(&release->launches, launch_key(call)))
         call->state = CALL_QUEUED;
-    /* Its kernel has probably ended, and CUPTI holds the record back behind the one that hangs. */
-    else if (call->is_guess && map_find(&release->ranks, (uint64_t)call->rank))
+    /* Its kernel has probably ended, and CUPTI withholds the record behind the stuck kernel's. */
+    else if (call->is_inferred && map_find(&release->ranks, (uint64_t)call->rank))
         call->state = CALL_FINISHED;
     return call->state != CALL_INSIDE;
 }
 
-bool batches_release(struct hang_model *model)
+bool nccl_launches_release(struct hang_model *model)
 {
-    struct release release = {.model = model};
+    struct launch_release release = {.model = model};
     bool has_changed = false;
 
-    for (const struct knot *knot = model->knots.items; knot < ARRAY_END(model->knots); knot++) {
-        if (knot->call->is_nccl && knot_misses_ranks(knot))
-            note_knot(&release, knot);
+    for (const struct stuck_op *stuck = model->stuck.items; stuck < ARRAY_END(model->stuck);
+         stuck++) {
+        if (stuck->call->is_nccl && stuck_misses_ranks(stuck))
+            note_stuck_op(&release, stuck);
     }
-    for (const struct call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+    for (const struct op_call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
         if (waits_in_nccl(call))
             note_call(&release, call);
     }
-    for (struct call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+    for (struct op_call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
         if (waits_in_nccl(call))
             has_changed |= release_call(&release, call);
     }

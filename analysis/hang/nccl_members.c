@@ -1,47 +1,56 @@
-/* What NCCL's marks tell of each member of a communicator, and the hangs that could then go unseen:
- * in a graph's replay, and in ncclCommDestroy. */
+/* Keeps what NCCL's marks say about each member of a communicator: whether its channels are timed,
+ * whether it has captured calls into a CUDA graph, and when it was destroyed. From that it finds
+ * the two kinds of hang that a trace cannot show: in a graph replay that NCCL does not report, and
+ * in ncclCommDestroy. */
 #include "analysis/hang/model.h"
 #include "base/model/nccl_events.h"
 
-void members_take_mark(struct hang_model *model, const struct event *mark)
+struct member_marks {
+    uint64_t group;
+    int rank;
+    int64_t captured_ns, destroyed_ns; /* or 0 */
+    bool is_timed;
+};
+
+void nccl_members_take_mark(struct hang_model *model, const struct event *mark)
 {
     const char *name = trace_name(model->trace, mark->name);
-    struct call call = call_of(model->trace, mark);
-    struct member_life *life = map_find_or_add(&model->lives, member_key(&call), sizeof(*life));
-    struct rank_state *rank = &model->ranks[call.rank];
+    struct op_call call = call_of(model->trace, mark);
+    struct member_marks *marks =
+        hang_map_object(model, &model->nccl_members, member_key(&call), sizeof(*marks));
+    struct hang_rank *rank = &model->ranks[call.rank];
 
-    model->trace->failed |= !life;
-    if (!life)
+    if (!marks)
         return;
-    life->group = call.group;
-    life->rank = call.rank;
-    life->is_timed |= !strcmp(name, NCCL_TIMED);
+    marks->group = call.group;
+    marks->rank = call.rank;
+    marks->is_timed |= !strcmp(name, NCCL_TIMED);
     if (!strcmp(name, NCCL_FIRST_CAPTURE))
-        life->captured_ns = MAX(life->captured_ns, mark->start_ns);
+        marks->captured_ns = MAX(marks->captured_ns, mark->start_ns);
     if (!strcmp(name, NCCL_DESTROYED)) {
-        life->destroyed_ns = MAX(life->destroyed_ns, mark->start_ns);
+        marks->destroyed_ns = MAX(marks->destroyed_ns, mark->start_ns);
         rank->destroyed_ns = MAX(rank->destroyed_ns, mark->start_ns);
     }
 }
 
-int64_t members_destroyed_ns(const struct hang_model *model, const struct call *call)
+int64_t nccl_members_destroyed_ns(const struct hang_model *model, const struct op_call *call)
 {
-    const struct member_life *life = map_pointer(&model->lives, member_key(call));
-    return life ? life->destroyed_ns : 0;
+    const struct member_marks *marks = map_pointer(&model->nccl_members, member_key(call));
+    return marks ? marks->destroyed_ns : 0;
 }
 
-void members_find_blind_spots(struct hang_model *model)
+void nccl_members_find_blind_spots(struct hang_model *model)
 {
-    MAP_EACH (slot, &model->lives) {
-        const struct member_life *life = slot->pointer;
-        struct rank_state *rank = &model->ranks[life->rank];
-        int64_t active_ns = MAX(MAX(rank->gpu_ns, rank->enqueued_ns), life->captured_ns);
+    MAP_EACH (slot, &model->nccl_members) {
+        const struct member_marks *marks = slot->pointer;
+        struct hang_rank *rank = &model->ranks[marks->rank];
+        int64_t active_ns = MAX(MAX(rank->gpu_ns, rank->enqueued_ns), marks->captured_ns);
 
-        if (life->destroyed_ns || !ranks_may_wait(model->trace, life->rank) ||
+        if (marks->destroyed_ns || !ranks_may_wait(model->trace, marks->rank) ||
             rank->until_ns - active_ns < model->after_ns)
             continue;
-        rank->may_be_destroying |= life->is_timed && rank->enqueued_ns;
+        rank->may_be_destroying |= marks->is_timed && rank->enqueued_ns;
         rank->is_unconfirmed |=
-            life->captured_ns && !life->is_timed && !map_find(&model->replayed, life->group);
+            marks->captured_ns && !marks->is_timed && !map_find(&model->replayed, marks->group);
     }
 }

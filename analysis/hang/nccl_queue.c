@@ -1,58 +1,58 @@
-/* A sort brings each of NCCL's operations together with its run. One pass finds how far each member
- * of a communicator is known to have come, a second how far the peers of its open messages have,
- * and a third keeps what is still open. */
+/* Finds the NCCL operations that are still open. NCCL's calls return as soon as an operation is
+ * enqueued, so whether it has started or ended on the GPU must be deduced: from its own run, from
+ * later operations on its communicator, and from its partners.
+ *
+ * A sort brings each operation's enqueue and run together, and three passes go over the result. The
+ * first finds how far each member of a communicator has come. The second finds how far the peers of
+ * its open messages have. The third keeps the operations that are open, or were aborted. */
 #include <stdlib.h>
 
 #include "analysis/hang/model.h"
 #include "base/clock.h"
 #include "base/model/nccl_events.h"
 
-/* Of each member. Nothing else bounds the operations whose state is inferred. */
-#define MAX_GUESSED_LAUNCHES 16
+/* For each member, inferred calls are kept from at most this many launches. Nothing else would
+ * bound them, since in some traces no operation is ever seen to end. */
+#define MAX_INFERRED_LAUNCHES 16
 
-/* From when an abort makes a kernel return until NCCL has freed the communicator. */
+/* The longest that NCCL is taken to need, from an abort making a kernel return until the
+ * communicator is destroyed. */
 #define MAX_ABORT_NS (5 * NS_PER_S)
 
-struct operation {
+struct queued_op {
     struct event enqueued, run;
     bool has_run;
-    struct flush flush;
+    struct flushed_kernel flush;
 };
 
-/* Of an operation's events in the sort. */
-enum part {
-    PART_STAND_IN, /* its run, where its enqueueing may have been left out */
-    PART_ENQUEUE,
-    PART_RUN,
+/* The last word of a sort key, which puts an operation's enqueue before its run. */
+enum queue_record {
+    RECORD_STAND_IN, /* a copy of the run, in case the enqueue was not kept */
+    RECORD_ENQUEUE,
+    RECORD_RUN,
 };
 
-struct moment {
+struct launch_time {
     int64_t enqueued_ns, launch;
 };
 
-struct progress {
-    struct moment ended, begun; /* a member's last operations that are known to have */
-    struct guesses {
+struct member_progress {
+    /* The last operations known to have ended, and to be under way. */
+    struct launch_time ended, begun;
+    struct inferred_launches {
         int64_t last_launch, count;
-    } guesses[2]; /* those that have their partners, and those that lack one */
+    } inferred[2]; /* indexed by op_call.lacks_partner */
 };
 
-struct sweep {
+struct queue_scan {
     struct hang_model *model;
-    struct map progress; /* by group and place */
-    struct peers peers;
-    struct call_list open;
+    struct map progress; /* struct member_progress, by member_key() */
+    struct peer_progress peers;
+    ARRAY(struct op_call) open;
 };
 
-/* Without NCCL's own times, its kernel or its network steps, a run only repeats the enqueueing. */
-bool queue_is_confirmed(const struct event *run)
-{
-    return !fields_has(&run->fields, FIELD_UNFINISHED) &&
-           (fields_get(&run->fields, FIELD_SLACK_NS, 0) != SLACK_UNKNOWN ||
-            fields_has(&run->fields, FIELD_CORRELATION) || fields_has(&run->fields, FIELD_DONE_NS));
-}
-
-/* NCCL's events that belong to no launch. */
+/* Takes the events that belong to no launch: an ncclGroupEnd that has not returned, the kernel of a
+ * graph replay that NCCL did not report, and the marks about communicators. */
 static void take_other(struct hang_model *model, const struct event *event)
 {
     if (fields_has(&event->fields, FIELD_ENQUEUED)) {
@@ -61,11 +61,11 @@ static void take_other(struct hang_model *model, const struct event *event)
     } else if (event_communicates(event)) {
         model->has_unreported_replays |= fields_has(&event->fields, FIELD_TAG);
     } else if (event->shape == SHAPE_MARK) {
-        members_take_mark(model, event);
+        nccl_members_take_mark(model, event);
     }
 }
 
-int queue_take(struct hang_model *model, const struct event *event, struct error *err)
+int nccl_queue_take(struct hang_model *model, const struct event *event, struct error *err)
 {
     const struct fields *fields = &event->fields;
     uint32_t rank = trace_rank_of(model->trace, event);
@@ -77,141 +77,145 @@ int queue_take(struct hang_model *model, const struct event *event, struct error
         return 0;
     struct sort_key key = {{(uint64_t)rank << 32 | (uint32_t)fields_get(fields, FIELD_PROCESS, 0),
                             (uint64_t)fields->value[FIELD_OPERATION],
-                            is_run ? PART_RUN : PART_ENQUEUE}};
+                            is_run ? RECORD_RUN : RECORD_ENQUEUE}};
 
     if (!is_run)
         model->ranks[rank].enqueued_ns = MAX(model->ranks[rank].enqueued_ns, event->start_ns);
     if (!is_run && fields_has(fields, FIELD_TAG))
-        model->trace->failed |=
-            !map_insert(&model->replayed, (uint64_t)fields_get(fields, FIELD_GROUP, 0));
+        hang_map_number(model, &model->replayed, (uint64_t)fields_get(fields, FIELD_GROUP, 0));
     if (model->any_may_wait)
         return sorter_add_event(model->operations, key, event, err);
-    /* In a job that ended well, only a collective that was aborted matters. It has a proxy that
-     * never ended, or a long run, which stands in for its enqueueing too. */
+    /* If every rank exited cleanly, only an aborted collective can be a hang, so most events need
+     * no sorting. Such a collective has a proxy that never ended (FIELD_CALLS), or a long run. The
+     * run then also stands in for its enqueue. */
     if (op_family(event_op(event)) != FAMILY_COLLECTIVE)
         return 0;
+    if (!is_run && !fields_has(fields, FIELD_CALLS))
+        return 0;
     if (!is_run)
-        return fields_has(fields, FIELD_CALLS)
-                   ? sorter_add_event(model->operations, key, event, err)
-                   : 0;
+        return sorter_add_event(model->operations, key, event, err);
     if (event->end_ns - event->start_ns < model->after_ns)
         return 0;
     int rc = sorter_add_event(model->operations, key, event, err);
 
-    key.part[2] = PART_STAND_IN;
+    key.part[2] = RECORD_STAND_IN;
     return rc < 0 ? rc : sorter_add_event(model->operations, key, event, err);
 }
 
-static bool is_confirmed(const struct operation *operation)
+static bool is_confirmed(const struct queued_op *op)
 {
-    return operation->has_run && queue_is_confirmed(&operation->run);
+    return op->has_run && nccl_run_is_confirmed(&op->run);
 }
 
-static bool has_ended(const struct operation *operation)
+static bool has_ended(const struct queued_op *op)
 {
-    return is_confirmed(operation) || operation->flush.has_ended;
+    return is_confirmed(op) || op->flush.has_ended;
 }
 
-static bool is_only_posted(const struct operation *operation)
+/* Whether the proxy has the operation, and has seen no sign that the GPU started it. */
+static bool is_only_posted(const struct queued_op *op)
 {
-    return fields_get(&operation->enqueued.fields, FIELD_CALLS, NONE) == PROXY_ONLY_POSTED;
+    return fields_get(&op->enqueued.fields, FIELD_CALLS, NONE) == PROXY_ONLY_POSTED;
 }
 
-static bool is_under_way(const struct operation *operation)
+static bool is_under_way(const struct queued_op *op)
 {
-    return operation->has_run && fields_has(&operation->run.fields, FIELD_UNFINISHED);
+    return op->has_run && fields_has(&op->run.fields, FIELD_UNFINISHED);
 }
 
-static bool lasted_long(const struct sweep *sweep, const struct operation *operation)
+static bool lasted_long(const struct queue_scan *scan, const struct queued_op *op)
 {
-    return operation->run.end_ns - operation->run.start_ns >= sweep->model->after_ns;
+    return op->run.end_ns - op->run.start_ns >= scan->model->after_ns;
 }
 
-static struct progress *progress_of(struct sweep *sweep, const struct call *call)
+static struct member_progress *progress_of(struct queue_scan *scan, const struct op_call *call)
 {
-    struct progress *progress =
-        map_find_or_add(&sweep->progress, member_key(call), sizeof(*progress));
-
-    sweep->model->trace->failed |= !progress;
-    return progress;
+    return hang_map_object(scan->model, &scan->progress, member_key(call),
+                           sizeof(struct member_progress));
 }
 
-static void note_progress(struct sweep *sweep, const struct operation *operation,
-                          const struct call *call)
+/* The first pass. It also watches the peers of each operation that may be open or aborted. */
+static void note_progress(struct queue_scan *scan, const struct queued_op *op,
+                          const struct op_call *call)
 {
-    if (!is_confirmed(operation) || lasted_long(sweep, operation) || call->has_open_proxy)
-        peers_watch(&sweep->peers, call);
-    if (!is_confirmed(operation) && has_ended(operation))
-        tallies_add_end(sweep->model, call);
-    if (!has_ended(operation) && !is_under_way(operation))
+    if (!is_confirmed(op) || lasted_long(scan, op) || call->has_open_proxy)
+        peer_progress_watch(&scan->peers, call);
+    if (!is_confirmed(op) && has_ended(op))
+        comms_add_end(scan->model, call);
+    if (!has_ended(op) && !is_under_way(op))
         return;
-    struct progress *progress = progress_of(sweep, call);
+    struct member_progress *progress = progress_of(scan, call);
 
     if (!progress)
         return;
-    struct moment *last = has_ended(operation) ? &progress->ended : &progress->begun;
+    struct launch_time *last = has_ended(op) ? &progress->ended : &progress->begun;
 
     if (call->start_ns >= last->enqueued_ns)
-        *last = (struct moment){call->start_ns, call->launch};
+        *last = (struct launch_time){call->start_ns, call->launch};
 }
 
-static void note_message(struct sweep *sweep, const struct operation *operation,
-                         const struct call *call)
+/* The second pass. */
+static void note_message(struct queue_scan *scan, const struct queued_op *op,
+                         const struct op_call *call)
 {
-    peers_count(&sweep->peers, call, is_under_way(operation), has_ended(operation));
+    peer_progress_count(&scan->peers, call, is_under_way(op), has_ended(op));
 }
 
-/* A communicator's launches run one after another. */
-static bool is_before(const struct call *call, struct moment later)
+/* Whether the call is in an earlier launch than `later`. A communicator's launches run one after
+ * another, so the call has then ended if `later` has begun. */
+static bool is_before(const struct op_call *call, struct launch_time later)
 {
     return later.enqueued_ns > call->start_ns && later.launch != call->launch;
 }
 
-/* Nothing shows that it has ended, nor that it is open. */
-static void note_unconfirmed(const struct sweep *sweep, const struct call *call,
+/* For a call that is seen neither to be open nor to have ended: flags its rank, if that has been
+ * idle long enough for a hang and no partner has finished the call. */
+static void note_unconfirmed(const struct queue_scan *scan, const struct op_call *call,
                              struct peer_state peers, int64_t until_ns)
 {
-    struct rank_state *rank = &sweep->model->ranks[call->rank];
+    struct hang_rank *rank = &scan->model->ranks[call->rank];
     int64_t active_ns = MAX(rank->gpu_ns, rank->enqueued_ns);
 
-    rank->is_unconfirmed |= !peers.has_ended && until_ns - active_ns >= sweep->model->after_ns;
+    rank->is_unconfirmed |= !peers.has_ended && until_ns - active_ns >= scan->model->after_ns;
 }
 
-/* For one that all its ranks have enqueued, and that was open for long until `end_ns`. */
-static bool ended_with_communicator(struct sweep *sweep, const struct operation *operation,
-                                    const struct call *call, int64_t end_ns)
+/* Whether an operation was ended by the destruction of its communicator. All its ranks have
+ * enqueued it, and it was open for at least after_ns, until `end_ns`. */
+static bool ended_with_communicator(struct queue_scan *scan, const struct queued_op *op,
+                                    const struct op_call *call, int64_t end_ns)
 {
-    const struct hang_model *model = sweep->model;
-    const struct rank_state *rank = &model->ranks[call->rank];
-    int64_t destroyed_ns = members_destroyed_ns(model, call);
+    const struct hang_model *model = scan->model;
+    const struct hang_rank *rank = &model->ranks[call->rank];
+    int64_t destroyed_ns = nccl_members_destroyed_ns(model, call);
 
     if (destroyed_ns < call->start_ns || rank->enqueued_ns > end_ns)
         return false;
-    /* Unless the proxy's end may have been lost, or its run was too short to be kept. */
+    /* An open proxy proves it, unless its end may have been lost, or the operation's run was too
+     * short to be kept. */
     if (call->has_open_proxy && rank->gap_ns < call->start_ns &&
-        (operation->has_run || is_only_posted(operation)))
+        (op->has_run || is_only_posted(op)))
         return true;
     if (!ranks_may_wait(model->trace, call->rank) || rank->sent_ns > call->since_ns)
         return false;
-    if (is_confirmed(operation))
+    if (is_confirmed(op))
         return destroyed_ns - end_ns <= MAX_ABORT_NS;
     if (call->flushed_ns)
         return true;
-    note_unconfirmed(sweep, call, peers_of(&sweep->peers, call), end_ns);
+    note_unconfirmed(scan, call, peer_progress_of(&scan->peers, call), end_ns);
     return false;
 }
 
-/* A watchdog ends a hang by aborting the communicator, which makes its kernels return. A rank that
- * went on to other operations and ended well has recovered. */
-static bool was_aborted(struct sweep *sweep, const struct operation *operation, struct call *call,
+/* Whether an operation that ended at `end_ns` had hung until it was aborted; if so, `call` is set
+ * up as open. A watchdog such as PyTorch's ends a hang by aborting the communicator, which makes
+ * its kernels return. A rank that went on to other operations and exited cleanly has recovered. */
+static bool was_aborted(struct queue_scan *scan, const struct queued_op *op, struct op_call *call,
                         int64_t end_ns)
 {
-    const struct hang_model *model = sweep->model;
+    const struct hang_model *model = scan->model;
     enum rank_end end = model->trace->ranks.items[call->rank].end;
-    /* If its stream came free only with the abort, its kernel has returned at once. */
+    /* If only the abort unblocked its stream, its kernel ran late and returned at once. */
     bool was_queued =
-        is_only_posted(operation) &&
-        (!operation->has_run || (is_confirmed(operation) && !lasted_long(sweep, operation)));
+        is_only_posted(op) && (!op->has_run || (is_confirmed(op) && !lasted_long(scan, op)));
 
     if (was_queued)
         call->since_ns = call->start_ns;
@@ -220,215 +224,219 @@ static bool was_aborted(struct sweep *sweep, const struct operation *operation, 
          model->ranks[call->rank].enqueued_ns > end_ns))
         return false;
     call->state = was_queued ? CALL_QUEUED : CALL_INSIDE;
-    call->is_guess = call->was_aborted = true;
-    call->has_returned = is_confirmed(operation);
-    call->is_unseen = !call->has_returned && !is_under_way(operation);
-    call->lacks_partner = peers_of(&sweep->peers, call).is_lacking;
+    call->is_inferred = call->was_aborted = true;
+    call->has_returned = is_confirmed(op);
+    call->is_unseen = !call->has_returned && !is_under_way(op);
+    call->lacks_partner = peer_progress_of(&scan->peers, call).is_lacking;
     call->is_paired = call->kind == CALL_MESSAGE && !call->lacks_partner;
-    return call->lacks_partner || ended_with_communicator(sweep, operation, call, end_ns);
+    return call->lacks_partner || ended_with_communicator(scan, op, call, end_ns);
 }
 
-/* A launch that CUPTI saw would have its kernel by now. */
-static bool is_overdue(const struct rank_state *rank, const struct call *call)
+/* Whether the call's kernel would be in the trace by now if it had ended: CUPTI saw its launch, and
+ * has been recording ever since. */
+static bool is_overdue(const struct hang_rank *rank, const struct op_call *call)
 {
     return !launch_is_counted(call->launch) && rank->has_gpu_work &&
            rank->gpu_gap_ns < call->start_ns;
 }
 
-/* For one that shows no sign of having begun. False if nothing shows that it is open either. */
-static bool find_silent_state(const struct sweep *sweep, const struct operation *operation,
-                              struct call *call, struct peer_state peers)
+/* Deduces the state of an operation that shows no sign of having started. Returns false if nothing
+ * shows that it is open either. */
+static bool find_silent_state(const struct queue_scan *scan, const struct queued_op *op,
+                              struct op_call *call, struct peer_state peers)
 {
-    const struct rank_state *rank = &sweep->model->ranks[call->rank];
-    bool is_posted = is_only_posted(operation);
+    const struct hang_rank *rank = &scan->model->ranks[call->rank];
+    bool is_posted = is_only_posted(op);
 
-    /* It may have run after the recording stopped. */
+    /* It may have run after the capture window closed. */
     if (!is_posted && rank->window.name &&
-        rank->until_ns - rank->window.end_ns >= sweep->model->after_ns)
+        rank->until_ns - rank->window.end_ns >= scan->model->after_ns)
         return false;
-    call->state = operation->has_run ? CALL_INSIDE : CALL_QUEUED;
-    call->is_unseen = operation->has_run;
+    call->state = op->has_run ? CALL_INSIDE : CALL_QUEUED;
+    call->is_unseen = op->has_run;
     call->since_ns = MAX(call->start_ns, rank->gpu_ns);
-    /* Channels that never report prove nothing, unless a partner's do. */
-    if (is_posted || (!operation->has_run && peers.is_under_way))
+    /* Timed channels that never report prove nothing, unless a partner's do report. */
+    if (is_posted || (!op->has_run && peers.is_under_way))
         return true;
-    call->is_guess = true;
+    call->is_inferred = true;
     if (peers.is_lacking)
         return true;
-    /* CUDA's queue is finite, so a rank that goes on enqueueing is not stuck. */
+    /* CUDA's launch queue is finite, so a rank that keeps enqueueing is not stuck. */
     call->since_ns = MAX(call->since_ns, rank->enqueued_ns);
     if (peers.has_ended)
         return false;
-    /* Other streams that have gone on since a flush may have waited for it. */
+    /* If other streams have run since the flush, they may have waited for it, so it may be over. */
     bool seems_open = call->flushed_ns ? rank->gpu_ns <= call->flushed_ns : is_overdue(rank, call);
 
     if (seems_open || peers.is_under_way)
         return true;
-    note_unconfirmed(sweep, call, peers, rank->until_ns);
+    note_unconfirmed(scan, call, peers, rank->until_ns);
     return false;
 }
 
-/* False if the operation is over. */
-static bool find_state(struct sweep *sweep, const struct operation *operation,
-                       const struct progress *progress, struct call *call)
+/* Deduces an operation's state into `call`. Returns false if it has ended, or nothing shows that it
+ * is open. */
+static bool find_state(struct queue_scan *scan, const struct queued_op *op,
+                       const struct member_progress *progress, struct op_call *call)
 {
-    int64_t destroyed_ns = members_destroyed_ns(sweep->model, call);
+    int64_t destroyed_ns = nccl_members_destroyed_ns(scan->model, call);
 
-    if (operation->has_run)
-        call->since_ns = operation->run.start_ns;
-    if (is_confirmed(operation))
-        return was_aborted(sweep, operation, call, operation->run.end_ns);
-    if (has_ended(operation) || is_before(call, progress->ended))
+    if (op->has_run)
+        call->since_ns = op->run.start_ns;
+    if (is_confirmed(op))
+        return was_aborted(scan, op, call, op->run.end_ns);
+    if (has_ended(op) || is_before(call, progress->ended))
         return false;
     if (destroyed_ns && destroyed_ns >= call->start_ns)
-        return was_aborted(sweep, operation, call, destroyed_ns);
-    if (!ranks_may_wait(sweep->model->trace, call->rank))
+        return was_aborted(scan, op, call, destroyed_ns);
+    if (!ranks_may_wait(scan->model->trace, call->rank))
         return false;
-    struct peer_state peers = peers_of(&sweep->peers, call);
+    struct peer_state peers = peer_progress_of(&scan->peers, call);
 
     if (peers.is_unknowable) {
-        note_unconfirmed(sweep, call, peers, sweep->model->ranks[call->rank].until_ns);
+        note_unconfirmed(scan, call, peers, scan->model->ranks[call->rank].until_ns);
         return false;
     }
     call->lacks_partner = peers.is_lacking;
     call->is_paired = call->kind == CALL_MESSAGE && !peers.is_lacking;
-    if (!is_under_way(operation))
-        return !is_before(call, progress->begun) &&
-               find_silent_state(sweep, operation, call, peers);
+    if (!is_under_way(op))
+        return !is_before(call, progress->begun) && find_silent_state(scan, op, call, peers);
     call->state = CALL_INSIDE;
     return true;
 }
 
-static bool may_guess(struct progress *progress, const struct call *call)
+/* Counts an inferred call against MAX_INFERRED_LAUNCHES, and returns whether it may be kept. */
+static bool may_infer(struct member_progress *progress, const struct op_call *call)
 {
-    struct guesses *guesses = &progress->guesses[call->lacks_partner];
+    struct inferred_launches *inferred = &progress->inferred[call->lacks_partner];
 
-    guesses->count += guesses->last_launch != call->launch;
-    guesses->last_launch = call->launch;
-    return guesses->count <= MAX_GUESSED_LAUNCHES;
+    inferred->count += inferred->last_launch != call->launch;
+    inferred->last_launch = call->launch;
+    return inferred->count <= MAX_INFERRED_LAUNCHES;
 }
 
-static void keep_if_open(struct sweep *sweep, const struct operation *operation,
-                         const struct call *enqueued)
+/* The third pass. */
+static void keep_if_open(struct queue_scan *scan, const struct queued_op *op,
+                         const struct op_call *enqueued)
 {
-    struct progress *progress = progress_of(sweep, enqueued);
-    struct call call = *enqueued;
+    struct member_progress *progress = progress_of(scan, enqueued);
+    struct op_call call = *enqueued;
 
     /* A message to oneself waits for nobody. */
-    if (!progress || (call.kind == CALL_MESSAGE && call.place == call.peer_place))
+    if (!progress || (call.kind == CALL_MESSAGE && call.group_rank == call.group_peer))
         return;
-    if (find_state(sweep, operation, progress, &call) &&
-        (!call.is_guess || may_guess(progress, &call)))
-        HANG_PUSH(sweep->model, sweep->open, call);
+    if (find_state(scan, op, progress, &call) && (!call.is_inferred || may_infer(progress, &call)))
+        HANG_PUSH(scan->model, scan->open, call);
 }
 
-typedef void visitor(struct sweep *sweep, const struct operation *operation,
-                     const struct call *call);
+typedef void visitor(struct queue_scan *scan, const struct queued_op *op,
+                     const struct op_call *call);
 
-static void visit_operation(struct sweep *sweep, visitor *visit, struct operation *operation)
+static void visit_operation(struct queue_scan *scan, visitor *visit, struct queued_op *op)
 {
-    struct call call = call_of(sweep->model->trace, &operation->enqueued);
+    struct op_call call = call_of(scan->model->trace, &op->enqueued);
 
-    operation->flush = flushes_find(sweep->model, &operation->enqueued);
-    call.flushed_ns = operation->flush.at_ns;
-    call.has_open_proxy = fields_has(&operation->enqueued.fields, FIELD_CALLS);
-    visit(sweep, operation, &call);
+    op->flush = flushes_find(scan->model, &op->enqueued);
+    call.flushed_ns = op->flush.at_ns;
+    call.has_open_proxy = fields_has(&op->enqueued.fields, FIELD_CALLS);
+    visit(scan, op, &call);
 }
 
-static int each_operation(struct sweep *sweep, visitor *visit, struct error *err)
+/* Makes one pass over the sorted events, and visits each operation with its run if it has one. */
+static int each_operation(struct queue_scan *scan, visitor *visit, struct error *err)
 {
-    struct sorter *sorter = sweep->model->operations;
+    struct sorter *sorter = scan->model->operations;
     struct sorted_record record;
-    struct operation operation;
-    struct sort_key run_key = {{0}}; /* of the operation at hand; its last part is 0 without one */
+    struct queued_op op;
+    /* The key of the current operation's run; all zeroes before the first. */
+    struct sort_key run_key = {{0}};
     int rc = sorter_rewind(sorter, err);
 
     while (rc >= 0 && (rc = sorter_next(sorter, &record, err)) > 0) {
-        struct sort_key its_run = {{record.key.part[0], record.key.part[1], PART_RUN}};
-        bool is_at_hand = sort_key_equal(its_run, run_key);
+        struct sort_key its_run = {{record.key.part[0], record.key.part[1], RECORD_RUN}};
+        bool is_current = sort_key_equal(its_run, run_key);
 
-        if (record.key.part[2] != PART_RUN) {
-            if (run_key.part[2] && !is_at_hand)
-                visit_operation(sweep, visit, &operation);
-            event_unpack(&operation.enqueued, record.data);
-            operation.has_run = false;
+        if (record.key.part[2] != RECORD_RUN) {
+            if (run_key.part[2] && !is_current)
+                visit_operation(scan, visit, &op);
+            event_unpack(&op.enqueued, record.data);
+            op.has_run = false;
             run_key = its_run;
-        } else if (is_at_hand) {
-            event_unpack(&operation.run, record.data);
-            operation.has_run = true;
+        } else if (is_current) {
+            event_unpack(&op.run, record.data);
+            op.has_run = true;
         }
     }
     if (rc == 0 && run_key.part[2])
-        visit_operation(sweep, visit, &operation);
+        visit_operation(scan, visit, &op);
     return rc;
 }
 
-static void add_connecting(struct sweep *sweep)
+/* Adds the calls that are blocked in ncclGroupEnd, where NCCL connects ranks. */
+static void add_connecting(struct queue_scan *scan)
 {
-    struct hang_model *model = sweep->model;
+    struct hang_model *model = scan->model;
 
     for (size_t i = 0; i < model->connecting.count; i++) {
-        struct call call = model->connecting.items[i];
+        struct op_call call = model->connecting.items[i];
 
         call.is_connecting = call.is_unseen = true;
         if (ranks_may_wait(model->trace, call.rank))
-            HANG_PUSH(model, sweep->open, call);
+            HANG_PUSH(model, scan->open, call);
     }
 }
 
 static int compare_by_rank(const void *left, const void *right)
 {
-    const struct call *a = left, *b = right;
+    const struct op_call *a = left, *b = right;
 
     if (a->rank != b->rank)
         return COMPARE(a->rank, b->rank);
     return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns) : COMPARE(a->key, b->key);
 }
 
-static bool is_surely_stuck(const struct call *call)
+static bool is_surely_stuck(const struct op_call *call)
 {
-    return !call->is_guess || call->lacks_partner || call->has_open_proxy;
+    return !call->is_inferred || call->lacks_partner || call->has_open_proxy;
 }
 
-/* An operation that is not seen to have begun is taken to be queued behind its rank's earlier ones.
- * But those may be open only because CUPTI holds their kernels back, so they do not hide one that
- * lacks a partner. */
-static void keep_in_order(struct sweep *sweep)
+/* Moves the open calls into the model. One that is not seen to have started is taken to be queued
+ * behind its rank's earlier launches. But those may seem open only because CUPTI withholds their
+ * kernels, so they must not hide a later call that is surely stuck. */
+static void keep_in_order(struct queue_scan *scan)
 {
-    const struct call *first = NULL, *first_stuck = NULL;
+    const struct op_call *first = NULL, *first_stuck = NULL;
 
-    ARRAY_SORT(sweep->open, compare_by_rank);
-    for (struct call *call = sweep->open.items; call < ARRAY_END(sweep->open); call++) {
+    ARRAY_SORT(scan->open, compare_by_rank);
+    for (struct op_call *call = scan->open.items; call < ARRAY_END(scan->open); call++) {
         if (!first || first->rank != call->rank) {
             first = call;
             first_stuck = NULL;
         }
         if (!first_stuck && is_surely_stuck(call))
             first_stuck = call;
-        const struct call *ahead = is_surely_stuck(call) ? first_stuck : first;
+        const struct op_call *ahead = is_surely_stuck(call) ? first_stuck : first;
 
         if ((call->is_unseen || call->was_aborted) && ahead->launch != call->launch)
             call->state = CALL_QUEUED;
         if (call->state != CALL_QUEUED || call->kind != CALL_CREATION)
-            HANG_PUSH(sweep->model, sweep->model->calls, *call);
+            HANG_PUSH(scan->model, scan->model->calls, *call);
     }
 }
 
-int queue_find_calls(struct hang_model *model, struct error *err)
+int nccl_queue_find_calls(struct hang_model *model, struct error *err)
 {
-    struct sweep sweep = {.model = model, .peers = {.model = model}};
-    int rc = each_operation(&sweep, note_progress, err);
+    struct queue_scan scan = {.model = model, .peers = {.model = model}};
+    int rc = each_operation(&scan, note_progress, err);
 
-    if (rc == 0 && sweep.peers.channels.count)
-        rc = each_operation(&sweep, note_message, err);
+    if (rc == 0 && scan.peers.channels.count)
+        rc = each_operation(&scan, note_message, err);
     if (rc == 0)
-        rc = each_operation(&sweep, keep_if_open, err);
-    add_connecting(&sweep);
-    keep_in_order(&sweep);
-    MAP_EACH (slot, &sweep.progress)
-        free(slot->pointer);
-    map_free(&sweep.progress);
-    peers_free(&sweep.peers);
-    free(sweep.open.items);
+        rc = each_operation(&scan, keep_if_open, err);
+    add_connecting(&scan);
+    keep_in_order(&scan);
+    hang_free_objects(&scan.progress);
+    peer_progress_free(&scan.peers);
+    free(scan.open.items);
     return rc;
 }

@@ -1,41 +1,44 @@
-/* MPI numbers a receive only once it has its message, so the matcher leaves an open one alone.
- * Here each send that nobody has received goes to the earliest open receive that fits it. */
+/* Pairs MPI's open receives with their sends. A receive gets its sequence number only once its
+ * message has arrived, so the matcher cannot pair one that is still open. Here each unmatched send
+ * goes to the earliest open receive that fits it, as it would in MPI.
+ *
+ * A mailbox is a list of the open receives with one communicator, source, destination and tag, the
+ * earliest first. model->mailboxes has the index of each list's first call, plus one. */
 #include "analysis/hang/model.h"
-#include "base/hash.h"
 
-static uint64_t mailbox_key(const struct call *call, int src, int64_t tag)
+static uint64_t mailbox_key(const struct op_call *call, int src, int64_t tag)
 {
     return hash_bytes((int64_t[]){(int64_t)call->group, src, call->dst, tag}, 4 * sizeof(int64_t));
 }
 
-/* For the receives from one source, whatever their tags. */
+/* The tag of an extra entry for each source, which has its earliest receive of any tag. That is not
+ * a wildcard receive, whose tag is NONE. */
 #define EVERY_TAG UNKNOWN
 
 static int compare_latest_first(const void *left, const void *right)
 {
-    const struct call *a = left, *b = right;
+    const struct op_call *a = left, *b = right;
     return a->start_ns != b->start_ns ? COMPARE(b->start_ns, a->start_ns) : COMPARE(a->key, b->key);
 }
 
-/* Returns the receive that was first there, plus one. */
+/* Puts a receive at the head of a mailbox. Returns the former head's index plus one, or 0. */
 static size_t put_first(struct hang_model *model, uint64_t key, size_t index)
 {
-    struct map_slot *slot = map_insert(&model->mailboxes, key);
-    size_t former = slot ? slot->number : 0;
+    uint64_t *head = hang_map_number(model, &model->mailboxes, key);
+    size_t former = *head;
 
-    model->trace->failed |= !slot;
-    if (slot)
-        slot->number = index + 1;
+    *head = index + 1;
     return former;
 }
 
-/* The entry under 0 says that this has been done. */
+/* Sorts the open receives into mailboxes. An entry under key 0 shows that this has been done, even
+ * if there are none. */
 static void open_mailboxes(struct hang_model *model)
 {
-    model->trace->failed |= !map_insert(&model->mailboxes, 0);
+    hang_map_number(model, &model->mailboxes, 0);
     ARRAY_SORT(model->calls, compare_latest_first);
     for (size_t i = 0; i < model->calls.count; i++) {
-        struct call *call = &model->calls.items[i];
+        struct op_call *call = &model->calls.items[i];
 
         if (call->kind != CALL_MESSAGE || call_sends(call))
             continue;
@@ -44,32 +47,36 @@ static void open_mailboxes(struct hang_model *model)
     }
 }
 
-static struct call *take_receive(struct hang_model *model, const struct call *send)
+/* Removes and returns the earliest receive that fits a send, with or without wildcards for the
+ * source and the tag; or NULL. The calls are sorted latest first, so that has the highest index. */
+static struct op_call *take_receive(struct hang_model *model, const struct op_call *send)
 {
     struct map_slot *earliest = NULL;
 
     for (int wildcards = 0; wildcards < 4; wildcards++) {
-        struct map_slot *slot =
-            map_find(&model->mailboxes, mailbox_key(send, wildcards & 1 ? NONE : send->src,
-                                                    wildcards & 2 ? NONE : send->tag));
+        int src = wildcards & 1 ? NONE : send->src;
+        int64_t tag = wildcards & 2 ? NONE : send->tag;
+        struct map_slot *slot = map_find(&model->mailboxes, mailbox_key(send, src, tag));
 
         if (slot && slot->number > (earliest ? earliest->number : 0))
             earliest = slot;
     }
-    struct call *receive = earliest ? &model->calls.items[earliest->number - 1] : NULL;
+    struct op_call *receive = earliest ? &model->calls.items[earliest->number - 1] : NULL;
 
     if (receive)
         earliest->number = receive->next;
     return receive;
 }
 
-static void offer(struct hang_model *model, const struct call *send)
+/* Joins a send to its receive. If no receive fits, one from the same source learns the send's tag,
+ * since a wrong tag is then the likely bug. */
+static void offer(struct hang_model *model, const struct op_call *send)
 {
-    struct call *receive = take_receive(model, send);
+    struct op_call *receive = take_receive(model, send);
 
     if (receive) {
         receive->key = send->key;
-        receive->src = receive->peer_place = send->src;
+        receive->src = receive->group_peer = send->src;
         receive->seq = send->seq;
         if (send->state == CALL_FINISHED)
             HANG_PUSH(model, model->calls, *send);
@@ -91,7 +98,7 @@ static bool has_open_member(const struct match *match)
     return false;
 }
 
-void partners_take(struct hang_model *model, const struct match *match)
+void open_receives_take(struct hang_model *model, const struct match *match)
 {
     const struct event *first = &match->members->event;
 
@@ -101,16 +108,16 @@ void partners_take(struct hang_model *model, const struct match *match)
     if (!model->mailboxes.count)
         open_mailboxes(model);
     if (match->count == 1 && first->category == CATEGORY_MPI && event_op(first) == OP_SEND) {
-        struct call send = call_of(model->trace, first);
+        struct op_call send = call_of(model->trace, first);
 
         offer(model, &send);
         return;
     }
     for (size_t i = has_open_member(match) ? 0 : match->count; i < match->count; i++) {
         const struct event *event = &match->members[i].event;
-        struct call call = call_of(model->trace, event);
+        struct op_call call = call_of(model->trace, event);
 
-        call.is_unseen = call.is_nccl && !queue_is_confirmed(event);
+        call.is_unseen = call.is_nccl && !nccl_run_is_confirmed(event);
         if (call.state == CALL_FINISHED)
             HANG_PUSH(model, model->calls, call);
     }

@@ -1,52 +1,51 @@
-/* How far the other ranks of one of NCCL's operations have come with it. */
-#include <stdlib.h>
+/* Finds how far the other ranks of an NCCL operation have come with it. For a collective the
+ * communicator's counters tell. Messages are numbered per channel, which is one sender and one
+ * receiver, so the channels in question are counted here. */
 
 #include "analysis/hang/model.h"
-#include "base/hash.h"
 
-/* The last numbers of one kind of collective, or of one end of a channel, each plus one. */
-struct reach {
-    int64_t enqueued;          /* by all */
-    int64_t started, finished; /* by any */
+/* How far one kind of collective, or one end of a channel, has come. Each is the last sequence
+ * number plus one. */
+struct seq_reach {
+    int64_t enqueued;          /* by every rank */
+    int64_t started, finished; /* by at least one rank */
 };
 
-struct channel {
-    struct reach ends[2]; /* the receiver's and the sender's */
+struct peer_channel {
+    struct seq_reach ends[2]; /* the receiver's, then the sender's */
 };
 
-void peers_free(struct peers *peers)
+void peer_progress_free(struct peer_progress *peers)
 {
-    MAP_EACH (slot, &peers->channels)
-        free(slot->pointer);
-    MAP_EACH (slot, &peers->kinds)
-        free(slot->pointer);
-    map_free(&peers->channels);
-    map_free(&peers->kinds);
+    hang_free_objects(&peers->channels);
+    hang_free_objects(&peers->kinds);
 }
 
-static uint64_t series_key(const struct peers *peers, const struct call *call)
+/* Returns a key that all calls share that differ from this one only in their sequence number. */
+static uint64_t series_key(const struct peer_progress *peers, const struct op_call *call)
 {
-    struct call any = *call;
+    struct op_call any = *call;
 
     any.seq = NONE;
     return call_key(peers->model->trace, &any);
 }
 
-void peers_watch(struct peers *peers, const struct call *call)
+void peer_progress_watch(struct peer_progress *peers, const struct op_call *call)
 {
     if (call->kind == CALL_MESSAGE)
-        peers->model->trace->failed |=
-            !map_find_or_add(&peers->channels, series_key(peers, call), sizeof(struct channel));
+        hang_map_object(peers->model, &peers->channels, series_key(peers, call),
+                        sizeof(struct peer_channel));
 }
 
-void peers_count(struct peers *peers, const struct call *call, bool is_under_way, bool has_ended)
+void peer_progress_count(struct peer_progress *peers, const struct op_call *call, bool is_under_way,
+                         bool has_ended)
 {
-    struct channel *channel =
+    struct peer_channel *channel =
         call->kind == CALL_MESSAGE ? map_pointer(&peers->channels, series_key(peers, call)) : NULL;
 
     if (!channel)
         return;
-    struct reach *end = &channel->ends[call_sends(call)];
+    struct seq_reach *end = &channel->ends[call_sends(call)];
 
     end->enqueued = MAX(end->enqueued, call->seq + 1);
     if (is_under_way || has_ended)
@@ -55,47 +54,49 @@ void peers_count(struct peers *peers, const struct call *call, bool is_under_way
         end->finished = MAX(end->finished, call->seq + 1);
 }
 
-static const struct reach *reach_of_members(struct peers *peers, const struct call *call)
+/* Sums up the members' counters for the call's kind of collective, and caches that. Returns NULL
+ * when out of memory. */
+static const struct seq_reach *reach_of_members(struct peer_progress *peers,
+                                                const struct op_call *call)
 {
     uint64_t key = series_key(peers, call);
-    struct reach *reach = map_pointer(&peers->kinds, key);
-    struct member_walk walk = tallies_of(peers->model, call->group);
-    struct member_numbers member;
+    struct seq_reach *reach = map_pointer(&peers->kinds, key);
+    struct member_walk walk = comms_members(peers->model, call->group);
+    struct group_member member;
 
-    if (reach || !(reach = map_find_or_add(&peers->kinds, key, sizeof(*reach))))
+    if (reach || !(reach = hang_map_object(peers->model, &peers->kinds, key, sizeof(*reach))))
         return reach;
     reach->enqueued = INT64_MAX;
-    while (tallies_next_member(&walk, call->op, call->tag, &member)) {
-        const struct tally *tally = member.tally;
+    while (comms_next_member(&walk, call->op, call->tag, &member)) {
+        const struct seq_counter *counter = member.counter;
 
-        if (tally) {
-            reach->started = MAX(reach->started, tally->started + 1);
-            reach->finished = MAX(reach->finished, tally->finished + 1);
+        if (counter) {
+            reach->started = MAX(reach->started, counter->started + 1);
+            reach->finished = MAX(reach->finished, counter->finished + 1);
         }
-        if (tally && tally->enqueued != NONE)
-            reach->enqueued = MIN(reach->enqueued, tally->enqueued + 1);
+        if (counter && counter->enqueued != NONE)
+            reach->enqueued = MIN(reach->enqueued, counter->enqueued + 1);
         else if (!call_may_go_unreported(call))
             reach->enqueued = 0;
     }
     return reach;
 }
 
-static bool is_within_a_host(const struct trace *trace, const struct call *call)
+static bool is_within_a_host(const struct trace *trace, const struct op_call *call)
 {
     return call_peer(call) != NONE &&
            trace->ranks.items[call_peer(call)].host == trace->ranks.items[call->rank].host;
 }
 
-struct peer_state peers_of(struct peers *peers, const struct call *call)
+struct peer_state peer_progress_of(struct peer_progress *peers, const struct op_call *call)
 {
-    const struct reach *reach = NULL;
+    const struct seq_reach *reach = NULL;
 
     if (call->kind == CALL_COLLECTIVE) {
         reach = reach_of_members(peers, call);
-        peers->model->trace->failed |= !reach;
     } else if (call->kind == CALL_MESSAGE && call->seq != NONE &&
                !(call_may_go_unreported(call) && is_within_a_host(peers->model->trace, call))) {
-        const struct channel *channel = map_pointer(&peers->channels, series_key(peers, call));
+        const struct peer_channel *channel = map_pointer(&peers->channels, series_key(peers, call));
 
         reach = channel ? &channel->ends[!call_sends(call)] : NULL;
     }

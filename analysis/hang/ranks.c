@@ -1,13 +1,17 @@
-/* What each rank was last doing, until when it is known, and whether it is still there. */
+/* Tracks what each rank was last doing and until when anything is known of it, and decides whether
+ * it has died or its node has fallen silent. */
 #include "analysis/hang/model.h"
 #include "base/clock.h"
 #include "base/text.h"
 
-/* A node reports four times a second, and a launcher takes two seconds to kill a job. Less than
- * this behind the others is no sign of anything. */
+/* A rank must be this far behind the others to count as gone. A node reports four times a second,
+ * and a launcher takes about two seconds to kill a job. */
 #define MIN_ABSENCE_NS (3 * NS_PER_S)
 
-static bool is_later(const struct trace *trace, struct doing a, struct doing b, bool by_end)
+/* Whether `a` is later than `b`, by end or by start. Ties go by name, so that the order of the
+ * events does not matter. */
+static bool is_later(const struct trace *trace, struct rank_event a, struct rank_event b,
+                     bool by_end)
 {
     if (!b.name)
         return true;
@@ -18,17 +22,17 @@ static bool is_later(const struct trace *trace, struct doing a, struct doing b, 
     return strcmp(trace_name(trace, a.name), trace_name(trace, b.name)) < 0;
 }
 
-static void keep_later(const struct trace *trace, struct doing *kept, const struct event *event,
-                       bool by_end)
+static void keep_later(const struct trace *trace, struct rank_event *kept,
+                       const struct event *event, bool by_end)
 {
-    struct doing doing = {(uint32_t)fields_get(&event->fields, FIELD_FUNCTION, event->name),
-                          event->start_ns, event->end_ns};
+    struct rank_event seen = {(uint32_t)fields_get(&event->fields, FIELD_FUNCTION, event->name),
+                              event->start_ns, event->end_ns};
 
-    if (doing.name && is_later(trace, doing, *kept, by_end))
-        *kept = doing;
+    if (seen.name && is_later(trace, seen, *kept, by_end))
+        *kept = seen;
 }
 
-static void take_tracer_event(const struct trace *trace, struct rank_state *rank,
+static void take_tracer_event(const struct trace *trace, struct hang_rank *rank,
                               const struct event *event)
 {
     if (text_after(trace_name(trace, event->name), "capture"))
@@ -41,12 +45,12 @@ static void take_tracer_event(const struct trace *trace, struct rank_state *rank
         rank->gpu_busy_ns = MAX(rank->gpu_busy_ns, event->end_ns);
 }
 
-static void take_finished(const struct trace *trace, struct rank_state *rank,
+static void take_finished(const struct trace *trace, struct hang_rank *rank,
                           const struct event *event)
 {
     bool is_mpi = event->category == CATEGORY_MPI;
 
-    /* NCCL's sends and marks are not the job's own calls. */
+    /* NCCL's network sends and marks are not the job's own calls, so they are never `last`. */
     if (event_op(event) == OP_NETWORK)
         rank->sent_ns = MAX(rank->sent_ns, event->end_ns);
     else if (event->category != CATEGORY_NCCL || event->shape != SHAPE_MARK)
@@ -59,13 +63,13 @@ static void take_finished(const struct trace *trace, struct rank_state *rank,
         rank->transferred_ns = MAX(rank->transferred_ns, event->end_ns);
     rank->has_gpu_work |= event_is_on_gpu(event);
     if (event_is_on_gpu(event) || (event->category == CATEGORY_NCCL && event_communicates(event) &&
-                                   queue_is_confirmed(event)))
+                                   nccl_run_is_confirmed(event)))
         rank->gpu_ns = MAX(rank->gpu_ns, event->end_ns);
 }
 
 void ranks_take(struct hang_model *model, const struct event *event)
 {
-    struct rank_state *rank = &model->ranks[trace_rank_of(model->trace, event)];
+    struct hang_rank *rank = &model->ranks[trace_rank_of(model->trace, event)];
 
     rank->until_ns = MAX(rank->until_ns, event->end_ns);
     if (event->category == CATEGORY_TRACER)
@@ -78,14 +82,15 @@ void ranks_take(struct hang_model *model, const struct event *event)
         keep_later(model->trace, &rank->inside, event, false);
 }
 
-/* A selection may have cut the trace before the rank's end. */
+/* A rank is known until it was last heard from, but a selection may have cut the trace before
+ * that. */
 void ranks_find_ends(struct hang_model *model)
 {
     const struct trace *trace = model->trace;
 
     for (size_t i = 0; i < trace->ranks.count; i++) {
         int64_t heard_ns = trace_time_of(trace, trace->ranks.items[i].heard_unix_ns);
-        struct rank_state *rank = &model->ranks[i];
+        struct hang_rank *rank = &model->ranks[i];
 
         rank->until_ns = MAX(rank->until_ns, MIN(heard_ns, trace->duration_ns));
         model->end_ns = MAX(model->end_ns, rank->until_ns);
@@ -94,7 +99,7 @@ void ranks_find_ends(struct hang_model *model)
 
 bool ranks_has_stuck_gpu(const struct hang_model *model, size_t number)
 {
-    const struct rank_state *rank = &model->ranks[number];
+    const struct hang_rank *rank = &model->ranks[number];
 
     return ranks_may_wait(model->trace, (int)number) && rank->has_flushed_work &&
            rank->gpu_busy_ns > rank->gpu_ns && rank->until_ns - rank->worked_ns >= model->after_ns;
@@ -102,14 +107,15 @@ bool ranks_has_stuck_gpu(const struct hang_model *model, size_t number)
 
 bool ranks_may_wait(const struct trace *trace, int rank)
 {
-    const struct rank *told = &trace->ranks.items[rank];
-    return told->end != RANK_EXIT || told->code > 0 || told->was_stopped;
+    const struct rank *info = &trace->ranks.items[rank];
+    return info->end != RANK_EXIT || info->code > 0 || info->was_stopped;
 }
 
-/* `hung_ns` is when the first wait had become a hang. Who ended after it was probably ended for it.
- * One that ended well has left the others waiting, unless they had all given up. */
-static enum presence presence_of(const struct hang_model *model, int number, int64_t hung_ns,
-                                 bool all_gave_up)
+/* `hung_ns` is when the first wait became a hang. A rank that ended after that was probably killed
+ * because of the hang, so it is not the cause. A rank that exited cleanly has left the others
+ * waiting, unless they had all aborted their operations. */
+static enum rank_presence presence_of(const struct hang_model *model, int number, int64_t hung_ns,
+                                      bool all_gave_up)
 {
     const struct rank *rank = &model->trace->ranks.items[number];
     int64_t until_ns = model->ranks[number].until_ns;
@@ -124,10 +130,10 @@ static enum presence presence_of(const struct hang_model *model, int number, int
     /* Other tools do not record how a rank ended. */
     if (rank->was_stopped || (rank->end == RANK_UNKNOWN && !rank->heard_unix_ns))
         return PRESENT;
-    return (!ranks_may_wait(model->trace, number) && !all_gave_up) || until_ns < hung_ns ||
-                   (is_behind && model->end_ns - until_ns >= model->after_ns)
-               ? DEAD
-               : PRESENT;
+    bool left_others = !ranks_may_wait(model->trace, number) && !all_gave_up;
+    bool ended_long_ago = is_behind && model->end_ns - until_ns >= model->after_ns;
+
+    return left_others || until_ns < hung_ns || ended_long_ago ? DEAD : PRESENT;
 }
 
 void ranks_find_presence(struct hang_model *model)
@@ -135,7 +141,7 @@ void ranks_find_presence(struct hang_model *model)
     int64_t first_ns = EVENT_MAX_NS;
     bool any_waits = false;
 
-    for (const struct call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+    for (const struct op_call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
         if (call->state != CALL_INSIDE)
             continue;
         first_ns = MIN(first_ns, call->since_ns);
@@ -150,10 +156,10 @@ void ranks_find_presence(struct hang_model *model)
 
 bool ranks_is_blind(const struct hang_model *model, int number, int64_t after_ns)
 {
-    const struct rank *told = &model->trace->ranks.items[number];
-    const struct rank_state *rank = &model->ranks[number];
+    const struct rank *info = &model->trace->ranks.items[number];
+    const struct hang_rank *rank = &model->ranks[number];
 
-    if (told->left_out || rank->gap_ns >= after_ns || (told->lost && rank->gap_ns == NONE))
+    if (info->left_out || rank->gap_ns >= after_ns || (info->lost && rank->gap_ns == NONE))
         return true;
     return rank->window.name && (rank->window.start_ns > after_ns ||
                                  rank->until_ns - rank->window.end_ns >= model->after_ns);

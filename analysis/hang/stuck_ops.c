@@ -1,93 +1,100 @@
-/* Groups the calls by their operation, keeps the operations that have stood still for long enough,
- * and finds who waits in each and who is missing from it. */
+/* Groups the calls by operation, keeps the operations that have made no progress for after_ns, and
+ * finds which ranks wait in each and which are missing from it.
+ *
+ * Some calls are open only because of another one. Those are recognised from a first list of stuck
+ * operations and then released, so the list is made several times. */
 #include <stdlib.h>
 
 #include "analysis/hang/model.h"
-#include "base/hash.h"
 
-/* Each costs a walk over the members, and the later ones only follow from the first. */
-#define MAX_KNOTS_OF_GROUP 16
+/* Limits the stuck operations of a communicator that need a walk over its members. The oldest are
+ * examined, since later ones usually just follow from them. */
+#define MAX_STUCK_PER_GROUP 16
 
-/* Each forms all knots again, and follows a chain of launches one rank further. */
+/* Limits the calls of nccl_launches_release(). Each follows a chain of launches one rank further,
+ * and makes the list again. */
 #define MAX_RELEASES 64
 
-/* In this order, since a later round leaves out what an earlier one explains. */
-enum round {
-    ROUND_WAITED_IN,
-    ROUND_QUEUED,   /* nobody has started it */
-    ROUND_BOUNDARY, /* a rank in MPI_Finalize waits for all the others, whatever holds them */
+/* The passes that make the list. Each leaves out what an earlier one has explained. */
+enum stuck_pass {
+    PASS_WAITED_IN, /* operations in which some rank waits */
+    PASS_QUEUED,    /* operations that no rank has started */
+    PASS_BOUNDARY,  /* MPI_Init and MPI_Finalize, which wait for all ranks, whatever blocks those */
 };
 
-struct forming {
+struct stuck_search {
     struct hang_model *model;
-    ARRAY(struct party) parties; /* the oldest first */
-    struct map walks;            /* by group */
+    ARRAY(struct call_range) ops; /* the oldest first */
+    /* By group: how many operations have needed a walk over its members. */
+    struct map walks;
 };
 
 static int compare_calls(const void *left, const void *right)
 {
-    const struct call *a = left, *b = right;
+    const struct op_call *a = left, *b = right;
 
     if (a->key != b->key)
         return COMPARE(a->key, b->key);
-    if (a->place != b->place)
-        return COMPARE(a->place, b->place);
+    if (a->group_rank != b->group_rank)
+        return COMPARE(a->group_rank, b->group_rank);
     return a->state != b->state ? COMPARE(a->state, b->state) : COMPARE(a->start_ns, b->start_ns);
 }
 
-static int64_t first_start(struct party party)
+static int64_t first_start(struct call_range calls)
 {
     int64_t first_ns = INT64_MAX;
 
-    for (const struct call *call = party.calls; call < party.end; call++)
+    for (const struct op_call *call = calls.first; call < calls.end; call++)
         first_ns = MIN(first_ns, call->start_ns);
     return first_ns;
 }
 
-static int64_t last_arrival(struct party party)
+static int64_t last_arrival(struct call_range calls)
 {
     int64_t last_ns = 0;
 
-    for (const struct call *call = party.calls; call < party.end; call++)
+    for (const struct op_call *call = calls.first; call < calls.end; call++)
         last_ns = MAX(last_ns, call->since_ns);
     return last_ns;
 }
 
-static int compare_parties(const void *left, const void *right)
+static int compare_ops(const void *left, const void *right)
 {
-    const struct party *a = left, *b = right;
+    const struct call_range *a = left, *b = right;
     int64_t a_ns = first_start(*a), b_ns = first_start(*b);
 
-    return a_ns != b_ns ? COMPARE(a_ns, b_ns) : COMPARE(a->calls->key, b->calls->key);
+    return a_ns != b_ns ? COMPARE(a_ns, b_ns) : COMPARE(a->first->key, b->first->key);
 }
 
-static void find_parties(struct forming *forming)
+/* Sorts the calls by key, and makes each run of one key an operation. */
+static void group_calls(struct stuck_search *search)
 {
-    struct hang_model *model = forming->model;
-    const struct call *end = ARRAY_END(model->calls);
+    struct hang_model *model = search->model;
+    const struct op_call *end = ARRAY_END(model->calls);
 
-    forming->parties.count = 0;
+    search->ops.count = 0;
     ARRAY_SORT(model->calls, compare_calls);
-    for (const struct call *first = model->calls.items, *at = first; first < end; first = at) {
+    for (const struct op_call *first = model->calls.items, *at = first; first < end; first = at) {
         while (at < end && at->key == first->key)
             at++;
-        HANG_PUSH(model, forming->parties, (struct party){first, at});
+        HANG_PUSH(model, search->ops, (struct call_range){first, at});
     }
 }
 
-/* All that wait for the same thing from one rank are one hang. */
-static void gather_lone_messages(struct forming *forming)
+/* Gives unpaired messages to or from one rank the same key. All ranks that wait for the same thing
+ * from that rank are then reported as one hang. */
+static void gather_lone_messages(struct stuck_search *search)
 {
-    struct call *calls = forming->model->calls.items;
+    struct op_call *all = search->model->calls.items;
 
-    for (size_t i = 0; i < forming->parties.count; i++) {
-        struct party party = forming->parties.items[i];
+    for (size_t i = 0; i < search->ops.count; i++) {
+        struct call_range calls = search->ops.items[i];
         bool is_paired = false;
 
-        for (const struct call *call = party.calls; call < party.end; call++)
-            is_paired |= call->is_paired || call_sends(call) != call_sends(party.calls);
-        for (struct call *call = calls + (party.calls - calls); call < party.end; call++) {
-            int64_t parts[] = {(int64_t)call->group, call->op, call->peer_place, call->tag};
+        for (const struct op_call *call = calls.first; call < calls.end; call++)
+            is_paired |= call->is_paired || call_sends(call) != call_sends(calls.first);
+        for (struct op_call *call = all + (calls.first - all); call < calls.end; call++) {
+            int64_t parts[] = {(int64_t)call->group, call->op, call->group_peer, call->tag};
 
             call->is_paired = is_paired;
             if (call->kind == CALL_MESSAGE && !is_paired)
@@ -96,168 +103,165 @@ static void gather_lone_messages(struct forming *forming)
     }
 }
 
-/* Whether it is under way as far as its own rank goes. MPI advances a request in any of its calls.
- */
-static bool has_arrived(const struct hang_model *model, const struct call *call)
+/* Whether a call is under way as far as its own rank is concerned. MPI advances a posted request
+ * during any MPI call. */
+static bool has_arrived(const struct hang_model *model, const struct op_call *call)
 {
     return call->state != CALL_QUEUED &&
            (call->state != CALL_POSTED || model->ranks[call->rank].is_in_mpi);
 }
 
-/* Whether it counts as finished only for lack of any sign. */
-static bool is_unconfirmed(const struct hang_model *model, const struct call *call)
+/* Whether a call counts as finished only because nothing shows that it is open. */
+static bool is_unconfirmed(const struct hang_model *model, const struct op_call *call)
 {
     return call->state == CALL_FINISHED &&
-           (call->kind != CALL_COLLECTIVE || tallies_finished(model, call) < call->seq);
+           (call->kind != CALL_COLLECTIVE || comms_last_finished(model, call) < call->seq);
 }
 
-/* A rank that was still there at hung_ns did not cause the hang by going, as one does that its
- * watchdog kills. */
-static void sort_in(struct hang_model *model, struct knot *knot, const struct call *call,
-                    int64_t hung_ns)
+/* Adds the rank of a call to the operation's lists. A rank that was still there at hung_ns did not
+ * cause the hang by going away later, as when its watchdog kills it. */
+static void classify_caller(struct hang_model *model, struct stuck_op *stuck,
+                            const struct op_call *call, int64_t hung_ns)
 {
-    const struct rank_state *rank = &model->ranks[call->rank];
+    const struct hang_rank *rank = &model->ranks[call->rank];
 
     if (rank->presence != PRESENT && rank->until_ns < hung_ns &&
         (call->state != CALL_FINISHED || call->is_paired))
-        HANG_PUSH(model, knot->vanished, call->rank);
+        HANG_PUSH(model, stuck->vanished, call->rank);
     else if (call->state == CALL_INSIDE)
-        HANG_PUSH(model, knot->waiting, call->rank);
+        HANG_PUSH(model, stuck->waiting, call->rank);
     else if (!has_arrived(model, call))
-        HANG_PUSH(model, knot->unstarted, call->rank);
+        HANG_PUSH(model, stuck->unstarted, call->rank);
     if (call->is_unseen && (call->state == CALL_INSIDE || is_unconfirmed(model, call)))
-        HANG_PUSH(model, knot->unseen, call->rank);
+        HANG_PUSH(model, stuck->unseen, call->rank);
 }
 
-static void add_absent(struct hang_model *model, struct knot *knot, int rank, int64_t called_ns)
+/* Adds a rank that has not made the call. It could have made it at any time after called_ns. */
+static void add_absent(struct hang_model *model, struct stuck_op *stuck, int rank,
+                       int64_t called_ns)
 {
-    HANG_PUSH(model, knot->absent, rank);
-    knot_doubt_if(knot, ranks_is_blind(model, rank, called_ns), DOUBT_UNRECORDED_CALL);
+    HANG_PUSH(model, stuck->absent, rank);
+    doubt_if(stuck, ranks_is_blind(model, rank, called_ns), DOUBT_UNRECORDED_CALL);
 }
 
-/* Moves past the calls of lower places. */
-static bool has_place(struct party *rest, int place)
+/* Whether a member has a call in `rest`, which is moved past the calls of lower members. */
+static bool has_member(struct call_range *rest, int group_rank)
 {
-    while (rest->calls < rest->end && rest->calls->place < place)
-        rest->calls++;
-    return rest->calls < rest->end && rest->calls->place == place;
+    while (rest->first < rest->end && rest->first->group_rank < group_rank)
+        rest->first++;
+    return rest->first < rest->end && rest->first->group_rank == group_rank;
 }
 
-static uint64_t host_of(const struct hang_model *model, const struct member_numbers *member)
+static uint64_t host_of(const struct hang_model *model, const struct group_member *member)
 {
     return (uint64_t)model->trace->ranks.items[member->rank].host;
 }
 
 static void count_members_by_host(struct hang_model *model, uint64_t group, struct map *hosts)
 {
-    struct member_walk walk = tallies_of(model, group);
-    struct member_numbers member;
+    struct member_walk walk = comms_members(model, group);
+    struct group_member member;
 
-    while (tallies_next_member(&walk, OP_NONE, NONE, &member)) {
-        struct map_slot *slot = map_insert(hosts, host_of(model, &member));
-
-        model->trace->failed |= !slot;
-        if (slot)
-            slot->number++;
-    }
+    while (comms_next_member(&walk, OP_NONE, NONE, &member))
+        ++*hang_map_number(model, hosts, host_of(model, &member));
 }
 
-/* Whether a member that has reported no replay of this call should have. A rank that is alone on
- * its host must use the network, but if it reported no earlier replay, it reports none. */
-static bool must_report(const struct hang_model *model, const struct call *call,
-                        const struct member_numbers *member, const struct map *hosts)
+/* Whether a member that has reported no graph replay of this call would have, had it run one. A
+ * rank that is alone on its host must use the network, where NCCL reports replays. But that proves
+ * something only for the first replay: a rank that ran earlier ones without a report never reports
+ * any. */
+static bool must_report(const struct hang_model *model, const struct op_call *call,
+                        const struct group_member *member, const struct map *hosts)
 {
     const struct map_slot *host = map_find(hosts, host_of(model, member));
     return !call_may_go_unreported(call) || (call->seq == 0 && host && host->number == 1);
 }
 
-static void sort_in_member(struct hang_model *model, struct knot *knot,
-                           const struct member_numbers *member, const struct map *hosts)
+/* Adds a member that has no call in the operation to its lists, judging by that member's
+ * counter. */
+static void classify_member(struct hang_model *model, struct stuck_op *stuck,
+                            const struct group_member *member, const struct map *hosts)
 {
-    const struct call *call = knot->call;
-    const struct tally *tally = call->kind == CALL_COLLECTIVE ? member->tally : NULL;
+    const struct op_call *call = stuck->call;
+    const struct seq_counter *counter = call->kind == CALL_COLLECTIVE ? member->counter : NULL;
     bool is_present = model->ranks[member->rank].presence == PRESENT;
 
-    if (tally && tally->finished >= call->seq) {
-        knot->has_ended_somewhere = true;
+    if (counter && counter->finished >= call->seq) {
+        stuck->has_ended_somewhere = true;
         return;
     }
-    if (tally && tally->enqueued >= call->seq) {
+    if (counter && counter->enqueued >= call->seq) {
         if (!is_present)
-            HANG_PUSH(model, knot->vanished, member->rank);
+            HANG_PUSH(model, stuck->vanished, member->rank);
         else if (call->is_nccl)
-            HANG_PUSH(model, knot->unseen, member->rank);
-    } else if (is_present && (!tally || tally->enqueued == NONE) &&
+            HANG_PUSH(model, stuck->unseen, member->rank);
+    } else if (is_present && (!counter || counter->enqueued == NONE) &&
                !must_report(model, call, member, hosts)) {
-        HANG_PUSH(model, knot->unseen, member->rank);
+        HANG_PUSH(model, stuck->unseen, member->rank);
     } else {
-        add_absent(model, knot, member->rank, call->kind == CALL_MESSAGE ? 0 : member->called_ns);
+        add_absent(model, stuck, member->rank, call->kind == CALL_MESSAGE ? 0 : member->called_ns);
     }
 }
 
-static void find_absent_members(struct hang_model *model, struct knot *knot, struct party party)
+static void find_absent_members(struct hang_model *model, struct stuck_op *stuck,
+                                struct call_range calls)
 {
-    const struct call *call = knot->call;
-    struct member_walk walk = tallies_of(model, call->group);
-    enum op op = tallies_op(call->op, call->is_nccl);
-    struct member_numbers member;
+    const struct op_call *call = stuck->call;
+    struct member_walk walk = comms_members(model, call->group);
+    enum op op = counted_op(call->op, call->is_nccl);
+    struct group_member member;
     struct map hosts = {0};
     int64_t size = 0, members = 0;
 
     if (call_may_go_unreported(call))
         count_members_by_host(model, call->group, &hosts);
-    for (const struct tally *tally = walk.at; tally < walk.end; tally++)
-        size = MAX(size, tally->group_size);
-    for (; tallies_next_member(&walk, op, call->is_nccl ? call->tag : NONE, &member); members++) {
-        if (!has_place(&party, member.place))
-            sort_in_member(model, knot, &member, &hosts);
+    for (const struct seq_counter *counter = walk.at; counter < walk.end; counter++)
+        size = MAX(size, counter->group_size);
+    for (; comms_next_member(&walk, op, call->is_nccl ? call->tag : NONE, &member); members++) {
+        if (!has_member(&calls, member.group_rank))
+            classify_member(model, stuck, &member, &hosts);
     }
     map_free(&hosts);
-    knot->unknown_members = MAX(size - members, 0);
+    stuck->unknown_members = MAX(size - members, 0);
 }
 
-static void find_absent(struct hang_model *model, struct knot *knot, struct party party)
+/* Finds the ranks that the operation needs, and that have no call in it. */
+static void find_absent(struct hang_model *model, struct stuck_op *stuck, struct call_range calls)
 {
-    const struct call *call = knot->call;
+    const struct op_call *call = stuck->call;
     int peer = call_peer(call);
 
     if (call->kind == CALL_BOUNDARY) {
         for (int rank = 0; rank < (int)model->trace->ranks.count; rank++) {
-            if (!has_place(&party, rank) && ranks_may_wait(model->trace, rank))
-                add_absent(model, knot, rank, model->ranks[rank].last.start_ns);
+            if (!has_member(&calls, rank) && ranks_may_wait(model->trace, rank))
+                add_absent(model, stuck, rank, model->ranks[rank].last.start_ns);
         }
     } else if (call->kind == CALL_ONE_SIDED && peer != NONE) {
         if (model->ranks[peer].presence != PRESENT)
-            HANG_PUSH(model, knot->vanished, peer);
+            HANG_PUSH(model, stuck->vanished, peer);
         else if (!model->ranks[peer].is_in_mpi)
-            HANG_PUSH(model, knot->unstarted, peer);
+            HANG_PUSH(model, stuck->unstarted, peer);
     } else if (call->kind == CALL_MESSAGE && !call->is_paired && peer != NONE) {
-        add_absent(model, knot, peer, 0);
+        add_absent(model, stuck, peer, 0);
     } else if (call->kind == CALL_MESSAGE && call->is_nccl) {
-        knot->unknown_members = !call->is_paired;
+        stuck->unknown_members = !call->is_paired;
     } else if (call->kind == CALL_COLLECTIVE || call->kind == CALL_CREATION ||
                (call->kind == CALL_MESSAGE && !call->is_paired)) {
-        find_absent_members(model, knot, party);
+        find_absent_members(model, stuck, calls);
     }
 }
 
-static bool needs_equal_sizes(const struct call *call)
+/* Whether all ranks must pass the same size. MPI's other operations allow different ones. */
+static bool needs_equal_sizes(const struct op_call *call)
 {
-    switch (call->op) {
-    case OP_BROADCAST:
-    case OP_REDUCE:
-    case OP_ALLREDUCE:
-    case OP_ALLGATHER:
-    case OP_REDUCE_SCATTER:
-    case OP_SCAN:
-    case OP_EXSCAN:
-        return true;
-    default:
-        return call->is_nccl;
-    }
+    enum op op = call->op;
+
+    return call->is_nccl || op == OP_BROADCAST || op == OP_REDUCE || op == OP_ALLREDUCE ||
+           op == OP_ALLGATHER || op == OP_REDUCE_SCATTER || op == OP_SCAN || op == OP_EXSCAN;
 }
 
-static bool agree(const struct call *a, const struct call *b)
+/* Whether two calls of one operation match in op, root and size, as far as those are known. */
+static bool agree(const struct op_call *a, const struct op_call *b)
 {
     return (a->op == b->op || a->kind == CALL_MESSAGE) &&
            (a->root == b->root || a->root == NONE || b->root == NONE) &&
@@ -265,202 +269,213 @@ static bool agree(const struct call *a, const struct call *b)
             !needs_equal_sizes(a));
 }
 
-/* The majority is taken to be right. Without one, all are named. */
-static void find_mismatch(struct hang_model *model, struct knot *knot, struct party party)
+/* Blames the calls that disagree with the majority, which the first loop finds by Boyer-Moore
+ * voting. Without a majority, all ranks are blamed. */
+static void find_mismatch(struct hang_model *model, struct stuck_op *stuck, struct call_range calls)
 {
-    const struct call *usual = party.calls;
+    const struct op_call *usual = calls.first;
     ptrdiff_t lead = 0, agreeing = 0;
 
-    for (const struct call *call = party.calls; call < party.end; call++) {
+    for (const struct op_call *call = calls.first; call < calls.end; call++) {
         usual = lead ? usual : call;
         lead += agree(call, usual) ? 1 : -1;
     }
-    for (const struct call *call = party.calls; call < party.end; call++)
+    for (const struct op_call *call = calls.first; call < calls.end; call++)
         agreeing += agree(call, usual);
-    if (agreeing == party.end - party.calls)
+    if (agreeing == calls.end - calls.first)
         return;
     if (usual->kind == CALL_MESSAGE)
-        usual = knot->call;
-    knot->call = usual;
-    for (const struct call *call = party.calls; call < party.end; call++) {
-        if (!knot->odd && !agree(call, usual))
-            knot->odd = call;
-        if (!agree(call, usual) || 2 * agreeing <= party.end - party.calls)
-            HANG_PUSH(model, knot->culprits, call->rank);
+        usual = stuck->call;
+    stuck->call = usual;
+    for (const struct op_call *call = calls.first; call < calls.end; call++) {
+        if (!stuck->odd && !agree(call, usual))
+            stuck->odd = call;
+        if (!agree(call, usual) || 2 * agreeing <= calls.end - calls.first)
+            HANG_PUSH(model, stuck->culprits, call->rank);
     }
 }
 
-static bool counts_in(const struct hang_model *model, const struct call *call, enum round round)
+/* Whether a call is one that this pass looks for. */
+static bool counts_in(const struct hang_model *model, const struct op_call *call,
+                      enum stuck_pass pass)
 {
-    const struct rank_state *rank = &model->ranks[call->rank];
+    const struct hang_rank *rank = &model->ranks[call->rank];
 
-    if ((call->kind == CALL_BOUNDARY) != (round == ROUND_BOUNDARY))
+    if ((call->kind == CALL_BOUNDARY) != (pass == PASS_BOUNDARY))
         return false;
-    return round == ROUND_QUEUED
-               ? call->state == CALL_QUEUED && rank->gpu_knot == NONE && !rank->is_backed_up
-               : call->state == CALL_INSIDE;
+    if (pass != PASS_QUEUED)
+        return call->state == CALL_INSIDE;
+    return call->state == CALL_QUEUED && rank->gpu_stuck_in == NONE && !rank->is_backed_up;
 }
 
-/* Of a message that holds up both ends, the send says more. */
-static bool speaks_before(const struct call *call, const struct call *other)
+/* Prefers the call that has waited longer; but if both ends of a message are blocked, the send,
+ * which says more. */
+static bool represents_better(const struct op_call *call, const struct op_call *other)
 {
     return call_sends(call) != call_sends(other) ? call_sends(call)
                                                  : call->since_ns < other->since_ns;
 }
 
-/* Fills in who has waited longest. False if that is not long enough. */
-static bool find_age(const struct hang_model *model, struct knot *knot, struct party party,
-                     enum round round)
+/* Sets the operation's representative call, since_ns and waited_ns. Returns false if no call has
+ * waited for after_ns. */
+static bool find_age(const struct hang_model *model, struct stuck_op *stuck,
+                     struct call_range calls, enum stuck_pass pass)
 {
     int64_t until_ns = 0;
 
-    for (const struct call *call = party.calls; call < party.end; call++) {
-        if (round == ROUND_QUEUED && call->state == CALL_INSIDE)
+    for (const struct op_call *call = calls.first; call < calls.end; call++) {
+        if (pass == PASS_QUEUED && call->state == CALL_INSIDE)
             return false;
-        if (!counts_in(model, call, round))
+        if (!counts_in(model, call, pass))
             continue;
         until_ns = MAX(until_ns, model->ranks[call->rank].until_ns);
         if (model->ranks[call->rank].until_ns - call->since_ns < model->after_ns)
             continue;
-        knot->since_ns = knot->call ? MIN(knot->since_ns, call->since_ns) : call->since_ns;
-        if (!knot->call || speaks_before(call, knot->call))
-            knot->call = call;
+        stuck->since_ns = stuck->call ? MIN(stuck->since_ns, call->since_ns) : call->since_ns;
+        if (!stuck->call || represents_better(call, stuck->call))
+            stuck->call = call;
     }
-    knot->waited_ns = until_ns - knot->since_ns;
-    return knot->call;
+    stuck->waited_ns = until_ns - stuck->since_ns;
+    return stuck->call;
 }
 
-/* An operation whose last member has only just come is under way. */
-static bool has_just_begun(const struct hang_model *model, const struct knot *knot,
-                           struct party party)
+/* Whether the last rank arrived less than after_ns ago. The operation is then running, however long
+ * the others have waited. */
+static bool has_just_begun(const struct hang_model *model, const struct stuck_op *stuck,
+                           struct call_range calls)
 {
-    if (knot->absent.count || knot->unstarted.count || knot->unknown_members ||
-        knot->call->kind == CALL_OTHER || knot->call->kind == CALL_WAIT)
+    if (stuck->absent.count || stuck->unstarted.count || stuck->unknown_members ||
+        call_names_no_peer(stuck->call))
         return false;
-    return knot->since_ns + knot->waited_ns - last_arrival(party) < model->after_ns;
+    return stuck->since_ns + stuck->waited_ns - last_arrival(calls) < model->after_ns;
 }
 
-/* A blocking collective cannot be open behind a later one that has ended: its end was lost. */
+/* Marks a blocking MPI collective as finished if a later one on its communicator has finished. Its
+ * end must have been among lost events. */
 static void drop_overtaken(struct hang_model *model)
 {
-    for (struct call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+    for (struct op_call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
         if (call->kind == CALL_COLLECTIVE && !call->is_nccl && !call->is_request &&
-            tallies_finished(model, call) > call->seq)
+            comms_last_finished(model, call) > call->seq)
             call->state = CALL_FINISHED;
     }
 }
 
-static void free_knot(struct knot *knot)
+static void free_stuck_op(struct stuck_op *stuck)
 {
-    free(knot->waiting.items);
-    free(knot->absent.items);
-    free(knot->unstarted.items);
-    free(knot->vanished.items);
-    free(knot->unseen.items);
-    free(knot->culprits.items);
+    free(stuck->waiting.items);
+    free(stuck->absent.items);
+    free(stuck->unstarted.items);
+    free(stuck->vanished.items);
+    free(stuck->unseen.items);
+    free(stuck->culprits.items);
 }
 
-static void hold_ranks(struct hang_model *model, struct party party, enum round round)
+/* Records, in each rank that is blocked in these calls, the stuck operation that is about to be
+ * added. */
+static void mark_blocked_ranks(struct hang_model *model, struct call_range calls,
+                               enum stuck_pass pass)
 {
-    for (const struct call *call = party.calls; call < party.end; call++) {
-        struct rank_state *rank = &model->ranks[call->rank];
-        bool is_held = counts_in(model, call, round);
+    for (const struct op_call *call = calls.first; call < calls.end; call++) {
+        struct hang_rank *rank = &model->ranks[call->rank];
+        bool is_held = counts_in(model, call, pass);
 
         rank->is_backed_up |= call->state == CALL_QUEUED;
         if (!is_held)
             continue;
-        if (rank->knot == NONE)
-            rank->knot = (int)model->knots.count;
-        if (rank->gpu_knot == NONE && call->is_nccl)
-            rank->gpu_knot = (int)model->knots.count;
+        if (rank->stuck_in == NONE)
+            rank->stuck_in = (int)model->stuck.count;
+        if (rank->gpu_stuck_in == NONE && call->is_nccl)
+            rank->gpu_stuck_in = (int)model->stuck.count;
     }
 }
 
-static bool may_walk(struct forming *forming, const struct call *call)
+/* Whether the operation may be examined. Counts it against MAX_STUCK_PER_GROUP if it needs a walk
+ * over the members, as a collective or a wildcard receive does. */
+static bool may_walk(struct stuck_search *search, const struct op_call *call)
 {
     if (call->kind != CALL_COLLECTIVE && (call->kind != CALL_MESSAGE || call_peer(call) != NONE))
         return true;
-    struct map_slot *slot = map_insert(&forming->walks, call->group);
-
-    forming->model->trace->failed |= !slot;
-    if (slot && slot->number++ < MAX_KNOTS_OF_GROUP)
+    if (++*hang_map_number(search->model, &search->walks, call->group) <= MAX_STUCK_PER_GROUP)
         return true;
-    forming->model->unexamined++;
+    search->model->unexamined++;
     return false;
 }
 
-static void tie(struct forming *forming, struct party party, enum round round)
+/* Examines one operation, and adds it to model->stuck if it is stuck. */
+static void add_if_stuck(struct stuck_search *search, struct call_range calls, enum stuck_pass pass)
 {
-    struct hang_model *model = forming->model;
-    struct knot knot = {.first_cause = NONE, .next = NONE};
+    struct hang_model *model = search->model;
+    struct stuck_op stuck = {.root_cause = NONE, .next = NONE};
 
-    if (!find_age(model, &knot, party, round) || !may_walk(forming, knot.call))
+    if (!find_age(model, &stuck, calls, pass) || !may_walk(search, stuck.call))
         return;
-    int64_t hung_ns = last_arrival(party) + model->after_ns;
+    int64_t hung_ns = last_arrival(calls) + model->after_ns;
 
-    knot.seq = knot.call->seq;
-    for (const struct call *call = party.calls; call < party.end; call++) {
-        sort_in(model, &knot, call, hung_ns);
-        knot.seq = call->seq == knot.seq ? knot.seq : NONE;
-        /* Its end may be among what was lost. */
-        knot_doubt_if(&knot,
-                      call->state != CALL_FINISHED &&
-                          model->ranks[call->rank].gap_ns >= call->start_ns,
-                      DOUBT_LOST_EVENTS);
+    stuck.seq = stuck.call->seq;
+    for (const struct op_call *call = calls.first; call < calls.end; call++) {
+        /* The call's end may be among the lost events. */
+        bool lost_since = model->ranks[call->rank].gap_ns >= call->start_ns;
+
+        classify_caller(model, &stuck, call, hung_ns);
+        stuck.seq = call->seq == stuck.seq ? stuck.seq : NONE;
+        doubt_if(&stuck, call->state != CALL_FINISHED && lost_since, DOUBT_LOST_EVENTS);
     }
-    find_absent(model, &knot, party);
-    if (knot.call->kind == CALL_COLLECTIVE ||
-        (knot.call->kind == CALL_MESSAGE && knot.call->is_paired))
-        find_mismatch(model, &knot, party);
-    rank_list_tidy(&knot.unseen);
-    guesses_suspect_lone_unseen(model, &knot, party);
-    guesses_weigh(model, &knot, party);
-    rank_list_tidy(&knot.waiting);
-    rank_list_tidy(&knot.absent);
-    rank_list_tidy(&knot.unstarted);
-    rank_list_tidy(&knot.vanished);
-    if (has_just_begun(model, &knot, party) || guesses_was_only_late(&knot, party) ||
-        !ARRAY_RESERVE(model->knots, 1)) {
-        free_knot(&knot);
+    find_absent(model, &stuck, calls);
+    if (stuck.call->kind == CALL_COLLECTIVE ||
+        (stuck.call->kind == CALL_MESSAGE && stuck.call->is_paired))
+        find_mismatch(model, &stuck, calls);
+    rank_list_tidy(&stuck.unseen);
+    inferred_suspect_lone_unseen(model, &stuck, calls);
+    inferred_add_doubts(model, &stuck, calls);
+    rank_list_tidy(&stuck.waiting);
+    rank_list_tidy(&stuck.absent);
+    rank_list_tidy(&stuck.unstarted);
+    rank_list_tidy(&stuck.vanished);
+    if (has_just_begun(model, &stuck, calls) || inferred_was_only_late(&stuck, calls) ||
+        !ARRAY_RESERVE(model->stuck, 1)) {
+        free_stuck_op(&stuck);
         return;
     }
-    hold_ranks(model, party, round);
-    model->knots.items[model->knots.count++] = knot;
+    mark_blocked_ranks(model, calls, pass);
+    model->stuck.items[model->stuck.count++] = stuck;
 }
 
-static void tie_all(struct forming *forming)
+/* Makes model->stuck afresh from the calls' current states. */
+static void list_stuck_ops(struct stuck_search *search)
 {
-    struct hang_model *model = forming->model;
+    struct hang_model *model = search->model;
 
-    knots_free(model);
+    stuck_ops_free(model);
     for (size_t i = 0; i < model->trace->ranks.count; i++) {
-        model->ranks[i].knot = model->ranks[i].gpu_knot = NONE;
+        model->ranks[i].stuck_in = model->ranks[i].gpu_stuck_in = NONE;
         model->ranks[i].is_backed_up = false;
     }
-    map_clear(&forming->walks);
+    map_clear(&search->walks);
     model->unexamined = 0;
-    for (enum round round = 0; round <= ROUND_BOUNDARY; round++) {
-        if (round == ROUND_BOUNDARY && model->knots.count)
+    for (enum stuck_pass pass = 0; pass <= PASS_BOUNDARY; pass++) {
+        if (pass == PASS_BOUNDARY && model->stuck.count)
             break;
-        for (size_t i = 0; i < forming->parties.count; i++)
-            tie(forming, forming->parties.items[i], round);
+        for (size_t i = 0; i < search->ops.count; i++)
+            add_if_stuck(search, search->ops.items[i], pass);
     }
 }
 
-/* A rank that waits for several requests tells of none until it has all. So where one of them lacks
- * a partner, those that have theirs are taken to be complete. */
+/* A rank in MPI_Waitall reports none of its requests as complete until all are. So if one of them
+ * lacks its partner, those that have theirs are taken to be complete. */
 static void release_answered_requests(struct hang_model *model)
 {
     struct map unanswered = {0};
 
-    for (const struct knot *knot = model->knots.items; knot < ARRAY_END(model->knots); knot++) {
-        if (!knot->absent.count && !knot->vanished.count && !knot->odd)
+    for (const struct stuck_op *stuck = model->stuck.items; stuck < ARRAY_END(model->stuck);
+         stuck++) {
+        if (!stuck->absent.count && !stuck->vanished.count && !stuck->odd)
             continue;
-        model->trace->failed |= !map_insert(&unanswered, knot->call->key);
-        for (size_t i = 0; i < knot->waiting.count; i++)
-            model->ranks[knot->waiting.items[i]].lacks_partner = true;
+        hang_map_number(model, &unanswered, stuck->call->key);
+        for (size_t i = 0; i < stuck->waiting.count; i++)
+            model->ranks[stuck->waiting.items[i]].lacks_partner = true;
     }
-    for (struct call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+    for (struct op_call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
         if (call->is_request && call->state == CALL_INSIDE &&
             model->ranks[call->rank].lacks_partner && !map_find(&unanswered, call->key))
             call->state = CALL_FINISHED;
@@ -468,32 +483,32 @@ static void release_answered_requests(struct hang_model *model)
     map_free(&unanswered);
 }
 
-void knots_free(struct hang_model *model)
+void stuck_ops_free(struct hang_model *model)
 {
-    for (size_t i = 0; i < model->knots.count; i++)
-        free_knot(&model->knots.items[i]);
-    free(model->knots.items);
-    memset(&model->knots, 0, sizeof(model->knots));
+    for (size_t i = 0; i < model->stuck.count; i++)
+        free_stuck_op(&model->stuck.items[i]);
+    free(model->stuck.items);
+    memset(&model->stuck, 0, sizeof(model->stuck));
 }
 
-void knots_form(struct hang_model *model)
+void stuck_ops_find(struct hang_model *model)
 {
-    struct forming forming = {.model = model};
+    struct stuck_search search = {.model = model};
 
     drop_overtaken(model);
-    find_parties(&forming);
-    gather_lone_messages(&forming);
-    find_parties(&forming);
-    ARRAY_SORT(forming.parties, compare_parties);
-    tie_all(&forming);
+    group_calls(&search);
+    gather_lone_messages(&search);
+    group_calls(&search);
+    ARRAY_SORT(search.ops, compare_ops);
+    list_stuck_ops(&search);
 
     release_answered_requests(model);
-    tie_all(&forming);
-    for (int i = 0; i < MAX_RELEASES && batches_release(model); i++)
-        tie_all(&forming);
-    /* A rank that seems free may be held by one of those. */
-    for (size_t i = 0; i < model->knots.count; i++)
-        knot_doubt_if(&model->knots.items[i], model->unexamined, DOUBT_UNEXAMINED);
-    free(forming.parties.items);
-    map_free(&forming.walks);
+    list_stuck_ops(&search);
+    for (int i = 0; i < MAX_RELEASES && nccl_launches_release(model); i++)
+        list_stuck_ops(&search);
+    /* A rank that seems free may be blocked in one of the operations that were not examined. */
+    for (size_t i = 0; i < model->stuck.count; i++)
+        doubt_if(&model->stuck.items[i], model->unexamined, DOUBT_UNEXAMINED);
+    free(search.ops.items);
+    map_free(&search.walks);
 }

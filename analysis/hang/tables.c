@@ -1,4 +1,5 @@
-/* The answer as JSON. */
+/* Writes the result of the hang analysis as JSON: the hangs, what each rank is doing, and how far
+ * each has come on each communicator. */
 #include <stdlib.h>
 
 #include "analysis/hang/model.h"
@@ -21,13 +22,7 @@ static const char *library_of(bool is_nccl)
     return library_names[is_nccl ? LIBRARY_NCCL : LIBRARY_MPI];
 }
 
-static void append(struct rank_list *to, const struct rank_list *ranks, struct buffer *out)
-{
-    for (size_t i = 0; i < ranks->count; i++)
-        out->failed |= !ARRAY_PUSH(*to, ranks->items[i]);
-}
-
-/* Frees the list. */
+/* Adds a list of ranks, sorted and without duplicates, and frees it. */
 static void add_ranks(struct buffer *out, const char *key, struct rank_list *ranks)
 {
     rank_list_tidy(ranks);
@@ -35,60 +30,61 @@ static void add_ranks(struct buffer *out, const char *key, struct rank_list *ran
     free(ranks->items);
 }
 
-static void add_hang(const struct hang_model *model, const struct knot *knot, int64_t first_cause,
-                     struct buffer *out)
+static void add_hang(const struct hang_model *model, const struct stuck_op *stuck,
+                     int64_t root_cause, struct buffer *out)
 {
-    const struct call *call = knot->call;
+    const struct op_call *call = stuck->call;
     const char *name = trace_name(model->trace, call->name);
     struct rank_list missing = {0};
     struct buffer detail = {0};
 
-    append(&missing, &knot->absent, out);
-    append(&missing, &knot->unstarted, out);
-    append(&missing, &knot->vanished, out);
-    words_add_detail(&detail, model, knot);
+    hang_add_ranks(model, &missing, &stuck->absent);
+    hang_add_ranks(model, &missing, &stuck->unstarted);
+    hang_add_ranks(model, &missing, &stuck->vanished);
+    describe_hang(&detail, model, stuck);
     json_writer_row(out);
     json_writer_text(out, "op", call->op == OP_NONE ? name : op_name(call->op));
     json_writer_text(out, "call", name);
     json_writer_text(out, "library", library_of(call->is_nccl));
     json_writer_text(out, "group", call->has_group ? report_group_name(call->group).text : NULL);
-    json_writer_number(out, "seq", or_unknown(knot->seq));
+    json_writer_number(out, "seq", or_unknown(stuck->seq));
     json_writer_number(out, "tag", or_unknown(call->tag));
     json_writer_number(out, "bytes", call->bytes);
-    json_writer_number(out, "since_ns", knot->since_ns);
-    json_writer_number(out, "waited_ns", knot->waited_ns);
-    json_writer_numbers(out, "waiting_ranks", knot->waiting.items, knot->waiting.count);
+    json_writer_number(out, "since_ns", stuck->since_ns);
+    json_writer_number(out, "waited_ns", stuck->waited_ns);
+    json_writer_numbers(out, "waiting_ranks", stuck->waiting.items, stuck->waiting.count);
     add_ranks(out, "missing_ranks", &missing);
-    json_writer_text(out, "cause", cause_names[knot->cause]);
-    json_writer_number(out, "first_cause", first_cause);
-    json_writer_numbers(out, "culprit_ranks", knot->culprits.items, knot->culprits.count);
-    json_writer_flag(out, "certain", !knot->doubts);
-    if (knot->flushed_ns)
-        json_writer_flag(out, "may_have_ended", knot_may_have_ended(model, knot));
+    json_writer_text(out, "cause", cause_names[stuck->cause]);
+    json_writer_number(out, "first_cause", root_cause);
+    json_writer_numbers(out, "culprit_ranks", stuck->culprits.items, stuck->culprits.count);
+    json_writer_flag(out, "certain", !stuck->doubts);
+    if (stuck->flushed_ns)
+        json_writer_flag(out, "may_have_ended", stuck_may_have_ended(model, stuck));
     json_writer_text(out, "detail", buffer_string(&detail));
     buffer_free(&detail);
 }
 
-/* The first causes come first. */
+/* Lists the root causes first, and then the operations that wait for them. `culprit_ranks` leaves
+ * out dead and silent ranks, since it is used to ask for stacks. */
 static void add_hangs(const struct hang_model *model, struct buffer *out)
 {
-    const struct knot *knots = model->knots.items;
-    int64_t *rows = calloc(model->knots.count + 1, sizeof(*rows)), count = 0;
+    const struct stuck_op *ops = model->stuck.items;
+    int64_t *rows = calloc(model->stuck.count + 1, sizeof(*rows)), count = 0;
     struct rank_list culprits = {0};
 
     out->failed |= !rows;
     json_writer_table(out, "hangs");
-    for (int i = 0; rows && i < (int)model->knots.count; i++) {
-        if (knots[i].first_cause != i)
+    for (int i = 0; rows && i < (int)model->stuck.count; i++) {
+        if (ops[i].root_cause != i)
             continue;
         rows[i] = count++;
-        add_hang(model, &knots[i], rows[i], out);
-        if (knots[i].cause != CAUSE_DEAD_PROCESS && knots[i].cause != CAUSE_SILENT_NODE)
-            append(&culprits, &knots[i].culprits, out);
+        add_hang(model, &ops[i], rows[i], out);
+        if (ops[i].cause != CAUSE_DEAD_PROCESS && ops[i].cause != CAUSE_SILENT_NODE)
+            hang_add_ranks(model, &culprits, &ops[i].culprits);
     }
-    for (int i = 0; rows && i < (int)model->knots.count; i++) {
-        if (knots[i].first_cause != i)
-            add_hang(model, &knots[i], rows[knots[i].first_cause], out);
+    for (int i = 0; rows && i < (int)model->stuck.count; i++) {
+        if (ops[i].root_cause != i)
+            add_hang(model, &ops[i], rows[ops[i].root_cause], out);
     }
     json_writer_end_table(out);
     add_ranks(out, "culprit_ranks", &culprits);
@@ -97,19 +93,19 @@ static void add_hangs(const struct hang_model *model, struct buffer *out)
 
 static const char *state_of(const struct hang_model *model, size_t number)
 {
-    const struct rank_state *rank = &model->ranks[number];
+    const struct hang_rank *rank = &model->ranks[number];
     enum rank_end end = model->trace->ranks.items[number].end;
 
     if (rank->presence == SILENT)
         return "silent";
-    if (rank->knot != NONE && rank->presence != DEAD)
+    if (rank->stuck_in != NONE && rank->presence != DEAD)
         return "stuck";
     return end == RANK_RUNNING || end == RANK_LOST ? "running" : "ended";
 }
 
 static void add_activity(const struct hang_model *model, size_t number, struct buffer *out)
 {
-    const struct rank_state *rank = &model->ranks[number];
+    const struct hang_rank *rank = &model->ranks[number];
     const struct trace *trace = model->trace;
 
     json_writer_row(out);
@@ -125,14 +121,15 @@ static void add_activity(const struct hang_model *model, size_t number, struct b
                        rank->last.name ? model->end_ns - rank->last.end_ns : UNKNOWN);
 }
 
-static void add_numbers(struct member_walk walk, const struct tally *kind, struct buffer *out)
+/* Adds a row for each member, with its numbers for the same op and tag as `kind`. */
+static void add_numbers(struct member_walk walk, const struct seq_counter *kind, struct buffer *out)
 {
-    struct member_numbers member;
+    struct group_member member;
 
-    while (tallies_next_member(&walk, kind->op, kind->tag, &member)) {
-        const struct tally *tally = member.tally;
+    while (comms_next_member(&walk, kind->op, kind->tag, &member)) {
+        const struct seq_counter *counter = member.counter;
 
-        if (!tally && op_family(kind->op) == FAMILY_MESSAGE)
+        if (!counter && op_family(kind->op) == FAMILY_MESSAGE)
             continue;
         json_writer_row(out);
         json_writer_text(out, "group", report_group_name(kind->group).text);
@@ -141,22 +138,24 @@ static void add_numbers(struct member_walk walk, const struct tally *kind, struc
         if (kind->tag != NONE)
             json_writer_number(out, "tag", kind->tag);
         json_writer_number(out, "rank", member.rank);
-        json_writer_number(out, "enqueued", tally ? or_unknown(tally->enqueued) : UNKNOWN);
-        json_writer_number(out, "started", tally ? or_unknown(tally->started) : UNKNOWN);
-        json_writer_number(out, "finished", tally ? or_unknown(tally->finished) : UNKNOWN);
+        json_writer_number(out, "enqueued", counter ? or_unknown(counter->enqueued) : UNKNOWN);
+        json_writer_number(out, "started", counter ? or_unknown(counter->started) : UNKNOWN);
+        json_writer_number(out, "finished", counter ? or_unknown(counter->finished) : UNKNOWN);
     }
 }
 
-/* A graph can hold thousands of calls, so only the first replay that hangs gets rows. */
-static void add_communicator(struct member_walk walk, const struct call *hung, struct buffer *out)
+/* Adds the rows of one communicator. A CUDA graph can hold thousands of calls, so of those only the
+ * one that is `hung` gets rows. */
+static void add_communicator(struct member_walk walk, const struct op_call *hung,
+                             struct buffer *out)
 {
-    const struct tally *kinds[OP_COUNT] = {0};
+    const struct seq_counter *kinds[OP_COUNT] = {0};
 
-    for (const struct tally *tally = walk.at; tally < walk.end; tally++) {
-        bool is_of_hung = hung && hung->is_nccl && hung->op == tally->op;
+    for (const struct seq_counter *counter = walk.at; counter < walk.end; counter++) {
+        bool is_of_hung = hung && hung->is_nccl && hung->op == counter->op;
 
-        if (tally->tag == (is_of_hung && hung->kind == CALL_COLLECTIVE ? hung->tag : NONE))
-            kinds[tally->op] = tally;
+        if (counter->tag == (is_of_hung && hung->kind == CALL_COLLECTIVE ? hung->tag : NONE))
+            kinds[counter->op] = counter;
     }
     for (enum op op = OP_COUNT - 1; op > OP_NONE; op--) {
         if (kinds[op])
@@ -164,20 +163,17 @@ static void add_communicator(struct member_walk walk, const struct call *hung, s
     }
 }
 
-/* Those with a hang come first. */
-static void add_communicators(const struct hang_model *model, bool brief, struct buffer *out)
+/* Lists the communicators with a hang first, and with `brief` only those. */
+static void add_communicators(struct hang_model *model, bool brief, struct buffer *out)
 {
     struct map added = {0};
 
     json_writer_table(out, "communicators");
-    for (size_t i = 0; i < model->knots.count + (brief ? 0 : model->tallies.count); i++) {
-        const struct call *hung = i < model->knots.count ? model->knots.items[i].call : NULL;
-        uint64_t group = hung ? hung->group : model->tallies.items[i - model->knots.count].group;
-        struct map_slot *slot = map_insert(&added, group);
-
-        out->failed |= !slot;
-        if (slot && !slot->number++)
-            add_communicator(tallies_of(model, group), hung, out);
+    for (size_t i = 0; i < model->stuck.count + (brief ? 0 : model->counters.count); i++) {
+        const struct op_call *hung = i < model->stuck.count ? model->stuck.items[i].call : NULL;
+        uint64_t group = hung ? hung->group : model->counters.items[i - model->stuck.count].group;
+        if (++*hang_map_number(model, &added, group) == 1)
+            add_communicator(comms_members(model, group), hung, out);
     }
     json_writer_end_table(out);
     map_free(&added);
@@ -193,13 +189,14 @@ static bool may_be_destroying(const struct hang_model *model, size_t rank)
     return model->ranks[rank].may_be_destroying;
 }
 
-/* Ranks that may hang, only if no call is known to. */
+/* Lists the ranks that may be hung without the trace showing a stuck call. The key is left out if
+ * there are none, or if a hang was found. */
 static void add_suspects(const struct hang_model *model, const char *key,
                          bool (*is_suspect)(const struct hang_model *, size_t), struct buffer *out)
 {
     struct rank_list ranks = {0};
 
-    for (size_t i = 0; i < model->trace->ranks.count && !model->knots.count; i++) {
+    for (size_t i = 0; i < model->trace->ranks.count && !model->stuck.count; i++) {
         if (is_suspect(model, i))
             out->failed |= !ARRAY_PUSH(ranks, (int)i);
     }
@@ -207,7 +204,7 @@ static void add_suspects(const struct hang_model *model, const char *key,
         add_ranks(out, key, &ranks);
 }
 
-void tables_add_hangs(const struct hang_model *model, bool brief, struct buffer *out)
+void hang_add_tables(struct hang_model *model, bool brief, struct buffer *out)
 {
     json_writer_number(out, "hang_after_ns", model->after_ns);
     add_hangs(model, out);
@@ -215,7 +212,7 @@ void tables_add_hangs(const struct hang_model *model, bool brief, struct buffer 
     add_suspects(model, "unconfirmed_ranks", is_unconfirmed, out);
     add_suspects(model, "idle_timed_ranks", may_be_destroying, out);
     json_writer_table(out, "activity");
-    for (size_t i = 0; i < model->trace->ranks.count && (!brief || model->knots.count); i++) {
+    for (size_t i = 0; i < model->trace->ranks.count && (!brief || model->stuck.count); i++) {
         if (!model->trace->ranks.items[i].left_out)
             add_activity(model, i, out);
     }

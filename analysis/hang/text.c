@@ -1,4 +1,5 @@
-/* The answer for a terminal. Neighbouring ranks that are alike share a row. */
+/* Formats the JSON result of the hang analysis for a terminal. In the tables, consecutive ranks
+ * that are in the same state share a row. */
 #include <stdlib.h>
 
 #include "analysis/hang/hang.h"
@@ -11,12 +12,13 @@
 #define MAX_ROWS 48
 #define MAX_CELL_BYTES 60
 
-struct layout {
+struct hang_table {
     const char *key, *heading, *titles, *alignments;
-    const char *columns[TABLE_MAX_COLUMNS]; /* times may differ within a row */
+    /* JSON keys; the ranks of one row may differ in their times. */
+    const char *columns[TABLE_MAX_COLUMNS];
 };
 
-static const struct layout activity = {
+static const struct hang_table activity = {
     "activity",
     "What each rank is doing",
     "ranks|state|inside|for|range|last finished|ago",
@@ -24,9 +26,9 @@ static const struct layout activity = {
     {"rank", "state", "inside", "inside_ns", "range", "last", "last_ago_ns"},
 };
 
-static const struct layout communicators = {
+static const struct hang_table communicators = {
     "communicators",
-    "The last number that each rank has reached",
+    "The last sequence number that each rank has reached",
     "group|library|counting|ranks|enqueued|started|finished",
     "llllrrr",
     {"group", "library", "op", "rank", "enqueued", "started", "finished"},
@@ -37,7 +39,7 @@ static int64_t rank_in(const struct json_value *row)
     return json_number_or(json_member(row, "rank"), 0);
 }
 
-static bool are_alike(const struct layout *layout, const struct json_value *row,
+static bool are_alike(const struct hang_table *layout, const struct json_value *row,
                       const struct json_value *other)
 {
     for (const char *const *key = layout->columns; *key; key++) {
@@ -68,8 +70,9 @@ static void add_cell(struct table *table, const char *key, const struct json_val
     buffer_free(&text);
 }
 
-/* Returns the first row that is not like `row`. */
-static const struct json_value *add_run(struct table *table, const struct layout *layout,
+/* Adds one line for `row` and the like rows that follow it. Returns the first row that differs, or
+ * NULL. */
+static const struct json_value *add_run(struct table *table, const struct hang_table *layout,
                                         const struct json_value *rows, const struct json_value *row)
 {
     const struct json_value *next = row;
@@ -86,7 +89,7 @@ static const struct json_value *add_run(struct table *table, const struct layout
     return next;
 }
 
-static void add_table(const struct layout *layout, const struct json_value *answer,
+static void add_table(const struct hang_table *layout, const struct json_value *answer,
                       struct buffer *out)
 {
     const struct json_value *rows = json_member(answer, layout->key), *row = json_first(rows);
@@ -103,16 +106,17 @@ static void add_table(const struct layout *layout, const struct json_value *answ
         buffer_add_string(out, "  and more, which --format json lists\n");
 }
 
+/* Prints the first MAX_HANGS hangs, and returns how many there are in all. */
 static size_t add_hangs(const struct json_value *answer, struct buffer *out)
 {
     size_t count = 0;
 
     JSON_EACH (row, json_member(answer, "hangs")) {
-        bool is_first_cause = json_number_or(json_member(row, "first_cause"), -1) == (int64_t)count;
+        bool is_root_cause = json_number_or(json_member(row, "first_cause"), -1) == (int64_t)count;
 
         if (count++ >= MAX_HANGS)
             continue;
-        if (!is_first_cause)
+        if (!is_root_cause)
             buffer_add_string(out, "  then (");
         else if (json_is(json_member(row, "may_have_ended"), JSON_TRUE))
             buffer_add_string(out, "Possible hang (");
@@ -128,7 +132,7 @@ static size_t add_hangs(const struct json_value *answer, struct buffer *out)
     return count;
 }
 
-/* A line around the ranks under `key`. False if there are none. */
+/* Prints a sentence that names the ranks under `key`. Returns false if there are none. */
 static bool add_ranks_line(const struct json_value *answer, const char *key, const char *before,
                            const char *after, struct buffer *out)
 {
@@ -145,19 +149,19 @@ static bool add_ranks_line(const struct json_value *answer, const char *key, con
     return true;
 }
 
-/* False if the trace shows that nothing hangs. */
+/* Prints the hangs, or else why a hang cannot be ruled out. Returns false, having printed nothing,
+ * if the trace shows no sign of one. */
 static bool add_verdict(const struct json_value *answer, struct buffer *out)
 {
     return add_hangs(answer, out) ||
-           add_ranks_line(
-               answer, "stuck_gpu_ranks", "Possible hang: GPU work has not ended on ",
-               ", unless it has since the forced flush that found it, which hides its end. "
-               "The trace cannot tell why. If a CUDA graph holds NCCL's operations, "
-               "record with CLUSTERTRACE_NCCL_TIMING=1.",
-               out) ||
+           add_ranks_line(answer, "stuck_gpu_ranks", "Possible hang: GPU work has not ended on ",
+                          ", as far as the trace shows: a forced flush found it unfinished, and "
+                          "hides any later end. The trace does not show the cause. If a CUDA graph "
+                          "contains NCCL operations, record with CLUSTERTRACE_NCCL_TIMING=1.",
+                          out) ||
            add_ranks_line(answer, "unconfirmed_ranks",
-                          "Cannot tell: nothing shows whether NCCL's last operations or graph "
-                          "replays ended on ",
+                          "Cannot tell: the trace does not show whether the last NCCL operations "
+                          "or graph replays ended on ",
                           ", so a hang looks like an idle job. Trace CUDA and run 'collector hang' "
                           "before the job is killed, or record with CLUSTERTRACE_NCCL_TIMING=1.",
                           out);
@@ -172,11 +176,11 @@ void hang_add_brief_text(const struct json_value *answer, struct buffer *out)
 static void add_no_hang(const struct json_value *answer, struct buffer *out)
 {
     buffer_printf(
-        out, "No hang: at the end of the trace no call had been without progress for %s.\n",
+        out, "No hang: at the end of the trace, no call had been stuck for %s or longer.\n",
         text_duration((double)json_number_or(json_member(answer, "hang_after_ns"), 0)).text);
     add_ranks_line(answer, "idle_timed_ranks",
                    "But the trace cannot show a wait in ncclCommDestroy, which channel timing can "
-                   "cause. If that holds up ",
+                   "cause. If that is what blocks ",
                    ", run without CLUSTERTRACE_NCCL_TIMING.", out);
 }
 

@@ -1,148 +1,152 @@
-/* A knot that misses a rank which nothing holds is a first cause. Those that wait for it, however
- * indirectly, are found by a search backwards, and what is left can only lead into cycles. */
+/* Finds the root cause of each stuck operation. An operation waits for another if it is missing a
+ * rank that is blocked in the other.
+ *
+ * A stuck operation is a root cause if it waits for a rank that is not itself blocked, if its calls
+ * do not match, or if it waits for no other operation. A breadth-first search backward along the
+ * waits then gives the other operations their root cause. Any that it does not reach must lead into
+ * a cycle, which is a deadlock or a mismatch. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "analysis/hang/model.h"
 
-struct edge {
-    int holder, waiter; /* knots */
+struct wait_edge {
+    int blocker, waiter; /* indices of stuck operations */
 };
 
-struct following {
+struct wait_graph {
     struct hang_model *model;
-    struct knot *knots;
-    ARRAY(struct edge) edges; /* by holder */
-    ARRAY(int) queue;
+    struct stuck_op *ops;
+    ARRAY(struct wait_edge) edges; /* sorted by blocker */
+    ARRAY(int) queue; /* the operations whose root cause has yet to be passed on to their waiters */
 };
 
-/* The other knot that keeps a missing rank from this one, or NONE. Only its GPU's work can keep it
- * from starting what it has enqueued. */
-static int holder_of(const struct hang_model *model, const struct knot *knot, int rank,
-                     bool has_called)
+/* Returns the stuck operation that keeps a missing rank from this one, or NONE. Once a rank has
+ * enqueued an NCCL operation, only other work on its GPU can keep it from starting. */
+static int blocker_of(const struct hang_model *model, const struct stuck_op *stuck, int rank,
+                      bool has_called)
 {
-    const struct rank_state *state = &model->ranks[rank];
-    int holder = knot->call->is_nccl && (has_called || state->gpu_knot != NONE) ? state->gpu_knot
-                                                                                : state->knot;
+    const struct hang_rank *state = &model->ranks[rank];
+    bool by_gpu = stuck->call->is_nccl && (has_called || state->gpu_stuck_in != NONE);
+    int blocker = by_gpu ? state->gpu_stuck_in : state->stuck_in;
 
-    if (state->presence != PRESENT || holder == NONE)
+    if (state->presence != PRESENT || blocker == NONE)
         return NONE;
-    return has_called && &model->knots.items[holder] == knot ? NONE : holder;
+    return has_called && &model->stuck.items[blocker] == stuck ? NONE : blocker;
 }
 
-static void blame(struct hang_model *model, struct knot *knot, int rank, enum cause cause)
+/* Blames a missing rank for `cause`, or for being dead or silent. Only the ranks with the
+ * operation's most specific cause remain its culprits. */
+static void blame(struct hang_model *model, struct stuck_op *stuck, int rank, enum hang_cause cause)
 {
-    enum presence presence = model->ranks[rank].presence;
+    enum rank_presence presence = model->ranks[rank].presence;
 
     if (presence != PRESENT)
         cause = presence == DEAD ? CAUSE_DEAD_PROCESS : CAUSE_SILENT_NODE;
-    if (cause < knot->cause) {
-        knot->cause = cause;
-        knot->culprits.count = 0;
+    if (cause < stuck->cause) {
+        stuck->cause = cause;
+        stuck->culprits.count = 0;
     }
-    if (cause == knot->cause)
-        HANG_PUSH(model, knot->culprits, rank);
+    if (cause == stuck->cause)
+        HANG_PUSH(model, stuck->culprits, rank);
 }
 
-static void follow_missing(struct following *following, int number, bool has_called)
+/* Adds an edge for each missing rank that is blocked elsewhere, and blames the others. `has_called`
+ * chooses the unstarted ranks instead of the absent ones. */
+static void follow_missing(struct wait_graph *graph, int number, bool has_called)
 {
-    struct hang_model *model = following->model;
-    struct knot *knot = &following->knots[number];
-    const struct rank_list *ranks = has_called ? &knot->unstarted : &knot->absent;
+    struct hang_model *model = graph->model;
+    struct stuck_op *stuck = &graph->ops[number];
+    const struct rank_list *ranks = has_called ? &stuck->unstarted : &stuck->absent;
 
     for (size_t i = 0; i < ranks->count; i++) {
-        int holder = holder_of(model, knot, ranks->items[i], has_called);
+        int blocker = blocker_of(model, stuck, ranks->items[i], has_called);
 
-        if (holder == NONE) {
-            blame(model, knot, ranks->items[i],
+        if (blocker == NONE) {
+            blame(model, stuck, ranks->items[i],
                   has_called ? CAUSE_NOT_STARTED : CAUSE_NEVER_CALLED);
         } else {
-            knot->next = knot->next == NONE ? holder : knot->next;
-            HANG_PUSH(model, following->edges, (struct edge){holder, number});
+            stuck->next = stuck->next == NONE ? blocker : stuck->next;
+            HANG_PUSH(model, graph->edges, (struct wait_edge){blocker, number});
         }
     }
 }
 
-static void blame_waiters(struct hang_model *model, struct knot *knot)
+/* Gives an operation its cause if that lies in the operation itself. Otherwise it is left with
+ * CAUSE_WAITS_ELSEWHERE, and `next` is set. */
+static void find_own_cause(struct wait_graph *graph, int number)
 {
-    for (size_t i = 0; i < knot->waiting.count; i++)
-        HANG_PUSH(model, knot->culprits, knot->waiting.items[i]);
-}
+    struct hang_model *model = graph->model;
+    struct stuck_op *stuck = &graph->ops[number];
+    bool is_wildcard = stuck->call->kind == CALL_MESSAGE && !stuck->call->is_paired;
 
-static void find_own_cause(struct following *following, int number)
-{
-    struct hang_model *model = following->model;
-    struct knot *knot = &following->knots[number];
-    bool is_wildcard = knot->call->kind == CALL_MESSAGE && !knot->call->is_paired;
-
-    knot->cause = knot->odd ? CAUSE_MISMATCH : CAUSE_WAITS_ELSEWHERE;
-    follow_missing(following, number, false);
-    follow_missing(following, number, true);
-    /* Who vanished from an operation that lacked others anyway is not why it is stuck. */
-    for (size_t i = 0; i < knot->vanished.count && !knot->absent.count; i++)
-        blame(model, knot, knot->vanished.items[i], CAUSE_STALLED);
-    /* NCCL does not say whom a rank is connecting to. */
-    knot_doubt_if(knot,
-                  knot->call->is_connecting && knot->call->kind == CALL_CREATION &&
-                      knot->culprits.count > 1,
-                  DOUBT_UNKNOWN_PEER);
-    if (knot->cause != CAUSE_WAITS_ELSEWHERE || knot->next != NONE)
+    stuck->cause = stuck->odd ? CAUSE_MISMATCH : CAUSE_WAITS_ELSEWHERE;
+    follow_missing(graph, number, false);
+    follow_missing(graph, number, true);
+    /* A rank that vanished after calling is not the cause if others never called at all. */
+    for (size_t i = 0; i < stuck->vanished.count && !stuck->absent.count; i++)
+        blame(model, stuck, stuck->vanished.items[i], CAUSE_STALLED);
+    /* NCCL does not report which ranks a rank is connecting to. */
+    doubt_if(stuck,
+             stuck->call->is_connecting && stuck->call->kind == CALL_CREATION &&
+                 stuck->culprits.count > 1,
+             DOUBT_UNKNOWN_PEER);
+    if (stuck->cause != CAUSE_WAITS_ELSEWHERE || stuck->next != NONE)
         return;
-    if (knot->unknown_members) {
-        knot->cause = CAUSE_NEVER_CALLED;
-        knot_doubt_if(knot, true, DOUBT_UNKNOWN_MEMBERS);
+    if (stuck->unknown_members) {
+        stuck->cause = CAUSE_NEVER_CALLED;
+        doubt_if(stuck, true, DOUBT_UNKNOWN_MEMBERS);
     } else if (is_wildcard) {
-        knot->cause = CAUSE_CYCLE;
-        knot->next = number;
-        blame_waiters(model, knot);
+        stuck->cause = CAUSE_CYCLE;
+        stuck->next = number;
+        hang_add_ranks(model, &stuck->culprits, &stuck->waiting);
     } else {
-        knot->cause = CAUSE_STALLED;
-        if (knot->call->kind == CALL_WAIT || knot->call->kind == CALL_OTHER)
-            blame_waiters(model, knot);
+        stuck->cause = CAUSE_STALLED;
+        if (call_names_no_peer(stuck->call))
+            hang_add_ranks(model, &stuck->culprits, &stuck->waiting);
     }
 }
 
-static int compare_holders(const void *a, const void *b)
+static int compare_edges(const void *left, const void *right)
 {
-    return COMPARE(((const struct edge *)a)->holder, ((const struct edge *)b)->holder);
+    const struct wait_edge *a = left, *b = right;
+    return a->blocker != b->blocker ? COMPARE(a->blocker, b->blocker)
+                                    : COMPARE(a->waiter, b->waiter);
 }
 
-static int compare_edges(const void *a, const void *b)
+static void set_root_cause(struct wait_graph *graph, int stuck, int root_cause)
 {
-    int order = compare_holders(a, b);
-    return order ? order
-                 : COMPARE(((const struct edge *)a)->waiter, ((const struct edge *)b)->waiter);
+    graph->ops[stuck].root_cause = root_cause;
+    HANG_PUSH(graph->model, graph->queue, stuck);
 }
 
-static void settle(struct following *following, int knot, int first_cause)
+/* Passes the root causes in the queue on to all operations that wait for them, directly or not. */
+static void spread(struct wait_graph *graph)
 {
-    following->knots[knot].first_cause = first_cause;
-    HANG_PUSH(following->model, following->queue, knot);
-}
+    const struct wait_edge *edges = graph->edges.items;
 
-static void spread(struct following *following)
-{
-    const struct edge *edges = following->edges.items;
+    for (size_t done = 0; done < graph->queue.count; done++) {
+        int blocker = graph->queue.items[done];
+        size_t at = array_count_up_to(edges, graph->edges.count, sizeof(*edges),
+                                      &(struct wait_edge){blocker, NONE}, compare_edges);
 
-    for (size_t done = 0; done < following->queue.count; done++) {
-        int holder = following->queue.items[done];
-        size_t at = array_count_up_to(edges, following->edges.count, sizeof(*edges),
-                                      &(struct edge){holder - 1, 0}, compare_holders);
-
-        for (; at < following->edges.count && edges[at].holder == holder; at++) {
-            if (following->knots[edges[at].waiter].first_cause == NONE)
-                settle(following, edges[at].waiter, following->knots[holder].first_cause);
+        for (; at < graph->edges.count && edges[at].blocker == blocker; at++) {
+            if (graph->ops[edges[at].waiter].root_cause == NONE)
+                set_root_cause(graph, edges[at].waiter, graph->ops[blocker].root_cause);
         }
     }
-    following->queue.count = 0;
+    graph->queue.count = 0;
 }
 
-static bool is_for_all(const struct call *call)
+/* Whether every member of the communicator has to make this call. */
+static bool is_for_all(const struct op_call *call)
 {
     return call->kind == CALL_COLLECTIVE || call->kind == CALL_CREATION;
 }
 
-/* Two operations that wait for each other, where the program meant them to be one. */
-static bool were_meant_to_meet(const struct call *a, const struct call *b)
+/* Whether two operations that wait for each other were probably meant to be the same one: different
+ * collectives on one communicator, or a send and a receive that do not match. */
+static bool were_meant_to_meet(const struct op_call *a, const struct op_call *b)
 {
     if (is_for_all(a) && is_for_all(b))
         return a->group == b->group && a->key != b->key;
@@ -150,86 +154,92 @@ static bool were_meant_to_meet(const struct call *a, const struct call *b)
            a->is_nccl == b->is_nccl && !a->is_paired && !b->is_paired;
 }
 
-/* The operation that most ranks are in speaks for both. */
-static int name_mismatch(struct following *following, int one, int other)
+/* Marks two such operations as a mismatch, and returns the one with more ranks as the root cause.
+ * The other's ranks are the culprits, or all of them if the two are equally many. */
+static int name_mismatch(struct wait_graph *graph, int one, int other)
 {
-    struct knot *knots = following->knots;
-    bool is_larger = knots[one].waiting.count >= knots[other].waiting.count;
-    struct knot *usual = &knots[is_larger ? one : other], *odd = &knots[is_larger ? other : one];
+    struct stuck_op *ops = graph->ops;
+    bool is_larger = ops[one].waiting.count >= ops[other].waiting.count;
+    struct stuck_op *usual = &ops[is_larger ? one : other], *odd = &ops[is_larger ? other : one];
 
     usual->cause = odd->cause = CAUSE_MISMATCH;
     usual->odd = odd->call;
     odd->odd = usual->call;
-    for (size_t i = 0; i < odd->waiting.count; i++)
-        HANG_PUSH(following->model, usual->culprits, odd->waiting.items[i]);
+    hang_add_ranks(graph->model, &usual->culprits, &odd->waiting);
     if (usual->waiting.count == odd->waiting.count)
-        blame_waiters(following->model, usual);
-    return (int)(usual - knots);
+        hang_add_ranks(graph->model, &usual->culprits, &usual->waiting);
+    return (int)(usual - ops);
 }
 
-static void blame_held(struct hang_model *model, struct knot *head, const struct knot *knot,
-                       bool has_called)
+/* Adds to `head`'s culprits the missing ranks of `stuck` that are blocked in the cycle's next
+ * operation. */
+static void blame_blocked(struct hang_model *model, struct stuck_op *head,
+                          const struct stuck_op *stuck, bool has_called)
 {
-    const struct rank_list *ranks = has_called ? &knot->unstarted : &knot->absent;
+    const struct rank_list *ranks = has_called ? &stuck->unstarted : &stuck->absent;
 
     for (size_t i = 0; i < ranks->count; i++) {
-        if (holder_of(model, knot, ranks->items[i], has_called) == knot->next)
+        if (blocker_of(model, stuck, ranks->items[i], has_called) == stuck->next)
             HANG_PUSH(model, head->culprits, ranks->items[i]);
     }
 }
 
-static int name_cycle(struct following *following, int head)
+/* Marks the cycle through `head` as a deadlock, and gathers its ranks and doubts in `head`. */
+static void name_cycle(struct wait_graph *graph, int head)
 {
-    struct knot *knots = following->knots;
+    struct stuck_op *ops = graph->ops;
 
-    for (int at = head; knots[at].cause != CAUSE_CYCLE; at = knots[at].next) {
-        knots[at].cause = CAUSE_CYCLE;
-        knots[head].doubts |= knots[at].doubts;
-        blame_held(following->model, &knots[head], &knots[at], false);
-        blame_held(following->model, &knots[head], &knots[at], true);
+    for (int at = head; ops[at].cause != CAUSE_CYCLE; at = ops[at].next) {
+        ops[at].cause = CAUSE_CYCLE;
+        ops[head].doubts |= ops[at].doubts;
+        blame_blocked(graph->model, &ops[head], &ops[at], false);
+        blame_blocked(graph->model, &ops[head], &ops[at], true);
     }
-    return head;
 }
 
-/* Every knot on the way from `start` has a next one, or it would have its cause by now. */
-static void find_cycle(struct following *following, int start)
+/* Follows `next` from `start` into a cycle, by Floyd's method, and makes the cycle's first
+ * operation in the list a root cause. Every operation on the way has a `next`, or it would have a
+ * root cause already. */
+static void find_cycle(struct wait_graph *graph, int start)
 {
-    const struct knot *knots = following->knots;
-    int slow = knots[start].next, fast = knots[slow].next, head;
+    const struct stuck_op *ops = graph->ops;
+    assert(ops[start].next != NONE);
+    int slow = ops[start].next, fast = ops[slow].next, head;
 
     while (slow != fast) {
-        slow = knots[slow].next;
-        fast = knots[knots[fast].next].next;
+        slow = ops[slow].next;
+        fast = ops[ops[fast].next].next;
     }
-    for (head = slow, fast = knots[slow].next; fast != slow; fast = knots[fast].next)
+    for (head = slow, fast = ops[slow].next; fast != slow; fast = ops[fast].next)
         head = MIN(head, fast);
-    int other = knots[head].next;
+    int other = ops[head].next;
 
-    head = knots[other].next == head && were_meant_to_meet(knots[head].call, knots[other].call)
-               ? name_mismatch(following, head, other)
-               : name_cycle(following, head);
-    settle(following, head, head);
-    spread(following);
+    if (ops[other].next == head && were_meant_to_meet(ops[head].call, ops[other].call))
+        head = name_mismatch(graph, head, other);
+    else
+        name_cycle(graph, head);
+    set_root_cause(graph, head, head);
+    spread(graph);
 }
 
-void causes_find(struct hang_model *model)
+void wait_graph_find_causes(struct hang_model *model)
 {
-    struct following following = {model, .knots = model->knots.items};
-    int count = (int)model->knots.count;
+    struct wait_graph graph = {model, .ops = model->stuck.items};
+    int count = (int)model->stuck.count;
 
     for (int i = 0; i < count; i++) {
-        find_own_cause(&following, i);
-        if (following.knots[i].cause != CAUSE_WAITS_ELSEWHERE)
-            settle(&following, i, i);
+        find_own_cause(&graph, i);
+        if (graph.ops[i].cause != CAUSE_WAITS_ELSEWHERE)
+            set_root_cause(&graph, i, i);
     }
-    ARRAY_SORT(following.edges, compare_edges);
-    spread(&following);
+    ARRAY_SORT(graph.edges, compare_edges);
+    spread(&graph);
     for (int i = 0; i < count && !model->trace->failed; i++) {
-        if (following.knots[i].first_cause == NONE)
-            find_cycle(&following, i);
+        if (graph.ops[i].root_cause == NONE)
+            find_cycle(&graph, i);
     }
     for (int i = 0; i < count; i++)
-        rank_list_tidy(&following.knots[i].culprits);
-    free(following.edges.items);
-    free(following.queue.items);
+        rank_list_tidy(&graph.ops[i].culprits);
+    free(graph.edges.items);
+    free(graph.queue.items);
 }

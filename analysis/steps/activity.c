@@ -5,28 +5,27 @@
 #include "base/text.h"
 #include "merge/trimmed.h"
 
-/* The last part of a key is the kind above the end. */
+/* A span fits in its sort key. The key's last word has the kind in its top bits, and the end
+ * below. */
 #define END_BITS 60
 #define MAX_END_NS ((INT64_C(1) << END_BITS) - 1)
 
-_Static_assert(SPAN_IN_FLIGHT <= 1 << (64 - END_BITS), "a key holds those before it");
+_Static_assert(SPAN_IN_FLIGHT <= 1 << (64 - END_BITS), "the sorted kinds must fit in a key");
 
-bool activity_load_data(const char *name)
+bool activity_loads_data(const char *name)
 {
-    static const char *const starts[] = {
-        "enumerate(DataLoader)",
-        "DataLoader",
-        "data_load",
-        "data load",
-        "load_data",
-        "load data",
-        "load_batch",
-        "load batch",
-        "get_batch",
-        "next_batch",
-        "batch-generator",
-        "IteratorGetNext",
-    };
+    static const char *const starts[] = {"enumerate(DataLoader)",
+                                         "DataLoader",
+                                         "data_load",
+                                         "data load",
+                                         "load_data",
+                                         "load data",
+                                         "load_batch",
+                                         "load batch",
+                                         "get_batch",
+                                         "next_batch",
+                                         "batch-generator",
+                                         "IteratorGetNext"};
 
     for (size_t i = 0; i < ARRAY_LEN(starts); i++) {
         if ((*name | 0x20) == (*starts[i] | 0x20) &&
@@ -39,14 +38,13 @@ bool activity_load_data(const char *name)
 static int add_span(struct sorter *spans, uint32_t rank, enum span_kind span, int64_t start_ns,
                     int64_t end_ns, struct error *err)
 {
-    uint64_t end = (uint64_t)CLAMP(end_ns, 0, MAX_END_NS);
+    uint64_t kind_and_end = (uint64_t)span << END_BITS | (uint64_t)CLAMP(end_ns, 0, MAX_END_NS);
 
-    return sorter_add(
-        spans, (struct sort_key){{rank, (uint64_t)start_ns, (uint64_t)span << END_BITS | end}}, "",
-        0, err);
+    return sorter_add(spans, (struct sort_key){{rank, (uint64_t)start_ns, kind_and_end}}, "", 0,
+                      err);
 }
 
-/* SPAN_COUNT if it is none. */
+/* Returns the kind of span that an event makes, or SPAN_COUNT if it makes none. */
 static enum span_kind span_of(struct trace *trace, const struct event *event, bool loads_data)
 {
     uint64_t memory = (uint64_t)fields_get(&event->fields, FIELD_HOST_MEMORY, 0);
@@ -65,18 +63,12 @@ static enum span_kind span_of(struct trace *trace, const struct event *event, bo
     return event->category == CATEGORY_CPU_OP ? SPAN_HOST_OPERATION : SPAN_COUNT;
 }
 
-static bool is_boundary(const char *name)
+static bool is_init_or_finalize(const char *name)
 {
     return text_after(name, "MPI_Init") || text_after(name, "MPI_Finalize");
 }
 
-/* Of an event that communicates. */
-static bool outlasts_trimming(const struct event *event)
-{
-    return event_is_nccl(event) || op_family(event_op(event)) == FAMILY_COLLECTIVE;
-}
-
-int activity_add_event(struct sorter *spans, struct model *model, const struct event *event,
+int activity_add_event(struct sorter *spans, struct step_model *model, const struct event *event,
                        bool loads_data, struct error *err)
 {
     struct trace *trace = &model->report->trace;
@@ -84,7 +76,7 @@ int activity_add_event(struct sorter *spans, struct model *model, const struct e
     struct rank_model *rank = &model->ranks[number];
     int64_t end_ns = event->end_ns;
 
-    if (event->category == CATEGORY_MPI && is_boundary(trace_name(trace, event->name)))
+    if (event->category == CATEGORY_MPI && is_init_or_finalize(trace_name(trace, event->name)))
         return 0;
     enum span_kind span = span_of(trace, event, loads_data);
 
@@ -94,46 +86,47 @@ int activity_add_event(struct sorter *spans, struct model *model, const struct e
     rank->last_ns = MAX(rank->last_ns, end_ns);
     rank->has_kernels |= span == SPAN_KERNEL;
     rank->has_host_operations |= span == SPAN_HOST_OPERATION;
-    int rc = event_op(event) == OP_GET
-                 ? add_span(spans, number, SPAN_FETCH, event->start_ns, end_ns, err)
-                 : 0;
+    int rc = 0;
 
-    /* The host's operations are most of a trace, and matter only to a rank without kernels. */
-    if (span == SPAN_HOST_OPERATION && rank->has_kernels)
+    if (event_op(event) == OP_GET)
+        rc = add_span(spans, number, SPAN_FETCH, event->start_ns, end_ns, err);
+
+    /* CPU operators are most of a trace, and matter only for a rank that has no kernels. */
+    if (rc < 0 || span == SPAN_COUNT || (span == SPAN_HOST_OPERATION && rank->has_kernels))
         return rc;
-    /* MPI holds a rank up only during a call. */
+    /* An MPI request holds its rank up only during the call, not until it completes. */
     if (fields_has(&event->fields, FIELD_CALL_NS) && !event_is_nccl(event))
         end_ns = event->start_ns +
                  CLAMP(event->fields.value[FIELD_CALL_NS], 0, end_ns - event->start_ns);
-    if (span == SPAN_COMMUNICATION && outlasts_trimming(event)) {
+    bool survives_trimming =
+        event_is_nccl(event) || op_family(event_op(event)) == FAMILY_COLLECTIVE;
+
+    if (span == SPAN_COMMUNICATION && survives_trimming) {
         model->has_nccl |= event_is_nccl(event);
         span = SPAN_COLLECTIVE;
     }
-    return rc < 0 || span == SPAN_COUNT
-               ? rc
-               : add_span(spans, number, span, event->start_ns, end_ns, err);
+    return add_span(spans, number, span, event->start_ns, end_ns, err);
 }
 
-int activity_add_gap(struct sorter *spans, struct model *model, const struct event *event,
+int activity_add_gap(struct sorter *spans, struct step_model *model, const struct event *event,
                      struct error *err)
 {
     const struct trace *trace = &model->report->trace;
+    uint32_t rank = trace_rank_of(trace, event);
 
     if (trimmed_is_gap(trace, event)) {
         model->has_trimmed_time = true;
         model->is_capped |= trimmed_is_by_cap(trace, event);
-        return add_span(spans, trace_rank_of(trace, event), SPAN_TRIMMED, event->start_ns,
-                        event->end_ns, err);
+        return add_span(spans, rank, SPAN_TRIMMED, event->start_ns, event->end_ns, err);
     }
     if (strcmp(trace_name(trace, event->name), "no GPU events") != 0)
         return 0;
     model->has_gpu_gaps = true;
-    return add_span(spans, trace_rank_of(trace, event), SPAN_UNRECORDED, event->start_ns,
-                    event->end_ns, err);
+    return add_span(spans, rank, SPAN_UNRECORDED, event->start_ns, event->end_ns, err);
 }
 
-/* A summary does not say when its collectives were, so they are put at its start. */
-int activity_add_summary(struct sorter *spans, struct model *model, const struct event *event,
+/* A summary does not say when its collectives ran, so their time is placed at its start. */
+int activity_add_summary(struct sorter *spans, struct step_model *model, const struct event *event,
                          struct error *err)
 {
     uint32_t rank = trace_rank_of(&model->report->trace, event);
@@ -146,7 +139,7 @@ int activity_add_summary(struct sorter *spans, struct model *model, const struct
     return add_span(spans, rank, SPAN_SUMMARISED, event->start_ns, event->start_ns + busy_ns, err);
 }
 
-int activity_add_launch(struct sorter *spans, struct model *model, const struct match *match,
+int activity_add_launch(struct sorter *spans, struct step_model *model, const struct match *match,
                         struct error *err)
 {
     const struct event *call = NULL;
@@ -168,9 +161,10 @@ int activity_next(struct sorter *spans, struct span *span, struct error *err)
     struct sorted_record record;
     int rc = sorter_next(spans, &record, err);
 
+    const uint64_t *key = record.key.part;
+
     if (rc > 0)
-        *span =
-            (struct span){(uint32_t)record.key.part[0], record.key.part[2] >> END_BITS,
-                          (int64_t)record.key.part[1], (int64_t)record.key.part[2] & MAX_END_NS};
+        *span = (struct span){(uint32_t)key[0], key[2] >> END_BITS, (int64_t)key[1],
+                              (int64_t)key[2] & MAX_END_NS};
     return rc;
 }

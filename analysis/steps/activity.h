@@ -1,11 +1,16 @@
-/* What each rank was doing when, gathered in any order and sorted for the sweep. */
+/* Turns events into spans, which say what a rank was doing from when to when: running a kernel,
+ * communicating, loading data and so on. Spans are added in any order to a sorter that the caller
+ * owns, and breakdown.h reads them back in order of time.
+ *
+ * The activity_add_*() functions also set flags in the model, such as has_kernels. They fail only
+ * if the sorter does. */
 #ifndef ANALYSIS_STEPS_ACTIVITY_H
 #define ANALYSIS_STEPS_ACTIVITY_H
 
 #include "analysis/steps/model.h"
 
 enum span_kind {
-    SPAN_LAUNCHED, /* at a kernel's start, with the end of its call in the place of an end */
+    SPAN_LAUNCHED, /* starts with a kernel, and "ends" when its launch call returned */
     SPAN_KERNEL,
     SPAN_HOST_OPERATION,
     SPAN_COMMUNICATION,
@@ -13,12 +18,12 @@ enum span_kind {
     SPAN_COPY,
     SPAN_PAGEABLE,
     SPAN_FETCH,
-    SPAN_UNRECORDED, /* CUPTI recorded no kernels, or not all */
-    SPAN_TRIMMED,
-    SPAN_COLLECTIVE, /* communication that outlasts trimming */
-    SPAN_SUMMARISED, /* the same, from a summary */
-    SPAN_IN_FLIGHT,  /* these two come from the operations */
-    SPAN_AWAITING,
+    SPAN_UNRECORDED, /* CUPTI recorded no kernels, or not all of them */
+    SPAN_TRIMMED,    /* the detail of this period is gone */
+    SPAN_COLLECTIVE, /* communication that is kept when a step is trimmed */
+    SPAN_SUMMARISED, /* time in collectives according to a step's summary */
+    SPAN_IN_FLIGHT,  /* one of the graph's operations is open; never in the sorter */
+    SPAN_AWAITING,   /* one of those waits for a partner; never in the sorter */
     SPAN_COUNT,
 };
 
@@ -28,20 +33,27 @@ struct span {
     int64_t start_ns, end_ns;
 };
 
-/* Whether a range or an operation of this name waits for the job's input. */
-bool activity_load_data(const char *name);
+/* Whether a range or operator of this name is one in which a job waits for its input data. */
+bool activity_loads_data(const char *name);
 
-int activity_add_event(struct sorter *spans, struct model *model, const struct event *event,
+/* Adds the spans of one of the job's slices. `loads_data` is activity_loads_data() of its name. */
+int activity_add_event(struct sorter *spans, struct step_model *model, const struct event *event,
                        bool loads_data, struct error *err);
-/* These two take the tracer's own events. */
-int activity_add_gap(struct sorter *spans, struct model *model, const struct event *event,
+
+/* Adds a span if this event of CATEGORY_TRACER marks trimmed time or missing GPU events. */
+int activity_add_gap(struct sorter *spans, struct step_model *model, const struct event *event,
                      struct error *err);
-int activity_add_summary(struct sorter *spans, struct model *model, const struct event *event,
+
+/* Adds the spans of a summary, which stands for a trimmed step or for its collectives. */
+int activity_add_summary(struct sorter *spans, struct step_model *model, const struct event *event,
                          struct error *err);
-int activity_add_launch(struct sorter *spans, struct model *model, const struct match *match,
+
+/* Adds a SPAN_LAUNCHED if this MATCH_LAUNCH joins a CUDA call to a kernel. */
+int activity_add_launch(struct sorter *spans, struct step_model *model, const struct match *match,
                         struct error *err);
 
-/* As sorter_next(). They come by rank, start and kind. */
+/* Reads the next span, in order of rank, start and kind. Returns 1, 0 after the last, or an
+ * error. */
 int activity_next(struct sorter *spans, struct span *span, struct error *err);
 
 #endif

@@ -5,51 +5,53 @@
 #include "analysis/steps/activity.h"
 #include "base/heap.h"
 
-/* A longer gap between kernels has another cause than the cost of launching them. */
+/* A gap between kernels that is longer than this is not put down to the overhead of launching. */
 #define MAX_LAUNCH_GAP_NS 500000
 
 #define NO_POINT INT64_MAX
 
-/* An operation in the sort by rank, start and index. */
-struct start {
+/* The record of an operation in the sorter, whose key is its rank, start and index. */
+struct op_start {
     int64_t ready_ns, end_ns;
-    uint32_t place, members, needs, kind;
+    uint32_t position, members, needs, kind;
 };
 
-/* A rank's points come from three sources, each in order: its steps, the sorted starts of its
- * operations, and the ends of those that have begun. */
-struct sweep {
-    struct model *model;
+/* The sweep merges three sorted sources into a rank's points: its steps, the starts of its
+ * operations, and the ends of the operations that have begun. Between points, it counts time by the
+ * spans that are open. */
+struct breakdown_sweep {
+    struct step_model *model;
     struct sorter *starts;
-    struct sorted_record start; /* the next, */
-    int more_starts;            /* if this is 1; else 0 or an error */
-    ARRAY(struct point) ends;   /* a heap */
+    struct sorted_record start;    /* the next operation to begin */
+    int more_starts;               /* 1 if `start` is valid; else 0 or an error */
+    ARRAY(struct rank_point) ends; /* a heap of the open operations' ends */
     struct error *err;
 
-    /* The rest is of one rank, up to now_ns. */
+    /* The rest describes the current rank, up to now_ns. */
     struct rank_model *rank;
     int64_t next_ns;     /* of its next point, or NO_POINT */
     uint64_t next_order; /* that point's point_order() */
-    size_t step_points;  /* passed so far */
+    size_t step_points;  /* how many begins and ends of steps have been passed */
     struct rank_step step;
-    int64_t now_ns, until_ns[SPAN_COUNT];
-    int64_t work_ns, compute_ns; /* since the last point */
-    int64_t stint_ns;            /* the work from the last beginning up to that point */
+    int64_t now_ns, until_ns[SPAN_COUNT]; /* each kind of span is open until then */
+    int64_t work_ns, compute_ns;          /* since the last point */
+    int64_t since_begin_ns; /* work from the last operation's begin to the last point */
 };
 
-static bool is_in_step(const struct sweep *sweep)
+static bool is_in_step(const struct breakdown_sweep *sweep)
 {
     return sweep->step_points % 2;
 }
 
-static bool is_in(const struct sweep *sweep, enum span_kind span)
+static bool is_in(const struct breakdown_sweep *sweep, enum span_kind span)
 {
     return sweep->until_ns[span] > sweep->now_ns;
 }
 
-/* Kernels are a rank's compute; failing those a framework's operations; and failing those too, all
- * that it does between its calls. */
-static bool is_computing(const struct sweep *sweep)
+/* A rank computes while one of its kernels runs. For a rank without kernels, the framework's
+ * operators count instead, and without those too, all time between its communication calls. That
+ * last rule also applies where kernels were trimmed or not recorded. */
+static bool is_computing(const struct breakdown_sweep *sweep)
 {
     if (is_in(sweep, SPAN_TRIMMED) || (sweep->rank->has_kernels && is_in(sweep, SPAN_UNRECORDED)))
         return is_in(sweep, SPAN_KERNEL) || !is_in(sweep, SPAN_COMMUNICATION);
@@ -61,14 +63,17 @@ static bool is_computing(const struct sweep *sweep)
                                             : !is_in(sweep, SPAN_COMMUNICATION);
 }
 
-static void count(struct sweep *sweep, int64_t ns)
+/* Counts the next `ns`, in which no span opens or closes, towards the parts that apply. */
+static void count(struct breakdown_sweep *sweep, int64_t ns)
 {
     bool computes = is_computing(sweep), communicates = is_in(sweep, SPAN_COMMUNICATION);
     bool works = computes || !communicates || !is_in(sweep, SPAN_IN_FLIGHT);
-    enum part part = computes ? PART_COMPUTE : PART_IDLE;
+    enum step_part part = computes ? PART_COMPUTE : PART_IDLE;
 
-    if (communicates)
-        part = computes ? PART_OVERLAP : is_in(sweep, SPAN_AWAITING) ? PART_WAIT : PART_EXPOSED;
+    if (communicates && computes)
+        part = PART_OVERLAP;
+    else if (communicates)
+        part = is_in(sweep, SPAN_AWAITING) ? PART_WAIT : PART_EXPOSED;
     sweep->work_ns += works ? ns : 0;
     sweep->compute_ns += computes ? ns : 0;
     if (!is_in_step(sweep))
@@ -91,8 +96,8 @@ static void count(struct sweep *sweep, int64_t ns)
         sweep->step.parts[PART_COPY] += ns;
 }
 
-/* No span begins before to_ns that has not been seen. */
-static void advance(struct sweep *sweep, int64_t to_ns)
+/* Moves now_ns forward. Every span that begins before to_ns must have been taken. */
+static void advance(struct breakdown_sweep *sweep, int64_t to_ns)
 {
     while (sweep->now_ns < to_ns) {
         int64_t next_ns = to_ns;
@@ -105,28 +110,25 @@ static void advance(struct sweep *sweep, int64_t to_ns)
     }
 }
 
-static void extend(struct sweep *sweep, enum span_kind span, int64_t until_ns)
+static void extend(struct breakdown_sweep *sweep, enum span_kind span, int64_t until_ns)
 {
     sweep->until_ns[span] = MAX(sweep->until_ns[span], until_ns);
 }
 
-static bool end_precedes(const void *a, const void *b)
+/* Makes this the next point if it comes before the best so far. */
+static void consider(struct breakdown_sweep *sweep, int64_t time_ns, uint64_t order)
 {
-    return point_precedes(a, b);
-}
-
-static void consider(struct sweep *sweep, int64_t time_ns, uint64_t order)
-{
-    if (time_ns != sweep->next_ns ? time_ns < sweep->next_ns : order < sweep->next_order) {
+    if (time_ns < sweep->next_ns || (time_ns == sweep->next_ns && order < sweep->next_order)) {
         sweep->next_ns = time_ns;
         sweep->next_order = order;
     }
 }
 
-static void find_next(struct sweep *sweep)
+/* Sets next_ns and next_order from the earliest of the three sources. */
+static void find_next(struct breakdown_sweep *sweep)
 {
     const struct sort_key *key = &sweep->start.key;
-    const struct point *end = sweep->ends.items;
+    const struct rank_point *end = sweep->ends.items;
     uint32_t step = (uint32_t)(sweep->step_points / 2);
 
     sweep->next_ns = NO_POINT;
@@ -140,60 +142,65 @@ static void find_next(struct sweep *sweep)
         consider(sweep, sweep->step.start_ns, point_order(POINT_STEP_BEGIN, step));
 }
 
-static void end_stint(struct sweep *sweep)
+/* Appends the work since the last operation began to model->works. */
+static void save_work(struct breakdown_sweep *sweep)
 {
-    PAGED_ARRAY_PUSH(sweep->model->works, int64_t, sweep->stint_ns);
-    sweep->stint_ns = 0;
+    PAGED_ARRAY_PUSH(sweep->model->works, int64_t, sweep->since_begin_ns);
+    sweep->since_begin_ns = 0;
 }
 
-static void begin_operation(struct sweep *sweep, struct point *point)
+static void begin_operation(struct breakdown_sweep *sweep, struct rank_point *point)
 {
-    const struct start *start = sweep->start.data;
-    struct point end = {MAX(start->end_ns, point->time_ns),
-                        .index = point->index,
-                        .place = start->place,
-                        .operation_kind = start->kind,
-                        .members = start->needs,
-                        .kind = start->end_ns > point->time_ns ? POINT_END : POINT_INSTANT_END};
+    const struct op_start *start = sweep->start.data;
+    struct rank_point end = {MAX(start->end_ns, point->time_ns),
+                             .index = point->index,
+                             .position = start->position,
+                             .operation_kind = start->kind,
+                             .members = start->needs,
+                             .kind =
+                                 start->end_ns > point->time_ns ? POINT_END : POINT_INSTANT_END};
 
-    point->place = start->place;
+    point->position = start->position;
     point->members = start->members;
     extend(sweep, SPAN_IN_FLIGHT, start->end_ns);
     extend(sweep, SPAN_AWAITING, start->ready_ns);
-    end_stint(sweep);
+    save_work(sweep);
     sweep->rank->operations++;
-    sweep->more_starts = HEAP_PUSH(sweep->ends, &end, end_precedes)
+    sweep->more_starts = HEAP_PUSH(sweep->ends, &end, point_precedes)
                              ? sorter_next(sweep->starts, &sweep->start, sweep->err)
                              : error_no_memory(sweep->err);
 }
 
-static void load_step(struct sweep *sweep)
+static void load_step(struct breakdown_sweep *sweep)
 {
     if (sweep->step_points / 2 < sweep->rank->steps.count)
         sweep->step = model_rank_step(sweep->model, sweep->rank, sweep->step_points / 2);
 }
 
-static void end_operation(struct sweep *sweep, struct point *point)
+static void end_operation(struct breakdown_sweep *sweep, struct rank_point *point)
 {
     *point = sweep->ends.items[0];
     point->hidden = is_in(sweep, sweep->rank->has_kernels ? SPAN_KERNEL : SPAN_HOST_OPERATION);
-    HEAP_POP(sweep->ends, end_precedes);
+    HEAP_POP(sweep->ends, point_precedes);
 }
 
-static void end_step(struct sweep *sweep, size_t step)
+static void end_step(struct breakdown_sweep *sweep, size_t step)
 {
     *(struct rank_step *)paged_array_change(sweep->model->rank_steps,
                                             sweep->rank->steps.first + step) = sweep->step;
     load_step(sweep);
 }
 
-static void pass_point(struct sweep *sweep)
+/* Appends the next point to model->points, and begins or ends its operation or step. */
+static void pass_point(struct breakdown_sweep *sweep)
 {
-    struct point *point = paged_array_change(sweep->model->points, sweep->model->points->count++);
+    struct rank_point *point =
+        paged_array_change(sweep->model->points, sweep->model->points->count++);
     enum point_kind kind = sweep->next_order >> 32;
 
-    *point = (struct point){sweep->next_ns, .index = (uint32_t)sweep->next_order, .kind = kind};
-    sweep->stint_ns += sweep->work_ns;
+    *point =
+        (struct rank_point){sweep->next_ns, .index = (uint32_t)sweep->next_order, .kind = kind};
+    sweep->since_begin_ns += sweep->work_ns;
     if (kind == POINT_BEGIN)
         begin_operation(sweep, point);
     else if (point_is_end(point))
@@ -207,7 +214,8 @@ static void pass_point(struct sweep *sweep)
     find_next(sweep);
 }
 
-static void sweep_to(struct sweep *sweep, int64_t to_ns)
+/* Passes all points up to to_ns. Time after a rank's last point is not counted. */
+static void sweep_to(struct breakdown_sweep *sweep, int64_t to_ns)
 {
     while (sweep->next_ns <= to_ns) {
         advance(sweep, sweep->next_ns);
@@ -217,7 +225,9 @@ static void sweep_to(struct sweep *sweep, int64_t to_ns)
         advance(sweep, to_ns);
 }
 
-static void take(struct sweep *sweep, const struct span *span)
+/* Opens a span. A SPAN_LAUNCHED instead judges the gap before its kernel: that is a launch gap if
+ * it is short, and the launch call had not yet returned when it began. */
+static void take_span(struct breakdown_sweep *sweep, const struct span *span)
 {
     const int64_t *until = sweep->until_ns;
 
@@ -235,10 +245,10 @@ static void take(struct sweep *sweep, const struct span *span)
     int64_t gap_ns = sweep->now_ns - busy_ns;
 
     if (is_in_step(sweep) && span->end_ns > busy_ns && gap_ns > 0 && gap_ns <= MAX_LAUNCH_GAP_NS)
-        sweep->step.parts[PART_STARVED] += MIN(gap_ns, sweep->now_ns - sweep->step.start_ns);
+        sweep->step.parts[PART_LAUNCH_GAP] += MIN(gap_ns, sweep->now_ns - sweep->step.start_ns);
 }
 
-static void begin_rank(struct sweep *sweep, struct rank_model *rank)
+static void begin_rank(struct breakdown_sweep *sweep, struct rank_model *rank)
 {
     sweep->rank = rank;
     sweep->step_points = 0;
@@ -250,17 +260,18 @@ static void begin_rank(struct sweep *sweep, struct rank_model *rank)
     find_next(sweep);
 }
 
-static int sort_starts(struct sweep *sweep, struct error *err)
+/* Sorts the operations by rank and start, and reads the first. Returns as sorter_next() does. */
+static int sort_starts(struct breakdown_sweep *sweep, struct error *err)
 {
-    struct joint joint;
+    struct graph_transfer transfer;
     int rc = 0;
 
-    for (size_t at = 0; rc == 0 && model_has_joint(sweep->model, at, &joint); at++) {
-        for (uint32_t i = 0; i < joint.count && rc == 0; i++) {
-            struct operation each = model_operation(sweep->model, joint.first + i);
-            struct sort_key key = {{each.rank, (uint64_t)each.start_ns, joint.first + i}};
-            struct start start = {each.ready_ns, each.end_ns, i,
-                                  joint.count,   each.needs,  each.kind};
+    for (size_t at = 0; rc == 0 && model_has_transfer(sweep->model, at, &transfer); at++) {
+        for (uint32_t i = 0; i < transfer.count && rc == 0; i++) {
+            struct rank_op each = model_op(sweep->model, transfer.first + i);
+            struct sort_key key = {{each.rank, (uint64_t)each.start_ns, transfer.first + i}};
+            struct op_start start = {each.ready_ns,  each.end_ns, i,
+                                     transfer.count, each.needs,  each.kind};
 
             rc = sorter_add(sweep->starts, key, &start, sizeof(start), err);
         }
@@ -270,9 +281,9 @@ static int sort_starts(struct sweep *sweep, struct error *err)
     return rc < 0 ? rc : sorter_next(sweep->starts, &sweep->start, err);
 }
 
-static int sweep_ranks(struct sweep *sweep, struct sorter *spans, struct error *err)
+static int sweep_ranks(struct breakdown_sweep *sweep, struct sorter *spans, struct error *err)
 {
-    struct model *model = sweep->model;
+    struct step_model *model = sweep->model;
     struct span span;
     int rc = sorter_rewind(spans, err);
 
@@ -280,16 +291,17 @@ static int sweep_ranks(struct sweep *sweep, struct sorter *spans, struct error *
     for (size_t i = 0; i < model->rank_count && rc >= 0 && sweep->more_starts >= 0; i++) {
         begin_rank(sweep, &model->ranks[i]);
         for (; rc > 0 && span.rank == i; rc = activity_next(spans, &span, err))
-            take(sweep, &span);
+            take_span(sweep, &span);
         sweep_to(sweep, NO_POINT - 1);
-        end_stint(sweep);
+        save_work(sweep);
     }
     return MIN(rc, sweep->more_starts);
 }
 
-int breakdown_run(struct sorter *spans, struct model *model, struct error *err)
+int breakdown_run(struct sorter *spans, struct step_model *model, struct error *err)
 {
-    struct sweep sweep = {model, sorter_create(model->pager.budget, PACE_SORT_PERCENT), .err = err};
+    struct breakdown_sweep sweep = {model, sorter_create(model->pager.budget, MODEL_SORT_PERCENT),
+                                    .err = err};
     int rc = sweep.more_starts = sweep.starts ? sort_starts(&sweep, err) : error_no_memory(err);
 
     if (rc >= 0)

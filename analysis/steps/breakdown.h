@@ -1,10 +1,12 @@
-/* Splits each rank's time into the parts of its steps, and reads its work at each of its points. */
+/* Divides each rank's time in each step into compute, overlap, exposed communication, waiting and
+ * idle time, in one sweep over that rank's spans and operations. */
 #ifndef ANALYSIS_STEPS_BREAKDOWN_H
 #define ANALYSIS_STEPS_BREAKDOWN_H
 
 #include "analysis/steps/model.h"
 
-/* Takes what spans.h has gathered, and fills in the model's points and works. */
-int breakdown_run(struct sorter *spans, struct model *model, struct error *err);
+/* After steps_find(): reads the spans that activity.h has gathered, and fills in the parts of
+ * model->rank_steps, and model->points and model->works. */
+int breakdown_run(struct sorter *spans, struct step_model *model, struct error *err);
 
 #endif

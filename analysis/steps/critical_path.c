@@ -1,19 +1,21 @@
-/* The critical path: from the job's end backward, along each rank until another held it up. */
+/* Finds the critical path. It starts at the job's end and runs backward along one rank, until an
+ * operation held that rank up. There it jumps to the partner whose late start was waited for, and
+ * goes on along that rank. */
 #include <stdlib.h>
 
 #include "analysis/steps/model.h"
 
-int64_t path_cause_of(const struct model *model, const struct point *end)
+int64_t path_awaited_op(const struct step_model *model, const struct rank_point *end)
 {
     if (!end->members || end->hidden)
         return -1;
-    struct operation operation = model_operation(model, end->index);
-    size_t cause = end->index - end->place + end->members - 1;
+    struct rank_op operation = model_op(model, end->index);
+    /* Members are in the order of their starts, so the last one that it needs came latest. */
+    size_t awaited = end->index - end->position + end->members - 1;
 
-    return operation.noticed_late || operation.ready_ns == operation.start_ns ||
-                   model_operation(model, cause).rank == operation.rank
-               ? -1
-               : (int64_t)cause;
+    if (operation.noticed_late || operation.ready_ns == operation.start_ns)
+        return -1;
+    return model_op(model, awaited).rank == operation.rank ? -1 : (int64_t)awaited;
 }
 
 static int compare_points(const void *left, const void *right)
@@ -21,12 +23,12 @@ static int compare_points(const void *left, const void *right)
     return point_precedes(right, left) - point_precedes(left, right);
 }
 
-struct beginning path_beginning_of(const struct model *model, size_t operation, size_t near)
+struct op_begin path_find_begin(const struct step_model *model, size_t operation, size_t near)
 {
-    struct beginning found = {model_operation(model, operation), 0};
+    struct op_begin found = {model_op(model, operation), 0};
     struct extent points = model->ranks[found.operation.rank].points;
-    struct point wanted = {found.operation.start_ns, .index = (uint32_t)operation,
-                           .kind = POINT_BEGIN};
+    struct rank_point wanted = {found.operation.start_ns, .index = (uint32_t)operation,
+                                .kind = POINT_BEGIN};
     size_t count = paged_array_count_up_to(model->points, points.first, points.count, near, &wanted,
                                            compare_points);
 
@@ -34,15 +36,17 @@ struct beginning path_beginning_of(const struct model *model, size_t operation, 
     return found;
 }
 
-static void add_stretch(struct model *model, struct stretch stretch)
+/* Adds a segment's time to each of its rank's steps that it overlaps. Only the part within the
+ * typical step is kept in model->path. */
+static void add_segment(struct step_model *model, struct path_segment segment)
 {
-    const struct rank_model *rank = &model->ranks[stretch.rank];
+    const struct rank_model *rank = &model->ranks[segment.rank];
 
-    for (size_t i = steps_begun_by(model, stretch.rank, stretch.end_ns); i--;) {
+    for (size_t i = steps_begun_by(model, segment.rank, segment.end_ns); i--;) {
         struct rank_step *step = paged_array_change(model->rank_steps, rank->steps.first + i);
-        struct stretch part = stretch;
+        struct path_segment part = segment;
 
-        if (step->end_ns <= stretch.start_ns)
+        if (step->end_ns <= segment.start_ns)
             return;
         part.start_ns = MAX(part.start_ns, step->start_ns);
         part.end_ns = MIN(part.end_ns, step->end_ns);
@@ -50,52 +54,55 @@ static void add_stretch(struct model *model, struct stretch stretch)
             continue;
         step->parts[PART_CRITICAL] += part.end_ns - part.start_ns;
         if (step->step == model->typical_step)
-            PAGED_ARRAY_PUSH(model->path, struct stretch, part);
+            PAGED_ARRAY_PUSH(model->path, struct path_segment, part);
     }
 }
 
-/* Where the path goes on from an end: at its cause, unless the walk has passed that. */
-static struct beginning go_back(const struct model *model, const struct point *end, size_t rank,
-                                const size_t *ahead)
+/* Returns where the path continues from an operation's end: at the begin of the operation that it
+ * waited for, or at its own begin if there is none or the walk has already passed it. */
+static struct op_begin go_back(const struct step_model *model, const struct rank_point *end,
+                               size_t rank, const size_t *ahead)
 {
-    int64_t cause = path_cause_of(model, end);
+    int64_t cause = path_awaited_op(model, end);
 
     if (cause >= 0) {
-        size_t left = ahead[model_operation(model, (size_t)cause).rank];
-        struct beginning found = path_beginning_of(model, (size_t)cause, left);
+        size_t left = ahead[model_op(model, (size_t)cause).rank];
+        struct op_begin found = path_find_begin(model, (size_t)cause, left);
 
         if (found.point < left)
             return found;
     }
-    return path_beginning_of(model, end->index, ahead[rank]);
+    return path_find_begin(model, end->index, ahead[rank]);
 }
 
-/* `ahead` is, for each rank, how many of its points the walk has yet to pass. */
-static void walk(struct model *model, uint32_t rank, int64_t now_ns, size_t *ahead)
+/* Walks backward from the last point of `rank`. `ahead` counts, for each rank, the points that the
+ * walk has not yet passed. */
+static void walk(struct step_model *model, uint32_t rank, int64_t now_ns, size_t *ahead)
 {
     while (ahead[rank] && !model->pager.failure) {
-        struct point point = model_point(model, &model->ranks[rank], --ahead[rank]);
+        struct rank_point point = model_point(model, &model->ranks[rank], --ahead[rank]);
 
         if (!point_is_end(&point) || point.hidden)
             continue;
-        struct operation operation = model_operation(model, point.index);
+        struct rank_op operation = model_op(model, point.index);
 
         if (operation.noticed_late)
             continue;
-        struct joint joint = model_joint(model, operation.joint);
-        struct beginning cause = go_back(model, &point, rank, ahead);
+        struct graph_transfer transfer = model_transfer(model, operation.transfer);
+        struct op_begin cause = go_back(model, &point, rank, ahead);
 
-        add_stretch(model, (struct stretch){rank, point.time_ns, now_ns, OP_NONE, UNKNOWN});
-        add_stretch(model, (struct stretch){rank, operation.ready_ns, point.time_ns, joint.op,
-                                            joint.bytes});
+        add_segment(model, (struct path_segment){rank, point.time_ns, now_ns, OP_NONE, UNKNOWN});
+        add_segment(model, (struct path_segment){rank, operation.ready_ns, point.time_ns,
+                                                 transfer.op, transfer.bytes});
         rank = cause.operation.rank;
         ahead[rank] = cause.point;
         now_ns = cause.operation.start_ns;
     }
-    add_stretch(model, (struct stretch){rank, 0, now_ns, OP_NONE, UNKNOWN});
+    add_segment(model, (struct path_segment){rank, 0, now_ns, OP_NONE, UNKNOWN});
 }
 
-static void name_critical_ranks(struct model *model)
+/* Gives each rank its mean time on the path, and each step the rank that has the most. */
+static void name_critical_ranks(struct step_model *model)
 {
     for (size_t i = 0; i < model->rank_count; i++) {
         struct rank_model *rank = &model->ranks[i];
@@ -116,7 +123,7 @@ static void name_critical_ranks(struct model *model)
     }
 }
 
-bool path_find(struct model *model)
+bool path_find(struct step_model *model)
 {
     size_t *ahead = calloc(model->rank_count + 1, sizeof(*ahead));
     int64_t end_ns = -1;

@@ -1,58 +1,64 @@
-/* The operations and joints of the model. */
+/* Builds the dependency graph from the matcher's results: a transfer for each message, collective,
+ * get and put, with one operation for each rank in it. An operation's `needs` is its edge in the
+ * graph, since it says whose start the operation has to wait for. */
 #include "analysis/steps/model.h"
 #include "base/hash.h"
 
-/* Sizes may never repeat. The matcher delivers one channel after another, so that when this many
- * kinds are known, few of them will come again. */
+/* Bounds the map of kinds, which would grow for ever in a job whose sizes never repeat. The matcher
+ * delivers one channel after another, so few of the forgotten kinds come again. */
 #define MAX_REMEMBERED_KINDS (1 << 17)
 
-static bool add_operation(struct model *model, const struct joint *joint,
-                          struct operation operation)
+/* Appends an operation. Its kind is given by the transfer's op, group, size and ends, and also by
+ * its rank, unless every rank of such a collective has to wait for all the others. */
+static bool add_operation(struct step_model *model, const struct graph_transfer *transfer,
+                          struct rank_op operation)
 {
-    uint64_t parts[] = {joint->op, joint->group, (uint64_t)joint->bytes,
-                        (uint64_t)joint->src << 32 | joint->dst,
-                        op_holds_all(joint->op) ? 0 : operation.rank};
+    uint64_t parts[] = {transfer->op, transfer->group, (uint64_t)transfer->bytes,
+                        (uint64_t)transfer->src << 32 | transfer->dst,
+                        op_holds_all(transfer->op) ? 0 : operation.rank};
     struct map_slot *kind = map_insert(&model->kind_by_key, hash_bytes(parts, sizeof(parts)));
 
     if (!kind)
         return false;
     kind->number = kind->number ? kind->number : ++model->kind_count;
     operation.kind = (uint32_t)kind->number - 1;
-    operation.joint = (uint32_t)model->joints->count;
-    PAGED_ARRAY_PUSH(model->operations, struct operation, operation);
-    if (joint_is_collective(joint)) {
+    operation.transfer = (uint32_t)model->transfers->count;
+    PAGED_ARRAY_PUSH(model->operations, struct rank_op, operation);
+    if (is_collective(transfer)) {
         model->first_collective_ns = MIN(model->first_collective_ns, operation.start_ns);
         model->last_collective_ns = MAX(model->last_collective_ns, operation.end_ns);
     }
     return true;
 }
 
-/* After its operations. */
-static bool add_joint(struct model *model, const struct joint *joint)
+/* Appends a transfer. Its operations must have been added just before. */
+static bool add_transfer(struct step_model *model, const struct graph_transfer *transfer)
 {
-    PAGED_ARRAY_PUSH(model->joints, struct joint, *joint);
-    model->small_operations += joint->op != OP_GET && joint_is_small(joint) ? joint->count : 0;
+    PAGED_ARRAY_PUSH(model->transfers, struct graph_transfer, *transfer);
+    model->small_operations +=
+        transfer->op != OP_GET && is_small_transfer(transfer) ? transfer->count : 0;
+    model->has_point_to_point |= !is_collective(transfer);
     if (model->kind_by_key.count >= MAX_REMEMBERED_KINDS)
         map_clear(&model->kind_by_key);
-    return ARRAY_RESERVE(model->members, joint->count);
+    return ARRAY_RESERVE(model->members, transfer->count);
 }
 
-static int check(const struct model *model, bool ok, struct error *err)
+static int check(const struct step_model *model, bool ok, struct error *err)
 {
     if (model->operations->count > UINT32_MAX)
         return error_set(err, -EOVERFLOW,
-                         "the trace has over %u ends of transfers; select a part with --steps",
+                         "the trace has over %u communication calls; select a part with --steps",
                          UINT32_MAX);
     return ok ? pager_check(&model->pager, err) : error_no_memory(err);
 }
 
-static struct operation operation_of(const struct trace *trace, const struct event *event)
+static struct rank_op operation_of(const struct trace *trace, const struct event *event)
 {
     int64_t slack_ns = fields_get(&event->fields, FIELD_SLACK_NS, 0);
     int64_t transfer_ns = fields_get(&event->fields, FIELD_TRANSFER_NS, 0);
     int64_t ready_ns = event->start_ns + fields_get(&event->fields, FIELD_WAIT_NS, 0);
 
-    return (struct operation){
+    return (struct rank_op){
         .start_ns = event->start_ns,
         .ready_ns = ready_ns,
         .end_ns = ready_ns + transfer_ns,
@@ -62,13 +68,13 @@ static struct operation operation_of(const struct trace *trace, const struct eve
     };
 }
 
-static bool add_message(struct model *model, const struct match *match)
+static bool add_message(struct step_model *model, const struct match *match)
 {
     bool in_order = event_op(&match->members[0].event) == OP_SEND;
     const struct event *out = &match->members[!in_order].event;
-    struct operation send = operation_of(&model->report->trace, out);
-    struct operation receive = operation_of(&model->report->trace, &match->members[in_order].event);
-    struct joint joint = {
+    struct rank_op send = operation_of(&model->report->trace, out);
+    struct rank_op receive = operation_of(&model->report->trace, &match->members[in_order].event);
+    struct graph_transfer transfer = {
         .bytes = fields_has(&out->fields, FIELD_BYTES) ? event_bytes(out) : UNKNOWN,
         .first = (uint32_t)model->operations->count,
         .count = 2,
@@ -78,33 +84,26 @@ static bool add_message(struct model *model, const struct match *match)
     };
     bool sent_first = send.start_ns <= receive.start_ns;
 
+    /* A receive always needs the send. A send needs the receive only if it was still open when that
+     * was posted, and either waited for it or is too large to be sent eagerly. */
     receive.needs = 2;
     if (send.end_ns > receive.start_ns &&
-        (send.ready_ns > send.start_ns || joint.bytes > LARGE_TRANSFER_BYTES))
+        (send.ready_ns > send.start_ns || transfer.bytes > LARGE_TRANSFER_BYTES))
         send.needs = 2;
-    return add_operation(model, &joint, sent_first ? send : receive) &&
-           add_operation(model, &joint, sent_first ? receive : send) && add_joint(model, &joint);
+    return add_operation(model, &transfer, sent_first ? send : receive) &&
+           add_operation(model, &transfer, sent_first ? receive : send) &&
+           add_transfer(model, &transfer);
 }
 
-static uint32_t count_begun(const struct match *match, int64_t time_ns)
+static int compare_starts(const void *member, const void *time_ns)
 {
-    size_t low = 1, high = match->count;
-
-    while (low < high) {
-        size_t half = (low + high) / 2;
-
-        if (match->members[half].event.start_ns <= time_ns)
-            low = half + 1;
-        else
-            high = half;
-    }
-    return (uint32_t)low;
+    return COMPARE(((const struct member *)member)->event.start_ns, *(const int64_t *)time_ns);
 }
 
-static bool add_collective(struct model *model, const struct match *match)
+static bool add_collective(struct step_model *model, const struct match *match)
 {
     const struct event *first = &match->members[0].event;
-    struct joint joint = {
+    struct graph_transfer transfer = {
         .group = (uint64_t)fields_get(&first->fields, FIELD_GROUP, 0),
         .bytes = event_op(first) == OP_BARRIER ? 0 : UNKNOWN,
         .first = (uint32_t)model->operations->count,
@@ -118,22 +117,27 @@ static bool add_collective(struct model *model, const struct match *match)
 
         shortest_ns = MIN(shortest_ns, event->end_ns - event->start_ns);
         if (fields_has(&event->fields, FIELD_BYTES))
-            joint.bytes = MAX(joint.bytes, event_bytes(event));
+            transfer.bytes = MAX(transfer.bytes, event_bytes(event));
     }
     for (size_t i = 0; i < match->count; i++) {
-        struct operation operation = operation_of(&model->report->trace, &match->members[i].event);
+        struct rank_op operation = operation_of(&model->report->trace, &match->members[i].event);
 
-        operation.needs =
-            op_holds_all(joint.op) ? joint.count : count_begun(match, operation.end_ns);
-        if (op_holds_all(joint.op) && event_is_nccl(first))
+        /* Where a rank may leave early, it can only have needed those that had begun by its end. */
+        size_t needs = match->count;
+
+        if (!op_holds_all(transfer.op))
+            needs = array_count_up_to(match->members, match->count, sizeof(*match->members),
+                                      &operation.end_ns, compare_starts);
+        operation.needs = MAX(needs, 1);
+        if (op_holds_all(transfer.op) && event_is_nccl(first))
             operation.transfer_ns = shortest_ns;
-        if (!add_operation(model, &joint, operation))
+        if (!add_operation(model, &transfer, operation))
             return false;
     }
-    return add_joint(model, &joint);
+    return add_transfer(model, &transfer);
 }
 
-int graph_add_match(struct model *model, const struct match *match, struct error *err)
+int graph_add_match(struct step_model *model, const struct match *match, struct error *err)
 {
     if (match->count < 2 || (match->kind != MATCH_MESSAGE && match->kind != MATCH_COLLECTIVE))
         return 0;
@@ -143,29 +147,32 @@ int graph_add_match(struct model *model, const struct match *match, struct error
         if (!fields_has(fields, FIELD_WAIT_NS) || fields_has(fields, FIELD_UNFINISHED))
             return 0;
     }
-    return check(model, (match->kind == MATCH_MESSAGE ? add_message : add_collective)(model, match),
-                 err);
+    bool ok =
+        match->kind == MATCH_MESSAGE ? add_message(model, match) : add_collective(model, match);
+
+    return check(model, ok, err);
 }
 
-int graph_add_access(struct model *model, const struct transfer *transfer, struct error *err)
+int graph_add_access(struct step_model *model, const struct transfer *access, struct error *err)
 {
-    int64_t took_ns = transfer->end_ns - transfer->ready_ns;
-    struct joint joint = {
-        .bytes = transfer->bytes,
+    int64_t took_ns = access->end_ns - access->ready_ns;
+    struct graph_transfer transfer = {
+        .bytes = access->bytes,
         .first = (uint32_t)model->operations->count,
         .count = 1,
-        .src = transfer->src,
-        .dst = transfer->dst,
-        .op = transfer->op,
+        .src = access->src,
+        .dst = access->dst,
+        .op = access->op,
     };
-    struct operation operation = {
-        .start_ns = transfer->ready_ns,
-        .ready_ns = transfer->ready_ns,
-        .end_ns = transfer->end_ns,
-        .transfer_ns = transfer->slack_ns < 0 ? 0 : MAX(took_ns - transfer->slack_ns, 0),
-        .rank = transfer->op == OP_GET ? transfer->dst : transfer->src,
-        .noticed_late = transfer->slack_ns != 0,
+    struct rank_op operation = {
+        .start_ns = access->ready_ns,
+        .ready_ns = access->ready_ns,
+        .end_ns = access->end_ns,
+        .transfer_ns = access->slack_ns < 0 ? 0 : MAX(took_ns - access->slack_ns, 0),
+        .rank = access->op == OP_GET ? access->dst : access->src,
+        .noticed_late = access->slack_ns != 0,
     };
 
-    return check(model, add_operation(model, &joint, operation) && add_joint(model, &joint), err);
+    return check(model,
+                 add_operation(model, &transfer, operation) && add_transfer(model, &transfer), err);
 }

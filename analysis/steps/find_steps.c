@@ -1,41 +1,35 @@
-/* Finds each rank's steps, and the job's. */
+/* Turns ranges into each rank's steps, joins the steps of one number into a step of the job, and
+ * computes the means. It also marks warm-up steps and outliers. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "analysis/steps/model.h"
 #include "merge/step.h"
 
-/* A step stands out if it is over the median by this part of it, and by this many of the steps'
- * median deviations. */
+/* A step is unusually long if it exceeds the median by a fifth, and by five times the median
+ * deviation. That takes at least three steps to judge. */
 #define STANDS_OUT_DIVISOR 5
 #define STANDS_OUT_DEVIATIONS 5
 #define STANDS_OUT_AMONG 3
 
-/* Compiling and tuning take a few steps. A slow start that lasts longer is a fault to be found. */
+/* Compiling and autotuning take a few steps. A slow start that lasts longer is a fault, and must
+ * not be left out of the means. */
 #define MAX_WARM_UP_STEPS 20
 
-/* Of one of the job's steps, over its ranks. */
-struct sums {
+/* Sums over the ranks of one of the job's steps. */
+struct step_sums {
     double ranks, start_ns, parts[PARTS_OF_STEP];
 };
 
-int steps_add_range(struct model *model, uint32_t rank, int64_t number, int64_t start_ns,
-                    int64_t end_ns, struct error *err)
-{
-    struct sort_key key = {{rank, (uint64_t)start_ns, ~(uint64_t)end_ns}};
-
-    model->ranks[rank].has_numbered_steps |= number >= 0;
-    return sorter_add(model->ranges, key, &number, sizeof(number), err);
-}
-
-static struct rank_step *change_step(const struct model *model, const struct rank_model *rank,
+static struct rank_step *change_step(const struct step_model *model, const struct rank_model *rank,
                                      size_t index)
 {
     return paged_array_change(model->rank_steps, rank->steps.first + index);
 }
 
-/* Keeps the outermost ranges, and numbered ones before others. */
-static void take_range(struct model *model, const struct sorted_record *record)
+/* Makes a range a step, unless it lies within the previous one, or is unnumbered on a rank that has
+ * numbered ranges. Ranges come by rank and start, the longest first. */
+static void take_range(struct step_model *model, const struct sorted_record *record)
 {
     struct rank_model *rank = &model->ranks[record->key.part[0]];
     struct rank_step step = {.number = *(const int64_t *)record->data,
@@ -58,7 +52,7 @@ static void take_range(struct model *model, const struct sorted_record *record)
     rank->steps.count++;
 }
 
-static bool numbers_rise(const struct model *model, const struct rank_model *rank)
+static bool numbers_rise(const struct step_model *model, const struct rank_model *rank)
 {
     for (size_t i = 1; i < rank->steps.count; i++) {
         if (model_rank_step(model, rank, i).number <= model_rank_step(model, rank, i - 1).number)
@@ -67,8 +61,9 @@ static bool numbers_rise(const struct model *model, const struct rank_model *ran
     return rank->has_numbered_steps;
 }
 
-/* Each lasts until the next. */
-static void join_steps(const struct model *model, const struct rank_model *rank)
+/* Extends each step to the start of the next, unless step numbers are missing between them. Steps
+ * are numbered afresh if their own numbers do not rise. */
+static void join_steps(const struct step_model *model, const struct rank_model *rank)
 {
     bool keeps_numbers = numbers_rise(model, rank);
 
@@ -85,8 +80,8 @@ static void join_steps(const struct model *model, const struct rank_model *rank)
     }
 }
 
-/* Turns the ranges into steps, and starts afresh with none. */
-static int sort_out_ranges(struct model *model, struct error *err)
+/* Turns the ranges into steps, and leaves an empty sorter for the next source of ranges. */
+static int ranges_to_steps(struct step_model *model, struct error *err)
 {
     struct sorted_record record;
     int rc = sorter_rewind(model->ranges, err);
@@ -98,11 +93,12 @@ static int sort_out_ranges(struct model *model, struct error *err)
         rank->has_numbered_steps = false;
     }
     sorter_destroy(model->ranges);
-    model->ranges = sorter_create(model->pager.budget, PACE_SMALL_PERCENT);
+    model->ranges = sorter_create(model->pager.budget, MODEL_SMALL_PERCENT);
     return rc < 0 || model->ranges ? rc : error_no_memory(err);
 }
 
-static int list_job_steps(struct model *model, struct sorter *sorter, struct error *err)
+/* Adds a step to the job for each number that any rank has, and links the ranks' steps to it. */
+static int list_job_steps(struct step_model *model, struct sorter *sorter, struct error *err)
 {
     struct sorted_record record;
     int64_t last = -1;
@@ -128,22 +124,22 @@ static int list_job_steps(struct model *model, struct sorter *sorter, struct err
     return rc;
 }
 
-static int take_whole_trace(struct model *model, struct error *err)
+static int take_whole_trace(struct step_model *model, struct error *err)
 {
     int rc = 0;
 
     for (uint32_t i = 0; i < model->rank_count && rc == 0; i++)
-        rc = steps_add_range(model, i, STEP_UNNUMBERED, model->ranks[i].first_ns,
+        rc = model_add_range(model, i, STEP_UNNUMBERED, model->ranks[i].first_ns,
                              model->ranks[i].last_ns, err);
     return rc;
 }
 
-int steps_find(struct model *model, struct error *err)
+int steps_find(struct step_model *model, struct error *err)
 {
     static const struct {
         const char *name;
-        int (*add_ranges)(struct model *, struct error *);
-    } sources[] = {{"ranges", NULL}, {"collectives", rounds_find}, {NULL, take_whole_trace}};
+        int (*add_ranges)(struct step_model *, struct error *);
+    } sources[] = {{"ranges", NULL}, {"collectives", infer_steps}, {NULL, take_whole_trace}};
     int rc = 0;
 
     for (size_t i = 0; i < ARRAY_LEN(sources) && rc == 0 && !model->rank_steps->count; i++) {
@@ -151,11 +147,11 @@ int steps_find(struct model *model, struct error *err)
         if (sources[i].add_ranges)
             rc = sources[i].add_ranges(model, err);
         if (rc == 0)
-            rc = sort_out_ranges(model, err);
+            rc = ranges_to_steps(model, err);
     }
     if (rc < 0)
         return rc;
-    struct sorter *sorter = sorter_create(model->pager.budget, PACE_SORT_PERCENT);
+    struct sorter *sorter = sorter_create(model->pager.budget, MODEL_SORT_PERCENT);
 
     rc = sorter ? list_job_steps(model, sorter, err) : error_no_memory(err);
     sorter_destroy(sorter);
@@ -167,7 +163,7 @@ static int compare_starts(const void *left, const void *right)
     return COMPARE(((const struct rank_step *)left)->start_ns, *(const int64_t *)right);
 }
 
-size_t steps_begun_by(const struct model *model, size_t rank, int64_t time_ns)
+size_t steps_begun_by(const struct step_model *model, size_t rank, int64_t time_ns)
 {
     struct extent steps = model->ranks[rank].steps;
     size_t *begun = &model->ranks[rank].steps_begun;
@@ -182,8 +178,8 @@ static int compare_steps(const void *left, const void *right)
     return COMPARE(((const struct rank_step *)left)->step, *(const size_t *)right);
 }
 
-bool steps_find_part(const struct model *model, const struct rank_model *rank, size_t step,
-                     size_t *passed, struct rank_step *found)
+bool steps_find_own(const struct step_model *model, const struct rank_model *rank, size_t step,
+                    size_t *passed, struct rank_step *found)
 {
     *passed = paged_array_count_up_to(model->rank_steps, rank->steps.first, rank->steps.count,
                                       *passed + 1, &step, compare_steps);
@@ -192,16 +188,16 @@ bool steps_find_part(const struct model *model, const struct rank_model *rank, s
     return *passed && found->step == step;
 }
 
-static bool average_over_ranks(struct model *model)
+static bool average_over_ranks(struct step_model *model)
 {
     struct paged_array *all_sums =
-        paged_array_create(&model->pager, PACE_SMALL_PERCENT, sizeof(struct sums), 1);
+        paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct step_sums), 1);
 
     if (!all_sums)
         return false;
     for (size_t i = 0; i < model->rank_steps->count; i++) {
         const struct rank_step *own = paged_array_get(model->rank_steps, i);
-        struct sums *sums = paged_array_change(all_sums, own->step);
+        struct step_sums *sums = paged_array_change(all_sums, own->step);
 
         sums->ranks++;
         sums->start_ns += (double)own->start_ns;
@@ -209,7 +205,7 @@ static bool average_over_ranks(struct model *model)
             sums->parts[part] += (double)own->parts[part];
     }
     for (size_t i = 0; i < model->steps->count; i++) {
-        const struct sums *sums = paged_array_get(all_sums, i);
+        const struct step_sums *sums = paged_array_get(all_sums, i);
         struct job_step *step = paged_array_change(model->steps, i);
 
         step->start_ns = llround(sums->start_ns / MAX(sums->ranks, 1));
@@ -222,11 +218,12 @@ static bool average_over_ranks(struct model *model)
     return true;
 }
 
-/* Of the steps' durations from from_ns; the lower of two in the middle. */
-static int find_median_distance(const struct model *model, int64_t from_ns, int64_t *median_ns,
+/* Finds the median distance of the steps' durations from from_ns. With an even count, it is the
+ * lower of the two in the middle. */
+static int find_median_distance(const struct step_model *model, int64_t from_ns, int64_t *median_ns,
                                 struct error *err)
 {
-    struct sorter *sorter = sorter_create(model->pager.budget, PACE_SORT_PERCENT);
+    struct sorter *sorter = sorter_create(model->pager.budget, MODEL_SORT_PERCENT);
     struct sorted_record record = {0};
     int rc = sorter ? 0 : error_no_memory(err);
 
@@ -244,7 +241,8 @@ static int find_median_distance(const struct model *model, int64_t from_ns, int6
     return MIN(rc, 0);
 }
 
-static int mark_unusual(struct model *model, struct error *err)
+/* Marks long steps as warm-up at the start and as outliers later, and picks the typical step. */
+static int mark_unusual(struct step_model *model, struct error *err)
 {
     size_t count = model->steps->count;
     int64_t median_ns = 0, deviation_ns = 0, nearest_ns = INT64_MAX;
@@ -262,16 +260,16 @@ static int mark_unusual(struct model *model, struct error *err)
         step->warm_up = stands_out && i == model->first_steady && i < MAX_WARM_UP_STEPS;
         step->outlier = stands_out && !step->warm_up;
         model->first_steady += step->warm_up;
-        if (i >= model->first_whole && llabs(step->duration_ns - median_ns) <= nearest_ns) {
+        if (i >= model->first_detailed && llabs(step->duration_ns - median_ns) <= nearest_ns) {
             nearest_ns = llabs(step->duration_ns - median_ns);
             model->typical_step = i;
         }
     }
-    model->first_steady = MAX(model->first_steady, model->first_whole);
+    model->first_steady = MAX(model->first_steady, model->first_detailed);
     return rc;
 }
 
-static void average_over_steps(const struct model *model, struct rank_model *rank)
+static void average_over_steps(struct step_model *model, struct rank_model *rank)
 {
     for (size_t i = 0; i < rank->steps.count; i++) {
         struct rank_step step = model_rank_step(model, rank, i);
@@ -284,13 +282,14 @@ static void average_over_steps(const struct model *model, struct rank_model *ran
     int64_t count = (int64_t)(rank->steps.count - rank->first_steady);
 
     rank->active = count > 0;
+    model->active_ranks += rank->active;
     for (int part = 0; part < PART_COUNT && count; part++) {
         rank->parts[part] /= count;
         rank->duration_ns += part < PARTS_OF_STEP ? rank->parts[part] : 0;
     }
 }
 
-int steps_sum_up(struct model *model, struct error *err)
+int steps_sum_up(struct step_model *model, struct error *err)
 {
     int rc = average_over_ranks(model) ? mark_unusual(model, err) : error_no_memory(err);
     double steady_ns = 0;

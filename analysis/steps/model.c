@@ -2,21 +2,22 @@
 
 #include <stdlib.h>
 
-/* The critical path visits the operations and joints of several channels in turn. */
+/* The critical path alternates between the transfers of several channels, so this many places in
+ * the graph's arrays should stay in memory. */
 #define CHANNELS_IN_TURN 64
 
-bool model_init(struct model *model, struct report *report, const struct sort_budget *budget)
+bool model_init(struct step_model *model, struct report *report, const struct sort_budget *budget)
 {
-    const int percent = PACE_SMALL_PERCENT;
+    const int percent = MODEL_SMALL_PERCENT;
     struct pager *pager = &model->pager;
-    size_t ranks = report->trace.ranks.count, places = MAX_PEERS;
+    size_t ranks = report->trace.ranks.count, cursors = MAX_PEERS;
     bool has_losses = false;
 
     for (size_t i = 0; i < ranks; i++) {
-        places += report->trace.ranks.items[i].host >= 0;
+        cursors += report->trace.ranks.items[i].host >= 0;
         has_losses |= report->trace.ranks.items[i].lost > 0;
     }
-    *model = (struct model){
+    *model = (struct step_model){
         .report = report,
         .pager = {.budget = budget},
         .ranks = calloc(ranks + 1, sizeof(*model->ranks)),
@@ -24,42 +25,57 @@ bool model_init(struct model *model, struct report *report, const struct sort_bu
         .first_collective_ns = EVENT_MAX_NS,
         .last_collective_ns = -1,
         .ranges = sorter_create(budget, percent),
-        .beats = has_losses ? sorter_create(budget, percent) : NULL,
+        .own_calls = has_losses ? sorter_create(budget, percent) : NULL,
     };
     model->operations =
-        paged_array_create(pager, percent, sizeof(struct operation), CHANNELS_IN_TURN);
-    model->joints = paged_array_create(pager, percent, sizeof(struct joint), CHANNELS_IN_TURN);
-    model->rank_steps = paged_array_create(pager, percent, sizeof(struct rank_step), places);
-    model->points = paged_array_create(pager, PACE_SORT_PERCENT, sizeof(struct point), places);
-    model->works = paged_array_create(pager, percent, sizeof(int64_t), places);
+        paged_array_create(pager, percent, sizeof(struct rank_op), CHANNELS_IN_TURN);
+    model->transfers =
+        paged_array_create(pager, percent, sizeof(struct graph_transfer), CHANNELS_IN_TURN);
+    model->rank_steps = paged_array_create(pager, percent, sizeof(struct rank_step), cursors);
+    model->points =
+        paged_array_create(pager, MODEL_SORT_PERCENT, sizeof(struct rank_point), cursors);
+    model->works = paged_array_create(pager, percent, sizeof(int64_t), cursors);
     model->steps = paged_array_create(pager, percent, sizeof(struct job_step), 1);
-    model->path = paged_array_create(pager, percent, sizeof(struct stretch), 1);
+    model->path = paged_array_create(pager, percent, sizeof(struct path_segment), 1);
     for (size_t i = 0; model->ranks && i < ranks; i++)
         model->ranks[i] = (struct rank_model){.first_ns = EVENT_MAX_NS, .device = -1};
-    return model->ranks && model->ranges && (model->beats || !has_losses) && model->operations &&
-           model->joints && model->rank_steps && model->points && model->works && model->steps &&
-           model->path;
+    return model->ranks && model->ranges && (model->own_calls || !has_losses) &&
+           model->operations && model->transfers && model->rank_steps && model->points &&
+           model->works && model->steps && model->path;
 }
 
-void model_free(struct model *model)
+void model_free(struct step_model *model)
 {
-    struct paged_array *arrays[] = {model->operations, model->joints, model->rank_steps,
-                                    model->points,     model->works,  model->steps,
+    struct paged_array *arrays[] = {model->operations, model->transfers, model->rank_steps,
+                                    model->points,     model->works,     model->steps,
                                     model->path};
 
     for (size_t i = 0; i < ARRAY_LEN(arrays); i++)
         paged_array_destroy(arrays[i]);
     sorter_destroy(model->ranges);
-    sorter_destroy(model->beats);
+    sorter_destroy(model->own_calls);
     map_free(&model->kind_by_key);
     free(model->ranks);
     free(model->members.items);
-    free(model->by_stage.items);
+    for (int i = 0; model->stages && i < model->stage_count; i++)
+        free(model->stages[i].ranks.items);
+    free(model->stages);
 }
 
-const struct operation *model_members(const struct model *model, const struct joint *joint)
+int model_add_range(struct step_model *model, uint32_t rank, int64_t number, int64_t start_ns,
+                    int64_t end_ns, struct error *err)
 {
-    for (size_t i = 0; i < joint->count; i++)
-        model->members.items[i] = model_operation(model, joint->first + i);
+    /* The inverted end sorts an outer range before those that start with it. */
+    struct sort_key key = {{rank, (uint64_t)start_ns, ~(uint64_t)end_ns}};
+
+    model->ranks[rank].has_numbered_steps |= number >= 0;
+    return sorter_add(model->ranges, key, &number, sizeof(number), err);
+}
+
+const struct rank_op *model_members(const struct step_model *model,
+                                    const struct graph_transfer *transfer)
+{
+    for (size_t i = 0; i < transfer->count; i++)
+        model->members.items[i] = model_op(model, transfer->first + i);
     return model->members.items;
 }

@@ -1,319 +1,364 @@
-/* What sets a job's pace: its ranks' steps, and the operations that tie ranks to each other. The
- * files of this folder fill it in, in the order of the functions below. docs/diagnosis.md has the
- * method.
+/* The model of a training job that steps, stragglers, advise and predict share: each rank's steps,
+ * how their time divides into compute, communication, waiting and idling, and the transfers that
+ * make ranks depend on each other. The functions below build it, in the order in which they are
+ * declared.
  *
- * Whatever grows with the events is in paged arrays, so items are passed by value. */
+ * - A transfer is a matched message or collective, a get or a put. An operation is one rank's part
+ *   in a transfer.
+ * - A rank's work is all its time in which no operation held it up.
+ * - Steady steps are those after the warm-up and after any trimmed steps. Means are taken over
+ * them.
+ * - A rank's peers are the ranks that do the same work, so that it can be compared with them.
+ *
+ * Whatever grows with the number of events is in paged arrays, which may spill to disk. Items are
+ * therefore passed by value, and a failed read shows in pager_check(), not in a return value. The
+ * model is not thread-safe, even for reading. */
 #ifndef ANALYSIS_STEPS_MODEL_H
 #define ANALYSIS_STEPS_MODEL_H
 
+#include "analysis/report/rank_list.h"
 #include "analysis/report/report.h"
 #include "merge/sort/paged_array.h"
 
-/* Latency decides how long a transfer of up to this takes. */
+/* Up to this size, latency rather than bandwidth decides how long a transfer takes. */
 #define SMALL_TRANSFER_BYTES 16384
 
-/* One rank's part in a joint. */
-struct operation {
+/* One rank's part in a transfer. It waits for its partners from start_ns to ready_ns. */
+struct rank_op {
     int64_t start_ns, ready_ns, end_ns;
-    int64_t transfer_ns; /* without waiting and slack */
-    uint32_t rank, joint;
-    uint32_t kind; /* operations of a kind are expected to take equally long */
-    uint32_t
-        needs : 31; /* it cannot end before this many of the joint's first members have begun */
-    uint32_t noticed_late : 1;
+    int64_t transfer_ns; /* excludes waiting, and any delay in noticing the end */
+    uint32_t rank, transfer;
+    uint32_t kind;             /* operations of one kind are expected to take equally long */
+    uint32_t needs : 31;       /* it cannot end until the transfer's first `needs` members begin */
+    uint32_t noticed_late : 1; /* the data may have arrived well before end_ns */
 };
 
-/* A message, a collective, a get or a put. */
-struct joint {
+/* A message, a collective, a get or a put. Its operations are called its members. */
+struct graph_transfer {
     uint64_t group;
     int64_t bytes;         /* or UNKNOWN */
-    uint32_t first, count; /* operations, in the order of their starts */
-    uint32_t src, dst;     /* unless it is a collective */
+    uint32_t first, count; /* its members in model.operations, in the order of their starts */
+    uint32_t src, dst;     /* ranks; unused for a collective */
     enum op op;
 };
 
-/* At one time they come in this order. */
+/* Points at the same time are sorted in this order. */
 enum point_kind {
     POINT_END,
     POINT_STEP_END,
     POINT_STEP_BEGIN,
     POINT_BEGIN,
-    POINT_INSTANT_END, /* of an operation that took no time */
+    POINT_INSTANT_END, /* the end of an operation that took no time, which must follow its begin */
 };
 
-struct point {
+/* A moment at which one of a rank's operations or steps begins or ends. The critical path and the
+ * replay both walk along these. */
+struct rank_point {
     int64_t time_ns;
-    int64_t work_ns;    /* since the one before: all time in which no operation held the rank up */
-    int64_t compute_ns; /* likewise */
-    uint32_t index;     /* of an operation, or among the rank's steps */
-    uint32_t place;     /* of the operation in its joint */
+    int64_t work_ns;    /* the rank's work since its previous point */
+    int64_t compute_ns; /* the part of that which is compute */
+    uint32_t index;     /* into model.operations, or into the rank's steps */
+    uint32_t position;  /* of the operation among its transfer's members */
     uint32_t operation_kind;
-    uint32_t
-        members : 28;    /* at a beginning all of the joint's, and at an end those that it needs */
-    uint32_t kind : 3;   /* enum point_kind */
-    uint32_t hidden : 1; /* at an end: its rank was computing */
+    uint32_t members : 28; /* at a begin, the transfer's count; at an end, rank_op.needs */
+    uint32_t kind : 3;     /* enum point_kind */
+    uint32_t hidden : 1;   /* at an end: the rank was computing, so it was not held up */
 };
 
-enum part {
-    /* These add up to a step. */
-    PART_COMPUTE,
-    PART_OVERLAP,
-    PART_EXPOSED,
-    PART_WAIT,
-    PART_IDLE,
+/* What a rank's time in a step is spent on. */
+enum step_part {
+    /* These five add up to the step. */
+    PART_COMPUTE, /* only computing */
+    PART_OVERLAP, /* computing and communicating */
+    PART_EXPOSED, /* only communicating, with all partners there */
+    PART_WAIT,    /* only communicating, while a partner has not begun */
+    PART_IDLE,    /* neither computing nor communicating */
     PARTS_OF_STEP,
 
-    PART_WORK = PARTS_OF_STEP, /* compute, overlap and idle */
+    /* The rest overlap with those five. */
+    PART_WORK = PARTS_OF_STEP, /* compute, overlap and idle together */
     PART_INPUT,                /* idle within a range that loads data */
     PART_PAGEABLE,             /* idle during a copy from or to pageable memory */
-    PART_COPY,                 /* idle during another copy */
-    PART_STARVED, /* idle for a moment, because the next kernel had not been launched */
-    PART_FETCH,   /* exposed during a remote fetch */
-    PART_CRITICAL,
-    PART_TRIMMED,    /* any, without its detail */
-    PART_COLLECTIVE, /* any, in a collective */
-    PART_SUMMARISED, /* exposed by a summary, which does not tell waiting from transfer */
+    PART_COPY,                 /* idle during any other copy */
+    PART_LAUNCH_GAP,           /* briefly idle, because the next kernel had not been launched */
+    PART_FETCH,                /* exposed during a remote fetch */
+    PART_CRITICAL,             /* on the critical path */
+    PART_TRIMMED,              /* in a period whose detail was trimmed */
+    PART_COLLECTIVE,           /* in a collective */
+    PART_SUMMARISED,           /* exposed according to a summary, which includes waiting */
     PART_COUNT,
 };
 
+/* One step on one rank. */
 struct rank_step {
     int64_t number;
     int64_t start_ns, end_ns;
-    size_t step; /* among the model's */
+    size_t step; /* index into model.steps */
     int64_t parts[PART_COUNT];
 };
 
-/* A rank's part of one of the model's arrays. */
+/* One rank's range of an array that is sorted by rank. */
 struct extent {
     size_t first, count;
 };
 
 struct rank_model {
-    struct extent steps, points;
-    size_t first_work, operations; /* it has one work more than operations */
-    size_t first_steady;           /* among its steps */
-    size_t steps_begun;            /* at the time last asked for */
-    bool has_numbered_steps;
-    int64_t first_ns, last_ns;
-    bool active, has_kernels, has_host_operations;
-    int stage;
+    struct extent steps, points; /* in model.rank_steps and model.points */
+    size_t operations;           /* how many it has */
+    size_t first_work;           /* the first of its operations + 1 entries in model.works */
+    size_t first_steady;         /* index into its own steps */
+    size_t steps_begun;          /* the last result of steps_begun_by(), where the next starts */
+    int64_t first_ns, last_ns;   /* of all its activity */
+    bool active;                 /* it has a steady step */
+    bool has_numbered_steps, has_kernels, has_host_operations;
+    int stage;                 /* of the pipeline, or 0 */
     int64_t parts[PART_COUNT]; /* means over the steady steps */
-    int64_t duration_ns;       /* the same */
-    int64_t usual_work_ns;     /* the median of its peers, or UNKNOWN */
-    int64_t device;            /* CUDA's number, or -1 */
-    uint32_t device_uuid;      /* a name */
-    int64_t throttled_ns;      /* in the steady steps together */
-    double lost_speed;         /* the share of its clock rate that throttling took */
-    uint32_t throttled_by;     /* a name */
+    int64_t duration_ns;       /* its mean steady step */
+    int64_t usual_work_ns;     /* the median of its peers' PART_WORK, or UNKNOWN without peers */
+    int64_t device;            /* its GPU's CUDA ordinal, or -1 */
+    uint32_t device_uuid;      /* a name in the trace, or 0 */
+    int64_t throttled_ns;      /* summed over the steady steps */
+    double lost_speed;         /* the share of its clock rate that it lost while throttled */
+    uint32_t throttled_by;     /* the name of the sample, such as "GPU 2 throttled by heat" */
 };
 
+/* One step of the whole job. */
 struct job_step {
     int64_t number;
     int64_t start_ns, duration_ns, parts[PARTS_OF_STEP]; /* means over its ranks */
-    int64_t critical_rank, critical_ns;
-    double energy_j; /* or NAN */
+    int64_t critical_rank, critical_ns; /* the rank with most time on the critical path */
+    double energy_j;                    /* or NAN */
     bool warm_up, outlier, trimmed;
 };
 
-/* A stretch of the critical path. */
-struct stretch {
+/* A piece of the critical path. */
+struct path_segment {
     uint32_t rank;
     int64_t start_ns, end_ns;
-    enum op op;    /* whose transfer it is, or OP_NONE for the rank's own work */
+    enum op op;    /* of the transfer, or OP_NONE for the rank's own work */
     int64_t bytes; /* or UNKNOWN */
 };
 
-struct staged_rank {
-    int stage;
-    size_t rank;
+struct pipeline_stage {
+    struct rank_list ranks; /* the active ones, in order */
+    int64_t work_ns;        /* the median of their PART_WORK */
 };
 
-struct model {
+struct step_model {
     struct report *report;
     struct pager pager;
     struct rank_model *ranks;
-    size_t rank_count;
+    size_t rank_count, active_ranks;
 
-    struct paged_array *operations, *joints; /* in the order of the matcher */
-    ARRAY(struct operation) members;         /* of one joint */
+    /* The dependency graph, in the order in which the matcher delivered it. */
+    struct paged_array *operations, *transfers;
+    ARRAY(struct rank_op) members; /* scratch space for model_members() */
     struct map kind_by_key;
     size_t kind_count;
-    int64_t small_operations;                        /* but for gets */
-    int64_t first_collective_ns, last_collective_ns; /* the latter is -1 without any */
+    int64_t small_operations;                        /* those of small transfers, except gets */
+    int64_t first_collective_ns, last_collective_ns; /* the latter is -1 if there is none */
 
-    struct sorter *ranges; /* that may be steps, until those are found */
-    struct sorter *beats;  /* for rounds.c, if events were lost */
+    struct sorter *ranges;    /* the ranges that may be steps, until steps_find() */
+    struct sorter *own_calls; /* see infer_steps_add_call(); NULL unless events were lost */
 
-    /* These are by rank, and then by time. */
-    struct paged_array *rank_steps, *points;
-    struct paged_array
-        *works; /* int64_t: a rank's work before each operation, and after the last */
+    /* These are sorted by rank, and then by time. `works` has an int64_t for a rank's work before
+     * each of its operations, and one for its work after the last. */
+    struct paged_array *rank_steps, *points, *works;
 
-    struct paged_array *steps; /* the job's */
-    bool has_gpu_gaps, has_nccl;
-    bool has_trimmed_time, is_capped, has_summaries;
+    struct paged_array *steps; /* struct job_step */
+    const char *step_source;   /* "ranges", "collectives", or NULL if the trace is one step */
+    size_t first_steady;
+    size_t typical_step; /* the one closest to the median */
+    int64_t step_ns;     /* the mean steady step */
+
+    bool has_gpu_gaps, has_nccl, has_point_to_point;
+    bool has_trimmed_time, is_capped, has_summaries; /* see trimmed.h */
     size_t trimmed_steps;
-    size_t first_whole;      /* the steps before this are not judged, since some are trimmed; */
-    int64_t whole_ns;        /* and when it began */
-    const char *step_source; /* NULL if the whole trace stands for one step */
-    size_t first_steady, typical_step;
-    int64_t step_ns; /* the mean of the steady steps */
 
-    int stage_count;                    /* 1 unless the job is a pipeline */
-    ARRAY(struct staged_rank) by_stage; /* the active ranks */
-    struct paged_array *path;           /* stretches, backward through the typical step */
+    /* The step after the last trimmed one, and when it began. Earlier steps are left out of all
+     * means. It is 0 if none was trimmed, or if too few steps would remain. */
+    size_t first_detailed;
+    int64_t detailed_ns;
+
+    struct pipeline_stage *stages;
+    int stage_count;          /* 1 unless the job is a pipeline */
+    int64_t stage_work_ns;    /* the mean of the stages' work */
+    struct paged_array *path; /* the critical path through the typical step, last segment first */
 };
 
-/* Shares of the memory for sorting. While the input is read and matched, they add up to
- * QUESTION_PERCENT. Afterwards they also have what the reader has left. */
-#define PACE_SPANS_PERCENT 6
-#define PACE_SORT_PERCENT 4 /* of any one sort after the matching */
-#define PACE_SMALL_PERCENT 1
+/* Shares of the memory for sorting. While the input is read and matched, those in use add up to
+ * ANALYSIS_PERCENT. Afterwards the reader's share is free too. */
+#define MODEL_SPANS_PERCENT 6
+#define MODEL_SORT_PERCENT 4 /* for any one sort after the matching */
+#define MODEL_SMALL_PERCENT 1
 
-/* Functions that return bool give false when out of memory. */
+/* Building the model. The functions that return bool give false when out of memory. */
 
-/* Free the model even if this fails. */
-bool model_init(struct model *model, struct report *report, const struct sort_budget *budget);
-void model_free(struct model *model);
+/* Borrows the report and the budget. Call model_free() even if this fails. */
+bool model_init(struct step_model *model, struct report *report, const struct sort_budget *budget);
+void model_free(struct step_model *model);
 
-/* For a range that is named like a step. `number` may be STEP_UNNUMBERED. */
-int steps_add_range(struct model *model, uint32_t rank, int64_t number, int64_t start_ns,
+/* Adds a range that may be a step. `number` may be STEP_UNNUMBERED. */
+int model_add_range(struct step_model *model, uint32_t rank, int64_t number, int64_t start_ns,
                     int64_t end_ns, struct error *err);
 
-int graph_add_match(struct model *model, const struct match *match, struct error *err);
-int graph_add_access(struct model *model, const struct transfer *transfer, struct error *err);
+/* Adds a message or collective to the graph, unless it is unmatched, untimed or unfinished. */
+int graph_add_match(struct step_model *model, const struct match *match, struct error *err);
 
-/* From the ranges, which it sorts out; or else from the collectives. */
-int steps_find(struct model *model, struct error *err);
+/* Adds a get or a put to the graph. */
+int graph_add_access(struct step_model *model, const struct transfer *access, struct error *err);
 
-/* Take a rank's own collective, and the summary of a round of so many. Where summaries stand for
- * some ranks' collectives the others' are unmatched, so the rounds are then found in these. */
-int rounds_add_beat(struct model *model, const struct event *event, int64_t sign,
-                    struct error *err);
-int rounds_add_summary(struct model *model, const struct event *event, int64_t period,
-                       struct error *err);
+/* These add one rank's collective, matched or not, and the summary of a round of `period`
+ * collectives. Where summaries have replaced some ranks' collectives, the other ranks' cannot be
+ * matched, so infer_steps() then works from these instead of the graph. */
+int infer_steps_add_call(struct step_model *model, const struct event *event, int64_t signature,
+                         struct error *err);
+int infer_steps_add_summary(struct step_model *model, const struct event *event, int64_t period,
+                            struct error *err);
 
-/* Adds a range for each round of the collectives that repeat. */
-int rounds_find(struct model *model, struct error *err);
+/* For steps_find(): adds a range for each round of the collectives that repeat. */
+int infer_steps(struct step_model *model, struct error *err);
 
-/* Once the sweep has given the ranks their points, and their steps their parts. */
-int steps_sum_up(struct model *model, struct error *err);
-bool stages_find(struct model *model);
-bool path_find(struct model *model);
+/* Finds the steps in the ranges; failing that, in the collectives; and failing that too, takes the
+ * whole trace for one step. */
+int steps_find(struct step_model *model, struct error *err);
 
-/* The model's items. */
+/* After breakdown_run(): marks warm-up steps and outliers, and computes the means. */
+int steps_sum_up(struct step_model *model, struct error *err);
 
-static inline struct operation model_operation(const struct model *model, size_t index)
+/* Finds the pipeline's stages, and from them each rank's usual_work_ns. */
+bool stages_find(struct step_model *model);
+
+/* Finds the critical path. Only the tables of steps need it. */
+bool path_find(struct step_model *model);
+
+/* Reading the model. */
+
+static inline struct rank_op model_op(const struct step_model *model, size_t index)
 {
-    return *(const struct operation *)paged_array_get(model->operations, index);
+    return *(const struct rank_op *)paged_array_get(model->operations, index);
 }
 
-static inline struct joint model_joint(const struct model *model, size_t index)
+static inline struct graph_transfer model_transfer(const struct step_model *model, size_t index)
 {
-    return *(const struct joint *)paged_array_get(model->joints, index);
+    return *(const struct graph_transfer *)paged_array_get(model->transfers, index);
 }
 
-/* For walking over the joints. False after the last, and after a failure. */
-static inline bool model_has_joint(const struct model *model, size_t index, struct joint *joint)
+/* Reads a transfer, for a loop over all of them. False after the last, and after a failure. */
+static inline bool model_has_transfer(const struct step_model *model, size_t index,
+                                      struct graph_transfer *transfer)
 {
-    if (index >= model->joints->count)
+    if (index >= model->transfers->count)
         return false;
-    *joint = model_joint(model, index);
+    *transfer = model_transfer(model, index);
     return !model->pager.failure;
 }
 
-/* The joint's operations, until the next call. */
-const struct operation *model_members(const struct model *model, const struct joint *joint);
+/* Returns the transfer's operations, which are valid until the next call. */
+const struct rank_op *model_members(const struct step_model *model,
+                                    const struct graph_transfer *transfer);
 
-static inline struct point model_point(const struct model *model, const struct rank_model *rank,
-                                       size_t index)
+static inline struct rank_point model_point(const struct step_model *model,
+                                            const struct rank_model *rank, size_t index)
 {
-    return *(const struct point *)paged_array_get(model->points, rank->points.first + index);
+    return *(const struct rank_point *)paged_array_get(model->points, rank->points.first + index);
 }
 
-static inline struct rank_step model_rank_step(const struct model *model,
+static inline struct rank_step model_rank_step(const struct step_model *model,
                                                const struct rank_model *rank, size_t index)
 {
     return *(const struct rank_step *)paged_array_get(model->rank_steps, rank->steps.first + index);
 }
 
-static inline struct job_step model_step(const struct model *model, size_t index)
+static inline struct job_step model_step(const struct step_model *model, size_t index)
 {
     return *(const struct job_step *)paged_array_get(model->steps, index);
 }
 
-static inline bool point_is_end(const struct point *point)
+/* Whether it ends an operation. The end of a step does not count. */
+static inline bool point_is_end(const struct rank_point *point)
 {
     return point->kind == POINT_END || point->kind == POINT_INSTANT_END;
 }
 
-/* A rank's points are in the order of their times, and then of this. */
+/* Breaks ties between a rank's points at the same time. */
 static inline uint64_t point_order(enum point_kind kind, uint32_t index)
 {
     return (uint64_t)kind << 32 | index;
 }
 
-static inline bool point_precedes(const struct point *a, const struct point *b)
+static inline bool point_precedes(const void *left, const void *right)
 {
-    return a->time_ns != b->time_ns
-               ? a->time_ns < b->time_ns
-               : point_order(a->kind, a->index) < point_order(b->kind, b->index);
+    const struct rank_point *a = left, *b = right;
+
+    if (a->time_ns != b->time_ns)
+        return a->time_ns < b->time_ns;
+    return point_order(a->kind, a->index) < point_order(b->kind, b->index);
 }
 
-static inline bool joint_is_collective(const struct joint *joint)
+static inline bool is_collective(const struct graph_transfer *transfer)
 {
-    return op_family(joint->op) == FAMILY_COLLECTIVE;
+    return op_family(transfer->op) == FAMILY_COLLECTIVE;
 }
 
-static inline bool joint_is_small(const struct joint *joint)
+static inline bool is_small_transfer(const struct graph_transfer *transfer)
 {
-    return joint->bytes != UNKNOWN && joint->bytes <= SMALL_TRANSFER_BYTES;
+    return transfer->bytes != UNKNOWN && transfer->bytes <= SMALL_TRANSFER_BYTES;
 }
 
-static inline size_t model_steady_steps(const struct model *model)
+static inline size_t model_steady_steps(const struct step_model *model)
 {
     return model->steps->count - model->first_steady;
 }
 
-/* The steps that the operations from whole_ns on belong to. */
-static inline size_t model_whole_steps(const struct model *model)
+/* Counts the steps from first_detailed on, including any warm-up. */
+static inline size_t model_detailed_steps(const struct step_model *model)
 {
-    return model->steps->count - model->first_whole;
+    return model->steps->count - model->first_detailed;
 }
 
-static inline bool model_is_whole(const struct model *model, const struct joint *joint)
+/* Whether the transfer lies in one of those steps. */
+static inline bool model_is_detailed(const struct step_model *model,
+                                     const struct graph_transfer *transfer)
 {
-    return !model->first_whole || model_operation(model, joint->first).start_ns >= model->whole_ns;
+    return !model->first_detailed ||
+           model_op(model, transfer->first).start_ns >= model->detailed_ns;
 }
 
-/* Finds a rank's part in one of the job's steps. `passed` is where the last search ended. */
-bool steps_find_part(const struct model *model, const struct rank_model *rank, size_t step,
-                     size_t *passed, struct rank_step *found);
+/* Returns the words that follow a time in a sentence, if that time is a mean over steps. */
+static inline const char *model_per_step(const struct step_model *model)
+{
+    return model->step_source ? " per step" : "";
+}
 
-/* How many of the rank's steps had begun by then. */
-size_t steps_begun_by(const struct model *model, size_t rank, int64_t time_ns);
+/* Finds the rank's own part of the job's step number `step`, and returns false if it has none.
+ * `passed` starts at 0 and remembers where the last search ended, which makes a walk cheap. */
+bool steps_find_own(const struct step_model *model, const struct rank_model *rank, size_t step,
+                    size_t *passed, struct rank_step *found);
 
-/* A stage's active ranks, among by_stage. */
-struct extent stages_extent(const struct model *model, int stage);
+/* Returns how many of the rank's steps had begun by that time. */
+size_t steps_begun_by(const struct step_model *model, size_t rank, int64_t time_ns);
 
-/* Whether two ranks do the same work, so that one can be measured against the other. */
-bool stages_are_peers(const struct model *model, size_t rank, size_t other);
+/* Whether two ranks do the same work: they are in one stage, and have as many operations, or
+ * nearly as many kernels. A rank is not its own peer. */
+bool stages_are_peers(const struct step_model *model, size_t rank, size_t other);
 
 #define MAX_PEERS 15
 
-/* Up to MAX_PEERS of a rank's peers, spread over all of them. Returns how many. */
-size_t stages_choose_peers(const struct model *model, size_t rank, size_t peers[MAX_PEERS]);
+/* Picks up to MAX_PEERS of a rank's peers, spread evenly over all of them. Returns how many. */
+size_t stages_choose_peers(const struct step_model *model, size_t rank, size_t peers[MAX_PEERS]);
 
-/* An operation, and where its beginning lies among its rank's points. */
-struct beginning {
-    struct operation operation;
+/* An operation, and the index of its POINT_BEGIN among its rank's points. */
+struct op_begin {
+    struct rank_op operation;
     size_t point;
 };
 
-/* `near` is a guess of that point. */
-struct beginning path_beginning_of(const struct model *model, size_t operation, size_t near);
+/* Finds where an operation begins. It is fastest if `near` is close to that point's index. */
+struct op_begin path_find_begin(const struct step_model *model, size_t operation, size_t near);
 
-/* The operation of another rank whose start was awaited until this end, or -1. */
-int64_t path_cause_of(const struct model *model, const struct point *end);
+/* Given the end of an operation, returns the other rank's operation whose late start held it up,
+ * or -1 if it was not held up. */
+int64_t path_awaited_op(const struct step_model *model, const struct rank_point *end);
 
 #endif

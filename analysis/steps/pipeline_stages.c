@@ -1,119 +1,123 @@
-/* Tells a pipeline's stages apart, and so which ranks do the same work. */
+/* Infers the stages of a pipeline from its messages, and from those which ranks are peers. A rank
+ * that receives from another before it sends anything is one stage after that rank. */
 #include <stdlib.h>
 
 #include "analysis/steps/model.h"
 #include "base/median.h"
 
-/* Peers have the same number of operations, or of kernels to within this part of it. */
+/* Peers have the same number of operations, or the same number of kernels to within 5%. */
 #define KERNEL_COUNT_DIVISOR 20
 
-/* Of a wider stage, so many ranks are tried as peers. A prime does not fall in step with the way
- * that ranks are laid out. */
+/* At most this many ranks of a stage are tried as peers. It is a prime, so that the sample does not
+ * line up with the layout of the ranks. */
 #define MAX_CANDIDATES 251
 
-struct place {
-    int64_t source; /* the rank whose data it needs before it sends anything, or -1 */
-    int64_t received_ns, sent_ns;
-    uint32_t smallest_group; /* of those from which a rank without messages has had its stage */
-    int depth;               /* how many sources lie behind it, or -1 */
+/* What one rank's messages tell about its stage. */
+struct stage_clues {
+    int64_t source; /* the rank that it receives from before it sends anything, or -1 */
+    int64_t received_ns, sent_ns; /* its first of each */
+    uint32_t smallest_group;      /* without messages: the size of the group that gave its stage */
+    int depth;                    /* the length of its chain of sources, or -1 */
     bool has_messages, is_walked;
 };
 
-static bool is_message(const struct joint *joint)
+static bool is_message(const struct graph_transfer *transfer)
 {
-    return joint->op == OP_SEND && joint->src != joint->dst;
+    return transfer->op == OP_SEND && transfer->src != transfer->dst;
 }
 
-/* Messages before the first steady step may be the job's set-up. */
-static bool is_steady(const struct model *model, const struct operation *operation)
+/* Whether the operation begins in or after its rank's first steady step. Earlier messages may
+ * belong to the job's setup. */
+static bool is_steady(const struct step_model *model, const struct rank_op *operation)
 {
     return steps_begun_by(model, operation->rank, operation->start_ns) >
            model->ranks[operation->rank].first_steady;
 }
 
-static void note_message(const struct joint *joint, const struct operation *end,
-                         struct place *place)
+static void note_message(const struct graph_transfer *transfer, const struct rank_op *end,
+                         struct stage_clues *own)
 {
-    place->has_messages = true;
-    if (end->rank == joint->src) {
-        place->sent_ns = MIN(place->sent_ns, end->start_ns);
-    } else if (end->end_ns < place->received_ns) {
-        place->received_ns = end->end_ns;
-        place->source = joint->src;
+    own->has_messages = true;
+    if (end->rank == transfer->src) {
+        own->sent_ns = MIN(own->sent_ns, end->start_ns);
+    } else if (end->end_ns < own->received_ns) {
+        own->received_ns = end->end_ns;
+        own->source = transfer->src;
     }
 }
 
-static void find_sources(const struct model *model, struct place *places)
+static void find_sources(const struct step_model *model, struct stage_clues *clues)
 {
-    struct joint joint;
+    struct graph_transfer transfer;
 
     for (size_t i = 0; i < model->rank_count; i++)
-        places[i] = (struct place){-1, INT64_MAX, INT64_MAX, UINT32_MAX, -1, false, false};
-    for (size_t at = 0; model_has_joint(model, at, &joint); at++) {
-        for (size_t i = 0; i < joint.count && is_message(&joint); i++) {
-            struct operation end = model_operation(model, joint.first + i);
+        clues[i] = (struct stage_clues){-1, INT64_MAX, INT64_MAX, UINT32_MAX, -1, false, false};
+    for (size_t at = 0; model_has_transfer(model, at, &transfer); at++) {
+        for (size_t i = 0; i < transfer.count && is_message(&transfer); i++) {
+            struct rank_op end = model_op(model, transfer.first + i);
 
             if (is_steady(model, &end))
-                note_message(&joint, &end, &places[end.rank]);
+                note_message(&transfer, &end, &clues[end.rank]);
         }
     }
     for (size_t i = 0; i < model->rank_count; i++)
-        places[i].source = places[i].received_ns <= places[i].sent_ns ? places[i].source : -1;
+        clues[i].source = clues[i].received_ns <= clues[i].sent_ns ? clues[i].source : -1;
 }
 
-/* A rank without messages is at the stage of its smallest group that has any. */
-static void place_silent_ranks(struct model *model, struct place *places)
+/* Gives a rank without messages, such as a tensor-parallel partner, the stage of its smallest group
+ * in which some rank has messages. */
+static void assign_silent_ranks(struct step_model *model, struct stage_clues *clues)
 {
-    struct joint joint;
+    struct graph_transfer transfer;
     bool any = false;
 
     for (size_t i = 0; i < model->rank_count; i++)
-        any |= !places[i].has_messages;
-    for (size_t at = 0; any && model_has_joint(model, at, &joint); at++) {
-        if (!joint_is_collective(&joint))
+        any |= !clues[i].has_messages;
+    for (size_t at = 0; any && model_has_transfer(model, at, &transfer); at++) {
+        if (!is_collective(&transfer))
             continue;
-        const struct operation *members = model_members(model, &joint);
+        const struct rank_op *members = model_members(model, &transfer);
         int stage = -1;
 
-        for (size_t i = 0; i < joint.count; i++) {
-            if (places[members[i].rank].has_messages)
+        for (size_t i = 0; i < transfer.count; i++) {
+            if (clues[members[i].rank].has_messages)
                 stage = MAX(stage, model->ranks[members[i].rank].stage);
         }
-        for (size_t i = 0; i < joint.count && stage >= 0; i++) {
-            struct place *place = &places[members[i].rank];
+        for (size_t i = 0; i < transfer.count && stage >= 0; i++) {
+            struct stage_clues *own = &clues[members[i].rank];
 
-            if (!place->has_messages && joint.count < place->smallest_group) {
-                place->smallest_group = joint.count;
+            if (!own->has_messages && transfer.count < own->smallest_group) {
+                own->smallest_group = transfer.count;
                 model->ranks[members[i].rank].stage = stage;
             }
         }
     }
 }
 
-/* Data comes back up a pipeline, or its stages are equally wide. Other chains of messages link
- * ranks that do the same work. */
-static bool is_pipeline(const struct model *model, const struct place *places)
+/* A chain of messages is a pipeline if data also flows back, as gradients do, or if its stages are
+ * equally wide and have several ranks. Other chains join ranks that do the same work. */
+static bool is_pipeline(const struct step_model *model, const struct stage_clues *clues)
 {
     size_t first = 0, last = 0, all = 0;
-    struct joint joint;
+    struct graph_transfer transfer;
 
-    for (size_t at = 0; model_has_joint(model, at, &joint); at++) {
-        if (!is_message(&joint) || places[joint.src].source != joint.dst)
+    for (size_t at = 0; model_has_transfer(model, at, &transfer); at++) {
+        if (!is_message(&transfer) || clues[transfer.src].source != transfer.dst)
             continue;
-        const struct operation *ends = model_members(model, &joint);
+        const struct rank_op *ends = model_members(model, &transfer);
 
         if (is_steady(model, &ends[0]) || is_steady(model, &ends[1]))
             return true;
     }
     for (size_t i = 0; i < model->rank_count; i++) {
-        first += places[i].has_messages && model->ranks[i].stage == 0;
-        last += places[i].has_messages && model->ranks[i].stage == model->stage_count - 1;
-        all += places[i].has_messages;
+        first += clues[i].has_messages && model->ranks[i].stage == 0;
+        last += clues[i].has_messages && model->ranks[i].stage == model->stage_count - 1;
+        all += clues[i].has_messages;
     }
     return first > 1 && first == last && all == first * (size_t)model->stage_count;
 }
 
-bool stages_are_peers(const struct model *model, size_t rank, size_t other)
+bool stages_are_peers(const struct step_model *model, size_t rank, size_t other)
 {
     int64_t kernels = model->report->ranks[rank].kernels;
     int64_t others = model->report->ranks[other].kernels;
@@ -124,51 +128,14 @@ bool stages_are_peers(const struct model *model, size_t rank, size_t other)
             llabs(kernels - others) <= MAX(kernels, others) / KERNEL_COUNT_DIVISOR);
 }
 
-static int compare_stages(const void *left, const void *right)
+size_t stages_choose_peers(const struct step_model *model, size_t rank, size_t peers[MAX_PEERS])
 {
-    return COMPARE(((const struct staged_rank *)left)->stage,
-                   ((const struct staged_rank *)right)->stage);
-}
-
-static int compare_staged_ranks(const void *left, const void *right)
-{
-    const struct staged_rank *a = left, *b = right;
-    return a->stage != b->stage ? compare_stages(a, b) : COMPARE(a->rank, b->rank);
-}
-
-static bool sort_by_stage(struct model *model)
-{
-    for (size_t i = 0; i < model->rank_count; i++) {
-        if (model->ranks[i].active &&
-            !ARRAY_PUSH(model->by_stage, (struct staged_rank){model->ranks[i].stage, i}))
-            return false;
-    }
-    ARRAY_SORT(model->by_stage, compare_staged_ranks);
-    return true;
-}
-
-static size_t count_up_to_stage(const struct model *model, int stage)
-{
-    return array_count_up_to(model->by_stage.items, model->by_stage.count,
-                             sizeof(struct staged_rank), &(struct staged_rank){.stage = stage},
-                             compare_stages);
-}
-
-struct extent stages_extent(const struct model *model, int stage)
-{
-    size_t first = count_up_to_stage(model, stage - 1);
-
-    return (struct extent){first, count_up_to_stage(model, stage) - first};
-}
-
-size_t stages_choose_peers(const struct model *model, size_t rank, size_t peers[MAX_PEERS])
-{
-    struct extent stage = stages_extent(model, model->ranks[rank].stage);
-    size_t tried = MIN(stage.count, MAX_CANDIDATES);
+    const struct rank_list *stage = &model->stages[model->ranks[rank].stage].ranks;
+    size_t tried = MIN(stage->count, MAX_CANDIDATES);
     size_t found[MAX_CANDIDATES], all = 0, count = 0;
 
     for (size_t i = 0; i < tried; i++) {
-        size_t other = model->by_stage.items[stage.first + i * stage.count / tried].rank;
+        size_t other = (size_t)stage->items[i * stage->count / tried];
 
         if (stages_are_peers(model, rank, other))
             found[all++] = other;
@@ -180,44 +147,68 @@ size_t stages_choose_peers(const struct model *model, size_t rank, size_t peers[
     return count;
 }
 
-/* Each rank is walked over once. One whose sources lead into a ring keeps no depth. */
-static void find_depths(struct place *places, size_t count)
+/* Sets each rank's depth, visiting each only once. A rank whose chain of sources leads into a ring
+ * keeps the depth -1. */
+static void find_depths(struct stage_clues *clues, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         int64_t at = (int64_t)i;
         int steps = 0;
 
-        for (; at >= 0 && !places[at].is_walked; at = places[at].source, steps++)
-            places[at].is_walked = true;
-        if (at >= 0 && places[at].depth < 0)
+        for (; at >= 0 && !clues[at].is_walked; at = clues[at].source, steps++)
+            clues[at].is_walked = true;
+        if (at >= 0 && clues[at].depth < 0)
             continue;
-        int base = at < 0 ? -1 : places[at].depth;
+        int base = at < 0 ? -1 : clues[at].depth;
 
-        for (at = (int64_t)i; steps; at = places[at].source)
-            places[at].depth = base + steps--;
+        for (at = (int64_t)i; steps; at = clues[at].source)
+            clues[at].depth = base + steps--;
     }
 }
 
-bool stages_find(struct model *model)
+/* Lists each stage's active ranks, and measures its work. */
+static bool fill_stages(struct step_model *model)
 {
-    struct place *places = calloc(model->rank_count + 1, sizeof(*places));
+    int64_t *works = calloc(model->rank_count + 1, sizeof(*works));
 
-    if (!places)
+    model->stages = calloc((size_t)model->stage_count, sizeof(*model->stages));
+    bool ok = works && model->stages;
+
+    for (size_t i = 0; ok && i < model->rank_count; i++)
+        ok = !model->ranks[i].active ||
+             ARRAY_PUSH(model->stages[model->ranks[i].stage].ranks, (int)i);
+    for (int number = 0; ok && number < model->stage_count; number++) {
+        struct pipeline_stage *stage = &model->stages[number];
+
+        for (size_t i = 0; i < stage->ranks.count; i++)
+            works[i] = model->ranks[stage->ranks.items[i]].parts[PART_WORK];
+        stage->work_ns = median_of(works, stage->ranks.count);
+        model->stage_work_ns += stage->work_ns / model->stage_count;
+    }
+    free(works);
+    return ok;
+}
+
+bool stages_find(struct step_model *model)
+{
+    struct stage_clues *clues = calloc(model->rank_count + 1, sizeof(*clues));
+
+    if (!clues)
         return false;
-    find_sources(model, places);
-    find_depths(places, model->rank_count);
+    find_sources(model, clues);
+    find_depths(clues, model->rank_count);
     for (size_t i = 0; i < model->rank_count; i++) {
-        model->ranks[i].stage = MAX(places[i].depth, 0);
+        model->ranks[i].stage = MAX(clues[i].depth, 0);
         model->stage_count = MAX(model->stage_count, model->ranks[i].stage + 1);
     }
-    if (model->stage_count > 1 && is_pipeline(model, places))
-        place_silent_ranks(model, places);
+    if (model->stage_count > 1 && is_pipeline(model, clues))
+        assign_silent_ranks(model, clues);
     else
         model->stage_count = 1;
-    free(places);
+    free(clues);
     for (size_t i = 0; i < model->rank_count && model->stage_count == 1; i++)
         model->ranks[i].stage = 0;
-    if (!sort_by_stage(model))
+    if (!fill_stages(model))
         return false;
     for (size_t i = 0; i < model->rank_count; i++) {
         size_t peers[MAX_PEERS], count = stages_choose_peers(model, i, peers);

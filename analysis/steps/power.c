@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-enum measure {
+enum power_measure {
     MEASURE_IDENTITY,
     MEASURE_ENERGY,
     MEASURE_POWER,
@@ -14,35 +14,40 @@ enum measure {
     MEASURE_COUNT,
 };
 
+/* What follows "GPU 3" in the name of each measure's samples. The identity is "GPU 3 is UUID". */
 static const char *const measure_names[] = {" is ", " energy (J)", " power (W)", " SM clock (MHz)",
                                             " throttled by "};
 
-/* Several series are read side by side. */
+/* Several series are read side by side, so this many places in the samples should stay in
+ * memory. */
 #define SAMPLES_IN_TURN 16
 
-struct sample {
+struct power_sample {
     int64_t time_ns;
     double value;
 };
 
-/* The samples of one name, in the order of time. */
-struct series {
+/* The samples of one name, in order of time: a range of `samples`. */
+struct power_series {
     struct paged_array *samples;
     size_t first, count;
-    size_t passed; /* by the time last asked for */
+    size_t passed; /* the last result of count_until(), where the next search starts */
     uint32_t name;
 };
 
-/* The GPU at hand. Its series come in the order of their measures. */
-struct gpu {
-    struct model *model;
-    const size_t *first_rank, *next_rank; /* of a host, and after a rank on its host; plus one */
+/* The GPU whose samples are being read. Its series arrive in the order of enum power_measure, so
+ * its identity and clock are known before its throttling. */
+struct power_gpu {
+    struct step_model *model;
+    /* Each host's active ranks as a linked list, by host and by rank. Entries are a rank plus 1. */
+    const size_t *first_rank, *next_rank;
     uint32_t host, number;
-    struct series series[MEASURE_COUNT];
+    struct power_series series[MEASURE_COUNT];
 };
 
-/* A copy names its GPU by the UUID, which is the same to CUDA and to NVML. */
-static void note_device(struct model *model, const struct event *event)
+/* Learns which GPU a rank uses. A kernel gives only CUDA's ordinal, which may differ from NVML's. A
+ * copy from the host gives the UUID, on which the two agree. */
+static void note_device(struct step_model *model, const struct event *event)
 {
     const struct trace *trace = &model->report->trace;
     struct rank_model *rank = &model->ranks[trace_rank_of(trace, event)];
@@ -56,7 +61,7 @@ static void note_device(struct model *model, const struct event *event)
         rank->device_uuid = dst;
 }
 
-int power_add(struct power_samples *samples, struct model *model, const struct event *event,
+int power_add(struct power_samples *samples, struct step_model *model, const struct event *event,
               struct error *err)
 {
     const struct trace *trace = &model->report->trace;
@@ -67,7 +72,7 @@ int power_add(struct power_samples *samples, struct model *model, const struct e
         return 0;
     const char *rest = text_after(trace_name(trace, event->name), "GPU ");
     int64_t gpu = rest ? text_take_number(&rest) : -1;
-    struct sample sample = {.time_ns = event->start_ns};
+    struct power_sample sample = {.time_ns = event->start_ns};
     int64_t bits = fields_get(&event->fields, FIELD_VALUE, 0);
 
     memcpy(&sample.value, &bits, sizeof(bits));
@@ -84,38 +89,39 @@ int power_add(struct power_samples *samples, struct model *model, const struct e
     return 0;
 }
 
-static struct sample sample_at(const struct series *series, size_t index)
+static struct power_sample sample_at(const struct power_series *series, size_t index)
 {
-    return *(const struct sample *)paged_array_get(series->samples, series->first + index);
+    return *(const struct power_sample *)paged_array_get(series->samples, series->first + index);
 }
 
 static int compare_times(const void *left, const void *right)
 {
-    return COMPARE(((const struct sample *)left)->time_ns, *(const int64_t *)right);
+    return COMPARE(((const struct power_sample *)left)->time_ns, *(const int64_t *)right);
 }
 
-static size_t count_until(struct series *series, int64_t time_ns)
+static size_t count_until(struct power_series *series, int64_t time_ns)
 {
     series->passed = paged_array_count_up_to(series->samples, series->first, series->count,
                                              series->passed, &time_ns, compare_times);
     return series->passed;
 }
 
-/* A value holds until the next one, or else until to_ns. */
-static int64_t end_of(const struct series *series, size_t index, int64_t to_ns)
+/* Returns until when a sample's value holds: the next sample, but no later than to_ns. */
+static int64_t end_of(const struct power_series *series, size_t index, int64_t to_ns)
 {
     int64_t next_ns = index + 1 < series->count ? sample_at(series, index + 1).time_ns : to_ns;
 
     return MIN(next_ns, to_ns);
 }
 
-static double area_of(struct series *series, int64_t from_ns, int64_t to_ns)
+/* Integrates a series over time, with each value holding until the next. */
+static double area_of(struct power_series *series, int64_t from_ns, int64_t to_ns)
 {
     size_t before = count_until(series, from_ns);
     double area = 0;
 
     for (size_t i = MAX(before, 1) - 1; i < series->count; i++) {
-        struct sample sample = sample_at(series, i);
+        struct power_sample sample = sample_at(series, i);
 
         if (sample.time_ns >= to_ns)
             break;
@@ -124,23 +130,25 @@ static double area_of(struct series *series, int64_t from_ns, int64_t to_ns)
     return area;
 }
 
-/* NAN outside the samples. */
-static double level_at(struct series *series, int64_t time_ns)
+/* Interpolates linearly between samples. Returns NAN outside them. */
+static double level_at(struct power_series *series, int64_t time_ns)
 {
     size_t before = count_until(series, time_ns);
 
     if (!before || before == series->count)
         return NAN;
-    struct sample a = sample_at(series, before - 1), b = sample_at(series, before);
+    struct power_sample a = sample_at(series, before - 1), b = sample_at(series, before);
 
     return a.value +
            (b.value - a.value) * (double)(time_ns - a.time_ns) / (double)(b.time_ns - a.time_ns);
 }
 
-/* A step that one GPU's samples do not cover becomes infinite, and in the end unknown. */
-static void add_energy(struct gpu *gpu)
+/* Adds a GPU's energy to each step, from its energy counter or else from its power. A step that the
+ * samples do not cover becomes infinite, which power_apply() turns into unknown. */
+static void add_energy(struct power_gpu *gpu)
 {
-    struct series *energy = &gpu->series[MEASURE_ENERGY], *power = &gpu->series[MEASURE_POWER];
+    struct power_series *energy = &gpu->series[MEASURE_ENERGY],
+                        *power = &gpu->series[MEASURE_POWER];
 
     for (size_t i = 0; i < gpu->model->steps->count && (energy->count || power->count); i++) {
         struct job_step *step = paged_array_change(gpu->model->steps, i);
@@ -154,11 +162,11 @@ static void add_energy(struct gpu *gpu)
     }
 }
 
-/* Of a rank on its host. */
-static bool is_used_by(const struct gpu *gpu, const struct rank_model *rank)
+/* Whether a rank on the GPU's host uses that GPU. */
+static bool is_used_by(const struct power_gpu *gpu, const struct rank_model *rank)
 {
     const struct trace *trace = &gpu->model->report->trace;
-    const struct series *identity = &gpu->series[MEASURE_IDENTITY];
+    const struct power_series *identity = &gpu->series[MEASURE_IDENTITY];
 
     if (identity->count && rank->device_uuid)
         return text_ends_with(trace_name(trace, identity->name),
@@ -166,10 +174,12 @@ static bool is_used_by(const struct gpu *gpu, const struct rank_model *rank)
     return rank->device == gpu->number;
 }
 
-static void add_throttling(struct gpu *gpu, struct rank_model *rank)
+/* Measures the current reason for throttling over the rank's steady steps, and keeps it if it
+ * lasted longer than any other reason so far. */
+static void add_throttling(struct power_gpu *gpu, struct rank_model *rank)
 {
-    struct series *throttled = &gpu->series[MEASURE_THROTTLED],
-                  *clock = &gpu->series[MEASURE_CLOCK];
+    struct power_series *throttled = &gpu->series[MEASURE_THROTTLED];
+    struct power_series *clock = &gpu->series[MEASURE_CLOCK];
     int64_t first_ns = model_rank_step(gpu->model, rank, 0).start_ns;
     int64_t steady_ns = model_step(gpu->model, gpu->model->first_steady).start_ns;
     int64_t from_ns = MAX(first_ns, steady_ns);
@@ -179,7 +189,7 @@ static void add_throttling(struct gpu *gpu, struct rank_model *rank)
     for (size_t i = 0; i < clock->count; i++)
         best = fmax(best, sample_at(clock, i).value);
     for (size_t i = 0; i < throttled->count; i++) {
-        struct sample sample = sample_at(throttled, i);
+        struct power_sample sample = sample_at(throttled, i);
         int64_t start_ns = MAX(sample.time_ns, from_ns), end_ns = end_of(throttled, i, to_ns);
 
         if (sample.value > 0 && end_ns > start_ns) {
@@ -194,7 +204,7 @@ static void add_throttling(struct gpu *gpu, struct rank_model *rank)
     rank->lost_speed = best > 0 ? CLAMP(1 - cycles / throttled_ns / best, 0, 1) : 0;
 }
 
-static void throttle_ranks(struct gpu *gpu)
+static void throttle_ranks(struct power_gpu *gpu)
 {
     size_t at = gpu->host < gpu->model->report->trace.hosts.count ? gpu->first_rank[gpu->host] : 0;
 
@@ -204,18 +214,18 @@ static void throttle_ranks(struct gpu *gpu)
     }
 }
 
-/* Reads the series that begins with `record`, and leaves that at the next one's first sample.
- * Returns as sorter_next() does. */
-static int take_series(struct gpu *gpu, struct sorter *sorter, struct paged_array *samples,
+/* Reads the series that begins with `record`, and leaves `record` at the first sample of the next
+ * series. Returns as sorter_next() does. */
+static int take_series(struct power_gpu *gpu, struct sorter *sorter, struct paged_array *samples,
                        struct sorted_record *record, struct error *err)
 {
     struct sort_key key = record->key;
-    struct series series = {samples, samples->count, .name = (uint32_t)key.part[1]};
+    struct power_series series = {samples, samples->count, .name = (uint32_t)key.part[1]};
     int rc = 1;
 
     for (; rc > 0 && record->key.part[0] == key.part[0] && record->key.part[1] == key.part[1];
          rc = sorter_next(sorter, record, err))
-        PAGED_ARRAY_PUSH(samples, struct sample, *(const struct sample *)record->data);
+        PAGED_ARRAY_PUSH(samples, struct power_sample, *(const struct power_sample *)record->data);
     series.count = samples->count - series.first;
     gpu->series[key.part[1] >> 32] = series;
     if (key.part[1] >> 32 == MEASURE_THROTTLED)
@@ -223,7 +233,8 @@ static int take_series(struct gpu *gpu, struct sorter *sorter, struct paged_arra
     return rc;
 }
 
-static int take_gpus(struct gpu blank, struct sorter *sorter, struct paged_array *samples,
+/* Reads one GPU after another, so that `samples` holds only one GPU's at a time. */
+static int take_gpus(struct power_gpu blank, struct sorter *sorter, struct paged_array *samples,
                      struct error *err)
 {
     struct sorted_record record;
@@ -231,7 +242,7 @@ static int take_gpus(struct gpu blank, struct sorter *sorter, struct paged_array
 
     for (rc = rc < 0 ? rc : sorter_next(sorter, &record, err); rc > 0; samples->count = 0) {
         uint64_t id = record.key.part[0];
-        struct gpu gpu = blank;
+        struct power_gpu gpu = blank;
 
         gpu.host = (uint32_t)(id >> 32);
         gpu.number = (uint32_t)id;
@@ -242,7 +253,7 @@ static int take_gpus(struct gpu blank, struct sorter *sorter, struct paged_array
     return rc;
 }
 
-static void list_active_ranks(const struct model *model, size_t *first_rank, size_t *next_rank)
+static void list_active_ranks(const struct step_model *model, size_t *first_rank, size_t *next_rank)
 {
     for (size_t i = 0; i < model->rank_count; i++) {
         int host = model->report->trace.ranks.items[i].host;
@@ -254,19 +265,19 @@ static void list_active_ranks(const struct model *model, size_t *first_rank, siz
     }
 }
 
-int power_apply(const struct power_samples *samples, struct model *model, struct error *err)
+int power_apply(const struct power_samples *samples, struct step_model *model, struct error *err)
 {
     size_t hosts = model->report->trace.hosts.count;
     size_t *lists = calloc(hosts + model->rank_count + 1, sizeof(*lists));
-    struct paged_array *of_gpu = paged_array_create(&model->pager, PACE_SMALL_PERCENT,
-                                                    sizeof(struct sample), SAMPLES_IN_TURN);
+    struct paged_array *of_gpu = paged_array_create(&model->pager, MODEL_SMALL_PERCENT,
+                                                    sizeof(struct power_sample), SAMPLES_IN_TURN);
     int rc = lists && of_gpu ? 0 : error_no_memory(err);
 
     if (rc == 0) {
+        struct power_gpu blank = {model, .first_rank = lists, .next_rank = lists + hosts};
+
         list_active_ranks(model, lists, lists + hosts);
-        rc =
-            take_gpus((struct gpu){.model = model, .first_rank = lists, .next_rank = lists + hosts},
-                      samples->sorter, of_gpu, err);
+        rc = take_gpus(blank, samples->sorter, of_gpu, err);
     }
     for (size_t i = 0; i < model->steps->count && samples->count; i++) {
         struct job_step *step = paged_array_change(model->steps, i);

@@ -1,20 +1,23 @@
-/* What the GPUs' samples say about steps and ranks: energy, and throttling. */
+/* Turns the GPUs' samples into the energy of each step, and the time for which each rank's GPU was
+ * throttled. */
 #ifndef ANALYSIS_STEPS_POWER_H
 #define ANALYSIS_STEPS_POWER_H
 
 #include "analysis/steps/model.h"
 
-/* Set `sorter`, which the caller owns. */
+/* The caller creates `sorter`, and destroys it. `count` is the number of samples in it. */
 struct power_samples {
     struct sorter *sorter;
     int64_t count;
 };
 
-/* Takes any event. */
-int power_add(struct power_samples *samples, struct model *model, const struct event *event,
+/* Takes any event. It keeps the GPU samples that matter here, and learns from kernels and copies
+ * which GPU each rank uses. */
+int power_add(struct power_samples *samples, struct step_model *model, const struct event *event,
               struct error *err);
 
-/* Gives the steps their energy, and the ranks their throttling. */
-int power_apply(const struct power_samples *samples, struct model *model, struct error *err);
+/* After steps_sum_up(): sets the steps' energy_j, and the ranks' throttled_ns, throttled_by and
+ * lost_speed. */
+int power_apply(const struct power_samples *samples, struct step_model *model, struct error *err);
 
 #endif

@@ -1,18 +1,17 @@
-/* Steps that have lost their detail to a cap or to --keep-last. They keep their times, and each
- * rank's time in collectives. Means, savings and predictions come from the steps after them. */
+/* Handles steps whose detail was trimmed, by the size cap of a store or spool or by --keep-last.
+ * Such a step still has its start, its end and each rank's time in collectives, either as events or
+ * as one summary for each rank. Means, savings and predictions come from the steps after the last
+ * trimmed one, if there are enough of those. */
 #ifndef ANALYSIS_STEPS_TRIMMED_H
 #define ANALYSIS_STEPS_TRIMMED_H
 
-#include "analysis/diagnose/stragglers.h"
+#include "analysis/steps/model.h"
 
-/* After the sweep: marks those steps, and tells waiting from transfer in their summaries. False
- * when out of memory, as is the next. */
-bool trimmed_mark_steps(struct model *model);
+/* After breakdown_run(): marks the trimmed steps, sets model->first_detailed, and splits the time
+ * in summaries into waiting and transfer. Returns false when out of memory. */
+bool trimmed_mark_steps(struct step_model *model);
 
-/* Lists the ranks that were late in them, unless they are listed already. */
-bool trimmed_find_stragglers(struct stragglers *stragglers, const struct model *model);
-
-/* Adds what the answer lacks because of them. */
-void trimmed_explain(const struct model *model);
+/* Adds a note to the report about what the trimmed steps cannot show, if there are any. */
+void trimmed_explain(const struct step_model *model);
 
 #endif

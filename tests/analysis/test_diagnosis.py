@@ -29,10 +29,10 @@ def finding(answer, kind):
 
 
 def all_reduce(start, end, number, ranks, count=10**6):
-    facts = {"Collective name": "allreduce", "In msg nelems": count, "Out msg nelems": count}
-    facts |= {"dtype": "Float", "Group size": ranks, "Process Group Name": "0"}
-    facts |= {"Process Group Ranks": str(list(range(ranks)))}
-    return kernel("ncclKernel_AllReduce_RING", start, end - start, number, 20, **facts)
+    args = {"Collective name": "allreduce", "In msg nelems": count, "Out msg nelems": count}
+    args |= {"dtype": "Float", "Group size": ranks, "Process Group Name": "0"}
+    args |= {"Process Group Ranks": str(list(range(ranks)))}
+    return kernel("ncclKernel_AllReduce_RING", start, end - start, number, 20, **args)
 
 
 def lockstep(folder, delay=lambda step, rank: 0, spent="kernel", steps=6, ranks=4, name=None):
@@ -126,7 +126,7 @@ def test_a_straggler_has_its_cost_and_its_cause(tmp_path, spent, cause):
     row = only(ask("stragglers", folder)["stragglers"])
     assert (row["rank"], row["last"], row["of"], row["cost_ns"]) == (2, 6, 6, 24 * MS)
     assert (row["cause"], row["pattern"], row["first_cause_rank"]) == (cause, "constant", 2)
-    assert "4.00 ms a step" in row["detail"]
+    assert "4.00 ms longer per step" in row["detail"]
     assert cause != "range" or spent in row["detail"]
     first = ask("advise", folder)["findings"][0]
     assert (first["kind"], first["rank"], first["saving_ns"]) == ("straggler", 2, 4 * MS)
@@ -137,10 +137,10 @@ def test_two_ranks_that_are_equally_late_are_both_named(tmp_path):
     assert [row["rank"] for row in ask("stragglers", folder)["stragglers"]] == [6, 7]
     findings = ask("advise", folder)["findings"][:2]
     assert [(row["rank"], row["saving_ns"]) for row in findings] == [(6, 5 * MS), (7, 5 * MS)]
-    assert all("once the other faults are mended" in row["evidence"] for row in findings)
+    assert all("once the other faults are fixed" in row["evidence"] for row in findings)
 
 
-def test_a_straggler_that_moves_is_told_from_a_constant_one(tmp_path):
+def test_a_straggler_that_moves_is_distinguished_from_a_constant_one(tmp_path):
     folder = lockstep(tmp_path, lambda step, rank: 8 * MS * (rank == step % 4), steps=8)
     answer = ask("stragglers", folder)
     assert [(row["rank"], row["pattern"], row["cause"]) for row in answer["stragglers"]] == [

@@ -137,7 +137,7 @@ def add_any_call(job, chance, number):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_any_calls_in_any_order_give_one_answer_in_which_all_leads_to_a_first_cause(tmp_path, seed):
+def test_any_calls_in_any_order_give_one_answer_in_which_all_leads_to_a_root_cause(tmp_path, seed):
     chance, job = random.Random(seed), PlantedHang(6)
     for number in range(chance.randrange(5, 60)):
         add_any_call(job, chance, number)
@@ -158,7 +158,7 @@ def test_ranks_in_finalize_wait_for_the_one_that_is_not(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_each_wait_leads_to_the_first_cause_that_following_it_by_hand_gives(tmp_path, seed):
+def test_each_wait_leads_to_the_root_cause_that_following_it_by_hand_gives(tmp_path, seed):
     chance, job = random.Random(seed), PlantedHang(40)
     sources = {r: (r + chance.randrange(1, 40)) % 40 for r in range(40) if chance.random() < 0.9}
     for rank, source in sources.items():

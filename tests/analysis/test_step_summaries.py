@@ -88,7 +88,7 @@ def test_a_rank_that_was_late_only_in_trimmed_steps_is_named(tmp_path, marks, li
     (row,) = ask("stragglers", store)["stragglers"]
     assert (row["rank"], row["first_cause_rank"], row["cause"]) == (1, 1, "trimmed")
     assert row["cost_ns"] == pytest.approx(1500 * 500 * US, rel=0.05)
-    assert ask("advise", store)["verdict"].startswith("Rank 1 was late")
+    assert ask("advise", store)["verdict"].startswith("Rank 1 was a straggler")
     waits = [row["wait_ns"] for row in ask("steps", store)["rank_steps"] if row["step"] == 50]
     assert waits == pytest.approx([500 * US, 0, 500 * US], abs=40 * US)
 
@@ -111,7 +111,7 @@ def test_a_timeline_gives_the_same_answers_as_its_trimmed_store(tmp_path):
     assert first["args"]["step_number"] == 7
     report = report_of(store)
     assert report == report_of(tmp_path / "t.json")
-    assert report["verdict"].startswith("Rank 1 ") and "is late" in report["verdict"]
+    assert report["verdict"].startswith("Rank 1 ") and "is a straggler" in report["verdict"]
 
 
 def test_summaries_that_pass_the_cap_stay_and_the_work_grows_like_the_run(tmp_path):

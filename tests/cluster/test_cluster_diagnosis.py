@@ -29,7 +29,7 @@ def diagnose(directory, arguments, options=(), ranks=4):
 
 def test_a_late_rank_heads_the_findings(tmp_path):
     answer = diagnose(tmp_path, "data 100 2")
-    assert answer["findings"][0]["title"] == "Rank 2 on node3 is late"
+    assert answer["findings"][0]["title"] == "Rank 2 on node3 is a straggler"
     assert [row["kind"] for row in answer["findings"] if row["kind"] in FAULTS] == ["straggler"]
     [row] = answer["stragglers"]
     assert (row["rank"], row["group"], row["pattern"]) == (2, "world", "constant")
@@ -53,13 +53,13 @@ def test_both_faults_at_once_head_the_findings(tmp_path):
     findings = diagnose(tmp_path, "halo 150 0", SLOW_HOST)["findings"]
     assert {row["title"] for row in findings[:2]} == {
         "The links to and from node3 are slow",
-        "Rank 0 on node1 is late",
+        "Rank 0 on node1 is a straggler",
     }
     assert not FAULTS & {row["kind"] for row in findings[2:]}
 
 
 @pytest.mark.parametrize("late", [0, 1])
-def test_a_chain_of_messages_is_followed_to_its_first_cause(tmp_path, late):
+def test_a_chain_of_messages_is_followed_to_its_root_cause(tmp_path, late):
     answer = diagnose(tmp_path, f"chain 100 {late}")
     assert answer["findings"][0]["kind"] == "straggler"
     assert [row["rank"] for row in answer["findings"] if row["kind"] in FAULTS] == [late]

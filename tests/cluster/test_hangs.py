@@ -63,7 +63,7 @@ def test_waits_are_followed_across_communicators_to_the_rank_that_never_called(t
         assert all(row["certain"] and row["waited_ns"] >= AFTER_NS for row in answer["hangs"])
         first = hang_of(answer, 2)
         assert (first["group"], first["tag"], first["culprit_ranks"]) == ("world", 7, [3])
-        assert "has sent one with tag 8" in first["detail"]
+        assert "has sent a message with tag 8" in first["detail"]
         for rank in 0, 7:
             assert answer["hangs"][hang_of(answer, rank)["first_cause"]] == first
         stuck = hang_of(answer, 0)

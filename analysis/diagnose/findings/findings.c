@@ -1,0 +1,141 @@
+#include "analysis/diagnose/findings/findings.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "analysis/diagnose/findings/adviser.h"
+#include "analysis/report/json_writer.h"
+
+/* Collects the faults, and replays the job with all of them fixed. */
+static void fix_all_faults(struct adviser *adviser)
+{
+    size_t links = MIN(adviser->slow_hosts.count, CHANGE_MAX_LINKS);
+
+    for (size_t i = 0; i < adviser->stragglers->list.count; i++) {
+        const struct straggler *row = &adviser->stragglers->list.items[i];
+
+        if (row->moving || row->cause == CAUSE_TRIMMED || row->root_cause != row->rank ||
+            adviser->is_culprit[row->rank])
+            continue;
+        adviser->is_culprit[row->rank] = true;
+        if (adviser->culprit_count < MAX_STRAGGLER_FINDINGS)
+            adviser->culprits[adviser->culprit_count++] = row;
+    }
+    for (size_t i = 0; i < links; i++)
+        adviser->all_fixed.links[i] =
+            replay_fix_link(adviser->model, &adviser->slow_hosts.items[i]);
+    adviser->fault_count = links + adviser->culprit_count;
+    adviser->all_fixed.fixed = adviser->is_culprit;
+    adviser->all_fixed_ns = replay_predict(adviser->replay, &adviser->all_fixed);
+}
+
+static void run_finder(struct adviser *adviser, const char *kind, enum finding_listing listing,
+                       void (*find)(struct adviser *))
+{
+    adviser->kind = kind;
+    adviser->listing = listing;
+    if (!adviser->failed && (adviser->model->steps->count || listing == LIST_EVEN_WITHOUT_STEPS))
+        find(adviser);
+}
+
+static int compare_findings(const void *left, const void *right)
+{
+    const struct perf_finding *a = left, *b = right;
+    return a->saving_ns != b->saving_ns ? COMPARE(b->saving_ns, a->saving_ns)
+                                        : COMPARE(a->order, b->order);
+}
+
+/* The verdict is the first line of the output: the top finding, with what its fix would save. */
+static const char *write_verdict(const struct adviser *adviser, struct buffer *out)
+{
+    const struct step_model *model = adviser->model;
+    struct perf_finding *top = adviser->findings.items;
+    double step_ns = (double)model->step_ns;
+
+    if (!adviser->findings.count && model->trimmed_steps && !model->first_detailed)
+        return "No problem was found, but the steps were trimmed of the detail that could show "
+               "one.";
+    if (!adviser->findings.count)
+        return step_ns > 0 ? "No problem was found whose fix would save 5% of the time."
+                           : "The trace has no activity to judge the job by.";
+    buffer_printf(out, "%s.", buffer_string(&top->title));
+    if (top->saving_ns > 0 && step_ns > 0)
+        buffer_printf(out,
+                      model->step_source ? " A fix would save up to %s of each %s step (%.0f%%)."
+                                         : " A fix would save up to %s of the %s traced (%.0f%%).",
+                      text_duration((double)top->saving_ns).text, text_duration(step_ns).text,
+                      100 * (double)top->saving_ns / step_ns);
+    return buffer_string(out);
+}
+
+static void add_row(struct buffer *out, struct perf_finding *finding, int64_t step_ns)
+{
+    bool has_share = finding->saving_ns != UNKNOWN && step_ns;
+
+    json_writer_row(out);
+    json_writer_text(out, "kind", finding->kind);
+    json_writer_text(out, "title", buffer_string(&finding->title));
+    json_writer_number(out, "saving_ns", finding->saving_ns);
+    json_writer_real(out, "saving_share",
+                     has_share ? (double)finding->saving_ns / (double)step_ns : NAN);
+    json_writer_text(out, "evidence", buffer_string(&finding->evidence));
+    json_writer_text(out, "remedy", finding->remedy);
+    json_writer_number(out, "rank", finding->rank);
+    json_writer_number(out, "start_ns", finding->start_ns);
+    if (finding->host.size)
+        json_writer_text(out, "host", buffer_string(&finding->host));
+    if (finding->where.size)
+        json_writer_text(out, "where", buffer_string(&finding->where));
+    if (finding->from_step != UNKNOWN)
+        json_writer_number(out, "from_step", finding->from_step);
+    if (finding->every_steps != UNKNOWN)
+        json_writer_number(out, "every_steps", finding->every_steps);
+    if (finding->steps.count)
+        json_writer_numbers(out, "steps", finding->steps.items, finding->steps.count);
+    out->failed |= finding->title.failed || finding->evidence.failed;
+}
+
+static void free_finding(struct perf_finding *finding)
+{
+    buffer_free(&finding->title);
+    buffer_free(&finding->evidence);
+    buffer_free(&finding->host);
+    buffer_free(&finding->where);
+    free(finding->steps.items);
+}
+
+bool findings_add_to_report(struct step_model *model, struct replay *replay,
+                            const struct stragglers *stragglers)
+{
+    struct buffer *out = &model->report->answer, verdict = {0};
+    struct adviser adviser = {model,
+                              replay,
+                              stragglers,
+                              model_per_step(model),
+                              .is_culprit = calloc(model->rank_count + 1, sizeof(bool)),
+                              .scratch = calloc(model->rank_count + 1, sizeof(bool))};
+
+    adviser.failed = !adviser.is_culprit || !adviser.scratch ||
+                     !slow_hosts_find(model->report, &adviser.slow_hosts);
+    if (!adviser.failed && model->steps->count)
+        fix_all_faults(&adviser);
+#define X(kind, listing) run_finder(&adviser, #kind, listing, find_##kind);
+    FINDING_TABLE(X)
+#undef X
+    ARRAY_SORT(adviser.findings, compare_findings);
+    json_writer_text(out, "verdict", write_verdict(&adviser, &verdict));
+    json_writer_table(out, "findings");
+    for (size_t i = 0; i < adviser.findings.count; i++) {
+        add_row(out, &adviser.findings.items[i], model->step_ns);
+        free_finding(&adviser.findings.items[i]);
+    }
+    json_writer_end_table(out);
+    out->failed |= verdict.failed;
+    buffer_free(&verdict);
+    free_finding(&adviser.dropped);
+    free(adviser.is_culprit);
+    free(adviser.scratch);
+    free(adviser.slow_hosts.items);
+    free(adviser.findings.items);
+    return !adviser.failed;
+}

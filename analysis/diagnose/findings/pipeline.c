@@ -1,0 +1,53 @@
+/* Reports what a pipeline loses to unequal stages, and to the bubble that equal stages would leave.
+ */
+#include "analysis/diagnose/findings/adviser.h"
+
+/* Predicts a step with all faults fixed, equal stages, and these FREE_* transfers taking no time.
+ */
+static int64_t step_if_even(struct adviser *adviser, unsigned free_transfers)
+{
+    struct what_if even = adviser->all_fixed;
+
+    even.even_stages = true;
+    even.free = free_transfers;
+    return replay_predict(adviser->replay, &even);
+}
+
+void find_uneven_stages(struct adviser *adviser)
+{
+    const struct step_model *model = adviser->model;
+    int heaviest = 0;
+
+    if (model->stage_count < 2)
+        return;
+    for (int stage = 1; stage < model->stage_count; stage++) {
+        if (model->stages[stage].work_ns > model->stages[heaviest].work_ns)
+            heaviest = stage;
+    }
+    struct perf_finding *finding =
+        finding_add(adviser, adviser->all_fixed_ns - step_if_even(adviser, 0), UNKNOWN,
+                    "Move layers from that stage to the others.");
+
+    buffer_printf(&finding->title, "The pipeline is unbalanced: stage %d has the most work",
+                  heaviest);
+    buffer_printf(&finding->evidence, "It works for %s%s, and the average stage for %s.",
+                  text_duration((double)model->stages[heaviest].work_ns).text, adviser->per_step,
+                  text_duration((double)model->stage_work_ns).text);
+}
+
+void find_pipeline_bubble(struct adviser *adviser)
+{
+    const struct step_model *model = adviser->model;
+
+    if (model->stage_count < 2)
+        return;
+    struct part_mean wait = adviser_mean(adviser, PART_WAIT);
+    int64_t ideal_ns = step_if_even(adviser, FREE_SMALL | FREE_FETCHES | FREE_OTHERS);
+    struct perf_finding *finding =
+        finding_add(adviser, ideal_ns - model->stage_work_ns, wait.worst_rank,
+                    "Use more micro-batches, or an interleaved schedule.");
+
+    buffer_add_string(&finding->title, "Pipeline bubble: the stages wait for each other");
+    buffer_printf(&finding->evidence, "Across the %d stages, the average rank waits for %s%s.",
+                  model->stage_count, text_duration((double)wait.ns).text, adviser->per_step);
+}
