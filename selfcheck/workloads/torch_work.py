@@ -9,6 +9,7 @@ import json
 import os
 import sys
 import time
+import weakref
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -194,6 +195,13 @@ def distributed(trainer: Trainer) -> None:
     start_ns = time.perf_counter_ns()
     dist.destroy_process_group()
     print_fact("destroyed", rank=rank, took_ns=time.perf_counter_ns() - start_ns)
+
+    # PyTorch 2.16 aborts, also untraced, if a Gloo thread releases a tensor while Python exits.
+    tensor = weakref.ref(values)
+    del values
+    deadline = time.monotonic() + 10
+    while not trainer.on_gpu and tensor() is not None and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 MODES = {
