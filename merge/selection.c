@@ -6,28 +6,29 @@
 #include "merge/step.h"
 #include "merge/trimmed.h"
 
-#define HELD_PERCENT 10
+/* The share of the memory budget for holding events. */
+#define SORTER_PERCENT 10
 
-struct step_range {
+struct marked_step {
     uint32_t rank;
     int64_t number, start_ns, end_ns;
 };
 
-struct selecting {
+struct event_filter {
     const struct selection *selection;
     struct trace *trace;
     const struct event_sink *sink;
-    struct map categories; /* 1 if unwanted and 2 if wanted, by number */
+    struct map categories; /* by category: 1 if unwanted, 2 if wanted */
     int64_t passed;
 
-    /* For a choice of time or steps. */
-    struct sorter *held; /* by launch, with the call first */
-    ARRAY(struct step_range) steps;
+    /* Only for a selection of time or steps. */
+    struct sorter *sorter; /* all events, by launch_key() */
+    ARRAY(struct marked_step) steps;
     bool has_numbered_steps;
     int64_t first_ns, last_ns;
 };
 
-/* Reads one of "3", "3-5", "3:5", "3:" and ":5". */
+/* Parses one range of a list ("3", "3-5", "3:5", "3:" or ":5") and moves past its comma. */
 static bool take_range(const char **text, int64_t *low, int64_t *high)
 {
     const char *start = *text;
@@ -74,6 +75,7 @@ int selection_check(const struct selection *selection, struct error *err)
     return 0;
 }
 
+/* Whether a comma-separated list contains the name. */
 static bool names_include(const char *list, const char *name)
 {
     for (size_t size; *list; list += size + (list[size] == ',')) {
@@ -84,45 +86,46 @@ static bool names_include(const char *list, const char *name)
     return false;
 }
 
-static bool wants_category(struct selecting *selecting, uint32_t category)
+static bool wants_category(struct event_filter *filter, uint32_t category)
 {
-    const struct selection *selection = selecting->selection;
-    struct map_slot *slot = map_insert(&selecting->categories, category);
+    const struct selection *selection = filter->selection;
+    struct map_slot *slot = map_insert(&filter->categories, category);
 
     if (slot && !slot->number) {
-        const char *name = trace_category_name(selecting->trace, category);
+        const char *name = trace_category_name(filter->trace, category);
+        const char *only = selection->categories, *skipped = selection->skipped_categories;
+        bool is_listed = !only || names_include(only, name);
 
-        slot->number =
-            1 + ((!selection->categories || names_include(selection->categories, name)) &&
-                 !(selection->skipped_categories &&
-                   names_include(selection->skipped_categories, name)));
+        slot->number = is_listed && !(skipped && names_include(skipped, name)) ? 2 : 1;
     }
-    selecting->trace->failed |= !slot;
+    filter->trace->failed |= !slot;
     return slot && slot->number == 2;
 }
 
-/* An arrow has a category of its own, and goes when one of its slices does. */
-static int pass_on(struct selecting *selecting, struct event *event, struct error *err)
+/* Passes an event to the sink if its category is wanted. Flow arrows always pass: they have a
+ * category of their own, and are dropped later if one of their slices is missing. */
+static int pass_on(struct event_filter *filter, struct event *event, struct error *err)
 {
-    if (!event_is_flow(event) && !wants_category(selecting, event->category))
+    if (!event_is_flow(event) && !wants_category(filter, event->category))
         return 0;
-    selecting->passed += !event_is_flow(event);
-    return selecting->sink->take(selecting->sink->context, event, err);
+    filter->passed += !event_is_flow(event);
+    return filter->sink->take(filter->sink->context, event, err);
 }
 
-/* GPU work belongs to the step that launched it, however late it runs. */
-static struct sort_key launch_key(const struct selecting *selecting, const struct event *event)
+/* Sorts each CUDA call directly before the GPU work that it launched. That work belongs to the step
+ * that launched it, however late it runs. */
+static struct sort_key launch_key(const struct event_filter *filter, const struct event *event)
 {
     int64_t correlation = fields_get(&event->fields, FIELD_CORRELATION, 0);
 
-    if (correlation <= 0 || !selecting->selection->steps)
+    if (correlation <= 0 || !filter->selection->steps)
         return (struct sort_key){{0}};
-    return (struct sort_key){{(uint64_t)trace_rank_of(selecting->trace, event) << 32 |
+    return (struct sort_key){{(uint64_t)trace_rank_of(filter->trace, event) << 32 |
                                   (uint32_t)fields_get(&event->fields, FIELD_PROCESS, 0),
                               (uint64_t)correlation, !event_is_cuda_call(event)}};
 }
 
-/* The summary of a range that trimming has dropped stands for that step. */
+/* Like step_of(), but also accepts the summary that replaces a step's range in a trimmed trace. */
 static int64_t step_or_summary_of(const struct trace *trace, const struct event *event)
 {
     if (event->category == CATEGORY_TRACER && !fields_has(&event->fields, FIELD_CALLS) &&
@@ -131,29 +134,27 @@ static int64_t step_or_summary_of(const struct trace *trace, const struct event 
     return step_of(trace, event);
 }
 
-static int take(void *context, struct event *event, struct error *err)
+static int take_event(void *context, struct event *event, struct error *err)
 {
-    struct selecting *selecting = context;
-    uint32_t rank = trace_rank_of(selecting->trace, event);
-    int64_t step =
-        selecting->selection->steps ? step_or_summary_of(selecting->trace, event) : STEP_NONE;
+    struct event_filter *filter = context;
+    uint32_t rank = trace_rank_of(filter->trace, event);
+    int64_t step = filter->selection->steps ? step_or_summary_of(filter->trace, event) : STEP_NONE;
 
-    if (event->category != CATEGORY_SAMPLE && selecting->selection->ranks &&
-        !list_has(selecting->selection->ranks, rank))
+    if (event->category != CATEGORY_SAMPLE && !selection_has_rank(filter->selection, rank))
         return 0;
-    if (!selecting->held)
-        return pass_on(selecting, event, err);
-    selecting->has_numbered_steps |= step >= 0;
+    if (!filter->sorter)
+        return pass_on(filter, event, err);
+    filter->has_numbered_steps |= step >= 0;
     if (step != STEP_NONE &&
-        !ARRAY_PUSH(selecting->steps,
-                    (struct step_range){rank, step, event->start_ns, event->end_ns}))
+        !ARRAY_PUSH(filter->steps,
+                    (struct marked_step){rank, step, event->start_ns, event->end_ns}))
         return error_no_memory(err);
-    return sorter_add_event(selecting->held, launch_key(selecting, event), event, err);
+    return sorter_add_event(filter->sorter, launch_key(filter, event), event, err);
 }
 
 static int compare_steps(const void *left, const void *right)
 {
-    const struct step_range *a = left, *b = right;
+    const struct marked_step *a = left, *b = right;
 
     if (a->rank != b->rank)
         return COMPARE(a->rank, b->rank);
@@ -161,19 +162,19 @@ static int compare_steps(const void *left, const void *right)
                                       : COMPARE(b->end_ns, a->end_ns);
 }
 
-/* Leaves the selected ones. Steps without numbers are counted from 0, and one inside another is
- * none. */
-static int choose_steps(struct selecting *selecting, struct error *err)
+/* Reduces filter->steps to the selected steps. If no step has a number, each rank's are counted
+ * from 0. A step nested inside another is ignored. */
+static int keep_selected_steps(struct event_filter *filter, struct error *err)
 {
-    struct step_range *steps = selecting->steps.items, last = {.rank = UINT32_MAX};
+    struct marked_step *steps = filter->steps.items, last = {.rank = UINT32_MAX};
     int64_t lowest = INT64_MAX, highest = -1;
     size_t kept = 0;
 
-    ARRAY_SORT(selecting->steps, compare_steps);
-    for (size_t i = 0; i < selecting->steps.count; i++) {
-        struct step_range step = steps[i];
+    ARRAY_SORT(filter->steps, compare_steps);
+    for (size_t i = 0; i < filter->steps.count; i++) {
+        struct marked_step step = steps[i];
 
-        if ((step.number < 0 && selecting->has_numbered_steps) ||
+        if ((step.number < 0 && filter->has_numbered_steps) ||
             (step.rank == last.rank && step.end_ns <= last.end_ns))
             continue;
         if (step.number < 0)
@@ -181,10 +182,10 @@ static int choose_steps(struct selecting *selecting, struct error *err)
         lowest = MIN(lowest, step.number);
         highest = MAX(highest, step.number);
         last = step;
-        if (list_has(selecting->selection->steps, step.number))
+        if (list_has(filter->selection->steps, step.number))
             steps[kept++] = step;
     }
-    selecting->steps.count = kept;
+    filter->steps.count = kept;
     if (highest < 0)
         return error_set(
             err, -ENOENT,
@@ -192,32 +193,33 @@ static int choose_steps(struct selecting *selecting, struct error *err)
             "ranges named 'step', or select by --from and --to");
     if (!kept)
         return error_set(err, -ENOENT, "the trace has no step %s; its steps are %lld to %lld",
-                         selecting->selection->steps, (long long)lowest, (long long)highest);
+                         filter->selection->steps, (long long)lowest, (long long)highest);
     return 0;
 }
 
-static bool starts_in_a_step(const struct selecting *selecting, const struct event *event)
+static bool starts_in_a_step(const struct event_filter *filter, const struct event *event)
 {
-    struct step_range wanted = {trace_rank_of(selecting->trace, event), 0, event->start_ns,
-                                INT64_MIN};
-    const struct step_range *steps = selecting->steps.items;
+    struct marked_step wanted = {trace_rank_of(filter->trace, event), 0, event->start_ns,
+                                 INT64_MIN};
+    const struct marked_step *steps = filter->steps.items;
     size_t low =
-        array_count_up_to(steps, selecting->steps.count, sizeof(*steps), &wanted, compare_steps);
+        array_count_up_to(steps, filter->steps.count, sizeof(*steps), &wanted, compare_steps);
 
     return low && steps[low - 1].rank == wanted.rank && event->start_ns < steps[low - 1].end_ns;
 }
 
-/* `launch` is the key of the last call, with the verdict on it in its last part. */
-static bool is_in_time(const struct selecting *selecting, const struct event *event,
+/* Whether the event lies in the selected steps and time. `launch` remembers the latest CUDA call:
+ * its key, with the last part replaced by whether that call was in a selected step. */
+static bool is_in_time(const struct event_filter *filter, const struct event *event,
                        struct sort_key key, struct sort_key *launch)
 {
-    const struct selection *selection = selecting->selection;
+    const struct selection *selection = filter->selection;
     bool in_step = !selection->steps || event->category == CATEGORY_SAMPLE;
 
     if (!in_step && key.part[1] && key.part[0] == launch->part[0] && key.part[1] == launch->part[1])
         in_step = launch->part[2];
     else if (!in_step)
-        in_step = starts_in_a_step(selecting, event);
+        in_step = starts_in_a_step(filter, event);
     if (event_is_cuda_call(event))
         *launch = (struct sort_key){{key.part[0], key.part[1], in_step}};
     return in_step &&
@@ -225,6 +227,7 @@ static bool is_in_time(const struct selecting *selecting, const struct event *ev
            (!selection->to_ns || event->start_ns < selection->to_ns);
 }
 
+/* Whether the event marks a time whose events were lost or trimmed. */
 static bool is_gap(const struct trace *trace, const struct event *event)
 {
     return trimmed_is_gap(trace, event) ||
@@ -232,55 +235,56 @@ static bool is_gap(const struct trace *trace, const struct event *event)
             fields_has(&event->fields, FIELD_CAUSE));
 }
 
-/* The first pass finds the span, and the second delivers what lies in it. A gap is cut to the span
- * wherever it began, or its time would look idle. */
-static int replay(struct selecting *selecting, bool delivers, struct error *err)
+/* Goes through the sorted events. The first pass finds the time span of the selected ones, and the
+ * second (`delivers`) passes on what lies in that span. A gap is clipped to the span even if it
+ * began earlier, since its time would otherwise look idle. */
+static int replay(struct event_filter *filter, bool delivers, struct error *err)
 {
     struct sort_key launch = {{0}};
     struct sorted_record record;
     struct event event;
-    int rc = sorter_rewind(selecting->held, err);
+    int rc = sorter_rewind(filter->sorter, err);
 
-    while (rc >= 0 && (rc = sorter_next(selecting->held, &record, err)) > 0) {
+    while (rc >= 0 && (rc = sorter_next(filter->sorter, &record, err)) > 0) {
         event_unpack(&event, record.data);
-        if (is_gap(selecting->trace, &event)) {
-            event.start_ns = MAX(event.start_ns, selecting->first_ns);
-            event.end_ns = MIN(event.end_ns, selecting->last_ns);
+        if (is_gap(filter->trace, &event)) {
+            event.start_ns = MAX(event.start_ns, filter->first_ns);
+            event.end_ns = MIN(event.end_ns, filter->last_ns);
             if (!delivers || event.start_ns > event.end_ns)
                 continue;
-        } else if (!is_in_time(selecting, &event, record.key, &launch)) {
+        } else if (!is_in_time(filter, &event, record.key, &launch)) {
             continue;
         }
         if (!delivers && event.category != CATEGORY_SAMPLE) {
-            selecting->first_ns = MIN(selecting->first_ns, event.start_ns);
-            selecting->last_ns = MAX(selecting->last_ns, event.end_ns);
-        } else if (delivers && event.start_ns >= selecting->first_ns &&
-                   event.end_ns <= selecting->last_ns) {
-            event.start_ns -= selecting->first_ns;
-            event.end_ns -= selecting->first_ns;
-            rc = pass_on(selecting, &event, err);
+            filter->first_ns = MIN(filter->first_ns, event.start_ns);
+            filter->last_ns = MAX(filter->last_ns, event.end_ns);
+        } else if (delivers && event.start_ns >= filter->first_ns &&
+                   event.end_ns <= filter->last_ns) {
+            event.start_ns -= filter->first_ns;
+            event.end_ns -= filter->first_ns;
+            rc = pass_on(filter, &event, err);
         }
     }
     return rc;
 }
 
-static int deliver_held(struct selecting *selecting, struct error *err)
+static int deliver_sorted(struct event_filter *filter, struct error *err)
 {
-    struct trace *trace = selecting->trace;
-    int rc = selecting->selection->steps ? choose_steps(selecting, err) : 0;
+    struct trace *trace = filter->trace;
+    int rc = filter->selection->steps ? keep_selected_steps(filter, err) : 0;
 
     if (rc == 0)
-        rc = replay(selecting, false, err);
-    if (rc == 0 && selecting->first_ns > selecting->last_ns)
+        rc = replay(filter, false, err);
+    if (rc == 0 && filter->first_ns > filter->last_ns)
         return error_set(err, -ENOENT,
                          "no event lies between --from and --to, which count from the trace's "
                          "start; it lasts %s",
                          text_duration((double)trace->duration_ns).text);
     if (rc < 0)
         return rc;
-    trace->base_unix_ns += selecting->first_ns;
-    trace->duration_ns = selecting->last_ns - selecting->first_ns;
-    return replay(selecting, true, err);
+    trace->base_unix_ns += filter->first_ns;
+    trace->duration_ns = filter->last_ns - filter->first_ns;
+    return replay(filter, true, err);
 }
 
 bool selection_has_rank(const struct selection *selection, size_t rank)
@@ -306,13 +310,14 @@ static int leave_out_ranks(const char *list, struct trace *trace, struct error *
     return 0;
 }
 
-static int refuse_categories(const struct selecting *selecting, struct error *err)
+/* Sets an error that lists the categories which the trace does have. */
+static int fail_no_category(const struct event_filter *filter, struct error *err)
 {
     struct buffer names = {0};
 
-    MAP_EACH (slot, &selecting->categories)
+    MAP_EACH (slot, &filter->categories)
         buffer_printf(&names, "%s%s", names.size ? ", " : "",
-                      trace_category_name(selecting->trace, (uint32_t)slot->key));
+                      trace_category_name(filter->trace, (uint32_t)slot->key));
     error_format(err, "no event is of the selected categories; the trace has %s",
                  buffer_string(&names));
     buffer_free(&names);
@@ -323,25 +328,25 @@ int selection_apply(const struct selection *selection, struct trace *trace,
                     const struct sort_budget *budget, const struct event_source *source,
                     const struct event_sink *sink, struct error *err)
 {
-    struct selecting selecting = {selection, trace, sink, .first_ns = INT64_MAX,
+    struct event_filter filter = {selection, trace, sink, .first_ns = INT64_MAX,
                                   .last_ns = INT64_MIN};
     bool by_time = selection->steps || selection->from_ns || selection->to_ns;
     bool by_category = selection->categories || selection->skipped_categories;
 
     if (!selection_is_partial(selection))
         return source->read(source->context, sink, err);
-    if (by_time && !(selecting.held = sorter_create(budget, HELD_PERCENT)))
+    if (by_time && !(filter.sorter = sorter_create(budget, SORTER_PERCENT)))
         return error_no_memory(err);
-    int rc = source->read(source->context, &(struct event_sink){take, &selecting}, err);
+    int rc = source->read(source->context, &(struct event_sink){take_event, &filter}, err);
 
     if (rc == 0 && selection->ranks)
         rc = leave_out_ranks(selection->ranks, trace, err);
     if (rc == 0 && by_time)
-        rc = deliver_held(&selecting, err);
-    if (rc == 0 && by_category && !selecting.passed)
-        rc = refuse_categories(&selecting, err);
-    sorter_destroy(selecting.held);
-    map_free(&selecting.categories);
-    free(selecting.steps.items);
+        rc = deliver_sorted(&filter, err);
+    if (rc == 0 && by_category && !filter.passed)
+        rc = fail_no_category(&filter, err);
+    sorter_destroy(filter.sorter);
+    map_free(&filter.categories);
+    free(filter.steps.items);
     return rc;
 }

@@ -136,13 +136,13 @@ const char *trace_category_name(const struct trace *trace, uint32_t category)
 
 static bool is_communication_kernel(const char *name)
 {
-    /* After the libraries come the all-reduces of PyTorch's symmetric memory and of vLLM. */
-    static const char *const signs[] = {
+    /* NCCL and its relatives, then the all-reduces of PyTorch's symmetric memory and of vLLM. */
+    static const char *const markers[] = {
         "nccl", "rccl", "msccl", "multimem_all_", "_shot_all_reduce", "cross_device_reduce",
     };
 
-    for (size_t i = 0; i < ARRAY_LEN(signs); i++) {
-        if (strstr(name, signs[i]))
+    for (size_t i = 0; i < ARRAY_LEN(markers); i++) {
+        if (strstr(name, markers[i]))
             return true;
     }
     return false;
@@ -150,17 +150,13 @@ static bool is_communication_kernel(const char *name)
 
 bool trace_is_nccl_kernel(struct trace *trace, uint32_t name)
 {
-    enum {
-        UNSEEN,
-        NO,
-        YES
-    };
+    /* The cache holds 1 for no and 2 for yes. */
     struct map_slot *slot = map_insert(&trace->nccl_kernels, name);
 
-    if (slot && slot->number == UNSEEN)
-        slot->number = is_communication_kernel(trace_name(trace, name)) ? YES : NO;
+    if (slot && !slot->number)
+        slot->number = is_communication_kernel(trace_name(trace, name)) ? 2 : 1;
     trace->failed |= !slot;
-    return slot && slot->number == YES;
+    return slot && slot->number == 2;
 }
 
 const char *trace_host_name(const struct trace *trace, int host)

@@ -1,5 +1,8 @@
-/* Everything about a run but its events: ranks, hosts, tracks and names. A reader fills it in.
- * Events refer to it by number, and their times count from base_unix_ns on the reference clock. */
+/* The metadata of one run: its ranks, hosts, tracks, names and warnings, but not its events.
+ *
+ * A reader fills it in, and analyses and writers read it. Events refer to it by index, and their
+ * times count from base_unix_ns on the reference clock. Members called `name` or `text` of type
+ * uint32_t are ids in `names`. Not thread-safe. */
 #ifndef MERGE_TRACE_H
 #define MERGE_TRACE_H
 
@@ -8,14 +11,17 @@
 #include "merge/sort/spill_buffer.h"
 #include "store/event.h"
 
-/* Of the timeline's header and of reports. */
+/* The schema version in a timeline's header and in JSON reports. */
 #define TRACE_SCHEMA 1
 
+/* Stands for a missing integer value. JSON shows it as null. */
 #define UNKNOWN INT64_MIN
 
-/* Analyses keep most of a kilobyte for each rank of the job, even for one that the input lacks. */
+/* The most ranks that a job may have beyond those in the input. Analyses keep most of a kilobyte
+ * for each rank of the job, even for an absent one. */
 #define TRACE_MAX_ABSENT_RANKS (1 << 17)
 
+/* How a rank's process ended. */
 enum rank_end {
     RANK_UNKNOWN,
     RANK_EXIT,
@@ -25,7 +31,7 @@ enum rank_end {
     RANK_END_COUNT,
 };
 
-/* From best to worst. */
+/* How a host's clock was aligned with the reference, from best to worst. */
 enum clock_method {
     METHOD_REFERENCE,
     METHOD_PINGS,
@@ -40,25 +46,25 @@ extern const char *const clock_method_names[METHOD_COUNT];
 struct rank {
     int host; /* -1 if nothing came from the rank */
     enum rank_end end;
-    int64_t code; /* the exit status or signal, or UNKNOWN */
-    int64_t lost;
-    int64_t heard_unix_ns;   /* aligned: when it ended, or else its node last reported; or 0 */
-    bool was_stopped;        /* it was told from outside to end, as by its launcher */
+    int64_t code;            /* the exit status or signal, or UNKNOWN */
+    int64_t lost;            /* how many of its events were lost */
+    int64_t heard_unix_ns;   /* when it ended, or else when its node last reported; aligned; or 0 */
+    bool was_stopped;        /* it was stopped from outside, as by its launcher */
     int64_t aborted_unix_ns; /* when it called MPI_Abort, or 0; known once its events are read */
-    bool left_out;           /* it was not traced, or not selected, so it is not shown either */
+    bool left_out;           /* not traced or not selected, and so not shown */
 };
 
 struct host {
     uint32_t name;
     enum clock_method method;
-    int64_t error_ns;  /* or UNKNOWN */
+    int64_t error_ns;  /* the bound on its aligned times' error, or UNKNOWN */
     int64_t drift_ppb; /* positive if it runs faster than the reference; or UNKNOWN */
-    bool anonymous;    /* only a clock, named after its ranks; their real host is unknown */
+    bool anonymous;    /* the real host is unknown; this is only a clock, named after its ranks */
 };
 
 /* In the order in which a rank's tracks are shown. */
 enum track_kind {
-    TRACK_THREAD, /* slices nest; on the others they lie side by side */
+    TRACK_THREAD, /* its slices nest; on most other kinds they lie side by side */
     TRACK_RANGES,
     TRACK_REQUESTS,
     TRACK_GPU,
@@ -67,22 +73,24 @@ enum track_kind {
     TRACK_SYNC,
     TRACK_MIGRATION,
     TRACK_MEMORY,
-    TRACK_SERVED, /* derived slices */
+    TRACK_SERVED, /* derived slices, for the passive end of a get, put or peer copy */
     TRACK_COUNTERS,
     TRACK_SAMPLES,
 };
 
+/* One row of the timeline. */
 struct track {
     uint32_t rank; /* for TRACK_SAMPLES, the host */
     enum track_kind kind;
     uint32_t name;
 };
 
+/* A warning or remark for the user. */
 struct note {
     uint32_t text;
-    uint32_t ranks; /* a name such as "0-3,8"; empty if it is about the whole trace */
-    bool told;      /* rank 0 printed it while the job ran */
-    bool is_remark; /* nothing is amiss, so it is no warning */
+    uint32_t ranks; /* such as "0-3,8"; empty if the note is about the whole trace */
+    bool told;      /* rank 0 already printed it while the job ran */
+    bool is_remark; /* it is information, not a warning */
 };
 
 /* All zeroes is empty. */
@@ -91,7 +99,7 @@ struct trace {
     uint32_t job;
     uint32_t reference_host;
     int64_t attempt;
-    int64_t capture; /* the one that the trace is limited to, or 0 */
+    int64_t capture; /* the number of the capture that the trace is limited to, or 0 */
     int64_t base_unix_ns;
     int64_t duration_ns;
     ARRAY(struct rank) ranks; /* by rank */
@@ -99,21 +107,23 @@ struct trace {
     ARRAY(struct track) tracks;
     ARRAY(struct note) notes;
 
-    /* Whether a collective may be matched among those of its ranks that are there. */
+    /* Some ranks are missing, so a collective may be matched among the ranks that are present. */
     bool partial;
 
-    /* Borrowed, and NULL unless other tools' arguments are to be kept. It also holds what their
-     * files say beside the events: a JSON object for each of `sources`. */
+    /* Holds the arguments of imported events. Borrowed, and NULL unless those are to be kept. It
+     * also holds each imported file's own metadata as a JSON object, at the positions in
+     * `sources`. */
     struct spill_buffer *texts;
     ARRAY(int64_t) sources;
 
-    /* Empty unless it is reduced to a size: the JSON object that says how, and if it was read so,
-     * the header's rows of ranks, whose totals are the whole run's. */
+    /* Empty unless the timeline was reduced to a maximum size. `reduced` is the JSON object that
+     * says how. If such a timeline was the input, `whole_ranks` has the rank rows of its header,
+     * whose totals cover the whole run. */
     struct buffer reduced, whole_ranks;
 
-    struct buffer choices; /* printable lines that follow the error, if an input was ambiguous */
+    struct buffer choices; /* lines to print after the error if an input is ambiguous */
     struct map host_by_name, track_by_key, nccl_kernels;
-    bool failed; /* out of memory; an adder that fails also returns NULL or -1 */
+    bool failed; /* out of memory; the function that failed also returned NULL or -1 */
 };
 
 void trace_free(struct trace *trace);
@@ -123,19 +133,20 @@ static inline const char *trace_name(const struct trace *trace, uint64_t id)
     return string_table_get(&trace->names, id);
 }
 
-/* These find, or else add. A pointer is valid until the next addition. */
+/* These find a rank or host, and add it if it is new. A pointer is valid until the next addition.
+ * trace_rank() also returns NULL for a rank that is negative or over the limit. */
 struct rank *trace_rank(struct trace *trace, int64_t rank);
 int trace_host(struct trace *trace, const char *name);
 
-/* `key` is the caller's way of telling the rank's tracks apart. A new track has no name. */
+/* Finds or adds a track, and returns its index. `key` is any value by which the caller tells the
+ * rank's tracks of one kind apart. A new track has no name. */
 int64_t trace_track(struct trace *trace, uint32_t rank, enum track_kind kind, uint64_t key);
 
-/* Appends the name of an event's track. `thread` is that of its thread, for the kinds that have
- * one.
- */
+/* Appends the name for an event's track. `thread` is the thread's name, used by the kinds of track
+ * that belong to a thread. */
 void trace_add_track_name(struct buffer *out, const struct event *event, const char *thread);
 
-/* What tells a process's tracks apart that belong to no thread. */
+/* Returns the track key for an event that belongs to a device or stream rather than a thread. */
 uint64_t trace_gpu_place(const struct event *event);
 
 /* The kind of track that an event belongs on. */
@@ -146,41 +157,46 @@ static inline uint32_t trace_rank_of(const struct trace *trace, const struct eve
     return trace->tracks.items[event->track].rank;
 }
 
-/* The number for a category of any name, and back. */
+/* These convert between a category's name and its number. Names from other tools get numbers from
+ * CATEGORY_COUNT on. */
 uint32_t trace_category(struct trace *trace, const char *name);
 const char *trace_category_name(const struct trace *trace, uint32_t category);
 
-/* Whether a kernel of this name communicates. */
+/* Whether a kernel of this name communicates: one of NCCL or a similar library. Caches its
+ * answers. */
 bool trace_is_nccl_kernel(struct trace *trace, uint32_t name);
 
-/* These give NULL if the name is unknown. */
+/* The name of a host, and of a rank's host. NULL if it is unknown. */
 const char *trace_host_name(const struct trace *trace, int host);
 const char *trace_host_of(const struct trace *trace, size_t rank);
 
-/* A rank's Unix time as the trace's own, or UNKNOWN for 0. It may lie outside the trace. */
+/* Converts a Unix time from struct rank to trace time, and 0 to UNKNOWN. The result may lie outside
+ * the trace. */
 static inline int64_t trace_time_of(const struct trace *trace, int64_t unix_ns)
 {
     return unix_ns ? unix_ns - trace->base_unix_ns : UNKNOWN;
 }
 
-/* Whether any host's name is known, without which there are no links. */
+/* False if all hosts are anonymous. Links between hosts cannot be reported then. */
 bool trace_knows_hosts(const struct trace *trace);
 
-/* How far the times of two ranks can be off against each other, or UNKNOWN. */
+/* The bound on the clock error between two ranks' times: 0 on one host, or UNKNOWN. */
 int64_t trace_error_between(const struct trace *trace, size_t rank, size_t other);
 
+/* Adds a warning about `ranks`, which is a list such as "0-3,8", or "" for the whole trace. */
 void trace_note(struct trace *trace, const char *ranks, const char *format, ...) PRINTF_LIKE(3);
 
-/* Makes the last note a remark. */
+/* Turns the latest note from a warning into a remark. */
 void trace_soften_note(struct trace *trace);
 
 /* Moves the last note to the front, where it is sure to be shown. */
 void trace_put_note_first(struct trace *trace);
 
-/* -ENOMEM if any addition has failed. */
+/* Returns -ENOMEM if any addition has failed, or else any error of `texts`. */
 int trace_check(const struct trace *trace, struct error *err);
 
-/* Where a reader delivers events, in any order. It may change the event. */
+/* Receives events from a reader, in any order. take() may change the event, and returns 0 or a
+ * negative errno. */
 struct event_sink {
     int (*take)(void *context, struct event *event, struct error *err);
     void *context;

@@ -6,7 +6,8 @@
 #include "base/clock.h"
 #include "merge/clock/intervals.h"
 
-/* A clock that went back by less than the gap between pings still shows them in order. */
+/* A clock that went back by less than the gap between two pings still shows them in order, so up to
+ * this much of its readings may have occurred twice unseen. */
 #define HIDDEN_STEP_BACK_NS (250 * NS_PER_MS)
 #define MAX_ERROR_NS 0x1p60
 
@@ -36,178 +37,195 @@ static int64_t capped(double error_ns)
     return (int64_t)fmin(ceil(error_ns), MAX_ERROR_NS);
 }
 
-/* How far the scale can have left the piece's era by the clock's time_ns. */
-static int64_t seam_error_ns(struct intervals *eras, const struct piece *piece, int64_t time_ns)
+/* The extra error from using an interval at a reading outside it: the sum over all reference
+ * handovers that lie between the interval and time_ns. */
+static int64_t handover_error_ns(struct intervals *set, const struct clock_interval *interval,
+                                 int64_t time_ns)
 {
-    int64_t edge_ns = CLAMP(time_ns, piece->first_ns, piece->last_ns);
+    int64_t edge_ns = CLAMP(time_ns, interval->first_ns, interval->last_ns);
     double error = 0;
 
-    if (edge_ns == time_ns || eras->all.count == 1)
+    if (edge_ns == time_ns || set->refs.count == 1)
         return 0;
-    int64_t from_ns = intervals_sight(eras, piece, edge_ns).time_ns;
-    int64_t to_ns = intervals_sight(eras, piece, time_ns).time_ns;
+    int64_t from_ns = intervals_estimate(set, interval, edge_ns).time_ns;
+    int64_t to_ns = intervals_estimate(set, interval, time_ns).time_ns;
 
-    for (const struct era *era = eras->all.items; era < ARRAY_END(eras->all); era++) {
-        double beyond = (double)llabs(to_ns - era->seam_ns);
+    for (const struct reference_interval *ref = set->refs.items; ref < ARRAY_END(set->refs);
+         ref++) {
+        double beyond = (double)llabs(to_ns - ref->handover_ns);
 
-        if (era->parent != NO_ERA && era->seam_ns > MIN(from_ns, to_ns) &&
-            era->seam_ns < MAX(from_ns, to_ns))
-            error +=
-                era->seam_error_ns + beyond * (era->gain_error + OFFSET_BOUNDS_WANDER * beyond / 2);
+        if (ref->parent != NO_REF && ref->handover_ns > MIN(from_ns, to_ns) &&
+            ref->handover_ns < MAX(from_ns, to_ns))
+            error += ref->handover_error_ns +
+                     beyond * (ref->drift_error + OFFSET_BOUNDS_WANDER * beyond / 2);
     }
     return capped(error);
 }
 
-/* Counts an error that holds between two readings, if there can be events. */
-static void admit(struct aligned_clock *clock, int64_t first_ns, int64_t last_ns, int64_t error_ns)
+/* Raises the clock's error bound to error_ns, if it can have events between these two readings. */
+static void raise_error(struct aligned_clock *clock, int64_t first_ns, int64_t last_ns,
+                        int64_t error_ns)
 {
     if (clock->used && first_ns <= clock->last_ns && last_ns >= clock->first_ns)
         clock->error_ns = MAX(clock->error_ns, error_ns);
 }
 
-static void add_corner(struct intervals *eras, const struct piece *piece, int64_t time_ns)
+/* Adds the interval's estimate at time_ns to its clock's map. The interval must be fitted there. */
+static void add_corner(struct intervals *set, const struct clock_interval *interval,
+                       int64_t time_ns)
 {
-    if (eras->failed)
+    if (set->failed)
         return;
     int64_t reference_ns =
-        piece->corridor ? offset_bounds_apply(piece->corridor, time_ns) : time_ns;
+        interval->bounds ? offset_bounds_apply(interval->bounds, time_ns) : time_ns;
 
-    eras->failed = !clock_map_add(&piece->clock->map, time_ns,
-                                  era_to_scale(&eras->all.items[piece->era], reference_ns));
+    set->failed = !clock_map_add(&interval->clock->map, time_ns,
+                                 intervals_to_scale(&set->refs.items[interval->ref], reference_ns));
 }
 
-/* Maps the readings from first_ns to last_ns by this piece. */
-static void follow(struct intervals *eras, const struct piece *piece, int64_t first_ns,
-                   int64_t last_ns)
+/* Extends the clock's map from first_ns to last_ns by this interval, and accounts for its error. */
+static void map_interval(struct intervals *set, const struct clock_interval *interval,
+                         int64_t first_ns, int64_t last_ns)
 {
-    struct aligned_clock *clock = piece->clock;
+    struct aligned_clock *clock = interval->clock;
     int64_t from_ns = MAX(first_ns, clock->first_ns), to_ns = MIN(last_ns, clock->last_ns);
 
     if (clock->used && from_ns <= to_ns) {
-        int64_t early_ns = seam_error_ns(eras, piece, from_ns);
-        int64_t late_ns = seam_error_ns(eras, piece, to_ns);
+        int64_t early_ns = handover_error_ns(set, interval, from_ns);
+        int64_t late_ns = handover_error_ns(set, interval, to_ns);
         int64_t rounding_ns = 2;
 
-        admit(clock, from_ns, to_ns,
-              intervals_fit(eras, piece, from_ns, to_ns).error_ns + MAX(early_ns, late_ns) +
-                  rounding_ns);
+        raise_error(clock, from_ns, to_ns,
+                    intervals_fit(set, interval, from_ns, to_ns).error_ns + MAX(early_ns, late_ns) +
+                        rounding_ns);
     }
-    intervals_fit(eras, piece, first_ns, last_ns);
-    add_corner(eras, piece, first_ns);
+    intervals_fit(set, interval, first_ns, last_ns);
+    add_corner(set, interval, first_ns);
     for (size_t i = 0;
-         piece->corridor && !eras->failed && i < offset_bounds_corners(piece->corridor); i++) {
-        int64_t time_ns = offset_bounds_corner(piece->corridor, i).time_ns;
+         interval->bounds && !set->failed && i < offset_bounds_corners(interval->bounds); i++) {
+        int64_t time_ns = offset_bounds_corner(interval->bounds, i).time_ns;
 
         if (time_ns > first_ns && time_ns < last_ns)
-            add_corner(eras, piece, time_ns);
+            add_corner(set, interval, time_ns);
     }
-    add_corner(eras, piece, last_ns);
+    add_corner(set, interval, last_ns);
 }
 
-/* The error of anything between what two pieces say, at two readings and between them. */
-static int64_t error_between(struct intervals *eras, const struct piece *a, const struct piece *b,
-                             int64_t first_ns, int64_t last_ns)
+/* Bounds the error from first_ns to last_ns of any mapping that lies between the estimates of two
+ * intervals. */
+static int64_t error_between(struct intervals *set, const struct clock_interval *a,
+                             const struct clock_interval *b, int64_t first_ns, int64_t last_ns)
 {
-    int64_t a_ns = intervals_fit(eras, a, first_ns, last_ns).error_ns;
-    int64_t b_ns = intervals_fit(eras, b, first_ns, last_ns).error_ns;
+    int64_t a_ns = intervals_fit(set, a, first_ns, last_ns).error_ns;
+    int64_t b_ns = intervals_fit(set, b, first_ns, last_ns).error_ns;
     double apart = 0;
 
     for (int end = 0; end < 2; end++) {
         int64_t time_ns = end ? last_ns : first_ns;
-        int64_t by_a_ns = intervals_sight(eras, a, time_ns).time_ns;
+        int64_t by_a_ns = intervals_estimate(set, a, time_ns).time_ns;
 
-        apart = fmax(apart, (double)llabs(intervals_sight(eras, b, time_ns).time_ns - by_a_ns));
+        apart = fmax(apart, (double)llabs(intervals_estimate(set, b, time_ns).time_ns - by_a_ns));
     }
     return capped(apart + (double)MAX(a_ns, b_ns) + 2);
 }
 
-/* The step's stretch is in the clock's readings until place_steps(). */
-static void add_step(struct intervals *eras, const struct piece *before, const struct piece *after)
+/* Records a step between two intervals of one clock. Its span is in the clock's own readings until
+ * map_steps(), and is widened by the readings that may have occurred twice. */
+static void add_step(struct intervals *set, const struct clock_interval *before,
+                     const struct clock_interval *after)
 {
-    int64_t left_ns = intervals_sight(eras, before, before->last_ns).time_ns;
-    int64_t passed_ns = intervals_sight(eras, after, after->first_ns).time_ns - left_ns;
+    int64_t left_ns = intervals_estimate(set, before, before->last_ns).time_ns;
+    int64_t passed_ns = intervals_estimate(set, after, after->first_ns).time_ns - left_ns;
     int64_t middle_ns = midway(before->last_ns, after->first_ns);
     struct clock_step step = {0, MIN(before->last_ns, after->first_ns),
-                              MAX(before->last_ns, after->first_ns), 0, before->era == after->era};
+                              MAX(before->last_ns, after->first_ns), 0, before->ref == after->ref};
 
-    if (before->era == after->era)
+    if (before->ref == after->ref)
         step.size_ns = -after->jump_ns;
     else
-        step.size_ns = intervals_sight(eras, before, middle_ns).time_ns -
-                       intervals_sight(eras, after, middle_ns).time_ns;
+        step.size_ns = intervals_estimate(set, before, middle_ns).time_ns -
+                       intervals_estimate(set, after, middle_ns).time_ns;
     int64_t repeated_ns = after->first_ns < before->last_ns
                               ? llabs(passed_ns) + llabs(passed_ns) / 500
                               : CLAMP(-step.size_ns, 0, HIDDEN_STEP_BACK_NS);
 
     step.first_ns -= repeated_ns;
     step.last_ns += repeated_ns;
-    step.error_ns = error_between(eras, before, after, step.first_ns, step.last_ns);
-    for (const struct piece *other = eras->pieces.items;
-         other < ARRAY_END(eras->pieces) && step.is_unwitnessed; other++)
+    step.error_ns = error_between(set, before, after, step.first_ns, step.last_ns);
+    for (const struct clock_interval *other = set->intervals.items;
+         other < ARRAY_END(set->intervals) && step.is_unwitnessed; other++)
         step.is_unwitnessed =
-            other->era != before->era || other->clock == before->clock || !other->corridor;
-    eras->failed |= !ARRAY_PUSH(before->clock->steps, step);
+            other->ref != before->ref || other->clock == before->clock || !other->bounds;
+    set->failed |= !ARRAY_PUSH(before->clock->steps, step);
 }
 
-static bool steps_into(const struct intervals *eras, const struct piece *before,
-                       const struct piece *after)
+/* Whether `after` directly follows `before` across a step of their clock. */
+static bool steps_into(const struct intervals *set, const struct clock_interval *before,
+                       const struct clock_interval *after)
 {
-    if (!before->corridor && !after->corridor)
-        return eras->all.items[after->era].stepped_from == before->era;
-    return before->log == after->log && before->place + 1 == after->place &&
-           before->era == after->era;
+    if (!before->bounds && !after->bounds)
+        return set->refs.items[after->ref].stepped_from == before->ref;
+    return before->log == after->log && before->order + 1 == after->order &&
+           before->ref == after->ref;
 }
 
-/* The clock's reading, between two of its pieces, at which the scale changes eras. */
-static int64_t find_seam(struct intervals *eras, const struct piece *a, const struct piece *b)
+/* Finds the clock's reading, between two of its intervals, at which the reference changed. */
+static int64_t find_handover(struct intervals *set, const struct clock_interval *a,
+                             const struct clock_interval *b)
 {
-    const struct era *first = &eras->all.items[a->era], *second = &eras->all.items[b->era];
+    const struct reference_interval *first = &set->refs.items[a->ref],
+                                    *second = &set->refs.items[b->ref];
     int64_t time_ns = midway(a->last_ns, b->first_ns);
 
-    for (int i = 0; i < 2 && (second->parent == a->era || first->parent == b->era); i++) {
-        time_ns += (second->parent == a->era ? second : first)->seam_ns -
-                   intervals_sight(eras, a, time_ns).time_ns;
+    for (int i = 0; i < 2 && (second->parent == a->ref || first->parent == b->ref); i++) {
+        time_ns += (second->parent == a->ref ? second : first)->handover_ns -
+                   intervals_estimate(set, a, time_ns).time_ns;
         time_ns = CLAMP(time_ns, a->last_ns, MAX(a->last_ns, b->first_ns));
     }
     return time_ns;
 }
 
-/* The readings where one piece hands over to the next, with a straight line between. */
-struct handover {
+/* The readings at which a clock's map leaves one interval and enters the next. It is a straight
+ * line in between. */
+struct transition {
     int64_t leave_ns, enter_ns;
 };
 
-static struct handover hand_over(struct intervals *eras, const struct piece *a,
-                                 const struct piece *b)
+/* Chooses the transition from `a` to `b`. Across a change of reference, both are extrapolated to
+ * the handover. If they disagree there by more than their errors, the clock itself stepped too. */
+static struct transition plan_transition(struct intervals *set, const struct clock_interval *a,
+                                         const struct clock_interval *b)
 {
-    struct handover over = {a->last_ns, MAX(b->first_ns, a->last_ns + 1)};
+    struct transition over = {a->last_ns, MAX(b->first_ns, a->last_ns + 1)};
 
-    if (a->era == b->era || steps_into(eras, a, b) || steps_into(eras, b, a))
+    if (a->ref == b->ref || steps_into(set, a, b) || steps_into(set, b, a))
         return over;
-    int64_t seam_ns = find_seam(eras, a, b);
-    struct sight left = intervals_sight(eras, a, seam_ns),
-                 right = intervals_sight(eras, b, seam_ns);
-    int64_t jump_ns = llabs(right.time_ns - left.time_ns),
-            doubt_ns = left.error_ns + right.error_ns;
-    int64_t seams_ns =
-        seam_error_ns(eras, a, over.enter_ns) + seam_error_ns(eras, b, over.leave_ns);
+    int64_t handover_ns = find_handover(set, a, b);
+    struct time_estimate left = intervals_estimate(set, a, handover_ns);
+    struct time_estimate right = intervals_estimate(set, b, handover_ns);
+    int64_t jump_ns = llabs(right.time_ns - left.time_ns);
+    int64_t doubt_ns = left.error_ns + right.error_ns;
+    int64_t handovers_ns =
+        handover_error_ns(set, a, over.enter_ns) + handover_error_ns(set, b, over.leave_ns);
 
-    if (jump_ns > doubt_ns + seams_ns + 2) {
-        add_step(eras, a, b);
+    if (jump_ns > doubt_ns + handovers_ns + 2) {
+        add_step(set, a, b);
         return over;
     }
     int64_t half_ns = capped((double)jump_ns + (double)doubt_ns + NS_PER_MS);
 
-    over.leave_ns = MAX(over.leave_ns, seam_ns - half_ns);
-    over.enter_ns = MIN(over.enter_ns, seam_ns + half_ns);
-    seams_ns = seam_error_ns(eras, a, over.leave_ns) + seam_error_ns(eras, b, over.enter_ns);
-    admit(a->clock, over.leave_ns, over.enter_ns,
-          error_between(eras, a, b, over.leave_ns, over.enter_ns) + seams_ns);
+    over.leave_ns = MAX(over.leave_ns, handover_ns - half_ns);
+    over.enter_ns = MIN(over.enter_ns, handover_ns + half_ns);
+    handovers_ns =
+        handover_error_ns(set, a, over.leave_ns) + handover_error_ns(set, b, over.enter_ns);
+    raise_error(a->clock, over.leave_ns, over.enter_ns,
+                error_between(set, a, b, over.leave_ns, over.enter_ns) + handovers_ns);
     return over;
 }
 
-/* Where stretches overlap, as after two steps back, a reading can be off by both. */
-static void place_steps(struct aligned_clock *clock)
+/* Converts the steps' spans from readings to the time scale. Where spans overlap, as after two
+ * steps back, a reading can be off by both steps. */
+static void map_steps(struct aligned_clock *clock)
 {
     for (struct clock_step *step = clock->steps.items; step < ARRAY_END(clock->steps); step++) {
         for (struct clock_step *other = clock->steps.items; other < step; other++) {
@@ -219,70 +237,76 @@ static void place_steps(struct aligned_clock *clock)
         clock_map_span(&clock->map, &step->first_ns, &step->last_ns);
 }
 
-static void measure_drift(struct intervals *eras, const struct piece *piece)
+static void measure_drift(struct intervals *set, const struct clock_interval *interval)
 {
-    struct offset_bounds_fit fit = intervals_fit(eras, piece, piece->first_ns, piece->last_ns);
-    double gain = eras->all.items[piece->era].gain;
+    struct offset_bounds_fit fit =
+        intervals_fit(set, interval, interval->first_ns, interval->last_ns);
+    double drift = set->refs.items[interval->ref].drift;
 
-    piece->clock->drift_ppb = llround(((double)fit.drift_ppb - gain * 1e9) / (1 + gain));
+    interval->clock->drift_ppb = llround(((double)fit.drift_ppb - drift * 1e9) / (1 + drift));
 }
 
-/* The pieces are all of one clock's that lie in tied eras. */
-static void map_clock(struct intervals *eras, const struct piece *first, const struct piece *end)
+/* Builds one clock's map, steps, error and drift from all its intervals, `first` to `end`. */
+static void map_clock(struct intervals *set, const struct clock_interval *first,
+                      const struct clock_interval *end)
 {
     struct aligned_clock *clock = first->clock;
-    const struct piece *current = first, *longest = first;
+    const struct clock_interval *current = first, *longest = first;
     int64_t from_ns = clock->used ? MIN(clock->first_ns, first->first_ns) : first->first_ns;
 
-    for (const struct piece *next = first; next < end; next++) {
-        for (const struct piece *before = first; before < end; before++) {
-            if (steps_into(eras, before, next))
-                add_step(eras, before, next);
+    for (const struct clock_interval *next = first; next < end; next++) {
+        for (const struct clock_interval *before = first; before < end; before++) {
+            if (steps_into(set, before, next))
+                add_step(set, before, next);
         }
         if (next->last_ns - next->first_ns > longest->last_ns - longest->first_ns)
             longest = next;
         if (next->last_ns <= current->last_ns)
             continue;
-        struct handover over = hand_over(eras, current, next);
+        struct transition over = plan_transition(set, current, next);
 
-        follow(eras, current, from_ns, over.leave_ns);
+        map_interval(set, current, from_ns, over.leave_ns);
         from_ns = over.enter_ns;
         current = next;
     }
-    follow(eras, current, from_ns,
-           clock->used ? MAX(clock->last_ns, current->last_ns) : current->last_ns);
-    place_steps(clock);
-    measure_drift(eras, longest);
+    map_interval(set, current, from_ns,
+                 clock->used ? MAX(clock->last_ns, current->last_ns) : current->last_ns);
+    map_steps(clock);
+    measure_drift(set, longest);
     clock->is_tied = true;
-    clock->is_reference = eras->all.count == 1 && !first->corridor && first + 1 == end;
-    clock->error_ns *= !clock->is_reference;
+    clock->is_reference = set->refs.count == 1 && !first->bounds && first + 1 == end;
+    if (clock->is_reference)
+        clock->error_ns = 0;
 }
 
-static void drop_untied(struct intervals *eras)
+/* Drops the intervals whose reference could not be connected to the time scale. */
+static void drop_unaligned(struct intervals *set)
 {
     size_t kept = 0;
 
-    for (struct piece *piece = eras->pieces.items; piece < ARRAY_END(eras->pieces); piece++) {
-        if (eras->all.items[piece->era].is_tied)
-            eras->pieces.items[kept++] = *piece;
+    for (struct clock_interval *interval = set->intervals.items;
+         interval < ARRAY_END(set->intervals); interval++) {
+        if (set->refs.items[interval->ref].is_aligned)
+            set->intervals.items[kept++] = *interval;
         else
-            offset_bounds_destroy(piece->corridor);
+            offset_bounds_destroy(interval->bounds);
     }
-    eras->pieces.count = kept;
+    set->intervals.count = kept;
 }
 
-/* Whether a piece of another era places the clock throughout `piece` as it does, only better.
- */
-static bool outdoes(struct intervals *eras, const struct piece *other, const struct piece *piece)
+/* Whether `other`, an interval of the same clock under another reference, agrees with `interval` at
+ * both ends and has the smaller error there. */
+static bool is_better_than(struct intervals *set, const struct clock_interval *other,
+                           const struct clock_interval *interval)
 {
-    if (other->clock != piece->clock || other->era == piece->era)
+    if (other->clock != interval->clock || other->ref == interval->ref)
         return false;
     for (int end = 0; end < 2; end++) {
-        int64_t time_ns = end ? piece->last_ns : piece->first_ns;
-        struct sight own = intervals_sight(eras, piece, time_ns),
-                     better = intervals_sight(eras, other, time_ns);
+        int64_t time_ns = end ? interval->last_ns : interval->first_ns;
+        struct time_estimate own = intervals_estimate(set, interval, time_ns),
+                             better = intervals_estimate(set, other, time_ns);
 
-        better.error_ns += seam_error_ns(eras, other, time_ns);
+        better.error_ns += handover_error_ns(set, other, time_ns);
         if (better.error_ns >= own.error_ns ||
             llabs(own.time_ns - better.time_ns) > own.error_ns + better.error_ns)
             return false;
@@ -290,57 +314,59 @@ static bool outdoes(struct intervals *eras, const struct piece *other, const str
     return true;
 }
 
-/* A host may get only a few pings through to a collector, and all of them late. */
-static void drop_outdone(struct intervals *eras)
+/* Drops short intervals that a neighbour covers better. A host may get only a few pings through to
+ * a collector, and all of them late. */
+static void drop_superseded(struct intervals *set)
 {
-    struct piece *first = eras->pieces.items, *end = ARRAY_END(eras->pieces), *kept = first;
+    struct clock_interval *first = set->intervals.items, *end = ARRAY_END(set->intervals),
+                          *kept = first;
 
-    for (struct piece *piece = first; piece < end; piece++) {
-        const struct piece *before = kept > first ? kept - 1 : piece;
-        const struct piece *after = piece + 1 < end ? piece + 1 : piece;
+    for (struct clock_interval *interval = first; interval < end; interval++) {
+        const struct clock_interval *before = kept > first ? kept - 1 : interval;
+        const struct clock_interval *after = interval + 1 < end ? interval + 1 : interval;
 
-        if (piece_is_short(piece) && !steps_into(eras, before, piece) &&
-            !steps_into(eras, piece, after) &&
-            (outdoes(eras, before, piece) || outdoes(eras, after, piece)))
-            offset_bounds_destroy(piece->corridor);
+        if (interval_is_short(interval) && !steps_into(set, before, interval) &&
+            !steps_into(set, interval, after) &&
+            (is_better_than(set, before, interval) || is_better_than(set, after, interval)))
+            offset_bounds_destroy(interval->bounds);
         else
-            *kept++ = *piece;
+            *kept++ = *interval;
     }
-    eras->pieces.count = (size_t)(kept - first);
+    set->intervals.count = (size_t)(kept - first);
 }
 
-static void map_clocks(struct intervals *eras, uint64_t *reference)
+static void map_clocks(struct intervals *set, uint64_t *reference)
 {
-    size_t root = eras->pieces.items[0].era;
+    size_t root = set->intervals.items[0].ref;
 
-    for (size_t i = eras->all.count; i-- > 0;) {
-        const struct era *era = &eras->all.items[i];
+    for (size_t i = set->refs.count; i-- > 0;) {
+        const struct reference_interval *ref = &set->refs.items[i];
 
-        root = era->reference == *reference && era->first_ns <= era->last_ns ? i : root;
+        root = ref->reference == *reference && ref->first_ns <= ref->last_ns ? i : root;
     }
-    *reference = eras->all.items[root].reference;
-    intervals_lend_gains(eras);
-    intervals_tie(eras, root);
-    drop_untied(eras);
-    drop_outdone(eras);
-    for (const struct piece *first = eras->pieces.items, *end; first < ARRAY_END(eras->pieces);
-         first = end) {
-        for (end = first + 1; end < ARRAY_END(eras->pieces) && end->clock == first->clock;)
+    *reference = set->refs.items[root].reference;
+    intervals_share_drift(set);
+    intervals_hand_over(set, root);
+    drop_unaligned(set);
+    drop_superseded(set);
+    for (const struct clock_interval *first = set->intervals.items, *end;
+         first < ARRAY_END(set->intervals); first = end) {
+        for (end = first + 1; end < ARRAY_END(set->intervals) && end->clock == first->clock;)
             end++;
-        map_clock(eras, first, end);
+        map_clock(set, first, end);
     }
 }
 
 bool alignment_solve(const struct map *clocks, uint64_t *reference)
 {
     struct aligned_clock *own = map_pointer(clocks, *reference);
-    struct intervals eras = {0};
+    struct intervals set = {0};
 
-    intervals_find(&eras, clocks);
-    if (eras.pieces.count && !eras.failed)
-        map_clocks(&eras, reference);
+    intervals_find(&set, clocks);
+    if (set.intervals.count && !set.failed)
+        map_clocks(&set, reference);
     else if (own)
         own->is_tied = own->is_reference = true;
-    intervals_free(&eras);
-    return !eras.failed;
+    intervals_free(&set);
+    return !set.failed;
 }

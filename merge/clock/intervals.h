@@ -1,4 +1,14 @@
-/* Inside alignment: the stretches in which clocks ran steadily, and how they lie on the scale. */
+/* Internal to alignment.h: divides time into intervals in which no clock stepped, and places those
+ * on one time scale.
+ *
+ * - A reference interval is a time in which one clock was the reference and did not step. Most runs
+ *   have only one. A new one begins when the collector's clock steps or the collector moves.
+ * - A clock interval is a part of a reference interval in which one clock did not step. Its pings
+ *   bound that clock's offset against that reference.
+ * - A handover continues the time scale from one reference interval into the next.
+ *
+ * intervals.c finds the intervals, drift.c estimates drift, and reference_change.c computes the
+ * handovers. Running out of memory sets `failed`; check it once, at the end. */
 #ifndef MERGE_CLOCK_INTERVALS_H
 #define MERGE_CLOCK_INTERVALS_H
 
@@ -6,78 +16,86 @@
 #include "merge/clock/alignment.h"
 #include "merge/clock/offset_bounds.h"
 
-#define NO_ERA SIZE_MAX
+#define NO_REF SIZE_MAX
 
-/* Pings over so long a time tell a drift as well as it can be known. */
+/* Pings over this long a time measure a drift as well as it can be known. */
 #define INTERVALS_BASELINE_NS (10 * NS_PER_S)
 
-/* A time in which one clock was the reference, and did not step. */
-struct era {
-    uint64_t reference;
-    int64_t first_ns, last_ns; /* its readings in pings */
-    size_t stepped_from;       /* the era that a step of the reference ended, or NO_ERA */
+struct reference_interval {
+    uint64_t reference;        /* the clock's id */
+    int64_t first_ns, last_ns; /* the reference's readings at its first and last ping */
+    size_t stepped_from; /* the previous one, if a step of the reference ended that; or NO_REF */
 
-    /* A reading of origin_ns is scale_ns on the scale, which gains `gain` on it. */
-    bool is_tied;
+    /* Once it is aligned, a reading r is scale_ns + (r - origin_ns) * (1 + drift) on the scale. */
+    bool is_aligned;
     int64_t origin_ns, scale_ns;
-    double gain;
+    double drift;
 
-    /* Where the scale passes between it and the era that it was tied to, and how well they fit. */
+    /* The reference interval that it was aligned with, or NO_REF; the time of that handover on the
+     * scale; and the handover's errors in offset and in drift. */
     size_t parent;
-    int64_t seam_ns;
-    double seam_error_ns, gain_error;
+    int64_t handover_ns;
+    double handover_error_ns, drift_error;
 };
 
-/* A time in an era in which one clock did not step. */
-struct piece {
+struct clock_interval {
     struct aligned_clock *clock;
-    size_t era;
-    struct ping_run run;            /* empty if the clock is the era's reference */
-    int64_t first_ns, last_ns;      /* the clock's readings */
-    size_t log, place;              /* which log the run is of, from 1, and its order there */
-    int64_t jump_ns, jump_error_ns; /* of the offset, since the log's piece before */
-    struct offset_bounds *corridor;
+    size_t ref;                /* the index of its reference interval */
+    struct ping_run run;       /* empty if the clock is the reference itself */
+    int64_t first_ns, last_ns; /* the clock's readings */
+    size_t log, order; /* the number of the run's ping log, from 1, and its position there */
+    int64_t jump_ns, jump_error_ns; /* the offset's jump since the log's previous interval */
+    struct offset_bounds *bounds;   /* owned; NULL if the clock is the reference itself */
 };
 
-static inline bool piece_is_short(const struct piece *piece)
+/* Whether it is too short to measure drift. */
+static inline bool interval_is_short(const struct clock_interval *interval)
 {
-    return piece->corridor && piece->last_ns - piece->first_ns < INTERVALS_BASELINE_NS;
+    return interval->bounds && interval->last_ns - interval->first_ns < INTERVALS_BASELINE_NS;
 }
 
 struct intervals {
-    ARRAY(struct era) all;
-    ARRAY(struct piece) pieces; /* in the end by clock, then by first_ns */
-    bool failed;                /* out of memory */
+    ARRAY(struct reference_interval) refs;
+    ARRAY(struct clock_interval) intervals; /* by clock, then by first_ns, once all are found */
+    bool failed;                            /* out of memory */
 };
 
-void intervals_free(struct intervals *eras);
+void intervals_free(struct intervals *set);
 
-/* Cuts the clocks' pings into pieces and eras. */
-void intervals_find(struct intervals *eras, const struct map *clocks);
+/* Fills an empty set from the pings of `clocks`, a map of struct aligned_clock pointers. */
+void intervals_find(struct intervals *set, const struct map *clocks);
 
-/* Makes the era's readings the scale, and ties the others to it where a clock connects them. */
-void intervals_tie(struct intervals *eras, size_t root);
+/* Makes the reference interval `root` the time scale, and aligns every other one that some chain of
+ * clocks connects to it. */
+void intervals_hand_over(struct intervals *set, size_t root);
 
-/* Prepares a piece for the clock's times from first_ns to last_ns, and gives its error there. */
-struct offset_bounds_fit intervals_fit(struct intervals *eras, const struct piece *piece,
+/* Fits an interval's bounds for the readings from first_ns to last_ns, and returns the error there.
+ * This replaces its previous fit. */
+struct offset_bounds_fit intervals_fit(struct intervals *set, const struct clock_interval *interval,
                                        int64_t first_ns, int64_t last_ns);
 
-/* A reading of the era's reference on the scale; unchanged while the era is not tied. */
-int64_t era_to_scale(const struct era *era, int64_t reference_ns);
+/* Converts a reading of the reference to the time scale. It is unchanged while `ref` is not
+ * aligned. */
+int64_t intervals_to_scale(const struct reference_interval *ref, int64_t reference_ns);
 
-struct sight {
+struct time_estimate {
     int64_t time_ns, error_ns;
 };
 
-/* The same for a reading of the piece's clock, also one outside the piece. Refits it. */
-struct sight intervals_sight(struct intervals *eras, const struct piece *piece, int64_t time_ns);
+/* Converts a reading of the interval's clock to the time scale, extrapolating if it lies outside
+ * the interval. This replaces the interval's previous fit. */
+struct time_estimate intervals_estimate(struct intervals *set,
+                                        const struct clock_interval *interval, int64_t time_ns);
 
-/* What the piece's era gains on its clock, at the end that faces another of the clock's pieces. */
-struct offset_bounds_gain intervals_gain_towards(struct intervals *eras, const struct piece *piece,
-                                                 const struct piece *other);
+/* Measures the drift of the time scale against the interval's clock, at the end of the interval
+ * that faces `other`, which is another interval of that clock. */
+struct offset_drift intervals_drift_near(struct intervals *set,
+                                         const struct clock_interval *interval,
+                                         const struct clock_interval *other);
 
-/* Tells short pieces the drift that their clocks have shown in other eras. Before any is tied. */
-void intervals_lend_gains(struct intervals *eras);
+/* Gives short intervals the drift that was measured for the same clocks elsewhere. Call it before
+ * intervals_hand_over(). */
+void intervals_share_drift(struct intervals *set);
 
 static inline int64_t midway(int64_t a_ns, int64_t b_ns)
 {

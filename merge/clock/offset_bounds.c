@@ -1,63 +1,66 @@
 #include "merge/clock/offset_bounds.h"
 
-#include <math.h>
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
 
+/* How often a fit is tried, each time with ten times the wander, while the bounds contradict each
+ * other. */
 #define RELAXATIONS 10
 
 /* Bounds are thinned whenever this many have come, so a long run takes little memory. */
 #define THIN_EVERY 4096
 
-/* How many bounds at each end are paired up to reach beyond it. */
+/* How many bounds at each end are used to extrapolate beyond it. */
 #define EDGE_BOUNDS 64
 
-/* Upper bounds. The lower ones are kept negated, so that one piece of code serves both. All are
- * relative to the first ping, which leaves a double precise to the nanosecond for months. */
-typedef ARRAY(struct offset_bounds_point) bounds;
+/* Points are relative to the first bound, which keeps a double precise to the nanosecond for
+ * months. */
+typedef ARRAY(struct offset_point) point_array;
 
 struct offset_bounds {
     int64_t origin_ns, origin_offset_ns;
-    bounds sides[2];
+    point_array sides[2]; /* upper bounds, and lower ones negated so that one code serves both */
     size_t added;
-    struct offset_bounds_gain gain;
-    bounds middle;
-    ARRAY(double) halves; /* of the width, at each point of `middle` */
-    size_t near;          /* the piece of `middle` that was used last */
+    struct offset_drift drift;
+    point_array middle;   /* of the band, from the latest fit */
+    ARRAY(double) halves; /* the band's half-width at each point of `middle` */
+    size_t near;          /* the segment of `middle` that was used last */
 };
 
 struct offset_bounds *offset_bounds_create(void)
 {
-    struct offset_bounds *corridor = calloc(1, sizeof(*corridor));
+    struct offset_bounds *bounds = calloc(1, sizeof(*bounds));
 
-    if (corridor)
-        corridor->gain.error = OFFSET_BOUNDS_MAX_DRIFT;
-    return corridor;
+    if (bounds)
+        bounds->drift.error = OFFSET_BOUNDS_MAX_DRIFT;
+    return bounds;
 }
 
-void offset_bounds_destroy(struct offset_bounds *corridor)
+void offset_bounds_destroy(struct offset_bounds *bounds)
 {
-    if (!corridor)
+    if (!bounds)
         return;
-    free(corridor->sides[0].items);
-    free(corridor->sides[1].items);
-    free(corridor->middle.items);
-    free(corridor->halves.items);
-    free(corridor);
+    free(bounds->sides[0].items);
+    free(bounds->sides[1].items);
+    free(bounds->middle.items);
+    free(bounds->halves.items);
+    free(bounds);
 }
 
 static int compare_points(const void *left, const void *right)
 {
-    const struct offset_bounds_point *a = left, *b = right;
+    const struct offset_point *a = left, *b = right;
     return a->time != b->time ? COMPARE(a->time, b->time) : COMPARE(a->offset, b->offset);
 }
 
-/* Drops each bound that its neighbours imply: a convex hull, bent by the wander. */
-static void thin(bounds *side, double wander)
+/* Sorts the bounds, and drops each one that its neighbours imply. What remains is a convex hull,
+ * bent by the wander. */
+static void thin(point_array *side, double wander)
 {
-    struct offset_bounds_point *points = side->items;
+    struct offset_point *points = side->items;
     size_t kept = 0;
 
     ARRAY_SORT(*side, compare_points);
@@ -73,125 +76,129 @@ static void thin(bounds *side, double wander)
     side->count = kept;
 }
 
-bool offset_bounds_add_bound(struct offset_bounds *corridor, bool is_upper, int64_t time_ns,
+bool offset_bounds_add_bound(struct offset_bounds *bounds, bool is_upper, int64_t time_ns,
                              int64_t offset_ns)
 {
-    if (!corridor->added) {
-        corridor->origin_ns = time_ns;
-        corridor->origin_offset_ns = offset_ns;
+    if (!bounds->added) {
+        bounds->origin_ns = time_ns;
+        bounds->origin_offset_ns = offset_ns;
     }
-    double offset = (double)(offset_ns - corridor->origin_offset_ns);
-    struct offset_bounds_point bound = {(double)(time_ns - corridor->origin_ns),
-                                        is_upper ? offset : -offset};
+    double offset = (double)(offset_ns - bounds->origin_offset_ns);
+    struct offset_point bound = {(double)(time_ns - bounds->origin_ns),
+                                 is_upper ? offset : -offset};
 
-    if (++corridor->added % THIN_EVERY == 0) {
-        thin(&corridor->sides[0], OFFSET_BOUNDS_WANDER);
-        thin(&corridor->sides[1], OFFSET_BOUNDS_WANDER);
+    if (++bounds->added % THIN_EVERY == 0) {
+        thin(&bounds->sides[0], OFFSET_BOUNDS_WANDER);
+        thin(&bounds->sides[1], OFFSET_BOUNDS_WANDER);
     }
-    return ARRAY_PUSH(corridor->sides[!is_upper], bound);
+    return ARRAY_PUSH(bounds->sides[!is_upper], bound);
 }
 
-bool offset_bounds_add_ping(struct offset_bounds *corridor, int64_t sent_ns, int64_t received_ns,
+bool offset_bounds_add_ping(struct offset_bounds *bounds, int64_t sent_ns, int64_t received_ns,
                             int64_t answered_ns, int64_t returned_ns)
 {
-    return offset_bounds_add_bound(corridor, true, sent_ns, received_ns - sent_ns) &&
-           offset_bounds_add_bound(corridor, false, returned_ns, answered_ns - returned_ns);
+    return offset_bounds_add_bound(bounds, true, sent_ns, received_ns - sent_ns) &&
+           offset_bounds_add_bound(bounds, false, returned_ns, answered_ns - returned_ns);
 }
 
-void offset_bounds_know_gain(struct offset_bounds *corridor, struct offset_bounds_gain gain)
+void offset_bounds_set_drift(struct offset_bounds *bounds, struct offset_drift drift)
 {
-    corridor->gain = gain;
+    bounds->drift = drift;
 }
 
-struct offset_bounds_gain offset_bounds_known_gain(const struct offset_bounds *corridor)
+struct offset_drift offset_bounds_drift(const struct offset_bounds *bounds)
 {
-    return corridor->gain;
+    return bounds->drift;
 }
 
-static struct offset_bounds_point from_edge(const bounds *side, size_t i, bool at_end)
+/* The i-th point, counted from the start or from the end. */
+static struct offset_point from_edge(const point_array *side, size_t i, bool at_end)
 {
     return side->items[at_end ? side->count - 1 - i : i];
 }
 
-/* The bound at a time before or after all pings. */
-static struct offset_bounds_point extrapolate(const bounds walls[2], int which,
-                                              struct offset_bounds_gain gain, double time,
-                                              bool at_end, double wander)
+/* Returns the tightest bound for side `which` at a time before or after all pings. It comes from
+ * the drift limit, from the known drift, or from a pair of an upper and a lower bound. */
+static struct offset_point extrapolate(const point_array hulls[2], int which,
+                                       struct offset_drift drift, double time, bool at_end,
+                                       double wander)
 {
-    const bounds *side = &walls[which], *other = &walls[!which];
-    double best = INFINITY, slope = which ? -gain.value : gain.value;
+    const point_array *side = &hulls[which], *other = &hulls[!which];
+    double best = INFINITY, slope = which ? -drift.value : drift.value;
 
     for (size_t i = 0; i < MIN(side->count, EDGE_BOUNDS); i++) {
-        struct offset_bounds_point near = from_edge(side, i, at_end);
+        struct offset_point near = from_edge(side, i, at_end);
         double beyond = time - near.time, away = fabs(beyond);
 
         best = fmin(best, near.offset + OFFSET_BOUNDS_MAX_DRIFT * away);
-        best = fmin(best, near.offset + slope * beyond + (gain.error + wander / 2 * away) * away);
+        best = fmin(best, near.offset + slope * beyond + (drift.error + wander / 2 * away) * away);
         for (size_t j = 0; j < MIN(other->count, EDGE_BOUNDS); j++) {
-            struct offset_bounds_point far = from_edge(other, j, at_end);
+            struct offset_point far = from_edge(other, j, at_end);
 
             far.offset = -far.offset;
             if (at_end ? far.time < near.time : far.time > near.time)
                 best = fmin(best, offset_bounds_reach(far, near, time, wander));
         }
     }
-    return (struct offset_bounds_point){time, best};
+    return (struct offset_point){time, best};
 }
 
-/* Makes both walls reach from `first` to `last`. That also cuts off a delayed ping at either end,
- * which has no neighbour to imply it. */
-static bool build_walls(const struct offset_bounds *corridor, double first, double last,
-                        double wander, bounds walls[2])
+/* Copies and thins both sides, and extends them to cover `first` to `last`. Extending also removes
+ * a delayed ping at either end, which has no outer neighbour to imply it. */
+static bool build_hulls(const struct offset_bounds *bounds, double first, double last,
+                        double wander, point_array hulls[2])
 {
-    struct offset_bounds_point ends[2][2];
+    struct offset_point ends[2][2];
 
     for (int side = 0; side < 2; side++) {
-        const bounds *pings = &corridor->sides[side];
+        const point_array *pings = &bounds->sides[side];
 
-        walls[side].count = 0;
-        if (!ARRAY_RESERVE(walls[side], pings->count + 2) || !walls[side].items)
+        assert(pings->count);
+        hulls[side].count = 0;
+        if (!ARRAY_RESERVE(hulls[side], pings->count + 2) || !hulls[side].items)
             return false;
-        memcpy(walls[side].items, pings->items, pings->count * sizeof(struct offset_bounds_point));
-        walls[side].count = pings->count;
-        thin(&walls[side], wander);
-        first = fmin(first, walls[side].items[0].time);
-        last = fmax(last, from_edge(&walls[side], 0, true).time);
+        memcpy(hulls[side].items, pings->items, pings->count * sizeof(struct offset_point));
+        hulls[side].count = pings->count;
+        thin(&hulls[side], wander);
+        first = fmin(first, hulls[side].items[0].time);
+        last = fmax(last, from_edge(&hulls[side], 0, true).time);
     }
     for (int side = 0; side < 2; side++) {
-        ends[side][0] = extrapolate(walls, side, corridor->gain, first - 1, false, wander);
-        ends[side][1] = extrapolate(walls, side, corridor->gain, last + 1, true, wander);
+        ends[side][0] = extrapolate(hulls, side, bounds->drift, first - 1, false, wander);
+        ends[side][1] = extrapolate(hulls, side, bounds->drift, last + 1, true, wander);
     }
     for (int side = 0; side < 2; side++) {
-        walls[side].items[walls[side].count++] = ends[side][0];
-        walls[side].items[walls[side].count++] = ends[side][1];
-        thin(&walls[side], wander);
+        hulls[side].items[hulls[side].count++] = ends[side][0];
+        hulls[side].items[hulls[side].count++] = ends[side][1];
+        thin(&hulls[side], wander);
     }
     return true;
 }
 
-struct widths {
+struct band_widths {
     double widest;    /* half-width, within the span that was asked for */
-    double narrowest; /* negative if the walls cross */
+    double narrowest; /* negative if the upper and lower bounds cross */
 };
 
-/* Between corners both walls bend by the same amount in opposite directions, so the middle is
- * straight there, and the half-width a parabola. */
-static bool walk(struct offset_bounds *corridor, const bounds walls[2], double first, double last,
-                 double wander, struct widths *widths)
+/* Computes the band's middle and half-width at every corner of either hull. Between corners both
+ * hulls bend by the same amount in opposite directions, so the middle is straight there and the
+ * half-width is a parabola. */
+static bool trace_middle(struct offset_bounds *bounds, const point_array hulls[2], double first,
+                         double last, double wander, struct band_widths *widths)
 {
-    const struct offset_bounds_point *upper = walls[0].items, *lower = walls[1].items;
-    double time = upper->time, end = from_edge(&walls[0], 0, true).time;
+    const struct offset_point *upper = hulls[0].items, *lower = hulls[1].items;
+    double time = upper->time, end = from_edge(&hulls[0], 0, true).time;
     double previous_time = time, previous_half = 0;
 
-    *widths = (struct widths){0, INFINITY};
-    corridor->middle.count = corridor->halves.count = 0;
+    *widths = (struct band_widths){0, INFINITY};
+    bounds->middle.count = bounds->halves.count = 0;
     for (;;) {
         double high = offset_bounds_reach(upper[0], upper[1], time, wander);
         double low = -offset_bounds_reach(lower[0], lower[1], time, wander);
         double half = (high - low) / 2, step = time - previous_time;
 
-        if (!ARRAY_PUSH(corridor->middle, (struct offset_bounds_point){time, (high + low) / 2}) ||
-            !ARRAY_PUSH(corridor->halves, half))
+        if (!ARRAY_PUSH(bounds->middle, (struct offset_point){time, (high + low) / 2}) ||
+            !ARRAY_PUSH(bounds->halves, half))
             return false;
         widths->narrowest = fmin(widths->narrowest, half);
         if (time >= first && time <= last)
@@ -205,52 +212,54 @@ static bool walk(struct offset_bounds *corridor, const bounds walls[2], double f
         previous_half = half;
         upper += upper[1].time <= time;
         lower += lower[1].time <= time;
-        double stop = time < first ? first : time < last ? last : end;
-        time = fmin(fmin(upper[1].time, lower[1].time), stop);
+        /* The ends of the span become corners too. */
+        double stop = time < last ? last : end;
+
+        time = fmin(fmin(upper[1].time, lower[1].time), time < first ? first : stop);
     }
 }
 
-static void keep_monotonic(bounds *middle)
+/* Keeps the offset from falling faster than time passes, so that mapped times never go back. */
+static void keep_monotonic(point_array *middle)
 {
-    for (struct offset_bounds_point *p = middle->items + 1; p < middle->items + middle->count; p++)
+    for (struct offset_point *p = middle->items + 1; p < middle->items + middle->count; p++)
         p->offset = fmax(p->offset, p[-1].offset - (p->time - p[-1].time));
 }
 
-bool offset_bounds_fit(struct offset_bounds *corridor, int64_t first_ns, int64_t last_ns,
+bool offset_bounds_fit(struct offset_bounds *bounds, int64_t first_ns, int64_t last_ns,
                        struct offset_bounds_fit *fit)
 {
-    double first = (double)(first_ns - corridor->origin_ns),
-           last = (double)(last_ns - corridor->origin_ns);
+    double first = (double)(first_ns - bounds->origin_ns),
+           last = (double)(last_ns - bounds->origin_ns);
     double wander = OFFSET_BOUNDS_WANDER, jump = 0;
-    struct widths widths = {0, -1};
-    bounds walls[2] = {0};
+    struct band_widths widths = {0, -1};
+    point_array hulls[2] = {0};
     bool done = true;
 
     for (int i = 0; i < RELAXATIONS && done && widths.narrowest < 0; i++, wander *= 10) {
-        done = build_walls(corridor, first, last, wander, walls) &&
-               walk(corridor, walls, first, last, wander, &widths);
-        /* The walls cross by as much as the clock has jumped, at a moment that no ping shows. */
+        done = build_hulls(bounds, first, last, wander, hulls) &&
+               trace_middle(bounds, hulls, first, last, wander, &widths);
+        /* If the bounds cross, the clock jumped by that much at a moment that no ping shows. */
         jump = fmax(jump, -2 * widths.narrowest);
     }
-    free(walls[0].items);
-    free(walls[1].items);
+    free(hulls[0].items);
+    free(hulls[1].items);
     if (!done)
         return false;
 
-    struct offset_bounds_point start = corridor->middle.items[0],
-                               end = from_edge(&corridor->middle, 0, true);
+    struct offset_point start = bounds->middle.items[0], end = from_edge(&bounds->middle, 0, true);
     double rate = 1 + (end.offset - start.offset) / (end.time - start.time);
 
-    keep_monotonic(&corridor->middle);
+    keep_monotonic(&bounds->middle);
     /* One more nanosecond for the rounding of mapped times. */
     fit->error_ns = (int64_t)fmin(ceil(widths.widest + jump), 0x1p60) + 1;
     fit->drift_ppb = llround((1 / fmax(rate, 1e-3) - 1) * 1e9);
     return true;
 }
 
-size_t offset_bounds_corners(const struct offset_bounds *corridor)
+size_t offset_bounds_corners(const struct offset_bounds *bounds)
 {
-    return corridor->middle.count;
+    return bounds->middle.count;
 }
 
 static int64_t rounded(double ns)
@@ -258,38 +267,30 @@ static int64_t rounded(double ns)
     return llrint(CLAMP(ns, -0x1p61, 0x1p61));
 }
 
-struct offset_bounds_corner offset_bounds_corner(const struct offset_bounds *corridor, size_t i)
+struct offset_bounds_corner offset_bounds_corner(const struct offset_bounds *bounds, size_t i)
 {
-    struct offset_bounds_point middle = corridor->middle.items[i];
-    double half = corridor->halves.items[i];
+    struct offset_point middle = bounds->middle.items[i];
+    double half = bounds->halves.items[i];
 
-    return (struct offset_bounds_corner){corridor->origin_ns + rounded(middle.time),
-                                         corridor->origin_offset_ns + rounded(middle.offset - half),
-                                         corridor->origin_offset_ns +
-                                             rounded(middle.offset + half)};
+    return (struct offset_bounds_corner){bounds->origin_ns + rounded(middle.time),
+                                         bounds->origin_offset_ns + rounded(middle.offset - half),
+                                         bounds->origin_offset_ns + rounded(middle.offset + half)};
 }
 
-static size_t find_piece(const bounds *middle, double time)
+int64_t offset_bounds_apply(struct offset_bounds *bounds, int64_t time_ns)
 {
-    size_t low = 0, high = middle->count - 1;
+    double time = (double)(time_ns - bounds->origin_ns);
+    const struct offset_point *segment = &bounds->middle.items[bounds->near];
 
-    while (high - low > 1) {
-        size_t half = (low + high) / 2;
-        *(middle->items[half].time <= time ? &low : &high) = half;
+    if (time < segment[0].time || time > segment[1].time) {
+        size_t before =
+            array_count_up_to(bounds->middle.items, bounds->middle.count - 1, sizeof(*segment),
+                              &(struct offset_point){time, INFINITY}, compare_points);
+
+        bounds->near = before ? before - 1 : 0;
+        segment = &bounds->middle.items[bounds->near];
     }
-    return low;
-}
-
-int64_t offset_bounds_apply(struct offset_bounds *corridor, int64_t time_ns)
-{
-    double time = (double)(time_ns - corridor->origin_ns);
-    const struct offset_bounds_point *piece = &corridor->middle.items[corridor->near];
-
-    if (time < piece[0].time || time > piece[1].time) {
-        corridor->near = find_piece(&corridor->middle, time);
-        piece = &corridor->middle.items[corridor->near];
-    }
-    double offset =
-        offset_bounds_reach(piece[0], piece[1], CLAMP(time, piece[0].time, piece[1].time), 0);
-    return time_ns + corridor->origin_offset_ns + rounded(offset);
+    double offset = offset_bounds_reach(segment[0], segment[1],
+                                        CLAMP(time, segment[0].time, segment[1].time), 0);
+    return time_ns + bounds->origin_offset_ns + rounded(offset);
 }

@@ -1,7 +1,9 @@
-/* One clock's pings to one reference, and where they show that either clock stepped.
+/* Keeps one clock's pings to one reference, and finds the steps (sudden jumps) of either clock. Not
+ * thread-safe.
  *
- * A step is a contradiction: a ping that no steadily drifting clock can reconcile with those before
- * it. Delay only loosens a ping's bounds, so it never causes one. */
+ * A step shows as a contradiction: a ping that no steadily drifting clock can reconcile with the
+ * pings before it. Network delay only loosens a ping's bounds (see offset_bounds.h), so delay is
+ * never mistaken for a step. */
 #ifndef MERGE_CLOCK_PING_LOG_H
 #define MERGE_CLOCK_PING_LOG_H
 
@@ -11,12 +13,12 @@
 /* All zeroes is empty. Release it with free(log.pings.items). */
 struct ping_log {
     ARRAY(struct ping) pings;
-    size_t thinned;   /* how many the last thinning left */
-    int64_t descents; /* in the order of adding: how much more often the clock went back than the
-                         reference */
+    size_t thinned; /* how many the last thinning left */
+    /* How much more often the clock went back than the reference did, in the order of adding. */
+    int64_t descents;
 };
 
-/* Pings between two steps, borrowed from the log until it changes. */
+/* The pings between two steps. They are borrowed from the log, and valid until it changes. */
 struct ping_run {
     const struct ping *pings;
     size_t count;
@@ -24,11 +26,13 @@ struct ping_run {
 
 typedef ARRAY(struct ping_run) ping_runs;
 
-/* In any order. Pings that others imply are dropped now and then. False when out of memory. */
+/* Adds a ping, in any order. Now and then, pings whose bounds are implied by others are dropped to
+ * save memory. Returns false when out of memory. */
 bool ping_log_add(struct ping_log *log, struct ping ping);
 
-/* Gives the runs in the order in which they happened. A ping that could lie on either side of a
- * step is in none. False when out of memory. */
+/* Splits the log at its steps, and gives the runs in the order in which they happened. A ping that
+ * could lie on either side of a step is in no run. The caller frees runs->items. Returns false when
+ * out of memory. */
 bool ping_log_split(struct ping_log *log, ping_runs *runs);
 
 #endif

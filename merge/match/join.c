@@ -2,6 +2,39 @@
 
 #include <stdlib.h>
 
+#include "base/text.h"
+
+const char *const library_names[] = {"mpi", "nccl", "gloo", "horovod", "ucc"};
+
+enum library match_library(const struct trace *trace, const struct event *event)
+{
+    if (event_is_nccl(event))
+        return LIBRARY_NCCL;
+    if (event->category == CATEGORY_HOROVOD)
+        return LIBRARY_HOROVOD;
+    /* PyTorch prefixes an operation's name with its backend, as in "gloo:all_reduce". */
+    for (enum library library = 0; event->category != CATEGORY_MPI && library < LIBRARY_COUNT;
+         library++) {
+        if (text_after(trace_name(trace, event->name), library_names[library]))
+            return library;
+    }
+    return LIBRARY_MPI;
+}
+
+struct device_transfer match_device_transfer(struct trace *trace, const struct event *event,
+                                             const char *path)
+{
+    return (struct device_transfer){
+        .rank = trace_rank_of(trace, event),
+        .src = (uint32_t)fields_get(&event->fields, FIELD_SRC_DEVICE, 0),
+        .dst = (uint32_t)fields_get(&event->fields, FIELD_DST_DEVICE, 0),
+        .path = string_table_add_string(&trace->names, path),
+        .bytes = event_bytes(event),
+        .start_ns = event->start_ns,
+        .end_ns = event->end_ns,
+    };
+}
+
 static int64_t field_of(const struct member *member, enum field field, int64_t otherwise)
 {
     return fields_get(&member->event.fields, field, otherwise);
@@ -17,6 +50,7 @@ static uint32_t rank_of(const struct join *join, const struct member *member)
     return trace_rank_of(join->trace, &member->event);
 }
 
+/* How long before its recorded end the operation may really have finished, or UNKNOWN. */
 static int64_t slack_of(const struct member *member)
 {
     int64_t slack_ns = field_of(member, FIELD_SLACK_NS, 0);
@@ -40,26 +74,26 @@ bool join_draw(struct join *join, struct member *from, struct member *to, int64_
     return true;
 }
 
-/* A viewer takes a slice's very end to lie outside it. */
+/* Draws an arrow that arrives at end_ns, but at least 1 ns before the slice ends: viewers treat a
+ * slice's very end as outside it. */
 static bool draw_to_end(struct join *join, struct member *from, struct member *to, int64_t end_ns)
 {
     return join_draw(join, from, to, MAX(MIN(end_ns, to->event.end_ns - 1), to->event.start_ns));
 }
 
-/* An NCCL operation whose slice only marks when it was enqueued. */
+/* Whether any member is an NCCL operation whose slice only marks when it was enqueued. */
 static bool has_untimed(const struct join *join)
 {
-    for (const struct member *m = join->members.items;
-         m < join->members.items + join->members.count; m++) {
+    for (const struct member *m = join->members.items; m < ARRAY_END(join->members); m++) {
         if (m->event.category == CATEGORY_NCCL && field_of(m, FIELD_SLACK_NS, 0) == SLACK_UNKNOWN)
             return true;
     }
     return false;
 }
 
-/* The member waited until ready_ns, and transferred from then until end_ns. */
-static int split(struct join *join, struct member *member, int64_t ready_ns, int64_t end_ns,
-                 struct error *err)
+/* Records that the member waited until ready_ns, and transferred from then until end_ns. */
+static int split_time(struct join *join, struct member *member, int64_t ready_ns, int64_t end_ns,
+                      struct error *err)
 {
     struct event *event = &member->event;
 
@@ -71,6 +105,7 @@ static int split(struct join *join, struct member *member, int64_t ready_ns, int
     return join->observer->on_wait(join->observer->context, event, ready_ns, err);
 }
 
+/* Gives both members a new match id, and returns it. */
 static int64_t share_match(struct join *join, struct member *a, struct member *b)
 {
     fields_set(&a->event.fields, FIELD_MATCH, ++join->totals.matches);
@@ -88,7 +123,7 @@ int join_message(struct join *join, struct error *err)
     const struct event *out = &send->event, *in = &receive->event;
 
     if (event_op(out) != OP_SEND || event_op(in) != OP_RECV || !is_finished(receive) ||
-        event_bytes(&send->event) != event_bytes(&receive->event))
+        event_bytes(out) != event_bytes(in))
         return leave_unmatched(join);
 
     int64_t took_ns = in->end_ns - in->start_ns;
@@ -96,7 +131,7 @@ int join_message(struct join *join, struct error *err)
         .match = share_match(join, send, receive),
         .src = rank_of(join, send),
         .dst = rank_of(join, receive),
-        .bytes = event_bytes(&receive->event),
+        .bytes = fields_has(&in->fields, FIELD_BYTES) ? event_bytes(in) : UNKNOWN,
         .offered_ns = out->start_ns,
         .ready_ns = MAX(out->start_ns, in->start_ns),
         .end_ns = in->start_ns + CLAMP(field_of(receive, FIELD_DONE_NS, took_ns), 0, took_ns),
@@ -107,10 +142,10 @@ int join_message(struct join *join, struct error *err)
         .by_gpu = event_is_nccl(in),
         .has_steps = in->category == CATEGORY_NCCL,
         .first_contact = fields_has(&out->fields, FIELD_FIRST_CONTACT),
+        .is_async = fields_has(&out->fields, FIELD_ASYNC) || fields_has(&in->fields, FIELD_ASYNC),
         .op = OP_SEND,
+        .library = match_library(join->trace, in),
     };
-    if (!fields_has(&in->fields, FIELD_BYTES))
-        transfer.bytes = UNKNOWN;
     if (has_untimed(join)) {
         draw_to_end(join, send, receive, transfer.end_ns);
         transfer.slack_ns = UNKNOWN;
@@ -118,29 +153,30 @@ int join_message(struct join *join, struct error *err)
     }
     /* A send that returned before the receive began did not wait for it. */
     bool eager = out->end_ns <= in->start_ns;
-    int rc = split(join, send, eager ? out->start_ns : transfer.ready_ns, out->end_ns, err);
+    int rc = split_time(join, send, eager ? out->start_ns : transfer.ready_ns, out->end_ns, err);
 
     join->totals.reversed += !draw_to_end(join, send, receive, transfer.end_ns);
     if (rc == 0)
-        rc = split(join, receive, transfer.ready_ns, transfer.end_ns, err);
+        rc = split_time(join, receive, transfer.ready_ns, transfer.end_ns, err);
     return rc < 0 ? rc : join->observer->on_transfer(join->observer->context, &transfer, err);
 }
 
-/* Ranks come before tracks, whose numbers follow the order of the inputs. */
+/* Breaks ties by rank before track, since track numbers depend on the order of the inputs. */
 static int compare_starts(const void *left, const void *right, void *trace)
 {
     const struct event *a = left, *b = right;
 
     if (a->start_ns != b->start_ns)
         return COMPARE(a->start_ns, b->start_ns);
-    return trace_rank_of(trace, a) != trace_rank_of(trace, b)
-               ? COMPARE(trace_rank_of(trace, a), trace_rank_of(trace, b))
-               : COMPARE(a->track, b->track);
+    uint32_t a_rank = trace_rank_of(trace, a), b_rank = trace_rank_of(trace, b);
+
+    return a_rank != b_rank ? COMPARE(a_rank, b_rank) : COMPARE(a->track, b->track);
 }
 
 void join_sort_by_start(struct join *join)
 {
-    /* A launch's few are nearly always in order, and members are large. */
+    /* Check before sorting: a launch's few members are nearly always in order already, and members
+     * are large to move. */
     for (size_t i = 1; i < join->members.count; i++) {
         if (compare_starts(&join->members.items[i - 1], &join->members.items[i], join->trace) > 0) {
             qsort_r(join->members.items, join->members.count, sizeof(struct member), compare_starts,
@@ -150,6 +186,8 @@ void join_sort_by_start(struct join *join)
     }
 }
 
+/* Whether the members agree on operation and group size, and all ranks are present. In a partial
+ * trace two ranks are enough. */
 static bool is_one_collective(const struct join *join)
 {
     const struct member *members = join->members.items;
@@ -163,7 +201,8 @@ static bool is_one_collective(const struct join *join)
     return count == size || (join->trace->partial && count > 1 && count < size);
 }
 
-/* Of members sorted by start, the last to have begun by time_ns. */
+/* Returns the last member to have begun by time_ns, or else the first. They must be sorted by
+ * start. */
 static struct member *last_begun(const struct join *join, int64_t time_ns)
 {
     size_t low = 0, high = join->members.count;
@@ -175,28 +214,30 @@ static struct member *last_begun(const struct join *join, int64_t time_ns)
     return &join->members.items[low];
 }
 
-/* Arrows leave the last rank to arrive before anyone left: the one that all were waiting for, or in
- * a broadcast the root or a rank that came with it. */
+/* Gives the members a match id, and draws arrows from the last rank to arrive before any rank left.
+ * That is the rank that all were waiting for, or in a broadcast the root or a rank that arrived
+ * with it. */
 static void connect_collective(struct join *join)
 {
     int64_t first_end_ns = INT64_MAX;
 
     for (size_t i = 0; i < join->members.count; i++)
         first_end_ns = MIN(first_end_ns, join->members.items[i].event.end_ns);
-    struct member *hub = last_begun(join, first_end_ns - 1);
+    struct member *source = last_begun(join, first_end_ns - 1);
 
     join->totals.matches++;
     for (size_t i = 0; i < join->members.count; i++) {
         struct member *member = &join->members.items[i];
 
         fields_set(&member->event.fields, FIELD_MATCH, join->totals.matches);
-        if (member != hub)
-            draw_to_end(join, hub, member, member->event.end_ns);
+        if (member != source)
+            draw_to_end(join, source, member, member->event.end_ns);
     }
 }
 
-/* In these no rank can end before all have begun, and on GPUs all end together. The last rank's own
- * time is then the transfer's, and no clock's error enters it. */
+/* Times an NCCL collective by its shortest kernel, if no rank can finish before all have begun. On
+ * GPUs all ranks then finish together, so the last rank's own duration is the transfer time, and is
+ * free of clock error. */
 static void time_by_shortest(const struct join *join, struct collective *collective)
 {
     if (collective->library != LIBRARY_NCCL || !op_holds_all(collective->op))
@@ -223,6 +264,7 @@ int join_collective(struct join *join, struct error *err)
         .group = (uint64_t)field_of(last, FIELD_GROUP, 0),
         .ranks = field_of(last, FIELD_GROUP_SIZE, 0),
         .bytes = UNKNOWN,
+        .start_ns = last->event.start_ns,
         .partial = field_of(last, FIELD_GROUP_SIZE, 0) != (int64_t)join->members.count,
         .library = match_library(join->trace, &last->event),
         .untimed = has_untimed(join),
@@ -238,8 +280,8 @@ int join_collective(struct join *join, struct error *err)
 
         /* A rank cannot have waited for one that began after it had left. */
         if (!collective.untimed)
-            rc = split(join, member, last_begun(join, event->end_ns)->event.start_ns, event->end_ns,
-                       err);
+            rc = split_time(join, member, last_begun(join, event->end_ns)->event.start_ns,
+                            event->end_ns, err);
         if (fields_has(&event->fields, FIELD_BYTES) || collective.op == OP_BARRIER ||
             collective.op == OP_FENCE)
             collective.bytes = MAX(collective.bytes, event_bytes(&member->event));
@@ -252,9 +294,9 @@ int join_collective(struct join *join, struct error *err)
         finished &= is_finished(member);
     }
     time_by_shortest(join, &collective);
-    return rc < 0 || !finished
-               ? rc
-               : join->observer->on_collective(join->observer->context, &collective, err);
+    if (rc < 0 || !finished)
+        return rc;
+    return join->observer->on_collective(join->observer->context, &collective, err);
 }
 
 bool join_derive(struct join *join, const struct member *origin, uint32_t rank, const char *track,
@@ -275,7 +317,8 @@ bool join_derive(struct join *join, const struct member *origin, uint32_t rank, 
     return true;
 }
 
-/* The owner makes no call of its own, so its side of the transfer is drawn for it. */
+/* Joins one get or put. The window's owner makes no call of its own, so a slice is derived for its
+ * side. */
 static int join_access(struct join *join, struct member *origin, struct error *err)
 {
     const uint64_t kept = FIELD_BIT(FIELD_OP) | FIELD_BIT(FIELD_BYTES) | FIELD_BIT(FIELD_GROUP) |
@@ -294,8 +337,9 @@ static int join_access(struct join *join, struct member *origin, struct error *e
                      gets ? "remote read" : "remote write", kept, &served))
         return error_no_memory(err);
 
-    struct member *from = gets ? &served : origin, *to = gets ? origin : &served;
-    /* Both its times are the origin's, so the clocks add no error. */
+    struct member *from = gets ? &served : origin;
+    struct member *to = gets ? origin : &served;
+    /* Both ends have the origin's times, so there is no clock error. */
     struct transfer transfer = {
         .match = share_match(join, from, to),
         .src = rank_of(join, from),
@@ -310,11 +354,11 @@ static int join_access(struct join *join, struct member *origin, struct error *e
         .op = event_op(event),
     };
     draw_to_end(join, from, to, event->end_ns);
-    int rc = join->observer->on_slice(join->observer->context, &served.event, &served.arrows, err);
+    int rc = join_emit(join, &served, err);
 
-    return rc < 0 || !is_finished(origin)
-               ? rc
-               : join->observer->on_transfer(join->observer->context, &transfer, err);
+    if (rc < 0 || !is_finished(origin))
+        return rc;
+    return join->observer->on_transfer(join->observer->context, &transfer, err);
 }
 
 int join_one_sided(struct join *join, struct error *err)

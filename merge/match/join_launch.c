@@ -1,17 +1,18 @@
-/* The events that share a correlation id: a call, the GPU work that it started, and the page faults
- * on which that work stalled. */
+/* Joins the events that share a CUDA correlation id: the call, the GPU work that it launched, and
+ * the page faults on which that work stalled. Copies are reported as device transfers. */
 #include "base/file.h"
 #include "merge/match/join.h"
 
-struct launch {
+struct gpu_launch {
     struct join *join;
     struct member *first, *end;
     struct member *call; /* NULL if it was not recorded */
-    int64_t match;       /* of its copies, or 0 */
-    bool staged;         /* its copies are the halves of one that went through the host */
+    int64_t match;       /* the match id of its copies, or 0 */
+    bool staged; /* its copies are the two halves of a GPU-to-GPU copy through host memory */
 };
 
-static const char *device_of(const struct launch *launch, const struct member *copy, enum field end)
+static const char *device_of(const struct gpu_launch *launch, const struct member *copy,
+                             enum field end)
 {
     return trace_name(launch->join->trace, (uint64_t)fields_get(&copy->event.fields, end, 0));
 }
@@ -21,7 +22,10 @@ static bool is_copy(const struct member *member)
     return member->event.category == CATEGORY_GPU_MEMCPY;
 }
 
-static bool has_host_at(const struct launch *launch, const struct member *member, enum field end)
+/* Whether the member is a copy between the host and a GPU, with the host at `end`: FIELD_SRC_DEVICE
+ * or FIELD_DST_DEVICE. */
+static bool has_host_at(const struct gpu_launch *launch, const struct member *member,
+                        enum field end)
 {
     enum field other = end == FIELD_SRC_DEVICE ? FIELD_DST_DEVICE : FIELD_SRC_DEVICE;
 
@@ -29,8 +33,8 @@ static bool has_host_at(const struct launch *launch, const struct member *member
            strcmp(device_of(launch, member, other), DEVICE_HOST) != 0;
 }
 
-/* The first copy from `from` on that has the host at this end, or the launch's end. */
-static struct member *next_with_host_at(const struct launch *launch, struct member *from,
+/* Returns the first such copy from `from` on, or launch->end. */
+static struct member *next_with_host_at(const struct gpu_launch *launch, struct member *from,
                                         enum field end)
 {
     while (from < launch->end && !has_host_at(launch, from, end))
@@ -38,21 +42,24 @@ static struct member *next_with_host_at(const struct launch *launch, struct memb
     return from;
 }
 
-static void add_to_match(struct launch *launch, struct member *member)
+static void add_to_match(struct gpu_launch *launch, struct member *member)
 {
     if (!launch->match)
         launch->match = ++launch->join->totals.matches;
     fields_set(&member->event.fields, FIELD_MATCH, launch->match);
 }
 
-/* CUPTI's estimate of GPU time can put work slightly before what caused it. */
+/* Draws an arrow to the start of `to`. CUPTI's GPU timestamps can put work slightly before its
+ * cause, so the arrow may arrive a little later. */
 static bool draw_to_start(struct join *join, struct member *from, struct member *to)
 {
     int64_t arrival_ns = MAX(to->event.start_ns, from->event.start_ns);
     return arrival_ns <= to->event.end_ns && join_draw(join, from, to, arrival_ns);
 }
 
-static void connect_call(struct launch *launch)
+/* Draws an arrow from the call to each piece of GPU work, except the upload halves of a staged
+ * copy. */
+static void connect_call(struct gpu_launch *launch)
 {
     struct member *call = launch->call;
 
@@ -74,14 +81,16 @@ static void connect_call(struct launch *launch)
     }
 }
 
-static int report(const struct launch *launch, struct device_transfer transfer, struct error *err)
+static int report_copy(const struct gpu_launch *launch, struct device_transfer transfer,
+                       struct error *err)
 {
     return launch->join->observer->on_device_transfer(launch->join->observer->context, &transfer,
                                                       err);
 }
 
-/* The driver may stage a large copy in several pieces, which go up in the order they came down. */
-static int connect_staged(struct launch *launch, struct member *down, struct member *up,
+/* Joins the halves of a staged copy: `down` to the host and `up` to the other GPU. The driver may
+ * split a large copy into chunks, which go up in the order in which they came down. */
+static int connect_staged(struct gpu_launch *launch, struct member *down, struct member *up,
                           struct error *err)
 {
     struct device_transfer transfer =
@@ -99,11 +108,12 @@ static int connect_staged(struct launch *launch, struct member *down, struct mem
         draw_to_start(launch->join, down, up);
         down = next_with_host_at(launch, down + 1, FIELD_DST_DEVICE);
     }
-    return report(launch, transfer, err);
+    return report_copy(launch, transfer, err);
 }
 
-/* The destination runs nothing, so its side of a peer copy is drawn for it. */
-static int connect_peer(struct launch *launch, struct member *copy, struct error *err)
+/* Joins a peer-to-peer copy. The destination GPU runs nothing, so a slice is derived for its
+ * side. */
+static int connect_peer(struct gpu_launch *launch, struct member *copy, struct error *err)
 {
     const uint64_t kept =
         FIELD_BIT(FIELD_BYTES) | FIELD_BIT(FIELD_SRC_DEVICE) | FIELD_BIT(FIELD_DST_DEVICE);
@@ -117,16 +127,16 @@ static int connect_peer(struct launch *launch, struct member *copy, struct error
     add_to_match(launch, copy);
     add_to_match(launch, &arrival);
     draw_to_start(launch->join, copy, &arrival);
-    int rc = launch->join->observer->on_slice(launch->join->observer->context, &arrival.event,
-                                              &arrival.arrows, err);
-    return rc < 0 ? rc : report(launch, transfer, err);
+    int rc = join_emit(launch->join, &arrival, err);
+
+    return rc < 0 ? rc : report_copy(launch, transfer, err);
 }
 
-static int connect_copy(struct launch *launch, struct member *copy, struct error *err)
+static int connect_copy(struct gpu_launch *launch, struct member *copy, struct error *err)
 {
     struct fields *fields = &copy->event.fields;
 
-    /* ROCm tells the size only with the call. */
+    /* ROCm records the size only on the call. */
     if (!fields_has(fields, FIELD_BYTES) && launch->call &&
         fields_has(&launch->call->event.fields, FIELD_BYTES))
         fields_set(fields, FIELD_BYTES, event_bytes(&launch->call->event));
@@ -138,15 +148,16 @@ static int connect_copy(struct launch *launch, struct member *copy, struct error
             match_device_transfer(launch->join->trace, &copy->event, "unknown");
 
         transfer.path = (uint32_t)fields_get(fields, FIELD_HOST_MEMORY, transfer.path);
-        return launch->staged ? 0 : report(launch, transfer, err);
+        return launch->staged ? 0 : report_copy(launch, transfer, err);
     }
     if (fields_get(fields, FIELD_SRC_DEVICE, 0) != fields_get(fields, FIELD_DST_DEVICE, 0))
         return connect_peer(launch, copy, err);
     return 0;
 }
 
-/* Members are in the order of their starts, so a kernel's stalls follow it. */
-static void connect_stalls(struct launch *launch, struct member *kernel)
+/* Draws arrows from a kernel to the page faults that stalled it. Members are sorted by start, so
+ * those follow the kernel. */
+static void connect_stalls(struct gpu_launch *launch, struct member *kernel)
 {
     for (struct member *stall = kernel + 1;
          stall < launch->end && stall->event.start_ns < kernel->event.end_ns; stall++) {
@@ -159,16 +170,17 @@ static void connect_stalls(struct launch *launch, struct member *kernel)
 
 int join_launch(struct join *join, struct error *err)
 {
-    struct launch launch = {.join = join, .first = join->members.items};
+    struct gpu_launch launch = {.join = join, .first = join->members.items};
     int rc = 0;
 
-    /* A runtime call begins before the driver call that it makes. */
+    /* Take the earliest call: a runtime call begins before the driver call that it makes. */
     join_sort_by_start(join);
     launch.end = launch.first + join->members.count;
     for (struct member *member = launch.end; member-- > launch.first;)
         launch.call = event_is_cuda_call(&member->event) ? member : launch.call;
 
-    /* A graph's copies share their id without belonging together. */
+    /* A download followed by an upload to another GPU is a staged copy, except in a CUDA graph,
+     * whose copies share an id without being related. */
     struct member *down = next_with_host_at(&launch, launch.first, FIELD_DST_DEVICE);
     struct member *up = next_with_host_at(&launch, launch.first, FIELD_SRC_DEVICE);
     launch.staged = down < up && up < launch.end && !fields_has(&down->event.fields, FIELD_GRAPH) &&

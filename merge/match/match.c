@@ -3,10 +3,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "base/text.h"
 #include "merge/match/join.h"
-
-const char *const library_names[] = {"mpi", "nccl", "gloo", "horovod", "ucc"};
 
 static int (*const joiners[])(struct join *, struct error *) = {
     [MATCH_MESSAGE] = join_message,
@@ -41,7 +38,8 @@ void matcher_destroy(struct matcher *matcher)
     free(matcher);
 }
 
-/* The kind takes the top two bits, which push two of the group's into the second part. */
+/* Packs a sort key. The kind takes the top two bits, so the group's lowest two move into the second
+ * part. */
 static struct sort_key key_of(enum match_kind kind, int64_t group, uint64_t channel, int64_t number)
 {
     return (struct sort_key){{(uint64_t)kind << 62 | (uint64_t)group >> 2,
@@ -53,8 +51,8 @@ static bool has_all(const struct fields *fields, uint64_t mask)
     return (fields->present & mask) == mask;
 }
 
-/* MPI's ends are named by their ranks in the job. NCCL's are named by those in the communicator,
- * since one process can hold several. */
+/* Computes a key for a message's sender and receiver that is the same at both ends. MPI's ends are
+ * ranks of the job. NCCL's are ranks of the communicator, since one process can hold several. */
 static bool find_channel(const struct event *event, uint64_t *channel)
 {
     const int64_t *value = event->fields.value;
@@ -72,12 +70,13 @@ static bool find_channel(const struct event *event, uint64_t *channel)
     return true;
 }
 
-/* False if the event lacks what would prove its partner. */
+/* Computes the key that a communication event shares with its partners. Returns false if the event
+ * lacks the fields that would prove who those are. */
 static bool communication_key(const struct event *event, uint32_t rank, struct sort_key *key)
 {
     const int64_t *value = event->fields.value;
     enum op_family family = op_family(event_op(event));
-    /* NCCL counts each kind of collective apart. */
+    /* NCCL has separate sequence numbers for each kind of collective. */
     uint64_t channel = event->category == CATEGORY_NCCL ? event_op(event) : 0;
 
     if (family == FAMILY_ONE_SIDED) {
@@ -87,7 +86,7 @@ static bool communication_key(const struct event *event, uint32_t rank, struct s
     if (!has_all(&event->fields, FIELD_BIT(FIELD_GROUP) | FIELD_BIT(FIELD_SEQ)) ||
         (family == FAMILY_MESSAGE && !find_channel(event, &channel)))
         return false;
-    /* And the replays of each captured call. */
+    /* It also numbers the replays of each call in a CUDA graph separately. */
     if (event->category == CATEGORY_NCCL && fields_has(&event->fields, FIELD_TAG))
         channel = hash_pair(channel, (uint64_t)value[FIELD_TAG]);
     *key = key_of(family == FAMILY_MESSAGE ? MATCH_MESSAGE : MATCH_COLLECTIVE, value[FIELD_GROUP],
@@ -95,6 +94,7 @@ static bool communication_key(const struct event *event, uint32_t rank, struct s
     return true;
 }
 
+/* This and add_to_transfer() return what matcher_add() does. */
 static int add_to_launch(struct matcher *matcher, const struct event *event, struct error *err)
 {
     const struct fields *fields = &event->fields;
@@ -104,7 +104,8 @@ static int add_to_launch(struct matcher *matcher, const struct event *event, str
     int64_t rank = trace_rank_of(matcher->join.trace, event);
     struct sort_key key = key_of(MATCH_LAUNCH, rank << 2, process, correlation);
 
-    /* Without an id a copy is a launch of its own, which still measures its link. */
+    /* A copy without a correlation id becomes a launch of its own, so that it still counts towards
+     * its link's bandwidth. */
     if (correlation <= 0 && event->category == CATEGORY_GPU_MEMCPY)
         key = key_of(MATCH_LAUNCH, rank << 2, UINT64_C(1) << 32 | event->track, event->start_ns);
     else if (correlation <= 0)
@@ -139,7 +140,8 @@ int matcher_add(struct matcher *matcher, const struct event *event, struct error
 
     if (taken < 0 || event->category != CATEGORY_KERNEL)
         return taken;
-    /* Launches are joined last, so this reaches the timeline right after its kernel. */
+    /* A communication kernel also belongs to a launch. A copy of it carries that arrow. Launches
+     * are joined last, so the copy reaches the timeline right after its kernel. */
     struct event launched = *event;
 
     launched.shape = SHAPE_ARROWS;
@@ -147,18 +149,17 @@ int matcher_add(struct matcher *matcher, const struct event *event, struct error
     return rc < 0 ? rc : taken;
 }
 
+/* Joins the members that were gathered under `key`, and hands them to the observer. */
 static int finish_group(struct join *join, struct sort_key key, struct error *err)
 {
+    const struct match_observer *observer = join->observer;
     struct match match = {key.part[0] >> 62, join->members.items, join->members.count};
     int rc = match.count ? joiners[match.kind](join, err) : 0;
 
     if (rc == 0 && match.count)
-        rc = join->observer->on_match(join->observer->context, &match, err);
-    for (size_t i = 0; i < join->members.count && rc == 0; i++) {
-        const struct member *member = &join->members.items[i];
-        rc =
-            join->observer->on_slice(join->observer->context, &member->event, &member->arrows, err);
-    }
+        rc = observer->on_match(observer->context, &match, err);
+    for (size_t i = 0; i < match.count && rc == 0; i++)
+        rc = join_emit(join, &match.members[i], err);
     join->members.count = 0;
     return rc;
 }
@@ -186,33 +187,4 @@ int matcher_run(struct matcher *matcher, const struct match_observer *observer,
         rc = finish_group(join, key, err);
     *totals = join->totals;
     return rc;
-}
-
-struct device_transfer match_device_transfer(struct trace *trace, const struct event *event,
-                                             const char *path)
-{
-    return (struct device_transfer){
-        .rank = trace_rank_of(trace, event),
-        .src = (uint32_t)fields_get(&event->fields, FIELD_SRC_DEVICE, 0),
-        .dst = (uint32_t)fields_get(&event->fields, FIELD_DST_DEVICE, 0),
-        .path = string_table_add_string(&trace->names, path),
-        .bytes = event_bytes(event),
-        .start_ns = event->start_ns,
-        .end_ns = event->end_ns,
-    };
-}
-
-enum library match_library(const struct trace *trace, const struct event *event)
-{
-    if (event_is_nccl(event))
-        return LIBRARY_NCCL;
-    if (event->category == CATEGORY_HOROVOD)
-        return LIBRARY_HOROVOD;
-    /* PyTorch names an operation after its backend. */
-    for (enum library library = 0; event->category != CATEGORY_MPI && library < LIBRARY_COUNT;
-         library++) {
-        if (text_after(trace_name(trace, event->name), library_names[library]))
-            return library;
-    }
-    return LIBRARY_MPI;
 }

@@ -1,8 +1,10 @@
-/* Joins the events, on several ranks or devices, that are one transfer, and splits each one's time
- * into waiting and transfer. Times must be aligned already.
+/* Matches the events that make up one transfer: a send and its receive, the ranks of a collective,
+ * or a CUDA call and its GPU work. It draws flow arrows between them, and splits each event's time
+ * into waiting for the partner and transferring. Times must already be aligned.
  *
- * Pairing rests on the numbers that the probe stamped or a reader worked out, so a lost event
- * leaves its partner unmatched and shifts nothing. */
+ * Events are sorted by a key made of the group and sequence numbers that the probe stamped or
+ * merge/repair inferred. Order is never used, so a lost event leaves only its own partner
+ * unmatched. Memory is bounded, since the sort spills to disk. Not thread-safe. */
 #ifndef MERGE_MATCH_MATCH_H
 #define MERGE_MATCH_MATCH_H
 
@@ -14,38 +16,9 @@ struct arrows {
     uint64_t first_out; /* out_count arrows with successive ids leave at its start */
     uint32_t out_count;
     bool out_is_launch, in_is_launch;
-    uint64_t in; /* 0 if none arrives */
+    uint64_t in; /* the id of the arrow that arrives at in_ns, or 0 */
     int64_t in_ns;
 };
-
-/* Data that went from one rank to another: a message, a get or a put. */
-struct transfer {
-    int64_t match;
-    uint32_t src, dst;
-    int64_t bytes;        /* or UNKNOWN */
-    int64_t offered_ns;   /* no byte can have moved before this */
-    int64_t ready_ns;     /* both sides had begun */
-    int64_t end_ns;       /* the last byte had arrived */
-    int64_t src_until_ns; /* up to when the source had to be in the library to keep it going */
-    int64_t slack_ns;     /* how much earlier than end_ns it may have been done, or UNKNOWN */
-    int64_t error_ns;     /* of its duration, from the clocks; or UNKNOWN */
-    bool moved_early;     /* some of it may have moved before ready_ns */
-    bool by_gpu;          /* it needs no thread to keep it going */
-    bool has_steps;       /* between hosts, NCCL's network steps stand for it */
-    bool first_contact;   /* MPI may have had to connect the two ranks first */
-    enum op op;           /* OP_SEND, OP_GET or OP_PUT */
-};
-
-/* A copy or migration within a host. Its ends and its path are names. */
-struct device_transfer {
-    uint32_t rank;
-    uint32_t src, dst, path;
-    int64_t bytes;
-    int64_t start_ns, end_ns;
-};
-
-struct device_transfer match_device_transfer(struct trace *trace, const struct event *event,
-                                             const char *path);
 
 enum library {
     LIBRARY_MPI,
@@ -56,20 +29,54 @@ enum library {
     LIBRARY_COUNT,
 };
 
+/* Data that went from one rank to another: a message, a get or a put. */
+struct transfer {
+    int64_t match;
+    uint32_t src, dst;    /* ranks */
+    int64_t bytes;        /* or UNKNOWN */
+    int64_t offered_ns;   /* no byte can have moved before this */
+    int64_t ready_ns;     /* both sides had begun */
+    int64_t end_ns;       /* the last byte had arrived */
+    int64_t src_until_ns; /* the source had to stay in the library until then to make progress */
+    int64_t slack_ns;     /* it may have finished this long before end_ns; or UNKNOWN */
+    int64_t error_ns;     /* the clock error in its duration, or UNKNOWN */
+    bool moved_early;     /* some of it may have moved before ready_ns */
+    bool by_gpu;          /* it progresses without a CPU thread */
+    bool has_steps;       /* between hosts, NCCL's network steps already count its bytes */
+    bool first_contact;   /* MPI may have had to connect the two ranks first */
+    bool is_async;        /* a message that either end made with a non-blocking call */
+    enum op op;           /* OP_SEND, OP_GET or OP_PUT */
+    enum library library; /* of a message */
+};
+
+/* A copy or page migration within a host. `src`, `dst` and `path` are ids of names. */
+struct device_transfer {
+    uint32_t rank;
+    uint32_t src, dst, path;
+    int64_t bytes;
+    int64_t start_ns, end_ns;
+};
+
+/* Describes a copy or migration event. `path` is how it went, such as "peer" or "staged". */
+struct device_transfer match_device_transfer(struct trace *trace, const struct event *event,
+                                             const char *path);
+
 extern const char *const library_names[LIBRARY_COUNT];
 
-/* Of an event that communicates. */
+/* The library that a communication event belongs to. */
 enum library match_library(const struct trace *trace, const struct event *event);
 
+/* One collective operation, summed up over its ranks. */
 struct collective {
     enum op op;
     uint64_t group;
     int64_t ranks;
     int64_t bytes;       /* or UNKNOWN */
-    int64_t transfer_ns; /* with every rank there */
+    int64_t start_ns;    /* when the last rank began */
+    int64_t transfer_ns; /* its duration once every rank had begun */
     int64_t wait_ns;     /* summed over the ranks */
     int64_t error_ns;    /* or UNKNOWN */
-    bool untimed;        /* its times mean nothing */
+    bool untimed;        /* its events only mark the enqueue, so the times mean nothing */
     bool ended_unseen;   /* a rank may have noticed its end late */
     bool partial;        /* some of its ranks are not in the trace */
     enum library library;
@@ -83,22 +90,25 @@ struct member {
 enum match_kind {
     MATCH_MESSAGE,
     MATCH_COLLECTIVE,
-    MATCH_ONE_SIDED, /* each member is one by itself */
-    MATCH_LAUNCH,    /* a call and its work, where one of SHAPE_ARROWS repeats a kernel */
+    MATCH_ONE_SIDED, /* each member is a transfer by itself */
+    MATCH_LAUNCH,    /* a call and its GPU work; a SHAPE_ARROWS member is a copy of a kernel */
 };
 
-/* The events that share a key. Those that were joined have FIELD_MATCH, and if they are timed
- * FIELD_WAIT_NS. A collective's and a launch's are in the order of their starts. */
+/* The events that share a key. Those that could be matched have FIELD_MATCH, and also FIELD_WAIT_NS
+ * if they are timed. The members of a matched collective and of a launch are sorted by start. */
 struct match {
     enum match_kind kind;
     const struct member *members;
     size_t count;
 };
 
+/* Receives the results of matcher_run(). Arguments are valid only during the call, and a negative
+ * result ends the run. A match's transfers, collective and waits come before its on_match(). */
 struct match_observer {
     void *context;
 
-    /* Every event that the matcher took, now with its match, and the slices that it derives. */
+    /* Gets every event that the matcher took, now with its match fields, and every derived
+     * slice. */
     int (*on_slice)(void *context, const struct event *event, const struct arrows *arrows,
                     struct error *err);
     int (*on_match)(void *context, const struct match *match, struct error *err);
@@ -107,7 +117,7 @@ struct match_observer {
     int (*on_device_transfer)(void *context, const struct device_transfer *transfer,
                               struct error *err);
 
-    /* The event had begun, and until until_ns its partner had not. */
+    /* The event waited from its start until until_ns for its partner to begin. */
     int (*on_wait)(void *context, const struct event *event, int64_t until_ns, struct error *err);
 };
 
@@ -120,13 +130,16 @@ struct match_totals {
 
 struct matcher;
 
-/* Borrows the trace, and adds tracks to it. NULL when out of memory. */
+/* Borrows the trace, and adds tracks to it. Uses `percent` of the budget's memory. Returns NULL
+ * when out of memory. */
 struct matcher *matcher_create(struct trace *trace, const struct sort_budget *budget, int percent);
 void matcher_destroy(struct matcher *matcher);
 
-/* Returns 1 if it took the event, 0 if that has nothing to be matched with, or an error. */
+/* Returns 1 if it took the event, which on_slice() will then get back; 0 if the event has nothing
+ * to be matched with; or a negative errno. */
 int matcher_add(struct matcher *matcher, const struct event *event, struct error *err);
 
+/* Matches all the events that were added. Call it once. */
 int matcher_run(struct matcher *matcher, const struct match_observer *observer,
                 struct match_totals *totals, struct error *err);
 

@@ -5,66 +5,79 @@
 
 #include "base/clock.h"
 #include "merge/clock/offset_bounds.h"
+#include "merge/repair/infer_groups.h"
 
+/* Windows further apart than this are in different epochs. */
 #define EPOCH_GAP_NS (10 * NS_PER_S)
 
-/* Above any error that is known. */
+/* The cost of a link without an error bound. It is above any real error. */
 #define COST_UNKNOWN 0x1p61
 
 #define MAX_NAMED_HOSTS 8
 
-struct window {
+struct profiling_window {
     int host;
     int64_t first_ns, last_ns;
     struct worker *worker;
 };
 
-void clocks_free(struct clocks *clocks)
-{
-    free(clocks->epochs.items);
-    clock_links_free(&clocks->ties);
-}
+struct epoch {
+    int host;
+    int64_t first_ns, last_ns;
+    size_t first_link;      /* the index of the first link that leads to it */
+    struct clock_line line; /* from its times to the reference's */
+    double cost;            /* its error bound, or at least COST_UNKNOWN */
+    bool done, is_linked, shows_drift;
+};
+
+struct epoch_graph {
+    ARRAY(struct epoch) epochs; /* by host, then by time */
+    struct clock_links links;
+};
 
 static int compare_windows(const void *left, const void *right)
 {
-    const struct window *a = left, *b = right;
+    const struct profiling_window *a = left, *b = right;
     return a->host != b->host ? COMPARE(a->host, b->host) : COMPARE(a->first_ns, b->first_ns);
 }
 
-bool clocks_find_epochs(struct clocks *clocks, struct import *import)
+/* Groups the windows into epochs, and gives each process its own. Returns false when out of
+ * memory. */
+static bool find_epochs(struct epoch_graph *graph, struct import *import)
 {
-    struct window *windows = calloc(import->workers.count, sizeof(*windows));
+    struct profiling_window *windows = calloc(import->workers.count, sizeof(*windows));
     size_t count = 0;
 
-    if (!windows || !ARRAY_RESERVE(clocks->epochs, import->workers.count)) {
+    if (!windows || !ARRAY_RESERVE(graph->epochs, import->workers.count)) {
         free(windows);
         return false;
     }
     WORKERS_EACH (worker, import) {
         const struct source *source = &import->sources.items[worker->source];
 
-        windows[count++] = (struct window){import->trace->ranks.items[worker->rank].host,
-                                           source->base_ns + source->first_ns,
-                                           source->base_ns + source->last_ns, worker};
+        windows[count++] = (struct profiling_window){import->trace->ranks.items[worker->rank].host,
+                                                     source->base_ns + source->first_ns,
+                                                     source->base_ns + source->last_ns, worker};
     }
     array_sort(windows, count, sizeof(*windows), compare_windows);
-    for (const struct window *window = windows; window < windows + count; window++) {
-        struct epoch *epoch = clocks->epochs.items + clocks->epochs.count - (window > windows);
+    for (const struct profiling_window *window = windows; window < windows + count; window++) {
+        struct epoch *epoch = graph->epochs.items + graph->epochs.count - (window > windows);
 
         if (window == windows || epoch->host != window->host ||
             window->first_ns - epoch->last_ns > EPOCH_GAP_NS) {
-            epoch = &clocks->epochs.items[clocks->epochs.count++];
+            epoch = &graph->epochs.items[graph->epochs.count++];
             *epoch =
                 (struct epoch){window->host, window->first_ns, window->last_ns, .cost = INFINITY};
         }
         epoch->last_ns = MAX(epoch->last_ns, window->last_ns);
-        window->worker->epoch = clocks->epochs.count - 1;
+        window->worker->epoch = graph->epochs.count - 1;
     }
     free(windows);
     return true;
 }
 
-static void offer(struct epoch *epoch, const struct epoch *through,
+/* Aligns `epoch` by way of `through`, if that gives a smaller error than it has so far. */
+static void relax(struct epoch *epoch, const struct epoch *through,
                   const struct clock_link_fit *fit)
 {
     double cost = through->cost + (fit->error_ns == UNKNOWN ? COST_UNKNOWN : (double)fit->error_ns);
@@ -73,7 +86,7 @@ static void offer(struct epoch *epoch, const struct epoch *through,
     if (cost >= epoch->cost)
         return;
     epoch->cost = cost;
-    epoch->is_tied = true;
+    epoch->is_linked = true;
     epoch->shows_drift = fit->shows_drift || through->shows_drift;
     epoch->line = (struct clock_line){
         origin_ns,
@@ -81,46 +94,48 @@ static void offer(struct epoch *epoch, const struct epoch *through,
         (1 + fit->line.slope) * (1 + through->line.slope) - 1};
 }
 
-/* An epoch without ties of its own keeps the offset of the one beside it. */
-static void offer_to_neighbour(struct epoch *epoch, const struct epoch *known)
+/* An epoch can also keep the offset of the adjacent one on its host, with the worst possible drift
+ * as its error. */
+static void relax_neighbour(struct epoch *epoch, const struct epoch *known)
 {
     int64_t edge_ns = epoch > known ? known->last_ns : known->first_ns;
     double far_ns = (double)(epoch > known ? epoch->last_ns - edge_ns : edge_ns - epoch->first_ns);
-    double cost = known->cost + far_ns * OFFSET_BOUNDS_MAX_DRIFT_PPM * 1e-6;
+    double cost = known->cost + far_ns * OFFSET_BOUNDS_MAX_DRIFT;
 
     if (epoch->done || epoch->host != known->host || cost >= epoch->cost)
         return;
     epoch->cost = cost;
-    epoch->is_tied = known->is_tied;
+    epoch->is_linked = known->is_linked;
     epoch->line =
         (struct clock_line){edge_ns, clock_line_apply(&known->line, edge_ns) - edge_ns, 0};
 }
 
-static bool spread_from(struct clocks *clocks, size_t at)
+/* Finishes an epoch, and relaxes those that it leads to. Returns false when out of memory. */
+static bool visit(struct epoch_graph *graph, size_t at)
 {
-    struct epoch *epochs = clocks->epochs.items;
+    struct epoch *epochs = graph->epochs.items;
 
     epochs[at].done = true;
     if (at)
-        offer_to_neighbour(&epochs[at - 1], &epochs[at]);
-    if (at + 1 < clocks->epochs.count)
-        offer_to_neighbour(&epochs[at + 1], &epochs[at]);
-    for (size_t i = epochs[at].first_tie;
-         i < clocks->ties.all.count && clocks->ties.all.items[i].to == at; i++) {
-        struct clock_link *tie = &clocks->ties.all.items[i];
-        struct epoch *epoch = &epochs[tie->from];
+        relax_neighbour(&epochs[at - 1], &epochs[at]);
+    if (at + 1 < graph->epochs.count)
+        relax_neighbour(&epochs[at + 1], &epochs[at]);
+    for (size_t i = epochs[at].first_link;
+         i < graph->links.all.count && graph->links.all.items[i].to == at; i++) {
+        struct clock_link *link = &graph->links.all.items[i];
+        struct epoch *epoch = &epochs[link->from];
         struct clock_link_fit fit;
 
         if (epoch->done)
             continue;
-        if (!clock_link_fit(tie, epoch->first_ns, epoch->last_ns, &fit))
+        if (!clock_link_fit(link, epoch->first_ns, epoch->last_ns, &fit))
             return false;
-        offer(epoch, &epochs[at], &fit);
+        relax(epoch, &epochs[at], &fit);
     }
     return true;
 }
 
-static int compare_ties(const void *left, const void *right)
+static int compare_links(const void *left, const void *right)
 {
     const struct clock_link *a = left, *b = right;
 
@@ -129,51 +144,52 @@ static int compare_ties(const void *left, const void *right)
     return a->from != b->from ? COMPARE(a->from, b->from) : COMPARE(a->is_guess, b->is_guess);
 }
 
-/* What nothing ties to the reference stays as it is, and is the reference for those tied to it. */
-static bool spread(struct clocks *clocks)
+/* An epoch with no path to the reference stays unshifted, and serves as the reference for those
+ * that are linked to it. */
+static bool find_shortest_paths(struct epoch_graph *graph)
 {
-    struct epoch *epochs = clocks->epochs.items;
+    struct epoch *epochs = graph->epochs.items;
 
-    ARRAY_SORT(clocks->ties.all, compare_ties);
-    for (size_t i = clocks->ties.all.count; i-- > 0;)
-        epochs[clocks->ties.all.items[i].to].first_tie = i;
-    for (size_t i = 0; i < clocks->epochs.count && epochs[i].host == 0; i++)
+    ARRAY_SORT(graph->links.all, compare_links);
+    for (size_t i = graph->links.all.count; i-- > 0;)
+        epochs[graph->links.all.items[i].to].first_link = i;
+    for (size_t i = 0; i < graph->epochs.count && epochs[i].host == 0; i++)
         epochs[i].cost = 0;
-    for (size_t left = clocks->epochs.count; left; left--) {
+    for (size_t left = graph->epochs.count; left; left--) {
         size_t next = SIZE_MAX;
 
-        for (size_t i = 0; i < clocks->epochs.count; i++) {
+        for (size_t i = 0; i < graph->epochs.count; i++) {
             if (!epochs[i].done && (next == SIZE_MAX || epochs[i].cost < epochs[next].cost))
                 next = i;
         }
         if (isinf(epochs[next].cost))
             epochs[next].cost = COST_UNKNOWN;
-        if (!spread_from(clocks, next))
+        if (!visit(graph, next))
             return false;
     }
     return true;
 }
 
-/* A host is described by its worst epoch. */
-static void describe_hosts(const struct clocks *clocks, struct trace *trace)
+/* Sets each host's method, error and drift from its worst epoch. */
+static void describe_hosts(const struct epoch_graph *graph, struct trace *trace)
 {
     const struct epoch *worst = NULL;
 
-    for (const struct epoch *epoch = clocks->epochs.items; epoch < ARRAY_END(clocks->epochs);
+    for (const struct epoch *epoch = graph->epochs.items; epoch < ARRAY_END(graph->epochs);
          epoch++) {
         struct host *host = &trace->hosts.items[epoch->host];
 
         if (!epoch->host || (worst && worst->host == epoch->host && worst->cost >= epoch->cost))
             continue;
         worst = epoch;
-        host->method = epoch->is_tied ? METHOD_TRANSFERS : METHOD_NONE;
+        host->method = epoch->is_linked ? METHOD_TRANSFERS : METHOD_NONE;
         host->error_ns = epoch->cost < COST_UNKNOWN ? (int64_t)ceil(epoch->cost) : UNKNOWN;
         host->drift_ppb =
             epoch->shows_drift ? llround((1 / (1 + epoch->line.slope) - 1) * 1e9) : UNKNOWN;
     }
 }
 
-static void note_untied(const struct import *import)
+static void note_unaligned(const struct import *import)
 {
     struct trace *trace = import->trace;
     bool communicates = false;
@@ -189,8 +205,8 @@ static void note_untied(const struct import *import)
         buffer_printf(&names, " and %zu more", count - MAX_NAMED_HOSTS);
     if (count)
         trace_note(trace, "",
-                   "no matched transfer ties the clock of %s to that of %s, so %s left unshifted; "
-                   "aligning takes an all-reduce or the like that was traced on both",
+                   "cannot align the clock of %s with that of %s, so %s left unshifted; trace an "
+                   "all-reduce or a similar collective on both",
                    buffer_string(&names), trace_name(trace, trace->hosts.items[0].name),
                    count == 1 ? "it was" : "they were");
     WORKERS_EACH (worker, import)
@@ -200,18 +216,26 @@ static void note_untied(const struct import *import)
     buffer_free(&names);
 }
 
-bool clocks_align(struct clocks *clocks, struct import *import, bool wanted)
+int align_hosts(struct import *import, bool by_transfers, struct error *err)
 {
     struct trace *trace = import->trace;
+    struct epoch_graph graph = {0};
+    int rc = find_epochs(&graph, import) ? 0 : error_no_memory(err);
 
-    if (!spread(clocks))
-        return false;
-    describe_hosts(clocks, trace);
-    if (wanted)
-        note_untied(import);
-    if (!trace->hosts.items[0].anonymous)
-        trace->reference_host = trace->hosts.items[0].name;
-    WORKERS_EACH (worker, import)
-        worker->line = clocks->epochs.items[worker->epoch].line;
-    return true;
+    if (rc == 0)
+        rc = infer_groups(import, by_transfers ? &graph.links : NULL, err);
+    if (rc == 0 && !find_shortest_paths(&graph))
+        rc = error_no_memory(err);
+    if (rc == 0) {
+        describe_hosts(&graph, trace);
+        if (by_transfers)
+            note_unaligned(import);
+        if (!trace->hosts.items[0].anonymous)
+            trace->reference_host = trace->hosts.items[0].name;
+        WORKERS_EACH (worker, import)
+            worker->line = graph.epochs.items[worker->epoch].line;
+    }
+    free(graph.epochs.items);
+    clock_links_free(&graph.links);
+    return rc;
 }

@@ -12,7 +12,8 @@
 
 #define MAX_LIST_BYTES 200
 
-/* Finds "rank3", "rank-3" or "RANK_3", but not "local_rank3" or "8rank". */
+/* Returns the number after a word, or -1. For "rank" it accepts "rank3", "rank-3" and "RANK_3", but
+ * not "local_rank3" or "8rank". */
 static int64_t number_after_word(const char *name, const char *word)
 {
     for (const char *at = name; (at = strcasestr(at, word)); at++) {
@@ -29,7 +30,8 @@ static int64_t number_after_word(const char *name, const char *word)
     return -1;
 }
 
-/* TensorBoard's handler names a trace HOST_PID.TIME.pt.trace.json. */
+/* Returns the host in a file name, or 0. TensorBoard's handler names a trace
+ * HOST_PID.TIME.pt.trace.json. */
 static uint32_t host_in_name(struct import *import, const char *name, int64_t pid)
 {
     struct path ending = path_format("_%lld.", (long long)pid);
@@ -40,8 +42,8 @@ static uint32_t host_in_name(struct import *import, const char *name, int64_t pi
                : 0;
 }
 
-/* Whether its source has another rank. */
-static bool has_company(const struct import *import, const struct worker *worker)
+/* Whether the process's source also holds another rank. */
+static bool shares_source(const struct import *import, const struct worker *worker)
 {
     const struct source *source = &import->sources.items[worker->source];
 
@@ -58,7 +60,7 @@ void assign_ranks_by_name(struct import *import, const struct source *source)
     struct worker *worker = &workers[workers[source->first_worker].same_as];
     const char *name = path_last_part(source->path);
 
-    if (has_company(import, worker))
+    if (shares_source(import, worker))
         return;
     worker->host_is_from_name |= !worker->host;
     worker->rank_is_from_name = worker->rank < 0;
@@ -66,7 +68,7 @@ void assign_ranks_by_name(struct import *import, const struct source *source)
         worker->host = host_in_name(import, name, worker->pid);
     if (worker->rank < 0)
         worker->rank = number_after_word(name, "rank");
-    /* A host's name, as in worker-3_4100, says nothing of a rank. */
+    /* In a host's name, as in worker-3_4100, the number is not a rank. */
     if (worker->rank < 0 && !worker->host)
         worker->rank = number_after_word(name, "worker");
     if (worker->rank < 0)
@@ -121,7 +123,8 @@ static void note_numbering(struct import *import, const struct worker *first, si
     trace_soften_note(import->trace);
 }
 
-/* In the order of their files' names, they get the ranks that are free. */
+/* Gives the free ranks to the processes that have none, in the order of their file names. Returns
+ * false when out of memory. */
 static bool number_unranked(struct import *import)
 {
     ARRAY(struct worker *) unranked = {0};
@@ -151,14 +154,14 @@ static bool number_unranked(struct import *import)
     return done;
 }
 
-/* Ranks without a host's name share a clock only if their source says so. */
+/* Adds the process's host, and returns its index or -1. `given` is the user's name for it, or NULL.
+ * A rank whose host is unknown gets an anonymous one of its own, unless its source says that its
+ * ranks share a clock. */
 static int add_host(struct import *import, const struct worker *worker, const char *given)
 {
     struct trace *trace = import->trace;
-    bool shares = import->sources.items[worker->source].one_clock && has_company(import, worker);
-    struct path name = given          ? path_format("%s", given)
-                       : worker->host ? path_format("%s", trace_name(trace, worker->host))
-                                      : path_format("%s", "");
+    bool shares = import->sources.items[worker->source].one_clock && shares_source(import, worker);
+    struct path name = path_format("%s", given ? given : trace_name(trace, worker->host));
     bool anonymous = !*name.text;
 
     if (anonymous && shares)
@@ -178,7 +181,8 @@ static int compare_ranks(const void *left, const void *right)
     return a->rank != b->rank ? COMPARE(a->rank, b->rank) : COMPARE(a, b);
 }
 
-/* Hosts are numbered in the order of their first ranks. */
+/* Gives each rank its host, and numbers the processes of a rank that has several. Hosts are added
+ * in the order of their lowest ranks. Returns false when out of memory. */
 static bool place_workers(struct import *import, struct host_list *hosts)
 {
     ARRAY(struct worker *) ordered = {0};
@@ -242,17 +246,17 @@ static int count_ranks(const struct import *import, struct error *err)
         where = worker->rank_is_from_name && size > source->world_size ? "name" : "content";
     }
     if (size > JOB_MAX_RANKS || size - workers > TRACE_MAX_ABSENT_RANKS)
-        return error_set(err, -E2BIG,
-                         "by its %s, %s is of a job with at least %s ranks, but the limit is %s "
-                         "ranks, of which %s may lack a trace; correct the rank or the job's size "
-                         "there, or add the other ranks' files",
-                         where, path, text_count(size).text, text_count(JOB_MAX_RANKS).text,
-                         text_count(TRACE_MAX_ABSENT_RANKS).text);
+        return error_set(
+            err, -E2BIG,
+            "by its %s, %s belongs to a job with at least %s ranks, but the limit is %s "
+            "ranks, of which %s may lack a trace; correct the rank or the job's size "
+            "there, or add the other ranks' files",
+            where, path, text_count(size).text, text_count(JOB_MAX_RANKS).text,
+            text_count(TRACE_MAX_ABSENT_RANKS).text);
     return (int)size;
 }
 
-int assign_ranks_ranks(struct import *import, const struct input_request *request,
-                       struct error *err)
+int assign_ranks(struct import *import, const struct input_request *request, struct error *err)
 {
     struct trace *trace = import->trace;
     struct host_list hosts = {0};

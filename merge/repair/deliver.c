@@ -1,4 +1,5 @@
-/* Replays the staged events, now with their ranks, tracks, partners and aligned times. */
+/* Replays the staged events of imported traces, now with their ranks, tracks, partners and aligned
+ * times. */
 #include <stdlib.h>
 
 #include "base/cli/progress.h"
@@ -6,19 +7,20 @@
 #include "merge/repair/offset_fit.h"
 #include "merge/repair/repair.h"
 
-/* How far a trace's wall clock may be from the store's reading of it. A profiler that takes CUPTI
- * over from the probe needs far longer to start. */
+/* How far an imported trace's clock may differ from the store's. A profiler that takes CUPTI over
+ * from the probe needs far longer than this to start, so none of its events is mistaken for one
+ * that the store has. */
 #define LIVE_SLACK_NS NS_PER_MS
 
 #define PROGRESS_BYTES (256 << 10)
 
-struct delivery {
+struct import_replay {
     struct import *import;
     const struct live *live;
-    ARRAY(struct operation) operations; /* of the source, in the order of their events */
+    ARRAY(struct operation) operations; /* of the current source, in the order of their events */
 };
 
-/* Which of a live rank's spans an event belongs to, or -1. */
+/* The index into a live_rank's spans for this kind of event, or -1. */
 static int span_of(const struct event *event)
 {
     if (event_is_on_gpu(event))
@@ -50,29 +52,31 @@ static bool store_has_it(const struct live_rank *rank, const struct event *event
            event->start_ns - LIVE_SLACK_NS <= rank->last_ns[span];
 }
 
+/* Copies what was inferred about an operation into its event, for the matcher. */
 static void describe_operation(const struct operation *operation, struct event *event)
 {
-    const struct comm_attributes *facts = &operation->facts;
+    const struct comm_attributes *attributes = &operation->facts;
     struct fields *fields = &event->fields;
-    bool is_part = facts->bytes_are_part && facts->op == OP_ALLGATHER;
+    bool is_part = attributes->bytes_are_part && attributes->op == OP_ALLGATHER;
 
-    fields_set(fields, FIELD_OP, facts->op);
-    if (facts->bytes >= 0 && (!is_part || facts->group_size))
+    fields_set(fields, FIELD_OP, attributes->op);
+    if (attributes->bytes >= 0 && (!is_part || attributes->group_size))
         fields_set(fields, FIELD_BYTES,
-                   (int64_t)MIN((double)facts->bytes * (is_part ? facts->group_size : 1), 0x1p50));
-    if (facts->group)
-        fields_set(fields, FIELD_GROUP, (int64_t)facts->group);
-    if (facts->group_size && op_family(facts->op) == FAMILY_COLLECTIVE)
-        fields_set(fields, FIELD_GROUP_SIZE, facts->group_size);
-    if (facts->end_is_unseen)
+                   (int64_t)MIN((double)attributes->bytes * (is_part ? attributes->group_size : 1),
+                                0x1p50));
+    if (attributes->group)
+        fields_set(fields, FIELD_GROUP, (int64_t)attributes->group);
+    if (attributes->group_size && op_family(attributes->op) == FAMILY_COLLECTIVE)
+        fields_set(fields, FIELD_GROUP_SIZE, attributes->group_size);
+    if (attributes->end_is_unseen)
         fields_set(fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
     if (operation->number < 0)
         return;
     fields_set(fields, FIELD_SEQ, operation->number);
-    if (op_family(facts->op) == FAMILY_MESSAGE) {
+    if (op_family(attributes->op) == FAMILY_MESSAGE) {
         fields_set(fields, FIELD_SRC, operation->src);
         fields_set(fields, FIELD_DST, operation->dst);
-        fields_set(fields, FIELD_TAG, facts->tag);
+        fields_set(fields, FIELD_TAG, attributes->tag);
     }
 }
 
@@ -81,7 +85,8 @@ static bool has_no_thread(enum track_kind kind)
     return kind >= TRACK_GPU && kind != TRACK_COUNTERS;
 }
 
-/* Turns the event's place into its track. */
+/* Replaces the staged thread or stream in event->track by a track of the trace, and names that if
+ * it is new. Returns false when out of memory. */
 static bool find_track(struct import *import, const struct worker *worker, struct event *event)
 {
     struct trace *trace = import->trace;
@@ -111,15 +116,14 @@ static bool find_track(struct import *import, const struct worker *worker, struc
     return true;
 }
 
-static int deliver_event(const struct delivery *delivery, const struct source *source,
+static int deliver_event(const struct import_replay *replay, const struct source *source,
                          struct event *event, const struct operation *operation,
                          const struct event_sink *sink, struct error *err)
 {
-    struct import *import = delivery->import;
+    struct import *import = replay->import;
     const struct trace *trace = import->trace;
     const struct worker *worker = import_worker_at(import, event->track);
-    const struct live_rank *live =
-        delivery->live ? &delivery->live->ranks.items[worker->rank] : NULL;
+    const struct live_rank *live = replay->live ? &replay->live->ranks.items[worker->rank] : NULL;
     int64_t start_ns =
         clock_line_apply(&worker->line, source->base_ns + event->start_ns) - trace->base_unix_ns;
     int64_t end_ns =
@@ -144,46 +148,45 @@ static int compare_events(const void *left, const void *right)
                    ((const struct operation *)right)->event_at);
 }
 
-static int load_operations(struct delivery *delivery, const struct source *source,
+static int load_operations(struct import_replay *replay, const struct source *source,
                            struct error *err)
 {
     size_t size = source->operation_count * sizeof(struct operation);
-    const void *staged = spill_buffer_get(delivery->import->staged, source->operations_at, size);
+    const void *staged = spill_buffer_get(replay->import->staged, source->operations_at, size);
 
-    delivery->operations.count = 0;
+    replay->operations.count = 0;
     if (!staged || !size)
-        return spill_buffer_check(delivery->import->staged, err);
-    if (!ARRAY_RESERVE(delivery->operations, source->operation_count) ||
-        !delivery->operations.items)
+        return spill_buffer_check(replay->import->staged, err);
+    if (!ARRAY_RESERVE(replay->operations, source->operation_count) || !replay->operations.items)
         return error_no_memory(err);
-    memcpy(delivery->operations.items, staged, size);
-    delivery->operations.count = source->operation_count;
-    ARRAY_SORT(delivery->operations, compare_events);
+    memcpy(replay->operations.items, staged, size);
+    replay->operations.count = source->operation_count;
+    ARRAY_SORT(replay->operations, compare_events);
     return 0;
 }
 
-static int deliver_source(struct delivery *delivery, const struct source *source,
+static int deliver_source(struct import_replay *replay, const struct source *source,
                           const struct event_sink *sink, struct error *err)
 {
-    struct spill_buffer *staged = delivery->import->staged;
-    int rc = load_operations(delivery, source, err);
+    struct spill_buffer *staged = replay->import->staged;
+    int rc = load_operations(replay, source, err);
     struct event event;
     size_t next = 0;
 
-    for (int64_t at = source->events_at, told = at; rc == 0 && at < source->events_end;) {
+    for (int64_t at = source->events_at, reported = at; rc == 0 && at < source->events_end;) {
         const struct operation *operation =
-            next < delivery->operations.count && delivery->operations.items[next].event_at == at
-                ? &delivery->operations.items[next++]
+            next < replay->operations.count && replay->operations.items[next].event_at == at
+                ? &replay->operations.items[next++]
                 : NULL;
 
         if (!spill_buffer_next_event(staged, &at, &event))
             return spill_buffer_check(staged, err);
-        if (at - told >= PROGRESS_BYTES) {
-            progress_add_bytes(at - told);
-            told = at;
+        if (at - reported >= PROGRESS_BYTES) {
+            progress_add_bytes(at - reported);
+            reported = at;
         }
         if (import_keeps(source, event.start_ns))
-            rc = deliver_event(delivery, source, &event, operation, sink, err);
+            rc = deliver_event(replay, source, &event, operation, sink, err);
     }
     return rc;
 }
@@ -191,7 +194,7 @@ static int deliver_source(struct delivery *delivery, const struct source *source
 int repair_deliver(struct import *import, const struct live *live, const struct event_sink *sink,
                    struct error *err)
 {
-    struct delivery delivery = {.import = import, .live = live};
+    struct import_replay replay = {.import = import, .live = live};
     int64_t total_bytes = 0;
     int rc = 0;
 
@@ -201,8 +204,8 @@ int repair_deliver(struct import *import, const struct live *live, const struct 
     progress_begin_bytes(total_bytes);
     for (size_t i = 0; i < import->sources.count && rc == 0; i++) {
         if (import->sources.items[i].chosen)
-            rc = deliver_source(&delivery, &import->sources.items[i], sink, err);
+            rc = deliver_source(&replay, &import->sources.items[i], sink, err);
     }
-    free(delivery.operations.items);
+    free(replay.operations.items);
     return rc;
 }

@@ -9,37 +9,40 @@
 #include "base/text.h"
 #include "merge/repair/assign_ranks.h"
 
-/* Ranks trace at the same time, by clocks that are usually within the first of these. Beyond the
- * second, they must say that they are ranks of one size of job, and communicate. */
+/* Ranks trace at the same time, and their clocks are usually within NEAR_NS of each other. Files
+ * more than FAR_NS apart are ranks of one run only if they state the same job size and
+ * communicate. */
 #define NEAR_NS (60 * NS_PER_S)
 #define FAR_NS (86400 * NS_PER_S)
 
-/* Two clocks that are each an hour off lie this far apart. More than that deserves a warning. */
+/* Two clocks that are each an hour off are this far apart. A larger gap gets a warning. */
 #define SKEW_NS (7200 * NS_PER_S)
 
-/* Later than this, in 2001, a time is Unix time. */
+/* A time after this one, in 2001, is taken to be Unix time. */
 #define UNIX_TIME_FROM_NS (INT64_C(1000000000) * NS_PER_S)
 
 #define MAX_LISTED_RUNS 100
 
 /* Two files that were put in one run on weak evidence. */
-struct doubt {
+struct weak_match {
     const struct source *earlier, *later;
 };
 
-struct run {
-    ARRAY(struct source *) sources; /* empty once it has joined another */
-    struct map latest;              /* workers, by who they are */
-    struct map sites;               /* of its workers without a rank */
+struct file_run {
+    ARRAY(struct source *) sources; /* the files */
+    struct map latest;              /* the latest window of each process, by identity_of() */
+    struct map sites;               /* site_of() each process without a rank */
     int64_t first_ns, last_ns, world_size;
     int64_t first_step, last_step; /* -1 without steps */
     bool lacks_ranks, communicates;
-    struct doubt as_ranks, as_windows, as_process;
+    /* Files taken for ranks despite a large gap or different steps, for windows despite a large
+     * gap, and for one process only because their pids are equal. */
+    struct weak_match as_ranks, as_windows, as_process;
 };
 
-struct runs {
+struct run_list {
     struct import *import;
-    ARRAY(struct run) all;
+    ARRAY(struct file_run) all;
     bool failed;
 };
 
@@ -53,21 +56,26 @@ static int64_t end_of(const struct source *source)
     return source->base_ns + source->last_ns;
 }
 
+/* Loops over the processes of a source, skipping those that are merged into another. */
 #define OWN_WORKERS_EACH(worker, import, source)                                               \
     for (struct worker *worker = (import)->workers.items + (source)->first_worker;             \
          (worker) < (import)->workers.items + (source)->first_worker + (source)->worker_count; \
          (worker)++)                                                                           \
         if ((worker)->same_as == (size_t)((worker) - (import)->workers.items))
 
-static uint64_t who(const struct worker *worker)
+/* A key that is equal for all windows of one process. */
+static uint64_t identity_of(const struct worker *worker)
 {
     return worker->rank >= 0 ? (uint64_t)worker->rank : import_process_key(worker);
 }
 
-/* Workers with the same site have the same clock. 0 if it is unknown, or a rank says more. */
+/* A key that is equal for processes that share a clock. It is 0 if that is unknown, or if the
+ * process has a rank, which identifies it better. */
 static uint64_t site_of(const struct worker *worker)
 {
-    return worker->rank >= 0 ? 0 : worker->host ? worker->host : worker->seat;
+    if (worker->rank >= 0)
+        return 0;
+    return worker->host ? worker->host : worker->seat;
 }
 
 static bool have_steps(const struct source *a, const struct source *b)
@@ -75,7 +83,8 @@ static bool have_steps(const struct source *a, const struct source *b)
     return a->first_step >= 0 && b->first_step >= 0;
 }
 
-/* By more than the GPU's last work may reach into the next window. */
+/* Whether two sources overlap in time by more than the last GPU work of one window can reach into
+ * the next. */
 static bool overlap(const struct source *earlier, const struct source *later)
 {
     int64_t shorter_ns = MIN(end_of(earlier) - start_of(earlier), end_of(later) - start_of(later));
@@ -99,7 +108,7 @@ static bool continues(const struct import *import, const struct worker *earlier,
     return !overlap(a, b) && (start_of(b) - end_of(a) <= FAR_NS || later->pid);
 }
 
-static bool is_same_kind(const struct run *run, const char *format, int64_t world_size)
+static bool is_same_kind(const struct file_run *run, const char *format, int64_t world_size)
 {
     return !strcmp(run->sources.items[0]->format, format) &&
            (!run->world_size || !world_size || run->world_size == world_size);
@@ -110,8 +119,10 @@ static bool share_a_folder(const struct source *a, const struct source *b)
     return !strcmp(path_directory(a->path).text, path_directory(b->path).text);
 }
 
-/* Lower is better, and negative if it does not belong there. */
-static int64_t misfit(const struct runs *runs, const struct run *run, const struct source *source)
+/* Scores how badly the source fits into the run: lower is better, and negative means not at all.
+ * The same folder matters most, then continuing a known process, then being close in time. */
+static int64_t misfit(const struct run_list *runs, const struct file_run *run,
+                      const struct source *source)
 {
     int64_t gap_ns = MAX(start_of(source) - run->last_ns, 0);
     bool is_known = false, may_be_skewed = run->communicates || source->is_opaque;
@@ -119,7 +130,7 @@ static int64_t misfit(const struct runs *runs, const struct run *run, const stru
     if (!is_same_kind(run, source->format, source->world_size))
         return -1;
     OWN_WORKERS_EACH (worker, runs->import, source) {
-        const struct worker *earlier = map_pointer(&run->latest, who(worker));
+        const struct worker *earlier = map_pointer(&run->latest, identity_of(worker));
         bool is_full =
             run->world_size && MAX((int64_t)run->latest.count, worker->rank) >= run->world_size;
 
@@ -130,16 +141,15 @@ static int64_t misfit(const struct runs *runs, const struct run *run, const stru
     }
     if (!is_known && gap_ns > (may_be_skewed ? NEAR_NS : NS_PER_S))
         return -1;
-    return MIN(gap_ns, FAR_NS) + (is_known ? 0 : FAR_NS) +
-           (share_a_folder(source, run->sources.items[run->sources.count - 1]) ? 0 : 2 * FAR_NS);
+    int64_t folder_cost = share_a_folder(source, ARRAY_END(run->sources)[-1]) ? 0 : 2 * FAR_NS;
+
+    return folder_cost + (is_known ? 0 : FAR_NS) + MIN(gap_ns, FAR_NS);
 }
 
-static void add_source(struct runs *runs, struct run *run, struct source *source)
+static void add_source(struct run_list *runs, struct file_run *run, struct source *source)
 {
-    run->first_ns = run->sources.count ? MIN(run->first_ns, start_of(source)) : start_of(source);
-    run->last_ns = run->sources.count ? MAX(run->last_ns, end_of(source)) : end_of(source);
-    if (!run->sources.count)
-        run->first_step = run->last_step = -1;
+    run->first_ns = MIN(run->first_ns, start_of(source));
+    run->last_ns = MAX(run->last_ns, end_of(source));
     if (source->first_step >= 0 && (run->first_step < 0 || source->first_step < run->first_step))
         run->first_step = source->first_step;
     run->last_step = MAX(run->last_step, source->last_step);
@@ -147,7 +157,7 @@ static void add_source(struct runs *runs, struct run *run, struct source *source
     run->communicates |= source->operation_count > 0;
     runs->failed |= !ARRAY_PUSH(run->sources, source);
     OWN_WORKERS_EACH (worker, runs->import, source) {
-        struct map_slot *slot = map_insert(&run->latest, who(worker));
+        struct map_slot *slot = map_insert(&run->latest, identity_of(worker));
 
         run->lacks_ranks |= worker->rank < 0;
         runs->failed |= !slot || (site_of(worker) && !map_insert(&run->sites, site_of(worker)));
@@ -156,29 +166,34 @@ static void add_source(struct runs *runs, struct run *run, struct source *source
     }
 }
 
-/* In containers, processes of other ranks and of other runs have the same pid. */
-static void doubt_windows(const struct runs *runs, struct run *run, const struct source *source)
+/* Remembers if a source continues a process on weak evidence. In containers, processes of other
+ * ranks and other runs can have the same pid. */
+static void flag_weak_windows(const struct run_list *runs, struct file_run *run,
+                              const struct source *source)
 {
     OWN_WORKERS_EACH (worker, runs->import, source) {
-        const struct worker *earlier = map_pointer(&run->latest, who(worker));
+        const struct worker *earlier = map_pointer(&run->latest, identity_of(worker));
 
         if (!earlier)
             continue;
         const struct source *before = &runs->import->sources.items[earlier->source];
 
         if (start_of(source) - end_of(before) > FAR_NS)
-            run->as_windows = (struct doubt){before, source};
+            run->as_windows = (struct weak_match){before, source};
         else if (worker->rank < 0 && !site_of(worker) && !have_steps(before, source))
-            run->as_process = (struct doubt){before, source};
+            run->as_process = (struct weak_match){before, source};
     }
 }
 
-static void place_source(struct runs *runs, struct source *source)
+/* Adds the source to the run that it fits best, or to a new one. */
+static void place_source(struct run_list *runs, struct source *source)
 {
-    struct run *best = NULL;
+    struct file_run empty = {
+        .first_ns = INT64_MAX, .last_ns = INT64_MIN, .first_step = -1, .last_step = -1};
+    struct file_run *best = NULL;
     int64_t least = INT64_MAX;
 
-    for (struct run *run = runs->all.items; run != ARRAY_END(runs->all); run++) {
+    for (struct file_run *run = runs->all.items; run != ARRAY_END(runs->all); run++) {
         int64_t found = misfit(runs, run, source);
 
         if (found >= 0 && found < least) {
@@ -186,23 +201,23 @@ static void place_source(struct runs *runs, struct source *source)
             least = found;
         }
     }
-    if (!best && ARRAY_PUSH(runs->all, (struct run){0}))
+    if (!best && ARRAY_PUSH(runs->all, empty))
         best = &runs->all.items[runs->all.count - 1];
     runs->failed |= !best;
     if (!best)
         return;
-    doubt_windows(runs, best, source);
+    flag_weak_windows(runs, best, source);
     add_source(runs, best, source);
 }
 
-static bool share_no_step(const struct run *a, const struct run *b)
+static bool share_no_step(const struct file_run *a, const struct file_run *b)
 {
     return a->first_step >= 0 && b->first_step >= 0 &&
            (a->last_step < b->first_step || b->last_step < a->first_step);
 }
 
-/* Clocks that count from their hosts' boots may be any distance apart. */
-static bool are_far_apart(const struct run *run, const struct run *later)
+/* Only Unix times count, since clocks that start at boot can be any distance apart. */
+static bool are_far_apart(const struct file_run *run, const struct file_run *later)
 {
     return later->first_ns >= UNIX_TIME_FROM_NS && later->first_ns - run->last_ns > SKEW_NS;
 }
@@ -216,9 +231,9 @@ static bool share_a_key(const struct map *a, const struct map *b)
     return false;
 }
 
-/* Other ranks of one run, whose clocks are far off. Without rank numbers only their communication
- * suggests that. */
-static bool complements(const struct run *run, const struct run *later)
+/* Whether `later` holds other ranks of `run`, whose clocks are far off. Without rank numbers, both
+ * must communicate to suggest that. */
+static bool complements(const struct file_run *run, const struct file_run *later)
 {
     bool communicate = run->communicates && later->communicates;
 
@@ -232,18 +247,17 @@ static bool complements(const struct run *run, const struct run *later)
     return !share_a_key(&run->latest, &later->latest) && !share_a_key(&run->sites, &later->sites);
 }
 
-static void free_run(struct run *run)
+static void free_run(struct file_run *run)
 {
     free(run->sources.items);
     map_free(&run->latest);
     map_free(&run->sites);
-    *run = (struct run){0};
 }
 
-static void join(struct runs *runs, struct run *run, const struct run *later)
+static void merge_runs(struct run_list *runs, struct file_run *run, const struct file_run *later)
 {
     if (are_far_apart(run, later) || share_no_step(run, later))
-        run->as_ranks = (struct doubt){run->sources.items[0], later->sources.items[0]};
+        run->as_ranks = (struct weak_match){run->sources.items[0], later->sources.items[0]};
     else if (later->as_ranks.later)
         run->as_ranks = later->as_ranks;
     if (later->as_windows.later)
@@ -254,12 +268,12 @@ static void join(struct runs *runs, struct run *run, const struct run *later)
         add_source(runs, run, later->sources.items[i]);
 }
 
-static void join_complements(struct runs *runs)
+static void merge_complements(struct run_list *runs)
 {
     size_t kept = 0;
 
     for (size_t i = 0; i < runs->all.count; i++) {
-        struct run later = runs->all.items[i];
+        struct file_run later = runs->all.items[i];
         size_t at = kept;
 
         while (at && !complements(&runs->all.items[at - 1], &later))
@@ -268,7 +282,7 @@ static void join_complements(struct runs *runs)
             runs->all.items[kept++] = later;
             continue;
         }
-        join(runs, &runs->all.items[at - 1], &later);
+        merge_runs(runs, &runs->all.items[at - 1], &later);
         free_run(&later);
     }
     runs->all.count = kept;
@@ -279,7 +293,7 @@ static struct worker *main_worker(const struct import *import, const struct sour
     return &import->workers.items[import->workers.items[source->first_worker].same_as];
 }
 
-/* Of two copies, the one whose name says more comes first. */
+/* Orders by start. Of two copies, the one with a known rank and host comes first. */
 static int compare_sources(const void *left, const void *right, void *import)
 {
     const struct source *a = *(void *const *)left, *b = *(void *const *)right;
@@ -303,7 +317,8 @@ static uint64_t hash_content(const struct import *import, const struct source *s
     return key;
 }
 
-static const struct source *first_with(struct runs *runs, struct map *seen, uint64_t key,
+/* Returns the first source that had this key, which may be this one. */
+static const struct source *first_with(struct run_list *runs, struct map *seen, uint64_t key,
                                        struct source *source)
 {
     struct map_slot *slot = map_insert(seen, key);
@@ -314,9 +329,10 @@ static const struct source *first_with(struct runs *runs, struct map *seen, uint
     return slot ? slot->pointer : source;
 }
 
-/* A file is often kept beside its compressed copy, and JAX writes one under a second name. Only
- * different ranks in their names keep equal files apart. */
-static bool is_copy(struct runs *runs, struct map *seen, struct source *source)
+/* Whether the source duplicates an earlier one. A file is often kept beside its compressed copy,
+ * and JAX writes one under a second name. Equal files count separately only if their names give
+ * different ranks. */
+static bool is_copy(struct run_list *runs, struct map *seen, struct source *source)
 {
     const struct worker *worker = main_worker(runs->import, source);
     uint64_t key = hash_content(runs->import, source);
@@ -330,9 +346,10 @@ static bool is_copy(struct runs *runs, struct map *seen, struct source *source)
     return original != source;
 }
 
-/* Whether two files with one rank in their names are two processes that ran together. */
-static bool are_namesakes(const struct import *import, const struct source *earlier,
-                          const struct source *later)
+/* Whether two files with the same rank in their names are different processes that ran at the same
+ * time. */
+static bool ran_together(const struct import *import, const struct source *earlier,
+                         const struct source *later)
 {
     const struct worker *a = main_worker(import, earlier), *b = main_worker(import, later);
     uint64_t a_site = assign_ranks_site(earlier), b_site = assign_ranks_site(later);
@@ -343,6 +360,8 @@ static bool are_namesakes(const struct import *import, const struct source *earl
            share_a_folder(earlier, later) && (a->pid != b->pid || a->host != b->host);
 }
 
+/* Discards the ranks that files of this format got from their names, but keeps them as keys that
+ * tell the processes apart. */
 static void forget_named_ranks(struct import *import, const char *format)
 {
     for (size_t i = 0; i < import->sources.count; i++) {
@@ -351,15 +370,16 @@ static void forget_named_ranks(struct import *import, const char *format)
 
         if (!worker->rank_is_from_name || strcmp(source->format, format) != 0)
             continue;
-        worker->seat = hash_pair(assign_ranks_site(source), (uint64_t)worker->rank) | UINT64_C(1)
-                                                                                          << 63;
+        worker->seat = hash_pair(assign_ranks_site(source), (uint64_t)worker->rank);
+        worker->seat |= UINT64_C(1) << 63;
         worker->rank = -1;
         worker->rank_is_from_name = false;
     }
 }
 
-/* The rank in a name may count within a host, or be that of something else, such as an adapter. */
-static void check_named_ranks(struct runs *runs, struct source **ordered, size_t count)
+/* Distrusts the ranks in file names if two simultaneous processes have the same. Such a number may
+ * be a local rank, or the rank of something else, such as a LoRA adapter. */
+static void check_named_ranks(struct run_list *runs, struct source **ordered, size_t count)
 {
     struct import *import = runs->import;
     struct map latest = {0};
@@ -373,10 +393,10 @@ static void check_named_ranks(struct runs *runs, struct source **ordered, size_t
             map_insert(&latest, hash_pair(hash_string(ordered[i]->format), (uint64_t)worker->rank));
         const struct source *earlier = slot ? slot->pointer : NULL;
 
-        if (earlier && are_namesakes(import, earlier, ordered[i])) {
+        if (earlier && ran_together(import, earlier, ordered[i])) {
             trace_note(import->trace, "",
                        "%s and %s ran together and are both named rank %lld, so the ranks in the "
-                       "names were not used; if they are different runs, name the files of one",
+                       "names were not used; if they are different runs, pass the files of one",
                        earlier->path, ordered[i]->path, (long long)worker->rank);
             forget_named_ranks(import, earlier->format);
         }
@@ -387,15 +407,16 @@ static void check_named_ranks(struct runs *runs, struct source **ordered, size_t
     map_free(&latest);
 }
 
-/* Containers give every rank the same pid. `ends` has the latest source of each process. */
-static void separate_twins(struct runs *runs, struct map *ends, struct source *source)
+/* Tells apart processes that overlap in time and have only a pid, since containers give every rank
+ * the same one. `ends` holds the latest source of each process. */
+static void separate_same_pids(struct run_list *runs, struct map *ends, struct source *source)
 {
     OWN_WORKERS_EACH (worker, runs->import, source) {
         struct map_slot *slot;
 
         if (worker->rank >= 0 || worker->host || worker->label)
             continue;
-        while ((slot = map_insert(ends, who(worker))) && slot->pointer &&
+        while ((slot = map_insert(ends, identity_of(worker))) && slot->pointer &&
                overlap(slot->pointer, source))
             worker->twin++;
         runs->failed |= !slot;
@@ -404,7 +425,7 @@ static void separate_twins(struct runs *runs, struct map *ends, struct source *s
     }
 }
 
-static void sort_into_runs(struct runs *runs)
+static void sort_into_runs(struct run_list *runs)
 {
     struct import *import = runs->import;
     struct source **ordered = calloc(import->sources.count, sizeof(struct source *));
@@ -422,17 +443,17 @@ static void sort_into_runs(struct runs *runs)
     }
     check_named_ranks(runs, ordered, count);
     for (size_t i = 0; !runs->failed && i < count; i++) {
-        separate_twins(runs, &ends, ordered[i]);
+        separate_same_pids(runs, &ends, ordered[i]);
         place_source(runs, ordered[i]);
     }
     if (!runs->failed)
-        join_complements(runs);
+        merge_complements(runs);
     map_free(&seen);
     map_free(&ends);
     free(ordered);
 }
 
-static void describe_run(const struct run *run, size_t number, struct buffer *out)
+static void describe_run(const struct file_run *run, size_t number, struct buffer *out)
 {
     const struct source *first = run->sources.items[0];
     int64_t ranks = (int64_t)run->latest.count;
@@ -459,7 +480,7 @@ static void describe_run(const struct run *run, size_t number, struct buffer *ou
     buffer_free(&line);
 }
 
-static int refuse(const struct runs *runs, int64_t wanted, struct error *err)
+static int fail_with_choices(const struct run_list *runs, int64_t wanted, struct error *err)
 {
     struct buffer *list = &runs->import->trace->choices;
 
@@ -473,46 +494,48 @@ static int refuse(const struct runs *runs, int64_t wanted, struct error *err)
                          runs->all.count);
     return error_set(
         err, -EINVAL,
-        "the inputs hold %zu unrelated runs; choose one with --run, or name its files:",
+        "the inputs hold %zu unrelated runs; choose one with --run, or pass its files:",
         runs->all.count);
 }
 
-static void note_doubt(struct trace *trace, struct doubt doubt, const char *taken_for,
-                       const char *remedy)
+static void note_weak_match(struct trace *trace, struct weak_match weak, const char *taken_for,
+                            const char *remedy)
 {
-    if (!doubt.later)
+    if (!weak.later)
         return;
-    double apart_s = (double)(start_of(doubt.later) - start_of(doubt.earlier)) / NS_PER_S;
-    struct path apart = apart_s >= 2 * 86400  ? path_format("%.0f days", apart_s / 86400)
-                        : apart_s >= 2 * 3600 ? path_format("%.0f hours", apart_s / 3600)
-                                              : path_format("%.1f s", apart_s);
+    double apart_s = (double)(start_of(weak.later) - start_of(weak.earlier)) / NS_PER_S;
+    struct path apart = path_format("%.1f s", apart_s);
 
-    trace_note(trace, "", "%s and %s begin %s apart by their clocks, and were taken for %s; %s",
-               doubt.earlier->path, doubt.later->path, apart.text, taken_for, remedy);
+    if (apart_s >= 2 * 86400)
+        apart = path_format("%.0f days", apart_s / 86400);
+    else if (apart_s >= 2 * 3600)
+        apart = path_format("%.0f hours", apart_s / 3600);
+    trace_note(trace, "", "%s and %s begin %s apart by their clocks, and were treated as %s; %s",
+               weak.earlier->path, weak.later->path, apart.text, taken_for, remedy);
 }
 
-static void note_doubts(struct trace *trace, const struct run *run)
+static void note_weak_matches(struct trace *trace, const struct file_run *run)
 {
-    const char *remedy = "if they are different runs, name the files of one";
+    const char *remedy = "if they are different runs, pass the files of one";
 
-    note_doubt(trace, run->as_ranks, "ranks of one run", remedy);
-    note_doubt(trace, run->as_windows, "windows of one process", remedy);
-    note_doubt(trace, run->as_process, "windows of one process",
-               "if they are different ranks, put rank0, rank1 and so on in their names");
+    note_weak_match(trace, run->as_ranks, "ranks of one run", remedy);
+    note_weak_match(trace, run->as_windows, "profiling windows of one process", remedy);
+    note_weak_match(trace, run->as_process, "profiling windows of one process",
+                    "if they are different ranks, put rank0, rank1 and so on in their names");
 }
 
-int runs_choose(struct import *import, int64_t wanted, struct error *err)
+int group_runs_choose(struct import *import, int64_t wanted, struct error *err)
 {
-    struct runs runs = {.import = import};
+    struct run_list runs = {.import = import};
     int rc = 0;
 
     sort_into_runs(&runs);
     if (runs.failed || !runs.all.count)
         rc = error_no_memory(err);
     else if (wanted ? (size_t)wanted > runs.all.count : runs.all.count > 1)
-        rc = refuse(&runs, wanted, err);
+        rc = fail_with_choices(&runs, wanted, err);
     else
-        note_doubts(import->trace, &runs.all.items[MAX(wanted, 1) - 1]);
+        note_weak_matches(import->trace, &runs.all.items[MAX(wanted, 1) - 1]);
     for (size_t i = 0; i < runs.all.count; i++) {
         for (size_t s = 0; s < runs.all.items[i].sources.count; s++)
             runs.all.items[i].sources.items[s]->chosen = (int64_t)i + 1 == MAX(wanted, 1);

@@ -25,20 +25,20 @@ static const char *const limit_keys[] = {
 static const char *const ignored_keys[] = {"username", "user_name", "user-name", "port",
                                            "user",     "binding",   "ifhn",      NULL};
 
-struct word {
+struct host_word {
     char text[NAME_BYTES];
 };
 
-struct parser {
+struct host_parser {
     struct host_file *file;
     struct error *err;
     const char *at;
     int line;
-    size_t first_of_line;
-    size_t first;        /* entry of the last host or pattern: those that a count applies to */
-    bool has_count;      /* they have one already */
-    bool has_bare_count; /* some host is followed by a mere number */
-    int spaced_line;     /* the first with only spaces between two hosts, or 0 */
+    size_t first_of_line; /* the current line's first entry */
+    size_t first;   /* the first entry of the latest host or pattern, which a count applies to */
+    bool has_count; /* those entries already have a count */
+    bool has_bare_count; /* some host is followed by a bare number */
+    int spaced_line;     /* the first line with only spaces between two hosts, or 0 */
 };
 
 void host_file_free(struct host_file *file)
@@ -56,7 +56,8 @@ static bool is_among(const char *word, const char *const *keys)
     return false;
 }
 
-/* Also a fraction, so that it is refused. An IPv4 address has more than one point. */
+/* Also true for a fraction, so that it is rejected as a count rather than taken for a host. An IPv4
+ * address has more than one dot. */
 static bool is_number(const char *word)
 {
     return *word && !word[strspn(word, DIGITS ".")] && strchr(word, '.') == strrchr(word, '.');
@@ -68,7 +69,8 @@ static bool is_ipv6(const char *word)
     return inet_pton(AF_INET6, word, &address) == 1;
 }
 
-/* Any script's letters will do, but not the spaces, dashes and quotes of a word processor. */
+/* Accepts the letters of any script, but not the special spaces, dashes and quotes that word
+ * processors insert. */
 static bool is_letter_or_digit(uint32_t code)
 {
     if (code < 0x80)
@@ -90,22 +92,24 @@ static bool is_host_name(const char *name)
     return at > name;
 }
 
-static bool take_sign(struct parser *parser, const char *signs)
-{
-    parser->at += strspn(parser->at, SPACE);
-    if (!*parser->at || !strchr(signs, *parser->at))
-        return false;
-    parser->at++;
-    return true;
-}
-
-static bool is_at_end(struct parser *parser)
+/* Skips spaces, and returns whether the line ends there. */
+static bool is_at_end(struct host_parser *parser)
 {
     parser->at += strspn(parser->at, SPACE);
     return !*parser->at;
 }
 
-/* An IPv6 address keeps its colons, and brackets keep their commas. */
+/* Skips spaces, and consumes the next character if it is one of `signs`. */
+static bool take_sign(struct host_parser *parser, const char *signs)
+{
+    if (is_at_end(parser) || !strchr(signs, *parser->at))
+        return false;
+    parser->at++;
+    return true;
+}
+
+/* The length of the word at `text`. Colons in an IPv6 address and commas in brackets do not end
+ * it. */
 static size_t size_of_word(const char *text)
 {
     char address[INET6_ADDRSTRLEN];
@@ -121,15 +125,15 @@ static size_t size_of_word(const char *text)
     }
 }
 
-static struct word word_at(const char *text, size_t size)
+static struct host_word word_at(const char *text, size_t size)
 {
-    struct word word;
+    struct host_word word;
 
     text_copy(word.text, MIN(size + 1, sizeof(word.text)), text);
     return word;
 }
 
-static int take_number(struct parser *parser, const char *after, int64_t *number)
+static int take_number(struct host_parser *parser, const char *after, int64_t *number)
 {
     parser->at += strspn(parser->at, SPACE);
     const char *start = parser->at;
@@ -142,7 +146,7 @@ static int take_number(struct parser *parser, const char *after, int64_t *number
                      after, start);
 }
 
-static int add_host(struct parser *parser, const char *name)
+static int add_host(struct host_parser *parser, const char *name)
 {
     struct host_file *file = parser->file;
     const char *after_user = strchr(name, '@');
@@ -150,7 +154,7 @@ static int add_host(struct parser *parser, const char *name)
     name = after_user ? after_user + 1 : name;
     if (!is_host_name(name) || is_among(name, count_keys))
         return error_set(parser->err, -EINVAL,
-                         "'%s' is no host's name; write HOST, HOST:RANKS or HOST slots=RANKS, and "
+                         "'%s' is not a host name; write HOST, HOST:RANKS or HOST slots=RANKS, and "
                          "begin a comment with #",
                          name);
     if (file->entries.count == JOB_MAX_RANKS)
@@ -161,15 +165,15 @@ static int add_host(struct parser *parser, const char *name)
     return entry.name && ARRAY_PUSH(file->entries, entry) ? 0 : error_no_memory(parser->err);
 }
 
-static int refuse_long_name(struct parser *parser, const struct word *name)
+static int refuse_long_name(struct host_parser *parser, const struct host_word *name)
 {
-    return error_set(parser->err, -EINVAL, "'%.40s...' is too long for a host's name", name->text);
+    return error_set(parser->err, -EINVAL, "'%.40s...' is too long for a host name", name->text);
 }
 
-/* Adds the hosts that begin with `size` bytes of `name` and go on as the pattern does. As in Slurm,
- * the first number of a range gives the width of all. */
-static int expand(struct parser *parser, struct word *name, size_t size, const char *pattern,
-                  const char *end)
+/* Adds every host that consists of the first `size` bytes of `name` and an expansion of the
+ * pattern. As in Slurm, a range's first number sets the width of all its numbers. */
+static int expand(struct host_parser *parser, struct host_word *name, size_t size,
+                  const char *pattern, const char *end)
 {
     for (; pattern < end && *pattern != '['; pattern++) {
         if (size + 1 == NAME_BYTES)
@@ -192,7 +196,7 @@ static int expand(struct parser *parser, struct word *name, size_t size, const c
         }
         if (!closer || first < 0 || last < first || (at != closer && *at != ','))
             return error_set(parser->err, -EINVAL,
-                             "'%.*s' is no list of rising ranges, such as [01-04,07]",
+                             "'%.*s' is not a list of rising ranges, such as [01-04,07]",
                              (int)MIN(end - pattern, 40), pattern);
         if (last - first >= JOB_MAX_RANKS)
             return error_set(parser->err, -E2BIG,
@@ -211,9 +215,9 @@ static int expand(struct parser *parser, struct word *name, size_t size, const c
     return 0;
 }
 
-static int take_hosts(struct parser *parser)
+static int take_hosts(struct host_parser *parser)
 {
-    struct word name;
+    struct host_word name;
     const char *start = parser->at;
 
     /* Where there is no word, the message shows what there is instead. */
@@ -223,8 +227,9 @@ static int take_hosts(struct parser *parser)
     return expand(parser, &name, 0, start, parser->at);
 }
 
-/* A limit stands in for a count that is not given. */
-static int take_count(struct parser *parser, const char *after, bool is_limit)
+/* Reads a number of ranks for the latest hosts. A limit, such as max_slots, is used only if no
+ * count is given. */
+static int take_count(struct host_parser *parser, const char *after, bool is_limit)
 {
     struct host_file *file = parser->file;
     int64_t count;
@@ -244,7 +249,7 @@ static int take_count(struct parser *parser, const char *after, bool is_limit)
     return 0;
 }
 
-static int take_setting(struct parser *parser, const char *key)
+static int take_setting(struct host_parser *parser, const char *key)
 {
     if (is_among(key, count_keys) || is_among(key, limit_keys)) {
         parser->file->has_slots = true;
@@ -252,14 +257,14 @@ static int take_setting(struct parser *parser, const char *key)
     }
     if (!is_among(key, ignored_keys))
         return error_set(parser->err, -EINVAL,
-                         "'%s=' is no setting of a host; give its ranks as slots=RANKS", key);
+                         "'%s=' is not a setting of a host; give its ranks as slots=RANKS", key);
     parser->at += strspn(parser->at, SPACE);
     parser->at += strcspn(parser->at, SPACE);
     return 0;
 }
 
-/* What follows "rank" in a rankfile: "3=HOST slot=...". */
-static int take_rank(struct parser *parser)
+/* Parses what follows "rank" in a rankfile: "3=HOST slot=...". */
+static int take_rank(struct host_parser *parser)
 {
     struct host_file *file = parser->file;
     int64_t rank;
@@ -275,11 +280,11 @@ static int take_rank(struct parser *parser)
     return 0;
 }
 
-static int take_item(struct parser *parser, bool follows_separator)
+static int take_item(struct host_parser *parser, bool follows_separator)
 {
     const char *start = parser->at;
     size_t size = size_of_word(start);
-    struct word word = word_at(start, size);
+    struct host_word word = word_at(start, size);
 
     if (!size && take_sign(parser, ":*"))
         return take_count(parser, word_at(start, 1).text, false);
@@ -296,7 +301,7 @@ static int take_item(struct parser *parser, bool follows_separator)
     return take_hosts(parser);
 }
 
-static int take_line(struct parser *parser)
+static int take_line(struct host_parser *parser)
 {
     parser->first_of_line = parser->file->entries.count;
     if (!strcmp(word_at(parser->at, strcspn(parser->at, SPACE)).text, "rank")) {
@@ -315,7 +320,8 @@ static int take_line(struct parser *parser)
     return rc;
 }
 
-/* Turns comments into spaces, and keeps their line breaks. Open MPI also has those of C. */
+/* Overwrites comments with spaces, but keeps their line breaks. Open MPI also allows C's
+ * comments. */
 static void blank_comments(char *text)
 {
     while (*text) {
@@ -336,9 +342,9 @@ static void blank_comments(char *text)
     }
 }
 
-/* A heading, or a table with other columns, reads like more hosts. It shows by differing from the
- * rest of the list. */
-static int check_form(const struct parser *parser)
+/* Rejects a list whose lines differ in form. A heading, or a table's other columns, would otherwise
+ * be read as more hosts. */
+static int check_form(const struct host_parser *parser)
 {
     struct host_file *file = parser->file;
     const struct host_entry *first = file->entries.items;
@@ -354,7 +360,7 @@ static int check_form(const struct parser *parser)
         if (parser->has_bare_count && entry->count < 0)
             return error_set(parser->err, -EINVAL,
                              "'%s' has no number of ranks, while other hosts have; give it one, or "
-                             "remove it if it is no host",
+                             "remove it if it is not a host",
                              string_table_get(&file->names, entry->name));
     }
     file->bad_line = parser->spaced_line;
@@ -368,7 +374,7 @@ static int check_form(const struct parser *parser)
 
 int host_file_parse(struct host_file *file, char *text, struct error *err)
 {
-    struct parser parser = {.file = file, .err = err};
+    struct host_parser parser = {.file = file, .err = err};
 
     blank_comments(text);
     while (*text) {

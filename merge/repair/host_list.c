@@ -9,7 +9,7 @@
 
 #define MAX_FILE_BYTES (64 << 20)
 
-struct placing {
+struct host_placement {
     struct host_list *list;
     struct trace *trace;
     int64_t ranks, placed;
@@ -28,7 +28,8 @@ static bool is_one_name(const char *given)
     return !strpbrk(given, ",;:*=[ \t\r\n");
 }
 
-/* One word may be a job's only host, or a file that is not there. */
+/* Guesses whether a value that names no existing file was meant to. A single word could also be the
+ * job's only host. */
 static bool looks_like_file(const char *given)
 {
     static const char *const parts[] = {"file", "list", "hosts", "nodes", "machines"};
@@ -58,8 +59,8 @@ static int read_file(const char *path, struct buffer *text, struct error *err)
     for (size_t size = 1; rc == 0 && size && buffer_reserve(text, BUFSIZ); text->size += size) {
         size = decompressor_read(bytes, text->data + text->size, BUFSIZ);
         if (text->size > MAX_FILE_BYTES || memchr(text->data + text->size, '\0', size))
-            rc = error_set(err, -EINVAL, "%s is no list of hosts: it is not text, or over 64 MiB",
-                           path);
+            rc = error_set(err, -EINVAL,
+                           "%s is not a list of hosts: it is not text, or over 64 MiB", path);
     }
     if (rc == 0 && decompressor_fault(bytes))
         rc = error_set(err, -EIO, "%s is damaged or cut short; copy it again", path);
@@ -67,13 +68,14 @@ static int read_file(const char *path, struct buffer *text, struct error *err)
     return rc < 0 ? error_set(err, rc, "--hosts: %s", err->message) : 0;
 }
 
-static void place(struct placing *placing, uint32_t name, int64_t count)
+/* Gives the next `count` ranks to a host. */
+static void place(struct host_placement *placing, uint32_t name, int64_t count)
 {
     for (; count > 0 && placing->placed < placing->ranks; count--)
         placing->list->name_by_rank[placing->placed++] = name;
 }
 
-static int place_by_rankfile(struct placing *placing)
+static int place_by_rankfile(struct host_placement *placing)
 {
     struct host_file *file = &placing->list->file;
     uint32_t *names = placing->list->name_by_rank;
@@ -98,8 +100,8 @@ static int place_by_rankfile(struct placing *placing)
     return 0;
 }
 
-/* As mpirun -npernode does, whatever room the list gives each host. */
-static void place_per_host(struct placing *placing)
+/* Gives each host --ranks-per-host ranks, whatever its slots, as mpirun -npernode does. */
+static void place_per_host(struct host_placement *placing)
 {
     const struct host_file *file = &placing->list->file;
     uint32_t last = 0;
@@ -112,7 +114,7 @@ static void place_per_host(struct placing *placing)
 }
 
 /* The first entry that names a host again after another one, or NULL. */
-static const struct host_entry *find_return(const struct host_file *file)
+static const struct host_entry *find_repeat(const struct host_file *file)
 {
     for (size_t i = 1; i < file->entries.count; i++) {
         if (file->entries.items[i].name < file->entries.items[i - 1].name)
@@ -121,8 +123,9 @@ static const struct host_entry *find_return(const struct host_file *file)
     return NULL;
 }
 
-/* Hosts without numbers get equal shares of the ranks, if those come out even. */
-static int64_t share_of(const struct placing *placing)
+/* How many ranks a host without a count gets: an equal share if no host has a count and the ranks
+ * divide evenly, or else 1. */
+static int64_t share_of(const struct host_placement *placing)
 {
     const struct host_file *file = &placing->list->file;
     int64_t entries = (int64_t)file->entries.count;
@@ -134,16 +137,17 @@ static int64_t share_of(const struct placing *placing)
     return entries && placing->ranks % entries == 0 ? placing->ranks / entries : 1;
 }
 
-static int place_in_order(struct placing *placing)
+static int place_in_order(struct host_placement *placing)
 {
     struct host_file *file = &placing->list->file;
-    const struct host_entry *again = find_return(file);
+    const struct host_entry *again = find_repeat(file);
     int64_t share = share_of(placing);
 
-    /* Open MPI gathers a host's entries at its first, while other launchers keep the order. */
+    /* Open MPI merges a host's entries into its first, while other launchers keep the order. */
     if (again && file->has_slots) {
         file->bad_line = again->line;
-        return error_set(placing->err, -EINVAL, "%s comes again; give it all its slots in one line",
+        return error_set(placing->err, -EINVAL,
+                         "%s is listed twice; give it all its slots in one line",
                          string_table_get(&file->names, again->name));
     }
     if (again && placing->is_file)
@@ -158,7 +162,7 @@ static int place_in_order(struct placing *placing)
     return 0;
 }
 
-static void note_spare_hosts(const struct placing *placing)
+static void note_spare_hosts(const struct host_placement *placing)
 {
     const struct host_file *file = &placing->list->file;
     uint32_t last = 0;
@@ -172,7 +176,7 @@ static void note_spare_hosts(const struct placing *placing)
                    (long long)placing->ranks, string_table_get(&file->names, last + 1));
 }
 
-static int place_ranks(struct placing *placing)
+static int place_ranks(struct host_placement *placing)
 {
     struct host_list *list = placing->list;
     int rc = 0;
@@ -193,7 +197,7 @@ static int place_ranks(struct placing *placing)
     return rc;
 }
 
-static int use_text(struct placing *placing, const char *given, char *text)
+static int use_text(struct host_placement *placing, const char *given, char *text)
 {
     struct host_file *file = &placing->list->file;
     struct error *err = placing->err;
@@ -211,7 +215,7 @@ static int use_text(struct placing *placing, const char *given, char *text)
 int host_list_read(struct host_list *list, const char *given, int64_t ranks_per_host,
                    struct trace *trace, struct error *err)
 {
-    struct placing placing = {list, trace, (int64_t)trace->ranks.count, .err = err};
+    struct host_placement placing = {list, trace, (int64_t)trace->ranks.count, .err = err};
     struct buffer text = {0};
     struct stat status;
     int rc = 0;
@@ -234,7 +238,7 @@ int host_list_read(struct host_list *list, const char *given, int64_t ranks_per_
     if (rc == 0 && !placing.is_file && is_one_name(given) && !ranks_per_host)
         trace_note(trace, "",
                    "there is no file %s, so --hosts put all ranks on a host of that name; write "
-                   "%s:%lld to say so",
+                   "%s:%lld if that is intended",
                    given, given, (long long)placing.ranks);
     buffer_free(&text);
     return rc;

@@ -5,53 +5,54 @@
 #include "base/hash.h"
 #include "merge/repair/pairing.h"
 
-/* Each leader is held against all other lines, so the search for one that has partners is cut off.
- */
+/* Each leader is compared with all other members, so the search stops after this many leaders that
+ * found no new pair. */
 #define MAX_IDLE_LEADERS 16
 
-/* A series, by what it shares with its partners, and then by whose it is. */
-struct entry {
+/* One operation list, with its sort key: first the channel, then whose it is. */
+struct list_entry {
     uint64_t channel, rank, device, handle;
     int64_t start_ns;
     const struct series *series;
     uint64_t group; /* 0 if unknown */
-    bool settled, has_led, has_pair;
+    bool is_saved, has_led, has_pair;
 };
 
-/* The entries of one line. */
-struct stretch {
-    struct entry *first, *end;
+/* Consecutive entries: a whole channel, or all the windows of one rank's device and communicator in
+ * it. */
+struct entry_range {
+    struct list_entry *first, *end;
 };
 
-/* One line's turn to be paired with the others. */
-struct lead {
-    struct stretch entries;
-    struct line line;
-    int64_t first_number; /* that of its first operation, if no earlier turn has numbered that */
-    bool *excluded;       /* NULL, or which of its operations are not of the whole group */
+/* One member's turn as the leader, with which the others are paired. */
+struct leader_turn {
+    struct entry_range entries;
+    struct rank_ops ops;
+    int64_t first_number; /* its operations are numbered from here, unless they already are */
+    bool *excluded;       /* NULL, or flags for its operations that are not of the whole group */
 };
 
-struct channels {
+struct grouping {
     struct import *import;
-    struct clock_links *ties;
-    ARRAY(struct entry) entries;
-    ARRAY(struct operation) loaded[2];
+    struct clock_links *links;
+    ARRAY(struct list_entry) entries;
+    ARRAY(struct operation) loaded[2]; /* the leader's, and another member's */
     ARRAY(int64_t) partners;
-    ARRAY(struct stretch) members;
-    struct map used_numbers; /* by group */
+    ARRAY(struct entry_range) members; /* of the current group */
+    struct map used_numbers;           /* by group: how many sequence numbers it has used */
     size_t traced_ranks;
     bool has_guessed, has_guessed_pairs, has_mixed_groups;
-    int64_t impossible, same_clock; /* pairs on one clock */
+    int64_t same_clock, impossible; /* collectives paired within a host; those that conflict */
 };
 
-static const struct worker *worker_of(const struct channels *channels, const struct series *series)
+static const struct worker *worker_of(const struct grouping *state, const struct series *series)
 {
-    return &channels->import->workers.items[series->first.worker];
+    return &state->import->workers.items[series->first.worker];
 }
 
-static const struct source *source_of(const struct channels *channels, const struct series *series)
+static const struct source *source_of(const struct grouping *state, const struct series *series)
 {
-    return &channels->import->sources.items[worker_of(channels, series)->source];
+    return &state->import->sources.items[worker_of(state, series)->source];
 }
 
 static bool is_message(const struct series *series)
@@ -59,31 +60,32 @@ static bool is_message(const struct series *series)
     return op_family(series->first.facts.op) == FAMILY_MESSAGE;
 }
 
-/* Returns 0 if its other end cannot be known. */
-static uint64_t message_channel(const struct channels *channels, struct entry *entry)
+/* Returns the channel of a list of messages, which is odd, or 0 if their other end cannot be known.
+ * May fill in the entry's group. */
+static uint64_t message_channel(const struct grouping *state, struct list_entry *entry)
 {
-    struct comm_attributes facts = entry->series->first.facts;
+    struct comm_attributes attributes = entry->series->first.facts;
     uint64_t world = comm_attributes_world(entry->series->first.library);
-    bool only_two = channels->import->trace->ranks.count == 2 && !facts.is_batch &&
+    bool only_two = state->import->trace->ranks.count == 2 && !attributes.is_batch &&
                     entry->series->first.library != LIBRARY_MPI;
 
-    if (!entry->group && (only_two || source_of(channels, entry->series)->only_world))
+    if (!entry->group && (only_two || source_of(state, entry->series)->only_world))
         entry->group = world;
     if (entry->group == world)
-        facts.self = (int32_t)entry->rank;
-    if (entry->group == world && only_two && facts.peer < 0)
-        facts.peer = !facts.self;
-    if (!entry->group || facts.self < 0 || facts.peer < 0 || facts.tag < 0)
+        attributes.self = (int32_t)entry->rank;
+    if (entry->group == world && only_two && attributes.peer < 0)
+        attributes.peer = !attributes.self;
+    if (!entry->group || attributes.self < 0 || attributes.peer < 0 || attributes.tag < 0)
         return 0;
-    uint64_t from = (uint64_t)(facts.op == OP_SEND ? facts.self : facts.peer);
-    uint64_t to = (uint64_t)(facts.op == OP_SEND ? facts.peer : facts.self);
+    uint64_t from = (uint64_t)(attributes.op == OP_SEND ? attributes.self : attributes.peer);
+    uint64_t to = (uint64_t)(attributes.op == OP_SEND ? attributes.peer : attributes.self);
 
-    /* Sends come first. */
-    entry->device = facts.op == OP_RECV;
-    return hash_pair(hash_pair(entry->group, from << 32 | to), (uint64_t)facts.tag) | 1;
+    /* A message's entry has no use for a device, so this marks the receives. */
+    entry->device = attributes.op == OP_RECV;
+    return hash_pair(hash_pair(entry->group, from << 32 | to), (uint64_t)attributes.tag) | 1;
 }
 
-static int compare_lines(const struct entry *a, const struct entry *b)
+static int compare_ranges(const struct list_entry *a, const struct list_entry *b)
 {
     const uint64_t parts[][2] = {{a->channel, b->channel},
                                  {a->rank, b->rank},
@@ -99,21 +101,21 @@ static int compare_lines(const struct entry *a, const struct entry *b)
 
 static int compare_entries(const void *left, const void *right)
 {
-    const struct entry *a = left, *b = right;
-    return compare_lines(a, b) ? compare_lines(a, b) : COMPARE(a->start_ns, b->start_ns);
+    const struct list_entry *a = left, *b = right;
+    return compare_ranges(a, b) ? compare_ranges(a, b) : COMPARE(a->start_ns, b->start_ns);
 }
 
-static bool list_entries(struct channels *channels)
+static bool list_entries(struct grouping *state)
 {
-    const struct import *import = channels->import;
+    const struct import *import = state->import;
 
     for (const struct series *series = import->series.items; series < ARRAY_END(import->series);
          series++) {
         const struct operation *first = &series->first;
-        struct entry entry = {
-            .channel = (first->facts.group ? hash_pair(first->facts.group, 0) : first->library + 1)
-                       << 1,
-            .rank = (uint64_t)worker_of(channels, series)->rank,
+        uint64_t key = first->facts.group ? hash_pair(first->facts.group, 0) : first->library + 1;
+        struct list_entry entry = {
+            .channel = key << 1, /* even, unlike those of messages */
+            .rank = (uint64_t)worker_of(state, series)->rank,
             .device = (uint64_t)first->device,
             .handle = first->facts.handle,
             .start_ns = first->start_ns,
@@ -121,142 +123,147 @@ static bool list_entries(struct channels *channels)
             .group = first->facts.group,
         };
 
-        if (!source_of(channels, series)->chosen)
+        if (!source_of(state, series)->chosen)
             continue;
         if (is_message(series))
-            entry.channel = message_channel(channels, &entry);
-        if (entry.channel && !ARRAY_PUSH(channels->entries, entry))
+            entry.channel = message_channel(state, &entry);
+        if (entry.channel && !ARRAY_PUSH(state->entries, entry))
             return false;
     }
-    ARRAY_SORT(channels->entries, compare_entries);
+    ARRAY_SORT(state->entries, compare_entries);
     return true;
 }
 
-static struct stretch stretch_at(struct entry *first, struct entry *limit)
+static struct entry_range range_at(struct list_entry *first, struct list_entry *limit)
 {
-    struct stretch stretch = {first, first};
+    struct entry_range range = {first, first};
 
-    while (stretch.end < limit && !compare_lines(first, stretch.end))
-        stretch.end++;
-    return stretch;
+    while (range.end < limit && !compare_ranges(first, range.end))
+        range.end++;
+    return range;
 }
 
-#define LINES_EACH(line, channel)                                          \
-    for (struct stretch line = stretch_at((channel).first, (channel).end); \
-         (line).first < (channel).end; (line) = stretch_at((line).end, (channel).end))
+#define RANGES_EACH(range, channel)                                           \
+    for (struct entry_range range = range_at((channel).first, (channel).end); \
+         (range).first < (channel).end; (range) = range_at((range).end, (channel).end))
 
-static size_t size_of(struct stretch line)
+static size_t size_of(struct entry_range range)
 {
     size_t count = 0;
 
-    for (const struct entry *entry = line.first; entry < line.end; entry++)
+    for (const struct list_entry *entry = range.first; entry < range.end; entry++)
         count += entry->series->count;
     return count;
 }
 
-/* Empty after a failure, which the scratch or the trace then has. */
-static struct line load(struct channels *channels, struct stretch line, int side)
+/* Reads a range's operations into loaded[side]. After a failure the result is empty, and the error
+ * is in the trace or the staging buffer. */
+static struct rank_ops load(struct grouping *state, struct entry_range range, int side)
 {
-    struct line loaded = {0};
+    struct rank_ops loaded = {0};
 
-    channels->loaded[side].count = 0;
-    if (!ARRAY_RESERVE(channels->loaded[side], size_of(line)) || !channels->loaded[side].items) {
-        channels->import->trace->failed = true;
+    state->loaded[side].count = 0;
+    if (!ARRAY_RESERVE(state->loaded[side], size_of(range)) || !state->loaded[side].items) {
+        state->import->trace->failed = true;
         return loaded;
     }
-    loaded.items = channels->loaded[side].items;
-    for (const struct entry *entry = line.first; entry < line.end; entry++) {
+    loaded.items = state->loaded[side].items;
+    for (const struct list_entry *entry = range.first; entry < range.end; entry++) {
         size_t size = entry->series->count * sizeof(struct operation);
-        const void *staged = spill_buffer_get(channels->import->staged, entry->series->at, size);
+        const void *staged = spill_buffer_get(state->import->staged, entry->series->at, size);
 
         if (!staged)
-            return (struct line){0};
+            return (struct rank_ops){0};
         memcpy(ARRAY_END(loaded), staged, size);
         loaded.count += entry->series->count;
     }
     return loaded;
 }
 
-static void save(struct channels *channels, struct stretch line, const struct line *loaded)
+/* Writes the operations back to the staging buffer. */
+static void save(struct grouping *state, struct entry_range range, const struct rank_ops *loaded)
 {
     const struct operation *next = loaded->items;
 
-    for (struct entry *entry = line.first; entry < line.end; entry++) {
-        entry->settled = true;
+    for (struct list_entry *entry = range.first; entry < range.end; entry++) {
+        entry->is_saved = true;
         if (!loaded->count)
             continue;
-        spill_buffer_replace(channels->import->staged, entry->series->at, next,
+        spill_buffer_replace(state->import->staged, entry->series->at, next,
                              entry->series->count * sizeof(*next));
         next += entry->series->count;
     }
 }
 
-static void tell_ties(struct channels *channels, const struct operation *a,
-                      const struct operation *b, bool is_guess)
+/* Adds a pair to the clock links. If both ranks are on one host, counts instead whether it
+ * contradicts their sharing a clock. */
+static void add_clock_evidence(struct grouping *state, const struct operation *a,
+                               const struct operation *b, bool is_guess)
 {
-    const struct worker *workers = channels->import->workers.items;
-    const struct rank *ranks = channels->import->trace->ranks.items;
+    const struct worker *workers = state->import->workers.items;
+    const struct rank *ranks = state->import->trace->ranks.items;
     struct pairing_bounds bounds = pairing_bounds(a, b);
 
     if (ranks[workers[a->worker].rank].host == ranks[workers[b->worker].rank].host) {
-        channels->same_clock += op_holds_all(a->facts.op);
-        channels->impossible +=
-            op_holds_all(a->facts.op) && (bounds.low_ns > 0 || bounds.high_ns < 0);
-    } else if (channels->ties && !clock_links_add(channels->ties, workers[a->worker].epoch, a,
-                                                  workers[b->worker].epoch, b, is_guess)) {
-        channels->import->trace->failed = true;
+        state->same_clock += op_holds_all(a->facts.op);
+        state->impossible += op_holds_all(a->facts.op) && (bounds.low_ns > 0 || bounds.high_ns < 0);
+    } else if (state->links && !clock_links_add(state->links, workers[a->worker].epoch, a,
+                                                workers[b->worker].epoch, b, is_guess)) {
+        state->import->trace->failed = true;
     }
 }
 
-/* Numbers both by the leader's order. Returns whether they have any new pair. */
-static bool pair_with(struct channels *channels, const struct lead *lead, struct stretch line,
-                      enum pairing_basis basis)
+/* Pairs a member with the leader, and gives each new pair the number of its place in the leader's
+ * list. Returns whether there was any. */
+static bool pair_with(struct grouping *state, const struct leader_turn *turn,
+                      struct entry_range range, enum pairing_basis basis)
 {
-    struct line other = load(channels, line, 1);
-    bool has_room = ARRAY_RESERVE(channels->partners, other.count), has_new = false;
-    struct pairing_result result = {channels->partners.items, lead->excluded, false};
-    int64_t pairs = has_room ? pairing_find(&lead->line, &other, basis, &result) : -1;
+    struct rank_ops other = load(state, range, 1);
+    bool has_room = ARRAY_RESERVE(state->partners, other.count), has_new = false;
+    struct pairing_result result = {state->partners.items, turn->excluded, false};
+    int64_t pairs = has_room ? pairing_find(&turn->ops, &other, basis, &result) : -1;
 
-    channels->import->trace->failed |= pairs < 0;
+    state->import->trace->failed |= pairs < 0;
     for (size_t i = 0; pairs > 0 && i < other.count; i++) {
         int64_t partner = result.partners[i];
 
         if (partner == PAIRING_NONE)
             continue;
-        struct operation *a = &lead->line.items[partner], *b = &other.items[i];
+        struct operation *a = &turn->ops.items[partner], *b = &other.items[i];
 
-        if (b->number >= 0 || (a->number >= 0 && a->number < lead->first_number))
+        if (b->number >= 0 || (a->number >= 0 && a->number < turn->first_number))
             continue;
         has_new = true;
-        a->number = b->number = lead->first_number + partner;
+        a->number = b->number = turn->first_number + partner;
         if (a->facts.op == OP_SEND) {
             a->facts.bytes = b->facts.bytes = a->facts.bytes < 0 ? b->facts.bytes : a->facts.bytes;
-            a->src = b->src = (int32_t)channels->import->workers.items[a->worker].rank;
-            a->dst = b->dst = (int32_t)channels->import->workers.items[b->worker].rank;
+            a->src = b->src = (int32_t)state->import->workers.items[a->worker].rank;
+            a->dst = b->dst = (int32_t)state->import->workers.items[b->worker].rank;
         }
-        tell_ties(channels, a, b, result.is_guess);
+        add_clock_evidence(state, a, b, result.is_guess);
     }
-    channels->has_guessed_pairs |= has_new && result.is_guess;
+    state->has_guessed_pairs |= has_new && result.is_guess;
     if (!has_new)
         return false;
-    lead->entries.first->has_pair = line.first->has_pair = true;
-    save(channels, line, &other);
+    turn->entries.first->has_pair = range.first->has_pair = true;
+    save(state, range, &other);
     return true;
 }
 
-/* Gives the members their group, and numbers that no other channel of that group has. With
- * `excluded`, by number, only what is paired and not excluded is known to be of that group. */
-static void settle(struct channels *channels, uint64_t group, int32_t size, size_t numbers,
-                   const bool *excluded)
+/* Gives the members' operations their group, and offsets their numbers past those that the group's
+ * other channels use. With `excluded`, which is indexed by number, only operations that are paired
+ * and not excluded get the group. */
+static void assign_group(struct grouping *state, uint64_t group, int32_t size, size_t numbers,
+                         const bool *excluded)
 {
-    struct map_slot *used = map_insert(&channels->used_numbers, group);
+    struct map_slot *used = map_insert(&state->used_numbers, group);
 
-    channels->import->trace->failed |= !used;
-    for (size_t m = 0; used && m < channels->members.count; m++) {
-        struct line line = load(channels, channels->members.items[m], 1);
+    state->import->trace->failed |= !used;
+    for (size_t m = 0; used && m < state->members.count; m++) {
+        struct rank_ops ops = load(state, state->members.items[m], 1);
 
-        for (size_t i = 0; i < line.count; i++) {
-            struct operation *operation = &line.items[i];
+        for (size_t i = 0; i < ops.count; i++) {
+            struct operation *operation = &ops.items[i];
 
             if (excluded && (operation->number < 0 || excluded[operation->number])) {
                 operation->number = -1;
@@ -268,261 +275,270 @@ static void settle(struct channels *channels, uint64_t group, int32_t size, size
             operation->facts.group = group;
             operation->facts.group_size = size;
         }
-        save(channels, channels->members.items[m], &line);
+        save(state, state->members.items[m], &ops);
     }
     if (used)
         used->number += numbers;
 }
 
-static bool add_member(struct channels *channels, struct stretch line)
+static bool add_member(struct grouping *state, struct entry_range range)
 {
-    bool added = ARRAY_PUSH(channels->members, line);
+    bool added = ARRAY_PUSH(state->members, range);
 
-    channels->import->trace->failed |= !added;
+    state->import->trace->failed |= !added;
     return added;
 }
 
-static enum pairing_basis basis_in_group(const struct channels *channels, struct stretch a,
-                                         struct stretch b)
+static enum pairing_basis basis_in_group(const struct grouping *state, struct entry_range a,
+                                         struct entry_range b)
 {
     return a.first->series->first.library == LIBRARY_MPI &&
-                   source_of(channels, a.first->series)->from_start &&
-                   source_of(channels, b.first->series)->from_start
+                   source_of(state, a.first->series)->from_start &&
+                   source_of(state, b.first->series)->from_start
                ? PAIRING_WHOLE
                : PAIRING_SAME_GROUP;
 }
 
-/* The longest line leads, or for messages the sends. */
-static struct stretch leader_of(struct stretch channel)
+/* Chooses the leader: the sender for messages, and otherwise the longest range that is not done
+ * yet. The result is empty if there is none. */
+static struct entry_range leader_of(struct entry_range channel)
 {
-    struct stretch leader = {channel.first, channel.first};
+    struct entry_range leader = {channel.first, channel.first};
 
-    LINES_EACH (line, channel) {
-        if (is_message(line.first->series)
-                ? line.first->series->first.facts.op == OP_SEND
-                : !line.first->settled && size_of(line) > size_of(leader))
-            leader = line;
+    RANGES_EACH(range, channel)
+    {
+        if (is_message(range.first->series)
+                ? range.first->series->first.facts.op == OP_SEND
+                : !range.first->is_saved && size_of(range) > size_of(leader))
+            leader = range;
     }
     return leader;
 }
 
-static bool has_unpaired(const struct line *line)
+static bool has_unpaired(const struct rank_ops *ops)
 {
-    for (size_t i = 0; i < line->count; i++) {
-        if (line->items[i].number < 0)
+    for (size_t i = 0; i < ops->count; i++) {
+        if (ops->items[i].number < 0)
             return true;
     }
     return false;
 }
 
 /* The longest member that has not led yet, or NULL. */
-static const struct stretch *next_leader(const struct channels *channels)
+static const struct entry_range *next_leader(const struct grouping *state)
 {
-    const struct stretch *leader = NULL;
+    const struct entry_range *leader = NULL;
 
-    for (size_t m = 0; m < channels->members.count; m++) {
-        const struct stretch *line = &channels->members.items[m];
+    for (size_t m = 0; m < state->members.count; m++) {
+        const struct entry_range *range = &state->members.items[m];
 
-        if (!line->first->has_led && (!leader || size_of(*line) > size_of(*leader)))
-            leader = line;
+        if (!range->first->has_led && (!leader || size_of(*range) > size_of(*leader)))
+            leader = range;
     }
     return leader;
 }
 
-/* Members may share collectives that lie outside the first leader's window, so each leads in turn.
- * Returns how many numbers are used, of which the first leader took `numbers`. */
-static size_t pair_the_rest(struct channels *channels, struct stretch first_leader,
+/* Lets the other members lead in turn, since they may share collectives outside the first leader's
+ * window. `numbers` is how many are in use so far; returns the new count. */
+static size_t pair_the_rest(struct grouping *state, struct entry_range first_leader,
                             enum pairing_basis basis, size_t numbers)
 {
-    const struct stretch *leader;
+    const struct entry_range *leader;
 
     first_leader.first->has_led = true;
-    for (int idle = 0; idle < MAX_IDLE_LEADERS && (leader = next_leader(channels));) {
-        struct lead lead = {*leader, load(channels, *leader, 0), (int64_t)numbers, NULL};
+    for (int idle = 0; idle < MAX_IDLE_LEADERS && (leader = next_leader(state));) {
+        struct leader_turn turn = {*leader, load(state, *leader, 0), (int64_t)numbers, NULL};
         bool has_new = false;
 
         leader->first->has_led = true;
-        if (!has_unpaired(&lead.line))
+        if (!has_unpaired(&turn.ops))
             continue;
-        for (size_t m = 0; m < channels->members.count; m++) {
-            struct stretch line = channels->members.items[m];
+        for (size_t m = 0; m < state->members.count; m++) {
+            struct entry_range range = state->members.items[m];
 
-            if (!line.first->has_led)
-                has_new |= pair_with(channels, &lead, line,
-                                     basis == PAIRING_SAME_GROUP && line.first->group
-                                         ? basis_in_group(channels, *leader, line)
+            if (!range.first->has_led)
+                has_new |= pair_with(state, &turn, range,
+                                     basis == PAIRING_SAME_GROUP && range.first->group
+                                         ? basis_in_group(state, *leader, range)
                                          : basis);
         }
-        save(channels, *leader, &lead.line);
-        numbers += has_new ? lead.line.count : 0;
+        save(state, *leader, &turn.ops);
+        numbers += has_new ? turn.ops.count : 0;
         idle += !has_new;
     }
     return numbers;
 }
 
-/* A rank that shares nothing with the others is as good as missing. */
-static bool lacks_a_member(const struct channels *channels)
+/* Whether some member has no pair while others do. Such a rank counts as missing. */
+static bool lacks_a_member(const struct grouping *state)
 {
     size_t paired = 0;
 
-    for (size_t m = 0; m < channels->members.count; m++)
-        paired += channels->members.items[m].first->has_pair;
-    return paired && paired < channels->members.count;
+    for (size_t m = 0; m < state->members.count; m++)
+        paired += state->members.items[m].first->has_pair;
+    return paired && paired < state->members.count;
 }
 
-static void pair_group(struct channels *channels, struct stretch channel)
+/* Pairs a channel whose group is known. */
+static void pair_group(struct grouping *state, struct entry_range channel)
 {
-    struct stretch leader = leader_of(channel);
-    struct lead lead = {leader, load(channels, leader, 0), 0, NULL};
-    size_t numbers = lead.line.count;
+    struct entry_range leader = leader_of(channel);
+    struct leader_turn turn = {leader, load(state, leader, 0), 0, NULL};
+    size_t numbers = turn.ops.count;
     uint64_t group = channel.first->group;
     int32_t size = 0;
 
-    channels->members.count = 0;
-    LINES_EACH (line, channel) {
-        size = MAX(size, line.first->series->first.facts.group_size);
-        if (line.first != leader.first && (!is_message(line.first->series) || line.first->device))
-            pair_with(channels, &lead, line, basis_in_group(channels, leader, line));
-        add_member(channels, line);
+    state->members.count = 0;
+    RANGES_EACH(range, channel)
+    {
+        size = MAX(size, range.first->series->first.facts.group_size);
+        if (range.first != leader.first &&
+            (!is_message(range.first->series) || range.first->device))
+            pair_with(state, &turn, range, basis_in_group(state, leader, range));
+        add_member(state, range);
     }
     if (is_message(channel.first->series))
         size = 0;
     else if (!size)
         size = (int32_t)((group & GROUP_WORLD_MASK) == GROUP_WORLD_MASK
-                             ? channels->import->trace->ranks.count
-                             : channels->members.count);
-    save(channels, leader, &lead.line);
+                             ? state->import->trace->ranks.count
+                             : state->members.count);
+    save(state, leader, &turn.ops);
     if (!is_message(channel.first->series)) {
-        numbers = pair_the_rest(channels, leader, PAIRING_SAME_GROUP, numbers);
-        channels->import->trace->partial |= lacks_a_member(channels);
+        numbers = pair_the_rest(state, leader, PAIRING_SAME_GROUP, numbers);
+        state->import->trace->partial |= lacks_a_member(state);
     }
-    settle(channels, group, size, numbers, NULL);
+    assign_group(state, group, size, numbers, NULL);
 }
 
-static bool share_a_device(const struct entry *a, const struct entry *b)
+static bool share_a_device(const struct list_entry *a, const struct list_entry *b)
 {
     return a->rank == b->rank && a->device == b->device;
 }
 
-/* A stream or a communicator serves one group, but the ranges of Gloo and its like serve all. */
-static bool may_mix_groups(const struct channels *channels, const struct series *series)
+/* Whether a list may hold operations of several groups. A stream or a communicator serves one
+ * group, but the ranges of Gloo and similar libraries serve all. */
+static bool may_mix_groups(const struct grouping *state, const struct series *series)
 {
     return series->first.library != LIBRARY_NCCL && !series->first.facts.handle &&
-           !source_of(channels, series)->only_world && channels->import->trace->ranks.count > 2;
+           !source_of(state, series)->only_world && state->import->trace->ranks.count > 2;
 }
 
-/* Without its group's name, a line's partners are those that keep ending with it. */
-static void infer_group(struct channels *channels, struct stretch channel, struct stretch leader,
-                        bool *excluded)
+/* Finds the leader's group in a channel without one. Its members are the ranges whose operations
+ * keep ending together with the leader's, at most one for each device. */
+static void infer_group(struct grouping *state, struct entry_range channel,
+                        struct entry_range leader, bool *excluded)
 {
-    const struct trace *trace = channels->import->trace;
-    const struct source *source = source_of(channels, leader.first->series);
+    const struct trace *trace = state->import->trace;
+    const struct source *source = source_of(state, leader.first->series);
     enum library library = leader.first->series->first.library;
     enum pairing_basis basis = source->only_world ? PAIRING_SAME_GROUP : PAIRING_LIKELY;
-    struct lead lead = {leader, load(channels, leader, 0), 0, excluded};
-    size_t numbers = lead.line.count;
+    struct leader_turn turn = {leader, load(state, leader, 0), 0, excluded};
+    size_t numbers = turn.ops.count;
 
-    LINES_EACH (line, channel) {
-        if (line.first != leader.first && share_a_device(line.first, leader.first) &&
+    RANGES_EACH(range, channel)
+    {
+        if (range.first != leader.first && share_a_device(range.first, leader.first) &&
             !source->only_world)
             basis = trace->ranks.count > 2 ? PAIRING_DOUBTFUL : PAIRING_LIKELY;
     }
-    channels->members.count = 0;
-    if (!add_member(channels, leader))
+    state->members.count = 0;
+    if (!add_member(state, leader))
         return;
-    LINES_EACH (line, channel) {
-        if (!line.first->settled && !share_a_device(line.first, leader.first) &&
-            !share_a_device(line.first,
-                            channels->members.items[channels->members.count - 1].first) &&
-            pair_with(channels, &lead, line, basis))
-            add_member(channels, line);
+    RANGES_EACH(range, channel)
+    {
+        if (!range.first->is_saved && !share_a_device(range.first, leader.first) &&
+            !share_a_device(range.first, state->members.items[state->members.count - 1].first) &&
+            pair_with(state, &turn, range, basis))
+            add_member(state, range);
     }
-    save(channels, leader, &lead.line);
+    save(state, leader, &turn.ops);
     for (size_t i = 0; excluded && i < numbers; i++)
-        channels->has_mixed_groups |= excluded[i] && lead.line.items[i].number >= 0;
+        state->has_mixed_groups |= excluded[i] && turn.ops.items[i].number >= 0;
     if (!excluded)
-        numbers = pair_the_rest(channels, leader, basis, numbers);
+        numbers = pair_the_rest(state, leader, basis, numbers);
 
-    size_t count = channels->members.count;
+    size_t count = state->members.count;
     bool is_world =
-        (source->only_world || count == channels->traced_ranks) && count <= trace->ranks.count;
+        (source->only_world || count == state->traced_ranks) && count <= trace->ranks.count;
 
     if (count == 1 && source->world_size != 1)
         return;
-    channels->has_guessed |= !is_world;
-    channels->import->trace->partial |= is_world && count < channels->traced_ranks;
-    settle(channels,
-           is_world ? comm_attributes_world(library)
-                    : comm_attributes_group(library,
-                                            hash_pair(leader.first->rank, leader.first->handle)),
-           (int32_t)(is_world ? trace->ranks.count : count), numbers, excluded);
+    state->has_guessed |= !is_world;
+    state->import->trace->partial |= is_world && count < state->traced_ranks;
+    uint64_t key = hash_pair(leader.first->rank, leader.first->handle);
+
+    if (is_world)
+        assign_group(state, comm_attributes_world(library), (int32_t)trace->ranks.count, numbers,
+                     excluded);
+    else
+        assign_group(state, comm_attributes_group(library, key), (int32_t)count, numbers, excluded);
 }
 
-static void pair_channel(struct channels *channels, struct stretch channel)
+static void pair_channel(struct grouping *state, struct entry_range channel)
 {
     if (channel.first->group) {
-        pair_group(channels, channel);
+        pair_group(state, channel);
         return;
     }
-    for (struct stretch leader = leader_of(channel);
-         leader.first < leader.end && !channels->import->trace->failed;
-         leader = leader_of(channel)) {
-        bool may_mix = may_mix_groups(channels, leader.first->series);
+    for (struct entry_range leader = leader_of(channel);
+         leader.first < leader.end && !state->import->trace->failed; leader = leader_of(channel)) {
+        bool may_mix = may_mix_groups(state, leader.first->series);
         bool *excluded = may_mix ? calloc(size_of(leader) + 1, sizeof(*excluded)) : NULL;
 
-        channels->import->trace->failed |= may_mix && !excluded;
-        infer_group(channels, channel, leader, excluded);
+        state->import->trace->failed |= may_mix && !excluded;
+        infer_group(state, channel, leader, excluded);
         free(excluded);
     }
 }
 
-static void add_notes(const struct channels *channels)
+static void add_notes(const struct grouping *state)
 {
-    struct trace *trace = channels->import->trace;
+    struct trace *trace = state->import->trace;
 
-    if (channels->has_guessed)
+    if (state->has_guessed)
         trace_note(trace, "",
                    "the traces do not name the groups of some collectives, so those were inferred "
                    "from which ranks' operations end together");
-    if (channels->has_mixed_groups)
+    if (state->has_mixed_groups)
         trace_note(
             trace, "",
-            "some collectives seem to be of smaller groups, which the traces do not name, so "
+            "some collectives seem to belong to smaller groups, which the traces do not name, so "
             "those were left unmatched");
-    if (channels->has_guessed_pairs)
+    if (state->has_guessed_pairs)
         trace_note(trace, "",
-                   "the pairing of some transfers rests on their order alone, since their times "
-                   "would suit other pairs as well; it is wrong unless all ranks traced the same "
-                   "steps, and gives no bound on the clocks");
-    if (channels->impossible * 2 > channels->same_clock)
+                   "some transfers were paired by their order alone, since their times fit other "
+                   "pairs as well; the pairs are wrong unless all ranks traced the same steps, and "
+                   "they give no bound on the clock error");
+    if (state->impossible * 2 > state->same_clock)
         trace_note(trace, "",
-                   "ranks that are taken to share a host do not share a clock, since their "
-                   "collectives end before others begin; give the hosts with --hosts, or a clock "
-                   "to each with --ranks-per-host 1");
+                   "some ranks seem to be on one host but have different clocks: a collective ends "
+                   "on one before it begins on another; give the hosts with --hosts, or align each "
+                   "rank separately with --ranks-per-host 1");
 }
 
-int channels_pair(struct import *import, struct clock_links *ties, struct error *err)
+int infer_groups(struct import *import, struct clock_links *links, struct error *err)
 {
-    struct channels channels = {.import = import, .ties = ties};
-    bool listed = list_entries(&channels);
-    struct entry *end = listed ? ARRAY_END(channels.entries) : channels.entries.items;
+    struct grouping state = {.import = import, .links = links};
+    bool listed = list_entries(&state);
+    struct list_entry *end = listed ? ARRAY_END(state.entries) : state.entries.items;
 
     for (size_t i = 0; i < import->trace->ranks.count; i++)
-        channels.traced_ranks += import->trace->ranks.items[i].host >= 0;
-    for (struct stretch channel = {channels.entries.items, channels.entries.items};
+        state.traced_ranks += import->trace->ranks.items[i].host >= 0;
+    for (struct entry_range channel = {state.entries.items, state.entries.items};
          channel.end != end;) {
         channel.first = channel.end;
         while (channel.end < end && channel.end->channel == channel.first->channel)
             channel.end++;
-        pair_channel(&channels, channel);
+        pair_channel(&state, channel);
     }
-    add_notes(&channels);
-    free(channels.entries.items);
-    free(channels.loaded[0].items);
-    free(channels.loaded[1].items);
-    free(channels.partners.items);
-    free(channels.members.items);
-    map_free(&channels.used_numbers);
+    add_notes(&state);
+    free(state.entries.items);
+    free(state.loaded[0].items);
+    free(state.loaded[1].items);
+    free(state.partners.items);
+    free(state.members.items);
+    map_free(&state.used_numbers);
     int rc = listed ? spill_buffer_check(import->staged, err) : error_no_memory(err);
 
     return rc < 0 ? rc : trace_check(import->trace, err);

@@ -1,13 +1,19 @@
-/* Works out which ranks' series belong together, and numbers their operations so that partners
- * share a group and a number. */
+/* Works out which ranks communicate with each other in imported traces, and numbers their
+ * operations so that partners share a group and a sequence number. The matcher then treats them
+ * like the probe's own events.
+ *
+ * Operation lists that could hold partners form a channel: those of one named group, of one
+ * direction of messages between two ranks, or all of one library whose group is unknown. In each
+ * channel one rank leads, and pairing.h pairs every other rank with it. Where the group is unknown,
+ * the ranks that can be paired with the leader are taken to be its group. */
 #ifndef MERGE_REPAIR_INFER_GROUPS_H
 #define MERGE_REPAIR_INFER_GROUPS_H
 
-#include "merge/read/import/import.h"
 #include "merge/repair/offset_fit.h"
 
-/* Once workers have ranks and epochs. Rewrites the staged operations, and tells `ties` of each pair
- * unless that is NULL. */
-int channels_pair(struct import *import, struct clock_links *ties, struct error *err);
+/* Rewrites the staged operations with their groups and numbers. Processes must have ranks. Unless
+ * `links` is NULL, they must also have epochs, and each pair between two hosts is added to
+ * `links`. */
+int infer_groups(struct import *import, struct clock_links *links, struct error *err);
 
 #endif

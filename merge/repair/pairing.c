@@ -3,22 +3,20 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "merge/clock/offset_bounds.h"
 #include "merge/repair/pairing_parts.h"
 
-/* A shift needs a few pairs, or many if a difference then follows. */
+/* A shift needs this many pairs, or the larger number if the lists stop being alike after them. */
 #define MIN_OVERLAP 4
 #define MIN_PAIRS_BEFORE_MISMATCH 32
 
 /* The best shift must be this many times steadier than any other. */
 #define CLEAR_LEAD 2
 
-/* It takes more to overrule step numbers, or to move a clock by ends that are far from exact. */
+/* A larger lead is needed to overrule step numbers, or to move a clock on the evidence of ends that
+ * are not exact. */
 #define DECISIVE_LEAD 3
 
-struct verdicts {
-    ARRAY(struct verdict) all;
-};
+typedef ARRAY(struct shift_score) shift_list;
 
 static void unpair(const struct pairing *pairing, size_t from, size_t count)
 {
@@ -26,38 +24,29 @@ static void unpair(const struct pairing *pairing, size_t from, size_t count)
         pairing->partners[i] = PAIRING_NONE;
 }
 
-/* Of pairs that numbers gave. Returns how many stand. */
+/* Keeps the current pairs if their times are plausible, and otherwise drops them all. The test is
+ * stricter if the group is only inferred. Returns how many pairs remain. */
 static int64_t confirm(const struct pairing *pairing)
 {
-    struct evidence evidence;
+    struct pair_stats stats;
 
-    pairing_weigh_pairs(pairing, 0, pairing->other->count, &evidence);
-    bool stands = evidence.pairs && (pairing->basis <= PAIRING_SAME_GROUP
-                                         ? evidence.conflicts * 4 <= evidence.held
-                                         : evidence.conflicts * 16 <= evidence.held &&
-                                               pairing_judge(pairing, &evidence).steady);
+    pairing_gather_stats(pairing, 0, pairing->other->count, &stats);
+    bool knows_group = pairing->basis <= PAIRING_SAME_GROUP;
+    bool has_few_conflicts = stats.conflicts * (knows_group ? 4 : 16) <= stats.compared;
 
-    if (!stands)
-        unpair(pairing, 0, pairing->other->count);
-    return stands ? (int64_t)evidence.pairs : 0;
+    if (stats.pairs && has_few_conflicts && (knows_group || pairing_score(pairing, &stats).steady))
+        return (int64_t)stats.pairs;
+    unpair(pairing, 0, pairing->other->count);
+    return 0;
 }
 
-static int compare_classes(const struct labelled *a, const struct labelled *b)
-{
-    return a->label != b->label ? COMPARE(a->label, b->label) : COMPARE(a->signature, b->signature);
-}
-
-int pairing_compare_labelled(const void *left, const void *right)
-{
-    const struct labelled *a = left, *b = right;
-    return compare_classes(a, b) ? compare_classes(a, b) : COMPARE(a->index, b->index);
-}
-
-typedef int64_t labeller(const struct operation *operation);
+/* Returns a number that partners share, or -1 if the operation has none. */
+typedef int64_t label_function(const struct operation *operation);
 
 static int64_t label_by_seq(const struct operation *operation)
 {
-    /* Each end counts its messages to all peers together. */
+    /* A message's number is useless here, since each end counts its messages to all peers
+     * together. */
     return op_family(operation->facts.op) == FAMILY_COLLECTIVE ? operation->facts.seq : -1;
 }
 
@@ -66,44 +55,35 @@ static int64_t label_by_step(const struct operation *operation)
     return operation->step;
 }
 
-static size_t sort_by_label(const struct pairing *pairing, const struct line *line, labeller *label,
-                            struct labelled *sorted)
+static size_t sort_by_label(const struct pairing *pairing, const struct rank_ops *ops,
+                            label_function *label, struct labelled_op *sorted)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < line->count; i++) {
-        if (label(&line->items[i]) >= 0)
-            sorted[count++] = (struct labelled){label(&line->items[i]),
-                                                pairing_signature(pairing, &line->items[i]), i};
+    for (size_t i = 0; i < ops->count; i++) {
+        if (label(&ops->items[i]) >= 0)
+            sorted[count++] = (struct labelled_op){label(&ops->items[i]),
+                                                   pairing_signature(pairing, &ops->items[i]), i};
     }
     array_sort(sorted, count, sizeof(*sorted), pairing_compare_labelled);
     return count;
 }
 
-size_t pairing_class_size(const struct labelled *at, const struct labelled *end)
+/* Pairs each class of operations in order, if both ranks have equally many of it. Sets *in_common
+ * if any label occurs on both ranks. Returns 1 if both ranks have labels, 0 if not, or -1 when out
+ * of memory. */
+static int pair_by_label(const struct pairing *pairing, label_function *label, bool *in_common)
 {
-    size_t size = 1;
-
-    while (at + size < end && !compare_classes(at, at + size))
-        size++;
-    return size;
-}
-
-/* Among those with one label and signature the order decides, if both have equally many. Sets
- * *in_common if any label is on both sides, and returns whether both have labels, or -1. */
-static int pair_by_label(const struct pairing *pairing, labeller *label, bool *in_common)
-{
-    struct labelled *all = calloc(pairing->first->count + pairing->other->count, sizeof(*all));
+    struct labelled_op *all = calloc(pairing->first->count + pairing->other->count, sizeof(*all));
 
     if (!all)
         return -1;
-    const struct labelled *a = all, *a_end = a + sort_by_label(pairing, pairing->first, label, all);
-    const struct labelled *b = a_end, *b_end = b + sort_by_label(pairing, pairing->other, label,
-                                                                 all + (a_end - all));
+    struct labelled_op *a = all, *a_end = a + sort_by_label(pairing, pairing->first, label, a);
+    struct labelled_op *b = a_end, *b_end = b + sort_by_label(pairing, pairing->other, label, b);
     bool both = a < a_end && b < b_end;
 
     while (a < a_end && b < b_end) {
-        int order = compare_classes(a, b);
+        int order = pairing_compare_classes(a, b);
         size_t a_size = order <= 0 ? pairing_class_size(a, a_end) : 0;
         size_t b_size = order >= 0 ? pairing_class_size(b, b_end) : 0;
 
@@ -117,7 +97,8 @@ static int pair_by_label(const struct pairing *pairing, labeller *label, bool *i
     return both;
 }
 
-/* Whether the step numbers of two operations are further apart than those of a known pair. */
+/* Whether the step numbers of two operations differ by another amount than those of a known
+ * pair. */
 static bool steps_slip(const struct operation *a, const struct operation *b,
                        const struct operation *a_known, const struct operation *b_known)
 {
@@ -130,13 +111,14 @@ static bool steps_differ(const struct operation *a, const struct operation *b)
     return a->step >= 0 && b->step >= 0 && a->step != b->step;
 }
 
-static bool is_in_window(const struct line *line, int64_t at, uint32_t worker)
+static bool is_in_window(const struct rank_ops *ops, int64_t at, uint32_t worker)
 {
-    return at >= 0 && (size_t)at < line->count && line->items[at].worker == worker;
+    return at >= 0 && (size_t)at < ops->count && ops->items[at].worker == worker;
 }
 
-/* From a pair, in one direction: pairs what is still free for as long as the times agree, and
- * passes over an operation that the other rank's profiler dropped. */
+/* Starting from the pair (i, j), goes forwards or backwards (`step` is 1 or -1) and pairs free
+ * operations while their times agree. Where they do not, it skips the one that comes first, whose
+ * partner the other profiler must have dropped. */
 static void extend(const struct pairing *pairing, bool *taken, int64_t i, int64_t j, int step)
 {
     const struct operation *a_known = &pairing->first->items[i],
@@ -170,6 +152,7 @@ static void extend(const struct pairing *pairing, bool *taken, int64_t i, int64_
     }
 }
 
+/* Extends every existing pair in both directions. Returns false when out of memory. */
 static bool extend_all(const struct pairing *pairing)
 {
     bool *taken = calloc(pairing->first->count, sizeof(*taken));
@@ -179,7 +162,7 @@ static bool extend_all(const struct pairing *pairing)
     for (int64_t j = 0; taken && j < count; j++) {
         if (partners[j] == PAIRING_NONE)
             continue;
-        /* Windows are judged one by one, so two may claim the same. */
+        /* Windows are paired one by one, so two may have claimed the same partner. */
         if (taken[partners[j]])
             partners[j] = PAIRING_NONE;
         else
@@ -195,127 +178,133 @@ static bool extend_all(const struct pairing *pairing)
     return taken;
 }
 
-static bool begins_step(const struct line *window, size_t at)
+static bool begins_step(const struct rank_ops *window, size_t at)
 {
     return !at || window->items[at].step != window->items[at - 1].step;
 }
 
-/* False if this cannot be where two windows begin to overlap. */
-static bool try_shift(const struct pairing *pairing, const struct line *a, const struct line *b,
-                      size_t i, size_t j, bool against_steps, struct verdict *verdict)
+/* Scores the shift that pairs a[i] with b[j]. Returns false if the two windows cannot begin to
+ * overlap there. */
+static bool try_shift(const struct pairing *pairing, const struct rank_ops *a,
+                      const struct rank_ops *b, size_t i, size_t j, bool against_steps,
+                      struct shift_score *shift)
 {
-    size_t overlap = MIN(a->count - i, b->count - j), wanted = MIN(overlap, JUDGED_PAIRS);
+    size_t overlap = MIN(a->count - i, b->count - j), wanted = MIN(overlap, SCORED_PAIRS);
     size_t needed = MIN(wanted, MIN_PAIRS_BEFORE_MISMATCH);
-    /* One pair in this many may conflict. Those of other groups do, and are dropped later. */
+    /* One pair in this many may conflict. More are allowed where groups mix, since those of other
+     * groups conflict and are dropped later. */
     size_t rarity = pairing->result->excludes_other ? 2 : 8;
     const struct operation *as = a->items + i, *bs = b->items + j;
-    struct evidence evidence;
+    struct pair_stats stats;
 
     if (overlap < MIN(MIN_OVERLAP, MIN(a->count, b->count)) ||
         (against_steps && !(steps_differ(as, bs) && begins_step(a, i) && begins_step(b, j))))
         return false;
-    pairing_clear_evidence(&evidence);
-    for (size_t k = 0;
-         k < wanted && (k < needed || evidence.conflicts * rarity <= wanted) &&
-         pairing_are_alike(pairing, &as[k], &bs[k]) &&
-         !(against_steps ? steps_slip(&as[k], &bs[k], as, bs) : steps_differ(&as[k], &bs[k]));
-         k++)
-        pairing_weigh(&evidence, &as[k], &bs[k]);
-    if (evidence.pairs < needed)
+    pairing_clear_stats(&stats);
+    for (size_t k = 0; k < wanted && (k < needed || stats.conflicts * rarity <= wanted); k++) {
+        if (!pairing_are_alike(pairing, &as[k], &bs[k]) ||
+            (against_steps ? steps_slip(&as[k], &bs[k], as, bs) : steps_differ(&as[k], &bs[k])))
+            break;
+        pairing_add_pair(&stats, &as[k], &bs[k]);
+    }
+    if (stats.pairs < needed)
         return false;
-    *verdict = pairing_judge(pairing, &evidence);
-    verdict->disputed = evidence.conflicts * 8 > evidence.held;
-    verdict->impossible = evidence.conflicts * rarity > evidence.held;
-    verdict->first_at = (size_t)(as - pairing->first->items);
-    verdict->other_at = (size_t)(bs - pairing->other->items);
-    verdict->same_length = !i && !j && a->count == b->count;
+    *shift = pairing_score(pairing, &stats);
+    shift->disputed = stats.conflicts * 8 > stats.compared;
+    shift->impossible = stats.conflicts * rarity > stats.compared;
+    shift->first_at = (size_t)(as - pairing->first->items);
+    shift->other_at = (size_t)(bs - pairing->other->items);
+    shift->same_length = !i && !j && a->count == b->count;
     return true;
 }
 
-static struct line window_at(const struct line *line, size_t at)
+/* The operations from `at` to the end of their profiling window. */
+static struct rank_ops window_at(const struct rank_ops *ops, size_t at)
 {
-    struct line window = {line->items + at, 1};
+    struct rank_ops window = {ops->items + at, 1};
 
-    while (is_in_window(line, (int64_t)(at + window.count), window.items->worker))
+    while (is_in_window(ops, (int64_t)(at + window.count), window.items->worker))
         window.count++;
     return window;
 }
 
-/* Judges each way to lay a window of the other over one of the first. With `against_steps`, those
- * that lay a step on one with another number. */
-static bool list_shifts(const struct pairing *pairing, const struct line *b, bool against_steps,
-                        struct verdicts *shifts)
+/* Scores every shift of the other rank's window `b` against each window of the first rank. With
+ * `against_steps`, only those that align the starts of two steps with different numbers. Returns
+ * false when out of memory. */
+static bool list_shifts(const struct pairing *pairing, const struct rank_ops *b, bool against_steps,
+                        shift_list *shifts)
 {
-    struct line a;
+    struct rank_ops a;
 
-    shifts->all.count = 0;
+    shifts->count = 0;
     for (size_t i = 0; i < pairing->first->count; i += a.count) {
         a = window_at(pairing->first, i);
-        if (!ARRAY_RESERVE(shifts->all, a.count + b->count))
+        if (!ARRAY_RESERVE(*shifts, a.count + b->count))
             return false;
-        for (size_t k = 0; k + 1 < a.count + b->count; k++)
-            shifts->all.count +=
-                try_shift(pairing, &a, b, k < a.count ? k : 0, k < a.count ? 0 : k + 1 - a.count,
-                          against_steps, &shifts->all.items[shifts->all.count]);
+        for (size_t k = 0; k < a.count; k++)
+            shifts->count += try_shift(pairing, &a, b, k, 0, against_steps, ARRAY_END(*shifts));
+        for (size_t k = 1; k < b->count; k++)
+            shifts->count += try_shift(pairing, &a, b, 0, k, against_steps, ARRAY_END(*shifts));
     }
     return true;
 }
 
-enum standing {
-    STANDING_ALONE, /* there is nothing to compare it with */
-    STANDING_ORDINARY,
-    STANDING_OUT,
+/* How far a shift is ahead of its best rival. */
+enum shift_lead {
+    LEAD_NO_RIVAL,
+    LEAD_SMALL,
+    LEAD_DECISIVE,
 };
 
-static enum standing standing_of(const struct verdict *verdict, const struct verdicts *shifts)
+static enum shift_lead lead_of(const struct shift_score *shift, const shift_list *shifts)
 {
     double score = INFINITY, mean_score = INFINITY;
 
-    for (size_t i = 0; i < shifts->all.count; i++) {
-        const struct verdict *rival = &shifts->all.items[i];
-        /* That a rival is short does not make this one more certain. */
-        double penalty = fmin(rival->penalty, verdict->penalty);
+    for (size_t i = 0; i < shifts->count; i++) {
+        const struct shift_score *rival = &shifts->items[i];
+        /* A rival's having few samples does not make this shift more certain. */
+        double penalty = fmin(rival->penalty, shift->penalty);
 
-        if (rival == verdict || isinf(rival->penalty))
+        if (rival == shift || isinf(rival->penalty))
             continue;
         score = fmin(score, (rival->jitter_ns + NOISE_NS) * penalty);
         mean_score = fmin(mean_score, (rival->mean_ns + NOISE_NS) * penalty);
     }
     if (isinf(score))
-        return STANDING_ALONE;
-    return verdict->score * DECISIVE_LEAD <= score ||
-                   verdict->mean_score * DECISIVE_LEAD <= mean_score
-               ? STANDING_OUT
-               : STANDING_ORDINARY;
+        return LEAD_NO_RIVAL;
+    if (shift->score * DECISIVE_LEAD <= score || shift->mean_score * DECISIVE_LEAD <= mean_score)
+        return LEAD_DECISIVE;
+    return LEAD_SMALL;
 }
 
-/* NULL unless the best by the mean stands out. */
-static const struct verdict *outstanding(const struct verdicts *shifts)
+/* Returns the shift with the best mean score if its lead is decisive, or else NULL. */
+static const struct shift_score *decisive_by_mean(const shift_list *shifts)
 {
-    const struct verdict *best = NULL;
+    const struct shift_score *best = NULL;
 
-    for (size_t i = 0; i < shifts->all.count; i++) {
-        if (!best || shifts->all.items[i].mean_score < best->mean_score)
-            best = &shifts->all.items[i];
+    for (size_t i = 0; i < shifts->count; i++) {
+        if (!best || shifts->items[i].mean_score < best->mean_score)
+            best = &shifts->items[i];
     }
-    return best && !best->impossible && standing_of(best, shifts) == STANDING_OUT ? best : NULL;
+    return best && !best->impossible && lead_of(best, shifts) == LEAD_DECISIVE ? best : NULL;
 }
 
-/* Of shifts that timing cannot tell apart: the one that the clocks suggest as they are, or else
- * the one under which both windows are the same, which is a guess. */
-static const struct verdict *steadiest(const struct verdicts *shifts, bool *is_guess)
+/* Returns the steadiest shift if it has a clear lead. Among several that timing cannot tell apart,
+ * it takes the one that the unaligned clocks suggest, or else the one that pairs two windows of
+ * equal length, which is a guess. Otherwise NULL. */
+static const struct shift_score *steadiest(const shift_list *shifts, bool *is_guess)
 {
-    const struct verdict *best = NULL, *agreed = NULL, *same = NULL;
+    const struct shift_score *best = NULL, *agreed = NULL, *same = NULL;
     size_t close = 0, agreeing = 0, same_count = 0;
 
-    for (size_t i = 0; i < shifts->all.count; i++) {
-        const struct verdict *v = &shifts->all.items[i];
+    for (size_t i = 0; i < shifts->count; i++) {
+        const struct shift_score *v = &shifts->items[i];
 
         if (!v->impossible && (!best || v->score < best->score))
             best = v;
     }
-    for (size_t i = 0; best && i < shifts->all.count; i++) {
-        const struct verdict *v = &shifts->all.items[i];
+    for (size_t i = 0; best && i < shifts->count; i++) {
+        const struct shift_score *v = &shifts->items[i];
 
         if (v->impossible || v->score > best->score * CLEAR_LEAD)
             continue;
@@ -334,31 +323,32 @@ static const struct verdict *steadiest(const struct verdicts *shifts, bool *is_g
     return same_count == 1 ? same : NULL;
 }
 
-/* Unrelated steps of a regular job end loosely together too, so a shift that is no better than that
- * must stand far out from all others before it may move a clock. */
-static const struct verdict *choose_shift(const struct verdicts *shifts, bool *is_guess)
+/* Chooses a shift, or returns NULL. In a regular job, unrelated steps also end roughly together. So
+ * a shift that is not exact needs a decisive lead before it may move a clock. */
+static const struct shift_score *choose_shift(const shift_list *shifts, bool *is_guess)
 {
-    const struct verdict *best = steadiest(shifts, is_guess);
+    const struct shift_score *best = steadiest(shifts, is_guess);
 
-    if ((!best || *is_guess || !best->exact) && outstanding(shifts)) {
-        best = outstanding(shifts);
+    if ((!best || *is_guess || !best->exact) && decisive_by_mean(shifts)) {
+        best = decisive_by_mean(shifts);
         *is_guess = false;
     }
     if (!best || !best->steady)
         return NULL;
-    enum standing standing = standing_of(best, shifts);
+    enum shift_lead lead = lead_of(best, shifts);
 
-    if (best->exact || best->in_place || standing == STANDING_OUT)
+    if (best->exact || best->in_place || lead == LEAD_DECISIVE)
         return best;
     *is_guess = true;
-    return best->disputed || (standing == STANDING_ORDINARY && best->holds_all) ? NULL : best;
+    return best->disputed || (lead == LEAD_SMALL && best->holds_all) ? NULL : best;
 }
 
-/* Gives each window of the other one first pair. Against step numbers it makes no guess. */
+/* Finds a first pair for each window of the other rank, which complete() then extends. It never
+ * guesses against step numbers. Returns false when out of memory. */
 static bool pair_by_timing(const struct pairing *pairing, bool against_steps)
 {
-    struct verdicts shifts = {0};
-    struct line b;
+    shift_list shifts = {0};
+    struct rank_ops b;
     size_t after = 0;
     bool done = true;
 
@@ -367,7 +357,7 @@ static bool pair_by_timing(const struct pairing *pairing, bool against_steps)
 
         b = window_at(pairing->other, j);
         done = list_shifts(pairing, &b, against_steps, &shifts);
-        const struct verdict *chosen = done ? choose_shift(&shifts, &is_guess) : NULL;
+        const struct shift_score *chosen = done ? choose_shift(&shifts, &is_guess) : NULL;
 
         if (chosen && chosen->first_at >= after && !(is_guess && against_steps)) {
             pairing->partners[chosen->other_at] = (int64_t)chosen->first_at;
@@ -375,11 +365,12 @@ static bool pair_by_timing(const struct pairing *pairing, bool against_steps)
             after = chosen->first_at + 1;
         }
     }
-    free(shifts.all.items);
+    free(shifts.items);
     return done;
 }
 
-static bool overrules(const struct verdict *rival, const struct verdict *steps)
+/* Whether a rival shift is so much better than pairing by step numbers that it replaces that. */
+static bool overrules(const struct shift_score *rival, const struct shift_score *steps)
 {
     if (rival->score * DECISIVE_LEAD < steps->jitter_ns + NOISE_NS ||
         (!steps->exact && rival->mean_score * DECISIVE_LEAD < steps->mean_ns + NOISE_NS))
@@ -388,53 +379,55 @@ static bool overrules(const struct verdict *rival, const struct verdict *steps)
            rival->score <= steps->score * CLEAR_LEAD;
 }
 
-/* Keeps, replaces or drops the pairs that step numbers gave to the window at `at`. */
+/* Keeps, replaces or drops the pairs that step numbers gave to the window at `at`. `steps` is their
+ * score, and `shifts` are the alternatives. */
 static void check_window(const struct pairing *pairing, size_t at, size_t count,
-                         const struct verdict *steps, const struct verdicts *shifts)
+                         const struct shift_score *steps, const shift_list *shifts)
 {
     bool is_guess = false, groups_mix = pairing->result->excludes_other;
-    const struct verdict *rival = choose_shift(shifts, &is_guess);
-    enum standing standing = standing_of(steps, shifts);
+    const struct shift_score *rival = choose_shift(shifts, &is_guess);
+    enum shift_lead lead = lead_of(steps, shifts);
 
     if (rival && !is_guess && overrules(rival, steps)) {
         unpair(pairing, at, count);
         pairing->partners[rival->other_at] = (int64_t)rival->first_at;
         return;
     }
-    if (steps->exact || (steps->in_place && !groups_mix) || standing == STANDING_OUT)
+    if (steps->exact || (steps->in_place && !groups_mix) || lead == LEAD_DECISIVE)
         return;
     if (steps->holds_all && !steps->in_place &&
-        (!steps->steady || (groups_mix && standing == STANDING_ORDINARY)))
+        (!steps->steady || (groups_mix && lead == LEAD_SMALL)))
         unpair(pairing, at, count);
     else
-        pairing->result->is_guess |=
-            standing == STANDING_ORDINARY || (steps->holds_all && !steps->in_place);
+        pairing->result->is_guess |= lead == LEAD_SMALL || (steps->holds_all && !steps->in_place);
 }
 
-/* A profiler that was started a step later gives the same numbers to other steps. */
+/* Checks the pairs from step numbers against the times, since a profiler that started a step later
+ * gives the same numbers to other steps. Returns false when out of memory. */
 static bool check_steps(const struct pairing *pairing)
 {
-    struct verdicts shifts = {0};
-    struct evidence evidence;
-    struct line b;
+    shift_list shifts = {0};
+    struct pair_stats stats;
+    struct rank_ops b;
     bool done = true;
 
     for (size_t j = 0; done && j < pairing->other->count; j += b.count) {
         b = window_at(pairing->other, j);
-        pairing_weigh_pairs(pairing, j, b.count, &evidence);
-        struct verdict steps = pairing_judge(pairing, &evidence);
+        pairing_gather_stats(pairing, j, b.count, &stats);
+        struct shift_score steps = pairing_score(pairing, &stats);
 
-        if (!evidence.pairs || (steps.exact && steps.in_place))
+        if (!stats.pairs || (steps.exact && steps.in_place))
             continue;
         done = list_shifts(pairing, &b, true, &shifts);
         if (done)
             check_window(pairing, j, b.count, &steps, &shifts);
     }
-    free(shifts.all.items);
+    free(shifts.items);
     return done;
 }
 
-/* From some pairs to all. Returns how many stand, or -1. */
+/* Extends the pairs found so far to all operations, and checks them. Returns how many there are, or
+ * -1 when out of memory. */
 static int64_t complete(const struct pairing *pairing)
 {
     if (!extend_all(pairing) || !pairing_drop_other_groups(pairing, NULL))
@@ -459,33 +452,35 @@ static int64_t pair_by_order(const struct pairing *pairing)
     return confirm(pairing);
 }
 
-static bool has_sizes(const struct line *line)
+static bool has_sizes(const struct rank_ops *ops)
 {
-    for (size_t i = 0; i < line->count; i++) {
-        if (line->items[i].facts.bytes >= 0 && line->items[i].facts.op != OP_BARRIER)
+    for (size_t i = 0; i < ops->count; i++) {
+        if (ops->items[i].facts.bytes >= 0 && ops->items[i].facts.op != OP_BARRIER)
             return true;
     }
     return false;
 }
 
-/* What is taken for the number may be something else, in a version that we do not know. */
-static bool seq_counts(const struct line *line)
+/* Whether the sequence numbers count up. In an unknown version of a profiler, the field that is
+ * read as one may hold something else. */
+static bool seq_is_counter(const struct rank_ops *ops)
 {
     int64_t lowest = INT64_MAX, highest = -1, count = 0;
 
-    for (size_t i = 0; i < line->count; i++) {
-        if (line->items[i].facts.seq < 0)
+    for (size_t i = 0; i < ops->count; i++) {
+        if (ops->items[i].facts.seq < 0)
             continue;
-        lowest = MIN(lowest, line->items[i].facts.seq);
-        highest = MAX(highest, line->items[i].facts.seq);
+        lowest = MIN(lowest, ops->items[i].facts.seq);
+        highest = MAX(highest, ops->items[i].facts.seq);
         count++;
     }
     return count && highest - lowest >= (count - 1) / 2;
 }
 
-/* Sets *in_common and *are_apart if both have these labels, and they share one or none. */
-static int64_t pair_by_numbers(const struct pairing *pairing, labeller *label, bool *in_common,
-                               bool *are_apart)
+/* Pairs by sequence or step numbers, and returns what complete() does. If both ranks have such
+ * numbers, sets *in_common if they share one, and *are_apart if they share none. */
+static int64_t pair_by_numbers(const struct pairing *pairing, label_function *label,
+                               bool *in_common, bool *are_apart)
 {
     int labelled = pair_by_label(pairing, label, in_common);
 
@@ -497,8 +492,8 @@ static int64_t pair_by_numbers(const struct pairing *pairing, labeller *label, b
     return label == label_by_seq || check_steps(pairing) ? complete(pairing) : -1;
 }
 
-int64_t pairing_find(const struct line *first, const struct line *other, enum pairing_basis basis,
-                     struct pairing_result *result)
+int64_t pairing_find(const struct rank_ops *first, const struct rank_ops *other,
+                     enum pairing_basis basis, struct pairing_result *result)
 {
     struct pairing pairing = {
         first, other, basis, result->partners, has_sizes(first) && has_sizes(other), result};
@@ -511,9 +506,10 @@ int64_t pairing_find(const struct line *first, const struct line *other, enum pa
         return 0;
     if (basis == PAIRING_WHOLE)
         return pair_by_order(&pairing);
-    if (seq_counts(first) && seq_counts(other))
+    if (seq_is_counter(first) && seq_is_counter(other))
         pairs = pair_by_numbers(&pairing, label_by_seq, &share_seq, &are_apart);
-    /* Sequence numbers count from the group's start, so steps do not outweigh them. */
+    /* Sequence numbers count from the group's start. If those of one group do not overlap, equal
+     * step numbers prove nothing. */
     if (!pairs && !(are_apart && basis == PAIRING_SAME_GROUP))
         pairs = pair_by_numbers(&pairing, label_by_step, &share_step, &are_apart);
     if (pairs || are_apart)

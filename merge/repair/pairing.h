@@ -1,50 +1,63 @@
-/* Finds which of one rank's operations are which of another's, whatever their clocks say. Pure.
+/* Pairs one rank's communication operations with another's in imported traces, without trusting
+ * their clocks. Pure; thread-safe.
  *
- * Sequence numbers decide where both have them, then step numbers, and else the order, at the one
- * shift under which the two ranks' operations keep ending together. Whichever decides, partners
- * have the same kind and size, and one offset between the clocks must make their times possible.
- * Each profiler counts steps from its own start, so timing may overrule those. */
+ * Partners must have the same kind and size, and a single offset between the two clocks must make
+ * all pairs possible: a message cannot arrive before it is sent, and an all-reduce cannot end on
+ * one rank before it begins on the other. Among such candidates, the first of these decides:
+ *
+ * 1. The order, if both ranks were traced from the group's start.
+ * 2. Sequence numbers.
+ * 3. Step numbers, and the order within a step. Each profiler counts steps from its own start, so
+ *    timing may overrule them.
+ * 4. Timing. The two lists are slid along each other, and each relative position is called a shift.
+ *    True partners end at nearly the same instant, so under the right shift the difference between
+ *    their end times hardly changes from pair to pair. That shift must be clearly steadier than any
+ *    other.
+ *
+ * An operation whose partner cannot be established stays unpaired. */
 #ifndef MERGE_REPAIR_PAIRING_H
 #define MERGE_REPAIR_PAIRING_H
 
 #include "merge/read/import/comm_ops.h"
 
-/* One rank's series, window after window. */
-struct line {
+/* One rank's operations in order. They may come from several profiling windows, one after another,
+ * which differ in their operations' `worker`. */
+struct rank_ops {
     struct operation *items;
     size_t count;
 };
 
-/* How much is known without timing. */
+/* How sure it is, before looking at times, that the two lists belong to one group. */
 enum pairing_basis {
-    PAIRING_WHOLE, /* both hold all operations of one group from its start */
-    PAIRING_SAME_GROUP,
-    PAIRING_LIKELY,   /* the group is unknown, but each rank has only this one */
-    PAIRING_DOUBTFUL, /* it has several, and others like them may run in step */
+    PAIRING_WHOLE,      /* both hold all operations of one group from its start */
+    PAIRING_SAME_GROUP, /* the traces name the same group */
+    PAIRING_LIKELY,     /* the group is unknown, but each rank has only this list */
+    PAIRING_DOUBTFUL,   /* the rank has several, and another group may run in lockstep */
 };
 
 #define PAIRING_NONE (-1)
 
 struct pairing_result {
-    /* For each of the other's operations, the index of its partner among the first's. */
+    /* For each operation of `other`, the index of its partner in `first`, or PAIRING_NONE. */
     int64_t *partners;
 
-    /* NULL unless a line may hold several groups. It is then set, and never cleared, for each of
-     * the first's operations whose group the other rank is not in. */
+    /* NULL unless a list may mix several groups. Otherwise it has a flag for each operation of
+     * `first`, which is set (and never cleared) if the other rank is not in that operation's
+     * group. */
     bool *excludes_other;
 
-    bool is_guess; /* timing would suit other pairs as well */
+    bool is_guess; /* the times would also fit other pairs */
 };
 
-/* For messages, `first` has the sends. The result's arrays are the caller's. Returns the number of
- * pairs, or -1 when out of memory. */
-int64_t pairing_find(const struct line *first, const struct line *other, enum pairing_basis basis,
-                     struct pairing_result *result);
+/* Finds the pairs. For messages, `first` must have the sends. The caller allocates the arrays in
+ * `result`. Returns the number of pairs, or -1 when out of memory. */
+int64_t pairing_find(const struct rank_ops *first, const struct rank_ops *other,
+                     enum pairing_basis basis, struct pairing_result *result);
 
-/* What a pair says of the first's clock minus the other's. */
+/* What one pair implies about the first rank's clock minus the other's. */
 struct pairing_bounds {
-    int64_t low_ns, high_ns; /* INT64_MIN and INT64_MAX where it says nothing */
-    int64_t ends_ns;
+    int64_t low_ns, high_ns; /* bounds; INT64_MIN and INT64_MAX if there are none */
+    int64_t ends_ns;         /* the difference between their ends, which is the best estimate */
 };
 
 struct pairing_bounds pairing_bounds(const struct operation *first, const struct operation *other);

@@ -1,20 +1,33 @@
-/* Makes one run of other tools' traces, once their readers have imported them. */
+/* Turns traces from other tools into one run. This is the entry point of merge/repair.
+ *
+ * Such traces often do not say which rank or host they are from, never say which events are one
+ * transfer, and each has its own host's clock. Once the readers have staged them in a struct
+ * import, repair_resolve() works all that out, in this order:
+ *
+ * 1. group_runs.h separates the files of different runs, and chooses one run.
+ * 2. assign_ranks.h gives each process a rank and a host.
+ * 3. infer_groups.h finds which ranks communicate, and pairing.h which of their operations are
+ *    partners.
+ * 4. align_hosts.h uses those pairs to estimate the offsets between the clocks.
+ *
+ * repair_deliver() then replays the events with the results. Not thread-safe. */
 #ifndef MERGE_REPAIR_REPAIR_H
 #define MERGE_REPAIR_REPAIR_H
 
 #include "merge/read/common/reader.h"
 #include "merge/read/import/import.h"
 
-/* The store of the same run, if there is one. Its clocks are then the ones that count. */
+/* A clustertrace store of the same run, if the inputs include one. Its clock alignment is then used
+ * for the imported traces too. The caller frees ranks.items. */
 struct live {
     void *store;
-    int64_t shift_ns; /* for its events, since the traces may begin earlier */
+    int64_t shift_ns; /* added to the store's times, since the imported traces may begin earlier */
 
-    /* By rank, from its events as they are read. */
+    /* By rank: what the store covers, filled in as its events are read. */
     ARRAY(struct live_rank) ranks;
 };
 
-/* From the first start to the last end, of GPU work and of CUDA calls. */
+/* The time that the store covers on one rank: [0] for GPU work, and [1] for CUDA calls. */
 struct live_rank {
     int64_t first_ns[2], last_ns[2];
     bool has_nccl;
@@ -24,10 +37,12 @@ struct live_rank {
 int repair_resolve(struct import *import, const struct input_request *request, struct live *live,
                    struct error *err);
 
-/* Shifts one of the store's events, and notes what it covers. */
+/* Call it for each of the store's events. It shifts the event, and records the time that it
+ * covers. */
 void repair_watch_live(struct live *live, const struct trace *trace, struct event *event);
 
-/* After all of those. What the store has too is left out. */
+/* Passes the imported events to the sink, except those that the store has too. Call it after all
+ * the store's events. */
 int repair_deliver(struct import *import, const struct live *live, const struct event_sink *sink,
                    struct error *err);
 

@@ -1,4 +1,4 @@
-/* From imported sources to one run: who is who, which operations are partners, and the clocks. */
+/* Runs the stages of repair.h, and sets the trace's time base. */
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -10,32 +10,36 @@
 #include "merge/repair/infer_groups.h"
 #include "merge/repair/repair.h"
 
-/* A viewer's numbers hold every nanosecond up to here, which is 104 days. */
+/* Viewers keep times in doubles, which hold every nanosecond up to here: 104 days. */
 #define MAX_SPAN_NS (INT64_C(1) << 53)
 
+/* Two traces whose times are this close are taken to count from the same base. */
 #define SAME_BASE_NS (86400 * NS_PER_S)
 
-/* A trace of a live job lies within its store's time, give or take this. */
+/* An imported trace must lie within the store's time, give or take this. */
 #define LIVE_MARGIN_NS (10 * NS_PER_S)
 
-/* Over less than this, two readings of a clock tell its rate badly. */
+/* Over a shorter time, two readings of a clock give a poor estimate of its rate. */
 #define RATE_MIN_SPAN_NS (100 * NS_PER_MS)
 
-/* Some versions of PyTorch write the base last, and the same one on all ranks. */
-static void lend_bases(struct import *import)
+/* Gives a truncated file the time base of an intact one. Some versions of PyTorch write the base at
+ * the end of the file, and write the same one on all ranks. */
+static void share_time_bases(struct import *import)
 {
     const struct source *end = ARRAY_END(import->sources);
 
-    for (struct source *cut = import->sources.items; cut < end; cut++) {
-        for (const struct source *whole = import->sources.items;
-             whole < end && !cut->base_ns && damage_explain(&cut->damage); whole++) {
-            if (whole->base_ns && whole->format == cut->format &&
-                llabs(whole->first_ns - cut->first_ns) < SAME_BASE_NS)
-                operations_rebase(import, cut, whole->base_ns);
+    for (struct source *damaged = import->sources.items; damaged < end; damaged++) {
+        for (const struct source *intact = import->sources.items;
+             intact < end && !damaged->base_ns && damage_explain(&damaged->damage); intact++) {
+            if (intact->base_ns && intact->format == damaged->format &&
+                llabs(intact->first_ns - damaged->first_ns) < SAME_BASE_NS)
+                operations_rebase(import, damaged, intact->base_ns);
         }
     }
 }
 
+/* Records the chosen files in the trace, warns of damaged ones, and names the job if it has no
+ * name. Returns false when out of memory. */
 static bool list_sources(struct import *import)
 {
     struct trace *trace = import->trace;
@@ -61,8 +65,9 @@ static bool list_sources(struct import *import)
     return done;
 }
 
-static int follow_store(struct import *import, const struct live *live, struct worker *worker,
-                        struct error *err)
+/* Aligns an imported process by the store's clock for the same rank. */
+static int align_by_store(struct import *import, const struct live *live, struct worker *worker,
+                          struct error *err)
 {
     struct trace *trace = import->trace;
     const struct source *source = &import->sources.items[worker->source];
@@ -76,14 +81,14 @@ static int follow_store(struct import *import, const struct live *live, struct w
         *host = (struct host){host->name, METHOD_NONE, UNKNOWN, UNKNOWN, host->anonymous};
     if (until_ns < -LIVE_MARGIN_NS || from_ns > trace->duration_ns + LIVE_MARGIN_NS)
         return error_set(err, -EINVAL,
-                         "%s was not recorded while the job of the store ran; name either the "
-                         "store or the traces",
+                         "%s was not recorded while the store's job ran; pass either the store or "
+                         "the traces",
                          source->path);
     worker->line = (struct clock_line){first_ns, from_ns + trace->base_unix_ns - first_ns, 0};
     if (last_ns - first_ns >= RATE_MIN_SPAN_NS && host->method == METHOD_PINGS)
         worker->line.slope =
             MAX((double)(until_ns - from_ns) / (double)(last_ns - first_ns) - 1, -0.5);
-    /* Its correlation ids are apart from those of the store's processes. */
+    /* Keep its correlation ids apart from those of the store's processes. */
     worker->ordinal += 1000;
     return 0;
 }
@@ -91,22 +96,18 @@ static int follow_store(struct import *import, const struct live *live, struct w
 static int align(struct import *import, const struct input_request *request, struct live *live,
                  struct error *err)
 {
-    bool by_transfers = !live && !request->no_align;
-    struct clocks clocks = {0};
-    int rc = clocks_find_epochs(&clocks, import) ? 0 : error_no_memory(err);
+    if (!live)
+        return align_hosts(import, !request->no_align, err);
+    int rc = infer_groups(import, NULL, err);
 
-    if (rc == 0)
-        rc = channels_pair(import, by_transfers ? &clocks.ties : NULL, err);
-    if (rc == 0 && !live && !clocks_align(&clocks, import, by_transfers))
-        rc = error_no_memory(err);
-    clocks_free(&clocks);
     WORKERS_EACH (worker, import) {
-        if (rc == 0 && live)
-            rc = follow_store(import, live, worker, err);
+        if (rc == 0)
+            rc = align_by_store(import, live, worker, err);
     }
     return rc;
 }
 
+/* Sets the trace's base and duration to cover all aligned events. */
 static int count_from_first_event(struct import *import, struct live *live, struct error *err)
 {
     struct trace *trace = import->trace;
@@ -123,8 +124,8 @@ static int count_from_first_event(struct import *import, struct live *live, stru
     if ((double)last_ns - (double)first_ns >= (double)MAX_SPAN_NS)
         return error_set(
             err, -ERANGE,
-            "the traces lie %.0f days apart by their clocks, and a timeline holds 104; "
-            "name those of one run",
+            "the traces are %.0f days apart by their clocks, and a timeline holds at most 104; "
+            "pass the files of one run",
             ((double)last_ns - (double)first_ns) / 86400e9);
     if (live)
         live->shift_ns = trace->base_unix_ns - first_ns;
@@ -138,13 +139,13 @@ int repair_resolve(struct import *import, const struct input_request *request, s
 {
     for (size_t i = 0; i < import->sources.count; i++)
         assign_ranks_by_name(import, &import->sources.items[i]);
-    lend_bases(import);
-    int rc = runs_choose(import, request->run, err);
+    share_time_bases(import);
+    int rc = group_runs_choose(import, request->run, err);
 
     if (rc == 0 && !list_sources(import))
         rc = error_no_memory(err);
     if (rc == 0)
-        rc = assign_ranks_ranks(import, request, err);
+        rc = assign_ranks(import, request, err);
     if (rc == 0)
         rc = align(import, request, live, err);
     for (size_t i = 0; rc == 0 && live && i < import->trace->ranks.count; i++) {

@@ -1,4 +1,4 @@
-"""Who is who in other tools' traces, and which of them are one run."""
+"""Assigning ranks and hosts to other tools' traces, and separating them into runs."""
 
 import gzip
 import os
@@ -98,7 +98,7 @@ def test_too_few_hosts_are_refused(tmp_path):
 def test_a_huge_rank_or_job_is_refused_with_its_file(tmp_path, name, rank, world, where):
     info = {"distributedInfo": {"rank": rank, "world_size": world}} if where == "content" else {}
     path = save(tmp_path / name, lone(**info))
-    assert f"by its {where}, {path} is of a job with at least" in refusal(path)
+    assert f"by its {where}, {path} belongs to a job with at least" in refusal(path)
 
 
 def test_a_timeline_opens_however_few_of_its_ranks_it_has(tmp_path):
@@ -229,7 +229,9 @@ def test_files_that_only_a_pid_makes_one_rank_get_a_warning(tmp_path):
     save(tmp_path / "b.json", lone(pid=1, start=2 * SECOND))
     result = merged(tmp_path)
     assert result.column("kernels") == [2]
-    assert "2.0 s apart by their clocks, and were taken for windows" in only(result.warnings)
+    assert "2.0 s apart by their clocks, and were treated as profiling windows" in only(
+        result.warnings
+    )
 
 
 def save_halves(folder, other, offset_ns):
@@ -242,14 +244,14 @@ def save_halves(folder, other, offset_ns):
 def test_ranks_whose_clocks_lie_very_far_apart_get_a_warning(tmp_path, offset_ns, apart):
     result = merged(save_halves(tmp_path, Job(4), offset_ns))
     assert result.column("kernels") == [48] * 4
-    assert f"{apart} apart by their clocks, and were taken for ranks" in only(result.warnings)
+    assert f"{apart} apart by their clocks, and were treated as ranks" in only(result.warnings)
 
 
 def test_ranks_with_other_steps_are_another_run_if_far_apart_and_else_get_a_warning(tmp_path):
     other = Job(4, steps=range(50, 56), seed=2)
     assert "2 unrelated runs" in refusal(save_halves(tmp_path, other, 3 * DAY))
     warnings = merged(save_halves(tmp_path, other, HOUR // 2)).warnings
-    assert any("taken for ranks of one run" in warning for warning in warnings)
+    assert any("treated as ranks of one run" in warning for warning in warnings)
 
 
 def test_windows_that_lie_days_apart_get_a_warning(tmp_path):
@@ -257,7 +259,9 @@ def test_windows_that_lie_days_apart_get_a_warning(tmp_path):
     Job(steps=range(50, 56)).save(tmp_path / "b", offset_ns=[30 * DAY] * 2)
     result = merged(tmp_path)
     assert result.column("kernels") == [96, 96]
-    assert "30 days apart by their clocks, and were taken for windows" in only(result.warnings)
+    assert "30 days apart by their clocks, and were treated as profiling windows" in only(
+        result.warnings
+    )
 
 
 @pytest.mark.parametrize(

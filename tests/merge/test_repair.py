@@ -70,7 +70,7 @@ def test_ranks_of_one_host_move_together(tmp_path):
     result = merged(Job(4).save(tmp_path, offset_ns=[0, 0, HOUR, HOUR]), "--ranks-per-host=2")
     assert (len(result.report["clocks"]), max(errors(result, 1))) == (2, 0)
     assert len({*errors(result, 2), *errors(result, 3)}) == 1
-    assert "do not share a clock" in only(merged(tmp_path, "--ranks-per-host=4").warnings)
+    assert "have different clocks" in only(merged(tmp_path, "--ranks-per-host=4").warnings)
 
 
 def test_no_align_matches_but_shifts_nothing(tmp_path):

@@ -16,7 +16,7 @@ struct span {
 };
 
 struct machine {
-    double drift_ppm, swing_ppm; /* the second over ten minutes */
+    double drift_ppm, swing_ppm; /* swing: how far the drift varies over ten minutes */
     int64_t step_at_ns, step_ns;
     int64_t pause_ns; /* from step_at_ns on its clock stands still, and it does nothing */
     struct span cut_off, jammed;
@@ -179,7 +179,7 @@ static void solve(struct cluster *cluster)
     check(cluster);
 }
 
-/* `stepped` is the one host that did, or -1. */
+/* `stepped` is the one host whose clock stepped, or -1. */
 static void expect(struct cluster *cluster, int stepped, int64_t bound_ns)
 {
     solve(cluster);
@@ -220,7 +220,7 @@ static void plant_step(struct cluster *cluster, int host)
     cluster->shuffled &= llabs(machine->step_ns + end_ns) > S;
 }
 
-/* A long pause is a time without pings, also for those who wait for the collector. */
+/* A long pause is a time without pings, also for the hosts that ping a paused collector. */
 static int64_t bound_after(const struct machine *machine)
 {
     return TIGHT_NS + machine->pause_ns / S * 2000;
@@ -319,7 +319,7 @@ TEST(a_step_during_an_outage_is_found)
     }
 }
 
-/* Up to three times, and possibly back to a host where it was. */
+/* The collector moves up to three times, possibly back to an earlier host. */
 static void move_collector(struct cluster *cluster, int moves)
 {
     for (int i = 1; i <= moves; i++) {
@@ -377,7 +377,7 @@ TEST(a_collector_that_is_heard_only_briefly_leaves_the_hosts_tight)
         for (int k = 0; k < 4; k++) {
             int64_t until_ns = from_ns + (k == brief ? 150 * NS_PER_MS : 12 * S);
 
-            /* The last host is that of an earlier one, or new. */
+            /* The last collector runs on the host of an earlier one, or on a new host. */
             cluster.collectors[k] = (struct tenure){k < 3 ? k : i / 4 % 2 * 3, {from_ns, until_ns}};
             from_ns = until_ns + random_between(S / 2, S);
         }
@@ -386,7 +386,7 @@ TEST(a_collector_that_is_heard_only_briefly_leaves_the_hosts_tight)
     }
 }
 
-/* By its one or two pings alone, it could be off by 9 ms in the nine seconds without. */
+/* By its one or two pings alone, the host could be off by 9 ms after nine seconds without any. */
 TEST(a_host_that_hears_a_collector_only_briefly_stays_tight)
 {
     for (int i = 0; i < 30; i++) {

@@ -1,3 +1,4 @@
+/* Tests of the external sort, the spill buffer and the layout of slices on lanes. */
 #include "base/file.h"
 #include "base/ordered_pool.h"
 #include "merge/sort/sorter.h"
@@ -24,7 +25,7 @@ static int compare_records(const void *left, const void *right)
     return COMPARE(a->number, b->number);
 }
 
-/* Its words are of any size, and some the same in every record. */
+/* The key's words are of any size, and some are the same in every record. */
 static void fill_data(uint64_t *data, const struct record *record)
 {
     data[0] = record->number;

@@ -10,7 +10,7 @@
 
 struct world {
     double drift_ppm;
-    double swing_ppm; /* of the drift, over ten minutes */
+    double swing_ppm; /* how far the drift varies over ten minutes */
     int64_t step_at_ns, step_ns;
     int64_t out_ns, back_ns;           /* the least delays */
     int64_t jam_from_ns, jam_until_ns; /* when the way out takes milliseconds */
@@ -39,7 +39,7 @@ static int64_t jitter_ns(void)
 static struct outcome simulate(struct world world, int64_t first_ping_ns, int64_t last_ping_ns,
                                int64_t end_ns)
 {
-    struct offset_bounds *corridor = offset_bounds_create();
+    struct offset_bounds *bounds = offset_bounds_create();
     struct outcome outcome = {0};
     int64_t previous_ns = INT64_MIN;
 
@@ -48,21 +48,21 @@ static struct outcome simulate(struct world world, int64_t first_ping_ns, int64_
         int64_t received = sent + world.out_ns + jitter_ns() + (jammed ? 40 * NS_PER_MS : 0);
         int64_t answered = received + 20000, returned = answered + world.back_ns + jitter_ns();
 
-        assert_true(offset_bounds_add_ping(corridor, clock_at(&world, sent), received, answered,
+        assert_true(offset_bounds_add_ping(bounds, clock_at(&world, sent), received, answered,
                                            clock_at(&world, returned)));
     }
     assert_true(
-        offset_bounds_fit(corridor, clock_at(&world, 0), clock_at(&world, end_ns), &outcome.fit));
+        offset_bounds_fit(bounds, clock_at(&world, 0), clock_at(&world, end_ns), &outcome.fit));
     for (int64_t t = 0; t <= end_ns; t += end_ns / 20000) {
-        int64_t mapped_ns = offset_bounds_apply(corridor, clock_at(&world, t));
+        int64_t mapped_ns = offset_bounds_apply(bounds, clock_at(&world, t));
 
         assert_true(mapped_ns >= previous_ns);
-        assert_true(offset_bounds_apply(corridor, clock_at(&world, t) + 1) >= mapped_ns);
+        assert_true(offset_bounds_apply(bounds, clock_at(&world, t) + 1) >= mapped_ns);
         outcome.worst_ns = (int64_t)fmax((double)outcome.worst_ns, (double)llabs(mapped_ns - t));
         previous_ns = mapped_ns;
     }
     assert_in_range(outcome.worst_ns, 0, outcome.fit.error_ns);
-    offset_bounds_destroy(corridor);
+    offset_bounds_destroy(bounds);
     return outcome;
 }
 
