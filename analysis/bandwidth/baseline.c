@@ -10,7 +10,7 @@
 
 #define RATE_EXAMPLES "400Gb/s for bits or 50GB/s for bytes"
 
-enum unit {
+enum rate_unit {
     UNIT_NONE,
     UNIT_AMBIGUOUS,
     UNIT_BITS,
@@ -27,15 +27,16 @@ static bool is_one_of(const char *text, const char *const *words,
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-/* A small b means bits only from someone who writes capitals at all: to tc, "mbps" is bytes. */
-static enum unit unit_of(const char *text, bool after_small_prefix)
+/* Classifies what follows the prefix. A lowercase b means bits only if the prefix is not lowercase
+ * too: to tc, "mbps" means megabytes. */
+static enum rate_unit unit_of(const char *text, bool after_lowercase)
 {
     if (is_one_of(text, WORDS("bit", "bits", "bit/s", "bits/s", "be"), strcasecmp))
         return UNIT_BITS;
     if (is_one_of(text, WORDS("byte/s", "bytes/s"), strcasecmp) ||
         is_one_of(text, WORDS("B/s", "Bps"), strcmp))
         return UNIT_BYTES;
-    if (!after_small_prefix && is_one_of(text, WORDS("b/s", "bps"), strcmp))
+    if (!after_lowercase && is_one_of(text, WORDS("b/s", "bps"), strcmp))
         return UNIT_BITS;
     return is_one_of(text, WORDS("", "b", "/s", "b/s", "bps"), strcasecmp) ? UNIT_AMBIGUOUS
                                                                            : UNIT_NONE;
@@ -57,7 +58,7 @@ static int read_rate(const char *source, struct baseline *baseline, struct error
         rate *= pow(is_binary ? 1024 : 1000, (double)((prefix - prefixes) % 4 + 1));
         rest += 1 + is_binary;
     }
-    enum unit unit = has_number ? unit_of(rest, prefix && prefix - prefixes >= 4) : UNIT_NONE;
+    enum rate_unit unit = has_number ? unit_of(rest, prefix && prefix - prefixes >= 4) : UNIT_NONE;
 
     if (unit == UNIT_NONE)
         return error_set(err, -ENOENT,

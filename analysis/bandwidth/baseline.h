@@ -1,4 +1,5 @@
-/* What the network is known to be capable of: an nccl-tests log, or a line rate. */
+/* Reads --baseline, which says what the network is capable of: an nccl-tests log, or a line
+ * rate. */
 #ifndef ANALYSIS_BANDWIDTH_BASELINE_H
 #define ANALYSIS_BANDWIDTH_BASELINE_H
 
@@ -9,24 +10,24 @@
 
 struct baseline_point {
     int64_t bytes;
-    double bus_bytes_per_s; /* out of place */
+    double bus_bytes_per_s; /* of the out-of-place run */
 };
 
 /* All zeroes is empty. */
 struct baseline {
-    double peak_bytes_per_s;             /* a log's best bus bandwidth out of place, or the rate */
-    double in_place_peak_bytes_per_s;    /* NAN if unknown */
+    double peak_bytes_per_s;          /* the log's best out-of-place bus bandwidth, or the rate */
+    double in_place_peak_bytes_per_s; /* NAN if unknown */
     ARRAY(struct baseline_point) points; /* by size; none for a line rate */
 };
 
-/* `source` is the path of a log, or else a rate such as 400Gb/s or 25GB/s. Fills in an empty
- * baseline; free it even if this fails. */
+/* Fills an empty baseline. `source` is the path of a log, or else a rate such as 400Gb/s or 25GB/s.
+ * Free the baseline even after a failure. */
 int baseline_read(const char *source, struct baseline *baseline, struct error *err);
 void baseline_free(struct baseline *baseline);
 
-/* The bus bandwidth for a collective of this size. Between two of a log's sizes, time is linear in
- * size. Above them it is that of the largest, and below them NAN. A line rate holds for any size.
- */
+/* Returns the bus bandwidth to expect of a collective of this size. Between two of the log's sizes,
+ * time is interpolated linearly. Above the largest size its bandwidth applies, and below the
+ * smallest the result is NAN. A line rate applies to every size. */
 double baseline_at(const struct baseline *baseline, int64_t bytes);
 
 #endif

@@ -3,21 +3,22 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "analysis/bandwidth/link_fit.h"
 #include "analysis/bandwidth/time_series.h"
 #include "analysis/links/collectives.h"
 #include "analysis/report/json_writer.h"
 
 struct size_tally {
     int64_t transfers, bytes;
-    int64_t timed, time_ns, error_ns; /* of those that have a time */
-    double bus_bytes; /* likewise; only collectives, whose order is fixed, add fractions */
+    int64_t timed, time_ns, error_ns; /* of the timed transfers */
+    double bus_bytes; /* of those too; only collectives add fractions, and their order is fixed */
     bool overstated;
 };
 
 struct kind_tally {
-    struct buffer name; /* terminated */
-    struct size_tally sizes[TRAFFIC_SIZE_CLASSES];
-    struct bandwidth_series bytes;
+    struct buffer name; /* NUL-terminated */
+    struct size_tally sizes[SIZE_CLASSES];
+    struct bandwidth_series series;
 };
 
 void by_size_free(struct by_size *kinds)
@@ -37,7 +38,7 @@ static void add_name(struct buffer *out, const struct trace *trace, struct traff
 {
     static const char *const words[] = {
         [TRAFFIC_MESSAGE] = "message",
-        [TRAFFIC_STEPS_OF_NCCL] = "network",
+        [TRAFFIC_NETWORK_STEPS] = "network",
         [TRAFFIC_TO_GPU] = "to GPU",
         [TRAFFIC_TO_HOST] = "to host",
         [TRAFFIC_BETWEEN_GPUS] = "between GPUs",
@@ -65,28 +66,28 @@ static struct kind_tally *tally_for(struct by_size *kinds, const struct trace *t
     return !tally->name.failed && ARRAY_PUSH(kinds->tallies, tally) ? tally : NULL;
 }
 
-/* As nccl-tests has it: what the busiest link must carry, for each byte of the operation. */
 int by_size_add(struct by_size *kinds, const struct trace *trace, struct traffic_kind kind,
-                int64_t ranks, const struct transfer_sample *sample, struct error *err)
+                int64_t ranks, const struct link_sample *sample, struct error *err)
 {
     struct kind_tally *tally = tally_for(kinds, trace, kind);
 
     if (!tally)
         return error_no_memory(err);
-    bandwidth_series_add(&tally->bytes, trace, sample->bytes, sample->start_ns, sample->end_ns);
-    if (kind.family == TRAFFIC_STEPS_OF_NCCL)
+    bandwidth_series_add(tally->series.bytes, trace, sample->bytes, sample->start_ns,
+                         sample->end_ns);
+    if (kind.family == TRAFFIC_NETWORK_STEPS)
         return 0;
-    struct size_tally *size = &tally->sizes[traffic_size_class(sample->bytes)];
+    struct size_tally *size = &tally->sizes[size_class_of(sample->bytes)];
 
     size->transfers++;
-    traffic_accumulate(&size->bytes, sample->bytes);
-    if (sample->time_ns == UNKNOWN)
+    rate_accumulate(&size->bytes, sample->bytes);
+    if (!sample->timed)
         return 0;
     size->timed++;
     size->overstated |= sample->overstated;
     size->bus_bytes += (double)sample->bytes * collectives_bus_factor(kind.op, (double)ranks);
-    traffic_accumulate(&size->time_ns, sample->time_ns);
-    traffic_accumulate(&size->error_ns, sample->error_ns);
+    rate_accumulate(&size->time_ns, link_sample_ns(sample));
+    rate_accumulate(&size->error_ns, sample->error_ns);
     return 0;
 }
 
@@ -96,17 +97,18 @@ static int compare_names(const void *left, const void *right)
     return strcmp((*a)->name.data, (*b)->name.data);
 }
 
-/* With the clocks' error added to its time, a lower bound holds whatever that error is. */
+/* If the clock error is too large for a measurement, it is added to the time, which gives a lower
+ * bound. */
 static void add_size(const char *kind, size_t class, const struct size_tally *size,
                      struct buffer *out)
 {
-    bool exact = size->error_ns <= size->time_ns / TRAFFIC_DOUBT_DIVISOR;
+    bool exact = size->error_ns <= size->time_ns / DOUBT_DIVISOR;
     double time_ns = (double)(size->time_ns + (exact ? 0 : size->error_ns));
     enum basis basis = exact && !size->overstated ? BASIS_MEASURED : BASIS_LOWER_BOUND;
 
     json_writer_row(out);
     json_writer_text(out, "kind", kind);
-    json_writer_number(out, "bytes", traffic_class_bytes(class));
+    json_writer_number(out, "bytes", class ? INT64_C(1) << (class - 1) : 0);
     json_writer_number(out, "transfers", size->transfers);
     json_writer_number(out, "total_bytes", size->bytes);
     json_writer_number(out, "timed", size->timed);
@@ -116,7 +118,7 @@ static void add_size(const char *kind, size_t class, const struct size_tally *si
     json_writer_text(out, "basis", size->timed ? basis_name(basis) : NULL);
 }
 
-size_t by_size_answer_sizes(struct by_size *kinds, struct report *report)
+size_t by_size_write_sizes(struct by_size *kinds, struct report *report)
 {
     size_t rows = 0;
 
@@ -125,7 +127,7 @@ size_t by_size_answer_sizes(struct by_size *kinds, struct report *report)
     for (size_t i = 0; i < kinds->tallies.count; i++) {
         const struct kind_tally *tally = kinds->tallies.items[i];
 
-        for (size_t class = 0; class < TRAFFIC_SIZE_CLASSES; class ++) {
+        for (size_t class = 0; class < SIZE_CLASSES; class ++) {
             if (!tally->sizes[class].transfers)
                 continue;
             add_size(tally->name.data, class, &tally->sizes[class], &report->answer);
@@ -136,15 +138,15 @@ size_t by_size_answer_sizes(struct by_size *kinds, struct report *report)
     return rows;
 }
 
-void by_size_answer_courses(struct by_size *kinds, struct report *report)
+void by_size_write_series(const struct by_size *kinds, struct report *report)
 {
-    ARRAY_SORT(kinds->tallies, compare_names);
+    static const struct bandwidth_series empty;
+
     for (size_t i = 0; i < kinds->tallies.count; i++) {
         const struct kind_tally *tally = kinds->tallies.items[i];
 
-        /* A barrier moves nothing. */
-        if (memcmp(&tally->bytes, &(struct bandwidth_series){{0}}, sizeof(tally->bytes)) != 0)
-            bandwidth_series_answer(
-                &(struct traffic_series){tally->name.data, .bytes = &tally->bytes}, report);
+        /* Skip kinds that moved nothing, such as barriers. */
+        if (memcmp(&tally->series, &empty, sizeof(empty)) != 0)
+            bandwidth_series_write(&tally->series, tally->name.data, NULL, report);
     }
 }

@@ -1,28 +1,27 @@
-/* Each kind of traffic by size and over time. */
+/* Sums each kind of traffic, such as "nccl allreduce" or "copy to GPU (pinned)", by size and over
+ * time. Not thread-safe. */
 #ifndef ANALYSIS_BANDWIDTH_BY_SIZE_H
 #define ANALYSIS_BANDWIDTH_BY_SIZE_H
 
-#include "analysis/bandwidth/sample.h"
+#include "analysis/links/links.h"
 
 enum traffic_family {
     TRAFFIC_MESSAGE,
     TRAFFIC_ONE_SIDED,
     TRAFFIC_COLLECTIVE,
-    TRAFFIC_STEPS_OF_NCCL, /* sums of steps, which have no one size */
+    TRAFFIC_NETWORK_STEPS, /* sums of NCCL's steps, which have no single size */
     TRAFFIC_TO_GPU,
     TRAFFIC_TO_HOST,
     TRAFFIC_BETWEEN_GPUS,
 };
 
-/* What its family has no use for is 0. */
+/* Members that do not apply to the family are 0. */
 struct traffic_kind {
     enum traffic_family family;
     enum library library;
     enum op op;
-    uint32_t path; /* a name */
+    uint32_t path; /* of a copy; the id of a name */
 };
-
-struct kind_tally;
 
 /* All zeroes is empty. */
 struct by_size {
@@ -32,14 +31,15 @@ struct by_size {
 
 void by_size_free(struct by_size *kinds);
 
-/* `ranks` matters only to a collective. */
+/* Uses only the sample's bytes, times, error, `timed` and `overstated`. `ranks` is the size of a
+ * collective's group. */
 int by_size_add(struct by_size *kinds, const struct trace *trace, struct traffic_kind kind,
-                int64_t ranks, const struct transfer_sample *sample, struct error *err);
+                int64_t ranks, const struct link_sample *sample, struct error *err);
 
-/* Adds the table "message_sizes", and returns its number of rows. */
-size_t by_size_answer_sizes(struct by_size *kinds, struct report *report);
+/* Appends the table "message_sizes" to the result, and returns its number of rows. */
+size_t by_size_write_sizes(struct by_size *kinds, struct report *report);
 
-/* Adds the rows of "traffic_over_time" to the table at hand. */
-void by_size_answer_courses(struct by_size *kinds, struct report *report);
+/* After that: appends each kind's rows to the open table "traffic_over_time". */
+void by_size_write_series(const struct by_size *kinds, struct report *report);
 
 #endif

@@ -3,20 +3,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "analysis/bandwidth/sample.h"
+#include "analysis/links/rate.h"
 #include "analysis/report/json_writer.h"
 
 #define UNIFIED_MEMORY "unified memory"
 
 struct wait_row {
-    uint32_t name, origin;             /* of the trace's names, and of the origins */
-    const char *name_text, *from_text; /* once nothing more is added */
+    uint32_t name, origin;             /* ids in the trace's names, and in `origins` */
+    const char *name_text, *from_text; /* set only at the end, since additions move the text */
     int64_t count, wait_ns, late_ns;
-    int64_t max_ns, start_ns, rank; /* of the longest */
+    int64_t max_ns, start_ns, rank; /* of the longest wait */
     bool async;
 };
 
-struct wait {
+struct input_wait {
     const struct event *event;
     const char *from; /* empty if unknown */
     int64_t start_ns, wait_ns;
@@ -29,7 +29,7 @@ void input_waits_free(struct input_waits *waits)
     string_table_free(&waits->origins);
 }
 
-static struct wait_row *row_for(struct input_waits *waits, const struct wait *wait)
+static struct wait_row *row_for(struct input_waits *waits, const struct input_wait *wait)
 {
     struct wait_row fresh = {wait->event->name,
                              string_table_add_string(&waits->origins, wait->from),
@@ -43,14 +43,15 @@ static struct wait_row *row_for(struct input_waits *waits, const struct wait *wa
                : NULL;
 }
 
-static bool is_longest(const struct wait_row *row, const struct wait *wait, int64_t rank)
+static bool is_longest(const struct wait_row *row, const struct input_wait *wait, int64_t rank)
 {
     if (wait->wait_ns != row->max_ns)
         return wait->wait_ns > row->max_ns;
     return wait->start_ns != row->start_ns ? wait->start_ns < row->start_ns : rank < row->rank;
 }
 
-static int count(struct input_waits *waits, const struct trace *trace, struct wait wait,
+/* `late_ns` is the part of the wait before the partner had begun, or UNKNOWN. */
+static int count(struct input_waits *waits, const struct trace *trace, struct input_wait wait,
                  int64_t late_ns, struct error *err)
 {
     struct wait_row *row = row_for(waits, &wait);
@@ -60,10 +61,10 @@ static int count(struct input_waits *waits, const struct trace *trace, struct wa
         return error_no_memory(err);
     row->count++;
     row->async |= fields_has(&wait.event->fields, FIELD_ASYNC);
-    traffic_accumulate(&row->wait_ns, wait.wait_ns);
+    rate_accumulate(&row->wait_ns, wait.wait_ns);
     if (late_ns != UNKNOWN) {
         row->late_ns = MAX(row->late_ns, 0);
-        traffic_accumulate(&row->late_ns, late_ns);
+        rate_accumulate(&row->late_ns, late_ns);
     }
     if (is_longest(row, &wait, rank)) {
         row->max_ns = wait.wait_ns;
@@ -78,7 +79,7 @@ static const char *text_of(const struct trace *trace, const struct event *event,
     return trace_name(trace, (uint64_t)fields_get(&event->fields, field, 0));
 }
 
-/* An NCCL operation without times only marks when it was enqueued. */
+/* Whether the event is a timed operation that receives data from another rank. */
 static bool takes_input(const struct event *event)
 {
     const struct fields *fields = &event->fields;
@@ -87,25 +88,28 @@ static bool takes_input(const struct event *event)
     if (!event_communicates(event) || op == OP_SEND || op == OP_PUT ||
         fields->present & (FIELD_BIT(FIELD_CANCELLED) | FIELD_BIT(FIELD_ERROR)))
         return false;
+    /* An NCCL operation without times only marks when it was enqueued. */
     if (event->category == CATEGORY_NCCL && fields_get(fields, FIELD_SLACK_NS, 0) == SLACK_UNKNOWN)
         return false;
     return op_family(op) != FAMILY_COLLECTIVE || fields_get(fields, FIELD_GROUP_SIZE, 0) != 1;
 }
 
-static bool may_be_joined(const struct event *event)
+/* Whether the event will come back in a match, and is counted then. */
+static bool goes_to_matcher(const struct event *event)
 {
     return event_op(event) != OP_GET && fields_has(&event->fields, FIELD_GROUP) &&
            fields_has(&event->fields, FIELD_SEQ);
 }
 
-/* `src` is a rank, or any other number if that is unknown. */
+/* `src` is the sending rank, or a number out of range if that is unknown. */
 static int count_input(struct input_waits *waits, const struct trace *trace,
                        const struct event *event, int64_t src, int64_t late_ns, struct error *err)
 {
     int64_t took_ns = event->end_ns - event->start_ns;
     char label[32] = "";
-    struct wait wait = {event, label, event->start_ns,
-                        CLAMP(fields_get(&event->fields, FIELD_DONE_NS, took_ns), 0, took_ns)};
+    struct input_wait wait = {
+        event, label, event->start_ns,
+        CLAMP(fields_get(&event->fields, FIELD_DONE_NS, took_ns), 0, took_ns)};
 
     if (op_family(event_op(event)) == FAMILY_COLLECTIVE) {
         if (fields_has(&event->fields, FIELD_GROUP))
@@ -121,8 +125,9 @@ static int count_input(struct input_waits *waits, const struct trace *trace,
     return count(waits, trace, wait, late_ns, err);
 }
 
-/* A fault on a GPU, or pages that it needs at once, where no one kernel can be named for it. */
-static bool is_untied_stall(const struct trace *trace, const struct event *event)
+/* Whether the event is a GPU page fault, or an on-demand migration, that could not be attributed to
+ * one kernel. */
+static bool is_stall_without_kernel(const struct trace *trace, const struct event *event)
 {
     if (fields_has(&event->fields, FIELD_STALLED))
         return false;
@@ -136,24 +141,25 @@ int input_waits_add_event(struct input_waits *waits, const struct trace *trace,
 {
     if (event->shape != SHAPE_SLICE)
         return 0;
-    if (takes_input(event) && !may_be_joined(event))
+    if (takes_input(event) && !goes_to_matcher(event))
         return count_input(waits, trace, event, fields_get(&event->fields, FIELD_SRC, -1), UNKNOWN,
                            err);
-    if (!is_untied_stall(trace, event))
+    if (!is_stall_without_kernel(trace, event))
         return 0;
     const char *owner = text_of(trace, event, FIELD_SRC_DEVICE);
-    struct wait wait = {event, *owner ? owner : UNIFIED_MEMORY, event->start_ns,
-                        event->end_ns - event->start_ns};
+    struct input_wait wait = {event, *owner ? owner : UNIFIED_MEMORY, event->start_ns,
+                              event->end_ns - event->start_ns};
 
     return count(waits, trace, wait, UNKNOWN, err);
 }
 
-/* Faults and the migrations that serve them overlap, so a kernel waited for their union. */
+/* Counts the stalls of the kernel at index `at`. Faults overlap the migrations that serve them, so
+ * the kernel's wait is their union. */
 static int count_stalls(struct input_waits *waits, const struct trace *trace,
                         const struct match *launch, size_t at, struct error *err)
 {
     const struct event *kernel = &launch->members[at].event;
-    struct wait wait = {kernel, NULL, kernel->start_ns, 0};
+    struct input_wait wait = {kernel, NULL, kernel->start_ns, 0};
     int64_t until_ns = kernel->start_ns;
 
     while (at && launch->members[at - 1].event.start_ns == kernel->start_ns)
@@ -203,7 +209,7 @@ int input_waits_add_match(struct input_waits *waits, const struct trace *trace,
 
         if (stalled && event->category == CATEGORY_KERNEL)
             rc = count_stalls(waits, trace, match, i, err);
-        else if (match->kind != MATCH_LAUNCH && takes_input(event) && may_be_joined(event))
+        else if (match->kind != MATCH_LAUNCH && takes_input(event) && goes_to_matcher(event))
             rc = count_member(waits, trace, match, i, err);
     }
     return rc;
@@ -233,7 +239,7 @@ static void add_row(const struct wait_row *row, struct buffer *out)
     json_writer_flag(out, "async", row->async);
 }
 
-void input_waits_answer(struct input_waits *waits, struct report *report)
+void input_waits_write(struct input_waits *waits, struct report *report)
 {
     for (struct wait_row *row = waits->rows.items; row < ARRAY_END(waits->rows); row++) {
         row->name_text = trace_name(&report->trace, row->name);
@@ -250,7 +256,7 @@ void input_waits_answer(struct input_waits *waits, struct report *report)
                     "collective, remote fetch or page fault; record the job with gpuagent.");
     if (waits->fetches_without_owner)
         report_lack(report,
-                    "The owner of %lld remote fetch%s is unknown; TensorFlow's traces tell it only "
+                    "The owner of %lld remote fetch%s is unknown; TensorFlow's traces show it only "
                     "in a job of two tasks.",
                     (long long)waits->fetches_without_owner,
                     waits->fetches_without_owner == 1 ? "" : "es");

@@ -1,47 +1,17 @@
 #include "analysis/bandwidth/link_fit.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-#include "analysis/bandwidth/sample.h"
 #include "base/median.h"
 
-#define KEPT_PER_SIZE 128
-
-/* Without a slope, only a message this small is taken to be all latency. */
+/* Without a slope, only the time of a message this small is taken to be pure latency. */
 #define TINY_BYTES 256
 
-struct point {
-    double bytes, time_ns;
-};
-
-struct size_class {
-    struct point kept[KEPT_PER_SIZE];
-    size_t count;
-    uint64_t seen;
-    unsigned halvings; /* one in two to this power is kept */
-};
-
-struct link_fit {
-    struct size_class classes[TRAFFIC_SIZE_CLASSES];
-    struct link_line line;
-};
-
-struct link_fit *link_fit_create(void)
-{
-    return calloc(1, sizeof(struct link_fit));
-}
-
-void link_fit_destroy(struct link_fit *fit)
-{
-    free(fit);
-}
-
-static void keep(struct size_class *class, struct point point)
+static void keep(struct size_class *class, struct fit_point point)
 {
     if (class->seen++ % (UINT64_C(1) << class->halvings))
         return;
-    if (class->count == KEPT_PER_SIZE) {
+    if (class->count == LINK_FIT_KEPT) {
         class->count /= 2;
         class->halvings++;
         for (size_t i = 0; i < class->count; i++)
@@ -50,54 +20,55 @@ static void keep(struct size_class *class, struct point point)
     class->kept[class->count++] = point;
 }
 
-void link_fit_add(struct link_fit *fit, int64_t bytes, int64_t time_ns, int64_t error_ns,
-                  bool overstated)
+void link_fit_add(struct link_fit *fit, const struct link_sample *sample)
 {
+    if (!sample->timed)
+        return;
     struct link_line *line = &fit->line;
+    int64_t bytes = sample->bytes / sample->parts, time_ns = link_sample_ns(sample) / sample->parts;
 
-    line->overstated |= overstated;
+    line->overstated |= sample->overstated;
     line->min_bytes = line->transfers++ ? MIN(line->min_bytes, bytes) : bytes;
     line->max_bytes = MAX(line->max_bytes, bytes);
-    line->error_ns = MAX(line->error_ns, error_ns);
-    keep(&fit->classes[traffic_size_class(bytes)], (struct point){(double)bytes, (double)time_ns});
+    line->error_ns = MAX(line->error_ns, sample->error_ns);
+    keep(&fit->classes[size_class_of(bytes)], (struct fit_point){(double)bytes, (double)time_ns});
 }
 
-static int compare_paces(const void *left, const void *right)
+static int compare_ns_per_byte(const void *left, const void *right)
 {
-    const struct point *a = left, *b = right;
+    const struct fit_point *a = left, *b = right;
     double a_pace = a->time_ns / fmax(a->bytes, 1), b_pace = b->time_ns / fmax(b->bytes, 1);
 
     return a_pace != b_pace ? COMPARE(a_pace, b_pace) : COMPARE(a->bytes, b->bytes);
 }
 
-/* In nanoseconds a byte. Two points tell it if one is large, and both their sizes and their times
- * are well apart. */
-static double find_slope(const struct point *points, size_t count, double error_ns)
+/* Returns nanoseconds per byte, or NAN. Two points give a slope only if one is large, and both
+ * their sizes and their times are well apart. */
+static double find_slope(const struct fit_point *points, size_t count, double error_ns)
 {
-    double slopes[TRAFFIC_SIZE_CLASSES * TRAFFIC_SIZE_CLASSES / 2];
+    double slopes[SIZE_CLASSES * SIZE_CLASSES / 2];
     size_t found = 0;
 
-    for (const struct point *high = points; high < points + count; high++) {
-        for (const struct point *low = points; low < high; low++) {
+    for (const struct fit_point *high = points; high < points + count; high++) {
+        for (const struct fit_point *low = points; low < high; low++) {
             double more_ns = high->time_ns - low->time_ns;
 
             if (high->bytes > LARGE_TRANSFER_BYTES && high->bytes >= 2 * low->bytes &&
-                more_ns > TRAFFIC_DOUBT_DIVISOR * error_ns &&
-                more_ns * TRAFFIC_DOUBT_DIVISOR > high->time_ns)
+                more_ns > DOUBT_DIVISOR * error_ns && more_ns * DOUBT_DIVISOR > high->time_ns)
                 slopes[found++] = more_ns / (high->bytes - low->bytes);
         }
     }
     return found ? median_of_reals(slopes, found) : NAN;
 }
 
-/* From the points whose time is mostly latency, since in others the slope's error would swamp it.
- */
-static double find_latency(const struct point *points, size_t count, double slope)
+/* Returns the latency, or NAN. It uses only points whose time is mostly latency, since in the
+ * others the slope's error would swamp it. */
+static double find_latency(const struct fit_point *points, size_t count, double slope)
 {
-    double rests[TRAFFIC_SIZE_CLASSES];
+    double rests[SIZE_CLASSES];
     size_t found = 0;
 
-    for (const struct point *point = points; point < points + count; point++) {
+    for (const struct fit_point *point = points; point < points + count; point++) {
         double moving_ns = isnan(slope) ? 0 : point->bytes * slope;
 
         if (point->bytes <= (isnan(slope) ? TINY_BYTES : LARGE_TRANSFER_BYTES) &&
@@ -110,13 +81,13 @@ static double find_latency(const struct point *points, size_t count, double slop
 struct link_line link_fit_finish(struct link_fit *fit)
 {
     struct link_line line = fit->line;
-    struct point points[TRAFFIC_SIZE_CLASSES];
+    struct fit_point points[SIZE_CLASSES];
     size_t count = 0;
 
-    for (size_t i = 0; i < TRAFFIC_SIZE_CLASSES; i++) {
+    for (size_t i = 0; i < SIZE_CLASSES; i++) {
         struct size_class *class = &fit->classes[i];
 
-        array_sort(class->kept, class->count, sizeof(*class->kept), compare_paces);
+        array_sort(class->kept, class->count, sizeof(*class->kept), compare_ns_per_byte);
         if (class->count)
             points[count++] = class->kept[class->count / 4];
         class->count = class->seen = class->halvings = 0;

@@ -4,178 +4,98 @@
 #include <stdlib.h>
 
 #include "analysis/bandwidth/link_fit.h"
-#include "analysis/bandwidth/time_series.h"
 #include "analysis/links/link_list.h"
 #include "analysis/report/json_writer.h"
 #include "analysis/report/long_table.h"
-#include "base/hash.h"
 #include "base/text.h"
 
-#define MAX_COURSES 16
-
-struct link_course {
-    const struct link *link;
-    struct bandwidth_series bytes, timed_bytes, timed_ns;
-};
-
-struct link_series {
-    struct sorter *sorter;
-    struct link_fit *fits[SOURCE_COUNT];
-    struct link_course courses[MAX_COURSES];
-    size_t course_count;
-    int64_t without_rate, without_latency; /* links between hosts */
-};
-
-/* The link at hand. */
-struct sweep {
+/* The state of the link whose samples are being read. */
+struct link_sweep {
     int src, dst;
-    struct link_course *course;   /* NULL if it has none */
-    int64_t busy_until_ns;        /* with large transfers */
-    int64_t timed_until_ns;       /* with those of them that have a time */
-    struct traffic_passage alone; /* a large one that none has overlapped yet, unless of 0 parts */
+    struct link_fit *fits;           /* one for each source, since their latencies differ */
+    struct bandwidth_series *series; /* NULL if the link gets none */
+    int64_t busy_until_ns;           /* the latest end of a large transfer */
+    int64_t timed_until_ns;          /* the same among those in the series' rate */
+    struct link_sample alone;        /* a large one that nothing has overlapped yet; or zeroes */
 };
 
-struct link_series *link_series_create(const struct sort_budget *budget, int percent)
+static struct link_sweep begin_link(struct link_series *series, struct link_fit *fits,
+                                    const struct link_sample *first)
 {
-    struct link_series *links = calloc(1, sizeof(*links));
-    bool done = links && (links->sorter = sorter_create(budget, percent));
+    struct link_sweep sweep = {first->src, first->dst, .fits = fits};
 
-    for (size_t i = 0; i < SOURCE_COUNT && done; i++)
-        done = (links->fits[i] = link_fit_create()) != NULL;
-    if (done)
-        return links;
-    link_series_destroy(links);
-    return NULL;
-}
-
-void link_series_destroy(struct link_series *links)
-{
-    if (!links)
-        return;
-    sorter_destroy(links->sorter);
-    for (size_t i = 0; i < SOURCE_COUNT; i++)
-        link_fit_destroy(links->fits[i]);
-    free(links);
-}
-
-int link_series_add(struct link_series *links, const struct traffic_passage *passage,
-                    struct error *err)
-{
-    const struct transfer_sample *sample = &passage->sample;
-    /* Ties go by content, since the order of reading differs between inputs. */
-    uint64_t content = hash_pair(hash_pair((uint64_t)sample->end_ns, (uint64_t)sample->time_ns),
-                                 hash_pair((uint64_t)sample->bytes, (uint64_t)passage->parts));
-    struct sort_key key = {
-        {traffic_pair(passage->src, passage->dst), (uint64_t)sample->start_ns, content}};
-
-    return sorter_add(links->sorter, key, passage, sizeof(*passage), err);
-}
-
-static void choose_courses(struct link_series *links, const struct link_list *all)
-{
-    const struct link *chosen[MAX_COURSES];
-    size_t count = link_list_choose(all, false, link_compare_interest, chosen, MAX_COURSES);
-
-    links->course_count = MIN(count, MAX_COURSES);
-    for (size_t i = 0; i < links->course_count; i++)
-        links->courses[i].link = chosen[i];
-}
-
-static struct sweep begin_link(struct link_series *links, int src, int dst)
-{
-    struct sweep sweep = {.src = src, .dst = dst};
-
-    for (size_t i = 0; i < links->course_count; i++) {
-        if (links->courses[i].link->src == src && links->courses[i].link->dst == dst)
-            sweep.course = &links->courses[i];
+    for (size_t i = 0; i < series->count; i++) {
+        if (series->links[i]->src == first->src && series->links[i]->dst == first->dst)
+            sweep.series = &series->series[i];
     }
     return sweep;
 }
 
-static bool is_large(const struct traffic_passage *passage)
+/* Every sample adds its bytes. Only large, well-timed ones count towards the transfer rate, and
+ * time in which they overlap counts once. */
+static void add_to_series(struct link_sweep *sweep, const struct trace *trace,
+                          const struct link_sample *sample)
 {
-    return passage->sample.bytes / passage->parts > LARGE_TRANSFER_BYTES;
-}
+    struct bandwidth_series *series = sweep->series;
+    int64_t start_ns = sample->start_ns, end_ns = sample->end_ns, time_ns = link_sample_ns(sample);
 
-static void add_to_course(struct sweep *sweep, const struct trace *trace,
-                          const struct traffic_passage *passage)
-{
-    const struct transfer_sample *sample = &passage->sample;
-    struct link_course *course = sweep->course;
-    int64_t from_ns = CLAMP(sweep->timed_until_ns, sample->start_ns, sample->end_ns);
-
-    bandwidth_series_add(&course->bytes, trace, sample->bytes, sample->start_ns, sample->end_ns);
-    if (sample->time_ns == UNKNOWN || !is_large(passage) ||
-        sample->error_ns > sample->time_ns / TRAFFIC_DOUBT_DIVISOR)
+    bandwidth_series_add(series->bytes, trace, sample->bytes, start_ns, end_ns);
+    if (!sample->timed || !sample->large || sample->error_ns > time_ns / DOUBT_DIVISOR)
         return;
-    bandwidth_series_add(&course->timed_bytes, trace, sample->bytes, sample->start_ns,
-                         sample->end_ns);
-    if (passage->source == SOURCE_NETWORK_STEPS) {
-        bandwidth_series_add(&course->timed_ns, trace, sample->time_ns, sample->start_ns,
-                             sample->end_ns);
-        return;
+    bandwidth_series_add(series->timed_bytes, trace, sample->bytes, start_ns, end_ns);
+    if (sample->source != LINK_NETWORK_STEPS) {
+        start_ns = CLAMP(sweep->timed_until_ns, start_ns, end_ns);
+        time_ns = end_ns - start_ns;
+        sweep->timed_until_ns = MAX(sweep->timed_until_ns, end_ns);
     }
-    bandwidth_series_add(&course->timed_ns, trace, sample->end_ns - from_ns, from_ns,
-                         sample->end_ns);
-    sweep->timed_until_ns = MAX(sweep->timed_until_ns, sample->end_ns);
+    bandwidth_series_add(series->timed_ns, trace, time_ns, start_ns, end_ns);
 }
 
-static void fit(struct link_series *links, const struct traffic_passage *passage)
+static bool is_negligible(int64_t shared_ns, const struct link_sample *sample)
 {
-    if (passage->parts && passage->sample.time_ns != UNKNOWN)
-        link_fit_add(links->fits[passage->source], passage->sample.bytes / passage->parts,
-                     passage->sample.time_ns / passage->parts, passage->sample.error_ns,
-                     passage->sample.overstated);
+    return shared_ns <= (sample->end_ns - sample->start_ns) / DOUBT_DIVISOR;
 }
 
-static bool is_negligible(int64_t shared_ns, const struct transfer_sample *sample)
+/* Fits a transfer unless it shared the link with a large one, which hides the link's own speed. For
+ * a large transfer that is known only when the next large one begins, so it is held back. */
+static void fit_if_alone(struct link_sweep *sweep, const struct link_sample *sample)
 {
-    return shared_ns <= (sample->end_ns - sample->start_ns) / TRAFFIC_DOUBT_DIVISOR;
-}
-
-/* A transfer that shared the link with a large one says nothing of the link's own speed. */
-static void fit_if_alone(struct link_series *links, struct sweep *sweep,
-                         const struct traffic_passage *passage)
-{
-    const struct transfer_sample *sample = &passage->sample, *earlier = &sweep->alone.sample;
     bool alone = is_negligible(sweep->busy_until_ns - sample->start_ns, sample);
 
-    if (passage->source == SOURCE_NETWORK_STEPS || (alone && !is_large(passage))) {
-        fit(links, passage);
-    } else if (is_large(passage)) {
-        if (is_negligible(earlier->end_ns - sample->start_ns, earlier))
-            fit(links, &sweep->alone);
-        sweep->alone = alone ? *passage : (struct traffic_passage){0};
+    if (sample->source == LINK_NETWORK_STEPS || (alone && !sample->large)) {
+        link_fit_add(&sweep->fits[sample->source], sample);
+    } else if (sample->large) {
+        if (is_negligible(sweep->alone.end_ns - sample->start_ns, &sweep->alone))
+            link_fit_add(&sweep->fits[sweep->alone.source], &sweep->alone);
+        sweep->alone = alone ? *sample : (struct link_sample){0};
         sweep->busy_until_ns = MAX(sweep->busy_until_ns, sample->end_ns);
     }
 }
 
+/* A bandwidth is worth most, then a latency, then having any transfer. */
 static int worth_of(const struct link_line *line)
 {
     return 4 * !isnan(line->bytes_per_s) + 2 * (line->latency_ns != UNKNOWN) + !!line->transfers;
 }
 
-static void finish_link(struct link_series *links, const struct sweep *sweep,
-                        struct long_table *table)
+/* Writes the link's row from the first source with the best fit, and returns that fit. */
+static struct link_line finish_link(const struct link_sweep *sweep, struct long_table *table)
 {
-    static const char *const names[SOURCE_COUNT] = {"messages", "network steps", "gets and puts"};
-    struct link_line lines[SOURCE_COUNT];
-    const struct report *report = table->report;
+    static const char *const names[] = {"messages", "network steps", "gets and puts"};
+    struct link_line lines[LINK_SOURCE_COUNT];
     struct buffer *out = long_table_row(table);
     size_t best = 0;
 
-    fit(links, &sweep->alone);
-    for (size_t i = 0; i < SOURCE_COUNT; i++) {
-        lines[i] = link_fit_finish(links->fits[i]);
+    link_fit_add(&sweep->fits[sweep->alone.source], &sweep->alone);
+    for (size_t i = 0; i < LINK_SOURCE_COUNT; i++) {
+        lines[i] = link_fit_finish(&sweep->fits[i]);
         best = worth_of(&lines[i]) > worth_of(&lines[best]) ? i : best;
     }
     const struct link_line *line = &lines[best];
     enum basis basis = line->overstated ? BASIS_LOWER_BOUND : BASIS_MEASURED;
 
-    links->without_rate += sweep->src != sweep->dst && isnan(line->bytes_per_s);
-    links->without_latency += sweep->src != sweep->dst && line->latency_ns == UNKNOWN;
-    json_writer_text(out, "src", report_host(report, sweep->src));
-    json_writer_text(out, "dst", report_host(report, sweep->dst));
+    json_writer_text(out, "src", report_host(table->report, sweep->src));
+    json_writer_text(out, "dst", report_host(table->report, sweep->dst));
     json_writer_number(out, "latency_ns", line->latency_ns);
     json_writer_rate(out, "bytes_per_s", line->bytes_per_s);
     json_writer_number(out, "transfers", line->transfers);
@@ -184,59 +104,59 @@ static void finish_link(struct link_series *links, const struct sweep *sweep,
     json_writer_number(out, "max_bytes", line->transfers ? line->max_bytes : UNKNOWN);
     json_writer_number(out, "error_ns", line->transfers ? line->error_ns : UNKNOWN);
     json_writer_text(out, "basis", line->transfers ? basis_name(basis) : NULL);
+    return *line;
 }
 
-static void tell_lacks(const struct link_series *links, struct report *report)
+static void report_unfitted(struct report *report, int64_t without_rate, int64_t without_latency)
 {
-    if (links->without_rate)
+    if (without_rate)
         report_lack(
             report,
             "No bandwidth could be fitted for %lld link%s; record messages of several "
             "sizes, one at a time, some over 64 KiB and much longer than the clocks' error.",
-            (long long)links->without_rate, text_plural(links->without_rate));
-    if (links->without_latency)
+            (long long)without_rate, text_plural(without_rate));
+    if (without_latency)
         report_lack(report,
                     "No latency could be fitted for %lld link%s; record small messages whose "
                     "receiver is waiting, with a clock error under half their time.",
-                    (long long)links->without_latency, text_plural(links->without_latency));
+                    (long long)without_latency, text_plural(without_latency));
 }
 
-int link_series_answer_fits(struct link_series *links, struct report *report, struct error *err)
+int link_series_fit(struct link_series *series, struct links *links, struct report *report,
+                    struct error *err)
 {
     struct long_table table = long_table_begin(report, &report->answer, "link_fits");
-    struct sweep sweep = {.src = -1};
-    struct sorted_record record;
-    int rc = sorter_rewind(links->sorter, err);
+    struct link_fit *fits = calloc(LINK_SOURCE_COUNT, sizeof(*fits));
+    int64_t without_rate = 0, without_latency = 0;
+    struct link_sample sample;
+    int rc = fits ? links_rewind(links, err) : error_no_memory(err);
 
-    choose_courses(links, &report->links);
-    while (rc >= 0 && (rc = sorter_next(links->sorter, &record, err)) > 0) {
-        const struct traffic_passage *passage = record.data;
+    link_list_choose(&report->links, false, link_compare_interest, series->links, LINK_SERIES_MAX);
+    series->count = MIN(report->links.count, LINK_SERIES_MAX);
+    if (rc == 0)
+        rc = links_next(links, &sample, err);
+    while (rc > 0) {
+        struct link_sweep sweep = begin_link(series, fits, &sample);
 
-        if (passage->src != sweep.src || passage->dst != sweep.dst) {
-            if (sweep.src >= 0)
-                finish_link(links, &sweep, &table);
-            sweep = begin_link(links, passage->src, passage->dst);
-        }
-        if (sweep.course)
-            add_to_course(&sweep, &report->trace, passage);
-        fit_if_alone(links, &sweep, passage);
+        do {
+            if (sweep.series)
+                add_to_series(&sweep, &report->trace, &sample);
+            fit_if_alone(&sweep, &sample);
+            rc = links_next(links, &sample, err);
+        } while (rc > 0 && sample.src == sweep.src && sample.dst == sweep.dst);
+        struct link_line line = finish_link(&sweep, &table);
+
+        without_rate += sweep.src != sweep.dst && isnan(line.bytes_per_s);
+        without_latency += sweep.src != sweep.dst && line.latency_ns == UNKNOWN;
     }
-    if (sweep.src >= 0)
-        finish_link(links, &sweep, &table);
     long_table_end(&table);
-    tell_lacks(links, report);
+    report_unfitted(report, without_rate, without_latency);
+    free(fits);
     return rc;
 }
 
-void link_series_answer_courses(const struct link_series *links, struct report *report)
+void link_series_write(const struct link_series *series, struct report *report)
 {
-    for (size_t i = 0; i < links->course_count; i++) {
-        const struct link_course *course = &links->courses[i];
-
-        bandwidth_series_answer(
-            &(struct traffic_series){"link", report_host(report, course->link->src),
-                                     report_host(report, course->link->dst), &course->bytes,
-                                     &course->timed_bytes, &course->timed_ns},
-            report);
-    }
+    for (size_t i = 0; i < series->count; i++)
+        bandwidth_series_write(&series->series[i], "link", series->links[i], report);
 }

@@ -1,6 +1,7 @@
-/* Columns come and go between versions and launchers add prefixes, so nothing is found by position.
- * A row starts with a size, a count and a type. A result in it is a time, an algorithm bandwidth
- * that agrees with the size over that time, and a bus bandwidth. */
+/* The columns differ between versions of nccl-tests, and launchers add prefixes to lines, so
+ * nothing is found by position. A row starts with a size, a count and a type. A result in that row
+ * is three numbers: a time, an algorithm bandwidth that agrees with the size over that time, and a
+ * bus bandwidth. The first result is out of place, and the second in place. */
 #include "analysis/bandwidth/nccl_tests_log.h"
 
 #include <ctype.h>
@@ -17,26 +18,26 @@
 #define PRINTED_STEP 0.01
 #define TIME_TOLERANCE 0.02
 
-struct row {
+struct log_row {
     int64_t bytes;
     double alg_bytes_per_s; /* from its time */
     double bus_bytes_per_s; /* as printed */
 };
 
-struct reader {
+struct log_reader {
     struct baseline *baseline;
-    ARRAY(struct row) rows;
-    int64_t bytes; /* of the row at hand, which NCCL's own lines may split; 0 if there is none */
-    int results;   /* of that row so far */
+    ARRAY(struct log_row) rows;
+    int64_t bytes; /* the current row's size, or 0; NCCL's debug lines can split a row */
+    int results;   /* how many that row has had */
     bool has_header, failed;
 };
 
-static bool is_whole(const char *word)
+static bool is_integer(const char *word)
 {
     return text_take_number(&word) >= 0 && !*word;
 }
 
-/* NAN unless the word is all number. */
+/* Returns NAN unless the whole word is a number. */
 static double number_of(const char *word)
 {
     char *end;
@@ -45,29 +46,30 @@ static double number_of(const char *word)
     return isdigit((unsigned char)*word) && !*end && number < 1e12 ? number : NAN;
 }
 
-/* A launcher's prefix ends in a colon, and can touch a size of twelve digits. */
+/* Strips a launcher's prefix, which ends in a colon. A size of twelve digits leaves no space after
+ * it. */
 static const char *without_prefix(const char *word)
 {
     const char *colon = strrchr(word, ':');
     return colon ? colon + 1 : word;
 }
 
-static bool take_start(struct reader *reader, char *const words[3])
+static bool take_start(struct log_reader *reader, char *const words[3])
 {
     const char *size = without_prefix(words[0]);
 
-    if (!is_whole(size) || !is_whole(words[1]) || !isalpha((unsigned char)*words[2]))
+    if (!is_integer(size) || !is_integer(words[1]) || !isalpha((unsigned char)*words[2]))
         return false;
     reader->bytes = text_take_number(&size);
     reader->results = 0;
     return true;
 }
 
-static bool take_result(struct reader *reader, char *const words[3])
+static bool take_result(struct log_reader *reader, char *const words[3])
 {
     double exact = (double)reader->bytes / number_of(without_prefix(words[0])) / 1e3;
     double alg = number_of(words[1]), bus = number_of(words[2]);
-    struct row row = {reader->bytes, exact * 1e9, round(bus * 1e9)};
+    struct log_row row = {reader->bytes, exact * 1e9, round(bus * 1e9)};
     double *in_place = &reader->baseline->in_place_peak_bytes_per_s;
 
     if (!reader->bytes || !strchr(words[1], '.') || !strchr(words[2], '.') || isnan(bus) ||
@@ -82,13 +84,13 @@ static bool take_result(struct reader *reader, char *const words[3])
     return true;
 }
 
-static void take_line(struct reader *reader, char *line)
+static void take_line(struct log_reader *reader, char *line)
 {
-    char *words[MAX_WORDS], *rest, *intruder = strstr(line, "] NCCL ");
+    char *words[MAX_WORDS], *rest, *debug_line = strstr(line, "] NCCL ");
     size_t count = 0;
 
-    if (intruder)
-        *intruder = '\0';
+    if (debug_line)
+        *debug_line = '\0';
     reader->has_header |= strstr(line, "algbw") && strstr(line, "busbw");
     line[strcspn(line, "#")] = '\0';
     for (char *word = strtok_r(line, " \t", &rest); word && count < MAX_WORDS;
@@ -98,8 +100,8 @@ static void take_line(struct reader *reader, char *line)
         i += take_result(reader, words + i) || take_start(reader, words + i) ? 3 : 1;
 }
 
-/* What a line has beyond MAX_LINE_BYTES is no part of a row. */
-static void take_lines(struct reader *reader, struct decompressor *bytes)
+/* Ignores what a line has beyond MAX_LINE_BYTES, since no row is that long. */
+static void take_lines(struct log_reader *reader, struct decompressor *bytes)
 {
     char chunk[4096], line[MAX_LINE_BYTES] = "";
     size_t used = 0;
@@ -121,27 +123,28 @@ static void take_lines(struct reader *reader, struct decompressor *bytes)
 
 static int compare_rows(const void *left, const void *right)
 {
-    const struct row *a = left, *b = right;
+    const struct log_row *a = left, *b = right;
 
     return a->bytes != b->bytes ? COMPARE(a->bytes, b->bytes)
                                 : COMPARE(b->alg_bytes_per_s, a->alg_bytes_per_s);
 }
 
-/* Under 1 GB/s the printed bus bandwidth has too few digits, so it is worked out from the time, by
- * the ratio of the two bandwidths at the peak. */
-static bool add_points(struct reader *reader)
+/* Turns the rows into the baseline's points. Under 1 GB/s the printed bus bandwidth has too few
+ * digits, so it is computed from the time instead, with the ratio of bus to algorithm bandwidth at
+ * the peak. */
+static bool add_points(struct log_reader *reader)
 {
     struct baseline *baseline = reader->baseline;
     double factor = 0;
 
     ARRAY_SORT(reader->rows, compare_rows);
-    for (const struct row *row = reader->rows.items; row < ARRAY_END(reader->rows); row++) {
+    for (const struct log_row *row = reader->rows.items; row < ARRAY_END(reader->rows); row++) {
         if (row->bus_bytes_per_s > baseline->peak_bytes_per_s) {
             baseline->peak_bytes_per_s = row->bus_bytes_per_s;
             factor = row->bus_bytes_per_s / row->alg_bytes_per_s;
         }
     }
-    for (const struct row *row = reader->rows.items; row < ARRAY_END(reader->rows); row++) {
+    for (const struct log_row *row = reader->rows.items; row < ARRAY_END(reader->rows); row++) {
         double rate =
             row->bus_bytes_per_s < 1e9 ? factor * row->alg_bytes_per_s : row->bus_bytes_per_s;
 
@@ -152,7 +155,7 @@ static bool add_points(struct reader *reader)
     return true;
 }
 
-static int check(const struct reader *reader, enum decompressor_fault fault, const char *path,
+static int check(const struct log_reader *reader, enum decompressor_fault fault, const char *path,
                  struct error *err)
 {
     if (fault != DECOMPRESSOR_FINE)
@@ -178,7 +181,7 @@ static int check(const struct reader *reader, enum decompressor_fault fault, con
 
 int nccl_tests_log_read(const char *path, struct baseline *baseline, struct error *err)
 {
-    struct reader reader = {.baseline = baseline};
+    struct log_reader reader = {.baseline = baseline};
     struct decompressor *bytes = NULL;
     int rc = decompressor_open(path, &bytes, err);
 

@@ -6,55 +6,41 @@
 #include "analysis/report/json_writer.h"
 #include "analysis/report/long_table.h"
 
-struct example {
-    uint64_t pair;
-    int64_t start_ns, time_ns;
-    int64_t is_overstated;
-};
-
-void slow_table_add(struct spill_buffer *examples, int src, int dst,
-                    const struct transfer_sample *sample)
+/* The best example is one that is not overstated, then the longest, then the earliest. */
+static bool is_better(const struct link_sample *a, const struct link_sample *b)
 {
-    struct example example = {traffic_pair(src, dst), sample->start_ns, sample->time_ns,
-                              sample->overstated};
+    int64_t a_ns = link_sample_ns(a), b_ns = link_sample_ns(b);
 
-    if (src != dst && sample->time_ns != UNKNOWN && sample->bytes > LARGE_TRANSFER_BYTES)
-        spill_buffer_add(examples, &example, sizeof(example));
+    if (!b->timed || a->overstated != b->overstated)
+        return !b->timed || b->overstated;
+    return a_ns != b_ns ? a_ns > b_ns : a->start_ns < b->start_ns;
 }
 
-static bool is_better(const struct example *a, const struct example *b)
+/* Finds a large transfer on the slowest link of each place. `best` starts as zeroes. */
+static int choose_examples(struct links *links, const struct slow_hosts *places,
+                           struct link_sample *best, struct error *err)
 {
-    if (b->start_ns == UNKNOWN || a->is_overstated != b->is_overstated)
-        return b->start_ns == UNKNOWN || b->is_overstated;
-    return a->time_ns != b->time_ns ? a->time_ns > b->time_ns : a->start_ns < b->start_ns;
-}
+    struct map by_link = {0};
+    struct link_sample sample;
+    int rc = links_rewind(links, err);
 
-/* Fills `best` with an example for the slowest link of each place. */
-static int choose_examples(struct spill_buffer *examples, const struct slow_hosts *places,
-                           struct example *best, struct error *err)
-{
-    struct map by_pair = {0};
-    const struct example *example;
-    bool ok = true;
-
-    for (size_t i = 0; i < places->count && ok; i++) {
+    for (size_t i = 0; i < places->count && rc == 0; i++) {
         const struct link *link = places->items[i].slowest;
-        struct map_slot *slot = map_insert(&by_pair, traffic_pair(link->src, link->dst));
+        struct map_slot *slot = map_insert(&by_link, link_key(link->src, link->dst));
 
-        best[i].start_ns = UNKNOWN;
-        if ((ok = slot))
+        if (slot)
             slot->pointer = &best[i];
+        else
+            rc = error_no_memory(err);
     }
-    for (int64_t at = 0; places->count && at < spill_buffer_size(examples) &&
-                         (example = spill_buffer_get(examples, at, sizeof(*example)));
-         at += sizeof(*example)) {
-        struct example *kept = map_pointer(&by_pair, example->pair);
+    while (rc >= 0 && places->count && (rc = links_next(links, &sample, err)) > 0) {
+        struct link_sample *kept = map_pointer(&by_link, link_key(sample.src, sample.dst));
 
-        if (kept && is_better(example, kept))
-            *kept = *example;
+        if (kept && sample.timed && sample.bytes > LARGE_TRANSFER_BYTES && is_better(&sample, kept))
+            *kept = sample;
     }
-    map_free(&by_pair);
-    return ok ? spill_buffer_check(examples, err) : error_no_memory(err);
+    map_free(&by_link);
+    return rc;
 }
 
 static void add_place(struct long_table *table, const struct slow_place *place, int64_t start_ns)
@@ -72,16 +58,16 @@ static void add_place(struct long_table *table, const struct slow_place *place, 
     json_writer_number(out, "start_ns", start_ns);
 }
 
-int slow_table_answer(struct spill_buffer *examples, struct report *report, struct error *err)
+int slow_table_write(struct links *links, struct report *report, struct error *err)
 {
     struct long_table table = long_table_begin(report, &report->answer, "slow_places");
     struct slow_hosts places = {0};
-    struct example *best =
+    struct link_sample *best =
         slow_hosts_find(report, &places) ? calloc(places.count + 1, sizeof(*best)) : NULL;
-    int rc = best ? choose_examples(examples, &places, best, err) : error_no_memory(err);
+    int rc = best ? choose_examples(links, &places, best, err) : error_no_memory(err);
 
     for (size_t i = 0; i < places.count && rc == 0; i++)
-        add_place(&table, &places.items[i], best[i].start_ns);
+        add_place(&table, &places.items[i], best[i].timed ? best[i].start_ns : UNKNOWN);
     long_table_end(&table);
     free(places.items);
     free(best);

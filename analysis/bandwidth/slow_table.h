@@ -1,14 +1,11 @@
-/* The table of slow hosts and pairs, each with a transfer that shows it. */
+/* The table of the hosts and pairs of hosts that explain the slow links. Each row has the time of
+ * one slow transfer, for finding it in the timeline. */
 #ifndef ANALYSIS_BANDWIDTH_SLOW_TABLE_H
 #define ANALYSIS_BANDWIDTH_SLOW_TABLE_H
 
-#include "analysis/bandwidth/sample.h"
+#include "analysis/links/links.h"
 
-/* `examples` holds nothing else. `src` and `dst` are hosts. */
-void slow_table_add(struct spill_buffer *examples, int src, int dst,
-                    const struct transfer_sample *sample);
-
-/* Adds "slow_places" to the answer. */
-int slow_table_answer(struct spill_buffer *examples, struct report *report, struct error *err);
+/* Appends "slow_places" to the result. The report's links must be complete. */
+int slow_table_write(struct links *links, struct report *report, struct error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* The tables of traffic.h as text. */
+/* Prints the tables of bandwidth.h for a terminal. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -11,25 +11,26 @@
 #define MAX_ROWS 32
 #define MAX_SIZE_ROWS 64
 
-/* NAN if it is null or absent. */
+/* Returns NAN if the member is null or absent. */
 static double number_at(const struct json_value *row, const char *key)
 {
     const struct json_value *value = json_member(row, key);
     return json_is(value, JSON_NUMBER) ? strtod(value->text, NULL) : NAN;
 }
 
-static void add_course(struct table *table, const struct json_value *row,
-                       const double rates[TRAFFIC_STEPS])
+/* Draws one series as a digit for each bin, in tenths of its peak, or a dot for no traffic. */
+static void add_series_row(struct table *table, const struct json_value *row,
+                           const double rates[SERIES_BINS])
 {
-    char digits[TRAFFIC_STEPS + 1] = "";
+    char digits[SERIES_BINS + 1] = "";
     struct buffer name = {0};
     double peak = 0;
 
-    for (size_t i = 0; i < TRAFFIC_STEPS; i++)
+    for (size_t i = 0; i < SERIES_BINS; i++)
         peak = fmax(peak, rates[i]);
     if (peak == 0)
         return;
-    for (size_t i = 0; i < TRAFFIC_STEPS; i++)
+    for (size_t i = 0; i < SERIES_BINS; i++)
         digits[i] = (char)(rates[i] > 0 ? '0' + (int)fmin(10 * rates[i] / peak, 9) : '.');
     if (json_is(json_member(row, "src"), JSON_STRING)) {
         json_add_text(&name, json_member(row, "src"));
@@ -49,13 +50,13 @@ static bool is_shown(const struct json_value *row, bool of_links, const char *ke
     return json_is(json_member(row, "src"), JSON_STRING) == of_links && number_at(row, key) > 0;
 }
 
-/* A line for each series, whose rows follow one another. */
-static void add_courses(const struct json_value *rows, bool of_links, struct buffer *out)
+/* Prints a line for each series of links, or of kinds. The rows of one series are consecutive. */
+static void add_series(const struct json_value *rows, bool of_links, struct buffer *out)
 {
     const char *key = of_links ? "transfer_bytes_per_s" : "bytes_per_s";
     struct table table = {.alignments = "lrl"};
-    double rates[TRAFFIC_STEPS] = {0};
-    size_t step = 0;
+    double rates[SERIES_BINS] = {0};
+    size_t bin = 0;
     bool any = false;
 
     JSON_EACH (row, rows)
@@ -65,10 +66,10 @@ static void add_courses(const struct json_value *rows, bool of_links, struct buf
     table_add_titles(&table,
                      of_links ? "link|peak|tenths of the peak" : "kind|peak|tenths of the peak");
     JSON_EACH (row, rows) {
-        rates[step] = is_shown(row, of_links, key) ? number_at(row, key) : 0;
-        step = (step + 1) % TRAFFIC_STEPS;
-        if (!step)
-            add_course(&table, row, rates);
+        rates[bin] = is_shown(row, of_links, key) ? number_at(row, key) : 0;
+        bin = (bin + 1) % SERIES_BINS;
+        if (!bin)
+            add_series_row(&table, row, rates);
     }
     buffer_printf(out, "\n%s over time, in steps of %s\n",
                   of_links ? "Speed of large transfers on the slow and busiest links" : "Traffic",
@@ -76,25 +77,25 @@ static void add_courses(const struct json_value *rows, bool of_links, struct buf
     table_finish(&table, out);
 }
 
-/* A table of nothing but names and dashes would only repeat the line that says what to record. */
-static void add_fits(const struct json_value *answer, struct buffer *out)
+/* Skips the table if nothing could be fitted, since a note already says what to record. */
+static void add_fits(const struct json_value *result, struct buffer *out)
 {
-    const struct json_value *rows = json_member(answer, "link_fits");
+    const struct json_value *rows = json_member(result, "link_fits");
     bool any = false;
 
     JSON_EACH (row, rows)
         any |= !isnan(number_at(row, "latency_ns")) || !isnan(number_at(row, "bytes_per_s"));
     if (any)
         columns_add_text(
-            out, answer, "link_fits", "Latency and bandwidth, fitted across sizes",
+            out, result, "link_fits", "Latency and bandwidth, fitted across sizes",
             "from=src|to=dst|latency=latency_ns|clock error=error_ns|"
             "bandwidth=bytes_per_s|transfers|smallest=min_bytes|largest=max_bytes|basis",
             MAX_ROWS);
 }
 
-static void add_baseline(const struct json_value *answer, struct buffer *out)
+static void add_baseline(const struct json_value *result, struct buffer *out)
 {
-    const struct json_value *baseline = json_member(answer, "baseline");
+    const struct json_value *baseline = json_member(result, "baseline");
     double in_place = number_at(baseline, "in_place_peak_bytes_per_s");
     struct buffer heading = {0};
 
@@ -106,8 +107,8 @@ static void add_baseline(const struct json_value *answer, struct buffer *out)
                   text_rate(number_at(baseline, "peak_bytes_per_s")).text);
     if (!isnan(in_place))
         buffer_printf(&heading, " (%s in place)", text_rate(in_place).text);
-    if (json_first(json_member(answer, "achieved"))) {
-        columns_add_text(out, answer, "achieved", buffer_string(&heading),
+    if (json_first(json_member(result, "achieved"))) {
+        columns_add_text(out, result, "achieved", buffer_string(&heading),
                          "operation=op|group|size=bytes|from=src|to=dst|rate=bytes_per_s|"
                          "baseline=baseline_bytes_per_s|achieved=achieved_share|basis",
                          MAX_SIZE_ROWS);
@@ -120,21 +121,21 @@ static void add_baseline(const struct json_value *answer, struct buffer *out)
     buffer_free(&heading);
 }
 
-void bandwidth_add_text(const struct json_value *answer, struct buffer *out)
+void bandwidth_add_text(const struct json_value *result, struct buffer *out)
 {
-    columns_add_text(out, answer, "slow_places", "Where the slow links belong",
+    columns_add_text(out, result, "slow_places", "Slow hosts and pairs",
                      "slow=kind|host|peer|direction|links|rate=bytes_per_s|"
                      "typical=typical_bytes_per_s|seen at=start_ns",
                      MAX_ROWS);
-    add_fits(answer, out);
+    add_fits(result, out);
     columns_add_text(
-        out, answer, "message_sizes", "By size, without waiting; collectives show bus bandwidth",
+        out, result, "message_sizes", "By size, without waiting; collectives show bus bandwidth",
         "kind|up to=bytes|transfers|timed|mean time=mean_ns|rate=bytes_per_s|basis", MAX_SIZE_ROWS);
-    add_courses(json_member(answer, "traffic_over_time"), false, out);
-    add_courses(json_member(answer, "traffic_over_time"), true, out);
-    columns_add_text(out, answer, "input_waits", "Waits for input from another device or host",
+    add_series(json_member(result, "traffic_over_time"), false, out);
+    add_series(json_member(result, "traffic_over_time"), true, out);
+    columns_add_text(out, result, "input_waits", "Waits for input from another device or host",
                      "operation=name|from|count|waited=wait_ns|partner late=late_ns|mean=mean_ns|"
                      "longest=max_ns|on rank=rank|at=start_ns|non-blocking=async",
                      MAX_ROWS);
-    add_baseline(answer, out);
+    add_baseline(result, out);
 }

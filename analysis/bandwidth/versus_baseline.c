@@ -7,15 +7,15 @@
 #include "analysis/report/long_table.h"
 #include "base/text.h"
 
-/* Links and collectives have the same keys, so that they make one CSV table. */
-struct achievement {
+/* Links and collectives have the same keys, so that they form one CSV table. */
+struct achieved_row {
     const char *kind, *src, *dst, *op, *group;
     int64_t bytes;
     double bytes_per_s, baseline_bytes_per_s;
     enum basis basis;
 };
 
-static void add_row(struct long_table *table, struct achievement row)
+static void add_row(struct long_table *table, struct achieved_row row)
 {
     struct buffer *out = long_table_row(table);
 
@@ -31,23 +31,25 @@ static void add_row(struct long_table *table, struct achievement row)
     json_writer_text(out, "basis", basis_name(row.basis));
 }
 
-/* What stays within a host does not use the network. */
+/* Skips traffic within a host, which does not use the network. */
 static void add_links(struct long_table *table, const struct link_list *links, double peak)
 {
     const struct report *report = table->report;
-    bool of_hosts = links == &report->links;
 
     for (const struct link *link = links->items; link < ARRAY_END(*links); link++) {
         char src[24], dst[24];
+        struct achieved_row row = {"rank_link",       src,  dst,        .bytes = UNKNOWN,
+                                   link->bytes_per_s, peak, link->basis};
 
-        if (link->src == link->dst || isnan(link->bytes_per_s))
-            continue;
         snprintf(src, sizeof(src), "rank %d", link->src);
         snprintf(dst, sizeof(dst), "rank %d", link->dst);
-        add_row(table, (struct achievement){of_hosts ? "link" : "rank_link",
-                                            of_hosts ? report_host(report, link->src) : src,
-                                            of_hosts ? report_host(report, link->dst) : dst, NULL,
-                                            NULL, UNKNOWN, link->bytes_per_s, peak, link->basis});
+        if (links == &report->links) {
+            row.kind = "link";
+            row.src = report_host(report, link->src);
+            row.dst = report_host(report, link->dst);
+        }
+        if (link->src != link->dst && !isnan(link->bytes_per_s))
+            add_row(table, row);
     }
 }
 
@@ -64,9 +66,9 @@ static void add_collectives(struct long_table *table, const struct baseline *bas
 
         if (isnan(row->bus_bytes_per_s) || row->ranks < 2)
             continue;
-        add_row(table, (struct achievement){"collective", NULL, NULL, op_name(row->op), group.text,
-                                            row->bytes, row->bus_bytes_per_s,
-                                            baseline_at(baseline, row->bytes), row->basis});
+        add_row(table, (struct achieved_row){"collective", NULL, NULL, op_name(row->op), group.text,
+                                             row->bytes, row->bus_bytes_per_s,
+                                             baseline_at(baseline, row->bytes), row->basis});
         outside |= sizes && (row->bytes < points[0].bytes || row->bytes > points[sizes - 1].bytes);
     }
     if (outside)
@@ -77,8 +79,8 @@ static void add_collectives(struct long_table *table, const struct baseline *bas
                     text_bytes((double)points[sizes - 1].bytes).text);
 }
 
-void versus_baseline_answer(const struct baseline *baseline, const char *source,
-                            struct report *report)
+void versus_baseline_write(const struct baseline *baseline, const char *source,
+                           struct report *report)
 {
     struct buffer *out = &report->answer;
 

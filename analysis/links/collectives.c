@@ -3,17 +3,16 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "analysis/links/rate.h"
 #include "base/hash.h"
 
-/* The v forms can have a new size at every call. Past this many rows, sizes share them. */
+/* Calls such as MPI_Alltoallv can have a new size every time. Beyond this many rows, new sizes are
+ * rounded up to a power of two. */
 #define EXACT_ROWS 4096
-
-/* At most this part of a measured row's time may be the clocks' error. */
-#define DOUBT_DIVISOR 10
 
 struct collective_tally {
     struct collective_row row;
-    double bytes, error_ns; /* sums; the error is NAN if a clock has no bound */
+    double bytes, error_ns; /* sums; the error is NAN if some clock has no error bound */
     bool overstated;        /* its time may hold some waiting */
 };
 
@@ -67,7 +66,6 @@ int collectives_add(struct collectives *collectives, const struct collective *co
     return 0;
 }
 
-/* As nccl-tests has it: what the busiest link must carry, for each byte of the operation. */
 double collectives_bus_factor(enum op op, double ranks)
 {
     if (op == OP_ALLREDUCE)
@@ -77,6 +75,8 @@ double collectives_bus_factor(enum op op, double ranks)
     return 1;
 }
 
+/* If the clock error is too large for a measurement, it is added to the time, which gives a lower
+ * bound. */
 static struct collective_row finish_row(const struct collective_tally *tally)
 {
     struct collective_row row = tally->row;

@@ -1,4 +1,5 @@
-/* Matched collectives by operation, group and size, with their bandwidth free of waiting. */
+/* Sums the matched collectives by operation, group and size, and computes their bandwidth without
+ * the time spent waiting for other ranks. Not thread-safe. */
 #ifndef ANALYSIS_LINKS_COLLECTIVES_H
 #define ANALYSIS_LINKS_COLLECTIVES_H
 
@@ -14,10 +15,13 @@ struct collectives {
 void collectives_free(struct collectives *collectives);
 int collectives_add(struct collectives *collectives, const struct collective *collective,
                     struct error *err);
+
+/* Fills in the report's `collectives`, with the most transfer time first. */
 int collectives_finish(const struct collectives *collectives, struct report *report,
                        struct error *err);
 
-/* Bus bandwidth over algorithm bandwidth, as in nccl-tests. */
+/* The ratio of bus bandwidth to algorithm bandwidth, as nccl-tests defines it: how many bytes the
+ * busiest link must carry for each byte of the operation. */
 double collectives_bus_factor(enum op op, double ranks);
 
 #endif

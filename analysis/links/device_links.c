@@ -15,7 +15,7 @@ int device_links_add(struct sorter *sorter, const struct trace *trace,
     return host < 0 ? 0 : sorter_add(sorter, key, transfer, sizeof(*transfer), err);
 }
 
-/* By their text, since a store and its timeline number names differently. */
+/* Compares names as text, since a store and its timeline give them different ids. */
 static int compare_links(const void *left, const void *right, void *context)
 {
     const struct device_link *a = left, *b = right;
@@ -37,6 +37,7 @@ int device_links_run(struct sorter *sorter, struct report *report, struct error 
     while (rc >= 0 && (rc = sorter_next(sorter, &record, err)) > 0) {
         const struct device_transfer *transfer = record.data;
 
+        /* Ignore the start. The 1 makes even the first key differ from `last`. */
         record.key.part[2] = 1;
         if (!sort_key_equal(last, record.key)) {
             struct device_link fresh = {(int)(record.key.part[0] >> 32), transfer->src,
@@ -51,7 +52,7 @@ int device_links_run(struct sorter *sorter, struct report *report, struct error 
 
         rate_add_interval(&rate, transfer->bytes, transfer->start_ns, transfer->end_ns);
         link->transfers++;
-        link->bytes = MIN(link->bytes + transfer->bytes, EVENT_MAX_NS);
+        rate_accumulate(&link->bytes, transfer->bytes);
         link->bytes_per_s = rate_of(&rate);
     }
     if (report->device_links.count)

@@ -1,5 +1,6 @@
 #include "analysis/links/link_list.h"
 
+/* Each sender keeps at least this many links. */
 #define LEAST_SHARE 8
 
 int link_compare_ends(const void *left, const void *right)

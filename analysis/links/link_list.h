@@ -1,30 +1,33 @@
-/* Chooses among links, of which there may be one for each pair of hosts or ranks. */
+/* Sorts, selects and thins lists of links. A large job has too many to show, with one for each pair
+ * of hosts or ranks. Pure; thread-safe. */
 #ifndef ANALYSIS_LINKS_LINK_LIST_H
 #define ANALYSIS_LINKS_LINK_LIST_H
 
 #include "analysis/report/report.h"
 
-/* More links than this are too many to show, and for ranks too many to keep. */
+/* A list longer than this is thinned for display, and a list of rank links even in the report. */
 #define LINK_LIST_MANY 65536
 
-/* Orders for qsort(). */
+/* Comparisons for qsort(). The first is by source and then destination. */
 int link_compare_ends(const void *left, const void *right);
-int link_compare_speed(const void *left, const void *right); /* measured ones, from the slowest */
+int link_compare_speed(const void *left,
+                       const void *right); /* measured ones first, slowest first */
 
-/* Slow links, from the slowest, and then the others, from the busiest. */
+/* Slow links first, from the slowest; then the others, from the busiest. */
 int link_compare_interest(const void *left, const void *right);
 
-/* Fills `chosen` with the first `most` in that order. Returns how many there were to choose from.
- */
+/* Fills `chosen` with the first `most` links in the order of `compare`. Returns the number of
+ * candidates, which may be more than `most`. */
 size_t link_list_choose(const struct link_list *links, bool only_slow,
                         int (*compare)(const void *, const void *), const struct link **chosen,
                         size_t most);
 
-/* How many of each sender's links to keep, so that there are no longer too many. */
+/* How many links to keep for each sender so that the list is short enough; SIZE_MAX if it already
+ * is. */
 size_t link_list_share(size_t links, size_t senders);
 
-/* Of the links from `first` on, cuts each sender's into at most so many runs of neighbours, and
- * keeps the worst of each. A heat map of those looks like one of all. */
+/* Thins the links from index `first` on. Each sender's links are divided into at most `most` groups
+ * of neighbours, and the worst of each group is kept, so a heat map still shows every slow area. */
 void link_list_thin(struct link_list *links, size_t first, size_t most);
 
 #endif

@@ -5,22 +5,24 @@
 #include <stdlib.h>
 
 #include "analysis/links/link_list.h"
-#include "base/clock.h"
+#include "base/hash.h"
 #include "merge/sort/paged_array.h"
 
-/* At most this part of a measured transfer's duration may be in doubt. */
-#define DOUBT_DIVISOR 10
-
-/* Open MPI connects two ranks at their first message, and looks for the answer every 10 ms. */
+/* The time excused for a first message. Open MPI connects two ranks only then, and polls for the
+ * reply every 10 ms. */
 #define CONNECTING_NS (20 * NS_PER_MS)
 
-/* Among this many steps, one that takes longer than all the others together has stalled. */
+/* With at least this many network steps, one that takes longer than all the others together has
+ * stalled. */
 #define MIN_STEPS_TO_COMPARE 4
 
+/* The timeline gets this many counters, each with at most this many values. */
+#define MAX_COUNTERS 64
 #define COUNTER_STEPS 2000
 #define COUNTER_MIN_STEP_NS (100 * NS_PER_US)
 
-/* Of the memory for sorting, once the reader has left its share: for each link's tally and rate. */
+/* The share of the sort budget for the links' tallies and rates. The reader has released its share
+ * by then. */
 #define JUDGING_PERCENT 2
 
 struct links {
@@ -28,7 +30,7 @@ struct links {
     const struct sort_budget *budget;
     int percent;
     bool are_of_ranks;
-    struct counter counters[LINKS_MAX_COUNTERS];
+    struct counter counters[MAX_COUNTERS];
     size_t counter_count;
 };
 
@@ -45,15 +47,26 @@ struct link_sample links_sample_of(const struct trace *trace, const struct trans
         .start_ns = MIN(from_ready ? transfer->ready_ns : transfer->offered_ns, transfer->end_ns),
         .end_ns = transfer->end_ns,
         .allowance_ns = -1,
-        .origin = transfer->op == OP_SEND
-                      ? -1
-                      : (int)(transfer->op == OP_GET ? transfer->dst : transfer->src),
+        .parts = 1,
+        .origin = -1,
+        .source = LINK_MESSAGES,
         .large = large,
+        .overstated = (transfer->is_async && !transfer->by_gpu) || transfer->first_contact,
         .first_contact = transfer->first_contact,
         .error_ns = transfer->slack_ns == UNKNOWN ? UNKNOWN : transfer->error_ns,
     };
     int64_t took_ns = sample.end_ns - sample.start_ns;
 
+    /* A message that could move before its receive began has no time that is free of waiting. */
+    sample.timed = sample.error_ns != UNKNOWN && sample.start_ns >= transfer->ready_ns &&
+                   transfer->slack_ns <= took_ns / DOUBT_DIVISOR;
+    if (transfer->op != OP_SEND) {
+        sample.origin = (int)(transfer->op == OP_GET ? transfer->dst : transfer->src);
+        sample.source = LINK_ONE_SIDED;
+        /* It may have waited for the window's owner, or for a lock. */
+        sample.overstated = true;
+    }
+    /* The allowance is what clock error and slack leave of the permitted uncertainty. */
     if (from_ready && sample.error_ns != UNKNOWN && took_ns)
         sample.allowance_ns =
             took_ns / DOUBT_DIVISOR - MIN(transfer->slack_ns, took_ns) - sample.error_ns;
@@ -64,9 +77,10 @@ struct link_sample links_sample_of(const struct trace *trace, const struct trans
     return sample;
 }
 
-/* A socket takes steps that its receiver is not ready for, so a send's longest stall may not be the
- * link's doing. If the receiver began late as well, or the stall is most of a long send, the send
- * only bounds the link's rate: from below with all its time, and from above without the wait. */
+/* Discounts the longest stall among a send's network steps. A socket accepts steps before the
+ * receiver is ready for them, so that stall may not be the link's fault. If the receiver also began
+ * late, or the stall is most of a long send, the send only bounds the link's rate: from below with
+ * all its time, and from above without the wait. */
 static void excuse_stall(struct link_sample *sample, const struct event *event)
 {
     int64_t steps = fields_get(&event->fields, FIELD_CALLS, 1);
@@ -82,29 +96,34 @@ static void excuse_stall(struct link_sample *sample, const struct event *event)
         sample->excused_ns = CLAMP(early_ns, stall_ns, sample->busy_ns);
 }
 
-struct link_sample links_sample_of_steps(const struct trace *trace, uint32_t src, uint32_t dst,
-                                         const struct event *event)
+bool links_sample_of_steps(const struct trace *trace, const struct event *event,
+                           struct link_sample *sample)
 {
-    bool large = event_bytes(event) / MAX(fields_get(&event->fields, FIELD_CALLS, 1), 1) >
-                 LARGE_TRANSFER_BYTES;
+    uint64_t src = (uint64_t)fields_get(&event->fields, FIELD_SRC, -1);
+    uint64_t dst = (uint64_t)fields_get(&event->fields, FIELD_DST, -1);
+    int64_t steps = CLAMP(fields_get(&event->fields, FIELD_CALLS, 1), 1, INT32_MAX);
+    bool large = event_bytes(event) / steps > LARGE_TRANSFER_BYTES;
 
-    struct link_sample sample = {
+    if (src >= trace->ranks.count || dst >= trace->ranks.count)
+        return false;
+    *sample = (struct link_sample){
         .src = trace->ranks.items[src].host,
         .dst = trace->ranks.items[dst].host,
         .bytes = event_bytes(event),
         .start_ns = event->start_ns,
         .end_ns = event->end_ns,
         .allowance_ns = -1,
+        /* The probe times only some of the sends. */
+        .error_ns = fields_has(&event->fields, FIELD_BUSY_NS) ? 0 : UNKNOWN,
         .busy_ns = MAX(fields_get(&event->fields, FIELD_BUSY_NS, 0), 1),
+        .parts = (int32_t)steps,
+        .source = LINK_NETWORK_STEPS,
         .large = large,
         .attended = large,
     };
-
-    /* Only a sample of the sends is timed. */
-    if (!fields_has(&event->fields, FIELD_BUSY_NS))
-        sample.error_ns = UNKNOWN;
-    excuse_stall(&sample, event);
-    return sample;
+    excuse_stall(sample, event);
+    sample->timed = sample->error_ns != UNKNOWN && !sample->waited;
+    return true;
 }
 
 struct links *links_create(const struct sort_budget *budget, int percent)
@@ -141,23 +160,27 @@ void links_destroy(struct links *links)
     free(links);
 }
 
-static uint64_t pair_of(int src, int dst)
-{
-    return (uint64_t)src << 32 | (uint32_t)dst;
-}
-
 int links_add(struct links *links, const struct link_sample *sample, struct error *err)
 {
-    struct sort_key key = {
-        {pair_of(sample->src, sample->dst), (uint64_t)sample->start_ns, (uint64_t)sample->match}};
+    /* Samples with equal starts are ordered by content, since the order of reading differs between
+     * kinds of input. The match id then keeps the two copies of one sample adjacent. */
+    uint64_t times = hash_pair((uint64_t)sample->end_ns, (uint64_t)link_sample_ns(sample));
+    uint64_t content =
+        hash_pair(times, hash_pair((uint64_t)sample->bytes, (uint64_t)sample->parts));
+    struct sort_key key = {{link_key(sample->src, sample->dst), (uint64_t)sample->start_ns,
+                            content >> 32 << 32 | (uint32_t)sample->match}};
 
     if (sample->src < 0 || sample->dst < 0)
         return 0;
     return sorter_add(links->sorter, key, sample, sizeof(*sample), err);
 }
 
-/* Like sorter_next(), with the two ends' verdicts on one transfer made one. */
-static int next_sample(struct links *links, struct link_sample *sample, struct error *err)
+int links_rewind(struct links *links, struct error *err)
+{
+    return sorter_rewind(links->sorter, err);
+}
+
+int links_next(struct links *links, struct link_sample *sample, struct error *err)
 {
     struct sorted_record record;
     int rc = sorter_next(links->sorter, &record, err);
@@ -165,6 +188,7 @@ static int next_sample(struct links *links, struct link_sample *sample, struct e
     if (rc <= 0)
         return rc;
     *sample = *(const struct link_sample *)record.data;
+    /* Merge the two ranks' copies. */
     if (sample->allowance_ns >= 0 && (rc = sorter_next(links->sorter, &record, err)) > 0)
         sample->attended &= ((const struct link_sample *)record.data)->attended;
     return rc;
@@ -178,22 +202,23 @@ static void add_to_rate(struct rate *rate, const struct link_sample *sample, int
         rate_add_interval(rate, sample->bytes, sample->start_ns, sample->end_ns + margin_ns);
 }
 
-/* Samples without busy_ns come in the order of their starts. */
+/* Adds a sample to its link's sums. Samples must come in order of start. */
 static void count_sample(struct link_tally *tally, const struct link_sample *sample)
 {
-    link_tally_count(tally, sample->bytes);
+    tally->link.transfers++;
+    if (__builtin_add_overflow(tally->link.bytes, sample->bytes, &tally->link.bytes))
+        tally->link.bytes = INT64_MAX;
     if (sample->error_ns == UNKNOWN)
         return;
     if (sample->attended && sample->waited) {
         rate_add_time(&tally->waited, sample->bytes, sample->busy_ns - sample->excused_ns);
     } else if (sample->attended) {
         add_to_rate(&tally->measured, sample, 0);
-        tally->excused_ns =
-            MIN(tally->excused_ns + MIN(sample->excused_ns, EVENT_MAX_NS), EVENT_MAX_NS);
+        rate_accumulate(&tally->excused_ns, sample->excused_ns);
     }
     if (sample->attended && sample->first_contact)
         tally->excused_ns += MIN(sample->end_ns - sample->start_ns, CONNECTING_NS);
-    /* With the clocks' error added to its time, a lower bound holds whatever that error is. */
+    /* Adding the clock error to the time makes the lower bound hold whatever the true error is. */
     if (sample->large)
         add_to_rate(&tally->large, sample, sample->error_ns);
     add_to_rate(&tally->any, sample, sample->error_ns);
@@ -205,10 +230,10 @@ static int tally_links(struct links *links, struct paged_array *tallies, struct 
     struct link_sample sample;
     int rc = sorter_rewind(links->sorter, err);
 
-    while (rc >= 0 && (rc = next_sample(links, &sample, err)) > 0) {
+    while (rc >= 0 && (rc = links_next(links, &sample, err)) > 0) {
         if (!tally || sample.src != tally->link.src || sample.dst != tally->link.dst) {
             tally = paged_array_change(tallies, tallies->count++);
-            /* Traffic within a host is neither the standard for the network nor judged by it. */
+            /* Traffic within a host neither sets the typical rate nor is compared with it. */
             *tally =
                 (struct link_tally){.link = {.src = sample.src, .dst = sample.dst},
                                     .is_judged = links->are_of_ranks || sample.src != sample.dst};
@@ -218,7 +243,8 @@ static int tally_links(struct links *links, struct paged_array *tallies, struct 
     return rc;
 }
 
-/* Raises *typical to the upper quartile of the measured links, or of all with large transfers. */
+/* Raises *typical to the upper-quartile rate of the measured links, or with `with_bounds` of all
+ * links that carried large transfers. */
 static int find_quartile(const struct links *links, struct paged_array *tallies, bool with_bounds,
                          double *typical, struct error *err)
 {
@@ -235,7 +261,7 @@ static int find_quartile(const struct links *links, struct paged_array *tallies,
         if (!tally->is_judged ||
             !(with_bounds ? tally->large.busy_ns != 0 : link_tally_is_measured(tally)))
             continue;
-        /* The bits of positive numbers are in their order. */
+        /* Positive doubles sort like their bit patterns. */
         memcpy(key.part, &rate, sizeof(rate));
         rc = sorter_add(rates, key, &rate, sizeof(rate), err);
         count++;
@@ -250,6 +276,8 @@ static int find_quartile(const struct links *links, struct paged_array *tallies,
     return MIN(rc, 0);
 }
 
+/* Fills the list, keeping at most most_of_sender links from each sender. Returns false when out of
+ * memory. */
 static bool list_links(struct paged_array *tallies, double slow_fraction, size_t most_of_sender,
                        struct link_list *list)
 {
@@ -270,16 +298,16 @@ static bool list_links(struct paged_array *tallies, double slow_fraction, size_t
     return true;
 }
 
-static int judge(const struct links *links, struct paged_array *tallies, struct report *report,
-                 struct error *err)
+static int find_slow_links(const struct links *links, struct paged_array *tallies,
+                           struct report *report, struct error *err)
 {
     struct link_list *list = links->are_of_ranks ? &report->rank_links : &report->links;
     size_t most =
         links->are_of_ranks ? link_list_share(tallies->count, report->trace.ranks.count) : SIZE_MAX;
     int rc = 0;
 
-    /* A lower bound can only raise it, and that of a link which carried only small messages says
-     * too little to count. */
+    /* Lower bounds may raise the typical rate, but never lower it. The bound of a link that carried
+     * only small messages says too little to count. */
     list->typical_bytes_per_s = NAN;
     for (int with_bounds = 0; with_bounds < 2 && rc == 0; with_bounds++)
         rc = find_quartile(links, tallies, with_bounds, &list->typical_bytes_per_s, err);
@@ -302,7 +330,7 @@ int links_run(struct links *links, struct report *report, struct error *err)
     int rc = tallies ? tally_links(links, tallies, err) : error_no_memory(err);
 
     if (rc == 0)
-        rc = judge(links, tallies, report, err);
+        rc = find_slow_links(links, tallies, report, err);
     paged_array_destroy(tallies);
     return rc < 0 ? rc : pager_check(&pager, err);
 }
@@ -311,7 +339,7 @@ static bool add_counter(struct links *links, const struct report *report, const 
                         struct map *by_pair)
 {
     struct counter *counter = &links->counters[links->counter_count++];
-    struct map_slot *slot = map_insert(by_pair, pair_of(link->src, link->dst));
+    struct map_slot *slot = map_insert(by_pair, link_key(link->src, link->dst));
 
     counter->step_ns = MAX(report->trace.duration_ns / COUNTER_STEPS + 1, COUNTER_MIN_STEP_NS);
     counter->steps = (size_t)(report->trace.duration_ns / counter->step_ns) + 1;
@@ -326,7 +354,7 @@ static bool add_counter(struct links *links, const struct report *report, const 
 
 static bool choose_counters(struct links *links, const struct report *report, struct map *by_pair)
 {
-    const struct link *chosen[LINKS_MAX_COUNTERS];
+    const struct link *chosen[MAX_COUNTERS];
     size_t count =
         link_list_choose(&report->links, false, link_compare_interest, chosen, ARRAY_LEN(chosen));
     bool done = true;
@@ -336,7 +364,7 @@ static bool choose_counters(struct links *links, const struct report *report, st
     return done;
 }
 
-/* Spreads the bytes evenly over the transfer's time. */
+/* Spreads a sample's bytes evenly over its time. */
 static void spread(struct counter *counter, const struct link_sample *sample)
 {
     int64_t end_ns = MAX(sample->end_ns, sample->start_ns + 1);
@@ -358,8 +386,8 @@ int links_count_over_time(struct links *links, const struct report *report,
     int rc = choose_counters(links, report, &by_pair) ? sorter_rewind(links->sorter, err)
                                                       : error_no_memory(err);
 
-    while (rc >= 0 && (rc = next_sample(links, &sample, err)) > 0) {
-        struct counter *counter = map_pointer(&by_pair, pair_of(sample.src, sample.dst));
+    while (rc >= 0 && (rc = links_next(links, &sample, err)) > 0) {
+        struct counter *counter = map_pointer(&by_pair, link_key(sample.src, sample.dst));
 
         if (counter)
             spread(counter, &sample);

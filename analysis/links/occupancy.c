@@ -4,7 +4,7 @@
 
 #include "base/heap.h"
 
-/* In a key, in the place of an activity. */
+/* Kinds of record that are not activities, but share their bits in the sort key. */
 enum {
     CHECK = ACTIVITY_COUNT,
     RELEASE,
@@ -12,31 +12,31 @@ enum {
 
 _Static_assert(RELEASE < 8, "a key has three bits for it");
 
-struct release {
+struct lock_release {
     int64_t time_ns;
     int64_t holder;
 };
 
-struct check {
+struct sample_check {
     struct link_sample sample;
     int64_t until_ns;
-    int64_t inside_before_ns; /* the rank's time in the library when the sample began */
+    int64_t inside_before_ns; /* the rank's total time in the library when the sample began */
 };
 
-/* Of one rank, up to now_ns. */
-struct sweep {
+/* The state of one rank at now_ns. */
+struct rank_sweep {
     int64_t now_ns;
-    int64_t until_ns[ACTIVITY_COUNT];
+    int64_t until_ns[ACTIVITY_COUNT]; /* the latest end among the intervals begun so far */
     int64_t total_ns[ACTIVITY_COUNT];
     int64_t waiting_ns, overlap_ns, gpu_busy_ns;
     int64_t gpu_first_ns;
-    struct release releases[2]; /* the latest, and the latest by another holder */
+    struct lock_release releases[2]; /* the latest, and the latest by another holder */
 };
 
 struct occupancy {
     struct sorter *sorter;
-    struct sweep sweep;
-    ARRAY(struct check) open; /* a heap, with the one that ends first on top */
+    struct rank_sweep sweep;
+    ARRAY(struct sample_check) open; /* a heap, with the one that ends first on top */
     struct links *links;
 };
 
@@ -59,7 +59,7 @@ void occupancy_destroy(struct occupancy *occupancy)
     free(occupancy);
 }
 
-/* The key is all that an interval needs. A release has its holder in the place of an end. */
+/* An interval is stored entirely in its sort key. A release has its holder in place of an end. */
 static struct sort_key key_of(uint32_t rank, unsigned activity, int64_t start_ns, int64_t end_ns)
 {
     return (struct sort_key){{rank, (uint64_t)start_ns,
@@ -86,20 +86,21 @@ int occupancy_check(struct occupancy *occupancy, uint32_t rank, int64_t until_ns
                       sizeof(*sample), err);
 }
 
-static int64_t gpu_until_ns(const struct sweep *sweep)
+static int64_t gpu_until_ns(const struct rank_sweep *sweep)
 {
     const int64_t *until = sweep->until_ns;
     return MAX(MAX(until[ACTIVITY_COMPUTE], until[ACTIVITY_COMM]), until[ACTIVITY_GPU_MEMORY]);
 }
 
-static int64_t covered(const struct sweep *sweep, int64_t until_ns, int64_t to_ns)
+/* How much of the time from now to to_ns lies before until_ns. */
+static int64_t covered(const struct rank_sweep *sweep, int64_t until_ns, int64_t to_ns)
 {
     return CLAMP(until_ns, sweep->now_ns, to_ns) - sweep->now_ns;
 }
 
-/* No interval begins before to_ns that has not been seen, so each activity simply lasts until its
- * latest end. */
-static void advance(struct sweep *sweep, int64_t to_ns)
+/* Moves the sweep to to_ns. Every interval that begins before then has been seen, so each activity
+ * simply lasts until its latest end. */
+static void advance(struct rank_sweep *sweep, int64_t to_ns)
 {
     const int64_t *until = sweep->until_ns;
     int64_t blocked_until_ns = MIN(until[ACTIVITY_IN_LIBRARY], until[ACTIVITY_AWAITING]);
@@ -114,26 +115,27 @@ static void advance(struct sweep *sweep, int64_t to_ns)
 
 static bool ends_first(const void *a, const void *b)
 {
-    return ((const struct check *)a)->until_ns < ((const struct check *)b)->until_ns;
+    return ((const struct sample_check *)a)->until_ns < ((const struct sample_check *)b)->until_ns;
 }
 
+/* Like advance(), but also completes the checks that end on the way. */
 static int sweep_to(struct occupancy *occupancy, int64_t to_ns, struct error *err)
 {
-    struct sweep *sweep = &occupancy->sweep;
+    struct rank_sweep *sweep = &occupancy->sweep;
     int rc = 0;
 
     while (rc == 0 && occupancy->open.count && occupancy->open.items[0].until_ns <= to_ns) {
-        struct check check = occupancy->open.items[0];
+        struct sample_check check = occupancy->open.items[0];
 
         HEAP_POP(occupancy->open, ends_first);
         advance(sweep, check.until_ns);
         int64_t inside_ns = sweep->total_ns[ACTIVITY_IN_LIBRARY] - check.inside_before_ns;
         int64_t away_ns = check.until_ns - check.sample.start_ns - inside_ns;
+        bool released_last = sweep->releases[0].holder == check.sample.origin;
 
+        /* A get or put also made no progress while another rank held the lock. */
         if (check.sample.origin >= 0)
-            away_ns = MAX(
-                away_ns, sweep->releases[sweep->releases[0].holder == check.sample.origin].time_ns -
-                             check.sample.start_ns);
+            away_ns = MAX(away_ns, sweep->releases[released_last].time_ns - check.sample.start_ns);
         check.sample.attended = away_ns <= check.sample.allowance_ns;
         rc = links_add(occupancy->links, &check.sample, err);
     }
@@ -143,7 +145,7 @@ static int sweep_to(struct occupancy *occupancy, int64_t to_ns, struct error *er
 
 static int finish_rank(struct occupancy *occupancy, struct rank_totals *totals, struct error *err)
 {
-    const struct sweep *sweep = &occupancy->sweep;
+    const struct rank_sweep *sweep = &occupancy->sweep;
     int rc = sweep_to(occupancy, EVENT_MAX_NS, err);
 
     totals->wait_ns = sweep->waiting_ns;
@@ -157,9 +159,10 @@ static int finish_rank(struct occupancy *occupancy, struct rank_totals *totals, 
     return rc;
 }
 
-static int take(struct occupancy *occupancy, const struct sorted_record *record, struct error *err)
+static int take_record(struct occupancy *occupancy, const struct sorted_record *record,
+                       struct error *err)
 {
-    struct sweep *sweep = &occupancy->sweep;
+    struct rank_sweep *sweep = &occupancy->sweep;
     unsigned activity = record->key.part[2] >> 61;
     int64_t end_ns = (int64_t)record->key.part[2] & (EVENT_MAX_NS - 1);
     int rc = sweep_to(occupancy, (int64_t)record->key.part[1], err);
@@ -167,12 +170,12 @@ static int take(struct occupancy *occupancy, const struct sorted_record *record,
     if (activity == RELEASE) {
         if (sweep->releases[0].holder != end_ns)
             sweep->releases[1] = sweep->releases[0];
-        sweep->releases[0] = (struct release){sweep->now_ns, end_ns};
+        sweep->releases[0] = (struct lock_release){sweep->now_ns, end_ns};
         return rc;
     }
     if (activity == CHECK) {
-        struct check check = {*(const struct link_sample *)record->data, end_ns,
-                              sweep->total_ns[ACTIVITY_IN_LIBRARY]};
+        struct sample_check check = {*(const struct link_sample *)record->data, end_ns,
+                                     sweep->total_ns[ACTIVITY_IN_LIBRARY]};
         return rc < 0 || HEAP_PUSH(occupancy->open, &check, ends_first) ? rc : error_no_memory(err);
     }
     if (activity >= ACTIVITY_COMPUTE && sweep->gpu_first_ns == UNKNOWN)
@@ -194,10 +197,10 @@ int occupancy_run(struct occupancy *occupancy, struct rank_totals *ranks, struct
         if (current != &ranks[record.key.part[0]]) {
             rc = current ? finish_rank(occupancy, current, err) : 0;
             current = &ranks[record.key.part[0]];
-            occupancy->sweep = (struct sweep){.gpu_first_ns = UNKNOWN};
+            occupancy->sweep = (struct rank_sweep){.gpu_first_ns = UNKNOWN};
         }
         if (rc == 0)
-            rc = take(occupancy, &record, err);
+            rc = take_record(occupancy, &record, err);
     }
     return rc < 0 || !current ? rc : finish_rank(occupancy, current, err);
 }

@@ -8,18 +8,16 @@ void rank_links_free(struct rank_links *links)
 int rank_links_add(struct rank_links *links, struct links *hosts, const struct trace *trace,
                    const struct event *event, struct error *err)
 {
-    uint64_t src = (uint64_t)fields_get(&event->fields, FIELD_SRC, -1);
-    uint64_t dst = (uint64_t)fields_get(&event->fields, FIELD_DST, -1);
+    struct link_sample sample;
 
-    if (src >= trace->ranks.count || dst >= trace->ranks.count)
+    if (!links_sample_of_steps(trace, event, &sample))
         return 0;
     if (!links->pairs && !(links->pairs = links_create_for_ranks(hosts)))
         return error_no_memory(err);
-    struct link_sample sample = links_sample_of_steps(trace, (uint32_t)src, (uint32_t)dst, event);
     int rc = links_add(hosts, &sample, err);
 
-    sample.src = (int)src;
-    sample.dst = (int)dst;
+    sample.src = (int)event->fields.value[FIELD_SRC];
+    sample.dst = (int)event->fields.value[FIELD_DST];
     return rc < 0 ? rc : links_add(links->pairs, &sample, err);
 }
 

@@ -1,49 +1,61 @@
-/* Bytes over time, and which rates count as slow. */
+/* Computes rates as bytes over busy time, and decides whether a link is slow. Pure; thread-safe. */
 #ifndef ANALYSIS_LINKS_RATE_H
 #define ANALYSIS_LINKS_RATE_H
 
 #include "analysis/report/report.h"
 #include "base/clock.h"
 
-/* One delay of this length, as from the scheduler, never makes a link slow. */
+/* A time counts as measured if at most 1 / DOUBT_DIVISOR of it is uncertain, from clock error or
+ * from possible waiting. Otherwise it only gives a lower bound on the rate. */
+#define DOUBT_DIVISOR 10
+
+/* A single delay of this length, as the scheduler can cause, never makes a link slow. */
 #define HICCUP_NS (5 * NS_PER_MS)
+
+/* Adds to a sum without overflow; negative values count as 0. Sums are integers, so that the order
+ * of the events cannot change them. */
+static inline void rate_accumulate(int64_t *sum, int64_t value)
+{
+    *sum = MIN(*sum + CLAMP(value, 0, EVENT_MAX_NS), EVENT_MAX_NS);
+}
 
 /* All zeroes is empty. */
 struct rate {
     double bytes;
-    int64_t busy_ns, until_ns;
+    int64_t busy_ns, until_ns; /* the time in use, and the end of the latest interval */
 };
 
-/* Intervals come in the order of their starts, and only their union counts. */
+/* Adds a transfer. Transfers must come in order of start, and overlapping time counts once. */
 void rate_add_interval(struct rate *rate, int64_t bytes, int64_t start_ns, int64_t end_ns);
 
-/* For a time that overlaps no other. */
+/* Adds a transfer whose time overlaps no other's. */
 void rate_add_time(struct rate *rate, int64_t bytes, int64_t busy_ns);
 
-/* In whole bytes a second, or NAN. */
+/* Returns whole bytes per second, or NAN if there are no bytes or no time. */
 double rate_of(const struct rate *rate);
 
-/* What is known of one link. */
+/* The sums for one link. */
 struct link_tally {
     struct link link;
-    struct rate measured, large, any;
-    struct rate waited; /* sends that may have waited for their receivers, less that time */
-    int64_t excused_ns; /* of the measured time, what may not be the link's doing */
-    bool is_judged;     /* it crosses the network */
+    struct rate measured;   /* transfers whose time is the link's own */
+    struct rate large, any; /* lower bounds, from all large transfers and from all transfers */
+    struct rate waited;     /* sends that may have waited for their receiver, without that wait */
+    int64_t excused_ns;     /* the part of the measured time that may not be the link's fault */
+    bool is_judged;         /* it crosses the network, so it can be called slow */
 };
 
-void link_tally_count(struct link_tally *tally, int64_t bytes);
-
-/* Sends that waited are often the slower ones, so the others must be the greater part. */
+/* Whether the rate is a measurement and not just a bound. Sends that waited are often the slower
+ * ones, so the others must have carried most of the bytes. */
 static inline bool link_tally_is_measured(const struct link_tally *tally)
 {
     return tally->measured.busy_ns && tally->measured.bytes > tally->waited.bytes;
 }
 
-/* The rate of its measured transfers, or else a lower bound. */
+/* The rate of the measured transfers, or else the best lower bound. */
 double link_tally_rate(const struct link_tally *tally);
 
-/* With its rate, and whether that is below slow_bytes_per_s beyond doubt. */
+/* Returns the link's row. It is slow only if it stays below slow_bytes_per_s with every uncertainty
+ * resolved in its favour. */
 struct link link_tally_judge(const struct link_tally *tally, double slow_bytes_per_s);
 
 #endif

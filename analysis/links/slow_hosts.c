@@ -4,24 +4,24 @@
 
 #include "analysis/links/link_list.h"
 
-/* A host's links in one direction, without those that a place explains already. */
-struct side {
+/* A host's links in one direction, without those that are already explained. */
+struct link_counts {
     int measured, slow;
-    int peers; /* the slow ones', joined by exclusive or, which is the peer when there is one */
+    int peers; /* the XOR of the slow links' peers, which is the peer if there is only one */
 };
 
-struct suspect {
-    struct side out, in;
+struct suspect_host {
+    struct link_counts out, in;
 };
 
-struct search {
+struct slow_search {
     const struct link_list *links;
-    struct suspect *suspects; /* by host */
+    struct suspect_host *suspects; /* by host */
     size_t suspect_count;
     bool *explained; /* by link */
 };
 
-struct evidence {
+struct host_evidence {
     int host;
     enum direction direction;
     int slow, measured;
@@ -29,17 +29,20 @@ struct evidence {
 
 const char *slow_hosts_direction_name(enum direction direction)
 {
-    return direction == DIRECTION_BOTH ? "both" : direction == DIRECTION_OUT ? "out" : "in";
+    if (direction == DIRECTION_BOTH)
+        return "both";
+    return direction == DIRECTION_OUT ? "out" : "in";
 }
 
-static void count_side(struct side *side, bool slow, int peer, int change)
+static void count_side(struct link_counts *side, bool slow, int peer, int change)
 {
     side->measured += change;
     side->slow += slow ? change : 0;
     side->peers ^= slow ? peer : 0;
 }
 
-static void count_link(struct search *search, const struct link *link, int change)
+/* Adds a link to both its hosts' counts, or with a `change` of -1 removes it. */
+static void count_link(struct slow_search *search, const struct link *link, int change)
 {
     if (link->src == link->dst || link->basis != BASIS_MEASURED)
         return;
@@ -47,13 +50,13 @@ static void count_link(struct search *search, const struct link *link, int chang
     count_side(&search->suspects[link->dst].in, link->slow, link->src, change);
 }
 
-/* Its direction is 0 if the host is not to blame. */
-static struct evidence evidence_against(const struct search *search, int host)
+/* The result's direction is 0 if the host is not to blame. */
+static struct host_evidence evidence_against(const struct slow_search *search, int host)
 {
-    const struct side *out = &search->suspects[host].out, *in = &search->suspects[host].in;
+    const struct link_counts *out = &search->suspects[host].out, *in = &search->suspects[host].in;
     bool sends = 2 * out->slow > out->measured, receives = 2 * in->slow > in->measured;
-    struct evidence evidence = {host, .slow = sends * out->slow + receives * in->slow,
-                                .measured = sends * out->measured + receives * in->measured};
+    struct host_evidence evidence = {host, .slow = sends * out->slow + receives * in->slow,
+                                     .measured = sends * out->measured + receives * in->measured};
     bool one_peer =
         evidence.slow < 2 || (evidence.slow == 2 && sends && receives && out->peers == in->peers);
 
@@ -62,18 +65,19 @@ static struct evidence evidence_against(const struct search *search, int host)
     return evidence;
 }
 
-static bool is_clearer(struct evidence a, struct evidence b)
+/* Compares the shares of slow links, and then their numbers. */
+static bool is_clearer(struct host_evidence a, struct host_evidence b)
 {
     int order = COMPARE((int64_t)a.slow * b.measured, (int64_t)b.slow * a.measured);
     return order ? order > 0 : a.slow > b.slow;
 }
 
-static struct evidence clearest_host(const struct search *search)
+static struct host_evidence clearest_host(const struct slow_search *search)
 {
-    struct evidence best = {0};
+    struct host_evidence best = {0};
 
     for (size_t host = 0; host < search->suspect_count; host++) {
-        struct evidence evidence = evidence_against(search, (int)host);
+        struct host_evidence evidence = evidence_against(search, (int)host);
 
         if (evidence.direction && (!best.direction || is_clearer(evidence, best)))
             best = evidence;
@@ -81,12 +85,13 @@ static struct evidence clearest_host(const struct search *search)
     return best;
 }
 
-static bool is_unexplained(const struct search *search, const struct link *link)
+static bool is_unexplained(const struct slow_search *search, const struct link *link)
 {
     return link && link->slow && !search->explained[link - search->links->items];
 }
 
-static void explain(struct search *search, const struct link *link, struct slow_place *place)
+/* Attributes a slow link to a place. */
+static void explain(struct slow_search *search, const struct link *link, struct slow_place *place)
 {
     double bytes = (double)link->bytes, time_s = bytes / link->bytes_per_s;
 
@@ -101,13 +106,13 @@ static void explain(struct search *search, const struct link *link, struct slow_
 }
 
 /* NULL if there is none. */
-static const struct link *link_between(const struct search *search, int src, int dst)
+static const struct link *link_between(const struct slow_search *search, int src, int dst)
 {
     return bsearch(&(struct link){.src = src, .dst = dst}, search->links->items,
                    search->links->count, sizeof(struct link), link_compare_ends);
 }
 
-static void explain_between(struct search *search, int src, int dst, struct slow_place *place)
+static void explain_between(struct slow_search *search, int src, int dst, struct slow_place *place)
 {
     const struct link *link = link_between(search, src, dst);
 
@@ -115,7 +120,7 @@ static void explain_between(struct search *search, int src, int dst, struct slow
         explain(search, link, place);
 }
 
-static struct slow_place host_place(struct search *search, struct evidence evidence)
+static struct slow_place host_place(struct slow_search *search, struct host_evidence evidence)
 {
     struct slow_place place = {evidence.host, -1, .direction = evidence.direction};
 
@@ -130,7 +135,7 @@ static struct slow_place host_place(struct search *search, struct evidence evide
     return place;
 }
 
-static struct slow_place pair_place(struct search *search, const struct link *link)
+static struct slow_place pair_place(struct slow_search *search, const struct link *link)
 {
     struct slow_place place = {link->src, link->dst, .direction = DIRECTION_OUT};
     const struct link *back = link_between(search, link->dst, link->src);
@@ -154,9 +159,9 @@ static int compare_places(const void *left, const void *right)
 bool slow_hosts_find(const struct report *report, struct slow_hosts *places)
 {
     const struct link_list *links = &report->links;
-    struct search search = {
+    struct slow_search search = {
         .links = links,
-        .suspects = calloc(report->trace.hosts.count + 1, sizeof(struct suspect)),
+        .suspects = calloc(report->trace.hosts.count + 1, sizeof(struct suspect_host)),
         .suspect_count = report->trace.hosts.count,
         .explained = calloc(links->count + 1, sizeof(bool)),
     };
@@ -165,7 +170,7 @@ bool slow_hosts_find(const struct report *report, struct slow_hosts *places)
     for (size_t i = 0; done && i < links->count; i++)
         count_link(&search, &links->items[i], 1);
     while (done) {
-        struct evidence evidence = clearest_host(&search);
+        struct host_evidence evidence = clearest_host(&search);
 
         if (!evidence.direction)
             break;

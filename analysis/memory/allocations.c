@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "merge/read/common/args.h"
 
-/* Leaves room for sums. */
+/* Larger sizes are treated as damage, which keeps sums from overflowing. */
 #define MAX_BYTES (INT64_C(1) << 50)
 
 /* From c10::DeviceType. */
@@ -24,7 +24,7 @@ static int64_t size_in(const struct json_value *value)
     return bytes > -MAX_BYTES && bytes < MAX_BYTES ? bytes : UNKNOWN;
 }
 
-/* A number of any size, or text. Only whether two are equal matters. */
+/* Hashes an address, which may be text or a number of any size. Only equality matters. */
 static int64_t address_in(const struct json_value *value)
 {
     return value ? (int64_t)hash_bytes(value->text, value->size) : 0;
@@ -35,11 +35,12 @@ static void name_gpu(struct memory_change *change, int64_t number)
     snprintf(change->device, sizeof(change->device), "GPU %lld", (long long)number);
 }
 
-/* From "Place(gpu:0)", "GPU_0_bfc" and the like. Any other allocator keeps its name. */
-static void name_place(struct memory_change *change, const char *place)
+/* Names the device from text such as "Place(gpu:0)" or "GPU_0_bfc". Any other allocator keeps its
+ * own name. */
+static void name_device(struct memory_change *change, const char *place)
 {
-    const char *gpu = strcasestr(place, "gpu"),
-               *digits = gpu ? gpu + 3 + strspn(gpu + 3, ":_") : "";
+    const char *gpu = strcasestr(place, "gpu");
+    const char *digits = gpu ? gpu + 3 + strspn(gpu + 3, ":_") : "";
     int64_t number = text_take_number(&digits);
 
     if (number >= 0)
@@ -73,7 +74,7 @@ static void read_pytorch(const struct json_value *args, struct memory_change *ch
     change->address = address_in(json_member(args, "Addr"));
     change->number = json_number_or(json_member(args, "Ev Idx"), 0);
     if (type == TORCH_CPU)
-        name_place(change, "cpu");
+        name_device(change, "cpu");
     else if (type == TORCH_CUDA || type == TORCH_HIP)
         name_gpu(change, number);
     else
@@ -88,7 +89,7 @@ static void read_paddle(const struct json_value *args, struct memory_change *cha
 
     if (place)
         snprintf(text, sizeof(text), "%.*s", (int)MIN(place->size, sizeof(text)), place->text);
-    name_place(change, text);
+    name_device(change, text);
     change->bytes = size_in(json_member(args, "increase_bytes"));
     change->total_bytes = size_in(json_member(args, "current_allocated"));
     change->reserved_bytes = size_in(json_member(args, "current_reserved"));
@@ -100,18 +101,19 @@ static void read_allocator(const struct event *event, const struct slices *slice
 {
     (json_member(args, "increase_bytes") ? read_paddle : read_pytorch)(args, change);
     change->source = change->total_bytes == UNKNOWN ? MEMORY_ALLOCATOR_CHANGES : MEMORY_ALLOCATOR;
-    /* Paddle's allocator takes memory for its pool, which nothing holds yet. */
+    /* Paddle's "Reserved" events only grow or shrink its pool; no tensor holds that memory. */
     if (text_after(trace_category_name(slices->trace, event->category), "Reserved"))
         change->bytes = 0;
 }
 
-/* TensorFlow names it after its allocator, and Paddle "memory usage on TRAINER:PLACE". */
+/* TensorFlow names a counter after its allocator, and Paddle names it "memory usage on
+ * TRAINER:PLACE". */
 static void read_counter(const char *name, const struct json_value *args,
                          struct memory_change *change)
 {
     const char *place = text_after(name, "memory usage on ") ? strchr(name, ':') : NULL;
 
-    name_place(change, place ? place + 1 : name);
+    name_device(change, place ? place + 1 : name);
     change->source = MEMORY_COUNTER;
     change->total_bytes = size_in(json_first(args));
     change->bytes = change->total_bytes == UNKNOWN ? UNKNOWN : 0;
@@ -128,7 +130,7 @@ static void read_nsys(const struct json_value *args, struct memory_change *chang
         json_number_or(json_member(args, "memoryOperationType"), 0) != NSYS_ALLOCATION)
         change->bytes = -change->bytes;
     if (kind < NSYS_FIRST_DEVICE_KIND)
-        name_place(change, "cpu");
+        name_device(change, "cpu");
     else
         name_gpu(change, json_number_or(json_member(args, "deviceId"), 0));
 }

@@ -1,40 +1,43 @@
-/* Goes through each thread's slices in the order of time, finds what lies in what, and sums them
- * into the table. GPU work takes its place where it was launched. */
+/* Sums slices into the table of `top`. It sweeps each thread's slices in order of time with a stack
+ * of the open ones, which gives their nesting and so their self times. GPU work is placed where it
+ * was launched, so it counts towards the operations and ranges around that call. */
 #ifndef ANALYSIS_TOP_AGGREGATE_H
 #define ANALYSIS_TOP_AGGREGATE_H
 
 #include "analysis/top/sums.h"
 
-/* Of pieces with equal times, one of an earlier kind is the outer one. */
-enum piece_kind {
-    PIECE_PYTHON,
-    PIECE_RANGE,
-    PIECE_OP,
-    PIECE_WORK, /* on a GPU; it has the track and times of its launch */
-    PIECE_CALL, /* of CUDA */
+/* Of two items with equal times, the one whose kind comes first is the outer one. */
+enum top_item_kind {
+    ITEM_PYTHON,
+    ITEM_RANGE,
+    ITEM_OP,
+    ITEM_WORK, /* GPU work; it has the track and times of its launch */
+    ITEM_CALL, /* a CUDA call */
 };
 
-struct piece {
+/* What `top` keeps of one event. */
+struct top_item {
     int64_t start_ns, end_ns;
-    int64_t gpu_ns, device; /* of PIECE_WORK */
-    int64_t bytes, flops;   /* the latter may be FLOPS_UNKNOWN */
+    int64_t gpu_ns, device; /* only for ITEM_WORK */
+    int64_t bytes, flops;   /* flops may be FLOPS_UNKNOWN */
     uint32_t track;
-    uint32_t name, category; /* among the table's names, as is the next */
-    uint32_t path;           /* a graph's node, or by line a call stack; or 0 */
-    enum piece_kind kind;
-    bool is_launched; /* work whose launch is known */
-    bool flops_are_partial;
+    uint32_t name, category; /* ids in the table's names, as is `path` */
+    uint32_t path;           /* its graph node, or by line its call stack; or 0 */
+    enum top_item_kind kind;
+    bool is_launched;       /* it is GPU work whose launch was recorded */
+    bool flops_are_partial; /* the operations inside add their FLOPs to its own */
 };
 
-struct top_findings {
+struct top_totals {
     flops_sum flops;
-    int64_t without_flops; /* matrix products and convolutions */
-    int64_t launched, not_launched;
+    int64_t without_flops;          /* matrix products and convolutions whose FLOPs are unknown */
+    int64_t launched, not_launched; /* GPU work with and without a recorded launch */
 };
 
-/* `pieces` holds nothing but those. The table's `by` must be settled. */
-int top_sweep(struct spill_buffer *pieces, struct sorter *sorter, const struct trace *trace,
-              const struct top_request *request, struct top_table *table,
-              struct top_findings *findings, struct error *err);
+/* `items` is an array of struct top_item, and `sorter` is empty scratch space. The table's `by`
+ * must not be TOP_BY_AUTO. */
+int top_aggregate(struct spill_buffer *items, struct sorter *sorter, const struct trace *trace,
+                  const struct top_request *request, struct top_table *table,
+                  struct top_totals *totals, struct error *err);
 
 #endif

@@ -7,13 +7,14 @@
 #define MAX_DIMS 8
 #define MAX_FLOPS 0x1p62
 
-struct dims {
+struct tensor_dims {
     int count; /* 0 if they are absent or damaged */
     double size[MAX_DIMS];
 };
 
-/* Each formula says what the positions in `at` are, and gives NAN if it cannot tell. */
-struct rule {
+/* How to count one operation. `at` holds positions of its inputs, whose meaning each formula
+ * describes. A formula returns NAN if something that it needs is missing. */
+struct flops_rule {
     const char *name;
     double (*formula)(const struct json_value *args, const int *at);
     int at[5];
@@ -31,27 +32,28 @@ static const struct json_value *input(const struct json_value *args, const char 
     return NULL;
 }
 
-static struct dims shape(const struct json_value *args, int at)
+static struct tensor_dims shape(const struct json_value *args, int at)
 {
     const struct json_value *list = input(args, "Input Dims", at);
-    struct dims dims = {0};
+    struct tensor_dims dims = {0};
 
     list = list ? list : input(args, "Input dims", at);
     JSON_EACH (item, list) {
         int64_t size = json_number_or(item, -1);
 
         if (size < 0 || dims.count == MAX_DIMS)
-            return (struct dims){0};
+            return (struct tensor_dims){0};
         dims.size[dims.count++] = (double)size;
     }
     return dims;
 }
 
-/* A value such as "[2, 2]" or "[True, False]". One number stands for all dimensions. */
-static struct dims setting(const struct json_value *args, int at)
+/* Parses an input's recorded value, such as "[2, 2]" or "[True, False]". A single number applies to
+ * all dimensions. */
+static struct tensor_dims setting(const struct json_value *args, int at)
 {
     const struct json_value *value = input(args, "Concrete Inputs", at);
-    struct dims dims = {0};
+    struct tensor_dims dims = {0};
 
     if (!json_is(value, JSON_STRING))
         return dims;
@@ -68,7 +70,7 @@ static struct dims setting(const struct json_value *args, int at)
     return dims;
 }
 
-static double product(const struct dims *dims, int from, int to)
+static double product(const struct tensor_dims *dims, int from, int to)
 {
     double result = dims->count ? 1 : NAN;
 
@@ -77,15 +79,15 @@ static double product(const struct dims *dims, int from, int to)
     return result;
 }
 
-static double elements(const struct dims *dims)
+static double elements(const struct tensor_dims *dims)
 {
     return product(dims, 0, dims->count);
 }
 
-/* The left factor, which the right one follows. Leading dimensions are broadcast. */
+/* at[0] is the left factor, and the right one follows it. Leading dimensions are broadcast. */
 static double matrix_product(const struct json_value *args, const int *at)
 {
-    struct dims a = shape(args, at[0]), b = shape(args, at[0] + 1);
+    struct tensor_dims a = shape(args, at[0]), b = shape(args, at[0] + 1);
     double result = 2 * product(&a, MAX(a.count - 2, 0), a.count);
 
     if (!b.count)
@@ -97,28 +99,29 @@ static double matrix_product(const struct json_value *args, const int *at)
     return result * (b.count > 1 ? b.size[b.count - 1] : 1);
 }
 
-/* The input, which the weight follows. */
+/* at[0] is the input, and the weight follows it. */
 static double linear(const struct json_value *args, const int *at)
 {
-    struct dims in = shape(args, at[0]), weight = shape(args, at[0] + 1);
+    struct tensor_dims in = shape(args, at[0]), weight = shape(args, at[0] + 1);
 
     return 2 * elements(&in) * product(&weight, 0, weight.count - 1);
 }
 
-/* A tensor with the channels of the weight's first dimension, and the weight: each of the one's
- * elements meets one filter. */
+/* A convolution in which each element of the tensor at[0] meets one filter of the weight at[1]. The
+ * tensor's channels are the weight's first dimension. */
 static double filtered(const struct json_value *args, const int *at)
 {
-    struct dims tensor = shape(args, at[0]), weight = shape(args, at[1]);
+    struct tensor_dims tensor = shape(args, at[0]), weight = shape(args, at[1]);
 
     return 2 * elements(&tensor) * product(&weight, 1, weight.count);
 }
 
-/* Stride, padding, dilation, and if it is not 0 the flag for a transposed one. */
+/* `at` has the stride, padding and dilation, and then the flag for a transposed convolution, or
+ * 0. */
 static double convolution(const struct json_value *args, const int *at)
 {
-    struct dims in = shape(args, 0), weight = shape(args, 1), stride = setting(args, at[0]);
-    struct dims padding = setting(args, at[1]), dilation = setting(args, at[2]);
+    struct tensor_dims in = shape(args, 0), weight = shape(args, 1), stride = setting(args, at[0]);
+    struct tensor_dims padding = setting(args, at[1]), dilation = setting(args, at[2]);
     int axes = weight.count - 2, first = in.count - axes;
 
     if (at[3] && setting(args, at[3]).size[0] != 0)
@@ -137,21 +140,22 @@ static double convolution(const struct json_value *args, const int *at)
     return result;
 }
 
-/* The flag for a transposed one, and the mask of the gradients that are wanted. */
+/* at[0] is the flag for a transposed convolution, and at[1] the mask of the wanted gradients. */
 static double convolution_backward(const struct json_value *args, const int *at)
 {
-    struct dims mask = setting(args, at[1]);
+    struct tensor_dims mask = setting(args, at[1]);
     bool is_transposed = setting(args, at[0]).size[0] != 0;
 
     return filtered(args, (const int[]){is_transposed, 2}) *
            (mask.count ? mask.size[0] + mask.size[1] : 2);
 }
 
-/* The query, which key and value follow, and how many products have the size of each of those. */
+/* at[0] is the query, and the key and value follow it. at[1] and at[2] count the matrix products of
+ * the key's and of the value's size. */
 static double attention(const struct json_value *args, const int *at)
 {
-    struct dims query = shape(args, at[0]), key = shape(args, at[0] + 1);
-    struct dims value = shape(args, at[0] + 2);
+    struct tensor_dims query = shape(args, at[0]), key = shape(args, at[0] + 1);
+    struct tensor_dims value = shape(args, at[0] + 2);
 
     if (key.count < 2 || value.count < 2)
         return NAN;
@@ -159,7 +163,7 @@ static double attention(const struct json_value *args, const int *at)
            (at[1] * key.size[key.count - 1] + at[2] * value.size[value.count - 1]);
 }
 
-static const struct rule rules[] = {
+static const struct flops_rule rules[] = {
     {"mm", matrix_product, {0}, false},
     {"bmm", matrix_product, {0}, false},
     {"mv", matrix_product, {0}, false},
@@ -181,7 +185,7 @@ static const struct rule rules[] = {
     {"cudnn_convolution", convolution, {3, 2, 4}, false},
     {"miopen_convolution", convolution, {4, 3, 5}, false},
     {"convolution_backward", convolution_backward, {7, 10}, false},
-    /* Of its two halves, the weight's does not have the weight's shape, so it is counted here. */
+    /* This counts the weight's gradient, whose own operation does not record the weight's shape. */
     {"cudnn_convolution_backward", filtered, {1, 2}, true},
     {"cudnn_convolution_backward_input", filtered, {1, 2}, false},
     {"scaled_dot_product_attention", attention, {0, 1, 1}, false},

@@ -1,5 +1,5 @@
-/* The floating-point operations of an event: recorded, or derived from PyTorch's shapes. A
- * multiply-add counts as two. */
+/* Counts the floating-point operations of an event, from a recorded figure or from the tensor
+ * shapes of a PyTorch operation. A multiply-add counts as two. Pure; thread-safe. */
 #ifndef ANALYSIS_TOP_FLOPS_H
 #define ANALYSIS_TOP_FLOPS_H
 
@@ -7,19 +7,22 @@
 
 #define FLOPS_UNKNOWN (-1)
 
-/* A cluster's sum passes 64 bits, and one of doubles would depend on the order of the events. */
+/* A cluster's total overflows 64 bits, and a sum of doubles would depend on the order of the
+ * events. */
 __extension__ typedef unsigned __int128 flops_sum;
 
-/* The rule for an operation of this name, counted from 1, or 0 if there is none. */
+/* Returns the rule for an operation such as "aten::mm", counted from 1, or 0 if there is none. */
 int flops_rule_for(const char *name);
 
-/* Whether the rule gives only a part, to which the operations inside add theirs. */
+/* Whether the rule gives only part of the FLOPs, to which those of the nested operations are
+ * added. */
 bool flops_rule_is_partial(int rule);
 
-/* FLOPS_UNKNOWN if the arguments lack what the rule needs. */
+/* Applies a rule, which must not be 0. Returns FLOPS_UNKNOWN if the arguments lack a shape or
+ * setting that it needs. */
 int64_t flops_derive(int rule, const struct json_value *args);
 
-/* 0 if the arguments have none. */
+/* Returns the figure that the profiler recorded, or 0. */
 int64_t flops_recorded(const struct json_value *args);
 
 #endif

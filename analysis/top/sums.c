@@ -36,7 +36,8 @@ uint32_t top_table_row(struct top_table *table, uint32_t parent, uint32_t name, 
     }
     struct top_row *row = &table->rows.items[slot->number];
 
-    /* Of several, the first in the alphabet stays, whatever the order of the events. */
+    /* If a row has several categories, keep the alphabetically first, so that the order of the
+     * events does not matter. */
     if (category && category != row->category &&
         (!row->category || strcmp(string_table_get(&table->names, category),
                                   string_table_get(&table->names, row->category)) < 0))
@@ -67,7 +68,7 @@ void top_table_add(struct top_table *table, uint32_t row, uint32_t rank,
         table->failed |= !rank_sums_add(&table->ns_by_row, table->ranks, rank, row, call->ns);
 }
 
-/* Ranks come in rising order. */
+/* Ranks come in rising order, so the lowest wins a tie. */
 static void count_rank(struct top_sums *sums, size_t rank, int64_t ns)
 {
     if (!sums->ranks || ns > sums->rank_max_ns) {

@@ -5,17 +5,16 @@
 #include <stdlib.h>
 
 #include "analysis/report/json_writer.h"
-#include "base/text.h"
 
 #define BRIEF_ROWS 20
 
-/* What the choosing knows of a row. */
-struct link_of_row {
+/* A row's place in the tree of chosen rows. */
+struct row_node {
     uint32_t first_child, next;
     bool is_chosen;
 };
 
-struct listing {
+struct top_listing {
     const struct top_table *table;
     const struct top_request *request;
     enum top_sort sort;
@@ -24,7 +23,7 @@ struct listing {
     double all_ns;
     bool has_gpu_time;
     uint32_t *order;
-    struct link_of_row *links;
+    struct row_node *nodes;
     struct buffer text, *out;
 };
 
@@ -36,7 +35,7 @@ static int compile(regex_t *regex, const char *match, struct error *err)
     if (!status)
         return 0;
     regerror(status, regex, why, sizeof(why));
-    return error_set(err, -EINVAL, "--match '%s' is no regular expression: %s", match, why);
+    return error_set(err, -EINVAL, "--match '%s' is not a regular expression: %s", match, why);
 }
 
 int top_tables_check_match(const char *match, struct error *err)
@@ -49,7 +48,7 @@ int top_tables_check_match(const char *match, struct error *err)
     return rc;
 }
 
-static double figure(const struct top_row *row, enum top_sort sort)
+static double sort_value(const struct top_row *row, enum top_sort sort)
 {
     const struct top_sums *sums = &row->sums;
     const double figures[] = {
@@ -72,11 +71,11 @@ static double figure(const struct top_row *row, enum top_sort sort)
 
 static int compare_rows(const void *left, const void *right, void *context)
 {
-    const struct listing *listing = context;
+    const struct top_listing *listing = context;
     const struct top_row *rows = listing->table->rows.items;
     const struct top_row *a = &rows[*(const uint32_t *)left], *b = &rows[*(const uint32_t *)right];
     const struct string_table *names = &listing->table->names;
-    double of_a = figure(a, listing->sort), of_b = figure(b, listing->sort);
+    double of_a = sort_value(a, listing->sort), of_b = sort_value(b, listing->sort);
     int order = COMPARE(of_b, of_a);
 
     if (!order && listing->sort != TOP_SORT_NAME)
@@ -92,7 +91,7 @@ static int compare_rows(const void *left, const void *right, void *context)
     return order;
 }
 
-static void add_path(struct listing *listing, const struct top_row *row, char separator)
+static void add_path(struct top_listing *listing, const struct top_row *row, char separator)
 {
     struct buffer *text = &listing->text;
 
@@ -107,14 +106,16 @@ static void add_path(struct listing *listing, const struct top_row *row, char se
         text->data[i] = (char)(text->data[i] == ';' ? ':' : text->data[i]);
 }
 
-static const char *path_of(struct listing *listing, const struct top_row *row, char separator)
+/* Returns the row's name with those of its parents, valid until the next call. In folded stacks, a
+ * semicolon within a name becomes a colon. */
+static const char *path_of(struct top_listing *listing, const struct top_row *row, char separator)
 {
     listing->text.size = 0;
     add_path(listing, row, separator);
     return buffer_string(&listing->text);
 }
 
-static bool passes(struct listing *listing, const struct top_row *row)
+static bool passes(struct top_listing *listing, const struct top_row *row)
 {
     const struct top_request *request = listing->request;
 
@@ -123,37 +124,38 @@ static bool passes(struct listing *listing, const struct top_row *row)
            (!request->match || !regexec(&listing->match, path_of(listing, row, '/'), 0, NULL, 0));
 }
 
-/* A row brings the scopes around it along. Returns how many rows pass and are left out. */
-static int64_t choose(struct listing *listing, size_t count, int64_t limit)
+/* Chooses rows in sorted order up to the limit, each with its parents, and links them into a tree.
+ * Returns how many rows pass the filters but are left out. */
+static int64_t choose(struct top_listing *listing, size_t count, int64_t limit)
 {
     const struct top_row *rows = listing->table->rows.items;
-    struct link_of_row *links = listing->links;
+    struct row_node *nodes = listing->nodes;
     int64_t chosen = 0, left_out = 0;
 
     for (size_t i = 0; i < count; i++) {
         uint32_t at = listing->order[i];
 
-        if (links[at].is_chosen || !passes(listing, &rows[at]))
+        if (nodes[at].is_chosen || !passes(listing, &rows[at]))
             continue;
         if (limit && chosen >= limit) {
             left_out++;
             continue;
         }
-        for (; at && !links[at].is_chosen; at = rows[at].parent, chosen++)
-            links[at].is_chosen = true;
+        for (; at && !nodes[at].is_chosen; at = rows[at].parent, chosen++)
+            nodes[at].is_chosen = true;
     }
     for (size_t i = count; i-- > 0;) {
         uint32_t at = listing->order[i];
 
-        if (links[at].is_chosen) {
-            links[at].next = links[rows[at].parent].first_child;
-            links[rows[at].parent].first_child = at;
+        if (nodes[at].is_chosen) {
+            nodes[at].next = nodes[rows[at].parent].first_child;
+            nodes[rows[at].parent].first_child = at;
         }
     }
     return left_out;
 }
 
-static void add_main_figures(const struct listing *listing, const struct top_sums *sums)
+static void add_main_figures(const struct top_listing *listing, const struct top_sums *sums)
 {
     struct buffer *out = listing->out;
 
@@ -172,7 +174,7 @@ static void add_main_figures(const struct listing *listing, const struct top_sum
     json_writer_number(out, "slowest_rank", sums->ranks ? sums->slowest_rank : UNKNOWN);
 }
 
-static void add_row(struct listing *listing, const struct top_row *row)
+static void add_row(struct top_listing *listing, const struct top_row *row)
 {
     const struct string_table *names = &listing->table->names;
     const struct top_sums *sums = &row->sums;
@@ -204,7 +206,7 @@ static void add_row(struct listing *listing, const struct top_row *row)
     }
 }
 
-static void add_stack(struct listing *listing, const struct top_row *row)
+static void add_stack(struct top_listing *listing, const struct top_row *row)
 {
     if (!row->sums.self_ns || !passes(listing, row))
         return;
@@ -213,28 +215,29 @@ static void add_stack(struct listing *listing, const struct top_row *row)
     json_writer_number(listing->out, "self_ns", row->sums.self_ns);
 }
 
-static void add_below(struct listing *listing, uint32_t parent)
+static void add_below(struct top_listing *listing, uint32_t parent)
 {
-    for (uint32_t at = listing->links[parent].first_child; at; at = listing->links[at].next) {
+    for (uint32_t at = listing->nodes[parent].first_child; at; at = listing->nodes[at].next) {
         (listing->request->folded ? add_stack : add_row)(listing, &listing->table->rows.items[at]);
         add_below(listing, at);
     }
 }
 
-static void add_totals(const struct listing *listing, int64_t all_ns, int64_t left_out)
+static void add_totals(const struct top_listing *listing, int64_t all_ns, int64_t left_out)
 {
     static const char *const names[] = {"", "kernel", "op", "scope", "line", "device"};
     const struct top_table *table = listing->table;
-    bool is_gpu = listing->request->gpu || table->by == TOP_BY_KERNEL;
-    bool is_both = table->by == TOP_BY_DEVICE && !listing->request->cpu;
+    const char *time = table->by == TOP_BY_DEVICE && !listing->request->cpu ? "both" : "cpu";
 
+    if (listing->request->gpu || table->by == TOP_BY_KERNEL)
+        time = "gpu";
     json_writer_text(listing->out, "by", names[table->by]);
-    json_writer_text(listing->out, "time", is_gpu ? "gpu" : is_both ? "both" : "cpu");
+    json_writer_text(listing->out, "time", time);
     json_writer_number(listing->out, "total_ns", all_ns);
     json_writer_number(listing->out, "rows_left_out", left_out);
 }
 
-static void list(struct listing *listing)
+static void list(struct top_listing *listing)
 {
     const struct top_table *table = listing->table;
     size_t count = table->rows.count ? table->rows.count - 1 : 0;
@@ -257,10 +260,10 @@ static void list(struct listing *listing)
         add_totals(listing, all_ns, left_out);
 }
 
-int top_answer(const struct top_table *table, const struct top_request *request, bool brief,
-               struct buffer *out, struct error *err)
+int top_tables_write(const struct top_table *table, const struct top_request *request, bool brief,
+                     struct buffer *out, struct error *err)
 {
-    struct listing listing = {table, request, request->sort, brief, .out = out};
+    struct top_listing listing = {table, request, request->sort, brief, .out = out};
     int rc = request->match ? compile(&listing.match, request->match, err) : 0;
 
     if (rc < 0)
@@ -268,15 +271,15 @@ int top_answer(const struct top_table *table, const struct top_request *request,
     if (listing.sort == TOP_SORT_AUTO)
         listing.sort = table->has_against ? TOP_SORT_CHANGE : TOP_SORT_TOTAL;
     listing.order = calloc(table->rows.count + 1, sizeof(*listing.order));
-    listing.links = calloc(table->rows.count + 1, sizeof(*listing.links));
-    if (listing.order && listing.links)
+    listing.nodes = calloc(table->rows.count + 1, sizeof(*listing.nodes));
+    if (listing.order && listing.nodes)
         list(&listing);
-    if (!listing.order || !listing.links || listing.text.failed)
+    if (!listing.order || !listing.nodes || listing.text.failed)
         rc = error_no_memory(err);
     if (request->match)
         regfree(&listing.match);
     free(listing.order);
-    free(listing.links);
+    free(listing.nodes);
     buffer_free(&listing.text);
     return rc;
 }

@@ -1,5 +1,5 @@
-/* Keeps what `top` needs of each event until all are read, since only then is it known which
- * tracks are one thread, and whether there are kernels. */
+/* Collects what `top` needs of each event. The sums wait until all events are read, since only then
+ * is it known which tracks belong to one thread, and whether there are kernels. */
 #include "analysis/top/top.h"
 
 #include <math.h>
@@ -12,15 +12,16 @@
 #include "base/text.h"
 #include "merge/step.h"
 
-#define PIECES_PERCENT 2
+#define ITEMS_PERCENT 2
 
-/* How the keys end that flops_recorded() reads. */
+/* The ending of the argument keys that flops_recorded() reads, for a quick search of the raw
+ * text. */
 #define RECORDED_FLOPS "flops\""
 
-/* What a name of the trace becomes, so that it is read once and not for each slice. */
-struct label {
-    uint32_t name; /* among the table's; 0 until it is known */
-    uint16_t rule; /* for its FLOPs */
+/* Caches what an event name turns into, so that it is worked out once and not for each slice. */
+struct top_label {
+    uint32_t name; /* its id in the table's names; 0 until it is known */
+    uint16_t rule; /* from flops_rule_for() */
     bool may_be_step;
 };
 
@@ -31,10 +32,11 @@ struct top {
     struct top_extent extent;
     struct top_table own_table, *table;
     struct slices slices;
-    struct spill_buffer *pieces;
+    struct spill_buffer *items;
     struct sorter *sorter;
-    ARRAY(struct label) labels; /* two for each name: as it is, and as a numbered step's */
-    struct map categories;      /* their names in the table, plus one */
+    ARRAY(struct top_label)
+    labels;                /* two for each name: for ordinary events, and for numbered steps */
+    struct map categories; /* by category: the id of its name in the table, plus one */
     bool has_kernels, has_work, has_slices, has_lines, has_flops;
 };
 
@@ -46,7 +48,7 @@ static void destroy(void *state)
         return;
     top_table_free(&top->own_table);
     slices_free(&top->slices);
-    spill_buffer_destroy(top->pieces);
+    spill_buffer_destroy(top->items);
     sorter_destroy(top->sorter);
     free(top->labels.items);
     map_free(&top->categories);
@@ -59,8 +61,8 @@ static int create(const void *options, const struct analysis_context *context, v
     static const struct top_request defaults;
     struct top *top = calloc(1, sizeof(*top));
 
-    if (!top || !(top->pieces = spill_buffer_create(context->budget, PIECES_PERCENT)) ||
-        !(top->sorter = sorter_create(context->budget, ANALYSIS_PERCENT - PIECES_PERCENT))) {
+    if (!top || !(top->items = spill_buffer_create(context->budget, ITEMS_PERCENT)) ||
+        !(top->sorter = sorter_create(context->budget, ANALYSIS_PERCENT - ITEMS_PERCENT))) {
         destroy(top);
         return error_no_memory(err);
     }
@@ -90,7 +92,7 @@ static int create_for_flops(const void *options, const struct analysis_context *
     return rc;
 }
 
-static struct label label_of(struct top *top, const struct event *event)
+static struct top_label label_of(struct top *top, const struct event *event)
 {
     const struct trace *trace = &top->report->trace;
     struct string_table *names = &top->table->names;
@@ -98,12 +100,13 @@ static struct label label_of(struct top *top, const struct event *event)
     while (top->labels.count < 2 * ((size_t)event->name + 1)) {
         const char *name = trace_name(trace, top->labels.count / 2);
 
-        if (!ARRAY_PUSH(top->labels, (struct label){.may_be_step = step_name_number(name) >= 0})) {
+        if (!ARRAY_PUSH(top->labels,
+                        (struct top_label){.may_be_step = step_name_number(name) >= 0})) {
             top->table->failed = true;
-            return (struct label){0};
+            return (struct top_label){0};
         }
     }
-    struct label *label = &top->labels.items[2 * (size_t)event->name];
+    struct top_label *label = &top->labels.items[2 * (size_t)event->name];
 
     if (label->may_be_step || fields_has(&event->fields, FIELD_STEP))
         label += step_of(trace, event) >= 0;
@@ -126,15 +129,18 @@ static uint32_t category_of(struct top *top, const struct event *event)
     return slot ? (uint32_t)slot->number - 1 : 0;
 }
 
-/* TensorFlow 1 names an event after its kind of operation, and has the node among the arguments. */
+/* Returns the id of the event's call stack if grouping by line, or of its graph node if grouping by
+ * scope; or 0. TensorFlow 1 names an event after its kind of operation, and puts the node in the
+ * arguments. */
 static uint32_t find_path(struct top *top, const struct event *event)
 {
     bool by_line = top->table->by == TOP_BY_LINE;
+    bool has_stack = by_line && slices_args_mention(&top->slices, event, "\"Call stack\"");
+    bool has_node = top->table->by == TOP_BY_SCOPE &&
+                    slices_args_mention(&top->slices, event, "\"name\"") &&
+                    slices_args_mention(&top->slices, event, "\"op");
 
-    if (by_line ? !slices_args_mention(&top->slices, event, "\"Call stack\"")
-                : top->table->by != TOP_BY_SCOPE ||
-                      !slices_args_mention(&top->slices, event, "\"name\"") ||
-                      !slices_args_mention(&top->slices, event, "\"op"))
+    if (!has_stack && !has_node)
         return 0;
     const struct json_value *path =
         json_member(slices_args(&top->slices, event), by_line ? "Call stack" : "name");
@@ -142,28 +148,28 @@ static uint32_t find_path(struct top *top, const struct event *event)
     return json_is(path, JSON_STRING) ? json_name(&top->table->names, path) : 0;
 }
 
-static struct piece piece_of(struct top *top, const struct event *event, enum piece_kind kind)
+static struct top_item item_of(struct top *top, const struct event *event, enum top_item_kind kind)
 {
-    struct label label = label_of(top, event);
-    struct piece piece = {event->start_ns,
-                          event->end_ns,
-                          .track = event->track,
-                          .name = label.name,
-                          .category = category_of(top, event),
-                          .kind = kind};
+    struct top_label label = label_of(top, event);
+    struct top_item item = {event->start_ns,
+                            event->end_ns,
+                            .track = event->track,
+                            .name = label.name,
+                            .category = category_of(top, event),
+                            .kind = kind};
     int rule = label.rule;
 
-    if (kind == PIECE_CALL || kind == PIECE_PYTHON)
-        return piece;
-    piece.bytes = event_bytes(event);
-    piece.path = find_path(top, event);
+    if (kind == ITEM_CALL || kind == ITEM_PYTHON)
+        return item;
+    item.bytes = event_bytes(event);
+    item.path = find_path(top, event);
     if (slices_args_mention(&top->slices, event, RECORDED_FLOPS))
-        piece.flops = flops_recorded(slices_args(&top->slices, event));
-    if (rule && !piece.flops && kind != PIECE_WORK) {
-        piece.flops = flops_derive(rule, slices_args(&top->slices, event));
-        piece.flops_are_partial = flops_rule_is_partial(rule);
+        item.flops = flops_recorded(slices_args(&top->slices, event));
+    if (rule && !item.flops && kind != ITEM_WORK) {
+        item.flops = flops_derive(rule, slices_args(&top->slices, event));
+        item.flops_are_partial = flops_rule_is_partial(rule);
     }
-    return piece;
+    return item;
 }
 
 static bool is_by_kernel(const struct top *top)
@@ -172,15 +178,16 @@ static bool is_by_kernel(const struct top *top)
            (top->table->by == TOP_BY_AUTO && !top->request->cpu && top->has_kernels);
 }
 
-static void keep(struct top *top, const struct piece *piece)
+static void keep(struct top *top, const struct top_item *item)
 {
-    top->has_flops |= piece->flops > 0;
-    spill_buffer_add(top->pieces, piece, sizeof(*piece));
+    top->has_flops |= item->flops > 0;
+    spill_buffer_add(top->items, item, sizeof(*item));
 }
 
-/* Launched work is found after all slices. If none of them has FLOPs to hand down to a kernel, it
- * can go to its row at once. */
-static bool count_at_once(struct top *top, const struct piece *work)
+/* A shortcut for the table by kernel: adds GPU work straight to its row, and returns true. Launched
+ * work arrives after all CPU slices, so it is known by then that none has FLOPs to pass on to its
+ * kernels. */
+static bool count_at_once(struct top *top, const struct top_item *work)
 {
     if (!work->is_launched || top->has_flops || work->flops || !is_by_kernel(top) ||
         top->request->folded)
@@ -191,51 +198,55 @@ static bool count_at_once(struct top *top, const struct piece *work)
     return true;
 }
 
+/* Keeps a piece of GPU work, with the track and times of the call that launched it, if there is
+ * one. */
 static void keep_work(struct top *top, const struct event *work, const struct event *call)
 {
     if (top->only_flops && !slices_args_mention(&top->slices, work, RECORDED_FLOPS))
         return;
-    struct piece piece = piece_of(top, work, PIECE_WORK);
+    struct top_item item = item_of(top, work, ITEM_WORK);
 
-    piece.gpu_ns = work->end_ns - work->start_ns;
-    piece.device = fields_get(&work->fields, FIELD_DEVICE, 0);
+    item.gpu_ns = work->end_ns - work->start_ns;
+    item.device = fields_get(&work->fields, FIELD_DEVICE, 0);
     if (call) {
-        piece.is_launched = true;
-        piece.track = call->track;
-        piece.start_ns = call->start_ns;
-        piece.end_ns = call->end_ns;
+        item.is_launched = true;
+        item.track = call->track;
+        item.start_ns = call->start_ns;
+        item.end_ns = call->end_ns;
     }
-    if (!top->request->cpu && !count_at_once(top, &piece))
-        keep(top, &piece);
+    if (!top->request->cpu && !count_at_once(top, &item))
+        keep(top, &item);
 }
 
 static void keep_slice(struct top *top, const struct event *event)
 {
     bool by_line = top->table->by == TOP_BY_LINE;
-    enum piece_kind kind = event->category == CATEGORY_PYTHON_FUNCTION   ? PIECE_PYTHON
-                           : event->category == CATEGORY_USER_ANNOTATION ? PIECE_RANGE
-                           : event_is_cuda_call(event)                   ? PIECE_CALL
-                                                                         : PIECE_OP;
+    enum top_item_kind kind = event_is_cuda_call(event) ? ITEM_CALL : ITEM_OP;
 
-    /* A built-in function has no line, so its time is its caller's. */
-    if (kind == PIECE_PYTHON &&
+    if (event->category == CATEGORY_PYTHON_FUNCTION)
+        kind = ITEM_PYTHON;
+    else if (event->category == CATEGORY_USER_ANNOTATION)
+        kind = ITEM_RANGE;
+    /* Python functions matter only by line. A built-in one has no line, so its time goes to its
+     * caller. */
+    if (kind == ITEM_PYTHON &&
         (!by_line || text_after(trace_name(&top->report->trace, event->name), "<built-in ")))
         return;
     top->has_slices = true;
-    if (kind == PIECE_CALL && (by_line || is_by_kernel(top)))
+    if (kind == ITEM_CALL && (by_line || is_by_kernel(top)))
         return;
-    /* By kernel only FLOPs count, and most slices can have none. */
+    /* By kernel, a CPU slice matters only for its FLOPs, and most can have none. */
     if (is_by_kernel(top) && !fields_has(&event->fields, FIELD_ARGS) && !label_of(top, event).rule)
         return;
-    struct piece piece = piece_of(top, event, kind);
-    bool is_line = by_line && (kind == PIECE_PYTHON || piece.path);
+    struct top_item item = item_of(top, event, kind);
+    bool is_line = by_line && (kind == ITEM_PYTHON || item.path);
 
     top->has_lines |= is_line;
-    if (piece.flops || is_line || (!by_line && !is_by_kernel(top)))
-        keep(top, &piece);
+    if (item.flops || is_line || (!by_line && !is_by_kernel(top)))
+        keep(top, &item);
 }
 
-/* Whether the matcher will bring the work together with its launch. */
+/* Whether the work will come back in a match with its launch, and is counted then. */
 static bool comes_as_launch(const struct event *work)
 {
     return fields_get(&work->fields, FIELD_CORRELATION, 0) > 0 &&
@@ -280,7 +291,7 @@ static int on_match(void *state, const struct match *match, struct error *err)
     return 0;
 }
 
-static void add_lacks(const struct top *top, const struct top_findings *findings)
+static void report_missing(const struct top *top, const struct top_totals *totals)
 {
     struct report *report = top->report;
     enum top_by by = top->table->by;
@@ -295,19 +306,21 @@ static void add_lacks(const struct top *top, const struct top_findings *findings
     else if (!top->has_slices && (needs_launches || !top->has_work || top->request->cpu))
         report_lack(report, "The trace has no operations or ranges. Mark the code with NVTX "
                             "ranges, or record ProfilerActivity.CPU in PyTorch's profiler.");
-    else if (needs_launches && findings->not_launched && findings->launched)
+    else if (needs_launches && totals->not_launched && totals->launched)
         report_lack(report,
                     "The launches of %lld of %lld kernels and copies are not in the trace. Record "
                     "CUDA calls too, and start before the work is queued.",
-                    (long long)findings->not_launched,
-                    (long long)findings->not_launched + findings->launched);
-    if (findings->without_flops)
+                    (long long)totals->not_launched,
+                    (long long)totals->not_launched + totals->launched);
+    if (totals->without_flops)
         report_lack(report,
                     "FLOPs are missing for %lld of the matrix products and convolutions. Record "
                     "with record_shapes=True in PyTorch's profiler; old versions omit strides.",
-                    (long long)findings->without_flops);
+                    (long long)totals->without_flops);
 }
 
+/* Records the size of the first run, or warns if the second has another number of ranks or
+ * steps. */
 static void compare_extents(struct top *top)
 {
     const struct trace *trace = &top->report->trace;
@@ -318,12 +331,13 @@ static void compare_extents(struct top *top)
     if (top->request->only_fills)
         *other = *own;
     else if (own->ranks != other->ranks || own->steps != other->steps)
-        report_lack(top->report,
-                    "The runs differ in size, and so their totals do: %lld against %lld ranks, "
-                    "with %lld against %lld steps in all. Select equally many with --ranks and "
-                    "--steps.",
-                    (long long)own->ranks, (long long)other->ranks, (long long)own->steps,
-                    (long long)other->steps);
+        report_lack(
+            top->report,
+            "The runs differ in size, so their totals are not comparable: %lld against %lld ranks, "
+            "with %lld against %lld steps in all. Select equally many with --ranks and "
+            "--steps.",
+            (long long)own->ranks, (long long)other->ranks, (long long)own->steps,
+            (long long)other->steps);
 }
 
 static int finish(void *state, struct error *err)
@@ -331,7 +345,7 @@ static int finish(void *state, struct error *err)
     struct top *top = state;
     struct top_table *table = top->table;
     struct report *report = top->report;
-    struct top_findings findings = {0};
+    struct top_totals totals = {0};
     bool only_copies = top->has_work && !top->has_slices && !top->request->cpu;
 
     if (table->by == TOP_BY_AUTO)
@@ -339,7 +353,7 @@ static int finish(void *state, struct error *err)
             is_by_kernel(top) || top->request->gpu || only_copies ? TOP_BY_KERNEL : TOP_BY_OP;
     table->is_tree = table->by == TOP_BY_SCOPE || top->request->folded;
     int rc =
-        top_sweep(top->pieces, top->sorter, &report->trace, top->request, table, &findings, err);
+        top_aggregate(top->items, top->sorter, &report->trace, top->request, table, &totals, err);
 
     if (rc == 0 && (table->failed || table->names.text.failed))
         rc = error_no_memory(err);
@@ -348,13 +362,13 @@ static int finish(void *state, struct error *err)
     if (rc < 0 || top->request->only_fills)
         return rc;
     top_table_finish(table);
-    report->flops = findings.without_flops ? 0 : (double)findings.flops;
+    report->flops = totals.without_flops ? 0 : (double)totals.flops;
     if (top->only_flops)
         return 0;
-    rc = top_answer(table, top->request, top->brief, &report->answer, err);
+    rc = top_tables_write(table, top->request, top->brief, &report->answer, err);
     if (rc == 0 && !top->brief) {
         json_writer_rate(&report->answer, "flops", report->flops > 0 ? report->flops : NAN);
-        add_lacks(top, &findings);
+        report_missing(top, &totals);
     }
     return rc;
 }

@@ -1,5 +1,7 @@
-/* Where the time goes: by kernel, operation, scope, source line or device. docs/top.md defines each
- * figure. */
+/* The `top` analysis: where the time goes, by kernel, operation, scope, source line or device.
+ *
+ * top.c collects the events, aggregate.h works out their nesting, sums.h holds the totals, and
+ * tables.h sorts, filters and writes them. */
 #ifndef ANALYSIS_TOP_TOP_H
 #define ANALYSIS_TOP_TOP_H
 
@@ -40,26 +42,29 @@ struct top_table;
 
 /* All zeroes gives the defaults. */
 struct top_request {
-    int by;   /* enum top_by */
-    int sort; /* enum top_sort */
-    bool cpu, gpu;
+    int by;            /* enum top_by */
+    int sort;          /* enum top_sort */
+    bool cpu, gpu;     /* count only the CPU's time, or only the GPU's */
     const char *match; /* a POSIX extended regular expression */
     int64_t min_ns, depth, limit;
-    bool folded;         /* the table "stacks" in place of "top" */
-    const char *against; /* for the command, which reads that run first */
+    bool folded;         /* write the table "stacks", for flame graphs, instead of "top" */
+    const char *against; /* the run to compare with, which the command analyses first */
 
-    /* To compare, both runs get one table. The first only fills it, and the second answers. */
+    /* To compare two runs, analyse both with the same table. The first has only_fills set, and
+     * writes no result. The caller owns the table. */
     struct top_table *shared;
     bool only_fills;
 };
 
+/* Its options are a struct top_request. */
 extern const struct analysis top_analysis;
 
-/* Only sets the report's `flops`. */
+/* Writes no result, and only sets the report's `flops`. */
 extern const struct analysis flops_analysis;
 
-void top_add_text(const struct json_value *answer, struct buffer *out);
-void top_add_brief_text(const struct json_value *answer, struct buffer *out); /* in the report */
-void top_add_folded(const struct json_value *answer, struct buffer *out);
+/* These append the result as text: the full table, the report's short one, and folded stacks. */
+void top_add_text(const struct json_value *result, struct buffer *out);
+void top_add_brief_text(const struct json_value *result, struct buffer *out);
+void top_add_folded(const struct json_value *result, struct buffer *out);
 
 #endif
