@@ -128,7 +128,7 @@ int link_series_fit(struct link_series *series, struct links *links, struct repo
     struct long_table table = long_table_begin(report, &report->answer, "link_fits");
     struct link_fit *fits = calloc(LINK_SOURCE_COUNT, sizeof(*fits));
     int64_t without_rate = 0, without_latency = 0;
-    struct link_sample sample;
+    struct link_sample sample = {0};
     int rc = fits ? links_rewind(links, err) : error_no_memory(err);
 
     link_list_choose(&report->links, false, link_compare_interest, series->links, LINK_SERIES_MAX);

@@ -241,10 +241,14 @@ static bool list_shifts(const struct pairing *pairing, const struct rank_ops *b,
         a = window_at(pairing->first, i);
         if (!ARRAY_RESERVE(*shifts, a.count + b->count))
             return false;
-        for (size_t k = 0; k < a.count; k++)
-            shifts->count += try_shift(pairing, &a, b, k, 0, against_steps, ARRAY_END(*shifts));
-        for (size_t k = 1; k < b->count; k++)
-            shifts->count += try_shift(pairing, &a, b, 0, k, against_steps, ARRAY_END(*shifts));
+        for (size_t k = 0; k + 1 < a.count + b->count; k++) {
+            /* Start further and further into `a`, and then into `b`. */
+            size_t a_at = k < a.count ? k : 0;
+            size_t b_at = k < a.count ? 0 : k + 1 - a.count;
+
+            shifts->count +=
+                try_shift(pairing, &a, b, a_at, b_at, against_steps, &shifts->items[shifts->count]);
+        }
     }
     return true;
 }
