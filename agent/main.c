@@ -11,13 +11,12 @@
 #include "agent/node/recover.h"
 #include "agent/probe/ring.h"
 #include "base/cli/options.h"
-#include "base/log.h"
 #include "base/process/child.h"
 #include "proto/tls/tls.h"
 #include "store/file_names.h"
 #include "store/orphan_rings.h"
 
-struct settings {
+struct gpuagent_settings {
     struct capture_options capture;
     const char *out;
     const char *collector;
@@ -30,7 +29,7 @@ struct settings {
     struct tls_flags tls;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct gpuagent_settings, member)
 
 static const struct option_spec options[] = {
     {"out", 'o', OPTION_TEXT, AT(out), "FILE",
@@ -85,7 +84,7 @@ static void name_job_after_token(const char *token)
         setenv("CLUSTERTRACE_JOB", job, 1);
 }
 
-static int check_settings(const struct settings *settings, struct destination *destination,
+static int check_settings(const struct gpuagent_settings *settings, struct destination *destination,
                           struct error *err)
 {
     int rc = injection_check_sources(settings->sources, err);
@@ -109,7 +108,7 @@ static int check_settings(const struct settings *settings, struct destination *d
 
 int main(int argc, char **argv)
 {
-    struct settings settings = {
+    struct gpuagent_settings settings = {
         .out = DEFAULT_TIMELINE,
         .collector = job_setting(CONTACT_ADDRESS_VARIABLE),
         .sources = INJECTION_ALL_SOURCES,
@@ -149,9 +148,9 @@ int main(int argc, char **argv)
     destination.patience_ns = settings.patience_ns;
     destination.spool_bytes = settings.spool_bytes;
     if (settings.doctor)
-        return doctor_run(&(struct exam){operands.count ? operands.items[0] : NULL,
-                                         settings.sources, settings.ring_bytes, &destination,
-                                         settings.check_limit_ns});
+        return doctor_run(&(struct checked_run){operands.count ? operands.items[0] : NULL,
+                                                settings.sources, settings.ring_bytes, &destination,
+                                                settings.check_limit_ns});
 
     misplaced_launcher_check(typed, typed + argc - operands.count);
     struct injection injection = {.sources = settings.sources,

@@ -6,14 +6,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/array.h"
 #include "base/hash.h"
 #include "base/net/address.h"
+#include "base/process/descriptor.h"
 #include "base/text.h"
 
 struct path contact_path(const char *directory, const char *job)
 {
-    return path_format("%s/" CONTACT_FILE "%s%s", directory, job ? "." : "", job ? job : "");
+    if (!job)
+        return path_format("%s/" CONTACT_FILE, directory);
+    return path_format("%s/" CONTACT_FILE ".%s", directory, job);
 }
 
 struct path contact_job_path(const char *directory, const char *job, int number)
@@ -74,8 +76,7 @@ int contact_load(const char *path, struct contact *contact, struct error *err)
     if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
         (rc = check_trust(path, &status, err)) == 0)
         file_read_at(fd, lines.text, sizeof(lines.text) - 1, 0);
-    if (fd >= 0)
-        close(fd);
+    descriptor_close(&fd);
     return contact_parse(lines, contact) ? 1 : rc;
 }
 
@@ -182,4 +183,12 @@ void contact_make_token(struct contact *contact)
 {
     snprintf(contact->token, sizeof(contact->token), "%016llx%016llx",
              (unsigned long long)hash_random(), (unsigned long long)hash_random());
+}
+
+struct contact contact_at(const struct contact *contact, const char *addresses)
+{
+    struct contact copy = *contact;
+
+    text_copy(copy.addresses, sizeof(copy.addresses), addresses);
+    return copy;
 }

@@ -61,6 +61,10 @@ int contact_own_token_from_environment(struct contact *contact, struct error *er
 /* For a collector that the user names. The token must be in the environment. */
 int contact_from_addresses(const char *addresses, struct contact *contact, struct error *err);
 
+/* Gives the contact a new token of 128 random bits. */
 void contact_make_token(struct contact *contact);
+
+/* A copy with other addresses, as for another shard of the same collector. */
+struct contact contact_at(const struct contact *contact, const char *addresses);
 
 #endif

@@ -15,21 +15,21 @@
 #define SPARE_BYTES(wire_bytes) MIN(8 * (wire_bytes), 16384)
 #endif
 
-struct block {
-    struct block *next;
+struct message_block {
+    struct message_block *next;
     _Alignas(8) char bytes[];
 };
 
 /* The first block begins with the message itself. */
-struct arena {
-    struct block *first;
+struct message_arena {
+    struct message_block *first;
     char *free;
     size_t free_bytes, spare_bytes, left_bytes;
 };
 
-static bool add_block(struct arena *arena, size_t size_bytes)
+static bool add_block(struct message_arena *arena, size_t size_bytes)
 {
-    struct block *block =
+    struct message_block *block =
         size_bytes < arena->left_bytes ? malloc(sizeof(*block) + size_bytes) : NULL;
 
     if (!block)
@@ -44,7 +44,7 @@ static bool add_block(struct arena *arena, size_t size_bytes)
 
 static void *allocate(void *context, size_t size_bytes)
 {
-    struct arena *arena = context;
+    struct message_arena *arena = context;
 
     size_bytes = (MIN(size_bytes, UNPACKED_MAX_BYTES) + 7) / 8 * 8;
     if (size_bytes > arena->free_bytes && !add_block(arena, size_bytes + arena->spare_bytes))
@@ -60,9 +60,9 @@ static void release(void *context, void *memory)
     (void)memory;
 }
 
-static void free_blocks(struct block *block)
+static void free_blocks(struct message_block *block)
 {
-    for (struct block *next; block; block = next) {
+    for (struct message_block *next; block; block = next) {
         next = block->next;
         free(block);
     }
@@ -79,7 +79,8 @@ bool message_pack(const void *message, struct buffer *out)
 
 void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, size_t size_bytes)
 {
-    struct arena arena = {.spare_bytes = SPARE_BYTES(size_bytes), .left_bytes = UNPACKED_MAX_BYTES};
+    struct message_arena arena = {.spare_bytes = SPARE_BYTES(size_bytes),
+                                  .left_bytes = UNPACKED_MAX_BYTES};
     void *message = protobuf_c_message_unpack(
         type, &(ProtobufCAllocator){allocate, release, &arena}, size_bytes, bytes);
 
@@ -91,7 +92,8 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, 
 void message_free(void *message)
 {
     if (message)
-        free_blocks((struct block *)((char *)message - offsetof(struct block, bytes)));
+        free_blocks(
+            (struct message_block *)((char *)message - offsetof(struct message_block, bytes)));
 }
 
 void *message_copy(const void *message)

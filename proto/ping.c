@@ -74,7 +74,7 @@ static ssize_t receive(int fd, int flags, void *bytes, size_t capacity, struct e
     _Alignas(struct cmsghdr) char control[512];
     struct msghdr message = {
         .msg_name = from ? &from->any : NULL,
-        .msg_namelen = from ? sizeof(from->v6) : 0,
+        .msg_namelen = sizeof(from->v6), /* ignored without a name */
         .msg_iov = &(struct iovec){bytes, capacity},
         .msg_iovlen = 1,
         .msg_control = control,
@@ -224,6 +224,21 @@ bool ping_exchange(int fd, const struct endpoint *collector, const struct ping_k
         }
     }
     return answered;
+}
+
+bool ping_call(struct rpc_channel *channel, int timeout_ms, struct ping *ping)
+{
+    Ct__PingRequest request = CT__PING_REQUEST__INIT;
+    int64_t sent_ns = clock_now_ns();
+    Ct__PingReply *reply = NULL;
+    struct error ignored;
+
+    if (rpc_call(channel, METHOD_PING, &request, &ct__ping_reply__descriptor, (void **)&reply,
+                 timeout_ms, &ignored) < 0)
+        return false;
+    *ping = (struct ping){sent_ns, reply->received_ns, reply->answered_ns, clock_now_ns()};
+    message_free(reply);
+    return true;
 }
 
 static void answer_one(int fd, const struct ping_key *key, struct packet *packet,

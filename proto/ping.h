@@ -8,10 +8,7 @@
 #ifndef PROTO_PING_H
 #define PROTO_PING_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#include "base/net/address.h"
+#include "proto/rpc_client.h"
 
 struct ping {
     int64_t sent_ns;     /* the agent's clock */
@@ -38,6 +35,10 @@ int ping_socket(const struct endpoint *local);
 /* One round trip. False if no answer came in time. */
 bool ping_exchange(int fd, const struct endpoint *collector, const struct ping_key *key,
                    int timeout_ms, struct ping *ping);
+
+/* One round trip over gRPC, for where UDP is blocked. Its stamps are not the kernel's, so it is
+ * less precise. False if the call failed. */
+bool ping_call(struct rpc_channel *channel, int timeout_ms, struct ping *ping);
 
 /* Answers one waiting ping if its key comes from `root`, or else waits up to timeout_ms for the
  * next. */

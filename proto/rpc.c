@@ -81,7 +81,7 @@ grpc_channel *rpc_create_channel(const char *target, const struct tls_settings *
     return channel;
 }
 
-void rpc_add_connection(grpc_server *server, int fd)
+void rpc_add_connection(void *server, int fd)
 {
 #if HAVE_OLD_GRPC
     grpc_server_add_insecure_channel_from_fd(server, NULL, fd);

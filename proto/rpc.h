@@ -27,7 +27,7 @@ grpc_channel *rpc_create_channel(const char *target, const struct tls_settings *
                                  const grpc_channel_args *args);
 
 /* Takes over a connected socket that carries no TLS. */
-void rpc_add_connection(grpc_server *server, int fd);
+void rpc_add_connection(void *server, int fd);
 
 gpr_timespec rpc_deadline(int timeout_ms);
 grpc_arg rpc_integer(const char *key, int value);

@@ -22,7 +22,7 @@
 /* gRPC's shutdown takes milliseconds, unless a limit has kept one of its threads from starting. */
 #define SHUTDOWN_NS (3 * NS_PER_S)
 
-enum step {
+enum peer_step {
     STEP_ACCEPT,
     STEP_RECEIVE,
     STEP_SEND,
@@ -30,9 +30,9 @@ enum step {
     STEP_COUNT,
 };
 
-struct tag {
+struct peer_tag {
     struct rpc_peer *peer;
-    enum step step;
+    enum peer_step step;
     bool pending;
 };
 
@@ -46,7 +46,7 @@ struct rpc_peer {
     grpc_call *call;
     grpc_call_details details;
     grpc_metadata_array headers;
-    struct tag tags[STEP_COUNT];
+    struct peer_tag tags[STEP_COUNT];
     grpc_byte_buffer *incoming, *outgoing, *queued;
     int cancelled;
     bool headers_sent, finishing, finished;
@@ -59,7 +59,7 @@ struct rpc_server {
     grpc_completion_queue *queue;
     struct token_keys keys;
     SSL_CTX *tls;
-    struct tls_listener *gate;
+    struct tls_listener *listener;
     const struct rpc_method *methods;
     void *context;
     struct buffer message;
@@ -68,9 +68,9 @@ struct rpc_server {
     bool started, closing;
 };
 
-static bool start(struct rpc_peer *peer, enum step step, const grpc_op *ops, size_t count)
+static bool start(struct rpc_peer *peer, enum peer_step step, const grpc_op *ops, size_t count)
 {
-    struct tag *tag = &peer->tags[step];
+    struct peer_tag *tag = &peer->tags[step];
 
     tag->pending = grpc_call_start_batch(peer->call, ops, count, tag, NULL) == GRPC_CALL_OK;
     return tag->pending;
@@ -84,8 +84,8 @@ static void await_call(struct rpc_server *server)
         return;
     peer->server = server;
     peer->status_text = grpc_empty_slice();
-    for (enum step step = 0; step < STEP_COUNT; step++)
-        peer->tags[step] = (struct tag){peer, step, step == STEP_ACCEPT};
+    for (enum peer_step step = 0; step < STEP_COUNT; step++)
+        peer->tags[step] = (struct peer_tag){peer, step, step == STEP_ACCEPT};
     grpc_call_details_init(&peer->details);
     server->peers++;
     grpc_server_request_call(server->server, &peer->call, &peer->details, &peer->headers,
@@ -96,8 +96,8 @@ static void destroy_peer(struct rpc_peer *peer)
 {
     if (peer->method && peer->method->on_close)
         peer->method->on_close(peer->server->context, peer);
-    if (peer->holds_connection && peer->server->gate)
-        tls_listener_release(peer->server->gate, peer->connection);
+    if (peer->holds_connection && peer->server->listener)
+        tls_listener_note_call(peer->server->listener, peer->connection, -1);
     grpc_byte_buffer_destroy(peer->incoming);
     grpc_byte_buffer_destroy(peer->outgoing);
     grpc_byte_buffer_destroy(peer->queued);
@@ -173,7 +173,7 @@ const char *rpc_peer_job(const struct rpc_peer *peer)
 
 bool rpc_server_has_room(const struct rpc_server *server)
 {
-    return tls_listener_has_room(server->gate);
+    return tls_listener_has_room(server->listener);
 }
 
 static const grpc_slice *find_header(const struct rpc_peer *peer, const char *key)
@@ -223,13 +223,10 @@ static int admit(struct rpc_peer *peer, const struct rpc_method *method, struct 
     if (server->closing)
         return error_set(err, -ECONNREFUSED, "it is ending");
     peer->connection = connection_of(peer->call);
-    tls_listener_note_call(server->gate, peer->connection);
-    if (!method->streams)
-        return 0;
-    if (!tls_listener_has_room(server->gate))
+    peer->holds_connection = method->streams && tls_listener_has_room(server->listener);
+    tls_listener_note_call(server->listener, peer->connection, peer->holds_connection);
+    if (method->streams && !peer->holds_connection)
         return error_set(err, -EMFILE, RPC_SERVER_FULL);
-    tls_listener_hold(server->gate, peer->connection);
-    peer->holds_connection = true;
     return 0;
 }
 
@@ -282,7 +279,7 @@ static void on_receive(struct rpc_peer *peer)
         receive_next(peer);
 }
 
-static void handle(struct tag *tag, bool success)
+static void handle(struct peer_tag *tag, bool success)
 {
     struct rpc_peer *peer = tag->peer;
 
@@ -297,7 +294,7 @@ static void handle(struct tag *tag, bool success)
         peer->server->sends--;
         send_what_waits(peer);
     }
-    for (enum step step = 0; step < STEP_COUNT; step++) {
+    for (enum peer_step step = 0; step < STEP_COUNT; step++) {
         if (peer->tags[step].pending)
             return;
     }
@@ -360,11 +357,6 @@ static int load_credentials(struct rpc_server *server, const char *token, struct
     return rc;
 }
 
-static void add_connection(void *server, int fd)
-{
-    rpc_add_connection(server, fd);
-}
-
 int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_method *methods,
                     void *context, struct rpc_server **out, struct error *err)
 {
@@ -386,8 +378,8 @@ int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_
     int rc = load_credentials(server, token, err);
 
     if (rc == 0)
-        rc = tls_listener_open(local, server->tls, add_connection, server->server, &server->gate,
-                               err);
+        rc = tls_listener_open(local, server->tls, rpc_add_connection, server->server,
+                               &server->listener, err);
     if (rc < 0) {
         rpc_server_close(server);
         return rc;
@@ -414,12 +406,12 @@ void rpc_server_close(struct rpc_server *server)
     if (!server)
         return;
     server->closing = true;
-    if (server->gate)
-        tls_listener_stop_listening(server->gate);
+    if (server->listener)
+        tls_listener_stop_listening(server->listener);
     grpc_server_shutdown_and_notify(server->server, server->queue, server);
     await_shutdown(server, HANG_UP_NS);
-    tls_listener_close(server->gate);
-    server->gate = NULL;
+    tls_listener_close(server->listener);
+    server->listener = NULL;
     grpc_server_cancel_all_calls(server->server);
     /* Otherwise gRPC still points into the server, which is left for the process's end. */
     if (!await_shutdown(server, SHUTDOWN_NS))

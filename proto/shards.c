@@ -22,39 +22,23 @@ uint32_t shard_of(const char *host, size_t count)
     return (uint32_t)((hash_pair(family, number / count) % count + number) % count);
 }
 
-void shard_link_close(struct shard_link *link)
-{
-    rpc_channel_close(link->channel);
-    link->channel = NULL;
-}
-
-static int ask(struct shard_link *link, const struct shard_question *question,
-               Ct__ShardsReply **reply, struct error *err)
-{
-    Ct__ShardsRequest request = CT__SHARDS_REQUEST__INIT;
-
-    request.wants_parts = question->wants_parts;
-    int rc = rpc_call(link->channel, METHOD_SHARDS, &request, &ct__shards_reply__descriptor,
-                      (void **)reply, question->timeout_ms, err);
-
-    if (rc < 0)
-        shard_link_close(link);
-    return rc;
-}
-
 int shard_ask(struct shard_link *link, const struct shard_question *question,
               Ct__ShardsReply **reply, struct error *err)
 {
-    struct endpoint endpoints[ADDRESS_MAX_COUNT];
+    Ct__ShardsRequest request = CT__SHARDS_REQUEST__INIT;
+    struct first_call call = {METHOD_SHARDS, &request, &ct__shards_reply__descriptor,
+                              .timeout_ms = question->timeout_ms};
+    int rc;
 
+    request.wants_parts = question->wants_parts;
     if (link->channel)
-        return ask(link, question, reply, err);
-    size_t count = address_resolve_list(question->address, endpoints);
-    int rc = error_set(err, -EHOSTUNREACH, "its host name is unknown here");
-
-    for (size_t i = 0; i < count && rc < 0 && rc != -EACCES && rc != -ENOTSUP; i++) {
-        *link = (struct shard_link){rpc_channel_open(&endpoints[i], question->token), endpoints[i]};
-        rc = link->channel ? ask(link, question, reply, err) : error_no_memory(err);
-    }
+        rc = rpc_call(link->channel, call.method, &request, call.reply_type, &call.reply,
+                      call.timeout_ms, err);
+    else
+        rc = locate_dial(link, question->address, question->token, &call, err);
+    if (rc < 0)
+        shard_link_close(link);
+    else
+        *reply = call.reply;
     return rc;
 }

@@ -3,16 +3,10 @@
 #ifndef PROTO_SHARDS_H
 #define PROTO_SHARDS_H
 
-#include "proto/rpc_client.h"
+#include "proto/locate.h"
 
 /* By the name alone. Agents and collectors of all releases must agree on it: never change it. */
 uint32_t shard_of(const char *host, size_t count);
-
-/* All zeroes is closed. */
-struct shard_link {
-    struct rpc_channel *channel;
-    struct endpoint endpoint;
-};
 
 struct shard_question {
     const char *address, *token;
@@ -23,7 +17,5 @@ struct shard_question {
 /* Connects if the link is closed, and closes it on failure. The caller frees *reply. */
 int shard_ask(struct shard_link *link, const struct shard_question *question,
               Ct__ShardsReply **reply, struct error *err);
-
-void shard_link_close(struct shard_link *link);
 
 #endif

@@ -1,21 +1,23 @@
-/* The directory of rings that a node agent leaves when it is killed together with its job. Only
- * gpuagent reads rings, so for others it makes a spool of them. */
+/* Recognises the directory of rings that a node agent leaves behind when it is killed together with
+ * its job. Only gpuagent can read rings, so other programs run it to convert them to a spool. */
 #ifndef STORE_ORPHAN_RINGS_H
 #define STORE_ORPHAN_RINGS_H
 
-#include "store/batch_reader.h"
+#include "base/file.h"
+#include "store/orphan_spool.h"
 
+/* The file that marks such a directory, and its first bytes. See agent/drain/journal.h. */
 #define ORPHAN_RINGS_JOURNAL "journal"
 #define ORPHAN_RINGS_MAGIC "CLTJOURN"
 
-/* How gpuagent is run for that: this, the directory, and an empty one for the spool. It prints only
- * the cause of a failure. */
+/* The conversion is `gpuagent ORPHAN_RINGS_ARGUMENT RING_DIRECTORY EMPTY_SPOOL_DIRECTORY`. It
+ * prints nothing but the cause of a failure, on standard output. */
 #define ORPHAN_RINGS_ARGUMENT "--copy-leftovers"
+
+/* The directory of `path` if that names a ring, and otherwise `path` itself. */
+struct path orphan_rings_directory(const char *path);
 
 /* Whether `path` is such a directory, or a ring in one. */
 bool orphan_rings_detect(const char *path);
-
-/* Adds what they hold, with their spool, and leaves them as they are. */
-int orphan_rings_add(struct batch_reader *files, const char *path, struct error *err);
 
 #endif

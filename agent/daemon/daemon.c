@@ -23,7 +23,7 @@
 #define ROUND_GAP_MS 5
 #define ROUND_EVERY_MS 100
 
-struct settings {
+struct daemon_settings {
     const char *home;
     const char *collector;
     const char *spool;
@@ -34,7 +34,7 @@ struct settings {
     struct tls_flags tls;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct daemon_settings, member)
 
 static const struct option_spec options[] = {
     {"dir", 0, OPTION_TEXT, AT(home), "DIR", "shared with the pods (" DEFAULT_HOME ")"},
@@ -76,7 +76,7 @@ static void on_stop(int number)
     stop_requests++;
 }
 
-static int check_settings(const struct settings *settings, struct destination *destination,
+static int check_settings(const struct daemon_settings *settings, struct destination *destination,
                           struct error *err)
 {
     if (!settings->max_jobs)
@@ -162,7 +162,7 @@ static void restore_home(const char *directory, struct daemon_dirs *home, struct
     daemon_pods_start(pods);
 }
 
-static void serve(const struct settings *settings, struct daemon_dirs *home,
+static void serve(const struct daemon_settings *settings, struct daemon_dirs *home,
                   const struct destination *destination)
 {
     struct daemon_jobs jobs = {.directory = home->jobs.text,
@@ -193,7 +193,7 @@ static void serve(const struct settings *settings, struct daemon_dirs *home,
 
 int daemon_main(int argc, char **argv)
 {
-    struct settings settings = {
+    struct daemon_settings settings = {
         .home = DEFAULT_HOME,
         .collector = job_setting(CONTACT_ADDRESS_VARIABLE),
         .spool = path_temporary_directory(),

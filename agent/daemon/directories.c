@@ -1,6 +1,5 @@
 #include "agent/daemon/directories.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -10,6 +9,7 @@
 #include "agent/launch/injection.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/process/descriptor.h"
 #include "base/text.h"
 
 #define ALIVE_FILE "jobs/.alive"
@@ -76,31 +76,15 @@ int daemon_dirs_open(struct daemon_dirs *home, const char *directory, struct err
     return rc;
 }
 
-/* Returns -errno, with errno set too. */
-static int read_file(const char *path, struct buffer *bytes)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct stat status;
-    ssize_t size = -1;
-
-    if (fd < 0)
-        return error_from_errno();
-    if (fstat(fd, &status) == 0 && buffer_reserve(bytes, (size_t)status.st_size))
-        size = file_read_at(fd, bytes->data, (size_t)status.st_size, 0);
-    int rc = size < 0 ? error_from_errno() : 0;
-
-    bytes->size = rc < 0 ? 0 : (size_t)size;
-    close(fd);
-    return rc;
-}
-
 static int provide_file(const char *from, const char *to, struct error *err)
 {
     struct buffer wanted = {0}, present = {0};
-    int rc = read_file(from, &wanted) < 0 ? error_system(err, "cannot read %s", from) : 0;
+    int rc = descriptor_read_and_close(open(from, O_RDONLY | O_CLOEXEC), SIZE_MAX, &wanted);
 
-    if (rc == 0 && (read_file(to, &present) < 0 || present.size != wanted.size ||
-                    memcmp(buffer_string(&present), buffer_string(&wanted), wanted.size) != 0))
+    if (rc < 0)
+        error_format(err, "cannot read %s: %s", from, strerror(-rc));
+    else if (descriptor_read_and_close(open(to, O_RDONLY | O_CLOEXEC), SIZE_MAX, &present) < 0 ||
+             present.size != wanted.size || memcmp(present.data, wanted.data, wanted.size) != 0)
         rc = file_replace(to, wanted.data, wanted.size, 0644, err);
     buffer_free(&wanted);
     buffer_free(&present);
@@ -178,7 +162,6 @@ int daemon_dirs_check(const char *directory, struct error *err)
     else if (clock_now_ns() - alive_ns > STUCK_AFTER_NS)
         rc = error_set(err, -ETIMEDOUT, "the daemon of %s has been stuck for %s; restart it",
                        directory, text_duration((double)(clock_now_ns() - alive_ns)).text);
-    if (fd >= 0)
-        close(fd);
+    descriptor_close(&fd);
     return rc;
 }

@@ -1,7 +1,6 @@
 #include "agent/daemon/jobs.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,9 +9,9 @@
 #include <unistd.h>
 
 #include "agent/probe/ring.h"
-#include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/process/descriptor.h"
 #include "base/text.h"
 
 #define COUNT_EVERY_NS (100 * NS_PER_MS)
@@ -42,17 +41,10 @@ static bool is_job_name(const char *name)
     return size && size < JOB_NAME_BYTES && name[0] != '.';
 }
 
-static void hang_up(struct daemon_job *job)
-{
-    if (job->agent >= 0)
-        close(job->agent);
-    job->agent = -1;
-}
-
 void daemon_jobs_free(struct daemon_jobs *jobs)
 {
     for (size_t i = 0; i < jobs->all.count; i++) {
-        hang_up(jobs->all.items[i]);
+        descriptor_close(&jobs->all.items[i]->agent);
         free(jobs->all.items[i]);
     }
     free(jobs->all.items);
@@ -64,17 +56,13 @@ static size_t list_rings(const char *directory, const char *move_to)
     DIR *listing = opendir(directory);
     size_t count = 0;
 
-    if (!listing)
-        return 0;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (!text_ends_with(entry->d_name, RING_SUFFIX))
+    for (const char *name; (name = directory_next(listing));) {
+        if (!text_ends_with(name, RING_SUFFIX))
             continue;
         count++;
         if (move_to)
-            renameat(dirfd(listing), entry->d_name, AT_FDCWD,
-                     path_format("%s/%s", move_to, entry->d_name).text);
+            renameat(dirfd(listing), name, AT_FDCWD, path_format("%s/%s", move_to, name).text);
     }
-    closedir(listing);
     return count;
 }
 
@@ -83,17 +71,14 @@ static void gather_stray_rings(const struct daemon_job *job)
 {
     DIR *listing = opendir(job->parent.text);
 
-    if (!listing)
-        return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        struct path other = path_format("%s/%s", job->parent.text, entry->d_name);
+    for (const char *name; (name = directory_next(listing));) {
+        struct path other = path_format("%s/%s", job->parent.text, name);
 
-        if (entry->d_name[0] == '.' || !strcmp(other.text, job->rings.text))
+        if (name[0] == '.' || !strcmp(other.text, job->rings.text))
             continue;
         list_rings(other.text, job->rings.text);
         file_remove_directory(other.text);
     }
-    closedir(listing);
 }
 
 static void send_report(const struct daemon_job *job)
@@ -109,7 +94,7 @@ static void report_end(struct daemon_job *job)
 
 static int join(struct daemon_job *job, struct error *err)
 {
-    hang_up(job);
+    descriptor_close(&job->agent);
     job->report.ended = false;
     job->joined_ns = job->active_ns = clock_now_ns();
     if (mkdir(job->parent.text, 0700) < 0 && errno != EEXIST)
@@ -118,8 +103,7 @@ static int join(struct daemon_job *job, struct error *err)
     int journal = -1;
     int fd = rendezvous_join(job->parent.text, job->name, 0, &job->rings, &journal, err);
 
-    if (journal >= 0)
-        close(journal);
+    descriptor_close(&journal);
     if (fd < 0)
         return fd;
     job->agent = fd;
@@ -166,13 +150,10 @@ void daemon_jobs_resume(struct daemon_jobs *jobs)
 {
     DIR *listing = opendir(jobs->directory);
 
-    if (!listing)
-        return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (is_job_name(entry->d_name) && add_job(jobs, entry->d_name, 0))
-            log_progress("job %s: resumed", entry->d_name);
+    for (const char *name; (name = directory_next(listing));) {
+        if (is_job_name(name) && add_job(jobs, name, 0))
+            log_progress("job %s: resumed", name);
     }
-    closedir(listing);
 }
 
 static int read_header(int ring, struct ring_header *header, struct error *err)
@@ -278,7 +259,7 @@ static bool take_notices(struct daemon_job *job, bool stopping)
         if (size != sizeof(notice)) {
             if (!stopping)
                 log_warning("job %s: its node agent has died, and gets a successor", job->name);
-            hang_up(job);
+            descriptor_close(&job->agent);
             break;
         }
         notice.text[sizeof(notice.text) - 1] = '\0';
@@ -335,7 +316,7 @@ void daemon_jobs_serve(struct daemon_jobs *jobs)
             jobs->all.items[kept++] = job;
             continue;
         }
-        hang_up(job);
+        descriptor_close(&job->agent);
         free(job);
     }
     jobs->all.count = kept;
@@ -349,7 +330,7 @@ void daemon_jobs_stop(struct daemon_jobs *jobs)
 
         if (job->agent < 0 || job->report.ended)
             continue;
-        if (!rendezvous_is_attended(job->rings.text)) {
+        if (!rendezvous_is_in_use(job->rings.text)) {
             report_end(job);
             continue;
         }

@@ -1,6 +1,5 @@
 #include "agent/daemon/pods.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/inotify.h>
@@ -9,9 +8,9 @@
 
 #include "agent/daemon/directories.h"
 #include "agent/probe/ring.h"
-#include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/process/descriptor.h"
 #include "base/text.h"
 
 /* For rings that had to wait, and directories for which inotify has no watch left. */
@@ -47,8 +46,7 @@ void daemon_pods_free(struct daemon_pods *pods)
     MAP_EACH (slot, &pods->known)
         free(slot->pointer);
     map_free(&pods->known);
-    if (pods->changes >= 0)
-        close(pods->changes);
+    descriptor_close(&pods->changes);
 }
 
 /* Opening a device or a FIFO has effects, so the file is looked at through O_PATH first. */
@@ -75,8 +73,7 @@ static void take_ring(struct daemon_pods *pods, struct pod *pod, int at, const c
     int fd = open_regular(at, name, &err);
     int rc = fd < 0 ? fd : daemon_jobs_take_ring(pods->jobs, hash_string(pod->name), fd, &err);
 
-    if (fd >= 0)
-        close(fd);
+    descriptor_close(&fd);
     if (rc == -EAGAIN)
         pod->is_clear = false;
     else
@@ -102,8 +99,7 @@ static void look_into(struct daemon_pods *pods, struct pod *pod)
     pod->changed = false;
     pod->is_clear = listing;
     if (!listing) {
-        if (fd >= 0)
-            close(fd);
+        descriptor_close(&fd);
         return;
     }
     for (int i = 0; i < ENTRIES_PER_LOOK && (entry = readdir(listing)); i++) {
@@ -172,14 +168,11 @@ void daemon_pods_sweep(struct daemon_pods *pods)
 
     if (!listing)
         return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (entry->d_name[0] == '.' ||
-            fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-            !S_ISDIR(status.st_mode))
-            continue;
-        sweep_pod(pods, entry->d_name, &status);
+    for (const char *name; (name = directory_next(listing));) {
+        if (name[0] != '.' && fstatat(dirfd(listing), name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+            S_ISDIR(status.st_mode))
+            sweep_pod(pods, name, &status);
     }
-    closedir(listing);
     drop_unlisted(pods);
     pods->swept_ns = clock_now_ns();
 }

@@ -3,13 +3,13 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-struct finding finding_make(enum verdict verdict, const char *format, ...)
+struct check_result check_result(enum check_verdict verdict, const char *format, ...)
 {
-    struct finding finding = {.verdict = verdict};
+    struct check_result result = {.verdict = verdict};
     va_list args;
 
     va_start(args, format);
-    vsnprintf(finding.text, sizeof(finding.text), format, args);
+    vsnprintf(result.text, sizeof(result.text), format, args);
     va_end(args);
-    return finding;
+    return result;
 }

@@ -5,7 +5,7 @@
 #include "agent/ipc/rendezvous.h"
 
 /* The run that the user has in mind. */
-struct exam {
+struct checked_run {
     const char *program; /* NULL if none was named */
     const char *sources;
     int64_t ring_bytes;
@@ -13,7 +13,7 @@ struct exam {
     int64_t limit_ns; /* for each check */
 };
 
-enum verdict {
+enum check_verdict {
     VERDICT_SKIPPED,
     VERDICT_OK,
     VERDICT_WARNING, /* a trace may lack something */
@@ -21,14 +21,15 @@ enum verdict {
 };
 
 /* A warning or a failure reads "CAUSE; REMEDY". */
-struct finding {
-    enum verdict verdict;
+struct check_result {
+    enum check_verdict verdict;
     char text[1024];
 };
 
-struct finding finding_make(enum verdict verdict, const char *format, ...) PRINTF_LIKE(2);
+struct check_result check_result(enum check_verdict verdict, const char *format, ...)
+    PRINTF_LIKE(2);
 
-typedef struct finding check(const struct exam *exam);
+typedef struct check_result check(const struct checked_run *plan);
 
 /* program.c */
 check check_program;

@@ -32,22 +32,23 @@ static double read_cost_ns(void)
     return (double)least_ns / READS_PER_TRIAL;
 }
 
-struct finding check_clock(const struct exam *exam)
+struct check_result check_clock(const struct checked_run *plan)
 {
     char source[64];
     double cost_ns = read_cost_ns();
     bool poor = cost_ns > SLOW_READ_NS;
 
-    (void)exam;
+    (void)plan;
     if (file_read_text(SOURCES "current_clocksource", source, sizeof(source)) < 0)
         text_copy(source, sizeof(source), "unknown");
     source[strcspn(source, "\n")] = '\0';
     for (size_t i = 0; i < ARRAY_LEN(poor_sources); i++)
         poor |= !strcmp(source, poor_sources[i]);
-    return finding_make(poor ? VERDICT_WARNING : VERDICT_OK, "source %s, %s a read%s", source,
-                        text_duration(cost_ns).text,
-                        poor ? ", which is slow or coarse; where the CPU "
-                               "has a stable TSC, run `echo tsc | sudo tee " SOURCES
-                               "current_clocksource`"
-                             : "");
+    if (!poor)
+        return check_result(VERDICT_OK, "source %s, %s a read", source,
+                            text_duration(cost_ns).text);
+    return check_result(VERDICT_WARNING,
+                        "source %s, %s a read, which is slow or coarse; where the CPU has a stable "
+                        "TSC, run `echo tsc | sudo tee " SOURCES "current_clocksource`",
+                        source, text_duration(cost_ns).text);
 }

@@ -16,11 +16,14 @@
 #define CONTAINER_REMEDY "start the container with `--gpus all`"
 
 /* The values of CUresult in cuda.h. */
-static const struct explanation {
+static const struct cuda_advice {
     int result;
     const char *cause;
     const char *remedy;
 } explanations[] = {
+    /* The first row is for any result that is not listed. */
+    {0, "the driver does not start",
+     "see what `nvidia-smi` says, and run `sudo modprobe nvidia-uvm`"},
     {2, "the driver is out of memory", "free some, or raise `ulimit -v`"},
     {34, "libcuda.so.1 is the toolkit's stub", "take the stubs directory out of LD_LIBRARY_PATH"},
     {46, "the GPUs are busy or unavailable", "see their compute mode and users in `nvidia-smi`"},
@@ -34,11 +37,6 @@ static const struct explanation {
      "reboot the host to finish the driver's upgrade"},
     {804, "this GPU cannot use CUDA's forward compatibility package",
      "take the compat directory out of LD_LIBRARY_PATH"},
-};
-
-static const struct explanation otherwise = {
-    .cause = "the driver does not start",
-    .remedy = "see what `nvidia-smi` says, and run `sudo modprobe nvidia-uvm`",
 };
 
 int cuda_load(void **driver, int *version, struct error *err)
@@ -59,7 +57,7 @@ int cuda_load(void **driver, int *version, struct error *err)
 
 int cuda_start(void *driver, struct error *err)
 {
-    const struct explanation *explanation = &otherwise;
+    const struct cuda_advice *explanation = &explanations[0];
     int (*init)(unsigned) = dlsym(driver, "cuInit");
 
     if (!init)
@@ -77,24 +75,24 @@ int cuda_start(void *driver, struct error *err)
                      explanation->remedy);
 }
 
-struct finding check_driver(const struct exam *exam)
+struct check_result check_driver(const struct checked_run *plan)
 {
     struct error err;
     void *driver;
     int version, count;
 
-    (void)exam;
+    (void)plan;
     if (cuda_load(&driver, &version, &err) < 0 || cuda_start(driver, &err) < 0)
-        return finding_make(VERDICT_FAILED, "%s", err.message);
+        return check_result(VERDICT_FAILED, "%s", err.message);
     if (version && version < OLDEST_DRIVER)
-        return finding_make(VERDICT_FAILED,
+        return check_result(VERDICT_FAILED,
                             "the driver runs only up to CUDA %d.%d; install driver 525 or later",
                             version / 1000, version % 1000 / 10);
 
     int (*get_count)(int *) = dlsym(driver, "cuDeviceGetCount");
     if (!version || !get_count || get_count(&count) != 0)
-        return finding_make(VERDICT_OK, "%s", program_library_path(driver));
-    return finding_make(VERDICT_OK, "CUDA %d.%d, %d GPU%s", version / 1000, version % 1000 / 10,
+        return check_result(VERDICT_OK, "%s", program_library_path(driver));
+    return check_result(VERDICT_OK, "CUDA %d.%d, %d GPU%s", version / 1000, version % 1000 / 10,
                         count, text_plural(count));
 }
 
@@ -103,36 +101,36 @@ static bool may_use(const char *device)
     return access(device, R_OK | W_OK) == 0;
 }
 
-static struct finding refused(const char *device)
+static struct check_result refused(const char *device)
 {
-    return finding_make(VERDICT_FAILED,
+    return check_result(VERDICT_FAILED,
                         "this user may not open %s; join the group that `ls -l %s` shows, or ask "
                         "the scheduler for GPUs",
                         device, device);
 }
 
 /* Tracing needs no more than CUDA itself does. A scheduler closes off the GPUs of other jobs. */
-struct finding check_devices(const struct exam *exam)
+struct check_result check_devices(const struct checked_run *plan)
 {
     static const char *const shared[] = {"/dev/nvidiactl", "/dev/nvidia-uvm"};
     glob_t gpus = {0};
     size_t usable = 0;
 
-    (void)exam;
+    (void)plan;
     for (size_t i = 0; i < ARRAY_LEN(shared); i++) {
         if (file_exists(shared[i]) && !may_use(shared[i]))
             return refused(shared[i]);
     }
     if (glob("/dev/nvidia[0-9]*", 0, NULL, &gpus) != 0)
-        return finding_make(VERDICT_SKIPPED, "/dev has no NVIDIA GPU");
+        return check_result(VERDICT_SKIPPED, "/dev has no NVIDIA GPU");
     for (size_t i = 0; i < gpus.gl_pathc; i++)
         usable += may_use(gpus.gl_pathv[i]);
     if (!usable)
         return refused(gpus.gl_pathv[0]);
-    return finding_make(VERDICT_OK, "this user may open %zu of %zu GPUs", usable, gpus.gl_pathc);
+    return check_result(VERDICT_OK, "this user may open %zu of %zu GPUs", usable, gpus.gl_pathc);
 }
 
-struct finding check_profilers(const struct exam *exam)
+struct check_result check_profilers(const struct checked_run *plan)
 {
     static const struct {
         const char *variable, *source;
@@ -144,12 +142,12 @@ struct finding check_profilers(const struct exam *exam)
     for (size_t i = 0; i < ARRAY_LEN(hooks); i++) {
         const char *tool = getenv(hooks[i].variable);
 
-        if (strstr(exam->sources, hooks[i].source) && tool && *tool &&
+        if (strstr(plan->sources, hooks[i].source) && tool && *tool &&
             strcmp(tool, ours.probe.text) != 0)
-            return finding_make(VERDICT_FAILED,
+            return check_result(VERDICT_FAILED,
                                 "%s already names another tool, %s, and only one can record; run "
                                 "one tool at a time, or `unset %s`",
                                 hooks[i].variable, tool, hooks[i].variable);
     }
-    return finding_make(VERDICT_OK, "no other tool is injected");
+    return check_result(VERDICT_OK, "no other tool is injected");
 }

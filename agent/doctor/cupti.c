@@ -27,7 +27,7 @@ static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpt
     (void)unused, (void)domain, (void)id, (void)data;
 }
 
-static void CUPTIAPI lend_buffer(uint8_t **buffer, size_t *size_bytes, size_t *max_records)
+static void CUPTIAPI provide_buffer(uint8_t **buffer, size_t *size_bytes, size_t *max_records)
 {
     *buffer = malloc(BUFFER_BYTES);
     *size_bytes = *buffer ? BUFFER_BYTES : 0;
@@ -54,7 +54,7 @@ static int start_tracing(struct error *err)
         rc = cupti_result_check(cupti.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM),
                                 "cuptiSetThreadIdType", err);
     if (rc == 0)
-        rc = cupti_result_check(cupti.set_buffer_callbacks(lend_buffer, take_buffer),
+        rc = cupti_result_check(cupti.set_buffer_callbacks(provide_buffer, take_buffer),
                                 "cuptiActivityRegisterCallbacks", err);
     if (rc == 0)
         rc = cupti_result_check(cupti.enable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL),
@@ -79,10 +79,10 @@ static int identify(const char **path)
 }
 
 /* The probe's search starts from what the job has loaded. */
-static void load_as_job_would(const struct exam *exam)
+static void load_as_job_would(const struct checked_run *plan)
 {
-    struct path runtime = program_cuda_library(exam, "libcudart");
-    struct path own = program_linked_library(exam, "libcupti");
+    struct path runtime = program_cuda_library(plan, "libcudart");
+    struct path own = program_linked_library(plan, "libcupti");
 
     if (runtime.text[0])
         dlopen(runtime.text, RTLD_LAZY);
@@ -90,35 +90,35 @@ static void load_as_job_would(const struct exam *exam)
         dlopen(own.text, RTLD_LAZY);
 }
 
-struct finding check_cupti(const struct exam *exam)
+struct check_result check_cupti(const struct checked_run *plan)
 {
     struct error err;
     const char *path;
     void *driver;
     int driver_version;
 
-    load_as_job_would(exam);
+    load_as_job_would(plan);
     if (cuda_load(&driver, &driver_version, &err) < 0 || cupti_library_load(&err) < 0)
-        return finding_make(VERDICT_FAILED, "%s", err.message);
+        return check_result(VERDICT_FAILED, "%s", err.message);
 
     int major = identify(&path), driver_major = driver_version / 1000;
     if (driver_major && major > driver_major)
-        return finding_make(VERDICT_FAILED,
+        return check_result(VERDICT_FAILED,
                             "%s is for CUDA %d, but the driver runs only CUDA %d; set "
                             "CLUSTERTRACE_CUPTI to a libcupti.so.%d, or upgrade the driver",
                             path, major, driver_major, driver_major);
     if (start_tracing(&err) < 0 || cuda_start(driver, &err) < 0)
-        return finding_make(VERDICT_FAILED, "%s", err.message);
+        return check_result(VERDICT_FAILED, "%s", err.message);
     if (!major)
-        return finding_make(VERDICT_OK, "%s", path);
-    return finding_make(VERDICT_OK, "for CUDA %d, %s", major, path);
+        return check_result(VERDICT_OK, "%s", path);
+    return check_result(VERDICT_OK, "for CUDA %d, %s", major, path);
 }
 #else
 #include "agent/launch/injection.h"
 
-struct finding check_cupti(const struct exam *exam)
+struct check_result check_cupti(const struct checked_run *plan)
 {
-    return finding_make(VERDICT_FAILED, "%s",
-                        injection_gpu_obstacle(&(struct injection){.sources = exam->sources}));
+    return check_result(VERDICT_FAILED, "%s",
+                        injection_gpu_obstacle(&(struct injection){.sources = plan->sources}));
 }
 #endif

@@ -8,7 +8,6 @@
 #include "agent/doctor/peers.h"
 #include "agent/sample/nvml.h"
 #include "base/array.h"
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -18,7 +17,7 @@
 #define MOUNT_REMEDY "look for a stalled file system with `df`"
 #define NETWORK_REMEDY "check the collector's address, the name service and the firewall"
 
-static const struct row {
+static const struct check_row {
     const char *name;
     check *run;
     const char *source; /* of --trace, without which it is skipped */
@@ -52,15 +51,15 @@ static const char *const verdict_names[] = {
 };
 
 /* Otherwise says why not, in findings[row]. */
-static bool is_due(const struct exam *exam, size_t row, struct finding findings[])
+static bool is_due(const struct checked_run *plan, size_t row, struct check_result results[])
 {
-    if (rows[row].source && !strstr(exam->sources, rows[row].source)) {
-        findings[row] = finding_make(VERDICT_SKIPPED, "--trace leaves out %s", rows[row].source);
+    if (rows[row].source && !strstr(plan->sources, rows[row].source)) {
+        results[row] = check_result(VERDICT_SKIPPED, "--trace leaves out %s", rows[row].source);
         return false;
     }
     for (size_t i = 0; i < row; i++) {
-        if (rows[i].run == rows[row].needs && findings[i].verdict != VERDICT_OK) {
-            findings[row] = finding_make(VERDICT_SKIPPED, "needs a working %s", rows[i].name);
+        if (rows[i].run == rows[row].needs && results[i].verdict != VERDICT_OK) {
+            results[row] = check_result(VERDICT_SKIPPED, "needs a working %s", rows[i].name);
             return false;
         }
     }
@@ -68,17 +67,17 @@ static bool is_due(const struct exam *exam, size_t row, struct finding findings[
 }
 
 /* All at once, so that a host takes at most two limits however many checks hang. */
-static void run_wave(const struct exam *exam, bool dependent, struct finding findings[])
+static void run_wave(const struct checked_run *plan, bool dependent, struct check_result results[])
 {
     struct isolation running[ARRAY_LEN(rows)] = {0};
 
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
-        if ((rows[i].needs != NULL) == dependent && is_due(exam, i, findings))
-            running[i] = isolation_start(rows[i].run, exam, exam->limit_ns);
+        if ((rows[i].needs != NULL) == dependent && is_due(plan, i, results))
+            running[i] = isolation_start(rows[i].run, plan, plan->limit_ns);
     }
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
         if (running[i].pid)
-            findings[i] = isolation_finish(&running[i], rows[i].remedy);
+            results[i] = isolation_finish(&running[i], rows[i].remedy);
     }
 }
 
@@ -111,17 +110,17 @@ static int write_at_once(const struct buffer *out)
     return rc;
 }
 
-static int examine_host(const struct exam *exam)
+static int check_host(const struct checked_run *plan)
 {
-    struct finding findings[ARRAY_LEN(rows)] = {0};
+    struct check_result results[ARRAY_LEN(rows)] = {0};
     struct buffer out = {0};
     int status = EXIT_DONE;
 
-    run_wave(exam, false, findings);
-    run_wave(exam, true, findings);
+    run_wave(plan, false, results);
+    run_wave(plan, true, results);
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
-        add_line(&out, rows[i].name, verdict_names[findings[i].verdict], findings[i].text);
-        if (findings[i].verdict == VERDICT_FAILED)
+        add_line(&out, rows[i].name, verdict_names[results[i].verdict], results[i].text);
+        if (results[i].verdict == VERDICT_FAILED)
             status = EXIT_FAILED;
     }
     int rc = write_at_once(&out);
@@ -132,11 +131,11 @@ static int examine_host(const struct exam *exam)
     return rc < 0 ? EXIT_FAILED : status;
 }
 
-int doctor_run(const struct exam *exam)
+int doctor_run(const struct checked_run *plan)
 {
-    int64_t deadline_ns = clock_now_ns() + 2 * exam->limit_ns + PEER_MARGIN_NS;
-    int status = peers_local_place().rank == 0 ? examine_host(exam) : EXIT_DONE;
+    int64_t deadline_ns = clock_now_ns() + 2 * plan->limit_ns + PEER_MARGIN_NS;
+    int status = peers_local_place().rank == 0 ? check_host(plan) : EXIT_DONE;
 
-    peers_await(exam, status != EXIT_DONE, deadline_ns);
+    peers_await(plan, status != EXIT_DONE, deadline_ns);
     return status;
 }

@@ -5,6 +5,6 @@
 #include "agent/doctor/check.h"
 
 /* Prints the findings and returns the exit status. It forks, so no thread may have been started. */
-int doctor_run(const struct exam *exam);
+int doctor_run(const struct checked_run *plan);
 
 #endif

@@ -10,14 +10,13 @@
 #include <unistd.h>
 
 #include "base/array.h"
-#include "base/clock.h"
 #include "base/text.h"
 
 #define REAP_WAIT_MS 1000
 
-_Static_assert(sizeof(struct finding) <= PIPE_BUF, "a finding arrives whole or not at all");
+_Static_assert(sizeof(struct check_result) <= PIPE_BUF, "a finding arrives whole or not at all");
 
-static _Noreturn void run_child(check *run, const struct exam *exam, int fd)
+static _Noreturn void run_child(check *run, const struct checked_run *plan, int fd)
 {
     int null = open("/dev/null", O_RDWR);
 
@@ -29,11 +28,11 @@ static _Noreturn void run_child(check *run, const struct exam *exam, int fd)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 
-    struct finding finding = run(exam);
-    _exit(file_write_all(fd, &finding, sizeof(finding)) < 0);
+    struct check_result result = run(plan);
+    _exit(file_write_all(fd, &result, sizeof(result)) < 0);
 }
 
-struct isolation isolation_start(check *run, const struct exam *exam, int64_t limit_ns)
+struct isolation isolation_start(check *run, const struct checked_run *plan, int64_t limit_ns)
 {
     int ends[2];
 
@@ -44,7 +43,7 @@ struct isolation isolation_start(check *run, const struct exam *exam, int64_t li
 
     struct isolation isolation = {fork(), ends[0], limit_ns, clock_now_ns() + limit_ns};
     if (isolation.pid == 0)
-        run_child(run, exam, ends[1]);
+        run_child(run, plan, ends[1]);
     if (isolation.pid < 0) {
         isolation.pid = error_from_errno();
         close(ends[0]);
@@ -77,25 +76,25 @@ static int end_child(int pid)
     return wait_status;
 }
 
-struct finding isolation_finish(const struct isolation *isolation, const char *remedy)
+struct check_result isolation_finish(const struct isolation *isolation, const char *remedy)
 {
-    struct finding finding;
+    struct check_result result;
 
     if (isolation->pid < 0)
-        return finding_make(VERDICT_FAILED,
+        return check_result(VERDICT_FAILED,
                             "cannot start a process (%s); raise `ulimit -u` and `ulimit -n`",
                             strerror(-isolation->pid));
     bool in_time = await_answer(isolation);
-    bool whole = in_time && read(isolation->fd, &finding, sizeof(finding)) == sizeof(finding);
+    bool whole = in_time && read(isolation->fd, &result, sizeof(result)) == sizeof(result);
     int wait_status = end_child(isolation->pid);
 
     close(isolation->fd);
     if (whole)
-        return finding;
+        return result;
     if (!in_time)
-        return finding_make(VERDICT_FAILED, "no answer within %s (--check-limit); %s",
+        return check_result(VERDICT_FAILED, "no answer within %s (--check-limit); %s",
                             text_duration((double)isolation->limit_ns).text, remedy);
-    return finding_make(VERDICT_FAILED, "the check crashed (%s); %s",
+    return check_result(VERDICT_FAILED, "the check crashed (%s); %s",
                         WIFSIGNALED(wait_status) ? strsignal(WTERMSIG(wait_status))
                                                  : "a library called exit",
                         remedy);

@@ -11,9 +11,9 @@ struct isolation {
     int64_t deadline_ns;
 };
 
-struct isolation isolation_start(check *run, const struct exam *exam, int64_t limit_ns);
+struct isolation isolation_start(check *run, const struct checked_run *plan, int64_t limit_ns);
 
 /* Waits for the finding. A child that gave none has failed, with `remedy` as the advice. */
-struct finding isolation_finish(const struct isolation *isolation, const char *remedy);
+struct check_result isolation_finish(const struct isolation *isolation, const char *remedy);
 
 #endif

@@ -26,28 +26,28 @@ static void describe(void *library, char text[VERSION_BYTES])
         *tab = ' ';
 }
 
-static struct finding judge(void *library, bool linked)
+static struct check_result judge(void *library, bool linked)
 {
-    enum verdict if_unusable = linked ? VERDICT_FAILED : VERDICT_WARNING;
+    enum check_verdict if_unusable = linked ? VERDICT_FAILED : VERDICT_WARNING;
     const char *path = program_library_path(library);
     char version[VERSION_BYTES] = "";
 
     describe(library, version);
     if (!dlsym(library, "ompi_mpi_comm_world"))
-        return finding_make(if_unusable,
+        return check_result(if_unusable,
                             "%s (%s) is not Open MPI, so its calls are not recorded; build the "
                             "program with Open MPI's `mpicc`, or leave mpi out of --trace",
                             version, path);
     if (!HAVE_MPI)
-        return finding_make(if_unusable, "this build lacks MPI, so no MPI calls are recorded; "
+        return check_result(if_unusable, "this build lacks MPI, so no MPI calls are recorded; "
                                          "install libopenmpi-dev and build it again");
-    return finding_make(VERDICT_OK, "%s, %s", version, path);
+    return check_result(VERDICT_OK, "%s, %s", version, path);
 }
 
-struct finding check_mpi(const struct exam *exam)
+struct check_result check_mpi(const struct checked_run *plan)
 {
     for (size_t i = 0; i < ARRAY_LEN(stems); i++) {
-        struct path linked = program_linked_library(exam, stems[i]);
+        struct path linked = program_linked_library(plan, stems[i]);
 
         if (!linked.text[0])
             continue;
@@ -55,8 +55,8 @@ struct finding check_mpi(const struct exam *exam)
 
         if (library)
             return judge(library, true);
-        return finding_make(VERDICT_FAILED, "cannot load MPI (%s); see what `ldd %s` lacks",
-                            dlerror(), exam->program);
+        return check_result(VERDICT_FAILED, "cannot load MPI (%s); see what `ldd %s` lacks",
+                            dlerror(), plan->program);
     }
     for (size_t i = 0; i < ARRAY_LEN(sonames); i++) {
         void *library = dlopen(sonames[i], RTLD_LAZY);
@@ -64,5 +64,5 @@ struct finding check_mpi(const struct exam *exam)
         if (library)
             return judge(library, false);
     }
-    return finding_make(VERDICT_SKIPPED, "none is on the library path");
+    return check_result(VERDICT_SKIPPED, "none is on the library path");
 }

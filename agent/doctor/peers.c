@@ -6,13 +6,12 @@
 
 #include "agent/doctor/isolation.h"
 #include "base/array.h"
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 
 /* In the order of base/model/job_identity.c. Slurm's sizes read like "8(x3),4", and the first is
  * the largest. */
-static const struct launcher {
+static const struct local_rank_variables {
     const char *local_rank, *local_size;
 } launchers[] = {
     {"LOCAL_RANK", "LOCAL_WORLD_SIZE"},
@@ -29,51 +28,51 @@ static int number(const char *variable, int least)
     return (int)CLAMP(value, least, JOB_MAX_RANKS);
 }
 
-struct local_place peers_local_place(void)
+struct job_place peers_local_place(void)
 {
     for (size_t i = 0; i < ARRAY_LEN(launchers); i++) {
         if (getenv(launchers[i].local_rank))
-            return (struct local_place){number(launchers[i].local_rank, 0),
-                                        number(launchers[i].local_size, 1)};
+            return (struct job_place){.rank = number(launchers[i].local_rank, 0),
+                                      .size = number(launchers[i].local_size, 1)};
     }
-    return (struct local_place){0, 1};
+    return (struct job_place){.size = 1};
 }
 
 /* PMIx goes through the launcher's own connections, so it works where MPI or the network is at
  * fault. Without arguments these calls need none of its types. */
-static struct finding meet(const struct exam *exam)
+static struct check_result run_barrier(const struct checked_run *plan)
 {
     void *library = dlopen("libpmix.so.2", RTLD_NOW | RTLD_GLOBAL);
 
-    (void)exam;
+    (void)plan;
     if (!library)
-        return (struct finding){.verdict = VERDICT_SKIPPED};
+        return (struct check_result){.verdict = VERDICT_SKIPPED};
     int (*init)(void *, void *, size_t) = dlsym(library, "PMIx_Init");
     int (*fence)(void *, size_t, void *, size_t) = dlsym(library, "PMIx_Fence");
     int (*finalize)(void *, size_t) = dlsym(library, "PMIx_Finalize");
 
     if (!init || !fence || !finalize || init(NULL, NULL, 0) != 0)
-        return (struct finding){.verdict = VERDICT_SKIPPED};
+        return (struct check_result){.verdict = VERDICT_SKIPPED};
     bool met = fence(NULL, 0, NULL, 0) == 0;
 
     finalize(NULL, 0);
-    return (struct finding){.verdict = met ? VERDICT_OK : VERDICT_FAILED};
+    return (struct check_result){.verdict = met ? VERDICT_OK : VERDICT_FAILED};
 }
 
-static bool has_met(const struct exam *exam, int64_t deadline_ns)
+static bool passed_barrier(const struct checked_run *plan, int64_t deadline_ns)
 {
     /* A rank can join PMIx only once, so the MPI_Init of a script's next command would fail. What
      * the launcher has started itself leads its process group. */
     if (!getenv("PMIX_NAMESPACE") || getpgrp() != getpid())
         return false;
-    struct isolation meeting = isolation_start(meet, exam, deadline_ns - clock_now_ns());
+    struct isolation barrier = isolation_start(run_barrier, plan, deadline_ns - clock_now_ns());
 
-    return isolation_finish(&meeting, "").verdict == VERDICT_OK;
+    return isolation_finish(&barrier, "").verdict == VERDICT_OK;
 }
 
-void peers_await(const struct exam *exam, bool failed, int64_t deadline_ns)
+void peers_await(const struct checked_run *plan, bool failed, int64_t deadline_ns)
 {
-    if (job_place().one_node || has_met(exam, deadline_ns))
+    if (job_place().one_node || passed_barrier(plan, deadline_ns))
         return;
     int64_t left_ns = deadline_ns - clock_now_ns();
 

@@ -3,13 +3,12 @@
 #include <dlfcn.h>
 #include <glob.h>
 #include <link.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/array.h"
 #include "base/process/child.h"
+#include "base/process/subprocess.h"
 #include "base/text.h"
 
 #define ARROW " => "
@@ -18,36 +17,24 @@
 /* Links are not followed, since a virtual environment's python is one that leads out of it. */
 static struct path locate(const char *program)
 {
-    const char *folders = getenv("PATH");
+    struct path path;
 
-    if (!program || strchr(program, '/'))
-        return path_format("%s", program ? program : "");
-    for (folders = folders ? folders : "/bin:/usr/bin";; folders++) {
-        int size = (int)strcspn(folders, ":");
-        struct path path = path_format("%.*s/%s", size ? size : 1, size ? folders : ".", program);
-
-        if (access(path.text, X_OK) == 0)
-            return path;
-        if (!*(folders += size))
-            return (struct path){""};
-    }
+    child_find_command(program ? program : "", &path);
+    return path;
 }
 
 /* Of ldd's lines "NAME => PATH (ADDRESS)", the first whose two parts start as given. */
-static bool find_dependency(const struct exam *exam, const char *name_start, const char *path_start,
-                            struct path *name, struct path *path)
+static bool find_dependency(const struct checked_run *plan, const char *name_start,
+                            const char *path_start, struct path *name, struct path *path)
 {
-    struct buffer command = {0};
-    char line[2 * PATH_MAX];
+    struct path program = locate(plan->program);
+    struct subprocess ldd = {0};
     bool found = false;
 
-    if (!exam->program)
+    if (!plan->program)
         return false;
-    buffer_add_string(&command, "LC_ALL=C ldd -- ");
-    text_add_shell_word(&command, locate(exam->program).text);
-
-    FILE *lines = popen(buffer_string(&command), "re");
-    while (lines && !found && fgets(line, sizeof(line), lines)) {
+    subprocess_run(&ldd, (const char *[]){"env", "LC_ALL=C", "ldd", "--", program.text, NULL});
+    for (char *rest = ldd.output.data, *line; !found && (line = strsep(&rest, "\n"));) {
         char *start = line + strspn(line, " \t"), *arrow = strstr(start, ARROW);
 
         if (!arrow)
@@ -56,20 +43,17 @@ static bool find_dependency(const struct exam *exam, const char *name_start, con
 
         *name = path_format("%.*s", (int)(arrow - start), start);
         *path = path_format("%.*s", address ? (int)(address - target) : 0, target);
-        found = !strncmp(start, name_start, strlen(name_start)) &&
-                !strncmp(target, path_start, strlen(path_start));
+        found = text_after(start, name_start) && text_after(target, path_start);
     }
-    if (lines)
-        pclose(lines);
-    buffer_free(&command);
+    subprocess_stop(&ldd);
     return found;
 }
 
-struct path program_linked_library(const struct exam *exam, const char *stem)
+struct path program_linked_library(const struct checked_run *plan, const char *stem)
 {
     struct path name, path;
 
-    if (find_dependency(exam, path_format("%s.so", stem).text, "", &name, &path))
+    if (find_dependency(plan, path_format("%s.so", stem).text, "", &name, &path))
         return path;
     return (struct path){""};
 }
@@ -87,11 +71,11 @@ static struct path find_in_wheels(const char *prefix, const char *stem)
     return path;
 }
 
-struct path program_cuda_library(const struct exam *exam, const char *stem)
+struct path program_cuda_library(const struct checked_run *plan, const char *stem)
 {
-    struct path path = program_linked_library(exam, stem);
-    struct path own = path_directory(path_directory(locate(exam->program).text).text);
-    const char *prefixes[] = {exam->program ? own.text : NULL, getenv("VIRTUAL_ENV"),
+    struct path path = program_linked_library(plan, stem);
+    struct path own = path_directory(path_directory(locate(plan->program).text).text);
+    const char *prefixes[] = {plan->program ? own.text : NULL, getenv("VIRTUAL_ENV"),
                               getenv("CONDA_PREFIX")};
 
     for (size_t i = 0; !path.text[0] && i < ARRAY_LEN(prefixes); i++) {
@@ -108,19 +92,19 @@ const char *program_library_path(void *library)
     return dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "an unknown file";
 }
 
-struct finding check_program(const struct exam *exam)
+struct check_result check_program(const struct checked_run *plan)
 {
     struct path name, path;
     struct error err;
 
-    if (!exam->program)
-        return finding_make(VERDICT_SKIPPED, "name it to have its own libraries checked");
-    if (child_check_command(exam->program, &err) < 0)
-        return finding_make(VERDICT_FAILED, "%s", err.message);
-    if (find_dependency(exam, "", NOT_FOUND, &name, &path))
-        return finding_make(VERDICT_FAILED,
+    if (!plan->program)
+        return check_result(VERDICT_SKIPPED, "name it to have its own libraries checked");
+    if (child_check_command(plan->program, &err) < 0)
+        return check_result(VERDICT_FAILED, "%s", err.message);
+    if (find_dependency(plan, "", NOT_FOUND, &name, &path))
+        return check_result(VERDICT_FAILED,
                             "%s needs %s, which is not found; add its directory to "
                             "LD_LIBRARY_PATH, and have mpirun forward that with -x",
-                            exam->program, name.text);
-    return finding_make(VERDICT_OK, "%s", locate(exam->program).text);
+                            plan->program, name.text);
+    return check_result(VERDICT_OK, "%s", locate(plan->program).text);
 }

@@ -28,37 +28,37 @@ struct batch_builder {
     bool failed;
 };
 
-int batch_builder_init(struct batch_builder *draft, const char *job, struct error *err);
-void batch_builder_free(struct batch_builder *draft);
+int batch_builder_init(struct batch_builder *batch, const char *job, struct error *err);
+void batch_builder_free(struct batch_builder *batch);
 
 /* Whether it is time to finish it, to stay within what a reader accepts. */
-bool batch_builder_is_full(const struct batch_builder *draft);
+bool batch_builder_is_full(const struct batch_builder *batch);
 
-static inline int64_t batch_builder_now_ns(const struct batch_builder *draft)
+static inline int64_t batch_builder_now_ns(const struct batch_builder *batch)
 {
-    return draft->stamp ? draft->stamp->raw_ns : clock_now_ns();
+    return batch->stamp ? batch->stamp->raw_ns : clock_now_ns();
 }
 
 /* Lists the process, with no rows yet, and returns its position. */
-uint32_t batch_builder_list(struct batch_builder *draft, Ct__Process *process);
-void batch_builder_add_event(struct batch_builder *draft, uint32_t position, uint64_t id,
+uint32_t batch_builder_list(struct batch_builder *batch, Ct__Process *process);
+void batch_builder_add_event(struct batch_builder *batch, uint32_t position, uint64_t id,
                              const struct event *event);
 
 /* Empty text is no note. */
-void batch_builder_add_note(struct batch_builder *draft, uint64_t source, const char *text,
+void batch_builder_add_note(struct batch_builder *batch, uint64_t source, const char *text,
                             bool is_guess);
-void batch_builder_name_thread(struct batch_builder *draft, uint64_t process, uint32_t thread,
+void batch_builder_name_thread(struct batch_builder *batch, uint64_t process, uint32_t thread,
                                const char *name);
-void batch_builder_add_pings(struct batch_builder *draft, uint64_t reference,
+void batch_builder_add_pings(struct batch_builder *batch, uint64_t reference,
                              const struct ping *pings, size_t count);
 
 /* These copy. */
-void batch_builder_add_gap(struct batch_builder *draft, const Ct__Gap *gap);
-void batch_builder_add_stack(struct batch_builder *draft, const Ct__Stack *stack);
-void batch_builder_add_window(struct batch_builder *draft, const Ct__Window *window);
+void batch_builder_add_gap(struct batch_builder *batch, const Ct__Gap *gap);
+void batch_builder_add_stack(struct batch_builder *batch, const Ct__Stack *stack);
+void batch_builder_add_window(struct batch_builder *batch, const Ct__Window *window);
 
 /* Packs the batch into `out`, and starts the next. */
-int batch_builder_finish(struct batch_builder *draft, Ct__Origin origin, struct buffer *out,
+int batch_builder_finish(struct batch_builder *batch, Ct__Origin origin, struct buffer *out,
                          struct error *err);
 
 #endif

@@ -64,9 +64,9 @@ static bool is_inside(const void *context, int64_t first_ns, int64_t last_ns)
 }
 
 void dropped_detail_report(struct dropped_detail *dropped, const Ct__Window *window,
-                           int64_t keep_ns, struct batch_builder *draft)
+                           int64_t keep_ns, struct batch_builder *batch)
 {
-    int64_t end_ns = MIN(window->end_ns, batch_builder_now_ns(draft));
+    int64_t end_ns = MIN(window->end_ns, batch_builder_now_ns(batch));
     struct dropped_detail inside = {.cap_bytes = dropped->cap_bytes};
 
     if (dropped->until_ns > MAX(window->start_ns, end_ns - keep_ns) && dropped->until_ns <= end_ns)
@@ -74,15 +74,15 @@ void dropped_detail_report(struct dropped_detail *dropped, const Ct__Window *win
     for (const Ct__Gap *gap = dropped->gaps.items; gap != ARRAY_END(dropped->gaps); gap++) {
         if (!is_inside(window, gap->first_ns, gap->last_ns))
             continue;
-        batch_builder_add_gap(draft, gap);
+        batch_builder_add_gap(batch, gap);
         inside.until_ns = MAX(inside.until_ns, gap->last_ns);
     }
     dropped_detail_forget(dropped, is_inside, window);
     if (!inside.until_ns)
         return;
-    struct error text = dropped_detail_describe(&inside, draft->source.host, keep_ns, end_ns);
+    struct error text = dropped_detail_describe(&inside, batch->source.host, keep_ns, end_ns);
 
-    batch_builder_add_note(draft, 0, text.message, false);
+    batch_builder_add_note(batch, 0, text.message, false);
     if (inside.until_ns == dropped->until_ns)
         dropped->until_ns = 0;
 }

@@ -26,6 +26,6 @@ struct error dropped_detail_describe(const struct dropped_detail *dropped, const
 
 /* Moves the gaps of this window into the draft, with a note if it is shorter than `keep_ns`. */
 void dropped_detail_report(struct dropped_detail *dropped, const Ct__Window *window,
-                           int64_t keep_ns, struct batch_builder *draft);
+                           int64_t keep_ns, struct batch_builder *batch);
 
 #endif

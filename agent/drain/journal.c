@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "agent/probe/ring.h"
-#include "store/event.h"
 
 static int load(struct journal *journal, const char *directory, struct error *err)
 {
@@ -34,14 +33,14 @@ static struct path path_in(const char *directory)
     return path_format("%s/" ORPHAN_RINGS_JOURNAL, directory);
 }
 
-static int reopen(int fd)
+int journal_reopen(int fd)
 {
     return open(path_format("/proc/self/fd/%d", fd).text, O_RDWR | O_CLOEXEC);
 }
 
 int journal_open(struct journal *journal, int given, const char *directory, struct error *err)
 {
-    journal->fd = reopen(given);
+    journal->fd = journal_reopen(given);
     if (journal->fd >= 0)
         close(given);
     while (journal->fd >= 0 && flock(journal->fd, LOCK_EX) < 0 && errno == EINTR)
@@ -60,14 +59,14 @@ bool journal_is_in_place(const struct journal *journal, const char *directory)
 void journal_restore(struct journal *journal, const char *directory,
                      void (*announce)(void *context), void *context)
 {
-    struct path path = path_in(directory), draft = path_format("%s.new", path.text);
-    int fd = open(draft.text, O_RDWR | O_CREAT | O_CLOEXEC, 0600), old = journal->fd;
+    struct path path = path_in(directory), temporary = path_format("%s.new", path.text);
+    int fd = open(temporary.text, O_RDWR | O_CREAT | O_CLOEXEC, 0600), old = journal->fd;
 
     if (fd < 0)
         return;
     if (flock(fd, LOCK_EX | LOCK_NB) < 0 ||
         file_write_all(fd, &journal->page, sizeof(journal->page)) < 0 ||
-        rename(draft.text, path.text) < 0) {
+        rename(temporary.text, path.text) < 0) {
         close(fd);
         return;
     }
@@ -76,11 +75,6 @@ void journal_restore(struct journal *journal, const char *directory,
     /* Whoever has missed that must not go on from an old page. */
     if (old >= 0 && ftruncate(old, 0) == 0)
         close(old);
-}
-
-int journal_share(const struct journal *journal)
-{
-    return reopen(journal->fd);
 }
 
 int journal_peek(struct journal *journal, const char *directory, struct error *err)
@@ -94,9 +88,9 @@ int journal_peek(struct journal *journal, const char *directory, struct error *e
                          directory);
     int rc = load(journal, directory, err);
 
-    return rc < 0 || journal->resumes
-               ? rc
-               : error_set(err, -EBADMSG, "%s/" ORPHAN_RINGS_JOURNAL " is damaged", directory);
+    if (rc == 0 && !journal->resumes)
+        return error_set(err, -EBADMSG, "%s/" ORPHAN_RINGS_JOURNAL " is damaged", directory);
+    return rc;
 }
 
 void journal_save(struct journal *journal)
@@ -104,11 +98,4 @@ void journal_save(struct journal *journal)
     journal->page.saved = clock_read_pair();
     if (journal->fd >= 0 && lseek(journal->fd, 0, SEEK_SET) == 0)
         file_write_all(journal->fd, &journal->page, sizeof(journal->page));
-}
-
-void journal_close(struct journal *journal)
-{
-    if (journal->fd >= 0)
-        close(journal->fd);
-    journal->fd = -1;
 }

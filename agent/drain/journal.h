@@ -45,12 +45,11 @@ void journal_restore(struct journal *journal, const char *directory,
                      void (*announce)(void *context), void *context);
 
 /* Returns a new descriptor, which does not share the lock, or -1. */
-int journal_share(const struct journal *journal);
+int journal_reopen(int fd);
 
 /* For reading only. -EBUSY if its agent lives. Close it even if this fails. */
 int journal_peek(struct journal *journal, const char *directory, struct error *err);
 
 void journal_save(struct journal *journal);
-void journal_close(struct journal *journal);
 
 #endif

@@ -1,11 +1,10 @@
 #include "agent/drain/keep_last.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/process/descriptor.h"
 #include "base/text.h"
 #include "store/trim/drop_detail.h"
 
@@ -32,22 +31,13 @@ void keep_last_free(struct keep_last *recent)
     buffer_free(&recent->packed);
 }
 
-static int read_held(const char *path, struct buffer *bytes, Ct__Batch **batch, struct error *err)
+static int read_held(const char *path, struct buffer *bytes, Ct__Batch **message, struct error *err)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct stat status;
-    ssize_t size = -1;
+    int rc = descriptor_read_and_close(open(path, O_RDONLY | O_CLOEXEC), MESSAGE_MAX_BYTES, bytes);
 
-    bytes->size = 0;
-    if (fd >= 0 && fstat(fd, &status) == 0 && status.st_size <= MESSAGE_MAX_BYTES &&
-        buffer_reserve(bytes, (size_t)status.st_size))
-        size = file_read_at(fd, bytes->data, (size_t)status.st_size, 0);
-    int rc = size < 0 ? error_system(err, "cannot read %s", path) : 0;
-
-    if (fd >= 0)
-        close(fd);
-    bytes->size = (size_t)MAX(size, 0);
-    return rc < 0 ? rc : batch_unpack(bytes, batch, err);
+    if (rc < 0)
+        return error_set(err, rc, "cannot read %s: %s", path, strerror(-rc));
+    return batch_unpack(bytes, message, err);
 }
 
 /* The memory that the packed batch takes as a file. */
@@ -58,13 +48,13 @@ static int64_t file_bytes(const struct keep_last *recent)
 }
 
 /* Lists the packed batch as held, whether or not its file can be written. */
-static bool remember(struct keep_last *recent, const Ct__Batch *batch)
+static bool remember(struct keep_last *recent, const Ct__Batch *message)
 {
-    struct held_batch held = {batch->number, batch->raw_ns, 0, file_bytes(recent), {0}};
+    struct held_batch held = {message->number, message->raw_ns, 0, file_bytes(recent), {0}};
     bool done = true;
 
-    for (size_t i = 0; i < batch->n_processes && done; i++) {
-        const Ct__Process *process = batch->processes[i];
+    for (size_t i = 0; i < message->n_processes && done; i++) {
+        const Ct__Process *process = message->processes[i];
         Ct__Gap gap = CT__GAP__INIT;
 
         if (!process->rows)
@@ -93,60 +83,57 @@ void keep_last_resume(struct keep_last *recent, uint64_t spooled)
 {
     DIR *listing = opendir(recent->directory);
 
-    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-        const char *name = entry->d_name;
+    for (const char *name; (name = directory_next(listing));) {
         int64_t number = text_take_number(&name);
-        Ct__Batch *batch = NULL;
+        Ct__Batch *message = NULL;
         struct error ignored;
 
         /* The events of a later one are still in the rings. */
         if (number > 0 && (uint64_t)number <= spooled && !strcmp(name, SUFFIX) &&
-            read_held(path_of(recent, (uint64_t)number).text, &recent->packed, &batch, &ignored) ==
-                0)
-            remember(recent, batch);
-        message_free(batch);
+            read_held(path_of(recent, (uint64_t)number).text, &recent->packed, &message,
+                      &ignored) == 0)
+            remember(recent, message);
+        message_free(message);
     }
-    if (listing)
-        closedir(listing);
     ARRAY_SORT(recent->held, compare_held);
 }
 
-void keep_last_disown(const struct keep_last *recent, uint64_t number)
+void keep_last_discard(const struct keep_last *recent, uint64_t number)
 {
     unlink(path_of(recent, number).text);
 }
 
-struct sifting {
+struct detail_filter {
     struct keep_last *recent;
-    struct batch_builder *draft;
+    struct batch_builder *batch;
 };
 
-static int sift_row(void *context, uint32_t process, uint64_t id, struct event *event,
-                    struct error *err)
+static int filter_row(void *context, uint32_t process, uint64_t id, struct event *event,
+                      struct error *err)
 {
-    struct sifting *s = context;
-    const struct string_table *names = columns_writer_names(s->draft->columns);
+    struct detail_filter *s = context;
+    const struct string_table *names = columns_writer_names(s->batch->columns);
 
     if (!event_is_detail(event, string_table_get(names, event->name)))
         return columns_writer_copy(s->recent->summary, process, id, event, names)
                    ? 1
                    : error_no_memory(err);
-    s->draft->processes.items[process]->rows--;
+    s->batch->processes.items[process]->rows--;
     batch_count_row(&s->recent->processes.items[process], event->start_ns, event->end_ns);
     return 0;
 }
 
-static bool list_processes(struct keep_last *recent, const struct batch_builder *draft)
+static bool list_processes(struct keep_last *recent, const struct batch_builder *batch)
 {
     recent->processes.count = recent->listed.count = 0;
-    if (!ARRAY_RESERVE(recent->processes, draft->processes.count) ||
-        !ARRAY_RESERVE(recent->listed, draft->processes.count))
+    if (!ARRAY_RESERVE(recent->processes, batch->processes.count) ||
+        !ARRAY_RESERVE(recent->listed, batch->processes.count))
         return false;
-    for (size_t i = 0; i < draft->processes.count; i++) {
+    for (size_t i = 0; i < batch->processes.count; i++) {
         Ct__Process *process = &recent->processes.items[recent->processes.count++];
 
         ct__process__init(process);
-        process->id = draft->processes.items[i]->id;
+        process->id = batch->processes.items[i]->id;
         process->rank = -1;
         recent->listed.items[recent->listed.count++] = process;
     }
@@ -230,35 +217,34 @@ static bool write_file(const char *path, const struct buffer *bytes)
     int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     bool is_written = fd >= 0 && file_write_all(fd, bytes->data, bytes->size) == 0;
 
-    if (fd >= 0)
-        close(fd);
+    descriptor_close(&fd);
     return is_written;
 }
 
-static int write_held(struct keep_last *recent, const struct batch_builder *draft,
+static int write_held(struct keep_last *recent, const struct batch_builder *batch,
                       const struct keep_last_limits *limits, int64_t cap, struct error *err)
 {
-    struct batch_source source = draft->source;
-    Ct__Batch batch = batch_next(&source, CT__ORIGIN__ORIGIN_AGENT);
-    struct path path = path_of(recent, batch.number);
+    struct batch_source source = batch->source;
+    Ct__Batch message = batch_next(&source, CT__ORIGIN__ORIGIN_AGENT);
+    struct path path = path_of(recent, message.number);
 
-    batch.is_recalled = true;
-    batch.events = (ProtobufCBinaryData){recent->events.size, (uint8_t *)recent->events.data};
-    BATCH_LEND(batch, processes, recent->listed);
-    if (!message_pack(&batch, &recent->packed))
+    message.is_recalled = true;
+    message.events = (ProtobufCBinaryData){recent->events.size, (uint8_t *)recent->events.data};
+    BATCH_LEND(message, processes, recent->listed);
+    if (!message_pack(&message, &recent->packed))
         return error_no_memory(err);
     bool fits = file_bytes(recent) <= cap;
 
     if (fits)
         make_room(recent, limits, cap, file_bytes(recent));
-    if (!remember(recent, &batch))
+    if (!remember(recent, &message))
         return error_no_memory(err);
     if (!fits || !write_file(path.text, &recent->packed))
         drop(recent, recent->held.count - 1, limits->keep_ns, fits && errno == ENOENT ? -1 : cap);
     return 0;
 }
 
-int keep_last_hold(struct keep_last *recent, struct batch_builder *draft,
+int keep_last_hold(struct keep_last *recent, struct batch_builder *batch,
                    const struct keep_last_limits *limits, struct error *err)
 {
     int64_t cap = cap_bytes(recent, limits->budget);
@@ -266,20 +252,21 @@ int keep_last_hold(struct keep_last *recent, struct batch_builder *draft,
     make_room(recent, limits, cap, 0);
     if (!recent->summary)
         recent->summary = columns_writer_create();
-    if (!recent->summary || draft->failed || !list_processes(recent, draft))
+    if (!recent->summary || batch->failed || !list_processes(recent, batch))
         return error_no_memory(err);
-    struct columns_writer *detail = draft->columns;
-    int sifted = columns_writer_sift(detail, sift_row, &(struct sifting){recent, draft}, err);
+    struct columns_writer *detail = batch->columns;
+    int sifted =
+        columns_writer_sift(detail, filter_row, &(struct detail_filter){recent, batch}, err);
     int rc = columns_writer_encode(detail, &recent->events, err);
 
-    draft->columns = recent->summary;
+    batch->columns = recent->summary;
     recent->summary = detail;
-    draft->holds_back = true;
+    batch->holds_back = true;
     if (sifted < 0)
         return sifted;
     if (rc < 0 || !recent->events.size)
         return rc;
-    return write_held(recent, draft, limits, cap, err);
+    return write_held(recent, batch, limits, cap, err);
 }
 
 void keep_last_forget(struct keep_last *recent, size_t at, bool remove)
@@ -303,14 +290,14 @@ void keep_last_span_before(int64_t communicated_ns, int64_t keep_ns, int64_t *fr
 int keep_last_load(const struct keep_last *recent, size_t at, struct batch_source *source,
                    struct buffer *out, struct error *err)
 {
-    Ct__Batch *batch = NULL;
-    int rc = read_held(path_of(recent, recent->held.items[at].number).text, out, &batch, err);
+    Ct__Batch *message = NULL;
+    int rc = read_held(path_of(recent, recent->held.items[at].number).text, out, &message, err);
 
     if (rc < 0)
         return rc;
-    batch->number = source->batches + 1;
-    rc = message_pack(batch, out) ? 0 : error_no_memory(err);
+    message->number = source->batches + 1;
+    rc = message_pack(message, out) ? 0 : error_no_memory(err);
     source->batches += rc == 0;
-    message_free(batch);
+    message_free(message);
     return rc;
 }

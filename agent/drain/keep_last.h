@@ -35,7 +35,7 @@ void keep_last_free(struct keep_last *recent);
 void keep_last_resume(struct keep_last *recent, uint64_t spooled);
 
 /* Removes what a killed agent held for a batch that it did not spool. */
-void keep_last_disown(const struct keep_last *recent, uint64_t number);
+void keep_last_discard(const struct keep_last *recent, uint64_t number);
 
 struct keep_last_limits {
     int64_t now_ns, keep_ns;
@@ -45,7 +45,7 @@ struct keep_last_limits {
 
 /* Just before the draft is finished: holds back all but its summary, and drops older detail to stay
  * within the limits. */
-int keep_last_hold(struct keep_last *recent, struct batch_builder *draft,
+int keep_last_hold(struct keep_last *recent, struct batch_builder *batch,
                    const struct keep_last_limits *limits, struct error *err);
 
 /* The time before a hang. */

@@ -8,43 +8,43 @@
 /* The job's core has written them, so each line is a cache miss. */
 #define PREFETCH_BYTES 512
 
-void ring_decoder_start(struct ring_decoder *records, struct batch_builder *draft)
+void ring_decoder_start(struct ring_decoder *decoder, struct batch_builder *batch)
 {
-    records->position = batch_builder_list(draft, records->process);
-    records->names = columns_writer_names(draft->columns);
-    memset(records->text_cache, 0, sizeof(records->text_cache));
-    memset(records->name_cache, 0, sizeof(records->name_cache));
+    decoder->position = batch_builder_list(batch, decoder->process);
+    decoder->names = columns_writer_names(batch->columns);
+    memset(decoder->text_cache, 0, sizeof(decoder->text_cache));
+    memset(decoder->name_cache, 0, sizeof(decoder->name_cache));
 }
 
-static inline uint32_t table_name(struct ring_decoder *records, uint64_t offset)
+static inline uint32_t table_name(struct ring_decoder *decoder, uint64_t offset)
 {
-    const char *table = ring_map_names(records->map);
+    const char *table = ring_map_names(decoder->map);
 
-    if (!offset || offset >= records->map->opened.names_bytes)
+    if (!offset || offset >= decoder->map->opened.names_bytes)
         return 0;
-    __typeof__(&records->name_cache[0]) slot = &records->name_cache[offset % RING_NAME_CACHE_SLOTS];
+    __typeof__(&decoder->name_cache[0]) slot = &decoder->name_cache[offset % RING_NAME_CACHE_SLOTS];
     if (slot->offset != offset) {
         slot->offset = (uint32_t)offset;
         slot->id =
-            string_table_add(records->names, table + offset,
-                             MIN(records->map->opened.names_bytes - offset, RING_MAX_TEXT_BYTES));
+            string_table_add(decoder->names, table + offset,
+                             MIN(decoder->map->opened.names_bytes - offset, RING_MAX_TEXT_BYTES));
     }
     return slot->id;
 }
 
 /* `words` reaches to the end of the text's last word, whose spare bytes hold anything. */
-static uint32_t inline_name(struct ring_decoder *records, const uint64_t *words, size_t size_bytes)
+static uint32_t inline_name(struct ring_decoder *decoder, const uint64_t *words, size_t size_bytes)
 {
     size_t last = (size_bytes - 1) / 8;
 
     if (last >= RING_CACHED_TEXT_WORDS)
-        return string_table_add(records->names, (const char *)words, size_bytes);
+        return string_table_add(decoder->names, (const char *)words, size_bytes);
     uint64_t tail = words[last] & htole64(UINT64_MAX >> 8 * (-size_bytes % 8)), hash = tail;
 
     for (size_t i = 0; i < last; i++)
         hash = hash * 31 + words[i];
     struct cached_text *slot =
-        &records->text_cache[hash * 0x9e3779b97f4a7c15u >> (64 - RING_TEXT_CACHE_BITS)];
+        &decoder->text_cache[hash * 0x9e3779b97f4a7c15u >> (64 - RING_TEXT_CACHE_BITS)];
     uint64_t differs = (slot->size_bytes ^ size_bytes) | (slot->words[last] ^ tail);
 
     for (size_t i = 0; i < last; i++)
@@ -53,19 +53,19 @@ static uint32_t inline_name(struct ring_decoder *records, const uint64_t *words,
         memcpy(slot->words, words, last * 8);
         slot->words[last] = tail;
         slot->size_bytes = (uint32_t)size_bytes;
-        slot->id = string_table_add(records->names, (const char *)slot->words, size_bytes);
+        slot->id = string_table_add(decoder->names, (const char *)slot->words, size_bytes);
     }
     return slot->id;
 }
 
-static void take_words(struct ring_decoder *records, struct batch_builder *draft,
-                       enum ring_record_kind kind, uint32_t thread, const char *text)
+static void take_text_record(struct ring_decoder *decoder, struct batch_builder *batch,
+                             enum ring_record_kind kind, uint32_t thread, const char *text)
 {
     if (kind == RECORD_THREAD_NAME) {
-        batch_builder_name_thread(draft, records->process->id, thread, text);
+        batch_builder_name_thread(batch, decoder->process->id, thread, text);
     } else {
-        batch_builder_add_note(draft, records->process->id, text, false);
-        records->on_note(records->context, records->process->launch, text);
+        batch_builder_add_note(batch, decoder->process->id, text, false);
+        decoder->on_note(decoder->context, decoder->process->launch, text);
     }
 }
 
@@ -99,7 +99,7 @@ static inline bool copy_out(const char *bytes, size_t available, struct ring_rec
 
 /* `values` begins with the count of extended fields. The job could change that count meanwhile, so
  * it is read once and limited to the room in the record. Returns the end of the fields. */
-__attribute__((noinline, cold)) static const void *add_extended_fields(struct ring_decoder *records,
+__attribute__((noinline, cold)) static const void *add_extended_fields(struct ring_decoder *decoder,
                                                                        const int64_t *values,
                                                                        const char *end,
                                                                        struct fields *fields)
@@ -114,46 +114,46 @@ __attribute__((noinline, cold)) static const void *add_extended_fields(struct ri
         int64_t value = added.value[field];
 
         if (field_is_stored_as_name(field))
-            value = table_name(records, (uint64_t)value);
+            value = table_name(decoder, (uint64_t)value);
         fields_set(fields, field, value);
     }
     return values;
 }
 
 /* Adds the fields of the record at `bytes`, and returns the end of their values. */
-static inline const void *add_fields(struct ring_decoder *records, const char *bytes,
+static inline const void *add_fields(struct ring_decoder *decoder, const char *bytes,
                                      const struct ring_record *record, struct fields *fields)
 {
     const int64_t *values = (const int64_t *)(bytes + sizeof(*record));
 
     values = fields_unpack(fields, record->present & ~FIELD_BIT(FIELD_EXTENDED), values);
     FIELD_BITS_EACH (field, record->present & FIELDS_STORED_AS_NAMES)
-        fields->value[field] = table_name(records, (uint64_t)fields->value[field]);
+        fields->value[field] = table_name(decoder, (uint64_t)fields->value[field]);
     if (!mask_has_extended(record->present))
         return values;
     const char *end = bytes + record->size_bytes - text_bytes_of(record);
 
-    return add_extended_fields(records, values, end, fields);
+    return add_extended_fields(decoder, values, end, fields);
 }
 
 /* Most events end before the next begins, and taking both halves at once costs far less. Returns
  * the size of the record at `bytes` if that is this event's end, or else 0. */
-static inline size_t join_end(struct ring_decoder *records, const char *bytes, size_t available,
+static inline size_t join_end(struct ring_decoder *decoder, const char *bytes, size_t available,
                               uint64_t id, struct event *event)
 {
     struct ring_record end;
 
     if (!copy_out(bytes, available, &end) || end.kind != RECORD_END || end.id != id)
         return 0;
-    add_fields(records, bytes, &end, &event->fields);
+    add_fields(decoder, bytes, &end, &event->fields);
     event->shape = SHAPE_SLICE;
     event->end_ns = CLAMP(end.time_ns, event->start_ns, EVENT_MAX_NS);
     return end.size_bytes;
 }
 
 /* Returns how many bytes it took, or 0 if the record is malformed. */
-__attribute__((always_inline)) static inline size_t take_next(struct ring_decoder *records,
-                                                              struct batch_builder *draft,
+__attribute__((always_inline)) static inline size_t take_next(struct ring_decoder *decoder,
+                                                              struct batch_builder *batch,
                                                               uint32_t thread, const char *bytes,
                                                               size_t available)
 {
@@ -167,15 +167,15 @@ __attribute__((always_inline)) static inline size_t take_next(struct ring_decode
     if (!copy_out(bytes, available, &record))
         return 0;
     event.fields.present = 0;
-    const void *text = add_fields(records, bytes, &record, &event.fields);
+    const void *text = add_fields(decoder, bytes, &record, &event.fields);
     size_t size = record.size_bytes, text_bytes = text_bytes_of(&record);
 
     event.name =
-        text_bytes ? inline_name(records, text, text_bytes) : table_name(records, record.name);
+        text_bytes ? inline_name(decoder, text, text_bytes) : table_name(decoder, record.name);
     event.track = (uint32_t)fields_get(&event.fields, FIELD_THREAD, thread);
     if (record.kind == RECORD_THREAD_NAME || record.kind == RECORD_NOTE) {
-        take_words(records, draft, record.kind, event.track,
-                   string_table_get(records->names, event.name));
+        take_text_record(decoder, batch, record.kind, event.track,
+                         string_table_get(decoder->names, event.name));
         return size;
     }
     event.category = record.category;
@@ -184,22 +184,22 @@ __attribute__((always_inline)) static inline size_t take_next(struct ring_decode
     if (record.kind == RECORD_SLICE)
         event.end_ns = CLAMP(record.end_ns, event.start_ns, EVENT_MAX_NS);
     if (record.kind == RECORD_BEGIN)
-        size += join_end(records, bytes + size, available - size, record.id, &event);
+        size += join_end(decoder, bytes + size, available - size, record.id, &event);
     event.fields.present &= ~FIELD_BIT(FIELD_THREAD);
-    batch_builder_add_event(draft, records->position, record.id, &event);
+    batch_builder_add_event(batch, decoder->position, record.id, &event);
     return size;
 }
 
 /* Flattened, so that an event reaches its row without passing through memory. */
-__attribute__((flatten)) bool ring_decoder_take(struct ring_decoder *records,
-                                                struct batch_builder *draft, uint32_t thread,
+__attribute__((flatten)) bool ring_decoder_take(struct ring_decoder *decoder,
+                                                struct batch_builder *batch, uint32_t thread,
                                                 const char *chunk, uint32_t *at, uint32_t end)
 {
     for (size_t count = 0; *at < end; count++) {
-        if (count % RECORDS_PER_CHECK == 0 && batch_builder_is_full(draft))
+        if (count % RECORDS_PER_CHECK == 0 && batch_builder_is_full(batch))
             break;
         __builtin_prefetch(chunk + MIN(*at + PREFETCH_BYTES, end - 1));
-        size_t size = take_next(records, draft, thread, chunk + *at, end - *at);
+        size_t size = take_next(decoder, batch, thread, chunk + *at, end - *at);
 
         if (!size)
             return false;

@@ -34,11 +34,11 @@ struct ring_decoder {
 };
 
 /* Lists the process in a new draft. */
-void ring_decoder_start(struct ring_decoder *records, struct batch_builder *draft);
+void ring_decoder_start(struct ring_decoder *decoder, struct batch_builder *batch);
 
 /* Takes the records of a chunk from *at, which it moves on, until `end` or until the draft is full.
  * Both are multiples of 8. Returns false if it stopped at one that is malformed. */
-bool ring_decoder_take(struct ring_decoder *records, struct batch_builder *draft, uint32_t thread,
+bool ring_decoder_take(struct ring_decoder *decoder, struct batch_builder *batch, uint32_t thread,
                        const char *chunk, uint32_t *at, uint32_t end);
 
 #endif

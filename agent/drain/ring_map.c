@@ -2,11 +2,10 @@
 
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/array.h"
-#include "base/file.h"
+#include "base/process/descriptor.h"
 
 static struct ring_map *volatile open_maps;
 static uintptr_t page_bytes;
@@ -88,6 +87,5 @@ void ring_map_close(struct ring_map *map)
             break;
         }
     }
-    if (map->fd >= 0)
-        close(map->fd);
+    descriptor_close(&map->fd);
 }

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/process/descriptor.h"
 #include "base/process/exit_status.h"
 
 /* A ring keeps the memory of its first chunks, so that a thread always has one to go on in. */
@@ -25,15 +26,15 @@ struct waiting_chunk {
     uint32_t index;
 };
 
-struct progress {
+struct chunk_progress {
     uint32_t read_bytes, taken_bytes;
 };
 
 struct ring_reader {
     char *path;
     struct ring_map map;
-    struct ring_decoder records;
-    struct progress *progress; /* by chunk */
+    struct ring_decoder decoder;
+    struct chunk_progress *progress; /* by chunk */
     struct waiting_chunk *waiting;
     uint32_t used_chunks; /* the rest have never been claimed */
     uint32_t held_chunks; /* sealed and read, but not yet taken */
@@ -44,7 +45,7 @@ struct ring_reader {
     uint64_t listed_after; /* the number of drafts before the one that lists the process */
     uint64_t lost_taken;
     int watch; /* of the process, or -1 */
-    bool is_copy, is_near, abandoned;
+    bool is_copy, pid_is_local, abandoned;
 };
 
 static struct ring_chunk *chunk_at(const struct ring_reader *reader, uint32_t index)
@@ -100,11 +101,11 @@ static void resume(struct ring_reader *reader, uint64_t spooled)
         STORE(chunk->taken, mark);
         STORE(chunk->taking, mark);
         if (bytes && bytes <= committed_bytes(chunk) && mark == ring_bookmark(chunk, bytes))
-            reader->progress[i] = (struct progress){bytes, bytes};
+            reader->progress[i] = (struct chunk_progress){bytes, bytes};
     }
 }
 
-static void introduce(struct ring_reader *reader)
+static void copy_identity(struct ring_reader *reader)
 {
     struct ring_header *opened = &reader->map.opened;
 
@@ -115,9 +116,9 @@ static void introduce(struct ring_reader *reader)
     reader->process.attempt = (uint32_t)opened->attempt;
     reader->process.started_ns = CLAMP(opened->started_ns, 0, EVENT_MAX_NS);
     reader->process.program = opened->program;
-    reader->is_near = !reader->is_copy && opened->pid > 0 && opened->pid_namespace &&
-                      opened->pid_namespace == process_pid_namespace();
-    if (reader->is_near)
+    reader->pid_is_local = !reader->is_copy && opened->pid > 0 && opened->pid_namespace &&
+                           opened->pid_namespace == process_pid_namespace();
+    if (reader->pid_is_local)
         reader->watch = process_watch(opened->pid);
 }
 
@@ -132,7 +133,7 @@ int ring_reader_open(int fd, const char *path, struct ring_history history,
         return error_no_memory(err);
     }
     ct__process__init(&reader->process);
-    reader->records =
+    reader->decoder =
         (struct ring_decoder){&reader->map, &reader->process, on_note, .context = context};
     reader->listed_after = UINT64_MAX;
     reader->watch = -1;
@@ -151,7 +152,7 @@ int ring_reader_open(int fd, const char *path, struct ring_history history,
         return rc < 0 ? rc : error_no_memory(err);
     }
     reader->room_chunks = reader->map.opened.chunk_count;
-    introduce(reader);
+    copy_identity(reader);
     resume(reader, history.spooled);
     *out = reader;
     return 0;
@@ -176,31 +177,30 @@ void ring_reader_close(struct ring_reader *reader)
     if (reader->path && ring_reader_is_spent(reader) && !reader->is_copy)
         discard(reader);
     ring_map_close(&reader->map);
-    if (reader->watch >= 0)
-        close(reader->watch);
+    descriptor_close(&reader->watch);
     free(reader->path);
     free(reader->progress);
     free(reader->waiting);
     free(reader);
 }
 
-static void list_process(struct ring_reader *reader, struct batch_builder *draft)
+static void list_process(struct ring_reader *reader, struct batch_builder *batch)
 {
-    if (reader->listed_after != draft->finished)
-        ring_decoder_start(&reader->records, draft);
-    reader->listed_after = draft->finished;
+    if (reader->listed_after != batch->finished)
+        ring_decoder_start(&reader->decoder, batch);
+    reader->listed_after = batch->finished;
 }
 
 /* Returns false if the draft is full before the chunk's end. */
-static bool drain_chunk(struct ring_reader *reader, struct batch_builder *draft, uint32_t index)
+static bool drain_chunk(struct ring_reader *reader, struct batch_builder *batch, uint32_t index)
 {
     struct ring_chunk *chunk = chunk_at(reader, index);
     const char *bytes = ring_map_bytes(&reader->map, index);
     uint32_t committed = committed_bytes(chunk), *at = &reader->progress[index].read_bytes;
     uint32_t thread = committed ? chunk->thread : 0;
 
-    list_process(reader, draft);
-    if (!ring_decoder_take(&reader->records, draft, thread, bytes, at, committed)) {
+    list_process(reader, batch);
+    if (!ring_decoder_take(&reader->decoder, batch, thread, bytes, at, committed)) {
         /* The rest of the chunk is given up. */
         atomic_fetch_add_explicit(&reader->map.header->lost, 1, memory_order_relaxed);
         *at = committed;
@@ -214,7 +214,7 @@ static void free_if_taken(struct ring_reader *reader, uint32_t index)
 
     if (!is_sealed(chunk) || reader->progress[index].taken_bytes < committed_bytes(chunk))
         return;
-    reader->progress[index] = (struct progress){0};
+    reader->progress[index] = (struct chunk_progress){0};
     STORE(chunk->committed_bytes, 0);
     /* First, since a count that is too high does no harm. */
     atomic_fetch_add_explicit(&reader->map.header->frees, 1, memory_order_relaxed);
@@ -246,7 +246,7 @@ static size_t find_waiting(struct ring_reader *reader)
     return count;
 }
 
-static void note_outliving(const struct ring_reader *reader, struct batch_builder *draft)
+static void note_outliving(const struct ring_reader *reader, struct batch_builder *batch)
 {
     struct error note;
 
@@ -254,10 +254,10 @@ static void note_outliving(const struct ring_reader *reader, struct batch_builde
                  "a process of %s outlived the command, and is not traced from a second after "
                  "that; have the command wait for it",
                  reader->process.program);
-    batch_builder_add_note(draft, 0, note.message, false);
+    batch_builder_add_note(batch, 0, note.message, false);
 }
 
-static void describe_end(struct ring_reader *reader, struct batch_builder *draft)
+static void describe_end(struct ring_reader *reader, struct batch_builder *batch)
 {
     Ct__Process *process = &reader->process;
     bool exited = LOAD(reader->map.header->exited);
@@ -266,22 +266,22 @@ static void describe_end(struct ring_reader *reader, struct batch_builder *draft
     process->end = exited ? CT__END__END_EXIT : CT__END__END_UNKNOWN;
     process->has_code = exited && status >= 0;
     process->code = process->has_code ? status & 0xff : 0;
-    if (reader->is_near && !reader->abandoned &&
-        process_fate((int)process->pid, reader->watch, &wait_status) == FATE_ENDED) {
+    if (reader->pid_is_local && !reader->abandoned &&
+        process_state((int)process->pid, reader->watch, &wait_status) == PROCESS_ENDED) {
         process->end = WIFSIGNALED(wait_status) ? CT__END__END_SIGNAL : CT__END__END_EXIT;
         process->code = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
         process->has_code = true;
     }
     if (reader->abandoned && !reader->is_copy && process->total_events &&
         flock(reader->map.fd, LOCK_SH | LOCK_NB) < 0)
-        note_outliving(reader, draft);
-    process->ended_ns = MAX(batch_builder_now_ns(draft), process->last_ns);
+        note_outliving(reader, batch);
+    process->ended_ns = MAX(batch_builder_now_ns(batch), process->last_ns);
     /* The calls that a killed process was in lasted until now. */
     if (!exited)
         process->last_ns = process->ended_ns;
 }
 
-static void update_process(struct ring_reader *reader, struct batch_builder *draft)
+static void update_process(struct ring_reader *reader, struct batch_builder *batch)
 {
     struct ring_header *header = reader->map.header;
     Ct__Process *process = &reader->process;
@@ -295,14 +295,14 @@ static void update_process(struct ring_reader *reader, struct batch_builder *dra
     lost = CLAMP(lost, process->lost, MAX_COUNT);
     if (reader->listed_after == UINT64_MAX || rank != process->rank || lost != process->lost ||
         reset_ns != process->reset_ns)
-        list_process(reader, draft);
+        list_process(reader, batch);
     process->rank = rank;
     process->size = size > 0 && size <= JOB_MAX_RANKS ? (uint32_t)size : 0;
     process->lost = lost;
     process->reset_ns = reset_ns;
 }
 
-bool ring_reader_drain(struct ring_reader *reader, struct batch_builder *draft)
+bool ring_reader_drain(struct ring_reader *reader, struct batch_builder *batch)
 {
     if (ring_reader_is_spent(reader))
         return false;
@@ -312,36 +312,36 @@ bool ring_reader_drain(struct ring_reader *reader, struct batch_builder *draft)
     find_used(reader);
     size_t count = find_waiting(reader), done = 0;
 
-    while (done < count && drain_chunk(reader, draft, reader->waiting[done].index))
+    while (done < count && drain_chunk(reader, batch, reader->waiting[done].index))
         done++;
-    update_process(reader, draft);
+    update_process(reader, batch);
     if (ended && done == count) {
-        list_process(reader, draft);
-        describe_end(reader, draft);
+        list_process(reader, batch);
+        describe_end(reader, batch);
         return false;
     }
     return done < count || reader->held_chunks > reader->room_chunks / 4;
 }
 
-static void add_gap(struct ring_reader *reader, struct batch_builder *draft)
+static void add_gap(struct ring_reader *reader, struct batch_builder *batch)
 {
     struct ring_header *header = reader->map.header;
     int64_t from_ns = atomic_exchange_explicit(&header->lost_from_ns, 0, memory_order_relaxed);
-    int64_t until_ns = LOAD(header->lost_until_ns), now_ns = batch_builder_now_ns(draft);
+    int64_t until_ns = LOAD(header->lost_until_ns), now_ns = batch_builder_now_ns(batch);
     Ct__Gap gap = CT__GAP__INIT;
 
     gap.process = reader->process.id;
     gap.events = reader->process.lost - reader->lost_taken;
     gap.last_ns = until_ns > 0 && until_ns < EVENT_MAX_NS ? until_ns : now_ns;
     gap.first_ns = from_ns > 0 && from_ns < gap.last_ns ? from_ns : gap.last_ns;
-    batch_builder_add_gap(draft, &gap);
+    batch_builder_add_gap(batch, &gap);
 }
 
-void ring_reader_prepare(struct ring_reader *reader, struct batch_builder *draft)
+void ring_reader_prepare(struct ring_reader *reader, struct batch_builder *batch)
 {
-    if (reader->listed_after != draft->finished)
+    if (reader->listed_after != batch->finished)
         return;
-    STORE(reader->map.header->taking_batch, draft->source.batches + 1);
+    STORE(reader->map.header->taking_batch, batch->source.batches + 1);
     for (uint32_t i = 0; i < reader->used_chunks; i++) {
         struct ring_chunk *chunk = chunk_at(reader, i);
 
@@ -352,7 +352,7 @@ void ring_reader_prepare(struct ring_reader *reader, struct batch_builder *draft
     STORE(reader->map.header->events_taking, reader->process.total_events);
     STORE(reader->map.header->lost_taking, reader->process.lost);
     if (reader->process.lost > reader->lost_taken)
-        add_gap(reader, draft);
+        add_gap(reader, batch);
     reader->lost_taken = reader->process.lost;
 }
 
@@ -364,7 +364,7 @@ void ring_reader_commit(struct ring_reader *reader)
      * is free. */
     for (int pass = 0; pass < 2; pass++) {
         for (uint32_t i = 0; i < reader->used_chunks; i++) {
-            struct progress *progress = &reader->progress[i];
+            struct chunk_progress *progress = &reader->progress[i];
             struct ring_chunk *chunk = chunk_at(reader, i);
 
             if (progress->read_bytes <= progress->taken_bytes || (!pass && !is_sealed(chunk)))
@@ -475,16 +475,16 @@ const Ct__Process *ring_reader_process(const struct ring_reader *reader)
     return &reader->process;
 }
 
-bool ring_reader_is_near(const struct ring_reader *reader)
+bool ring_reader_pid_is_local(const struct ring_reader *reader)
 {
-    return reader->is_near;
+    return reader->pid_is_local;
 }
 
 bool ring_reader_can_wait(const struct ring_reader *reader, int *watch)
 {
     *watch = reader->watch;
     return (int64_t)reader->room_chunks * RING_CHUNK_BYTES > RING_DEFAULT_BYTES * 3 / 4 &&
-           (reader->watch >= 0 || !ring_reader_is_near(reader));
+           (reader->watch >= 0 || !ring_reader_pid_is_local(reader));
 }
 
 int64_t ring_reader_keep_ns(const struct ring_reader *reader)

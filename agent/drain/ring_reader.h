@@ -28,10 +28,10 @@ void ring_reader_close(struct ring_reader *reader);
 
 /* Reads records into the draft, which borrows from the reader until it is finished. Returns true if
  * that is due: the draft is full, or the ring needs its room back. */
-bool ring_reader_drain(struct ring_reader *reader, struct batch_builder *draft);
+bool ring_reader_drain(struct ring_reader *reader, struct batch_builder *batch);
 
 /* Just before the draft is finished; and once it is in the spool. */
-void ring_reader_prepare(struct ring_reader *reader, struct batch_builder *draft);
+void ring_reader_prepare(struct ring_reader *reader, struct batch_builder *batch);
 void ring_reader_commit(struct ring_reader *reader);
 
 /* A time in which a paused process is to record. */
@@ -63,7 +63,7 @@ void ring_reader_request_gpu_flush(struct ring_reader *reader);
 const Ct__Process *ring_reader_process(const struct ring_reader *reader);
 
 /* Whether the process's pid means it here too. */
-bool ring_reader_is_near(const struct ring_reader *reader);
+bool ring_reader_pid_is_local(const struct ring_reader *reader);
 
 /* Whether the ring is large enough to be drained seldom, and the process's end would not be missed
  * then. *watch becomes a descriptor that can be read once it has ended, or -1. */

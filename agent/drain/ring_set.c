@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "agent/probe/ring.h"
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
 
@@ -26,11 +24,11 @@ void ring_set_free(struct ring_set *rings)
 }
 
 /* Nobody may be listening yet, so the batch tells it too, and the file stays until that is safe. */
-static void refuse(struct ring_set *rings, const char *name, struct batch_builder *draft,
+static void refuse(struct ring_set *rings, const char *name, struct batch_builder *batch,
                    struct error *err)
 {
     error_format(err, "a process is not traced: %s", err->message);
-    batch_builder_add_note(draft, 0, err->message, false);
+    batch_builder_add_note(batch, 0, err->message, false);
     rings->on_note(rings->context, 0, err->message);
     if (!rings->history.is_copy)
         string_table_add_string(&rings->refused, name);
@@ -44,7 +42,7 @@ static bool make_known(struct ring_set *rings, const char *name)
 }
 
 /* The link stays, so that further processes with the same warning do not repeat it. */
-static void take_warning(struct ring_set *rings, const char *name, struct batch_builder *draft)
+static void take_warning(struct ring_set *rings, const char *name, struct batch_builder *batch)
 {
     uint64_t launch = strtoull(name, NULL, 16);
     char text[1024] = "";
@@ -52,12 +50,12 @@ static void take_warning(struct ring_set *rings, const char *name, struct batch_
     if (!make_known(rings, name) ||
         readlink(path_format("%s/%s", rings->directory, name).text, text, sizeof(text) - 1) <= 0)
         return;
-    batch_builder_add_note(draft, launch, text, false);
+    batch_builder_add_note(batch, launch, text, false);
     rings->on_note(rings->context, launch, text);
 }
 
 /* Takes over the descriptor. */
-static void open_ring(struct ring_set *rings, const char *name, int fd, struct batch_builder *draft)
+static void open_ring(struct ring_set *rings, const char *name, int fd, struct batch_builder *batch)
 {
     struct path path = path_format("%s/%s", rings->directory, name);
     struct named_ring ring = {.name_hash = hash_string(name)};
@@ -73,13 +71,13 @@ static void open_ring(struct ring_set *rings, const char *name, int fd, struct b
     if (rc == 0)
         rings->open.items[rings->open.count++] = ring;
     else if (rc != -EALREADY)
-        refuse(rings, name, draft, &err);
+        refuse(rings, name, batch, &err);
     else if (!rings->history.is_copy)
         unlink(path.text);
 }
 
 static void open_by_name(struct ring_set *rings, int directory_fd, const char *name,
-                         struct batch_builder *draft)
+                         struct batch_builder *batch)
 {
     int mode = rings->history.is_copy ? O_RDONLY : O_RDWR;
     struct error err;
@@ -89,17 +87,17 @@ static void open_by_name(struct ring_set *rings, int directory_fd, const char *n
     int fd = openat(directory_fd, name, mode | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
 
     if (fd >= 0) {
-        open_ring(rings, name, fd, draft);
+        open_ring(rings, name, fd, batch);
     } else if (errno != ENOENT) {
         error_format_errno(&err, "cannot open %s/%s", rings->directory, name);
         if (make_known(rings, name))
-            refuse(rings, name, draft, &err);
+            refuse(rings, name, batch, &err);
     }
 }
 
-void ring_set_adopt(struct ring_set *rings, uint64_t process, int fd, struct batch_builder *draft)
+void ring_set_adopt(struct ring_set *rings, uint64_t process, int fd, struct batch_builder *batch)
 {
-    open_ring(rings, ring_name(process).text, fd, draft);
+    open_ring(rings, ring_name(process).text, fd, batch);
 }
 
 /* Once it has been removed, another user could make one of that name. */
@@ -111,7 +109,7 @@ static bool is_own_directory(const struct ring_set *rings, DIR *listing)
            (fstat(dirfd(listing), &status) == 0 && status.st_uid == geteuid());
 }
 
-void ring_set_discover(struct ring_set *rings, struct batch_builder *draft)
+void ring_set_discover(struct ring_set *rings, struct batch_builder *batch)
 {
     DIR *listing = opendir(rings->directory);
 
@@ -121,25 +119,25 @@ void ring_set_discover(struct ring_set *rings, struct batch_builder *draft)
 
     for (const struct dirent *entry; is_own && (entry = readdir(listing));) {
         if (text_ends_with(entry->d_name, RING_SUFFIX))
-            open_by_name(rings, dirfd(listing), entry->d_name, draft);
+            open_by_name(rings, dirfd(listing), entry->d_name, batch);
         else if (text_ends_with(entry->d_name, RING_WARNING_SUFFIX))
-            take_warning(rings, entry->d_name, draft);
+            take_warning(rings, entry->d_name, batch);
     }
     closedir(listing);
 }
 
-bool ring_set_drain(struct ring_set *rings, struct batch_builder *draft)
+bool ring_set_drain(struct ring_set *rings, struct batch_builder *batch)
 {
     size_t spent = 0;
     bool due = false;
 
-    ring_set_discover(rings, draft);
+    ring_set_discover(rings, batch);
     for (size_t i = 0; i < rings->open.count; i++) {
         size_t at = (rings->first + i) % rings->open.count;
 
-        due |= ring_reader_drain(rings->open.items[at].reader, draft);
+        due |= ring_reader_drain(rings->open.items[at].reader, batch);
         spent += ring_reader_is_spent(rings->open.items[at].reader);
-        if (batch_builder_is_full(draft)) {
+        if (batch_builder_is_full(batch)) {
             rings->first = at + 1;
             return true;
         }
@@ -205,33 +203,6 @@ bool ring_set_are_live(const struct ring_set *rings)
             return true;
     }
     return false;
-}
-
-void ring_set_abandon(struct ring_set *rings)
-{
-    for (size_t i = 0; i < rings->open.count; i++)
-        ring_reader_abandon(rings->open.items[i].reader);
-}
-
-void ring_set_prepare(struct ring_set *rings, struct batch_builder *draft)
-{
-    RING_SET_EACH (ring, rings)
-        ring_reader_prepare(ring->reader, draft);
-}
-
-void ring_set_steer(struct ring_set *rings, const struct ring_order *order)
-{
-    RING_SET_EACH (ring, rings)
-        ring_reader_steer(ring->reader, order);
-}
-
-int64_t ring_set_keep_ns(const struct ring_set *rings)
-{
-    int64_t keep_ns = 0;
-
-    RING_SET_EACH (ring, rings)
-        keep_ns = MAX(keep_ns, ring_reader_keep_ns(ring->reader));
-    return keep_ns;
 }
 
 void ring_set_commit(struct ring_set *rings)

@@ -34,13 +34,13 @@ struct ring_set {
 void ring_set_free(struct ring_set *rings);
 
 /* Opens new rings. The draft gets a note for each that cannot be read. */
-void ring_set_discover(struct ring_set *rings, struct batch_builder *draft);
+void ring_set_discover(struct ring_set *rings, struct batch_builder *batch);
 
 /* Opens a ring that has no name, unless it is open already. Takes over the descriptor. */
-void ring_set_adopt(struct ring_set *rings, uint64_t process, int fd, struct batch_builder *draft);
+void ring_set_adopt(struct ring_set *rings, uint64_t process, int fd, struct batch_builder *batch);
 
 /* Opens new rings and drains all. Returns true if the draft is due, perhaps with more to come. */
-bool ring_set_drain(struct ring_set *rings, struct batch_builder *draft);
+bool ring_set_drain(struct ring_set *rings, struct batch_builder *batch);
 
 /* Of the whole node, as it is now. */
 struct shm_budget ring_set_measure_budget(struct ring_set *rings);
@@ -55,18 +55,8 @@ size_t ring_set_can_wait(const struct ring_set *rings, int *watches, size_t capa
 /* Whether any process may still record. */
 bool ring_set_are_live(const struct ring_set *rings);
 
-void ring_set_abandon(struct ring_set *rings);
-
-/* Just before the draft is finished. */
-void ring_set_prepare(struct ring_set *rings, struct batch_builder *draft);
-
 /* Once it is in the spool: gives the rings their room back, and removes those that are spent or
  * refused. */
 void ring_set_commit(struct ring_set *rings);
-
-void ring_set_steer(struct ring_set *rings, const struct ring_order *order);
-
-/* The longest that any asks for with --keep-last, or 0. */
-int64_t ring_set_keep_ns(const struct ring_set *rings);
 
 #endif

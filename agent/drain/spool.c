@@ -18,7 +18,7 @@
 /* Twice the files of the default size. Further ones are opened by name. */
 #define MAX_OPEN_FILES 512
 
-struct entry {
+struct spool_entry {
     uint64_t number;
     struct segment_place place;
     size_t size_bytes;
@@ -29,7 +29,7 @@ struct spool {
     pthread_mutex_t lock;
     struct path directory;
     struct segment_writer *writer; /* NULL if the directory could not be made */
-    ARRAY(struct entry) entries;
+    ARRAY(struct spool_entry) entries;
     uint64_t last;
     uint32_t oldest_file, thinned_file, summarised_file, newest_file;
     struct map open_files; /* descriptors, by the file's number */
@@ -136,16 +136,17 @@ struct spool *spool_create(const char *name)
 
 static int compare_entries(const void *a, const void *b)
 {
-    return COMPARE(((const struct entry *)a)->number, ((const struct entry *)b)->number);
+    return COMPARE(((const struct spool_entry *)a)->number,
+                   ((const struct spool_entry *)b)->number);
 }
 
 static size_t count_up_to(const struct spool *spool, uint64_t number)
 {
-    return array_count_up_to(spool->entries.items, spool->entries.count, sizeof(struct entry),
-                             &(struct entry){.number = number}, compare_entries);
+    return array_count_up_to(spool->entries.items, spool->entries.count, sizeof(struct spool_entry),
+                             &(struct spool_entry){.number = number}, compare_entries);
 }
 
-static void append_found(struct spool *spool, struct entry found)
+static void append_found(struct spool *spool, struct spool_entry found)
 {
     if (found.number > spool->last && ARRAY_PUSH(spool->entries, found)) {
         spool->last = found.number;
@@ -153,10 +154,10 @@ static void append_found(struct spool *spool, struct entry found)
     }
 }
 
-static void update_found(struct spool *spool, struct entry found)
+static void update_found(struct spool *spool, struct spool_entry found)
 {
     size_t count = count_up_to(spool, found.number);
-    struct entry *entry = count ? &spool->entries.items[count - 1] : NULL;
+    struct spool_entry *entry = count ? &spool->entries.items[count - 1] : NULL;
 
     if (entry && entry->number == found.number && !entry->memory) {
         spool->bytes += (int64_t)found.size_bytes - (int64_t)entry->size_bytes;
@@ -164,7 +165,8 @@ static void update_found(struct spool *spool, struct entry found)
     }
 }
 
-static void scan(struct spool *spool, uint32_t file, void (*take)(struct spool *, struct entry))
+static void scan(struct spool *spool, uint32_t file,
+                 void (*take)(struct spool *, struct spool_entry))
 {
     struct segment_reader reader;
     struct error ignored;
@@ -175,7 +177,7 @@ static void scan(struct spool *spool, uint32_t file, void (*take)(struct spool *
         Ct__Batch *batch = NULL;
 
         if (batch_unpack(&reader.batch, &batch, &ignored) == 0)
-            take(spool, (struct entry){batch->number, place, reader.batch.size, NULL});
+            take(spool, (struct spool_entry){batch->number, place, reader.batch.size, NULL});
         message_free(batch);
     }
     if (rc == 0) {
@@ -293,7 +295,7 @@ static bool write_to_file(struct spool *spool, const struct buffer *batch,
 
 int spool_append(struct spool *spool, const struct buffer *batch, struct error *err)
 {
-    struct entry entry = {.number = spool->last + 1, .size_bytes = batch->size};
+    struct spool_entry entry = {.number = spool->last + 1, .size_bytes = batch->size};
 
     /* Once the batch is in a file, it must get its entry. */
     pthread_mutex_lock(&spool->lock);
@@ -330,7 +332,7 @@ bool spool_has_room(struct spool *spool)
     return room;
 }
 
-static int load(const struct spool *spool, const struct entry *entry, struct buffer *batch,
+static int load(const struct spool *spool, const struct spool_entry *entry, struct buffer *batch,
                 struct error *err)
 {
     batch->size = 0;
@@ -378,7 +380,7 @@ void spool_release(struct spool *spool, uint64_t number)
     size_t count = count_up_to(spool, number);
 
     for (size_t i = 0; i < count; i++) {
-        struct entry *entry = &spool->entries.items[i];
+        struct spool_entry *entry = &spool->entries.items[i];
 
         spool->bytes -= (int64_t)entry->size_bytes;
         if (entry->memory)
@@ -392,7 +394,7 @@ void spool_release(struct spool *spool, uint64_t number)
     spool->entries.count -= count;
     if (count)
         memmove(spool->entries.items, spool->entries.items + count,
-                spool->entries.count * sizeof(struct entry));
+                spool->entries.count * sizeof(struct spool_entry));
     pthread_mutex_unlock(&spool->lock);
 }
 
@@ -406,7 +408,7 @@ bool spool_is_empty(struct spool *spool)
 
 static bool is_on_disk(const struct spool *spool, uint64_t number)
 {
-    const struct entry *entry = &spool->entries.items[count_up_to(spool, number) - 1];
+    const struct spool_entry *entry = &spool->entries.items[count_up_to(spool, number) - 1];
 
     return !entry->memory && has_name(spool, entry->place.file);
 }

@@ -6,6 +6,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "base/process/descriptor.h"
+
 #define KEPT_BYTES offsetof(struct launch_report, is_daemon)
 
 struct path launch_file_path(const char *directory, uint64_t launch)
@@ -37,8 +39,7 @@ bool launch_file_read(const char *path, struct launch_report *report)
     memset(report, 0, sizeof(*report));
     bool whole = fd >= 0 && file_read_at(fd, report, KEPT_BYTES, 0) == KEPT_BYTES;
 
-    if (fd >= 0)
-        close(fd);
+    descriptor_close(&fd);
     if (!lives && !report->ended) {
         report->ended = true;
         report->wait_status = SIGKILL;

@@ -1,6 +1,5 @@
 #include "agent/ipc/rendezvous.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <poll.h>
@@ -12,12 +11,12 @@
 
 #include "agent/ipc/launch_file.h"
 #include "agent/probe/ring.h"
-#include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/model/shm_budget.h"
 #include "base/net/local_socket.h"
 #include "base/process/child.h"
+#include "base/process/descriptor.h"
 #include "base/text.h"
 #include "store/orphan_rings.h"
 
@@ -76,10 +75,10 @@ bool rendezvous_restore(const char *directory)
 {
     struct error ignored;
     int fd = lock_directory(directory, &ignored);
+    bool is_private = fd >= 0;
 
-    if (fd >= 0)
-        close(fd);
-    return fd >= 0;
+    descriptor_close(&fd);
+    return is_private;
 }
 
 /* Containers can also share the names of sockets without sharing /dev/shm. */
@@ -132,8 +131,7 @@ static void find_journal(int directory_fd, int *journal)
 
     if (named < 0)
         return;
-    if (*journal >= 0)
-        close(*journal);
+    descriptor_close(journal);
     *journal = named;
 }
 
@@ -141,33 +139,29 @@ static void find_journal(int directory_fd, int *journal)
 static int start_agent(const char *job, const char *directory, const struct local_address *local,
                        int journal, struct error *err)
 {
-    int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), fd;
+    int listener = local_socket_bind(*local, SOCK_SEQPACKET | SOCK_NONBLOCK), fd;
 
-    if (listener < 0 || bind(listener, (struct sockaddr *)&local->address, local->size_bytes) < 0 ||
-        listen(listener, SOMAXCONN) < 0)
+    if (listener < 0 || listen(listener, SOMAXCONN) < 0)
         fd = error_system(err, "cannot create a socket for %s", directory);
     else if ((fd = connect_to_agent(directory, local, err)) >= 0)
         spawn_agent(job, directory, listener, journal);
-    if (listener >= 0)
-        close(listener);
+    descriptor_close(&listener);
     return fd;
 }
 
 static bool has_locked_file(const char *directory, const char *suffix)
 {
     DIR *listing = opendir(directory);
-    bool attended = false;
+    bool in_use = false;
 
-    for (const struct dirent *entry; listing && !attended && (entry = readdir(listing));) {
-        if (text_ends_with(entry->d_name, suffix))
-            attended = file_is_locked(path_format("%s/%s", directory, entry->d_name).text);
+    for (const char *name; (name = directory_next(listing));) {
+        if (!in_use && text_ends_with(name, suffix))
+            in_use = file_is_locked(path_format("%s/%s", directory, name).text);
     }
-    if (listing)
-        closedir(listing);
-    return attended;
+    return in_use;
 }
 
-bool rendezvous_is_attended(const char *directory)
+bool rendezvous_is_in_use(const char *directory)
 {
     return has_locked_file(directory, LAUNCH_FILE_SUFFIX) ||
            has_locked_file(directory, RING_SUFFIX);
@@ -190,12 +184,12 @@ static bool set_aside_if_left(const char *directory)
 
 static bool has_agent(const char *directory, int directory_fd)
 {
-    struct local_address local = address_of(directory, directory_fd);
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    bool is_free = bind(fd, (struct sockaddr *)&local.address, local.size_bytes) == 0;
+    int fd = local_socket_bind(address_of(directory, directory_fd), SOCK_SEQPACKET);
 
+    if (fd < 0)
+        return true;
     close(fd);
-    return !is_free;
+    return false;
 }
 
 static void set_aside_earlier_runs(const char *prefix)
@@ -206,7 +200,7 @@ static void set_aside_earlier_runs(const char *prefix)
     glob(path_format("%s" RUN_PATTERN, prefix).text, GLOB_NOESCAPE, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         const char *directory = found.gl_pathv[i];
-        int fd = rendezvous_is_attended(directory) ? -1 : lock_existing(directory, &ignored);
+        int fd = rendezvous_is_in_use(directory) ? -1 : lock_existing(directory, &ignored);
 
         if (fd < 0)
             continue;
@@ -257,7 +251,7 @@ int rendezvous_join(const char *parent, const char *job, uint64_t run, struct pa
     return fd;
 }
 
-bool rendezvous_dissolve(const char *directory, int listener, bool remove)
+bool rendezvous_close(const char *directory, int listener, bool remove)
 {
     struct error ignored;
     int fd = lock_directory(directory, &ignored);
@@ -267,7 +261,6 @@ bool rendezvous_dissolve(const char *directory, int listener, bool remove)
         close(listener);
     if (!awaited && remove)
         file_remove_directory(directory);
-    if (fd >= 0)
-        close(fd);
+    descriptor_close(&fd);
     return !awaited;
 }

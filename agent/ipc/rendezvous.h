@@ -28,7 +28,7 @@ struct destination {
     struct path directory;  /* gpuagent's working directory */
     struct path timeline;   /* for a collector that the agent starts */
     int64_t patience_ns;    /* how long to wait for a collector once the commands have ended */
-    int64_t spool_bytes;    /* 0 for the default */
+    int64_t spool_bytes;    /* the cap on undelivered events */
     bool is_only_given;     /* a further run goes to the given collector too */
     struct run_claim claim; /* its launch is 0 for a daemon */
     bool one_node;
@@ -88,12 +88,12 @@ bool rendezvous_restore(const char *directory);
 
 /* For the node agent: closes the listener, unless a gpuagent is waiting to be accepted. With
  * `remove`, the directory goes too. */
-bool rendezvous_dissolve(const char *directory, int listener, bool remove);
+bool rendezvous_close(const char *directory, int listener, bool remove);
 
 /* Where the directories of all jobs are. */
 const char *rendezvous_parent(void);
 
 /* Whether a gpuagent or a traced process still belongs to this directory. */
-bool rendezvous_is_attended(const char *directory);
+bool rendezvous_is_in_use(const char *directory);
 
 #endif

@@ -7,9 +7,7 @@
 #include <unistd.h>
 
 #include "agent/probe/ring.h"
-#include "base/array.h"
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/net/local_socket.h"
 #include "base/text.h"
@@ -87,32 +85,26 @@ struct run_claim run_claim_for_command(char *const command[])
 }
 
 /* A socket's name is held by one process at a time, and is free again however that ends. */
-static bool take_seat(uint64_t name, int *seat)
+static bool lock_rank(uint64_t name, int *rank_lock)
 {
-    struct local_address local = local_socket_address(name);
-
-    *seat = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (*seat < 0 || bind(*seat, (struct sockaddr *)&local.address, local.size_bytes) == 0)
-        return true;
-    close(*seat);
-    *seat = -1;
-    return false;
+    *rank_lock = local_socket_bind(local_socket_address(name), SOCK_STREAM);
+    return *rank_lock >= 0 || errno != EADDRINUSE;
 }
 
-uint64_t run_claim_choose_agent(struct run_claim *claim, const char *job, int *seat)
+uint64_t run_claim_choose_agent(struct run_claim *claim, const char *job, int *rank_lock)
 {
     uint64_t port = claim->marks[JOB_MARK_PORT], copy = 0;
     uint64_t parts[] = {hash_string(job),      geteuid(),
                         clock_identity(),      port,
                         (uint64_t)claim->rank, (uint64_t)claim->attempt};
 
-    *seat = -1;
+    *rank_lock = -1;
     if (claim->marks[JOB_MARK_LAUNCH])
         return claim->marks[JOB_MARK_LAUNCH];
     /* A rank that runs here already belongs to another job, unless it has started this command. */
     if (claim->rank >= 0 && !getenv(RING_DIRECTORY_VARIABLE)) {
         while (copy < MAX_JOBS_OF_ONE_NAME &&
-               !take_seat(hash_pair(hash_bytes(parts, sizeof(parts)), copy), seat))
+               !lock_rank(hash_pair(hash_bytes(parts, sizeof(parts)), copy), rank_lock))
             copy++;
     }
     claim->copy = (int)copy;

@@ -28,6 +28,6 @@ void run_claim_mark_rendezvous(struct run_claim *claim, const char *host, const 
 /* Returns a number that is equal in the job's commands on this node, and differs in those of
  * another job that runs here under the same name. It sets `copy`, which holds for as long as
  * the descriptor `*seat` is open. That is -1 if none is needed. */
-uint64_t run_claim_choose_agent(struct run_claim *claim, const char *job, int *seat);
+uint64_t run_claim_choose_agent(struct run_claim *claim, const char *job, int *rank_lock);
 
 #endif

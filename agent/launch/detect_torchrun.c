@@ -3,17 +3,14 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-#include <unistd.h>
 
 #include "base/array.h"
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/model/torchrun_command.h"
 #include "base/net/address.h"
 #include "base/text.h"
 
-enum setting {
+enum torchrun_setting {
     NODES,
     NODE_RANK,
     MASTER_ADDRESS,
@@ -26,8 +23,9 @@ enum setting {
     FIRST_FLAG = STANDALONE,
 };
 
-/* In the order of enum setting. From FIRST_FLAG on, they are all the options that take no value. */
-static const struct option {
+/* In the order of enum torchrun_setting. From FIRST_FLAG on, they are all the options that take no
+ * value. */
+static const struct torchrun_option {
     const char *name, *otherwise;
 } options[] = {
     {"nnodes", "1"},          {"node-rank", "0"},          {"master-addr", "127.0.0.1"},
@@ -40,7 +38,7 @@ static const struct option {
 #define OPTION_COUNT ARRAY_LEN(options)
 #define C10D_DEFAULT_PORT "29400"
 
-static const char *from_environment(const struct option *option)
+static const char *from_environment(const struct torchrun_option *option)
 {
     struct path name = path_format("PET_%s", option->name);
 
@@ -79,7 +77,12 @@ static void read_options(char *const *words, const char *values[OPTION_COUNT])
         }
         size_t found = find_option(name, strcspn(name, "="));
         bool is_flag = found >= FIRST_FLAG && found < OPTION_COUNT;
-        const char *value = equals ? equals + 1 : is_flag ? "1" : *++words;
+        const char *value = "1";
+
+        if (equals)
+            value = equals + 1;
+        else if (!is_flag)
+            value = *++words;
 
         if (!value)
             return;
@@ -118,15 +121,15 @@ static bool is_first_node(const char *const values[OPTION_COUNT])
     return is_this_host(values[ENDPOINT]);
 }
 
-struct rendezvous {
+struct torchrun_rendezvous {
     struct path host, port; /* the port is empty if it was left out */
     const char *id;
 };
 
-static struct rendezvous find_rendezvous(const char *const values[OPTION_COUNT])
+static struct torchrun_rendezvous find_rendezvous(const char *const values[OPTION_COUNT])
 {
-    struct rendezvous found = {path_format("%s", values[MASTER_ADDRESS]),
-                               path_format("%s", values[MASTER_PORT]), values[RUN_ID]};
+    struct torchrun_rendezvous found = {path_format("%s", values[MASTER_ADDRESS]),
+                                        path_format("%s", values[MASTER_PORT]), values[RUN_ID]};
     const char *endpoint = values[ENDPOINT], *colon = strrchr(endpoint, ':');
 
     if (*endpoint) {
@@ -139,7 +142,7 @@ static struct rendezvous find_rendezvous(const char *const values[OPTION_COUNT])
     return found;
 }
 
-static struct path name_rendezvous(const struct rendezvous *rendezvous, bool names_host)
+static struct path name_rendezvous(const struct torchrun_rendezvous *rendezvous, bool names_host)
 {
     struct path name = names_host ? job_meeting_host(rendezvous->host.text) : rendezvous->host;
 
@@ -149,8 +152,8 @@ static struct path name_rendezvous(const struct rendezvous *rendezvous, bool nam
 }
 
 static struct run_claim claim_among_nodes(const char *const values[OPTION_COUNT],
-                                          const struct launcher *launcher,
-                                          const struct rendezvous *rendezvous, int nodes)
+                                          const struct torchrun_job *launcher,
+                                          const struct torchrun_rendezvous *rendezvous, int nodes)
 {
     bool is_static = !strcmp(values[BACKEND], "static");
     const char *node_rank = values[NODE_RANK], *port = rendezvous->port.text;
@@ -168,7 +171,7 @@ static struct run_claim claim_among_nodes(const char *const values[OPTION_COUNT]
     return claim;
 }
 
-bool launcher_recognise(char *const command[], struct launcher *out)
+bool detect_torchrun(char *const command[], struct torchrun_job *out)
 {
     char *const *arguments = torchrun_command_launcher_arguments(command);
     const char *values[OPTION_COUNT];
@@ -180,7 +183,7 @@ bool launcher_recognise(char *const command[], struct launcher *out)
     const char *colon = strchr(values[NODES], ':'), *most = colon ? colon + 1 : values[NODES];
     int64_t given_nodes = text_take_number(&most);
     int nodes = (int)CLAMP(given_nodes, 0, JOB_MAX_RANKS);
-    struct rendezvous rendezvous = find_rendezvous(values);
+    struct torchrun_rendezvous rendezvous = find_rendezvous(values);
     /* With is_host, the address need not say which node that is. */
     bool names_host = !strstr(values[CONFIGURATION], "is_host=");
 

@@ -4,7 +4,7 @@
 
 #include "agent/ipc/run_claim.h"
 
-struct launcher {
+struct torchrun_job {
     char job[JOB_NAME_BYTES]; /* the same on all nodes */
     bool is_first;            /* true on at most one host, which is to start the collector */
     bool one_node;
@@ -12,6 +12,6 @@ struct launcher {
 };
 
 /* Reads the command's options, and the PET_ variables that stand for them. */
-bool launcher_recognise(char *const command[], struct launcher *out);
+bool detect_torchrun(char *const command[], struct torchrun_job *out);
 
 #endif

@@ -13,7 +13,6 @@
 
 #define PROBE_FILE "libclustertrace_probe.so"
 #define HOOKS_FOLDER "clustertrace/python"
-#define NCCL_PLUGIN_VARIABLE "NCCL_PROFILER_PLUGIN"
 #define NCCL_PLUGIN_MAX_BYTES 254
 
 int injection_check_sources(const char *sources, struct error *err)
@@ -35,7 +34,7 @@ static struct path hooks_folder(const struct injection *injection)
     return path_format("%s/" HOOKS_FOLDER, path_directory(injection->probe.text).text);
 }
 
-static int complain_of_missing(const char *path, struct error *err)
+static int report_missing(const char *path, struct error *err)
 {
     return error_set(err, -ENOENT,
                      "cannot find %s; when you copy gpuagent, take lib/ along with bin/", path);
@@ -47,10 +46,10 @@ int injection_find_probe(struct injection *injection, struct error *err)
 
     if (!realpath(expected.text, injection->probe.text) &&
         !realpath(path_beside_program(PROBE_FILE).text, injection->probe.text))
-        return complain_of_missing(expected.text, err);
+        return report_missing(expected.text, err);
     expected = path_format("%s/sitecustomize.py", hooks_folder(injection).text);
     if (injection->pytorch && !file_exists(expected.text))
-        return complain_of_missing(expected.text, err);
+        return report_missing(expected.text, err);
     return 0;
 }
 
@@ -78,19 +77,19 @@ const char *injection_gpu_guess(const struct injection *injection)
            "'gpuagent --doctor' checks the set-up";
 }
 
-static bool has_other_nccl_plugin(void)
+const char *injection_other_nccl_plugin(void)
 {
     const char *plugin = getenv(NCCL_PLUGIN_VARIABLE);
-    return plugin && *plugin && strcmp(path_last_part(plugin), PROBE_FILE) != 0;
+
+    return plugin && *plugin && strcmp(path_last_part(plugin), PROBE_FILE) != 0 ? plugin : NULL;
 }
 
 const char *injection_nccl_obstacle(const struct injection *injection)
 {
-    if (!strstr(injection->sources, "nccl") || !has_other_nccl_plugin())
+    if (!strstr(injection->sources, "nccl") || !injection_other_nccl_plugin())
         return NULL;
     return "NCCL's operations are not traced, only its kernels: " NCCL_PLUGIN_VARIABLE
-           " is set, and is "
-           "kept; unset it to trace them";
+           " is set, and is kept; unset it to trace them";
 }
 
 PRINTF_LIKE(2) static bool add(struct injection *injection, const char *format, ...)
@@ -112,7 +111,9 @@ static bool prepend(struct injection *injection, const char *name, const char *e
 {
     const char *old = getenv(name);
 
-    return add(injection, "%s=%s%s%s", name, entry, old && *old ? ":" : "", old ? old : "");
+    if (!old || !*old)
+        return add(injection, "%s=%s", name, entry);
+    return add(injection, "%s=%s:%s", name, entry, old);
 }
 
 /* LD_PRELOAD has no way to quote, and NCCL cuts a long name, so such a path gets a link. */
@@ -195,7 +196,7 @@ int injection_prepare(struct injection *injection, const char *ring_directory, u
                add(injection, JOB_LAUNCHER_VARIABLE "=1");
     if (injection->pytorch)
         done = done && hook_pytorch(injection, ring_directory);
-    if (strstr(sources, "nccl") && !has_other_nccl_plugin())
+    if (strstr(sources, "nccl") && !injection_other_nccl_plugin())
         done = done && hook_nccl(injection, probe);
     return done ? 0 : error_system(err, "cannot prepare the command's environment");
 }

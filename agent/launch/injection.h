@@ -7,6 +7,7 @@
 #include "base/file.h"
 
 #define INJECTION_ALL_SOURCES "cuda,nvtx,nccl,mpi,samples"
+#define NCCL_PLUGIN_VARIABLE "NCCL_PROFILER_PLUGIN"
 
 struct injection {
     const char *sources; /* comma-separated */
@@ -28,6 +29,9 @@ const char *injection_gpu_obstacle(const struct injection *injection);
 
 /* Why the command can have no NCCL events, likewise. */
 const char *injection_nccl_obstacle(const struct injection *injection);
+
+/* The NCCL profiler plugin that the user has set, unless it is ours; or NULL. */
+const char *injection_other_nccl_plugin(void);
 
 /* The likeliest reason if, without any obstacle, the command has no GPU events; or NULL. */
 const char *injection_gpu_guess(const struct injection *injection);

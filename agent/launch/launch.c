@@ -12,11 +12,11 @@
 #include "agent/launch/ring_holder.h"
 #include "agent/probe/ring.h"
 #include "base/array.h"
-#include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/net/local_socket.h"
 #include "base/process/child.h"
+#include "base/process/descriptor.h"
 #include "base/process/exit_status.h"
 #include "base/text.h"
 #include "store/file_names.h"
@@ -30,7 +30,7 @@
 
 #define DEADLINE_CHECK_MS 100
 
-struct launch {
+struct rank_launch {
     struct launch_report report;
     struct child *child;
     int agent;   /* -1 when there is none, or no more */
@@ -40,19 +40,14 @@ struct launch {
     const struct injection *injection;
     struct path directory;
     char job[JOB_NAME_BYTES];
-    uint64_t run; /* among the jobs of that name on this node */
-    int seat;     /* holds its rank's place among them, or is -1 */
+    uint64_t run;  /* among the jobs of that name on this node */
+    int rank_lock; /* holds its rank's place among them, or is -1 */
     int64_t joined_ns;
     int early_deaths;
     struct path timeline;
     int leaving_pid;
     int64_t deadline_ns; /* of the wait for delivery */
 };
-
-static int exit_status(int code)
-{
-    return W_EXITCODE(code, 0);
-}
 
 void launch_defer_to_rank_0(void)
 {
@@ -66,27 +61,26 @@ void launch_defer_to_rank_0(void)
         clock_sleep_ns(20 * NS_PER_MS);
 }
 
-static int check_output(const struct destination *destination, struct error *err)
+bool launch_writes_timeline(const struct destination *destination)
 {
-    const char *timeline = path_shortened(destination->timeline.text);
+    bool is_default = !strcmp(path_shortened(destination->timeline.text), DEFAULT_TIMELINE);
 
-    if (destination->given.addresses[0] ||
-        (!strcmp(timeline, DEFAULT_TIMELINE) && file_exists(CONTACT_FILE)))
-        return 0;
-    return file_names_check_output(timeline, err);
+    return !destination->given.addresses[0] && !(is_default && file_exists(CONTACT_FILE));
 }
 
 /* Returns 0, or the exit status after it has printed why the command must not start. */
-static int check_before_starting(const struct launch *launch, const char *command,
+static int check_before_starting(const struct rank_launch *launch, const char *command,
                                  struct injection *injection)
 {
+    const struct destination *destination = &launch->report.destination;
     struct error err;
     int rc = child_check_command(command, &err);
     int status = rc < 0 ? child_exit_status_for(rc) : 0;
 
     if (!status && injection_find_probe(injection, &err) < 0)
         status = EXIT_FAILED;
-    if (!status && check_output(&launch->report.destination, &err) == 0)
+    if (!status && (!launch_writes_timeline(destination) ||
+                    file_names_check_output(path_shortened(destination->timeline.text), &err) == 0))
         return 0;
     launch_defer_to_rank_0();
     /* Only rank 0's node writes the timeline. */
@@ -97,7 +91,7 @@ static int check_before_starting(const struct launch *launch, const char *comman
 }
 
 /* What messages call the command. */
-static struct quantity subject(const struct launch *launch)
+static struct quantity subject(const struct rank_launch *launch)
 {
     struct quantity name = {"torchrun"};
 
@@ -108,21 +102,14 @@ static struct quantity subject(const struct launch *launch)
 
 /* After a failure this gpuagent leaves at once, so the agent keeps its seat. A rerun of the job
  * then gets another agent, however soon it starts. A launcher may be replaced within its job. */
-static void send_report(const struct launch *launch)
+static void send_report(const struct rank_launch *launch)
 {
-    bool leaves_seat = launch->report.wait_status && !launch->report.is_launcher;
+    bool passes_lock = launch->report.wait_status && !launch->report.is_launcher;
 
     launch_file_write(launch->file, &launch->report);
     if (launch->agent >= 0)
         local_socket_send(launch->agent, NULL, &launch->report, sizeof(launch->report),
-                          leaves_seat ? launch->seat : -1);
-}
-
-static void hang_up(struct launch *launch)
-{
-    if (launch->agent >= 0)
-        close(launch->agent);
-    launch->agent = -1;
+                          passes_lock ? launch->rank_lock : -1);
 }
 
 static void print_lines(char *lines)
@@ -139,25 +126,24 @@ static void print_lines(char *lines)
 }
 
 /* Puts back what this gpuagent had in the node agent's directory, if that has been emptied. */
-static void restore_files(struct launch *launch)
+static void restore_files(struct rank_launch *launch)
 {
     const char *directory = launch->directory.text;
 
     if (file_exists(launch_file_path(directory, launch->report.id).text))
         return;
-    if (launch->file >= 0)
-        close(launch->file);
+    descriptor_close(&launch->file);
     launch->file = launch_file_create(directory, launch->report.id);
     launch_file_write(launch->file, &launch->report);
     injection_make_links(launch->injection, directory);
 }
 
 /* The new one goes on from where the old one was. */
-static void replace_agent(struct launch *launch)
+static void replace_agent(struct rank_launch *launch)
 {
     struct error err = {"so has each that followed it"};
 
-    hang_up(launch);
+    descriptor_close(&launch->agent);
     launch->early_deaths =
         clock_now_ns() - launch->joined_ns < EARLY_DEATH_NS ? launch->early_deaths + 1 : 0;
     if (launch->early_deaths < MAX_EARLY_DEATHS)
@@ -174,12 +160,11 @@ static void replace_agent(struct launch *launch)
                     err.message, subject(launch).text);
 }
 
-static void take_journal(struct launch *launch, int journal)
+static void take_journal(struct rank_launch *launch, int journal)
 {
     struct stat status;
 
-    if (launch->journal >= 0)
-        close(launch->journal);
+    descriptor_close(&launch->journal);
     launch->journal = journal;
     /* Until the agent has put its own file back, the directory may still be being removed. */
     if (fstat(journal, &status) == 0 && status.st_nlink)
@@ -187,7 +172,7 @@ static void take_journal(struct launch *launch, int journal)
     ring_holder_check(&launch->holder, launch->agent);
 }
 
-static void take_notices(struct launch *launch)
+static void take_notices(struct rank_launch *launch)
 {
     struct notice notice;
 
@@ -223,14 +208,14 @@ static void take_notices(struct launch *launch)
             break;
         case NOTICE_RELEASE:
             launch->leaving_pid = notice.pid;
-            hang_up(launch);
+            descriptor_close(&launch->agent);
             break;
         }
     }
 }
 
 /* Waits for a signal or a notice, deals with it, and tells whether the command has ended. */
-static bool serve(struct launch *launch, int timeout_ms, int *wait_status)
+static bool serve(struct rank_launch *launch, int timeout_ms, int *wait_status)
 {
     struct pollfd fds[] = {{child_fd(launch->child), POLLIN, 0},
                            {launch->agent, POLLIN, 0},
@@ -242,7 +227,7 @@ static bool serve(struct launch *launch, int timeout_ms, int *wait_status)
     return child_poll(launch->child, wait_status);
 }
 
-static void await_delivery(struct launch *launch)
+static void await_delivery(struct rank_launch *launch)
 {
     int stop_requests = child_stop_requests(launch->child), ignored;
 
@@ -262,28 +247,33 @@ static void await_delivery(struct launch *launch)
         clock_sleep_ns(2 * NS_PER_MS);
 }
 
-static void name_what_follows(struct launch *launch)
+/* After a failure gpuagent exits before the timeline is written, so it says where that will be. */
+static void name_pending_timeline(struct rank_launch *launch)
 {
+    bool was_stopped = child_stop_requests(launch->child);
+
     take_notices(launch);
     /* When the launcher stops every rank, one of them is enough to say this. */
-    if (launch->agent < 0 || (launch->report.place.rank > 0 && child_stop_requests(launch->child)))
+    if (launch->agent < 0 || (launch->report.place.rank > 0 && was_stopped))
         return;
+
+    const char *where = launch->timeline.text[0] ? "in" : "at the collector's --out, or in";
+
+    if (!launch->timeline.text[0])
+        launch->timeline = launch->report.destination.timeline;
     log_progress("%s %s; the timeline will follow %s %s", subject(launch).text,
-                 child_stop_requests(launch->child) ? "was stopped" : "failed",
-                 launch->timeline.text[0] ? "in" : "at the collector's --out, or in",
-                 path_shortened(launch->timeline.text[0]
-                                    ? launch->timeline.text
-                                    : launch->report.destination.timeline.text));
+                 was_stopped ? "was stopped" : "failed", where,
+                 path_shortened(launch->timeline.text));
 }
 
 /* A pipe's other end must see it close when the command closes it. */
-static void let_go_of_streams(void)
+static void release_streams(void)
 {
     if (!freopen("/dev/null", "r", stdin) || !freopen("/dev/null", "w", stdout))
         log_warning("cannot open /dev/null: %s", strerror(errno));
 }
 
-static void join_node_agent(struct launch *launch, struct injection *injection)
+static void join_node_agent(struct rank_launch *launch, struct injection *injection)
 {
     const char *directory = launch->directory.text;
     struct error err;
@@ -299,20 +289,20 @@ static void join_node_agent(struct launch *launch, struct injection *injection)
     }
     log_warning("%s runs without being traced: %s", subject(launch).text, err.message);
     injection_free(injection);
-    launch->agent = MAX(launch->agent, -1);
-    hang_up(launch);
+    descriptor_close(&launch->agent);
 }
 
-static int run_command(struct launch *launch, char *const command[], struct injection *injection)
+static int run_command(struct rank_launch *launch, char *const command[],
+                       struct injection *injection)
 {
     struct error err;
     int rc = child_start(launch->child, command, injection->variables, &err), wait_status;
 
     if (rc < 0) {
         log_error("%s", err.message);
-        return exit_status(child_exit_status_for(rc));
+        return W_EXITCODE(child_exit_status_for(rc), 0);
     }
-    let_go_of_streams();
+    release_streams();
     /* Each traced process takes a descriptor. The command keeps the limit that it had. */
     file_raise_open_limit();
     launch->report.pid = child_pid(launch->child);
@@ -350,10 +340,10 @@ static struct run_claim identify(struct launch_report *report, char *const comma
                                  char job[JOB_NAME_BYTES])
 {
     struct job_place *place = &report->place;
-    struct launcher launcher;
+    struct torchrun_job launcher;
 
     *place = job_place();
-    report->is_launcher = launcher_recognise(command, &launcher);
+    report->is_launcher = detect_torchrun(command, &launcher);
     if (report->is_launcher) {
         *place = (struct job_place){!launcher.is_first, 0, place->attempt, launcher.one_node};
         text_copy(job, JOB_NAME_BYTES, launcher.job);
@@ -381,7 +371,7 @@ static void settle_standard_streams(void)
 
 int launch_run(char *const command[], struct injection *injection, struct destination *destination)
 {
-    struct launch launch = {
+    struct rank_launch launch = {
         .report = {.id = hash_random()}, .file = -1, .journal = -1, .injection = injection};
     struct job_place *place = &launch.report.place;
     struct error err;
@@ -389,7 +379,7 @@ int launch_run(char *const command[], struct injection *injection, struct destin
     settle_standard_streams();
     destination->claim = identify(&launch.report, command, launch.job);
     destination->claim.launch = launch.report.id;
-    launch.run = run_claim_choose_agent(&destination->claim, launch.job, &launch.seat);
+    launch.run = run_claim_choose_agent(&destination->claim, launch.job, &launch.rank_lock);
     injection->launched_job = launch.report.is_launcher ? launch.job : NULL;
     destination->one_node = place->one_node;
     destination->may_start_collector = place->rank == 0;
@@ -397,9 +387,9 @@ int launch_run(char *const command[], struct injection *injection, struct destin
 
     int status = check_before_starting(&launch, command[0], injection);
     if (status)
-        return exit_status(status);
+        return W_EXITCODE(status, 0);
     if (child_create(&launch.child, &err) < 0)
-        return exit_status(log_failure(&err));
+        return W_EXITCODE(log_failure(&err), 0);
 
     describe_sources(&launch.report, injection);
     join_node_agent(&launch, injection);
@@ -411,8 +401,8 @@ int launch_run(char *const command[], struct injection *injection, struct destin
     if (launch.report.wait_status == 0)
         await_delivery(&launch);
     else
-        name_what_follows(&launch);
-    hang_up(&launch);
+        name_pending_timeline(&launch);
+    descriptor_close(&launch.agent);
     ring_holder_close(&launch.holder);
     child_destroy(launch.child);
     injection_free(injection);

@@ -12,4 +12,8 @@ int launch_run(char *const command[], struct injection *injection, struct destin
  * the others wait here for the launcher to end them, or for a sign that rank 0 is fine. */
 void launch_defer_to_rank_0(void);
 
+/* Whether this run is expected to write destination->timeline. It is not if the user has named a
+ * collector, or has left --out at its default beside a running collector's contact file. */
+bool launch_writes_timeline(const struct destination *destination);
+
 #endif

@@ -24,7 +24,7 @@ static const char srun_flags[] =
 /* Programs that only run the rest of their command line. */
 static const char wrappers[] = " env nice nohup numactl stdbuf taskset time timeout ";
 
-static const struct launcher {
+static const struct launcher_syntax {
     const char *name; /* which a suffix such as ".openmpi" may follow */
     const char *flags, *pairs;
     bool joins_values; /* as in -N2 */
@@ -36,7 +36,7 @@ static const struct launcher {
     {"srun", srun_flags, "", true},
 };
 
-static const struct launcher *find_launcher(const char *program)
+static const struct launcher_syntax *find_launcher(const char *program)
 {
     for (size_t i = 0; i < ARRAY_LEN(launchers); i++) {
         const char *rest = text_after(path_last_part(program), launchers[i].name);
@@ -47,7 +47,7 @@ static const struct launcher *find_launcher(const char *program)
     return NULL;
 }
 
-static int count_values(const struct launcher *launcher, const char *option)
+static int count_values(const struct launcher_syntax *launcher, const char *option)
 {
     const char *name = option + strspn(option, "-");
     struct path word = path_format(" %s ", name);
@@ -59,7 +59,7 @@ static int count_values(const struct launcher *launcher, const char *option)
 }
 
 /* The word that the launcher would run, or NULL if its options do not show that. */
-static char *const *find_program(const struct launcher *launcher, char *const *words)
+static char *const *find_program(const struct launcher_syntax *launcher, char *const *words)
 {
     struct error ignored;
 
@@ -87,8 +87,8 @@ static void add_words(struct buffer *line, char *const *words, char *const *end)
 
 /* Adds the launcher's arguments, with gpuagent before each program that lacks it. A colon parts the
  * programs of one job. Returns how many lacked it, or -1 if one cannot be found. */
-static int add_arguments(struct buffer *line, const struct launcher *launcher, char *const *words,
-                         char *const argv[], char *const command[])
+static int add_arguments(struct buffer *line, const struct launcher_syntax *launcher,
+                         char *const *words, char *const argv[], char *const command[])
 {
     int wrapped = 0;
 
@@ -117,7 +117,7 @@ void misplaced_launcher_check(char *const argv[], char *const command[])
 
     while (is_wrapped && word[1] && !find_launcher(*word))
         word++;
-    const struct launcher *launcher = find_launcher(*word);
+    const struct launcher_syntax *launcher = find_launcher(*word);
 
     if (!launcher || !word[1])
         return;

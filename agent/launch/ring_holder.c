@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/net/local_socket.h"
+#include "base/process/descriptor.h"
 
 #define CHECK_EVERY_MS 1000
 
@@ -21,20 +22,15 @@
 
 void ring_holder_open(struct ring_holder *holder, uint64_t launch)
 {
-    *holder = (struct ring_holder){.socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0),
-                                   .name = hash_random(),
-                                   .launch = launch};
-    struct local_address local = local_socket_address(holder->name);
-
-    if (holder->socket >= 0 &&
-        bind(holder->socket, (struct sockaddr *)&local.address, local.size_bytes) < 0)
-        ring_holder_close(holder);
+    *holder = (struct ring_holder){.name = hash_random(), .launch = launch};
+    holder->socket = local_socket_bind(local_socket_address(holder->name), SOCK_DGRAM);
+    if (holder->socket < 0)
+        holder->name = 0;
 }
 
 void ring_holder_close(struct ring_holder *holder)
 {
-    if (holder->socket >= 0)
-        close(holder->socket);
+    descriptor_close(&holder->socket);
     for (size_t i = 0; i < holder->rings.count; i++)
         close(holder->rings.items[i].fd);
     free(holder->rings.items);

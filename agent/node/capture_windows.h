@@ -3,12 +3,20 @@
 #define AGENT_NODE_CAPTURE_WINDOWS_H
 
 #include "agent/drain/flush.h"
-#include "agent/node/gpu_wait.h"
 #include "agent/uplink/pinger.h"
+
+/* A wait for the GPU records of this node's processes. CUPTI holds back finished work for as long
+ * as another kernel in the same buffer is running. */
+struct gpu_wait {
+    int64_t needed_ns; /* the records of work that began before this are needed */
+    int64_t force_ns;  /* when to force them out, which loses the kernels then running */
+    int64_t forced_ns; /* when that was done, or 0 */
+    bool is_over;
+};
 
 /* All zeroes is idle. */
 struct capture_windows {
-    struct capture {
+    struct node_capture {
         Ct__Capture wanted;      /* in the collector's times */
         struct ring_order order; /* in ours; a recall's number stays 0 */
         struct gpu_wait gpu;
@@ -22,12 +30,12 @@ struct capture_windows {
 
 /* Follows the latest that the collector asked for, and steers the rings. */
 void capture_windows_follow(struct capture_windows *captures, const Ct__Capture *latest,
-                            struct pinger *pinger, struct flush_queue *outbox);
+                            struct pinger *pinger, struct flush_queue *queue);
 
 /* Whether detail must not be held back. */
 static inline bool capture_windows_are_running(const struct capture_windows *captures)
 {
-    const struct capture *current = &captures->current;
+    const struct node_capture *current = &captures->current;
 
     return current->order.number || (current->wanted.recall && !current->is_due);
 }
@@ -40,9 +48,9 @@ static inline bool capture_windows_are_due(const struct capture_windows *capture
 
 /* Just after a flush: ends the orders that are due, or all if no process is left. The next batch
  * says so. */
-void capture_windows_finish(struct capture_windows *captures, struct flush_queue *outbox);
+void capture_windows_finish(struct capture_windows *captures, struct flush_queue *queue);
 
 /* Likewise: gives up all that is held back, since a rank has died. */
-void capture_windows_recall_all(struct flush_queue *outbox);
+void capture_windows_recall_all(struct flush_queue *queue);
 
 #endif

@@ -1,6 +1,5 @@
 #include "agent/node/clients.h"
 
-#include <dirent.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -11,259 +10,246 @@
 #include "agent/ipc/launch_file.h"
 #include "base/hash.h"
 #include "base/net/local_socket.h"
+#include "base/process/descriptor.h"
 #include "base/text.h"
 
 #define MAX_POLLED 256
 
-static bool has_ended(const struct client *guest)
+static bool has_ended(const struct client *client)
 {
-    return guest->launch.end != CT__END__END_NONE;
+    return client->launch.end != CT__END__END_NONE;
 }
 
-static void hang_up(struct client *guest)
+void clients_free(struct clients *clients)
 {
-    if (guest->fd >= 0)
-        close(guest->fd);
-    guest->fd = -1;
-}
-
-void clients_free(struct clients *guests)
-{
-    for (size_t i = 0; i < guests->all.count; i++) {
-        hang_up(guests->all.items[i]);
-        free(guests->all.items[i]);
+    for (size_t i = 0; i < clients->all.count; i++) {
+        descriptor_close(&clients->all.items[i]->fd);
+        free(clients->all.items[i]);
     }
-    free(guests->all.items);
-    map_free(&guests->warned);
+    free(clients->all.items);
+    map_free(&clients->warned);
 }
 
-static void set_end(struct clients *guests, struct client *guest, int wait_status, int64_t ended_ns)
+static void set_end(struct clients *clients, struct client *client, int wait_status,
+                    int64_t ended_ns)
 {
     bool signalled = WIFSIGNALED(wait_status);
 
-    guest->ended_ns = clock_now_ns();
-    guest->launch.ended_ns = CLAMP(ended_ns, 0, EVENT_MAX_NS);
-    guest->launch.end = signalled ? CT__END__END_SIGNAL : CT__END__END_EXIT;
-    guest->launch.code = (uint32_t)(signalled ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
-    guests->failures += wait_status != 0;
+    client->ended_ns = clock_now_ns();
+    client->launch.ended_ns = CLAMP(ended_ns, 0, EVENT_MAX_NS);
+    client->launch.end = signalled ? CT__END__END_SIGNAL : CT__END__END_EXIT;
+    client->launch.code = (uint32_t)(signalled ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
+    clients->failures += wait_status != 0;
 }
 
-static void copy_report(struct clients *guests, struct client *guest,
+static void copy_report(struct clients *clients, struct client *client,
                         const struct launch_report *report)
 {
-    guest->launch.id = report->id;
-    guest->launch.rank = (uint32_t)report->place.rank;
-    guest->launch.size = (uint32_t)report->place.size;
-    guest->launch.attempt = (uint32_t)report->place.attempt;
-    guest->launch.pid = (uint32_t)report->pid;
-    guest->launch.is_launcher = report->is_launcher;
-    guest->launch.was_stopped = report->was_stopped;
-    guest->is_daemon = report->is_daemon;
-    guest->introduced = true;
+    client->launch.id = report->id;
+    client->launch.rank = (uint32_t)report->place.rank;
+    client->launch.size = (uint32_t)report->place.size;
+    client->launch.attempt = (uint32_t)report->place.attempt;
+    client->launch.pid = (uint32_t)report->pid;
+    client->launch.is_launcher = report->is_launcher;
+    client->launch.was_stopped = report->was_stopped;
+    client->is_daemon = report->is_daemon;
+    client->introduced = true;
     if (report->ended)
-        set_end(guests, guest, report->wait_status, report->ended_ns);
-}
-
-static bool is_absent(const struct client *guest)
-{
-    return guest->fd < 0 && guest->introduced && !has_ended(guest);
+        set_end(clients, client, report->wait_status, report->ended_ns);
 }
 
 /* What stood for a guest is dropped at the next batch, without a word. */
-static void supersede(struct client *guest)
+static void supersede(struct client *client)
 {
-    guest->introduced = false;
-    guest->launch.id = 0;
-    guest->launch.end = CT__END__END_UNKNOWN;
-    guest->end_is_spooled = true;
+    client->introduced = false;
+    client->launch.id = 0;
+    client->launch.end = CT__END__END_UNKNOWN;
+    client->end_is_spooled = true;
 }
 
-static void take_report(struct clients *guests, struct client *guest,
+static void take_report(struct clients *clients, struct client *client,
                         const struct launch_report *report)
 {
-    bool is_new = !guest->introduced;
+    bool is_new = !client->introduced;
 
-    for (size_t i = 0; i < guests->all.count && is_new; i++) {
-        if (guests->all.items[i]->fd < 0 && guests->all.items[i]->launch.id == report->id)
-            supersede(guests->all.items[i]);
+    for (size_t i = 0; i < clients->all.count && is_new; i++) {
+        if (clients->all.items[i]->fd < 0 && clients->all.items[i]->launch.id == report->id)
+            supersede(clients->all.items[i]);
     }
-    copy_report(guests, guest, report);
+    copy_report(clients, client, report);
     if (report->ended && !report->ended_ns)
-        guest->launch.ended_ns = guest->ended_ns;
-    guests->daemon_left &= !report->is_daemon;
+        client->launch.ended_ns = client->ended_ns;
+    clients->daemon_left &= !report->is_daemon;
     if (is_new)
-        guests->on_arrival(guests->context, report);
+        clients->on_arrival(clients->context, report);
 }
 
-static struct client *add_guest(struct clients *guests, int fd)
+static struct client *add_client(struct clients *clients, int fd)
 {
-    struct client *guest = malloc(sizeof(*guest));
+    struct client *client = malloc(sizeof(*client));
 
-    if (guest && ARRAY_PUSH(guests->all, guest)) {
-        *guest = (struct client){.fd = fd, .launch = CT__LAUNCH__INIT};
-        return guest;
+    if (client && ARRAY_PUSH(clients->all, client)) {
+        *client = (struct client){.fd = fd, .launch = CT__LAUNCH__INIT};
+        return client;
     }
-    free(guest);
+    free(client);
     return NULL;
 }
 
-void clients_resume(struct clients *guests)
+void clients_resume(struct clients *clients)
 {
-    DIR *listing = opendir(guests->directory);
+    DIR *listing = opendir(clients->directory);
     struct launch_report report;
 
-    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-        struct client *guest = NULL;
+    for (const char *name; (name = directory_next(listing));) {
+        struct client *client = NULL;
 
-        if (text_ends_with(entry->d_name, LAUNCH_FILE_SUFFIX) &&
-            launch_file_read(path_format("%s/%s", guests->directory, entry->d_name).text,
-                             &report) &&
-            (guest = add_guest(guests, -1)))
-            copy_report(guests, guest, &report);
+        if (text_ends_with(name, LAUNCH_FILE_SUFFIX) &&
+            launch_file_read(path_format("%s/%s", clients->directory, name).text, &report) &&
+            (client = add_client(clients, -1)))
+            copy_report(clients, client, &report);
     }
-    if (listing)
-        closedir(listing);
 }
 
-static void look_for_absent(struct clients *guests)
+static void look_for_absent(struct clients *clients)
 {
     struct launch_report report;
 
-    for (size_t i = 0; i < guests->all.count; i++) {
-        struct client *guest = guests->all.items[i];
+    for (size_t i = 0; i < clients->all.count; i++) {
+        struct client *client = clients->all.items[i];
 
-        if (!is_absent(guest))
+        if (client->fd >= 0 || !client->introduced || has_ended(client))
             continue;
-        if (launch_file_read(launch_file_path(guests->directory, guest->launch.id).text, &report))
-            copy_report(guests, guest, &report);
+        if (launch_file_read(launch_file_path(clients->directory, client->launch.id).text, &report))
+            copy_report(clients, client, &report);
         else
-            set_end(guests, guest, SIGKILL, 0);
+            set_end(clients, client, SIGKILL, 0);
     }
 }
 
-static void see_off(struct clients *guests, struct client *guest)
+static void on_disconnect(struct clients *clients, struct client *client)
 {
-    hang_up(guest);
-    if (has_ended(guest))
+    descriptor_close(&client->fd);
+    if (has_ended(client))
         return;
-    guests->daemon_left |= guest->is_daemon;
+    clients->daemon_left |= client->is_daemon;
     /* gpuagent outlives every signal but SIGKILL, which it passes to its command. */
-    if (guest->is_daemon || !guest->introduced)
-        supersede(guest);
+    if (client->is_daemon || !client->introduced)
+        supersede(client);
     else
-        set_end(guests, guest, SIGKILL, clock_now_ns());
+        set_end(clients, client, SIGKILL, clock_now_ns());
 }
 
-static void listen_to(struct clients *guests, struct client *guest)
+static void listen_to(struct clients *clients, struct client *client)
 {
     struct launch_report report;
 
-    while (guest->fd >= 0) {
+    while (client->fd >= 0) {
         int descriptor;
-        ssize_t size = local_socket_receive(guest->fd, &report, sizeof(report), &descriptor);
+        ssize_t size = local_socket_receive(client->fd, &report, sizeof(report), &descriptor);
 
         if (size == sizeof(report.id)) {
             if (descriptor >= 0)
-                guests->on_ring(guests->context, report.id, descriptor);
+                clients->on_ring(clients->context, report.id, descriptor);
         } else if (size == sizeof(report)) {
             /* A descriptor is a failed command's seat, which stays open until this agent exits. */
-            take_report(guests, guest, &report);
+            take_report(clients, client, &report);
         } else if (size < 0 && errno == EAGAIN) {
             return;
         } else if (size >= 0 || errno != ECONNRESET) {
             /* A reset only means that it left notices unread; its last report may still follow.
              */
-            see_off(guests, guest);
+            on_disconnect(clients, client);
         }
     }
 }
 
-static void admit(struct clients *guests)
+static void admit(struct clients *clients)
 {
-    for (int fd; (fd = accept4(guests->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
-        if (!local_socket_peer_is_own_user(fd) || !add_guest(guests, fd))
+    for (int fd; (fd = accept4(clients->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
+        if (!local_socket_peer_is_own_user(fd) || !add_client(clients, fd))
             close(fd);
     }
 }
 
-bool clients_serve(struct clients *guests, int timeout_ms, const int *others, size_t other_count)
+bool clients_serve(struct clients *clients, int timeout_ms, const int *others, size_t other_count)
 {
-    struct pollfd fds[MAX_POLLED + CLIENTS_MAX_OTHERS] = {{guests->listener, POLLIN, 0}};
-    size_t count = MIN(guests->all.count + 1, MAX_POLLED);
+    struct pollfd fds[MAX_POLLED + CLIENTS_MAX_OTHERS] = {{clients->listener, POLLIN, 0}};
+    size_t count = MIN(clients->all.count + 1, MAX_POLLED);
     bool has_other = false;
 
-    look_for_absent(guests);
+    look_for_absent(clients);
     for (size_t i = 1; i < count; i++)
-        fds[i] = (struct pollfd){guests->all.items[i - 1]->fd, POLLIN, 0};
+        fds[i] = (struct pollfd){clients->all.items[i - 1]->fd, POLLIN, 0};
     for (size_t i = 0; i < other_count; i++)
         fds[count + i] = (struct pollfd){others[i], POLLIN, 0};
     if (poll(fds, count + other_count, timeout_ms) <= 0 && count < MAX_POLLED)
         return false;
     for (size_t i = 0; i < other_count; i++)
         has_other |= fds[count + i].revents != 0;
-    admit(guests);
-    for (size_t i = 0; i < guests->all.count; i++)
-        listen_to(guests, guests->all.items[i]);
+    admit(clients);
+    for (size_t i = 0; i < clients->all.count; i++)
+        listen_to(clients, clients->all.items[i]);
     return has_other;
 }
 
-bool clients_are_running(const struct clients *guests)
+bool clients_are_running(const struct clients *clients)
 {
-    for (size_t i = 0; i < guests->all.count; i++) {
-        if (!has_ended(guests->all.items[i]))
+    for (size_t i = 0; i < clients->all.count; i++) {
+        if (!has_ended(clients->all.items[i]))
             return true;
     }
     return false;
 }
 
-struct client *clients_lowest(const struct clients *guests)
+struct client *clients_lowest(const struct clients *clients)
 {
     struct client *lowest = NULL;
 
-    for (size_t i = 0; i < guests->all.count; i++) {
-        struct client *guest = guests->all.items[i];
+    for (size_t i = 0; i < clients->all.count; i++) {
+        struct client *client = clients->all.items[i];
 
-        if (guest->fd >= 0 && guest->introduced &&
-            (!lowest || guest->launch.rank < lowest->launch.rank))
-            lowest = guest;
+        if (client->fd >= 0 && client->introduced &&
+            (!lowest || client->launch.rank < lowest->launch.rank))
+            lowest = client;
     }
     return lowest;
 }
 
-struct client *clients_rank_0(const struct clients *guests)
+struct client *clients_rank_0(const struct clients *clients)
 {
-    struct client *lowest = clients_lowest(guests);
+    struct client *lowest = clients_lowest(clients);
     return lowest && lowest->launch.rank == 0 ? lowest : NULL;
 }
 
-void clients_describe(struct clients *guests, struct batch_builder *draft)
+void clients_add_launches(struct clients *clients, struct batch_builder *batch)
 {
     size_t kept = 0;
 
-    for (size_t i = 0; i < guests->all.count; i++) {
-        struct client *guest = guests->all.items[i];
+    for (size_t i = 0; i < clients->all.count; i++) {
+        struct client *client = clients->all.items[i];
 
-        if (guest->end_is_spooled && guest->fd < 0) {
-            if (guests->listener >= 0)
-                unlink(launch_file_path(guests->directory, guest->launch.id).text);
-            free(guest);
+        if (client->end_is_spooled && client->fd < 0) {
+            if (clients->listener >= 0)
+                unlink(launch_file_path(clients->directory, client->launch.id).text);
+            free(client);
             continue;
         }
-        guests->all.items[kept++] = guest;
-        if (guest->introduced && !guest->end_is_spooled)
-            draft->failed |= !ARRAY_PUSH(draft->launches, &guest->launch);
-        guest->end_is_spooled = has_ended(guest);
+        clients->all.items[kept++] = client;
+        if (client->introduced && !client->end_is_spooled)
+            batch->failed |= !ARRAY_PUSH(batch->launches, &client->launch);
+        client->end_is_spooled = has_ended(client);
     }
-    guests->all.count = kept;
+    clients->all.count = kept;
 }
 
-static void send_notice(const struct client *guest, const struct notice *notice)
+static void send_notice(const struct client *client, const struct notice *notice)
 {
-    if (guest && guest->fd >= 0)
-        send(guest->fd, notice, sizeof(*notice), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (client && client->fd >= 0)
+        send(client->fd, notice, sizeof(*notice), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void client_notify(const struct client *guest, enum notice_kind kind, const char *text)
+void client_notify(const struct client *client, enum notice_kind kind, const char *text)
 {
     struct notice notice = {.kind = kind};
 
@@ -275,63 +261,63 @@ void client_notify(const struct client *guest, enum notice_kind kind, const char
         if (text[strlen(notice.text)] && last_break)
             last_break[1] = '\0';
         text += strlen(notice.text);
-        send_notice(guest, &notice);
+        send_notice(client, &notice);
     } while (*text && kind == NOTICE_LINES);
 }
 
-void clients_warn(struct clients *guests, const char *text)
+void clients_warn(struct clients *clients, const char *text)
 {
-    struct map_slot *slot = map_insert(&guests->warned, hash_string(text));
+    struct map_slot *slot = map_insert(&clients->warned, hash_string(text));
 
     if (slot && !slot->number++)
-        client_notify(clients_lowest(guests), NOTICE_WARNING, text);
+        client_notify(clients_lowest(clients), NOTICE_WARNING, text);
 }
 
-void clients_name_timeline(struct clients *guests, const char *timeline)
+void clients_send_timeline(struct clients *clients, const char *timeline)
 {
-    for (size_t i = 0; i < guests->all.count; i++) {
-        struct client *guest = guests->all.items[i];
+    for (size_t i = 0; i < clients->all.count; i++) {
+        struct client *client = clients->all.items[i];
 
-        if (!guest->knows_timeline)
-            client_notify(guest, NOTICE_TIMELINE, timeline);
-        guest->knows_timeline = true;
+        if (!client->knows_timeline)
+            client_notify(client, NOTICE_TIMELINE, timeline);
+        client->knows_timeline = true;
     }
 }
 
-void clients_share_journal(struct clients *guests, const struct journal *journal, bool is_new)
+void clients_share_journal(struct clients *clients, const struct journal *journal, bool is_new)
 {
     struct notice notice = {.kind = NOTICE_JOURNAL};
 
-    for (size_t i = 0; i < guests->all.count; i++) {
-        struct client *guest = guests->all.items[i];
+    for (size_t i = 0; i < clients->all.count; i++) {
+        struct client *client = clients->all.items[i];
 
-        if (guest->fd < 0 || !guest->introduced || (guest->has_journal && !is_new))
+        if (client->fd < 0 || !client->introduced || (client->has_journal && !is_new))
             continue;
-        int fd = journal_share(journal);
+        int fd = journal_reopen(journal->fd);
 
-        guest->has_journal = local_socket_send(guest->fd, NULL, &notice, sizeof(notice), fd);
-        if (fd >= 0)
-            close(fd);
+        client->has_journal = local_socket_send(client->fd, NULL, &notice, sizeof(notice), fd);
+        descriptor_close(&fd);
     }
 }
 
-void clients_extend_wait(struct clients *guests, int64_t deadline_ns)
+void clients_extend_wait(struct clients *clients, int64_t deadline_ns)
 {
-    for (size_t i = 0; i < guests->all.count; i++) {
-        if (has_ended(guests->all.items[i]))
-            send_notice(guests->all.items[i],
+    for (size_t i = 0; i < clients->all.count; i++) {
+        if (has_ended(clients->all.items[i]))
+            send_notice(clients->all.items[i],
                         &(struct notice){.kind = NOTICE_WAIT, .deadline_ns = deadline_ns});
     }
 }
 
-void clients_release(struct clients *guests, const struct client *keep, bool leaving)
+void clients_release(struct clients *clients, const struct client *keep, bool leaving)
 {
-    for (size_t i = 0; i < guests->all.count; i++) {
-        struct client *guest = guests->all.items[i];
+    for (size_t i = 0; i < clients->all.count; i++) {
+        struct client *client = clients->all.items[i];
 
-        if (guest == keep || guest->fd < 0 || !has_ended(guest))
+        if (client == keep || client->fd < 0 || !has_ended(client))
             continue;
-        send_notice(guest, &(struct notice){.kind = NOTICE_RELEASE, .pid = leaving ? getpid() : 0});
-        hang_up(guest);
+        send_notice(client,
+                    &(struct notice){.kind = NOTICE_RELEASE, .pid = leaving ? getpid() : 0});
+        descriptor_close(&client->fd);
     }
 }

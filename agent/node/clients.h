@@ -30,42 +30,42 @@ struct clients {
     bool daemon_left;  /* and none has come since */
 };
 
-void clients_free(struct clients *guests);
+void clients_free(struct clients *clients);
 
 /* Takes in the launch files that are there. */
-void clients_resume(struct clients *guests);
+void clients_resume(struct clients *clients);
 
 #define CLIENTS_MAX_OTHERS 256
 
 /* Waits up to timeout_ms for gpuagents, and takes in what they say. It stops waiting too, and then
  * returns true, if one of the other descriptors can be read. */
-bool clients_serve(struct clients *guests, int timeout_ms, const int *others, size_t other_count);
+bool clients_serve(struct clients *clients, int timeout_ms, const int *others, size_t other_count);
 
 /* Whether a command runs or is about to. */
-bool clients_are_running(const struct clients *guests);
+bool clients_are_running(const struct clients *clients);
 
 /* The lowest rank's gpuagent that is listening, or NULL; and the same only if it is rank 0. */
-struct client *clients_lowest(const struct clients *guests);
-struct client *clients_rank_0(const struct clients *guests);
+struct client *clients_lowest(const struct clients *clients);
+struct client *clients_rank_0(const struct clients *clients);
 
 /* Lends the draft their launches, and forgets those whose end an earlier batch has told. */
-void clients_describe(struct clients *guests, struct batch_builder *draft);
+void clients_add_launches(struct clients *clients, struct batch_builder *batch);
 
-void client_notify(const struct client *guest, enum notice_kind kind, const char *text);
+void client_notify(const struct client *client, enum notice_kind kind, const char *text);
 
 /* Has the lowest rank here print the text, once. */
-void clients_warn(struct clients *guests, const char *text);
+void clients_warn(struct clients *clients, const char *text);
 
-void clients_name_timeline(struct clients *guests, const char *timeline);
+void clients_send_timeline(struct clients *clients, const char *timeline);
 
 /* Sends the journal to those that do not have it, or if it `is_new` to all. */
-void clients_share_journal(struct clients *guests, const struct journal *journal, bool is_new);
+void clients_share_journal(struct clients *clients, const struct journal *journal, bool is_new);
 
 /* Those whose command has ended leave by themselves at this time, unless they hear more. */
-void clients_extend_wait(struct clients *guests, int64_t deadline_ns);
+void clients_extend_wait(struct clients *clients, int64_t deadline_ns);
 
 /* Lets those whose command has ended exit, but for `keep`. If this process is `leaving`, they wait
  * for that. */
-void clients_release(struct clients *guests, const struct client *keep, bool leaving);
+void clients_release(struct clients *clients, const struct client *keep, bool leaving);
 
 #endif

@@ -6,16 +6,15 @@
 
 /* All zeroes is stopped. */
 struct host_samples {
-    struct sampler *sampler;
+    struct sampler_threads *sampler;
     Ct__Process process;
-    bool in_daemon; /* set before the start; see sampler_start() */
 };
 
 /* Both do nothing if it is so already. */
-void host_samples_start(struct host_samples *samples);
+void host_samples_start(struct host_samples *samples, bool in_daemon);
 void host_samples_stop(struct host_samples *samples);
 
 /* Once for each draft, which borrows from `samples` until it is finished. */
-void host_samples_collect(struct host_samples *samples, struct batch_builder *draft);
+void host_samples_collect(struct host_samples *samples, struct batch_builder *batch);
 
 #endif

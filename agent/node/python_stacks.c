@@ -1,10 +1,9 @@
 #include "agent/node/python_stacks.h"
 
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
+
+#include "base/text.h"
 
 #define PATIENCE_NS (20 * NS_PER_S)
 #define MAX_TEXT_BYTES 16384
@@ -17,70 +16,66 @@ static const struct ring_reader *find_rank(const struct ring_set *rings, uint32_
     RING_SET_EACH (ring, rings) {
         const Ct__Process *process = ring_reader_process(ring->reader);
 
-        if ((uint32_t)MAX(process->rank, 0) == rank && !process->end &&
-            (!oldest || process->rank > ring_reader_process(oldest)->rank ||
-             (process->rank == ring_reader_process(oldest)->rank &&
-              process->started_ns < ring_reader_process(oldest)->started_ns)))
+        const Ct__Process *best = oldest ? ring_reader_process(oldest) : NULL;
+
+        if ((uint32_t)MAX(process->rank, 0) != rank || process->end)
+            continue;
+        if (!best || process->rank > best->rank ||
+            (process->rank == best->rank && process->started_ns < best->started_ns))
             oldest = ring->reader;
     }
     return oldest;
 }
 
-static int start_spy(struct spy *spy)
+static int start_dump(struct python_stacks *stacks, struct stack_dump dump)
 {
-    struct path pid = path_format("%u", spy->stack.pid);
-    /* Without stopping the process, which might never be let go again. */
-    char *command[] = {"py-spy", "dump", "--nonblocking", "--pid", pid.text, NULL};
-    posix_spawn_file_actions_t actions;
+    struct path pid = path_format("%u", dump.stack.pid);
+    /* --nonblocking does not pause the process, which might otherwise never be resumed. */
+    const char *command[] = {"py-spy", "dump", "--nonblocking", "--pid", pid.text, NULL};
 
-    if ((spy->fd = file_open_unnamed(path_temporary_directory())) < 0)
-        return error_from_errno();
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, spy->fd, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, spy->fd, STDERR_FILENO);
-    int rc = posix_spawnp(&spy->pid, command[0], &actions, NULL, command, environ);
+    if (!ARRAY_RESERVE(stacks->dumps, 1))
+        return -ENOMEM;
 
-    posix_spawn_file_actions_destroy(&actions);
-    if (rc != 0)
-        close(spy->fd);
-    return -rc;
+    int rc = subprocess_start_program(&dump.process, command);
+
+    if (rc == 0)
+        stacks->dumps.items[stacks->dumps.count++] = dump;
+    return rc;
 }
 
-static void ask_one(struct python_stacks *stacks, struct spy spy, bool is_near,
-                    struct batch_builder *draft)
+static void ask_one(struct python_stacks *stacks, struct stack_dump dump, bool pid_is_local,
+                    struct batch_builder *batch)
 {
-    int rc = !is_near ? -ESRCH : ARRAY_RESERVE(stacks->spies, 1) ? start_spy(&spy) : -ENOMEM;
+    int rc = pid_is_local ? start_dump(stacks, dump) : -ESRCH;
     struct error problem;
 
-    if (rc == 0) {
-        stacks->spies.items[stacks->spies.count++] = spy;
+    if (rc == 0)
         return;
-    }
     if (rc == -ENOENT)
         error_format(&problem, "py-spy is not on the PATH of %s; 'pip install py-spy' adds it",
-                     draft->source.host);
-    else if (!is_near)
+                     batch->source.host);
+    else if (!pid_is_local)
         error_format(&problem, "it runs in another container; run 'py-spy dump --pid %u' there",
-                     spy.stack.pid);
+                     dump.stack.pid);
     else
         error_format(&problem, "cannot run py-spy: %s", strerror(-rc));
-    spy.stack.problem = problem.message;
-    batch_builder_add_stack(draft, &spy.stack);
+    dump.stack.problem = problem.message;
+    batch_builder_add_stack(batch, &dump.stack);
 }
 
 void python_stacks_ask(struct python_stacks *stacks, const struct stack_request *request,
-                       const struct ring_set *rings, struct batch_builder *draft)
+                       const struct ring_set *rings, struct batch_builder *batch)
 {
     for (size_t i = 0; i < request->count; i++) {
         const struct ring_reader *reader = find_rank(rings, request->ranks[i]);
-        struct spy spy = {CT__STACK__INIT, .deadline_ns = clock_now_ns() + PATIENCE_NS};
+        struct stack_dump dump = {CT__STACK__INIT, .deadline_ns = clock_now_ns() + PATIENCE_NS};
 
         if (!reader)
             continue;
-        spy.stack.request = request->number;
-        spy.stack.rank = request->ranks[i];
-        spy.stack.pid = ring_reader_process(reader)->pid;
-        ask_one(stacks, spy, ring_reader_is_near(reader), draft);
+        dump.stack.request = request->number;
+        dump.stack.rank = request->ranks[i];
+        dump.stack.pid = ring_reader_process(reader)->pid;
+        ask_one(stacks, dump, ring_reader_pid_is_local(reader), batch);
     }
 }
 
@@ -91,46 +86,44 @@ static char *past_command_line(char *text)
     return version ? version + 1 : text;
 }
 
-static void take_answer(struct spy *spy, int wait_status, struct batch_builder *draft)
+static void take_answer(struct stack_dump *dump, struct batch_builder *batch)
 {
     static char text[MAX_TEXT_BYTES];
-    ssize_t size = file_read_at(spy->fd, text, sizeof(text) - 1, 0);
-    struct error problem;
+    struct subprocess *process = &dump->process;
+    const char *cause = buffer_string(&process->messages);
+    struct error problem = {"py-spy did not finish"};
 
-    text[MAX(size, 0)] = '\0';
-    error_format(&problem, "py-spy: %.*s", (int)strcspn(text, "\n"), text);
-    if (WIFSIGNALED(wait_status))
-        error_format(&problem, "py-spy did not finish");
-    if (wait_status)
-        spy->stack.problem = problem.message;
+    text_copy(text, sizeof(text), buffer_string(&process->output));
+    if (process->exit_status)
+        error_format(&problem, "py-spy: %.*s", (int)strcspn(cause, "\n"), cause);
+    if (process->succeeded)
+        dump->stack.text = past_command_line(text);
     else
-        spy->stack.text = past_command_line(text);
-    batch_builder_add_stack(draft, &spy->stack);
-    close(spy->fd);
+        dump->stack.problem = problem.message;
+    batch_builder_add_stack(batch, &dump->stack);
+    subprocess_stop(process);
 }
 
-void python_stacks_collect(struct python_stacks *stacks, struct batch_builder *draft)
+void python_stacks_collect(struct python_stacks *stacks, struct batch_builder *batch)
 {
-    for (size_t i = 0; i < stacks->spies.count;) {
-        struct spy *spy = &stacks->spies.items[i];
-        int wait_status = 0;
+    for (size_t i = 0; i < stacks->dumps.count;) {
+        struct stack_dump *dump = &stacks->dumps.items[i];
 
-        if (waitpid(spy->pid, &wait_status, WNOHANG) != 0) {
-            take_answer(spy, wait_status, draft);
-            *spy = stacks->spies.items[--stacks->spies.count];
+        if (subprocess_poll(&dump->process)) {
+            take_answer(dump, batch);
+            *dump = stacks->dumps.items[--stacks->dumps.count];
             continue;
         }
-        if (clock_now_ns() > spy->deadline_ns)
-            kill(spy->pid, SIGKILL);
+        if (clock_now_ns() > dump->deadline_ns)
+            kill(dump->process.pid, SIGKILL);
         i++;
     }
 }
 
 void python_stacks_free(struct python_stacks *stacks)
 {
-    for (size_t i = 0; i < stacks->spies.count; i++) {
-        kill(stacks->spies.items[i].pid, SIGKILL);
-        close(stacks->spies.items[i].fd);
-    }
-    free(stacks->spies.items);
+    /* subprocess_stop() would wait, and py-spy may be stuck on the hung rank. */
+    for (size_t i = 0; i < stacks->dumps.count; i++)
+        kill(stacks->dumps.items[i].process.pid, SIGKILL);
+    free(stacks->dumps.items);
 }

@@ -3,32 +3,25 @@
 #define AGENT_NODE_PYTHON_STACKS_H
 
 #include "agent/drain/ring_set.h"
-
-#define PYTHON_STACKS_MAX_RANKS 64
-
-struct stack_request {
-    uint32_t number; /* 0 if there has been none */
-    uint32_t ranks[PYTHON_STACKS_MAX_RANKS];
-    size_t count;
-};
+#include "agent/uplink/uplink.h"
+#include "base/process/subprocess.h"
 
 /* All zeroes is idle. */
 struct python_stacks {
-    ARRAY(struct spy {
+    ARRAY(struct stack_dump {
         Ct__Stack stack;
-        int pid;
-        int fd;
+        struct subprocess process;
         int64_t deadline_ns;
     })
-    spies;
+    dumps;
 };
 
 /* Starts on the ranks that are here, without waiting. */
 void python_stacks_ask(struct python_stacks *stacks, const struct stack_request *request,
-                       const struct ring_set *rings, struct batch_builder *draft);
+                       const struct ring_set *rings, struct batch_builder *batch);
 
 /* Adds the answers that have come. */
-void python_stacks_collect(struct python_stacks *stacks, struct batch_builder *draft);
+void python_stacks_collect(struct python_stacks *stacks, struct batch_builder *batch);
 
 void python_stacks_free(struct python_stacks *stacks);
 

@@ -1,9 +1,10 @@
-#include "agent/sample/gpu.h"
-
+/* Samples the GPUs through NVML. Each GPU has its own thread, so that a faulty one stalls no other.
+ * To add a track, add a row to readings[]. */
 #include <limits.h>
 #include <stdio.h>
 
 #include "agent/sample/nvml.h"
+#include "agent/sample/sampler.h"
 #include "agent/sample/series.h"
 #include "base/array.h"
 #include "base/clock.h"
@@ -21,7 +22,7 @@ typedef unsigned reader(nvml_device device, unsigned which, uint64_t values[MAX_
 static unsigned read_field(nvml_device device, unsigned id, unsigned scope, uint64_t *value)
 {
     struct nvml_field field = {.id = id, .scope = scope};
-    unsigned result = NVML_CALL(nvml_borrow(), fields, device, 1, &field);
+    unsigned result = NVML_CALL(fields, device, 1, &field);
 
     if (result != ML_OK || field.result != ML_OK)
         return result != ML_OK ? result : field.result;
@@ -35,7 +36,7 @@ static unsigned read_power(nvml_device device, unsigned which, uint64_t values[M
     unsigned milliwatts = 0, result = read_field(device, which, 0, values);
 
     if (result != ML_OK) {
-        result = NVML_CALL(nvml_borrow(), power, device, &milliwatts);
+        result = NVML_CALL(power, device, &milliwatts);
         values[0] = milliwatts;
     }
     return result;
@@ -44,7 +45,7 @@ static unsigned read_power(nvml_device device, unsigned which, uint64_t values[M
 static unsigned read_energy(nvml_device device, unsigned which, uint64_t values[MAX_TRACKS])
 {
     unsigned long long millijoules = 0;
-    unsigned result = NVML_CALL(nvml_borrow(), energy, device, &millijoules);
+    unsigned result = NVML_CALL(energy, device, &millijoules);
 
     (void)which;
     values[0] = millijoules;
@@ -54,7 +55,7 @@ static unsigned read_energy(nvml_device device, unsigned which, uint64_t values[
 static unsigned read_utilisation(nvml_device device, unsigned which, uint64_t values[MAX_TRACKS])
 {
     struct nvml_utilisation percent = {0};
-    unsigned result = NVML_CALL(nvml_borrow(), utilisation, device, &percent);
+    unsigned result = NVML_CALL(utilisation, device, &percent);
 
     (void)which;
     values[0] = percent.gpu;
@@ -67,12 +68,12 @@ static unsigned read_memory(nvml_device device, unsigned which, uint64_t values[
 {
     struct nvml_memory_v2 bytes = {.version = ML_MEMORY_V2};
     struct nvml_memory with_reserved = {0};
-    unsigned result = NVML_CALL(nvml_borrow(), memory_v2, device, &bytes);
+    unsigned result = NVML_CALL(memory_v2, device, &bytes);
 
     (void)which;
     values[0] = bytes.used;
     if (result == ML_NO_FUNCTION || result == ML_UNSUPPORTED) {
-        result = NVML_CALL(nvml_borrow(), memory, device, &with_reserved);
+        result = NVML_CALL(memory, device, &with_reserved);
         values[0] = with_reserved.used;
     }
     return result;
@@ -80,7 +81,7 @@ static unsigned read_memory(nvml_device device, unsigned which, uint64_t values[
 
 static unsigned read_clock(nvml_device device, unsigned which, uint64_t values[MAX_TRACKS])
 {
-    unsigned megahertz = 0, result = NVML_CALL(nvml_borrow(), clock, device, which, &megahertz);
+    unsigned megahertz = 0, result = NVML_CALL(clock, device, which, &megahertz);
 
     values[0] = megahertz;
     return result;
@@ -91,11 +92,11 @@ static unsigned read_throttling(nvml_device device, unsigned which, uint64_t val
     static const unsigned masks[MAX_TRACKS] = {
         ML_POWER_CAP, ML_DRIVER_THERMAL | ML_HARDWARE_THERMAL, ML_SLOWDOWN, ML_POWER_BRAKE};
     unsigned long long reasons = 0;
-    unsigned result = NVML_CALL(nvml_borrow(), reasons, device, &reasons);
+    unsigned result = NVML_CALL(reasons, device, &reasons);
 
     (void)which;
     if (result == ML_NO_FUNCTION)
-        result = NVML_CALL(nvml_borrow(), old_reasons, device, &reasons);
+        result = NVML_CALL(old_reasons, device, &reasons);
     for (size_t i = 0; i < MAX_TRACKS; i++)
         values[i] = (reasons & masks[i]) != 0;
     return result;
@@ -103,7 +104,7 @@ static unsigned read_throttling(nvml_device device, unsigned which, uint64_t val
 
 static unsigned read_pcie(nvml_device device, unsigned which, uint64_t values[MAX_TRACKS])
 {
-    unsigned kb_per_s = 0, result = NVML_CALL(nvml_borrow(), pcie, device, which, &kb_per_s);
+    unsigned kb_per_s = 0, result = NVML_CALL(pcie, device, which, &kb_per_s);
 
     values[0] = kb_per_s;
     return result;
@@ -115,7 +116,7 @@ static unsigned read_nvlink(nvml_device device, unsigned which, uint64_t values[
     return read_field(device, which, UINT_MAX, values);
 }
 
-static const struct reading {
+static const struct gpu_reading {
     reader *read;
     unsigned which;
     enum series_kind kind;
@@ -143,7 +144,7 @@ static const struct reading {
     {read_pcie, ML_PCIE_RECEIVED, SERIES_LEVEL, 1e3, 5, {"PCIe received (MB/s)"}},
 };
 
-struct gpu {
+struct sampled_gpu {
     struct worker *worker;
     char name[16];
     nvml_device device;
@@ -152,7 +153,7 @@ struct gpu {
     struct series series[ARRAY_LEN(readings)][MAX_TRACKS];
 };
 
-static void note_failure(const struct gpu *gpu, unsigned result)
+static void note_failure(const struct sampled_gpu *gpu, unsigned result)
 {
     struct error err;
 
@@ -160,7 +161,7 @@ static void note_failure(const struct gpu *gpu, unsigned result)
         worker_note(gpu->worker, "samples of %s are missing: %s", gpu->name, err.message);
 }
 
-static void watch(const struct gpu *gpu)
+static void watch(const struct sampled_gpu *gpu)
 {
     char note[256];
 
@@ -170,18 +171,18 @@ static void watch(const struct gpu *gpu)
     worker_watch(gpu->worker, ROUND_LIMIT_NS, note);
 }
 
-static bool open_gpu(struct gpu *gpu, unsigned index)
+static bool open_gpu(struct sampled_gpu *gpu, unsigned index)
 {
     char uuid[ML_UUID_BYTES + 3] = "is ";
-    unsigned result = NVML_CALL(nvml_borrow(), device, index, &gpu->device);
+    unsigned result = NVML_CALL(device, index, &gpu->device);
 
     note_failure(gpu, result);
     if (result != ML_OK)
         return false;
-    if (NVML_CALL(nvml_borrow(), uuid, gpu->device, uuid + 3, ML_UUID_BYTES) == ML_OK)
+    if (NVML_CALL(uuid, gpu->device, uuid + 3, ML_UUID_BYTES) == ML_OK)
         gpu->identity = series_make(gpu->name, uuid, SERIES_LEVEL, 1);
     for (size_t row = 0; row < ARRAY_LEN(readings); row++) {
-        const struct reading *reading = &readings[row];
+        const struct gpu_reading *reading = &readings[row];
 
         for (size_t i = 0; i < MAX_TRACKS && reading->tracks[i]; i++)
             gpu->series[row][i] =
@@ -191,9 +192,9 @@ static bool open_gpu(struct gpu *gpu, unsigned index)
 }
 
 /* False if the GPU is gone. */
-static bool take_reading(struct gpu *gpu, size_t row)
+static bool take_reading(struct sampled_gpu *gpu, size_t row)
 {
-    const struct reading *reading = &readings[row];
+    const struct gpu_reading *reading = &readings[row];
     uint64_t values[MAX_TRACKS] = {0};
     unsigned result = reading->read(gpu->device, reading->which, values);
     int64_t time_ns = clock_now_ns();
@@ -209,7 +210,7 @@ static bool take_reading(struct gpu *gpu, size_t row)
     return result != ML_GPU_LOST;
 }
 
-static bool take_round(struct gpu *gpu, unsigned round)
+static bool take_round(struct sampled_gpu *gpu, unsigned round)
 {
     watch(gpu);
     if (gpu->identity.name[0])
@@ -223,13 +224,13 @@ static bool take_round(struct gpu *gpu, unsigned round)
 
 static void sample_one(struct worker *worker, unsigned index)
 {
-    struct gpu gpu = {.worker = worker};
+    struct sampled_gpu gpu = {.worker = worker};
 
     snprintf(gpu.name, sizeof(gpu.name), "GPU %u", index);
     watch(&gpu);
     if (!open_gpu(&gpu, index))
         return;
-    for (unsigned round = 0; take_round(&gpu, round) && worker_rest(worker); round++)
+    for (unsigned round = 0; take_round(&gpu, round) && worker_sleep(worker); round++)
         continue;
 }
 
@@ -250,7 +251,7 @@ void gpu_sample(struct worker *worker, unsigned in_daemon)
     else if (rc < 0 && rc != -ENODEV)
         worker_note(worker, "no GPU samples: %s", err.message);
     for (unsigned i = 0; rc == 0 && i < MIN(count, MAX_GPUS); i++) {
-        if (!sampler_threads_add(worker_crew(worker), sample_one, i))
+        if (!sampler_threads_add(worker_pool(worker), sample_one, i))
             worker_note(worker, "GPU samples are missing: the node agent cannot start a thread; "
                                 "raise `ulimit -u`");
     }

@@ -1,8 +1,8 @@
-#include "agent/sample/host.h"
-
+/* Samples the host's CPU load and memory use, from /proc. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/sample/sampler.h"
 #include "agent/sample/series.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -81,5 +81,5 @@ void host_sample(struct worker *worker, unsigned unused)
     do {
         sample_load(worker, &load, &before);
         sample_memory(worker, &memory);
-    } while (worker_rest(worker));
+    } while (worker_sleep(worker));
 }

@@ -1,10 +1,12 @@
-#include "agent/sample/network.h"
-
+/* Samples the byte and error counters of the network ports that are up at the start, from sysfs.
+ * The InfiniBand source also covers RoCE ports, whose RDMA traffic the Ethernet counters do not
+ * see. CLUSTERTRACE_SYSFS replaces /sys, for example with a container's mount of the host's. */
 #include <glob.h>
 #include <net/if_arp.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/sample/sampler.h"
 #include "agent/sample/series.h"
 #include "base/array.h"
 #include "base/clock.h"
@@ -14,7 +16,7 @@
 #define COUNTERS_PER_PORT 3
 #define SYSFS_VARIABLE "CLUSTERTRACE_SYSFS"
 
-struct counter {
+struct port_counter {
     const char *what;
     enum series_kind kind;
     double per_unit;
@@ -24,7 +26,7 @@ struct counter {
 
 struct counter_folder {
     const char *name; /* in a port's directory */
-    struct counter counters[COUNTERS_PER_PORT];
+    struct port_counter counters[COUNTERS_PER_PORT];
 };
 
 struct port_family {
@@ -36,7 +38,7 @@ struct port_family {
     struct counter_folder folders[2]; /* a port's is the first that counts its received bytes */
 };
 
-struct port {
+struct sampled_port {
     const char *directory;
     const struct counter_folder *folder;
     struct series series[COUNTERS_PER_PORT];
@@ -142,7 +144,8 @@ static const struct port_family infiniband = {
 };
 
 /* False if a file that exists cannot be read now, since a smaller sum would look like a reset. */
-static bool read_counter(const struct port *port, const struct counter *counter, uint64_t *sum)
+static bool read_counter(const struct sampled_port *port, const struct port_counter *counter,
+                         uint64_t *sum)
 {
     bool any = false;
 
@@ -161,10 +164,10 @@ static bool read_counter(const struct port *port, const struct counter *counter,
     return any;
 }
 
-static void sample_port(struct worker *worker, struct port *port, unsigned round)
+static void sample_port(struct worker *worker, struct sampled_port *port, unsigned round)
 {
     for (size_t i = 0; i < COUNTERS_PER_PORT; i++) {
-        const struct counter *counter = &port->folder->counters[i];
+        const struct port_counter *counter = &port->folder->counters[i];
         uint64_t reading;
 
         if (round % counter->every == 0 && read_counter(port, counter, &reading))
@@ -186,13 +189,13 @@ static const struct counter_folder *find_folder(const struct port_family *family
 }
 
 /* Its `folder` is NULL if it has no counters. */
-static struct port make_port(const struct port_family *family, const char *directory)
+static struct sampled_port make_port(const struct port_family *family, const char *directory)
 {
-    struct port port = {.directory = directory, .folder = find_folder(family, directory)};
+    struct sampled_port port = {.directory = directory, .folder = find_folder(family, directory)};
     struct path name = family->name(directory);
 
     for (size_t i = 0; port.folder && i < COUNTERS_PER_PORT; i++) {
-        const struct counter *counter = &port.folder->counters[i];
+        const struct port_counter *counter = &port.folder->counters[i];
 
         port.series[i] = series_make(name.text, counter->what, counter->kind, counter->per_unit);
     }
@@ -200,7 +203,7 @@ static struct port make_port(const struct port_family *family, const char *direc
 }
 
 static size_t choose_ports(const struct port_family *family, const glob_t *found,
-                           struct port ports[MAX_PORTS])
+                           struct sampled_port ports[MAX_PORTS])
 {
     size_t count = 0;
     int highest = 1;
@@ -220,7 +223,7 @@ static size_t choose_ports(const struct port_family *family, const glob_t *found
 
 /* Leaves one note for all of them, and returns how many ports remain. */
 static size_t drop_uncounted(struct worker *worker, const struct port_family *family,
-                             struct port *ports, size_t count)
+                             struct sampled_port *ports, size_t count)
 {
     const char *example = NULL;
     size_t kept = 0;
@@ -257,26 +260,26 @@ static const char *find_sysfs(struct worker *worker)
 static void sample_family(struct worker *worker, const struct port_family *family)
 {
     struct path pattern = path_format("%s/%s", find_sysfs(worker), family->pattern);
-    struct port ports[MAX_PORTS];
+    struct sampled_port ports[MAX_PORTS];
     glob_t found = {0};
     size_t count =
         glob(pattern.text, 0, NULL, &found) == 0 ? choose_ports(family, &found, ports) : 0;
 
     count = drop_uncounted(worker, family, ports, count);
-    for (unsigned round = 0; count && (!round || worker_rest(worker)); round++) {
+    for (unsigned round = 0; count && (!round || worker_sleep(worker)); round++) {
         for (size_t i = 0; i < count; i++)
             sample_port(worker, &ports[i], round);
     }
     globfree(&found);
 }
 
-void ports_sample_ethernet(struct worker *worker, unsigned unused)
+void network_sample_ethernet(struct worker *worker, unsigned unused)
 {
     (void)unused;
     sample_family(worker, &ethernet);
 }
 
-void ports_sample_infiniband(struct worker *worker, unsigned unused)
+void network_sample_infiniband(struct worker *worker, unsigned unused)
 {
     (void)unused;
     sample_family(worker, &infiniband);

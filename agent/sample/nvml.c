@@ -7,11 +7,13 @@
 #include "base/file.h"
 #include "base/text.h"
 
-static const struct explanation {
+static const struct nvml_advice {
     unsigned result;
     const char *cause;
     const char *remedy;
 } explanations[] = {
+    /* The first row is for any result that is not listed. */
+    {0, "NVML failed unexpectedly", "see what `nvidia-smi` says"},
     {ML_FORBIDDEN, "this user may not query the GPU",
      "get access to the devices that `ls -l /dev/nvidia*` shows"},
     {ML_BLOCKED, "the operating system blocks access to the GPU",
@@ -25,17 +27,12 @@ static const struct explanation {
     {ML_NO_FUNCTION, "libnvidia-ml.so.1 lacks a function", "upgrade NVIDIA's driver"},
 };
 
-static const struct explanation otherwise = {
-    .cause = "NVML failed unexpectedly",
-    .remedy = "see what `nvidia-smi` says",
-};
-
-static struct nvml_library functions;
+struct nvml_library nvml_functions;
 static char load_failure[256];
 
 int nvml_check(unsigned result, struct error *err)
 {
-    const struct explanation *explanation = &otherwise;
+    const struct nvml_advice *explanation = &explanations[0];
 
     if (result == ML_OK)
         return 0;
@@ -55,7 +52,7 @@ static void load(void)
         text_copy(load_failure, sizeof(load_failure), dlerror());
         return;
     }
-#define X(member, function, parameters) functions.member = dlsym(library, #function);
+#define X(member, function, parameters) nvml_functions.member = dlsym(library, #function);
     NVML_FUNCTION_TABLE(X)
 #undef X
 }
@@ -76,16 +73,11 @@ int nvml_open(unsigned *gpu_count, struct error *err)
                          "container with NVIDIA_DRIVER_CAPABILITIES=compute,utility",
                          load_failure);
 
-    unsigned result = functions.init ? functions.init() : ML_NO_FUNCTION;
+    unsigned result = nvml_functions.init ? nvml_functions.init() : ML_NO_FUNCTION;
 
     if (result == ML_OK)
-        result = NVML_CALL(&functions, count, gpu_count);
+        result = NVML_CALL(count, gpu_count);
 
     int rc = nvml_check(result, err);
     return result == ML_NO_DRIVER ? -ENODEV : rc;
-}
-
-const struct nvml_library *nvml_borrow(void)
-{
-    return &functions;
 }

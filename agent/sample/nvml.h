@@ -95,8 +95,11 @@ struct nvml_library {
 #undef X
 };
 
-#define NVML_CALL(nvml, member, ...) \
-    ((nvml)->member ? (nvml)->member(__VA_ARGS__) : (unsigned)ML_NO_FUNCTION)
+extern struct nvml_library nvml_functions;
+
+/* Calls a function of the table, once nvml_open() has succeeded. */
+#define NVML_CALL(member, ...) \
+    (nvml_functions.member ? nvml_functions.member(__VA_ARGS__) : (unsigned)ML_NO_FUNCTION)
 
 #define NVML_STALL_REMEDY "check that nvidia-smi answers, and look for Xid errors in `dmesg`"
 
@@ -111,9 +114,6 @@ bool nvml_is_installed(void);
 /* Loads and starts NVML for good, which can take seconds. -ENODEV means that the host has no
  * NVIDIA driver. Any thread may call it, any number of times. */
 int nvml_open(unsigned *gpu_count, struct error *err);
-
-/* The library, once nvml_open() has succeeded. */
-const struct nvml_library *nvml_borrow(void);
 
 /* Returns 0 for success. Otherwise sets "CAUSE (NVML gave CODE); REMEDY" and returns -EIO. */
 int nvml_check(unsigned result, struct error *err);

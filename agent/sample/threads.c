@@ -19,18 +19,14 @@
 /* Enough for a healthy thread to finish its round. */
 #define DISMISS_WAIT_NS (100 * NS_PER_MS)
 
-struct sample {
+struct queued_sample {
     char name[SAMPLE_NAME_BYTES];
     int64_t time_ns;
     double value;
 };
 
-struct samples {
-    ARRAY(struct sample) list;
-};
-
 struct worker {
-    struct sampler_threads *crew;
+    struct sampler_threads *pool;
     struct worker *next;
     worker_main *run;
     unsigned argument;
@@ -46,7 +42,7 @@ struct sampler_threads {
     struct worker *workers;
     int users; /* the running workers, and the owner */
     bool dismissed;
-    struct samples waiting;
+    ARRAY(struct queued_sample) waiting;
     struct string_table notes;
     size_t notes_collected;
 };
@@ -61,61 +57,57 @@ static int64_t monotonic_ns(void)
 }
 
 /* False once the deadline has passed. */
-static bool await_change(struct sampler_threads *crew, int64_t deadline_ns)
+static bool await_change(struct sampler_threads *pool, int64_t deadline_ns)
 {
     struct timespec deadline = {deadline_ns / NS_PER_S, deadline_ns % NS_PER_S};
 
-    return pthread_cond_timedwait(&crew->changed, &crew->lock, &deadline) == 0;
+    return pthread_cond_clockwait(&pool->changed, &pool->lock, CLOCK_MONOTONIC, &deadline) == 0;
 }
 
 struct sampler_threads *sampler_threads_create(int64_t period_ns)
 {
-    struct sampler_threads *crew = calloc(1, sizeof(*crew));
-    pthread_condattr_t attributes;
+    struct sampler_threads *pool = calloc(1, sizeof(*pool));
 
-    if (!crew)
+    if (!pool)
         return NULL;
-    crew->period_ns = period_ns;
-    crew->users = 1;
-    pthread_mutex_init(&crew->lock, NULL);
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&crew->changed, &attributes);
-    pthread_condattr_destroy(&attributes);
-    return crew;
+    pool->period_ns = period_ns;
+    pool->users = 1;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->changed, NULL);
+    return pool;
 }
 
-static void unlock_and_leave(struct sampler_threads *crew)
+static void unlock_and_leave(struct sampler_threads *pool)
 {
-    bool last = --crew->users == 0;
+    bool last = --pool->users == 0;
 
-    pthread_cond_broadcast(&crew->changed);
-    pthread_mutex_unlock(&crew->lock);
+    pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->lock);
     if (!last)
         return;
-    for (struct worker *worker = crew->workers, *next; worker; worker = next) {
+    for (struct worker *worker = pool->workers, *next; worker; worker = next) {
         next = worker->next;
         free(worker);
     }
-    free(crew->waiting.list.items);
-    string_table_free(&crew->notes);
-    pthread_cond_destroy(&crew->changed);
-    pthread_mutex_destroy(&crew->lock);
-    free(crew);
+    free(pool->waiting.items);
+    string_table_free(&pool->notes);
+    pthread_cond_destroy(&pool->changed);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
 }
 
-void sampler_threads_dismiss(struct sampler_threads *crew)
+void sampler_threads_dismiss(struct sampler_threads *pool)
 {
     int64_t deadline_ns = monotonic_ns() + DISMISS_WAIT_NS;
 
-    if (!crew)
+    if (!pool)
         return;
-    pthread_mutex_lock(&crew->lock);
-    crew->dismissed = true;
-    pthread_cond_broadcast(&crew->changed);
-    while (crew->users > 1 && await_change(crew, deadline_ns))
+    pthread_mutex_lock(&pool->lock);
+    pool->dismissed = true;
+    pthread_cond_broadcast(&pool->changed);
+    while (pool->users > 1 && await_change(pool, deadline_ns))
         continue;
-    unlock_and_leave(crew);
+    unlock_and_leave(pool);
 }
 
 static void *work(void *context)
@@ -123,9 +115,9 @@ static void *work(void *context)
     struct worker *worker = context;
 
     worker->run(worker, worker->argument);
-    pthread_mutex_lock(&worker->crew->lock);
+    pthread_mutex_lock(&worker->pool->lock);
     worker->overdue_ns = 0;
-    unlock_and_leave(worker->crew);
+    unlock_and_leave(worker->pool);
     return NULL;
 }
 
@@ -144,102 +136,101 @@ static bool start_thread(struct worker *worker)
     return started;
 }
 
-bool sampler_threads_add(struct sampler_threads *crew, worker_main *run, unsigned argument)
+bool sampler_threads_add(struct sampler_threads *pool, worker_main *run, unsigned argument)
 {
     struct worker *worker = malloc(sizeof(*worker));
 
     if (!worker)
         return false;
-    pthread_mutex_lock(&crew->lock);
-    *worker = (struct worker){crew, crew->workers, run, argument, monotonic_ns(), 0, ""};
-    crew->workers = worker;
+    pthread_mutex_lock(&pool->lock);
+    *worker = (struct worker){pool, pool->workers, run, argument, monotonic_ns(), 0, ""};
+    pool->workers = worker;
 
-    bool started = crew->dismissed || (start_thread(worker) && ++crew->users);
-    pthread_mutex_unlock(&crew->lock);
+    bool started = pool->dismissed || (start_thread(worker) && ++pool->users);
+    pthread_mutex_unlock(&pool->lock);
     return started;
 }
 
-static void add_note(struct sampler_threads *crew, const char *text)
+static void add_note(struct sampler_threads *pool, const char *text)
 {
-    if (crew->notes.offsets.count < MAX_NOTES)
-        string_table_add_string(&crew->notes, text);
+    if (pool->notes.offsets.count < MAX_NOTES)
+        string_table_add_string(&pool->notes, text);
 }
 
-static bool take_note(struct sampler_threads *crew, char text[NOTE_BYTES])
+static bool take_note(struct sampler_threads *pool, char text[NOTE_BYTES])
 {
-    pthread_mutex_lock(&crew->lock);
-    bool any = crew->notes_collected < crew->notes.offsets.count;
+    pthread_mutex_lock(&pool->lock);
+    bool any = pool->notes_collected < pool->notes.offsets.count;
 
     if (any)
-        text_copy(text, NOTE_BYTES, string_table_get(&crew->notes, ++crew->notes_collected));
-    pthread_mutex_unlock(&crew->lock);
+        text_copy(text, NOTE_BYTES, string_table_get(&pool->notes, ++pool->notes_collected));
+    pthread_mutex_unlock(&pool->lock);
     return any;
 }
 
-void sampler_threads_collect(struct sampler_threads *crew, const struct sample_sink *sink)
+void sampler_threads_collect(struct sampler_threads *pool, const struct sample_sink *sink)
 {
     int64_t now_ns = monotonic_ns();
     char note[NOTE_BYTES];
 
-    pthread_mutex_lock(&crew->lock);
-    struct samples taken = crew->waiting;
+    pthread_mutex_lock(&pool->lock);
+    __typeof__(pool->waiting) taken = pool->waiting;
 
-    crew->waiting = (struct samples){0};
-    for (const struct worker *worker = crew->workers; worker; worker = worker->next) {
+    memset(&pool->waiting, 0, sizeof(pool->waiting));
+    for (const struct worker *worker = pool->workers; worker; worker = worker->next) {
         if (worker->overdue_ns && now_ns > worker->overdue_ns)
-            add_note(crew, worker->overdue_note);
+            add_note(pool, worker->overdue_note);
     }
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_unlock(&pool->lock);
 
-    for (size_t i = 0; i < taken.list.count; i++) {
-        const struct sample *sample = &taken.list.items[i];
+    for (size_t i = 0; i < taken.count; i++) {
+        const struct queued_sample *sample = &taken.items[i];
 
         sink->on_sample(sink->context, sample->name, sample->time_ns, sample->value);
     }
-    free(taken.list.items);
-    while (take_note(crew, note))
+    free(taken.items);
+    while (take_note(pool, note))
         sink->on_note(sink->context, note);
 }
 
-struct sampler_threads *worker_crew(const struct worker *worker)
+struct sampler_threads *worker_pool(const struct worker *worker)
 {
-    return worker->crew;
+    return worker->pool;
 }
 
-bool worker_rest(struct worker *worker)
+bool worker_sleep(struct worker *worker)
 {
-    struct sampler_threads *crew = worker->crew;
+    struct sampler_threads *pool = worker->pool;
     int64_t now_ns = monotonic_ns();
 
     /* A slow round is not caught up with: that would keep a slow driver busy all the time. */
-    worker->round_ns += crew->period_ns;
-    if (worker->round_ns < now_ns + crew->period_ns / 4)
-        worker->round_ns = now_ns + crew->period_ns;
+    worker->round_ns += pool->period_ns;
+    if (worker->round_ns < now_ns + pool->period_ns / 4)
+        worker->round_ns = now_ns + pool->period_ns;
 
-    pthread_mutex_lock(&crew->lock);
+    pthread_mutex_lock(&pool->lock);
     worker->overdue_ns = 0;
-    while (!crew->dismissed && await_change(crew, worker->round_ns))
+    while (!pool->dismissed && await_change(pool, worker->round_ns))
         continue;
-    bool goes_on = !crew->dismissed;
+    bool goes_on = !pool->dismissed;
 
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_unlock(&pool->lock);
     return goes_on;
 }
 
 bool worker_put(struct worker *worker, const char *name, int64_t time_ns, double value)
 {
-    struct sampler_threads *crew = worker->crew;
-    struct sample sample = {.time_ns = time_ns, .value = value};
+    struct sampler_threads *pool = worker->pool;
+    struct queued_sample sample = {.time_ns = time_ns, .value = value};
 
     text_copy(sample.name, sizeof(sample.name), name);
-    pthread_mutex_lock(&crew->lock);
-    bool kept =
-        crew->waiting.list.count < MAX_WAITING_SAMPLES && ARRAY_PUSH(crew->waiting.list, sample);
+    pthread_mutex_lock(&pool->lock);
+    bool kept = pool->waiting.count < MAX_WAITING_SAMPLES && ARRAY_PUSH(pool->waiting, sample);
 
     if (!kept)
-        add_note(crew, "samples are missing: the node agent could not keep up with them; check "
+        add_note(pool, "samples are missing: the node agent could not keep up with them; check "
                        "that its spool has room and that the host is not overloaded");
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_unlock(&pool->lock);
     return kept;
 }
 
@@ -251,15 +242,15 @@ void worker_note(struct worker *worker, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
-    pthread_mutex_lock(&worker->crew->lock);
-    add_note(worker->crew, text);
-    pthread_mutex_unlock(&worker->crew->lock);
+    pthread_mutex_lock(&worker->pool->lock);
+    add_note(worker->pool, text);
+    pthread_mutex_unlock(&worker->pool->lock);
 }
 
 void worker_watch(struct worker *worker, int64_t limit_ns, const char *note)
 {
-    pthread_mutex_lock(&worker->crew->lock);
+    pthread_mutex_lock(&worker->pool->lock);
     worker->overdue_ns = monotonic_ns() + limit_ns;
     text_copy(worker->overdue_note, sizeof(worker->overdue_note), note);
-    pthread_mutex_unlock(&worker->crew->lock);
+    pthread_mutex_unlock(&worker->pool->lock);
 }

@@ -6,10 +6,18 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "agent/sample/sampler.h"
 #include "base/error.h"
 
 #define SAMPLE_NAME_BYTES 112
+
+/* Receives collected samples and notes. The texts are valid only during the call. A value holds
+ * from time_ns (on clock_now_ns()) until the next sample of the same name. Times rise within one
+ * name, but not across names. */
+struct sample_sink {
+    void (*on_sample)(void *context, const char *name, int64_t time_ns, double value);
+    void (*on_note)(void *context, const char *text);
+    void *context;
+};
 
 struct sampler_threads;
 
@@ -22,17 +30,17 @@ typedef void worker_main(struct worker *worker, unsigned argument);
 struct sampler_threads *sampler_threads_create(int64_t period_ns);
 
 /* Asks the threads to end, and waits a moment for that. Accepts NULL. */
-void sampler_threads_dismiss(struct sampler_threads *crew);
+void sampler_threads_dismiss(struct sampler_threads *pool);
 
 /* Starts a thread. A worker may call this too. */
-bool sampler_threads_add(struct sampler_threads *crew, worker_main *run, unsigned argument);
+bool sampler_threads_add(struct sampler_threads *pool, worker_main *run, unsigned argument);
 
-void sampler_threads_collect(struct sampler_threads *crew, const struct sample_sink *sink);
+void sampler_threads_collect(struct sampler_threads *pool, const struct sample_sink *sink);
 
-struct sampler_threads *worker_crew(const struct worker *worker);
+struct sampler_threads *worker_pool(const struct worker *worker);
 
 /* Sleeps until the next round. False once the worker is to end. */
-bool worker_rest(struct worker *worker);
+bool worker_sleep(struct worker *worker);
 
 /* False if the queue is full. */
 bool worker_put(struct worker *worker, const char *name, int64_t time_ns, double value);

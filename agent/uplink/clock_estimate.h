@@ -10,7 +10,7 @@
 
 /* All zeroes is empty. */
 struct recent_pings {
-    struct sighting {
+    struct offset_estimate {
         int64_t time_ns, offset_ns, error_ns;
     } items[RECENT_PINGS]; /* the oldest first */
     size_t count;
@@ -20,6 +20,6 @@ struct recent_pings {
 void recent_pings_add(struct recent_pings *recent, const struct ping *ping);
 
 /* The collector's clock minus ours at our now_ns. Needs a ping. */
-struct sighting recent_pings_estimate(const struct recent_pings *recent, int64_t now_ns);
+struct offset_estimate recent_pings_estimate(const struct recent_pings *recent, int64_t now_ns);
 
 #endif

@@ -30,7 +30,7 @@ struct discovery {
     struct node_claims claims;
     int rounds;
     bool found_before;
-    bool told_of_distrust;
+    bool warned_of_distrust;
     bool given_is_busy;
     bool sees_collector; /* through a contact file, without reaching it */
     bool tried_starting;
@@ -41,7 +41,7 @@ struct discovery {
 };
 
 /* Tries each way once. -EACCES and -ENOTSUP mean that trying again will not help. */
-int discovery_connect(struct discovery *finder, const struct destination *destination,
+int discovery_connect(struct discovery *search, const struct destination *destination,
                       struct connection *connection, struct error *err);
 
 #endif

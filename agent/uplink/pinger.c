@@ -2,10 +2,10 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "agent/uplink/clock_estimate.h"
 #include "agent/uplink/ping_target.h"
+#include "base/process/descriptor.h"
 
 #define BURST_PINGS 12
 #define BURST_GAP_NS NS_PER_MS
@@ -17,7 +17,7 @@
 #define CALLS_PER_ROUND 4 /* their delay varies far more than UDP's */
 
 /* Uncollected pings to one collector's clock. */
-struct series {
+struct ping_series {
     uint64_t reference;
     ARRAY(struct ping) pings;
 };
@@ -34,7 +34,7 @@ struct pinger {
     bool stopping;
     bool same_clock;
     uint64_t reference;
-    ARRAY(struct series) series;
+    ARRAY(struct ping_series) series;
     struct recent_pings recent;
     int64_t created_ns, first_ns, last_ns;
     int64_t wanted_ns; /* the time to cover */
@@ -75,13 +75,13 @@ void pinger_destroy(struct pinger *pinger)
 }
 
 /* NULL when out of memory. */
-static struct series *current_series(struct pinger *pinger)
+static struct ping_series *current_series(struct pinger *pinger)
 {
     for (size_t i = 0; i < pinger->series.count; i++) {
         if (pinger->series.items[i].reference == pinger->reference)
             return &pinger->series.items[i];
     }
-    if (!ARRAY_PUSH(pinger->series, (struct series){.reference = pinger->reference}))
+    if (!ARRAY_PUSH(pinger->series, (struct ping_series){.reference = pinger->reference}))
         return NULL;
     return ARRAY_END(pinger->series) - 1;
 }
@@ -89,7 +89,7 @@ static struct series *current_series(struct pinger *pinger)
 static void keep(struct pinger *pinger, const struct ping *ping)
 {
     pthread_mutex_lock(&pinger->lock);
-    struct series *series = current_series(pinger);
+    struct ping_series *series = current_series(pinger);
 
     recent_pings_add(&pinger->recent, ping);
     if (series && ARRAY_PUSH(series->pings, *ping)) {
@@ -126,26 +126,6 @@ static bool ping_over_udp(struct pinger *pinger, struct udp *udp)
     return false;
 }
 
-static bool ping_over_grpc(struct pinger *pinger)
-{
-    Ct__PingRequest request = CT__PING_REQUEST__INIT;
-    struct ping ping = {.sent_ns = clock_now_ns()};
-    struct error ignored;
-    void *message = NULL;
-
-    if (rpc_call(pinger->target.link.channel, METHOD_PING, &request, &ct__ping_reply__descriptor,
-                 &message, 4 * TIMEOUT_MS, &ignored) < 0)
-        return false;
-    const Ct__PingReply *reply = message;
-
-    ping.returned_ns = clock_now_ns();
-    ping.received_ns = reply->received_ns;
-    ping.answered_ns = reply->answered_ns;
-    message_free(message);
-    keep(pinger, &ping);
-    return true;
-}
-
 /* With the lock held. False once the time is up. */
 static bool await_change(struct pinger *pinger, const struct timespec *until)
 {
@@ -172,13 +152,12 @@ static bool wait_for_next(struct pinger *pinger, int64_t started_ns)
 
 static void close_udp(struct udp *udp)
 {
-    if (udp->fd >= 0)
-        close(udp->fd);
+    descriptor_close(&udp->fd);
     *udp = (struct udp){.fd = -1};
 }
 
 /* Takes up the target, if that is another than before. */
-static void aim(struct pinger *pinger, struct udp *udp)
+static void retarget(struct pinger *pinger, struct udp *udp)
 {
     const struct ping_target *target = &pinger->target;
     struct endpoint to = ping_target_endpoint(target);
@@ -208,7 +187,7 @@ static bool set_reference(struct pinger *pinger, uint64_t reference, uint64_t ow
     return reference == own;
 }
 
-static void nap(struct pinger *pinger, int64_t duration_ns)
+static void sleep_unless_stopped(struct pinger *pinger, int64_t duration_ns)
 {
     struct timespec until = clock_deadline(duration_ns);
 
@@ -231,14 +210,19 @@ static void ping_once(struct pinger *pinger, struct udp *udp, uint64_t own_clock
         return;
     if (!ping_target_refresh(target) || set_reference(pinger, target->clock, own_clock)) {
         close_udp(udp);
-        nap(pinger, SHARD_RETRY_NS);
+        sleep_unless_stopped(pinger, SHARD_RETRY_NS);
         return;
     }
     bool is_new = udp->key.id != target->key.id;
 
-    aim(pinger, udp);
-    for (int i = 0; !is_new && i < CALLS_PER_ROUND && ping_over_grpc(pinger); i++)
-        continue;
+    retarget(pinger, udp);
+    for (int i = 0; !is_new && i < CALLS_PER_ROUND; i++) {
+        struct ping ping;
+
+        if (!ping_call(target->link.channel, 4 * TIMEOUT_MS, &ping))
+            break;
+        keep(pinger, &ping);
+    }
 }
 
 static void *run(void *context)
@@ -248,7 +232,7 @@ static void *run(void *context)
     uint64_t own_clock = clock_identity();
     int64_t started_ns = clock_now_ns();
 
-    aim(pinger, &udp);
+    retarget(pinger, &udp);
     do
         ping_once(pinger, &udp, own_clock);
     while (wait_for_next(pinger, started_ns));
@@ -324,11 +308,11 @@ bool pinger_offset(struct pinger *pinger, int64_t *offset_ns)
     return known;
 }
 
-void pinger_collect(struct pinger *pinger, struct batch_builder *draft)
+void pinger_collect(struct pinger *pinger, struct batch_builder *batch)
 {
     pthread_mutex_lock(&pinger->lock);
-    for (struct series *s = pinger->series.items; s < ARRAY_END(pinger->series); s++) {
-        batch_builder_add_pings(draft, s->reference, s->pings.items, s->pings.count);
+    for (struct ping_series *s = pinger->series.items; s < ARRAY_END(pinger->series); s++) {
+        batch_builder_add_pings(batch, s->reference, s->pings.items, s->pings.count);
         s->pings.count = 0;
     }
     pthread_mutex_unlock(&pinger->lock);

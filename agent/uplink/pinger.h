@@ -28,6 +28,6 @@ bool pinger_covers(struct pinger *pinger, int64_t time_ns);
  * thread may call it. */
 bool pinger_offset(struct pinger *pinger, int64_t *offset_ns);
 
-void pinger_collect(struct pinger *pinger, struct batch_builder *draft);
+void pinger_collect(struct pinger *pinger, struct batch_builder *batch);
 
 #endif

@@ -1,6 +1,7 @@
 #include "agent/uplink/uplink.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 
@@ -17,12 +18,12 @@
 
 struct uplink {
     pthread_t thread;
-    struct discovery finder;
+    struct discovery search;
     struct spool *spool;
     struct pinger *pinger;
+    atomic_bool stopping;
 
-    pthread_mutex_t lock; /* for the rest */
-    bool stopping;
+    pthread_mutex_t lock;      /* for the rest */
     struct rpc_stream *stream; /* to be woken, or NULL */
     bool has_destination;
     struct destination destination;
@@ -32,7 +33,7 @@ struct uplink {
     uint64_t idle_number;
 };
 
-struct transfer {
+struct upload {
     struct rpc_stream *stream;
     struct buffer bytes;
     uint64_t next, durable;
@@ -41,12 +42,10 @@ struct transfer {
     bool closed_when_idle, lingers;
 };
 
+/* Relaxed: the flag publishes nothing, and uplink_stop() wakes the thread after it has set it. */
 static bool is_stopping(struct uplink *uplink)
 {
-    pthread_mutex_lock(&uplink->lock);
-    bool stopping = uplink->stopping;
-    pthread_mutex_unlock(&uplink->lock);
-    return stopping;
+    return atomic_load_explicit(&uplink->stopping, memory_order_relaxed);
 }
 
 static void set_stream(struct uplink *uplink, struct rpc_stream *stream)
@@ -64,65 +63,65 @@ void uplink_wake(struct uplink *uplink)
     pthread_mutex_unlock(&uplink->lock);
 }
 
-static void take_requests(struct uplink_status *status, const Ct__Receipt *receipt)
+static void take_requests(struct uplink_status *status, const Ct__Receipt *ack)
 {
-    if (receipt->capture)
-        status->capture = *receipt->capture;
-    if (!receipt->stacks)
+    if (ack->capture)
+        status->capture = *ack->capture;
+    if (!ack->stacks)
         return;
-    status->stacks.number = receipt->stacks->number;
-    status->stacks.count = MIN(receipt->stacks->n_ranks, PYTHON_STACKS_MAX_RANKS);
+    status->stacks.number = ack->stacks->number;
+    status->stacks.count = MIN(ack->stacks->n_ranks, UPLINK_MAX_STACK_RANKS);
     for (size_t i = 0; i < status->stacks.count; i++)
-        status->stacks.ranks[i] = receipt->stacks->ranks[i];
+        status->stacks.ranks[i] = ack->stacks->ranks[i];
 }
 
-static int take_receipt(struct uplink *uplink, struct transfer *transfer, struct error *err)
+static int take_ack(struct uplink *uplink, struct upload *upload, struct error *err)
 {
-    Ct__Receipt *receipt =
-        message_unpack(&ct__receipt__descriptor, transfer->bytes.data, transfer->bytes.size);
+    Ct__Receipt *ack =
+        message_unpack(&ct__receipt__descriptor, upload->bytes.data, upload->bytes.size);
 
-    if (!receipt)
+    if (!ack)
         return error_set(err, -EPROTO, "its answer is malformed");
-    transfer->durable = receipt->durable;
-    transfer->stage = receipt->stage;
-    transfer->progress_ns = clock_now_ns();
-    spool_release(uplink->spool, receipt->durable);
+    upload->durable = ack->durable;
+    upload->stage = ack->stage;
+    upload->progress_ns = clock_now_ns();
+    spool_release(uplink->spool, ack->durable);
 
     pthread_mutex_lock(&uplink->lock);
-    uplink->status.progress_ns = transfer->progress_ns;
-    uplink->status.durable = MAX(uplink->status.durable, receipt->durable);
-    uplink->status.stage = receipt->stage;
-    take_requests(&uplink->status, receipt);
-    uplink->status.is_last = receipt->is_last;
-    uplink->status.is_quiet = receipt->is_quiet;
-    uplink->status.timelines += receipt->stage == CT__STAGE__STAGE_FINISHED;
-    transfer->closed_when_idle =
-        receipt->stage == CT__STAGE__STAGE_FINISHED && receipt->durable == uplink->idle_number;
-    transfer->lingers = receipt->lingers;
-    buffer_add_string(&uplink->lines, receipt->summary);
+    uplink->status.progress_ns = upload->progress_ns;
+    uplink->status.durable = MAX(uplink->status.durable, ack->durable);
+    uplink->status.stage = ack->stage;
+    take_requests(&uplink->status, ack);
+    uplink->status.is_last = ack->is_last;
+    uplink->status.is_quiet = ack->is_quiet;
+    uplink->status.timelines += ack->stage == CT__STAGE__STAGE_FINISHED;
+    upload->closed_when_idle =
+        ack->stage == CT__STAGE__STAGE_FINISHED && ack->durable == uplink->idle_number;
+    upload->lingers = ack->lingers;
+    buffer_add_string(&uplink->lines, ack->summary);
     pthread_mutex_unlock(&uplink->lock);
-    message_free(receipt);
+    message_free(ack);
     return 0;
 }
 
-static int send_next(struct uplink *uplink, struct transfer *transfer, struct error *err)
+static int send_next(struct uplink *uplink, struct upload *upload, struct error *err)
 {
-    if (transfer->stage != CT__STAGE__STAGE_COLLECTING)
+    if (upload->stage != CT__STAGE__STAGE_COLLECTING)
         return 0;
-    if (transfer->next <= transfer->durable + 1)
-        transfer->progress_ns = clock_now_ns();
-    if (clock_now_ns() - transfer->progress_ns > STALL_NS)
+    if (upload->next <= upload->durable + 1)
+        upload->progress_ns = clock_now_ns();
+    if (clock_now_ns() - upload->progress_ns > STALL_NS)
         return error_set(err, -ETIMEDOUT, "it has stopped answering");
-    if (!rpc_stream_can_send(transfer->stream))
+    if (!rpc_stream_can_send(upload->stream))
         return 0;
 
-    int rc = spool_read(uplink->spool, &transfer->next, &transfer->bytes, err);
+    int rc = spool_read(uplink->spool, &upload->next, &upload->bytes, err);
     if (rc > 0)
-        rpc_stream_send(transfer->stream, transfer->bytes.data, transfer->bytes.size);
+        rpc_stream_send(upload->stream, upload->bytes.data, upload->bytes.size);
     else if (rc < 0)
-        rpc_stream_wake(transfer->stream);
+        rpc_stream_wake(upload->stream);
     /* A batch that cannot be read back is passed over; the gap in the numbers reports its loss. */
-    transfer->next += rc != 0;
+    upload->next += rc != 0;
     return 0;
 }
 
@@ -130,44 +129,44 @@ static int send_next(struct uplink *uplink, struct transfer *transfer, struct er
 static int stream_spool(struct uplink *uplink, const struct connection *connection,
                         struct error *err)
 {
-    struct transfer transfer = {
+    struct upload upload = {
         .stream = rpc_stream_open(connection->channel, METHOD_UPLOAD),
         /* Only this thread writes the status, so it can read it without the lock. */
         .durable = uplink->status.durable,
         .next = uplink->status.durable + 1,
     };
-    int rc = transfer.stream ? 0 : error_no_memory(err);
+    int rc = upload.stream ? 0 : error_no_memory(err);
 
-    set_stream(uplink, transfer.stream);
-    spool_release(uplink->spool, transfer.durable);
-    while (rc == 0 && transfer.stage != CT__STAGE__STAGE_FINISHED && !is_stopping(uplink)) {
-        rc = send_next(uplink, &transfer, err);
-        if (rc == 0 && (rc = rpc_stream_poll(transfer.stream, POLL_MS, &transfer.bytes, err)) > 0)
-            rc = take_receipt(uplink, &transfer, err);
+    set_stream(uplink, upload.stream);
+    spool_release(uplink->spool, upload.durable);
+    while (rc == 0 && upload.stage != CT__STAGE__STAGE_FINISHED && !is_stopping(uplink)) {
+        rc = send_next(uplink, &upload, err);
+        if (rc == 0 && (rc = rpc_stream_poll(upload.stream, POLL_MS, &upload.bytes, err)) > 0)
+            rc = take_ack(uplink, &upload, err);
     }
     set_stream(uplink, NULL);
-    rpc_stream_close(transfer.stream);
-    buffer_free(&transfer.bytes);
+    rpc_stream_close(upload.stream);
+    buffer_free(&upload.bytes);
     if (rc < 0)
         error_format(err, "lost the collector at %s: %s",
                      endpoint_format(&connection->endpoint).text, err->message);
     else
         error_format(err, "the collector at %s has already written its timeline",
                      endpoint_format(&connection->endpoint).text);
-    if (rc == 0 && transfer.lingers)
+    if (rc == 0 && upload.lingers)
         return -EAGAIN;
-    return rc < 0 ? rc : transfer.closed_when_idle;
+    return rc < 0 ? rc : upload.closed_when_idle;
 }
 
 /* `connection` is NULL when there is none, for the reason in `err`. */
-static void publish(struct uplink *uplink, const struct connection *connection, bool hopeless,
+static void publish(struct uplink *uplink, const struct connection *connection, bool gave_up,
                     const struct error *err)
 {
     struct uplink_status *status = &uplink->status;
 
     pthread_mutex_lock(&uplink->lock);
     status->connected = connection;
-    status->hopeless = hopeless;
+    status->gave_up = gave_up;
     if (connection) {
         status->progress_ns = clock_now_ns();
         status->durable = MAX(status->durable, connection->welcome->durable);
@@ -181,17 +180,17 @@ static void publish(struct uplink *uplink, const struct connection *connection, 
     } else {
         status->problem = *err;
     }
-    buffer_add(&uplink->lines, uplink->finder.said.data, uplink->finder.said.size);
-    uplink->finder.said.size = 0;
+    buffer_add(&uplink->lines, uplink->search.said.data, uplink->search.said.size);
+    uplink->search.said.size = 0;
     pthread_mutex_unlock(&uplink->lock);
 }
 
-static void start_afresh(struct discovery *finder, bool looks_elsewhere)
+static void reset_discovery(struct discovery *search, bool looks_elsewhere)
 {
-    if (finder->started_pid)
-        waitpid(finder->started_pid, NULL, 0);
-    buffer_free(&finder->said);
-    *finder = (struct discovery){.source = finder->source, .given_is_busy = looks_elsewhere};
+    if (search->started_pid)
+        waitpid(search->started_pid, NULL, 0);
+    buffer_free(&search->said);
+    *search = (struct discovery){.source = search->source, .given_is_busy = looks_elsewhere};
 }
 
 static bool awaits_claims(const struct node_claims *claims, int64_t patience_ns)
@@ -213,18 +212,18 @@ static bool try_once(struct uplink *uplink)
     pthread_mutex_lock(&uplink->lock);
     bool has_destination = uplink->has_destination;
     destination = uplink->destination;
-    uplink->finder.claims = uplink->claims;
+    uplink->search.claims = uplink->claims;
     pthread_mutex_unlock(&uplink->lock);
     /* After a closed run, only a further command needs a collector. */
     if (!has_destination || (uplink->status.timelines && spool_is_empty(uplink->spool)) ||
-        awaits_claims(&uplink->finder.claims, destination.patience_ns))
+        awaits_claims(&uplink->search.claims, destination.patience_ns))
         return true;
 
-    int rc = discovery_connect(&uplink->finder, &destination, &connection, &err);
-    bool is_sharded = uplink->finder.first_shard.addresses[0];
+    int rc = discovery_connect(&uplink->search, &destination, &connection, &err);
+    bool is_sharded = uplink->search.first_shard.addresses[0];
 
     if (is_sharded)
-        pinger_follow(uplink->pinger, &uplink->finder.first_shard);
+        pinger_follow(uplink->pinger, &uplink->search.first_shard);
     if (rc == 0) {
         publish(uplink, &connection, false, NULL);
         if (!is_sharded)
@@ -235,10 +234,10 @@ static bool try_once(struct uplink *uplink)
         connection_close(&connection);
     }
     if (rc > 0)
-        start_afresh(&uplink->finder, !destination.is_only_given);
-    bool hopeless = rc == 0 || rc == -EACCES || rc == -ENOTSUP || rc == -EINVAL;
-    publish(uplink, NULL, hopeless, &err);
-    return !hopeless;
+        reset_discovery(&uplink->search, !destination.is_only_given);
+    bool gave_up = rc == 0 || rc == -EACCES || rc == -ENOTSUP || rc == -EINVAL;
+    publish(uplink, NULL, gave_up, &err);
+    return !gave_up;
 }
 
 static void *run(void *context)
@@ -262,8 +261,8 @@ struct uplink *uplink_start(const struct batch_source *source, struct spool *spo
 
     if (!uplink)
         return NULL;
-    uplink->finder.source = source;
-    uplink->finder.found_before = found_before;
+    uplink->search.source = source;
+    uplink->search.found_before = found_before;
     uplink->spool = spool;
     uplink->pinger = pinger;
     error_format(&uplink->status.problem, "no collector has answered");
@@ -280,9 +279,7 @@ bool uplink_stop(struct uplink *uplink, int64_t wait_ns)
 
     if (!uplink)
         return true;
-    pthread_mutex_lock(&uplink->lock);
-    uplink->stopping = true;
-    pthread_mutex_unlock(&uplink->lock);
+    atomic_store_explicit(&uplink->stopping, true, memory_order_relaxed);
     uplink_wake(uplink);
     /* Polled, since ThreadSanitizer does not know pthread_clockjoin_np(). */
     while (pthread_tryjoin_np(uplink->thread, NULL) != 0) {
@@ -291,7 +288,7 @@ bool uplink_stop(struct uplink *uplink, int64_t wait_ns)
         clock_sleep_ns(NS_PER_MS);
     }
     pthread_mutex_destroy(&uplink->lock);
-    buffer_free(&uplink->finder.said);
+    buffer_free(&uplink->search.said);
     buffer_free(&uplink->lines);
     free(uplink);
     return true;

@@ -3,14 +3,22 @@
 #define AGENT_UPLINK_UPLINK_H
 
 #include "agent/drain/spool.h"
-#include "agent/node/python_stacks.h"
 #include "agent/uplink/pinger.h"
+
+#define UPLINK_MAX_STACK_RANKS 64
+
+/* The collector's request for the Python stacks of some ranks. */
+struct stack_request {
+    uint32_t number; /* 0 if there has been none */
+    uint32_t ranks[UPLINK_MAX_STACK_RANKS];
+    size_t count;
+};
 
 struct uplink;
 
 struct uplink_status {
     bool connected;
-    bool hopeless;       /* no collector will take what is left */
+    bool gave_up;        /* no collector will take what is left */
     int64_t progress_ns; /* when the collector last welcomed us or acknowledged a batch */
     uint64_t durable;    /* the last batch that it has */
     Ct__Stage stage;

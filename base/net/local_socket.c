@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-union control {
+union fd_control {
     struct cmsghdr head;
     char bytes[CMSG_SPACE(sizeof(int))];
 };
@@ -20,12 +20,22 @@ struct local_address local_socket_address(uint64_t name)
     return local;
 }
 
+int local_socket_bind(struct local_address local, int type)
+{
+    int fd = socket(AF_UNIX, type | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || bind(fd, (struct sockaddr *)&local.address, local.size_bytes) == 0)
+        return fd;
+    close(fd);
+    return -1;
+}
+
 bool local_socket_send(int socket, const struct local_address *to, const void *bytes,
                        size_t size_bytes, int descriptor)
 {
     struct iovec data = {(void *)bytes, size_bytes};
     struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
-    union control control = {.bytes = {0}};
+    union fd_control control = {.bytes = {0}};
 
     if (to) {
         message.msg_name = (void *)&to->address;
@@ -45,7 +55,7 @@ bool local_socket_send(int socket, const struct local_address *to, const void *b
 ssize_t local_socket_receive(int socket, void *bytes, size_t capacity, int *descriptor)
 {
     struct iovec data = {bytes, capacity};
-    union control control = {.bytes = {0}};
+    union fd_control control = {.bytes = {0}};
     /* Exactly one descriptor fits, so the kernel closes any further ones. */
     struct msghdr message = {.msg_iov = &data,
                              .msg_iovlen = 1,

@@ -15,7 +15,11 @@ struct local_address {
     socklen_t size_bytes;
 };
 
+/* The abstract address that a 64-bit name stands for. */
 struct local_address local_socket_address(uint64_t name);
+
+/* Returns a new close-on-exec socket of this type, bound to the address, or -1 with errno set. */
+int local_socket_bind(struct local_address local, int type);
 
 /* Sends one message, with a copy of `descriptor` unless that is -1. `to` is NULL on a connected
  * socket. Sets errno on failure. */

@@ -2,45 +2,45 @@
 
 static void *run(void *context)
 {
-    struct background_thread *chore = context;
+    struct background_thread *task = context;
 
-    chore->rc = chore->work(chore->context, &chore->err);
+    task->rc = task->work(task->context, &task->err);
     /* Relaxed: it is the join in background_thread_wait() that publishes the results. */
-    atomic_store_explicit(&chore->is_done, true, memory_order_relaxed);
+    atomic_store_explicit(&task->is_done, true, memory_order_relaxed);
     return NULL;
 }
 
-void background_thread_start(struct background_thread *chore, background_thread_work *work,
+void background_thread_start(struct background_thread *task, background_thread_work *work,
                              void *context)
 {
-    chore->work = work;
-    chore->context = context;
-    chore->is_running = true;
-    atomic_store_explicit(&chore->is_done, false, memory_order_relaxed);
-    chore->has_thread = pthread_create(&chore->thread, NULL, run, chore) == 0;
-    if (!chore->has_thread)
-        run(chore);
+    task->work = work;
+    task->context = context;
+    task->is_running = true;
+    atomic_store_explicit(&task->is_done, false, memory_order_relaxed);
+    task->has_thread = pthread_create(&task->thread, NULL, run, task) == 0;
+    if (!task->has_thread)
+        run(task);
 }
 
-bool background_thread_poll(struct background_thread *chore)
+bool background_thread_poll(struct background_thread *task)
 {
-    if (!chore->is_running || !atomic_load_explicit(&chore->is_done, memory_order_relaxed))
+    if (!task->is_running || !atomic_load_explicit(&task->is_done, memory_order_relaxed))
         return false;
-    background_thread_wait(chore);
+    background_thread_wait(task);
     return true;
 }
 
-void background_thread_wait(struct background_thread *chore)
+void background_thread_wait(struct background_thread *task)
 {
-    if (chore->has_thread)
-        pthread_join(chore->thread, NULL);
-    chore->is_running = chore->has_thread = false;
+    if (task->has_thread)
+        pthread_join(task->thread, NULL);
+    task->is_running = task->has_thread = false;
 }
 
-bool background_thread_abandon(struct background_thread *chore)
+bool background_thread_abandon(struct background_thread *task)
 {
-    if (chore->has_thread)
-        pthread_detach(chore->thread);
-    chore->has_thread = false;
-    return chore->is_running;
+    if (task->has_thread)
+        pthread_detach(task->thread);
+    task->has_thread = false;
+    return task->is_running;
 }

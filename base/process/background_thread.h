@@ -23,15 +23,15 @@ struct background_thread {
 };
 
 /* If no thread can be had, the work is done at once. */
-void background_thread_start(struct background_thread *chore, background_thread_work *work,
+void background_thread_start(struct background_thread *task, background_thread_work *work,
                              void *context);
 
 /* True once, when it has ended. */
-bool background_thread_poll(struct background_thread *chore);
+bool background_thread_poll(struct background_thread *task);
 
-void background_thread_wait(struct background_thread *chore);
+void background_thread_wait(struct background_thread *task);
 
 /* For a process that is about to end without waiting. True if it was running. */
-bool background_thread_abandon(struct background_thread *chore);
+bool background_thread_abandon(struct background_thread *task);
 
 #endif

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -15,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/process/descriptor.h"
 
 /* A signal sent to our process group reaches the command by itself, and one sent to us alone must
  * be passed on, but the two look alike. The witness is an idle third member of the group: it has
@@ -58,23 +57,34 @@ static int describe_failure(const char *name, int rc, struct error *err)
     return error_set(err, rc, "cannot run %s: command not found; check the name and PATH", name);
 }
 
-int child_check_command(const char *name, struct error *err)
+int child_find_command(const char *name, struct path *path)
 {
-    const char *path = getenv("PATH");
+    const char *folders = getenv("PATH");
     int rc = -ENOENT;
 
+    *path = path_format("%s", name);
     if (strchr(name, '/'))
-        rc = check_program(name);
-    else
-        for (path = path ? path : "/bin:/usr/bin"; *name && rc < 0; path++) {
-            int size = (int)strcspn(path, ":");
-            int found =
-                check_program(path_format("%.*s%s%s", size, path, size ? "/" : "", name).text);
+        return check_program(name);
+    for (folders = folders ? folders : "/bin:/usr/bin"; *name; folders++) {
+        int size = (int)strcspn(folders, ":");
 
-            rc = found == -ENOENT ? rc : found;
-            if (!*(path += size))
-                break;
-        }
+        *path = size ? path_format("%.*s/%s", size, folders, name) : path_format("./%s", name);
+        int found = check_program(path->text);
+
+        if (found == 0)
+            return 0;
+        rc = found == -ENOENT ? rc : found;
+        if (!*(folders += size))
+            break;
+    }
+    path->text[0] = '\0';
+    return rc;
+}
+
+int child_check_command(const char *name, struct error *err)
+{
+    int rc = child_find_command(name, &(struct path){""});
+
     return rc < 0 ? describe_failure(name, rc, err) : 0;
 }
 
@@ -146,9 +156,8 @@ static void stop_witness(struct child *child)
         kill(child->witness, SIGKILL);
         waitpid(child->witness, NULL, 0);
     }
-    if (child->witness_fd >= 0)
-        close(child->witness_fd);
-    child->witness = child->witness_fd = -1;
+    descriptor_close(&child->witness_fd);
+    child->witness = -1;
 }
 
 /* The kernel signals a group's newest member first, so the witness has it before we ask. */

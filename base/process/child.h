@@ -5,13 +5,17 @@
 
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "base/file.h"
 
 /* What a shell exits with. */
 #define EXIT_NOT_EXECUTABLE 126
 #define EXIT_NOT_FOUND 127
 
 struct child;
+
+/* Finds a program as a shell would, without following links. Returns 0, -ENOENT or -EACCES. After a
+ * failure *path is `name` if that has a slash, and otherwise empty. */
+int child_find_command(const char *name, struct path *path);
 
 /* Fails with -ENOENT or -EACCES if `name` is not a program that PATH leads to. */
 int child_check_command(const char *name, struct error *err);

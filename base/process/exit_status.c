@@ -19,13 +19,13 @@
 #define CALL_PIDFD_OPEN 434
 #define INFO_EXIT 8
 
-struct pidfd_facts {
+struct pidfd_exit_info {
     uint64_t mask, cgroup;
     uint32_t ids[11];
     int32_t wait_status;
 };
 
-#define GET_FACTS _IOWR(0xff, 11, struct pidfd_facts)
+#define GET_INFO _IOWR(0xff, 11, struct pidfd_exit_info)
 
 uint64_t process_pid_namespace(void)
 {
@@ -69,28 +69,28 @@ bool process_is_running(int pid)
     return state && *state != 'Z';
 }
 
-static enum process_fate fate_in_proc(int pid, int *wait_status)
+static enum process_state state_in_proc(int pid, int *wait_status)
 {
     struct stat_line line = read_stat(pid);
     const char *flags = stat_field(&line, STAT_FIELD_FLAGS);
     const char *code = stat_field(&line, STAT_FIELD_EXIT_CODE);
 
     if (flags && !(strtoul(flags, NULL, 10) & FLAG_EXITING))
-        return FATE_LIVES;
+        return PROCESS_RUNNING;
     if (!code)
-        return FATE_UNKNOWN;
+        return PROCESS_UNKNOWN;
     *wait_status = (int)strtol(code, NULL, 10);
-    return FATE_ENDED;
+    return PROCESS_ENDED;
 }
 
-enum process_fate process_fate(int pid, int watch, int *wait_status)
+enum process_state process_state(int pid, int watch, int *wait_status)
 {
-    struct pidfd_facts facts = {.mask = INFO_EXIT};
-    enum process_fate fate = fate_in_proc(pid, wait_status);
+    struct pidfd_exit_info info = {.mask = INFO_EXIT};
+    enum process_state state = state_in_proc(pid, wait_status);
 
     /* Asked second, since the pid may have been another's by then. */
-    if (watch < 0 || ioctl(watch, GET_FACTS, &facts) < 0 || !(facts.mask & INFO_EXIT))
-        return fate;
-    *wait_status = facts.wait_status;
-    return FATE_ENDED;
+    if (watch < 0 || ioctl(watch, GET_INFO, &info) < 0 || !(info.mask & INFO_EXIT))
+        return state;
+    *wait_status = info.wait_status;
+    return PROCESS_ENDED;
 }

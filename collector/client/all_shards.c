@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "base/text.h"
 
 static int ask(struct remote_shard *shard, struct error *err)
 {
@@ -19,7 +18,7 @@ static int ask(struct remote_shard *shard, struct error *err)
     return rc;
 }
 
-static int reach(void *context, struct error *err)
+static int connect_shard(void *context, struct error *err)
 {
     struct remote_shard *shard = context;
 
@@ -47,13 +46,11 @@ static int add_others(struct all_shards *shards, struct remote_shard first, stru
     *shards = (struct all_shards){all, reply->n_addresses};
     all[reply->index] = first;
     for (uint32_t i = 0; i < shards->count; i++) {
-        struct contact *contact = &all[i].remote.contact;
 
         all[i].index = i;
-        *contact = first.remote.contact;
-        text_copy(contact->addresses, sizeof(contact->addresses), reply->addresses[i]);
+        all[i].remote.contact = contact_at(&first.remote.contact, reply->addresses[i]);
     }
-    all_shards_each(shards, reach, NULL);
+    all_shards_each(shards, connect_shard, NULL);
     return 0;
 }
 
@@ -93,26 +90,26 @@ void all_shards_reconnect(struct all_shards *shards)
             connection_close(&shard->remote);
         shard->rc = 0;
     }
-    all_shards_each(shards, reach, NULL);
+    all_shards_each(shards, connect_shard, NULL);
 }
 
 size_t all_shards_each(struct all_shards *shards, background_thread_work *work, void *context)
 {
-    struct background_thread chores[SHARDS_MAX] = {0};
+    struct background_thread threads[SHARDS_MAX] = {0};
     size_t succeeded = 0;
 
     for (size_t i = 0; i < shards->count; i++) {
         shards->all[i].context = context;
         if (shards->all[i].rc == 0)
-            background_thread_start(&chores[i], work, &shards->all[i]);
+            background_thread_start(&threads[i], work, &shards->all[i]);
     }
     for (size_t i = 0; i < shards->count; i++) {
         struct remote_shard *shard = &shards->all[i];
 
-        background_thread_wait(&chores[i]);
-        if (chores[i].rc < 0) {
-            shard->rc = chores[i].rc;
-            shard->problem = chores[i].err;
+        background_thread_wait(&threads[i]);
+        if (threads[i].rc < 0) {
+            shard->rc = threads[i].rc;
+            shard->problem = threads[i].err;
         }
         succeeded += shard->rc == 0;
     }

@@ -19,55 +19,25 @@ void connection_close(struct connection *remote)
     remote->channel = NULL;
 }
 
-static int name_collector(const struct contact *contact, int rc, struct error *err)
-{
-    return error_set(err, rc, "cannot use the collector at %.*s: %s",
-                     (int)strcspn(contact->addresses, ","), contact->addresses, err->message);
-}
-
-static int try_endpoint(struct connection *remote, const struct endpoint *endpoint, int timeout_ms,
-                        struct error *err)
-{
-    Ct__StatusRequest request = CT__STATUS_REQUEST__INIT;
-    void *reply = NULL;
-
-    request.is_brief = true;
-    if (!(remote->channel = rpc_channel_open(endpoint, remote->contact.token)))
-        return error_no_memory(err);
-    int rc = rpc_call(remote->channel, METHOD_STATUS, &request, &ct__status_reply__descriptor,
-                      &reply, timeout_ms, err);
-
-    message_free(reply);
-    if (rc < 0)
-        connection_close(remote);
-    return rc;
-}
-
 int connection_connect(struct connection *remote, struct error *err)
 {
-    struct endpoint endpoints[ADDRESS_MAX_COUNT];
-    size_t count = address_resolve_list(remote->contact.addresses, endpoints), slow = count;
-    int rc = error_set(err, -EHOSTUNREACH, "its host name is unknown here");
+    Ct__StatusRequest request = CT__STATUS_REQUEST__INIT;
+    struct first_call call = {METHOD_STATUS, &request, &ct__status_reply__descriptor,
+                              FIRST_TIMEOUT_MS, .retry_ms = SECOND_TIMEOUT_MS};
+    struct shard_link link = {0};
 
-    for (size_t i = 0; i < count && rc < 0 && rc != -EACCES && rc != -ENOTSUP; i++) {
-        rc = try_endpoint(remote, &endpoints[i], FIRST_TIMEOUT_MS, err);
-        slow = rc == -ETIMEDOUT ? MIN(slow, i) : slow;
-    }
-    if (slow < count && (rc == -ETIMEDOUT || rc == -ECONNREFUSED))
-        rc = try_endpoint(remote, &endpoints[slow], SECOND_TIMEOUT_MS, err);
-    return rc < 0 ? name_collector(&remote->contact, rc, err) : 0;
+    request.is_brief = true;
+    int rc = locate_connect(&link, &remote->contact, &call, err);
+
+    remote->channel = link.channel;
+    message_free(call.reply);
+    return rc;
 }
 
 static int try_address(struct connection *remote, const char *address, struct error *err)
 {
-    int rc = address_check_list(address, err);
+    int rc = contact_from_addresses(address, &remote->contact, err);
 
-    if (rc == 0 && (rc = contact_token_from_environment(&remote->contact, err)) == 0)
-        return error_set(err, -EINVAL,
-                         "set " CONTACT_TOKEN_VARIABLE " to the token of the "
-                         "collector at %s",
-                         address);
-    text_copy(remote->contact.addresses, sizeof(remote->contact.addresses), address);
     return rc < 0 ? rc : connection_connect(remote, err);
 }
 
@@ -130,19 +100,22 @@ static bool has_launchers_token(void)
 int connection_open(struct connection *remote, const char *address, const char *job,
                     struct error *err)
 {
-    struct path own = path_format(CONTACT_FILE ".%s", job ? job : "");
+    struct contact_search search = {.job = job, .directory = "."};
     glob_t files = {0};
-    int rc;
+    int rc = 0;
 
     if (!address && !has_launchers_token())
         address = job_setting(CONTACT_ADDRESS_VARIABLE);
     if (address)
         return try_address(remote, address, err);
-    if (job && file_exists(own.text) &&
-        ((rc = try_file(remote, own.text, err)) == 0 || !file_exists(CONTACT_FILE)))
+    while (job && locate_next_file(&search)) {
+        const char *name = search.path.text + strlen("./");
+
+        if (file_exists(name) && (rc = try_file(remote, name, err)) == 0)
+            return 0;
+    }
+    if (rc < 0)
         return rc;
-    if (job && file_exists(CONTACT_FILE))
-        return try_file(remote, CONTACT_FILE, err);
     if (glob(CONTACT_FILE "*", 0, NULL, &files) == 0)
         rc = choose_file(remote, &files, err);
     else if (contact_token_from_environment(&remote->contact, err) != 0 && !has_launchers_token())
@@ -164,7 +137,7 @@ int connection_call(const struct connection *remote, const char *method, const v
         return rc;
     if (rc == -EINVAL && !text_after(err->message, "it "))
         return rc;
-    return name_collector(&remote->contact, rc, err);
+    return locate_name_in_error(&remote->contact, rc, err);
 }
 
 static Ct__FetchRequest request_for(const char *job, uint32_t capture)

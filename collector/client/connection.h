@@ -4,8 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "proto/contact.h"
-#include "proto/rpc_client.h"
+#include "proto/locate.h"
 
 /* All zeroes is closed. */
 struct connection {

@@ -4,8 +4,6 @@
 #include <openssl/pem.h>
 #include <time.h>
 
-#include "base/model/job_identity.h"
-
 /* Without one, OpenSSL would ask the terminal for a passphrase. */
 static char no_passphrase[] = "";
 
@@ -52,6 +50,7 @@ int tls_files_check_authority(const struct buffer *ca, struct error *err)
 static int check_dates(const X509 *cert, struct error *err)
 {
     bool early = X509_cmp_current_time(X509_get0_notBefore(cert)) > 0;
+    const char *path = job_setting(TLS_CERT_VARIABLE);
     struct tm limit = {0};
     char date[64];
 
@@ -59,9 +58,12 @@ static int check_dates(const X509 *cert, struct error *err)
         return 0;
     ASN1_TIME_to_tm(early ? X509_get0_notBefore(cert) : X509_get0_notAfter(cert), &limit);
     strftime(date, sizeof(date), "%F %R UTC", &limit);
-    return error_set(err, -EINVAL, "the TLS certificate %s %s %s; %s",
-                     job_setting(TLS_CERT_VARIABLE), early ? "is not valid before" : "expired on",
-                     date, early ? "check this host's clock" : "issue a new one");
+    if (early)
+        return error_set(err, -EINVAL,
+                         "the TLS certificate %s is not valid before %s; check this host's clock",
+                         path, date);
+    return error_set(err, -EINVAL, "the TLS certificate %s expired on %s; issue a new one", path,
+                     date);
 }
 
 int tls_files_check_identity(const struct buffer *cert, const struct buffer *key, struct error *err)

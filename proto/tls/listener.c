@@ -1,12 +1,12 @@
 #include "proto/tls/listener.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/array.h"
+#include "base/process/descriptor.h"
 #include "proto/tls/relay.h"
 
 /* The client's socket, and both ends of the pair that leads to gRPC. */
@@ -49,19 +50,19 @@
 #define EVENTS_PER_TURN 64
 #define ACCEPTS_PER_TURN 16
 
-struct connection {
+struct tls_client {
     struct relay relay;
     int grpc_fd;        /* -1 until it is handed over */
     int64_t waiting_ns; /* since when it is the client's turn */
     bool was_answered, awaits_grpc;
     bool is_due; /* it has an event in this turn, or had work left in the last */
-    TAILQ_ENTRY(connection) by_age, in_turn;
+    TAILQ_ENTRY(tls_client) by_age, in_turn;
 };
 
-TAILQ_HEAD(connections, connection);
+TAILQ_HEAD(tls_clients, tls_client);
 
 /* What the server has told of a connection. */
-struct usage {
+struct client_usage {
     int64_t called_ns; /* 0 before its first call with a token */
     int holds;
 };
@@ -70,129 +71,118 @@ struct tls_listener {
     SSL_CTX *tls;
     tls_listener_handler *handler;
     void *context;
-    int listener, epoll, wake;
+    int listen_fd, epoll, wake;
     pthread_t thread;
     bool has_thread;
 
     /* The thread's own. */
-    struct connections all, due;
+    struct tls_clients all, due;
     size_t count;
     int64_t counted_ns, swept_ns;
     bool has_callers; /* the kernel's queue may hold connections */
 
-    pthread_mutex_t lock;       /* for the rest */
-    ARRAY(struct usage) usages; /* by gRPC's descriptor */
+    pthread_mutex_t lock;              /* for the rest */
+    ARRAY(struct client_usage) usages; /* by gRPC's descriptor */
     size_t holds;
     size_t other_files; /* of the process, that belong to no connection */
-    bool is_stopping, is_closing;
-    pthread_mutex_t handing_over; /* also for is_stopping, and taken first */
+    /* Held while a connection is handed to gRPC and while is_stopping is set. Taken before `lock`.
+     */
+    pthread_mutex_t handing_over;
+    /* Set by the owner and read by the thread, in the default (sequentially consistent) order. */
+    atomic_bool is_stopping, is_closing;
 };
 
 /* Needs the lock. The limit is read each time, since a collector raises it after it has started. */
-static size_t capacity(const struct tls_listener *gate)
+static size_t capacity(const struct tls_listener *listener)
 {
     struct rlimit limit = {0};
 
     getrlimit(RLIMIT_NOFILE, &limit);
-    size_t taken = gate->other_files + SPARE_FILES + limit.rlim_cur / SPARE_FILES_SHARE;
+    size_t taken = listener->other_files + SPARE_FILES + limit.rlim_cur / SPARE_FILES_SHARE;
 
     return limit.rlim_cur > taken ? (limit.rlim_cur - taken) / FILES_PER_CONNECTION : 0;
 }
 
-bool tls_listener_has_room(struct tls_listener *gate)
+bool tls_listener_has_room(struct tls_listener *listener)
 {
-    pthread_mutex_lock(&gate->lock);
-    size_t most = capacity(gate);
-    bool has_room = gate->holds + 1 + most / UNHELD_SHARE < most;
-    pthread_mutex_unlock(&gate->lock);
+    pthread_mutex_lock(&listener->lock);
+    size_t most = capacity(listener);
+    bool has_room = listener->holds + 1 + most / UNHELD_SHARE < most;
+    pthread_mutex_unlock(&listener->lock);
     return has_room;
 }
 
-static void note_usage(struct tls_listener *gate, int fd, int holds)
+void tls_listener_note_call(struct tls_listener *listener, int fd, int holds)
 {
-    pthread_mutex_lock(&gate->lock);
-    gate->holds += (size_t)holds;
-    if (fd >= 0 && (size_t)fd < gate->usages.count) {
-        gate->usages.items[fd].called_ns = clock_now_ns();
-        gate->usages.items[fd].holds += holds;
+    pthread_mutex_lock(&listener->lock);
+    listener->holds += (size_t)holds;
+    if (fd >= 0 && (size_t)fd < listener->usages.count) {
+        listener->usages.items[fd].called_ns = clock_now_ns();
+        listener->usages.items[fd].holds += holds;
     }
-    pthread_mutex_unlock(&gate->lock);
-}
-
-void tls_listener_note_call(struct tls_listener *gate, int fd)
-{
-    note_usage(gate, fd, 0);
-}
-
-void tls_listener_hold(struct tls_listener *gate, int fd)
-{
-    note_usage(gate, fd, 1);
-}
-
-void tls_listener_release(struct tls_listener *gate, int fd)
-{
-    note_usage(gate, fd, -1);
+    pthread_mutex_unlock(&listener->lock);
 }
 
 /* The holds stay, since the calls of the number's last connection may have yet to end. */
-static bool begin_usage(struct tls_listener *gate, int fd)
+static bool begin_usage(struct tls_listener *listener, int fd)
 {
-    pthread_mutex_lock(&gate->lock);
-    while (gate->usages.count <= (size_t)fd && ARRAY_PUSH(gate->usages, (struct usage){0}))
+    pthread_mutex_lock(&listener->lock);
+    while (listener->usages.count <= (size_t)fd &&
+           ARRAY_PUSH(listener->usages, (struct client_usage){0}))
         continue;
-    bool has_place = gate->usages.count > (size_t)fd;
+    bool has_place = listener->usages.count > (size_t)fd;
 
     if (has_place)
-        gate->usages.items[fd].called_ns = 0;
-    pthread_mutex_unlock(&gate->lock);
+        listener->usages.items[fd].called_ns = 0;
+    pthread_mutex_unlock(&listener->lock);
     return has_place;
 }
 
-static bool watch(const struct tls_listener *gate, int fd, uint32_t events, void *owner)
+static bool watch(const struct tls_listener *listener, int fd, uint32_t events, void *owner)
 {
     struct epoll_event event = {.events = events | EPOLLET, .data.ptr = owner};
 
-    return epoll_ctl(gate->epoll, EPOLL_CTL_ADD, fd, &event) == 0;
+    return epoll_ctl(listener->epoll, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
-static void make_due(struct tls_listener *gate, struct connection *connection)
+static void make_due(struct tls_listener *listener, struct tls_client *connection)
 {
     if (!connection->is_due)
-        TAILQ_INSERT_TAIL(&gate->due, connection, in_turn);
+        TAILQ_INSERT_TAIL(&listener->due, connection, in_turn);
     connection->is_due = true;
 }
 
-static size_t files_of(const struct connection *connection)
+static size_t files_of(const struct tls_client *connection)
 {
     return (connection->relay.outer >= 0) + 2 * (size_t)(connection->relay.inner >= 0);
 }
 
-static void destroy_connection(struct tls_listener *gate, struct connection *connection)
+static void destroy_connection(struct tls_listener *listener, struct tls_client *connection)
 {
     if (connection->is_due)
-        TAILQ_REMOVE(&gate->due, connection, in_turn);
-    TAILQ_REMOVE(&gate->all, connection, by_age);
-    gate->count--;
+        TAILQ_REMOVE(&listener->due, connection, in_turn);
+    TAILQ_REMOVE(&listener->all, connection, by_age);
+    listener->count--;
     relay_free(&connection->relay);
     free(connection);
 }
 
-static void drop(struct tls_listener *gate, struct connection *connection)
+static void drop(struct tls_listener *listener, struct tls_client *connection)
 {
     relay_hang_up(&connection->relay);
     if (connection->relay.stage == RELAY_CLOSED)
-        destroy_connection(gate, connection);
+        destroy_connection(listener, connection);
 }
 
-static void hand_over(struct tls_listener *gate, struct connection *connection)
+static void hand_over(struct tls_listener *listener, struct tls_client *connection)
 {
     int ends[2];
 
-    pthread_mutex_lock(&gate->handing_over);
-    if (gate->is_stopping ||
+    pthread_mutex_lock(&listener->handing_over);
+    if (listener->is_stopping ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0) {
         relay_hang_up(&connection->relay);
-    } else if (!begin_usage(gate, ends[1]) || !watch(gate, ends[0], EPOLLIN, connection)) {
+    } else if (!begin_usage(listener, ends[1]) || !watch(listener, ends[0], EPOLLIN, connection)) {
         close(ends[0]);
         close(ends[1]);
         relay_hang_up(&connection->relay);
@@ -200,85 +190,84 @@ static void hand_over(struct tls_listener *gate, struct connection *connection)
         connection->relay.inner = ends[0];
         connection->relay.stage = RELAY_OPEN;
         connection->grpc_fd = ends[1];
-        gate->handler(gate->context, ends[1]);
+        listener->handler(listener->context, ends[1]);
         /* Its first call is a round trip away. */
         connection->waiting_ns = clock_now_ns();
     }
-    pthread_mutex_unlock(&gate->handing_over);
+    pthread_mutex_unlock(&listener->handing_over);
 }
 
 /* A pair reports room each time gRPC reads, so that is asked for only while bytes wait for it. */
-static void watch_for_room(const struct tls_listener *gate, struct connection *connection)
+static void watch_for_room(const struct tls_listener *listener, struct tls_client *connection)
 {
     bool is_behind = connection->relay.stage == RELAY_OPEN && connection->relay.inward.size;
     struct epoll_event event = {.events = EPOLLIN | EPOLLET | (is_behind ? EPOLLOUT : 0),
                                 .data.ptr = connection};
 
     if (is_behind != connection->awaits_grpc)
-        epoll_ctl(gate->epoll, EPOLL_CTL_MOD, connection->relay.inner, &event);
+        epoll_ctl(listener->epoll, EPOLL_CTL_MOD, connection->relay.inner, &event);
     connection->awaits_grpc = is_behind;
 }
 
-static void serve_due(struct tls_listener *gate)
+static void serve_due(struct tls_listener *listener)
 {
-    struct connections turn = TAILQ_HEAD_INITIALIZER(turn);
+    struct tls_clients turn = TAILQ_HEAD_INITIALIZER(turn);
 
-    TAILQ_CONCAT(&turn, &gate->due, in_turn);
-    for (struct connection *each = TAILQ_FIRST(&turn), *next; each; each = next) {
+    TAILQ_CONCAT(&turn, &listener->due, in_turn);
+    for (struct tls_client *each = TAILQ_FIRST(&turn), *next; each; each = next) {
         next = TAILQ_NEXT(each, in_turn);
         each->is_due = false;
-        bool has_more = relay_advance(&each->relay, gate->tls);
+        bool has_more = relay_advance(&each->relay, listener->tls);
 
         if (!each->was_answered && relay_has_answered(&each->relay)) {
             each->was_answered = true;
             each->waiting_ns = clock_now_ns();
         }
         if (each->relay.stage == RELAY_READY) {
-            hand_over(gate, each);
+            hand_over(listener, each);
             has_more = true;
         }
-        watch_for_room(gate, each);
+        watch_for_room(listener, each);
         if (each->relay.stage == RELAY_CLOSED)
-            destroy_connection(gate, each);
+            destroy_connection(listener, each);
         else if (has_more)
-            make_due(gate, each);
+            make_due(listener, each);
     }
 }
 
 /* Other files come with new jobs, and those with new connections, so this is done only then. */
-static void count_other_files(struct tls_listener *gate)
+static void count_other_files(struct tls_listener *listener)
 {
     size_t all = 0, own = 0;
-    struct connection *each;
+    struct tls_client *each;
 
-    gate->counted_ns = clock_now_ns();
+    listener->counted_ns = clock_now_ns();
     DIR *files = opendir("/proc/self/fd");
     if (!files)
         return;
-    while (readdir(files))
+    while (directory_next(files))
         all++;
-    closedir(files);
-    TAILQ_FOREACH (each, &gate->all, by_age)
+    TAILQ_FOREACH (each, &listener->all, by_age)
         own += files_of(each);
-    pthread_mutex_lock(&gate->lock);
-    gate->other_files = all - MIN(own, all);
-    pthread_mutex_unlock(&gate->lock);
+    pthread_mutex_lock(&listener->lock);
+    listener->other_files = all - MIN(own, all);
+    pthread_mutex_unlock(&listener->lock);
 }
 
 /* Needs the lock. NULL if every connection is held, or if one will soon be a better choice. */
-static struct connection *choose_to_drop(const struct tls_listener *gate)
+static struct tls_client *choose_to_drop(const struct tls_listener *listener)
 {
     int64_t now_ns = clock_now_ns(), idlest_ns = now_ns - GRACE_NS;
-    struct connection *each, *idlest = NULL;
+    struct tls_client *each, *idlest = NULL;
     bool has_newcomer = false;
 
-    TAILQ_FOREACH (each, &gate->all, by_age) {
-        struct usage usage = {0};
+    TAILQ_FOREACH (each, &listener->all, by_age) {
+        struct client_usage usage = {0};
 
         if (each->relay.stage == RELAY_CLOSING)
             continue;
         if (each->grpc_fd >= 0)
-            usage = gate->usages.items[each->grpc_fd];
+            usage = listener->usages.items[each->grpc_fd];
         if (!usage.called_ns && !each->is_due && now_ns - each->waiting_ns > GRACE_NS)
             return each;
         has_newcomer |= !usage.called_ns;
@@ -291,18 +280,18 @@ static struct connection *choose_to_drop(const struct tls_listener *gate)
 }
 
 /* Even without any room, a few connections are taken, to be told that there is none. */
-static bool make_room(struct tls_listener *gate)
+static bool make_room(struct tls_listener *listener)
 {
-    if (clock_now_ns() - gate->counted_ns > COUNT_FILES_EVERY_NS)
-        count_other_files(gate);
-    pthread_mutex_lock(&gate->lock);
-    size_t most = CLAMP(capacity(gate), gate->holds + 2, gate->holds + MAX_UNHELD);
-    struct connection *dropped = gate->count >= most ? choose_to_drop(gate) : NULL;
-    pthread_mutex_unlock(&gate->lock);
+    if (clock_now_ns() - listener->counted_ns > COUNT_FILES_EVERY_NS)
+        count_other_files(listener);
+    pthread_mutex_lock(&listener->lock);
+    size_t most = CLAMP(capacity(listener), listener->holds + 2, listener->holds + MAX_UNHELD);
+    struct tls_client *dropped = listener->count >= most ? choose_to_drop(listener) : NULL;
+    pthread_mutex_unlock(&listener->lock);
 
     if (dropped)
-        drop(gate, dropped);
-    return gate->count < most;
+        drop(listener, dropped);
+    return listener->count < most;
 }
 
 static void tune(int fd)
@@ -325,97 +314,94 @@ static int64_t last_heard_ns(int fd)
 }
 
 /* False if nobody waits, or if there is no room yet. No failure ends the listening. */
-static bool accept_one(struct tls_listener *gate)
+static bool accept_one(struct tls_listener *listener)
 {
-    gate->has_callers = poll(&(struct pollfd){.fd = gate->listener, .events = POLLIN}, 1, 0) != 0;
-    if (!gate->has_callers || !make_room(gate))
+    listener->has_callers =
+        poll(&(struct pollfd){.fd = listener->listen_fd, .events = POLLIN}, 1, 0) != 0;
+    if (!listener->has_callers || !make_room(listener))
         return false;
-    int fd = accept4(gate->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    int fd = accept4(listener->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0)
         return false;
-    struct connection *connection = malloc(sizeof(*connection));
+    struct tls_client *connection = malloc(sizeof(*connection));
 
-    if (!connection || !watch(gate, fd, EPOLLIN | EPOLLOUT, connection)) {
+    if (!connection || !watch(listener, fd, EPOLLIN | EPOLLOUT, connection)) {
         free(connection);
         close(fd);
         return false;
     }
     tune(fd);
-    *connection = (struct connection){.relay = {.outer = fd, .inner = -1, .epoll = gate->epoll},
+    *connection = (struct tls_client){.relay = {.outer = fd, .inner = -1, .epoll = listener->epoll},
                                       .grpc_fd = -1,
                                       .waiting_ns = last_heard_ns(fd)};
-    TAILQ_INSERT_TAIL(&gate->all, connection, by_age);
-    gate->count++;
-    make_due(gate, connection);
+    TAILQ_INSERT_TAIL(&listener->all, connection, by_age);
+    listener->count++;
+    make_due(listener, connection);
     return true;
 }
 
 /* Returns whether it stopped only to let the connections have their turn. */
-static bool accept_some(struct tls_listener *gate)
+static bool accept_some(struct tls_listener *listener)
 {
     int count = 0;
 
-    while (count < ACCEPTS_PER_TURN && accept_one(gate))
+    while (count < ACCEPTS_PER_TURN && accept_one(listener))
         count++;
     return count == ACCEPTS_PER_TURN;
 }
 
-static void drop_overdue(struct tls_listener *gate)
+static void drop_overdue(struct tls_listener *listener)
 {
     int64_t now_ns = clock_now_ns();
 
-    if (now_ns - gate->swept_ns < HANDSHAKE_NS / 2)
+    if (now_ns - listener->swept_ns < HANDSHAKE_NS / 2)
         return;
-    gate->swept_ns = now_ns;
-    for (struct connection *each = TAILQ_FIRST(&gate->all), *next; each; each = next) {
+    listener->swept_ns = now_ns;
+    for (struct tls_client *each = TAILQ_FIRST(&listener->all), *next; each; each = next) {
         next = TAILQ_NEXT(each, by_age);
         if (each->grpc_fd < 0 && now_ns - each->waiting_ns > HANDSHAKE_NS)
-            drop(gate, each);
+            drop(listener, each);
     }
 }
 
-static void wait_for_events(struct tls_listener *gate, bool is_busy)
+static void wait_for_events(struct tls_listener *listener, bool is_busy)
 {
     struct epoll_event events[EVENTS_PER_TURN];
-    int timeout_ms = gate->has_callers ? RETRY_MS : (int)(HANDSHAKE_NS / NS_PER_MS / 2);
+    int timeout_ms = listener->has_callers ? RETRY_MS : (int)(HANDSHAKE_NS / NS_PER_MS / 2);
 
-    if (is_busy || !TAILQ_EMPTY(&gate->due))
+    if (is_busy || !TAILQ_EMPTY(&listener->due))
         timeout_ms = 0;
-    int count = epoll_wait(gate->epoll, events, EVENTS_PER_TURN, timeout_ms);
+    int count = epoll_wait(listener->epoll, events, EVENTS_PER_TURN, timeout_ms);
 
     for (int i = 0; i < count; i++) {
-        if (events[i].data.ptr == gate)
-            gate->has_callers = true;
+        if (events[i].data.ptr == listener)
+            listener->has_callers = true;
         else if (events[i].data.ptr)
-            make_due(gate, events[i].data.ptr);
+            make_due(listener, events[i].data.ptr);
     }
 }
 
 static void *run(void *context)
 {
-    struct tls_listener *gate = context;
-    bool is_busy = false, is_closing = false;
-    struct connection *each;
+    struct tls_listener *listener = context;
+    bool is_busy = false;
+    struct tls_client *each;
 
-    while (!is_closing) {
-        wait_for_events(gate, is_busy);
-        serve_due(gate);
-        pthread_mutex_lock(&gate->lock);
-        bool is_stopping = gate->is_stopping;
-        is_closing = gate->is_closing;
-        pthread_mutex_unlock(&gate->lock);
-        gate->has_callers &= !is_stopping;
-        is_busy = gate->has_callers && accept_some(gate);
-        drop_overdue(gate);
-    }
+    do {
+        wait_for_events(listener, is_busy);
+        serve_due(listener);
+        listener->has_callers &= !listener->is_stopping;
+        is_busy = listener->has_callers && accept_some(listener);
+        drop_overdue(listener);
+    } while (!listener->is_closing);
     /* gRPC's last words may still be in the pairs. */
-    TAILQ_FOREACH (each, &gate->all, by_age)
-        relay_advance(&each->relay, gate->tls);
+    TAILQ_FOREACH (each, &listener->all, by_age)
+        relay_advance(&each->relay, listener->tls);
     return NULL;
 }
 
 /* The thread takes no signal, and so no SIGPIPE from OpenSSL's writes. */
-static int start_thread(struct tls_listener *gate)
+static int start_thread(struct tls_listener *listener)
 {
     pthread_attr_t attributes;
     sigset_t all, before;
@@ -424,92 +410,87 @@ static int start_thread(struct tls_listener *gate)
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int rc = -pthread_create(&gate->thread, &attributes, run, gate);
+    int rc = -pthread_create(&listener->thread, &attributes, run, listener);
 
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
-    gate->has_thread = rc == 0;
+    listener->has_thread = rc == 0;
     return rc;
 }
 
-static int open_sockets(struct tls_listener *gate, struct endpoint *local)
+static int open_sockets(struct tls_listener *listener, struct endpoint *local)
 {
     struct endpoint bound = *local;
 
-    if ((gate->listener = endpoint_bind(local, SOCK_STREAM)) < 0)
-        return gate->listener;
-    if (fcntl(gate->listener, F_SETFL, O_NONBLOCK) < 0 || listen(gate->listener, INT_MAX) < 0 ||
-        getsockname(gate->listener, &bound.any, &bound.size) < 0 ||
-        (gate->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
-        (gate->wake = eventfd(0, EFD_CLOEXEC)) < 0 || !watch(gate, gate->wake, EPOLLIN, NULL) ||
-        !watch(gate, gate->listener, EPOLLIN, gate))
+    if ((listener->listen_fd = endpoint_bind(local, SOCK_STREAM)) < 0)
+        return listener->listen_fd;
+    if (fcntl(listener->listen_fd, F_SETFL, O_NONBLOCK) < 0 ||
+        listen(listener->listen_fd, INT_MAX) < 0 ||
+        getsockname(listener->listen_fd, &bound.any, &bound.size) < 0 ||
+        (listener->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        (listener->wake = eventfd(0, EFD_CLOEXEC)) < 0 ||
+        !watch(listener, listener->wake, EPOLLIN, NULL) ||
+        !watch(listener, listener->listen_fd, EPOLLIN, listener))
         return error_from_errno();
     endpoint_set_port(local, endpoint_port(&bound));
-    count_other_files(gate);
+    count_other_files(listener);
     return 0;
 }
 
 int tls_listener_open(struct endpoint *local, SSL_CTX *tls, tls_listener_handler *handler,
                       void *context, struct tls_listener **out, struct error *err)
 {
-    struct tls_listener *gate = malloc(sizeof(*gate));
+    struct tls_listener *listener = malloc(sizeof(*listener));
 
-    if (!gate)
+    if (!listener)
         return error_no_memory(err);
-    *gate = (struct tls_listener){.tls = tls,
-                                  .handler = handler,
-                                  .context = context,
-                                  .epoll = -1,
-                                  .wake = -1,
-                                  .lock = PTHREAD_MUTEX_INITIALIZER,
-                                  .handing_over = PTHREAD_MUTEX_INITIALIZER};
-    TAILQ_INIT(&gate->all);
-    TAILQ_INIT(&gate->due);
-    int rc = open_sockets(gate, local);
+    *listener = (struct tls_listener){.tls = tls,
+                                      .handler = handler,
+                                      .context = context,
+                                      .epoll = -1,
+                                      .wake = -1,
+                                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                                      .handing_over = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&listener->all);
+    TAILQ_INIT(&listener->due);
+    int rc = open_sockets(listener, local);
 
     if (rc < 0)
         error_format(err, "cannot listen on %s: %s", endpoint_format(local).text, strerror(-rc));
-    else if ((rc = start_thread(gate)) < 0)
+    else if ((rc = start_thread(listener)) < 0)
         error_format(err, "cannot start a thread to listen; raise 'ulimit -u' or 'ulimit -v'");
     if (rc < 0) {
-        tls_listener_close(gate);
+        tls_listener_close(listener);
         return rc;
     }
-    *out = gate;
+    *out = listener;
     return 0;
 }
 
-void tls_listener_stop_listening(struct tls_listener *gate)
+void tls_listener_stop_listening(struct tls_listener *listener)
 {
-    pthread_mutex_lock(&gate->handing_over);
-    pthread_mutex_lock(&gate->lock);
-    gate->is_stopping = true;
-    pthread_mutex_unlock(&gate->lock);
-    pthread_mutex_unlock(&gate->handing_over);
-    shutdown(gate->listener, SHUT_RD);
+    pthread_mutex_lock(&listener->handing_over);
+    listener->is_stopping = true;
+    pthread_mutex_unlock(&listener->handing_over);
+    shutdown(listener->listen_fd, SHUT_RD);
 }
 
-void tls_listener_close(struct tls_listener *gate)
+void tls_listener_close(struct tls_listener *listener)
 {
-    if (!gate)
+    if (!listener)
         return;
-    if (gate->has_thread) {
-        pthread_mutex_lock(&gate->lock);
-        gate->is_closing = true;
-        pthread_mutex_unlock(&gate->lock);
-        eventfd_write(gate->wake, 1);
-        pthread_join(gate->thread, NULL);
+    if (listener->has_thread) {
+        listener->is_closing = true;
+        eventfd_write(listener->wake, 1);
+        pthread_join(listener->thread, NULL);
     }
-    for (struct connection *each = TAILQ_FIRST(&gate->all), *next; each; each = next) {
+    for (struct tls_client *each = TAILQ_FIRST(&listener->all), *next; each; each = next) {
         next = TAILQ_NEXT(each, by_age);
-        destroy_connection(gate, each);
+        destroy_connection(listener, each);
     }
-    const int fds[] = {gate->listener, gate->epoll, gate->wake};
-
-    for (size_t i = 0; i < ARRAY_LEN(fds); i++) {
-        if (fds[i] >= 0)
-            close(fds[i]);
-    }
-    free(gate->usages.items);
-    free(gate);
+    descriptor_close(&listener->listen_fd);
+    descriptor_close(&listener->epoll);
+    descriptor_close(&listener->wake);
+    free(listener->usages.items);
+    free(listener);
 }

@@ -23,21 +23,18 @@ int tls_listener_open(struct endpoint *local, SSL_CTX *tls, tls_listener_handler
                       void *context, struct tls_listener **out, struct error *err);
 
 /* Closes the port, and hands over no further connection. Those that exist go on. */
-void tls_listener_stop_listening(struct tls_listener *gate);
+void tls_listener_stop_listening(struct tls_listener *listener);
 
 /* Also ends every connection. */
-void tls_listener_close(struct tls_listener *gate);
+void tls_listener_close(struct tls_listener *listener);
 
 /* Any thread may call the rest. */
 
-/* A call on this connection has shown a token. */
-void tls_listener_note_call(struct tls_listener *gate, int fd);
-
-/* After tls_listener_note_call(), in pairs. */
-void tls_listener_hold(struct tls_listener *gate, int fd);
-void tls_listener_release(struct tls_listener *gate, int fd);
+/* Records an authenticated call on this connection. `holds` is 1 when a streaming call starts,
+ * which keeps the connection from being dropped, -1 when that call ends, and otherwise 0. */
+void tls_listener_note_call(struct tls_listener *listener, int fd, int holds);
 
 /* Whether one more connection may be held, with room left for commands and for files. */
-bool tls_listener_has_room(struct tls_listener *gate);
+bool tls_listener_has_room(struct tls_listener *listener);
 
 #endif

@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/array.h"
 #include "proto/tls/files.h"
 #include "proto/tls/token_certificates.h"
 
@@ -19,7 +18,7 @@
 #define SETTINGS_FRAME 4
 #define FRAME_TYPE_AT 3
 
-struct attempt {
+struct test_handshake {
     int fd;
     SSL *ssl;
     int64_t deadline_ns;
@@ -42,7 +41,7 @@ static int connect_to(const struct endpoint *server)
 }
 
 /* Sends what OpenSSL has written, and gives it the answer. Its own sockets would raise SIGPIPE. */
-static bool exchange(struct attempt *attempt)
+static bool exchange(struct test_handshake *attempt)
 {
     int left_ms = (int)((attempt->deadline_ns - clock_now_ns()) / NS_PER_MS);
     char bytes[4096];
@@ -64,19 +63,19 @@ static bool exchange(struct attempt *attempt)
 /* Guesses of the token can be tested against our certificate, so a stranger is not shown it. */
 static int note_request(SSL *ssl, void *context)
 {
-    ((struct attempt *)context)->asked_for_certificate = true;
+    ((struct test_handshake *)context)->asked_for_certificate = true;
     if (SSL_get_verify_result(ssl) != X509_V_OK)
         SSL_certs_clear(ssl);
     return 1;
 }
 
 /* In TLS 1.3 a client learns that it was accepted only from the first data that it is sent. */
-static bool knows_enough(const struct attempt *attempt)
+static bool knows_enough(const struct test_handshake *attempt)
 {
     return SSL_is_init_finished(attempt->ssl) && !attempt->asked_for_certificate;
 }
 
-static void shake_hands(struct attempt *attempt)
+static void shake_hands(struct test_handshake *attempt)
 {
     char byte;
     int rc;
@@ -101,7 +100,8 @@ static bool bears_name(X509 *cert, const char *name)
     return X509_check_ip_asc(cert, name, 0) == 1 || X509_check_host(cert, name, 0, 0, NULL) == 1;
 }
 
-static bool judge_certificate(const struct attempt *attempt, const char *name, struct error *why)
+static bool judge_certificate(const struct test_handshake *attempt, const char *name,
+                              struct error *why)
 {
     long verdict = SSL_get_verify_result(attempt->ssl);
 
@@ -123,7 +123,7 @@ static bool judge_certificate(const struct attempt *attempt, const char *name, s
     return true;
 }
 
-static bool judge_own_certificate(const struct attempt *attempt,
+static bool judge_own_certificate(const struct test_handshake *attempt,
                                   const struct tls_settings *settings, struct error *why)
 {
     if (!attempt->was_refused || !attempt->asked_for_certificate)
@@ -136,7 +136,7 @@ static bool judge_own_certificate(const struct attempt *attempt,
                      "and allow client authentication");
 }
 
-static int judge_modes(const struct attempt *attempt, enum tls_mode own, struct error *why)
+static int judge_modes(const struct test_handshake *attempt, enum tls_mode own, struct error *why)
 {
     bool is_from_token =
         token_certificates_is_issuer(sk_X509_value(SSL_get_peer_cert_chain(attempt->ssl), 0));
@@ -153,7 +153,7 @@ static int judge_modes(const struct attempt *attempt, enum tls_mode own, struct 
     return 0;
 }
 
-static int judge(const struct attempt *attempt, const struct tls_settings *settings,
+static int judge(const struct test_handshake *attempt, const struct tls_settings *settings,
                  const char *name, struct error *why)
 {
     if (attempt->is_plain)
@@ -182,7 +182,7 @@ int tls_mismatch_find(const struct tls_settings *settings, const struct endpoint
     /* A collector that takes only TLS says so itself. */
     if (settings->mode == TLS_OFF)
         return 0;
-    struct attempt attempt = {.fd = connect_to(server)};
+    struct test_handshake attempt = {.fd = connect_to(server)};
 
     if (attempt.fd < 0)
         return 0;

@@ -14,13 +14,13 @@
 #define ENDED (-1)
 
 /* A socket, with TLS or without. */
-struct end {
+struct relay_end {
     int fd;
     SSL *ssl;
 };
 
 /* Turns what a read or a write returned into the bytes moved, 0 for none yet, or ENDED. */
-static int moved(struct end end, int result)
+static int moved(struct relay_end end, int result)
 {
     if (result > 0)
         return result;
@@ -34,13 +34,13 @@ static int moved(struct end end, int result)
     return ENDED;
 }
 
-static int take(struct end end, char chunk[CHUNK_BYTES])
+static int take(struct relay_end end, char chunk[CHUNK_BYTES])
 {
     return moved(end, end.ssl ? SSL_read(end.ssl, chunk, CHUNK_BYTES)
                               : (int)read(end.fd, chunk, CHUNK_BYTES));
 }
 
-static int give(struct end end, const char *bytes, size_t size_bytes)
+static int give(struct relay_end end, const char *bytes, size_t size_bytes)
 {
     return moved(end, end.ssl ? SSL_write(end.ssl, bytes, (int)size_bytes)
                               : (int)write(end.fd, bytes, size_bytes));
@@ -48,7 +48,7 @@ static int give(struct end end, const char *bytes, size_t size_bytes)
 
 /* Passes on one chunk, or what was left of the last. Returns as moved() does. Only a connection
  * whose reader is behind holds any memory. */
-static int pass_chunk(struct end from, struct buffer *left, struct end to)
+static int pass_chunk(struct relay_end from, struct buffer *left, struct relay_end to)
 {
     char chunk[CHUNK_BYTES];
     int size = (int)left->size;
@@ -67,7 +67,7 @@ static int pass_chunk(struct end from, struct buffer *left, struct end to)
     return left->failed ? ENDED : given;
 }
 
-static int pass(struct end from, struct buffer *left, struct end to)
+static int pass(struct relay_end from, struct buffer *left, struct relay_end to)
 {
     int rc = 1;
 
@@ -100,7 +100,7 @@ void relay_hang_up(struct relay *relay)
 /* Hangs up only after a look at both ways, since each may hold the other end's last words. */
 static bool pass_both_ways(struct relay *relay)
 {
-    struct end client = {relay->outer, relay->ssl}, grpc = {relay->inner, NULL};
+    struct relay_end client = {relay->outer, relay->ssl}, grpc = {relay->inner, NULL};
     int inward = pass(client, &relay->inward, grpc);
     int outward = pass(grpc, &relay->outward, client);
 
@@ -114,7 +114,7 @@ static void await_grpc(struct relay *relay)
     char chunk[CHUNK_BYTES];
     int rc;
 
-    while ((rc = take((struct end){relay->inner, NULL}, chunk)) > 0)
+    while ((rc = take((struct relay_end){relay->inner, NULL}, chunk)) > 0)
         continue;
     if (rc == ENDED)
         relay->stage = RELAY_CLOSED;
@@ -123,7 +123,8 @@ static void await_grpc(struct relay *relay)
 static void look_at_first_byte(struct relay *relay, SSL_CTX *context)
 {
     char first = 0;
-    int rc = moved((struct end){relay->outer, NULL}, (int)recv(relay->outer, &first, 1, MSG_PEEK));
+    int rc =
+        moved((struct relay_end){relay->outer, NULL}, (int)recv(relay->outer, &first, 1, MSG_PEEK));
 
     if (rc == 0)
         return;
@@ -145,7 +146,7 @@ static void look_at_first_byte(struct relay *relay, SSL_CTX *context)
  * connection, and it might never see the alert that says why. */
 static void shake_hands(struct relay *relay)
 {
-    int rc = moved((struct end){relay->outer, relay->ssl}, SSL_accept(relay->ssl));
+    int rc = moved((struct relay_end){relay->outer, relay->ssl}, SSL_accept(relay->ssl));
 
     if (rc > 0)
         relay->stage = RELAY_READY;
@@ -166,7 +167,7 @@ static void refuse(struct relay *relay)
     char chunk[CHUNK_BYTES];
     int size;
 
-    while ((size = take((struct end){relay->outer, NULL}, chunk)) > 0 &&
+    while ((size = take((struct relay_end){relay->outer, NULL}, chunk)) > 0 &&
            relay->inward.size < CHUNK_BYTES && !relay->inward.failed) {
         buffer_add(&relay->inward, chunk, (size_t)size);
         if (!relay->was_refused)

@@ -3,34 +3,13 @@
 #include <fcntl.h>
 #include <openssl/crypto.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "base/array.h"
-#include "base/file.h"
-#include "base/model/job_identity.h"
+#include "base/process/descriptor.h"
 #include "proto/tls/files.h"
 #include "proto/tls/token_certificates.h"
 
 /* A system's whole bundle of authorities is a quarter of this. */
 #define PEM_MAX_BYTES (1 << 20)
-
-static int read_open_file(int fd, struct buffer *out)
-{
-    struct stat status;
-
-    if (fstat(fd, &status) < 0)
-        return error_from_errno();
-    if (!S_ISREG(status.st_mode) || !status.st_size || status.st_size > PEM_MAX_BYTES)
-        return -EINVAL;
-    if (!buffer_reserve(out, (size_t)status.st_size))
-        return -ENOMEM;
-    ssize_t size = file_read_at(fd, out->data, (size_t)status.st_size, 0);
-
-    out->size = (size_t)MAX(size, 0);
-    out->data[out->size] = '\0';
-    return (int)MIN(size, 0);
-}
 
 static int read_pem(const char *variable, struct buffer *out, struct error *err)
 {
@@ -39,10 +18,10 @@ static int read_pem(const char *variable, struct buffer *out, struct error *err)
     if (!path)
         return 0;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    int rc = fd < 0 ? error_from_errno() : read_open_file(fd, out);
+    int rc = descriptor_read_and_close(fd, PEM_MAX_BYTES + 1, out);
 
-    if (fd >= 0)
-        close(fd);
+    if (rc == 0 && (!out->size || out->size > PEM_MAX_BYTES))
+        rc = -EINVAL;
     if (rc < 0)
         error_format(err, "cannot read %s, which %s names: %s", path, variable,
                      rc == -EINVAL ? "it is no PEM file of 1 byte to 1 MiB" : strerror(-rc));
@@ -138,9 +117,9 @@ int tls_load(struct tls_settings *settings, const struct token_keys *keys, enum 
 {
     int rc = load_settings(settings, role, err);
 
-    return rc == 0 && settings->mode == TLS_FROM_TOKEN
-               ? token_certificates_load(settings, keys, role, err)
-               : rc;
+    if (rc < 0 || settings->mode != TLS_FROM_TOKEN)
+        return rc;
+    return token_certificates_load(settings, keys, role, err);
 }
 
 void tls_free(struct tls_settings *settings)

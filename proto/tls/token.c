@@ -143,7 +143,7 @@ static bool recall_or_make_keys(const char *token, struct token_keys *out)
     static size_t count;
 
     for (size_t i = 0; i < MIN(count, ARRAY_LEN(known)); i++) {
-        if (!strcmp(known[i].token.text, token)) {
+        if (token_equal(token, known[i].token.text)) {
             *out = known[i].keys;
             return true;
         }

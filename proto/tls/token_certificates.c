@@ -11,7 +11,7 @@
 #define NOT_BEFORE "19000101000000Z"
 #define NOT_AFTER "99991231235959Z"
 
-struct terms {
+struct certificate_terms {
     const char *subject, *issuer;
     EVP_PKEY *key, *signer;
     int extension;
@@ -24,7 +24,7 @@ static bool add_to_name(X509_NAME *name, int field, const char *text)
                                       -1, 0) == 1;
 }
 
-static bool fill_and_sign(X509 *cert, const struct terms *terms)
+static bool fill_and_sign(X509 *cert, const struct certificate_terms *terms)
 {
     X509_EXTENSION *extension =
         X509V3_EXT_nconf_nid(NULL, NULL, terms->extension, terms->extension_value);
@@ -57,7 +57,7 @@ static bool keep_pem(BIO *text, bool is_written, struct buffer *out)
     return is_written && !out->failed;
 }
 
-static bool write_certificate(const struct terms *terms, struct buffer *out)
+static bool write_certificate(const struct certificate_terms *terms, struct buffer *out)
 {
     BIO *text = BIO_new(BIO_s_mem());
     X509 *cert = X509_new();
@@ -92,18 +92,18 @@ static bool write_for_client(struct tls_settings *settings, const struct token_k
 {
     EVP_PKEY *collector =
         EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, keys->collector.bytes, TOKEN_KEY_BYTES);
-    const struct terms anchor = {.subject = AUTHORITY_NAME,
-                                 .issuer = AUTHORITY_NAME,
-                                 .key = collector,
-                                 .signer = own,
-                                 .extension = NID_basic_constraints,
-                                 .extension_value = "critical,CA:TRUE"};
-    const struct terms client = {.subject = CLIENT_NAME,
-                                 .issuer = CLIENT_NAME,
-                                 .key = own,
-                                 .signer = own,
-                                 .extension = NID_ext_key_usage,
-                                 .extension_value = "clientAuth"};
+    const struct certificate_terms anchor = {.subject = AUTHORITY_NAME,
+                                             .issuer = AUTHORITY_NAME,
+                                             .key = collector,
+                                             .signer = own,
+                                             .extension = NID_basic_constraints,
+                                             .extension_value = "critical,CA:TRUE"};
+    const struct certificate_terms client = {.subject = CLIENT_NAME,
+                                             .issuer = CLIENT_NAME,
+                                             .key = own,
+                                             .signer = own,
+                                             .extension = NID_ext_key_usage,
+                                             .extension_value = "clientAuth"};
     bool is_written =
         write_certificate(&anchor, &settings->ca) && write_certificate(&client, &settings->cert);
 
@@ -113,12 +113,12 @@ static bool write_for_client(struct tls_settings *settings, const struct token_k
 
 static bool write_for_collector(struct tls_settings *settings, EVP_PKEY *own)
 {
-    const struct terms collector = {.subject = TOKEN_CERTIFICATES_NAME,
-                                    .issuer = AUTHORITY_NAME,
-                                    .key = own,
-                                    .signer = own,
-                                    .extension = NID_subject_alt_name,
-                                    .extension_value = "DNS:" TOKEN_CERTIFICATES_NAME};
+    const struct certificate_terms collector = {.subject = TOKEN_CERTIFICATES_NAME,
+                                                .issuer = AUTHORITY_NAME,
+                                                .key = own,
+                                                .signer = own,
+                                                .extension = NID_subject_alt_name,
+                                                .extension_value = "DNS:" TOKEN_CERTIFICATES_NAME};
 
     return write_certificate(&collector, &settings->cert);
 }
