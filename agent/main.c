@@ -1,3 +1,6 @@
+/* main() of gpuagent: parses the options, and runs the command under the probe, or else the doctor,
+ * recovery or the daemon. gpuagent also runs itself with internal arguments, as the node agent and
+ * to read the rings of a killed job. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -33,48 +36,50 @@ struct gpuagent_settings {
 
 static const struct option_spec options[] = {
     {"out", 'o', OPTION_TEXT, AT(out), "FILE",
-     "the timeline, unless a collector is running (" DEFAULT_TIMELINE ")"},
+     "the output, unless a collector is running (" DEFAULT_TIMELINE ")"},
     {"collector", 0, OPTION_TEXT, AT(collector), "HOST[:PORT]",
      "send to this collector, with the token in " CONTACT_TOKEN_VARIABLE},
     {"trace", 't', OPTION_TEXT, AT(sources), "LIST", "what to record (" INJECTION_ALL_SOURCES ")"},
     {"pytorch", 0, OPTION_FLAG, AT(pytorch), NULL,
-     "mark a PyTorch script's steps, modules and waits"},
+     "also record a PyTorch script's steps, modules and waits"},
     {"ring-size", 0, OPTION_SIZE, AT(ring_bytes), "SIZE",
-     "the most shared memory for each process (32M)"},
+     "shared memory limit for each traced process (32M)"},
     {"spool-size", 0, OPTION_SIZE, AT(spool_bytes), "SIZE",
-     "disk for each node while no collector takes its events (1G)"},
+     "disk limit on each node for unsent events (1G)"},
     {"delivery-wait", 0, OPTION_DURATION, AT(patience_ns), "TIME",
-     "how long to wait at the end while delivery shows no progress (10s)"},
+     "how long to wait at exit for a stalled collector (10s)"},
     {"recover", 0, OPTION_FLAG, AT(recover), NULL,
-     "run nothing, but make spools of what killed jobs have left on this node"},
+     "save the events that killed jobs have left on this node, and exit"},
     {"doctor", 0, OPTION_FLAG, AT(doctor), NULL,
-     "run nothing, but check this host and say how to fix what is wrong"},
+     "check this host, say how to fix problems, and exit"},
     {"check-limit", 0, OPTION_DURATION, AT(check_limit_ns), "TIME",
-     "how long each of the doctor's checks may take (20s)"},
+     "time limit for each check of --doctor (20s)"},
     TLS_OPTIONS(AT(tls)),
     {0},
 };
 
 static const struct command_spec command = {
     .name = "gpuagent",
-    .usage = "Usage: gpuagent [OPTION...] [--] COMMAND [ARGUMENT...]\n"
-             "       gpuagent --doctor [OPTION...] [COMMAND]\n"
-             "       gpuagent --recover [DIRECTORY...]\n"
-             "       gpuagent --daemon [OPTION...]\n"
-             "\n"
-             "Runs one rank of a job and records its CUDA, NVTX and MPI activity. Put it between\n"
-             "the launcher and the program, and the job leaves one timeline of all its ranks:\n"
-             "\n"
-             "  mpirun -np 8 gpuagent ./train\n"
-             "  collector bandwidth " DEFAULT_TIMELINE "\n"
-             "\n"
-             "It passes on the standard streams and signals, and exits as the command did.\n",
+    .usage =
+        "Usage: gpuagent [OPTION...] [--] COMMAND [ARGUMENT...]\n"
+        "       gpuagent --doctor [OPTION...] [COMMAND]\n"
+        "       gpuagent --recover [DIRECTORY...]\n"
+        "       gpuagent --daemon [OPTION...]\n"
+        "\n"
+        "Runs one rank of a job and records its CUDA, NVTX and MPI activity. Put it between\n"
+        "the launcher and the program, and the job leaves one timeline of all its ranks:\n"
+        "\n"
+        "  mpirun -np 8 gpuagent ./train\n"
+        "  collector bandwidth " DEFAULT_TIMELINE "\n"
+        "\n"
+        "The command keeps its standard streams and signals, and gpuagent exits with its status.\n",
     .options = {options, capture_option_table},
     .operands_are_command = true,
     .before_rejecting = launch_defer_to_rank_0,
 };
 
-/* Under a name from the launcher, a job's token would be refused. */
+/* With a job's token, take the job's name from it. The collector would refuse that token under a
+ * name derived from the launcher. */
 static void name_job_after_token(const char *token)
 {
     char job[JOB_NAME_BYTES];
@@ -121,7 +126,8 @@ int main(int argc, char **argv)
     struct operands operands;
     struct error err;
 
-    /* Without exit handlers: NVML's would wait for a sampling thread that is stuck in it. */
+    /* _exit() skips the exit handlers: NVML's would wait for a sampling thread that is stuck in
+     * it. */
     if (argc == 4 && !strcmp(argv[1], NODE_AGENT_ARGUMENT))
         _exit(node_agent_run(argv[2], argv[3], NODE_AGENT_FD));
     if (argc == 4 && !strcmp(argv[1], ORPHAN_RINGS_ARGUMENT))
@@ -129,7 +135,7 @@ int main(int argc, char **argv)
     if (argc > 1 && !strcmp(argv[1], DAEMON_ARGUMENT))
         return daemon_main(argc - 1, argv + 1);
 
-    /* Parsing reorders the arguments. */
+    /* Keep the arguments as typed, since parsing reorders them. */
     char *typed[argc + 1];
 
     memcpy(typed, argv, sizeof(typed));

@@ -86,8 +86,8 @@ bool contact_read(const char *path, struct contact *contact)
     return contact_load(path, contact, &ignored) > 0;
 }
 
-/* Not straight to `path`: file_replace() follows a link and feeds a pipe, and in a shared directory
- * another user may have put either there. */
+/* Writes a randomly named file and renames it. file_replace() on `path` itself would follow a link
+ * or write into a pipe, and in a shared directory another user may have put either there. */
 int contact_write(const char *path, const struct contact *contact, struct error *err)
 {
     struct contact_text lines = contact_format(contact);

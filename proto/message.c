@@ -4,11 +4,12 @@
 
 #include "base/array.h"
 
-/* Two bytes on the wire can ask for a hundred in memory. A full batch of ours takes far less. */
+/* Bounds the memory of one unpacked message: two bytes on the wire can expand to a hundred. Our own
+ * largest batch needs far less. */
 #define UNPACKED_MAX_BYTES (2 * (size_t)MESSAGE_MAX_BYTES)
 
-/* A message's parts are cut from a few blocks, so that a batch costs one malloc() instead of
- * dozens. With a block for each part, the sanitizer sees what overruns one. */
+/* A message is unpacked into an arena of a few blocks, so that a batch costs one malloc() instead
+ * of dozens. Under AddressSanitizer each part gets its own block, so that overruns are detected. */
 #ifdef __SANITIZE_ADDRESS__
 #define SPARE_BYTES(wire_bytes) 0
 #else
@@ -20,7 +21,7 @@ struct message_block {
     _Alignas(8) char bytes[];
 };
 
-/* The first block begins with the message itself. */
+/* The first block begins with the message itself, which is how message_free() finds the list. */
 struct message_arena {
     struct message_block *first;
     char *free;

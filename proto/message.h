@@ -1,4 +1,5 @@
-/* The messages, and what both ends of the wire must agree on. */
+/* Packs and unpacks the protobuf messages, and defines the constants that both ends of the wire
+ * must agree on. Thread-safe. */
 #ifndef PROTO_MESSAGE_H
 #define PROTO_MESSAGE_H
 
@@ -6,7 +7,7 @@
 #include "proto/batch.pb-c.h"
 #include "proto/collector.pb-c.h"
 
-/* Of the calls and of a batch. Added fields do not raise it. */
+/* The version of the RPCs and of the batch format. Adding a field does not raise it. */
 #define WIRE_VERSION 2
 
 #define MESSAGE_MAX_BYTES (64 << 20)
@@ -23,15 +24,16 @@
 #define METHOD_STATUS "/ct.Collector/Status"
 #define METHOD_SHARDS "/ct.Collector/Shards"
 
-/* Replaces the buffer's contents. False when out of memory. */
+/* Serialises a message, replacing the contents of `out`. False when out of memory. */
 bool message_pack(const void *message, struct buffer *out);
 
-/* NULL if the bytes are no such message. Only the whole can be freed, not a part of it. */
+/* Parses a message, or returns NULL if the bytes are malformed or need too much memory. Free it
+ * with message_free(), not protobuf-c's function; its parts cannot be freed separately. */
 void *message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes, size_t size_bytes);
 
 void message_free(void *message);
 
-/* NULL when out of memory. */
+/* A deep copy, to free with message_free(). NULL when out of memory. */
 void *message_copy(const void *message);
 
 #endif

@@ -14,7 +14,8 @@
 #include "base/model/job_identity.h"
 #include "base/text.h"
 
-/* A reply cannot hold the kernel's stamp of its own departure, so a correction follows it. */
+/* A reply cannot contain the kernel's timestamp of its own departure, so a correction follows
+ * it. */
 enum packet_kind {
     PACKET_REQUEST = 0x43545001,
     PACKET_REPLY,
@@ -33,12 +34,13 @@ struct packet {
     uint8_t tag[TAG_BYTES];
 };
 
-/* Kernel stamps are on the wall clock, which NTP may slew by 500 ppm, or step. */
+/* Kernel timestamps are on the wall clock, which NTP may slew by 500 ppm, or step. A rate beyond
+ * one part in MAX_SLEW counts as a step. */
 #define MAX_SLEW 1000
 #define SLEW_BASELINE_NS (10 * NS_PER_MS)
 
-/* A small step of the wall clock looks like slewing, but may lie on either side of a stamp. So what
- * the last measured rate does not explain counts as uncertainty. */
+/* A small step of the wall clock looks like slewing, but may fall on either side of a timestamp. So
+ * the change that the last measured slew rate does not explain counts as uncertainty. */
 static int64_t unexplained_ns(int64_t slew_ns, int64_t span_ns)
 {
     static _Thread_local double rate;
@@ -49,8 +51,9 @@ static int64_t unexplained_ns(int64_t slew_ns, int64_t span_ns)
     return surplus_ns;
 }
 
-/* Converts a stamp that was taken between two readings of both clocks, and moves it by its
- * uncertainty in `direction`. Returns `fallback_ns` where there is none to trust. */
+/* Converts a kernel timestamp to the raw clock, given readings of both clocks before and after it.
+ * The result is moved by its uncertainty in `direction` (-1 or 1). Returns `fallback_ns` if the
+ * timestamp is missing or cannot be trusted. */
 static int64_t to_raw(int64_t stamp_ns, struct clock_pair before, struct clock_pair after,
                       int direction, int64_t fallback_ns)
 {
@@ -67,7 +70,8 @@ static int64_t to_raw(int64_t stamp_ns, struct clock_pair before, struct clock_p
            direction * (error_ns + unexplained_ns(slew_ns, span_ns) + 1);
 }
 
-/* Returns the size, and the kernel's stamp or 0. */
+/* Receives a packet without blocking. Returns its size, and sets *stamp_ns to the kernel's
+ * timestamp or 0. */
 static ssize_t receive(int fd, int flags, void *bytes, size_t capacity, struct endpoint *from,
                        int64_t *stamp_ns)
 {
@@ -98,8 +102,8 @@ static ssize_t receive(int fd, int flags, void *bytes, size_t capacity, struct e
     return size;
 }
 
-/* Empties the queue on which the kernel returns sent packets with their stamps, and keeps the stamp
- * of `sent` if that is among them. */
+/* Drains the socket's error queue, where the kernel returns sent packets with their timestamps. If
+ * `sent` is among them, sets *departure_ns. */
 static void collect_departure(int fd, const struct packet *sent, int64_t *departure_ns)
 {
     char frame[256];
@@ -129,7 +133,7 @@ static struct ping_key key_of_id(const struct ping_key *root, uint64_t id)
 
 struct ping_key ping_key_for(const struct ping_key *root, const char *job)
 {
-    /* Padded, so that no name reads as an id, whose secret would then be given away. */
+    /* The name is padded so that it can never equal an id, which would reveal that id's secret. */
     char name[JOB_NAME_BYTES] = "";
     uint8_t digest[PING_SECRET_BYTES];
     uint64_t id = 0;
@@ -173,7 +177,7 @@ int ping_socket(const struct endpoint *local)
     return fd;
 }
 
-/* Gives up if the clock went back. */
+/* Waits for a packet until timeout_ms after since_ns. Gives up if the clock has gone back. */
 static bool wait_for_packet(int fd, int64_t since_ns, int timeout_ms)
 {
     int64_t waited_ns = clock_now_ns() - since_ns, left_ns = timeout_ms * NS_PER_MS - waited_ns;
@@ -218,7 +222,7 @@ bool ping_exchange(int fd, const struct endpoint *collector, const struct ping_k
             answered = true;
         } else if (le64toh(packet.kind) == PACKET_CORRECTION && answered &&
                    (int64_t)le64toh(packet.received_ns) == ping->received_ns) {
-            /* Not that of a copy of the request, which was answered at another time. */
+            /* Matching received_ns rules out the correction for a duplicate of the request. */
             ping->answered_ns = (int64_t)le64toh(packet.answered_ns);
             break;
         }
@@ -261,7 +265,7 @@ static void answer_one(int fd, const struct ping_key *key, struct packet *packet
 
 void ping_answer(int fd, const struct ping_key *root, int timeout_ms)
 {
-    /* Read before the socket was last found empty, so every packet's stamp is later. */
+    /* Read before the socket was last found empty, so every waiting packet's timestamp is later. */
     static _Thread_local struct clock_pair before;
     struct clock_pair now = clock_read_pair();
     struct endpoint from;

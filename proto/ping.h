@@ -1,10 +1,11 @@
-/* Clock pings over UDP, stamped by the kernel as they pass the network driver.
+/* Clock pings, which measure the offset between a node's clock and the collector's. They go over
+ * UDP, and the kernel timestamps them as they pass the network driver.
  *
- * Every stamp errs toward a longer flight: a departure is never later than the truth, an arrival
- * never earlier. So the inequalities that a ping gives hold whatever delayed it.
+ * Every timestamp errs toward a longer flight: a departure is never later than the truth, and an
+ * arrival never earlier. So the bounds that a ping puts on the offset hold whatever delayed it.
  *
- * Each packet ends with an HMAC-SHA256 of the rest, so that nobody on the path can forge or alter
- * one. Its clock readings are not hidden. */
+ * Each packet ends with an HMAC-SHA256 of the rest, so nobody on the path can forge or alter one.
+ * The clock readings are not encrypted. One thread uses each socket. */
 #ifndef PROTO_PING_H
 #define PROTO_PING_H
 
@@ -19,20 +20,21 @@ struct ping {
 
 #define PING_SECRET_BYTES 32
 
-/* A collector derives the secret from the id, which is in every packet, and so keeps no list. */
+/* The collector derives the secret from the id, which every packet carries, so it stores no
+ * keys. */
 struct ping_key {
     uint64_t id; /* 0 for none */
     uint8_t secret[PING_SECRET_BYTES];
 };
 
-/* The key for the holders of one job's token, or with "" of the collector's. `root` is random and
- * stays with the collector; its id is not used. */
+/* The key for clients that hold one job's token, or with "" the collector's own token. `root` is
+ * random and never leaves the collector; its id is not used. */
 struct ping_key ping_key_for(const struct ping_key *root, const char *job);
 
-/* A socket with kernel stamps switched on where they exist, or -errno. */
+/* Returns a UDP socket with kernel timestamps enabled where supported, or -errno. */
 int ping_socket(const struct endpoint *local);
 
-/* One round trip. False if no answer came in time. */
+/* The client's side: one round trip over UDP. False if no answer came in time. */
 bool ping_exchange(int fd, const struct endpoint *collector, const struct ping_key *key,
                    int timeout_ms, struct ping *ping);
 
@@ -40,8 +42,8 @@ bool ping_exchange(int fd, const struct endpoint *collector, const struct ping_k
  * less precise. False if the call failed. */
 bool ping_call(struct rpc_channel *channel, int timeout_ms, struct ping *ping);
 
-/* Answers one waiting ping if its key comes from `root`, or else waits up to timeout_ms for the
- * next. */
+/* The server's side: answers one waiting ping, if its key derives from `root`. If none is waiting,
+ * it waits up to timeout_ms for one and returns; call it in a loop. */
 void ping_answer(int fd, const struct ping_key *root, int timeout_ms);
 
 #endif

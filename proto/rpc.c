@@ -27,20 +27,20 @@ static void discard_log(gpr_log_func_args *line)
 }
 #endif
 
-/* gRPC 1.51 ends its pool of threads with its last server or channel, and then waits for ever for
- * any thread that a limit kept from starting. This server does nothing but outlast the others. */
+/* gRPC 1.51 shuts down its thread pool with its last server or channel, and then waits for ever for
+ * any thread that a resource limit kept from starting. This idle server prevents that shutdown. */
 static grpc_server *volatile last_server;
 
 static void start(void)
 {
-    /* Its failures reach the user through our messages. The variable is removed again, since it is
-     * not meant for the job. */
+    /* Silence gRPC's log, since our own messages report its failures. The variable is unset again,
+     * so that the job does not inherit it. */
     bool quiet = !getenv("GRPC_VERBOSITY");
 
     if (quiet)
         setenv("GRPC_VERBOSITY", "NONE", 1);
 #if HAVE_OLD_GRPC
-    /* It has no such verbosity, and would print each failed handshake. */
+    /* Old gRPC has no verbosity NONE, and would print each failed handshake. */
     if (quiet)
         gpr_set_log_function(discard_log);
 #endif

@@ -1,4 +1,5 @@
-/* What the client and the server share of gRPC's C core. Private to this folder. */
+/* Helpers over gRPC's C core that the client and the server share, including the differences
+ * between gRPC versions. Private to proto/. */
 #ifndef PROTO_RPC_H
 #define PROTO_RPC_H
 
@@ -15,9 +16,11 @@
 #include "proto/message.h"
 #include "proto/tls/tls.h"
 
+/* The metadata key of the credential that every call carries; see token_make_pass(). */
 #define RPC_PASS_KEY "clustertrace-pass"
 
-/* Under this, older releases send the token itself. */
+/* Older releases send the token itself under this key. It is recognised only to explain the
+ * refusal. */
 #define RPC_OLD_TOKEN_KEY "authorization"
 
 /* Starts gRPC once. It is never shut down, since that can take longer than a short job. */
@@ -26,21 +29,23 @@ void rpc_start(void);
 grpc_channel *rpc_create_channel(const char *target, const struct tls_settings *tls,
                                  const grpc_channel_args *args);
 
-/* Takes over a connected socket that carries no TLS. */
+/* Hands a connected, unencrypted socket to a grpc_server, which takes ownership of it. */
 void rpc_add_connection(void *server, int fd);
 
+/* The deadline timeout_ms from now; none if that is negative. */
 gpr_timespec rpc_deadline(int timeout_ms);
 grpc_arg rpc_integer(const char *key, int value);
 
+/* Copies bytes into a gRPC buffer, which the caller destroys. */
 grpc_byte_buffer *rpc_wrap(const void *bytes, size_t size_bytes);
 
-/* NULL when out of memory. */
+/* Serialises a message into a gRPC buffer. NULL when out of memory. */
 grpc_byte_buffer *rpc_pack(const void *message);
 
-/* Replaces the contents of `out` and destroys `received`. */
+/* Copies a gRPC buffer into `out`, replacing its contents, and destroys the buffer. */
 bool rpc_unwrap(grpc_byte_buffer *received, struct buffer *out);
 
-/* Between our negative errno values and gRPC's statuses. */
+/* Convert between our negative errno values and gRPC's statuses. */
 grpc_status_code rpc_status_of(int rc);
 int rpc_code_of(grpc_status_code status);
 

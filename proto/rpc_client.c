@@ -15,7 +15,8 @@ struct rpc_channel {
     struct error bad_settings;
 };
 
-/* The three flags are also the tags of their operations. */
+/* `sending`, `receiving` and `running` are true while their gRPC operations are pending, and their
+ * addresses are the operations' tags. */
 struct rpc_stream {
     const struct rpc_channel *channel;
     grpc_completion_queue *queue;
@@ -43,7 +44,8 @@ static grpc_channel *create_channel(const struct rpc_channel *channel, const cha
         rpc_integer(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
         rpc_integer(GRPC_ARG_ENABLE_RETRIES, 0),
         rpc_integer(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
-        /* Last, since it is only for TLS. The target is a number, so this is what gRPC verifies. */
+        /* Last, so that it can be left out without TLS. The target is a numeric address, so gRPC
+         * verifies this name instead. */
         {.type = GRPC_ARG_STRING,
          .key = (char *)GRPC_SSL_TARGET_NAME_OVERRIDE_ARG,
          .value.string = (char *)expected_name(channel)},
@@ -79,7 +81,8 @@ struct rpc_channel *rpc_channel_open(const struct endpoint *endpoint, const char
     channel->endpoint = *endpoint;
     int rc = load_credentials(channel, token, &channel->bad_settings);
 
-    /* Memory may be free at the next try. */
+    /* A channel with bad settings fails every call with their message. Lack of memory is not
+     * reported as permanent, since a retry may succeed. */
     if (rc < 0)
         channel->channel = grpc_lame_client_channel_create(
             target, rpc_status_of(rc == -ENOMEM ? rc : -ENOTSUP), channel->bad_settings.message);
@@ -108,7 +111,7 @@ static grpc_op receive_op(struct rpc_stream *stream)
                      .data.recv_message.recv_message = &stream->incoming};
 }
 
-/* With a `request`, that is all that will be sent. */
+/* Starts a call. With a `request`, which it takes over, the call sends only that message. */
 static struct rpc_stream *open_stream(struct rpc_channel *channel, const char *method,
                                       grpc_byte_buffer *request, int timeout_ms)
 {
@@ -185,7 +188,7 @@ void rpc_stream_send(struct rpc_stream *stream, const void *bytes, size_t size_b
         1, &stream->sending);
 }
 
-/* An empty batch is complete at once. */
+/* An empty batch of gRPC operations completes at once, which wakes the queue. */
 void rpc_stream_wake(struct rpc_stream *stream)
 {
     grpc_call_start_batch(stream->call, NULL, 0, NULL, NULL);
@@ -198,7 +201,7 @@ static int describe_end(const struct rpc_stream *stream, struct error *err)
 
     if (rc == 0)
         return error_set(err, -EPIPE, "it has finished");
-    /* Only a collector that expects the token itself answers so. */
+    /* Only an older collector, which expects the token itself, gives this status. */
     if (stream->status == GRPC_STATUS_UNAUTHENTICATED)
         return error_set(err, -ENOTSUP, "it is of an older release; upgrade the collector");
     if (rc == -ECONNREFUSED && !stream->was_answered) {

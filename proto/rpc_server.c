@@ -9,13 +9,15 @@
 #include "proto/tls/listener.h"
 #include "proto/tls/token_certificates.h"
 
-/* gRPC judges a message's length only once it has all of it. Past this it ends calls instead. */
+/* gRPC checks a message's length only after receiving all of it. This quota bounds what it buffers,
+ * by ending calls. */
 #define BUFFERED_MAX_BYTES (4 * (size_t)MESSAGE_MAX_BYTES)
 
-/* An agent has an upload and a ping. Each call can make gRPC buffer before its token is seen. */
+/* An agent needs two: an upload and a ping. The limit is low because each call can make gRPC buffer
+ * data before its credential is checked. */
 #define CALLS_PER_CONNECTION 16
 
-/* A client can lose the last message when the connection ends right behind it, as gRPC 1.30 does
+/* A client can lose the last message if the connection closes right after it, as gRPC 1.30 does
  * with TLS. So clients get this long to hang up first. */
 #define HANG_UP_NS (250 * NS_PER_MS)
 
@@ -41,7 +43,7 @@ struct rpc_peer {
     const struct rpc_method *method;
     void *data;
     char job[JOB_NAME_BYTES];
-    int connection; /* as the gate knows it */
+    int connection; /* its descriptor, by which the listener knows it */
     bool holds_connection;
     grpc_call *call;
     grpc_call_details details;
@@ -200,7 +202,7 @@ static int check_pass(struct rpc_peer *peer, struct error *err)
     return 0;
 }
 
-/* gRPC names a connection that it was handed after its descriptor. */
+/* gRPC names a connection that it was handed "fd:N". Returns N, or -1. */
 static int connection_of(grpc_call *call)
 {
     char *name = grpc_call_get_peer(call);
@@ -413,7 +415,8 @@ void rpc_server_close(struct rpc_server *server)
     tls_listener_close(server->listener);
     server->listener = NULL;
     grpc_server_cancel_all_calls(server->server);
-    /* Otherwise gRPC still points into the server, which is left for the process's end. */
+    /* If gRPC has not shut down, it still points into the server, so leak that until the process
+     * exits. */
     if (!await_shutdown(server, SHUTDOWN_NS))
         return;
     grpc_server_destroy(server->server);

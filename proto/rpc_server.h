@@ -1,5 +1,6 @@
-/* A gRPC server on one thread: handlers run inside rpc_server_poll(). A call that does not come
- * from the token, or from a job's token, is refused before any of its messages is read. */
+/* A single-threaded gRPC server: handlers run inside rpc_server_poll(). A call is refused, before
+ * any of its messages is read, unless its credential derives from the collector's token or from a
+ * job's token. Accepting connections and TLS run on another thread; see proto/tls/listener.h. */
 #ifndef PROTO_RPC_SERVER_H
 #define PROTO_RPC_SERVER_H
 
@@ -8,32 +9,33 @@
 
 struct rpc_server;
 
-/* One call in progress. */
+/* One call in progress. The server owns it. */
 struct rpc_peer;
 
 struct rpc_method {
     const char *name; /* NULL ends a table */
     bool streams;     /* otherwise the call ends after its first message has been handled */
 
-    /* An error ends the call, and reaches the client with its message. */
+    /* Handles one message. An error ends the call, and its text is sent to the client. */
     int (*on_message)(void *context, struct rpc_peer *peer, const struct buffer *message,
                       struct error *err);
 
-    /* Optional. The peer is freed afterwards. */
+    /* Optional. Called when the call has ended, just before the peer is freed. */
     void (*on_close)(void *context, struct rpc_peer *peer);
 };
 
-/* Why a call that streams is refused while there is no room. */
-#define RPC_SERVER_FULL "it has no descriptors for another node"
+/* The refusal that a streaming call gets when rpc_server_has_room() is false. */
+#define RPC_SERVER_FULL "it has no file descriptors for another node"
 
-/* Sets the port of `local` if that is 0. -EADDRINUSE if it is taken. Borrows all its arguments. */
+/* Starts listening. If the port of `local` is 0, it is set to the one chosen. Fails with
+ * -EADDRINUSE if the port is taken. Borrows all its arguments. */
 int rpc_server_open(struct endpoint *local, const char *token, const struct rpc_method *methods,
                     void *context, struct rpc_server **out, struct error *err);
 
-/* Cancels the calls that remain after a moment. Takes a bounded time. */
+/* Gives clients a moment to hang up, and then cancels the remaining calls. Takes a bounded time. */
 void rpc_server_close(struct rpc_server *server);
 
-/* Whether there are descriptors for one more call that streams. Any thread may ask. */
+/* Whether there are file descriptors for one more streaming call. Any thread may ask. */
 bool rpc_server_has_room(const struct rpc_server *server);
 
 /* Handles one event. False if none came in time. */
@@ -42,19 +44,20 @@ bool rpc_server_poll(struct rpc_server *server, int timeout_ms);
 /* Polls until everything has been sent, or the time is up. */
 void rpc_server_flush(struct rpc_server *server, int timeout_ms);
 
-/* If an earlier message is still on its way, only the latest of those after it follows. */
+/* Sends a message without blocking. One message can wait behind the one in flight, and a newer one
+ * replaces it. */
 void rpc_peer_send(struct rpc_peer *peer, const void *message);
 
-/* Whether the last message still waits behind another, so that the next would replace it. */
+/* Whether a message is waiting, so that the next rpc_peer_send() would replace it. */
 bool rpc_peer_is_behind(const struct rpc_peer *peer);
 
-/* Ends the call, after what has been sent. */
+/* Ends the call with this result, after any messages that are waiting. */
 void rpc_peer_finish(struct rpc_peer *peer, int rc, const char *message);
 
-/* The only job that the caller's token is for, or "" for the collector's own token. */
+/* The job that the caller's token is restricted to, or "" for the collector's own token. */
 const char *rpc_peer_job(const struct rpc_peer *peer);
 
-/* A pointer of the handlers' own. */
+/* A slot in which the handlers may keep a pointer for this call. It starts as NULL. */
 void **rpc_peer_data(struct rpc_peer *peer);
 
 #endif

@@ -4,8 +4,9 @@
 
 #define MAX_DIGITS 9
 
-/* Hosts are usually numbered. Each run of `count` numbers goes round the shards once, from a place
- * that a hash chooses, so that neither a few neighbours nor every second host fall together. */
+/* Host names usually end in a number. Each block of `count` consecutive numbers covers every shard
+ * once, starting at a hashed offset. That spreads a few neighbouring hosts, and also every second
+ * host. */
 uint32_t shard_of(const char *host, size_t count)
 {
     size_t end = strcspn(host, "."), start = end;

@@ -1,11 +1,12 @@
-/* Collectors that share a cluster's nodes. Each knows the list of all, and names a node's own to
- * it. The first keeps the reference clock. */
+/* Shards are collectors that divide a cluster's nodes between them. Each knows the addresses of
+ * all, and redirects a node to its own shard. The first shard provides the reference clock. */
 #ifndef PROTO_SHARDS_H
 #define PROTO_SHARDS_H
 
 #include "proto/locate.h"
 
-/* By the name alone. Agents and collectors of all releases must agree on it: never change it. */
+/* The index of the shard that a host belongs to, computed from its name alone. Agents and
+ * collectors of all releases must agree on this function: never change it. */
 uint32_t shard_of(const char *host, size_t count);
 
 struct shard_question {
@@ -14,7 +15,8 @@ struct shard_question {
     int timeout_ms;
 };
 
-/* Connects if the link is closed, and closes it on failure. The caller frees *reply. */
+/* Makes the Shards call. Connects first if the link is closed, and closes it on failure. The caller
+ * frees *reply with message_free(). */
 int shard_ask(struct shard_link *link, const struct shard_question *question,
               Ct__ShardsReply **reply, struct error *err);
 

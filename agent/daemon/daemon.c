@@ -19,7 +19,7 @@
 
 #define DEFAULT_HOME "/dev/shm/clustertrace"
 
-/* A round follows a change after the first of these at the earliest, and else after the second. */
+/* The main loop runs when a directory changes, but at most every 5 ms and at least every 100 ms. */
 #define ROUND_GAP_MS 5
 #define ROUND_EVERY_MS 100
 
@@ -37,22 +37,26 @@ struct daemon_settings {
 #define AT(member) offsetof(struct daemon_settings, member)
 
 static const struct option_spec options[] = {
-    {"dir", 0, OPTION_TEXT, AT(home), "DIR", "shared with the pods (" DEFAULT_HOME ")"},
+    {"dir", 0, OPTION_TEXT, AT(home), "DIR",
+     "the directory shared with the pods (" DEFAULT_HOME ")"},
     {"collector", 0, OPTION_TEXT, AT(collector), "HOST[:PORT]",
      "send to this collector, with the token in " CONTACT_TOKEN_VARIABLE},
-    {"spool", 0, OPTION_TEXT, AT(spool), "DIR", "for events not yet delivered (TMPDIR)"},
-    {"spool-size", 0, OPTION_SIZE, AT(spool_bytes), "SIZE", "the most there for each job (1G)"},
-    {"max-jobs", 0, OPTION_NUMBER, AT(max_jobs), "N", "the most jobs at once; more wait (64)"},
+    {"spool", 0, OPTION_TEXT, AT(spool), "DIR", "where to keep events not yet sent (TMPDIR)"},
+    {"spool-size", 0, OPTION_SIZE, AT(spool_bytes), "SIZE", "disk limit for each job's spool (1G)"},
+    {"max-jobs", 0, OPTION_NUMBER, AT(max_jobs), "N",
+     "trace this many jobs at once; any others wait (64)"},
     {"linger", 0, OPTION_DURATION, AT(linger_ns), "TIME",
      "a job ends this long after its last process (30s)"},
     {"delivery-wait", 0, OPTION_DURATION, AT(patience_ns), "TIME",
-     "how long an ended job waits for a silent collector (1h)"},
+     "how long a finished job waits for a stalled collector (1h)"},
     {"stop-wait", 0, OPTION_DURATION, AT(stop_ns), "TIME",
-     "how long to go on delivering after SIGTERM (20s)"},
+     "how long to keep sending events after SIGTERM (20s)"},
     {"forget-after", 0, OPTION_DURATION, AT(forget_ns), "TIME",
      "remove a pod's directory when unused this long (90d)"},
-    {"no-samples", 0, OPTION_FLAG, AT(no_samples), NULL, "leave out the host's counters"},
-    {"check", 0, OPTION_FLAG, AT(check), NULL, "only tell whether a daemon serves --dir"},
+    {"no-samples", 0, OPTION_FLAG, AT(no_samples), NULL,
+     "do not sample GPU, network and host counters"},
+    {"check", 0, OPTION_FLAG, AT(check), NULL,
+     "health check: exit with 0 if a daemon serves --dir"},
     TLS_OPTIONS(AT(tls)),
     {0},
 };
@@ -142,7 +146,8 @@ static void stop(const struct daemon_dirs *home, struct daemon_jobs *jobs, int64
                     jobs->destination->directory.text);
 }
 
-/* After shared memory was emptied. Running processes go on in the rings that they have. */
+/* Recreates the shared directory after shared memory was emptied. Running processes keep the rings
+ * that they have. */
 static void restore_home(const char *directory, struct daemon_dirs *home, struct daemon_pods *pods)
 {
     struct daemon_dirs restored;
@@ -153,8 +158,8 @@ static void restore_home(const char *directory, struct daemon_dirs *home, struct
         return;
     close(home->alive);
     *home = restored;
-    log_warning("%s was emptied, and has been made again; a pod that had it mounted traces new "
-                "processes only once it is restarted",
+    log_warning("%s was emptied, and has been recreated; restart the pods that had it mounted, or "
+                "their new processes will not be traced",
                 directory);
     if (daemon_dirs_provide_probe(home, &err) < 0)
         log_warning("%s", err.message);

@@ -18,11 +18,12 @@
 /* A health check holds the lock for an instant. */
 #define LOCK_WAIT_NS NS_PER_S
 
-/* Beside the probe, both where it is installed and where pods see it. */
+/* The hooks' path relative to the probe, both where it is installed and where pods see it. */
 #define HOOKS_PARENT "clustertrace"
 #define HOOKS HOOKS_PARENT "/python"
 
-/* Root's directory will do as it is for another user: that is a sidecar's emptyDir. */
+/* Creates a directory, or checks an existing one. A directory of root's is accepted unchanged by a
+ * daemon that runs as another user, since that is how a sidecar's emptyDir looks. */
 static int claim_directory(const char *path, mode_t mode, struct error *err)
 {
     struct stat status;

@@ -21,7 +21,7 @@
 
 struct daemon_job {
     char name[JOB_NAME_BYTES];
-    uint64_t pod; /* whose ring began it */
+    uint64_t pod; /* the pod whose ring started the job */
     struct launch_report report;
     struct path parent, rings;
     int agent; /* -1 while there is none */
@@ -29,7 +29,7 @@ struct daemon_job {
     int64_t joined_ns, counted_ns, active_ns;
 };
 
-/* The name comes from a pod, and becomes that of a directory. */
+/* Validates a job's name, which comes from an untrusted pod and becomes a directory's name. */
 static bool is_job_name(const char *name)
 {
     size_t size = strnlen(name, JOB_NAME_BYTES);
@@ -66,7 +66,8 @@ static size_t list_rings(const char *directory, const char *move_to)
     return count;
 }
 
-/* A node agent's directory is named after its clock, which is another under a new host name. */
+/* Moves rings from the job's older agent directories into the current one. The directory's name
+ * depends on the clock's identity, which changes with the host name. */
 static void gather_stray_rings(const struct daemon_job *job)
 {
     DIR *listing = opendir(job->parent.text);
@@ -112,8 +113,8 @@ static int join(struct daemon_job *job, struct error *err)
     return 0;
 }
 
-/* The same for the next daemon, or the collector would wait for this one's end. Two sidecars on one
- * host have different directories. */
+/* The launch id must survive a restart of the daemon, or the collector would wait for the old one
+ * to end. Two sidecars on one host get different ids, since their directories differ. */
 static uint64_t launch_id(const struct daemon_jobs *jobs, const char *name)
 {
     char host[HOST_NAME_BYTES];
@@ -197,8 +198,8 @@ static int find_or_add_job(struct daemon_jobs *jobs, uint64_t pod, const struct 
     return 0;
 }
 
-/* Through the descriptor, since the pod can put anything under the name meanwhile. The new name
- * depends on the inode, so that no pod chooses it and a second attempt finds the first. */
+/* Links the ring through its descriptor, since the pod could swap the file under its name. The new
+ * name derives from the inode, so a pod cannot choose it and a retry finds the first link. */
 static int link_ring(struct daemon_job *job, int ring, uint64_t process, struct error *err)
 {
     struct stat status;
@@ -230,7 +231,8 @@ int daemon_jobs_take_ring(struct daemon_jobs *jobs, uint64_t pod, int ring, stru
     if (job->ring_count >= DAEMON_RINGS_PER_JOB)
         return error_set(err, -EAGAIN, "job %s has %d traced processes on this host already",
                          job->name, DAEMON_RINGS_PER_JOB);
-    /* Once told of the end, a node agent may remove its directory at any moment. */
+    /* Join again after reporting an end, since that agent may remove its directory at any
+     * moment. */
     if ((!job->joined_ns || job->report.ended) && join(job, err) < 0)
         return -EAGAIN;
     return link_ring(job, ring, header.process, err);
@@ -246,7 +248,7 @@ static void log_lines(const struct daemon_job *job, char *lines)
     }
 }
 
-/* Returns whether the node agent has let the job go. */
+/* Handles the node agent's notices. Returns true once it has finished with the job. */
 static bool take_notices(struct daemon_job *job, bool stopping)
 {
     struct notice notice;
@@ -258,7 +260,7 @@ static bool take_notices(struct daemon_job *job, bool stopping)
             break;
         if (size != sizeof(notice)) {
             if (!stopping)
-                log_warning("job %s: its node agent has died, and gets a successor", job->name);
+                log_warning("job %s: its node agent has died, and will be restarted", job->name);
             descriptor_close(&job->agent);
             break;
         }

@@ -13,14 +13,16 @@
 #include "base/process/descriptor.h"
 #include "base/text.h"
 
-/* For rings that had to wait, and directories for which inotify has no watch left. */
+/* A full scan finds the rings that had to wait, and covers directories that got no inotify
+ * watch. */
 #define SWEEP_EVERY_NS NS_PER_S
 
-/* Most directories are of pods that have gone. After this long without a change, one only has its
- * time read, and gives its watch back: the kubelet draws on the same supply. */
+/* Most directories belong to pods that have gone. After this long without a change, only a
+ * directory's mtime is checked, and its inotify watch is released, since the kubelet shares the
+ * same limit. */
 #define DORMANT_AFTER_NS (3600 * NS_PER_S)
 
-/* So that one pod can take neither all the daemon's time nor its log. */
+/* These keep one pod from taking all of the daemon's time, or flooding its log. */
 #define ENTRIES_PER_LOOK 1024
 #define WARN_EVERY_NS (60 * NS_PER_S)
 
@@ -109,7 +111,7 @@ static void look_into(struct daemon_pods *pods, struct pod *pod)
     closedir(listing);
 }
 
-/* Each ring renews its directory's time. */
+/* The time since the directory last changed. Each new ring updates its mtime. */
 static int64_t unused_ns(const struct stat *status)
 {
     struct timespec now;
@@ -129,7 +131,8 @@ static void sweep_pod(struct daemon_pods *pods, const char *name, const struct s
     pod->listed = true;
     bool is_dormant = unused_ns(status) >= DORMANT_AFTER_NS;
 
-    /* The kubelet made it for root alone if the pod came before the first daemon. */
+    /* If the pod started before the first daemon, the kubelet created this directory for root
+     * only. */
     if ((status->st_mode & 07777) != DAEMON_POD_MODE && status->st_uid == geteuid())
         chmod(path_of(pods, pod).text, DAEMON_POD_MODE);
     if (is_dormant && pod->watch > 0)
@@ -139,7 +142,7 @@ static void sweep_pod(struct daemon_pods *pods, const char *name, const struct s
             inotify_add_watch(pods->changes, path_of(pods, pod).text, IN_MOVED_TO | IN_DONT_FOLLOW);
     if (!is_dormant || !pod->is_clear)
         look_into(pods, pod);
-    /* Nothing tells the daemon that a pod has gone. */
+    /* The daemon is never told that a pod has gone, so it goes by age. */
     else if (unused_ns(status) >= pods->forget_ns)
         file_remove_directory(path_of(pods, pod).text);
 }
@@ -177,7 +180,8 @@ void daemon_pods_sweep(struct daemon_pods *pods)
     pods->swept_ns = clock_now_ns();
 }
 
-/* Returns false if the event is of no known pod: a new one, or an overflow of the queue. */
+/* Marks a pod as changed. Returns false if the event belongs to no known pod, which means a new pod
+ * or an overflow of the queue. */
 static bool note_change(struct daemon_pods *pods, const struct inotify_event *event)
 {
     MAP_EACH (slot, &pods->known) {

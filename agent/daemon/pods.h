@@ -1,12 +1,13 @@
-/* Finds new rings in the pods' directories and hands them to their jobs. A pod controls all that is
- * in its directory, so no link there is followed and nothing but a regular file is opened. */
+/* Watches the pods' directories for new rings, and hands each to its job. A pod controls everything
+ * in its directory, so links there are never followed, and only regular files are opened.
+ * Single-threaded. */
 #ifndef AGENT_DAEMON_PODS_H
 #define AGENT_DAEMON_PODS_H
 
 #include "agent/daemon/jobs.h"
 #include "base/map.h"
 
-/* Fill in the first three; the rest starts as zeroes. */
+/* Fill in the first three members; the rest start as zeroes. */
 struct daemon_pods {
     const char *directory;
     struct daemon_jobs *jobs;
@@ -19,10 +20,10 @@ struct daemon_pods {
 void daemon_pods_start(struct daemon_pods *pods);
 void daemon_pods_free(struct daemon_pods *pods);
 
-/* Looks into the directories that have changed, and now and then into all. */
+/* Scans the directories that have changed, and all of them once a second. */
 void daemon_pods_serve(struct daemon_pods *pods);
 
-/* Looks into all now. */
+/* Scans all directories now. */
 void daemon_pods_sweep(struct daemon_pods *pods);
 
 #endif

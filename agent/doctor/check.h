@@ -1,10 +1,12 @@
-/* The doctor's checks. Each runs in a process of its own, which it may change and need not tidy. */
+/* The checks of gpuagent --doctor. Each runs in its own child process, so it may load libraries and
+ * change the environment, and need not clean up. To add one, declare it here and add a row in
+ * doctor.c. */
 #ifndef AGENT_DOCTOR_CHECK_H
 #define AGENT_DOCTOR_CHECK_H
 
 #include "agent/ipc/rendezvous.h"
 
-/* The run that the user has in mind. */
+/* The run that the user intends, as given by gpuagent's options. */
 struct checked_run {
     const char *program; /* NULL if none was named */
     const char *sources;
@@ -20,7 +22,7 @@ enum check_verdict {
     VERDICT_FAILED,  /* a trace will lack something that was asked for */
 };
 
-/* A warning or a failure reads "CAUSE; REMEDY". */
+/* One line of the doctor's output. The text of a warning or a failure reads "CAUSE; REMEDY". */
 struct check_result {
     enum check_verdict verdict;
     char text[1024];

@@ -1,7 +1,6 @@
-/* What a time stamp costs, since the probe takes two for each event. */
+/* Checks the clock source and the cost of reading it, since the probe takes two timestamps for each
+ * event. */
 #include "base/clock.h"
-
-#include <string.h>
 
 #include "agent/doctor/check.h"
 #include "base/array.h"
@@ -14,10 +13,10 @@
 /* A read in user space takes tens of ns. This much means a system call or a device. */
 #define SLOW_READ_NS 500
 
-/* The first few are device registers, and the last advances once a tick. */
+/* Poor clock sources: device registers, which are slow, and jiffies, which advance once a tick. */
 static const char *const poor_sources[] = {"hpet", "acpi_pm", "pit", "jiffies", "refined-jiffies"};
 
-/* The least of many trials, since other checks run meanwhile. */
+/* Takes the fastest of many trials, since other checks run at the same time. */
 static double read_cost_ns(void)
 {
     int64_t least_ns = INT64_MAX;

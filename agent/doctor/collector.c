@@ -1,5 +1,5 @@
-/* Looks for the collector as agent/uplink/discovery.c does, but only pings it: a greeting would
- * bind it to the doctor's job. */
+/* Checks that the job's collector can be reached, and measures our clock against it. It only pings
+ * the collector, since a greeting would bind that to the doctor's job. */
 #include <unistd.h>
 
 #include "agent/doctor/check.h"
@@ -12,7 +12,7 @@
 #define PING_COUNT 20
 #define PING_FOR_NS NS_PER_S
 
-/* Beyond this, whole collectives fit inside the error. */
+/* With a longer round trip, the alignment error can exceed a whole collective. */
 #define SLOW_ROUND_TRIP_NS (5 * NS_PER_MS)
 
 /* Also fails, with -EBUSY, if the collector has no room for another node. */
@@ -35,7 +35,8 @@ static struct check_result answers(const struct shard_link *link)
     return check_result(VERDICT_OK, "%s answers", endpoint_format(&link->endpoint).text);
 }
 
-/* A node needs two of the shards: its own, and for the clock the first, at which this leaves it. */
+/* Connects to the collector. With shards, a node needs two: its own for events, and the first for
+ * the clock. The link is left at the first. */
 static int reach_collector(const struct contact *contact, struct shard_link *link,
                            struct error *err)
 {
@@ -88,7 +89,7 @@ static struct check_result without_collector(const char *why)
                             why, program.text);
     return check_result(VERDICT_SKIPPED, "%s, so rank 0 will start one%s", why,
                         place.one_node ? ""
-                                       : "; to check the way there, run `collector` in this "
+                                       : "; to test the connection to it, run `collector` in this "
                                          "directory first");
 }
 
@@ -119,7 +120,8 @@ static struct check_result find(const struct destination *destination, struct sh
         }
         if (reach_collector(&contact, link, &err) == 0)
             return answers(link);
-        /* On one node the job gets a collector of its own. A remote node may get none. */
+        /* Rank 0's node would start a collector of its own, but another node may be left without
+         * one. */
         result = check_result(job_place().rank > 0 ? VERDICT_FAILED : VERDICT_WARNING,
                               "%s; if it has ended, run `rm %s`, or else open its port in the "
                               "firewall",

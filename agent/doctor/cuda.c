@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <glob.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "agent/doctor/check.h"
@@ -15,7 +14,7 @@
 #define OLDEST_DRIVER 12000
 #define CONTAINER_REMEDY "start the container with `--gpus all`"
 
-/* The values of CUresult in cuda.h. */
+/* Causes and remedies for cuInit's failures, by their CUresult in cuda.h. */
 static const struct cuda_advice {
     int result;
     const char *cause;
@@ -29,7 +28,7 @@ static const struct cuda_advice {
     {46, "the GPUs are busy or unavailable", "see their compute mode and users in `nvidia-smi`"},
     {100, "no GPU is visible",
      "compare CUDA_VISIBLE_DEVICES with `nvidia-smi -L`, or " CONTAINER_REMEDY},
-    {101, "a GPU is named wrongly", "compare CUDA_VISIBLE_DEVICES with `nvidia-smi -L`"},
+    {101, "a GPU ordinal is invalid", "compare CUDA_VISIBLE_DEVICES with `nvidia-smi -L`"},
     {304, "the operating system refused a call",
      "check `ls -l /dev/nvidia*` and the container's seccomp profile"},
     {802, "the NVSwitch fabric is not ready", "run `sudo systemctl start nvidia-fabricmanager`"},
@@ -85,9 +84,10 @@ struct check_result check_driver(const struct checked_run *plan)
     if (cuda_load(&driver, &version, &err) < 0 || cuda_start(driver, &err) < 0)
         return check_result(VERDICT_FAILED, "%s", err.message);
     if (version && version < OLDEST_DRIVER)
-        return check_result(VERDICT_FAILED,
-                            "the driver runs only up to CUDA %d.%d; install driver 525 or later",
-                            version / 1000, version % 1000 / 10);
+        return check_result(
+            VERDICT_FAILED,
+            "the driver supports only up to CUDA %d.%d; install driver 525 or later",
+            version / 1000, version % 1000 / 10);
 
     int (*get_count)(int *) = dlsym(driver, "cuDeviceGetCount");
     if (!version || !get_count || get_count(&count) != 0)
@@ -109,7 +109,8 @@ static struct check_result refused(const char *device)
                         device, device);
 }
 
-/* Tracing needs no more than CUDA itself does. A scheduler closes off the GPUs of other jobs. */
+/* Tracing needs only the permissions that CUDA does. One usable GPU is enough, since a scheduler
+ * blocks those of other jobs. */
 struct check_result check_devices(const struct checked_run *plan)
 {
     static const char *const shared[] = {"/dev/nvidiactl", "/dev/nvidia-uvm"};

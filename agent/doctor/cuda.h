@@ -1,4 +1,5 @@
-/* The CUDA driver, for checks. Its few calls are declared here, so no toolkit is needed. */
+/* Loads and starts the CUDA driver for the doctor's checks. Its functions are looked up at run
+ * time, so no toolkit is needed. */
 #ifndef AGENT_DOCTOR_CUDA_H
 #define AGENT_DOCTOR_CUDA_H
 

@@ -1,4 +1,5 @@
-/* Starts CUPTI with the probe's own search and explanations, so that both say the same. */
+/* Checks that CUPTI loads and starts tracing. It uses the probe's own library search and error
+ * texts, so that the two agree. */
 #include "agent/doctor/check.h"
 
 #if HAVE_CUPTI
@@ -62,7 +63,7 @@ static int start_tracing(struct error *err)
     return rc;
 }
 
-/* Returns its CUDA major version, or 0. */
+/* Sets the path of the loaded CUPTI, and returns its CUDA major version, or 0 if unknown. */
 static int identify(const char **path)
 {
     Dl_info info;
@@ -78,7 +79,8 @@ static int identify(const char **path)
     return version < VERSION_PER_MAJOR ? 12 : (int)(version / VERSION_PER_MAJOR);
 }
 
-/* The probe's search starts from what the job has loaded. */
+/* Loads the CUDA libraries that the job would, since the probe's search for CUPTI starts from
+ * those. */
 static void load_as_job_would(const struct checked_run *plan)
 {
     struct path runtime = program_cuda_library(plan, "libcudart");

@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-/* For hosts that start at different times, and for children that are slow to die. */
+/* Extra time for hosts that start late, and for checks that are slow to die. */
 #define PEER_MARGIN_NS (5 * NS_PER_S)
 
 #define MOUNT_REMEDY "look for a stalled file system with `df`"
@@ -20,8 +20,8 @@
 static const struct check_row {
     const char *name;
     check *run;
-    const char *source; /* of --trace, without which it is skipped */
-    check *needs;       /* to have passed; that check needs none itself */
+    const char *source; /* skip it unless --trace has this source */
+    check *needs;       /* must pass first, and may not need another itself */
     const char *remedy; /* if it crashes or hangs */
 } rows[] = {
     {"program", check_program, NULL, NULL, MOUNT_REMEDY},
@@ -50,7 +50,7 @@ static const char *const verdict_names[] = {
     [VERDICT_FAILED] = "FAILED",
 };
 
-/* Otherwise says why not, in findings[row]. */
+/* Whether a check should run. If not, results[row] says why. */
 static bool is_due(const struct checked_run *plan, size_t row, struct check_result results[])
 {
     if (rows[row].source && !strstr(plan->sources, rows[row].source)) {
@@ -66,7 +66,8 @@ static bool is_due(const struct checked_run *plan, size_t row, struct check_resu
     return true;
 }
 
-/* All at once, so that a host takes at most two limits however many checks hang. */
+/* Runs either the independent or the dependent checks, in parallel. So a host takes at most twice
+ * --check-limit, however many checks hang. */
 static void run_wave(const struct checked_run *plan, bool dependent, struct check_result results[])
 {
     struct isolation running[ARRAY_LEN(rows)] = {0};
@@ -92,7 +93,8 @@ static void add_line(struct buffer *out, const char *name, const char *verdict, 
     buffer_add_char(out, '\n');
 }
 
-/* mpirun reads a rank's output from a terminal, which would pass it on in pieces of a line. */
+/* mpirun reads a rank's output through a pseudo-terminal, whose output processing would split it
+ * into partial lines. So turn that off for this one write. */
 static int write_at_once(const struct buffer *out)
 {
     struct termios before, raw;
@@ -127,7 +129,7 @@ static int check_host(const struct checked_run *plan)
 
     buffer_free(&out);
     if (rc < 0)
-        log_error("cannot write the findings: %s", strerror(-rc));
+        log_error("cannot write the results: %s", strerror(-rc));
     return rc < 0 ? EXIT_FAILED : status;
 }
 

@@ -1,6 +1,6 @@
-/* The files that a run reads and writes. */
+/* Checks the files that a run needs: the probe library, shared memory for the rings, the spool and
+ * the output. */
 #include <dlfcn.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -44,16 +44,18 @@ struct check_result check_shared_memory(const struct checked_run *plan)
 {
     int ranks = peers_local_place().size;
     double room = free_bytes(SHARED_MEMORY), ring = (double)plan->ring_bytes;
-    /* The last ring to fill leaves as much free as it has, and an eighth is held in reserve. */
+    /* A ring grows only while it leaves as much free as it uses, and an eighth is held in
+     * reserve. */
     double share = 7.0 / 8 / SHM_BUDGET_DIVISOR / (ranks + 1), needed = ring / share;
     long long advice_mb = 2 * ((long long)needed >> 20);
     struct rlimit limit;
 
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < (rlim_t)plan->ring_bytes)
-        return check_result(limit.rlim_cur < RING_MIN_BYTES ? VERDICT_FAILED : VERDICT_WARNING,
-                            "files are limited to %s, which is less than a ring; run `ulimit -f "
-                            "unlimited`",
-                            text_bytes((double)limit.rlim_cur).text);
+        return check_result(
+            limit.rlim_cur < RING_MIN_BYTES ? VERDICT_FAILED : VERDICT_WARNING,
+            "files are limited to %s, which is less than --ring-size; run `ulimit -f "
+            "unlimited`",
+            text_bytes((double)limit.rlim_cur).text);
     if (access(SHARED_MEMORY, W_OK | X_OK) < 0)
         return check_result(VERDICT_WARNING,
                             SHARED_MEMORY " cannot be written, so rings go to %s; run `sudo mount "

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -14,7 +13,7 @@
 
 #define REAP_WAIT_MS 1000
 
-_Static_assert(sizeof(struct check_result) <= PIPE_BUF, "a finding arrives whole or not at all");
+_Static_assert(sizeof(struct check_result) <= PIPE_BUF, "a result arrives whole or not at all");
 
 static _Noreturn void run_child(check *run, const struct checked_run *plan, int fd)
 {
@@ -36,7 +35,7 @@ struct isolation isolation_start(check *run, const struct checked_run *plan, int
 {
     int ends[2];
 
-    /* If this is ignored, how a child ended cannot be learned. */
+    /* While SIGCHLD is ignored, the kernel discards a child's exit status. */
     signal(SIGCHLD, SIG_DFL);
     if (pipe2(ends, O_CLOEXEC) < 0)
         return (struct isolation){.pid = error_from_errno()};
@@ -65,7 +64,7 @@ static bool await_answer(const struct isolation *isolation)
     }
 }
 
-/* Even SIGKILL does not end a process that waits for a dead device. */
+/* Waits only briefly, since even SIGKILL does not end a process that is stuck on a dead device. */
 static int end_child(int pid)
 {
     int wait_status = 0;

@@ -1,4 +1,4 @@
-/* Whether the job's MPI is the one whose calls the probe can read. */
+/* Checks that the job uses Open MPI, the only MPI whose calls the probe can record. */
 #include <dlfcn.h>
 #include <string.h>
 
@@ -13,7 +13,7 @@ static const char *const stems[] = {"libmpi", "libmpich", "libmpi_cray", "libmpi
 /* Open MPI's first, then those of MPICH and its relatives. */
 static const char *const sonames[] = {"libmpi.so.40", "libmpi.so.12", "libmpich.so.12"};
 
-/* The standard allows this call before MPI_Init. */
+/* Gets the library's name and version. The MPI standard allows this call before MPI_Init. */
 static void describe(void *library, char text[VERSION_BYTES])
 {
     int (*get_version)(char *, int *) = dlsym(library, "MPI_Get_library_version");
@@ -64,5 +64,5 @@ struct check_result check_mpi(const struct checked_run *plan)
         if (library)
             return judge(library, false);
     }
-    return check_result(VERDICT_SKIPPED, "none is on the library path");
+    return check_result(VERDICT_SKIPPED, "no MPI is on the library path");
 }

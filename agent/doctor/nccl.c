@@ -1,4 +1,4 @@
-/* What NCCL's version and settings let the probe's plugin see. */
+/* Checks that NCCL's version and settings let the probe's profiler plugin record its operations. */
 #include <dlfcn.h>
 
 #include "agent/doctor/program.h"
@@ -6,7 +6,7 @@
 
 #define UPGRADE "install NCCL 2.27 or later, as with `pip install -U nvidia-nccl-cu12` (or -cu13)"
 
-/* The first row that a version reaches holds. */
+/* What each range of NCCL versions can record. The first row at or below the version applies. */
 static const struct {
     int version;
     enum check_verdict verdict;
@@ -14,7 +14,7 @@ static const struct {
 } generations[] = {
     {22700, VERDICT_OK, ""},
     {22400, VERDICT_WARNING,
-     ", gives operations and sizes, tied to their kernels, but no link rates; " UPGRADE},
+     ", gives operations and sizes, linked to their kernels, but no link rates; " UPGRADE},
     {0, VERDICT_FAILED, ", gives no NCCL events; " UPGRADE},
 };
 
@@ -33,7 +33,7 @@ struct check_result check_nccl(const struct checked_run *plan)
     int (*get_version)(int *) = dlsym(library, "ncclGetVersion");
 
     if (!get_version || get_version(&version) != 0 || version <= 0)
-        return check_result(VERDICT_FAILED, "%s does not tell its version; " UPGRADE,
+        return check_result(VERDICT_FAILED, "%s does not report its version; " UPGRADE,
                             program_library_path(library));
     while (version < generations[row].version)
         row++;
@@ -51,10 +51,11 @@ struct check_result check_nccl_plugin(const struct checked_run *plan)
 
     (void)plan;
     if (plugin)
-        return check_result(VERDICT_FAILED,
-                            NCCL_PLUGIN_VARIABLE
-                            " is set to %s and is kept, so there will be no NCCL "
-                            "events; run `unset " NCCL_PLUGIN_VARIABLE "`",
-                            plugin);
-    return check_result(VERDICT_OK, "no other is set");
+        return check_result(
+            VERDICT_FAILED,
+            NCCL_PLUGIN_VARIABLE
+            " is set to %s, which gpuagent does not override, so there will be no NCCL "
+            "events; run `unset " NCCL_PLUGIN_VARIABLE "`",
+            plugin);
+    return check_result(VERDICT_OK, "no other plugin is set");
 }

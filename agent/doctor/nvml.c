@@ -1,4 +1,4 @@
-/* Whether the sampler can read the GPUs. */
+/* Checks that NVML can read every GPU, as the sampler needs. */
 #include "agent/sample/nvml.h"
 
 #include "agent/doctor/check.h"

@@ -38,8 +38,8 @@ struct job_place peers_local_place(void)
     return (struct job_place){.size = 1};
 }
 
-/* PMIx goes through the launcher's own connections, so it works where MPI or the network is at
- * fault. Without arguments these calls need none of its types. */
+/* A barrier of all ranks. PMIx uses the launcher's own connections, so it works even if MPI or the
+ * network is at fault. With no arguments, these calls need none of its types. */
 static struct check_result run_barrier(const struct checked_run *plan)
 {
     void *library = dlopen("libpmix.so.2", RTLD_NOW | RTLD_GLOBAL);
@@ -61,8 +61,8 @@ static struct check_result run_barrier(const struct checked_run *plan)
 
 static bool passed_barrier(const struct checked_run *plan, int64_t deadline_ns)
 {
-    /* A rank can join PMIx only once, so the MPI_Init of a script's next command would fail. What
-     * the launcher has started itself leads its process group. */
+    /* A rank can join PMIx only once, so inside a script this would break the next command's
+     * MPI_Init. Only a process that the launcher started directly leads its process group. */
     if (!getenv("PMIX_NAMESPACE") || getpgrp() != getpid())
         return false;
     struct isolation barrier = isolation_start(run_barrier, plan, deadline_ns - clock_now_ns());

@@ -4,7 +4,6 @@
 #include <glob.h>
 #include <link.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/array.h"
 #include "base/process/child.h"
@@ -14,7 +13,7 @@
 #define ARROW " => "
 #define NOT_FOUND "not found"
 
-/* Links are not followed, since a virtual environment's python is one that leads out of it. */
+/* Links are not followed, since a virtual environment's python is a link that leads out of it. */
 static struct path locate(const char *program)
 {
     struct path path;
@@ -23,7 +22,7 @@ static struct path locate(const char *program)
     return path;
 }
 
-/* Of ldd's lines "NAME => PATH (ADDRESS)", the first whose two parts start as given. */
+/* Runs ldd, and finds its first line "NAME => PATH (ADDRESS)" with these two prefixes. */
 static bool find_dependency(const struct checked_run *plan, const char *name_start,
                             const char *path_start, struct path *name, struct path *path)
 {
@@ -98,7 +97,7 @@ struct check_result check_program(const struct checked_run *plan)
     struct error err;
 
     if (!plan->program)
-        return check_result(VERDICT_SKIPPED, "name it to have its own libraries checked");
+        return check_result(VERDICT_SKIPPED, "name your program to have its libraries checked");
     if (child_check_command(plan->program, &err) < 0)
         return check_result(VERDICT_FAILED, "%s", err.message);
     if (find_dependency(plan, "", NOT_FOUND, &name, &path))

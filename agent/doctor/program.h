@@ -1,4 +1,4 @@
-/* Which libraries the user's program would load. The program itself is never run. */
+/* Finds the libraries that the user's program would load, without running it. */
 #ifndef AGENT_DOCTOR_PROGRAM_H
 #define AGENT_DOCTOR_PROGRAM_H
 
@@ -7,8 +7,8 @@
 /* The library STEM.so* that the program is linked to, or an empty path. */
 struct path program_linked_library(const struct checked_run *plan, const char *stem);
 
-/* That, or else the one among NVIDIA's wheels in the program's Python environment, or in the
- * active one. */
+/* The linked library, or else the one from NVIDIA's pip packages in the program's Python
+ * environment or the active one. Empty if there is none. */
 struct path program_cuda_library(const struct checked_run *plan, const char *stem);
 
 /* The file that a handle from dlopen() stands for. */

@@ -49,7 +49,8 @@ bool batch_builder_is_full(const struct batch_builder *batch)
     return columns_writer_is_full(batch->columns) || batch->text_bytes >= FULL_TEXT_BYTES;
 }
 
-/* Appends a message with room behind it for what it points to, and yields it or NULL. */
+/* Appends a new message to `array`, with extra_bytes after it for the data that it points to.
+ * Evaluates to the message, or to NULL when out of memory. */
 #define APPEND(batch, array, extra_bytes)                                                     \
     (ARRAY_RESERVE(array, 1) &&                                                               \
              ((array).items[(array).count] = malloc(sizeof(**(array).items) + (extra_bytes))) \

@@ -3,7 +3,8 @@
 #include "base/text.h"
 #include "store/trim/drop_detail.h"
 
-/* A gap counts whole if a window touches it, so it is kept to this part of one. */
+/* A gap counts in full if a window overlaps it at all, so merging keeps it within this fraction of
+ * a window. */
 #define GAPS_IN_A_WINDOW 128
 
 void dropped_detail_add(struct dropped_detail *dropped, const Ct__Gap *gap, int64_t keep_ns)
@@ -20,7 +21,7 @@ void dropped_detail_add(struct dropped_detail *dropped, const Ct__Gap *gap, int6
             return;
         }
     }
-    /* Without memory, the note still tells of it. */
+    /* If this fails, the note still reports the drop. */
     (void)ARRAY_PUSH(dropped->gaps, *gap);
 }
 

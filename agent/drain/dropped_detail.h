@@ -1,5 +1,6 @@
-/* The detail that --keep-last had to drop before its time, for want of memory or because its files
- * were removed. It counts as lost only once a capture, a death or a hang asks for that time. */
+/* Tracks the detail that --keep-last dropped early, for lack of memory or because its files were
+ * removed. It is reported as lost only if a capture, a rank's death or a hang later asks for that
+ * time. Single-threaded. */
 #ifndef AGENT_DRAIN_DROPPED_DETAIL_H
 #define AGENT_DRAIN_DROPPED_DETAIL_H
 
@@ -8,11 +9,12 @@
 /* All zeroes is empty. */
 struct dropped_detail {
     ARRAY(Ct__Gap) gaps;
-    int64_t until_ns;  /* the end of the latest, even if no gap counts it; 0 if there is none */
-    int64_t cap_bytes; /* what detail could take when the latest was dropped for that; else -1 */
+    int64_t until_ns;  /* the end of the latest drop, even if no gap counts it; or 0 */
+    int64_t cap_bytes; /* the memory cap that caused the latest drop, or -1 */
 };
 
-/* Joins the gap to a recent one of its process, so that `keep_ns` takes a bounded number. */
+/* Records a gap. It is merged into a recent gap of the same process if possible, so that a span of
+ * `keep_ns` holds a bounded number. */
 void dropped_detail_add(struct dropped_detail *dropped, const Ct__Gap *gap, int64_t keep_ns);
 
 /* Forgets the gaps for which `is_old` holds. */
@@ -20,11 +22,12 @@ void dropped_detail_forget(struct dropped_detail *dropped,
                            bool (*is_old)(const void *context, int64_t first_ns, int64_t last_ns),
                            const void *context);
 
-/* What to tell the user of a window that ends at `end_ns`. */
+/* The message for the user about a window that ends at `end_ns`. */
 struct error dropped_detail_describe(const struct dropped_detail *dropped, const char *host,
                                      int64_t keep_ns, int64_t end_ns);
 
-/* Moves the gaps of this window into the draft, with a note if it is shorter than `keep_ns`. */
+/* Moves the gaps in this window into the batch, with a note if the drops made the window shorter
+ * than `keep_ns`. */
 void dropped_detail_report(struct dropped_detail *dropped, const Ct__Window *window,
                            int64_t keep_ns, struct batch_builder *batch);
 

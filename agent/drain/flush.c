@@ -6,7 +6,7 @@
 void flush_queue_resume_recent(struct keep_last *recent, const struct journal_page *page,
                                uint64_t spooled, bool remove)
 {
-    keep_last_resume(recent, spooled);
+    keep_last_resume(recent, spooled, remove);
     recent->dropped.until_ns = page->dropped_ns;
     recent->dropped.cap_bytes = page->dropped_cap_bytes;
     if (page->held_count > (page->recalled != 0) && !recent->held.count) {
@@ -30,9 +30,9 @@ static void resume(struct flush_queue *queue)
     source->stream = page->source.stream;
     source->batches = queue->rings.history.spooled = spool_last(queue->spool);
     flush_queue_resume_recent(&queue->recent, page, source->batches, true);
-    keep_last_discard(&queue->recent, source->batches + 1);
     page->recalled = 0;
-    /* Before any new batch, which would seem to be the one that a ring was waiting for. */
+    /* Open the rings before spooling a new batch, which a ring could mistake for the one that its
+     * bookmarks were waiting for. */
     ring_set_discover(&queue->rings, &queue->batch);
 }
 
@@ -54,7 +54,8 @@ static void start(struct flush_queue *queue)
 
     queue->spool = spool_create(file_names_kept_spool(source->job, part.text).text);
     queue->journal.page.started_ns = clock_now_ns();
-    /* With no journal to say more, what an agent has begun to take from a ring is not doubled. */
+    /* Without a journal, assume that whatever an earlier agent began to take from a ring was
+     * spooled, so that nothing is duplicated. */
     queue->rings.history.spooled = UINT64_MAX;
 }
 
@@ -106,7 +107,8 @@ static void note_loss(struct flush_queue *queue, struct error *err)
     batch_builder_add_note(&queue->batch, 0, err->message, false);
 }
 
-/* The user hears at once that the window is shorter, so as not to learn it after a crash. */
+/* Applies --keep-last. If the window has to be shortened, the user is warned at once, and not only
+ * after a crash. */
 static int hold_back(struct flush_queue *queue, struct error *err)
 {
     const struct journal_page *page = &queue->journal.page;

@@ -1,5 +1,6 @@
-/* The way of a node's events from its rings into its spool. An agent can be killed at any point of
- * it, and the next one loses nothing and doubles nothing. */
+/* Moves a node's events from its rings, through a batch, into its spool. The agent can be killed at
+ * any point, and its successor neither loses nor duplicates an event (see ring_reader.h and
+ * journal.h). Only the agent's main thread calls these functions. */
 #ifndef AGENT_DRAIN_FLUSH_H
 #define AGENT_DRAIN_FLUSH_H
 
@@ -8,7 +9,7 @@
 #include "agent/drain/ring_set.h"
 #include "agent/drain/spool.h"
 
-/* Fill in the first three of `rings`; the rest starts as zeroes. */
+/* Fill in the first three members of `rings`; everything else starts as zeroes. */
 struct flush_queue {
     struct ring_set rings;
     struct journal journal;
@@ -16,27 +17,30 @@ struct flush_queue {
     struct keep_last recent;
     struct spool *spool;
     struct buffer packed;
-    bool warned_shortened; /* of --keep-last */
+    bool warned_shortened; /* that --keep-last's window was shortened */
 };
 
-/* Takes up what an earlier agent has left in the rings' directory and in the journal, whose
- * descriptor is taken over. Close it even if this fails. */
+/* Opens the queue, resuming from whatever an earlier agent left in the journal and the rings'
+ * directory. Takes over the descriptor `journal`. Close the queue even if this fails. */
 int flush_queue_open(struct flush_queue *queue, const char *job, int journal, struct error *err);
 
-/* Leaves that directory as it is. */
+/* Frees the queue, and leaves the rings' directory in place. */
 void flush_queue_close(struct flush_queue *queue);
 
-/* Finishes the draft into the spool. With `holds_back`, --keep-last applies. A failure has lost
- * events, which the next batch notes. */
+/* Finishes the current batch, appends it to the spool, and frees its space in the rings. With
+ * `holds_back`, --keep-last applies. A failure means that events were lost, which the next batch
+ * notes. */
 int flush_queue_flush(struct flush_queue *queue, Ct__Origin origin, bool holds_back,
                       struct error *err);
 
-/* Just after a flush: spools the held batches of this time, and narrows it to what they cover.
- * The next batch counts what had to be dropped of it. */
+/* Call it just after a flush. It spools the held batches that overlap the window, and narrows the
+ * window to the time that they cover. The next batch reports any detail that was dropped from
+ * it. */
 void flush_queue_recall(struct flush_queue *queue, Ct__Window *window);
 
-/* Of held batches that an earlier agent left: drops the one that it had just spooled, and notes
- * any that have been removed. */
+/* Loads the held batches that an earlier agent left. It skips the one that the agent had just
+ * spooled, deleting its file with `remove`, and records the loss if their files have been
+ * removed. */
 void flush_queue_resume_recent(struct keep_last *recent, const struct journal_page *page,
                                uint64_t spooled, bool remove);
 

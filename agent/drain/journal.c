@@ -72,7 +72,8 @@ void journal_restore(struct journal *journal, const char *directory,
     }
     journal->fd = fd;
     announce(context);
-    /* Whoever has missed that must not go on from an old page. */
+    /* Empty the old file, so that a gpuagent that missed the announcement cannot resume from stale
+     * state. */
     if (old >= 0 && ftruncate(old, 0) == 0)
         close(old);
 }

@@ -10,7 +10,7 @@
 
 #define SUFFIX ".held"
 
-/* GPU events come this late. */
+/* GPU events can arrive this long after the last communication. */
 #define AFTER_COMMUNICATION_NS NS_PER_S
 
 static struct path path_of(const struct keep_last *recent, uint64_t number)
@@ -79,7 +79,7 @@ static int compare_held(const void *a, const void *b)
     return COMPARE(((const struct held_batch *)a)->number, ((const struct held_batch *)b)->number);
 }
 
-void keep_last_resume(struct keep_last *recent, uint64_t spooled)
+void keep_last_resume(struct keep_last *recent, uint64_t spooled, bool remove)
 {
     DIR *listing = opendir(recent->directory);
 
@@ -88,7 +88,7 @@ void keep_last_resume(struct keep_last *recent, uint64_t spooled)
         Ct__Batch *message = NULL;
         struct error ignored;
 
-        /* The events of a later one are still in the rings. */
+        /* Skip later batches, whose events are still in the rings. */
         if (number > 0 && (uint64_t)number <= spooled && !strcmp(name, SUFFIX) &&
             read_held(path_of(recent, (uint64_t)number).text, &recent->packed, &message,
                       &ignored) == 0)
@@ -96,11 +96,8 @@ void keep_last_resume(struct keep_last *recent, uint64_t spooled)
         message_free(message);
     }
     ARRAY_SORT(recent->held, compare_held);
-}
-
-void keep_last_discard(const struct keep_last *recent, uint64_t number)
-{
-    unlink(path_of(recent, number).text);
+    if (remove)
+        unlink(path_of(recent, spooled + 1).text);
 }
 
 struct detail_filter {
@@ -146,7 +143,8 @@ static void expire(struct keep_last *recent, size_t at)
     keep_last_forget(recent, at, true);
 }
 
-/* Before its time. `cap` is the limit that it made way for, or -1. */
+/* Drops a held batch early, and records the loss. `cap` is the memory limit that forced this, or
+ * -1. */
 static void drop(struct keep_last *recent, size_t at, int64_t keep_ns, int64_t cap)
 {
     const struct held_batch *held = &recent->held.items[at];
@@ -167,8 +165,8 @@ void keep_last_check_files(struct keep_last *recent, int64_t keep_ns)
     }
 }
 
-/* The rings come first: detail takes at most half of the budget, and leaves them a quarter of it to
- * grow into. */
+/* The memory that held detail may use. The rings have priority: detail takes at most half of the
+ * budget, and leaves a quarter of it free for them to grow. */
 static int64_t cap_bytes(const struct keep_last *recent, struct shm_budget budget)
 {
     int64_t others_bytes = budget.used_bytes - recent->bytes;
@@ -192,11 +190,11 @@ static bool is_old(const void *context, int64_t first_ns, int64_t last_ns)
     return last_ns < limits->now_ns - limits->keep_ns && !led_to_hang(limits, first_ns, last_ns);
 }
 
-/* Removes what is too old, and then the oldest until `cap` has room for so many more bytes. */
+/* Expires old batches, and then drops the oldest until `bytes` more fit within `cap`. */
 static void make_room(struct keep_last *recent, const struct keep_last_limits *limits, int64_t cap,
                       int64_t bytes)
 {
-    /* In a hang, the cap must not push out what led to it. */
+    /* Batches from just before a possible hang are dropped last. */
     for (size_t at = 0; at < recent->held.count;) {
         const struct held_batch *held = &recent->held.items[at];
 

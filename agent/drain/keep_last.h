@@ -1,5 +1,6 @@
-/* The detail that a node holds back under --keep-last: a file for each batch, beside the rings. It
- * keeps the last so many seconds, and as many before the last communication, for a hang. */
+/* Implements --keep-last. Each batch is split into a summary, which is sent, and its detail, which
+ * is held back in a file beside the rings. The node keeps the detail of the last `keep_ns`, and of
+ * as long before the last communication, in case the job has hung. Single-threaded. */
 #ifndef AGENT_DRAIN_KEEP_LAST_H
 #define AGENT_DRAIN_KEEP_LAST_H
 
@@ -9,10 +10,10 @@
 #define KEEP_LAST_MAX_BYTES (INT64_C(256) << 20)
 
 struct held_batch {
-    uint64_t number; /* of the batch with its summary */
+    uint64_t number; /* of the batch that carried its summary */
     int64_t first_ns, last_ns;
     int64_t bytes;
-    ARRAY(Ct__Gap) gaps; /* what its loss would be, for each process */
+    ARRAY(Ct__Gap) gaps; /* for each process, the gap that dropping it would leave */
 };
 
 /* Set `directory`; the rest starts as zeroes. */
@@ -20,7 +21,7 @@ struct keep_last {
     const char *directory;
     ARRAY(struct held_batch) held; /* oldest first */
     int64_t bytes;
-    int64_t expired_ns; /* the end of the latest batch that had to go */
+    int64_t expired_ns; /* the end of the latest batch that expired or was dropped */
     struct dropped_detail dropped;
     struct columns_writer *summary;
     ARRAY(Ct__Process) processes;
@@ -28,38 +29,36 @@ struct keep_last {
     struct buffer events, packed;
 };
 
-/* Leaves the files. */
+/* Frees the memory, and leaves the files. */
 void keep_last_free(struct keep_last *recent);
 
-/* Finds what an earlier agent held, up to the last batch that it spooled. */
-void keep_last_resume(struct keep_last *recent, uint64_t spooled);
-
-/* Removes what a killed agent held for a batch that it did not spool. */
-void keep_last_discard(const struct keep_last *recent, uint64_t number);
+/* Loads the list of batches that an earlier agent held, up to the last one that it spooled. With
+ * `remove`, deletes the file of the next batch, which the agent was killed before spooling. */
+void keep_last_resume(struct keep_last *recent, uint64_t spooled, bool remove);
 
 struct keep_last_limits {
     int64_t now_ns, keep_ns;
-    int64_t communicated_ns; /* when a process here last did */
+    int64_t communicated_ns; /* the last communication on this node, or 0 */
     struct shm_budget budget;
 };
 
-/* Just before the draft is finished: holds back all but its summary, and drops older detail to stay
- * within the limits. */
+/* Call it just before the batch is finished. It moves the batch's detail into a file, leaves the
+ * summary, and drops older detail to stay within the limits. */
 int keep_last_hold(struct keep_last *recent, struct batch_builder *batch,
                    const struct keep_last_limits *limits, struct error *err);
 
-/* The time before a hang. */
+/* The window to keep for a hang, given the time of the last communication. */
 void keep_last_span_before(int64_t communicated_ns, int64_t keep_ns, int64_t *from_ns,
                            int64_t *until_ns);
 
-/* Makes `out` the held batch as the source's next. */
+/* Reads held batch `at` into `out`, renumbered as the next batch of `source`. */
 int keep_last_load(const struct keep_last *recent, size_t at, struct batch_source *source,
                    struct buffer *out, struct error *err);
 
 /* Drops the batches whose files have been removed. */
 void keep_last_check_files(struct keep_last *recent, int64_t keep_ns);
 
-/* Forgets a batch, and with `remove` its file too. */
+/* Removes held batch `at` from the list, and with `remove` deletes its file. */
 void keep_last_forget(struct keep_last *recent, size_t at, bool remove);
 
 #endif

@@ -2,10 +2,11 @@
 
 #include <endian.h>
 
-/* A draft has room for so many records past being full. */
+/* A full batch still has room for this many records, so fullness is checked only this often. */
 #define RECORDS_PER_CHECK 16
 
-/* The job's core has written them, so each line is a cache miss. */
+/* The records were written by another core, so each cache line is a miss unless it is
+ * prefetched. */
 #define PREFETCH_BYTES 512
 
 void ring_decoder_start(struct ring_decoder *decoder, struct batch_builder *batch)
@@ -32,7 +33,8 @@ static inline uint32_t table_name(struct ring_decoder *decoder, uint64_t offset)
     return slot->id;
 }
 
-/* `words` reaches to the end of the text's last word, whose spare bytes hold anything. */
+/* Returns the id of a name that is stored in its record. `words` covers the text's last word in
+ * full; the bytes past the text are arbitrary. */
 static uint32_t inline_name(struct ring_decoder *decoder, const uint64_t *words, size_t size_bytes)
 {
     size_t last = (size_bytes - 1) / 8;
@@ -74,7 +76,8 @@ static inline size_t text_bytes_of(const struct ring_record *record)
     return record->name & RING_NAME_INLINE ? record->name & ~RING_NAME_INLINE : 0;
 }
 
-/* Reads each member once, whatever the job writes meanwhile. False if the record is malformed. */
+/* Copies a record's header, reading each member once in case the job changes it. False if the
+ * record is malformed. */
 static inline bool copy_out(const char *bytes, size_t available, struct ring_record *record)
 {
     const volatile struct ring_record *shared = (const struct ring_record *)bytes;
@@ -136,8 +139,9 @@ static inline const void *add_fields(struct ring_decoder *decoder, const char *b
     return add_extended_fields(decoder, values, end, fields);
 }
 
-/* Most events end before the next begins, and taking both halves at once costs far less. Returns
- * the size of the record at `bytes` if that is this event's end, or else 0. */
+/* Most events end before the next begins, and merging a begin with its end here is far cheaper than
+ * storing both. If the record at `bytes` ends this event, it is merged and its size returned;
+ * otherwise 0. */
 static inline size_t join_end(struct ring_decoder *decoder, const char *bytes, size_t available,
                               uint64_t id, struct event *event)
 {
@@ -151,7 +155,7 @@ static inline size_t join_end(struct ring_decoder *decoder, const char *bytes, s
     return end.size_bytes;
 }
 
-/* Returns how many bytes it took, or 0 if the record is malformed. */
+/* Decodes one event. Returns the bytes consumed, or 0 if the record is malformed. */
 __attribute__((always_inline)) static inline size_t take_next(struct ring_decoder *decoder,
                                                               struct batch_builder *batch,
                                                               uint32_t thread, const char *bytes,

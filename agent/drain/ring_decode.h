@@ -1,5 +1,6 @@
-/* Turns a ring's records into a draft's events, notes and names of threads. The job can scribble on
- * its ring, so every size and offset is copied out and checked before use. */
+/* Decodes a ring's records into a batch's events, notes and thread names. This is the node agent's
+ * hot path. The job can overwrite its ring at any time, so every size and offset is copied out and
+ * checked before use. Single-threaded. */
 #ifndef AGENT_DRAIN_RING_DECODE_H
 #define AGENT_DRAIN_RING_DECODE_H
 
@@ -10,7 +11,7 @@
 #define RING_TEXT_CACHE_BITS 7
 #define RING_CACHED_TEXT_WORDS 6
 
-/* Told of each note as it is read, besides its going into the batch. */
+/* Called for each note as it is read. The note also goes into the batch. */
 typedef void ring_note_handler(void *context, uint64_t launch, const char *text);
 
 struct ring_decoder {
@@ -18,26 +19,29 @@ struct ring_decoder {
     Ct__Process *process;
     ring_note_handler *on_note;
     void *context;
-    uint32_t position;          /* of the process in the draft */
-    struct string_table *names; /* the draft's */
+    uint32_t position;          /* of the process in the batch */
+    struct string_table *names; /* the batch's */
 
-    /* Spares hashing a long kernel name for each of its events. */
+    /* Maps offsets in the ring's name table to the batch's name ids, to avoid hashing a long kernel
+     * name for every event. */
     struct {
         uint32_t offset, id;
     } name_cache[RING_NAME_CACHE_SLOTS];
 
-    /* The same for the short names that records carry themselves, as most ranges do. */
+    /* The same for short names that are stored inside their records, as those of most ranges
+     * are. */
     struct cached_text {
         uint32_t size_bytes, id;
         uint64_t words[RING_CACHED_TEXT_WORDS];
     } text_cache[1 << RING_TEXT_CACHE_BITS];
 };
 
-/* Lists the process in a new draft. */
+/* Adds the process to a new batch, and clears the caches. */
 void ring_decoder_start(struct ring_decoder *decoder, struct batch_builder *batch);
 
-/* Takes the records of a chunk from *at, which it moves on, until `end` or until the draft is full.
- * Both are multiples of 8. Returns false if it stopped at one that is malformed. */
+/* Decodes a chunk's records from the offset *at up to `end`, or until the batch is full, and
+ * advances *at. Both offsets are multiples of 8. Returns false if it stopped at a malformed
+ * record. */
 bool ring_decoder_take(struct ring_decoder *decoder, struct batch_builder *batch, uint32_t thread,
                        const char *chunk, uint32_t *at, uint32_t end);
 

@@ -1,12 +1,12 @@
-/* A ring's file, mapped. Its process can cut the file short, and what is gone then reads as zeroes
- * instead of raising SIGBUS. For one thread only. */
+/* Maps a ring's file into the node agent. The job could truncate that file, so a SIGBUS handler
+ * makes the missing pages read as zeroes. Use all maps from one thread. */
 #ifndef AGENT_DRAIN_RING_MAP_H
 #define AGENT_DRAIN_RING_MAP_H
 
 #include "agent/probe/ring.h"
 #include "base/error.h"
 
-/* It must not move while it is open. */
+/* An open map is on the signal handler's list, so it must not be moved. */
 struct ring_map {
     int fd;
     struct ring_header *header;
@@ -14,8 +14,8 @@ struct ring_map {
     struct ring_map *next;
 };
 
-/* Takes over the descriptor; `path` is for messages. With `is_copy` nothing is written to the file.
- * Close it even if this fails. */
+/* Checks the header and maps the file. Takes over the descriptor; `path` is only for messages. With
+ * `is_copy` the mapping is private, so the file never changes. Close the map even if this fails. */
 int ring_map_open(struct ring_map *map, int fd, const char *path, bool is_copy, struct error *err);
 void ring_map_close(struct ring_map *map);
 

@@ -9,13 +9,13 @@
 #include "base/process/descriptor.h"
 #include "base/process/exit_status.h"
 
-/* A ring keeps the memory of its first chunks, so that a thread always has one to go on in. */
+/* Shrinking never frees a ring's first chunks, so that a thread always has one to continue in. */
 #define KEPT_CHUNKS 2
 
 #define MAX_COUNT (UINT64_C(1) << 49)
 
-/* For words that publish nothing else. Those of agents are read again only after this one's death,
- * so their order need only be kept from the compiler. */
+/* Relaxed access, for words that publish no other data. What an agent writes for its successor is
+ * read only after its death, so only the compiler must be kept from reordering those stores. */
 #define LOAD(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
 #define STORE(atomic, value)                                        \
     (atomic_store_explicit(&(atomic), value, memory_order_relaxed), \
@@ -38,11 +38,11 @@ struct ring_reader {
     struct waiting_chunk *waiting;
     uint32_t used_chunks; /* the rest have never been claimed */
     uint32_t held_chunks; /* sealed and read, but not yet taken */
-    uint32_t room_chunks; /* that the ring has, or may count on getting */
-    uint64_t old_claims;  /* chunks were claimed so often at the last ring_reader_shrink() */
+    uint32_t room_chunks; /* that the ring has, or has been granted */
+    uint64_t old_claims;  /* the ring's claim counter at the last ring_reader_shrink() */
 
     Ct__Process process;
-    uint64_t listed_after; /* the number of drafts before the one that lists the process */
+    uint64_t listed_after; /* batch->finished when the process was last added to a batch */
     uint64_t lost_taken;
     int watch; /* of the process, or -1 */
     bool is_copy, pid_is_local, abandoned;
@@ -60,7 +60,8 @@ static uint32_t committed_bytes(struct ring_chunk *chunk)
     return MIN(bytes, RING_CHUNK_BYTES) & ~7u;
 }
 
-/* Acquire, and before committed_bytes(): a sealed chunk's size is final. */
+/* Acquire. Call it before committed_bytes(), since a chunk's size is final only once it is
+ * sealed. */
 static bool is_sealed(struct ring_chunk *chunk)
 {
     return atomic_load_explicit(&chunk->state, memory_order_acquire) == CHUNK_SEALED;
@@ -78,6 +79,8 @@ static void find_used(struct ring_reader *reader)
     reader->used_chunks = MAX(reader->used_chunks, used);
 }
 
+/* Completes or rolls back the commit that an earlier agent had prepared, depending on whether its
+ * batch was spooled. */
 static void resume(struct ring_reader *reader, uint64_t spooled)
 {
     struct ring_header *header = reader->map.header;
@@ -158,7 +161,8 @@ int ring_reader_open(int fd, const char *path, struct ring_history history,
     return 0;
 }
 
-/* Its gpuagent keeps the file open a little longer, so the memory is freed here. */
+/* Removes a spent ring. Its gpuagent keeps the file open a little longer, so the memory is freed
+ * explicitly. */
 static void discard(struct ring_reader *reader)
 {
     const struct ring_header *opened = &reader->map.opened;
@@ -191,7 +195,7 @@ static void list_process(struct ring_reader *reader, struct batch_builder *batch
     reader->listed_after = batch->finished;
 }
 
-/* Returns false if the draft is full before the chunk's end. */
+/* Returns false if the batch is full before the chunk's end. */
 static bool drain_chunk(struct ring_reader *reader, struct batch_builder *batch, uint32_t index)
 {
     struct ring_chunk *chunk = chunk_at(reader, index);
@@ -216,7 +220,7 @@ static void free_if_taken(struct ring_reader *reader, uint32_t index)
         return;
     reader->progress[index] = (struct chunk_progress){0};
     STORE(chunk->committed_bytes, 0);
-    /* First, since a count that is too high does no harm. */
+    /* Counted before the chunk is freed, since a count that is too high does no harm. */
     atomic_fetch_add_explicit(&reader->map.header->frees, 1, memory_order_relaxed);
     /* Release: pairs with the acquire of the thread that claims the chunk next. */
     atomic_store_explicit(&chunk->state, CHUNK_FREE, memory_order_release);
@@ -228,7 +232,8 @@ static int compare_claims(const void *a, const void *b)
                    ((const struct waiting_chunk *)b)->claim);
 }
 
-/* Oldest first, so that an event's beginning is nearly always read before its end. */
+/* Lists the chunks that have unread records, and returns their number. The oldest come first, so
+ * that an event's begin is nearly always read before its end. */
 static size_t find_waiting(struct ring_reader *reader)
 {
     size_t count = 0;
@@ -251,8 +256,8 @@ static void note_outliving(const struct ring_reader *reader, struct batch_builde
     struct error note;
 
     error_format(&note,
-                 "a process of %s outlived the command, and is not traced from a second after "
-                 "that; have the command wait for it",
+                 "a process of %s outlived the command, and its tracing stopped a second after the "
+                 "command ended; have the command wait for it",
                  reader->process.program);
     batch_builder_add_note(batch, 0, note.message, false);
 }
@@ -306,7 +311,7 @@ bool ring_reader_drain(struct ring_reader *reader, struct batch_builder *batch)
 {
     if (ring_reader_is_spent(reader))
         return false;
-    /* Asked first, so that whatever a dead process wrote is seen below. */
+    /* Check for the exit first, so that everything a dead process wrote is read below. */
     bool ended = has_ended(reader);
 
     find_used(reader);
@@ -360,8 +365,8 @@ void ring_reader_commit(struct ring_reader *reader)
 {
     STORE(reader->map.header->lost_taken, reader->lost_taken);
     STORE(reader->map.header->events_taken, reader->process.total_events);
-    /* The sealed ones first: a thread gives up the tail of its own if that is taken, and no other
-     * is free. */
+    /* Free the sealed chunks first. If no chunk is free and a thread's own is fully taken, the
+     * thread abandons the rest of that chunk. */
     for (int pass = 0; pass < 2; pass++) {
         for (uint32_t i = 0; i < reader->used_chunks; i++) {
             struct chunk_progress *progress = &reader->progress[i];
@@ -408,7 +413,7 @@ void ring_reader_grant(struct ring_reader *reader, struct shm_budget budget, siz
 {
     struct ring_header *header = reader->map.header;
     int64_t bytes = ring_reader_backed_bytes(reader);
-    /* Only half is shared out, since other jobs' agents see the same room. */
+    /* Only half is handed out, since other jobs' agents see the same free space. */
     int64_t share_bytes = MAX(shm_budget_room_for_ring(budget, bytes), 0) / 2 / (int64_t)rings;
     int64_t granted_bytes = MIN(bytes + share_bytes, RING_MAX_BYTES);
 
@@ -445,7 +450,7 @@ void ring_reader_shrink(struct ring_reader *reader)
         struct ring_chunk *chunk = chunk_at(reader, i);
         uint32_t state = CHUNK_FREE;
 
-        /* Claimed as a thread would, so that none takes it meanwhile. */
+        /* Claim the chunk as a thread would, so that none takes it meanwhile. */
         if (!atomic_compare_exchange_strong_explicit(&chunk->state, &state, CHUNK_CLAIMED,
                                                      memory_order_acquire, memory_order_relaxed))
             continue;

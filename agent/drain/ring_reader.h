@@ -1,8 +1,10 @@
-/* Reads one process's ring into batches, each record exactly once, even if the agent is killed.
+/* Reads one process's ring into batches. Each record is delivered exactly once, even if the agent
+ * is killed. Single-threaded.
  *
- * Draining leaves the records in the ring. Before the draft goes into the spool, the reader notes
- * in the ring how far it has read, and for which batch. Only after that are they taken. A reader
- * that opens the ring later therefore needs to know only which batch was the last to be spooled. */
+ * It uses a two-phase commit. Draining leaves the records in the ring. Before the batch is spooled,
+ * ring_reader_prepare() writes into the ring how far it has read, and for which batch. Once the
+ * batch is spooled, ring_reader_commit() frees the records. So a later reader needs to know only
+ * which batch was spooled last. */
 #ifndef AGENT_DRAIN_RING_READER_H
 #define AGENT_DRAIN_RING_READER_H
 
@@ -11,14 +13,14 @@
 
 struct ring_reader;
 
-/* Of an opening; all zeroes is a ring that no agent has read. */
+/* What a reader is told when it opens a ring. All zeroes is for a ring that no agent has read. */
 struct ring_history {
-    uint64_t spooled; /* the stream's last batch */
-    bool is_copy;     /* the file stays as it is, and its process counts as ended */
+    uint64_t spooled; /* the last batch that was spooled */
+    bool is_copy;     /* recovery: never change the file, and treat its process as ended */
 };
 
-/* Takes over the descriptor. `path` is the name that the file has, or would have. Returns -EALREADY
- * for a ring that is spent. */
+/* Opens a ring, and takes over the descriptor. `path` is the file's name, even if it has been
+ * unlinked. Returns -EALREADY for a ring that is spent (see ring_reader_is_spent()). */
 int ring_reader_open(int fd, const char *path, struct ring_history history,
                      ring_note_handler *on_note, void *context, struct ring_reader **out,
                      struct error *err);
@@ -26,50 +28,54 @@ int ring_reader_open(int fd, const char *path, struct ring_history history,
 /* Removes the file too, if the ring is spent. */
 void ring_reader_close(struct ring_reader *reader);
 
-/* Reads records into the draft, which borrows from the reader until it is finished. Returns true if
- * that is due: the draft is full, or the ring needs its room back. */
+/* Reads new records into the batch, which borrows from the reader until it is finished. Returns
+ * true if the batch should be finished now, because it is full or the ring needs its space back. */
 bool ring_reader_drain(struct ring_reader *reader, struct batch_builder *batch);
 
-/* Just before the draft is finished; and once it is in the spool. */
+/* Call the first just before the batch is finished, and the second once it is in the spool. */
 void ring_reader_prepare(struct ring_reader *reader, struct batch_builder *batch);
 void ring_reader_commit(struct ring_reader *reader);
 
-/* A time in which a paused process is to record. */
+/* A capture window, in which a paused process is to record. */
 struct ring_order {
     uint32_t number; /* 0 if there is none */
     int64_t from_ns, until_ns;
 };
 
-/* Call it often: it also wakes the process before a window, and lets it rest afterwards. */
+/* Passes a capture window to the process. Call it often, since it also arms the probe shortly
+ * before a window and disarms it afterwards. */
 void ring_reader_steer(struct ring_reader *reader, const struct ring_order *order);
 
-/* Tells the ring its share of what the budget has left, as one of so many. */
+/* Tells the ring how far it may grow: its share of the free shared memory, as one of `rings`
+ * rings. */
 void ring_reader_grant(struct ring_reader *reader, struct shm_budget budget, size_t rings);
 
-/* The memory that the ring takes; and the same if it has no name, or else 0. */
+/* The shared memory that the ring uses. The second function returns that only if its file has been
+ * unlinked, and otherwise 0. */
 int64_t ring_reader_backed_bytes(const struct ring_reader *reader);
 int64_t ring_reader_nameless_bytes(struct ring_reader *reader);
 
 /* Frees the memory of the chunks that no thread has needed since the last call. */
 void ring_reader_shrink(struct ring_reader *reader);
 
-/* All the process's GPU work that ended before this time is in the ring. INT64_MAX if it has none
- * to come. */
+/* The time before which all of the process's finished GPU work is in the ring. INT64_MAX if no GPU
+ * records are to come. */
 int64_t ring_reader_gpu_delivered_ns(const struct ring_reader *reader);
 
-/* Has the probe force CUPTI's buffers out, which uses up the records of running kernels. */
+/* Asks the probe to force out CUPTI's buffers. The records of kernels that are still running are
+ * lost. */
 void ring_reader_request_gpu_flush(struct ring_reader *reader);
 
 const Ct__Process *ring_reader_process(const struct ring_reader *reader);
 
-/* Whether the process's pid means it here too. */
+/* Whether the process is in our PID namespace, so that its pid is valid here. */
 bool ring_reader_pid_is_local(const struct ring_reader *reader);
 
-/* Whether the ring is large enough to be drained seldom, and the process's end would not be missed
- * then. *watch becomes a descriptor that can be read once it has ended, or -1. */
+/* Whether the ring can be drained less often: it is large enough, and the process's exit would
+ * still be noticed. *watch is set to a descriptor that becomes readable at that exit, or to -1. */
 bool ring_reader_can_wait(const struct ring_reader *reader, int *watch);
 
-/* What the process asks for with --keep-last, or 0. */
+/* The process's value of --keep-last, or 0. */
 int64_t ring_reader_keep_ns(const struct ring_reader *reader);
 
 /* Treats the process as ended from the next drain on, even if it lives. */

@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 
-/* Rings go only with a batch, so one is due once so many processes have ended. */
+/* Spent rings are removed only at a commit, so a batch is due once this many have accumulated. */
 #define MAX_SPENT_RINGS 16
 
 #define MEASURE_EVERY_NS (100 * NS_PER_MS)
@@ -23,7 +23,8 @@ void ring_set_free(struct ring_set *rings)
     string_table_free(&rings->refused);
 }
 
-/* Nobody may be listening yet, so the batch tells it too, and the file stays until that is safe. */
+/* Reports an unreadable ring. No gpuagent may be connected yet, so the batch gets a note too, and
+ * the file stays until that batch is spooled. */
 static void refuse(struct ring_set *rings, const char *name, struct batch_builder *batch,
                    struct error *err)
 {
@@ -41,7 +42,8 @@ static bool make_known(struct ring_set *rings, const char *name)
            map_insert(&rings->known, hash_string(name));
 }
 
-/* The link stays, so that further processes with the same warning do not repeat it. */
+/* Reads a warning that a probe has left as a symbolic link. The link stays, so that other processes
+ * do not repeat the warning. */
 static void take_warning(struct ring_set *rings, const char *name, struct batch_builder *batch)
 {
     uint64_t launch = strtoull(name, NULL, 16);
@@ -100,7 +102,7 @@ void ring_set_adopt(struct ring_set *rings, uint64_t process, int fd, struct bat
     open_ring(rings, ring_name(process).text, fd, batch);
 }
 
-/* Once it has been removed, another user could make one of that name. */
+/* After the directory has been removed, another user could create one of the same name. */
 static bool is_own_directory(const struct ring_set *rings, DIR *listing)
 {
     struct stat status;
@@ -172,7 +174,7 @@ void ring_set_balance(struct ring_set *rings)
 
     RING_SET_EACH (ring, rings)
         backed_bytes += ring_reader_backed_bytes(ring->reader);
-    /* Room that a ring has taken must not be shared out again. */
+    /* Measure again when a ring has grown, so that the same memory is not granted twice. */
     if (now_ns - rings->measured_ns >= MEASURE_EVERY_NS || backed_bytes > rings->backed_bytes)
         ring_set_measure_budget(rings);
     rings->backed_bytes = backed_bytes;

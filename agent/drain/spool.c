@@ -11,18 +11,19 @@
 #include "store/batch.h"
 #include "store/trim/size_cap.h"
 
-/* Thinning a file holds up the draining of the rings. */
+/* Files are small, since trimming one delays the draining of the rings. */
 #define MAX_FILE_BYTES (4 << 20)
 #define MAX_MEMORY_BYTES (32 << 20)
 
-/* Twice the files of the default size. Further ones are opened by name. */
+/* Twice what a spool of the default size needs. Any further files are opened by name for each
+ * read. */
 #define MAX_OPEN_FILES 512
 
 struct spool_entry {
     uint64_t number;
     struct segment_place place;
     size_t size_bytes;
-    void *memory; /* instead of a place */
+    void *memory; /* the batch itself, if it is in no file */
 };
 
 struct spool {
@@ -33,7 +34,7 @@ struct spool {
     uint64_t last;
     uint32_t oldest_file, thinned_file, summarised_file, newest_file;
     struct map open_files; /* descriptors, by the file's number */
-    int64_t removed_ns;    /* since when it cannot write to a file with a name; else 0 */
+    int64_t removed_ns;    /* since when batches have not reached a linked file; or 0 */
     int64_t bytes, memory_bytes, cap_bytes;
 };
 
@@ -87,7 +88,7 @@ static bool has_name(const struct spool *spool, uint32_t file)
     return file_exists(segment_path(spool->directory.text, file).text);
 }
 
-/* Goes on in a new file, whose number none of the removed ones had. */
+/* Continues in a new file, with a number that no removed file had. */
 static void reopen_writer(struct spool *spool)
 {
     segment_writer_close(spool->writer);
@@ -96,7 +97,8 @@ static void reopen_writer(struct spool *spool)
         segment_writer_skip_past(spool->writer, spool->newest_file);
 }
 
-/* Call it after each batch, with whether that went into a file that has a name. */
+/* Recreates the directory if it has been removed. Call it after each batch; `is_whole` says whether
+ * that went into a file that still has its name. */
 static void keep_directory(struct spool *spool, bool is_whole)
 {
     int64_t now_ns = clock_now_ns();
@@ -213,7 +215,7 @@ const char *spool_directory(const struct spool *spool)
     return spool->directory.text;
 }
 
-/* Only the thread that appends changes it. */
+/* Needs no lock, since only the appending thread changes it. */
 uint64_t spool_last(struct spool *spool)
 {
     return spool->last;
@@ -254,8 +256,9 @@ static bool is_nearly_full(const struct spool *spool)
     return spool->bytes > spool->cap_bytes - spool->cap_bytes / 8;
 }
 
-/* Only when no detail is left do collectives go. A file that cannot be thinned, as on a full disk,
- * is passed over. */
+/* Trims the files before `open_file` until the spool is well below its cap. Detail goes first, and
+ * collectives only when none is left. A file that cannot be trimmed, as on a full disk, is
+ * skipped. */
 static void thin_before(struct spool *spool, uint32_t open_file)
 {
     const char *directory = spool->directory.text;
@@ -297,7 +300,7 @@ int spool_append(struct spool *spool, const struct buffer *batch, struct error *
 {
     struct spool_entry entry = {.number = spool->last + 1, .size_bytes = batch->size};
 
-    /* Once the batch is in a file, it must get its entry. */
+    /* Reserve the entry first, since adding it must not fail once the batch is in a file. */
     pthread_mutex_lock(&spool->lock);
     bool has_room = ARRAY_RESERVE(spool->entries, 1);
     pthread_mutex_unlock(&spool->lock);

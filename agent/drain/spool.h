@@ -1,6 +1,9 @@
-/* Holds a stream's batches, numbered from 1, until the collector has them safely. They are kept on
- * the node's own disk, or in memory while that cannot be written. Its files stay open, so
- * emptying the directory costs nothing while the agent lives. Thread-safe. */
+/* Holds a stream's batches, numbered from 1, until the collector has stored them. They are kept on
+ * the node's local disk, or in memory while that cannot be written. The files stay open, so nothing
+ * is lost if the directory is emptied while the agent lives.
+ *
+ * One thread creates the spool, appends to it and sets its limit. Another may read and release
+ * batches at the same time. */
 #ifndef AGENT_DRAIN_SPOOL_H
 #define AGENT_DRAIN_SPOOL_H
 
@@ -12,42 +15,49 @@
 
 struct spool;
 
-/* `name` is the last part of the directory's name. NULL when out of memory. */
+/* Creates a spool in the directory `name` under the temporary directory. NULL when out of
+ * memory. */
 struct spool *spool_create(const char *name);
 
-/* Takes up the spool that an agent left in `directory`, without the batches up to `released`. The
- * next batch follows `last`, or the last one found if that is later. */
+/* Reopens the spool that an earlier agent left in `directory`, skipping the batches up to
+ * `released`. Numbering continues after `last`, or after the last batch found if that is later. */
 struct spool *spool_resume(const char *directory, uint64_t released, uint64_t last);
 
 const char *spool_directory(const struct spool *spool);
+
+/* The number of the last batch that was appended. */
 uint64_t spool_last(struct spool *spool);
 
-/* Near this size, the oldest batches lose their detail, and then all but a summary of each
- * step. The default is SPOOL_DEFAULT_BYTES. */
+/* Sets the size cap, which starts as SPOOL_DEFAULT_BYTES. Near the cap, the oldest batches lose
+ * their detail, and then everything but a summary of each step. */
 void spool_limit(struct spool *spool, int64_t cap_bytes);
 
-/* Leaves the directory only if it holds batches that were neither delivered nor moved. */
+/* Frees the spool, and removes its directory unless that holds undelivered batches. */
 void spool_destroy(struct spool *spool);
 
-/* Only that part of it, for a process that ends while another thread still has the spool. */
+/* Only removes the directory in that way, for a process that exits while another thread still uses
+ * the spool. */
 void spool_remove_if_empty(struct spool *spool);
 
+/* Appends a packed batch as number spool_last() + 1. Fails only when out of memory. */
 int spool_append(struct spool *spool, const struct buffer *batch, struct error *err);
 
-/* False at the cap with nothing left to trim, or while the disk and the memory allowed are used up.
- */
+/* False if the spool is at its cap with nothing left to trim, or if the disk cannot be written and
+ * the memory allowance is used up. */
 bool spool_has_room(struct spool *spool);
 
-/* Returns 1 with the first batch from *number on, and its number; 0 if there is none yet. */
+/* Reads the first batch whose number is at least *number, and sets *number to its number. Returns
+ * 1, 0 if there is none yet, or an error. */
 int spool_read(struct spool *spool, uint64_t *number, struct buffer *batch, struct error *err);
 
-/* Forgets every batch up to `number`. */
+/* Discards all batches up to and including `number`. */
 void spool_release(struct spool *spool, uint64_t number);
 
 bool spool_is_empty(struct spool *spool);
 
-/* Moves the undelivered batches into `parent`, or failing that leaves them, and says where they
- * are. It calls `on_progress` after each. Returns false if some could not be put on any disk. */
+/* Saves the undelivered batches for the user. It moves them to a directory in `parent`, or failing
+ * that leaves them in place, and sets *kept to where they are. It calls `on_progress` after each
+ * batch. Returns false if some could not be written to any disk. */
 bool spool_keep(struct spool *spool, const char *parent, void (*on_progress)(void *context),
                 void *context, struct path *kept);
 

@@ -32,7 +32,7 @@ void launch_file_write(int fd, const struct launch_report *report)
 
 bool launch_file_read(const char *path, struct launch_report *report)
 {
-    /* Asked first, so that the last words of one that has gone are seen below. */
+    /* Check the lock first, so that the read below sees all that a dead gpuagent wrote. */
     bool lives = file_is_locked(path);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
 

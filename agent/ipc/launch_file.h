@@ -1,5 +1,6 @@
-/* A gpuagent's latest report, in a file beside the rings, for a node agent that takes over from a
- * killed one. The gpuagent holds a lock on it while it lives, and the node agent removes it. */
+/* A file beside the rings that holds a gpuagent's latest report, so that a new node agent can take
+ * over from one that was killed. The gpuagent keeps it locked while it lives, and the node agent
+ * removes it. */
 #ifndef AGENT_IPC_LAUNCH_FILE_H
 #define AGENT_IPC_LAUNCH_FILE_H
 
@@ -9,12 +10,12 @@
 
 struct path launch_file_path(const char *directory, uint64_t launch);
 
-/* Returns the descriptor that holds the lock, or -1. */
+/* Creates and locks the file. Returns the descriptor that holds the lock, or -1. */
 int launch_file_create(const char *directory, uint64_t launch);
 void launch_file_write(int fd, const struct launch_report *report);
 
-/* Fills in the report's first part. One whose gpuagent has gone has ended, by SIGKILL if it does
- * not say how. */
+/* Reads the report's members before `is_daemon`. If the gpuagent has died without reporting an end,
+ * the report says that SIGKILL ended it. False if the file is missing or damaged. */
 bool launch_file_read(const char *path, struct launch_report *report);
 
 #endif

@@ -20,7 +20,7 @@
 #include "base/text.h"
 #include "store/orphan_rings.h"
 
-/* The end of a directory's name. */
+/* The last part of a directory's name, which tells runs of one name apart. */
 #define RUN_FORMAT "%08x"
 #define RUN_PATTERN "????????"
 
@@ -36,7 +36,8 @@ static struct path directory_for(const char *parent, const char *job)
     uint64_t place = clock_identity();
     struct stat network;
 
-    /* Containers can share /dev/shm without sharing a clock, or the names of sockets. */
+    /* Containers can share /dev/shm without sharing a clock or a network namespace, and then need
+     * separate agents. */
     if (!parent && stat("/proc/self/ns/net", &network) == 0)
         place = hash_pair(place, network.st_ino);
     return path_format("%s/" SHM_DIRECTORY_PREFIX "%u-%s-%04x",
@@ -44,7 +45,8 @@ static struct path directory_for(const char *parent, const char *job)
                        (unsigned)place & 0xffff);
 }
 
-/* Returns the directory, locked, or -EAGAIN if it was removed or renamed meanwhile. */
+/* Opens and locks the directory. Returns its descriptor, or -EAGAIN if it was removed or renamed
+ * meanwhile. */
 static int lock_existing(const char *path, struct error *err)
 {
     struct stat status, named;
@@ -81,7 +83,8 @@ bool rendezvous_restore(const char *directory)
     return is_private;
 }
 
-/* Containers can also share the names of sockets without sharing /dev/shm. */
+/* The address includes the directory's device, since containers can share a network namespace
+ * without sharing /dev/shm. */
 static struct local_address address_of(const char *directory, int directory_fd)
 {
     struct stat status = {0};
@@ -90,7 +93,7 @@ static struct local_address address_of(const char *directory, int directory_fd)
     return local_socket_address(hash_pair(hash_string(directory), status.st_dev));
 }
 
-/* Returns -ECONNREFUSED if there is none. */
+/* Returns the connected socket, or -ECONNREFUSED if no agent is listening. */
 static int connect_to_agent(const char *directory, const struct local_address *local,
                             struct error *err)
 {
@@ -104,13 +107,13 @@ static int connect_to_agent(const char *directory, const struct local_address *l
                        directory);
     if (rc < 0 && fd >= 0)
         close(fd);
-    /* The caller would try again for ever, on a listener that takes nobody. */
+    /* A full backlog gives EAGAIN, on which the caller would retry for ever. */
     if (rc == -EAGAIN)
         return -EBUSY;
     return rc < 0 ? rc : fd;
 }
 
-/* Through a process in between, so that the agent is no child of ours. */
+/* Forks twice, so that the agent is not our child. */
 static void spawn_agent(const char *job, const char *directory, int listener, int journal)
 {
     struct path program = path_of_program();
@@ -123,7 +126,8 @@ static void spawn_agent(const char *job, const char *directory, int listener, in
         waitpid(between, NULL, 0);
 }
 
-/* The one in the directory is the latest, if there is one. */
+/* Replaces *journal with the directory's journal, which is the newest. Creates one only if the
+ * caller has none. */
 static void find_journal(int directory_fd, int *journal)
 {
     int named = openat(directory_fd, ORPHAN_RINGS_JOURNAL,
@@ -135,7 +139,7 @@ static void find_journal(int directory_fd, int *journal)
     *journal = named;
 }
 
-/* The socket listens before the agent runs, so nobody has to wait for that. */
+/* The socket is listening before the agent starts, so no client has to wait for it. */
 static int start_agent(const char *job, const char *directory, const struct local_address *local,
                        int journal, struct error *err)
 {
@@ -167,8 +171,8 @@ bool rendezvous_is_in_use(const char *directory)
            has_locked_file(directory, RING_SUFFIX);
 }
 
-/* What an earlier run under the same name has left is no part of this one, even if a stray process
- * of it still lives. */
+/* Renames a directory that a killed run of the same name has left, so that its events do not mix
+ * with this run's, even if a stray process of it is still alive. */
 static bool set_aside_if_left(const char *directory)
 {
     struct path aside = path_format("%s.%08x", directory, (unsigned)hash_random());
@@ -244,7 +248,8 @@ int rendezvous_join(const char *parent, const char *job, uint64_t run, struct pa
         set_aside_earlier_runs(directory->text);
     if (!parent)
         *directory = path_format("%s" RUN_FORMAT, directory->text, (unsigned)run);
-    /* If the directory was removed under the lock, two can start an agent at the same moment. */
+    /* EADDRINUSE: if the locked directory was removed, two gpuagents can start an agent at the same
+     * moment. */
     while ((fd = try_joining(job, directory->text, always_resumes, journal, err)) == -EAGAIN ||
            (fd == -EADDRINUSE && clock_now_ns() < deadline_ns))
         clock_sleep_ns(NS_PER_MS);

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -36,7 +35,8 @@ static bool names_launcher(const char *text)
            strstr(text, "torch.distributed.launch");
 }
 
-/* Other programs often name torchrun in a comment. */
+/* Whether the file is a shell script that mentions torchrun. Other kinds of program do not count,
+ * since they often mention it in a comment. */
 static bool is_script_around_launcher(const char *path)
 {
     static char text[SCRIPT_BYTES];
@@ -75,7 +75,8 @@ struct run_claim run_claim_for_command(char *const command[])
         return claim;
     if (has_rendezvous)
         run_claim_mark_rendezvous(&claim, host, port, "");
-    /* Without a rank it is a job of one, unless it says where its processes meet others. */
+    /* A command without a rank is a job of its own, unless it names a rendezvous on another
+     * host. */
     if (job_is_alone() && place.size != 1) {
         claim.rank = -1;
         if (!has_rendezvous || job_is_loopback(host))
@@ -84,7 +85,8 @@ struct run_claim run_claim_for_command(char *const command[])
     return claim;
 }
 
-/* A socket's name is held by one process at a time, and is free again however that ends. */
+/* Uses an abstract socket name as a lock: only one process can bind it, and it is released however
+ * that process ends. Returns false if another has it. */
 static bool lock_rank(uint64_t name, int *rank_lock)
 {
     *rank_lock = local_socket_bind(local_socket_address(name), SOCK_STREAM);
@@ -101,7 +103,8 @@ uint64_t run_claim_choose_agent(struct run_claim *claim, const char *job, int *r
     *rank_lock = -1;
     if (claim->marks[JOB_MARK_LAUNCH])
         return claim->marks[JOB_MARK_LAUNCH];
-    /* A rank that runs here already belongs to another job, unless it has started this command. */
+    /* If this rank is already running here, it belongs to another job, unless it started this
+     * command. */
     if (claim->rank >= 0 && !getenv(RING_DIRECTORY_VARIABLE)) {
         while (copy < MAX_JOBS_OF_ONE_NAME &&
                !lock_rank(hash_pair(hash_bytes(parts, sizeof(parts)), copy), rank_lock))

@@ -10,24 +10,24 @@
 #define AT(member) offsetof(struct capture_options, member)
 
 const struct option_spec capture_option_table[] = {
-    {"delay", 'y', OPTION_TEXT, AT(delay), "TIME", "record nothing for this long"},
+    {"delay", 'y', OPTION_TEXT, AT(delay), "TIME", "start recording after this long"},
     {"duration", 'd', OPTION_TEXT, AT(duration), "TIME",
-     "record for this long; the command runs on"},
+     "stop recording after this long; the command keeps running"},
     {"steps", 0, OPTION_TEXT, AT(steps), "A:B", "record only these steps, A and B included"},
     {"capture-range", 'c', OPTION_TEXT, AT(range), "WHAT",
-     "record only inside cudaProfilerApi's calls, or the NVTX range of this name"},
+     "record only in this NVTX range, or as cudaProfilerApi starts and stops"},
     {"nvtx-capture", 'p', OPTION_TEXT, AT(nvtx_range), "NAME[@DOMAIN]",
      "the range for --capture-range nvtx"},
     {"paused", 0, OPTION_FLAG, AT(paused), NULL,
      "record only when the program or 'collector capture' asks"},
     {"keep-last", 0, OPTION_TEXT, AT(keep_last), "TIME",
-     "send summaries, and hold this much detail on the node until it is needed"},
+     "send summaries; keep this much detail for a crash, hang or capture"},
     {"cuda-page-faults", 0, OPTION_FLAG, AT(page_faults), NULL,
-     "also record the faults on unified memory, which slows the job"},
+     "also record page faults on unified memory, which slows the job"},
     {"cuda-memory-usage", 0, OPTION_TEXT, AT(memory_usage), "true|false",
      "record allocations of GPU memory (true)"},
     {"cuda-graph-trace", 0, OPTION_TEXT, AT(graph_trace), "node|graph",
-     "record each node of a CUDA graph, or only the whole, which costs less (node)"},
+     "record each graph node, or more cheaply whole graphs (node)"},
     {0},
 };
 

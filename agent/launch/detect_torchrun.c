@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/array.h"
 #include "base/hash.h"
@@ -23,8 +22,8 @@ enum torchrun_setting {
     FIRST_FLAG = STANDALONE,
 };
 
-/* In the order of enum torchrun_setting. From FIRST_FLAG on, they are all the options that take no
- * value. */
+/* torchrun's options and their defaults, in the order of enum torchrun_setting. The rows from
+ * FIRST_FLAG on are all of its options that take no value. */
 static const struct torchrun_option {
     const char *name, *otherwise;
 } options[] = {
@@ -49,7 +48,8 @@ static const char *from_environment(const struct torchrun_option *option)
     return value ? value : option->otherwise;
 }
 
-/* An underscore is a dash, and a name may be cut short. Returns OPTION_COUNT for any other. */
+/* Looks up an option as argparse does: '_' equals '-', and a prefix is enough. Returns OPTION_COUNT
+ * if it is unknown. */
 static size_t find_option(const char *given, size_t size)
 {
     for (size_t i = 0; i < OPTION_COUNT; i++) {
@@ -63,7 +63,8 @@ static size_t find_option(const char *given, size_t size)
     return OPTION_COUNT;
 }
 
-/* Stops at the script, whose options are its own. */
+/* Parses torchrun's options. It stops at the script, since the options after that are the
+ * script's. */
 static void read_options(char *const *words, const char *values[OPTION_COUNT])
 {
     for (size_t i = 0; i < OPTION_COUNT; i++)
@@ -113,7 +114,7 @@ static bool is_first_node(const char *const values[OPTION_COUNT])
 
     if (!strcmp(values[BACKEND], "static"))
         return is_zero(values[NODE_RANK]);
-    /* The others number their nodes only once they have met. */
+    /* The other backends number their nodes only after the rendezvous. */
     if (outer.size > 1)
         return outer.rank == 0;
     if (is_host)
@@ -184,7 +185,7 @@ bool detect_torchrun(char *const command[], struct torchrun_job *out)
     int64_t given_nodes = text_take_number(&most);
     int nodes = (int)CLAMP(given_nodes, 0, JOB_MAX_RANKS);
     struct torchrun_rendezvous rendezvous = find_rendezvous(values);
-    /* With is_host, the address need not say which node that is. */
+    /* With is_host, the address may differ between nodes, so it cannot identify the job. */
     bool names_host = !strstr(values[CONFIGURATION], "is_host=");
 
     out->one_node = !is_zero(values[STANDALONE]) || nodes == 1;

@@ -1,4 +1,5 @@
-/* Recognises a command that only starts the ranks: torchrun, in any of its forms. */
+/* Recognises torchrun, in any of its forms. It is not a rank but starts them, so the job's name and
+ * layout have to be read from its options. */
 #ifndef AGENT_LAUNCH_DETECT_TORCHRUN_H
 #define AGENT_LAUNCH_DETECT_TORCHRUN_H
 
@@ -6,12 +7,13 @@
 
 struct torchrun_job {
     char job[JOB_NAME_BYTES]; /* the same on all nodes */
-    bool is_first;            /* true on at most one host, which is to start the collector */
+    bool is_first;            /* true on at most one host, which starts the collector */
     bool one_node;
     struct run_claim claim;
 };
 
-/* Reads the command's options, and the PET_ variables that stand for them. */
+/* Returns true if the command is torchrun, and fills in `out` from its options and the equivalent
+ * PET_ variables. */
 bool detect_torchrun(char *const command[], struct torchrun_job *out);
 
 #endif

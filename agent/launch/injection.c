@@ -1,5 +1,6 @@
 #include "agent/launch/injection.h"
 
+#include <assert.h>
 #include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -60,7 +61,7 @@ const char *injection_gpu_obstacle(const struct injection *injection)
     if (!HAVE_CUPTI)
         return "no GPU events: this build lacks CUPTI; build it again with CUDA 12 or later "
                "installed";
-    /* Loading the driver takes time, and is needless where its kernel module shows. */
+    /* Loading the driver is slow, and is unnecessary if its device file exists. */
     if (file_exists("/dev/nvidiactl") || dlopen("libcuda.so.1", RTLD_LAZY))
         return NULL;
     return "no GPU events: this host has no NVIDIA driver (libcuda.so.1 was not found); if it has "
@@ -99,6 +100,7 @@ PRINTF_LIKE(2) static bool add(struct injection *injection, const char *format, 
 
     while (*slot)
         slot++;
+    assert(slot < &injection->variables[ARRAY_LEN(injection->variables) - 1]);
     va_start(args, format);
     if (vasprintf(slot, format, args) < 0)
         *slot = NULL;
@@ -116,7 +118,8 @@ static bool prepend(struct injection *injection, const char *name, const char *e
     return add(injection, "%s=%s:%s", name, entry, old);
 }
 
-/* LD_PRELOAD has no way to quote, and NCCL cuts a long name, so such a path gets a link. */
+/* The path by which to name the probe. LD_PRELOAD has no quoting and NCCL truncates long paths, so
+ * an awkward path is replaced by a link. */
 static struct path plain_probe(const struct injection *injection, const char *ring_directory)
 {
     const char *probe = injection->probe.text;
@@ -148,15 +151,10 @@ bool injection_make_links(const struct injection *injection, const char *ring_di
 
 static bool preload(struct injection *injection, const char *probe)
 {
-    /* A program built with AddressSanitizer would refuse to start after any other library. */
+    /* A program built with AddressSanitizer would otherwise refuse to start with another library
+     * preloaded. */
     return prepend(injection, "LD_PRELOAD", probe) &&
            prepend(injection, "ASAN_OPTIONS", "verify_asan_link_order=0");
-}
-
-static bool hook_pytorch(struct injection *injection, const char *ring_directory)
-{
-    return prepend(injection, "PYTHONPATH", plain_hooks(injection, ring_directory).text) &&
-           add(injection, "CLUSTERTRACE_PYTORCH=1");
 }
 
 static bool hook_nccl(struct injection *injection, const char *probe)
@@ -186,8 +184,8 @@ int injection_prepare(struct injection *injection, const char *ring_directory, u
         done = done && add(injection, "CUDA_INJECTION64_PATH=%s", probe);
     if (HAVE_NVTX && strstr(sources, "nvtx"))
         done = done && add(injection, "NVTX_INJECTION64_PATH=%s", probe);
-    /* The probe stands in front of MPI and of CUPTI, and announces a launcher's workers as it is
-     * loaded. */
+    /* Preloading lets the probe intercept MPI and CUPTI calls, and register a launcher's workers as
+     * they start. */
     if ((HAVE_MPI && strstr(sources, "mpi")) || (HAVE_CUPTI && strstr(sources, "cuda")) ||
         injection->launched_job)
         done = done && preload(injection, probe);
@@ -195,7 +193,9 @@ int injection_prepare(struct injection *injection, const char *ring_directory, u
         done = done && add(injection, "CLUSTERTRACE_JOB=%s", injection->launched_job) &&
                add(injection, JOB_LAUNCHER_VARIABLE "=1");
     if (injection->pytorch)
-        done = done && hook_pytorch(injection, ring_directory);
+        done = done &&
+               prepend(injection, "PYTHONPATH", plain_hooks(injection, ring_directory).text) &&
+               add(injection, "CLUSTERTRACE_PYTORCH=1");
     if (strstr(sources, "nccl") && !injection_other_nccl_plugin())
         done = done && hook_nccl(injection, probe);
     return done ? 0 : error_system(err, "cannot prepare the command's environment");

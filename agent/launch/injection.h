@@ -1,14 +1,14 @@
-/* The environment variables that bring the probe into a command. */
+/* Builds the environment variables that load the probe into a command: LD_PRELOAD, and the
+ * injection variables of CUDA, NVTX, NCCL and Python. */
 #ifndef AGENT_LAUNCH_INJECTION_H
 #define AGENT_LAUNCH_INJECTION_H
-
-#include <stdint.h>
 
 #include "base/file.h"
 
 #define INJECTION_ALL_SOURCES "cuda,nvtx,nccl,mpi,samples"
 #define NCCL_PLUGIN_VARIABLE "NCCL_PROFILER_PLUGIN"
 
+/* Set the first four members; the rest start as zeroes. */
 struct injection {
     const char *sources; /* comma-separated */
     int64_t ring_bytes;
@@ -18,28 +18,32 @@ struct injection {
     char *variables[32]; /* NAME=VALUE, ended by NULL */
 };
 
-/* Fails on a source that does not exist. */
+/* Checks the value of --trace. -EINVAL for an unknown source. */
 int injection_check_sources(const char *sources, struct error *err);
 
-/* With `pytorch`, also the hooks beside it. */
+/* Finds the probe library relative to this program, and with `pytorch` checks for the Python hooks
+ * beside it. */
 int injection_find_probe(struct injection *injection, struct error *err);
 
 /* Why the command can have no GPU events, or NULL if it may have some or none were asked for. */
 const char *injection_gpu_obstacle(const struct injection *injection);
 
-/* Why the command can have no NCCL events, likewise. */
+/* Likewise, why the command can have no NCCL events. */
 const char *injection_nccl_obstacle(const struct injection *injection);
 
 /* The NCCL profiler plugin that the user has set, unless it is ours; or NULL. */
 const char *injection_other_nccl_plugin(void);
 
-/* The likeliest reason if, without any obstacle, the command has no GPU events; or NULL. */
+/* The likely reason to give if the command has no GPU events although there is no obstacle; or
+ * NULL. */
 const char *injection_gpu_guess(const struct injection *injection);
 
-/* Makes the links in the rings' directory that stand for paths which a variable cannot hold. */
+/* Creates symbolic links in the rings' directory for any paths that a variable cannot hold, such as
+ * those with spaces or colons. */
 bool injection_make_links(const struct injection *injection, const char *ring_directory);
 
-/* Makes those links and the variables. `holder` is the name of the ring_holder's socket. */
+/* Creates those links, and fills in `variables`. `holder` is the name of the ring_holder's socket.
+ * Call injection_free() even if this fails. */
 int injection_prepare(struct injection *injection, const char *ring_directory, uint64_t launch,
                       uint64_t holder, struct error *err);
 void injection_free(struct injection *injection);

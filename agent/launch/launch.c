@@ -33,15 +33,15 @@
 struct rank_launch {
     struct launch_report report;
     struct child *child;
-    int agent;   /* -1 when there is none, or no more */
+    int agent;   /* the socket to the node agent, or -1 */
     int file;    /* the launch file, or -1 */
     int journal; /* kept open for the agent's successor, or -1 */
     struct ring_holder holder;
     const struct injection *injection;
     struct path directory;
     char job[JOB_NAME_BYTES];
-    uint64_t run;  /* among the jobs of that name on this node */
-    int rank_lock; /* holds its rank's place among them, or is -1 */
+    uint64_t run;  /* tells this job from others of its name on this node */
+    int rank_lock; /* see run_claim_choose_agent(); or -1 */
     int64_t joined_ns;
     int early_deaths;
     struct path timeline;
@@ -100,8 +100,9 @@ static struct quantity subject(const struct rank_launch *launch)
     return name;
 }
 
-/* After a failure this gpuagent leaves at once, so the agent keeps its seat. A rerun of the job
- * then gets another agent, however soon it starts. A launcher may be replaced within its job. */
+/* After a failure this gpuagent exits at once, so it passes its rank lock to the agent. A rerun of
+ * the job then gets a new agent, however soon it starts. A launcher keeps its lock, since it may be
+ * restarted within the same job. */
 static void send_report(const struct rank_launch *launch)
 {
     bool passes_lock = launch->report.wait_status && !launch->report.is_launcher;
@@ -138,10 +139,10 @@ static void restore_files(struct rank_launch *launch)
     injection_make_links(launch->injection, directory);
 }
 
-/* The new one goes on from where the old one was. */
+/* Joins or starts a new node agent, which resumes from the dead one's journal. */
 static void replace_agent(struct rank_launch *launch)
 {
-    struct error err = {"so has each that followed it"};
+    struct error err = {"and so has each replacement"};
 
     descriptor_close(&launch->agent);
     launch->early_deaths =
@@ -182,7 +183,7 @@ static void take_notices(struct rank_launch *launch)
 
         if (size < 0 && errno == EAGAIN)
             return;
-        /* It left a report unread, and its last notices may still follow. */
+        /* The agent left a report unread, and its last notices may still follow. */
         if (size < 0 && errno == ECONNRESET)
             continue;
         if (size != sizeof(notice)) {
@@ -214,7 +215,8 @@ static void take_notices(struct rank_launch *launch)
     }
 }
 
-/* Waits for a signal or a notice, deals with it, and tells whether the command has ended. */
+/* Waits for a signal, a notice or a new ring, and handles it. Returns whether the command has
+ * ended. */
 static bool serve(struct rank_launch *launch, int timeout_ms, int *wait_status)
 {
     struct pollfd fds[] = {{child_fd(launch->child), POLLIN, 0},
@@ -237,7 +239,7 @@ static void await_delivery(struct rank_launch *launch)
         serve(launch, DEADLINE_CHECK_MS, &ignored);
         if (launch->agent >= 0 && clock_now_ns() > launch->deadline_ns) {
             log_warning("the node agent is stuck, so %s has not waited for its events to be "
-                        "delivered; if the agent does not go on, kill it, and 'gpuagent --recover' "
+                        "delivered; if it stays stuck, kill it, and 'gpuagent --recover' "
                         "on this node saves them",
                         subject(launch).text);
             return;
@@ -266,7 +268,7 @@ static void name_pending_timeline(struct rank_launch *launch)
                  path_shortened(launch->timeline.text));
 }
 
-/* A pipe's other end must see it close when the command closes it. */
+/* Closes our copies of stdin and stdout, so that a pipe closes when the command closes it. */
 static void release_streams(void)
 {
     if (!freopen("/dev/null", "r", stdin) || !freopen("/dev/null", "w", stdout))
@@ -308,13 +310,13 @@ static int run_command(struct rank_launch *launch, char *const command[],
     launch->report.pid = child_pid(launch->child);
     send_report(launch);
     while (!serve(launch, ring_holder_timeout_ms(&launch->holder), &wait_status)) {
-        /* Said at once, since whoever asked may kill us before the command has ended. */
+        /* Report this at once, since we may be killed before the command ends. */
         if (child_stop_requests(launch->child) && !launch->report.was_stopped) {
             launch->report.was_stopped = true;
             send_report(launch);
         }
     }
-    /* Before the agent hears of the end. */
+    /* Pass on any unlinked rings before the agent learns that the command has ended. */
     ring_holder_check(&launch->holder, launch->agent);
     return wait_status;
 }
@@ -335,7 +337,8 @@ static void describe_sources(struct launch_report *report, const struct injectio
     report->wants_samples = strstr(injection->sources, "samples");
 }
 
-/* A launcher is no rank, but stands for rank 0 on the node that starts the collector. */
+/* Determines the command's job, rank and claim. A launcher has no rank, but acts as rank 0 on the
+ * node that starts the collector. */
 static struct run_claim identify(struct launch_report *report, char *const command[],
                                  char job[JOB_NAME_BYTES])
 {
@@ -355,8 +358,9 @@ static struct run_claim identify(struct launch_report *report, char *const comma
     return run_claim_for_command(command);
 }
 
-/* Tells the probe which file standard error is. A standard stream that is closed stays so for the
- * command, but none of our own files may get its number. */
+/* Tells the probe which file standard error is. It also fills any closed standard stream with a
+ * close-on-exec placeholder, so that it stays closed for the command but none of our files gets its
+ * number. */
 static void settle_standard_streams(void)
 {
     struct stat status;

@@ -1,6 +1,5 @@
 #include "agent/launch/misplaced_launcher.h"
 
-#include <string.h>
 #include <unistd.h>
 
 #include "base/array.h"
@@ -10,7 +9,8 @@
 #include "base/process/child.h"
 #include "base/text.h"
 
-/* Options without their dashes, between blanks. Any other takes one value. */
+/* The options that take no value (flags) or two (pairs), without their dashes and separated by
+ * spaces. Any other option takes one value. */
 static const char mpirun_flags[] =
     " allow-run-as-root bycore bynode byslot display-allocation display-map genvall genvnone l "
     "merge-stderr-to-stdout nolocal nooversubscribe oversubscribe pernode prepend-rank q quiet "
@@ -76,7 +76,7 @@ static char *const *find_program(const struct launcher_syntax *launcher, char *c
     return is_program ? words : NULL;
 }
 
-/* Up to `end`, or with NULL all. */
+/* Appends words, quoted for the shell, up to `end` or the terminating NULL. */
 static void add_words(struct buffer *line, char *const *words, char *const *end)
 {
     for (; *words && words != end; words++) {
@@ -85,8 +85,9 @@ static void add_words(struct buffer *line, char *const *words, char *const *end)
     }
 }
 
-/* Adds the launcher's arguments, with gpuagent before each program that lacks it. A colon parts the
- * programs of one job. Returns how many lacked it, or -1 if one cannot be found. */
+/* Appends the launcher's arguments, inserting gpuagent before each program that lacks it. A colon
+ * separates the programs of one job. Returns the number of insertions, or -1 if a program cannot be
+ * found. */
 static int add_arguments(struct buffer *line, const struct launcher_syntax *launcher,
                          char *const *words, char *const argv[], char *const command[])
 {

@@ -14,7 +14,7 @@
 
 #define CHECK_EVERY_MS 1000
 
-/* So that no sender keeps gpuagent from passing on signals. */
+/* Bounds one round, so that a flood of messages cannot keep gpuagent from forwarding signals. */
 #define MAX_ARRIVALS_AT_ONCE 1024
 
 /* The rest of the socket's 200 kB is left for gpuagent's reports. */

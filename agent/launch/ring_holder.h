@@ -1,6 +1,6 @@
-/* Keeps open the rings of one gpuagent's processes, so that they outlast the emptying of shared
- * memory, even together with the death of the node agent. Each probe sends its new ring here. One
- * that has no name in the node agent's directory is passed on to the agent. */
+/* Keeps the rings of one gpuagent's processes open, so that they survive even if shared memory is
+ * emptied and the node agent dies too. Each probe sends the descriptor of its new ring here. If a
+ * ring's file has been unlinked, the descriptor is passed on to the node agent. Single-threaded. */
 #ifndef AGENT_LAUNCH_RING_HOLDER_H
 #define AGENT_LAUNCH_RING_HOLDER_H
 
@@ -9,9 +9,9 @@
 #include "base/array.h"
 
 struct ring_holder {
-    int socket;      /* to poll; -1 if there is none, and then rings depend on their names */
+    int socket;      /* to poll; if it is -1, rings survive only while their files exist */
     uint64_t name;   /* of the socket */
-    uint64_t launch; /* known only to the command, so it tells its rings from a stranger's files */
+    uint64_t launch; /* known only to the command, so it authenticates its rings */
     ARRAY(struct held_ring {
         int fd;
         bool is_passed_on;
@@ -26,14 +26,15 @@ void ring_holder_close(struct ring_holder *holder);
 /* How long poll() may wait before the next ring_holder_serve(); -1 for ever. */
 int ring_holder_timeout_ms(const struct ring_holder *holder);
 
-/* Takes in new rings, and from time to time does what ring_holder_check() does. `agent` is the
- * socket to the node agent, or -1. */
+/* Receives new rings, and calls ring_holder_check() once a second. `agent` is the socket to the
+ * node agent, or -1. */
 void ring_holder_serve(struct ring_holder *holder, int agent);
 
-/* Lets go of the rings that are spent, and passes on those that have lost their names. */
+/* Closes the rings that are fully drained, and passes on the live ones whose files have been
+ * unlinked. */
 void ring_holder_check(struct ring_holder *holder, int agent);
 
-/* For a new node agent, which has none of them. */
+/* Passes on all unlinked rings again, to a new node agent. */
 void ring_holder_pass_on_again(struct ring_holder *holder, int agent);
 
 #endif

@@ -1,12 +1,12 @@
 #include "agent/node/capture_windows.h"
 
-/* For the calls that begin in a window and end soon after it. */
+/* How long after a window's end to wait for the calls that began inside it. */
 #define SETTLE_NS (600 * NS_PER_MS)
 
-/* For the GPUs' records, whatever a collector asks for. */
+/* The longest wait for GPU records, whatever the collector asks for. */
 #define LONGEST_WAIT_NS (60 * NS_PER_S)
 
-/* Until this long before it, an edge follows the latest pings. */
+/* A window's start and end are adjusted to the latest pings until this long before they occur. */
 #define FIXED_NS (20 * NS_PER_MS)
 /* How long to wait after forcing a flush. A probe looks for requests five times a second. */
 #define FORCED_WAIT_NS (2 * NS_PER_S)
@@ -55,7 +55,8 @@ static int64_t local_time(int64_t collector_ns, int64_t offset_ns)
     return CLAMP(CLAMP(collector_ns, 0, EVENT_MAX_NS) - offset_ns, 0, EVENT_MAX_NS);
 }
 
-/* False if it was over before this node heard of it. */
+/* Converts the capture's window to our clock. Returns false if it was over before this node heard
+ * of it. */
 static bool place_edges(struct node_capture *capture, struct pinger *pinger)
 {
     struct ring_order *order = &capture->order;

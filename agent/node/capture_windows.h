@@ -1,4 +1,7 @@
-/* Carries out the collector's captures on this node, and its orders to flush the GPUs. */
+/* Carries out two kinds of request from the collector on this node. A capture either has the ranks
+ * record during a window of time, or recalls the detail that --keep-last has held back. A GPU flush
+ * forces out the records that CUPTI still holds. Only the node agent's main thread calls these
+ * functions. */
 #ifndef AGENT_NODE_CAPTURE_WINDOWS_H
 #define AGENT_NODE_CAPTURE_WINDOWS_H
 
@@ -17,22 +20,23 @@ struct gpu_wait {
 /* All zeroes is idle. */
 struct capture_windows {
     struct node_capture {
-        Ct__Capture wanted;      /* in the collector's times */
-        struct ring_order order; /* in ours; a recall's number stays 0 */
+        Ct__Capture wanted;      /* the request, on the collector's clock */
+        struct ring_order order; /* its window on our clock; `number` stays 0 for a recall */
         struct gpu_wait gpu;
         bool is_due;
     } current;
 
-    int64_t flush_id; /* of the latest order */
+    int64_t flush_id; /* of the latest GPU flush */
     bool is_flushing;
     struct gpu_wait flush;
 };
 
-/* Follows the latest that the collector asked for, and steers the rings. */
+/* Call it on every round with the collector's latest request. It starts new captures and flushes,
+ * and passes the window to the rings. */
 void capture_windows_follow(struct capture_windows *captures, const Ct__Capture *latest,
                             struct pinger *pinger, struct flush_queue *queue);
 
-/* Whether detail must not be held back. */
+/* Whether a capture is in progress, during which --keep-last must not hold detail back. */
 static inline bool capture_windows_are_running(const struct capture_windows *captures)
 {
     const struct node_capture *current = &captures->current;
@@ -40,17 +44,19 @@ static inline bool capture_windows_are_running(const struct capture_windows *cap
     return current->order.number || (current->wanted.recall && !current->is_due);
 }
 
-/* Whether an order's events have all been drained, if the rings have been just now. */
+/* Whether the rings hold all the events of a capture or a flush, so that one more drain completes
+ * it. */
 static inline bool capture_windows_are_due(const struct capture_windows *captures)
 {
     return captures->current.is_due || (captures->is_flushing && captures->flush.is_over);
 }
 
-/* Just after a flush: ends the orders that are due, or all if no process is left. The next batch
- * says so. */
+/* Call it just after flush_queue_flush(). It completes the requests that are due, and a capture
+ * that has no live process left. The next batch reports that to the collector. */
 void capture_windows_finish(struct capture_windows *captures, struct flush_queue *queue);
 
-/* Likewise: gives up all that is held back, since a rank has died. */
+/* Also just after flush_queue_flush(): spools all the detail that is held back, because a rank has
+ * died. */
 void capture_windows_recall_all(struct flush_queue *queue);
 
 #endif

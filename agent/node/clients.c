@@ -1,5 +1,6 @@
 #include "agent/node/clients.h"
 
+#include <assert.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -58,7 +59,7 @@ static void copy_report(struct clients *clients, struct client *client,
         set_end(clients, client, report->wait_status, report->ended_ns);
 }
 
-/* What stood for a guest is dropped at the next batch, without a word. */
+/* Marks a client as replaced. The next batch frees it without reporting an exit. */
 static void supersede(struct client *client)
 {
     client->introduced = false;
@@ -111,6 +112,7 @@ void clients_resume(struct clients *clients)
     }
 }
 
+/* Checks the launch files of clients that have not reconnected since this agent took over. */
 static void look_for_absent(struct clients *clients)
 {
     struct launch_report report;
@@ -133,7 +135,7 @@ static void on_disconnect(struct clients *clients, struct client *client)
     if (has_ended(client))
         return;
     clients->daemon_left |= client->is_daemon;
-    /* gpuagent outlives every signal but SIGKILL, which it passes to its command. */
+    /* Only SIGKILL makes a gpuagent vanish unannounced, and that kills its command too. */
     if (client->is_daemon || !client->introduced)
         supersede(client);
     else
@@ -152,13 +154,14 @@ static void listen_to(struct clients *clients, struct client *client)
             if (descriptor >= 0)
                 clients->on_ring(clients->context, report.id, descriptor);
         } else if (size == sizeof(report)) {
-            /* A descriptor is a failed command's seat, which stays open until this agent exits. */
+            /* A descriptor here is a failed command's rank lock. It is left open until this agent
+             * exits. */
             take_report(clients, client, &report);
         } else if (size < 0 && errno == EAGAIN) {
             return;
         } else if (size >= 0 || errno != ECONNRESET) {
-            /* A reset only means that it left notices unread; its last report may still follow.
-             */
+            /* ECONNRESET only means that the client left notices unread, and its last report may
+             * still follow. */
             on_disconnect(clients, client);
         }
     }
@@ -177,6 +180,8 @@ bool clients_serve(struct clients *clients, int timeout_ms, const int *others, s
     struct pollfd fds[MAX_POLLED + CLIENTS_MAX_OTHERS] = {{clients->listener, POLLIN, 0}};
     size_t count = MIN(clients->all.count + 1, MAX_POLLED);
     bool has_other = false;
+
+    assert(other_count <= CLIENTS_MAX_OTHERS);
 
     look_for_absent(clients);
     for (size_t i = 1; i < count; i++)
@@ -253,7 +258,8 @@ void client_notify(const struct client *client, enum notice_kind kind, const cha
 {
     struct notice notice = {.kind = kind};
 
-    /* A hang's report with its stacks takes several, each of whole lines. */
+    /* Long text, such as a hang report with stacks, is split into several notices at line
+     * breaks. */
     do {
         text_copy(notice.text, sizeof(notice.text), text);
         char *last_break = strrchr(notice.text, '\n');

@@ -1,4 +1,5 @@
-/* Puts the node's samples into batches, as the rows of one process that stands for the host. */
+/* Runs the sampler, and adds its samples to batches as the events of a pseudo-process that stands
+ * for the host. Only the node agent's main thread calls these functions. */
 #ifndef AGENT_NODE_HOST_SAMPLES_H
 #define AGENT_NODE_HOST_SAMPLES_H
 
@@ -10,11 +11,11 @@ struct host_samples {
     Ct__Process process;
 };
 
-/* Both do nothing if it is so already. */
+/* Starting or stopping twice does nothing. `in_daemon` is as in sampler_start(). */
 void host_samples_start(struct host_samples *samples, bool in_daemon);
 void host_samples_stop(struct host_samples *samples);
 
-/* Once for each draft, which borrows from `samples` until it is finished. */
+/* Call it once for each batch, which borrows from `samples` until it is finished. */
 void host_samples_collect(struct host_samples *samples, struct batch_builder *batch);
 
 #endif

@@ -10,8 +10,9 @@
 #include "base/log.h"
 #include "base/text.h"
 
-/* Each waking takes a core from the job. So once no process has come or gone for a while, and all
- * rings are large, they are drained less often. The default size fills in 60 ms at 500 MB/s. */
+/* Each wake-up takes a core from the job. So the rings are drained less often once no process has
+ * started or ended for a while, provided that all rings are large. The default size fills in 60 ms
+ * at 500 MB/s. */
 #define DRAIN_EVERY_MS 10
 #define SETTLED_DRAIN_EVERY_MS 40
 #define SETTLED_AFTER_NS (250 * NS_PER_MS)
@@ -21,25 +22,25 @@
 /* How long processes that outlive their command are still traced. */
 #define LINGER_NS NS_PER_S
 
-/* How long the end waits for pings once the collector is found. */
+/* How long to wait for the final pings, once connected to the collector. */
 #define PING_WAIT_NS (3 * NS_PER_S)
 
-/* How long a running job has no collector before the user hears of it. */
+/* How long a running job may be without a collector before the user is warned. */
 #define WARN_AFTER_NS (15 * NS_PER_S)
 
 /* How long rank 0 waits for ranks that are still running. They may be waiting for it in turn, as in
  * a script that runs gpuagent twice. The node that ends last waits for the timeline in any case. */
 #define RANK_0_WAIT_NS (3 * NS_PER_S)
 
-/* How long an agent that makes way for another still delivers. */
+/* How long an agent goes on delivering after its daemon has left. */
 #define HANDING_OVER_NS (2 * NS_PER_S)
 
-/* The gpuagents that wait hear so often that this agent is not stuck. Once it has given up on a
- * collector, they stay a little longer, to hear where the events are kept. */
+/* Waiting gpuagents get a heartbeat this often. After the agent gives up on the collector they wait
+ * LAST_WORD_NS more, to print where the events are kept. */
 #define EXTEND_WAIT_EVERY_NS (250 * NS_PER_MS)
 #define LAST_WORD_NS (1500 * NS_PER_MS)
 
-/* How long the end waits at least for the uplink, which may be stuck in a call or a file. */
+/* The minimum wait for the uplink to stop. It may be stuck in an RPC or in file I/O. */
 #define UPLINK_STOP_NS (500 * NS_PER_MS)
 
 enum agent_phase {
@@ -66,12 +67,12 @@ struct node_agent {
     int64_t patience_ns;
     enum agent_phase phase;
     int64_t phase_ns, flushed_ns, unsettled_ns, extended_ns;
-    int64_t removed_ns; /* when the directory was found emptied or removed; 0 while it is whole */
+    int64_t removed_ns; /* when the directory was found emptied or removed; otherwise 0 */
     size_t waiting_rings;
-    uint64_t announced; /* the batches that the uplink has been woken for */
-    int timelines;      /* that the waiting gpuagents have been let go for */
+    uint64_t announced; /* the last batch that the uplink was woken for */
+    int timelines;      /* finished timelines whose gpuagents have been released */
     bool reported_waiting;
-    size_t recalled_failures; /* of the guests', those that have released what was held back */
+    size_t recalled_failures; /* failures that have already recalled the held detail */
 };
 
 static void on_note(void *context, uint64_t launch, const char *text)
@@ -79,7 +80,8 @@ static void on_note(void *context, uint64_t launch, const char *text)
     struct node_agent *node = context;
     const struct client *rank_0 = clients_rank_0(&node->clients);
 
-    /* The other ranks' notes are gathered in the summary, instead of one line from each. */
+    /* Only rank 0's notes are printed at once. The others go into the final summary, to avoid a
+     * line from every rank. */
     if (!launch || (rank_0 && rank_0->launch.id == launch))
         clients_warn(&node->clients, text);
 }
@@ -114,6 +116,7 @@ static void announce_journal(void *context)
     clients_share_journal(&node->clients, &node->queue.journal, true);
 }
 
+/* Recreates the directory and the journal if something has emptied shared memory. */
 static void keep_directory(struct node_agent *node)
 {
     const char *directory = node->queue.rings.directory;
@@ -123,7 +126,7 @@ static void keep_directory(struct node_agent *node)
         node->removed_ns = 0;
     } else if (!node->removed_ns) {
         node->removed_ns = now_ns;
-        /* On which the gpuagents look for rings that have lost their names. */
+        /* This prompts the gpuagents to pass on the rings whose files were unlinked. */
         announce_journal(node);
     } else if (now_ns - node->removed_ns >= RENDEZVOUS_RESTORE_AFTER_NS) {
         node->removed_ns = now_ns;
@@ -149,7 +152,8 @@ static void flush(struct node_agent *node, Ct__Origin origin)
     node->flushed_ns = clock_now_ns();
 }
 
-/* Returns whether more is waiting. With the spool full, the rings fill and count what they drop. */
+/* Drains the rings, and spools a batch if one is due. Returns whether more is waiting. While the
+ * spool is full it does nothing, so the rings fill and count what they drop. */
 static bool drain(struct node_agent *node)
 {
     if (!spool_has_room(node->queue.spool) && node->phase != PHASE_LINGERING)
@@ -197,13 +201,13 @@ static void enter(struct node_agent *node, enum agent_phase phase)
     node->phase_ns = clock_now_ns();
 }
 
-/* For how long neither the collector nor this phase has shown progress. */
+/* The time since the collector last made progress, or since this phase began if that is later. */
 static int64_t silence_ns(const struct node_agent *node)
 {
     return clock_now_ns() - MAX(node->phase_ns, node->status.progress_ns);
 }
 
-/* How much longer it waits for a sign of progress, when that could be work on the timeline. */
+/* How much longer to wait for a silent collector, which may be busy writing the timeline. */
 static int64_t patience_left_ns(const struct node_agent *node)
 {
     int64_t patience_ns = MAX(node->patience_ns, RENDEZVOUS_LEAST_WAIT_NS);
@@ -224,17 +228,12 @@ static void extend_wait(void *context)
     clients_extend_wait(&node->clients, now_ns + patience_left_ns(node) + LAST_WORD_NS);
 }
 
-static bool has_timeline(const struct node_agent *node)
-{
-    return node->status.timelines > node->timelines;
-}
-
 /* The gpuagent that stays until the timeline is written, or NULL. */
 static struct client *timeline_waiter(const struct node_agent *node)
 {
     struct client *lowest = clients_lowest(&node->clients);
 
-    if (!lowest || node->status.runs_launcher || has_timeline(node))
+    if (!lowest || node->status.runs_launcher || node->status.timelines > node->timelines)
         return NULL;
     if (node->status.is_last)
         return lowest;
@@ -263,7 +262,8 @@ static void while_running(struct node_agent *node)
                      node->queue.batch.source.host);
         clients_warn(&node->clients, warning.message);
     }
-    /* Someone stays until the end: a scheduler may kill the agent when its last rank exits. */
+    /* One gpuagent stays until the end, since a scheduler may kill the agent when its last rank
+     * exits. */
     if (node->clients.daemon_left && !clients_are_running(&node->clients))
         enter(node, PHASE_HANDING_OVER);
     else if (clients_are_running(&node->clients))
@@ -307,7 +307,8 @@ static void while_delivering(struct node_agent *node)
 
 static bool while_lingering(struct node_agent *node)
 {
-    /* A daemon tells by the rings' names that the job has ended, and they may have been removed. */
+    /* Under a daemon, never abandon live rings. It takes the job for ended when the ring files are
+     * gone, and something else may have removed them. */
     if (clock_now_ns() - node->phase_ns > LINGER_NS && !node->queue.rings.under_daemon) {
         RING_SET_EACH (ring, &node->queue.rings)
             ring_reader_abandon(ring->reader);
@@ -325,7 +326,7 @@ static bool while_lingering(struct node_agent *node)
     return true;
 }
 
-/* Returns whether there is work without waiting. */
+/* One round of the main loop. Returns true if the next should follow without waiting. */
 static bool step(struct node_agent *node)
 {
     bool busy = false;
@@ -445,7 +446,8 @@ static void prepare_process(int listener)
     fcntl(listener, F_SETFD, FD_CLOEXEC);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    /* A scheduler signals every process of a job. The commands' ends are still to be recorded. */
+    /* A scheduler signals every process of a job. The agent must survive to record how the commands
+     * ended. */
     signal(SIGUSR1, SIG_IGN);
     signal(SIGUSR2, SIG_IGN);
     signal(SIGHUP, SIG_IGN);

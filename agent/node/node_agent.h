@@ -1,9 +1,11 @@
-/* The node agent: one process for each job on a node. It drains the rings into the spool for as
- * long as a command runs, sees the spool delivered, and removes every trace of itself. */
+/* The node agent: one background process for each job on each node, which the job's first gpuagent
+ * there starts. It drains the rings into the spool while any command runs, waits until the
+ * collector has the spool, and then removes its files and exits. */
 #ifndef AGENT_NODE_NODE_AGENT_H
 #define AGENT_NODE_NODE_AGENT_H
 
-/* `listener` is the socket in `directory` at which gpuagents join. Returns the exit status. */
+/* The agent's main loop. `directory` holds the rings, and `listener` is the socket to which
+ * gpuagents connect. Returns the exit status. */
 int node_agent_run(const char *job, const char *directory, int listener);
 
 #endif

@@ -8,7 +8,8 @@
 #define PATIENCE_NS (20 * NS_PER_S)
 #define MAX_TEXT_BYTES 16384
 
-/* A rank's own process is older than its loader's workers. */
+/* Finds a rank's main process: the oldest live one, since data loader workers start later. A
+ * process without a rank stands for rank 0 only if there is no better one. */
 static const struct ring_reader *find_rank(const struct ring_set *rings, uint32_t rank)
 {
     const struct ring_reader *oldest = NULL;
@@ -27,36 +28,27 @@ static const struct ring_reader *find_rank(const struct ring_set *rings, uint32_
     return oldest;
 }
 
-static int start_dump(struct python_stacks *stacks, struct stack_dump dump)
+static void start_dump(struct python_stacks *stacks, struct stack_dump dump, bool pid_is_local,
+                       struct batch_builder *batch)
 {
     struct path pid = path_format("%u", dump.stack.pid);
     /* --nonblocking does not pause the process, which might otherwise never be resumed. */
     const char *command[] = {"py-spy", "dump", "--nonblocking", "--pid", pid.text, NULL};
-
-    if (!ARRAY_RESERVE(stacks->dumps, 1))
-        return -ENOMEM;
-
-    int rc = subprocess_start_program(&dump.process, command);
-
-    if (rc == 0)
-        stacks->dumps.items[stacks->dumps.count++] = dump;
-    return rc;
-}
-
-static void ask_one(struct python_stacks *stacks, struct stack_dump dump, bool pid_is_local,
-                    struct batch_builder *batch)
-{
-    int rc = pid_is_local ? start_dump(stacks, dump) : -ESRCH;
     struct error problem;
+    int rc = -ENOMEM;
 
-    if (rc == 0)
+    if (pid_is_local && ARRAY_RESERVE(stacks->dumps, 1))
+        rc = subprocess_start_program(&dump.process, command);
+    if (rc == 0) {
+        stacks->dumps.items[stacks->dumps.count++] = dump;
         return;
-    if (rc == -ENOENT)
+    }
+    if (!pid_is_local)
+        error_format(&problem, "it runs in another container; run 'py-spy dump --pid %s' there",
+                     pid.text);
+    else if (rc == -ENOENT)
         error_format(&problem, "py-spy is not on the PATH of %s; 'pip install py-spy' adds it",
                      batch->source.host);
-    else if (!pid_is_local)
-        error_format(&problem, "it runs in another container; run 'py-spy dump --pid %u' there",
-                     dump.stack.pid);
     else
         error_format(&problem, "cannot run py-spy: %s", strerror(-rc));
     dump.stack.problem = problem.message;
@@ -75,11 +67,11 @@ void python_stacks_ask(struct python_stacks *stacks, const struct stack_request 
         dump.stack.request = request->number;
         dump.stack.rank = request->ranks[i];
         dump.stack.pid = ring_reader_process(reader)->pid;
-        ask_one(stacks, dump, ring_reader_pid_is_local(reader), batch);
+        start_dump(stacks, dump, ring_reader_pid_is_local(reader), batch);
     }
 }
 
-/* Its first lines give the command line, which is no part of a trace. */
+/* Skips py-spy's first lines. They show the command line, which a trace must not contain. */
 static char *past_command_line(char *text)
 {
     char *version = strstr(text, "\nPython v");

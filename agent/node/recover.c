@@ -16,7 +16,7 @@ struct recovery {
     struct journal journal;
     struct segment_writer *writer;
     struct batch_builder batch;
-    struct clock_pair stamp; /* the last moment that anything tells of */
+    struct clock_pair stamp; /* the latest time seen in the journal or in any event */
     struct buffer bytes;
 };
 
@@ -36,7 +36,8 @@ static int copy_spool(struct recovery *r, struct error *err)
     struct batch_reader files = {0};
     int rc = 0;
 
-    /* If the rings were brought here alone, the numbers tell what is missing. */
+    /* The spool is missing if only the rings were copied to this host. The batch numbers then show
+     * the loss. */
     if (file_exists(r->journal.page.spool.text))
         rc = batch_reader_add(&files, r->journal.page.spool.text, err);
     if (rc == 0)
@@ -110,7 +111,8 @@ static int copy_rings(struct recovery *r, const char *directory, uint64_t spoole
     return rc;
 }
 
-/* The journal is open. */
+/* Writes the old spool, the held detail and the rings into a new spool. The journal must be
+ * open. */
 static int copy(struct recovery *r, const char *directory, const char *spool, struct error *err)
 {
     int rc = batch_builder_init(&r->batch, "", err);
@@ -136,7 +138,8 @@ static int copy(struct recovery *r, const char *directory, const char *spool, st
     return rc;
 }
 
-/* The journal is open. */
+/* Copies into a spool in the working directory, and then removes the originals. The journal must be
+ * open. */
 static int move(struct recovery *r, const char *directory, struct error *err)
 {
     const struct journal_page *page = &r->journal.page;

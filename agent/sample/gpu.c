@@ -30,7 +30,8 @@ static unsigned read_field(nvml_device device, unsigned id, unsigned scope, uint
     return field.type >= ML_TYPE_UINT && field.type <= ML_TYPE_ULONG_LONG ? ML_OK : ML_UNSUPPORTED;
 }
 
-/* On GPUs after the A100, the plain call gives the mean of the last second. */
+/* Prefers the instantaneous field: on GPUs after the A100, nvmlDeviceGetPowerUsage() gives a
+ * one-second average. */
 static unsigned read_power(nvml_device device, unsigned which, uint64_t values[MAX_TRACKS])
 {
     unsigned milliwatts = 0, result = read_field(device, which, 0, values);
@@ -63,7 +64,8 @@ static unsigned read_utilisation(nvml_device device, unsigned which, uint64_t va
     return result;
 }
 
-/* The first version, which is all that an old driver has, adds what the driver reserves. */
+/* Prefers the v2 call. The original, which is all that an old driver has, includes memory that the
+ * driver reserves. */
 static unsigned read_memory(nvml_device device, unsigned which, uint64_t values[MAX_TRACKS])
 {
     struct nvml_memory_v2 bytes = {.version = ML_MEMORY_V2};
@@ -121,7 +123,7 @@ static const struct gpu_reading {
     unsigned which;
     enum series_kind kind;
     double per_unit;
-    unsigned every; /* rounds */
+    unsigned every; /* read it once in this many rounds */
     const char *tracks[MAX_TRACKS];
 } readings[] = {
     {read_power, ML_POWER_NOW, SERIES_LEVEL, 1e3, 1, {"power (W)"}},
@@ -198,7 +200,8 @@ static bool take_reading(struct sampled_gpu *gpu, size_t row)
     uint64_t values[MAX_TRACKS] = {0};
     unsigned result = reading->read(gpu->device, reading->which, values);
     int64_t time_ns = clock_now_ns();
-    /* The arguments are constant, so a bad one is a field or scope that this driver lacks. */
+    /* The arguments are constants, so "invalid argument" means that this driver lacks the field or
+     * scope. */
     bool unsupported =
         result == ML_UNSUPPORTED || result == ML_NO_FUNCTION || result == ML_BAD_ARGUMENT;
 
@@ -244,7 +247,7 @@ void gpu_sample(struct worker *worker, unsigned in_daemon)
                  "keep the driver ready, and " NVML_STALL_REMEDY);
     int rc = nvml_open(&count, &err);
 
-    /* A gpuagent that launches the job says itself that there is no driver. */
+    /* Only a daemon reports a missing driver here. A launching gpuagent has already done so. */
     if (rc == -ENODEV && in_daemon)
         worker_note(worker, "no GPU samples: %s; " NVML_DAEMON_REMEDY,
                     nvml_is_installed() ? "NVML finds no driver" : "cannot load NVML");

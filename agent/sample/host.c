@@ -7,7 +7,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 
-/* The columns of /proc/stat. Those for guests follow, and are part of the first two already. */
+/* The columns of /proc/stat. The later ones, for virtual machines, are already included in the
+ * first two. */
 enum {
     COLUMN_IDLE = 3,
     COLUMN_IOWAIT = 4,
@@ -66,7 +67,7 @@ static void sample_memory(struct worker *worker, struct series *memory)
         return;
     int64_t total = kibibytes(text, "MemTotal:"), available = kibibytes(text, "MemAvailable:");
 
-    /* In whole MB, or the value would never repeat. */
+    /* Rounded to MB, or the value would never repeat and every sample would be stored. */
     if (available >= 0 && total >= available)
         series_add(memory, worker, clock_now_ns(), (uint64_t)(total - available) * 1024 / 1000000);
 }

@@ -20,7 +20,7 @@ struct port_counter {
     const char *what;
     enum series_kind kind;
     double per_unit;
-    unsigned every;        /* rounds */
+    unsigned every;        /* read it once in this many rounds */
     const char *files[12]; /* those that exist are summed */
 };
 
@@ -31,11 +31,11 @@ struct counter_folder {
 
 struct port_family {
     const char *pattern; /* of the ports' directories, below sysfs */
-    /* Ports of the highest priority are sampled, unless that is 0. */
+    /* Only the ports with the highest priority are sampled, and none with priority 0. */
     int (*priority)(const char *directory);
     struct path (*name)(const char *directory);
     const char *remedy;               /* for a port without counters, if that deserves a note */
-    struct counter_folder folders[2]; /* a port's is the first that counts its received bytes */
+    struct counter_folder folders[2]; /* a port uses the first that has its received bytes */
 };
 
 struct sampled_port {
@@ -54,8 +54,8 @@ static bool read_number(const char *path, uint64_t *number)
     return end != text;
 }
 
-/* A host of containers has hundreds of virtual interfaces, whose traffic its real ones show again.
- * Inside a container there are only virtual ones. */
+/* Prefers physical interfaces. A container host has hundreds of virtual ones, whose traffic also
+ * passes the physical ones. Inside a container there are only virtual ones. */
 static int ethernet_priority(const char *directory)
 {
     char state[16] = "";
@@ -126,7 +126,8 @@ static const struct port_family infiniband = {
                   "local_link_integrity_errors", "excessive_buffer_overrun_errors"}},
             },
         },
-    /* A driver that answers no management datagrams has only its own. These names are EFA's. */
+    /* A driver without InfiniBand management support has only its own counters. These names are AWS
+     * EFA's. */
     .folders[1] =
         {
             "hw_counters",
@@ -221,7 +222,8 @@ static size_t choose_ports(const struct port_family *family, const glob_t *found
     return count;
 }
 
-/* Leaves one note for all of them, and returns how many ports remain. */
+/* Removes the ports that have no counters, with one note for all of them. Returns how many
+ * remain. */
 static size_t drop_uncounted(struct worker *worker, const struct port_family *family,
                              struct sampled_port *ports, size_t count)
 {

@@ -1,6 +1,6 @@
-/* NVIDIA's management library, loaded at run time. It comes with the driver while its header does
- * not, so what is used is declared here. tests/fakes/nvml/declarations.c compares that with nvml.h.
- */
+/* NVIDIA's management library (NVML), loaded at run time. The driver includes the library but not
+ * its header, so the parts that we use are declared here. tests/fakes/nvml/declarations.c checks
+ * them against nvml.h. */
 #ifndef AGENT_SAMPLE_NVML_H
 #define AGENT_SAMPLE_NVML_H
 
@@ -103,7 +103,7 @@ extern struct nvml_library nvml_functions;
 
 #define NVML_STALL_REMEDY "check that nvidia-smi answers, and look for Xid errors in `dmesg`"
 
-/* What a daemon lacks if it has no NVML, or NVML finds no driver. */
+/* The remedy for a daemon that has no NVML, or whose NVML finds no driver. */
 #define NVML_DAEMON_REMEDY                                                                       \
     "give the daemon's container NVIDIA's runtime (the chart's agent.runtimeClassName), or the " \
     "driver's libraries and devices (agent.driverLibraries and agent.privileged)"
@@ -111,8 +111,8 @@ extern struct nvml_library nvml_functions;
 /* Whether the library can be loaded. It does not call the driver, and so cannot hang. */
 bool nvml_is_installed(void);
 
-/* Loads and starts NVML for good, which can take seconds. -ENODEV means that the host has no
- * NVIDIA driver. Any thread may call it, any number of times. */
+/* Loads and initialises NVML, which can take seconds, and never shuts it down. -ENODEV means that
+ * the host has no NVIDIA driver. Any thread may call it, any number of times. */
 int nvml_open(unsigned *gpu_count, struct error *err);
 
 /* Returns 0 for success. Otherwise sets "CAUSE (NVML gave CODE); REMEDY" and returns -EIO. */

@@ -4,7 +4,8 @@
 
 #include "base/clock.h"
 
-/* So that a track lasts about as long as its job, and any stretch of a store has every track. */
+/* Repeat an unchanged value, so that a track spans its whole job and every part of a store has
+ * every track. */
 #define REPEAT_AFTER_NS (2 * NS_PER_S)
 
 struct series series_make(const char *subject, const char *what, enum series_kind kind,

@@ -31,7 +31,7 @@ struct worker {
     worker_main *run;
     unsigned argument;
     int64_t round_ns;   /* when the current round was due, on CLOCK_MONOTONIC */
-    int64_t overdue_ns; /* under the lock, like the note; 0 unless it is watched */
+    int64_t overdue_ns; /* the watchdog's deadline, or 0; under the lock, like its note */
     char overdue_note[NOTE_BYTES];
 };
 
@@ -203,7 +203,8 @@ bool worker_sleep(struct worker *worker)
     struct sampler_threads *pool = worker->pool;
     int64_t now_ns = monotonic_ns();
 
-    /* A slow round is not caught up with: that would keep a slow driver busy all the time. */
+    /* After a slow round, do not try to catch up: that would keep a slow driver busy all the
+     * time. */
     worker->round_ns += pool->period_ns;
     if (worker->round_ns < now_ns + pool->period_ns / 4)
         worker->round_ns = now_ns + pool->period_ns;

@@ -1,5 +1,6 @@
-/* The sampling threads, and the queue between them and the node agent. No lock is held during a
- * reading, and the last thread to leave frees the crew, so nobody ever depends on a stuck one. */
+/* The pool of sampling threads, and the queue that carries their samples to the node agent. No lock
+ * is held during a reading, and the last thread to leave frees the pool, so a thread that is stuck
+ * in a driver never blocks another. */
 #ifndef AGENT_SAMPLE_THREADS_H
 #define AGENT_SAMPLE_THREADS_H
 
@@ -21,20 +22,24 @@ struct sample_sink {
 
 struct sampler_threads;
 
-/* One thread of a crew. Only that thread uses it. */
+/* One thread of the pool. Only that thread may pass it to the worker_ functions. */
 struct worker;
 
 typedef void worker_main(struct worker *worker, unsigned argument);
 
-/* NULL when out of memory. */
+/* Creates an empty pool, whose threads take a round of readings every period_ns. NULL when out of
+ * memory. */
 struct sampler_threads *sampler_threads_create(int64_t period_ns);
 
-/* Asks the threads to end, and waits a moment for that. Accepts NULL. */
+/* Asks the threads to end, waits up to 100 ms for that, and gives up the pool. A stuck thread is
+ * left behind, and cleans up if it returns. Accepts NULL. */
 void sampler_threads_dismiss(struct sampler_threads *pool);
 
 /* Starts a thread. A worker may call this too. */
 bool sampler_threads_add(struct sampler_threads *pool, worker_main *run, unsigned argument);
 
+/* Passes the queued samples and notes to the sink, without waiting for a reading. If it is not
+ * called often enough, the queue fills and drops samples, which a note reports. */
 void sampler_threads_collect(struct sampler_threads *pool, const struct sample_sink *sink);
 
 struct sampler_threads *worker_pool(const struct worker *worker);
@@ -42,13 +47,13 @@ struct sampler_threads *worker_pool(const struct worker *worker);
 /* Sleeps until the next round. False once the worker is to end. */
 bool worker_sleep(struct worker *worker);
 
-/* False if the queue is full. */
+/* Queues a sample. False if the queue is full. */
 bool worker_put(struct worker *worker, const char *name, int64_t time_ns, double value);
 
-/* A text that was noted before is passed over. */
+/* Queues a note for the user, unless the same text was queued before. */
 void worker_note(struct worker *worker, const char *format, ...) PRINTF_LIKE(2);
 
-/* Has `note` made if the worker neither rests nor ends within limit_ns. */
+/* Sets a watchdog: `note` is queued if the worker neither sleeps nor ends within limit_ns. */
 void worker_watch(struct worker *worker, int64_t limit_ns, const char *note);
 
 #endif

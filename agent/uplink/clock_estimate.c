@@ -1,5 +1,6 @@
 #include "agent/uplink/clock_estimate.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/array.h"
@@ -21,7 +22,8 @@ static struct offset_estimate most_precise(const struct offset_estimate *items, 
     return best;
 }
 
-/* Between the sharpest pings of the two chunks that measure it best. */
+/* Takes the most precise ping of each chunk, and measures the drift between the two of those that
+ * give the smallest error. */
 static struct drift_estimate measure_drift(const struct recent_pings *recent)
 {
     struct offset_estimate picks[RECENT_PINGS / CHUNK_PINGS];
@@ -47,6 +49,8 @@ struct offset_estimate recent_pings_estimate(const struct recent_pings *recent, 
 {
     struct drift_estimate drift = measure_drift(recent);
     struct offset_estimate best = {now_ns, 0, INT64_MAX};
+
+    assert(recent->count > 0);
 
     for (const struct offset_estimate *s = recent->items; s < recent->items + recent->count; s++) {
         int64_t age_ns = now_ns - s->time_ns;

@@ -1,4 +1,6 @@
-/* The collector's clock as the latest pings show it, for use while the job runs. */
+/* A running estimate of the offset between the collector's clock and ours, from the latest pings.
+ * It places capture windows while the job runs; traces are aligned later, from all pings
+ * (merge/clock/). The caller does any locking. */
 #ifndef AGENT_UPLINK_CLOCK_ESTIMATE_H
 #define AGENT_UPLINK_CLOCK_ESTIMATE_H
 
@@ -16,10 +18,11 @@ struct recent_pings {
     size_t count;
 };
 
-/* A ping that contradicts the others replaces them, since a clock has stepped. */
+/* Adds a ping. If it contradicts the earlier ones, a clock has stepped, and they are discarded. */
 void recent_pings_add(struct recent_pings *recent, const struct ping *ping);
 
-/* The collector's clock minus ours at our now_ns. Needs a ping. */
+/* Estimates the collector's clock minus ours at now_ns on our clock. There must be at least one
+ * ping. */
 struct offset_estimate recent_pings_estimate(const struct recent_pings *recent, int64_t now_ns);
 
 #endif

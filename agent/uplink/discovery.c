@@ -6,7 +6,8 @@
 #include "base/process/child.h"
 #include "proto/shards.h"
 
-/* Short at first, since one of several addresses may swallow packets; longer for a busy network. */
+/* The first try is short, since one of several addresses may silently drop packets. Later tries are
+ * longer, for a busy network. */
 #define FIRST_TIMEOUT_MS 2000
 #define LONGEST_TIMEOUT_MS 8000
 
@@ -74,8 +75,8 @@ static int greet(const struct discovery *search, const struct contact *contact,
     return rc;
 }
 
-/* Notes what a welcome says of shards. False, with the connection closed, if the node belongs to
- * another. */
+/* Records the shard addresses in a Welcome. If this node belongs to another shard, closes the
+ * connection and returns false. */
 static bool is_own_collector(struct discovery *search, struct contact asked,
                              struct connection *connection)
 {
@@ -96,14 +97,15 @@ static int try_own_shard(struct discovery *search, struct connection *connection
     int rc = greet(search, &own, connection, err);
 
     if (rc == 0 && !is_own_collector(search, own, connection))
-        rc = error_set(err, -EAGAIN,
-                       "the shard at %s sends this node on to another; give all shards the same "
-                       "--shards",
-                       own.addresses);
+        rc = error_set(
+            err, -EAGAIN,
+            "the shard at %s redirects this node to yet another; give all shards the same "
+            "--shards",
+            own.addresses);
     return rc;
 }
 
-/* Any shard will do for finding the node's own. */
+/* Connects to a collector. If that is another node's shard, follows it to this node's own. */
 static int try_contact(struct discovery *search, const struct contact *contact,
                        struct connection *connection, struct error *err)
 {
@@ -114,9 +116,10 @@ static int try_contact(struct discovery *search, const struct contact *contact,
     return try_own_shard(search, connection, err);
 }
 
-/* A refused token may come from whoever has the port of a stale file, so it is never final. Other
- * TLS settings or another version are, or the job would get a second collector in silence. True
- * if there is no more to try, with the result in *rc. */
+/* Tries one contact file. Returns true if the search is over, with its result in *rc.
+ *
+ * A refused token never ends the search, since the file may be stale and its port reused.
+ * Incompatible TLS settings or versions do, or the job would silently get a second collector. */
 static bool try_file(struct discovery *search, struct contact_search *files,
                      struct connection *connection, int *rc, struct error *err)
 {
@@ -133,7 +136,8 @@ static bool try_file(struct discovery *search, struct contact_search *files,
     files->tries_same_name = true;
     if (*rc == -ENOTSUP)
         error_format(err, "%s, or remove %s if its collector has ended", err->message, path);
-    /* Its collector lives, so the network is cut, and a second one would split the job. */
+    /* The lock shows that its collector is alive but unreachable. Starting a second would split the
+     * job. */
     if (*rc < 0 && *rc != -EBUSY && *rc != -EACCES && file_is_locked(path))
         search->sees_collector = true;
     return *rc == 0 || *rc == -ENOTSUP || search->own_shard.addresses[0];
@@ -187,7 +191,7 @@ static int try_each(struct discovery *search, const struct destination *destinat
                                    .timeline = destination->timeline.text};
     int rc = 0;
 
-    /* The one that named it may be down by now. */
+    /* Go straight to our own shard, since the one that redirected us may be down by now. */
     if (search->own_shard.addresses[0] && try_own_shard(search, connection, err) == 0)
         return 0;
     if (destination->given.addresses[0] && !search->given_is_busy) {
@@ -196,7 +200,8 @@ static int try_each(struct discovery *search, const struct destination *destinat
             return rc;
         search->given_is_busy = true;
         if (destination->may_start_collector)
-            buffer_printf(&search->said, "warning: %s, so this one gets its own\n", err->message);
+            buffer_printf(&search->said, "warning: %s, so this job starts its own collector\n",
+                          err->message);
     }
     error_format(err,
                  "no collector has left a contact file in %s; without a shared directory, start "

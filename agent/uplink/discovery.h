@@ -1,6 +1,7 @@
-/* Finds the job's collector, or on rank 0's node starts one. It tries, in order: the collector that
- * the user named, the job's own contact file (here, or beside the timeline), and the contact file
- * for any job. */
+/* Finds the job's collector for a node agent, or on rank 0's node starts one. It tries the
+ * collector that the user named, then the contact files in the order of proto/locate.h, and starts
+ * a collector only if none takes the job. With shards, it follows the redirection to this node's
+ * own. Blocks; only the uplink's thread calls it. */
 #ifndef AGENT_UPLINK_DISCOVERY_H
 #define AGENT_UPLINK_DISCOVERY_H
 
@@ -8,7 +9,7 @@
 #include "proto/rpc_client.h"
 #include "store/batch.h"
 
-/* A collector that has accepted the job. */
+/* A connection to a collector that has accepted the job. All zeroes is closed. */
 struct connection {
     struct rpc_channel *channel;
     struct endpoint endpoint;
@@ -17,30 +18,34 @@ struct connection {
 
 void connection_close(struct connection *connection);
 
-/* What a node says of its commands. */
+/* The claims of this node's commands, by which the collector tells apart jobs of one name. */
 struct node_claims {
     struct run_claim items[CLAIMS_PER_NODE];
     size_t count;
-    int64_t since_ns; /* when the first came */
+    int64_t since_ns; /* when the first command started */
 };
 
 /* Set `source` and keep `claims` up to date; the rest starts as zeroes. */
 struct discovery {
     const struct batch_source *source;
     struct node_claims claims;
+    /* Consecutive timeouts, each of which lengthens the next try. */
     int rounds;
+    /* The job has had a collector, so no second one may be started. */
     bool found_before;
     bool warned_of_distrust;
+    /* The collector that the user named serves another job. */
     bool given_is_busy;
-    bool sees_collector; /* through a contact file, without reaching it */
+    bool sees_collector; /* a contact file shows a live collector that we cannot reach */
     bool tried_starting;
     int started_pid; /* of the collector that it started, for the caller to reap */
     struct contact started;
     struct contact own_shard, first_shard; /* no addresses until a shard has answered */
-    struct buffer said; /* lines for the user from that collector's start; the caller empties it */
+    struct buffer said;                    /* messages for the user; the caller empties it */
 };
 
-/* Tries each way once. -EACCES and -ENOTSUP mean that trying again will not help. */
+/* Makes one attempt at each way of finding a collector. On success the caller closes `connection`.
+ * After -EACCES or -ENOTSUP, trying again will not help. */
 int discovery_connect(struct discovery *search, const struct destination *destination,
                       struct connection *connection, struct error *err);
 

@@ -14,7 +14,7 @@
 #define UDP_RETRY_NS (5 * NS_PER_S)
 #define SHARD_RETRY_NS (500 * NS_PER_MS)
 #define UDP_PATIENCE 3    /* unanswered pings in a row */
-#define CALLS_PER_ROUND 4 /* their delay varies far more than UDP's */
+#define CALLS_PER_ROUND 4 /* over gRPC, whose delay varies far more than UDP's */
 
 /* Uncollected pings to one collector's clock. */
 struct ping_series {
@@ -24,11 +24,10 @@ struct ping_series {
 
 struct pinger {
     pthread_mutex_t lock;
-    pthread_cond_t changed; /* it is to stop or to hurry */
+    pthread_cond_t changed; /* the thread must stop, or start a burst */
     pthread_t thread;
-    bool running;              /* only the owner's */
-    struct ping_target target; /* the thread's, while that runs */
-    struct contact followed;
+    bool running;              /* used only by the owner */
+    struct ping_target target; /* only the thread changes it while that runs */
 
     /* Under the lock. */
     bool stopping;
@@ -156,7 +155,7 @@ static void close_udp(struct udp *udp)
     *udp = (struct udp){.fd = -1};
 }
 
-/* Takes up the target, if that is another than before. */
+/* Opens a new UDP socket if the target has changed. */
 static void retarget(struct pinger *pinger, struct udp *udp)
 {
     const struct ping_target *target = &pinger->target;
@@ -172,10 +171,11 @@ static void retarget(struct pinger *pinger, struct udp *udp)
             ping_socket(&(struct endpoint){.any.sa_family = to.any.sa_family, .size = to.size});
 }
 
+/* Records which clock is being pinged. Returns true if it is our own, which needs no pings. */
 static bool set_reference(struct pinger *pinger, uint64_t reference, uint64_t own)
 {
     pthread_mutex_lock(&pinger->lock);
-    /* Another clock's drift is measured afresh, back to the last ping to the one before. */
+    /* A new clock's drift must be measured again, back to the last ping to the old one. */
     if (reference != pinger->reference && pinger->first_ns) {
         pinger->recent.count = 0;
         pinger->created_ns = pinger->last_ns;
@@ -197,7 +197,7 @@ static void sleep_unless_stopped(struct pinger *pinger, int64_t duration_ns)
     pthread_mutex_unlock(&pinger->lock);
 }
 
-/* The first shard has thousands of nodes, so a call is made to it only when UDP keeps failing. */
+/* The first shard serves thousands of nodes, so use gRPC only when UDP keeps failing. */
 static void ping_once(struct pinger *pinger, struct udp *udp, uint64_t own_clock)
 {
     struct ping_target *target = &pinger->target;
@@ -253,7 +253,6 @@ static void start_thread(struct pinger *pinger)
 void pinger_start(struct pinger *pinger, const struct connection *connection)
 {
     pinger_stop(pinger);
-    pinger->followed = (struct contact){0};
     ping_target_of_connection(&pinger->target, connection);
     if (!set_reference(pinger, pinger->target.clock, clock_identity()))
         start_thread(pinger);
@@ -261,10 +260,9 @@ void pinger_start(struct pinger *pinger, const struct connection *connection)
 
 void pinger_follow(struct pinger *pinger, const struct contact *first_shard)
 {
-    if (pinger->running && !strcmp(pinger->followed.addresses, first_shard->addresses))
+    if (pinger->running && !strcmp(pinger->target.first_shard.addresses, first_shard->addresses))
         return;
     pinger_stop(pinger);
-    pinger->followed = *first_shard;
     ping_target_of_shard(&pinger->target, first_shard);
     start_thread(pinger);
 }
@@ -288,8 +286,8 @@ bool pinger_covers(struct pinger *pinger, int64_t time_ns)
         pthread_cond_signal(&pinger->changed);
     }
     pinger->wanted_ns = time_ns;
-    /* The time before the first ping is extrapolated, which needs a long enough measure of drift.
-     */
+    /* Times before the first ping are extrapolated, so the drift must have been measured for long
+     * enough. */
     int64_t needed_ns = MIN((pinger->first_ns - pinger->created_ns) / 2, NS_PER_S);
     bool covers = pinger->same_clock || (pinger->after_wanted >= BURST_PINGS &&
                                          pinger->last_ns - pinger->first_ns >= needed_ns);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 
-/* It is woken for whatever there is to do, and looks by itself only for a stall. */
+/* The thread is woken whenever there is work. This timeout only serves to detect a stall. */
 #define POLL_MS 1000
 #define FIRST_RETRY_NS (10 * NS_PER_MS)
 #define LONGEST_RETRY_NS (500 * NS_PER_MS)
@@ -13,7 +13,8 @@
 /* A connection that acknowledges nothing for this long is replaced. */
 #define STALL_NS (30 * NS_PER_S)
 
-/* Time for a node's other ranks to start, where only the ranks tell its job from another. */
+/* When only its ranks distinguish a job from another, wait this long for the node's other ranks to
+ * start. */
 #define GATHER_CLAIMS_NS (500 * NS_PER_MS)
 
 struct uplink {
@@ -21,9 +22,9 @@ struct uplink {
     struct discovery search;
     struct spool *spool;
     struct pinger *pinger;
-    atomic_bool stopping;
+    atomic_bool stopping; /* set by uplink_stop(), in the default order; publishes nothing else */
 
-    pthread_mutex_t lock;      /* for the rest */
+    pthread_mutex_t lock;      /* guards the rest */
     struct rpc_stream *stream; /* to be woken, or NULL */
     bool has_destination;
     struct destination destination;
@@ -41,12 +42,6 @@ struct upload {
     Ct__Stage stage;
     bool closed_when_idle, lingers;
 };
-
-/* Relaxed: the flag publishes nothing, and uplink_stop() wakes the thread after it has set it. */
-static bool is_stopping(struct uplink *uplink)
-{
-    return atomic_load_explicit(&uplink->stopping, memory_order_relaxed);
-}
 
 static void set_stream(struct uplink *uplink, struct rpc_stream *stream)
 {
@@ -125,7 +120,9 @@ static int send_next(struct uplink *uplink, struct upload *upload, struct error 
     return 0;
 }
 
-/* Returns 1 if the run has been closed with all that belongs to it. */
+/* Uploads until the collector finishes, the connection fails or we must stop. Returns 1 if the
+ * collector closed the run after our last batch, 0 if it will take no more, or an error. It always
+ * sets `err`. */
 static int stream_spool(struct uplink *uplink, const struct connection *connection,
                         struct error *err)
 {
@@ -139,7 +136,7 @@ static int stream_spool(struct uplink *uplink, const struct connection *connecti
 
     set_stream(uplink, upload.stream);
     spool_release(uplink->spool, upload.durable);
-    while (rc == 0 && upload.stage != CT__STAGE__STAGE_FINISHED && !is_stopping(uplink)) {
+    while (rc == 0 && upload.stage != CT__STAGE__STAGE_FINISHED && !uplink->stopping) {
         rc = send_next(uplink, &upload, err);
         if (rc == 0 && (rc = rpc_stream_poll(upload.stream, POLL_MS, &upload.bytes, err)) > 0)
             rc = take_ack(uplink, &upload, err);
@@ -158,7 +155,7 @@ static int stream_spool(struct uplink *uplink, const struct connection *connecti
     return rc < 0 ? rc : upload.closed_when_idle;
 }
 
-/* `connection` is NULL when there is none, for the reason in `err`. */
+/* Updates the status. `connection` is NULL when there is none, for the reason in `err`. */
 static void publish(struct uplink *uplink, const struct connection *connection, bool gave_up,
                     const struct error *err)
 {
@@ -202,7 +199,7 @@ static bool awaits_claims(const struct node_claims *claims, int64_t patience_ns)
            clock_now_ns() - claims->since_ns < MIN(GATHER_CLAIMS_NS, patience_ns / 4);
 }
 
-/* Returns whether another try can help. */
+/* Connects and uploads once. Returns whether trying again can help. */
 static bool try_once(struct uplink *uplink)
 {
     struct destination destination;
@@ -214,7 +211,7 @@ static bool try_once(struct uplink *uplink)
     destination = uplink->destination;
     uplink->search.claims = uplink->claims;
     pthread_mutex_unlock(&uplink->lock);
-    /* After a closed run, only a further command needs a collector. */
+    /* After a closed run, look for a collector only once a new command has produced batches. */
     if (!has_destination || (uplink->status.timelines && spool_is_empty(uplink->spool)) ||
         awaits_claims(&uplink->search.claims, destination.patience_ns))
         return true;
@@ -245,8 +242,8 @@ static void *run(void *context)
     struct uplink *uplink = context;
     int64_t pause_ns = FIRST_RETRY_NS;
 
-    while (!is_stopping(uplink) && try_once(uplink)) {
-        for (int64_t slept_ns = 0; slept_ns < pause_ns && !is_stopping(uplink);
+    while (!uplink->stopping && try_once(uplink)) {
+        for (int64_t slept_ns = 0; slept_ns < pause_ns && !uplink->stopping;
              slept_ns += FIRST_RETRY_NS)
             clock_sleep_ns(FIRST_RETRY_NS);
         pause_ns = MIN(pause_ns + pause_ns / 8, LONGEST_RETRY_NS);
@@ -279,7 +276,7 @@ bool uplink_stop(struct uplink *uplink, int64_t wait_ns)
 
     if (!uplink)
         return true;
-    atomic_store_explicit(&uplink->stopping, true, memory_order_relaxed);
+    uplink->stopping = true;
     uplink_wake(uplink);
     /* Polled, since ThreadSanitizer does not know pthread_clockjoin_np(). */
     while (pthread_tryjoin_np(uplink->thread, NULL) != 0) {

@@ -132,7 +132,7 @@ static bool is_own_name(const char *host)
 enum nearness {
     ON_OUR_SUBNET,
     ELSEWHERE,
-    OUR_OWN, /* such as a container bridge, which has the same address on every node */
+    OUR_OWN, /* least likely: a container bridge has the same address on every node */
 };
 
 static enum nearness nearness_of(const struct endpoint *endpoint, const struct ifaddrs *interfaces)
@@ -174,8 +174,8 @@ static void order_by_nearness(struct endpoint *endpoints, size_t count)
 
 size_t address_resolve_list(const char *list, struct endpoint out[ADDRESS_MAX_COUNT])
 {
-    /* A list that a collector wrote has its numeric addresses too, so its name needs no look-up,
-     * which can take seconds on a node without a name server. */
+    /* A list written by a collector includes its numeric addresses, so try those alone first.
+     * Looking up a name can take seconds on a node without a name server. */
     int flags = strchr(list, ',') ? AI_NUMERICHOST : 0;
     struct address address;
     struct error ignored;

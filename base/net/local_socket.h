@@ -1,5 +1,6 @@
-/* Unix sockets with abstract names, which no cleaning of a directory removes, and descriptors sent
- * over them. Any user of the network namespace can reach such a socket.
+/* Unix sockets in the abstract namespace, and passing descriptors over them. Such a socket has no
+ * file, so cleaning a directory cannot remove it, but any user in the network namespace can reach
+ * it.
  *
  * Nothing here blocks or allocates, so the probe may call it. */
 #ifndef BASE_NET_LOCAL_SOCKET_H
@@ -26,7 +27,8 @@ int local_socket_bind(struct local_address local, int type);
 bool local_socket_send(int socket, const struct local_address *to, const void *bytes,
                        size_t size_bytes, int descriptor);
 
-/* Returns what recv() does. *descriptor becomes the one that came with the message, or -1. */
+/* Receives one message, and returns what recv() would. *descriptor is set to the descriptor that
+ * came with it, which the caller closes, or to -1. */
 ssize_t local_socket_receive(int socket, void *bytes, size_t capacity, int *descriptor);
 
 /* Whether the other end of a connection belongs to this process's user. */

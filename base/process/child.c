@@ -16,9 +16,9 @@
 
 #include "base/process/descriptor.h"
 
-/* A signal sent to our process group reaches the command by itself, and one sent to us alone must
- * be passed on, but the two look alike. The witness is an idle third member of the group: it has
- * the signal pending exactly when the group was meant. */
+/* A signal sent to our process group reaches the command directly, while one sent only to us must
+ * be forwarded, and the receiver cannot tell the two apart. So we keep an idle third process in the
+ * group, the witness. It has the signal pending exactly when the whole group was signalled. */
 struct child {
     pid_t pid;
     pid_t witness;
@@ -88,7 +88,7 @@ int child_check_command(const char *name, struct error *err)
     return rc < 0 ? describe_failure(name, rc, err) : 0;
 }
 
-/* Safe between fork and exec in a threaded program. */
+/* Closes every descriptor from `first` up. Safe between fork and exec in a threaded program. */
 static void close_from(int first)
 {
     struct rlimit limit = {.rlim_cur = 1024};
@@ -102,7 +102,8 @@ static void close_from(int first)
         close(fd);
 }
 
-/* Takes a name of its own, or `pkill gpuagent` would look like a signal to the whole group. */
+/* Renames the witness. Otherwise `pkill gpuagent` would hit it too, and look like a signal to the
+ * whole group. */
 static void disguise_witness(void)
 {
     static const char name[] = "signal-witness";
@@ -118,6 +119,7 @@ static void disguise_witness(void)
         memcpy(program_invocation_name, name, sizeof(name));
 }
 
+/* For each signal number that it reads, answers whether that signal is pending, and clears it. */
 static _Noreturn void run_witness(int fd)
 {
     int number;
@@ -255,7 +257,7 @@ int child_start(struct child *child, char *const command[], char *const environm
         cause = errno;
     free(all);
     close(report[1]);
-    /* After the command, so that the witness never has a signal that the command missed. */
+    /* Started after the command, so that the witness never has a signal that the command missed. */
     start_witness(child);
     if (child->pid > 0 && read(report[0], &cause, sizeof(cause)) == sizeof(cause))
         waitpid(child->pid, NULL, 0);
@@ -283,10 +285,10 @@ static void pass_on(struct child *child, const struct signalfd_siginfo *info)
 
     child->stop_requests +=
         number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT;
-    /* What we cause ourselves, such as SIGPIPE, is not the command's business. */
+    /* Signals that we raise ourselves, such as SIGPIPE, are not forwarded. */
     if (child->pid <= 0 || child->ended || number == SIGCHLD || (pid_t)info->ssi_pid == getpid())
         return;
-    /* A witness that was stopped with the group answers only once it runs again. */
+    /* A witness that was stopped with the group cannot answer, so replace it. */
     if (number == SIGCONT && child->witness > 0 &&
         waitpid(child->witness, NULL, WNOHANG | WUNTRACED) == child->witness) {
         stop_witness(child);
@@ -307,7 +309,7 @@ bool child_poll(struct child *child, int *wait_status)
     while (read(child->signal_fd, &info, sizeof(info)) == sizeof(info))
         pass_on(child, &info);
     if (child->pid > 0 && !child->ended && waitpid(child->pid, &status, WNOHANG | WUNTRACED) > 0) {
-        /* The shell watches us, not the command, so we pause when Ctrl-Z has paused that. */
+        /* The shell watches us and not the command, so stop too when Ctrl-Z has stopped it. */
         if (WIFSTOPPED(status) && WSTOPSIG(status) != SIGSTOP)
             raise(SIGSTOP);
         child->ended = !WIFSTOPPED(status);
@@ -332,7 +334,7 @@ void child_exit_alike(int wait_status)
     int number = WTERMSIG(wait_status);
     sigset_t only;
 
-    /* Our core would replace the command's. */
+    /* Dump no core, which would overwrite the command's. */
     prctl(PR_SET_DUMPABLE, 0);
     signal(number, SIG_DFL);
     sigemptyset(&only);
@@ -357,7 +359,7 @@ static _Noreturn void become_detached(char *const command[], int fd_3, int fd_4)
             close(3 + i);
     }
     close_from(5);
-    /* mpirun pins each rank to a core, which a helper must not share with it. */
+    /* mpirun pins each rank to a core, and a helper must not compete for that core. */
     memset(&cpus, 0xff, sizeof(cpus));
     sched_setaffinity(0, sizeof(cpus), &cpus);
     /* Ignoring a signal also discards one that was sent to the group that we have just left. */

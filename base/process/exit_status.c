@@ -9,13 +9,14 @@
 
 #include "base/file.h"
 
-/* Of /proc/PID/stat, as proc(5) numbers them. */
+/* Fields of /proc/PID/stat, as proc(5) numbers them. */
 #define STAT_FIELD_STATE 3
 #define STAT_FIELD_FLAGS 9
 #define STAT_FIELD_EXIT_CODE 52
 #define FLAG_EXITING 4
 
-/* The same on all architectures, and unknown to older headers, as is the struct. */
+/* Older kernel headers lack these and struct pidfd_info. The values are the same on all
+ * architectures. */
 #define CALL_PIDFD_OPEN 434
 #define INFO_EXIT 8
 
@@ -42,7 +43,8 @@ struct stat_line {
     char text[2048];
 };
 
-/* Counted from the end of the name, which may hold anything. NULL if there is no such field. */
+/* Returns a field, or NULL if it is missing. Counts from the end of the program's name, which may
+ * itself contain spaces and parentheses. */
 static const char *stat_field(const struct stat_line *line, int wanted)
 {
     const char *at = strrchr(line->text, ')');
@@ -56,8 +58,8 @@ static struct stat_line read_stat(int pid)
 {
     struct stat_line line;
 
-    if (file_read_text(path_format("/proc/%d/stat", pid).text, line.text, sizeof(line.text)) < 0)
-        line.text[0] = '\0';
+    /* After a failure the text is empty. */
+    file_read_text(path_format("/proc/%d/stat", pid).text, line.text, sizeof(line.text));
     return line;
 }
 
@@ -88,7 +90,8 @@ enum process_state process_state(int pid, int watch, int *wait_status)
     struct pidfd_exit_info info = {.mask = INFO_EXIT};
     enum process_state state = state_in_proc(pid, wait_status);
 
-    /* Asked second, since the pid may have been another's by then. */
+    /* The pidfd is asked last and wins, since /proc may have described a new process with the same
+     * pid. */
     if (watch < 0 || ioctl(watch, GET_INFO, &info) < 0 || !(info.mask & INFO_EXIT))
         return state;
     *wait_status = info.wait_status;

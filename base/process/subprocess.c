@@ -84,7 +84,7 @@ static bool reap(struct subprocess *task, int flags)
     task->exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
     task->pid = 0;
     if (task->is_analysis && WIFSIGNALED(status))
-        buffer_printf(&task->messages, "error: the analysis was ended by signal %d\n",
+        buffer_printf(&task->messages, "error: the analysis was killed by signal %d\n",
                       WTERMSIG(status));
     else if (task->is_analysis && status && !task->messages.size)
         buffer_printf(&task->messages, "error: the analysis ended with status %d\n",

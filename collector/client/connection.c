@@ -8,7 +8,7 @@
 #include "base/array.h"
 #include "base/text.h"
 
-/* Short at first, since one of several addresses may swallow packets. */
+/* The first try is short, since one of several addresses may silently drop packets. */
 #define FIRST_TIMEOUT_MS 2000
 #define TIMEOUT_MS 30000
 #define SECOND_TIMEOUT_MS 8000
@@ -52,7 +52,8 @@ static int try_file(struct connection *remote, const char *path, struct error *e
     return rc;
 }
 
-/* Returns how many collectors answer, and leaves the first open. One may have left two files. */
+/* Returns how many collectors answer, and leaves the first connected. Two files of one collector
+ * count once. */
 static size_t try_files(struct connection *remote, const glob_t *files, struct buffer *names,
                         struct error *err)
 {
@@ -88,7 +89,8 @@ static int choose_file(struct connection *remote, const glob_t *files, struct er
     return count == 1 ? 0 : -ENOENT;
 }
 
-/* That only sends, so a command that the job runs looks for the contact files. */
+/* A launcher's token can only send events. So a command that runs inside the job ignores it, and
+ * looks for the contact files. */
 static bool has_launchers_token(void)
 {
     const char *token = job_setting(CONTACT_TOKEN_VARIABLE);
@@ -155,7 +157,7 @@ static int fetch_chunk(const struct connection *remote, const Ct__FetchRequest *
     return connection_call(remote, METHOD_FETCH, request, &ct__chunk__descriptor, chunk, err);
 }
 
-/* Takes over the first chunk, and copies the file as long as that found it. */
+/* Downloads the rest of a file, up to the size that its first chunk gave. Frees that chunk. */
 static int copy_file(const struct connection *remote, Ct__FetchRequest request, Ct__Chunk *chunk,
                      const char *path, atomic_int_least64_t *copied_bytes, struct error *err)
 {

@@ -1,4 +1,6 @@
-/* A running collector, as a user's command reaches it. */
+/* Connects a user's command (status, capture, download ...) to a running collector, and makes calls
+ * to it. Every function blocks, up to a timeout. Once open, a connection may be shared by
+ * threads. */
 #ifndef COLLECTOR_CLIENT_CONNECTION_H
 #define COLLECTOR_CLIENT_CONNECTION_H
 
@@ -12,31 +14,35 @@ struct connection {
     struct contact contact;
 };
 
-/* Tries `address`, else the environment, else the contact files in the working directory, else with
- * a token this host's default port. `job` is NULL, or chooses among several files. */
+/* Finds the collector and connects. It uses the first that applies: `address`;
+ * CLUSTERTRACE_COLLECTOR; the contact files in the working directory; or, if a token is set, the
+ * default port on this host. `job` chooses among several contact files. Both may be NULL. */
 int connection_open(struct connection *remote, const char *address, const char *job,
                     struct error *err);
 void connection_close(struct connection *remote);
 
-/* To the contact that the caller has set. */
+/* Connects to remote->contact, which the caller has filled in. */
 int connection_connect(struct connection *remote, struct error *err);
 
-/* The caller frees *reply with message_free(). */
+/* Makes one RPC. `reply` is the address of a pointer to the reply, which the caller frees with
+ * message_free(). */
 int connection_call(const struct connection *remote, const char *method, const void *request,
                     const ProtobufCMessageDescriptor *reply_type, void *reply, struct error *err);
 
-/* Copies a timeline to `path`, which appears whole or not at all. `capture` is as in a
+/* Downloads a timeline to `path`, which appears complete or not at all. `capture` is as in
  * FetchRequest. */
 int connection_fetch(const struct connection *remote, const char *job, uint32_t capture,
                      const char *path, struct error *err);
 
-/* Likewise the first segment of the job's store from *number on, and gives its number, or 0 if
- * there is no more. -EAGAIN if it was replaced meanwhile. */
+/* Likewise downloads the first segment of the job's store whose number is at least *number. Sets
+ * *number to that segment's, or to 0 if there is none, and adds to *copied_bytes as it goes.
+ * -EAGAIN if the collector replaced the segment meanwhile. */
 int connection_fetch_segment(const struct connection *remote, const char *job, uint32_t *number,
                              const char *path, atomic_int_least64_t *copied_bytes,
                              struct error *err);
 
-/* Whether `path` on this host is that timeline. */
+/* Whether the local file `path` is already that timeline, as on a shared file system. It compares
+ * the size and the first chunk. */
 bool connection_shares(const struct connection *remote, const char *job, uint32_t capture,
                        const char *path);
 

@@ -120,7 +120,7 @@ SSL_CTX *tls_files_client(const struct tls_settings *settings)
     return context;
 }
 
-/* gRPC's clients insist that the server names HTTP/2. */
+/* gRPC clients require the server to select HTTP/2 in ALPN. */
 static int choose_http2(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_bytes,
                         const unsigned char *offered, unsigned offered_bytes, void *unused)
 {
@@ -142,13 +142,13 @@ int tls_files_server(const struct tls_settings *settings, SSL_CTX **out, struct 
 
         SSL_CTX_free(context);
         ERR_clear_error();
-        return error_set(err, -EINVAL, "OpenSSL does not take the TLS certificate: %s",
+        return error_set(err, -EINVAL, "OpenSSL rejects the TLS certificate: %s",
                          reason ? reason : "out of memory");
     }
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_alpn_select_cb(context, choose_http2, NULL);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-    /* No session is resumed, so every connection proves itself afresh. */
+    /* Sessions are never resumed, so every connection is authenticated in full. */
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(context, 0);

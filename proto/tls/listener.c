@@ -21,22 +21,22 @@
 /* The client's socket, and both ends of the pair that leads to gRPC. */
 #define FILES_PER_CONNECTION 3
 
-/* Descriptors that stay free for stores and for HTTP: so many, and one part in so many. */
+/* Descriptors kept free for stores and HTTP: 16, plus an eighth of the limit. */
 #define SPARE_FILES 16
 #define SPARE_FILES_SHARE 8
 #define COUNT_FILES_EVERY_NS (100 * NS_PER_MS)
 
-/* One part in so many of the connections is never held, so that a command gets through. */
+/* An eighth of the connections can never be held, so that a user's command still gets through. */
 #define UNHELD_SHARE 8
 
 /* Bounds the memory of connections that are not held, at about 50 KiB each. */
 #define MAX_UNHELD 2048
 
-/* A connection is not dropped for another before the client has had this long for its next step. */
+/* A client gets this long for its next step before its connection can be dropped for a new one. */
 #define GRACE_NS (250 * NS_PER_MS)
 #define HANDSHAKE_NS (20 * NS_PER_S)
 
-/* While new connections have to wait in the kernel's queue. */
+/* How often to look for room while new connections wait in the kernel's queue. */
 #define RETRY_MS 20
 
 /* The connection of a node that has vanished is closed after two minutes. */
@@ -44,7 +44,7 @@
 #define KEEPALIVE_INTERVAL_S 10
 #define KEEPALIVE_COUNT 6
 
-/* An eighth of the usual, since a collector may inherit a job's limit on its address space. */
+/* An eighth of the default, since a collector may inherit a job's limit on its address space. */
 #define STACK_BYTES (1 << 20)
 
 #define EVENTS_PER_TURN 64
@@ -53,17 +53,17 @@
 struct tls_client {
     struct relay relay;
     int grpc_fd;        /* -1 until it is handed over */
-    int64_t waiting_ns; /* since when it is the client's turn */
+    int64_t waiting_ns; /* since when we have been waiting for the client */
     bool was_answered, awaits_grpc;
-    bool is_due; /* it has an event in this turn, or had work left in the last */
+    bool is_due; /* it has a new event, or work left from the last turn */
     TAILQ_ENTRY(tls_client) by_age, in_turn;
 };
 
 TAILQ_HEAD(tls_clients, tls_client);
 
-/* What the server has told of a connection. */
+/* What the RPC server has reported about a connection. */
 struct client_usage {
-    int64_t called_ns; /* 0 before its first call with a token */
+    int64_t called_ns; /* its last authenticated call, or 0 */
     int holds;
 };
 
@@ -75,16 +75,16 @@ struct tls_listener {
     pthread_t thread;
     bool has_thread;
 
-    /* The thread's own. */
+    /* Used only by the listener's thread. */
     struct tls_clients all, due;
     size_t count;
     int64_t counted_ns, swept_ns;
     bool has_callers; /* the kernel's queue may hold connections */
 
-    pthread_mutex_t lock;              /* for the rest */
+    pthread_mutex_t lock;              /* guards the next three */
     ARRAY(struct client_usage) usages; /* by gRPC's descriptor */
     size_t holds;
-    size_t other_files; /* of the process, that belong to no connection */
+    size_t other_files; /* open descriptors that belong to no connection */
     /* Held while a connection is handed to gRPC and while is_stopping is set. Taken before `lock`.
      */
     pthread_mutex_t handing_over;
@@ -92,7 +92,8 @@ struct tls_listener {
     atomic_bool is_stopping, is_closing;
 };
 
-/* Needs the lock. The limit is read each time, since a collector raises it after it has started. */
+/* How many connections the descriptor limit allows. The limit is read each time, since a collector
+ * raises it after starting. The caller holds the lock. */
 static size_t capacity(const struct tls_listener *listener)
 {
     struct rlimit limit = {0};
@@ -123,7 +124,8 @@ void tls_listener_note_call(struct tls_listener *listener, int fd, int holds)
     pthread_mutex_unlock(&listener->lock);
 }
 
-/* The holds stay, since the calls of the number's last connection may have yet to end. */
+/* Resets the usage of a reused descriptor number. `holds` is kept, since calls on the previous
+ * connection with that number may not have ended yet. */
 static bool begin_usage(struct tls_listener *listener, int fd)
 {
     pthread_mutex_lock(&listener->lock);
@@ -191,13 +193,14 @@ static void hand_over(struct tls_listener *listener, struct tls_client *connecti
         connection->relay.stage = RELAY_OPEN;
         connection->grpc_fd = ends[1];
         listener->handler(listener->context, ends[1]);
-        /* Its first call is a round trip away. */
+        /* Restart the grace period, since its first call is a round trip away. */
         connection->waiting_ns = clock_now_ns();
     }
     pthread_mutex_unlock(&listener->handing_over);
 }
 
-/* A pair reports room each time gRPC reads, so that is asked for only while bytes wait for it. */
+/* The socket pair becomes writable each time gRPC reads, so ask for that event only while bytes are
+ * waiting. */
 static void watch_for_room(const struct tls_listener *listener, struct tls_client *connection)
 {
     bool is_behind = connection->relay.stage == RELAY_OPEN && connection->relay.inward.size;
@@ -235,7 +238,8 @@ static void serve_due(struct tls_listener *listener)
     }
 }
 
-/* Other files come with new jobs, and those with new connections, so this is done only then. */
+/* Counts the descriptors that belong to no connection. They grow with new jobs, which arrive on new
+ * connections, so counting when one is accepted is enough. */
 static void count_other_files(struct tls_listener *listener)
 {
     size_t all = 0, own = 0;
@@ -254,7 +258,8 @@ static void count_other_files(struct tls_listener *listener)
     pthread_mutex_unlock(&listener->lock);
 }
 
-/* Needs the lock. NULL if every connection is held, or if one will soon be a better choice. */
+/* Chooses a connection to drop. Returns NULL if all are held, or if an unauthenticated one will
+ * soon be a better choice. The caller holds the lock. */
 static struct tls_client *choose_to_drop(const struct tls_listener *listener)
 {
     int64_t now_ns = clock_now_ns(), idlest_ns = now_ns - GRACE_NS;
@@ -279,7 +284,8 @@ static struct tls_client *choose_to_drop(const struct tls_listener *listener)
     return has_newcomer ? NULL : idlest;
 }
 
-/* Even without any room, a few connections are taken, to be told that there is none. */
+/* Returns whether a new connection can be accepted, after dropping one if need be. Even with no
+ * room, a few are accepted, so that they can be told so. */
 static bool make_room(struct tls_listener *listener)
 {
     if (clock_now_ns() - listener->counted_ns > COUNT_FILES_EVERY_NS)
@@ -303,8 +309,8 @@ static void tune(int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){KEEPALIVE_COUNT}, sizeof(int));
 }
 
-/* Time in the kernel's queue counts, so that a long queue of idle connections is soon worked off.
- */
+/* When the client last sent anything. This includes its time in the kernel's queue, so that a long
+ * queue of idle connections is cleared quickly. */
 static int64_t last_heard_ns(int fd)
 {
     struct tcp_info info = {0};
@@ -313,7 +319,8 @@ static int64_t last_heard_ns(int fd)
     return clock_now_ns() - info.tcpi_last_data_recv * NS_PER_MS;
 }
 
-/* False if nobody waits, or if there is no room yet. No failure ends the listening. */
+/* Returns false if no connection is waiting, or there is no room yet. No failure stops the
+ * listener. */
 static bool accept_one(struct tls_listener *listener)
 {
     listener->has_callers =
@@ -340,7 +347,8 @@ static bool accept_one(struct tls_listener *listener)
     return true;
 }
 
-/* Returns whether it stopped only to let the connections have their turn. */
+/* Returns true if more may be waiting, and it stopped only to give existing connections their
+ * turn. */
 static bool accept_some(struct tls_listener *listener)
 {
     int count = 0;
@@ -394,13 +402,13 @@ static void *run(void *context)
         is_busy = listener->has_callers && accept_some(listener);
         drop_overdue(listener);
     } while (!listener->is_closing);
-    /* gRPC's last words may still be in the pairs. */
+    /* Deliver gRPC's final messages, which may still be in the socket pairs. */
     TAILQ_FOREACH (each, &listener->all, by_age)
         relay_advance(&each->relay, listener->tls);
     return NULL;
 }
 
-/* The thread takes no signal, and so no SIGPIPE from OpenSSL's writes. */
+/* The thread blocks all signals, including the SIGPIPE that OpenSSL's writes can raise. */
 static int start_thread(struct tls_listener *listener)
 {
     pthread_attr_t attributes;

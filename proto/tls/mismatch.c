@@ -14,7 +14,8 @@
 #define CONNECT_MS 1000
 #define HANDSHAKE_NS (5 * NS_PER_S)
 
-/* The type of the frame with which an HTTP/2 server begins, and its place in the frame. */
+/* An HTTP/2 server begins with a SETTINGS frame. These are that type, and the offset of the type in
+ * a frame. */
 #define SETTINGS_FRAME 4
 #define FRAME_TYPE_AT 3
 
@@ -40,7 +41,8 @@ static int connect_to(const struct endpoint *server)
     return -1;
 }
 
-/* Sends what OpenSSL has written, and gives it the answer. Its own sockets would raise SIGPIPE. */
+/* Sends what OpenSSL has written, and feeds it the reply. OpenSSL's own socket I/O is avoided,
+ * since it would raise SIGPIPE. */
 static bool exchange(struct test_handshake *attempt)
 {
     int left_ms = (int)((attempt->deadline_ns - clock_now_ns()) / NS_PER_MS);
@@ -60,7 +62,8 @@ static bool exchange(struct test_handshake *attempt)
     return BIO_write(SSL_get_rbio(attempt->ssl), bytes, size) == size;
 }
 
-/* Guesses of the token can be tested against our certificate, so a stranger is not shown it. */
+/* Called when the server asks for our certificate. Guesses of the token can be tested against it,
+ * so an unverified server does not get it. */
 static int note_request(SSL *ssl, void *context)
 {
     ((struct test_handshake *)context)->asked_for_certificate = true;
@@ -88,7 +91,8 @@ static void shake_hands(struct test_handshake *attempt)
         rc = SSL_read(attempt->ssl, &byte, 1);
     while (rc <= 0 && SSL_get_error(attempt->ssl, rc) == SSL_ERROR_WANT_READ &&
            !knows_enough(attempt) && exchange(attempt));
-    /* Only an alert is a refusal. A server that dies or is crowded just hangs up. */
+    /* Only a TLS alert is a refusal. A server that dies or is overloaded just closes the
+     * connection. */
     attempt->was_refused = rc <= 0 &&
                            ERR_GET_REASON(ERR_peek_last_error()) > SSL_AD_REASON_OFFSET &&
                            ERR_GET_LIB(ERR_peek_last_error()) == ERR_LIB_SSL;
@@ -116,7 +120,7 @@ static bool judge_certificate(const struct test_handshake *attempt, const char *
     else if (!bears_name(sk_X509_value(SSL_get_peer_cert_chain(attempt->ssl), 0), name))
         error_format(why,
                      "its TLS certificate is not for the name '%s'; set " TLS_NAME_VARIABLE
-                     " to a name that it bears",
+                     " to a name in that certificate",
                      name);
     else
         return false;
@@ -129,8 +133,8 @@ static bool judge_own_certificate(const struct test_handshake *attempt,
     if (!attempt->was_refused || !attempt->asked_for_certificate)
         return false;
     if (!settings->cert.data)
-        return error_set(why, true,
-                         "it demands a client certificate for mutual TLS; set " IDENTITY_VARIABLES);
+        return error_set(
+            why, true, "it requires a client certificate for mutual TLS; set " IDENTITY_VARIABLES);
     return error_set(why, true,
                      "it refused this end's TLS certificate, which must be signed by its authority "
                      "and allow client authentication");
@@ -179,7 +183,7 @@ static int judge(const struct test_handshake *attempt, const struct tls_settings
 int tls_mismatch_find(const struct tls_settings *settings, const struct endpoint *server,
                       const char *name, struct error *why)
 {
-    /* A collector that takes only TLS says so itself. */
+    /* A collector that requires TLS explains that itself; see plain_refusal.h. */
     if (settings->mode == TLS_OFF)
         return 0;
     struct test_handshake attempt = {.fd = connect_to(server)};

@@ -46,8 +46,8 @@ static int give(struct relay_end end, const char *bytes, size_t size_bytes)
                               : (int)write(end.fd, bytes, size_bytes));
 }
 
-/* Passes on one chunk, or what was left of the last. Returns as moved() does. Only a connection
- * whose reader is behind holds any memory. */
+/* Forwards one chunk, or the unwritten rest of the last one, which is kept in `left`. Returns as
+ * moved() does. So a connection holds memory only while its reader is behind. */
 static int pass_chunk(struct relay_end from, struct buffer *left, struct relay_end to)
 {
     char chunk[CHUNK_BYTES];
@@ -76,8 +76,8 @@ static int pass(struct relay_end from, struct buffer *left, struct relay_end to)
     return rc;
 }
 
-/* A child process shares the socket until it has called exec, and epoll would report it that long.
- */
+/* Removes the socket from epoll explicitly. A forked child shares it until exec, and epoll would go
+ * on reporting it until then. */
 static void close_socket(const struct relay *relay, int *fd)
 {
     if (*fd < 0)
@@ -97,7 +97,7 @@ void relay_hang_up(struct relay *relay)
         shutdown(relay->inner, SHUT_WR);
 }
 
-/* Hangs up only after a look at both ways, since each may hold the other end's last words. */
+/* Serves both directions before it hangs up, since either may still hold final messages. */
 static bool pass_both_ways(struct relay *relay)
 {
     struct relay_end client = {relay->outer, relay->ssl}, grpc = {relay->inner, NULL};
@@ -142,8 +142,8 @@ static void look_at_first_byte(struct relay *relay, SSL_CTX *context)
     }
 }
 
-/* After a failure the client is left to hang up. To close with its bytes unread would reset the
- * connection, and it might never see the alert that says why. */
+/* After a failed handshake, wait for the client to hang up. Closing with its bytes unread would
+ * reset the connection, and it might never see the alert that says why. */
 static void shake_hands(struct relay *relay)
 {
     int rc = moved((struct relay_end){relay->outer, relay->ssl}, SSL_accept(relay->ssl));

@@ -8,7 +8,7 @@
 #include "proto/tls/files.h"
 #include "proto/tls/token_certificates.h"
 
-/* A system's whole bundle of authorities is a quarter of this. */
+/* Four times the size of a system's whole CA bundle. */
 #define PEM_MAX_BYTES (1 << 20)
 
 static int read_pem(const char *variable, struct buffer *out, struct error *err)
@@ -24,11 +24,12 @@ static int read_pem(const char *variable, struct buffer *out, struct error *err)
         rc = -EINVAL;
     if (rc < 0)
         error_format(err, "cannot read %s, which %s names: %s", path, variable,
-                     rc == -EINVAL ? "it is no PEM file of 1 byte to 1 MiB" : strerror(-rc));
+                     rc == -EINVAL ? "it is not a PEM file of 1 byte to 1 MiB" : strerror(-rc));
     return rc;
 }
 
-/* Half a configuration is an error, so that it never means other certificates than were meant. */
+/* An incomplete configuration is an error, so that we never fall back to certificates that the user
+ * did not intend. */
 static int check_complete(enum tls_role role, struct error *err)
 {
     const char *mutual = job_setting(TLS_MUTUAL_VARIABLE);
@@ -103,23 +104,17 @@ static int load_files(struct tls_settings *settings, enum tls_role role, struct 
     return rc;
 }
 
-/* All but the certificates that come from the token. */
-static int load_settings(struct tls_settings *settings, enum tls_role role, struct error *err)
+int tls_load(struct tls_settings *settings, const struct token_keys *keys, enum tls_role role,
+             struct error *err)
 {
     int rc = check_on_or_off(err);
 
     *settings = (struct tls_settings){.mode = tls_mode(), .name = job_setting(TLS_NAME_VARIABLE)};
-    return rc == 0 && settings->mode == TLS_FROM_FILES ? load_files(settings, role, err) : rc;
-}
-
-int tls_load(struct tls_settings *settings, const struct token_keys *keys, enum tls_role role,
-             struct error *err)
-{
-    int rc = load_settings(settings, role, err);
-
-    if (rc < 0 || settings->mode != TLS_FROM_TOKEN)
-        return rc;
-    return token_certificates_load(settings, keys, role, err);
+    if (rc == 0 && settings->mode == TLS_FROM_FILES)
+        return load_files(settings, role, err);
+    if (rc == 0 && settings->mode == TLS_FROM_TOKEN && keys)
+        return token_certificates_load(settings, keys, role, err);
+    return rc;
 }
 
 void tls_free(struct tls_settings *settings)
@@ -131,7 +126,8 @@ void tls_free(struct tls_settings *settings)
     buffer_free(&settings->key);
 }
 
-/* Paths become absolute, since those who inherit them may work elsewhere. */
+/* Sets one variable. Paths are made absolute, since processes that inherit them may run in another
+ * directory. */
 static bool export(const char *variable, const char *flag, bool is_path, enum tls_role role)
 {
     const char *given = flag ? flag : job_setting(variable);
@@ -157,7 +153,7 @@ int tls_setup(const struct tls_flags *flags, enum tls_role role, struct error *e
         !export(TLS_NAME_VARIABLE, given.name, false, role) ||
         !export(TLS_MUTUAL_VARIABLE, given.mutual, false, role))
         return error_set(err, -ENAMETOOLONG, "a TLS setting is too long");
-    int rc = load_settings(&settings, role, err);
+    int rc = tls_load(&settings, NULL, role, err);
 
     tls_free(&settings);
     return rc;

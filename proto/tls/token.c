@@ -5,7 +5,6 @@
 #include <openssl/hmac.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/array.h"
 #include "base/text.h"
@@ -29,7 +28,8 @@
 #define JOB_KEYS 3
 #define JOB_KEYS_CHARACTERS (JOB_KEYS * TOKEN_KEY_BYTES / 3 * 4)
 
-/* An agent may try the tokens of several contact files in turn. */
+/* The size of the cache of derived keys. An agent may try the tokens of several contact files in
+ * turn. */
 #define REMEMBERED_TOKENS 8
 
 struct key_text {
@@ -106,8 +106,8 @@ bool token_derive_collector(const struct token_keys *keys, struct token_key *out
     return derive(keys, "collector", out);
 }
 
-/* Whoever can connect sees the collector's public key, and can test guesses against it at home. So
- * each guess is made costly, unless the token has the form of 128 or more random bits. */
+/* Anyone who can connect sees the collector's public key, and can test guesses against it offline.
+ * So scrypt makes each guess costly, unless the token looks like 128 or more random bits. */
 static bool make_secret(const char *token, struct token_key *out)
 {
     if (count_digits(token) >= RANDOM_DIGITS)
@@ -188,7 +188,7 @@ int token_open_as_collector(const char *token, struct token_keys *out, struct er
     return rc;
 }
 
-/* The keys of a job's token, from the collector's. An empty job gives the same keys again. */
+/* Derives a job's keys from the collector's. An empty job name gives the collector's own. */
 static bool narrow(const struct token_keys *keys, const char *job, struct token_keys *out)
 {
     char purpose[sizeof(JOB_PREFIX) + JOB_NAME_BYTES];

@@ -7,7 +7,8 @@
 #define AUTHORITY_NAME "clustertrace token"
 #define CLIENT_NAME "clustertrace client"
 
-/* A node's clock may say anything. The second is RFC 5280's date for "never expires". */
+/* Valid at any time, since a node's clock may be wrong. The second is RFC 5280's date for "never
+ * expires". */
 #define NOT_BEFORE "19000101000000Z"
 #define NOT_AFTER "99991231235959Z"
 
@@ -42,7 +43,7 @@ static bool fill_and_sign(X509 *cert, const struct certificate_terms *terms)
     return is_signed;
 }
 
-/* Frees `text`. */
+/* Copies the PEM text into `out` if it was written, and frees `text`. */
 static bool keep_pem(BIO *text, bool is_written, struct buffer *out)
 {
     char *bytes = NULL;
@@ -85,8 +86,9 @@ static EVP_PKEY *make_pair(const struct token_keys *keys, enum tls_role role)
     return EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, private.bytes, TOKEN_KEY_BYTES);
 }
 
-/* A trust anchor is a name and a public key, and its own signature is not looked at. So the client
- * signs it, since a job's token does not give the collector's private key. */
+/* Writes the client's certificate and its trust anchor. An anchor is a name and a public key, and
+ * its own signature is never checked. So the client signs it, since a job's token does not include
+ * the collector's private key. */
 static bool write_for_client(struct tls_settings *settings, const struct token_keys *keys,
                              EVP_PKEY *own)
 {
@@ -149,7 +151,8 @@ static bool has_public_key(const X509 *cert, const EVP_PKEY *wanted)
            !CRYPTO_memcmp(shown_key.bytes, wanted_key.bytes, TOKEN_KEY_BYTES);
 }
 
-/* Only the key counts. The handshake goes on to prove that the client has its private half. */
+/* Checks only the public key. The rest of the handshake proves that the client has the private
+ * key. */
 static int verify_client(X509_STORE_CTX *store, void *keys)
 {
     EVP_PKEY *wanted = make_pair(keys, TLS_CLIENT);

@@ -399,7 +399,7 @@ def test_after_its_home_is_removed_a_job_goes_on_and_the_next_is_served(host):
     process = host.hold_job("first")
     host.await_events("first")
     shutil.rmtree(host.home)
-    host.await_log("has been made again")
+    host.await_log("has been recreated")
     host.run_job("second", 5)
     assert host.names("second") == ["work"] * 5 and (host.home / "probe" / PROBE).exists()
     host.assert_finishes_whole(process, "first")

@@ -226,7 +226,7 @@ def test_device_permissions(tmp_path, closed, verdict, text):
         (22400, "warning", "2.24.0", "pip install"),
         (22304, "FAILED", "no NCCL events", "pip install"),
         (2804, "FAILED", "2.8.4", "pip install"),
-        (0, "FAILED", "does not tell", "pip install"),
+        (0, "FAILED", "does not report", "pip install"),
     ],
 )
 def test_nccl_versions(tmp_path, code, verdict, cause, remedy):

@@ -83,7 +83,7 @@ MISMATCHES = [
     ({"own": "server"}, {"ca": "other-ca"}, "certificate is not trusted"),
     ({"own": "elsewhere"}, {"ca": "ca"}, "is not for the name '127.0.0.1'"),
     ({"own": "server"}, {"ca": "ca", "name": "elsewhere"}, "is not for the name 'elsewhere'"),
-    (MUTUAL, {"ca": "ca"}, "demands a client certificate"),
+    (MUTUAL, {"ca": "ca"}, "requires a client certificate"),
     (MUTUAL, {"own": "stranger", "ca": "ca"}, "refused this end's TLS certificate"),
 ]
 
@@ -136,7 +136,7 @@ def test_a_mismatch_through_a_contact_file_starts_no_other_collector(
         (AGENT | {"key": "server.key"}, "is not the key of"),
         (AGENT | {"key": "locked.key"}, "without a passphrase"),
         (AGENT | {"key": "agent.pem"}, "holds no private key"),
-        (AGENT | {"key": "."}, "no PEM file"),
+        (AGENT | {"key": "."}, "not a PEM file"),
         (AGENT | {"mutual": "0"}, "takes yes or no"),
         ({"ca": "ca", "key": "agent.key"}, "needs both"),
         ({"own": "agent"}, "set CLUSTERTRACE_TLS_CA"),
