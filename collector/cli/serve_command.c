@@ -33,7 +33,7 @@ static const struct option_spec serve_options[] = {
      "delete a job so long after its end; 0 never (7d)"},
     {"keep-size", 0, OPTION_SIZE, SERVE_AT(keep_bytes), "SIZE",
      "beyond it, delete the oldest finished jobs; 0 never (100G)"},
-    {"measure-every", 0, OPTION_DURATION, SERVE_AT(measure_every_ns), "TIME",
+    {"measure-every", 0, OPTION_DURATION, AT(run.measure_every_ns), "TIME",
      "how often to measure each job's bandwidth; 0 never (10s)"},
     {"shards", 0, OPTION_TEXT, offsetof(struct serve_settings, shards), "A,B,...",
      "all the collectors that share the nodes, in the same order on each"},
@@ -67,6 +67,19 @@ static int64_t default_store_bytes(int64_t keep_bytes)
                       : STORE_WRITER_DEFAULT_CAP_BYTES;
 }
 
+static int check_exports(const struct serve_settings *settings, struct error *err)
+{
+    const struct exports *exports = &settings->common.request.analysis.exports;
+    struct path any_timeline = path_format("%s/.any.json.gz", settings->request.directory);
+
+    if (settings->shards && (exports->max_bytes || exports_are_wanted(exports)))
+        return error_set(
+            err, -EINVAL,
+            "a shard writes no timeline, so it takes no --max-size, --logdir or "
+            "--split-ranks; run 'collector download' and give them to 'collector merge'");
+    return exports_check(exports, any_timeline.text, err);
+}
+
 static int check(struct serve_settings *settings, struct error *err)
 {
     struct settings *common = &settings->common;
@@ -78,6 +91,8 @@ static int check(struct serve_settings *settings, struct error *err)
         common->run.store_bytes = default_store_bytes(settings->request.keep_bytes);
     int rc = settings_check_receiving(common, err);
 
+    if (rc == 0)
+        rc = check_exports(settings, err);
     if (rc == 0 && http)
         rc = address_parse(http, strlen(http), &address, err);
     if (rc == 0)
@@ -97,7 +112,8 @@ static int run(struct serve_settings *settings)
 
     request->listen = settings->common.listen;
     request->options = settings->common.run;
-    request->options.tells_rank_0 = request->options.is_one_of_many = true;
+    request->options.exports = settings->common.request.analysis.exports;
+    request->options.tells_rank_0 = request->options.is_shared = true;
     return multi_job_run(request);
 }
 
@@ -105,14 +121,13 @@ static int serve(const struct subcommand *self, int argc, char **argv)
 {
     struct serve_settings settings = {
         settings_default(),
-        .request = {.keep_ns = DEFAULT_KEEP_NS,
-                    .keep_bytes = NOT_GIVEN,
-                    .measure_every_ns = DEFAULT_MEASURE_NS},
+        .request = {.keep_ns = DEFAULT_KEEP_NS, .keep_bytes = NOT_GIVEN},
     };
     struct operands operands;
     struct error err;
 
     settings.common.run.store_bytes = NOT_GIVEN;
+    settings.common.run.measure_every_ns = DEFAULT_MEASURE_NS;
     settings_read_environment(&settings.common);
     int status = options_parse(&self->spec, argc, argv, &settings, &operands);
 
@@ -138,5 +153,6 @@ const struct subcommand serve_subcommand = {
                  "is stopped. Started again, it resumes those that have not finished. Give it\n"
                  "and the jobs the same " CONTACT_TOKEN_VARIABLE
                  ", and the jobs its address in\n" CONTACT_ADDRESS_VARIABLE ".\n",
-             .options = {serve_options, receiving_options, analysis_options}},
+             .options = {serve_options, writing_options, export_options, receiving_options,
+                         analysis_options}},
 };

@@ -32,7 +32,7 @@
 /* RFC 8446: the type of a handshake record. No method begins with it. */
 #define TLS_FIRST_BYTE 22
 
-enum stage {
+enum http_stage {
     STAGE_FREE,
     STAGE_READING,
     STAGE_ANSWERING,
@@ -40,8 +40,8 @@ enum stage {
     STAGE_CLOSING, /* to close with a request's body unread would reset the connection */
 };
 
-struct connection {
-    enum stage stage;
+struct http_connection {
+    enum http_stage stage;
     int fd;
     SSL *ssl;     /* or NULL */
     short awaits; /* POLLIN or POLLOUT */
@@ -65,8 +65,8 @@ struct http_server {
     http_handler *handler;
     void *context;
     size_t downloads, max_downloads;
-    struct connection *end;
-    struct connection connections[];
+    struct http_connection *end;
+    struct http_connection connections[];
 };
 
 static bool is_same_host(const struct endpoint *a, const struct endpoint *b)
@@ -106,7 +106,7 @@ enum http_status http_say(struct http_reply *reply, enum http_status status, con
     return status;
 }
 
-static void end_download(struct http_server *server, struct connection *c)
+static void end_download(struct http_server *server, struct http_connection *c)
 {
     if (c->file_fd < 0)
         return;
@@ -115,10 +115,10 @@ static void end_download(struct http_server *server, struct connection *c)
     server->downloads--;
 }
 
-static void drop(struct http_server *server, struct connection *c)
+static void drop(struct http_server *server, struct http_connection *c)
 {
     c->stage = STAGE_FREE;
-    for (struct connection *other = server->connections; other < server->end; other++) {
+    for (struct http_connection *other = server->connections; other < server->end; other++) {
         if (other->stage != STAGE_FREE && is_same_host(&other->request.peer, &c->request.peer))
             other->siblings--;
     }
@@ -131,7 +131,7 @@ static void drop(struct http_server *server, struct connection *c)
 
 /* Reads for POLLIN, and writes for POLLOUT. Returns the count, 0 if it has to wait, or -1 if the
  * connection has ended. */
-static ssize_t transfer(struct connection *c, short direction, char *bytes, size_t size)
+static ssize_t transfer(struct http_connection *c, short direction, char *bytes, size_t size)
 {
     c->awaits = direction;
     if (!c->ssl) {
@@ -156,7 +156,7 @@ static ssize_t transfer(struct connection *c, short direction, char *bytes, size
 }
 
 /* Returns as transfer() does. */
-static ssize_t start_tls_if_asked(const struct http_server *server, struct connection *c)
+static ssize_t start_tls_if_asked(const struct http_server *server, struct http_connection *c)
 {
     char first;
     ssize_t count = recv(c->fd, &first, 1, MSG_PEEK);
@@ -199,7 +199,7 @@ static void parse_head(char *head, struct http_request *request)
 
 /* Each of the following returns false when the connection has to go. */
 
-static bool read_request(const struct http_server *server, struct connection *c)
+static bool read_request(const struct http_server *server, struct http_connection *c)
 {
     ssize_t count = c->ssl || c->head.size ? 1 : start_tls_if_asked(server, c);
 
@@ -243,7 +243,7 @@ static const char *phrase_of(enum http_status status)
     }
 }
 
-static enum http_status start_download(struct http_server *server, struct connection *c,
+static enum http_status start_download(struct http_server *server, struct http_connection *c,
                                        struct http_reply *reply)
 {
     struct stat status;
@@ -260,7 +260,7 @@ static enum http_status start_download(struct http_server *server, struct connec
     return http_say(reply, HTTP_UNAVAILABLE, "too many downloads are under way; try again");
 }
 
-static bool answer(struct http_server *server, struct connection *c)
+static bool answer(struct http_server *server, struct http_connection *c)
 {
     struct http_reply reply = {.file_fd = -1};
     const char *method = c->request.method;
@@ -289,7 +289,7 @@ static bool answer(struct http_server *server, struct connection *c)
     return is_complete;
 }
 
-static bool read_next_chunk(struct connection *c)
+static bool read_next_chunk(struct http_connection *c)
 {
     size_t size = (size_t)MIN(c->file_bytes - c->file_offset, CHUNK_BYTES);
 
@@ -303,7 +303,7 @@ static bool read_next_chunk(struct connection *c)
 }
 
 /* Writes once, so that a fast download lets the others have their turn. */
-static bool write_reply(struct http_server *server, struct connection *c)
+static bool write_reply(struct http_server *server, struct http_connection *c)
 {
     ssize_t count = transfer(c, POLLOUT, c->out.data + c->sent_bytes, c->out.size - c->sent_bytes);
 
@@ -326,7 +326,7 @@ static bool write_reply(struct http_server *server, struct connection *c)
     return true;
 }
 
-static bool await_closing(const struct connection *c)
+static bool await_closing(const struct http_connection *c)
 {
     char ignored[MAX_HEAD_BYTES];
     ssize_t count = read(c->fd, ignored, sizeof(ignored));
@@ -334,7 +334,7 @@ static bool await_closing(const struct connection *c)
     return count > 0 || (count < 0 && errno == EAGAIN);
 }
 
-static void advance(struct http_server *server, struct connection *c)
+static void advance(struct http_server *server, struct http_connection *c)
 {
     bool stays = true;
 
@@ -350,7 +350,7 @@ static void advance(struct http_server *server, struct connection *c)
         drop(server, c);
 }
 
-static bool goes_before(const struct connection *c, const struct connection *other)
+static bool goes_before(const struct http_connection *c, const struct http_connection *other)
 {
     bool is_waiting = c->stage == STAGE_ANSWERING;
 
@@ -365,11 +365,11 @@ static bool goes_before(const struct connection *c, const struct connection *oth
 
 /* A free place, or else the connection to drop. Downloads leave half of the places to choose from.
  */
-static struct connection *choose_place(struct http_server *server)
+static struct http_connection *choose_slot(struct http_server *server)
 {
-    struct connection *chosen = NULL;
+    struct http_connection *chosen = NULL;
 
-    for (struct connection *c = server->connections; c < server->end; c++) {
+    for (struct http_connection *c = server->connections; c < server->end; c++) {
         if (c->stage == STAGE_FREE)
             return c;
         if (c->file_fd < 0 && (!chosen || goes_before(c, chosen)))
@@ -392,19 +392,19 @@ static void accept_one(struct http_server *server)
             server->accept_after_ns = now_ns + POLL_MS * NS_PER_MS;
         return;
     }
-    struct connection *c = choose_place(server);
+    struct http_connection *c = choose_slot(server);
 
     if (c->stage != STAGE_FREE)
         drop(server, c);
     getsockname(fd, &request.local.any, &request.local.size);
-    *c = (struct connection){STAGE_READING,
-                             fd,
-                             .awaits = POLLIN,
-                             .opened_ns = now_ns,
-                             .deadline_ns = now_ns + REQUEST_NS,
-                             .request = request,
-                             .file_fd = -1};
-    for (struct connection *other = server->connections; other < server->end; other++) {
+    *c = (struct http_connection){STAGE_READING,
+                                  fd,
+                                  .awaits = POLLIN,
+                                  .opened_ns = now_ns,
+                                  .deadline_ns = now_ns + REQUEST_NS,
+                                  .request = request,
+                                  .file_fd = -1};
+    for (struct http_connection *other = server->connections; other < server->end; other++) {
         if (other != c && other->stage != STAGE_FREE &&
             is_same_host(&other->request.peer, &request.peer)) {
             other->siblings++;
@@ -417,14 +417,14 @@ static void accept_one(struct http_server *server)
 void http_server_poll(struct http_server *server)
 {
     struct pollfd ready[1 + MAX_CONNECTIONS] = {{server->listener, .events = POLLIN}};
-    struct connection *polled[1 + MAX_CONNECTIONS];
+    struct http_connection *polled[1 + MAX_CONNECTIONS];
     int64_t now_ns = clock_now_ns();
     int wait_ms = POLL_MS;
     nfds_t count = 1;
 
     if (now_ns < server->accept_after_ns)
         ready[0].fd = -1;
-    for (struct connection *c = server->connections; c < server->end; c++) {
+    for (struct http_connection *c = server->connections; c < server->end; c++) {
         if (c->stage == STAGE_ANSWERING)
             advance(server, c);
         if (c->stage != STAGE_FREE && now_ns > c->deadline_ns)
@@ -477,7 +477,8 @@ int http_server_open(struct endpoint *local, SSL_CTX *tls, http_handler *handler
     if (fd < 0)
         return error_set(err, fd, "cannot listen on %s: %s", endpoint_format(local).text,
                          strerror(-fd));
-    struct http_server *server = calloc(1, sizeof(*server) + capacity * sizeof(struct connection));
+    struct http_server *server =
+        calloc(1, sizeof(*server) + capacity * sizeof(struct http_connection));
 
     if (!server) {
         close(fd);
@@ -498,7 +499,7 @@ void http_server_close(struct http_server *server)
 {
     if (!server)
         return;
-    for (struct connection *c = server->connections; c < server->end; c++) {
+    for (struct http_connection *c = server->connections; c < server->end; c++) {
         if (c->stage != STAGE_FREE)
             drop(server, c);
     }

@@ -3,71 +3,119 @@
 /* Far less than a client takes in one message. */
 #define MAX_LINES_BYTES (1 << 20)
 
-static struct job_progress_stream *speaker(const struct run *run)
+#define SHOW_PROGRESS_EVERY_NS (500 * NS_PER_MS)
+
+static struct job_stream *printing_stream(const struct job *job)
 {
-    struct job_progress_stream *rank_0 = run->ledger.of_rank_0;
+    struct job_stream *rank_0 = job->progress.of_rank_0;
     bool answers = rank_0 && rank_0->peer &&
-                   (rank_0->idle || run->heard_ns - rank_0->heard_ns < RUN_SILENT_NS);
+                   (rank_0->idle || job->heard_ns - rank_0->heard_ns < JOB_SILENT_NS);
 
     /* Each shard has the same to say. */
-    return answers || (run_is_sharded(run) && !rank_0) ? rank_0 : run->ledger.latest;
+    if (job_is_sharded(job) && !rank_0)
+        return NULL;
+    return answers ? rank_0 : job->progress.latest;
 }
 
-void acks_settle(struct job_progress_stream *stream)
+static void settle_lines(struct job_stream *stream)
 {
-    struct run *run = stream->run;
+    struct job *job = stream->job;
 
-    if (stream != run->offered_to)
+    if (stream != job->offered_to)
         return;
-    run->offered_to = NULL;
+    job->offered_to = NULL;
     if (rpc_peer_is_behind(stream->peer))
         return;
-    run->lines.size -= run->offered_bytes;
-    memmove(run->lines.data, run->lines.data + run->offered_bytes, run->lines.size);
+    job->lines.size -= job->offered_bytes;
+    memmove(job->lines.data, job->lines.data + job->offered_bytes, job->lines.size);
 }
 
-static const char *offer_lines(struct run *run, struct job_progress_stream *stream)
+static const char *offer_lines(struct job *job, struct job_stream *stream)
 {
-    acks_settle(stream);
-    if (!run->lines.size || stream != speaker(run))
+    settle_lines(stream);
+    if (!job->lines.size || stream != printing_stream(job))
         return "";
-    if (run->offered_to)
-        acks_settle(run->offered_to);
-    run->offered_to = run->lines.size ? stream : NULL;
-    run->offered_bytes = run->lines.size;
-    return buffer_string(&run->lines);
+    if (job->offered_to)
+        settle_lines(job->offered_to);
+    job->offered_to = job->lines.size ? stream : NULL;
+    job->offered_bytes = job->lines.size;
+    return buffer_string(&job->lines);
 }
 
-void acks_send(struct job_progress_stream *stream)
+void acks_send(struct job_stream *stream)
 {
-    struct run *run = stream->run;
-    Ct__Receipt receipt = CT__RECEIPT__INIT;
+    struct job *job = stream->job;
+    Ct__Receipt ack = CT__RECEIPT__INIT;
 
     if (!stream->peer)
         return;
-    receipt.durable = stream->durable;
-    receipt.stage = run->has_announced ? CT__STAGE__STAGE_FINISHED : run->stage;
-    receipt.lingers = run->lingers;
-    receipt.summary = (char *)offer_lines(run, stream);
+    ack.durable = stream->durable;
+    ack.stage = job->finish.has_announced ? CT__STAGE__STAGE_FINISHED : job->stage;
+    ack.lingers = job->finish.has_announced && job_finish_lingers(&job->finish);
+    ack.summary = (char *)offer_lines(job, stream);
     /* Only an agent with nothing more to send heeds these. */
     if (stream->idle) {
-        struct totals totals = shard_progress_totals(run);
+        struct job_totals totals = shard_progress_totals(job);
 
-        receipt.is_last = stream == run->ledger.latest && totals.is_complete;
-        receipt.is_quiet = totals.is_quiet;
+        ack.is_last = stream == job->progress.latest && totals.is_complete;
+        ack.is_quiet = totals.is_quiet;
     }
-    if (run->stage == CT__STAGE__STAGE_COLLECTING) {
-        receipt.capture = captures_latest(&run->captures);
-        receipt.stacks = run->watchdog.request.number ? &run->watchdog.request : NULL;
+    if (job->stage == CT__STAGE__STAGE_COLLECTING) {
+        ack.capture = captures_latest(&job->captures);
+        ack.stacks = job->watchdog.request.number ? &job->watchdog.request : NULL;
     }
-    rpc_peer_send(stream->peer, &receipt);
+    rpc_peer_send(stream->peer, &ack);
 }
 
-void acks_add_lines(struct run *run, const char *lines)
+void acks_add_lines(struct job *job, const char *lines)
 {
-    size_t size = strnlen(lines, MAX_LINES_BYTES - run->lines.size);
+    size_t size = strnlen(lines, MAX_LINES_BYTES - job->lines.size);
 
-    buffer_add(&run->lines, lines, size);
-    if (run->stage == CT__STAGE__STAGE_COLLECTING && speaker(run))
-        acks_send(speaker(run));
+    buffer_add(&job->lines, lines, size);
+    if (job->stage == CT__STAGE__STAGE_COLLECTING && printing_stream(job))
+        acks_send(printing_stream(job));
+}
+
+void acks_broadcast(struct job *job)
+{
+    MAP_EACH (slot, &job->progress.streams)
+        acks_send(slot->pointer);
+}
+
+void acks_show_progress(struct job *job)
+{
+    if (clock_now_ns() - job->shown_progress_ns < SHOW_PROGRESS_EVERY_NS)
+        return;
+    job->shown_progress_ns = clock_now_ns();
+    MAP_EACH (slot, &job->progress.streams) {
+        struct job_stream *stream = slot->pointer;
+
+        if (stream->idle)
+            acks_send(stream);
+    }
+}
+
+static void detach(struct job_stream *stream)
+{
+    settle_lines(stream);
+    *rpc_peer_data(stream->peer) = NULL;
+    stream->peer = NULL;
+}
+
+/* Its agent connects again, and goes on after the last batch that is durable. */
+void acks_hang_up(struct job_stream *stream, const char *reason)
+{
+    struct rpc_peer *peer = stream->peer;
+
+    if (!peer)
+        return;
+    detach(stream);
+    rpc_peer_finish(peer, -EIO, reason);
+}
+
+/* A network that fails is silent first, and ends the connection only after a timeout. */
+void acks_note_closed(struct job_stream *stream)
+{
+    stream->has_left = clock_now_ns() - stream->heard_ns < JOB_SILENT_NS;
+    detach(stream);
 }

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "collector/job/acks.h"
+#include "collector/job/job_commit.h"
 #include "collector/job/timeline_task.h"
 #include "collector/output/provenance.h"
 #include "store/file_names.h"
@@ -32,33 +34,33 @@ const char *captures_extension(Ct__Format format)
     return (size_t)format < ARRAY_LEN(extensions) ? extensions[format] : NULL;
 }
 
-static struct path counter_path(const struct run *run, const char *counter)
+static struct path counter_path(const struct job *job, const char *counter)
 {
-    return path_format("%s/%s", run->outputs.store.text, counter);
+    return path_format("%s/%s", job->outputs.store.text, counter);
 }
 
-static uint32_t read_counter(const struct run *run, const char *counter)
+static uint32_t read_counter(const struct job *job, const char *counter)
 {
     char text[16];
     const char *digits = text;
 
-    file_read_text(counter_path(run, counter).text, text, sizeof(text));
+    file_read_text(counter_path(job, counter).text, text, sizeof(text));
     int64_t saved = text_take_number(&digits);
 
     return (uint32_t)CLAMP(saved, 0, UINT32_MAX - 1);
 }
 
-void captures_resume(struct run *run)
+void captures_resume(struct job *job)
 {
-    run->captures.deaths = run->ledger.deaths;
-    run->captures.last_number = MAX(read_counter(run, COUNTER), run->ledger.capture);
+    job->captures.deaths = job->progress.deaths;
+    job->captures.last_number = MAX(read_counter(job, COUNTER), job->progress.capture);
 }
 
 /* The count is written in place, which a full disk still allows. */
-uint32_t captures_next_number(const struct run *run, const char *counter, uint32_t last)
+uint32_t captures_next_number(const struct job *job, const char *counter, uint32_t last)
 {
-    struct path path = counter_path(run, counter);
-    uint32_t saved = read_counter(run, counter);
+    struct path path = counter_path(job, counter);
+    uint32_t saved = read_counter(job, counter);
     uint32_t number = MIN(MAX(saved, last), UINT32_MAX - 1) + 1;
     struct path line = path_format("%u\n", number);
     int fd = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -71,11 +73,6 @@ uint32_t captures_next_number(const struct run *run, const char *counter, uint32
     return number;
 }
 
-Ct__Capture *captures_latest(struct captures *captures)
-{
-    return captures->latest.number || captures->latest.flush_id ? &captures->latest : NULL;
-}
-
 static Ct__Capture *borrow_latest(struct captures *captures)
 {
     if (!captures_latest(captures))
@@ -83,132 +80,134 @@ static Ct__Capture *borrow_latest(struct captures *captures)
     return &captures->latest;
 }
 
-static void send_order(struct run *run, Ct__Recall recall, int64_t start_ns, int64_t duration_ns,
+static void send_order(struct job *job, Ct__Recall recall, int64_t start_ns, int64_t duration_ns,
                        int64_t gpu_wait_ns)
 {
-    struct captures *captures = &run->captures;
+    struct captures *captures = &job->captures;
     Ct__Capture *latest = borrow_latest(captures);
 
     captures->last_number =
-        captures_next_number(run, COUNTER, MAX(captures->last_number, run->ledger.capture));
+        captures_next_number(job, COUNTER, MAX(captures->last_number, job->progress.capture));
     latest->number = captures->last_number;
     latest->recall = recall;
     latest->start_ns = duration_ns ? start_ns : 0;
     latest->end_ns = latest->start_ns + duration_ns;
     latest->gpu_wait_ns = gpu_wait_ns;
-    run_broadcast(run);
+    acks_broadcast(job);
 }
 
 /* After a death, the launcher is about to kill the other ranks, with all that CUPTI holds. */
-void captures_recall(struct run *run, Ct__Recall recall)
+void captures_recall(struct job *job, Ct__Recall recall)
 {
-    send_order(run, recall, 0, 0, LEAST_FLUSH_AGE_NS);
+    send_order(job, recall, 0, 0, LEAST_FLUSH_AGE_NS);
 }
 
-static bool is_at_work(const struct captures *captures)
+static bool is_in_progress(const struct captures *captures)
 {
     return captures->phase == CT__CAPTURE_PHASE__CAPTURE_RECORDING ||
            captures->phase == CT__CAPTURE_PHASE__CAPTURE_WRITING;
 }
 
-bool captures_are_busy(const struct captures *captures)
-{
-    return captures->phase != CT__CAPTURE_PHASE__CAPTURE_NONE;
-}
-
-static int check_order(const struct run *run, const Ct__CaptureOrder *order, struct error *err)
+static int check_order(const struct job *job, const Ct__CaptureOrder *order, struct error *err)
 {
     if (order->duration_ns < 0 || order->duration_ns > CAPTURES_MAX_NS || order->wait_ns < 0 ||
         order->wait_ns > CAPTURES_MAX_NS || !captures_extension(order->format) ||
         !batch_is_time(order->start_ns))
         return error_set(err, -EINVAL, "the order's times or format are out of range");
-    if (captures_are_busy(&run->captures))
+    if (captures_are_busy(&job->captures))
         return error_set(err, -EBUSY, "capture %u of job %s is under way; try again after it",
-                         run->captures.number, run->source.job);
-    if (run_is_sharded(run) != (order->number > 0))
+                         job->captures.number, job->source.job);
+    if (job_is_sharded(job) != (order->number > 0))
         return error_set(err, -EINVAL, "it is a shard, and the command is too old for those");
-    if (order->number && order->number <= MAX(run->captures.last_number, run->ledger.capture))
+    if (order->number && order->number <= MAX(job->captures.last_number, job->progress.capture))
         return error_set(err, -EBUSY, "another capture has just begun; try again");
-    if (run->keeper.is_blocked)
-        return error_set(err, -EBUSY, "%s; make room first", run->keeper.problem.message);
+    if (job->store.is_blocked)
+        return error_set(err, -EBUSY, "%s; make room first", job->store.problem.message);
     /* A shard whose nodes are done still has to say who they were. */
-    if (!run->ledger.busy_streams && !run_is_sharded(run))
-        return error_set(err, -EINVAL, "no rank of job %s is running", run->source.job);
+    if (!job->progress.busy_streams && !job_is_sharded(job))
+        return error_set(err, -EINVAL, "no rank of job %s is running", job->source.job);
     return 0;
 }
 
 /* A node that has long been lost is named in the end, but not waited for. */
-static bool is_awaited(const struct run *run, const struct job_progress_stream *stream)
+static bool is_awaited(const struct job *job, const struct job_stream *stream)
 {
-    return clock_now_ns() - stream->heard_ns < run->options->silence_ns;
+    return clock_now_ns() - stream->heard_ns < job->options->silence_ns;
 }
 
-int64_t captures_order_flush(struct run *run, int64_t age_ns)
+int64_t captures_order_flush(struct job *job, int64_t age_ns)
 {
-    Ct__Capture *latest = borrow_latest(&run->captures);
+    Ct__Capture *latest = borrow_latest(&job->captures);
     int64_t now_ns = clock_now_ns();
 
     /* A node that has not yet heard of the order before this one never will. */
-    if (latest->flush_id && !captures_flush_is_over(run, latest->flush_id))
+    if (latest->flush_id && !captures_flush_is_over(job, latest->flush_id))
         age_ns = MIN(age_ns, latest->flush_age_ns);
     latest->flush_id = now_ns;
     latest->flush_age_ns = MAX(age_ns, LEAST_FLUSH_AGE_NS);
-    run_broadcast(run);
+    acks_broadcast(job);
     return latest->flush_id;
 }
 
-bool captures_flush_is_over(struct run *run, int64_t id)
+bool captures_flush_is_over(struct job *job, int64_t id)
 {
     bool is_recent = id > clock_now_ns() - FLUSH_WAIT_NS;
 
-    MAP_EACH (slot, &run->ledger.streams) {
-        const struct job_progress_stream *stream = slot->pointer;
+    MAP_EACH (slot, &job->progress.streams) {
+        const struct job_stream *stream = slot->pointer;
 
         if (is_recent && stream->flushed_id < id && !stream->idle && stream->peer &&
-            is_awaited(run, stream))
+            is_awaited(job, stream))
             return false;
     }
-    run_secure(run);
+    job_commit_sync(job);
     return true;
 }
 
-int captures_order(struct run *run, const Ct__CaptureOrder *order, struct error *err)
+/* A file that the command will fetch is hidden in the store. A shard writes its part of the
+ * capture as a segment, not as a timeline. */
+static struct path choose_file(const struct job *job, const Ct__CaptureOrder *order)
 {
-    struct captures *captures = &run->captures;
-    int rc = check_order(run, order, err);
+    if (!job->captures.is_private)
+        return outputs_capture(job->outputs.timeline.text, job->captures.number);
+    return path_format("%s/.capture%s", job->outputs.store.text,
+                       order->number ? CAPTURES_EXCERPT_EXTENSION
+                                     : captures_extension(order->format));
+}
+
+int captures_order(struct job *job, const Ct__CaptureOrder *order, struct error *err)
+{
+    struct captures *captures = &job->captures;
+    int rc = check_order(job, order, err);
 
     if (rc < 0)
         return rc;
     if (order->number)
         captures->last_number = order->number - 1;
-    send_order(run, order->duration_ns ? CT__RECALL__RECALL_NONE : CT__RECALL__RECALL_LATEST,
-               order->number ? order->start_ns : clock_now_ns() + CAPTURES_LEAD_NS,
-               order->duration_ns, MIN(order->wait_ns / 2, LONGEST_GPU_WAIT_NS));
+    int64_t start_ns = order->number ? order->start_ns : clock_now_ns() + CAPTURES_LEAD_NS;
+
+    send_order(job, order->duration_ns ? CT__RECALL__RECALL_NONE : CT__RECALL__RECALL_LATEST,
+               start_ns, order->duration_ns, MIN(order->wait_ns / 2, LONGEST_GPU_WAIT_NS));
     captures->phase = CT__CAPTURE_PHASE__CAPTURE_RECORDING;
     captures->number = captures->latest.number;
     captures->asked_ns = clock_now_ns();
     captures->deadline_ns = captures->asked_ns + order->wait_ns +
                             (order->duration_ns ? CAPTURES_LEAD_NS + order->duration_ns : 0);
     captures->is_private = order->is_private || order->number;
-    captures->timeline = captures->is_private
-                             ? path_format("%s/.capture%s", run->outputs.store.text,
-                                           order->number ? CAPTURES_EXCERPT_EXTENSION
-                                                         : captures_extension(order->format))
-                             : outputs_capture(run->outputs.timeline.text, captures->number);
-    captures->owing = 0;
-    captures->nodes = (uint32_t)run->ledger.busy_streams;
-    MAP_EACH (slot, &run->ledger.streams) {
-        struct job_progress_stream *stream = slot->pointer;
+    captures->timeline = choose_file(job, order);
+    captures->awaited_streams = 0;
+    captures->nodes = (uint32_t)job->progress.busy_streams;
+    MAP_EACH (slot, &job->progress.streams) {
+        struct job_stream *stream = slot->pointer;
 
         stream->owes_capture = !stream->idle;
-        stream->is_awaited = stream->owes_capture && is_awaited(run, stream);
-        captures->owing += stream->is_awaited;
+        stream->is_awaited = stream->owes_capture && is_awaited(job, stream);
+        captures->awaited_streams += stream->is_awaited;
     }
     return 0;
 }
 
-void captures_note(struct captures *captures, struct job_progress_stream *stream,
-                   const Ct__Batch *batch)
+void captures_note(struct captures *captures, struct job_stream *stream, const Ct__Batch *batch)
 {
     bool delivered = stream->idle;
 
@@ -218,7 +217,7 @@ void captures_note(struct captures *captures, struct job_progress_stream *stream
         delivered |= batch->windows[i]->capture == captures->number;
     if (!delivered)
         return;
-    captures->owing -= stream->is_awaited;
+    captures->awaited_streams -= stream->is_awaited;
     stream->owes_capture = stream->is_awaited = false;
 }
 
@@ -241,17 +240,17 @@ void captures_close(struct captures *captures)
 
 void captures_release(struct captures *captures)
 {
-    if (!is_at_work(captures))
+    if (!is_in_progress(captures))
         captures_close(captures);
 }
 
-static void name_missing(struct run *run)
+static void name_missing(struct job *job)
 {
-    struct buffer *lines = &run->captures.lines;
+    struct buffer *lines = &job->captures.lines;
     size_t count = 0;
 
-    MAP_EACH (slot, &run->ledger.streams) {
-        const struct job_progress_stream *stream = slot->pointer;
+    MAP_EACH (slot, &job->progress.streams) {
+        const struct job_stream *stream = slot->pointer;
 
         if (!stream->owes_capture || ++count > MAX_NAMED_HOSTS)
             continue;
@@ -278,64 +277,64 @@ static void make_way(struct path *timeline)
         *timeline = file_names_numbered(wanted.text, number);
 }
 
-static void start_writing(struct run *run)
+static void start_writing(struct job *job)
 {
-    struct captures *captures = &run->captures;
+    struct captures *captures = &job->captures;
 
-    run_secure(run);
-    name_missing(run);
+    job_commit_sync(job);
+    name_missing(job);
     if (!captures->is_private)
         make_way(&captures->timeline);
     captures->phase = CT__CAPTURE_PHASE__CAPTURE_WRITING;
-    timeline_task_start(run, &captures->writer, captures->timeline.text, captures->number);
+    timeline_task_start(job, &captures->writer, captures->timeline.text, captures->number);
 }
 
-static void finish_writing(struct run *run)
+static void finish_writing(struct job *job)
 {
-    struct captures *captures = &run->captures;
+    struct captures *captures = &job->captures;
     bool is_whole = !captures->lines.size && captures->writer.succeeded;
 
     buffer_add_string(&captures->lines, buffer_string(&captures->writer.messages));
     if (captures->writer.succeeded && !captures->is_private)
-        provenance_add_file(&run->outputs, captures->timeline.text);
-    if (!is_whole && !run_is_sharded(run))
-        timeline_task_add_remedy(run->outputs.store.text, captures->number, &captures->lines);
+        provenance_add_file(&job->outputs, captures->timeline.text);
+    if (!is_whole && !job_is_sharded(job))
+        timeline_task_add_remedy(job->outputs.store.text, captures->number, &captures->lines);
     captures->phase = captures->writer.succeeded ? CT__CAPTURE_PHASE__CAPTURE_WRITTEN
                                                  : CT__CAPTURE_PHASE__CAPTURE_FAILED;
 }
 
-static bool has_waited_enough(const struct run *run)
+static bool has_waited_enough(const struct job *job)
 {
     int64_t now_ns = clock_now_ns();
 
-    return !run->captures.owing || now_ns > run->captures.deadline_ns ||
-           now_ns - run->heard_ns > run->options->silence_ns;
+    return !job->captures.awaited_streams || now_ns > job->captures.deadline_ns ||
+           now_ns - job->heard_ns > job->options->silence_ns;
 }
 
-static void recall_after_death(struct run *run)
+static void recall_after_death(struct job *job)
 {
-    struct captures *captures = &run->captures;
-    uint64_t deaths = shard_progress_totals(run).deaths;
+    struct captures *captures = &job->captures;
+    uint64_t deaths = shard_progress_totals(job).deaths;
 
     if (deaths <= captures->deaths)
         return;
     captures->deaths = deaths;
-    if (!run->ledger.busy_streams ||
+    if (!job->progress.busy_streams ||
         (captures->recalled_ns && clock_now_ns() - captures->recalled_ns < RECALL_EVERY_NS))
         return;
     captures->recalled_ns = clock_now_ns();
-    captures_recall(run, CT__RECALL__RECALL_LATEST);
+    captures_recall(job, CT__RECALL__RECALL_LATEST);
 }
 
-void captures_tend(struct run *run)
+void captures_poll(struct job *job)
 {
-    struct captures *captures = &run->captures;
+    struct captures *captures = &job->captures;
 
-    recall_after_death(run);
-    if (captures->phase == CT__CAPTURE_PHASE__CAPTURE_RECORDING && has_waited_enough(run))
-        start_writing(run);
+    recall_after_death(job);
+    if (captures->phase == CT__CAPTURE_PHASE__CAPTURE_RECORDING && has_waited_enough(job))
+        start_writing(job);
     if (subprocess_poll(&captures->writer))
-        finish_writing(run);
+        finish_writing(job);
     if (captures_are_busy(captures) && clock_now_ns() - captures->asked_ns > ABANDONED_NS)
         captures_release(captures);
 }

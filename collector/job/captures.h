@@ -25,7 +25,7 @@ struct captures {
     /* The user's order. */
     Ct__CapturePhase phase;
     uint32_t number, nodes;
-    size_t owing; /* streams */
+    size_t awaited_streams; /* streams */
     int64_t deadline_ns;
     int64_t asked_ns; /* when the user's command last was in touch */
     bool is_private;
@@ -38,14 +38,14 @@ struct captures {
 const char *captures_extension(Ct__Format format);
 
 /* Goes on after the numbers that the store has seen. */
-void captures_resume(struct run *run);
+void captures_resume(struct job *job);
 void captures_close(struct captures *captures);
 
 /* A number for an order to the agents, which no earlier collector of this job has used. */
-uint32_t captures_next_number(const struct run *run, const char *counter, uint32_t last);
+uint32_t captures_next_number(const struct job *job, const char *counter, uint32_t last);
 
 /* -EBUSY while another order is being served. */
-int captures_order(struct run *run, const Ct__CaptureOrder *order, struct error *err);
+int captures_order(struct job *job, const Ct__CaptureOrder *order, struct error *err);
 
 /* Notes that the user's command is still there. -EINVAL unless `number` is the order at hand. */
 int captures_follow(struct captures *captures, uint32_t number, struct error *err);
@@ -54,24 +54,29 @@ int captures_follow(struct captures *captures, uint32_t number, struct error *er
 void captures_release(struct captures *captures);
 
 /* Whether the job's end must wait for an order. */
-bool captures_are_busy(const struct captures *captures);
+static inline bool captures_are_busy(const struct captures *captures)
+{
+    return captures->phase != CT__CAPTURE_PHASE__CAPTURE_NONE;
+}
 
 /* Has the nodes release what they hold back. It ends in the job's own timeline. */
-void captures_recall(struct run *run, Ct__Recall recall);
+void captures_recall(struct job *job, Ct__Recall recall);
 
 /* Has the nodes force out the GPU records that CUPTI has held for so long. Returns the order's
  * id. */
-int64_t captures_order_flush(struct run *run, int64_t age_ns);
+int64_t captures_order_flush(struct job *job, int64_t age_ns);
 
 /* Whether the store has those records, or it is no use waiting for them any longer. */
-bool captures_flush_is_over(struct run *run, int64_t id);
+bool captures_flush_is_over(struct job *job, int64_t id);
 
 /* For a receipt. NULL if there has been no order. */
-Ct__Capture *captures_latest(struct captures *captures);
+static inline Ct__Capture *captures_latest(struct captures *captures)
+{
+    return captures->latest.number || captures->latest.flush_id ? &captures->latest : NULL;
+}
 
-void captures_note(struct captures *captures, struct job_progress_stream *stream,
-                   const Ct__Batch *batch);
+void captures_note(struct captures *captures, struct job_stream *stream, const Ct__Batch *batch);
 
-void captures_tend(struct run *run);
+void captures_poll(struct job *job);
 
 #endif

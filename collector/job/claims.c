@@ -22,7 +22,7 @@
 #define FILE_TIME_SLACK_NS (60 * NS_PER_S)
 
 /* One command's place. Its launch is 0 for a node that has claimed none. */
-struct grant {
+struct claim_grant {
     uint64_t stream;
     uint64_t host; /* a hash of its name and of the copy there */
     uint64_t launch;
@@ -33,13 +33,13 @@ struct grant {
     uint64_t marks[JOB_MARK_COUNT];
 };
 
-struct attempt {
+struct claimed_attempt {
     uint32_t size;
     bool has_marks;
     uint64_t marks[JOB_MARK_COUNT];
 };
 
-struct seat {
+struct rank_holder {
     uint64_t stream, host;
 };
 
@@ -47,10 +47,10 @@ void claims_free(struct claims *claims)
 {
     MAP_EACH (slot, &claims->attempts)
         free(slot->pointer);
-    MAP_EACH (slot, &claims->seats)
+    MAP_EACH (slot, &claims->holders)
         free(slot->pointer);
     map_free(&claims->attempts);
-    map_free(&claims->seats);
+    map_free(&claims->holders);
     map_free(&claims->streams);
     map_free(&claims->launches);
     map_free(&claims->launch_marks);
@@ -58,20 +58,20 @@ void claims_free(struct claims *claims)
     *claims = (struct claims){0};
 }
 
-static uint64_t seat_key(const struct grant *grant)
+static uint64_t rank_key(const struct claim_grant *grant)
 {
     return (uint64_t)grant->attempt << 32 | (uint32_t)grant->rank;
 }
 
-static struct grant grant_of(const Ct__Greeting *greeting, const Ct__Claim *claim)
+static struct claim_grant grant_of(const Ct__Greeting *greeting, const Ct__Claim *claim)
 {
-    struct grant grant = {greeting->stream,
-                          hash_pair(hash_string(greeting->host), claim->copy),
-                          claim->launch,
-                          claim->attempt,
-                          claim->rank,
-                          claim->size,
-                          .has_marks = claim->rank >= 0};
+    struct claim_grant grant = {greeting->stream,
+                                hash_pair(hash_string(greeting->host), claim->copy),
+                                claim->launch,
+                                claim->attempt,
+                                claim->rank,
+                                claim->size,
+                                .has_marks = claim->rank >= 0};
 
     for (size_t i = 0; i < MIN(claim->n_marks, JOB_MARK_COUNT); i++) {
         grant.marks[i] = claim->marks[i];
@@ -81,7 +81,7 @@ static struct grant grant_of(const Ct__Greeting *greeting, const Ct__Claim *clai
 }
 
 /* Out of memory, a run only knows less of its nodes. */
-static void take_grant(struct claims *claims, const struct grant *grant)
+static void take_grant(struct claims *claims, const struct claim_grant *grant)
 {
     struct map_slot *stream = map_insert(&claims->streams, grant->stream);
 
@@ -89,16 +89,18 @@ static void take_grant(struct claims *claims, const struct grant *grant)
         stream->number = grant->host;
     if (!grant->launch)
         return;
-    struct attempt *attempt = map_find_or_add(&claims->attempts, grant->attempt, sizeof(*attempt));
-    struct seat *seat =
-        grant->rank < 0 ? NULL : map_find_or_add(&claims->seats, seat_key(grant), sizeof(*seat));
+    struct claimed_attempt *attempt =
+        map_find_or_add(&claims->attempts, grant->attempt, sizeof(*attempt));
+    struct rank_holder *holder =
+        grant->rank < 0 ? NULL
+                        : map_find_or_add(&claims->holders, rank_key(grant), sizeof(*holder));
 
     map_insert(&claims->launches, grant->launch);
     if (grant->marks[JOB_MARK_LAUNCH])
         map_insert(&claims->launch_marks, grant->marks[JOB_MARK_LAUNCH]);
     claims->last_attempt = MAX(claims->last_attempt, grant->attempt);
-    if (seat)
-        *seat = (struct seat){grant->stream, grant->host};
+    if (holder)
+        *holder = (struct rank_holder){grant->stream, grant->host};
     if (!attempt)
         return;
     attempt->size = MAX(attempt->size, grant->size);
@@ -109,7 +111,7 @@ static void take_grant(struct claims *claims, const struct grant *grant)
     }
 }
 
-static void add_grant(struct claims *claims, const struct grant *grant)
+static void add_grant(struct claims *claims, const struct claim_grant *grant)
 {
     bool is_new = !map_find(&claims->streams, grant->stream) ||
                   (grant->launch && !map_find(&claims->launches, grant->launch) &&
@@ -128,19 +130,19 @@ static void add_grant(struct claims *claims, const struct grant *grant)
 void claims_grant(struct claims *claims, const Ct__Greeting *greeting)
 {
     for (size_t i = 0; i < greeting->n_claims; i++) {
-        struct grant grant = grant_of(greeting, greeting->claims[i]);
+        struct claim_grant grant = grant_of(greeting, greeting->claims[i]);
 
         add_grant(claims, &grant);
     }
-    add_grant(claims, &(struct grant){greeting->stream, .rank = -1});
+    add_grant(claims, &(struct claim_grant){greeting->stream, .rank = -1});
 }
 
-static bool is_in_touch(const struct job_progress_stream *stream)
+static bool is_in_touch(const struct job_stream *stream)
 {
-    return !stream->idle && !stream->has_left && clock_now_ns() - stream->heard_ns < RUN_SILENT_NS;
+    return !stream->idle && !stream->has_left && clock_now_ns() - stream->heard_ns < JOB_SILENT_NS;
 }
 
-bool claims_note(struct claims *claims, const struct job_progress *ledger, const Ct__Batch *batch)
+bool claims_note(struct claims *claims, const struct job_progress *progress, const Ct__Batch *batch)
 {
     const struct map_slot *stream = map_find(&claims->streams, batch->stream);
     uint64_t host = stream ? stream->number : 0;
@@ -148,16 +150,16 @@ bool claims_note(struct claims *claims, const struct job_progress *ledger, const
 
     for (size_t i = 0; i < batch->n_launches; i++) {
         const Ct__Launch *launch = batch->launches[i];
-        struct grant grant = {batch->stream, host, launch->id, launch->attempt,
-                              .rank = (int32_t)launch->rank};
+        struct claim_grant grant = {batch->stream, host, launch->id, launch->attempt,
+                                    .rank = (int32_t)launch->rank};
 
         if (launch->is_launcher || map_find(&claims->launches, launch->id))
             continue;
-        const struct seat *seat = map_pointer(&claims->seats, seat_key(&grant));
-        const struct job_progress_stream *holder =
-            seat ? map_pointer(&ledger->streams, seat->stream) : NULL;
+        const struct rank_holder *holder = map_pointer(&claims->holders, rank_key(&grant));
+        const struct job_stream *holding_stream =
+            holder ? map_pointer(&progress->streams, holder->stream) : NULL;
 
-        if (holder && holder->id != batch->stream && is_in_touch(holder))
+        if (holding_stream && holding_stream->id != batch->stream && is_in_touch(holding_stream))
             were_free = false;
         add_grant(claims, &grant);
     }
@@ -174,7 +176,7 @@ void claims_end(struct claims *claims, const char *job, bool is_complete)
 
 const uint64_t *claims_marks(const struct claims *claims)
 {
-    const struct attempt *attempt = map_pointer(&claims->attempts, claims->last_attempt);
+    const struct claimed_attempt *attempt = map_pointer(&claims->attempts, claims->last_attempt);
     return attempt && attempt->has_marks ? attempt->marks : NULL;
 }
 
@@ -189,37 +191,38 @@ bool claims_marks_differ(const uint64_t *a, const uint64_t *b)
 
 /* A rank that has not failed may run a further command on its host. A launcher may be replaced on
  * any. */
-static bool is_seat_taken(const struct claims *claims, const struct job_progress *ledger,
-                          const struct grant *grant, bool may_move)
+static bool is_rank_taken(const struct claims *claims, const struct job_progress *progress,
+                          const struct claim_grant *grant, bool may_move)
 {
-    const struct seat *seat = grant->rank < 0 ? NULL : map_pointer(&claims->seats, seat_key(grant));
+    const struct rank_holder *holder =
+        grant->rank < 0 ? NULL : map_pointer(&claims->holders, rank_key(grant));
 
-    if (!seat)
+    if (!holder)
         return false;
-    const struct job_progress_stream *holder = map_pointer(&ledger->streams, seat->stream);
+    const struct job_stream *holding_stream = map_pointer(&progress->streams, holder->stream);
 
-    if (!holder || claims->ended_unix_ns)
+    if (!holding_stream || claims->ended_unix_ns)
         return true;
     if (may_move)
-        return is_in_touch(holder);
-    return !holder->idle || seat->host != grant->host ||
-           job_progress_has_failed(ledger, grant->attempt, (uint32_t)grant->rank);
+        return is_in_touch(holding_stream);
+    return !holding_stream->idle || holder->host != grant->host ||
+           job_progress_has_failed(progress, grant->attempt, (uint32_t)grant->rank);
 }
 
 /* A restart follows the end of some rank, so a job that runs undisturbed has had none. */
-static bool is_undisturbed(const struct job_progress *ledger)
+static bool is_undisturbed(const struct job_progress *progress)
 {
-    MAP_EACH (slot, &ledger->streams) {
+    MAP_EACH (slot, &progress->streams) {
         if (!is_in_touch(slot->pointer))
             return false;
     }
-    return ledger->streams.count && !ledger->ended_ranks;
+    return progress->streams.count && !progress->ended_ranks;
 }
 
-static enum fit fit_claim(const struct claims *claims, const struct job_progress *ledger,
-                          const struct grant *grant, bool may_move)
+static enum claims_fit fit_claim(const struct claims *claims, const struct job_progress *progress,
+                                 const struct claim_grant *grant, bool may_move)
 {
-    const struct attempt *attempt = map_pointer(&claims->attempts, grant->attempt);
+    const struct claimed_attempt *attempt = map_pointer(&claims->attempts, grant->attempt);
     uint64_t launch_mark = grant->marks[JOB_MARK_LAUNCH];
 
     if (map_find(&claims->launches, grant->launch))
@@ -229,60 +232,61 @@ static enum fit fit_claim(const struct claims *claims, const struct job_progress
     if (!attempt) {
         bool is_restart = grant->attempt > claims->last_attempt;
 
-        if (launch_mark && claims->attempts.count && (!is_restart || is_undisturbed(ledger)))
+        if (launch_mark && claims->attempts.count && (!is_restart || is_undisturbed(progress)))
             return FIT_NONE;
         return FIT_POSSIBLE;
     }
     if ((attempt->has_marks && grant->has_marks &&
          claims_marks_differ(attempt->marks, grant->marks)) ||
         (attempt->size && grant->size && attempt->size != grant->size) ||
-        is_seat_taken(claims, ledger, grant, may_move))
+        is_rank_taken(claims, progress, grant, may_move))
         return FIT_NONE;
     return FIT_POSSIBLE;
 }
 
-static bool was_killed(const struct job_progress *ledger)
+static bool was_killed(const struct job_progress *progress)
 {
-    MAP_EACH (slot, &ledger->streams) {
-        const struct job_progress_stream *stream = slot->pointer;
+    MAP_EACH (slot, &progress->streams) {
+        const struct job_stream *stream = slot->pointer;
 
         if (!stream->idle && !stream->has_left)
             return false;
     }
-    return ledger->busy_streams;
+    return progress->busy_streams;
 }
 
 /* Whether the node has started only after the run was killed, or given up. */
-static bool is_too_young(const struct claims *claims, const struct job_progress *ledger,
+static bool is_too_young(const struct claims *claims, const struct job_progress *progress,
                          int64_t heard_ns, const Ct__Greeting *greeting)
 {
     if (claims->ended_unix_ns)
         return greeting->age_ns < clock_read_pair().unix_ns - claims->ended_unix_ns;
-    return greeting->n_claims && was_killed(ledger) && greeting->age_ns < clock_now_ns() - heard_ns;
+    return greeting->n_claims && was_killed(progress) &&
+           greeting->age_ns < clock_now_ns() - heard_ns;
 }
 
-enum fit claims_fit(const struct claims *claims, const struct job_progress *ledger,
-                    int64_t heard_ns, const Ct__Greeting *greeting)
+enum claims_fit claims_fit(const struct claims *claims, const struct job_progress *progress,
+                           int64_t heard_ns, const Ct__Greeting *greeting)
 {
-    enum fit best = FIT_POSSIBLE;
+    enum claims_fit best = FIT_POSSIBLE;
     bool is_refused = false, is_restart = false;
 
     if (map_find(&claims->streams, greeting->stream) ||
-        map_find(&ledger->streams, greeting->stream))
+        map_find(&progress->streams, greeting->stream))
         return FIT_KNOWN;
     if (claims->ended_unix_ns && claims->is_complete)
         return FIT_NONE;
     for (size_t i = 0; i < greeting->n_claims; i++) {
-        struct grant grant = grant_of(greeting, greeting->claims[i]);
+        struct claim_grant grant = grant_of(greeting, greeting->claims[i]);
         bool may_move = greeting->claims[i]->is_launcher && !greeting->claims[i]->copy;
-        enum fit fit = fit_claim(claims, ledger, &grant, may_move);
+        enum claims_fit fit = fit_claim(claims, progress, &grant, may_move);
 
         best = MAX(best, fit);
         is_refused |= fit == FIT_NONE;
         is_restart |= grant.attempt > claims->last_attempt;
     }
     if (best == FIT_POSSIBLE &&
-        (is_refused || (!is_restart && is_too_young(claims, ledger, heard_ns, greeting))))
+        (is_refused || (!is_restart && is_too_young(claims, progress, heard_ns, greeting))))
         return FIT_NONE;
     return best;
 }
@@ -316,7 +320,7 @@ static uint64_t read_file(struct claims *claims, const char *store)
 
     _Static_assert(JOB_MARK_COUNT == 4, "a line has each mark");
     while (file && fgets(line, sizeof(line), file)) {
-        struct grant grant = {0};
+        struct claim_grant grant = {0};
         int is_complete = 0;
 
         if (!text_ends_with(line, ".\n"))
@@ -340,10 +344,10 @@ void claims_load(struct claims *claims, const char *store)
     claims->ended_unix_ns = 0;
 }
 
-enum fit claims_fit_store(const char *store, const Ct__Greeting *greeting)
+enum claims_fit claims_fit_store(const char *store, const Ct__Greeting *greeting)
 {
     struct claims claims = {0};
-    enum fit fit = FIT_NONE;
+    enum claims_fit fit = FIT_NONE;
 
     if (read_file(&claims, store) == hash_string(greeting->job))
         fit = claims_fit(&claims, &(struct job_progress){0}, 0, greeting);

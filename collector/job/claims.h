@@ -13,7 +13,7 @@
 struct claims {
     struct map streams;                /* with their hosts */
     struct map launches, launch_marks; /* sets */
-    struct map attempts, seats;
+    struct map attempts, holders;
     uint32_t last_attempt;
     int64_t ended_unix_ns; /* 0 while the run takes batches */
     bool is_complete;
@@ -21,7 +21,7 @@ struct claims {
 };
 
 /* From the worst to the best. */
-enum fit {
+enum claims_fit {
     FIT_NONE,
     FIT_POSSIBLE,    /* nothing speaks against it */
     FIT_SAME_LAUNCH, /* one mpirun or srun has started it and the run */
@@ -31,11 +31,11 @@ enum fit {
 void claims_free(struct claims *claims);
 
 /* `ledger` is the run's, and `heard_ns` when that last heard from a node. */
-enum fit claims_fit(const struct claims *claims, const struct job_progress *ledger,
-                    int64_t heard_ns, const Ct__Greeting *greeting);
+enum claims_fit claims_fit(const struct claims *claims, const struct job_progress *progress,
+                           int64_t heard_ns, const Ct__Greeting *greeting);
 
 /* The same for a finished run of the greeting's job, from its store. */
-enum fit claims_fit_store(const char *store, const Ct__Greeting *greeting);
+enum claims_fit claims_fit_store(const char *store, const Ct__Greeting *greeting);
 
 /* A quick test before that: false if the run had ended before the node started. */
 bool claims_may_have_met(const char *store, const Ct__Greeting *greeting);
@@ -50,7 +50,8 @@ void claims_grant(struct claims *claims, const Ct__Greeting *greeting);
 
 /* Grants the places of commands that have started since the greeting. False if another node that is
  * in touch had one of them. */
-bool claims_note(struct claims *claims, const struct job_progress *ledger, const Ct__Batch *batch);
+bool claims_note(struct claims *claims, const struct job_progress *progress,
+                 const Ct__Batch *batch);
 
 void claims_end(struct claims *claims, const char *job, bool is_complete);
 

@@ -7,11 +7,11 @@ struct commit_thread {
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct commit *commit; /* NULL while it is idle */
+    struct store_commit *commit; /* NULL while it is idle */
     bool stopping;
 };
 
-static void carry_out(struct commit *commit)
+static void carry_out(struct store_commit *commit)
 {
     commit->rc = commit->frames.size ? segment_writer_append_frames(commit->writer, &commit->frames,
                                                                     &commit->end, &commit->err)
@@ -20,13 +20,13 @@ static void carry_out(struct commit *commit)
         commit->rc = segment_writer_sync(commit->writer, &commit->err);
 }
 
-static void *run(void *context)
+static void *thread_main(void *context)
 {
     struct commit_thread *committer = context;
 
     pthread_mutex_lock(&committer->lock);
     while (!committer->stopping) {
-        struct commit *commit = committer->commit;
+        struct store_commit *commit = committer->commit;
 
         if (!commit) {
             pthread_cond_wait(&committer->changed, &committer->lock);
@@ -50,7 +50,7 @@ struct commit_thread *commit_thread_create(void)
         return NULL;
     *committer = (struct commit_thread){.lock = PTHREAD_MUTEX_INITIALIZER,
                                         .changed = PTHREAD_COND_INITIALIZER};
-    if (pthread_create(&committer->thread, NULL, run, committer) == 0)
+    if (pthread_create(&committer->thread, NULL, thread_main, committer) == 0)
         return committer;
     free(committer);
     return NULL;
@@ -68,7 +68,7 @@ void commit_thread_destroy(struct commit_thread *committer)
     free(committer);
 }
 
-void commit_thread_start(struct commit_thread *committer, struct commit *commit)
+void commit_thread_start(struct commit_thread *committer, struct store_commit *commit)
 {
     pthread_mutex_lock(&committer->lock);
     committer->commit = commit;

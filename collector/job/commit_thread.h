@@ -6,7 +6,7 @@
 #include "store/segment.h"
 
 /* Set the first three. The committer has all of it, and the writer, until commit_thread_wait(). */
-struct commit {
+struct store_commit {
     struct segment_writer *writer;
     struct buffer frames;
     bool syncs; /* these and all earlier frames are to survive a power cut */
@@ -24,7 +24,7 @@ struct commit_thread *commit_thread_create(void);
 /* Once it is idle. */
 void commit_thread_destroy(struct commit_thread *committer);
 
-void commit_thread_start(struct commit_thread *committer, struct commit *commit);
+void commit_thread_start(struct commit_thread *committer, struct store_commit *commit);
 bool commit_thread_is_done(struct commit_thread *committer);
 void commit_thread_wait(struct commit_thread *committer);
 

@@ -5,17 +5,17 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "collector/job/job.h"
+#include "collector/job/job_log.h"
 #include "merge/codec/json_scan.h"
 
 /* A rank has several processes, and an agent is not trusted to stop. */
 #define STACKS_PER_RANK 16
 #define MAX_STACK_BYTES (32 << 10)
 
-void watchdog_close(struct watchdog *watchdog)
+void hang_watchdog_close(struct hang_watchdog *watchdog)
 {
     subprocess_stop(&watchdog->analysis);
-    watchdog->watch = WATCH_WAITING;
+    watchdog->state = WATCH_WAITING;
 }
 
 static void add_lines(struct buffer *out, const char *indent, const char *text, size_t max_bytes)
@@ -33,20 +33,20 @@ static void add_lines(struct buffer *out, const char *indent, const char *text, 
 }
 
 /* Frees the lines. */
-static void report(struct run *run, struct buffer *lines)
+static void report(struct job *job, struct buffer *lines)
 {
-    int fd = open(path_format("%s/" WATCHDOG_FILE, run->outputs.store.text).text,
+    int fd = open(path_format("%s/" WATCHDOG_FILE, job->outputs.store.text).text,
                   O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
 
     if (fd >= 0) {
         file_write_all(fd, lines->data, lines->size);
         close(fd);
     }
-    run_tell(run, buffer_string(lines));
+    job_log_and_forward(job, buffer_string(lines));
     buffer_free(lines);
 }
 
-static void report_stack(struct run *run, const char *host, const Ct__Stack *stack)
+static void report_stack(struct job *job, const char *host, const Ct__Stack *stack)
 {
     struct buffer lines = {0};
 
@@ -56,53 +56,53 @@ static void report_stack(struct run *run, const char *host, const Ct__Stack *sta
     text_add_printable(&lines, host);
     buffer_add_string(&lines, "):\n");
     add_lines(&lines, "  ", *stack->text ? stack->text : stack->problem, MAX_STACK_BYTES);
-    report(run, &lines);
+    report(job, &lines);
 }
 
-void watchdog_note(struct run *run, const Ct__Batch *batch)
+void hang_watchdog_note(struct job *job, const Ct__Batch *batch)
 {
-    struct watchdog *watchdog = &run->watchdog;
+    struct hang_watchdog *watchdog = &job->watchdog;
 
     for (size_t i = 0; i < batch->n_stacks && watchdog->stacks_left; i++) {
         if (batch->stacks[i]->request == watchdog->request.number) {
             watchdog->stacks_left--;
-            report_stack(run, batch->host, batch->stacks[i]);
+            report_stack(job, batch->host, batch->stacks[i]);
         }
     }
 }
 
 /* The store's end lags a little behind the present, so the analysis gets a lower threshold. */
-static int64_t threshold_ns(const struct run *run)
+static int64_t threshold_ns(const struct job *job)
 {
-    return run->options->hang_after_ns / 2;
+    return job->options->hang_after_ns / 2;
 }
 
-static void analyse_stall(struct run *run, enum watch watch, const char *format)
+static void analyse_stall(struct job *job, enum hang_watchdog_state state, const char *format)
 {
     struct path after =
-        path_format("--hang-after=%lldus", (long long)MAX(threshold_ns(run) / NS_PER_US, 1));
-    struct path memory = path_format("--memory=%lld", (long long)run->options->memory_bytes);
+        path_format("--hang-after=%lldus", (long long)MAX(threshold_ns(job) / NS_PER_US, 1));
+    struct path memory = path_format("--memory=%lld", (long long)job->options->memory_bytes);
 
-    run->watchdog.watch = watch;
+    job->watchdog.state = state;
     subprocess_start(
-        &run->watchdog.analysis,
-        (const char *[]){"hang", run->outputs.store.text, format, after.text, memory.text, NULL});
+        &job->watchdog.analysis,
+        (const char *[]){"hang", job->outputs.store.text, format, after.text, memory.text, NULL});
 }
 
-static size_t take_culprits(struct watchdog *watchdog, const struct json_value *ranks)
+static size_t read_culprits(struct hang_watchdog *watchdog, const struct json_value *ranks)
 {
     size_t count = 0;
 
     JSON_EACH (rank, ranks) {
         int64_t number = json_number_or(rank, -1);
 
-        if (number >= 0 && number < JOB_MAX_RANKS && count < WATCHDOG_MAX_CULPRITS)
+        if (number >= 0 && number < JOB_MAX_RANKS && count < HANG_WATCHDOG_MAX_CULPRITS)
             watchdog->culprits[count++] = (uint32_t)number;
     }
     return count;
 }
 
-static bool read_finding(struct watchdog *watchdog)
+static bool read_finding(struct hang_watchdog *watchdog)
 {
     struct json_scan scan = {.recorded_depth = JSON_MAX_DEPTH};
     bool found = watchdog->analysis.succeeded &&
@@ -116,57 +116,57 @@ static bool read_finding(struct watchdog *watchdog)
         watchdog->last_request = MAX(watchdog->last_request, last);
         watchdog->request.ranks = watchdog->culprits;
         watchdog->request.n_ranks =
-            take_culprits(watchdog, json_member(scan.values.items, "culprit_ranks"));
+            read_culprits(watchdog, json_member(scan.values.items, "culprit_ranks"));
     }
     free(scan.values.items);
     return found;
 }
 
 /* A long computation is no hang, but one may still come of it. */
-static void look_later(struct run *run)
+static void look_later(struct job *job)
 {
-    struct watchdog *watchdog = &run->watchdog;
+    struct hang_watchdog *watchdog = &job->watchdog;
 
-    watchdog->watch = WATCH_WAITING;
-    watchdog->patience_ns = 2 * (clock_now_ns() - watchdog->progress_ns);
+    watchdog->state = WATCH_WAITING;
+    watchdog->wait_ns = 2 * (clock_now_ns() - watchdog->progress_ns);
     if (watchdog->analysis.succeeded || watchdog->has_failed)
         return;
     watchdog->has_failed = true;
-    run_log(run, "warning: the job has stopped communicating, and looking for a hang failed:\n");
-    run_log(run, buffer_string(&watchdog->analysis.messages));
+    job_log(job, "warning: the job has stopped communicating, and looking for a hang failed:\n");
+    job_log(job, buffer_string(&watchdog->analysis.messages));
 }
 
-static void report_hang(struct run *run)
+static void report_hang(struct job *job)
 {
-    struct watchdog *watchdog = &run->watchdog;
+    struct hang_watchdog *watchdog = &job->watchdog;
     struct buffer lines = {0};
 
     buffer_printf(&lines, "warning: the job has not communicated for %s, and seems to hang\n",
                   text_duration((double)(clock_now_ns() - watchdog->progress_ns)).text);
     add_lines(&lines, "", buffer_string(&watchdog->analysis.output), SIZE_MAX);
-    watchdog->watch = WATCH_REPORTED;
+    watchdog->state = WATCH_REPORTED;
     watchdog->stacks_left = watchdog->request.n_ranks * STACKS_PER_RANK;
     if (watchdog->request.n_ranks)
-        watchdog->request.number = captures_next_number(run, "stacks", watchdog->last_request);
-    report(run, &lines);
+        watchdog->request.number = captures_next_number(job, "stacks", watchdog->last_request);
+    report(job, &lines);
     /* This also sends the request for the stacks. */
-    captures_recall(run, CT__RECALL__RECALL_BEFORE_HANG);
+    captures_recall(job, CT__RECALL__RECALL_BEFORE_HANG);
 }
 
-static void take_analysis(struct run *run)
+static void take_analysis(struct job *job)
 {
-    struct watchdog *watchdog = &run->watchdog;
+    struct hang_watchdog *watchdog = &job->watchdog;
 
-    if (watchdog->watch == WATCH_FINDING && read_finding(watchdog))
-        analyse_stall(run, WATCH_DESCRIBING, "--format=text");
-    else if (watchdog->watch == WATCH_DESCRIBING && watchdog->analysis.succeeded)
-        report_hang(run);
+    if (watchdog->state == WATCH_FINDING && read_finding(watchdog))
+        analyse_stall(job, WATCH_DESCRIBING, "--format=text");
+    else if (watchdog->state == WATCH_DESCRIBING && watchdog->analysis.succeeded)
+        report_hang(job);
     else
-        look_later(run);
+        look_later(job);
 }
 
 /* To a shard, the ranks of the others would all seem to be missing from their collectives. */
-static void mention_stall(struct run *run)
+static void report_stall(struct job *job)
 {
     struct buffer line = {0};
 
@@ -174,40 +174,40 @@ static void mention_stall(struct run *run)
         &line,
         "warning: the job has not communicated for %s; a shard sees only its own nodes, so "
         "to learn whether it hangs, run: collector hang --job %s",
-        text_duration((double)(clock_now_ns() - run->watchdog.progress_ns)).text, run->source.job);
-    shard_progress_add_address(run, &line);
+        text_duration((double)(clock_now_ns() - job->watchdog.progress_ns)).text, job->source.job);
+    shard_progress_add_address(job, &line);
     buffer_add_char(&line, '\n');
-    run->watchdog.watch = WATCH_MENTIONED;
-    report(run, &line);
-    captures_recall(run, CT__RECALL__RECALL_BEFORE_HANG);
+    job->watchdog.state = WATCH_STALL_REPORTED;
+    report(job, &line);
+    captures_recall(job, CT__RECALL__RECALL_BEFORE_HANG);
 }
 
-void watchdog_tend(struct run *run)
+void hang_watchdog_poll(struct job *job)
 {
-    struct watchdog *watchdog = &run->watchdog;
-    uint64_t transfers = shard_progress_totals(run).transfers;
+    struct hang_watchdog *watchdog = &job->watchdog;
+    uint64_t transfers = shard_progress_totals(job).transfers;
 
-    if (!run->options->hang_after_ns || !transfers)
+    if (!job->options->hang_after_ns || !transfers)
         return;
     /* While the store takes nothing, nothing is known of the job. */
-    if (watchdog->transfers != transfers || run->keeper.is_blocked) {
-        watchdog_close(watchdog);
+    if (watchdog->transfers != transfers || job->store.is_blocked) {
+        hang_watchdog_close(watchdog);
         watchdog->transfers = transfers;
         watchdog->progress_ns = clock_now_ns();
-        watchdog->patience_ns = run->options->hang_after_ns;
+        watchdog->wait_ns = job->options->hang_after_ns;
     }
     if (subprocess_poll(&watchdog->analysis))
-        take_analysis(run);
+        take_analysis(job);
     /* Only the agents' batches show that time has passed without progress. */
-    if (watchdog->watch == WATCH_WAITING && run->ledger.busy_streams &&
-        run->heard_ns - watchdog->progress_ns > watchdog->patience_ns) {
-        watchdog->watch = WATCH_FLUSHING;
-        watchdog->flush_id = captures_order_flush(run, threshold_ns(run));
+    if (watchdog->state == WATCH_WAITING && job->progress.busy_streams &&
+        job->heard_ns - watchdog->progress_ns > watchdog->wait_ns) {
+        watchdog->state = WATCH_FLUSHING;
+        watchdog->flush_id = captures_order_flush(job, threshold_ns(job));
     }
-    if (watchdog->watch != WATCH_FLUSHING || !captures_flush_is_over(run, watchdog->flush_id))
+    if (watchdog->state != WATCH_FLUSHING || !captures_flush_is_over(job, watchdog->flush_id))
         return;
-    if (run_is_sharded(run))
-        mention_stall(run);
+    if (job_is_sharded(job))
+        report_stall(job);
     else
-        analyse_stall(run, WATCH_FINDING, "--format=json");
+        analyse_stall(job, WATCH_FINDING, "--format=json");
 }

@@ -7,38 +7,38 @@
 #include "collector/job/job_progress.h"
 
 #define WATCHDOG_DEFAULT_NS (120 * NS_PER_S)
-#define WATCHDOG_MAX_CULPRITS 16
+#define HANG_WATCHDOG_MAX_CULPRITS 16
 #define WATCHDOG_FILE "hangs.txt"
 
-enum watch {
+enum hang_watchdog_state {
     WATCH_WAITING,
     WATCH_FLUSHING, /* the GPUs, so that the analysis knows which kernels have ended */
     WATCH_FINDING,
     WATCH_DESCRIBING,
-    WATCH_REPORTED,  /* until the job communicates again */
-    WATCH_MENTIONED, /* likewise, by a shard, which cannot tell a hang */
+    WATCH_REPORTED,       /* until the job communicates again */
+    WATCH_STALL_REPORTED, /* likewise, by a shard, which cannot tell a hang */
 };
 
 /* All zeroes is new. */
-struct watchdog {
-    enum watch watch;
+struct hang_watchdog {
+    enum hang_watchdog_state state;
     uint64_t transfers;  /* as last seen, */
     int64_t progress_ns; /* and when they grew */
-    int64_t patience_ns; /* from then until the next look */
+    int64_t wait_ns;     /* from then until the next look */
     int64_t flush_id;
     struct subprocess analysis;
     bool has_failed;
     Ct__StackRequest request; /* its number is 0 until it is sent */
     uint32_t last_request;
-    uint32_t culprits[WATCHDOG_MAX_CULPRITS];
+    uint32_t culprits[HANG_WATCHDOG_MAX_CULPRITS];
     size_t stacks_left;
 };
 
-void watchdog_close(struct watchdog *watchdog);
+void hang_watchdog_close(struct hang_watchdog *watchdog);
 
 /* Prints the stacks that were asked for. */
-void watchdog_note(struct run *run, const Ct__Batch *batch);
+void hang_watchdog_note(struct job *job, const Ct__Batch *batch);
 
-void watchdog_tend(struct run *run);
+void hang_watchdog_poll(struct job *job);
 
 #endif

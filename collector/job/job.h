@@ -1,161 +1,165 @@
-/* One job at a collector, from its first batch to the end of its store: it appends the batches, and
- * acknowledges each once it is on the disk. All of it belongs to the thread that polls. */
+/* The state of one job in a collector. A job goes through three stages: it collects its agents'
+ * batches into the store, its timeline is written (job_finish.h), and it is finished. A node that
+ * returns late puts it back to the first.
+ *
+ * Several runs can have the same job name, one after another or at once. Each run has its own
+ * struct job. Everything here belongs to the thread that polls the server. */
 #ifndef COLLECTOR_JOB_JOB_H
 #define COLLECTOR_JOB_JOB_H
 
 #include "collector/job/captures.h"
 #include "collector/job/claims.h"
 #include "collector/job/hang_watchdog.h"
+#include "collector/job/job_finish.h"
 #include "collector/job/job_progress.h"
 #include "collector/job/live_bandwidth.h"
 #include "collector/job/shard_list.h"
 #include "collector/job/shard_progress.h"
 #include "collector/job/store_writer.h"
 #include "collector/output/output_files.h"
+#include "merge/write/exports.h"
 #include "store/batch.h"
 
 #define RUN_DEFAULT_SILENCE_NS (30 * NS_PER_S)
 
-/* After the others have finished, how long an agent may still take to get in touch. */
-#define RUN_STRAGGLER_NS (3 * NS_PER_S)
+/* How long to wait for one more agent to connect after all the others have finished. */
+#define JOB_LATE_AGENT_NS (3 * NS_PER_S)
 
-/* An agent that runs sends a batch four times a second. After this long it counts as silent. */
-#define RUN_SILENT_NS (5 * NS_PER_S)
+/* A running agent sends four batches a second. After this long without one, it counts as silent. */
+#define JOB_SILENT_NS (5 * NS_PER_S)
 
+/* A value of `unsynced_ns` so long ago that the next commit syncs. */
+#define JOB_SYNC_AT_ONCE 1
+
+/* What all jobs of one collector have in common. */
 struct run_options {
-    int64_t silence_ns;    /* after which ranks that have not ended count as lost */
-    int64_t linger_ns;     /* how long a collector of one job then waits; negative if not given */
-    int64_t hang_after_ns; /* 0 for no watchdog */
-    int64_t store_bytes;   /* 0 for no cap */
-    int64_t memory_bytes;  /* for each analysis */
+    int64_t silence_ns;       /* --lost-after: silent ranks then count as lost */
+    int64_t linger_ns;        /* --linger, for a single job; negative if not given */
+    int64_t hang_after_ns;    /* 0 turns the hang watchdog off */
+    int64_t measure_every_ns; /* 0 turns live bandwidth off */
+    int64_t store_bytes;      /* 0 for no cap */
+    int64_t memory_bytes;     /* for each analysis */
     double slow_fraction;
-    bool tells_rank_0; /* the job's owner does not see the collector's messages */
-    bool is_one_of_many;
+    struct exports exports; /* how a job's timeline is written, and what is written beside it */
+    bool tells_rank_0;      /* forward messages to rank 0: the user cannot see the collector's */
+    bool runs_launcher;     /* the collector started the job itself */
+    bool is_shared;         /* `collector serve`, which takes many jobs */
     struct shard_list shards;
 };
 
-/* Set `options` and claim the outputs; the rest starts as zeroes. */
-struct run {
+/* Set `options`, claim `outputs` and initialise `source`; the rest starts as zeroes. */
+struct job {
     const struct run_options *options;
     struct outputs outputs;
-    bool is_loading; /* another thread is in run_open(), and only the job's name may be read */
+    bool is_loading;   /* another thread is in job_open(); only the job's name may be read */
+    bool is_discarded; /* the server has no more use for it, and its owner may close it */
+    Ct__Stage stage;   /* it stays at WRITING while the timeline waits for disk space */
+    int64_t heard_ns;  /* when any agent was last heard from */
 
-    struct batch_source source; /* its job is empty until the first greeting */
-    char alias[NAME_MAX + 1];   /* such as JOB.1, if it began while another run had the name */
-    struct job_progress ledger;
+    /* For the collector's own batches. A single job's name is empty until the first greeting. */
+    struct batch_source source;
+    char alias[NAME_MAX + 1]; /* such as JOB.1, if it began while another run had the name */
+    struct job_progress progress;
     struct claims claims;
-    struct shard_progress whole;
-    struct store_writer keeper;
+    struct shard_progress sharding;
+    struct store_writer store;
     struct captures captures;
-    struct watchdog watchdog;
-    struct live_bandwidth meter;
-    Ct__Stage stage;    /* it stays at writing while the timeline waits for room */
-    bool has_announced; /* the agents have been told not to wait for the timeline any longer */
-    bool lingers;       /* and whether they may come back after that */
-    bool has_failed;    /* to write it, for another reason than room */
-    int64_t started_ns;
-    int64_t heard_ns; /* when an agent last was */
+    struct hang_watchdog watchdog;
+    struct live_bandwidth bandwidth;
+    struct job_finish finish;
+    bool warned_blocked, warned_duplicate_rank;
+    int64_t rated_ns; /* when the streams' event rates were last updated */
 
-    struct job_progress_stream *unsynced, *syncing; /* lists */
-    int64_t unsynced_ns;   /* since when batches have waited for the disk, or 0 */
-    size_t behind_streams; /* which must send again what a failing disk has lost */
-    bool names_clock;      /* the store has a batch of this collector's */
-    bool said_blocked, said_rival;
-    int64_t rated_ns, shown_progress_ns;
+    /* Kept by job_commit.c. */
+    struct job_stream *unsynced; /* list of the streams with batches that await a sync */
+    struct job_stream *syncing;  /* list of those in the sync that is under way */
+    int64_t unsynced_ns;         /* since when batches have awaited a sync, or 0 */
+    size_t behind_streams;       /* how many must send again what a failed write has lost */
+    bool has_clock_batch;        /* the store has this collector's batch, which names its clock */
 
-    struct buffer lines; /* for an agent to print */
-    struct job_progress_stream
-        *offered_to; /* whose last receipt has the first `offered_bytes` of them */
+    /* Kept by acks.c. */
+    struct buffer lines;           /* for an agent to print */
+    struct job_stream *offered_to; /* its last acknowledgement has `offered_bytes` of them */
     size_t offered_bytes;
+    int64_t shown_progress_ns;
 };
 
-static inline bool run_is_sharded(const struct run *run)
+static inline bool job_is_sharded(const struct job *job)
 {
-    return run->options->shards.count;
+    return job->options->shards.count;
 }
 
-/* What the user's commands call it. */
-static inline const char *run_name(const struct run *run)
+/* The name by which commands and messages refer to this run. */
+static inline const char *job_display_name(const struct job *job)
 {
-    return run->alias[0] ? run->alias : run->source.job;
+    return job->alias[0] ? job->alias : job->source.job;
 }
 
-/* Whether all that has come is on the disk. */
-static inline bool run_is_settled(const struct run *run)
+/* Whether it has been loaded, and takes batches. */
+static inline bool job_is_collecting(const struct job *job)
 {
-    return !run->unsynced_ns && !run->keeper.is_committing && !run->behind_streams;
+    return !job->is_loading && job->stage == CT__STAGE__STAGE_COLLECTING;
 }
 
-/* Letters, digits, and '.', '_' and '-'. */
-bool run_is_job_name(const char *job);
+/* Whether every batch that has arrived is on disk. */
+static inline bool job_is_settled(const struct job *job)
+{
+    return !job->unsynced_ns && !job->store.is_committing && !job->behind_streams;
+}
 
-/* Takes in what the store holds already. The caller has initialised `source`. */
-int run_open(struct run *run, struct error *err);
+/* Whether a job may have this name: up to 95 letters, digits, '.', '_' and '-'. */
+bool run_is_job_name(const char *name);
 
-/* Takes batches again after run_end() and store_writer_close(), for a node that has returned. */
-int run_reopen(struct run *run, struct error *err);
+/* Opens the store, and replays the batches that it already holds. Close the job even on failure. */
+int job_open(struct job *job, struct error *err);
 
-/* Leaves the outputs to the caller. */
-void run_close(struct run *run);
+/* Takes batches again, once the store has been closed and no timeline is being written. */
+int job_reopen(struct job *job, struct error *err);
 
-/* For a greeting. It fails while the store takes nothing, so that an agent does not wait for it. */
-int run_admit(struct run *run, uint64_t id, struct job_progress_stream **out, struct error *err);
+/* Hangs up on the agents, stops child processes and frees the job's memory. The caller releases
+ * the outputs. */
+void job_close(struct job *job);
 
-int run_take(struct run *run, struct rpc_peer *peer, const Ct__Batch *batch,
-             const struct buffer *bytes, struct error *err);
+/* Finds or adds the stream of an agent that greets. Fails while the store is blocked, so that the
+ * agent does not wait for it. */
+int job_admit(struct job *job, uint64_t id, struct job_stream **out, struct error *err);
 
-/* The stream's upload has ended, and not by our doing. */
-void run_detach(struct job_progress_stream *stream);
+/* Stores a batch from `peer`, given both decoded and as `bytes`. A duplicate is only
+ * acknowledged. */
+int job_take_batch(struct job *job, struct rpc_peer *peer, const Ct__Batch *batch,
+                   const struct buffer *bytes, struct error *err);
 
-/* Acknowledges what is due, and looks after captures, hangs and the store's size. */
-void run_tend(struct run *run);
+/* The periodic work while collecting: commits, captures, the hang watchdog and the size cap. */
+void job_poll(struct job *job);
 
-/* Makes all that has come durable, and acknowledges it. */
-void run_secure(struct run *run);
-
-/* Sends every agent a receipt. */
-void run_broadcast(struct run *run);
-
-/* Call it while the job's end draws nearer. An agent that waits for the timeline gives up on a
- * collector from which it does not hear this. */
-void run_show_progress(struct run *run);
-
-/* Prints lines that are safe for a terminal, and passes them on as the options say. */
-void run_tell(struct run *run, const char *lines);
-
-/* Prints them here only. */
-void run_log(const struct run *run, const char *lines);
-
-enum verdict {
-    GO_ON,
-    COMPLETE,
-    STOPPED,
-    GAVE_UP,
+enum job_verdict {
+    JOB_GOES_ON,
+    JOB_COMPLETE,  /* every rank has ended */
+    JOB_STOPPED,   /* the collector was told to stop */
+    JOB_TIMED_OUT, /* the ranks that have not ended count as lost */
 };
 
-/* Whether the job is over, after so long without a word from it. */
-enum verdict run_judge(const struct run *run, int64_t silence_ns);
+/* Decides whether the job is over, given how long it has been silent. Never JOB_STOPPED. */
+enum job_verdict job_judge(const struct job *job, int64_t silence_ns);
 
-/* How well a node that greets fits this run, which has its job's name. */
-static inline enum fit run_fit(const struct run *run, const Ct__Greeting *greeting)
+/* How well a greeting node fits this run. The caller has compared the job names. */
+static inline enum claims_fit job_fit(const struct job *job, const Ct__Greeting *greeting)
 {
-    return claims_fit(&run->claims, &run->ledger, run->heard_ns, greeting);
+    return claims_fit(&job->claims, &job->progress, job->heard_ns, greeting);
 }
 
 /* What lies between a collector and its nodes. */
-struct network {
+struct job_network {
     bool is_local;  /* loopback only */
-    bool has_relay; /* a proxy or tunnel, which may close the connection of a node that lives */
+    bool has_relay; /* a proxy or tunnel, which may close the connection of a live node */
 };
 
-/* For a job that has fallen silent: false if it is known to be over, and true if the network may
- * only be cut. */
-bool run_may_go_on(const struct run *run, const struct network *network);
+/* For a job that has fallen silent: true if it may still be running behind a network outage, and
+ * false if it is known to be over. */
+bool job_may_go_on(const struct job *job, const struct job_network *network);
 
-/* Secures the store, noting if the ranks that have not ended are lost, and takes no more. */
-void run_end(struct run *run, bool gave_up);
-
-/* Lets the waiting agents go. Rank 0's, or else the last to end, gets the lines for the user. */
-void run_announce(struct run *run, const char *summary, bool lingers);
+/* Stops collecting, syncs the store and tells the agents. With `timed_out`, it records that the
+ * ranks which have not ended are lost. Call job_finish_begin() next. */
+void job_end(struct job *job, bool timed_out);
 
 #endif

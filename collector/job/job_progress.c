@@ -9,13 +9,13 @@
 /* Keeps sums of a peer's counts from overflowing. */
 #define MAX_COUNT (UINT64_C(1) << 40)
 
-struct ledger_rank {
+struct job_rank {
     uint64_t first_member; /* whose end says whether the rank died */
     size_t running;
     bool has_ended, has_failed;
 };
 
-struct member {
+struct job_member {
     bool is_launcher;
     bool is_counted; /* among those that run as `rank` in `attempt` */
     uint32_t rank, attempt;
@@ -29,26 +29,26 @@ static void free_values(struct map *map)
     map_free(map);
 }
 
-void job_progress_free(struct job_progress *ledger)
+void job_progress_free(struct job_progress *progress)
 {
-    free_values(&ledger->streams);
-    free_values(&ledger->ranks);
-    free_values(&ledger->members);
-    *ledger = (struct job_progress){0};
+    free_values(&progress->streams);
+    free_values(&progress->ranks);
+    free_values(&progress->members);
+    *progress = (struct job_progress){0};
 }
 
-int job_progress_stream(struct job_progress *ledger, uint64_t id, struct job_progress_stream **out,
-                        struct error *err)
+int job_progress_add_stream(struct job_progress *progress, uint64_t id, struct job_stream **out,
+                            struct error *err)
 {
-    if ((*out = map_pointer(&ledger->streams, id)))
+    if ((*out = map_pointer(&progress->streams, id)))
         return 0;
-    if (ledger->streams.count >= JOB_PROGRESS_MAX_STREAMS)
+    if (progress->streams.count >= JOB_PROGRESS_MAX_STREAMS)
         return error_set(err, -EINVAL, "it takes at most %d node agents for one job",
                          JOB_PROGRESS_MAX_STREAMS);
-    if (!(*out = map_find_or_add(&ledger->streams, id, sizeof(**out))))
+    if (!(*out = map_find_or_add(&progress->streams, id, sizeof(**out))))
         return error_no_memory(err);
     (*out)->id = id;
-    ledger->busy_streams++;
+    progress->busy_streams++;
     return 0;
 }
 
@@ -58,14 +58,15 @@ static bool is_from_agent(const Ct__Batch *batch)
            batch->origin == CT__ORIGIN__ORIGIN_IDLE_AGENT;
 }
 
-int job_progress_check(const struct job_progress *ledger, const Ct__Batch *batch, struct error *err)
+int job_progress_check(const struct job_progress *progress, const Ct__Batch *batch,
+                       struct error *err)
 {
-    size_t members = ledger->members.count;
+    size_t members = progress->members.count;
 
     for (size_t i = 0; i < batch->n_launches; i++)
-        members += !map_find(&ledger->members, batch->launches[i]->id);
+        members += !map_find(&progress->members, batch->launches[i]->id);
     for (size_t i = 0; i < batch->n_processes; i++)
-        members += !map_find(&ledger->members, batch->processes[i]->id);
+        members += !map_find(&progress->members, batch->processes[i]->id);
     if (!is_from_agent(batch) || batch->shard)
         return error_set(err, -EINVAL, "it takes batches only from node agents");
     if (strlen(batch->host) >= HOST_NAME_BYTES)
@@ -81,14 +82,14 @@ int job_progress_check(const struct job_progress *ledger, const Ct__Batch *batch
  * others call a later attempt. If its ranks end before that attempt is heard of, they never report
  * again. So ranks that succeeded in a job of the same size still count as ended, until they rejoin.
  */
-static void start_attempt(struct job_progress *ledger, uint32_t attempt, uint32_t size)
+static void start_attempt(struct job_progress *progress, uint32_t attempt, uint32_t size)
 {
     bool may_be_same_attempt =
-        ledger->has_launcher && size == ledger->size && !ledger->failed_ranks;
+        progress->has_launcher && size == progress->size && !progress->failed_ranks;
     struct map ended = {0};
 
-    MAP_EACH (slot, &ledger->ranks) {
-        struct ledger_rank *rank = slot->pointer;
+    MAP_EACH (slot, &progress->ranks) {
+        struct job_rank *rank = slot->pointer;
         struct map_slot *kept =
             may_be_same_attempt && rank->has_ended ? map_insert(&ended, slot->key) : NULL;
 
@@ -97,162 +98,165 @@ static void start_attempt(struct job_progress *ledger, uint32_t attempt, uint32_
         else
             free(rank);
     }
-    map_free(&ledger->ranks);
-    ledger->ranks = ended;
-    ledger->ended_ranks = ended.count;
-    ledger->size = ledger->failed_ranks = 0;
-    ledger->attempt = attempt;
+    map_free(&progress->ranks);
+    progress->ranks = ended;
+    progress->ended_ranks = ended.count;
+    progress->size = progress->failed_ranks = 0;
+    progress->attempt = attempt;
 }
 
-static void announce(struct job_progress *ledger, uint32_t attempt, uint32_t size)
+static void announce(struct job_progress *progress, uint32_t attempt, uint32_t size)
 {
-    if (attempt > ledger->attempt)
-        start_attempt(ledger, attempt, size);
-    if (attempt == ledger->attempt)
-        ledger->size = MAX(ledger->size, size);
+    if (attempt > progress->attempt)
+        start_attempt(progress, attempt, size);
+    if (attempt == progress->attempt)
+        progress->size = MAX(progress->size, size);
 }
 
 /* The rank that counts the member, or NULL. */
-static struct ledger_rank *rank_of(const struct job_progress *ledger, const struct member *member)
+static struct job_rank *rank_of(const struct job_progress *progress,
+                                const struct job_member *member)
 {
-    return member->is_counted && member->attempt == ledger->attempt
-               ? map_pointer(&ledger->ranks, member->rank)
+    return member->is_counted && member->attempt == progress->attempt
+               ? map_pointer(&progress->ranks, member->rank)
                : NULL;
 }
 
 /* For a member that turns out to be a launcher, or another rank. */
-static void leave_rank(struct job_progress *ledger, struct member *member)
+static void leave_rank(struct job_progress *progress, struct job_member *member)
 {
-    struct ledger_rank *rank = rank_of(ledger, member);
+    struct job_rank *rank = rank_of(progress, member);
 
     member->is_counted = false;
     if (!rank || --rank->running)
         return;
-    ledger->failed_ranks -= rank->has_failed;
+    progress->failed_ranks -= rank->has_failed;
     free(rank);
-    map_delete(&ledger->ranks, member->rank);
+    map_delete(&progress->ranks, member->rank);
 }
 
-static bool join_rank(struct job_progress *ledger, struct member *member, uint64_t id,
+static bool join_rank(struct job_progress *progress, struct job_member *member, uint64_t id,
                       uint32_t number)
 {
-    if (rank_of(ledger, member) && member->rank == number)
+    if (rank_of(progress, member) && member->rank == number)
         return true;
-    leave_rank(ledger, member);
-    struct ledger_rank *rank = map_find_or_add(&ledger->ranks, number, sizeof(*rank));
+    leave_rank(progress, member);
+    struct job_rank *rank = map_find_or_add(&progress->ranks, number, sizeof(*rank));
 
     if (!rank)
         return false;
-    ledger->ended_ranks -= rank->has_ended;
-    ledger->failed_ranks -= rank->has_failed;
+    progress->ended_ranks -= rank->has_ended;
+    progress->failed_ranks -= rank->has_failed;
     rank->has_ended = rank->has_failed = false;
     if (!rank->running++)
         rank->first_member = id;
     member->is_counted = true;
     member->rank = number;
-    member->attempt = ledger->attempt;
+    member->attempt = progress->attempt;
     return true;
 }
 
-static void end_member(struct job_progress *ledger, struct member *member, uint64_t id, bool failed)
+static void end_member(struct job_progress *progress, struct job_member *member, uint64_t id,
+                       bool failed)
 {
-    struct ledger_rank *rank = rank_of(ledger, member);
+    struct job_rank *rank = rank_of(progress, member);
 
     if (rank) {
         rank->has_ended = !--rank->running;
-        ledger->ended_ranks += rank->has_ended;
+        progress->ended_ranks += rank->has_ended;
         if (failed && rank->first_member == id) {
-            ledger->deaths++;
-            ledger->failed_ranks += !rank->has_failed;
+            progress->deaths++;
+            progress->failed_ranks += !rank->has_failed;
             rank->has_failed = true;
         }
     }
-    ledger->running_launchers -= member->is_launcher;
-    map_delete(&ledger->members, id);
+    progress->running_launchers -= member->is_launcher;
+    map_delete(&progress->members, id);
     free(member);
 }
 
-static bool record_launch(struct job_progress *ledger, const Ct__Launch *launch)
+static bool record_launch(struct job_progress *progress, const Ct__Launch *launch)
 {
-    struct member *member = map_find_or_add(&ledger->members, launch->id, sizeof(*member));
+    struct job_member *member = map_find_or_add(&progress->members, launch->id, sizeof(*member));
 
     if (!member)
         return false;
     if (launch->is_launcher && !member->is_launcher) {
-        leave_rank(ledger, member);
-        member->is_launcher = ledger->has_launcher = true;
-        ledger->running_launchers++;
+        leave_rank(progress, member);
+        member->is_launcher = progress->has_launcher = true;
+        progress->running_launchers++;
     }
     if (!member->is_launcher) {
-        announce(ledger, launch->attempt, launch->size);
-        if (launch->attempt == ledger->attempt &&
-            !join_rank(ledger, member, launch->id, launch->rank))
+        announce(progress, launch->attempt, launch->size);
+        if (launch->attempt == progress->attempt &&
+            !join_rank(progress, member, launch->id, launch->rank))
             return false;
     }
-    if (launch->rank == 0 && (!member->is_launcher || !ledger->of_rank_0))
-        ledger->of_rank_0 = ledger->latest;
+    if (launch->rank == 0 && (!member->is_launcher || !progress->of_rank_0))
+        progress->of_rank_0 = progress->latest;
     return true;
 }
 
-static void count_lost(struct job_progress *ledger, uint64_t events)
+static void count_lost(struct job_progress *progress, uint64_t events)
 {
-    ledger->latest->lost += MIN(events, MAX_COUNT);
+    progress->latest->lost += MIN(events, MAX_COUNT);
 }
 
 /* Each node's launcher counts its own restarts, so a process of an earlier attempt counts too. If
  * it really is of an earlier one, its launcher keeps the job from ending. */
-static bool record_process(struct job_progress *ledger, const Ct__Process *process)
+static bool record_process(struct job_progress *progress, const Ct__Process *process)
 {
-    const struct member *launch = map_pointer(&ledger->members, process->launch);
-    struct member *member = map_find_or_add(&ledger->members, process->id, sizeof(*member));
+    const struct job_member *launch = map_pointer(&progress->members, process->launch);
+    struct job_member *member = map_find_or_add(&progress->members, process->id, sizeof(*member));
 
     if (!member)
         return false;
-    ledger->transfers += MIN(process->transfers, MAX_COUNT);
-    count_lost(ledger, process->lost - MIN(member->lost, process->lost));
+    progress->transfers += MIN(process->transfers, MAX_COUNT);
+    count_lost(progress, process->lost - MIN(member->lost, process->lost));
     /* Batches that never came show as a jump. */
     if (!process->is_host && process->total_events > member->total_events + process->events)
-        count_lost(ledger, process->total_events - member->total_events - process->events);
+        count_lost(progress, process->total_events - member->total_events - process->events);
     member->total_events = MAX(member->total_events + process->events, process->total_events);
     member->lost = MAX(member->lost, process->lost);
     if (process->rank < 0 || process->is_host ||
-        !(launch ? launch->is_launcher : ledger->has_launcher))
+        !(launch ? launch->is_launcher : progress->has_launcher))
         return true;
-    announce(ledger, process->attempt, process->size);
+    announce(progress, process->attempt, process->size);
     if (process->rank == 0)
-        ledger->of_rank_0 = ledger->latest;
-    return join_rank(ledger, member, process->id, (uint32_t)process->rank);
+        progress->of_rank_0 = progress->latest;
+    return join_rank(progress, member, process->id, (uint32_t)process->rank);
 }
 
-static void record_end(struct job_progress *ledger, uint64_t id, Ct__End end, uint32_t code)
+static void record_end(struct job_progress *progress, uint64_t id, Ct__End end, uint32_t code)
 {
-    struct member *member = end == CT__END__END_NONE ? NULL : map_pointer(&ledger->members, id);
+    struct job_member *member =
+        end == CT__END__END_NONE ? NULL : map_pointer(&progress->members, id);
 
     if (member)
-        end_member(ledger, member, id, end != CT__END__END_EXIT || code);
+        end_member(progress, member, id, end != CT__END__END_EXIT || code);
 }
 
 /* Ends come last, so that a rank whose processes come and go in one batch stays one rank. */
-static bool record_members(struct job_progress *ledger, const Ct__Batch *batch)
+static bool record_members(struct job_progress *progress, const Ct__Batch *batch)
 {
     bool done = true;
 
     for (size_t i = 0; i < batch->n_launches && done; i++)
-        done = record_launch(ledger, batch->launches[i]);
+        done = record_launch(progress, batch->launches[i]);
     for (size_t i = 0; i < batch->n_processes && done; i++)
-        done = record_process(ledger, batch->processes[i]);
+        done = record_process(progress, batch->processes[i]);
     for (size_t i = 0; i < batch->n_processes; i++) {
         const Ct__Process *process = batch->processes[i];
-        record_end(ledger, process->id, process->end, process->has_code ? process->code : 0);
+        record_end(progress, process->id, process->end, process->has_code ? process->code : 0);
     }
     for (size_t i = 0; i < batch->n_launches; i++) {
         const Ct__Launch *launch = batch->launches[i];
-        record_end(ledger, launch->id, launch->end, launch->code);
+        record_end(progress, launch->id, launch->end, launch->code);
     }
     return done;
 }
 
-static void record_pings(struct job_progress_stream *stream, const Ct__Pings *pings)
+static void record_pings(struct job_stream *stream, const Ct__Pings *pings)
 {
     uint64_t trip_ns = 0, shortest_ns = EVENT_MAX_NS;
 
@@ -267,10 +271,11 @@ static void record_pings(struct job_progress_stream *stream, const Ct__Pings *pi
 
 int job_progress_record(void *context, const Ct__Batch *batch, struct error *err)
 {
-    struct job_progress *ledger = context;
-    struct job_progress_stream *stream = NULL;
+    struct job_progress *progress = context;
+    struct job_stream *stream = NULL;
     bool idle = batch->origin == CT__ORIGIN__ORIGIN_IDLE_AGENT;
-    int rc = is_from_agent(batch) ? job_progress_stream(ledger, batch->stream, &stream, err) : 0;
+    int rc =
+        is_from_agent(batch) ? job_progress_add_stream(progress, batch->stream, &stream, err) : 0;
 
     if (!stream)
         return rc;
@@ -278,34 +283,34 @@ int job_progress_record(void *context, const Ct__Batch *batch, struct error *err
     if (batch->number <= stream->recorded)
         return 0;
     stream->recorded = batch->number;
-    ledger->busy_streams = ledger->busy_streams + stream->idle - idle;
+    progress->busy_streams = progress->busy_streams + stream->idle - idle;
     stream->idle = idle;
     stream->clock = batch->clock;
-    ledger->latest = stream;
+    progress->latest = stream;
     text_copy(stream->host, sizeof(stream->host), batch->host);
     for (size_t i = 0; i < batch->n_pings; i++)
         record_pings(stream, batch->pings[i]);
     for (size_t i = 0; i < batch->n_windows; i++)
-        ledger->capture = MAX(ledger->capture, batch->windows[i]->capture);
+        progress->capture = MAX(progress->capture, batch->windows[i]->capture);
     for (size_t i = 0; i < batch->n_gaps; i++) {
         if (batch->gaps[i]->cause == CT__GAP_CAUSE__GAP_SPOOL_FULL ||
             batch->gaps[i]->cause == CT__GAP_CAUSE__GAP_NOT_KEPT)
-            count_lost(ledger, batch->gaps[i]->events);
+            count_lost(progress, batch->gaps[i]->events);
     }
     for (size_t i = 0; i < batch->n_processes; i++)
         stream->events +=
             batch->processes[i]->is_host ? 0 : MIN(batch->processes[i]->events, MAX_COUNT);
-    return batch->is_recalled || record_members(ledger, batch) ? 0 : error_no_memory(err);
+    return batch->is_recalled || record_members(progress, batch) ? 0 : error_no_memory(err);
 }
 
-bool job_progress_has_failed(const struct job_progress *ledger, uint32_t attempt, uint32_t rank)
+bool job_progress_has_failed(const struct job_progress *progress, uint32_t attempt, uint32_t rank)
 {
-    const struct ledger_rank *known = map_pointer(&ledger->ranks, rank);
+    const struct job_rank *known = map_pointer(&progress->ranks, rank);
 
-    return known && known->has_failed && attempt == ledger->attempt;
+    return known && known->has_failed && attempt == progress->attempt;
 }
 
-bool job_progress_is_quiet(const struct job_progress *ledger)
+bool job_progress_is_quiet(const struct job_progress *progress)
 {
-    return !ledger->busy_streams && !ledger->running_launchers;
+    return !progress->busy_streams && !progress->running_launchers;
 }

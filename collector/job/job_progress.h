@@ -11,7 +11,7 @@
 #define JOB_PROGRESS_MAX_STREAMS 65536
 #define JOB_PROGRESS_MAX_MEMBERS (1 << 20) /* launches and processes that run at once */
 
-struct job_progress_stream {
+struct job_stream {
     uint64_t id;
     char host[HOST_NAME_BYTES]; /* empty until its first batch */
     uint64_t recorded;          /* its last batch that the ledger has seen, */
@@ -26,8 +26,8 @@ struct job_progress_stream {
     struct rpc_peer *peer; /* its upload, if that is open */
     bool has_left;         /* the other end has closed that, as a killed agent does */
     bool has_given_up;     /* its agent has kept its spool, and ended */
-    struct run *run;
-    struct job_progress_stream *next_unsynced, *next_syncing;
+    struct job *job;
+    struct job_stream *next_unsynced, *next_syncing;
     uint64_t syncing; /* its last batch in the commit that is under way */
     bool is_unsynced;
     bool owes_capture, is_awaited;
@@ -47,29 +47,29 @@ struct job_progress {
     size_t ended_ranks, failed_ranks, busy_streams, running_launchers;
     bool has_launcher;
     uint64_t transfers;
-    uint64_t deaths;                    /* ranks that ended otherwise than with status 0 */
-    uint32_t capture;                   /* the highest number that an agent has reported */
-    struct job_progress_stream *latest; /* of the last batch */
-    struct job_progress_stream *of_rank_0;
+    uint64_t deaths;           /* ranks that ended otherwise than with status 0 */
+    uint32_t capture;          /* the highest number that an agent has reported */
+    struct job_stream *latest; /* of the last batch */
+    struct job_stream *of_rank_0;
 };
 
-void job_progress_free(struct job_progress *ledger);
+void job_progress_free(struct job_progress *progress);
 
 /* Finds or adds. -EINVAL past the limit. */
-int job_progress_stream(struct job_progress *ledger, uint64_t id, struct job_progress_stream **out,
-                        struct error *err);
+int job_progress_add_stream(struct job_progress *progress, uint64_t id, struct job_stream **out,
+                            struct error *err);
 
 /* -EINVAL for a batch that no agent makes, or that would pass a limit. */
-int job_progress_check(const struct job_progress *ledger, const Ct__Batch *batch,
+int job_progress_check(const struct job_progress *progress, const Ct__Batch *batch,
                        struct error *err);
 
 /* A batch_visitor, for a batch that is in the store. */
 int job_progress_record(void *context, const Ct__Batch *batch, struct error *err);
 
 /* Only the latest attempt is known. */
-bool job_progress_has_failed(const struct job_progress *ledger, uint32_t attempt, uint32_t rank);
+bool job_progress_has_failed(const struct job_progress *progress, uint32_t attempt, uint32_t rank);
 
 /* Whether every agent that has been in touch has delivered all it has. */
-bool job_progress_is_quiet(const struct job_progress *ledger);
+bool job_progress_is_quiet(const struct job_progress *progress);
 
 #endif

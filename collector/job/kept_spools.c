@@ -29,15 +29,15 @@ static bool ends_idle(const char *spool)
     return is_idle;
 }
 
-void kept_spools_notice(struct run *run, const char *directory)
+void kept_spools_notice(struct job *job, const char *directory)
 {
-    MAP_EACH (slot, &run->ledger.streams) {
-        struct job_progress_stream *stream = slot->pointer;
+    MAP_EACH (slot, &job->progress.streams) {
+        struct job_stream *stream = slot->pointer;
 
         if (stream->idle || stream->has_given_up)
             continue;
         struct path part = path_format("%016llx", (unsigned long long)stream->id);
-        struct path spool = file_names_kept_spool(run->source.job, part.text);
+        struct path spool = file_names_kept_spool(job->source.job, part.text);
 
         stream->has_given_up = ends_idle(path_format("%s/%s", directory, spool.text).text);
     }

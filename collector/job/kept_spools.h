@@ -6,6 +6,6 @@
 #include "collector/job/job.h"
 
 /* Sets `has_given_up` of each stream whose spool is there. */
-void kept_spools_notice(struct run *run, const char *directory);
+void kept_spools_notice(struct job *job, const char *directory);
 
 #endif

@@ -5,66 +5,69 @@
 /* A measurement covers at most twice this. */
 #define MARK_EVERY_BYTES (INT64_C(4) << 20)
 
-static void forget(struct live_bandwidth *meter)
+static void forget(struct live_bandwidth *bandwidth)
 {
-    message_free(meter->traffic);
-    meter->traffic = NULL;
+    message_free(bandwidth->traffic);
+    bandwidth->traffic = NULL;
 }
 
-void live_bandwidth_close(struct live_bandwidth *meter)
+void live_bandwidth_close(struct live_bandwidth *bandwidth)
 {
-    subprocess_stop(&meter->task);
-    forget(meter);
+    subprocess_stop(&bandwidth->task);
+    forget(bandwidth);
 }
 
-static void move_marks(struct run *run, int64_t every_ns)
+static void move_marks(struct job *job, int64_t every_ns)
 {
-    struct live_bandwidth *meter = &run->meter;
-    struct live_bandwidth_mark now = {run->keeper.end, clock_now_ns(), run->keeper.appended_bytes,
-                                      run->ledger.transfers};
+    struct live_bandwidth *bandwidth = &job->bandwidth;
+    struct live_bandwidth_mark now = {job->store.end, clock_now_ns(), job->store.appended_bytes,
+                                      job->progress.transfers};
 
-    if (!meter->newer.time_ns) {
-        meter->older = meter->newer = now;
-        meter->measured_ns = now.time_ns;
+    if (!bandwidth->newer.time_ns) {
+        bandwidth->older = bandwidth->newer = now;
+        bandwidth->measured_ns = now.time_ns;
     }
-    if (now.time_ns - meter->newer.time_ns < every_ns &&
-        now.appended_bytes - meter->newer.appended_bytes < MARK_EVERY_BYTES)
+    if (now.time_ns - bandwidth->newer.time_ns < every_ns &&
+        now.appended_bytes - bandwidth->newer.appended_bytes < MARK_EVERY_BYTES)
         return;
-    meter->older = meter->newer;
-    meter->newer = now;
-    if (meter->older.transfers == now.transfers)
-        forget(meter);
+    bandwidth->older = bandwidth->newer;
+    bandwidth->newer = now;
+    if (bandwidth->older.transfers == now.transfers)
+        forget(bandwidth);
 }
 
-bool live_bandwidth_tend(struct run *run, int64_t every_ns)
+bool live_bandwidth_poll(struct job *job)
 {
-    struct live_bandwidth *meter = &run->meter;
-    bool collects = run->stage == CT__STAGE__STAGE_COLLECTING;
+    int64_t every_ns = job->options->measure_every_ns;
+    struct live_bandwidth *bandwidth = &job->bandwidth;
+    bool collects = job->stage == CT__STAGE__STAGE_COLLECTING;
 
-    if (subprocess_poll(&meter->task)) {
-        forget(meter);
-        if (meter->task.succeeded)
-            meter->traffic = message_unpack(&ct__traffic__descriptor, meter->task.output.data,
-                                            meter->task.output.size);
+    if (!every_ns)
+        return false;
+    if (subprocess_poll(&bandwidth->task)) {
+        forget(bandwidth);
+        if (bandwidth->task.succeeded)
+            bandwidth->traffic = message_unpack(
+                &ct__traffic__descriptor, bandwidth->task.output.data, bandwidth->task.output.size);
     }
     if (collects)
-        move_marks(run, every_ns);
-    return !subprocess_is_running(&meter->task) &&
-           meter->measured_transfers != run->ledger.transfers &&
-           meter->older.transfers != run->ledger.transfers &&
-           (!collects || clock_now_ns() - meter->measured_ns >= every_ns);
+        move_marks(job, every_ns);
+    return !subprocess_is_running(&bandwidth->task) &&
+           bandwidth->measured_transfers != job->progress.transfers &&
+           bandwidth->older.transfers != job->progress.transfers &&
+           (!collects || clock_now_ns() - bandwidth->measured_ns >= every_ns);
 }
 
-void live_bandwidth_start(struct run *run)
+void live_bandwidth_start(struct job *job)
 {
-    struct live_bandwidth *meter = &run->meter;
-    struct path file = path_format("%u", meter->older.place.file);
-    struct path offset = path_format("%lld", (long long)meter->older.place.offset);
-    struct path slow = path_format("%g", run->options->slow_fraction);
+    struct live_bandwidth *bandwidth = &job->bandwidth;
+    struct path file = path_format("%u", bandwidth->older.place.file);
+    struct path offset = path_format("%lld", (long long)bandwidth->older.place.offset);
+    struct path slow = path_format("%g", job->options->slow_fraction);
 
-    meter->measured_ns = clock_now_ns();
-    meter->measured_transfers = run->ledger.transfers;
-    subprocess_start(&meter->task,
-                     (const char *[]){LIVE_BANDWIDTH_ARGUMENT, run->outputs.store.text, file.text,
+    bandwidth->measured_ns = clock_now_ns();
+    bandwidth->measured_transfers = job->progress.transfers;
+    subprocess_start(&bandwidth->task,
+                     (const char *[]){LIVE_BANDWIDTH_ARGUMENT, job->outputs.store.text, file.text,
                                       offset.text, slow.text, NULL});
 }

@@ -27,12 +27,12 @@ struct live_bandwidth {
     Ct__Traffic *traffic; /* or NULL */
 };
 
-void live_bandwidth_close(struct live_bandwidth *meter);
+void live_bandwidth_close(struct live_bandwidth *bandwidth);
 
 /* Takes in a measurement that has ended. Returns whether the next is due. */
-bool live_bandwidth_tend(struct run *run, int64_t every_ns);
+bool live_bandwidth_poll(struct job *job);
 
-void live_bandwidth_start(struct run *run);
+void live_bandwidth_start(struct job *job);
 
 /* The child. `words` follow LIVE_BANDWIDTH_ARGUMENT. Returns the exit status. */
 int live_bandwidth_main(char **words);

@@ -57,11 +57,11 @@ static bool has_rate(const struct link *link)
     return link->src != link->dst && isfinite(link->bytes_per_s) && link->bytes_per_s > 0;
 }
 
-struct flow {
+struct host_flow {
     double bytes, timed_bytes, seconds;
 };
 
-static void add_flow(struct flow *flow, const struct link *link)
+static void add_flow(struct host_flow *flow, const struct link *link)
 {
     flow->bytes += link->src != link->dst ? (double)link->bytes : 0;
     if (has_rate(link)) {
@@ -70,17 +70,18 @@ static void add_flow(struct flow *flow, const struct link *link)
     }
 }
 
-static double bandwidth_of(const struct flow *flow)
+static double bandwidth_of(const struct host_flow *flow)
 {
     return flow->seconds > 0 ? flow->timed_bytes / flow->seconds : 0;
 }
 
-struct host_sums {
-    struct flow sent, received;
+struct host_traffic_sums {
+    struct host_flow sent, received;
     Ct__HostTraffic row;
 };
 
-static void sum_hosts(const struct report *report, struct host_sums *sums, Ct__Traffic *traffic)
+static void sum_hosts(const struct report *report, struct host_traffic_sums *sums,
+                      Ct__Traffic *traffic)
 {
     double seconds = (double)MAX(report->trace.duration_ns, 1) / NS_PER_S;
 
@@ -132,7 +133,7 @@ static void choose_slowest(struct report *report, Ct__LinkTraffic *rows, Ct__Tra
 
 static int print_traffic(struct report *report, struct error *err)
 {
-    struct host_sums *sums = calloc(report->trace.hosts.count + 1, sizeof(*sums));
+    struct host_traffic_sums *sums = calloc(report->trace.hosts.count + 1, sizeof(*sums));
     Ct__LinkTraffic links[LIVE_BANDWIDTH_MAX_LINKS], *slowest[LIVE_BANDWIDTH_MAX_LINKS];
     Ct__Traffic traffic = CT__TRAFFIC__INIT;
     struct buffer bytes = {0};

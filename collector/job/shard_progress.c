@@ -3,94 +3,95 @@
 #include "base/text.h"
 #include "collector/job/job.h"
 
-static Ct__Part own_part(const struct run *run)
+static Ct__Part own_part(const struct job *job)
 {
-    const struct job_progress *ledger = &run->ledger;
+    const struct job_progress *progress = &job->progress;
     Ct__Part part = CT__PART__INIT;
 
-    part.id = run->whole.part;
-    part.is_running = run->stage == CT__STAGE__STAGE_COLLECTING;
-    part.attempt = ledger->attempt;
-    part.size = ledger->size;
-    part.ended_ranks = (uint32_t)ledger->ended_ranks;
-    part.has_launcher = ledger->has_launcher;
-    part.is_quiet = job_progress_is_quiet(ledger);
-    part.transfers = ledger->transfers;
-    part.deaths = ledger->deaths;
+    part.id = job->sharding.part;
+    part.is_running = job->stage == CT__STAGE__STAGE_COLLECTING;
+    part.attempt = progress->attempt;
+    part.size = progress->size;
+    part.ended_ranks = (uint32_t)progress->ended_ranks;
+    part.has_launcher = progress->has_launcher;
+    part.is_quiet = job_progress_is_quiet(progress);
+    part.transfers = progress->transfers;
+    part.deaths = progress->deaths;
     return part;
 }
 
 /* The others may end the job on this, so a part is quiet only once all of it is on the disk. */
-Ct__Part whole_describe_part(struct run *run)
+Ct__Part shard_progress_describe_part(struct job *job)
 {
     Ct__Part part = CT__PART__INIT;
 
     part.is_running = true;
-    if (!run->is_loading) {
-        part = own_part(run);
-        part.is_quiet &= run_is_settled(run);
-        part.silence_ns = clock_now_ns() - run->heard_ns;
-        part.last_capture = MAX(run->captures.last_number, run->ledger.capture);
-        part.ranks = (uint32_t)run->ledger.ranks.count;
-        part.marks = (uint64_t *)claims_marks(&run->claims);
+    if (!job->is_loading) {
+        part = own_part(job);
+        part.is_quiet &= job_is_settled(job);
+        part.silence_ns = clock_now_ns() - job->heard_ns;
+        part.last_capture = MAX(job->captures.last_number, job->progress.capture);
+        part.ranks = (uint32_t)job->progress.ranks.count;
+        part.marks = (uint64_t *)claims_marks(&job->claims);
         part.n_marks = part.marks ? JOB_MARK_COUNT : 0;
-        part.parts = run->whole.parts;
-        part.n_parts = run->whole.is_complete ? run->options->shards.count : 0;
+        part.parts = job->sharding.parts;
+        part.n_parts = job->sharding.is_complete ? job->options->shards.count : 0;
     }
-    part.job = run->source.job;
+    part.job = job->source.job;
     return part;
 }
 
-void shard_progress_begin_answer(struct shard_progress *whole, uint32_t shard)
+void shard_progress_begin_answer(struct shard_progress *sharding, uint32_t shard)
 {
-    whole->shares[shard] = (struct share){0};
-    whole->answered |= UINT64_C(1) << shard;
+    sharding->states[shard] = (struct shard_state){0};
+    sharding->answered |= UINT64_C(1) << shard;
 }
 
-static bool is_of_another_job(const struct run *run, const Ct__Part *part)
+static bool is_of_another_job(const struct job *job, const Ct__Part *part)
 {
-    const struct job_progress *ledger = &run->ledger;
-    const uint64_t *marks = claims_marks(&run->claims);
+    const struct job_progress *progress = &job->progress;
+    const uint64_t *marks = claims_marks(&job->claims);
 
-    if (!part->id || !run->whole.part || part->attempt != ledger->attempt)
+    if (!part->id || !job->sharding.part || part->attempt != progress->attempt)
         return false;
     if (marks && part->n_marks == JOB_MARK_COUNT && claims_marks_differ(marks, part->marks))
         return true;
     /* Launchers count attempts each for itself, so their ranks may be of different ones. */
-    return !ledger->has_launcher && !part->has_launcher && ledger->size && part->size &&
-           (ledger->size != part->size || ledger->ranks.count + part->ranks > ledger->size) &&
+    return !progress->has_launcher && !part->has_launcher && progress->size && part->size &&
+           (progress->size != part->size || progress->ranks.count + part->ranks > progress->size) &&
            !(marks && marks[JOB_MARK_LAUNCH]);
 }
 
-void shard_progress_take_part(struct run *run, uint32_t shard, const Ct__Part *part)
+void shard_progress_take_part(struct job *job, uint32_t shard, const Ct__Part *part)
 {
-    const struct shard_list *shards = &run->options->shards;
-    struct shard_progress *whole = &run->whole;
-    struct share *share = &whole->shares[shard];
+    const struct shard_list *shards = &job->options->shards;
+    struct shard_progress *sharding = &job->sharding;
+    struct shard_state *state = &sharding->states[shard];
 
-    if (is_of_another_job(run, part)) {
-        if (whole->parts[shard] == part->id)
-            whole->parts[shard] = 0;
+    if (is_of_another_job(job, part)) {
+        if (sharding->parts[shard] == part->id)
+            sharding->parts[shard] = 0;
     } else if (part->is_running) {
-        *share = (struct share){*part, clock_now_ns() - CLAMP(part->silence_ns, 0, EVENT_MAX_NS)};
-        share->part.job = NULL;
-        share->part.parts = share->part.marks = NULL;
-        whole->parts[shard] = part->id ? part->id : whole->parts[shard];
-    } else if (whole->part && part->n_parts == shards->count &&
-               part->parts[shards->own] == whole->part) {
-        memcpy(whole->parts, part->parts, shards->count * sizeof(*part->parts));
-        whole->was_completed = true;
+        *state =
+            (struct shard_state){*part, clock_now_ns() - CLAMP(part->silence_ns, 0, EVENT_MAX_NS)};
+        state->part.job = NULL;
+        state->part.parts = state->part.marks = NULL;
+        sharding->parts[shard] = part->id ? part->id : sharding->parts[shard];
+    } else if (sharding->part && part->n_parts == shards->count &&
+               part->parts[shards->own] == sharding->part) {
+        memcpy(sharding->parts, part->parts, shards->count * sizeof(*part->parts));
+        sharding->was_completed = true;
     }
 }
 
-struct sum {
-    struct totals totals;
+struct parts_sum {
+    struct job_totals totals;
     uint32_t attempt, size;
     uint64_t ended_ranks;
 };
 
 /* Each node's launcher counts its own restarts, as in the ledger. */
-static void add_part(struct sum *sum, const Ct__Part *part)
+static void add_part(struct parts_sum *sum, const Ct__Part *part)
 {
     sum->totals.is_quiet &= part->is_quiet;
     sum->totals.transfers += part->transfers;
@@ -101,76 +102,78 @@ static void add_part(struct sum *sum, const Ct__Part *part)
         sum->ended_ranks += part->ended_ranks;
 }
 
-struct totals shard_progress_totals(const struct run *run)
+struct job_totals shard_progress_totals(const struct job *job)
 {
-    const struct shard_progress *whole = &run->whole;
-    size_t count = run->options->shards.count;
-    Ct__Part own = own_part(run);
-    struct sum sum = {{.is_quiet = true, .heard_ns = run->heard_ns}, .attempt = own.attempt};
+    const struct shard_progress *sharding = &job->sharding;
+    size_t count = job->options->shards.count;
+    Ct__Part own = own_part(job);
+    struct parts_sum sum = {{.is_quiet = true, .heard_ns = job->heard_ns}, .attempt = own.attempt};
 
-    for (const struct share *share = whole->shares; share < whole->shares + count; share++)
-        sum.attempt = MAX(sum.attempt, share->part.attempt);
+    for (const struct shard_state *state = sharding->states; state < sharding->states + count;
+         state++)
+        sum.attempt = MAX(sum.attempt, state->part.attempt);
     add_part(&sum, &own);
-    for (const struct share *share = whole->shares; share < whole->shares + count; share++) {
-        if (share->part.is_running) {
-            add_part(&sum, &share->part);
-            sum.totals.heard_ns = MAX(sum.totals.heard_ns, share->heard_ns);
+    for (const struct shard_state *state = sharding->states; state < sharding->states + count;
+         state++) {
+        if (state->part.is_running) {
+            add_part(&sum, &state->part);
+            sum.totals.heard_ns = MAX(sum.totals.heard_ns, state->heard_ns);
         }
     }
-    sum.totals.is_complete = (own.is_quiet && whole->was_completed) ||
+    sum.totals.is_complete = (own.is_quiet && sharding->was_completed) ||
                              (sum.totals.is_quiet && sum.size && sum.ended_ranks >= sum.size);
-    sum.totals.awaits_unknown = sum.totals.is_quiet && run->ledger.latest && !sum.size &&
-                                (size_t)__builtin_popcountll(whole->answered) + 1 >= count;
+    sum.totals.awaits_unknown = sum.totals.is_quiet && job->progress.latest && !sum.size &&
+                                (size_t)__builtin_popcountll(sharding->answered) + 1 >= count;
     return sum.totals;
 }
 
-Ct__Shard whole_describe_store(struct run *run)
+Ct__Shard shard_progress_describe_store(struct job *job)
 {
-    const struct shard_list *shards = &run->options->shards;
-    struct shard_progress *whole = &run->whole;
+    const struct shard_list *shards = &job->options->shards;
+    struct shard_progress *sharding = &job->sharding;
     Ct__Shard shard = CT__SHARD__INIT;
 
-    whole->parts[shards->own] = whole->part;
+    sharding->parts[shards->own] = sharding->part;
     shard.index = shards->own;
     shard.addresses = (char **)shards->addresses;
-    shard.parts = whole->parts;
+    shard.parts = sharding->parts;
     shard.n_addresses = shard.n_parts = shards->count;
-    shard.part = whole->part;
-    shard.began_unix_ns = whole->began_unix_ns;
-    shard.store = run->outputs.store.text;
-    shard.reference_host = whole->reference_host;
-    shard.answered = whole->has_ended ? whole->answered : 0;
-    shard.has_ended = whole->has_ended;
-    shard.is_complete = whole->is_complete;
+    shard.part = sharding->part;
+    shard.began_unix_ns = sharding->began_unix_ns;
+    shard.store = job->outputs.store.text;
+    shard.reference_host = sharding->reference_host;
+    shard.answered = sharding->has_ended ? sharding->answered : 0;
+    shard.has_ended = sharding->has_ended;
+    shard.is_complete = sharding->is_complete;
     return shard;
 }
 
-void shard_progress_resume(struct shard_progress *whole, const Ct__Shard *told)
+void shard_progress_resume(struct shard_progress *sharding, const Ct__Shard *saved)
 {
-    whole->part = told->part;
-    whole->began_unix_ns = told->began_unix_ns;
-    for (size_t i = 0; i < MIN(told->n_parts, SHARDS_MAX); i++)
-        whole->parts[i] = told->parts[i];
-    whole->was_completed = told->is_complete;
+    sharding->part = saved->part;
+    sharding->began_unix_ns = saved->began_unix_ns;
+    for (size_t i = 0; i < MIN(saved->n_parts, SHARDS_MAX); i++)
+        sharding->parts[i] = saved->parts[i];
+    sharding->was_completed = saved->is_complete;
 }
 
-void shard_progress_add_address(const struct run *run, struct buffer *out)
+void shard_progress_add_address(const struct job *job, struct buffer *out)
 {
-    const struct shard_list *shards = &run->options->shards;
+    const struct shard_list *shards = &job->options->shards;
 
     buffer_add_string(out, " --collector ");
     text_add_shell_word(out, shards->addresses[shards->own]);
 }
 
-void shard_progress_add_summary(const struct run *run, struct buffer *out)
+void shard_progress_add_summary(const struct job *job, struct buffer *out)
 {
-    const struct shard_list *shards = &run->options->shards;
-    const struct shard_progress *whole = &run->whole;
+    const struct shard_list *shards = &job->options->shards;
+    const struct shard_progress *sharding = &job->sharding;
     size_t holders = 0;
 
     for (size_t i = 0; i < shards->count; i++) {
-        holders += whole->parts[i] != 0;
-        if (!whole->is_complete && i != shards->own && !(whole->answered >> i & 1))
+        holders += sharding->parts[i] != 0;
+        if (!sharding->is_complete && i != shards->own && !(sharding->answered >> i & 1))
             buffer_printf(out,
                           "warning: shard %zu (%s) does not answer; its nodes keep their events\n",
                           i, shards->addresses[i]);
@@ -178,16 +181,16 @@ void shard_progress_add_summary(const struct run *run, struct buffer *out)
     buffer_printf(out,
                   "%s; the events are on %zu of %zu shards, and for the timeline, run: collector "
                   "download",
-                  whole->is_complete ? "clustertrace: the job has ended"
-                                     : "warning: some ranks have not reported their end",
+                  sharding->is_complete ? "clustertrace: the job has ended"
+                                        : "warning: some ranks have not reported their end",
                   holders, shards->count);
     /* A name that starts with a dash would read as an option. */
-    if (run->source.job[0] == '-') {
-        shard_progress_add_address(run, out);
-        buffer_printf(out, " -- %s", run->source.job);
+    if (job->source.job[0] == '-') {
+        shard_progress_add_address(job, out);
+        buffer_printf(out, " -- %s", job->source.job);
     } else {
-        buffer_printf(out, " %s", run->source.job);
-        shard_progress_add_address(run, out);
+        buffer_printf(out, " %s", job->source.job);
+        shard_progress_add_address(job, out);
     }
     buffer_add_char(out, '\n');
 }

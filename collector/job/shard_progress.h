@@ -7,9 +7,9 @@
 #include "base/clock.h"
 #include "proto/message.h"
 
-struct run;
+struct job;
 
-struct share {
+struct shard_state {
     Ct__Part part; /* without what it pointed to; its id is 0 if the shard has none */
     int64_t heard_ns;
 };
@@ -18,7 +18,7 @@ struct share {
 struct shard_progress {
     uint64_t part; /* this shard's, as its store names it; 0 until the first batch */
     int64_t began_unix_ns;
-    struct share shares[SHARDS_MAX];
+    struct shard_state states[SHARDS_MAX];
     uint64_t answered;          /* a bit for each shard whose last answer came */
     uint64_t parts[SHARDS_MAX]; /* the ids that each has had */
     bool was_completed;         /* by another shard's judgement */
@@ -26,30 +26,30 @@ struct shard_progress {
     char reference_host[HOST_NAME_BYTES];
 };
 
-struct totals {
+struct job_totals {
     bool is_quiet, is_complete;
     bool awaits_unknown; /* all that have come have ended, and nobody knows how many there are */
     uint64_t transfers, deaths;
     int64_t heard_ns;
 };
 
-struct totals shard_progress_totals(const struct run *run);
+struct job_totals shard_progress_totals(const struct job *job);
 
 /* This shard's part, for the others. It borrows from the run. */
-Ct__Part whole_describe_part(struct run *run);
+Ct__Part shard_progress_describe_part(struct job *job);
 
 /* An answer of that shard has come; then each of its parts of this job. */
-void shard_progress_begin_answer(struct shard_progress *whole, uint32_t shard);
-void shard_progress_take_part(struct run *run, uint32_t shard, const Ct__Part *part);
+void shard_progress_begin_answer(struct shard_progress *sharding, uint32_t shard);
+void shard_progress_take_part(struct job *job, uint32_t shard, const Ct__Part *part);
 
 /* For the collector's own batches, and back from them. It borrows from the run. */
-Ct__Shard whole_describe_store(struct run *run);
-void shard_progress_resume(struct shard_progress *whole, const Ct__Shard *told);
+Ct__Shard shard_progress_describe_store(struct job *job);
+void shard_progress_resume(struct shard_progress *sharding, const Ct__Shard *saved);
 
 /* The lines for the user at the job's end. */
-void shard_progress_add_summary(const struct run *run, struct buffer *out);
+void shard_progress_add_summary(const struct job *job, struct buffer *out);
 
 /* Appends " --collector ADDRESS", for a command that asks all shards. */
-void shard_progress_add_address(const struct run *run, struct buffer *out);
+void shard_progress_add_address(const struct job *job, struct buffer *out);
 
 #endif

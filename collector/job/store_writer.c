@@ -38,16 +38,16 @@ int64_t store_writer_measure(const char *directory)
 
 /* After a failed synchronisation the kernel may keep pages that the disk lacks, and call them
  * clean, so they are dropped. */
-static int sync_found(struct store_writer *keeper, uint32_t file, struct error *err)
+static int sync_found(struct store_writer *writer, uint32_t file, struct error *err)
 {
-    struct path found = segment_path(keeper->directory.text, file);
+    struct path found = segment_path(writer->directory.text, file);
     const char *path = found.text;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     int rc = fd < 0 || fdatasync(fd) < 0 ? error_system(err, "cannot secure %s", path) : 0;
 
     if (fd >= 0) {
         posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-        keeper->end = keeper->synced = (struct segment_place){file, lseek(fd, 0, SEEK_END)};
+        writer->end = writer->synced = (struct segment_place){file, lseek(fd, 0, SEEK_END)};
         close(fd);
     }
     file_sync_parent(path);
@@ -55,271 +55,271 @@ static int sync_found(struct store_writer *keeper, uint32_t file, struct error *
 }
 
 /* What the disk holds when nothing else is on it. */
-static int64_t disk_bytes(const struct store_writer *keeper)
+static int64_t disk_bytes(const struct store_writer *writer)
 {
     struct statvfs disk;
 
-    if (statvfs(keeper->directory.text, &disk) < 0 || !disk.f_blocks)
+    if (statvfs(writer->directory.text, &disk) < 0 || !disk.f_blocks)
         return INT64_MAX;
     return (int64_t)((disk.f_blocks - disk.f_bfree + disk.f_bavail) * disk.f_frsize);
 }
 
 /* The free space says nothing here, since the disk may be full only for a moment. */
-static int64_t choose_segment_bytes(const struct store_writer *keeper)
+static int64_t choose_segment_bytes(const struct store_writer *writer)
 {
-    int64_t room_bytes = disk_bytes(keeper);
+    int64_t room_bytes = disk_bytes(writer);
 
-    if (keeper->cap_bytes)
-        room_bytes = MIN(room_bytes, keeper->cap_bytes);
+    if (writer->cap_bytes)
+        room_bytes = MIN(room_bytes, writer->cap_bytes);
     return CLAMP(room_bytes / SEGMENTS, MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES);
 }
 
-static int open_writer(struct store_writer *keeper, struct error *err)
+static int open_writer(struct store_writer *writer, struct error *err)
 {
-    segment_writer_close(keeper->commit.writer);
-    keeper->commit.writer = NULL;
-    keeper->starts_file = true;
-    return segment_writer_open(keeper->directory.text, keeper->segment_bytes, true,
-                               &keeper->commit.writer, err);
+    segment_writer_close(writer->commit.writer);
+    writer->commit.writer = NULL;
+    writer->starts_file = true;
+    return segment_writer_open(writer->directory.text, writer->segment_bytes, true,
+                               &writer->commit.writer, err);
 }
 
-int store_writer_open(struct store_writer *keeper, const char *directory, int64_t cap_bytes,
+int store_writer_open(struct store_writer *writer, const char *directory, int64_t cap_bytes,
                       struct error *err)
 {
     uint32_t *files = NULL;
     size_t count = 0;
     int rc = segment_list(directory, &files, &count, err);
 
-    keeper->is_open = true;
-    keeper->directory = path_absolute(directory);
-    keeper->cap_bytes = cap_bytes;
-    keeper->reserve_fd = -1;
-    keeper->size_bytes = store_writer_measure(directory);
-    keeper->segment_bytes = choose_segment_bytes(keeper);
+    writer->is_open = true;
+    writer->directory = path_absolute(directory);
+    writer->cap_bytes = cap_bytes;
+    writer->reserve_fd = -1;
+    writer->size_bytes = store_writer_measure(directory);
+    writer->segment_bytes = choose_segment_bytes(writer);
     /* Each of the others was secured before the next was begun. */
     if (count)
-        rc = sync_found(keeper, files[count - 1], err);
+        rc = sync_found(writer, files[count - 1], err);
     free(files);
-    if (rc == 0 && !(keeper->committer = commit_thread_create()))
+    if (rc == 0 && !(writer->committer = commit_thread_create()))
         rc = error_set(err, -EAGAIN, "cannot start a thread for %s", directory);
-    return rc < 0 ? rc : open_writer(keeper, err);
+    return rc < 0 ? rc : open_writer(writer, err);
 }
 
-static void release_reserve(struct store_writer *keeper)
+static void release_reserve(struct store_writer *writer)
 {
-    if (keeper->reserve_fd >= 0)
-        close(keeper->reserve_fd);
-    keeper->reserve_fd = -1;
+    if (writer->reserve_fd >= 0)
+        close(writer->reserve_fd);
+    writer->reserve_fd = -1;
 }
 
-void store_writer_close(struct store_writer *keeper)
+void store_writer_close(struct store_writer *writer)
 {
-    if (!keeper->is_open)
+    if (!writer->is_open)
         return;
-    store_writer_finish_commit(keeper);
-    commit_thread_destroy(keeper->committer);
-    keeper->committer = NULL;
-    buffer_free(&keeper->gathered);
-    buffer_free(&keeper->commit.frames);
-    background_thread_wait(&keeper->trim);
-    release_reserve(keeper);
-    segment_writer_close(keeper->commit.writer);
-    keeper->commit.writer = NULL;
+    store_writer_finish_commit(writer);
+    commit_thread_destroy(writer->committer);
+    writer->committer = NULL;
+    buffer_free(&writer->gathered);
+    buffer_free(&writer->commit.frames);
+    background_thread_wait(&writer->trim);
+    release_reserve(writer);
+    segment_writer_close(writer->commit.writer);
+    writer->commit.writer = NULL;
     /* The last events may have come faster than they were thinned. */
-    if (keeper->cap_bytes && store_writer_measure(keeper->directory.text) > keeper->cap_bytes &&
-        store_trim(keeper->directory.text, keeper->cap_bytes, &keeper->problem) < 0)
-        log_warning("cannot trim the store: %s", keeper->problem.message);
-    keeper->size_bytes = store_writer_measure(keeper->directory.text);
-    keeper->is_open = false;
+    if (writer->cap_bytes && store_writer_measure(writer->directory.text) > writer->cap_bytes &&
+        store_trim(writer->directory.text, writer->cap_bytes, &writer->problem) < 0)
+        log_warning("cannot trim the store: %s", writer->problem.message);
+    writer->size_bytes = store_writer_measure(writer->directory.text);
+    writer->is_open = false;
 }
 
 /* Only allocating tells whether there is room: a quota does not show in the free space. */
-static bool take_reserve(struct store_writer *keeper, int64_t size_bytes, int64_t extra_bytes)
+static bool take_reserve(struct store_writer *writer, int64_t size_bytes, int64_t extra_bytes)
 {
-    keeper->reserve_fd = file_open_unnamed(keeper->directory.text);
-    if (keeper->reserve_fd >= 0 &&
-        posix_fallocate(keeper->reserve_fd, 0, size_bytes + extra_bytes) == 0 &&
-        fdatasync(keeper->reserve_fd) == 0 && ftruncate(keeper->reserve_fd, size_bytes) == 0)
+    writer->reserve_fd = file_open_unnamed(writer->directory.text);
+    if (writer->reserve_fd >= 0 &&
+        posix_fallocate(writer->reserve_fd, 0, size_bytes + extra_bytes) == 0 &&
+        fdatasync(writer->reserve_fd) == 0 && ftruncate(writer->reserve_fd, size_bytes) == 0)
         return true;
-    release_reserve(keeper);
+    release_reserve(writer);
     return false;
 }
 
 /* Whether the store has outgrown its disk, so that waiting for others to make room cannot help. */
-static bool fills_disk_alone(const struct store_writer *keeper, int64_t more_bytes)
+static bool fills_disk_alone(const struct store_writer *writer, int64_t more_bytes)
 {
-    int64_t reserve_bytes = keeper->reserve_fd >= 0 ? keeper->segment_bytes : 0;
-    int64_t whole_bytes = disk_bytes(keeper);
+    int64_t reserve_bytes = writer->reserve_fd >= 0 ? writer->segment_bytes : 0;
+    int64_t whole_bytes = disk_bytes(writer);
 
-    return keeper->size_bytes + reserve_bytes + more_bytes > whole_bytes - whole_bytes / 8;
+    return writer->size_bytes + reserve_bytes + more_bytes > whole_bytes - whole_bytes / 8;
 }
 
-static void block(struct store_writer *keeper, int rc, size_t wanted_bytes)
+static void block(struct store_writer *writer, int rc, size_t wanted_bytes)
 {
     bool must_shrink =
-        (rc == -ENOSPC || rc == -EDQUOT) && fills_disk_alone(keeper, (int64_t)wanted_bytes);
+        (rc == -ENOSPC || rc == -EDQUOT) && fills_disk_alone(writer, (int64_t)wanted_bytes);
 
-    keeper->is_blocked = true;
-    keeper->wanted_bytes = (int64_t)wanted_bytes + MIN_SEGMENT_BYTES;
-    keeper->retry_ns = clock_now_ns() + RETRY_NS;
-    release_reserve(keeper);
-    if (must_shrink && !keeper->trim.is_running && keeper->end.file > MAX(keeper->trimmed_at, 1))
-        keeper->trim_to_bytes =
-            MAX(keeper->size_bytes - keeper->size_bytes / 4 - keeper->wanted_bytes, 1);
+    writer->is_blocked = true;
+    writer->wanted_bytes = (int64_t)wanted_bytes + MIN_SEGMENT_BYTES;
+    writer->retry_ns = clock_now_ns() + RETRY_NS;
+    release_reserve(writer);
+    if (must_shrink && !writer->trim.is_running && writer->end.file > MAX(writer->trimmed_at, 1))
+        writer->trim_to_bytes =
+            MAX(writer->size_bytes - writer->size_bytes / 4 - writer->wanted_bytes, 1);
 }
 
-bool store_writer_append(struct store_writer *keeper, const struct buffer *batch)
+bool store_writer_append(struct store_writer *writer, const struct buffer *batch)
 {
-    if (keeper->is_blocked)
+    if (writer->is_blocked)
         return false;
-    keeper->gathered.failed = false;
-    segment_add_frame(&keeper->gathered, batch);
-    if (keeper->gathered.failed)
-        (void)error_no_memory(&keeper->problem);
-    return !keeper->gathered.failed;
+    writer->gathered.failed = false;
+    segment_add_frame(&writer->gathered, batch);
+    if (writer->gathered.failed)
+        (void)error_no_memory(&writer->problem);
+    return !writer->gathered.failed;
 }
 
 /* Where in its segment the group begins that follows one ending at `offset`. */
-static int64_t next_offset(const struct store_writer *keeper, int64_t offset)
+static int64_t next_offset(const struct store_writer *writer, int64_t offset)
 {
-    return offset && offset < keeper->segment_bytes ? offset : SEGMENT_HEAD_BYTES;
+    return offset && offset < writer->segment_bytes ? offset : SEGMENT_HEAD_BYTES;
 }
 
-bool store_writer_ends_segment(const struct store_writer *keeper)
+bool store_writer_ends_segment(const struct store_writer *writer)
 {
-    int64_t offset = next_offset(keeper, keeper->starts_file ? 0 : keeper->end.offset);
+    int64_t offset = next_offset(writer, writer->starts_file ? 0 : writer->end.offset);
 
-    if (keeper->is_committing)
-        offset = next_offset(keeper, offset + (int64_t)keeper->commit.frames.size);
-    return offset + (int64_t)keeper->gathered.size >= keeper->segment_bytes;
+    if (writer->is_committing)
+        offset = next_offset(writer, offset + (int64_t)writer->commit.frames.size);
+    return offset + (int64_t)writer->gathered.size >= writer->segment_bytes;
 }
 
-bool store_writer_is_full(const struct store_writer *keeper)
+bool store_writer_is_full(const struct store_writer *writer)
 {
-    return keeper->gathered.size >= MAX_GROUP_BYTES || store_writer_ends_segment(keeper) ||
-           (keeper->gathered.size >= GROUP_BYTES && !store_writer_is_busy(keeper));
+    return writer->gathered.size >= MAX_GROUP_BYTES || store_writer_ends_segment(writer) ||
+           (writer->gathered.size >= GROUP_BYTES && !store_writer_is_busy(writer));
 }
 
-void store_writer_commit(struct store_writer *keeper, bool syncs)
+void store_writer_commit(struct store_writer *writer, bool syncs)
 {
-    struct buffer spare = keeper->commit.frames;
+    struct buffer spare = writer->commit.frames;
 
-    keeper->commit.frames = keeper->gathered;
-    keeper->commit.syncs = syncs;
-    keeper->commit.end = keeper->end;
-    keeper->gathered = spare;
-    keeper->gathered.size = 0;
-    keeper->is_committing = true;
-    commit_thread_start(keeper->committer, &keeper->commit);
+    writer->commit.frames = writer->gathered;
+    writer->commit.syncs = syncs;
+    writer->commit.end = writer->end;
+    writer->gathered = spare;
+    writer->gathered.size = 0;
+    writer->is_committing = true;
+    commit_thread_start(writer->committer, &writer->commit);
 }
 
-bool store_writer_is_busy(const struct store_writer *keeper)
+bool store_writer_is_busy(const struct store_writer *writer)
 {
-    return keeper->is_committing && !commit_thread_is_done(keeper->committer);
+    return writer->is_committing && !commit_thread_is_done(writer->committer);
 }
 
-static void advance(struct store_writer *keeper, struct segment_place end)
+static void advance(struct store_writer *writer, struct segment_place end)
 {
-    bool is_new = end.file != keeper->end.file;
-    int64_t added_bytes = end.offset - (is_new ? 0 : keeper->end.offset);
+    bool is_new = end.file != writer->end.file;
+    int64_t added_bytes = end.offset - (is_new ? 0 : writer->end.offset);
 
-    keeper->size_bytes += added_bytes;
-    keeper->appended_bytes += added_bytes;
-    keeper->starts_file &= !is_new;
-    keeper->end = end;
-    if (is_new && end.file > 1 && keeper->reserve_fd < 0)
-        take_reserve(keeper, keeper->segment_bytes, 0);
+    writer->size_bytes += added_bytes;
+    writer->appended_bytes += added_bytes;
+    writer->starts_file &= !is_new;
+    writer->end = end;
+    if (is_new && end.file > 1 && writer->reserve_fd < 0)
+        take_reserve(writer, writer->segment_bytes, 0);
 }
 
 /* A second attempt would succeed without writing anything, so the doubtful part is cut off. */
-static void drop_unsynced(struct store_writer *keeper)
+static void drop_unsynced(struct store_writer *writer)
 {
-    struct path path = segment_path(keeper->directory.text, keeper->end.file);
+    struct path path = segment_path(writer->directory.text, writer->end.file);
 
-    if (keeper->synced.file != keeper->end.file)
+    if (writer->synced.file != writer->end.file)
         unlink(path.text);
-    else if (keeper->synced.offset != keeper->end.offset &&
-             truncate(path.text, keeper->synced.offset) < 0)
+    else if (writer->synced.offset != writer->end.offset &&
+             truncate(path.text, writer->synced.offset) < 0)
         log_warning("cannot cut the unsaved end off %s: %s", path.text, strerror(errno));
-    keeper->end = keeper->synced;
-    keeper->gathered.size = 0;
-    keeper->size_bytes = store_writer_measure(keeper->directory.text);
+    writer->end = writer->synced;
+    writer->gathered.size = 0;
+    writer->size_bytes = store_writer_measure(writer->directory.text);
 }
 
-bool store_writer_finish_commit(struct store_writer *keeper)
+bool store_writer_finish_commit(struct store_writer *writer)
 {
-    const struct commit *commit = &keeper->commit;
+    const struct store_commit *commit = &writer->commit;
 
-    if (!keeper->is_committing)
+    if (!writer->is_committing)
         return true;
-    commit_thread_wait(keeper->committer);
-    keeper->is_committing = false;
-    advance(keeper, commit->end);
+    commit_thread_wait(writer->committer);
+    writer->is_committing = false;
+    advance(writer, commit->end);
     if (commit->rc == 0) {
-        keeper->synced = commit->syncs ? keeper->end : keeper->synced;
+        writer->synced = commit->syncs ? writer->end : writer->synced;
         return true;
     }
-    keeper->problem = commit->err;
-    block(keeper, commit->rc, commit->frames.size);
-    drop_unsynced(keeper);
+    writer->problem = commit->err;
+    block(writer, commit->rc, commit->frames.size);
+    drop_unsynced(writer);
     return false;
 }
 
 static int trim(void *context, struct error *err)
 {
-    const struct store_writer *keeper = context;
-    return store_trim(keeper->directory.text, keeper->trim_to_bytes, err);
+    const struct store_writer *writer = context;
+    return store_trim(writer->directory.text, writer->trim_to_bytes, err);
 }
 
-static void finish_trim(struct store_writer *keeper)
+static void finish_trim(struct store_writer *writer)
 {
-    keeper->size_bytes = store_writer_measure(keeper->directory.text);
-    keeper->trim_to_bytes = keeper->retry_ns = 0;
-    if (keeper->trim.rc < 0 && !keeper->is_blocked)
-        log_warning("cannot trim the store: %s", keeper->trim.err.message);
-    if (keeper->trim.rc > 0 && !keeper->is_blocked && !keeper->said_over_cap) {
-        keeper->said_over_cap = true;
+    writer->size_bytes = store_writer_measure(writer->directory.text);
+    writer->trim_to_bytes = writer->retry_ns = 0;
+    if (writer->trim.rc < 0 && !writer->is_blocked)
+        log_warning("cannot trim the store: %s", writer->trim.err.message);
+    if (writer->trim.rc > 0 && !writer->is_blocked && !writer->warned_over_cap) {
+        writer->warned_over_cap = true;
         log_warning("the summaries of steps fill %s; they are all kept, so it grows past "
                     "--store-size by a few bytes for each further step of each rank",
-                    path_shortened(keeper->directory.text));
+                    path_shortened(writer->directory.text));
     }
 }
 
 /* If there is room only for the batches, they come before the reserve. */
-static bool has_room(struct store_writer *keeper)
+static bool has_room(struct store_writer *writer)
 {
-    if (take_reserve(keeper, keeper->segment_bytes, keeper->wanted_bytes))
+    if (take_reserve(writer, writer->segment_bytes, writer->wanted_bytes))
         return true;
-    bool fits = take_reserve(keeper, 0, keeper->wanted_bytes);
+    bool fits = take_reserve(writer, 0, writer->wanted_bytes);
 
-    release_reserve(keeper);
+    release_reserve(writer);
     return fits;
 }
 
-static void try_again(struct store_writer *keeper)
+static void try_again(struct store_writer *writer)
 {
     struct error ignored;
 
-    keeper->retry_ns = clock_now_ns() + RETRY_NS;
-    keeper->is_blocked = open_writer(keeper, &ignored) < 0 || !has_room(keeper);
+    writer->retry_ns = clock_now_ns() + RETRY_NS;
+    writer->is_blocked = open_writer(writer, &ignored) < 0 || !has_room(writer);
 }
 
-void store_writer_tend(struct store_writer *keeper)
+void store_writer_poll(struct store_writer *writer)
 {
     /* The open segment is still to grow, and so is the next while the trim runs. */
-    int64_t limit_bytes = keeper->cap_bytes - 2 * keeper->segment_bytes;
+    int64_t limit_bytes = writer->cap_bytes - 2 * writer->segment_bytes;
 
-    if (background_thread_poll(&keeper->trim))
-        finish_trim(keeper);
-    if (keeper->trim.is_running)
+    if (background_thread_poll(&writer->trim))
+        finish_trim(writer);
+    if (writer->trim.is_running)
         return;
-    if (!keeper->trim_to_bytes && keeper->cap_bytes && keeper->size_bytes > limit_bytes &&
-        keeper->end.file > keeper->trimmed_at)
-        keeper->trim_to_bytes = limit_bytes;
-    if (keeper->trim_to_bytes) {
-        keeper->trimmed_at = keeper->end.file;
-        background_thread_start(&keeper->trim, trim, keeper);
-    } else if (keeper->is_blocked && clock_now_ns() > keeper->retry_ns) {
-        try_again(keeper);
+    if (!writer->trim_to_bytes && writer->cap_bytes && writer->size_bytes > limit_bytes &&
+        writer->end.file > writer->trimmed_at)
+        writer->trim_to_bytes = limit_bytes;
+    if (writer->trim_to_bytes) {
+        writer->trimmed_at = writer->end.file;
+        background_thread_start(&writer->trim, trim, writer);
+    } else if (writer->is_blocked && clock_now_ns() > writer->retry_ns) {
+        try_again(writer);
     }
 }

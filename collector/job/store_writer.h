@@ -23,7 +23,7 @@ struct store_writer {
 
     struct buffer gathered;
     struct commit_thread *committer;
-    struct commit commit;
+    struct store_commit commit;
     bool is_committing;
 
     bool is_blocked;
@@ -34,38 +34,38 @@ struct store_writer {
     struct background_thread trim;
     int64_t trim_to_bytes; /* 0 unless a trim is due or runs */
     uint32_t trimmed_at;   /* the segment that was the last when the latest began */
-    bool said_over_cap;
+    bool warned_over_cap;
 };
 
 /* The size of a store's segments. */
 int64_t store_writer_measure(const char *directory);
 
 /* Makes sure that what the store holds is on the disk, and that it is read from there. */
-int store_writer_open(struct store_writer *keeper, const char *directory, int64_t cap_bytes,
+int store_writer_open(struct store_writer *writer, const char *directory, int64_t cap_bytes,
                       struct error *err);
 
 /* Waits for a trim that runs. What has not been committed is dropped. */
-void store_writer_close(struct store_writer *keeper);
+void store_writer_close(struct store_writer *writer);
 
 /* False if it is blocked, or out of memory. */
-bool store_writer_append(struct store_writer *keeper, const struct buffer *batch);
+bool store_writer_append(struct store_writer *writer, const struct buffer *batch);
 
 /* Whether what has gathered must be committed before the next append, and whether that commit must
  * synchronise, since it fills a segment. */
-bool store_writer_is_full(const struct store_writer *keeper);
-bool store_writer_ends_segment(const struct store_writer *keeper);
+bool store_writer_is_full(const struct store_writer *writer);
+bool store_writer_ends_segment(const struct store_writer *writer);
 
 /* Begins to write what has gathered. The last commit must have been finished. */
-void store_writer_commit(struct store_writer *keeper, bool syncs);
+void store_writer_commit(struct store_writer *writer, bool syncs);
 
 /* Whether a commit is under way, so that finishing it would wait. */
-bool store_writer_is_busy(const struct store_writer *keeper);
+bool store_writer_is_busy(const struct store_writer *writer);
 
 /* If it has failed, all that was appended since the last that synchronised is gone, and the keeper
  * is blocked. True if there is none. */
-bool store_writer_finish_commit(struct store_writer *keeper);
+bool store_writer_finish_commit(struct store_writer *writer);
 
 /* Trims when that is due, and while it is blocked tries the disk again. */
-void store_writer_tend(struct store_writer *keeper);
+void store_writer_poll(struct store_writer *writer);
 
 #endif

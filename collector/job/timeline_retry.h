@@ -8,10 +8,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define TIMELINE_RETRY_PROMISE                                                                \
-    "clustertrace: the events are safe, and the collector writes the timeline when there is " \
-    "room\n"
-
 /* All zeroes has not failed, and is due. */
 struct timeline_retry {
     int64_t began_ns, checked_ns;

@@ -269,12 +269,13 @@ void outputs_seal(const struct outputs *outputs)
     unlink(contact_in(outputs->store.text).text);
 }
 
-void outputs_rest(struct outputs *outputs)
+void outputs_suspend(struct outputs *outputs)
 {
     if (outputs->mark_fd < 0)
         outputs->mark_fd = open(contact_in(outputs->store.text).text, O_RDWR | O_CLOEXEC);
     flock(outputs->mark_fd, LOCK_EX);
     flock(outputs->lock_fd, LOCK_UN);
+    outputs->is_suspended = true;
 }
 
 static bool is_own_store(const struct outputs *outputs, const char *store)
@@ -309,12 +310,15 @@ bool outputs_follow(struct outputs *outputs)
     return found;
 }
 
-int outputs_wake(struct outputs *outputs, struct error *err)
+int outputs_relock(struct outputs *outputs, struct error *err)
 {
+    if (!outputs->is_suspended)
+        return 0;
     if (flock(outputs->lock_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
         return error_set(err, -EAGAIN, "another collector is renaming the job's store");
     if (!outputs_follow(outputs))
         return error_set(err, -EBUSY, "the job's store has been removed");
+    outputs->is_suspended = false;
     return 0;
 }
 

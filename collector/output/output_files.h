@@ -11,6 +11,7 @@ struct outputs {
     int lock_fd;
     int mark_fd; /* locked while the store rests, to show that its collector lives */
     bool resumed;
+    bool is_suspended;
 };
 
 /* Whether the store that goes with `timeline` was left unsealed by a collector that has gone. If
@@ -32,13 +33,13 @@ int outputs_make_way(const struct outputs *outputs, struct error *err);
 
 /* Lets a new run take the names and rename this one as if it had finished, although it may go on.
  * No other collector resumes it meanwhile. */
-void outputs_rest(struct outputs *outputs);
+void outputs_suspend(struct outputs *outputs);
 
 /* Takes the names that a resting store has now. False if it has left its directory. */
 bool outputs_follow(struct outputs *outputs);
 
 /* Follows it, and locks it again. */
-int outputs_wake(struct outputs *outputs, struct error *err);
+int outputs_relock(struct outputs *outputs, struct error *err);
 
 /* Unlocks the store, and with `discard` removes it unless it was resumed. */
 void outputs_release(struct outputs *outputs, bool discard);

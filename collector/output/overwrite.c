@@ -18,7 +18,7 @@
 #define REMEDY "; choose another name for --out"
 
 /* Ordered by how much protection it gets. */
-enum content {
+enum file_content {
     CONTENT_NONE,     /* no file, an empty one, a pipe or a device */
     CONTENT_TEXT,     /* and no trace */
     CONTENT_UNKNOWN,  /* binary, damaged or unreadable, so it may be a trace */
@@ -42,7 +42,7 @@ static struct path resolved(const char *path)
     return realpath(path, real.text) ? real : path_absolute(path);
 }
 
-static enum content classify(const char *path)
+static enum file_content classify(const char *path)
 {
     const struct chrome_dialect *dialect;
     char head[HEAD_BYTES];
@@ -143,7 +143,7 @@ static int check_not_input(const char *path, const struct analysis_request *requ
     return is_input ? error_set(err, -EEXIST, "%s is an input" REMEDY, path) : 0;
 }
 
-static int refuse(const char *path, enum content content, struct error *err)
+static int refuse(const char *path, enum file_content content, struct error *err)
 {
     static const char *const descriptions[] = {
         [CONTENT_UNKNOWN] = "is no earlier answer, and may be a trace",
@@ -155,30 +155,30 @@ static int refuse(const char *path, enum content content, struct error *err)
     return error_set(err, -EEXIST, "%s %s" REMEDY, path_shortened(path), descriptions[content]);
 }
 
-static int check(const char *path, enum content most_allowed,
+static int check(const char *path, enum file_content most_allowed,
                  const struct analysis_request *request, struct error *err)
 {
     int rc = check_outside_stores(path, path_directory(resolved(path).text).text, "--out", err);
 
     if (rc < 0 || (rc = file_check_writable(path, err)) < 0)
         return rc;
-    enum content content = classify(path);
+    enum file_content content = classify(path);
 
     if (content != CONTENT_NONE && content < CONTENT_FOREIGN)
         rc = check_not_input(path, request, err);
     return rc == 0 && content > most_allowed ? refuse(path, content, err) : rc;
 }
 
-static int make_way_for_answer(const struct draft *draft, struct error *err)
+static int make_way_for_result(const struct draft *draft, struct error *err)
 {
-    enum content content = classify(draft->final.text);
+    enum file_content content = classify(draft->final.text);
     return content > CONTENT_TEXT ? refuse(draft->final.text, content, err) : 0;
 }
 
 int overwrite_guard_answer(const char *path, const struct analysis_request *request,
                            struct error *err)
 {
-    draft_guard(path, make_way_for_answer);
+    draft_guard(path, make_way_for_result);
     return check(path, CONTENT_TEXT, request, err);
 }
 
@@ -206,7 +206,7 @@ static bool have_same_bytes(const char *path, const char *other)
 static int make_way_for_timeline(const struct draft *draft, struct error *err)
 {
     const char *path = draft->final.text;
-    enum content content = classify(path);
+    enum file_content content = classify(path);
 
     if (content > CONTENT_TIMELINE)
         return refuse(path, content, err);

@@ -31,7 +31,7 @@ struct provenance {
 
 /* What a collector keeps in a store beside the segments and this module's file. */
 static const char *const own_names[] = {"lock", "captures", "stacks", "claims", "hangs.txt"};
-static const char *const draft_prefixes[] = {".capture.", ".clustertrace-"};
+static const char *const temporary_prefixes[] = {".capture.", ".clustertrace-"};
 
 static struct path file_in(const char *store)
 {
@@ -226,8 +226,8 @@ static bool is_own_name(const struct provenance *provenance, const char *name)
         if (!strcmp(name, own_names[i]))
             return true;
     }
-    for (size_t i = 0; i < ARRAY_LEN(draft_prefixes); i++) {
-        if (text_after(name, draft_prefixes[i]))
+    for (size_t i = 0; i < ARRAY_LEN(temporary_prefixes); i++) {
+        if (text_after(name, temporary_prefixes[i]))
             return true;
     }
     return false;

@@ -8,16 +8,16 @@
 #include "base/log.h"
 
 /* Agents look in their working directory, and for a job's file also beside the timeline. */
-static struct path job_file(const struct contact_files *presence, int number)
+static struct path job_file(const struct contact_files *files, int number)
 {
-    struct path directory = path_format("%s", presence->directory);
+    struct path directory = path_format("%s", files->directory);
 
     if (access(directory.text, W_OK) < 0)
-        directory = path_directory(presence->outputs->timeline.text);
-    return contact_job_path(directory.text, presence->contact->job, number);
+        directory = path_directory(files->outputs->timeline.text);
+    return contact_job_path(directory.text, files->contact->job, number);
 }
 
-static void let_go(struct held_file *file)
+static void unlock_file(struct contact_file_lock *file)
 {
     if (file->is_open)
         close(file->fd);
@@ -25,17 +25,18 @@ static void let_go(struct held_file *file)
 }
 
 /* The file for any job names none, so that a collector hears of the jobs that it turns away. */
-static bool write_file(struct contact_files *presence, struct held_file *file, const char *path)
+static bool write_file(struct contact_files *files, struct contact_file_lock *file,
+                       const char *path)
 {
-    struct contact contact = *presence->contact;
+    struct contact contact = *files->contact;
     struct error ignored;
 
-    if (file == &presence->for_any)
+    if (file == &files->for_any)
         contact.job[0] = '\0';
     if (contact_write(path, &contact, &ignored) < 0)
         return false;
-    let_go(file);
-    if (presence->is_local)
+    unlock_file(file);
+    if (files->is_local)
         return true;
     file->fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
     file->is_open = file->fd >= 0;
@@ -45,54 +46,54 @@ static bool write_file(struct contact_files *presence, struct held_file *file, c
     return true;
 }
 
-static void publish(struct contact_files *presence, struct held_file *file, const char *path)
+static void publish(struct contact_files *files, struct contact_file_lock *file, const char *path)
 {
-    if (!write_file(presence, file, path) && !presence->is_optional)
+    if (!write_file(files, file, path) && !files->is_optional)
         log_warning("cannot leave a contact file in %s, so other nodes will find this collector "
                     "only with --collector",
-                    presence->directory);
+                    files->directory);
 }
 
-void contact_files_offer(struct contact_files *presence)
+void contact_files_offer(struct contact_files *files)
 {
-    publish(presence, &presence->for_any, contact_path(presence->directory, NULL).text);
+    publish(files, &files->for_any, contact_path(files->directory, NULL).text);
 }
 
-static bool is_own(const struct contact_files *presence, const char *path)
+static bool is_own(const struct contact_files *files, const char *path)
 {
     struct contact found;
-    return contact_read(path, &found) && !strcmp(found.addresses, presence->contact->addresses);
+    return contact_read(path, &found) && !strcmp(found.addresses, files->contact->addresses);
 }
 
-void contact_files_keep_job_file(struct contact_files *presence)
+void contact_files_keep_job_file(struct contact_files *files)
 {
     struct path vacant = {""};
 
-    if (!presence->has_job_file) {
-        presence->has_job_file = true;
-        publish(presence, &presence->for_job, job_file(presence, 0).text);
+    if (!files->has_job_file) {
+        files->has_job_file = true;
+        publish(files, &files->for_job, job_file(files, 0).text);
         return;
     }
     /* Nodes look at the further files only if the first is there. */
-    bool has_first = file_exists(job_file(presence, 0).text);
+    bool has_first = file_exists(job_file(files, 0).text);
 
     for (int i = 0; i < CONTACT_FILES_PER_NAME; i++) {
-        struct path path = job_file(presence, i);
+        struct path path = job_file(files, i);
 
-        if (has_first && is_own(presence, path.text))
+        if (has_first && is_own(files, path.text))
             return;
         if (!vacant.text[0] && !file_exists(path.text))
             vacant = path;
     }
     if (vacant.text[0])
-        write_file(presence, &presence->for_job, vacant.text);
+        write_file(files, &files->for_job, vacant.text);
 }
 
-void contact_files_withdraw(struct contact_files *presence)
+void contact_files_withdraw(struct contact_files *files)
 {
-    let_go(&presence->for_any);
-    let_go(&presence->for_job);
-    contact_remove(contact_path(presence->directory, NULL).text, presence->contact);
-    for (int i = 0; i < CONTACT_FILES_PER_NAME && presence->has_job_file; i++)
-        contact_remove(job_file(presence, i).text, presence->contact);
+    unlock_file(&files->for_any);
+    unlock_file(&files->for_job);
+    contact_remove(contact_path(files->directory, NULL).text, files->contact);
+    for (int i = 0; i < CONTACT_FILES_PER_NAME && files->has_job_file; i++)
+        contact_remove(job_file(files, i).text, files->contact);
 }

@@ -5,7 +5,7 @@
 
 #include "collector/output/output_files.h"
 
-struct held_file {
+struct contact_file_lock {
     bool is_open;
     int fd;
 };
@@ -19,16 +19,16 @@ struct contact_files {
     bool is_optional; /* the nodes are told the address anyway */
 
     bool has_job_file;
-    struct held_file for_any, for_job;
+    struct contact_file_lock for_any, for_job;
 };
 
-void contact_files_offer(struct contact_files *presence);
+void contact_files_offer(struct contact_files *files);
 
 /* Once the contact names a job, and from time to time after that: a later job of the same name
  * takes the job's file, and this one then takes another. */
-void contact_files_keep_job_file(struct contact_files *presence);
+void contact_files_keep_job_file(struct contact_files *files);
 
 /* Removes the files that are still this collector's. */
-void contact_files_withdraw(struct contact_files *presence);
+void contact_files_withdraw(struct contact_files *files);
 
 #endif

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/hash.h"
-#include "collector/server/agent_rpc.h"
 #include "collector/server/retention.h"
+#include "collector/server/server.h"
 #include "collector/server/status.h"
 #include "collector/server/token_scope.h"
 #include "store/file_names.h"
@@ -15,43 +15,43 @@
 #define CHUNK_BYTES (1 << 20)
 #define MAX_NAMED_JOBS 10
 
-static bool is_running(const struct run *run)
+static bool is_running(const struct job *job)
 {
-    return !run->is_loading && run->source.job[0] && run->stage == CT__STAGE__STAGE_COLLECTING;
+    return job_is_collecting(job) && job->source.job[0];
 }
 
-static int check_name(const struct rpc_peer *peer, const char *job, struct error *err)
+static int check_name(const struct rpc_peer *peer, const char *name, struct error *err)
 {
-    int rc = token_scope_may_own(peer, job) ? 0 : token_scope_check(peer, job, err);
+    int rc = token_scope_may_own(peer, name) ? 0 : token_scope_check(peer, name, err);
 
-    if (rc == 0 && *job && !run_is_job_name(job))
+    if (rc == 0 && *name && !run_is_job_name(name))
         return error_set(err, -EINVAL, "that is no job's name");
     return rc;
 }
 
-static int find_running(const struct agent_rpc *intake, const struct rpc_peer *peer,
-                        const char *named, struct run **out, struct error *err)
+static int find_running(const struct server *server, const struct rpc_peer *peer, const char *named,
+                        struct job **out, struct error *err)
 {
-    const char *job = token_scope_choose(peer, named);
+    const char *name = token_scope_choose(peer, named);
     struct buffer names = {0};
     size_t count = 0;
-    int rc = check_name(peer, job, err);
+    int rc = check_name(peer, name, err);
 
-    for (size_t i = 0; i < intake->runs.count && rc == 0; i++) {
-        struct run *run = intake->runs.items[i];
+    for (size_t i = 0; i < server->jobs.count && rc == 0; i++) {
+        struct job *job = server->jobs.items[i];
 
-        if (!is_running(run) || (*job && strcmp(job, token_scope_name(peer, run)) != 0))
+        if (!is_running(job) || (*name && strcmp(name, token_scope_name(peer, job)) != 0))
             continue;
-        *out = run;
+        *out = job;
         /* On a shard, runs of one name have no aliases, and the newest is meant. */
-        if (*job)
+        if (*name)
             count = 0;
         if (++count <= MAX_NAMED_JOBS)
-            buffer_printf(&names, "%s%s", count > 1 ? ", " : "", run_name(run));
+            buffer_printf(&names, "%s%s", count > 1 ? ", " : "", job_display_name(job));
     }
     if (rc == 0 && !count)
         rc = error_set(err, -EINVAL, "no job%s%s is running; 'collector status' lists the jobs",
-                       *job ? " " : "", job);
+                       *name ? " " : "", name);
     else if (count > 1)
         rc = error_set(err, -EINVAL, "%zu jobs are running; choose one with --job: %s%s", count,
                        buffer_string(&names), count > MAX_NAMED_JOBS ? ", ..." : "");
@@ -59,78 +59,78 @@ static int find_running(const struct agent_rpc *intake, const struct rpc_peer *p
     return rc;
 }
 
-static void send_progress(struct rpc_peer *peer, struct run *run)
+static void send_progress(struct rpc_peer *peer, struct job *job)
 {
     Ct__CaptureProgress progress = CT__CAPTURE_PROGRESS__INIT;
 
-    progress.job = (char *)token_scope_name(peer, run);
-    progress.number = run->captures.number;
-    progress.phase = run->captures.phase;
-    progress.nodes = run->captures.nodes;
-    progress.timeline = run->captures.timeline.text;
-    progress.lines = (char *)buffer_string(&run->captures.lines);
+    progress.job = (char *)token_scope_name(peer, job);
+    progress.number = job->captures.number;
+    progress.phase = job->captures.phase;
+    progress.nodes = job->captures.nodes;
+    progress.timeline = job->captures.timeline.text;
+    progress.lines = (char *)buffer_string(&job->captures.lines);
     rpc_peer_send(peer, &progress);
 }
 
-static int start_capture(const struct agent_rpc *intake, struct rpc_peer *peer,
+static int start_capture(const struct server *server, struct rpc_peer *peer,
                          const Ct__CaptureOrder *order, struct error *err)
 {
-    struct run *run = NULL;
-    int rc = find_running(intake, peer, order->job, &run, err);
+    struct job *job = NULL;
+    int rc = find_running(server, peer, order->job, &job, err);
 
-    if (rc == 0 && (rc = captures_order(run, order, err)) == 0)
-        send_progress(peer, run);
+    if (rc == 0 && (rc = captures_order(job, order, err)) == 0)
+        send_progress(peer, job);
     return rc;
 }
 
-static int follow_capture(const struct agent_rpc *intake, struct rpc_peer *peer,
+static int follow_capture(const struct server *server, struct rpc_peer *peer,
                           const Ct__CaptureQuery *query, struct error *err)
 {
-    struct run *run = NULL;
-    int rc = find_running(intake, peer, query->job, &run, err);
+    struct job *job = NULL;
+    int rc = find_running(server, peer, query->job, &job, err);
 
-    if (rc < 0 || (rc = captures_follow(&run->captures, query->number, err)) < 0)
+    if (rc < 0 || (rc = captures_follow(&job->captures, query->number, err)) < 0)
         return rc;
-    send_progress(peer, run);
+    send_progress(peer, job);
     if (query->is_last)
-        captures_release(&run->captures);
+        captures_release(&job->captures);
     return 0;
 }
 
-static int flush_gpus(const struct agent_rpc *intake, struct rpc_peer *peer,
+static int flush_gpus(const struct server *server, struct rpc_peer *peer,
                       const Ct__FlushOrder *order, struct error *err)
 {
     Ct__FlushProgress progress = CT__FLUSH_PROGRESS__INIT;
-    struct run *run = NULL;
-    int rc = find_running(intake, peer, order->job, &run, err);
+    struct job *job = NULL;
+    int rc = find_running(server, peer, order->job, &job, err);
 
     if (rc < 0)
         return rc;
-    progress.id = order->id ? order->id : captures_order_flush(run, order->age_ns);
-    progress.is_over = captures_flush_is_over(run, progress.id);
+    progress.id = order->id ? order->id : captures_order_flush(job, order->age_ns);
+    progress.is_over = captures_flush_is_over(job, progress.id);
     rpc_peer_send(peer, &progress);
     return 0;
 }
 
-static int find_timeline(const struct agent_rpc *intake, const struct rpc_peer *peer,
-                         const char *job, struct path *out, struct error *err)
+static int find_timeline(const struct server *server, const struct rpc_peer *peer, const char *name,
+                         struct path *out, struct error *err)
 {
-    if (intake->shards->count)
+    if (server->options->shards.count)
         return error_set(err, -EINVAL, "it is a shard, and the command is too old for those");
-    for (size_t i = intake->runs.count; i-- > 0;) {
-        const struct run *run = intake->runs.items[i];
+    for (size_t i = server->jobs.count; i-- > 0;) {
+        const struct job *job = server->jobs.items[i];
 
-        if (strcmp(job, token_scope_name(peer, run)) != 0)
+        if (strcmp(name, token_scope_name(peer, job)) != 0)
             continue;
-        *out = run->outputs.timeline;
-        if (!run->is_loading && run->stage == CT__STAGE__STAGE_FINISHED)
+        *out = job->outputs.timeline;
+        if (!job->is_loading && job->stage == CT__STAGE__STAGE_FINISHED)
             return 0;
         return error_set(err, -EBUSY,
                          "job %s has not finished; 'collector capture' gives a part of it now",
-                         job);
+                         name);
     }
-    *out = intake->archive ? retention_timeline(intake->archive->directory, job)
-                           : path_format("%s", "");
+    *out = server->retention ? retention_timeline(server->retention->directory, name)
+                             : path_format("%s", "");
     return 0;
 }
 
@@ -164,25 +164,25 @@ static int send_chunk(struct rpc_peer *peer, int fd, uint64_t offset, uint32_t s
 }
 
 /* Also gives where its whole frames end. The path is empty if there is none. */
-static struct path find_store(const struct agent_rpc *intake, const struct rpc_peer *peer,
-                              const char *job, struct segment_place *end)
+static struct path find_store(const struct server *server, const struct rpc_peer *peer,
+                              const char *name, struct segment_place *end)
 {
     *end = (struct segment_place){UINT32_MAX, INT64_MAX};
-    for (size_t i = intake->runs.count; i-- > 0;) {
-        const struct run *run = intake->runs.items[i];
+    for (size_t i = server->jobs.count; i-- > 0;) {
+        const struct job *job = server->jobs.items[i];
 
-        if (strcmp(job, token_scope_name(peer, run)) != 0)
+        if (strcmp(name, token_scope_name(peer, job)) != 0)
             continue;
-        if (is_running(run))
-            *end = run->keeper.end;
-        return run->outputs.store;
+        if (is_running(job))
+            *end = job->store.end;
+        return job->outputs.store;
     }
-    return intake->archive
-               ? file_names_store(retention_timeline(intake->archive->directory, job).text)
+    return server->retention
+               ? file_names_store(retention_timeline(server->retention->directory, name).text)
                : path_format("%s", "");
 }
 
-static int fetch_segment(const struct agent_rpc *intake, struct rpc_peer *peer,
+static int fetch_segment(const struct server *server, struct rpc_peer *peer,
                          const Ct__FetchRequest *request, struct error *err)
 {
     Ct__Chunk chunk = CT__CHUNK__INIT;
@@ -191,7 +191,7 @@ static int fetch_segment(const struct agent_rpc *intake, struct rpc_peer *peer,
     size_t count = 0;
     int fd = -1;
 
-    struct path store = find_store(intake, peer, request->job, &end);
+    struct path store = find_store(server, peer, request->job, &end);
 
     if (!token_scope_allows_store(peer, store.text))
         store.text[0] = '\0';
@@ -219,19 +219,19 @@ static int fetch_segment(const struct agent_rpc *intake, struct rpc_peer *peer,
     return rc;
 }
 
-static int fetch_timeline(const struct agent_rpc *intake, struct rpc_peer *peer,
+static int fetch_timeline(const struct server *server, struct rpc_peer *peer,
                           const Ct__FetchRequest *request, struct error *err)
 {
-    struct run *run = NULL;
+    struct job *job = NULL;
     struct path path;
-    int rc = request->capture ? find_running(intake, peer, request->job, &run, err)
-                              : find_timeline(intake, peer, request->job, &path, err);
+    int rc = request->capture ? find_running(server, peer, request->job, &job, err)
+                              : find_timeline(server, peer, request->job, &path, err);
 
-    if (rc < 0 || (run && (rc = captures_follow(&run->captures, request->capture, err)) < 0))
+    if (rc < 0 || (job && (rc = captures_follow(&job->captures, request->capture, err)) < 0))
         return rc;
-    if (run)
-        path = run->captures.timeline;
-    bool is_allowed = run || token_scope_allows_store(peer, file_names_store(path.text).text);
+    if (job)
+        path = job->captures.timeline;
+    bool is_allowed = job || token_scope_allows_store(peer, file_names_store(path.text).text);
     int fd = is_allowed ? open(path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
 
     if (fd < 0)
@@ -243,7 +243,7 @@ static int fetch_timeline(const struct agent_rpc *intake, struct rpc_peer *peer,
     return rc;
 }
 
-static int fetch(const struct agent_rpc *intake, struct rpc_peer *peer,
+static int fetch(const struct server *server, struct rpc_peer *peer,
                  const Ct__FetchRequest *request, struct error *err)
 {
     if (!*request->job)
@@ -253,13 +253,13 @@ static int fetch(const struct agent_rpc *intake, struct rpc_peer *peer,
     if (rc < 0)
         return rc;
     return (request->segment || request->wants_store_size ? fetch_segment : fetch_timeline)(
-        intake, peer, request, err);
+        server, peer, request, err);
 }
 
-static int tell_shards(const struct agent_rpc *intake, struct rpc_peer *peer,
+static int send_shards(const struct server *server, struct rpc_peer *peer,
                        const Ct__ShardsRequest *request, struct error *err)
 {
-    size_t count = request->wants_parts ? intake->runs.count : 0;
+    size_t count = request->wants_parts ? server->jobs.count : 0;
     Ct__Part *parts = calloc(count + 1, sizeof(*parts));
     Ct__ShardsReply reply = CT__SHARDS_REPLY__INIT;
     char host[HOST_NAME_BYTES];
@@ -268,19 +268,19 @@ static int tell_shards(const struct agent_rpc *intake, struct rpc_peer *peer,
     int rc = parts && reply.parts ? 0 : error_no_memory(err);
 
     for (size_t i = 0; rc == 0 && i < count; i++) {
-        if (!token_scope_allows(peer, intake->runs.items[i]->source.job))
+        if (!token_scope_allows(peer, server->jobs.items[i]->source.job))
             continue;
-        parts[i] = whole_describe_part(intake->runs.items[i]);
+        parts[i] = shard_progress_describe_part(server->jobs.items[i]);
         reply.parts[reply.n_parts++] = &parts[i];
     }
     clock_host_name(host);
-    reply.addresses = (char **)intake->shards->addresses;
-    reply.n_addresses = intake->shards->count;
-    reply.index = intake->shards->own;
+    reply.addresses = (char **)server->options->shards.addresses;
+    reply.n_addresses = server->options->shards.count;
+    reply.index = server->options->shards.own;
     reply.host = host;
-    reply.clock = intake->responder.clock;
-    reply.ping_port = (uint32_t)intake->responder.port;
-    struct ping_key key = ping_server_key(&intake->responder, rpc_peer_job(peer));
+    reply.clock = server->pings.clock;
+    reply.ping_port = (uint32_t)server->pings.port;
+    struct ping_key key = ping_server_key(&server->pings, rpc_peer_job(peer));
 
     reply.ping_key = key.id;
     reply.ping_secret = (ProtobufCBinaryData){sizeof(key.secret), key.secret};
@@ -292,7 +292,7 @@ static int tell_shards(const struct agent_rpc *intake, struct rpc_peer *peer,
     return rc;
 }
 
-static int tell_status(const struct agent_rpc *intake, struct rpc_peer *peer,
+static int send_status(const struct server *server, struct rpc_peer *peer,
                        const Ct__StatusRequest *request, struct error *err)
 {
     Ct__StatusReply reply = CT__STATUS_REPLY__INIT;
@@ -300,7 +300,7 @@ static int tell_status(const struct agent_rpc *intake, struct rpc_peer *peer,
     int rc = check_name(peer, token_scope_choose(peer, request->job), err);
 
     if (rc == 0 && !request->is_brief)
-        rc = status_describe(intake, peer, request->job, &json, err);
+        rc = status_describe(server, peer, request->job, &json, err);
     reply.json = (char *)buffer_string(&json);
     if (rc == 0)
         rpc_peer_send(peer, &reply);
@@ -323,5 +323,5 @@ DEFINE_HANDLER(control_start_capture, ct__capture_order__descriptor, start_captu
 DEFINE_HANDLER(control_follow_capture, ct__capture_query__descriptor, follow_capture)
 DEFINE_HANDLER(control_flush_gpus, ct__flush_order__descriptor, flush_gpus)
 DEFINE_HANDLER(control_fetch, ct__fetch_request__descriptor, fetch)
-DEFINE_HANDLER(control_status, ct__status_request__descriptor, tell_status)
-DEFINE_HANDLER(control_shards, ct__shards_request__descriptor, tell_shards)
+DEFINE_HANDLER(control_status, ct__status_request__descriptor, send_status)
+DEFINE_HANDLER(control_shards, ct__shards_request__descriptor, send_shards)

@@ -23,14 +23,14 @@
 
 #define BEARER "Bearer "
 
-struct page {
+struct cached_page {
     struct buffer text;
     int64_t written_ns; /* or 0 */
     bool is_wanted;
 };
 
-struct http {
-    struct http_options options;
+struct http_routes {
+    struct http_routes_options options;
     struct token_text read_only_token;
     SSL_CTX *tls; /* NULL if TLS is off */
     struct http_server *server;
@@ -39,22 +39,23 @@ struct http {
 
     pthread_mutex_t lock; /* for the rest */
     bool is_stopping;
-    int64_t tended_ns;
-    struct page pages[HTTP_PAGE_COUNT];
+    int64_t polled_ns;
+    struct cached_page pages[HTTP_PAGE_COUNT];
 };
 
-static int64_t untended_ns(struct http *http)
+static int64_t since_poll_ns(struct http_routes *http)
 {
     pthread_mutex_lock(&http->lock);
-    int64_t tended_ns = http->tended_ns;
+    int64_t polled_ns = http->polled_ns;
     pthread_mutex_unlock(&http->lock);
-    return clock_now_ns() - tended_ns;
+    return clock_now_ns() - polled_ns;
 }
 
 /* With HTTP_OK the page is the body. */
-static enum http_status add_page(struct http *http, enum http_page which, struct http_reply *reply)
+static enum http_status add_page(struct http_routes *http, enum http_page which,
+                                 struct http_reply *reply)
 {
-    struct page *page = &http->pages[which];
+    struct cached_page *page = &http->pages[which];
 
     pthread_mutex_lock(&http->lock);
     bool is_fresh = page->written_ns && clock_now_ns() - page->written_ns < FRESH_NS;
@@ -67,14 +68,14 @@ static enum http_status add_page(struct http *http, enum http_page which, struct
     pthread_mutex_unlock(&http->lock);
     if (is_fresh)
         return HTTP_OK;
-    if (untended_ns(http) < BUSY_NS)
+    if (since_poll_ns(http) < BUSY_NS)
         return HTTP_LATER;
     return http_say(reply, HTTP_UNAVAILABLE, "intake is busy; try again");
 }
 
 /* Returns HTTP_OK, or the refusal. */
-static enum http_status check_token(const struct http *http, const struct http_request *request,
-                                    struct http_reply *reply)
+static enum http_status check_token(const struct http_routes *http,
+                                    const struct http_request *request, struct http_reply *reply)
 {
     const char *header = http_find_header(request, "Authorization");
 
@@ -92,7 +93,7 @@ static enum http_status check_token(const struct http *http, const struct http_r
                     "--read-only' prints; no other is taken here");
 }
 
-static enum http_status answer_health(struct http *http, struct http_reply *reply)
+static enum http_status answer_health(struct http_routes *http, struct http_reply *reply)
 {
     enum http_status status = add_page(http, HTTP_PAGE_PROBLEM, reply);
 
@@ -103,14 +104,14 @@ static enum http_status answer_health(struct http *http, struct http_reply *repl
                             : http_say(reply, HTTP_OK, "ok");
 }
 
-static enum http_status answer_liveness(struct http *http, struct http_reply *reply)
+static enum http_status answer_liveness(struct http_routes *http, struct http_reply *reply)
 {
-    if (untended_ns(http) > STUCK_NS)
+    if (since_poll_ns(http) > STUCK_NS)
         return http_say(reply, HTTP_UNAVAILABLE, "intake is stuck");
     return http_say(reply, HTTP_OK, "ok");
 }
 
-static enum http_status answer_metrics(struct http *http, const struct http_request *request,
+static enum http_status answer_metrics(struct http_routes *http, const struct http_request *request,
                                        struct http_reply *reply)
 {
     bool is_open = !http->options.totals_need_token && !http_find_header(request, "Authorization");
@@ -124,7 +125,7 @@ static enum http_status answer_metrics(struct http *http, const struct http_requ
     return status;
 }
 
-static int open_timeline(const struct http *http, const char *name)
+static int open_timeline(const struct http_routes *http, const char *name)
 {
     struct stat status;
 
@@ -141,8 +142,9 @@ static int open_timeline(const struct http *http, const char *name)
     return open(timeline.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
-static enum http_status answer_download(const struct http *http, const struct http_request *request,
-                                        const char *name, struct http_reply *reply)
+static enum http_status answer_download(const struct http_routes *http,
+                                        const struct http_request *request, const char *name,
+                                        struct http_reply *reply)
 {
     enum http_status status = check_token(http, request, reply);
 
@@ -176,9 +178,9 @@ static enum http_status answer(void *context, const struct http_request *request
                     "there are /healthz, /livez, /metrics and /jobs/JOB.json.gz");
 }
 
-static void *run(void *context)
+static void *thread_main(void *context)
 {
-    struct http *http = context;
+    struct http_routes *http = context;
 
     for (bool is_stopping = false; !is_stopping;) {
         http_server_poll(http->server);
@@ -190,7 +192,7 @@ static void *run(void *context)
 }
 
 /* The certificate is the one that agents see. A client proves itself with its token alone. */
-static int set_up_tls(struct http *http, struct error *err)
+static int set_up_tls(struct http_routes *http, struct error *err)
 {
     struct tls_settings settings = {0};
     struct token_keys keys;
@@ -206,14 +208,14 @@ static int set_up_tls(struct http *http, struct error *err)
     return rc;
 }
 
-int http_start(struct endpoint *local, const struct http_options *options, struct http **out,
-               struct error *err)
+int http_routes_start(struct endpoint *local, const struct http_routes_options *options,
+                      struct http_routes **out, struct error *err)
 {
-    struct http *http = malloc(sizeof(*http));
+    struct http_routes *http = malloc(sizeof(*http));
 
     if (!http)
         return error_no_memory(err);
-    *http = (struct http){*options, .tended_ns = clock_now_ns()};
+    *http = (struct http_routes){*options, .polled_ns = clock_now_ns()};
     pthread_mutex_init(&http->lock, NULL);
     int rc = token_for_http(options->token, &http->read_only_token, err);
 
@@ -222,17 +224,17 @@ int http_start(struct endpoint *local, const struct http_options *options, struc
     if (rc == 0)
         rc = http_server_open(local, http->tls, answer, http, &http->server, err);
     if (rc == 0) {
-        http->has_thread = pthread_create(&http->thread, NULL, run, http) == 0;
+        http->has_thread = pthread_create(&http->thread, NULL, thread_main, http) == 0;
         rc = http->has_thread ? 0 : error_no_memory(err);
     }
     if (rc < 0)
-        http_stop(http);
+        http_routes_stop(http);
     else
         *out = http;
     return rc;
 }
 
-void http_stop(struct http *http)
+void http_routes_stop(struct http_routes *http)
 {
     if (!http)
         return;
@@ -249,14 +251,14 @@ void http_stop(struct http *http)
     free(http);
 }
 
-void http_tend(struct http *http, http_page_writer *write_page, void *context)
+void http_routes_poll(struct http_routes *http, http_page_writer *write_page, void *context)
 {
     for (enum http_page which = 0; which < HTTP_PAGE_COUNT; which++) {
-        struct page *page = &http->pages[which];
+        struct cached_page *page = &http->pages[which];
         struct buffer text = {0};
 
         pthread_mutex_lock(&http->lock);
-        http->tended_ns = clock_now_ns();
+        http->polled_ns = clock_now_ns();
         bool is_wanted = page->is_wanted;
         pthread_mutex_unlock(&http->lock);
         if (!is_wanted)
@@ -264,7 +266,7 @@ void http_tend(struct http *http, http_page_writer *write_page, void *context)
         write_page(context, which, &text);
         pthread_mutex_lock(&http->lock);
         buffer_free(&page->text);
-        *page = (struct page){text, .written_ns = clock_now_ns()};
+        *page = (struct cached_page){text, .written_ns = clock_now_ns()};
         pthread_mutex_unlock(&http->lock);
     }
 }

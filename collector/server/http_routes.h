@@ -7,9 +7,9 @@
 
 #define HTTP_DEFAULT_PORT 7318
 
-struct http;
+struct http_routes;
 
-struct http_options {
+struct http_routes_options {
     const char *directory;
     const char *token; /* the collector's, which gives the read-only one and the certificate */
     bool totals_need_token;
@@ -26,11 +26,11 @@ enum http_page {
 typedef void http_page_writer(void *context, enum http_page page, struct buffer *out);
 
 /* Sets the port of `local` if that is 0. Borrows the options' strings. */
-int http_start(struct endpoint *local, const struct http_options *options, struct http **out,
-               struct error *err);
-void http_stop(struct http *http);
+int http_routes_start(struct endpoint *local, const struct http_routes_options *options,
+                      struct http_routes **out, struct error *err);
+void http_routes_stop(struct http_routes *http);
 
 /* Tells that the collector is at work, and has it write the pages that requests wait for. */
-void http_tend(struct http *http, http_page_writer *write_page, void *context);
+void http_routes_poll(struct http_routes *http, http_page_writer *write_page, void *context);
 
 #endif

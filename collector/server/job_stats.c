@@ -19,18 +19,18 @@ void job_stats_name(const char *host, char name[HOST_NAME_BYTES])
     buffer_free(&printable);
 }
 
-static int64_t clock_error_ns(const struct job_progress_stream *stream)
+static int64_t clock_error_ns(const struct job_stream *stream)
 {
-    if (stream->clock == stream->run->source.clock && stream->run->options->shards.own == 0)
+    if (stream->clock == stream->job->source.clock && stream->job->options->shards.own == 0)
         return 0;
     return stream->clock_error_ns ? stream->clock_error_ns : UNKNOWN;
 }
 
-static struct node_figures figures_of(const struct job_progress_stream *stream)
+static struct node_stats stats_of(const struct job_stream *stream)
 {
-    bool collects = stream->run->stage == CT__STAGE__STAGE_COLLECTING;
-    bool answers = collects && stream->peer && clock_now_ns() - stream->heard_ns < RUN_SILENT_NS;
-    struct node_figures node = {
+    bool collects = stream->job->stage == CT__STAGE__STAGE_COLLECTING;
+    bool answers = collects && stream->peer && clock_now_ns() - stream->heard_ns < JOB_SILENT_NS;
+    struct node_stats node = {
         .state = stream->idle ? NODE_DONE
                  : answers    ? NODE_RUNNING
                               : NODE_SILENT,
@@ -45,7 +45,7 @@ static struct node_figures figures_of(const struct job_progress_stream *stream)
     return node;
 }
 
-static void add_figures(struct node_figures *sum, const struct node_figures *part)
+static void add_stats(struct node_stats *sum, const struct node_stats *part)
 {
     sum->state = MAX(sum->state, part->state);
     sum->events = (int64_t)((uint64_t)sum->events + (uint64_t)part->events);
@@ -61,68 +61,68 @@ static int compare_hosts(const void *a, const void *b)
 }
 
 /* A host has several streams if its agent has ended and another has begun. */
-static void join_streams(struct job_stats *census)
+static void join_streams(struct job_stats *stats)
 {
-    struct node_figures *nodes = census->nodes.items;
+    struct node_stats *nodes = stats->nodes.items;
     size_t kept = 0;
 
-    ARRAY_SORT(census->nodes, compare_hosts);
-    for (size_t i = 0; i < census->nodes.count; i++) {
-        add_figures(&census->all, &nodes[i]);
+    ARRAY_SORT(stats->nodes, compare_hosts);
+    for (size_t i = 0; i < stats->nodes.count; i++) {
+        add_stats(&stats->all, &nodes[i]);
         if (kept && !strcmp(nodes[kept - 1].host, nodes[i].host))
-            add_figures(&nodes[kept - 1], &nodes[i]);
+            add_stats(&nodes[kept - 1], &nodes[i]);
         else
             nodes[kept++] = nodes[i];
     }
-    census->nodes.count = kept;
+    stats->nodes.count = kept;
     for (size_t i = 0; i < kept; i++)
-        census->silent_nodes += nodes[i].state == NODE_SILENT;
+        stats->silent_nodes += nodes[i].state == NODE_SILENT;
 }
 
-static void add_traffic(struct job_stats *census, const Ct__Traffic *traffic)
+static void add_traffic(struct job_stats *stats, const Ct__Traffic *traffic)
 {
     for (size_t i = 0; i < traffic->n_hosts; i++) {
         char name[HOST_NAME_BYTES];
 
         job_stats_name(traffic->hosts[i]->host, name);
-        struct node_figures *node =
-            bsearch(name, census->nodes.items, census->nodes.count, sizeof(*node), compare_hosts);
+        struct node_stats *node =
+            bsearch(name, stats->nodes.items, stats->nodes.count, sizeof(*node), compare_hosts);
 
         if (node)
             node->traffic = traffic->hosts[i];
     }
 }
 
-void job_stats_take(const struct run *run, struct job_stats *census)
+void job_stats_take(const struct job *job, struct job_stats *stats)
 {
-    *census = (struct job_stats){.all.clock_error_ns = UNKNOWN};
-    if (run->is_loading)
+    *stats = (struct job_stats){.all.clock_error_ns = UNKNOWN};
+    if (job->is_loading)
         return;
-    MAP_EACH (slot, &run->ledger.streams) {
-        const struct job_progress_stream *stream = slot->pointer;
+    MAP_EACH (slot, &job->progress.streams) {
+        const struct job_stream *stream = slot->pointer;
 
         if (stream->recorded)
-            (void)ARRAY_PUSH(census->nodes, figures_of(stream));
+            (void)ARRAY_PUSH(stats->nodes, stats_of(stream));
     }
-    join_streams(census);
+    join_streams(stats);
     /* A shard sees only the part of a host's traffic that stays among its own nodes. */
-    if (run->meter.traffic && !run_is_sharded(run) && census->nodes.count)
-        add_traffic(census, run->meter.traffic);
+    if (job->bandwidth.traffic && !job_is_sharded(job) && stats->nodes.count)
+        add_traffic(stats, job->bandwidth.traffic);
 }
 
-const char *job_stats_state(const struct run *run)
+const char *job_stats_state(const struct job *job)
 {
-    if (run->is_loading)
+    if (job->is_loading)
         return "loading";
-    if (run->stage == CT__STAGE__STAGE_WRITING)
-        return run->has_announced ? "blocked" : "writing";
-    if (run->stage == CT__STAGE__STAGE_FINISHED)
-        return run->has_failed ? "failed" : "finished";
-    if (run->keeper.is_blocked)
+    if (job->stage == CT__STAGE__STAGE_WRITING)
+        return job->finish.has_announced ? "blocked" : "writing";
+    if (job->stage == CT__STAGE__STAGE_FINISHED)
+        return job->finish.has_failed ? "failed" : "finished";
+    if (job->store.is_blocked)
         return "blocked";
-    if (run->watchdog.watch == WATCH_REPORTED)
+    if (job->watchdog.state == WATCH_REPORTED)
         return "hung";
-    if (captures_are_busy(&run->captures))
+    if (captures_are_busy(&job->captures))
         return "capturing";
-    return job_progress_is_quiet(&run->ledger) ? "waiting" : "running";
+    return job_progress_is_quiet(&job->progress) ? "waiting" : "running";
 }

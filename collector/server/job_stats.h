@@ -6,15 +6,15 @@
 #include "merge/trace.h"
 
 /* From the best to the worst. */
-enum node_state {
+enum node_stats_state {
     NODE_DONE,
     NODE_RUNNING,
     NODE_SILENT,
 };
 
-struct node_figures {
+struct node_stats {
     char host[HOST_NAME_BYTES]; /* printable, and no two alike */
-    enum node_state state;
+    enum node_stats_state state;
     int64_t events, lost;
     double events_per_s;
     int64_t clock_error_ns; /* or UNKNOWN */
@@ -23,18 +23,18 @@ struct node_figures {
 };
 
 struct job_stats {
-    ARRAY(struct node_figures) nodes; /* by name */
-    struct node_figures all;
+    ARRAY(struct node_stats) nodes; /* by name */
+    struct node_stats all;
     int64_t silent_nodes;
 };
 
 /* It borrows from the run. Free census->nodes.items. Out of memory, it lacks nodes. */
-void job_stats_take(const struct run *run, struct job_stats *census);
+void job_stats_take(const struct job *job, struct job_stats *stats);
 
 /* The name as a census has it. */
 void job_stats_name(const char *host, char name[HOST_NAME_BYTES]);
 
 /* loading, waiting, running, capturing, hung, blocked, writing, failed or finished. */
-const char *job_stats_state(const struct run *run);
+const char *job_stats_state(const struct job *job);
 
 #endif

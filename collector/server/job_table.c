@@ -2,17 +2,12 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "base/text.h"
-#include "collector/job/timeline_retry.h"
-#include "collector/job/timeline_task.h"
+#include "collector/job/job_log.h"
 #include "collector/output/provenance.h"
 #include "store/file_names.h"
-
-#define MAX_WRITERS 4
-#define MAX_METERS 2
 
 /* A finished job keeps its live figures until a scraper has seen them. */
 #define REMEMBER_NS (300 * NS_PER_S)
@@ -22,133 +17,139 @@
 /* A younger node cannot be of a run that was given up and then renamed, which spares the search. */
 #define YOUNG_NS NS_PER_S
 
-struct entry {
-    struct run run; /* first, since the intake's list points to it */
+struct job_entry {
+    struct job job; /* first, so that a pointer in the server's list is also one to the entry */
     struct background_thread load;
-    struct subprocess writer;
-    struct timeline_retry retry;
-    int64_t ready_ns; /* it does not end before this */
+    int64_t ready_ns; /* the job does not end before this */
     int64_t finished_ns, checked_ns;
-    bool is_superseded; /* it was taken up again after a later run had got its name */
-    bool is_spent;
+    bool is_superseded; /* it was reopened after a later run had taken its name */
 };
 
-static struct entry *entry_at(const struct job_table *roster, size_t i)
+static struct job_entry *entry_at(const struct job_table *table, size_t i)
 {
-    return (struct entry *)roster->intake->runs.items[i];
+    return (struct job_entry *)table->server->jobs.items[i];
 }
 
-static void destroy(struct entry *entry)
+static void destroy(struct job_entry *entry)
 {
-    subprocess_stop(&entry->writer);
-    run_close(&entry->run);
-    outputs_release(&entry->run.outputs, false);
+    job_close(&entry->job);
+    outputs_release(&entry->job.outputs, false);
     free(entry);
 }
 
-static void say(const struct run *run, const char *prefix, const char *text, const char *more)
-{
-    struct buffer line = {0};
-
-    buffer_add_string(&line, prefix);
-    text_add_printable(&line, text);
-    text_add_printable(&line, more);
-    run_log(run, buffer_string(&line));
-    buffer_free(&line);
-}
-
 /* The token is not this collector's, which stays off the disk. */
-static int mark_unsealed(const struct run *run, struct error *err)
+static int mark_unsealed(const struct job *job, struct error *err)
 {
     struct contact contact = {.addresses = "127.0.0.1:0"};
 
     contact_make_token(&contact);
-    text_copy(contact.job, sizeof(contact.job), run->source.job);
-    return outputs_save_contact(&run->outputs, &contact, err);
+    text_copy(contact.job, sizeof(contact.job), job->source.job);
+    return outputs_save_contact(&job->outputs, &contact, err);
 }
 
 static int load(void *context, struct error *err)
 {
-    return run_open(context, err);
+    return job_open(context, err);
 }
 
 /* All shards must call a job alike, so there a name stands for its newest run. */
-static void choose_alias(const struct job_table *roster, struct run *run)
+static void choose_alias(const struct job_table *table, struct job *job)
 {
-    const char *file = path_last_part(run->outputs.timeline.text);
+    const char *file = path_last_part(job->outputs.timeline.text);
     int stem_bytes = (int)(strlen(file) - strlen(RETENTION_EXTENSION));
-    bool is_taken = run->outputs.resumed;
+    bool is_taken = job->outputs.resumed;
 
-    for (size_t i = 0; i < roster->intake->runs.count; i++) {
-        const struct run *other = &entry_at(roster, i)->run;
+    for (size_t i = 0; i < table->server->jobs.count; i++) {
+        const struct job *other = &entry_at(table, i)->job;
 
         is_taken |= other->stage == CT__STAGE__STAGE_COLLECTING &&
-                    !strcmp(run_name(other), run->source.job);
+                    !strcmp(job_display_name(other), job->source.job);
     }
-    if (is_taken && !run_is_sharded(run) &&
-        strcmp(run->outputs.timeline.text,
-               retention_timeline(roster->archive->directory, run->source.job).text) != 0)
-        snprintf(run->alias, sizeof(run->alias), "%.*s", stem_bytes, file);
+    if (is_taken && !job_is_sharded(job) &&
+        strcmp(job->outputs.timeline.text,
+               retention_timeline(table->retention->directory, job->source.job).text) != 0)
+        snprintf(job->alias, sizeof(job->alias), "%.*s", stem_bytes, file);
 }
 
-static int add_entry(struct job_table *roster, const char *job, const char *timeline, bool resume,
-                     struct run **out, struct error *err)
+static void log_start(const struct job *job)
 {
-    struct entry *entry = ARRAY_RESERVE(roster->intake->runs, 1) ? calloc(1, sizeof(*entry)) : NULL;
+    const char *verb = job->is_loading ? "resumed" : "began";
+
+    if (job_is_sharded(job))
+        job_log_untrusted(job,
+                          path_format("clustertrace: %s; this shard's part goes into ", verb).text,
+                          job->outputs.store.text, "");
+    else
+        job_log_untrusted(job, path_format("clustertrace: %s; its timeline will be ", verb).text,
+                          job->outputs.timeline.text, "");
+}
+
+static int add_entry(struct job_table *table, const char *name, const char *timeline, bool resume,
+                     struct job **out, struct error *err)
+{
+    struct job_entry *entry =
+        ARRAY_RESERVE(table->server->jobs, 1) ? calloc(1, sizeof(*entry)) : NULL;
 
     if (!entry)
         return error_no_memory(err);
-    struct run *run = &entry->run;
-    int rc = outputs_claim(&run->outputs, timeline, resume, err);
+    struct job *job = &entry->job;
+    int rc = outputs_claim(&job->outputs, timeline, resume, err);
 
-    run->options = roster->options;
-    batch_source_init(&run->source, job);
+    job->options = table->server->options;
+    batch_source_init(&job->source, name);
     if (rc == 0)
-        rc = provenance_begin(&run->outputs, err);
+        rc = provenance_begin(&job->outputs, err);
     if (rc == 0)
-        rc = mark_unsealed(run, err);
+        rc = mark_unsealed(job, err);
     /* A store that is resumed on a full disk has its mark already. */
-    if (run->outputs.resumed)
+    if (job->outputs.resumed)
         rc = 0;
     else if (rc == 0)
-        rc = run_open(run, err);
+        rc = job_open(job, err);
     if (rc < 0) {
-        outputs_release(&run->outputs, true);
+        outputs_release(&job->outputs, true);
         destroy(entry);
-        if (!roster->is_refusing)
+        if (!table->is_refusing)
             log_warning("cannot take job %s: %s; its nodes keep their events until that has passed",
-                        job, err->message);
-        roster->is_refusing = true;
+                        name, err->message);
+        table->is_refusing = true;
         return error_set(err, -EIO, "it cannot take the job: %s", err->message);
     }
-    roster->is_refusing = false;
-    choose_alias(roster, run);
-    run->is_loading = run->outputs.resumed;
-    say(run, run->is_loading ? "clustertrace: resumed; " : "clustertrace: began; ",
-        run_is_sharded(run) ? "this shard's part goes into " : "its timeline will be ",
-        run_is_sharded(run) ? run->outputs.store.text : run->outputs.timeline.text);
-    if (run->is_loading)
-        background_thread_start(&entry->load, load, run);
-    roster->intake->runs.items[roster->intake->runs.count++] = *out = run;
+    table->is_refusing = false;
+    choose_alias(table, job);
+    job->is_loading = job->outputs.resumed;
+    log_start(job);
+    if (job->is_loading)
+        background_thread_start(&entry->load, load, job);
+    table->server->jobs.items[table->server->jobs.count++] = *out = job;
     return 0;
 }
 
 static void resume_store(void *context, const char *name)
 {
-    struct job_table *roster = context;
-    struct path timeline = retention_timeline(roster->archive->directory, name);
+    struct job_table *table = context;
+    struct path timeline = retention_timeline(table->retention->directory, name);
     struct contact contact;
     struct error err;
-    struct run *run;
+    struct job *job;
 
     if (outputs_find_unsealed(timeline.text, &contact) && run_is_job_name(contact.job) &&
-        add_entry(roster, contact.job, timeline.text, true, &run, &err) < 0)
+        add_entry(table, contact.job, timeline.text, true, &job, &err) < 0)
         log_warning("%s is not resumed: %s", name, err.message);
 }
 
-int job_table_resume(struct job_table *roster, struct error *err)
+int job_table_resume(struct job_table *table, struct error *err)
 {
-    return retention_each_store(roster->archive->directory, resume_store, roster, err);
+    return retention_each_store(table->retention->directory, resume_store, table, err);
+}
+
+bool job_table_is_full(const struct job_table *table)
+{
+    size_t unfinished = 0;
+
+    for (size_t i = 0; i < table->server->jobs.count; i++)
+        unfinished += !entry_at(table, i)->finished_ns;
+    return unfinished >= JOB_TABLE_MAX_JOBS;
 }
 
 static int not_yet(struct error *err)
@@ -157,53 +158,40 @@ static int not_yet(struct error *err)
 }
 
 /* For a new run, the earlier one under that name is renamed. */
-static int begin(struct job_table *roster, const char *job, const char *timeline, bool resume,
-                 struct run **out, struct error *err)
+static int begin(struct job_table *table, const char *name, const char *timeline, bool resume,
+                 struct job **out, struct error *err)
 {
-    size_t unfinished = 0;
-
-    for (size_t i = 0; i < roster->intake->runs.count; i++)
-        unfinished += !entry_at(roster, i)->finished_ns;
-    if (unfinished >= JOB_TABLE_MAX_JOBS)
+    if (job_table_is_full(table))
         return error_set(err, -EAGAIN, "it serves %d jobs already", JOB_TABLE_MAX_JOBS);
-    int rc = add_entry(roster, job, timeline, resume, out, err);
+    int rc = add_entry(table, name, timeline, resume, out, err);
 
-    for (size_t i = 0; rc == 0 && i < roster->intake->runs.count; i++) {
-        struct entry *other = entry_at(roster, i);
+    for (size_t i = 0; rc == 0 && i < table->server->jobs.count; i++) {
+        struct job_entry *other = entry_at(table, i);
 
-        other->is_spent |= other->finished_ns &&
-                           !strcmp(other->run.outputs.timeline.text, (*out)->outputs.timeline.text);
+        other->job.is_discarded |= other->finished_ns && !strcmp(other->job.outputs.timeline.text,
+                                                                 (*out)->outputs.timeline.text);
     }
-    roster->archive->is_stale = true;
+    table->retention->is_stale = true;
     return rc == 0 && (*out)->is_loading ? not_yet(err) : rc;
 }
 
-/* A timeline that is being written is finished first, but not one that waits for room. */
-static int take_back(struct entry *entry, struct error *err)
-{
-    if (!entry->run.has_announced || subprocess_is_running(&entry->writer))
-        return not_yet(err);
-    entry->retry = (struct timeline_retry){0};
-    return run_reopen(&entry->run, err);
-}
-
 /* The finished run that a node fits best. */
-struct search {
-    const struct retention *archive;
+struct finished_search {
+    const struct retention *retention;
     const Ct__Greeting *greeting;
-    struct path stem; /* of the names of the job's runs */
-    enum fit fit;     /* that a run has to exceed */
+    struct path stem;    /* of the names of the job's runs */
+    enum claims_fit fit; /* that a run has to exceed */
     struct path timeline;
 };
 
-static void consider(struct search *search, const char *timeline)
+static void consider(struct finished_search *search, const char *timeline)
 {
     struct path store = file_names_store(timeline);
     struct contact contact;
 
     if (outputs_is_unsealed(store.text, &contact))
         return;
-    enum fit fit = claims_fit_store(store.text, search->greeting);
+    enum claims_fit fit = claims_fit_store(store.text, search->greeting);
 
     if (fit > search->fit) {
         search->fit = fit;
@@ -213,24 +201,24 @@ static void consider(struct search *search, const char *timeline)
 
 static void consider_numbered(void *context, const char *name)
 {
-    struct search *search = context;
+    struct finished_search *search = context;
     const char *rest = text_after(name, search->stem.text);
 
     if (!rest || *rest != '.')
         return;
-    struct path timeline = retention_timeline(search->archive->directory, name);
+    struct path timeline = retention_timeline(search->retention->directory, name);
 
     if (claims_may_have_met(file_names_store(timeline.text).text, search->greeting))
         consider(search, timeline.text);
 }
 
 /* The timeline of a finished run that the node fits better than `fit`, or an empty path. */
-static struct path find_finished(const struct job_table *roster, const Ct__Greeting *greeting,
-                                 const char *latest, enum fit fit)
+static struct path find_finished(const struct job_table *table, const Ct__Greeting *greeting,
+                                 const char *latest, enum claims_fit fit)
 {
     const char *name = path_last_part(latest);
-    struct search search = {
-        roster->archive, greeting,
+    struct finished_search search = {
+        table->retention, greeting,
         path_format("%.*s", (int)(strlen(name) - strlen(RETENTION_EXTENSION)), name), .fit = fit};
     struct error ignored;
 
@@ -238,272 +226,150 @@ static struct path find_finished(const struct job_table *roster, const Ct__Greet
         return search.timeline;
     consider(&search, latest);
     if (greeting->age_ns > YOUNG_NS)
-        retention_each_store(roster->archive->directory, consider_numbered, &search, &ignored);
+        retention_each_store(table->retention->directory, consider_numbered, &search, &ignored);
     return search.timeline;
 }
 
 /* Commands take a name for its newest run, which is the last in the list. */
-static void mark_superseded(struct job_table *roster)
+static void mark_superseded(struct job_table *table)
 {
-    struct run **runs = roster->intake->runs.items;
-    size_t last = roster->intake->runs.count - 1;
-    struct entry *entry = entry_at(roster, last);
+    struct job **jobs = table->server->jobs.items;
+    size_t last = table->server->jobs.count - 1;
+    struct job_entry *entry = entry_at(table, last);
 
     entry->is_superseded = true;
-    memmove(runs + 1, runs, last * sizeof(struct run *));
-    runs[0] = &entry->run;
+    memmove(jobs + 1, jobs, last * sizeof(struct job *));
+    jobs[0] = &entry->job;
 }
 
-static int take_up_again(struct job_table *roster, const char *job, const char *timeline,
-                         bool is_latest, struct run **out, struct error *err)
+static int reopen_finished(struct job_table *table, const char *name, const char *timeline,
+                           bool is_latest, struct job **out, struct error *err)
 {
-    size_t count = roster->intake->runs.count;
-    int rc = begin(roster, job, timeline, true, out, err);
+    size_t count = table->server->jobs.count;
+    int rc = begin(table, name, timeline, true, out, err);
 
-    if (!is_latest && roster->intake->runs.count > count)
-        mark_superseded(roster);
+    if (!is_latest && table->server->jobs.count > count)
+        mark_superseded(table);
     return rc;
 }
 
 /* A node goes to the run of its job's name that it fits best, even a finished one, and of equals to
  * the newest. If it fits none, it begins a new one. */
-int roster_route(void *context, const Ct__Greeting *greeting, struct run **out, struct error *err)
+static int route(void *context, const Ct__Greeting *greeting, struct job **out, struct error *err)
 {
-    struct job_table *roster = context;
-    struct entry *best = NULL;
-    enum fit best_fit = FIT_NONE;
+    struct job_table *table = context;
+    struct job_entry *best = NULL;
+    enum claims_fit best_fit = FIT_NONE;
 
-    for (size_t i = roster->intake->runs.count; i-- > 0;) {
-        struct entry *entry = entry_at(roster, i);
+    for (size_t i = table->server->jobs.count; i-- > 0;) {
+        struct job_entry *entry = entry_at(table, i);
 
-        if (entry->finished_ns || entry->is_spent ||
-            strcmp(entry->run.source.job, greeting->job) != 0)
+        if (entry->finished_ns || entry->job.is_discarded ||
+            strcmp(entry->job.source.job, greeting->job) != 0)
             continue;
-        if (entry->run.is_loading)
+        if (entry->job.is_loading)
             return not_yet(err);
-        enum fit fit = run_fit(&entry->run, greeting);
+        enum claims_fit fit = job_fit(&entry->job, greeting);
 
         if (fit > best_fit) {
             best = entry;
             best_fit = fit;
         }
     }
-    struct path latest = retention_timeline(roster->archive->directory, greeting->job);
-    struct path finished = find_finished(roster, greeting, latest.text, best_fit);
+    struct path latest = retention_timeline(table->retention->directory, greeting->job);
+    struct path finished = find_finished(table, greeting, latest.text, best_fit);
 
     if (finished.text[0])
-        return take_up_again(roster, greeting->job, finished.text,
-                             !strcmp(finished.text, latest.text), out, err);
+        return reopen_finished(table, greeting->job, finished.text,
+                               !strcmp(finished.text, latest.text), out, err);
     if (!best)
-        return begin(roster, greeting->job, latest.text, false, out, err);
-    *out = &best->run;
-    return best->run.stage == CT__STAGE__STAGE_COLLECTING ? 0 : take_back(best, err);
+        return begin(table, greeting->job, latest.text, false, out, err);
+    *out = &best->job;
+    return best->job.stage == CT__STAGE__STAGE_COLLECTING ? 0 : job_finish_cancel(&best->job, err);
 }
 
-static void finish_loading(struct entry *entry)
+static enum job_verdict judge(void *context, struct job *job)
 {
-    entry->run.is_loading = false;
+    (void)context;
+    /* Closing the store would wait for a trim, and so delay the other jobs. */
+    if (clock_now_ns() < ((struct job_entry *)job)->ready_ns || job->store.trim.is_running)
+        return JOB_GOES_ON;
+    job->finish.may_await_room = true;
+    return job_judge(job, clock_now_ns() - shard_progress_totals(job).heard_ns);
+}
+
+const struct server_mode job_table_mode = {route, judge};
+
+static void finish_loading(struct job_entry *entry)
+{
+    entry->job.is_loading = false;
     /* An agent may have missed its last receipt, or have more to send. */
-    entry->ready_ns = clock_now_ns() + RUN_STRAGGLER_NS;
+    entry->ready_ns = clock_now_ns() + JOB_LATE_AGENT_NS;
     if (entry->load.rc == 0)
         return;
-    say(&entry->run, "error: ", entry->load.err.message, "; the store is left as it is");
+    job_log_untrusted(&entry->job, "error: ", entry->load.err.message,
+                      "; the store is left as it is");
     /* Or each of its agents' greetings would load it again. */
-    claims_remove(entry->run.outputs.store.text);
-    outputs_seal(&entry->run.outputs);
-    entry->is_spent = true;
+    claims_remove(entry->job.outputs.store.text);
+    outputs_seal(&entry->job.outputs);
+    entry->job.is_discarded = true;
 }
 
-static void collect(struct entry *entry)
-{
-    struct run *run = &entry->run;
-
-    run_tend(run);
-    enum verdict verdict = run_judge(run, clock_now_ns() - shard_progress_totals(run).heard_ns);
-
-    if (verdict == GO_ON || clock_now_ns() < entry->ready_ns || run->keeper.trim.is_running)
-        return;
-    run_end(run, verdict == GAVE_UP);
-    store_writer_close(&run->keeper);
-    if (run->ledger.latest)
-        return;
-    run_log(run, "clustertrace: no batch came, so there is no timeline");
-    outputs_release(&run->outputs, true);
-    entry->is_spent = true;
-}
-
-/* The store is sealed last, so that a collector that is stopped leaves the writing to the next. */
-static void finish(struct job_table *roster, struct entry *entry)
-{
-    struct run *run = &entry->run;
-    struct buffer *summary = &entry->writer.messages;
-
-    run->stage = CT__STAGE__STAGE_FINISHED;
-    run->has_failed = !run_is_sharded(run) && !entry->writer.succeeded;
-    if (run_is_sharded(run))
-        shard_progress_add_summary(run, summary);
-    else if (run->has_failed)
-        timeline_task_add_remedy(run->outputs.store.text, 0, summary);
-    if (entry->writer.succeeded)
-        provenance_add_file(&run->outputs, run->outputs.timeline.text);
-    if (!run->has_failed)
-        provenance_finish(&run->outputs);
-    claims_save(&run->claims, run->outputs.store.text);
-    outputs_seal(&run->outputs);
-    outputs_release(&run->outputs, false);
-    run_log(run, buffer_string(summary));
-    run_announce(run, buffer_string(summary), false);
-    subprocess_stop(&entry->writer);
-    entry->finished_ns = clock_now_ns();
-    roster->archive->is_stale = true;
-}
-
-/* The store stays unsealed, so the timeline is owed by the next collector too. */
-static void wait_for_room(struct entry *entry)
-{
-    struct run *run = &entry->run;
-    struct buffer *lines = &entry->writer.messages;
-
-    timeline_retry_note_failure(&entry->retry, run->outputs.store.text);
-    if (!run->has_announced) {
-        buffer_add_string(lines, TIMELINE_RETRY_PROMISE);
-        run_log(run, buffer_string(lines));
-        run_announce(run, buffer_string(lines), true);
-    }
-    subprocess_stop(&entry->writer);
-}
-
-static void start_writing(struct job_table *roster, struct entry *entry)
-{
-    struct run *run = &entry->run;
-    struct error err;
-    int rc = outputs_make_way(&run->outputs, &err);
-
-    timeline_retry_begin(&entry->retry);
-    if (rc == 0) {
-        timeline_task_start(run, &entry->writer, run->outputs.timeline.text, 0);
-        return;
-    }
-    buffer_add_string(&entry->writer.messages, "error: ");
-    text_add_printable(&entry->writer.messages, err.message);
-    buffer_add_char(&entry->writer.messages, '\n');
-    if (timeline_retry_can_help(rc))
-        wait_for_room(entry);
-    else
-        finish(roster, entry);
-}
-
-struct workload {
-    size_t writers, meters, remembered;
-};
-
-static void write_timeline(struct job_table *roster, struct entry *entry, struct workload *load)
-{
-    struct run *run = &entry->run;
-
-    /* A shard has only a part, of which it writes no timeline. */
-    if (run_is_sharded(run) || subprocess_poll(&entry->writer)) {
-        if (entry->writer.exit_status == TIMELINE_TASK_EXIT_NO_ROOM)
-            wait_for_room(entry);
-        else
-            finish(roster, entry);
-    } else if (subprocess_is_running(&entry->writer)) {
-        if (subprocess_has_worked(&entry->writer))
-            run_show_progress(run);
-    } else if (load->writers < MAX_WRITERS &&
-               timeline_retry_is_due(&entry->retry, run->outputs.store.text)) {
-        load->writers++;
-        start_writing(roster, entry);
-    }
-}
-
-static void remember(struct entry *entry, struct workload *load)
+/* Whether a finished job can leave memory. `remembered` is how many finished ones there are. */
+static bool may_forget(struct job_entry *entry, size_t remembered)
 {
     int64_t now_ns = clock_now_ns();
 
+    /* Its agents get a moment for their last acknowledgements in any case. */
     if (now_ns - entry->checked_ns < CHECK_EVERY_NS)
-        return;
+        return false;
     entry->checked_ns = now_ns;
-    /* Its agents get a moment for their last receipts in any case. */
-    if (now_ns - entry->finished_ns < CHECK_EVERY_NS)
-        return;
-    entry->is_spent |= now_ns - entry->finished_ns > REMEMBER_NS || entry->is_superseded ||
-                       load->remembered > MAX_REMEMBERED ||
-                       !file_exists(entry->run.outputs.store.text);
-    load->remembered -= entry->is_spent;
+    return now_ns - entry->finished_ns > REMEMBER_NS || entry->is_superseded ||
+           remembered > MAX_REMEMBERED || !file_exists(entry->job.outputs.store.text);
 }
 
-static void tend_entry(struct job_table *roster, struct entry *entry, struct workload *load)
+void job_table_poll(struct job_table *table)
 {
-    struct run *run = &entry->run;
+    struct server *server = table->server;
+    size_t remembered = 0, kept = 0;
 
-    if (background_thread_poll(&entry->load))
-        finish_loading(entry);
-    if (run->is_loading || entry->is_spent)
-        return;
-    if (roster->measure_every_ns && live_bandwidth_tend(run, roster->measure_every_ns) &&
-        load->meters < MAX_METERS) {
-        load->meters++;
-        live_bandwidth_start(run);
-    }
-    if (run->stage == CT__STAGE__STAGE_COLLECTING)
-        collect(entry);
-    else if (run->stage == CT__STAGE__STAGE_WRITING)
-        write_timeline(roster, entry, load);
-    else
-        remember(entry, load);
-}
+    for (size_t i = 0; i < server->jobs.count; i++)
+        remembered += entry_at(table, i)->finished_ns != 0;
+    for (size_t i = 0; i < server->jobs.count; i++) {
+        struct job_entry *entry = entry_at(table, i);
 
-void job_table_tend(struct job_table *roster)
-{
-    struct workload load = {0};
-    size_t kept = 0;
-
-    for (size_t i = 0; i < roster->intake->runs.count; i++) {
-        const struct entry *entry = entry_at(roster, i);
-
-        load.writers += subprocess_is_running(&entry->writer);
-        load.meters += subprocess_is_running(&entry->run.meter.task);
-        load.remembered += entry->finished_ns != 0;
-    }
-    for (size_t i = 0; i < roster->intake->runs.count; i++) {
-        struct entry *entry = entry_at(roster, i);
-
-        tend_entry(roster, entry, &load);
-        if (entry->is_spent)
+        if (background_thread_poll(&entry->load))
+            finish_loading(entry);
+        if (!entry->finished_ns && entry->job.stage == CT__STAGE__STAGE_FINISHED) {
+            entry->finished_ns = entry->checked_ns = clock_now_ns();
+            table->retention->is_stale = true;
+        }
+        if (entry->job.is_discarded || (entry->finished_ns && may_forget(entry, remembered))) {
+            remembered -= entry->finished_ns != 0;
             destroy(entry);
-        else
-            roster->intake->runs.items[kept++] = &entry->run;
+        } else {
+            server->jobs.items[kept++] = &entry->job;
+        }
     }
-    roster->intake->runs.count = kept;
+    server->jobs.count = kept;
 }
 
-void job_table_secure(struct job_table *roster)
-{
-    for (size_t i = 0; i < roster->intake->runs.count; i++) {
-        struct run *run = &entry_at(roster, i)->run;
-
-        if (!run->is_loading && run->stage == CT__STAGE__STAGE_COLLECTING)
-            run_secure(run);
-    }
-}
-
-bool job_table_abandon_chores(struct job_table *roster)
+bool job_table_abandon_threads(struct job_table *table)
 {
     bool is_busy = false;
 
-    for (size_t i = 0; i < roster->intake->runs.count; i++) {
-        struct entry *entry = entry_at(roster, i);
+    for (size_t i = 0; i < table->server->jobs.count; i++) {
+        struct job_entry *entry = entry_at(table, i);
 
-        is_busy |= background_thread_abandon(entry->run.is_loading ? &entry->load
-                                                                   : &entry->run.keeper.trim);
+        is_busy |= background_thread_abandon(entry->job.is_loading ? &entry->load
+                                                                   : &entry->job.store.trim);
     }
     return is_busy;
 }
 
-void job_table_close(struct job_table *roster)
+void job_table_close(struct job_table *table)
 {
-    for (size_t i = 0; i < roster->intake->runs.count; i++)
-        destroy(entry_at(roster, i));
-    free(roster->intake->runs.items);
+    for (size_t i = 0; i < table->server->jobs.count; i++)
+        destroy(entry_at(table, i));
+    free(table->server->jobs.items);
 }

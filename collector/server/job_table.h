@@ -1,38 +1,39 @@
-/* The jobs of a collector that serves many: it opens a run for each that comes, resumes those that
- * an earlier collector left, and has their timelines written. */
+/* The jobs of `collector serve`. It routes each node to a run of its job, creates a run when none
+ * fits, resumes those that an earlier collector left, and frees finished ones after a while. The
+ * jobs are in the server's list, and all calls belong to the server's thread. */
 #ifndef COLLECTOR_SERVER_JOB_TABLE_H
 #define COLLECTOR_SERVER_JOB_TABLE_H
 
-#include "collector/server/agent_rpc.h"
 #include "collector/server/retention.h"
+#include "collector/server/server.h"
 
 #define JOB_TABLE_MAX_JOBS 1024 /* that have not finished */
 
-/* Set the first group, with the roster as the intake's context and roster_route() as its router. */
+/* Set the first two. */
 struct job_table {
-    struct agent_rpc *intake;
-    struct retention *archive;
-    const struct run_options *options;
-    int64_t measure_every_ns; /* 0 for never */
+    struct server *server;
+    struct retention *retention;
 
-    bool is_refusing; /* it could not take the last new job, and has said so */
+    bool is_refusing; /* it could not take the last new job, and has warned of that */
 };
 
-agent_rpc_router roster_route;
+/* The server's mode. Its context is the table. */
+extern const struct server_mode job_table_mode;
 
-/* Begins to load each unsealed store of the directory. */
-int job_table_resume(struct job_table *roster, struct error *err);
+/* Starts to load each unsealed store in the directory, on a thread of its own. */
+int job_table_resume(struct job_table *table, struct error *err);
 
-void job_table_tend(struct job_table *roster);
+/* Whether it has JOB_TABLE_MAX_JOBS unfinished jobs, so that a new one has to wait. */
+bool job_table_is_full(const struct job_table *table);
 
-/* Makes all that has come durable. The stores stay unsealed, for the next collector. */
-void job_table_secure(struct job_table *roster);
+/* Call it after each server_poll(). Takes in loaded jobs, and frees those no longer needed. */
+void job_table_poll(struct job_table *table);
 
-/* True if a job was being loaded or trimmed. Nothing may be freed then, but it is safe to end the
- * process. */
-bool job_table_abandon_chores(struct job_table *roster);
+/* Detaches the threads that load or trim a store, and returns whether there were any. If so,
+ * nothing may be freed any more, but it is safe to end the process. */
+bool job_table_abandon_threads(struct job_table *table);
 
-/* After the intake has been closed. */
-void job_table_close(struct job_table *roster);
+/* Frees every job. Call it after server_close(). */
+void job_table_close(struct job_table *table);
 
 #endif

@@ -33,7 +33,7 @@
     X(link_bandwidth_bytes_per_second, gauge, "Rate of each of a job's slowest links.")          \
     X(link_slow, gauge, "1 if that is far below the job's typical link.")
 
-enum metric {
+enum prometheus_metric {
 #define X(name, type, help) METRIC_##name,
     METRICS(X)
 #undef X
@@ -49,13 +49,13 @@ static const struct {
 };
 
 /* The samples of one metric must stand together, so each has a buffer. */
-struct page {
+struct metrics_page {
     struct buffer samples[METRIC_COUNT];
     struct buffer labels; /* of the next sample */
     int64_t hosts;
 };
 
-static void add_label(struct page *page, const char *name, const char *value)
+static void add_label(struct metrics_page *page, const char *name, const char *value)
 {
     buffer_printf(&page->labels, "%s%s=\"", page->labels.size ? "," : "", name);
     for (; *value; value++) {
@@ -66,7 +66,7 @@ static void add_label(struct page *page, const char *name, const char *value)
     buffer_add_char(&page->labels, '"');
 }
 
-static void add_host_label(struct page *page, const char *name, const char *host)
+static void add_host_label(struct metrics_page *page, const char *name, const char *host)
 {
     char printable[HOST_NAME_BYTES];
 
@@ -74,13 +74,13 @@ static void add_host_label(struct page *page, const char *name, const char *host
     add_label(page, name, printable);
 }
 
-static void add_sample(struct page *page, enum metric metric, double value)
+static void add_sample(struct metrics_page *page, enum prometheus_metric metric, double value)
 {
     buffer_printf(&page->samples[metric], page->labels.size ? "%s{%s} %.15g\n" : "%s%s %.15g\n",
                   metrics[metric].name, buffer_string(&page->labels), value);
 }
 
-static void add_direction(struct page *page, const char *direction, double throughput,
+static void add_direction(struct metrics_page *page, const char *direction, double throughput,
                           double bandwidth)
 {
     size_t kept = page->labels.size;
@@ -92,7 +92,7 @@ static void add_direction(struct page *page, const char *direction, double throu
     page->labels.size = kept;
 }
 
-static void add_host(struct page *page, const struct node_figures *node)
+static void add_host(struct metrics_page *page, const struct node_stats *node)
 {
     const Ct__HostTraffic *traffic = node->traffic;
     size_t kept = page->labels.size;
@@ -109,7 +109,7 @@ static void add_host(struct page *page, const struct node_figures *node)
     page->labels.size = kept;
 }
 
-static void add_link(struct page *page, const Ct__LinkTraffic *link)
+static void add_link(struct metrics_page *page, const Ct__LinkTraffic *link)
 {
     size_t kept = page->labels.size;
 
@@ -121,60 +121,60 @@ static void add_link(struct page *page, const Ct__LinkTraffic *link)
     page->labels.size = kept;
 }
 
-static bool is_hung(const struct run *run)
+static bool is_hung(const struct job *job)
 {
-    return run->watchdog.watch == WATCH_REPORTED;
+    return job->watchdog.state == WATCH_REPORTED;
 }
 
-static bool is_blocked(const struct run *run)
+static bool is_blocked(const struct job *job)
 {
-    return run->keeper.is_open && run->keeper.is_blocked;
+    return job->store.is_open && job->store.is_blocked;
 }
 
-static void add_job(struct page *page, const struct run *run)
+static void add_job(struct metrics_page *page, const struct job *job)
 {
-    struct job_stats census;
+    struct job_stats stats;
 
-    job_stats_take(run, &census);
+    job_stats_take(job, &stats);
     /* Prometheus keeps the label "job" for itself. */
-    add_label(page, "job_name", run_name(run));
-    add_sample(page, METRIC_job_running, run->stage == CT__STAGE__STAGE_COLLECTING);
-    add_sample(page, METRIC_job_hung, is_hung(run));
-    add_sample(page, METRIC_job_blocked, is_blocked(run));
-    add_sample(page, METRIC_job_ranks, (double)run->ledger.ranks.count);
-    add_sample(page, METRIC_job_nodes, (double)census.nodes.count);
-    add_sample(page, METRIC_job_silent_nodes, (double)census.silent_nodes);
-    add_sample(page, METRIC_job_events_total, (double)census.all.events);
-    add_sample(page, METRIC_job_lost_events_total, (double)census.all.lost);
-    add_sample(page, METRIC_job_store_bytes, (double)run->keeper.size_bytes);
-    for (size_t i = 0; i < census.nodes.count; i++) {
+    add_label(page, "job_name", job_display_name(job));
+    add_sample(page, METRIC_job_running, job->stage == CT__STAGE__STAGE_COLLECTING);
+    add_sample(page, METRIC_job_hung, is_hung(job));
+    add_sample(page, METRIC_job_blocked, is_blocked(job));
+    add_sample(page, METRIC_job_ranks, (double)job->progress.ranks.count);
+    add_sample(page, METRIC_job_nodes, (double)stats.nodes.count);
+    add_sample(page, METRIC_job_silent_nodes, (double)stats.silent_nodes);
+    add_sample(page, METRIC_job_events_total, (double)stats.all.events);
+    add_sample(page, METRIC_job_lost_events_total, (double)stats.all.lost);
+    add_sample(page, METRIC_job_store_bytes, (double)job->store.size_bytes);
+    for (size_t i = 0; i < stats.nodes.count; i++) {
         if (++page->hosts <= METRICS_MAX_HOSTS)
-            add_host(page, &census.nodes.items[i]);
+            add_host(page, &stats.nodes.items[i]);
     }
-    for (size_t i = 0; run->meter.traffic && i < run->meter.traffic->n_slowest; i++)
-        add_link(page, run->meter.traffic->slowest[i]);
+    for (size_t i = 0; job->bandwidth.traffic && i < job->bandwidth.traffic->n_slowest; i++)
+        add_link(page, job->bandwidth.traffic->slowest[i]);
     page->labels.size = 0;
-    free(census.nodes.items);
+    free(stats.nodes.items);
 }
 
 /* Of two runs under one name, only the newer has series. */
-static void add_jobs(struct page *page, const struct agent_rpc *intake, bool with_names)
+static void add_jobs(struct metrics_page *page, const struct server *server, bool with_names)
 {
     struct map named = {0};
     double running = 0, writing = 0, hung = 0, blocked = 0;
 
-    for (size_t i = intake->runs.count; i-- > 0;) {
-        const struct run *run = intake->runs.items[i];
-        struct map_slot *slot = map_insert(&named, hash_string(run_name(run)));
+    for (size_t i = server->jobs.count; i-- > 0;) {
+        const struct job *job = server->jobs.items[i];
+        struct map_slot *slot = map_insert(&named, hash_string(job_display_name(job)));
 
-        running += run->stage == CT__STAGE__STAGE_COLLECTING;
-        writing += run->stage == CT__STAGE__STAGE_WRITING;
-        if (!slot || slot->number++ || run->is_loading)
+        running += job->stage == CT__STAGE__STAGE_COLLECTING;
+        writing += job->stage == CT__STAGE__STAGE_WRITING;
+        if (!slot || slot->number++ || job->is_loading)
             continue;
-        hung += is_hung(run);
-        blocked += is_blocked(run);
+        hung += is_hung(job);
+        blocked += is_blocked(job);
         if (with_names)
-            add_job(page, run);
+            add_job(page, job);
     }
     map_free(&named);
     add_sample(page, METRIC_jobs_running, running);
@@ -183,12 +183,12 @@ static void add_jobs(struct page *page, const struct agent_rpc *intake, bool wit
     add_sample(page, METRIC_jobs_blocked, blocked);
 }
 
-void metrics_add(const struct agent_rpc *intake, bool with_names, struct buffer *out)
+void metrics_add(const struct server *server, bool with_names, struct buffer *out)
 {
-    const struct retention_listing *listing = &intake->archive->listing;
-    struct page page = {0};
+    const struct retention_listing *listing = &server->retention->listing;
+    struct metrics_page page = {0};
 
-    add_jobs(&page, intake, with_names);
+    add_jobs(&page, server, with_names);
     add_sample(&page, METRIC_jobs_stored, (double)listing->rows.count);
     add_sample(&page, METRIC_jobs_removed_total, (double)listing->removed);
     add_sample(&page, METRIC_directory_bytes, (double)listing->size_bytes);

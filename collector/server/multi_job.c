@@ -8,27 +8,24 @@
 
 #include "base/log.h"
 #include "base/process/child.h"
-#include "base/text.h"
 #include "collector/server/http_routes.h"
 #include "collector/server/job_table.h"
 #include "collector/server/metrics.h"
 #include "collector/server/shard_poller.h"
-#include "proto/tls/tls.h"
 
 #define LOCK_FILE ".lock"
 
-struct service {
+struct multi_job {
     const struct multi_job_request *request;
     struct path directory;
     int lock_fd;
     struct child *signals;
-    struct contact contact;
-    bool made_token;
-    struct agent_rpc intake;
-    struct retention archive;
-    struct job_table roster;
-    struct shard_poller *peers;
-    struct http *http;
+    bool made_token; /* or read one that an earlier collector made: the user gave none */
+    struct server server;
+    struct retention retention;
+    struct job_table table;
+    struct shard_poller *poller;
+    struct http_routes *http;
     struct endpoint http_local;
 };
 
@@ -41,7 +38,7 @@ static struct path own_directory(const struct multi_job_request *request)
                          : path_format("%s", request->directory);
 }
 
-static int claim_directory(struct service *s, struct error *err)
+static int claim_directory(struct multi_job *s, struct error *err)
 {
     struct path own = own_directory(s->request);
     const char *given = own.text;
@@ -59,18 +56,18 @@ static int claim_directory(struct service *s, struct error *err)
     return 0;
 }
 
-static struct path identity_file(const struct service *s)
+static struct path identity_file(const struct multi_job *s)
 {
     return path_format("%s/" MULTI_JOB_IDENTITY_FILE, s->directory.text);
 }
 
-static int choose_token(struct service *s, struct error *err)
+static int choose_token(struct multi_job *s, struct error *err)
 {
-    int rc = contact_own_token_from_environment(&s->contact, err);
+    int rc = contact_own_token_from_environment(&s->server.contact, err);
 
     s->made_token = rc == 0;
-    if (rc == 0 && !contact_read(identity_file(s).text, &s->contact))
-        contact_make_token(&s->contact);
+    if (rc == 0 && !contact_read(identity_file(s).text, &s->server.contact))
+        contact_make_token(&s->server.contact);
     return MIN(rc, 0);
 }
 
@@ -83,61 +80,54 @@ static int resolve(const char *given, int default_port, struct endpoint *local, 
     return rc < 0 ? rc : address_resolve_local(&address, local, err);
 }
 
-static int start_intake(struct service *s, struct error *err)
+static int start_listening(struct multi_job *s, struct error *err)
 {
-    struct buffer addresses = {0};
     struct endpoint local;
-    int port = shard_list_port(s->intake.shards);
+    int port = shard_list_port(&s->request->options.shards);
     int rc = resolve(s->request->listen, port < 0 ? ADDRESS_DEFAULT_PORT : port, &local, err);
 
-    if (rc < 0)
-        return rc;
-    if ((rc = agent_rpc_listen(&s->intake, &local, err)) < 0)
-        return error_set(err, rc, "%s; choose another address or port with --listen", err->message);
-    address_list_own(&local, &addresses);
-    text_copy(s->contact.addresses, sizeof(s->contact.addresses), buffer_string(&addresses));
-    buffer_free(&addresses);
-    /* Unless given its own, HTTP is no more exposed than the rest. */
-    s->http_local = local;
-    endpoint_set_port(&s->http_local, HTTP_DEFAULT_PORT);
-    return 0;
+    return rc < 0 ? rc : server_listen(&s->server, local, false, err);
 }
 
-static int start_http(struct service *s, struct error *err)
+static int start_http(struct multi_job *s, struct error *err)
 {
     const char *given = s->request->http;
-    struct http_options options = {s->directory.text, s->contact.token,
-                                   s->request->private_metrics};
+    struct http_routes_options options = {s->directory.text, s->server.contact.token,
+                                          s->request->private_metrics};
 
     if (given && !strcmp(given, MULTI_JOB_NO_HTTP))
         return 0;
+    /* Without --http, it listens on the same interfaces as gRPC, and so is no more exposed. */
+    s->http_local = s->server.local;
+    endpoint_set_port(&s->http_local, HTTP_DEFAULT_PORT);
     int rc = given ? resolve(given, HTTP_DEFAULT_PORT, &s->http_local, err) : 0;
 
     if (rc == 0)
-        rc = http_start(&s->http_local, &options, &s->http, err);
+        rc = http_routes_start(&s->http_local, &options, &s->http, err);
     if (rc == -EADDRINUSE && !given) {
         endpoint_set_port(&s->http_local, 0);
-        rc = http_start(&s->http_local, &options, &s->http, err);
+        rc = http_routes_start(&s->http_local, &options, &s->http, err);
     }
-    return rc < 0
-               ? error_set(err, rc, "%s; choose another address or port with --http", err->message)
-               : 0;
+    if (rc < 0)
+        return error_set(err, rc, "%s; choose another address or port with --http", err->message);
+    return 0;
 }
 
-static int publish(const struct service *s, struct error *err)
+static int publish(const struct multi_job *s, struct error *err)
 {
     struct error ignored;
-    int rc = s->made_token ? contact_write(identity_file(s).text, &s->contact, err) : 0;
+    int rc = s->made_token ? contact_write(identity_file(s).text, &s->server.contact, err) : 0;
 
     if (rc < 0)
         return rc;
     /* A service's working directory is seldom the jobs', and often cannot be written. */
-    contact_write(contact_path(".", NULL).text, &s->contact, &ignored);
-    log_progress("serving jobs on %.*s, into %s", (int)strcspn(s->contact.addresses, ","),
-                 s->contact.addresses, own_directory(s->request).text);
-    if (s->intake.shards->count)
-        log_progress("this is shard %u of %zu%s", s->intake.shards->own, s->intake.shards->count,
-                     s->intake.shards->own ? "" : ", and keeps the reference clock");
+    contact_write(contact_path(".", NULL).text, &s->server.contact, &ignored);
+    log_progress("serving jobs on %.*s, into %s", (int)strcspn(s->server.contact.addresses, ","),
+                 s->server.contact.addresses, own_directory(s->request).text);
+    if (s->request->options.shards.count)
+        log_progress("this is shard %u of %zu%s", s->request->options.shards.own,
+                     s->request->options.shards.count,
+                     s->request->options.shards.own ? "" : ", and keeps the reference clock");
     if (s->http)
         log_progress("/healthz and /metrics are at http://%s",
                      endpoint_format(&s->http_local).text);
@@ -147,17 +137,15 @@ static int publish(const struct service *s, struct error *err)
     return 0;
 }
 
-static int start(struct service *s, struct error *err)
+static int start(struct multi_job *s, struct error *err)
 {
     const struct multi_job_request *request = s->request;
 
-    s->archive =
+    s->retention =
         (struct retention){s->directory.text, request->keep_ns, .keep_bytes = request->keep_bytes};
-    s->roster = (struct job_table){&s->intake, &s->archive, &request->options,
-                                   .measure_every_ns = request->measure_every_ns};
-    s->intake = (struct agent_rpc){s->contact.token,       false,
-                                   roster_route,           &s->roster,
-                                   .archive = &s->archive, .shards = &request->options.shards};
+    s->table = (struct job_table){&s->server, .retention = &s->retention};
+    s->server =
+        (struct server){&job_table_mode, &s->table, &request->options, .retention = &s->retention};
     file_raise_open_limit();
     int rc = child_create(&s->signals, err);
 
@@ -166,14 +154,14 @@ static int start(struct service *s, struct error *err)
     if (rc == 0)
         rc = choose_token(s, err);
     if (rc == 0)
-        rc = start_intake(s, err);
+        rc = start_listening(s, err);
     if (rc == 0)
         rc = start_http(s, err);
     if (rc == 0 && request->options.shards.count)
-        rc = shard_poller_start(&s->intake, &s->peers, err);
+        rc = shard_poller_start(&s->server, &s->poller, err);
     if (rc == 0)
         rc = publish(s, err);
-    return rc < 0 ? rc : job_table_resume(&s->roster, err);
+    return rc < 0 ? rc : job_table_resume(&s->table, err);
 }
 
 /* Unlike the free space, a write also tells of quotas and of a directory that has gone. */
@@ -191,16 +179,13 @@ static int try_writing(const char *directory)
 }
 
 /* Anyone may read this, so it names no job, host or path. */
-static void add_problem(const struct service *s, struct buffer *out)
+static void add_problem(const struct multi_job *s, struct buffer *out)
 {
-    size_t unfinished = 0;
     int rc = try_writing(s->directory.text);
 
-    for (size_t i = 0; i < s->intake.runs.count; i++)
-        unfinished += s->intake.runs.items[i]->stage != CT__STAGE__STAGE_FINISHED;
-    if (!agent_rpc_can_take_agent(&s->intake))
+    if (!rpc_server_has_room(s->server.rpc))
         buffer_add_string(out, "it is near its limit of open files");
-    else if (unfinished >= JOB_TABLE_MAX_JOBS)
+    else if (job_table_is_full(&s->table))
         buffer_printf(out, "it serves %d jobs already", JOB_TABLE_MAX_JOBS);
     else if (rc < 0)
         buffer_printf(out, "it cannot write to its directory: %s", strerror(-rc));
@@ -208,34 +193,33 @@ static void add_problem(const struct service *s, struct buffer *out)
 
 static void write_page(void *context, enum http_page page, struct buffer *out)
 {
-    const struct service *s = context;
+    const struct multi_job *s = context;
 
     if (page == HTTP_PAGE_PROBLEM)
         add_problem(s, out);
     else
-        metrics_add(&s->intake, page == HTTP_PAGE_METRICS, out);
+        metrics_add(&s->server, page == HTTP_PAGE_METRICS, out);
 }
 
-static void serve(struct service *s)
+static void serve(struct multi_job *s)
 {
     for (int status; !child_stop_requests(s->signals); child_poll(s->signals, &status)) {
-        agent_rpc_poll(&s->intake);
-        if (s->peers)
-            shard_poller_tend(s->peers);
-        job_table_tend(&s->roster);
-        retention_tend(&s->archive);
+        server_poll(&s->server);
+        job_table_poll(&s->table);
+        if (s->poller)
+            shard_poller_poll(s->poller);
+        retention_poll(&s->retention);
         if (s->http)
-            http_tend(s->http, write_page, s);
+            http_routes_poll(s->http, write_page, s);
     }
-    job_table_secure(&s->roster);
-    agent_rpc_flush(&s->intake);
+    server_stop(&s->server);
     log_progress("stopped; the next collector for %s resumes the jobs that have not finished",
                  s->request->directory);
 }
 
 int multi_job_run(const struct multi_job_request *request)
 {
-    static struct service s;
+    static struct multi_job s;
     struct error err;
 
     s.request = request;
@@ -244,17 +228,17 @@ int multi_job_run(const struct multi_job_request *request)
 
     if (status == EXIT_DONE)
         serve(&s);
-    contact_remove(contact_path(".", NULL).text, &s.contact);
-    agent_rpc_close(&s.intake);
-    shard_poller_stop(s.peers);
-    http_stop(s.http);
+    contact_remove(contact_path(".", NULL).text, &s.server.contact);
+    server_close(&s.server);
+    shard_poller_stop(s.poller);
+    http_routes_stop(s.http);
     /* Loading, trimming and sweeping may all be cut short at any point. */
-    bool is_sweeping = background_thread_abandon(&s.archive.sweep);
+    bool is_sweeping = background_thread_abandon(&s.retention.sweep);
 
-    if (job_table_abandon_chores(&s.roster) || is_sweeping)
+    if (job_table_abandon_threads(&s.table) || is_sweeping)
         _exit(status);
-    job_table_close(&s.roster);
-    retention_close(&s.archive);
+    job_table_close(&s.table);
+    retention_close(&s.retention);
     child_destroy(s.signals);
     if (s.lock_fd >= 0)
         close(s.lock_fd);

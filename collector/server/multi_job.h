@@ -10,7 +10,6 @@ struct multi_job_request {
     const char *http;   /* likewise, or MULTI_JOB_NO_HTTP */
     bool private_metrics;
     int64_t keep_ns, keep_bytes;
-    int64_t measure_every_ns;
     struct run_options options;
 };
 

@@ -9,45 +9,45 @@
 /* A ping from each of thousands of nodes, as far as net.core.rmem_max allows. */
 #define QUEUE_BYTES (4 << 20)
 
-static void *run(void *context)
+static void *thread_main(void *context)
 {
-    struct ping_server *responder = context;
+    struct ping_server *pings = context;
 
-    while (!atomic_load_explicit(&responder->stopping, memory_order_relaxed))
-        ping_answer(responder->fd, &responder->root, WAKE_EVERY_MS);
+    while (!atomic_load_explicit(&pings->stopping, memory_order_relaxed))
+        ping_answer(pings->fd, &pings->root, WAKE_EVERY_MS);
     return NULL;
 }
 
-void ping_server_start(struct ping_server *responder, struct endpoint local)
+void ping_server_start(struct ping_server *pings, struct endpoint local)
 {
-    responder->clock = clock_identity();
-    if (RAND_bytes(responder->root.secret, sizeof(responder->root.secret)) != 1)
+    pings->clock = clock_identity();
+    if (RAND_bytes(pings->root.secret, sizeof(pings->root.secret)) != 1)
         return;
-    if ((responder->fd = ping_socket(&local)) < 0) {
+    if ((pings->fd = ping_socket(&local)) < 0) {
         endpoint_set_port(&local, 0);
-        responder->fd = ping_socket(&local);
+        pings->fd = ping_socket(&local);
     }
-    if (responder->fd < 0)
+    if (pings->fd < 0)
         return;
-    setsockopt(responder->fd, SOL_SOCKET, SO_RCVBUF, &(int){QUEUE_BYTES}, sizeof(int));
-    if (getsockname(responder->fd, &local.any, &local.size) == 0 &&
-        pthread_create(&responder->thread, NULL, run, responder) == 0)
-        responder->port = endpoint_port(&local);
+    setsockopt(pings->fd, SOL_SOCKET, SO_RCVBUF, &(int){QUEUE_BYTES}, sizeof(int));
+    if (getsockname(pings->fd, &local.any, &local.size) == 0 &&
+        pthread_create(&pings->thread, NULL, thread_main, pings) == 0)
+        pings->port = endpoint_port(&local);
     else
-        close(responder->fd);
+        close(pings->fd);
 }
 
-struct ping_key ping_server_key(const struct ping_server *responder, const char *job)
+struct ping_key ping_server_key(const struct ping_server *pings, const char *job)
 {
-    return ping_key_for(&responder->root, job);
+    return ping_key_for(&pings->root, job);
 }
 
-void ping_server_stop(struct ping_server *responder)
+void ping_server_stop(struct ping_server *pings)
 {
-    if (!responder->port)
+    if (!pings->port)
         return;
-    atomic_store_explicit(&responder->stopping, true, memory_order_relaxed);
-    pthread_join(responder->thread, NULL);
-    close(responder->fd);
-    responder->port = 0;
+    atomic_store_explicit(&pings->stopping, true, memory_order_relaxed);
+    pthread_join(pings->thread, NULL);
+    close(pings->fd);
+    pings->port = 0;
 }

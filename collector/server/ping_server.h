@@ -18,11 +18,11 @@ struct ping_server {
 };
 
 /* On the same port number if that is free, which spares a firewall a second rule. */
-void ping_server_start(struct ping_server *responder, struct endpoint local);
-void ping_server_stop(struct ping_server *responder);
+void ping_server_start(struct ping_server *pings, struct endpoint local);
+void ping_server_stop(struct ping_server *pings);
 
 /* For a caller whose token is for this job, or with "" for all. So no job can forge another's
  * pings. */
-struct ping_key ping_server_key(const struct ping_server *responder, const char *job);
+struct ping_key ping_server_key(const struct ping_server *pings, const char *job);
 
 #endif

@@ -19,7 +19,7 @@
 #define SWEEP_SHARE 50
 
 /* A draft that has not grown for this long was left by a process that was killed. */
-#define STALE_DRAFT_NS (3600 * NS_PER_S)
+#define STALE_TEMPORARY_NS (3600 * NS_PER_S)
 
 struct path retention_timeline(const char *directory, const char *job)
 {
@@ -67,8 +67,8 @@ static int64_t directory_bytes(const char *path)
 
 static void add_row(void *context, const char *name)
 {
-    struct retention *archive = context;
-    struct path timeline = retention_timeline(archive->directory, name);
+    struct retention *retention = context;
+    struct path timeline = retention_timeline(retention->directory, name);
     struct path store = file_names_store(timeline.text);
     struct retention_row row = {.timeline_bytes = -1};
     struct contact contact;
@@ -89,7 +89,7 @@ static void add_row(void *context, const char *name)
         if (row.provenance && provenance_has_file(row.provenance, timeline.text))
             row.own_bytes += status.st_size;
     }
-    if (!ARRAY_PUSH(archive->next.rows, row))
+    if (!ARRAY_PUSH(retention->next.rows, row))
         free(row.provenance);
 }
 
@@ -108,42 +108,42 @@ static struct retention_row *find_row(const struct retention_listing *listing, c
                : NULL;
 }
 
-static bool is_draft(const char *name)
+static bool is_temporary(const char *name)
 {
     const char *random = text_after(name, ".clustertrace-");
 
     return random && strspn(random, "0123456789abcdef") == 16 && !strcmp(random + 16, ".tmp");
 }
 
-static void take_other_file(struct retention *archive, const char *name)
+static void take_other_file(struct retention *retention, const char *name)
 {
-    const struct retention_listing *listing = &archive->next;
-    struct path path = path_format("%s/%s", archive->directory, name), owner;
+    const struct retention_listing *listing = &retention->next;
+    struct path path = path_format("%s/%s", retention->directory, name), owner;
     struct retention_row *row = NULL;
     struct stat status;
 
     if (outputs_parse_capture(name, &owner) && !find_row(listing, name))
         row = find_row(listing, owner.text);
-    if ((!row && !is_draft(name)) || lstat(path.text, &status) < 0)
+    if ((!row && !is_temporary(name)) || lstat(path.text, &status) < 0)
         return;
     if (row) {
         row->capture_bytes += status.st_size;
         if (row->provenance && provenance_has_file(row->provenance, path.text))
             row->own_bytes += status.st_size;
-    } else if (clock_read_pair().unix_ns - clock_timespec_ns(status.st_mtim) > STALE_DRAFT_NS) {
+    } else if (clock_read_pair().unix_ns - clock_timespec_ns(status.st_mtim) > STALE_TEMPORARY_NS) {
         unlink(path.text);
     }
 }
 
-static void take_other_files(struct retention *archive)
+static void take_other_files(struct retention *retention)
 {
-    DIR *listing = opendir(archive->directory);
+    DIR *listing = opendir(retention->directory);
 
     if (!listing)
         return;
-    ARRAY_SORT(archive->next.rows, compare_names);
+    ARRAY_SORT(retention->next.rows, compare_names);
     for (const struct dirent *entry; (entry = readdir(listing));)
-        take_other_file(archive, entry->d_name);
+        take_other_file(retention, entry->d_name);
     closedir(listing);
 }
 
@@ -167,14 +167,14 @@ static bool is_removable(const struct retention_row *row)
 }
 
 /* The newest is spared for its size, or its owner might never see it. */
-static const char *why_remove(const struct retention *archive, const struct retention_row *row,
+static const char *why_remove(const struct retention *retention, const struct retention_row *row,
                               bool is_newest)
 {
     if (!is_removable(row))
         return NULL;
-    if (archive->keep_ns && clock_read_pair().unix_ns - row->changed_unix_ns > archive->keep_ns)
+    if (retention->keep_ns && clock_read_pair().unix_ns - row->changed_unix_ns > retention->keep_ns)
         return "--keep-for";
-    if (archive->keep_bytes && archive->next.own_bytes > archive->keep_bytes && !is_newest)
+    if (retention->keep_bytes && retention->next.own_bytes > retention->keep_bytes && !is_newest)
         return "--keep-size";
     return NULL;
 }
@@ -202,9 +202,9 @@ static void remove_captures(const struct provenance *provenance, const char *tim
 }
 
 /* False if the run is in use, or if the name has passed to another since the listing. */
-static bool remove_run(const struct retention *archive, const struct retention_row *row)
+static bool remove_run(const struct retention *retention, const struct retention_row *row)
 {
-    struct path timeline = retention_timeline(archive->directory, row->name);
+    struct path timeline = retention_timeline(retention->directory, row->name);
     struct path store = file_names_store(timeline.text);
     int lock_fd = outputs_lock_sealed(store.text);
 
@@ -224,18 +224,18 @@ static bool remove_run(const struct retention *archive, const struct retention_r
     return is_as_listed;
 }
 
-static void remove_old(struct retention *archive)
+static void remove_old(struct retention *retention)
 {
-    struct retention_listing *next = &archive->next;
+    struct retention_listing *next = &retention->next;
     size_t newest = 0;
 
     while (newest < next->rows.count && !is_removable(&next->rows.items[newest]))
         newest++;
     for (size_t i = next->rows.count; i-- > 0;) {
         struct retention_row *row = &next->rows.items[i];
-        const char *limit = why_remove(archive, row, i == newest);
+        const char *limit = why_remove(retention, row, i == newest);
 
-        if (!limit || !remove_run(archive, row))
+        if (!limit || !remove_run(retention, row))
             continue;
         log_progress("removed %s (%s), by %s", row->name, text_bytes((double)row->own_bytes).text,
                      limit);
@@ -247,12 +247,12 @@ static void remove_old(struct retention *archive)
     }
 }
 
-static void say_what_is_left_alone(const struct retention *archive)
+static void log_unmanaged_runs(const struct retention *retention)
 {
     int64_t count = 0, size_bytes = 0;
 
-    for (size_t i = 0; i < archive->next.rows.count; i++) {
-        const struct retention_row *row = &archive->next.rows.items[i];
+    for (size_t i = 0; i < retention->next.rows.count; i++) {
+        const struct retention_row *row = &retention->next.rows.items[i];
 
         if (!row->provenance && row->is_sealed) {
             count++;
@@ -267,19 +267,19 @@ static void say_what_is_left_alone(const struct retention *archive)
 
 static int sweep(void *context, struct error *err)
 {
-    struct retention *archive = context;
-    struct retention_listing *next = &archive->next;
-    int rc = retention_each_store(archive->directory, add_row, archive, err);
+    struct retention *retention = context;
+    struct retention_listing *next = &retention->next;
+    int rc = retention_each_store(retention->directory, add_row, retention, err);
 
-    take_other_files(archive);
+    take_other_files(retention);
     ARRAY_SORT(next->rows, compare_ages);
     for (size_t i = 0; i < next->rows.count; i++) {
         next->size_bytes += row_bytes(&next->rows.items[i]);
         next->own_bytes += next->rows.items[i].own_bytes;
     }
-    if (!archive->due_ns)
-        say_what_is_left_alone(archive);
-    remove_old(archive);
+    if (!retention->due_ns)
+        log_unmanaged_runs(retention);
+    remove_old(retention);
     for (size_t i = 0; i < next->rows.count; i++) {
         free(next->rows.items[i].provenance);
         next->rows.items[i].provenance = NULL;
@@ -287,27 +287,27 @@ static int sweep(void *context, struct error *err)
     return rc;
 }
 
-void retention_tend(struct retention *archive)
+void retention_poll(struct retention *retention)
 {
     int64_t now_ns = clock_now_ns();
 
-    if (background_thread_poll(&archive->sweep)) {
-        free(archive->listing.rows.items);
-        archive->listing = archive->next;
-        archive->next = (struct retention_listing){.removed = archive->listing.removed};
-        archive->due_ns =
-            now_ns + MAX(SWEEP_EVERY_NS, SWEEP_SHARE * MIN(now_ns - archive->swept_ns, NS_PER_S));
+    if (background_thread_poll(&retention->sweep)) {
+        free(retention->listing.rows.items);
+        retention->listing = retention->next;
+        retention->next = (struct retention_listing){.removed = retention->listing.removed};
+        retention->due_ns =
+            now_ns + MAX(SWEEP_EVERY_NS, SWEEP_SHARE * MIN(now_ns - retention->swept_ns, NS_PER_S));
     }
-    if (archive->sweep.is_running || (now_ns < archive->due_ns && !archive->is_stale))
+    if (retention->sweep.is_running || (now_ns < retention->due_ns && !retention->is_stale))
         return;
-    archive->is_stale = false;
-    archive->swept_ns = now_ns;
-    background_thread_start(&archive->sweep, sweep, archive);
+    retention->is_stale = false;
+    retention->swept_ns = now_ns;
+    background_thread_start(&retention->sweep, sweep, retention);
 }
 
-void retention_close(struct retention *archive)
+void retention_close(struct retention *retention)
 {
-    background_thread_wait(&archive->sweep);
-    free(archive->listing.rows.items);
-    free(archive->next.rows.items);
+    background_thread_wait(&retention->sweep);
+    free(retention->listing.rows.items);
+    free(retention->next.rows.items);
 }

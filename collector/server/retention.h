@@ -46,8 +46,8 @@ int retention_each_store(const char *directory, void (*visit)(void *context, con
                          void *context, struct error *err);
 
 /* Renews the listing from time to time, and at once if `is_stale` has been set. */
-void retention_tend(struct retention *archive);
+void retention_poll(struct retention *retention);
 
-void retention_close(struct retention *archive);
+void retention_close(struct retention *retention);
 
 #endif

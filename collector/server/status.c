@@ -21,7 +21,7 @@
 #define MAX_TABLE_BYTES (1 << 20)
 #define BRIEF_ROWS 40
 
-struct tables {
+struct status_tables {
     struct buffer jobs, nodes, links;
     const struct shard_list *shards;
     const struct rpc_peer *caller;
@@ -29,35 +29,35 @@ struct tables {
     struct map timelines; /* of the runs, by the hash of their paths */
 };
 
-static bool begin_row(struct tables *tables, struct buffer *table, const char *job)
+static bool begin_row(struct status_tables *tables, struct buffer *table, const char *name)
 {
     if (table->size > MAX_TABLE_BYTES) {
         tables->left_out++;
         return false;
     }
     json_writer_row(table);
-    json_writer_text(table, "job", job);
+    json_writer_text(table, "job", name);
     if (tables->shards->count)
         json_writer_number(table, "shard", tables->shards->own);
     return true;
 }
 
-static void add_figures(const struct node_figures *figures, struct buffer *out)
+static void add_stats(const struct node_stats *stats, struct buffer *out)
 {
-    json_writer_number(out, "events", figures->events);
-    json_writer_rate(out, "events_per_s", figures->events_per_s);
-    json_writer_number(out, "lost", figures->lost);
-    json_writer_number(out, "clock_error_ns", figures->clock_error_ns);
+    json_writer_number(out, "events", stats->events);
+    json_writer_rate(out, "events_per_s", stats->events_per_s);
+    json_writer_number(out, "lost", stats->lost);
+    json_writer_number(out, "clock_error_ns", stats->clock_error_ns);
 }
 
-static void add_node(const struct node_figures *node, struct buffer *out)
+static void add_node(const struct node_stats *node, struct buffer *out)
 {
     static const char *const states[] = {"done", "running", "silent"};
     const Ct__HostTraffic *traffic = node->traffic;
 
     json_writer_text(out, "host", node->host);
     json_writer_text(out, "state", states[node->state]);
-    add_figures(node, out);
+    add_stats(node, out);
     json_writer_number(out, "silent_ns",
                        node->state == NODE_SILENT ? clock_now_ns() - node->heard_ns : UNKNOWN);
     json_writer_rate(out, "sent_bytes_per_s", traffic ? traffic->sent_bytes_per_s : NAN);
@@ -85,69 +85,71 @@ static void add_files(const char *timeline, int64_t timeline_bytes, int64_t stor
                                         : UNKNOWN);
 }
 
-static void add_job(const struct run *run, const struct job_stats *census, struct buffer *out)
+static void add_job(const struct job *job, const struct job_stats *stats, struct buffer *out)
 {
-    const struct job_progress *ledger = &run->ledger;
+    const struct job_progress *progress = &job->progress;
     struct stat file;
 
-    json_writer_text(out, "state", job_stats_state(run));
-    if (run->is_loading)
+    json_writer_text(out, "state", job_stats_state(job));
+    if (job->is_loading)
         return;
     bool is_written =
-        run->stage == CT__STAGE__STAGE_FINISHED && stat(run->outputs.timeline.text, &file) == 0;
+        job->stage == CT__STAGE__STAGE_FINISHED && stat(job->outputs.timeline.text, &file) == 0;
 
-    json_writer_number(out, "attempt", ledger->attempt);
-    json_writer_number(out, "world_size", ledger->size ? (int64_t)ledger->size : UNKNOWN);
-    json_writer_number(out, "ranks", (int64_t)ledger->ranks.count);
-    json_writer_number(out, "ended_ranks", (int64_t)ledger->ended_ranks);
-    json_writer_number(out, "nodes", (int64_t)census->nodes.count);
-    json_writer_number(out, "silent_nodes", census->silent_nodes);
-    add_figures(&census->all, out);
-    add_files(run_is_sharded(run) ? "" : run->outputs.timeline.text, is_written ? file.st_size : -1,
-              run->keeper.size_bytes, is_written ? clock_timespec_ns(file.st_mtim) : 0, out);
-    json_writer_text(out, "problem", run->keeper.is_blocked ? run->keeper.problem.message : "");
+    json_writer_number(out, "attempt", progress->attempt);
+    json_writer_number(out, "world_size", progress->size ? (int64_t)progress->size : UNKNOWN);
+    json_writer_number(out, "ranks", (int64_t)progress->ranks.count);
+    json_writer_number(out, "ended_ranks", (int64_t)progress->ended_ranks);
+    json_writer_number(out, "nodes", (int64_t)stats->nodes.count);
+    json_writer_number(out, "silent_nodes", stats->silent_nodes);
+    add_stats(&stats->all, out);
+    add_files(job_is_sharded(job) ? "" : job->outputs.timeline.text, is_written ? file.st_size : -1,
+              job->store.size_bytes, is_written ? clock_timespec_ns(file.st_mtim) : 0, out);
+    json_writer_text(out, "problem", job->store.is_blocked ? job->store.problem.message : "");
 }
 
-static void add_run(struct tables *tables, const struct run *run, bool with_details)
+static void add_live_job(struct status_tables *tables, const struct job *job, bool with_details)
 {
-    const Ct__Traffic *traffic = with_details ? run->meter.traffic : NULL;
-    const char *job = token_scope_name(tables->caller, run);
-    struct job_stats census;
+    const Ct__Traffic *traffic = with_details ? job->bandwidth.traffic : NULL;
+    const char *name = token_scope_name(tables->caller, job);
+    struct job_stats stats;
 
-    job_stats_take(run, &census);
-    if (begin_row(tables, &tables->jobs, job))
-        add_job(run, &census, &tables->jobs);
-    for (size_t i = 0; with_details && i < census.nodes.count; i++) {
-        if (begin_row(tables, &tables->nodes, job))
-            add_node(&census.nodes.items[i], &tables->nodes);
+    job_stats_take(job, &stats);
+    if (begin_row(tables, &tables->jobs, name))
+        add_job(job, &stats, &tables->jobs);
+    for (size_t i = 0; with_details && i < stats.nodes.count; i++) {
+        if (begin_row(tables, &tables->nodes, name))
+            add_node(&stats.nodes.items[i], &tables->nodes);
     }
     for (size_t i = 0; traffic && i < traffic->n_slowest; i++) {
-        if (begin_row(tables, &tables->links, job))
+        if (begin_row(tables, &tables->links, name))
             add_link(traffic->slowest[i], &tables->links);
     }
-    free(census.nodes.items);
+    free(stats.nodes.items);
 }
 
-static void add_runs(struct tables *tables, const struct agent_rpc *intake, const char *job,
-                     bool finished)
+static void add_live_jobs(struct status_tables *tables, const struct server *server,
+                          const char *name, bool finished)
 {
-    for (size_t i = intake->runs.count; i-- > 0;) {
-        const struct run *run = intake->runs.items[i];
+    for (size_t i = server->jobs.count; i-- > 0;) {
+        const struct job *job = server->jobs.items[i];
 
-        map_insert(&tables->timelines, hash_string(run->outputs.timeline.text));
-        if (run->source.job[0] && (!*job || !strcmp(job, token_scope_name(tables->caller, run))) &&
-            finished == (run->stage == CT__STAGE__STAGE_FINISHED))
-            add_run(tables, run, !finished || *job);
+        map_insert(&tables->timelines, hash_string(job->outputs.timeline.text));
+        if (job->source.job[0] &&
+            (!*name || !strcmp(name, token_scope_name(tables->caller, job))) &&
+            finished == (job->stage == CT__STAGE__STAGE_FINISHED))
+            add_live_job(tables, job, !finished || *name);
     }
 }
 
-static void add_archive(struct tables *tables, const struct retention *archive, const char *job)
+static void add_stored_jobs(struct status_tables *tables, const struct retention *retention,
+                            const char *name)
 {
-    for (size_t i = 0; i < archive->listing.rows.count; i++) {
-        const struct retention_row *row = &archive->listing.rows.items[i];
-        struct path timeline = retention_timeline(archive->directory, row->name);
+    for (size_t i = 0; i < retention->listing.rows.count; i++) {
+        const struct retention_row *row = &retention->listing.rows.items[i];
+        struct path timeline = retention_timeline(retention->directory, row->name);
 
-        if (!row->is_sealed || (*job && strcmp(job, row->name) != 0) ||
+        if (!row->is_sealed || (*name && strcmp(name, row->name) != 0) ||
             !token_scope_may_own(tables->caller, row->name) ||
             map_find(&tables->timelines, hash_string(timeline.text)) ||
             !token_scope_allows_store(tables->caller, file_names_store(timeline.text).text) ||
@@ -176,14 +178,14 @@ static void move_table(struct buffer *table, struct buffer *out)
     buffer_free(table);
 }
 
-static void begin_tables(struct tables *tables)
+static void begin_tables(struct status_tables *tables)
 {
     begin_table(&tables->jobs, "jobs");
     begin_table(&tables->nodes, "nodes");
     begin_table(&tables->links, "links");
 }
 
-static void end_status(struct tables *tables, const char *host, struct buffer *out)
+static void end_status(struct status_tables *tables, const char *host, struct buffer *out)
 {
     json_writer_number(out, "schema", SCHEMA);
     json_writer_text(out, "host", host);
@@ -194,20 +196,20 @@ static void end_status(struct tables *tables, const char *host, struct buffer *o
     buffer_add_string(out, "}\n");
 }
 
-int status_describe(const struct agent_rpc *intake, const struct rpc_peer *caller,
-                    const char *named, struct buffer *out, struct error *err)
+int status_describe(const struct server *server, const struct rpc_peer *caller, const char *named,
+                    struct buffer *out, struct error *err)
 {
-    struct tables tables = {.shards = intake->shards, .caller = caller};
-    const char *job = token_scope_choose(caller, named);
+    struct status_tables tables = {.shards = &server->options->shards, .caller = caller};
+    const char *name = token_scope_choose(caller, named);
     char host[HOST_NAME_BYTES];
 
     begin_tables(&tables);
     size_t empty_bytes = tables.jobs.size;
 
-    add_runs(&tables, intake, job, false);
-    add_runs(&tables, intake, job, true);
-    if (intake->archive)
-        add_archive(&tables, intake->archive, named);
+    add_live_jobs(&tables, server, name, false);
+    add_live_jobs(&tables, server, name, true);
+    if (server->retention)
+        add_stored_jobs(&tables, server->retention, named);
     bool is_unknown = *named && tables.jobs.size == empty_bytes;
 
     clock_host_name(host);
@@ -215,7 +217,7 @@ int status_describe(const struct agent_rpc *intake, const struct rpc_peer *calle
     end_status(&tables, host, out);
     map_free(&tables.timelines);
     if (is_unknown)
-        return error_set(err, -EINVAL, "it has no job %s; without --job, all are listed", job);
+        return error_set(err, -EINVAL, "it has no job %s; without --job, all are listed", name);
     return out->failed ? error_no_memory(err) : 0;
 }
 
@@ -230,7 +232,7 @@ static void copy_rows(const struct json_value *status, const char *key, struct b
     }
 }
 
-static bool join_one(struct tables *tables, const char *json)
+static bool join_one(struct status_tables *tables, const char *json)
 {
     struct json_scan scan = {.recorded_depth = JSON_MAX_DEPTH};
     struct buffer text = {0};
@@ -252,7 +254,7 @@ static bool join_one(struct tables *tables, const char *json)
 
 bool status_join(const struct status_shard *shards, size_t count, struct buffer *out)
 {
-    struct tables tables = {0};
+    struct status_tables tables = {0};
     bool are_json = true;
 
     begin_tables(&tables);

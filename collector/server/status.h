@@ -2,12 +2,12 @@
 #ifndef COLLECTOR_SERVER_STATUS_H
 #define COLLECTOR_SERVER_STATUS_H
 
-#include "collector/server/agent_rpc.h"
+#include "collector/server/server.h"
 
 /* Of one job, or if `named` is empty of all that the caller may see. Rows that would not fit in a
  * reply are counted. */
-int status_describe(const struct agent_rpc *intake, const struct rpc_peer *caller,
-                    const char *named, struct buffer *out, struct error *err);
+int status_describe(const struct server *server, const struct rpc_peer *caller, const char *named,
+                    struct buffer *out, struct error *err);
 
 struct status_shard {
     const char *address, *host, *problem; /* the last two may be empty */

@@ -50,11 +50,11 @@ const char *token_scope_choose(const struct rpc_peer *peer, const char *named)
     return *named ? named : rpc_peer_job(peer);
 }
 
-const char *token_scope_name(const struct rpc_peer *peer, const struct run *run)
+const char *token_scope_name(const struct rpc_peer *peer, const struct job *job)
 {
-    if (!token_scope_allows(peer, run->source.job))
+    if (!token_scope_allows(peer, job->source.job))
         return "";
-    return *rpc_peer_job(peer) ? run->source.job : run_name(run);
+    return *rpc_peer_job(peer) ? job->source.job : job_display_name(job);
 }
 
 static int take_job_and_stop(void *job, const Ct__Batch *batch, struct error *err)

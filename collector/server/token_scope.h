@@ -24,7 +24,7 @@ const char *token_scope_choose(const struct rpc_peer *peer, const char *named);
 
 /* What the caller calls a run. A job's token knows its runs only by the job's name, and others'
  * not at all, which gives an empty name. */
-const char *token_scope_name(const struct rpc_peer *peer, const struct run *run);
+const char *token_scope_name(const struct rpc_peer *peer, const struct job *job);
 
 /* Whether the store, and so the timeline beside it, is of the caller's job. The name does not tell:
  * a.1 may be a job, or an earlier run of the job a. */

@@ -76,6 +76,13 @@ def test_a_file_that_takes_the_timelines_name_during_the_job_is_kept(tmp_path):
     assert report_of(tmp_path / TIMELINE)["ranks"][0]["end"] == "exit"
 
 
+def test_a_timeline_can_be_a_link_to_the_collectors_standard_output(tmp_path):
+    (tmp_path / "piped.json").symlink_to("/dev/stdout")
+    command = [COLLECTOR, "--out=piped.json", "--listen=127.0.0.1:0", "--", GPUAGENT, "true"]
+    (tmp_path / "copy.json").write_text(run(command, tmp_path).stdout)
+    assert report_of(tmp_path / "copy.json")["ranks"][0]["end"] == "exit"
+
+
 def test_serve_keeps_such_a_file_too(tmp_path):
     with (
         service(tmp_path) as serving,

@@ -1,8 +1,10 @@
 """`collector serve`, with `status` and `download`."""
 
 import json
+import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -273,6 +275,49 @@ def test_a_node_that_returns_after_its_job_was_given_up_completes_the_timeline(t
     assert report_of(tmp_path / "jobs/a.json.gz")["ranks"][0]["end"] == "exit"
 
 
+def test_each_job_gets_the_size_limit_and_the_exports(tmp_path):
+    options = ["--max-size=20K", "--logdir=logs", "--split-ranks", "--threads=2"]
+    with service(tmp_path, *options) as serving:
+        for job in "a", "..":
+            assert "wrote" in run_job(tmp_path, serving, job, 20000).stderr
+    stems = [path.stem for path in sorted(serving.jobs.glob("*.store"))]
+    assert visible(tmp_path / "logs") == stems and len(stems) == 2
+    for stem in stems:
+        assert (serving.jobs / f"{stem}.json.gz").stat().st_size <= 20 << 10
+        assert len(list(tmp_path.glob(f"logs/{stem}/plugins/profile/*/rank0*.xplane.pb"))) == 1
+        (whole,) = (serving.jobs / f"{stem}.ranks").iterdir()
+        assert whole.stat().st_size > 20 << 10
+
+
+def test_a_capture_gets_neither_the_size_limit_nor_the_exports(tmp_path):
+    with (
+        service(tmp_path, "--max-size=1", "--logdir=logs") as serving,
+        holding(tmp_path, named(serving, "a")),
+    ):
+        run([COLLECTOR, "capture", "--duration=10ms"], tmp_path, serving.env)
+        assert visible(serving.jobs) == ["a.capture1.json.gz", "a.store"]
+        assert not (tmp_path / "logs").exists()
+
+
+def test_the_writer_of_a_timeline_starts_no_more_threads_than_asked(tmp_path):
+    """A pipe holds the writer, whose threads have started once the first bytes arrive."""
+
+    def threads_of_writer(asked):
+        with (
+            service(tmp_path, f"--threads={asked}") as serving,
+            holding(tmp_path, named(serving, f"t{asked}"), 200000) as job,
+        ):
+            os.mkfifo(pipe := serving.jobs / f"t{asked}.json.gz")
+            job.stdin.close()
+            with pipe.open("rb") as timeline:
+                timeline.read(100000)
+                children = Path(f"/proc/{serving.pid}/task/{serving.pid}/children")
+                (writer,) = children.read_text().split()
+                return len(list(Path(f"/proc/{writer}/task").iterdir()))
+
+    assert threads_of_writer(1) + 4 <= threads_of_writer(8)
+
+
 def test_two_services_do_not_share_a_directory(tmp_path):
     with service(tmp_path) as serving:
         command = [COLLECTOR, "serve", "--dir=jobs", "--listen=127.0.0.1:0", "--http=off"]
@@ -290,6 +335,9 @@ def test_two_services_do_not_share_a_directory(tmp_path):
         (["serve", "--dir=a", "--store-size=5K"], 2, "from 1M"),
         (["serve", "--dir=a", "--http=a:b"], 2, "not an address"),
         (["serve", "--dir=a/b"], 1, "cannot use a/b"),
+        (["serve", "--dir=a", "--threads=1000"], 2, "--threads is at most"),
+        (["serve", "--dir=a", "--logdir=/dev/null/x"], 2, "give --logdir a place"),
+        (["serve", "--dir=a", "--shards=x,y", "--max-size=1G"], 2, "a shard writes no timeline"),
         (["status"], 1, "no collector has left a contact file"),
         (["status", "--collector=127.0.0.1"], 1, "set CLUSTERTRACE_TOKEN"),
         (["download"], 2, "name one job"),
