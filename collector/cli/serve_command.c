@@ -1,3 +1,4 @@
+/* `collector serve`: parses and checks its options, and starts the server for many jobs. */
 #include <sys/statvfs.h>
 
 #include "base/log.h"
@@ -9,7 +10,8 @@
 #define DEFAULT_KEEP_BYTES (INT64_C(100) << 30)
 #define DEFAULT_MEASURE_NS (10 * NS_PER_S)
 
-/* Unless told otherwise, one job takes at most one part in so many of the directory. */
+/* By default, one job's store may take a fifth of --keep-size, and a fifth of the disk stays
+ * free. */
 #define JOB_SHARE 5
 
 struct serve_settings {
@@ -22,29 +24,30 @@ struct serve_settings {
 #define SERVE_AT(member) offsetof(struct serve_settings, request.member)
 
 static const struct option_spec serve_options[] = {
-    {"dir", 0, OPTION_TEXT, SERVE_AT(directory), "DIR", "for JOB.json.gz and JOB.store"},
+    {"dir", 0, OPTION_TEXT, SERVE_AT(directory), "DIR", "where to write JOB.json.gz and JOB.store"},
     {"listen", 0, OPTION_TEXT, AT(listen), "[HOST][:PORT]",
-     "for agents and commands (port 7317, on every interface)"},
+     "where agents and commands connect (port 7317, on every interface)"},
     {"http", 0, OPTION_TEXT, SERVE_AT(http), "[HOST][:PORT]|off",
      "for /healthz, /metrics and downloads (port 7318 if free)"},
     {"private-metrics", 0, OPTION_FLAG, SERVE_AT(private_metrics), NULL,
-     "even the totals of /metrics need the read-only token"},
+     "require the read-only token for the totals in /metrics too"},
     {"keep-for", 0, OPTION_DURATION, SERVE_AT(keep_ns), "TIME",
-     "delete a job so long after its end; 0 never (7d)"},
+     "delete a job this long after it ends; 0 never (7d)"},
     {"keep-size", 0, OPTION_SIZE, SERVE_AT(keep_bytes), "SIZE",
-     "beyond it, delete the oldest finished jobs; 0 never (100G)"},
+     "above this, delete the oldest finished jobs; 0 never (100G)"},
     {"measure-every", 0, OPTION_DURATION, AT(run.measure_every_ns), "TIME",
      "how often to measure each job's bandwidth; 0 never (10s)"},
     {"shards", 0, OPTION_TEXT, offsetof(struct serve_settings, shards), "A,B,...",
      "all the collectors that share the nodes, in the same order on each"},
     {"shard", 0, OPTION_TEXT, offsetof(struct serve_settings, shard), "N",
-     "this one's place there, from 0 (by its host's name)"},
+     "this collector's index in --shards, from 0 (found by host name)"},
     {0},
 };
 
 #define NOT_GIVEN (-1)
 
-/* Old jobs must go before the disk is full, or they would cost the running ones their detail. */
+/* Keeps the default of --keep-size below the disk's size. Old jobs must be deleted before the disk
+ * is full, or running jobs would have their detail trimmed. */
 static void fit_to_disk(struct multi_job_request *request)
 {
     struct statvfs disk;
@@ -80,7 +83,8 @@ static int check_exports(const struct serve_settings *settings, struct error *er
     return exports_check(exports, any_timeline.text, err);
 }
 
-static int check(struct serve_settings *settings, struct error *err)
+/* Checks the settings, sets up TLS, and completes settings->request. */
+static int prepare_request(struct serve_settings *settings, struct error *err)
 {
     struct settings *common = &settings->common;
     const char *http = settings->request.http;
@@ -102,19 +106,12 @@ static int check(struct serve_settings *settings, struct error *err)
         rc = error_set(err, -EINVAL, "give all shards the same " CONTACT_TOKEN_VARIABLE);
     if (rc == 0)
         rc = tls_setup(&common->tls, TLS_SERVER, err);
-    /* A shard calls the others. */
+    settings->request.listen = common->listen;
+    settings->request.options = common->run;
+    settings->request.options.exports = common->request.analysis.exports;
+    settings->request.options.tells_rank_0 = settings->request.options.is_shared = true;
+    /* A shard is also a client of the other shards. */
     return rc == 0 && settings->shards ? tls_setup(NULL, TLS_CLIENT, err) : rc;
-}
-
-static int run(struct serve_settings *settings)
-{
-    struct multi_job_request *request = &settings->request;
-
-    request->listen = settings->common.listen;
-    request->options = settings->common.run;
-    request->options.exports = settings->common.request.analysis.exports;
-    request->options.tells_rank_0 = request->options.is_shared = true;
-    return multi_job_run(request);
 }
 
 static int serve(const struct subcommand *self, int argc, char **argv)
@@ -135,8 +132,8 @@ static int serve(const struct subcommand *self, int argc, char **argv)
         return status;
     if (operands.count || !settings.request.directory)
         return options_reject(&self->spec, "name the directory for the jobs with --dir");
-    status = check(&settings, &err) < 0 ? options_reject(&self->spec, "%s", err.message)
-                                        : run(&settings);
+    status = prepare_request(&settings, &err) < 0 ? options_reject(&self->spec, "%s", err.message)
+                                                  : multi_job_run(&settings.request);
     shard_list_free(&settings.common.run.shards);
     return status;
 }
@@ -152,7 +149,10 @@ const struct subcommand serve_subcommand = {
                  "Receives any number of jobs, each into its own store and timeline, until it\n"
                  "is stopped. Started again, it resumes those that have not finished. Give it\n"
                  "and the jobs the same " CONTACT_TOKEN_VARIABLE
-                 ", and the jobs its address in\n" CONTACT_ADDRESS_VARIABLE ".\n",
+                 ", and the jobs its address in\n" CONTACT_ADDRESS_VARIABLE ".\n"
+                 "\n"
+                 "Each job gets its own folder in --logdir. Retention neither counts nor\n"
+                 "deletes the files of --logdir and --split-ranks.\n",
              .options = {serve_options, writing_options, export_options, receiving_options,
                          analysis_options}},
 };

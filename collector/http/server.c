@@ -14,7 +14,7 @@
 #include "base/file.h"
 #include "base/text.h"
 
-/* One connection for so many descriptors that the process may open. A download takes two. */
+/* Allow one connection for this many descriptors of the process's limit. A download takes two. */
 #define FILES_PER_CONNECTION 32
 #define MIN_CONNECTIONS 4
 #define MAX_CONNECTIONS 256
@@ -22,14 +22,14 @@
 #define MAX_HEAD_BYTES (16 << 10)
 #define CHUNK_BYTES (256 << 10)
 
-/* For a whole request, however slowly it trickles in. */
+/* Time limits: for a whole request, however slowly it arrives, and for a reply without progress. */
 #define REQUEST_NS (10 * NS_PER_S)
 #define STALLED_NS (120 * NS_PER_S)
 
 #define POLL_MS 100
 #define ASK_AGAIN_MS 2
 
-/* RFC 8446: the type of a handshake record. No method begins with it. */
+/* RFC 8446: the type of a TLS handshake record. No HTTP method begins with this byte. */
 #define TLS_FIRST_BYTE 22
 
 enum http_stage {
@@ -37,7 +37,7 @@ enum http_stage {
     STAGE_READING,
     STAGE_ANSWERING,
     STAGE_WRITING,
-    STAGE_CLOSING, /* to close with a request's body unread would reset the connection */
+    STAGE_CLOSING, /* closing with a request's body unread would reset the connection */
 };
 
 struct http_connection {
@@ -46,7 +46,7 @@ struct http_connection {
     SSL *ssl;     /* or NULL */
     short awaits; /* POLLIN or POLLOUT */
     int64_t opened_ns, deadline_ns;
-    size_t siblings; /* connections from its address */
+    size_t siblings; /* other connections from the same address */
 
     struct buffer head;
     struct http_request request; /* points into `head` */
@@ -155,7 +155,7 @@ static ssize_t transfer(struct http_connection *c, short direction, char *bytes,
     return why == SSL_ERROR_WANT_READ || why == SSL_ERROR_WANT_WRITE ? 0 : -1;
 }
 
-/* Returns as transfer() does. */
+/* Peeks at the first byte, and starts TLS if the client does. Returns as transfer() does. */
 static ssize_t start_tls_if_asked(const struct http_server *server, struct http_connection *c)
 {
     char first;
@@ -172,8 +172,8 @@ static ssize_t start_tls_if_asked(const struct http_server *server, struct http_
     return 1;
 }
 
-/* Turns each line into a string without trailing space, up to the empty one. Leaves the method
- * NULL if the first is no request line. */
+/* Splits the head in place into strings without trailing space, up to the empty line. Leaves the
+ * method NULL if the first line is not a request line. */
 static void parse_head(char *head, struct http_request *request)
 {
     char *to = head;
@@ -197,7 +197,7 @@ static void parse_head(char *head, struct http_request *request)
         request->method = method;
 }
 
-/* Each of the following returns false when the connection has to go. */
+/* The steps of a connection follow. Each returns false when the connection must be dropped. */
 
 static bool read_request(const struct http_server *server, struct http_connection *c)
 {
@@ -225,22 +225,17 @@ static bool read_request(const struct http_server *server, struct http_connectio
 
 static const char *phrase_of(enum http_status status)
 {
-    switch (status) {
-    case HTTP_OK:
-        return "OK";
-    case HTTP_BAD_REQUEST:
-        return "Bad Request";
-    case HTTP_UNAUTHORIZED:
-        return "Unauthorized";
-    case HTTP_FORBIDDEN:
-        return "Forbidden";
-    case HTTP_NOT_FOUND:
-        return "Not Found";
-    case HTTP_BAD_METHOD:
-        return "Method Not Allowed";
-    default:
-        return "Service Unavailable";
-    }
+    static const char *const phrases[] = {
+        [HTTP_OK] = "OK",
+        [HTTP_BAD_REQUEST] = "Bad Request",
+        [HTTP_UNAUTHORIZED] = "Unauthorized",
+        [HTTP_FORBIDDEN] = "Forbidden",
+        [HTTP_NOT_FOUND] = "Not Found",
+        [HTTP_BAD_METHOD] = "Method Not Allowed",
+        [HTTP_UNAVAILABLE] = "Service Unavailable",
+    };
+
+    return phrases[status];
 }
 
 static enum http_status start_download(struct http_server *server, struct http_connection *c,
@@ -302,7 +297,7 @@ static bool read_next_chunk(struct http_connection *c)
     return true;
 }
 
-/* Writes once, so that a fast download lets the others have their turn. */
+/* Writes only once, so that a fast download leaves the other connections their turn. */
 static bool write_reply(struct http_server *server, struct http_connection *c)
 {
     ssize_t count = transfer(c, POLLOUT, c->out.data + c->sent_bytes, c->out.size - c->sent_bytes);
@@ -350,6 +345,7 @@ static void advance(struct http_server *server, struct http_connection *c)
         drop(server, c);
 }
 
+/* Whether `c` should be dropped sooner than `other`. */
 static bool goes_before(const struct http_connection *c, const struct http_connection *other)
 {
     bool is_waiting = c->stage == STAGE_ANSWERING;
@@ -363,8 +359,8 @@ static bool goes_before(const struct http_connection *c, const struct http_conne
     return c->opened_ns < other->opened_ns;
 }
 
-/* A free place, or else the connection to drop. Downloads leave half of the places to choose from.
- */
+/* Returns a free slot, or else the connection to drop. There always is one, since downloads take at
+ * most half of the slots. */
 static struct http_connection *choose_slot(struct http_server *server)
 {
     struct http_connection *chosen = NULL;
@@ -387,7 +383,7 @@ static void accept_one(struct http_server *server)
     int64_t now_ns = clock_now_ns();
 
     if (fd < 0) {
-        /* For want of a descriptor, say, the connection stays queued and poll() would not wait. */
+        /* After an error such as EMFILE the connection stays queued, and poll() would spin. */
         if (errno != EAGAIN && errno != ECONNABORTED)
             server->accept_after_ns = now_ns + POLL_MS * NS_PER_MS;
         return;
@@ -452,8 +448,8 @@ static int start_listening(struct endpoint *local)
 
     if (fd < 0)
         return fd;
-    /* So that a slow download is seen to make progress, and ties up little of the kernel's memory.
-     */
+    /* Keep the send buffer small, so that a slow download shows progress and ties up little kernel
+     * memory. */
     setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){CHUNK_BYTES}, sizeof(int));
     if (fcntl(fd, F_SETFL, O_NONBLOCK) == 0 && listen(fd, SOMAXCONN) == 0 &&
         getsockname(fd, &local->any, &local->size) == 0)
@@ -485,8 +481,7 @@ int http_server_open(struct endpoint *local, SSL_CTX *tls, http_handler *handler
         return error_no_memory(err);
     }
     *server = (struct http_server){fd,
-                                   0,
-                                   tls,
+                                   .tls = tls,
                                    handler,
                                    context,
                                    .max_downloads = capacity / 2,

@@ -1,9 +1,9 @@
-/* A small HTTP/1.1 server: one request on each connection, and no request bodies. It takes plain
- * and TLS connections on one port, and keeps to a small share of the process's descriptors.
+/* A small HTTP/1.1 server: one request on each connection, and no request bodies. It accepts plain
+ * and TLS connections on one port, and uses only a small share of the process's descriptors.
  *
- * When it is full, each new connection takes the place of the oldest one of the address that has
- * the most. Answers to trusted clients go last, and downloads never; those may fill half of the
- * places. It logs nothing. Not thread-safe. The caller blocks or ignores SIGPIPE. */
+ * When all slots are in use, a new connection replaces the oldest one of the address that has the
+ * most. Authenticated clients are dropped last, and downloads never; those may fill half of the
+ * slots. It logs nothing, and is not thread-safe. The caller blocks or ignores SIGPIPE. */
 #ifndef COLLECTOR_HTTP_SERVER_H
 #define COLLECTOR_HTTP_SERVER_H
 
@@ -12,7 +12,7 @@
 #include "base/net/address.h"
 
 enum http_status {
-    HTTP_LATER, /* no answer yet: the handler is called again in a moment */
+    HTTP_LATER, /* no reply yet: the handler is called again in a moment */
     HTTP_OK = 200,
     HTTP_BAD_REQUEST = 400,
     HTTP_UNAUTHORIZED = 401,
@@ -30,23 +30,24 @@ struct http_request {
 };
 
 struct http_reply {
-    struct buffer headers; /* whole lines, but for those about the length and the connection */
+    struct buffer headers; /* whole lines; the server adds Content-Length and Connection */
     struct buffer body;
     int file_fd;     /* -1, or a regular file to send as the body, which the server closes */
-    bool is_trusted; /* the client has proved itself */
+    bool is_trusted; /* the client has authenticated */
 };
 
+/* Fills in the reply to a request, and returns its status. It must not block. */
 typedef enum http_status http_handler(void *context, const struct http_request *request,
                                       struct http_reply *reply);
 
 struct http_server;
 
-/* Sets the port of `local` if that is 0. Borrows `tls`, which may be NULL. */
+/* Starts to listen. Sets the port of `local` if that is 0. Borrows `tls`, which may be NULL. */
 int http_server_open(struct endpoint *local, SSL_CTX *tls, http_handler *handler, void *context,
                      struct http_server **out, struct error *err);
 void http_server_close(struct http_server *server);
 
-/* Serves for up to a tenth of a second. */
+/* Handles what is ready, waiting up to 100 ms for it. */
 void http_server_poll(struct http_server *server);
 
 /* The value of the first header of that name, or NULL. */

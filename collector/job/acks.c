@@ -1,22 +1,24 @@
 #include "collector/job/acks.h"
 
-/* Far less than a client takes in one message. */
+/* Far less than a client accepts in one message. */
 #define MAX_LINES_BYTES (1 << 20)
 
 #define SHOW_PROGRESS_EVERY_NS (500 * NS_PER_MS)
 
+/* The stream whose agent prints lines for the user, or NULL. */
 static struct job_stream *printing_stream(const struct job *job)
 {
     struct job_stream *rank_0 = job->progress.of_rank_0;
     bool answers = rank_0 && rank_0->peer &&
                    (rank_0->idle || job->heard_ns - rank_0->heard_ns < JOB_SILENT_NS);
 
-    /* Each shard has the same to say. */
+    /* Every shard has the same lines, so only the one with rank 0 sends them. */
     if (job_is_sharded(job) && !rank_0)
         return NULL;
     return answers ? rank_0 : job->progress.latest;
 }
 
+/* Drops the lines that were offered to this stream, if its acknowledgement has left with them. */
 static void settle_lines(struct job_stream *stream)
 {
     struct job *job = stream->job;
@@ -53,7 +55,7 @@ void acks_send(struct job_stream *stream)
     ack.stage = job->finish.has_announced ? CT__STAGE__STAGE_FINISHED : job->stage;
     ack.lingers = job->finish.has_announced && job_finish_lingers(&job->finish);
     ack.summary = (char *)offer_lines(job, stream);
-    /* Only an agent with nothing more to send heeds these. */
+    /* These matter only to an agent that has nothing more to send. */
     if (stream->idle) {
         struct job_totals totals = shard_progress_totals(job);
 
@@ -102,7 +104,6 @@ static void detach(struct job_stream *stream)
     stream->peer = NULL;
 }
 
-/* Its agent connects again, and goes on after the last batch that is durable. */
 void acks_hang_up(struct job_stream *stream, const char *reason)
 {
     struct rpc_peer *peer = stream->peer;
@@ -113,7 +114,8 @@ void acks_hang_up(struct job_stream *stream, const char *reason)
     rpc_peer_finish(peer, -EIO, reason);
 }
 
-/* A network that fails is silent first, and ends the connection only after a timeout. */
+/* A connection that closes soon after a batch means that the agent has gone. A failing network is
+ * silent first, and closes the connection only after a timeout. */
 void acks_note_closed(struct job_stream *stream)
 {
     stream->has_left = clock_now_ns() - stream->heard_ns < JOB_SILENT_NS;

@@ -10,19 +10,19 @@
 #include "collector/output/provenance.h"
 #include "store/file_names.h"
 
-/* A command that has not asked for this long has gone. */
+/* A command that has not called for this long has gone. */
 #define ABANDONED_NS (10 * NS_PER_S)
 
-/* One death brings down the other ranks, and one recall serves them all. */
+/* One failed rank brings down the others, and one recall covers them all. */
 #define RECALL_EVERY_NS (10 * NS_PER_S)
 
 /* A node waits half of --wait for its GPUs, and at most this long. */
 #define LONGEST_GPU_WAIT_NS (5 * NS_PER_S)
 
-/* A busy GPU's records are held for a few tenths of a second, which is no sign of a hang. */
+/* CUPTI holds a busy GPU's records for a few tenths of a second, which is no sign of a hang. */
 #define LEAST_FLUSH_AGE_NS (500 * NS_PER_MS)
 
-/* Longer than an agent waits for its processes. Agents from before such orders never answer. */
+/* Longer than an agent waits for its processes to flush. Old agents never answer the order. */
 #define FLUSH_WAIT_NS (4 * NS_PER_S)
 
 #define MAX_NAMED_HOSTS 32
@@ -56,7 +56,7 @@ void captures_resume(struct job *job)
     job->captures.last_number = MAX(read_counter(job, COUNTER), job->progress.capture);
 }
 
-/* The count is written in place, which a full disk still allows. */
+/* The counter's file is overwritten in place, which works even on a full disk. */
 uint32_t captures_next_number(const struct job *job, const char *counter, uint32_t last)
 {
     struct path path = counter_path(job, counter);
@@ -96,7 +96,8 @@ static void send_order(struct job *job, Ct__Recall recall, int64_t start_ns, int
     acks_broadcast(job);
 }
 
-/* After a death, the launcher is about to kill the other ranks, with all that CUPTI holds. */
+/* It flushes the GPUs too: after a rank fails, the launcher soon kills the others, and whatever
+ * CUPTI holds is lost with them. */
 void captures_recall(struct job *job, Ct__Recall recall)
 {
     send_order(job, recall, 0, 0, LEAST_FLUSH_AGE_NS);
@@ -118,18 +119,19 @@ static int check_order(const struct job *job, const Ct__CaptureOrder *order, str
         return error_set(err, -EBUSY, "capture %u of job %s is under way; try again after it",
                          job->captures.number, job->source.job);
     if (job_is_sharded(job) != (order->number > 0))
-        return error_set(err, -EINVAL, "it is a shard, and the command is too old for those");
+        return error_set(err, -EINVAL,
+                         "it is a shard, and this command is too old for shards; upgrade it");
     if (order->number && order->number <= MAX(job->captures.last_number, job->progress.capture))
         return error_set(err, -EBUSY, "another capture has just begun; try again");
     if (job->store.is_blocked)
         return error_set(err, -EBUSY, "%s; make room first", job->store.problem.message);
-    /* A shard whose nodes are done still has to say who they were. */
+    /* A shard whose nodes have finished must still contribute their metadata. */
     if (!job->progress.busy_streams && !job_is_sharded(job))
         return error_set(err, -EINVAL, "no rank of job %s is running", job->source.job);
     return 0;
 }
 
-/* A node that has long been lost is named in the end, but not waited for. */
+/* A node that has long been silent is not waited for, though the warning names it. */
 static bool is_awaited(const struct job *job, const struct job_stream *stream)
 {
     return clock_now_ns() - stream->heard_ns < job->options->silence_ns;
@@ -140,7 +142,8 @@ int64_t captures_order_flush(struct job *job, int64_t age_ns)
     Ct__Capture *latest = borrow_latest(&job->captures);
     int64_t now_ns = clock_now_ns();
 
-    /* A node that has not yet heard of the order before this one never will. */
+    /* This order replaces the previous one, so it must cover that for nodes which have not seen
+     * it. */
     if (latest->flush_id && !captures_flush_is_over(job, latest->flush_id))
         age_ns = MIN(age_ns, latest->flush_age_ns);
     latest->flush_id = now_ns;
@@ -244,6 +247,7 @@ void captures_release(struct captures *captures)
         captures_close(captures);
 }
 
+/* Adds a warning that names the nodes whose part has not arrived. */
 static void name_missing(struct job *job)
 {
     struct buffer *lines = &job->captures.lines;
@@ -263,7 +267,8 @@ static void name_missing(struct job *job)
         buffer_add_string(lines, "; it may still reach the store\n");
 }
 
-/* A file of that name is an earlier run's capture, or with a store some other job's timeline. */
+/* Frees the capture's name by renaming an earlier run's capture. A file that has a store is another
+ * job's timeline, so then the capture takes a number instead. */
 static void make_way(struct path *timeline)
 {
     struct path wanted = *timeline;

@@ -1,5 +1,8 @@
-/* Has all of a job's ranks record one window, or release what they hold back, and writes the
- * timeline of a capture that a user ordered. */
+/* Captures: orders all ranks of a job to record one time window in detail, and writes that window's
+ * timeline. It also sends two related orders. A recall makes the nodes upload the recent events
+ * that they hold back, and a flush makes them force out the GPU records that CUPTI holds.
+ *
+ * Orders reach the agents in their acknowledgements. A job serves one user's capture at a time. */
 #ifndef COLLECTOR_JOB_CAPTURES_H
 #define COLLECTOR_JOB_CAPTURES_H
 
@@ -9,74 +12,79 @@
 
 #define CAPTURES_MAX_NS (24 * 3600 * NS_PER_S)
 
-/* Time for an order to reach every process. */
+/* A window starts this long after its order, so that the order reaches every process first. */
 #define CAPTURES_LEAD_NS (500 * NS_PER_MS)
 
-/* How a shard's part of a capture is named. */
+/* The ending of the file in which a shard saves its part of a capture. */
 #define CAPTURES_EXCERPT_EXTENSION ".seg"
 
-/* All zeroes has had none. */
+/* Starts as zeroes. */
 struct captures {
-    Ct__Capture latest; /* as the agents are told; all zeroes if this collector has had no order */
-    uint32_t last_number; /* also of earlier collectors */
-    uint64_t deaths;      /* that have had their recall */
+    Ct__Capture latest;   /* as sent to the agents; all zeroes until the first order */
+    uint32_t last_number; /* counting those of earlier collectors too */
+    uint64_t deaths;      /* failed ranks for which a recall has been considered */
     int64_t recalled_ns;
 
-    /* The user's order. */
+    /* The capture that a user's command is waiting for. */
     Ct__CapturePhase phase;
     uint32_t number, nodes;
-    size_t awaited_streams; /* streams */
+    size_t awaited_streams; /* that have not delivered their part yet */
     int64_t deadline_ns;
-    int64_t asked_ns; /* when the user's command last was in touch */
-    bool is_private;
+    int64_t asked_ns; /* when that command last called */
+    bool is_private;  /* the file is temporary, for the command to download */
     struct path timeline;
     struct subprocess writer;
     struct buffer lines;
 };
 
-/* The ending of a timeline's name, or NULL for a format that there is not. */
+/* The file name extension of a format, or NULL for an unknown one. */
 const char *captures_extension(Ct__Format format);
 
-/* Goes on after the numbers that the store has seen. */
+/* After the store has been loaded: continues the numbering of earlier collectors. */
 void captures_resume(struct job *job);
 void captures_close(struct captures *captures);
 
-/* A number for an order to the agents, which no earlier collector of this job has used. */
+/* Returns a number above `last` that no earlier collector of this job has used. `counter` names the
+ * file in the store that keeps the count. */
 uint32_t captures_next_number(const struct job *job, const char *counter, uint32_t last);
 
-/* -EBUSY while another order is being served. */
+/* Starts a user's capture. -EBUSY while another is under way or the store is blocked. */
 int captures_order(struct job *job, const Ct__CaptureOrder *order, struct error *err);
 
-/* Notes that the user's command is still there. -EINVAL unless `number` is the order at hand. */
+/* Notes that the user's command is still waiting. -EINVAL unless `number` is the current
+ * capture. */
 int captures_follow(struct captures *captures, uint32_t number, struct error *err);
 
-/* The user's command needs no more. */
+/* Ends a capture that has been written or has failed, once its command no longer needs it. */
 void captures_release(struct captures *captures);
 
-/* Whether the job's end must wait for an order. */
+/* Whether a user's capture is under way. The job cannot end until it is over. */
 static inline bool captures_are_busy(const struct captures *captures)
 {
     return captures->phase != CT__CAPTURE_PHASE__CAPTURE_NONE;
 }
 
-/* Has the nodes release what they hold back. It ends in the job's own timeline. */
+/* Orders a recall. Its events go into the job's own timeline. */
 void captures_recall(struct job *job, Ct__Recall recall);
 
-/* Has the nodes force out the GPU records that CUPTI has held for so long. Returns the order's
+/* Orders a flush of the GPU records that CUPTI has held for at least `age_ns`. Returns the order's
  * id. */
 int64_t captures_order_flush(struct job *job, int64_t age_ns);
 
-/* Whether the store has those records, or it is no use waiting for them any longer. */
+/* Whether every node has carried out that flush, or has had time enough. If so, the store has been
+ * synced. */
 bool captures_flush_is_over(struct job *job, int64_t id);
 
-/* For a receipt. NULL if there has been no order. */
+/* The orders to put in an acknowledgement, or NULL if there have been none. */
 static inline Ct__Capture *captures_latest(struct captures *captures)
 {
     return captures->latest.number || captures->latest.flush_id ? &captures->latest : NULL;
 }
 
+/* Notes from a batch which orders its agent has carried out. */
 void captures_note(struct captures *captures, struct job_stream *stream, const Ct__Batch *batch);
 
+/* Advances the current capture, and orders a recall when a rank has failed. */
 void captures_poll(struct job *job);
 
 #endif

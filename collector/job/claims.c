@@ -1,6 +1,5 @@
 #include "collector/job/claims.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +12,7 @@
 
 #define CLAIMS_FILE "claims"
 
-/* A line ends with a dot, so that one which was cut short is known. */
+/* The lines of the file. Each ends with a dot, so that a truncated one can be recognised. */
 #define GRANT_FORMAT "grant %" PRIx64 " %" PRIx64 " %" PRIx64 " %u %d %u %d"
 #define MARK_FORMAT " %" PRIx64
 #define END_FORMAT "end %" PRIx64 " %" PRId64 " %d"
@@ -21,15 +20,15 @@
 /* How far a file's time may lag behind ours, on another host's file system. */
 #define FILE_TIME_SLACK_NS (60 * NS_PER_S)
 
-/* One command's place. Its launch is 0 for a node that has claimed none. */
+/* One command's granted claim. `launch` is 0 for a node that has claimed nothing. */
 struct claim_grant {
     uint64_t stream;
-    uint64_t host; /* a hash of its name and of the copy there */
+    uint64_t host; /* a hash of the host's name and the claim's `copy` */
     uint64_t launch;
     uint32_t attempt;
     int32_t rank;
     uint32_t size;
-    int has_marks; /* batches do not tell them */
+    int has_marks; /* only greetings carry marks, not batches */
     uint64_t marks[JOB_MARK_COUNT];
 };
 
@@ -80,7 +79,7 @@ static struct claim_grant grant_of(const Ct__Greeting *greeting, const Ct__Claim
     return grant;
 }
 
-/* Out of memory, a run only knows less of its nodes. */
+/* Adds a grant to the tables. If memory runs out, the run merely knows less about its nodes. */
 static void take_grant(struct claims *claims, const struct claim_grant *grant)
 {
     struct map_slot *stream = map_insert(&claims->streams, grant->stream);
@@ -111,6 +110,8 @@ static void take_grant(struct claims *claims, const struct claim_grant *grant)
     }
 }
 
+/* As take_grant(), and queues a line for the file. Ignores a known grant, or one past the
+ * limits. */
 static void add_grant(struct claims *claims, const struct claim_grant *grant)
 {
     bool is_new = !map_find(&claims->streams, grant->stream) ||
@@ -189,8 +190,9 @@ bool claims_marks_differ(const uint64_t *a, const uint64_t *b)
     return false;
 }
 
-/* A rank that has not failed may run a further command on its host. A launcher may be replaced on
- * any. */
+/* Whether the claimed rank belongs to another node. A rank that ended without failing may run a
+ * further command on the same host. With `may_move`, as for torchrun, any host may replace one that
+ * is out of touch. */
 static bool is_rank_taken(const struct claims *claims, const struct job_progress *progress,
                           const struct claim_grant *grant, bool may_move)
 {
@@ -209,7 +211,7 @@ static bool is_rank_taken(const struct claims *claims, const struct job_progress
            job_progress_has_failed(progress, grant->attempt, (uint32_t)grant->rank);
 }
 
-/* A restart follows the end of some rank, so a job that runs undisturbed has had none. */
+/* Whether all nodes are in touch and no rank has ended. Such a job cannot have been restarted. */
 static bool is_undisturbed(const struct job_progress *progress)
 {
     MAP_EACH (slot, &progress->streams) {
@@ -244,6 +246,7 @@ static enum claims_fit fit_claim(const struct claims *claims, const struct job_p
     return FIT_POSSIBLE;
 }
 
+/* Whether every agent that had not finished has closed its connection. */
 static bool was_killed(const struct job_progress *progress)
 {
     MAP_EACH (slot, &progress->streams) {
@@ -255,7 +258,7 @@ static bool was_killed(const struct job_progress *progress)
     return progress->busy_streams;
 }
 
-/* Whether the node has started only after the run was killed, or given up. */
+/* Whether the node started only after the run had been killed or had ended. */
 static bool is_too_young(const struct claims *claims, const struct job_progress *progress,
                          int64_t heard_ns, const Ct__Greeting *greeting)
 {
@@ -298,20 +301,13 @@ static struct path file_in(const char *store)
 
 void claims_save(struct claims *claims, const char *store)
 {
-    if (!claims->unsaved.size)
-        return;
-    int fd = open(file_in(store).text, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-
-    if (fd < 0)
-        return;
-    /* The break ends a line that a full disk has cut short. */
-    if (file_write_all(fd, "\n", 1) == 0 &&
-        file_write_all(fd, claims->unsaved.data, claims->unsaved.size) == 0)
+    /* The newline ends a line that a full disk may have truncated. */
+    if (claims->unsaved.size && outputs_append(store, CLAIMS_FILE, "\n", 1) == 0 &&
+        outputs_append(store, CLAIMS_FILE, claims->unsaved.data, claims->unsaved.size) == 0)
         buffer_free(&claims->unsaved);
-    close(fd);
 }
 
-/* Returns the hash of the job's name, or 0 if the run has never ended. */
+/* Reads the file into `claims`. Returns the hash of the job's name, or 0 if the run never ended. */
 static uint64_t read_file(struct claims *claims, const char *store)
 {
     FILE *file = fopen(file_in(store).text, "re");

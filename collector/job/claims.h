@@ -1,43 +1,45 @@
-/* Tells which run a node belongs to, when several have the same job's name.
+/* Decides which run a node belongs to, when several runs have the same job name.
  *
- * A greeting claims a place for each of the node's commands: an attempt, a rank and a size, with
- * marks of how the job was launched (agent/ipc/run_claim.h). A run remembers what it has granted,
- * also in a file of its store, and a node whose claims contradict that belongs to another run. */
+ * A node's greeting has a claim for each command that it runs: the attempt, the rank and the world
+ * size, with marks, which are hashes of how the job was launched (agent/ipc/run_claim.h). A run
+ * remembers the claims that it has granted, in memory and in a file of its store. A node whose
+ * claims contradict them belongs to another run. */
 #ifndef COLLECTOR_JOB_CLAIMS_H
 #define COLLECTOR_JOB_CLAIMS_H
 
 #include "base/buffer.h"
 #include "collector/job/job_progress.h"
 
-/* All zeroes has granted none. */
+/* The claims that one run has granted. Starts as zeroes. */
 struct claims {
-    struct map streams;                /* with their hosts */
+    struct map streams;                /* each with the hash of its host */
     struct map launches, launch_marks; /* sets */
     struct map attempts, holders;
     uint32_t last_attempt;
-    int64_t ended_unix_ns; /* 0 while the run takes batches */
+    int64_t ended_unix_ns; /* 0 while the run is collecting */
     bool is_complete;
     struct buffer unsaved; /* lines for the file */
 };
 
-/* From the worst to the best. */
+/* How well a node fits a run, from worst to best. */
 enum claims_fit {
     FIT_NONE,
-    FIT_POSSIBLE,    /* nothing speaks against it */
-    FIT_SAME_LAUNCH, /* one mpirun or srun has started it and the run */
-    FIT_KNOWN,       /* the run has had this node before */
+    FIT_POSSIBLE,    /* nothing contradicts it */
+    FIT_SAME_LAUNCH, /* the same mpirun or srun started both */
+    FIT_KNOWN,       /* the run has seen this node before */
 };
 
 void claims_free(struct claims *claims);
 
-/* `ledger` is the run's, and `heard_ns` when that last heard from a node. */
+/* How well a greeting node fits a run in memory. `heard_ns` is when the run last heard from any
+ * node. */
 enum claims_fit claims_fit(const struct claims *claims, const struct job_progress *progress,
                            int64_t heard_ns, const Ct__Greeting *greeting);
 
-/* The same for a finished run of the greeting's job, from its store. */
+/* The same for a finished run, from its store. FIT_NONE if that is another job's. */
 enum claims_fit claims_fit_store(const char *store, const Ct__Greeting *greeting);
 
-/* A quick test before that: false if the run had ended before the node started. */
+/* A cheap test before claims_fit_store(): false if the run had ended before the node started. */
 bool claims_may_have_met(const char *store, const Ct__Greeting *greeting);
 
 /* The marks of the latest attempt, or NULL. */
@@ -46,22 +48,24 @@ const uint64_t *claims_marks(const struct claims *claims);
 /* Whether two sets of marks of one attempt belong to different jobs. */
 bool claims_marks_differ(const uint64_t *a, const uint64_t *b);
 
+/* Records the claims of a node that has been routed to this run. */
 void claims_grant(struct claims *claims, const Ct__Greeting *greeting);
 
-/* Grants the places of commands that have started since the greeting. False if another node that is
- * in touch had one of them. */
+/* Records the ranks of commands that have started since the greeting. False if another live node
+ * already had one of those ranks. */
 bool claims_note(struct claims *claims, const struct job_progress *progress,
                  const Ct__Batch *batch);
 
+/* Records that the run has ended. No new node fits a complete one. */
 void claims_end(struct claims *claims, const char *job, bool is_complete);
 
 /* Appends what is new to the store's file. After a failure the next call tries again. */
 void claims_save(struct claims *claims, const char *store);
 
-/* For a run that is resumed. */
+/* Reads the store's file, for a run that is being resumed. */
 void claims_load(struct claims *claims, const char *store);
 
-/* No node will fit that store any more. */
+/* Deletes the store's file, so that no node fits it any more. */
 void claims_remove(const char *store);
 
 #endif

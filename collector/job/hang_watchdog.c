@@ -1,14 +1,12 @@
 #include "collector/job/hang_watchdog.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/text.h"
 #include "collector/job/job_log.h"
 #include "merge/codec/json_scan.h"
 
-/* A rank has several processes, and an agent is not trusted to stop. */
+/* Limits on what agents can make us print. A rank may have several processes. */
 #define STACKS_PER_RANK 16
 #define MAX_STACK_BYTES (32 << 10)
 
@@ -32,16 +30,10 @@ static void add_lines(struct buffer *out, const char *indent, const char *text, 
     free(copy);
 }
 
-/* Frees the lines. */
+/* Appends the lines to the store's file, prints and forwards them, and frees them. */
 static void report(struct job *job, struct buffer *lines)
 {
-    int fd = open(path_format("%s/" WATCHDOG_FILE, job->outputs.store.text).text,
-                  O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-
-    if (fd >= 0) {
-        file_write_all(fd, lines->data, lines->size);
-        close(fd);
-    }
+    outputs_append(job->outputs.store.text, "hangs.txt", lines->data, lines->size);
     job_log_and_forward(job, buffer_string(lines));
     buffer_free(lines);
 }
@@ -71,7 +63,7 @@ void hang_watchdog_note(struct job *job, const Ct__Batch *batch)
     }
 }
 
-/* The store's end lags a little behind the present, so the analysis gets a lower threshold. */
+/* The store lags a little behind the present, so the analysis gets a lower threshold. */
 static int64_t threshold_ns(const struct job *job)
 {
     return job->options->hang_after_ns / 2;
@@ -102,6 +94,7 @@ static size_t read_culprits(struct hang_watchdog *watchdog, const struct json_va
     return count;
 }
 
+/* Whether the JSON of the analysis shows a hang. If so, prepares the request for stacks. */
 static bool read_finding(struct hang_watchdog *watchdog)
 {
     struct json_scan scan = {.recorded_depth = JSON_MAX_DEPTH};
@@ -110,10 +103,8 @@ static bool read_finding(struct hang_watchdog *watchdog)
                  json_first(json_member(scan.values.items, "hangs"));
 
     if (found) {
-        uint32_t last = watchdog->request.number;
-
-        watchdog->request = (Ct__StackRequest)CT__STACK_REQUEST__INIT;
-        watchdog->last_request = MAX(watchdog->last_request, last);
+        watchdog->last_request = MAX(watchdog->last_request, watchdog->request.number);
+        ct__stack_request__init(&watchdog->request);
         watchdog->request.ranks = watchdog->culprits;
         watchdog->request.n_ranks =
             read_culprits(watchdog, json_member(scan.values.items, "culprit_ranks"));
@@ -122,7 +113,7 @@ static bool read_finding(struct hang_watchdog *watchdog)
     return found;
 }
 
-/* A long computation is no hang, but one may still come of it. */
+/* No hang was found, so it may be a long computation. Look again after twice the time. */
 static void look_later(struct job *job)
 {
     struct hang_watchdog *watchdog = &job->watchdog;
@@ -165,7 +156,8 @@ static void take_analysis(struct job *job)
         look_later(job);
 }
 
-/* To a shard, the ranks of the others would all seem to be missing from their collectives. */
+/* A shard cannot run the analysis: the ranks of other shards would all seem to be missing from
+ * their collectives. So it only tells the user how to. */
 static void report_stall(struct job *job)
 {
     struct buffer line = {0};
@@ -189,7 +181,7 @@ void hang_watchdog_poll(struct job *job)
 
     if (!job->options->hang_after_ns || !transfers)
         return;
-    /* While the store takes nothing, nothing is known of the job. */
+    /* While the store is blocked, nothing is known about the job, so the wait starts again. */
     if (watchdog->transfers != transfers || job->store.is_blocked) {
         hang_watchdog_close(watchdog);
         watchdog->transfers = transfers;
@@ -198,7 +190,7 @@ void hang_watchdog_poll(struct job *job)
     }
     if (subprocess_poll(&watchdog->analysis))
         take_analysis(job);
-    /* Only the agents' batches show that time has passed without progress. */
+    /* Time is measured up to the last batch, so that a network outage does not look like a hang. */
     if (watchdog->state == WATCH_WAITING && job->progress.busy_streams &&
         job->heard_ns - watchdog->progress_ns > watchdog->wait_ns) {
         watchdog->state = WATCH_FLUSHING;

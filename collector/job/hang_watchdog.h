@@ -1,5 +1,6 @@
-/* Notices that a job has stopped communicating, and if that is a hang, says so once, with the
- * Python stacks of the ranks that cause it. */
+/* Notices when a job has stopped communicating for --hang-after, and runs `collector hang` on its
+ * store. If that finds a hang, the watchdog reports it once, and fetches the Python stacks of the
+ * ranks that cause it. Its reports are also appended to hangs.txt in the store. */
 #ifndef COLLECTOR_JOB_HANG_WATCHDOG_H
 #define COLLECTOR_JOB_HANG_WATCHDOG_H
 
@@ -8,23 +9,22 @@
 
 #define WATCHDOG_DEFAULT_NS (120 * NS_PER_S)
 #define HANG_WATCHDOG_MAX_CULPRITS 16
-#define WATCHDOG_FILE "hangs.txt"
 
 enum hang_watchdog_state {
     WATCH_WAITING,
-    WATCH_FLUSHING, /* the GPUs, so that the analysis knows which kernels have ended */
-    WATCH_FINDING,
-    WATCH_DESCRIBING,
+    WATCH_FLUSHING,       /* the GPUs, so that the analysis knows which kernels have ended */
+    WATCH_FINDING,        /* the analysis runs, for JSON */
+    WATCH_DESCRIBING,     /* it found a hang, and runs again for the text */
     WATCH_REPORTED,       /* until the job communicates again */
-    WATCH_STALL_REPORTED, /* likewise, by a shard, which cannot tell a hang */
+    WATCH_STALL_REPORTED, /* likewise, on a shard, which cannot tell a stall from a hang */
 };
 
-/* All zeroes is new. */
+/* Starts as zeroes. */
 struct hang_watchdog {
     enum hang_watchdog_state state;
-    uint64_t transfers;  /* as last seen, */
-    int64_t progress_ns; /* and when they grew */
-    int64_t wait_ns;     /* from then until the next look */
+    uint64_t transfers;  /* the job's count when it was last read */
+    int64_t progress_ns; /* when that count last grew */
+    int64_t wait_ns;     /* from then until the next analysis */
     int64_t flush_id;
     struct subprocess analysis;
     bool has_failed;
@@ -34,11 +34,13 @@ struct hang_watchdog {
     size_t stacks_left;
 };
 
+/* Stops a running analysis, and goes back to waiting. */
 void hang_watchdog_close(struct hang_watchdog *watchdog);
 
-/* Prints the stacks that were asked for. */
+/* Prints the stacks in a batch, if they are the ones requested. */
 void hang_watchdog_note(struct job *job, const Ct__Batch *batch);
 
+/* Call it regularly while the job is collecting. */
 void hang_watchdog_poll(struct job *job);
 
 #endif

@@ -42,6 +42,7 @@ int job_commit_record(struct job *job, struct job_stream *stream, const Ct__Batc
     return rc;
 }
 
+/* Forgets the stream's batches since the last sync, and makes its agent send them again. */
 static void roll_back(struct job *job, struct job_stream *stream)
 {
     struct error reason;
@@ -53,8 +54,8 @@ static void roll_back(struct job *job, struct job_stream *stream)
     acks_hang_up(stream, reason.message);
 }
 
-/* The batch that names the reference clock may be among the lost. The next begins a stream, in
- * which none is missing. */
+/* After a failed commit. The collector's own batch that names the reference clock may be among the
+ * lost, so it is written again in a new stream, which then has no gap. */
 static void roll_back_all(struct job *job)
 {
     job->source.stream = hash_random();
@@ -71,7 +72,8 @@ static void roll_back_all(struct job *job)
 
 static void acknowledge(struct job *job)
 {
-    /* It waits to hear that the others have finished. */
+    /* Rank 0's agent always gets one, since it may be waiting to hear that the others have
+     * finished. */
     struct job_stream *rank_0 = job->progress.of_rank_0;
 
     for (struct job_stream *stream; (stream = job->syncing);) {
@@ -94,7 +96,7 @@ static void finish_commit(struct job *job)
         acknowledge(job);
 }
 
-/* Waits for the one before. */
+/* Waits for the previous commit, and starts the next if there is anything to write. */
 static void commit(struct job *job, bool syncs)
 {
     finish_commit(job);

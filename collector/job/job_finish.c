@@ -1,6 +1,7 @@
 #include "collector/job/job_finish.h"
 
 #include <assert.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -8,6 +9,15 @@
 #include "collector/job/job_log.h"
 #include "collector/job/timeline_task.h"
 #include "collector/output/provenance.h"
+
+#define CHECK_ROOM_EVERY_NS (250 * NS_PER_MS)
+#define FIRST_PAUSE_NS NS_PER_S
+#define LONGEST_PAUSE_NS (300 * NS_PER_S)
+
+/* Unless space is freed, pause for at least this many times the duration of the failed try. */
+#define PAUSE_FACTOR 10
+
+#define LEAST_GAIN_BYTES (1 << 20)
 
 void job_finish_begin(struct job *job)
 {
@@ -20,6 +30,28 @@ void job_finish_begin(struct job *job)
     outputs_seal(&job->outputs);
     outputs_release(&job->outputs, true);
     job->is_discarded = true;
+}
+
+static int64_t free_bytes(const struct job *job)
+{
+    struct statvfs disk;
+    return statvfs(job->outputs.store.text, &disk) == 0 ? (int64_t)(disk.f_bavail * disk.f_frsize)
+                                                        : 0;
+}
+
+/* Each try may fill the disk once more, so after a failure the next is due when there is clearly
+ * more free space. A quota does not show in that, so one is also due after a pause that doubles. */
+static bool is_try_due(struct job *job)
+{
+    struct job_finish *finish = &job->finish;
+    int64_t now_ns = clock_now_ns();
+
+    if (now_ns >= finish->due_ns)
+        return true;
+    if (now_ns - finish->checked_ns < CHECK_ROOM_EVERY_NS)
+        return false;
+    finish->checked_ns = now_ns;
+    return free_bytes(job) - finish->free_bytes >= MAX(finish->free_bytes / 2, LEAST_GAIN_BYTES);
 }
 
 /* Adds what follows the child's summary or error: the remedy, and why the collector stays. */
@@ -80,7 +112,11 @@ static void end_try(struct job *job, bool lacks_room)
     if (finish->writer.succeeded)
         provenance_add_file(&job->outputs, job->outputs.timeline.text);
     if (finish->awaits_room) {
-        timeline_retry_note_failure(&finish->retry, job->outputs.store.text);
+        int64_t now_ns = clock_now_ns();
+
+        finish->pause_ns = CLAMP(2 * finish->pause_ns, FIRST_PAUSE_NS, LONGEST_PAUSE_NS);
+        finish->due_ns = now_ns + MAX(finish->pause_ns, PAUSE_FACTOR * (now_ns - finish->began_ns));
+        finish->free_bytes = free_bytes(job);
     } else {
         finish->has_failed = !finish->writer.succeeded && !job_is_sharded(job);
         job->stage = CT__STAGE__STAGE_FINISHED;
@@ -98,7 +134,7 @@ static void start_try(struct job *job)
     struct error err;
     int rc = outputs_make_way(&job->outputs, &err);
 
-    timeline_retry_begin(&job->finish.retry);
+    job->finish.began_ns = clock_now_ns();
     if (rc == 0) {
         timeline_task_start(job, &job->finish.writer, job->outputs.timeline.text, 0);
         return;
@@ -106,7 +142,7 @@ static void start_try(struct job *job)
     buffer_add_string(messages, "error: ");
     text_add_printable(messages, err.message);
     buffer_add_char(messages, '\n');
-    end_try(job, timeline_retry_can_help(rc));
+    end_try(job, outputs_is_disk_full(rc));
 }
 
 bool job_finish_poll(struct job *job, bool may_start)
@@ -120,8 +156,7 @@ bool job_finish_poll(struct job *job, bool may_start)
     } else if (subprocess_is_running(writer)) {
         if (subprocess_has_worked(writer))
             acks_show_progress(job);
-    } else if (may_start && timeline_retry_is_due(&job->finish.retry, job->outputs.store.text) &&
-               outputs_relock(&job->outputs, &ignored) == 0) {
+    } else if (may_start && is_try_due(job) && outputs_relock(&job->outputs, &ignored) == 0) {
         start_try(job);
         return true;
     }

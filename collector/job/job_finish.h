@@ -7,7 +7,6 @@
 #define COLLECTOR_JOB_JOB_FINISH_H
 
 #include "base/process/subprocess.h"
-#include "collector/job/timeline_retry.h"
 
 struct job;
 
@@ -21,7 +20,10 @@ struct job_finish {
     bool has_failed;    /* the last try failed, and none will follow */
     bool has_announced; /* the agents have been told to stop waiting for the timeline */
     struct subprocess writer;
-    struct timeline_retry retry;
+
+    /* For timing the next try. */
+    int64_t began_ns, checked_ns, pause_ns, due_ns;
+    int64_t free_bytes; /* on the disk after the last failure */
 };
 
 /* Whether the collector still has to stay for the job after it has released the agents. */

@@ -10,14 +10,15 @@
 #define MAX_COUNT (UINT64_C(1) << 40)
 
 struct job_rank {
-    uint64_t first_member; /* whose end says whether the rank died */
+    uint64_t first_member; /* whose exit status decides whether the rank failed */
     size_t running;
     bool has_ended, has_failed;
 };
 
+/* A launched command or a process that has not ended. */
 struct job_member {
     bool is_launcher;
-    bool is_counted; /* among those that run as `rank` in `attempt` */
+    bool is_counted; /* in `running` of this rank and attempt */
     uint32_t rank, attempt;
     uint64_t lost, total_events;
 };
@@ -105,6 +106,7 @@ static void start_attempt(struct job_progress *progress, uint32_t attempt, uint3
     progress->attempt = attempt;
 }
 
+/* Takes in the attempt and world size that a rank reports. */
 static void announce(struct job_progress *progress, uint32_t attempt, uint32_t size)
 {
     if (attempt > progress->attempt)
@@ -113,7 +115,7 @@ static void announce(struct job_progress *progress, uint32_t attempt, uint32_t s
         progress->size = MAX(progress->size, size);
 }
 
-/* The rank that counts the member, or NULL. */
+/* The rank whose `running` includes the member, or NULL. */
 static struct job_rank *rank_of(const struct job_progress *progress,
                                 const struct job_member *member)
 {
@@ -122,7 +124,7 @@ static struct job_rank *rank_of(const struct job_progress *progress,
                : NULL;
 }
 
-/* For a member that turns out to be a launcher, or another rank. */
+/* Takes a member out of its rank, when it turns out to be a launcher or to have another rank. */
 static void leave_rank(struct job_progress *progress, struct job_member *member)
 {
     struct job_rank *rank = rank_of(progress, member);
@@ -213,7 +215,7 @@ static bool record_process(struct job_progress *progress, const Ct__Process *pro
         return false;
     progress->transfers += MIN(process->transfers, MAX_COUNT);
     count_lost(progress, process->lost - MIN(member->lost, process->lost));
-    /* Batches that never came show as a jump. */
+    /* Events of batches that never arrived show as a jump in the total. */
     if (!process->is_host && process->total_events > member->total_events + process->events)
         count_lost(progress, process->total_events - member->total_events - process->events);
     member->total_events = MAX(member->total_events + process->events, process->total_events);
@@ -227,6 +229,7 @@ static bool record_process(struct job_progress *progress, const Ct__Process *pro
     return join_rank(progress, member, process->id, (uint32_t)process->rank);
 }
 
+/* A member has failed unless it exited with status 0. */
 static void record_end(struct job_progress *progress, uint64_t id, Ct__End end, uint32_t code)
 {
     struct job_member *member =
@@ -256,6 +259,7 @@ static bool record_members(struct job_progress *progress, const Ct__Batch *batch
     return done;
 }
 
+/* The times in a batch are delta-encoded, hence the running sum. */
 static void record_pings(struct job_stream *stream, const Ct__Pings *pings)
 {
     uint64_t trip_ns = 0, shortest_ns = EVENT_MAX_NS;
@@ -269,9 +273,8 @@ static void record_pings(struct job_stream *stream, const Ct__Pings *pings)
         stream->clock_error_ns = (int64_t)shortest_ns / 2 + 1;
 }
 
-int job_progress_record(void *context, const Ct__Batch *batch, struct error *err)
+int job_progress_record(struct job_progress *progress, const Ct__Batch *batch, struct error *err)
 {
-    struct job_progress *progress = context;
     struct job_stream *stream = NULL;
     bool idle = batch->origin == CT__ORIGIN__ORIGIN_IDLE_AGENT;
     int rc =

@@ -12,7 +12,8 @@ static int note_idle(void *is_idle, const Ct__Batch *batch, struct error *err)
     return 0;
 }
 
-/* Not so while it is being copied, or if it is a running agent's, whose TMPDIR is here. */
+/* Whether the spool's last batch says that its agent had finished. That is not so while the spool
+ * is being copied, or for a running agent whose TMPDIR is this directory. */
 static bool ends_idle(const char *spool)
 {
     struct batch_reader files = {0};

@@ -1,11 +1,12 @@
-/* An agent that gives up on its collector leaves its spool in the job's directory. A collector that
- * shares the directory learns from that, even across a cut, that the node will not return. */
+/* Detects nodes that have given up. An agent that cannot reach its collector leaves its spool in
+ * the job's directory. If the collector shares that directory, it learns from the spool that the
+ * node will not return, even during a network outage. */
 #ifndef COLLECTOR_JOB_KEPT_SPOOLS_H
 #define COLLECTOR_JOB_KEPT_SPOOLS_H
 
 #include "collector/job/job.h"
 
-/* Sets `has_given_up` of each stream whose spool is there. */
+/* Sets `has_given_up` for each stream whose complete spool is in `directory`. */
 void kept_spools_notice(struct job *job, const char *directory);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "collector/job/job.h"
 
-/* A measurement covers at most twice this. */
+/* The marks also move after this many bytes, so a measurement covers at most twice as many. */
 #define MARK_EVERY_BYTES (INT64_C(4) << 20)
 
 static void forget(struct live_bandwidth *bandwidth)

@@ -1,4 +1,5 @@
-/* The process that measures: it analyses a copy of the store's end, and prints a Traffic. */
+/* The child process of live_bandwidth.h. It analyses an in-memory copy of the store's end, and
+ * writes a Traffic message to its standard output. */
 #include <math.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -20,7 +21,8 @@ static int copy_range(int to, int from, off_t start, int64_t end, struct error *
     return 0;
 }
 
-/* The copy is one segment: the first file's head, then every file's frames. */
+/* Appends one file to the copy, which is a single segment: the first file's header, and then the
+ * frames of every file. */
 static int copy_segment(int to, const char *path, int64_t offset, struct error *err)
 {
     struct segment_reader reader;
@@ -102,7 +104,8 @@ static void sum_hosts(const struct report *report, struct host_traffic_sums *sum
     }
 }
 
-/* A lower bound may be low only because the link had little to carry, so those come last. */
+/* Slowest first. A rate that is only a lower bound may be low because the link had little to carry,
+ * so such links follow the measured ones. */
 static int compare_links(const void *left, const void *right)
 {
     const struct link *a = left, *b = right;

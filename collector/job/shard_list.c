@@ -34,7 +34,7 @@ static struct address address_at(const struct shard_list *shards, size_t i)
     return address;
 }
 
-/* Without their domains. */
+/* Compares host names without their domains. */
 static bool is_same_host(const char *a, const char *b)
 {
     return strcspn(a, ".") == strcspn(b, ".") && !strncmp(a, b, strcspn(a, "."));
@@ -52,12 +52,12 @@ static int find_own(struct shard_list *shards, struct error *err)
     }
     return found == 1 ? 0
                       : error_set(err, -EINVAL,
-                                  "--shards names this host (%s) %zu times; give its place in the "
+                                  "--shards names this host (%s) %zu times; give its index in the "
                                   "list with --shard, counting from 0",
                                   host, found);
 }
 
-/* A pod of a StatefulSet is named NAME-NUMBER. */
+/* Takes a number, or NAME-NUMBER, which is how a pod of a StatefulSet is named. */
 static int parse_own(struct shard_list *shards, const char *own, struct error *err)
 {
     const char *dash = strrchr(own, '-'), *digits = dash && dash != own ? dash + 1 : own;
@@ -87,10 +87,12 @@ int shard_list_parse(struct shard_list *shards, const char *list, const char *ow
         rc = add_address(shards, text, err);
     if (rc == 0 && shards->count < 2)
         rc = error_set(err, -EINVAL, "--shards takes at least two addresses, joined by commas");
-    return rc < 0 ? rc : own ? parse_own(shards, own, err) : find_own(shards, err);
+    if (rc < 0)
+        return rc;
+    return own ? parse_own(shards, own, err) : find_own(shards, err);
 }
 
-/* The first address begins the text that holds all. */
+/* All addresses point into one allocation, which starts at the first. */
 void shard_list_free(struct shard_list *shards)
 {
     free(shards->addresses[0]);

@@ -20,7 +20,8 @@ static Ct__Part own_part(const struct job *job)
     return part;
 }
 
-/* The others may end the job on this, so a part is quiet only once all of it is on the disk. */
+/* The other shards may end the job on this report, so the part counts as quiet only once all of it
+ * is on disk. */
 Ct__Part shard_progress_describe_part(struct job *job)
 {
     Ct__Part part = CT__PART__INIT;
@@ -41,12 +42,7 @@ Ct__Part shard_progress_describe_part(struct job *job)
     return part;
 }
 
-void shard_progress_begin_answer(struct shard_progress *sharding, uint32_t shard)
-{
-    sharding->states[shard] = (struct shard_state){0};
-    sharding->answered |= UINT64_C(1) << shard;
-}
-
+/* Whether the part has this job's name, but belongs to another run. */
 static bool is_of_another_job(const struct job *job, const Ct__Part *part)
 {
     const struct job_progress *progress = &job->progress;
@@ -56,7 +52,8 @@ static bool is_of_another_job(const struct job *job, const Ct__Part *part)
         return false;
     if (marks && part->n_marks == JOB_MARK_COUNT && claims_marks_differ(marks, part->marks))
         return true;
-    /* Launchers count attempts each for itself, so their ranks may be of different ones. */
+    /* Each launcher counts its own attempts, so under launchers the sizes and ranks prove
+     * nothing. */
     return !progress->has_launcher && !part->has_launcher && progress->size && part->size &&
            (progress->size != part->size || progress->ranks.count + part->ranks > progress->size) &&
            !(marks && marks[JOB_MARK_LAUNCH]);
@@ -90,7 +87,8 @@ struct parts_sum {
     uint64_t ended_ranks;
 };
 
-/* Each node's launcher counts its own restarts, as in the ledger. */
+/* Each node's launcher counts its own restarts, so its ended ranks count in any attempt, as in
+ * job_progress.c. */
 static void add_part(struct parts_sum *sum, const Ct__Part *part)
 {
     sum->totals.is_quiet &= part->is_quiet;

@@ -1,5 +1,6 @@
 #include "collector/job/store_writer.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -9,14 +10,17 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "collector/output/output_files.h"
 #include "store/trim/size_cap.h"
 
-/* A trim works on whole segments and spares the last, so each is a small part of the room. */
+/* A trim works on whole segments and spares the last, so each is a small part of the cap or
+ * disk. */
 #define SEGMENTS 16
 #define MIN_SEGMENT_BYTES (INT64_C(64) << 10)
 #define MAX_SEGMENT_BYTES (INT64_C(64) << 20)
 
-/* A group is committed at the first size if the disk is idle, and waits for it at the second. */
+/* A group is committed at GROUP_BYTES if the disk is idle. At MAX_GROUP_BYTES we wait for the
+ * disk. */
 #define GROUP_BYTES (1 << 20)
 #define MAX_GROUP_BYTES (8 << 20)
 #define RETRY_NS (500 * NS_PER_MS)
@@ -36,14 +40,14 @@ int64_t store_writer_measure(const char *directory)
     return size_bytes;
 }
 
-/* After a failed synchronisation the kernel may keep pages that the disk lacks, and call them
- * clean, so they are dropped. */
-static int sync_found(struct store_writer *writer, uint32_t file, struct error *err)
+/* Syncs the last segment of an existing store, and drops its cached pages. After a failed sync, the
+ * kernel may keep pages that the disk lacks and mark them clean. */
+static int sync_last_segment(struct store_writer *writer, uint32_t file, struct error *err)
 {
     struct path found = segment_path(writer->directory.text, file);
     const char *path = found.text;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    int rc = fd < 0 || fdatasync(fd) < 0 ? error_system(err, "cannot secure %s", path) : 0;
+    int rc = fd < 0 || fdatasync(fd) < 0 ? error_system(err, "cannot sync %s", path) : 0;
 
     if (fd >= 0) {
         posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
@@ -54,7 +58,7 @@ static int sync_found(struct store_writer *writer, uint32_t file, struct error *
     return rc;
 }
 
-/* What the disk holds when nothing else is on it. */
+/* The disk's capacity, without the blocks that are reserved for root. */
 static int64_t disk_bytes(const struct store_writer *writer)
 {
     struct statvfs disk;
@@ -64,7 +68,7 @@ static int64_t disk_bytes(const struct store_writer *writer)
     return (int64_t)((disk.f_blocks - disk.f_bfree + disk.f_bavail) * disk.f_frsize);
 }
 
-/* The free space says nothing here, since the disk may be full only for a moment. */
+/* This goes by capacity, not by free space, since the disk may be full only for a moment. */
 static int64_t choose_segment_bytes(const struct store_writer *writer)
 {
     int64_t room_bytes = disk_bytes(writer);
@@ -83,6 +87,23 @@ static int open_writer(struct store_writer *writer, struct error *err)
                                &writer->commit.writer, err);
 }
 
+static void *commit_thread(void *context)
+{
+    struct store_writer *writer = context;
+    struct store_commit *commit = &writer->commit;
+
+    while (TEMP_FAILURE_RETRY(sem_wait(&writer->started)) == 0 && !commit->stops_thread) {
+        commit->rc = 0;
+        if (commit->frames.size)
+            commit->rc = segment_writer_append_frames(commit->writer, &commit->frames, &commit->end,
+                                                      &commit->err);
+        if (commit->rc == 0 && commit->syncs)
+            commit->rc = segment_writer_sync(commit->writer, &commit->err);
+        sem_post(&writer->done);
+    }
+    return NULL;
+}
+
 int store_writer_open(struct store_writer *writer, const char *directory, int64_t cap_bytes,
                       struct error *err)
 {
@@ -96,13 +117,18 @@ int store_writer_open(struct store_writer *writer, const char *directory, int64_
     writer->reserve_fd = -1;
     writer->size_bytes = store_writer_measure(directory);
     writer->segment_bytes = choose_segment_bytes(writer);
-    /* Each of the others was secured before the next was begun. */
+    /* Each earlier segment was synced before the next was begun. */
     if (count)
-        rc = sync_found(writer, files[count - 1], err);
+        rc = sync_last_segment(writer, files[count - 1], err);
     free(files);
-    if (rc == 0 && !(writer->committer = commit_thread_create()))
-        rc = error_set(err, -EAGAIN, "cannot start a thread for %s", directory);
-    return rc < 0 ? rc : open_writer(writer, err);
+    if (rc < 0)
+        return rc;
+    writer->has_thread = sem_init(&writer->started, 0, 0) == 0 &&
+                         sem_init(&writer->done, 0, 0) == 0 &&
+                         pthread_create(&writer->thread, NULL, commit_thread, writer) == 0;
+    if (!writer->has_thread)
+        return error_set(err, -EAGAIN, "cannot start a thread for %s", directory);
+    return open_writer(writer, err);
 }
 
 static void release_reserve(struct store_writer *writer)
@@ -117,15 +143,16 @@ void store_writer_close(struct store_writer *writer)
     if (!writer->is_open)
         return;
     store_writer_finish_commit(writer);
-    commit_thread_destroy(writer->committer);
-    writer->committer = NULL;
+    writer->commit.stops_thread = true;
+    if (writer->has_thread && sem_post(&writer->started) == 0)
+        pthread_join(writer->thread, NULL);
     buffer_free(&writer->gathered);
     buffer_free(&writer->commit.frames);
     background_thread_wait(&writer->trim);
     release_reserve(writer);
     segment_writer_close(writer->commit.writer);
     writer->commit.writer = NULL;
-    /* The last events may have come faster than they were thinned. */
+    /* The last events may have arrived faster than the store was trimmed. */
     if (writer->cap_bytes && store_writer_measure(writer->directory.text) > writer->cap_bytes &&
         store_trim(writer->directory.text, writer->cap_bytes, &writer->problem) < 0)
         log_warning("cannot trim the store: %s", writer->problem.message);
@@ -133,7 +160,8 @@ void store_writer_close(struct store_writer *writer)
     writer->is_open = false;
 }
 
-/* Only allocating tells whether there is room: a quota does not show in the free space. */
+/* Allocates the reserve, if `extra_bytes` more fit as well. Only allocating shows whether there is
+ * room, since a quota does not show in the free space. */
 static bool take_reserve(struct store_writer *writer, int64_t size_bytes, int64_t extra_bytes)
 {
     writer->reserve_fd = file_open_unnamed(writer->directory.text);
@@ -154,10 +182,11 @@ static bool fills_disk_alone(const struct store_writer *writer, int64_t more_byt
     return writer->size_bytes + reserve_bytes + more_bytes > whole_bytes - whole_bytes / 8;
 }
 
+/* Blocks the writer after a failed commit, and schedules a trim if the store has outgrown its
+ * disk. */
 static void block(struct store_writer *writer, int rc, size_t wanted_bytes)
 {
-    bool must_shrink =
-        (rc == -ENOSPC || rc == -EDQUOT) && fills_disk_alone(writer, (int64_t)wanted_bytes);
+    bool must_shrink = outputs_is_disk_full(rc) && fills_disk_alone(writer, (int64_t)wanted_bytes);
 
     writer->is_blocked = true;
     writer->wanted_bytes = (int64_t)wanted_bytes + MIN_SEGMENT_BYTES;
@@ -179,7 +208,7 @@ bool store_writer_append(struct store_writer *writer, const struct buffer *batch
     return !writer->gathered.failed;
 }
 
-/* Where in its segment the group begins that follows one ending at `offset`. */
+/* The offset at which the next group starts, if the previous one ends at `offset`. */
 static int64_t next_offset(const struct store_writer *writer, int64_t offset)
 {
     return offset && offset < writer->segment_bytes ? offset : SEGMENT_HEAD_BYTES;
@@ -194,7 +223,7 @@ bool store_writer_ends_segment(const struct store_writer *writer)
     return offset + (int64_t)writer->gathered.size >= writer->segment_bytes;
 }
 
-bool store_writer_is_full(const struct store_writer *writer)
+bool store_writer_is_full(struct store_writer *writer)
 {
     return writer->gathered.size >= MAX_GROUP_BYTES || store_writer_ends_segment(writer) ||
            (writer->gathered.size >= GROUP_BYTES && !store_writer_is_busy(writer));
@@ -204,18 +233,21 @@ void store_writer_commit(struct store_writer *writer, bool syncs)
 {
     struct buffer spare = writer->commit.frames;
 
+    assert(!writer->is_committing);
     writer->commit.frames = writer->gathered;
     writer->commit.syncs = syncs;
     writer->commit.end = writer->end;
     writer->gathered = spare;
     writer->gathered.size = 0;
     writer->is_committing = true;
-    commit_thread_start(writer->committer, &writer->commit);
+    sem_post(&writer->started);
 }
 
-bool store_writer_is_busy(const struct store_writer *writer)
+bool store_writer_is_busy(struct store_writer *writer)
 {
-    return writer->is_committing && !commit_thread_is_done(writer->committer);
+    int done = 0;
+
+    return writer->is_committing && sem_getvalue(&writer->done, &done) == 0 && done < 1;
 }
 
 static void advance(struct store_writer *writer, struct segment_place end)
@@ -231,7 +263,8 @@ static void advance(struct store_writer *writer, struct segment_place end)
         take_reserve(writer, writer->segment_bytes, 0);
 }
 
-/* A second attempt would succeed without writing anything, so the doubtful part is cut off. */
+/* Cuts off what was written since the last sync. Syncing again would succeed without writing
+ * anything, so that data cannot be trusted. */
 static void drop_unsynced(struct store_writer *writer)
 {
     struct path path = segment_path(writer->directory.text, writer->end.file);
@@ -240,7 +273,7 @@ static void drop_unsynced(struct store_writer *writer)
         unlink(path.text);
     else if (writer->synced.offset != writer->end.offset &&
              truncate(path.text, writer->synced.offset) < 0)
-        log_warning("cannot cut the unsaved end off %s: %s", path.text, strerror(errno));
+        log_warning("cannot truncate the unsynced end of %s: %s", path.text, strerror(errno));
     writer->end = writer->synced;
     writer->gathered.size = 0;
     writer->size_bytes = store_writer_measure(writer->directory.text);
@@ -252,7 +285,7 @@ bool store_writer_finish_commit(struct store_writer *writer)
 
     if (!writer->is_committing)
         return true;
-    commit_thread_wait(writer->committer);
+    TEMP_FAILURE_RETRY(sem_wait(&writer->done));
     writer->is_committing = false;
     advance(writer, commit->end);
     if (commit->rc == 0) {
@@ -279,13 +312,14 @@ static void finish_trim(struct store_writer *writer)
         log_warning("cannot trim the store: %s", writer->trim.err.message);
     if (writer->trim.rc > 0 && !writer->is_blocked && !writer->warned_over_cap) {
         writer->warned_over_cap = true;
-        log_warning("the summaries of steps fill %s; they are all kept, so it grows past "
+        log_warning("step summaries alone fill %s; they are never dropped, so it grows past "
                     "--store-size by a few bytes for each further step of each rank",
                     path_shortened(writer->directory.text));
     }
 }
 
-/* If there is room only for the batches, they come before the reserve. */
+/* Tests for room. If there is enough for the batches but not for the reserve, goes on without
+ * that. */
 static bool has_room(struct store_writer *writer)
 {
     if (take_reserve(writer, writer->segment_bytes, writer->wanted_bytes))
@@ -306,7 +340,7 @@ static void try_again(struct store_writer *writer)
 
 void store_writer_poll(struct store_writer *writer)
 {
-    /* The open segment is still to grow, and so is the next while the trim runs. */
+    /* Leave room for the open segment to fill, and for the next to fill while the trim runs. */
     int64_t limit_bytes = writer->cap_bytes - 2 * writer->segment_bytes;
 
     if (background_thread_poll(&writer->trim))

@@ -1,8 +1,8 @@
 #include "collector/job/timeline_task.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
-#include <sys/stat.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "analysis/analyse.h"
@@ -11,30 +11,15 @@
 #include "base/text.h"
 #include "store/trim/extract_capture.h"
 
-/* The child's arguments, in order. */
-enum timeline_word {
-    WORD_STORE,
-    WORD_TIMELINE,
-    WORD_CAPTURE,
-    WORD_FLAGS,
-    WORD_MEMORY,
-    WORD_SLOW_FRACTION,
-    WORD_THREADS,
-    WORD_MAX_SIZE,
-    WORD_XPLANE_SIZE,
-    WORD_LOGDIR, /* empty for none */
-};
+/* The child's arguments are the store, the file to write, the logdir (empty for none), and one word
+ * with these numbers: capture, flags, memory, slow fraction, threads, size limit, XPlane size. */
+#define NUMBERS "%" PRId64 " %d %" PRId64 " %la %" PRId64 " %" PRId64 " %" PRId64
 
-/* The bits of WORD_FLAGS. */
+/* The flags. */
 #define SPLITS_RANKS 1
 #define SHORTENS_PATHS 2 /* the summary's reader has the collector's working directory */
 #define SKIPS_WARNINGS 4 /* the reader has already seen those of rank 0 */
 #define ADDS_SUMMARY 8   /* rank 0 needs a summary of its own, which follows a null byte */
-
-static struct path number_word(int64_t number)
-{
-    return path_format("%lld", (long long)number);
-}
 
 /* With many jobs, each gets a folder of the logdir, which TensorBoard then lists by its name. */
 static struct path choose_logdir(const struct job *job, const char *logdir)
@@ -51,22 +36,25 @@ void timeline_task_start(const struct job *job, struct subprocess *task, const c
 {
     const struct run_options *options = job->options;
     struct exports exports = capture ? (struct exports){0} : options->exports;
-    int flags = exports.split_ranks * SPLITS_RANKS | !options->is_shared * SHORTENS_PATHS |
-                (options->tells_rank_0 || options->runs_launcher) * SKIPS_WARNINGS |
-                !options->tells_rank_0 * ADDS_SUMMARY;
+    int flags = exports.split_ranks ? SPLITS_RANKS : 0;
 
-    subprocess_start(
-        task,
-        (const char *[]){
-            TIMELINE_TASK_ARGUMENT, job->outputs.store.text, timeline, number_word(capture).text,
-            number_word(flags).text, number_word(options->memory_bytes).text,
-            path_format("%.17g", options->slow_fraction).text,
-            number_word(options->exports.threads).text, number_word(exports.max_bytes).text,
-            number_word(exports.xplane_bytes).text, choose_logdir(job, exports.logdir).text, NULL});
+    if (!options->is_shared)
+        flags |= SHORTENS_PATHS;
+    if (options->tells_rank_0 || options->runs_launcher)
+        flags |= SKIPS_WARNINGS;
+    if (!options->tells_rank_0)
+        flags |= ADDS_SUMMARY;
+    struct path numbers =
+        path_format(NUMBERS, (int64_t)capture, flags, options->memory_bytes, options->slow_fraction,
+                    options->exports.threads, exports.max_bytes, exports.xplane_bytes);
+
+    subprocess_start(task,
+                     (const char *[]){TIMELINE_TASK_ARGUMENT, job->outputs.store.text, timeline,
+                                      choose_logdir(job, exports.logdir).text, numbers.text, NULL});
 }
 
 static void summarise(const struct analysis_request *request, const struct report *report,
-                      int64_t flags, struct buffer *out)
+                      int flags, struct buffer *out)
 {
     const char *timeline = request->timeline, *store = request->input.paths[0];
     struct summary_context context = {timeline, store, .rank_0_has_warned = flags & SKIPS_WARNINGS};
@@ -101,10 +89,7 @@ void timeline_task_split_summary(struct buffer *messages, struct buffer *for_ran
 /* A timeline that is a link to /dev/stdout means the collector's output, not this child's. */
 static int redirect_stdout(const char *timeline, struct error *err)
 {
-    struct stat file, own;
-
-    if (stat(timeline, &file) < 0 || fstat(STDOUT_FILENO, &own) < 0 || file.st_dev != own.st_dev ||
-        file.st_ino != own.st_ino)
+    if (!outputs_is_open_as(timeline, STDOUT_FILENO))
         return 0;
     int fd = open(path_format("/proc/%d/fd/1", getppid()).text, O_WRONLY | O_CLOEXEC);
 
@@ -112,28 +97,14 @@ static int redirect_stdout(const char *timeline, struct error *err)
                                                  : 0;
 }
 
-static int write_timeline(char **words, struct error *err)
+static int write_timeline(const struct analysis_request *request, int flags, struct error *err)
 {
-    int64_t flags = strtoll(words[WORD_FLAGS], NULL, 10);
-    struct analysis_request request = {
-        .input = {&words[WORD_STORE], 1, .attempt = UNKNOWN,
-                  .capture = strtoll(words[WORD_CAPTURE], NULL, 10)},
-        .timeline = words[WORD_TIMELINE],
-        .memory_bytes = strtoll(words[WORD_MEMORY], NULL, 10),
-        .slow_fraction = strtod(words[WORD_SLOW_FRACTION], NULL),
-        .exports = {.logdir = *words[WORD_LOGDIR] ? words[WORD_LOGDIR] : NULL,
-                    .xplane_bytes = strtoll(words[WORD_XPLANE_SIZE], NULL, 10),
-                    .split_ranks = flags & SPLITS_RANKS,
-                    .max_bytes = strtoll(words[WORD_MAX_SIZE], NULL, 10),
-                    .threads = strtoll(words[WORD_THREADS], NULL, 10)},
-    };
     struct report report = {0};
     struct buffer lines = {0};
+    int rc = redirect_stdout(request->timeline, err);
 
-    int rc = redirect_stdout(request.timeline, err);
-
-    if (rc == 0 && (rc = analyse(&request, &report, err)) == 0)
-        summarise(&request, &report, flags, &lines);
+    if (rc == 0 && (rc = analyse(request, &report, err)) == 0)
+        summarise(request, &report, flags, &lines);
     file_write_all(STDERR_FILENO, lines.data, lines.size);
     buffer_free(&lines);
     report_free(&report);
@@ -142,14 +113,24 @@ static int write_timeline(char **words, struct error *err)
 
 int timeline_task_main(char **words)
 {
-    uint32_t capture = (uint32_t)strtoul(words[WORD_CAPTURE], NULL, 10);
+    struct analysis_request request = {.input = {words, 1, .attempt = UNKNOWN},
+                                       .timeline = words[1]};
+    struct exports *exports = &request.exports;
     struct error err;
-    int rc = text_ends_with(words[WORD_TIMELINE], CAPTURES_EXCERPT_EXTENSION)
-                 ? extract_capture_write(words[WORD_STORE], capture, words[WORD_TIMELINE], &err)
-                 : write_timeline(words, &err);
+    int flags;
+
+    if (sscanf(words[3], NUMBERS, &request.input.capture, &flags, &request.memory_bytes,
+               &request.slow_fraction, &exports->threads, &exports->max_bytes,
+               &exports->xplane_bytes) != 7)
+        return EXIT_USAGE;
+    exports->logdir = *words[2] ? words[2] : NULL;
+    exports->split_ranks = flags & SPLITS_RANKS;
+    int rc = text_ends_with(words[1], CAPTURES_EXCERPT_EXTENSION)
+                 ? extract_capture_write(words[0], (uint32_t)request.input.capture, words[1], &err)
+                 : write_timeline(&request, flags, &err);
     int status = rc < 0 ? log_failure(&err) : EXIT_DONE;
 
-    return timeline_retry_can_help(rc) ? TIMELINE_TASK_EXIT_NO_ROOM : status;
+    return outputs_is_disk_full(rc) ? TIMELINE_TASK_EXIT_NO_ROOM : status;
 }
 
 void timeline_task_add_remedy(const char *store, uint32_t capture, struct buffer *out)

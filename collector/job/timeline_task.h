@@ -10,7 +10,7 @@
 
 /* The child's first argument, and how many follow it. */
 #define TIMELINE_TASK_ARGUMENT "--for-writer"
-#define TIMELINE_TASK_WORDS 10
+#define TIMELINE_TASK_WORDS 4
 
 /* The child's exit status when a disk was full. */
 #define TIMELINE_TASK_EXIT_NO_ROOM 75

@@ -1,6 +1,5 @@
 #include "collector/output/output_files.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -19,17 +19,45 @@
 #define CAPTURE_MARK ".capture"
 #define MAX_NUMBER 100000
 
+const char *outputs_next_name(DIR *listing)
+{
+    const struct dirent *entry = listing ? readdir(listing) : NULL;
+
+    if (listing && !entry)
+        closedir(listing);
+    return entry ? entry->d_name : NULL;
+}
+
+int outputs_append(const char *store, const char *name, const void *bytes, size_t size_bytes)
+{
+    int fd = open(path_format("%s/%s", store, name).text,
+                  O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    int rc = fd < 0 ? error_from_errno() : file_write_all(fd, bytes, size_bytes);
+
+    if (fd >= 0)
+        close(fd);
+    return rc;
+}
+
+bool outputs_is_open_as(const char *path, int fd)
+{
+    struct stat held, named;
+
+    return fstat(fd, &held) == 0 && stat(path, &named) == 0 && held.st_dev == named.st_dev &&
+           held.st_ino == named.st_ino;
+}
+
 static struct path contact_in(const char *store)
 {
     return path_format("%s/" CONTACT_IN_STORE, store);
 }
 
-/* Returns the descriptor, -EBUSY if a collector serves the store, or -ENOENT if it is not there. */
+/* Locks a store. Returns the lock's descriptor, -EBUSY if a collector has it, or -ENOENT if the
+ * store is gone or was renamed meanwhile. */
 static int lock_store(const char *store)
 {
     struct path path = path_format("%s/" LOCK_FILE, store);
     int fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0600), rc = 0;
-    struct stat held, named;
 
     if (fd < 0)
         return errno == ENOENT ? -ENOENT : -EBUSY;
@@ -37,12 +65,22 @@ static int lock_store(const char *store)
     if (flock(fd, LOCK_EX | LOCK_NB) < 0 &&
         (errno == EWOULDBLOCK || file_exists(contact_in(store).text)))
         rc = -EBUSY;
-    else if (fstat(fd, &held) < 0 || stat(path.text, &named) < 0 || held.st_ino != named.st_ino)
+    else if (!outputs_is_open_as(path.text, fd))
         rc = -ENOENT;
     if (rc == 0)
         return fd;
     close(fd);
     return rc;
+}
+
+/* As lock_store(), but unlocks at once and returns 0. */
+static int test_lock(const char *store)
+{
+    int fd = lock_store(store);
+
+    if (fd >= 0)
+        close(fd);
+    return MIN(fd, 0);
 }
 
 bool outputs_is_unsealed(const char *store, struct contact *contact)
@@ -52,11 +90,7 @@ bool outputs_is_unsealed(const char *store, struct contact *contact)
 
 bool outputs_is_served(const char *store, struct contact *contact)
 {
-    int fd = outputs_is_unsealed(store, contact) ? lock_store(store) : -ENOENT;
-
-    if (fd >= 0)
-        close(fd);
-    return fd == -EBUSY;
+    return outputs_is_unsealed(store, contact) && test_lock(store) == -EBUSY;
 }
 
 bool outputs_is_store(const char *store)
@@ -68,16 +102,11 @@ bool outputs_find_unsealed(const char *timeline, struct contact *contact)
 {
     struct path store = file_names_store(timeline);
 
-    if (!outputs_is_unsealed(store.text, contact) || file_is_locked(contact_in(store.text).text))
-        return false;
-    int fd = lock_store(store.text);
-
-    if (fd >= 0)
-        close(fd);
-    return fd >= 0;
+    return outputs_is_unsealed(store.text, contact) &&
+           !file_is_locked(contact_in(store.text).text) && test_lock(store.text) == 0;
 }
 
-/* A link counts too, wherever it leads. */
+/* Whether the name exists, even as a dangling link. */
 static bool is_taken(const char *path)
 {
     struct stat status;
@@ -106,28 +135,31 @@ uint32_t outputs_parse_capture(const char *name, struct path *timeline)
                                                                                 : (uint32_t)number;
 }
 
-/* Makes them the captures of `other`. A file that has a store of its own is some job's timeline,
- * whatever its name. */
+uint32_t outputs_next_capture(DIR *listing, const char *timeline)
+{
+    for (const char *name; (name = outputs_next_name(listing));) {
+        struct path owner;
+        uint32_t number = outputs_parse_capture(name, &owner);
+
+        if (number && !strcmp(owner.text, path_last_part(timeline)))
+            return number;
+    }
+    return 0;
+}
+
+/* Renames the captures of `timeline` to those of `other`. A file that has a store of its own is
+ * some job's timeline, whatever its name, and stays. */
 static void move_captures(const char *timeline, const char *other)
 {
     DIR *listing = opendir(path_directory(timeline).text);
 
-    if (!listing)
-        return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        struct path owner;
-        uint32_t number = outputs_parse_capture(entry->d_name, &owner);
+    for (uint32_t number; (number = outputs_next_capture(listing, timeline));) {
+        struct path path = outputs_capture(timeline, number),
+                    moved = outputs_capture(other, number);
 
-        if (!number || strcmp(owner.text, path_last_part(timeline)) != 0)
-            continue;
-        struct path path = outputs_capture(timeline, number);
-
-        if (file_exists(file_names_store(path.text).text))
-            continue;
-        if (!is_taken(outputs_capture(other, number).text))
-            rename(path.text, outputs_capture(other, number).text);
+        if (!file_exists(file_names_store(path.text).text) && !is_taken(moved.text))
+            rename(path.text, moved.text);
     }
-    closedir(listing);
 }
 
 int outputs_lock_sealed(const char *store)
@@ -167,16 +199,17 @@ int outputs_set_aside(const char *timeline, bool with_store, struct error *err)
                      timeline);
 }
 
-/* The directory is locked before it gets its name, which fails if another has taken that. */
+/* Creates a store and returns its lock's descriptor. It is locked under a temporary name and then
+ * renamed, which gives -EBUSY if another collector was first. */
 static int create_store(const char *store, struct error *err)
 {
-    struct path draft = path_format("%s/.clustertrace-%016llx.tmp", path_directory(store).text,
-                                    (unsigned long long)hash_random());
+    struct path temporary = path_format("%s/.clustertrace-%016llx.tmp", path_directory(store).text,
+                                        (unsigned long long)hash_random());
 
-    if (mkdir(draft.text, 0700) < 0)
+    if (mkdir(temporary.text, 0700) < 0)
         return error_system(err, "cannot create %s", store);
-    int fd = lock_store(draft.text);
-    if (fd >= 0 && rename(draft.text, store) == 0) {
+    int fd = lock_store(temporary.text);
+    if (fd >= 0 && rename(temporary.text, store) == 0) {
         file_sync_parent(store);
         return fd;
     }
@@ -185,7 +218,7 @@ static int create_store(const char *store, struct error *err)
 
     if (fd >= 0)
         close(fd);
-    file_remove_directory(draft.text);
+    file_remove_directory(temporary.text);
     return rc;
 }
 
@@ -200,11 +233,12 @@ int outputs_make_way(const struct outputs *outputs, struct error *err)
     return outputs_set_aside(timeline, false, err);
 }
 
+/* Renames a finished run of this name. -EBUSY if the name cannot be freed. */
 static int clear_the_way(const char *timeline, struct error *err)
 {
     struct path store = file_names_store(timeline);
 
-    /* What no collector has made is not ours to rename. */
+    /* Never rename what no collector has made. */
     if (!outputs_is_store(store.text) && is_taken(store.text))
         return -EBUSY;
     int fd = lock_store(store.text);
@@ -241,7 +275,7 @@ static int claim_new(struct outputs *outputs, const char *timeline, struct error
                          ? "another job is writing"
                          : "something else has the name of the store for",
                      path_shortened(timeline), path_shortened(outputs->timeline.text));
-    /* A timeline whose store was deleted. */
+    /* There may still be a timeline whose store was deleted. */
     return outputs_make_way(outputs, err);
 }
 
@@ -280,11 +314,7 @@ void outputs_suspend(struct outputs *outputs)
 
 static bool is_own_store(const struct outputs *outputs, const char *store)
 {
-    struct stat held, named;
-
-    return fstat(outputs->lock_fd, &held) == 0 &&
-           stat(path_format("%s/" LOCK_FILE, store).text, &named) == 0 &&
-           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+    return outputs_is_open_as(path_format("%s/" LOCK_FILE, store).text, outputs->lock_fd);
 }
 
 bool outputs_follow(struct outputs *outputs)
@@ -295,18 +325,15 @@ bool outputs_follow(struct outputs *outputs)
     DIR *listing = opendir(directory.text);
     bool found = false;
 
-    if (!listing)
-        return false;
-    for (const struct dirent *entry; !found && (entry = readdir(listing));) {
-        struct path store = path_format("%s/%s", directory.text, entry->d_name);
+    for (const char *name; (name = outputs_next_name(listing));) {
+        struct path store = path_format("%s/%s", directory.text, name);
 
-        found = file_names_is_store(store.text) && is_own_store(outputs, store.text);
-        if (found) {
+        if (!found && file_names_is_store(store.text) && is_own_store(outputs, store.text)) {
             outputs->timeline = file_names_timeline(store.text, outputs->timeline.text);
             outputs->store = store;
+            found = true;
         }
     }
-    closedir(listing);
     return found;
 }
 

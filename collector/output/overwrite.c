@@ -17,10 +17,10 @@
 
 #define REMEDY "; choose another name for --out"
 
-/* Ordered by how much protection it gets. */
+/* What a file holds, from the least protected to the most. */
 enum file_content {
     CONTENT_NONE,     /* no file, an empty one, a pipe or a device */
-    CONTENT_TEXT,     /* and no trace */
+    CONTENT_TEXT,     /* text that is not a trace */
     CONTENT_UNKNOWN,  /* binary, damaged or unreadable, so it may be a trace */
     CONTENT_TIMELINE, /* ours */
     CONTENT_FOREIGN,  /* another tool's trace */
@@ -35,7 +35,7 @@ static bool is_same_file(const char *path, const char *other)
            a.st_ino == b.st_ino;
 }
 
-/* Without symbolic links if it exists. */
+/* The absolute path, with symbolic links resolved if it exists. */
 static struct path resolved(const char *path)
 {
     struct path real;
@@ -73,13 +73,13 @@ static enum file_content classify(const char *path)
     return is_damaged_json ? CONTENT_UNKNOWN : CONTENT_TEXT;
 }
 
-/* A store that has no segment yet is known by its name and lock. */
+/* A store that has no segment yet is recognised by its name and its lock file. */
 static bool is_store(const char *folder)
 {
     return store_detect(folder) || (text_ends_with(folder, ".store") && outputs_is_store(folder));
 }
 
-/* `folder` need not exist yet. */
+/* Refuses to write `path` if `folder`, which need not exist yet, is in a store or spool. */
 static int check_outside_stores(const char *path, const char *folder, const char *option,
                                 struct error *err)
 {
@@ -99,7 +99,7 @@ static bool is_at(const char *input, const char *path)
            is_same_file(path_directory(resolved(input).text).text, path);
 }
 
-/* A folder stands for the files that would be read from it. */
+/* Whether reading `input` would read `path`. A folder stands for the files that it would supply. */
 static bool reads(const char *input, const char *path)
 {
     struct found_files files = {0};
@@ -146,7 +146,7 @@ static int check_not_input(const char *path, const struct analysis_request *requ
 static int refuse(const char *path, enum file_content content, struct error *err)
 {
     static const char *const descriptions[] = {
-        [CONTENT_UNKNOWN] = "is no earlier answer, and may be a trace",
+        [CONTENT_UNKNOWN] = "is not an earlier result, and may be a trace",
         [CONTENT_TIMELINE] = "is a timeline",
         [CONTENT_FOREIGN] = "is another tool's trace",
         [CONTENT_SEGMENT] = "is a segment of a store",
@@ -201,8 +201,8 @@ static bool have_same_bytes(const char *path, const char *other)
     return is_same;
 }
 
-/* A job's name does not tell whether the earlier timeline can be made again: it may be of another
- * run, or hold what the store has lost since. */
+/* Keeps an earlier timeline even if it is of the same job. It may be of another run, or hold detail
+ * that the store has lost since. */
 static int make_way_for_timeline(const struct draft *draft, struct error *err)
 {
     const char *path = draft->final.text;

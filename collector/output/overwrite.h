@@ -1,24 +1,25 @@
-/* Decides whether a command's output may take the place of what is there. No output replaces an
- * input, a trace or a part of a store.
+/* Decides whether a command's output may replace an existing file. No output replaces an input, a
+ * credential, a trace or a part of a store.
  *
- * Call one of the first two before the long work. Each checks at once, and again when the draft of
- * `path` gets its name, since a file may appear in between. `request` names the command's inputs,
- * and is NULL if it has none. */
+ * Call one of the first two functions before the long work. Each checks at once, and again when the
+ * finished temporary file is renamed to `path`, since a file may appear in between. `request` names
+ * the command's inputs, and is NULL if it has none. A refusal is -EEXIST. */
 #ifndef COLLECTOR_OUTPUT_OVERWRITE_H
 #define COLLECTOR_OUTPUT_OVERWRITE_H
 
 #include "analysis/analyse.h"
 
-/* An answer replaces only text that is no trace, such as an earlier answer. */
+/* For the result of an analysis, which replaces only text that is not a trace, such as an earlier
+ * result. */
 int overwrite_guard_answer(const char *path, const struct analysis_request *request,
                            struct error *err);
 
-/* A timeline is refused where another tool's trace is. Any other file there gets a number, unless
- * it has the same bytes. */
+/* For a timeline. It is refused if `path` is another tool's trace. Any other file there is renamed
+ * with a number, unless it has the same bytes. */
 int overwrite_guard_timeline(const char *path, const struct analysis_request *request,
                              struct error *err);
 
-/* For the folders of the request's exports. */
+/* Checks the folders of --logdir and --split-ranks. */
 int overwrite_check_exports(const struct analysis_request *request, struct error *err);
 
 #endif

@@ -1,6 +1,5 @@
 #include "collector/output/provenance.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -17,11 +16,11 @@
 #define STORE_ENDING ".store"
 #define MAX_TEXT_BYTES (16 << 20)
 
-/* The lines that say whether a timeline is due. The second has the number of the last segment. */
+/* The lines that say whether a timeline is owed. The second ends with the last segment's number. */
 #define REOPENED "reopened\n"
 #define FINISHED "finished "
 
-/* A compressed file ends with a checksum of all of it. */
+/* How much of a file's end is hashed. A gzip file ends with a checksum of all its content. */
 #define TAIL_BYTES 4096
 
 struct provenance {
@@ -29,7 +28,7 @@ struct provenance {
     char text[];
 };
 
-/* What a collector keeps in a store beside the segments and this module's file. */
+/* The files that a collector keeps in a store, besides the segments and this module's own. */
 static const char *const own_names[] = {"lock", "captures", "stacks", "claims", "hangs.txt"};
 static const char *const temporary_prefixes[] = {".capture.", ".clustertrace-"};
 
@@ -38,8 +37,9 @@ static struct path file_in(const char *store)
     return path_format("%s/" PROVENANCE_FILE, store);
 }
 
-/* An inode's number is used again once it is free, so its time of birth goes with it where the file
- * system has one. Other times change with touch or chown, and a device's number with a mount. */
+/* Identifies a file by its inode number and, since numbers are reused, its birth time where the
+ * file system has one. Other times change with touch or chown, and the device number with a
+ * mount. */
 static struct path identify(const char *path)
 {
     struct statx status = {0};
@@ -51,14 +51,14 @@ static struct path identify(const char *path)
                        (long long)status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
 }
 
-/* The first line, up to the store's name. */
+/* The record's first line, without the store's name that ends it. */
 static struct path describe_store(const char *store)
 {
     return path_format("store %s in %s as ", identify(store).text,
                        identify(path_directory(store).text).text);
 }
 
-/* Empty unless it is a regular file. */
+/* The line for a file, or an empty text unless it is a regular file. */
 static struct path describe_file(const char *path)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
@@ -76,24 +76,19 @@ static struct path describe_file(const char *path)
                        (unsigned long long)hash_bytes(tail, (size_t)got));
 }
 
-/* A timeline is written through a link. */
+/* The same for a link's target, since a timeline is written through a link. */
 static struct path describe_target(const char *path)
 {
     struct path target;
     return describe_file(realpath(path, target.text) ? target.text : path);
 }
 
-/* A line mostly fits into the block that the file has, so that a full disk takes it too. */
+/* Appends a line. It usually fits in the file's last block, and so works on a full disk too. */
 static void add_line(const struct outputs *outputs, const char *line)
 {
-    struct path path = file_in(outputs->store.text);
-    int fd = open(path.text, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-
-    if (fd < 0 || file_write_all(fd, line, strlen(line)) < 0)
+    if (outputs_append(outputs->store.text, PROVENANCE_FILE, line, strlen(line)) < 0)
         log_warning("cannot write %s: %s; files of this run will be kept as if they were another's",
-                    path.text, strerror(errno));
-    if (fd >= 0)
-        close(fd);
+                    file_in(outputs->store.text).text, strerror(errno));
 }
 
 int provenance_begin(const struct outputs *outputs, struct error *err)
@@ -126,6 +121,7 @@ void provenance_finish(const struct outputs *outputs)
     free(files);
 }
 
+/* Whether the record's first line describes this store. */
 static bool names_store(const char *text, const char *store)
 {
     const char *first_name = text_after(text, describe_store(store).text);
@@ -136,7 +132,7 @@ static bool names_store(const char *text, const char *store)
         text_after(path_last_part(store),
                    path_format("%.*s", (int)strcspn(first_name, "\n"), first_name).text);
 
-    /* A run gets a number each time that it is set aside. */
+    /* A run gets another number each time that it is renamed. */
     while (rest && rest[0] == '.' && strspn(rest + 1, "0123456789"))
         rest += 1 + strspn(rest + 1, "0123456789");
     return rest && !strcmp(rest, STORE_ENDING);
@@ -240,18 +236,15 @@ static int64_t visit_own_files(const struct provenance *provenance, const char *
     int64_t size_bytes = 0;
     struct stat status;
 
-    if (!listing)
-        return 0;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (!is_own_name(provenance, entry->d_name) ||
-            fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+    for (const char *name; (name = outputs_next_name(listing));) {
+        if (!is_own_name(provenance, name) ||
+            fstatat(dirfd(listing), name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
             !S_ISREG(status.st_mode))
             continue;
         size_bytes += status.st_size;
         if (deletes)
-            unlinkat(dirfd(listing), entry->d_name, 0);
+            unlinkat(dirfd(listing), name, 0);
     }
-    closedir(listing);
     return size_bytes;
 }
 

@@ -8,7 +8,7 @@
 #include "collector/server/token_scope.h"
 #include "proto/shards.h"
 
-/* Where the gpuagent of a failed rank says that the timeline will be. */
+/* A shard has no timeline, so a failed rank's gpuagent prints this in place of its path. */
 #define SHARDS_TIMELINE "the shards' stores, for 'collector download'"
 
 static int check_room(const struct server *server, struct error *err)
@@ -35,6 +35,7 @@ void agent_rpc_warn_if_crowded(struct server *server)
     server->warned_crowded = true;
 }
 
+/* Finds the node's job, and records the node's claims in it. */
 static int route(struct server *server, const Ct__Greeting *greeting, struct job **job,
                  struct error *err)
 {
@@ -50,7 +51,7 @@ static int route(struct server *server, const Ct__Greeting *greeting, struct job
     return rc;
 }
 
-/* An upload goes where its node's greeting went. */
+/* Routes an upload's first batch to the job that took its node's greeting. */
 static int route_upload(struct server *server, const Ct__Batch *batch, struct job **job,
                         struct error *err)
 {
@@ -81,6 +82,8 @@ static int admit(struct server *server, const Ct__Greeting *greeting, Ct__Welcom
     return 0;
 }
 
+/* Answers a greeting. A shard admits only its own nodes; the others learn from the list of shards
+ * where to go. */
 static int welcome(struct server *server, struct rpc_peer *peer, const Ct__Greeting *greeting,
                    struct error *err)
 {
@@ -88,8 +91,9 @@ static int welcome(struct server *server, struct rpc_peer *peer, const Ct__Greet
     Ct__Welcome welcome = CT__WELCOME__INIT;
 
     if (shards->count && !*greeting->host)
-        return error_set(err, -ENOTSUP, "it is a shard, and the agent is too old for those");
-    struct ping_key key = ping_server_key(&server->pings, rpc_peer_job(peer));
+        return error_set(err, -ENOTSUP,
+                         "it is a shard, and the agent is too old for shards; upgrade it");
+    struct ping_key key = ping_key_for(&server->pings.root, rpc_peer_job(peer));
     int rc = token_scope_check_sender(peer, greeting->job, server->options->is_shared, err);
 
     if (rc == 0 && shard_of(greeting->host, shards->count) == shards->own)
@@ -105,25 +109,17 @@ static int welcome(struct server *server, struct rpc_peer *peer, const Ct__Greet
     return rc;
 }
 
-static int on_greet(void *context, struct rpc_peer *peer, const struct buffer *message,
-                    struct error *err)
-{
-    Ct__Greeting *greeting =
-        message_unpack(&ct__greeting__descriptor, message->data, message->size);
-    int rc = greeting ? welcome(context, peer, greeting, err)
-                      : error_set(err, -EINVAL, "the greeting is malformed");
+static CONTROL_RPC_HANDLER(on_greet, ct__greeting__descriptor, welcome)
 
-    message_free(greeting);
-    return rc;
-}
-
-static void on_upload_closed(void *context, struct rpc_peer *peer)
+    static void on_upload_closed(void *context, struct rpc_peer *peer)
 {
     (void)context;
     if (*rpc_peer_data(peer))
         acks_note_closed(*rpc_peer_data(peer));
 }
 
+/* A batch for a job that has ended is ignored. Its agent keeps it, since it is never
+ * acknowledged. */
 static int take_batch(struct server *server, struct rpc_peer *peer, const Ct__Batch *batch,
                       const struct buffer *bytes, struct error *err)
 {

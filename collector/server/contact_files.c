@@ -7,7 +7,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-/* Agents look in their working directory, and for a job's file also beside the timeline. */
+/* The path of the job's file: in the working directory, or beside the timeline if that is not
+ * writable. Agents look in both places. */
 static struct path job_file(const struct contact_files *files, int number)
 {
     struct path directory = path_format("%s", files->directory);
@@ -24,7 +25,8 @@ static void unlock_file(struct contact_file_lock *file)
     file->is_open = false;
 }
 
-/* The file for any job names none, so that a collector hears of the jobs that it turns away. */
+/* Writes and locks one file. The one for any job names no job, so that other jobs call too and the
+ * collector learns of them. */
 static bool write_file(struct contact_files *files, struct contact_file_lock *file,
                        const char *path)
 {
@@ -40,7 +42,7 @@ static bool write_file(struct contact_files *files, struct contact_file_lock *fi
         return true;
     file->fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
     file->is_open = file->fd >= 0;
-    /* A node that looks holds a lock too, for an instant. */
+    /* A node that tests the lock holds it for an instant. */
     if (file->is_open)
         file_lock_within(file->fd, 100 * NS_PER_MS);
     return true;
@@ -74,7 +76,7 @@ void contact_files_keep_job_file(struct contact_files *files)
         publish(files, &files->for_job, job_file(files, 0).text);
         return;
     }
-    /* Nodes look at the further files only if the first is there. */
+    /* Nodes look at the numbered files only if the first exists. */
     bool has_first = file_exists(job_file(files, 0).text);
 
     for (int i = 0; i < CONTACT_FILES_PER_NAME; i++) {

@@ -1,5 +1,6 @@
-/* The contact files of a collector that serves one job: one for any job, and then one for its own.
- * It holds a lock on each, so that a node which cannot reach it knows that it lives. */
+/* The contact files through which agents find the collector of a single job: first one for any job,
+ * and after the first greeting one for that job. The collector holds a lock on each, so that a node
+ * which cannot reach it can tell that it is still alive. */
 #ifndef COLLECTOR_SERVER_CONTACT_FILES_H
 #define COLLECTOR_SERVER_CONTACT_FILES_H
 
@@ -15,20 +16,21 @@ struct contact_files {
     const struct contact *contact;
     const struct outputs *outputs;
     const char *directory;
-    bool is_local;    /* other hosts cannot reach it, and need not wait for it */
-    bool is_optional; /* the nodes are told the address anyway */
+    bool is_local;    /* other hosts cannot reach it, so it takes no locks */
+    bool is_optional; /* the nodes get the address anyway, so do not warn */
 
     bool has_job_file;
     struct contact_file_lock for_any, for_job;
 };
 
+/* Writes the file for any job. Warns if it cannot. */
 void contact_files_offer(struct contact_files *files);
 
-/* Once the contact names a job, and from time to time after that: a later job of the same name
- * takes the job's file, and this one then takes another. */
+/* Writes the job's own file. Call it once the contact names a job, and periodically after that: a
+ * later job of the same name overwrites the file, and this collector then writes a numbered one. */
 void contact_files_keep_job_file(struct contact_files *files);
 
-/* Removes the files that are still this collector's. */
+/* Removes the files, except those that another collector has overwritten. */
 void contact_files_withdraw(struct contact_files *files);
 
 #endif

@@ -25,10 +25,11 @@ static int check_name(const struct rpc_peer *peer, const char *name, struct erro
     int rc = token_scope_may_own(peer, name) ? 0 : token_scope_check(peer, name, err);
 
     if (rc == 0 && *name && !run_is_job_name(name))
-        return error_set(err, -EINVAL, "that is no job's name");
+        return error_set(err, -EINVAL, "that is not a valid job name");
     return rc;
 }
 
+/* Finds the running job that a request names, or the only one if it names none. */
 static int find_running(const struct server *server, const struct rpc_peer *peer, const char *named,
                         struct job **out, struct error *err)
 {
@@ -43,7 +44,7 @@ static int find_running(const struct server *server, const struct rpc_peer *peer
         if (!is_running(job) || (*name && strcmp(name, token_scope_name(peer, job)) != 0))
             continue;
         *out = job;
-        /* On a shard, runs of one name have no aliases, and the newest is meant. */
+        /* On a shard, runs of one name have no aliases, and the name means the newest. */
         if (*name)
             count = 0;
         if (++count <= MAX_NAMED_JOBS)
@@ -112,29 +113,42 @@ static int flush_gpus(const struct server *server, struct rpc_peer *peer,
     return 0;
 }
 
+/* The newest run in memory that the caller knows by this name, or NULL. */
+static const struct job *find_newest(const struct server *server, const struct rpc_peer *peer,
+                                     const char *name)
+{
+    for (size_t i = server->jobs.count; i-- > 0;) {
+        if (!strcmp(name, token_scope_name(peer, server->jobs.items[i])))
+            return server->jobs.items[i];
+    }
+    return NULL;
+}
+
+/* Where the timeline of a job that is only on disk would be. Empty unless this is `serve`. */
+static struct path stored_timeline(const struct server *server, const char *name)
+{
+    return server->retention ? retention_timeline(server->retention->directory, name)
+                             : (struct path){""};
+}
+
+/* Gives the path of a finished job's timeline, which need not exist. */
 static int find_timeline(const struct server *server, const struct rpc_peer *peer, const char *name,
                          struct path *out, struct error *err)
 {
     if (server->options->shards.count)
-        return error_set(err, -EINVAL, "it is a shard, and the command is too old for those");
-    for (size_t i = server->jobs.count; i-- > 0;) {
-        const struct job *job = server->jobs.items[i];
+        return error_set(err, -EINVAL,
+                         "it is a shard, and this command is too old for shards; upgrade it");
+    const struct job *job = find_newest(server, peer, name);
 
-        if (strcmp(name, token_scope_name(peer, job)) != 0)
-            continue;
-        *out = job->outputs.timeline;
-        if (!job->is_loading && job->stage == CT__STAGE__STAGE_FINISHED)
-            return 0;
+    if (job && (job->is_loading || job->stage != CT__STAGE__STAGE_FINISHED))
         return error_set(err, -EBUSY,
                          "job %s has not finished; 'collector capture' gives a part of it now",
                          name);
-    }
-    *out = server->retention ? retention_timeline(server->retention->directory, name)
-                             : path_format("%s", "");
+    *out = job ? job->outputs.timeline : stored_timeline(server, name);
     return 0;
 }
 
-/* A segment, which may be growing, is sent only up to `most_bytes`. */
+/* Sends one chunk of a file. `most_bytes` cuts off the unfinished end of a growing segment. */
 static int send_chunk(struct rpc_peer *peer, int fd, uint64_t offset, uint32_t segment,
                       int64_t most_bytes, struct error *err)
 {
@@ -163,25 +177,22 @@ static int send_chunk(struct rpc_peer *peer, int fd, uint64_t offset, uint32_t s
     return rc;
 }
 
-/* Also gives where its whole frames end. The path is empty if there is none. */
+/* Returns the path of a job's store, which is empty if there is none, and gives where its complete
+ * frames end. */
 static struct path find_store(const struct server *server, const struct rpc_peer *peer,
                               const char *name, struct segment_place *end)
 {
-    *end = (struct segment_place){UINT32_MAX, INT64_MAX};
-    for (size_t i = server->jobs.count; i-- > 0;) {
-        const struct job *job = server->jobs.items[i];
+    const struct job *job = find_newest(server, peer, name);
 
-        if (strcmp(name, token_scope_name(peer, job)) != 0)
-            continue;
-        if (is_running(job))
-            *end = job->store.end;
+    *end = job && is_running(job) ? job->store.end : (struct segment_place){UINT32_MAX, INT64_MAX};
+    if (job)
         return job->outputs.store;
-    }
-    return server->retention
-               ? file_names_store(retention_timeline(server->retention->directory, name).text)
-               : path_format("%s", "");
+    return server->retention ? file_names_store(stored_timeline(server, name).text)
+                             : (struct path){""};
 }
 
+/* Sends a chunk of the first segment from the requested one on, since a trim may have removed that.
+ * An empty chunk means that there are no more. */
 static int fetch_segment(const struct server *server, struct rpc_peer *peer,
                          const Ct__FetchRequest *request, struct error *err)
 {
@@ -247,13 +258,14 @@ static int fetch(const struct server *server, struct rpc_peer *peer,
                  const Ct__FetchRequest *request, struct error *err)
 {
     if (!*request->job)
-        return error_set(err, -EINVAL, "that is no job's name");
+        return error_set(err, -EINVAL, "that is not a valid job name");
     int rc = check_name(peer, request->job, err);
 
     if (rc < 0)
         return rc;
-    return (request->segment || request->wants_store_size ? fetch_segment : fetch_timeline)(
-        server, peer, request, err);
+    if (request->segment || request->wants_store_size)
+        return fetch_segment(server, peer, request, err);
+    return fetch_timeline(server, peer, request, err);
 }
 
 static int send_shards(const struct server *server, struct rpc_peer *peer,
@@ -280,7 +292,7 @@ static int send_shards(const struct server *server, struct rpc_peer *peer,
     reply.host = host;
     reply.clock = server->pings.clock;
     reply.ping_port = (uint32_t)server->pings.port;
-    struct ping_key key = ping_server_key(&server->pings, rpc_peer_job(peer));
+    struct ping_key key = ping_key_for(&server->pings.root, rpc_peer_job(peer));
 
     reply.ping_key = key.id;
     reply.ping_secret = (ProtobufCBinaryData){sizeof(key.secret), key.secret};
@@ -308,20 +320,9 @@ static int send_status(const struct server *server, struct rpc_peer *peer,
     return rc;
 }
 
-#define DEFINE_HANDLER(name, descriptor, answer)                                     \
-    int name(void *context, struct rpc_peer *peer, const struct buffer *message,     \
-             struct error *err)                                                      \
-    {                                                                                \
-        void *request = message_unpack(&(descriptor), message->data, message->size); \
-        int rc = request ? answer(context, peer, request, err)                       \
-                         : error_set(err, -EINVAL, "the request is malformed");      \
-        message_free(request);                                                       \
-        return rc;                                                                   \
-    }
-
-DEFINE_HANDLER(control_start_capture, ct__capture_order__descriptor, start_capture)
-DEFINE_HANDLER(control_follow_capture, ct__capture_query__descriptor, follow_capture)
-DEFINE_HANDLER(control_flush_gpus, ct__flush_order__descriptor, flush_gpus)
-DEFINE_HANDLER(control_fetch, ct__fetch_request__descriptor, fetch)
-DEFINE_HANDLER(control_status, ct__status_request__descriptor, send_status)
-DEFINE_HANDLER(control_shards, ct__shards_request__descriptor, send_shards)
+CONTROL_RPC_HANDLER(control_start_capture, ct__capture_order__descriptor, start_capture)
+CONTROL_RPC_HANDLER(control_follow_capture, ct__capture_query__descriptor, follow_capture)
+CONTROL_RPC_HANDLER(control_flush_gpus, ct__flush_order__descriptor, flush_gpus)
+CONTROL_RPC_HANDLER(control_fetch, ct__fetch_request__descriptor, fetch)
+CONTROL_RPC_HANDLER(control_status, ct__status_request__descriptor, send_status)
+CONTROL_RPC_HANDLER(control_shards, ct__shards_request__descriptor, send_shards)

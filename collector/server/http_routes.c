@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/text.h"
 #include "collector/http/server.h"
@@ -13,12 +13,12 @@
 #include "collector/server/retention.h"
 #include "proto/tls/files.h"
 
-/* An intake that has not come round for the first time is not waited for. After the second it is
- * stuck, as on a file system that hangs. */
+/* If the server's loop has not polled for BUSY_NS, requests stop waiting for it. After STUCK_NS it
+ * counts as stuck, as on a file system that hangs. */
 #define BUSY_NS (3 * NS_PER_S)
 #define STUCK_NS (60 * NS_PER_S)
 
-/* Requests that come this close share one page, so that they cannot keep intake busy. */
+/* Requests within this time share one page, so that they cannot keep the server's loop busy. */
 #define FRESH_NS (500 * NS_PER_MS)
 
 #define BEARER "Bearer "
@@ -35,23 +35,21 @@ struct http_routes {
     SSL_CTX *tls; /* NULL if TLS is off */
     struct http_server *server;
     pthread_t thread;
-    bool has_thread;
+    /* Both are read and written relaxed: they publish no other data. */
+    atomic_bool is_running;
+    _Atomic int64_t polled_ns;
 
-    pthread_mutex_t lock; /* for the rest */
-    bool is_stopping;
-    int64_t polled_ns;
+    pthread_mutex_t lock; /* guards the pages */
     struct cached_page pages[HTTP_PAGE_COUNT];
 };
 
 static int64_t since_poll_ns(struct http_routes *http)
 {
-    pthread_mutex_lock(&http->lock);
-    int64_t polled_ns = http->polled_ns;
-    pthread_mutex_unlock(&http->lock);
-    return clock_now_ns() - polled_ns;
+    return clock_now_ns() - atomic_load_explicit(&http->polled_ns, memory_order_relaxed);
 }
 
-/* With HTTP_OK the page is the body. */
+/* Makes the page the reply's body if it is fresh. Otherwise asks the server's thread to write it,
+ * and returns HTTP_LATER. */
 static enum http_status add_page(struct http_routes *http, enum http_page which,
                                  struct http_reply *reply)
 {
@@ -70,10 +68,10 @@ static enum http_status add_page(struct http_routes *http, enum http_page which,
         return HTTP_OK;
     if (since_poll_ns(http) < BUSY_NS)
         return HTTP_LATER;
-    return http_say(reply, HTTP_UNAVAILABLE, "intake is busy; try again");
+    return http_say(reply, HTTP_UNAVAILABLE, "the collector is busy; try again");
 }
 
-/* Returns HTTP_OK, or the refusal. */
+/* Checks the read-only token. Returns HTTP_OK, or the status of the refusal that it has written. */
 static enum http_status check_token(const struct http_routes *http,
                                     const struct http_request *request, struct http_reply *reply)
 {
@@ -90,7 +88,7 @@ static enum http_status check_token(const struct http_routes *http,
     buffer_add_string(&reply->headers, "WWW-Authenticate: Bearer\r\n");
     return http_say(reply, HTTP_UNAUTHORIZED,
                     "send 'Authorization: Bearer TOKEN' with the token that 'collector token "
-                    "--read-only' prints; no other is taken here");
+                    "--read-only' prints; no other token works here");
 }
 
 static enum http_status answer_health(struct http_routes *http, struct http_reply *reply)
@@ -99,7 +97,7 @@ static enum http_status answer_health(struct http_routes *http, struct http_repl
 
     if (status != HTTP_OK)
         return status;
-    /* The line's end follows the problem. */
+    /* The body already holds the problem, and lacks only the newline. */
     return reply->body.size ? http_say(reply, HTTP_UNAVAILABLE, "")
                             : http_say(reply, HTTP_OK, "ok");
 }
@@ -107,7 +105,7 @@ static enum http_status answer_health(struct http_routes *http, struct http_repl
 static enum http_status answer_liveness(struct http_routes *http, struct http_reply *reply)
 {
     if (since_poll_ns(http) > STUCK_NS)
-        return http_say(reply, HTTP_UNAVAILABLE, "intake is stuck");
+        return http_say(reply, HTTP_UNAVAILABLE, "the collector is stuck");
     return http_say(reply, HTTP_OK, "ok");
 }
 
@@ -131,7 +129,7 @@ static int open_timeline(const struct http_routes *http, const char *name)
 
     if (!text_ends_with(name, RETENTION_EXTENSION))
         return -1;
-    struct path job = path_format("%.*s", (int)(strlen(name) - strlen(RETENTION_EXTENSION)), name);
+    struct path job = retention_name(name);
 
     if (!run_is_job_name(job.text))
         return -1;
@@ -182,16 +180,12 @@ static void *thread_main(void *context)
 {
     struct http_routes *http = context;
 
-    for (bool is_stopping = false; !is_stopping;) {
+    while (atomic_load_explicit(&http->is_running, memory_order_relaxed))
         http_server_poll(http->server);
-        pthread_mutex_lock(&http->lock);
-        is_stopping = http->is_stopping;
-        pthread_mutex_unlock(&http->lock);
-    }
     return NULL;
 }
 
-/* The certificate is the one that agents see. A client proves itself with its token alone. */
+/* Uses the certificate that agents see, but asks for no client certificate: the token is enough. */
 static int set_up_tls(struct http_routes *http, struct error *err)
 {
     struct tls_settings settings = {0};
@@ -223,9 +217,10 @@ int http_routes_start(struct endpoint *local, const struct http_routes_options *
         rc = set_up_tls(http, err);
     if (rc == 0)
         rc = http_server_open(local, http->tls, answer, http, &http->server, err);
-    if (rc == 0) {
-        http->has_thread = pthread_create(&http->thread, NULL, thread_main, http) == 0;
-        rc = http->has_thread ? 0 : error_no_memory(err);
+    http->is_running = rc == 0;
+    if (rc == 0 && pthread_create(&http->thread, NULL, thread_main, http) != 0) {
+        http->is_running = false;
+        rc = error_no_memory(err);
     }
     if (rc < 0)
         http_routes_stop(http);
@@ -238,10 +233,7 @@ void http_routes_stop(struct http_routes *http)
 {
     if (!http)
         return;
-    pthread_mutex_lock(&http->lock);
-    http->is_stopping = true;
-    pthread_mutex_unlock(&http->lock);
-    if (http->has_thread)
+    if (atomic_exchange_explicit(&http->is_running, false, memory_order_relaxed))
         pthread_join(http->thread, NULL);
     http_server_close(http->server);
     SSL_CTX_free(http->tls);
@@ -253,12 +245,12 @@ void http_routes_stop(struct http_routes *http)
 
 void http_routes_poll(struct http_routes *http, http_page_writer *write_page, void *context)
 {
+    atomic_store_explicit(&http->polled_ns, clock_now_ns(), memory_order_relaxed);
     for (enum http_page which = 0; which < HTTP_PAGE_COUNT; which++) {
         struct cached_page *page = &http->pages[which];
         struct buffer text = {0};
 
         pthread_mutex_lock(&http->lock);
-        http->polled_ns = clock_now_ns();
         bool is_wanted = page->is_wanted;
         pthread_mutex_unlock(&http->lock);
         if (!is_wanted)

@@ -19,6 +19,7 @@ void job_stats_name(const char *host, char name[HOST_NAME_BYTES])
     buffer_free(&printable);
 }
 
+/* A node on the host of the reference clock has no error. */
 static int64_t clock_error_ns(const struct job_stream *stream)
 {
     if (stream->clock == stream->job->source.clock && stream->job->options->shards.own == 0)
@@ -30,10 +31,9 @@ static struct node_stats stats_of(const struct job_stream *stream)
 {
     bool collects = stream->job->stage == CT__STAGE__STAGE_COLLECTING;
     bool answers = collects && stream->peer && clock_now_ns() - stream->heard_ns < JOB_SILENT_NS;
+    enum node_stats_state if_busy = answers ? NODE_RUNNING : NODE_SILENT;
     struct node_stats node = {
-        .state = stream->idle ? NODE_DONE
-                 : answers    ? NODE_RUNNING
-                              : NODE_SILENT,
+        .state = stream->idle ? NODE_DONE : if_busy,
         .events = (int64_t)stream->events,
         .lost = (int64_t)stream->lost,
         .events_per_s = collects ? stream->events_per_s : 0,
@@ -60,7 +60,8 @@ static int compare_hosts(const void *a, const void *b)
     return strverscmp(a, b);
 }
 
-/* A host has several streams if its agent has ended and another has begun. */
+/* Merges the rows of each host, and sums all. A host has several streams if its agent has ended and
+ * another has started. */
 static void join_streams(struct job_stats *stats)
 {
     struct node_stats *nodes = stats->nodes.items;

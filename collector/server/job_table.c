@@ -1,6 +1,5 @@
 #include "collector/server/job_table.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -9,12 +8,13 @@
 #include "collector/output/provenance.h"
 #include "store/file_names.h"
 
-/* A finished job keeps its live figures until a scraper has seen them. */
+/* A finished job stays in memory this long, so that Prometheus can scrape its final figures. */
 #define REMEMBER_NS (300 * NS_PER_S)
 #define MAX_REMEMBERED 256
 #define CHECK_EVERY_NS NS_PER_S
 
-/* A younger node cannot be of a run that was given up and then renamed, which spares the search. */
+/* A node that started less than this ago cannot belong to a run that was given up and then renamed,
+ * so renamed runs are not searched for it. */
 #define YOUNG_NS NS_PER_S
 
 struct job_entry {
@@ -37,7 +37,8 @@ static void destroy(struct job_entry *entry)
     free(entry);
 }
 
-/* The token is not this collector's, which stays off the disk. */
+/* Marks the store as unsealed. The mark has a dummy token, so that the real one stays off the
+ * disk. */
 static int mark_unsealed(const struct job *job, struct error *err)
 {
     struct contact contact = {.addresses = "127.0.0.1:0"};
@@ -52,11 +53,10 @@ static int load(void *context, struct error *err)
     return job_open(context, err);
 }
 
-/* All shards must call a job alike, so there a name stands for its newest run. */
+/* Names a run after its numbered timeline, such as JOB.1, if another run has the job's name. Not on
+ * a shard: all shards must use the same name, which then means the newest run. */
 static void choose_alias(const struct job_table *table, struct job *job)
 {
-    const char *file = path_last_part(job->outputs.timeline.text);
-    int stem_bytes = (int)(strlen(file) - strlen(RETENTION_EXTENSION));
     bool is_taken = job->outputs.resumed;
 
     for (size_t i = 0; i < table->server->jobs.count; i++) {
@@ -68,22 +68,21 @@ static void choose_alias(const struct job_table *table, struct job *job)
     if (is_taken && !job_is_sharded(job) &&
         strcmp(job->outputs.timeline.text,
                retention_timeline(table->retention->directory, job->source.job).text) != 0)
-        snprintf(job->alias, sizeof(job->alias), "%.*s", stem_bytes, file);
+        text_copy(job->alias, sizeof(job->alias),
+                  retention_name(path_last_part(job->outputs.timeline.text)).text);
 }
 
 static void log_start(const struct job *job)
 {
-    const char *verb = job->is_loading ? "resumed" : "began";
+    const struct path *path = job_is_sharded(job) ? &job->outputs.store : &job->outputs.timeline;
+    const char *what = job_is_sharded(job) ? "this shard's part goes into" : "its timeline will be";
+    struct path start =
+        path_format("clustertrace: %s; %s ", job->is_loading ? "resumed" : "began", what);
 
-    if (job_is_sharded(job))
-        job_log_untrusted(job,
-                          path_format("clustertrace: %s; this shard's part goes into ", verb).text,
-                          job->outputs.store.text, "");
-    else
-        job_log_untrusted(job, path_format("clustertrace: %s; its timeline will be ", verb).text,
-                          job->outputs.timeline.text, "");
+    job_log_untrusted(job, start.text, path->text, "");
 }
 
+/* Adds a run with a new store, or with `resume` starts to load an existing one. */
 static int add_entry(struct job_table *table, const char *name, const char *timeline, bool resume,
                      struct job **out, struct error *err)
 {
@@ -101,7 +100,7 @@ static int add_entry(struct job_table *table, const char *name, const char *time
         rc = provenance_begin(&job->outputs, err);
     if (rc == 0)
         rc = mark_unsealed(job, err);
-    /* A store that is resumed on a full disk has its mark already. */
+    /* A resumed store goes on even if a full disk refuses these, since it has its mark already. */
     if (job->outputs.resumed)
         rc = 0;
     else if (rc == 0)
@@ -157,7 +156,8 @@ static int not_yet(struct error *err)
     return error_set(err, -EAGAIN, "it is still busy with the job's store");
 }
 
-/* For a new run, the earlier one under that name is renamed. */
+/* As add_entry(), for a greeting node, which has to try again while the store loads. A finished run
+ * that had these files' names is dropped from memory. */
 static int begin(struct job_table *table, const char *name, const char *timeline, bool resume,
                  struct job **out, struct error *err)
 {
@@ -175,12 +175,12 @@ static int begin(struct job_table *table, const char *name, const char *timeline
     return rc == 0 && (*out)->is_loading ? not_yet(err) : rc;
 }
 
-/* The finished run that a node fits best. */
+/* A search of the directory for the finished run that a node fits best. */
 struct finished_search {
     const struct retention *retention;
     const Ct__Greeting *greeting;
-    struct path stem;    /* of the names of the job's runs */
-    enum claims_fit fit; /* that a run has to exceed */
+    struct path stem;    /* with which the names of the job's runs begin */
+    enum claims_fit fit; /* the best so far */
     struct path timeline;
 };
 
@@ -212,14 +212,13 @@ static void consider_numbered(void *context, const char *name)
         consider(search, timeline.text);
 }
 
-/* The timeline of a finished run that the node fits better than `fit`, or an empty path. */
+/* Returns the timeline of a finished run that the node fits better than `fit`, or an empty path.
+ * `latest` is the timeline without a number. */
 static struct path find_finished(const struct job_table *table, const Ct__Greeting *greeting,
                                  const char *latest, enum claims_fit fit)
 {
-    const char *name = path_last_part(latest);
-    struct finished_search search = {
-        table->retention, greeting,
-        path_format("%.*s", (int)(strlen(name) - strlen(RETENTION_EXTENSION)), name), .fit = fit};
+    struct finished_search search = {table->retention, greeting,
+                                     retention_name(path_last_part(latest)), .fit = fit};
     struct error ignored;
 
     if (fit >= FIT_SAME_LAUNCH)
@@ -230,31 +229,25 @@ static struct path find_finished(const struct job_table *table, const Ct__Greeti
     return search.timeline;
 }
 
-/* Commands take a name for its newest run, which is the last in the list. */
-static void mark_superseded(struct job_table *table)
-{
-    struct job **jobs = table->server->jobs.items;
-    size_t last = table->server->jobs.count - 1;
-    struct job_entry *entry = entry_at(table, last);
-
-    entry->is_superseded = true;
-    memmove(jobs + 1, jobs, last * sizeof(struct job *));
-    jobs[0] = &entry->job;
-}
-
+/* Resumes a finished run. One that has been renamed goes to the front of the list, since commands
+ * take a name to mean the last run that has it. */
 static int reopen_finished(struct job_table *table, const char *name, const char *timeline,
                            bool is_latest, struct job **out, struct error *err)
 {
-    size_t count = table->server->jobs.count;
+    size_t added = table->server->jobs.count;
     int rc = begin(table, name, timeline, true, out, err);
+    struct job **jobs = table->server->jobs.items;
 
-    if (!is_latest && table->server->jobs.count > count)
-        mark_superseded(table);
+    if (!is_latest && table->server->jobs.count > added) {
+        entry_at(table, added)->is_superseded = true;
+        memmove(jobs + 1, jobs, added * sizeof(struct job *));
+        jobs[0] = *out;
+    }
     return rc;
 }
 
-/* A node goes to the run of its job's name that it fits best, even a finished one, and of equals to
- * the newest. If it fits none, it begins a new one. */
+/* Routes a node to the run of its job that it fits best, even a finished one, and to the newest of
+ * equals. If it fits none, a new run begins. */
 static int route(void *context, const Ct__Greeting *greeting, struct job **out, struct error *err)
 {
     struct job_table *table = context;
@@ -303,13 +296,13 @@ const struct server_mode job_table_mode = {route, judge};
 static void finish_loading(struct job_entry *entry)
 {
     entry->job.is_loading = false;
-    /* An agent may have missed its last receipt, or have more to send. */
+    /* An agent may have missed its last acknowledgement, or have more to send. */
     entry->ready_ns = clock_now_ns() + JOB_LATE_AGENT_NS;
     if (entry->load.rc == 0)
         return;
     job_log_untrusted(&entry->job, "error: ", entry->load.err.message,
                       "; the store is left as it is");
-    /* Or each of its agents' greetings would load it again. */
+    /* Otherwise each greeting of its agents would load it again. */
     claims_remove(entry->job.outputs.store.text);
     outputs_seal(&entry->job.outputs);
     entry->job.is_discarded = true;

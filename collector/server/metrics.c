@@ -48,7 +48,7 @@ static const struct {
 #undef X
 };
 
-/* The samples of one metric must stand together, so each has a buffer. */
+/* The format wants all samples of a metric together, so each metric has its own buffer. */
 struct metrics_page {
     struct buffer samples[METRIC_COUNT];
     struct buffer labels; /* of the next sample */
@@ -136,7 +136,7 @@ static void add_job(struct metrics_page *page, const struct job *job)
     struct job_stats stats;
 
     job_stats_take(job, &stats);
-    /* Prometheus keeps the label "job" for itself. */
+    /* Prometheus reserves the label "job". */
     add_label(page, "job_name", job_display_name(job));
     add_sample(page, METRIC_job_running, job->stage == CT__STAGE__STAGE_COLLECTING);
     add_sample(page, METRIC_job_hung, is_hung(job));
@@ -157,7 +157,7 @@ static void add_job(struct metrics_page *page, const struct job *job)
     free(stats.nodes.items);
 }
 
-/* Of two runs under one name, only the newer has series. */
+/* If two runs have the same name, only the newer gets series. */
 static void add_jobs(struct metrics_page *page, const struct server *server, bool with_names)
 {
     struct map named = {0};

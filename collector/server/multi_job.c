@@ -24,12 +24,12 @@ struct multi_job {
     struct server server;
     struct retention retention;
     struct job_table table;
-    struct shard_poller *poller;
+    struct shard_poller poller;
     struct http_routes *http;
     struct endpoint http_local;
 };
 
-/* Shards can share a directory, since each has its own below it. */
+/* Each shard uses a subdirectory, so that all can be given the same --dir. */
 static struct path own_directory(const struct multi_job_request *request)
 {
     const struct shard_list *shards = &request->options.shards;
@@ -38,6 +38,7 @@ static struct path own_directory(const struct multi_job_request *request)
                          : path_format("%s", request->directory);
 }
 
+/* Creates and locks the directory, so that no two collectors serve it. */
 static int claim_directory(struct multi_job *s, struct error *err)
 {
     struct path own = own_directory(s->request);
@@ -71,22 +72,25 @@ static int choose_token(struct multi_job *s, struct error *err)
     return MIN(rc, 0);
 }
 
-static int resolve(const char *given, int default_port, struct endpoint *local, struct error *err)
+static int start_listening(struct multi_job *s, struct error *err)
 {
+    const char *given = s->request->listen;
     struct address address = {"", -1};
     int rc = given ? address_parse(given, strlen(given), &address, err) : 0;
 
-    address.port = address.port < 0 ? default_port : address.port;
-    return rc < 0 ? rc : address_resolve_local(&address, local, err);
+    if (address.port < 0)
+        address.port = shard_list_port(&s->request->options.shards);
+    return rc < 0 ? rc : server_listen(&s->server, address, false, err);
 }
 
-static int start_listening(struct multi_job *s, struct error *err)
+static int resolve_http(const char *given, struct endpoint *local, struct error *err)
 {
-    struct endpoint local;
-    int port = shard_list_port(&s->request->options.shards);
-    int rc = resolve(s->request->listen, port < 0 ? ADDRESS_DEFAULT_PORT : port, &local, err);
+    struct address address = {"", -1};
+    int rc = address_parse(given, strlen(given), &address, err);
 
-    return rc < 0 ? rc : server_listen(&s->server, local, false, err);
+    if (address.port < 0)
+        address.port = HTTP_DEFAULT_PORT;
+    return rc < 0 ? rc : address_resolve_local(&address, local, err);
 }
 
 static int start_http(struct multi_job *s, struct error *err)
@@ -100,7 +104,7 @@ static int start_http(struct multi_job *s, struct error *err)
     /* Without --http, it listens on the same interfaces as gRPC, and so is no more exposed. */
     s->http_local = s->server.local;
     endpoint_set_port(&s->http_local, HTTP_DEFAULT_PORT);
-    int rc = given ? resolve(given, HTTP_DEFAULT_PORT, &s->http_local, err) : 0;
+    int rc = given ? resolve_http(given, &s->http_local, err) : 0;
 
     if (rc == 0)
         rc = http_routes_start(&s->http_local, &options, &s->http, err);
@@ -113,6 +117,7 @@ static int start_http(struct multi_job *s, struct error *err)
     return 0;
 }
 
+/* Writes the contact files, and logs how to reach this collector. */
 static int publish(const struct multi_job *s, struct error *err)
 {
     struct error ignored;
@@ -120,7 +125,7 @@ static int publish(const struct multi_job *s, struct error *err)
 
     if (rc < 0)
         return rc;
-    /* A service's working directory is seldom the jobs', and often cannot be written. */
+    /* This may fail: a service's working directory is seldom the jobs', and often not writable. */
     contact_write(contact_path(".", NULL).text, &s->server.contact, &ignored);
     log_progress("serving jobs on %.*s, into %s", (int)strcspn(s->server.contact.addresses, ","),
                  s->server.contact.addresses, own_directory(s->request).text);
@@ -146,6 +151,7 @@ static int start(struct multi_job *s, struct error *err)
     s->table = (struct job_table){&s->server, .retention = &s->retention};
     s->server =
         (struct server){&job_table_mode, &s->table, &request->options, .retention = &s->retention};
+    s->poller.server = &s->server;
     file_raise_open_limit();
     int rc = child_create(&s->signals, err);
 
@@ -157,14 +163,12 @@ static int start(struct multi_job *s, struct error *err)
         rc = start_listening(s, err);
     if (rc == 0)
         rc = start_http(s, err);
-    if (rc == 0 && request->options.shards.count)
-        rc = shard_poller_start(&s->server, &s->poller, err);
     if (rc == 0)
         rc = publish(s, err);
     return rc < 0 ? rc : job_table_resume(&s->table, err);
 }
 
-/* Unlike the free space, a write also tells of quotas and of a directory that has gone. */
+/* Unlike a check of the free space, a real write also detects a quota or a deleted directory. */
 static int try_writing(const char *directory)
 {
     static const char block[4096];
@@ -178,7 +182,7 @@ static int try_writing(const char *directory)
     return rc;
 }
 
-/* Anyone may read this, so it names no job, host or path. */
+/* Says why /healthz fails, if it does. Anyone may read that, so it names no job, host or path. */
 static void add_problem(const struct multi_job *s, struct buffer *out)
 {
     int rc = try_writing(s->directory.text);
@@ -206,8 +210,7 @@ static void serve(struct multi_job *s)
     for (int status; !child_stop_requests(s->signals); child_poll(s->signals, &status)) {
         server_poll(&s->server);
         job_table_poll(&s->table);
-        if (s->poller)
-            shard_poller_poll(s->poller);
+        shard_poller_poll(&s->poller);
         retention_poll(&s->retention);
         if (s->http)
             http_routes_poll(s->http, write_page, s);
@@ -230,9 +233,9 @@ int multi_job_run(const struct multi_job_request *request)
         serve(&s);
     contact_remove(contact_path(".", NULL).text, &s.server.contact);
     server_close(&s.server);
-    shard_poller_stop(s.poller);
+    shard_poller_close(&s.poller);
     http_routes_stop(s.http);
-    /* Loading, trimming and sweeping may all be cut short at any point. */
+    /* Loading, trimming and retention are all safe to interrupt, so do not wait for them. */
     bool is_sweeping = background_thread_abandon(&s.retention.sweep);
 
     if (job_table_abandon_threads(&s.table) || is_sweeping)

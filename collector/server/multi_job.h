@@ -1,4 +1,5 @@
-/* `collector serve`: receives any number of jobs into one directory, until it is stopped. */
+/* `collector serve`: the mode of the server (server.h) that receives any number of jobs into one
+ * directory, until it is stopped. It adds retention, HTTP and sharding. */
 #ifndef COLLECTOR_SERVER_MULTI_JOB_H
 #define COLLECTOR_SERVER_MULTI_JOB_H
 
@@ -15,10 +16,11 @@ struct multi_job_request {
 
 #define MULTI_JOB_NO_HTTP "off"
 
-/* Keeps a token that the collector made itself, so that agents outlast a restart. */
+/* The file in the directory that keeps a token which the collector made itself, so that the token
+ * survives a restart. */
 #define MULTI_JOB_IDENTITY_FILE ".contact"
 
-/* Returns the exit status. */
+/* Serves until a stop signal. Returns the exit status. */
 int multi_job_run(const struct multi_job_request *request);
 
 #endif

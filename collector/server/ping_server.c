@@ -3,10 +3,11 @@
 #include <openssl/rand.h>
 #include <unistd.h>
 
-/* Also how long ago the clocks may last have been paired when a ping arrives. */
+/* How often the thread wakes up. It also bounds the age of the pair of clock readings that converts
+ * a ping's arrival time. */
 #define WAKE_EVERY_MS 20
 
-/* A ping from each of thousands of nodes, as far as net.core.rmem_max allows. */
+/* Room for a ping from each of thousands of nodes, as far as net.core.rmem_max allows. */
 #define QUEUE_BYTES (4 << 20)
 
 static void *thread_main(void *context)
@@ -35,11 +36,6 @@ void ping_server_start(struct ping_server *pings, struct endpoint local)
         pings->port = endpoint_port(&local);
     else
         close(pings->fd);
-}
-
-struct ping_key ping_server_key(const struct ping_server *pings, const char *job)
-{
-    return ping_key_for(&pings->root, job);
 }
 
 void ping_server_stop(struct ping_server *pings)

@@ -1,4 +1,5 @@
-/* Answers clock pings over UDP, on a thread that nothing else delays. */
+/* Answers the agents' clock pings over UDP. It has a thread of its own, since any delay would add
+ * to the clocks' error. */
 #ifndef COLLECTOR_SERVER_PING_SERVER_H
 #define COLLECTOR_SERVER_PING_SERVER_H
 
@@ -9,20 +10,17 @@
 
 /* All zeroes is stopped. */
 struct ping_server {
-    int port; /* 0 if it does not run, and agents must ping over gRPC */
-    struct ping_key root;
+    int port;             /* 0 if it is not running; agents then ping over gRPC */
+    struct ping_key root; /* each job gets a key derived from it, and cannot forge others' pings */
     uint64_t clock;
     int fd;
     pthread_t thread;
     atomic_bool stopping;
 };
 
-/* On the same port number if that is free, which spares a firewall a second rule. */
+/* Listens on the port number of `local` if that is free, so that a firewall needs only one rule, or
+ * else on any. On failure `port` stays 0. */
 void ping_server_start(struct ping_server *pings, struct endpoint local);
 void ping_server_stop(struct ping_server *pings);
-
-/* For a caller whose token is for this job, or with "" for all. So no job can forge another's
- * pings. */
-struct ping_key ping_server_key(const struct ping_server *pings, const char *job);
 
 #endif

@@ -1,6 +1,5 @@
 #include "collector/server/retention.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,19 +14,24 @@
 #define STORE_ENDING ".store"
 #define SWEEP_EVERY_NS (2 * NS_PER_S)
 
-/* A sweep takes at most one part in so many of the time. */
-#define SWEEP_SHARE 50
+/* After a sweep, pause for this many times its duration, counting at most a second of that. */
+#define SWEEP_PAUSE_FACTOR 50
 
-/* A draft that has not grown for this long was left by a process that was killed. */
+/* A temporary file that has not changed for this long was left by a process that was killed. */
 #define STALE_TEMPORARY_NS (3600 * NS_PER_S)
 
 struct path retention_timeline(const char *directory, const char *job)
 {
-    /* Such a name would be hidden, or read as an option or as a step out of the directory. */
+    /* Such a name would be a hidden file, look like an option, or lead out of the directory. */
     if (*job == '.' || *job == '-')
         return path_format("%s/job-%016llx" RETENTION_EXTENSION, directory,
                            (unsigned long long)hash_string(job));
     return path_format("%s/%s" RETENTION_EXTENSION, directory, job);
+}
+
+struct path retention_name(const char *file)
+{
+    return path_format("%.*s", (int)(strlen(file) - strlen(RETENTION_EXTENSION)), file);
 }
 
 int retention_each_store(const char *directory, void (*visit)(void *context, const char *name),
@@ -37,15 +41,13 @@ int retention_each_store(const char *directory, void (*visit)(void *context, con
 
     if (!listing)
         return error_system(err, "cannot read %s", directory);
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        const char *name = entry->d_name;
+    for (const char *name; (name = outputs_next_name(listing));) {
 
         if (*name != '.' && *name != '-' && text_ends_with(name, STORE_ENDING) &&
             outputs_is_store(path_format("%s/%s", directory, name).text))
             visit(context,
                   path_format("%.*s", (int)(strlen(name) - strlen(STORE_ENDING)), name).text);
     }
-    closedir(listing);
     return 0;
 }
 
@@ -55,13 +57,10 @@ static int64_t directory_bytes(const char *path)
     int64_t size_bytes = 0;
     struct stat status;
 
-    if (!listing)
-        return 0;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (fstatat(dirfd(listing), entry->d_name, &status, 0) == 0 && S_ISREG(status.st_mode))
+    for (const char *name; (name = outputs_next_name(listing));) {
+        if (fstatat(dirfd(listing), name, &status, 0) == 0 && S_ISREG(status.st_mode))
             size_bytes += status.st_size;
     }
-    closedir(listing);
     return size_bytes;
 }
 
@@ -100,12 +99,10 @@ static int compare_names(const void *a, const void *b)
 
 static struct retention_row *find_row(const struct retention_listing *listing, const char *timeline)
 {
-    int size = (int)(strlen(timeline) - strlen(RETENTION_EXTENSION));
-
-    return listing->rows.count && text_ends_with(timeline, RETENTION_EXTENSION)
-               ? bsearch(path_format("%.*s", size, timeline).text, listing->rows.items,
-                         listing->rows.count, sizeof(struct retention_row), compare_names)
-               : NULL;
+    if (!listing->rows.count || !text_ends_with(timeline, RETENTION_EXTENSION))
+        return NULL;
+    return bsearch(retention_name(timeline).text, listing->rows.items, listing->rows.count,
+                   sizeof(struct retention_row), compare_names);
 }
 
 static bool is_temporary(const char *name)
@@ -115,6 +112,7 @@ static bool is_temporary(const char *name)
     return random && strspn(random, "0123456789abcdef") == 16 && !strcmp(random + 16, ".tmp");
 }
 
+/* Adds a capture's size to its run, or deletes a stale temporary file. */
 static void take_other_file(struct retention *retention, const char *name)
 {
     const struct retention_listing *listing = &retention->next;
@@ -139,12 +137,9 @@ static void take_other_files(struct retention *retention)
 {
     DIR *listing = opendir(retention->directory);
 
-    if (!listing)
-        return;
     ARRAY_SORT(retention->next.rows, compare_names);
-    for (const struct dirent *entry; (entry = readdir(listing));)
-        take_other_file(retention, entry->d_name);
-    closedir(listing);
+    for (const char *name; (name = outputs_next_name(listing));)
+        take_other_file(retention, name);
 }
 
 static int compare_ages(const void *left, const void *right)
@@ -166,7 +161,8 @@ static bool is_removable(const struct retention_row *row)
     return row->is_sealed && row->provenance && provenance_is_finished(row->provenance);
 }
 
-/* The newest is spared for its size, or its owner might never see it. */
+/* Returns the option by which the run must be deleted, or NULL. The newest is never deleted for
+ * size, or its owner might not get to see it. */
 static const char *why_remove(const struct retention *retention, const struct retention_row *row,
                               bool is_newest)
 {
@@ -189,19 +185,12 @@ static void remove_captures(const struct provenance *provenance, const char *tim
 {
     DIR *listing = opendir(path_directory(timeline).text);
 
-    if (!listing)
-        return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        struct path owner;
-        uint32_t number = outputs_parse_capture(entry->d_name, &owner);
-
-        if (number && !strcmp(owner.text, path_last_part(timeline)))
-            remove_if_own(provenance, outputs_capture(timeline, number).text);
-    }
-    closedir(listing);
+    for (uint32_t number; (number = outputs_next_capture(listing, timeline));)
+        remove_if_own(provenance, outputs_capture(timeline, number).text);
 }
 
-/* False if the run is in use, or if the name has passed to another since the listing. */
+/* Deletes a run's files. False if it is in use, or if another run has taken its name since the
+ * listing. */
 static bool remove_run(const struct retention *retention, const struct retention_row *row)
 {
     struct path timeline = retention_timeline(retention->directory, row->name);
@@ -217,7 +206,7 @@ static bool remove_run(const struct retention *retention, const struct retention
         remove_captures(row->provenance, timeline.text);
         provenance_empty_store(row->provenance, store.text);
     }
-    /* NFS keeps the lock's file, under another name, until it is closed. */
+    /* NFS keeps the deleted lock file under another name until it is closed. */
     close(lock_fd);
     if (is_as_listed)
         rmdir(store.text);
@@ -296,7 +285,8 @@ void retention_poll(struct retention *retention)
         retention->listing = retention->next;
         retention->next = (struct retention_listing){.removed = retention->listing.removed};
         retention->due_ns =
-            now_ns + MAX(SWEEP_EVERY_NS, SWEEP_SHARE * MIN(now_ns - retention->swept_ns, NS_PER_S));
+            now_ns +
+            MAX(SWEEP_EVERY_NS, SWEEP_PAUSE_FACTOR * MIN(now_ns - retention->swept_ns, NS_PER_S));
     }
     if (retention->sweep.is_running || (now_ns < retention->due_ns && !retention->is_stale))
         return;

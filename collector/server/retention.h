@@ -1,5 +1,8 @@
-/* The directory of a collector that serves many jobs: what it holds, and which of its own runs have
- * to go. A thread lists and deletes, so that a large directory does not delay intake. */
+/* Lists the directory of `collector serve`, and deletes old runs as --keep-for and --keep-size say.
+ * It deletes only files that a `serve` made there (collector/output/provenance.h).
+ *
+ * A background thread does each sweep, so that a large directory does not delay the agents. The
+ * struct belongs to the server's thread, which may read `listing` at any time. */
 #ifndef COLLECTOR_SERVER_RETENTION_H
 #define COLLECTOR_SERVER_RETENTION_H
 
@@ -9,7 +12,7 @@
 
 #define RETENTION_EXTENSION ".json.gz"
 
-/* A store, with the timeline and captures that bear its name. */
+/* One run: a store, with the timeline and captures of the same name. */
 struct retention_row {
     char name[NAME_MAX + 1];
     bool is_sealed;
@@ -17,14 +20,14 @@ struct retention_row {
     int64_t store_bytes, capture_bytes;
     int64_t timeline_bytes; /* -1 if there is none */
 
-    int64_t own_bytes;             /* of those files, the ones that this collector has made */
-    struct provenance *provenance; /* only during the sweep; NULL for another's run */
+    int64_t own_bytes;             /* of all those, the bytes that this collector made */
+    struct provenance *provenance; /* only during a sweep; NULL for someone else's run */
 };
 
 struct retention_listing {
     ARRAY(struct retention_row) rows; /* the newest first */
     int64_t size_bytes, own_bytes;
-    int64_t removed; /* since the start */
+    int64_t removed; /* runs deleted since the collector started */
 };
 
 /* Set the first three; the rest starts as zeroes. */
@@ -38,16 +41,21 @@ struct retention {
     bool is_stale;
 };
 
-/* Where the timeline of a job with this valid name belongs. */
+/* The path of a job's timeline. The job's name must be valid. */
 struct path retention_timeline(const char *directory, const char *job);
 
-/* Calls `visit` with the name of each store, without its ending. */
+/* A timeline's file name without RETENTION_EXTENSION, in which it must end. */
+struct path retention_name(const char *file);
+
+/* Calls `visit` with the name of each store in the directory, without ".store". */
 int retention_each_store(const char *directory, void (*visit)(void *context, const char *name),
                          void *context, struct error *err);
 
-/* Renews the listing from time to time, and at once if `is_stale` has been set. */
+/* Takes in a sweep that has ended. Starts the next when it is due, or at once if the caller has set
+ * `is_stale`. */
 void retention_poll(struct retention *retention);
 
+/* Waits for a sweep that is running, and frees the listings. */
 void retention_close(struct retention *retention);
 
 #endif

@@ -22,17 +22,17 @@ static int open_rpc(struct server *server, struct error *err)
                            &server->rpc, err);
 }
 
-int server_listen(struct server *server, struct endpoint local, bool may_move, struct error *err)
+int server_listen(struct server *server, struct address address, bool may_move, struct error *err)
 {
     struct buffer addresses = {0};
+    int rc = address_resolve_local(&address, &server->local, err);
 
-    server->local = local;
-    int rc = open_rpc(server, err);
-
+    if (rc < 0)
+        return rc;
+    rc = open_rpc(server, err);
     if (may_move && (rc == -EADDRNOTAVAIL || rc == -EAFNOSUPPORT)) {
-        rc = address_resolve_local(&(struct address){"", endpoint_port(&local)}, &server->local,
-                                   err);
-        if (rc == 0)
+        address.host[0] = '\0';
+        if ((rc = address_resolve_local(&address, &server->local, err)) == 0)
             rc = open_rpc(server, err);
     }
     if (may_move && rc == -EADDRINUSE) {

@@ -35,10 +35,10 @@ struct server {
     bool was_pinged, warned_crowded;
 };
 
-/* Listens at `local`, and sets server->local and the contact's addresses. Port 0 means any. With
+/* Listens at `address`, and sets server->local and the contact's addresses. Port 0 means any. With
  * `may_move`, an address that this host lacks becomes every interface, and a port in use becomes a
  * free one. This starts threads, so call child_create() first. */
-int server_listen(struct server *server, struct endpoint local, bool may_move, struct error *err);
+int server_listen(struct server *server, struct address address, bool may_move, struct error *err);
 
 /* Handles calls for up to about 60 ms, and then advances every job. */
 void server_poll(struct server *server);

@@ -1,60 +1,27 @@
 #include "collector/server/shard_poller.h"
 
-#include <stdlib.h>
-
 #include "base/log.h"
 #include "base/text.h"
 #include "collector/job/acks.h"
-#include "proto/shards.h"
 
 #define ASK_EVERY_NS (250 * NS_PER_MS)
 #define TIMEOUT_MS 2000
 
-/* While a job's last gpuagent may be waiting for the others' word. */
+/* Poll faster just after a job has gone quiet here, since its last gpuagent may be waiting to hear
+ * that the other shards are done too. */
 #define HURRY_EVERY_NS (25 * NS_PER_MS)
 #define HURRY_FOR_NS NS_PER_S
 
-/* Shards that start together need a moment. */
+/* Shards that start together need a moment before they answer. */
 #define WARN_AFTER_NS (5 * NS_PER_S)
 
-struct polled_shard {
-    struct shard_question question;
-    struct shard_link link;
-    struct background_thread thread;
-    Ct__ShardsReply *reply;
-    int64_t asked_ns;
-    int64_t failing_ns; /* since when, or 0 */
-    bool has_warned;
-};
-
-struct shard_poller {
-    const struct server *server;
-    struct polled_shard all[SHARDS_MAX];
-};
-
-int shard_poller_start(const struct server *server, struct shard_poller **out, struct error *err)
+void shard_poller_close(struct shard_poller *poller)
 {
-    struct shard_poller *poller = *out = calloc(1, sizeof(*poller));
-
-    if (!poller)
-        return error_no_memory(err);
-    poller->server = server;
-    for (size_t i = 0; i < server->options->shards.count; i++)
-        poller->all[i].question = (struct shard_question){server->options->shards.addresses[i],
-                                                          server->contact.token, true, TIMEOUT_MS};
-    return 0;
-}
-
-void shard_poller_stop(struct shard_poller *poller)
-{
-    if (!poller)
-        return;
     for (struct polled_shard *peer = poller->all; peer < poller->all + SHARDS_MAX; peer++) {
         background_thread_wait(&peer->thread);
         shard_link_close(&peer->link);
         message_free(peer->reply);
     }
-    free(poller);
 }
 
 static int ask(void *context, struct error *err)
@@ -64,7 +31,7 @@ static int ask(void *context, struct error *err)
     return shard_ask(&peer->link, &peer->question, &peer->reply, err);
 }
 
-static void take_answer(struct shard_poller *poller, uint32_t shard, const Ct__ShardsReply *reply)
+static void take_reply(struct shard_poller *poller, uint32_t shard, const Ct__ShardsReply *reply)
 {
     const struct server *server = poller->server;
 
@@ -73,14 +40,15 @@ static void take_answer(struct shard_poller *poller, uint32_t shard, const Ct__S
 
         if (!job_is_collecting(job))
             continue;
-        shard_progress_begin_answer(&job->sharding, shard);
+        job->sharding.states[shard] = (struct shard_state){0};
+        job->sharding.answered |= UINT64_C(1) << shard;
         if (shard == 0)
             text_copy(job->sharding.reference_host, HOST_NAME_BYTES, reply->host);
         for (size_t i = 0; i < reply->n_parts; i++) {
             if (!strcmp(reply->parts[i]->job, job->source.job))
                 shard_progress_take_part(job, shard, reply->parts[i]);
         }
-        /* A rank 0 that has ended waits to hear whether the others have. */
+        /* If rank 0 has ended, its agent is waiting to hear whether the other ranks have. */
         if (job->progress.of_rank_0 && job->progress.of_rank_0->idle)
             acks_send(job->progress.of_rank_0);
     }
@@ -116,7 +84,7 @@ static void finish_asking(struct shard_poller *poller, uint32_t shard)
     if (peer->thread.rc < 0 || !peer->reply) {
         take_failure(poller, shard);
     } else {
-        take_answer(poller, shard, peer->reply);
+        take_reply(poller, shard, peer->reply);
         if (peer->has_warned)
             log_progress("shard %u answers again", shard);
         peer->failing_ns = peer->has_warned = 0;
@@ -125,7 +93,7 @@ static void finish_asking(struct shard_poller *poller, uint32_t shard)
     peer->reply = NULL;
 }
 
-/* Between two questions; INT64_MAX while there is no job. */
+/* The time between two requests to one shard; INT64_MAX while there is no job. */
 static int64_t pause_ns(const struct server *server, int64_t now_ns)
 {
     int64_t least_ns = INT64_MAX;
@@ -153,6 +121,8 @@ void shard_poller_poll(struct shard_poller *poller)
         if (shard != shards->own && !peer->thread.is_running &&
             now_ns - peer->asked_ns > every_ns) {
             peer->asked_ns = now_ns;
+            peer->question = (struct shard_question){
+                shards->addresses[shard], poller->server->contact.token, true, TIMEOUT_MS};
             background_thread_start(&peer->thread, ask, peer);
         }
     }

@@ -80,7 +80,6 @@ static int start_listening(struct single_job *s, struct error *err)
     const char *given = s->request->listen;
     struct contact earlier = s->server.contact;
     struct address address = {"", -1};
-    struct endpoint local;
     int rc = 0;
 
     if (given) {
@@ -91,9 +90,7 @@ static int start_listening(struct single_job *s, struct error *err)
         if (strchr(earlier.addresses, ',') || !strpbrk(address.host, ".:"))
             address.host[0] = '\0';
     }
-    if (rc == 0)
-        rc = address_resolve_local(&address, &local, err);
-    if (rc < 0 || (rc = server_listen(&s->server, local, !given, err)) < 0)
+    if (rc < 0 || (rc = server_listen(&s->server, address, !given, err)) < 0)
         return rc;
     s->files.is_local = s->network.is_local = is_loopback(&s->server.local);
     if (s->resumes && strcmp(earlier.addresses, s->server.contact.addresses) != 0)

@@ -17,7 +17,7 @@
 
 #define SCHEMA 1
 
-/* The three together stay within what a client takes in one message. */
+/* For each table, so that the three together fit in one gRPC message. */
 #define MAX_TABLE_BYTES (1 << 20)
 #define BRIEF_ROWS 40
 
@@ -26,7 +26,7 @@ struct status_tables {
     const struct shard_list *shards;
     const struct rpc_peer *caller;
     int64_t left_out;
-    struct map timelines; /* of the runs, by the hash of their paths */
+    struct map timelines; /* hashes of the paths of the jobs in memory */
 };
 
 static bool begin_row(struct status_tables *tables, struct buffer *table, const char *name)
@@ -88,14 +88,13 @@ static void add_files(const char *timeline, int64_t timeline_bytes, int64_t stor
 static void add_job(const struct job *job, const struct job_stats *stats, struct buffer *out)
 {
     const struct job_progress *progress = &job->progress;
-    struct stat file;
+    struct stat file = {.st_size = -1};
 
     json_writer_text(out, "state", job_stats_state(job));
     if (job->is_loading)
         return;
-    bool is_written =
-        job->stage == CT__STAGE__STAGE_FINISHED && stat(job->outputs.timeline.text, &file) == 0;
-
+    if (job->stage == CT__STAGE__STAGE_FINISHED)
+        stat(job->outputs.timeline.text, &file);
     json_writer_number(out, "attempt", progress->attempt);
     json_writer_number(out, "world_size", progress->size ? (int64_t)progress->size : UNKNOWN);
     json_writer_number(out, "ranks", (int64_t)progress->ranks.count);
@@ -103,8 +102,8 @@ static void add_job(const struct job *job, const struct job_stats *stats, struct
     json_writer_number(out, "nodes", (int64_t)stats->nodes.count);
     json_writer_number(out, "silent_nodes", stats->silent_nodes);
     add_stats(&stats->all, out);
-    add_files(job_is_sharded(job) ? "" : job->outputs.timeline.text, is_written ? file.st_size : -1,
-              job->store.size_bytes, is_written ? clock_timespec_ns(file.st_mtim) : 0, out);
+    add_files(job_is_sharded(job) ? "" : job->outputs.timeline.text, file.st_size,
+              job->store.size_bytes, clock_timespec_ns(file.st_mtim), out);
     json_writer_text(out, "problem", job->store.is_blocked ? job->store.problem.message : "");
 }
 
@@ -142,6 +141,7 @@ static void add_live_jobs(struct status_tables *tables, const struct server *ser
     }
 }
 
+/* Adds the finished jobs that are only on disk. */
 static void add_stored_jobs(struct status_tables *tables, const struct retention *retention,
                             const char *name)
 {
@@ -161,7 +161,7 @@ static void add_stored_jobs(struct status_tables *tables, const struct retention
     }
 }
 
-/* Each table is written as if it were an object's first member. */
+/* Each table grows in its own buffer, as if it were the first member of an object. */
 static void begin_table(struct buffer *table, const char *key)
 {
     buffer_add_char(table, '{');

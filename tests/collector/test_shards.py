@@ -143,7 +143,7 @@ def test_the_excerpt_for_a_capture_keeps_of_earlier_times_only_what_changed(tmp_
 
     head = (KEPT_STORE / SEGMENT).read_bytes()[:HEAD_BYTES]
     store = save_store(tmp_path, head + b"".join(map(made_at, range(1, 31))))
-    run([COLLECTOR, "--for-writer", store, "part.seg", 1, *[0] * 6, ""], tmp_path)
+    run([COLLECTOR, "--for-writer", store, "part.seg", "", "1 0 0 0 0 0 0"], tmp_path)
     excerpt = (tmp_path / "part.seg").read_bytes()
     kept = [fields(excerpt[start + HEAD_BYTES : end]) for start, end in frame_spans(excerpt)]
 
@@ -166,7 +166,7 @@ def test_the_doctor_names_a_shard_that_its_node_needs(tmp_path):
         (["--shards=a"], "at least two"),
         (["--shards=a,b,a"], "names a twice"),
         (["--shards=a,,b"], "HOST or HOST:PORT for each"),
-        (["--shards=a.invalid,b.invalid"], "give its place in the list with --shard"),
+        (["--shards=a.invalid,b.invalid"], "give its index in the list with --shard"),
         (["--shards=a,b", "--shard=2"], "from 0 to 1"),
         (["--shards=" + ",".join(f"h{k}" for k in range(65))], "at most 64"),
         (["--shards=a,b", "--shard=0"], "the same CLUSTERTRACE_TOKEN"),
