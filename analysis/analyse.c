@@ -1,5 +1,6 @@
 #include "analysis/analyse.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "analysis/links/collectives.h"
@@ -14,7 +15,8 @@
 #include "base/ordered_pool.h"
 #include "merge/trimmed.h"
 
-/* Shares of the memory for sorting. All sorters fill at once, with the reader's, which take 15. */
+/* Shares of the sort budget, in percent. All these sorters fill at the same time, together with the
+ * reader's, which take 15. */
 #define TIMELINE_PERCENT 35
 #define TEXTS_PERCENT 5
 #define MATCHER_PERCENT 25
@@ -22,60 +24,57 @@
 #define LINKS_PERCENT 5
 #define DEVICE_LINKS_PERCENT 5
 
-struct pass {
+#define MAX_ANALYSES 16
+
+struct analysis_pass {
     struct report *report;
-    struct timeline *timeline; /* NULL if none is wanted */
+    struct trace *trace;       /* the report's */
+    struct timeline *timeline; /* NULL if neither a timeline nor an export is wanted */
     struct matcher *matcher;
     struct occupancy *occupancy;
     struct links *links;
     struct collectives collectives;
     struct rank_links rank_links;
     struct sorter *device_links;
-    struct match_totals totals;
+    struct timeline_extras extras;
     struct analysis_context context;
-    const struct analysis_choice *chosen;
-    void *states[ANALYSE_MAX_ANALYSES];
+    const struct analysis_entry *chosen;
+    void *states[MAX_ANALYSES];
     size_t analysis_count;
 };
 
-/* Calls a function of each analysis that has it, while `rc` is 0. */
+/* Calls one callback of every chosen analysis that has it, and stops at the first failure. */
 #define CALL_EACH(rc, pass, function, ...)                                               \
-    for (size_t q = 0; (rc) == 0 && q < (pass)->analysis_count; q++) {                   \
-        if ((pass)->chosen[q].analysis->function)                                        \
-            (rc) = (pass)->chosen[q].analysis->function((pass)->states[q], __VA_ARGS__); \
+    for (size_t i = 0; (rc) == 0 && i < (pass)->analysis_count; i++) {                   \
+        if ((pass)->chosen[i].analysis->function)                                        \
+            (rc) = (pass)->chosen[i].analysis->function((pass)->states[i], __VA_ARGS__); \
     }
 
 static int on_device_transfer(void *context, const struct device_transfer *transfer,
                               struct error *err)
 {
-    struct pass *pass = context;
-    int rc = device_links_add(pass->device_links, &pass->report->trace, transfer, err);
+    struct analysis_pass *pass = context;
+    int rc = device_links_add(pass->device_links, pass->trace, transfer, err);
 
     CALL_EACH(rc, pass, on_device_transfer, transfer, err)
     return rc;
 }
 
-static int count_migration(struct pass *pass, const struct event *event, struct error *err)
-{
-    struct device_transfer transfer =
-        match_device_transfer(&pass->report->trace, event, "migration");
-    return on_device_transfer(pass, &transfer, err);
-}
-
-static int count_library_call(struct pass *pass, uint32_t rank, const struct event *event,
+/* Records when a rank was inside MPI. A transfer can be timed only while both its ends are. */
+static int count_library_call(struct analysis_pass *pass, uint32_t rank, const struct event *event,
                               struct error *err)
 {
     uint64_t owner = (uint64_t)fields_get(&event->fields, FIELD_DST, -1);
     int64_t inside_ns = event->end_ns - event->start_ns;
     int rc = 0;
 
-    /* An operation that outlasts its call is in the library only during that. */
+    /* A non-blocking operation keeps the rank inside the library only until its call returns. */
     if (fields_has(&event->fields, FIELD_ASYNC))
         inside_ns = CLAMP(fields_get(&event->fields, FIELD_CALL_NS, 0), 0, inside_ns);
     if (inside_ns)
         rc = occupancy_add(pass->occupancy, rank, ACTIVITY_IN_LIBRARY, event->start_ns,
                            event->start_ns + inside_ns, err);
-    if (rc == 0 && event_op(event) == OP_UNLOCK && owner < pass->report->trace.ranks.count)
+    if (rc == 0 && event_op(event) == OP_UNLOCK && owner < pass->trace->ranks.count)
         rc = occupancy_add_release(pass->occupancy, (uint32_t)owner, rank, event->start_ns, err);
     if (rc == 0 && event_op(event) == OP_PROBE)
         rc = occupancy_add(pass->occupancy, rank, ACTIVITY_AWAITING, event->start_ns, event->end_ns,
@@ -87,14 +86,16 @@ static void count_fetch(struct rank_totals *totals, const struct event *event)
 {
     totals->fetches++;
     totals->fetch_ns += event->end_ns - event->start_ns;
-    totals->fetch_bytes = totals->fetch_bytes == UNKNOWN || !fields_has(&event->fields, FIELD_BYTES)
-                              ? UNKNOWN
-                              : MIN(totals->fetch_bytes + event_bytes(event), EVENT_MAX_NS);
+    if (totals->fetch_bytes == UNKNOWN || !fields_has(&event->fields, FIELD_BYTES))
+        totals->fetch_bytes = UNKNOWN;
+    else
+        totals->fetch_bytes = MIN(totals->fetch_bytes + event_bytes(event), EVENT_MAX_NS);
 }
 
-static int count_event(struct pass *pass, const struct event *event, struct error *err)
+/* Adds an event to its rank's totals, and to the rank's activity over time. */
+static int count_event(struct analysis_pass *pass, const struct event *event, struct error *err)
 {
-    uint32_t rank = trace_rank_of(&pass->report->trace, event);
+    uint32_t rank = trace_rank_of(pass->trace, event);
     struct rank_totals *totals = &pass->report->ranks[rank];
     enum activity activity = ACTIVITY_GPU_MEMORY;
 
@@ -102,9 +103,12 @@ static int count_event(struct pass *pass, const struct event *event, struct erro
     if (event_op(event) == OP_GET)
         count_fetch(totals, event);
     if (event_op(event) == OP_NETWORK)
-        return rank_links_add(&pass->rank_links, pass->links, &pass->report->trace, event, err);
-    if (event_op(event) == OP_MIGRATE)
-        return count_migration(pass, event, err);
+        return rank_links_add(&pass->rank_links, pass->links, pass->trace, event, err);
+    if (event_op(event) == OP_MIGRATE) {
+        struct device_transfer transfer = match_device_transfer(pass->trace, event, "migration");
+
+        return on_device_transfer(pass, &transfer, err);
+    }
     if (event->category == CATEGORY_MPI || event_op(event) == OP_GET)
         return count_library_call(pass, rank, event, err);
     if (!event_is_on_gpu(event))
@@ -112,8 +116,8 @@ static int count_event(struct pass *pass, const struct event *event, struct erro
     if (event->category == CATEGORY_KERNEL) {
         totals->kernels++;
         totals->kernel_ns += event->end_ns - event->start_ns;
-        activity = trace_is_nccl_kernel(&pass->report->trace, event->name) ? ACTIVITY_COMM
-                                                                           : ACTIVITY_COMPUTE;
+        activity =
+            trace_is_nccl_kernel(pass->trace, event->name) ? ACTIVITY_COMM : ACTIVITY_COMPUTE;
     }
     return occupancy_add(pass->occupancy, rank, activity, event->start_ns, event->end_ns, err);
 }
@@ -121,45 +125,53 @@ static int count_event(struct pass *pass, const struct event *event, struct erro
 static int on_slice(void *context, const struct event *event, const struct arrows *arrows,
                     struct error *err)
 {
-    struct pass *pass = context;
+    struct analysis_pass *pass = context;
     return pass->timeline ? timeline_add(pass->timeline, event, arrows, err) : 0;
 }
 
+/* Receives each event from the reader. The matcher keeps the events that it wants, and returns them
+ * through on_slice() once their flow arrows are known. */
 static int on_event(void *context, struct event *event, struct error *err)
 {
-    struct pass *pass = context;
+    struct analysis_pass *pass = context;
     int rc = event_is_counted(event) ? count_event(pass, event, err) : 0;
 
-    if (event->category == CATEGORY_TRACER && trimmed_is_gap(&pass->report->trace, event))
-        pass->report->ranks[trace_rank_of(&pass->report->trace, event)].is_trimmed = true;
-    failure_watch(&pass->report->trace, event);
+    if (event->category == CATEGORY_TRACER && trimmed_is_gap(pass->trace, event))
+        pass->report->ranks[trace_rank_of(pass->trace, event)].is_trimmed = true;
+    failure_watch(pass->trace, event);
     CALL_EACH(rc, pass, on_event, event, err)
     if (rc == 0 && (rc = matcher_add(pass->matcher, event, err)) == 0)
         rc = on_slice(pass, event, NULL, err);
     return MIN(rc, 0);
 }
 
-static int count_transfer(struct pass *pass, const struct transfer *transfer, struct error *err)
+/* Adds a matched transfer to the link between its hosts. If its timing depends on both ranks having
+ * been inside the library, the occupancy sweep checks that first. */
+static int count_transfer(struct analysis_pass *pass, const struct transfer *transfer,
+                          struct error *err)
 {
-    const struct trace *trace = &pass->report->trace;
+    const struct trace *trace = pass->trace;
 
     if (transfer->bytes == UNKNOWN || !trace_host_of(trace, transfer->src) ||
         !trace_host_of(trace, transfer->dst))
         return 0;
     struct link_sample sample = links_sample_of(trace, transfer);
 
+    /* NCCL's network steps already count these bytes. */
     if (transfer->has_steps && sample.src != sample.dst)
         return 0;
     if (sample.allowance_ns < 0)
         return links_add(pass->links, &sample, err);
     int rc = occupancy_check(pass->occupancy, transfer->src, transfer->src_until_ns, &sample, err);
-    return rc < 0 ? rc
-                  : occupancy_check(pass->occupancy, transfer->dst, transfer->end_ns, &sample, err);
+
+    if (rc == 0)
+        rc = occupancy_check(pass->occupancy, transfer->dst, transfer->end_ns, &sample, err);
+    return rc;
 }
 
 static int on_transfer(void *context, const struct transfer *transfer, struct error *err)
 {
-    struct pass *pass = context;
+    struct analysis_pass *pass = context;
     int rc = count_transfer(pass, transfer, err);
 
     CALL_EACH(rc, pass, on_transfer, transfer, err)
@@ -168,7 +180,7 @@ static int on_transfer(void *context, const struct transfer *transfer, struct er
 
 static int on_collective(void *context, const struct collective *collective, struct error *err)
 {
-    struct pass *pass = context;
+    struct analysis_pass *pass = context;
     int rc = collectives_add(&pass->collectives, collective, err);
 
     CALL_EACH(rc, pass, on_collective, collective, err)
@@ -177,29 +189,31 @@ static int on_collective(void *context, const struct collective *collective, str
 
 static int on_match(void *context, const struct match *match, struct error *err)
 {
-    struct pass *pass = context;
+    struct analysis_pass *pass = context;
     int rc = 0;
 
     CALL_EACH(rc, pass, on_match, match, err)
     return rc;
 }
 
+/* Records the part of an event during which its rank only waited for a peer. */
 static int on_wait(void *context, const struct event *event, int64_t until_ns, struct error *err)
 {
-    struct pass *pass = context;
+    struct analysis_pass *pass = context;
 
-    return occupancy_add(pass->occupancy, trace_rank_of(&pass->report->trace, event),
+    return occupancy_add(pass->occupancy, trace_rank_of(pass->trace, event),
                          event->category == CATEGORY_MPI ? ACTIVITY_AWAITING
                                                          : ACTIVITY_GPU_AWAITING,
                          event->start_ns, until_ns, err);
 }
 
-static bool draws(const struct analysis_request *request)
+static bool writes_timeline(const struct analysis_request *request)
 {
     return request->timeline || exports_are_wanted(&request->exports);
 }
 
-static int start(struct pass *pass, const struct analysis_request *request,
+/* Creates the sorters and the chosen analyses, once the ranks are known. */
+static int start(struct analysis_pass *pass, const struct analysis_request *request,
                  const struct sort_budget *budget, struct error *err)
 {
     struct report *report = pass->report;
@@ -210,10 +224,10 @@ static int start(struct pass *pass, const struct analysis_request *request,
     pass->occupancy = occupancy_create(budget, OCCUPANCY_PERCENT);
     pass->links = links_create(budget, LINKS_PERCENT);
     pass->device_links = sorter_create(budget, DEVICE_LINKS_PERCENT);
-    if (draws(request))
+    if (writes_timeline(request))
         pass->timeline = timeline_create(&report->trace, budget, TIMELINE_PERCENT);
     if (!report->ranks || !pass->matcher || !pass->occupancy || !pass->links ||
-        !pass->device_links || (draws(request) && !pass->timeline))
+        !pass->device_links || (writes_timeline(request) && !pass->timeline))
         return error_no_memory(err);
     if (request->team)
         timeline_share(pass->timeline, request->team, &request->input.selection);
@@ -221,36 +235,38 @@ static int start(struct pass *pass, const struct analysis_request *request,
         struct rank_totals *totals = &report->ranks[i];
         totals->compute_ns = totals->comm_ns = totals->overlap_ns = totals->idle_ns = UNKNOWN;
     }
-    int rc = 0;
-
     buffer_add_char(&report->answer, '{');
     pass->context =
         (struct analysis_context){report, budget, &request->input.selection, request->brief};
-    pass->chosen = request->analyses;
-    for (size_t q = 0; rc == 0 && q < ANALYSE_MAX_ANALYSES && request->analyses[q].analysis; q++) {
-        rc = request->analyses[q].analysis->create(request->analyses[q].options, &pass->context,
-                                                   &pass->states[q], err);
-        pass->analysis_count += rc == 0;
+    for (const struct analysis_entry *entry = pass->chosen; entry && entry->analysis; entry++) {
+        const char *options = request->options;
+
+        assert(pass->analysis_count < MAX_ANALYSES);
+        int rc = entry->analysis->create(options ? options + entry->options_offset : NULL,
+                                         &pass->context, &pass->states[pass->analysis_count], err);
+
+        if (rc < 0)
+            return rc;
+        pass->analysis_count++;
     }
-    return rc;
+    return 0;
 }
 
-static int finish(struct pass *pass, bool is_selection, struct error *err)
+/* Runs the matcher and the sweeps over what was read, and completes the report. */
+static int finish(struct analysis_pass *pass, bool is_selection, struct error *err)
 {
     const struct match_observer observer = {
         pass, on_slice, on_match, on_transfer, on_collective, on_device_transfer, on_wait};
     struct report *report = pass->report;
-    struct match_totals totals = {0};
-    int rc = matcher_run(pass->matcher, &observer, &totals, err);
+    int rc = matcher_run(pass->matcher, &observer, &pass->extras.totals, err);
 
-    /* Each sort gives back its temporary file as soon as it can. */
+    /* Destroy each sorter as soon as it is done, which frees its temporary file. */
     matcher_destroy(pass->matcher);
     pass->matcher = NULL;
     progress_stage("analysing");
-    report->matches = totals.matches;
-    report->unmatched = totals.unmatched;
-    report->reversed = totals.reversed;
-    pass->totals = totals;
+    report->matches = pass->extras.totals.matches;
+    report->unmatched = pass->extras.totals.unmatched;
+    report->reversed = pass->extras.totals.reversed;
     if (rc == 0)
         rc = occupancy_run(pass->occupancy, report->ranks, pass->links, err);
     occupancy_destroy(pass->occupancy);
@@ -268,39 +284,29 @@ static int finish(struct pass *pass, bool is_selection, struct error *err)
     return rc < 0 ? rc : trace_check(&report->trace, err);
 }
 
-static int write_timeline(struct pass *pass, const struct analysis_request *request,
-                          struct error *err)
-{
-    struct timeline_extras extras = {.totals = pass->totals};
-    int rc = links_count_over_time(pass->links, pass->report, &extras.counters,
-                                   &extras.counter_count, err);
-
-    return rc < 0 ? rc : drawing_write(request, pass->report, pass->timeline, &extras, err);
-}
-
+/* Whether to keep the arguments of imported events, which costs memory and disk. */
 static bool needs_args(const struct analysis_request *request)
 {
-    for (size_t q = 0; q < ANALYSE_MAX_ANALYSES && request->analyses[q].analysis; q++) {
-        if (request->analyses[q].analysis->needs_args)
+    for (const struct analysis_entry *entry = request->analyses; entry && entry->analysis;
+         entry++) {
+        if (entry->analysis->needs_args)
             return true;
     }
-    return draws(request);
+    return writes_timeline(request);
 }
 
 int analyse(const struct analysis_request *request, struct report *report, struct error *err)
 {
-    struct pass pass = {.report = report};
-    /* Beside the timeline there is room for it, while /tmp is often small or in memory. */
+    struct analysis_pass pass = {report, &report->trace, .chosen = request->analyses};
+    /* Spill beside the timeline, where there must be room. /tmp is often small or in memory. */
     struct path directory = exports_directory(&request->exports, request->timeline);
     struct sort_budget budget = {(size_t)request->memory_bytes, directory.text};
-    struct spill_buffer *texts =
-        needs_args(request) ? spill_buffer_create(&budget, TEXTS_PERCENT) : NULL;
     struct input *input = NULL;
-    int rc = needs_args(request) && !texts
-                 ? error_no_memory(err)
-                 : exports_check(&request->exports, request->timeline, err);
+    int rc = exports_check(&request->exports, request->timeline, err);
 
-    report->trace.texts = texts;
+    if (rc == 0 && needs_args(request) &&
+        !(report->trace.texts = spill_buffer_create(&budget, TEXTS_PERCENT)))
+        rc = error_no_memory(err);
     ordered_pool_choose_threads((int)MIN(request->exports.threads, ORDERED_POOL_MAX_THREADS));
     progress_open();
     progress_stage("reading");
@@ -315,14 +321,17 @@ int analyse(const struct analysis_request *request, struct report *report, struc
     progress_stage("matching");
     if (rc == 0)
         rc = finish(&pass, selection_is_partial(&request->input.selection), err);
-    if (rc == 0 && draws(request))
-        rc = write_timeline(&pass, request, err);
+    if (rc == 0 && pass.timeline)
+        rc = links_count_over_time(pass.links, report, &pass.extras.counters,
+                                   &pass.extras.counter_count, err);
+    if (rc == 0 && pass.timeline)
+        rc = write_timeline(request, report, pass.timeline, &pass.extras, err);
     progress_close();
 
-    for (size_t q = 0; q < pass.analysis_count; q++)
-        pass.chosen[q].analysis->destroy(pass.states[q]);
+    for (size_t i = 0; i < pass.analysis_count; i++)
+        pass.chosen[i].analysis->destroy(pass.states[i]);
+    spill_buffer_destroy(report->trace.texts);
     report->trace.texts = NULL;
-    spill_buffer_destroy(texts);
     timeline_destroy(pass.timeline);
     matcher_destroy(pass.matcher);
     occupancy_destroy(pass.occupancy);

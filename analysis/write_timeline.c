@@ -7,76 +7,78 @@
 #include "base/cli/progress.h"
 #include "base/text.h"
 
-/* A browser's tab has 2 to 4 GB, and Perfetto needs a few hundred bytes for each entry. */
+/* Above these, a browser may not open the timeline. A tab has 2 to 4 GB, and Perfetto needs a few
+ * hundred bytes for each entry. */
 #define BROWSER_TEXT_BYTES (INT64_C(1) << 30)
 #define BROWSER_ENTRIES 5000000
 
-/* Each try costs a pass, so the search ends with a file of this part of its limit. */
+/* Each trial costs a pass over all events, so the search aims at AIM of the size limit, and stops
+ * once a file reaches FULL_ENOUGH of it. After MAX_GUESSES estimates it bisects. */
 #define FULL_ENOUGH 0.85
 #define AIM 0.95
 #define MAX_GUESSES 4
 #define MAX_REFINEMENTS 2
 
-struct drawing {
+struct timeline_job {
     const struct analysis_request *request;
     struct report *report;
     struct timeline *timeline;
     struct timeline_extras extras;
-    bool *differs;
-    struct size_limit *reducer; /* NULL until the whole has proved too large */
+    int64_t max_bytes;
+    bool *differs;              /* by rank; see reduced_find_differing() */
+    struct size_limit *reducer; /* NULL until the full timeline has proved too large */
 };
 
-static int draw(struct drawing *drawing, struct timeline_pass *pass, struct error *err)
+/* Writes the timeline once, or only measures it if the pass is a trial. Level 0 keeps every event,
+ * and higher levels fold more of them; see size_limit.h. */
+static int run_pass(struct timeline_job *job, struct timeline_pass *pass, struct error *err)
 {
     struct buffer header = {0};
 
     progress_stage(pass->trial_bytes ? "trying a size" : "writing");
     if (pass->level) {
-        struct reduction reduction = size_limit_describe(drawing->reducer, pass->level);
+        struct reduction reduction = size_limit_describe(job->reducer, pass->level);
 
-        reduced_record(drawing->report, &reduction, drawing->differs,
-                       drawing->request->exports.max_bytes);
-        pass->reducer = drawing->reducer;
+        reduced_record(job->report, &reduction, job->differs, job->max_bytes);
+        pass->reducer = job->reducer;
     }
-    render_json_header(drawing->report, &header);
-    drawing->extras.header = buffer_string(&header);
+    render_json_header(job->report, &header);
+    job->extras.header = buffer_string(&header);
     int rc = header.failed ? error_no_memory(err)
-                           : timeline_write(drawing->timeline, pass, &drawing->extras, err);
+                           : timeline_write(job->timeline, pass, &job->extras, err);
 
     buffer_free(&header);
     return rc;
 }
 
-/* -EFBIG past the limit. */
-static int measure(struct drawing *drawing, int level, int64_t limit_bytes, int64_t *size_bytes,
-                   struct error *err)
+/* A trial run that returns the file size at one level, or -EFBIG once it passes the limit. */
+static int64_t measure(struct timeline_job *job, int level, int64_t limit_bytes, struct error *err)
 {
-    const struct analysis_request *request = drawing->request;
-    struct timeline_pass pass = {request->timeline, &(struct exports){0}, .level = level,
+    struct timeline_pass pass = {job->request->timeline, &(struct exports){0}, .level = level,
                                  .trial_bytes = limit_bytes};
-    int rc = draw(drawing, &pass, err);
+    int rc = run_pass(job, &pass, err);
 
-    *size_bytes = pass.file_bytes;
-    return rc;
+    return rc < 0 ? rc : pass.file_bytes;
 }
 
-static int explain_too_small(struct drawing *drawing, struct error *err)
+/* Fails with the smallest --max-size that would work. */
+static int explain_too_small(struct timeline_job *job, struct error *err)
 {
-    int64_t least_bytes;
-    int rc = measure(drawing, SIZE_LIMIT_LAST_LEVEL, INT64_MAX, &least_bytes, err);
+    int64_t least_bytes = measure(job, SIZE_LIMIT_LAST_LEVEL, INT64_MAX, err);
 
-    /* The header names the limit, so it may grow a little with that. */
-    return rc < 0 ? rc
-                  : error_set(err, -EFBIG,
-                              "nothing fits in --max-size %lld, since the header and a summary of "
-                              "each track take %s; allow at least %lldK, or choose ranks with "
-                              "'collector merge --ranks'",
-                              (long long)drawing->request->exports.max_bytes,
-                              text_bytes((double)least_bytes).text,
-                              (long long)(least_bytes + 64) / 1024 + 1);
+    if (least_bytes < 0)
+        return (int)least_bytes;
+    /* The header contains the limit, so leave room for a longer number there. */
+    return error_set(
+        err, -EFBIG,
+        "nothing fits in --max-size %lld, since the header and a summary of each track "
+        "take %s; allow at least %lldK, or choose ranks with 'collector merge --ranks'",
+        (long long)job->max_bytes, text_bytes((double)least_bytes).text,
+        (long long)(least_bytes + 64) / 1024 + 1);
 }
 
-/* The first level between the two that has no more than so many entries, or else the last. */
+/* Returns the first level between `low` and `high`, exclusive, that has at most `entries` entries,
+ * or else the last of them. */
 static int guess_level(const struct size_limit *reducer, int low, int high, double entries)
 {
     int level = low + 1;
@@ -86,101 +88,104 @@ static int guess_level(const struct size_limit *reducer, int low, int high, doub
     return level;
 }
 
-struct search {
-    int too_large, fitting;
+struct level_search {
+    int too_large, fitting; /* the closest levels known not to fit, and to fit */
     int64_t fitting_bytes;
-    double entries; /* that the next try should have */
+    double entries; /* how many the next trial should aim for */
 };
 
-static bool is_full_enough(const struct drawing *drawing, const struct search *search)
+static bool is_full_enough(const struct timeline_job *job, const struct level_search *search)
 {
-    return (double)search->fitting_bytes >=
-           FULL_ENOUGH * (double)drawing->request->exports.max_bytes;
+    return (double)search->fitting_bytes >= FULL_ENOUGH * (double)job->max_bytes;
 }
 
-/* A try that fails stops at some point that depends on the threads, so nothing but its failure may
- * guide the search. */
-static int narrow(struct drawing *drawing, struct search *search, struct error *err)
+/* Scales the entries of the level that fits up to a file that nearly fills the limit. */
+static double entries_to_fill(const struct timeline_job *job, const struct level_search *search)
 {
-    const int64_t max_bytes = drawing->request->exports.max_bytes;
-    const struct size_limit *reducer = drawing->reducer;
+    return (double)size_limit_weigh(job->reducer, search->fitting) *
+           (AIM * (double)job->max_bytes / (double)search->fitting_bytes);
+}
 
-    for (int tries = 0; search->fitting - search->too_large > 1 && !is_full_enough(drawing, search);
+/* Tries levels between the two bounds until they meet or the file is full enough. Where a failed
+ * trial stops depends on thread timing, so only the fact that it failed may guide the search. That
+ * keeps the output reproducible. */
+static int narrow(struct timeline_job *job, struct level_search *search, struct error *err)
+{
+    const struct size_limit *reducer = job->reducer;
+
+    for (int tries = 0; search->fitting - search->too_large > 1 && !is_full_enough(job, search);
          tries++) {
         int level = tries < MAX_GUESSES
                         ? guess_level(reducer, search->too_large, search->fitting, search->entries)
                         : (search->too_large + search->fitting) / 2;
-        int64_t size_bytes;
-        int rc = measure(drawing, level, max_bytes, &size_bytes, err);
+        int64_t size_bytes = measure(job, level, job->max_bytes, err);
 
-        if (rc < 0 && rc != -EFBIG)
-            return rc;
-        *(rc == 0 ? &search->fitting : &search->too_large) = level;
-        search->fitting_bytes = rc == 0 ? size_bytes : search->fitting_bytes;
-        search->entries = (double)size_limit_weigh(reducer, level) *
-                          (rc == 0 ? AIM * (double)max_bytes / (double)size_bytes : 0.25);
+        if (size_bytes < 0 && size_bytes != -EFBIG)
+            return (int)size_bytes;
+        if (size_bytes >= 0) {
+            search->fitting = level;
+            search->fitting_bytes = size_bytes;
+            search->entries = entries_to_fill(job, search);
+        } else {
+            search->too_large = level;
+            search->entries = (double)size_limit_weigh(reducer, level) / 4;
+        }
     }
     return 0;
 }
 
-/* Level 0 is too large. Returns one that fits, or an error. */
-static int find_level(struct drawing *drawing, struct error *err)
+/* Called when level 0 is too large. Returns a level that fits, or an error. If two adjacent levels
+ * leave much of the limit unused, it subdivides the step between them and searches again. */
+static int find_level(struct timeline_job *job, struct error *err)
 {
-    struct size_limit *reducer = drawing->reducer;
-    struct search search = {0, SIZE_LIMIT_LAST_LEVEL + 1,
-                            .entries = (double)size_limit_weigh(reducer, 0) / 2};
-    int rc = narrow(drawing, &search, err);
+    struct size_limit *reducer = job->reducer;
+    struct level_search search = {0, SIZE_LIMIT_LAST_LEVEL + 1,
+                                  .entries = (double)size_limit_weigh(reducer, 0) / 2};
+    int rc = narrow(job, &search, err);
 
-    for (int i = 0; i < MAX_REFINEMENTS && rc == 0 && !is_full_enough(drawing, &search) &&
+    for (int i = 0; i < MAX_REFINEMENTS && rc == 0 && !is_full_enough(job, &search) &&
                     size_limit_refine(reducer, &search.too_large, &search.fitting);
          i++) {
-        rc = timeline_survey(drawing->timeline, reducer, err);
-        search.entries = (double)size_limit_weigh(reducer, search.fitting) * AIM *
-                         (double)drawing->request->exports.max_bytes / (double)search.fitting_bytes;
+        rc = timeline_survey(job->timeline, reducer, err);
+        search.entries = entries_to_fill(job, &search);
         if (rc == 0)
-            rc = narrow(drawing, &search, err);
+            rc = narrow(job, &search, err);
     }
     if (rc < 0)
         return rc;
-    return search.fitting <= SIZE_LIMIT_LAST_LEVEL ? search.fitting
-                                                   : explain_too_small(drawing, err);
+    return search.fitting <= SIZE_LIMIT_LAST_LEVEL ? search.fitting : explain_too_small(job, err);
 }
 
-static int start_reducing(struct drawing *drawing, struct error *err)
+/* Exports are never reduced, so they get their own pass, before the report is marked as reduced.
+ * Clears `exports`. */
+static int write_exports_first(struct timeline_job *job, struct exports *exports, struct error *err)
 {
-    drawing->differs = reduced_find_differing(drawing->report);
-    if (drawing->differs)
-        drawing->reducer =
-            size_limit_create(&drawing->report->trace, drawing->differs, &drawing->extras.totals);
-    return drawing->reducer ? timeline_survey(drawing->timeline, drawing->reducer, err)
-                            : error_no_memory(err);
-}
-
-/* Exports stay whole, so they get a pass of their own, before the report says that it is reduced.
- */
-static int write_exports_apart(struct drawing *drawing, struct exports *exports, struct error *err)
-{
-    struct path folder = exports_ranks_folder(exports, drawing->request->timeline);
+    struct path folder = exports_ranks_folder(exports, job->request->timeline);
     struct exports apart = *exports;
 
     apart.ranks_folder = folder.text;
     *exports = (struct exports){0};
     return exports_are_wanted(&apart)
-               ? draw(drawing, &(struct timeline_pass){.exports = &apart}, err)
+               ? run_pass(job, &(struct timeline_pass){.exports = &apart}, err)
                : 0;
 }
 
-/* Returns the level, or an error. Takes out of `exports` what it has written. */
-static int fit(struct drawing *drawing, struct exports *exports, struct error *err)
+/* Returns the level at which the timeline fits, or an error. If that is not 0, the exports have
+ * been written, and `exports` is cleared. */
+static int fit(struct timeline_job *job, struct exports *exports, struct error *err)
 {
-    int64_t size_bytes;
-    int rc = measure(drawing, 0, exports->max_bytes, &size_bytes, err);
+    int64_t size_bytes = measure(job, 0, job->max_bytes, err);
 
-    if (rc != -EFBIG)
-        return rc;
-    if ((rc = write_exports_apart(drawing, exports, err)) == 0)
-        rc = start_reducing(drawing, err);
-    return rc < 0 ? rc : find_level(drawing, err);
+    if (size_bytes != -EFBIG)
+        return (int)MIN(size_bytes, 0);
+    int rc = write_exports_first(job, exports, err);
+
+    if (rc == 0 && (job->differs = reduced_find_differing(job->report)))
+        job->reducer = size_limit_create(&job->report->trace, job->differs, &job->extras.totals);
+    if (rc == 0)
+        rc =
+            job->reducer ? timeline_survey(job->timeline, job->reducer, err) : error_no_memory(err);
+    return rc < 0 ? rc : find_level(job, err);
 }
 
 static void warn_if_too_large(struct trace *trace, const struct timeline_pass *pass)
@@ -198,21 +203,22 @@ static void warn_if_too_large(struct trace *trace, const struct timeline_pass *p
     trace_put_note_first(trace);
 }
 
-int drawing_write(const struct analysis_request *request, struct report *report,
-                  struct timeline *timeline, const struct timeline_extras *extras,
-                  struct error *err)
+int write_timeline(const struct analysis_request *request, struct report *report,
+                   struct timeline *timeline, const struct timeline_extras *extras,
+                   struct error *err)
 {
-    struct drawing drawing = {request, report, timeline, .extras = *extras};
+    struct timeline_job job = {request, report, timeline, *extras,
+                               .max_bytes = request->exports.max_bytes};
     struct exports exports = request->exports;
     struct timeline_pass pass = {request->timeline, .exports = &exports};
     int rc = timeline_finish(timeline, extras->totals.arrows, err);
 
     if (rc == 0 && request->timeline && exports.max_bytes)
-        rc = pass.level = fit(&drawing, &exports, err);
+        rc = pass.level = fit(&job, &exports, err);
     progress_clear();
-    if (rc >= 0 && (rc = draw(&drawing, &pass, err)) == 0 && pass.file_bytes)
+    if (rc >= 0 && (rc = run_pass(&job, &pass, err)) == 0 && pass.file_bytes)
         warn_if_too_large(&report->trace, &pass);
-    size_limit_destroy(drawing.reducer);
-    free(drawing.differs);
+    size_limit_destroy(job.reducer);
+    free(job.differs);
     return rc;
 }

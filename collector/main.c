@@ -1,3 +1,6 @@
+/* main() of `collector`. It runs a subcommand, or one of the internal tasks that a collector or an
+ * agent starts it for. With neither, it collects a single job. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -9,10 +12,33 @@
 #include "proto/contact.h"
 #include "store/file_names.h"
 
+/* The table of subcommands, in the order of --help. X(word) stands for word_subcommand, which a
+ * file in collector/cli defines; see subcommand.h. */
+/* clang-format off */
+#define SUBCOMMANDS(X) \
+    X(report) X(advise) X(stragglers) X(steps) X(predict) X(bandwidth) X(top) X(memory) X(hang) \
+    X(merge) X(view) \
+    X(serve) X(status) X(capture) X(download) X(token)
+/* clang-format on */
+
+#define DECLARE(word) extern const struct subcommand word##_subcommand;
+#define ADDRESS_OF(word) &word##_subcommand,
+
+SUBCOMMANDS(DECLARE)
+static const struct subcommand *const subcommands[] = {SUBCOMMANDS(ADDRESS_OF)};
+
+/* cmake/manuals.cmake reads this list, to generate the manual pages and bash completion. */
+static void list_subcommands(void)
+{
+    printf("\nCommands, each with its own --help:\n");
+    for (size_t i = 0; i < ARRAY_LEN(subcommands); i++)
+        printf("  %-12s%s\n", subcommands[i]->word, subcommands[i]->summary);
+}
+
 static const struct option_spec serve_options[] = {
     TIMELINE_OPTION,
     {"listen", 0, OPTION_TEXT, AT(listen), "[HOST][:PORT]",
-     "where to listen (port 7317 if free, on every interface)"},
+     "address to listen on (port 7317 if free, on every interface)"},
     LINGER_OPTION,
     {0},
 };
@@ -21,7 +47,7 @@ static const struct command_spec serve_spec = {
     .name = "collector",
     .usage = "Usage: collector --out FILE [OPTION...]\n"
              "       collector --out FILE [OPTION...] -- mpirun -np 8 gpuagent ./train\n"
-             "       collector COMMAND INPUT... [OPTION...]\n"
+             "       collector COMMAND [INPUT...] [OPTION...]\n"
              "\n"
              "Receives one job's events from its gpuagents, writes its timeline and exits. Agents\n"
              "find it through " CONTACT_FILE " in the working directory. With a launcher\n"
@@ -29,11 +55,12 @@ static const struct command_spec serve_spec = {
     .options = {serve_options, writing_options, export_options, receiving_options,
                 analysis_options},
     .operands_are_command = true,
-    .print_more_help = subcommand_list,
+    .print_more_help = list_subcommands,
 };
 
-/* Such a token is for some shared collector. One that serves a single job then makes its own, which
- * the agents learn from its contact file or through the launcher. */
+/* Drops a per-job token from the environment, since that is meant for a shared collector. A
+ * collector for a single job then generates its own token, which the agents get from its contact
+ * file or through the launcher. */
 static void forget_token_for_one_job(void)
 {
     struct contact given = {0};
@@ -48,6 +75,7 @@ static void forget_token_for_one_job(void)
     }
 }
 
+/* `collector --out FILE`: collects one job, and starts its launcher if one follows "--". */
 static int serve(int argc, char **argv, struct settings *settings)
 {
     struct operands launcher;
@@ -84,7 +112,8 @@ static int serve(int argc, char **argv, struct settings *settings)
     return single_job_run(&request);
 }
 
-/* `words` are those that follow SELF_START_ARGUMENT. */
+/* Collects the job of a gpuagent that found no collector and started one. `words` follow
+ * SELF_START_ARGUMENT: the job's name, its directory, the timeline and the address to listen on. */
 static int serve_for_agent(char **words, struct settings *settings)
 {
     struct single_job_request request = {
@@ -104,7 +133,7 @@ static int serve_for_agent(char **words, struct settings *settings)
     request.options = settings->run;
     request.options.tells_rank_0 = true;
     forget_token_for_one_job();
-    /* So that the summary names files as rank 0 sees them. */
+    /* Use rank 0's directory, so that the paths in the summary are valid there. */
     if (chdir(request.directory) < 0)
         log_warning("cannot enter %s: %s", request.directory, strerror(errno));
     return single_job_run(&request);
@@ -120,9 +149,9 @@ int main(int argc, char **argv)
         return live_bandwidth_main(argv + 2);
     if (argc == 2 + TIMELINE_TASK_WORDS && !strcmp(argv[1], TIMELINE_TASK_ARGUMENT))
         return timeline_task_main(argv + 2);
-    const struct subcommand *subcommand = argc > 1 ? subcommand_find(argv[1]) : NULL;
-
-    if (subcommand)
-        return subcommand->run(subcommand, argc - 1, argv + 1);
+    for (size_t i = 0; argc > 1 && i < ARRAY_LEN(subcommands); i++) {
+        if (!strcmp(argv[1], subcommands[i]->word))
+            return subcommands[i]->run(subcommands[i], argc - 1, argv + 1);
+    }
     return serve(argc, argv, &settings);
 }

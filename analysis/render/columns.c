@@ -3,15 +3,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "analysis/render/table.h"
 #include "analysis/report/long_table.h"
+#include "base/file.h"
 #include "base/text.h"
 
 #define MAX_CELL_CHARACTERS 80
 
-struct column {
-    char title[32], key[48];
-    bool is_text;
+struct text_column {
+    const char *title, *key;
+    bool is_text; /* and so aligned left */
 };
 
 static bool is_empty(const struct json_value *value)
@@ -19,22 +19,18 @@ static bool is_empty(const struct json_value *value)
     return !value || value->type == JSON_NULL || value->type == JSON_FALSE;
 }
 
-static size_t choose_columns(const struct json_value *rows, const char *spec,
-                             struct column *columns)
+/* Splits `spec` in place into columns, keeps those that have a value in some row, and returns their
+ * number. */
+static size_t choose_columns(const struct json_value *rows, char *spec, struct text_column *columns)
 {
     size_t count = 0;
 
-    for (size_t size; *spec && count < TABLE_MAX_COLUMNS; spec += size + (spec[size] == '|')) {
-        struct column *column = &columns[count];
+    for (char *item; count < TABLE_MAX_COLUMNS && (item = strsep(&spec, "|"));) {
+        struct text_column *column = &columns[count];
+        const char *title = strsep(&item, "=");
         bool is_used = false;
 
-        size = strcspn(spec, "|");
-        const char *equals = memchr(spec, '=', size), *key = equals ? equals + 1 : spec;
-
-        text_copy(column->title,
-                  MIN(sizeof(column->title), (equals ? (size_t)(equals - spec) : size) + 1), spec);
-        text_copy(column->key, MIN(sizeof(column->key), size - (size_t)(key - spec) + 1), key);
-        column->is_text = false;
+        *column = (struct text_column){title, item ? item : title, false};
         JSON_EACH (row, rows) {
             const struct json_value *value = json_member(row, column->key);
 
@@ -46,11 +42,15 @@ static size_t choose_columns(const struct json_value *rows, const char *spec,
     return count;
 }
 
+/* The ending of the key gives the unit. Ranks and steps are labels, and get no thousands
+ * separators. */
 static void add_number(struct table *table, const char *key, const struct json_value *value)
 {
     double number = strtod(value->text, NULL);
     const char *sign = number < 0 ? "-" : "";
     int64_t whole;
+    bool is_whole = json_integer(value, &whole);
+    bool is_label = text_ends_with(key, "rank") || !strcmp(key, "step");
 
     if (text_ends_with(key, "_ns"))
         table_add(table, "%s%s", sign, text_duration(fabs(number)).text);
@@ -62,27 +62,28 @@ static void add_number(struct table *table, const char *key, const struct json_v
         table_add(table, "%.1f%%", 100 * number);
     else if (text_ends_with(key, "flops") || text_ends_with(key, "flops_per_s"))
         table_add(table, "%s%s", text_flops(number).text, text_ends_with(key, "flops") ? "" : "/s");
-    else if (json_integer(value, &whole) && !text_ends_with(key, "rank") &&
-             strcmp(key, "step") != 0)
+    else if (is_whole && !is_label)
         table_add(table, "%s", text_count(whole).text);
     else
-        table_add(table, json_integer(value, &whole) ? "%.0f" : "%.4g", number);
+        table_add(table, is_whole ? "%.0f" : "%.4g", number);
 }
 
-static void add_cell(struct table *table, const struct column *column,
+static void add_cell(struct table *table, const char *title, const char *key,
                      const struct json_value *value)
 {
     struct buffer text = {0};
     size_t size = 0;
 
     if (json_is(value, JSON_NUMBER)) {
-        add_number(table, column->key, value);
+        add_number(table, key, value);
         return;
     }
     if (json_is(value, JSON_TRUE))
-        buffer_add_string(&text, column->title);
+        buffer_add_string(&text, title);
+    else if (!is_empty(value))
+        json_add_text(&text, value);
     else if (!json_is(value, JSON_FALSE))
-        is_empty(value) ? buffer_add_char(&text, '-') : json_add_text(&text, value);
+        buffer_add_char(&text, '-');
     const char *all = buffer_string(&text);
 
     for (int characters = 0; all[size] && characters < MAX_CELL_CHARACTERS; characters++)
@@ -91,78 +92,94 @@ static void add_cell(struct table *table, const struct column *column,
     buffer_free(&text);
 }
 
-void columns_add_text(struct buffer *out, const struct json_value *answer, const char *key,
+void columns_add_cells(struct table *table, const struct json_value *row, const char *keys)
+{
+    struct path copy = path_format("%s", keys);
+
+    for (char *rest = copy.text, *key; (key = strsep(&rest, "|"));)
+        add_cell(table, key, key, json_member(row, key));
+}
+
+void columns_add_cut_note(struct buffer *out, size_t rows, size_t max_rows)
+{
+    if (rows > max_rows)
+        buffer_printf(out, "  and %zu more, which --format json lists\n", rows - max_rows);
+}
+
+void columns_add_text(struct buffer *out, const struct json_value *result, const char *key,
                       const char *heading, const char *columns, size_t max_rows)
 {
-    const struct json_value *rows = json_member(answer, key);
-    struct column chosen[TABLE_MAX_COLUMNS];
+    const struct json_value *rows = json_member(result, key);
+    struct path spec = path_format("%s", columns);
+    struct text_column chosen[TABLE_MAX_COLUMNS];
     char alignments[TABLE_MAX_COLUMNS + 1] = {0};
     struct table table = {.alignments = alignments};
-    size_t count = choose_columns(rows, columns, chosen), seen = 0;
+    size_t count = choose_columns(rows, spec.text, chosen), seen = 0;
 
     if (!count)
         return;
     for (size_t i = 0; i < count; i++)
         alignments[i] = chosen[i].is_text ? 'l' : 'r';
     for (size_t i = 0; i < count; i++) {
-        enum json_type type = json_member(json_first(rows), chosen[i].key)
-                                  ? json_member(json_first(rows), chosen[i].key)->type
-                                  : JSON_NULL;
-        table_add(&table, "%s", type == JSON_TRUE || type == JSON_FALSE ? "" : chosen[i].title);
+        const struct json_value *first = json_member(json_first(rows), chosen[i].key);
+        bool is_flag = json_is(first, JSON_TRUE) || json_is(first, JSON_FALSE);
+
+        table_add(&table, "%s", is_flag ? "" : chosen[i].title);
     }
     JSON_EACH (row, rows) {
         for (size_t i = 0; i < count && seen < max_rows; i++)
-            add_cell(&table, &chosen[i], json_member(row, chosen[i].key));
+            add_cell(&table, chosen[i].title, chosen[i].key, json_member(row, chosen[i].key));
         seen++;
     }
     buffer_add_string(out, out->size ? "\n" : "");
     text_add_printable(out, heading);
     buffer_add_char(out, '\n');
     table_finish(&table, out);
-    seen += (size_t)long_table_count_more(answer, key);
-    if (seen > max_rows)
-        buffer_printf(out, "  and %zu more, which --format json lists\n", seen - max_rows);
+    columns_add_cut_note(out, long_table_count(result, key), max_rows);
 }
 
-void columns_add_lacks(struct buffer *out, const struct json_value *answer)
+void columns_add_missing_data(struct buffer *out, const struct json_value *result)
 {
-    const struct json_value *lacks = json_member(answer, "lacks");
-    struct buffer text = {0};
+    const struct json_value *sentences = json_member(result, "lacks");
 
-    JSON_EACH (row, lacks) {
-        text.size = 0;
-        json_add_text(&text, json_member(row, "text"));
-        buffer_add_string(out, out->size && row == lacks + 1 ? "\n" : "");
-        text_add_printable(out, buffer_string(&text));
+    if (out->size && json_first(sentences))
+        buffer_add_char(out, '\n');
+    JSON_EACH (row, sentences) {
+        columns_add_member(out, row, "text");
         buffer_add_char(out, '\n');
     }
+}
+
+static void add_printable(struct buffer *out, const struct json_value *value)
+{
+    struct buffer text = {0};
+
+    json_add_text(&text, value);
+    text_add_printable(out, buffer_string(&text));
     buffer_free(&text);
 }
 
 void columns_add_member(struct buffer *out, const struct json_value *object, const char *key)
 {
-    struct buffer text = {0};
-
-    json_add_text(&text, json_member(object, key));
-    text_add_printable(out, buffer_string(&text));
-    buffer_free(&text);
+    add_printable(out, json_member(object, key));
 }
 
-static void add_field(struct buffer *out, const struct json_value *value)
+static void add_csv_field(struct buffer *out, const struct json_value *value)
 {
-    struct buffer raw = {0}, text = {0};
+    struct buffer text = {0};
 
-    json_add_text(&raw, value);
-    text_add_printable(&text, buffer_string(&raw));
+    add_printable(&text, value);
     const char *all = buffer_string(&text);
     bool is_formula = json_is(value, JSON_STRING) && *all && strchr("=+-@", all[strspn(all, " ")]);
-    bool quoted = is_formula || strpbrk(all, ",\";");
+    const char *quote = is_formula || strpbrk(all, ",\";") ? "\"" : "";
 
-    buffer_add_string(out, !quoted ? "" : is_formula ? "\"'" : "\"");
-    for (const char *at = all; *at; at++)
-        buffer_add(out, *at == '"' ? "\"\"" : at, 1 + (*at == '"'));
-    buffer_add_string(out, quoted ? "\"" : "");
-    buffer_free(&raw);
+    buffer_add_string(out, is_formula ? "\"'" : quote);
+    for (const char *at = all; *at; at++) {
+        if (*at == '"')
+            buffer_add_char(out, '"');
+        buffer_add_char(out, *at);
+    }
+    buffer_add_string(out, quote);
     buffer_free(&text);
 }
 
@@ -173,7 +190,7 @@ void columns_add_csv_titles(struct buffer *out, const struct json_value *table)
     JSON_EACH (member, first) {
         struct json_value key = json_key_of(member);
 
-        add_field(out, &key);
+        add_csv_field(out, &key);
         buffer_add_string(out, json_after(first, member) ? "," : "\r\n");
     }
 }
@@ -182,7 +199,7 @@ void columns_add_csv_rows(struct buffer *out, const struct json_value *table)
 {
     JSON_EACH (row, table) {
         JSON_EACH (member, row) {
-            add_field(out, member);
+            add_csv_field(out, member);
             buffer_add_string(out, json_after(row, member) ? "," : "\r\n");
         }
     }

@@ -1,25 +1,35 @@
-/* An answer's tables as text for a terminal, and as CSV. */
+/* Renders the tables of a parsed JSON result as aligned text for a terminal, or as CSV. Control
+ * characters in names are escaped. Running out of memory sets out->failed. */
 #ifndef ANALYSIS_RENDER_COLUMNS_H
 #define ANALYSIS_RENDER_COLUMNS_H
 
+#include "analysis/render/table.h"
 #include "merge/codec/json_value.h"
 
-/* Appends a blank line, the heading and the first max_rows of the answer's table `key`, or nothing
- * if that is empty. `columns` is "title=key|title=key…", where "key" alone is its own title.
+/* Appends a blank line, the heading and the first `max_rows` rows of the result's table `key`.
+ * Appends nothing if the table is empty. `columns` is "title=key|title=key...", where a key alone
+ * is its own title. A column that is empty in every row is left out.
  *
- * A number is shown by the ending of its key: _ns as a time, bytes_per_s as a rate, bytes as a
- * size, _share as a percentage, flops as FLOPs and _flops_per_s as FLOP/s. A flag is its title or
- * empty, and a column that is empty in every row is left out. */
-void columns_add_text(struct buffer *out, const struct json_value *answer, const char *key,
+ * The ending of a key decides how its number is shown: _ns as a time, bytes_per_s as a rate, bytes
+ * as a size, share as a percentage, flops as FLOPs and flops_per_s as FLOP/s. A flag shows its
+ * title if it is true, and nothing otherwise. */
+void columns_add_text(struct buffer *out, const struct json_value *result, const char *key,
                       const char *heading, const char *columns, size_t max_rows);
 
-/* Appends the texts of the answer's `lacks`, which say what to record. */
-void columns_add_lacks(struct buffer *out, const struct json_value *answer);
+/* Fills a cell for each of the '|'-separated keys of `row`, formatted in the same way. */
+void columns_add_cells(struct table *table, const struct json_value *row, const char *keys);
+
+/* Appends the line that says how many rows were cut, if any were. */
+void columns_add_cut_note(struct buffer *out, size_t rows, size_t max_rows);
+
+/* Appends the result's `lacks`: sentences that say what data is missing, and how to record it. */
+void columns_add_missing_data(struct buffer *out, const struct json_value *result);
 
 /* Appends an object's member as printable text. */
 void columns_add_member(struct buffer *out, const struct json_value *object, const char *key);
 
-/* RFC 4180. Text that a spreadsheet would take for a formula gets an apostrophe before it. */
+/* CSV as in RFC 4180. The titles are the keys of the first row. Text that a spreadsheet would run
+ * as a formula gets a leading apostrophe. */
 void columns_add_csv_titles(struct buffer *out, const struct json_value *table);
 void columns_add_csv_rows(struct buffer *out, const struct json_value *table);
 

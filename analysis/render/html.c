@@ -19,8 +19,8 @@ static int write_string(const struct text_sink *sink, const void *text, struct e
     return sink->write(sink->context, text, strlen(text), err);
 }
 
-/* Only a '<' can end a script element or open a comment in it. JSON has one only inside a string,
- * where the escape means the same. */
+/* Escapes every '<', the only character that can end a script element or open a comment in it. In
+ * JSON it occurs only inside strings, where \u003c means the same. */
 static int write_json(void *context, const char *json, size_t size_bytes, struct error *err)
 {
     const struct text_sink *sink = context;

@@ -3,6 +3,9 @@
 #include "analysis/report/failure.h"
 #include "analysis/report/json_writer.h"
 #include "analysis/report/long_table.h"
+#include "analysis/report/summary.h"
+#include "base/file.h"
+#include "base/text.h"
 
 static void add_rank(const struct report *report, size_t i, struct buffer *out)
 {
@@ -105,38 +108,48 @@ static void add_collective(const struct report *report, size_t i, struct buffer 
     json_writer_text(out, "basis", basis_name(row->basis));
 }
 
+/* The text names a rank with its host. */
+static void add_rank_link_for_text(const struct report *report, size_t i, struct buffer *out)
+{
+    const int ends[] = {report->rank_links.items[i].src, report->rank_links.items[i].dst};
+
+    add_rank_link(report, i, out);
+    for (size_t end = 0; end < ARRAY_LEN(ends); end++) {
+        const char *host = trace_host_of(&report->trace, (size_t)ends[end]);
+
+        json_writer_text(out, end ? "dst_name" : "src_name",
+                         path_format("%d (%s)", ends[end], host ? host : "unknown").text);
+    }
+}
+
+/* The text also names a host that the trace leaves anonymous. */
+static void add_device_link_for_text(const struct report *report, size_t i, struct buffer *out)
+{
+    add_device_link(report, i, out);
+    json_writer_text(out, "host_name", report_host(report, report->device_links.items[i].host));
+}
+
+static void add_missing_data(const struct report *report, size_t i, struct buffer *out)
+{
+    json_writer_text(out, "text", trace_name(&report->trace, report->lacks.items[i]));
+}
+
 typedef void row_adder(const struct report *report, size_t i, struct buffer *out);
 
-static bool is_left_out(const struct report *report, row_adder *add_row, size_t i)
+/* Rows past the first ones spill into `spill`, unless that is NULL. */
+static void add_rows(const struct report *report, struct report *spill, const char *key,
+                     size_t count, row_adder *add_row, struct buffer *out)
 {
-    return add_row == add_rank && report->trace.ranks.items[i].left_out;
-}
-
-static void add_rows(const struct report *report, const char *key, size_t count, row_adder *add_row,
-                     struct buffer *out)
-{
-    json_writer_table(out, key);
-    for (size_t i = 0; i < count; i++) {
-        if (is_left_out(report, add_row, i))
-            continue;
-        json_writer_row(out);
-        add_row(report, i, out);
-    }
-    json_writer_end_table(out);
-}
-
-static void add_many_rows(struct report *report, const char *key, size_t count, row_adder *add_row,
-                          struct buffer *out)
-{
-    struct long_table table = long_table_begin(report, out, key);
+    struct long_table table = long_table_begin(spill, out, key);
 
     for (size_t i = 0; i < count; i++) {
-        if (!is_left_out(report, add_row, i))
+        if (add_row != add_rank || !report->trace.ranks.items[i].left_out)
             add_row(report, i, long_table_row(&table));
     }
     long_table_end(&table);
 }
 
+/* Opens the object. */
 static void add_run(const struct report *report, struct buffer *out)
 {
     const struct trace *trace = &report->trace;
@@ -156,52 +169,69 @@ static void add_run(const struct report *report, struct buffer *out)
     }
 }
 
-static void add_traffic(struct report *report, struct buffer *out)
+static void add_description(const struct report *report, struct report *spill, struct buffer *out)
+{
+    add_rows(report, NULL, "notes", report->trace.notes.count, add_note, out);
+    add_rows(report, spill, "ranks", report->trace.ranks.count, add_rank, out);
+    add_rows(report, spill, "clocks", report->trace.hosts.count, add_clock, out);
+}
+
+static void add_traffic(struct report *report, bool for_text, struct buffer *out)
 {
     if (trace_knows_hosts(&report->trace))
-        add_many_rows(report, "links", report->links.count, add_link, out);
+        add_rows(report, report, "links", report->links.count, add_link, out);
     else
         buffer_add_string(out, ",\n \"links\": null");
-    add_many_rows(report, "rank_links", report->rank_links.count, add_rank_link, out);
-    add_many_rows(report, "device_links", report->device_links.count, add_device_link, out);
-    add_many_rows(report, "collectives", report->collectives.count, add_collective, out);
+    add_rows(report, report, "rank_links", report->rank_links.count,
+             for_text ? add_rank_link_for_text : add_rank_link, out);
+    add_rows(report, report, "device_links", report->device_links.count,
+             for_text ? add_device_link_for_text : add_device_link, out);
+    add_rows(report, report, "collectives", report->collectives.count, add_collective, out);
     json_writer_number(out, "matches", report->matches);
     json_writer_number(out, "unmatched", report->unmatched);
     json_writer_number(out, "reversed", report->reversed);
 }
 
+static void add_text_members(struct report *report, unsigned parts, struct buffer *out)
+{
+    struct buffer summary = {0};
+
+    summary_add_findings(report, "", &summary);
+    json_writer_text(out, "summary", buffer_string(&summary));
+    json_writer_text(out, "slow_rule",
+                     path_format("under %g%% of the typical %s", report->slow_fraction * 100,
+                                 text_rate(report->links.typical_bytes_per_s).text)
+                         .text);
+    /* The link matrix takes its hosts from the clocks. */
+    if (!(parts & PART_DESCRIPTION))
+        add_rows(report, report, "clocks", report->trace.hosts.count, add_clock, out);
+    buffer_free(&summary);
+}
+
 void render_json_header(const struct report *report, struct buffer *out)
 {
     add_run(report, out);
-    add_rows(report, "notes", report->trace.notes.count, add_note, out);
-    add_rows(report, "ranks", report->trace.ranks.count, add_rank, out);
-    add_rows(report, "clocks", report->trace.hosts.count, add_clock, out);
+    add_description(report, NULL, out);
     buffer_add_char(out, '}');
 }
 
-void render_json_answer(struct report *report, unsigned parts, struct buffer *out)
+void render_json_result(struct report *report, unsigned parts, struct buffer *out)
 {
     add_run(report, out);
-    if (parts & PART_DESCRIPTION) {
-        add_rows(report, "notes", report->trace.notes.count, add_note, out);
-        add_many_rows(report, "ranks", report->trace.ranks.count, add_rank, out);
-        add_many_rows(report, "clocks", report->trace.hosts.count, add_clock, out);
-    }
+    if (parts & PART_DESCRIPTION)
+        add_description(report, report, out);
     if (parts & PART_FAILURE)
         failure_add_json(&report->trace, out);
     if (parts & PART_TRAFFIC)
-        add_traffic(report, out);
-    /* It starts with a brace only so that its first member needs no comma. */
+        add_traffic(report, parts & PART_FOR_TEXT, out);
+    if (parts & PART_TRAFFIC && parts & PART_FOR_TEXT)
+        add_text_members(report, parts, out);
+    /* Skip the opening brace, which is only there so that the first member gets no comma. */
     if (report->answer.size > 1) {
         buffer_add_char(out, ',');
         buffer_add(out, report->answer.data + 1, report->answer.size - 1);
     }
-    json_writer_table(out, "lacks");
-    for (size_t i = 0; i < report->lacks.count; i++) {
-        json_writer_row(out);
-        json_writer_text(out, "text", trace_name(&report->trace, report->lacks.items[i]));
-    }
-    json_writer_end_table(out);
+    add_rows(report, NULL, "lacks", report->lacks.count, add_missing_data, out);
     buffer_add_string(out, "}\n");
     out->failed |= report->answer.failed;
 }

@@ -1,11 +1,13 @@
 #include "analysis/render/table.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/array.h"
 #include "base/text.h"
 
-/* In characters, which UTF-8's continuation bytes are not. */
+/* The width in characters: UTF-8 continuation bytes do not count. */
 static size_t width_of(const char *text)
 {
     size_t width = 0;
@@ -22,6 +24,7 @@ void table_add(struct table *table, const char *format, ...)
     char text[512];
     va_list args;
 
+    assert(strlen(table->alignments) <= TABLE_MAX_COLUMNS);
     va_start(args, format);
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
@@ -49,9 +52,9 @@ void table_finish(struct table *table, struct buffer *out)
     for (size_t i = 0; i < table->count && !out->failed; i++, cell += strlen(cell) + 1) {
         size_t column = i % columns;
         int padding = (int)(table->widths[column] - width_of(cell));
-        bool right = table->alignments[column] == 'r';
+        int before = table->alignments[column] == 'r' ? padding : 0;
 
-        buffer_printf(out, "  %*s%s%*s", right ? padding : 0, "", cell, right ? 0 : padding, "");
+        buffer_printf(out, "  %*s%s%*s", before, "", cell, padding - before, "");
         if (column + 1 < columns)
             continue;
         while (out->size && out->data[out->size - 1] == ' ')

@@ -1,13 +1,13 @@
-/* Aligned columns of text for a terminal. */
+/* Lays out cells of text in aligned columns for a terminal. Running out of memory shows in
+ * out->failed at table_finish(). */
 #ifndef ANALYSIS_RENDER_TABLE_H
 #define ANALYSIS_RENDER_TABLE_H
 
-#include "base/array.h"
 #include "base/buffer.h"
 
 #define TABLE_MAX_COLUMNS 16
 
-/* Set `alignments`, with an 'l' or 'r' for each column; the rest starts as zeroes. */
+/* Set `alignments` to an 'l' or 'r' for each column, and leave the rest zero. */
 struct table {
     const char *alignments;
     struct buffer cells; /* C strings, row by row */
@@ -15,7 +15,8 @@ struct table {
     size_t widths[TABLE_MAX_COLUMNS];
 };
 
-/* Fills the next cell. Control characters are escaped. */
+/* Fills the next cell, from left to right and then down. Control characters are escaped, and text
+ * past 511 bytes is cut. */
 void table_add(struct table *table, const char *format, ...) PRINTF_LIKE(2);
 
 /* Fills a cell for each of the '|'-separated titles. */

@@ -9,15 +9,15 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-/* A signal that is sent to every process of a job reaches them all within this. */
+/* A signal that is sent to all processes of a job reaches them within this time of each other. */
 #define TOGETHER_NS (100 * NS_PER_MS)
 
-struct failure {
-    int rank;                /* -1 if none is at fault */
-    int64_t at_ns;           /* or UNKNOWN */
-    struct rank_list rivals; /* those that failed too, and for all the clocks say no later */
-    struct rank_list stopped;
-    int64_t error_ns; /* the largest between it and another that failed, or UNKNOWN */
+struct first_failure {
+    int rank;                 /* -1 if none is at fault */
+    int64_t at_ns;            /* or UNKNOWN */
+    struct rank_list rivals;  /* other failed ranks that may have been earlier */
+    struct rank_list stopped; /* ranks that were only told to stop */
+    int64_t error_ns;         /* largest clock error to another failed rank, or UNKNOWN */
 };
 
 void failure_watch(struct trace *trace, const struct event *event)
@@ -77,12 +77,13 @@ static bool was_only_stopped(const struct rank *rank)
     return rank->was_stopped && !rank->aborted_unix_ns;
 }
 
-static int64_t moment_of(const struct rank *rank)
+/* The Unix time at which a rank aborted or was last heard from, or 0 if unknown. */
+static int64_t end_time(const struct rank *rank)
 {
     return rank->aborted_unix_ns ? rank->aborted_unix_ns : rank->heard_unix_ns;
 }
 
-/* A rank whose end was not seen counts only if the job went wrong after it. */
+/* A rank whose end was not seen counts as failed only if another rank ended badly after it. */
 static bool has_failed(const struct rank *rank, int64_t last_bad_unix_ns)
 {
     if (rank->aborted_unix_ns || rank->was_stopped)
@@ -93,37 +94,39 @@ static bool has_failed(const struct rank *rank, int64_t last_bad_unix_ns)
 
 static bool is_earlier(const struct rank *rank, const struct rank *other)
 {
-    return moment_of(rank) && (!moment_of(other) || moment_of(rank) < moment_of(other));
+    return end_time(rank) && (!end_time(other) || end_time(rank) < end_time(other));
 }
 
-static bool died_of_a_request_to_stop(const struct rank *rank)
+static bool died_of_stop_signal(const struct rank *rank)
 {
     return rank->end == RANK_SIGNAL && !rank->aborted_unix_ns &&
            (rank->code == SIGINT || rank->code == SIGTERM || rank->code == SIGHUP);
 }
 
-/* Whether the job was being stopped from outside by the time that `first` ended. */
-static bool was_part_of_a_stop(const struct trace *trace, size_t first)
+/* Whether the job was already being stopped when rank `first` ended: another rank had been told to
+ * stop before, or another died of a stop signal at about the same time. */
+static bool was_stopped_from_outside(const struct trace *trace, size_t first)
 {
     const struct rank *suspect = &trace->ranks.items[first];
 
-    for (size_t i = 0; i < trace->ranks.count && moment_of(suspect); i++) {
+    for (size_t i = 0; i < trace->ranks.count && end_time(suspect); i++) {
         const struct rank *rank = &trace->ranks.items[i];
         int64_t error_ns = trace_error_between(trace, first, i);
-        int64_t later_ns = moment_of(rank) - moment_of(suspect);
+        int64_t later_ns = end_time(rank) - end_time(suspect);
 
-        if (i == first || !moment_of(rank) || error_ns == UNKNOWN)
+        if (i == first || !end_time(rank) || error_ns == UNKNOWN)
             continue;
         if (was_only_stopped(rank) && later_ns < -error_ns)
             return true;
-        if (died_of_a_request_to_stop(suspect) && died_of_a_request_to_stop(rank) &&
-            !rank->was_stopped && later_ns < TOGETHER_NS + error_ns)
+        if (died_of_stop_signal(suspect) && died_of_stop_signal(rank) && !rank->was_stopped &&
+            later_ns < TOGETHER_NS + error_ns)
             return true;
     }
     return false;
 }
 
-static void find_rivals(const struct trace *trace, struct failure *failure,
+/* Lists the other failed ranks that, within the clock error, may have failed first. */
+static void find_rivals(const struct trace *trace, struct first_failure *failure,
                         int64_t last_bad_unix_ns)
 {
     const struct rank *first = &trace->ranks.items[failure->rank];
@@ -138,16 +141,16 @@ static void find_rivals(const struct trace *trace, struct failure *failure,
         failure->error_ns = error_ns == UNKNOWN || failure->error_ns == UNKNOWN
                                 ? UNKNOWN
                                 : MAX(failure->error_ns, error_ns);
-        if ((error_ns == UNKNOWN || !moment_of(rank) ||
-             moment_of(rank) - moment_of(first) <= error_ns) &&
+        if ((error_ns == UNKNOWN || !end_time(rank) ||
+             end_time(rank) - end_time(first) <= error_ns) &&
             !ARRAY_PUSH(failure->rivals, (int)i))
             return;
     }
 }
 
-static struct failure find_failure(const struct trace *trace)
+static struct first_failure find_failure(const struct trace *trace)
 {
-    struct failure failure = {-1, UNKNOWN, .stopped = rank_list_of(trace, was_only_stopped)};
+    struct first_failure failure = {-1, UNKNOWN, .stopped = rank_list_of(trace, was_only_stopped)};
     const struct rank *ranks = trace->ranks.items;
     int64_t last_bad_unix_ns = 0;
 
@@ -160,22 +163,22 @@ static struct failure find_failure(const struct trace *trace)
             (failure.rank < 0 || is_earlier(&ranks[i], &ranks[failure.rank])))
             failure.rank = (int)i;
     }
-    if (failure.rank >= 0 && was_part_of_a_stop(trace, (size_t)failure.rank))
+    if (failure.rank >= 0 && was_stopped_from_outside(trace, (size_t)failure.rank))
         failure.rank = -1;
     if (failure.rank >= 0) {
-        failure.at_ns = trace_time_of(trace, moment_of(&ranks[failure.rank]));
+        failure.at_ns = trace_time_of(trace, end_time(&ranks[failure.rank]));
         find_rivals(trace, &failure, last_bad_unix_ns);
     }
     return failure;
 }
 
-static void free_failure(struct failure *failure)
+static void free_failure(struct first_failure *failure)
 {
     free(failure->rivals.items);
     free(failure->stopped.items);
 }
 
-static void add_sentence(const struct trace *trace, const struct failure *failure,
+static void add_sentence(const struct trace *trace, const struct first_failure *failure,
                          struct buffer *out)
 {
     const char *host = trace_host_of(trace, (size_t)failure->rank);
@@ -196,7 +199,7 @@ static void add_sentence(const struct trace *trace, const struct failure *failur
     }
 }
 
-static void add_members(const struct trace *trace, const struct failure *failure,
+static void add_members(const struct trace *trace, const struct first_failure *failure,
                         struct buffer *out)
 {
     const struct rank *rank = &trace->ranks.items[failure->rank];
@@ -219,7 +222,7 @@ static void add_members(const struct trace *trace, const struct failure *failure
 
 void failure_add_json(const struct trace *trace, struct buffer *out)
 {
-    struct failure failure = find_failure(trace);
+    struct first_failure failure = find_failure(trace);
 
     json_writer_key(out, "first_failure");
     buffer_add_string(out, failure.rank < 0 ? "null" : "{");
@@ -230,17 +233,15 @@ void failure_add_json(const struct trace *trace, struct buffer *out)
     free_failure(&failure);
 }
 
-bool failure_add_text(const struct trace *trace, const char *prefix, struct buffer *line)
+void failure_add_text(const struct trace *trace, struct buffer *line)
 {
-    struct failure failure = find_failure(trace);
+    struct first_failure failure = find_failure(trace);
 
     if (failure.rank >= 0) {
-        buffer_printf(line, "%sfirst failure: ", prefix);
+        buffer_add_string(line, "first failure: ");
         add_sentence(trace, &failure, line);
     } else if (failure.stopped.count) {
-        buffer_printf(line, "%sthe job was stopped from outside, and no rank failed before that",
-                      prefix);
+        buffer_add_string(line, "the job was stopped from outside, and no rank failed before that");
     }
     free_failure(&failure);
-    return failure.rank >= 0 || failure.stopped.count;
 }

@@ -1,20 +1,21 @@
-/* Which rank failed first, and how. docs/hangs.md gives the rules. */
+/* Finds the rank that failed first, and how it ended. Ranks that the launcher only stopped are not
+ * blamed. If the clocks cannot order two failures, the result says so. */
 #ifndef ANALYSIS_REPORT_FAILURE_H
 #define ANALYSIS_REPORT_FAILURE_H
 
 #include "merge/trace.h"
 
-/* Give it every event: it notes the calls of MPI_Abort in their ranks. */
+/* Call it for every event. It records the time of each rank's first MPI_Abort in the trace. */
 void failure_watch(struct trace *trace, const struct event *event);
 
-/* "was killed by SIGSEGV", "exited with status 3" and so on, of a rank that no longer runs. */
+/* Appends how a rank ended, such as "was killed by SIGSEGV" or "exited with status 3". */
 void failure_add_end(struct buffer *out, const struct rank *rank);
 
-/* Adds the member `first_failure`, which is null if no rank is at fault. */
+/* Appends the member `first_failure`, which is null if no rank is at fault. */
 void failure_add_json(const struct trace *trace, struct buffer *out);
 
-/* Adds `prefix` and a sentence, which is not yet printable. False, with nothing added, if no rank
+/* Appends a sentence about it, without escaping control characters. Appends nothing if no rank
  * failed or was stopped. */
-bool failure_add_text(const struct trace *trace, const char *prefix, struct buffer *line);
+void failure_add_text(const struct trace *trace, struct buffer *line);
 
 #endif

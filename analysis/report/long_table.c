@@ -1,12 +1,20 @@
 #include "analysis/report/long_table.h"
 
+#include <stdlib.h>
+
 #include "analysis/report/json_writer.h"
 #include "base/file.h"
+#include "merge/codec/json_scan.h"
 
-/* More than text shows of any table; the most is eight courses of memory. */
+/* The rows that stay in memory. The text of an analysis must need no more than these; the most that
+ * one needs is eight time series of memory use. */
 #define ROWS_IN_JSON 2048
 
-#define PART_BYTES (64 << 10)
+/* What follows the last row in memory of a table that has spilled. No string in the JSON can be
+ * mistaken for it, since its quote would be escaped. */
+#define MARKER "], \"more "
+
+#define BATCH_BYTES (64 << 10)
 #define MEMORY_BYTES (4 << 20)
 
 static struct path more_key(const char *key)
@@ -17,34 +25,38 @@ static struct path more_key(const char *key)
 struct long_table long_table_begin(struct report *report, struct buffer *json, const char *key)
 {
     json_writer_table(json, key);
-    return (struct long_table){report, json, .rest.key = key};
+    return (struct long_table){report, json, .spilled.key = key};
 }
 
-static void set_aside(struct long_table *table)
+/* Appends the current batch, as a JSON array, to the spill file. The batches of one table are
+ * contiguous there, so only one long table may be open at a time. */
+static void spill_batch(struct long_table *table)
 {
     struct report *report = table->report;
 
-    if (!report->more_rows)
-        report->more_rows = spill_buffer_create(
+    if (!report->spilled_rows)
+        report->spilled_rows = spill_buffer_create(
             &(struct sort_budget){MEMORY_BYTES, path_temporary_directory()}, 100);
-    json_writer_end_table(&table->part);
-    table->json->failed |= !report->more_rows || table->part.failed;
+    json_writer_end_table(&table->batch);
+    table->json->failed |= !report->spilled_rows || table->batch.failed;
     if (!table->json->failed) {
         int64_t offset =
-            spill_buffer_add_sized(report->more_rows, table->part.data, table->part.size);
+            spill_buffer_add_sized(report->spilled_rows, table->batch.data, table->batch.size);
 
-        table->rest.first = table->rest.parts++ ? table->rest.first : offset;
+        if (table->spilled.batches++ == 0)
+            table->spilled.first_offset = offset;
     }
-    table->part.size = 0;
+    table->batch.size = 0;
 }
 
 struct buffer *long_table_row(struct long_table *table)
 {
-    struct buffer *out = table->rows++ < ROWS_IN_JSON ? table->json : &table->part;
+    bool spills = table->report && table->rows++ >= ROWS_IN_JSON;
+    struct buffer *out = spills ? &table->batch : table->json;
 
-    if (table->part.size >= PART_BYTES)
-        set_aside(table);
-    if (out == &table->part && !out->size)
+    if (table->batch.size >= BATCH_BYTES)
+        spill_batch(table);
+    if (spills && !out->size)
         buffer_add_char(out, '[');
     json_writer_row(out);
     return out;
@@ -55,89 +67,104 @@ void long_table_end(struct long_table *table)
     json_writer_end_table(table->json);
     if (table->rows <= ROWS_IN_JSON)
         return;
-    set_aside(table);
-    buffer_free(&table->part);
-    json_writer_number(table->json, more_key(table->rest.key).text, table->rows - ROWS_IN_JSON);
-    table->json->failed |= !ARRAY_PUSH(table->report->table_rests, table->rest);
+    spill_batch(table);
+    buffer_free(&table->batch);
+    json_writer_number(table->json, more_key(table->spilled.key).text, table->rows - ROWS_IN_JSON);
+    table->json->failed |= !ARRAY_PUSH(table->report->spilled_tables, table->spilled);
 }
 
-int64_t long_table_count_more(const struct json_value *answer, const char *key)
+size_t long_table_count(const struct json_value *result, const char *key)
 {
-    return json_number_or(json_member(answer, more_key(key).text), 0);
+    const struct json_value *rows = json_member(result, key);
+    size_t count = (size_t)json_number_or(json_member(result, more_key(key).text), 0);
+
+    JSON_EACH (row, rows)
+        count++;
+    return count;
 }
 
-static int write_rest(const struct report *report, const struct table_rest *rest,
-                      const struct text_sink *sink, struct error *err)
+/* Writes each spilled batch of the table `key` to the sink. `key` ends at a quote or its end. */
+static int write_batches(const struct report *report, const char *key, const struct text_sink *sink,
+                         struct error *err)
 {
-    int64_t offset = rest->first;
+    const struct spilled_table *spilled = report->spilled_tables.items;
+    size_t key_size = strcspn(key, "\"");
     int rc = 0;
 
-    for (int64_t i = 0; i < rest->parts && rc == 0; i++) {
+    while (spilled < ARRAY_END(report->spilled_tables) &&
+           (strlen(spilled->key) != key_size || memcmp(spilled->key, key, key_size) != 0))
+        spilled++;
+    if (spilled == ARRAY_END(report->spilled_tables))
+        return 0;
+    for (int64_t i = 0, offset = spilled->first_offset; i < spilled->batches && rc == 0; i++) {
         size_t size;
-        const char *part = spill_buffer_get_sized(report->more_rows, offset, &size);
+        const char *batch = spill_buffer_get_sized(report->spilled_rows, offset, &size);
 
-        rc = part ? sink->write(sink->context, part, size, err)
-                  : spill_buffer_check(report->more_rows, err);
+        rc = batch ? sink->write(sink->context, batch, size, err)
+                   : spill_buffer_check(report->spilled_rows, err);
         offset += (int64_t)(sizeof(uint32_t) + size);
     }
     return rc;
 }
 
-int long_table_write_more(const struct report *report, const char *key,
-                          const struct text_sink *sink, struct error *err)
+struct batch_parser {
+    long_table_visitor *visit;
+    void *context;
+    struct buffer text;
+    struct json_scan scan;
+};
+
+static int parse_batch(void *context, const char *batch, size_t size_bytes, struct error *err)
 {
-    for (size_t i = 0; i < report->table_rests.count; i++) {
-        if (!strcmp(report->table_rests.items[i].key, key))
-            return write_rest(report, &report->table_rests.items[i], sink, err);
-    }
-    return 0;
+    struct batch_parser *parser = context;
+
+    parser->text.size = 0;
+    buffer_add(&parser->text, batch, size_bytes);
+    if (!json_scan_buffer(&parser->scan, &parser->text))
+        return error_no_memory(err);
+    return parser->visit(parser->context, parser->scan.values.items, err);
 }
 
-static int write_as_further_rows(void *context, const char *part, size_t size_bytes,
+int long_table_visit(const struct report *report, const struct json_value *result, const char *key,
+                     long_table_visitor *visit, void *context, struct error *err)
+{
+    struct batch_parser parser = {visit, context, .scan.recorded_depth = JSON_MAX_DEPTH};
+    int rc = visit(context, json_member(result, key), err);
+
+    if (rc == 0)
+        rc = write_batches(report, key, &(struct text_sink){parse_batch, &parser}, err);
+    buffer_free(&parser.text);
+    free(parser.scan.values.items);
+    return rc;
+}
+
+/* Writes a batch without its brackets, so that it continues the table's array. */
+static int write_as_further_rows(void *context, const char *batch, size_t size_bytes,
                                  struct error *err)
 {
     const struct text_sink *sink = context;
     int rc = sink->write(sink->context, ",", 1, err);
 
-    return rc < 0 ? rc : sink->write(sink->context, part + 1, size_bytes - 2, err);
-}
-
-/* Finds the first bracket that closes a table with more rows. No string can imitate what follows
- * that, since its quotes would be escaped. */
-static const struct table_rest *find_rest(const struct report *report, const char *from,
-                                          const char *end, const char **bracket, const char **after)
-{
-    const struct table_rest *first = NULL;
-
-    *bracket = *after = end;
-    for (size_t i = 0; i < report->table_rests.count; i++) {
-        const struct table_rest *rest = &report->table_rests.items[i];
-        struct path sign = path_format("], \"%s\": ", more_key(rest->key).text);
-        const char *at = memmem(from, (size_t)(*bracket - from), sign.text, strlen(sign.text));
-
-        if (!at)
-            continue;
-        first = rest;
-        *bracket = at;
-        for (*after = at + strlen(sign.text); *after < end && **after >= '0' && **after <= '9';)
-            ++*after;
-    }
-    return first;
+    return rc < 0 ? rc : sink->write(sink->context, batch + 1, size_bytes - 2, err);
 }
 
 int long_table_write_json(const struct report *report, const struct buffer *json,
                           const struct text_sink *sink, struct error *err)
 {
     const struct text_sink as_rows = {write_as_further_rows, (void *)sink};
-    const char *end = json->data + json->size, *bracket, *after;
+    const char *at = json->data, *end = at + json->size;
     int rc = 0;
 
-    for (const char *at = json->data; at < end && rc == 0; at = after) {
-        const struct table_rest *rest = find_rest(report, at, end, &bracket, &after);
-
-        rc = sink->write(sink->context, at, (size_t)(bracket - at), err);
-        if (rc == 0 && rest && (rc = write_rest(report, rest, &as_rows, err)) == 0)
+    for (const char *marker;
+         rc == 0 && (marker = memmem(at, (size_t)(end - at), MARKER, strlen(MARKER)));) {
+        rc = sink->write(sink->context, at, (size_t)(marker - at), err);
+        if (rc == 0)
+            rc = write_batches(report, marker + strlen(MARKER), &as_rows, err);
+        if (rc == 0)
             rc = sink->write(sink->context, "]", 1, err);
+        /* Skip the member "more KEY". */
+        at = marker + strcspn(marker, ":");
+        at += strspn(at, ": 0123456789");
     }
-    return rc;
+    return rc < 0 ? rc : sink->write(sink->context, at, (size_t)(end - at), err);
 }

@@ -4,34 +4,35 @@
 
 #define MAX_SHIFT 5
 
-/* Ranks are neighbours only as far as that leaves this many neighbourhoods. */
-#define LEAST_NEIGHBOURHOODS 16
+/* Blocks grow, up to 1 << MAX_SHIFT ranks, only while the job still has this many of them. */
+#define MIN_BLOCKS 16
 
 void rank_sums_free(struct rank_sums *sums)
 {
-    for (size_t i = 0; i < sums->places.count; i++)
-        map_free(&sums->places.items[i]);
-    free(sums->places.items);
+    for (size_t i = 0; i < sums->blocks.count; i++)
+        map_free(&sums->blocks.items[i]);
+    free(sums->blocks.items);
     free(sums->sums.items);
     *sums = (struct rank_sums){0};
 }
 
-static bool add_neighbourhoods(struct rank_sums *sums, size_t ranks, size_t rank)
+/* Adds blocks up to that of `rank`. The first call chooses their size. */
+static bool add_blocks(struct rank_sums *sums, size_t ranks, size_t rank)
 {
-    while (!sums->places.count && sums->shift < MAX_SHIFT &&
-           ranks >> (sums->shift + 1) >= LEAST_NEIGHBOURHOODS)
+    while (!sums->blocks.count && sums->shift < MAX_SHIFT &&
+           ranks >> (sums->shift + 1) >= MIN_BLOCKS)
         sums->shift++;
     while (rank >= rank_sums_end(sums)) {
-        if (!ARRAY_PUSH(sums->places, (struct map){0}))
+        if (!ARRAY_PUSH(sums->blocks, (struct map){0}))
             return false;
     }
     return true;
 }
 
-static struct map_slot *add_key(struct rank_sums *sums, struct map *places, uint64_t key)
+static struct map_slot *add_key(struct rank_sums *sums, struct map *block, uint64_t key)
 {
     size_t width = (size_t)1 << sums->shift;
-    struct map_slot *slot = ARRAY_RESERVE(sums->sums, width) ? map_insert(places, key) : NULL;
+    struct map_slot *slot = ARRAY_RESERVE(sums->sums, width) ? map_insert(block, key) : NULL;
 
     if (!slot)
         return NULL;
@@ -48,12 +49,12 @@ static int64_t *sum_at(const struct rank_sums *sums, const struct map_slot *slot
 
 bool rank_sums_add(struct rank_sums *sums, size_t ranks, size_t rank, uint64_t key, int64_t ns)
 {
-    if (rank >= rank_sums_end(sums) && !add_neighbourhoods(sums, ranks, rank))
+    if (rank >= rank_sums_end(sums) && !add_blocks(sums, ranks, rank))
         return false;
-    struct map *places = &sums->places.items[rank >> sums->shift];
-    struct map_slot *slot = map_find(places, key);
+    struct map *block = &sums->blocks.items[rank >> sums->shift];
+    struct map_slot *slot = map_find(block, key);
 
-    if (!slot && !(slot = add_key(sums, places, key)))
+    if (!slot && !(slot = add_key(sums, block, key)))
         return false;
     int64_t *sum = sum_at(sums, slot, rank);
 
@@ -73,5 +74,5 @@ const struct map *rank_sums_keys(const struct rank_sums *sums, size_t rank)
 {
     static const struct map none;
 
-    return rank < rank_sums_end(sums) ? &sums->places.items[rank >> sums->shift] : &none;
+    return rank < rank_sums_end(sums) ? &sums->blocks.items[rank >> sums->shift] : &none;
 }

@@ -1,5 +1,7 @@
-/* A sum of times for each rank and key, such as a name. Neighbouring ranks mostly have the same
- * keys, so in a large job they share the entries of one map. All zeroes is empty. */
+/* A sum of times for each pair of a rank and a key, such as a kernel name. All zeroes is empty.
+ *
+ * Adjacent ranks mostly have the same keys. To save memory in a large job, each block of adjacent
+ * ranks shares one hash map, whose entries point to a sum for every rank of the block. */
 #ifndef ANALYSIS_REPORT_RANK_SUMS_H
 #define ANALYSIS_REPORT_RANK_SUMS_H
 
@@ -7,27 +9,28 @@
 #include "base/map.h"
 
 struct rank_sums {
-    unsigned shift;           /* two to this power of ranks are neighbours */
-    ARRAY(struct map) places; /* by neighbourhood, and then by key: where its sums begin */
-    ARRAY(int64_t) sums;      /* -1 for a rank that has none */
+    unsigned shift;           /* a block has 1 << shift ranks */
+    ARRAY(struct map) blocks; /* for each block: key -> index of its first sum */
+    ARRAY(int64_t) sums;      /* -1 for a rank without the key */
 };
 
-/* It is then empty. */
+/* Leaves it empty and ready for reuse. */
 void rank_sums_free(struct rank_sums *sums);
 
-/* `ranks` is the job's number of them. A sum stops at INT64_MAX. False when out of memory. */
+/* `ranks` is the job's world size. A sum saturates at INT64_MAX. Returns false when out of
+ * memory. */
 bool rank_sums_add(struct rank_sums *sums, size_t ranks, size_t rank, uint64_t key, int64_t ns);
 
-/* -1 if nothing was added. */
+/* Returns -1 if nothing was added for this rank and key. */
 int64_t rank_sums_get(const struct rank_sums *sums, size_t rank, uint64_t key);
 
-/* Has all the keys of the rank, and perhaps others. */
+/* The keys of the rank's block, which include all of the rank's own. */
 const struct map *rank_sums_keys(const struct rank_sums *sums, size_t rank);
 
-/* No rank from this one on has any. */
+/* One more than the highest rank that may have sums. */
 static inline size_t rank_sums_end(const struct rank_sums *sums)
 {
-    return sums->places.count << sums->shift;
+    return sums->blocks.count << sums->shift;
 }
 
 #endif

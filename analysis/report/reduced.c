@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "analysis/report/json_writer.h"
+#include "base/median.h"
 #include "base/text.h"
 #include "merge/codec/json_scan.h"
 
@@ -11,18 +12,19 @@
 
 #define MAX_DIFFERING 8
 
-/* A total stands out if it is off the median by these parts of the larger, and of the run. */
+/* A rank's total stands out if it differs from the median by both of these: a fraction of the
+ * larger of the two, and a fraction of the run's duration. */
 #define MIN_DEVIATION 0.2
 #define MIN_PART_OF_RUN 0.01
 
-/* A total's score is its deviation as a part of the run. */
+/* The ranks with the highest scores stand out. An unusual total scores its deviation as a fraction
+ * of the run, so these two outrank it. */
 #define SLOW_LINK_SCORE 1.0
 #define FAILURE_SCORE 2.0
 
-#define TOTAL(key)                              \
-    {                                           \
-#key, offsetof(struct rank_totals, key) \
-    }
+/* clang-format off */
+#define TOTAL(key) {#key, offsetof(struct rank_totals, key)}
+/* clang-format on */
 
 static const struct {
     const char *key;
@@ -36,32 +38,27 @@ static int64_t *total_at(const struct report *report, size_t rank, size_t offset
     return (int64_t *)((char *)&report->ranks[rank] + offset);
 }
 
-static int compare_numbers(const void *left, const void *right)
-{
-    return COMPARE(*(const int64_t *)left, *(const int64_t *)right);
-}
-
 static bool has_total(const struct report *report, size_t rank, size_t offset)
 {
     return report->ranks[rank].events && *total_at(report, rank, offset) != UNKNOWN;
 }
 
-/* Of two in the middle, the one that is not the straggler's is typical. */
+/* Adds to the score of each rank whose total at `offset` stands out. Of two middle values, the
+ * typical one is that further from a straggler's. `values` is scratch space. */
 static void score_total(const struct report *report, size_t offset, bool straggler_has_less,
-                        int64_t *sorted, double *scores)
+                        int64_t *values, double *scores)
 {
     double run_ns = (double)MAX(report->trace.duration_ns, 1);
+    int64_t sign = straggler_has_less ? -1 : 1; /* median_of() takes the lower of the two */
     size_t count = 0;
 
     for (size_t rank = 0; rank < report->trace.ranks.count; rank++) {
         if (has_total(report, rank, offset))
-            sorted[count++] = *total_at(report, rank, offset);
+            values[count++] = sign * *total_at(report, rank, offset);
     }
-    array_sort(sorted, count, sizeof(*sorted), compare_numbers);
-    size_t middle = (count - !straggler_has_less) / 2;
+    double typical = (double)(sign * median_of(values, count));
 
-    for (size_t rank = 0; count && rank < report->trace.ranks.count; rank++) {
-        double typical = (double)sorted[middle];
+    for (size_t rank = 0; rank < report->trace.ranks.count; rank++) {
         double own = (double)*total_at(report, rank, offset), off = fabs(own - typical);
 
         if (has_total(report, rank, offset) && off > MIN_DEVIATION * fmax(own, typical) &&
@@ -76,7 +73,7 @@ static bool has_failed(const struct rank *rank)
                                   (rank->end == RANK_EXIT && rank->code > 0));
 }
 
-static void score_ranks(const struct report *report, int64_t *sorted, double *scores)
+static void score_ranks(const struct report *report, int64_t *values, double *scores)
 {
     for (size_t i = 0; i < report->rank_links.count; i++) {
         const struct link *link = &report->rank_links.items[i];
@@ -88,9 +85,9 @@ static void score_ranks(const struct report *report, int64_t *sorted, double *sc
         if (report->ranks[rank].events && has_failed(&report->trace.ranks.items[rank]))
             scores[rank] += FAILURE_SCORE;
     }
-    score_total(report, offsetof(struct rank_totals, wait_ns), true, sorted, scores);
-    score_total(report, offsetof(struct rank_totals, comm_ns), true, sorted, scores);
-    score_total(report, offsetof(struct rank_totals, compute_ns), false, sorted, scores);
+    score_total(report, offsetof(struct rank_totals, wait_ns), true, values, scores);
+    score_total(report, offsetof(struct rank_totals, comm_ns), true, values, scores);
+    score_total(report, offsetof(struct rank_totals, compute_ns), false, values, scores);
 }
 
 static void choose_highest(double *scores, size_t count, bool *differs)
@@ -108,20 +105,20 @@ static void choose_highest(double *scores, size_t count, bool *differs)
 bool *reduced_find_differing(const struct report *report)
 {
     size_t count = report->trace.ranks.count;
-    int64_t *sorted = calloc(count + 1, sizeof(*sorted));
+    int64_t *values = calloc(count + 1, sizeof(*values));
     double *scores = calloc(count + 1, sizeof(*scores));
-    bool *differs = sorted && scores ? calloc(count + 1, sizeof(*differs)) : NULL;
+    bool *differs = values && scores ? calloc(count + 1, sizeof(*differs)) : NULL;
 
     if (differs) {
-        score_ranks(report, sorted, scores);
+        score_ranks(report, values, scores);
         choose_highest(scores, count, differs);
     }
-    free(sorted);
+    free(values);
     free(scores);
     return differs;
 }
 
-struct account {
+struct reduction_record {
     const struct reduction *reduction;
     int64_t max_bytes, events;
     int differing[MAX_DIFFERING];
@@ -133,17 +130,17 @@ static void add_limit(struct buffer *out, const char *key, int64_t limit_ns)
     json_writer_number(out, key, limit_ns == INT64_MAX ? UNKNOWN : limit_ns);
 }
 
-static void add_json(const struct account *account, struct buffer *out)
+static void add_json(const struct reduction_record *record, struct buffer *out)
 {
-    const struct reduction *reduction = account->reduction;
+    const struct reduction *reduction = record->reduction;
 
     buffer_add_char(out, '{');
-    json_writer_number(out, "max_bytes", account->max_bytes);
-    json_writer_number(out, "events", account->events);
+    json_writer_number(out, "max_bytes", record->max_bytes);
+    json_writer_number(out, "events", record->events);
     json_writer_number(out, "kept_events", reduction->kept_events);
     json_writer_number(out, "matches", reduction->matches);
     json_writer_number(out, "kept_matches", reduction->kept_matches);
-    json_writer_numbers(out, "differing_ranks", account->differing, account->differing_count);
+    json_writer_numbers(out, "differing_ranks", record->differing, record->differing_count);
     add_limit(out, "detail_from_ns", reduction->ordinary_ns);
     add_limit(out, "differing_detail_from_ns", reduction->differing_ns);
     add_limit(out, "transfers_from_ns", reduction->transfer_ns);
@@ -160,18 +157,18 @@ static void add_folded(struct buffer *out, int64_t limit_ns)
         buffer_printf(out, "%s detail is folded", limit_ns ? "all" : "no");
 }
 
-static void add_words(const struct account *account, struct buffer *out)
+static void add_note_text(const struct reduction_record *record, struct buffer *out)
 {
-    const struct reduction *reduction = account->reduction;
+    const struct reduction *reduction = record->reduction;
 
     buffer_printf(out, NOTE_START " to fit %s, and has %s of %s events and %s of %s transfers; ",
-                  text_bytes((double)account->max_bytes).text,
-                  text_count(reduction->kept_events).text, text_count(account->events).text,
+                  text_bytes((double)record->max_bytes).text,
+                  text_count(reduction->kept_events).text, text_count(record->events).text,
                   text_count(reduction->kept_matches).text, text_count(reduction->matches).text);
     add_folded(out, reduction->ordinary_ns);
-    if (account->differing_count && reduction->differing_ns != reduction->ordinary_ns) {
+    if (record->differing_count && reduction->differing_ns != reduction->ordinary_ns) {
         buffer_add_string(out, ", but on the ranks that differ (");
-        text_add_ranges(out, account->differing, account->differing_count);
+        text_add_ranges(out, record->differing, record->differing_count);
         buffer_add_string(out, ") ");
         add_folded(out, reduction->differing_ns);
     }
@@ -180,21 +177,21 @@ static void add_words(const struct account *account, struct buffer *out)
     if (reduction->step_stride > 1)
         buffer_printf(out, "; one step in %s is kept", text_count(reduction->step_stride).text);
     buffer_add_string(out, "; a report on it has the whole run's totals for each rank, but its "
-                           "other answers can be wrong, so ask the store or traces for those");
+                           "other results can be wrong, so use the store or traces for those");
 }
 
 void reduced_record(struct report *report, const struct reduction *reduction, const bool *differs,
                     int64_t max_bytes)
 {
     struct trace *trace = &report->trace;
-    struct account account = {reduction, .max_bytes = max_bytes};
-    struct buffer words = {0};
+    struct reduction_record record = {reduction, .max_bytes = max_bytes};
+    struct buffer note = {0};
     size_t kept = 0;
 
     for (size_t rank = 0; rank < trace->ranks.count; rank++) {
-        account.events += report->ranks[rank].events;
+        record.events += report->ranks[rank].events;
         if (differs[rank])
-            account.differing[account.differing_count++] = (int)rank;
+            record.differing[record.differing_count++] = (int)rank;
     }
     for (size_t i = 0; i < trace->notes.count; i++) {
         if (!text_after(trace_name(trace, trace->notes.items[i].text), NOTE_START))
@@ -202,14 +199,15 @@ void reduced_record(struct report *report, const struct reduction *reduction, co
     }
     trace->notes.count = kept;
     trace->reduced.size = 0;
-    add_json(&account, &trace->reduced);
-    add_words(&account, &words);
-    trace_note(trace, "", "%s", buffer_string(&words));
+    add_json(&record, &trace->reduced);
+    add_note_text(&record, &note);
+    trace_note(trace, "", "%s", buffer_string(&note));
     trace_put_note_first(trace);
-    trace->failed |= words.failed || trace->reduced.failed;
-    buffer_free(&words);
+    trace->failed |= note.failed || trace->reduced.failed;
+    buffer_free(&note);
 }
 
+/* The header is input, so values out of range are ignored. */
 static void restore_rank(struct report *report, const struct json_value *row)
 {
     uint64_t rank = (uint64_t)json_number_or(json_member(row, "rank"), -1);
@@ -218,7 +216,8 @@ static void restore_rank(struct report *report, const struct json_value *row)
         return;
     for (size_t i = 0; i < ARRAY_LEN(totals); i++) {
         int64_t value = json_number_or(json_member(row, totals[i].key), -1);
-        /* Counts are summed over the ranks. */
+        /* Counts get a lower cap than times and bytes, since they are later summed over all
+         * ranks. */
         int64_t most = strchr(totals[i].key, '_') ? EVENT_MAX_NS : INT64_C(1) << 40;
 
         if (value >= 0 && value <= most)

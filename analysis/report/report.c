@@ -14,8 +14,8 @@ void report_free(struct report *report)
     free(report->collectives.items);
     buffer_free(&report->answer);
     free(report->lacks.items);
-    spill_buffer_destroy(report->more_rows);
-    free(report->table_rests.items);
+    spill_buffer_destroy(report->spilled_rows);
+    free(report->spilled_tables.items);
     *report = (struct report){0};
 }
 

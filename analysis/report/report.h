@@ -1,9 +1,12 @@
-/* The answers about one run. docs/report.md defines each figure. */
+/* The report on one run: its trace metadata, the totals of ranks, links and collectives that
+ * analyse() always computes, and the JSON that the chosen analyses add. It belongs to one thread.
+ * The manual defines each figure. */
 #ifndef ANALYSIS_REPORT_REPORT_H
 #define ANALYSIS_REPORT_REPORT_H
 
 #include "merge/match/match.h"
 
+/* How far a rate can be trusted. It is a lower bound if its time may include waiting. */
 enum basis {
     BASIS_LOWER_BOUND,
     BASIS_MEASURED,
@@ -18,49 +21,51 @@ struct rank_totals {
     int64_t events;
     int64_t kernels, kernel_ns;
     int64_t compute_ns, comm_ns, overlap_ns, idle_ns; /* UNKNOWN without GPU events */
-    bool is_trimmed;                                  /* so that its idle time is unknown */
+    bool is_trimmed; /* the size cap dropped detail, so idle time is unknown */
     int64_t wait_ns;
-    int64_t fetches, fetch_ns, fetch_bytes; /* the last is UNKNOWN if any one's size is */
+    int64_t fetches, fetch_ns, fetch_bytes; /* one-sided gets; bytes is UNKNOWN if any size is */
 };
 
-/* Rates are NAN where they are unknown. */
+/* The traffic from one host to another, or from one rank to another. An unknown rate is NAN. */
 struct link {
-    int src, dst; /* hosts, or ranks */
+    int src, dst; /* host numbers, or ranks */
     int64_t transfers, bytes;
     double bytes_per_s;
     enum basis basis;
     bool slow;
 };
 
-/* An ARRAY, by source and then destination. */
+/* An ARRAY of links, sorted by source and then destination. */
 struct link_list {
     struct link *items;
     size_t count, capacity;
     double typical_bytes_per_s; /* of the upper-quartile link that crosses the network */
 };
 
+/* The copies between two devices of one host, or between a device and the host's memory. */
 struct device_link {
     int host;
-    uint32_t src, dst, path; /* names */
+    uint32_t src, dst, path; /* ids in the trace's names */
     int64_t transfers, bytes;
     double bytes_per_s;
 };
 
+/* All collectives of one operation, communicator and size. */
 struct collective_row {
     enum op op;
     uint64_t group;
     int64_t ranks, bytes, count, timed; /* `bytes` may be UNKNOWN */
-    int64_t transfer_ns, wait_ns;       /* sums */
+    int64_t transfer_ns, wait_ns;       /* summed over the `timed` calls */
     bool bytes_rounded;                 /* up to a power of two, since there were too many sizes */
     enum library library;
     double alg_bytes_per_s, bus_bytes_per_s;
     enum basis basis;
 };
 
-/* Where a long table's further rows lie. */
-struct table_rest {
+/* Where the spilled rows of a long table are in the report's `spilled_rows`. */
+struct spilled_table {
     const char *key;
-    int64_t first, parts;
+    int64_t first_offset, batches;
 };
 
 /* All zeroes is empty. */
@@ -69,33 +74,35 @@ struct report {
     struct rank_totals *ranks;
     struct link_list links, rank_links;
     ARRAY(struct device_link) device_links;
-    ARRAY(struct collective_row) collectives; /* the most time first */
+    ARRAY(struct collective_row) collectives; /* sorted by time, largest first */
     int64_t matches, unmatched, reversed;
     double slow_fraction;
 
-    /* From the questions. */
-    struct buffer answer;        /* a JSON object that is still open; see answer.h */
-    ARRAY(uint32_t) lacks;       /* names */
+    /* Filled in by the analyses. */
+    struct buffer answer;        /* an open JSON object; see json_writer.h */
+    ARRAY(uint32_t) lacks;       /* ids in the trace's names */
     double flops;                /* of all ranks together, or 0 if unknown */
-    double baseline_bytes_per_s; /* of the best link or bus that the user named, or 0 */
+    double baseline_bytes_per_s; /* the peak rate of --baseline, or 0 */
 
     /* For long_table.h. */
-    struct spill_buffer *more_rows;
-    ARRAY(struct table_rest) table_rests;
+    struct spill_buffer *spilled_rows;
+    ARRAY(struct spilled_table) spilled_tables;
 };
 
 void report_free(struct report *report);
 
-/* Says, in a sentence, what a question could not answer and what to record for it. */
+/* Adds a sentence that says what an analysis could not determine, and what to record for it. These
+ * become `lacks` in the JSON. Running out of memory is noted in the trace. */
 void report_lack(struct report *report, const char *format, ...) PRINTF_LIKE(2);
 
-/* "world", or the id in hexadecimal. */
+/* A communicator's name: "world", or its id in hexadecimal. */
 struct group_name {
     char text[20];
 };
 
 struct group_name report_group_name(uint64_t group);
 
+/* A host's name for display. Unlike trace_host_name(), it also names an anonymous host. */
 static inline const char *report_host(const struct report *report, int host)
 {
     return trace_name(&report->trace, report->trace.hosts.items[host].name);

@@ -47,6 +47,7 @@ const struct json_value *slices_args(struct slices *slices, const struct event *
     return NULL;
 }
 
+/* The length of a name without what emit_nvtx() appends. */
 static size_t size_without_suffix(const char *name)
 {
     static const char *const suffixes[] = {", seq = ", ", op_id = ", ", sizes = "};
@@ -84,7 +85,7 @@ bool slices_is_on_host(const struct trace *trace, const struct event *event)
             strcmp(trace_category_name(trace, event->category), "Trace") != 0);
 }
 
-/* Lane N of a track is named "TRACK (N)", and is met N - 1 tracks after it. */
+/* Lane N of a track is named "TRACK (N)", and comes N - 1 tracks after it. */
 uint32_t slices_thread_of(const struct trace *trace, uint32_t track)
 {
     const struct track *lane = &trace->tracks.items[track];

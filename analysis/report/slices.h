@@ -1,11 +1,13 @@
-/* What the questions about single slices share: their arguments, their names and their threads. */
+/* Helpers for analyses that look at single slices (events with a duration): their imported
+ * arguments, their labels and their threads. */
 #ifndef ANALYSIS_REPORT_SLICES_H
 #define ANALYSIS_REPORT_SLICES_H
 
 #include "merge/codec/json_scan.h"
 #include "merge/trace.h"
 
-/* Set `trace`, and leave the rest zero. Running out of memory is noted in the trace. */
+/* Scratch space for parsing arguments. Set `trace`, and leave the rest zero. Running out of memory
+ * is noted in the trace. */
 struct slices {
     struct trace *trace;
     struct json_scan scan;
@@ -14,26 +16,27 @@ struct slices {
 
 void slices_free(struct slices *slices);
 
-/* Whether the text of another tool's arguments has this in it, which is far cheaper than parsing.
- */
+/* Whether an imported event's arguments contain `word`. This is far cheaper than parsing them. */
 bool slices_args_mention(const struct slices *slices, const struct event *event, const char *word);
 
-/* Those arguments as an object that lasts until the next call, or NULL. */
+/* Parses those arguments. Returns an object that is valid until the next call, or NULL. */
 const struct json_value *slices_args(struct slices *slices, const struct event *event);
 
-/* Adds the event's name to `names`, without a step's number or what emit_nvtx() appends. */
+/* Adds the event's name to `names` and returns its id. The number of a step, and the suffix that
+ * PyTorch's emit_nvtx() appends, are removed so that such events group together. */
 uint32_t slices_label(const struct trace *trace, const struct event *event,
                       struct string_table *names);
 
-/* Whether it is a slice of work on the host, and not the profiler's own window. */
+/* Whether the event is a slice of CPU work. The profiler's own span over the trace is not. */
 bool slices_is_on_host(const struct trace *trace, const struct event *event);
 
-/* The rest need the names of the tracks, so all events must have been read. */
+/* The functions below use track names, so call them only after all events have been read. */
 
-/* A timeline has put what overlaps on further lanes. This gives the track that they came from. */
+/* A timeline moves overlapping slices of one thread to extra tracks, called lanes. Returns the
+ * track that a lane was split from, or else `track` itself. */
 uint32_t slices_thread_of(const struct trace *trace, uint32_t track);
 
-/* Whether the track only shows again what a GPU's streams did, as TensorFlow has some. */
+/* Whether a track only repeats the work of a GPU's streams, as some of TensorFlow's do. */
 bool slices_repeat_gpu(const struct trace *trace, uint32_t track);
 
 #endif

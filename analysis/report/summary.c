@@ -1,6 +1,7 @@
 #include "analysis/report/summary.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "analysis/report/failure.h"
 #include "analysis/report/rank_list.h"
@@ -9,17 +10,23 @@
 #include "store/file_names.h"
 
 #define PREFIX "clustertrace: "
+#define WARNING "warning: "
 #define MAX_NOTES 12
 
-/* Moves the line, made printable, to `out`. */
-static void end_line(struct buffer *line, struct buffer *out)
+/* Moves `line` to `out`, after the prefix and with control characters escaped. An empty line is
+ * dropped. */
+static void end_line(const char *prefix, struct buffer *line, struct buffer *out)
 {
-    text_add_printable(out, buffer_string(line));
-    buffer_add_char(out, '\n');
+    if (line->size) {
+        buffer_add_string(out, prefix);
+        text_add_printable(out, buffer_string(line));
+        buffer_add_char(out, '\n');
+    }
     buffer_free(line);
 }
 
-/* Starts a line with `before` and the ranks that fit. False, with nothing added, if none does. */
+/* Appends `before` and the ranks for which `fits` is true. Returns false, and appends nothing, if
+ * there are none. */
 static bool name_ranks(const struct trace *trace, bool (*fits)(const struct rank *),
                        const char *before, struct buffer *line)
 {
@@ -58,6 +65,7 @@ static bool has_lost_events(const struct rank *rank)
     return rank->lost;
 }
 
+/* Suggests the command that adds the missing ranks from their nodes' spools. */
 static void add_completion_command(const struct trace *trace, const struct summary_context *context,
                                    struct buffer *line)
 {
@@ -66,14 +74,14 @@ static void add_completion_command(const struct trace *trace, const struct summa
     text_add_shell_word(&job, trace_name(trace, trace->job));
     buffer_add_string(
         line, "; if they ran under gpuagent, their nodes have kept spools, normally in the job's "
-              "directory, and with those here this completes it; run: collector merge ");
+              "directory; to complete the trace, bring those here and run: collector merge ");
     text_add_shell_word(line, context->store ? context->store : "STORE");
     buffer_printf(line, " %s --out ", file_names_kept_spool(buffer_string(&job), "*").text);
     text_add_shell_word(line, context->timeline ? context->timeline : DEFAULT_TIMELINE);
     buffer_free(&job);
 }
 
-static void add_notes(const struct trace *trace, bool skip_told, struct buffer *out)
+static void add_notes(const struct trace *trace, bool skip_printed, struct buffer *out)
 {
     size_t shown = 0;
 
@@ -81,15 +89,14 @@ static void add_notes(const struct trace *trace, bool skip_told, struct buffer *
         const char *ranks = trace_name(trace, trace->notes.items[i].ranks);
         struct buffer line = {0};
 
-        if ((skip_told && trace->notes.items[i].told) || shown++ >= MAX_NOTES)
+        if ((skip_printed && trace->notes.items[i].told) || shown++ >= MAX_NOTES)
             continue;
-        buffer_add_string(&line, trace->notes.items[i].is_remark ? PREFIX : "warning: ");
         if (*ranks) {
             rank_list_add_ranges(&line, ranks);
             buffer_add_string(&line, ": ");
         }
         buffer_add_string(&line, trace_name(trace, trace->notes.items[i].text));
-        end_line(&line, out);
+        end_line(trace->notes.items[i].is_remark ? PREFIX : WARNING, &line, out);
     }
     if (shown > MAX_NOTES)
         buffer_printf(out,
@@ -106,7 +113,8 @@ static bool has_note(const struct trace *trace, const char *start)
     return false;
 }
 
-/* The count does not tell who lost the events, but some causes leave a note with their remedy. */
+/* The count of lost events does not say where they were lost. Some causes leave a note with their
+ * own remedy; otherwise the ring was probably full. */
 static void add_remedy_for_loss(const struct trace *trace, struct buffer *line)
 {
     if (has_note(trace, "the spool was full") || has_note(trace, "the store was full") ||
@@ -127,21 +135,21 @@ void summary_add_warnings(const struct report *report, const struct summary_cont
     const struct trace *trace = &report->trace;
     struct buffer line = {0};
 
-    if (name_ranks(trace, is_missing, "warning: the trace lacks all or the end of ", &line)) {
+    if (name_ranks(trace, is_missing, "the trace lacks all or the end of ", &line)) {
         struct rank_list missing = rank_list_of(trace, is_missing);
 
         rank_list_add_hosts(&line, trace, &missing);
         free(missing.items);
         if (!has_note(trace, METADATA_LACKS_SHARD))
             add_completion_command(trace, context, &line);
-        end_line(&line, out);
+        end_line(WARNING, &line, out);
     }
     if (!trace->capture &&
-        name_ranks(trace, is_running, "warning: the trace stops before the end of ", &line))
-        end_line(&line, out);
-    if (name_ranks(trace, has_lost_events, "warning: events were lost on ", &line)) {
+        name_ranks(trace, is_running, "the trace stops before the end of ", &line))
+        end_line(WARNING, &line, out);
+    if (name_ranks(trace, has_lost_events, "events were lost on ", &line)) {
         add_remedy_for_loss(trace, &line);
-        end_line(&line, out);
+        end_line(WARNING, &line, out);
     }
     add_notes(trace, context->rank_0_has_warned, out);
     if (report->reversed)
@@ -214,17 +222,16 @@ static void add_slowest_link(const struct report *report, struct buffer *line)
         return;
     }
     buffer_printf(line, "slowest link: %s -> %s, %s", report_host(report, slowest->src),
-                  report_host(report, slowest->dst),
-
-                  text_rate(slowest->bytes_per_s).text);
+                  report_host(report, slowest->dst), text_rate(slowest->bytes_per_s).text);
     if (slow)
         buffer_printf(line, "; %s link%s slow against a typical %s", text_count(slow).text,
                       slow == 1 ? " is" : "s are",
                       text_rate(report->links.typical_bytes_per_s).text);
 }
 
-/* One slow rail of many hardly shows in the link between two hosts. */
-static bool name_slowest_rail(const struct report *report, const char *prefix, struct buffer *line)
+/* A rail is the network path between two ranks. One slow rail among many hardly shows in the link
+ * between their hosts, so it gets its own line. */
+static void add_slowest_rail(const struct report *report, struct buffer *line)
 {
     const struct link *slowest = NULL;
 
@@ -235,33 +242,29 @@ static bool name_slowest_rail(const struct report *report, const char *prefix, s
             slowest = link;
     }
     if (slowest)
-        buffer_printf(line, "%sslowest rail: rank %d -> rank %d, %s against a typical %s", prefix,
+        buffer_printf(line, "slowest rail: rank %d -> rank %d, %s against a typical %s",
                       slowest->src, slowest->dst, text_rate(slowest->bytes_per_s).text,
                       text_rate(report->rank_links.typical_bytes_per_s).text);
-    return slowest;
 }
 
 void summary_add_findings(const struct report *report, const char *prefix, struct buffer *out)
 {
-    static void (*const parts[])(const struct report *,
-                                 struct buffer *) = {add_counts, add_clock_error, add_slowest_link};
     struct buffer line = {0};
 
-    for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
-        buffer_add_string(&line, prefix);
-        parts[i](report, &line);
-        end_line(&line, out);
-    }
-    if (name_slowest_rail(report, prefix, &line))
-        end_line(&line, out);
-    if (name_ranks(&report->trace, has_failed, path_format("%sexited with an error: ", prefix).text,
-                   &line))
-        end_line(&line, out);
-    if (name_ranks(&report->trace, was_killed, path_format("%sended by a signal: ", prefix).text,
-                   &line))
-        end_line(&line, out);
-    if (failure_add_text(&report->trace, prefix, &line))
-        end_line(&line, out);
+    add_counts(report, &line);
+    end_line(prefix, &line, out);
+    add_clock_error(report, &line);
+    end_line(prefix, &line, out);
+    add_slowest_link(report, &line);
+    end_line(prefix, &line, out);
+    add_slowest_rail(report, &line);
+    end_line(prefix, &line, out);
+    name_ranks(&report->trace, has_failed, "exited with an error: ", &line);
+    end_line(prefix, &line, out);
+    name_ranks(&report->trace, was_killed, "ended by a signal: ", &line);
+    end_line(prefix, &line, out);
+    failure_add_text(&report->trace, &line);
+    end_line(prefix, &line, out);
 }
 
 void summary_add_all(const struct report *report, const struct summary_context *context,
@@ -271,9 +274,23 @@ void summary_add_all(const struct report *report, const struct summary_context *
 
     summary_add_warnings(report, context, out);
     summary_add_findings(report, PREFIX, out);
-    buffer_printf(&line,
-                  PREFIX "wrote %s; open it at https://ui.perfetto.dev, or run: collector report ",
+    buffer_printf(&line, "wrote %s; open it at https://ui.perfetto.dev, or run: collector report ",
                   context->timeline);
     text_add_shell_word(&line, context->timeline);
-    end_line(&line, out);
+    end_line(PREFIX, &line, out);
+}
+
+void summary_print(const struct report *report, const struct summary_context *context,
+                   enum summary_extent extent)
+{
+    struct buffer lines = {0};
+
+    if (extent == SUMMARY_ALL)
+        summary_add_all(report, context, &lines);
+    else
+        summary_add_warnings(report, context, &lines);
+    if (extent == SUMMARY_FINDINGS)
+        summary_add_findings(report, PREFIX, &lines);
+    file_write_all(STDERR_FILENO, lines.data, lines.size);
+    buffer_free(&lines);
 }

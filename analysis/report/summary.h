@@ -1,4 +1,5 @@
-/* The few lines that tell how a run's trace came out. Each is safe to print. */
+/* The few lines that sum up a trace for the user: warnings, counts, clock error, the slowest link
+ * and failures. Control characters in names are escaped. */
 #ifndef ANALYSIS_REPORT_SUMMARY_H
 #define ANALYSIS_REPORT_SUMMARY_H
 
@@ -7,18 +8,29 @@
 struct summary_context {
     const char *timeline;   /* NULL when none was written */
     const char *store;      /* NULL if its name is not known */
-    bool rank_0_has_warned; /* so its notes need no repeating */
+    bool rank_0_has_warned; /* so leave out the notes that rank 0 printed */
 };
 
-/* "warning:" lines about what the trace lacks, missing ranks first. */
+/* Appends "warning:" lines about what the trace is missing, starting with missing ranks. */
 void summary_add_warnings(const struct report *report, const struct summary_context *context,
                           struct buffer *out);
 
-/* Ranks, events, losses, the clocks' error and the slowest link, each line after `prefix`. */
+/* Appends the counts of ranks, events and losses, the clock error, the slowest link and any
+ * failures. Each line starts with `prefix`. */
 void summary_add_findings(const struct report *report, const char *prefix, struct buffer *out);
 
-/* Both of these, then the timeline's name and how to open it. */
+/* Appends both, and then the timeline's name and how to open it. */
 void summary_add_all(const struct report *report, const struct summary_context *context,
                      struct buffer *out);
+
+enum summary_extent {
+    SUMMARY_WARNINGS,
+    SUMMARY_FINDINGS, /* the warnings too */
+    SUMMARY_ALL,
+};
+
+/* Prints those lines to standard error, in one write. */
+void summary_print(const struct report *report, const struct summary_context *context,
+                   enum summary_extent extent);
 
 #endif

@@ -1,97 +1,100 @@
-/* The commands that answer a question about their inputs. */
+/* The subcommands that only run analyses and print the result. `top` has its own file. */
+#include "analysis/diagnose/replay.h"
 #include "analysis/diagnose/text.h"
-#include "analysis/hang/hang.h"
 #include "analysis/render/json.h"
-#include "analysis/render/text.h"
-#include "collector/cli/hang_command.h"
+#include "collector/cli/run_analysis.h"
 
-static const struct option_spec bandwidth_options[] = {BASELINE_OPTION(bandwidth), {0}};
-const struct option_spec format_options[] = {FORMAT_OPTION(""), {0}};
+#define DIAGNOSE_AT(member) AT(request.options.diagnose.member)
+
+static const struct option_spec format_options[] = {FORMAT_OPTION(""), {0}};
 static const struct option_spec report_options[] = {FORMAT_OPTION("|html"), {0}};
 
-const struct option_spec answer_options[] = {
-    {"table", 0, OPTION_TEXT, AT(request.table), "KEY", "which table of the JSON to give as CSV"},
-    {"out", 'o', OPTION_TEXT, AT(request.out), "FILE",
-     "write it here instead of to standard output"},
+static const struct option_spec step_options[] = {
+    {"step", 0, OPTION_TEXT, DIAGNOSE_AT(step), "NAME",
+     "name of the range that marks a step, if none is detected"},
     {0},
 };
 
-static void add_bandwidth(const struct report *report, const struct json_value *answer,
-                          struct buffer *out)
-{
-    render_text_bandwidth(report, out);
-    bandwidth_add_text(answer, out);
-}
-
-static void add_report(const struct report *report, const struct json_value *answer,
-                       struct buffer *out)
-{
-    hang_add_brief_text(answer, out);
-    pace_add_advice(answer, out);
-    buffer_add_char(out, '\n');
-    render_text_report(report, out);
-    pace_add_stragglers(answer, out);
-    pace_add_steps(answer, out);
-    top_add_brief_text(answer, out);
-    memory_add_text(answer, out);
-}
-
-static const struct command bandwidth_command = {command_answer,
-                                                 {WITH(bandwidth_analysis, bandwidth)},
-                                                 PART_TRAFFIC,
-                                                 .table = "links",
-                                                 .add_text_with_report = add_bandwidth};
-static const struct command memory_command = {command_answer,
-                                              {WITH(memory_analysis, memory)},
-                                              .table = "memory",
-                                              .add_text = memory_add_text};
-static const struct command report_command = {
-    command_answer,
-    {WITH(diagnose_analysis, diagnose), WITH(bandwidth_analysis, bandwidth),
-     WITH(top_analysis, top), WITH(memory_analysis, memory), WITH(hang_analysis, hang)},
-    PART_DESCRIPTION | PART_TRAFFIC | PART_FAILURE,
-    .brief = true,
-    .table = "ranks",
-    .add_text_with_report = add_report};
-
-static const struct subcommand report_subcommand = SUBCOMMAND(
-    "report", report_command, "Gives the verdict, and the main tables of all other commands",
-    report_options, step_options, hang_options, answer_options);
-
-static const struct subcommand advise_subcommand = SUBCOMMAND(
-    "advise", advise_command, "Ranks what slows the job by the time that mending it would save",
-    step_options, format_options, answer_options);
-
-static const struct subcommand stragglers_subcommand =
-    SUBCOMMAND("stragglers", stragglers_command, "Shows which ranks hold the others up, and why",
-               step_options, format_options, answer_options);
-
-static const struct subcommand steps_subcommand = SUBCOMMAND(
-    "steps", steps_command, "Splits each step into compute, communication, waiting and idle time",
-    step_options, format_options, answer_options);
-
-static const struct subcommand predict_subcommand =
-    SUBCOMMAND("predict", predict_command, "Gives the time of a step after a change",
-               predict_options, step_options, format_options, answer_options);
-
-static const struct subcommand bandwidth_subcommand =
-    SUBCOMMAND("bandwidth", bandwidth_command,
-               "Shows the rate of each link and collective, and which links are slow",
-               bandwidth_options, format_options, answer_options);
-
-static const struct subcommand top_subcommand =
-    SUBCOMMAND("top", top_command,
-               "Shows where the time goes, by kernel, operation, scope, source line or device",
-               top_options, answer_options);
-
-static const struct subcommand memory_subcommand =
-    SUBCOMMAND("memory", memory_command, "Shows each device's peak of memory, and what held it",
-               memory_options, format_options, answer_options);
-
-const struct subcommand *const answer_subcommands[] = {
-    &report_subcommand,     &advise_subcommand,
-    &stragglers_subcommand, &steps_subcommand,
-    &predict_subcommand,    &bandwidth_subcommand,
-    &top_subcommand,        &memory_subcommand,
-    &hang_subcommand,       NULL,
+static const struct option_spec hang_options[] = {
+    {"hang-after", 0, OPTION_DURATION, AT(request.options.hang.after_ns), "TIME",
+     "count a call as hung after this long without progress (5s)"},
+    {0},
 };
+
+static const struct option_spec baseline_options[] = {
+    {"baseline", 0, OPTION_TEXT, AT(request.analysis.traffic.baseline), "FILE|RATE",
+     "compare with an nccl-tests log, or a rate such as 400Gb/s"},
+    {0},
+};
+
+static const struct option_spec predict_options[] = {
+    {"mend", 0, OPTION_TEXT, DIAGNOSE_AT(mend), "WHAT",
+     "what to fix: stragglers, links, all, or ranks such as 3,5"},
+    {"link-speed", 0, OPTION_FACTOR, DIAGNOSE_AT(link_speed), "FACTOR",
+     "assume that links are this many times as fast"},
+    {"link", 0, OPTION_TEXT, DIAGNOSE_AT(link), "HOST[,HOST]",
+     "change only the links of one host, or between two"},
+    {"gpu-speed", 0, OPTION_FACTOR, DIAGNOSE_AT(gpu_speed), "FACTOR",
+     "assume that compute is this many times as fast"},
+    {"scale-to", 0, OPTION_NUMBER, DIAGNOSE_AT(scale_to), "N",
+     "assume N ranks, each with the same work as now"},
+    {"exchange", 0, OPTION_CHOICE, DIAGNOSE_AT(exchange), EXCHANGE_NAMES,
+     "the algorithm that collectives would use (ring)"},
+    {"peak-tflops", 0, OPTION_FACTOR, DIAGNOSE_AT(peak_tflops), "N", "peak TFLOP/s of one GPU"},
+    {0},
+};
+
+static const struct option_spec memory_options[] = {
+    {"limit", 0, OPTION_NUMBER, AT(request.options.memory.limit), "N",
+     "how many holders of each device's peak memory to list (10)"},
+    {0},
+};
+
+static const struct analysis_command report_command = {
+    registry_analyses, "ranks", PART_DESCRIPTION | PART_TRAFFIC | PART_FAILURE, .brief = true,
+    .add_verdict = registry_add_verdict};
+ANALYSIS_SUBCOMMAND(report, "Gives the verdict, and the main tables of the other analyses",
+                    report_options, step_options, hang_options);
+
+static const struct analysis_command advise_command = {
+    ONE_ANALYSIS(advise_analysis, diagnose, pace_add_advice), .table = "findings"};
+ANALYSIS_SUBCOMMAND(advise, "Lists what slows the job, by the time each fix would save",
+                    step_options, format_options);
+
+static const struct analysis_command stragglers_command = {
+    ONE_ANALYSIS(stragglers_analysis, diagnose, pace_add_stragglers), .table = "stragglers"};
+ANALYSIS_SUBCOMMAND(stragglers, "Shows which ranks the others wait for, and why", step_options,
+                    format_options);
+
+static const struct analysis_command steps_command = {
+    ONE_ANALYSIS(steps_analysis, diagnose, pace_add_steps), .table = "rank_steps"};
+ANALYSIS_SUBCOMMAND(steps, "Splits each step into compute, communication, waiting and idle time",
+                    step_options, format_options);
+
+/* The prediction needs the FLOPs that the first one counts. */
+static const struct analysis_entry predict_analyses[] = {
+    {&flops_analysis, OPTIONS_OF(top), NULL},
+    {&predict_analysis, OPTIONS_OF(diagnose), pace_add_predictions},
+    {0},
+};
+static const struct analysis_command predict_command = {predict_analyses, "predictions",
+                                                        .brief = true};
+ANALYSIS_SUBCOMMAND(predict, "Predicts the step time after a fix, an upgrade or scaling",
+                    predict_options, baseline_options, step_options, format_options);
+
+static const struct analysis_command bandwidth_command = {
+    ONE_ANALYSIS(bandwidth_analysis, bandwidth, bandwidth_add_text), "links",
+    .parts = PART_TRAFFIC};
+ANALYSIS_SUBCOMMAND(bandwidth,
+                    "Shows the bandwidth of each link and collective, and which links are slow",
+                    baseline_options, format_options);
+
+static const struct analysis_command memory_command = {
+    ONE_ANALYSIS(memory_analysis, memory, memory_add_text), .table = "memory"};
+ANALYSIS_SUBCOMMAND(memory, "Shows each device's peak memory use, and what held it", memory_options,
+                    format_options);
+
+static const struct analysis_command hang_command = {
+    ONE_ANALYSIS(hang_analysis, hang, hang_add_text), "hangs", PART_FAILURE, .flushes_gpus = true};
+ANALYSIS_SUBCOMMAND(hang, "Shows which operation is stuck, who waits in it, and who never arrived",
+                    hang_options, format_options);

@@ -1,3 +1,8 @@
+/* `collector capture`: has all ranks of a running job record one window, and gets its timeline.
+ *
+ * A single collector writes the timeline itself, and this command waits for it and copies it if
+ * needed. With shards, each one extracts its part of the window, and the timeline is merged
+ * here. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -9,17 +14,17 @@
 #include "store/file_names.h"
 
 #define DEFAULT_WAIT_NS (30 * NS_PER_S)
-#define ASK_EVERY_NS (50 * NS_PER_MS)
+#define POLL_EVERY_NS (50 * NS_PER_MS)
 #define NOT_GIVEN (-1)
 
 static const struct option_spec capture_options[] = {
     {"duration", 'd', OPTION_DURATION, LIVE_AT(duration_ns), "TIME",
-     "record this long; without it, take what --keep-last holds back"},
+     "how long to record; without it, save what --keep-last has buffered"},
     {"out", 'o', OPTION_TEXT, LIVE_AT(out), "FILE",
-     "the timeline (NAME.captureN.json.gz, beside the job's)"},
-    {"job", 0, OPTION_TEXT, LIVE_AT(job), "NAME", "if several are running"},
+     "the timeline to write (NAME.captureN.json.gz, beside the job's)"},
+    {"job", 0, OPTION_TEXT, LIVE_AT(job), "NAME", "which job, if several are running"},
     {"wait", 0, OPTION_DURATION, LIVE_AT(wait_ns), "TIME",
-     "for the nodes' parts, after the window has closed (30s)"},
+     "how long to wait for the nodes' data after the window (30s)"},
     {0},
 };
 
@@ -36,8 +41,10 @@ static int choose_format(const char *out, Ct__Format *format, struct error *err)
     return rc < 0 ? rc : error_set(err, -EINVAL, "a capture cannot be written as %s", out);
 }
 
-static int follow(const struct connection *remote, Ct__CaptureProgress **progress, bool is_last,
-                  struct error *err)
+/* Replaces *progress with the capture's current state. `is_last` tells the collector that this
+ * command is done with the capture. */
+static int poll_capture(const struct connection *remote, Ct__CaptureProgress **progress,
+                        bool is_last, struct error *err)
 {
     Ct__CaptureQuery query = CT__CAPTURE_QUERY__INIT;
     Ct__CaptureProgress *next = NULL;
@@ -58,6 +65,7 @@ static int follow(const struct connection *remote, Ct__CaptureProgress **progres
     return 0;
 }
 
+/* Prints the collector's summary, with control characters escaped. */
 static void print_lines(const char *lines)
 {
     struct buffer out = {0};
@@ -72,7 +80,8 @@ static void print_lines(const char *lines)
     free(copy);
 }
 
-/* The name is made here, of the job's, so that the collector does not choose a path. */
+/* An unused file name for a local copy of the timeline. It is built here from the job's name, so
+ * that the collector cannot choose a path on this host. */
 static struct path name_copy(const Ct__CaptureProgress *progress)
 {
     bool is_plain = run_is_job_name(progress->job) && !strchr(".-", *progress->job);
@@ -91,6 +100,8 @@ static struct path name_copy(const Ct__CaptureProgress *progress)
     return path;
 }
 
+/* Copies the timeline here, unless no --out was given and the collector's file is visible on this
+ * host. */
 static int deliver(const struct connection *remote, const Ct__CaptureProgress *progress,
                    const char *out, struct error *err)
 {
@@ -108,63 +119,57 @@ static int deliver(const struct connection *remote, const Ct__CaptureProgress *p
     return rc;
 }
 
+/* Polls until the collector has written the capture or given up, and prints its summary. */
 static int await_writing(const struct connection *remote, Ct__CaptureProgress **progress,
                          struct error *err)
 {
     int rc = 0;
 
     while (rc == 0 && (*progress)->phase < CT__CAPTURE_PHASE__CAPTURE_WRITTEN) {
-        clock_sleep_ns(ASK_EVERY_NS);
-        rc = follow(remote, progress, false, err);
+        clock_sleep_ns(POLL_EVERY_NS);
+        rc = poll_capture(remote, progress, false, err);
     }
     if (rc == 0)
         print_lines((*progress)->lines);
     return rc;
 }
 
-static int see_through(const struct connection *remote, Ct__CaptureProgress **progress,
-                       const char *out, struct error *err)
-{
-    struct error ignored;
-    int rc = await_writing(remote, progress, err);
-
-    if (rc < 0)
-        return log_failure(err);
-    bool is_written = (*progress)->phase == CT__CAPTURE_PHASE__CAPTURE_WRITTEN;
-
-    if (is_written)
-        rc = deliver(remote, *progress, out, err);
-    follow(remote, progress, true, &ignored);
-    return rc < 0 ? log_failure(err) : is_written ? EXIT_DONE : EXIT_FAILED;
-}
-
 static void announce(const Ct__CaptureOrder *order, const char *job, uint32_t number,
                      uint32_t nodes)
 {
-    log_progress("capture %u of job %s: %s%s on %u node%s", number, job,
-                 order->duration_ns ? "recording for " : "collecting what is held back",
-                 order->duration_ns ? text_duration((double)order->duration_ns).text : "", nodes,
+    struct path window =
+        path_format("recording for %s", text_duration((double)order->duration_ns).text);
+
+    log_progress("capture %u of job %s: %s on %u node%s", number, job,
+                 order->duration_ns ? window.text : "collecting what is held back", nodes,
                  text_plural(nodes));
 }
 
+/* The capture on a single collector. Returns the exit status. */
 static int order_capture(const struct connection *remote, const Ct__CaptureOrder *order,
                          const char *out)
 {
     Ct__CaptureProgress *progress = NULL;
-    struct error err;
+    struct error err, ignored;
 
     if (connection_call(remote, METHOD_START_CAPTURE, order, &ct__capture_progress__descriptor,
                         &progress, &err) < 0)
         return log_failure(&err);
     announce(order, progress->job, progress->number, progress->nodes);
-    int status = see_through(remote, &progress, out, &err);
+    int rc = await_writing(remote, &progress, &err);
+    bool is_written = progress->phase == CT__CAPTURE_PHASE__CAPTURE_WRITTEN;
 
+    if (rc == 0) {
+        rc = is_written ? deliver(remote, progress, out, &err) : 0;
+        poll_capture(remote, &progress, true, &ignored);
+    }
     message_free(progress);
-    return status;
+    if (rc < 0)
+        return log_failure(&err);
+    return is_written ? EXIT_DONE : EXIT_FAILED;
 }
 
-/* Each shard gets the same order, and makes an excerpt of its store, from which the timeline is
- * written here. */
+/* A capture across shards. Each gets the same order, and extracts the window from its store. */
 struct shared_capture {
     Ct__CaptureOrder order;
     Ct__CaptureProgress *progress[SHARDS_MAX];
@@ -172,101 +177,106 @@ struct shared_capture {
     struct path directory;
 };
 
-static int consider_part(struct shared_capture *c, uint32_t shard, const Ct__Part *part,
-                         bool is_named, struct error *err)
+/* Takes note of one job that a shard lists. Fails if several are running and none was named. */
+static int consider_job(struct shared_capture *shared, uint32_t shard, const Ct__Part *part,
+                        bool is_named, struct error *err)
 {
-    if (!part->is_running || (is_named && strcmp(part->job, c->order.job) != 0))
+    if (!part->is_running || (is_named && strcmp(part->job, shared->order.job) != 0))
         return 0;
-    if (*c->order.job && strcmp(part->job, c->order.job) != 0)
+    if (*shared->order.job && strcmp(part->job, shared->order.job) != 0)
         return error_set(err, -EINVAL,
                          "several jobs are running; choose one with --job: %s, %s, ...",
-                         c->order.job, part->job);
-    c->order.job = part->job;
-    c->order.number = MAX(c->order.number, part->last_capture + 1);
-    c->has_nodes[shard] = true;
+                         shared->order.job, part->job);
+    shared->order.job = part->job;
+    shared->order.number = MAX(shared->order.number, part->last_capture + 1);
+    shared->has_nodes[shard] = true;
     return 0;
 }
 
-static int complete_order(const struct all_shards *shards, struct shared_capture *c,
+/* Fills in the job, a capture number that is new on every shard, and the start time by the clock of
+ * shard 0. */
+static int complete_order(const struct all_shards *shards, struct shared_capture *shared,
                           struct error *err)
 {
     const struct remote_shard *first = &shards->all[0];
-    bool is_named = *c->order.job;
+    bool is_named = *shared->order.job;
     int rc = 0;
 
     for (const struct remote_shard *shard = first; shard < first + shards->count; shard++) {
         for (size_t i = 0; shard->rc == 0 && i < shard->reply->n_parts && rc == 0; i++)
-            rc = consider_part(c, shard->index, shard->reply->parts[i], is_named, err);
+            rc = consider_job(shared, shard->index, shard->reply->parts[i], is_named, err);
     }
     if (rc < 0)
         return rc;
-    if (!c->order.number)
+    if (!shared->order.number)
         return error_set(err, -EINVAL, "no job%s%s is running; 'collector status' lists the jobs",
-                         is_named ? " " : "", c->order.job);
-    if (c->order.duration_ns && first->rc < 0)
+                         is_named ? " " : "", shared->order.job);
+    if (shared->order.duration_ns && first->rc < 0)
         return error_set(err, first->rc, "a window is set by the clock of shard 0: %s",
                          first->problem.message);
-    if (c->order.duration_ns)
-        c->order.start_ns = CLAMP(first->reply->now_ns, 0, EVENT_MAX_NS) + clock_now_ns() -
-                            first->replied_ns + CAPTURES_LEAD_NS;
+    if (shared->order.duration_ns)
+        shared->order.start_ns = CLAMP(first->reply->now_ns, 0, EVENT_MAX_NS) + clock_now_ns() -
+                                 first->replied_ns + CAPTURES_LEAD_NS;
     return 0;
 }
 
 static int order_part(void *context, struct error *err)
 {
     struct remote_shard *shard = context;
-    struct shared_capture *c = shard->context;
+    struct shared_capture *shared = shard->context;
 
-    return c->has_nodes[shard->index]
-               ? connection_call(&shard->remote, METHOD_START_CAPTURE, &c->order,
-                                 &ct__capture_progress__descriptor, &c->progress[shard->index], err)
+    return shared->has_nodes[shard->index]
+               ? connection_call(&shard->remote, METHOD_START_CAPTURE, &shared->order,
+                                 &ct__capture_progress__descriptor, &shared->progress[shard->index],
+                                 err)
                : 0;
 }
 
 static int fetch_part(void *context, struct error *err)
 {
     struct remote_shard *shard = context;
-    struct shared_capture *c = shard->context;
-    Ct__CaptureProgress **progress = &c->progress[shard->index];
+    struct shared_capture *shared = shard->context;
+    Ct__CaptureProgress **progress = &shared->progress[shard->index];
     struct error ignored;
     int rc = *progress ? await_writing(&shard->remote, progress, err) : 0;
 
     if (rc < 0 || !*progress)
         return rc;
     if ((*progress)->phase == CT__CAPTURE_PHASE__CAPTURE_WRITTEN)
-        rc = connection_fetch(&shard->remote, c->order.job, c->order.number,
-                              download_store_segment_path(c->directory.text, shard->index, 1).text,
-                              err);
+        rc = connection_fetch(
+            &shard->remote, shared->order.job, shared->order.number,
+            download_store_segment_path(shared->directory.text, shard->index, 1).text, err);
     else
         rc = error_set(err, -EIO, "it could not make its part");
-    follow(&shard->remote, progress, true, &ignored);
+    poll_capture(&shard->remote, progress, true, &ignored);
     return rc;
 }
 
-static int capture_parts(struct all_shards *shards, struct shared_capture *c, const char *out,
+static int capture_parts(struct all_shards *shards, struct shared_capture *shared, const char *out,
                          struct error *err)
 {
     const Ct__CaptureProgress *any = NULL;
     uint32_t nodes = 0;
 
-    all_shards_each(shards, order_part, c);
+    all_shards_each(shards, order_part, shared);
     for (size_t i = 0; i < shards->count; i++) {
-        any = c->progress[i] ? c->progress[i] : any;
-        nodes += c->progress[i] ? c->progress[i]->nodes : 0;
-        if (c->has_nodes[i] && shards->all[i].rc < 0)
+        any = shared->progress[i] ? shared->progress[i] : any;
+        nodes += shared->progress[i] ? shared->progress[i]->nodes : 0;
+        if (shared->has_nodes[i] && shards->all[i].rc < 0)
             *err = shards->all[i].problem;
     }
     if (!any)
         return -EIO;
     struct path path = out ? path_format("%s", out) : name_copy(any);
 
-    announce(&c->order, c->order.job, c->order.number, nodes);
-    all_shards_each(shards, fetch_part, c);
+    announce(&shared->order, shared->order.job, shared->order.number, nodes);
+    all_shards_each(shards, fetch_part, shared);
     all_shards_warn(shards);
     int rc = overwrite_guard_timeline(path.text, NULL, err);
 
     if (rc == 0)
-        rc = download_store_write_timeline(c->directory.text, c->order.number, path.text, err);
+        rc = download_store_write_timeline(shared->directory.text, shared->order.number, path.text,
+                                           err);
     if (rc == 0)
         live_name_timeline(path.text);
     return rc;
@@ -275,17 +285,17 @@ static int capture_parts(struct all_shards *shards, struct shared_capture *c, co
 static int capture_on_shards(struct all_shards *shards, const Ct__CaptureOrder *order,
                              const char *out)
 {
-    struct shared_capture c = {.order = *order};
+    struct shared_capture shared = {.order = *order};
     struct error err;
-    int rc = complete_order(shards, &c, &err);
+    int rc = complete_order(shards, &shared, &err);
 
     if (rc == 0 && (rc = download_store_make_directory(out ? path_directory(out).text : ".",
-                                                       &c.directory, &err)) == 0) {
-        rc = capture_parts(shards, &c, out, &err);
-        file_remove_directory(c.directory.text);
+                                                       &shared.directory, &err)) == 0) {
+        rc = capture_parts(shards, &shared, out, &err);
+        file_remove_directory(shared.directory.text);
     }
     for (size_t i = 0; i < shards->count; i++)
-        message_free(c.progress[i]);
+        message_free(shared.progress[i]);
     return rc < 0 ? log_failure(&err) : EXIT_DONE;
 }
 
@@ -318,14 +328,7 @@ static int capture(const struct subcommand *self, int argc, char **argv)
     return status;
 }
 
-const struct subcommand capture_subcommand = {
-    "capture",
-    "Records one window on all ranks of a running job, and writes its timeline",
-    capture,
-    .spec = {.name = "collector capture",
-             .usage = "Usage: collector capture [--duration 5s] [OPTION...]\n"
-                      "\n"
-                      "Has all ranks of a running job record from the same instant, and writes a\n"
-                      "timeline of only that window.\n" LIVE_FINDING,
-             .options = {capture_options, remote_options}},
-};
+SUBCOMMAND(capture, capture, NULL, "[--duration 5s] [OPTION...]",
+           "Records one window on all ranks of a running job, and writes its timeline",
+           "All ranks start recording at the same instant.\n" LIVE_FINDING, capture_options,
+           remote_options);

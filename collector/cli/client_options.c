@@ -1,17 +1,12 @@
 #include "collector/cli/client_options.h"
 
 #include "base/log.h"
-#include "base/text.h"
 
 const struct option_spec remote_options[] = {
-    {"collector", 0, OPTION_TEXT, LIVE_AT(collector), "HOST[:PORT]", "where the collector listens"},
+    {"collector", 0, OPTION_TEXT, LIVE_AT(collector), "HOST[:PORT]",
+     "the address of the collector"},
     TLS_OPTIONS(LIVE_AT(tls)),
     {0},
-};
-
-const struct subcommand *const live_subcommands[] = {
-    &serve_subcommand,    &status_subcommand, &capture_subcommand,
-    &download_subcommand, &token_subcommand,  NULL,
 };
 
 int live_parse(const struct subcommand *self, int argc, char **argv, bool names_job,

@@ -1,3 +1,5 @@
+/* `collector download`: copies a finished job's timeline from `collector serve`. Shards have no
+ * timeline of the whole job, so their stores are copied and merged here. */
 #include <stdio.h>
 
 #include "base/log.h"
@@ -9,14 +11,16 @@
 #include "store/file_names.h"
 
 static const struct option_spec download_options[] = {
-    {"out", 'o', OPTION_TEXT, LIVE_AT(out), "FILE", "the copy, ending in .json.gz (JOB.json.gz)"},
+    {"out", 'o', OPTION_TEXT, LIVE_AT(out), "FILE",
+     "where to save it, ending in .json.gz (JOB.json.gz)"},
     {0},
 };
 
 static int copy_timeline(const struct connection *remote, const struct live_settings *settings,
                          const char *path, struct error *err)
 {
-    /* A job's name comes again, so a file of that name may be the only copy of another run. */
+    /* Job names are reused, so an existing file of that name may be the only copy of another
+     * run. */
     if (settings->out || !file_exists(path))
         return connection_fetch(remote, settings->job, 0, path, err);
     return connection_shares(remote, settings->job, 0, path)
@@ -24,14 +28,16 @@ static int copy_timeline(const struct connection *remote, const struct live_sett
                : error_set(err, -EEXIST, "%s is there already; name the copy with --out", path);
 }
 
-/* An earlier copy may be of another run, so it gets a number. */
-static int name_store(const char *gathered, const char *timeline, struct error *err)
+/* Gives the copied store its final name. An earlier store or timeline there may be of another run,
+ * so it is renamed with a number. */
+static int move_store_into_place(const char *copy_directory, const char *timeline,
+                                 struct error *err)
 {
     struct path store = file_names_store(timeline);
     bool has_store = file_exists(store.text);
     int rc = has_store || file_exists(timeline) ? outputs_set_aside(timeline, has_store, err) : 0;
 
-    if (rc == 0 && rename(gathered, store.text) < 0)
+    if (rc == 0 && rename(copy_directory, store.text) < 0)
         rc = error_system(err, "cannot create %s", store.text);
     return rc;
 }
@@ -39,20 +45,20 @@ static int name_store(const char *gathered, const char *timeline, struct error *
 static int merge_shards(struct all_shards *shards, const char *job, const char *path,
                         struct error *err)
 {
-    struct path gathered, store = file_names_store(path);
+    struct path copy_directory, store = file_names_store(path);
 
     if (!text_ends_with(path, RETENTION_EXTENSION) || outputs_is_store(store.text))
         return error_set(err, -EINVAL,
                          "the shards' stores are copied beside the timeline, which cannot be done "
                          "at %s; choose another file for --out",
                          path);
-    int rc = download_store_make_directory(path_directory(path).text, &gathered, err);
+    int rc = download_store_make_directory(path_directory(path).text, &copy_directory, err);
 
     if (rc < 0)
         return rc;
-    if ((rc = download_store_job(shards, job, gathered.text, err)) < 0 ||
-        (rc = name_store(gathered.text, path, err)) < 0) {
-        file_remove_directory(gathered.text);
+    if ((rc = download_store_job(shards, job, copy_directory.text, err)) < 0 ||
+        (rc = move_store_into_place(copy_directory.text, path, err)) < 0) {
+        file_remove_directory(copy_directory.text);
         return rc;
     }
     log_progress("copied the shards' stores into %s", store.text);
@@ -93,15 +99,8 @@ static int download(const struct subcommand *self, int argc, char **argv)
     return EXIT_DONE;
 }
 
-const struct subcommand download_subcommand = {
-    "download",
+SUBCOMMAND(
+    download, download, NULL, "JOB [OPTION...]",
     "Copies a finished job's timeline from a running collector",
-    download,
-    .spec = {.name = "collector download",
-             .usage =
-                 "Usage: collector download JOB [OPTION...]\n"
-                 "\n"
-                 "Copies a finished job's timeline from 'collector serve'. From shards, it copies\n"
-                 "their stores into one, and writes the timeline here.\n" LIVE_FINDING,
-             .options = {download_options, remote_options}},
-};
+    "From shards, it copies their stores into one, and writes the timeline here.\n" LIVE_FINDING,
+    download_options, remote_options);

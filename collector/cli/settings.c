@@ -8,42 +8,69 @@
 
 const struct option_spec analysis_options[] = {
     {"slow-below", 0, OPTION_FRACTION, AT(request.analysis.slow_fraction), "FRACTION",
-     "a link is slow under this part of the typical rate (0.2)"},
+     "call a link slow below this fraction of the typical rate (0.2)"},
     {"memory", 0, OPTION_SIZE, AT(request.analysis.memory_bytes), "SIZE",
-     "for sorting events, which go to disk beyond it (160M)"},
+     "memory for sorting events; the rest spills to disk (160M)"},
     {0},
 };
 
 const struct option_spec input_options[] = {
     {"attempt", 0, OPTION_NUMBER, INPUT_AT(attempt), "N",
-     "of a job that was restarted (the latest)"},
-    {"capture", 0, OPTION_NUMBER, INPUT_AT(capture), "N", "only this one of a store's captures"},
-    {"run", 0, OPTION_NUMBER, INPUT_AT(run), "N", "of a folder that holds several"},
+     "which attempt of a restarted job to read (the latest)"},
+    {"capture", 0, OPTION_NUMBER, INPUT_AT(capture), "N", "read only this capture of a store"},
+    {"run", 0, OPTION_NUMBER, INPUT_AT(run), "N", "which run to read, if a folder holds several"},
     {"ranks-per-host", 0, OPTION_NUMBER, INPUT_AT(ranks_per_host), "N",
-     "for other tools' traces that do not name their hosts"},
+     "group ranks into hosts, for imported traces that name none"},
     {"hosts", 0, OPTION_TEXT, INPUT_AT(hosts), "A,B,...|FILE",
-     "their names, in the order of the ranks"},
+     "host names for those traces, in rank order"},
     {"no-align", 0, OPTION_FLAG, INPUT_AT(no_align), NULL,
-     "leave those traces' clocks as they are"},
+     "do not align the clocks of imported traces"},
     {"from", 0, OPTION_DURATION, INPUT_AT(selection.from_ns), "TIME",
-     "only what lasts past this, from the trace's start"},
-    {"to", 0, OPTION_DURATION, INPUT_AT(selection.to_ns), "TIME", "only what begins before this"},
+     "only events that end after this time into the trace"},
+    {"to", 0, OPTION_DURATION, INPUT_AT(selection.to_ns), "TIME",
+     "only events that start before this time"},
     {"steps", 0, OPTION_TEXT, INPUT_AT(selection.steps), "LIST", "only these steps, such as 9-11"},
     {"ranks", 0, OPTION_TEXT, INPUT_AT(selection.ranks), "LIST", "only these ranks, such as 0-3,8"},
     {"categories", 0, OPTION_TEXT, INPUT_AT(selection.categories), "LIST",
-     "only these, such as kernel,cpu_op"},
+     "only these categories, such as kernel,cpu_op"},
     {"skip-categories", 0, OPTION_TEXT, INPUT_AT(selection.skipped_categories), "LIST",
-     "all but these, such as python_function"},
+     "leave out these categories, such as python_function"},
+    {0},
+};
+
+const struct option_spec result_options[] = {
+    {"table", 0, OPTION_TEXT, AT(request.table), "KEY", "which table of the JSON to write as CSV"},
+    {"out", 'o', OPTION_TEXT, AT(request.out), "FILE", "write to FILE instead of standard output"},
+    {0},
+};
+
+#define EXPORT_AT(member) AT(request.analysis.exports.member)
+
+const struct option_spec export_options[] = {
+    {"logdir", 0, OPTION_TEXT, EXPORT_AT(logdir), "DIR",
+     "write .xplane.pb files, for XProf and TensorBoard"},
+    {"xplane-size", 0, OPTION_SIZE, EXPORT_AT(xplane_bytes), "SIZE",
+     "split a rank's .xplane.pb file at this size (1G)"},
+    {"split-ranks", 0, OPTION_FLAG, EXPORT_AT(split_ranks), NULL,
+     "write a file for each rank, in NAME.ranks or the folder of --out"},
+    {0},
+};
+
+const struct option_spec writing_options[] = {
+    {"max-size", 0, OPTION_SIZE, EXPORT_AT(max_bytes), "SIZE",
+     "fold short events until the timeline fits in this size, such as 500M"},
+    {"threads", 0, OPTION_NUMBER, EXPORT_AT(threads), "N",
+     "number of worker threads (one per core, up to 16)"},
     {0},
 };
 
 const struct option_spec receiving_options[] = {
     {"lost-after", 0, OPTION_DURATION, AT(run.silence_ns), "TIME",
-     "write the timeline without ranks that are silent this long (30s)"},
+     "give up on a rank that has been silent for this long (30s)"},
     {"hang-after", 0, OPTION_DURATION, AT(run.hang_after_ns), "TIME",
-     "look for a hang after so long without communication; 0 never (120s)"},
+     "check for a hang after this long without communication; 0 disables (120s)"},
     {"store-size", 0, OPTION_SIZE, AT(run.store_bytes), "SIZE",
-     "beyond it, a job's oldest detail goes; 0 never (20G)"},
+     "above this size, drop a job's oldest detail; 0 for no limit (20G)"},
     TLS_OPTIONS(AT(tls)),
     {0},
 };
@@ -59,6 +86,23 @@ struct settings settings_default(void)
                 .hang_after_ns = WATCHDOG_DEFAULT_NS,
                 .store_bytes = STORE_WRITER_DEFAULT_CAP_BYTES},
     };
+}
+
+int settings_parse_inputs(const struct command_spec *spec, int argc, char **argv,
+                          struct settings *settings)
+{
+    struct input_request *input = &settings->request.analysis.input;
+    struct operands operands;
+    struct error err;
+    int status = options_parse(spec, argc, argv, settings, &operands);
+
+    if (status != OPTIONS_PROCEED)
+        return status;
+    input->paths = operands.items;
+    input->count = (size_t)operands.count;
+    if (selection_check(&input->selection, &err) < 0)
+        return options_reject(spec, "%s", err.message);
+    return OPTIONS_PROCEED;
 }
 
 static bool is_store_size(int64_t size_bytes)

@@ -1,3 +1,5 @@
+/* `collector status`: asks a running collector, or all its shards, for the status as JSON, and
+ * prints that as it is or as text. */
 #include <unistd.h>
 
 #include "base/log.h"
@@ -8,9 +10,9 @@
 #define CLEAR_SCREEN "\033[H\033[2J"
 
 static const struct option_spec status_options[] = {
-    {"job", 0, OPTION_TEXT, LIVE_AT(job), "NAME", "only this job, with all its nodes"},
-    {"format", 0, OPTION_CHOICE, LIVE_AT(format), "text|json", "the form of the answer (text)"},
-    {"watch", 0, OPTION_FLAG, LIVE_AT(watch), NULL, "again every 2 s, until interrupted"},
+    {"job", 0, OPTION_TEXT, LIVE_AT(job), "NAME", "show only this job, with all its nodes"},
+    {"format", 0, OPTION_CHOICE, LIVE_AT(format), "text|json", "the output format (text)"},
+    {"watch", 0, OPTION_FLAG, LIVE_AT(watch), NULL, "refresh every 2 s, until interrupted"},
     {0},
 };
 
@@ -32,27 +34,28 @@ static int print_reply(const struct live_settings *settings, const char *reply, 
     return rc;
 }
 
-struct asking {
+struct status_query {
     const char *job;
     Ct__StatusReply *replies[SHARDS_MAX];
     bool is_sharded;
 };
 
-/* A shard need not have the job. */
-static int ask(void *context, struct error *err)
+/* A shard that does not have the job answers -EINVAL, which is no failure. */
+static int query_shard(void *context, struct error *err)
 {
     struct remote_shard *shard = context;
-    struct asking *asking = shard->context;
+    struct status_query *query = shard->context;
     Ct__StatusRequest request = CT__STATUS_REQUEST__INIT;
 
-    request.job = (char *)(asking->job ? asking->job : "");
+    request.job = (char *)(query->job ? query->job : "");
     int rc = connection_call(&shard->remote, METHOD_STATUS, &request, &ct__status_reply__descriptor,
-                             &asking->replies[shard->index], err);
+                             &query->replies[shard->index], err);
 
-    return asking->is_sharded && rc == -EINVAL ? 0 : rc;
+    return query->is_sharded && rc == -EINVAL ? 0 : rc;
 }
 
-static int print_joined(const struct all_shards *shards, const struct asking *asking,
+/* Prints the shards' replies as one status, including the shards that could not be reached. */
+static int print_joined(const struct all_shards *shards, const struct status_query *query,
                         const struct live_settings *settings, struct error *err)
 {
     struct status_shard rows[SHARDS_MAX];
@@ -61,17 +64,17 @@ static int print_joined(const struct all_shards *shards, const struct asking *as
 
     for (size_t i = 0; i < shards->count; i++) {
         const struct remote_shard *shard = &shards->all[i];
+        const char *problem = shard->rc < 0 ? shard->problem.message : "";
+        const char *status = query->replies[i] ? query->replies[i]->json : "{}";
 
         rows[i] = (struct status_shard){shard->remote.contact.addresses,
-                                        shard->reply ? shard->reply->host : "",
-                                        shard->rc < 0 ? shard->problem.message : "",
-                                        asking->replies[i] ? asking->replies[i]->json : "{}"};
-        has_job |= asking->replies[i] || shard->rc < 0;
+                                        shard->reply ? shard->reply->host : "", problem, status};
+        has_job |= query->replies[i] || shard->rc < 0;
     }
-    int rc = !has_job
-                 ? error_set(err, -EINVAL, "no shard has a job %s; without --job, all are listed",
-                             asking->job)
-             : status_join(rows, shards->count, &json)
+    if (!has_job)
+        return error_set(err, -EINVAL, "no shard has a job %s; without --job, all are listed",
+                         query->job);
+    int rc = status_join(rows, shards->count, &json)
                  ? print_reply(settings, buffer_string(&json), err)
                  : error_set(err, -EPROTO, "a shard's answer is malformed");
 
@@ -81,14 +84,14 @@ static int print_joined(const struct all_shards *shards, const struct asking *as
 
 static int show(struct all_shards *shards, const struct live_settings *settings, struct error *err)
 {
-    struct asking asking = {settings->job, .is_sharded = shards->count > 1};
-    int rc = all_shards_each(shards, ask, &asking) ? 0 : all_shards_failure(shards, err);
+    struct status_query query = {settings->job, .is_sharded = shards->count > 1};
+    int rc = all_shards_each(shards, query_shard, &query) ? 0 : all_shards_failure(shards, err);
 
     if (rc == 0)
-        rc = asking.is_sharded ? print_joined(shards, &asking, settings, err)
-                               : print_reply(settings, asking.replies[0]->json, err);
+        rc = query.is_sharded ? print_joined(shards, &query, settings, err)
+                              : print_reply(settings, query.replies[0]->json, err);
     for (size_t i = 0; i < shards->count; i++)
-        message_free(asking.replies[i]);
+        message_free(query.replies[i]);
     return rc;
 }
 
@@ -111,14 +114,6 @@ static int status(const struct subcommand *self, int argc, char **argv)
     return rc < 0 ? log_failure(&err) : EXIT_DONE;
 }
 
-const struct subcommand status_subcommand = {
-    "status",
-    "Shows a running collector's jobs, nodes, event rates, losses and clock error",
-    status,
-    .spec = {.name = "collector status",
-             .usage = "Usage: collector status [OPTION...]\n"
-                      "\n"
-                      "Shows a running collector's jobs, nodes, event rates, losses and clock "
-                      "error.\n" LIVE_FINDING,
-             .options = {status_options, remote_options}},
-};
+SUBCOMMAND(status, status, NULL, "[OPTION...]",
+           "Shows a running collector's jobs, nodes, event rates, losses and clock error",
+           LIVE_FINDING, status_options, remote_options);

@@ -1,43 +1,61 @@
-/* A word after `collector`, with its options and what it runs. */
+/* A subcommand: the word after `collector`, its options, and the function that runs it.
+ *
+ * To add one, use SUBCOMMAND in a new file of this folder, and add its word to the table in
+ * collector/main.c. Its --help, manual page and bash completion are generated from that. For a
+ * command that prints the result of an analysis, use ANALYSIS_SUBCOMMAND from run_analysis.h. */
 #ifndef COLLECTOR_CLI_SUBCOMMAND_H
 #define COLLECTOR_CLI_SUBCOMMAND_H
 
 #include "collector/cli/settings.h"
 
+struct analysis_command;
+
+/* Returns the exit status. */
+typedef int analysis_runner(const struct analysis_command *command,
+                            struct command_request *request);
+
+/* What an analysis subcommand computes, and how it shows the result. */
+struct analysis_command {
+    const struct analysis_entry *analyses; /* ends with a zeroed entry */
+    const char *table;                     /* the default for --format csv */
+    unsigned parts;                        /* enum report_part */
+    bool brief;                            /* see struct analysis_context */
+
+    /* Have a running job flush CUPTI's buffers first. That shows which kernels have ended, but
+     * loses the records of those still running, so only `hang` does it. */
+    bool flushes_gpus;
+
+    /* The rest are optional. This appends what comes before all tables in the text. */
+    void (*add_verdict)(const struct json_value *result, struct buffer *out);
+
+    /* Renders FORMAT_OWN, which is otherwise the HTML page. */
+    void (*add_own)(const struct json_value *result, struct buffer *out);
+
+    /* Completes and checks the options before any work. A failure is a usage error. */
+    int (*check)(struct command_request *request, struct error *err);
+
+    analysis_runner *run; /* replaces run_analysis() */
+};
+
 struct subcommand {
     const char *word;
-    const char *summary;
+    const char *summary; /* one line, for `collector --help` and the manual page */
 
     /* argv[0] is the word. Returns the exit status. */
     int (*run)(const struct subcommand *self, int argc, char **argv);
-    const struct command *command; /* for subcommand_read_inputs() */
     struct command_spec spec;
+    const struct analysis_command *analysis; /* for run_analysis_subcommand() */
 };
 
-/* Runs a command whose operands are INPUTs and whose options lie in struct settings. */
-int subcommand_read_inputs(const struct subcommand *self, int argc, char **argv);
-
-#define SUBCOMMAND(word, command, summary, ...)                                                  \
-    {                                                                                            \
-        word, summary, subcommand_read_inputs, &command,                                         \
-        {                                                                                        \
-            .name = "collector " word,                                                           \
-            .usage = "Usage: collector " word " INPUT... [OPTION...]\n\n" summary ".\n"          \
-                     "An INPUT is a timeline, a job's store and spools, the traces of PyTorch, " \
-                     "Nsight\n"                                                                  \
-                     "Systems or another profiler, or a folder of those.\n",                     \
-            .options = {__VA_ARGS__, input_options, analysis_options},                           \
-        }                                                                                        \
-    }
-
-/* Each is ended by NULL. */
-extern const struct subcommand *const answer_subcommands[], *const timeline_subcommands[],
-                                                                *const live_subcommands[];
-
-/* NULL if there is none. */
-const struct subcommand *subcommand_find(const char *word);
-
-/* Prints the end of the help. */
-void subcommand_list(void);
+/* Defines WORD_subcommand. `operands` follows the word in the usage line, `details` follows the
+ * summary in the help, and the further arguments are the tables of options. */
+#define SUBCOMMAND(word, run, analysis, operands, summary, details, ...)                          \
+    const struct subcommand word##_subcommand = {                                                 \
+        #word,                                                                                    \
+        summary,                                                                                  \
+        run,                                                                                      \
+        {"collector " #word, "Usage: collector " #word " " operands "\n\n" summary ".\n" details, \
+         .options = {__VA_ARGS__}},                                                               \
+        analysis}
 
 #endif

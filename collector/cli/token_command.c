@@ -1,3 +1,5 @@
+/* `collector token`: derives a restricted token, or the CA certificate, from the collector's own
+ * token. It contacts nothing. */
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,16 +16,19 @@ struct token_settings {
 #define TOKEN_AT(member) offsetof(struct token_settings, member)
 
 static const struct option_spec token_options[] = {
-    {"job", 0, OPTION_TEXT, TOKEN_AT(job), "NAME", "a token that can send and read only this job"},
+    {"job", 0, OPTION_TEXT, TOKEN_AT(job), "NAME",
+     "print a token that can send and read only this job"},
     {"read-only", 0, OPTION_FLAG, TOKEN_AT(read_only), NULL,
-     "the token for /metrics and for downloads over HTTP"},
+     "print the token for /metrics and for downloads over HTTP"},
     {"authority", 0, OPTION_FLAG, TOKEN_AT(authority), NULL,
-     "the certificate by which an HTTPS client knows the collector"},
+     "print the CA certificate for HTTPS clients of the collector"},
     {"dir", 0, OPTION_TEXT, TOKEN_AT(directory), "DIR",
-     "of a 'collector serve' that has made its own token"},
+     "the --dir of a 'collector serve' that generated its own token"},
     {0},
 };
 
+/* Looks in `directory` if it is given; otherwise in the environment, and then in the contact
+ * file. */
 static int find_token(const char *directory, struct contact *contact, struct error *err)
 {
     struct path file =
@@ -54,22 +59,19 @@ static int add_authority(const char *token, struct buffer *out, struct error *er
     return rc;
 }
 
-static int add_answer(const struct token_settings *settings, const char *token, struct buffer *out,
-                      struct error *err)
+/* Appends the token for one job, or with a NULL job the read-only token. */
+static int add_token(const char *job, const char *token, struct buffer *out, struct error *err)
 {
     struct token_text made;
-
-    if (settings->authority)
-        return add_authority(token, out, err);
-    int rc = settings->job ? token_for_job(token, settings->job, &made, err)
-                           : token_for_http(token, &made, err);
+    int rc = job ? token_for_job(token, job, &made, err) : token_for_http(token, &made, err);
 
     if (rc == 0)
         buffer_printf(out, "%s\n", made.text);
     return rc;
 }
 
-/* The shell has made the file of `>FILE` by the umask, which usually lets everyone read it. */
+/* With `>FILE` the shell creates the file by the umask, which usually lets everyone read it.
+ * Restrict it to its owner before the token goes in. */
 static void make_new_output_private(void)
 {
     struct stat status;
@@ -98,7 +100,8 @@ static int run(const struct subcommand *self, int argc, char **argv)
     int rc = find_token(settings.directory, &contact, &err);
 
     if (rc == 0)
-        rc = add_answer(&settings, contact.token, &out, &err);
+        rc = settings.authority ? add_authority(contact.token, &out, &err)
+                                : add_token(settings.job, contact.token, &out, &err);
     if (rc == 0 && out.failed)
         rc = error_no_memory(&err);
     if (!settings.authority)
@@ -109,16 +112,9 @@ static int run(const struct subcommand *self, int argc, char **argv)
     return rc < 0 ? log_failure(&err) : EXIT_DONE;
 }
 
-const struct subcommand token_subcommand = {
-    "token",
-    "Prints a token for one job, or the read-only one for HTTP",
-    run,
-    .spec = {.name = "collector token",
-             .usage = "Usage: collector token --job NAME|--read-only|--authority [--dir DIR]\n"
-                      "\n"
-                      "Prints a token that allows less than the collector's own. It derives that "
-                      "from\n" CONTACT_TOKEN_VARIABLE
-                      ", or else from the contact file in the working directory. The\n"
-                      "collector need not run, and need not be told.\n",
-             .options = {token_options}},
-};
+SUBCOMMAND(token, run, NULL, "--job NAME|--read-only|--authority [--dir DIR]",
+           "Prints a token for one job, or the read-only one for HTTP",
+           "It derives that from the collector's own token, in " CONTACT_TOKEN_VARIABLE
+           " or else in\n"
+           "the contact file in the working directory. The collector need not be running.\n",
+           token_options);

@@ -1,5 +1,5 @@
-#include "collector/cli/view_command.h"
-
+/* `collector view`: shows any input in Perfetto. It serves one file on loopback, and opens
+ * Perfetto's page with that file's URL. The trace goes only to the user's browser. */
 #include <ctype.h>
 #include <fcntl.h>
 #include <pwd.h>
@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "collector/cli/run_analysis.h"
 #include "collector/view/browser.h"
 #include "collector/view/server.h"
 #include "merge/input/detect_format.h"
@@ -16,14 +17,14 @@
 
 #define PERFETTO "https://ui.perfetto.dev"
 
-/* The page's content security policy lets it fetch plain HTTP from this port of 127.0.0.1 alone. */
+/* Perfetto's content security policy allows plain HTTP only from this port of 127.0.0.1. */
 #define PERFETTO_PORT 9001
 
 #define MAX_NAME_BYTES 100
 
 struct view_settings {
-    struct settings common; /* first, for the tables that all commands share */
-    int64_t port;           /* or UNKNOWN */
+    struct settings common;
+    int64_t port; /* UNKNOWN if not given */
     bool no_browser;
     const char *ui;
 };
@@ -33,16 +34,17 @@ struct view_settings {
 static const struct option_spec view_options[] = {
     {"no-browser", 0, OPTION_FLAG, VIEW_AT(no_browser), NULL, "only print the address"},
     {"port", 0, OPTION_NUMBER, VIEW_AT(port), "N",
-     "on 127.0.0.1; any but 9001 needs SSH's forwarding (9001 if free)"},
-    {"ui", 0, OPTION_TEXT, VIEW_AT(ui), "URL", "your own copy of Perfetto (" PERFETTO ")"},
+     "port on 127.0.0.1; any but 9001 needs SSH forwarding (9001 if free)"},
+    {"ui", 0, OPTION_TEXT, VIEW_AT(ui), "URL",
+     "address of your own copy of Perfetto (" PERFETTO ")"},
     {0},
 };
 
-/* Empty unless it is the address of a page. */
+/* The scheme, host and port of a URL, as in an Origin header. Empty if it is not a valid HTTP or
+ * HTTPS URL. */
 static struct path origin_of(const char *ui)
 {
-    const char *host =
-        text_after(ui, "https://") ? text_after(ui, "https://") : text_after(ui, "http://");
+    const char *host = text_after(ui, text_after(ui, "https") ? "https://" : "http://");
 
     for (const char *at = ui; *at; at++) {
         if (!isgraph((unsigned char)*at) || *at == '#')
@@ -53,7 +55,8 @@ static struct path origin_of(const char *ui)
     return path_format("%.*s", size, ui);
 }
 
-static bool can_go_as_it_is(const struct input_request *input)
+/* Whether the input is one file that Perfetto can read, and no option changes its contents. */
+static bool can_serve_unchanged(const struct input_request *input)
 {
     const struct chrome_dialect *dialect;
     struct error ignored;
@@ -66,34 +69,29 @@ static bool can_go_as_it_is(const struct input_request *input)
            (file_names_is_timeline(path) && sniff(path, &dialect, &ignored) == INPUT_TIMELINE);
 }
 
-/* Into a file without a name, which nobody else can open and nothing leaves behind. Returns its
- * descriptor, or -1 after printing why. */
+/* Merges the input into an unnamed temporary file, which no one else can open and which disappears
+ * on exit. Returns its descriptor, or -1 after printing the error. */
 static int merge_privately(struct analysis_request *request)
 {
     const char *directory = path_temporary_directory();
-    struct buffer lines = {0};
-    struct report report = {0};
     struct error err;
     int opened = file_open_unnamed(directory);
     int fd = opened < 0 ? -1 : fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    int rc = fd < 0 ? sorter_spill_failure(directory, &err) : 0;
 
+    if (fd < 0) {
+        sorter_spill_failure(directory, &err);
+        log_failure(&err);
+    }
     if (opened >= 0)
         close(opened);
     request->exports.pftrace_fd = fd;
-    if (rc == 0 && (rc = analyse(request, &report, &err)) == 0)
-        command_add_summary(request, &report, &lines);
-    file_write_all(STDERR_FILENO, lines.data, lines.size);
-    if (rc < 0)
-        command_fail(&report, &err);
-    if (rc < 0 && fd >= 0)
-        close(fd);
-    buffer_free(&lines);
-    report_free(&report);
-    return rc < 0 ? -1 : fd;
+    if (fd < 0 || run_analysis_merge(request) == EXIT_DONE)
+        return fd;
+    close(fd);
+    return -1;
 }
 
-/* Its last part is the title that Perfetto shows. */
+/* An unguessable URL path for the file. Its last component is the title that Perfetto shows. */
 static struct path secret_path(const char *input, bool was_merged)
 {
     char name[MAX_NAME_BYTES];
@@ -103,9 +101,10 @@ static struct path secret_path(const char *input, bool was_merged)
         if (!isalnum((unsigned char)*at) && !strchr(".-", *at))
             *at = '_';
     }
+    const char *title = *name && *name != '.' ? name : "trace";
+
     return path_format("/%016llx%016llx/%s%s", (unsigned long long)hash_random(),
-                       (unsigned long long)hash_random(), *name && *name != '.' ? name : "trace",
-                       was_merged ? ".pftrace" : "");
+                       (unsigned long long)hash_random(), title, was_merged ? ".pftrace" : "");
 }
 
 static void print_ssh_hint(int port)
@@ -134,6 +133,7 @@ static void announce(const struct view_settings *settings, const char *path, int
     fflush(stdout);
 }
 
+/* Returns the port, or an error. */
 static int start_listening(struct view_server *server, int64_t wanted, struct error *err)
 {
     int port = view_server_listen(server, wanted == UNKNOWN ? PERFETTO_PORT : (int)wanted, err);
@@ -151,76 +151,48 @@ static int start_listening(struct view_server *server, int64_t wanted, struct er
 static int serve(const struct view_settings *settings, int fd, const char *path)
 {
     struct path origin = origin_of(settings->ui);
-    struct view_server *server = NULL;
+    struct view_server server = {fd, path, .origin = origin.text};
     struct error err;
-    int rc = view_server_create(fd, path, origin.text, &server, &err);
+    int rc = start_listening(&server, settings->port, &err);
 
-    if (rc == 0 && (rc = start_listening(server, settings->port, &err)) > 0) {
+    if (rc > 0) {
         announce(settings, path, rc);
-        view_server_run(server);
+        view_server_run(&server);
     }
-    view_server_destroy(server);
     close(fd);
     return rc < 0 ? log_failure(&err) : EXIT_DONE;
-}
-
-static int view(struct view_settings *settings)
-{
-    struct analysis_request *request = &settings->common.request.analysis;
-    const char *first = request->input.paths[0];
-    int fd = can_go_as_it_is(&request->input) ? open(first, O_RDONLY | O_CLOEXEC) : -1;
-    bool merges = fd < 0;
-
-    if (merges && (fd = merge_privately(request)) < 0)
-        return EXIT_FAILED;
-    return serve(settings, fd, secret_path(first, merges).text);
-}
-
-/* NULL if no job has run here. */
-static char *default_input(void)
-{
-    static struct path store;
-
-    store = file_names_store(DEFAULT_TIMELINE);
-    if (file_exists(DEFAULT_TIMELINE))
-        return DEFAULT_TIMELINE;
-    return file_exists(store.text) ? store.text : NULL;
 }
 
 static int run_view(const struct subcommand *self, int argc, char **argv)
 {
     struct view_settings settings = {settings_default(), UNKNOWN, false, PERFETTO};
     struct input_request *input = &settings.common.request.analysis.input;
-    char *fallback = default_input();
-    struct operands inputs;
-    struct error err;
-    int status = options_parse(&self->spec, argc, argv, &settings, &inputs);
+    struct path store = file_names_store(DEFAULT_TIMELINE);
+    char *fallback = file_exists(DEFAULT_TIMELINE) ? DEFAULT_TIMELINE : store.text;
+    int status = settings_parse_inputs(&self->spec, argc, argv, &settings.common);
 
     if (status != OPTIONS_PROCEED)
         return status;
-    if (!inputs.count && !fallback)
+    if (!input->count && !file_exists(fallback))
         return options_reject(&self->spec, "there is no " DEFAULT_TIMELINE " here; name an input");
     if (settings.port > UINT16_MAX)
         return options_reject(&self->spec, "--port is at most 65535");
     if (!origin_of(settings.ui).text[0])
         return options_reject(&self->spec, "--ui takes an address such as " PERFETTO);
-    if (selection_check(&input->selection, &err) < 0)
-        return options_reject(&self->spec, "%s", err.message);
-    input->paths = inputs.count ? inputs.items : &fallback;
-    input->count = (size_t)MAX(inputs.count, 1);
-    return view(&settings);
+    if (!input->count) {
+        input->paths = &fallback;
+        input->count = 1;
+    }
+    int fd = can_serve_unchanged(input) ? open(input->paths[0], O_RDONLY | O_CLOEXEC) : -1;
+    bool merges = fd < 0;
+
+    if (merges && (fd = merge_privately(&settings.common.request.analysis)) < 0)
+        return EXIT_FAILED;
+    return serve(&settings, fd, secret_path(input->paths[0], merges).text);
 }
 
-#define VIEW_SUMMARY "Opens a timeline in Perfetto, in your browser"
-
-const struct subcommand view_subcommand = {
-    .word = "view",
-    .summary = VIEW_SUMMARY,
-    .run = run_view,
-    .spec = {.name = "collector view",
-             .usage =
-                 "Usage: collector view [INPUT...] [OPTION...]\n\n" VIEW_SUMMARY ".\n"
-                 "It is served on loopback, to you alone. The default is " DEFAULT_TIMELINE ".\n"
-                 "A store, another tool's traces or a selection is merged first.\n",
-             .options = {view_options, input_options, analysis_options}},
-};
+SUBCOMMAND(view, run_view, NULL, "[INPUT...] [OPTION...]",
+           "Opens a timeline in Perfetto, in your browser",
+           "It is served on loopback, only to you. The default is " DEFAULT_TIMELINE ".\n"
+           "A store, another tool's traces or a selection is merged first.\n",
+           view_options, input_options, analysis_options);

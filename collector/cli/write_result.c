@@ -5,28 +5,31 @@
 
 #include "analysis/render/columns.h"
 #include "analysis/render/html.h"
-#include "base/file.h"
+#include "analysis/render/json.h"
+#include "analysis/render/text.h"
+#include "base/log.h"
 #include "merge/codec/json_scan.h"
 
 #define WRITE_BYTES (64 << 10)
 
-struct delivery {
+struct result_output {
     struct draft *draft; /* NULL for standard output */
     struct buffer out;   /* not written yet */
-    struct json_scan scan;
-    struct buffer rows;
 };
 
-static int flush(struct delivery *delivery, size_t least_bytes, struct error *err)
+/* Writes out what is buffered, if it is at least `least_bytes`. */
+static int flush(struct result_output *output, size_t least_bytes, struct error *err)
 {
-    struct buffer *out = &delivery->out;
+    struct buffer *out = &output->out;
     size_t size = out->size;
 
-    if (out->failed || size < least_bytes)
-        return out->failed ? error_no_memory(err) : 0;
+    if (out->failed)
+        return error_no_memory(err);
+    if (size < least_bytes)
+        return 0;
     out->size = 0;
-    if (delivery->draft)
-        return draft_write(delivery->draft, out->data, size, err);
+    if (output->draft)
+        return draft_write(output->draft, out->data, size, err);
     if (file_write_all(STDOUT_FILENO, out->data, size) < 0)
         return error_system(err, "cannot write to standard output");
     return 0;
@@ -34,29 +37,25 @@ static int flush(struct delivery *delivery, size_t least_bytes, struct error *er
 
 static int write_text(void *context, const char *text, size_t size_bytes, struct error *err)
 {
-    struct delivery *delivery = context;
+    struct result_output *output = context;
 
-    buffer_add(&delivery->out, text, size_bytes);
-    return flush(delivery, WRITE_BYTES, err);
+    buffer_add(&output->out, text, size_bytes);
+    return flush(output, WRITE_BYTES, err);
 }
 
-static int write_as_csv(void *context, const char *rows, size_t size_bytes, struct error *err)
+static int write_csv_rows(void *context, const struct json_value *rows, struct error *err)
 {
-    struct delivery *delivery = context;
+    struct result_output *output = context;
 
-    delivery->rows.size = 0;
-    buffer_add(&delivery->rows, rows, size_bytes);
-    if (!json_scan_buffer(&delivery->scan, &delivery->rows))
-        return error_no_memory(err);
-    columns_add_csv_rows(&delivery->out, delivery->scan.values.items);
-    return flush(delivery, WRITE_BYTES, err);
+    columns_add_csv_rows(&output->out, rows);
+    return flush(output, WRITE_BYTES, err);
 }
 
-static int reject_table(const char *key, const struct json_value *answer, struct error *err)
+static int reject_table(const char *key, const struct json_value *result, struct error *err)
 {
     struct buffer keys = {0};
 
-    JSON_EACH (member, answer) {
+    JSON_EACH (member, result) {
         if (member->type == JSON_ARRAY)
             buffer_printf(&keys, "%s%.*s", keys.size ? ", " : "", (int)member->key_size,
                           member->key);
@@ -66,68 +65,85 @@ static int reject_table(const char *key, const struct json_value *answer, struct
     return -EINVAL;
 }
 
-static int write_csv(struct delivery *delivery, const struct report *report, const char *key,
-                     struct error *err)
+static int write_csv(struct result_output *output, const struct report *report,
+                     const struct json_value *result, const char *key, struct error *err)
 {
-    const struct json_value *table = json_member(delivery->scan.values.items, key);
+    const struct json_value *table = json_member(result, key);
 
     if (!json_is(table, JSON_ARRAY) && !json_is(table, JSON_NULL))
-        return reject_table(key, delivery->scan.values.items, err);
-    columns_add_csv_titles(&delivery->out, table);
-    columns_add_csv_rows(&delivery->out, table);
-    return long_table_write_more(report, key, &(struct text_sink){write_as_csv, delivery}, err);
+        return reject_table(key, result, err);
+    columns_add_csv_titles(&output->out, table);
+    return long_table_visit(report, result, key, write_csv_rows, output, err);
 }
 
-static void add_text(const struct command *command, const struct report *report,
-                     const struct json_value *answer, struct buffer *out)
+static int add_text(const struct analysis_command *command, const struct report *report,
+                    const struct json_value *result, struct buffer *out, struct error *err)
 {
-    if (command->add_text_with_report)
-        command->add_text_with_report(report, answer, out);
-    else
-        command->add_text(answer, out);
-    columns_add_lacks(out, answer);
+    if (command->add_verdict)
+        command->add_verdict(result, out);
+    int rc = render_text(report, result, command->parts, out, err);
+
+    for (const struct analysis_entry *entry = command->analyses; entry->analysis; entry++) {
+        if (entry->add_text)
+            entry->add_text(result, out);
+    }
+    columns_add_missing_data(out, result);
+    return rc;
 }
 
-static int write_format(struct delivery *delivery, const struct command *command,
+/* For the formats that are made from the parsed JSON. */
+static int write_parsed(struct result_output *output, const struct analysis_command *command,
                         const struct command_request *request, const struct report *report,
                         struct buffer *json, struct error *err)
 {
-    const struct text_sink sink = {write_text, delivery};
+    const char *table = request->table ? request->table : command->table;
+    struct json_scan scan = {.recorded_depth = JSON_MAX_DEPTH};
+    int rc = 0;
 
-    if (request->format == FORMAT_JSON)
-        return long_table_write_json(report, json, &sink, err);
-    if (request->format == FORMAT_OWN && !command->add_own)
-        return render_html(report, json, &sink, err);
-    if (!json_scan_buffer(&delivery->scan, json))
-        return error_no_memory(err);
-    if (request->format == FORMAT_CSV)
-        return write_csv(delivery, report, request->table ? request->table : command->table, err);
-    if (request->format == FORMAT_OWN)
-        command->add_own(delivery->scan.values.items, &delivery->out);
+    /* CSV and folded stacks have no place to say what data is missing. */
+    for (size_t i = 0; request->format != FORMAT_TEXT && !command->brief && i < report->lacks.count;
+         i++)
+        log_warning("%s", trace_name(&report->trace, report->lacks.items[i]));
+    if (!json_scan_buffer(&scan, json))
+        rc = error_no_memory(err);
+    else if (request->format == FORMAT_TEXT)
+        rc = add_text(command, report, scan.values.items, &output->out, err);
+    else if (request->format == FORMAT_CSV)
+        rc = write_csv(output, report, scan.values.items, table, err);
     else
-        add_text(command, report, delivery->scan.values.items, &delivery->out);
-    return 0;
+        command->add_own(scan.values.items, &output->out);
+    free(scan.values.items);
+    return rc;
 }
 
-int delivery_write(const struct command *command, const struct command_request *request,
-                   const struct report *report, struct buffer *json, struct error *err)
+int write_result(const struct analysis_command *command, const struct command_request *request,
+                 struct report *report, struct error *err)
 {
+    bool is_html = request->format == FORMAT_OWN && !command->add_own;
     struct draft draft;
-    struct delivery delivery = {request->out ? &draft : NULL,
-                                .scan.recorded_depth = JSON_MAX_DEPTH};
-    int rc = json->failed ? error_no_memory(err) : 0;
+    struct result_output output = {0};
+    const struct text_sink sink = {write_text, &output};
+    struct buffer json = {0};
 
-    if (rc == 0 && report->more_rows)
-        rc = spill_buffer_check(report->more_rows, err);
-    if (rc == 0 && request->out)
-        rc = draft_open(&draft, request->out, 0600, err);
-    if (rc < 0)
-        return rc;
-    rc = write_format(&delivery, command, request, report, json, err);
+    if (is_html)
+        render_html_prepare(report);
+    render_json_result(
+        report, command->parts | (request->format == FORMAT_TEXT ? PART_FOR_TEXT : 0), &json);
+    int rc = json.failed ? error_no_memory(err) : 0;
+
+    if (rc == 0 && report->spilled_rows)
+        rc = spill_buffer_check(report->spilled_rows, err);
+    if (rc == 0 && request->out && (rc = draft_open(&draft, request->out, 0600, err)) == 0)
+        output.draft = &draft;
+    if (rc == 0 && is_html)
+        rc = render_html(report, &json, &sink, err);
+    else if (rc == 0 && request->format == FORMAT_JSON)
+        rc = long_table_write_json(report, &json, &sink, err);
+    else if (rc == 0)
+        rc = write_parsed(&output, command, request, report, &json, err);
     if (rc == 0)
-        rc = flush(&delivery, 1, err);
-    buffer_free(&delivery.out);
-    buffer_free(&delivery.rows);
-    free(delivery.scan.values.items);
-    return request->out ? draft_close(&draft, rc, err) : rc;
+        rc = flush(&output, 1, err);
+    buffer_free(&output.out);
+    buffer_free(&json);
+    return output.draft ? draft_close(&draft, rc, err) : rc;
 }

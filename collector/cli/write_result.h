@@ -1,11 +1,14 @@
-/* Writes an answer where it was asked for, and in that format. */
+/* Writes an analysis result to standard output or --out, in the format that the user chose.
+ *
+ * There is one model of a result: its JSON. Text, CSV and a command's own format are made from the
+ * parsed JSON, and the HTML page embeds it. Long tables are streamed; see long_table.h. */
 #ifndef COLLECTOR_CLI_WRITE_RESULT_H
 #define COLLECTOR_CLI_WRITE_RESULT_H
 
-#include "collector/cli/run_analysis.h"
+#include "collector/cli/subcommand.h"
 
-/* Every other format is made from the JSON. A file appears only once it is complete. */
-int delivery_write(const struct command *command, const struct command_request *request,
-                   const struct report *report, struct buffer *json, struct error *err);
+/* A file gets its name only once it is complete. For HTML, this may drop links from the report. */
+int write_result(const struct analysis_command *command, const struct command_request *request,
+                 struct report *report, struct error *err);
 
 #endif

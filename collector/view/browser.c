@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/array.h"
 #include "base/file.h"
 #include "base/process/child.h"
 
@@ -16,13 +15,8 @@ static bool is_set(const char *variable)
     return value && *value;
 }
 
-bool view_browser_is_remote(void)
-{
-    return is_set("SSH_CONNECTION") || !(is_set("DISPLAY") || is_set("WAYLAND_DISPLAY"));
-}
-
-/* The address takes the place of a word %s, or else comes last. It is detached, so that Ctrl-C here
- * does not close the browser. */
+/* Runs one command line from $BROWSER. The address replaces a word "%s", or else is appended. The
+ * process is detached, so that Ctrl-C here does not close the browser. */
 static bool start(char *line, const char *address)
 {
     char *words[MAX_WORDS + 3] = {"/usr/bin/env"}, *rest = NULL;
@@ -44,10 +38,10 @@ static bool start(char *line, const char *address)
 
 bool view_browser_open(const char *address)
 {
-    const char *chosen = getenv("BROWSER");
-    struct path commands = path_format("%s", chosen && *chosen          ? chosen
-                                             : view_browser_is_remote() ? ""
-                                                                        : "xdg-open");
+    bool has_desktop =
+        !is_set("SSH_CONNECTION") && (is_set("DISPLAY") || is_set("WAYLAND_DISPLAY"));
+    const char *fallback = has_desktop ? "xdg-open" : "";
+    struct path commands = path_format("%s", is_set("BROWSER") ? getenv("BROWSER") : fallback);
 
     for (char *rest = commands.text, *line; (line = strsep(&rest, ":"));) {
         if (start(line, address))

@@ -8,18 +8,11 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "collector/http/server.h"
-
-struct view_server {
-    int fd;
-    const char *path, *origin;
-    struct http_server *http;
-    bool has_warned;
-};
 
 static volatile sig_atomic_t is_stopping;
 
-/* The owner of the open socket with these ends, in one of the kernel's tables; or -1. */
+/* Returns the uid that owns the open TCP socket with these ends, or -1. `table` is /proc/net/tcp or
+ * tcp6, and `prefix` is what comes before each IPv4 address there. */
 static long find_owner(const char *table, const char *prefix, const struct sockaddr_in *local,
                        const struct sockaddr_in *remote)
 {
@@ -33,7 +26,7 @@ static long find_owner(const char *table, const char *prefix, const struct socka
         const char *at = strstr(line, ends);
         char uid[16], inode[24];
 
-        /* One that was closed has no inode, and reads as root's. */
+        /* Skip a closed socket: it has no inode, and appears to belong to root. */
         if (at && sscanf(at + strlen(ends), "%*s %*s %*s %*s %15s %*s %23s", uid, inode) == 2 &&
             strcmp(inode, "0") != 0)
             owner = strtol(uid, NULL, 10);
@@ -43,8 +36,9 @@ static long find_owner(const char *table, const char *prefix, const struct socka
     return owner;
 }
 
-/* Anyone can see the secret in the browser's command line. A port that SSH forwards is opened as
- * the user, and root can read the file anyway. */
+/* The secret path is not enough, since other users can see it in the browser's command line. A
+ * connection that SSH forwards is made as the user. Root is allowed, since it can read the file
+ * anyway. */
 static bool is_from_this_user(const struct http_request *request)
 {
     const struct sockaddr_in *ours = &request->local.v4, *theirs = &request->peer.v4;
@@ -57,7 +51,7 @@ static bool is_from_this_user(const struct http_request *request)
     return owner == 0 || owner == (long)geteuid();
 }
 
-/* Another name would be a site that made itself resolve to loopback. */
+/* Guards against DNS rebinding: any other Host is a site that resolved its name to loopback. */
 static bool is_for_loopback(const struct http_request *request)
 {
     const char *host = http_find_header(request, "Host");
@@ -69,11 +63,11 @@ static bool is_for_loopback(const struct http_request *request)
     return rest && (!*rest || *rest == ':');
 }
 
-static enum http_status judge(struct view_server *server, const struct http_request *request)
+static enum http_status check_access(struct view_server *server, const struct http_request *request)
 {
     const char *origin = http_find_header(request, "Origin");
 
-    /* Perfetto also asks this port whether it is a trace processor. */
+    /* Perfetto also probes this port for a trace processor, so other paths are no cause to warn. */
     if (strcmp(request->target, server->path) != 0)
         return HTTP_NOT_FOUND;
     if (!is_for_loopback(request) || (origin && strcmp(origin, server->origin) != 0))
@@ -87,12 +81,12 @@ static enum http_status judge(struct view_server *server, const struct http_requ
     return HTTP_FORBIDDEN;
 }
 
-static enum http_status answer(void *context, const struct http_request *request,
-                               struct http_reply *reply)
+static enum http_status handle_request(void *context, const struct http_request *request,
+                                       struct http_reply *reply)
 {
     struct view_server *server = context;
     bool wants_file = !strcmp(request->method, "GET") || !strcmp(request->method, "HEAD");
-    enum http_status status = judge(server, request);
+    enum http_status status = check_access(server, request);
 
     if (status != HTTP_OK)
         return status;
@@ -117,32 +111,17 @@ static void stop(int number)
     is_stopping = true;
 }
 
-int view_server_create(int fd, const char *path, const char *origin, struct view_server **out,
-                       struct error *err)
-{
-    if (!(*out = malloc(sizeof(**out))))
-        return error_no_memory(err);
-    **out = (struct view_server){fd, path, .origin = origin};
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGINT, stop);
-    signal(SIGTERM, stop);
-    signal(SIGHUP, stop);
-    return 0;
-}
-
-void view_server_destroy(struct view_server *server)
-{
-    if (server)
-        http_server_close(server->http);
-    free(server);
-}
-
 int view_server_listen(struct view_server *server, int port, struct error *err)
 {
     struct endpoint local = {
         .v4 = {AF_INET, htons((uint16_t)port), .sin_addr = {htonl(INADDR_LOOPBACK)}},
         .size = sizeof(local.v4)};
-    int rc = http_server_open(&local, NULL, answer, server, &server->http, err);
+
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGINT, stop);
+    signal(SIGTERM, stop);
+    signal(SIGHUP, stop);
+    int rc = http_server_open(&local, NULL, handle_request, server, &server->http, err);
 
     return rc < 0 ? rc : endpoint_port(&local);
 }
@@ -151,4 +130,5 @@ void view_server_run(struct view_server *server)
 {
     while (!is_stopping)
         http_server_poll(server->http);
+    http_server_close(server->http);
 }

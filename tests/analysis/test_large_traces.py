@@ -134,3 +134,11 @@ def test_ranks_that_seem_to_wait_for_each_other_in_a_circle_are_still_replayed(t
         job.message(rank, 1 - rank, 8, (30, 30), (10, 10))
     (fit,) = ask("predict", job.save())["fit"]
     assert (fit["measured_ns"], fit["replayed_ns"]) == (100_000, 110_000)
+
+
+def test_the_text_finds_the_ranks_that_stand_out_among_the_spilled_rows(tmp_path):
+    store = made(tmp_path / "job.store", 200_000, "--ranks=4608")
+    lines = output("report", store).splitlines()
+    first_rank = lines.index("Ranks that failed or lost events, then those that wait least") + 2
+    assert lines[first_rank].split()[0] == "2305"
+    assert lines[first_rank + 32] == "  and 4576 more, which --format json lists"

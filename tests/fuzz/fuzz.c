@@ -1,15 +1,12 @@
 #include "tests/fuzz/fuzz.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "analysis/analyse.h"
-#include "analysis/bandwidth/bandwidth.h"
-#include "analysis/diagnose/diagnose.h"
-#include "analysis/hang/hang.h"
-#include "analysis/memory/memory.h"
+#include "analysis/registry.h"
 #include "analysis/render/json.h"
 #include "analysis/render/text.h"
-#include "analysis/top/top.h"
+#include "merge/codec/json_scan.h"
 
 void fuzz_write_file(const char *path, const void *bytes, size_t size_bytes)
 {
@@ -27,26 +24,26 @@ static int64_t run(char *const *paths, size_t count, const char *timeline,
         .memory_bytes = 64 << 10,
         .slow_fraction = ANALYSE_DEFAULT_SLOW_FRACTION,
         .timeline = timeline,
+        .analyses = timeline ? NULL : registry_analyses,
     };
-    const struct analysis_choice analyses[] = {{.analysis = &diagnose_analysis},
-                                               {.analysis = &bandwidth_analysis},
-                                               {.analysis = &top_analysis},
-                                               {.analysis = &memory_analysis},
-                                               {.analysis = &hang_analysis}};
     struct report report = {0};
-    struct buffer text = {0};
+    struct json_scan scan = {.recorded_depth = JSON_MAX_DEPTH};
+    struct buffer json = {0}, text = {0};
     struct error err;
 
-    if (!timeline)
-        memcpy(request.analyses, analyses, sizeof(analyses));
     int64_t kernels = analyse(&request, &report, &err) < 0 ? -1 : 0;
 
     if (kernels == 0) {
-        render_text_report(&report, &text);
-        render_json_answer(&report, PART_DESCRIPTION | PART_TRAFFIC, &text);
+        const unsigned parts = PART_DESCRIPTION | PART_TRAFFIC | PART_FOR_TEXT;
+
+        render_json_result(&report, parts, &json);
+        if (json_scan_buffer(&scan, &json))
+            render_text(&report, scan.values.items, parts, &text, &err);
     }
     for (size_t i = 0; kernels >= 0 && i < report.trace.ranks.count; i++)
         kernels += report.ranks[i].kernels;
+    free(scan.values.items);
+    buffer_free(&json);
     buffer_free(&text);
     report_free(&report);
     return kernels;

@@ -18,7 +18,7 @@ function linkTable(title, links, nameOf, firstCount) {
 function slowPlaceTable(places) {
     const place = (host, {kind, peer}) => alarm(kind === "pair" ? `${host} and ${peer}` : host);
 
-    return titledTable("Where it is slow", places, [
+    return titledTable("Slow hosts and pairs", places, [
         nameColumn("Host or pair", "host", place),
         nameColumn("Direction", "direction", asWords),
         numberColumn("Links", "links", asCount),
@@ -74,7 +74,7 @@ function bandwidthSection(report) {
                      deviceTable(report)];
 
     if (report.links.length > 0) {
-        return [caption("Rates leave out the wait for a partner. Rows send; columns receive."),
+        return [caption("Rates exclude waiting for the peer. Rows send; columns receive."),
                 hostLinks(report), details];
     }
     return details.some(Boolean) &&

@@ -3,8 +3,8 @@
  *   parts     [{key, name, style}], stacked in that order
  *   format    for the parts' values
  *   name      a row's name, and `tick` its short form
- *   mark      a sign that draws the eye to a row, or nothing
- *   badness   which row stands for its neighbours when columns must be shared
+ *   mark      returns a symbol that highlights a row, or nothing
+ *   badness   scores a row; of the rows that share a column, the highest is shown
  *   describe  further lines for a row's tooltip */
 
 const BAR_PX = 24;
@@ -61,8 +61,8 @@ function barChart(rows, chart) {
     });
 }
 
-/* Any number of rows. Neighbours that share a column show the worst of them, since a mean would
- * hide the one rank or step that the reader is looking for. */
+/* Columns for any number of rows. Adjacent rows that share a column show the worst of them, since
+ * a mean would hide the one rank or step that the reader is looking for. */
 function columnChart(rows, chart) {
     return figure((width) => {
         const plot = {left: 56, top: 18, width: width - 64, height: 160};

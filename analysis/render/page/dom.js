@@ -1,4 +1,4 @@
-/* Builds elements. A string only ever becomes a text node, so no name can turn into markup. */
+/* Builds DOM elements. A string always becomes a text node, so no name can turn into markup. */
 
 /* Children may be nodes, strings or arrays of them. Anything falsy is left out. */
 function fill(node, attributes, children) {
@@ -26,7 +26,7 @@ const beside = (left, right) =>
 function meter(share) {
     const bar = html("div");
 
-    /* The content security policy refuses a style attribute, but not this. */
+    /* The content security policy blocks a style attribute, but allows the style property. */
     bar.style.width = `${100 * clamp(share, 0, 1)}%`;
     return html("div", {class: "meter"}, bar);
 }
@@ -68,7 +68,7 @@ const shareColumn = (title, key) =>
     numberColumn(title, key, (share) => [asShare(share), known(share) && meter(share)]);
 const flagColumn = (key) => nameColumn("", key, (isSet) => isSet && alarm(key));
 
-/* Leaves out the columns that no row fills. */
+/* Columns that are empty in every row are left out. */
 function table(rows, allColumns, firstCount = 10) {
     const columns = allColumns.filter(
         ({key}) => rows.some((row) => known(row[key]) && row[key] !== false));

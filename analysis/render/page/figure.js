@@ -1,6 +1,6 @@
 /* What all charts share: drawing at the page's width, tooltips, legends and axes. */
 
-const CHARACTER_PX = 6.6; /* a generous mean for labels */
+const CHARACTER_PX = 6.6; /* the mean width of a character in labels, rounded up */
 const figures = [];
 
 /* `draw` gets the width in pixels and returns children. It runs again when that changes. */
@@ -12,7 +12,7 @@ function figure(draw) {
 }
 
 function drawFigures() {
-    /* All are measured first, since each drawing would make the browser lay the page out again. */
+    /* Measure all first: measuring after each drawing would force a new layout every time. */
     const widths = figures.map(({frame}) => frame.clientWidth);
 
     figures.forEach((entry, i) => {
@@ -39,8 +39,8 @@ function showTooltip(lines, event) {
     tooltip.style.top = `${fitsBelow ? event.clientY + 16 : event.clientY - 8 - height}px`;
 }
 
-/* `describe` gets a point of the drawing and returns the tooltip's lines, or nothing. So a chart
- * needs one path for each colour, and no element for each of thousands of marks. */
+/* An SVG drawing. `describe` gets the pointer's position and returns the tooltip's lines, or
+ * nothing. So a chart needs only one path per colour, not an element for each of its many marks. */
 function drawing({width, height, title, describe}, ...children) {
     const node = svg("svg", {width, height, role: "img", "aria-label": title}, children);
     const point = (event) => {

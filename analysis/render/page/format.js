@@ -1,4 +1,4 @@
-/* Values as text, in the units of the text report. What is unknown becomes a dash. */
+/* Formats values in the same units as the text report. An unknown value becomes a dash. */
 
 const known = (value) => value !== null && value !== undefined;
 const orDash = (format) => (value) => (known(value) ? format(value) : "–");
@@ -30,7 +30,7 @@ const asPower = scaled(["W", "kW", "MW"]);
 const asEnergy = scaled(["J", "kJ", "MJ", "GJ"]);
 const asWords = orDash((identifier) => identifier.replaceAll("_", " "));
 
-/* A place in the timeline needs more digits than a length of time. */
+/* A timestamp needs more digits than a duration. */
 const asMoment = orDash((ns) => `${(ns / 1e9).toFixed(6)} s`);
 
 const isBound = (row) => row.basis === "lower_bound";
@@ -38,7 +38,7 @@ const asBoundedRate = (rate, row) => (known(rate) && isBound(row) ? "> " : "") +
 
 const counted = (count, noun) => `${asCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-/* The characters that drive a terminal, reorder text or hide in it, as in base/text.c. */
+/* Control, bidirectional and invisible characters; the same set as in base/text.c. */
 const CONTROLS = new RegExp(
     "[\\p{Cc}\\xad\\u061c\\u200b\\u200e\\u200f\\u2028-\\u202e\\u2060-\\u206f\\ufeff" +
     "\\ufff9-\\ufffb\\u{e0000}-\\u{e007f}]", "gu");

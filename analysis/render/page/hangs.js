@@ -1,4 +1,4 @@
-/* What is stuck at the end of the trace, and what each rank does meanwhile. */
+/* The section on hangs: the stuck operations, and what each rank is doing. */
 
 const HANG_CAUSES = {
     never_called: "never made the call",
@@ -6,10 +6,10 @@ const HANG_CAUSES = {
     mismatch: "made a call that does not match",
     cycle: "ended up in a deadlock",
     dead_process: "died",
-    silent_node: "fell silent",
+    silent_node: "stopped reporting",
 };
 
-/* Sorted ranks as runs, such as "0-3,8". */
+/* Formats sorted ranks as ranges, such as "0-3,8". */
 function asRanks(ranks) {
     const runs = [];
 
@@ -34,20 +34,20 @@ function hangVerdict({hangs: [first]}) {
 }
 
 function hangsSection({hangs, activity, communicators, hang_after_ns}) {
-    const firstCauses = hangs.filter((hang, row) => hang.first_cause === row);
-    const named = new Set(firstCauses.flatMap((hang) => hang.culprit_ranks));
+    const rootCauses = hangs.filter((hang, row) => hang.first_cause === row);
+    const named = new Set(rootCauses.flatMap((hang) => hang.culprit_ranks));
     const list = html("ul", {class: "notes"});
     const item = (hang) => html("li", {}, alarm(`${asWords(hang.cause)}: `), hang.detail);
     const rankColumn = (title, key) => nameColumn(title, key, (ranks) => asRanks(ranks) || "–");
 
     return [
-        caption(`Without progress for ${asDuration(hang_after_ns)} at the end of the trace.`),
+        caption(`No progress for ${asDuration(hang_after_ns)} at the end of the trace.`),
         list,
-        unfold(list, firstCauses, 5, item),
-        titledTable("Stuck operations, first causes first", hangs, [
+        unfold(list, rootCauses, 5, item),
+        titledTable("Stuck operations, root causes first", hangs, [
             nameColumn("Call", "call"),
             nameColumn("Group", "group"),
-            numberColumn("Number", "seq"),
+            numberColumn("Sequence", "seq"),
             numberColumn("Since", "since_ns", asMoment),
             numberColumn("For", "waited_ns", asDuration),
             rankColumn("Waiting", "waiting_ranks"),
@@ -65,7 +65,7 @@ function hangsSection({hangs, activity, communicators, hang_after_ns}) {
             nameColumn("Last finished", "last"),
             numberColumn("Ago", "last_ago_ns", asDuration),
         ]),
-        titledTable("The last number that each rank has reached", communicators, [
+        titledTable("The last sequence number that each rank reached", communicators, [
             nameColumn("Group", "group"),
             nameColumn("Counting", "op"),
             nameColumn("Rank", "rank"),

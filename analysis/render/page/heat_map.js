@@ -1,19 +1,20 @@
-/* Links as a matrix, with senders down and receivers across. Where there are more ends than room,
- * neighbours share a row and a column, and each cell shows the worst of its links. */
+/* Draws links as a matrix, with a row for each sender and a column for each receiver. If there are
+ * too many to fit, adjacent ones share a row and a column, and each cell shows its worst link. */
 
-const HEAT_LEVELS = 6;   /* as many as report.css has */
-const MIN_CELL_PX = 7;   /* in which the cross of a slow link can still be seen */
-const RATE_CELL_PX = 84; /* in which a rate can be written */
+const HEAT_LEVELS = 6;   /* the number of heat colours in report.css */
+const MIN_CELL_PX = 7;   /* the smallest cell in which a slow link's cross is visible */
+const RATE_CELL_PX = 84; /* the smallest cell that has room for a rate */
 const LABEL_PITCH_PX = 14;
 
-/* Worst first. A lower bound says little, so it follows all that was measured. */
+/* Worst first. A lower bound says little, so it sorts after all measured links. */
 function compareLinks(a, b) {
     return b.slow - a.slow || isBound(a) - isBound(b) ||
         known(b.bytes_per_s) - known(a.bytes_per_s) || a.bytes_per_s - b.bytes_per_s;
 }
 
-/* Logarithmic, and at least tenfold, so that a healthy network's noise does not look like a fault.
- * Traffic within a host would dwarf the network's, so it sets the scale only if it is all. */
+/* The colour scale is logarithmic and spans at least a factor of ten, so that the noise of a
+ * healthy network does not look like a fault. Traffic within a host is far faster than the network,
+ * so it sets the scale only if there is no other. */
 function heatScale(links) {
     const rated = links.filter((link) => link.bytes_per_s > 0);
     const crossing = rated.filter((link) => link.src !== link.dst);
@@ -133,7 +134,7 @@ function paintLabels(runs, grid, nameOf, suspects) {
     });
 }
 
-/* `noun` is what the ends are, and `suspects` the Set of those whose names should stand out. */
+/* `noun` is "host" or "rank". `suspects` is the Set of those whose names are highlighted. */
 function heatMap(links, {noun, nameOf, suspects = new Set()}) {
     const inOrder = new Intl.Collator("en", {numeric: true}).compare;
     const ends = [...new Set(links.flatMap((link) => [link.src, link.dst]))].sort(inOrder);

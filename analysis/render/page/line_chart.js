@@ -1,11 +1,11 @@
 /* Curves over two axes. `series` is up to MAX_SERIES of {name, rows}, and a chart has:
  *   title        for screen readers
  *   x, y         each {key, format}
- *   logarithmic  both axes are, and all values are positive
+ *   logarithmic  whether both axes are logarithmic; all values must then be positive
  *   stepped      a value holds until the next one; otherwise each gets a dot
  *   describe     a row's lines for the tooltip */
 
-const MAX_SERIES = 8; /* as many colours as report.css has */
+const MAX_SERIES = 8; /* the number of series colours in report.css */
 const TOOLTIP_REACH_PX = 40;
 
 const seriesStyle = (i) => `series-${i}`;

@@ -1,26 +1,26 @@
 /* Reads the report that is embedded in the page, and lays out its sections. */
 
-/* Each may be null or absent in the report; the sections get an empty one instead. */
+/* Tables that may be null or absent in the report. The sections see an empty array instead. */
 const TABLES = [
     "activity", "clocks", "collectives", "communicators", "device_links", "findings", "hangs",
     "lacks", "links", "memory", "memory_course", "message_sizes", "notes", "rank_links", "ranks",
     "slow_places", "stages", "step_ranks", "steps", "stragglers", "top",
 ];
-const RECORD_STEPS = 'Put a range such as "step 7" around each, or record the collectives.';
+const RECORD_STEPS = 'Wrap each step in a range such as "step 7", or record the collectives.';
 
-/* `build` returns the contents, or false without data; then `empty` is shown. A section that has
- * `wanted` is left out unless that holds. */
+/* The sections of the page, in order. `build` returns the contents, or false if there is no data,
+ * in which case `empty` is shown. A section with `wanted` is left out unless that returns true. */
 const SECTIONS = [
     {id: "hangs", link: "Hangs", title: "Hangs", build: hangsSection,
      wanted: (report) => report.hangs.length > 0},
     {id: "findings", link: "Findings", title: "Findings", build: findingsSection,
-     empty: "Nothing in this trace points to a saving."},
+     empty: "No bottleneck was found in this trace."},
     {id: "bandwidth", link: "Bandwidth", title: "Bandwidth", build: bandwidthSection,
      empty: `No transfers. ${RECORD_LINKS}`},
     {id: "breakdown", link: "Ranks", title: "Step breakdown by rank", build: breakdownSection,
      empty: `No steps. ${RECORD_STEPS}`},
     {id: "stragglers", link: "Stragglers", title: "Stragglers", build: stragglersSection,
-     empty: "None found. Finding one takes matched collectives or messages of two or more ranks."},
+     empty: "None found. Detection needs matched collectives or messages on two or more ranks."},
     {id: "steps", link: "Steps", title: "Step times", build: stepsSection,
      empty: `No steps. ${RECORD_STEPS}`},
     {id: "sizes", link: "Message sizes", title: "Bandwidth by message size", build: sizesSection,
@@ -32,7 +32,7 @@ const SECTIONS = [
     {id: "power", link: "Power", title: "Power", build: powerSection,
      empty: "No power readings. Record samples with gpuagent on hosts that have NVML."},
     {id: "clocks", link: "Clocks", title: "Clock quality", build: clocksSection,
-     empty: "No clocks. Record with gpuagent, which measures each host's."},
+     empty: "No clocks. Record with gpuagent, which measures each host's clock."},
     {id: "notes", link: "Notes", title: "Notes", build: notesSection,
      empty: "Nothing is known to be missing from the trace."},
 ];
@@ -58,7 +58,7 @@ function showReport() {
     fill(document.querySelector("main"), {},
          [verdictSection(report), sections.map((entry) => section(entry, report))]);
     drawFigures();
-    /* Also for the scroll bar that the drawings may have brought. */
+    /* This also redraws once if the drawings have made a scroll bar appear. */
     new ResizeObserver(() => requestAnimationFrame(drawFigures)).observe(document.body);
 }
 

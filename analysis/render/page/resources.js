@@ -20,8 +20,8 @@ function topSection({top}) {
     ])];
 }
 
-function memoryCourse(course) {
-    const devices = groupedBy(course, ({rank, device}) => `rank ${rank}, ${device}`);
+function memoryChart(samples) {
+    const devices = groupedBy(samples, ({rank, device}) => `rank ${rank}, ${device}`);
     const series = [...devices].map(([name, rows]) => ({name, rows}));
 
     return lineChart(largestFirst(series, ({rows}) => maxOf(rows, (row) => row.bytes)), {
@@ -44,7 +44,7 @@ function memorySection({memory, memory_course}) {
 
     if (memory_course.length === 0)
         return peaks;
-    return beside([heading("In use over time"), memoryCourse(memory_course)], peaks);
+    return beside([heading("In use over time"), memoryChart(memory_course)], peaks);
 }
 
 function powerSection({steps}) {
@@ -60,7 +60,7 @@ function powerSection({steps}) {
         describe: (step) => [`Duration: ${asDuration(step.duration_ns)}`],
     })];
 
-    return sampled.length > 0 && [caption("Of all sampled GPUs together, by step."), beside(
+    return sampled.length > 0 && [caption("The total of all sampled GPUs, for each step."), beside(
         byStep("Mean power", {key: "power_w", name: "Power", style: "series-0"}, asPower),
         byStep("Energy", {key: "energy_j", name: "Energy", style: "series-2"}, asEnergy))];
 }

@@ -1,4 +1,4 @@
-/* Arithmetic on the report's tables, which may be too long to spread into arguments. */
+/* Helpers over the report's tables, which may be too long for calls like Math.max(...rows). */
 
 const clamp = (value, min, max) => Math.min(Math.max(value, min), max);
 const sumOf = (rows, value) => rows.reduce((sum, row) => sum + (value(row) ?? 0), 0);
@@ -21,7 +21,7 @@ function groupedBy(rows, keyOf) {
     return groups;
 }
 
-/* Cuts the rows into at most `limit` runs of neighbours. Only the last may be shorter. */
+/* Splits the rows into at most `limit` runs of adjacent rows. Only the last may be shorter. */
 function runsOf(rows, limit) {
     const size = Math.ceil(rows.length / Math.max(1, Math.floor(limit)));
 

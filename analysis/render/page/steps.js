@@ -1,4 +1,4 @@
-/* The sections on where a step's time goes, by rank and by step, and on who holds it up. */
+/* The sections on where a step's time goes, by rank and by step, and on stragglers. */
 
 const STEP_PARTS = [
     {key: "compute_ns", name: "Compute", style: "compute"},
@@ -41,7 +41,7 @@ function breakdownSection(report) {
     const rows = report.step_ranks;
     const chart = rankChart(report);
     const intro = [
-        caption("The mean step of each rank. A rank that others wait for waits least itself."),
+        caption("The mean step of each rank. A straggler waits least, since others wait for it."),
         partsLegend(report.stragglers.length > 0 && [alarm("▼"), "straggler"]),
     ];
 
@@ -66,8 +66,8 @@ function stragglersSection({stragglers, stages}) {
         nameColumn("Pattern", "pattern"),
         proseColumn("Cause", "cause", (cause, {detail}) =>
             [asWords(cause), detail && html("div", {class: "muted"}, detail)]),
-        numberColumn("First cause", "first_cause_rank", orDash((rank) => `rank ${rank}`)),
-        numberColumn("See", "start_ns", asMoment),
+        numberColumn("Root cause", "first_cause_rank", orDash((rank) => `rank ${rank}`)),
+        numberColumn("Example at", "start_ns", asMoment),
     ]);
     const pipeline = titledTable("Pipeline stages", stages, [
         nameColumn("Stage", "stage"),

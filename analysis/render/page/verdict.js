@@ -1,4 +1,4 @@
-/* The top of the page: the answer, and what would save the most time. */
+/* The top of the page: the verdict, and the findings that would save the most time. */
 
 const WARNINGS_AT_TOP = 2;
 
@@ -24,7 +24,7 @@ function runFacts(report) {
     ]);
 }
 
-/* Warnings stand beside the verdict, since a trace that lacks ranks may give the wrong one. */
+/* Warnings are shown with the verdict, which may be wrong if the trace is missing ranks. */
 function verdictSection(report) {
     const warnings = report.notes.filter((note) => note.warning);
     const left = warnings.length - WARNINGS_AT_TOP;
@@ -68,7 +68,7 @@ function findingsSection({findings, step_source}) {
     const list = html("ol", {class: "findings"});
 
     return findings.length > 0 && [
-        caption("By the time that mending each would save."),
+        caption("Sorted by the time that each fix would save."),
         list,
         unfold(list, findings, 5, (finding) => findingItem(finding, whole)),
     ];

@@ -1,0 +1,27 @@
+#include "analysis/registry.h"
+
+#include "analysis/diagnose/text.h"
+
+static void add_stragglers_and_steps(const struct json_value *result, struct buffer *out)
+{
+    pace_add_stragglers(result, out);
+    pace_add_steps(result, out);
+}
+
+/* To add an analysis to the report, add a row. The JSON members and the sections of the text come
+ * in this order. */
+const struct analysis_entry registry_analyses[] = {
+    {&diagnose_analysis, OPTIONS_OF(diagnose), add_stragglers_and_steps},
+    {&bandwidth_analysis, OPTIONS_OF(bandwidth), NULL},
+    {&top_analysis, OPTIONS_OF(top), top_add_brief_text},
+    {&memory_analysis, OPTIONS_OF(memory), memory_add_text},
+    {&hang_analysis, OPTIONS_OF(hang), NULL},
+    {0},
+};
+
+void registry_add_verdict(const struct json_value *result, struct buffer *out)
+{
+    hang_add_brief_text(result, out);
+    pace_add_advice(result, out);
+    buffer_add_char(out, '\n');
+}
