@@ -24,8 +24,6 @@ struct diagnosis {
     const struct diagnose_request *request;
     struct step_model model;
     ARRAY(uint8_t) names; /* NAME_* flags, by the name's id */
-    struct sorter *spans;
-    struct power_samples samples;
     struct stragglers stragglers;
     struct replay *replay;
 };
@@ -41,10 +39,9 @@ static void destroy(void *state)
     struct diagnosis *diag = state;
 
     replay_destroy(diag->replay);
-    stragglers_free(&diag->stragglers);
+    free(diag->stragglers.list.items);
+    rank_sums_free(&diag->stragglers.ranges);
     free(diag->names.items);
-    sorter_destroy(diag->samples.sorter);
-    sorter_destroy(diag->spans);
     model_free(&diag->model);
     free(diag);
 }
@@ -53,32 +50,28 @@ static int create(const void *options, const struct analysis_context *context, v
                   struct error *err)
 {
     static const struct diagnose_request defaults;
+    const struct diagnose_request *request = options ? options : &defaults;
+
+    if (request->baseline) {
+        struct baseline baseline = {0};
+        int rc = baseline_read(request->baseline, &baseline, err);
+
+        context->report->baseline_bytes_per_s = baseline.peak_bytes_per_s;
+        baseline_free(&baseline);
+        if (rc < 0)
+            return rc;
+    }
     struct diagnosis *diag = calloc(1, sizeof(*diag));
 
     if (!diag)
         return error_no_memory(err);
-    diag->request = options ? options : &defaults;
-    diag->spans = sorter_create(context->budget, MODEL_SPANS_PERCENT);
-    diag->samples.sorter = sorter_create(context->budget, MODEL_SMALL_PERCENT);
-    if (!model_init(&diag->model, context->report, context->budget) || !diag->spans ||
-        !diag->samples.sorter) {
+    diag->request = request;
+    if (!model_init(&diag->model, context->report, context->budget)) {
         destroy(diag);
         return error_no_memory(err);
     }
     *state = diag;
     return 0;
-}
-
-static int create_predictor(const void *options, const struct analysis_context *context,
-                            void **state, struct error *err)
-{
-    const struct diagnose_request *request = options;
-    struct baseline baseline = {0};
-    int rc = request && request->baseline ? baseline_read(request->baseline, &baseline, err) : 0;
-
-    context->report->baseline_bytes_per_s = baseline.peak_bytes_per_s;
-    baseline_free(&baseline);
-    return rc < 0 ? rc : create(options, context, state, err);
 }
 
 /* Returns a name's NAME_* flags, or 0 when out of memory. */
@@ -89,8 +82,9 @@ static unsigned read_name(struct diagnosis *diag, uint32_t id)
         bool may_be_step = diag->request->step ? text_after(name, diag->request->step) != NULL
                                                : step_name_number(name) != STEP_NONE;
 
-        if (!ARRAY_PUSH(diag->names, NAME_IS_READ | (may_be_step ? NAME_MAY_BE_STEP : 0) |
-                                         (activity_loads_data(name) ? NAME_LOADS_DATA : 0)))
+        unsigned flags = NAME_IS_READ | (may_be_step ? NAME_MAY_BE_STEP : 0);
+
+        if (!ARRAY_PUSH(diag->names, activity_loads_data(name) ? flags | NAME_LOADS_DATA : flags))
             return 0;
     }
     return diag->names.items[id];
@@ -118,31 +112,31 @@ static int64_t step_number(const struct diagnosis *diag, const struct event *eve
 /* Adds one of the job's slices to the model, as a step or as activity. */
 static int take_slice(struct diagnosis *diag, const struct event *event, struct error *err)
 {
-    const struct trace *trace = &diag->model.report->trace;
+    struct step_model *model = &diag->model;
+    uint32_t rank = trace_rank_of(&model->report->trace, event);
     unsigned name = read_name(diag, event->name);
-    int64_t step = name & NAME_MAY_BE_STEP || fields_has(&event->fields, FIELD_STEP)
-                       ? step_number(diag, event)
-                       : STEP_NONE;
+    bool may_be_step = name & NAME_MAY_BE_STEP || fields_has(&event->fields, FIELD_STEP);
+    int64_t step = may_be_step ? step_number(diag, event) : STEP_NONE;
 
     if (!name)
         return error_no_memory(err);
     if (step != STEP_NONE) {
-        struct rank_model *rank = &diag->model.ranks[trace_rank_of(trace, event)];
-
-        rank->first_ns = MIN(rank->first_ns, event->start_ns);
-        rank->last_ns = MAX(rank->last_ns, event->end_ns);
-        return model_add_range(&diag->model, trace_rank_of(trace, event), step, event->start_ns,
-                               event->end_ns, err);
+        model->ranks[rank].first_ns = MIN(model->ranks[rank].first_ns, event->start_ns);
+        model->ranks[rank].last_ns = MAX(model->ranks[rank].last_ns, event->end_ns);
+        return model_add_range(model, rank, step, event->start_ns, event->end_ns, err);
     }
-    int64_t sign = diag->model.own_calls ? event_collective_sign(event) : EVENT_NO_SIGN;
-    int rc = sign == EVENT_NO_SIGN ? 0 : infer_steps_add_call(&diag->model, event, sign, err);
+    int64_t sign = model->own_calls ? event_collective_sign(event) : EVENT_NO_SIGN;
+    int rc = sign == EVENT_NO_SIGN ? 0 : infer_steps_add_call(model, event, sign, 0, err);
 
     if (rc < 0)
         return rc;
+    /* A range or an operator may turn out to be a straggler's cause. */
     if ((event->category == CATEGORY_USER_ANNOTATION || event->category == CATEGORY_CPU_OP) &&
-        !event_communicates(event) && !stragglers_add_range(&diag->stragglers, trace, event))
+        !event_communicates(event) &&
+        !rank_sums_add(&diag->stragglers.ranges, model->rank_count, rank, event->name,
+                       event->end_ns - event->start_ns))
         return error_no_memory(err);
-    return activity_add_event(diag->spans, &diag->model, event, name & NAME_LOADS_DATA, err);
+    return activity_add_event(model, event, name & NAME_LOADS_DATA, err);
 }
 
 /* Takes an event that clustertrace itself made: a gap, or the summary of trimmed events. A step's
@@ -158,22 +152,22 @@ static int take_tracer_event(struct diagnosis *diag, const struct event *event, 
     int rc = 0;
 
     if (!is_step && strcmp(name, COLLECTIVE_SUMMARY) != 0)
-        return activity_add_gap(diag->spans, model, event, err);
+        return activity_add_gap(model, event, err);
     if (is_step && fields_has(fields, FIELD_CALLS))
-        rc = infer_steps_add_summary(model, event, fields->value[FIELD_CALLS], err);
+        rc = infer_steps_add_call(model, event, 0, (size_t)MAX(fields->value[FIELD_CALLS], 1), err);
     else if (is_step && !diag->request->step)
         rc = model_add_range(model, trace_rank_of(trace, event),
                              MAX(fields_get(fields, FIELD_STEP, STEP_UNNUMBERED), STEP_UNNUMBERED),
                              event->start_ns, event->end_ns, err);
     else if (fields_has(fields, FIELD_TAG))
-        rc = infer_steps_add_call(model, event, fields->value[FIELD_TAG], err);
-    return rc < 0 ? rc : activity_add_summary(diag->spans, model, event, err);
+        rc = infer_steps_add_call(model, event, fields->value[FIELD_TAG], 0, err);
+    return rc < 0 ? rc : activity_add_summary(model, event, err);
 }
 
 static int on_event(void *state, const struct event *event, struct error *err)
 {
     struct diagnosis *diag = state;
-    int rc = power_add(&diag->samples, &diag->model, event, err);
+    int rc = power_add(&diag->model, event, err);
 
     if (rc == 0 && event->category == CATEGORY_TRACER)
         return take_tracer_event(diag, event, err);
@@ -188,7 +182,7 @@ static int on_match(void *state, const struct match *match, struct error *err)
     struct diagnosis *diag = state;
 
     if (match->kind == MATCH_LAUNCH)
-        return activity_add_launch(diag->spans, &diag->model, match, err);
+        return activity_add_launch(&diag->model, match, err);
     return graph_add_match(&diag->model, match, err);
 }
 
@@ -208,16 +202,15 @@ static int build(struct diagnosis *diag, struct error *err)
     map_free(&model->kind_by_key);
     sorter_destroy(model->own_calls);
     model->own_calls = NULL;
-    if (rc == 0 && diag->request->step &&
-        (!model->step_source || strcmp(model->step_source, "ranges") != 0))
+    bool from_ranges = model->step_source && !strcmp(model->step_source, "ranges");
+
+    if (rc == 0 && diag->request->step && !from_ranges)
         return error_set(
             err, -EINVAL,
             "the trace has no range named '%s'; 'collector top --by scope' lists its ranges",
             diag->request->step);
     if (rc == 0)
-        rc = breakdown_run(diag->spans, model, err);
-    sorter_destroy(diag->spans);
-    diag->spans = NULL;
+        rc = breakdown_run(model, err);
     if (rc == 0)
         rc = checked(diag, trimmed_mark_steps(model), err);
     if (rc == 0)
@@ -225,7 +218,7 @@ static int build(struct diagnosis *diag, struct error *err)
     if (rc == 0)
         rc = checked(diag, stages_find(model), err);
     if (rc == 0)
-        rc = power_apply(&diag->samples, model, err);
+        rc = power_apply(model, err);
     if (!model->step_source)
         report_lack(model->report,
                     "No steps were found, so the whole trace is treated as one. Put a range named "
@@ -242,92 +235,55 @@ static int build(struct diagnosis *diag, struct error *err)
     return rc;
 }
 
-/* Completes the model, prepares its replay, and finds its stragglers. */
-static int search(struct diagnosis *diag, struct error *err)
+/* What an analysis adds to the report. */
+enum {
+    ADD_FINDINGS = 1,
+    ADD_STEPS = 2,
+    ADD_STRAGGLERS = 4,
+    ADD_PREDICTIONS = 8,
+};
+
+static int finish(struct diagnosis *diag, unsigned tables, struct error *err)
 {
+    struct step_model *model = &diag->model;
+    bool only_steps = tables == ADD_STEPS; /* those need no replay, and get more detail */
     int rc = build(diag, err);
 
-    if (rc == 0)
-        rc = checked(diag, (diag->replay = replay_create(&diag->model)), err);
-    if (rc < 0)
-        return rc;
-    return checked(diag, stragglers_find(&diag->stragglers, &diag->model, diag->replay), err);
-}
-
-static int add_steps(struct diagnosis *diag, bool brief, struct error *err)
-{
-    bool ok = path_find(&diag->model);
-
-    diagnose_add_step_tables(&diag->model, brief);
-    return checked(diag, ok, err);
-}
-
-static int add_stragglers(struct diagnosis *diag, struct error *err)
-{
-    diagnose_add_straggler_tables(&diag->model, &diag->stragglers);
-    return pager_check(&diag->model.pager, err);
-}
-
-static int finish_steps(void *state, struct error *err)
-{
-    struct diagnosis *diag = state;
-    int rc = build(diag, err);
-
-    if (rc == 0)
-        rc = add_steps(diag, false, err);
-    if (rc == 0 && !diag->samples.count && diag->model.rank_count &&
-        diag->model.ranks[0].has_kernels)
-        report_lack(diag->model.report,
+    if (rc == 0 && !only_steps)
+        rc = checked(diag, (diag->replay = replay_create(model)), err);
+    if (rc == 0 && !only_steps)
+        rc = checked(diag, stragglers_find(&diag->stragglers, model, diag->replay), err);
+    if (rc == 0 && tables & ADD_FINDINGS)
+        rc = checked(diag, findings_add_to_report(model, diag->replay, &diag->stragglers), err);
+    if (rc == 0 && tables & ADD_STEPS)
+        rc = checked(diag, path_find(model), err);
+    if (rc == 0 && tables & ADD_STEPS)
+        diagnose_add_step_tables(model, !only_steps);
+    if (rc == 0 && tables & ADD_STRAGGLERS)
+        diagnose_add_straggler_tables(model, &diag->stragglers);
+    if (rc == 0 && tables & ADD_PREDICTIONS)
+        rc = predict_add_to_report(diag->request, model, diag->replay, &diag->stragglers, err);
+    if (only_steps && !model->has_samples && model->rank_count && model->ranks[0].has_kernels)
+        report_lack(model->report,
                     "Energy and power need the GPUs' samples, which gpuagent records.");
-    return rc;
+    return rc < 0 ? rc : pager_check(&model->pager, err);
 }
 
-static int finish_stragglers(void *state, struct error *err)
-{
-    int rc = search(state, err);
+/* Defines an analysis. They differ only in the tables that they add. */
+#define ANALYSIS(name, tables)                                \
+    static int finish_##name(void *state, struct error *err)  \
+    {                                                         \
+        return finish(state, tables, err);                    \
+    }                                                         \
+    const struct analysis name = {.create = create,           \
+                                  .destroy = destroy,         \
+                                  .on_event = on_event,       \
+                                  .on_match = on_match,       \
+                                  .on_transfer = on_transfer, \
+                                  .finish = finish_##name}
 
-    return rc < 0 ? rc : add_stragglers(state, err);
-}
-
-static int finish_advice(void *state, struct error *err)
-{
-    struct diagnosis *diag = state;
-    int rc = search(diag, err);
-
-    if (rc < 0)
-        return rc;
-    return checked(diag, findings_add_to_report(&diag->model, diag->replay, &diag->stragglers),
-                   err);
-}
-
-static int finish_prediction(void *state, struct error *err)
-{
-    struct diagnosis *diag = state;
-    int rc = search(diag, err);
-
-    if (rc == 0)
-        rc = predict_add_to_report(diag->request, &diag->model, diag->replay, &diag->stragglers,
-                                   err);
-    return rc < 0 ? rc : checked(diag, true, err);
-}
-
-static int finish_all(void *state, struct error *err)
-{
-    int rc = finish_advice(state, err);
-
-    if (rc == 0)
-        rc = add_steps(state, true, err);
-    return rc < 0 ? rc : add_stragglers(state, err);
-}
-
-#define ANALYSIS(creation, function)                                                          \
-    {                                                                                         \
-        .create = (creation), .destroy = destroy, .on_event = on_event, .on_match = on_match, \
-        .on_transfer = on_transfer, .finish = (function)                                      \
-    }
-
-const struct analysis steps_analysis = ANALYSIS(create, finish_steps);
-const struct analysis stragglers_analysis = ANALYSIS(create, finish_stragglers);
-const struct analysis advise_analysis = ANALYSIS(create, finish_advice);
-const struct analysis predict_analysis = ANALYSIS(create_predictor, finish_prediction);
-const struct analysis diagnose_analysis = ANALYSIS(create, finish_all);
+ANALYSIS(steps_analysis, ADD_STEPS);
+ANALYSIS(stragglers_analysis, ADD_STRAGGLERS);
+ANALYSIS(advise_analysis, ADD_FINDINGS);
+ANALYSIS(predict_analysis, ADD_PREDICTIONS);
+ANALYSIS(diagnose_analysis, ADD_FINDINGS | ADD_STEPS | ADD_STRAGGLERS);

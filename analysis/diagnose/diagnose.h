@@ -15,7 +15,7 @@ struct diagnose_request {
     const char *link;             /* a host, or two hosts separated by a comma */
     double link_speed, gpu_speed; /* factors */
     int64_t scale_to;             /* a number of ranks */
-    int exchange;                 /* enum exchange */
+    int exchange;                 /* enum exchange_kind */
     double peak_tflops;
     const char *baseline; /* for baseline_read() */
 };

@@ -134,7 +134,7 @@ void op_costs_free(struct op_costs *costs)
 }
 
 /* Returns how many times a collective's payload passes through its busiest link. */
-static double volume_of(enum op op, enum exchange exchange, double ranks)
+static double volume_of(enum op op, enum exchange_kind exchange, double ranks)
 {
     bool rooted = op == OP_BROADCAST || op == OP_REDUCE;
     double passes = op == OP_ALLREDUCE ? 2 : 1;
@@ -149,7 +149,7 @@ static double volume_of(enum op op, enum exchange exchange, double ranks)
 }
 
 /* Returns how many latencies in a row an all-reduce takes. */
-static double rounds_of(enum exchange exchange, double ranks)
+static double rounds_of(enum exchange_kind exchange, double ranks)
 {
     if (exchange == EXCHANGE_RING)
         return 2 * (ranks - 1);

@@ -16,6 +16,7 @@
 struct predictor {
     struct step_model *model;
     struct replay *replay;
+    const struct stragglers *stragglers;
     bool *fixed; /* by rank; what change.fixed points at */
     struct what_if change;
     struct buffer label; /* the change in words; empty if there is none yet */
@@ -28,22 +29,24 @@ static struct buffer *next_label(struct predictor *predictor)
     return &predictor->label;
 }
 
-static void fix_stragglers(struct predictor *predictor, const struct stragglers *stragglers)
+static void fix_stragglers(struct predictor *predictor)
 {
-    int64_t count = 0, rank = 0;
+    int64_t count = 0, last = 0;
 
-    for (const struct straggler *row = stragglers->list.items; row < ARRAY_END(stragglers->list);
-         row++) {
-        if (row->root_cause != UNKNOWN && !predictor->fixed[row->root_cause]) {
-            predictor->fixed[rank = row->root_cause] = true;
+    for (size_t i = 0; i < predictor->stragglers->list.count; i++) {
+        int64_t rank = predictor->stragglers->list.items[i].root_cause;
+
+        if (rank != UNKNOWN && !predictor->fixed[rank]) {
+            predictor->fixed[rank] = true;
+            last = rank;
             count++;
         }
     }
     predictor->change.fixed = predictor->fixed;
-    if (count)
-        buffer_printf(next_label(predictor),
-                      count == 1 ? "rank %lld fixed" : "%lld stragglers fixed",
-                      (long long)(count == 1 ? rank : count));
+    if (count == 1)
+        buffer_printf(next_label(predictor), "rank %lld fixed", (long long)last);
+    else if (count)
+        buffer_printf(next_label(predictor), "%lld stragglers fixed", (long long)count);
 }
 
 /* Brings the slow links up to the typical rate. The last of change.links is kept for
@@ -86,17 +89,16 @@ static int fix_ranks(struct predictor *predictor, const char *list, struct error
 }
 
 /* Applies the argument of --mend. */
-static int fix(struct predictor *predictor, const char *what, const struct stragglers *stragglers,
-               struct error *err)
+static int fix(struct predictor *predictor, const char *what, struct error *err)
 {
-    bool all = !strcmp(what, "all"), ranks = !strcmp(what, "stragglers"),
-         links = !strcmp(what, "links");
+    bool ranks = !strcmp(what, "stragglers") || !strcmp(what, "all");
+    bool links = !strcmp(what, "links") || !strcmp(what, "all");
 
-    if (!all && !ranks && !links)
+    if (!ranks && !links)
         return fix_ranks(predictor, what, err);
-    if (all || ranks)
-        fix_stragglers(predictor, stragglers);
-    return (all || links) && !fix_links(predictor) ? error_no_memory(err) : 0;
+    if (ranks)
+        fix_stragglers(predictor);
+    return links && !fix_links(predictor) ? error_no_memory(err) : 0;
 }
 
 static int find_host(const struct report *report, const char *name, size_t size, int *host,
@@ -125,8 +127,8 @@ static int speed_links(struct predictor *predictor, const char *link, double spe
         rc = find_host(predictor->model->report, link, strcspn(link, ","), &change->host, err);
     if (comma && rc == 0)
         rc = find_host(predictor->model->report, comma + 1, strlen(comma + 1), &change->peer, err);
-    buffer_printf(next_label(predictor), "%s%s %g times as fast", link ? "links of " : "all links",
-                  link ? link : "", speed);
+    buffer_add_string(next_label(predictor), link ? "links of " : "all links");
+    buffer_printf(&predictor->label, "%s %g times as fast", link ? link : "", speed);
     return rc;
 }
 
@@ -136,7 +138,7 @@ static void speed_compute(struct predictor *predictor, double speed)
     buffer_printf(next_label(predictor), "compute %g times as fast", speed);
 }
 
-static void scale(struct predictor *predictor, int64_t ranks, enum exchange exchange)
+static void scale(struct predictor *predictor, int64_t ranks, enum exchange_kind exchange)
 {
     static const char *const names[] = {"ring", "tree", "butterfly", "one-to-all"};
 
@@ -166,17 +168,11 @@ static void add_prediction(struct predictor *predictor)
     memset(predictor->fixed, 0, predictor->model->rank_count);
 }
 
-static bool has_collectives(const struct step_model *model)
+static int add_examples(struct predictor *predictor, struct error *err)
 {
-    return model->last_collective_ns >= 0;
-}
-
-static int add_examples(struct predictor *predictor, const struct stragglers *stragglers,
-                        struct error *err)
-{
-    fix_stragglers(predictor, stragglers);
+    fix_stragglers(predictor);
     add_prediction(predictor);
-    int rc = fix(predictor, "links", stragglers, err);
+    int rc = fix(predictor, "links", err);
 
     add_prediction(predictor);
     if (rc == 0 && predictor->model->transfers->count)
@@ -184,30 +180,29 @@ static int add_examples(struct predictor *predictor, const struct stragglers *st
     add_prediction(predictor);
     speed_compute(predictor, EXAMPLE_SPEED);
     add_prediction(predictor);
-    if (has_collectives(predictor->model))
+    if (predictor->model->last_collective_ns >= 0)
         scale(predictor, EXAMPLE_SPEED * (int64_t)predictor->model->rank_count, EXCHANGE_RING);
     add_prediction(predictor);
     return rc;
 }
 
 static int add_asked(struct predictor *predictor, const struct diagnose_request *request,
-                     const struct stragglers *stragglers, struct error *err)
+                     struct error *err)
 {
+    int64_t ranks = request->scale_to ? request->scale_to : (int64_t)predictor->model->rank_count;
     bool scales = request->scale_to || request->exchange;
-    int rc = request->mend ? fix(predictor, request->mend, stragglers, err) : 0;
+    int rc = request->mend ? fix(predictor, request->mend, err) : 0;
 
     if (rc == 0 && (request->link_speed > 0 || request->link))
         rc = speed_links(predictor, request->link,
                          request->link_speed > 0 ? request->link_speed : EXAMPLE_SPEED, err);
     if (request->gpu_speed > 0)
         speed_compute(predictor, request->gpu_speed);
-    if (rc == 0 && scales && !has_collectives(predictor->model))
+    if (rc == 0 && scales && predictor->model->last_collective_ns < 0)
         rc = error_set(err, -EINVAL,
                        "the trace has no matched collective to scale; record two ranks or more");
     if (scales)
-        scale(predictor,
-              request->scale_to ? request->scale_to : (int64_t)predictor->model->rank_count,
-              request->exchange);
+        scale(predictor, ranks, request->exchange);
     if (!predictor->label.size)
         buffer_add_string(&predictor->label, "none, since there is nothing to fix");
     add_prediction(predictor);
@@ -219,6 +214,7 @@ static int add_asked(struct predictor *predictor, const struct diagnose_request 
 static void add_achieved(const struct diagnose_request *request, struct step_model *model)
 {
     struct report *report = model->report;
+    struct buffer *out = &report->answer;
     double traced_ns = 0, rate = NAN, most = 0;
 
     for (size_t i = 0; i < model->rank_count; i++) {
@@ -241,15 +237,15 @@ static void add_achieved(const struct diagnose_request *request, struct step_mod
     }
     double flops_per_s = report->flops > 0 && traced_ns > 0 ? report->flops / traced_ns * 1e9 : NAN;
 
-    json_writer_table(&report->answer, "peaks");
-    json_writer_row(&report->answer);
-    json_writer_rate(&report->answer, "rank_flops_per_s", flops_per_s);
-    json_writer_real(&report->answer, "compute_share",
+    json_writer_table(out, "peaks");
+    json_writer_row(out);
+    json_writer_rate(out, "rank_flops_per_s", flops_per_s);
+    json_writer_real(out, "compute_share",
                      request->peak_tflops > 0 ? flops_per_s / request->peak_tflops / 1e12 : NAN);
-    json_writer_rate(&report->answer, "bytes_per_s", rate);
-    json_writer_real(&report->answer, "bandwidth_share",
+    json_writer_rate(out, "bytes_per_s", rate);
+    json_writer_real(out, "bandwidth_share",
                      report->baseline_bytes_per_s > 0 ? rate / report->baseline_bytes_per_s : NAN);
-    json_writer_end_table(&report->answer);
+    json_writer_end_table(out);
     if (isnan(flops_per_s))
         report_lack(report, "The share of peak compute needs FLOPs: record with torch.profiler's "
                             "record_shapes=True.");
@@ -264,7 +260,7 @@ int predict_add_to_report(const struct diagnose_request *request, struct step_mo
                           struct replay *replay, const struct stragglers *stragglers,
                           struct error *err)
 {
-    struct predictor predictor = {model, replay,
+    struct predictor predictor = {model, replay, stragglers,
                                   .fixed = calloc(model->rank_count + 1, sizeof(bool))};
     struct buffer *out = &model->report->answer;
     double replayed_ns = replay_unchanged_ns(replay);
@@ -286,8 +282,7 @@ int predict_add_to_report(const struct diagnose_request *request, struct step_mo
                     100 * fabs(error));
     json_writer_table(out, "predictions");
     if (rc == 0 && model->step_ns)
-        rc = asked ? add_asked(&predictor, request, stragglers, err)
-                   : add_examples(&predictor, stragglers, err);
+        rc = asked ? add_asked(&predictor, request, err) : add_examples(&predictor, err);
     json_writer_end_table(out);
     add_achieved(request, model);
     buffer_free(&predictor.label);

@@ -162,9 +162,8 @@ static bool changes_anything(const struct step_model *model, const struct what_i
 
 int64_t replay_predict(struct replay *replay, const struct what_if *change)
 {
-    double ratio = replay->unchanged_ns > 0 && changes_anything(replay->model, change)
-                       ? run(replay, change) / replay->unchanged_ns
-                       : 1;
+    bool differs = replay->unchanged_ns > 0 && changes_anything(replay->model, change);
+    double ratio = differs ? run(replay, change) / replay->unchanged_ns : 1;
 
     return llround(fmin((double)replay->model->step_ns * ratio, (double)EVENT_MAX_NS));
 }
@@ -187,9 +186,10 @@ struct replay *replay_create(struct step_model *model)
     replay->turns =
         paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct replay_turn), 1);
     replay->ranks = calloc(model->rank_count + 1, sizeof(*replay->ranks));
-    if (!replay->turns || !replay->ranks || !op_costs_measure(&replay->costs, model) ||
-        !replay_order_make(model, replay->turns, &slot_count) ||
-        !(replay->slots = calloc(slot_count, sizeof(*replay->slots)))) {
+    if (replay->turns && replay->ranks && op_costs_measure(&replay->costs, model) &&
+        replay_order_make(model, replay->turns, &slot_count))
+        replay->slots = calloc(slot_count, sizeof(*replay->slots));
+    if (!replay->slots) {
         replay_destroy(replay);
         return NULL;
     }

@@ -14,21 +14,6 @@
 #define MAX_CHAIN 4096
 #define MAX_NAMED_LINKS 4
 
-const char *straggler_cause_name(enum straggler_cause cause)
-{
-#define X(id, name) name,
-    static const char *const names[] = {CAUSE_TABLE(X)};
-#undef X
-    return names[cause];
-}
-
-bool stragglers_add_range(struct stragglers *stragglers, const struct trace *trace,
-                          const struct event *event)
-{
-    return rank_sums_add(&stragglers->ranges, trace->ranks.count, trace_rank_of(trace, event),
-                         event->name, event->end_ns - event->start_ns);
-}
-
 /* A late rank compared with its peers. */
 struct peer_comparison {
     size_t rank, peers[MAX_PEERS], peer_count;

@@ -411,9 +411,10 @@ static int compare_stragglers(const void *left, const void *right)
 
 bool stragglers_find(struct stragglers *stragglers, struct step_model *model, struct replay *replay)
 {
-    struct straggler_search search = {
-        stragglers, model, calloc(model->rank_count + 1, sizeof(struct arrival_stats)),
-        .span_ns = MAX(model->last_collective_ns - model->first_collective_ns, 0)};
+    int64_t span_ns = MAX(model->last_collective_ns - model->first_collective_ns, 0);
+    struct straggler_search search = {stragglers, model, .span_ns = span_ns};
+
+    search.by_rank = calloc(model->rank_count + 1, sizeof(*search.by_rank));
     bool ok = search.by_rank;
 
     if (ok && model->steps->count)
@@ -422,10 +423,4 @@ bool stragglers_find(struct stragglers *stragglers, struct step_model *model, st
     ARRAY_SORT(stragglers->list, compare_stragglers);
     free(search.by_rank);
     return ok;
-}
-
-void stragglers_free(struct stragglers *stragglers)
-{
-    free(stragglers->list.items);
-    rank_sums_free(&stragglers->ranges);
 }

@@ -39,7 +39,7 @@ struct straggler {
     int64_t root_cause; /* the rank to fix, which may be this one; or UNKNOWN */
 };
 
-/* All zeroes is empty. */
+/* All zeroes is empty. Release it with free(list.items) and rank_sums_free(). */
 struct stragglers {
     ARRAY(struct straggler) list; /* worst first */
 
@@ -48,21 +48,14 @@ struct stragglers {
     struct straggler moving;
     int64_t moving_ranks;
 
-    struct rank_sums ranges; /* each rank's total time in the ranges and operators of each name */
+    /* Each rank's total time in the ranges and operators of each name, so that one can be named as
+     * a cause. The caller adds these before stragglers_find(). */
+    struct rank_sums ranges;
 };
-
-/* Counts a range's or operator's time, so that it can be named as a cause. Returns false when out
- * of memory. */
-bool stragglers_add_range(struct stragglers *stragglers, const struct trace *trace,
-                          const struct event *event);
 
 /* Fills in the list from a complete model. Returns false when out of memory. */
 bool stragglers_find(struct stragglers *stragglers, struct step_model *model,
                      struct replay *replay);
-
-void stragglers_free(struct stragglers *stragglers);
-
-const char *straggler_cause_name(enum straggler_cause cause);
 
 /* For stragglers.c: sets a late rank's cause, detail and root_cause. `arrival` is the operation for
  * which it was latest, or -1. Returns false if nothing explains the delay, so that the rank only

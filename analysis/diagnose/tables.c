@@ -9,6 +9,10 @@
 /* A stage is marked uneven if its work is over this multiple of the mean stage's. */
 #define UNEVEN_RATIO 1.1
 
+#define X(id, name) name,
+static const char *const cause_names[] = {CAUSE_TABLE(X)};
+#undef X
+
 static double share_of(int64_t part, int64_t whole)
 {
     return whole > 0 ? (double)part / (double)whole : NAN;
@@ -173,7 +177,7 @@ void diagnose_add_straggler_tables(const struct step_model *model,
         json_writer_number(out, "cost_ns", row->cost_ns);
         json_writer_real(out, "cost_share", share_of(row->cost_ns, row->span_ns));
         json_writer_text(out, "pattern", row->moving ? "moving" : "constant");
-        json_writer_text(out, "cause", straggler_cause_name(row->cause));
+        json_writer_text(out, "cause", cause_names[row->cause]);
         json_writer_text(out, "detail", trace_name(&model->report->trace, row->detail));
         json_writer_number(out, "first_cause_rank", row->root_cause);
         json_writer_number(out, "start_ns", row->start_ns);

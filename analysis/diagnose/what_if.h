@@ -4,12 +4,12 @@
 
 #include "analysis/links/slow_hosts.h"
 
-/* The values of --exchange, in the order of enum exchange. */
+/* The values of --exchange, in the order of enum exchange_kind. */
 #define EXCHANGE_NAMES "ring|tree|butterfly|one-to-all"
 #define CHANGE_MAX_LINKS 8
 
 /* The algorithm that collectives use once the job is scaled. */
-enum exchange {
+enum exchange_kind {
     EXCHANGE_RING,
     EXCHANGE_TREE,
     EXCHANGE_BUTTERFLY,
@@ -36,9 +36,9 @@ struct what_if {
     bool even_stages;     /* gives every pipeline stage the mean stage's work */
     double compute_speed; /* a factor, or 0 */
     struct link_change links[CHANGE_MAX_LINKS];
-    unsigned free;          /* FREE_* flags */
-    int64_t ranks;          /* scales the job to this many ranks, or 0 */
-    enum exchange exchange; /* only with `ranks` */
+    unsigned free;               /* FREE_* flags */
+    int64_t ranks;               /* scales the job to this many ranks, or 0 */
+    enum exchange_kind exchange; /* only with `ranks` */
 };
 
 #endif

@@ -97,18 +97,16 @@ void comms_take(struct hang_model *model, const struct event *event)
         counter->called_ns = MAX(counter->called_ns, event->start_ns);
 }
 
-static void add_members(struct hang_model *model, uint64_t group, struct text_range range)
+/* Adds the ranks of a list such as "0-3,8" as members, as far as the job has them. */
+static void add_members(struct hang_model *model, uint64_t group, const char *list)
 {
-    int64_t last = MIN(range.last, (int64_t)model->trace->ranks.count - 1);
+    for (size_t left = model->trace->ranks.count; *list && left; left--) {
+        struct text_range range = text_take_range(&list);
+        int64_t last = MIN(range.last, (int64_t)model->trace->ranks.count - 1);
 
-    for (int64_t rank = range.first; rank <= last; rank += range.stride)
-        find_counter(model, group, (int)rank, (int)rank, OP_NONE, NONE);
-}
-
-static void add_listed_members(struct hang_model *model, uint64_t group, const char *list)
-{
-    for (size_t left = model->trace->ranks.count; *list && left; left--)
-        add_members(model, group, text_take_range(&list));
+        for (int64_t rank = range.first; rank <= last; rank += range.stride)
+            find_counter(model, group, (int)rank, (int)rank, OP_NONE, NONE);
+    }
 }
 
 /* Adds the members that have recorded nothing on a communicator: every rank for the world, and
@@ -122,9 +120,9 @@ static void add_unseen_members(struct hang_model *model)
         bool is_world = (counter.group & GROUP_WORLD_MASK) == GROUP_WORLD_MASK;
         if ((*hang_map_number(model, &done, hash_pair(counter.group, counter.members)))++)
             continue;
-        if (is_world)
-            add_members(model, counter.group, (struct text_range){0, INT32_MAX, 1});
-        add_listed_members(model, counter.group, trace_name(model->trace, counter.members));
+        for (int rank = 0; is_world && rank < (int)model->trace->ranks.count; rank++)
+            find_counter(model, counter.group, rank, rank, OP_NONE, NONE);
+        add_members(model, counter.group, trace_name(model->trace, counter.members));
     }
     map_free(&done);
 }

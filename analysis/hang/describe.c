@@ -77,9 +77,9 @@ static void add_wait(struct buffer *out, const struct hang_model *model,
 
     if (stuck->waiting.count) {
         add_subject(out, &stuck->waiting);
-        buffer_printf(out, " %s waited %s in ",
-                      stuck_may_have_ended(model, stuck) ? "may have" : has(&stuck->waiting),
-                      waited.text);
+        const char *verb = stuck_may_have_ended(model, stuck) ? "may have" : has(&stuck->waiting);
+
+        buffer_printf(out, " %s waited %s in ", verb, waited.text);
     } else {
         buffer_printf(out, "There has been no progress for %s in ", waited.text);
     }
@@ -246,7 +246,7 @@ static void explain_victim(struct buffer *out, const struct hang_model *model,
     const struct rank_list *missing = stuck->absent.count ? &stuck->absent : &stuck->unstarted;
 
     add_subject(out, missing);
-    buffer_printf(out, " %s blocked in another operation. The root cause is ",
+    buffer_printf(out, " %s blocked in another operation. The root cause is the hang in ",
                   missing->count == 1 ? "is" : "are");
     describe_call(out, model->trace, model->stuck.items[stuck->root_cause].call);
     buffer_add_char(out, '.');

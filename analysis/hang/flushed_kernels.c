@@ -4,24 +4,19 @@
 #include "analysis/hang/model.h"
 #include "base/model/nccl_events.h"
 
-/* Stands for all streams of a context, in the key of a context-wide synchronisation. */
-#define EVERY_STREAM NONE
-
 static uint64_t process_key(const struct trace *trace, const struct event *event)
 {
     return hash_pair(trace_rank_of(trace, event),
                      (uint64_t)fields_get(&event->fields, FIELD_PROCESS, 0));
 }
 
-static uint64_t stream_key(const struct trace *trace, const struct event *event, int64_t stream)
+/* Identifies the event's stream, or with `whole_context` all streams of its context together. */
+static uint64_t stream_key(const struct trace *trace, const struct event *event, bool whole_context)
 {
     uint64_t context = (uint64_t)fields_get(&event->fields, FIELD_CONTEXT, 0);
-    return hash_pair(process_key(trace, event), hash_pair(context, (uint64_t)stream));
-}
+    int64_t stream = whole_context ? NONE : fields_get(&event->fields, FIELD_STREAM, 0);
 
-static int64_t stream_of(const struct event *event)
-{
-    return fields_get(&event->fields, FIELD_STREAM, 0);
+    return hash_pair(process_key(trace, event), hash_pair(context, (uint64_t)stream));
 }
 
 /* Records that all of a stream's earlier work had ended by at_ns. */
@@ -42,8 +37,8 @@ static void take_mark(struct hang_model *model, const struct event *mark)
 
     if (kernel && mark->start_ns >= kernel->at_ns)
         *kernel = (struct flushed_kernel){mark->start_ns, .rank = (int)trace_rank_of(trace, mark),
-                                          .stream = stream_key(trace, mark, stream_of(mark)),
-                                          .context = stream_key(trace, mark, EVERY_STREAM)};
+                                          .stream = stream_key(trace, mark, false),
+                                          .context = stream_key(trace, mark, true)};
 }
 
 void flushes_take(struct hang_model *model, const struct event *event)
@@ -51,7 +46,7 @@ void flushes_take(struct hang_model *model, const struct event *event)
     const struct trace *trace = model->trace;
 
     if (event_is_on_gpu(event)) {
-        note_free(model, stream_key(trace, event, stream_of(event)), event->start_ns);
+        note_free(model, stream_key(trace, event, false), event->start_ns);
         return;
     }
     if (event->category != CATEGORY_TRACER && event->category != CATEGORY_CUDA_SYNC)
@@ -61,9 +56,9 @@ void flushes_take(struct hang_model *model, const struct event *event)
     if (!strcmp(name, UNFINISHED_GPU_WORK))
         take_mark(model, event);
     else if (!strcmp(name, "Stream Sync"))
-        note_free(model, stream_key(trace, event, stream_of(event)), event->end_ns);
+        note_free(model, stream_key(trace, event, false), event->end_ns);
     else if (!strcmp(name, "Context Sync"))
-        note_free(model, stream_key(trace, event, EVERY_STREAM), event->end_ns);
+        note_free(model, stream_key(trace, event, true), event->end_ns);
 }
 
 static bool was_free_after(const struct hang_model *model, uint64_t stream, int64_t after_ns)

@@ -7,59 +7,53 @@
 
 #define DEFAULT_AFTER_NS (5 * NS_PER_S)
 
-struct hang_analysis {
-    struct hang_model model;
-    struct report *report;
-    bool brief;
-};
-
 static void destroy(void *state)
 {
-    struct hang_analysis *search = state;
-    struct hang_model *model = &search->model;
+    struct hang_model *model = state;
 
     stuck_ops_free(model);
     free(model->ranks);
     free(model->counters.items);
     free(model->calls.items);
     map_free(&model->counter_by_key);
-    free(model->connecting.items);
+    free(model->nccl_calls.items);
+    hang_free_objects(&model->progress);
+    hang_free_objects(&model->channels);
+    hang_free_objects(&model->reaches);
     hang_free_objects(&model->nccl_members);
     hang_free_objects(&model->flushed);
     map_free(&model->replayed);
     map_free(&model->streams);
     map_free(&model->mailboxes);
     sorter_destroy(model->operations);
-    free(search);
+    free(model);
 }
 
 static int create(const void *options, const struct analysis_context *context, void **state,
                   struct error *err)
 {
     const struct hang_request *request = options;
-    struct hang_analysis *search = calloc(1, sizeof(*search));
+    struct hang_model *model = calloc(1, sizeof(*model));
 
-    if (!search)
+    if (!model)
         return error_no_memory(err);
-    struct hang_model *model = &search->model;
 
-    search->report = context->report;
-    search->brief = context->brief;
+    model->report = context->report;
+    model->brief = context->brief;
     model->trace = &context->report->trace;
     model->after_ns =
         request && request->after_ns ? MIN(request->after_ns, EVENT_MAX_NS) : DEFAULT_AFTER_NS;
     model->ranks = calloc(context->report->trace.ranks.count + 1, sizeof(*model->ranks));
     model->operations = sorter_create(context->budget, ANALYSIS_PERCENT);
     if (!model->ranks || !model->operations) {
-        destroy(search);
+        destroy(model);
         return error_no_memory(err);
     }
-    for (size_t i = 0; i < context->report->trace.ranks.count; i++) {
-        model->ranks[i] = (struct hang_rank){
-            .gap_ns = NONE, .gpu_gap_ns = NONE, .stuck_in = NONE, .gpu_stuck_in = NONE};
+    for (size_t i = 0; i < model->trace->ranks.count; i++) {
+        model->ranks[i].gap_ns = model->ranks[i].gpu_gap_ns = NONE;
         model->any_may_wait |= ranks_may_wait(model->trace, (int)i);
     }
-    *state = search;
+    *state = model;
     return 0;
 }
 
@@ -74,7 +68,7 @@ static bool is_open_in_mpi(const struct event *event)
 
 static int on_event(void *state, const struct event *event, struct error *err)
 {
-    struct hang_model *model = &((struct hang_analysis *)state)->model;
+    struct hang_model *model = state;
 
     if (event->shape > SHAPE_MARK || event->category == CATEGORY_SAMPLE)
         return 0;
@@ -89,36 +83,34 @@ static int on_event(void *state, const struct event *event, struct error *err)
 static int on_match(void *state, const struct match *match, struct error *err)
 {
     (void)err;
-    open_receives_take(&((struct hang_analysis *)state)->model, match);
+    open_receives_take(state, match);
     return 0;
 }
 
 /* Tells the user what the trace or this analysis could not show. */
-static void add_caveats(const struct hang_analysis *search)
+static void add_caveats(const struct hang_model *model)
 {
-    const struct hang_model *model = &search->model;
 
     if (model->unexamined)
-        report_lack(search->report,
+        report_lack(model->report,
                     "%lld more stuck operations are not listed, since their communicators have "
                     "many older ones.",
                     (long long)model->unexamined);
     if (model->has_unreported_replays && model->any_may_wait && !model->stuck.count)
         report_lack(
-            search->report,
+            model->report,
             "A CUDA graph replay that uses no network appears in the trace only once it has ended, "
             "so the trace cannot show a hang in one. Record with CLUSTERTRACE_NCCL_TIMING=1.");
-    if (!search->brief && !model->counters.count && !model->stuck.count)
+    if (!model->brief && !model->counters.count && !model->stuck.count)
         report_lack(
-            search->report,
+            model->report,
             "The trace has no MPI or NCCL operations, so it cannot show a hang. Record them "
             "with gpuagent.");
 }
 
 static int finish(void *state, struct error *err)
 {
-    struct hang_analysis *search = state;
-    struct hang_model *model = &search->model;
+    struct hang_model *model = state;
 
     comms_finish(model);
     ranks_find_ends(model);
@@ -139,8 +131,8 @@ static int finish(void *state, struct error *err)
     if (!model->trace->failed)
         wait_graph_find_causes(model);
     if (!model->trace->failed)
-        hang_add_tables(model, search->brief, &search->report->answer);
-    add_caveats(search);
+        hang_add_tables(model);
+    add_caveats(model);
     return trace_check(model->trace, err);
 }
 

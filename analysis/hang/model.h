@@ -129,7 +129,8 @@ struct hang_rank {
     bool is_unconfirmed;    /* nothing shows whether its last NCCL operation has ended */
     bool may_be_destroying; /* it is idle with timed channels, which can block ncclCommDestroy */
 
-    /* The first stuck operation that blocks it, and the first that blocks its GPU; or NONE. */
+    /* Set by stuck_ops_find(): the first stuck operation that blocks it, and the first that blocks
+     * its GPU; or NONE. */
     int stuck_in, gpu_stuck_in;
 };
 
@@ -186,9 +187,11 @@ struct stuck_op {
 };
 
 struct hang_model {
-    struct trace *trace;
-    int64_t after_ns; /* --hang-after */
-    int64_t end_ns;   /* the latest until_ns of any rank */
+    struct report *report;
+    struct trace *trace; /* the report's */
+    bool brief;          /* list only the ranks and communicators that a hang concerns */
+    int64_t after_ns;    /* --hang-after */
+    int64_t end_ns;      /* the latest until_ns of any rank */
     struct hang_rank *ranks;
     ARRAY(struct seq_counter) counters; /* comms_finish() sorts them by group, member and op */
     struct map counter_by_key;
@@ -196,7 +199,9 @@ struct hang_model {
     ARRAY(struct stuck_op) stuck;     /* the oldest first */
     int64_t unexamined;               /* stuck operations left out by a communicator's limit */
     struct sorter *operations;        /* NCCL's events, for nccl_queue.c */
-    ARRAY(struct op_call) connecting; /* NCCL's calls that have not returned */
+    ARRAY(struct op_call) nccl_calls; /* for nccl_queue.c, until it adds them to `calls` */
+    struct map progress;              /* for nccl_queue.c, by member_key() */
+    struct map channels, reaches;     /* for peer_progress.c */
     struct map nccl_members;          /* for nccl_members.c, by member_key() */
     struct map replayed;              /* the groups in which NCCL has reported a graph replay */
     struct map flushed, streams;      /* for flushed_kernels.c */
@@ -251,6 +256,12 @@ static inline bool call_sends(const struct op_call *call)
 static inline int call_peer(const struct op_call *call)
 {
     return call_sends(call) ? call->dst : call->src;
+}
+
+/* Whether every member of the communicator has to make this call. */
+static inline bool call_is_for_all(const struct op_call *call)
+{
+    return call->kind == CALL_COLLECTIVE || call->kind == CALL_CREATION;
 }
 
 /* Whether the call does not name the ranks that it waits for, like MPI_Win_lock. */
@@ -383,12 +394,6 @@ int64_t nccl_members_destroyed_ns(const struct hang_model *model, const struct o
 
 /* peer_progress.c, for nccl_queue.c */
 
-/* Set `model`, and leave the rest zero. */
-struct peer_progress {
-    struct hang_model *model;
-    struct map channels, kinds;
-};
-
 /* How far the other ranks of an NCCL operation have come with it. */
 struct peer_state {
     bool is_lacking;              /* one of them has not enqueued it */
@@ -398,11 +403,10 @@ struct peer_state {
 
 /* These are called in three passes: watch each call that will be asked about, count every call, and
  * then ask. Collectives need only the last, since their counters have the answer. */
-void peer_progress_watch(struct peer_progress *peers, const struct op_call *call);
-void peer_progress_count(struct peer_progress *peers, const struct op_call *call, bool is_under_way,
+void peer_progress_watch(struct hang_model *model, const struct op_call *call);
+void peer_progress_count(struct hang_model *model, const struct op_call *call, bool is_under_way,
                          bool has_ended);
-struct peer_state peer_progress_of(struct peer_progress *peers, const struct op_call *call);
-void peer_progress_free(struct peer_progress *peers);
+struct peer_state peer_progress_of(struct hang_model *model, const struct op_call *call);
 
 /* nccl_queue.c. Both fail only if the sorter does. */
 
@@ -458,8 +462,7 @@ void describe_hang(struct buffer *out, const struct hang_model *model,
 
 /* tables.c */
 
-/* Adds the result to the report's JSON. With `brief`, ranks and communicators are listed only as
- * far as a hang concerns them. */
-void hang_add_tables(struct hang_model *model, bool brief, struct buffer *out);
+/* Adds the result to the report's JSON. */
+void hang_add_tables(struct hang_model *model);
 
 #endif

@@ -5,8 +5,6 @@
  * A sort brings each operation's enqueue and run together, and three passes go over the result. The
  * first finds how far each member of a communicator has come. The second finds how far the peers of
  * its open messages have. The third keeps the operations that are open, or were aborted. */
-#include <stdlib.h>
-
 #include "analysis/hang/model.h"
 #include "base/clock.h"
 #include "base/model/nccl_events.h"
@@ -44,20 +42,19 @@ struct member_progress {
     } inferred[2]; /* indexed by op_call.lacks_partner */
 };
 
-struct queue_scan {
-    struct hang_model *model;
-    struct map progress; /* struct member_progress, by member_key() */
-    struct peer_progress peers;
-    ARRAY(struct op_call) open;
-};
-
-/* Takes the events that belong to no launch: an ncclGroupEnd that has not returned, the kernel of a
- * graph replay that NCCL did not report, and the marks about communicators. */
+/* Takes the events that belong to no launch: an ncclGroupEnd that has not returned, which is where
+ * NCCL connects ranks; the kernel of a graph replay that NCCL did not report; and the marks about
+ * communicators. */
 static void take_other(struct hang_model *model, const struct event *event)
 {
     if (fields_has(&event->fields, FIELD_ENQUEUED)) {
-        if (fields_has(&event->fields, FIELD_UNFINISHED))
-            HANG_PUSH(model, model->connecting, call_of(model->trace, event));
+        if (!fields_has(&event->fields, FIELD_UNFINISHED))
+            return;
+        struct op_call call = call_of(model->trace, event);
+
+        call.is_connecting = call.is_unseen = true;
+        if (ranks_may_wait(model->trace, call.rank))
+            HANG_PUSH(model, model->nccl_calls, call);
     } else if (event_communicates(event)) {
         model->has_unreported_replays |= fields_has(&event->fields, FIELD_TAG);
     } else if (event->shape == SHAPE_MARK) {
@@ -123,28 +120,29 @@ static bool is_under_way(const struct queued_op *op)
     return op->has_run && fields_has(&op->run.fields, FIELD_UNFINISHED);
 }
 
-static bool lasted_long(const struct queue_scan *scan, const struct queued_op *op)
+static bool lasted_long(const struct hang_model *model, const struct queued_op *op)
 {
-    return op->run.end_ns - op->run.start_ns >= scan->model->after_ns;
+    return op->run.end_ns - op->run.start_ns >= model->after_ns;
 }
 
-static struct member_progress *progress_of(struct queue_scan *scan, const struct op_call *call)
+/* Returns NULL when out of memory. */
+static struct member_progress *progress_of(struct hang_model *model, const struct op_call *call)
 {
-    return hang_map_object(scan->model, &scan->progress, member_key(call),
+    return hang_map_object(model, &model->progress, member_key(call),
                            sizeof(struct member_progress));
 }
 
 /* The first pass. It also watches the peers of each operation that may be open or aborted. */
-static void note_progress(struct queue_scan *scan, const struct queued_op *op,
+static void note_progress(struct hang_model *model, const struct queued_op *op,
                           const struct op_call *call)
 {
-    if (!is_confirmed(op) || lasted_long(scan, op) || call->has_open_proxy)
-        peer_progress_watch(&scan->peers, call);
+    if (!is_confirmed(op) || lasted_long(model, op) || call->has_open_proxy)
+        peer_progress_watch(model, call);
     if (!is_confirmed(op) && has_ended(op))
-        comms_add_end(scan->model, call);
+        comms_add_end(model, call);
     if (!has_ended(op) && !is_under_way(op))
         return;
-    struct member_progress *progress = progress_of(scan, call);
+    struct member_progress *progress = progress_of(model, call);
 
     if (!progress)
         return;
@@ -155,10 +153,10 @@ static void note_progress(struct queue_scan *scan, const struct queued_op *op,
 }
 
 /* The second pass. */
-static void note_message(struct queue_scan *scan, const struct queued_op *op,
+static void note_message(struct hang_model *model, const struct queued_op *op,
                          const struct op_call *call)
 {
-    peer_progress_count(&scan->peers, call, is_under_way(op), has_ended(op));
+    peer_progress_count(model, call, is_under_way(op), has_ended(op));
 }
 
 /* Whether the call is in an earlier launch than `later`. A communicator's launches run one after
@@ -170,21 +168,20 @@ static bool is_before(const struct op_call *call, struct launch_time later)
 
 /* For a call that is seen neither to be open nor to have ended: flags its rank, if that has been
  * idle long enough for a hang and no partner has finished the call. */
-static void note_unconfirmed(const struct queue_scan *scan, const struct op_call *call,
+static void note_unconfirmed(const struct hang_model *model, const struct op_call *call,
                              struct peer_state peers, int64_t until_ns)
 {
-    struct hang_rank *rank = &scan->model->ranks[call->rank];
+    struct hang_rank *rank = &model->ranks[call->rank];
     int64_t active_ns = MAX(rank->gpu_ns, rank->enqueued_ns);
 
-    rank->is_unconfirmed |= !peers.has_ended && until_ns - active_ns >= scan->model->after_ns;
+    rank->is_unconfirmed |= !peers.has_ended && until_ns - active_ns >= model->after_ns;
 }
 
 /* Whether an operation was ended by the destruction of its communicator. All its ranks have
  * enqueued it, and it was open for at least after_ns, until `end_ns`. */
-static bool ended_with_communicator(struct queue_scan *scan, const struct queued_op *op,
+static bool ended_with_communicator(struct hang_model *model, const struct queued_op *op,
                                     const struct op_call *call, int64_t end_ns)
 {
-    const struct hang_model *model = scan->model;
     const struct hang_rank *rank = &model->ranks[call->rank];
     int64_t destroyed_ns = nccl_members_destroyed_ns(model, call);
 
@@ -201,21 +198,20 @@ static bool ended_with_communicator(struct queue_scan *scan, const struct queued
         return destroyed_ns - end_ns <= MAX_ABORT_NS;
     if (call->flushed_ns)
         return true;
-    note_unconfirmed(scan, call, peer_progress_of(&scan->peers, call), end_ns);
+    note_unconfirmed(model, call, peer_progress_of(model, call), end_ns);
     return false;
 }
 
 /* Whether an operation that ended at `end_ns` had hung until it was aborted; if so, `call` is set
  * up as open. A watchdog such as PyTorch's ends a hang by aborting the communicator, which makes
  * its kernels return. A rank that went on to other operations and exited cleanly has recovered. */
-static bool was_aborted(struct queue_scan *scan, const struct queued_op *op, struct op_call *call,
+static bool was_aborted(struct hang_model *model, const struct queued_op *op, struct op_call *call,
                         int64_t end_ns)
 {
-    const struct hang_model *model = scan->model;
     enum rank_end end = model->trace->ranks.items[call->rank].end;
     /* If only the abort unblocked its stream, its kernel ran late and returned at once. */
     bool was_queued =
-        is_only_posted(op) && (!op->has_run || (is_confirmed(op) && !lasted_long(scan, op)));
+        is_only_posted(op) && (!op->has_run || (is_confirmed(op) && !lasted_long(model, op)));
 
     if (was_queued)
         call->since_ns = call->start_ns;
@@ -227,9 +223,9 @@ static bool was_aborted(struct queue_scan *scan, const struct queued_op *op, str
     call->is_inferred = call->was_aborted = true;
     call->has_returned = is_confirmed(op);
     call->is_unseen = !call->has_returned && !is_under_way(op);
-    call->lacks_partner = peer_progress_of(&scan->peers, call).is_lacking;
+    call->lacks_partner = peer_progress_of(model, call).is_lacking;
     call->is_paired = call->kind == CALL_MESSAGE && !call->lacks_partner;
-    return call->lacks_partner || ended_with_communicator(scan, op, call, end_ns);
+    return call->lacks_partner || ended_with_communicator(model, op, call, end_ns);
 }
 
 /* Whether the call's kernel would be in the trace by now if it had ended: CUPTI saw its launch, and
@@ -242,15 +238,14 @@ static bool is_overdue(const struct hang_rank *rank, const struct op_call *call)
 
 /* Deduces the state of an operation that shows no sign of having started. Returns false if nothing
  * shows that it is open either. */
-static bool find_silent_state(const struct queue_scan *scan, const struct queued_op *op,
+static bool find_silent_state(const struct hang_model *model, const struct queued_op *op,
                               struct op_call *call, struct peer_state peers)
 {
-    const struct hang_rank *rank = &scan->model->ranks[call->rank];
+    const struct hang_rank *rank = &model->ranks[call->rank];
     bool is_posted = is_only_posted(op);
 
     /* It may have run after the capture window closed. */
-    if (!is_posted && rank->window.name &&
-        rank->until_ns - rank->window.end_ns >= scan->model->after_ns)
+    if (!is_posted && rank->window.name && rank->until_ns - rank->window.end_ns >= model->after_ns)
         return false;
     call->state = op->has_run ? CALL_INSIDE : CALL_QUEUED;
     call->is_unseen = op->has_run;
@@ -270,37 +265,37 @@ static bool find_silent_state(const struct queue_scan *scan, const struct queued
 
     if (seems_open || peers.is_under_way)
         return true;
-    note_unconfirmed(scan, call, peers, rank->until_ns);
+    note_unconfirmed(model, call, peers, rank->until_ns);
     return false;
 }
 
 /* Deduces an operation's state into `call`. Returns false if it has ended, or nothing shows that it
  * is open. */
-static bool find_state(struct queue_scan *scan, const struct queued_op *op,
+static bool find_state(struct hang_model *model, const struct queued_op *op,
                        const struct member_progress *progress, struct op_call *call)
 {
-    int64_t destroyed_ns = nccl_members_destroyed_ns(scan->model, call);
+    int64_t destroyed_ns = nccl_members_destroyed_ns(model, call);
 
     if (op->has_run)
         call->since_ns = op->run.start_ns;
     if (is_confirmed(op))
-        return was_aborted(scan, op, call, op->run.end_ns);
+        return was_aborted(model, op, call, op->run.end_ns);
     if (has_ended(op) || is_before(call, progress->ended))
         return false;
     if (destroyed_ns && destroyed_ns >= call->start_ns)
-        return was_aborted(scan, op, call, destroyed_ns);
-    if (!ranks_may_wait(scan->model->trace, call->rank))
+        return was_aborted(model, op, call, destroyed_ns);
+    if (!ranks_may_wait(model->trace, call->rank))
         return false;
-    struct peer_state peers = peer_progress_of(&scan->peers, call);
+    struct peer_state peers = peer_progress_of(model, call);
 
     if (peers.is_unknowable) {
-        note_unconfirmed(scan, call, peers, scan->model->ranks[call->rank].until_ns);
+        note_unconfirmed(model, call, peers, model->ranks[call->rank].until_ns);
         return false;
     }
     call->lacks_partner = peers.is_lacking;
     call->is_paired = call->kind == CALL_MESSAGE && !peers.is_lacking;
     if (!is_under_way(op))
-        return !is_before(call, progress->begun) && find_silent_state(scan, op, call, peers);
+        return !is_before(call, progress->begun) && find_silent_state(model, op, call, peers);
     call->state = CALL_INSIDE;
     return true;
 }
@@ -316,36 +311,36 @@ static bool may_infer(struct member_progress *progress, const struct op_call *ca
 }
 
 /* The third pass. */
-static void keep_if_open(struct queue_scan *scan, const struct queued_op *op,
+static void keep_if_open(struct hang_model *model, const struct queued_op *op,
                          const struct op_call *enqueued)
 {
-    struct member_progress *progress = progress_of(scan, enqueued);
+    struct member_progress *progress = progress_of(model, enqueued);
     struct op_call call = *enqueued;
 
     /* A message to oneself waits for nobody. */
     if (!progress || (call.kind == CALL_MESSAGE && call.group_rank == call.group_peer))
         return;
-    if (find_state(scan, op, progress, &call) && (!call.is_inferred || may_infer(progress, &call)))
-        HANG_PUSH(scan->model, scan->open, call);
+    if (find_state(model, op, progress, &call) && (!call.is_inferred || may_infer(progress, &call)))
+        HANG_PUSH(model, model->nccl_calls, call);
 }
 
-typedef void visitor(struct queue_scan *scan, const struct queued_op *op,
+typedef void visitor(struct hang_model *model, const struct queued_op *op,
                      const struct op_call *call);
 
-static void visit_operation(struct queue_scan *scan, visitor *visit, struct queued_op *op)
+static void visit_operation(struct hang_model *model, visitor *visit, struct queued_op *op)
 {
-    struct op_call call = call_of(scan->model->trace, &op->enqueued);
+    struct op_call call = call_of(model->trace, &op->enqueued);
 
-    op->flush = flushes_find(scan->model, &op->enqueued);
+    op->flush = flushes_find(model, &op->enqueued);
     call.flushed_ns = op->flush.at_ns;
     call.has_open_proxy = fields_has(&op->enqueued.fields, FIELD_CALLS);
-    visit(scan, op, &call);
+    visit(model, op, &call);
 }
 
 /* Makes one pass over the sorted events, and visits each operation with its run if it has one. */
-static int each_operation(struct queue_scan *scan, visitor *visit, struct error *err)
+static int each_operation(struct hang_model *model, visitor *visit, struct error *err)
 {
-    struct sorter *sorter = scan->model->operations;
+    struct sorter *sorter = model->operations;
     struct sorted_record record;
     struct queued_op op;
     /* The key of the current operation's run; all zeroes before the first. */
@@ -358,7 +353,7 @@ static int each_operation(struct queue_scan *scan, visitor *visit, struct error 
 
         if (record.key.part[2] != RECORD_RUN) {
             if (run_key.part[2] && !is_current)
-                visit_operation(scan, visit, &op);
+                visit_operation(model, visit, &op);
             event_unpack(&op.enqueued, record.data);
             op.has_run = false;
             run_key = its_run;
@@ -368,22 +363,8 @@ static int each_operation(struct queue_scan *scan, visitor *visit, struct error 
         }
     }
     if (rc == 0 && run_key.part[2])
-        visit_operation(scan, visit, &op);
+        visit_operation(model, visit, &op);
     return rc;
-}
-
-/* Adds the calls that are blocked in ncclGroupEnd, where NCCL connects ranks. */
-static void add_connecting(struct queue_scan *scan)
-{
-    struct hang_model *model = scan->model;
-
-    for (size_t i = 0; i < model->connecting.count; i++) {
-        struct op_call call = model->connecting.items[i];
-
-        call.is_connecting = call.is_unseen = true;
-        if (ranks_may_wait(model->trace, call.rank))
-            HANG_PUSH(model, scan->open, call);
-    }
 }
 
 static int compare_by_rank(const void *left, const void *right)
@@ -403,12 +384,13 @@ static bool is_surely_stuck(const struct op_call *call)
 /* Moves the open calls into the model. One that is not seen to have started is taken to be queued
  * behind its rank's earlier launches. But those may seem open only because CUPTI withholds their
  * kernels, so they must not hide a later call that is surely stuck. */
-static void keep_in_order(struct queue_scan *scan)
+static void keep_in_order(struct hang_model *model)
 {
     const struct op_call *first = NULL, *first_stuck = NULL;
 
-    ARRAY_SORT(scan->open, compare_by_rank);
-    for (struct op_call *call = scan->open.items; call < ARRAY_END(scan->open); call++) {
+    ARRAY_SORT(model->nccl_calls, compare_by_rank);
+    for (struct op_call *call = model->nccl_calls.items; call < ARRAY_END(model->nccl_calls);
+         call++) {
         if (!first || first->rank != call->rank) {
             first = call;
             first_stuck = NULL;
@@ -420,23 +402,18 @@ static void keep_in_order(struct queue_scan *scan)
         if ((call->is_unseen || call->was_aborted) && ahead->launch != call->launch)
             call->state = CALL_QUEUED;
         if (call->state != CALL_QUEUED || call->kind != CALL_CREATION)
-            HANG_PUSH(scan->model, scan->model->calls, *call);
+            HANG_PUSH(model, model->calls, *call);
     }
 }
 
 int nccl_queue_find_calls(struct hang_model *model, struct error *err)
 {
-    struct queue_scan scan = {.model = model, .peers = {.model = model}};
-    int rc = each_operation(&scan, note_progress, err);
+    int rc = each_operation(model, note_progress, err);
 
-    if (rc == 0 && scan.peers.channels.count)
-        rc = each_operation(&scan, note_message, err);
+    if (rc == 0 && model->channels.count)
+        rc = each_operation(model, note_message, err);
     if (rc == 0)
-        rc = each_operation(&scan, keep_if_open, err);
-    add_connecting(&scan);
-    keep_in_order(&scan);
-    hang_free_objects(&scan.progress);
-    peer_progress_free(&scan.peers);
-    free(scan.open.items);
+        rc = each_operation(model, keep_if_open, err);
+    keep_in_order(model);
     return rc;
 }

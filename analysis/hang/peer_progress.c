@@ -15,33 +15,27 @@ struct peer_channel {
     struct seq_reach ends[2]; /* the receiver's, then the sender's */
 };
 
-void peer_progress_free(struct peer_progress *peers)
-{
-    hang_free_objects(&peers->channels);
-    hang_free_objects(&peers->kinds);
-}
-
 /* Returns a key that all calls share that differ from this one only in their sequence number. */
-static uint64_t series_key(const struct peer_progress *peers, const struct op_call *call)
+static uint64_t series_key(const struct hang_model *model, const struct op_call *call)
 {
     struct op_call any = *call;
 
     any.seq = NONE;
-    return call_key(peers->model->trace, &any);
+    return call_key(model->trace, &any);
 }
 
-void peer_progress_watch(struct peer_progress *peers, const struct op_call *call)
+void peer_progress_watch(struct hang_model *model, const struct op_call *call)
 {
     if (call->kind == CALL_MESSAGE)
-        hang_map_object(peers->model, &peers->channels, series_key(peers, call),
+        hang_map_object(model, &model->channels, series_key(model, call),
                         sizeof(struct peer_channel));
 }
 
-void peer_progress_count(struct peer_progress *peers, const struct op_call *call, bool is_under_way,
+void peer_progress_count(struct hang_model *model, const struct op_call *call, bool is_under_way,
                          bool has_ended)
 {
     struct peer_channel *channel =
-        call->kind == CALL_MESSAGE ? map_pointer(&peers->channels, series_key(peers, call)) : NULL;
+        call->kind == CALL_MESSAGE ? map_pointer(&model->channels, series_key(model, call)) : NULL;
 
     if (!channel)
         return;
@@ -56,15 +50,15 @@ void peer_progress_count(struct peer_progress *peers, const struct op_call *call
 
 /* Sums up the members' counters for the call's kind of collective, and caches that. Returns NULL
  * when out of memory. */
-static const struct seq_reach *reach_of_members(struct peer_progress *peers,
+static const struct seq_reach *reach_of_members(struct hang_model *model,
                                                 const struct op_call *call)
 {
-    uint64_t key = series_key(peers, call);
-    struct seq_reach *reach = map_pointer(&peers->kinds, key);
-    struct member_walk walk = comms_members(peers->model, call->group);
+    uint64_t key = series_key(model, call);
+    struct seq_reach *reach = map_pointer(&model->reaches, key);
+    struct member_walk walk = comms_members(model, call->group);
     struct group_member member;
 
-    if (reach || !(reach = hang_map_object(peers->model, &peers->kinds, key, sizeof(*reach))))
+    if (reach || !(reach = hang_map_object(model, &model->reaches, key, sizeof(*reach))))
         return reach;
     reach->enqueued = INT64_MAX;
     while (comms_next_member(&walk, call->op, call->tag, &member)) {
@@ -88,15 +82,15 @@ static bool is_within_a_host(const struct trace *trace, const struct op_call *ca
            trace->ranks.items[call_peer(call)].host == trace->ranks.items[call->rank].host;
 }
 
-struct peer_state peer_progress_of(struct peer_progress *peers, const struct op_call *call)
+struct peer_state peer_progress_of(struct hang_model *model, const struct op_call *call)
 {
     const struct seq_reach *reach = NULL;
 
     if (call->kind == CALL_COLLECTIVE) {
-        reach = reach_of_members(peers, call);
+        reach = reach_of_members(model, call);
     } else if (call->kind == CALL_MESSAGE && call->seq != NONE &&
-               !(call_may_go_unreported(call) && is_within_a_host(peers->model->trace, call))) {
-        const struct peer_channel *channel = map_pointer(&peers->channels, series_key(peers, call));
+               !(call_may_go_unreported(call) && is_within_a_host(model->trace, call))) {
+        const struct peer_channel *channel = map_pointer(&model->channels, series_key(model, call));
 
         reach = channel ? &channel->ends[!call_sends(call)] : NULL;
     }

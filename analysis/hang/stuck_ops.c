@@ -157,15 +157,6 @@ static uint64_t host_of(const struct hang_model *model, const struct group_membe
     return (uint64_t)model->trace->ranks.items[member->rank].host;
 }
 
-static void count_members_by_host(struct hang_model *model, uint64_t group, struct map *hosts)
-{
-    struct member_walk walk = comms_members(model, group);
-    struct group_member member;
-
-    while (comms_next_member(&walk, OP_NONE, NONE, &member))
-        ++*hang_map_number(model, hosts, host_of(model, &member));
-}
-
 /* Whether a member that has reported no graph replay of this call would have, had it run one. A
  * rank that is alone on its host must use the network, where NCCL reports replays. But that proves
  * something only for the first replay: a rank that ran earlier ones without a report never reports
@@ -213,8 +204,11 @@ static void find_absent_members(struct hang_model *model, struct stuck_op *stuck
     struct map hosts = {0};
     int64_t size = 0, members = 0;
 
-    if (call_may_go_unreported(call))
-        count_members_by_host(model, call->group, &hosts);
+    /* must_report() needs the number of members on each host. */
+    struct member_walk all = walk;
+
+    while (call_may_go_unreported(call) && comms_next_member(&all, OP_NONE, NONE, &member))
+        ++*hang_map_number(model, &hosts, host_of(model, &member));
     for (const struct seq_counter *counter = walk.at; counter < walk.end; counter++)
         size = MAX(size, counter->group_size);
     for (; comms_next_member(&walk, op, call->is_nccl ? call->tag : NONE, &member); members++) {
@@ -245,8 +239,7 @@ static void find_absent(struct hang_model *model, struct stuck_op *stuck, struct
         add_absent(model, stuck, peer, 0);
     } else if (call->kind == CALL_MESSAGE && call->is_nccl) {
         stuck->unknown_members = !call->is_paired;
-    } else if (call->kind == CALL_COLLECTIVE || call->kind == CALL_CREATION ||
-               (call->kind == CALL_MESSAGE && !call->is_paired)) {
+    } else if (call_is_for_all(call) || (call->kind == CALL_MESSAGE && !call->is_paired)) {
         find_absent_members(model, stuck, calls);
     }
 }

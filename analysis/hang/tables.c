@@ -17,11 +17,6 @@ static int64_t or_unknown(int64_t number)
     return number == NONE ? UNKNOWN : number;
 }
 
-static const char *library_of(bool is_nccl)
-{
-    return library_names[is_nccl ? LIBRARY_NCCL : LIBRARY_MPI];
-}
-
 /* Adds a list of ranks, sorted and without duplicates, and frees it. */
 static void add_ranks(struct buffer *out, const char *key, struct rank_list *ranks)
 {
@@ -45,7 +40,7 @@ static void add_hang(const struct hang_model *model, const struct stuck_op *stuc
     json_writer_row(out);
     json_writer_text(out, "op", call->op == OP_NONE ? name : op_name(call->op));
     json_writer_text(out, "call", name);
-    json_writer_text(out, "library", library_of(call->is_nccl));
+    json_writer_text(out, "library", library_names[call->is_nccl ? LIBRARY_NCCL : LIBRARY_MPI]);
     json_writer_text(out, "group", call->has_group ? report_group_name(call->group).text : NULL);
     json_writer_number(out, "seq", or_unknown(stuck->seq));
     json_writer_number(out, "tag", or_unknown(call->tag));
@@ -133,7 +128,7 @@ static void add_numbers(struct member_walk walk, const struct seq_counter *kind,
             continue;
         json_writer_row(out);
         json_writer_text(out, "group", report_group_name(kind->group).text);
-        json_writer_text(out, "library", library_of(kind->is_nccl));
+        json_writer_text(out, "library", library_names[kind->is_nccl ? LIBRARY_NCCL : LIBRARY_MPI]);
         json_writer_text(out, "op", op_name(kind->op));
         if (kind->tag != NONE)
             json_writer_number(out, "tag", kind->tag);
@@ -164,12 +159,12 @@ static void add_communicator(struct member_walk walk, const struct op_call *hung
 }
 
 /* Lists the communicators with a hang first, and with `brief` only those. */
-static void add_communicators(struct hang_model *model, bool brief, struct buffer *out)
+static void add_communicators(struct hang_model *model, struct buffer *out)
 {
     struct map added = {0};
 
     json_writer_table(out, "communicators");
-    for (size_t i = 0; i < model->stuck.count + (brief ? 0 : model->counters.count); i++) {
+    for (size_t i = 0; i < model->stuck.count + (model->brief ? 0 : model->counters.count); i++) {
         const struct op_call *hung = i < model->stuck.count ? model->stuck.items[i].call : NULL;
         uint64_t group = hung ? hung->group : model->counters.items[i - model->stuck.count].group;
         if (++*hang_map_number(model, &added, group) == 1)
@@ -179,43 +174,42 @@ static void add_communicators(struct hang_model *model, bool brief, struct buffe
     map_free(&added);
 }
 
-static bool is_unconfirmed(const struct hang_model *model, size_t rank)
+/* Lists the ranks that may be hung although the trace shows no stuck call. A key is left out if it
+ * would have no ranks. */
+static void add_suspects(const struct hang_model *model, struct buffer *out)
 {
-    return model->ranks[rank].is_unconfirmed;
-}
+    struct rank_list stuck_gpu = {0}, unconfirmed = {0}, idle_timed = {0};
 
-static bool may_be_destroying(const struct hang_model *model, size_t rank)
-{
-    return model->ranks[rank].may_be_destroying;
-}
-
-/* Lists the ranks that may be hung without the trace showing a stuck call. The key is left out if
- * there are none, or if a hang was found. */
-static void add_suspects(const struct hang_model *model, const char *key,
-                         bool (*is_suspect)(const struct hang_model *, size_t), struct buffer *out)
-{
-    struct rank_list ranks = {0};
-
-    for (size_t i = 0; i < model->trace->ranks.count && !model->stuck.count; i++) {
-        if (is_suspect(model, i))
-            out->failed |= !ARRAY_PUSH(ranks, (int)i);
+    for (size_t i = 0; i < model->trace->ranks.count; i++) {
+        if (ranks_has_stuck_gpu(model, i))
+            HANG_PUSH(model, stuck_gpu, (int)i);
+        if (model->ranks[i].is_unconfirmed)
+            HANG_PUSH(model, unconfirmed, (int)i);
+        if (model->ranks[i].may_be_destroying)
+            HANG_PUSH(model, idle_timed, (int)i);
     }
-    if (ranks.count)
-        add_ranks(out, key, &ranks);
+    if (stuck_gpu.count)
+        add_ranks(out, "stuck_gpu_ranks", &stuck_gpu);
+    if (unconfirmed.count)
+        add_ranks(out, "unconfirmed_ranks", &unconfirmed);
+    if (idle_timed.count)
+        add_ranks(out, "idle_timed_ranks", &idle_timed);
 }
 
-void hang_add_tables(struct hang_model *model, bool brief, struct buffer *out)
+void hang_add_tables(struct hang_model *model)
 {
+    struct buffer *out = &model->report->answer;
+
     json_writer_number(out, "hang_after_ns", model->after_ns);
     add_hangs(model, out);
-    add_suspects(model, "stuck_gpu_ranks", ranks_has_stuck_gpu, out);
-    add_suspects(model, "unconfirmed_ranks", is_unconfirmed, out);
-    add_suspects(model, "idle_timed_ranks", may_be_destroying, out);
+    if (!model->stuck.count)
+        add_suspects(model, out);
     json_writer_table(out, "activity");
-    for (size_t i = 0; i < model->trace->ranks.count && (!brief || model->stuck.count); i++) {
+    for (size_t i = 0; i < model->trace->ranks.count && (!model->brief || model->stuck.count);
+         i++) {
         if (!model->trace->ranks.items[i].left_out)
             add_activity(model, i, out);
     }
     json_writer_end_table(out);
-    add_communicators(model, brief, out);
+    add_communicators(model, out);
 }

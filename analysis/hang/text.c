@@ -34,11 +34,6 @@ static const struct hang_table communicators = {
     {"group", "library", "op", "rank", "enqueued", "started", "finished"},
 };
 
-static int64_t rank_in(const struct json_value *row)
-{
-    return json_number_or(json_member(row, "rank"), 0);
-}
-
 static bool are_alike(const struct hang_table *layout, const struct json_value *row,
                       const struct json_value *other)
 {
@@ -80,7 +75,8 @@ static const struct json_value *add_run(struct table *table, const struct hang_t
     struct buffer ranges = {0};
 
     for (; next && are_alike(layout, row, next); next = json_after(rows, next))
-        table->cells.failed |= !ARRAY_PUSH(ranks, (int)rank_in(next));
+        table->cells.failed |=
+            !ARRAY_PUSH(ranks, (int)json_number_or(json_member(next, "rank"), 0));
     text_add_ranges(&ranges, ranks.items, ranks.count);
     for (const char *const *key = layout->columns; *key; key++)
         add_cell(table, *key, json_member(row, *key), buffer_string(&ranges));
@@ -173,23 +169,21 @@ void hang_add_brief_text(const struct json_value *answer, struct buffer *out)
         buffer_add_string(out, "'collector hang' shows what each rank is doing.\n\n");
 }
 
-static void add_no_hang(const struct json_value *answer, struct buffer *out)
-{
-    buffer_printf(
-        out, "No hang: at the end of the trace, no call had been stuck for %s or longer.\n",
-        text_duration((double)json_number_or(json_member(answer, "hang_after_ns"), 0)).text);
-    add_ranks_line(answer, "idle_timed_ranks",
-                   "But the trace cannot show a wait in ncclCommDestroy, which channel timing can "
-                   "cause. If that is what blocks ",
-                   ", run without CLUSTERTRACE_NCCL_TIMING.", out);
-}
-
 void hang_add_text(const struct json_value *answer, struct buffer *out)
 {
     const struct json_value *failure = json_member(answer, "first_failure");
 
-    if (!add_verdict(answer, out))
-        add_no_hang(answer, out);
+    int64_t after_ns = json_number_or(json_member(answer, "hang_after_ns"), 0);
+
+    if (!add_verdict(answer, out)) {
+        buffer_printf(
+            out, "No hang: at the end of the trace, no call had been stuck for %s or longer.\n",
+            text_duration((double)after_ns).text);
+        add_ranks_line(answer, "idle_timed_ranks",
+                       "But the trace cannot show a wait in ncclCommDestroy, which channel timing "
+                       "can cause. If that is what blocks ",
+                       ", run without CLUSTERTRACE_NCCL_TIMING.", out);
+    }
     if (json_is(failure, JSON_OBJECT)) {
         buffer_add_string(out, "First failure: ");
         columns_add_member(out, failure, "detail");

@@ -138,17 +138,11 @@ static void spread(struct wait_graph *graph)
     graph->queue.count = 0;
 }
 
-/* Whether every member of the communicator has to make this call. */
-static bool is_for_all(const struct op_call *call)
-{
-    return call->kind == CALL_COLLECTIVE || call->kind == CALL_CREATION;
-}
-
 /* Whether two operations that wait for each other were probably meant to be the same one: different
  * collectives on one communicator, or a send and a receive that do not match. */
 static bool were_meant_to_meet(const struct op_call *a, const struct op_call *b)
 {
-    if (is_for_all(a) && is_for_all(b))
+    if (call_is_for_all(a) && call_is_for_all(b))
         return a->group == b->group && a->key != b->key;
     return a->kind == CALL_MESSAGE && b->kind == CALL_MESSAGE && call_sends(a) != call_sends(b) &&
            a->is_nccl == b->is_nccl && !a->is_paired && !b->is_paired;
@@ -159,8 +153,12 @@ static bool were_meant_to_meet(const struct op_call *a, const struct op_call *b)
 static int name_mismatch(struct wait_graph *graph, int one, int other)
 {
     struct stuck_op *ops = graph->ops;
-    bool is_larger = ops[one].waiting.count >= ops[other].waiting.count;
-    struct stuck_op *usual = &ops[is_larger ? one : other], *odd = &ops[is_larger ? other : one];
+    struct stuck_op *usual = &ops[one], *odd = &ops[other];
+
+    if (usual->waiting.count < odd->waiting.count) {
+        usual = &ops[other];
+        odd = &ops[one];
+    }
 
     usual->cause = odd->cause = CAUSE_MISMATCH;
     usual->odd = odd->call;

@@ -28,6 +28,7 @@ bool activity_loads_data(const char *name)
                                          "IteratorGetNext"};
 
     for (size_t i = 0; i < ARRAY_LEN(starts); i++) {
+        /* Comparing the first letters, in lower case, saves most of the calls. */
         if ((*name | 0x20) == (*starts[i] | 0x20) &&
             !strncasecmp(name, starts[i], strlen(starts[i])))
             return true;
@@ -35,13 +36,13 @@ bool activity_loads_data(const char *name)
     return !strcasecmp(name, "data") || !strcasecmp(name, "input");
 }
 
-static int add_span(struct sorter *spans, uint32_t rank, enum span_kind span, int64_t start_ns,
-                    int64_t end_ns, struct error *err)
+static int add_span(const struct step_model *model, uint32_t rank, enum span_kind span,
+                    int64_t start_ns, int64_t end_ns, struct error *err)
 {
     uint64_t kind_and_end = (uint64_t)span << END_BITS | (uint64_t)CLAMP(end_ns, 0, MAX_END_NS);
 
-    return sorter_add(spans, (struct sort_key){{rank, (uint64_t)start_ns, kind_and_end}}, "", 0,
-                      err);
+    return sorter_add(model->spans, (struct sort_key){{rank, (uint64_t)start_ns, kind_and_end}}, "",
+                      0, err);
 }
 
 /* Returns the kind of span that an event makes, or SPAN_COUNT if it makes none. */
@@ -63,20 +64,16 @@ static enum span_kind span_of(struct trace *trace, const struct event *event, bo
     return event->category == CATEGORY_CPU_OP ? SPAN_HOST_OPERATION : SPAN_COUNT;
 }
 
-static bool is_init_or_finalize(const char *name)
-{
-    return text_after(name, "MPI_Init") || text_after(name, "MPI_Finalize");
-}
-
-int activity_add_event(struct sorter *spans, struct step_model *model, const struct event *event,
-                       bool loads_data, struct error *err)
+int activity_add_event(struct step_model *model, const struct event *event, bool loads_data,
+                       struct error *err)
 {
     struct trace *trace = &model->report->trace;
     uint32_t number = trace_rank_of(trace, event);
     struct rank_model *rank = &model->ranks[number];
     int64_t end_ns = event->end_ns;
+    const char *call = event->category == CATEGORY_MPI ? trace_name(trace, event->name) : "";
 
-    if (event->category == CATEGORY_MPI && is_init_or_finalize(trace_name(trace, event->name)))
+    if (text_after(call, "MPI_Init") || text_after(call, "MPI_Finalize"))
         return 0;
     enum span_kind span = span_of(trace, event, loads_data);
 
@@ -89,7 +86,7 @@ int activity_add_event(struct sorter *spans, struct step_model *model, const str
     int rc = 0;
 
     if (event_op(event) == OP_GET)
-        rc = add_span(spans, number, SPAN_FETCH, event->start_ns, end_ns, err);
+        rc = add_span(model, number, SPAN_FETCH, event->start_ns, end_ns, err);
 
     /* CPU operators are most of a trace, and matter only for a rank that has no kernels. */
     if (rc < 0 || span == SPAN_COUNT || (span == SPAN_HOST_OPERATION && rank->has_kernels))
@@ -105,11 +102,10 @@ int activity_add_event(struct sorter *spans, struct step_model *model, const str
         model->has_nccl |= event_is_nccl(event);
         span = SPAN_COLLECTIVE;
     }
-    return add_span(spans, number, span, event->start_ns, end_ns, err);
+    return add_span(model, number, span, event->start_ns, end_ns, err);
 }
 
-int activity_add_gap(struct sorter *spans, struct step_model *model, const struct event *event,
-                     struct error *err)
+int activity_add_gap(struct step_model *model, const struct event *event, struct error *err)
 {
     const struct trace *trace = &model->report->trace;
     uint32_t rank = trace_rank_of(trace, event);
@@ -117,30 +113,28 @@ int activity_add_gap(struct sorter *spans, struct step_model *model, const struc
     if (trimmed_is_gap(trace, event)) {
         model->has_trimmed_time = true;
         model->is_capped |= trimmed_is_by_cap(trace, event);
-        return add_span(spans, rank, SPAN_TRIMMED, event->start_ns, event->end_ns, err);
+        return add_span(model, rank, SPAN_TRIMMED, event->start_ns, event->end_ns, err);
     }
     if (strcmp(trace_name(trace, event->name), "no GPU events") != 0)
         return 0;
     model->has_gpu_gaps = true;
-    return add_span(spans, rank, SPAN_UNRECORDED, event->start_ns, event->end_ns, err);
+    return add_span(model, rank, SPAN_UNRECORDED, event->start_ns, event->end_ns, err);
 }
 
 /* A summary does not say when its collectives ran, so their time is placed at its start. */
-int activity_add_summary(struct sorter *spans, struct step_model *model, const struct event *event,
-                         struct error *err)
+int activity_add_summary(struct step_model *model, const struct event *event, struct error *err)
 {
     uint32_t rank = trace_rank_of(&model->report->trace, event);
     int64_t busy_ns = CLAMP(fields_get(&event->fields, FIELD_BUSY_NS, 0), 0, EVENT_MAX_NS);
-    int rc = add_span(spans, rank, SPAN_TRIMMED, event->start_ns, event->end_ns, err);
+    int rc = add_span(model, rank, SPAN_TRIMMED, event->start_ns, event->end_ns, err);
 
     model->has_summaries = model->has_trimmed_time = true;
     if (rc < 0 || !busy_ns)
         return rc;
-    return add_span(spans, rank, SPAN_SUMMARISED, event->start_ns, event->start_ns + busy_ns, err);
+    return add_span(model, rank, SPAN_SUMMARISED, event->start_ns, event->start_ns + busy_ns, err);
 }
 
-int activity_add_launch(struct sorter *spans, struct step_model *model, const struct match *match,
-                        struct error *err)
+int activity_add_launch(struct step_model *model, const struct match *match, struct error *err)
 {
     const struct event *call = NULL;
 
@@ -148,7 +142,7 @@ int activity_add_launch(struct sorter *spans, struct step_model *model, const st
         const struct event *event = &match->members[i].event;
 
         if (call && event->category == CATEGORY_KERNEL)
-            return add_span(spans, trace_rank_of(&model->report->trace, event), SPAN_LAUNCHED,
+            return add_span(model, trace_rank_of(&model->report->trace, event), SPAN_LAUNCHED,
                             event->start_ns, call->end_ns, err);
         if (!call && event_is_cuda_call(event))
             call = event;
@@ -156,11 +150,10 @@ int activity_add_launch(struct sorter *spans, struct step_model *model, const st
     return 0;
 }
 
-int activity_next(struct sorter *spans, struct span *span, struct error *err)
+int activity_next(const struct step_model *model, struct span *span, struct error *err)
 {
     struct sorted_record record;
-    int rc = sorter_next(spans, &record, err);
-
+    int rc = sorter_next(model->spans, &record, err);
     const uint64_t *key = record.key.part;
 
     if (rc > 0)

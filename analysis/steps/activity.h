@@ -1,6 +1,6 @@
 /* Turns events into spans, which say what a rank was doing from when to when: running a kernel,
- * communicating, loading data and so on. Spans are added in any order to a sorter that the caller
- * owns, and breakdown.h reads them back in order of time.
+ * communicating, loading data and so on. Spans are added to model->spans in any order, and
+ * breakdown.h reads them back in order of time.
  *
  * The activity_add_*() functions also set flags in the model, such as has_kernels. They fail only
  * if the sorter does. */
@@ -37,23 +37,20 @@ struct span {
 bool activity_loads_data(const char *name);
 
 /* Adds the spans of one of the job's slices. `loads_data` is activity_loads_data() of its name. */
-int activity_add_event(struct sorter *spans, struct step_model *model, const struct event *event,
-                       bool loads_data, struct error *err);
+int activity_add_event(struct step_model *model, const struct event *event, bool loads_data,
+                       struct error *err);
 
 /* Adds a span if this event of CATEGORY_TRACER marks trimmed time or missing GPU events. */
-int activity_add_gap(struct sorter *spans, struct step_model *model, const struct event *event,
-                     struct error *err);
+int activity_add_gap(struct step_model *model, const struct event *event, struct error *err);
 
 /* Adds the spans of a summary, which stands for a trimmed step or for its collectives. */
-int activity_add_summary(struct sorter *spans, struct step_model *model, const struct event *event,
-                         struct error *err);
+int activity_add_summary(struct step_model *model, const struct event *event, struct error *err);
 
 /* Adds a SPAN_LAUNCHED if this MATCH_LAUNCH joins a CUDA call to a kernel. */
-int activity_add_launch(struct sorter *spans, struct step_model *model, const struct match *match,
-                        struct error *err);
+int activity_add_launch(struct step_model *model, const struct match *match, struct error *err);
 
 /* Reads the next span, in order of rank, start and kind. Returns 1, 0 after the last, or an
  * error. */
-int activity_next(struct sorter *spans, struct span *span, struct error *err);
+int activity_next(const struct step_model *model, struct span *span, struct error *err);
 
 #endif

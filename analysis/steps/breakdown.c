@@ -281,16 +281,16 @@ static int sort_starts(struct breakdown_sweep *sweep, struct error *err)
     return rc < 0 ? rc : sorter_next(sweep->starts, &sweep->start, err);
 }
 
-static int sweep_ranks(struct breakdown_sweep *sweep, struct sorter *spans, struct error *err)
+static int sweep_ranks(struct breakdown_sweep *sweep, struct error *err)
 {
     struct step_model *model = sweep->model;
     struct span span;
-    int rc = sorter_rewind(spans, err);
+    int rc = sorter_rewind(model->spans, err);
 
-    rc = rc < 0 ? rc : activity_next(spans, &span, err);
+    rc = rc < 0 ? rc : activity_next(model, &span, err);
     for (size_t i = 0; i < model->rank_count && rc >= 0 && sweep->more_starts >= 0; i++) {
         begin_rank(sweep, &model->ranks[i]);
-        for (; rc > 0 && span.rank == i; rc = activity_next(spans, &span, err))
+        for (; rc > 0 && span.rank == i; rc = activity_next(model, &span, err))
             take_span(sweep, &span);
         sweep_to(sweep, NO_POINT - 1);
         save_work(sweep);
@@ -298,15 +298,17 @@ static int sweep_ranks(struct breakdown_sweep *sweep, struct sorter *spans, stru
     return MIN(rc, sweep->more_starts);
 }
 
-int breakdown_run(struct sorter *spans, struct step_model *model, struct error *err)
+int breakdown_run(struct step_model *model, struct error *err)
 {
     struct breakdown_sweep sweep = {model, sorter_create(model->pager.budget, MODEL_SORT_PERCENT),
                                     .err = err};
     int rc = sweep.more_starts = sweep.starts ? sort_starts(&sweep, err) : error_no_memory(err);
 
     if (rc >= 0)
-        rc = sweep_ranks(&sweep, spans, err);
+        rc = sweep_ranks(&sweep, err);
     sorter_destroy(sweep.starts);
+    sorter_destroy(model->spans);
+    model->spans = NULL;
     free(sweep.ends.items);
     return rc < 0 ? rc : pager_check(&model->pager, err);
 }

@@ -5,8 +5,8 @@
 
 #include "analysis/steps/model.h"
 
-/* After steps_find(): reads the spans that activity.h has gathered, and fills in the parts of
- * model->rank_steps, and model->points and model->works. */
-int breakdown_run(struct sorter *spans, struct step_model *model, struct error *err);
+/* After steps_find(): reads and frees the spans that activity.h has gathered, and fills in the
+ * parts of model->rank_steps, and model->points and model->works. */
+int breakdown_run(struct step_model *model, struct error *err);
 
 #endif

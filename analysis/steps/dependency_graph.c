@@ -70,7 +70,7 @@ static struct rank_op operation_of(const struct trace *trace, const struct event
 
 static bool add_message(struct step_model *model, const struct match *match)
 {
-    bool in_order = event_op(&match->members[0].event) == OP_SEND;
+    bool in_order = event_op(&match->members[0].event) == OP_SEND; /* the send is listed first */
     const struct event *out = &match->members[!in_order].event;
     struct rank_op send = operation_of(&model->report->trace, out);
     struct rank_op receive = operation_of(&model->report->trace, &match->members[in_order].event);
@@ -90,9 +90,10 @@ static bool add_message(struct step_model *model, const struct match *match)
     if (send.end_ns > receive.start_ns &&
         (send.ready_ns > send.start_ns || transfer.bytes > LARGE_TRANSFER_BYTES))
         send.needs = 2;
-    return add_operation(model, &transfer, sent_first ? send : receive) &&
-           add_operation(model, &transfer, sent_first ? receive : send) &&
-           add_transfer(model, &transfer);
+    struct rank_op ends[] = {send, receive};
+
+    return add_operation(model, &transfer, ends[!sent_first]) &&
+           add_operation(model, &transfer, ends[sent_first]) && add_transfer(model, &transfer);
 }
 
 static int compare_starts(const void *member, const void *time_ns)

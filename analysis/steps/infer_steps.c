@@ -106,29 +106,15 @@ static int add_rounds(struct round_search *search, uint32_t rank, struct error *
     return rc;
 }
 
-static int add_own(struct step_model *model, const struct event *event, struct round_call call,
-                   struct error *err)
+int infer_steps_add_call(struct step_model *model, const struct event *event, int64_t signature,
+                         size_t period, struct error *err)
 {
-    struct sort_key key = {
-        {trace_rank_of(&model->report->trace, event), (uint64_t)event->start_ns, call.signature}};
+    struct round_call call = {(uint64_t)signature, event->end_ns, event->end_ns,
+                              MIN(period, PERIOD_MAX)};
+    uint32_t rank = trace_rank_of(&model->report->trace, event);
+    struct sort_key key = {{rank, (uint64_t)event->start_ns, call.signature}};
 
     return model->own_calls ? sorter_add(model->own_calls, key, &call, sizeof(call), err) : 0;
-}
-
-int infer_steps_add_call(struct step_model *model, const struct event *event, int64_t signature,
-                         struct error *err)
-{
-    return add_own(model, event,
-                   (struct round_call){(uint64_t)signature, event->end_ns, event->end_ns, 0}, err);
-}
-
-int infer_steps_add_summary(struct step_model *model, const struct event *event, int64_t period,
-                            struct error *err)
-{
-    struct round_call call = {.end_ns = event->end_ns,
-                              .period = (size_t)CLAMP(period, 1, PERIOD_MAX)};
-
-    return add_own(model, event, call, err);
 }
 
 /* Sorts the calls of all matched collectives by rank and start. */

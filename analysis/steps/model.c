@@ -24,6 +24,8 @@ bool model_init(struct step_model *model, struct report *report, const struct so
         .rank_count = ranks,
         .first_collective_ns = EVENT_MAX_NS,
         .last_collective_ns = -1,
+        .spans = sorter_create(budget, MODEL_SPANS_PERCENT),
+        .samples = sorter_create(budget, percent),
         .ranges = sorter_create(budget, percent),
         .own_calls = has_losses ? sorter_create(budget, percent) : NULL,
     };
@@ -39,9 +41,9 @@ bool model_init(struct step_model *model, struct report *report, const struct so
     model->path = paged_array_create(pager, percent, sizeof(struct path_segment), 1);
     for (size_t i = 0; model->ranks && i < ranks; i++)
         model->ranks[i] = (struct rank_model){.first_ns = EVENT_MAX_NS, .device = -1};
-    return model->ranks && model->ranges && (model->own_calls || !has_losses) &&
-           model->operations && model->transfers && model->rank_steps && model->points &&
-           model->works && model->steps && model->path;
+    return model->ranks && model->spans && model->samples && model->ranges &&
+           (model->own_calls || !has_losses) && model->operations && model->transfers &&
+           model->rank_steps && model->points && model->works && model->steps && model->path;
 }
 
 void model_free(struct step_model *model)
@@ -52,6 +54,8 @@ void model_free(struct step_model *model)
 
     for (size_t i = 0; i < ARRAY_LEN(arrays); i++)
         paged_array_destroy(arrays[i]);
+    sorter_destroy(model->spans);
+    sorter_destroy(model->samples);
     sorter_destroy(model->ranges);
     sorter_destroy(model->own_calls);
     map_free(&model->kind_by_key);

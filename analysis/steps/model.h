@@ -158,6 +158,8 @@ struct step_model {
     int64_t small_operations;                        /* those of small transfers, except gets */
     int64_t first_collective_ns, last_collective_ns; /* the latter is -1 if there is none */
 
+    struct sorter *spans;     /* see activity.h; NULL after breakdown_run() */
+    struct sorter *samples;   /* the GPUs', for power.h */
     struct sorter *ranges;    /* the ranges that may be steps, until steps_find() */
     struct sorter *own_calls; /* see infer_steps_add_call(); NULL unless events were lost */
 
@@ -171,7 +173,7 @@ struct step_model {
     size_t typical_step; /* the one closest to the median */
     int64_t step_ns;     /* the mean steady step */
 
-    bool has_gpu_gaps, has_nccl, has_point_to_point;
+    bool has_gpu_gaps, has_nccl, has_point_to_point, has_samples;
     bool has_trimmed_time, is_capped, has_summaries; /* see trimmed.h */
     size_t trimmed_steps;
 
@@ -208,13 +210,11 @@ int graph_add_match(struct step_model *model, const struct match *match, struct 
 /* Adds a get or a put to the graph. */
 int graph_add_access(struct step_model *model, const struct transfer *access, struct error *err);
 
-/* These add one rank's collective, matched or not, and the summary of a round of `period`
- * collectives. Where summaries have replaced some ranks' collectives, the other ranks' cannot be
- * matched, so infer_steps() then works from these instead of the graph. */
+/* Adds one rank's collective, matched or not; or if `period` is not 0, the summary of a round of
+ * that many collectives. Where summaries have replaced some ranks' collectives, the other ranks'
+ * cannot be matched, so infer_steps() then works from these instead of the graph. */
 int infer_steps_add_call(struct step_model *model, const struct event *event, int64_t signature,
-                         struct error *err);
-int infer_steps_add_summary(struct step_model *model, const struct event *event, int64_t period,
-                            struct error *err);
+                         size_t period, struct error *err);
 
 /* For steps_find(): adds a range for each round of the collectives that repeat. */
 int infer_steps(struct step_model *model, struct error *err);

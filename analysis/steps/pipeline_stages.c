@@ -34,30 +34,28 @@ static bool is_steady(const struct step_model *model, const struct rank_op *oper
            model->ranks[operation->rank].first_steady;
 }
 
-static void note_message(const struct graph_transfer *transfer, const struct rank_op *end,
-                         struct stage_clues *own)
-{
-    own->has_messages = true;
-    if (end->rank == transfer->src) {
-        own->sent_ns = MIN(own->sent_ns, end->start_ns);
-    } else if (end->end_ns < own->received_ns) {
-        own->received_ns = end->end_ns;
-        own->source = transfer->src;
-    }
-}
-
+/* Finds each rank's source from its first messages in the steady steps. */
 static void find_sources(const struct step_model *model, struct stage_clues *clues)
 {
     struct graph_transfer transfer;
 
     for (size_t i = 0; i < model->rank_count; i++)
-        clues[i] = (struct stage_clues){-1, INT64_MAX, INT64_MAX, UINT32_MAX, -1, false, false};
+        clues[i] = (struct stage_clues){-1, INT64_MAX, INT64_MAX, UINT32_MAX, .depth = -1};
     for (size_t at = 0; model_has_transfer(model, at, &transfer); at++) {
         for (size_t i = 0; i < transfer.count && is_message(&transfer); i++) {
             struct rank_op end = model_op(model, transfer.first + i);
 
-            if (is_steady(model, &end))
-                note_message(&transfer, &end, &clues[end.rank]);
+            struct stage_clues *own = &clues[end.rank];
+
+            if (!is_steady(model, &end))
+                continue;
+            own->has_messages = true;
+            if (end.rank == transfer.src) {
+                own->sent_ns = MIN(own->sent_ns, end.start_ns);
+            } else if (end.end_ns < own->received_ns) {
+                own->received_ns = end.end_ns;
+                own->source = transfer.src;
+            }
         }
     }
     for (size_t i = 0; i < model->rank_count; i++)

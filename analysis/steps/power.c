@@ -61,8 +61,7 @@ static void note_device(struct step_model *model, const struct event *event)
         rank->device_uuid = dst;
 }
 
-int power_add(struct power_samples *samples, struct step_model *model, const struct event *event,
-              struct error *err)
+int power_add(struct step_model *model, const struct event *event, struct error *err)
 {
     const struct trace *trace = &model->report->trace;
 
@@ -83,8 +82,8 @@ int power_add(struct power_samples *samples, struct step_model *model, const str
 
         if (!text_after(rest, measure_names[measure]))
             continue;
-        samples->count++;
-        return sorter_add(samples->sorter, key, &sample, sizeof(sample), err);
+        model->has_samples = true;
+        return sorter_add(model->samples, key, &sample, sizeof(sample), err);
     }
     return 0;
 }
@@ -157,8 +156,9 @@ static void add_energy(struct power_gpu *gpu)
 
         if (isnan(joules) && count_until(power, step->start_ns))
             joules = area_of(power, step->start_ns, end_ns) / 1e9;
-        step->energy_j =
-            (isnan(step->energy_j) ? 0 : step->energy_j) + (isnan(joules) ? INFINITY : joules);
+        double so_far = isnan(step->energy_j) ? 0 : step->energy_j;
+
+        step->energy_j = isnan(joules) ? INFINITY : so_far + joules;
     }
 }
 
@@ -204,19 +204,10 @@ static void add_throttling(struct power_gpu *gpu, struct rank_model *rank)
     rank->lost_speed = best > 0 ? CLAMP(1 - cycles / throttled_ns / best, 0, 1) : 0;
 }
 
-static void throttle_ranks(struct power_gpu *gpu)
-{
-    size_t at = gpu->host < gpu->model->report->trace.hosts.count ? gpu->first_rank[gpu->host] : 0;
-
-    for (; at; at = gpu->next_rank[at - 1]) {
-        if (is_used_by(gpu, &gpu->model->ranks[at - 1]))
-            add_throttling(gpu, &gpu->model->ranks[at - 1]);
-    }
-}
-
-/* Reads the series that begins with `record`, and leaves `record` at the first sample of the next
- * series. Returns as sorter_next() does. */
-static int take_series(struct power_gpu *gpu, struct sorter *sorter, struct paged_array *samples,
+/* Reads the series that begins with `record`, and applies it to the GPU's ranks if it is one of
+ * throttling. Leaves `record` at the first sample of the next series, and returns as sorter_next()
+ * does. */
+static int take_series(struct power_gpu *gpu, struct paged_array *samples,
                        struct sorted_record *record, struct error *err)
 {
     struct sort_key key = record->key;
@@ -224,30 +215,36 @@ static int take_series(struct power_gpu *gpu, struct sorter *sorter, struct page
     int rc = 1;
 
     for (; rc > 0 && record->key.part[0] == key.part[0] && record->key.part[1] == key.part[1];
-         rc = sorter_next(sorter, record, err))
+         rc = sorter_next(gpu->model->samples, record, err))
         PAGED_ARRAY_PUSH(samples, struct power_sample, *(const struct power_sample *)record->data);
     series.count = samples->count - series.first;
     gpu->series[key.part[1] >> 32] = series;
-    if (key.part[1] >> 32 == MEASURE_THROTTLED)
-        throttle_ranks(gpu);
+    if (key.part[1] >> 32 != MEASURE_THROTTLED ||
+        gpu->host >= gpu->model->report->trace.hosts.count)
+        return rc;
+    for (size_t at = gpu->first_rank[gpu->host]; at; at = gpu->next_rank[at - 1]) {
+        if (is_used_by(gpu, &gpu->model->ranks[at - 1]))
+            add_throttling(gpu, &gpu->model->ranks[at - 1]);
+    }
     return rc;
 }
 
 /* Reads one GPU after another, so that `samples` holds only one GPU's at a time. */
-static int take_gpus(struct power_gpu blank, struct sorter *sorter, struct paged_array *samples,
-                     struct error *err)
+static int take_gpus(struct power_gpu blank, struct paged_array *samples, struct error *err)
 {
     struct sorted_record record;
-    int rc = sorter_rewind(sorter, err);
+    int rc = sorter_rewind(blank.model->samples, err);
 
-    for (rc = rc < 0 ? rc : sorter_next(sorter, &record, err); rc > 0; samples->count = 0) {
+    if (rc == 0)
+        rc = sorter_next(blank.model->samples, &record, err);
+    for (; rc > 0; samples->count = 0) {
         uint64_t id = record.key.part[0];
         struct power_gpu gpu = blank;
 
         gpu.host = (uint32_t)(id >> 32);
         gpu.number = (uint32_t)id;
         while (rc > 0 && record.key.part[0] == id)
-            rc = take_series(&gpu, sorter, samples, &record, err);
+            rc = take_series(&gpu, samples, &record, err);
         add_energy(&gpu);
     }
     return rc;
@@ -265,7 +262,7 @@ static void list_active_ranks(const struct step_model *model, size_t *first_rank
     }
 }
 
-int power_apply(const struct power_samples *samples, struct step_model *model, struct error *err)
+int power_apply(struct step_model *model, struct error *err)
 {
     size_t hosts = model->report->trace.hosts.count;
     size_t *lists = calloc(hosts + model->rank_count + 1, sizeof(*lists));
@@ -277,9 +274,9 @@ int power_apply(const struct power_samples *samples, struct step_model *model, s
         struct power_gpu blank = {model, .first_rank = lists, .next_rank = lists + hosts};
 
         list_active_ranks(model, lists, lists + hosts);
-        rc = take_gpus(blank, samples->sorter, of_gpu, err);
+        rc = take_gpus(blank, of_gpu, err);
     }
-    for (size_t i = 0; i < model->steps->count && samples->count; i++) {
+    for (size_t i = 0; i < model->steps->count && model->has_samples; i++) {
         struct job_step *step = paged_array_change(model->steps, i);
 
         step->energy_j = isfinite(step->energy_j) ? step->energy_j : NAN;

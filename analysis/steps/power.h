@@ -5,19 +5,12 @@
 
 #include "analysis/steps/model.h"
 
-/* The caller creates `sorter`, and destroys it. `count` is the number of samples in it. */
-struct power_samples {
-    struct sorter *sorter;
-    int64_t count;
-};
-
 /* Takes any event. It keeps the GPU samples that matter here, and learns from kernels and copies
  * which GPU each rank uses. */
-int power_add(struct power_samples *samples, struct step_model *model, const struct event *event,
-              struct error *err);
+int power_add(struct step_model *model, const struct event *event, struct error *err);
 
 /* After steps_sum_up(): sets the steps' energy_j, and the ranks' throttled_ns, throttled_by and
  * lost_speed. */
-int power_apply(const struct power_samples *samples, struct step_model *model, struct error *err);
+int power_apply(struct step_model *model, struct error *err);
 
 #endif

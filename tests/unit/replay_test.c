@@ -14,7 +14,6 @@ static const struct sort_budget budget = {16 << 20, "."};
 static struct report report;
 static struct rank_totals totals[RANKS];
 static struct step_model model;
-static struct sorter *spans;
 static struct replay *replay;
 static int64_t now_us; /* when the next step begins */
 
@@ -28,7 +27,6 @@ static int start_job(void **state __attribute__((unused)))
         assert_int_equal(trace_track(&report.trace, i, TRACK_THREAD, 0), i);
     }
     REQUIRE(model_init(&model, &report, &budget));
-    REQUIRE(spans = sorter_create(&budget, MODEL_SPANS_PERCENT));
     replay = NULL;
     now_us = 0;
     return 0;
@@ -37,7 +35,6 @@ static int start_job(void **state __attribute__((unused)))
 static int end_job(void **state __attribute__((unused)))
 {
     replay_destroy(replay);
-    sorter_destroy(spans);
     model_free(&model);
     trace_free(&report.trace);
     return 0;
@@ -53,7 +50,7 @@ static struct member add_call(uint32_t rank, enum op op, int64_t start_us, int64
     fields_set(&event.fields, FIELD_BYTES, 1 << 24);
     fields_set(&event.fields, FIELD_WAIT_NS, (ready_us - start_us) * US);
     fields_set(&event.fields, FIELD_TRANSFER_NS, TRANSFER_US * US);
-    assert_int_equal(activity_add_event(spans, &model, &event, false, &err), 0);
+    assert_int_equal(activity_add_event(&model, &event, false, &err), 0);
     return (struct member){.event = event};
 }
 
@@ -91,7 +88,7 @@ static void end_step(int step, int64_t duration_us)
 static void start_replay(int64_t step_us)
 {
     assert_int_equal(steps_find(&model, &err), 0);
-    assert_int_equal(breakdown_run(spans, &model, &err), 0);
+    assert_int_equal(breakdown_run(&model, &err), 0);
     assert_int_equal(steps_sum_up(&model, &err), 0);
     REQUIRE(stages_find(&model));
     REQUIRE(replay = replay_create(&model));
@@ -150,7 +147,7 @@ TEST(a_transfer_that_kernels_overlap_costs_nothing_until_it_outlasts_them)
             struct event kernel = {now_us * US, (now_us + 10000) * US, i,
                                    .category = CATEGORY_KERNEL};
 
-            assert_int_equal(activity_add_event(spans, &model, &kernel, false, &err), 0);
+            assert_int_equal(activity_add_event(&model, &kernel, false, &err), 0);
         }
         add_all_reduce((int64_t[]){4000, 4000, 4000, 4000});
         end_step(step, 10000);

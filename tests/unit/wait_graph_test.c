@@ -15,7 +15,8 @@ static struct hang_model model;
 static int start_job(void **state __attribute__((unused)))
 {
     trace = (struct trace){0};
-    model = (struct hang_model){&trace, 5 * NS_PER_S, END_NS, .ranks = ranks};
+    model = (struct hang_model){
+        .trace = &trace, .after_ns = 5 * NS_PER_S, .end_ns = END_NS, .ranks = ranks};
     for (uint32_t i = 0; i < MAX_RANKS; i++) {
         *trace_rank(&trace, i) = (struct rank){trace_host(&trace, "node"), .end = RANK_RUNNING};
         assert_int_equal(trace_track(&trace, i, TRACK_THREAD, 0), i);

@@ -27,7 +27,9 @@ static double many_small(const struct step_model *model)
     double rank_steps = (double)MAX(model->active_ranks, 1) * (double)model_detailed_steps(model);
     double count = (double)model->small_operations / rank_steps;
 
-    return count >= (model->step_source ? MANY_SMALL_IN_STEP : MANY_SMALL_IN_ALL) ? count : 0;
+    int many = model->step_source ? MANY_SMALL_IN_STEP : MANY_SMALL_IN_ALL;
+
+    return count >= many ? count : 0;
 }
 
 void find_small_messages(struct adviser *adviser)
