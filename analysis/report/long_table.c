@@ -1,5 +1,6 @@
 #include "analysis/report/long_table.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "analysis/report/json_writer.h"
@@ -34,6 +35,7 @@ static void spill_batch(struct long_table *table)
 {
     struct report *report = table->report;
 
+    assert(report);
     if (!report->spilled_rows)
         report->spilled_rows = spill_buffer_create(
             &(struct sort_budget){MEMORY_BYTES, path_temporary_directory()}, 100);

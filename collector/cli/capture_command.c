@@ -18,12 +18,12 @@
 #define NOT_GIVEN (-1)
 
 static const struct option_spec capture_options[] = {
-    {"duration", 'd', OPTION_DURATION, LIVE_AT(duration_ns), "TIME",
+    {"duration", 'd', OPTION_DURATION, CLIENT_AT(duration_ns), "TIME",
      "how long to record; without it, save what --keep-last has buffered"},
-    {"out", 'o', OPTION_TEXT, LIVE_AT(out), "FILE",
+    {"out", 'o', OPTION_TEXT, CLIENT_AT(out), "FILE",
      "the timeline to write (NAME.captureN.json.gz, beside the job's)"},
-    {"job", 0, OPTION_TEXT, LIVE_AT(job), "NAME", "which job, if several are running"},
-    {"wait", 0, OPTION_DURATION, LIVE_AT(wait_ns), "TIME",
+    {"job", 0, OPTION_TEXT, CLIENT_AT(job), "NAME", "which job, if several are running"},
+    {"wait", 0, OPTION_DURATION, CLIENT_AT(wait_ns), "TIME",
      "how long to wait for the nodes' data after the window (30s)"},
     {0},
 };
@@ -106,7 +106,7 @@ static int deliver(const struct connection *remote, const Ct__CaptureProgress *p
                    const char *out, struct error *err)
 {
     if (!out && connection_shares(remote, progress->job, progress->number, progress->timeline)) {
-        live_name_timeline(path_shortened(progress->timeline));
+        client_name_timeline(path_shortened(progress->timeline));
         return 0;
     }
     struct path path = out ? path_format("%s", out) : name_copy(progress);
@@ -115,7 +115,7 @@ static int deliver(const struct connection *remote, const Ct__CaptureProgress *p
     if (rc == 0)
         rc = connection_fetch(remote, progress->job, progress->number, path.text, err);
     if (rc == 0)
-        live_name_timeline(path.text);
+        client_name_timeline(path.text);
     return rc;
 }
 
@@ -278,7 +278,7 @@ static int capture_parts(struct all_shards *shards, struct shared_capture *share
         rc = download_store_write_timeline(shared->directory.text, shared->order.number, path.text,
                                            err);
     if (rc == 0)
-        live_name_timeline(path.text);
+        client_name_timeline(path.text);
     return rc;
 }
 
@@ -301,11 +301,11 @@ static int capture_on_shards(struct all_shards *shards, const Ct__CaptureOrder *
 
 static int capture(const struct subcommand *self, int argc, char **argv)
 {
-    struct live_settings settings = {.duration_ns = NOT_GIVEN, .wait_ns = DEFAULT_WAIT_NS};
+    struct client_settings settings = {.duration_ns = NOT_GIVEN, .wait_ns = DEFAULT_WAIT_NS};
     Ct__CaptureOrder order = CT__CAPTURE_ORDER__INIT;
     struct all_shards shards = {0};
     struct error err;
-    int status = live_parse(self, argc, argv, false, &settings);
+    int status = client_parse(self, argc, argv, false, &settings);
 
     if (status != OPTIONS_PROCEED)
         return status;
@@ -330,5 +330,5 @@ static int capture(const struct subcommand *self, int argc, char **argv)
 
 SUBCOMMAND(capture, capture, NULL, "[--duration 5s] [OPTION...]",
            "Records one window on all ranks of a running job, and writes its timeline",
-           "All ranks start recording at the same instant.\n" LIVE_FINDING, capture_options,
-           remote_options);
+           "All ranks start recording at the same instant.\n" CLIENT_HELP, capture_options,
+           client_options);

@@ -2,15 +2,15 @@
 
 #include "base/log.h"
 
-const struct option_spec remote_options[] = {
-    {"collector", 0, OPTION_TEXT, LIVE_AT(collector), "HOST[:PORT]",
+const struct option_spec client_options[] = {
+    {"collector", 0, OPTION_TEXT, CLIENT_AT(collector), "HOST[:PORT]",
      "the address of the collector"},
-    TLS_OPTIONS(LIVE_AT(tls)),
+    TLS_OPTIONS(CLIENT_AT(tls)),
     {0},
 };
 
-int live_parse(const struct subcommand *self, int argc, char **argv, bool names_job,
-               struct live_settings *settings)
+int client_parse(const struct subcommand *self, int argc, char **argv, bool names_job,
+                 struct client_settings *settings)
 {
     struct operands operands;
     struct error err;
@@ -34,7 +34,7 @@ int live_parse(const struct subcommand *self, int argc, char **argv, bool names_
     return OPTIONS_PROCEED;
 }
 
-void live_name_timeline(const char *path)
+void client_name_timeline(const char *path)
 {
     log_progress("wrote %s; open it at https://ui.perfetto.dev", path);
 }

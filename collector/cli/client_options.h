@@ -6,7 +6,7 @@
 #include "collector/client/all_shards.h"
 
 /* The options of all three; each uses some. */
-struct live_settings {
+struct client_settings {
     const char *collector, *job, *out;
     struct tls_flags tls;
     int64_t duration_ns, wait_ns;
@@ -14,23 +14,23 @@ struct live_settings {
     bool watch;
 };
 
-#define LIVE_AT(member) offsetof(struct live_settings, member)
+#define CLIENT_AT(member) offsetof(struct client_settings, member)
 
 /* The end of each one's help. */
-#define LIVE_FINDING                                                                     \
+#define CLIENT_HELP                                                                      \
     "It finds the collector as agents do: from --collector or " CONTACT_ADDRESS_VARIABLE \
     ", with\n" CONTACT_TOKEN_VARIABLE                                                    \
     ", or else from the contact files in the working directory.\n"
 
 /* --collector and the TLS options. */
-extern const struct option_spec remote_options[];
+extern const struct option_spec client_options[];
 
 /* Parses and checks the command line, and sets up TLS. With `names_job` it takes one operand, the
  * job; otherwise none. Returns OPTIONS_PROCEED, or the exit status. */
-int live_parse(const struct subcommand *self, int argc, char **argv, bool names_job,
-               struct live_settings *settings);
+int client_parse(const struct subcommand *self, int argc, char **argv, bool names_job,
+                 struct client_settings *settings);
 
 /* Prints where a timeline was written, and how to open it. */
-void live_name_timeline(const char *path);
+void client_name_timeline(const char *path);
 
 #endif

@@ -11,12 +11,12 @@
 #include "store/file_names.h"
 
 static const struct option_spec download_options[] = {
-    {"out", 'o', OPTION_TEXT, LIVE_AT(out), "FILE",
+    {"out", 'o', OPTION_TEXT, CLIENT_AT(out), "FILE",
      "where to save it, ending in .json.gz (JOB.json.gz)"},
     {0},
 };
 
-static int copy_timeline(const struct connection *remote, const struct live_settings *settings,
+static int copy_timeline(const struct connection *remote, const struct client_settings *settings,
                          const char *path, struct error *err)
 {
     /* Job names are reused, so an existing file of that name may be the only copy of another
@@ -65,7 +65,7 @@ static int merge_shards(struct all_shards *shards, const char *job, const char *
     return download_store_write_timeline(store.text, 0, path, err);
 }
 
-static int copy(const struct live_settings *settings, const char *path, struct error *err)
+static int copy(const struct client_settings *settings, const char *path, struct error *err)
 {
     struct all_shards shards = {0};
     int rc = overwrite_guard_timeline(path, NULL, err);
@@ -81,9 +81,9 @@ static int copy(const struct live_settings *settings, const char *path, struct e
 
 static int download(const struct subcommand *self, int argc, char **argv)
 {
-    struct live_settings settings = {0};
+    struct client_settings settings = {0};
     struct error err;
-    int parsed = live_parse(self, argc, argv, true, &settings);
+    int parsed = client_parse(self, argc, argv, true, &settings);
 
     if (parsed != OPTIONS_PROCEED)
         return parsed;
@@ -95,12 +95,12 @@ static int download(const struct subcommand *self, int argc, char **argv)
                                            "; 'collector merge' converts the copy");
     if (copy(&settings, path, &err) < 0)
         return log_failure(&err);
-    live_name_timeline(path);
+    client_name_timeline(path);
     return EXIT_DONE;
 }
 
 SUBCOMMAND(
     download, download, NULL, "JOB [OPTION...]",
     "Copies a finished job's timeline from a running collector",
-    "From shards, it copies their stores into one, and writes the timeline here.\n" LIVE_FINDING,
-    download_options, remote_options);
+    "From shards, it copies their stores into one, and writes the timeline here.\n" CLIENT_HELP,
+    download_options, client_options);

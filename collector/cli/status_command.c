@@ -10,13 +10,13 @@
 #define CLEAR_SCREEN "\033[H\033[2J"
 
 static const struct option_spec status_options[] = {
-    {"job", 0, OPTION_TEXT, LIVE_AT(job), "NAME", "show only this job, with all its nodes"},
-    {"format", 0, OPTION_CHOICE, LIVE_AT(format), "text|json", "the output format (text)"},
-    {"watch", 0, OPTION_FLAG, LIVE_AT(watch), NULL, "refresh every 2 s, until interrupted"},
+    {"job", 0, OPTION_TEXT, CLIENT_AT(job), "NAME", "show only this job, with all its nodes"},
+    {"format", 0, OPTION_CHOICE, CLIENT_AT(format), "text|json", "the output format (text)"},
+    {"watch", 0, OPTION_FLAG, CLIENT_AT(watch), NULL, "refresh every 2 s, until interrupted"},
     {0},
 };
 
-static int print_reply(const struct live_settings *settings, const char *reply, struct error *err)
+static int print_reply(const struct client_settings *settings, const char *reply, struct error *err)
 {
     struct buffer json = {0}, out = {0};
     bool is_text = settings->format == FORMAT_TEXT;
@@ -26,7 +26,7 @@ static int print_reply(const struct live_settings *settings, const char *reply, 
     if (is_text && settings->watch)
         buffer_add_string(&out, isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "\n");
     if (is_text && !status_add_text(&json, settings->job, &out))
-        rc = error_set(err, -EPROTO, "the collector's answer is malformed");
+        rc = error_set(err, -EPROTO, "the collector's reply is malformed");
     else if (file_write_all(STDOUT_FILENO, out.data, out.size) < 0)
         rc = error_system(err, "cannot write to standard output");
     buffer_free(&json);
@@ -56,7 +56,7 @@ static int query_shard(void *context, struct error *err)
 
 /* Prints the shards' replies as one status, including the shards that could not be reached. */
 static int print_joined(const struct all_shards *shards, const struct status_query *query,
-                        const struct live_settings *settings, struct error *err)
+                        const struct client_settings *settings, struct error *err)
 {
     struct status_shard rows[SHARDS_MAX];
     struct buffer json = {0};
@@ -76,13 +76,14 @@ static int print_joined(const struct all_shards *shards, const struct status_que
                          query->job);
     int rc = status_join(rows, shards->count, &json)
                  ? print_reply(settings, buffer_string(&json), err)
-                 : error_set(err, -EPROTO, "a shard's answer is malformed");
+                 : error_set(err, -EPROTO, "a shard's reply is malformed");
 
     buffer_free(&json);
     return rc;
 }
 
-static int show(struct all_shards *shards, const struct live_settings *settings, struct error *err)
+static int show(struct all_shards *shards, const struct client_settings *settings,
+                struct error *err)
 {
     struct status_query query = {settings->job, .is_sharded = shards->count > 1};
     int rc = all_shards_each(shards, query_shard, &query) ? 0 : all_shards_failure(shards, err);
@@ -97,10 +98,10 @@ static int show(struct all_shards *shards, const struct live_settings *settings,
 
 static int status(const struct subcommand *self, int argc, char **argv)
 {
-    struct live_settings settings = {0};
+    struct client_settings settings = {0};
     struct all_shards shards = {0};
     struct error err;
-    int parsed = live_parse(self, argc, argv, false, &settings);
+    int parsed = client_parse(self, argc, argv, false, &settings);
 
     if (parsed != OPTIONS_PROCEED)
         return parsed;
@@ -116,4 +117,4 @@ static int status(const struct subcommand *self, int argc, char **argv)
 
 SUBCOMMAND(status, status, NULL, "[OPTION...]",
            "Shows a running collector's jobs, nodes, event rates, losses and clock error",
-           LIVE_FINDING, status_options, remote_options);
+           CLIENT_HELP, status_options, client_options);
