@@ -61,6 +61,8 @@ static void add_next_steps(const struct job *job, struct buffer *out)
 
     if (job_is_sharded(job))
         shard_progress_add_summary(job, out);
+    if (finish->has_failed && !out->size)
+        buffer_add_string(out, "error: the process that writes the timeline was killed\n");
     if (finish->has_failed || finish->awaits_room)
         timeline_task_add_remedy(job->outputs.store.text, 0, out);
     if (finish->awaits_room)

@@ -47,10 +47,19 @@ void timeline_task_start(const struct job *job, struct subprocess *task, const c
     struct path numbers =
         path_format(NUMBERS, (int64_t)capture, flags, options->memory_bytes, options->slow_fraction,
                     options->exports.threads, exports.max_bytes, exports.xplane_bytes);
+    struct path logdir = choose_logdir(job, exports.logdir);
+    const char *command[] = {"/proc/self/exe",
+                             TIMELINE_TASK_ARGUMENT,
+                             job->outputs.store.text,
+                             timeline,
+                             logdir.text,
+                             numbers.text,
+                             NULL};
 
-    subprocess_start(task,
-                     (const char *[]){TIMELINE_TASK_ARGUMENT, job->outputs.store.text, timeline,
-                                      choose_logdir(job, exports.logdir).text, numbers.text, NULL});
+    /* A single job's user is waiting for the timeline, so that child keeps our priority. If it
+     * cannot start, subprocess_start() reports why. */
+    if (capture || options->is_shared || subprocess_start_program(task, command) < 0)
+        subprocess_start(task, command + 1);
 }
 
 static void summarise(const struct analysis_request *request, const struct report *report,

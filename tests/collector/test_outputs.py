@@ -1,12 +1,16 @@
 """What the collecting commands write: never over another's file, and later if the disk is full."""
 
+import os
 import shlex
+import signal
+from pathlib import Path
 
 import pytest
 
 from harness import COLLECTOR, GPUAGENT, TIMELINE, report_of, run
 from live import holding, service
 from rig_jobs import play, ranks_in, timelines
+from serving import STORE, collector, held_job
 
 # A store lies on the small disk, which is filled once the job's events are in it.
 FILL = """
@@ -81,6 +85,22 @@ def test_a_timeline_can_be_a_link_to_the_collectors_standard_output(tmp_path):
     command = [COLLECTOR, "--out=piped.json", "--listen=127.0.0.1:0", "--", GPUAGENT, "true"]
     (tmp_path / "copy.json").write_text(run(command, tmp_path).stdout)
     assert report_of(tmp_path / "copy.json")["ranks"][0]["end"] == "exit"
+
+
+def test_the_writer_of_one_job_has_its_priority_and_its_death_leaves_the_store(tmp_path):
+    """A pipe holds the writer."""
+    os.mkfifo(tmp_path / TIMELINE)
+    with collector(tmp_path) as serving, held_job(tmp_path, 50000) as job:
+        job.stdin.close()
+        with (tmp_path / TIMELINE).open("rb") as timeline:
+            timeline.read(1)
+            writer = int(Path(f"/proc/{serving.pid}/task/{serving.pid}/children").read_text())
+            assert os.getpriority(os.PRIO_PROCESS, writer) == os.getpriority(os.PRIO_PROCESS, 0)
+            os.kill(writer, signal.SIGKILL)
+        said = serving.communicate()[1]
+        assert serving.returncode == 1 and "was killed" in said and "collector merge" in said
+        assert "collector merge" in job.stderr.read()
+    assert report_of(tmp_path / STORE)["ranks"][0]["events"] == 50002
 
 
 def test_serve_keeps_such_a_file_too(tmp_path):
