@@ -45,7 +45,8 @@ struct perf_finding {
     int64_t rank;      /* whom to fix or look at, or UNKNOWN */
     int64_t start_ns;  /* a time to look at, or UNKNOWN; preset to the start of the typical step */
 
-    /* Optional. Each is a key of the JSON only if the finder sets it. */
+    /* Optional. Each is a key of the JSON only if the finder sets it. The CSV takes its columns
+     * from the first row, so once a finder sets one, add_row() should write it in every row. */
     struct buffer host;             /* whom to fix, if that is a host */
     struct buffer where;            /* the module, range, kernel or function that holds the time */
     int64_t from_step, every_steps; /* the first step affected, and the period; preset to UNKNOWN */
