@@ -251,18 +251,18 @@ void file_sync_parent(const char *path)
 
 static struct {
     struct path path;
-    draft_way_maker *make_way;
+    draft_way_maker *before_rename;
 } guard;
 
-void draft_guard(const char *path, draft_way_maker *make_way)
+void draft_guard(const char *path, draft_way_maker *before_rename)
 {
     guard.path = path_format("%s", path);
-    guard.make_way = make_way;
+    guard.before_rename = before_rename;
 }
 
 int draft_open(struct draft *draft, const char *path, mode_t mode, struct error *err)
 {
-    draft->make_way = strcmp(path, guard.path.text) ? NULL : guard.make_way;
+    draft->before_rename = strcmp(path, guard.path.text) ? NULL : guard.before_rename;
     draft->final = path_format("%s", path);
     if (is_stream(path)) {
         draft->temporary.text[0] = '\0';
@@ -297,8 +297,8 @@ int draft_close(struct draft *draft, int rc, struct error *err)
     draft->fd = -1;
     if (!draft->temporary.text[0])
         return rc;
-    if (rc == 0 && draft->make_way)
-        rc = draft->make_way(draft, err);
+    if (rc == 0 && draft->before_rename)
+        rc = draft->before_rename(draft, err);
     if (rc == 0 && rename(draft->temporary.text, draft->final.text) < 0)
         rc = error_system(err, "cannot write %s", draft->final.text);
     if (rc < 0)

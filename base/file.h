@@ -73,12 +73,12 @@ struct draft {
     int fd;
     struct path temporary;
     struct path final;
-    draft_way_maker *make_way; /* or NULL */
+    draft_way_maker *before_rename; /* or NULL */
 };
 
 /* Applies to every draft that is opened for exactly this path from now on. A process guards one
  * path, its output. Call it while no other thread opens a draft. */
-void draft_guard(const char *path, draft_way_maker *make_way);
+void draft_guard(const char *path, draft_way_maker *before_rename);
 
 int draft_open(struct draft *draft, const char *path, mode_t mode, struct error *err);
 int draft_write(struct draft *draft, const void *bytes, size_t size_bytes, struct error *err);

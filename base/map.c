@@ -51,6 +51,13 @@ void map_free(struct map *map)
     *map = (struct map){0};
 }
 
+void map_free_with_values(struct map *map)
+{
+    MAP_EACH (slot, map)
+        free(slot->pointer);
+    map_free(map);
+}
+
 void map_clear(struct map *map)
 {
     if (map->count)

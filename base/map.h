@@ -23,6 +23,8 @@ struct map {
 };
 
 void map_free(struct map *map);
+/* The same, after calling free() on every slot's pointer. */
+void map_free_with_values(struct map *map);
 void map_clear(struct map *map);
 
 /* NULL if absent. */

@@ -46,10 +46,10 @@ int ordered_pool_threads(void)
 struct ordered_pool *ordered_pool_create(int threads, void (*work)(void *context, size_t job),
                                          void *context)
 {
-    struct ordered_pool *pipeline = malloc(sizeof(*pipeline));
+    struct ordered_pool *pool = malloc(sizeof(*pool));
 
-    if (pipeline)
-        *pipeline = (struct ordered_pool){
+    if (pool)
+        *pool = (struct ordered_pool){
             .work = work,
             .context = context,
             .max_helpers = (size_t)CLAMP(threads, 1, ORDERED_POOL_MAX_THREADS) - 1,
@@ -57,84 +57,84 @@ struct ordered_pool *ordered_pool_create(int threads, void (*work)(void *context
             .has_job = PTHREAD_COND_INITIALIZER,
             .has_result = PTHREAD_COND_INITIALIZER,
         };
-    return pipeline;
+    return pool;
 }
 
-void ordered_pool_destroy(struct ordered_pool *pipeline)
+void ordered_pool_destroy(struct ordered_pool *pool)
 {
-    if (!pipeline)
+    if (!pool)
         return;
-    pthread_mutex_lock(&pipeline->lock);
-    pipeline->stopping = true;
-    pthread_cond_broadcast(&pipeline->has_job);
-    pthread_mutex_unlock(&pipeline->lock);
-    for (size_t i = 0; i < pipeline->helper_count; i++)
-        pthread_join(pipeline->helpers[i], NULL);
-    pthread_cond_destroy(&pipeline->has_job);
-    pthread_cond_destroy(&pipeline->has_result);
-    pthread_mutex_destroy(&pipeline->lock);
-    free(pipeline);
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = true;
+    pthread_cond_broadcast(&pool->has_job);
+    pthread_mutex_unlock(&pool->lock);
+    for (size_t i = 0; i < pool->helper_count; i++)
+        pthread_join(pool->helpers[i], NULL);
+    pthread_cond_destroy(&pool->has_job);
+    pthread_cond_destroy(&pool->has_result);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
 }
 
 /* With the lock held. Does the next job, or if there is none waits for the condition. */
-static void work_or_wait(struct ordered_pool *pipeline, pthread_cond_t *condition)
+static void work_or_wait(struct ordered_pool *pool, pthread_cond_t *condition)
 {
-    if (pipeline->begun == pipeline->added) {
-        pthread_cond_wait(condition, &pipeline->lock);
+    if (pool->begun == pool->added) {
+        pthread_cond_wait(condition, &pool->lock);
         return;
     }
-    size_t job = pipeline->begun++;
+    size_t job = pool->begun++;
 
-    pthread_mutex_unlock(&pipeline->lock);
-    pipeline->work(pipeline->context, job);
-    pthread_mutex_lock(&pipeline->lock);
-    pipeline->done[job % ORDERED_POOL_MAX_JOBS] = true;
-    pthread_cond_signal(&pipeline->has_result);
+    pthread_mutex_unlock(&pool->lock);
+    pool->work(pool->context, job);
+    pthread_mutex_lock(&pool->lock);
+    pool->done[job % ORDERED_POOL_MAX_JOBS] = true;
+    pthread_cond_signal(&pool->has_result);
 }
 
 static void *help(void *context)
 {
-    struct ordered_pool *pipeline = context;
+    struct ordered_pool *pool = context;
 
-    pthread_mutex_lock(&pipeline->lock);
-    while (!pipeline->stopping)
-        work_or_wait(pipeline, &pipeline->has_job);
-    pthread_mutex_unlock(&pipeline->lock);
+    pthread_mutex_lock(&pool->lock);
+    while (!pool->stopping)
+        work_or_wait(pool, &pool->has_job);
+    pthread_mutex_unlock(&pool->lock);
     return NULL;
 }
 
 /* Signals stay the business of the threads that were there before. */
-static void start_helper(struct ordered_pool *pipeline)
+static void start_helper(struct ordered_pool *pool)
 {
     sigset_t all, before;
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (pthread_create(&pipeline->helpers[pipeline->helper_count], NULL, help, pipeline) == 0)
-        pipeline->helper_count++;
+    if (pthread_create(&pool->helpers[pool->helper_count], NULL, help, pool) == 0)
+        pool->helper_count++;
     else
-        pipeline->max_helpers = pipeline->helper_count;
+        pool->max_helpers = pool->helper_count;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void ordered_pool_add(struct ordered_pool *pipeline)
+void ordered_pool_add(struct ordered_pool *pool)
 {
-    pthread_mutex_lock(&pipeline->lock);
-    bool is_behind = pipeline->begun < pipeline->added++;
+    pthread_mutex_lock(&pool->lock);
+    bool is_behind = pool->begun < pool->added++;
 
-    pthread_cond_signal(&pipeline->has_job);
-    pthread_mutex_unlock(&pipeline->lock);
-    if ((is_behind || !pipeline->helper_count) && pipeline->helper_count < pipeline->max_helpers)
-        start_helper(pipeline);
+    pthread_cond_signal(&pool->has_job);
+    pthread_mutex_unlock(&pool->lock);
+    if ((is_behind || !pool->helper_count) && pool->helper_count < pool->max_helpers)
+        start_helper(pool);
 }
 
-void ordered_pool_take(struct ordered_pool *pipeline)
+void ordered_pool_take(struct ordered_pool *pool)
 {
-    pthread_mutex_lock(&pipeline->lock);
-    bool *done = &pipeline->done[pipeline->taken++ % ORDERED_POOL_MAX_JOBS];
+    pthread_mutex_lock(&pool->lock);
+    bool *done = &pool->done[pool->taken++ % ORDERED_POOL_MAX_JOBS];
 
     while (!*done)
-        work_or_wait(pipeline, &pipeline->has_result);
+        work_or_wait(pool, &pool->has_result);
     *done = false;
-    pthread_mutex_unlock(&pipeline->lock);
+    pthread_mutex_unlock(&pool->lock);
 }

@@ -22,11 +22,11 @@ struct ordered_pool *ordered_pool_create(int threads, void (*work)(void *context
                                          void *context);
 
 /* Waits for the jobs that have begun, and drops the others. */
-void ordered_pool_destroy(struct ordered_pool *pipeline);
+void ordered_pool_destroy(struct ordered_pool *pool);
 
-void ordered_pool_add(struct ordered_pool *pipeline);
+void ordered_pool_add(struct ordered_pool *pool);
 
 /* Returns once the oldest job that has not been taken is done. There must be one. */
-void ordered_pool_take(struct ordered_pool *pipeline);
+void ordered_pool_take(struct ordered_pool *pool);
 
 #endif

@@ -3,9 +3,6 @@
 #ifndef BASE_STRING_TABLE_H
 #define BASE_STRING_TABLE_H
 
-#include <stddef.h>
-#include <stdint.h>
-
 #include "base/array.h"
 #include "base/buffer.h"
 
@@ -16,26 +13,26 @@ struct string_table {
     size_t slot_count;
 };
 
-void string_table_free(struct string_table *names);
-void string_table_clear(struct string_table *names);
+void string_table_free(struct string_table *table);
+void string_table_clear(struct string_table *table);
 
 /* Text stops at its first NUL. Out of memory, returns 0 and sets names->text.failed. */
-uint32_t string_table_add(struct string_table *names, const char *text, size_t size_bytes);
-uint32_t string_table_add_string(struct string_table *names, const char *string);
+uint32_t string_table_add(struct string_table *table, const char *text, size_t size_bytes);
+uint32_t string_table_add_string(struct string_table *table, const char *string);
 
 /* Valid until the next addition. An unknown id gives the empty string. */
-static inline const char *string_table_get(const struct string_table *names, uint64_t id)
+static inline const char *string_table_get(const struct string_table *table, uint64_t id)
 {
-    return id && id <= names->offsets.count ? names->text.data + names->offsets.items[id - 1] : "";
+    return id && id <= table->offsets.count ? table->text.data + table->offsets.items[id - 1] : "";
 }
 
-static inline size_t string_table_size(const struct string_table *names, uint64_t id)
+static inline size_t string_table_size(const struct string_table *table, uint64_t id)
 {
-    if (!id || id > names->offsets.count)
+    if (!id || id > table->offsets.count)
         return 0;
-    size_t end = id < names->offsets.count ? names->offsets.items[id] : names->text.size;
+    size_t end = id < table->offsets.count ? table->offsets.items[id] : table->text.size;
 
-    return end - names->offsets.items[id - 1] - 1;
+    return end - table->offsets.items[id - 1] - 1;
 }
 
 #endif

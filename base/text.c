@@ -10,34 +10,30 @@
 #define REPLACEMENT "\xef\xbf\xbd"
 
 /* The length of the well-formed UTF-8 sequence at s (Unicode, table 3-7), or 0. */
-static size_t sequence_length(const unsigned char *s)
+size_t text_sequence_length(const char *text)
 {
+    const unsigned char *s = (const unsigned char *)text;
+
     if (s[0] < 0x80)
         return 1;
     if (s[0] < 0xc2 || s[0] > 0xf4)
         return 0;
-    size_t length = s[0] < 0xe0 ? 2 : s[0] < 0xf0 ? 3 : 4;
-    unsigned low = s[0] == 0xe0 ? 0xa0 : s[0] == 0xf0 ? 0x90 : 0x80;
-    unsigned high = s[0] == 0xed ? 0x9f : s[0] == 0xf4 ? 0x8f : 0xbf;
-
-    if (s[1] < low || s[1] > high)
+    size_t length = 2 + (s[0] >= 0xe0) + (s[0] >= 0xf0);
+    bool is_overlong = (s[0] == 0xe0 && s[1] < 0xa0) || (s[0] == 0xf0 && s[1] < 0x90);
+    bool is_no_character = (s[0] == 0xed && s[1] > 0x9f) || (s[0] == 0xf4 && s[1] > 0x8f);
+    if (is_overlong || is_no_character)
         return 0;
-    for (size_t i = 2; i < length; i++) {
+    for (size_t i = 1; i < length; i++) {
         if ((s[i] & 0xc0) != 0x80)
             return 0;
     }
     return length;
 }
 
-size_t text_sequence_length(const char *text)
-{
-    return sequence_length((const unsigned char *)text);
-}
-
 uint32_t text_take_character(const char **text)
 {
     const unsigned char *s = (const unsigned char *)*text;
-    size_t length = sequence_length(s);
+    size_t length = text_sequence_length(*text);
 
     *text += MAX(length, 1);
     if (!length)
@@ -260,7 +256,7 @@ size_t text_encode_utf8(uint32_t code, char out[4])
 
     if (code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
         code = 0xfffd;
-    size_t length = code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+    size_t length = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
 
     for (size_t i = length - 1; i > 0; i--, code >>= 6)
         out[i] = (char)(0x80 | (code & 0x3f));
@@ -323,7 +319,9 @@ static struct quantity scaled(double value, const char *const *units, size_t uni
 
     for (; value >= 999.5 && unit + 1 < unit_count; unit++)
         value /= 1000;
-    int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+    int decimals = 0;
+    if (unit > 0 && value < 99.95)
+        decimals = value >= 9.995 ? 1 : 2;
 
     snprintf(result.text, sizeof(result.text), "%.*f %s", decimals, value, units[unit]);
     return result;

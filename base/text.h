@@ -4,9 +4,6 @@
 #ifndef BASE_TEXT_H
 #define BASE_TEXT_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "base/buffer.h"
 
 #define TEXT_UTF8_BOM "\xef\xbb\xbf"

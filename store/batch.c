@@ -1,11 +1,7 @@
 #include "store/batch.h"
 
-#include <stdlib.h>
-
 #include "base/hash.h"
 #include "base/text.h"
-#include "store/event.h"
-#include "store/segment.h"
 
 #define MAX_GAP_EVENTS (UINT64_C(1) << 50)
 

@@ -90,7 +90,7 @@ static int mark_seen(struct map *seen, const Ct__Batch *batch, struct error *err
 }
 
 /* A batch between its reading and its visit. */
-struct job {
+struct decode_job {
     struct buffer bytes;
     int64_t offset;
     Ct__Batch *batch;
@@ -99,19 +99,19 @@ struct job {
     struct error err;
 };
 
-struct scan {
+struct file_scan {
     batch_visitor *visit; /* or else: */
     batch_columns_visitor *visit_columns;
     void *context;
     struct map seen;
     struct map replaced; /* by stream: the last number that a condensed batch stands for */
 
-    struct ordered_pool *pipeline;
-    struct job jobs[MAX_AHEAD];
+    struct ordered_pool *pool;
+    struct decode_job jobs[MAX_AHEAD];
     size_t max_ahead, added, taken;
 };
 
-static int mark_new(struct scan *scan, const Ct__Batch *batch, struct error *err)
+static int mark_new(struct file_scan *scan, const Ct__Batch *batch, struct error *err)
 {
     struct map_slot *slot = map_find(&scan->replaced, batch->stream);
 
@@ -127,16 +127,16 @@ static int mark_new(struct scan *scan, const Ct__Batch *batch, struct error *err
 
 static void decode(void *context, size_t number)
 {
-    struct scan *scan = context;
-    struct job *job = &scan->jobs[number % scan->max_ahead];
+    struct file_scan *scan = context;
+    struct decode_job *job = &scan->jobs[number % scan->max_ahead];
 
     job->rc = batch_unpack(&job->bytes, &job->batch, &job->err);
-    job->columns_rc = job->rc == 0 && scan->visit_columns
-                          ? columns_decode(job->batch, &job->columns, &job->err)
-                          : 0;
+    job->columns_rc = 0;
+    if (job->rc == 0 && scan->visit_columns)
+        job->columns_rc = columns_decode(job->batch, &job->columns, &job->err);
 }
 
-static void empty_job(struct job *job)
+static void empty_job(struct decode_job *job)
 {
     message_free(job->batch);
     columns_free(job->columns);
@@ -144,7 +144,7 @@ static void empty_job(struct job *job)
     job->columns = NULL;
 }
 
-static int visit_job(struct scan *scan, const struct job *job, struct error *err)
+static int visit_job(struct file_scan *scan, const struct decode_job *job, struct error *err)
 {
     int rc = job->rc < 0 ? 1 : mark_new(scan, job->batch, err);
 
@@ -166,11 +166,11 @@ static void count_damage(struct batch_file *file, int64_t offset, int64_t size_b
     file->damaged_bytes += size_bytes;
 }
 
-static int take_oldest(struct scan *scan, struct batch_file *file, struct error *err)
+static int take_oldest(struct file_scan *scan, struct batch_file *file, struct error *err)
 {
-    struct job *job = &scan->jobs[scan->taken++ % scan->max_ahead];
+    struct decode_job *job = &scan->jobs[scan->taken++ % scan->max_ahead];
 
-    ordered_pool_take(scan->pipeline);
+    ordered_pool_take(scan->pool);
     int rc = visit_job(scan, job, err);
 
     empty_job(job);
@@ -181,18 +181,18 @@ static int take_oldest(struct scan *scan, struct batch_file *file, struct error 
     return 0;
 }
 
-static void add_job(struct scan *scan, struct segment_reader *reader)
+static void add_job(struct file_scan *scan, struct segment_reader *reader)
 {
-    struct job *job = &scan->jobs[scan->added++ % scan->max_ahead];
+    struct decode_job *job = &scan->jobs[scan->added++ % scan->max_ahead];
     struct buffer used = job->bytes;
 
     job->bytes = reader->batch;
     job->offset = reader->offset - (int64_t)job->bytes.size;
     reader->batch = used;
-    ordered_pool_add(scan->pipeline);
+    ordered_pool_add(scan->pool);
 }
 
-static int scan_file(struct scan *scan, struct batch_file *file, struct error *err)
+static int scan_file(struct file_scan *scan, struct batch_file *file, struct error *err)
 {
     struct segment_reader reader = file->reader;
     int rc = 0, more = 1;
@@ -211,11 +211,13 @@ static int scan_file(struct scan *scan, struct batch_file *file, struct error *e
     return rc;
 }
 
-static int scan_files(struct scan *scan, struct batch_reader *files, int threads, struct error *err)
+static int scan_files(struct file_scan *scan, struct batch_reader *files, int threads,
+                      struct error *err)
 {
     int64_t total_bytes = 0;
-    int rc =
-        (scan->pipeline = ordered_pool_create(threads, decode, scan)) ? 0 : error_no_memory(err);
+
+    scan->pool = ordered_pool_create(threads, decode, scan);
+    int rc = scan->pool ? 0 : error_no_memory(err);
 
     scan->max_ahead = threads > 1 ? MAX_AHEAD : 1;
     for (size_t i = 0; i < files->files.count; i++)
@@ -223,7 +225,7 @@ static int scan_files(struct scan *scan, struct batch_reader *files, int threads
     progress_begin_bytes(total_bytes);
     for (size_t i = 0; i < files->files.count && rc == 0; i++)
         rc = scan_file(scan, &files->files.items[i], err);
-    ordered_pool_destroy(scan->pipeline);
+    ordered_pool_destroy(scan->pool);
     for (size_t i = 0; i < MAX_AHEAD; i++) {
         empty_job(&scan->jobs[i]);
         buffer_free(&scan->jobs[i].bytes);
@@ -236,12 +238,12 @@ static int scan_files(struct scan *scan, struct batch_reader *files, int threads
 int batch_reader_scan(struct batch_reader *files, batch_visitor *visit, void *context,
                       struct error *err)
 {
-    return scan_files(&(struct scan){.visit = visit, .context = context}, files, 1, err);
+    return scan_files(&(struct file_scan){.visit = visit, .context = context}, files, 1, err);
 }
 
 int batch_reader_scan_columns(struct batch_reader *files, batch_columns_visitor *visit,
                               void *context, struct error *err)
 {
-    return scan_files(&(struct scan){.visit_columns = visit, .context = context}, files,
+    return scan_files(&(struct file_scan){.visit_columns = visit, .context = context}, files,
                       MIN(ordered_pool_threads(), DECODING_THREADS), err);
 }

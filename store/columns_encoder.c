@@ -19,7 +19,7 @@
 #define FIELD_COLUMN_FIELD 1
 #define FIELD_COLUMN_VALUES 2
 
-enum column {
+enum batch_column {
     RUNS,
     ID,
     NAME,
@@ -33,7 +33,7 @@ static const uint8_t member_numbers[COLUMN_COUNT] = {
 };
 
 /* A column, and the bytes of the message that come before it. */
-struct piece {
+struct column_part {
     char head[3 + 3 * VARINT_MAX_BYTES];
     size_t head_bytes;
     const struct buffer *bytes;
@@ -43,8 +43,8 @@ struct columns_encoder {
     ZSTD_CCtx *zstd;
     ARRAY(uint32_t) order;
     struct buffer columns[COLUMN_COUNT], fields[FIELD_COUNT];
-    struct piece pieces[1 + COLUMN_COUNT + FIELD_COUNT];
-    size_t piece_count;
+    struct column_part parts[1 + COLUMN_COUNT + FIELD_COUNT];
+    size_t part_count;
 };
 
 struct columns_encoder *columns_encoder_create(void)
@@ -72,39 +72,39 @@ void columns_encoder_destroy(struct columns_encoder *encoder)
     free(encoder);
 }
 
-static uint32_t end_of_stretch(const struct rows *rows, uint32_t first)
+static uint32_t end_of_group(const struct batch_rows *rows, uint32_t first)
 {
     uint32_t end = first + 1;
 
-    while (end < rows->kins.count && rows->kins.items[end] == rows->kins.items[first])
+    while (end < rows->groups.count && rows->groups.items[end] == rows->groups.items[first])
         end++;
     return end;
 }
 
 /* A counting sort, which keeps the kins in the order of their first rows. */
-static void order_by_kin(const struct rows *rows, uint32_t *order)
+static void order_by_group(const struct batch_rows *rows, uint32_t *order)
 {
-    const uint8_t *all = rows->kins.items;
+    const uint8_t *all = rows->groups.items;
     uint32_t places[UINT8_MAX + 1] = {0}, place = 0;
-    uint8_t kins[UINT8_MAX + 1];
-    size_t kin_count = 0;
+    uint8_t groups[UINT8_MAX + 1];
+    size_t group_count = 0;
 
-    for (uint32_t first = 0, end; first < rows->kins.count; first = end) {
-        end = end_of_stretch(rows, first);
+    for (uint32_t first = 0, end; first < rows->groups.count; first = end) {
+        end = end_of_group(rows, first);
         if (!places[all[first]])
-            kins[kin_count++] = all[first];
+            groups[group_count++] = all[first];
         places[all[first]] += end - first;
     }
-    for (size_t i = 0; i < kin_count; i++) {
-        uint32_t count = places[kins[i]];
+    for (size_t i = 0; i < group_count; i++) {
+        uint32_t count = places[groups[i]];
 
-        places[kins[i]] = place;
+        places[groups[i]] = place;
         place += count;
     }
-    for (uint32_t first = 0, end; first < rows->kins.count; first = end) {
+    for (uint32_t first = 0, end; first < rows->groups.count; first = end) {
         uint32_t *next = order + places[all[first]];
 
-        end = end_of_stretch(rows, first);
+        end = end_of_group(rows, first);
         places[all[first]] += end - first;
         for (uint32_t i = first; i < end; i++)
             *next++ = i;
@@ -128,8 +128,8 @@ static bool add_varint(struct buffer *column, uint64_t value)
     return true;
 }
 
-static bool spread_fields(struct columns_encoder *encoder, const struct rows *rows,
-                          const struct row *row, int64_t *previous)
+static bool spread_fields(struct columns_encoder *encoder, const struct batch_rows *rows,
+                          const struct batch_row *row, int64_t *previous)
 {
     struct fields fields;
     bool done = true;
@@ -148,13 +148,13 @@ static bool spread_fields(struct columns_encoder *encoder, const struct rows *ro
     return done;
 }
 
-static inline bool are_alike(const struct row *a, const struct row *b)
+static inline bool are_alike(const struct batch_row *a, const struct batch_row *b)
 {
     return a->process == b->process && a->thread == b->thread && a->category == b->category &&
            a->shape == b->shape && (a->opening | a->closing) == (b->opening | b->closing);
 }
 
-static bool add_run(struct buffer *runs, const struct row *row, size_t count)
+static bool add_run(struct buffer *runs, const struct batch_row *row, size_t count)
 {
     const uint64_t values[RUN_VALUES] = {
         [RUN_ROWS] = count,
@@ -183,9 +183,9 @@ static bool start_columns(struct columns_encoder *encoder, size_t rows)
     return done;
 }
 
-static bool spread_rows(struct columns_encoder *encoder, const struct rows *rows)
+static bool spread_rows(struct columns_encoder *encoder, const struct batch_rows *rows)
 {
-    const struct row *all = rows->all.items;
+    const struct batch_row *all = rows->all.items;
     const uint32_t *order = encoder->order.items;
     struct buffer *columns = encoder->columns;
     size_t count = rows->all.count, run = 0;
@@ -197,7 +197,7 @@ static bool spread_rows(struct columns_encoder *encoder, const struct rows *rows
     for (size_t column = NAME; column < COLUMN_COUNT; column++)
         ends[column] = columns[column].data;
     for (size_t i = 0; i < count; i++) {
-        const struct row *row = &all[order[i]];
+        const struct batch_row *row = &all[order[i]];
         int64_t later_ns = difference(row->start_ns, &previous_start_ns);
         int64_t longer_ns =
             difference(row->end_ns - row->start_ns, last_duration_of(&last, row->name));
@@ -230,32 +230,32 @@ static char *put_head(char *at, int number, size_t size_bytes)
 
 static void list_column(struct columns_encoder *encoder, int number, const struct buffer *bytes)
 {
-    struct piece *piece = &encoder->pieces[encoder->piece_count++];
+    struct column_part *part = &encoder->parts[encoder->part_count++];
 
-    piece->head_bytes = (size_t)(put_head(piece->head, number, bytes->size) - piece->head);
-    piece->bytes = bytes;
+    part->head_bytes = (size_t)(put_head(part->head, number, bytes->size) - part->head);
+    part->bytes = bytes;
 }
 
 static void list_field(struct columns_encoder *encoder, enum field field)
 {
-    struct piece *piece = &encoder->pieces[encoder->piece_count++];
+    struct column_part *part = &encoder->parts[encoder->part_count++];
     const struct buffer *bytes = &encoder->fields[field];
     char inner[2 + 2 * VARINT_MAX_BYTES] = {FIELD_COLUMN_FIELD << 3};
     char *values = varint_put(inner + 1, field);
     size_t inner_bytes = (size_t)(put_head(values, FIELD_COLUMN_VALUES, bytes->size) - inner);
-    char *end = put_head(piece->head, COLUMNS_FIELDS, inner_bytes + bytes->size);
+    char *end = put_head(part->head, COLUMNS_FIELDS, inner_bytes + bytes->size);
 
     memcpy(end, inner, inner_bytes);
-    piece->head_bytes = (size_t)(end - piece->head) + inner_bytes;
-    piece->bytes = bytes;
+    part->head_bytes = (size_t)(end - part->head) + inner_bytes;
+    part->bytes = bytes;
 }
 
 /* Returns the size of the message. */
-static size_t list_pieces(struct columns_encoder *encoder, const struct rows *rows)
+static size_t list_parts(struct columns_encoder *encoder, const struct batch_rows *rows)
 {
     size_t size = 0;
 
-    encoder->piece_count = 0;
+    encoder->part_count = 0;
     list_column(encoder, COLUMNS_NAMES, &rows->names.text);
     for (size_t column = 0; column < COLUMN_COUNT; column++)
         list_column(encoder, member_numbers[column], &encoder->columns[column]);
@@ -263,8 +263,8 @@ static size_t list_pieces(struct columns_encoder *encoder, const struct rows *ro
         if (encoder->fields[field].size)
             list_field(encoder, field);
     }
-    for (size_t i = 0; i < encoder->piece_count; i++)
-        size += encoder->pieces[i].head_bytes + encoder->pieces[i].bytes->size;
+    for (size_t i = 0; i < encoder->part_count; i++)
+        size += encoder->parts[i].head_bytes + encoder->parts[i].bytes->size;
     return size;
 }
 
@@ -285,30 +285,30 @@ static bool compress(ZSTD_CCtx *zstd, const void *bytes, size_t size_bytes, ZSTD
     return !ZSTD_isError(left);
 }
 
-static bool compress_pieces(struct columns_encoder *encoder, size_t size_bytes, struct buffer *out)
+static bool compress_parts(struct columns_encoder *encoder, size_t size_bytes, struct buffer *out)
 {
     ZSTD_CCtx_reset(encoder->zstd, ZSTD_reset_session_only);
     ZSTD_CCtx_setPledgedSrcSize(encoder->zstd, size_bytes);
-    for (size_t i = 0; i < encoder->piece_count; i++) {
-        const struct piece *piece = &encoder->pieces[i];
-        const struct buffer *bytes = piece->bytes;
+    for (size_t i = 0; i < encoder->part_count; i++) {
+        const struct column_part *part = &encoder->parts[i];
+        const struct buffer *bytes = part->bytes;
         ZSTD_EndDirective then = bytes->size >= OWN_BLOCK_BYTES ? ZSTD_e_flush : ZSTD_e_continue;
 
-        if (!compress(encoder->zstd, piece->head, piece->head_bytes, ZSTD_e_continue, out) ||
+        if (!compress(encoder->zstd, part->head, part->head_bytes, ZSTD_e_continue, out) ||
             !compress(encoder->zstd, bytes->data, bytes->size, then, out))
             return false;
     }
     return compress(encoder->zstd, NULL, 0, ZSTD_e_end, out);
 }
 
-bool columns_encoder_run(struct columns_encoder *encoder, const struct rows *rows,
+bool columns_encoder_run(struct columns_encoder *encoder, const struct batch_rows *rows,
                          struct buffer *out)
 {
     out->size = 0;
     if (!ARRAY_RESERVE(encoder->order, rows->all.count) || !start_columns(encoder, rows->all.count))
         return false;
-    order_by_kin(rows, encoder->order.items);
-    if (spread_rows(encoder, rows) && compress_pieces(encoder, list_pieces(encoder, rows), out))
+    order_by_group(rows, encoder->order.items);
+    if (spread_rows(encoder, rows) && compress_parts(encoder, list_parts(encoder, rows), out))
         return true;
     out->size = 0;
     return false;

@@ -5,7 +5,7 @@
 #include "base/string_table.h"
 #include "store/event.h"
 
-struct row {
+struct batch_row {
     int64_t start_ns, end_ns;
     uint64_t id;
     uint64_t opening, closing;       /* the fields that came with each half */
@@ -14,18 +14,18 @@ struct row {
     uint8_t category, shape;
 };
 
-struct rows {
+struct batch_rows {
     struct string_table names;
-    ARRAY(struct row) all;
+    ARRAY(struct batch_row) all;
     ARRAY(int64_t) values;
 
     /* One for each row. Those that agree in this are stored together, in their order. It is kept
      * apart, since a batch's rows outgrow a core's cache. */
-    ARRAY(uint8_t) kins;
+    ARRAY(uint8_t) groups;
 };
 
 /* Equal for the events of one kind on one thread or stream, which follow a pattern. */
-static inline uint8_t row_kin(uint32_t process, const struct event *event)
+static inline uint8_t row_group(uint32_t process, const struct event *event)
 {
     uint64_t place = (uint64_t)fields_get(&event->fields, FIELD_STREAM, 0) * CATEGORY_COUNT;
     uint64_t key = (uint64_t)process << 48 ^ (place + event->category) << 24 ^ event->track;
@@ -33,7 +33,8 @@ static inline uint8_t row_kin(uint32_t process, const struct event *event)
     return (uint8_t)((key * 0x9e3779b97f4a7c15u) >> 56);
 }
 
-static inline void row_fields(const struct rows *rows, const struct row *row, struct fields *fields)
+static inline void row_fields(const struct batch_rows *rows, const struct batch_row *row,
+                              struct fields *fields)
 {
     fields->present = 0;
     fields_unpack(fields, row->opening, rows->values.items + row->opening_at);
@@ -47,7 +48,7 @@ struct columns_encoder *columns_encoder_create(void);
 void columns_encoder_destroy(struct columns_encoder *encoder);
 
 /* Replaces the contents of `out`. There must be a row. False when out of memory. */
-bool columns_encoder_run(struct columns_encoder *encoder, const struct rows *rows,
+bool columns_encoder_run(struct columns_encoder *encoder, const struct batch_rows *rows,
                          struct buffer *out);
 
 #endif

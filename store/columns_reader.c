@@ -1,6 +1,5 @@
 /* Checks and decodes the compressed Columns of proto/batch.proto, and visits their rows. */
 #include <stdlib.h>
-#include <zstd.h>
 
 #include "store/columns.h"
 #include "store/planes.h"
@@ -9,7 +8,7 @@
 #define MAX_ROWS (1 << 20)
 
 /* A column of one field, as far as it has been read. */
-struct cursor {
+struct field_cursor {
     const int64_t *next;
     size_t count;
     uint64_t value;
@@ -19,21 +18,9 @@ struct columns {
     Ct__Columns *message;
     size_t rows;
     uint64_t *names, *starts_ns, *ends_ns; /* of each row, in one allocation */
-    struct cursor fields[FIELD_COUNT];
+    struct field_cursor fields[FIELD_COUNT];
     ARRAY(uint32_t) name_ids; /* from the batch's numbers to the caller's */
 };
-
-static Ct__Columns *decompress(ProtobufCBinaryData data)
-{
-    unsigned long long size = ZSTD_getFrameContentSize(data.data, data.len);
-    void *bytes = size <= MESSAGE_MAX_BYTES ? malloc(size + 1) : NULL;
-    Ct__Columns *columns = NULL;
-
-    if (bytes && ZSTD_decompress(bytes, size, data.data, data.len) == size)
-        columns = message_unpack(&ct__columns__descriptor, bytes, size);
-    free(bytes);
-    return columns;
-}
 
 static bool is_half(uint64_t kind)
 {
@@ -73,13 +60,13 @@ static bool read_planes(struct columns *columns)
 static bool find_fields(struct columns *columns, size_t wanted[FIELD_COUNT])
 {
     const Ct__Columns *c = columns->message;
-    const struct cursor *list = &columns->fields[FIELD_EXTENDED];
+    const struct field_cursor *list = &columns->fields[FIELD_EXTENDED];
     size_t lists = 0;
 
     for (size_t i = 0; i < c->n_fields; i++) {
         if (c->fields[i]->field < FIELD_COUNT)
             columns->fields[c->fields[i]->field] =
-                (struct cursor){c->fields[i]->values, c->fields[i]->n_values, 0};
+                (struct field_cursor){c->fields[i]->values, c->fields[i]->n_values, 0};
     }
     for (size_t i = 0; i < list->count; i++) {
         int64_t field = list->next[i];
@@ -139,7 +126,7 @@ static uint32_t name_of(const struct columns *columns, uint64_t number)
 
 static int64_t next_value(struct columns *columns, enum field field, bool is_name)
 {
-    struct cursor *cursor = &columns->fields[field];
+    struct field_cursor *cursor = &columns->fields[field];
 
     /* find_fields() has counted them. NOLINTNEXTLINE(clang-analyzer-core.NullDereference) */
     cursor->value += (uint64_t)*cursor->next++;
@@ -148,7 +135,7 @@ static int64_t next_value(struct columns *columns, enum field field, bool is_nam
 
 static void read_fields(struct columns *columns, uint64_t present, struct fields *fields)
 {
-    struct cursor *list = &columns->fields[FIELD_EXTENDED];
+    struct field_cursor *list = &columns->fields[FIELD_EXTENDED];
 
     fields->present = present & ~FIELD_BIT(FIELD_EXTENDED);
     FIELD_BITS_EACH (field, fields->present)
@@ -211,7 +198,8 @@ int columns_decode(const Ct__Batch *batch, struct columns **out, struct error *e
 
     if (!columns)
         return error_no_memory(err);
-    columns->message = decompress(batch->events);
+    columns->message =
+        planes_decompress(&ct__columns__descriptor, batch->events, MESSAGE_MAX_BYTES);
     if (!columns->message || !read_planes(columns) || !check_runs(columns, batch->n_processes)) {
         columns_free(columns);
         return error_set(err, -EBADMSG, "the events of a batch are malformed");

@@ -12,7 +12,7 @@
 #define RECENT_SLOTS 256
 
 struct columns_writer {
-    struct rows rows;
+    struct batch_rows rows;
     struct columns_encoder *encoder;
 
     /* The rows of SHAPE_OPEN, counted from 1. The map has those that a later one has displaced. */
@@ -37,7 +37,7 @@ void columns_writer_destroy(struct columns_writer *writer)
     string_table_free(&writer->rows.names);
     free(writer->rows.all.items);
     free(writer->rows.values.items);
-    free(writer->rows.kins.items);
+    free(writer->rows.groups.items);
     map_free(&writer->open);
     columns_encoder_destroy(writer->encoder);
     free(writer);
@@ -66,7 +66,7 @@ static void forget_open(struct columns_writer *writer)
 }
 
 /* Returns where they are. */
-static inline uint32_t keep_values(struct rows *rows, const struct fields *fields)
+static inline uint32_t keep_values(struct batch_rows *rows, const struct fields *fields)
 {
     size_t at = rows->values.count;
 
@@ -82,7 +82,7 @@ static bool note_open(struct columns_writer *writer, uint64_t id)
     uint32_t *recent = &writer->recent[id % RECENT_SLOTS];
 
     if (*recent) {
-        const struct row *displaced = &writer->rows.all.items[*recent - 1];
+        const struct batch_row *displaced = &writer->rows.all.items[*recent - 1];
         struct map_slot *slot =
             map_insert(&writer->open, open_key(displaced->process, displaced->id));
 
@@ -94,17 +94,17 @@ static bool note_open(struct columns_writer *writer, uint64_t id)
     return true;
 }
 
-static struct row *row_if_of(struct columns_writer *writer, uint64_t number, uint32_t process,
-                             uint64_t id)
+static struct batch_row *row_if_of(struct columns_writer *writer, uint64_t number, uint32_t process,
+                                   uint64_t id)
 {
-    struct row *row = number ? &writer->rows.all.items[number - 1] : NULL;
+    struct batch_row *row = number ? &writer->rows.all.items[number - 1] : NULL;
     return row && row->id == id && row->process == process ? row : NULL;
 }
 
 /* NULL if the event began in an earlier batch. */
-static struct row *take_open(struct columns_writer *writer, uint32_t process, uint64_t id)
+static struct batch_row *take_open(struct columns_writer *writer, uint32_t process, uint64_t id)
 {
-    struct row *row = row_if_of(writer, writer->recent[id % RECENT_SLOTS], process, id);
+    struct batch_row *row = row_if_of(writer, writer->recent[id % RECENT_SLOTS], process, id);
 
     if (row) {
         writer->recent[id % RECENT_SLOTS] = 0;
@@ -120,12 +120,12 @@ static struct row *take_open(struct columns_writer *writer, uint32_t process, ui
 bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_t id,
                         const struct event *event)
 {
-    struct rows *rows = &writer->rows;
+    struct batch_rows *rows = &writer->rows;
 
     if (!ARRAY_RESERVE(rows->values, FIELDS_MAX_WORDS) || !ARRAY_RESERVE(rows->all, 1) ||
-        !ARRAY_RESERVE(rows->kins, 1))
+        !ARRAY_RESERVE(rows->groups, 1))
         return false;
-    struct row *row = event->shape == SHAPE_CLOSE ? take_open(writer, process, id) : NULL;
+    struct batch_row *row = event->shape == SHAPE_CLOSE ? take_open(writer, process, id) : NULL;
 
     if (row) {
         row->shape = SHAPE_SLICE;
@@ -138,7 +138,7 @@ bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_
         return false;
     __builtin_prefetch(rows->all.items + MIN(rows->all.count + PREFETCH_ROWS, rows->all.capacity),
                        1);
-    rows->all.items[rows->all.count++] = (struct row){
+    rows->all.items[rows->all.count++] = (struct batch_row){
         .start_ns = event->start_ns,
         .end_ns = event->end_ns,
         .id = id,
@@ -150,7 +150,7 @@ bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_
         .category = (uint8_t)event->category,
         .shape = (uint8_t)event->shape,
     };
-    rows->kins.items[rows->kins.count++] = row_kin(process, event);
+    rows->groups.items[rows->groups.count++] = row_group(process, event);
     return true;
 }
 
@@ -172,12 +172,12 @@ bool columns_writer_copy(struct columns_writer *writer, uint32_t process, uint64
 int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, void *context,
                         struct error *err)
 {
-    struct rows *rows = &writer->rows;
+    struct batch_rows *rows = &writer->rows;
     size_t kept = 0;
     int rc = 0;
 
     for (size_t i = 0; i < rows->all.count && rc >= 0; i++) {
-        const struct row *row = &rows->all.items[i];
+        const struct batch_row *row = &rows->all.items[i];
         struct event event;
 
         event.start_ns = row->start_ns;
@@ -189,23 +189,23 @@ int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, v
         row_fields(rows, row, &event.fields);
         if ((rc = visit(context, row->process, row->id, &event, err)) != 0)
             continue;
-        rows->kins.items[kept] = rows->kins.items[i];
+        rows->groups.items[kept] = rows->groups.items[i];
         rows->all.items[kept++] = *row;
     }
-    rows->all.count = rows->kins.count = kept;
+    rows->all.count = rows->groups.count = kept;
     forget_open(writer);
     return MIN(rc, 0);
 }
 
 int columns_writer_encode(struct columns_writer *writer, struct buffer *out, struct error *err)
 {
-    struct rows *rows = &writer->rows;
+    struct batch_rows *rows = &writer->rows;
 
     out->size = 0;
     bool done = !rows->all.count || columns_encoder_run(writer->encoder, rows, out);
 
     string_table_clear(&rows->names);
     forget_open(writer);
-    rows->all.count = rows->kins.count = rows->values.count = 0;
+    rows->all.count = rows->groups.count = rows->values.count = 0;
     return done ? 0 : error_no_memory(err);
 }

@@ -4,8 +4,6 @@
 #include "base/model/nccl_events.h"
 #include "base/model/step_name.h"
 
-#include <string.h>
-
 /* A wait for the GPU, or in ncclGroupEnd, matters beyond its network steps only while it lasts. */
 static bool is_nccl_detail(const struct event *event, const char *name)
 {

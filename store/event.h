@@ -2,7 +2,6 @@
 #ifndef STORE_EVENT_H
 #define STORE_EVENT_H
 
-#include <stddef.h>
 #include <string.h>
 
 #include "base/model/fields.h"

@@ -1,5 +1,21 @@
 #include "store/planes.h"
 
+#include <stdlib.h>
+#include <zstd.h>
+
+void *planes_decompress(const ProtobufCMessageDescriptor *type, ProtobufCBinaryData data,
+                        size_t max_bytes)
+{
+    unsigned long long size = ZSTD_getFrameContentSize(data.data, data.len);
+    void *bytes = size <= max_bytes ? malloc(size + 1) : NULL;
+    void *message = NULL;
+
+    if (bytes && ZSTD_decompress(bytes, size, data.data, data.len) == size)
+        message = message_unpack(type, bytes, size);
+    free(bytes);
+    return message;
+}
+
 static bool read_further(ProtobufCBinaryData plane, size_t *at, uint64_t *bits)
 {
     for (int shift = 14; shift < 64 && *at < plane.len; shift += 7) {

@@ -71,6 +71,11 @@ static inline int64_t *last_duration_of(struct last_durations *last, uint32_t na
     return &last->ns[slot];
 }
 
+/* Unpacks a zstd-compressed message, which the caller frees with message_free(). NULL if it is
+ * malformed or larger than `max_bytes`, or when out of memory. */
+void *planes_decompress(const ProtobufCMessageDescriptor *type, ProtobufCBinaryData data,
+                        size_t max_bytes);
+
 /* Decodes a column of `rows` values. False if the planes hold fewer or more. */
 bool planes_read(const ProtobufCBinaryData *planes, size_t plane_count, size_t rows,
                  uint64_t *values);

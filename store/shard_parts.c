@@ -57,7 +57,7 @@ static bool knows(const Ct__Shard *shard, const Ct__Shard *other)
 
 /* A run that is not complete ends only after a long silence, which leaves room for wall clocks that
  * disagree. */
-static bool excludes(const struct shard_part *part, const struct shard_part *other)
+static bool ended_before(const struct shard_part *part, const struct shard_part *other)
 {
     return part->told->is_complete ||
            (part->told->has_ended && other->told->began_unix_ns > part->told_unix_ns);
@@ -68,5 +68,5 @@ bool shard_parts_are_one_run(const struct shard_part *a, const struct shard_part
     if (a->told->index == b->told->index)
         return a->told->part == b->told->part;
     return knows(a->told, b->told) || knows(b->told, a->told) ||
-           !(excludes(a, b) || excludes(b, a));
+           !(ended_before(a, b) || ended_before(b, a));
 }

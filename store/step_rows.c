@@ -3,17 +3,17 @@
 #include <stdlib.h>
 #include <zstd.h>
 
-#include "base/clock.h"
 #include "base/median.h"
 #include "store/batch.h"
 #include "store/planes.h"
 
 #define ZSTD_LEVEL 3
+#define MAX_COLUMN_BYTES ((size_t)(STEP_ROWS_MAX + 2) * VARINT_MAX_BYTES)
 
 /* The unit of time is at most one part in so many of the time from a row to the next. */
 #define UNITS_IN_ROW 16
 
-enum column {
+enum step_column {
     COLUMN_PAUSE, /* since the end of the row before */
     COLUMN_LENGTH,
     COLUMN_BUSY,
@@ -40,7 +40,7 @@ static int64_t end_in_units(const struct step_row *row, int64_t unit_ns)
     return MAX(row->end_ns / unit_ns, row->start_ns / unit_ns + (row->end_ns > row->start_ns));
 }
 
-static int64_t value_of(enum column column, const struct step_row *row,
+static int64_t value_of(enum step_column column, const struct step_row *row,
                         const struct step_row *before, int64_t unit_ns)
 {
     switch (column) {
@@ -67,7 +67,7 @@ static bool compress(const Ct__Numbers *numbers, struct buffer *out)
     return done && !ZSTD_isError(out->size);
 }
 
-static bool encode_column(enum column column, const struct step_row *rows, size_t count,
+static bool encode_column(enum step_column column, const struct step_row *rows, size_t count,
                           int64_t unit_ns, struct buffer *out)
 {
     const struct step_row origin = {0};
@@ -111,18 +111,6 @@ Ct__StepRows *step_rows_encode(Ct__StepRows head, const struct step_row *rows, s
     return message;
 }
 
-static Ct__Numbers *decompress(ProtobufCBinaryData data)
-{
-    unsigned long long size = ZSTD_getFrameContentSize(data.data, data.len);
-    void *bytes = size <= (STEP_ROWS_MAX + 2ULL) * VARINT_MAX_BYTES ? malloc(size + 1) : NULL;
-    Ct__Numbers *numbers = NULL;
-
-    if (bytes && ZSTD_decompress(bytes, size, data.data, data.len) == size)
-        numbers = message_unpack(&ct__numbers__descriptor, bytes, size);
-    free(bytes);
-    return numbers;
-}
-
 /* Gives from + (the column's value at `i`) * unit. False on overflow. */
 static bool add_value(const Ct__Numbers *column, size_t i, int64_t unit, int64_t from, int64_t *sum)
 {
@@ -155,7 +143,8 @@ int step_rows_decode(const Ct__StepRows *message, step_rows *rows, struct error 
                     (unsigned)message->kind <= CT__STEP_KIND__STEP_KIND_NUMBERED_RANGES;
 
     for (int i = 0; i < COLUMN_COUNT && is_valid; i++) {
-        columns[i] = decompress(message->columns[i]);
+        columns[i] =
+            planes_decompress(&ct__numbers__descriptor, message->columns[i], MAX_COLUMN_BYTES);
         is_valid = columns[i] && columns[i]->n_differences == columns[0]->n_differences;
     }
     size_t count = is_valid ? columns[0]->n_differences : 0;

@@ -1,6 +1,5 @@
 #include "agent/probe/capture.h"
 
-#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,17 +10,14 @@
 /* GPU events come late, so closed windows are remembered. */
 #define OWN_WINDOWS 256
 
-#define LOAD(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
-#define STORE(atomic, value) atomic_store_explicit(&(atomic), value, memory_order_relaxed)
-
 /* The lowest and the highest correlation id of the calls in some time; both 0 if there is none. */
-struct calls {
+struct id_range {
     _Atomic int64_t first, last;
 };
 
 struct own_window {
     struct ring_window time;
-    struct calls inside, after; /* the second until the next window */
+    struct id_range inside, after; /* the second until the next window */
 };
 
 enum launch_place {
@@ -37,8 +33,8 @@ static struct {
     struct own_window windows[OWN_WINDOWS];
     _Atomic uint64_t count;
     _Atomic int64_t ranges_open, unnumbered_steps;
-    struct calls before; /* the first window */
-    atomic_bool has_numbered_steps, has_drawn_timed;
+    struct id_range before; /* the first window */
+    atomic_bool has_numbered_steps, has_recorded_timed;
     atomic_bool first_step_is_next;
     _Atomic(void (*)(void)) listener;
     _Atomic int64_t gpu_delivered_ns;
@@ -46,44 +42,44 @@ static struct {
     pid_t first_pid;       /* a forked worker has another */
 } own = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static const struct capture_config *const choice = &capture_gate.choice;
+static const struct capture_config *const config = &capture_gate.config;
 
 static bool holds(const struct ring_window *window, int64_t time_ns)
 {
     /* Acquire: pairs with the release of whoever fills a slot, which sets the end last. */
     return time_ns < atomic_load_explicit(&window->until_ns, memory_order_acquire) &&
-           time_ns >= LOAD(window->from_ns);
+           time_ns >= LOAD_RELAXED(window->from_ns);
 }
 
 static int64_t end_of_window(int64_t from_ns)
 {
-    return choice->duration_ns ? from_ns + choice->duration_ns : INT64_MAX;
+    return config->duration_ns ? from_ns + config->duration_ns : INT64_MAX;
 }
 
 static void open_window(int64_t from_ns)
 {
-    struct own_window *window = &own.windows[LOAD(own.count) % OWN_WINDOWS];
+    struct own_window *window = &own.windows[LOAD_RELAXED(own.count) % OWN_WINDOWS];
 
-    STORE(window->time.until_ns, 0);
-    STORE(window->time.from_ns, from_ns);
-    STORE(window->inside.first, 0);
-    STORE(window->inside.last, 0);
-    STORE(window->after.first, 0);
-    STORE(window->after.last, 0);
+    STORE_RELAXED(window->time.until_ns, 0);
+    STORE_RELAXED(window->time.from_ns, from_ns);
+    STORE_RELAXED(window->inside.first, 0);
+    STORE_RELAXED(window->inside.last, 0);
+    STORE_RELAXED(window->after.first, 0);
+    STORE_RELAXED(window->after.last, 0);
     atomic_store_explicit(&window->time.until_ns, end_of_window(from_ns), memory_order_release);
     /* Release: pairs with capture_chooses(). */
     atomic_fetch_add_explicit(&own.count, 1, memory_order_release);
-    STORE(capture_gate.open, true);
+    STORE_RELAXED(capture_gate.open, true);
 }
 
 static struct ring_window *latest_window(void)
 {
-    return &own.windows[(LOAD(own.count) - 1) % OWN_WINDOWS].time;
+    return &own.windows[(LOAD_RELAXED(own.count) - 1) % OWN_WINDOWS].time;
 }
 
 static bool is_only_timed(void)
 {
-    return !capture_config_awaits_start(choice) && (choice->delay_ns || choice->duration_ns);
+    return !capture_config_awaits_start(config) && (config->delay_ns || config->duration_ns);
 }
 
 static void on_fork_in_child(void)
@@ -91,39 +87,40 @@ static void on_fork_in_child(void)
     pthread_mutex_init(&own.lock, NULL);
 }
 
-__attribute__((constructor)) static void read_choice(void)
+__attribute__((constructor)) static void read_config(void)
 {
     struct error err;
 
-    if (capture_config_read(&capture_gate.choice, &err) < 0)
+    if (capture_config_read(&capture_gate.config, &err) < 0)
         recorder_warn("%s; the defaults hold", err.message);
-    if (choice->origin_ns <= 0)
-        capture_gate.choice.origin_ns = clock_now_ns();
-    for (const char *initial = STEP_NAME_INITIALS; choice->by_steps && *initial; initial++)
+    if (config->origin_ns <= 0)
+        capture_gate.config.origin_ns = clock_now_ns();
+    for (const char *initial = STEP_NAME_INITIALS; config->by_steps && *initial; initial++)
         capture_gate.initials[(uint8_t)*initial] = true;
-    capture_gate.initials[(uint8_t)choice->range[0]] = choice->range[0];
-    STORE(own.first_step_is_next, choice->by_steps && choice->first_step == 0);
+    capture_gate.initials[(uint8_t)config->range[0]] = config->range[0];
+    STORE_RELAXED(own.first_step_is_next, config->by_steps && config->first_step == 0);
     own.first_pid = getpid();
     pthread_atfork(NULL, NULL, on_fork_in_child);
-    if (capture_config_awaits_start(choice) || is_only_timed()) {
-        STORE(capture_gate.selective, true);
-        STORE(capture_gate.open, false);
+    if (capture_config_awaits_start(config) || is_only_timed()) {
+        STORE_RELAXED(capture_gate.selective, true);
+        STORE_RELAXED(capture_gate.open, false);
     } else {
         open_window(0);
     }
 }
 
 /* A launcher or a shell has no ring, and nothing to say. */
-__attribute__((destructor)) static void explain_silence(void)
+__attribute__((destructor)) static void note_if_never_started(void)
 {
-    if (LOAD(own.count) || !recorder_has_ring() || recorder_is_off() || getpid() != own.first_pid)
+    if (LOAD_RELAXED(own.count) || !recorder_has_ring() || recorder_is_off() ||
+        getpid() != own.first_pid)
         return;
-    if (choice->by_steps)
+    if (config->by_steps)
         recorder_note("the steps that --steps asks for never began; a step is a range named like "
                       "'step 9', and --pytorch marks them");
-    else if (choice->range[0])
-        recorder_note("the range '%s' of --capture-range never began", choice->range);
-    else if (choice->by_cuda_profiler)
+    else if (config->range[0])
+        recorder_note("the range '%s' of --capture-range never began", config->range);
+    else if (config->by_cuda_profiler)
         recorder_note("cudaProfilerStart, which --capture-range waits for, was never called");
 }
 
@@ -131,8 +128,8 @@ void capture_set_gpu_delivered(int64_t delivered_ns)
 {
     struct ring_header *ring = recorder_has_ring() ? recorder_borrow_ring() : NULL;
 
-    STORE(own.gpu_pid, getpid());
-    STORE(own.gpu_delivered_ns, delivered_ns);
+    STORE_RELAXED(own.gpu_pid, getpid());
+    STORE_RELAXED(own.gpu_delivered_ns, delivered_ns);
     /* Release: pairs with ring_reader_gpu_delivered_ns(), and follows the records it covers. */
     if (ring)
         atomic_store_explicit(&ring->gpu_delivered_ns, delivered_ns, memory_order_release);
@@ -140,42 +137,42 @@ void capture_set_gpu_delivered(int64_t delivered_ns)
 
 void capture_prepare_ring(struct ring_header *header)
 {
-    int64_t from_ns = choice->origin_ns + choice->delay_ns;
+    int64_t from_ns = config->origin_ns + config->delay_ns;
 
-    header->keep_ns = choice->keep_ns;
-    if (LOAD(own.gpu_pid) == getpid())
-        STORE(header->gpu_delivered_ns, LOAD(own.gpu_delivered_ns));
+    header->keep_ns = config->keep_ns;
+    if (LOAD_RELAXED(own.gpu_pid) == getpid())
+        STORE_RELAXED(header->gpu_delivered_ns, LOAD_RELAXED(own.gpu_delivered_ns));
     if (!is_only_timed())
         return;
-    STORE(header->windows[0].from_ns, from_ns);
-    STORE(header->windows[0].until_ns, end_of_window(from_ns));
-    STORE(header->armed, clock_now_ns() >= from_ns - RING_ARM_EARLY_NS);
+    STORE_RELAXED(header->windows[0].from_ns, from_ns);
+    STORE_RELAXED(header->windows[0].until_ns, end_of_window(from_ns));
+    STORE_RELAXED(header->armed, clock_now_ns() >= from_ns - RING_ARM_EARLY_NS);
 }
 
 /* So that a reader can tell a call that was not made from one that was not recorded. */
-static void draw_window(int64_t from_ns, int64_t until_ns)
+static void record_window(int64_t from_ns, int64_t until_ns)
 {
     static struct label name = LABEL_LASTING("capture");
     struct fields fields;
 
-    fields.present = 0;
-    fields_set(&fields, FIELD_THREAD, 0);
-    recorder_slice(CATEGORY_TRACER, &name, MAX(from_ns, choice->origin_ns), until_ns, &fields);
+    fields_start(&fields, FIELD_THREAD, 0);
+    recorder_slice(CATEGORY_TRACER, &name, MAX(from_ns, config->origin_ns), until_ns, &fields);
 }
 
 /* Ends with the lock released. */
 static void close_window(int64_t now_ns)
 {
     struct ring_window *window = latest_window();
-    int64_t from_ns = LOAD(window->from_ns), until_ns = MIN(LOAD(window->until_ns), now_ns);
-    bool was_open = LOAD(capture_gate.open);
+    int64_t from_ns = LOAD_RELAXED(window->from_ns),
+            until_ns = MIN(LOAD_RELAXED(window->until_ns), now_ns);
+    bool was_open = LOAD_RELAXED(capture_gate.open);
 
-    STORE(window->until_ns, until_ns);
-    STORE(capture_gate.selective, true);
-    STORE(capture_gate.open, false);
+    STORE_RELAXED(window->until_ns, until_ns);
+    STORE_RELAXED(capture_gate.selective, true);
+    STORE_RELAXED(capture_gate.open, false);
     pthread_mutex_unlock(&own.lock);
     if (was_open && until_ns > from_ns)
-        draw_window(from_ns, until_ns);
+        record_window(from_ns, until_ns);
 }
 
 void capture_set_listener(void (*on_near)(void))
@@ -183,7 +180,7 @@ void capture_set_listener(void (*on_near)(void))
     atomic_store(&own.listener, on_near);
 }
 
-static void tell_listener(void)
+static void notify_listener(void)
 {
     void (*on_near)(void) = atomic_load(&own.listener);
 
@@ -197,13 +194,13 @@ void capture_start(void)
         return;
     pthread_mutex_lock(&own.lock);
     int64_t now_ns = clock_now_ns();
-    bool opens = !holds(latest_window(), now_ns) && now_ns >= choice->origin_ns + choice->delay_ns;
+    bool opens = !holds(latest_window(), now_ns) && now_ns >= config->origin_ns + config->delay_ns;
 
     if (opens)
         open_window(now_ns);
     pthread_mutex_unlock(&own.lock);
     if (opens)
-        tell_listener();
+        notify_listener();
 }
 
 void capture_stop(void)
@@ -219,28 +216,29 @@ void capture_reset(void)
     struct ring_header *ring = recorder_borrow_ring();
 
     if (ring)
-        STORE(ring->reset_ns, clock_now_ns());
+        STORE_RELAXED(ring->reset_ns, clock_now_ns());
 }
 
 static bool take_step(int64_t number)
 {
-    if (number == choice->first_step ||
-        (number > choice->first_step && number <= choice->last_step &&
-         !(choice->duration_ns && LOAD(own.count))))
+    if (number == config->first_step ||
+        (number > config->first_step && number <= config->last_step &&
+         !(config->duration_ns && LOAD_RELAXED(own.count))))
         capture_start();
-    else if (LOAD(capture_gate.open) && (number < choice->first_step || number > choice->last_step))
+    else if (LOAD_RELAXED(capture_gate.open) &&
+             (number < config->first_step || number > config->last_step))
         capture_stop();
     /* Only now, so that the window is near without a break. */
-    STORE(own.first_step_is_next, number == choice->first_step - 1);
-    if (number == choice->first_step - 1)
-        tell_listener();
-    return number == choice->last_step;
+    STORE_RELAXED(own.first_step_is_next, number == config->first_step - 1);
+    if (number == config->first_step - 1)
+        notify_listener();
+    return number == config->last_step;
 }
 
 bool capture_step(int64_t number)
 {
-    STORE(own.has_numbered_steps, true);
-    return choice->by_steps && take_step(number);
+    STORE_RELAXED(own.has_numbered_steps, true);
+    return config->by_steps && take_step(number);
 }
 
 static bool enter_step(const char *name, struct fields *fields)
@@ -249,28 +247,28 @@ static bool enter_step(const char *name, struct fields *fields)
 
     if (number >= 0)
         return capture_step(number);
-    if (number == STEP_NONE || LOAD(own.has_numbered_steps))
+    if (number == STEP_NONE || LOAD_RELAXED(own.has_numbered_steps))
         return false;
-    number = atomic_fetch_add_explicit(&own.unnumbered_steps, 1, memory_order_relaxed);
+    number = ADD_RELAXED(own.unnumbered_steps, 1);
     fields_set(fields, FIELD_STEP, number);
     return take_step(number);
 }
 
 bool capture_enter_range(const char *name, const char *domain, struct fields *fields)
 {
-    if (choice->by_steps)
+    if (config->by_steps)
         return enter_step(name, fields);
-    if (*name != *choice->range || strcmp(name, choice->range) != 0 ||
-        (choice->domain[0] && strcmp(domain ? domain : "default", choice->domain) != 0))
+    if (*name != *config->range || strcmp(name, config->range) != 0 ||
+        (config->domain[0] && strcmp(domain ? domain : "default", config->domain) != 0))
         return false;
-    atomic_fetch_add_explicit(&own.ranges_open, 1, memory_order_relaxed);
+    ADD_RELAXED(own.ranges_open, 1);
     capture_start();
     return true;
 }
 
 PROBE_APART void capture_leave_range(void)
 {
-    if (choice->by_steps ||
+    if (config->by_steps ||
         atomic_fetch_sub_explicit(&own.ranges_open, 1, memory_order_relaxed) == 1)
         capture_stop();
 }
@@ -297,7 +295,8 @@ static uint64_t find_opened(uint64_t count, int64_t time_ns)
 {
     uint64_t back = 1;
 
-    while (back <= remembered(count) && time_ns < LOAD(window_back(count, back)->time.from_ns))
+    while (back <= remembered(count) &&
+           time_ns < LOAD_RELAXED(window_back(count, back)->time.from_ns))
         back++;
     return back;
 }
@@ -309,9 +308,9 @@ static bool own_window_holds(int64_t time_ns)
     return back <= remembered(count) && holds(&window_back(count, back)->time, time_ns);
 }
 
-static void include_call(struct calls *calls, int64_t correlation)
+static void include_call(struct id_range *calls, int64_t correlation)
 {
-    int64_t first = LOAD(calls->first), last = LOAD(calls->last);
+    int64_t first = LOAD_RELAXED(calls->first), last = LOAD_RELAXED(calls->last);
 
     while (correlation > last && !atomic_compare_exchange_weak(&calls->last, &last, correlation))
         continue;
@@ -333,9 +332,9 @@ void capture_note_call(int64_t start_ns, int64_t correlation)
         include_call(&window->after, correlation);
 }
 
-static bool began_by(const struct calls *calls, int64_t correlation)
+static bool began_by(const struct id_range *calls, int64_t correlation)
 {
-    int64_t first = LOAD(calls->first);
+    int64_t first = LOAD_RELAXED(calls->first);
 
     return first && first <= correlation;
 }
@@ -352,15 +351,16 @@ static enum launch_place place_launch(int64_t start_ns, int64_t correlation)
         const struct own_window *window = window_back(count, back);
         bool follows_first_call = began_by(&window->inside, correlation);
 
-        if (follows_first_call && correlation <= LOAD(window->inside.last))
+        if (follows_first_call && correlation <= LOAD_RELAXED(window->inside.last))
             return LAUNCH_INSIDE;
         if (began_by(&window->after, correlation))
-            return back == latest || correlation <= LOAD(window->after.last) ? LAUNCH_OUTSIDE
-                                                                             : LAUNCH_UNKNOWN;
+            return back == latest || correlation <= LOAD_RELAXED(window->after.last)
+                       ? LAUNCH_OUTSIDE
+                       : LAUNCH_UNKNOWN;
         if (follows_first_call)
             return LAUNCH_UNKNOWN;
     }
-    return correlation <= LOAD(own.before.last) ? LAUNCH_OUTSIDE : LAUNCH_UNKNOWN;
+    return correlation <= LOAD_RELAXED(own.before.last) ? LAUNCH_OUTSIDE : LAUNCH_UNKNOWN;
 }
 
 static bool ring_has_window_at(int64_t time_ns)
@@ -377,14 +377,15 @@ static bool ring_has_window_at(int64_t time_ns)
 /* So that events are cheap again once --duration has closed a window. */
 static void notice_expiry(int64_t time_ns)
 {
-    int64_t from_ns = choice->origin_ns + choice->delay_ns;
+    int64_t from_ns = config->origin_ns + config->delay_ns;
 
-    if (is_only_timed() && time_ns >= end_of_window(from_ns) && !LOAD(own.has_drawn_timed) &&
-        !atomic_exchange_explicit(&own.has_drawn_timed, true, memory_order_relaxed))
-        draw_window(from_ns, end_of_window(from_ns));
-    if (!choice->duration_ns || !LOAD(capture_gate.open) || pthread_mutex_trylock(&own.lock) != 0)
+    if (is_only_timed() && time_ns >= end_of_window(from_ns) &&
+        !LOAD_RELAXED(own.has_recorded_timed) && !EXCHANGE_RELAXED(own.has_recorded_timed, true))
+        record_window(from_ns, end_of_window(from_ns));
+    if (!config->duration_ns || !LOAD_RELAXED(capture_gate.open) ||
+        pthread_mutex_trylock(&own.lock) != 0)
         return;
-    if (time_ns >= LOAD(latest_window()->until_ns))
+    if (time_ns >= LOAD_RELAXED(latest_window()->until_ns))
         close_window(time_ns);
     else
         pthread_mutex_unlock(&own.lock);
@@ -392,12 +393,12 @@ static void notice_expiry(int64_t time_ns)
 
 bool capture_needs_call(int64_t start_ns, int64_t correlation)
 {
-    return LOAD(capture_gate.selective) && !own_window_holds(start_ns) &&
+    return LOAD_RELAXED(capture_gate.selective) && !own_window_holds(start_ns) &&
            place_launch(start_ns, correlation) == LAUNCH_UNKNOWN && !ring_has_window_at(start_ns);
 }
 
-PROBE_APART bool capture_chooses(enum category category, int64_t start_ns,
-                                 const struct fields *fields)
+PROBE_APART bool capture_window_admits(enum category category, int64_t start_ns,
+                                       const struct fields *fields)
 {
     bool is_gpu_work = category == CATEGORY_KERNEL || category == CATEGORY_GPU_MEMCPY ||
                        category == CATEGORY_GPU_MEMSET;
@@ -415,12 +416,12 @@ PROBE_APART bool capture_chooses(enum category category, int64_t start_ns,
 bool capture_find_timed_window(int64_t after_ns, int64_t before_ns, int64_t *from_ns,
                                int64_t *until_ns)
 {
-    struct ring_header *ring = LOAD(capture_gate.selective) ? recorder_borrow_ring() : NULL;
+    struct ring_header *ring = LOAD_RELAXED(capture_gate.selective) ? recorder_borrow_ring() : NULL;
 
     for (size_t i = 0; ring && i < RING_WINDOWS; i++) {
         /* Acquire: as in holds(). */
         int64_t end_ns = atomic_load_explicit(&ring->windows[i].until_ns, memory_order_acquire);
-        int64_t start_ns = LOAD(ring->windows[i].from_ns);
+        int64_t start_ns = LOAD_RELAXED(ring->windows[i].from_ns);
 
         *from_ns = MAX(start_ns, after_ns);
         *until_ns = MIN(end_ns, before_ns);
@@ -438,7 +439,7 @@ int64_t capture_first_recorded_ns(int64_t after_ns)
     if (own_window_holds(after_ns))
         return after_ns;
     if (next > 0)
-        first_ns = LOAD(window_back(count, next)->time.from_ns);
+        first_ns = LOAD_RELAXED(window_back(count, next)->time.from_ns);
     while (capture_find_timed_window(after_ns, first_ns, &from_ns, &until_ns))
         first_ns = from_ns;
     return first_ns;
@@ -449,8 +450,8 @@ bool capture_is_near(int64_t now_ns)
     int64_t from_ns, until_ns;
 
     /* Not the time alone, since another thread may just have opened a window. */
-    return (window_count() && now_ns < LOAD(latest_window()->until_ns)) ||
-           LOAD(own.first_step_is_next) ||
+    return (window_count() && now_ns < LOAD_RELAXED(latest_window()->until_ns)) ||
+           LOAD_RELAXED(own.first_step_is_next) ||
            capture_find_timed_window(now_ns, now_ns + RING_ARM_EARLY_NS, &from_ns, &until_ns);
 }
 

@@ -9,13 +9,12 @@
 #include "agent/probe/recorder.h"
 #include "agent/probe/ring.h"
 #include "base/model/capture_config.h"
-#include "base/model/fields.h"
 
 /* For the inline functions. All is relaxed: an event at a window's edge may fall either way. */
 extern struct capture_gate {
     atomic_bool selective;        /* otherwise the first window has never closed */
     atomic_bool open;             /* one of the process's own windows is */
-    struct capture_config choice; /* constant once the probe is loaded */
+    struct capture_config config; /* constant once the probe is loaded */
     bool initials[256];           /* likewise: of the names that can start the recording */
 } capture_gate;
 
@@ -33,8 +32,7 @@ bool capture_is_on(void);
 /* False if no event that begins now will be recorded. Far cheaper than reading the clock. */
 static inline bool capture_may_be_on(void)
 {
-    return !recorder_is_off() && (atomic_load_explicit(&capture_gate.open, memory_order_relaxed) ||
-                                  recorder_may_be_armed());
+    return !recorder_is_off() && (LOAD_RELAXED(capture_gate.open) || recorder_may_be_armed());
 }
 
 /* The earliest time from this one on that lies in a window, or INT64_MAX. */
@@ -59,14 +57,14 @@ void capture_note_call(int64_t start_ns, int64_t correlation);
 /* Whether it takes another call to tell if a window holds this work. Until then, it is admitted. */
 bool capture_needs_call(int64_t start_ns, int64_t correlation);
 
-bool capture_chooses(enum category category, int64_t start_ns, const struct fields *fields);
+bool capture_window_admits(enum category category, int64_t start_ns, const struct fields *fields);
 
 /* Whether to record this event, which may have ended some time ago. */
 static inline bool capture_admits(enum category category, int64_t start_ns,
                                   const struct fields *fields)
 {
-    return !atomic_load_explicit(&capture_gate.selective, memory_order_relaxed) ||
-           capture_chooses(category, start_ns, fields);
+    return !LOAD_RELAXED(capture_gate.selective) ||
+           capture_window_admits(category, start_ns, fields);
 }
 
 /* Whether an NVTX range of this name might start the recording. */
@@ -78,8 +76,11 @@ static inline bool capture_watches(const char *name)
 /* Whether any might. */
 static inline bool capture_watches_ranges(void)
 {
-    return capture_gate.choice.by_steps || capture_gate.choice.range[0];
+    return capture_gate.config.by_steps || capture_gate.config.range[0];
 }
+
+/* Callers set this bit in the id of a range for which capture_enter_range() returned true. */
+#define ENDS_CAPTURE (UINT64_C(1) << 63)
 
 /* Before such a range is recorded; `domain` may be NULL. Returns whether to call
  * capture_leave_range() after its end. */

@@ -12,9 +12,6 @@
 #define CREATION_STACK_BYTES (96 << 10)
 #define CREATE_AGAIN_NS (20 * NS_PER_MS)
 
-#define LOAD(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
-#define STORE(atomic, value) atomic_store_explicit(&(atomic), value, memory_order_relaxed)
-
 struct process_ring process_ring;
 atomic_bool recorder_turned_off;
 
@@ -33,18 +30,18 @@ static void on_exit_call(int status, void *unused)
 {
     (void)unused;
     if (process_ring_current())
-        STORE(process_ring_current()->exit_status, status & 0xff);
+        STORE_RELAXED(process_ring_current()->exit_status, status & 0xff);
 }
 
 __attribute__((destructor)) static void on_process_exit(void)
 {
     /* The last chance to have the events counted that found no ring. */
-    if (LOAD(process->lost_meanwhile) && LOAD(process->create_at_ns) != INT64_MAX) {
-        STORE(process->create_at_ns, 1);
+    if (LOAD_RELAXED(process->lost_meanwhile) && LOAD_RELAXED(process->create_at_ns) != INT64_MAX) {
+        STORE_RELAXED(process->create_at_ns, 1);
         recorder_borrow_ring();
     }
     if (process_ring_current())
-        STORE(process_ring_current()->exited, 1);
+        STORE_RELAXED(process_ring_current()->exited, 1);
 }
 
 static void install_hooks(void)
@@ -85,12 +82,12 @@ PROBE_APART void process_ring_count_lost(uint64_t events, int64_t time_ns)
     struct ring_header *ring = process_ring_current();
 
     if (!ring) {
-        atomic_fetch_add_explicit(&process->lost_meanwhile, events, memory_order_relaxed);
+        ADD_RELAXED(process->lost_meanwhile, events);
         return;
     }
-    if (!LOAD(ring->lost_from_ns))
-        STORE(ring->lost_from_ns, time_ns);
-    STORE(ring->lost_until_ns, time_ns);
+    if (!LOAD_RELAXED(ring->lost_from_ns))
+        STORE_RELAXED(ring->lost_from_ns, time_ns);
+    STORE_RELAXED(ring->lost_until_ns, time_ns);
     /* Release: the agent that acquires the count has times that go with it. */
     atomic_fetch_add_explicit(&ring->lost, events, memory_order_release);
 }
@@ -119,20 +116,19 @@ static void create_ring(void)
             recorder_warn("a process of %s is not traced: %s does not exist; the trace has ended, "
                           "or the process is in a container of its own",
                           program_invocation_short_name, getenv(RING_DIRECTORY_VARIABLE));
-        STORE(process->create_at_ns, INT64_MAX);
+        STORE_RELAXED(process->create_at_ns, INT64_MAX);
         return;
     }
     if (rc < 0) {
         /* With EAGAIN, gpuagent only has other rings to take in first. */
-        if (!LOAD(process->create_at_ns) && rc != -EAGAIN)
+        if (!LOAD_RELAXED(process->create_at_ns) && rc != -EAGAIN)
             warn_of_no_ring(-rc);
-        STORE(process->create_at_ns, clock_now_ns() + CREATE_AGAIN_NS);
+        STORE_RELAXED(process->create_at_ns, clock_now_ns() + CREATE_AGAIN_NS);
         return;
     }
-    STORE(process->generation,
-          atomic_fetch_add_explicit(&generations, 1, memory_order_relaxed) + 1);
+    STORE_RELAXED(process->generation, ADD_RELAXED(generations, 1) + 1);
     atomic_store_explicit(&process->ring, process->file.header, memory_order_release);
-    uint64_t lost = atomic_exchange_explicit(&process->lost_meanwhile, 0, memory_order_relaxed);
+    uint64_t lost = EXCHANGE_RELAXED(process->lost_meanwhile, 0);
 
     if (lost)
         process_ring_count_lost(lost, clock_now_ns());
@@ -162,7 +158,7 @@ static void create_ring_on_own_stack(void)
 
 static bool ring_is_due(void)
 {
-    return !process_ring_current() && clock_now_ns() >= LOAD(process->create_at_ns);
+    return !process_ring_current() && clock_now_ns() >= LOAD_RELAXED(process->create_at_ns);
 }
 
 PROBE_APART struct ring_header *recorder_borrow_ring(void)

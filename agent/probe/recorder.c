@@ -1,8 +1,6 @@
 #include "agent/probe/recorder.h"
 
-#include <pthread.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -27,10 +25,7 @@
 
 #define ALWAYS_INLINE __attribute__((always_inline)) static inline
 
-#define LOAD(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
-#define STORE(atomic, value) atomic_store_explicit(&(atomic), value, memory_order_relaxed)
-
-struct writer {
+struct thread_writer {
     char *next; /* where the next record goes */
     char *end;  /* of the room that needs no further thought; never before `next` */
     char *start;
@@ -42,7 +37,7 @@ struct writer {
     bool busy;           /* inside a record, which a signal handler must not interleave with */
 };
 
-static PROBE_THREAD_LOCAL struct writer writer;
+static PROBE_THREAD_LOCAL struct thread_writer writer;
 
 static struct process_ring *const process = &process_ring;
 
@@ -64,10 +59,10 @@ static void seal_chunk(void)
 /* After a fork, the thread's chunk is in the parent's ring, which is not mapped here. */
 static void forget_parents_ring(void)
 {
-    if (writer.generation == LOAD(process->generation))
+    if (writer.generation == LOAD_RELAXED(process->generation))
         return;
     forget_chunk();
-    writer.generation = LOAD(process->generation);
+    writer.generation = LOAD_RELAXED(process->generation);
     writer.thread = 0;
 }
 
@@ -108,26 +103,18 @@ static void on_thread_exit(void *unused)
     writer.thread = 0;
 }
 
-static pthread_key_t thread_exit;
+DEFINE_WATCH_THREAD(on_thread_exit, NULL)
 
-static void create_key(void)
-{
-    pthread_key_create(&thread_exit, on_thread_exit);
-}
-
-static void enrol_thread(void)
+static void register_thread(void)
 {
     /* A child counts on from its parent, so their ids never meet. */
     static _Atomic uint64_t threads;
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    int saved_errno = errno;
-    uint64_t number = atomic_fetch_add_explicit(&threads, 1, memory_order_relaxed) + 1;
+    KEEP_ERRNO;
+    uint64_t number = ADD_RELAXED(threads, 1) + 1;
 
-    pthread_once(&once, create_key);
     writer.thread = (uint32_t)syscall(SYS_gettid);
     writer.last_id = number << ID_COUNT_BITS;
-    pthread_setspecific(thread_exit, &writer);
-    errno = saved_errno;
+    watch_thread();
 }
 
 static uint32_t index_of(struct ring_chunk *chunk)
@@ -139,13 +126,13 @@ static void write_into(struct ring_chunk *chunk)
 {
     writer.chunk = chunk;
     writer.start = ring_file_chunk_bytes(&process->file, index_of(chunk));
-    writer.next = writer.start + LOAD(chunk->committed_bytes);
+    writer.next = writer.start + LOAD_RELAXED(chunk->committed_bytes);
 }
 
 static void inherit_chunk(void)
 {
     for (size_t i = 0; i < PROCESS_RING_SPARE_CHUNKS && !writer.chunk; i++) {
-        struct ring_chunk *chunk = LOAD(process->spares[i]);
+        struct ring_chunk *chunk = LOAD_RELAXED(process->spares[i]);
 
         if (chunk &&
             (chunk = atomic_exchange_explicit(&process->spares[i], NULL, memory_order_acquire)))
@@ -193,7 +180,7 @@ static bool claim_chunk(struct ring_header *ring, size_t bytes)
     for (uint32_t i = 0;
          may_grow ? reach_chunk(ring, i) : i < ring_used_chunks(ring, ring->chunk_count); i++) {
         struct ring_chunk *chunk = &ring_chunks(ring)[i];
-        uint32_t state = LOAD(chunk->state);
+        uint32_t state = LOAD_RELAXED(chunk->state);
 
         /* Acquire: pairs with the release of CHUNK_FREE, by the agent or below. */
         if (state != CHUNK_FREE ||
@@ -203,7 +190,7 @@ static bool claim_chunk(struct ring_header *ring, size_t bytes)
         if (may_grow ? back_chunk(chunk, bytes) : bytes <= chunk->backed_bytes) {
             seal_chunk();
             chunk->thread = writer.thread;
-            chunk->claim = atomic_fetch_add_explicit(&ring->claims, 1, memory_order_relaxed);
+            chunk->claim = ADD_RELAXED(ring->claims, 1);
             write_into(chunk);
             return true;
         }
@@ -216,15 +203,16 @@ static bool claim_chunk(struct ring_header *ring, size_t bytes)
 /* Grows the thread's chunk, or gives it another. */
 static bool find_room(struct ring_header *ring, size_t bytes)
 {
-    uint64_t frees = LOAD(ring->frees);
+    uint64_t frees = LOAD_RELAXED(ring->frees);
 
-    if (frees == LOAD(process->frees_when_full) && clock_now_ns() < LOAD(process->search_at_ns))
+    if (frees == LOAD_RELAXED(process->frees_when_full) &&
+        clock_now_ns() < LOAD_RELAXED(process->search_at_ns))
         return false;
     if ((writer.chunk && back_chunk(writer.chunk, used_bytes() + bytes)) ||
         claim_chunk(ring, bytes))
         return true;
-    STORE(process->frees_when_full, frees);
-    STORE(process->search_at_ns, clock_now_ns() + SEARCH_AGAIN_NS);
+    STORE_RELAXED(process->frees_when_full, frees);
+    STORE_RELAXED(process->search_at_ns, clock_now_ns() + SEARCH_AGAIN_NS);
     return false;
 }
 
@@ -237,14 +225,14 @@ static bool make_room(enum ring_record_kind kind, size_t size)
     if (!ring)
         return false;
     if (!writer.thread) {
-        enrol_thread();
+        register_thread();
         inherit_chunk();
     }
     if (room_bytes() >= wanted || find_room(ring, wanted))
         return true;
     /* If every chunk is some thread's, only this frees one. */
     if (writer.chunk &&
-        LOAD(writer.chunk->taken) == ring_bookmark(writer.chunk, (uint32_t)used_bytes()))
+        LOAD_RELAXED(writer.chunk->taken) == ring_bookmark(writer.chunk, (uint32_t)used_bytes()))
         seal_chunk();
     return false;
 }
@@ -252,7 +240,7 @@ static bool make_room(enum ring_record_kind kind, size_t size)
 /* The upper half of a label's cache, if the lower half holds for this ring. It is never 0. */
 static inline uint64_t cache_stamp(void)
 {
-    return (uint64_t)LOAD(process->generation) + 1;
+    return (uint64_t)LOAD_RELAXED(process->generation) + 1;
 }
 
 PROBE_APART static uint32_t store_label(struct label *label, bool is_optional)
@@ -287,7 +275,7 @@ static inline void set_busy(bool busy)
 }
 
 /* A record, but for its fields. */
-struct entry {
+struct new_record {
     enum ring_record_kind kind;
     enum category category;
     uint32_t name;
@@ -297,13 +285,13 @@ struct entry {
     uint64_t second; /* the record's id or end; a RECORD_BEGIN gets a new id */
 };
 
-static inline size_t bytes_for(const struct entry *entry, size_t values)
+static inline size_t bytes_for(const struct new_record *entry, size_t values)
 {
     return sizeof(struct ring_record) + values * sizeof(int64_t) + ((entry->text_bytes + 7) & ~7u);
 }
 
 /* There must be room. Returns the record's id or end. */
-ALWAYS_INLINE uint64_t put_record(const struct entry *entry, const struct fields *fields)
+ALWAYS_INLINE uint64_t put_record(const struct new_record *entry, const struct fields *fields)
 {
     struct ring_record *record = (struct ring_record *)writer.next;
     int64_t *values = (int64_t *)(record + 1), *end = fields ? fields_pack(fields, values) : values;
@@ -329,7 +317,7 @@ ALWAYS_INLINE uint64_t put_record(const struct entry *entry, const struct fields
     return second;
 }
 
-__attribute__((noinline, cold)) static uint64_t put_record_slowly(const struct entry *entry,
+__attribute__((noinline, cold)) static uint64_t put_record_slowly(const struct new_record *entry,
                                                                   const struct fields *fields)
 {
     size_t values = fields ? fields_packed_words(fields) : 0;
@@ -363,7 +351,8 @@ ALWAYS_INLINE uint64_t write_record(enum ring_record_kind kind, enum category ca
     }
     set_busy(true);
 
-    struct entry entry = {.kind = kind, .category = category, .time_ns = time_ns, .second = second};
+    struct new_record entry = {
+        .kind = kind, .category = category, .time_ns = time_ns, .second = second};
 
     if (label && !(label->lasting && (entry.name = label_offset(label, true)))) {
         entry.text = label->text;
@@ -373,11 +362,11 @@ ALWAYS_INLINE uint64_t write_record(enum ring_record_kind kind, enum category ca
     size_t most_bytes = bytes_for(&entry, fields && fields->present ? FIELDS_MAX_WORDS : 0);
 
     if ((size_t)(writer.end - writer.next) >= most_bytes &&
-        writer.generation == LOAD(process->generation)) {
+        writer.generation == LOAD_RELAXED(process->generation)) {
         second = put_record(&entry, fields);
     } else {
         /* A copy, so that the original can stay in registers. */
-        struct entry copy = entry;
+        struct new_record copy = entry;
         second = put_record_slowly(&copy, fields);
     }
     set_busy(false);
@@ -483,8 +472,8 @@ void recorder_set_rank(int rank, int size)
     struct ring_header *ring = recorder_borrow_ring();
 
     if (ring) {
-        atomic_store_explicit(&ring->rank, rank, memory_order_relaxed);
-        atomic_store_explicit(&ring->size, size, memory_order_relaxed);
+        STORE_RELAXED(ring->rank, rank);
+        STORE_RELAXED(ring->size, size);
     }
 }
 

@@ -12,10 +12,6 @@
 #ifndef AGENT_PROBE_RECORDER_H
 #define AGENT_PROBE_RECORDER_H
 
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "agent/probe/labels.h"
 #include "agent/probe/process_ring.h"
 #include "base/error.h"
@@ -31,13 +27,57 @@
 /* The probe is loaded at start-up, so its few thread variables can use the fastest model. */
 #define PROBE_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
+/* Declares `function` and exports it as `versioned`, a string such as "MPI_Send@VERSION". GCC's
+ * link-time optimiser needs the attribute, which Clang lacks. */
+#if __has_attribute(symver)
+#define PROBE_EXPORT_AS(versioned, type, function) \
+    PROBE_EXPORT __attribute__((symver(versioned))) type function
+#else
+#define PROBE_EXPORT_AS(versioned, type, function) \
+    __asm__(".symver " #function ", " versioned);  \
+    PROBE_EXPORT __attribute__((used)) type function
+#endif
+
+/* Atomic accesses that order nothing. ADD and EXCHANGE give the earlier value. */
+#define LOAD_RELAXED(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
+#define STORE_RELAXED(atomic, value) atomic_store_explicit(&(atomic), value, memory_order_relaxed)
+#define ADD_RELAXED(atomic, value) atomic_fetch_add_explicit(&(atomic), value, memory_order_relaxed)
+#define EXCHANGE_RELAXED(atomic, to) atomic_exchange_explicit(&(atomic), to, memory_order_relaxed)
+
+static inline void recorder_restore_errno(const int *saved)
+{
+    errno = *saved;
+}
+
+/* Gives the job its errno back when the enclosing block ends. */
+#define KEEP_ERRNO __attribute__((cleanup(recorder_restore_errno), unused)) int saved_errno = errno
+
+/* For a file that keeps state in thread variables. Defines watch_thread(), after which
+ * `on_thread_exit` runs when the calling thread ends. From the first such call on, `on_fork` runs
+ * in every forked child, unless it is NULL. */
+#define DEFINE_WATCH_THREAD(on_thread_exit, on_fork)      \
+    static pthread_key_t thread_exit;                     \
+    static void install_hooks(void)                       \
+    {                                                     \
+        void (*in_child)(void) = on_fork;                 \
+        pthread_key_create(&thread_exit, on_thread_exit); \
+        if (in_child)                                     \
+            pthread_atfork(NULL, NULL, in_child);         \
+    }                                                     \
+    static void watch_thread(void)                        \
+    {                                                     \
+        static pthread_once_t once = PTHREAD_ONCE_INIT;   \
+        pthread_once(&once, install_hooks);               \
+        pthread_setspecific(thread_exit, &thread_exit);   \
+    }
+
 /* Set by sandbox.c, for good and for the children too. */
 extern atomic_bool recorder_turned_off;
 
 /* If so, nothing may read the clock, allocate or make a system call for the trace. */
 static inline bool recorder_is_off(void)
 {
-    return atomic_load_explicit(&recorder_turned_off, memory_order_relaxed);
+    return LOAD_RELAXED(recorder_turned_off);
 }
 
 static inline bool recorder_has_ring(void)
@@ -51,8 +91,8 @@ static inline bool recorder_may_be_armed(void)
     struct ring_header *ring = process_ring_current();
 
     if (ring)
-        return atomic_load_explicit(&ring->armed, memory_order_relaxed);
-    return atomic_load_explicit(&process_ring.create_at_ns, memory_order_relaxed) != INT64_MAX;
+        return LOAD_RELAXED(ring->armed);
+    return LOAD_RELAXED(process_ring.create_at_ns) != INT64_MAX;
 }
 
 /* label_intern() with the quota that CUDA, NCCL and MPI share. */

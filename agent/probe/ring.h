@@ -19,8 +19,6 @@
 #define AGENT_PROBE_RING_H
 
 #include <stdatomic.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <sys/stat.h>
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/futex.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -13,9 +12,7 @@
 #include "agent/probe/capture.h"
 #include "base/array.h"
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/hash.h"
-#include "base/model/job_identity.h"
 #include "base/model/shm_budget.h"
 #include "base/net/local_socket.h"
 #include "base/process/exit_status.h"
@@ -53,8 +50,7 @@ static uint64_t number_from(const char *variable, int base, uint64_t otherwise)
 
 static int64_t ring_bytes(const struct ring_file *file)
 {
-    return file->header ? atomic_load_explicit(&file->header->backed_bytes, memory_order_relaxed)
-                        : 0;
+    return file->header ? LOAD_RELAXED(file->header->backed_bytes) : 0;
 }
 
 static bool has_room(const struct ring_file *file, int64_t foreign_bytes, int64_t bytes)
@@ -72,16 +68,13 @@ static bool has_room(const struct ring_file *file, int64_t foreign_bytes, int64_
 /* For a process that cannot see the other rings, as in a pod. */
 static bool agent_allows(const struct ring_file *file, int64_t bytes)
 {
-    return !file->header ||
-           ring_bytes(file) + bytes <=
-               atomic_load_explicit(&file->header->granted_bytes, memory_order_relaxed);
+    return !file->header || ring_bytes(file) + bytes <= LOAD_RELAXED(file->header->granted_bytes);
 }
 
 static bool can_count_rings(const struct ring_file *file)
 {
     return getenv(RING_LAUNCH_VARIABLE) && !file->is_outside &&
-           !(file->header &&
-             atomic_load_explicit(&file->header->is_nameless, memory_order_relaxed));
+           !(file->header && LOAD_RELAXED(file->header->is_nameless));
 }
 
 /* The last step before each yes is a fresh look at the file system, so that processes which grow
@@ -135,7 +128,7 @@ static bool back(struct ring_file *file, char *mapping, size_t from, size_t unti
 
     if (!budget_allows(file, bytes) || !touch_pages(mapping + from, until - from))
         return false;
-    atomic_fetch_add_explicit(&file->header->backed_bytes, bytes, memory_order_relaxed);
+    ADD_RELAXED(file->header->backed_bytes, bytes);
     return true;
 }
 
@@ -292,21 +285,21 @@ static void fill_header(struct ring_header *header, uint32_t chunk_count, uint32
     capture_prepare_ring(header);
 }
 
-enum part {
+enum ring_part {
     PART_TABLE, /* with the header */
     PART_NAMES,
     PART_CHUNKS,
     PART_COUNT,
 };
 
-struct mapping {
+struct ring_mapping {
     size_t offset, bytes;
     char *start; /* NULL until it is mapped */
 };
 
-static int map_parts(int fd, struct mapping parts[PART_COUNT])
+static int map_parts(int fd, struct ring_mapping parts[PART_COUNT])
 {
-    for (struct mapping *part = parts; part < parts + PART_COUNT; part++) {
+    for (struct ring_mapping *part = parts; part < parts + PART_COUNT; part++) {
         void *start =
             mmap(NULL, part->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)part->offset);
 
@@ -337,19 +330,20 @@ static int send_to_holder(int ring)
 
 /* Gives a finished ring its name and sends it to gpuagent. Outside the agent's directory, it only
  * does the second. */
-static int publish(int directory_fd, const struct ring_file *file, const char *draft,
+static int publish(int directory_fd, const struct ring_file *file, const char *temporary,
                    uint64_t process)
 {
     /* Opened anew, since a copy of the first descriptor would keep the lock. */
-    int ring = getenv(RING_HOLDER_VARIABLE) ? openat(directory_fd, draft, O_RDWR | O_CLOEXEC) : -1;
+    int ring =
+        getenv(RING_HOLDER_VARIABLE) ? openat(directory_fd, temporary, O_RDWR | O_CLOEXEC) : -1;
 
     if (file->is_outside) {
         int rc = ring < 0 ? error_from_errno() : 0;
 
-        unlinkat(directory_fd, draft, 0);
+        unlinkat(directory_fd, temporary, 0);
         return rc < 0 ? rc : send_to_holder(ring);
     }
-    int rc = renameat(directory_fd, draft, directory_fd, ring_name(process).text) < 0
+    int rc = renameat(directory_fd, temporary, directory_fd, ring_name(process).text) < 0
                  ? error_from_errno()
                  : 0;
 
@@ -368,17 +362,17 @@ static int create_in(int directory_fd, struct ring_file *file)
     if (rc < 0)
         return rc;
     size_t table_bytes = whole_pages(ring_names_offset(chunk_count));
-    struct mapping parts[PART_COUNT] = {
+    struct ring_mapping parts[PART_COUNT] = {
         [PART_TABLE] = {.bytes = table_bytes},
         [PART_NAMES] = {.offset = table_bytes, .bytes = page_bytes()},
         [PART_CHUNKS] = {.offset = whole_pages(ring_data_offset(chunk_count, names_bytes)),
                          .bytes = extent_bytes(0) + page_bytes()},
     };
     uint64_t process = hash_random();
-    char draft[32];
+    char temporary[32];
 
-    snprintf(draft, sizeof(draft), "%016llx.new", (unsigned long long)process);
-    int fd = openat(directory_fd, draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    snprintf(temporary, sizeof(temporary), "%016llx.new", (unsigned long long)process);
+    int fd = openat(directory_fd, temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
     if (fd < 0)
         return error_from_errno();
@@ -396,12 +390,13 @@ static int create_in(int directory_fd, struct ring_file *file)
     if (rc == 0) {
         fill_header((struct ring_header *)parts[PART_TABLE].start, chunk_count, names_bytes,
                     process);
-        rc = publish(directory_fd, file, draft, process);
+        rc = publish(directory_fd, file, temporary, process);
     }
     if (rc < 0) {
-        for (const struct mapping *part = parts; part < parts + PART_COUNT && part->start; part++)
+        for (const struct ring_mapping *part = parts; part < parts + PART_COUNT && part->start;
+             part++)
             munmap(part->start, part->bytes);
-        unlinkat(directory_fd, draft, 0);
+        unlinkat(directory_fd, temporary, 0);
         return rc;
     }
     file->header = (struct ring_header *)parts[PART_TABLE].start;

@@ -6,8 +6,6 @@
 #ifndef AGENT_PROBE_RING_FILE_H
 #define AGENT_PROBE_RING_FILE_H
 
-#include <stdbool.h>
-
 #include "agent/probe/ring.h"
 
 /* The chunks are mapped in extents of 2, 4, 8 and so on. This many cover RING_MAX_BYTES. */

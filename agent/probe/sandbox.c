@@ -12,6 +12,8 @@
 
 #include "agent/probe/recorder.h"
 #include "agent/probe/seccomp_filter.h"
+#include "agent/probe/sources.h"
+#include "base/array.h"
 
 #if defined(__x86_64__) || defined(__aarch64__)
 
@@ -72,8 +74,10 @@ static void hide_probe(void)
     if (entry)
         memset(entry, ' ', strlen(probe.dli_fname));
     unsetenv(RING_DIRECTORY_VARIABLE);
-    unsetenv("NVTX_INJECTION64_PATH");
-    unsetenv("CUDA_INJECTION64_PATH");
+    for (size_t i = 0; i < ARRAY_LEN(probe_sources); i++) {
+        if (probe_sources[i].variable)
+            unsetenv(probe_sources[i].variable);
+    }
 }
 
 static void turn_off(void)
@@ -84,7 +88,7 @@ static void turn_off(void)
                   "(seccomp) that could kill it for the probe's system calls; turn that off to "
                   "trace it",
                   program_invocation_short_name);
-    atomic_store_explicit(&recorder_turned_off, true, memory_order_relaxed);
+    STORE_RELAXED(recorder_turned_off, true);
     hide_probe();
 }
 
@@ -123,7 +127,7 @@ static bool enters_sandbox(long number, const long arguments[6])
 
 WRAPPER long syscall(long number, ...) /* NOLINT(readability-inconsistent-*) */
 {
-    long (*next)(long, ...) = atomic_load_explicit(&next_syscall, memory_order_relaxed);
+    long (*next)(long, ...) = LOAD_RELAXED(next_syscall);
     long a[6];
     va_list args;
 
@@ -138,7 +142,7 @@ WRAPPER long syscall(long number, ...) /* NOLINT(readability-inconsistent-*) */
 
 WRAPPER int prctl(int option, ...)
 {
-    int (*next)(int, ...) = atomic_load_explicit(&next_prctl, memory_order_relaxed);
+    int (*next)(int, ...) = LOAD_RELAXED(next_prctl);
     long a[6] = {option};
     va_list args;
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include "agent/probe/recorder.h"
 #include "base/file.h"
 
 struct nth_object {
@@ -50,13 +51,12 @@ static void *find_in_private_objects(const char *name, const char *companion)
 
 __attribute__((noinline)) void *symbols_find_beside(const char *name, const char *companion)
 {
-    int saved_errno = errno;
+    KEEP_ERRNO;
     void *symbol = dlsym(RTLD_NEXT, name);
 
     if (!symbol)
         symbol = find_in_private_objects(name, companion);
     dlerror();
-    errno = saved_errno;
     return symbol;
 }
 

@@ -51,7 +51,7 @@ static bool standard_error_is_ready(void)
 
 void recorder_warn(const char *format, ...)
 {
-    int saved_errno = errno;
+    KEEP_ERRNO;
     char text[512];
     va_list args;
 
@@ -60,5 +60,4 @@ void recorder_warn(const char *format, ...)
     va_end(args);
     if (!leave_for_agent(text) && has_standard_error() && standard_error_is_ready())
         log_warning("%s", text);
-    errno = saved_errno;
 }

@@ -42,13 +42,12 @@ static void print_help(const struct command_spec *command)
 /* Part of one line. Dashes and quotes stay ASCII, so that a command can be copied from the page. */
 static void print_roff(const char *text, size_t size_bytes)
 {
+    static const char *const escapes[256] = {
+        ['\\'] = "\\e", ['-'] = "\\-", ['\''] = "\\(aq", ['|'] = "|\\:"};
+
     printf("\\&");
     for (size_t i = 0; i < size_bytes && text[i]; i++) {
-        const char *escape = text[i] == '\\'   ? "\\e"
-                             : text[i] == '-'  ? "\\-"
-                             : text[i] == '\'' ? "\\(aq"
-                             : text[i] == '|'  ? "|\\:"
-                                               : NULL;
+        const char *escape = escapes[(uint8_t)text[i]];
         if (escape)
             printf("%s", escape);
         else
@@ -84,9 +83,11 @@ static void print_man_usage(const char *line)
         if (text_after(line, USAGE_PREFIX))
             indent = strlen(USAGE_PREFIX);
         if (size) {
+            const char *after_prose = indent ? ".fi\n.RE\n" : "";
+
             printf("%s", indent && !in_forms ? ".RS\n.nf\n" : "");
             print_roff(line + indent, size - indent);
-            printf("\n%s", in_forms ? ".br\n" : indent ? ".fi\n.RE\n" : "");
+            printf("\n%s", in_forms ? ".br\n" : after_prose);
         } else {
             printf("%s", in_forms ? ".SH DESCRIPTION\n" : ".PP\n");
             in_forms = false;
@@ -107,12 +108,14 @@ static void print_man(const struct command_spec *command)
 static void print_bash_option(const struct option_spec *option)
 {
     const char *value = option->value ? option->value : "";
-    bool is_text = option->kind == OPTION_TEXT;
-    const char *follows = option->kind == OPTION_FLAG                                       ? ""
-                          : option->kind == OPTION_CHOICE                                   ? value
-                          : is_text && !strcmp(value, "DIR")                                ? "DIR"
-                          : is_text && !strstr(value, "HOST") && strcmp(value, "LIST") != 0 ? "FILE"
-                                                                                            : "ANY";
+    const char *follows = "ANY";
+
+    if (option->kind == OPTION_FLAG)
+        follows = "";
+    else if (option->kind == OPTION_CHOICE)
+        follows = value;
+    else if (option->kind == OPTION_TEXT && !strstr(value, "HOST") && strcmp(value, "LIST") != 0)
+        follows = !strcmp(value, "DIR") ? "DIR" : "FILE";
 
     printf(" [--%s]='%s'", option->name, follows);
     if (option->letter)

@@ -1,7 +1,6 @@
 #include "base/cli/options.h"
 
 #include <stdarg.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,15 +10,16 @@
 #include "base/cli/help.h"
 #include "base/log.h"
 
-struct unit {
+struct option_unit {
     const char *suffix;
     double factor;
 };
 
-static const struct unit no_units[] = {{"", 1}, {0}};
-static const struct unit time_units[] = {{"", 1e9},   {"s", 1e9},    {"ms", 1e6},    {"us", 1e3},
-                                         {"m", 6e10}, {"h", 3.6e12}, {"d", 8.64e13}, {0}};
-static const struct unit size_units[] = {
+static const struct option_unit no_units[] = {{"", 1}, {0}};
+static const struct option_unit time_units[] = {{"", 1e9},      {"s", 1e9},  {"ms", 1e6},
+                                                {"us", 1e3},    {"m", 6e10}, {"h", 3.6e12},
+                                                {"d", 8.64e13}, {0}};
+static const struct option_unit size_units[] = {
     {"", 1},         {"K", 0x1p10},
     {"M", 0x1p20},   {"G", 0x1p30},
     {"T", 0x1p40},   {"KiB", 0x1p10},
@@ -45,9 +45,10 @@ int options_reject(const struct command_spec *command, const char *format, ...)
 
 static void print_version(void)
 {
+    static const char *const with[] = {"without", "with"};
+
     printf("clustertrace " CLUSTERTRACE_VERSION " (%s CUPTI, %s NVTX, %s Open MPI)\n",
-           HAVE_CUPTI ? "with" : "without", HAVE_NVTX ? "with" : "without",
-           HAVE_MPI ? "with" : "without");
+           with[HAVE_CUPTI], with[HAVE_NVTX], with[HAVE_MPI]);
 }
 
 /* A word such as --name, --name=value, -n or -nvalue. Sets *value if the word holds one. */
@@ -70,7 +71,7 @@ static const struct option_spec *find(const struct command_spec *command, const 
     return NULL;
 }
 
-static bool parse_quantity(const char *text, const struct unit *units, double *result)
+static bool parse_quantity(const char *text, const struct option_unit *units, double *result)
 {
     char *suffix;
     double number = strtod(text, &suffix);
@@ -96,7 +97,7 @@ static bool parse_choice(const char *text, const char *choices, int *position)
     return false;
 }
 
-static bool parse_whole(const char *text, const struct unit *units, int64_t *result)
+static bool parse_whole(const char *text, const struct option_unit *units, int64_t *result)
 {
     double number;
 

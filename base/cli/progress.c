@@ -53,12 +53,12 @@ static void draw(int64_t now_ns)
     double done = (double)MIN(progress.done, progress.total), total = (double)progress.total;
     double per_s = done * NS_PER_S / (double)MAX(now_ns - progress.begun_ns, 1);
     long long left_s = (long long)MIN((total - done) / per_s + 0.999, 1e9);
+    struct quantity speed = progress.owner ? text_count((int64_t)per_s) : text_rate(per_s);
     char text[2 * MAX_COLUMNS];
 
     snprintf(text, sizeof(text), "clustertrace: %s, %d%%, %s%s, %lld:%02lld left", progress.stage,
-             (int)(100 * done / total),
-             (progress.owner ? text_count((int64_t)per_s) : text_rate(per_s)).text,
-             progress.owner ? " events/s" : "", left_s / 60, left_s % 60);
+             (int)(100 * done / total), speed.text, progress.owner ? " events/s" : "", left_s / 60,
+             left_s % 60);
     show(text);
 }
 

@@ -22,7 +22,7 @@ static int read_time(const char *variable, const char *option, int64_t *ns, stru
 }
 
 /* One of "A:B", "A-B", "A:", ":B" and "A". */
-static int read_steps(const char *text, struct capture_config *choice, struct error *err)
+static int read_steps(const char *text, struct capture_config *config, struct error *err)
 {
     const char *at = text;
     int64_t first = *at == ':' ? 0 : text_take_number(&at), last = first;
@@ -34,20 +34,20 @@ static int read_steps(const char *text, struct capture_config *choice, struct er
                          "--steps (" CAPTURE_STEPS_VARIABLE
                          ") takes the first and the last step, such as 10:19, not '%s'",
                          text);
-    choice->by_steps = true;
-    choice->first_step = first;
-    choice->last_step = last;
+    config->by_steps = true;
+    config->first_step = first;
+    config->last_step = last;
     return 0;
 }
 
-static int read_range(const char *text, struct capture_config *choice, struct error *err)
+static int read_range(const char *text, struct capture_config *config, struct error *err)
 {
     const char *name = text_after(text, "nvtx:");
 
     if (!strcmp(text, "none"))
         return 0;
     if (!strcasecmp(text, "cudaProfilerApi") || !strcasecmp(text, "cudaProfilerStart")) {
-        choice->by_cuda_profiler = true;
+        config->by_cuda_profiler = true;
         return 0;
     }
     name = name ? name : text;
@@ -57,12 +57,12 @@ static int read_range(const char *text, struct capture_config *choice, struct er
                          ") takes cudaProfilerApi, or the name of an NVTX range, of at most %d "
                          "bytes; 'nvtx' needs --nvtx-capture NAME",
                          CAPTURE_RANGE_BYTES - 1);
-    text_copy(choice->range, sizeof(choice->range), name);
+    text_copy(config->range, sizeof(config->range), name);
 
-    char *at = strrchr(choice->range, '@');
+    char *at = strrchr(config->range, '@');
     if (at) {
         *at = '\0';
-        text_copy(choice->domain, sizeof(choice->domain), strcmp(at + 1, "*") != 0 ? at + 1 : "");
+        text_copy(config->domain, sizeof(config->domain), strcmp(at + 1, "*") != 0 ? at + 1 : "");
     }
     return 0;
 }
@@ -79,18 +79,18 @@ static int read_truth(const char *variable, const char *option, bool *truth, str
     return error_set(err, -EINVAL, "%s (%s) is true or false, not '%s'", option, variable, text);
 }
 
-static int read_cuda_switches(struct capture_config *choice, struct error *err)
+static int read_cuda_switches(struct capture_config *config, struct error *err)
 {
     const char *graphs = job_setting(CAPTURE_GRAPH_TRACE_VARIABLE);
     bool allocations = true;
     int rc =
-        read_truth(CAPTURE_PAGE_FAULTS_VARIABLE, "--cuda-page-faults", &choice->page_faults, err);
+        read_truth(CAPTURE_PAGE_FAULTS_VARIABLE, "--cuda-page-faults", &config->page_faults, err);
 
     if (rc == 0)
         rc = read_truth(CAPTURE_MEMORY_USAGE_VARIABLE, "--cuda-memory-usage", &allocations, err);
-    choice->without_allocations = !allocations;
-    choice->whole_graphs = graphs && !strcmp(graphs, "graph");
-    if (rc == 0 && graphs && !choice->whole_graphs && strcmp(graphs, "node") != 0)
+    config->without_allocations = !allocations;
+    config->whole_graphs = graphs && !strcmp(graphs, "graph");
+    if (rc == 0 && graphs && !config->whole_graphs && strcmp(graphs, "node") != 0)
         rc = error_set(err, -EINVAL,
                        "--cuda-graph-trace (" CAPTURE_GRAPH_TRACE_VARIABLE
                        ") is node or graph, not '%s'",
@@ -98,32 +98,32 @@ static int read_cuda_switches(struct capture_config *choice, struct error *err)
     return rc;
 }
 
-int capture_config_read(struct capture_config *choice, struct error *err)
+int capture_config_read(struct capture_config *config, struct error *err)
 {
     const char *paused = job_setting(CAPTURE_PAUSED_VARIABLE);
     const char *steps = job_setting(CAPTURE_STEPS_VARIABLE);
     const char *range = job_setting(CAPTURE_RANGE_VARIABLE);
     const char *origin = getenv(CAPTURE_ORIGIN_VARIABLE);
 
-    *choice = (struct capture_config){
+    *config = (struct capture_config){
         .paused = paused && strcmp(paused, "0") != 0 && strcasecmp(paused, "false") != 0,
         .origin_ns = origin ? text_take_number(&origin) : 0,
     };
-    int rc = read_time(CAPTURE_DELAY_VARIABLE, "--delay", &choice->delay_ns, err);
+    int rc = read_time(CAPTURE_DELAY_VARIABLE, "--delay", &config->delay_ns, err);
 
     if (rc == 0)
-        rc = read_time(CAPTURE_DURATION_VARIABLE, "--duration", &choice->duration_ns, err);
+        rc = read_time(CAPTURE_DURATION_VARIABLE, "--duration", &config->duration_ns, err);
     if (rc == 0)
-        rc = read_time(CAPTURE_KEEP_LAST_VARIABLE, "--keep-last", &choice->keep_ns, err);
+        rc = read_time(CAPTURE_KEEP_LAST_VARIABLE, "--keep-last", &config->keep_ns, err);
     if (rc == 0)
-        rc = read_cuda_switches(choice, err);
+        rc = read_cuda_switches(config, err);
     if (rc == 0 && steps)
-        rc = read_steps(steps, choice, err);
+        rc = read_steps(steps, config, err);
     if (rc == 0 && range)
-        rc = read_range(range, choice, err);
-    if (rc == 0 && choice->by_steps && (choice->by_cuda_profiler || choice->range[0]))
+        rc = read_range(range, config, err);
+    if (rc == 0 && config->by_steps && (config->by_cuda_profiler || config->range[0]))
         rc = error_set(err, -EINVAL, "--steps and --capture-range exclude each other; give one");
     if (rc < 0)
-        *choice = (struct capture_config){0};
+        *config = (struct capture_config){0};
     return rc;
 }

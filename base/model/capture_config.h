@@ -36,12 +36,12 @@ struct capture_config {
 };
 
 /* Reads the variables. On failure the choice is the default. */
-int capture_config_read(struct capture_config *choice, struct error *err);
+int capture_config_read(struct capture_config *config, struct error *err);
 
 /* Whether something in the program starts the recording, instead of the time alone. */
-static inline bool capture_config_awaits_start(const struct capture_config *choice)
+static inline bool capture_config_awaits_start(const struct capture_config *config)
 {
-    return choice->paused || choice->by_steps || choice->by_cuda_profiler || choice->range[0];
+    return config->paused || config->by_steps || config->by_cuda_profiler || config->range[0];
 }
 
 #endif

@@ -277,6 +277,13 @@ static inline void fields_set(struct fields *fields, enum field field, int64_t v
     fields->value[field] = value;
 }
 
+/* Makes this the only field. Much cheaper than clearing the whole struct first. */
+static inline void fields_start(struct fields *fields, enum field field, int64_t value)
+{
+    fields->present = 0;
+    fields_set(fields, field, value);
+}
+
 static inline void fields_remove(struct fields *fields, enum field field)
 {
     if (field < FIELD_FIRST_EXTENDED)

@@ -8,13 +8,12 @@
 #include <unistd.h>
 
 #include "base/array.h"
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/model/torchrun_attempt.h"
 #include "base/model/torchrun_command.h"
 
 /* Inner launchers come first: torchrun inside srun sets the variables of both. */
-static const struct launcher {
+static const struct launcher_variables {
     const char *rank, *size, *local_size;
     bool starts_tasks; /* its variables are not also a whole container's */
 } launchers[] = {
@@ -103,7 +102,8 @@ static bool parent_has(const char *name)
 
 struct job_place job_place_as_task(void)
 {
-    for (const struct launcher *each = launchers; each < launchers + ARRAY_LEN(launchers); each++) {
+    for (const struct launcher_variables *each = launchers; each < launchers + ARRAY_LEN(launchers);
+         each++) {
         struct job_place place = {.rank = number(each->rank, -1), .size = number(each->size, 0)};
 
         if (each->starts_tasks && place.rank >= 0)

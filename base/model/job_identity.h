@@ -2,9 +2,6 @@
 #ifndef BASE_MODEL_JOB_IDENTITY_H
 #define BASE_MODEL_JOB_IDENTITY_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "base/file.h"
 
 #define JOB_NAME_BYTES 96

@@ -10,12 +10,10 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include "base/array.h"
-#include "base/file.h"
 #include "base/model/job_identity.h"
 #include "base/text.h"
 
@@ -29,19 +27,15 @@ static int read_number(int fd)
     return number < JOB_MAX_RANKS ? (int)number : -1;
 }
 
-static bool write_number(int fd, int number)
+static int number_attempt(int counter, int own, int restarts)
 {
-    return dprintf(fd, "%d\n", number) > 0;
-}
+    int attempt = read_number(own);
 
-static int number_round(int counter, int own, int restarts)
-{
-    int round = read_number(own);
-
-    if (round >= 0)
-        return round;
-    round = MAX(read_number(counter), restarts);
-    return write_number(own, round) && write_number(counter, round + 1) ? round : restarts;
+    if (attempt >= 0)
+        return attempt;
+    attempt = MAX(read_number(counter), restarts);
+    bool is_saved = dprintf(own, "%d\n", attempt) > 0 && dprintf(counter, "%d\n", attempt + 1) > 0;
+    return is_saved ? attempt : restarts;
 }
 
 int torchrun_attempt_count(int restarts)
@@ -57,13 +51,13 @@ int torchrun_attempt_count(int restarts)
         return restarts;
     int own = open(path_format("%s/clustertrace.round", folder.text).text, flags, 0600);
     int counter = open(path_format("%s/../clustertrace.rounds", folder.text).text, flags, 0600);
-    int round = restarts;
+    int attempt = restarts;
 
     if (own >= 0 && counter >= 0) {
         /* Without locks, as on some network file systems, a lone worker still counts right. */
         while (flock(counter, LOCK_EX) < 0 && errno == EINTR)
             continue;
-        round = number_round(counter, own, restarts);
+        attempt = number_attempt(counter, own, restarts);
         /* Not left to close(), since another thread may have forked meanwhile. */
         flock(counter, LOCK_UN);
     }
@@ -71,5 +65,5 @@ int torchrun_attempt_count(int restarts)
         close(own);
     if (counter >= 0)
         close(counter);
-    return round;
+    return attempt;
 }

@@ -3,13 +3,11 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "base/map.h"
-#include "store/columns.h"
 #include "store/trim/drop_detail.h"
 #include "store/trim/step_log.h"
 
 /* The repeated members of a batch that are kept. */
-enum list {
+enum batch_list {
     LIST_LAUNCHES,
     LIST_PROCESSES,
     LIST_NOTES,
@@ -20,42 +18,42 @@ enum list {
     LIST_COUNT,
 };
 
-struct messages {
+struct message_list {
     ARRAY(void *) all;
     struct map places; /* in `all`, from 1, by a key of the list's own */
 };
 
-struct half {
+struct unpaired_half {
     uint64_t process, id;
     struct event event;
 };
 
-struct stream {
+struct kept_stream {
     Ct__Batch *head; /* the latest batch, without its lists and events */
     uint64_t first_number, replaces;
     bool follows_idle;
-    struct messages lists[LIST_COUNT];
+    struct message_list lists[LIST_COUNT];
     struct map halves;
     struct map logs; /* of steps, by process */
 };
 
-struct condensing {
+struct compaction {
     batch_visitor *write;
     void *context;
     bool keeps_final;
-    ARRAY(struct stream *) streams; /* in the order in which they began */
+    ARRAY(struct kept_stream *) streams; /* in the order in which they began */
     struct map by_id;
     struct string_table names;
     struct buffer bytes;
     const Ct__Batch *batch;
-    struct stream *stream;
+    struct kept_stream *stream;
 };
 
 /* Returns the list's copy under this key, which is replaced if asked. NULL when out of memory. */
-static void *keep(struct condensing *c, enum list list, uint64_t key, const void *message,
+static void *keep(struct compaction *c, enum batch_list list, uint64_t key, const void *message,
                   bool replace)
 {
-    struct messages *messages = &c->stream->lists[list];
+    struct message_list *messages = &c->stream->lists[list];
     struct map_slot *slot = map_insert(&messages->places, key);
 
     if (!slot || (!slot->number && !ARRAY_PUSH(messages->all, NULL)))
@@ -70,7 +68,7 @@ static void *keep(struct condensing *c, enum list list, uint64_t key, const void
     return *kept;
 }
 
-static bool widen_gap(struct condensing *c, const Ct__Gap *more)
+static bool widen_gap(struct compaction *c, const Ct__Gap *more)
 {
     Ct__Gap empty = CT__GAP__INIT;
 
@@ -81,11 +79,6 @@ static bool widen_gap(struct condensing *c, const Ct__Gap *more)
     if (gap)
         drop_detail_widen_gap(gap, more->first_ns, more->last_ns, more->events);
     return gap;
-}
-
-static struct step_log *log_of(const struct condensing *c, uint64_t process)
-{
-    return map_find_or_add(&c->stream->logs, process, sizeof(struct step_log));
 }
 
 static struct event join_halves(const struct event *one, const struct event *other)
@@ -99,17 +92,14 @@ static struct event join_halves(const struct event *one, const struct event *oth
     return whole;
 }
 
-static bool drop_event(struct condensing *c, uint64_t process, const struct event *event)
+static bool drop_event(struct compaction *c, uint64_t process, const struct event *event)
 {
     const char *name = string_table_get(&c->names, event->name);
     Ct__Gap gap = CT__GAP__INIT;
 
-    if (step_log_stands_for(event, name)) {
-        struct step_log *log = log_of(c, process);
-
-        if (!log || !step_log_add_event(log, event, name))
-            return false;
-    }
+    if (step_log_covers(event, name) &&
+        !step_logs_add_event(&c->stream->logs, process, event, name))
+        return false;
     gap.process = process;
     gap.cause = CT__GAP_CAUSE__GAP_STORE_FULL;
     drop_detail_widen_gap(&gap, event->start_ns, event->end_ns, 1);
@@ -119,17 +109,17 @@ static bool drop_event(struct condensing *c, uint64_t process, const struct even
 static int take_row(void *context, uint32_t position, uint64_t id, struct event *event,
                     struct error *err)
 {
-    struct condensing *c = context;
+    struct compaction *c = context;
     uint64_t process = c->batch->processes[position]->id, key = hash_pair(process, id);
 
     if (!event_is_half(event))
         return drop_event(c, process, event) ? 0 : error_no_memory(err);
-    struct half *half = map_pointer(&c->stream->halves, key);
+    struct unpaired_half *half = map_pointer(&c->stream->halves, key);
 
     if (!half) {
         if (!(half = map_find_or_add(&c->stream->halves, key, sizeof(*half))))
             return error_no_memory(err);
-        *half = (struct half){process, id, *event};
+        *half = (struct unpaired_half){process, id, *event};
         return 0;
     }
     if (half->event.shape == event->shape)
@@ -141,20 +131,27 @@ static int take_row(void *context, uint32_t position, uint64_t id, struct event 
     return drop_event(c, process, &whole) ? 0 : error_no_memory(err);
 }
 
-static bool take_process(struct condensing *c, const Ct__Process *told)
+/* The latest record that the stream has of this process, or NULL. */
+static const Ct__Process *find_process(const struct kept_stream *stream, uint64_t id)
 {
-    const struct messages *processes = &c->stream->lists[LIST_PROCESSES];
-    const struct map_slot *place = map_find(&processes->places, told->id);
-    const Ct__Process *before = place ? processes->all.items[place->number - 1] : NULL;
-    uint64_t events = told->events + (before ? before->events : 0);
-    Ct__Process *kept = keep(c, LIST_PROCESSES, told->id, told, !c->batch->is_recalled);
+    const struct message_list *processes = &stream->lists[LIST_PROCESSES];
+    const struct map_slot *place = map_find(&processes->places, id);
+
+    return place ? processes->all.items[place->number - 1] : NULL;
+}
+
+static bool take_process(struct compaction *c, const Ct__Process *process)
+{
+    const Ct__Process *before = find_process(c->stream, process->id);
+    uint64_t events = process->events + (before ? before->events : 0);
+    Ct__Process *kept = keep(c, LIST_PROCESSES, process->id, process, !c->batch->is_recalled);
 
     if (kept)
         kept->events = events;
     return kept;
 }
 
-static bool take_lists(struct condensing *c, const Ct__Batch *b)
+static bool take_lists(struct compaction *c, const Ct__Batch *b)
 {
     bool done = true;
 
@@ -179,9 +176,9 @@ static bool take_lists(struct condensing *c, const Ct__Batch *b)
     return done;
 }
 
-static bool take_head(struct condensing *c, const Ct__Batch *batch)
+static bool take_head(struct compaction *c, const Ct__Batch *batch)
 {
-    struct stream *stream = map_find_or_add(&c->by_id, batch->stream, sizeof(*stream));
+    struct kept_stream *stream = map_find_or_add(&c->by_id, batch->stream, sizeof(*stream));
     Ct__Batch head = CT__BATCH__INIT;
 
     if (!stream || (!stream->replaces && !ARRAY_PUSH(c->streams, stream)))
@@ -208,7 +205,7 @@ static bool take_head(struct condensing *c, const Ct__Batch *batch)
 
 static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
 {
-    struct condensing *c = context;
+    struct compaction *c = context;
 
     if (batch->origin == CT__ORIGIN__ORIGIN_STEPS)
         return c->keeps_final ? c->write(c->context, batch, err) : 0;
@@ -216,8 +213,7 @@ static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
     if (!take_head(c, batch) || !take_lists(c, batch))
         return error_no_memory(err);
     for (size_t i = 0; i < batch->n_steps; i++) {
-        struct step_log *log = log_of(c, batch->steps[i]->process);
-        int rc = log ? step_log_add_rows(log, batch->steps[i], err) : error_no_memory(err);
+        int rc = step_logs_add_rows(&c->stream->logs, batch->steps[i], err);
 
         if (rc < 0)
             return rc;
@@ -225,9 +221,9 @@ static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
     return columns_read(batch, &c->names, take_row, c, err);
 }
 
-static int encode_halves(struct condensing *c, const struct stream *stream, struct error *err)
+static int encode_halves(struct compaction *c, const struct kept_stream *stream, struct error *err)
 {
-    const struct messages *processes = &stream->lists[LIST_PROCESSES];
+    const struct message_list *processes = &stream->lists[LIST_PROCESSES];
     struct columns_writer *columns = columns_writer_create();
     bool done = columns;
 
@@ -235,7 +231,7 @@ static int encode_halves(struct condensing *c, const struct stream *stream, stru
     for (size_t i = 0; i < processes->all.count; i++)
         ((Ct__Process *)processes->all.items[i])->rows = 0;
     MAP_EACH (slot, &stream->halves) {
-        const struct half *half = slot->pointer;
+        const struct unpaired_half *half = slot->pointer;
         uint64_t place = map_find(&processes->places, half->process)->number;
 
         done = done &&
@@ -247,29 +243,23 @@ static int encode_halves(struct condensing *c, const struct stream *stream, stru
     return rc;
 }
 
-static bool has_ended(const struct stream *stream, uint64_t process)
-{
-    const struct messages *processes = &stream->lists[LIST_PROCESSES];
-    const struct map_slot *place = map_find(&processes->places, process);
-
-    return place && ((const Ct__Process *)processes->all.items[place->number - 1])->end;
-}
-
 /* Sorts the summaries into those that are final and those that the next trim takes up. */
-static bool encode_steps(const struct stream *stream, step_messages *final, step_messages *open)
+static bool encode_steps(const struct kept_stream *stream, step_messages *final,
+                         step_messages *open)
 {
     MAP_EACH (slot, &stream->logs) {
+        const Ct__Process *process = find_process(stream, slot->key);
         struct step_log *log = slot->pointer;
 
-        if (!step_log_settle(log, true) || !step_log_write_final(log, slot->key, final) ||
-            !step_log_write(log, slot->key, has_ended(stream, slot->key) ? final : open))
+        if (!step_log_finish(log, true) || !step_log_write_final(log, slot->key, final) ||
+            !step_log_write(log, slot->key, process && process->end ? final : open))
             return false;
     }
     return true;
 }
 
 /* Each is a stream of its own, so that a reader takes it once wherever it lies. */
-static int write_final_steps(const struct condensing *c, const step_messages *final,
+static int write_final_steps(const struct compaction *c, const step_messages *final,
                              struct error *err)
 {
     Ct__Batch batch = CT__BATCH__INIT;
@@ -289,7 +279,7 @@ static int write_final_steps(const struct condensing *c, const step_messages *fi
     return rc;
 }
 
-static int write_stream(struct condensing *c, struct stream *stream, struct error *err)
+static int write_stream(struct compaction *c, struct kept_stream *stream, struct error *err)
 {
     Ct__Batch batch = *stream->head;
     step_messages final = {0}, open = {0};
@@ -319,17 +309,15 @@ static int write_stream(struct condensing *c, struct stream *stream, struct erro
     return rc;
 }
 
-static void free_stream(struct stream *stream)
+static void free_stream(struct kept_stream *stream)
 {
-    for (struct messages *list = stream->lists; list < stream->lists + LIST_COUNT; list++) {
+    for (struct message_list *list = stream->lists; list < stream->lists + LIST_COUNT; list++) {
         for (size_t i = 0; i < list->all.count; i++)
             message_free(list->all.items[i]);
         free(list->all.items);
         map_free(&list->places);
     }
-    MAP_EACH (slot, &stream->halves)
-        free(slot->pointer);
-    map_free(&stream->halves);
+    map_free_with_values(&stream->halves);
     step_logs_clear(&stream->logs);
     message_free(stream->head);
     free(stream);
@@ -338,15 +326,13 @@ static void free_stream(struct stream *stream)
 int compact_batches(struct batch_reader *files, bool keeps_final, batch_visitor *write,
                     void *context, struct error *err)
 {
-    struct condensing c = {write, context, .keeps_final = keeps_final};
+    struct compaction c = {write, context, .keeps_final = keeps_final};
     int rc = batch_reader_scan(files, take_batch, &c, err);
 
     for (size_t i = 0; i < c.streams.count && rc == 0; i++)
         rc = write_stream(&c, c.streams.items[i], err);
-    MAP_EACH (slot, &c.by_id) {
-        if (slot->pointer)
-            free_stream(slot->pointer);
-    }
+    MAP_EACH (slot, &c.by_id)
+        free_stream(slot->pointer);
     map_free(&c.by_id);
     free(c.streams.items);
     string_table_free(&c.names);

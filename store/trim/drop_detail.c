@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "store/columns.h"
 #include "store/trim/step_log.h"
 
 struct thinning {
@@ -25,11 +24,6 @@ void drop_detail_widen_gap(Ct__Gap *gap, int64_t first_ns, int64_t last_ns, uint
     gap->events += events;
 }
 
-static struct step_log *log_of(struct thinning *t, uint64_t process)
-{
-    return map_find_or_add(&t->logs, process, sizeof(struct step_log));
-}
-
 static int take_row(void *context, uint32_t process, uint64_t id, struct event *event,
                     struct error *err)
 {
@@ -37,10 +31,8 @@ static int take_row(void *context, uint32_t process, uint64_t id, struct event *
     const char *name = string_table_get(&t->names, event->name);
     Ct__Gap *gap = &t->gaps.items[process];
 
-    if (t->depth == DROP_DETAIL_TO_STEPS && step_log_stands_for(event, name)) {
-        struct step_log *log = log_of(t, gap->process);
-
-        if (!log || !step_log_add_event(log, event, name))
+    if (t->depth == DROP_DETAIL_TO_STEPS && step_log_covers(event, name)) {
+        if (!step_logs_add_event(&t->logs, gap->process, event, name))
             return error_no_memory(err);
     } else if (!event_is_detail(event, name)) {
         return columns_writer_copy(t->kept, process, id, event, &t->names) ? 0
@@ -79,7 +71,7 @@ static bool list_gaps(struct thinning *t, const Ct__Batch *batch)
 static bool encode_steps(struct thinning *t, step_messages *out)
 {
     MAP_EACH (slot, &t->logs) {
-        if (!step_log_settle(slot->pointer, false) ||
+        if (!step_log_finish(slot->pointer, false) ||
             !step_log_write(slot->pointer, slot->key, out))
             return false;
     }

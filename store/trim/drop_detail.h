@@ -5,7 +5,7 @@
 #include "store/batch_reader.h"
 
 enum drop_detail_depth {
-    DROP_DETAIL_DETAIL,   /* the rows of event_is_detail() go */
+    DROP_DETAIL_ONLY,     /* the rows of event_is_detail() go */
     DROP_DETAIL_TO_STEPS, /* steps and collectives go too, and leave their summaries */
 };
 

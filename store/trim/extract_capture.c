@@ -1,7 +1,5 @@
 #include "store/trim/extract_capture.h"
 
-#include <stdlib.h>
-
 #include "base/hash.h"
 #include "base/map.h"
 #include "store/batch_reader.h"
@@ -9,13 +7,13 @@
 #define PINGS_BEFORE_NS (10 * NS_PER_S)
 #define WRITE_BYTES (1 << 20)
 
-struct stream {
+struct capture_stream {
     bool has_window;
     int64_t start_ns;
     uint64_t dropped; /* batches, by which the later ones' numbers are lowered */
 };
 
-struct excerpt {
+struct extraction {
     uint32_t capture;
     struct map streams;
     struct map states; /* a hash of each launch and process, as it was last kept */
@@ -25,22 +23,22 @@ struct excerpt {
 
 static int find_window(void *context, const Ct__Batch *batch, struct error *err)
 {
-    struct excerpt *e = context;
-    struct stream *stream = map_find_or_add(&e->streams, batch->stream, sizeof(*stream));
+    struct extraction *e = context;
+    struct capture_stream *stream = map_find_or_add(&e->streams, batch->stream, sizeof(*stream));
 
     if (!stream)
         return error_no_memory(err);
     for (size_t i = 0; i < batch->n_windows; i++) {
         if (batch->windows[i]->capture == e->capture)
-            *stream = (struct stream){true, batch->windows[i]->start_ns, 0};
+            *stream = (struct capture_stream){true, batch->windows[i]->start_ns, 0};
     }
     return 0;
 }
 
-static bool has_changed(struct excerpt *e, uint64_t id, const int64_t *facts, size_t size_bytes)
+static bool has_changed(struct extraction *e, uint64_t id, const int64_t *values, size_t size_bytes)
 {
     struct map_slot *slot = map_insert(&e->states, id);
-    uint64_t state = hash_bytes(facts, size_bytes);
+    uint64_t state = hash_bytes(values, size_bytes);
 
     if (slot && slot->number == state)
         return false;
@@ -49,26 +47,26 @@ static bool has_changed(struct excerpt *e, uint64_t id, const int64_t *facts, si
     return true;
 }
 
-static bool has_news(struct excerpt *e, const Ct__Batch *batch)
+static bool has_news(struct extraction *e, const Ct__Batch *batch)
 {
     bool found = batch->shard || batch->first_number || batch->n_notes || batch->n_thread_names;
 
     for (size_t i = 0; i < batch->n_launches; i++) {
         const Ct__Launch *l = batch->launches[i];
-        const int64_t facts[] = {l->rank, l->size, l->attempt, l->end, l->is_launcher};
+        const int64_t values[] = {l->rank, l->size, l->attempt, l->end, l->is_launcher};
 
-        found |= has_changed(e, l->id, facts, sizeof(facts));
+        found |= has_changed(e, l->id, values, sizeof(values));
     }
     for (size_t i = 0; i < batch->n_processes && !batch->is_recalled; i++) {
         const Ct__Process *p = batch->processes[i];
-        const int64_t facts[] = {p->rank, p->size, p->attempt, p->end, p->reset_ns};
+        const int64_t values[] = {p->rank, p->size, p->attempt, p->end, p->reset_ns};
 
-        found |= has_changed(e, p->id, facts, sizeof(facts));
+        found |= has_changed(e, p->id, values, sizeof(values));
     }
     return found;
 }
 
-static int write_frames(struct excerpt *e, struct error *err)
+static int write_frames(struct extraction *e, struct error *err)
 {
     int rc = e->frames.failed ? error_no_memory(err)
                               : draft_write(&e->draft, e->frames.data, e->frames.size, err);
@@ -79,8 +77,8 @@ static int write_frames(struct excerpt *e, struct error *err)
 
 static int copy_batch(void *context, const Ct__Batch *batch, struct error *err)
 {
-    struct excerpt *e = context;
-    struct stream *stream = map_pointer(&e->streams, batch->stream);
+    struct extraction *e = context;
+    struct capture_stream *stream = map_pointer(&e->streams, batch->stream);
     int64_t early_ns = stream->has_window ? stream->start_ns - batch->raw_ns : INT64_MAX;
     Ct__Batch copy = *batch;
 
@@ -99,7 +97,7 @@ static int copy_batch(void *context, const Ct__Batch *batch, struct error *err)
 
 int extract_capture_write(const char *store, uint32_t capture, const char *path, struct error *err)
 {
-    struct excerpt e = {.capture = capture};
+    struct extraction e = {.capture = capture};
     struct batch_reader files = {0};
     int rc = draft_open(&e.draft, path, 0600, err);
 
@@ -111,9 +109,7 @@ int extract_capture_write(const char *store, uint32_t capture, const char *path,
         (rc = batch_reader_scan(&files, copy_batch, &e, err)) == 0)
         rc = write_frames(&e, err);
     batch_reader_free(&files);
-    MAP_EACH (slot, &e.streams)
-        free(slot->pointer);
-    map_free(&e.streams);
+    map_free_with_values(&e.streams);
     map_free(&e.states);
     buffer_free(&e.batch);
     buffer_free(&e.frames);

@@ -5,11 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/batch_reader.h"
 #include "store/trim/compact.h"
 #include "store/trim/drop_detail.h"
 
-#define DRAFT_DIRECTORY ".trim"
+#define TEMPORARY_DIRECTORY ".trim"
 
 /* Final summaries leave the first segment, which is written anew each time, once they take one
  * part in so many of the cap. */
@@ -20,6 +19,7 @@
 /* A segment that is being written in another's place. */
 struct rewriting {
     struct path directory;
+    struct batch_reader inputs;
     struct segment_writer *writer;
     struct buffer bytes;
 };
@@ -33,25 +33,31 @@ static int write_batch(void *context, const Ct__Batch *batch, struct error *err)
     return segment_writer_append(rewriting->writer, &rewriting->bytes, NULL, err);
 }
 
-static int start_rewriting(struct rewriting *rewriting, const char *directory, struct error *err)
+/* Opens segment `input` for reading, and an empty one for writing. */
+static int start_rewriting(struct rewriting *rewriting, const char *directory, uint32_t input,
+                           struct error *err)
 {
-    *rewriting = (struct rewriting){.directory = path_format("%s/" DRAFT_DIRECTORY, directory)};
+    *rewriting = (struct rewriting){.directory = path_format("%s/" TEMPORARY_DIRECTORY, directory)};
     file_remove_directory(rewriting->directory.text);
     if (mkdir(rewriting->directory.text, 0700) < 0)
         return error_system(err, "cannot create %s", rewriting->directory.text);
-    return segment_writer_open(rewriting->directory.text, INT64_MAX, true, &rewriting->writer, err);
+    int rc =
+        segment_writer_open(rewriting->directory.text, INT64_MAX, true, &rewriting->writer, err);
+    return rc < 0 ? rc
+                  : batch_reader_add(&rewriting->inputs, segment_path(directory, input).text, err);
 }
 
 /* With `rc` 0, what was written replaces `path`. If that is nothing, `path` held only damage. */
 static int finish_rewriting(struct rewriting *rewriting, const char *path, int rc,
                             struct error *err)
 {
-    struct path draft = segment_path(rewriting->directory.text, 1);
+    struct path written = segment_path(rewriting->directory.text, 1);
 
+    batch_reader_free(&rewriting->inputs);
     if (rc == 0)
         rc = segment_writer_sync(rewriting->writer, err);
     segment_writer_close(rewriting->writer);
-    if (rc == 0 && (file_exists(draft.text) ? rename(draft.text, path) : unlink(path)) < 0)
+    if (rc == 0 && (file_exists(written.text) ? rename(written.text, path) : unlink(path)) < 0)
         rc = error_system(err, "cannot replace %s", path);
     if (rc == 0)
         file_sync_parent(path);
@@ -62,7 +68,7 @@ static int finish_rewriting(struct rewriting *rewriting, const char *path, int r
 
 void trim_remove_draft(const char *directory)
 {
-    file_remove_directory(path_format("%s/" DRAFT_DIRECTORY, directory).text);
+    file_remove_directory(path_format("%s/" TEMPORARY_DIRECTORY, directory).text);
 }
 
 void store_remove(const char *directory)
@@ -74,22 +80,17 @@ void store_remove(const char *directory)
 static int thin(const char *directory, uint32_t file, Ct__GapCause cause,
                 enum drop_detail_depth depth, struct error *err)
 {
-    struct path path = segment_path(directory, file);
-    struct batch_reader files = {0};
     struct rewriting rewriting;
-    int rc = start_rewriting(&rewriting, directory, err);
+    int rc = start_rewriting(&rewriting, directory, file, err);
 
     if (rc == 0)
-        rc = batch_reader_add(&files, path.text, err);
-    if (rc == 0)
-        rc = drop_detail_batches(&files, cause, depth, write_batch, &rewriting, err);
-    batch_reader_free(&files);
-    return finish_rewriting(&rewriting, path.text, rc, err);
+        rc = drop_detail_batches(&rewriting.inputs, cause, depth, write_batch, &rewriting, err);
+    return finish_rewriting(&rewriting, segment_path(directory, file).text, rc, err);
 }
 
 int trim_thin(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err)
 {
-    return thin(directory, file, cause, DROP_DETAIL_DETAIL, err);
+    return thin(directory, file, cause, DROP_DETAIL_ONLY, err);
 }
 
 int trim_to_steps(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err)
@@ -98,21 +99,17 @@ int trim_to_steps(const char *directory, uint32_t file, Ct__GapCause cause, stru
 }
 
 /* Readers pass over what the first stands for, so a crash may leave the second behind. */
-static int condense(const char *directory, uint32_t first, uint32_t second, bool keeps_final,
-                    struct error *err)
+static int compact(const char *directory, uint32_t first, uint32_t second, bool keeps_final,
+                   struct error *err)
 {
     struct path kept = segment_path(directory, first), gone = segment_path(directory, second);
-    struct batch_reader files = {0};
     struct rewriting rewriting;
-    int rc = start_rewriting(&rewriting, directory, err);
+    int rc = start_rewriting(&rewriting, directory, first, err);
 
     if (rc == 0)
-        rc = batch_reader_add(&files, kept.text, err);
+        rc = batch_reader_add(&rewriting.inputs, gone.text, err);
     if (rc == 0)
-        rc = batch_reader_add(&files, gone.text, err);
-    if (rc == 0)
-        rc = compact_batches(&files, keeps_final, write_batch, &rewriting, err);
-    batch_reader_free(&files);
+        rc = compact_batches(&rewriting.inputs, keeps_final, write_batch, &rewriting, err);
     rc = finish_rewriting(&rewriting, kept.text, rc, err);
     if (rc == 0 && unlink(gone.text) < 0)
         rc = error_system(err, "cannot remove %s", gone.text);
@@ -187,10 +184,10 @@ static int write_if_final(void *context, const Ct__Batch *batch, struct error *e
 static int copy_final(const char *directory, uint32_t from, uint32_t to, struct error *err)
 {
     struct rewriting rewriting;
-    int rc = start_rewriting(&rewriting, directory, err);
+    int rc = start_rewriting(&rewriting, directory, from, err);
 
     if (rc == 0)
-        rc = scan_segment(directory, from, write_if_final, &rewriting, err);
+        rc = batch_reader_scan(&rewriting.inputs, write_if_final, &rewriting, err);
     return finish_rewriting(&rewriting, segment_path(directory, to).text, rc, err);
 }
 
@@ -264,7 +261,7 @@ static int set_steps_aside(struct trimming *t, uint32_t next, struct error *err)
     return rc < 0 ? rc : 1;
 }
 
-static int condense_next(struct trimming *t, struct error *err)
+static int compact_next(struct trimming *t, struct error *err)
 {
     size_t i = t->second++;
     int64_t before = bytes_of(t, 0) + bytes_of(t, i);
@@ -273,7 +270,7 @@ static int condense_next(struct trimming *t, struct error *err)
     if (bytes_of(t, 0) && bytes_of(t, i)) {
         rc = set_steps_aside(t, t->files[i], err);
         if (rc >= 0)
-            rc = condense(t->directory, t->files[0], t->files[i], rc == 0, err);
+            rc = compact(t->directory, t->files[0], t->files[i], rc == 0, err);
     } else if (bytes_of(t, i)) {
         t->last_old = t->files[0] = t->files[i];
     }
@@ -310,7 +307,7 @@ int store_trim(const char *directory, int64_t cap_bytes, struct error *err)
         bool has_too_many_old = t.step_bytes + t.thinned_bytes > cap_bytes / 2;
 
         if (t.second < t.thinned && (has_too_many_old || t.thinned == t.closed))
-            rc = condense_next(&t, err);
+            rc = compact_next(&t, err);
         else if (t.thinned < t.closed)
             rc = thin_next(&t, err);
         else

@@ -34,14 +34,11 @@ void step_logs_clear(struct map *logs)
     MAP_EACH (slot, logs) {
         struct step_log *log = slot->pointer;
 
-        if (!log)
-            continue;
         free(log->steps.items);
         free(log->collectives.items);
         free(log->round.items);
-        free(log);
     }
-    map_free(logs);
+    map_free_with_values(logs);
 }
 
 /* Only the best kind of step that the process has shown counts. Returns whether this is that. */
@@ -54,8 +51,12 @@ static bool adopt_kind(struct step_log *log, Ct__StepKind kind)
     return kind == log->kind;
 }
 
-int step_log_add_rows(struct step_log *log, const Ct__StepRows *message, struct error *err)
+int step_logs_add_rows(struct map *logs, const Ct__StepRows *message, struct error *err)
 {
+    struct step_log *log = map_find_or_add(logs, message->process, sizeof(*log));
+
+    if (!log)
+        return error_no_memory(err);
     bool has_steps = message->kind != CT__STEP_KIND__STEP_KIND_COLLECTIVES;
     step_rows rows = {0}, *kept = has_steps ? &log->steps : &log->collectives;
     int rc = step_rows_decode(message, &rows, err);
@@ -104,7 +105,7 @@ static int64_t busy_ns_of(const struct step_log *log, const struct event *event,
     return CLAMP(fields_get(&event->fields, FIELD_CALL_NS, length_ns), 0, length_ns);
 }
 
-bool step_log_stands_for(const struct event *event, const char *name)
+bool step_log_covers(const struct event *event, const char *name)
 {
     if (event->shape != SHAPE_SLICE || fields_has(&event->fields, FIELD_NEW_GROUP))
         return false;
@@ -113,9 +114,14 @@ bool step_log_stands_for(const struct event *event, const char *name)
            step_number_of(event, name) != STEP_NONE;
 }
 
-bool step_log_add_event(struct step_log *log, const struct event *event, const char *name)
+bool step_logs_add_event(struct map *logs, uint64_t process, const struct event *event,
+                         const char *name)
 {
-    if (event->end_ns < event->start_ns || !step_log_stands_for(event, name))
+    struct step_log *log = map_find_or_add(logs, process, sizeof(*log));
+
+    if (!log)
+        return false;
+    if (event->end_ns < event->start_ns)
         return true;
     struct step_row row = {event->start_ns, event->end_ns, .number = step_number_of(event, name)};
 
@@ -157,22 +163,22 @@ static void keep_outermost(step_rows *steps)
 }
 
 /* Collectives that have signs, in order. The first is the last of the latest round, if any. */
-struct beats {
+struct call_sequence {
     struct step_row **rows;
     size_t count;
 };
 
 /* A round begins with the collective that follows the longest pause. */
-static size_t find_round_start(struct beats beats, size_t period)
+static size_t find_round_start(struct call_sequence calls, size_t period)
 {
-    size_t middle = (beats.count - 2 * period) / 2, first = 0;
+    size_t middle = (calls.count - 2 * period) / 2, first = 0;
     int64_t longest_ns = INT64_MIN;
 
     for (size_t i = middle + 1; i <= middle + period; i++) {
         int64_t pause_ns = INT64_MAX;
 
-        for (size_t at = i, n = 0; at < beats.count && n < PAUSE_SAMPLES; at += period, n++)
-            pause_ns = MIN(pause_ns, beats.rows[at]->end_ns - beats.rows[at - 1]->end_ns);
+        for (size_t at = i, n = 0; at < calls.count && n < PAUSE_SAMPLES; at += period, n++)
+            pause_ns = MIN(pause_ns, calls.rows[at]->end_ns - calls.rows[at - 1]->end_ns);
         if (pause_ns > longest_ns) {
             longest_ns = pause_ns;
             first = i;
@@ -182,26 +188,26 @@ static size_t find_round_start(struct beats beats, size_t period)
 }
 
 /* Replaces the log's round, if the beats repeat. */
-static bool search_round(struct step_log *log, struct beats beats)
+static bool search_round(struct step_log *log, struct call_sequence calls)
 {
-    uint64_t *signs = calloc(beats.count, sizeof(*signs));
+    uint64_t *signatures = calloc(calls.count, sizeof(*signatures));
 
-    if (!signs)
+    if (!signatures)
         return false;
-    for (size_t i = 0; i < beats.count; i++)
-        signs[i] = (uint64_t)beats.rows[i]->number;
-    size_t period = period_find(signs + period_margin(beats.count), beats.count);
+    for (size_t i = 0; i < calls.count; i++)
+        signatures[i] = (uint64_t)calls.rows[i]->number;
+    size_t period = period_find(signatures + period_margin(calls.count), calls.count);
     bool done = ARRAY_RESERVE(log->round, period);
 
     if (period && done) {
-        size_t first = find_round_start(beats, period);
+        size_t first = find_round_start(calls, period);
 
         for (size_t i = 0; i < period; i++)
-            log->round.items[i] = (uint32_t)signs[first + i];
+            log->round.items[i] = (uint32_t)signatures[first + i];
         log->round.count = period;
     }
-    log->searched = beats.count;
-    free(signs);
+    log->searched = calls.count;
+    free(signatures);
     return done;
 }
 
@@ -214,31 +220,31 @@ static bool is_round(const struct step_log *log, struct step_row *const *rows)
     return true;
 }
 
-static void pass_beats(struct beats *beats, size_t count)
+static void consume_calls(struct call_sequence *calls, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        beats->rows[i]->number = EVENT_NO_SIGN;
-    *beats = (struct beats){beats->rows + count, beats->count - count};
+        calls->rows[i]->number = EVENT_NO_SIGN;
+    *calls = (struct call_sequence){calls->rows + count, calls->count - count};
 }
 
 /* Makes a step of each round, and passes the beats before the last one's end. It stops after so
  * many that fit no round as a search would look at. */
-static bool take_rounds(struct step_log *log, struct beats *beats, size_t patience)
+static bool take_rounds(struct step_log *log, struct call_sequence *calls, size_t max_misses)
 {
     size_t period = log->round.count;
 
-    for (size_t i = 1; period && i + period <= beats->count && i < patience;) {
-        if (!is_round(log, beats->rows + i)) {
+    for (size_t i = 1; period && i + period <= calls->count && i < max_misses;) {
+        if (!is_round(log, calls->rows + i)) {
             i++;
             continue;
         }
-        struct step_row step = {beats->rows[i - 1]->end_ns, beats->rows[i + period - 1]->end_ns,
+        struct step_row step = {calls->rows[i - 1]->end_ns, calls->rows[i + period - 1]->end_ns,
                                 .number = (int64_t)period};
 
         adopt_kind(log, CT__STEP_KIND__STEP_KIND_ROUNDS);
         if (step.end_ns > step.start_ns && !ARRAY_PUSH(log->steps, step))
             return false;
-        pass_beats(beats, i + period - 1);
+        consume_calls(calls, i + period - 1);
         log->searched = 0;
         i = 1;
     }
@@ -246,36 +252,36 @@ static bool take_rounds(struct step_log *log, struct beats *beats, size_t patien
 }
 
 /* Each search looks at a fixed number of beats, so that all ranks find the same round. */
-static bool fold_beats(struct step_log *log, struct beats beats)
+static bool fold_calls(struct step_log *log, struct call_sequence calls)
 {
     for (;;) {
-        if (!take_rounds(log, &beats, MAX(log->searched, FIRST_SEARCH)))
+        if (!take_rounds(log, &calls, MAX(log->searched, FIRST_SEARCH)))
             return false;
-        if (log->searched >= LAST_SEARCH && beats.count >= LAST_SEARCH) {
-            pass_beats(&beats, LAST_SEARCH / 2);
+        if (log->searched >= LAST_SEARCH && calls.count >= LAST_SEARCH) {
+            consume_calls(&calls, LAST_SEARCH / 2);
             log->searched = LAST_SEARCH / 2;
         }
         size_t wanted = MAX(2 * log->searched, FIRST_SEARCH);
 
-        if (beats.count < wanted)
+        if (calls.count < wanted)
             return true;
-        if (!search_round(log, (struct beats){beats.rows, wanted}))
+        if (!search_round(log, (struct call_sequence){calls.rows, wanted}))
             return false;
     }
 }
 
 static bool find_rounds(struct step_log *log)
 {
-    ARRAY(struct step_row *) beats = {0};
+    ARRAY(struct step_row *) calls = {0};
     bool done = true;
 
     for (size_t i = 0; i < log->collectives.count && done; i++) {
         if (log->collectives.items[i].number != EVENT_NO_SIGN)
-            done = ARRAY_PUSH(beats, &log->collectives.items[i]);
+            done = ARRAY_PUSH(calls, &log->collectives.items[i]);
     }
-    if (done && beats.count)
-        done = fold_beats(log, (struct beats){beats.items, beats.count});
-    free(beats.items);
+    if (done && calls.count)
+        done = fold_calls(log, (struct call_sequence){calls.items, calls.count});
+    free(calls.items);
     return done;
 }
 
@@ -323,7 +329,7 @@ static void drop_first(step_rows *rows, size_t count)
     memmove(rows->items, rows->items + count, rows->count * sizeof(*rows->items));
 }
 
-bool step_log_settle(struct step_log *log, bool is_whole)
+bool step_log_finish(struct step_log *log, bool is_whole)
 {
     ARRAY_SORT(log->collectives, compare_rows);
     if (is_whole && log->kind <= CT__STEP_KIND__STEP_KIND_ROUNDS && !find_rounds(log))

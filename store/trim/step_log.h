@@ -28,17 +28,18 @@ void step_messages_clear(step_messages *messages);
 void step_logs_clear(struct map *logs);
 
 /* Takes up what an earlier log has written. */
-int step_log_add_rows(struct step_log *log, const Ct__StepRows *message, struct error *err);
+int step_logs_add_rows(struct map *logs, const Ct__StepRows *message, struct error *err);
 
 /* Takes any whole event, and passes over most. These and the rest are false when out of memory. */
-bool step_log_add_event(struct step_log *log, const struct event *event, const char *name);
+bool step_logs_add_event(struct map *logs, uint64_t process, const struct event *event,
+                         const char *name);
 
 /* Whether that would use the event, or whether it is another part of an operation that it uses. */
-bool step_log_stands_for(const struct event *event, const char *name);
+bool step_log_covers(const struct event *event, const char *name);
 
 /* Once all has been added, and before writing. With `is_whole`, the log has seen the process from
  * its start, so that it can look for rounds. */
-bool step_log_settle(struct step_log *log, bool is_whole);
+bool step_log_finish(struct step_log *log, bool is_whole);
 
 /* Moves the steps that no later event can change into `out`, if they are worth a message. */
 bool step_log_write_final(struct step_log *log, uint64_t process, step_messages *out);

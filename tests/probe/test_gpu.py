@@ -434,7 +434,7 @@ def test_a_thread_takes_its_own_last_launch_once_if_launches_are_watched(tmp_pat
 
 @pytest.mark.parametrize(
     ("failure", "consequence"),
-    [("cuptiEnableCallback:1=27", "not tied to their"), ("cuptiSubscribe=39", "no GPU events")],
+    [("cuptiEnableCallback:1=27", "not matched to their"), ("cuptiSubscribe=39", "no GPU events")],
 )
 def test_launches_that_cannot_be_watched_give_one_note(tmp_path, failure, consequence):
     run = trace(tmp_path, [LAUNCHES, "after"], env=gpu_host() | {"STANDIN_FAIL": failure})

@@ -11,7 +11,7 @@
 #define SEGMENT_BYTES 32768
 
 struct writer {
-    struct batch_builder draft;
+    struct batch_builder builder;
     Ct__Process process;
     uint64_t open_id;
 };
@@ -23,13 +23,13 @@ struct census {
 
 static void add(struct writer *writer, enum shape shape, uint64_t id, enum op op)
 {
-    struct event event = {.start_ns = 1000 * (int64_t)writer->draft.finished, .shape = shape};
+    struct event event = {.start_ns = 1000 * (int64_t)writer->builder.finished, .shape = shape};
 
     event.end_ns = event.start_ns + (int64_t)random_below(1000);
     event.category = op ? CATEGORY_MPI : CATEGORY_USER_ANNOTATION;
     fields_set(&event.fields, FIELD_OP, op);
     fields_set(&event.fields, FIELD_PAYLOAD, (int64_t)random_below(UINT32_MAX));
-    batch_builder_add_event(&writer->draft, 0, id, &event);
+    batch_builder_add_event(&writer->builder, 0, id, &event);
 }
 
 /* Each batch ends a slice and begins one. The first also begins one that never ends. */
@@ -37,7 +37,7 @@ static void write_batch(struct writer *writer, struct segment_writer *store, str
 {
     struct buffer bytes = {0};
 
-    batch_builder_list(&writer->draft, &writer->process);
+    batch_builder_list(&writer->builder, &writer->process);
     if (writer->open_id)
         add(writer, SHAPE_CLOSE, writer->open_id, OP_NONE);
     else
@@ -50,7 +50,7 @@ static void write_batch(struct writer *writer, struct segment_writer *store, str
         made->collectives += op == OP_ALLREDUCE;
     }
     made->events += (int64_t)writer->process.events;
-    assert_int_equal(batch_builder_finish(&writer->draft, CT__ORIGIN__ORIGIN_AGENT, &bytes, &err),
+    assert_int_equal(batch_builder_finish(&writer->builder, CT__ORIGIN__ORIGIN_AGENT, &bytes, &err),
                      0);
     assert_int_equal(segment_writer_append(store, &bytes, NULL, &err), 0);
     buffer_free(&bytes);
@@ -116,7 +116,7 @@ static struct census write_store(const char *store, int64_t cap_bytes)
     assert_int_equal(mkdir(store, 0700), 0);
     assert_int_equal(segment_writer_open(store, SEGMENT_BYTES, false, &segments, &err), 0);
     for (size_t i = 0; i < STREAMS; i++) {
-        assert_int_equal(batch_builder_init(&writers[i].draft, "job", &err), 0);
+        assert_int_equal(batch_builder_init(&writers[i].builder, "job", &err), 0);
         ct__process__init(&writers[i].process);
         writers[i].process.id = i + 1;
     }
@@ -126,7 +126,7 @@ static struct census write_store(const char *store, int64_t cap_bytes)
             assert_int_equal(store_trim(store, cap_bytes, &err), 0);
     }
     for (size_t i = 0; i < STREAMS; i++)
-        batch_builder_free(&writers[i].draft);
+        batch_builder_free(&writers[i].builder);
     segment_writer_close(segments);
     return made;
 }

@@ -7,12 +7,8 @@
 
 #include "agent/probe/capture.h"
 #include "base/clock.h"
-#include "base/model/job_identity.h"
 #include "base/model/step_name.h"
 #include "include/clustertrace.h"
-
-/* In a range's id: the recording stops with it. */
-#define ENDS_CAPTURE (UINT64_C(1) << 63)
 
 /* Half of the name table of a ring of the usual size, and some 8,000 sets of shapes. */
 #define ARGUMENTS_BYTES (1 << 20)
@@ -69,8 +65,7 @@ uint64_t clustertrace_probe_begin_async(const char *name)
 {
     struct fields fields;
 
-    fields.present = 0;
-    fields_set(&fields, FIELD_ASYNC, 1);
+    fields_start(&fields, FIELD_ASYNC, 1);
     return begin_named(name, &fields);
 }
 
@@ -130,8 +125,7 @@ uint64_t clustertrace_probe_begin_collective(const char *name, const char *op, u
     struct fields fields;
     int found = op_find(op);
 
-    fields.present = 0;
-    fields_set(&fields, FIELD_OP, found < 0 ? OP_COLLECTIVE : found);
+    fields_start(&fields, FIELD_OP, found < 0 ? OP_COLLECTIVE : found);
     fields_set(&fields, FIELD_GROUP, (int64_t)group);
     fields_set(&fields, FIELD_GROUP_SIZE, group_size);
     fields_set(&fields, FIELD_SEQ, seq);
@@ -147,8 +141,7 @@ void clustertrace_probe_end_unseen(uint64_t range)
 {
     struct fields fields;
 
-    fields.present = 0;
-    fields_set(&fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
+    fields_start(&fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
     recorder_end(range, clock_now_ns(), &fields);
 }
 
@@ -171,7 +164,10 @@ int clustertrace_probe_set_rank(int rank, int size)
     struct job_place given = job_place();
     bool knows_better = given.rank < 0 || (given.size && size > given.size);
 
-    recorder_set_rank(knows_better ? rank : given.rank, knows_better ? size : given.size);
+    if (knows_better)
+        recorder_set_rank(rank, size);
+    else
+        recorder_set_rank(given.rank, given.size);
     return knows_better;
 }
 

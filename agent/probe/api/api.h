@@ -3,8 +3,6 @@
 #ifndef AGENT_PROBE_API_API_H
 #define AGENT_PROBE_API_API_H
 
-#include <stddef.h>
-
 #include "agent/probe/recorder.h"
 
 /* include/clustertrace.h describes these. */
@@ -73,7 +71,7 @@ extern atomic_bool api_operators_taken;
 /* Whether any NVTX text can be an operator's. */
 static inline bool api_takes_operators(void)
 {
-    return atomic_load_explicit(&api_operators_taken, memory_order_relaxed);
+    return LOAD_RELAXED(api_operators_taken);
 }
 
 /* If this NVTX text is an operator's, begins that and returns true. *range may become 0. */

@@ -23,7 +23,7 @@ int clustertrace_probe_take_operators(void)
 {
     bool possible = HAVE_NVTX && recorder_wants("nvtx") && getenv("NVTX_INJECTION64_PATH");
 
-    atomic_store_explicit(&api_operators_taken, possible, memory_order_relaxed);
+    STORE_RELAXED(api_operators_taken, possible);
     return possible;
 }
 

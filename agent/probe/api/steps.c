@@ -18,12 +18,9 @@ static struct {
     _Atomic bool by_program;
 } steps;
 
-#define LOAD(member) atomic_load_explicit(&steps.member, memory_order_relaxed)
-#define EXCHANGE(member, value) atomic_exchange_explicit(&steps.member, value, memory_order_relaxed)
-
 static void on_fork_in_child(void)
 {
-    EXCHANGE(range, 0);
+    EXCHANGE_RELAXED(steps.range, 0);
 }
 
 __attribute__((constructor)) static void install_hook(void)
@@ -37,28 +34,27 @@ static void begin_step(int64_t number, int64_t start_ns)
     char name[32];
 
     snprintf(name, sizeof(name), "step %lld", (long long)number);
-    fields.present = 0;
-    fields_set(&fields, FIELD_ASYNC, 1);
-    clustertrace_probe_end(
-        EXCHANGE(range, recorder_begin(CATEGORY_USER_ANNOTATION, &(struct label){.text = name},
-                                       start_ns, &fields)));
+    fields_start(&fields, FIELD_ASYNC, 1);
+    clustertrace_probe_end(EXCHANGE_RELAXED(
+        steps.range, recorder_begin(CATEGORY_USER_ANNOTATION, &(struct label){.text = name},
+                                    start_ns, &fields)));
 }
 
 void clustertrace_probe_step_end(void)
 {
-    int64_t end_ns = EXCHANGE(end_ns, 0);
-    uint64_t range = EXCHANGE(range, 0);
+    int64_t end_ns = EXCHANGE_RELAXED(steps.end_ns, 0);
+    uint64_t range = EXCHANGE_RELAXED(steps.range, 0);
 
     if (range && !recorder_is_off())
         recorder_end(range, end_ns ? end_ns : clock_now_ns(), NULL);
-    if (EXCHANGE(is_last, false))
+    if (EXCHANGE_RELAXED(steps.is_last, false))
         capture_stop();
 }
 
 void api_steps_leave_to_program(void)
 {
-    if (!EXCHANGE(by_program, true)) {
-        EXCHANGE(is_last, false);
+    if (!EXCHANGE_RELAXED(steps.by_program, true)) {
+        EXCHANGE_RELAXED(steps.is_last, false);
         clustertrace_probe_step_end();
     }
 }
@@ -70,44 +66,44 @@ __attribute__((destructor)) static void on_process_exit(void)
 
 void clustertrace_probe_step(int64_t number)
 {
-    number = number < 0 ? LOAD(next_number) : number;
-    EXCHANGE(next_number, number + (number < INT64_MAX));
-    EXCHANGE(by_program, true);
+    number = number < 0 ? LOAD_RELAXED(steps.next_number) : number;
+    EXCHANGE_RELAXED(steps.next_number, number + (number < INT64_MAX));
+    EXCHANGE_RELAXED(steps.by_program, true);
     clustertrace_probe_step_end();
-    EXCHANGE(is_last, capture_step(number));
+    EXCHANGE_RELAXED(steps.is_last, capture_step(number));
     if (capture_may_be_on())
         begin_step(number, clock_now_ns());
 }
 
 void clustertrace_probe_announce_step(int64_t number)
 {
-    if (LOAD(by_program))
+    if (LOAD_RELAXED(steps.by_program))
         return;
     /* The same step is announced again after an epoch's end. */
-    if (EXCHANGE(announced, number + 1) == number + 1)
+    if (EXCHANGE_RELAXED(steps.announced, number + 1) == number + 1)
         return;
     clustertrace_probe_step_end();
-    EXCHANGE(is_last, capture_step(number));
+    EXCHANGE_RELAXED(steps.is_last, capture_step(number));
 }
 
 void clustertrace_probe_note_step_start(void)
 {
-    EXCHANGE(start_ns, capture_is_on() ? clock_now_ns() : 0);
+    EXCHANGE_RELAXED(steps.start_ns, capture_is_on() ? clock_now_ns() : 0);
 }
 
 void clustertrace_probe_confirm_step(int64_t number)
 {
-    int64_t start_ns = EXCHANGE(start_ns, 0);
+    int64_t start_ns = EXCHANGE_RELAXED(steps.start_ns, 0);
 
-    if (start_ns && !LOAD(by_program))
+    if (start_ns && !LOAD_RELAXED(steps.by_program))
         begin_step(number, start_ns);
 }
 
 void clustertrace_probe_note_step_end(int is_certain)
 {
-    if (LOAD(by_program))
+    if (LOAD_RELAXED(steps.by_program))
         return;
-    EXCHANGE(end_ns, clock_now_ns());
+    EXCHANGE_RELAXED(steps.end_ns, clock_now_ns());
     if (is_certain)
         clustertrace_probe_step_end();
 }

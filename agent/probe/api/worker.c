@@ -13,10 +13,9 @@ __attribute__((constructor)) static void announce_worker(void)
     if (!getenv("TORCHELASTIC_RUN_ID") || !getenv(RING_DIRECTORY_VARIABLE) ||
         getsid(0) != getpid() || !strcmp(program_invocation_short_name, "gpuagent"))
         return;
-    int saved_errno = errno;
+    KEEP_ERRNO;
     struct job_place place = job_place();
 
     if (place.rank >= 0)
         recorder_set_rank(place.rank, place.size);
-    errno = saved_errno;
 }

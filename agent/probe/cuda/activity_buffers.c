@@ -14,23 +14,22 @@ static struct {
     _Atomic(CUpti_BuffersCallbackRequestFunc) request;
     _Atomic(CUpti_BuffersCallbackCompleteFunc) complete;
     atomic_bool gets_records;
-    _Atomic int64_t buffers_lent;
-} guest;
+    _Atomic int64_t buffers_out;
+} profiler;
 
 static void CUPTIAPI on_buffer_wanted(uint8_t **buffer, size_t *size_bytes, size_t *max_records)
 {
-    int saved_errno = errno;
-    CUpti_BuffersCallbackRequestFunc request = guest.gets_records ? guest.request : NULL;
+    KEEP_ERRNO;
+    CUpti_BuffersCallbackRequestFunc request = profiler.gets_records ? profiler.request : NULL;
 
     *buffer = NULL;
     *size_bytes = *max_records = 0;
     if (request) {
         request(buffer, size_bytes, max_records);
-        guest.buffers_lent += *buffer != NULL;
+        profiler.buffers_out += *buffer != NULL;
     } else if (cuda_driver_borrow()) {
-        *buffer = cupti_loan_begin(size_bytes);
+        *buffer = buffer_pool_take(size_bytes);
     }
-    errno = saved_errno;
 }
 
 /* False if a half-written record ends the walk, and hides whether others follow it. */
@@ -50,7 +49,7 @@ static bool visit_records(uint8_t *buffer, size_t valid_bytes,
 static void read_records(uint8_t *buffer, size_t valid_bytes)
 {
     visit_records(buffer, valid_bytes, cupti_record_learn);
-    cuda_undecided_settle();
+    late_work_resolve();
     if (!visit_records(buffer, valid_bytes, cupti_record_translate))
         recorder_count_lost(1);
 }
@@ -76,43 +75,42 @@ static void count_dropped(void)
 static void CUPTIAPI on_buffer_filled(CUcontext context, uint32_t stream, uint8_t *buffer,
                                       size_t size_bytes, size_t valid_bytes)
 {
-    int saved_errno = errno;
-    CUpti_BuffersCallbackCompleteFunc complete = guest.complete;
+    KEEP_ERRNO;
+    CUpti_BuffersCallbackCompleteFunc complete = profiler.complete;
 
     /* A forked child has copies of its parent's records. */
     if (!buffer || !cuda_driver_borrow())
         return;
-    if (cupti_loan_is_ours(buffer)) {
-        if (!guest.gets_records) {
+    if (buffer_pool_owns(buffer)) {
+        if (!profiler.gets_records) {
             if (valid_bytes)
                 read_records(buffer, valid_bytes);
             count_dropped();
         }
-        cupti_loan_end(buffer);
+        buffer_pool_return(buffer);
     } else if (complete) {
         complete(context, stream, buffer, size_bytes, valid_bytes);
-        guest.buffers_lent--;
+        profiler.buffers_out--;
     }
-    errno = saved_errno;
 }
 
-int cupti_delivery_start(struct error *err)
+int activity_buffers_start(struct error *err)
 {
     return cupti_result_check(cupti.set_buffer_callbacks(on_buffer_wanted, on_buffer_filled),
                               "cuptiActivityRegisterCallbacks", err);
 }
 
-int64_t cupti_delivery_flush(enum cupti_flush flush)
+int64_t activity_buffers_flush(enum cupti_flush flush)
 {
     bool forced = flush != FLUSH_ORDINARY;
-    int64_t start_ns = clock_now_ns(), oldest_ns = cupti_loans_oldest_ns();
+    int64_t start_ns = clock_now_ns(), oldest_ns = buffer_pool_oldest_ns();
     struct error err;
 
     cupti_gap_begin_flush(flush, MIN(start_ns, oldest_ns));
     CUptiResult result = cupti.flush(forced ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
     bool used_up_work = cupti_gap_end_flush();
 
-    cuda_undecided_settle();
+    late_work_resolve();
     /* CUPTI may have dropped records and have no buffer to hand back. */
     count_dropped();
     if (cupti_result_check(result, "cuptiActivityFlushAll", &err) < 0) {
@@ -122,28 +120,28 @@ int64_t cupti_delivery_flush(enum cupti_flush flush)
         return 0;
     }
     if (forced)
-        cupti_loans_renew(start_ns);
+        buffer_pool_note_flush(start_ns);
     if (!forced || !used_up_work)
-        oldest_ns = cupti_loans_oldest_ns();
+        oldest_ns = buffer_pool_oldest_ns();
     return MIN(start_ns, oldest_ns);
 }
 
-void cupti_delivery_set_guest(CUpti_BuffersCallbackRequestFunc request,
-                              CUpti_BuffersCallbackCompleteFunc complete)
+void activity_buffers_set_profiler(CUpti_BuffersCallbackRequestFunc request,
+                                   CUpti_BuffersCallbackCompleteFunc complete)
 {
-    guest.complete = complete;
-    guest.request = request;
+    profiler.complete = complete;
+    profiler.request = request;
 }
 
-void cupti_delivery_divert(bool to_guest)
+void activity_buffers_divert(bool to_profiler)
 {
     /* What was dropped meanwhile was the guest's. */
-    if (!to_guest)
+    if (!to_profiler)
         take_dropped_count();
-    guest.gets_records = to_guest;
+    profiler.gets_records = to_profiler;
 }
 
-bool cupti_delivery_owes_guest(void)
+bool activity_buffers_owed_to_profiler(void)
 {
-    return guest.buffers_lent > 0;
+    return profiler.buffers_out > 0;
 }

@@ -2,7 +2,6 @@
 
 #include "agent/probe/capture.h"
 #include "agent/probe/cuda/calls.h"
-#include "agent/probe/cuda/gaps.h"
 #include "agent/probe/cuda/libraries/error_text.h"
 #include "agent/probe/cuda/libraries/library.h"
 #include "agent/probe/cuda/unified_memory.h"
@@ -18,22 +17,22 @@
 static struct further_kind {
     const char *what;
     CUpti_ActivityKind kind;
-    bool is_kinetos;
+    bool kineto_uses;
     bool is_enabled, is_refused;
 } further_kinds[] = {
-    {"device UUIDs", KIND(DEVICE), .is_kinetos = false},
-    {"copies", KIND(MEMCPY), .is_kinetos = true},
-    {"peer copies", KIND(MEMCPY2), .is_kinetos = false},
-    {"memsets", KIND(MEMSET), .is_kinetos = true},
-    {"runtime calls", KIND(RUNTIME), .is_kinetos = true},
+    {"device UUIDs", KIND(DEVICE), .kineto_uses = false},
+    {"copies", KIND(MEMCPY), .kineto_uses = true},
+    {"peer copies", KIND(MEMCPY2), .kineto_uses = false},
+    {"memsets", KIND(MEMSET), .kineto_uses = true},
+    {"runtime calls", KIND(RUNTIME), .kineto_uses = true},
     /* NCCL and Triton launch their kernels without the runtime. */
-    {"driver calls", KIND(DRIVER), .is_kinetos = true},
-    {"contexts", KIND(CONTEXT), .is_kinetos = false},
-    {"synchronisation", KIND(SYNCHRONIZATION), .is_kinetos = false},
-    {"allocations", KIND(MEMORY2), .is_kinetos = false},
-    {"CUPTI's overhead", KIND(OVERHEAD), .is_kinetos = true},
+    {"driver calls", KIND(DRIVER), .kineto_uses = true},
+    {"contexts", KIND(CONTEXT), .kineto_uses = false},
+    {"synchronisation", KIND(SYNCHRONIZATION), .kineto_uses = false},
+    {"allocations", KIND(MEMORY2), .kineto_uses = false},
+    {"CUPTI's overhead", KIND(OVERHEAD), .kineto_uses = true},
     /* It replaces the records of a graph's nodes. */
-    {"whole graphs", KIND(GRAPH_TRACE), .is_kinetos = false},
+    {"whole graphs", KIND(GRAPH_TRACE), .kineto_uses = false},
 };
 
 static bool unified_is_enabled, unified_is_refused;
@@ -41,8 +40,8 @@ static bool unified_is_enabled, unified_is_refused;
 static bool is_chosen(CUpti_ActivityKind kind)
 {
     if (kind == KIND(MEMORY2))
-        return !capture_gate.choice.without_allocations;
-    return kind != KIND(GRAPH_TRACE) || capture_gate.choice.whole_graphs;
+        return !capture_gate.config.without_allocations;
+    return kind != KIND(GRAPH_TRACE) || capture_gate.config.whole_graphs;
 }
 
 static void narrow(CUpti_ActivityKind kind)
@@ -79,7 +78,7 @@ static void enable_further_kinds(void)
     buffer_free(&refused);
 }
 
-int cupti_kinds_enable(struct error *err)
+int activity_kinds_enable(struct error *err)
 {
     /* The other kind of kernel record would make the job's kernels run one at a time. */
     int rc = cupti_result_check(cupti.enable(KIND(CONCURRENT_KERNEL)), "cuptiActivityEnable", err);
@@ -89,24 +88,24 @@ int cupti_kinds_enable(struct error *err)
     return rc;
 }
 
-void cupti_kinds_enable_unified(void)
+void activity_kinds_enable_unified(void)
 {
     struct error err;
 
     if (unified_is_enabled || unified_is_refused)
         return;
-    unified_is_enabled = cupti_unified_enable(capture_gate.choice.page_faults, &err) == 0;
+    unified_is_enabled = unified_memory_enable(capture_gate.config.page_faults, &err) == 0;
     unified_is_refused = !unified_is_enabled;
     if (unified_is_refused)
         recorder_note("GPU events are missing (unified memory): %s", err.message);
 }
 
-static void disable_further_kinds(bool also_kinetos)
+static void disable_further_kinds(bool all)
 {
     for (size_t i = 0; i < ARRAY_LEN(further_kinds); i++) {
         struct further_kind *row = &further_kinds[i];
 
-        if (row->is_enabled && (also_kinetos || !row->is_kinetos)) {
+        if (row->is_enabled && (all || !row->kineto_uses)) {
             cupti.disable(row->kind);
             row->is_enabled = false;
         }
@@ -116,14 +115,14 @@ static void disable_further_kinds(bool also_kinetos)
     unified_is_enabled = false;
 }
 
-void cupti_kinds_disable(void)
+void activity_kinds_disable(void)
 {
     disable_further_kinds(true);
     if (cupti.version != DEADLOCKING_VERSION)
         cupti.disable(KIND(CONCURRENT_KERNEL));
 }
 
-void cupti_kinds_leave_to_kineto(void)
+void activity_kinds_leave_to_kineto(void)
 {
     disable_further_kinds(false);
 }

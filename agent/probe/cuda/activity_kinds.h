@@ -7,14 +7,14 @@
 #include "base/error.h"
 
 /* Fails if CUPTI refuses kernels. For any other kind that it refuses, there is a note. */
-int cupti_kinds_enable(struct error *err);
+int activity_kinds_enable(struct error *err);
 
 /* Adds unified memory, which can be asked for only once the driver has initialised. */
-void cupti_kinds_enable_unified(void);
+void activity_kinds_enable_unified(void);
 
-void cupti_kinds_disable(void);
+void activity_kinds_disable(void);
 
 /* Disables only those that Kineto leaves alone, and whose records would pile up in its buffers. */
-void cupti_kinds_leave_to_kineto(void);
+void activity_kinds_leave_to_kineto(void);
 
 #endif

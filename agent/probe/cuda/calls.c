@@ -4,7 +4,6 @@
 
 #include "agent/probe/cuda/event.h"
 #include "agent/probe/cuda/libraries/library.h"
-#include "base/array.h"
 #include "base/text.h"
 
 /* How the names of the recorded calls go on after "cuda" or "cu". A list of names, unlike one of
@@ -60,8 +59,8 @@ static struct label *look_up(_Atomic(struct label *) *slot, CUpti_CallbackDomain
     text_copy(name, sizeof(name), versioned + strspn(versioned, "_"));
     text_remove_versions(name);
     if (is_wanted(name))
-        return cupti_event_keep_name(slot, name);
-    atomic_store_explicit(slot, &left_out, memory_order_relaxed);
+        return cupti_event_cache_name(slot, name);
+    STORE_RELAXED(*slot, &left_out);
     return &left_out;
 }
 
@@ -72,7 +71,7 @@ struct label *cuda_call_name(CUpti_CallbackDomain domain, CUpti_CallbackId id)
     if (id >= CUPTI_CALLBACK_IDS)
         return NULL;
     _Atomic(struct label *) *slot = &names[domain == CUPTI_CB_DOMAIN_RUNTIME_API][id];
-    struct label *name = cupti_event_kept_name(slot);
+    struct label *name = cupti_event_cached_name(slot);
 
     if (!name)
         name = look_up(slot, domain, id);

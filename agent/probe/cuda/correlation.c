@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 
-#define LAP (INT64_C(1) << 32)
+#define ID_RANGE (INT64_C(1) << 32)
 
 /* Calls get their ids as they begin, so ids rise with time, but for threads that race by less. */
 #define RACE_NS (100 * NS_PER_MS)
@@ -17,10 +17,10 @@ static struct {
     _Atomic int64_t highest;
     _Atomic int64_t last_call_ns, last_call;
     /* What began before the latest lap that went unseen lies near the highest id of that time. */
-    _Atomic int64_t before_lap, lap_ns;
+    _Atomic int64_t before_wrap, wrap_ns;
 } ids;
 
-#define LOAD(member) atomic_load_explicit(&ids.member, memory_order_acquire)
+#define LOAD_ACQUIRE(member) atomic_load_explicit(&ids.member, memory_order_acquire)
 
 static void raise_to(_Atomic int64_t *word, int64_t value)
 {
@@ -38,30 +38,30 @@ static int64_t nearest(int64_t known, uint32_t id)
     return wide > 0 ? wide : id;
 }
 
-int64_t cuda_correlation_widen(uint32_t id, uint64_t start_ns)
+int64_t correlation_widen(uint32_t id, uint64_t start_ns)
 {
     if (!id)
         return 0;
-    if (start_ns && (int64_t)start_ns < LOAD(lap_ns))
-        return nearest(LOAD(before_lap), id);
-    int64_t wide = nearest(LOAD(highest), id);
+    if (start_ns && (int64_t)start_ns < LOAD_ACQUIRE(wrap_ns))
+        return nearest(LOAD_ACQUIRE(before_wrap), id);
+    int64_t wide = nearest(LOAD_ACQUIRE(highest), id);
 
     raise_to(&ids.highest, wide);
     return wide;
 }
 
-int64_t cuda_correlation_learn(uint32_t id, uint64_t start_ns, bool is_runtime_call)
+int64_t correlation_learn(uint32_t id, uint64_t start_ns, bool is_runtime_call)
 {
-    int64_t wide = cuda_correlation_widen(id, start_ns);
-    int64_t behind = LOAD(last_call) - wide;
-    int64_t race_end_ns = LOAD(last_call_ns) + RACE_NS;
+    int64_t wide = correlation_widen(id, start_ns);
+    int64_t behind = LOAD_ACQUIRE(last_call) - wide;
+    int64_t race_end_ns = LOAD_ACQUIRE(last_call_ns) + RACE_NS;
 
     /* A later call with an earlier id: they went round, as they can during a long pause. */
     if (id && (int64_t)start_ns > race_end_ns &&
         behind >= (is_runtime_call ? 0 : MOST_IDS_DURING_CALL)) {
-        raise_to(&ids.before_lap, wide + behind);
-        raise_to(&ids.lap_ns, race_end_ns);
-        wide += LAP;
+        raise_to(&ids.before_wrap, wide + behind);
+        raise_to(&ids.wrap_ns, race_end_ns);
+        wide += ID_RANGE;
         raise_to(&ids.highest, wide);
     }
     raise_to(&ids.last_call_ns, (int64_t)start_ns);
@@ -69,7 +69,7 @@ int64_t cuda_correlation_learn(uint32_t id, uint64_t start_ns, bool is_runtime_c
     return wide;
 }
 
-int64_t cuda_correlation_highest(void)
+int64_t correlation_highest(void)
 {
-    return LOAD(highest);
+    return LOAD_ACQUIRE(highest);
 }

@@ -7,11 +7,11 @@
 #include <stdint.h>
 
 /* For a call or its work that began at `start_ns`, which is 0 if unknown. Id 0 stays 0. */
-int64_t cuda_correlation_widen(uint32_t id, uint64_t start_ns);
+int64_t correlation_widen(uint32_t id, uint64_t start_ns);
 
 /* The same for a call's record, which also shows whether the ids went round while none was seen. */
-int64_t cuda_correlation_learn(uint32_t id, uint64_t start_ns, bool is_runtime_call);
+int64_t correlation_learn(uint32_t id, uint64_t start_ns, bool is_runtime_call);
 
-int64_t cuda_correlation_highest(void);
+int64_t correlation_highest(void);
 
 #endif

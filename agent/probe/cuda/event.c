@@ -1,8 +1,5 @@
 #include "agent/probe/cuda/event.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "agent/probe/capture.h"
 #include "agent/probe/cuda/gaps.h"
 #include "agent/probe/cuda/late_work.h"
@@ -17,14 +14,14 @@
 /* When CUPTI last got the probe's clock back, or 0. Relaxed: it guards no data. */
 static _Atomic int64_t clock_restored_ns;
 
-void cupti_event_doubt_clock(void)
+void cupti_event_note_clock_change(void)
 {
-    atomic_store_explicit(&clock_restored_ns, clock_now_ns(), memory_order_relaxed);
+    STORE_RELAXED(clock_restored_ns, clock_now_ns());
 }
 
 bool cupti_event_is_time(uint64_t time_ns)
 {
-    int64_t restored_ns = atomic_load_explicit(&clock_restored_ns, memory_order_relaxed);
+    int64_t restored_ns = LOAD_RELAXED(clock_restored_ns);
 
     if (!time_ns || time_ns > LATEST_RAW_NS)
         return false;
@@ -81,23 +78,16 @@ void cupti_event_work(enum category category, struct label *name, uint64_t start
         return;
     cupti_gap_see_work(fields, (int64_t)start_ns);
     if (capture_needs_call((int64_t)start_ns, fields->value[FIELD_CORRELATION]))
-        cuda_undecided_hold(category, name, (int64_t)start_ns, (int64_t)end_ns, fields);
+        late_work_hold(category, name, (int64_t)start_ns, (int64_t)end_ns, fields);
     else
         recorder_slice(category, name, (int64_t)start_ns, (int64_t)end_ns, fields);
 }
 
-struct label *cupti_event_keep_name(_Atomic(struct label *) *slot, const char *text)
+struct label *cupti_event_cache_name(_Atomic(struct label *) *slot, const char *text)
 {
-    size_t size = strlen(text) + 1;
-    struct label *label = calloc(1, sizeof(*label) + size), *earlier = NULL;
+    static struct label_quota unlimited = {.limit_bytes = SIZE_MAX};
+    struct label *label = label_intern(text, &unlimited);
 
-    if (!label)
-        return NULL;
-    label->text = memcpy(label + 1, text, size);
-    label->lasting = true;
-    if (atomic_compare_exchange_strong_explicit(slot, &earlier, label, memory_order_release,
-                                                memory_order_acquire))
-        return label;
-    free(label);
-    return earlier;
+    atomic_store_explicit(slot, label, memory_order_release);
+    return label;
 }

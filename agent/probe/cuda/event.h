@@ -22,14 +22,14 @@ void cupti_event_work(enum category category, struct label *name, uint64_t start
 bool cupti_event_is_time(uint64_t time_ns);
 
 /* Says that CUPTI had another clock until now. It may stamp a few more records with that. */
-void cupti_event_doubt_clock(void);
+void cupti_event_note_clock_change(void);
 
 /* For names from a fixed set, each of which has its own slot: makes the slot's lasting label, or
  * gives the one that another thread has just made. NULL when out of memory. */
-struct label *cupti_event_keep_name(_Atomic(struct label *) *slot, const char *text);
+struct label *cupti_event_cache_name(_Atomic(struct label *) *slot, const char *text);
 
 /* Acquire: pairs with the release that publishes the label. */
-static inline struct label *cupti_event_kept_name(_Atomic(struct label *) *slot)
+static inline struct label *cupti_event_cached_name(_Atomic(struct label *) *slot)
 {
     return atomic_load_explicit(slot, memory_order_acquire);
 }

@@ -6,15 +6,13 @@
 #include <string.h>
 
 #include "agent/probe/cuda/libraries/devices.h"
-#include "agent/probe/cuda/libraries/driver.h"
 #include "agent/probe/cuda/tracing.h"
-#include "agent/probe/recorder.h"
 #include "base/clock.h"
 
 #define PERIOD_NS (200 * NS_PER_MS)
 
 /* While CUPTI is off. A capture is announced half a second ahead. */
-#define RESTING_PERIOD_NS (100 * NS_PER_MS)
+#define IDLE_PERIOD_NS (100 * NS_PER_MS)
 
 /* How long a CUPTI that is stuck may hold up the job's exit. */
 #define EXIT_WAIT_S 5
@@ -39,12 +37,8 @@ static void announce(bool *flag)
 /* False if the time ran out first. */
 static bool wait_for(const bool *flag, int64_t timeout_ns)
 {
-    struct timespec now;
+    struct timespec until = clock_deadline(timeout_ns);
     int rc = 0;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    int64_t until_ns = clock_timespec_ns(now) + timeout_ns;
-    struct timespec until = {.tv_sec = until_ns / NS_PER_S, .tv_nsec = until_ns % NS_PER_S};
 
     pthread_mutex_lock(&flusher.lock);
     while (!*flag && rc == 0)
@@ -58,20 +52,19 @@ static bool wait_for(const bool *flag, int64_t timeout_ns)
  * arrive, and nothing promises that their ids follow CUDA_VISIBLE_DEVICES. The driver's do. */
 static void name_devices_if_due(void)
 {
-    if (atomic_exchange_explicit(&flusher.devices_due, false, memory_order_relaxed) &&
-        cupti_tracing_is_alive())
+    if (EXCHANGE_RELAXED(flusher.devices_due, false) && cupti_tracing_is_alive())
         cuda_device_ask_all(cuda_driver_borrow());
 }
 
 static void *run(void *unused)
 {
-    int64_t period_ns = RESTING_PERIOD_NS;
+    int64_t period_ns = IDLE_PERIOD_NS;
 
     (void)unused;
     pthread_setname_np(pthread_self(), "clustertrace");
     while (!wait_for(&flusher.exiting, period_ns)) {
         name_devices_if_due();
-        period_ns = cupti_tracing_tend() ? PERIOD_NS : RESTING_PERIOD_NS;
+        period_ns = cupti_tracing_poll() ? PERIOD_NS : IDLE_PERIOD_NS;
     }
     name_devices_if_due();
     cupti_tracing_finish();
@@ -83,7 +76,7 @@ static void *run(void *unused)
  * that the wait can have a limit. */
 static void on_process_exit(void)
 {
-    int saved_errno = errno;
+    KEEP_ERRNO;
 
     if (!cuda_driver_borrow())
         return;
@@ -97,7 +90,6 @@ static void on_process_exit(void)
         cupti_tracing_finish();
     }
     cupti_tracing_abandon();
-    errno = saved_errno;
 }
 
 /* The thread inherits a full mask, so that none of the job's signals is delivered to it. */
@@ -137,5 +129,5 @@ void cupti_flusher_start(void)
 
 void cupti_flusher_driver_is_ready(void)
 {
-    atomic_store_explicit(&flusher.devices_due, true, memory_order_relaxed);
+    STORE_RELAXED(flusher.devices_due, true);
 }

@@ -1,7 +1,5 @@
 #include "agent/probe/cuda/gaps.h"
 
-#include <pthread.h>
-
 #include "agent/probe/capture.h"
 #include "base/array.h"
 #include "base/clock.h"
@@ -38,13 +36,9 @@ static struct {
     _Atomic size_t stalled_count;
 } gaps = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-#define LOAD(member) atomic_load_explicit(&gaps.member, memory_order_relaxed)
-#define STORE(member, value) atomic_store_explicit(&gaps.member, value, memory_order_relaxed)
-
 static void describe_gap(struct fields *fields, enum cupti_gap_cause cause)
 {
-    fields->present = 0;
-    fields_set(fields, FIELD_THREAD, 0);
+    fields_start(fields, FIELD_THREAD, 0);
     recorder_set_name(fields, FIELD_CAUSE, &causes[cause]);
 }
 
@@ -52,24 +46,24 @@ void cupti_gap_open(enum cupti_gap_cause cause, int64_t from_ns)
 {
     struct fields fields;
 
-    if (LOAD(open_gap))
+    if (LOAD_RELAXED(gaps.open_gap))
         return;
     describe_gap(&fields, cause);
-    STORE(open_gap, recorder_begin(CATEGORY_TRACER, &gap_name, from_ns, &fields));
+    STORE_RELAXED(gaps.open_gap, recorder_begin(CATEGORY_TRACER, &gap_name, from_ns, &fields));
 }
 
 void cupti_gap_close(void)
 {
-    recorder_end_now(LOAD(open_gap));
-    STORE(open_gap, 0);
+    recorder_end_now(LOAD_RELAXED(gaps.open_gap));
+    STORE_RELAXED(gaps.open_gap, 0);
 }
 
 bool cupti_gap_is_open(void)
 {
-    return LOAD(open_gap);
+    return LOAD_RELAXED(gaps.open_gap);
 }
 
-void cupti_gap_draw(enum cupti_gap_cause cause, int64_t from_ns, int64_t until_ns)
+void cupti_gap_record(enum cupti_gap_cause cause, int64_t from_ns, int64_t until_ns)
 {
     struct fields fields;
 
@@ -80,26 +74,26 @@ void cupti_gap_draw(enum cupti_gap_cause cause, int64_t from_ns, int64_t until_n
 void cupti_gap_await_first_work(int64_t on_ns)
 {
     gaps.on_ns = on_ns;
-    STORE(first_work_ns, INT64_MAX);
+    STORE_RELAXED(gaps.first_work_ns, INT64_MAX);
 }
 
-void cupti_gap_settle_first_work(int64_t delivered_ns)
+void cupti_gap_check_first_work(int64_t delivered_ns)
 {
-    int64_t first_work_ns = LOAD(first_work_ns);
+    int64_t first_work_ns = LOAD_RELAXED(gaps.first_work_ns);
 
     if (!first_work_ns || first_work_ns > delivered_ns)
         return;
-    STORE(first_work_ns, 0);
+    STORE_RELAXED(gaps.first_work_ns, 0);
     int64_t from_ns = capture_first_recorded_ns(gaps.on_ns);
 
     if (from_ns < first_work_ns)
-        cupti_gap_draw(GAP_EARLIER_LAUNCHES, from_ns, first_work_ns);
+        cupti_gap_record(GAP_EARLIER_LAUNCHES, from_ns, first_work_ns);
 }
 
 /* These three need the lock. */
 static struct stalled_stream *find_stalled(const struct fields *work)
 {
-    for (size_t i = 0; i < LOAD(stalled_count); i++) {
+    for (size_t i = 0; i < LOAD_RELAXED(gaps.stalled_count); i++) {
         if (gaps.stalled[i].context == work->value[FIELD_CONTEXT] &&
             gaps.stalled[i].stream == work->value[FIELD_STREAM])
             return &gaps.stalled[i];
@@ -110,12 +104,12 @@ static struct stalled_stream *find_stalled(const struct fields *work)
 static void count_as_lost(struct stalled_stream *stalled, int64_t until_ns)
 {
     recorder_count_lost(stalled->count);
-    cupti_gap_draw(GAP_FORCED_FLUSH, stalled->launched_ns, until_ns);
+    cupti_gap_record(GAP_FORCED_FLUSH, stalled->launched_ns, until_ns);
     NOTE_ONCE("GPU events are missing: work that was running or queued has no times, because "
               "CUPTI's records were forced out, as for a capture or a suspected hang; a longer "
               "--wait or --hang-after avoids that");
-    STORE(stalled_count, LOAD(stalled_count) - 1);
-    *stalled = gaps.stalled[LOAD(stalled_count)];
+    STORE_RELAXED(gaps.stalled_count, LOAD_RELAXED(gaps.stalled_count) - 1);
+    *stalled = gaps.stalled[LOAD_RELAXED(gaps.stalled_count)];
 }
 
 static void add_stalled(const struct fields *work, int64_t now_ns)
@@ -123,12 +117,12 @@ static void add_stalled(const struct fields *work, int64_t now_ns)
     struct stalled_stream *stalled = find_stalled(work);
 
     if (!stalled) {
-        if (LOAD(stalled_count) == ARRAY_LEN(gaps.stalled))
+        if (LOAD_RELAXED(gaps.stalled_count) == ARRAY_LEN(gaps.stalled))
             count_as_lost(gaps.stalled, now_ns);
-        stalled = &gaps.stalled[LOAD(stalled_count)];
-        STORE(stalled_count, LOAD(stalled_count) + 1);
+        stalled = &gaps.stalled[LOAD_RELAXED(gaps.stalled_count)];
+        STORE_RELAXED(gaps.stalled_count, LOAD_RELAXED(gaps.stalled_count) + 1);
         *stalled = (struct stalled_stream){work->value[FIELD_CONTEXT], work->value[FIELD_STREAM],
-                                           .launched_ns = LOAD(delivered_ns)};
+                                           .launched_ns = LOAD_RELAXED(gaps.delivered_ns)};
     }
     stalled->seen_ns = now_ns;
     stalled->count++;
@@ -151,9 +145,9 @@ static void mark_unfinished(const struct fields *work)
 
 void cupti_gap_take_untimed(const struct fields *work)
 {
-    enum cupti_flush flush = LOAD(flush);
+    enum cupti_flush flush = LOAD_RELAXED(gaps.flush);
 
-    STORE(used_up_work, true);
+    STORE_RELAXED(gaps.used_up_work, true);
     if (flush == FLUSH_UNWANTED)
         return;
     if (flush == FLUSH_OVERDUE && work) {
@@ -172,12 +166,12 @@ void cupti_gap_take_untimed(const struct fields *work)
 
 void cupti_gap_see_work(const struct fields *work, int64_t start_ns)
 {
-    int64_t first_ns = LOAD(first_work_ns);
+    int64_t first_ns = LOAD_RELAXED(gaps.first_work_ns);
 
     while (start_ns < first_ns &&
            !atomic_compare_exchange_weak(&gaps.first_work_ns, &first_ns, start_ns))
         continue;
-    if (!LOAD(stalled_count))
+    if (!LOAD_RELAXED(gaps.stalled_count))
         return;
     pthread_mutex_lock(&gaps.lock);
     struct stalled_stream *stalled = find_stalled(work);
@@ -189,20 +183,21 @@ void cupti_gap_see_work(const struct fields *work, int64_t start_ns)
 
 void cupti_gap_begin_flush(enum cupti_flush flush, int64_t delivered_ns)
 {
-    STORE(delivered_ns, delivered_ns);
-    STORE(used_up_work, false);
-    STORE(flush, flush);
+    STORE_RELAXED(gaps.delivered_ns, delivered_ns);
+    STORE_RELAXED(gaps.used_up_work, false);
+    STORE_RELAXED(gaps.flush, flush);
 }
 
 bool cupti_gap_end_flush(void)
 {
     /* No later work will tell whether they hang. */
-    bool is_final = LOAD(flush) == FLUSH_LAST || LOAD(flush) == FLUSH_UNWANTED;
+    enum cupti_flush flush = LOAD_RELAXED(gaps.flush);
+    bool is_final = flush == FLUSH_LAST || flush == FLUSH_UNWANTED;
 
     pthread_mutex_lock(&gaps.lock);
-    while (is_final && LOAD(stalled_count))
+    while (is_final && LOAD_RELAXED(gaps.stalled_count))
         count_as_lost(gaps.stalled, clock_now_ns());
     pthread_mutex_unlock(&gaps.lock);
-    STORE(flush, FLUSH_ORDINARY);
-    return LOAD(used_up_work);
+    STORE_RELAXED(gaps.flush, FLUSH_ORDINARY);
+    return LOAD_RELAXED(gaps.used_up_work);
 }

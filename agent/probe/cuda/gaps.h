@@ -18,13 +18,13 @@ void cupti_gap_open(enum cupti_gap_cause cause, int64_t from_ns);
 void cupti_gap_close(void);
 bool cupti_gap_is_open(void);
 
-void cupti_gap_draw(enum cupti_gap_cause cause, int64_t from_ns, int64_t until_ns);
+void cupti_gap_record(enum cupti_gap_cause cause, int64_t from_ns, int64_t until_ns);
 
 /* CUPTI has come on in a running job. Work that was queued by then gets no record, so the GPU is
  * not known to be idle before the first work that has one. The second call draws that gap, once all
  * work up to it has been delivered. One thread at a time. */
 void cupti_gap_await_first_work(int64_t on_ns);
-void cupti_gap_settle_first_work(int64_t delivered_ns);
+void cupti_gap_check_first_work(int64_t delivered_ns);
 
 /* A forced flush uses up the records of unfinished work, which come without times. What that
  * means depends on why it was forced. */

@@ -1,7 +1,5 @@
 #include "agent/probe/cuda/late_work.h"
 
-#include <pthread.h>
-
 #include "agent/probe/capture.h"
 #include "agent/probe/cuda/libraries/buffer_pool.h"
 #include "base/array.h"
@@ -13,7 +11,7 @@
 
 /* A call's record is made when the call returns, which is no later than its work ends. CUPTI
  * may then hold it back behind other work, for any length of time. */
-#define PATIENCE_NS (5 * NS_PER_S)
+#define CALL_TIMEOUT_NS (5 * NS_PER_S)
 
 /* Followed by the values of its fields, and by its name unless that lasts. */
 struct held_work {
@@ -28,8 +26,8 @@ struct held_work {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct buffer held;
 
-void cuda_undecided_hold(enum category category, struct label *name, int64_t start_ns,
-                         int64_t end_ns, const struct fields *fields)
+void late_work_hold(enum category category, struct label *name, int64_t start_ns, int64_t end_ns,
+                    const struct fields *fields)
 {
     size_t text_bytes = name->lasting ? 0 : strnlen(name->text, RING_MAX_TEXT_BYTES);
     size_t words = fields_packed_words(fields) + (text_bytes + 8) / 8;
@@ -72,10 +70,10 @@ static void offer(const struct held_work *work)
                    work->start_ns, work->end_ns, &fields);
 }
 
-bool cuda_undecided_settle(void)
+bool late_work_resolve(void)
 {
-    int64_t now_ns = clock_now_ns(), oldest_loan_ns = cupti_loans_oldest_ns();
-    int64_t given_up_ns = MIN(now_ns, oldest_loan_ns) - PATIENCE_NS;
+    int64_t now_ns = clock_now_ns(), oldest_buffer_ns = buffer_pool_oldest_ns();
+    int64_t given_up_ns = MIN(now_ns, oldest_buffer_ns) - CALL_TIMEOUT_NS;
     size_t kept_bytes = 0;
 
     pthread_mutex_lock(&lock);

@@ -7,11 +7,11 @@
 #include "agent/probe/recorder.h"
 
 /* Copies the event. If too much is waiting, records it at once: better that than to lose it. */
-void cuda_undecided_hold(enum category category, struct label *name, int64_t start_ns,
-                         int64_t end_ns, const struct fields *fields);
+void late_work_hold(enum category category, struct label *name, int64_t start_ns, int64_t end_ns,
+                    const struct fields *fields);
 
 /* Records or drops what can now be decided, and drops work for which no call can come any more.
  * Returns whether any still waits. */
-bool cuda_undecided_settle(void);
+bool late_work_resolve(void);
 
 #endif

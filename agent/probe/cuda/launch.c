@@ -30,7 +30,7 @@ static void enable_callbacks(void)
 
     for (size_t i = 0; i < ARRAY_LEN(launches); i++) {
         if (cupti_subscription_listen(CUPTI_CB_DOMAIN_DRIVER_API, launches[i], &err) < 0) {
-            recorder_note("NCCL operations are not tied to their kernels: %s", err.message);
+            recorder_note("NCCL operations are not matched to their kernels: %s", err.message);
             return;
         }
     }
@@ -44,16 +44,15 @@ static void enable_if_due(void)
 
 void cuda_launch_watch(void)
 {
-    int saved_errno = errno;
+    KEEP_ERRNO;
 
     atomic_store(&watch.wanted, true);
     enable_if_due();
-    errno = saved_errno;
 }
 
 int64_t cuda_launch_take(void)
 {
-    int64_t correlation = cuda_correlation_widen(last_launch, 0);
+    int64_t correlation = correlation_widen(last_launch, 0);
 
     last_launch = 0;
     return correlation;

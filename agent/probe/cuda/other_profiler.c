@@ -17,24 +17,15 @@
 
 /* Declares guest_NAME, and exports it as NAME. GCC's link-time optimiser needs the attribute, which
  * Clang lacks. */
-#if __has_attribute(symver)
-#define EXPORT_FOR(name, soname) \
-    PROBE_EXPORT __attribute__((symver(#name "@" soname))) __typeof__(name) guest_##name
-#else
-#define EXPORT_FOR(name, soname)                           \
-    __asm__(".symver guest_" #name ", " #name "@" soname); \
-    PROBE_EXPORT __attribute__((used)) __typeof__(name) guest_##name
-#endif
-
-#define EXPORT(name)                    \
-    EXPORT_FOR(name, "libcupti.so.12"); \
-    EXPORT_FOR(name, "libcupti.so.13")
+#define EXPORT(name)                                                           \
+    PROBE_EXPORT_AS(#name "@libcupti.so.12", __typeof__(name), shared_##name); \
+    PROBE_EXPORT_AS(#name "@libcupti.so.13", __typeof__(name), shared_##name)
 
 /* The definition that the caller would have reached without the probe, or NULL. A process can have
  * several copies of CUPTI, each private to the library that brought it. */
 static void *find_real(const char *name, const void *caller)
 {
-    int saved_errno = errno;
+    KEEP_ERRNO;
     Dl_info object;
     void *library =
         dladdr(caller, &object) ? dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
@@ -43,7 +34,6 @@ static void *find_real(const char *name, const void *caller)
     if (library)
         dlclose(library);
     dlerror();
-    errno = saved_errno;
     return real ? real : symbols_find(name);
 }
 
@@ -70,106 +60,106 @@ static bool is_shared(const void *real)
 static void note_claim(void)
 {
     if (!cupti_tracing_is_alive())
-        cupti_subscription_forgo();
+        cupti_subscription_give_up();
 }
 
 EXPORT(cuptiSubscribe);
-CUptiResult guest_cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc callback,
-                                 void *userdata)
+CUptiResult shared_cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc callback,
+                                  void *userdata)
 {
     note_claim();
     PASS_ON_UNLESS(true, cuptiSubscribe, subscriber, callback, userdata);
-    return cupti_subscription_admit_guest(subscriber, callback, userdata);
+    return cupti_subscription_add_profiler(subscriber, callback, userdata);
 }
 
 EXPORT(cuptiUnsubscribe);
-CUptiResult guest_cuptiUnsubscribe(CUpti_SubscriberHandle subscriber)
+CUptiResult shared_cuptiUnsubscribe(CUpti_SubscriberHandle subscriber)
 {
     PASS_ON_UNLESS(cupti_subscription_is(subscriber), cuptiUnsubscribe, subscriber);
-    return cupti_subscription_dismiss_guest();
+    return cupti_subscription_remove_profiler();
 }
 
 EXPORT(cuptiEnableCallback);
-CUptiResult guest_cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber,
-                                      CUpti_CallbackDomain domain, CUpti_CallbackId cbid)
+CUptiResult shared_cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber,
+                                       CUpti_CallbackDomain domain, CUpti_CallbackId cbid)
 {
     PASS_ON_UNLESS(cupti_subscription_is(subscriber), cuptiEnableCallback, enable, subscriber,
                    domain, cbid);
-    return cupti_subscription_choose(enable, domain, cbid);
+    return cupti_subscription_enable(enable, domain, cbid);
 }
 
 EXPORT(cuptiEnableDomain);
-CUptiResult guest_cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle subscriber,
-                                    CUpti_CallbackDomain domain)
+CUptiResult shared_cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle subscriber,
+                                     CUpti_CallbackDomain domain)
 {
     PASS_ON_UNLESS(cupti_subscription_is(subscriber), cuptiEnableDomain, enable, subscriber,
                    domain);
-    return cupti_subscription_choose_domain(enable, domain);
+    return cupti_subscription_enable_domain(enable, domain);
 }
 
 EXPORT(cuptiEnableAllDomains);
-CUptiResult guest_cuptiEnableAllDomains(uint32_t enable, CUpti_SubscriberHandle subscriber)
+CUptiResult shared_cuptiEnableAllDomains(uint32_t enable, CUpti_SubscriberHandle subscriber)
 {
     PASS_ON_UNLESS(cupti_subscription_is(subscriber), cuptiEnableAllDomains, enable, subscriber);
     /* A version that lacks a domain refuses it. */
     for (unsigned domain = CUPTI_CB_DOMAIN_DRIVER_API; domain <= CUPTI_DOMAIN_STATE; domain++)
-        cupti_subscription_choose_domain(enable, domain);
+        cupti_subscription_enable_domain(enable, domain);
     return CUPTI_SUCCESS;
 }
 
 EXPORT(cuptiActivityRegisterCallbacks);
 CUptiResult
-guest_cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc funcBufferRequested,
-                                     CUpti_BuffersCallbackCompleteFunc funcBufferCompleted)
+shared_cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc funcBufferRequested,
+                                      CUpti_BuffersCallbackCompleteFunc funcBufferCompleted)
 {
     note_claim();
     PASS_ON_UNLESS(funcBufferRequested && funcBufferCompleted, cuptiActivityRegisterCallbacks,
                    funcBufferRequested, funcBufferCompleted);
-    cupti_delivery_set_guest(funcBufferRequested, funcBufferCompleted);
+    activity_buffers_set_profiler(funcBufferRequested, funcBufferCompleted);
     return CUPTI_SUCCESS;
 }
 
 EXPORT(cuptiActivityRegisterTimestampCallback);
-CUptiResult guest_cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc funcTimestamp)
+CUptiResult shared_cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc funcTimestamp)
 {
     note_claim();
     PASS_ON_UNLESS(true, cuptiActivityRegisterTimestampCallback, funcTimestamp);
-    return cupti_tracing_guest_set_clock(funcTimestamp);
+    return cupti_shared_set_clock(funcTimestamp);
 }
 
 EXPORT(cuptiActivityEnable);
-CUptiResult guest_cuptiActivityEnable(CUpti_ActivityKind kind)
+CUptiResult shared_cuptiActivityEnable(CUpti_ActivityKind kind)
 {
     note_claim();
     PASS_ON_UNLESS(true, cuptiActivityEnable, kind);
-    return cupti_tracing_guest_enable(real, kind);
+    return cupti_shared_enable(real, kind);
 }
 
 EXPORT(cuptiActivityEnableAndDump);
-CUptiResult guest_cuptiActivityEnableAndDump(CUpti_ActivityKind kind)
+CUptiResult shared_cuptiActivityEnableAndDump(CUpti_ActivityKind kind)
 {
     note_claim();
     PASS_ON_UNLESS(true, cuptiActivityEnableAndDump, kind);
-    return cupti_tracing_guest_enable(real, kind);
+    return cupti_shared_enable(real, kind);
 }
 
 EXPORT(cuptiActivityDisable);
-CUptiResult guest_cuptiActivityDisable(CUpti_ActivityKind kind)
+CUptiResult shared_cuptiActivityDisable(CUpti_ActivityKind kind)
 {
     PASS_ON_UNLESS(true, cuptiActivityDisable, kind);
-    return cupti_tracing_guest_disable(kind);
+    return cupti_shared_disable(kind);
 }
 
 EXPORT(cuptiActivityFlushAll);
-CUptiResult guest_cuptiActivityFlushAll(uint32_t flag)
+CUptiResult shared_cuptiActivityFlushAll(uint32_t flag)
 {
     PASS_ON_UNLESS(true, cuptiActivityFlushAll, flag);
-    return cupti_tracing_guest_flush(flag);
+    return cupti_shared_flush(flag);
 }
 
 EXPORT(cuptiFinalize);
-CUptiResult guest_cuptiFinalize(void)
+CUptiResult shared_cuptiFinalize(void)
 {
     PASS_ON_UNLESS(true, cuptiFinalize, );
-    return cupti_tracing_guest_finalize();
+    return cupti_shared_finalize();
 }

@@ -2,7 +2,6 @@
 #include "agent/probe/cuda/pointer_device.h"
 
 #include "agent/probe/cuda/libraries/devices.h"
-#include "agent/probe/cuda/libraries/driver.h"
 #include "base/array.h"
 
 /* Negative for any memory but a GPU's. */
@@ -23,7 +22,7 @@ static int ordinal_of(const struct cuda_driver *driver, const void *buffer)
 PROBE_APART static void describe(const struct cuda_driver *driver, const void *buffer,
                                  struct fields *fields)
 {
-    int saved_errno = errno;
+    KEEP_ERRNO;
     int ordinal = ordinal_of(driver, buffer);
 
     if (ordinal >= 0) {
@@ -33,10 +32,9 @@ PROBE_APART static void describe(const struct cuda_driver *driver, const void *b
         fields_set(fields, FIELD_DEVICE, ordinal);
         recorder_set_name(fields, FIELD_DEVICE_UUID, cuda_device_uuid((uint32_t)ordinal));
     }
-    errno = saved_errno;
 }
 
-void cuda_buffer_describe(const void *buffer, struct fields *fields)
+void pointer_device_describe(const void *buffer, struct fields *fields)
 {
     const struct cuda_driver *driver = cuda_driver_borrow();
 

@@ -8,11 +8,11 @@
 
 /* Sets FIELD_DEVICE, and FIELD_DEVICE_UUID if known, when `buffer` is GPU memory. Any thread may
  * call it. In a process that has not started CUDA it costs one load, and never starts CUDA. */
-void cuda_buffer_describe(const void *buffer, struct fields *fields);
+void pointer_device_describe(const void *buffer, struct fields *fields);
 
 #else
 
-static inline void cuda_buffer_describe(const void *buffer, struct fields *fields)
+static inline void pointer_device_describe(const void *buffer, struct fields *fields)
 {
     (void)buffer;
     (void)fields;

@@ -11,34 +11,32 @@
 #include "agent/probe/cuda/event.h"
 #include "agent/probe/cuda/libraries/devices.h"
 #include "agent/probe/cuda/unified_memory.h"
-#include "agent/probe/ring.h"
-#include "base/array.h"
 
 #define KERNEL_CACHE_BITS 12
 
-enum place {
-    PLACE_UNKNOWN,
-    PLACE_HOST,
-    PLACE_DEVICE,
+enum copy_end {
+    END_UNKNOWN,
+    END_HOST,
+    END_DEVICE,
 };
 
 /* The tables spell events' names as PyTorch does. */
-static const struct direction {
+static const struct copy_direction {
     const char *name;
-    enum place src, dst;
+    enum copy_end src, dst;
 } directions[] = {
-    [CUPTI_ACTIVITY_MEMCPY_KIND_UNKNOWN] = {"Unknown", PLACE_UNKNOWN, PLACE_UNKNOWN},
-    [CUPTI_ACTIVITY_MEMCPY_KIND_HTOD] = {"HtoD", PLACE_HOST, PLACE_DEVICE},
-    [CUPTI_ACTIVITY_MEMCPY_KIND_DTOH] = {"DtoH", PLACE_DEVICE, PLACE_HOST},
-    [CUPTI_ACTIVITY_MEMCPY_KIND_HTOA] = {"HtoA", PLACE_HOST, PLACE_DEVICE},
-    [CUPTI_ACTIVITY_MEMCPY_KIND_ATOH] = {"AtoH", PLACE_DEVICE, PLACE_HOST},
-    [CUPTI_ACTIVITY_MEMCPY_KIND_ATOA] = {"AtoA", PLACE_DEVICE, PLACE_DEVICE},
-    [CUPTI_ACTIVITY_MEMCPY_KIND_ATOD] = {"AtoD", PLACE_DEVICE, PLACE_DEVICE},
-    [CUPTI_ACTIVITY_MEMCPY_KIND_DTOA] = {"DtoA", PLACE_DEVICE, PLACE_DEVICE},
-    [CUPTI_ACTIVITY_MEMCPY_KIND_DTOD] = {"DtoD", PLACE_DEVICE, PLACE_DEVICE},
-    [CUPTI_ACTIVITY_MEMCPY_KIND_HTOH] = {"HtoH", PLACE_HOST, PLACE_HOST},
+    [CUPTI_ACTIVITY_MEMCPY_KIND_UNKNOWN] = {"Unknown", END_UNKNOWN, END_UNKNOWN},
+    [CUPTI_ACTIVITY_MEMCPY_KIND_HTOD] = {"HtoD", END_HOST, END_DEVICE},
+    [CUPTI_ACTIVITY_MEMCPY_KIND_DTOH] = {"DtoH", END_DEVICE, END_HOST},
+    [CUPTI_ACTIVITY_MEMCPY_KIND_HTOA] = {"HtoA", END_HOST, END_DEVICE},
+    [CUPTI_ACTIVITY_MEMCPY_KIND_ATOH] = {"AtoH", END_DEVICE, END_HOST},
+    [CUPTI_ACTIVITY_MEMCPY_KIND_ATOA] = {"AtoA", END_DEVICE, END_DEVICE},
+    [CUPTI_ACTIVITY_MEMCPY_KIND_ATOD] = {"AtoD", END_DEVICE, END_DEVICE},
+    [CUPTI_ACTIVITY_MEMCPY_KIND_DTOA] = {"DtoA", END_DEVICE, END_DEVICE},
+    [CUPTI_ACTIVITY_MEMCPY_KIND_DTOD] = {"DtoD", END_DEVICE, END_DEVICE},
+    [CUPTI_ACTIVITY_MEMCPY_KIND_HTOH] = {"HtoH", END_HOST, END_HOST},
     /* Only a peer record says which two devices. */
-    [CUPTI_ACTIVITY_MEMCPY_KIND_PTOP] = {"PtoP", PLACE_UNKNOWN, PLACE_UNKNOWN},
+    [CUPTI_ACTIVITY_MEMCPY_KIND_PTOP] = {"PtoP", END_UNKNOWN, END_UNKNOWN},
 };
 
 static struct label pageable = LABEL_LASTING("pageable");
@@ -49,7 +47,7 @@ static struct label device_array = LABEL_LASTING("array");
 static struct label device_static = LABEL_LASTING("device static");
 static struct label managed_static = LABEL_LASTING("managed static");
 
-static const struct memory {
+static const struct cupti_memory {
     const char *name;
     struct label *as_host_end;   /* NULL if the host cannot hold such memory */
     struct label *as_allocation; /* NULL if no device can */
@@ -101,7 +99,7 @@ static struct label *kernel_name(const char *name)
         return &unknown;
     /* Fibonacci hashing: the factor is 2^64 over the golden ratio. */
     size_t slot = ((uintptr_t)name * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - KERNEL_CACHE_BITS);
-    struct label *label = cupti_event_kept_name(&cache[slot]);
+    struct label *label = cupti_event_cached_name(&cache[slot]);
 
     if (label && strncmp(label->text, name, RING_MAX_TEXT_BYTES) == 0)
         return label;
@@ -116,46 +114,45 @@ static struct label *copy_name(uint8_t copy_kind, uint8_t src_kind, uint8_t dst_
                                         [ARRAY_LEN(memories)];
     size_t direction = ROW_OF(directions, copy_kind);
     size_t src = ROW_OF(memories, src_kind), dst = ROW_OF(memories, dst_kind);
-    struct label *label = cupti_event_kept_name(&cache[direction][src][dst]);
+    struct label *label = cupti_event_cached_name(&cache[direction][src][dst]);
     char text[64];
 
     if (label)
         return label;
     snprintf(text, sizeof(text), "Memcpy %s (%s -> %s)", directions[direction].name,
              memories[src].name, memories[dst].name);
-    return cupti_event_keep_name(&cache[direction][src][dst], text);
+    return cupti_event_cache_name(&cache[direction][src][dst], text);
 }
 
 static struct label *memset_name(uint16_t memory_kind)
 {
     static _Atomic(struct label *) cache[ARRAY_LEN(memories)];
     size_t memory = ROW_OF(memories, memory_kind);
-    struct label *label = cupti_event_kept_name(&cache[memory]);
+    struct label *label = cupti_event_cached_name(&cache[memory]);
     char text[64];
 
     if (label)
         return label;
     snprintf(text, sizeof(text), "Memset (%s)", memories[memory].name);
-    return cupti_event_keep_name(&cache[memory], text);
+    return cupti_event_cache_name(&cache[memory], text);
 }
 
-static struct label *place_name(enum place place, uint32_t device)
+static struct label *end_name(enum copy_end end, uint32_t device)
 {
-    if (place == PLACE_UNKNOWN)
+    if (end == END_UNKNOWN)
         return NULL;
-    return place == PLACE_HOST ? &cuda_host_name : cuda_device_name(device);
+    return end == END_HOST ? &cuda_host_name : cuda_device_name(device);
 }
 
 /* The records of all GPU work have these members, each in a place of its own. */
-#define START_GPU_FIELDS(fields, work)                                                     \
-    start_gpu_fields(fields, cuda_correlation_widen((work)->correlationId, (work)->start), \
+#define START_GPU_FIELDS(fields, work)                                                \
+    start_gpu_fields(fields, correlation_widen((work)->correlationId, (work)->start), \
                      (work)->deviceId, (work)->contextId, (work)->streamId)
 
 static void start_gpu_fields(struct fields *fields, int64_t correlation, uint32_t device,
                              uint32_t context, uint32_t stream)
 {
-    fields->present = 0;
-    fields_set(fields, FIELD_CORRELATION, correlation);
+    fields_start(fields, FIELD_CORRELATION, correlation);
     fields_set(fields, FIELD_DEVICE, device);
     fields_set(fields, FIELD_CONTEXT, context);
     fields_set(fields, FIELD_STREAM, stream);
@@ -199,15 +196,15 @@ static void translate_graph(const CUpti_ActivityGraphTrace *graph)
 
 static void translate_copy(const CUpti_ActivityMemcpy5 *copy)
 {
-    const struct direction *direction = &directions[ROW_OF(directions, copy->copyKind)];
+    const struct copy_direction *direction = &directions[ROW_OF(directions, copy->copyKind)];
     struct fields fields;
 
     START_GPU_FIELDS(&fields, copy);
     fields_set(&fields, FIELD_BYTES, (int64_t)copy->bytes);
-    recorder_set_name(&fields, FIELD_SRC_DEVICE, place_name(direction->src, copy->deviceId));
-    recorder_set_name(&fields, FIELD_DST_DEVICE, place_name(direction->dst, copy->deviceId));
+    recorder_set_name(&fields, FIELD_SRC_DEVICE, end_name(direction->src, copy->deviceId));
+    recorder_set_name(&fields, FIELD_DST_DEVICE, end_name(direction->dst, copy->deviceId));
     if (direction->src != direction->dst) {
-        uint8_t host_kind = direction->src == PLACE_HOST ? copy->srcKind : copy->dstKind;
+        uint8_t host_kind = direction->src == END_HOST ? copy->srcKind : copy->dstKind;
 
         recorder_set_name(&fields, FIELD_HOST_MEMORY,
                           memories[ROW_OF(memories, host_kind)].as_host_end);
@@ -257,10 +254,8 @@ static void translate_call(const CUpti_ActivityAPI *call, enum category category
 
     if (!name)
         return;
-    fields.present = 0;
-    fields_set(&fields, FIELD_THREAD, call->threadId);
-    fields_set(&fields, FIELD_CORRELATION,
-               cuda_correlation_widen(call->correlationId, call->start));
+    fields_start(&fields, FIELD_THREAD, call->threadId);
+    fields_set(&fields, FIELD_CORRELATION, correlation_widen(call->correlationId, call->start));
     if (call->returnValue)
         fields_set(&fields, FIELD_ERROR, call->returnValue);
     cupti_event_slice(category, name, call->start, call->end, &fields);
@@ -270,9 +265,7 @@ static void translate_sync(const CUpti_ActivitySynchronization *sync)
 {
     struct fields fields;
 
-    fields.present = 0;
-    fields_set(&fields, FIELD_CORRELATION,
-               cuda_correlation_widen(sync->correlationId, sync->start));
+    fields_start(&fields, FIELD_CORRELATION, correlation_widen(sync->correlationId, sync->start));
     fields_set(&fields, FIELD_CONTEXT, sync->contextId);
     cuda_context_describe(sync->contextId, &fields);
     if (sync->streamId != (uint32_t)CUPTI_SYNCHRONIZATION_INVALID_VALUE)
@@ -291,8 +284,7 @@ static void translate_allocation(const CUpti_ActivityMemory3 *change)
 
     if (!kind || !change->bytes || !(allocates || releases))
         return;
-    fields.present = 0;
-    fields_set(&fields, FIELD_BYTES, (int64_t)change->bytes);
+    fields_start(&fields, FIELD_BYTES, (int64_t)change->bytes);
     fields_set(&fields, FIELD_ADDRESS, (int64_t)change->address);
     fields_set(&fields, FIELD_DEVICE, change->deviceId);
     recorder_set_name(&fields, FIELD_CAUSE, kind);
@@ -318,15 +310,10 @@ static void learn_call(const CUpti_ActivityAPI *call)
 {
     if (!call->correlationId || !cupti_event_is_time(call->start))
         return;
-    int64_t correlation = cuda_correlation_learn(call->correlationId, call->start,
-                                                 call->kind == CUPTI_ACTIVITY_KIND_RUNTIME);
+    int64_t correlation = correlation_learn(call->correlationId, call->start,
+                                            call->kind == CUPTI_ACTIVITY_KIND_RUNTIME);
 
     capture_note_call((int64_t)call->start, correlation);
-}
-
-static void learn_context(const CUpti_ActivityContext *context)
-{
-    cuda_context_learn(context->contextId, context->deviceId);
 }
 
 static void learn_device(const CUpti_ActivityDevice4 *device)
@@ -342,11 +329,12 @@ static void learn_device(const CUpti_ActivityDevice4 *device)
 void cupti_record_learn(const CUpti_Activity *record)
 {
     const void *any = record;
+    const CUpti_ActivityContext *context = any;
 
     if (record->kind == CUPTI_ACTIVITY_KIND_RUNTIME || record->kind == CUPTI_ACTIVITY_KIND_DRIVER)
         learn_call(any);
     else if (record->kind == CUPTI_ACTIVITY_KIND_CONTEXT)
-        learn_context(any);
+        cuda_context_learn(context->contextId, context->deviceId);
     else if (record->kind == CUPTI_ACTIVITY_KIND_DEVICE)
         learn_device(any);
 }
@@ -384,7 +372,7 @@ void cupti_record_translate(const CUpti_Activity *record)
         translate_allocation(any);
         break;
     case CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER:
-        cupti_unified_translate(any);
+        unified_memory_translate(any);
         break;
     case CUPTI_ACTIVITY_KIND_OVERHEAD:
         translate_overhead(any);

@@ -5,7 +5,6 @@
 
 #include "agent/probe/capture.h"
 #include "agent/probe/cuda/flusher.h"
-#include "agent/probe/cuda/gaps.h"
 #include "agent/probe/cuda/launch.h"
 #include "agent/probe/cuda/libraries/driver.h"
 #include "agent/probe/cuda/libraries/error_text.h"
@@ -101,14 +100,14 @@ static void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const 
 {
     const CUpti_CallbackData *call = data;
 
-    if (capture_gate.choice.by_cuda_profiler && take_profiler_call(domain, id, call))
+    if (capture_gate.config.by_cuda_profiler && take_profiler_call(domain, id, call))
         return;
     /* Of the driver's other calls only launches are enabled. */
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
         cuda_launch_remember(call->correlationId);
         return;
     }
-    int saved_errno = errno;
+    KEEP_ERRNO;
 
     if (!cuda_driver_borrow())
         return;
@@ -119,7 +118,6 @@ static void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const 
     /* This is cudaDeviceReset, which destroys the device memory in which the last records wait. */
     if (domain == CUPTI_CB_DOMAIN_RUNTIME_API && call->callbackSite == CUPTI_API_ENTER)
         cupti_tracing_fetch_all();
-    errno = saved_errno;
 }
 
 /* Nothing promises the first callback to a client that subscribed inside cuInit. The second comes
@@ -159,7 +157,7 @@ static int start(struct error *err)
     /* A version without these callbacks refuses them. */
     for (CUpti_CallbackId id = STATE_FATAL_ERROR; id <= STATE_WARNING; id++)
         cupti_subscription_listen(CUPTI_DOMAIN_STATE, id, err);
-    if (capture_gate.choice.by_cuda_profiler)
+    if (capture_gate.config.by_cuda_profiler)
         watch_profiler_calls();
     cuda_launch_start();
     cupti_flusher_start();
@@ -171,7 +169,7 @@ static int start(struct error *err)
 PROBE_EXPORT int InitializeInjection(void)
 {
     static atomic_flag called = ATOMIC_FLAG_INIT;
-    int saved_errno = errno;
+    KEEP_ERRNO;
     struct error err;
 
     /* Relaxed: a second caller reads nothing that the first one writes. */
@@ -181,6 +179,5 @@ PROBE_EXPORT int InitializeInjection(void)
         recorder_note("no GPU events: %s", err.message);
     /* The job must not find our failed look-ups in its own dlerror(). */
     dlerror();
-    errno = saved_errno;
     return 1;
 }

@@ -22,7 +22,7 @@
 
 /* How long a thread of the job waits for the lock. The guest would be lost without it. */
 #define JOB_WAIT_S 1
-#define GUEST_WAIT_S 30
+#define PROFILER_WAIT_S 30
 
 /* Well above CUDA 13's, which end near 70. */
 #define KINDS 256
@@ -36,7 +36,7 @@ static struct {
     atomic_bool is_on;        /* the probe's kinds are */
     _Atomic uint64_t armings; /* counts the times that a window came near by the job's doing */
     uint64_t armings_seen;
-    int64_t tended_ns;
+    int64_t polled_ns;
     int64_t unwanted_ns; /* since when no window has been near, or 0 */
     int64_t delivered_ns;
     uint32_t flush_requests_seen;
@@ -49,7 +49,7 @@ static struct {
     bool enabled[KINDS];
     size_t enabled_count;
     CUpti_TimestampCallbackFunc clock;
-} guest;
+} profiler;
 
 static uint64_t CUPTIAPI read_clock(void)
 {
@@ -109,11 +109,11 @@ static bool cupti_has_other_clock(void)
  * callbacks unannounced, and only its clock gives it away. Nothing tells when it is done. */
 static bool holds_cupti(void)
 {
-    if (!tracing.is_alive || guest.has_cupti)
+    if (!tracing.is_alive || profiler.has_cupti)
         return false;
     if (!tracing.watches_clock || !cupti_has_other_clock())
         return true;
-    cupti_kinds_leave_to_kineto();
+    activity_kinds_leave_to_kineto();
     tracing.was_taken_over = true;
     cupti_tracing_abandon();
     recorder_note("GPU events are missing: a profiler in the job, such as torch.profiler, took "
@@ -124,10 +124,10 @@ static bool holds_cupti(void)
 
 static int turn_on(struct error *err)
 {
-    int rc = tracing.is_on ? 0 : cupti_kinds_enable(err);
+    int rc = tracing.is_on ? 0 : activity_kinds_enable(err);
 
     if (rc == 0 && tracing.driver_is_ready)
-        cupti_kinds_enable_unified();
+        activity_kinds_enable_unified();
     if (!tracing.is_on)
         tracing.delivered_ns = clock_now_ns();
     /* A profiler's turn has a gap of its own. */
@@ -139,27 +139,28 @@ static int turn_on(struct error *err)
 
 static void flush(enum cupti_flush how)
 {
-    int64_t delivered_ns = cupti_delivery_flush(how);
+    int64_t delivered_ns = activity_buffers_flush(how);
 
     tracing.delivered_ns = MAX(tracing.delivered_ns, delivered_ns);
-    cupti_gap_settle_first_work(tracing.delivered_ns);
+    cupti_gap_check_first_work(tracing.delivered_ns);
 }
 
 /* Forces a flush, since nothing promises that work which is under way still gets its times. */
 static void turn_off(enum cupti_flush how)
 {
     tracing.is_on = false;
-    cupti_kinds_disable();
+    activity_kinds_disable();
     flush(how);
     /* The calls from now on go unseen, and yet all are later than those so far. */
-    capture_note_call(clock_now_ns(), cuda_correlation_highest() + 1);
+    capture_note_call(clock_now_ns(), correlation_highest() + 1);
 }
 
 static void open_gap(int64_t from_ns)
 {
-    cupti_gap_open(
-        guest.has_cupti || tracing.was_taken_over ? GAP_OTHER_PROFILER : GAP_CUPTI_FAILED, from_ns);
-    if (guest.has_cupti)
+    bool by_profiler = profiler.has_cupti || tracing.was_taken_over;
+
+    cupti_gap_open(by_profiler ? GAP_OTHER_PROFILER : GAP_CUPTI_FAILED, from_ns);
+    if (profiler.has_cupti)
         NOTE_ONCE("GPU events are missing while a profiler in the job, such as torch.profiler, "
                   "records them; they are in its own trace");
 }
@@ -175,7 +176,7 @@ static bool follow_windows(void)
         cupti_tracing_abandon();
         recorder_note("no GPU events: %s", err.message);
     }
-    if (is_near && (!tracing.is_alive || guest.has_cupti))
+    if (is_near && (!tracing.is_alive || profiler.has_cupti))
         open_gap(tracing.is_on ? tracing.delivered_ns : now_ns);
     else
         cupti_gap_close();
@@ -185,13 +186,12 @@ static bool follow_windows(void)
 
 static void follow_windows_for_job(void)
 {
-    int saved_errno = errno;
+    KEEP_ERRNO;
 
     if (cupti_tracing_is_alive() && lock_within(JOB_WAIT_S)) {
         follow_windows();
         unlock();
     }
-    errno = saved_errno;
 }
 
 /* On the job's thread, since its very next launch may belong to the window. */
@@ -227,23 +227,23 @@ int cupti_tracing_start(struct error *err)
     int rc = set_clock_and_threads(err);
 
     if (rc == 0)
-        rc = cupti_delivery_start(err);
+        rc = activity_buffers_start(err);
     if (rc == 0) {
         /* Nothing promises that cuptiGetTimestamp reads the clock that we registered. */
         tracing.watches_clock = !cupti_has_other_clock();
-        tracing.tended_ns = clock_now_ns();
+        tracing.polled_ns = clock_now_ns();
         capture_set_listener(on_window_near);
-        if (capture_is_near(tracing.tended_ns))
+        if (capture_is_near(tracing.polled_ns))
             rc = turn_on(err);
     }
     if (rc == 0)
-        capture_set_gpu_delivered(tracing.tended_ns);
+        capture_set_gpu_delivered(tracing.polled_ns);
     tracing.is_alive = rc == 0;
     unlock();
     return rc;
 }
 
-static void step_aside(void)
+static void yield_to_profiler(void)
 {
     int64_t from_ns = clock_now_ns();
 
@@ -253,31 +253,31 @@ static void step_aside(void)
     } else {
         flush(FLUSH_UNWANTED);
     }
-    guest.has_cupti = true;
-    cupti_delivery_divert(true);
-    cupti.set_clock(guest.clock ? guest.clock : read_default_clock);
+    profiler.has_cupti = true;
+    activity_buffers_divert(true);
+    cupti.set_clock(profiler.clock ? profiler.clock : read_default_clock);
     if (capture_is_near(from_ns) || capture_is_near(clock_now_ns()))
         open_gap(from_ns);
 }
 
-static void resume_if_guest_is_done(void)
+static void resume_if_profiler_is_done(void)
 {
     struct error err;
 
-    if (!guest.has_cupti || guest.enabled_count || cupti_delivery_owes_guest())
+    if (!profiler.has_cupti || profiler.enabled_count || activity_buffers_owed_to_profiler())
         return;
     if (set_clock_and_threads(&err) < 0) {
         cupti_tracing_abandon();
         recorder_note("GPU events are missing: %s", err.message);
     }
-    cupti_event_doubt_clock();
-    cupti_delivery_divert(false);
-    guest.has_cupti = false;
+    cupti_event_note_clock_change();
+    activity_buffers_divert(false);
+    profiler.has_cupti = false;
     follow_windows();
 }
 
 /* Turns CUPTI off once it has delivered all that was launched in the last window. */
-static void rest_if_due(bool is_near)
+static void turn_off_if_due(bool is_near)
 {
     int64_t now_ns = clock_now_ns();
     uint64_t armings = tracing.armings;
@@ -289,7 +289,7 @@ static void rest_if_due(bool is_near)
         return;
     if (!tracing.unwanted_ns)
         tracing.unwanted_ns = now_ns;
-    bool has_all = !cuda_undecided_settle() && tracing.delivered_ns >= tracing.unwanted_ns;
+    bool has_all = !late_work_resolve() && tracing.delivered_ns >= tracing.unwanted_ns;
 
     if (now_ns - tracing.unwanted_ns < (has_all ? LINGER_NS : LONGEST_LINGER_NS))
         return;
@@ -305,9 +305,9 @@ static void notice_late_start(void)
 {
     int64_t from_ns, until_ns;
 
-    if (!capture_find_timed_window(tracing.tended_ns, clock_now_ns(), &from_ns, &until_ns))
+    if (!capture_find_timed_window(tracing.polled_ns, clock_now_ns(), &from_ns, &until_ns))
         return;
-    cupti_gap_draw(GAP_LATE_START, from_ns, until_ns);
+    cupti_gap_record(GAP_LATE_START, from_ns, until_ns);
     NOTE_ONCE("GPU events are missing at the start of a capture: the process heard of it too late "
               "to turn CUPTI on; capture again, or use --keep-last in place of --paused");
 }
@@ -315,12 +315,11 @@ static void notice_late_start(void)
 static void fetch(void)
 {
     const struct ring_header *ring = recorder_has_ring() ? recorder_borrow_ring() : NULL;
-    uint32_t requests =
-        ring ? atomic_load_explicit(&ring->gpu_flush_requests, memory_order_relaxed) : 0;
+    uint32_t requests = ring ? LOAD_RELAXED(ring->gpu_flush_requests) : 0;
     bool is_asked = requests != tracing.flush_requests_seen;
 
     tracing.flush_requests_seen = requests;
-    if (!is_asked && !cupti_loans_are_excessive()) {
+    if (!is_asked && !buffer_pool_needs_flush()) {
         flush(FLUSH_ORDINARY);
         return;
     }
@@ -329,29 +328,29 @@ static void fetch(void)
     flush(FLUSH_ORDINARY);
 }
 
-bool cupti_tracing_tend(void)
+bool cupti_tracing_poll(void)
 {
     pthread_mutex_lock(&tracing.lock);
-    bool was_resting = !tracing.is_on && tracing.is_alive && !guest.has_cupti;
+    bool was_off = !tracing.is_on && tracing.is_alive && !profiler.has_cupti;
     int64_t now_ns = clock_now_ns();
 
     if (holds_cupti()) {
         fetch();
-    } else if (tracing.is_alive && guest.has_cupti && !guest.enabled_count) {
+    } else if (tracing.is_alive && profiler.has_cupti && !profiler.enabled_count) {
         cupti.flush(0);
-        resume_if_guest_is_done();
+        resume_if_profiler_is_done();
     }
     bool is_near = follow_windows();
 
-    if (was_resting)
+    if (was_off)
         notice_late_start();
-    tracing.tended_ns = now_ns;
-    rest_if_due(is_near);
+    tracing.polled_ns = now_ns;
+    turn_off_if_due(is_near);
     bool is_on = tracing.is_on;
 
     /* The agent must know of a process whose very first kernel hangs. A launcher that only counts
      * the GPUs still gets no ring. */
-    if (cupti_loans_oldest_ns() < now_ns)
+    if (buffer_pool_oldest_ns() < now_ns)
         recorder_borrow_ring();
     capture_set_gpu_delivered(is_on ? tracing.delivered_ns : now_ns);
     unlock();
@@ -380,79 +379,78 @@ void cupti_tracing_finish(void)
     unlock();
 }
 
-CUptiResult cupti_tracing_guest_enable(CUptiResult (*enable)(CUpti_ActivityKind),
-                                       CUpti_ActivityKind kind)
+CUptiResult cupti_shared_enable(CUptiResult (*enable)(CUpti_ActivityKind), CUpti_ActivityKind kind)
 {
     if ((unsigned)kind >= KINDS)
         return CUPTI_ERROR_INVALID_KIND;
-    if (!lock_within(GUEST_WAIT_S))
+    if (!lock_within(PROFILER_WAIT_S))
         return CUPTI_ERROR_UNKNOWN;
     if (holds_cupti())
-        step_aside();
+        yield_to_profiler();
     CUptiResult result = enable(kind);
 
-    if (result == CUPTI_SUCCESS && !guest.enabled[kind]) {
-        guest.enabled[kind] = true;
-        guest.enabled_count++;
+    if (result == CUPTI_SUCCESS && !profiler.enabled[kind]) {
+        profiler.enabled[kind] = true;
+        profiler.enabled_count++;
     }
     unlock();
     return result;
 }
 
-static CUptiResult disable_for_guest(CUpti_ActivityKind kind)
+static CUptiResult disable_for_profiler(CUpti_ActivityKind kind)
 {
-    if ((unsigned)kind >= KINDS || !guest.enabled[kind])
+    if ((unsigned)kind >= KINDS || !profiler.enabled[kind])
         return CUPTI_SUCCESS;
-    guest.enabled[kind] = false;
-    guest.enabled_count--;
+    profiler.enabled[kind] = false;
+    profiler.enabled_count--;
     return cupti.disable(kind);
 }
 
-CUptiResult cupti_tracing_guest_disable(CUpti_ActivityKind kind)
+CUptiResult cupti_shared_disable(CUpti_ActivityKind kind)
 {
-    if (!lock_within(GUEST_WAIT_S))
+    if (!lock_within(PROFILER_WAIT_S))
         return CUPTI_ERROR_UNKNOWN;
-    CUptiResult result = disable_for_guest(kind);
+    CUptiResult result = disable_for_profiler(kind);
 
     unlock();
     return result;
 }
 
-CUptiResult cupti_tracing_guest_flush(uint32_t flags)
+CUptiResult cupti_shared_flush(uint32_t flags)
 {
-    if (!lock_within(GUEST_WAIT_S))
+    if (!lock_within(PROFILER_WAIT_S))
         return CUPTI_ERROR_UNKNOWN;
-    CUptiResult result = guest.has_cupti ? cupti.flush(flags) : CUPTI_SUCCESS;
+    CUptiResult result = profiler.has_cupti ? cupti.flush(flags) : CUPTI_SUCCESS;
 
-    resume_if_guest_is_done();
+    resume_if_profiler_is_done();
     unlock();
     return result;
 }
 
-CUptiResult cupti_tracing_guest_set_clock(CUpti_TimestampCallbackFunc clock)
+CUptiResult cupti_shared_set_clock(CUpti_TimestampCallbackFunc clock)
 {
     if (!clock)
         return CUPTI_ERROR_INVALID_PARAMETER;
-    if (!lock_within(GUEST_WAIT_S))
+    if (!lock_within(PROFILER_WAIT_S))
         return CUPTI_ERROR_UNKNOWN;
-    CUptiResult result = guest.has_cupti ? cupti.set_clock(clock) : CUPTI_SUCCESS;
+    CUptiResult result = profiler.has_cupti ? cupti.set_clock(clock) : CUPTI_SUCCESS;
 
-    guest.clock = clock;
+    profiler.clock = clock;
     unlock();
     return result;
 }
 
 /* CUPTI itself is never finalised, because that races with the job's threads. */
-CUptiResult cupti_tracing_guest_finalize(void)
+CUptiResult cupti_shared_finalize(void)
 {
-    if (!lock_within(GUEST_WAIT_S))
+    if (!lock_within(PROFILER_WAIT_S))
         return CUPTI_ERROR_UNKNOWN;
     for (unsigned kind = 0; kind < KINDS; kind++)
-        disable_for_guest(kind);
-    if (guest.has_cupti)
+        disable_for_profiler(kind);
+    if (profiler.has_cupti)
         cupti.flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-    guest.clock = NULL;
-    resume_if_guest_is_done();
+    profiler.clock = NULL;
+    resume_if_profiler_is_done();
     unlock();
     return CUPTI_SUCCESS;
 }

@@ -21,7 +21,7 @@ void cupti_tracing_driver_is_ready(void);
 
 /* Call every so often: fetches records, follows the windows and serves the agent. Returns whether
  * the probe's kinds of record are on. */
-bool cupti_tracing_tend(void);
+bool cupti_tracing_poll(void);
 
 /* Fetches everything now. Work that has not finished is lost. */
 void cupti_tracing_fetch_all(void);
@@ -35,11 +35,10 @@ void cupti_tracing_abandon(void);
 /* These do for the guest what CUPTI's functions of such names do. The first kind that it enables
  * makes the probe step aside. The probe resumes when the guest has disabled the last, and has all
  * its buffers back. `enable` is the function of CUPTI's that the guest called. */
-CUptiResult cupti_tracing_guest_enable(CUptiResult (*enable)(CUpti_ActivityKind),
-                                       CUpti_ActivityKind kind);
-CUptiResult cupti_tracing_guest_disable(CUpti_ActivityKind kind);
-CUptiResult cupti_tracing_guest_flush(uint32_t flags);
-CUptiResult cupti_tracing_guest_set_clock(CUpti_TimestampCallbackFunc clock);
-CUptiResult cupti_tracing_guest_finalize(void);
+CUptiResult cupti_shared_enable(CUptiResult (*enable)(CUpti_ActivityKind), CUpti_ActivityKind kind);
+CUptiResult cupti_shared_disable(CUpti_ActivityKind kind);
+CUptiResult cupti_shared_flush(uint32_t flags);
+CUptiResult cupti_shared_set_clock(CUpti_TimestampCallbackFunc clock);
+CUptiResult cupti_shared_finalize(void);
 
 #endif

@@ -32,7 +32,7 @@ static struct label accesses[] = {
     [ACCESS(PREFETCH)] = LABEL_LASTING("prefetch"),
 };
 
-int cupti_unified_enable(bool page_faults, struct error *err)
+int unified_memory_enable(bool page_faults, struct error *err)
 {
     CUpti_ActivityUnifiedMemoryCounterConfig configs[ARRAY_LEN(counters)];
     uint32_t count = page_faults ? ARRAY_LEN(counters) : MIGRATION_COUNTERS;
@@ -53,8 +53,7 @@ int cupti_unified_enable(bool page_faults, struct error *err)
 
 static void start_fields(struct fields *fields, enum op op, uint64_t address)
 {
-    fields->present = 0;
-    fields_set(fields, FIELD_OP, op);
+    fields_start(fields, FIELD_OP, op);
     fields_set(fields, FIELD_ADDRESS, (int64_t)address);
 }
 
@@ -102,7 +101,7 @@ static void translate_cpu_fault(const CUpti_ActivityUnifiedMemoryCounter2 *recor
     cupti_event_slice(CATEGORY_REMOTE_FETCH, &name, record->start, record->start, &fields);
 }
 
-void cupti_unified_translate(const CUpti_ActivityUnifiedMemoryCounter2 *record)
+void unified_memory_translate(const CUpti_ActivityUnifiedMemoryCounter2 *record)
 {
     static struct label to_device = LABEL_LASTING("Migrate HtoD");
     static struct label to_host = LABEL_LASTING("Migrate DtoH");

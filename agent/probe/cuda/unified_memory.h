@@ -8,9 +8,9 @@
 #include "base/error.h"
 
 /* Asks CUPTI for the records. The driver must have initialised. */
-int cupti_unified_enable(bool page_faults, struct error *err);
+int unified_memory_enable(bool page_faults, struct error *err);
 
 /* Thread-safe. */
-void cupti_unified_translate(const CUpti_ActivityUnifiedMemoryCounter2 *record);
+void unified_memory_translate(const CUpti_ActivityUnifiedMemoryCounter2 *record);
 
 #endif

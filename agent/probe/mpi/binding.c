@@ -226,17 +226,17 @@ static int concerns_mpi(struct dl_phdr_info *info, size_t size, void *context)
            loaded_object_find(&object, LIBRARY_MARK);
 }
 
-struct census {
+struct object_counts {
     uint64_t objects, ever_loaded;
 };
 
 static int count_object(struct dl_phdr_info *info, size_t size, void *context)
 {
-    struct census *census = context;
+    struct object_counts *counts = context;
 
     (void)size;
-    census->objects++;
-    census->ever_loaded = info->dlpi_adds;
+    counts->objects++;
+    counts->ever_loaded = info->dlpi_adds;
     return 0;
 }
 
@@ -249,15 +249,15 @@ PROBE_EXPORT void __gmon_start__(void);
 __attribute__((constructor)) static void on_loading(void)
 {
     static _Atomic uint64_t checked;
-    struct census census = {0};
+    struct object_counts counts = {0};
     int saved_errno = errno;
 
-    dl_iterate_phdr(count_object, &census);
-    uint64_t before = atomic_exchange_explicit(&checked, census.ever_loaded, memory_order_relaxed);
-    int64_t old_objects = (int64_t)(census.objects - (census.ever_loaded - before));
+    dl_iterate_phdr(count_object, &counts);
+    uint64_t before = EXCHANGE_RELAXED(checked, counts.ever_loaded);
+    int64_t old_objects = (int64_t)(counts.objects - (counts.ever_loaded - before));
 
-    if (census.ever_loaded != before && dl_iterate_phdr(concerns_mpi, &old_objects))
-        correct_new_objects(census.objects, before == 0);
+    if (counts.ever_loaded != before && dl_iterate_phdr(concerns_mpi, &old_objects))
+        correct_new_objects(counts.objects, before == 0);
     errno = saved_errno;
 }
 

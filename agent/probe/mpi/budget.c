@@ -36,7 +36,7 @@ bool budget_take(enum budget budget, size_t bytes)
     if (library_add(&used_bytes[budget], bytes) + bytes <= limit_bytes)
         return true;
     budget_return(budget, bytes);
-    if (!atomic_exchange_explicit(&noted[budget], true, memory_order_relaxed))
+    if (!EXCHANGE_RELAXED(noted[budget], true))
         recorder_note("%s to follow in %zu MiB", limits[budget].consequence, limit_bytes / MIB);
     return false;
 }

@@ -3,9 +3,6 @@
 #ifndef AGENT_PROBE_MPI_BUDGET_H
 #define AGENT_PROBE_MPI_BUDGET_H
 
-#include <stdbool.h>
-#include <stddef.h>
-
 #include "base/map.h"
 
 enum budget {

@@ -1,7 +1,5 @@
 #include "agent/probe/mpi/call.h"
 
-#include <pthread.h>
-
 #include "base/clock.h"
 
 /* A loop that polls makes millions of calls that find nothing. After the first, those that follow
@@ -16,14 +14,11 @@ static PROBE_THREAD_LOCAL struct {
     int64_t calls; /* not recorded yet */
 } run;
 
-static pthread_key_t thread_exit;
-
 PROBE_APART static void record_run(void)
 {
     struct fields fields;
 
-    fields.present = 0;
-    fields_set(&fields, FIELD_CALLS, run.calls);
+    fields_start(&fields, FIELD_CALLS, run.calls);
     if (run.calls)
         recorder_slice(CATEGORY_MPI, run.name, run.start_ns, run.end_ns, &fields);
     run.calls = 0;
@@ -40,20 +35,14 @@ static void on_fork_in_child(void)
     run.calls = 0;
 }
 
-static void install_hooks(void)
-{
-    pthread_key_create(&thread_exit, on_thread_exit);
-    pthread_atfork(NULL, NULL, on_fork_in_child);
-}
+DEFINE_WATCH_THREAD(on_thread_exit, on_fork_in_child)
 
 PROBE_APART static void extend_run(struct call *call)
 {
-    static pthread_once_t hooks = PTHREAD_ONCE_INIT;
 
     if (!run.calls++) {
         run.start_ns = call->start_ns;
-        pthread_once(&hooks, install_hooks);
-        pthread_setspecific(thread_exit, &run);
+        watch_thread();
     }
     run.end_ns = call->end_ns;
     if (run.end_ns - run.start_ns > POLL_RUN_NS)
@@ -77,7 +66,7 @@ bool call_enter(struct call *call, struct label *name)
     call->end_ns = 0;
     call->id = 0;
     call->rc = MPI_SUCCESS;
-    call->begun = call->made = call->handed_over = call->polls = call->in_vain = false;
+    call->begun = call->made = call->handed_over = call->polls = call->found_nothing = false;
     call->fields.present = 0;
     if (run.name && (run.name != name || call->start_ns - run.end_ns > POLL_GAP_NS))
         end_run();
@@ -110,12 +99,12 @@ int call_leave(struct call *call)
         fields_set(&call->fields, FIELD_ERROR, call->rc);
     if (call->begun) {
         recorder_end(call->id, end_ns, &call->fields);
-    } else if (call->in_vain && run.name) {
+    } else if (call->found_nothing && run.name) {
         extend_run(call);
     } else {
         end_run();
         recorder_slice(call->category, call->name, call->start_ns, end_ns, &call->fields);
-        run.name = call->in_vain ? call->name : NULL;
+        run.name = call->found_nothing ? call->name : NULL;
         run.end_ns = end_ns;
     }
     return call->rc;

@@ -13,10 +13,10 @@ struct call {
     uint64_t id;
     int rc;
     bool begun;
-    bool made;        /* a step has done the call's work in its place */
-    bool handed_over; /* something else ends the event */
-    bool polls;       /* it never waits, so it needs no record at its beginning */
-    bool in_vain;     /* it polled and found nothing */
+    bool made;          /* a step has done the call's work in its place */
+    bool handed_over;   /* something else ends the event */
+    bool polls;         /* it never waits, so it needs no record at its beginning */
+    bool found_nothing; /* it polled and found nothing */
     MPI_Status status;
     struct fields fields; /* for the event's beginning, and after call_begin() for its end */
 };

@@ -36,7 +36,7 @@ static void describe(struct call *call, enum op op, struct communicator *group,
         fields_set(fields, FIELD_ROOT,
                    root == MPI_ROOT ? communicator_world_rank : group->peers[root]);
     if (bytes)
-        cuda_buffer_describe(portions.buffer, fields);
+        pointer_device_describe(portions.buffer, fields);
 }
 
 void collective_single(struct call *call, enum op op, struct portions data, int root, MPI_Comm comm)

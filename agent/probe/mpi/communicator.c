@@ -18,8 +18,8 @@ int communicator_world_rank;
 static struct communicator *world;
 static atomic_bool *contacted; /* by world rank */
 static struct map by_handle;
-static struct counters parentless; /* how many communicators each set of members has made */
-static atomic_bool some_dropped;   /* for lack of room, so other ranks may know more than we do */
+static struct mpi_counters parentless; /* how many communicators each set of members has made */
+static atomic_bool some_dropped; /* for lack of room, so other ranks may know more than we do */
 
 static size_t size_of(int peer_count)
 {
@@ -43,7 +43,7 @@ static struct communicator *allocate(int peer_count)
 struct communicator *communicator_hold(struct communicator *group)
 {
     if (group)
-        atomic_fetch_add_explicit(&group->references, 1, memory_order_relaxed);
+        ADD_RELAXED(group->references, 1);
     return group;
 }
 
@@ -71,8 +71,7 @@ struct communicator *communicator_find(MPI_Comm comm)
 
 bool communicator_is_first_contact(int peer)
 {
-    return !atomic_load_explicit(&contacted[peer], memory_order_relaxed) &&
-           !atomic_exchange_explicit(&contacted[peer], true, memory_order_relaxed);
+    return !LOAD_RELAXED(contacted[peer]) && !EXCHANGE_RELAXED(contacted[peer], true);
 }
 
 static uint64_t derive_id(uint64_t origin, uint64_t detail)
@@ -270,10 +269,8 @@ void communicator_freed(const MPI_Comm *comm)
     if (!comm || *comm == MPI_COMM_SELF)
         return;
     library_lock();
-    struct map_slot *slot = map_find(&by_handle, (uintptr_t)*comm);
-    struct communicator *group = slot ? slot->pointer : NULL;
-    if (slot)
-        map_remove(&by_handle, slot);
+    struct communicator *group = map_pointer(&by_handle, (uintptr_t)*comm);
+    map_delete(&by_handle, (uintptr_t)*comm);
     library_unlock();
     communicator_release(group);
 }

@@ -22,12 +22,12 @@ struct communicator {
     int *peers; /* their world ranks */
     uint64_t members_hash;
     _Atomic int references;
-    _Atomic uint64_t collectives; /* begun so far */
-    _Atomic uint64_t children;    /* calls in which all members made a communicator or window */
-    struct counters subgroups;    /* what only some members made, by those; under library_lock() */
+    _Atomic uint64_t collectives;  /* begun so far */
+    _Atomic uint64_t children;     /* calls in which all members made a communicator or window */
+    struct mpi_counters subgroups; /* what only some members made, by those; under library_lock() */
 
     /* Belongs to order.c, under library_lock(). */
-    struct counters sent, received;
+    struct mpi_counters sent, received;
     struct receive_list unnumbered;  /* in the order of posting */
     struct receive_list cancellable; /* numbered, but still without a message */
     _Atomic uint64_t posted;

@@ -116,8 +116,8 @@ static void finish(struct call *call, struct completion *completion)
 void completion_end_all(struct call *call, struct completion *completion, const int *flag,
                         const MPI_Status *statuses)
 {
-    call->in_vain = call->rc == MPI_SUCCESS && flag && !*flag;
-    for (int i = 0; i < completion->count && !call->in_vain; i++)
+    call->found_nothing = call->rc == MPI_SUCCESS && flag && !*flag;
+    for (int i = 0; i < completion->count && !call->found_nothing; i++)
         complete(call, completion, i, &statuses[i]);
     finish(call, completion);
 }
@@ -125,8 +125,8 @@ void completion_end_all(struct call *call, struct completion *completion, const 
 void completion_end_any(struct call *call, struct completion *completion, const int *index,
                         const int *flag, const MPI_Status *status)
 {
-    call->in_vain = call->rc == MPI_SUCCESS && flag && !*flag;
-    if (index && !call->in_vain)
+    call->found_nothing = call->rc == MPI_SUCCESS && flag && !*flag;
+    if (index && !call->found_nothing)
         complete(call, completion, *index, status);
     finish(call, completion);
 }
@@ -135,7 +135,7 @@ void completion_end_some(struct call *call, struct completion *completion, const
                          const int *indices, const MPI_Status *statuses)
 {
     if (call->rc == MPI_SUCCESS || call->rc == MPI_ERR_IN_STATUS) {
-        call->in_vain = *count == 0;
+        call->found_nothing = *count == 0;
         for (int i = 0; i < *count && completion->count; i++)
             complete(call, completion, indices[i], &statuses[i]);
     }

@@ -24,7 +24,7 @@ static int64_t small_count(const struct map_slot *shared, uint64_t key)
     return (int64_t)(shared->number >> shift_of(key) & SMALL_COUNT_MAX);
 }
 
-static struct map_slot *add_key(struct counters *counters, uint64_t key)
+static struct map_slot *add_key(struct mpi_counters *counters, uint64_t key)
 {
     struct map *map = &counters->map;
     size_t growth_bytes = (map_next_capacity(map) - map->capacity) * sizeof(struct map_slot);
@@ -39,7 +39,7 @@ static struct map_slot *add_key(struct counters *counters, uint64_t key)
     return slot;
 }
 
-PROBE_APART static int64_t next_small(struct counters *counters, uint64_t key)
+PROBE_APART static int64_t next_small(struct mpi_counters *counters, uint64_t key)
 {
     struct map_slot *shared = map_find(&counters->map, shared_key(key));
 
@@ -59,13 +59,13 @@ PROBE_APART static int64_t next_small(struct counters *counters, uint64_t key)
     return count;
 }
 
-int64_t counters_next(struct counters *counters, uint64_t key)
+int64_t counters_next(struct mpi_counters *counters, uint64_t key)
 {
     struct map_slot *own = map_find(&counters->map, key);
     return own ? (int64_t)own->number++ : next_small(counters, key);
 }
 
-int64_t counters_take_back(struct counters *counters, uint64_t key)
+int64_t counters_take_back(struct mpi_counters *counters, uint64_t key)
 {
     struct map_slot *own = map_find(&counters->map, key);
 
@@ -81,7 +81,7 @@ int64_t counters_take_back(struct counters *counters, uint64_t key)
     return count - 1;
 }
 
-void counters_forget(struct counters *counters)
+void counters_forget(struct mpi_counters *counters)
 {
     budget_return(BUDGET_COUNTERS, counters->map.capacity * sizeof(struct map_slot));
     map_free(&counters->map);

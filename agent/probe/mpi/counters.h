@@ -5,18 +5,18 @@
 
 #include "base/map.h"
 
-struct counters {
+struct mpi_counters {
     struct map map;
     bool closed; /* to further keys */
 };
 
 /* How often `key`, which must be below 2^63, was counted before; -1 if that is unknown. */
-int64_t counters_next(struct counters *counters, uint64_t key);
+int64_t counters_next(struct mpi_counters *counters, uint64_t key);
 
 /* Undoes the last of those. Returns the count that remains, or -1 if that is unknown. */
-int64_t counters_take_back(struct counters *counters, uint64_t key);
+int64_t counters_take_back(struct mpi_counters *counters, uint64_t key);
 
 /* Frees the memory. Every count is unknown from then on. */
-void counters_forget(struct counters *counters);
+void counters_forget(struct mpi_counters *counters);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "agent/probe/symbols.h"
 
-struct library library = {.lock = PTHREAD_MUTEX_INITIALIZER};
+struct mpi_library library = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 void *library_find(const char *name)
 {

@@ -27,7 +27,7 @@
     X(ompi_mpi_datatype_null) X(ompi_request_null) X(ompi_request_empty)
 /* clang-format on */
 
-struct library {
+struct mpi_library {
 #define X(name) __typeof__(&PMPI_##name) name;
     LIBRARY_FUNCTIONS(X)
 #undef X
@@ -40,7 +40,7 @@ struct library {
     pthread_mutex_t lock;
 };
 
-extern struct library library;
+extern struct mpi_library library;
 
 /* Makes MPI_COMM_WORLD and its kind read the addresses that were found. */
 #undef OMPI_PREDEFINED_GLOBAL

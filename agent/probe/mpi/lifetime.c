@@ -9,29 +9,29 @@
 
 static PROBE_THREAD_LOCAL bool inside_init;
 
-struct start {
+struct init_state {
     bool wanted;
     uint64_t id;
 };
 
 static void stop_tracing(void)
 {
-    atomic_store_explicit(&library.traced, false, memory_order_relaxed);
+    STORE_RELAXED(library.traced, false);
 }
 
-static struct start before_init(struct label *name)
+static struct init_state before_init(struct label *name)
 {
     bool outermost = !inside_init;
 
     inside_init = true;
     if (!outermost || !recorder_wants("mpi"))
-        return (struct start){0};
+        return (struct init_state){0};
     if (!library_load()) {
         recorder_note(NOT_TRACED "the program uses MPICH, the standard ABI of MPI 5 or another "
                                  "library; build it with Open MPI's mpicc to see its messages");
-        return (struct start){0};
+        return (struct init_state){0};
     }
-    return (struct start){true, recorder_begin(CATEGORY_MPI, name, clock_now_ns(), NULL)};
+    return (struct init_state){true, recorder_begin(CATEGORY_MPI, name, clock_now_ns(), NULL)};
 }
 
 static void start_tracing(void)
@@ -56,7 +56,7 @@ static void start_tracing(void)
     atomic_store_explicit(&library.traced, communicator_start(), memory_order_release);
 }
 
-static int after_init(struct start start, int rc)
+static int after_init(struct init_state start, int rc)
 {
     inside_init = false;
     if (start.wanted && rc == MPI_SUCCESS)
@@ -71,7 +71,7 @@ int wrap_MPI_Init(int *argc, char ***argv)
     static struct label label = LABEL_LASTING("MPI_Init");
 
     WRAP_FIND_NEXT(MPI_Init);
-    struct start start = before_init(&label);
+    struct init_state start = before_init(&label);
     return after_init(start, next(argc, argv));
 }
 
@@ -81,7 +81,7 @@ int wrap_MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
     static struct label label = LABEL_LASTING("MPI_Init_thread");
 
     WRAP_FIND_NEXT(MPI_Init_thread);
-    struct start start = before_init(&label);
+    struct init_state start = before_init(&label);
     return after_init(start, next(argc, argv, required, provided));
 }
 

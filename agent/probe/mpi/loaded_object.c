@@ -175,8 +175,8 @@ static int protection_of(const struct loaded_object *object, const ElfW(Phdr) * 
             page + page_bytes <= start + relro->p_memsz)
             return PROT_READ;
     }
-    return PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
-           (segment->p_flags & PF_X ? PROT_EXEC : 0);
+    int writable = segment->p_flags & PF_W ? PROT_WRITE : 0;
+    return PROT_READ | writable | (segment->p_flags & PF_X ? PROT_EXEC : 0);
 }
 
 void loaded_object_write(const struct loaded_object *object, const void *address, const void *value,

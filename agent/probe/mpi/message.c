@@ -43,7 +43,7 @@ void message_describe(struct message *message, struct fields *fields)
     fields_set(fields, FIELD_OP, message->op);
     message_describe_envelope(message, fields);
     if (message->bytes)
-        cuda_buffer_describe(message->buffer, fields);
+        pointer_device_describe(message->buffer, fields);
     if (!sends) {
         message->ticket = sequence_ticket(message->group);
         return;
@@ -90,7 +90,7 @@ void message_received(struct call *call, const struct message *message, const MP
     call->handed_over = true;
 }
 
-void exchange_begin(struct call *call, struct exchange *exchange)
+void exchange_begin(struct call *call, struct sendrecv *exchange)
 {
     static struct label name = LABEL_LASTING("send");
     struct fields fields;
@@ -99,13 +99,12 @@ void exchange_begin(struct call *call, struct exchange *exchange)
     call_begin(call);
     if (exchange->send.op == OP_NONE)
         return;
-    fields.present = 0;
-    fields_set(&fields, FIELD_ASYNC, 1);
+    fields_start(&fields, FIELD_ASYNC, 1);
     message_describe(&exchange->send, &fields);
     exchange->send_id = recorder_begin(CATEGORY_MPI, &name, call->start_ns, &fields);
 }
 
-static bool end_is_shared(const struct exchange *exchange)
+static bool end_is_shared(const struct sendrecv *exchange)
 {
     return exchange->send.op == OP_SEND && exchange->receive.op == OP_RECV &&
            exchange->receive.bytes > LARGE_TRANSFER_BYTES;
@@ -121,7 +120,7 @@ static void note_if_done(MPI_Request request, int64_t *done_ns)
 }
 
 /* The receive comes first. */
-static int run_halves(struct exchange *exchange, MPI_Request halves[2], MPI_Status *status)
+static int run_halves(struct sendrecv *exchange, MPI_Request halves[2], MPI_Status *status)
 {
     int rc = library.Startall(2, halves);
 
@@ -143,7 +142,7 @@ static void free_half(MPI_Request *half)
         library.Request_free(half);
 }
 
-void exchange_in_halves(struct call *call, struct exchange *exchange, int send_count,
+void exchange_in_halves(struct call *call, struct sendrecv *exchange, int send_count,
                         MPI_Datatype send_type, int receive_count, MPI_Datatype receive_type,
                         MPI_Comm comm, MPI_Status *status)
 {
@@ -172,7 +171,7 @@ void exchange_in_halves(struct call *call, struct exchange *exchange, int send_c
     free_half(sending);
 }
 
-void exchange_end(struct call *call, const struct exchange *exchange, const MPI_Status *status)
+void exchange_end(struct call *call, const struct sendrecv *exchange, const MPI_Status *status)
 {
     int64_t end_ns = call_end_ns(call);
     struct fields fields;

@@ -40,19 +40,19 @@ void message_sent(struct call *call, const struct message *message);
 void message_received(struct call *call, const struct message *message, const MPI_Status *status);
 
 /* The call's own event is the receive, and the send is one beside it. */
-struct exchange {
+struct sendrecv {
     struct message send, receive;
     uint64_t send_id;
     int64_t sent_ns, received_ns; /* 0 unless the halves were timed apart */
 };
 
-void exchange_begin(struct call *call, struct exchange *exchange);
+void exchange_begin(struct call *call, struct sendrecv *exchange);
 
 /* Where the receive is large, does the call's work in two halves, as Open MPI does itself, to see
  * when each ends. A slow link out would otherwise make the link in look slow too. */
-void exchange_in_halves(struct call *call, struct exchange *exchange, int send_count,
+void exchange_in_halves(struct call *call, struct sendrecv *exchange, int send_count,
                         MPI_Datatype send_type, int receive_count, MPI_Datatype receive_type,
                         MPI_Comm comm, MPI_Status *status);
-void exchange_end(struct call *call, const struct exchange *exchange, const MPI_Status *status);
+void exchange_end(struct call *call, const struct sendrecv *exchange, const MPI_Status *status);
 
 #endif

@@ -89,7 +89,7 @@ static void abandon(struct request *request, int64_t end_ns)
 static bool may_be_shared(const void *handle)
 {
     for (size_t i = 0; i < ARRAY_LEN(shared_handles); i++) {
-        if (atomic_load_explicit(&shared_handles[i], memory_order_relaxed) == handle)
+        if (LOAD_RELAXED(shared_handles[i]) == handle)
             return true;
     }
     return false;
@@ -145,7 +145,7 @@ static bool follow(struct request *request, const void *handle)
                      is_complete((MPI_Request)handle);
     if (is_shared) {
         size_t place = library_count(&shared_handles_seen) % ARRAY_LEN(shared_handles);
-        atomic_store_explicit(&shared_handles[place], handle, memory_order_relaxed);
+        STORE_RELAXED(shared_handles[place], handle);
     }
     end_displaced(displaced, is_shared);
     return !is_shared;
@@ -287,8 +287,7 @@ void request_start(struct call *call, int count, const MPI_Request *handles)
         starting.items[starting.count++] = request;
         if (!request)
             continue;
-        fields.present = 0;
-        fields_set(&fields, FIELD_ASYNC, 1);
+        fields_start(&fields, FIELD_ASYNC, 1);
         message_describe(&request->message, &fields);
         request->id =
             recorder_begin(CATEGORY_MPI, request->message.op == OP_SEND ? &send : &receive,
@@ -355,7 +354,7 @@ void request_freed(struct call *call, const MPI_Request *handle)
 void request_probed(struct call *call, const struct message *message, const MPI_Message *handle,
                     const MPI_Status *status)
 {
-    if (call->rc != MPI_SUCCESS || call->in_vain || message->op == OP_NONE)
+    if (call->rc != MPI_SUCCESS || call->found_nothing || message->op == OP_NONE)
         return;
     struct receive *receive = sequence_take(message->group, message->ticket, status);
     struct request *request = create(message);

@@ -9,7 +9,7 @@
 #define HELD_ENDS_MAX 16384
 #define HELD_FIELDS_MAX 8
 
-struct pattern {
+struct envelope {
     int peer, tag;
 };
 
@@ -18,7 +18,7 @@ struct receive {
     struct receive_list *list; /* that it is in, or NULL */
     struct receive *earlier, *later;
     uint64_t ticket;
-    struct pattern wanted, got;
+    struct envelope wanted, got;
     bool known;    /* `got` is set: it has no wildcard, or it has its message */
     bool resolved; /* it has its message */
     bool finished;
@@ -32,12 +32,12 @@ struct receive {
 
 static size_t held_ends;
 
-static uint64_t channel_of(struct pattern exact)
+static uint64_t channel_of(struct envelope exact)
 {
     return (uint64_t)(uint32_t)exact.peer << 32 | (uint32_t)exact.tag;
 }
 
-static bool is_wildcard(struct pattern pattern)
+static bool is_wildcard(struct envelope pattern)
 {
     return pattern.peer == MPI_ANY_SOURCE || pattern.tag == MPI_ANY_TAG;
 }
@@ -47,7 +47,7 @@ int64_t sequence_send(struct communicator *group, int peer, int tag)
     if (communicator_peer(group, peer) < 0)
         return -1;
     library_lock();
-    int64_t seq = counters_next(&group->sent, channel_of((struct pattern){peer, tag}));
+    int64_t seq = counters_next(&group->sent, channel_of((struct envelope){peer, tag}));
     library_unlock();
     return seq;
 }
@@ -57,7 +57,7 @@ PROBE_APART void sequence_unsend(struct communicator *group, int peer, int tag)
     if (communicator_peer(group, peer) < 0)
         return;
     library_lock();
-    counters_take_back(&group->sent, channel_of((struct pattern){peer, tag}));
+    counters_take_back(&group->sent, channel_of((struct envelope){peer, tag}));
     library_unlock();
 }
 
@@ -126,7 +126,7 @@ static void release_and_end(struct communicator *group, struct receive *receive,
     end_event(receive, receive->id, receive->end_ns, &fields);
 }
 
-static bool fits(struct pattern wanted, struct pattern message)
+static bool fits(struct envelope wanted, struct envelope message)
 {
     return (wanted.peer == MPI_ANY_SOURCE || wanted.peer == message.peer) &&
            (wanted.tag == MPI_ANY_TAG || wanted.tag == message.tag);
@@ -135,7 +135,7 @@ static bool fits(struct pattern wanted, struct pattern message)
 /* The analyser cannot see that what is freed has been unlinked.
  * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
 
-static bool has_rival(const struct communicator *group, const struct receive *receive)
+static bool has_earlier_match(const struct communicator *group, const struct receive *receive)
 {
     for (const struct receive *r = group->unnumbered.first; r && r != receive; r = r->later) {
         if (fits(r->wanted, receive->got))
@@ -146,7 +146,7 @@ static bool has_rival(const struct communicator *group, const struct receive *re
 
 /* After a receive that wanted `gone` has left. While all that leave are like it, the next that
  * stays and is like it too holds back whatever they did, so the search can stop there. */
-static void number_those_held_back(struct communicator *group, struct pattern gone)
+static void number_those_held_back(struct communicator *group, struct envelope gone)
 {
     bool all_alike = true;
 
@@ -154,7 +154,7 @@ static void number_those_held_back(struct communicator *group, struct pattern go
         bool alike = channel_of(r->wanted) == channel_of(gone);
 
         next = r->later;
-        if (r->known && !has_rival(group, r)) {
+        if (r->known && !has_earlier_match(group, r)) {
             all_alike &= alike;
             release_and_end(group, r, true);
         } else if (alike && all_alike) {
@@ -173,7 +173,7 @@ static void drop_oldest_held_end(struct communicator *group)
         oldest = oldest->later;
     for (struct receive *r = oldest; r; r = r->earlier)
         r->overtaken |= fits(r->known ? r->got : r->wanted, oldest->got);
-    struct pattern wanted = oldest->wanted;
+    struct envelope wanted = oldest->wanted;
 
     release_and_end(group, oldest, true);
     /* A wildcard may have held back receives on other channels. */
@@ -187,22 +187,22 @@ static void drop_oldest_held_end(struct communicator *group)
 /* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 /* `is_new` says that nothing can be waiting for it yet. */
-static void make_known(struct receive *receive, struct pattern got, bool is_new)
+static void make_known(struct receive *receive, struct envelope got, bool is_new)
 {
     struct communicator *group = receive->group;
-    struct pattern wanted = receive->wanted;
+    struct envelope wanted = receive->wanted;
 
     receive->got = got;
     receive->known = true;
     group->held_back++;
-    if (has_rival(group, receive))
+    if (has_earlier_match(group, receive))
         return;
     release(group, receive, true);
     if (!is_new)
         number_those_held_back(group, wanted);
 }
 
-static struct receive *create(struct communicator *group, uint64_t ticket, struct pattern wanted,
+static struct receive *create(struct communicator *group, uint64_t ticket, struct envelope wanted,
                               bool resolved)
 {
     struct receive *receive =
@@ -233,7 +233,7 @@ struct receive *sequence_post(struct communicator *group, int peer, int tag)
         return NULL;
     library_lock();
     struct receive *receive =
-        create(group, sequence_ticket(group), (struct pattern){peer, tag}, false);
+        create(group, sequence_ticket(group), (struct envelope){peer, tag}, false);
     library_unlock();
     return receive;
 }
@@ -267,7 +267,7 @@ void sequence_resolve(struct receive *receive, const MPI_Status *status)
         release(receive->group, receive, false);
         number_those_held_back(receive->group, receive->wanted);
     } else if (!receive->known) {
-        make_known(receive, (struct pattern){status->MPI_SOURCE, status->MPI_TAG}, false);
+        make_known(receive, (struct envelope){status->MPI_SOURCE, status->MPI_TAG}, false);
     }
     library_unlock();
 }
@@ -281,7 +281,7 @@ PROBE_APART struct receive *sequence_take(struct communicator *group, uint64_t t
         return NULL;
     library_lock();
     struct receive *receive =
-        create(group, ticket, (struct pattern){status->MPI_SOURCE, status->MPI_TAG}, true);
+        create(group, ticket, (struct envelope){status->MPI_SOURCE, status->MPI_TAG}, true);
     library_unlock();
     return receive;
 }
@@ -313,7 +313,7 @@ static bool number_at_once(struct communicator *group, const MPI_Status *status,
         return false;
     library_lock();
     bool is_alone = !group->unnumbered.first;
-    struct pattern got = {status->MPI_SOURCE, status->MPI_TAG};
+    struct envelope got = {status->MPI_SOURCE, status->MPI_TAG};
     int64_t seq = is_alone ? counters_next(&group->received, channel_of(got)) : -1;
     library_unlock();
 

@@ -10,7 +10,7 @@
 /* Each synchronisation looks through its window's gets and puts. */
 #define PENDING_MAX 16384
 
-struct pending {
+struct pending_rma {
     uint64_t id;
     enum op op;
     int target;
@@ -18,23 +18,23 @@ struct pending {
     int64_t returned_ns;
 };
 
-struct window {
+struct rma_window {
     uint64_t id;
     struct communicator *group;
     int64_t fences;
     size_t pending_gets;
     struct map exclusive; /* the targets that we hold such a lock on */
-    ARRAY(struct pending) pending;
+    ARRAY(struct pending_rma) pending;
 };
 
-#define WINDOW_CHARGE_BYTES (sizeof(struct window) + BUDGET_MAP_ENTRY_BYTES)
+#define WINDOW_CHARGE_BYTES (sizeof(struct rma_window) + BUDGET_MAP_ENTRY_BYTES)
 
 static struct map by_handle;
 
-static struct window *find(MPI_Win handle)
+static struct rma_window *find(MPI_Win handle)
 {
     library_lock();
-    struct window *window = map_pointer(&by_handle, (uintptr_t)handle);
+    struct rma_window *window = map_pointer(&by_handle, (uintptr_t)handle);
     library_unlock();
     return window;
 }
@@ -50,13 +50,13 @@ void window_created(struct call *call, MPI_Comm comm, const MPI_Win *created)
     if (!group)
         return;
     uint64_t id = communicator_next_child_id(group);
-    struct window *window =
+    struct rma_window *window =
         budget_allocate(BUDGET_COMMUNICATORS, sizeof(*window), WINDOW_CHARGE_BYTES);
 
     library_lock();
     struct map_slot *slot = window ? map_insert(&by_handle, (uintptr_t)*created) : NULL;
     if (slot) {
-        *window = (struct window){.id = id, .group = communicator_hold(group)};
+        *window = (struct rma_window){.id = id, .group = communicator_hold(group)};
         slot->pointer = window;
         fields_set(&call->fields, FIELD_NEW_GROUP, (int64_t)id);
     } else {
@@ -67,12 +67,12 @@ void window_created(struct call *call, MPI_Comm comm, const MPI_Win *created)
 
 void window_freed(struct call *call, const MPI_Win *handle)
 {
-    struct window *window = handle ? find(*handle) : NULL;
+    struct rma_window *window = handle ? find(*handle) : NULL;
 
     if (!window)
         return;
     library_lock();
-    map_remove(&by_handle, map_find(&by_handle, (uintptr_t)*handle));
+    map_delete(&by_handle, (uintptr_t)*handle);
     library_unlock();
 
     struct fields fields = {0};
@@ -82,20 +82,20 @@ void window_freed(struct call *call, const MPI_Win *handle)
     communicator_release(window->group);
     map_free(&window->exclusive);
     budget_free(BUDGET_OPERATIONS, window->pending.items,
-                window->pending.capacity * sizeof(struct pending));
+                window->pending.capacity * sizeof(struct pending_rma));
     budget_free(BUDGET_COMMUNICATORS, window, WINDOW_CHARGE_BYTES);
 }
 
-struct access window_access(struct call *call, enum op op, const void *buffer, int count,
+struct rma_op window_access(struct call *call, enum op op, const void *buffer, int count,
                             MPI_Datatype type, int target, MPI_Win handle)
 {
-    struct window *window = find(handle);
+    struct rma_window *window = find(handle);
     int peer = window ? communicator_peer(window->group, target) : -1;
     struct fields *fields = &call->fields;
 
     if (peer < 0)
-        return (struct access){0};
-    struct access access = {window, op, target, library_bytes(count, type)};
+        return (struct rma_op){0};
+    struct rma_op access = {window, op, target, library_bytes(count, type)};
 
     if (op == OP_GET)
         call->category = CATEGORY_REMOTE_FETCH;
@@ -108,19 +108,20 @@ struct access window_access(struct call *call, enum op op, const void *buffer, i
     if (communicator_is_first_contact(peer))
         fields_set(fields, FIELD_FIRST_CONTACT, 1);
     if (access.bytes)
-        cuda_buffer_describe(buffer, fields);
+        pointer_device_describe(buffer, fields);
     return access;
 }
 
-static bool make_room_for_pending(struct window *window)
+static bool make_room_for_pending(struct rma_window *window)
 {
     size_t capacity = window->pending.capacity, more = MAX(capacity, 16);
 
     if (window->pending.count < capacity)
         return true;
-    if (capacity >= PENDING_MAX || !budget_take(BUDGET_OPERATIONS, more * sizeof(struct pending)))
+    if (capacity >= PENDING_MAX ||
+        !budget_take(BUDGET_OPERATIONS, more * sizeof(struct pending_rma)))
         return false;
-    struct pending *items = realloc(window->pending.items, (capacity + more) * sizeof(*items));
+    struct pending_rma *items = realloc(window->pending.items, (capacity + more) * sizeof(*items));
 
     if (!items) {
         budget_return(BUDGET_OPERATIONS, more * sizeof(*items));
@@ -132,14 +133,14 @@ static bool make_room_for_pending(struct window *window)
 }
 
 /* Without room to keep it until it completes, the event ends with the call. */
-void window_accessed(struct call *call, const struct access *access)
+void window_accessed(struct call *call, const struct rma_op *access)
 {
     if (!access->window || call->rc != MPI_SUCCESS)
         return;
     int64_t now_ns = call_end_ns(call);
-    struct pending pending = {call->id, access->op, access->target, now_ns - call->start_ns,
-                              now_ns};
-    struct window *window = access->window;
+    struct pending_rma pending = {call->id, access->op, access->target, now_ns - call->start_ns,
+                                  now_ns};
+    struct rma_window *window = access->window;
 
     library_lock();
     call->handed_over = make_room_for_pending(window);
@@ -152,7 +153,7 @@ void window_accessed(struct call *call, const struct access *access)
     library_unlock();
 }
 
-void window_requested(struct call *call, const struct access *access, const MPI_Request *request)
+void window_requested(struct call *call, const struct rma_op *access, const MPI_Request *request)
 {
     if (access->window)
         request_posted_other(call, (struct message){.bytes = access->bytes}, request);
@@ -160,7 +161,7 @@ void window_requested(struct call *call, const struct access *access, const MPI_
 
 void window_locked(const struct call *call, int type, int target, MPI_Win handle)
 {
-    struct window *window = find(handle);
+    struct rma_window *window = find(handle);
 
     library_lock();
     if (window && call->rc == MPI_SUCCESS && type == MPI_LOCK_EXCLUSIVE &&
@@ -171,7 +172,7 @@ void window_locked(const struct call *call, int type, int target, MPI_Win handle
 
 void window_unlocking(struct call *call, int target, MPI_Win handle)
 {
-    struct window *window = find(handle);
+    struct rma_window *window = find(handle);
 
     library_lock();
     if (window && map_find(&window->exclusive, (uint64_t)target)) {
@@ -184,7 +185,7 @@ void window_unlocking(struct call *call, int target, MPI_Win handle)
 
 void window_fence(struct call *call, MPI_Win handle)
 {
-    struct window *window = find(handle);
+    struct rma_window *window = find(handle);
 
     if (!window)
         return;
@@ -194,7 +195,7 @@ void window_fence(struct call *call, MPI_Win handle)
     fields_set(&call->fields, FIELD_SEQ, window->fences++);
 }
 
-static bool has_one_target(const struct window *window)
+static bool has_one_target(const struct rma_window *window)
 {
     for (size_t i = 1; i < window->pending.count; i++) {
         if (window->pending.items[i].target != window->pending.items[0].target)
@@ -206,7 +207,7 @@ static bool has_one_target(const struct window *window)
 void window_synchronised(struct call *call, enum window_sync sync, int target, MPI_Win handle)
 {
     int64_t end_ns = call_end_ns(call);
-    struct window *window = find(handle);
+    struct rma_window *window = find(handle);
     size_t kept = 0;
 
     if (!window || call->rc != MPI_SUCCESS)
@@ -219,9 +220,10 @@ void window_synchronised(struct call *call, enum window_sync sync, int target, M
     /* A call that waited for anything but one target may have outlasted the transfer. */
     bool timed = (sync == SYNC_REMOTE || sync == SYNC_LOCAL) &&
                  (target != ALL_TARGETS || has_one_target(window));
+    int64_t unobserved_until_ns = timed ? call->start_ns : end_ns;
 
     for (size_t i = 0; i < window->pending.count; i++) {
-        const struct pending *pending = &window->pending.items[i];
+        const struct pending_rma *pending = &window->pending.items[i];
         struct fields fields;
 
         if ((target != ALL_TARGETS && pending->target != target) ||
@@ -231,12 +233,11 @@ void window_synchronised(struct call *call, enum window_sync sync, int target, M
             continue;
         }
         window->pending_gets -= pending->op == OP_GET;
-        fields.present = 0;
-        fields_set(&fields, FIELD_CALL_NS, pending->call_ns);
-        fields_set(&fields, FIELD_SLACK_NS,
-                   sync == SYNC_COMPLETE && pending->op == OP_PUT
-                       ? SLACK_UNKNOWN
-                       : (timed ? call->start_ns : end_ns) - pending->returned_ns);
+        fields_start(&fields, FIELD_CALL_NS, pending->call_ns);
+        if (sync == SYNC_COMPLETE && pending->op == OP_PUT)
+            fields_set(&fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
+        else
+            fields_set(&fields, FIELD_SLACK_NS, unobserved_until_ns - pending->returned_ns);
         recorder_end(pending->id, end_ns, &fields);
     }
     window->pending.count = kept;

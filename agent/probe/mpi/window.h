@@ -6,8 +6,8 @@
 #include "agent/probe/mpi/call.h"
 
 /* One get or put. */
-struct access {
-    struct window *window; /* NULL if there is nothing to follow */
+struct rma_op {
+    struct rma_window *window; /* NULL if there is nothing to follow */
     enum op op;
     int target;
     int64_t bytes;
@@ -26,12 +26,12 @@ enum window_sync {
 void window_created(struct call *call, MPI_Comm comm, const MPI_Win *created);
 void window_freed(struct call *call, const MPI_Win *handle);
 
-struct access window_access(struct call *call, enum op op, const void *buffer, int count,
+struct rma_op window_access(struct call *call, enum op op, const void *buffer, int count,
                             MPI_Datatype type, int target, MPI_Win handle);
-void window_accessed(struct call *call, const struct access *access);
+void window_accessed(struct call *call, const struct rma_op *access);
 
 /* For a get that its request completes. */
-void window_requested(struct call *call, const struct access *access, const MPI_Request *request);
+void window_requested(struct call *call, const struct rma_op *access, const MPI_Request *request);
 
 /* The release of an exclusive lock is recorded, since others' gets and puts may have waited for it.
  */

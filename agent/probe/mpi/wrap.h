@@ -28,11 +28,11 @@
 /* Threads that race here store the same address. */
 static inline void *find_next(_Atomic(void *) *cache, const char *name)
 {
-    void *function = atomic_load_explicit(cache, memory_order_relaxed);
+    void *function = LOAD_RELAXED(*cache);
 
     if (!function) {
         function = library_find(name);
-        atomic_store_explicit(cache, function, memory_order_relaxed);
+        STORE_RELAXED(*cache, function);
     }
     return function;
 }
@@ -44,14 +44,7 @@ PROBE_HOT PROBE_EXPORT __typeof__(MPI_Allreduce) wrap_MPI_Allreduce;
 
 /* Declares wrap_NAME, and exports it as NAME with a hidden version. binding.c says why. GCC's
  * link-time optimiser needs the attribute, which Clang lacks. */
-#if __has_attribute(symver)
-#define WRAP_EXPORT(name) \
-    PROBE_EXPORT __attribute__((symver(#name "@CLUSTERTRACE_MPI"))) __typeof__(name) wrap_##name
-#else
-#define WRAP_EXPORT(name)                                          \
-    __asm__(".symver wrap_" #name ", " #name "@CLUSTERTRACE_MPI"); \
-    PROBE_EXPORT __attribute__((used)) __typeof__(name) wrap_##name
-#endif
+#define WRAP_EXPORT(name) PROBE_EXPORT_AS(#name "@CLUSTERTRACE_MPI", __typeof__(name), wrap_##name)
 
 /* Declares `next`, the function that `name` hides: MPI's own, or another profiling tool's. */
 #define WRAP_FIND_NEXT(name)                                              \

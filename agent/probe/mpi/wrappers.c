@@ -47,12 +47,12 @@ WRAP(Irecv, (struct message m = INCOMING; request_prepare(&call, &m)),
 WRAP(Recv_init, (), (request_made_persistent(&call, INCOMING, request)), IN, FROM, COMM, REQUEST)
 
 WRAP(Sendrecv,
-     (struct exchange x = {.send = OUTGOING, .receive = INCOMING}; WANT_STATUS;
+     (struct sendrecv x = {.send = OUTGOING, .receive = INCOMING}; WANT_STATUS;
       exchange_begin(&call, &x);
       exchange_in_halves(&call, &x, out_count, out_type, in_count, in_type, comm, status)),
      (exchange_end(&call, &x, status)), OUT, TO, IN, FROM, COMM, STATUS)
 WRAP(Sendrecv_replace,
-     (struct exchange x = {.send = message_of(OP_SEND, in, in_count, in_type, to, out_tag, comm),
+     (struct sendrecv x = {.send = message_of(OP_SEND, in, in_count, in_type, to, out_tag, comm),
                            .receive = INCOMING};
       WANT_STATUS; exchange_begin(&call, &x)),
      (exchange_end(&call, &x, status)), IN, TO, FROM, COMM, STATUS)
@@ -61,7 +61,7 @@ WRAP(Sendrecv_replace,
 #define WAITS_FOR_SENDER                                                                          \
     fields_set(&call.fields, FIELD_OP, OP_PROBE);                                                 \
     message_describe_envelope(&m, &call.fields)
-#define FOUND_NOTHING call.in_vain = call.rc == MPI_SUCCESS && !*flag
+#define FOUND_NOTHING call.found_nothing = call.rc == MPI_SUCCESS && !*flag
 #define PROBING SOUGHT; m.ticket = sequence_ticket(m.group); WANT_STATUS
 #define MESSAGE (MPI_Message *, message)
 
@@ -214,7 +214,7 @@ WRAP(Win_free, (window_freed(&call, win)), (), (MPI_Win *, win))
 #define TARGET PLACE, (int, target_count), (MPI_Datatype, target_type)
 #define OPERATOR (MPI_Op, op)
 #define ACCESS(op, buffer, count, type)                                                           \
-    struct access a = window_access(&call, OP_##op, buffer, count, type, target, win)
+    struct rma_op a = window_access(&call, OP_##op, buffer, count, type, target, win)
 #define FETCHES(blocking, requested, ...)                                                         \
     WRAP(blocking, (ACCESS(GET, in, in_count, in_type)), (window_accessed(&call, &a)), __VA_ARGS__) \
     WRAP(requested, (ACCESS(GET, in, in_count, in_type)), (window_requested(&call, &a, request)), \
@@ -254,7 +254,7 @@ WRAP(Win_post, (), (), (MPI_Group, group), MODE, WIN)
 WRAP(Win_start, (), (), (MPI_Group, group), MODE, WIN)
 WRAP(Win_wait, (), (), WIN)
 WRAP(Win_test, (call.polls = true), (FOUND_NOTHING), WIN, FLAG)
-WRAP(Win_sync, (call.polls = call.in_vain = true), (), WIN)
+WRAP(Win_sync, (call.polls = call.found_nothing = true), (), WIN)
 
 /* NOLINTEND(readability-redundant-declaration) */
 /* clang-format on */

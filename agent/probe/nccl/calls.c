@@ -10,7 +10,7 @@
 #define RECENT_CALLS 4096
 
 /* A collective outside a capture. */
-struct call {
+struct nccl_call {
     int64_t number; /* from 1 */
     int64_t next;   /* in its group, or 0 */
     uint64_t context;
@@ -21,11 +21,11 @@ struct call {
     int root;
 };
 
-static struct call calls[RECENT_CALLS];
+static struct nccl_call calls[RECENT_CALLS];
 static int64_t call_count;
 
 /* The group that this thread is in, or all zeroes. */
-static PROBE_THREAD_LOCAL struct group {
+static PROBE_THREAD_LOCAL struct call_group {
     int64_t first_call, last_call;
     uint64_t context;         /* of its first operation */
     uint64_t message_context; /* of its first message outside a capture, */
@@ -36,25 +36,25 @@ static PROBE_THREAD_LOCAL struct group {
     bool has_several_members, has_launched;
 } group;
 
-static struct call *find_call(int64_t number)
+static struct nccl_call *find_call(int64_t number)
 {
-    struct call *call = &calls[number % RECENT_CALLS];
+    struct nccl_call *call = &calls[number % RECENT_CALLS];
     return number && call->number == number ? call : NULL;
 }
 
 /* Of the group's calls, the first that has not been overwritten. */
-static struct call *first_call(void)
+static struct nccl_call *first_call(void)
 {
     return find_call(group.first_call);
 }
 
-static struct nccl_operation operation_of(const struct call *call)
+static struct nccl_operation operation_of(const struct nccl_call *call)
 {
     return (struct nccl_operation){call->op,       call->root,     call->bytes,           call->seq,
                                    NCCL_NO_NUMBER, call->function, .lacks_channels = true};
 }
 
-static void record_unreported(struct call *call)
+static void record_unreported(struct nccl_call *call)
 {
     struct nccl_member *member = nccl_member_find(call->context);
     struct nccl_operation operation = operation_of(call);
@@ -68,7 +68,7 @@ static void record_unreported(struct call *call)
 void nccl_calls_begin_group(void)
 {
     recorder_end_now(group.open_call);
-    group = (struct group){0};
+    group = (struct call_group){0};
 }
 
 static void join_group(uint64_t context)
@@ -91,9 +91,9 @@ static void record_capture(struct nccl_member *member, const struct nccl_operati
     recorder_mark(CATEGORY_NCCL, &name, clock_now_ns(), &fields);
 }
 
-static struct call *add_call(void)
+static struct nccl_call *add_call(void)
 {
-    struct call *call = &calls[++call_count % RECENT_CALLS];
+    struct nccl_call *call = &calls[++call_count % RECENT_CALLS];
 
     /* Only a group of thousands, or one that is stuck, still has this one. */
     if (call->number && !call->recorded) {
@@ -102,7 +102,7 @@ static struct call *add_call(void)
     }
     if (call->number && call->number == group.first_call)
         group.first_call = call->next;
-    struct call *previous = find_call(group.last_call);
+    struct nccl_call *previous = find_call(group.last_call);
 
     if (previous)
         previous->next = call_count;
@@ -116,7 +116,7 @@ static struct nccl_origin add_collective(struct nccl_member *member,
                                          const struct nccl_coll_api *api)
 {
     struct nccl_meaning function = nccl_meaning_of(api->function);
-    struct call call = {
+    struct nccl_call call = {
         .context = member->context,
         .seq = NCCL_NO_NUMBER,
         .bytes = (int64_t)api->count * nccl_meaning_of(api->datatype).item_bytes,
@@ -134,7 +134,7 @@ static struct nccl_origin add_collective(struct nccl_member *member,
     }
     if (call.op == OP_BROADCAST)
         group.broadcasts = hash_pair(group.broadcasts, (uint64_t)call.bytes);
-    struct call *slot = add_call();
+    struct nccl_call *slot = add_call();
 
     call.number = call_count;
     call.seq = member->calls[call.op]++;
@@ -185,7 +185,7 @@ void nccl_calls_submit_group(void)
     /* Whatever the thread has launched so far is not this group's. */
     cuda_launch_take();
     nccl_lock();
-    const struct call *call = group.message_context ? NULL : first_call();
+    const struct nccl_call *call = group.message_context ? NULL : first_call();
     uint64_t context = group.message_context ? group.message_context : group.context;
     const struct nccl_member *member = nccl_member_find(call ? call->context : context);
 
@@ -209,7 +209,7 @@ static enum op kind_of_unreported(void)
 {
     enum op op = OP_NONE;
 
-    for (const struct call *call = first_call(); call; call = find_call(call->next)) {
+    for (const struct nccl_call *call = first_call(); call; call = find_call(call->next)) {
         if (!call->recorded)
             op = op == OP_NONE || op == call->op ? call->op : OP_COLLECTIVE;
     }
@@ -228,7 +228,7 @@ static void record_all_unreported(int64_t correlation)
         nccl_enqueue_launch(0, 0);
     else if (correlation || op != OP_BROADCAST || !group.has_launched)
         nccl_enqueue_launch(correlation, 0);
-    for (struct call *call = first_call(); call; call = find_call(call->next)) {
+    for (struct nccl_call *call = first_call(); call; call = find_call(call->next)) {
         if (!call->recorded)
             record_unreported(call);
     }
@@ -250,7 +250,7 @@ void nccl_calls_end_group(void)
     else
         recorder_end_now(group.open_call);
     nccl_unlock();
-    group = (struct group){0};
+    group = (struct call_group){0};
 }
 
 void nccl_calls_report_launch(void)
@@ -269,7 +269,7 @@ static void end_open_call(struct nccl_member *member)
 static int64_t record_call(struct nccl_member *member, int64_t number,
                            struct nccl_operation operation)
 {
-    struct call *call = find_call(number);
+    struct nccl_call *call = find_call(number);
 
     if (!call)
         return 0;

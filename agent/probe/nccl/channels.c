@@ -47,8 +47,7 @@ struct nccl_run *nccl_channel_begin(int64_t operation, int64_t gpu_ns)
         run->first_ns = MIN(run->first_ns, gpu_ns);
         return run;
     }
-    fields.present = 0;
-    fields_set(&fields, FIELD_OPERATION, operation);
+    fields_start(&fields, FIELD_OPERATION, operation);
     fields_set(&fields, FIELD_ASYNC, 1);
     run->operation = operation;
     run->first_ns = run->last_ns = gpu_ns;
@@ -69,10 +68,8 @@ void nccl_channel_end(struct nccl_run *run)
 
     if (--run->channels)
         return;
-    fields.present = 0;
     int64_t end_ns = to_host_ns(run->last_ns);
-
-    fields_set(&fields, FIELD_GPU_START_NS, run->first_ns);
+    fields_start(&fields, FIELD_GPU_START_NS, run->first_ns);
     fields_set(&fields, FIELD_GPU_NS, run->last_ns - run->first_ns);
     fields_set(&fields, FIELD_SLACK_NS, gpu_clock.observed_ns - end_ns);
     recorder_end(run->id, gpu_clock.observed_ns, &fields);

@@ -30,13 +30,13 @@ static PROBE_THREAD_LOCAL struct {
     int64_t next_operation;
     int64_t last_ns; /* when the launch, or its previous operation, was told */
     uint64_t signature;
-    bool is_irregular;  /* it has an algorithm whose steps differ in size */
-    bool tells_replays; /* this thread has done so before */
+    bool is_irregular;    /* it has an algorithm whose steps differ in size */
+    bool reports_replays; /* this thread has done so before */
 } current;
 
 int64_t nccl_enqueue_count_launch(void)
 {
-    int64_t count = atomic_fetch_add_explicit(&counted_launches, 1, memory_order_relaxed);
+    int64_t count = ADD_RELAXED(counted_launches, 1);
     return LAUNCH_FIRST_COUNTED + count % LAUNCHES_COUNTED;
 }
 
@@ -59,10 +59,9 @@ int64_t nccl_enqueue_admit_run(int64_t operation, int64_t start_ns)
 {
     struct last_recorded *last = last_recorded_like(operation);
 
-    if (capture_admits(CATEGORY_NCCL, start_ns, NULL) ||
-        operation > atomic_load_explicit(&last->operation, memory_order_relaxed))
+    if (capture_admits(CATEGORY_NCCL, start_ns, NULL) || operation > LOAD_RELAXED(last->operation))
         return start_ns;
-    return atomic_load_explicit(&last->start_ns, memory_order_relaxed);
+    return LOAD_RELAXED(last->start_ns);
 }
 
 static struct recent_launch *slot_of(int64_t operation)
@@ -156,8 +155,8 @@ int64_t nccl_enqueue_record(struct nccl_member *member, const struct nccl_operat
     if (capture_admits(CATEGORY_NCCL, start_ns, NULL)) {
         struct last_recorded *last = last_recorded_like(current.next_operation);
 
-        atomic_store_explicit(&last->start_ns, start_ns, memory_order_relaxed);
-        atomic_store_explicit(&last->operation, current.next_operation, memory_order_relaxed);
+        STORE_RELAXED(last->start_ns, start_ns);
+        STORE_RELAXED(last->operation, current.next_operation);
     }
     return current.next_operation++;
 }
@@ -175,8 +174,7 @@ void nccl_enqueue_cancel(int64_t operation)
 {
     struct fields fields;
 
-    fields.present = 0;
-    fields_set(&fields, FIELD_CANCELLED, 1);
+    fields_start(&fields, FIELD_CANCELLED, 1);
     amend(operation, &fields);
 }
 
@@ -187,7 +185,7 @@ static void settle_last(struct nccl_member *member, enum op op, int64_t next_seq
     bool was_replay = last->seq == next_seq;
     struct fields fields;
 
-    current.tells_replays |= was_replay && last->thread == &current;
+    current.reports_replays |= was_replay && last->thread == &current;
     if (was_replay == last->taken_for_replay)
         return;
     int64_t replay = nccl_member_count_by_size(member, op, last->bytes, was_replay ? 1 : -1);
@@ -203,7 +201,7 @@ static void settle_last(struct nccl_member *member, enum op op, int64_t next_seq
 /* The guess stands only for the last collective of its kind. */
 static bool looks_like_replay(struct nccl_member *member, const struct nccl_operation *operation)
 {
-    return current.tells_replays &&
+    return current.reports_replays &&
            launch_is_counted(launch_of_operation(current.next_operation)) &&
            nccl_member_count_by_size(member, operation->op, operation->bytes, 0) > 0;
 }

@@ -1,6 +1,5 @@
 #include "agent/probe/nccl/member.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -60,8 +59,7 @@ struct nccl_member *nccl_member_find(uint64_t context)
 
 void nccl_member_describe(const struct nccl_member *member, struct fields *fields)
 {
-    fields->present = 0;
-    fields_set(fields, FIELD_GROUP, member->group);
+    fields_start(fields, FIELD_GROUP, member->group);
     fields_set(fields, FIELD_GROUP_RANK, member->rank);
     fields_set(fields, FIELD_CONTEXT, member->serial);
     if (member->ranks)

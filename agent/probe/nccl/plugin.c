@@ -25,7 +25,7 @@
 #define UPGRADE "; upgrade to NCCL 2.27 or later"
 
 /* The low bits of a handle. */
-enum tag {
+enum handle_tag {
     /* Below a number. */
     TAG_LAUNCH = 1,
     TAG_COLLECTIVE,
@@ -58,17 +58,17 @@ static void *as_pointer(uint64_t number)
 
 /* NOLINTEND(performance-no-int-to-ptr) */
 
-static void *number_handle(int64_t number, enum tag tag)
+static void *number_handle(int64_t number, enum handle_tag tag)
 {
     return as_pointer((uint64_t)number << TAG_BITS | tag);
 }
 
-static void *pointer_handle(void *pointer, enum tag tag)
+static void *pointer_handle(void *pointer, enum handle_tag tag)
 {
     return pointer ? (char *)pointer + tag : NULL;
 }
 
-static enum tag tag_of(const void *handle)
+static enum handle_tag tag_of(const void *handle)
 {
     return (uintptr_t)handle & ((1 << TAG_BITS) - 1);
 }
@@ -99,14 +99,9 @@ static struct nccl_origin origin_of(const void *handle)
     return (struct nccl_origin){ORIGIN_UNKNOWN, 0};
 }
 
-static bool is_first(atomic_flag *said)
-{
-    return !atomic_flag_test_and_set_explicit(said, memory_order_relaxed);
-}
-
 static void warn_of_captures(void)
 {
-    if (atomic_load_explicit(&captures_can_hang, memory_order_relaxed))
+    if (LOAD_RELAXED(captures_can_hang))
         NOTE_ONCE("with " NCCL_TIMING_VARIABLE "=1, capturing a CUDA graph can make NCCL before "
                   "2.31 hang in ncclCommDestroy; unset the variable, or upgrade NCCL");
 }
@@ -147,7 +142,7 @@ static void *start_proxy_op(uint64_t context, const struct nccl_event_v4 *event)
     struct nccl_progress *progress = NULL;
 
     /* When this process sends on another's behalf, the parent is that one's. */
-    if (operation && op->pid == atomic_load_explicit(&own_pid, memory_order_relaxed))
+    if (operation && op->pid == LOAD_RELAXED(own_pid))
         progress = nccl_progress_hold(operation, tag_of(event->parent) == TAG_MESSAGE, op->is_send);
     if (!op->is_send)
         return pointer_handle(progress, TAG_RECEIVING);
@@ -264,7 +259,7 @@ static int start_v2(void *context, void **handle, const struct nccl_event_v2 *ev
 
 static int record_state(void *handle, int state, const union nccl_state_argument *argument)
 {
-    enum tag tag = tag_of(handle);
+    enum handle_tag tag = tag_of(handle);
 
     if (tag == TAG_TIMED_STEP || tag == TAG_COUNTED_STEP) {
         if (state == NCCL_STEP_SEND_PEER_WAIT)
@@ -310,26 +305,23 @@ static int stop_event(void *handle)
 
 static bool wants_timing(int version)
 {
-    static atomic_flag said = ATOMIC_FLAG_INIT;
     const char *timing = job_setting(NCCL_TIMING_VARIABLE);
 
     if (!timing || !strcmp(timing, "0"))
         return false;
     if (strcmp(timing, "1") != 0) {
-        if (is_first(&said))
-            recorder_note("NCCL's channels are not timed: " NCCL_TIMING_VARIABLE
-                          " is '%s'; set it to 1 or 0",
-                          timing);
+        NOTE_ONCE("NCCL's channels are not timed: " NCCL_TIMING_VARIABLE
+                  " is '%s'; set it to 1 or 0",
+                  timing);
         return false;
     }
     /* gpuagent sets the guard only if it sees the wish. Here it is too late to do so safely. */
     if (version >= 5 && !getenv(NCCL_GUARD_VARIABLE)) {
-        if (is_first(&said))
-            recorder_note("NCCL's channels are not timed, since a broadcast could then hang or "
-                          "crash the job; set " NCCL_GUARD_VARIABLE "=0 on every rank as well");
+        NOTE_ONCE("NCCL's channels are not timed, since a broadcast could then hang or "
+                  "crash the job; set " NCCL_GUARD_VARIABLE "=0 on every rank as well");
         return false;
     }
-    atomic_store_explicit(&captures_can_hang, version < 7, memory_order_relaxed);
+    STORE_RELAXED(captures_can_hang, version < 7);
     /* Version 4 does not tell of a capture. */
     if (version == 4)
         warn_of_captures();
@@ -352,7 +344,7 @@ static int init(int version, void **context, int *mask, uint64_t id, int ranks, 
         wanted |= NCCL_COPY_ENGINE_COLL;
     if (timed)
         wanted |= NCCL_KERNEL_CHANNEL;
-    atomic_store_explicit(&own_pid, getpid(), memory_order_relaxed);
+    STORE_RELAXED(own_pid, getpid());
     cuda_launch_watch();
     *context = as_pointer(nccl_member_open(id, rank, ranks, timed));
     /* All communicators share the mask, and other threads may be reading it. */
@@ -390,15 +382,16 @@ static int finalize(void *context)
     return SUCCESS;
 }
 
-static bool is_first_word(void)
+static bool should_warn_of_version(void)
 {
     static atomic_flag said = ATOMIC_FLAG_INIT;
-    return recorder_wants("nccl") && is_first(&said);
+    return recorder_wants("nccl") &&
+           !atomic_flag_test_and_set_explicit(&said, memory_order_relaxed);
 }
 
 static int init_v2(void **context, int *mask)
 {
-    if (is_first_word())
+    if (should_warn_of_version())
         recorder_note(
             "NCCL before 2.27 does not time its work, so operations last as long as their kernels, "
             "and link rates and graph replays are missing" UPGRADE);
@@ -410,7 +403,7 @@ static int init_v1(void **context, int *mask)
 {
     *context = NULL;
     *mask = 0;
-    if (is_first_word())
+    if (should_warn_of_version())
         recorder_note(
             "NCCL's operations are not traced, only its kernels: this is NCCL 2.23" UPGRADE);
     return INVALID_USAGE;
@@ -422,26 +415,22 @@ void nccl_plugin_check_version(void)
     int version = 0;
 
     if (get_version && get_version(&version) == SUCCESS && version < FIRST_WITH_PLUGINS &&
-        is_first_word())
+        should_warn_of_version())
         recorder_note(
             "NCCL's operations are not traced, only its kernels: NCCL %d.%d has no profiler "
             "interface" UPGRADE,
             version / 10000, version / 100 % 100);
 }
 
-#define NAME "clustertrace"
+#define PLUGIN(init, start)                                             \
+    {                                                                   \
+        "clustertrace", init, start, stop_event, record_state, finalize \
+    }
 
-PROBE_EXPORT const nccl_plugin_v5 ncclProfiler_v7 = {NAME,       init_v7,      start_v7,
-                                                     stop_event, record_state, finalize};
-PROBE_EXPORT const nccl_plugin_v5 ncclProfiler_v6 = {NAME,       init_v6,      start_v5,
-                                                     stop_event, record_state, finalize};
-PROBE_EXPORT const nccl_plugin_v5 ncclProfiler_v5 = {NAME,       init_v5,      start_v5,
-                                                     stop_event, record_state, finalize};
-PROBE_EXPORT const nccl_plugin_v4 ncclProfiler_v4 = {NAME,       init_v4,      start_v4,
-                                                     stop_event, record_state, finalize};
-PROBE_EXPORT const nccl_plugin_v2 ncclProfiler_v3 = {NAME,       init_v2,      start_v3,
-                                                     stop_event, record_state, finalize};
-PROBE_EXPORT const nccl_plugin_v2 ncclProfiler_v2 = {NAME,       init_v2,      start_v2,
-                                                     stop_event, record_state, finalize};
-PROBE_EXPORT const nccl_plugin_v2 ncclProfiler_v1 = {NAME,       init_v1,      NULL,
-                                                     stop_event, record_state, finalize};
+PROBE_EXPORT const nccl_plugin_v5 ncclProfiler_v7 = PLUGIN(init_v7, start_v7);
+PROBE_EXPORT const nccl_plugin_v5 ncclProfiler_v6 = PLUGIN(init_v6, start_v5);
+PROBE_EXPORT const nccl_plugin_v5 ncclProfiler_v5 = PLUGIN(init_v5, start_v5);
+PROBE_EXPORT const nccl_plugin_v4 ncclProfiler_v4 = PLUGIN(init_v4, start_v4);
+PROBE_EXPORT const nccl_plugin_v2 ncclProfiler_v3 = PLUGIN(init_v2, start_v3);
+PROBE_EXPORT const nccl_plugin_v2 ncclProfiler_v2 = PLUGIN(init_v2, start_v2);
+PROBE_EXPORT const nccl_plugin_v2 ncclProfiler_v1 = PLUGIN(init_v1, NULL);

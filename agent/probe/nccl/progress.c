@@ -12,8 +12,7 @@ static void enter(struct nccl_progress *progress, struct label *name, int64_t no
     uint64_t former = progress->id;
     struct fields fields;
 
-    fields.present = 0;
-    fields_set(&fields, FIELD_OPERATION, progress->operation);
+    fields_start(&fields, FIELD_OPERATION, progress->operation);
     fields_set(&fields, FIELD_ASYNC, 1);
     fields_set(&fields, FIELD_TAG, progress->flags);
     progress->id = recorder_begin(CATEGORY_NCCL, name,
@@ -82,8 +81,7 @@ void nccl_progress_release(struct nccl_progress *progress)
     nccl_progress_start(progress);
     int64_t now_ns = clock_now_ns();
 
-    fields.present = 0;
-    fields_set(&fields, FIELD_TAG, progress->flags);
+    fields_start(&fields, FIELD_TAG, progress->flags);
     fields_set(&fields, FIELD_CALL_NS, now_ns - progress->started_ns);
     recorder_end(progress->id, now_ns, &fields);
     nccl_proxy_remove(NCCL_PROGRESS, (uint64_t)progress->operation, progress);

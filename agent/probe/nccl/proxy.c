@@ -1,6 +1,5 @@
 #include "agent/probe/nccl/proxy.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,25 +8,23 @@
 /* Far more than NCCL gives a proxy at once, and 13 MiB. */
 #define MAX_BLOCKS 65536
 
-struct block {
+struct proxy_block {
     _Alignas(1 << NCCL_ALIGNMENT_BITS) char object[NCCL_MAX_OBJECT_BYTES];
-    struct block *next, *next_free;
+    struct proxy_block *next, *next_free;
 };
 
-_Static_assert(_Alignof(struct block) <= _Alignof(max_align_t), "malloc() aligns it");
+_Static_assert(_Alignof(struct proxy_block) <= _Alignof(max_align_t), "malloc() aligns it");
 
 static PROBE_THREAD_LOCAL struct proxy {
     struct map tables[NCCL_TABLE_COUNT];
-    struct block *blocks, *free_blocks;
+    struct proxy_block *blocks, *free_blocks;
     int block_count;
 } proxy;
-
-static pthread_key_t thread_exit;
 
 static void on_thread_exit(void *unused)
 {
     (void)unused;
-    for (struct block *block = proxy.blocks, *next; block; block = next) {
+    for (struct proxy_block *block = proxy.blocks, *next; block; block = next) {
         next = block->next;
         free(block);
     }
@@ -36,23 +33,18 @@ static void on_thread_exit(void *unused)
     proxy = (struct proxy){0};
 }
 
-static void create_key(void)
-{
-    pthread_key_create(&thread_exit, on_thread_exit);
-}
+DEFINE_WATCH_THREAD(on_thread_exit, NULL)
 
-static struct block *add_block(void)
+static struct proxy_block *add_block(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    struct block *block = proxy.block_count < MAX_BLOCKS ? malloc(sizeof(*block)) : NULL;
+    struct proxy_block *block = proxy.block_count < MAX_BLOCKS ? malloc(sizeof(*block)) : NULL;
 
     if (!block) {
         recorder_count_lost(1);
         return NULL;
     }
     if (!proxy.block_count++) {
-        pthread_once(&once, create_key);
-        pthread_setspecific(thread_exit, &proxy);
+        watch_thread();
     }
     block->next = proxy.blocks;
     proxy.blocks = block;
@@ -61,7 +53,7 @@ static struct block *add_block(void)
 
 void *nccl_proxy_allocate(void)
 {
-    struct block *block = proxy.free_blocks;
+    struct proxy_block *block = proxy.free_blocks;
 
     if (block)
         proxy.free_blocks = block->next_free;
@@ -72,7 +64,7 @@ void *nccl_proxy_allocate(void)
 
 void nccl_proxy_free(void *object)
 {
-    struct block *block = object;
+    struct proxy_block *block = object;
 
     block->next_free = proxy.free_blocks;
     proxy.free_blocks = block;

@@ -19,7 +19,7 @@
 
 /* Channels to one peer share its time: `share_ns` advances by the time over their number, so their
  * shares add up to the union of their times. That needs all of an operation's timed, or none. */
-struct peer {
+struct send_peer {
     uint64_t key;
     int holders, busy;
     int64_t since_ns;
@@ -40,13 +40,13 @@ struct nccl_sending {
     int64_t first_ns, last_ns;
     double since_share_ns, busy_ns, longest_ns; /* the last: without a step being done */
     uint64_t key;                               /* in `known`, or 0 */
-    struct peer *peer;
+    struct send_peer *peer;
     struct nccl_progress *progress;
     uint64_t context;
     int rank, to, channel;
 };
 
-NCCL_OBJECT_FITS(struct peer);
+NCCL_OBJECT_FITS(struct send_peer);
 NCCL_OBJECT_FITS(struct nccl_sending);
 
 /* By peer: how many steps must pass untimed to make up for the timed ones. Relaxed: peers that
@@ -54,7 +54,7 @@ NCCL_OBJECT_FITS(struct nccl_sending);
 static _Atomic int debts[DEBT_SLOTS];
 
 /* The bytes that sendings have had. Relaxed: `check` fits only the `bytes` that it was made for. */
-static struct known {
+static struct known_size {
     _Atomic uint64_t check, bytes;
 } known[KNOWN_SLOTS];
 
@@ -66,34 +66,34 @@ static uint64_t check_of(uint64_t key, uint64_t bytes, bool is_confirmed)
 /* 0 unless the last two sendings of this key agreed. */
 static int64_t recall_bytes(uint64_t key)
 {
-    struct known *slot = &known[key % KNOWN_SLOTS];
-    uint64_t bytes = atomic_load_explicit(&slot->bytes, memory_order_relaxed);
-    uint64_t check = atomic_load_explicit(&slot->check, memory_order_relaxed);
+    struct known_size *slot = &known[key % KNOWN_SLOTS];
+    uint64_t bytes = LOAD_RELAXED(slot->bytes);
+    uint64_t check = LOAD_RELAXED(slot->check);
 
     return check == check_of(key, bytes, true) ? (int64_t)bytes : 0;
 }
 
 static void remember_bytes(uint64_t key, uint64_t bytes)
 {
-    struct known *slot = &known[key % KNOWN_SLOTS];
-    uint64_t check = atomic_load_explicit(&slot->check, memory_order_relaxed);
+    struct known_size *slot = &known[key % KNOWN_SLOTS];
+    uint64_t check = LOAD_RELAXED(slot->check);
 
     if (check == check_of(key, bytes, true))
         return;
     bool is_confirmed = check == check_of(key, bytes, false);
 
-    atomic_store_explicit(&slot->bytes, bytes, memory_order_relaxed);
-    atomic_store_explicit(&slot->check, check_of(key, bytes, is_confirmed), memory_order_relaxed);
+    STORE_RELAXED(slot->bytes, bytes);
+    STORE_RELAXED(slot->check, check_of(key, bytes, is_confirmed));
 }
 
-static bool choose_to_time(struct peer *peer, int64_t operation, int steps)
+static bool choose_to_time(struct send_peer *peer, int64_t operation, int steps)
 {
     _Atomic int *slot = &debts[peer->key % DEBT_SLOTS];
-    int debt = atomic_load_explicit(slot, memory_order_relaxed);
+    int debt = LOAD_RELAXED(*slot);
 
     /* A pause clears the debt, so that even a short capture has rates. */
     if (!capture_may_be_on()) {
-        atomic_store_explicit(slot, 0, memory_order_relaxed);
+        STORE_RELAXED(*slot, 0);
         return false;
     }
     if (peer->holders == 1 || peer->last_operation != operation)
@@ -102,7 +102,7 @@ static bool choose_to_time(struct peer *peer, int64_t operation, int steps)
     int timed = peer->times_last ? MIN(steps, MAX_TIMED_STEPS) : 0;
 
     debt += timed * (TIMED_ONE_IN - 1) - (steps - timed);
-    atomic_store_explicit(slot, CLAMP(debt, 0, TIMED_ONE_IN * MAX_DEBT), memory_order_relaxed);
+    STORE_RELAXED(*slot, CLAMP(debt, 0, TIMED_ONE_IN * MAX_DEBT));
     return peer->times_last;
 }
 
@@ -139,7 +139,7 @@ struct nccl_sending *nccl_sending_begin(uint64_t context, int rank, const struct
 {
     uint64_t key = hash_pair(context, (uint64_t)rank << 32 | (uint32_t)op->peer);
     struct nccl_sending *sending = nccl_proxy_allocate();
-    struct peer *peer = sending ? nccl_proxy_find_or_add(NCCL_PEERS, key) : NULL;
+    struct send_peer *peer = sending ? nccl_proxy_find_or_add(NCCL_PEERS, key) : NULL;
 
     if (!peer) {
         if (sending)
@@ -187,7 +187,7 @@ void nccl_step_written(struct nccl_sending *sending)
 /* Brings the peer's shares up to now. */
 static double read_share(struct nccl_sending *sending)
 {
-    struct peer *peer = sending->peer;
+    struct send_peer *peer = sending->peer;
 
     sending->last_ns = clock_now_ns();
     if (peer->busy)
@@ -254,8 +254,7 @@ static void record_sending(const struct nccl_sending *sending)
 
     if (sending->key && !(sending->skipped && sending->known_bytes))
         remember_bytes(sending->key, (uint64_t)bytes);
-    fields.present = 0;
-    fields_set(&fields, FIELD_OP, OP_NETWORK);
+    fields_start(&fields, FIELD_OP, OP_NETWORK);
     fields_set(&fields, FIELD_ASYNC, 1);
     fields_set(&fields, FIELD_GROUP, nccl_context_group(sending->context));
     fields_set(&fields, FIELD_GROUP_RANK, sending->rank);

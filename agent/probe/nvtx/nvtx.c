@@ -11,7 +11,6 @@
 #include "agent/probe/nccl/plugin.h"
 #include "agent/probe/nvtx/range_stack.h"
 #include "agent/probe/nvtx/strings.h"
-#include "agent/probe/recorder.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -21,9 +20,6 @@
 
 /* A range that was dropped still needs an id that is not 0. No event has this one. */
 #define DROPPED_RANGE 1
-
-/* In a range's id: the recording stops with it. */
-#define ENDS_CAPTURE (UINT64_C(1) << 63)
 
 enum action {
     MARK,

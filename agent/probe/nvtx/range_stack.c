@@ -1,6 +1,5 @@
 #include "agent/probe/nvtx/range_stack.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "agent/probe/recorder.h"
@@ -18,7 +17,6 @@ struct stack {
 };
 
 static PROBE_THREAD_LOCAL struct stack *stacks;
-static pthread_key_t thread_exit;
 
 static void on_thread_exit(void *unused)
 {
@@ -41,21 +39,15 @@ static void on_fork_in_child(void)
     }
 }
 
-static void install_hooks(void)
-{
-    pthread_key_create(&thread_exit, on_thread_exit);
-    pthread_atfork(NULL, NULL, on_fork_in_child);
-}
+DEFINE_WATCH_THREAD(on_thread_exit, on_fork_in_child)
 
 PROBE_APART static struct stack *add_stack(const void *domain)
 {
-    static pthread_once_t hooks = PTHREAD_ONCE_INIT;
     struct stack *stack = recorder_is_off() ? NULL : calloc(1, sizeof(*stack));
 
     if (!stack)
         return NULL;
-    pthread_once(&hooks, install_hooks);
-    pthread_setspecific(thread_exit, stack);
+    watch_thread();
     stack->domain = domain;
     stack->next = stacks;
     return stacks = stack;

@@ -19,8 +19,8 @@ static _Atomic uintptr_t next_position;
 /* Few programs need it, so the others are spared its address space. NULL if there is none. */
 static _Atomic char *map_recent(void)
 {
-    _Atomic char *buffer = atomic_load_explicit(&recent, memory_order_relaxed);
-    int saved_errno = errno;
+    _Atomic char *buffer = LOAD_RELAXED(recent);
+    KEEP_ERRNO;
 
     if (buffer || recorder_is_off())
         return buffer;
@@ -29,8 +29,7 @@ static _Atomic char *map_recent(void)
 
     if (mapping != MAP_FAILED && !atomic_compare_exchange_strong(&recent, &buffer, mapping))
         munmap(mapping, RECENT_BYTES);
-    errno = saved_errno;
-    return atomic_load_explicit(&recent, memory_order_relaxed);
+    return LOAD_RELAXED(recent);
 }
 
 uintptr_t nvtx_string_register(const char *text)
@@ -46,11 +45,10 @@ uintptr_t nvtx_string_register(const char *text)
     if (!buffer)
         return (uintptr_t)&no_memory;
     size_t size = strnlen(text, NVTX_TEXT_BYTES - 1);
-    uintptr_t position = atomic_fetch_add_explicit(&next_position, size + 1, memory_order_relaxed);
+    uintptr_t position = ADD_RELAXED(next_position, size + 1);
 
     for (size_t i = 0; i <= size; i++)
-        atomic_store_explicit(&buffer[(position + i) % RECENT_BYTES], i < size ? text[i] : 0,
-                              memory_order_relaxed);
+        STORE_RELAXED(buffer[(position + i) % RECENT_BYTES], i < size ? text[i] : 0);
     return position << 1 | IS_RECENT;
 }
 
@@ -60,13 +58,12 @@ struct label *nvtx_string_find(uintptr_t handle, char text[NVTX_TEXT_BYTES])
 
     if (!(handle & IS_RECENT))
         return (struct label *)handle; /* NOLINT(performance-no-int-to-ptr) */
-    _Atomic char *buffer = atomic_load_explicit(&recent, memory_order_relaxed);
+    _Atomic char *buffer = LOAD_RELAXED(recent);
     uintptr_t position = handle >> 1;
     size_t size = 0;
 
     while (size < NVTX_TEXT_BYTES - 1 &&
-           (text[size] = atomic_load_explicit(&buffer[(position + size) % RECENT_BYTES],
-                                              memory_order_relaxed)))
+           (text[size] = LOAD_RELAXED(buffer[(position + size) % RECENT_BYTES])))
         size++;
     text[size] = '\0';
     /* Asked after the copy, which another thread may have been overwriting. */

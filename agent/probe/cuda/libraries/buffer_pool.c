@@ -22,20 +22,20 @@
 /* CUDA 12.9. A refusal can crash earlier versions. */
 #define FIRST_VERSION_TO_REFUSE 27
 
-struct loan {
-    struct loan *next;
-    int64_t lent_ns;
+struct pool_entry {
+    struct pool_entry *next;
+    int64_t taken_ns;
     size_t capacity_bytes;
     _Alignas(8) uint8_t bytes[];
 };
 
 static struct {
     pthread_mutex_t lock;
-    struct loan *lent; /* newest first */
-    size_t lent_bytes;
+    struct pool_entry *taken; /* newest first */
+    size_t taken_bytes;
     /* Buffers are asked for inside the job's CUDA calls, where a used one saves the page faults. */
-    struct loan *spares[8];
-} loans = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    struct pool_entry *spares[8];
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* From CUDA 13 on, each thread fills buffers of its own, and asks for them itself. */
 static size_t choose_size(int64_t now_ns)
@@ -54,114 +54,114 @@ static size_t choose_size(int64_t now_ns)
     return size_bytes;
 }
 
-static struct loan *take_spare(size_t size_bytes)
+static struct pool_entry *take_spare(size_t size_bytes)
 {
-    for (size_t i = 0; i < ARRAY_LEN(loans.spares); i++) {
-        struct loan *loan = loans.spares[i];
+    for (size_t i = 0; i < ARRAY_LEN(pool.spares); i++) {
+        struct pool_entry *entry = pool.spares[i];
 
-        if (loan && loan->capacity_bytes >= size_bytes) {
-            loans.spares[i] = NULL;
-            return loan;
+        if (entry && entry->capacity_bytes >= size_bytes) {
+            pool.spares[i] = NULL;
+            return entry;
         }
     }
-    struct loan *loan = malloc(sizeof(*loan) + size_bytes);
+    struct pool_entry *entry = malloc(sizeof(*entry) + size_bytes);
 
-    if (loan)
-        loan->capacity_bytes = size_bytes;
-    return loan;
+    if (entry)
+        entry->capacity_bytes = size_bytes;
+    return entry;
 }
 
 /* Keeps the largest. Returns the one to free, if any. */
-static struct loan *keep_spare(struct loan *loan)
+static struct pool_entry *keep_spare(struct pool_entry *entry)
 {
-    for (size_t i = 0; loan && i < ARRAY_LEN(loans.spares); i++) {
-        struct loan *other = loans.spares[i];
+    for (size_t i = 0; entry && i < ARRAY_LEN(pool.spares); i++) {
+        struct pool_entry *other = pool.spares[i];
 
-        if (!other || other->capacity_bytes < loan->capacity_bytes) {
-            loans.spares[i] = loan;
-            loan = other;
+        if (!other || other->capacity_bytes < entry->capacity_bytes) {
+            pool.spares[i] = entry;
+            entry = other;
         }
     }
-    return loan;
+    return entry;
 }
 
-uint8_t *cupti_loan_begin(size_t *size_bytes)
+uint8_t *buffer_pool_take(size_t *size_bytes)
 {
     int64_t now_ns = clock_now_ns();
     size_t wanted_bytes = choose_size(now_ns);
-    struct loan *loan = NULL;
+    struct pool_entry *entry = NULL;
 
-    pthread_mutex_lock(&loans.lock);
-    if (loans.lent_bytes < REFUSED_BYTES || cupti.version < FIRST_VERSION_TO_REFUSE)
-        loan = take_spare(wanted_bytes);
-    if (loan) {
-        loan->next = loans.lent;
-        loan->lent_ns = now_ns;
-        loans.lent = loan;
-        loans.lent_bytes += loan->capacity_bytes;
+    pthread_mutex_lock(&pool.lock);
+    if (pool.taken_bytes < REFUSED_BYTES || cupti.version < FIRST_VERSION_TO_REFUSE)
+        entry = take_spare(wanted_bytes);
+    if (entry) {
+        entry->next = pool.taken;
+        entry->taken_ns = now_ns;
+        pool.taken = entry;
+        pool.taken_bytes += entry->capacity_bytes;
     }
-    pthread_mutex_unlock(&loans.lock);
-    *size_bytes = loan ? wanted_bytes : 0;
-    return loan ? loan->bytes : NULL;
+    pthread_mutex_unlock(&pool.lock);
+    *size_bytes = entry ? wanted_bytes : 0;
+    return entry ? entry->bytes : NULL;
 }
 
 /* The link that leads to the buffer's loan, or else the NULL at the end of the list. */
-static struct loan **find_link(const uint8_t *buffer)
+static struct pool_entry **find_link(const uint8_t *buffer)
 {
-    struct loan **link = &loans.lent;
+    struct pool_entry **link = &pool.taken;
 
     while (*link && (*link)->bytes != buffer)
         link = &(*link)->next;
     return link;
 }
 
-void cupti_loan_end(uint8_t *buffer)
+void buffer_pool_return(uint8_t *buffer)
 {
-    pthread_mutex_lock(&loans.lock);
-    struct loan **link = find_link(buffer), *loan = *link;
+    pthread_mutex_lock(&pool.lock);
+    struct pool_entry **link = find_link(buffer), *entry = *link;
 
-    if (loan) {
-        *link = loan->next;
-        loans.lent_bytes -= loan->capacity_bytes;
-        loan = keep_spare(loan);
+    if (entry) {
+        *link = entry->next;
+        pool.taken_bytes -= entry->capacity_bytes;
+        entry = keep_spare(entry);
     }
-    pthread_mutex_unlock(&loans.lock);
-    free(loan);
+    pthread_mutex_unlock(&pool.lock);
+    free(entry);
 }
 
-bool cupti_loan_is_ours(const uint8_t *buffer)
+bool buffer_pool_owns(const uint8_t *buffer)
 {
-    pthread_mutex_lock(&loans.lock);
+    pthread_mutex_lock(&pool.lock);
     bool is_ours = *find_link(buffer);
 
-    pthread_mutex_unlock(&loans.lock);
+    pthread_mutex_unlock(&pool.lock);
     return is_ours;
 }
 
-int64_t cupti_loans_oldest_ns(void)
+int64_t buffer_pool_oldest_ns(void)
 {
     int64_t oldest_ns = INT64_MAX;
 
-    pthread_mutex_lock(&loans.lock);
-    for (const struct loan *loan = loans.lent; loan; loan = loan->next)
-        oldest_ns = MIN(oldest_ns, loan->lent_ns);
-    pthread_mutex_unlock(&loans.lock);
+    pthread_mutex_lock(&pool.lock);
+    for (const struct pool_entry *entry = pool.taken; entry; entry = entry->next)
+        oldest_ns = MIN(oldest_ns, entry->taken_ns);
+    pthread_mutex_unlock(&pool.lock);
     return oldest_ns;
 }
 
-void cupti_loans_renew(int64_t flushed_ns)
+void buffer_pool_note_flush(int64_t flushed_ns)
 {
-    pthread_mutex_lock(&loans.lock);
-    for (struct loan *loan = loans.lent; loan; loan = loan->next)
-        loan->lent_ns = MAX(loan->lent_ns, flushed_ns);
-    pthread_mutex_unlock(&loans.lock);
+    pthread_mutex_lock(&pool.lock);
+    for (struct pool_entry *entry = pool.taken; entry; entry = entry->next)
+        entry->taken_ns = MAX(entry->taken_ns, flushed_ns);
+    pthread_mutex_unlock(&pool.lock);
 }
 
-bool cupti_loans_are_excessive(void)
+bool buffer_pool_needs_flush(void)
 {
-    pthread_mutex_lock(&loans.lock);
-    bool are_excessive = loans.lent_bytes >= EXCESSIVE_BYTES;
+    pthread_mutex_lock(&pool.lock);
+    bool needs_flush = pool.taken_bytes >= EXCESSIVE_BYTES;
 
-    pthread_mutex_unlock(&loans.lock);
-    return are_excessive;
+    pthread_mutex_unlock(&pool.lock);
+    return needs_flush;
 }

@@ -10,20 +10,20 @@
 #include <stdint.h>
 
 /* NULL when out of memory, or when far too much is lent and CUPTI can take a refusal. */
-uint8_t *cupti_loan_begin(size_t *size_bytes);
+uint8_t *buffer_pool_take(size_t *size_bytes);
 
 /* Once the buffer's records have been written to the ring. */
-void cupti_loan_end(uint8_t *buffer);
+void buffer_pool_return(uint8_t *buffer);
 
-bool cupti_loan_is_ours(const uint8_t *buffer);
+bool buffer_pool_owns(const uint8_t *buffer);
 
 /* No record that CUPTI holds is older. INT64_MAX if it has no buffer. */
-int64_t cupti_loans_oldest_ns(void);
+int64_t buffer_pool_oldest_ns(void);
 
 /* After a forced flush that began at this time: any buffer that CUPTI kept was empty then. */
-void cupti_loans_renew(int64_t flushed_ns);
+void buffer_pool_note_flush(int64_t flushed_ns);
 
 /* Whether CUPTI holds so much that it should be forced to give it back. */
-bool cupti_loans_are_excessive(void);
+bool buffer_pool_needs_flush(void);
 
 #endif

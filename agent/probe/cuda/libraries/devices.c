@@ -1,6 +1,5 @@
 #include "agent/probe/cuda/libraries/devices.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/array.h"
@@ -80,14 +79,13 @@ struct label *cuda_device_name(uint32_t ordinal)
 
 void cuda_context_learn(uint32_t context, uint32_t ordinal)
 {
-    atomic_store_explicit(&contexts[context % ARRAY_LEN(contexts)],
-                          (uint64_t)context << 32 | (uint32_t)(ordinal + 1), memory_order_relaxed);
+    STORE_RELAXED(contexts[context % ARRAY_LEN(contexts)],
+                  (uint64_t)context << 32 | (uint32_t)(ordinal + 1));
 }
 
 void cuda_context_describe(uint32_t context, struct fields *fields)
 {
-    uint64_t slot =
-        atomic_load_explicit(&contexts[context % ARRAY_LEN(contexts)], memory_order_relaxed);
+    uint64_t slot = LOAD_RELAXED(contexts[context % ARRAY_LEN(contexts)]);
 
     if (slot >> 32 == context && (uint32_t)slot)
         fields_set(fields, FIELD_DEVICE, (uint32_t)slot - 1);

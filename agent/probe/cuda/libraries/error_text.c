@@ -9,13 +9,13 @@ enum {
     RESULT_WSL_NOT_SUPPORTED = 45,
 };
 
-struct explanation {
+struct cupti_explanation {
     int results[3]; /* padded with CUPTI_SUCCESS */
     const char *cause;
     const char *remedy;
 };
 
-static const struct explanation explanations[] = {
+static const struct cupti_explanation explanations[] = {
     {{CUPTI_ERROR_NOT_INITIALIZED, CUPTI_ERROR_UNKNOWN},
      "CUPTI found no working driver, or one older than itself",
      "check that nvidia-smi works here, or set CLUSTERTRACE_CUPTI to an older libcupti"},
@@ -67,12 +67,12 @@ static const struct explanation explanations[] = {
      "update the Windows driver, or run on Linux itself"},
 };
 
-static const struct explanation otherwise = {
+static const struct cupti_explanation otherwise = {
     .cause = "CUPTI failed unexpectedly",
     .remedy = "set CLUSTERTRACE_CUPTI to the libcupti of the job's CUDA version",
 };
 
-static const struct explanation *explain(CUptiResult result)
+static const struct cupti_explanation *explain(CUptiResult result)
 {
     for (size_t row = 0; row < ARRAY_LEN(explanations); row++) {
         for (size_t i = 0; i < ARRAY_LEN(explanations[row].results); i++) {
@@ -87,7 +87,7 @@ int cupti_result_check(CUptiResult result, const char *source, struct error *err
 {
     if (result == CUPTI_SUCCESS)
         return 0;
-    const struct explanation *explanation = explain(result);
+    const struct cupti_explanation *explanation = explain(result);
 
     return error_set(err, -EIO, "%s (%s gave %d); %s", explanation->cause, source, (int)result,
                      explanation->remedy);

@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "base/file.h"
 #include "base/model/job_identity.h"
 
 #define OVERRIDE_VARIABLE "CLUSTERTRACE_CUPTI"

@@ -1,27 +1,27 @@
 #include "agent/probe/cuda/libraries/subscription.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "agent/probe/cuda/libraries/error_text.h"
 #include "agent/probe/cuda/libraries/library.h"
+#include "agent/probe/recorder.h"
 
 #define DOMAINS 8
 
-enum listener {
+enum callback_user {
     PROBE = 1,
-    GUEST = 2,
+    PROFILER = 2,
 };
 
 /* The atomics are sequentially consistent, which costs a callback only plain loads. */
 static struct {
     pthread_mutex_t lock; /* CUPTI wants callbacks enabled one at a time */
     _Atomic(CUpti_SubscriberHandle) handle;
-    atomic_bool is_forgone;
+    atomic_bool is_given_up;
     cupti_listener *listener;
-    _Atomic(CUpti_CallbackFunc) guest;
-    _Atomic(void *) guest_argument;
-    bool guest_has_chosen[DOMAINS];
+    _Atomic(CUpti_CallbackFunc) profiler;
+    _Atomic(void *) profiler_argument;
+    bool profiler_uses[DOMAINS];
 } subscription = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static _Atomic uint8_t listeners[DOMAINS][CUPTI_CALLBACK_IDS];
@@ -35,16 +35,15 @@ static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpt
                                  const void *data)
 {
     unsigned wanted_by = is_known(domain, id) ? listeners[domain][id] : 0;
-    CUpti_CallbackFunc guest = subscription.guest;
+    CUpti_CallbackFunc profiler = subscription.profiler;
 
     (void)unused;
     if (wanted_by & PROBE)
         subscription.listener(domain, id, data);
-    if ((wanted_by & GUEST) && guest) {
-        int saved_errno = errno;
+    if ((wanted_by & PROFILER) && profiler) {
+        KEEP_ERRNO;
 
-        guest(subscription.guest_argument, domain, id, data);
-        errno = saved_errno;
+        profiler(subscription.profiler_argument, domain, id, data);
     }
 }
 
@@ -52,7 +51,7 @@ int cupti_subscription_start(cupti_listener *listener, struct error *err)
 {
     CUpti_SubscriberHandle handle = NULL;
 
-    if (subscription.is_forgone)
+    if (subscription.is_given_up)
         return error_set(err, -EBUSY,
                          "a profiler in the job was using CUPTI before CUDA started; start CUDA "
                          "first, and the two take turns");
@@ -63,9 +62,9 @@ int cupti_subscription_start(cupti_listener *listener, struct error *err)
     return rc;
 }
 
-void cupti_subscription_forgo(void)
+void cupti_subscription_give_up(void)
 {
-    subscription.is_forgone = true;
+    subscription.is_given_up = true;
 }
 
 void cupti_subscription_cancel(void)
@@ -73,7 +72,7 @@ void cupti_subscription_cancel(void)
     cupti.unsubscribe(atomic_exchange(&subscription.handle, NULL));
 }
 
-static CUptiResult choose(enum listener who, bool enable, CUpti_CallbackDomain domain,
+static CUptiResult choose(enum callback_user who, bool enable, CUpti_CallbackDomain domain,
                           CUpti_CallbackId id)
 {
     if (!is_known(domain, id))
@@ -84,7 +83,7 @@ static CUptiResult choose(enum listener who, bool enable, CUpti_CallbackDomain d
 
     if (result == CUPTI_SUCCESS)
         listeners[domain][id] = wanted_by;
-    subscription.guest_has_chosen[domain] |= who == GUEST;
+    subscription.profiler_uses[domain] |= who == PROFILER;
     pthread_mutex_unlock(&subscription.lock);
     return result;
 }
@@ -94,16 +93,16 @@ int cupti_subscription_listen(CUpti_CallbackDomain domain, CUpti_CallbackId id, 
     return cupti_result_check(choose(PROBE, true, domain, id), "cuptiEnableCallback", err);
 }
 
-CUptiResult cupti_subscription_admit_guest(CUpti_SubscriberHandle *handle,
-                                           CUpti_CallbackFunc callback, void *argument)
+CUptiResult cupti_subscription_add_profiler(CUpti_SubscriberHandle *handle,
+                                            CUpti_CallbackFunc callback, void *argument)
 {
     CUpti_CallbackFunc none = NULL;
 
     if (!handle)
         return CUPTI_ERROR_INVALID_PARAMETER;
-    if (!atomic_compare_exchange_strong(&subscription.guest, &none, callback))
+    if (!atomic_compare_exchange_strong(&subscription.profiler, &none, callback))
         return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-    subscription.guest_argument = argument;
+    subscription.profiler_argument = argument;
     *handle = subscription.handle;
     return CUPTI_SUCCESS;
 }
@@ -113,22 +112,22 @@ bool cupti_subscription_is(CUpti_SubscriberHandle handle)
     return handle && handle == subscription.handle;
 }
 
-CUptiResult cupti_subscription_choose(bool enable, CUpti_CallbackDomain domain, CUpti_CallbackId id)
+CUptiResult cupti_subscription_enable(bool enable, CUpti_CallbackDomain domain, CUpti_CallbackId id)
 {
-    return choose(GUEST, enable, domain, id);
+    return choose(PROFILER, enable, domain, id);
 }
 
 /* Needs the lock. The probe's own callbacks stay enabled all along. */
 static void forget_choices(CUpti_CallbackDomain domain)
 {
     for (CUpti_CallbackId id = 0; id < CUPTI_CALLBACK_IDS; id++) {
-        if (listeners[domain][id] == GUEST)
+        if (listeners[domain][id] == PROFILER)
             cupti.enable_callback(0, subscription.handle, domain, id);
-        listeners[domain][id] &= ~GUEST;
+        listeners[domain][id] &= ~PROFILER;
     }
 }
 
-CUptiResult cupti_subscription_choose_domain(bool enable, CUpti_CallbackDomain domain)
+CUptiResult cupti_subscription_enable_domain(bool enable, CUpti_CallbackDomain domain)
 {
     CUptiResult result = CUPTI_SUCCESS;
 
@@ -137,19 +136,19 @@ CUptiResult cupti_subscription_choose_domain(bool enable, CUpti_CallbackDomain d
     pthread_mutex_lock(&subscription.lock);
     if (enable)
         result = cupti.enable_domain(1, subscription.handle, domain);
-    else if (subscription.guest_has_chosen[domain])
+    else if (subscription.profiler_uses[domain])
         forget_choices(domain);
     for (size_t id = 0; enable && result == CUPTI_SUCCESS && id < CUPTI_CALLBACK_IDS; id++)
-        listeners[domain][id] |= GUEST;
-    subscription.guest_has_chosen[domain] = enable;
+        listeners[domain][id] |= PROFILER;
+    subscription.profiler_uses[domain] = enable;
     pthread_mutex_unlock(&subscription.lock);
     return result;
 }
 
-CUptiResult cupti_subscription_dismiss_guest(void)
+CUptiResult cupti_subscription_remove_profiler(void)
 {
     for (unsigned domain = 0; domain < DOMAINS; domain++)
-        cupti_subscription_choose_domain(false, domain);
-    subscription.guest = NULL;
+        cupti_subscription_enable_domain(false, domain);
+    subscription.profiler = NULL;
     return CUPTI_SUCCESS;
 }

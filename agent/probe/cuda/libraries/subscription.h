@@ -18,20 +18,20 @@ int cupti_subscription_start(cupti_listener *listener, struct error *err);
 void cupti_subscription_cancel(void);
 
 /* Makes a later start fail, since a profiler in the job has claimed CUPTI for itself. */
-void cupti_subscription_forgo(void);
+void cupti_subscription_give_up(void);
 
 /* Has the listener called for this. */
 int cupti_subscription_listen(CUpti_CallbackDomain domain, CUpti_CallbackId id, struct error *err);
 
 /* The guest gets the real handle, so that it can pass that to any of CUPTI's functions. */
-CUptiResult cupti_subscription_admit_guest(CUpti_SubscriberHandle *handle,
-                                           CUpti_CallbackFunc callback, void *argument);
+CUptiResult cupti_subscription_add_profiler(CUpti_SubscriberHandle *handle,
+                                            CUpti_CallbackFunc callback, void *argument);
 bool cupti_subscription_is(CUpti_SubscriberHandle handle);
-CUptiResult cupti_subscription_dismiss_guest(void);
+CUptiResult cupti_subscription_remove_profiler(void);
 
 /* These do for the guest what cuptiEnableCallback and cuptiEnableDomain do. */
-CUptiResult cupti_subscription_choose(bool enable, CUpti_CallbackDomain domain,
+CUptiResult cupti_subscription_enable(bool enable, CUpti_CallbackDomain domain,
                                       CUpti_CallbackId id);
-CUptiResult cupti_subscription_choose_domain(bool enable, CUpti_CallbackDomain domain);
+CUptiResult cupti_subscription_enable_domain(bool enable, CUpti_CallbackDomain domain);
 
 #endif

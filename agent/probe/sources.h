@@ -1,0 +1,35 @@
+/* The sources of events that `gpuagent --trace` can choose, and how each one's library is made to
+ * load the probe. gpuagent sets the job's environment from this table, the doctor looks for other
+ * tools in the same variables, and a process that enters a sandbox clears them.
+ *
+ * A source has no start, flush or exit function here, because the probe never calls a source. Its
+ * library does, through a symbol that the source exports, such as InitializeInjection() or
+ * MPI_Init(). The source then asks recorder_wants() and writes events with recorder.h, which
+ * handles fork, exit, capture windows and sandboxes for all sources alike. The API (api/) has no
+ * row: it is always on, and the program loads the probe itself. */
+#ifndef AGENT_PROBE_SOURCES_H
+#define AGENT_PROBE_SOURCES_H
+
+#include <stdbool.h>
+
+/* X(name in --trace, is_built, variable, needs_preload). No name may be part of another. NCCL's
+ * variable is not listed, because a plugin that the user has named there is kept. */
+#define PROBE_SOURCE_TABLE(X)                            \
+    X("cuda", HAVE_CUPTI, "CUDA_INJECTION64_PATH", true) \
+    X("nvtx", HAVE_NVTX, "NVTX_INJECTION64_PATH", false) \
+    X("nccl", true, NULL, false)                         \
+    X("mpi", HAVE_MPI, NULL, true)
+
+/* All names as one string literal, each followed by a comma. */
+#define PROBE_SOURCE_NAMES PROBE_SOURCE_TABLE(PROBE_SOURCE_NAME)
+#define PROBE_SOURCE_NAME(name, ...) name ","
+#define PROBE_SOURCE_ROW(...) {__VA_ARGS__},
+
+static const struct probe_source {
+    const char *name;
+    bool is_built;
+    const char *variable; /* gets the probe's path, so that the library loads it; or NULL */
+    bool needs_preload;   /* it wraps the library's functions, so the probe is put in LD_PRELOAD */
+} probe_sources[] = {PROBE_SOURCE_TABLE(PROBE_SOURCE_ROW)};
+
+#endif
