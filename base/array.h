@@ -1,4 +1,4 @@
-/* Fixed and growing arrays, and the small arithmetic that goes with them. */
+/* Macros for fixed-size and growable arrays, and for minimum, maximum and comparison. */
 #ifndef BASE_ARRAY_H
 #define BASE_ARRAY_H
 
@@ -13,7 +13,7 @@
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
-/* A growing array. All zeroes is empty; release it with free(array.items). */
+/* A growable array. All zeroes is empty; release it with free(array.items). */
 #define ARRAY(type)      \
     struct {             \
         type *items;     \
@@ -31,19 +31,20 @@
 #define ARRAY_PUSH(array, ...) \
     (ARRAY_RESERVE(array, 1) && ((array).items[(array).count++] = (__VA_ARGS__), true))
 
-/* Past the last item. An empty array may have a null pointer, to which not even 0 may be added. */
+/* Points past the last item. Safe for an empty array, whose null pointer must not be added to. */
 #define ARRAY_END(array) ((array).count ? (array).items + (array).count : (array).items)
 
 #define ARRAY_SORT(array, compare) \
     array_sort((array).items, (array).count, sizeof((array).items[0]), compare)
 
+/* The slow path of ARRAY_RESERVE(). `items_pointer` is the address of the array's pointer. */
 bool array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_bytes);
 
-/* qsort that accepts an empty array's null pointer. */
+/* Like qsort(), but accepts the null pointer of an empty array. */
 void array_sort(void *items, size_t count, size_t item_bytes,
                 int (*compare)(const void *, const void *));
 
-/* Of sorted items: how many come no later than `wanted`. */
+/* Binary search in sorted items: returns how many are less than or equal to `wanted`. */
 size_t array_count_up_to(const void *items, size_t count, size_t item_bytes, const void *wanted,
                          int (*compare)(const void *, const void *));
 

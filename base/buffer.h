@@ -1,5 +1,5 @@
-/* Growing bytes. All zeroes is empty. Running out of memory sets `failed` and drops the addition,
- * so that a writer checks once, at its end. */
+/* A growable byte buffer. All zeroes is empty. When memory runs out, the addition is dropped and
+ * `failed` is set, so a writer needs to check only once, at the end. */
 #ifndef BASE_BUFFER_H
 #define BASE_BUFFER_H
 
@@ -20,7 +20,7 @@ struct buffer {
 void buffer_free(struct buffer *buffer);
 bool buffer_grow(struct buffer *buffer, size_t extra_bytes);
 
-/* Makes room for extra_bytes and a terminator at data + size. */
+/* Makes room for `extra_bytes` and a terminator at data + size. False when out of memory. */
 static inline bool buffer_reserve(struct buffer *buffer, size_t extra_bytes)
 {
     return buffer->capacity - buffer->size > extra_bytes || buffer_grow(buffer, extra_bytes);

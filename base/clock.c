@@ -12,7 +12,7 @@ struct clock_pair clock_read_pair(void)
 {
     struct clock_pair best = {.error_ns = INT64_MAX};
 
-    /* An interrupt can fall between the reads, so the tightest of a few is kept. */
+    /* An interrupt can fall between the readings, so keep the tightest of a few tries. */
     for (int i = 0; i < 3; i++) {
         struct timespec wall;
         int64_t before_ns = clock_now_ns();

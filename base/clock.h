@@ -1,4 +1,5 @@
-/* The host's raw clock, which stamps every event, and its relation to the wall clock. */
+/* The host's raw monotonic clock, which timestamps every event, and its relation to the wall clock.
+ * Thread-safe. */
 #ifndef BASE_CLOCK_H
 #define BASE_CLOCK_H
 
@@ -26,7 +27,7 @@ static inline int64_t clock_now_ns(void)
     return clock_timespec_ns(t);
 }
 
-/* One instant on both clocks, to within error_ns. */
+/* One instant on both the raw clock and the wall clock, to within error_ns. */
 struct clock_pair {
     int64_t raw_ns;
     int64_t unix_ns;
@@ -38,16 +39,17 @@ struct clock_pair clock_read_pair(void);
 /* CLUSTERTRACE_HOST, or else the kernel's host name. */
 void clock_host_name(char name[HOST_NAME_BYTES]);
 
-/* Equal in two processes that share a host name, a boot and a time namespace. */
+/* Identifies the raw clock. Two processes get the same value if they share a host name, a boot and
+ * a time namespace, and so can compare their timestamps directly. */
 uint64_t clock_identity(void);
 
-/* So long from now on CLOCK_MONOTONIC, for pthread_cond_clockwait(). */
+/* The time `duration_ns` from now on CLOCK_MONOTONIC, for pthread_cond_clockwait(). */
 struct timespec clock_deadline(int64_t duration_ns);
 
-/* Whether a clock of processor time has moved on from *last_ns, which gets its reading. */
+/* Whether a CPU-time clock has advanced since *last_ns, which it then updates. */
 bool clock_has_advanced(clockid_t clock, int64_t *last_ns);
 
-/* Sleeps the whole time, whatever signals arrive. */
+/* Sleeps for the whole time, even if signals arrive. */
 void clock_sleep_ns(int64_t duration_ns);
 
 #endif

@@ -1,5 +1,6 @@
-/* How a failure is described: a negative errno for the caller, and a sentence for the user that
- * names the object, the cause and, if known, the remedy. */
+/* Error reporting. A function that fails returns a negative errno for its caller, and fills a
+ * struct error with a sentence for the user, which names the object, the cause and, if known, the
+ * remedy. */
 #ifndef BASE_ERROR_H
 #define BASE_ERROR_H
 
@@ -14,21 +15,22 @@ struct error {
 /* Sets the message. Arguments may point into err->message, which is how a caller adds context. */
 void error_format(struct error *err, const char *format, ...) PRINTF_LIKE(2);
 
-/* Sets the message and yields `code`. A macro, so that static analysis sees the value. */
+/* Sets the message and evaluates to `code`. A macro, so that static analysis sees the value. */
 #define error_set(err, code, ...) (error_format(err, __VA_ARGS__), (code))
 
 #define error_no_memory(err) error_set(err, -ENOMEM, "out of memory")
 
-/* Sets "message: strerror(errno)", keeping errno. */
+/* Sets the message to "MESSAGE: strerror(errno)". Keeps errno. */
 void error_format_errno(struct error *err, const char *format, ...) PRINTF_LIKE(2);
 
+/* -errno, or -EIO if errno is 0, so that the result is always negative. */
 static inline int error_from_errno(void)
 {
     int code = -errno;
     return code < 0 ? code : -EIO;
 }
 
-/* Describes the system call that just failed and yields -errno. */
+/* Describes the system call that has just failed, and evaluates to -errno. */
 #define error_system(err, ...) (error_format_errno(err, __VA_ARGS__), error_from_errno())
 
 #endif

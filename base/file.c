@@ -73,7 +73,7 @@ const char *path_shortened(const char *path)
     struct path here = path_absolute(".");
     size_t size = strlen(here.text);
 
-    /* A name that starts with a dash would read as an option. */
+    /* A name that starts with a dash would be taken for an option. */
     if (!strncmp(path, here.text, size) && path[size] == '/' && path[size + 1] != '-')
         return path + size + 1;
     return path;
@@ -153,7 +153,8 @@ int file_read_text(const char *path, char *text, size_t capacity)
     return 0;
 }
 
-/* A descriptor may lead to a regular file, to which the shell appends. */
+/* Whether to write to the path directly. A path such as /dev/stdout counts even if it leads to a
+ * regular file, to which the shell may be appending. */
 static bool is_stream(const char *path)
 {
     struct stat status;
@@ -268,7 +269,7 @@ int draft_open(struct draft *draft, const char *path, mode_t mode, struct error 
         draft->temporary.text[0] = '\0';
         draft->fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
     } else {
-        /* Through a symbolic link, it is the target that is replaced. */
+        /* If the path is a symbolic link, replace its target. */
         if (!realpath(path, draft->final.text))
             draft->final = path_format("%s", path);
         draft->temporary =

@@ -1,4 +1,4 @@
-/* Paths, whole reads and writes, and files that appear complete or not at all. */
+/* Helpers for paths and files, and atomic files, which appear either complete or not at all. */
 #ifndef BASE_FILE_H
 #define BASE_FILE_H
 
@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 
-/* Returned by value. One that does not fit is left empty, so that using it fails. */
+/* A path, returned by value. One that is too long is left empty, so that using it fails. */
 struct path {
     char text[PATH_MAX];
 };
@@ -18,57 +18,64 @@ struct path {
 struct path path_format(const char *format, ...) PRINTF_LIKE(1);
 struct path path_directory(const char *path);
 struct path path_absolute(const char *path);
+/* The path itself if it exists, or else its nearest ancestor that does. */
 struct path path_nearest_existing(const char *path);
 const char *path_last_part(const char *path);
 
-/* Relative to the working directory if it lies below it. Points into `path`. */
+/* The path relative to the working directory if it lies below that, or else unchanged. The result
+ * points into `path`. */
 const char *path_shortened(const char *path);
 
 struct path path_of_program(void);
 
-/* `relative`, seen from the directory of the running program. */
+/* Resolves `relative` against the directory of the running program. */
 struct path path_beside_program(const char *relative);
 
-/* TMPDIR, or else a directory that is usually on a disk. */
+/* TMPDIR if it is writable. Otherwise /var/tmp, which is usually on a disk, or else /tmp. */
 const char *path_temporary_directory(void);
 
 bool file_exists(const char *path);
 
-/* Whether a process holds an exclusive flock on it. */
+/* Whether any process holds an exclusive flock on the file. */
 bool file_is_locked(const char *path);
 
-/* Takes an exclusive flock. Returns -1 with errno, which is ETIMEDOUT if another kept it. */
+/* Takes an exclusive flock. Returns 0, or -1 with errno, which is ETIMEDOUT if another process held
+ * the lock all the time. */
 int file_lock_within(int fd, int64_t wait_ns);
 
-/* These retry after signals and short transfers. They return -errno, with errno set too. */
+/* These retry after signals and partial transfers. On failure they return -errno, and leave errno
+ * set. A read returns its size, which is short only at the end of the file. */
 int file_write_all(int fd, const void *bytes, size_t size_bytes);
 ssize_t file_read_at(int fd, void *bytes, size_t size_bytes, int64_t offset);
 
-/* Reads the start of a file as a C string. */
+/* Reads as much of a file as fits into `text`, as a C string. Returns 0 or -errno. */
 int file_read_text(const char *path, char *text, size_t capacity);
 
-/* Fails unless a regular file can be created, or replaced, at `path`. */
+/* Checks that an output file can be created or replaced at `path`, without changing what is
+ * there. */
 int file_check_writable(const char *path, struct error *err);
 
-/* A temporary file that is gone once it is closed. Returns its descriptor, or -1 with errno. */
+/* Creates a temporary file that disappears when it is closed. Returns its descriptor, or -1 with
+ * errno. */
 int file_open_unnamed(const char *directory);
 
-/* Removes a directory that holds only files. */
+/* Removes a directory and the files in it. It must have no subdirectories. */
 void file_remove_directory(const char *path);
 
-/* Lets this process, and those it starts from now on, open as many files as they may. */
+/* Raises the limit on open files to the hard limit, for this process and its future children. */
 void file_raise_open_limit(void);
 
-/* Makes the creation or renaming of `path` durable. */
+/* Syncs the parent directory, so that the creation or renaming of `path` survives a power cut. */
 void file_sync_parent(const char *path);
 
 struct draft;
 
-/* Runs just before a complete draft gets its name. It may move away what is there, or refuse. */
+/* Runs just before a complete file is renamed to its final name. It may move an existing file out
+ * of the way, or refuse by returning an error. */
 typedef int draft_way_maker(const struct draft *draft, struct error *err);
 
-/* A file written under a temporary name beside its final one. A final name that is a device, a
- * pipe or a descriptor such as /dev/stdout is written directly. */
+/* An atomic file: it is written under a temporary name in the same directory, and renamed when
+ * complete. A device, a pipe or a descriptor such as /dev/stdout is written directly instead. */
 struct draft {
     int fd;
     struct path temporary;
@@ -76,16 +83,18 @@ struct draft {
     draft_way_maker *before_rename; /* or NULL */
 };
 
-/* Applies to every draft that is opened for exactly this path from now on. A process guards one
- * path, its output. Call it while no other thread opens a draft. */
+/* Sets the hook for every atomic file that is opened for exactly this path from now on. A process
+ * can guard only one path, its output. Call it while no other thread is opening an atomic file. */
 void draft_guard(const char *path, draft_way_maker *before_rename);
 
 int draft_open(struct draft *draft, const char *path, mode_t mode, struct error *err);
 int draft_write(struct draft *draft, const void *bytes, size_t size_bytes, struct error *err);
 
-/* Closes the draft. If `rc` is 0 the file gets its name, else it is removed and `rc` returned. */
+/* Closes the file. If `rc` is 0, renames it to its final name. Otherwise removes it and returns
+ * `rc`. */
 int draft_close(struct draft *draft, int rc, struct error *err);
 
+/* Writes a whole file atomically. */
 int file_replace(const char *path, const void *bytes, size_t size_bytes, mode_t mode,
                  struct error *err);
 

@@ -1,4 +1,5 @@
-/* Hashes and random ids. Stores and communicator ids depend on the hashes: never change them. */
+/* Hashes and random ids. Stores and communicator ids depend on the hash values, so never change the
+ * algorithms. Thread-safe. */
 #ifndef BASE_HASH_H
 #define BASE_HASH_H
 
@@ -9,10 +10,10 @@
 uint64_t hash_bytes(const void *bytes, size_t size_bytes);
 uint64_t hash_string(const char *string);
 
-/* Depends on the order of its arguments. */
+/* Combines two values. Swapping them changes the result. */
 uint64_t hash_pair(uint64_t first, uint64_t second);
 
-/* From the kernel's random source; never 0. */
+/* A random id from the kernel's random source; never 0. */
 uint64_t hash_random(void);
 
 #endif

@@ -1,5 +1,5 @@
-/* Keeps an ARRAY as a heap, with the item that comes first at its start. Inline, so that the
- * compiler sees the size of the items and their comparison. */
+/* A binary heap in an ARRAY. items[0] is the item that precedes all others. The functions are
+ * inline, so that the compiler can specialise them for the item's size and comparison. */
 #ifndef BASE_HEAP_H
 #define BASE_HEAP_H
 
@@ -9,12 +9,12 @@
 
 typedef bool heap_precedes(const void *a, const void *b);
 
-/* Takes a pointer to the item. False when out of memory. */
+/* Adds a copy of *item. False when out of memory. */
 #define HEAP_PUSH(array, item, precedes) \
     (ARRAY_RESERVE(array, 1) &&          \
      (heap_raise((array).items, (array).count++, item, sizeof((array).items[0]), precedes), true))
 
-/* Removes the first item, which must exist. */
+/* Removes items[0], which must exist. */
 #define HEAP_POP(array, precedes) \
     heap_sink((array).items, --(array).count, sizeof((array).items[0]), precedes)
 
@@ -28,7 +28,7 @@ static inline void heap_raise(void *items, size_t at, const void *item, size_t i
     memcpy(heap + at * item_bytes, item, item_bytes);
 }
 
-/* The item just past `count` takes the place of the first. */
+/* Moves the item at index `count` to the root, and sifts it down. */
 static inline void heap_sink(void *items, size_t count, size_t item_bytes, heap_precedes *precedes)
 {
     char *heap = items;

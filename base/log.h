@@ -1,5 +1,6 @@
-/* Lines for the user on standard error. Each goes out in one write, so that ranks do not
- * interleave, and with control characters escaped, so that a name cannot drive the terminal. */
+/* Prints messages for the user on standard error. Each line is a single write, so that the lines of
+ * different ranks do not interleave. Control characters are escaped, so that a name in a trace
+ * cannot send commands to the terminal. */
 #ifndef BASE_LOG_H
 #define BASE_LOG_H
 

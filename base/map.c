@@ -92,7 +92,8 @@ struct map_slot *map_insert(struct map *map, uint64_t key)
     return slot;
 }
 
-/* Moves later members of the run back into the hole, so that lookups need no tombstones. */
+/* Moves later entries of the probe sequence back into the hole, so that lookups need no
+ * tombstones. */
 void map_remove(struct map *map, struct map_slot *slot)
 {
     size_t mask = map->capacity - 1;

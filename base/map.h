@@ -27,7 +27,7 @@ void map_free(struct map *map);
 void map_free_with_values(struct map *map);
 void map_clear(struct map *map);
 
-/* NULL if absent. */
+/* NULL if the key is absent. */
 struct map_slot *map_find(const struct map *map, uint64_t key);
 
 /* The pointer stored under key, or NULL. */
@@ -36,11 +36,11 @@ void *map_pointer(const struct map *map, uint64_t key);
 /* Finds the key or adds it with the value 0. NULL when out of memory. */
 struct map_slot *map_insert(struct map *map, uint64_t key);
 
-/* The number of slots after one more insertion. */
+/* The capacity that the map will have after one more insertion. */
 size_t map_next_capacity(const struct map *map);
 
-/* The object under key, or a new one of all zeroes, which the caller comes to own. NULL when out of
- * memory. */
+/* The object stored under `key`. If there is none, allocates a zeroed one, which the caller must
+ * free eventually. NULL when out of memory. */
 void *map_find_or_add(struct map *map, uint64_t key, size_t size_bytes);
 
 void map_remove(struct map *map, struct map_slot *slot);
@@ -48,9 +48,10 @@ void map_remove(struct map *map, struct map_slot *slot);
 /* Removes the key if it is there. */
 void map_delete(struct map *map, uint64_t key);
 
-/* The first used slot after `slot`, or of all if that is NULL. */
+/* The first used slot after `slot`, or the very first if that is NULL. NULL at the end. */
 struct map_slot *map_next(const struct map *map, const struct map_slot *slot);
 
+/* Visits the slots in no particular order. The body must not insert or remove keys. */
 #define MAP_EACH(slot, map) \
     for (struct map_slot *slot = map_next(map, NULL); slot; (slot) = map_next(map, slot))
 

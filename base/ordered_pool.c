@@ -1,5 +1,6 @@
 #include "base/ordered_pool.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -8,7 +9,7 @@
 
 #include "base/array.h"
 
-/* The owner prepares every job, so it keeps only so many others busy. */
+/* The owner prepares every job, and cannot keep more threads than this busy. */
 #define MAX_DEFAULT_THREADS 16
 
 static _Thread_local int chosen_threads;
@@ -19,7 +20,7 @@ struct ordered_pool {
     pthread_t helpers[ORDERED_POOL_MAX_THREADS];
     size_t helper_count, max_helpers;
 
-    pthread_mutex_t lock; /* for the rest */
+    pthread_mutex_t lock; /* guards the members below */
     pthread_cond_t has_job, has_result;
     size_t added, begun, taken;
     bool done[ORDERED_POOL_MAX_JOBS];
@@ -76,7 +77,7 @@ void ordered_pool_destroy(struct ordered_pool *pool)
     free(pool);
 }
 
-/* With the lock held. Does the next job, or if there is none waits for the condition. */
+/* Runs the next job or, if there is none, waits on the condition. Call with the lock held. */
 static void work_or_wait(struct ordered_pool *pool, pthread_cond_t *condition)
 {
     if (pool->begun == pool->added) {
@@ -103,7 +104,7 @@ static void *help(void *context)
     return NULL;
 }
 
-/* Signals stay the business of the threads that were there before. */
+/* Helpers block all signals, so that those still go to the program's own threads. */
 static void start_helper(struct ordered_pool *pool)
 {
     sigset_t all, before;
@@ -120,6 +121,7 @@ static void start_helper(struct ordered_pool *pool)
 void ordered_pool_add(struct ordered_pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
+    assert(pool->added - pool->taken < ORDERED_POOL_MAX_JOBS);
     bool is_behind = pool->begun < pool->added++;
 
     pthread_cond_signal(&pool->has_job);
@@ -131,6 +133,7 @@ void ordered_pool_add(struct ordered_pool *pool)
 void ordered_pool_take(struct ordered_pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
+    assert(pool->taken < pool->added);
     bool *done = &pool->done[pool->taken++ % ORDERED_POOL_MAX_JOBS];
 
     while (!*done)

@@ -1,4 +1,4 @@
-/* Finds the period with which a sequence repeats. Pure. */
+/* Finds the period with which a sequence repeats, such as a job's sequence of collectives. Pure. */
 #ifndef BASE_PERIOD_H
 #define BASE_PERIOD_H
 
@@ -7,14 +7,16 @@
 
 #define PERIOD_MAX 8192
 
-/* The ends of a sequence are left out, since a job sets up and winds down there. */
+/* How many items to ignore at each end of a sequence, where a job is starting up or shutting
+ * down. */
 static inline size_t period_margin(size_t count)
 {
     return count / 6;
 }
 
-/* Of a sequence of `count` signs: the shortest of the periods that fit best, or 0. `inner` has the
- * signs between the two margins, of which the first 2 * PERIOD_MAX are read at most. */
+/* Returns the period that fits a sequence of `count` items best, the shortest if several fit
+ * equally, or 0 if none fits. `inner` points to the items after the first margin. At most 2 *
+ * PERIOD_MAX of them are read. */
 size_t period_find(const uint64_t *inner, size_t count);
 
 #endif

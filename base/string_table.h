@@ -1,5 +1,5 @@
-/* Interns strings: equal text gets one small id, counted from 1. Id 0 is the empty string.
- * All zeroes is empty. Not thread-safe. */
+/* Interns strings: equal strings get the same small id, counted from 1. Id 0 is the empty string.
+ * All zeroes is an empty table. Not thread-safe. */
 #ifndef BASE_STRING_TABLE_H
 #define BASE_STRING_TABLE_H
 
@@ -7,16 +7,17 @@
 #include "base/buffer.h"
 
 struct string_table {
-    struct buffer text;      /* every name with its terminator, in the order of the ids */
-    ARRAY(uint32_t) offsets; /* where in `text` the name with id i + 1 starts */
-    uint32_t *slots;         /* ids, by the hash of their text */
+    struct buffer text;      /* all strings with their terminators, in the order of their ids */
+    ARRAY(uint32_t) offsets; /* where in `text` the string with id i + 1 starts */
+    uint32_t *slots;         /* a hash table of ids */
     size_t slot_count;
 };
 
 void string_table_free(struct string_table *table);
 void string_table_clear(struct string_table *table);
 
-/* Text stops at its first NUL. Out of memory, returns 0 and sets names->text.failed. */
+/* Returns the string's id. The text ends at its first NUL, if it has one. When out of memory,
+ * returns 0 and sets table->text.failed. */
 uint32_t string_table_add(struct string_table *table, const char *text, size_t size_bytes);
 uint32_t string_table_add_string(struct string_table *table, const char *string);
 

@@ -9,7 +9,7 @@
 
 #define REPLACEMENT "\xef\xbf\xbd"
 
-/* The length of the well-formed UTF-8 sequence at s (Unicode, table 3-7), or 0. */
+/* Follows table 3-7 of the Unicode standard. */
 size_t text_sequence_length(const char *text)
 {
     const unsigned char *s = (const unsigned char *)text;
@@ -45,8 +45,8 @@ uint32_t text_take_character(const char **text)
     return code;
 }
 
-/* Whether a character drives a terminal, reorders text or hides in it. The two joiners U+200C and
- * U+200D do not count, since Persian and Indic words need them. analysis/render/page/format.js has
+/* Whether a character can control a terminal, reorder text or hide in it. The joiners U+200C and
+ * U+200D are allowed, since Persian and Indic scripts need them. analysis/render/page/format.js has
  * the same list. */
 static bool is_control(uint32_t code)
 {
@@ -73,7 +73,7 @@ static bool is_control(uint32_t code)
     return false;
 }
 
-/* Passes over ASCII that needs no escape in JSON, eight bytes at a time. */
+/* Skips ASCII that needs no escape in JSON, eight bytes at a time. */
 static const char *skip_plain(const char *at, const char *end)
 {
     const uint64_t ones = UINT64_C(0x0101010101010101);
@@ -147,7 +147,8 @@ static bool is_printable(uint32_t code)
     return code != TEXT_NOT_UTF8 && !is_control(code);
 }
 
-/* As $'...', with bytes instead of code points, so that it means the same in every locale. */
+/* Quotes as $'...'. It escapes bytes instead of code points, so that it means the same in every
+ * locale. */
 static void add_escaped_shell_word(struct buffer *out, const char *text)
 {
     buffer_add_string(out, "$'");
@@ -188,7 +189,7 @@ void text_add_shell_word(struct buffer *out, const char *text)
     buffer_add_char(out, '\'');
 }
 
-/* Returns the place of the last number that follows from the first by this stride. */
+/* The index of the last number in the run that starts at index `first` and has this stride. */
 static size_t end_of_run(const int *numbers, size_t count, size_t first, int64_t stride)
 {
     size_t last = first;
@@ -283,7 +284,7 @@ int64_t text_number_after(const char *text, const char *marker)
     return text_take_number(&at);
 }
 
-/* There may be several, and not at the end: cudaStreamGetCaptureInfo_v2_ptsz_v11030. */
+/* A name may have several, and not only at its end: cudaStreamGetCaptureInfo_v2_ptsz_v11030. */
 void text_remove_versions(char *name)
 {
     for (char *at = name; (at = strstr(at, "_v"));) {

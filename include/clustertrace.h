@@ -1,10 +1,10 @@
-/* Lets a C or C++ program steer its own trace, and name its steps and ranges.
+/* Lets a C or C++ program start and stop its own trace, and mark its steps and ranges.
  *
- * Include this file; there is nothing to link (before glibc 2.34, add -ldl). The first call loads
- * the probe that CLUSTERTRACE_PROBE names, which gpuagent sets. Without it every call does nothing.
- * With CLUSTERTRACE_DISABLE defined, the calls compile to nothing.
+ * Just include this file; there is nothing to link (before glibc 2.34, add -ldl). The first call
+ * loads the probe from the path in CLUSTERTRACE_PROBE, which gpuagent sets. If that is unset, every
+ * call does nothing. With CLUSTERTRACE_DISABLE defined, the calls compile to nothing.
  *
- * Any thread may call anything. Names are copied, and errno is kept. */
+ * All functions are thread-safe, copy the names that they are given, and preserve errno. */
 #ifndef CLUSTERTRACE_H
 #define CLUSTERTRACE_H
 
@@ -28,10 +28,10 @@
 /* For clustertrace_step(): one more than the last step's number, or 0 for the first. */
 #define CLUSTERTRACE_NEXT_STEP (-1)
 
-/* A range that has begun. 0 stands for one that is not recorded. */
+/* Identifies a range that has begun. It is 0 if the range is not being recorded. */
 typedef uint64_t clustertrace_range;
 
-/* What the probe exports as clustertrace_calls_v1. Programs use the functions below. */
+/* The table that the probe exports as clustertrace_calls_v1. Programs use the functions below. */
 struct clustertrace_calls {
     int (*is_recording)(void);
     void (*start)(void);
@@ -50,7 +50,7 @@ struct clustertrace_calls {
 static inline const struct clustertrace_calls *clustertrace_load_(void)
 {
     int saved_errno = errno;
-    /* A set-user-id program must not load what its caller names. */
+    /* A set-user-id program must not load a library that its caller chooses. */
     const char *path = getauxval(AT_SECURE) ? "" : getenv("CLUSTERTRACE_PROBE");
     void *probe = path && *path ? dlopen(path, RTLD_LAZY) : CLUSTERTRACE_NULL_;
     void *calls = probe ? dlsym(probe, "clustertrace_calls_v1") : CLUSTERTRACE_NULL_;
@@ -81,7 +81,7 @@ static inline const struct clustertrace_calls *clustertrace_calls_(void)
 
 #endif
 
-/* Whether this process is traced, and not paused. */
+/* Whether this process is being traced, and recording is not paused. */
 static inline int clustertrace_is_recording(void)
 {
     return clustertrace_calls_() && clustertrace_calls_()->is_recording();
@@ -94,35 +94,35 @@ static inline void clustertrace_start(void)
         clustertrace_calls_()->start();
 }
 
-/* Pauses it, and ends the current step. */
+/* Pauses recording in this process, and ends the current step. */
 static inline void clustertrace_stop(void)
 {
     if (clustertrace_calls_())
         clustertrace_calls_()->stop();
 }
 
-/* Forgets what this process has recorded so far. */
+/* Discards what this process has recorded so far. */
 static inline void clustertrace_reset(void)
 {
     if (clustertrace_calls_())
         clustertrace_calls_()->reset();
 }
 
-/* Begins a step, and ends the one before. `gpuagent --steps` counts by these numbers. */
+/* Begins a step, and ends the previous one. `gpuagent --steps` selects steps by these numbers. */
 static inline void clustertrace_step(int64_t number)
 {
     if (clustertrace_calls_())
         clustertrace_calls_()->step(number);
 }
 
-/* Ends the current step, which would otherwise last until the next or the program's exit. */
+/* Ends the current step. Without this, a step lasts until the next one or the program's exit. */
 static inline void clustertrace_step_end(void)
 {
     if (clustertrace_calls_())
         clustertrace_calls_()->step_end();
 }
 
-/* Begins a range that nests among this thread's calls. */
+/* Begins a range on this thread. It must nest properly with the thread's other ranges. */
 static inline clustertrace_range clustertrace_begin(const char *name)
 {
     return clustertrace_calls_() ? clustertrace_calls_()->begin(name) : 0;
@@ -134,13 +134,14 @@ static inline clustertrace_range clustertrace_begin_async(const char *name)
     return clustertrace_calls_() ? clustertrace_calls_()->begin_async(name) : 0;
 }
 
+/* Ends a range of either kind. Does nothing for 0. */
 static inline void clustertrace_end(clustertrace_range range)
 {
     if (clustertrace_calls_())
         clustertrace_calls_()->end(range);
 }
 
-/* Records an instant. */
+/* Records an instant event. */
 static inline void clustertrace_mark(const char *name)
 {
     if (clustertrace_calls_())

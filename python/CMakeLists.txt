@@ -1,4 +1,4 @@
-# The hooks of `gpuagent --pytorch` lie beside the probe, where both look for each other.
+# The hooks of `gpuagent --pytorch` go next to the probe, since each is found from the other.
 file(GLOB_RECURSE hooks CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/hooks hooks/*.py)
 foreach(file ${hooks})
   set(copy ${PROJECT_BINARY_DIR}/lib/clustertrace/python/${file})

@@ -8,10 +8,10 @@
 #include "base/map.h"
 #include "base/ordered_pool.h"
 
-/* Of a directory from which trimming removes a segment meanwhile. */
+/* How often to list a directory again if trimming removes one of its segments meanwhile. */
 #define MAX_LISTINGS 5
 
-/* Decoding takes less than visiting, so more threads would only wait. */
+/* Decoding is faster than visiting, so more threads would only wait. */
 #define DECODING_THREADS 3
 #define MAX_AHEAD (DECODING_THREADS + 1)
 
@@ -76,7 +76,8 @@ void batch_reader_free(struct batch_reader *files)
     *files = (struct batch_reader){0};
 }
 
-/* Keeps a word of bits for each 64 numbers of a stream. Returns 1 the first time. */
+/* Marks a batch in a bitmap of its stream's numbers. Returns 1 if it is new, 0 if not, or an
+ * error. */
 static int mark_seen(struct map *seen, const Ct__Batch *batch, struct error *err)
 {
     struct map_slot *slot = map_insert(seen, hash_pair(batch->stream, batch->number / 64));
@@ -89,7 +90,7 @@ static int mark_seen(struct map *seen, const Ct__Batch *batch, struct error *err
     return first;
 }
 
-/* A batch between its reading and its visit. */
+/* A batch that has been read, and is being decoded or waiting for its visit. */
 struct decode_job {
     struct buffer bytes;
     int64_t offset;
@@ -100,11 +101,11 @@ struct decode_job {
 };
 
 struct file_scan {
-    batch_visitor *visit; /* or else: */
+    batch_visitor *visit; /* only one of these two is set */
     batch_columns_visitor *visit_columns;
     void *context;
     struct map seen;
-    struct map replaced; /* by stream: the last number that a condensed batch stands for */
+    struct map replaced; /* by stream: the last batch number that a compacted batch replaces */
 
     struct ordered_pool *pool;
     struct decode_job jobs[MAX_AHEAD];

@@ -1,4 +1,5 @@
-/* A batch's events as compressed columns. */
+/* Writes and reads the events of a batch, which are stored as compressed columns, one row for each
+ * event. planes.h describes the encoding. No object here is thread-safe. */
 #ifndef STORE_COLUMNS_H
 #define STORE_COLUMNS_H
 
@@ -6,18 +7,19 @@
 #include "proto/message.h"
 #include "store/event.h"
 
-/* Gathers rows, and joins the two halves of a slice when both fall into one batch. */
+/* Collects the rows of one batch at a time. If a slice's beginning (SHAPE_OPEN) and end
+ * (SHAPE_CLOSE) fall into the same batch, it joins them into one row. */
 struct columns_writer;
 
 /* NULL when out of memory. */
 struct columns_writer *columns_writer_create(void);
 void columns_writer_destroy(struct columns_writer *writer);
 
-/* The table that an added event's name and name fields refer to. Encoding empties it. */
+/* The string table that the names in added events must refer to. Encoding empties it. */
 struct string_table *columns_writer_names(struct columns_writer *writer);
 
-/* `process` is a position in the batch's list. `id` ties SHAPE_OPEN to SHAPE_CLOSE, whose time is
- * its end_ns. False when out of memory. */
+/* Adds an event. `process` is an index into the batch's processes. `id` pairs a SHAPE_OPEN with its
+ * SHAPE_CLOSE, whose time is in end_ns. False when out of memory. */
 bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_t id,
                         const struct event *event);
 
@@ -25,27 +27,31 @@ bool columns_writer_add(struct columns_writer *writer, uint32_t process, uint64_
 bool columns_writer_copy(struct columns_writer *writer, uint32_t process, uint64_t id,
                          const struct event *event, const struct string_table *names);
 
-/* Whether it is time to encode, to stay within what a reader accepts. */
+/* Whether the batch should be encoded now, to stay within the limits that readers accept. */
 bool columns_writer_is_full(const struct columns_writer *writer);
 
-/* Replaces the contents of `out`, leaving it empty if there are no rows, and starts afresh. */
+/* Encodes the rows into `out`, replacing its contents, and empties the writer. Without rows, `out`
+ * is left empty. */
 int columns_writer_encode(struct columns_writer *writer, struct buffer *out, struct error *err);
 
-/* `id` is 0 unless the event is a half. A negative result stops the reading. */
+/* `id` is 0 unless the event is a SHAPE_OPEN or SHAPE_CLOSE. A negative result stops the
+ * reading. */
 typedef int columns_visitor(void *context, uint32_t process, uint64_t id, struct event *event,
                             struct error *err);
 
-/* Just before encoding: visits the rows, and removes those for which the visitor returns 1. */
+/* Visits the rows, and removes those for which the visitor returns 1. Call it only just before
+ * encoding. */
 int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, void *context,
                         struct error *err);
 
-/* Visits the batch's rows in order, with their names added to `names`. Fields and categories of a
- * later version are left out. -EBADMSG, before any visit, if the columns are malformed. */
+/* Visits the batch's rows in order, and adds their names to `names`. Fields and categories that
+ * only a later version knows are skipped. If the columns are malformed, returns -EBADMSG before any
+ * visit. */
 int columns_read(const Ct__Batch *batch, struct string_table *names, columns_visitor *visit,
                  void *context, struct error *err);
 
-/* The same in two steps, of which the first may run on any thread. It gives NULL for a batch
- * without events. Columns can be visited once. */
+/* The same in two steps, so that decoding can run on another thread. Decoding sets *out to NULL for
+ * a batch without events. Decoded columns can be visited only once. */
 struct columns;
 
 int columns_decode(const Ct__Batch *batch, struct columns **out, struct error *err);

@@ -1,7 +1,9 @@
-/* Writes the message's bytes itself. protobuf-c would need each column as an array and pass over it
- * three times, and zstd does better when each column is a block with its own statistics. */
+/* This writes the protobuf bytes by hand. protobuf-c would need each column as an array, and would
+ * pass over it three times. Also, zstd compresses better when each column is a block with its own
+ * statistics. */
 #include "store/columns_encoder.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <zstd.h>
 
@@ -10,10 +12,10 @@
 #define ZSTD_LEVEL 1
 #define PREFETCH_ROWS 16
 
-/* A shorter column would not repay a block's tables. */
+/* A shorter column does not get its own zstd block, whose tables would cost more than they save. */
 #define OWN_BLOCK_BYTES 256
 
-/* The numbers of members in proto/batch.proto. */
+/* Field numbers in proto/batch.proto. */
 #define COLUMNS_NAMES 1
 #define COLUMNS_FIELDS 10
 #define FIELD_COLUMN_FIELD 1
@@ -32,7 +34,7 @@ static const uint8_t member_numbers[COLUMN_COUNT] = {
     [RUNS] = 14, [ID] = 9, [NAME] = 11, 11, 11, [START] = 12, 12, 12, [DURATION] = 13, 13, 13,
 };
 
-/* A column, and the bytes of the message that come before it. */
+/* A column, and the protobuf tag and length that precede it. */
 struct column_part {
     char head[3 + 3 * VARINT_MAX_BYTES];
     size_t head_bytes;
@@ -81,7 +83,7 @@ static uint32_t end_of_group(const struct batch_rows *rows, uint32_t first)
     return end;
 }
 
-/* A counting sort, which keeps the kins in the order of their first rows. */
+/* A stable counting sort, which orders the groups by their first rows. */
 static void order_by_group(const struct batch_rows *rows, uint32_t *order)
 {
     const uint8_t *all = rows->groups.items;
@@ -111,7 +113,8 @@ static void order_by_group(const struct batch_rows *rows, uint32_t *order)
     }
 }
 
-/* Wraps around instead of overflowing, as the reader's sum does. */
+/* Returns value - *previous, and updates *previous. It wraps on overflow, as the reader's sum
+ * does. */
 static int64_t difference(int64_t value, int64_t *previous)
 {
     int64_t result = (int64_t)((uint64_t)value - (uint64_t)*previous);
@@ -221,7 +224,7 @@ static bool spread_rows(struct columns_encoder *encoder, const struct batch_rows
     return done;
 }
 
-/* What protobuf puts before a member that has a length. */
+/* Writes the tag and length of a length-delimited protobuf field. */
 static char *put_head(char *at, int number, size_t size_bytes)
 {
     *at++ = (char)(number << 3 | 2);
@@ -250,7 +253,7 @@ static void list_field(struct columns_encoder *encoder, enum field field)
     part->bytes = bytes;
 }
 
-/* Returns the size of the message. */
+/* Lists the parts of the message in order, and returns its size. */
 static size_t list_parts(struct columns_encoder *encoder, const struct batch_rows *rows)
 {
     size_t size = 0;
@@ -304,6 +307,7 @@ static bool compress_parts(struct columns_encoder *encoder, size_t size_bytes, s
 bool columns_encoder_run(struct columns_encoder *encoder, const struct batch_rows *rows,
                          struct buffer *out)
 {
+    assert(rows->all.count && rows->groups.count == rows->all.count);
     out->size = 0;
     if (!ARRAY_RESERVE(encoder->order, rows->all.count) || !start_columns(encoder, rows->all.count))
         return false;

@@ -1,4 +1,5 @@
-/* Turns the rows of a columns_writer into the compressed Columns of proto/batch.proto. */
+/* Encodes a columns_writer's rows as the compressed Columns message of proto/batch.proto. Internal
+ * to the writer. */
 #ifndef STORE_COLUMNS_ENCODER_H
 #define STORE_COLUMNS_ENCODER_H
 
@@ -8,8 +9,8 @@
 struct batch_row {
     int64_t start_ns, end_ns;
     uint64_t id;
-    uint64_t opening, closing;       /* the fields that came with each half */
-    uint32_t opening_at, closing_at; /* where their packed values are */
+    uint64_t opening, closing;       /* fields.present of the beginning and of the end */
+    uint32_t opening_at, closing_at; /* where their packed values are in `values` */
     uint32_t process, thread, name;
     uint8_t category, shape;
 };
@@ -19,12 +20,13 @@ struct batch_rows {
     ARRAY(struct batch_row) all;
     ARRAY(int64_t) values;
 
-    /* One for each row. Those that agree in this are stored together, in their order. It is kept
-     * apart, since a batch's rows outgrow a core's cache. */
+    /* Each row's row_group(). The rows of a group are stored together, in their original order.
+     * This is a separate array because the rows of a batch are too large for a core's cache. */
     ARRAY(uint8_t) groups;
 };
 
-/* Equal for the events of one kind on one thread or stream, which follow a pattern. */
+/* A hash that is equal for the events of one category on one thread or stream. Those follow a
+ * pattern, and so compress better together. */
 static inline uint8_t row_group(uint32_t process, const struct event *event)
 {
     uint64_t place = (uint64_t)fields_get(&event->fields, FIELD_STREAM, 0) * CATEGORY_COUNT;
@@ -47,7 +49,7 @@ struct columns_encoder;
 struct columns_encoder *columns_encoder_create(void);
 void columns_encoder_destroy(struct columns_encoder *encoder);
 
-/* Replaces the contents of `out`. There must be a row. False when out of memory. */
+/* Replaces the contents of `out`. There must be at least one row. False when out of memory. */
 bool columns_encoder_run(struct columns_encoder *encoder, const struct batch_rows *rows,
                          struct buffer *out);
 

@@ -4,10 +4,11 @@
 #include "store/columns.h"
 #include "store/planes.h"
 
-/* A row of three bytes takes 24 in memory. A full batch has far fewer rows. */
+/* Limits memory: a row can take 3 bytes in the message, but takes 24 once decoded. A full batch has
+ * far fewer rows. */
 #define MAX_ROWS (1 << 20)
 
-/* A column of one field, as far as it has been read. */
+/* A position in the column of one field. `value` is the sum of the differences so far. */
 struct field_cursor {
     const int64_t *next;
     size_t count;
@@ -17,9 +18,9 @@ struct field_cursor {
 struct columns {
     Ct__Columns *message;
     size_t rows;
-    uint64_t *names, *starts_ns, *ends_ns; /* of each row, in one allocation */
+    uint64_t *names, *starts_ns, *ends_ns; /* one for each row; a single allocation */
     struct field_cursor fields[FIELD_COUNT];
-    ARRAY(uint32_t) name_ids; /* from the batch's numbers to the caller's */
+    ARRAY(uint32_t) name_ids; /* maps the batch's name ids to the caller's */
 };
 
 static bool is_half(uint64_t kind)
@@ -56,7 +57,8 @@ static bool read_planes(struct columns *columns)
     return true;
 }
 
-/* Finds the column of each field. `wanted` says how many rows have each bit of `present`. */
+/* Finds each field's column, and checks its length. `wanted` says how many rows have each bit of
+ * `present`. */
 static bool find_fields(struct columns *columns, size_t wanted[FIELD_COUNT])
 {
     const Ct__Columns *c = columns->message;
@@ -82,7 +84,8 @@ static bool find_fields(struct columns *columns, size_t wanted[FIELD_COUNT])
     return true;
 }
 
-/* Whether the runs cover all rows, and the other columns have just the values that those need. */
+/* Checks that the runs cover all rows, and that the other columns have exactly the values that
+ * those rows need. */
 static bool check_runs(struct columns *columns, size_t process_count)
 {
     const Ct__Columns *c = columns->message;

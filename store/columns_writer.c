@@ -1,3 +1,4 @@
+/* Collects a batch's rows, and joins the beginning and end of each slice (see columns.h). */
 #include <stdlib.h>
 
 #include "base/map.h"
@@ -8,14 +9,14 @@
 #define FULL_NAME_BYTES (4 << 20)
 #define PREFETCH_ROWS 8
 
-/* Most events end before so many more of their thread have begun. */
+/* Most events end before their thread has begun this many more. */
 #define RECENT_SLOTS 256
 
 struct columns_writer {
     struct batch_rows rows;
     struct columns_encoder *encoder;
 
-    /* The rows of SHAPE_OPEN, counted from 1. The map has those that a later one has displaced. */
+    /* The open rows (index plus one), by id. One that a later row displaces moves into `open`. */
     uint32_t recent[RECENT_SLOTS];
     struct map open; /* by open_key() */
 };
@@ -53,7 +54,7 @@ bool columns_writer_is_full(const struct columns_writer *writer)
     return writer->rows.all.count >= FULL_ROWS || writer->rows.names.text.size >= FULL_NAME_BYTES;
 }
 
-/* Two that collide are merely joined by the reader instead. */
+/* A collision is harmless: the two halves stay separate rows, and the reader joins them. */
 static uint64_t open_key(uint32_t process, uint64_t id)
 {
     return id ^ (uint64_t)process << 32;
@@ -65,7 +66,7 @@ static void forget_open(struct columns_writer *writer)
     map_clear(&writer->open);
 }
 
-/* Returns where they are. */
+/* Appends the packed fields to `values`, and returns their position. */
 static inline uint32_t keep_values(struct batch_rows *rows, const struct fields *fields)
 {
     size_t at = rows->values.count;
@@ -76,7 +77,7 @@ static inline uint32_t keep_values(struct batch_rows *rows, const struct fields 
     return (uint32_t)at;
 }
 
-/* For the row that is added next. */
+/* Registers the row that is about to be added as open. */
 static bool note_open(struct columns_writer *writer, uint64_t id)
 {
     uint32_t *recent = &writer->recent[id % RECENT_SLOTS];
@@ -101,7 +102,7 @@ static struct batch_row *row_if_of(struct columns_writer *writer, uint64_t numbe
     return row && row->id == id && row->process == process ? row : NULL;
 }
 
-/* NULL if the event began in an earlier batch. */
+/* Finds and unregisters the open row with this id. NULL if the event began in an earlier batch. */
 static struct batch_row *take_open(struct columns_writer *writer, uint32_t process, uint64_t id)
 {
     struct batch_row *row = row_if_of(writer, writer->recent[id % RECENT_SLOTS], process, id);

@@ -4,7 +4,7 @@
 #include "base/model/nccl_events.h"
 #include "base/model/step_name.h"
 
-/* A wait for the GPU, or in ncclGroupEnd, matters beyond its network steps only while it lasts. */
+/* Network sends are detail. So is a wait for the GPU or in ncclGroupEnd, once it has ended. */
 static bool is_nccl_detail(const struct event *event, const char *name)
 {
     if (event_op(event) == OP_NETWORK)
@@ -43,7 +43,8 @@ int64_t event_collective_sign(const struct event *event)
         fields_has(fields, FIELD_UNFINISHED) || fields_get(fields, FIELD_GROUP_SIZE, 0) == 1 ||
         (event_is_nccl(event) && !fields_has(fields, FIELD_ENQUEUED)))
         return EVENT_NO_SIGN;
-    /* A reader multiplies the sizes of NCCL's other operations by their ranks. */
+    /* The reader multiplies the sizes of NCCL's other operations by the number of ranks, so those
+     * are left out. */
     bool keeps_size =
         !event_is_nccl(event) || op == OP_ALLREDUCE || op == OP_BROADCAST || op == OP_REDUCE;
     uint64_t place = hash_pair(op, (uint64_t)fields_get(fields, FIELD_GROUP, 0));

@@ -1,4 +1,5 @@
-/* The one model of an event, whichever input it came from. */
+/* The event model that all readers, analyses and writers share, whichever input an event came from.
+ * Events are plain values, and the functions here are pure. */
 #ifndef STORE_EVENT_H
 #define STORE_EVENT_H
 
@@ -6,32 +7,33 @@
 
 #include "base/model/fields.h"
 
-/* Stored by number. */
+/* The kind of event. Batches store these numbers, so they must not change. */
 enum shape {
     SHAPE_SLICE,
     SHAPE_MARK,
-    SHAPE_OPEN,  /* only in batches: a slice whose end had not come yet, */
-    SHAPE_CLOSE, /* and that end, with the fields that it adds */
+    SHAPE_OPEN,  /* only in batches: the first half of a slice that has not ended yet */
+    SHAPE_CLOSE, /* only in batches: its second half, with the end time and more fields */
     SHAPE_COUNT,
 
-    /* These are never stored, and are only drawn. */
-    SHAPE_COUNTER = SHAPE_COUNT, /* its arguments are its values */
-    SHAPE_FLOW_START,            /* a point of another tool's arrow, whose id is FIELD_SEQ, */
+    /* The rest are never stored in batches. They are only written to timelines. */
+    SHAPE_COUNTER = SHAPE_COUNT, /* a counter, whose arguments are its values */
+    SHAPE_FLOW_START,            /* points of another tool's flow arrow, with its id in FIELD_SEQ */
     SHAPE_FLOW_STEP,
-    SHAPE_FLOW_END, /* which with FIELD_ASYNC belongs to the next slice, not the one around it */
-    SHAPE_ARROWS,   /* a second set of arrows for the slice that it repeats */
+    SHAPE_FLOW_END, /* with FIELD_ASYNC, it binds to the next slice, not the enclosing one */
+    SHAPE_ARROWS,   /* a copy of a slice, which only carries a second set of arrows */
 };
 
-/* No clock reads more than this, and sums of a few such times do not overflow. */
+/* The largest valid time. No clock reaches it, and sums of a few such times do not overflow. */
 #define EVENT_MAX_NS (INT64_C(1) << 61)
 
+/* `name` is an id in a string table. `category` is an enum category or, from CATEGORY_COUNT on, a
+ * category of another tool: see trace_category(). */
 struct event {
     int64_t start_ns;
     int64_t end_ns;
-    uint32_t track; /* in a batch: the thread */
+    uint32_t track; /* in a batch, the thread id */
     uint32_t name;
-    uint32_t
-        category;   /* enum category, or from CATEGORY_COUNT on another tool's: trace_category() */
+    uint32_t category;
     uint32_t shape; /* enum shape */
     struct fields fields;
 };
@@ -43,10 +45,11 @@ struct event {
 
 _Static_assert(EVENT_HEAD_BYTES == 5 * sizeof(int64_t), "event_pack() lists the members");
 
-/* Writes the event without its absent fields, and returns the end of that. */
+/* Writes the event compactly, without its absent fields, and returns the end of what it wrote. */
 static inline int64_t *event_pack(const struct event *event, int64_t *words)
 {
-    /* Member by member, since a wider load would wait for the stores that have just set them. */
+    /* Copied member by member, since a wider load would stall behind the stores that have just set
+     * them. */
     const uint32_t halves[] = {event->track, event->name, event->category, event->shape};
 
     words[0] = event->start_ns;
@@ -72,14 +75,14 @@ static inline enum op event_op(const struct event *event)
     return op >= 0 && op < OP_COUNT ? (enum op)op : OP_NONE;
 }
 
-/* Within a limit that leaves room for sums. */
+/* FIELD_BYTES, or 0 if that is absent, negative or so large that sums could overflow. */
 static inline int64_t event_bytes(const struct event *event)
 {
     int64_t bytes = fields_get(&event->fields, FIELD_BYTES, 0);
     return bytes >= 0 && bytes < INT64_C(1) << 50 ? bytes : 0;
 }
 
-/* Whether it is one end of a transfer between ranks. */
+/* Whether the event is one rank's part of a message or collective. */
 static inline bool event_communicates(const struct event *event)
 {
     return op_family(event_op(event)) != FAMILY_NONE && !fields_has(&event->fields, FIELD_ENQUEUED);
@@ -90,11 +93,12 @@ static inline bool event_is_half(const struct event *event)
     return event->shape == SHAPE_OPEN || event->shape == SHAPE_CLOSE;
 }
 
-/* Whether it is kept where detail is not: collectives, NCCL's operations, steps and samples. */
+/* Whether the event is kept when detail is dropped: collectives, NCCL operations, steps and
+ * samples. */
 bool event_is_summary(const struct event *event, const char *name);
 
-/* Whether a row may be dropped or held back. A half may not: alone, the other would look like a
- * call that never returned, and an open one tells who is inside what. */
+/* Whether a row may be dropped or held back. Half of a slice may not: without its end a call would
+ * look as if it never returned, and open calls show where each rank is. */
 static inline bool event_is_detail(const struct event *event, const char *name)
 {
     return !event_is_half(event) && !event_is_summary(event, name);
@@ -102,8 +106,9 @@ static inline bool event_is_detail(const struct event *event, const char *name)
 
 #define EVENT_NO_SIGN (-1)
 
-/* For a process's call of a collective: 16 bits that are the same whenever that call is repeated,
- * both in a batch and once it has been read. */
+/* A 16-bit signature of a collective call, which is the same each time that the call is repeated,
+ * and the same in a batch as after reading. Negative if the event is not a finished collective call
+ * among several ranks. */
 int64_t event_collective_sign(const struct event *event);
 
 static inline bool event_is_flow(const struct event *event)
@@ -111,7 +116,8 @@ static inline bool event_is_flow(const struct event *event)
     return event->shape >= SHAPE_FLOW_START && event->shape <= SHAPE_FLOW_END;
 }
 
-/* Whether it stands for something that a rank did. */
+/* Whether the event is something that a rank did, as opposed to a sample, a drawing aid or the
+ * tracer's own event. */
 static inline bool event_is_counted(const struct event *event)
 {
     return event->shape < SHAPE_COUNT && event->category != CATEGORY_SAMPLE &&
@@ -123,7 +129,7 @@ static inline bool event_is_cuda_call(const struct event *event)
     return event->category == CATEGORY_CUDA_RUNTIME || event->category == CATEGORY_CUDA_DRIVER;
 }
 
-/* Of an event that communicates: the GPU carries it out. */
+/* For an event that communicates: whether NCCL carries it out on the GPU. */
 static inline bool event_is_nccl(const struct event *event)
 {
     return event->category == CATEGORY_NCCL || event->category == CATEGORY_KERNEL;

@@ -1,4 +1,5 @@
-/* The names of a run's files. */
+/* Derives the names of a run's files from each other: its timeline, store, rank files and
+ * spools. */
 #ifndef STORE_FILE_NAMES_H
 #define STORE_FILE_NAMES_H
 
@@ -6,11 +7,11 @@
 
 #define DEFAULT_TIMELINE "cluster_trace.json.gz"
 
-/* By the ending alone. */
+/* These look only at the name's extension. */
 bool file_names_is_timeline(const char *path);
 bool file_names_is_pftrace(const char *path);
 
-/* Fails unless a timeline can be written under this name. */
+/* Checks that a timeline can be written to this path, and that its extension names a format. */
 int file_names_check_output(const char *timeline, struct error *err);
 
 /* NAME.json.gz becomes NAME.store. */
@@ -18,7 +19,7 @@ struct path file_names_store(const char *timeline);
 
 bool file_names_is_store(const char *path);
 
-/* NAME.store becomes NAME with the ending of the timeline `like`. */
+/* NAME.store becomes NAME with the extension of the timeline `like`. */
 struct path file_names_timeline(const char *store, const char *like);
 
 /* NAME.json.gz becomes NAME.ranks, the folder with a file for each rank. */
@@ -29,7 +30,8 @@ bool file_names_is_rank_file(const char *name);
 /* NAME.json.gz becomes NAME.NUMBER.json.gz. */
 struct path file_names_numbered(const char *timeline, int number);
 
-/* A spool that reached no collector. `part` tells it from the job's others. */
+/* The name for a spool that is kept because it reached no collector. `part` distinguishes it from
+ * the job's other spools. */
 struct path file_names_kept_spool(const char *job, const char *part);
 
 #endif

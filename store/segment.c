@@ -16,13 +16,14 @@
     "\xc7"          \
     "FRM"
 
-/* Groups this large come too fast for the page cache to be of use, and filling it is slow. */
+/* Writes this large mean data that comes too fast for the page cache to help, and filling the cache
+ * is slow. */
 #define WRITE_OUT_BYTES (256 << 10)
 
 struct file_head {
     char magic[8];
     uint32_t version;
-    uint32_t complement; /* tells a newer version from a damaged one */
+    uint32_t complement; /* distinguishes a newer version from a damaged one */
 };
 
 _Static_assert(sizeof(struct file_head) == SEGMENT_HEAD_BYTES, "it is stored as it lies");
@@ -156,7 +157,7 @@ static int start_file(struct segment_writer *writer, struct error *err)
     int fd = open(path.text, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return error_system(err, "cannot create %s", path.text);
-    /* Where there are no locks, a reader may warn of a frame that is only half written. */
+    /* If the file system has no locks, a reader may report a half-written frame as damage. */
     fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK});
     if (file_write_all(fd, &head, sizeof(head)) < 0) {
         rc = error_system(err, "cannot write %s", path.text);
@@ -190,7 +191,7 @@ static int append(struct segment_writer *writer, const void *head, size_t head_b
     if (file_write_all(writer->fd, head, head_bytes) < 0 ||
         file_write_all(writer->fd, rest->data, rest->size) < 0) {
         rc = error_system(err, "cannot write to %s", writer->directory.text);
-        /* If the torn frame cannot be removed, the next one goes into a new file. */
+        /* If the partial frame cannot be removed, the next one goes into a new file. */
         if (ftruncate(writer->fd, writer->end.offset) < 0)
             writer->end.offset = writer->file_bytes;
         return rc;
@@ -229,7 +230,8 @@ int segment_writer_append_frames(struct segment_writer *writer, const struct buf
     if (rc < 0)
         return rc;
     *end = writer->end;
-    /* This starts the writing without waiting for it, and frees what is already on the disk. */
+    /* This starts writeback without waiting for it, and drops the pages that are already on
+     * disk. */
     if (frames->size >= WRITE_OUT_BYTES)
         posix_fadvise(writer->fd, 0, end->offset, POSIX_FADV_DONTNEED);
     return 0;
@@ -262,7 +264,7 @@ void segment_reader_close(struct segment_reader *reader)
     buffer_free(&reader->batch);
 }
 
-/* Returns 1 if a frame that checks starts at the reader's offset. */
+/* Returns 1 if a valid frame starts at the reader's offset, 0 if not, or -errno. */
 static int read_frame(struct segment_reader *reader)
 {
     int64_t start = reader->offset + (int64_t)sizeof(struct frame_head);
@@ -306,12 +308,12 @@ static int skip_to_next_magic(struct segment_reader *reader)
     return 0;
 }
 
-/* Whether what starts at `start`, and is cut off by the reader's end, is a head or a frame that a
- * writer is still writing, or has completed since the reader took the file's size. */
+/* Whether the incomplete header or frame at `start` is not damage: a writer is still writing it, or
+ * has completed it since the reader noted the file's size. */
 static bool was_being_written(const struct segment_reader *reader, int64_t start)
 {
     struct flock lock = {.l_type = F_RDLCK};
-    /* Asked first, so that the size below is final if there is no writer. */
+    /* Check the lock first, so that if there is no writer, the size read below is final. */
     bool has_writer = fcntl(reader->fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
     struct frame_head head = {0};
     struct stat now;
@@ -336,7 +338,7 @@ int segment_reader_next(struct segment_reader *reader)
         if (rc == 0)
             rc = skip_to_next_magic(reader);
     }
-    /* An empty file has lost at least its head. */
+    /* An empty file has lost at least its header. */
     if (!reader->size_bytes && !start)
         reader->damaged_bytes = sizeof(struct file_head);
     if (rc == 0 && reader->damaged_bytes != damaged_before && was_being_written(reader, start))

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-/* Far more than are read together, even with the stores of other runs. */
+/* Far more parts than are ever read together, even counting the stores of other runs. */
 #define MAX_PARTS ((size_t)16 * SHARDS_MAX)
 
 void shard_parts_free(shard_parts *parts)
@@ -55,8 +55,8 @@ static bool knows(const Ct__Shard *shard, const Ct__Shard *other)
     return other->index < shard->n_parts && shard->parts[other->index] == other->part;
 }
 
-/* A run that is not complete ends only after a long silence, which leaves room for wall clocks that
- * disagree. */
+/* Whether `part` was over without `other`. An incomplete run ends only after a long silence, so
+ * comparing wall clocks that disagree somewhat is safe. */
 static bool ended_before(const struct shard_part *part, const struct shard_part *other)
 {
     return part->told->is_complete ||

@@ -10,14 +10,14 @@
 #define ZSTD_LEVEL 3
 #define MAX_COLUMN_BYTES ((size_t)(STEP_ROWS_MAX + 2) * VARINT_MAX_BYTES)
 
-/* The unit of time is at most one part in so many of the time from a row to the next. */
+/* The unit of time is at most 1/16 of the time from one row to the next. */
 #define UNITS_IN_ROW 16
 
 enum step_column {
-    COLUMN_PAUSE, /* since the end of the row before */
+    COLUMN_PAUSE, /* the time since the previous row's end */
     COLUMN_LENGTH,
     COLUMN_BUSY,
-    COLUMN_NUMBER, /* the difference from the row before */
+    COLUMN_NUMBER, /* the difference from the previous row's */
     COLUMN_COUNT,
 };
 
@@ -34,7 +34,7 @@ static int64_t choose_unit_ns(const struct step_row *rows, size_t count)
     return unit_ns;
 }
 
-/* A row that took any time keeps some. */
+/* Rounds the end so that a row with any duration keeps at least one unit. */
 static int64_t end_in_units(const struct step_row *row, int64_t unit_ns)
 {
     return MAX(row->end_ns / unit_ns, row->start_ns / unit_ns + (row->end_ns > row->start_ns));
@@ -111,7 +111,7 @@ Ct__StepRows *step_rows_encode(Ct__StepRows head, const struct step_row *rows, s
     return message;
 }
 
-/* Gives from + (the column's value at `i`) * unit. False on overflow. */
+/* Sets *sum to from + (the column's value at `i`) * unit. False on overflow. */
 static bool add_value(const Ct__Numbers *column, size_t i, int64_t unit, int64_t from, int64_t *sum)
 {
     return !__builtin_add_overflow(column->median, column->differences[i], sum) &&

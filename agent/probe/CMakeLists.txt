@@ -2,13 +2,13 @@ file(GLOB sources CONFIGURE_DEPENDS *.c api/*.c nccl/*.c)
 add_library(probe SHARED ${sources})
 set_target_properties(probe PROPERTIES OUTPUT_NAME clustertrace_probe C_VISIBILITY_PRESET hidden)
 target_link_libraries(probe PRIVATE base ${CMAKE_DL_LIBS})
-# Spares a jump in each call of libc, of which an event makes several.
+# Saves a jump in each call into libc, and recording an event makes several.
 target_compile_options(probe PRIVATE -fno-plt)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  # Or a prefetch for writing only reads. Processors that lack the instruction pass over it.
+  # Without this, a prefetch for writing only reads. Processors that lack the instruction ignore it.
   target_compile_options(probe PRIVATE -mprfchw)
 endif()
-# Whoever opened the probe may close it again, while its threads and exit handlers remain.
+# The probe must stay loaded after a dlclose(), since its threads and exit handlers remain.
 target_link_options(probe PRIVATE LINKER:-z,nodelete LINKER:-z,defs)
 # It is loaded into containers that are older than the host that built it.
 link_for_old_glibc(probe)
@@ -31,7 +31,7 @@ if(HAVE_MPI)
   # The probe writes to its own table of versions, which must therefore share no page with code.
   target_link_options(probe PRIVATE LINKER:--version-script=${versions} LINKER:-z,separate-code)
   set_property(TARGET probe APPEND PROPERTY LINK_DEPENDS ${versions})
-  # These run before any constructor, also a sanitizer's.
+  # These run before any constructor, even a sanitizer's.
   set_source_files_properties(mpi/binding.c mpi/loaded_object.c PROPERTIES
                               COMPILE_OPTIONS -fno-sanitize=all)
 endif()

@@ -7,17 +7,17 @@
 #include "base/clock.h"
 #include "base/model/step_name.h"
 
-/* GPU events come late, so closed windows are remembered. */
+/* How many windows are remembered. GPU events arrive late, after their window may have closed. */
 #define OWN_WINDOWS 256
 
-/* The lowest and the highest correlation id of the calls in some time; both 0 if there is none. */
+/* The lowest and highest correlation id of the CUDA calls in a span of time; both 0 without any. */
 struct id_range {
     _Atomic int64_t first, last;
 };
 
 struct own_window {
     struct ring_window time;
-    struct id_range inside, after; /* the second until the next window */
+    struct id_range inside, after; /* `after` covers the time until the next window */
 };
 
 enum launch_place {
@@ -29,24 +29,24 @@ enum launch_place {
 struct capture_gate capture_gate = {.open = true};
 
 static struct {
-    pthread_mutex_t lock; /* for opening and closing */
+    pthread_mutex_t lock; /* taken to open or close a window */
     struct own_window windows[OWN_WINDOWS];
     _Atomic uint64_t count;
     _Atomic int64_t ranges_open, unnumbered_steps;
-    struct id_range before; /* the first window */
+    struct id_range before; /* calls before the first window */
     atomic_bool has_numbered_steps, has_recorded_timed;
     atomic_bool first_step_is_next;
     _Atomic(void (*)(void)) listener;
     _Atomic int64_t gpu_delivered_ns;
-    _Atomic pid_t gpu_pid; /* a forked child has no GPU work */
-    pid_t first_pid;       /* a forked worker has another */
+    _Atomic pid_t gpu_pid; /* who set that; a forked child has no GPU work */
+    pid_t first_pid;       /* the process that loaded the probe, not a forked worker */
 } own = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static const struct capture_config *const config = &capture_gate.config;
 
 static bool holds(const struct ring_window *window, int64_t time_ns)
 {
-    /* Acquire: pairs with the release of whoever fills a slot, which sets the end last. */
+    /* Acquire: pairs with the release of until_ns, which whoever fills the slot sets last. */
     return time_ns < atomic_load_explicit(&window->until_ns, memory_order_acquire) &&
            time_ns >= LOAD_RELAXED(window->from_ns);
 }
@@ -67,7 +67,7 @@ static void open_window(int64_t from_ns)
     STORE_RELAXED(window->after.first, 0);
     STORE_RELAXED(window->after.last, 0);
     atomic_store_explicit(&window->time.until_ns, end_of_window(from_ns), memory_order_release);
-    /* Release: pairs with capture_chooses(). */
+    /* Release: pairs with the acquire in window_count(). */
     atomic_fetch_add_explicit(&own.count, 1, memory_order_release);
     STORE_RELAXED(capture_gate.open, true);
 }
@@ -77,6 +77,7 @@ static struct ring_window *latest_window(void)
     return &own.windows[(LOAD_RELAXED(own.count) - 1) % OWN_WINDOWS].time;
 }
 
+/* Whether --delay and --duration alone decide when to record. */
 static bool is_only_timed(void)
 {
     return !capture_config_awaits_start(config) && (config->delay_ns || config->duration_ns);
@@ -109,7 +110,8 @@ __attribute__((constructor)) static void read_config(void)
     }
 }
 
-/* A launcher or a shell has no ring, and nothing to say. */
+/* Explains an empty trace: the step or range that was to start the recording never came. Launchers
+ * and shells have no ring, and so stay silent. */
 __attribute__((destructor)) static void note_if_never_started(void)
 {
     if (LOAD_RELAXED(own.count) || !recorder_has_ring() || recorder_is_off() ||
@@ -130,7 +132,8 @@ void capture_set_gpu_delivered(int64_t delivered_ns)
 
     STORE_RELAXED(own.gpu_pid, getpid());
     STORE_RELAXED(own.gpu_delivered_ns, delivered_ns);
-    /* Release: pairs with ring_reader_gpu_delivered_ns(), and follows the records it covers. */
+    /* Release: pairs with ring_reader_gpu_delivered_ns(), so that the agent sees the records up to
+     * this time. */
     if (ring)
         atomic_store_explicit(&ring->gpu_delivered_ns, delivered_ns, memory_order_release);
 }
@@ -149,7 +152,8 @@ void capture_prepare_ring(struct ring_header *header)
     STORE_RELAXED(header->armed, clock_now_ns() >= from_ns - RING_ARM_EARLY_NS);
 }
 
-/* So that a reader can tell a call that was not made from one that was not recorded. */
+/* Puts the window itself into the trace, so that a reader can tell a call that never happened from
+ * one that was not recorded. */
 static void record_window(int64_t from_ns, int64_t until_ns)
 {
     static struct label name = LABEL_LASTING("capture");
@@ -159,7 +163,7 @@ static void record_window(int64_t from_ns, int64_t until_ns)
     recorder_slice(CATEGORY_TRACER, &name, MAX(from_ns, config->origin_ns), until_ns, &fields);
 }
 
-/* Ends with the lock released. */
+/* Call with the lock held. Releases it. */
 static void close_window(int64_t now_ns)
 {
     struct ring_window *window = latest_window();
@@ -219,6 +223,7 @@ void capture_reset(void)
         STORE_RELAXED(ring->reset_ns, clock_now_ns());
 }
 
+/* Opens or closes the window of --steps. Returns whether this is its last step. */
 static bool take_step(int64_t number)
 {
     if (number == config->first_step ||
@@ -228,7 +233,7 @@ static bool take_step(int64_t number)
     else if (LOAD_RELAXED(capture_gate.open) &&
              (number < config->first_step || number > config->last_step))
         capture_stop();
-    /* Only now, so that the window is near without a break. */
+    /* Cleared only after the window has opened, so that capture_is_near() is true throughout. */
     STORE_RELAXED(own.first_step_is_next, number == config->first_step - 1);
     if (number == config->first_step - 1)
         notify_listener();
@@ -241,6 +246,7 @@ bool capture_step(int64_t number)
     return config->by_steps && take_step(number);
 }
 
+/* Ranges named just "step" are counted here, unless the program also numbers its steps. */
 static bool enter_step(const char *name, struct fields *fields)
 {
     int64_t number = step_name_number(name);
@@ -279,7 +285,7 @@ static uint64_t window_count(void)
     return atomic_load_explicit(&own.count, memory_order_acquire);
 }
 
-/* From 1, the latest, to remembered(count). */
+/* Counts back from the latest window, which is 1. `back` is at most remembered(count). */
 static struct own_window *window_back(uint64_t count, uint64_t back)
 {
     return &own.windows[(count - back) % OWN_WINDOWS];
@@ -290,7 +296,8 @@ static uint64_t remembered(uint64_t count)
     return MIN(count, OWN_WINDOWS);
 }
 
-/* How far back the last window lies that had opened by then. Past those remembered if none had. */
+/* Finds the last window that had opened by this time, as a `back` for window_back(). The result
+ * exceeds remembered(count) if there is none. */
 static uint64_t find_opened(uint64_t count, int64_t time_ns)
 {
     uint64_t back = 1;
@@ -339,8 +346,9 @@ static bool began_by(const struct id_range *calls, int64_t correlation)
     return first && first <= correlation;
 }
 
-/* Of work that began outside the process's own windows. Its launch is placed by two calls that lie
- * on either side of it, with no edge of a window between them. Its own start can be the second. */
+/* Decides whether GPU work that started outside the process's own windows was launched inside one.
+ * The answer is certain once two known calls have ids on either side of the launch's, with no edge
+ * of a window between them. The work's own start time can stand in for the later call. */
 static enum launch_place place_launch(int64_t start_ns, int64_t correlation)
 {
     uint64_t count = window_count(), latest = find_opened(count, start_ns);
@@ -374,7 +382,8 @@ static bool ring_has_window_at(int64_t time_ns)
     return false;
 }
 
-/* So that events are cheap again once --duration has closed a window. */
+/* Closes and records a window whose --duration has run out, so that later events take the fast path
+ * again. */
 static void notice_expiry(int64_t time_ns)
 {
     int64_t from_ns = config->origin_ns + config->delay_ns;
@@ -403,7 +412,7 @@ PROBE_APART bool capture_window_admits(enum category category, int64_t start_ns,
     bool is_gpu_work = category == CATEGORY_KERNEL || category == CATEGORY_GPU_MEMCPY ||
                        category == CATEGORY_GPU_MEMSET;
 
-    /* What the probe says of itself may begin just before a window. */
+    /* The probe's own events are always kept, since they may begin just before a window. */
     if (category == CATEGORY_TRACER || own_window_holds(start_ns))
         return true;
     if (is_gpu_work && fields &&
@@ -449,7 +458,8 @@ bool capture_is_near(int64_t now_ns)
 {
     int64_t from_ns, until_ns;
 
-    /* Not the time alone, since another thread may just have opened a window. */
+    /* Tests only the window's end, since another thread may have opened it after `now_ns` was
+     * read. */
     return (window_count() && now_ns < LOAD_RELAXED(latest_window()->until_ns)) ||
            LOAD_RELAXED(own.first_step_is_next) ||
            capture_find_timed_window(now_ns, now_ns + RING_ARM_EARLY_NS, &from_ns, &until_ns);

@@ -8,7 +8,7 @@
 
 #define BUCKETS 16384
 
-/* What malloc() adds to an entry, about. */
+/* Roughly what malloc() adds to each entry. */
 #define MALLOC_OVERHEAD_BYTES 16
 
 struct label_entry {
@@ -18,7 +18,8 @@ struct label_entry {
     char text[];
 };
 
-/* An entry is only ever added at a list's head, so the table is whole whenever a process forks. */
+/* Entries are only added, by one atomic write to a list's head, so a fork never leaves the child
+ * with a half-updated table. */
 static _Atomic(struct label_entry *) buckets[BUCKETS];
 
 static struct label_entry *find(struct label_entry *entry, uint64_t hash)
@@ -33,7 +34,7 @@ static struct label_entry *make_entry(const char *text, size_t size, struct labe
     size_t bytes = sizeof(struct label_entry) + size + 1;
     KEEP_ERRNO;
 
-    /* Relaxed: threads that pass together overdraw it by one entry each. */
+    /* Threads that pass this test together exceed the quota by one entry each. */
     if (LOAD_RELAXED(quota->used_bytes) >= quota->limit_bytes || recorder_is_off())
         return NULL;
     struct label_entry *entry = calloc(1, bytes);

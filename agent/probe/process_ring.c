@@ -35,7 +35,7 @@ static void on_exit_call(int status, void *unused)
 
 __attribute__((destructor)) static void on_process_exit(void)
 {
-    /* The last chance to have the events counted that found no ring. */
+    /* One last try to create the ring, so that the events dropped for lack of one are reported. */
     if (LOAD_RELAXED(process->lost_meanwhile) && LOAD_RELAXED(process->create_at_ns) != INT64_MAX) {
         STORE_RELAXED(process->create_at_ns, 1);
         recorder_borrow_ring();
@@ -60,9 +60,9 @@ bool process_ring_lock(struct thread_state *saved)
     holds_lock = true;
     atomic_signal_fence(memory_order_seq_cst);
     saved->error = errno;
-    /* A thread that was cancelled in one of our system calls would keep the lock for ever. */
+    /* A thread that was cancelled in one of our system calls would never release the lock. */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved->cancel_state);
-    /* Before the lock is first taken, since a child must find it cleared. */
+    /* Must precede the first locking, or a child forked meanwhile would inherit a held lock. */
     pthread_once(&hooks, install_hooks);
     pthread_mutex_lock(&process->lock);
     return true;
@@ -88,7 +88,7 @@ PROBE_APART void process_ring_count_lost(uint64_t events, int64_t time_ns)
     if (!LOAD_RELAXED(ring->lost_from_ns))
         STORE_RELAXED(ring->lost_from_ns, time_ns);
     STORE_RELAXED(ring->lost_until_ns, time_ns);
-    /* Release: the agent that acquires the count has times that go with it. */
+    /* Release: the agent acquires the count, and then sees the times that go with it. */
     atomic_fetch_add_explicit(&ring->lost, events, memory_order_release);
 }
 
@@ -104,13 +104,13 @@ static void warn_of_no_ring(int cause)
                       strerror(cause));
 }
 
-/* With the lock held. */
+/* Call with the lock held. */
 static void create_ring(void)
 {
     static _Atomic uint32_t generations;
     int rc = ring_file_create(&process->file);
 
-    /* Neither the directory nor gpuagent is there, and they do not come back for this trace. */
+    /* Both the directory and gpuagent are gone, and will not return for this trace. */
     if (rc == -ENOENT) {
         if (getenv(RING_DIRECTORY_VARIABLE) && getenv(RING_LAUNCH_VARIABLE))
             recorder_warn("a process of %s is not traced: %s does not exist; the trace has ended, "
@@ -120,7 +120,7 @@ static void create_ring(void)
         return;
     }
     if (rc < 0) {
-        /* With EAGAIN, gpuagent only has other rings to take in first. */
+        /* EAGAIN needs no warning: gpuagent is only busy receiving other rings. */
         if (!LOAD_RELAXED(process->create_at_ns) && rc != -EAGAIN)
             warn_of_no_ring(-rc);
         STORE_RELAXED(process->create_at_ns, clock_now_ns() + CREATE_AGAIN_NS);
@@ -134,9 +134,9 @@ static void create_ring(void)
         process_ring_count_lost(lost, clock_now_ns());
 }
 
-/* With the lock held. Making a ring takes some 25 KiB of stack, more than a small thread, a fiber
- * or a signal handler may have. This avoids swapcontext(), of which AddressSanitizer warns in a
- * job. */
+/* Call with the lock held. Creating a ring takes about 25 KiB of stack, which a small thread, a
+ * fiber or a signal handler may not have, so it runs on a stack of ours. swapcontext() is avoided
+ * because it makes AddressSanitizer print a warning in the job. */
 static void create_ring_on_own_stack(void)
 {
     static char stack[CREATION_STACK_BYTES];
@@ -150,7 +150,7 @@ static void create_ring_on_own_stack(void)
     getcontext(&creator);
     creator.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof(stack)};
     creator.uc_link = &caller;
-    /* The job's handlers must not run there. */
+    /* The job's signal handlers must not run on our stack. */
     sigfillset(&creator.uc_sigmask);
     makecontext(&creator, create_ring, 0);
     setcontext(&creator);

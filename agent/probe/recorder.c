@@ -10,10 +10,12 @@
 #include "base/array.h"
 #include "base/clock.h"
 
-/* An id is the thread's number above a count of its events. */
+/* An event's id has the thread's number in its high bits, and a per-thread count in these low
+ * ones. */
 #define ID_COUNT_BITS 40
 
-/* The last bytes of a chunk are for ends, so that a full ring leaves no finished call open. */
+/* The last bytes of a chunk are reserved for RECORD_END, so that a full ring does not make a
+ * finished call look unfinished. */
 #define TAIL_BYTES 1024
 
 /* Room for several thousand of the longest kernel names. */
@@ -25,16 +27,17 @@
 
 #define ALWAYS_INLINE __attribute__((always_inline)) static inline
 
+/* Where a thread is writing in the ring. */
 struct thread_writer {
     char *next; /* where the next record goes */
-    char *end;  /* of the room that needs no further thought; never before `next` */
+    char *end;  /* limit of the fast path; never before `next` */
     char *start;
     struct ring_chunk *chunk;
     uint64_t last_id;
-    uint32_t generation; /* of the ring that all this refers to */
+    uint32_t generation; /* of the ring that these pointers refer to */
     uint32_t thread;     /* 0 until the thread's first event */
-    bool inherited;      /* the chunk bears another thread's number, so each record names ours */
-    bool busy;           /* inside a record, which a signal handler must not interleave with */
+    bool inherited;      /* the chunk was another thread's, so each record has FIELD_THREAD */
+    bool busy;           /* a record is being written; a signal handler must not add one */
 };
 
 static PROBE_THREAD_LOCAL struct thread_writer writer;
@@ -48,6 +51,7 @@ static void forget_chunk(void)
     writer.inherited = false;
 }
 
+/* Tells the agent that the thread will write no more to its chunk. */
 static void seal_chunk(void)
 {
     /* Release: pairs with the agent's acquire, after which committed_bytes is final. */
@@ -76,7 +80,8 @@ static size_t room_bytes(void)
     return writer.chunk ? writer.chunk->backed_bytes - used_bytes() : 0;
 }
 
-/* A thread that lives for a few events would otherwise use up a whole chunk. */
+/* Offers an ending thread's chunk to future threads. Otherwise every short-lived thread would use
+ * up a whole chunk for a few events. */
 static void leave_chunk_to_others(void)
 {
     if (!writer.chunk || used_bytes() >= RING_CHUNK_BYTES - RING_CHUNK_BYTES / 8)
@@ -99,7 +104,7 @@ static void on_thread_exit(void *unused)
     forget_parents_ring();
     leave_chunk_to_others();
     seal_chunk();
-    /* A later destructor that records an event then registers this one again. */
+    /* If a later destructor records an event, this makes it register the thread again. */
     writer.thread = 0;
 }
 
@@ -107,7 +112,7 @@ DEFINE_WATCH_THREAD(on_thread_exit, NULL)
 
 static void register_thread(void)
 {
-    /* A child counts on from its parent, so their ids never meet. */
+    /* A forked child continues its parent's count, so their event ids never collide. */
     static _Atomic uint64_t threads;
     KEEP_ERRNO;
     uint64_t number = ADD_RELAXED(threads, 1) + 1;
@@ -129,6 +134,7 @@ static void write_into(struct ring_chunk *chunk)
     writer.next = writer.start + LOAD_RELAXED(chunk->committed_bytes);
 }
 
+/* Takes over a chunk that an ended thread has left, if there is one. */
 static void inherit_chunk(void)
 {
     for (size_t i = 0; i < PROCESS_RING_SPARE_CHUNKS && !writer.chunk; i++) {
@@ -141,7 +147,8 @@ static void inherit_chunk(void)
     writer.inherited = writer.chunk;
 }
 
-/* Whether so many bytes of the thread's chunk have memory, or can be given it. */
+/* Makes sure that the first `bytes` of the thread's chunk are backed by memory. False if that
+ * fails. */
 static bool back_chunk(struct ring_chunk *chunk, size_t bytes)
 {
     struct thread_state saved;
@@ -156,7 +163,8 @@ static bool back_chunk(struct ring_chunk *chunk, size_t bytes)
     return is_backed;
 }
 
-/* Whether the chunk is in use, or can be put into use as the next. */
+/* Makes sure that the ring has grown to include this chunk, which is at most the next unused one.
+ * False if it cannot grow. */
 static bool reach_chunk(struct ring_header *ring, uint32_t index)
 {
     struct thread_state saved;
@@ -172,7 +180,7 @@ static bool reach_chunk(struct ring_header *ring, uint32_t index)
     return is_in_use;
 }
 
-/* Takes the first free chunk, so that the ring grows only while the agent does not keep up. */
+/* Claims the lowest free chunk, so that the ring grows only when the agent falls behind. */
 static bool claim_chunk(struct ring_header *ring, size_t bytes)
 {
     bool may_grow = true;
@@ -200,7 +208,7 @@ static bool claim_chunk(struct ring_header *ring, size_t bytes)
     return false;
 }
 
-/* Grows the thread's chunk, or gives it another. */
+/* Makes room by backing more of the thread's chunk, or by claiming another. */
 static bool find_room(struct ring_header *ring, size_t bytes)
 {
     uint64_t frees = LOAD_RELAXED(ring->frees);
@@ -230,14 +238,16 @@ static bool make_room(enum ring_record_kind kind, size_t size)
     }
     if (room_bytes() >= wanted || find_room(ring, wanted))
         return true;
-    /* If every chunk is some thread's, only this frees one. */
+    /* Give up a chunk that the agent has read to its end. If every chunk belongs to some thread,
+     * nothing else would ever free one. */
     if (writer.chunk &&
         LOAD_RELAXED(writer.chunk->taken) == ring_bookmark(writer.chunk, (uint32_t)used_bytes()))
         seal_chunk();
     return false;
 }
 
-/* The upper half of a label's cache, if the lower half holds for this ring. It is never 0. */
+/* A label's cache has this stamp in its upper half if the offset in its lower half is valid for the
+ * current ring. It is never 0. */
 static inline uint64_t cache_stamp(void)
 {
     return (uint64_t)LOAD_RELAXED(process->generation) + 1;
@@ -251,7 +261,8 @@ PROBE_APART static uint32_t store_label(struct label *label, bool is_optional)
         return 0;
     int64_t offset = ring_file_add_name(&process->file, label->text, is_optional);
 
-    /* Release: pairs with label_offset(), so another thread's record never precedes the text. */
+    /* Release: pairs with label_offset(), so no other thread's record can refer to the text before
+     * it is written. */
     if (offset != -EAGAIN)
         atomic_store_explicit(&label->cache, cache_stamp() << 32 | (uint32_t)MAX(offset, 0),
                               memory_order_release);
@@ -259,8 +270,8 @@ PROBE_APART static uint32_t store_label(struct label *label, bool is_optional)
     return (uint32_t)MAX(offset, 0);
 }
 
-/* Where a lasting label is in the name table, or 0 if it did not fit. An event's own name is
- * optional there, since the record can carry it instead. */
+/* The offset of a lasting label in the name table, or 0 if it did not fit. An event's own name
+ * `is_optional` there, since the record can carry the text instead. */
 static inline uint32_t label_offset(struct label *label, bool is_optional)
 {
     uint64_t cache = atomic_load_explicit(&label->cache, memory_order_acquire);
@@ -274,7 +285,7 @@ static inline void set_busy(bool busy)
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* A record, but for its fields. */
+/* A record that is about to be written, without its fields. */
 struct new_record {
     enum ring_record_kind kind;
     enum category category;
@@ -282,7 +293,7 @@ struct new_record {
     uint32_t text_bytes;
     const char *text;
     int64_t time_ns;
-    uint64_t second; /* the record's id or end; a RECORD_BEGIN gets a new id */
+    uint64_t second; /* the id or the end time; a RECORD_BEGIN gets a new id instead */
 };
 
 static inline size_t bytes_for(const struct new_record *entry, size_t values)
@@ -290,7 +301,7 @@ static inline size_t bytes_for(const struct new_record *entry, size_t values)
     return sizeof(struct ring_record) + values * sizeof(int64_t) + ((entry->text_bytes + 7) & ~7u);
 }
 
-/* There must be room. Returns the record's id or end. */
+/* Writes a record, for which there must be room. Returns its id or end time. */
 ALWAYS_INLINE uint64_t put_record(const struct new_record *entry, const struct fields *fields)
 {
     struct ring_record *record = (struct ring_record *)writer.next;
@@ -298,7 +309,8 @@ ALWAYS_INLINE uint64_t put_record(const struct new_record *entry, const struct f
     uint64_t second = entry->kind == RECORD_BEGIN ? ++writer.last_id : entry->second;
     size_t size = bytes_for(entry, (size_t)(end - values));
 
-    /* The agent has read these lines last, and the job's next atomic would wait for them. */
+    /* These cache lines were last read by the agent. Without the prefetch, the job's next atomic
+     * instruction would stall until our stores own them. */
     __builtin_prefetch((char *)record + PREFETCH_BYTES, 1);
     __builtin_prefetch((char *)record + PREFETCH_BYTES + 64, 1);
     record->size_bytes = (uint16_t)size;
@@ -340,7 +352,7 @@ __attribute__((noinline, cold)) static uint64_t put_record_slowly(const struct n
     return id;
 }
 
-/* Returns what put_record() does, or 0 if the record is dropped. */
+/* Returns the record's id or end time, or 0 if it is dropped. */
 ALWAYS_INLINE uint64_t write_record(enum ring_record_kind kind, enum category category,
                                     struct label *label, int64_t time_ns, uint64_t second,
                                     const struct fields *fields)
@@ -358,14 +370,14 @@ ALWAYS_INLINE uint64_t write_record(enum ring_record_kind kind, enum category ca
         entry.text = label->text;
         entry.text_bytes = (uint32_t)strnlen(label->text, RING_MAX_TEXT_BYTES);
     }
-    /* Counting the fields costs more than assuming all. */
+    /* Assuming that every field is present is cheaper than counting them. */
     size_t most_bytes = bytes_for(&entry, fields && fields->present ? FIELDS_MAX_WORDS : 0);
 
     if ((size_t)(writer.end - writer.next) >= most_bytes &&
         writer.generation == LOAD_RELAXED(process->generation)) {
         second = put_record(&entry, fields);
     } else {
-        /* A copy, so that the original can stay in registers. */
+        /* Pass a copy, so that the fast path can keep the original in registers. */
         struct new_record copy = entry;
         second = put_record_slowly(&copy, fields);
     }

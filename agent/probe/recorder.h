@@ -1,13 +1,14 @@
-/* Writes events into this process's ring, which it creates at the first one.
+/* The recorder: every source writes its events into the process's ring through these functions. The
+ * ring is created at the first event. This header also has the macros that all sources use.
  *
- * Any thread may call anything here. Recording allocates nothing and keeps errno. It takes a lock
- * and makes system calls only while the ring grows, for a thread's first event and at a label's
- * first use. When the ring is full the event is dropped and counted; one that begins while the
- * process is paused (capture.h) is only dropped. A child starts a ring of its own, however it was
- * forked, so nobody may keep a pointer into the ring.
+ * Any thread may call any function. Recording allocates nothing and keeps errno. It takes a lock
+ * and makes system calls only when the ring grows, at a thread's first event and at a label's first
+ * use. When the ring is full, the event is dropped and counted as lost. An event that begins while
+ * the process is paused (capture.h) is dropped without being counted. A child gets a ring of its
+ * own, however it was forked, so never keep a pointer into the ring.
  *
- * Times are clock_now_ns(). `fields` may be NULL. An event belongs to the calling thread, unless
- * FIELD_THREAD names another or its category is GPU work, which needs FIELD_DEVICE and
+ * Times come from clock_now_ns(). `fields` may be NULL. An event belongs to the calling thread,
+ * unless FIELD_THREAD names another one, or it is GPU work, which must have FIELD_DEVICE and
  * FIELD_STREAM. */
 #ifndef AGENT_PROBE_RECORDER_H
 #define AGENT_PROBE_RECORDER_H
@@ -17,14 +18,16 @@
 #include "base/error.h"
 #include "base/model/fields.h"
 
-/* The probe's symbols are hidden, but for those through which it is reached. */
+/* Marks an entry point. All other symbols of the probe are hidden. */
 #define PROBE_EXPORT __attribute__((visibility("default")))
 
-/* For the commonest entries: all that they call is inlined, unless it is PROBE_APART. */
+/* PROBE_HOT marks the most frequent entry points: everything that they call is inlined into them,
+ * except for the slow paths, which are marked PROBE_APART. */
 #define PROBE_HOT __attribute__((flatten))
 #define PROBE_APART __attribute__((noinline))
 
-/* The probe is loaded at start-up, so its few thread variables can use the fastest model. */
+/* The probe is loaded at start-up, so its few thread-local variables can use the fastest TLS
+ * model. */
 #define PROBE_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
 /* Declares `function` and exports it as `versioned`, a string such as "MPI_Send@VERSION". GCC's
@@ -71,10 +74,11 @@ static inline void recorder_restore_errno(const int *saved)
         pthread_setspecific(thread_exit, &thread_exit);   \
     }
 
-/* Set by sandbox.c, for good and for the children too. */
+/* Set by sandbox.c. It is never cleared, and children inherit it. */
 extern atomic_bool recorder_turned_off;
 
-/* If so, nothing may read the clock, allocate or make a system call for the trace. */
+/* Whether the process has entered a sandbox. If so, the probe must not read the clock, allocate or
+ * make any system call. */
 static inline bool recorder_is_off(void)
 {
     return LOAD_RELAXED(recorder_turned_off);
@@ -85,7 +89,8 @@ static inline bool recorder_has_ring(void)
     return process_ring_current();
 }
 
-/* Whether one of the ring's windows may be open or near. Only a ring can tell that none is. */
+/* Whether a timed window (capture.h) may be open or about to open. Only the ring's header can rule
+ * that out, so this is true as long as a ring may still be created. */
 static inline bool recorder_may_be_armed(void)
 {
     struct ring_header *ring = process_ring_current();
@@ -98,35 +103,39 @@ static inline bool recorder_may_be_armed(void)
 /* label_intern() with the quota that CUDA, NCCL and MPI share. */
 struct label *recorder_intern(const char *text);
 
-/* Sets a field of FIELDS_STORED_AS_NAMES to a lasting label; not if that is NULL or the name table
- * is full. */
+/* Sets a field whose value is a name (FIELDS_STORED_AS_NAMES) to a lasting label. Does nothing if
+ * the label is NULL or the ring's name table is full. */
 void recorder_set_name(struct fields *fields, enum field field, struct label *label);
 
-/* Returns the id for recorder_end(), or 0 if the event was dropped. */
+/* Begins an event. Returns the id for recorder_end(), or 0 if the event was dropped. */
 uint64_t recorder_begin(enum category category, struct label *name, int64_t start_ns,
                         const struct fields *fields);
 
-/* Any thread may end an event. Does nothing for id 0. */
+/* Ends an event, from any thread, and adds `fields` to it. Does nothing for id 0. */
 void recorder_end(uint64_t id, int64_t end_ns, const struct fields *fields);
 
-/* The same two for the commonest event: a user's range without fields, timed by these calls. */
+/* Fast versions of those two for the most frequent event, a user's range without fields. They read
+ * the clock themselves. */
 uint64_t recorder_begin_range(const char *name);
 void recorder_end_now(uint64_t id);
 
+/* A slice is an event whose end is already known, and a mark is an instant. */
 void recorder_slice(enum category category, struct label *name, int64_t start_ns, int64_t end_ns,
                     const struct fields *fields);
 void recorder_mark(enum category category, struct label *name, int64_t time_ns,
                    const struct fields *fields);
 void recorder_name_thread(uint32_t thread, const char *name);
 
-/* Tells the user, as a warning and in the report, what is missing from the trace and why. */
+/* Tells the user what is missing from the trace and why. The text travels in the ring, and appears
+ * as a warning and in the report. */
 void recorder_note(const char *format, ...) PRINTF_LIKE(1);
 
-/* The same without a ring. It writes to descriptor 2 only if the node agent is out of reach, and
- * that is still the job's standard error. */
+/* Warns the user without needing a ring. The text goes to the node agent. Only if that cannot be
+ * reached is it written to descriptor 2, and only if that is still the job's standard error. */
 void recorder_warn(const char *format, ...) PRINTF_LIKE(1);
 
-/* A recorder_note() that each place makes only once. Relaxed: the flag guards no data. */
+/* A recorder_note() that is made at most once for each call site. Relaxed: the flag guards no
+ * data. */
 #define NOTE_ONCE(...)                                                        \
     do {                                                                      \
         static atomic_flag noted = ATOMIC_FLAG_INIT;                          \
@@ -135,16 +144,17 @@ void recorder_warn(const char *format, ...) PRINTF_LIKE(1);
             recorder_note(__VA_ARGS__);                                       \
     } while (0)
 
-/* Counts events that their source lost before they came here. */
+/* Counts events that a source lost before they reached the recorder. */
 void recorder_count_lost(uint64_t events);
 
-/* For a source that knows better than the environment. */
+/* Overrides the rank and job size that the environment gave, for a source that knows better. */
 void recorder_set_rank(int rank, int size);
 
-/* Makes it if need be. NULL if there can be none for now. */
+/* Returns the ring, and creates it if needed. NULL if it cannot be created at present. */
 struct ring_header *recorder_borrow_ring(void);
 
-/* Whether the process runs under gpuagent and `source` ("cuda", "nvtx" or "mpi") was asked for. */
+/* Whether the process runs under gpuagent, and --trace includes this source (a name from
+ * sources.h). */
 bool recorder_wants(const char *source);
 
 #endif

@@ -20,15 +20,16 @@
 
 #define NAME_TABLE_DIVISOR 16
 
-/* Under `ulimit -v`, the chunks take at most this part of the job's address space. */
+/* Under `ulimit -v`, the chunks take at most 1/64 of the job's address space. */
 #define ADDRESS_SPACE_DIVISOR 64
 
-/* Telling our files from others lists every ring of the node, so one answer serves for so much
- * growth or so long. */
+/* Measuring how much of the file system is ours means listing every ring on the node. So a
+ * measurement is reused until the ring has grown this much, or this time has passed. */
 #define MEASURE_EVERY_BYTES (64 << 10)
 #define MEASURE_EVERY_NS (10 * NS_PER_MS)
 
-/* After a refusal the next measurement waits so many times as long as that one took. */
+/* After the budget has refused, the next measurement waits this many times as long as the last one
+ * took. */
 #define REFUSAL_PAUSE_FACTOR 20
 #define LONGEST_REFUSAL_NS (100 * NS_PER_MS)
 
@@ -59,13 +60,14 @@ static bool has_room(const struct ring_file *file, int64_t foreign_bytes, int64_
 
     if (!shm_budget_read(file->directory, foreign_bytes, &budget))
         return false;
-    /* A header alone can count what its process loses, so it may use half of the reserve. */
+    /* A ring that has only a header can still count lost events, so a new ring may use half of the
+     * budget's reserve. */
     int64_t reserve_bytes = file->header ? 0 : budget.limit_bytes / 16;
 
     return shm_budget_room_for_ring(budget, ring_bytes(file)) + reserve_bytes >= bytes;
 }
 
-/* For a process that cannot see the other rings, as in a pod. */
+/* The fallback for a process that cannot see the other rings, as in a pod. */
 static bool agent_allows(const struct ring_file *file, int64_t bytes)
 {
     return !file->header || ring_bytes(file) + bytes <= LOAD_RELAXED(file->header->granted_bytes);
@@ -77,8 +79,8 @@ static bool can_count_rings(const struct ring_file *file)
            !(file->header && LOAD_RELAXED(file->header->is_nameless));
 }
 
-/* The last step before each yes is a fresh look at the file system, so that processes which grow
- * at the same time see each other. */
+/* Whether the ring may grow by `bytes`. Before every yes it reads the file system's usage afresh,
+ * so that processes which grow at the same time see each other. */
 static bool budget_allows(struct ring_file *file, int64_t bytes)
 {
     int64_t now_ns = clock_now_ns();
@@ -104,9 +106,10 @@ static bool budget_allows(struct ring_file *file, int64_t bytes)
     return false;
 }
 
-/* Our own write to a page that a full tmpfs cannot supply would raise SIGBUS. The kernel's fails
- * with EFAULT, so each page is first written by a futex operation that adds 0. That works on every
- * kernel, and needs no descriptor. */
+/* Allocates the pages, or fails cleanly. Writing to a page that a full tmpfs cannot supply would
+ * raise SIGBUS, whereas a write by the kernel only fails with EFAULT. So the kernel writes each
+ * page first, through a futex operation that adds 0. That works on every kernel, and needs no
+ * descriptor. */
 static bool touch_pages(char *start, size_t bytes)
 {
     static uint32_t nobody_waits;
@@ -119,7 +122,7 @@ static bool touch_pages(char *start, size_t bytes)
     return true;
 }
 
-/* Gives memory to the bytes from `from` to `until` of a mapping. */
+/* Backs the bytes from `from` to `until` of a mapping with memory, if the budget allows. */
 static bool back(struct ring_file *file, char *mapping, size_t from, size_t until)
 {
     if (until <= from)
@@ -147,8 +150,9 @@ static size_t extent_bytes(uint32_t extent)
     return (size_t)(2u << extent) * RING_CHUNK_BYTES;
 }
 
-/* Each extent is mapped with one page more, the first of the next. Stretching that page's mapping
- * makes the next extent, without a descriptor and without moving what threads write into. */
+/* Each extent is mapped with one extra page, the first of the next extent. Enlarging that page with
+ * mremap() maps the next extent without a descriptor, and without moving the chunks that threads
+ * are writing to. */
 static bool map_extent(struct ring_file *file, uint32_t extent)
 {
     size_t chunks_left = file->header->chunk_count - first_chunk_of(extent);
@@ -192,7 +196,7 @@ char *ring_file_chunk_bytes(const struct ring_file *file, uint32_t index)
 bool ring_file_back_chunk(struct ring_file *file, uint32_t index, size_t bytes)
 {
     struct ring_chunk *chunk = &ring_chunks(file->header)[index];
-    /* Most threads of most processes never fill their first page. */
+    /* Start with one page, since most threads never fill it. */
     size_t until = bytes <= page_bytes() ? MIN(page_bytes(), RING_CHUNK_BYTES) : RING_CHUNK_BYTES;
 
     if (!back(file, ring_file_chunk_bytes(file, index), chunk->backed_bytes, until))
@@ -234,7 +238,9 @@ int64_t ring_file_add_name(struct ring_file *file, const char *text, bool is_opt
     return (int64_t)(skipped + at);
 }
 
-/* The chunks begin at a page's start. A ring too small for any still counts what it drops. */
+/* Divides the ring's size between chunks and names, so that the chunks begin on a page boundary. If
+ * the file size limit leaves no room for chunks, the ring is only a header, which still counts the
+ * dropped events. */
 static int choose_sizes(uint32_t *chunk_count, uint32_t *names_bytes)
 {
     uint64_t bytes = number_from(RING_BYTES_VARIABLE, 10, RING_DEFAULT_BYTES);
@@ -286,7 +292,7 @@ static void fill_header(struct ring_header *header, uint32_t chunk_count, uint32
 }
 
 enum ring_part {
-    PART_TABLE, /* with the header */
+    PART_TABLE, /* the header and the chunk table */
     PART_NAMES,
     PART_CHUNKS,
     PART_COUNT,
@@ -306,13 +312,14 @@ static int map_parts(int fd, struct ring_mapping parts[PART_COUNT])
         if (start == MAP_FAILED)
             return error_from_errno();
         part->start = start;
-        /* Or a child would hold the lock that tells whether this process lives. */
+        /* A child that inherited the mapping would keep the lock that shows this process to be
+         * alive. */
         madvise(start, part->bytes, MADV_DONTFORK);
     }
     return 0;
 }
 
-/* Sends gpuagent a descriptor of the ring, and closes it. */
+/* Sends the ring's descriptor to gpuagent, and closes it. */
 static int send_to_holder(int ring)
 {
     uint64_t holder = number_from(RING_HOLDER_VARIABLE, 16, 0);
@@ -328,12 +335,12 @@ static int send_to_holder(int ring)
     return rc;
 }
 
-/* Gives a finished ring its name and sends it to gpuagent. Outside the agent's directory, it only
- * does the second. */
+/* Renames a new ring to its final name, and sends it to gpuagent. A ring outside the agent's
+ * directory is unlinked instead of renamed. */
 static int publish(int directory_fd, const struct ring_file *file, const char *temporary,
                    uint64_t process)
 {
-    /* Opened anew, since a copy of the first descriptor would keep the lock. */
+    /* Opened again, because a duplicate of the first descriptor would share its lock. */
     int ring =
         getenv(RING_HOLDER_VARIABLE) ? openat(directory_fd, temporary, O_RDWR | O_CLOEXEC) : -1;
 
@@ -382,7 +389,8 @@ static int create_in(int directory_fd, struct ring_file *file)
     if (rc == 0)
         rc = map_parts(fd, parts);
     close(fd);
-    /* Asked only now, since hundreds of new processes can queue for the directory above. */
+    /* Checked only now, since hundreds of starting processes may have queued for the directory's
+     * lock in the calls above. */
     if (rc == 0 && !budget_allows(file, (int64_t)page_bytes()))
         rc = -EDQUOT;
     if (rc == 0 && !touch_pages(parts[PART_TABLE].start, RING_HEADER_BYTES))
@@ -432,7 +440,8 @@ int ring_file_create(struct ring_file *file)
 
     if ((rc != -ENOENT && rc != -EACCES) || !getenv(RING_HOLDER_VARIABLE))
         return rc;
-    /* The directory has been removed, or the process has become another user. */
+    /* The directory has been removed, or the process has changed its user. Try the parent
+     * directory. */
     parent = path_directory(directory);
     file->is_outside = true;
     int outside = create_at(parent.text, file);

@@ -1,6 +1,7 @@
-/* Turns the probe off in a process that is about to enter a sandbox which could kill it for the
- * probe's sake. Afterwards even asking about the sandbox may be fatal, and so may reading the
- * clock. So the preloaded probe looks at the job's own calls of prctl() and syscall(). */
+/* Turns the probe off when the process is about to enter a sandbox (seccomp) that could kill it for
+ * a system call of the probe's. Once inside, even asking about the sandbox or reading the clock may
+ * be fatal. So the preloaded probe intercepts the job's calls of prctl() and syscall(), and decides
+ * beforehand. */
 #include <dlfcn.h>
 #include <linux/seccomp.h>
 #include <stdarg.h>
@@ -17,10 +18,10 @@
 
 #if defined(__x86_64__) || defined(__aarch64__)
 
-/* The kernel returns -errno, which is at least this. */
+/* A result from this value to -1 is a negated errno. */
 #define LOWEST_ERROR (-4095)
 
-/* The definitions that ours hide, which may be another preloaded library's. */
+/* The functions that ours override: libc's, or another preloaded library's. */
 static _Atomic(long (*)(long, ...)) next_syscall;
 static _Atomic(int (*)(int, ...)) next_prctl;
 
@@ -30,8 +31,8 @@ __attribute__((constructor)) static void find_next(void)
     atomic_store(&next_prctl, (int (*)(int, ...))dlsym(RTLD_NEXT, "prctl"));
 }
 
-/* For calls before our constructor. A malloc() that is starting up makes some, and dlsym() might
- * call it back. */
+/* Makes the system call directly, for calls that come before our constructor. A malloc() that is
+ * initialising makes such calls, and dlsym() might re-enter that malloc(). */
 static long call_kernel(long number, const long arguments[6])
 {
 #ifdef __x86_64__
@@ -62,8 +63,9 @@ static long call_kernel(long number, const long arguments[6])
     return -1;
 }
 
-/* A sandbox stays through exec, and there the probe could not tell it from a container's. Nor may
- * NVTX or CUDA load the probe later on, since that allocates. */
+/* Removes the probe from the environment. A sandbox survives exec, and the new program's probe
+ * could not tell it from a container's usual filter. NVTX and CUDA must not load the probe later
+ * either, since loading allocates. */
 static void hide_probe(void)
 {
     char *preloaded = getenv("LD_PRELOAD"), *entry = NULL;
@@ -92,8 +94,9 @@ static void turn_off(void)
     hide_probe();
 }
 
-/* Returns whether the probe can go on. Under a filter that forbids only sockets, it does without
- * them. Without a filter, the call only asks what the kernel can do. */
+/* Returns whether the probe can keep running under this filter. If the filter forbids sockets, the
+ * probe stops using them. A NULL filter installs nothing: the caller is only testing what the
+ * kernel supports. */
 static bool adapt_to_filter(long address)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
@@ -104,7 +107,8 @@ static bool adapt_to_filter(long address)
     return !filter || seccomp_filter_is_harmless(filter);
 }
 
-/* Arguments that the kernel takes as int may have anything in their upper half. */
+/* Whether this call enters a sandbox that is unsafe for the probe. The casts matter: arguments that
+ * the kernel reads as int may have garbage in their upper half. */
 static bool enters_sandbox(long number, const long arguments[6])
 {
     int operation = (int)arguments[0], mode = (int)arguments[1];
@@ -122,7 +126,7 @@ static bool enters_sandbox(long number, const long arguments[6])
             (mode == SECCOMP_MODE_FILTER && !adapt_to_filter(arguments[2])));
 }
 
-/* Both read more arguments than the caller may have passed, as libc's own do. */
+/* Both wrappers read more arguments than the caller may have passed, as libc's versions do. */
 #define WRAPPER PROBE_EXPORT __attribute__((no_sanitize("address")))
 
 WRAPPER long syscall(long number, ...) /* NOLINT(readability-inconsistent-*) */

@@ -12,10 +12,10 @@
 #elif defined(__aarch64__)
 #define ARCHITECTURE AUDIT_ARCH_AARCH64
 #else
-#define ARCHITECTURE 0 /* which every careful filter refuses */
+#define ARCHITECTURE 0 /* a filter that checks the architecture refuses this */
 #endif
 
-/* No kernel has it, so it gets the filter's default. */
+/* No kernel has a call with this number, so it shows the filter's default action. */
 #define UNKNOWN_CALL 999
 
 static const uint32_t probe_calls[] = {
@@ -30,8 +30,9 @@ static const uint32_t probe_calls[] = {
 #endif
 };
 
-/* Follows the program for one call. Where the outcome depends on the call's arguments, or on an
- * instruction that libseccomp does not use, it assumes the worst. */
+/* Runs the filter for one system call, and returns its action. Assumes SECCOMP_RET_KILL if the
+ * result depends on the call's arguments, or on an instruction that libseccomp does not
+ * generate. */
 static uint32_t action_for(const struct sock_fprog *filter, uint32_t call)
 {
     uint32_t value = 0;

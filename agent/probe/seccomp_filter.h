@@ -1,15 +1,17 @@
-/* Tells from a seccomp filter's program whether the probe can go on under it. */
+/* Evaluates a seccomp filter's BPF program to see whether the probe can run under it. Pure. */
 #ifndef AGENT_PROBE_SECCOMP_FILTER_H
 #define AGENT_PROBE_SECCOMP_FILTER_H
 
 #include <linux/filter.h>
 #include <stdbool.h>
 
-/* True only for a list of forbidden calls that has none of the probe's, or merely makes them fail.
- * A list of allowed calls would have to hold all that libc and CUPTI may make for the probe. */
+/* True only for a deny list that either allows each of the probe's system calls or makes it fail
+ * with an error. An allow list never passes, because it would have to include every call that libc
+ * and CUPTI may make on the probe's behalf. */
 bool seccomp_filter_is_harmless(const struct sock_fprog *filter);
 
-/* Likewise for the calls that send a ring to gpuagent, which the probe can do without. */
+/* The same test for the socket calls that send a ring to gpuagent. The probe can work without
+ * those. */
 bool seccomp_filter_spares_sockets(const struct sock_fprog *filter);
 
 #endif

@@ -30,13 +30,13 @@ static bool is_ours(void *symbol)
            theirs.dli_fbase == ours.dli_fbase;
 }
 
-/* The handle stays open, so that the symbol stays valid. */
+/* The library's handle is left open, so that the symbol stays valid. */
 static void *find_in_private_objects(const char *name, const char *companion)
 {
     for (int n = 1;; n++) {
         struct nth_object object = {.skip = n};
 
-        /* dlopen is not called from inside the iteration, whose lock it also takes. */
+        /* Fetch one path at a time: dlopen() takes the lock that dl_iterate_phdr() holds. */
         if (!dl_iterate_phdr(copy_nth_path, &object))
             return NULL;
         void *handle = dlopen(object.path.text, RTLD_LAZY | RTLD_NOLOAD);

@@ -1,4 +1,4 @@
-/* Tells the user something when there may be no ring to carry a note. */
+/* recorder_warn(): warns the user when the process may have no ring to carry a note. */
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -12,8 +12,8 @@
 #include "base/hash.h"
 #include "base/log.h"
 
-/* A link's target holds the text, since making one takes no descriptor and no address space. Its
- * name comes from the text, so that a thousand processes say it once. */
+/* Stores the text as the target of a symbolic link, which takes no descriptor and no address space.
+ * The link is named by the text's hash, so a thousand processes produce one warning. */
 static bool leave_for_agent(const char *text)
 {
     const char *directory = getenv(RING_DIRECTORY_VARIABLE);
@@ -27,8 +27,9 @@ static bool leave_for_agent(const char *text)
     return symlink(text, link.text) == 0 || errno == EEXIST;
 }
 
-/* A job may have closed descriptor 2, and opened its data under that number. The true standard
- * error is gpuagent's, or in a pod that of the container's first process. */
+/* Whether descriptor 2 is still standard error. The job may have closed it and opened a data file
+ * under that number. The real one is gpuagent's or, in a pod, that of the container's first
+ * process. */
 static bool has_standard_error(void)
 {
     const char *expected = getenv(RING_STDERR_VARIABLE);
@@ -42,7 +43,7 @@ static bool has_standard_error(void)
            first.st_ino == own.st_ino;
 }
 
-/* A full pipe would stop the job, and one without a reader would kill it. */
+/* Writing to a full pipe would block the job, and to one without a reader would kill it. */
 static bool standard_error_is_ready(void)
 {
     struct pollfd poller = {.fd = STDERR_FILENO, .events = POLLOUT};

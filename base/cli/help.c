@@ -39,7 +39,8 @@ static void print_help(const struct command_spec *command)
         command->print_more_help();
 }
 
-/* Part of one line. Dashes and quotes stay ASCII, so that a command can be copied from the page. */
+/* Prints part of one line, escaped for roff. Dashes and quotes stay ASCII, so that commands can be
+ * copied from the page. */
 static void print_roff(const char *text, size_t size_bytes)
 {
     static const char *const escapes[256] = {
@@ -71,7 +72,8 @@ static void print_man_option(const struct option_spec *option)
     putchar('\n');
 }
 
-/* A usage is the forms of the command, an empty line, and prose with indented examples. */
+/* A usage text has the forms of the command, then an empty line, then prose with indented
+ * examples. */
 static void print_man_usage(const char *line)
 {
     bool in_forms = true;
@@ -96,7 +98,7 @@ static void print_man_usage(const char *line)
     }
 }
 
-/* The sections between NAME and SEE ALSO. */
+/* Prints the sections between NAME and SEE ALSO. */
 static void print_man(const struct command_spec *command)
 {
     print_man_usage(command->usage);
@@ -104,7 +106,7 @@ static void print_man(const struct command_spec *command)
     each_option(command, print_man_option);
 }
 
-/* What follows an option is: nothing, one of some words, a file, a directory, or anything. */
+/* Tells bash what follows the option: nothing, one of several words, a FILE, a DIR, or ANY text. */
 static void print_bash_option(const struct option_spec *option)
 {
     const char *value = option->value ? option->value : "";
@@ -122,7 +124,7 @@ static void print_bash_option(const struct option_spec *option)
         printf(" [-%c]='%s'", option->letter, follows);
 }
 
-/* An arm of the case statement in cmake/completion.bash.in. */
+/* Prints one arm of the case statement in cmake/completion.bash.in. */
 static void print_bash(const struct command_spec *command)
 {
     printf("    '%s') runs_command=%d options=(", command->name, command->operands_are_command);

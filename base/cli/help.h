@@ -1,11 +1,11 @@
-/* A command's option tables, as its help, as its manual page and as its part of bash's completion.
- * cmake/manuals.cmake asks for the last two. */
+/* Prints a command's option tables as --help text, as a manual page, or as bash completions. The
+ * build uses the last two (cmake/manuals.cmake). */
 #ifndef BASE_CLI_HELP_H
 #define BASE_CLI_HELP_H
 
 #include "base/cli/options.h"
 
-/* Prints what `word` asks for, if it is -h, --help, --help=man or --help=bash; else false. */
+/* If `word` is -h, --help, --help=man or --help=bash, prints that form and returns true. */
 bool help_print(const struct command_spec *command, const char *word);
 
 #endif

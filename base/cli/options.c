@@ -51,7 +51,8 @@ static void print_version(void)
            with[HAVE_CUPTI], with[HAVE_NVTX], with[HAVE_MPI]);
 }
 
-/* A word such as --name, --name=value, -n or -nvalue. Sets *value if the word holds one. */
+/* Finds the option for a word such as --name, --name=value, -n or -nvalue. Sets *value if the word
+ * includes one. */
 static const struct option_spec *find(const struct command_spec *command, const char *word,
                                       const char **value)
 {
@@ -118,7 +119,8 @@ bool options_parse_size(const char *text, int64_t *bytes)
     return parse_whole(text, size_units, bytes);
 }
 
-/* Returns NULL, or what was expected instead. */
+/* Parses and stores a value. Returns NULL on success, or else a description of what was
+ * expected. */
 static const char *store(const struct option_spec *option, const char *text, void *slot)
 {
     switch (option->kind) {
@@ -147,7 +149,7 @@ static const char *store(const struct option_spec *option, const char *text, voi
     return NULL;
 }
 
-/* Advances *at past a value that is a word of its own. */
+/* Parses the option at argv[*at]. If its value is the next word, advances *at to that. */
 static int parse_option(const struct command_spec *command, char **argv, int *at, void *settings)
 {
     const char *word = argv[*at], *value = NULL;

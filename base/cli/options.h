@@ -1,4 +1,4 @@
-/* Command lines, parsed and explained from one table. */
+/* Parses a command line from tables of options. The same tables produce the help (help.h). */
 #ifndef BASE_CLI_OPTIONS_H
 #define BASE_CLI_OPTIONS_H
 
@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* What a value is stored as. */
+/* How an option's value is parsed, and the C type in which it is stored. */
 enum option_kind {
     OPTION_FLAG,     /* bool */
     OPTION_TEXT,     /* const char * */
@@ -22,8 +22,8 @@ struct option_spec {
     const char *name; /* NULL ends a table */
     char letter;
     enum option_kind kind;
-    size_t offset; /* in the settings */
-    const char *value;
+    size_t offset;     /* where the value goes in the settings struct */
+    const char *value; /* what the help calls the value, such as "FILE" */
     const char *help;
 };
 
@@ -37,24 +37,25 @@ struct command_spec {
 };
 
 struct operands {
-    char **items; /* ends with NULL; part of argv, which is reordered */
+    char **items; /* ends with NULL; points into argv, which is reordered */
     int count;
-    bool after_dashes; /* all of them follow "--" */
+    bool after_dashes; /* all operands came after "--" */
 };
 
 #define OPTIONS_PROCEED (-1)
 
-/* Reads argv[1] onward. Returns OPTIONS_PROCEED, or the exit status once it has printed the help,
- * the version or an error. */
+/* Parses argv[1] onward into `settings` and `operands`. Returns OPTIONS_PROCEED if the command
+ * should run. Otherwise it has printed the help, the version or an error, and returns the exit
+ * status. */
 int options_parse(const struct command_spec *command, int argc, char **argv, void *settings,
                   struct operands *operands);
 
-/* The values of OPTION_DURATION and OPTION_SIZE, for text from elsewhere, such as a variable.
- * False, with the result untouched, for anything else. */
+/* Parse a duration or size from elsewhere, such as an environment variable, as the options do. If
+ * the text is invalid, they return false and leave the result unchanged. */
 bool options_parse_duration(const char *text, int64_t *ns);
 bool options_parse_size(const char *text, int64_t *bytes);
 
-/* Prints the error with a pointer to the help, and returns EXIT_USAGE. */
+/* Prints a usage error that refers to --help, and returns EXIT_USAGE. */
 int options_reject(const struct command_spec *command, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 

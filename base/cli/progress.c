@@ -23,14 +23,15 @@ static _Thread_local struct {
     int64_t total, done, begun_ns;
 } progress;
 
-/* A job in the background must leave the shell's prompt alone. */
+/* A background job must not write over the shell's prompt. */
 static bool is_in_foreground(void)
 {
     pid_t group = tcgetpgrp(STDERR_FILENO);
     return group <= 0 || group == getpgrp();
 }
 
-/* Spaces erase on any terminal. The last column is left free, since some wrap there. */
+/* Erases with spaces, which works on any terminal. Leaves the last column empty, since some
+ * terminals wrap there. */
 static void show(const char *text)
 {
     struct winsize window = {0};

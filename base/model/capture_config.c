@@ -8,7 +8,7 @@
 #include "base/model/job_identity.h"
 #include "base/text.h"
 
-/* Ten years, so that sums of these cannot overflow. */
+/* Ten years. The limit keeps sums of these times from overflowing. */
 #define LONGEST_NS (INT64_C(315360000) * NS_PER_S)
 
 static int read_time(const char *variable, const char *option, int64_t *ns, struct error *err)
@@ -21,7 +21,7 @@ static int read_time(const char *variable, const char *option, int64_t *ns, stru
                      variable, text);
 }
 
-/* One of "A:B", "A-B", "A:", ":B" and "A". */
+/* Accepts "A:B", "A-B", "A:", ":B" and "A". */
 static int read_steps(const char *text, struct capture_config *config, struct error *err)
 {
     const char *at = text;

@@ -1,12 +1,12 @@
-/* The vocabulary of events, shared by the ring, the store and the timeline: categories,
+/* The vocabulary of events, shared by the ring, the store and the timeline: their categories,
  * operations and optional fields.
  *
- * A row's position is its number in rings and stores, so rows are only ever appended.
+ * Rings and stores identify each by its position in its table, so only ever append rows.
  *
- * The first 63 fields each have one bit in fields.present, which keeps the hot paths short. Any
+ * Each of the first 63 fields has one bit in fields.present, which keeps the hot paths short. Any
  * number of extended fields may follow them. Those share the last bit, FIELD_EXTENDED, and cost
- * nothing in an event that has none. The fields_*() functions and FIELDS_EACH() handle both kinds;
- * FIELD_BIT() and masks hold only the first. */
+ * nothing in an event that has none. The fields_*() functions and FIELDS_EACH() handle both kinds,
+ * whereas FIELD_BIT() and masks cover only the first 63. */
 #ifndef BASE_MODEL_FIELDS_H
 #define BASE_MODEL_FIELDS_H
 
@@ -84,19 +84,20 @@ enum op {
     OP_COUNT
 };
 
-/* How a field's 64 bits are read. */
+/* How a field's 64-bit value is interpreted. */
 enum field_type {
     TYPE_INT,
     TYPE_FLAG,   /* present means true */
-    TYPE_ID,     /* hexadecimal text in JSON, whose numbers hold only 53 bits */
-    TYPE_NAME,   /* an id in the table of names that goes with the event */
+    TYPE_ID,     /* written as hexadecimal text, since JSON numbers hold only 53 bits */
+    TYPE_NAME,   /* an id in the string table that goes with the event */
     TYPE_REAL,   /* the bits of a double */
     TYPE_TRIPLE, /* see field_triple() */
     TYPE_OP,     /* enum op */
-    TYPE_ARGS,   /* more arguments, as JSON: where they lie in the trace's texts */
+    TYPE_ARGS,   /* further arguments as JSON: their position in the trace's texts */
 };
 
-/* X(identifier, key in the timeline's args, type). docs/timeline.md defines each. */
+/* X(identifier, key in the timeline's args, type). The manual's page on the timeline defines
+ * each. */
 #define FIELD_TABLE(X)                        \
     X(OP, "op", OP)                           \
     X(BYTES, "bytes", INT)                    \
@@ -181,23 +182,25 @@ _Static_assert(FIELD_EXTENDED == 63, "new fields go after FIELD_EXTENDED");
     | (uint64_t)(TYPE_##type == TYPE_NAME && FIELD_##id < FIELD_EXTENDED) << FIELD_##id % 64
 #define FIELDS_OF_NAMES (0 FIELD_TABLE(FIELD_BIT_IF_NAME))
 
-/* In rings and batches, further arguments are a name too: the members of a JSON object. */
+/* In rings and batches, FIELD_ARGS is stored as a name too, whose text is the members of a JSON
+ * object. */
 #define FIELDS_STORED_AS_NAMES (FIELDS_OF_NAMES | FIELD_BIT(FIELD_ARGS))
 
-/* The group of MPI_COMM_WORLD has these low bits, and no other group has. */
+/* The FIELD_GROUP of MPI_COMM_WORLD has all these low bits set, and no other group's has. */
 #define GROUP_WORLD_MASK UINT64_C(0xffff)
 
-/* A transfer of more than this shows a link's bandwidth. Up to it, MPI sends eagerly and latency
- * dominates. */
+/* Only a transfer larger than this says anything about a link's bandwidth. Up to this size, MPI
+ * sends eagerly and latency dominates. */
 #define LARGE_TRANSFER_BYTES 65536
 
-/* In FIELD_SRC_DEVICE and FIELD_DST_DEVICE, for main memory. */
+/* The value of FIELD_SRC_DEVICE or FIELD_DST_DEVICE for host memory. */
 #define DEVICE_HOST "host"
 
-/* In FIELD_SLACK_NS: the event's end does not tell when its data arrived. */
+/* A value of FIELD_SLACK_NS: the event's end says nothing about when its data arrived. */
 #define SLACK_UNKNOWN (-1)
 
-/* Clearing `present` empties it. The other members mean something only where that says so. */
+/* An event's optional fields. Setting `present` to 0 empties it: the other members are valid only
+ * where `present` says so, and need not be initialised. */
 struct fields {
     uint64_t present;
     int64_t value[FIELD_COUNT];
@@ -223,8 +226,8 @@ struct fields {
     for (uint64_t rest_##field = (fields)->present & FIELD_BIT(FIELD_EXTENDED), field = 0; \
          fields_next(fields, &rest_##field, &field);)
 
-/* The parts of the functions below that deal with extended fields. The first returns the next such
- * field after `field`, or FIELD_COUNT. */
+/* The slow paths of the functions below, for extended fields. The first returns the next extended
+ * field that is present after `field`, or FIELD_COUNT. */
 uint64_t fields_next_extended(const struct fields *fields, uint64_t field);
 void fields_set_extended(struct fields *fields, enum field field, int64_t value);
 int64_t *fields_pack_extended(const struct fields *fields, int64_t *values);
@@ -302,15 +305,15 @@ static inline void fields_set_real(struct fields *fields, enum field field, doub
                    .bits);
 }
 
-/* Adds those of `more`, which win. */
+/* Adds the fields of `more`, which replace any that are already present. */
 static inline void fields_merge(struct fields *fields, const struct fields *more)
 {
     FIELDS_EACH (field, more)
         fields_set(fields, field, more->value[field]);
 }
 
-/* Writes the present values one after another and returns their end. In the place of
- * FIELD_EXTENDED stands the number of extended fields, and then the number and value of each. */
+/* Writes the values of the present fields consecutively, and returns their end. If there are
+ * extended fields, their count comes last, followed by the number and value of each. */
 static inline int64_t *fields_pack(const struct fields *fields, int64_t *values)
 {
     uint64_t present = fields->present;
@@ -323,7 +326,7 @@ static inline int64_t *fields_pack(const struct fields *fields, int64_t *values)
 /* How many words fields_pack() writes. */
 size_t fields_packed_words(const struct fields *fields);
 
-/* Adds what fields_pack() wrote, and returns its end. */
+/* Adds the fields that fields_pack() wrote, and returns the end of their values. */
 static inline const int64_t *fields_unpack(struct fields *fields, uint64_t present,
                                            const int64_t *values)
 {
@@ -335,7 +338,7 @@ static inline const int64_t *fields_unpack(struct fields *fields, uint64_t prese
     return values;
 }
 
-/* A CUDA grid or block: x has at most 31 bits, y and z at most 16. */
+/* Packs the dimensions of a CUDA grid or block: x has at most 31 bits, and y and z at most 16. */
 static inline int64_t field_triple(uint32_t x, uint32_t y, uint32_t z)
 {
     return (int64_t)(x | (uint64_t)(y & 0xffff) << 32 | (uint64_t)(z & 0xffff) << 48);
@@ -346,11 +349,11 @@ enum field_type field_type(enum field field);
 bool field_is_stored_as_name(enum field field);
 const char *category_name(enum category category);
 
-/* These take any number, and treat one that is no operation as OP_NONE. */
+/* These accept any number, and treat an unknown one as OP_NONE. */
 const char *op_name(int64_t op);
 enum op_family op_family(int64_t op);
 
-/* Whether no rank can end the operation before all have begun it. */
+/* Whether the operation synchronises its ranks: none can finish it before all have begun it. */
 bool op_holds_all(int64_t op);
 
 /* These return -1 for an unknown name. */

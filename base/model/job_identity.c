@@ -12,10 +12,11 @@
 #include "base/model/torchrun_attempt.h"
 #include "base/model/torchrun_command.h"
 
-/* Inner launchers come first: torchrun inside srun sets the variables of both. */
+/* The first match wins, so inner launchers come first: torchrun under srun sets the variables of
+ * both. */
 static const struct launcher_variables {
     const char *rank, *size, *local_size;
-    bool starts_tasks; /* its variables are not also a whole container's */
+    bool starts_tasks; /* it sets the variables for each task, never for a whole container */
 } launchers[] = {
     {"CLUSTERTRACE_RANK", "CLUSTERTRACE_SIZE", NULL, false},
     {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", false},
@@ -64,7 +65,7 @@ static struct job_place place_in_environment(void)
 {
     struct job_place place = {.rank = -1, .attempt = find_attempt(), .one_node = true};
 
-    /* A rank that was given to the launcher is only its node's number. */
+    /* In the launcher itself, a rank from the environment is only the node's number. */
     if (variable(JOB_LAUNCHER_VARIABLE) && !variable("TORCHELASTIC_RUN_ID"))
         return place;
     for (size_t i = 0; i < ARRAY_LEN(launchers) && place.rank < 0; i++)
@@ -79,7 +80,7 @@ struct job_place job_place(void)
 {
     struct job_place place = place_in_environment();
 
-    /* The same for a launcher that gpuagent has not started, as in a pod of a PyTorchJob. */
+    /* A launcher has no rank even if gpuagent did not start it, as in a pod of a PyTorchJob. */
     if (place.rank >= 0 && !variable("TORCHELASTIC_RUN_ID") && torchrun_command_is_launcher())
         return (struct job_place){.rank = -1, .attempt = place.attempt, .one_node = true};
     return place;
@@ -115,7 +116,8 @@ struct job_place job_place_as_task(void)
 
 uint64_t job_open_mpi_key(void)
 {
-    /* Open MPI 4 repeats its PMIx namespace between runs; 5 has only that, and does not. */
+    /* Open MPI 4 may reuse its PMIx namespace between runs, so prefer its random key. Open MPI 5
+     * has only the namespace, which is unique there. */
     const char *key = variable("OMPI_MCA_orte_precondition_transports");
 
     if (!key)
@@ -123,7 +125,8 @@ uint64_t job_open_mpi_key(void)
     return key && variable("OMPI_COMM_WORLD_RANK") ? hash_string(key) : 0;
 }
 
-/* Keeps a plain name as it is; any other gets a hash, so that two never become one. */
+/* Keeps a name that is safe as it is. Any other is cleaned and gets a hash, so that two different
+ * names never become the same. */
 static void make_safe(char name[JOB_NAME_BYTES], const char *given)
 {
     size_t size = 0;
@@ -159,7 +162,7 @@ bool job_is_alone(void)
 {
     struct job_place place = place_in_environment();
 
-    /* A batch script has Slurm's rank 0, without being one of several. */
+    /* A batch script has Slurm's rank 0, although it is not one of several ranks. */
     return place.rank < 0 || place.size == 1 ||
            (!place.size && !variable("SLURM_STEP_ID") && !variable("RANK") &&
             !variable("CLUSTERTRACE_RANK"));
@@ -183,7 +186,7 @@ struct path job_meeting_host(const char *host)
 {
     struct path own;
 
-    /* From the file, since the probe makes as few kinds of system calls as it can. */
+    /* Read from /proc, to keep the set of system calls that the probe makes small. */
     if (!job_is_loopback(host) ||
         file_read_text("/proc/sys/kernel/hostname", own.text, sizeof(own.text)) < 0)
         return path_format("%s", host);
@@ -198,8 +201,8 @@ void job_name(char name[JOB_NAME_BYTES])
     const char *address = variable("MASTER_ADDR"), *port = variable("MASTER_PORT");
     struct job_place place = place_in_environment();
 
-    /* Open MPI comes before Slurm: under mpirun in a batch script, only remote ranks are in a
-     * step. */
+    /* Open MPI comes before Slurm: under mpirun in a batch script, only the remote ranks are in a
+     * Slurm step. */
     if (given)
         make_safe(name, given);
     else if (job_open_mpi_key())

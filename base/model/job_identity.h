@@ -1,4 +1,5 @@
-/* Who this process is, as far as its launcher's environment variables tell. */
+/* Works out a process's rank and job from the environment variables of its launcher: mpirun, srun,
+ * torchrun or the user. */
 #ifndef BASE_MODEL_JOB_IDENTITY_H
 #define BASE_MODEL_JOB_IDENTITY_H
 
@@ -9,20 +10,22 @@
 /* The most ranks of one job. Larger numbers in any input are refused. */
 #define JOB_MAX_RANKS (1 << 20)
 
-/* Set for a launcher that gpuagent runs, and so for its workers. */
+/* Set when gpuagent runs a launcher, and inherited by the launcher's workers. */
 #define JOB_LAUNCHER_VARIABLE "CLUSTERTRACE_LAUNCHER"
 
+/* A process's place in its job. */
 struct job_place {
     int rank;      /* -1 if no launcher gave one, and in torchrun itself */
-    int size;      /* 0 if unknown */
+    int size;      /* the number of ranks; 0 if unknown */
     int attempt;   /* how often the job has been restarted */
-    bool one_node; /* every rank is known to run here */
+    bool one_node; /* all ranks are known to run on this node */
 };
 
-/* Hashes that are equal in all commands of one attempt of a job, or 0 where unknown. */
+/* Hashes that help to tell whether two commands belong to the same attempt of a job. Each is equal
+ * in all its commands, or 0 if unknown. */
 enum job_mark {
-    JOB_MARK_LAUNCH, /* of what started all of them, and nothing else */
-    JOB_MARK_PORT,   /* the rest are of the rendezvous, which two jobs may have in common */
+    JOB_MARK_LAUNCH, /* identifies the launcher run that started them all */
+    JOB_MARK_PORT,   /* the rest describe the rendezvous, which two jobs may share */
     JOB_MARK_HOST_NAME,
     JOB_MARK_HOST_NUMBER,
     JOB_MARK_COUNT,
@@ -30,31 +33,35 @@ enum job_mark {
 
 struct job_place job_place(void);
 
-/* Whether no variable makes this one of several ranks. */
+/* Whether the environment shows no sign that this process is one of several ranks. */
 bool job_is_alone(void);
 
 bool job_is_loopback(const char *host);
 
-/* The host of a rendezvous as other hosts would name it: for a loopback address, this one. */
+/* The name by which other hosts know a rendezvous host. A loopback address becomes this host's
+ * name. */
 struct path job_meeting_host(const char *host);
 
-/* Different for each run of mpirun or srun, if one has started exactly so many tasks; else 0. */
+/* An id of this run of mpirun or srun, if that started exactly `tasks` tasks; otherwise 0. */
 uint64_t job_launch_key(int tasks);
 
-/* The same if mpirun or srun has started this very process; otherwise, as for a command that one of
- * a job's ranks runs, the size is 0. */
+/* The rank and size from mpirun or srun, if it started this very process. Otherwise, as for a
+ * command that one of the ranks runs, the size is 0. */
 struct job_place job_place_as_task(void);
 
-/* The same in all ranks of one job, and safe as part of a file name. */
+/* The job's name. It is the same in all its ranks, and safe to use in a file name. */
 void job_name(char name[JOB_NAME_BYTES]);
 
-/* Likewise in all launchers of one job, which meet at `rendezvous`; NULL for one that is alone. */
+/* The same for the launchers of a job, which meet at `rendezvous`. That is NULL for a single
+ * launcher. */
 void job_name_for_launcher(char name[JOB_NAME_BYTES], const char *rendezvous);
 
-/* The same in all ranks of one Open MPI run, and different between runs; 0 elsewhere. */
+/* An id that is the same in all ranks of one Open MPI run, and differs between runs. 0 outside Open
+ * MPI. */
 uint64_t job_open_mpi_key(void);
 
-/* The variable, or else its OMPI_ form, which mpirun forwards; NULL if neither has a value. */
+/* Reads an environment variable, or else OMPI_ plus its name, which mpirun forwards to other nodes.
+ * NULL if both are unset or empty. */
 const char *job_setting(const char *name);
 
 #endif

@@ -32,8 +32,8 @@ bool shm_budget_read(const char *directory, int64_t foreign_bytes, struct shm_bu
     return true;
 }
 
-/* Of the files that lie `depth` directories below the entries with this prefix; -1 if the directory
- * cannot be read. It uses getdents64, because opendir() allocates. */
+/* Sums the memory of the files that lie `depth` levels below the entries with this prefix. -1 if
+ * the directory cannot be read. It uses getdents64, because opendir() allocates. */
 static int64_t bytes_below(int at, const char *name, const char *prefix, int depth)
 {
     _Alignas(struct dirent64) char entries[1024];
@@ -71,13 +71,13 @@ int64_t shm_budget_foreign_bytes(const char *directory, bool under_daemon)
     if (fd < 0)
         return -1;
     bool is_known = shm_budget_read(directory, 0, &before);
-    /* A daemon has jobs/JOB/DIRECTORY. */
+    /* A daemon's layout is jobs/JOB/DIRECTORY. */
     int64_t ours = under_daemon ? bytes_below(fd, "../..", "", 2)
                                 : bytes_below(fd, "..", SHM_DIRECTORY_PREFIX, 1);
 
     close(fd);
     if (!is_known || ours < 0 || !shm_budget_read(directory, 0, &after))
         return -1;
-    /* Rings come and go meanwhile, and the smaller figure errs on the job's side. */
+    /* Rings may come and go during the scan. The smaller figure errs in the job's favour. */
     return MAX(MIN(before.used_bytes, after.used_bytes) - ours, 0);
 }

@@ -5,7 +5,7 @@
 #include "base/array.h"
 #include "base/text.h"
 
-/* Returns the end of the word. */
+/* If the name starts with a word for a step, returns what follows that; otherwise NULL. */
 static const char *skip_step_word(const char *name)
 {
     static const char *const words[] = {

@@ -1,4 +1,4 @@
-/* The names of the ranges that mark a job's steps. */
+/* Recognises the range names that mark a job's training steps. Pure. */
 #ifndef BASE_MODEL_STEP_NAME_H
 #define BASE_MODEL_STEP_NAME_H
 
@@ -7,17 +7,18 @@
 #define STEP_NONE (-2)
 #define STEP_UNNUMBERED (-1)
 
-/* The tracer's own slices for what trimming has left. Both have FIELD_BUSY_NS, the time in
- * collectives. A step has FIELD_STEP if it had a number, and FIELD_CALLS if it was a round of so
- * many collectives. A collective that belongs to no step has its sign, if any, in FIELD_TAG. */
+/* The names of the slices that stand for steps and collectives once trimming has dropped their
+ * events. Both have FIELD_BUSY_NS, the time spent in collectives. A step has FIELD_STEP if it had a
+ * number, and FIELD_CALLS if it was inferred from a repeating round of that many collectives. A
+ * collective that belongs to no step has its signature, if any, in FIELD_TAG. */
 #define STEP_SUMMARY "step summary"
 #define COLLECTIVE_SUMMARY "collective summary"
 
-/* The first letters that such a name can have. */
+/* The letters with which a step's name can begin. */
 #define STEP_NAME_INITIALS "PpSsTtIi"
 
-/* The number in a name such as "ProfilerStep#9" or "step 9"; STEP_UNNUMBERED for only "step",
- * "train_step" or the like; and STEP_NONE for any other. */
+/* Returns the number in a name such as "ProfilerStep#9" or "step 9". Returns STEP_UNNUMBERED for a
+ * bare "step", "train_step" or the like, and STEP_NONE if the name is not a step's. */
 int64_t step_name_number(const char *name);
 
 #endif

@@ -1,9 +1,9 @@
-/* TORCHELASTIC_RESTART_COUNT counts only the failures that a node has seen itself, so a node that
- * is restarted for another's sake keeps its count. But torchrun makes a new log folder whenever it
- * starts its workers, and those are counted instead:
+/* TORCHELASTIC_RESTART_COUNT counts only the failures that a node has seen itself, so it does not
+ * advance on a node that is restarted because another failed. But torchrun makes a new log folder
+ * whenever it starts its workers, so those are counted instead:
  *
- *     RUN/clustertrace.rounds              how many there have been
- *     RUN/attempt_N/clustertrace.round     this one's number
+ *     RUN/clustertrace.rounds              how many attempts there have been
+ *     RUN/attempt_N/clustertrace.round     this attempt's number
  *     RUN/attempt_N/LOCAL_RANK/error.json  TORCHELASTIC_ERROR_FILE */
 #include "base/model/torchrun_attempt.h"
 
@@ -54,11 +54,13 @@ int torchrun_attempt_count(int restarts)
     int attempt = restarts;
 
     if (own >= 0 && counter >= 0) {
-        /* Without locks, as on some network file systems, a lone worker still counts right. */
+        /* If locking fails, as on some network file systems, a single worker still counts
+         * correctly. */
         while (flock(counter, LOCK_EX) < 0 && errno == EINTR)
             continue;
         attempt = number_attempt(counter, own, restarts);
-        /* Not left to close(), since another thread may have forked meanwhile. */
+        /* Unlock explicitly: a child that another thread has forked would keep the lock after
+         * close(). */
         flock(counter, LOCK_UN);
     }
     if (own >= 0)

@@ -13,7 +13,8 @@ static bool is_launcher_module(const char *name)
            (!strcmp(name, "torch.distributed.run") || !strcmp(name, "torch.distributed.launch"));
 }
 
-/* Python's own options come first, and may be run together, as in -um. */
+/* Skips Python's own options, which may be combined, as in -um. Returns torchrun's arguments, or
+ * NULL. */
 static char *const *skip_python(char *const *words)
 {
     for (; *words && (*words)[0] == '-'; words++) {
@@ -43,11 +44,11 @@ char *const *torchrun_command_launcher_arguments(char *const command[])
 bool torchrun_command_is_launcher(void)
 {
     const char *program = program_invocation_short_name;
-    /* The first words decide. */
+    /* The first words are enough to decide. */
     char text[2048] = {0}, *words[32] = {0};
     size_t count = 0;
 
-    /* This spares other programs the reading. */
+    /* Avoids reading the file in all other programs. */
     if (!text_after(program, "python") && strcmp(program, "torchrun") != 0)
         return false;
     if (file_read_text("/proc/self/cmdline", text, sizeof(text) - 1) < 0)

@@ -1,13 +1,13 @@
-/* Recognises the command line of torchrun, in any of its forms. */
+/* Recognises a torchrun command line, including forms such as `python -m torch.distributed.run`. */
 #ifndef BASE_MODEL_TORCHRUN_COMMAND_H
 #define BASE_MODEL_TORCHRUN_COMMAND_H
 
 #include <stdbool.h>
 
-/* The launcher's own arguments, or NULL if the command is none. */
+/* Returns the arguments that follow torchrun's name, or NULL if the command is not torchrun. */
 char *const *torchrun_command_launcher_arguments(char *const command[]);
 
-/* Whether this very process runs such a command. */
+/* Whether the calling process is itself torchrun. */
 bool torchrun_command_is_launcher(void);
 
 #endif

@@ -1,12 +1,13 @@
-/* What a newer glibc's headers make the probe call, but 2.28 lacks under any version. These
- * definitions are hidden, so the job's own calls never reach them. cmake/old_glibc.cmake deals with
- * the functions that only have a newer version. */
+/* Lets a probe that is built against a newer glibc load under 2.28. It defines the functions that
+ * newer headers make the probe call, but that 2.28 lacks entirely. They are hidden, so the job's
+ * own calls never reach them. cmake/old_glibc.cmake handles the functions that 2.28 has under an
+ * older symbol version. */
 #include <features.h>
 #include <linux/fcntl.h>
 #include <stdarg.h>
 #include <sys/syscall.h>
 
-/* The headers that declare these would rename them again. */
+/* Declared here, because their usual headers would redirect them to the new names. */
 struct stat;
 long syscall(long number, ...);
 long strtol(const char *text, char **end, int base);
@@ -15,7 +16,7 @@ unsigned long strtoul(const char *text, char **end, int base);
 unsigned long long strtoull(const char *text, char **end, int base);
 int __isoc99_vsscanf(const char *text, const char *format, va_list args);
 
-/* On these, the kernel's struct stat is glibc's. */
+/* On these architectures, the kernel's struct stat is the same as glibc's. */
 #if __GLIBC_PREREQ(2, 33) && (defined(__x86_64__) || defined(__aarch64__))
 int fstatat(int at, const char *path, struct stat *status, int flags)
 {

@@ -1,4 +1,4 @@
-"""Steers a clustertrace recording from the program, and loads its reports.
+"""Controls a clustertrace recording from inside the program, and loads its reports.
 
     import clustertrace
 

@@ -18,7 +18,7 @@ def is_traced() -> bool:
 
 
 def is_recording() -> bool:
-    """Whether it does, and is not paused."""
+    """Whether this process runs under clustertrace, and recording is not paused."""
     return is_active() and bool(probe.is_recording())
 
 
@@ -29,13 +29,13 @@ def start() -> None:
 
 
 def stop() -> None:
-    """Pauses it, and ends the current step."""
+    """Pauses recording in this process, and ends the current step."""
     if is_active():
         probe.stop()
 
 
 def reset() -> None:
-    """Forgets what this process has recorded so far."""
+    """Discards what this process has recorded so far."""
     if is_active():
         probe.reset()
 
@@ -80,9 +80,10 @@ def step(number: int | None = None, /) -> Step: ...
 @overload
 def step(function: Function, /) -> Function: ...
 def step(number: int | Callable[..., Any] | None = None, /) -> Any:
-    """Begins a step, which lasts until the next, or as `with step():` until the block ends.
+    """Begins a step. It lasts until the next one or, in `with step():`, until the block ends.
 
-    Without a number it is one more than the last, or 0. As `@step`, each call is a step.
+    The default number is one more than the last step's, or 0 for the first. As a decorator,
+    `@step` makes each call of the function a step.
     """
     if callable(number):
         span = Span(_begin_step, _end_step)

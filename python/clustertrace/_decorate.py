@@ -1,4 +1,4 @@
-"""Wraps any kind of function, so that a span covers its work and not only its call."""
+"""Wraps functions, coroutines and generators, so that a span covers the time when they run."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def _around_async_resumptions(function: Callable[..., Any], span: Span) -> Calla
 
 
 def decorate(function: Function, nested: Span, overlapping: Span) -> Function:
-    """`overlapping` is for what awaits, while other tasks run on the same thread."""
+    """Uses `overlapping` for async code, since other tasks run on its thread while it awaits."""
     if probe is None:
         return function
     if isinstance(function, (staticmethod, classmethod)):

@@ -1,4 +1,4 @@
-"""The probe's functions, if the job is traced."""
+"""Loads the probe's functions through ctypes. `probe` is None unless the job is traced."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def _load() -> Any:
     try:
         import ctypes
 
-        # PyDLL keeps the interpreter's lock, so that a range never hands it to another thread.
+        # PyDLL keeps the GIL, so that recording a range never causes a thread switch.
         library = ctypes.PyDLL(path)
         text, range_id = ctypes.c_char_p, ctypes.c_uint64
         signatures: dict[str, tuple[Any, ...]] = {
@@ -46,7 +46,7 @@ probe = _load()
 
 
 def is_compiling() -> bool:
-    """Whether torch.compile is reading the caller, whose graph a call to the probe would split."""
+    """Whether torch.compile is tracing the caller, whose graph a probe call would break."""
     compiler = sys.modules.get("torch.compiler")
     return bool(compiler and hasattr(compiler, "is_compiling") and compiler.is_compiling())
 

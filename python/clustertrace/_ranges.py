@@ -16,7 +16,7 @@ _records_lines = os.environ.get("CLUSTERTRACE_SOURCE_LINES", "0") not in ("", "0
 
 
 def record_source_lines(enabled: bool = True) -> None:
-    """From now on each range also records where it is written, for `collector top --by line`."""
+    """Makes each later range record its source line, for `collector top --by line`."""
     global _records_lines
     _records_lines = enabled
 
@@ -34,7 +34,7 @@ def _check_name(name: object) -> None:
 
 
 def _begin_line(code: CodeType | None, line: int) -> int:
-    """Named as PyTorch's profiler names a Python function."""
+    """Begins a range that is named as PyTorch's profiler names a Python function."""
     if code is None:
         return 0
     begun: int = probe.begin_line(encode(f"{code.co_filename}({line}): {code.co_name}"))
@@ -47,7 +47,7 @@ def _end(begun: tuple[int, ...]) -> None:
 
 
 class Range:
-    """What range() returns. Threads may share one, and it may be entered inside itself."""
+    """The result of range(). It is reentrant, and threads may share it."""
 
     def __init__(self, name: str) -> None:
         _check_name(name)
@@ -108,7 +108,7 @@ class Range:
 
 
 class _Unrecorded:
-    """Older versions of torch.compile follow only a context manager without arguments."""
+    """Older versions of torch.compile can trace only a context manager without arguments."""
 
     def __enter__(self) -> None:
         pass

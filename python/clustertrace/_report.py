@@ -1,4 +1,4 @@
-"""Runs `collector` for its answers."""
+"""Runs an analysis with `collector`, and returns its JSON result."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, Sequence
 
 
 class ReportError(RuntimeError):
-    """`collector` is missing, or could not answer."""
+    """`collector` was not found, or failed."""
 
 
 def _find_collector() -> str:

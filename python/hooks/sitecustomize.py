@@ -1,8 +1,8 @@
 """Python runs this at start-up when `gpuagent --pytorch` has put its folder on PYTHONPATH.
 
 It takes the folder off sys.path again, waits for `import torch`, and runs the sitecustomize that
-it has hidden. Every Python that the job starts reads it, so it imports nothing new, and keeps to
-syntax that old ones accept.
+it shadows. Every Python that the job starts runs it, so it imports nothing new, and uses only
+syntax that old versions accept.
 """
 
 import os

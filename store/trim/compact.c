@@ -20,7 +20,7 @@ enum batch_list {
 
 struct message_list {
     ARRAY(void *) all;
-    struct map places; /* in `all`, from 1, by a key of the list's own */
+    struct map places; /* maps a key, chosen for each list, to an index in `all` plus one */
 };
 
 struct unpaired_half {
@@ -34,14 +34,14 @@ struct kept_stream {
     bool follows_idle;
     struct message_list lists[LIST_COUNT];
     struct map halves;
-    struct map logs; /* of steps, by process */
+    struct map logs; /* a step_log for each process */
 };
 
 struct compaction {
     batch_visitor *write;
     void *context;
     bool keeps_final;
-    ARRAY(struct kept_stream *) streams; /* in the order in which they began */
+    ARRAY(struct kept_stream *) streams; /* in the order of their first batches */
     struct map by_id;
     struct string_table names;
     struct buffer bytes;
@@ -49,7 +49,8 @@ struct compaction {
     struct kept_stream *stream;
 };
 
-/* Returns the list's copy under this key, which is replaced if asked. NULL when out of memory. */
+/* Returns the list's copy of the message with this key. An existing copy is overwritten only with
+ * `replace`. NULL when out of memory. */
 static void *keep(struct compaction *c, enum batch_list list, uint64_t key, const void *message,
                   bool replace)
 {
@@ -227,7 +228,8 @@ static int encode_halves(struct compaction *c, const struct kept_stream *stream,
     struct columns_writer *columns = columns_writer_create();
     bool done = columns;
 
-    /* With no rows counted, the timeline starts at the first event that is whole. */
+    /* With `rows` at 0, the timeline starts at the first complete event instead of at these
+     * halves. */
     for (size_t i = 0; i < processes->all.count; i++)
         ((Ct__Process *)processes->all.items[i])->rows = 0;
     MAP_EACH (slot, &stream->halves) {
@@ -243,7 +245,8 @@ static int encode_halves(struct compaction *c, const struct kept_stream *stream,
     return rc;
 }
 
-/* Sorts the summaries into those that are final and those that the next trim takes up. */
+/* Encodes the step summaries: into `final` if they can no longer change, and otherwise into `open`,
+ * for the next compaction to continue. */
 static bool encode_steps(const struct kept_stream *stream, step_messages *final,
                          step_messages *open)
 {
@@ -258,7 +261,8 @@ static bool encode_steps(const struct kept_stream *stream, step_messages *final,
     return true;
 }
 
-/* Each is a stream of its own, so that a reader takes it once wherever it lies. */
+/* Each batch is a stream of its own, so that a reader takes it only once, whichever files it is
+ * in. */
 static int write_final_steps(const struct compaction *c, const step_messages *final,
                              struct error *err)
 {

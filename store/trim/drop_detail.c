@@ -12,9 +12,9 @@ struct thinning {
     struct columns_writer *kept;
     struct string_table names;
     struct buffer events;
-    ARRAY(Ct__Gap) gaps; /* by the position of their process */
+    ARRAY(Ct__Gap) gaps; /* one for each of the batch's processes */
     ARRAY(Ct__Gap *) listed;
-    struct map logs; /* of the batch's steps, by process */
+    struct map logs; /* a step_log for each process, for this batch */
 };
 
 void drop_detail_widen_gap(Ct__Gap *gap, int64_t first_ns, int64_t last_ns, uint64_t events)
@@ -84,7 +84,7 @@ static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
     Ct__Batch thinned = *batch;
     step_messages steps = {0};
 
-    /* A spool has taken all from it that can go. */
+    /* A batch with step summaries has already been thinned as far as possible, in the spool. */
     if (batch->n_steps)
         return t->write(t->context, batch, err);
     int rc =

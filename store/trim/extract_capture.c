@@ -10,13 +10,13 @@
 struct capture_stream {
     bool has_window;
     int64_t start_ns;
-    uint64_t dropped; /* batches, by which the later ones' numbers are lowered */
+    uint64_t dropped; /* batches left out; later ones are renumbered to leave no hole */
 };
 
 struct extraction {
     uint32_t capture;
     struct map streams;
-    struct map states; /* a hash of each launch and process, as it was last kept */
+    struct map states; /* a hash of each launch's and process's state, as last copied */
     struct buffer batch, frames;
     struct draft draft;
 };

@@ -10,13 +10,13 @@
 
 #define TEMPORARY_DIRECTORY ".trim"
 
-/* Final summaries leave the first segment, which is written anew each time, once they take one
- * part in so many of the cap. */
+/* The first segment is rewritten at every compaction. So final step summaries move out of it, into
+ * a file of their own, once they take 1/64 of the cap. */
 #define STEP_FILES_IN_CAP 64
 #define MIN_STEP_FILE_BYTES (INT64_C(32) << 10)
 #define MAX_STEP_FILE_BYTES (INT64_C(32) << 20)
 
-/* A segment that is being written in another's place. */
+/* A segment that is being written to replace another. */
 struct rewriting {
     struct path directory;
     struct batch_reader inputs;
@@ -47,7 +47,8 @@ static int start_rewriting(struct rewriting *rewriting, const char *directory, u
                   : batch_reader_add(&rewriting->inputs, segment_path(directory, input).text, err);
 }
 
-/* With `rc` 0, what was written replaces `path`. If that is nothing, `path` held only damage. */
+/* If `rc` is 0, replaces `path` with what was written. If nothing was, `path` held only damage, and
+ * is removed. */
 static int finish_rewriting(struct rewriting *rewriting, const char *path, int rc,
                             struct error *err)
 {
@@ -98,7 +99,8 @@ int trim_to_steps(const char *directory, uint32_t file, Ct__GapCause cause, stru
     return thin(directory, file, cause, DROP_DETAIL_TO_STEPS, err);
 }
 
-/* Readers pass over what the first stands for, so a crash may leave the second behind. */
+/* Compacts two segments into the first. A crash before the second is removed is harmless, since
+ * readers skip the batches that a compacted one replaces. */
 static int compact(const char *directory, uint32_t first, uint32_t second, bool keeps_final,
                    struct error *err)
 {
@@ -134,7 +136,7 @@ static int scan_segment(const char *directory, uint32_t file, batch_visitor *vis
     return rc;
 }
 
-/* Stops the scan as soon as the answer is known. */
+/* Returns an error to stop the scan as soon as the answer is known. */
 static int look_for_detail(void *context, const Ct__Batch *batch, struct error *err)
 {
     (void)context;
@@ -143,7 +145,8 @@ static int look_for_detail(void *context, const Ct__Batch *batch, struct error *
     return batch->is_thinned ? 0 : error_set(err, -EEXIST, "it has detail");
 }
 
-/* A spool may have thinned its first batches, so the first alone does not always tell. */
+/* The first batch alone does not always tell, since a spool may already have thinned some
+ * batches. */
 static bool is_thinned(const char *directory, uint32_t file)
 {
     struct error ignored;
@@ -180,7 +183,8 @@ static int write_if_final(void *context, const Ct__Batch *batch, struct error *e
     return batch->origin == CT__ORIGIN__ORIGIN_STEPS ? write_batch(context, batch, err) : 0;
 }
 
-/* A reader takes each batch once, so a crash may leave them in both files. */
+/* Copies the final step summaries. A crash may leave them in both files, but readers take each
+ * batch only once. */
 static int copy_final(const char *directory, uint32_t from, uint32_t to, struct error *err)
 {
     struct rewriting rewriting;
@@ -191,18 +195,18 @@ static int copy_final(const char *directory, uint32_t from, uint32_t to, struct 
     return finish_rewriting(&rewriting, segment_path(directory, to).text, rc, err);
 }
 
-/* In their order, a store has one condensed segment, segments of final summaries, thinned segments,
- * and whole ones. */
+/* The state of one trim. From oldest to newest, a store has one compacted segment, segments of
+ * final step summaries, thinned segments, and untouched ones. */
 struct trimming {
     const char *directory;
     int64_t cap_bytes;
     uint32_t *files;
-    size_t closed;     /* all but the last */
-    size_t second;     /* the next to be condensed into the first */
-    size_t thinned;    /* so many have no detail */
-    uint32_t last_old; /* the number of the last segment of summaries, or else of the first */
-    int64_t bytes, thinned_bytes; /* without the segments of summaries */
-    int64_t step_bytes;           /* of those */
+    size_t closed;                /* the number of segments, without the last */
+    size_t second;                /* the index of the next to be compacted into the first */
+    size_t thinned;               /* how many segments have no detail */
+    uint32_t last_old;            /* the number of the last summary segment, or else of the first */
+    int64_t bytes, thinned_bytes; /* not counting the summary segments */
+    int64_t step_bytes;           /* the size of the summary segments */
 };
 
 static int64_t bytes_of(const struct trimming *t, size_t i)
@@ -212,7 +216,7 @@ static int64_t bytes_of(const struct trimming *t, size_t i)
 
 static void pass_step_files(struct trimming *t)
 {
-    /* Damage can hide what a file is, so this looks for the last of them from the end. */
+    /* Damage can hide a segment's kind, so search backwards for the last summary segment. */
     for (size_t i = t->closed; i-- > 1 && t->second == 1;) {
         if (is_step_file(t->directory, t->files[i]))
             t->second = i + 1;
@@ -242,8 +246,8 @@ static int thin_next(struct trimming *t, struct error *err)
     return rc;
 }
 
-/* Gives the first segment's final summaries a file of their own, under a number that condensing has
- * freed. Returns 1 if it has. */
+/* Moves the first segment's final step summaries into a file of their own, under a number that
+ * compaction has freed. Returns 1 if it did, 0 if not, or an error. */
 static int set_steps_aside(struct trimming *t, uint32_t next, struct error *err)
 {
     int64_t enough_bytes =
@@ -281,7 +285,8 @@ static int compact_next(struct trimming *t, struct error *err)
     return rc;
 }
 
-/* Summaries never go, so they count only up to this. The rest is for the latest events. */
+/* Step summaries are never dropped, so they count against the cap only up to this size. The rest is
+ * reserved for the latest events. */
 static int64_t room_for_steps(const struct trimming *t)
 {
     return t->cap_bytes - t->cap_bytes / 4;
@@ -303,7 +308,7 @@ int store_trim(const char *directory, int64_t cap_bytes, struct error *err)
         pass_step_files(&t);
     }
     while (rc == 0 && is_too_large(&t)) {
-        /* Old events get half the room at most, so that the latest keep their detail. */
+        /* Trimmed events get at most half the cap, so that the latest ones keep their detail. */
         bool has_too_many_old = t.step_bytes + t.thinned_bytes > cap_bytes / 2;
 
         if (t.second < t.thinned && (has_too_many_old || t.thinned == t.closed))

@@ -1,31 +1,33 @@
-/* Keeps a store or spool within a size. What goes is counted in gaps.
+/* Keeps a store or spool below a size limit, by trimming its oldest segments. Every dropped event
+ * is counted in a gap.
  *
- * A segment is first thinned, to what event_is_summary() keeps. A store's oldest segments are then
- * condensed into one batch for each stream, which keeps who ran, how they ended, the calls that are
- * still open and a summary of each step. Each file is replaced whole, so a crash leaves it as it
- * was or as it is to be. */
+ * A segment is first thinned to the events of event_is_summary() (drop_detail.h). If that is not
+ * enough, a store's oldest segments are compacted into one batch for each stream (compact.h), which
+ * keeps the processes, how they ended, their open calls and a summary of each step. Each file is
+ * replaced atomically, so a crash leaves either the old or the new version. */
 #ifndef STORE_TRIM_SIZE_CAP_H
 #define STORE_TRIM_SIZE_CAP_H
 
 #include "proto/message.h"
 
-/* Trims the oldest segments, but never the last, until the store is a tenth under the cap. Another
- * thread may append meanwhile. It needs room on the disk for one more segment.
+/* Trims the oldest segments, but never the last one, until the store is 10% below the cap. Another
+ * thread may append meanwhile. It needs disk space for one more segment.
  *
- * The summaries of steps are never dropped. Returns 1 if they take over three quarters of the cap,
- * in which case the store passes the cap by the excess. */
+ * Step summaries are never dropped. Returns 1 if they take more than three quarters of the cap, in
+ * which case the store exceeds the cap by the excess. Otherwise returns 0 or an error. */
 int store_trim(const char *directory, int64_t cap_bytes, struct error *err);
 
-/* Removes what a trim that was killed has left in a store. */
+/* Removes the temporary files that an interrupted trim has left in a store. */
 void trim_remove_draft(const char *directory);
 
-/* Removes a store, with that too. */
+/* Removes a store, including those temporary files. */
 void store_remove(const char *directory);
 
-/* Thins one segment that is no longer written to. */
+/* Drops the detail from one segment, which must no longer be written to. */
 int trim_thin(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err);
 
-/* Thins it further, to the summaries of its steps. Its batches keep their numbers. */
+/* The same, but also replaces steps and collectives with summaries. The batches keep their
+ * numbers. */
 int trim_to_steps(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err);
 
 #endif

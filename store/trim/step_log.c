@@ -6,16 +6,17 @@
 #include "base/model/step_name.h"
 #include "base/period.h"
 
-/* A GPU's records come up to half a second after the ranges around them, so the latest steps stay
- * open to change. Fewer than the second number would be mostly a message's overhead. */
+/* GPU records arrive up to half a second after the ranges around them, so the latest OPEN_STEPS can
+ * still change. A message with fewer than MIN_FINAL_STEPS would be mostly overhead. */
 #define OPEN_STEPS 64
 #define MIN_FINAL_STEPS 256
 
-/* A round is looked for among this many collectives, and then among twice as many each time. */
+/* The first search for a round covers this many collectives, and each later one twice as many. */
 #define FIRST_SEARCH 4096
 #define LAST_SEARCH 16384
 
-/* The pause after a collective is the least in so many rounds, which leaves accidents out. */
+/* The pause before a collective is taken as its minimum over this many rounds, to ignore one-off
+ * delays. */
 #define PAUSE_SAMPLES 8
 
 /* Beyond this, the oldest collectives that belong to no step are forgotten. */
@@ -41,7 +42,8 @@ void step_logs_clear(struct map *logs)
     map_free_with_values(logs);
 }
 
-/* Only the best kind of step that the process has shown counts. Returns whether this is that. */
+/* Only the best kind of step that the process has shown is kept. Switches to `kind` if that is
+ * better, and returns whether it is now the log's kind. */
 static bool adopt_kind(struct step_log *log, Ct__StepKind kind)
 {
     if (kind > log->kind) {
@@ -88,7 +90,7 @@ static bool is_nccl_kernel(const struct event *event, const char *name)
     return event->category == CATEGORY_KERNEL && strstr(name, "nccl");
 }
 
-/* How long the event shows its process to be held in a collective. */
+/* How much of the event is time that its process spends in a collective. */
 static int64_t busy_ns_of(const struct step_log *log, const struct event *event, const char *name)
 {
     int64_t length_ns = event->end_ns - event->start_ns;
@@ -162,7 +164,8 @@ static void keep_outermost(step_rows *steps)
     steps->count = kept;
 }
 
-/* Collectives that have signs, in order. The first is the last of the latest round, if any. */
+/* The collectives that have signatures, in order. If a round has been found, the first is the last
+ * call of the latest round. */
 struct call_sequence {
     struct step_row **rows;
     size_t count;
@@ -187,7 +190,7 @@ static size_t find_round_start(struct call_sequence calls, size_t period)
     return first;
 }
 
-/* Replaces the log's round, if the beats repeat. */
+/* Sets the log's round if the calls repeat. False when out of memory. */
 static bool search_round(struct step_log *log, struct call_sequence calls)
 {
     uint64_t *signatures = calloc(calls.count, sizeof(*signatures));
@@ -227,8 +230,8 @@ static void consume_calls(struct call_sequence *calls, size_t count)
     *calls = (struct call_sequence){calls->rows + count, calls->count - count};
 }
 
-/* Makes a step of each round, and passes the beats before the last one's end. It stops after so
- * many that fit no round as a search would look at. */
+/* Makes a step of each round, and consumes the calls up to the last round's final one. It gives up
+ * after `max_misses` calls in a row that start no round. */
 static bool take_rounds(struct step_log *log, struct call_sequence *calls, size_t max_misses)
 {
     size_t period = log->round.count;
@@ -251,7 +254,8 @@ static bool take_rounds(struct step_log *log, struct call_sequence *calls, size_
     return true;
 }
 
-/* Each search looks at a fixed number of beats, so that all ranks find the same round. */
+/* Alternates between taking rounds and searching for a new one. Each search covers a fixed number
+ * of calls, so that all ranks find the same round. */
 static bool fold_calls(struct step_log *log, struct call_sequence calls)
 {
     for (;;) {
@@ -285,7 +289,8 @@ static bool find_rounds(struct step_log *log)
     return done;
 }
 
-/* Adds the time to the steps from `at` on, each of which lasts until the next begins. */
+/* Adds a span of busy time to the steps from index `at` on. Each step lasts until the next
+ * begins. */
 static void add_busy_time(step_rows *steps, size_t at, int64_t from_ns, int64_t to_ns)
 {
     for (; at < steps->count && steps->items[at].start_ns < to_ns; at++) {
@@ -297,8 +302,8 @@ static void add_busy_time(step_rows *steps, size_t at, int64_t from_ns, int64_t 
     }
 }
 
-/* Moves the time of collectives into the steps that they began in. The others stay, and so do the
- * beats that a further round needs. */
+/* Moves the time of each collective into the step in which it began. Collectives outside all steps
+ * are kept, and so are those that may be part of a further round. */
 static void credit_steps(struct step_log *log, bool is_whole)
 {
     step_rows *steps = &log->steps;

@@ -99,23 +99,23 @@ def test_the_cupti_that_can_deadlock_keeps_only_its_kernels_on(tmp_path):
 def test_windows_hold_what_was_launched_or_begun_in_them_in_any_order_of_records(tmp_path, seed):
     chance = random.Random(seed)
     first = chance.choice([1, 2**32 - 300])
-    drafts, queue, expected, is_open = [], [], set(), False
+    staged, queue, expected, is_open = [], [], set(), False
     with gpu_job(tmp_path, "--paused") as job:
 
         def run_next():
             launch, was_open = queue.pop(0)
-            drafts.append(job.do(f"draft_kernel {launch % 2**32} k{launch}"))
+            staged.append(job.do(f"stage_kernel {launch % 2**32} k{launch}"))
             if was_open or is_open:
                 expected.add(f"k{launch}")
 
         # One id alone does not tell on which side of a wrap it lies.
-        job.do(f"deliver {job.do(f'draft_call {first}')}")
+        job.do(f"deliver {job.do(f'stage_call {first}')}")
         for launch in range(first + 3, first + 1200, 3):
             if chance.random() < 0.1:
                 is_open = not is_open
                 job.do("start" if is_open else "stop")
             if launch % 2**32:
-                drafts.append(job.do(f"draft_call {launch % 2**32}"))
+                staged.append(job.do(f"stage_call {launch % 2**32}"))
                 queue.append((launch, is_open))
             while queue and chance.random() < 0.45:
                 run_next()
@@ -123,9 +123,9 @@ def test_windows_hold_what_was_launched_or_begun_in_them_in_any_order_of_records
         is_open = False
         while queue:
             run_next()
-        chance.shuffle(drafts)
-        cuts = [0, *sorted(chance.sample(range(len(drafts)), 40)), len(drafts)]
-        job.do(*[f"deliver {' '.join(drafts[a:b])}" for a, b in pairwise(cuts) if a < b])
+        chance.shuffle(staged)
+        cuts = [0, *sorted(chance.sample(range(len(staged)), 40)), len(staged)]
+        job.do(*[f"deliver {' '.join(staged[a:b])}" for a, b in pairwise(cuts) if a < b])
 
     assert sorted(kernels_of(job.result.timeline)) == sorted(expected)
     assert lost_in(job.result) == 0
@@ -133,7 +133,7 @@ def test_windows_hold_what_was_launched_or_begun_in_them_in_any_order_of_records
 
 def test_a_kernel_waits_for_its_call_as_long_as_cupti_holds_that_back(tmp_path):
     with gpu_job(tmp_path, "--paused", STANDIN_LAST_CORRELATION=1000) as job:
-        call = job.do("start", "draft_call 500")
+        call = job.do("start", "stage_call 500")
         job.do("stop", "launch later 1 -1", f"submit {call}", "deliver_kernels 500 last 1")
         job.do(*["await_flush"] * 28, "finish", "await_flush")
 
@@ -144,7 +144,7 @@ def test_a_kernel_waits_for_its_call_as_long_as_cupti_holds_that_back(tmp_path):
 def test_a_huge_graph_whose_call_comes_last_is_whole_and_takes_bounded_memory(tmp_path):
     with gpu_job(tmp_path, "--paused", "--ring-size", "64M") as job:
         job.do("start")
-        call = job.do("draft_call 1000")
+        call = job.do("stage_call 1000")
         job.do("stop", "deliver_kernels 1000 node 1000")
         before = peak_bytes(job)
         job.do("deliver_kernels 1000 node 149000")
@@ -162,7 +162,7 @@ def test_kernels_keep_their_names_when_the_probe_can_keep_no_more(tmp_path):
     stem = "k" * 16000 + "#"
     with gpu_job(tmp_path, "--ring-size", "128M") as job:
         job.launch(stem, 1200)
-        call = job.do("draft_call 9000")
+        call = job.do("stage_call 9000")
         job.do("await_flush", "stop", f"deliver_kernels 9000 {stem}late 1", f"deliver {call}")
 
     assert kernels_of(job.result.timeline) == [f"{stem}{end}" for end in [*range(1200), "late"]]
@@ -187,8 +187,8 @@ def test_an_id_that_comes_round_again_is_another_launch(tmp_path, ids):
     """They may go round unseen, while CUPTI is off."""
     with gpu_job(tmp_path) as job:
         for launch in ids:
-            call = job.do("await_flush", "await_flush", f"draft_call {launch}")
-            job.do(f"deliver {job.do(f'draft_kernel {launch} k')} {call}")
+            call = job.do("await_flush", "await_flush", f"stage_call {launch}")
+            job.do(f"deliver {job.do(f'stage_kernel {launch} k')} {call}")
 
     timeline = job.result.timeline
     pairs = list(

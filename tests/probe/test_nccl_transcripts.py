@@ -135,12 +135,12 @@ def test_replays_are_matched_and_each_tied_to_its_own_kernel(tmp_path, name, mod
     assert collectives_of(result) == rows
     for rank in range(4) if mode != "no_kernels" else ():
         # All ran on one stream, in the order in which NCCL reported them.
-        told = [e["args"]["operation"] for e in result.timeline.slices("enqueue", rank=rank)]
+        ids = [e["args"]["operation"] for e in result.timeline.slices("enqueue", rank=rank)]
         runs = {event["args"]["operation"]: event for event in runs_of(result, rank)}
         kernels = [
             e for e in result.timeline.slices(cat="kernel", rank=rank) if "nccl" in e["name"]
         ]
-        assert [kernel_of(runs[operation]) for operation in told] == list(map(kernel_of, kernels))
+        assert [kernel_of(runs[operation]) for operation in ids] == list(map(kernel_of, kernels))
 
 
 # What ranks 0, 1 and 3 wait in, its number, and why.

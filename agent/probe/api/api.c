@@ -10,7 +10,7 @@
 #include "base/model/step_name.h"
 #include "include/clustertrace.h"
 
-/* Half of the name table of a ring of the usual size, and some 8,000 sets of shapes. */
+/* Half the name table of a ring of the default size, and enough for about 8,000 sets of shapes. */
 #define ARGUMENTS_BYTES (1 << 20)
 
 int clustertrace_probe_is_recording(void)
@@ -41,7 +41,7 @@ static uint64_t begin(enum category category, const char *name, const struct fie
     return recorder_begin(category, &(struct label){.text = name}, clock_now_ns(), fields);
 }
 
-/* Like an NVTX range, it can be what --capture-range or --steps waits for. */
+/* Begins a user's range. Like an NVTX range, it can trigger --capture-range or --steps. */
 static uint64_t begin_named(const char *name, struct fields *fields)
 {
     name = name ? name : "";
@@ -102,7 +102,7 @@ static struct label *label_of_arguments(const char *members)
 
 void api_set_arguments(struct fields *fields, const char *members)
 {
-    /* A value that was cut would not be JSON. */
+    /* A value that is too long is left out, since a truncated one would not be valid JSON. */
     if (*members && strlen(members) < API_MAX_ARGUMENTS_BYTES)
         recorder_set_name(fields, FIELD_ARGS, label_of_arguments(members));
 }
@@ -147,7 +147,7 @@ void clustertrace_probe_end_unseen(uint64_t range)
 
 void clustertrace_probe_on_collection(const wchar_t *phase, const void *details)
 {
-    /* Python collects on one thread at a time. */
+    /* Python collects garbage on one thread at a time. */
     static uint64_t range;
 
     (void)details;

@@ -1,8 +1,10 @@
-/* In its NVTX mode PyTorch's profiler pushes texts such as
+/* Turns the NVTX ranges of PyTorch's profiler into operators. In its NVTX mode, it pushes texts
+ * like
  *
  *     aten::mm, seq = 4, op_id = 17, sizes = [[8, 64], [64, 32]], input_op_ids = [(9,0), (0,-1)]
  *
- * No two are alike. They are recorded as its own traces have them: a name, and "Input Dims". */
+ * Every text is different, so storing them whole would be wasteful. They are recorded as in
+ * PyTorch's own traces: the operator's name, with its shapes as "Input Dims". */
 #include <stdlib.h>
 
 #include "agent/probe/api/api.h"
@@ -16,7 +18,7 @@
 
 atomic_bool api_operators_taken;
 
-/* The hash of a name, or 0. */
+/* The hash of the range name that the profiler is expected to repeat, or 0. */
 static PROBE_THREAD_LOCAL uint64_t echo;
 
 int clustertrace_probe_take_operators(void)
@@ -33,7 +35,7 @@ void api_operator_expect_echo(const char *name)
         echo = hash_bytes(name, strlen(name));
 }
 
-/* The length of the nested list of numbers that begins the text, or 0. */
+/* The length of the nested list of numbers at the start of the text, or 0 if there is none. */
 static size_t measure_list(const char *text)
 {
     size_t limit = strspn(text, "[], 0123456789");
@@ -87,7 +89,7 @@ bool api_operator_begin(const char *text, uint64_t *range)
 
     echo = 0;
     *range = 0;
-    /* The hooks record Gloo's operations themselves, and as transfers. */
+    /* Skip Gloo's operations: the hooks already record them, as transfers. */
     if (is_echo || text_after(text, "gloo:") || !capture_may_be_on())
         return true;
     text_copy(name, size < sizeof(name) ? size + 1 : sizeof(name), text);

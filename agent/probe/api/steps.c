@@ -1,5 +1,6 @@
-/* A process has one current step. Its range lies beside the thread's others, since a loop may begin
- * its steps inside any of them. */
+/* Records training steps, whether the program marks them or the hooks infer them. A process has one
+ * current step. Its range is asynchronous, because a loop may begin a step inside any other
+ * range. */
 #include <pthread.h>
 #include <stdio.h>
 
@@ -7,15 +8,15 @@
 #include "agent/probe/capture.h"
 #include "base/clock.h"
 
-/* All relaxed: each value stands alone, and the exchange of `range` lets only one thread end it. */
+/* All relaxed: the values are independent, and exchanging `range` lets only one thread end it. */
 static struct {
     _Atomic uint64_t range;
     _Atomic int64_t next_number;
-    _Atomic int64_t announced; /* its number plus one */
-    _Atomic int64_t start_ns;  /* of the next inferred step; 0 if that was not recorded */
+    _Atomic int64_t announced; /* the last announced step's number plus one */
+    _Atomic int64_t start_ns;  /* of the next inferred step; 0 if it is not recorded */
     _Atomic int64_t end_ns;    /* of the current inferred step, or 0 */
-    _Atomic bool is_last;      /* of those that --steps asks for */
-    _Atomic bool by_program;
+    _Atomic bool is_last;      /* the current step is the last one of --steps */
+    _Atomic bool by_program;   /* the program marks its own steps */
 } steps;
 
 static void on_fork_in_child(void)

@@ -1,5 +1,5 @@
-/* A launcher's worker has no gpuagent to announce it, so it makes its ring at once: it is a rank
- * even if it records nothing. */
+/* Registers a torchrun worker as soon as the probe is loaded. A worker has no gpuagent of its own
+ * to report it, so it creates its ring at once, and counts as a rank even if it records nothing. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@
 
 __attribute__((constructor)) static void announce_worker(void)
 {
-    /* torchrun gives each worker a session of its own. */
+    /* torchrun makes each worker a session leader, which tells it from its own children. */
     if (!getenv("TORCHELASTIC_RUN_ID") || !getenv(RING_DIRECTORY_VARIABLE) ||
         getsid(0) != getpid() || !strcmp(program_invocation_short_name, "gpuagent"))
         return;

@@ -9,7 +9,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 
-/* Sequentially consistent, since all of this is rare. */
+/* The job's profiler. Sequentially consistent, since none of this is on a hot path. */
 static struct {
     _Atomic(CUpti_BuffersCallbackRequestFunc) request;
     _Atomic(CUpti_BuffersCallbackCompleteFunc) complete;
@@ -32,7 +32,8 @@ static void CUPTIAPI on_buffer_wanted(uint8_t **buffer, size_t *size_bytes, size
     }
 }
 
-/* False if a half-written record ends the walk, and hides whether others follow it. */
+/* Returns false if the walk stopped at a half-written record, in which case any later ones are
+ * lost. */
 static bool visit_records(uint8_t *buffer, size_t valid_bytes,
                           void (*visit)(const CUpti_Activity *))
 {
@@ -45,7 +46,7 @@ static bool visit_records(uint8_t *buffer, size_t valid_bytes,
     return result == CUPTI_ERROR_MAX_LIMIT_REACHED;
 }
 
-/* A kernel's record comes before that of its call, which tells more about it. */
+/* Two passes, because a kernel's record comes before that of its launch call, and depends on it. */
 static void read_records(uint8_t *buffer, size_t valid_bytes)
 {
     visit_records(buffer, valid_bytes, cupti_record_learn);
@@ -78,7 +79,7 @@ static void CUPTIAPI on_buffer_filled(CUcontext context, uint32_t stream, uint8_
     KEEP_ERRNO;
     CUpti_BuffersCallbackCompleteFunc complete = profiler.complete;
 
-    /* A forked child has copies of its parent's records. */
+    /* A forked child must not record its copies of the parent's buffers. */
     if (!buffer || !cuda_driver_borrow())
         return;
     if (buffer_pool_owns(buffer)) {
@@ -111,10 +112,10 @@ int64_t activity_buffers_flush(enum cupti_flush flush)
     bool used_up_work = cupti_gap_end_flush();
 
     late_work_resolve();
-    /* CUPTI may have dropped records and have no buffer to hand back. */
+    /* CUPTI may have dropped records without returning any buffer. */
     count_dropped();
     if (cupti_result_check(result, "cuptiActivityFlushAll", &err) < 0) {
-        /* What an ordinary flush fails to fetch is left for the next one. */
+        /* After a failed ordinary flush nothing is lost: the next one fetches the records. */
         if (forced)
             NOTE_ONCE("GPU events are missing: %s", err.message);
         return 0;
@@ -135,7 +136,7 @@ void activity_buffers_set_profiler(CUpti_BuffersCallbackRequestFunc request,
 
 void activity_buffers_divert(bool to_profiler)
 {
-    /* What was dropped meanwhile was the guest's. */
+    /* Reset the count of dropped records, which were the profiler's. */
     if (!to_profiler)
         take_dropped_count();
     profiler.gets_records = to_profiler;

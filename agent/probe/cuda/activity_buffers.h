@@ -1,5 +1,5 @@
-/* Lends CUPTI the buffers that it fills with records, and reads those that it hands back. CUPTI
- * does both on any thread, also the job's, so both keep errno. */
+/* CUPTI's buffer callbacks: gives it empty activity buffers, and reads the records in those that it
+ * returns. CUPTI calls them on any thread, including the job's, so they keep errno. */
 #ifndef AGENT_PROBE_CUDA_ACTIVITY_BUFFERS_H
 #define AGENT_PROBE_CUDA_ACTIVITY_BUFFERS_H
 
@@ -7,23 +7,24 @@
 
 #include "agent/probe/cuda/gaps.h"
 
-/* Must precede the enabling of any kind of record. */
+/* Registers the callbacks. Call it before enabling any activity kind. */
 int activity_buffers_start(struct error *err);
 
-/* Reads what CUPTI holds, without waiting for the GPU. Unless forced, CUPTI keeps each buffer that
- * has an unfinished record. Returns the time before which all that was launched has come with its
- * times, or had none to come; 0 if the flush failed. One thread at a time. */
+/* Reads the records that CUPTI holds, without waiting for the GPU. Unless the flush is forced,
+ * CUPTI keeps every buffer that has an unfinished record. Returns a time such that all work
+ * launched before it has been delivered with its timestamps, or will never get any. Returns 0 if
+ * the flush failed. One thread at a time. */
 int64_t activity_buffers_flush(enum cupti_flush flush);
 
-/* The buffer callbacks of a profiler in the job, which never reach CUPTI itself. A buffer always
- * goes back to whoever lent it. */
+/* Stores the buffer callbacks of the job's profiler, which are never registered with CUPTI itself.
+ * A buffer is always returned to whoever supplied it. */
 void activity_buffers_set_profiler(CUpti_BuffersCallbackRequestFunc request,
                                    CUpti_BuffersCallbackCompleteFunc complete);
 
-/* Whether that profiler is to lend the buffers from now on, and get the records. */
+/* Chooses whether the job's profiler or the probe supplies the buffers and gets the records. */
 void activity_buffers_divert(bool to_profiler);
 
-/* Whether CUPTI still has any of its buffers. */
+/* Whether CUPTI still holds a buffer of the job's profiler. */
 bool activity_buffers_owed_to_profiler(void);
 
 #endif

@@ -10,10 +10,10 @@
 
 #define KIND(name) CUPTI_ACTIVITY_KIND_##name
 
-/* CUPTI 13.0.48, in which the disabling of kernels can deadlock. Update 1 fixed that. */
+/* CUPTI 13.0.48, in which disabling kernel records can deadlock. Update 1 fixed that. */
 #define DEADLOCKING_VERSION 130000
 
-/* A trace is still useful without any of these. */
+/* The optional kinds: a trace is still useful without any of them. */
 static struct further_kind {
     const char *what;
     CUpti_ActivityKind kind;
@@ -31,7 +31,7 @@ static struct further_kind {
     {"synchronisation", KIND(SYNCHRONIZATION), .kineto_uses = false},
     {"allocations", KIND(MEMORY2), .kineto_uses = false},
     {"CUPTI's overhead", KIND(OVERHEAD), .kineto_uses = true},
-    /* It replaces the records of a graph's nodes. */
+    /* With this kind, CUPTI reports a graph as a whole instead of its nodes. */
     {"whole graphs", KIND(GRAPH_TRACE), .kineto_uses = false},
 };
 
@@ -44,6 +44,7 @@ static bool is_chosen(CUpti_ActivityKind kind)
     return kind != KIND(GRAPH_TRACE) || capture_gate.config.whole_graphs;
 }
 
+/* Turns off the records of a kind that the probe would only discard. */
 static void narrow(CUpti_ActivityKind kind)
 {
     if (kind == KIND(RUNTIME))

@@ -6,9 +6,9 @@
 #include "agent/probe/cuda/libraries/library.h"
 #include "base/text.h"
 
-/* How the names of the recorded calls go on after "cuda" or "cu". A list of names, unlike one of
- * ids, also holds for the variants that a later CUDA adds. The probe's own calls must not be in it,
- * since a record does not tell them from the job's. */
+/* The recorded calls, by the start of their name after "cuda" or "cu". Unlike callback ids,
+ * prefixes also match the variants that a later CUDA adds. Calls that the probe makes itself must
+ * not be listed, since their records look like the job's. */
 static const char *const wanted[] = {
     /* Work for a stream. */
     "Launch", "Memcpy", "Memset", "MemPrefetch", "MemDiscard", "MemBatchDecompress", "EventRecord",
@@ -26,12 +26,13 @@ static const char *const wanted[] = {
     "MemHostAlloc", "MemHostRegister", "MemHostUnregister", "MemCreate", "MemRelease", "MemMap",
     "MemUnmap", "MemSetAccess", "MemPoolTrimTo", "ArrayCreate", "Array3DCreate", "ArrayDestroy",
     "MipmappedArrayCreate", "MipmappedArrayDestroy", "IpcOpenMemHandle", "IpcCloseMemHandle",
-    /* The loading of code. */
+    /* Loading code. */
     "ModuleLoad", "ModuleUnload", "LibraryLoad", "LibraryUnload", "FuncLoad", "LinkAdd",
     "LinkComplete",
-    /* Contexts, whose making and ending take long and wait for all work. */
+    /* Creating and destroying contexts, which is slow and waits for all work. */
     "CtxCreate", "CtxDestroy", "DeviceReset", "DevicePrimaryCtxReset"};
 
+/* Marks a cache slot whose call is not recorded. */
 static struct label left_out;
 
 static bool is_wanted(const char *name)
@@ -85,7 +86,7 @@ void cuda_calls_mute_others(CUpti_CallbackDomain domain)
 
     if (domain == CUPTI_CB_DOMAIN_RUNTIME_API)
         enable = cupti.enable_runtime_call;
-    /* A refusal costs only time, as these records are filtered anyway. */
+    /* A failure costs only time, since these records are filtered out later anyway. */
     for (CUpti_CallbackId id = 1; enable && id < CUPTI_CALLBACK_IDS; id++) {
         if (!cuda_call_name(domain, id) && cupti.callback_name(domain, id, &name) == CUPTI_SUCCESS)
             enable(id, 0);

@@ -6,17 +6,20 @@
 
 #define ID_RANGE (INT64_C(1) << 32)
 
-/* Calls get their ids as they begin, so ids rise with time, but for threads that race by less. */
+/* A call gets its id as it begins, so ids rise with time. Racing threads break that order by less
+ * than this. */
 #define RACE_NS (100 * NS_PER_MS)
 
-/* A driver call may bear the id of a slow runtime call around it, while other threads go on. */
+/* A driver call may carry the id of a slow runtime call that encloses it, and so lag behind other
+ * threads' ids by up to this many. */
 #define MOST_IDS_DURING_CALL (INT64_C(1) << 20)
 
-/* Acquire and release throughout: whoever sees a word also sees those that were set before it. */
+/* Acquire and release throughout: a thread that sees one value also sees those stored before it. */
 static struct {
     _Atomic int64_t highest;
     _Atomic int64_t last_call_ns, last_call;
-    /* What began before the latest lap that went unseen lies near the highest id of that time. */
+    /* The last wrap that went unrecorded. Work that began before wrap_ns has an id near
+     * before_wrap, the highest id at that time. */
     _Atomic int64_t before_wrap, wrap_ns;
 } ids;
 
@@ -31,6 +34,7 @@ static void raise_to(_Atomic int64_t *word, int64_t value)
         continue;
 }
 
+/* The 64-bit number closest to `known` that has `id` as its low bits. */
 static int64_t nearest(int64_t known, uint32_t id)
 {
     int64_t wide = known + (int32_t)(id - (uint32_t)known);
@@ -56,7 +60,7 @@ int64_t correlation_learn(uint32_t id, uint64_t start_ns, bool is_runtime_call)
     int64_t behind = LOAD_ACQUIRE(last_call) - wide;
     int64_t race_end_ns = LOAD_ACQUIRE(last_call_ns) + RACE_NS;
 
-    /* A later call with an earlier id: they went round, as they can during a long pause. */
+    /* A later call with a lower id means that the ids wrapped, as they can during a long pause. */
     if (id && (int64_t)start_ns > race_end_ns &&
         behind >= (is_runtime_call ? 0 : MOST_IDS_DURING_CALL)) {
         raise_to(&ids.before_wrap, wide + behind);

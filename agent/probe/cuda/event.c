@@ -5,13 +5,13 @@
 #include "agent/probe/cuda/late_work.h"
 #include "base/clock.h"
 
-/* No host has been up for 31 years, so a later time is Unix time, CUPTI's default. */
+/* No host has been up for 31 years, so a larger timestamp must be Unix time, CUPTI's default. */
 #define LATEST_RAW_NS UINT64_C(1000000000000000000)
 
 /* Far more than the error with which CUPTI converts the GPU's times. */
 #define CLOCK_MARGIN_NS (10 * NS_PER_S)
 
-/* When CUPTI last got the probe's clock back, or 0. Relaxed: it guards no data. */
+/* When CUPTI was last switched back to the probe's clock, or 0. Relaxed: it guards no data. */
 static _Atomic int64_t clock_restored_ns;
 
 void cupti_event_note_clock_change(void)
@@ -25,12 +25,12 @@ bool cupti_event_is_time(uint64_t time_ns)
 
     if (!time_ns || time_ns > LATEST_RAW_NS)
         return false;
-    /* Kineto's clock counts the processor's cycles, which no fixed limit tells from ours. */
+    /* Kineto's clock counts CPU cycles, and no fixed limit separates those values from ours. */
     return !restored_ns || ((int64_t)time_ns > restored_ns - CLOCK_MARGIN_NS &&
                             (int64_t)time_ns < clock_now_ns() + CLOCK_MARGIN_NS);
 }
 
-/* CUPTI leaves 0 where it had no memory for timing, or where the work had not finished. */
+/* CUPTI leaves the times 0 if it had no memory for timing, or if the work had not finished. */
 static bool has_times(uint64_t start_ns, uint64_t end_ns)
 {
     return start_ns != 0 && start_ns <= end_ns;

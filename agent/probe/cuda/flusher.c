@@ -11,14 +11,14 @@
 
 #define PERIOD_NS (200 * NS_PER_MS)
 
-/* While CUPTI is off. A capture is announced half a second ahead. */
+/* The period while CUPTI is off. It is short because a capture is announced only 0.5 s ahead. */
 #define IDLE_PERIOD_NS (100 * NS_PER_MS)
 
-/* How long a CUPTI that is stuck may hold up the job's exit. */
+/* How long a stuck CUPTI may delay the job's exit. */
 #define EXIT_WAIT_S 5
 
 static struct {
-    pthread_mutex_t lock; /* for the next two flags; never held across a call into CUPTI */
+    pthread_mutex_t lock; /* guards the next two flags; never held while calling CUPTI */
     pthread_cond_t changed;
     bool exiting;
     bool finished;
@@ -34,7 +34,7 @@ static void announce(bool *flag)
     pthread_mutex_unlock(&flusher.lock);
 }
 
-/* False if the time ran out first. */
+/* Waits for the flag to be set. False on timeout. */
 static bool wait_for(const bool *flag, int64_t timeout_ns)
 {
     struct timespec until = clock_deadline(timeout_ns);
@@ -48,8 +48,9 @@ static bool wait_for(const bool *flag, int64_t timeout_ns)
     return announced;
 }
 
-/* CUPTI's own records of the devices can be held back behind a running kernel while later buffers
- * arrive, and nothing promises that their ids follow CUDA_VISIBLE_DEVICES. The driver's do. */
+/* Asks the driver for the devices' UUIDs. CUPTI's own device records can be stuck behind a running
+ * kernel while later buffers arrive, and their ids are not documented to follow
+ * CUDA_VISIBLE_DEVICES, as the driver's do. */
 static void name_devices_if_due(void)
 {
     if (EXCHANGE_RELAXED(flusher.devices_due, false) && cupti_tracing_is_alive())
@@ -72,8 +73,8 @@ static void *run(void *unused)
     return NULL;
 }
 
-/* The thread makes the last flush, so that none is under way while the driver shuts down, and so
- * that the wait can have a limit. */
+/* The background thread makes the last flush. That way no flush is in progress while the driver
+ * shuts down, and the wait for it can time out. */
 static void on_process_exit(void)
 {
     KEEP_ERRNO;
@@ -92,7 +93,7 @@ static void on_process_exit(void)
     cupti_tracing_abandon();
 }
 
-/* The thread inherits a full mask, so that none of the job's signals is delivered to it. */
+/* The thread starts with all signals blocked, so that it never receives one meant for the job. */
 static int start_thread(void)
 {
     sigset_t all, saved;

@@ -1,12 +1,13 @@
-/* The thread that tends CUPTI while the job runs, and fetches its last records at the job's exit.
- * Left alone, CUPTI hands back only full buffers. */
+/* The background thread that polls CUPTI while the job runs, and fetches the last records at exit.
+ * Without it, CUPTI would return only full buffers. */
 #ifndef AGENT_PROBE_CUDA_FLUSHER_H
 #define AGENT_PROBE_CUDA_FLUSHER_H
 
-/* Call once, inside cuInit: exit handlers run in reverse, so ours then precedes the driver's. */
+/* Starts the thread and registers an exit handler. Call it once, inside cuInit: exit handlers run
+ * in reverse order, so ours then runs before the driver's. */
 void cupti_flusher_start(void);
 
-/* Says that the driver has initialised and may be called. Any thread may call it. */
+/* Reports that the driver has initialised and may be called. Thread-safe. */
 void cupti_flusher_driver_is_ready(void);
 
 #endif

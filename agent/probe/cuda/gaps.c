@@ -14,24 +14,26 @@ static struct label causes[] = {
     [GAP_EARLIER_LAUNCHES] = LABEL_LASTING("earlier launches"),
 };
 
-/* Work whose records a forced flush has used up. While it hangs nothing is lost, since it would
- * have had no times in any case, and to count it would cast doubt on the hang's verdict. */
+/* A stream whose unfinished work lost its records to a forced flush. The work is counted as lost
+ * only once the stream moves on. If it hangs, it would never have got times anyway, and reporting a
+ * loss would cast doubt on the diagnosis of the hang. */
 struct stalled_stream {
     int64_t context, stream;
-    int64_t launched_ns; /* at the earliest */
-    int64_t seen_ns;     /* when it was still unfinished */
+    int64_t launched_ns; /* the earliest possible time of the launch */
+    int64_t seen_ns;     /* when the work was last seen unfinished */
     uint64_t count;
 };
 
-/* The atomics are relaxed: CUPTI orders a flush's callbacks between its start and its return. */
+/* The atomics are relaxed: CUPTI runs a flush's callbacks between the flush's start and its
+ * return. */
 static struct {
     _Atomic uint64_t open_gap;
     _Atomic(enum cupti_flush) flush;
     _Atomic int64_t delivered_ns;
     atomic_bool used_up_work;
     int64_t on_ns;
-    _Atomic int64_t first_work_ns; /* the earliest start since then; 0 once that is settled */
-    pthread_mutex_t lock;          /* for the rest */
+    _Atomic int64_t first_work_ns; /* the earliest start since on_ns; 0 once the gap is decided */
+    pthread_mutex_t lock;          /* guards the members below */
     struct stalled_stream stalled[64];
     _Atomic size_t stalled_count;
 } gaps = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -90,7 +92,7 @@ void cupti_gap_check_first_work(int64_t delivered_ns)
         cupti_gap_record(GAP_EARLIER_LAUNCHES, from_ns, first_work_ns);
 }
 
-/* These three need the lock. */
+/* This function and the next two need the lock. */
 static struct stalled_stream *find_stalled(const struct fields *work)
 {
     for (size_t i = 0; i < LOAD_RELAXED(gaps.stalled_count); i++) {
@@ -190,7 +192,7 @@ void cupti_gap_begin_flush(enum cupti_flush flush, int64_t delivered_ns)
 
 bool cupti_gap_end_flush(void)
 {
-    /* No later work will tell whether they hang. */
+    /* After a final flush, no later work can show whether the stalled streams moved on. */
     enum cupti_flush flush = LOAD_RELAXED(gaps.flush);
     bool is_final = flush == FLUSH_LAST || flush == FLUSH_UNWANTED;
 

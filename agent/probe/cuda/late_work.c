@@ -6,16 +6,17 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 
-/* About 30,000 kernels, as the launch of one large graph can have. */
+/* Enough for about 30,000 kernels, which one launch of a large graph can have. */
 #define MOST_BYTES ((size_t)4 << 20)
 
-/* A call's record is made when the call returns, which is no later than its work ends. CUPTI
- * may then hold it back behind other work, for any length of time. */
+/* How long to wait for a call's record. It is written when the call returns, which is no later than
+ * its work ends. But CUPTI may hold its buffer for any length of time, so the wait is measured
+ * against the oldest buffer that CUPTI still has. */
 #define CALL_TIMEOUT_NS (5 * NS_PER_S)
 
-/* Followed by the values of its fields, and by its name unless that lasts. */
+/* Followed by its packed fields, and then by its name unless that is a lasting label. */
 struct held_work {
-    size_t size_bytes; /* with all that; a multiple of 8 */
+    size_t size_bytes; /* including what follows; a multiple of 8 */
     struct label *lasting_name;
     int64_t start_ns, end_ns, correlation;
     int64_t held_ns;
@@ -57,7 +58,7 @@ void late_work_hold(enum category category, struct label *name, int64_t start_ns
         recorder_slice(category, name, start_ns, end_ns, fields);
 }
 
-/* The recorder drops it if no window has it. */
+/* Passes the work to the recorder, which drops it if it belongs to no window. */
 static void offer(const struct held_work *work)
 {
     struct fields fields;

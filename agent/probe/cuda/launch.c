@@ -17,7 +17,7 @@ static const CUpti_CallbackId launches[] = {
 };
 
 static struct {
-    /* Sequentially consistent, so that whichever is set second sees the other. */
+    /* Sequentially consistent, so that the thread that sets the second flag sees the first. */
     atomic_bool wanted, started;
     pthread_once_t enabled;
 } watch = {.enabled = PTHREAD_ONCE_INIT};

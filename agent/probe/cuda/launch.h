@@ -1,4 +1,5 @@
-/* Tells which kernel a thread has just launched, for libraries that do not say so themselves. */
+/* Finds the kernel that the calling thread has just launched. NCCL does not report its kernels'
+ * correlation ids, so this is how its operations are matched to them. */
 #ifndef AGENT_PROBE_CUDA_LAUNCH_H
 #define AGENT_PROBE_CUDA_LAUNCH_H
 
@@ -6,15 +7,15 @@
 
 #if HAVE_CUPTI
 
-/* From now on, follows cuLaunchKernel and cuLaunchKernelEx, at the cost of a callback in each. Any
- * thread may call it, any number of times, also before CUDA has started. Keeps errno. */
+/* Starts following cuLaunchKernel and cuLaunchKernelEx, which adds a callback to each call. Any
+ * thread may call it, any number of times, even before CUDA has started. Keeps errno. */
 void cuda_launch_watch(void);
 
-/* The correlation id of the calling thread's last such launch, which is then forgotten; or 0. It is
- * widened like those of the kernels. */
+/* Returns the 64-bit correlation id of the calling thread's last such launch, and forgets it. 0 if
+ * there is none. */
 int64_t cuda_launch_take(void);
 
-/* The rest is for the owner of CUPTI's subscription. */
+/* For session.c: CUPTI is ready, and a launch callback has fired. */
 void cuda_launch_start(void);
 void cuda_launch_remember(uint32_t correlation);
 

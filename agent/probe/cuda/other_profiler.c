@@ -1,11 +1,11 @@
-/* Shares CUPTI with a profiler in the job, such as torch.profiler's Kineto.
+/* Shares CUPTI with a profiler that the job runs itself, such as torch.profiler's Kineto.
  *
- * CUPTI has one subscriber, one clock and one pair of buffer callbacks. The preloaded probe defines
- * the functions that claim them, so a library that links libcupti comes here first. Where the probe
- * does not use that copy of CUPTI, each call passes straight through.
+ * CUPTI allows one subscriber, one clock and one pair of buffer callbacks. The preloaded probe
+ * overrides the functions that set them, so a library that is linked against libcupti calls these
+ * instead. If the probe is not using that copy of CUPTI, each call is passed on unchanged.
  *
- * The functions bear libcupti's own symbol versions, and those are hidden. So dlsym() and weak
- * references do not find them in a process that has no CUPTI. */
+ * The functions are exported under libcupti's own symbol versions, as hidden versions. So dlsym()
+ * and weak references do not find them in a process that has no CUPTI. */
 #include <dlfcn.h>
 
 #include "agent/probe/cuda/activity_buffers.h"
@@ -15,14 +15,13 @@
 #include "agent/probe/recorder.h"
 #include "agent/probe/symbols.h"
 
-/* Declares guest_NAME, and exports it as NAME. GCC's link-time optimiser needs the attribute, which
- * Clang lacks. */
+/* Declares shared_NAME, and exports it as NAME for both CUDA 12 and CUDA 13. */
 #define EXPORT(name)                                                           \
     PROBE_EXPORT_AS(#name "@libcupti.so.12", __typeof__(name), shared_##name); \
     PROBE_EXPORT_AS(#name "@libcupti.so.13", __typeof__(name), shared_##name)
 
-/* The definition that the caller would have reached without the probe, or NULL. A process can have
- * several copies of CUPTI, each private to the library that brought it. */
+/* The function that the caller would have reached without the probe, or NULL. A process can have
+ * several copies of CUPTI, each private to the library that loaded it. */
 static void *find_real(const char *name, const void *caller)
 {
     KEEP_ERRNO;
@@ -46,8 +45,8 @@ static bool is_shared(const void *real)
            dladdr((const void *)cupti.subscribe, &ours) && theirs.dli_fbase == ours.dli_fbase;
 }
 
-/* Declares `real`. Returns what that gives for the arguments, unless CUPTI is shared and the
- * condition holds. */
+/* Declares `real`, CUPTI's own function. Unless the probe shares that CUPTI and the condition
+ * holds, calls it with the arguments and returns its result. */
 #define PASS_ON_UNLESS(condition, function, ...)                                    \
     __typeof__(function) *real = find_real(#function, __builtin_return_address(0)); \
                                                                                     \
@@ -56,7 +55,8 @@ static bool is_shared(const void *real)
     if (!is_shared((void *)real) || !(condition))                                   \
     return real(__VA_ARGS__)
 
-/* Before the call, inside which CUPTI may start the driver, and so the probe. */
+/* If the profiler gets to CUPTI first, the probe leaves CUPTI to it. This must precede the real
+ * call, inside which CUPTI may initialise the driver, and so start the probe. */
 static void note_claim(void)
 {
     if (!cupti_tracing_is_alive())
@@ -101,7 +101,7 @@ EXPORT(cuptiEnableAllDomains);
 CUptiResult shared_cuptiEnableAllDomains(uint32_t enable, CUpti_SubscriberHandle subscriber)
 {
     PASS_ON_UNLESS(cupti_subscription_is(subscriber), cuptiEnableAllDomains, enable, subscriber);
-    /* A version that lacks a domain refuses it. */
+    /* Errors are ignored, since a version that lacks a domain refuses it. */
     for (unsigned domain = CUPTI_CB_DOMAIN_DRIVER_API; domain <= CUPTI_DOMAIN_STATE; domain++)
         cupti_subscription_enable_domain(enable, domain);
     return CUPTI_SUCCESS;

@@ -1,10 +1,11 @@
-/* Every driver function called here is one that calls.c leaves out of the trace. */
+/* Call only driver functions that calls.c does not record, or they would appear as the job's
+ * calls. */
 #include "agent/probe/cuda/pointer_device.h"
 
 #include "agent/probe/cuda/libraries/devices.h"
 #include "base/array.h"
 
-/* Negative for any memory but a GPU's. */
+/* The ordinal of the GPU that holds the buffer; negative if it is not GPU memory. */
 static int ordinal_of(const struct cuda_driver *driver, const void *buffer)
 {
     CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -26,7 +27,8 @@ PROBE_APART static void describe(const struct cuda_driver *driver, const void *b
     int ordinal = ordinal_of(driver, buffer);
 
     if (ordinal >= 0) {
-        /* The buffer may be the job's first use of CUDA, and CUPTI may have failed. */
+        /* The UUID may be unknown if this is the job's first use of CUDA, or if CUPTI has
+         * failed. */
         if (!cuda_device_uuid((uint32_t)ordinal))
             cuda_device_ask(driver, (uint32_t)ordinal);
         fields_set(fields, FIELD_DEVICE, ordinal);

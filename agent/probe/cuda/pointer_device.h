@@ -1,4 +1,4 @@
-/* Tells which GPU holds a buffer that the job passes to a communication call. */
+/* Finds which GPU holds a buffer that the job passes to a communication call. */
 #ifndef AGENT_PROBE_CUDA_POINTER_DEVICE_H
 #define AGENT_PROBE_CUDA_POINTER_DEVICE_H
 
@@ -6,8 +6,8 @@
 
 #if HAVE_CUPTI
 
-/* Sets FIELD_DEVICE, and FIELD_DEVICE_UUID if known, when `buffer` is GPU memory. Any thread may
- * call it. In a process that has not started CUDA it costs one load, and never starts CUDA. */
+/* If `buffer` is GPU memory, sets FIELD_DEVICE and, if known, FIELD_DEVICE_UUID. Thread-safe. It
+ * never starts CUDA, and costs one load in a process that has not started it. */
 void pointer_device_describe(const void *buffer, struct fields *fields);
 
 #else

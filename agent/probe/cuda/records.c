@@ -1,5 +1,5 @@
-/* Records are read through the structs of CUDA 12.0. Those of later versions, up to 13, only add
- * members at the end. */
+/* Records are read through the structs of CUDA 12.0. Later versions, up to 13, only append
+ * members. */
 #include "agent/probe/cuda/records.h"
 
 #include <stdio.h>
@@ -20,7 +20,7 @@ enum copy_end {
     END_DEVICE,
 };
 
-/* The tables spell events' names as PyTorch does. */
+/* The names in these tables are spelled as in PyTorch's traces. */
 static const struct copy_direction {
     const char *name;
     enum copy_end src, dst;
@@ -49,8 +49,8 @@ static struct label managed_static = LABEL_LASTING("managed static");
 
 static const struct cupti_memory {
     const char *name;
-    struct label *as_host_end;   /* NULL if the host cannot hold such memory */
-    struct label *as_allocation; /* NULL if no device can */
+    struct label *as_host_end;   /* NULL if this kind is never host memory */
+    struct label *as_allocation; /* NULL if it is never GPU memory */
 } memories[] = {
     [CUPTI_ACTIVITY_MEMORY_KIND_UNKNOWN] = {"Unknown", NULL, NULL},
     [CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE] = {"Pageable", &pageable, NULL},
@@ -70,7 +70,7 @@ static struct label sync_names[] = {
     [CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE] = LABEL_LASTING("Context Sync"),
 };
 
-/* By number, since early CUDA 12 headers lack the last five. Row 0 is for all others. */
+/* Listed by number, since early CUDA 12 headers lack the last five. Row 0 is for unknown kinds. */
 static struct {
     uint32_t kind;
     struct label name;
@@ -87,9 +87,10 @@ static struct {
     {8 << 16, LABEL_LASTING("UVM Activity Init")},
 };
 
-/* The records of one kernel share their name's address, which finds the label without a lock or a
- * hash of the text. Once a module is unloaded the address may hold another name, hence the
- * comparison. NULL once the probe keeps no more names. */
+/* Returns the label of a kernel's name, or NULL once the quota for names is used up. All records of
+ * one kernel point to the same string, so its address finds the label without a lock or a hash of
+ * the text. The text is still compared, because the address may be reused after a module is
+ * unloaded. */
 static struct label *kernel_name(const char *name)
 {
     static struct label unknown = LABEL_LASTING("unknown kernel");
@@ -144,7 +145,7 @@ static struct label *end_name(enum copy_end end, uint32_t device)
     return end == END_HOST ? &cuda_host_name : cuda_device_name(device);
 }
 
-/* The records of all GPU work have these members, each in a place of its own. */
+/* A macro, because each kind of record has these members at different offsets. */
 #define START_GPU_FIELDS(fields, work)                                                \
     start_gpu_fields(fields, correlation_widen((work)->correlationId, (work)->start), \
                      (work)->deviceId, (work)->contextId, (work)->streamId)
@@ -156,7 +157,8 @@ static void start_gpu_fields(struct fields *fields, int64_t correlation, uint32_
     fields_set(fields, FIELD_DEVICE, device);
     fields_set(fields, FIELD_CONTEXT, context);
     fields_set(fields, FIELD_STREAM, stream);
-    /* The context's own record may come in a later buffer, or it was made while CUPTI was off. */
+    /* The context's own record may come in a later buffer, or never if CUPTI was off at its
+     * creation. */
     cuda_context_learn(context, device);
 }
 
@@ -238,7 +240,7 @@ static void translate_memset(const CUpti_ActivityMemset4 *fill)
                      &fields);
 }
 
-/* NULL for one that is not recorded. */
+/* NULL if the call is not recorded. */
 static struct label *call_name(const CUpti_ActivityAPI *call)
 {
     bool is_runtime = call->kind == CUPTI_ACTIVITY_KIND_RUNTIME;
@@ -320,8 +322,8 @@ static void learn_device(const CUpti_ActivityDevice4 *device)
 {
     CUuuid uuid = device->isMigEnabled ? device->migUuid : device->uuid;
 
-    /* The id of a GPU that CUDA_VISIBLE_DEVICES hides is no ordinal of this process. What the
-     * driver has said stands. */
+    /* A GPU that CUDA_VISIBLE_DEVICES hides has an id that is not an ordinal of this process. A
+     * UUID that came from the driver is kept. */
     if (device->isCudaVisible && !cuda_device_uuid(device->id))
         cuda_device_learn(device->id, &uuid, device->isMigEnabled);
 }

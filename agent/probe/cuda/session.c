@@ -1,4 +1,5 @@
-/* Starts CUPTI when the job starts CUDA, and acts on its callbacks. */
+/* The entry point of the CUDA source. The driver loads the probe through CUDA_INJECTION64_PATH when
+ * the job initialises CUDA. This file then starts CUPTI, and handles its callbacks. */
 #include <cupti_driver_cbid.h>
 #include <cupti_runtime_cbid.h>
 #include <dlfcn.h>
@@ -25,11 +26,12 @@ struct state_data {
     const char *message; /* may be NULL */
 };
 
-/* A warning may come with every launch. */
+/* CUPTI may repeat a warning at every launch. */
 #define MOST_WARNINGS 5
 
-/* The runtime's need not go through the driver's, and a second start or stop does nothing. NVIDIA's
- * own sample switches CUPTI's records at these sites. */
+/* The calls for --capture-range cudaProfilerApi. Both APIs are watched, since the runtime's calls
+ * need not go through the driver's, and a second start or stop does nothing. Recording starts as
+ * the call returns and stops as it is entered, as in NVIDIA's own sample. */
 static const struct {
     CUpti_CallbackDomain domain;
     CUpti_CallbackId id;
@@ -74,7 +76,7 @@ static void on_state(CUpti_CallbackId id, const struct state_data *state)
     struct error err = {.message = "run the job again"};
 
     if (id == STATE_FATAL_ERROR) {
-        /* CUPTI finalises itself after this, and another call would start it again. */
+        /* CUPTI shuts itself down after this, and any further call would start it again. */
         cupti_tracing_abandon();
         cupti_result_check(state->result, "it", &err);
         recorder_note("GPU events are missing: CUPTI stopped during the run (%.300s): %s", message,
@@ -102,7 +104,7 @@ static void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const 
 
     if (capture_gate.config.by_cuda_profiler && take_profiler_call(domain, id, call))
         return;
-    /* Of the driver's other calls only launches are enabled. */
+    /* The only other driver callbacks that the probe enables are kernel launches. */
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
         cuda_launch_remember(call->correlationId);
         return;
@@ -115,13 +117,14 @@ static void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const 
         on_state(id, data);
     if (domain == CUPTI_CB_DOMAIN_RESOURCE)
         on_driver_ready();
-    /* This is cudaDeviceReset, which destroys the device memory in which the last records wait. */
+    /* cudaDeviceReset is about to destroy the GPU memory that holds the last records. */
     if (domain == CUPTI_CB_DOMAIN_RUNTIME_API && call->callbackSite == CUPTI_API_ENTER)
         cupti_tracing_fetch_all();
 }
 
-/* Nothing promises the first callback to a client that subscribed inside cuInit. The second comes
- * before any managed memory exists. */
+/* Asks to be called once the driver has initialised. CU_INIT_FINISHED is not guaranteed for a
+ * client that subscribed inside cuInit, so the first context serves as a fallback. It comes before
+ * any managed memory exists. */
 static void await_driver(void)
 {
     struct error err;
@@ -140,7 +143,8 @@ static int start(struct error *err)
 
     if (rc == 0)
         rc = cupti_library_load(err);
-    /* Before all else, since the clock and the buffers may be another tool's. */
+    /* Subscribe first: if another tool is using CUPTI, its clock and buffers must not be
+     * touched. */
     if (rc == 0)
         rc = cupti_subscription_start(on_callback, err);
     if (rc < 0)
@@ -154,7 +158,7 @@ static int start(struct error *err)
         return rc;
     }
     await_driver();
-    /* A version without these callbacks refuses them. */
+    /* Errors are ignored, since older versions lack these callbacks. */
     for (CUpti_CallbackId id = STATE_FATAL_ERROR; id <= STATE_WARNING; id++)
         cupti_subscription_listen(CUPTI_DOMAIN_STATE, id, err);
     if (capture_gate.config.by_cuda_profiler)
@@ -165,7 +169,7 @@ static int start(struct error *err)
 }
 
 /* The driver calls this inside the first cuInit, where no CUDA function may be called. It always
- * reports success, so that the job runs on whatever becomes of the trace. */
+ * reports success, so that the job runs even if it cannot be traced. */
 PROBE_EXPORT int InitializeInjection(void)
 {
     static atomic_flag called = ATOMIC_FLAG_INIT;

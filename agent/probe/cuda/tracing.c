@@ -14,30 +14,31 @@
 #include "agent/probe/cuda/libraries/library.h"
 #include "base/clock.h"
 
-/* So that windows which follow each other closely do not switch CUPTI each time. */
+/* CUPTI stays on this long after a window, so that closely spaced windows do not toggle it. */
 #define LINGER_NS (400 * NS_PER_MS)
 
-/* How long CUPTI stays on after a window, for work that has not come. */
+/* The longest that CUPTI stays on after a window, waiting for work that has not been delivered. */
 #define LONGEST_LINGER_NS (60 * NS_PER_S)
 
-/* How long a thread of the job waits for the lock. The guest would be lost without it. */
+/* How long a thread of the job waits for the lock. The job's profiler waits longer, because its
+ * call fails without it. */
 #define JOB_WAIT_S 1
 #define PROFILER_WAIT_S 30
 
-/* Well above CUDA 13's, which end near 70. */
+/* Well above the number of activity kinds, which is about 70 in CUDA 13. */
 #define KINDS 256
 
-/* The atomics are sequentially consistent. The rest needs the lock, which is held across calls into
- * CUPTI, so its buffer callbacks never take it. */
+/* The atomics are sequentially consistent. The other members need the lock. It is held during calls
+ * into CUPTI, so CUPTI's buffer callbacks must never take it. */
 static struct {
     pthread_mutex_t lock;
     atomic_bool lock_is_stuck;
     atomic_bool is_alive, driver_is_ready;
-    atomic_bool is_on;        /* the probe's kinds are */
-    _Atomic uint64_t armings; /* counts the times that a window came near by the job's doing */
+    atomic_bool is_on;        /* the probe's activity kinds are enabled */
+    _Atomic uint64_t armings; /* how often on_window_near() has been called */
     uint64_t armings_seen;
     int64_t polled_ns;
-    int64_t unwanted_ns; /* since when no window has been near, or 0 */
+    int64_t unwanted_ns; /* since when no window has been open or near, or 0 */
     int64_t delivered_ns;
     uint32_t flush_requests_seen;
     bool watches_clock;
@@ -56,7 +57,8 @@ static uint64_t CUPTIAPI read_clock(void)
     return (uint64_t)clock_now_ns();
 }
 
-/* CUPTI's own, which a guest that sets none expects. It cannot be asked to go back to that. */
+/* CUPTI's default clock, for a profiler that sets none. CUPTI has no call that restores the
+ * default. */
 static uint64_t CUPTIAPI read_default_clock(void)
 {
     struct timespec now;
@@ -65,7 +67,8 @@ static uint64_t CUPTIAPI read_default_clock(void)
     return (uint64_t)clock_timespec_ns(now);
 }
 
-/* After one wait in vain, there is no other until the lock has been found free. */
+/* False on timeout. After one timeout, the short waits are skipped until the lock is found free
+ * again. */
 static bool lock_within(int seconds)
 {
     struct timespec deadline;
@@ -105,8 +108,9 @@ static bool cupti_has_other_clock(void)
     return (int64_t)time_ns < before_ns - NS_PER_S || (int64_t)time_ns > clock_now_ns() + NS_PER_S;
 }
 
-/* Whether the probe may use CUPTI's records now. A profiler that gets past guest.c replaces our
- * callbacks unannounced, and only its clock gives it away. Nothing tells when it is done. */
+/* Whether the probe may use CUPTI's records now. A profiler that bypasses other_profiler.c replaces
+ * our callbacks without notice, and can be detected only by its clock. There is no way to tell when
+ * it has finished, so the probe then gives CUPTI up for good. */
 static bool holds_cupti(void)
 {
     if (!tracing.is_alive || profiler.has_cupti)
@@ -130,7 +134,7 @@ static int turn_on(struct error *err)
         activity_kinds_enable_unified();
     if (!tracing.is_on)
         tracing.delivered_ns = clock_now_ns();
-    /* A profiler's turn has a gap of its own. */
+    /* If a profiler has just had CUPTI, its gap already covers this. */
     if (!tracing.is_on && tracing.is_alive && !cupti_gap_is_open())
         cupti_gap_await_first_work(tracing.delivered_ns);
     tracing.is_on = rc == 0;
@@ -145,13 +149,13 @@ static void flush(enum cupti_flush how)
     cupti_gap_check_first_work(tracing.delivered_ns);
 }
 
-/* Forces a flush, since nothing promises that work which is under way still gets its times. */
+/* Forces a flush, since work in progress is not guaranteed to get its times once CUPTI is off. */
 static void turn_off(enum cupti_flush how)
 {
     tracing.is_on = false;
     activity_kinds_disable();
     flush(how);
-    /* The calls from now on go unseen, and yet all are later than those so far. */
+    /* Calls from now on are not recorded, but their ids are known to exceed all those so far. */
     capture_note_call(clock_now_ns(), correlation_highest() + 1);
 }
 
@@ -165,7 +169,8 @@ static void open_gap(int64_t from_ns)
                   "records them; they are in its own trace");
 }
 
-/* If a window is near, turns CUPTI on or else says that it cannot. Returns whether one is. */
+/* If a window is open or near, turns CUPTI on, or opens a gap if that is impossible. Returns
+ * whether a window is open or near. */
 static bool follow_windows(void)
 {
     int64_t now_ns = clock_now_ns();
@@ -194,10 +199,11 @@ static void follow_windows_for_job(void)
     }
 }
 
-/* On the job's thread, since its very next launch may belong to the window. */
+/* Runs on the job's thread, because its very next launch may belong to the window. */
 static void on_window_near(void)
 {
-    /* In this order, and the other way round in rest_if_due(): one of the two sees the other. */
+    /* turn_off_if_due() accesses these two in the opposite order, so at least one of the two
+     * functions sees the other's change. */
     tracing.armings++;
     if (!tracing.is_on)
         follow_windows_for_job();
@@ -209,7 +215,7 @@ void cupti_tracing_driver_is_ready(void)
     follow_windows_for_job();
 }
 
-/* The default id is part of pthread_self(), while the other sources use gettid(). */
+/* CUPTI's default thread id is derived from pthread_self(), but the other sources use gettid(). */
 static int set_clock_and_threads(struct error *err)
 {
     int rc = cupti_result_check(cupti.set_clock(read_clock),
@@ -229,7 +235,7 @@ int cupti_tracing_start(struct error *err)
     if (rc == 0)
         rc = activity_buffers_start(err);
     if (rc == 0) {
-        /* Nothing promises that cuptiGetTimestamp reads the clock that we registered. */
+        /* cuptiGetTimestamp is not guaranteed to use the registered clock, so test that first. */
         tracing.watches_clock = !cupti_has_other_clock();
         tracing.polled_ns = clock_now_ns();
         capture_set_listener(on_window_near);
@@ -276,7 +282,7 @@ static void resume_if_profiler_is_done(void)
     follow_windows();
 }
 
-/* Turns CUPTI off once it has delivered all that was launched in the last window. */
+/* Turns CUPTI off once it has delivered all the work that was launched in the last window. */
 static void turn_off_if_due(bool is_near)
 {
     int64_t now_ns = clock_now_ns();
@@ -300,7 +306,8 @@ static void turn_off_if_due(bool is_near)
         tracing.is_on = true;
 }
 
-/* The agent's order reaches a process before its window, unless one of them was held up. */
+/* Records a gap if a timed window opened while CUPTI was still off. The agent announces a window in
+ * advance, so this happens only if the agent or the process was delayed. */
 static void notice_late_start(void)
 {
     int64_t from_ns, until_ns;
@@ -324,7 +331,8 @@ static void fetch(void)
         return;
     }
     flush(tracing.is_on ? FLUSH_OVERDUE : FLUSH_UNWANTED);
-    /* What it used up will never come, so nobody is to wait for that. */
+    /* The records that lost their times will never come. A second flush moves delivered_ns past
+     * them, so that the agent does not wait. */
     flush(FLUSH_ORDINARY);
 }
 
@@ -348,8 +356,8 @@ bool cupti_tracing_poll(void)
     turn_off_if_due(is_near);
     bool is_on = tracing.is_on;
 
-    /* The agent must know of a process whose very first kernel hangs. A launcher that only counts
-     * the GPUs still gets no ring. */
+    /* Create the ring once CUPTI has a buffer, so that the agent knows of a process whose very
+     * first kernel hangs. A launcher that only counts the GPUs still gets no ring. */
     if (buffer_pool_oldest_ns() < now_ns)
         recorder_borrow_ring();
     capture_set_gpu_delivered(is_on ? tracing.delivered_ns : now_ns);
@@ -440,7 +448,7 @@ CUptiResult cupti_shared_set_clock(CUpti_TimestampCallbackFunc clock)
     return result;
 }
 
-/* CUPTI itself is never finalised, because that races with the job's threads. */
+/* The real cuptiFinalize is never called, because it races with the job's threads. */
 CUptiResult cupti_shared_finalize(void)
 {
     if (!lock_within(PROFILER_WAIT_S))

@@ -1,6 +1,8 @@
-/* Decides when CUPTI makes records, and for whom: for the probe while a window is open or near, or
- * for a profiler in the job, its guest, for as long as that wants them. Any thread may call
- * anything here, and none of the job's waits long for a CUPTI that is stuck. */
+/* Turns CUPTI's activity records on and off, and decides who gets them. The probe does while a
+ * capture window is open or about to open. If the job runs a profiler of its own, such as
+ * torch.profiler, that takes priority for as long as it has any activity kind enabled.
+ *
+ * Thread-safe. If CUPTI is stuck, the job's threads wait for it only for a limited time. */
 #ifndef AGENT_PROBE_CUDA_TRACING_H
 #define AGENT_PROBE_CUDA_TRACING_H
 
@@ -9,32 +11,33 @@
 
 #include "base/error.h"
 
-/* Call once, after subscribing. */
+/* Sets up CUPTI's clock and buffers. Call it once, after subscribing. */
 int cupti_tracing_start(struct error *err);
 
-/* False before that, after a failure or the end, and in a forked child. The probe may not call
- * CUPTI then. */
+/* Whether the probe may call CUPTI. False before the start, after a failure or the finish, and in a
+ * forked child. */
 bool cupti_tracing_is_alive(void);
 
-/* Says that the driver has initialised. */
+/* Reports that the driver has initialised. */
 void cupti_tracing_driver_is_ready(void);
 
-/* Call every so often: fetches records, follows the windows and serves the agent. Returns whether
- * the probe's kinds of record are on. */
+/* Call periodically. Fetches records, turns CUPTI on or off as windows open and close, and serves
+ * the agent's requests for a flush. Returns whether the probe's activity kinds are on. */
 bool cupti_tracing_poll(void);
 
-/* Fetches everything now. Work that has not finished is lost. */
+/* Forces CUPTI to deliver all records now. Those of unfinished work are lost. */
 void cupti_tracing_fetch_all(void);
 
-/* The same, for the last time. */
+/* The same at exit. CUPTI is not called afterwards. */
 void cupti_tracing_finish(void);
 
-/* Makes no more calls into CUPTI. Does not wait, so a callback of CUPTI's may call it. */
+/* Stops all further calls into CUPTI. It never waits, so it is safe in a CUPTI callback. */
 void cupti_tracing_abandon(void);
 
-/* These do for the guest what CUPTI's functions of such names do. The first kind that it enables
- * makes the probe step aside. The probe resumes when the guest has disabled the last, and has all
- * its buffers back. `enable` is the function of CUPTI's that the guest called. */
+/* These stand in for CUPTI's functions when the job's profiler calls them (other_profiler.c). When
+ * it enables its first activity kind, the probe stops recording GPU events. The probe resumes once
+ * the profiler has disabled its last kind and has all its buffers back. `enable` is the real
+ * function that the profiler meant to call. */
 CUptiResult cupti_shared_enable(CUptiResult (*enable)(CUpti_ActivityKind), CUpti_ActivityKind kind);
 CUptiResult cupti_shared_disable(CUpti_ActivityKind kind);
 CUptiResult cupti_shared_flush(uint32_t flags);

@@ -9,7 +9,8 @@
 #define MIGRATION_CAUSE(name) CUPTI_ACTIVITY_UNIFIED_MEMORY_MIGRATION_CAUSE_##name
 #define ACCESS(name) CUPTI_ACTIVITY_UNIFIED_MEMORY_ACCESS_TYPE_##name
 
-/* Migrations come first. Faults are far more frequent, and cost the job more. */
+/* The first three are migrations. Faults are optional, since they are far more frequent and slow
+ * the job more. */
 #define MIGRATION_COUNTERS 3
 
 static const CUpti_ActivityUnifiedMemoryCounterKind counters[] = {
@@ -57,7 +58,8 @@ static void start_fields(struct fields *fields, enum op op, uint64_t address)
     fields_set(fields, FIELD_ADDRESS, (int64_t)address);
 }
 
-/* The id that a record gives the host is not specified, so only its kind tells where that is. */
+/* CUPTI does not specify the id that it gives the host, so the record's kind decides which end is
+ * the host. */
 static void translate_migration(const CUpti_ActivityUnifiedMemoryCounter2 *record,
                                 struct label *name)
 {
@@ -90,7 +92,7 @@ static void translate_gpu_fault(const CUpti_ActivityUnifiedMemoryCounter2 *recor
     cupti_event_slice(CATEGORY_REMOTE_FETCH, &name, record->start, record->end, &fields);
 }
 
-/* Such a record has no end, and its value is the faulting instruction's address. */
+/* This record has no end time, and its value is the faulting instruction's address, not a count. */
 static void translate_cpu_fault(const CUpti_ActivityUnifiedMemoryCounter2 *record)
 {
     static struct label name = LABEL_LASTING("CPU page fault");

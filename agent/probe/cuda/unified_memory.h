@@ -1,4 +1,4 @@
-/* Unified memory: the faults on managed pages, and their migrations. */
+/* Records page faults and page migrations of unified (managed) memory. */
 #ifndef AGENT_PROBE_CUDA_UNIFIED_MEMORY_H
 #define AGENT_PROBE_CUDA_UNIFIED_MEMORY_H
 
@@ -7,10 +7,11 @@
 
 #include "base/error.h"
 
-/* Asks CUPTI for the records. The driver must have initialised. */
+/* Enables the records of migrations and, if asked, of page faults. The driver must have
+ * initialised. */
 int unified_memory_enable(bool page_faults, struct error *err);
 
-/* Thread-safe. */
+/* Records the event for one such record. Thread-safe. */
 void unified_memory_translate(const CUpti_ActivityUnifiedMemoryCounter2 *record);
 
 #endif

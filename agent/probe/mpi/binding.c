@@ -1,17 +1,19 @@
-/* Keeps the preloaded wrappers from changing what a program finds when it looks for MPI.
+/* Keeps the preloaded MPI wrappers from changing what a program finds when it looks for MPI.
  *
- * The loader binds every reference to MPI_Send to the wrapper, even where there is no MPI, or only
- * a library's own stubs. So after each loading, and before the new objects' constructors, every
- * reference that would not have led to the traced MPI is set to what it would have been.
+ * The dynamic loader binds every reference to MPI_Send to our wrapper, even in a process that has
+ * no MPI, or only a library's own stubs. So each time objects are loaded, and before their
+ * constructors run, every reference that would not have led to the traced MPI is patched to what it
+ * would have been without the probe.
  *
- * The wrappers have a hidden symbol version, which the loader binds to but dlsym() passes over.
- * They are shown to dlsym() once an MPI library is loaded.
+ * The wrappers have a hidden symbol version, which the loader binds to but dlsym() ignores. They
+ * are made visible to dlsym() once an MPI library is loaded.
  *
- * Indirect functions that give NULL would not do. The loader relocates a program's libraries before
- * a preloaded one, and complains of such functions then. And dlsym() would give NULL with no error,
- * which crashes Python's ctypes.
+ * Indirect functions (ifunc) that resolve to NULL would not work instead. The loader relocates a
+ * program's libraries before a preloaded one, and then complains about such functions. And dlsym()
+ * would return NULL without an error, which crashes Python's ctypes.
  *
- * This can run before a sanitizer has started, so it calls only libc and loaded_object.c. */
+ * This code can run before a sanitizer has initialised, so it calls only libc and
+ * loaded_object.c. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -22,19 +24,20 @@
 #include "agent/probe/recorder.h"
 #include "base/array.h"
 
-/* The first version in wrappers.map. The loader binds to no other hidden one. */
+/* The index of the first version in wrappers.map. The loader binds references without a version to
+ * no other hidden version. */
 #define WRAPPER_VERSION 2
 #define VERSION_HIDDEN 0x8000
 
 /* The loader gives addresses as integers. NOLINTBEGIN(performance-no-int-to-ptr) */
 
-/* The process, as one loading has left it. */
+/* The objects in the process, just after start-up or a dlopen(). */
 struct loading {
     ARRAY(struct loaded_object) objects; /* in the order of loading */
     size_t probe;
     size_t first_new;
-    size_t traced;       /* the first MPI library, or SIZE_MAX */
-    ARRAY(size_t) scope; /* what the new objects search after the global scope */
+    size_t traced;       /* the index of the first MPI library, or SIZE_MAX */
+    ARRAY(size_t) scope; /* the objects that the new ones search after the global scope */
 };
 
 static const char *symbol_name(const struct loaded_object *object, const ElfW(Rela) * relocation)
@@ -71,7 +74,7 @@ static uintptr_t find_in_scope(const struct loading *loading, const char *name)
 }
 
 /* Sets `target` to what `name` would be bound to without the probe, which may be 0. Returns whether
- * the wrapper leads there too, and has something to trace. */
+ * that is in the traced MPI, so that the wrapper may stay. */
 static bool is_traced(const struct loading *loading, const char *name, uintptr_t *target)
 {
     bool has_mpi = loading->traced != SIZE_MAX;
@@ -101,8 +104,8 @@ static void correct_references(const struct loading *loading, const struct loade
 
         memcpy(&bound, slot, sizeof(bound));
         bool is_wrapped = loaded_object_holds(&loading->objects.items[loading->probe], bound);
-        /* A call that is not bound yet leads into the object's own PLT. MPI may be there by the
-         * time that it is made. */
+        /* A lazy call that is not bound yet points into the object's own PLT. MPI may have been
+         * loaded by the time that it is made. */
         bool is_unbound = may_be_lazy && loaded_object_holds(object, bound);
 
         if (!(is_wrapped || is_unbound) || is_traced(loading, name, &target))
@@ -114,6 +117,7 @@ static void correct_references(const struct loading *loading, const struct loade
     }
 }
 
+/* Makes the wrappers visible to dlsym(), by clearing the hidden bit of their version. */
 static void show_wrappers(const struct loaded_object *probe)
 {
     const ElfW(Half) shown = WRAPPER_VERSION;
@@ -142,8 +146,8 @@ static bool is_in_scope(const struct loading *loading, size_t index)
     return false;
 }
 
-/* What dlopen() was asked for is the last object that no earlier one needs. Its scope is itself and
- * all that it needs, breadth first. */
+/* The object that dlopen() was asked for is the last one that no earlier object depends on. Its
+ * lookup scope is itself and all its dependencies, breadth first. */
 static void find_scope(struct loading *loading)
 {
     const struct loaded_object *objects = loading->objects.items;
@@ -210,7 +214,8 @@ static bool names_mpi(const struct loaded_object *object, struct relocations rel
     return false;
 }
 
-/* `context` counts down the objects that were there before. */
+/* Whether a new object uses or provides MPI. `context` counts down the old objects, to skip
+ * them. */
 static int concerns_mpi(struct dl_phdr_info *info, size_t size, void *context)
 {
     int64_t *old_objects = context;
@@ -240,9 +245,10 @@ static int count_object(struct dl_phdr_info *info, size_t size, void *context)
     return 0;
 }
 
-/* The start-up code of every executable and shared library calls this before its constructors, if
- * anything defines it. A program built for gprof defines its own, so it is a constructor too. The
- * loader runs one such call at a time. Most find nothing new, or nothing about MPI.
+/* The start-up code of every executable and shared library calls this gprof hook before its
+ * constructors, if anything defines it. A program built for gprof defines its own, so on_loading()
+ * is a constructor too. The loader runs one such call at a time. Most find no new object, or none
+ * that involves MPI.
  * NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*) */
 PROBE_EXPORT void __gmon_start__(void);
 

@@ -2,8 +2,9 @@
 
 #include "base/clock.h"
 
-/* A loop that polls makes millions of calls that find nothing. After the first, those that follow
- * each other within the gap become one event, with their number in FIELD_CALLS. */
+/* A polling loop makes millions of calls that find nothing. After the first, those that are less
+ * than POLL_GAP_NS apart are merged into one event of up to POLL_RUN_NS, with their count in
+ * FIELD_CALLS. */
 #define POLL_GAP_NS (20 * NS_PER_US)
 #define POLL_RUN_NS (10 * NS_PER_MS)
 
@@ -11,7 +12,7 @@ static PROBE_THREAD_LOCAL struct {
     struct label *name; /* of the last call, if that found nothing */
     int64_t start_ns;
     int64_t end_ns;
-    int64_t calls; /* not recorded yet */
+    int64_t calls; /* merged calls that are not recorded yet */
 } run;
 
 PROBE_APART static void record_run(void)

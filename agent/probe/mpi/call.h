@@ -1,4 +1,6 @@
-/* One wrapped MPI call, from entry to return, and the event that records it. */
+/* The state of one wrapped MPI call, from entry to return, and the event that records it. It lives
+ * on the wrapper's stack. The wrapper's hooks (wrappers.c) fill it in before and after the real
+ * call. */
 #ifndef AGENT_PROBE_MPI_CALL_H
 #define AGENT_PROBE_MPI_CALL_H
 
@@ -13,27 +15,28 @@ struct call {
     uint64_t id;
     int rc;
     bool begun;
-    bool made;          /* a step has done the call's work in its place */
-    bool handed_over;   /* something else ends the event */
-    bool polls;         /* it never waits, so it needs no record at its beginning */
-    bool found_nothing; /* it polled and found nothing */
+    bool made;          /* a hook has done the work, so the real function is not called */
+    bool handed_over;   /* the event outlives the call, and something else ends it */
+    bool polls;         /* it never blocks, so its beginning need not be recorded at once */
+    bool found_nothing; /* it polled without result */
     MPI_Status status;
-    struct fields fields; /* for the event's beginning, and after call_begin() for its end */
+    struct fields fields; /* for the event's beginning or, after call_begin(), its end */
 };
 
-/* False when MPI is not being traced: the wrapper then only passes the call on. */
+/* Initialises the call. False if MPI is not being traced: the wrapper then only forwards the
+ * call. */
 bool call_enter(struct call *call, struct label *name);
 
-/* Records the beginning, unless that is done already or the call polls. */
+/* Records the beginning of the event, unless that is already done or the call only polls. */
 void call_begin(struct call *call);
 
-/* When the call returned, or the present if it has not. Read once. */
+/* The time at which the call returned. The first use reads the clock, and later ones reuse it. */
 int64_t call_end_ns(struct call *call);
 
 /* Ends the event and returns the call's result. */
 int call_leave(struct call *call);
 
-/* The caller's status, or one of ours where it wants none. */
+/* The caller's status, or our own if the caller passed MPI_STATUS_IGNORE. */
 static inline MPI_Status *call_status(struct call *call, MPI_Status *status)
 {
     return status == MPI_STATUS_IGNORE ? &call->status : status;

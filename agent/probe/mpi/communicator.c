@@ -9,7 +9,8 @@
 #include "base/model/job_identity.h"
 #include "base/text.h"
 
-/* The process has one table of names, which lists of members must leave to kernels and ranges. */
+/* Lists of members go into the ring's name table, and must leave room there for kernels and
+ * ranges. */
 #define MEMBER_LISTS_MAX 1024
 #define MEMBER_LISTS_BYTES 65536
 
@@ -18,8 +19,9 @@ int communicator_world_rank;
 static struct communicator *world;
 static atomic_bool *contacted; /* by world rank */
 static struct map by_handle;
-static struct mpi_counters parentless; /* how many communicators each set of members has made */
-static atomic_bool some_dropped; /* for lack of room, so other ranks may know more than we do */
+static struct mpi_counters parentless; /* how many communicators each set of members has created */
+/* A communicator did not fit, so our counts may lag other ranks'. */
+static atomic_bool some_dropped;
 
 static size_t size_of(int peer_count)
 {
@@ -85,7 +87,8 @@ uint64_t communicator_next_child_id(struct communicator *parent)
     return derive_id(parent->id, library_count(&parent->children));
 }
 
-/* Counts what the same members have made from `parent`, which may be NULL. */
+/* Derives an id from how many communicators the same members have created from `parent`, which may
+ * be NULL. */
 static uint64_t next_origin_by_members(struct communicator *parent,
                                        const struct communicator *group)
 {
@@ -94,13 +97,15 @@ static uint64_t next_origin_by_members(struct communicator *parent,
         counters_next(parent ? &parent->subgroups : &parentless, group->members_hash >> 1);
     library_unlock();
 
-    /* A dropped communicator went uncounted. An id that no other rank has pairs with nothing. */
+    /* After a dropped communicator the count is unreliable. A random id matches nothing, which is
+     * better than a wrong match. */
     if (count < 0 || some_dropped)
         return hash_random();
     return hash_pair(parent ? parent->id : job_open_mpi_key(), ~(uint64_t)count);
 }
 
-/* A group with the world ranks of `side` as its peers; NULL if one of them has none. */
+/* Creates a communicator whose peers are the world ranks of `side`, and frees `side`. NULL if one
+ * of them is outside the job, or when out of memory. */
 static struct communicator *translate(MPI_Group side)
 {
     MPI_Group everyone;
@@ -149,7 +154,7 @@ static struct communicator *describe(MPI_Comm comm)
         group->inter = inter;
         group->local_size = local->peer_count;
         library.Comm_rank(comm, &group->rank);
-        /* A sum is the same on both sides. */
+        /* Adding the two hashes gives the same result on both sides. */
         group->members_hash += inter ? local->members_hash : 0;
     }
     if (inter)
@@ -157,7 +162,7 @@ static struct communicator *describe(MPI_Comm comm)
     return group;
 }
 
-/* Takes over the caller's reference. */
+/* Stores the communicator under its handle. Takes over the caller's reference. */
 static void adopt(MPI_Comm comm, struct communicator *group)
 {
     library_lock();
@@ -171,7 +176,8 @@ static void adopt(MPI_Comm comm, struct communicator *group)
     communicator_release(slot ? replaced : group);
 }
 
-/* Every member lists all, so a list must be short for a job's usual groups, however large. */
+/* The members as text, such as "0-24:8". Every member records the whole list, so it must be short
+ * for the usual kinds of group, however large they are. */
 static struct label *list_members(const struct communicator *group)
 {
     static struct map lists;
@@ -195,11 +201,13 @@ static struct label *list_members(const struct communicator *group)
     return list;
 }
 
-/* `origin` is the same in all that made the call, and the members tell its results apart. */
+/* `origin` is the same in all ranks that made the call. One call can create several communicators,
+ * so the id also depends on the members. */
 static void add(struct call *call, MPI_Comm comm, struct communicator *group, uint64_t origin)
 {
     if (!group) {
-        /* The handle's last owner may have been freed unseen, as from Fortran. */
+        /* The handle may have been reused after a free that the probe did not see, as from
+         * Fortran. */
         communicator_freed(&comm);
         return;
     }
@@ -236,7 +244,7 @@ void communicator_created(struct call *call, MPI_Comm parent, const MPI_Comm *cr
     if (!from) {
         communicator_created_by_members(call, NULL, created);
     } else if (call->rc == MPI_SUCCESS) {
-        /* A rank that is left out counts the call too. */
+        /* A rank that gets MPI_COMM_NULL must count the call too. */
         uint64_t origin = communicator_next_child_id(from);
 
         if (*created != MPI_COMM_NULL)
@@ -244,7 +252,7 @@ void communicator_created(struct call *call, MPI_Comm parent, const MPI_Comm *cr
     }
 }
 
-/* Asks MPI nothing, since the result of MPI_Comm_idup may not be used yet. */
+/* Makes no MPI call, since the result of MPI_Comm_idup must not be used yet. */
 void communicator_copied(struct call *call, MPI_Comm parent, const MPI_Comm *created)
 {
     struct communicator *from = communicator_find(parent);
@@ -263,7 +271,7 @@ void communicator_copied(struct call *call, MPI_Comm parent, const MPI_Comm *cre
     add(call, *created, group, from ? communicator_next_child_id(from) : 0);
 }
 
-/* Runs before the call, after which another thread may be given the same handle. */
+/* Runs before the real call, after which another thread may be given the same handle. */
 void communicator_freed(const MPI_Comm *comm)
 {
     if (!comm || *comm == MPI_COMM_SELF)
@@ -286,7 +294,7 @@ bool communicator_start(void)
         return false;
     for (int i = 0; i < size; i++)
         world->peers[i] = i;
-    /* The key keeps apart the runs of a script that starts mpirun more than once. */
+    /* The key separates the runs of a script that starts mpirun more than once. */
     world->id = job_open_mpi_key() | GROUP_WORLD_MASK;
     world->rank = communicator_world_rank;
     world->local_size = size;

@@ -4,7 +4,8 @@
 
 #include "base/clock.h"
 
-/* Returns how many timed requests are still incomplete. `since_ns` is when the looking began. */
+/* Checks the timed requests, and returns how many are still incomplete. `since_ns` is when the
+ * checking began. */
 static int look(struct completion *completion, int64_t since_ns)
 {
     int incomplete = 0;
@@ -29,7 +30,8 @@ static int look(struct completion *completion, int64_t since_ns)
     return incomplete;
 }
 
-/* A wait that never returns is known by the part of the envelope that all its requests share. */
+/* Sets the communicator, peer and tag, as far as all the requests agree on them. If the wait hangs,
+ * these show what it was waiting for. */
 static void describe_awaited(const struct completion *completion, struct fields *shared)
 {
     bool is_first = true;

@@ -1,9 +1,9 @@
-/* The steps of the wait and test calls.
+/* The wrappers' hooks for MPI_Wait, MPI_Test and their variants.
  *
- * MPI reports a completion only when asked, which can be long after the data arrived. For large
- * incoming transfers the probe therefore looks with MPI_Request_get_status, which changes nothing:
- * once on entry, and in MPI_Waitall until each has arrived. Time during which nobody looked is
- * recorded as the event's slack. */
+ * MPI reports a completion only when asked, which can be long after the data arrived. So for large
+ * incoming transfers the probe checks with MPI_Request_get_status, which has no side effect: once
+ * on entry and, in MPI_Waitall, repeatedly until each has arrived. The time during which nobody
+ * checked is recorded in FIELD_SLACK_NS. */
 #ifndef AGENT_PROBE_MPI_COMPLETION_H
 #define AGENT_PROBE_MPI_COMPLETION_H
 
@@ -26,7 +26,8 @@ struct completion {
     MPI_Status few_statuses[COMPLETION_INLINE];
 };
 
-/* Returns the statuses to pass to the call: the caller's, or ours where it wants none. */
+/* Call before the real function, and one of the three below after it. Returns the statuses to pass
+ * on: the caller's, or our own if the caller ignores them. */
 MPI_Status *completion_begin(struct call *call, struct completion *completion,
                              enum completion_kind kind, int count, const MPI_Request *handles,
                              MPI_Status *statuses);
@@ -35,11 +36,11 @@ MPI_Status *completion_begin(struct call *call, struct completion *completion,
 void completion_end_all(struct call *call, struct completion *completion, const int *flag,
                         const MPI_Status *statuses);
 
-/* It completed the one at `index`. */
+/* The call completed the request at `index`. */
 void completion_end_any(struct call *call, struct completion *completion, const int *index,
                         const int *flag, const MPI_Status *status);
 
-/* It completed `count` of them, at `indices`. */
+/* The call completed `count` requests, at `indices`. */
 void completion_end_some(struct call *call, struct completion *completion, const int *count,
                          const int *indices, const MPI_Status *statuses);
 

@@ -1,5 +1,6 @@
-/* Programs that number their messages by the tag use each key a few times only. So 16 neighbouring
- * keys share a slot, with four bits each, and a key gets its own slot when it outgrows those. */
+/* Some programs put a message number in the tag, and so use each of very many keys only a few
+ * times. To save memory, 16 neighbouring keys share a slot, with a 4-bit count each. A key gets a
+ * slot of its own when its count outgrows that. */
 #include "agent/probe/mpi/counters.h"
 
 #include "agent/probe/mpi/budget.h"
@@ -74,7 +75,7 @@ int64_t counters_take_back(struct mpi_counters *counters, uint64_t key)
     struct map_slot *shared = map_find(&counters->map, shared_key(key));
     int64_t count = shared ? small_count(shared, key) : 0;
 
-    /* In a closed table the largest small count also stands for any larger one. */
+    /* Once the table is closed, a count of 15 may also stand for any larger one. */
     if (count == 0 || (count == SMALL_COUNT_MAX && counters->closed))
         return -1;
     shared->number -= UINT64_C(1) << shift_of(key);

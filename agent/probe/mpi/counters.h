@@ -1,5 +1,5 @@
-/* A counter for each key, within BUDGET_COUNTERS. A number that it gives is always exact: a key for
- * which there was no room once gets none ever after. All zeroes is empty. Not thread-safe. */
+/* A map from keys to counts, within BUDGET_COUNTERS. Every count that it returns is exact: a key
+ * that once did not fit stays unknown from then on. All zeroes is empty. Not thread-safe. */
 #ifndef AGENT_PROBE_MPI_COUNTERS_H
 #define AGENT_PROBE_MPI_COUNTERS_H
 
@@ -7,13 +7,14 @@
 
 struct mpi_counters {
     struct map map;
-    bool closed; /* to further keys */
+    bool closed; /* no further keys are accepted */
 };
 
-/* How often `key`, which must be below 2^63, was counted before; -1 if that is unknown. */
+/* Counts `key`, which must be below 2^63. Returns its earlier count, or -1 if that is unknown. */
 int64_t counters_next(struct mpi_counters *counters, uint64_t key);
 
-/* Undoes the last of those. Returns the count that remains, or -1 if that is unknown. */
+/* Undoes the last counters_next() of `key`. Returns the remaining count, or -1 if that is
+ * unknown. */
 int64_t counters_take_back(struct mpi_counters *counters, uint64_t key);
 
 /* Frees the memory. Every count is unknown from then on. */

@@ -12,7 +12,8 @@ void *library_find(const char *name)
     return function ? function : symbols_find(name);
 }
 
-/* The executable may hold the copy of an object that everything uses. */
+/* Prefers the global definition: with a copy relocation, the executable has the one that is in
+ * use. */
 static void *find_object(void *mpi, const char *name)
 {
     void *own = dlsym(mpi, name), *global = dlsym(RTLD_DEFAULT, name);
@@ -28,7 +29,8 @@ static bool has_standard_abi(void *mpi)
     return get_version && get_version(&major, &minor) == MPI_SUCCESS && major >= 0;
 }
 
-/* All comes from one library and what that needs, since a process can hold several MPIs. */
+/* Everything is looked up in one library and its dependencies, since a process can hold several
+ * MPIs. */
 bool library_load(void)
 {
     Dl_info mark, sendrecv;

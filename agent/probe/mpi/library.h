@@ -1,5 +1,6 @@
-/* The job's MPI library, found at run time. The probe is also loaded into shells and Python, so it
- * neither links libmpi nor names its data symbols. Include this instead of <mpi.h>. */
+/* The job's MPI library, which is found at run time. The probe is also loaded into shells and
+ * Python, so it must neither link libmpi nor refer to its data symbols. Include this instead of
+ * <mpi.h>. */
 #ifndef AGENT_PROBE_MPI_LIBRARY_H
 #define AGENT_PROBE_MPI_LIBRARY_H
 
@@ -9,11 +10,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* A library that defines this is an MPI. Stubs for serial builds, and profiling tools, do not. */
+/* A library that defines this symbol is a real MPI. Serial stubs and profiling tools do not. */
 #define LIBRARY_MARK "PMPI_Comm_size"
 
-/* What the probe itself calls, as library.Name(). None of it communicates, except for the halves
- * of a large MPI_Sendrecv. */
+/* The functions that the probe itself calls, as library.Name(). None of them communicates, except
+ * those that carry out the two halves of a large MPI_Sendrecv. */
 /* clang-format off */
 #define LIBRARY_FUNCTIONS(X)                                                                    \
     X(Cartdim_get) X(Comm_get_parent) X(Comm_group) X(Comm_rank) X(Comm_remote_group)           \
@@ -34,7 +35,7 @@ struct mpi_library {
 #define X(name) void *name;
     LIBRARY_OBJECTS(X)
 #undef X
-    bool has_tool; /* another profiling tool is behind the probe */
+    bool has_tool; /* the wrappers forward to another PMPI tool */
     bool threaded; /* several threads may call MPI at once */
     _Atomic bool traced;
     pthread_mutex_t lock;
@@ -42,18 +43,18 @@ struct mpi_library {
 
 extern struct mpi_library library;
 
-/* Makes MPI_COMM_WORLD and its kind read the addresses that were found. */
+/* Makes MPI_COMM_WORLD and the other predefined handles use the addresses found at run time. */
 #undef OMPI_PREDEFINED_GLOBAL
 #define OMPI_PREDEFINED_GLOBAL(type, global) ((type)library.global)
 
-/* The function that a wrapper hides: the next in the global scope, or else the one that a privately
- * loaded module with MPI would call. NULL if there is none. Keeps errno. */
+/* The function that a wrapper overrides: the next one in the global scope, or else the one that a
+ * module loaded with RTLD_LOCAL would call. NULL if there is none. Keeps errno. */
 void *library_find(const char *name);
 
-/* Fills in `library`. False if the job's MPI is not Open MPI with its own ABI. */
+/* Fills in `library`. False unless the job's MPI is Open MPI, with its native ABI. */
 bool library_load(void);
 
-/* Guards the probe's tables. Never held across a call that can wait. */
+/* Guards the probe's MPI tables. Never hold it across an MPI call that can block. */
 static inline void library_lock(void)
 {
     if (library.threaded)
@@ -66,8 +67,8 @@ static inline void library_unlock(void)
         pthread_mutex_unlock(&library.lock);
 }
 
-/* Returns the count before. An atomic addition would wait for every earlier store, so it is made
- * only where threads can meet. Relaxed: a count publishes nothing. */
+/* Adds to a counter, and returns its earlier value. An atomic addition would wait for all earlier
+ * stores, so it is used only if MPI is multi-threaded. Relaxed: a count publishes no data. */
 static inline uint64_t library_add(_Atomic uint64_t *counter, uint64_t amount)
 {
     if (library.threaded)
@@ -83,7 +84,7 @@ static inline uint64_t library_count(_Atomic uint64_t *counter)
     return library_add(counter, 1);
 }
 
-/* The payload of `count` items; 0 where the call is going to reject them. */
+/* The size of `count` items of a type. 0 for arguments that MPI is going to reject. */
 int64_t library_bytes(int64_t count, MPI_Datatype type);
 
 #endif

@@ -1,4 +1,5 @@
-/* Starts tracing at MPI_Init and stops it at MPI_Finalize, or says why MPI cannot be traced. */
+/* The entry point of the MPI source: starts tracing at MPI_Init and stops it at MPI_Finalize, or
+ * tells the user why MPI cannot be traced. */
 #include <pthread.h>
 
 #include "agent/probe/mpi/communicator.h"
@@ -95,14 +96,15 @@ int wrap_MPI_Finalize(void)
     if (!call_enter(&call, &label))
         return next();
     call_begin(&call);
-    /* Callbacks that run inside it may still communicate. */
+    /* Tracing stops only afterwards, since callbacks inside MPI_Finalize may still communicate. */
     call.rc = next();
     stop_tracing();
     communicator_stop();
     return call_leave(&call);
 }
 
-/* Fortran's bindings call the PMPI functions, past the wrappers. This is where that shows. */
+/* Fortran's bindings call the PMPI functions directly, bypassing the wrappers. A PMPI_Init that
+ * does not come from MPI_Init reveals that. */
 static void note_bypass(void)
 {
     if (!inside_init && recorder_wants("mpi"))

@@ -25,7 +25,7 @@ bool loaded_object_holds(const struct loaded_object *object, uintptr_t address)
     return segment_at(object, address);
 }
 
-/* The entry's value, or 0. */
+/* The value of a tag in the dynamic section, or 0. */
 static uintptr_t dynamic_value(const struct loaded_object *object, ElfW(Sxword) tag)
 {
     for (const ElfW(Dyn) *entry = object->dynamic; entry && entry->d_tag != DT_NULL; entry++) {
@@ -35,7 +35,7 @@ static uintptr_t dynamic_value(const struct loaded_object *object, ElfW(Sxword) 
     return 0;
 }
 
-/* The loader has added the base already, unless the dynamic section is read-only. */
+/* The loader has already added the base address, unless the dynamic section is read-only. */
 static const void *dynamic_table(const struct loaded_object *object, ElfW(Sxword) tag)
 {
     uintptr_t address = dynamic_value(object, tag);
@@ -82,8 +82,8 @@ struct loaded_object loaded_object_read(const struct dl_phdr_info *info)
     return object;
 }
 
-/* Symbols from `first` on are sorted by bucket. Each has its hash in `chain`, where the lowest bit
- * marks a bucket's last. */
+/* DT_GNU_HASH. Symbols from `first` on are sorted by bucket. Each has its hash in `chain`, whose
+ * lowest bit marks the last symbol of a bucket. */
 struct gnu_hash {
     uint32_t bucket_count, first;
     const uint32_t *buckets, *chain;
@@ -166,7 +166,7 @@ bool loaded_object_needs(const struct loaded_object *object, const struct loaded
 static int protection_of(const struct loaded_object *object, const ElfW(Phdr) * segment,
                          uintptr_t page, uintptr_t page_bytes)
 {
-    /* The loader makes these pages read-only, but for a last one that they fill only in part. */
+    /* The loader makes RELRO pages read-only, except for a last one that is only partly covered. */
     for (size_t i = 0; i < object->segment_count; i++) {
         const ElfW(Phdr) *relro = &object->segments[i];
         uintptr_t start = object->base + relro->p_vaddr;

@@ -104,6 +104,7 @@ void exchange_begin(struct call *call, struct sendrecv *exchange)
     exchange->send_id = recorder_begin(CATEGORY_MPI, &name, call->start_ns, &fields);
 }
 
+/* Whether the call's end may be the send's, and so hide when a large receive finished. */
 static bool end_is_shared(const struct sendrecv *exchange)
 {
     return exchange->send.op == OP_SEND && exchange->receive.op == OP_RECV &&
@@ -119,7 +120,7 @@ static void note_if_done(MPI_Request request, int64_t *done_ns)
         *done_ns = clock_now_ns();
 }
 
-/* The receive comes first. */
+/* halves[0] is the receive, and halves[1] the send. */
 static int run_halves(struct sendrecv *exchange, MPI_Request halves[2], MPI_Status *status)
 {
     int rc = library.Startall(2, halves);
@@ -135,7 +136,7 @@ static int run_halves(struct sendrecv *exchange, MPI_Request halves[2], MPI_Stat
     return send_rc != MPI_SUCCESS ? send_rc : receive_rc;
 }
 
-/* Open MPI frees a request that has failed. */
+/* Open MPI has already freed a request that failed. */
 static void free_half(MPI_Request *half)
 {
     if (*half != MPI_REQUEST_NULL)
@@ -149,10 +150,10 @@ void exchange_in_halves(struct call *call, struct sendrecv *exchange, int send_c
     const struct message *out = &exchange->send, *in = &exchange->receive;
     MPI_Request halves[2], *receiving = &halves[0], *sending = &halves[1];
 
-    /* Another tool must see the call, and may give it another meaning. */
+    /* Another PMPI tool must see the original call, and may change its meaning. */
     if (library.has_tool)
         return;
-    /* A call that is plainly wrong is left for MPI to reject under its own name. */
+    /* Leave invalid arguments to the real function, so that MPI's error names MPI_Sendrecv. */
     if (!end_is_shared(exchange) || communicator_peer(out->group, out->peer) < 0 || out->tag < 0 ||
         send_count < 0)
         return;

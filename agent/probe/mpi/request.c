@@ -11,8 +11,9 @@
 /* Requests and messages are both pointers in Open MPI, so their handles never collide. */
 static struct map by_handle;
 
-/* Each layer of Open MPI may give one handle of its own to all operations that complete at once.
- * These are the last that were seen in two requests at a time. Relaxed: they are only hints. */
+/* Each layer of Open MPI may return one shared handle for all operations that complete immediately.
+ * These are the latest handles that were seen in two requests at once. Relaxed: they are only
+ * hints. */
 static _Atomic(const void *) shared_handles[4];
 static _Atomic uint64_t shared_handles_seen;
 
@@ -37,7 +38,7 @@ static void unfollow(struct request *request)
     library_unlock();
 }
 
-/* The request starts as claimed. */
+/* The new request is already claimed. */
 static struct request *create(const struct message *message)
 {
     struct request *request =
@@ -70,7 +71,7 @@ static void end_event(struct request *request, int64_t end_ns, struct fields *fi
     request->done_ns = request->slack_ns = 0;
 }
 
-/* Frees a request whose completion will not be seen. */
+/* Ends and frees a request whose completion the probe will not see. */
 static void abandon(struct request *request, int64_t end_ns)
 {
     struct fields fields;
@@ -95,7 +96,7 @@ static bool may_be_shared(const void *handle)
     return false;
 }
 
-/* Receives and persistent requests have a state of their own, and so never share a handle. */
+/* Receives and persistent requests have their own state, so they never share a handle. */
 static bool can_share_handle(const struct request *request)
 {
     return request->message.op != OP_RECV && !request->persistent;
@@ -107,8 +108,8 @@ static bool is_complete(MPI_Request handle)
     return library.Request_get_status(handle, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done;
 }
 
-/* Ends a request whose handle has gone to another. Either they share it, or the request was
- * completed past the wrappers, as from Fortran. */
+/* Ends a request whose handle now belongs to another. Either the handle is a shared one, or the
+ * request was completed without going through the wrappers, as from Fortran. */
 static void end_displaced(struct request *request, bool is_shared)
 {
     struct fields fields;
@@ -122,8 +123,8 @@ static void end_displaced(struct request *request, bool is_shared)
     destroy(request);
 }
 
-/* Enters the request in the table. False if there is no room, or if the handle turns out to be a
- * shared one. An entry that is claimed is left to the thread that holds it. */
+/* Adds the request to the table. False if there is no room, or if the handle turns out to be a
+ * shared one. If it replaces a claimed request, the claiming thread cleans that one up. */
 static bool follow(struct request *request, const void *handle)
 {
     struct request *displaced = NULL;
@@ -196,7 +197,7 @@ static void activate(struct request *request, int64_t now_ns)
         request->receive = sequence_post(message->group, message->peer, message->tag);
 }
 
-/* Makes the call's event that of the operation. */
+/* Makes the call's event last until the operation completes. */
 static void hand_over(struct call *call, struct request *request, MPI_Request handle)
 {
     int64_t now_ns = call_end_ns(call);
@@ -218,7 +219,7 @@ static void hand_over(struct call *call, struct request *request, MPI_Request ha
     }
 }
 
-/* Without room to follow it, the operation's event ends with the call. */
+/* If the request does not fit in the budget, the operation's event ends with the call. */
 static void post(struct call *call, const struct message *message, MPI_Request handle)
 {
     struct request *request = create(message);
@@ -266,7 +267,8 @@ void request_made_persistent(struct call *call, struct message message, const MP
         request_unclaim(request);
 }
 
-/* Open MPI may give a restarted send a new handle, so the requests wait here for the call. */
+/* Open MPI may give a restarted send a new handle, so the requests are kept here during the
+ * call. */
 static PROBE_THREAD_LOCAL ARRAY(struct request *) starting;
 
 void request_start(struct call *call, int count, const MPI_Request *handles)
@@ -319,7 +321,8 @@ void request_started(struct call *call, int count, const MPI_Request *handles)
     starting.count = starting.capacity = 0;
 }
 
-/* Asked at once, since later receives may complete before this one is waited for. */
+/* Checks at once whether a receive was cancelled, since later receives may complete before the
+ * program waits for this one. */
 void request_cancelled(const struct call *call, const MPI_Request *handle)
 {
     struct request *request = call->rc == MPI_SUCCESS ? request_claim(*handle) : NULL;

@@ -1,5 +1,5 @@
-/* Follows non-blocking and persistent operations, and matched probes, by their handles. The event
- * of such an operation runs from its posting to its completion. */
+/* Tracks non-blocking and persistent operations, and matched probes, by their handles. The event of
+ * such an operation runs from its posting to its completion. Thread-safe. */
 #ifndef AGENT_PROBE_MPI_REQUEST_H
 #define AGENT_PROBE_MPI_REQUEST_H
 
@@ -7,33 +7,34 @@
 
 struct request {
     const void *handle;
-    struct message message; /* OP_NONE for an operation that is no message */
+    struct message message; /* OP_NONE if it is not a send or receive */
     bool persistent;
     bool active;
-    bool claimed; /* by a call, after which its handle may be another request's */
-    bool probed;  /* its message was chosen by a matching probe */
+    bool claimed; /* by a call in progress, after which MPI may reuse the handle */
+    bool probed;  /* its message was chosen by MPI_Mprobe or MPI_Improbe */
     uint64_t id;
     struct receive *receive;
     int64_t call_ns;   /* how long the posting call took */
-    bool timed;        /* large incoming data, whose time of arrival is looked for */
+    bool timed;        /* a large incoming transfer, whose arrival is polled for */
     int64_t looked_ns; /* when it was last seen to be incomplete */
     int64_t done_ns;   /* when it was seen to be complete, or 0 */
-    int64_t slack_ns;  /* how much earlier than that it may have completed */
+    int64_t slack_ns;  /* how long before done_ns it may really have completed */
 };
 
-/* Reserves the request for the calling thread, before the call that may free its handle. NULL if
- * the handle is not followed, or is claimed already. */
+/* Reserves the request for the calling thread. Call it before an MPI call that may free the handle.
+ * NULL if the handle is not tracked, or is already claimed. */
 struct request *request_claim(const void *handle);
 
-/* Each of these ends the claim. The first is for a request that the call has not completed. The
- * second ends the operation's event, and frees the request unless it is persistent. */
+/* Both end the claim. The first is for a request that the call did not complete. The second ends
+ * the operation's event, and frees the request unless it is persistent. */
 void request_unclaim(struct request *request);
 void request_complete(struct request *request, const MPI_Status *status, int rc, int64_t end_ns);
 
-/* The steps of wrapped calls. */
+/* The wrappers' hooks. Those named in the past tense run after the real call, except
+ * request_freed(). */
 void request_prepare(struct call *call, struct message *message);
 void request_posted(struct call *call, const struct message *message, const MPI_Request *handle);
-/* `other` has a collective's group, or the bytes that a get brings in. */
+/* For other operations than messages. `other` has a collective's communicator, or a get's size. */
 void request_posted_other(struct call *call, struct message other, const MPI_Request *handle);
 void request_made_persistent(struct call *call, struct message message, const MPI_Request *handle);
 void request_start(struct call *call, int count, const MPI_Request *handles);

@@ -5,7 +5,7 @@
 #include "agent/probe/mpi/budget.h"
 #include "agent/probe/recorder.h"
 
-/* The most ends that are held back in the process, and the most fields that one has. */
+/* The most event ends that a process holds back, and the most fields that one can have. */
 #define HELD_ENDS_MAX 16384
 #define HELD_FIELDS_MAX 8
 
@@ -15,16 +15,16 @@ struct envelope {
 
 struct receive {
     struct communicator *group;
-    struct receive_list *list; /* that it is in, or NULL */
+    struct receive_list *list; /* the list that it is in, or NULL */
     struct receive *earlier, *later;
     uint64_t ticket;
     struct envelope wanted, got;
-    bool known;    /* `got` is set: it has no wildcard, or it has its message */
-    bool resolved; /* it has its message */
+    bool known;    /* `got` is set: it has no wildcard, or its message has arrived */
+    bool resolved; /* its message has arrived, or it was cancelled */
     bool finished;
-    bool overtaken; /* a later one was counted before it, so `seq` is not its message's number */
+    bool overtaken; /* a later receive was counted first, so `seq` is unreliable */
     int64_t seq;
-    uint64_t id; /* this and the rest: the end of an event that is held back */
+    uint64_t id; /* from here on: the end of an event that is held back */
     int64_t end_ns;
     uint64_t present;
     int64_t values[HELD_FIELDS_MAX];
@@ -101,7 +101,7 @@ static void end_event(struct receive *receive, uint64_t id, int64_t end_ns, stru
     budget_free(BUDGET_OPERATIONS, receive, sizeof(*receive));
 }
 
-/* Takes it out of the unnumbered. */
+/* Removes a receive from the unnumbered list and, if `numbered`, gives it its number. */
 static void release(struct communicator *group, struct receive *receive, bool numbered)
 {
     unlink_receive(receive);
@@ -112,7 +112,7 @@ static void release(struct communicator *group, struct receive *receive, bool nu
         link_after(&group->cancellable, group->cancellable.last, receive);
 }
 
-/* The same, and frees it if its event was held back. */
+/* The same. If the end of its event was held back, also records that and frees the receive. */
 static void release_and_end(struct communicator *group, struct receive *receive, bool numbered)
 {
     struct fields fields;
@@ -135,6 +135,7 @@ static bool fits(struct envelope wanted, struct envelope message)
 /* The analyser cannot see that what is freed has been unlinked.
  * NOLINTBEGIN(clang-analyzer-unix.Malloc) */
 
+/* Whether an earlier receive that has no number yet could match this one's message. */
 static bool has_earlier_match(const struct communicator *group, const struct receive *receive)
 {
     for (const struct receive *r = group->unnumbered.first; r && r != receive; r = r->later) {
@@ -144,8 +145,9 @@ static bool has_earlier_match(const struct communicator *group, const struct rec
     return false;
 }
 
-/* After a receive that wanted `gone` has left. While all that leave are like it, the next that
- * stays and is like it too holds back whatever they did, so the search can stop there. */
+/* Numbers the receives that were waiting behind one that asked for `gone`. The search can stop
+ * early: while all that have left asked for the same, the first remaining receive that also does
+ * blocks everything that they blocked. */
 static void number_those_held_back(struct communicator *group, struct envelope gone)
 {
     bool all_alike = true;
@@ -163,8 +165,9 @@ static void number_those_held_back(struct communicator *group, struct envelope g
     }
 }
 
-/* Counts the oldest finished receive out of turn. That leaves unknown which number is its own and
- * which are its rivals', but not how many they take together. There must be one. */
+/* Numbers the oldest completed receive out of turn; there must be one. It is then unknown which
+ * number is its own and which belong to the earlier receives that match it, but their total stays
+ * right. */
 static void drop_oldest_held_end(struct communicator *group)
 {
     struct receive *oldest = group->unnumbered.first;
@@ -186,7 +189,8 @@ static void drop_oldest_held_end(struct communicator *group)
 
 /* NOLINTEND(clang-analyzer-unix.Malloc) */
 
-/* `is_new` says that nothing can be waiting for it yet. */
+/* Sets the receive's channel, and numbers it if it can. With `is_new`, no other receive can be
+ * waiting behind it yet. */
 static void make_known(struct receive *receive, struct envelope got, bool is_new)
 {
     struct communicator *group = receive->group;
@@ -238,7 +242,8 @@ struct receive *sequence_post(struct communicator *group, int peer, int tag)
     return receive;
 }
 
-/* It was still waiting, so every later receive on its channel is too, and moves up. */
+/* Takes back a cancelled receive's number. It had no message, so no later receive on its channel
+ * has one either, and each of those moves up by one. */
 static void give_up_number(struct receive *receive)
 {
     int64_t remaining = counters_take_back(&receive->group->received, channel_of(receive->got));
@@ -272,8 +277,8 @@ void sequence_resolve(struct receive *receive, const MPI_Status *status)
     library_unlock();
 }
 
-/* A receive that blocks is no rival to others until it returns. Those of other threads that overlap
- * it have no order in MPI either, and are numbered as they complete. */
+/* A blocking receive is registered only when it returns, so it delays no other receive. MPI defines
+ * no order for concurrent receives of other threads, and they are numbered as they complete. */
 PROBE_APART struct receive *sequence_take(struct communicator *group, uint64_t ticket,
                                           const MPI_Status *status)
 {
@@ -305,7 +310,7 @@ PROBE_APART void sequence_finish(struct receive *receive, uint64_t id, int64_t e
     library_unlock();
 }
 
-/* With no other receive undecided, there is nothing to keep of this one. */
+/* The fast path: if no other receive is waiting for a number, this one needs no state. */
 static bool number_at_once(struct communicator *group, const MPI_Status *status,
                            struct fields *fields)
 {

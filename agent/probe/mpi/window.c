@@ -7,7 +7,7 @@
 #include "agent/probe/mpi/request.h"
 #include "base/array.h"
 
-/* Each synchronisation looks through its window's gets and puts. */
+/* Limits the cost of a synchronisation, which scans all of its window's pending gets and puts. */
 #define PENDING_MAX 16384
 
 struct pending_rma {
@@ -23,7 +23,7 @@ struct rma_window {
     struct communicator *group;
     int64_t fences;
     size_t pending_gets;
-    struct map exclusive; /* the targets that we hold such a lock on */
+    struct map exclusive; /* the targets on which we hold an exclusive lock */
     ARRAY(struct pending_rma) pending;
 };
 
@@ -45,7 +45,7 @@ void window_created(struct call *call, MPI_Comm comm, const MPI_Win *created)
 
     if (call->rc != MPI_SUCCESS)
         return;
-    /* The handle's last owner may have been freed unseen, as from Fortran. */
+    /* The handle may have been reused after a free that the probe did not see, as from Fortran. */
     window_freed(call, created);
     if (!group)
         return;
@@ -132,7 +132,7 @@ static bool make_room_for_pending(struct rma_window *window)
     return true;
 }
 
-/* Without room to keep it until it completes, the event ends with the call. */
+/* If there is no room to track the operation until it completes, its event ends with the call. */
 void window_accessed(struct call *call, const struct rma_op *access)
 {
     if (!access->window || call->rc != MPI_SUCCESS)
@@ -217,7 +217,8 @@ void window_synchronised(struct call *call, enum window_sync sync, int target, M
         library_unlock();
         return;
     }
-    /* A call that waited for anything but one target may have outlasted the transfer. */
+    /* The call's end gives the transfer's end only if it waited for a single target and nothing
+     * else. */
     bool timed = (sync == SYNC_REMOTE || sync == SYNC_LOCAL) &&
                  (target != ALL_TARGETS || has_one_target(window));
     int64_t unobserved_until_ns = timed ? call->start_ns : end_ns;

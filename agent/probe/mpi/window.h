@@ -1,5 +1,5 @@
-/* The steps of one-sided calls. The event of a get or put runs from its call to the
- * synchronisation that completes it. */
+/* The wrappers' hooks for one-sided (RMA) calls. The event of a get or put runs from its call to
+ * the synchronisation call that completes it. Thread-safe. */
 #ifndef AGENT_PROBE_MPI_WINDOW_H
 #define AGENT_PROBE_MPI_WINDOW_H
 
@@ -7,7 +7,7 @@
 
 /* One get or put. */
 struct rma_op {
-    struct rma_window *window; /* NULL if there is nothing to follow */
+    struct rma_window *window; /* NULL if the operation is not tracked */
     enum op op;
     int target;
     int64_t bytes;
@@ -17,8 +17,7 @@ enum window_sync {
     SYNC_REMOTE,   /* flush and unlock: completes everything, at both ends */
     SYNC_LOCAL,    /* flush_local: completes only gets */
     SYNC_FENCE,    /* completes everything, and waits for every other rank too */
-    SYNC_COMPLETE, /* ends an access epoch: waits for the targets' posts, but not for puts to land
-                    */
+    SYNC_COMPLETE, /* ends an access epoch: waits for the targets' posts, but not for puts */
 };
 
 #define ALL_TARGETS MPI_ANY_SOURCE
@@ -26,15 +25,16 @@ enum window_sync {
 void window_created(struct call *call, MPI_Comm comm, const MPI_Win *created);
 void window_freed(struct call *call, const MPI_Win *handle);
 
+/* Call these two before and after a get or put. */
 struct rma_op window_access(struct call *call, enum op op, const void *buffer, int count,
                             MPI_Datatype type, int target, MPI_Win handle);
 void window_accessed(struct call *call, const struct rma_op *access);
 
-/* For a get that its request completes. */
+/* Replaces window_accessed() for a get that is completed through a request. */
 void window_requested(struct call *call, const struct rma_op *access, const MPI_Request *request);
 
-/* The release of an exclusive lock is recorded, since others' gets and puts may have waited for it.
- */
+/* These record the release of an exclusive lock, since other ranks' gets and puts may have waited
+ * for it. */
 void window_locked(const struct call *call, int type, int target, MPI_Win handle);
 void window_unlocking(struct call *call, int target, MPI_Win handle);
 

@@ -1,10 +1,10 @@
-/* Turns a row of the table in wrappers.c into the function that stands in for MPI's. */
+/* The macros that turn a row of the table in wrappers.c into a wrapper function. */
 #ifndef AGENT_PROBE_MPI_WRAP_H
 #define AGENT_PROBE_MPI_WRAP_H
 
 #include "agent/probe/mpi/call.h"
 
-/* Applies `f` to each of up to 13 (type, name) pairs, with commas between. */
+/* Applies `f` to each of up to 13 (type, name) pairs, separated by commas. */
 #define EACH(f, ...) EACH_N(__VA_ARGS__, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1)(f, __VA_ARGS__)
 #define EACH_N(a, b, c, d, e, f, g, h, i, j, k, l, m, n, ...) EACH_##n
 #define EACH_1(f, p) f p
@@ -25,7 +25,7 @@
 #define AS_ARGUMENT(type, name) name
 #define WITHOUT_BRACKETS(...) __VA_ARGS__
 
-/* Threads that race here store the same address. */
+/* Looks the function up at its first use. Threads that race here store the same address. */
 static inline void *find_next(_Atomic(void *) *cache, const char *name)
 {
     void *function = LOAD_RELAXED(*cache);
@@ -37,26 +37,27 @@ static inline void *find_next(_Atomic(void *) *cache, const char *name)
     return function;
 }
 
-/* The calls that programs make in their tightest loops. */
+/* The calls that programs make in their tightest loops are fully inlined. */
 PROBE_HOT PROBE_EXPORT __typeof__(MPI_Send) wrap_MPI_Send;
 PROBE_HOT PROBE_EXPORT __typeof__(MPI_Recv) wrap_MPI_Recv;
 PROBE_HOT PROBE_EXPORT __typeof__(MPI_Allreduce) wrap_MPI_Allreduce;
 
-/* Declares wrap_NAME, and exports it as NAME with a hidden version. binding.c says why. GCC's
- * link-time optimiser needs the attribute, which Clang lacks. */
+/* Declares wrap_NAME, and exports it as NAME with a hidden symbol version. binding.c explains
+ * why. */
 #define WRAP_EXPORT(name) PROBE_EXPORT_AS(#name "@CLUSTERTRACE_MPI", __typeof__(name), wrap_##name)
 
-/* Declares `next`, the function that `name` hides: MPI's own, or another profiling tool's. */
+/* Declares `next`, the function that the wrapper overrides: MPI's own, or another PMPI tool's. */
 #define WRAP_FIND_NEXT(name)                                              \
     static _Atomic(void *) cache;                                         \
     __typeof__(&name) next = (__typeof__(&name))find_next(&cache, #name); \
     if (!next)                                                            \
     return MPI_ERR_OTHER
 
-/* `before` and `after` are statements in brackets, which see `call` and the parameters.
+/* Defines the wrapper of MPI_name. `before` and `after` are its hooks: statements in parentheses,
+ * which can use `call` and the parameters.
  *
- * Under another MPI the parameters' types are wrong, but each still fills one register or stack
- * slot, so passing them on untouched is safe. */
+ * Under another MPI the parameter types are wrong. Each still fills one register or stack slot, so
+ * forwarding them unchanged is safe. */
 #define WRAP(name, before, after, ...)                           \
     WRAP_EXPORT(MPI_##name);                                     \
     int wrap_MPI_##name(EACH(AS_PARAMETER, __VA_ARGS__))         \

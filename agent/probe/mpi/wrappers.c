@@ -1,5 +1,6 @@
-/* The table of traced MPI functions. A row gives the name, the steps before and after the real
- * call, and the parameters, which the compiler checks against <mpi.h>. */
+/* The table of traced MPI functions. A row gives the function's name, the hooks to run before and
+ * after the real call, and the parameters, which the compiler checks against <mpi.h>. wrap.h
+ * expands the rows. */
 #include "agent/probe/mpi/collective.h"
 #include "agent/probe/mpi/completion.h"
 #include "agent/probe/mpi/sequence.h"
@@ -219,7 +220,7 @@ WRAP(Win_free, (window_freed(&call, win)), (), (MPI_Win *, win))
     WRAP(blocking, (ACCESS(GET, in, in_count, in_type)), (window_accessed(&call, &a)), __VA_ARGS__) \
     WRAP(requested, (ACCESS(GET, in, in_count, in_type)), (window_requested(&call, &a, request)), \
          __VA_ARGS__, REQUEST)
-/* The request of a put tells only that its buffer is free, not that the data has arrived. */
+/* A put's request shows only that its buffer is free, not that the data has arrived. */
 #define STORES(blocking, requested, ...)                                                          \
     WRAP(blocking, (ACCESS(PUT, out, out_count, out_type)), (window_accessed(&call, &a)), __VA_ARGS__) \
     WRAP(requested, (ACCESS(PUT, out, out_count, out_type)), (window_accessed(&call, &a)),        \

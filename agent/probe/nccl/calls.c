@@ -6,17 +6,18 @@
 #include "base/hash.h"
 #include "base/model/nccl_events.h"
 
-/* An older one has been recorded, and its report is ignored. */
+/* How many calls are remembered. An older one has already been recorded, and its report is
+ * ignored. */
 #define RECENT_CALLS 4096
 
-/* A collective outside a capture. */
+/* An API call of a collective that is not being captured into a graph. */
 struct nccl_call {
     int64_t number; /* from 1 */
-    int64_t next;   /* in its group, or 0 */
+    int64_t next;   /* the number of the next call in its group, or 0 */
     uint64_t context;
     int64_t seq, bytes;
     struct label *function;
-    int64_t recorded; /* its FIELD_OPERATION, or 0 */
+    int64_t recorded; /* its FIELD_OPERATION once it is recorded, or 0 */
     enum op op;
     int root;
 };
@@ -28,10 +29,10 @@ static int64_t call_count;
 static PROBE_THREAD_LOCAL struct call_group {
     int64_t first_call, last_call;
     uint64_t context;         /* of its first operation */
-    uint64_t message_context; /* of its first message outside a capture, */
-    int64_t messages_before;  /* and how many that member had reported by ncclGroupEnd */
-    uint64_t broadcasts;      /* a hash of them */
-    uint64_t open_call;       /* the event for ncclGroupEnd */
+    uint64_t message_context; /* of its first send or receive that is not captured */
+    int64_t messages_before;  /* that member's messages_reported at ncclGroupEnd */
+    uint64_t broadcasts;      /* a hash of their sizes */
+    uint64_t open_call;       /* the id of the event for ncclGroupEnd */
     int64_t capture;          /* the next FIELD_OPERATION for a captured call, or 0 */
     bool has_several_members, has_launched;
 } group;
@@ -42,7 +43,7 @@ static struct nccl_call *find_call(int64_t number)
     return number && call->number == number ? call : NULL;
 }
 
-/* Of the group's calls, the first that has not been overwritten. */
+/* The group's first call that is still remembered. */
 static struct nccl_call *first_call(void)
 {
     return find_call(group.first_call);
@@ -95,7 +96,8 @@ static struct nccl_call *add_call(void)
 {
     struct nccl_call *call = &calls[++call_count % RECENT_CALLS];
 
-    /* Only a group of thousands, or one that is stuck, still has this one. */
+    /* The slot's previous call can still be unrecorded only in a group of thousands, or a stuck
+     * one. */
     if (call->number && !call->recorded) {
         nccl_enqueue_launch(0, 0);
         record_unreported(call);
@@ -156,7 +158,8 @@ struct nccl_origin nccl_calls_add_collective(uint64_t context, const struct nccl
     return origin;
 }
 
-/* NCCL does not name the peer here, so a message is numbered only when it is reported. */
+/* NCCL does not give the peer here, so a send or receive is numbered only when its launch is
+ * reported. */
 struct nccl_origin nccl_calls_add_message(uint64_t context, const struct nccl_p2p_api *call)
 {
     join_group(context);
@@ -168,7 +171,7 @@ struct nccl_origin nccl_calls_add_message(uint64_t context, const struct nccl_p2
     nccl_lock();
     struct nccl_member *member = nccl_member_find(context);
 
-    /* One mark shows that the graph has a kernel for this group. */
+    /* One mark is enough to show that the graph has a kernel for this group. */
     if (member && !group.capture)
         record_capture(member,
                        &(struct nccl_operation){.seq = NCCL_NO_NUMBER, .tag = NCCL_NO_NUMBER});
@@ -176,13 +179,14 @@ struct nccl_origin nccl_calls_add_message(uint64_t context, const struct nccl_p2
     return (struct nccl_origin){ORIGIN_CAPTURE, 0};
 }
 
-/* NCCL connects ranks at their first use, so a thread can be stuck before it has launched. */
+/* Begins an event for the time in ncclGroupEnd. NCCL connects ranks at their first use, so a thread
+ * can hang here before it has launched anything. */
 void nccl_calls_submit_group(void)
 {
     static struct label name = LABEL_LASTING(NCCL_ENQUEUE), function = LABEL_LASTING("GroupEnd");
     struct fields fields;
 
-    /* Whatever the thread has launched so far is not this group's. */
+    /* Forget the thread's last launch, which does not belong to this group. */
     cuda_launch_take();
     nccl_lock();
     const struct nccl_call *call = group.message_context ? NULL : first_call();
@@ -204,7 +208,8 @@ void nccl_calls_submit_group(void)
         group.open_call = recorder_begin(CATEGORY_NCCL, &name, clock_now_ns(), &fields);
 }
 
-/* The kind of the group's unreported collectives: OP_NONE without any, OP_COLLECTIVE if several. */
+/* The operation of the group's unreported collectives: OP_NONE if there are none, and OP_COLLECTIVE
+ * if they differ. */
 static enum op kind_of_unreported(void)
 {
     enum op op = OP_NONE;
@@ -216,8 +221,9 @@ static enum op kind_of_unreported(void)
     return op;
 }
 
-/* Only the thread's last kernel is known, so they get it only if the group cannot have made others
- * for them. A broadcast shares the kernel of the collectives beside it. */
+/* Records the collectives whose launch NCCL has not reported. Only the thread's last kernel is
+ * known, so they are matched to it only if the group cannot have launched others for them. A
+ * broadcast shares the kernel of the group's other collectives. */
 static void record_all_unreported(int64_t correlation)
 {
     enum op op = kind_of_unreported();
@@ -242,8 +248,8 @@ void nccl_calls_end_group(void)
     record_all_unreported(correlation);
     struct nccl_member *member = nccl_member_find(group.message_context);
 
-    /* A non-blocking communicator connects on another thread, so its call stays open until a
-     * message is reported. With one rank, none ever is. */
+    /* A non-blocking communicator connects on another thread, so its event stays open until a send
+     * or receive is reported. That never happens if it has only one rank. */
     if (member && member->messages_reported == group.messages_before && !correlation &&
         !group.has_launched && !member->open_call && member->ranks > 1)
         member->open_call = group.open_call;
@@ -302,7 +308,8 @@ int64_t nccl_calls_report_collective(uint64_t context, struct nccl_origin origin
     static const struct nccl_method copy_engines = {.algorithm = "COPY_ENGINE"};
     bool is_copy = !method;
 
-    /* Copies are reported as they are captured, and never when they are replayed. */
+    /* NCCL reports copy-engine collectives when they are captured, and never when they are
+     * replayed. */
     if (is_copy && origin.kind != ORIGIN_CALL)
         return 0;
     if (is_copy) {
@@ -344,8 +351,8 @@ static int64_t record_message(struct nccl_member *member, bool replayed, const s
         .function = function.label,
     };
 
-    /* The GPU counts a send to oneself and NCCL's host side does not, so from then on it reports
-     * the times of earlier operations. */
+    /* The GPU counts a send to the same rank but NCCL's host code does not, so from then on NCCL
+     * reports the times of earlier operations. */
     if (p2p->peer == member->rank)
         member->timed = false;
     end_open_call(member);

@@ -1,15 +1,17 @@
-/* Follows an operation from the job's call to NCCL's report of its launch.
+/* Follows an NCCL operation from the job's API call to NCCL's report of its launch. Thread-safe.
  *
- * From version 5, NCCL reports each call, within a group that ends when ncclGroupEnd returns. The
- * launch is reported before that, or later from another thread, or never: broadcasts from 2.29,
- * and symmetric memory before 2.31. So collectives are numbered when they are called, and one that
- * has had no report by its group's end is recorded then. A report that comes later replaces it. */
+ * From version 5 of the plugin interface, NCCL reports each API call, as part of a group that ends
+ * when ncclGroupEnd returns. The launch may be reported before the group ends, later from another
+ * thread, or never. It never is for broadcasts from NCCL 2.29 on, or for symmetric memory before
+ * 2.31. So a collective is numbered at its API call, and is recorded at the group's end if no
+ * launch has been reported by then. A later report replaces that record. */
 #ifndef AGENT_PROBE_NCCL_CALLS_H
 #define AGENT_PROBE_NCCL_CALLS_H
 
 #include "agent/probe/nccl/interface.h"
 
-/* The call that a report goes back to. */
+/* Identifies the API call that a reported operation came from: an ordinary call, or one that was
+ * captured into a CUDA graph. */
 struct nccl_origin {
     enum {
         ORIGIN_UNKNOWN,
@@ -19,17 +21,18 @@ struct nccl_origin {
     int64_t number;
 };
 
-/* These five come from the calling thread, in this order. */
+/* The thread that calls NCCL makes these five calls, in this order. */
 void nccl_calls_begin_group(void);
 struct nccl_origin nccl_calls_add_collective(uint64_t context, const struct nccl_coll_api *call);
 struct nccl_origin nccl_calls_add_message(uint64_t context, const struct nccl_p2p_api *call);
 void nccl_calls_submit_group(void);
 void nccl_calls_end_group(void);
 
+/* NCCL has launched a kernel, and will report its operations next. */
 void nccl_calls_report_launch(void);
 
-/* These return the FIELD_OPERATION, or 0. A collective without a method is on copy engines, and is
- * a launch of its own. */
+/* These record an operation of that launch, and return its FIELD_OPERATION, or 0. `method` is NULL
+ * for a collective that runs on copy engines, which counts as a launch of its own. */
 int64_t nccl_calls_report_collective(uint64_t context, struct nccl_origin origin,
                                      const struct nccl_coll *coll, const struct nccl_method *method,
                                      bool is_symmetric);

@@ -12,19 +12,20 @@
 struct nccl_run {
     int64_t operation;
     uint64_t id;
-    int channels; /* at work */
+    int channels; /* how many are working */
     int64_t first_ns, last_ns;
 };
 
 NCCL_OBJECT_FITS(struct nccl_run);
 
 static PROBE_THREAD_LOCAL struct {
-    int64_t offset_ns; /* the host's time minus the GPU's, at most */
+    int64_t offset_ns; /* an upper bound on host time minus GPU time */
     int64_t observed_ns;
 } gpu_clock;
 
-/* A report comes after what it reports, so the earliest one shows the offset best. One whose stamp
- * is left over from an earlier operation, or is 0, is merely very late. */
+/* Converts a GPU time that has just been reported. A report always comes after its timestamp, so
+ * the promptest one gives the best offset. A timestamp that is stale, or 0, merely looks like a
+ * very late report. */
 static int64_t to_host_ns(int64_t gpu_ns)
 {
     int64_t now_ns = clock_now_ns(), seen_ns = now_ns - gpu_ns;

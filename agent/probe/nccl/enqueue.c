@@ -7,10 +7,10 @@
 #include "base/hash.h"
 #include "base/model/nccl_events.h"
 
-/* More than CUDA lets a process queue. */
+/* More launches than CUDA lets a process queue. */
 #define RECENT_LAUNCHES 4096
 
-/* A ring goes round twice for each part of a buffer, and may cut each step in two. */
+/* The ring algorithm goes round twice for each part of a buffer, and may split each step in two. */
 #define RING_STEPS_PER_RANK 4
 
 static _Atomic int64_t counted_launches;
@@ -20,18 +20,18 @@ static struct recent_launch {
     struct nccl_shape shape;
 } recent[RECENT_LAUNCHES];
 
-/* The last operation that was recorded, of launches with CUPTI's ids and of counted ones. Relaxed:
- * one at a window's edge may fall either way. */
+/* The last operation that was recorded: [0] for launches with a correlation id, [1] for the others.
+ * Relaxed: an operation at the edge of a window may or may not be recorded. */
 static struct last_recorded {
     _Atomic int64_t operation, start_ns;
 } last_recorded[2];
 
 static PROBE_THREAD_LOCAL struct {
     int64_t next_operation;
-    int64_t last_ns; /* when the launch, or its previous operation, was told */
+    int64_t last_ns; /* when the launch, or its previous operation, was reported */
     uint64_t signature;
     bool is_irregular;    /* it has an algorithm whose steps differ in size */
-    bool reports_replays; /* this thread has done so before */
+    bool reports_replays; /* this thread has reported a graph replay before */
 } current;
 
 int64_t nccl_enqueue_count_launch(void)
@@ -75,7 +75,8 @@ static bool has_even_steps(const struct nccl_operation *operation)
     return !strcmp(algorithm, "RING") || !strcmp(algorithm, "TREE");
 }
 
-/* NCCL hands a launch to its proxy only after it has reported all of its operations. */
+/* Updates the launch's shape. The proxy cannot see a partial one, since NCCL passes it a launch
+ * only after reporting all its operations. */
 static void add_to_shape(const struct nccl_member *member, const struct nccl_operation *operation)
 {
     uint64_t parts[] = {
@@ -178,7 +179,8 @@ void nccl_enqueue_cancel(int64_t operation)
     amend(operation, &fields);
 }
 
-/* A replay does not use up its number, so the next collective of its kind shows what it was. */
+/* Corrects the guess of whether the previous collective of this kind was a graph replay. A replay
+ * does not advance NCCL's sequence number, so the next collective's number gives the answer. */
 static void settle_last(struct nccl_member *member, enum op op, int64_t next_seq)
 {
     const struct nccl_last_collective *last = &member->last[op];
@@ -198,7 +200,8 @@ static void settle_last(struct nccl_member *member, enum op op, int64_t next_seq
     amend(last->operation, &fields);
 }
 
-/* The guess stands only for the last collective of its kind. */
+/* A guess, which settle_last() checks. It stays unchecked only for the last collective of each
+ * kind. */
 static bool looks_like_replay(struct nccl_member *member, const struct nccl_operation *operation)
 {
     return current.reports_replays &&

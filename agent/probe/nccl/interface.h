@@ -1,6 +1,7 @@
-/* NCCL's profiler plugin interface, which it installs no header for. Only the members that the
- * probe reads are named. The asserted sizes and offsets are those of NCCL's own declarations:
- * version 2 from 2.24, 3 from 2.26, 4 from 2.27, 5 from 2.28, 6 from 2.29 and 7 from 2.31. */
+/* NCCL's profiler plugin interface, for which NCCL installs no header. Only the members that the
+ * probe reads are named. The asserted sizes and offsets are those of NCCL's own declarations.
+ * Interface version 2 came with NCCL 2.24, 3 with 2.26, 4 with 2.27, 5 with 2.28, 6 with 2.29 and 7
+ * with 2.31. */
 #ifndef AGENT_PROBE_NCCL_INTERFACE_H
 #define AGENT_PROBE_NCCL_INTERFACE_H
 
@@ -8,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* An event's type, and its bit in the mask of those wanted. */
+/* An event's type, which is also its bit in the mask of the events that the plugin wants. */
 enum nccl_type {
     NCCL_GROUP = 1,
     NCCL_COLL = 2,
@@ -17,7 +18,7 @@ enum nccl_type {
     NCCL_PROXY_STEP = 16,
     NCCL_KERNEL_CHANNEL = 64,
 
-    /* From version 5 these come with those above, whose parents they are. */
+    /* From version 5, NCCL reports these too, as the parents of the events above. */
     NCCL_GROUP_API = 256,
     NCCL_COLL_API = 512,
     NCCL_P2P_API = 1024,
@@ -39,7 +40,7 @@ union nccl_state_argument {
     uint64_t gpu_ns;
 };
 
-/* A collective on copy engines begins with the same members. */
+/* The descriptor of a copy-engine collective begins with the same members. */
 struct nccl_coll {
     uint64_t seq;
     const char *function;
@@ -85,7 +86,7 @@ struct nccl_proxy_op {
     int peer, steps, chunk_bytes, is_send;
 };
 
-/* Versions 2 and 3. */
+/* The event descriptor of versions 2 and 3. */
 struct nccl_event_v2 {
     uint8_t type;
     void *parent;
@@ -107,8 +108,8 @@ struct nccl_event_v2 {
     };
 };
 
-/* Versions 4 to 7, each of which only appends. In 4 the type is one byte, and the struct ends
- * before `group_v5`. In 5 and 6 it ends after that. */
+/* The event descriptor of versions 4 to 7, each of which only appends members. In version 4 the
+ * type is one byte, and the struct ends before `group_v5`. In 5 and 6 it ends after `group_v5`. */
 struct nccl_event_v4 {
     union {
         uint8_t type_v4;
@@ -136,7 +137,7 @@ struct nccl_event_v4 {
     };
 };
 
-/* Every version has these six, and they differ only in `init` and in the event's type. */
+/* Every version has these six members. Only the parameters of `init` and the descriptor differ. */
 #define NCCL_PLUGIN_TYPE(event_type, ...)                                                \
     struct {                                                                             \
         const char *name;                                                                \

@@ -8,10 +8,12 @@
 #include "base/hash.h"
 #include "base/model/nccl_events.h"
 
-/* A context is the group above these bits, which tell apart its members in one process. */
+/* A context is the group id, with a slot number in these low bits to tell apart the members of one
+ * communicator in one process. */
 #define SLOT_MASK UINT64_C(0xff)
 
-/* NCCL does not tell when a graph is destroyed, so only a member's last captures are kept. */
+/* NCCL does not report when a graph is destroyed, so only a member's latest captures are
+ * tracked. */
 #define MAX_CAPTURES 65536
 
 #define MEANING_SLOTS 61
@@ -46,7 +48,7 @@ void nccl_unlock(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* Its low bits are clear, so it never passes for MPI_COMM_WORLD's. */
+/* The low bits are clear, so this is never mistaken for MPI_COMM_WORLD (GROUP_WORLD_MASK). */
 int64_t nccl_context_group(uint64_t context)
 {
     return (int64_t)(context & ~SLOT_MASK);
@@ -98,7 +100,8 @@ uint64_t nccl_member_open(uint64_t id, int rank, int ranks, bool timed)
 
     nccl_lock();
     int64_t serial = ++members_opened;
-    /* NCCL gives one id to every communicator that is shrunk from the same parent. */
+    /* The size is hashed in, since NCCL gives the same id to all communicators shrunk from one
+     * parent. */
     int64_t group = nccl_context_group(hash_pair(ranks ? id : (uint64_t)serial, (uint64_t)ranks));
     struct nccl_member *member = add_member(group);
 
@@ -197,21 +200,23 @@ int64_t nccl_member_count_by_size(struct nccl_member *member, enum op op, int64_
     return count(&member->replays, key, change);
 }
 
-/* Names end in their bits, as in ncclFloat8e4m3. The one type that has no name is ncclUint8. */
+/* The first number in a type's name is its bits, as in ncclFloat8e4m3. The only type that NCCL has
+ * no name for is ncclUint8. */
 static int item_bytes_of(const char *datatype)
 {
     long bits = strtol(datatype + strcspn(datatype, "0123456789"), NULL, 10);
     return (int)CLAMP(bits / 8, 1, 16);
 }
 
-/* NCCL's strings are constants, so their address finds them. */
+/* NCCL's strings are constants, so the cache is keyed by their address. */
 struct nccl_meaning nccl_meaning_of(const char *text)
 {
     struct nccl_meaning *slot = &meanings[(uintptr_t)text % MEANING_SLOTS];
 
     if (!text || !*text)
         return (struct nccl_meaning){.item_bytes = 1};
-    /* The text is compared too, since NCCL may have been unloaded and another put in its place. */
+    /* The text is compared too, since NCCL may have been unloaded and another loaded in its
+     * place. */
     if (slot->text == text && slot->label && !strcmp(slot->label->text, text))
         return *slot;
     *slot = (struct nccl_meaning){text, recorder_intern(text), OP_NONE, item_bytes_of(text)};

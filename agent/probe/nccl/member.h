@@ -1,18 +1,21 @@
-/* The ranks that this process has in NCCL's communicators, and how their operations are numbered.
+/* Tracks this process's members, and numbers their operations. A member is one rank of one NCCL
+ * communicator.
  *
- * A member is known by its context, which is a number because NCCL hands it to other processes.
- * One lock guards all members, and the tables of enqueue.c and calls.c. Hold it for every function
- * here that takes a member, returns one, or says so. */
+ * A member is identified by the plugin context that NCCL holds for it. That is a number instead of
+ * a pointer, because NCCL passes it to other processes. One lock, nccl_lock(), guards all members
+ * and the tables in enqueue.c and calls.c. Hold it for every function here that takes or returns a
+ * member, or that says so. */
 #ifndef AGENT_PROBE_NCCL_MEMBER_H
 #define AGENT_PROBE_NCCL_MEMBER_H
 
 #include "agent/probe/recorder.h"
 #include "base/map.h"
 
-/* For an operation that is no replay, or whose number is unknown. */
+/* As a tag, the operation is not a graph replay. As a sequence number, that is unknown. */
 #define NCCL_NO_NUMBER (-1)
 
-/* The last collective of a kind that came with nothing but NCCL's own number. */
+/* The last collective of one kind for which NCCL gave only its own sequence number. See
+ * nccl_enqueue_renumber(). */
 struct nccl_last_collective {
     int64_t operation, seq, bytes;
     const void *thread;
@@ -22,20 +25,20 @@ struct nccl_last_collective {
 struct nccl_member {
     uint64_t context;
     int64_t group, serial;
-    int rank, ranks;               /* the latter is 0 where NCCL does not say */
-    bool timed;                    /* NCCL reports its channels' times, and they can be trusted, */
-    int64_t unreported_broadcasts; /* unless one of these has made its counters slip */
-    int64_t calls[OP_COUNT];       /* collectives outside captures */
-    int64_t captures;              /* collectives inside them */
-    bool has_captured;             /* one of those, or a message */
-    struct map messages;           /* so far, by peer, direction and whether replayed */
-    struct map replays;            /* so far, by tag */
+    int rank, ranks;               /* `ranks` is 0 if NCCL does not report it */
+    bool timed;                    /* NCCL reports reliable times for its channels */
+    int64_t unreported_broadcasts; /* if not 0, NCCL's counters are off and the times are wrong */
+    int64_t calls[OP_COUNT];       /* collectives not captured into a graph */
+    int64_t captures;              /* collectives captured into a graph */
+    bool has_captured;             /* any operation has been captured */
+    struct map messages;           /* counts by peer, direction and whether replayed */
+    struct map replays;            /* counts by tag */
     int64_t messages_reported;
-    uint64_t open_call; /* the event of a group whose messages have not been reported yet */
+    uint64_t open_call; /* the id of a group's event, while its messages are unreported */
     struct nccl_last_collective last[OP_COUNT];
 };
 
-/* What one of NCCL's strings means. */
+/* What a string from NCCL, such as a function or datatype name, stands for. */
 struct nccl_meaning {
     const char *text;
     struct label *label; /* or NULL */
@@ -47,31 +50,34 @@ void nccl_lock(void);
 bool nccl_try_lock(void);
 void nccl_unlock(void);
 
-/* Returns the context, or 0 without memory. Before version 4, NCCL tells nothing at this time:
- * `ranks` is 0, and nccl_member_identify() follows at each operation. These three take the lock. */
+/* Opening returns the new member's context, or 0 when out of memory. Before interface version 4,
+ * NCCL gives no details at that point: pass 0 for `ranks`, and call nccl_member_identify() at each
+ * operation. These three take the lock themselves. */
 uint64_t nccl_member_open(uint64_t id, int rank, int ranks, bool timed);
 void nccl_member_identify(uint64_t context, uint64_t id, int rank);
 void nccl_member_close(uint64_t context);
 
-/* FIELD_GROUP for a context of any process, from version 4. */
+/* The FIELD_GROUP of a context, which may be another process's. Valid from interface version 4. */
 int64_t nccl_context_group(uint64_t context);
 
-/* NULL if it is not open. */
+/* NULL if no member with this context is open. */
 struct nccl_member *nccl_member_find(uint64_t context);
 
-/* Starts the fields of one of its events. */
+/* Empties `fields`, and sets those that identify the member. */
 void nccl_member_describe(const struct nccl_member *member, struct fields *fields);
 
-/* Marks its first call that goes into a graph, whose replays NCCL may never report. */
+/* Call when one of its operations is captured into a CUDA graph. The first time, it records a mark,
+ * because NCCL may never report the replays. */
 void nccl_member_note_capture(struct nccl_member *member);
 
-/* Each takes the next number, or gives NCCL_NO_NUMBER. */
+/* Each returns the next number of its sequence, or NCCL_NO_NUMBER if that cannot be tracked. */
 int64_t nccl_member_count_message(struct nccl_member *member, enum op op, int peer, bool replayed);
 int64_t nccl_member_count_capture(struct nccl_member *member);
 int64_t nccl_member_count_replay(struct nccl_member *member, int64_t capture);
 
-/* The same where NCCL does not say which capture is replayed, so that sizes must tell them apart.
- * A `change` of -1 takes the last number back, and one of 0 only looks. */
+/* Numbers replays by operation and size, for when NCCL does not say which capture is being
+ * replayed. Returns the count, and then adds `change`: 1 takes a number, -1 gives it back and 0
+ * only looks. */
 int64_t nccl_member_count_by_size(struct nccl_member *member, enum op op, int64_t bytes,
                                   int change);
 

@@ -1,5 +1,6 @@
-/* Contexts and handles are numbers wherever NCCL passes them back after their end, or to another
- * process. An operation's handle is its FIELD_OPERATION. */
+/* NCCL's callbacks, for each version of the interface. Contexts and event handles are numbers
+ * instead of pointers wherever NCCL may pass them back after the event has ended, or to another
+ * process. The number in an operation's handle is its FIELD_OPERATION. */
 #include "agent/probe/nccl/plugin.h"
 
 #include <stdlib.h>
@@ -24,9 +25,9 @@
 
 #define UPGRADE "; upgrade to NCCL 2.27 or later"
 
-/* The low bits of a handle. */
+/* The low bits of a handle, which say what kind of event it is. */
 enum handle_tag {
-    /* Below a number. */
+    /* With these tags, the other bits are a number. */
     TAG_LAUNCH = 1,
     TAG_COLLECTIVE,
     TAG_MESSAGE,
@@ -34,18 +35,18 @@ enum handle_tag {
     TAG_CALL,
     TAG_CAPTURE,
 
-    /* Below a pointer. */
+    /* With these, they are a pointer. */
     TAG_CHANNEL,
     TAG_SENDING,
-    TAG_COUNTED_STEP, /* these two point to their sending */
+    TAG_COUNTED_STEP, /* these two point to a struct nccl_sending */
     TAG_TIMED_STEP,
-    TAG_RECEIVING, /* and these two to their operation's progress */
+    TAG_RECEIVING, /* and these two to a struct nccl_progress */
     TAG_FIRST_RECEIVED,
 };
 
 #define TAG_BITS NCCL_ALIGNMENT_BITS
 
-/* Relaxed: NCCL's own order of calls puts `init` before whatever reads them. */
+/* Relaxed: NCCL always calls `init`, which sets them, before any callback that reads them. */
 static _Atomic int own_pid;
 static atomic_bool captures_can_hang;
 
@@ -83,7 +84,7 @@ static int64_t number_of(const void *handle)
     return (int64_t)((uintptr_t)handle >> TAG_BITS);
 }
 
-/* 0 if the handle is no operation's. */
+/* 0 if the handle is not an operation's. */
 static int64_t operation_of(const void *handle)
 {
     return tag_of(handle) == TAG_COLLECTIVE || tag_of(handle) == TAG_MESSAGE ? number_of(handle)
@@ -141,7 +142,7 @@ static void *start_proxy_op(uint64_t context, const struct nccl_event_v4 *event)
     int64_t operation = operation_of(event->parent);
     struct nccl_progress *progress = NULL;
 
-    /* When this process sends on another's behalf, the parent is that one's. */
+    /* When this proxy sends on behalf of another process, the parent handle is that process's. */
     if (operation && op->pid == LOAD_RELAXED(own_pid))
         progress = nccl_progress_hold(operation, tag_of(event->parent) == TAG_MESSAGE, op->is_send);
     if (!op->is_send)
@@ -188,7 +189,7 @@ PROBE_APART static void *start_other(int version, uint64_t type, uint64_t contex
     }
 }
 
-/* NCCL makes no further call for a step without a handle. */
+/* Returning NULL skips the step: NCCL makes no further calls for an event without a handle. */
 static void *start_step(const struct nccl_event_v4 *event)
 {
     if (tag_of(event->parent) == TAG_SENDING) {
@@ -315,14 +316,15 @@ static bool wants_timing(int version)
                   timing);
         return false;
     }
-    /* gpuagent sets the guard only if it sees the wish. Here it is too late to do so safely. */
+    /* gpuagent sets the guard only if it sees the timing variable itself. It is too late to set it
+     * safely here. */
     if (version >= 5 && !getenv(NCCL_GUARD_VARIABLE)) {
         NOTE_ONCE("NCCL's channels are not timed, since a broadcast could then hang or "
                   "crash the job; set " NCCL_GUARD_VARIABLE "=0 on every rank as well");
         return false;
     }
     STORE_RELAXED(captures_can_hang, version < 7);
-    /* Version 4 does not tell of a capture. */
+    /* Version 4 does not report graph captures, so warn in any case. */
     if (version == 4)
         warn_of_captures();
     return true;
@@ -347,12 +349,13 @@ static int init(int version, void **context, int *mask, uint64_t id, int ranks, 
     STORE_RELAXED(own_pid, getpid());
     cuda_launch_watch();
     *context = as_pointer(nccl_member_open(id, rank, ranks, timed));
-    /* All communicators share the mask, and other threads may be reading it. */
+    /* Stored once, complete: all communicators share the mask, and other threads may be reading
+     * it. */
     *mask = wanted;
     return SUCCESS;
 }
 
-/* From version 5, only the version itself differs. */
+/* From version 5 on, `init` has the same parameters. */
 #define DEFINE_INIT(version)                                                             \
     static int init_v##version(void **context, uint64_t id, int *mask, const char *name, \
                                int nodes, int ranks, int rank, void *logger)             \
@@ -398,7 +401,7 @@ static int init_v2(void **context, int *mask)
     return init(2, context, mask, 0, 0, 0);
 }
 
-/* NCCL runs on without a plugin whose start fails. */
+/* Refuses version 1. NCCL carries on without a plugin whose `init` fails. */
 static int init_v1(void **context, int *mask)
 {
     *context = NULL;

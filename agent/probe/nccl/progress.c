@@ -6,7 +6,8 @@
 
 NCCL_OBJECT_FITS(struct nccl_progress);
 
-/* The new event begins before the old one ends, so that a reader never finds neither open. */
+/* Enters a new state. Its event begins before the old one ends, so that a reader always finds one
+ * open. */
 static void enter(struct nccl_progress *progress, struct label *name, int64_t now_ns)
 {
     uint64_t former = progress->id;
@@ -46,7 +47,7 @@ struct nccl_progress *nccl_progress_hold(int64_t operation, bool is_message, boo
         progress->is_message = is_message;
         if (!is_message)
             progress->shape = nccl_enqueue_shape(operation);
-        /* A collective's sends usually follow, and say more. */
+        /* Not for a collective: its sends usually follow, and tell more. */
         else if (!sends)
             post(progress);
     }

@@ -1,5 +1,6 @@
-/* How far an operation has come, as its proxy thread sees it. Without channel timing, this is the
- * only sign of a kernel that has begun and not ended. */
+/* Records how far an operation has got, as its proxy thread sees it: posted, or moving data.
+ * Without channel timing, this is the only sign of a kernel that has started but not finished. Each
+ * object belongs to one proxy thread. */
 #ifndef AGENT_PROBE_NCCL_PROGRESS_H
 #define AGENT_PROBE_NCCL_PROGRESS_H
 
@@ -11,23 +12,25 @@ struct nccl_progress {
     struct nccl_shape shape;
     bool is_message;
 
-    /* The rest is progress.c's. */
+    /* The rest is private to progress.c. */
     int holders;
     int flags;   /* enum nccl_proxy_flag */
     uint64_t id; /* of the open event */
 };
 
-/* Each of the operation's proxy operations holds it. NULL without memory. */
+/* Finds or creates the operation's progress, and takes a reference. Each of its proxy operations
+ * holds one, and the last release ends the event. NULL when out of memory. */
 struct nccl_progress *nccl_progress_hold(int64_t operation, bool is_message, bool sends);
 void nccl_progress_release(struct nccl_progress *progress);
 
-/* Whether only a received step can show that the GPU has begun. */
+/* Whether the operation sends nothing, so that only a received step can show that its kernel has
+ * started. */
 bool nccl_progress_needs_receives(const struct nccl_progress *progress);
 
-/* A step has arrived for the GPU. */
+/* Reports that the proxy is now waiting for the GPU: it has a step to send, or one has arrived. */
 void nccl_progress_await_gpu(struct nccl_progress *progress);
 
-/* The GPU has written or read a step. */
+/* Reports that the GPU has written or read a step, so the kernel is running. */
 void nccl_progress_start(struct nccl_progress *progress);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "agent/probe/recorder.h"
 
-/* Far more than NCCL gives a proxy at once, and 13 MiB. */
+/* Far more than a proxy ever has in flight, and 13 MiB in all. */
 #define MAX_BLOCKS 65536
 
 struct proxy_block {

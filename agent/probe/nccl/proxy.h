@@ -1,6 +1,6 @@
-/* The state of each of NCCL's proxy threads. Whatever such a thread reports begins and ends on it.
- * An aborted communicator leaves its objects behind, so all memory is freed when the thread ends.
- */
+/* Per-thread objects and tables for NCCL's proxy threads. Every event that such a thread reports
+ * begins and ends on that thread, so there are no locks. An aborted communicator never ends its
+ * events, so all objects are freed when the thread ends. */
 #ifndef AGENT_PROBE_NCCL_PROXY_H
 #define AGENT_PROBE_NCCL_PROXY_H
 
@@ -14,14 +14,14 @@ enum nccl_table {
     NCCL_TABLE_COUNT,
 };
 
-/* An object's address leaves this many bits clear. */
+/* This many low bits of an object's address are zero, which leaves room for a handle's tag. */
 #define NCCL_ALIGNMENT_BITS 4
 
 #define NCCL_MAX_OBJECT_BYTES 176
 #define NCCL_OBJECT_FITS(type) _Static_assert(sizeof(type) <= NCCL_MAX_OBJECT_BYTES, #type)
 
-/* A new object is all zeroes. Without memory, or if the thread has too many, these count an event
- * as lost and return NULL. */
+/* A new object is all zeroes. When out of memory, or if the thread has too many objects, these
+ * count one event as lost and return NULL. */
 void *nccl_proxy_allocate(void);
 void *nccl_proxy_find_or_add(enum nccl_table table, uint64_t key);
 

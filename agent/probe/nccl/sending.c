@@ -6,19 +6,21 @@
 #include "base/clock.h"
 #include "base/hash.h"
 
-/* The first steps to a peer are all timed, and then one in so many, by whole operations. */
+/* The first 512 steps to a peer are all timed. After that about one in 8 is, in whole
+ * operations. */
 #define FIRST_TIMED_STEPS 512
 #define TIMED_ONE_IN 8
 #define MAX_DEBT (FIRST_TIMED_STEPS * (TIMED_ONE_IN - 1))
 
-/* Of one sending. Enough to fill a socket's buffers many times. */
+/* The limit for one sending. Enough to fill a socket's buffers many times over. */
 #define MAX_TIMED_STEPS 256
 
 #define DEBT_SLOTS 4096
 #define KNOWN_SLOTS 16384
 
-/* Channels to one peer share its time: `share_ns` advances by the time over their number, so their
- * shares add up to the union of their times. That needs all of an operation's timed, or none. */
+/* Channels that send to the same peer at once share the link. `share_ns` advances by the elapsed
+ * time divided by the number of busy channels, so their shares add up to the time during which any
+ * was busy. This works only if all of an operation's channels are timed, or none. */
 struct send_peer {
     uint64_t key;
     int holders, busy;
@@ -29,17 +31,18 @@ struct send_peer {
 };
 
 struct nccl_sending {
-    int posted;                /* steps so far */
-    int timed_until;           /* the steps before this one are timed */
-    int skip_from, skip_until; /* and these are skipped, unless sizes differ before that */
+    int posted;      /* steps so far */
+    int timed_until; /* steps before this one are timed */
+    /* Steps in this range are skipped, unless earlier ones differed in size. */
+    int skip_from, skip_until;
     int skipped, taken, in_flight;
     bool sizes_differ;
-    bool is_written; /* any step */
+    bool is_written; /* the GPU has written a step */
     int64_t first_bytes, bytes, timed_bytes;
-    int64_t known_bytes; /* of all its steps, or 0 */
+    int64_t known_bytes; /* the predicted total of all its steps, or 0 */
     int64_t first_ns, last_ns;
-    double since_share_ns, busy_ns, longest_ns; /* the last: without a step being done */
-    uint64_t key;                               /* in `known`, or 0 */
+    double since_share_ns, busy_ns, longest_ns; /* longest_ns is the longest wait for a step */
+    uint64_t key;                               /* its key in `known`, or 0 */
     struct send_peer *peer;
     struct nccl_progress *progress;
     uint64_t context;
@@ -49,11 +52,12 @@ struct nccl_sending {
 NCCL_OBJECT_FITS(struct send_peer);
 NCCL_OBJECT_FITS(struct nccl_sending);
 
-/* By peer: how many steps must pass untimed to make up for the timed ones. Relaxed: peers that
- * share a slot or race for it only change which operations are timed. */
+/* For each peer, how many steps must go untimed to make up for those that were timed. Relaxed: a
+ * collision or a race only changes which operations are timed. */
 static _Atomic int debts[DEBT_SLOTS];
 
-/* The bytes that sendings have had. Relaxed: `check` fits only the `bytes` that it was made for. */
+/* The total bytes of earlier sendings, by key. Relaxed: `check` is a hash that includes `bytes`, so
+ * a torn update is detected. */
 static struct known_size {
     _Atomic uint64_t check, bytes;
 } known[KNOWN_SLOTS];
@@ -63,7 +67,7 @@ static uint64_t check_of(uint64_t key, uint64_t bytes, bool is_confirmed)
     return hash_pair(key, bytes << 1 | is_confirmed);
 }
 
-/* 0 unless the last two sendings of this key agreed. */
+/* The predicted total, or 0 unless the last two sendings with this key had the same one. */
 static int64_t recall_bytes(uint64_t key)
 {
     struct known_size *slot = &known[key % KNOWN_SLOTS];
@@ -91,7 +95,7 @@ static bool choose_to_time(struct send_peer *peer, int64_t operation, int steps)
     _Atomic int *slot = &debts[peer->key % DEBT_SLOTS];
     int debt = LOAD_RELAXED(*slot);
 
-    /* A pause clears the debt, so that even a short capture has rates. */
+    /* A pause clears the debt, so that even a short capture measures link rates. */
     if (!capture_may_be_on()) {
         STORE_RELAXED(*slot, 0);
         return false;
@@ -106,9 +110,9 @@ static bool choose_to_time(struct send_peer *peer, int64_t operation, int steps)
     return peer->times_last;
 }
 
-/* A message's steps are equal but for the last. A collective's are equal until its last round, and
- * it must first show that for a whole round. The first step is never skipped: it tells the start.
- */
+/* Decides which steps to time and which to skip. All steps of a send have the same size except the
+ * last. Those of a collective have the same size until its last round, but one whole round is
+ * counted to confirm that. The first step is never skipped, since it gives the start time. */
 static void plan_steps(struct nccl_sending *sending, const struct nccl_proxy_op *op)
 {
     const struct nccl_progress *progress = sending->progress;
@@ -128,7 +132,7 @@ static void plan_steps(struct nccl_sending *sending, const struct nccl_proxy_op 
         sending->skip_from = MAX(sending->timed_until, 1);
         sending->skip_until = op->steps;
     } else if (uneven) {
-        /* NCCL posts up to 8 steps before the first of them is taken. */
+        /* NCCL posts up to 8 steps before the network takes the first of them. */
         sending->skip_from = MAX(sending->timed_until, progress->is_message ? 1 : uneven + 8);
         sending->skip_until = op->steps - uneven;
     }
@@ -184,7 +188,7 @@ void nccl_step_written(struct nccl_sending *sending)
         nccl_progress_start(sending->progress);
 }
 
-/* Brings the peer's shares up to now. */
+/* Advances the peer's share_ns to the present, and returns it. */
 static double read_share(struct nccl_sending *sending)
 {
     struct send_peer *peer = sending->peer;
@@ -204,7 +208,7 @@ void nccl_step_taken(struct nccl_sending *sending, size_t bytes, bool timed)
     }
     if (!sending->taken++) {
         nccl_step_written(sending);
-        /* Only a sending with a progress is ever left untimed. */
+        /* A sending can be untimed only if it has a `progress`. */
         sending->first_ns = timed ? sending->last_ns : sending->progress->started_ns;
         sending->first_bytes = (int64_t)bytes;
     }
@@ -234,7 +238,8 @@ static int64_t total_bytes(const struct nccl_sending *sending)
     return sending->bytes + sending->skipped * sending->first_bytes;
 }
 
-/* Untimed steps are taken to be as fast as the timed ones, apart from their longest stall. */
+/* Extrapolates: untimed steps are assumed to be as fast as the timed ones, leaving out their
+ * longest stall. */
 static void set_times(const struct nccl_sending *sending, int64_t bytes, struct fields *fields)
 {
     double busy_ns = sending->busy_ns;

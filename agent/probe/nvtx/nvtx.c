@@ -1,5 +1,6 @@
-/* Receives the NVTX calls of every module in the process. A domain's handle is a lasting label, and
- * range ids are the recorder's event ids. */
+/* The NVTX source: receives the NVTX calls of every library in the process, and records their
+ * ranges and marks. NVTX loads the probe through NVTX_INJECTION64_PATH. The domain handles that it
+ * returns are lasting labels, and the range ids are the recorder's event ids. */
 #include <string.h>
 #include <wchar.h>
 
@@ -15,10 +16,10 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-/* About 4,000 domains. Later ones are taken for the default one. */
+/* Enough for about 4,000 domains. Further ones are treated as the default domain. */
 #define DOMAIN_NAMES_BYTES (256 << 10)
 
-/* A range that was dropped still needs an id that is not 0. No event has this one. */
+/* The id of a range that is not recorded, since NVTX ids must not be 0. No event has this id. */
 #define DROPPED_RANGE 1
 
 enum action {
@@ -27,6 +28,7 @@ enum action {
     PUSH,
 };
 
+/* Converts a wide string to UTF-8, truncating it to fit. */
 static const char *narrow(const wchar_t *wide, char text[NVTX_TEXT_BYTES])
 {
     size_t size = 0;
@@ -82,7 +84,7 @@ PROBE_APART static int64_t act_on_any_text(enum action action, const char *text)
     return act(action, NULL, &(struct label){.text = text ? text : ""}, &fields);
 }
 
-/* The commonest call of all takes a short cut. */
+/* A push of plain text is by far the most frequent call, and has a fast path. */
 static inline int64_t act_on_text(enum action action, const char *text)
 {
     if (action != PUSH || !text || capture_watches(text) || api_takes_operators())
@@ -125,7 +127,8 @@ static void describe_payload(const nvtxEventAttributes_t *attributes, struct fie
     }
 }
 
-/* A string that does not last is returned in `passing`, with its bytes in `text`. */
+/* Returns the label of a registered string. If the string has no lasting label, it is copied into
+ * `text`, and `passing` is returned as its label. */
 static struct label *registered_name(nvtxStringHandle_t handle, struct label *passing,
                                      char text[NVTX_TEXT_BYTES])
 {
@@ -163,7 +166,8 @@ static int64_t act_on_attributes(enum action action, nvtxDomainHandle_t domain,
     return act(action, domain, name, &fields);
 }
 
-/* The four ways in which NVTX offers each action. */
+/* Defines the four NVTX functions of one action: for ASCII text, wide text, attributes, and
+ * attributes in a domain. */
 #define DEFINE_ACTION(name, action, type, give)                           \
     static type name##A(const char *text)                                 \
     {                                                                     \
@@ -233,7 +237,7 @@ static nvtxDomainHandle_t DomainCreateA(const char *name)
 {
     static struct label_quota quota = {.limit_bytes = DOMAIN_NAMES_BYTES};
 
-    /* The only sign of an NCCL that will never load the plugin. */
+    /* An NCCL that is too old for plugins never loads ours. This domain is the only sign of it. */
     if (name && !strcmp(name, "NCCL"))
         nccl_plugin_check_version();
     return (nvtxDomainHandle_t)label_intern(name ? name : "", &quota);
@@ -258,7 +262,7 @@ static nvtxStringHandle_t DomainRegisterStringW(nvtxDomainHandle_t domain, const
     return DomainRegisterStringA(domain, narrow(string, text));
 }
 
-/* The conditional makes the compiler compare each function's type with NVTX's. */
+/* The conditional expression makes the compiler check each function's type against NVTX's. */
 #define HOOK(module, name)                                                  \
     {                                                                       \
         NVTX_CB_MODULE_##module, NVTX_CBID_##module##_##name,               \
@@ -294,7 +298,8 @@ static const struct hook {
     HOOK(CORE2, DomainRegisterStringW),
 };
 
-/* Called once by each module that was built with NVTX, which has tables of its own. */
+/* Called once by each executable or library that was built with NVTX, since each has its own
+ * function tables. */
 PROBE_EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t export_table)
 {
     const NvtxExportTableCallbacks *callbacks = export_table(NVTX_ETID_CALLBACKS);
@@ -340,7 +345,8 @@ static int pop_payload(nvtxDomainHandle_t domain, const void *payloads, size_t c
     return DomainRangePop(domain);
 }
 
-/* NCCL ends some ranges with nvtxRangePopPayload, and they would otherwise stay open. */
+/* Hooks NVTX's payload extension. NCCL ends some ranges with nvtxRangePopPayload, and they would
+ * otherwise stay open. */
 PROBE_EXPORT int InitializeInjectionNvtxExtension(struct extension *extension)
 {
     if (extension->module == PAYLOAD_MODULE && extension->segment_count &&

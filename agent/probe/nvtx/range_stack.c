@@ -5,14 +5,14 @@
 #include "agent/probe/recorder.h"
 #include "base/array.h"
 
-/* A program that pushes and never pops must not use up its memory. Ranges nested deeper than this
- * are recorded without their end. */
+/* Limits the memory of a program that pushes and never pops. Ranges nested deeper than this are
+ * recorded without their end. */
 #define MAX_DEPTH 65536
 
 struct stack {
     const void *domain;
     ARRAY(uint64_t) ids;
-    int forgotten; /* open ranges above those in `ids` */
+    int forgotten; /* open ranges beyond those in `ids` */
     struct stack *next;
 };
 
@@ -30,7 +30,7 @@ static void on_thread_exit(void *unused)
     }
 }
 
-/* The ranges that are open at a fork began in the parent's ring, and end there. */
+/* Ranges that are open at a fork belong to the parent's ring, so the child must not end them. */
 static void on_fork_in_child(void)
 {
     for (struct stack *stack = stacks; stack; stack = stack->next) {

@@ -8,15 +8,16 @@
 #define LASTING_BYTES (4 << 20)
 #define RECENT_BYTES (2 << 20)
 
-/* Set in the handle of a recent string, whose other bits are its position. Labels are aligned. */
+/* Marks the handle of a string in the circular buffer; the other bits are its position. Any other
+ * handle is a label's address, which is aligned. */
 #define IS_RECENT 1
 
-/* A circular buffer of terminated strings. A position counts all bytes ever written. Everything is
- * relaxed, since the program itself orders a handle's use after its registration. */
+/* The circular buffer of terminated strings. A position counts all bytes ever written. All accesses
+ * are relaxed, since the program itself must register a string before it uses the handle. */
 static _Atomic(_Atomic char *) recent;
 static _Atomic uintptr_t next_position;
 
-/* Few programs need it, so the others are spared its address space. NULL if there is none. */
+/* Maps the buffer at its first use, since few programs need it. NULL if that fails. */
 static _Atomic char *map_recent(void)
 {
     _Atomic char *buffer = LOAD_RELAXED(recent);
@@ -66,7 +67,7 @@ struct label *nvtx_string_find(uintptr_t handle, char text[NVTX_TEXT_BYTES])
            (text[size] = LOAD_RELAXED(buffer[(position + size) % RECENT_BYTES])))
         size++;
     text[size] = '\0';
-    /* Asked after the copy, which another thread may have been overwriting. */
+    /* Checked after the copy, because another thread may have overwritten the string meanwhile. */
     if (atomic_load(&next_position) - position <= RECENT_BYTES)
         return NULL;
     NOTE_ONCE("some NVTX ranges lack their names: of the strings that a process registers, "

@@ -1,1 +1,1 @@
-"""What `gpuagent --pytorch` adds to PyTorch. docs/pytorch.md describes what it records."""
+"""The hooks that `gpuagent --pytorch` installs in PyTorch, to record steps and collectives."""

@@ -1,4 +1,4 @@
-"""torch.distributed's collectives, on backends that the probe does not see by itself."""
+"""Records torch.distributed's collectives on backends that the probe cannot see, such as Gloo."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ WORLD_MASK = 0xFFFF  # GROUP_WORLD_MASK of base/model/fields.h
 EXIT_WAIT_S = 2
 HOOK_ID = int.from_bytes(b"cltrace", "big")
 
-# By the start of PyTorch's name: the report's name for it, and the profiler's.
+# Maps the start of PyTorch's name for an operation to the report's name and the profiler's.
 OPERATIONS = {
     "allreduce": ("allreduce", "all_reduce"),
     "allgather": ("allgather", "all_gather"),
@@ -36,7 +36,7 @@ OPERATIONS = {
     "barrier": ("barrier", "barrier"),
 }
 
-# By group id, so that a group that is made again under its old name counts on.
+# By group id, so that a group that is recreated under its old name continues its count.
 _counters: dict[int, Iterator[int]] = {}
 _running: dict[int, Any] = {}  # futures, by their ranges
 _callbacks_due: set[int] = set()
@@ -121,7 +121,7 @@ def _end_once(begun: int) -> None:
 
 
 def end_finished() -> None:
-    """A callback needs the interpreter's lock, which the waiting thread may have taken first."""
+    """A callback needs the GIL, which the waiting thread may have taken first."""
     for begun, future in list(_running.items()):
         if future.done():
             _end_once(begun)
@@ -159,7 +159,7 @@ def _on_new_group(given: dict[str, Any], group: Any) -> None:
     backends = _recorded_backends(group)
     if not members and "fake" not in str(given["backend"]):
         process.on_training()
-        # Without a launcher's variables, as under torch.multiprocessing.spawn, only this tells.
+        # The only source of the rank without a launcher, as under torch.multiprocessing.spawn.
         if probe.set_rank(group.rank(), group.size()):
             os.environ["CLUSTERTRACE_RANK"] = str(group.rank())
             os.environ["CLUSTERTRACE_SIZE"] = str(group.size())

@@ -1,4 +1,4 @@
-"""The same for a PyTorch whose process groups take no hooks.
+"""Records collectives in PyTorch versions whose process groups do not support hooks.
 
 Calls from Python are wrapped. DistributedDataParallel issues its buckets from C++, so they become
 one all-reduce, from the end of the backward computation until the last of them is done.
@@ -51,7 +51,7 @@ def _wrap_call(operation: str, original: Any) -> Any:
 
 def _after_forward(args: Any, kwargs: Any, result: Any) -> None:
     model = args[0]
-    # A communication hook of the script's calls the group from Python.
+    # If the script has a communication hook, that calls the group from Python instead.
     if not torch.is_grad_enabled() or not model.require_backward_grad_sync or model._comm_hooks:
         return
     ours = _find(model.process_group)

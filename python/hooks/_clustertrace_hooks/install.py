@@ -1,4 +1,4 @@
-"""Installs each hook by itself, so that a PyTorch that lacks what one needs keeps the others."""
+"""Installs each hook separately, so that one which this PyTorch cannot support spares the rest."""
 
 from __future__ import annotations
 

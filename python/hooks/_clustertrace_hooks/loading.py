@@ -1,4 +1,4 @@
-"""Data loaders. A wait for a batch is drawn by PyTorch's own record_function."""
+"""Hooks data loaders. The wait for a batch is recorded through PyTorch's own record_function."""
 
 from __future__ import annotations
 

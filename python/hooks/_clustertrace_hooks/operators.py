@@ -1,4 +1,4 @@
-"""Operators and their shapes, from the NVTX mode of PyTorch's profiler, which CUDA builds have.
+"""Records operators and their shapes, through the NVTX mode of PyTorch's profiler (CUDA builds).
 
 emit_nvtx is the same mode, but it synchronises the GPU and so makes a context in every process.
 The mode belongs to one thread and those that autograd runs for it, and excludes other profilers.

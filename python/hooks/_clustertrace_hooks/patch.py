@@ -1,4 +1,4 @@
-"""Wraps PyTorch's functions so that no fault of ours reaches the job."""
+"""Wraps PyTorch's functions so that an exception in a hook never reaches the job."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _never() -> bool:
 
 
 _compiler = getattr(torch, "compiler", None)
-# True only for Dynamo as it reads the code, which then sees nothing but the original function.
+# True only while Dynamo traces the code, which then sees nothing but the original function.
 is_compiling: Callable[[], bool] = getattr(
     _compiler, "is_dynamo_compiling", getattr(torch._utils, "is_compiling", _never)
 )
@@ -37,7 +37,7 @@ def _came_from_signal_handler(error: Exception) -> bool:
 
 
 def report(what: str, error: Exception) -> None:
-    """Notes a failure in the trace, once. What the job's signal handlers raise is the job's."""
+    """Notes a failure in the trace, once. Re-raises exceptions from the job's signal handlers."""
     if _came_from_signal_handler(error):
         raise error
     if what not in _reported:
@@ -59,7 +59,7 @@ def guarded(what: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def wrap(what: str, original: Any, enter: Enter, leave: Leave) -> Any:
-    """Calls enter(arguments) first, and unless that gave None, leave(that, succeeded) after."""
+    """Calls enter(arguments) before, and leave(its result, succeeded) after unless that is None."""
 
     @functools.wraps(original)
     def traced(*args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ from ctypes import c_char_p, c_int, c_int64, c_uint64, c_wchar_p, py_object
 from pathlib import Path
 from typing import Any
 
-# PyDLL keeps the interpreter's lock, so that a hook never hands it to another thread.
+# PyDLL keeps the GIL, so that a hook never causes a thread switch.
 _library = ctypes.PyDLL(
     os.environ.get("CLUSTERTRACE_PROBE")
     or str(Path(__file__).parents[3] / "libclustertrace_probe.so")

@@ -1,4 +1,4 @@
-"""What the hooks know of this process and thread."""
+"""The hooks' state for this process and for each thread."""
 
 from __future__ import annotations
 

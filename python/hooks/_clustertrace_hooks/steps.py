@@ -1,7 +1,7 @@
-"""Tells where steps begin and end.
+"""Infers where training steps begin and end.
 
 A step ends with the last of its optimizers, and the next begins with the first batch or forward
-pass after that. It is drawn only once a backward pass or an optimizer shows that it trains, so
+pass after that. It is recorded only once a backward pass or optimizer shows that it trains, so
 nothing after the last one counts as a step.
 """
 
@@ -15,7 +15,7 @@ from . import probe
 
 class Steps:
     def __init__(self) -> None:
-        self.number = 0  # of the next step to be drawn
+        self.number = 0  # of the next step to be recorded
         self.is_drawn = False  # one is, and more of it may come
         self.has_start = False  # the probe holds the time at which the next may have begun
         self.expected: set[int] = set()  # the optimizers that a step consists of, by id
@@ -50,7 +50,7 @@ class Steps:
         self.expected.add(id(optimizer))
         self.on_backward()
         if id(optimizer) in self.stepped:
-            # The others sat this step out, so it was over when the work for this one began.
+            # The other optimizers skipped that step, so it ended when this one's work began.
             self.expected, self.stepped = self.stepped, set()
             probe.announce_step(self.number)
             self._draw()
@@ -64,7 +64,7 @@ class Steps:
             self.is_drawn, self.stepped = False, set()
 
     def on_inner_optimizer(self, optimizer: Any, outer: Any) -> None:
-        """One that another drives is no step of its own."""
+        """An optimizer that is called by another one does not end a step."""
         if optimizer is not outer:
             self.expected.discard(id(optimizer))
 

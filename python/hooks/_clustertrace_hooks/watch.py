@@ -24,7 +24,7 @@ class NotifyingLoader:
 
 
 class Watcher:
-    """A finder that calls `then` once the others have found and run one module."""
+    """A finder that calls `then` once the other finders have imported a given module."""
 
     def __init__(self, name: str, then: "Callable[[], None]") -> None:
         self.name, self.then, self.searching = name, then, False
@@ -45,7 +45,7 @@ class Watcher:
         return spec
 
     def finish(self) -> None:
-        # It stays on sys.meta_path, through which another thread may be walking.
+        # It stays on sys.meta_path, which another thread may be iterating over.
         self.name = ""
         try:
             self.then()

@@ -21,7 +21,7 @@
 static char *rest; /* of the line */
 
 /* Records that are made at one time, and given to CUPTI at another. */
-static ARRAY(union standin_record) drafts;
+static ARRAY(union standin_record) staged;
 
 static struct {
     pthread_t thread;
@@ -154,41 +154,41 @@ static void do_rest(void)
     pthread_join(busy.thread, NULL);
 }
 
-static void add_draft(union standin_record record)
+static void stage(union standin_record record)
 {
-    printf("%zu", drafts.count);
-    rule(ARRAY_PUSH(drafts, record), "out of memory");
+    printf("%zu", staged.count);
+    rule(ARRAY_PUSH(staged, record), "out of memory");
 }
 
-/* CORRELATION. Answers with the draft's number, as the next does. */
-static void do_draft_call(void)
+/* CORRELATION. Answers with the staged record's number, as the next does. */
+static void do_stage_call(void)
 {
-    add_draft(call_of(KIND(RUNTIME), LAUNCH, (uint32_t)number()));
+    stage(call_of(KIND(RUNTIME), LAUNCH, (uint32_t)number()));
 }
 
 /* CORRELATION NAME */
-static void do_draft_kernel(void)
+static void do_stage_kernel(void)
 {
     uint32_t correlation = (uint32_t)number();
 
-    add_draft(kernel_of(lasting_word(), correlation, take_time()));
+    stage(kernel_of(lasting_word(), correlation, take_time()));
 }
 
-/* DRAFT... Hands them over as one buffer. */
+/* RECORD... Hands them over as one buffer. */
 static void do_deliver(void)
 {
     ARRAY(union standin_record) records = {0};
 
     while (has_more())
-        rule(ARRAY_PUSH(records, drafts.items[number()]), "out of memory");
+        rule(ARRAY_PUSH(records, staged.items[number()]), "out of memory");
     standin_tool()->deliver_now(records.items, records.count);
     free(records.items);
 }
 
-/* DRAFT. Puts it into this thread's buffer. */
+/* RECORD. Puts it into this thread's buffer. */
 static void do_submit(void)
 {
-    submit(drafts.items[number()]);
+    submit(staged.items[number()]);
 }
 
 /* CORRELATION NAME COUNT. Hands over so many kernels of one launch, without its call. */
@@ -374,8 +374,8 @@ static void obey(const char *verb)
         {VERB(launch)},
         {VERB(busy)},
         {VERB(rest)},
-        {VERB(draft_call)},
-        {VERB(draft_kernel)},
+        {VERB(stage_call)},
+        {VERB(stage_kernel)},
         {VERB(deliver)},
         {VERB(submit)},
         {VERB(deliver_kernels)},

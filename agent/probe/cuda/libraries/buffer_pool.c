@@ -8,18 +8,19 @@
 #include "base/array.h"
 #include "base/clock.h"
 
-/* From about 60 launches to 4,000. Larger ones would lose more when the process is killed. */
+/* A buffer holds from about 60 to 4,000 launches. Larger ones would lose more records when the
+ * process is killed. */
 #define LEAST_BYTES ((size_t)16 << 10)
 #define FIRST_BYTES ((size_t)64 << 10)
 #define MOST_BYTES ((size_t)1 << 20)
 
-/* Sizes are powers of two, so a buffer fills in between this time and twice that. */
+/* Sizes are powers of two, so a buffer takes between this time and twice as long to fill. */
 #define FILL_NS (90 * NS_PER_MS)
 
 #define EXCESSIVE_BYTES ((size_t)64 << 20)
 #define REFUSED_BYTES (2 * EXCESSIVE_BYTES)
 
-/* CUDA 12.9. A refusal can crash earlier versions. */
+/* CUDA 12.9. Earlier versions can crash if they are refused a buffer. */
 #define FIRST_VERSION_TO_REFUSE 27
 
 struct pool_entry {
@@ -33,11 +34,12 @@ static struct {
     pthread_mutex_t lock;
     struct pool_entry *taken; /* newest first */
     size_t taken_bytes;
-    /* Buffers are asked for inside the job's CUDA calls, where a used one saves the page faults. */
+    /* CUPTI asks for buffers inside the job's CUDA calls. Reusing one saves page faults there. */
     struct pool_entry *spares[8];
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* From CUDA 13 on, each thread fills buffers of its own, and asks for them itself. */
+/* Adapts the size for each thread. From CUDA 13 on, each thread requests and fills its own
+ * buffers. */
 static size_t choose_size(int64_t now_ns)
 {
     static PROBE_THREAD_LOCAL size_t size_bytes;
@@ -71,7 +73,7 @@ static struct pool_entry *take_spare(size_t size_bytes)
     return entry;
 }
 
-/* Keeps the largest. Returns the one to free, if any. */
+/* Keeps the largest buffers as spares. Returns the one to free, if any. */
 static struct pool_entry *keep_spare(struct pool_entry *entry)
 {
     for (size_t i = 0; entry && i < ARRAY_LEN(pool.spares); i++) {
@@ -105,7 +107,7 @@ uint8_t *buffer_pool_take(size_t *size_bytes)
     return entry ? entry->bytes : NULL;
 }
 
-/* The link that leads to the buffer's loan, or else the NULL at the end of the list. */
+/* The link that points to the buffer's entry, or the NULL link at the end of the list. */
 static struct pool_entry **find_link(const uint8_t *buffer)
 {
     struct pool_entry **link = &pool.taken;

@@ -4,14 +4,15 @@
 
 #include "base/array.h"
 
-/* Far more than a host has. Higher ordinals go by number. */
+/* Far more than any host has. A device with a higher ordinal is named by its number. */
 #define MAX_DEVICES 256
 
 /* Each release store of a label publishes it to the acquire loads of the same slot. */
 static _Atomic(struct label *) uuids[MAX_DEVICES], numbers[MAX_DEVICES];
 
-/* A context's id above its device's ordinal plus one, or 0. Ids count up, so a context displaces
- * only a much older one. Relaxed throughout: a slot refers to nothing else. */
+/* Each slot has a context id in its upper half and the device's ordinal plus one in its lower half,
+ * or is 0. Ids count up, so a context displaces only a much older one. Relaxed: a slot refers to no
+ * other data. */
 static _Atomic uint64_t contexts[1024];
 
 struct label cuda_host_name = LABEL_LASTING("host");

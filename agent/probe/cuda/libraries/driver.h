@@ -1,4 +1,4 @@
-/* The CUDA driver that the job has loaded. The probe never loads or starts one itself. */
+/* Access to the CUDA driver that the job has loaded. The probe never loads or initialises it. */
 #ifndef AGENT_PROBE_CUDA_LIBRARIES_DRIVER_H
 #define AGENT_PROBE_CUDA_LIBRARIES_DRIVER_H
 
@@ -15,11 +15,12 @@ struct cuda_driver {
     CUresult (*instance_uuid)(CUuuid *uuid, CUdevice device); /* differs only under MIG */
 };
 
-/* Call once. Makes no CUDA call, so it is safe inside cuInit. */
+/* Looks up the driver's functions. Call it once. It makes no CUDA call, so it is safe inside
+ * cuInit. */
 int cuda_driver_attach(struct error *err);
 
-/* NULL before that, and in a forked child, which can use neither CUDA nor CUPTI. Any thread may
- * call it. */
+/* The driver's functions. NULL before cuda_driver_attach(), and in a forked child, which can use
+ * neither CUDA nor CUPTI. Thread-safe. */
 const struct cuda_driver *cuda_driver_borrow(void);
 
 #endif

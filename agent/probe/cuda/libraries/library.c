@@ -12,8 +12,8 @@
 #define OVERRIDE_VARIABLE "CLUSTERTRACE_CUPTI"
 #define OVERRIDE_REMEDY "set " OVERRIDE_VARIABLE " to the path of libcupti.so.12 or libcupti.so.13"
 
-/* What cuptiGetVersion() gives where the records' layouts are known. CUDA 12 starts at 18, and
- * from CUDA 13 on the number is 10000 times the major version plus the rest. */
+/* The range of cuptiGetVersion() results whose record layouts are known. CUDA 12 starts at 18. From
+ * CUDA 13 on, the number is 10000 times the major version, plus the minor parts. */
 #define OLDEST_VERSION 18
 #define FIRST_UNKNOWN_VERSION 140000
 
@@ -22,6 +22,7 @@
 
 struct cupti_library cupti;
 
+/* Where to look for libcupti, relative to the directory of the CUDA runtime. */
 static const char *const from_runtime[] = {
     ".", "../../cuda_cupti/lib",   /* CUDA 12's wheels */
     "../extras/CUPTI/lib64",       /* from a toolkit's lib64 */
@@ -50,7 +51,7 @@ static int check_loaded(struct dl_phdr_info *object, size_t size_bytes, void *ar
     return 1;
 }
 
-/* Empty if no such library is loaded. */
+/* The path of the loaded library whose name begins with `stem`, or an empty one. */
 static struct path find_loaded(const char *stem)
 {
     struct loaded_search search = {.stem = stem};
@@ -69,8 +70,9 @@ static long major_of(const struct path *library)
     return suffix ? strtol(suffix + strlen(".so."), NULL, 10) : 0;
 }
 
-/* A CUPTI newer than the driver fails, and the job's runtime is known to suit the driver. Without
- * one, the driver's file name tells, since the driver cannot be asked from inside cuInit. */
+/* Chooses between CUDA 12's and CUDA 13's CUPTI. A CUPTI that is newer than the driver fails, and
+ * the job's runtime is known to suit the driver, so its version is used. Without a runtime, the
+ * version comes from the driver's file name, since the driver cannot be called inside cuInit. */
 static int preferred_major(const struct path *runtime)
 {
     struct path driver = find_loaded("libcuda");
@@ -78,13 +80,13 @@ static int preferred_major(const struct path *runtime)
 
     if (runtime_major)
         return runtime_major < 13 ? 12 : 13;
-    /* 1 is the soname's number, which says nothing. */
+    /* A 1 comes from the soname, libcuda.so.1, and is no driver version. */
     return branch > 1 && branch < CUDA_13_DRIVER ? 12 : 13;
 }
 
 static void *open_library(const char *path)
 {
-    /* To dlopen, the empty name is the program itself. */
+    /* dlopen() would take an empty name for the program itself. */
     return *path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
 }
 
@@ -117,7 +119,8 @@ static int find(void **library, struct error *err)
 {
     const char *override = job_setting(OVERRIDE_VARIABLE);
 
-    /* The job's copy wins even over the user's, since two in one process contend for the driver. */
+    /* Prefer a copy that the job has loaded, even to CLUSTERTRACE_CUPTI: two copies in one process
+     * would compete for the driver. */
     *library = open_library(find_loaded("libcupti").text);
     if (*library)
         return 0;
@@ -155,7 +158,7 @@ static int check_version(void *library, struct error *err)
 
     if (!get_version)
         return error_set(err, -ENOTSUP, "%s is not CUPTI; " OVERRIDE_REMEDY, path_of(library));
-    /* A library that cannot even answer this fails the next call too, which says why. */
+    /* If even this call fails, so will the next one, whose error is more useful. */
     if (get_version(&version) != CUPTI_SUCCESS)
         return 0;
     cupti.version = version;

@@ -1,4 +1,5 @@
-/* Finds libcupti at run time, so that one build serves CUDA 12, CUDA 13 and hosts with neither. */
+/* Finds and loads libcupti at run time, so that one build works with CUDA 12, with CUDA 13, and on
+ * hosts that have neither. */
 #ifndef AGENT_PROBE_CUDA_LIBRARIES_LIBRARY_H
 #define AGENT_PROBE_CUDA_LIBRARIES_LIBRARY_H
 
@@ -6,10 +7,10 @@
 
 #include "base/error.h"
 
-/* Well above the ids of any domain's callbacks, which end near 800 in CUDA 13. */
+/* Well above the highest callback id of any domain, which is about 800 in CUDA 13. */
 #define CUPTI_CALLBACK_IDS 2048
 
-/* X(member, function): those that every supported version has. */
+/* X(member, function): the functions that every supported version has. */
 #define CUPTI_FUNCTION_TABLE(X)                                             \
     X(set_clock, cuptiActivityRegisterTimestampCallback)                    \
     X(read_clock, cuptiGetTimestamp)                                        \
@@ -45,8 +46,9 @@ struct cupti_library {
 /* Constant once cupti_library_load() has succeeded. */
 extern struct cupti_library cupti;
 
-/* Call once, and only with the driver loaded: without one, some versions crash at any call. The
- * library is never unloaded. */
+/* Loads the library, checks its version and fills in `cupti`. Call it once, and only after the
+ * driver is loaded: without a driver, some versions crash in any call. The library is never
+ * unloaded. */
 int cupti_library_load(struct error *err);
 
 #endif

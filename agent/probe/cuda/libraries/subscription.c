@@ -13,9 +13,10 @@ enum callback_user {
     PROFILER = 2,
 };
 
-/* The atomics are sequentially consistent, which costs a callback only plain loads. */
+/* The atomics are sequentially consistent. A callback only loads them, which costs nothing
+ * extra. */
 static struct {
-    pthread_mutex_t lock; /* CUPTI wants callbacks enabled one at a time */
+    pthread_mutex_t lock; /* CUPTI's functions that enable callbacks are not thread-safe */
     _Atomic(CUpti_SubscriberHandle) handle;
     atomic_bool is_given_up;
     cupti_listener *listener;
@@ -24,6 +25,7 @@ static struct {
     bool profiler_uses[DOMAINS];
 } subscription = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+/* Who wants each callback, as bits of enum callback_user. */
 static _Atomic uint8_t listeners[DOMAINS][CUPTI_CALLBACK_IDS];
 
 static bool is_known(CUpti_CallbackDomain domain, CUpti_CallbackId id)
@@ -117,7 +119,8 @@ CUptiResult cupti_subscription_enable(bool enable, CUpti_CallbackDomain domain, 
     return choose(PROFILER, enable, domain, id);
 }
 
-/* Needs the lock. The probe's own callbacks stay enabled all along. */
+/* Disables the profiler's callbacks in a domain, without interrupting the probe's. Needs the
+ * lock. */
 static void forget_choices(CUpti_CallbackDomain domain)
 {
     for (CUpti_CallbackId id = 0; id < CUPTI_CALLBACK_IDS; id++) {
