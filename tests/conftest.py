@@ -26,6 +26,7 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "alone: measures real links or delays, so no other runs beside it"
     )
+    config.addinivalue_line("markers", "heavy: starts a framework that keeps a core busy")
     config.addinivalue_line(
         "markers", "unsanitized(reason, only=None): skipped under the sanitizers, or only one"
     )

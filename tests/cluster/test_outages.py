@@ -142,9 +142,12 @@ def test_an_agent_can_die_around_any_of_its_writes(tmp_path, options):
     deaths, spared = tmp_path / "deaths", tmp_path / "spared"
     deaths.touch()
     killer = need(BUILD / "tests/lib/libdie_at_write.so")
-    env = {"LD_PRELOAD": killer, "DEATHS": deaths, "SPARED": spared}
+    env = {"LD_PRELOAD": killer, "DEATHS": deaths, "SPARED": spared, "ARMED": tmp_path / "armed"}
     command = [GPUAGENT, "--ring-size", "256K", *options, need(PROGRAMS / "nvtx_cases"), "endless"]
     with start(command, tmp_path, env) as job:
+        # Killed before it has greeted its collector, an agent leaves that with the timeline's name.
+        wait_until(lambda: list(tmp_path.glob("clustertrace.contact.*")))
+        env["ARMED"].touch()
         wait_until(lambda: deaths.stat().st_size >= 17)
         if options:
             run([COLLECTOR, "capture"], tmp_path)

@@ -32,6 +32,7 @@ from kubelet import train_job_pod_spec
 from live import TOKEN, get, holding, logged, service, wait_for_line
 
 yaml = pytest.importorskip("yaml")
+pytestmark = pytest.mark.heavy
 
 CHART = ROOT / "deploy/chart"
 PLAIN = ROOT / "deploy/clustertrace.yaml"

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import torch_python
 from certificates import issue, make_authority
 from harness import (
     BUILD,
@@ -312,10 +313,9 @@ def train_job_pod(index):
 @pytest.mark.parametrize(
     ("name", "make_pod"), [("train-torch", pytorch_job_pod), ("train-trainer", train_job_pod)]
 )
+@pytest.mark.heavy
 def test_a_kubeflow_job_has_its_own_ranks_and_steps(cluster, workspace, name, make_pod):
-    python = os.environ.get("TORCH_PYTHON") or pytest.skip(
-        "TORCH_PYTHON names no Python with PyTorch"
-    )
+    python = torch_python.python()
     prefixes = run([python, "-c", "import sys; print(sys.prefix); print(sys.base_prefix)"]).stdout
     cluster.training.mounts |= {prefix: prefix for prefix in prefixes.splitlines()}
     cluster.training.path = f"{Path(python).parent}:/usr/bin"

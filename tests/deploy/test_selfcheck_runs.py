@@ -138,6 +138,7 @@ print(json.dumps({name: vars(v) for name, v in run_scenario(scenario, machine, r
         ("torch", [], "aten::"),
     ],
 )
+@pytest.mark.heavy
 def test_a_pytorch_scenario_runs_on_the_cpu_and_lacks_only_the_gpu(
     tmp_path, scenario, passing, failing
 ):

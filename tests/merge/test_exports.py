@@ -211,6 +211,7 @@ def consumer(name, path):
 
 
 @needs_viewers
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["nccl", "mpi", "bert", "ddp"])
 def test_xprof_shows_every_event_and_counts_every_kernel(exported, tmp_path, name):
     result = exported(name)
@@ -232,6 +233,7 @@ def test_xprof_shows_every_event_and_counts_every_kernel(exported, tmp_path, nam
 
 
 @needs_viewers
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["nccl", "ddp"])
 def test_holistic_trace_analysis_loads_every_slice_and_analyses_them(exported, name):
     result = exported(name)
@@ -254,6 +256,7 @@ def test_holistic_trace_analysis_loads_every_slice_and_analyses_them(exported, n
 
 
 @needs_viewers
+@pytest.mark.heavy
 def test_a_profile_that_jax_wrote_is_read_as_jax_reads_it(tmp_path):
     events = consumer("jax", tmp_path)
     result = merged(tmp_path)

@@ -22,6 +22,8 @@ from harness import (
 from launchers import attempt, on_node, ranks_of, under_slurm
 from torch_python import is_cuda_build, python
 
+pytestmark = pytest.mark.heavy
+
 TRAIN = ROOT / "tests/programs/torch_train.py"
 CASES = ROOT / "tests/programs/torch_cases.py"
 PYTORCH = ["--pytorch", "-t", "nvtx,mpi"]

@@ -1,6 +1,7 @@
 /* Preloaded, it kills each node agent just before or after one of its main thread's writes to a
- * file, a later one each time. The file DEATHS gets a byte for each. Once that is removed, the
- * first agent that will no longer die makes the directory SPARED. */
+ * file, a later one each time, as soon as the file ARMED exists. The file DEATHS gets a byte for
+ * each. Once that is removed, the first agent that will no longer die makes the directory SPARED.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -19,7 +20,7 @@
 #define MOMENTS 17
 
 static int deaths = -1;
-static const char *spared;
+static const char *armed, *spared;
 static long moments_left;
 static struct timespec started;
 
@@ -29,6 +30,7 @@ __attribute__((constructor)) static void prepare(int argc, char **argv)
 
     if (argc < 2 || strcmp(argv[1], "--node-agent") != 0 || !path)
         return;
+    armed = getenv("ARMED");
     spared = getenv("SPARED");
     deaths = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
     moments_left = lseek(deaths, 0, SEEK_END) % MOMENTS;
@@ -45,7 +47,8 @@ static void pass_moment(int fd)
 {
     struct timespec now;
 
-    if (!spared || syscall(SYS_gettid) != getpid() || !is_file(fd))
+    if (!armed || !spared || access(armed, F_OK) < 0 || syscall(SYS_gettid) != getpid() ||
+        !is_file(fd))
         return;
     if (!is_file(deaths)) {
         mkdir(spared, 0700);

@@ -2,11 +2,7 @@
 
 from pathlib import Path
 
-from harness import (
-    TIMELINE,
-    Timeline,
-    report_of,
-)
+from harness import TIMELINE, Timeline, report_of
 
 
 def clock_errors(directory, timeline, reference_ppb):

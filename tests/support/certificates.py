@@ -1,9 +1,6 @@
 """Makes certificate authorities and certificates with openssl."""
 
-from harness import (
-    GPUAGENT,
-    run,
-)
+from harness import GPUAGENT, run
 
 NEW_KEY = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
 

@@ -1,9 +1,6 @@
 """The read-only token of a collector's HTTP port."""
 
-from harness import (
-    COLLECTOR,
-    run,
-)
+from harness import COLLECTOR, run
 from live import TOKEN
 
 

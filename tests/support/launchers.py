@@ -6,10 +6,7 @@ import shutil
 
 import pytest
 
-from harness import (
-    on_rig,
-    report_of,
-)
+from harness import on_rig, report_of
 
 
 def on_node(node, variables, *command):

@@ -5,11 +5,7 @@ from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
-from harness import (
-    COLLECTOR,
-    run,
-    wait_until,
-)
+from harness import COLLECTOR, run, wait_until
 
 
 def tracks_of(events, host=None):

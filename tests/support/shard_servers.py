@@ -4,11 +4,7 @@ import random
 from contextlib import ExitStack, contextmanager
 
 from fleet import play
-from harness import (
-    COLLECTOR,
-    run,
-    wait_until,
-)
+from harness import COLLECTOR, run, wait_until
 from live import TOKEN, logged, wait_for_line
 
 

@@ -5,9 +5,7 @@ from functools import cache
 
 import pytest
 
-from harness import (
-    run,
-)
+from harness import run
 
 
 def python():
