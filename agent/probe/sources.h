@@ -11,14 +11,15 @@
 #define AGENT_PROBE_SOURCES_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
-/* X(name in --trace, is_built, variable, needs_preload). No name may be part of another. NCCL's
+/* X(name in --trace, variable, is_built, needs_preload). No name may be part of another. NCCL's
  * variable is not listed, because a plugin that the user has named there is kept. */
 #define PROBE_SOURCE_TABLE(X)                            \
-    X("cuda", HAVE_CUPTI, "CUDA_INJECTION64_PATH", true) \
-    X("nvtx", HAVE_NVTX, "NVTX_INJECTION64_PATH", false) \
-    X("nccl", true, NULL, false)                         \
-    X("mpi", HAVE_MPI, NULL, true)
+    X("cuda", "CUDA_INJECTION64_PATH", HAVE_CUPTI, true) \
+    X("nvtx", "NVTX_INJECTION64_PATH", HAVE_NVTX, false) \
+    X("nccl", NULL, true, false)                         \
+    X("mpi", NULL, HAVE_MPI, true)
 
 /* All names as one string literal, each followed by a comma. */
 #define PROBE_SOURCE_NAMES PROBE_SOURCE_TABLE(PROBE_SOURCE_NAME)
@@ -27,9 +28,9 @@
 
 static const struct probe_source {
     const char *name;
-    bool is_built;
     const char *variable; /* gets the probe's path, so that the library loads it; or NULL */
-    bool needs_preload;   /* it wraps the library's functions, so the probe is put in LD_PRELOAD */
+    bool is_built;
+    bool needs_preload; /* it wraps the library's functions, so the probe is put in LD_PRELOAD */
 } probe_sources[] = {PROBE_SOURCE_TABLE(PROBE_SOURCE_ROW)};
 
 #endif
