@@ -1,5 +1,7 @@
 #include "merge/codec/decompress.h"
 
+#include <assert.h>
+
 #include <iconv.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,31 +22,32 @@
 #define GZIP_MAGIC "\x1f\x8b"
 #define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
 
-/* What `zstd --long` can ask for. */
+/* The largest window that `zstd --long` can use. */
 #define ZSTD_MAX_WINDOW_LOG 31
 
-/* Past this much of a compressed file, a second thread unpacks the next block meanwhile. */
+/* After this much of a compressed file, a second thread decompresses the next block while the
+ * caller reads the current one. */
 #define AHEAD_FROM_BYTES (256 << 10)
 #define BLOCK_BYTES (512 << 10)
 
-/* Until it is the one being read, the other thread has a block and all the rest of struct
- * decompressor. */
-struct block {
+/* While reading ahead, the caller owns only the current block. The second thread owns the other
+ * one, and all the rest of struct decompressor. */
+struct text_block {
     size_t size_bytes;
     int64_t packed_bytes;
     enum decompressor_fault fault;
     char text[BLOCK_BYTES];
 };
 
-struct ahead {
-    struct ordered_pool *pipeline;
+struct read_ahead {
+    struct ordered_pool *pool;
     size_t taken, at;
-    const struct block *current; /* NULL before the first */
-    struct block blocks[2];
+    const struct text_block *current; /* NULL before the first */
+    struct text_block blocks[2];
 };
 
 struct decompressor {
-    struct ahead *ahead; /* or NULL */
+    struct read_ahead *ahead; /* or NULL */
     FILE *file;
     int64_t offset;
     enum decompressor_fault fault;
@@ -59,13 +62,14 @@ struct decompressor {
     size_t at, filled;
     uint8_t packed[64 << 10];
 
-    /* Unpacked and not yet given out: the start of the text, or part of a UTF-16 character. */
+    /* Decompressed bytes that are not yet returned: the start of the text, or part of a UTF-16
+     * character. */
     uint8_t held[4];
     size_t held_count;
     iconv_t from_utf16; /* NULL if the text is UTF-8 */
 };
 
-/* Fills `out` unless the file ends. It never seeks, since the file may be a pipe. */
+/* Fills `out`, unless the file ends first. It never seeks, since the file may be a pipe. */
 static size_t read_file(struct decompressor *bytes, uint8_t *out, size_t capacity)
 {
     size_t size = fread(out, 1, capacity, bytes->file);
@@ -78,7 +82,7 @@ static size_t read_file(struct decompressor *bytes, uint8_t *out, size_t capacit
     return size;
 }
 
-/* False if fewer than `wanted` are left. */
+/* Refills `packed` if it has fewer than `wanted` bytes. Returns false if it still has. */
 static bool have_packed(struct decompressor *bytes, size_t wanted)
 {
     size_t left = bytes->filled - bytes->at;
@@ -91,7 +95,7 @@ static bool have_packed(struct decompressor *bytes, size_t wanted)
     return bytes->filled - bytes->at >= wanted;
 }
 
-/* The first bytes were read into `packed`, to tell the format. */
+/* The first bytes of a plain file are in `packed`, where they were read to find the format. */
 static size_t unpack_plain(struct decompressor *bytes, uint8_t *out, size_t capacity)
 {
     size_t size = MIN(bytes->filled - bytes->at, capacity);
@@ -118,11 +122,6 @@ static bool step_member(struct decompressor *bytes)
     return fine;
 }
 
-static void end_members(struct decompressor *bytes)
-{
-    (void)bytes;
-}
-
 #else
 
 static bool start_member(struct decompressor *bytes)
@@ -141,11 +140,6 @@ static bool step_member(struct decompressor *bytes)
     return status == Z_OK || status == Z_STREAM_END || status == Z_BUF_ERROR;
 }
 
-static void end_members(struct decompressor *bytes)
-{
-    inflateEnd(&bytes->gzip);
-}
-
 #endif
 
 static size_t unpack_gzip(struct decompressor *bytes, uint8_t *out, size_t capacity)
@@ -153,7 +147,7 @@ static size_t unpack_gzip(struct decompressor *bytes, uint8_t *out, size_t capac
     size_t size = 0;
 
     while (!size && !bytes->fault) {
-        /* Like gzip, pass over whatever follows the last member, such as padding. */
+        /* Like gzip, ignore whatever follows the last member, such as padding. */
         if (!bytes->in_member &&
             (!have_packed(bytes, 2) || memcmp(bytes->packed + bytes->at, GZIP_MAGIC, 2) != 0))
             break;
@@ -199,7 +193,7 @@ static size_t unpack_zstd(struct decompressor *bytes, uint8_t *out, size_t capac
     return unpacked.pos;
 }
 
-/* pzstd starts with a skippable frame, whose first byte varies. */
+/* pzstd begins a file with a skippable frame, whose first byte varies. */
 static bool is_zstd(const uint8_t head[MAGIC_BYTES])
 {
     return !memcmp(head, ZSTD_MAGIC, 4) || (head[0] >> 4 == 5 && !memcmp(head + 1, "*M\x18", 3));
@@ -270,14 +264,16 @@ void decompressor_close(struct decompressor *bytes)
     if (!bytes)
         return;
     if (bytes->ahead)
-        ordered_pool_destroy(bytes->ahead->pipeline);
+        ordered_pool_destroy(bytes->ahead->pool);
     free(bytes->ahead);
     if (bytes->file)
         fclose(bytes->file);
     if (bytes->from_utf16)
         iconv_close(bytes->from_utf16);
     ZSTD_freeDStream(bytes->zstd);
-    end_members(bytes);
+#if !HAVE_ISAL
+    inflateEnd(&bytes->gzip);
+#endif
     free(bytes);
 }
 
@@ -322,7 +318,7 @@ static size_t read_text(struct decompressor *bytes, void *out, size_t capacity)
 static void fill_block(void *context, size_t job)
 {
     struct decompressor *bytes = context;
-    struct block *block = &bytes->ahead->blocks[job % 2];
+    struct text_block *block = &bytes->ahead->blocks[job % 2];
     int64_t offset = bytes->offset;
     size_t size = 0;
 
@@ -333,31 +329,31 @@ static void fill_block(void *context, size_t job)
     block->fault = bytes->fault;
 }
 
-/* One thread reads in the same blocks, so that it stops at the same place in damaged data. Without
- * the memory for them, reading goes on as before. */
+/* The same blocks are used even with only one thread, so that damaged data always ends the text at
+ * the same place. If there is no memory for them, reading goes on without. */
 static void start_reading_ahead(struct decompressor *bytes)
 {
-    struct ahead *ahead = calloc(1, sizeof(*ahead));
+    struct read_ahead *ahead = calloc(1, sizeof(*ahead));
 
-    if (!ahead || !(ahead->pipeline =
-                        ordered_pool_create(MIN(ordered_pool_threads(), 2), fill_block, bytes))) {
+    if (!ahead ||
+        !(ahead->pool = ordered_pool_create(MIN(ordered_pool_threads(), 2), fill_block, bytes))) {
         free(ahead);
         return;
     }
     bytes->ahead = ahead;
-    ordered_pool_add(ahead->pipeline);
+    ordered_pool_add(ahead->pool);
 }
 
-/* An empty block is the last. */
-static size_t read_ahead(struct ahead *ahead, void *out, size_t capacity)
+/* An empty block marks the end. */
+static size_t read_ahead(struct read_ahead *ahead, void *out, size_t capacity)
 {
     if (!ahead->current || (ahead->at && ahead->at == ahead->current->size_bytes)) {
-        ordered_pool_take(ahead->pipeline);
+        ordered_pool_take(ahead->pool);
         ahead->current = &ahead->blocks[ahead->taken++ % 2];
         ahead->at = 0;
         progress_add_bytes(ahead->current->packed_bytes);
         if (ahead->current->size_bytes)
-            ordered_pool_add(ahead->pipeline);
+            ordered_pool_add(ahead->pool);
     }
     size_t size = MIN(capacity, ahead->current->size_bytes - ahead->at);
 
@@ -368,7 +364,8 @@ static size_t read_ahead(struct ahead *ahead, void *out, size_t capacity)
 
 size_t decompressor_read(struct decompressor *bytes, void *out, size_t capacity)
 {
-    if (!bytes->ahead && bytes->offset > AHEAD_FROM_BYTES && decompressor_are_compressed(bytes))
+    assert(capacity >= DECOMPRESSOR_MIN_READ);
+    if (!bytes->ahead && bytes->offset > AHEAD_FROM_BYTES && decompressor_is_compressed(bytes))
         start_reading_ahead(bytes);
     return bytes->ahead ? read_ahead(bytes->ahead, out, capacity) : read_text(bytes, out, capacity);
 }
@@ -380,7 +377,7 @@ enum decompressor_fault decompressor_fault(const struct decompressor *bytes)
     return bytes->fault;
 }
 
-bool decompressor_are_compressed(const struct decompressor *bytes)
+bool decompressor_is_compressed(const struct decompressor *bytes)
 {
     return bytes->unpack != unpack_plain;
 }

@@ -19,10 +19,10 @@
 #define HASH_BITS 13
 #define MIN_REPEAT 4
 
-/* A shorter gap between repeats is nearly always a number. */
+/* A shorter gap between two repeats is nearly always a number, and not worth searching. */
 #define MIN_SEARCHED_BYTES 20
 
-/* How far past the text's end, and the tokens', may be touched. */
+/* How far past the end of the text may be read, and past the end of the tokens written. */
 #define PADDING (HUFFMAN_MAX_LENGTH + 64)
 
 struct deflater {
@@ -30,8 +30,8 @@ struct deflater {
     uint32_t seen[1 << HASH_BITS]; /* offsets, by the hash of the text there */
 };
 
-/* The text up to `done` has become the tokens up to `token`. */
-struct parse {
+/* The text before `done` has been turned into the tokens before `token`. */
+struct tokenizer {
     const uint8_t *text;
     size_t size, done;
     uint32_t *token;
@@ -57,7 +57,8 @@ static inline uint64_t word_at(const uint8_t *at)
     return le64toh(word);
 }
 
-/* A bit for each of 32 bytes that differs. */
+/* Compares 32 bytes. Returns 0 if they are equal, and otherwise a mask whose lowest set bit is the
+ * first that differs. */
 static inline uint32_t differences(const uint8_t *a, const uint8_t *b)
 {
 #if defined(__SSE2__)
@@ -77,7 +78,7 @@ static inline uint32_t differences(const uint8_t *a, const uint8_t *b)
 #endif
 }
 
-static inline size_t common_length(const struct parse *parse, size_t at, size_t earlier)
+static inline size_t common_length(const struct tokenizer *parse, size_t at, size_t earlier)
 {
     size_t length = 0, limit = parse->size - at;
     uint32_t unlike;
@@ -89,7 +90,7 @@ static inline size_t common_length(const struct parse *parse, size_t at, size_t 
     return MIN(length + (size_t)__builtin_ctz(unlike), limit);
 }
 
-static inline void take_literals(struct parse *parse, size_t until)
+static inline void take_literals(struct tokenizer *parse, size_t until)
 {
     const uint8_t *text = parse->text + parse->done;
     size_t count = until - parse->done, i = 0;
@@ -110,8 +111,9 @@ static inline void take_literals(struct parse *parse, size_t until)
     parse->done = until;
 }
 
-/* Also takes what is before it, of which up to 7 bytes may turn out to belong to the repeat. */
-static inline void take_repeat(struct parse *parse, size_t at, size_t earlier, size_t length)
+/* Emits the literals before a repeat, and then the repeat. It first extends the repeat backwards by
+ * up to 7 bytes. */
+static inline void take_repeat(struct tokenizer *parse, size_t at, size_t earlier, size_t length)
 {
     uint32_t distance = huffman_distance_token(at - earlier);
 
@@ -145,8 +147,9 @@ static inline uint32_t *slot_for(struct deflater *deflater, const uint8_t *at)
     return &deflater->seen[(word_at(at) << 16) * UINT64_C(0x9e3779b97f4a7c15) >> (64 - HASH_BITS)];
 }
 
-/* Takes the repeats that begin before `until`. The strides grow while there are none. */
-static struct parse search(struct deflater *deflater, struct parse parse, size_t until)
+/* Searches with a hash table for repeats that begin before `until`, and emits them. It takes larger
+ * steps for as long as it finds none. */
+static struct tokenizer search(struct deflater *deflater, struct tokenizer parse, size_t until)
 {
     for (size_t at = parse.done; at + MIN_REPEAT <= until;) {
         uint32_t *slot = slot_for(deflater, parse.text + at);
@@ -166,15 +169,15 @@ static struct parse search(struct deflater *deflater, struct parse parse, size_t
     return parse;
 }
 
-/* Returns the number of tokens. */
+/* Turns the piece into tokens, and returns their number. */
 static size_t find_repeats(struct deflater *deflater, const struct hinted_text *piece)
 {
-    struct parse parse = {(const uint8_t *)piece->text.data, piece->text.size, 0,
-                          deflater->tokens.items};
+    struct tokenizer parse = {(const uint8_t *)piece->text.data, piece->text.size, 0,
+                              deflater->tokens.items};
 
     memset(deflater->seen, 0, sizeof(deflater->seen));
-    for (const struct hint *hint = piece->hints.items, *end = ARRAY_END(piece->hints); hint < end;
-         hint++) {
+    for (const struct deflate_hint *hint = piece->hints.items, *end = ARRAY_END(piece->hints);
+         hint < end; hint++) {
         size_t at = hint->offset, earlier = hint->earlier;
 
         if (at < parse.done || at >= parse.size || !is_in_reach(at, earlier))

@@ -9,16 +9,15 @@
 #include "base/array.h"
 #include "base/file.h"
 #include "base/ordered_pool.h"
-#include "base/text.h"
 
 #define SPARE_JOBS 3
 #define COPY_BYTES (1 << 20)
 
-/* RFC 1952: deflate, without a name or a time, at the fastest level, from Unix. */
+/* RFC 1952: deflate, no name, no time, fastest level, Unix. */
 #define GZIP_HEADER "\x1f\x8b\x08\0\0\0\0\0\x04\x03"
 
-struct job {
-    gzip_file_formatter *format; /* NULL if the piece is the text */
+struct gzip_job {
+    gzip_file_formatter *format; /* NULL if the piece is the text itself */
     const void *context;
     struct buffer piece, deflated;
     struct hinted_text formatted;
@@ -27,18 +26,19 @@ struct job {
 };
 
 struct gzip_file {
-    struct draft draft;
-    bool compressed, is_part, finished;
-    int64_t trial_bytes, file_bytes, text_bytes;
+    struct draft file;
+    struct gzip_options options;
+    bool finished;
+    int64_t file_bytes, text_bytes;
     uint32_t crc;
 
-    struct ordered_pool *pipeline;
-    size_t added, written; /* jobs */
+    struct ordered_pool *pool;
+    size_t added, written; /* counts of jobs; `jobs` is a ring */
     size_t job_count;
-    struct job jobs[];
+    struct gzip_job jobs[];
 };
 
-static void carry_out(struct job *job, bool compresses)
+static void process_job(struct gzip_job *job, bool compresses)
 {
     job->formatted.text.size = job->formatted.hints.count = job->deflated.size = 0;
     if (job->format) {
@@ -57,35 +57,21 @@ static void carry_out(struct job *job, bool compresses)
         job->deflated.failed = true;
 }
 
-/* On a copy, since the sizes change all the time and would share cache lines with other threads. */
+/* Works on a copy of the job, since its sizes change constantly and would share cache lines with
+ * other threads' jobs. */
 static void do_job(void *context, size_t number)
 {
     struct gzip_file *output = context;
-    struct job job = output->jobs[number % output->job_count];
+    struct gzip_job job = output->jobs[number % output->job_count];
 
-    carry_out(&job, output->compressed);
+    process_job(&job, output->options.compressed);
     output->jobs[number % output->job_count] = job;
-}
-
-static struct gzip_file *create(bool compressed)
-{
-    int used = ordered_pool_threads();
-    size_t job_count = used > 1 ? (size_t)used + SPARE_JOBS : 1;
-    struct gzip_file *output = calloc(1, sizeof(*output) + job_count * sizeof(struct job));
-
-    if (!output || !(output->pipeline = ordered_pool_create(used, do_job, output))) {
-        free(output);
-        return NULL;
-    }
-    output->job_count = job_count;
-    output->compressed = compressed;
-    return output;
 }
 
 static void destroy(struct gzip_file *output)
 {
-    ordered_pool_destroy(output->pipeline);
-    for (struct job *job = output->jobs; job < output->jobs + output->job_count; job++) {
+    ordered_pool_destroy(output->pool);
+    for (struct gzip_job *job = output->jobs; job < output->jobs + output->job_count; job++) {
         buffer_free(&job->piece);
         buffer_free(&job->formatted.text);
         free(job->formatted.hints.items);
@@ -95,8 +81,27 @@ static void destroy(struct gzip_file *output)
     free(output);
 }
 
-static int give(struct gzip_file *output, int rc, struct gzip_file **out)
+int gzip_file_open(struct gzip_options options, struct gzip_file **out, struct error *err)
 {
+    int threads = ordered_pool_threads(), rc = 0;
+    size_t job_count = threads > 1 ? (size_t)threads + SPARE_JOBS : 1;
+    struct gzip_file *output = calloc(1, sizeof(*output) + job_count * sizeof(struct gzip_job));
+
+    if (!output || !(output->pool = ordered_pool_create(threads, do_job, output))) {
+        free(output);
+        return error_no_memory(err);
+    }
+    output->job_count = job_count;
+    output->options = options;
+    if (options.trial_bytes) {
+        output->file.final = path_format("%s", options.path);
+    } else if (options.path) {
+        rc = draft_open(&output->file, options.path, 0600, err);
+    } else {
+        output->file.final = path_format("a temporary file in %s", path_temporary_directory());
+        if ((output->file.fd = fcntl(options.fd, F_DUPFD_CLOEXEC, 0)) < 0)
+            rc = error_system(err, "cannot write %s", output->file.final.text);
+    }
     if (rc < 0)
         destroy(output);
     else
@@ -104,65 +109,21 @@ static int give(struct gzip_file *output, int rc, struct gzip_file **out)
     return rc;
 }
 
-int gzip_file_open_unnamed(int fd, struct gzip_file **out, struct error *err)
-{
-    struct gzip_file *output = create(false);
-
-    if (!output)
-        return error_no_memory(err);
-    output->draft.final = path_format("a temporary file in %s", path_temporary_directory());
-    output->draft.fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    int rc =
-        output->draft.fd < 0 ? error_system(err, "cannot write %s", output->draft.final.text) : 0;
-
-    return give(output, rc, out);
-}
-
-int gzip_file_open(const char *path, struct gzip_file **out, struct error *err)
-{
-    struct gzip_file *output = create(text_ends_with(path, ".gz"));
-
-    return output ? give(output, draft_open(&output->draft, path, 0600, err), out)
-                  : error_no_memory(err);
-}
-
-int gzip_file_open_part(const char *path, bool compressed, struct gzip_file **out,
-                        struct error *err)
-{
-    struct gzip_file *output = create(compressed);
-
-    if (!output)
-        return error_no_memory(err);
-    output->is_part = true;
-    return give(output, draft_open(&output->draft, path, 0600, err), out);
-}
-
-int gzip_file_open_trial(const char *path, int64_t limit_bytes, struct gzip_file **out,
-                         struct error *err)
-{
-    struct gzip_file *output = create(text_ends_with(path, ".gz"));
-
-    if (!output)
-        return error_no_memory(err);
-    output->draft.final = path_format("%s", path);
-    output->trial_bytes = limit_bytes;
-    return give(output, 0, out);
-}
-
 static int put(struct gzip_file *output, const void *bytes, size_t size_bytes, struct error *err)
 {
     output->file_bytes += (int64_t)size_bytes;
-    if (!output->trial_bytes)
-        return draft_write(&output->draft, bytes, size_bytes, err);
-    return output->file_bytes > output->trial_bytes
-               ? error_set(err, -EFBIG, "%s would be too large", output->draft.final.text)
+    if (!output->options.trial_bytes)
+        return draft_write(&output->file, bytes, size_bytes, err);
+    return output->file_bytes > output->options.trial_bytes
+               ? error_set(err, -EFBIG, "%s would be too large", output->file.final.text)
                : 0;
 }
 
+/* Writes compressed bytes, after gzip's header if they are the first. */
 static int put_deflated(struct gzip_file *output, const void *bytes, size_t size_bytes,
                         struct error *err)
 {
-    int rc = output->file_bytes || output->is_part
+    int rc = output->file_bytes || output->options.is_part
                  ? 0
                  : put(output, GZIP_HEADER, sizeof(GZIP_HEADER) - 1, err);
     return rc < 0 ? rc : put(output, bytes, size_bytes, err);
@@ -170,15 +131,15 @@ static int put_deflated(struct gzip_file *output, const void *bytes, size_t size
 
 static int write_oldest(struct gzip_file *output, struct error *err)
 {
-    struct job *job = &output->jobs[output->written++ % output->job_count];
+    struct gzip_job *job = &output->jobs[output->written++ % output->job_count];
 
-    ordered_pool_take(output->pipeline);
+    ordered_pool_take(output->pool);
     const struct buffer *text = &job->formatted.text;
 
     if (text->failed || job->deflated.failed)
         return error_no_memory(err);
     output->text_bytes += (int64_t)text->size;
-    if (!output->compressed)
+    if (!output->options.compressed)
         return put(output, text->data, text->size, err);
     output->crc = (uint32_t)crc32_combine(output->crc, job->crc, (z_off_t)text->size);
     return put_deflated(output, job->deflated.data, job->deflated.size, err);
@@ -187,7 +148,7 @@ static int write_oldest(struct gzip_file *output, struct error *err)
 int gzip_file_format(struct gzip_file *output, gzip_file_formatter *format, const void *context,
                      struct buffer *piece, struct error *err)
 {
-    struct job *job = &output->jobs[output->added % output->job_count];
+    struct gzip_job *job = &output->jobs[output->added % output->job_count];
     int rc = piece->failed ? error_no_memory(err) : 0;
 
     if (rc == 0 && output->added - output->written == output->job_count)
@@ -200,15 +161,10 @@ int gzip_file_format(struct gzip_file *output, gzip_file_formatter *format, cons
         job->piece = *piece;
         *piece = used;
         output->added++;
-        ordered_pool_add(output->pipeline);
+        ordered_pool_add(output->pool);
     }
     piece->size = 0;
     return rc;
-}
-
-int gzip_file_write(struct gzip_file *output, struct buffer *text, struct error *err)
-{
-    return gzip_file_format(output, NULL, NULL, text, err);
 }
 
 static int write_all(struct gzip_file *output, struct error *err)
@@ -230,11 +186,12 @@ static int copy_file(struct gzip_file *output, int fd, const char *path, int64_t
         size_t wanted = (size_t)MIN(size_bytes - offset, COPY_BYTES);
         ssize_t got = file_read_at(fd, block, wanted, offset);
 
-        if (got == (ssize_t)wanted)
-            rc = (output->compressed ? put_deflated : put)(output, block, wanted, err);
+        if (got < 0)
+            rc = error_system(err, "cannot read %s", path);
+        else if (got != (ssize_t)wanted)
+            rc = error_set(err, -EIO, "%s is cut short", path);
         else
-            rc = got < 0 ? error_system(err, "cannot read %s", path)
-                         : error_set(err, -EIO, "%s is cut short", path);
+            rc = (output->options.compressed ? put_deflated : put)(output, block, wanted, err);
     }
     free(block);
     return rc;
@@ -270,7 +227,7 @@ int gzip_file_finish(struct gzip_file *output, struct gzip_file_totals *totals, 
 {
     int rc = write_all(output, err);
 
-    if (rc == 0 && output->compressed && !output->is_part && !output->finished)
+    if (rc == 0 && output->options.compressed && !output->options.is_part && !output->finished)
         rc = end_member(output, err);
     output->finished = true;
     *totals = (struct gzip_file_totals){output->file_bytes, output->text_bytes, output->crc};
@@ -283,8 +240,8 @@ int gzip_file_close(struct gzip_file *output, int rc, struct error *err)
 
     if (rc == 0)
         rc = gzip_file_finish(output, &totals, err);
-    if (!output->trial_bytes)
-        rc = draft_close(&output->draft, rc, err);
+    if (!output->options.trial_bytes)
+        rc = draft_close(&output->file, rc, err);
     destroy(output);
     return rc;
 }

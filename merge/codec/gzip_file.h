@@ -1,5 +1,7 @@
-/* A file that appears whole or not at all, as one gzip member if its name ends in .gz. It is given
- * in pieces, which several threads format and compress. Its bytes depend on the pieces alone. */
+/* Writes a file that appears complete or not at all, either plain or as one gzip member.
+ *
+ * The caller hands over pieces, which worker threads format and compress. The file's bytes depend
+ * only on the pieces, not on the number of threads. Call these functions from one thread. */
 #ifndef MERGE_CODEC_GZIP_FILE_H
 #define MERGE_CODEC_GZIP_FILE_H
 
@@ -7,42 +9,48 @@
 
 struct gzip_file;
 
-int gzip_file_open(const char *path, struct gzip_file **out, struct error *err);
+struct gzip_options {
+    const char *path; /* NULL to write to `fd`, which is open and stays the caller's */
+    int fd;
+    bool compressed;
 
-/* Into a file that is open already, and stays so. */
-int gzip_file_open_unnamed(int fd, struct gzip_file **out, struct error *err);
+    /* A section from the middle of a file, for gzip_file_add_part(). It has no gzip header or
+     * trailer. */
+    bool is_part;
 
-/* For a stretch from the middle of a file, without a gzip member's head and end. */
-int gzip_file_open_part(const char *path, bool compressed, struct gzip_file **out,
-                        struct error *err);
+    /* If not 0, nothing is written and the bytes are only counted. Past this many, writing fails
+     * with -EFBIG. */
+    int64_t trial_bytes;
+};
 
-/* Only counts what would be written to `path`. Writing fails with -EFBIG past the limit. */
-int gzip_file_open_trial(const char *path, int64_t limit_bytes, struct gzip_file **out,
-                         struct error *err);
+int gzip_file_open(struct gzip_options options, struct gzip_file **out, struct error *err);
 
-/* Appends the text of a piece, and marks a failure there. It runs on any thread, until the output
- * is closed. */
+/* Appends the text for a piece to `out`, and sets out->text.failed if it fails. It runs on a worker
+ * thread, at any time until the file is closed. */
 typedef void gzip_file_formatter(const void *context, const struct buffer *piece,
                                  struct hinted_text *out);
 
-/* These take the piece and leave it empty. A failure to write may come with a later one. */
-int gzip_file_write(struct gzip_file *output, struct buffer *text, struct error *err);
+/* Queues a piece, which is the text itself if `format` is NULL. It takes over the buffer's contents
+ * and leaves it empty. A failure to write may be reported only
+ * by a later call. */
 int gzip_file_format(struct gzip_file *output, gzip_file_formatter *format, const void *context,
                      struct buffer *piece, struct error *err);
 
 struct gzip_file_totals {
     int64_t file_bytes, text_bytes;
-    uint64_t crc; /* of the text, if it is compressed */
+    uint64_t crc; /* of the text, if the file is compressed */
 };
 
-/* Appends the file of such a part. */
+/* Appends a file that was written as a part, and has these totals. */
 int gzip_file_add_part(struct gzip_file *output, const char *path,
                        const struct gzip_file_totals *part, struct error *err);
 
-/* Optional. Ends the writing. */
+/* Writes all that is pending, and returns the totals. Nothing may be added afterwards. Calling it
+ * is optional. */
 int gzip_file_finish(struct gzip_file *output, struct gzip_file_totals *totals, struct error *err);
 
-/* If `rc` is 0 the file is finished and gets its name, else it is removed and `rc` returned. */
+/* Frees the output. If `rc` is 0, the file is finished and renamed to its final name. Otherwise it
+ * is removed, and `rc` is returned. */
 int gzip_file_close(struct gzip_file *output, int rc, struct error *err);
 
 #endif

@@ -7,30 +7,30 @@
 #include "base/cpu.h"
 
 #define END_OF_BLOCK 256
-#define MAIN_SYMBOLS 286 /* literals, the end and lengths */
+#define MAIN_SYMBOLS 286 /* literals, the end of the block, and lengths */
 #define DISTANCE_SYMBOLS 30
 #define TOKEN_KINDS (HUFFMAN_FIRST_DISTANCE + DISTANCE_SYMBOLS)
 #define MAX_CODE_BITS 15
 #define MAX_PUT_BITS 56
 #define MAX_FRAME_BYTES 256
 
-/* The codes follow from the first so many tokens of each stride. */
+/* The codes are built from a sample: the first SAMPLE_TOKENS of every SAMPLE_STRIDE. */
 #define SAMPLE_TOKENS 32
 #define SAMPLE_STRIDE 256
 #define SAMPLE_WEIGHT 8
 
-struct code {
+struct huffman_code {
     uint32_t bits;
     uint16_t count, with_extra;
 };
 
-struct bits {
+struct bit_writer {
     uint8_t *at;
     uint64_t waiting;
     unsigned count;
 };
 
-static inline void put_bits(struct bits *out, uint64_t bits, unsigned count)
+static inline void put_bits(struct bit_writer *out, uint64_t bits, unsigned count)
 {
     out->waiting |= bits << out->count;
     out->count += count;
@@ -55,9 +55,11 @@ static int compare_leaves(const void *a, const void *b)
     return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-/* Leaves are a weight above 16 bits of symbol, lightest first. Returns the greatest depth. */
+/* Builds a Huffman tree, sets each symbol's code length, and returns the greatest. A leaf is its
+ * weight above 16 bits of symbol, and they are sorted lightest first. A larger `shift` flattens the
+ * weights, and so the tree. */
 static unsigned find_depths(const uint64_t *leaves, size_t count, unsigned shift,
-                            struct code *codes)
+                            struct huffman_code *codes)
 {
     uint64_t weights[2 * MAIN_SYMBOLS] = {0};
     uint16_t above[2 * MAIN_SYMBOLS] = {0}; /* each node's parent, and then its depth */
@@ -85,8 +87,8 @@ static unsigned find_depths(const uint64_t *leaves, size_t count, unsigned shift
     return deepest;
 }
 
-/* Every symbol gets a code, since the counts are only a sample. */
-static void make_codes(const uint32_t *counts, size_t count, struct code *codes)
+/* Builds canonical codes. Every symbol gets one, since the counts are only a sample. */
+static void make_codes(const uint32_t *counts, size_t count, struct huffman_code *codes)
 {
     uint64_t leaves[MAIN_SYMBOLS];
     uint32_t next[MAX_CODE_BITS + 2] = {0};
@@ -107,15 +109,16 @@ static void make_codes(const uint32_t *counts, size_t count, struct code *codes)
     }
 }
 
-/* For a length less HUFFMAN_MIN_LENGTH. */
+/* Returns the symbol for a length, given as the length minus HUFFMAN_MIN_LENGTH. */
 static unsigned length_symbol(unsigned less, unsigned *extra_count)
 {
     *extra_count = less == 255 ? 0 : 29 - (unsigned)__builtin_clz(less | 4);
     return END_OF_BLOCK + 1 + (less == 255 ? 28 : 4 * *extra_count + (less >> *extra_count));
 }
 
-/* Each code's length takes four bits, as itself. */
-static void put_head(struct bits *out, const struct code *main, const struct code *distances)
+/* Writes the block's header. The code lengths are not compressed: each takes four bits. */
+static void put_head(struct bit_writer *out, const struct huffman_code *main,
+                     const struct huffman_code *distances)
 {
     put_bits(out, 2 << 1, 3);
     put_bits(out, MAIN_SYMBOLS - 257, 5);
@@ -129,11 +132,12 @@ static void put_head(struct bits *out, const struct code *main, const struct cod
         put_bits(out, reversed(distances[i].count, 4), 4);
 }
 
-/* Fills in the code of each kind of token, writes the block's head, and returns its end's code. */
-static struct code start_block(struct bits *out, const uint32_t *counts, struct code *by_token)
+/* Builds the code for each token, writes the block's header, and returns the end-of-block code. */
+static struct huffman_code start_block(struct bit_writer *out, const uint32_t *counts,
+                                       struct huffman_code *by_token)
 {
     uint32_t main_counts[MAIN_SYMBOLS] = {0};
-    struct code main[MAIN_SYMBOLS] = {0}, *distances = by_token + HUFFMAN_FIRST_DISTANCE;
+    struct huffman_code main[MAIN_SYMBOLS] = {0}, *distances = by_token + HUFFMAN_FIRST_DISTANCE;
     unsigned extra_count;
 
     memcpy(main_counts, counts, END_OF_BLOCK * sizeof(*counts));
@@ -145,7 +149,7 @@ static struct code start_block(struct bits *out, const uint32_t *counts, struct 
 
     memcpy(by_token, main, END_OF_BLOCK * sizeof(*main));
     for (unsigned less = 0; less < 256; less++) {
-        struct code code = main[length_symbol(less, &extra_count)];
+        struct huffman_code code = main[length_symbol(less, &extra_count)];
 
         code.bits |= (less & ((1U << extra_count) - 1)) << code.count;
         code.with_extra += extra_count;
@@ -156,18 +160,20 @@ static struct code start_block(struct bits *out, const uint32_t *counts, struct 
     return main[END_OF_BLOCK];
 }
 
-/* Returns their number, which is at most 48, since no two distances are neighbours. */
-static inline unsigned code_pair(const struct code *codes, const uint32_t *tokens, uint64_t *bits)
+/* Encodes two tokens, and returns the number of bits. That is at most 48, since two distances are
+ * never adjacent. */
+static inline unsigned code_pair(const struct huffman_code *codes, const uint32_t *tokens,
+                                 uint64_t *bits)
 {
-    const struct code *a = &codes[tokens[0] & 0xffff], *b = &codes[tokens[1] & 0xffff];
+    const struct huffman_code *a = &codes[tokens[0] & 0xffff], *b = &codes[tokens[1] & 0xffff];
 
     *bits = (a->bits | tokens[0] >> 16 << a->count) |
             (uint64_t)(b->bits | tokens[1] >> 16 << b->count) << a->with_extra;
     return a->with_extra + b->with_extra;
 }
 
-static struct bits put_tokens(struct bits out, const struct code *codes, const uint32_t *tokens,
-                              size_t count)
+static struct bit_writer put_tokens(struct bit_writer out, const struct huffman_code *codes,
+                                    const uint32_t *tokens, size_t count)
 {
     for (; count >= 4; count -= 4, tokens += 4) {
         uint64_t first, second;
@@ -181,15 +187,16 @@ static struct bits put_tokens(struct bits out, const struct code *codes, const u
         put_bits(&out, first | second << first_count, first_count + second_count);
     }
     for (; count; count--, tokens++) {
-        const struct code *code = &codes[*tokens & 0xffff];
+        const struct huffman_code *code = &codes[*tokens & 0xffff];
 
         put_bits(&out, code->bits | *tokens >> 16 << code->count, code->with_extra);
     }
     return out;
 }
 
-CPU_MODERN static struct bits put_tokens_modern(struct bits out, const struct code *codes,
-                                                const uint32_t *tokens, size_t count)
+CPU_MODERN static struct bit_writer put_tokens_modern(struct bit_writer out,
+                                                      const struct huffman_code *codes,
+                                                      const uint32_t *tokens, size_t count)
 {
     return put_tokens(out, codes, tokens, count);
 }
@@ -197,7 +204,7 @@ CPU_MODERN static struct bits put_tokens_modern(struct bits out, const struct co
 void huffman_add_block(const uint32_t *tokens, size_t count, struct buffer *out)
 {
     uint32_t counts[TOKEN_KINDS] = {0};
-    struct code codes[TOKEN_KINDS] = {0};
+    struct huffman_code codes[TOKEN_KINDS] = {0};
 
     if (!buffer_reserve(out, 3 * count + MAX_FRAME_BYTES))
         return;
@@ -205,11 +212,11 @@ void huffman_add_block(const uint32_t *tokens, size_t count, struct buffer *out)
         for (size_t i = first; i < MIN(first + SAMPLE_TOKENS, count); i++)
             counts[tokens[i] & 0xffff]++;
     }
-    struct bits bits = {(uint8_t *)out->data + out->size, 0, 0};
-    struct code end = start_block(&bits, counts, codes);
+    struct bit_writer bits = {(uint8_t *)out->data + out->size, 0, 0};
+    struct huffman_code end = start_block(&bits, counts, codes);
 
     bits = (cpu_is_modern() ? put_tokens_modern : put_tokens)(bits, codes, tokens, count);
-    /* An empty stored block follows, whose length starts on a byte. */
+    /* An empty stored block follows, which brings the stream to a byte boundary. */
     put_bits(&bits, end.bits, end.count + 3U);
     put_bits(&bits, 0, -bits.count % 8);
     put_bits(&bits, 0xffff0000, 32);

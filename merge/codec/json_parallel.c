@@ -4,29 +4,30 @@
 
 #include "base/ordered_pool.h"
 
-#define STRETCH_BYTES (32 << 10)
+#define CHUNK_BYTES (32 << 10)
 
-/* Using the values takes nearly as long as scanning them, so more would only wait. */
+/* The parser takes nearly as long to use the values as one thread does to scan them, so more
+ * threads would only wait. */
 #define MAX_THREADS 4
-#define MAX_STRETCHES 8
+#define MAX_CHUNKS 8
 
-/* It has the objects that start within it, one after another. */
-struct stretch {
+/* One chunk of the text. Its scan has the objects that start in it, one after another. */
+struct text_chunk {
     const char *from, *to;
     struct json_scan scan;
 };
 
 struct json_parallel {
-    struct ordered_pool *pipeline;
-    struct stretch stretches[MAX_STRETCHES];
+    struct ordered_pool *pool;
+    struct text_chunk chunks[MAX_CHUNKS];
     size_t added, taken;
 
-    const char *start, *unassigned, *end; /* `start` is NULL while they are recalled */
-    const struct stretch *current;        /* or NULL */
+    const char *start, *unassigned, *end; /* `start` is NULL after json_parallel_stop() */
+    const struct text_chunk *current;     /* or NULL */
     size_t next_value;
 };
 
-/* The first brace from `at` on that follows a closing one and a comma, or else `to`. */
+/* Returns the first '{' from `at` on that follows "}," or is at `start`; or else `to`. */
 static const char *guess_object(const char *at, const char *to, const char *start)
 {
     for (; at < to && (at = memchr(at, '{', (size_t)(to - at))); at++) {
@@ -42,93 +43,94 @@ static const char *guess_object(const char *at, const char *to, const char *star
     return to;
 }
 
-static void scout(void *context, size_t job)
+static void scan_chunk(void *context, size_t job)
 {
-    struct json_parallel *scouts = context;
-    struct stretch *stretch = &scouts->stretches[job % MAX_STRETCHES];
-    struct json_scan scan = stretch->scan;
+    struct json_parallel *parallel = context;
+    struct text_chunk *chunk = &parallel->chunks[job % MAX_CHUNKS];
+    struct json_scan scan = chunk->scan;
 
     scan.values.count = 0;
-    scan.end = scouts->end;
-    for (const char *at = stretch->from;
-         (at = guess_object(at, stretch->to, scouts->start)) < stretch->to;) {
+    scan.end = parallel->end;
+    for (const char *at = chunk->from;
+         (at = guess_object(at, chunk->to, parallel->start)) < chunk->to;) {
         size_t before = scan.values.count;
         const char *end = json_scan_another_value(&scan, at);
 
-        /* To be mended, it must be scanned to a greater depth. */
+        /* Leave a malformed object to the parser, which scans it to a greater depth to repair
+         * it. */
         if (!end || (scan.hidden_flags & JSON_MALFORMED))
             scan.values.count = before;
         at = end ? end : MAX(scan.fault_at, at + 1);
     }
-    stretch->scan = scan;
+    chunk->scan = scan;
 }
 
 struct json_parallel *json_parallel_create(int recorded_depth)
 {
     int threads = MIN(ordered_pool_threads(), MAX_THREADS);
-    struct json_parallel *scouts = threads > 1 ? calloc(1, sizeof(*scouts)) : NULL;
+    struct json_parallel *parallel = threads > 1 ? calloc(1, sizeof(*parallel)) : NULL;
 
-    if (!scouts || !(scouts->pipeline = ordered_pool_create(threads, scout, scouts))) {
-        free(scouts);
+    if (!parallel || !(parallel->pool = ordered_pool_create(threads, scan_chunk, parallel))) {
+        free(parallel);
         return NULL;
     }
-    for (size_t i = 0; i < MAX_STRETCHES; i++)
-        scouts->stretches[i].scan.recorded_depth = recorded_depth;
-    return scouts;
+    for (size_t i = 0; i < MAX_CHUNKS; i++)
+        parallel->chunks[i].scan.recorded_depth = recorded_depth;
+    return parallel;
 }
 
-void json_parallel_destroy(struct json_parallel *scouts)
+void json_parallel_destroy(struct json_parallel *parallel)
 {
-    if (!scouts)
+    if (!parallel)
         return;
-    ordered_pool_destroy(scouts->pipeline);
-    for (size_t i = 0; i < MAX_STRETCHES; i++)
-        free(scouts->stretches[i].scan.values.items);
-    free(scouts);
+    ordered_pool_destroy(parallel->pool);
+    for (size_t i = 0; i < MAX_CHUNKS; i++)
+        free(parallel->chunks[i].scan.values.items);
+    free(parallel);
 }
 
-void json_parallel_recall(struct json_parallel *scouts)
+void json_parallel_stop(struct json_parallel *parallel)
 {
-    if (!scouts)
+    if (!parallel)
         return;
-    for (; scouts->taken < scouts->added; scouts->taken++)
-        ordered_pool_take(scouts->pipeline);
-    scouts->start = NULL;
-    scouts->current = NULL;
+    for (; parallel->taken < parallel->added; parallel->taken++)
+        ordered_pool_take(parallel->pool);
+    parallel->start = NULL;
+    parallel->current = NULL;
 }
 
-static void take_next_stretch(struct json_parallel *scouts)
+static void take_next_chunk(struct json_parallel *parallel)
 {
-    while (scouts->added - scouts->taken < MAX_STRETCHES && scouts->unassigned < scouts->end) {
-        struct stretch *stretch = &scouts->stretches[scouts->added++ % MAX_STRETCHES];
+    while (parallel->added - parallel->taken < MAX_CHUNKS && parallel->unassigned < parallel->end) {
+        struct text_chunk *chunk = &parallel->chunks[parallel->added++ % MAX_CHUNKS];
 
-        stretch->from = scouts->unassigned;
-        stretch->to = scouts->unassigned += MIN(scouts->end - stretch->from, STRETCH_BYTES);
-        ordered_pool_add(scouts->pipeline);
+        chunk->from = parallel->unassigned;
+        chunk->to = parallel->unassigned += MIN(parallel->end - chunk->from, CHUNK_BYTES);
+        ordered_pool_add(parallel->pool);
     }
-    ordered_pool_take(scouts->pipeline);
-    scouts->current = &scouts->stretches[scouts->taken++ % MAX_STRETCHES];
-    scouts->next_value = 0;
+    ordered_pool_take(parallel->pool);
+    parallel->current = &parallel->chunks[parallel->taken++ % MAX_CHUNKS];
+    parallel->next_value = 0;
 }
 
-const struct json_value *json_parallel_find(struct json_parallel *scouts, const char *at,
+const struct json_value *json_parallel_find(struct json_parallel *parallel, const char *at,
                                             const char *end)
 {
     if (at >= end)
         return NULL;
-    if (!scouts->start) {
-        scouts->start = scouts->unassigned = at;
-        scouts->end = end;
+    if (!parallel->start) {
+        parallel->start = parallel->unassigned = at;
+        parallel->end = end;
     }
-    while (!scouts->current || scouts->current->to <= at)
-        take_next_stretch(scouts);
+    while (!parallel->current || parallel->current->to <= at)
+        take_next_chunk(parallel);
 
-    const struct json_value *values = scouts->current->scan.values.items;
-    size_t count = scouts->current->scan.values.count;
+    const struct json_value *values = parallel->current->scan.values.items;
+    size_t count = parallel->current->scan.values.count;
 
-    while (scouts->next_value < count && values[scouts->next_value].text < at)
-        scouts->next_value += values[scouts->next_value].span;
-    return scouts->next_value < count && values[scouts->next_value].text == at
-               ? &values[scouts->next_value]
+    while (parallel->next_value < count && values[parallel->next_value].text < at)
+        parallel->next_value += values[parallel->next_value].span;
+    return parallel->next_value < count && values[parallel->next_value].text == at
+               ? &values[parallel->next_value]
                : NULL;
 }

@@ -1,22 +1,23 @@
 #include "merge/codec/json_parser.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "merge/codec/decompress.h"
 
 #define BLOCK_BYTES (128 << 10)
 
-/* From so far into a file on, so much is read at once, for other threads to scan. One thread reads
- * likewise, so that it stops at the same place in damaged data. */
-#define SCOUTED_BYTES (512 << 10)
+/* This far into a file, the parser starts reading this much at a time, for other threads to scan.
+ * It does so even with one thread, so that damaged data always ends the text at the same place. */
+#define PARALLEL_BYTES (512 << 10)
 
-/* How far a scan may look past the place of its fault. */
+/* How far the scanner may have looked past the place where it stops. */
 #define LOOKAHEAD_BYTES 16
 
-/* What json_recover() needs to see of a candidate. */
+/* How much text json_recover() needs after a place, to decide whether to resume there. */
 #define CANDIDATE_BYTES 512
 
-/* json_copy() takes a value whole once it is this far in. */
+/* json_copy() streams through the containers above this depth, and reads deeper values whole. */
 #define STREAMED_DEPTH 2
 
 int json_open(struct json *json, json_source *read, void *context, struct error *err)
@@ -30,7 +31,7 @@ int json_open(struct json *json, json_source *read, void *context, struct error 
 
 void json_close(struct json *json)
 {
-    json_parallel_destroy(json->scouts);
+    json_parallel_destroy(json->parallel);
     buffer_free(&json->window);
     free(json->scan.values.items);
     *json = (struct json){0};
@@ -41,14 +42,15 @@ int64_t json_offset(const struct json *json)
     return json->window_offset + (int64_t)json->at;
 }
 
-/* At least doubles what is ahead, so that a large value is scanned only a few times. */
+/* At least doubles the unread text in the window, so that a large value is rescanned only a few
+ * times. */
 static void refill(struct json *json)
 {
     struct buffer *window = &json->window;
     size_t left = window->size - json->at;
-    size_t wanted = MAX(left, json->is_long_array ? SCOUTED_BYTES : BLOCK_BYTES);
+    size_t wanted = MAX(left, json->is_long_array ? PARALLEL_BYTES : BLOCK_BYTES);
 
-    json_parallel_recall(json->scouts);
+    json_parallel_stop(json->parallel);
     memmove(window->data, window->data + json->at, left);
     json->window_offset += (int64_t)json->at;
     json->at = 0;
@@ -90,6 +92,8 @@ enum json_fault json_end_fault(const struct json *json)
     return json->window.failed ? JSON_NO_MEMORY : json->source_fault;
 }
 
+/* Sets the fault, and returns NULL. A syntax error at the very end means that the text was cut
+ * short. */
 static void *fail(struct json *json, enum json_fault fault, size_t at)
 {
     if (fault == JSON_SYNTAX && at >= json->window.size)
@@ -133,7 +137,7 @@ static const struct json_value *read_value(struct json *json, int depth, size_t 
         } else if (!end) {
             return fail(json, scan->fault, reached);
         } else if (scan->hidden_flags & JSON_MALFORMED) {
-            /* Mending a container takes its members. */
+            /* To repair a container, its members must be recorded, so scan it again. */
             scan->recorded_depth = JSON_MAX_DEPTH;
         } else {
             json->at = reached;
@@ -149,13 +153,13 @@ const struct json_value *json_read(struct json *json, int depth)
 
 const struct json_value *json_read_element(struct json *json, int depth)
 {
-    if (!json->is_long_array && json->window_offset >= SCOUTED_BYTES) {
+    if (!json->is_long_array && json->window_offset >= PARALLEL_BYTES) {
         json->is_long_array = true;
-        json->scouts = json_parallel_create(depth);
+        json->parallel = json_parallel_create(depth);
     }
     const char *at = json->window.data + json->at, *end = json->window.data + json->window.size;
     const struct json_value *value =
-        json->scouts ? json_parallel_find(json->scouts, at, end) : NULL;
+        json->parallel ? json_parallel_find(json->parallel, at, end) : NULL;
 
     if (!value || value->size > JSON_MAX_VALUE_BYTES || end - (at + value->size) <= LOOKAHEAD_BYTES)
         return json_read(json, depth);
@@ -164,7 +168,7 @@ const struct json_value *json_read_element(struct json *json, int depth)
     return value;
 }
 
-const struct json_value *json_read_mending(struct json *json, int depth, const char *const *keys)
+const struct json_value *json_read_repairing(struct json *json, int depth, const char *const *keys)
 {
     json->scan.keys_after_quotes = keys;
     const struct json_value *value = read_value(json, depth, CANDIDATE_BYTES);
@@ -183,12 +187,12 @@ bool json_read_key(struct json *json, struct buffer *out)
     return key && (json_take(json, ':') || fail(json, JSON_SYNTAX, json->at));
 }
 
-struct copy {
-    struct buffer *out; /* NULL once it is full */
+struct copier {
+    struct buffer *out; /* NULL once the value has exceeded max_bytes */
     size_t first, max_bytes;
 };
 
-static void copy_value(struct copy *copy, const struct json_value *value, const char *after)
+static void copy_value(struct copier *copy, const struct json_value *value, const char *after)
 {
     if (!copy->out)
         return;
@@ -201,7 +205,7 @@ static void copy_value(struct copy *copy, const struct json_value *value, const 
     }
 }
 
-static bool copy_next(struct json *json, struct copy *copy, int depth, const char *after)
+static bool copy_next(struct json *json, struct copier *copy, int depth, const char *after)
 {
     bool is_object = json_peek(json) == '{';
 
@@ -227,7 +231,7 @@ static bool copy_next(struct json *json, struct copy *copy, int depth, const cha
 
 bool json_copy(struct json *json, struct buffer *out, size_t max_bytes)
 {
-    struct copy copy = {out, out ? out->size : 0, max_bytes};
+    struct copier copy = {out, out ? out->size : 0, max_bytes};
     bool whole = copy_next(json, &copy, 0, "");
 
     if (!whole && out)
@@ -244,7 +248,7 @@ static const char *look_ahead(struct json *json)
 
 void json_recover(struct json *json, const char *const *keys, const char *const *later_keys)
 {
-    /* An object that follows a colon is a member of another. */
+    /* An object after a colon is a member of another, and no element of the array. */
     for (char before = ':';; json->at++) {
         const char *at = look_ahead(json);
 
@@ -279,15 +283,11 @@ void json_give_up(struct json *json)
 const char *json_fault_text(enum json_fault fault)
 {
     static const char *const texts[] = {
-        [JSON_FINE] = "it is whole",
-        [JSON_SYNTAX] = "it is not valid JSON",
-        [JSON_CUT_SHORT] = "it is cut short (truncated)",
-        [JSON_DAMAGED] = "its compressed data is damaged",
-        [JSON_UNREADABLE] = "the system could not read it",
         [JSON_TOO_DEEP] = "its values are nested deeper than the limit of 256",
         [JSON_TOO_LONG] = "a string is longer than the limit of 16 MiB",
         [JSON_TOO_LARGE] = "an event is larger than the limit of 64 MiB",
-        [JSON_NO_MEMORY] = "there is not enough memory",
     };
+
+    assert((size_t)fault < ARRAY_LEN(texts) && texts[fault]);
     return texts[fault];
 }

@@ -1,5 +1,6 @@
-/* Reads a JSON file of any size. The caller steps through the outer containers, and takes each
- * value inside them whole, so memory is bounded by the largest of those. */
+/* A streaming parser for JSON of any size. The caller steps through the outer containers, and takes
+ * each value inside them whole, so memory is bounded by the largest such value. A function that
+ * fails sets `fault`, and after a syntax error the caller can skip to a known key and go on. */
 #ifndef MERGE_CODEC_JSON_PARSER_H
 #define MERGE_CODEC_JSON_PARSER_H
 
@@ -19,63 +20,64 @@ struct json {
     struct buffer window;
     size_t at;
     int64_t window_offset;
-    bool at_end; /* the window holds all the rest */
+    bool at_end; /* the window holds all the remaining text */
     struct json_scan scan;
-    bool is_long_array;           /* its elements are being read, far into the file */
-    struct json_parallel *scouts; /* or NULL */
-    enum json_fault fault;        /* of the last call */
+    bool is_long_array; /* json_read_element() has come far enough to use other threads */
+    struct json_parallel *parallel; /* or NULL */
+    enum json_fault fault;          /* of the last call */
     int64_t fault_offset;
 };
 
-/* Close it even if this fails. */
+/* Borrows `context`. Close the parser even if this fails. */
 int json_open(struct json *json, json_source *read, void *context, struct error *err);
 void json_close(struct json *json);
 
-/* The next character that is not white space, or JSON_EOF. */
+/* Skips white space, and returns the next character without consuming it, or JSON_EOF. */
 int json_peek(struct json *json);
 
-/* Passes over that character if it is `c`. */
+/* Consumes the next character, and returns true, if it is `c`. */
 bool json_take(struct json *json, char c);
 
-/* Inside a container: passes over commas, and then `closer` or returns true. Also false at the end
- * of the file, with a fault. */
+/* Inside a container: skips commas, and returns whether another member follows. If `closer` follows
+ * instead, it is consumed. At the end of the text it returns false with a fault. */
 bool json_more(struct json *json, char closer);
 
-/* The next value, with its members down to `depth` at least. It is valid until the next call of
- * any function here. NULL with a fault, and without moving on. */
+/* Reads the next value, and records its members down to at least `depth`. It is valid until the
+ * next call of any function here. On a fault it returns NULL, and consumes nothing. */
 const struct json_value *json_read(struct json *json, int depth);
 
-/* The same for an object in an array, which other threads may have scanned already. The depth must
- * always be the same. */
+/* The same for an object in an array, which another thread may have scanned already. `depth` must
+ * be the same in every call. */
 const struct json_value *json_read_element(struct json *json, int depth);
 
-/* After a fault of syntax: tries an object again, as scan.keys_after_quotes describes. */
-const struct json_value *json_read_mending(struct json *json, int depth, const char *const *keys);
+/* After a syntax error: reads the object again, and allows unescaped quotes in its strings. See
+ * json_scan.keys_after_quotes. */
+const struct json_value *json_read_repairing(struct json *json, int depth, const char *const *keys);
 
 /* Reads a key and its colon, and appends the key to `out`. */
 bool json_read_key(struct json *json, struct buffer *out);
 
-/* Passes over a value of any size, and appends it to `out` if that is not NULL and it fits in
- * max_bytes. Otherwise `out` is left as it was. */
+/* Consumes a value of any size. If `out` is not NULL and the value fits in max_bytes, it is
+ * appended there; otherwise `out` is left unchanged. */
 bool json_copy(struct json *json, struct buffer *out, size_t max_bytes);
 
-/* Moves on to the next object in an array that starts with one of `keys`, or to the end of an array
- * that one of `later_keys` follows, or else to the end of the file. */
+/* After a syntax error in an array: skips to the next object that starts with one of `keys`, or to
+ * the end of an array that one of `later_keys` follows, or else to the end of the text. */
 void json_recover(struct json *json, const char *const *keys, const char *const *later_keys);
 
-/* Moves on to the next of these keys, or else to the end of the file. */
+/* Skips to the next of these keys, or else to the end of the text. */
 void json_recover_key(struct json *json, const char *const *keys);
 
-/* Makes the file seem to end here. */
+/* Treats the rest of the text as absent. */
 void json_give_up(struct json *json);
 
-/* At the end of the text: the fault, if any, that decompression found there. */
+/* At the end of the text: returns the fault that ended it early, or JSON_FINE. */
 enum json_fault json_end_fault(const struct json *json);
 
-/* In the uncompressed text. */
+/* Returns the number of bytes of text that have been consumed. */
 int64_t json_offset(const struct json *json);
 
-/* To follow "since" or a colon. */
+/* Describes an exceeded limit, in words that can follow "since". */
 const char *json_fault_text(enum json_fault fault);
 
 #endif

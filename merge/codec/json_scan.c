@@ -8,12 +8,11 @@
 #endif
 
 #include "base/text.h"
-#include "merge/codec/json_word.h"
 
 #define MAX_KEY_BYTES 200
 
-/* How far the end of a string with bare quotes is looked for. */
-#define MAX_MENDED_BYTES 65536
+/* How far to search for the end of a string that has unescaped quotes. */
+#define MAX_REPAIRED_BYTES 65536
 
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 #define HOT static inline __attribute__((always_inline))
@@ -25,7 +24,7 @@ static const char *fail(struct json_scan *scan, enum json_fault fault, const cha
     return NULL;
 }
 
-/* Indentation is half of some traces. */
+/* This is vectorised because indentation makes up half of some traces. */
 HOT const char *skip_blanks(const char *at)
 {
 #if defined(__SSE2__)
@@ -54,7 +53,7 @@ HOT const char *skip_space(const char *at, unsigned *flags)
     return at;
 }
 
-/* The first quote, backslash, control character or byte that is not ASCII. */
+/* Returns the first quote, backslash, control character or non-ASCII byte. */
 HOT const char *find_special(const char *at)
 {
 #if defined(__SSE2__)
@@ -62,7 +61,7 @@ HOT const char *find_special(const char *at)
         __m128i block = _mm_loadu_si128((const __m128i *)at);
         __m128i marks = _mm_or_si128(_mm_cmpeq_epi8(block, _mm_set1_epi8('"')),
                                      _mm_cmpeq_epi8(block, _mm_set1_epi8('\\')));
-        /* The comparison is signed, so it takes in the bytes from 0x80. */
+        /* The comparison is signed, so it also matches the bytes from 0x80 up. */
         int found =
             _mm_movemask_epi8(_mm_or_si128(marks, _mm_cmplt_epi8(block, _mm_set1_epi8(' '))));
 
@@ -108,7 +107,7 @@ bool json_scan_is_at_key(const char *at, const char *const *keys)
     return !keys;
 }
 
-/* Passes over the special character at `at`, which is no quote. */
+/* Skips the special character at `at`, which is not a quote, and flags what it is. */
 static const char *take_special(const char *at, unsigned *flags)
 {
     if (*at == '\\') {
@@ -130,7 +129,7 @@ static const char *finish_string(struct json_scan *scan, const char *at, unsigne
     return at;
 }
 
-/* From after the opening quote. Returns the closing one. */
+/* `text` follows the opening quote. Returns the closing quote, or NULL. */
 HOT const char *take_string(struct json_scan *scan, const char *text, unsigned *flags)
 {
     const char *at = find_special(text);
@@ -154,13 +153,14 @@ static bool ends_member(const struct json_scan *scan, const char *at, int depth)
     return *at == '}' && *(at = json_scan_past_space(at + 1)) && strchr(",]}", *at);
 }
 
-/* Also finds the end of a Windows path whose last backslash seems to escape its quote. */
+/* Finds the end of a string that may have unescaped quotes. It also handles a Windows path whose
+ * last backslash seems to escape the closing quote. */
 static const char *take_string_with_quotes(struct json_scan *scan, const char *text, int depth,
                                            unsigned *flags)
 {
-    const char *at = text, *limit = text + MIN(scan->end - text, MAX_MENDED_BYTES);
+    const char *at = text, *limit = text + MIN(scan->end - text, MAX_REPAIRED_BYTES);
 
-    /* Every event has this key, so a string that reaches it has run into the next one. */
+    /* Every event has the key "ph", so a string that reaches it has run into the next event. */
     while ((at = find_special(at)) < limit && strncmp(at, "\"ph\"", 4) != 0) {
         if (*at == '"' && ends_member(scan, at + 1, depth))
             return at;
@@ -174,7 +174,7 @@ static const char *take_string_with_quotes(struct json_scan *scan, const char *t
     return fail(scan, JSON_SYNTAX, at);
 }
 
-/* Returns `at` if there is none. */
+/* Returns the end of the number, or `text` if there is none. */
 HOT const char *skip_number(const char *text)
 {
     const char *at = text + (*text == '-');
@@ -196,7 +196,7 @@ HOT bool surely_ends_number(char c)
     return c == ',' || (c | 0x20) == '}' || (unsigned char)c < ' ';
 }
 
-/* Takes any value without quotes or members. */
+/* Scans any value that is neither a string nor a container. */
 static const char *take_word(struct json_scan *scan, const char *text, bool holds_commas,
                              struct json_value *value)
 {
@@ -223,7 +223,7 @@ static const char *take_word(struct json_scan *scan, const char *text, bool hold
     return at;
 }
 
-/* Fills in all of `value` but its key. */
+/* Scans a value that is not a container, and fills in all of `value` but its key. */
 HOT const char *take_scalar(struct json_scan *scan, const char *text, int depth, bool is_member,
                             struct json_value *value)
 {
@@ -253,7 +253,8 @@ HOT const char *take_scalar(struct json_scan *scan, const char *text, int depth,
     return at;
 }
 
-/* Fills in the value at `place` likewise. Its members may move `values`. */
+/* Likewise for a container, whose value has the index `place`. Adding its members may move
+ * `values`. */
 static const char *take_container(struct json_scan *scan, const char *text, int depth,
                                   size_t place);
 
@@ -262,7 +263,7 @@ static inline bool opens_container(char c)
     return (c | 0x20) == '{';
 }
 
-/* On the second try, braces without a key in them are a word, such as {0, 1}. */
+/* On the second attempt, braces without a key inside are a bare word, such as {0, 1}. */
 HOT bool is_container(const struct json_scan *scan, const char *at)
 {
     if (RARELY(scan->keys_after_quotes && *at == '{'))
@@ -270,7 +271,7 @@ HOT bool is_container(const struct json_scan *scan, const char *at)
     return opens_container(*at);
 }
 
-/* Returns the start of the value. */
+/* Scans a key and its colon, and returns the start of the value. */
 HOT const char *take_key(struct json_scan *scan, const char *at, struct json_value *member,
                          unsigned *flags)
 {
@@ -289,7 +290,8 @@ HOT const char *take_key(struct json_scan *scan, const char *at, struct json_val
     return skip_space(at + 1, flags);
 }
 
-/* One that is not recorded has its place only while it is taken. */
+/* Scans one member. If it lies too deep to be recorded, it uses its slot in `values` only
+ * meanwhile. */
 HOT const char *take_member(struct json_scan *scan, const char *at, int depth, bool in_object,
                             unsigned *flags)
 {

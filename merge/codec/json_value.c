@@ -7,7 +7,7 @@
 
 #define MAX_EXPONENT 2000
 
-/* Any whole number of this many digits fits. */
+/* Any integer with this many digits fits in an int64_t. */
 #define SAFE_DIGITS 18
 
 static const char *skip_digits(const char *at, const char *end)
@@ -17,7 +17,7 @@ static const char *skip_digits(const char *at, const char *end)
     return at;
 }
 
-/* False unless the text is empty, or all an exponent. */
+/* Returns false unless the text is empty, or is exactly an exponent such as e-3. */
 static bool parse_exponent(const char *at, const char *end, long *exponent)
 {
     *exponent = 0;
@@ -44,7 +44,7 @@ static bool scale_any(const char *at, const char *end, int decimals, int64_t *re
 
     if (point == at || !parse_exponent(last, end, &exponent))
         return false;
-    /* How many of the digits lie left of the result's point. */
+    /* The number of digits to the left of the decimal point, after scaling. */
     long whole = (point - at) + decimals + exponent;
 
     *result = 0;
@@ -60,7 +60,7 @@ static bool scale_any(const char *at, const char *end, int decimals, int64_t *re
     return true;
 }
 
-/* Nearly every number needs no rounding and cannot overflow. */
+/* The fast path, for a number that needs no rounding and cannot overflow, as nearly all do. */
 static bool scale_plain(const char *at, const char *end, int decimals, int64_t *result)
 {
     const char *first = at;
@@ -107,14 +107,14 @@ static uint32_t hex_at(const char *digits)
     return (uint32_t)strtoul(copy, NULL, 16);
 }
 
-/* A NUL would end a C string. */
+/* A NUL becomes U+FFFD, since it would end a C string. */
 static void add_code(struct buffer *out, uint32_t code)
 {
     char bytes[4];
     buffer_add(out, bytes, text_encode_utf8(code ? code : 0xfffd, bytes));
 }
 
-/* Returns the end of the escape at `at`, which is a valid one. */
+/* Appends what the valid escape at `at` stands for, and returns its end. */
 static const char *add_escape(struct buffer *out, const char *at, const char *end)
 {
     static const char written[] = JSON_SCAN_ESCAPES, meant[] = "\"\\/\b\f\n\r\t";
@@ -187,7 +187,7 @@ struct json_value json_key_of(const struct json_value *member)
                                .type = JSON_STRING};
 }
 
-static void add_mended_string(struct buffer *out, const struct json_value *value)
+static void add_repaired_string(struct buffer *out, const struct json_value *value)
 {
     struct buffer text = {0};
 
@@ -197,7 +197,8 @@ static void add_mended_string(struct buffer *out, const struct json_value *value
     buffer_free(&text);
 }
 
-/* No valid string has a line break in it. */
+/* Drops line breaks and the indentation after them. That is safe, as no valid string contains
+ * one. */
 static void add_on_one_line(struct buffer *out, const struct json_value *value)
 {
     if (!buffer_reserve(out, value->size))
@@ -213,8 +214,8 @@ static void add_on_one_line(struct buffer *out, const struct json_value *value)
     out->size = (size_t)(to - out->data);
 }
 
-/* The parser records the members of any container that is malformed. */
-static void add_mended_container(struct buffer *out, const struct json_value *value)
+/* This relies on the parser, which records all members of a malformed container. */
+static void add_repaired_container(struct buffer *out, const struct json_value *value)
 {
     buffer_add_char(out, value->type == JSON_OBJECT ? '{' : '[');
     JSON_EACH (member, value) {
@@ -236,9 +237,9 @@ void json_add_value(struct buffer *out, const struct json_value *value)
     else if (!(value->flags & JSON_MALFORMED))
         add_on_one_line(out, value);
     else if (value->type >= JSON_ARRAY)
-        add_mended_container(out, value);
+        add_repaired_container(out, value);
     else
-        add_mended_string(out, value);
+        add_repaired_string(out, value);
 }
 
 void json_add_member(struct buffer *out, const struct json_value *member)

@@ -1,5 +1,6 @@
-/* A parsed JSON value. It points into the text, and numbers stay text, so that nanoseconds survive.
- * Every function here takes NULL for a value that is absent. */
+/* A scanned JSON value. It points into the text, and numbers stay text until they are asked for, so
+ * that timestamps keep their nanoseconds. The functions here accept NULL for a value that is
+ * absent, except those that take a `member`. */
 #ifndef MERGE_CODEC_JSON_VALUE_H
 #define MERGE_CODEC_JSON_VALUE_H
 
@@ -17,16 +18,16 @@ enum json_type {
     JSON_OBJECT,
 };
 
-/* What is found in a value's text or key, or in anything inside it. */
+/* What was found in a value's text or key, or anywhere inside it. */
 enum json_flag {
     JSON_ESCAPES = 1 << 0,
     JSON_LINE_BREAKS = 1 << 1,
 
-    /* These are not JSON, but writers of traces produce them. */
-    JSON_STRAY_BACKSLASH = 1 << 2, /* so all its backslashes stand for themselves */
+    /* The rest are not valid JSON, but profilers write them. */
+    JSON_STRAY_BACKSLASH = 1 << 2, /* all backslashes in that string are then taken literally */
     JSON_NOT_FINITE = 1 << 3,
     JSON_STRAY_COMMA = 1 << 4,
-    JSON_NO_VALUE = 1 << 5, /* after a key; it is taken for null */
+    JSON_NO_VALUE = 1 << 5, /* a key has no value; it is read as null */
     JSON_BAD_BYTES = 1 << 6,
     JSON_BARE_WORD = 1 << 7,
     JSON_BARE_QUOTES = 1 << 8,
@@ -34,11 +35,11 @@ enum json_flag {
 
 #define JSON_MALFORMED (~(unsigned)(JSON_ESCAPES | JSON_LINE_BREAKS))
 
-/* The members of a container follow it in one array, each with its own. */
+/* A container is followed in the same array by its members, and each of those by its own. */
 struct json_value {
     const char *key, *text; /* without quotes; the key is empty outside an object */
     uint32_t key_size, size;
-    uint32_t span; /* 1, plus the values after it that lie inside it */
+    uint32_t span; /* 1, plus the number of values that lie inside it */
     uint16_t flags, key_flags;
     enum json_type type;
 };
@@ -82,8 +83,8 @@ static inline const struct json_value *json_member(const struct json_value *obje
     return NULL;
 }
 
-/* A number, quoted or not, times ten to the power of `decimals`, exactly, rounded to a whole one.
- */
+/* Parses a number, quoted or not, and multiplies it by 10^decimals without floating point. The
+ * result is rounded to the nearest integer. Returns false if it is no number, or overflows. */
 bool json_scaled(const struct json_value *value, int decimals, int64_t *result);
 
 static inline int64_t json_number_or(const struct json_value *value, int64_t otherwise)
@@ -92,19 +93,29 @@ static inline int64_t json_number_or(const struct json_value *value, int64_t oth
     return json_scaled(value, 0, &result) ? result : otherwise;
 }
 
-/* Only an unquoted number that is written without a point or an exponent. */
+/* Accepts only an unquoted number that has no decimal point or exponent. */
 bool json_integer(const struct json_value *value, int64_t *result);
 
-/* Appends what a string means, as valid UTF-8, or the text of any other value but null. */
+/* Appends a string, unescaped and as valid UTF-8; nothing for null; and the text of any other
+ * value. */
 void json_add_text(struct buffer *out, const struct json_value *value);
 
-/* That text as a name. */
+/* Returns that text as a C string, for which it overwrites `scratch`. */
+static inline const char *json_text(struct buffer *scratch, const struct json_value *value)
+{
+    scratch->size = 0;
+    json_add_text(scratch, value);
+    return buffer_string(scratch);
+}
+
+/* Adds that text to a string table, and returns its id. */
 uint32_t json_name(struct string_table *names, const struct json_value *value);
 
-/* The key of a member, as a string. */
+/* Returns a member's key as a string value. */
 struct json_value json_key_of(const struct json_value *member);
 
-/* Appends the value, or the key, a colon and the value, as valid JSON on one line. */
+/* These append valid JSON on one line, and repair what is malformed: the first a value, and the
+ * second a key, a colon and the value. */
 void json_add_value(struct buffer *out, const struct json_value *value);
 void json_add_member(struct buffer *out, const struct json_value *member);
 

@@ -1,8 +1,9 @@
-#include "merge/codec/json_word.h"
-
+/* Finds the end of a bare word: a value without quotes, such as n/a, -nan(ind) or Size([2, 3]).
+ * Profilers leave those when they print an argument straight into their JSON. */
 #include "merge/codec/json_scan.h"
 
-/* This also bounds how often brackets that never close can make the same text be searched. */
+/* The deepest nesting in a word. It also limits how often unclosed brackets can cause the same text
+ * to be searched again. */
 #define MAX_OPEN_BRACKETS 8
 
 static bool is_control(char c)
@@ -12,10 +13,8 @@ static bool is_control(char c)
 
 static bool ends_word(const char *at, bool holds_commas)
 {
-    if (*at == ',' && holds_commas) {
+    if (*at == ',' && holds_commas)
         at = json_scan_past_space(at + 1);
-        return is_control(*at) || strchr("\",{}]", *at);
-    }
     return is_control(*at) || strchr("\",{}]", *at);
 }
 
@@ -27,8 +26,8 @@ static char closer_of(char opener)
     return (char)(found ? closers[found - openers] : '\0');
 }
 
-/* Returns what follows the bracket that closes the one at `at`, or `end`. NULL if the line, the
- * member or its container ends first. */
+/* Returns the position after the bracket that closes the one at `at`, or `end`. Returns NULL if the
+ * line, the member or its container ends first. */
 static const char *skip_brackets(const char *at, const char *end)
 {
     char wanted[MAX_OPEN_BRACKETS];

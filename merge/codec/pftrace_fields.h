@@ -1,13 +1,13 @@
-/* The numbers of Perfetto's trace format, from its protos/perfetto/trace/, and what a timeline of
- * ours means by them. */
+/* The field numbers of Perfetto's trace format, from its protos/perfetto/trace/, and the
+ * conventions that our timelines add. */
 #ifndef MERGE_CODEC_PFTRACE_FIELDS_H
 #define MERGE_CODEC_PFTRACE_FIELDS_H
 
-/* The first packet has these two as metadata, in this order. */
+/* The first packet has these two as Chrome metadata, in this order. */
 #define PFTRACE_HEADER_KEY "clustertrace"
 #define PFTRACE_BASE_KEY "baseTimeNanoseconds"
 
-/* A counter is shown as its name, this, and its series. */
+/* A counter's track is named by the counter, this separator, and the series. */
 #define PFTRACE_SERIES_SEPARATOR " "
 
 enum {
@@ -79,7 +79,8 @@ enum {
     PF_ANNOTATION_FLAG = 2,
     PF_ANNOTATION_INTEGER = 4,
     PF_ANNOTATION_REAL = 5,
-    PF_ANNOTATION_TEXT_ID = 17, /* we give an odd id to text that is JSON */
+    /* We give odd ids to texts that are JSON, and even ones to strings. */
+    PF_ANNOTATION_TEXT_ID = 17,
 };
 
 #endif

@@ -95,7 +95,8 @@ size_t protobuf_begin(struct buffer *out, int field)
     return out->size;
 }
 
-/* Most messages are small enough for the one byte that was left for their size. */
+/* protobuf_begin() left one byte for the length, which is enough for most messages. A longer one is
+ * moved to make room. */
 void protobuf_end(struct buffer *out, size_t begun)
 {
     if (!buffer_reserve(out, PROTOBUF_MAX_VARINT_BYTES) || out->failed)
@@ -139,12 +140,12 @@ bool protobuf_next_heading(struct protobuf *wire, struct protobuf_field *field)
     if (!take_varint(&rest, &tag) || tag < 8 || tag > UINT32_MAX)
         return false;
     *field = (struct protobuf_field){.id = (uint32_t)(tag >> 3), .type = tag & 7};
-    bool is_whole =
-        field->type == PROTOBUF_VARINT || field->type == PROTOBUF_SIZED
-            ? take_varint(&rest, &field->number)
-            : (field->type == PROTOBUF_FIXED64 || field->type == PROTOBUF_FIXED32) &&
-                  take_fixed(&rest, field->type == PROTOBUF_FIXED64 ? 8 : 4, &field->number);
+    bool is_whole = false;
 
+    if (field->type == PROTOBUF_VARINT || field->type == PROTOBUF_SIZED)
+        is_whole = take_varint(&rest, &field->number);
+    else if (field->type == PROTOBUF_FIXED64 || field->type == PROTOBUF_FIXED32)
+        is_whole = take_fixed(&rest, field->type == PROTOBUF_FIXED64 ? 8 : 4, &field->number);
     if (is_whole)
         *wire = rest;
     return is_whole;

@@ -1,11 +1,12 @@
-/* Writes text where room has been reserved for it. Each function returns the end of what it wrote.
- */
+/* Fast formatting of numbers into memory that the caller has reserved. Each function returns the
+ * end of what it wrote. */
 #ifndef MERGE_CODEC_PUT_H
 #define MERGE_CODEC_PUT_H
 
 #include "base/buffer.h"
 
-/* Of any number, also in microseconds, with the three bytes past its end that may be touched. */
+/* The room that any number needs, even as microseconds, including three bytes past its end that may
+ * be overwritten. */
 #define PUT_MAX_NUMBER_BYTES 24
 
 #define PUT(at, literal) ((char *)mempcpy(at, "" literal, sizeof(literal) - 1))
@@ -20,10 +21,10 @@ static inline void put_end(struct buffer *buffer, const char *end)
     buffer->size = (size_t)(end - buffer->data);
 }
 
-/* By number: its three digits, and how many of those are leading zeroes. */
+/* For each number: its three digits, and how many of them are leading zeroes. */
 extern const char put_digits[1000][4];
 
-/* Of a number under 1000. */
+/* These two write a number under 1000: with leading zeroes, and without. */
 static inline char *put_three_digits(char *at, uint64_t number)
 {
     return (char *)memcpy(at, put_digits[number], 4) + 3;
@@ -33,11 +34,11 @@ static inline char *put_first_digits(char *at, uint64_t number)
 {
     int zeroes = (unsigned char)put_digits[number][3];
 
-    /* The last rows have no zeroes, so this stays within the table. */
+    /* The last rows have no leading zeroes, so this copy stays inside the table. */
     return (char *)memcpy(at, (const char *)put_digits + 4 * number + zeroes, 4) + 3 - zeroes;
 }
 
-/* Of a number from 10^9. */
+/* Writes a number of 10^9 or more. */
 char *put_large(char *at, uint64_t number);
 
 static inline char *put_unsigned(char *at, uint64_t number)
@@ -60,7 +61,7 @@ static inline char *put_int(char *at, int64_t value)
                      : put_unsigned(at, (uint64_t)value);
 }
 
-/* With three decimals. The time is not negative. */
+/* Writes a time, which must not be negative, in microseconds with three decimals. */
 static inline char *put_microseconds(char *at, int64_t ns)
 {
     return put_three_digits(PUT(put_unsigned(at, (uint64_t)ns / 1000), "."), (uint64_t)ns % 1000);

@@ -1,5 +1,5 @@
-/* The numbers of the XSpace format, from XLA's tsl/profiler/protobuf/xplane.proto, and what an
- * export of ours means by them. */
+/* The field numbers of the XSpace format, from XLA's tsl/profiler/protobuf/xplane.proto, and the
+ * conventions that our exports add. */
 #ifndef MERGE_CODEC_XPLANE_FIELDS_H
 #define MERGE_CODEC_XPLANE_FIELDS_H
 
@@ -10,11 +10,12 @@
 #define XPLANE_ENVIRONMENT "Task Environment"
 #define XPLANE_START_TIME "profile_start_time"
 
-/* Our first plane. Its statistics are the top-level keys of a rank's timeline. */
+/* The name of our first plane. Its stats are the top-level keys of the rank's timeline. */
 #define XPLANE_OURS "clustertrace"
 
-/* In each event of ours, one of these has the category. The statistics before it only repeat
- * arguments under XProf's names. After it, a string is a reference, and inline text is JSON. */
+/* Each event of ours has one of these stats, with its category. The stats before that one only
+ * repeat arguments under XProf's names. In those after it, a string is stored as a reference, and
+ * inline text is JSON. */
 #define XPLANE_SLICE_KEY "slice category"
 #define XPLANE_MARK_KEY "mark category"
 

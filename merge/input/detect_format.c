@@ -35,9 +35,10 @@ static enum input_kind not_a_trace(const char *path, const char *what, const cha
     error_format(why, "%s is not a trace, but %s; %s", path, what,
                  remedy ? remedy : "the formats that can be read are:");
     for (size_t i = 0; !remedy && formats[i]; i++) {
+        const char *container = formats[i]->read_database ? " (SQLite)" : "";
+
         if (!i || strcmp(formats[i]->name, formats[i - 1]->name) != 0)
-            error_format(why, "%s%s %s%s", why->message, i ? "," : "", formats[i]->name,
-                         formats[i]->read_database ? " (SQLite)" : "");
+            error_format(why, "%s%s %s%s", why->message, i ? "," : "", formats[i]->name, container);
     }
     return INPUT_OTHER;
 }
@@ -81,8 +82,9 @@ static int probe_entry(void *context, const struct chrome_entry *entry, struct e
     (void)err;
     detection->has_entries |= entry->phase;
     if (entry->phase == 'M' && json_text_is(entry->name, "process_name")) {
-        json_add_text(&name, json_member(entry->args, "name"));
-        FIND_FORMAT(detection->format, detect_process, buffer_string(&name));
+        const char *process = json_text(&name, json_member(entry->args, "name"));
+
+        FIND_FORMAT(detection->format, detect_process, process);
     } else {
         json_add_text(&name, entry->name);
         FIND_FORMAT(detection->format, detect_event, entry, buffer_string(&name));

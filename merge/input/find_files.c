@@ -13,9 +13,10 @@
 /* TensorBoard keeps a trace in LOGDIR/RUN/plugins/profile/TIME. */
 #define MAX_FOLDER_DEPTH 5
 
-/* The search for traces that were passed over ends after this many entries of a folder's tree. */
+/* The search for traces in skipped subfolders stops after this many directory entries. */
 #define MAX_PEEKED_ENTRIES 200
 
+/* Removes the files from `first` on for which `drops` is true, or all of them if it is NULL. */
 static void drop_from(struct found_files *files, size_t first,
                       bool (*drops)(const struct found_file *))
 {
@@ -36,32 +37,22 @@ void found_files_free(struct found_files *files)
 {
     drop_from(files, 0, NULL);
     free(files->items);
-    for (size_t i = 0; i < files->unread.count; i++)
-        free(files->unread.items[i]);
-    free(files->unread.items);
+    string_table_free(&files->unread);
 }
 
-static int add_found(struct found_files *files, const char *path, enum input_kind kind,
-                     const struct trace_format *format, const char *why, struct error *err)
+/* `why` is NULL, or says why the path cannot be used. */
+static int add_file(struct found_files *files, const char *path, const char *why, struct error *err)
 {
-    struct found_file file = {.path = strdup(path), .kind = kind, .format = format};
+    struct found_file file = {.path = strdup(path), .kind = INPUT_UNUSABLE};
+    struct error refusal;
 
-    if (file.kind <= INPUT_UNUSABLE)
-        file.why = strdup(why);
-    if (file.path && (file.why || file.kind > INPUT_UNUSABLE) && ARRAY_PUSH(*files, file))
+    if (!why && (file.kind = detect_format(path, &file.format, &refusal)) <= INPUT_UNUSABLE)
+        why = refusal.message;
+    if (file.path && (!why || (file.why = strdup(why))) && ARRAY_PUSH(*files, file))
         return 0;
     free(file.path);
     free(file.why);
     return error_no_memory(err);
-}
-
-static int add_file(struct found_files *files, const char *path, struct error *err)
-{
-    const struct trace_format *format = NULL;
-    struct error why;
-    enum input_kind kind = detect_format(path, &format, &why);
-
-    return add_found(files, path, kind, format, why.message, err);
 }
 
 static bool is_folder(const char *path)
@@ -75,8 +66,9 @@ static bool is_timeline(const struct found_file *file)
     return file->kind == INPUT_TIMELINE;
 }
 
-/* A report of Nsight Systems usually lies beside its export. */
-static bool needs_no_word(const struct found_file *file)
+/* Whether a file in a folder is skipped without a warning. That includes an Nsight Systems report
+ * that has its SQLite export beside it. */
+static bool is_skipped_silently(const struct found_file *file)
 {
     const char *ending = strrchr(file->path, '.');
 
@@ -85,8 +77,9 @@ static bool needs_no_word(const struct found_file *file)
             file_exists(path_format("%.*s.sqlite", (int)(ending - file->path), file->path).text));
 }
 
-/* TensorFlow and JAX write a trace twice, and the JSON has only its first million events. */
-static void pass_over_twins(struct found_files *files, size_t first)
+/* TensorFlow and JAX write each trace both as XSpace and as JSON. The JSON has only the first
+ * million events, so it is skipped. */
+static void skip_json_copies(struct found_files *files, size_t first)
 {
     for (size_t i = first; i < files->count; i++) {
         const char *path = files->items[i].path;
@@ -94,18 +87,19 @@ static void pass_over_twins(struct found_files *files, size_t first)
         if (files->items[i].format != &xplane_format || !text_ends_with(path, XPLANE_EXTENSION))
             continue;
         int stem = (int)(strlen(path) - strlen(XPLANE_EXTENSION));
-        struct path twin = path_format("%.*s.trace.json.gz", stem, path);
+        struct path json = path_format("%.*s.trace.json.gz", stem, path);
         struct path for_perfetto =
             path_format("%.*sperfetto_trace.json.gz", (int)(path_last_part(path) - path), path);
 
         for (size_t j = first; j < files->count; j++) {
-            if (!strcmp(files->items[j].path, twin.text) ||
+            if (!strcmp(files->items[j].path, json.text) ||
                 !strcmp(files->items[j].path, for_perfetto.text))
                 files->items[j].kind = INPUT_OTHER;
         }
     }
 }
 
+/* Counts the files from `first` on whose kind is `least` or later, except timelines. */
 static size_t count_from(const struct found_files *files, size_t first, enum input_kind least)
 {
     size_t count = 0;
@@ -127,9 +121,10 @@ static void free_entries(struct dirent **entries, int count)
     free(entries);
 }
 
-/* Adds the first trace in a folder's tree to `unread`. Returns 1 if there is one. */
-static int peek(struct found_files *files, const char *folder, int depth, int *allowance,
-                struct error *err)
+/* Searches a folder's tree for a trace, and adds the first to `unread`. Returns 1 if there is one.
+ * Each entry that it looks at takes one from *allowance. */
+static int find_unread(struct found_files *files, const char *folder, int depth, int *allowance,
+                       struct error *err)
 {
     struct dirent **entries;
     int count = *allowance >= 0 ? scandir(folder, &entries, is_visible, versionsort) : -1, rc = 0;
@@ -141,13 +136,11 @@ static int peek(struct found_files *files, const char *folder, int depth, int *a
         struct error why;
 
         if (is_folder(path.text)) {
-            rc = depth < MAX_FOLDER_DEPTH ? peek(files, path.text, depth + 1, allowance, err) : 0;
+            rc = depth < MAX_FOLDER_DEPTH ? find_unread(files, path.text, depth + 1, allowance, err)
+                                          : 0;
         } else if (detect_format(path.text, NULL, &why) == INPUT_CHROME) {
-            char *copy = strdup(path.text);
-
-            rc = copy && ARRAY_PUSH(files->unread, copy) ? 1 : error_no_memory(err);
-            if (rc < 0)
-                free(copy);
+            string_table_add_string(&files->unread, path.text);
+            rc = files->unread.text.failed ? error_no_memory(err) : 1;
         }
     }
     free_entries(entries, count);
@@ -165,14 +158,16 @@ static int add_folder(struct found_files *files, const char *folder, int depth, 
 
     if (count < 0) {
         rc = error_system(err, "cannot read %s", folder);
-        return depth ? add_found(files, folder, INPUT_UNUSABLE, NULL, err->message, err) : rc;
+        return depth ? add_file(files, folder, err->message, err) : rc;
     }
+    /* The first pass adds the folder's files. If none is an input, the second adds its
+     * subfolders. */
     for (int pass = 0; pass < 2 && !count_from(files, first, INPUT_STORE); pass++) {
         for (int i = 0; i < count && rc == 0; i++) {
             struct path path = path_format("%s%s%s", folder, slash, entries[i]->d_name);
 
             if (!pass && !is_folder(path.text))
-                rc = add_file(files, path.text, err);
+                rc = add_file(files, path.text, NULL, err);
             else if (pass && depth < MAX_FOLDER_DEPTH && is_folder(path.text))
                 rc = add_folder(files, path.text, depth + 1, err);
         }
@@ -182,12 +177,12 @@ static int add_folder(struct found_files *files, const char *folder, int depth, 
         struct path path = path_format("%s%s%s", folder, slash, entries[i]->d_name);
 
         if (is_folder(path.text))
-            rc = peek(files, path.text, depth + 1, &allowance, err);
+            rc = find_unread(files, path.text, depth + 1, &allowance, err);
     }
     files->search_was_cut |= allowance < 0;
     free_entries(entries, count);
-    pass_over_twins(files, first);
-    drop_from(files, first, needs_no_word);
+    skip_json_copies(files, first);
+    drop_from(files, first, is_skipped_silently);
     if (count_from(files, first, INPUT_STORE))
         drop_from(files, first, is_timeline);
     return MIN(rc, 0);
@@ -200,7 +195,7 @@ int found_files_add(struct found_files *files, const char *path, struct error *e
     if (access(path, R_OK) < 0)
         return error_system(err, "cannot read %s", path);
     if (!is_folder(path))
-        return add_file(files, path, err);
+        return add_file(files, path, NULL, err);
     int rc = add_folder(files, path, 0, err);
 
     if (rc == 0 && files->count == first)
@@ -213,15 +208,15 @@ int found_files_add(struct found_files *files, const char *path, struct error *e
 
 const char *found_files_unread(const struct found_files *files)
 {
-    for (size_t i = 0; i < files->unread.count; i++) {
-        struct path wanted = path_absolute(files->unread.items[i]);
+    for (size_t id = 1; id <= files->unread.offsets.count; id++) {
+        struct path wanted = path_absolute(string_table_get(&files->unread, id));
         size_t at = 0;
 
         while (at < files->count &&
                strcmp(path_absolute(files->items[at].path).text, wanted.text) != 0)
             at++;
         if (at == files->count)
-            return files->unread.items[i];
+            return string_table_get(&files->unread, id);
     }
     return NULL;
 }

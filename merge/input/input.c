@@ -5,6 +5,7 @@
 
 #include "base/cli/progress.h"
 #include "merge/input/find_files.h"
+#include "merge/read/chrome/chrome.h"
 #include "merge/repair/repair.h"
 
 struct input {
@@ -46,7 +47,10 @@ static int import_file(struct input *input, struct found_file *file, struct erro
 
     if (rc < 0)
         return rc;
-    rc = file->format->import(&input->import, &(struct input_file){file->path, file->format}, err);
+    struct input_file given = {file->path, file->format};
+
+    rc =
+        (given.format->dialect ? chrome_import : given.format->import)(&input->import, &given, err);
     if (rc == 0 || rc == -ENOMEM)
         return rc;
     file->kind = rc == -EALREADY ? INPUT_TIMELINE : INPUT_UNUSABLE;
@@ -72,20 +76,22 @@ static int open_ours(struct input *input, const struct found_file *first, struct
     struct input_file *files = calloc(input->files.count, sizeof(*files));
     size_t count = 0;
 
-    if (!files)
+    input->reader = first->format->reader;
+    if (!files || !(input->state = calloc(1, input->reader->state_bytes))) {
+        free(files);
         return error_no_memory(err);
+    }
     for (const struct found_file *file = first; file < ARRAY_END(input->files); file++) {
         if (file->kind == first->kind)
             files[count++] = (struct input_file){file->path, file->format};
     }
-    input->reader = first->format->reader;
-    int rc = input->reader->open(input->request, files, count, input->trace, &input->state, err);
+    int rc = input->reader->open(input->request, files, count, input->trace, input->state, err);
 
     free(files);
     return rc;
 }
 
-/* One bad file does not lose the others. */
+/* Adds a note for each file that cannot be used. That is an error only if no file can. */
 static int report_unusable(struct input *input, bool has_usable, struct error *err)
 {
     for (size_t i = 0; i < input->files.count; i++) {
@@ -99,21 +105,27 @@ static int report_unusable(struct input *input, bool has_usable, struct error *e
     return has_usable ? 0 : error_set(err, -EINVAL, "there is no input");
 }
 
+/* Returns the first option given that applies only to other tools' traces, or NULL. */
+static const char *import_option(const struct input_request *request)
+{
+    if (request->hosts || request->ranks_per_host)
+        return request->hosts ? "--hosts" : "--ranks-per-host";
+    if (request->no_align)
+        return "--no-align";
+    return request->run > 1 ? "--run" : NULL;
+}
+
 static int check_options(const struct input *input, const struct found_file *ours,
                          struct error *err)
 {
-    const struct input_request *request = input->request;
-    const char *option = request->hosts            ? "--hosts"
-                         : request->ranks_per_host ? "--ranks-per-host"
-                         : request->no_align       ? "--no-align"
-                         : request->run > 1        ? "--run"
-                                                   : NULL;
+    const char *option = import_option(input->request);
 
-    if (request->capture && (!ours || ours->kind != INPUT_STORE))
-        return error_set(err, -EINVAL,
-                         "--capture chooses among the captures of a store, and %s is none; name "
-                         "the job's NAME.store, or choose with --from and --to",
-                         ours ? ours->path : input->import.sources.items[0].path);
+    if (input->request->capture && (!ours || ours->kind != INPUT_STORE))
+        return error_set(
+            err, -EINVAL,
+            "--capture chooses among the captures of a store, but %s is no store; name "
+            "the job's NAME.store, or choose with --from and --to",
+            ours ? ours->path : input->import.sources.items[0].path);
     if (ours && option && !has_traces(input))
         return error_set(err, -EINVAL,
                          "%s is for other tools' traces, while %s has its hosts and clocks already",
@@ -175,6 +187,8 @@ int input_open(const struct input_request *request, const struct sort_budget *bu
     return rc < 0 ? rc : trace_check(trace, err);
 }
 
+/* When a store and other tools' traces are read together, the store's events are also used to
+ * repair those. */
 static int take_live(void *context, struct event *event, struct error *err)
 {
     struct input *input = context;
@@ -211,6 +225,7 @@ void input_close(struct input *input)
         return;
     if (input->state)
         input->reader->close(input->state);
+    free(input->state);
     import_free(&input->import);
     free(input->live.ranks.items);
     found_files_free(&input->files);

@@ -1,7 +1,6 @@
 #include "merge/sort/paged_array.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/array.h"
@@ -10,14 +9,6 @@
 #define MIN_PAGE_BYTES 1024
 #define MAX_PAGE_BYTES (64 << 10)
 #define NO_PAGE SIZE_MAX
-
-int pager_check(const struct pager *pager, struct error *err)
-{
-    if (!pager->failure || pager->failure == ENOMEM)
-        return pager->failure ? error_no_memory(err) : 0;
-    errno = pager->failure;
-    return sorter_spill_failure(pager->budget->directory, err);
-}
 
 static size_t page_bytes(const struct paged_array *paged)
 {
@@ -38,7 +29,7 @@ struct paged_array *paged_array_create(struct pager *pager, int percent, size_t 
     while (2 * page_bytes(paged) <= most_bytes)
         paged->shift++;
     paged->frame_count = MAX(MIN(share, (size_t)INT32_MAX) / page_bytes(paged), least_frames);
-    /* This costs only as much as is touched. */
+    /* Memory that is never touched costs nothing. */
     paged->memory = malloc(paged->frame_count * page_bytes(paged));
     paged->frames = calloc(paged->frame_count, sizeof(*paged->frames));
     if (paged->memory && paged->frames)
@@ -82,7 +73,8 @@ static void write_frame(struct paged_array *paged)
     paged->file_pages = MAX(paged->file_pages, paged->frame->page + 1);
 }
 
-/* Takes the first that has not been used since the hand last passed it. */
+/* Evicts a page by the clock algorithm: the first that has not been used since the hand last passed
+ * it. */
 static size_t vacate_frame(struct paged_array *paged)
 {
     for (; paged->frames[paged->hand].was_used;
@@ -102,12 +94,9 @@ static void load(struct paged_array *paged, size_t page)
 {
     size_t number =
         paged->frames_taken < paged->frame_count ? paged->frames_taken++ : vacate_frame(paged);
-    struct map_slot *slot = map_insert(&paged->frame_by_page, page);
     size_t size = page_bytes(paged);
 
-    if (slot)
-        slot->number = number;
-    else
+    if (!map_set(&paged->frame_by_page, page, number))
         fail(paged, ENOMEM);
     choose_frame(paged, number);
     *paged->frame = (struct paged_array_frame){.page = page};

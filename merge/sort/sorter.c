@@ -1,7 +1,7 @@
 #include "merge/sort/sorter.h"
 
+#include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "base/cli/progress.h"
@@ -16,9 +16,9 @@
 #define SMALL_PAGES_BYTES (2 << 20)
 #define PROGRESS_RECORDS 4096
 
-/* It holds data from its start and entries from its end. The gap between them is kept large enough
- * for the entries in their sorted order. */
-struct arena {
+/* Records' data grows from its start, and their entries from its end. The gap between the two
+ * always has room for a sorted copy of the entries. */
+struct sort_arena {
     char *start;
     size_t size_bytes, data_bytes, count;
 };
@@ -27,18 +27,19 @@ struct sorter {
     struct path directory;
     char *memory;
     size_t memory_bytes;
-    struct arena arena; /* all of the memory, or with a pipeline one half */
+    struct sort_arena arena; /* all of the memory, or one half once there is a second thread */
 
-    /* From the first spill on, a second thread writes one half while the other is filled. */
-    struct ordered_pool *pipeline;
-    struct arena spilled;
+    /* From the first spill on, a second thread sorts and writes one half while the other is
+     * filled. */
+    struct ordered_pool *pool;
+    struct sort_arena spilled;
     bool is_spilling;
     int spill_failure; /* an errno */
 
-    int64_t added, given; /* the latter since the last rewinding */
+    int64_t added, given; /* counts of records; `given` since the last rewind */
     bool reading;
 
-    struct sorter_runs runs; /* the second thread's while it is spilling */
+    struct sorter_runs runs; /* the second thread owns them while is_spilling */
 };
 
 static size_t padded(size_t size_bytes)
@@ -46,12 +47,12 @@ static size_t padded(size_t size_bytes)
     return (size_bytes + 7) & ~(size_t)7;
 }
 
-static struct sorter_entry *entries_of(const struct arena *arena)
+static struct sorter_entry *entries_of(const struct sort_arena *arena)
 {
     return (struct sorter_entry *)(arena->start + arena->size_bytes) - arena->count;
 }
 
-static struct sorter_entry *sorted_of(const struct arena *arena)
+static struct sorter_entry *sorted_of(const struct sort_arena *arena)
 {
     return entries_of(arena) - arena->count;
 }
@@ -67,26 +68,27 @@ struct sorter *sorter_create(const struct sort_budget *budget, int percent)
     size_t size_bytes =
         padded(CLAMP(budget->bytes / 100 * (size_t)percent, MIN_ARENA_BYTES, MAX_ARENA_BYTES));
 
-    /* Mapped, so that it costs only what is touched and all of it returns to the system. */
+    /* Mapped, so that only what is touched costs memory, and all of it returns to the system. */
     sorter->memory = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (sorter->memory == MAP_FAILED) {
         free(sorter);
         return NULL;
     }
-    /* This saves most page faults. A small trace touches only the two ends. */
+    /* Huge pages save most page faults. The two ends keep small pages, since a small trace touches
+     * only those. */
     if (size_bytes >= MIN_HUGE_BYTES)
         madvise(sorter->memory + SMALL_PAGES_BYTES, size_bytes - 2 * (size_t)SMALL_PAGES_BYTES,
                 MADV_HUGEPAGE);
     sorter->memory_bytes = size_bytes;
-    sorter->arena = (struct arena){sorter->memory, .size_bytes = size_bytes};
+    sorter->arena = (struct sort_arena){sorter->memory, .size_bytes = size_bytes};
     return sorter;
 }
 
 static void free_memory(struct sorter *sorter)
 {
-    ordered_pool_destroy(sorter->pipeline);
-    sorter->pipeline = NULL;
+    ordered_pool_destroy(sorter->pool);
+    sorter->pool = NULL;
     if (sorter->memory)
         munmap(sorter->memory, sorter->memory_bytes);
     sorter->memory = NULL;
@@ -101,26 +103,20 @@ void sorter_destroy(struct sorter *sorter)
     free(sorter);
 }
 
-int sorter_spill_failure(const char *directory, struct error *err)
+int sorter_spill_error(const char *directory, int failure, struct error *err)
 {
-    int rc = error_system(err, "cannot use a temporary file in %s", directory);
-    return error_set(err, rc, "%s; make room there, or allow more memory with --memory",
-                     err->message);
-}
-
-static int describe(const struct sorter *sorter, int failure, struct error *err)
-{
-    if (!failure)
-        return 0;
-    errno = failure;
-    return failure == ENOMEM ? error_no_memory(err)
-                             : sorter_spill_failure(sorter->directory.text, err);
+    if (!failure || failure == ENOMEM)
+        return failure ? error_no_memory(err) : 0;
+    return error_set(err, -failure,
+                     "cannot use a temporary file in %s: %s; make room there, or allow more memory "
+                     "with --memory",
+                     directory, strerror(failure));
 }
 
 static void write_spilled(void *context, size_t job)
 {
     struct sorter *sorter = context;
-    const struct arena *arena = &sorter->spilled;
+    const struct sort_arena *arena = &sorter->spilled;
 
     (void)job;
     sorter_entries_sort(entries_of(arena), arena->count, sorted_of(arena));
@@ -131,35 +127,36 @@ static void write_spilled(void *context, size_t job)
 static int finish_spill(struct sorter *sorter, struct error *err)
 {
     if (sorter->is_spilling)
-        ordered_pool_take(sorter->pipeline);
+        ordered_pool_take(sorter->pool);
     sorter->is_spilling = false;
-    return describe(sorter, sorter->spill_failure, err);
+    return sorter_spill_error(sorter->directory.text, sorter->spill_failure, err);
 }
 
 static void halve_if_threads_help(struct sorter *sorter)
 {
     if (sorter->memory_bytes >= MIN_HALVED_BYTES && ordered_pool_threads() > 1 &&
-        (sorter->pipeline = ordered_pool_create(2, write_spilled, sorter)))
+        (sorter->pool = ordered_pool_create(2, write_spilled, sorter)))
         sorter->arena.size_bytes = sorter->memory_bytes / 16 * 8;
 }
 
 static int spill(struct sorter *sorter, struct error *err)
 {
-    struct arena *arena = &sorter->arena;
+    struct sort_arena *arena = &sorter->arena;
     int rc = finish_spill(sorter, err);
 
+    assert(sorter->memory); /* nothing is added after a rewind */
     if (rc < 0)
         return rc;
     if (sorter->runs.fd < 0 && (sorter->runs.fd = file_open_unnamed(sorter->directory.text)) < 0)
-        return sorter_spill_failure(sorter->directory.text, err);
+        return sorter_spill_error(sorter->directory.text, errno, err);
     sorter->spilled = *arena;
     arena->count = arena->data_bytes = 0;
-    if (!sorter->pipeline) {
+    if (!sorter->pool) {
         write_spilled(sorter, 0);
         halve_if_threads_help(sorter);
         return finish_spill(sorter, err);
     }
-    ordered_pool_add(sorter->pipeline);
+    ordered_pool_add(sorter->pool);
     sorter->is_spilling = true;
     arena->start = sorter->memory + (arena->start == sorter->memory ? arena->size_bytes : 0);
     return 0;
@@ -167,7 +164,7 @@ static int spill(struct sorter *sorter, struct error *err)
 
 int sorter_reserve(struct sorter *sorter, size_t max_bytes, int64_t **room, struct error *err)
 {
-    const struct arena *arena = &sorter->arena;
+    const struct sort_arena *arena = &sorter->arena;
     size_t entry_bytes = 2 * (arena->count + 1) * sizeof(struct sorter_entry);
     int rc = arena->data_bytes + padded(max_bytes) + entry_bytes > arena->size_bytes
                  ? spill(sorter, err)
@@ -179,7 +176,7 @@ int sorter_reserve(struct sorter *sorter, size_t max_bytes, int64_t **room, stru
 
 void sorter_commit(struct sorter *sorter, const struct sort_key *key, const void *end)
 {
-    struct arena *arena = &sorter->arena;
+    struct sort_arena *arena = &sorter->arena;
     size_t size_bytes = (size_t)((const char *)end - arena->start) - arena->data_bytes;
 
     sorter->added++;
@@ -215,7 +212,7 @@ int sorter_add_event(struct sorter *sorter, struct sort_key key, const struct ev
 
 static int finish_adding(struct sorter *sorter, struct error *err)
 {
-    const struct arena *arena = &sorter->arena;
+    const struct sort_arena *arena = &sorter->arena;
 
     sorter->reading = true;
     if (sorter->runs.fd < 0) {
@@ -237,9 +234,10 @@ int sorter_rewind(struct sorter *sorter, struct error *err)
     sorter->given = 0;
     if (sorter->added >= PROGRESS_RECORDS)
         progress_begin_events(sorter, sorter->added);
-    return rc < 0 || sorter->runs.fd < 0
-               ? rc
-               : describe(sorter, sorter_runs_rewind(&sorter->runs, sorter->memory_bytes), err);
+    if (rc < 0 || sorter->runs.fd < 0)
+        return rc;
+    return sorter_spill_error(sorter->directory.text,
+                              sorter_runs_rewind(&sorter->runs, sorter->memory_bytes), err);
 }
 
 int sorter_next(struct sorter *sorter, struct sorted_record *record, struct error *err)
@@ -251,7 +249,7 @@ int sorter_next(struct sorter *sorter, struct sorted_record *record, struct erro
     if (sorter->runs.fd >= 0) {
         int failure = sorter_runs_next(&sorter->runs, record);
 
-        return failure ? describe(sorter, failure, err) : 1;
+        return failure ? sorter_spill_error(sorter->directory.text, failure, err) : 1;
     }
     const struct sorter_entry *entry = &sorted_of(&sorter->arena)[sorter->given - 1];
 

@@ -1,5 +1,6 @@
-/* Sorts any number of records within a budget of memory, spilling sorted runs to a temporary file
- * that has no name. Records with equal keys keep the order in which they were added. */
+/* An external sort for any number of records within a memory budget. It spills sorted runs to an
+ * unnamed temporary file, and merges them on reading. The sort is stable. Use a sorter from one
+ * thread; it may write its runs on a second. */
 #ifndef MERGE_SORT_SORTER_H
 #define MERGE_SORT_SORTER_H
 
@@ -12,7 +13,7 @@
 
 #define SORTER_MAX_RECORD_BYTES 4096
 
-/* Compared from the first part to the last. */
+/* Keys are compared part by part, from the first. */
 struct sort_key {
     uint64_t part[3];
 };
@@ -28,7 +29,7 @@ struct sorted_record {
     size_t size_bytes;
 };
 
-/* How the sorters of one run share its memory, and where they spill. */
+/* The memory that all sorters of one command share, and the directory for their temporary files. */
 struct sort_budget {
     size_t bytes;
     const char *directory;
@@ -36,28 +37,30 @@ struct sort_budget {
 
 struct sorter;
 
-/* It may use `percent` of the budget. NULL when out of memory. */
+/* The sorter may use `percent` of the budget. Returns NULL when out of memory. */
 struct sorter *sorter_create(const struct sort_budget *budget, int percent);
 void sorter_destroy(struct sorter *sorter);
 
 int sorter_add(struct sorter *sorter, struct sort_key key, const void *data, size_t size_bytes,
                struct error *err);
 
-/* The same without a copy: write at most max_bytes to `room`, and give their end. */
+/* The same without a copy: reserve, write at most max_bytes to *room, and commit with the end of
+ * what was written. */
 int sorter_reserve(struct sorter *sorter, size_t max_bytes, int64_t **room, struct error *err);
 void sorter_commit(struct sorter *sorter, const struct sort_key *key, const void *end);
 
-/* The record is what event_unpack() reads. */
+/* Adds an event, packed so that event_unpack() reads it from the record. */
 int sorter_add_event(struct sorter *sorter, struct sort_key key, const struct event *event,
                      struct error *err);
 
-/* Ends the adding and goes to the first record. May be called again, to read again. */
+/* Goes to the first record. No more may be added afterwards. Call it again to read again. */
 int sorter_rewind(struct sorter *sorter, struct error *err);
 
 /* Returns 1 with the next record, 0 after the last, or an error. */
 int sorter_next(struct sorter *sorter, struct sorted_record *record, struct error *err);
 
-/* Describes errno as the failure of a temporary file, with the remedy. */
-int sorter_spill_failure(const char *directory, struct error *err);
+/* Turns the errno of a temporary file into an error with the remedy. Returns 0 if `failure` is. */
+int sorter_spill_error(const char *directory, int failure, struct error *err);
+#define sorter_spill_failure(directory, err) sorter_spill_error(directory, errno, err)
 
 #endif

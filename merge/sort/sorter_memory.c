@@ -1,25 +1,23 @@
-/* A key starts with a track, a rank or a group, and goes on with something that rises nearly in
- * the order of adding. So one pass deals the entries out by the first part, and a merge sort that
- * leaves alone what is in order does the rest. */
-#include "merge/sort/sorter_memory.h"
+/* The first part of a key is a track, a rank or a group, and the rest rises nearly in the order of
+ * adding. So one pass distributes the entries into buckets by the first part, and each bucket gets
+ * a merge sort that does little work on what is already in order. */
+#include "merge/sort/sorter_runs.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/array.h"
 #include "base/map.h"
 
 #define INSERTION_SORT_BELOW 16
 
-/* Smaller buckets, on average, do not repay their sorting. */
+/* If the buckets would be smaller than this on average, they are not worth making. */
 #define MIN_BUCKET_ENTRIES 16
 
-struct bucket {
+struct key_bucket {
     uint64_t part;
     uint32_t count, number;
 };
 
-typedef ARRAY(struct bucket) bucket_list;
+typedef ARRAY(struct key_bucket) bucket_list;
 
 static void insertion_sort(struct sorter_entry *entries, size_t count)
 {
@@ -36,7 +34,8 @@ static void insertion_sort(struct sorter_entry *entries, size_t count)
     }
 }
 
-/* How many at the end of the entries follow the key. The last one does. */
+/* Counts the entries before `end` that are greater than the key, by a galloping search from the
+ * end. The last entry must be one of them. */
 static size_t count_following(const struct sorter_entry *end, size_t count,
                               const struct sort_key *key)
 {
@@ -75,7 +74,7 @@ static void merge_sort(struct sorter_entry *entries, size_t count, struct sorter
     memcpy(out, left, (size_t)(spare + moved - left) * sizeof(*out));
 }
 
-/* False if there would be too many, or without memory. */
+/* Gives each entry its bucket. Returns false if there would be too many, or when out of memory. */
 static bool find_buckets(struct sorter_entry *entries, size_t count, bucket_list *buckets)
 {
     size_t limit = MIN(count / MIN_BUCKET_ENTRIES, UINT16_MAX), done = 0;
@@ -84,7 +83,7 @@ static bool find_buckets(struct sorter_entry *entries, size_t count, bucket_list
     while (done < count) {
         uint64_t part = entries[done].key.part[0];
         struct map_slot *slot = map_insert(&numbers, part);
-        struct bucket added = {part, 0, (uint32_t)buckets->count};
+        struct key_bucket added = {part, 0, (uint32_t)buckets->count};
         size_t first = done;
 
         if (slot && !slot->number && buckets->count < limit && ARRAY_PUSH(*buckets, added))
@@ -101,10 +100,11 @@ static bool find_buckets(struct sorter_entry *entries, size_t count, bucket_list
 
 static int compare_parts(const void *left, const void *right)
 {
-    return COMPARE(((const struct bucket *)left)->part, ((const struct bucket *)right)->part);
+    return COMPARE(((const struct key_bucket *)left)->part,
+                   ((const struct key_bucket *)right)->part);
 }
 
-/* False without memory. */
+/* Returns false when out of memory. */
 static bool sort_buckets(struct sorter_entry *newest_first, size_t count, bucket_list *buckets,
                          struct sorter_entry *sorted)
 {

@@ -1,13 +1,13 @@
-/* Neighbours in a run are much alike, and the file's bytes cost more than their coding does. So a
- * record is its size, and then each word of its key and data as the difference from that word in
- * the record before: a byte with two lengths of 0 to 8, and so many bytes of each. */
+/* Runs are delta-coded, because neighbouring records are much alike, and writing bytes costs more
+ * than coding them. A record is its size, and then each 64-bit word of its key and data as the
+ * zigzag difference from the same word of the previous record. Words go in pairs: one byte with two
+ * lengths from 0 to 8, and then that many bytes of each difference. */
 #include "merge/sort/sorter_runs.h"
 
 #include <endian.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
 #include "base/cpu.h"
 #include "base/file.h"
 
@@ -15,7 +15,7 @@
 #define WRITE_BYTES (256 << 10)
 #define MAX_WINDOW_BYTES (64 << 10)
 
-/* The record that a run has reached. Its words come in pairs, so there may be one to spare. */
+/* The current record of a run. Words are decoded in pairs, so `data` may have one to spare. */
 struct sorter_head {
     struct sorter_run *run;
     size_t size_bytes;
@@ -38,7 +38,7 @@ static size_t head_bytes(size_t record_bytes)
     return sizeof(struct sorter_head) + 8 * (words_of(record_bytes) | 1);
 }
 
-/* With the 8 bytes past its end that coding may touch. */
+/* Includes the 8 bytes past the record's end that coding may touch. */
 static size_t max_coded_bytes(size_t record_bytes)
 {
     return sizeof(uint16_t) + (KEY_WORDS + (words_of(record_bytes) | 1)) / 2 * 17 + 8;
@@ -156,7 +156,7 @@ static inline void take_record(struct sorter_head *head)
     run->at += at - run->at;
 }
 
-/* Makes sure that the window holds the run's next record whole, if there is one. */
+/* Refills the run's window if need be, so that it holds the whole next record. */
 static inline int fill(const struct sorter_runs *runs, struct sorter_run *run)
 {
     size_t left = (size_t)(run->filled - run->at);
@@ -171,10 +171,12 @@ static inline int fill(const struct sorter_runs *runs, struct sorter_run *run)
     run->offset += (int64_t)wanted;
     run->at = run->window;
     run->filled = run->window + left + wanted;
-    return got < 0 ? (int)-got : got == (ssize_t)wanted ? 0 : EIO;
+    if (got < 0)
+        return (int)-got;
+    return got == (ssize_t)wanted ? 0 : EIO;
 }
 
-/* Heads lie in the order of their runs. */
+/* Heads lie in memory in the order of their runs, so comparing addresses keeps the sort stable. */
 static inline bool precedes(const struct sorter_head *a, const struct sorter_head *b)
 {
     return a < b ? !sort_key_precedes(&b->key, &a->key) : sort_key_precedes(&a->key, &b->key);
@@ -251,7 +253,8 @@ int sorter_runs_next(struct sorter_runs *runs, struct sorted_record *record)
             sift_down(runs, 0);
         }
     }
-    /* Word by word, as they were just stored. */
+    /* Copy the key word by word, as it was just stored. A vector load would stall on those
+     * stores. */
     head = runs->first;
     *record = (struct sorted_record){
         {{head->key.part[0], head->key.part[1], head->key.part[2]}}, head->data, head->size_bytes};

@@ -1,5 +1,6 @@
-/* Bytes that are put aside for later in one run: in memory up to a limit, and from then on in a
- * temporary file that has no name. The first failure is kept, so that a user checks once. */
+/* An append-only store of bytes for the length of one command. They stay in memory up to a limit,
+ * and then go to an unnamed temporary file. It keeps its first failure, so that the user need call
+ * spill_buffer_check() only once. Not thread-safe, even for reading. */
 #ifndef MERGE_SORT_SPILL_BUFFER_H
 #define MERGE_SORT_SPILL_BUFFER_H
 
@@ -7,32 +8,32 @@
 
 struct spill_buffer;
 
-/* It may use `percent` of the budget. NULL when out of memory. */
+/* The buffer may use `percent` of the budget. Returns NULL when out of memory. */
 struct spill_buffer *spill_buffer_create(const struct sort_budget *budget, int percent);
-void spill_buffer_destroy(struct spill_buffer *scratch);
+void spill_buffer_destroy(struct spill_buffer *spill);
 
-/* Where the next addition will lie. */
-int64_t spill_buffer_size(const struct spill_buffer *scratch);
+/* Returns the offset that the next addition will have. */
+int64_t spill_buffer_size(const struct spill_buffer *spill);
 
-/* Returns where they lie. Additions whose sizes are multiples of 8 stay aligned. */
-int64_t spill_buffer_add(struct spill_buffer *scratch, const void *bytes, size_t size_bytes);
+/* Appends bytes, and returns their offset. They stay aligned as long as all sizes are multiples of
+ * 8. */
+int64_t spill_buffer_add(struct spill_buffer *spill, const void *bytes, size_t size_bytes);
 
-/* These take what one addition put there, or a part of it. The pointer is valid until the next
- * call, and NULL after a failure. */
-const void *spill_buffer_get(struct spill_buffer *scratch, int64_t offset, size_t size_bytes);
-void spill_buffer_replace(struct spill_buffer *scratch, int64_t offset, const void *bytes,
+/* These read and overwrite all or part of one addition, and must not span two. The pointer is valid
+ * until the next call, and is NULL after a failure. */
+const void *spill_buffer_get(struct spill_buffer *spill, int64_t offset, size_t size_bytes);
+void spill_buffer_replace(struct spill_buffer *spill, int64_t offset, const void *bytes,
                           size_t size_bytes);
 
-/* The same for text or a record that carries its own size. */
-int64_t spill_buffer_add_sized(struct spill_buffer *scratch, const void *bytes, size_t size_bytes);
-const void *spill_buffer_get_sized(struct spill_buffer *scratch, int64_t offset,
-                                   size_t *size_bytes);
+/* The same, but the size is stored with the bytes. */
+int64_t spill_buffer_add_sized(struct spill_buffer *spill, const void *bytes, size_t size_bytes);
+const void *spill_buffer_get_sized(struct spill_buffer *spill, int64_t offset, size_t *size_bytes);
 
-void spill_buffer_add_event(struct spill_buffer *scratch, const struct event *event);
+void spill_buffer_add_event(struct spill_buffer *spill, const struct event *event);
 
-/* Reads the event at *offset and moves that on. False after a failure. */
-bool spill_buffer_next_event(struct spill_buffer *scratch, int64_t *offset, struct event *event);
+/* Reads the event at *offset, and advances that past it. Returns false after a failure. */
+bool spill_buffer_next_event(struct spill_buffer *spill, int64_t *offset, struct event *event);
 
-int spill_buffer_check(const struct spill_buffer *scratch, struct error *err);
+int spill_buffer_check(const struct spill_buffer *spill, struct error *err);
 
 #endif

@@ -9,8 +9,8 @@
 #define MAX_KEY_BYTES 31
 #define OPENING ",\"args\":{"
 
-/* Padded, since a copy of a fixed size needs no call. */
-static const struct key {
+/* Each key with its quotes and colon. They are padded, since copying a fixed size needs no call. */
+static const struct padded_key {
     char text[MAX_KEY_BYTES];
     uint8_t size_bytes;
     enum field_type type;
@@ -98,7 +98,7 @@ void args_add(struct buffer *out, const struct trace *trace, const struct fields
     bool is_later = false;
 
     FIELDS_EACH (field, fields) {
-        const struct key *key = &keys[field];
+        const struct padded_key *key = &keys[field];
         int64_t value = fields->value[field];
 
         if (!buffer_reserve(out, sizeof(OPENING) + MAX_KEY_BYTES + PUT_MAX_NUMBER_BYTES))
@@ -143,13 +143,7 @@ void args_walk_start(struct args_walk *walk, const struct trace *trace, const st
         size_t size_bytes;
         const char *kept = args_find_kept(trace, fields, &size_bytes);
 
-        walk->kept.size = 0;
-        buffer_add_char(&walk->kept, '{');
-        buffer_add(&walk->kept, kept, size_bytes);
-        buffer_add_char(&walk->kept, '}');
-        walk->scan.recorded_depth = 1;
-        if (json_scan_buffer(&walk->scan, &walk->kept))
-            walk->object = walk->scan.values.items;
+        walk->object = json_scan_members(&walk->scan, &walk->kept, kept, size_bytes, 1);
         walk->failed |= !walk->object && walk->scan.fault == JSON_NO_MEMORY;
     }
     walk->member = json_first(walk->object);
@@ -174,7 +168,7 @@ static void take_field(struct args_walk *walk, enum field field, struct argument
     }
 }
 
-/* A whole number beyond 64 bits stays JSON, to keep its digits. */
+/* An integer that exceeds 64 bits is not one. It stays JSON, so that it keeps its digits. */
 static bool is_real(const struct json_value *value)
 {
     return value->type == JSON_NUMBER && strcspn(value->text, ".eE") < value->size &&
@@ -186,9 +180,7 @@ static void take_member(struct args_walk *walk, const struct json_value *member,
 {
     struct json_value key = json_key_of(member);
 
-    walk->key.size = 0;
-    json_add_text(&walk->key, &key);
-    *argument = (struct argument){buffer_string(&walk->key), .type = ARGUMENT_JSON};
+    *argument = (struct argument){json_text(&walk->key, &key), .type = ARGUMENT_JSON};
     if (json_integer(member, &argument->integer)) {
         argument->type = ARGUMENT_INTEGER;
     } else if (is_real(member)) {

@@ -2,41 +2,42 @@
 
 #include <math.h>
 
-void counters_start_track(struct counters *counters)
+void counters_start_track(struct counter_state *counters)
 {
     map_clear(&counters->next_times);
     counters->allocated_bytes = 0;
 }
 
-/* Whether a counter leaves this value out, as too close to its last. */
-static bool thins(struct counters *counters, uint32_t rank, uint32_t name, int64_t time_ns)
+/* Whether the size limit drops this value, because it is too close to the previous one or its rank
+ * is left empty. */
+static bool thins(struct counter_state *counters, uint32_t rank, uint32_t name, int64_t time_ns)
 {
-    const struct size_limit *reducer = counters->canvas->pass->reducer;
-    int64_t span_ns = reducer ? size_limit_span_ns(reducer, rank) : 0;
+    const struct size_limit *limit = counters->canvas->pass->reducer;
+    int64_t span_ns = limit ? size_limit_span_ns(limit, rank) : 0;
     struct map_slot *next = span_ns ? map_insert(&counters->next_times, name) : NULL;
 
     if (!next)
         return false;
     if (time_ns < (int64_t)next->number ||
-        (rank != SIZE_LIMIT_NO_RANK && size_limit_empties(reducer, rank)))
+        (rank != SIZE_LIMIT_NO_RANK && size_limit_empties(limit, rank)))
         return true;
     next->number = (uint64_t)(time_ns + span_ns);
     return false;
 }
 
-void counters_draw_kept(struct counters *counters, const struct event *event)
+void counters_draw_kept(struct counter_state *counters, const struct event *event)
 {
-    struct counter_value value = {
-        TIMELINE_FIRST_PID + trace_rank_of(counters->canvas->trace, event), event->start_ns,
-        trace_name(counters->canvas->trace, event->name), .kept = event};
+    const struct trace *trace = counters->canvas->trace;
+    uint32_t rank = trace_rank_of(trace, event);
+    struct counter_value value = {TIMELINE_FIRST_PID + rank, event->start_ns,
+                                  trace_name(trace, event->name), .kept = event};
 
-    if (thins(counters, trace_rank_of(counters->canvas->trace, event), event->name,
-              event->start_ns))
+    if (thins(counters, rank, event->name, event->start_ns))
         return;
-    DRAW(counters->destinations, counters->canvas, counter, &value)
+    DRAW(counters->canvas, counter, &value)
 }
 
-void counters_draw_sample(struct counters *counters, const struct event *event)
+void counters_draw_sample(struct counter_state *counters, const struct event *event)
 {
     const struct trace *trace = counters->canvas->trace;
     uint32_t host = trace->tracks.items[event->track].rank;
@@ -49,14 +50,14 @@ void counters_draw_sample(struct counters *counters, const struct event *event)
     if (value.pid != counters->named_pid) {
         struct path name = path_format("host %s", trace_name(trace, trace->hosts.items[host].name));
 
-        DRAW(counters->destinations, counters->canvas, process, value.pid, name.text)
+        DRAW(counters->canvas, process, value.pid, name.text)
         counters->named_pid = value.pid;
     }
     memcpy(&value.value, &bits, sizeof(bits));
-    DRAW(counters->destinations, counters->canvas, counter, &value)
+    DRAW(counters->canvas, counter, &value)
 }
 
-void counters_draw_memory(struct counters *counters, const struct event *event)
+void counters_draw_memory(struct counter_state *counters, const struct event *event)
 {
     const struct trace *trace = counters->canvas->trace;
     const struct track *track = &trace->tracks.items[event->track];
@@ -70,10 +71,10 @@ void counters_draw_memory(struct counters *counters, const struct event *event)
 
     if (thins(counters, track->rank, track->name, event->start_ns))
         return;
-    DRAW(counters->destinations, counters->canvas, counter, &value)
+    DRAW(counters->canvas, counter, &value)
 }
 
-/* Over `count` steps, of which those past its end have none. */
+/* Returns the mean over `count` steps. Steps past the counter's end count as 0. */
 static double mean_rate(const struct counter *counter, size_t first, size_t count)
 {
     double sum = 0;
@@ -83,12 +84,11 @@ static double mean_rate(const struct counter *counter, size_t first, size_t coun
     return round(sum / (double)count);
 }
 
-static void draw_rate(struct counters *counters, int64_t pid, const struct counter *counter)
+static void draw_rate(struct counter_state *counters, int64_t pid, const struct counter *counter)
 {
     struct counter_value value = {pid, .name = counter->name, .unit = "MB/s", .decimals = 6};
-    int64_t span_ns = counters->canvas->pass->reducer
-                          ? size_limit_span_ns(counters->canvas->pass->reducer, SIZE_LIMIT_NO_RANK)
-                          : 0;
+    const struct size_limit *limit = counters->canvas->pass->reducer;
+    int64_t span_ns = limit ? size_limit_span_ns(limit, SIZE_LIMIT_NO_RANK) : 0;
     size_t stride = (size_t)MAX(span_ns / MAX(counter->step_ns, 1), 1);
     double previous = -1;
 
@@ -100,17 +100,17 @@ static void draw_rate(struct counters *counters, int64_t pid, const struct count
         previous = bytes_per_s;
         value.time_ns = (int64_t)step * counter->step_ns;
         value.value = bytes_per_s / 1e6;
-        DRAW(counters->destinations, counters->canvas, counter, &value)
+        DRAW(counters->canvas, counter, &value)
     }
 }
 
-void counters_draw_rates(struct counters *counters, const struct counter *rates, size_t count)
+void counters_draw_rates(struct counter_state *counters, const struct counter *rates, size_t count)
 {
     int64_t pid = TIMELINE_FIRST_PID + (int64_t)counters->canvas->trace->ranks.count;
 
     if (!count)
         return;
-    DRAW(counters->destinations, counters->canvas, process, pid, "bandwidth")
+    DRAW(counters->canvas, process, pid, "bandwidth")
     for (size_t i = 0; i < count; i++)
         draw_rate(counters, pid, &rates[i]);
 }

@@ -1,12 +1,13 @@
-/* The folder may be left from a run that was killed. So each process shows a random number of its
- * own, and starts only when the leader has answered with that. */
+/* The folder may be left over from a run that was killed. So each process publishes a random
+ * number, and starts only when the leader's "start" file has that number. */
 #include "merge/write/distributed.h"
 
-#include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,9 +32,9 @@ struct distributed {
 
     pthread_t heart;
     bool has_heart;
-    pthread_mutex_t lock;
-    pthread_cond_t leaving;
-    bool is_leaving;
+    int stop_fd; /* an eventfd that ends the heartbeat's thread */
+
+    uint64_t numbers[]; /* each process's random number, as the leader has seen it */
 };
 
 int distributed_index(const struct distributed *team)
@@ -58,7 +59,8 @@ int distributed_publish(struct distributed *team, const char *kind, const void *
                         err);
 }
 
-/* Reads at most size_bytes, and returns the size of the file, or -1 if it is not there. */
+/* Reads at most size_bytes of a process's file. Returns the file's size, or -1 if it is not
+ * there. */
 static int64_t look(const struct distributed *team, int index, const char *kind, void *bytes,
                     size_t size_bytes)
 {
@@ -73,21 +75,14 @@ static int64_t look(const struct distributed *team, int index, const char *kind,
     return is_read ? status.st_size : -1;
 }
 
-static void open_and_close(const char *folder)
-{
-    DIR *listing = opendir(folder);
-
-    if (listing)
-        closedir(listing);
-}
-
-/* NFS remembers that a name was missing until its folder is opened again. */
+/* Sleeps, a little longer each time. It then opens the folders, since NFS caches that a name is
+ * missing until its folder is opened again. */
 static void pause_and_refresh(const struct distributed *team, int64_t *poll_ns)
 {
     clock_sleep_ns(*poll_ns);
     *poll_ns = MIN(*poll_ns + *poll_ns / 4, LONGEST_POLL_NS);
-    open_and_close(path_directory(team->folder.text).text);
-    open_and_close(team->folder.text);
+    close(open(path_directory(team->folder.text).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    close(open(team->folder.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
 static void beat(struct distributed *team)
@@ -101,15 +96,10 @@ static void beat(struct distributed *team)
 static void *keep_beating(void *context)
 {
     struct distributed *team = context;
+    struct pollfd stop = {team->stop_fd, POLLIN, 0};
 
-    pthread_mutex_lock(&team->lock);
-    while (!team->is_leaving) {
-        struct timespec until = clock_deadline(team->patience_ns / PULSES_PER_PATIENCE);
-
-        if (pthread_cond_clockwait(&team->leaving, &team->lock, CLOCK_MONOTONIC, &until) != 0)
-            beat(team);
-    }
-    pthread_mutex_unlock(&team->lock);
+    while (poll(&stop, 1, (int)(team->patience_ns / PULSES_PER_PATIENCE / NS_PER_MS) + 1) <= 0)
+        beat(team);
     return NULL;
 }
 
@@ -122,32 +112,35 @@ static int miss(const struct distributed *team, int index, struct error *err)
                      text_duration((double)team->patience_ns).text);
 }
 
-static int gather(struct distributed *team, uint64_t *numbers, struct error *err)
+/* The leader's side of joining. */
+static int gather(struct distributed *team, struct error *err)
 {
     int64_t deadline_ns = clock_now_ns() + team->patience_ns, poll_ns = FIRST_POLL_NS;
 
     file_remove_directory(team->folder.text);
-    /* The others may already be writing into an earlier one, which then stays. */
+    /* The others may already be writing into a leftover folder, which then cannot be removed. */
     if (mkdir(team->folder.text, 0700) < 0 && errno != EEXIST)
         return error_system(err, "cannot create %s", team->folder.text);
     for (int index = 1; index < team->size;) {
-        if (look(team, index, "pulse", &numbers[index], sizeof(*numbers)) > 0)
+        if (look(team, index, "pulse", &team->numbers[index], sizeof(uint64_t)) > 0)
             index++;
         else if (clock_now_ns() > deadline_ns)
             return miss(team, index, err);
         else
             pause_and_refresh(team, &poll_ns);
     }
-    return distributed_publish(team, "start", numbers, (size_t)team->size * sizeof(*numbers), err);
+    return distributed_publish(team, "start", team->numbers, (size_t)team->size * sizeof(uint64_t),
+                               err);
 }
 
-/* It waits longer than the leader, which can say who is missing. */
-static int report_in(struct distributed *team, uint64_t *numbers, struct error *err)
+/* The other processes' side. It waits longer than the leader, whose error can say who is
+ * missing. */
+static int report_in(struct distributed *team, struct error *err)
 {
     int64_t deadline_ns = clock_now_ns() + 2 * team->patience_ns, poll_ns = FIRST_POLL_NS;
 
-    while (look(team, 0, "start", numbers, (size_t)team->size * sizeof(*numbers)) < 0 ||
-           numbers[team->index] != team->pulse.number) {
+    while (look(team, 0, "start", team->numbers, (size_t)team->size * sizeof(uint64_t)) < 0 ||
+           team->numbers[team->index] != team->pulse.number) {
         if (clock_now_ns() > deadline_ns)
             return miss(team, 0, err);
         if (!file_exists(distributed_path(team, team->index, "pulse").text))
@@ -160,29 +153,26 @@ static int report_in(struct distributed *team, uint64_t *numbers, struct error *
 int distributed_join(const char *timeline, int index, int size, int64_t patience_ns,
                      struct distributed **out, struct error *err)
 {
-    struct distributed *team = malloc(sizeof(*team));
-    uint64_t *numbers = calloc((size_t)size, sizeof(*numbers));
-    int rc = team && numbers ? 0 : error_no_memory(err);
+    struct distributed *team = *out = calloc(1, sizeof(*team) + (size_t)size * sizeof(uint64_t));
 
-    if (team)
-        *team = (struct distributed){
-            path_format("%s/.%s.parts", path_directory(timeline).text, path_last_part(timeline)),
-            index,
-            size,
-            patience_ns,
-            {hash_random() | 1, 0},
-            .lock = PTHREAD_MUTEX_INITIALIZER,
-            .leaving = PTHREAD_COND_INITIALIZER};
-    if (team && numbers)
-        rc = index ? report_in(team, numbers, err) : gather(team, numbers, err);
-    if (team && rc == 0 &&
-        !(team->has_heart = !pthread_create(&team->heart, NULL, keep_beating, team)))
-        rc = error_set(err, -EAGAIN, "cannot start a thread");
-    free(numbers);
-    if (rc < 0)
-        distributed_leave(team, NULL);
-    *out = rc < 0 ? NULL : team;
-    return rc;
+    if (!team)
+        return error_no_memory(err);
+    *team = (struct distributed){
+        path_format("%s/.%s.parts", path_directory(timeline).text, path_last_part(timeline)),
+        index,
+        size,
+        patience_ns,
+        {hash_random() | 1, 0},
+        .stop_fd = eventfd(0, EFD_CLOEXEC)};
+    int rc = index ? report_in(team, err) : gather(team, err);
+
+    team->has_heart =
+        rc == 0 && team->stop_fd >= 0 && !pthread_create(&team->heart, NULL, keep_beating, team);
+    if (team->has_heart)
+        return 0;
+    distributed_leave(team, NULL);
+    *out = NULL;
+    return rc < 0 ? rc : error_set(err, -EAGAIN, "cannot start a thread");
 }
 
 void distributed_leave(struct distributed *team, const struct error *failure)
@@ -191,14 +181,11 @@ void distributed_leave(struct distributed *team, const struct error *failure)
 
     if (!team)
         return;
-    pthread_mutex_lock(&team->lock);
-    team->is_leaving = true;
-    pthread_cond_signal(&team->leaving);
-    pthread_mutex_unlock(&team->lock);
-    if (team->has_heart)
+    if (team->has_heart && eventfd_write(team->stop_fd, 1) == 0)
         pthread_join(team->heart, NULL);
+    close(team->stop_fd);
     if (!team->index) {
-        /* Under another name, nobody adds to it meanwhile. */
+        /* Rename the folder first, so that no process adds a file while it is being removed. */
         struct path gone =
             path_format("%s.%016llx", team->folder.text, (unsigned long long)team->pulse.number);
 

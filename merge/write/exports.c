@@ -14,10 +14,10 @@
 
 struct path exports_ranks_folder(const struct exports *exports, const char *timeline)
 {
-    struct path folder = exports->ranks_folder
-                             ? path_format("%s", exports->ranks_folder)
-                             : file_names_ranks(timeline ? timeline : DEFAULT_TIMELINE);
+    struct path folder = file_names_ranks(timeline ? timeline : DEFAULT_TIMELINE);
 
+    if (exports->ranks_folder)
+        folder = path_format("%s", exports->ranks_folder);
     for (size_t size = strlen(folder.text); size > 1 && folder.text[size - 1] == '/';)
         folder.text[--size] = '\0';
     return folder;
@@ -34,7 +34,8 @@ static int check_creatable(const char *folder, const char *option, struct error 
     return error_set(err, rc, "%s; give %s a place that you can write to", err->message, option);
 }
 
-/* HolisticTraceAnalysis reads every file of a folder, so it must hold this run alone. */
+/* HolisticTraceAnalysis reads every file in a folder, so the folder must hold nothing but rank
+ * files. */
 static int check_only_ranks(const char *folder, struct error *err)
 {
     DIR *directory = opendir(folder);
@@ -92,6 +93,7 @@ struct path exports_xplane_name(size_t rank, const char *host, int64_t part)
         if (!isalnum((unsigned char)*at) && *at != '-')
             *at = '_';
     }
-    return path_format("rank%zu%s%s%s" XPLANE_EXTENSION, rank, *safe ? "_" : "", safe,
-                       part > 1 ? path_format("_part%lld", (long long)part).text : "");
+    struct path suffix = part > 1 ? path_format("_part%lld", (long long)part) : (struct path){""};
+
+    return path_format("rank%zu%s%s%s" XPLANE_EXTENSION, rank, *safe ? "_" : "", safe, suffix.text);
 }

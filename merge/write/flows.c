@@ -5,32 +5,6 @@
 #include "merge/write/layout.h"
 #include "merge/write/sort_record.h"
 
-struct flows {
-    struct sorter *sorter;
-    uint64_t first_id, count;
-    bool joins_ranks;
-    uint8_t *bound; /* two bits for each arrow */
-};
-
-struct flows *flows_create(const struct sort_budget *budget, int percent)
-{
-    struct flows *flows = calloc(1, sizeof(*flows));
-
-    if (flows && (flows->sorter = sorter_create(budget, percent)))
-        return flows;
-    free(flows);
-    return NULL;
-}
-
-void flows_destroy(struct flows *flows)
-{
-    if (!flows)
-        return;
-    sorter_destroy(flows->sorter);
-    free(flows->bound);
-    free(flows);
-}
-
 int flows_add(struct flows *flows, const struct event *point, struct error *err)
 {
     struct sort_key key = {{(uint64_t)fields_get(&point->fields, FIELD_SEQ, 0),
@@ -47,7 +21,7 @@ static int draw(struct flows *flows, const struct trace *trace, struct event fro
     flows->joins_ranks |= trace_rank_of(trace, &from) != trace_rank_of(trace, &to);
     from.shape = SHAPE_FLOW_START;
     to.shape = SHAPE_FLOW_END;
-    /* Viewers tell flows apart by these too. */
+    /* Viewers match the ends of a flow by name and category too. */
     to.name = from.name;
     to.category = from.category;
     fields_set(&from.fields, FIELD_SEQ, id);
@@ -85,7 +59,7 @@ static uint64_t number_of(const struct flows *flows, const struct event *point)
 int flows_bind(struct flows *flows, const struct trace *trace, struct sorter *ordered,
                struct error *err)
 {
-    struct layout placer = {0};
+    struct track_layout layout = {0};
     struct sorted_record record;
     struct event event;
 
@@ -98,16 +72,16 @@ int flows_bind(struct flows *flows, const struct trace *trace, struct sorter *or
         sort_record_unpack(&record, &event);
         if (!event_is_counted(&event) && !event_is_flow(&event))
             continue;
-        if (!layout_take(&placer, trace, &event))
+        if (!layout_take(&layout, trace, &event))
             rc = error_no_memory(err);
-        for (size_t i = 0; i < placer.bound_count; i++) {
-            const struct event *point = &placer.points.items[i];
+        for (size_t i = 0; i < layout.bound_count; i++) {
+            const struct event *point = &layout.points.items[i];
             uint64_t number = number_of(flows, point);
 
             flows->bound[number / 4] |= 1 << (number % 4 * 2 + (point->shape == SHAPE_FLOW_END));
         }
     }
-    layout_free(&placer);
+    layout_free(&layout);
     return rc;
 }
 

@@ -7,8 +7,8 @@ int64_t folded_slices_events_in(const struct event *event)
     return event_is_counted(event) && !fields_has(&event->fields, FIELD_DERIVED);
 }
 
-/* What lasts past start_ns goes on in the new one. */
-static bool begin_next(struct folded_slices *summaries, int64_t start_ns)
+/* Begins a summary. Whatever part of the previous one lasts past start_ns moves to the new one. */
+static bool begin_next(folded_slices *summaries, int64_t start_ns)
 {
     struct folded_slice next = {start_ns, start_ns, .longest_ns = -1};
     struct folded_slice *last = summaries->count ? &summaries->items[summaries->count - 1] : NULL;
@@ -22,7 +22,7 @@ static bool begin_next(struct folded_slices *summaries, int64_t start_ns)
     return ARRAY_PUSH(*summaries, next);
 }
 
-bool folded_slices_fold(struct folded_slices *summaries, const struct event *event, int64_t span_ns)
+bool folded_slices_fold(folded_slices *summaries, const struct event *event, int64_t span_ns)
 {
     bool is_summary = folded_slices_is_one(event);
 

@@ -1,4 +1,5 @@
-/* The slices that stand for the events that one track has left out. They follow each other. */
+/* Builds the summary slices that stand for the events which a size limit leaves out of one track.
+ * They do not overlap. */
 #ifndef MERGE_WRITE_FOLDED_SLICES_H
 #define MERGE_WRITE_FOLDED_SLICES_H
 
@@ -10,31 +11,27 @@
 struct folded_slice {
     int64_t start_ns, end_ns;
     int64_t events;
-    int64_t busy_ns; /* the union of their times */
+    int64_t busy_ns; /* the length of the union of their intervals */
     int64_t longest_ns;
     uint32_t longest_name;
 };
 
-/* An ARRAY. */
-struct folded_slices {
-    struct folded_slice *items;
-    size_t count, capacity;
-};
+typedef ARRAY(struct folded_slice) folded_slices;
 
-/* Events come by start. False when out of memory. */
-bool folded_slices_fold(struct folded_slices *summaries, const struct event *event,
-                        int64_t span_ns);
+/* Adds an event to the last summary, or begins another once that spans span_ns. Events must come
+ * sorted by start. Returns false when out of memory. */
+bool folded_slices_fold(folded_slices *summaries, const struct event *event, int64_t span_ns);
 
-/* `name` is that of FOLDED_SLICES_NAME. */
+/* Returns a summary as an event. `name` is the id of FOLDED_SLICES_NAME. */
 struct event folded_slices_slice(const struct folded_slice *summary, uint32_t track, uint32_t name);
 
-/* Whether it is such a slice, as in a timeline that was reduced before. */
+/* Whether the event is such a summary, as in a timeline that was reduced before. */
 static inline bool folded_slices_is_one(const struct event *event)
 {
     return event->category == CATEGORY_TRACER && fields_has(&event->fields, FIELD_FUNCTION);
 }
 
-/* How many of the run's events it stands for. */
+/* Returns how many of the run's recorded events this one stands for. */
 int64_t folded_slices_events_in(const struct event *event);
 
 #endif

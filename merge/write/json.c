@@ -1,4 +1,5 @@
-/* Chrome trace JSON, as docs/timeline.md describes it: in one file, or in one for each rank. */
+/* Writes Chrome trace JSON, as docs/timeline.md describes it: the whole timeline in one file, or
+ * one file for each rank. */
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -9,16 +10,16 @@
 #include "merge/write/json_chunk.h"
 #include "store/file_names.h"
 
-#define PIECE_BYTES (512 << 10)
+#define CHUNK_BYTES (512 << 10)
 
 struct json_writer {
     struct writer writer;
     struct gzip_file *output;
-    struct json_chunk piece;
-    struct buffer text; /* follows the piece; what is rare is formatted here */
+    struct json_chunk chunk;
+    struct buffer text; /* text that follows the chunk; rare entries are formatted here directly */
     bool has_entries;
 
-    /* If each rank gets a file: where, and whose is open. */
+    /* If each rank gets a file: the folder, and the rank whose file is open. */
     const char *folder;
     int64_t rank;
 };
@@ -26,7 +27,7 @@ struct json_writer {
 static void move_text(struct json_writer *json)
 {
     if (json->text.size)
-        json_chunk_add_text(&json->piece, json->text.data, json->text.size);
+        json_chunk_add_text(&json->chunk, json->text.data, json->text.size);
     json->text.size = 0;
 }
 
@@ -38,22 +39,23 @@ static void flush(struct json_writer *json)
     canvas_check_memory(canvas, !json->text.failed);
     if (canvas->rc == 0)
         canvas->rc = gzip_file_format(json->output, json_chunk_format, canvas->trace,
-                                      &json->piece.entries, canvas->err);
-    json->piece.entries.size = json->piece.text_bytes = 0;
+                                      &json->chunk.entries, canvas->err);
+    json->chunk.entries.size = json->chunk.text_bytes = 0;
 }
 
 static void flush_if_full(struct json_writer *json)
 {
-    if (json->piece.text_bytes + json->text.size >= PIECE_BYTES)
+    if (json->chunk.text_bytes + json->text.size >= CHUNK_BYTES)
         flush(json);
 }
 
-/* Slices and arrows are never the first entry, since their row is named before them. */
-static struct json_chunk *next_in_piece(struct json_writer *json)
+/* Returns the chunk to add a slice or an arrow to. Those always begin with a comma, which is safe
+ * because their row's name comes before them. */
+static struct json_chunk *current_chunk(struct json_writer *json)
 {
     flush_if_full(json);
     move_text(json);
-    return &json->piece;
+    return &json->chunk;
 }
 
 static struct buffer *start_entry(struct json_writer *json, const char *opening)
@@ -65,7 +67,7 @@ static struct buffer *start_entry(struct json_writer *json, const char *opening)
     return &json->text;
 }
 
-/* Names a process, with tid 0, or a thread, and gives it its place in the order. */
+/* Appends the name and the sort index of a process, with tid 0, or of a thread. */
 static void add_naming(struct buffer *out, const char *what, int64_t pid, int64_t tid,
                        const char *name)
 {
@@ -85,31 +87,34 @@ static void add_process(struct writer *writer, int64_t pid, const char *name)
     add_naming(start_entry((struct json_writer *)writer, ""), "process", pid, 0, name);
 }
 
-static void add_row(struct writer *writer, const struct row *row, const char *name)
+static void add_row(struct writer *writer, const struct lane_row *row, const char *name)
 {
     add_naming(start_entry((struct json_writer *)writer, ""), "thread", row_pid(row), row->tid,
                name);
 }
 
-static void add_slice(struct writer *writer, const struct row *row, const struct event *event)
+static void add_slice(struct writer *writer, const struct lane_row *row, const struct event *event)
 {
     struct json_writer *json = (struct json_writer *)writer;
 
-    /* HolisticTraceAnalysis takes whatever has a stream for a kernel, but knows PyTorch's waits. */
-    json_chunk_add_slice(next_in_piece(json), writer->canvas->trace, row, event,
+    /* HolisticTraceAnalysis takes any event with a "stream" for a kernel, except PyTorch's
+     * synchronizations. So per-rank files rename that key in other events. */
+    json_chunk_add_slice(current_chunk(json), writer->canvas->trace, row, event,
                          json->folder && !event_is_on_gpu(event) &&
                              event->category != CATEGORY_CUDA_SYNC);
 }
 
-static void add_arrow(struct writer *writer, const struct row *row, const struct arrow_end *end)
+static void add_arrow(struct writer *writer, const struct lane_row *row,
+                      const struct arrow_end *end)
 {
     struct json_writer *json = (struct json_writer *)writer;
 
     if (!json->folder || end->kind != ARROW_TRANSFER)
-        json_chunk_add_arrow(next_in_piece(json), row, end);
+        json_chunk_add_arrow(current_chunk(json), row, end);
 }
 
-/* Its category tells a counter that was kept from those that follow from the slices. */
+/* Only another tool's counter gets a category. That is how the reader tells it from those that it
+ * will compute again. */
 static void add_counter(struct writer *writer, const struct counter_value *value)
 {
     const struct trace *trace = writer->canvas->trace;
@@ -140,7 +145,8 @@ static void add_counter(struct writer *writer, const struct counter_value *value
     buffer_add_string(out, "}}");
 }
 
-/* After the opening brace. */
+/* Appends the top-level keys, up to the opening of traceEvents. The opening brace must be there
+ * already. */
 static void add_heading(struct json_writer *json)
 {
     const struct canvas *canvas = json->writer.canvas;
@@ -155,7 +161,7 @@ static void add_heading(struct json_writer *json)
 static void free_writer(struct json_writer *json)
 {
     buffer_free(&json->text);
-    buffer_free(&json->piece.entries);
+    buffer_free(&json->chunk.entries);
     free(json);
 }
 
@@ -180,42 +186,35 @@ static void close_whole(struct writer *writer)
     free_writer(json);
 }
 
-static void end_piece(struct writer *writer)
+static void end_chunk(struct writer *writer)
 {
     struct json_writer *json = (struct json_writer *)writer;
 
-    if (json->piece.entries.size || json->text.size)
+    if (json->chunk.entries.size || json->text.size)
         flush(json);
 }
 
 static void close_part(struct writer *writer)
 {
-    end_piece(writer);
+    end_chunk(writer);
     free_writer((struct json_writer *)writer);
 }
 
-struct writer *json_writer_create_for_part(struct canvas *canvas, struct gzip_file *output)
+struct writer *json_writer_create(struct canvas *canvas, struct gzip_file *output, bool is_part)
 {
     struct json_writer *json = calloc(1, sizeof(*json));
 
     if (!json)
         return NULL;
-    json->writer = (struct writer){canvas,    add_process, add_row,   add_slice,
-                                   add_arrow, add_counter, end_piece, close_part};
+    json->writer =
+        (struct writer){canvas,    add_process, add_row,   add_slice,
+                        add_arrow, add_counter, end_chunk, is_part ? close_part : close_whole};
     json->output = output;
     json->has_entries = true;
-    return &json->writer;
-}
-
-struct writer *json_writer_create(struct canvas *canvas, struct gzip_file *output)
-{
-    struct json_writer *json = (struct json_writer *)json_writer_create_for_part(canvas, output);
-
-    if (!json)
-        return NULL;
-    json->writer.close = close_whole;
-    buffer_add_char(&json->text, '{');
-    add_heading(json);
+    if (!is_part) {
+        buffer_add_char(&json->text, '{');
+        add_heading(json);
+    }
     return &json->writer;
 }
 
@@ -234,16 +233,17 @@ static void leave_rank(struct json_writer *json)
 static void enter_rank(struct json_writer *json, int64_t rank)
 {
     struct canvas *canvas = json->writer.canvas;
+    struct path path = file_names_rank_file(json->folder, rank);
+    struct gzip_options options = {path.text, .compressed = text_ends_with(path.text, ".gz")};
     struct buffer name = {0};
 
     if (json->output && rank == json->rank)
         return;
     leave_rank(json);
     if (canvas->rc == 0)
-        canvas->rc = gzip_file_open(file_names_rank_file(json->folder, rank).text, &json->output,
-                                    canvas->err);
+        canvas->rc = gzip_file_open(options, &json->output, canvas->err);
     json->rank = rank;
-    /* HolisticTraceAnalysis searches the text for the first "rank" that a space follows. */
+    /* HolisticTraceAnalysis searches the text for the first "rank": that is followed by a space. */
     buffer_printf(&json->text,
                   "{\"" TIMELINE_RANK_KEY "\":%lld,\"distributedInfo\":{\"rank\": %lld,"
                   "\"world_size\":%zu},\n",
@@ -254,13 +254,13 @@ static void enter_rank(struct json_writer *json, int64_t rank)
     buffer_free(&name);
 }
 
-static void add_row_of_rank(struct writer *writer, const struct row *row, const char *name)
+static void add_row_of_rank(struct writer *writer, const struct lane_row *row, const char *name)
 {
     enter_rank((struct json_writer *)writer, row->rank);
     add_row(writer, row, name);
 }
 
-/* A rank without slices gets no file, since HolisticTraceAnalysis cannot load that. */
+/* A counter never opens a file: HolisticTraceAnalysis cannot load a rank that has no slices. */
 static void add_counter_of_rank(struct writer *writer, const struct counter_value *value)
 {
     const struct json_writer *json = (struct json_writer *)writer;

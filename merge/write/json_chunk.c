@@ -1,16 +1,14 @@
 #include "merge/write/json_chunk.h"
 
-#include <stdlib.h>
-
 #include "base/text.h"
 #include "merge/codec/put.h"
 #include "merge/write/args.h"
 
-/* For guessing a piece's length. */
+/* For estimating a chunk's length as text. */
 #define USUAL_ENTRY_BYTES 100
 #define USUAL_FIELD_BYTES 16
 
-/* All of an entry but its labels and arguments. */
+/* The most that an entry takes, apart from its category, name and arguments. */
 #define MAX_FRAME_BYTES 192
 
 #define OPENING(phase) ",\n{\"ph\":\"" phase "\",\"cat\":"
@@ -24,17 +22,19 @@ enum entry_kind {
     ENTRY_ARROW,
 };
 
-/* Followed by a packed event or an arrow's end, then by its text, up to a multiple of 8 bytes. */
-struct entry {
+/* It is followed by a packed event or a struct arrow_end, and then by its text, padded to a
+ * multiple of 8 bytes. */
+struct chunk_entry {
     uint32_t kind, text_bytes;
     uint32_t pid, tid;
 };
 
-/* For each of its fields, and its start, place and duration. */
+/* An entry has one hint for each field, and one each for its start, its pid and tid, and its
+ * duration. */
 #define MAX_HINTS (FIELD_COUNT + 3)
 
-/* Where in the piece's text an entry last began with the same phase, category and name. */
-struct labels {
+/* Where in the chunk's text the last entry with this phase, category and name began. */
+struct cached_labels {
     const char *phase, *category, *name;
     uint32_t offset, size_bytes;
 };
@@ -42,14 +42,15 @@ struct labels {
 struct formatting {
     const struct trace *trace;
     struct hinted_text *out;
-    struct labels labels[CACHED_LABELS];
-    uint32_t last_entry, last_place, last_duration;
+    struct cached_labels labels[CACHED_LABELS];
+    uint32_t last_entry, last_ids, last_duration;
     struct args_marks marks;
 
-    /* `,"pid":P,"tid":T,"ts":` of the last row, which the next entry nearly always shares. */
-    char place[64];
-    size_t place_bytes;
-    uint32_t place_tid;
+    /* The text `,"pid":P,"tid":T,"ts":` for the last row, which the next entry nearly always
+     * shares. */
+    char ids[64];
+    size_t ids_bytes;
+    uint32_t ids_tid;
 };
 
 static size_t padded(size_t size_bytes)
@@ -57,71 +58,75 @@ static size_t padded(size_t size_bytes)
     return (size_bytes + 7) & ~(size_t)7;
 }
 
-/* Returns where its body goes, or NULL. */
-static void *begin_entry(struct json_chunk *piece, enum entry_kind kind, const struct row *row,
+/* Reserves room for an entry. Returns where its body goes, or NULL when out of memory. */
+static void *begin_entry(struct json_chunk *chunk, enum entry_kind kind, const struct lane_row *row,
                          size_t text_bytes)
 {
-    if (!buffer_reserve(&piece->entries, sizeof(struct entry) + EVENT_MAX_WORDS * sizeof(int64_t) +
+    if (!buffer_reserve(&chunk->entries, sizeof(struct chunk_entry) +
+                                             EVENT_MAX_WORDS * sizeof(int64_t) +
                                              padded(text_bytes)))
         return NULL;
-    struct entry *entry = (struct entry *)(piece->entries.data + piece->entries.size);
+    struct chunk_entry *entry = (struct chunk_entry *)(chunk->entries.data + chunk->entries.size);
 
-    *entry = (struct entry){kind, (uint32_t)text_bytes, (uint32_t)row_pid(row), (uint32_t)row->tid};
-    piece->text_bytes += text_bytes;
+    *entry = (struct chunk_entry){kind, (uint32_t)text_bytes, (uint32_t)row_pid(row),
+                                  (uint32_t)row->tid};
+    chunk->text_bytes += text_bytes;
     return entry + 1;
 }
 
-static void end_entry(struct json_chunk *piece, void *body_end, const void *text, size_t text_bytes)
+static void end_entry(struct json_chunk *chunk, void *body_end, const void *text, size_t text_bytes)
 {
     if (text_bytes)
         memcpy(body_end, text, text_bytes);
-    piece->entries.size = (size_t)((char *)body_end - piece->entries.data) + padded(text_bytes);
+    chunk->entries.size = (size_t)((char *)body_end - chunk->entries.data) + padded(text_bytes);
 }
 
-void json_chunk_add_text(struct json_chunk *piece, const void *text, size_t size_bytes)
+void json_chunk_add_text(struct json_chunk *chunk, const void *text, size_t size_bytes)
 {
-    void *body = begin_entry(piece, ENTRY_TEXT, &(struct row){0}, size_bytes);
+    void *body = begin_entry(chunk, ENTRY_TEXT, &(struct lane_row){0}, size_bytes);
 
     if (body)
-        end_entry(piece, body, text, size_bytes);
+        end_entry(chunk, body, text, size_bytes);
 }
 
-void json_chunk_add_slice(struct json_chunk *piece, const struct trace *trace,
-                          const struct row *row, const struct event *event, bool renames_stream)
+void json_chunk_add_slice(struct json_chunk *chunk, const struct trace *trace,
+                          const struct lane_row *row, const struct event *event,
+                          bool renames_stream)
 {
     size_t kept_bytes;
     const char *kept = args_find_kept(trace, &event->fields, &kept_bytes);
     int64_t *body =
-        begin_entry(piece, renames_stream ? ENTRY_RENAMED_SLICE : ENTRY_SLICE, row, kept_bytes);
+        begin_entry(chunk, renames_stream ? ENTRY_RENAMED_SLICE : ENTRY_SLICE, row, kept_bytes);
 
     if (!body)
         return;
     int64_t *end = event_pack(event, body);
 
-    end_entry(piece, end, kept, kept_bytes);
-    piece->text_bytes +=
+    end_entry(chunk, end, kept, kept_bytes);
+    chunk->text_bytes +=
         (size_t)(end - body) * USUAL_FIELD_BYTES + string_table_size(&trace->names, event->name);
 }
 
-void json_chunk_add_arrow(struct json_chunk *piece, const struct row *row,
+void json_chunk_add_arrow(struct json_chunk *chunk, const struct lane_row *row,
                           const struct arrow_end *end)
 {
-    struct arrow_end *body = begin_entry(piece, ENTRY_ARROW, row, 0);
+    struct arrow_end *body = begin_entry(chunk, ENTRY_ARROW, row, 0);
 
     if (!body)
         return;
     *body = *end;
-    end_entry(piece, body + 1, NULL, 0);
-    piece->text_bytes += USUAL_ENTRY_BYTES;
+    end_entry(chunk, body + 1, NULL, 0);
+    chunk->text_bytes += USUAL_ENTRY_BYTES;
 }
 
-/* Names repeat, and copying one is far cheaper than checking it again for what must be escaped.
- * The key picks a slot, which decides the hints, so no address may enter it. */
+/* Appends an entry's phase, category and name. Those repeat, and copying earlier text is much
+ * cheaper than escaping it again. `key` picks the cache slot, which affects the hints and so the
+ * compressed bytes; it must not depend on any address. */
 static void add_labels(struct formatting *formatting, uint64_t key, const char *phase,
                        const char *category, const char *name)
 {
     uint64_t hash = key * UINT64_C(0x9e3779b97f4a7c15);
-    struct labels *labels = &formatting->labels[(hash >> 32) % CACHED_LABELS];
+    struct cached_labels *labels = &formatting->labels[(hash >> 32) % CACHED_LABELS];
     struct buffer *out = &formatting->out->text;
     uint32_t offset = (uint32_t)out->size;
 
@@ -130,8 +135,8 @@ static void add_labels(struct formatting *formatting, uint64_t key, const char *
         text_add_json(out, category);
         buffer_add_string(out, ",\"name\":");
         text_add_json(out, name);
-        *labels = (struct labels){phase, category, name, formatting->last_entry,
-                                  (uint32_t)out->size - offset};
+        *labels = (struct cached_labels){phase, category, name, formatting->last_entry,
+                                         (uint32_t)out->size - offset};
     } else if (buffer_reserve(out, labels->size_bytes)) {
         buffer_add(out, out->data + labels->offset, labels->size_bytes);
     }
@@ -146,23 +151,23 @@ static void mark(struct formatting *formatting, const char *at, uint32_t *last)
     hinted_text_mark(formatting->out, (size_t)(at - formatting->out->text.data), last);
 }
 
-static char *put_place(struct formatting *formatting, const struct entry *entry, char *at)
+static char *put_ids(struct formatting *formatting, const struct chunk_entry *entry, char *at)
 {
-    if (entry->tid != formatting->place_tid) {
-        char *end = put_int(PUT(formatting->place, ",\"pid\":"), entry->pid);
+    if (entry->tid != formatting->ids_tid) {
+        char *end = put_int(PUT(formatting->ids, ",\"pid\":"), entry->pid);
 
         end = PUT(put_int(PUT(end, ",\"tid\":"), entry->tid), ",\"ts\":");
-        formatting->place_bytes = (size_t)(end - formatting->place);
-        formatting->place_tid = entry->tid;
+        formatting->ids_bytes = (size_t)(end - formatting->ids);
+        formatting->ids_tid = entry->tid;
     }
-    mark(formatting, at, &formatting->last_place);
-    memcpy(at, formatting->place, sizeof(formatting->place));
-    return at + formatting->place_bytes;
+    mark(formatting, at, &formatting->last_ids);
+    memcpy(at, formatting->ids, sizeof(formatting->ids));
+    return at + formatting->ids_bytes;
 }
 
-/* These return the end of the entry's body. */
+/* These two return the end of the entry's body. */
 
-static const void *format_slice(struct formatting *formatting, const struct entry *entry)
+static const void *format_slice(struct formatting *formatting, const struct chunk_entry *entry)
 {
     const struct trace *trace = formatting->trace;
     struct buffer *out = &formatting->out->text;
@@ -174,7 +179,7 @@ static const void *format_slice(struct formatting *formatting, const struct entr
                trace_category_name(trace, event.category), trace_name(trace, event.name));
     if (!buffer_reserve(out, MAX_FRAME_BYTES))
         return kept;
-    char *at = put_microseconds(put_place(formatting, entry, put_start(out)), event.start_ns);
+    char *at = put_microseconds(put_ids(formatting, entry, put_start(out)), event.start_ns);
 
     if (event.shape != SHAPE_MARK) {
         mark(formatting, at, &formatting->last_duration);
@@ -189,7 +194,7 @@ static const void *format_slice(struct formatting *formatting, const struct entr
     return kept;
 }
 
-static const void *format_arrow(struct formatting *formatting, const struct entry *entry)
+static const void *format_arrow(struct formatting *formatting, const struct chunk_entry *entry)
 {
     const struct arrow_end *end = (const struct arrow_end *)(entry + 1);
     struct buffer *out = &formatting->out->text;
@@ -199,7 +204,7 @@ static const void *format_arrow(struct formatting *formatting, const struct entr
     if (buffer_reserve(out, MAX_FRAME_BYTES)) {
         char *at = put_int(PUT(put_start(out), ",\"id\":"), (int64_t)end->id);
 
-        put_end(out, PUT(put_microseconds(put_place(formatting, entry, at), end->time_ns), "}"));
+        put_end(out, PUT(put_microseconds(put_ids(formatting, entry, at), end->time_ns), "}"));
     }
     return end + 1;
 }
@@ -209,7 +214,7 @@ void json_chunk_format(const void *trace, const struct buffer *entries, struct h
     struct formatting formatting = {trace, .out = out, .marks.out = out};
 
     for (size_t offset = 0; offset < entries->size;) {
-        const struct entry *entry = (const struct entry *)(entries->data + offset);
+        const struct chunk_entry *entry = (const struct chunk_entry *)(entries->data + offset);
         const void *body_end = entry + 1;
 
         out->text.failed |= !ARRAY_RESERVE(out->hints, MAX_HINTS);

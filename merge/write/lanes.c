@@ -4,7 +4,7 @@
 
 #define FEW_LANES 64
 
-/* Perfetto drops slices that lie deeper than 255. */
+/* Perfetto drops slices that are nested deeper than 255. */
 #define MAX_DEPTH 250
 
 void lanes_free(struct lanes *lanes)
@@ -37,7 +37,8 @@ static size_t find_lane(struct lanes *lanes, int64_t start_ns, int64_t end_ns)
         if (fits(&lanes->all.items[i], start_ns, end_ns, lanes->nest))
             return i;
     }
-    /* In turn, since the lane after the last one used is the likeliest to be free. */
+    /* Try the other lanes round-robin, since the one after the last used is the likeliest to be
+     * free. */
     for (size_t i = 0; i < many; i++) {
         size_t at = (lanes->recent + i) % many;
 

@@ -1,4 +1,5 @@
-/* Spreads one track's slices over lanes, so that those on a lane nest or follow each other. */
+/* Spreads the slices of one track over lanes, so that on each lane they either nest or do not
+ * overlap. Viewers cannot show other overlaps. */
 #ifndef MERGE_WRITE_LANES_H
 #define MERGE_WRITE_LANES_H
 
@@ -10,7 +11,7 @@
 struct lanes {
     ARRAY(struct lane) all;
     size_t used;
-    size_t recent; /* of the lanes past the first few */
+    size_t recent; /* the last one used among the lanes past the first FEW_LANES */
     bool nest;
 };
 
@@ -20,14 +21,15 @@ struct lane {
 
 void lanes_free(struct lanes *lanes);
 
-/* Starts a track. Without `nest`, slices that overlap lie side by side while there are few lanes,
- * so that an arrow can only mean one of them. */
+/* Starts a track. Without `nest`, overlapping slices get separate lanes for as long as there are
+ * few lanes, so that it is clear which slice an arrow belongs to. */
 void lanes_reset(struct lanes *lanes, bool nest);
 
-/* Slices come by start, longest first. Returns the lane, counted from 0, or -1 without memory. */
+/* Returns the lane for a slice, from 0, or -1 when out of memory. Slices must come sorted by start,
+ * and the longest first. */
 int64_t lanes_place(struct lanes *lanes, int64_t start_ns, int64_t end_ns);
 
-/* A lane on which a slice placed so far lasts past time_ns, or -1. `likeliest` is tried first. */
+/* Returns a lane on which some slice lasts past time_ns, or -1. `likeliest` is tried first. */
 int64_t lanes_find_busy(const struct lanes *lanes, int64_t time_ns, int64_t likeliest);
 
 #endif

@@ -2,64 +2,66 @@
 
 #include <stdlib.h>
 
-/* Any more ends that wait for one slice are dropped. */
+/* At most this many arrow ends wait for the next slice. Further ones are dropped. */
 #define MAX_WAITING 1024
 
-void layout_free(struct layout *placer)
+void layout_free(struct track_layout *layout)
 {
-    free(placer->points.items);
-    lanes_free(&placer->lanes);
+    free(layout->points.items);
+    lanes_free(&layout->lanes);
 }
 
-static void enter_track(struct layout *placer, const struct trace *trace, uint32_t track)
+static void enter_track(struct track_layout *layout, const struct trace *trace, uint32_t track)
 {
     enum track_kind kind = trace->tracks.items[track].kind;
 
-    placer->track_after = (int64_t)track + 1;
-    placer->points.count = 0;
-    placer->slice_lane = placer->slice_start_ns = -1;
-    lanes_reset(&placer->lanes, kind == TRACK_THREAD || kind == TRACK_GPU_RANGES);
+    layout->track_after = (int64_t)track + 1;
+    layout->points.count = 0;
+    layout->slice_lane = layout->slice_start_ns = -1;
+    lanes_reset(&layout->lanes, kind == TRACK_THREAD || kind == TRACK_GPU_RANGES);
 }
 
-static bool take_point(struct layout *placer, const struct event *point)
+/* Binds a point to a slice that is open at its time. An end that has none waits for the next slice,
+ * and a start that has none is dropped. */
+static bool take_point(struct track_layout *layout, const struct event *point)
 {
-    if (point->start_ns == placer->slice_start_ns)
-        placer->lane = placer->slice_lane;
+    if (point->start_ns == layout->slice_start_ns)
+        layout->lane = layout->slice_lane;
     else if (fields_has(&point->fields, FIELD_ASYNC))
-        placer->lane = -1;
+        layout->lane = -1;
     else
-        placer->lane = lanes_find_busy(&placer->lanes, point->start_ns, placer->slice_lane);
-    if (placer->lane < 0 &&
-        (point->shape == SHAPE_FLOW_START || placer->points.count >= MAX_WAITING))
+        layout->lane = lanes_find_busy(&layout->lanes, point->start_ns, layout->slice_lane);
+    if (layout->lane < 0 &&
+        (point->shape == SHAPE_FLOW_START || layout->points.count >= MAX_WAITING))
         return true;
-    if (!ARRAY_PUSH(placer->points, *point))
+    if (!ARRAY_PUSH(layout->points, *point))
         return false;
-    if (placer->lane >= 0) {
-        placer->points.items[placer->points.count - 1] = placer->points.items[0];
-        placer->points.items[0] = *point;
-        placer->bound_count = 1;
+    if (layout->lane >= 0) {
+        layout->points.items[layout->points.count - 1] = layout->points.items[0];
+        layout->points.items[0] = *point;
+        layout->bound_count = 1;
     }
     return true;
 }
 
-bool layout_take(struct layout *placer, const struct trace *trace, const struct event *event)
+bool layout_take(struct track_layout *layout, const struct trace *trace, const struct event *event)
 {
-    if (placer->bound_count) {
-        placer->points.count -= placer->bound_count;
-        if (placer->points.count)
-            placer->points.items[0] = placer->points.items[placer->points.count];
-        placer->bound_count = 0;
+    if (layout->bound_count) {
+        layout->points.count -= layout->bound_count;
+        if (layout->points.count)
+            layout->points.items[0] = layout->points.items[layout->points.count];
+        layout->bound_count = 0;
     }
-    if ((int64_t)event->track + 1 != placer->track_after)
-        enter_track(placer, trace, event->track);
+    if ((int64_t)event->track + 1 != layout->track_after)
+        enter_track(layout, trace, event->track);
     if (event_is_flow(event))
-        return take_point(placer, event);
-    placer->lane = lanes_place(&placer->lanes, event->start_ns, event->end_ns);
+        return take_point(layout, event);
+    layout->lane = lanes_place(&layout->lanes, event->start_ns, event->end_ns);
     if (event->shape == SHAPE_SLICE) {
-        placer->slice_lane = placer->lane;
-        placer->slice_start_ns = event->start_ns;
-        for (; placer->bound_count < placer->points.count; placer->bound_count++)
-            placer->points.items[placer->bound_count].start_ns = event->start_ns;
+        layout->slice_lane = layout->lane;
+        layout->slice_start_ns = event->start_ns;
+        for (; layout->bound_count < layout->points.count; layout->bound_count++)
+            layout->points.items[layout->bound_count].start_ns = event->start_ns;
     }
-    return placer->lane >= 0;
+    return layout->lane >= 0;
 }

@@ -1,5 +1,6 @@
-/* Perfetto's own format: one sequence of track events, in compressed packets. Its reader sorts by
- * time and keeps ties in the file's order, so tracks can follow each other. */
+/* Writes Perfetto's protobuf format: one sequence of track events, in compressed packets. Perfetto
+ * sorts events by time, and keeps the file's order for equal times, so the tracks can be written
+ * one after another. */
 #include "merge/codec/pftrace_fields.h"
 
 #include <stdlib.h>
@@ -15,18 +16,19 @@
 #define BLOCK_BYTES (256 << 10)
 #define COMPRESSION_LEVEL 3
 
-/* Past this much interned text, the tables start afresh. */
+/* Past this much interned text, the tables are cleared. */
 #define MAX_INTERNED_BYTES (8 << 20)
 
 #define SEQUENCE 1
 
-/* A process's track has its pid, and a row's its tid. Counters' lie above these. */
+/* A process's track has its pid as its uuid, and a row's has its tid. Counters' uuids lie above
+ * both. */
 #define FIRST_COUNTER_UUID (UINT64_C(1) << 34)
 
-/* Perfetto numbers flows of the older form from 0, among the same ids. */
+/* Perfetto gives legacy flows ids from 0, in the same space as these. */
 #define FIRST_FLOW (UINT64_C(1) << 48)
 
-enum table {
+enum intern_table {
     TABLE_CATEGORIES,
     TABLE_NAMES,
     TABLE_KEYS,
@@ -37,14 +39,12 @@ enum table {
 
 struct open_slice {
     int64_t end_ns;
-    uint64_t arrivals[2]; /* arrows, or 0 */
+    uint64_t arrivals[2]; /* the ids of the arrows that end in it, or 0 */
 };
 
-struct open_slices {
-    ARRAY(struct open_slice) stack;
-};
+typedef ARRAY(struct open_slice) slice_stack;
 
-struct pftrace {
+struct pftrace_out {
     struct writer writer;
     struct gzip_file *output;
     struct buffer packets;
@@ -52,14 +52,15 @@ struct pftrace {
 
     struct string_table tables[TABLE_COUNT];
     bool has_empty[TABLE_COUNT];
-    bool is_fresh; /* the next event must say that the tables are empty */
+    bool is_fresh; /* the next event must tell the reader that the tables were cleared */
 
-    /* The last event, which arrows may still join, with the texts that it is the first to use. */
+    /* The last event, which is held so that arrows can still be added, and the strings that it is
+     * the first to use. */
     struct buffer event, interned;
     int64_t event_ns;
     bool last_is_mark;
 
-    ARRAY(struct open_slices) lanes; /* of the track being written */
+    ARRAY(slice_stack) lanes; /* of the track that is being written */
     int64_t first_tid;
     struct map counters;
 };
@@ -83,7 +84,7 @@ static void compress_packets(const void *context, const struct buffer *packets,
     free(zipped);
 }
 
-static void flush(struct pftrace *pf)
+static void flush(struct pftrace_out *pf)
 {
     struct canvas *canvas = pf->writer.canvas;
 
@@ -94,7 +95,7 @@ static void flush(struct pftrace *pf)
     pf->packets.size = 0;
 }
 
-static size_t begin_packet(struct pftrace *pf)
+static size_t begin_packet(struct pftrace_out *pf)
 {
     if (pf->packets.size >= BLOCK_BYTES)
         flush(pf);
@@ -104,7 +105,7 @@ static size_t begin_packet(struct pftrace *pf)
     return packet;
 }
 
-static void forget_texts_if_many(struct pftrace *pf)
+static void forget_texts_if_many(struct pftrace_out *pf)
 {
     size_t size = 0;
 
@@ -117,7 +118,7 @@ static void forget_texts_if_many(struct pftrace *pf)
     }
 }
 
-static void finish_event(struct pftrace *pf)
+static void finish_event(struct pftrace_out *pf)
 {
     struct buffer *out = &pf->packets;
 
@@ -138,8 +139,8 @@ static void finish_event(struct pftrace *pf)
     pf->event.size = pf->interned.size = 0;
 }
 
-/* `type` is 0 for a legacy event. */
-static void start_event(struct pftrace *pf, int type, uint64_t track, int64_t time_ns)
+/* Emits the held event and begins another. `type` is 0 for a legacy event. */
+static void start_event(struct pftrace_out *pf, int type, uint64_t track, int64_t time_ns)
 {
     finish_event(pf);
     pf->event_ns = time_ns;
@@ -148,7 +149,9 @@ static void start_event(struct pftrace *pf, int type, uint64_t track, int64_t ti
     protobuf_add_number(&pf->event, PF_EVENT_TRACK, track);
 }
 
-static uint64_t intern(struct pftrace *pf, enum table table, const char *text)
+/* Returns the id of a string, and adds its definition to the event if it is new. Strings and JSON
+ * texts share one table of Perfetto's, with even and odd ids. */
+static uint64_t intern(struct pftrace_out *pf, enum intern_table table, const char *text)
 {
     static const int fields[TABLE_COUNT] = {PF_INTERNED_CATEGORY, PF_INTERNED_NAME, PF_INTERNED_KEY,
                                             PF_INTERNED_VALUE, PF_INTERNED_VALUE};
@@ -169,13 +172,13 @@ static uint64_t intern(struct pftrace *pf, enum table table, const char *text)
     return id;
 }
 
-static void add_labels(struct pftrace *pf, const char *category, const char *name)
+static void add_labels(struct pftrace_out *pf, const char *category, const char *name)
 {
     protobuf_add_number(&pf->event, PF_EVENT_CATEGORY_ID, intern(pf, TABLE_CATEGORIES, category));
     protobuf_add_number(&pf->event, PF_EVENT_NAME_ID, intern(pf, TABLE_NAMES, name));
 }
 
-static void add_annotation(struct pftrace *pf, const struct argument *argument)
+static void add_annotation(struct pftrace_out *pf, const struct argument *argument)
 {
     struct buffer *out = &pf->event;
     size_t annotation = protobuf_begin(out, PF_EVENT_ANNOTATION);
@@ -194,12 +197,12 @@ static void add_annotation(struct pftrace *pf, const struct argument *argument)
     protobuf_end(out, annotation);
 }
 
-static void end_slices(struct pftrace *pf, size_t lane, int64_t until_ns)
+static void end_slices(struct pftrace_out *pf, size_t lane, int64_t until_ns)
 {
-    struct open_slices *open = &pf->lanes.items[lane];
+    slice_stack *open = &pf->lanes.items[lane];
 
-    while (open->stack.count && open->stack.items[open->stack.count - 1].end_ns <= until_ns) {
-        const struct open_slice *slice = &open->stack.items[--open->stack.count];
+    while (open->count && open->items[open->count - 1].end_ns <= until_ns) {
+        const struct open_slice *slice = &open->items[--open->count];
 
         start_event(pf, PF_TYPE_END,
                     (uint64_t)pf->first_tid + lane * pf->writer.canvas->trace->ranks.count,
@@ -209,18 +212,18 @@ static void end_slices(struct pftrace *pf, size_t lane, int64_t until_ns)
     }
 }
 
-static void leave_track(struct pftrace *pf)
+static void leave_track(struct pftrace_out *pf)
 {
     for (size_t lane = 0; lane < pf->lanes.count; lane++) {
         end_slices(pf, lane, INT64_MAX);
-        free(pf->lanes.items[lane].stack.items);
+        free(pf->lanes.items[lane].items);
     }
     pf->lanes.count = 0;
     finish_event(pf);
 }
 
-/* `details` has the descriptor's other fields, and is freed. */
-static void add_track(struct pftrace *pf, uint64_t uuid, struct buffer *details)
+/* Emits a track descriptor. `details` holds its other fields, and is freed. */
+static void add_track(struct pftrace_out *pf, uint64_t uuid, struct buffer *details)
 {
     size_t packet = begin_packet(pf), track = protobuf_begin(&pf->packets, PF_PACKET_TRACK);
 
@@ -240,12 +243,12 @@ static void add_process(struct writer *writer, int64_t pid, const char *name)
     protobuf_add_number(&details, PF_PROCESS_PID, (uint64_t)pid);
     protobuf_add_text(&details, PF_PROCESS_NAME, name);
     protobuf_end(&details, process);
-    add_track((struct pftrace *)writer, (uint64_t)pid, &details);
+    add_track((struct pftrace_out *)writer, (uint64_t)pid, &details);
 }
 
-static void add_row(struct writer *writer, const struct row *row, const char *name)
+static void add_row(struct writer *writer, const struct lane_row *row, const char *name)
 {
-    struct pftrace *pf = (struct pftrace *)writer;
+    struct pftrace_out *pf = (struct pftrace_out *)writer;
     struct buffer details = {0};
     size_t thread = protobuf_begin(&details, PF_TRACK_THREAD);
 
@@ -253,7 +256,7 @@ static void add_row(struct writer *writer, const struct row *row, const char *na
         leave_track(pf);
         pf->first_tid = row->tid;
     }
-    canvas_check_memory(writer->canvas, ARRAY_PUSH(pf->lanes, (struct open_slices){0}));
+    canvas_check_memory(writer->canvas, ARRAY_PUSH(pf->lanes, (slice_stack){0}));
     protobuf_add_number(&details, PF_THREAD_PID, (uint64_t)row_pid(row));
     protobuf_add_number(&details, PF_THREAD_TID, (uint64_t)row->tid);
     protobuf_add_text(&details, PF_THREAD_NAME, name);
@@ -261,9 +264,9 @@ static void add_row(struct writer *writer, const struct row *row, const char *na
     add_track(pf, (uint64_t)row->tid, &details);
 }
 
-static void add_slice(struct writer *writer, const struct row *row, const struct event *event)
+static void add_slice(struct writer *writer, const struct lane_row *row, const struct event *event)
 {
-    struct pftrace *pf = (struct pftrace *)writer;
+    struct pftrace_out *pf = (struct pftrace_out *)writer;
     const struct trace *trace = writer->canvas->trace;
     bool is_mark = event->shape == SHAPE_MARK;
 
@@ -275,13 +278,15 @@ static void add_slice(struct writer *writer, const struct row *row, const struct
         add_annotation(pf, &argument);
     pf->last_is_mark = is_mark;
     if (!is_mark)
-        canvas_check_memory(writer->canvas,
-                            ARRAY_PUSH(pf->lanes.items[row->lane].stack,
-                                       (struct open_slice){.end_ns = event->end_ns}));
+        canvas_check_memory(
+            writer->canvas,
+            ARRAY_PUSH(pf->lanes.items[row->lane], (struct open_slice){.end_ns = event->end_ns}));
 }
 
-/* Only the older form of a flow can start and end in mid-slice. */
-static void add_kept_arrow(struct pftrace *pf, const struct row *row, const struct arrow_end *end)
+/* Writes another tool's arrow as a legacy flow, since only those can start and end in the middle of
+ * a slice. */
+static void add_kept_arrow(struct pftrace_out *pf, const struct lane_row *row,
+                           const struct arrow_end *end)
 {
     start_event(pf, 0, (uint64_t)row->tid, end->time_ns);
     add_labels(pf, end->category, end->name);
@@ -293,28 +298,29 @@ static void add_kept_arrow(struct pftrace *pf, const struct row *row, const stru
     protobuf_end(&pf->event, legacy);
 }
 
-/* An arrow runs from the earlier event with its id to the later. A receive may begin before its
- * send does, so the id goes with its end. */
-static void add_arrow(struct writer *writer, const struct row *row, const struct arrow_end *end)
+/* Perfetto draws a flow from the earlier event with its id to the later one. A receive may begin
+ * before its send does, so the id is attached to the receive's end. */
+static void add_arrow(struct writer *writer, const struct lane_row *row,
+                      const struct arrow_end *end)
 {
-    struct pftrace *pf = (struct pftrace *)writer;
-    struct open_slices *open = &pf->lanes.items[row->lane];
+    struct pftrace_out *pf = (struct pftrace_out *)writer;
+    slice_stack *open = &pf->lanes.items[row->lane];
 
     if (end->kind == ARROW_KEPT) {
         add_kept_arrow(pf, row, end);
         return;
     }
-    if (end->starts || pf->last_is_mark || !open->stack.count) {
+    if (end->starts || pf->last_is_mark || !open->count) {
         protobuf_add_fixed64(&pf->event, PF_EVENT_FLOW, FIRST_FLOW + end->id);
     } else {
-        uint64_t *arrivals = open->stack.items[open->stack.count - 1].arrivals;
+        uint64_t *arrivals = open->items[open->count - 1].arrivals;
 
         arrivals[arrivals[0] != 0] = FIRST_FLOW + end->id;
     }
 }
 
-static void add_counter_track(struct pftrace *pf, uint64_t uuid, const struct counter_value *value,
-                              const char *series)
+static void add_counter_track(struct pftrace_out *pf, uint64_t uuid,
+                              const struct counter_value *value, const char *series)
 {
     struct buffer details = {0}, name = {0};
 
@@ -332,8 +338,8 @@ static void add_counter_track(struct pftrace *pf, uint64_t uuid, const struct co
     add_track(pf, uuid, &details);
 }
 
-static void add_series(struct pftrace *pf, const struct counter_value *value, const char *series,
-                       double number)
+static void add_series(struct pftrace_out *pf, const struct counter_value *value,
+                       const char *series, double number)
 {
     uint64_t key =
         hash_pair(hash_pair((uint64_t)value->pid, hash_string(value->name)), hash_string(series));
@@ -352,23 +358,25 @@ static void add_series(struct pftrace *pf, const struct counter_value *value, co
 
 static void add_counter(struct writer *writer, const struct counter_value *value)
 {
-    struct pftrace *pf = (struct pftrace *)writer;
+    struct pftrace_out *pf = (struct pftrace_out *)writer;
 
     if (!value->kept) {
         add_series(pf, value, value->unit, value->value);
         return;
     }
     args_walk_start(&pf->args, writer->canvas->trace, &value->kept->fields);
-    for (struct argument series; args_walk_next(&pf->args, &series);)
-        add_series(pf, value, series.key,
-                   series.type == ARGUMENT_INTEGER ? (double)series.integer
-                   : series.type == ARGUMENT_REAL  ? series.real
-                                                   : strtod(series.text, NULL));
+    for (struct argument series; args_walk_next(&pf->args, &series);) {
+        if (series.type == ARGUMENT_INTEGER)
+            series.real = (double)series.integer;
+        else if (series.type != ARGUMENT_REAL)
+            series.real = strtod(series.text, NULL);
+        add_series(pf, value, series.key, series.real);
+    }
 }
 
 static void close_pftrace(struct writer *writer)
 {
-    struct pftrace *pf = (struct pftrace *)writer;
+    struct pftrace_out *pf = (struct pftrace_out *)writer;
 
     leave_track(pf);
     flush(pf);
@@ -383,7 +391,7 @@ static void close_pftrace(struct writer *writer)
     free(pf);
 }
 
-/* It is not compressed, so that the file's first bytes tell whose it is. */
+/* The header is not compressed, so that the file's first bytes show that we wrote it. */
 static void add_header(struct buffer *out, const struct canvas *canvas)
 {
     size_t packet = protobuf_begin(out, PF_TRACE_PACKET);
@@ -410,8 +418,8 @@ static void add_clock(struct buffer *out, uint64_t id, int64_t time_ns)
     protobuf_end(out, clock);
 }
 
-/* With this, the viewer can show the time of day. */
-static void add_wall_clock(struct pftrace *pf, int64_t base_unix_ns)
+/* Adds a clock snapshot, with which the viewer can show the time of day. */
+static void add_wall_clock(struct pftrace_out *pf, int64_t base_unix_ns)
 {
     size_t packet = begin_packet(pf),
            snapshot = protobuf_begin(&pf->packets, PF_PACKET_CLOCK_SNAPSHOT);
@@ -424,7 +432,7 @@ static void add_wall_clock(struct pftrace *pf, int64_t base_unix_ns)
 
 struct writer *pftrace_writer_create(struct canvas *canvas, struct gzip_file *output)
 {
-    struct pftrace *pf = calloc(1, sizeof(*pf));
+    struct pftrace_out *pf = calloc(1, sizeof(*pf));
 
     if (!pf)
         return NULL;
@@ -433,7 +441,7 @@ struct writer *pftrace_writer_create(struct canvas *canvas, struct gzip_file *ou
     pf->output = output;
     pf->is_fresh = true;
     add_header(&pf->packets, canvas);
-    canvas->rc = gzip_file_write(output, &pf->packets, canvas->err);
+    canvas->rc = gzip_file_format(output, NULL, NULL, &pf->packets, canvas->err);
     add_wall_clock(pf, canvas->trace->base_unix_ns);
     return &pf->writer;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "merge/write/counters.h"
+#include "merge/write/destinations.h"
 #include "merge/write/flows.h"
 #include "merge/write/folded_slices.h"
 #include "merge/write/layout.h"
@@ -14,27 +15,28 @@ struct timeline {
     const struct trace *trace;
     const struct sort_budget *budget;
     struct sorter *sorter;
-    struct flows *flows;
+    struct flows flows;
     struct canvas canvas;
     struct destinations destinations;
-    struct counters counters;
+    struct counter_state counters;
 
-    /* This process writes the ranks from first_rank and before end_rank. */
+    /* This process writes the ranks from first_rank up to, but not including, end_rank. */
     struct distributed *team;
     size_t first_rank, end_rank;
 
-    int64_t rank; /* being written; -1 before the first, and their number for the hosts' samples */
+    /* Being written; -1 before the first, and the number of ranks for the hosts' samples. */
+    int64_t rank;
 
-    /* Of the track being written. */
+    /* Of the track that is being written. */
     int64_t track;
-    struct layout placer;
+    struct track_layout layout;
     int64_t first_tid, named_lanes;
-    struct row row; /* of its last slice */
+    struct lane_row row; /* of its last slice */
 
-    /* If the pass reduces: what the track of the last record has left out. */
-    struct size_limit *reducer;
+    /* Under a size limit: the summaries of what the current track has left out. */
+    struct size_limit *limit;
     uint32_t summaries_name, folding_track;
-    struct folded_slices summaries;
+    folded_slices summaries;
 };
 
 struct timeline *timeline_create(struct trace *trace, const struct sort_budget *budget, int percent)
@@ -48,8 +50,8 @@ struct timeline *timeline_create(struct trace *trace, const struct sort_budget *
     timeline->end_rank = SIZE_MAX;
     timeline->summaries_name = string_table_add_string(&trace->names, FOLDED_SLICES_NAME);
     timeline->sorter = sorter_create(budget, percent - FLOWS_PERCENT);
-    timeline->flows = flows_create(budget, FLOWS_PERCENT);
-    if (timeline->sorter && timeline->flows)
+    timeline->flows.sorter = sorter_create(budget, FLOWS_PERCENT);
+    if (timeline->sorter && timeline->flows.sorter)
         return timeline;
     timeline_destroy(timeline);
     return NULL;
@@ -60,8 +62,9 @@ void timeline_destroy(struct timeline *timeline)
     if (!timeline)
         return;
     sorter_destroy(timeline->sorter);
-    flows_destroy(timeline->flows);
-    layout_free(&timeline->placer);
+    sorter_destroy(timeline->flows.sorter);
+    free(timeline->flows.bound);
+    layout_free(&timeline->layout);
     free(timeline->summaries.items);
     free(timeline);
 }
@@ -105,7 +108,7 @@ static int add_if_ours(struct timeline *timeline, const struct event *event,
 int timeline_add(struct timeline *timeline, const struct event *event, const struct arrows *arrows,
                  struct error *err)
 {
-    return event_is_flow(event) ? flows_add(timeline->flows, event, err)
+    return event_is_flow(event) ? flows_add(&timeline->flows, event, err)
                                 : add_if_ours(timeline, event, arrows, err);
 }
 
@@ -116,16 +119,16 @@ static int take_flow_point(void *context, struct event *point, struct error *err
 
 static void draw_own_arrow(struct timeline *timeline, bool is_launch, struct arrow_end end)
 {
-    if (timeline->reducer && !size_limit_keeps_arrow(timeline->reducer, end.id))
+    if (timeline->limit && !size_limit_keeps_arrow(timeline->limit, end.id))
         return;
     timeline->canvas.pass->entries++;
     end.kind = is_launch ? ARROW_LAUNCH : ARROW_TRANSFER;
     end.category = is_launch ? TIMELINE_LAUNCH_FLOW : TIMELINE_TRANSFER_FLOW;
     end.name = is_launch ? "launch" : "transfer";
-    DRAW(&timeline->destinations, &timeline->canvas, arrow, &timeline->row, &end)
+    DRAW(&timeline->canvas, arrow, &timeline->row, &end)
 }
 
-/* After their slice, or Perfetto would bind them to the one around it. */
+/* Arrows must follow their slice, or Perfetto would bind them to the enclosing one. */
 static void draw_arrows(struct timeline *timeline, const struct event *event,
                         const struct arrows *arrows)
 {
@@ -144,19 +147,19 @@ static int64_t tid_of(const struct timeline *timeline, int64_t lane)
     return timeline->first_tid + lane * (int64_t)timeline->trace->ranks.count;
 }
 
-static struct row row_of(const struct timeline *timeline, const struct event *event)
+static struct lane_row row_of(const struct timeline *timeline, const struct event *event)
 {
-    int64_t lane = timeline->placer.lane;
-    return (struct row){trace_rank_of(timeline->trace, event), lane, tid_of(timeline, lane)};
+    int64_t lane = timeline->layout.lane;
+    return (struct lane_row){trace_rank_of(timeline->trace, event), lane, tid_of(timeline, lane)};
 }
 
 static void draw_kept_flow_points(struct timeline *timeline)
 {
-    const struct layout *placer = &timeline->placer;
+    const struct track_layout *layout = &timeline->layout;
 
-    for (size_t i = 0; i < placer->bound_count; i++) {
-        const struct event *point = &placer->points.items[i];
-        struct row row = row_of(timeline, point);
+    for (size_t i = 0; i < layout->bound_count; i++) {
+        const struct event *point = &layout->points.items[i];
+        struct lane_row row = row_of(timeline, point);
         struct arrow_end end = {ARROW_KEPT,
                                 point->shape == SHAPE_FLOW_START,
                                 (uint64_t)point->fields.value[FIELD_SEQ],
@@ -164,12 +167,13 @@ static void draw_kept_flow_points(struct timeline *timeline)
                                 trace_category_name(timeline->trace, point->category),
                                 trace_name(timeline->trace, point->name)};
 
-        if (!flows_is_drawn(timeline->flows, point))
+        if (!flows_is_drawn(&timeline->flows, point))
             continue;
-        DRAW(&timeline->destinations, &timeline->canvas, arrow, &row, &end)
+        DRAW(&timeline->canvas, arrow, &row, &end)
     }
 }
 
+/* Announces the current row, named after its track and numbered from the second lane on. */
 static void draw_row(struct timeline *timeline, const struct track *track, const char *suffix)
 {
     struct buffer name = {0};
@@ -178,7 +182,7 @@ static void draw_row(struct timeline *timeline, const struct track *track, const
     buffer_add_string(&name, suffix);
     if (timeline->row.lane)
         buffer_printf(&name, " (%lld)", (long long)timeline->row.lane + 1);
-    DRAW(&timeline->destinations, &timeline->canvas, row, &timeline->row, buffer_string(&name))
+    DRAW(&timeline->canvas, row, &timeline->row, buffer_string(&name))
     buffer_free(&name);
     timeline->named_lanes++;
 }
@@ -190,47 +194,48 @@ static void begin_rows(struct timeline *timeline, int64_t track)
     timeline->named_lanes = 0;
 }
 
-/* They get a row beneath their track's, where they need not nest with what was kept. */
+/* Writes a track's summaries on a row of their own beneath it, where they need not nest with the
+ * slices that were kept. */
 static void draw_summaries(struct timeline *timeline)
 {
-    const struct folded_slices *summaries = &timeline->summaries;
+    const folded_slices *summaries = &timeline->summaries;
 
     if (!summaries->count)
         return;
     const struct track *track = &timeline->trace->tracks.items[timeline->folding_track];
 
     begin_rows(timeline, -1);
-    timeline->row = (struct row){track->rank, 0, timeline->first_tid};
+    timeline->row = (struct lane_row){track->rank, 0, timeline->first_tid};
     draw_row(timeline, track, FOLDED_SLICES_TRACK_SUFFIX);
     for (size_t i = 0; i < summaries->count; i++) {
         struct event slice = folded_slices_slice(&summaries->items[i], timeline->folding_track,
                                                  timeline->summaries_name);
 
-        DRAW(&timeline->destinations, &timeline->canvas, slice, &timeline->row, &slice)
+        DRAW(&timeline->canvas, slice, &timeline->row, &slice)
     }
     timeline->canvas.pass->entries += (int64_t)summaries->count;
     timeline->summaries.count = 0;
 }
 
-/* False if the event is to be drawn. */
+/* Applies the size limit to an event. Returns true if it is left out. */
 static bool fold(struct timeline *timeline, struct event *event)
 {
-    struct size_limit *reducer = timeline->reducer;
+    struct size_limit *limit = timeline->limit;
     uint32_t rank = trace_rank_of(timeline->trace, event);
 
-    /* Which slice another tool's arrow is bound to would change with the level. */
+    /* Other tools' arrows are dropped, since the slices that they bind to would change with the
+     * level. */
     if (event_is_flow(event))
         return true;
-    if (size_limit_keeps(reducer, event)) {
-        /* A timeline that has matches must have arrows. */
-        if (!size_limit_keeps_any_arrow(reducer))
+    if (size_limit_keeps(limit, event)) {
+        /* A timeline with matches must have arrows, so without arrows the matches go too. */
+        if (!size_limit_keeps_any_arrow(limit))
             event->fields.present &= ~FIELD_BIT(FIELD_MATCH);
         return false;
     }
-    if (folded_slices_events_in(event) && !size_limit_empties(reducer, rank))
-        canvas_check_memory(
-            &timeline->canvas,
-            folded_slices_fold(&timeline->summaries, event, size_limit_span_ns(reducer, rank)));
+    if (folded_slices_events_in(event) && !size_limit_empties(limit, rank))
+        canvas_check_memory(&timeline->canvas, folded_slices_fold(&timeline->summaries, event,
+                                                                  size_limit_span_ns(limit, rank)));
     return true;
 }
 
@@ -239,12 +244,12 @@ static void draw_on_lane(struct timeline *timeline, const struct event *event,
 {
     if (event->track != timeline->track)
         begin_rows(timeline, event->track);
-    canvas_check_memory(&timeline->canvas, layout_take(&timeline->placer, timeline->trace, event));
+    canvas_check_memory(&timeline->canvas, layout_take(&timeline->layout, timeline->trace, event));
     if (!event_is_flow(event)) {
         timeline->row = row_of(timeline, event);
         if (timeline->row.lane == timeline->named_lanes)
             draw_row(timeline, &timeline->trace->tracks.items[event->track], "");
-        DRAW(&timeline->destinations, &timeline->canvas, slice, &timeline->row, event)
+        DRAW(&timeline->canvas, slice, &timeline->row, event)
         draw_arrows(timeline, event, arrows);
     }
     timeline->canvas.pass->entries++;
@@ -257,14 +262,12 @@ static void enter_rank(struct timeline *timeline, int64_t rank)
 
     if (rank == timeline->rank)
         return;
-    for (size_t i = 0; i < timeline->destinations.count; i++) {
-        if (timeline->destinations.writers[i]->flush)
-            timeline->destinations.writers[i]->flush(timeline->destinations.writers[i]);
-    }
+    DRAW(&timeline->canvas, flush)
     if (rank == (int64_t)trace->ranks.count && !distributed_index(timeline->team))
         destinations_add_parts(&timeline->destinations, &timeline->canvas);
     timeline->rank = rank;
-    /* Viewers take a thread whose tid is some pid for that process's main thread. */
+    /* Tids start above all pids, since viewers take a thread whose tid equals a pid for that
+     * process's main thread. */
     timeline->first_tid = timeline_host_pid(trace, trace->hosts.count) + rank;
     timeline->named_lanes = 0;
 }
@@ -294,7 +297,7 @@ static void draw_event(struct timeline *timeline, const struct sorted_record *re
     } else if (event.category == CATEGORY_SAMPLE) {
         counters_draw_sample(&timeline->counters, &event);
     } else {
-        if (!timeline->reducer || !fold(timeline, &event))
+        if (!timeline->limit || !fold(timeline, &event))
             draw_on_lane(timeline, &event, arrows);
         if (event.category == CATEGORY_GPU_MEMORY)
             counters_draw_memory(&timeline->counters, &event);
@@ -303,13 +306,13 @@ static void draw_event(struct timeline *timeline, const struct sorted_record *re
 
 static void start_pass(struct timeline *timeline, const struct timeline_pass *pass)
 {
-    layout_free(&timeline->placer);
-    timeline->placer = (struct layout){0};
-    timeline->counters = (struct counters){&timeline->destinations, .canvas = &timeline->canvas};
+    layout_free(&timeline->layout);
+    timeline->layout = (struct track_layout){0};
+    timeline->counters = (struct counter_state){.canvas = &timeline->canvas};
     timeline->rank = timeline->track = -1;
     timeline->folding_track = UINT32_MAX;
     timeline->summaries.count = 0;
-    timeline->reducer = pass->reducer;
+    timeline->limit = pass->reducer;
     if (pass->reducer)
         size_limit_start(pass->reducer, pass->level);
 }
@@ -340,25 +343,24 @@ static void draw_ranks(struct timeline *timeline)
             continue;
         name.size = 0;
         writer_add_rank_name(&name, timeline->trace, rank);
-        DRAW(&timeline->destinations, &timeline->canvas, process,
-             TIMELINE_FIRST_PID + (int64_t)rank, buffer_string(&name))
+        DRAW(&timeline->canvas, process, TIMELINE_FIRST_PID + (int64_t)rank, buffer_string(&name))
     }
     buffer_free(&name);
 }
 
 int timeline_finish(struct timeline *timeline, uint64_t last_arrow, struct error *err)
 {
-    int rc = flows_pair(timeline->flows, timeline->trace, last_arrow,
+    int rc = flows_pair(&timeline->flows, timeline->trace, last_arrow,
                         &(struct event_sink){take_flow_point, timeline}, err);
 
     if (rc == 0)
-        rc = flows_bind(timeline->flows, timeline->trace, timeline->sorter, err);
-    return rc < 0 || !timeline->team ? rc : flows_share(timeline->flows, timeline->team, err);
+        rc = flows_bind(&timeline->flows, timeline->trace, timeline->sorter, err);
+    return rc < 0 || !timeline->team ? rc : flows_share(&timeline->flows, timeline->team, err);
 }
 
-int timeline_survey(struct timeline *timeline, struct size_limit *reducer, struct error *err)
+int timeline_survey(struct timeline *timeline, struct size_limit *limit, struct error *err)
 {
-    return size_limit_survey(reducer, timeline->sorter, err);
+    return size_limit_count(limit, timeline->sorter, err);
 }
 
 int timeline_write(struct timeline *timeline, struct timeline_pass *pass,

@@ -1,5 +1,6 @@
-/* The XSpace files of XProf and TensorBoard, one for each rank. A message starts with its size and
- * holds its lines one after another, so a file's events wait in chunks until it is complete. */
+/* Writes the XSpace files of XProf and TensorBoard, one for each rank. A protobuf message begins
+ * with its size, and holds its lines one after another, so a file's events are held in chunks of a
+ * spill buffer until the file is complete. */
 #include "merge/codec/xplane_fields.h"
 
 #include <stdlib.h>
@@ -12,60 +13,60 @@
 #define CHUNK_BYTES (256 << 10)
 #define CHUNKS_PERCENT 5
 
-/* A file's names stay in memory, so past this much the rank goes on in another. */
+/* A file's names stay in memory, so past this much of them the rank continues in another file. */
 #define MAX_NAME_BYTES (32 << 20)
 
-/* No name takes more beside its text, and no line. */
+/* An upper bound on what a name or a line takes in the file, apart from its text. */
 #define ENTRY_BYTES 48
 
-/* XProf shows this many devices. */
+/* XProf shows at most this many devices. */
 #define MAX_DEVICES 500
 
 #define HOST_DEVICE (-1)
 
-struct plane {
+struct xplane_plane {
     int64_t device;
-    struct string_table events, stats; /* an id is the number of the name, plus 1 */
+    struct string_table events, stats; /* a name's id in the file is its id here, plus 1 */
 };
 
-struct chunk {
+struct event_chunk {
     int64_t offset;
     size_t size_bytes;
 };
 
-struct line {
+struct xplane_line {
     size_t plane;
     struct buffer heading;
-    ARRAY(struct chunk) chunks;
-    struct buffer events; /* those after the chunks */
+    ARRAY(struct event_chunk) chunks;
+    struct buffer events; /* the events that follow those in the chunks */
     uint64_t size_bytes;
 };
 
-struct lane {
+struct xplane_lane {
     uint32_t name;
-    size_t line; /* plus 1; 0 if it has none in this file */
+    size_t line; /* its index plus 1, or 0 if it has no line in this file yet */
 };
 
-struct xplane {
+struct xplane_out {
     struct writer writer;
     const char *folder;
     int64_t limit_bytes;
     struct args_walk args;
     struct buffer text, out;
 
-    ARRAY(struct lane) lanes; /* of the track being written */
+    ARRAY(struct xplane_lane) lanes; /* of the track that is being written */
     struct string_table lane_names;
 
-    /* Of the file being gathered. */
+    /* Of the file that is being collected. */
     uint32_t rank;
     int64_t part;
-    ARRAY(struct plane) planes;
-    ARRAY(struct line) lines;
+    ARRAY(struct xplane_plane) planes;
+    ARRAY(struct xplane_line) lines;
     struct spill_buffer *chunks;
     int64_t event_bytes, name_bytes, held_bytes;
 };
 
-static uint64_t intern(struct xplane *xp, struct string_table *names, const char *text)
+static uint64_t intern(struct xplane_out *xp, struct string_table *names, const char *text)
 {
     size_t known = names->offsets.count;
     uint32_t number = string_table_add_string(names, text);
@@ -76,8 +77,8 @@ static uint64_t intern(struct xplane *xp, struct string_table *names, const char
     return (uint64_t)number + 1;
 }
 
-static void add_stat(struct xplane *xp, struct buffer *out, int field, struct plane *plane,
-                     const struct argument *argument)
+static void add_stat(struct xplane_out *xp, struct buffer *out, int field,
+                     struct xplane_plane *plane, const struct argument *argument)
 {
     size_t stat = protobuf_begin(out, field);
 
@@ -108,7 +109,7 @@ static void add_names(struct buffer *out, int field, const struct string_table *
     }
 }
 
-static void write_out(struct xplane *xp, struct gzip_file *output)
+static void write_out(struct xplane_out *xp, struct gzip_file *output)
 {
     struct canvas *canvas = xp->writer.canvas;
 
@@ -116,16 +117,17 @@ static void write_out(struct xplane *xp, struct gzip_file *output)
     if (canvas->rc == 0)
         canvas->rc = spill_buffer_check(xp->chunks, canvas->err);
     if (canvas->rc == 0)
-        canvas->rc = gzip_file_write(output, &xp->out, canvas->err);
+        canvas->rc = gzip_file_format(output, NULL, NULL, &xp->out, canvas->err);
     xp->out.size = 0;
 }
 
-/* Unlike the others, these are unsigned, as XProf wants its start time. */
-static void add_plane_of_numbers(struct xplane *xp, const char *name, const char *const *keys,
+/* Appends a plane that has only stats. Unlike other integers they are unsigned, since XProf
+ * requires that of its start time. */
+static void add_plane_of_numbers(struct xplane_out *xp, const char *name, const char *const *keys,
                                  const int64_t *values, const char *header)
 {
     struct buffer *out = &xp->out;
-    struct plane plane = {0};
+    struct xplane_plane plane = {0};
     size_t begun = protobuf_begin(out, XP_SPACE_PLANE);
 
     protobuf_add_text(out, XP_PLANE_NAME, name);
@@ -144,7 +146,7 @@ static void add_plane_of_numbers(struct xplane *xp, const char *name, const char
     string_table_free(&plane.stats);
 }
 
-static void add_description(struct xplane *xp)
+static void add_description(struct xplane_out *xp)
 {
     const struct trace *trace = xp->writer.canvas->trace;
     const char *host = trace_host_of(trace, xp->rank);
@@ -157,19 +159,20 @@ static void add_description(struct xplane *xp)
     add_plane_of_numbers(xp, XPLANE_ENVIRONMENT,
                          (const char *const[]){XPLANE_START_TIME, "profile_stop_time", NULL},
                          (int64_t[]){start_ns, start_ns + trace->duration_ns}, NULL);
-    /* XProf lists a file as a host. */
+    /* XProf lists each file as a host, under this name. */
     struct path name = exports_xplane_name(xp->rank, host, xp->part);
 
     name.text[strlen(name.text) - strlen(XPLANE_EXTENSION)] = '\0';
     protobuf_add_text(&xp->out, XP_SPACE_HOSTNAME, name.text);
 }
 
-static void write_line(struct xplane *xp, const struct line *line, struct gzip_file *output)
+static void write_line(struct xplane_out *xp, const struct xplane_line *line,
+                       struct gzip_file *output)
 {
     protobuf_add_heading(&xp->out, XP_PLANE_LINE, line->size_bytes);
     buffer_add(&xp->out, line->heading.data, line->heading.size);
     for (size_t i = 0; i < line->chunks.count; i++) {
-        struct chunk chunk = line->chunks.items[i];
+        struct event_chunk chunk = line->chunks.items[i];
         const void *bytes = spill_buffer_get(xp->chunks, chunk.offset, chunk.size_bytes);
 
         buffer_add(&xp->out, bytes, bytes ? chunk.size_bytes : 0);
@@ -179,10 +182,10 @@ static void write_line(struct xplane *xp, const struct line *line, struct gzip_f
     xp->out.failed |= line->heading.failed || line->events.failed;
 }
 
-/* Its names come before its lines, so that a file that is cut short keeps them. */
-static void write_plane(struct xplane *xp, size_t number, struct gzip_file *output)
+/* A plane's names are written before its lines, so that a truncated file still has them. */
+static void write_plane(struct xplane_out *xp, size_t number, struct gzip_file *output)
 {
-    const struct plane *plane = &xp->planes.items[number];
+    const struct xplane_plane *plane = &xp->planes.items[number];
     struct buffer *heading = &xp->text;
 
     heading->size = 0;
@@ -209,15 +212,15 @@ static void write_plane(struct xplane *xp, size_t number, struct gzip_file *outp
     write_out(xp, output);
 }
 
-static void write_file(struct xplane *xp)
+static void write_file(struct xplane_out *xp)
 {
     struct canvas *canvas = xp->writer.canvas;
     struct path name =
         exports_xplane_name(xp->rank, trace_host_of(canvas->trace, xp->rank), xp->part);
+    struct path path = path_format("%s/%s", xp->folder, name.text);
     struct gzip_file *output = NULL;
 
-    canvas->rc =
-        gzip_file_open(path_format("%s/%s", xp->folder, name.text).text, &output, canvas->err);
+    canvas->rc = gzip_file_open((struct gzip_options){.path = path.text}, &output, canvas->err);
     if (canvas->rc < 0)
         return;
     add_description(xp);
@@ -226,7 +229,7 @@ static void write_file(struct xplane *xp)
     canvas->rc = gzip_file_close(output, canvas->rc, canvas->err);
 }
 
-static void finish_file(struct xplane *xp)
+static void finish_file(struct xplane_out *xp)
 {
     if (xp->lines.count && xp->writer.canvas->rc == 0)
         write_file(xp);
@@ -248,16 +251,16 @@ static void finish_file(struct xplane *xp)
     xp->part++;
 }
 
-static void put_events_aside(struct xplane *xp)
+static void put_events_aside(struct xplane_out *xp)
 {
     for (size_t i = 0; i < xp->lines.count; i++) {
-        struct line *line = &xp->lines.items[i];
+        struct xplane_line *line = &xp->lines.items[i];
         struct buffer *events = &line->events;
 
         if (!events->size)
             continue;
-        struct chunk chunk = {spill_buffer_add(xp->chunks, events->data, events->size),
-                              events->size};
+        struct event_chunk chunk = {spill_buffer_add(xp->chunks, events->data, events->size),
+                                    events->size};
 
         canvas_check_memory(xp->writer.canvas, !events->failed && ARRAY_PUSH(line->chunks, chunk));
         buffer_free(events);
@@ -265,9 +268,9 @@ static void put_events_aside(struct xplane *xp)
     xp->held_bytes = 0;
 }
 
-static void add_row(struct writer *writer, const struct row *row, const char *name)
+static void add_row(struct writer *writer, const struct lane_row *row, const char *name)
 {
-    struct xplane *xp = (struct xplane *)writer;
+    struct xplane_out *xp = (struct xplane_out *)writer;
 
     if (row->rank != xp->rank) {
         finish_file(xp);
@@ -278,21 +281,21 @@ static void add_row(struct writer *writer, const struct row *row, const char *na
         xp->lanes.count = 0;
         string_table_clear(&xp->lane_names);
     }
-    struct lane lane = {.name = string_table_add_string(&xp->lane_names, name)};
+    struct xplane_lane lane = {.name = string_table_add_string(&xp->lane_names, name)};
 
     canvas_check_memory(writer->canvas, !xp->lane_names.text.failed && ARRAY_PUSH(xp->lanes, lane));
 }
 
-/* XProf takes all that a device has for time in which it is busy, so it gets only its work. */
+/* XProf counts every event on a device as busy time, so only GPU work goes on a device's plane. */
 static int64_t device_of(const struct event *event)
 {
     int64_t device = fields_get(&event->fields, FIELD_DEVICE, 0);
     return event_is_on_gpu(event) ? CLAMP(device, 0, MAX_DEVICES - 1) : HOST_DEVICE;
 }
 
-static bool add_line(struct xplane *xp, const struct row *row, int64_t device)
+static bool add_line(struct xplane_out *xp, const struct lane_row *row, int64_t device)
 {
-    struct lane *lane = &xp->lanes.items[row->lane];
+    struct xplane_lane *lane = &xp->lanes.items[row->lane];
     size_t plane = 0;
 
     while (plane < xp->planes.count && xp->planes.items[plane].device != device)
@@ -300,10 +303,11 @@ static bool add_line(struct xplane *xp, const struct row *row, int64_t device)
     if (!xp->chunks)
         xp->chunks = spill_buffer_create(xp->writer.canvas->budget, CHUNKS_PERCENT);
     if (!xp->chunks ||
-        (plane == xp->planes.count && !ARRAY_PUSH(xp->planes, (struct plane){.device = device})) ||
-        !ARRAY_PUSH(xp->lines, (struct line){.plane = plane}))
+        (plane == xp->planes.count &&
+         !ARRAY_PUSH(xp->planes, (struct xplane_plane){.device = device})) ||
+        !ARRAY_PUSH(xp->lines, (struct xplane_line){.plane = plane}))
         return false;
-    struct line *line = &xp->lines.items[xp->lines.count - 1];
+    struct xplane_line *line = &xp->lines.items[xp->lines.count - 1];
 
     protobuf_add_number(&line->heading, XP_LINE_ID, (uint64_t)row->tid);
     protobuf_add_text(&line->heading, XP_LINE_NAME, string_table_get(&xp->lane_names, lane->name));
@@ -313,7 +317,7 @@ static bool add_line(struct xplane *xp, const struct row *row, int64_t device)
     return true;
 }
 
-/* "[2, 1, 1]" becomes "2,1,1". */
+/* Appends only the digits and commas, so that "[2, 1, 1]" becomes "2,1,1". */
 static void add_digits(struct buffer *out, const char *json)
 {
     for (; *json; json++) {
@@ -322,8 +326,9 @@ static void add_digits(struct buffer *out, const char *json)
     }
 }
 
-/* What XProf's kernel statistics parse. False if the event has its own. */
-static bool describe_kernel(struct xplane *xp, const struct event *event)
+/* Builds in xp->text the kernel_details that XProf's kernel statistics parse. Returns false if the
+ * event has its own. */
+static bool describe_kernel(struct xplane_out *xp, const struct event *event)
 {
     static const struct {
         enum field field;
@@ -347,16 +352,16 @@ static bool describe_kernel(struct xplane *xp, const struct event *event)
                 add_digits(&xp->text, argument.text);
         }
     }
-    /* Without any, it would not count as a kernel. */
+    /* XProf does not count an event as a kernel if its details are empty. */
     if (!xp->text.size)
         buffer_add_string(&xp->text, "unknown");
     return true;
 }
 
-static void add_stats(struct xplane *xp, struct line *line, const struct event *event)
+static void add_stats(struct xplane_out *xp, struct xplane_line *line, const struct event *event)
 {
     const struct trace *trace = xp->writer.canvas->trace;
-    struct plane *plane = &xp->planes.items[line->plane];
+    struct xplane_plane *plane = &xp->planes.items[line->plane];
     struct buffer *out = &line->events;
 
     xp->text.size = 0;
@@ -373,7 +378,7 @@ static void add_stats(struct xplane *xp, struct line *line, const struct event *
         add_stat(xp, out, XP_EVENT_STAT, plane, &argument);
 }
 
-static void add_event(struct xplane *xp, struct line *line, const struct event *event)
+static void add_event(struct xplane_out *xp, struct xplane_line *line, const struct event *event)
 {
     const char *name = trace_name(xp->writer.canvas->trace, event->name);
     struct buffer *out = &line->events;
@@ -391,10 +396,10 @@ static void add_event(struct xplane *xp, struct line *line, const struct event *
     xp->held_bytes += (int64_t)(out->size - before);
 }
 
-static void add_slice(struct writer *writer, const struct row *row, const struct event *event)
+static void add_slice(struct writer *writer, const struct lane_row *row, const struct event *event)
 {
-    struct xplane *xp = (struct xplane *)writer;
-    const struct lane *lane = &xp->lanes.items[row->lane];
+    struct xplane_out *xp = (struct xplane_out *)writer;
+    const struct xplane_lane *lane = &xp->lanes.items[row->lane];
 
     if (xp->event_bytes + xp->name_bytes >= xp->limit_bytes || xp->name_bytes >= MAX_NAME_BYTES)
         finish_file(xp);
@@ -408,7 +413,7 @@ static void add_slice(struct writer *writer, const struct row *row, const struct
 
 static void close_xplane(struct writer *writer)
 {
-    struct xplane *xp = (struct xplane *)writer;
+    struct xplane_out *xp = (struct xplane_out *)writer;
 
     finish_file(xp);
     args_walk_free(&xp->args);
@@ -423,7 +428,7 @@ static void close_xplane(struct writer *writer)
 
 struct writer *xplane_writer_create(struct canvas *canvas, const char *folder, int64_t file_bytes)
 {
-    struct xplane *xp = calloc(1, sizeof(*xp));
+    struct xplane_out *xp = calloc(1, sizeof(*xp));
 
     if (!xp)
         return NULL;

@@ -22,7 +22,7 @@ static void make_piece(struct hinted_text *piece, size_t size_bytes)
         add_noise(text, 1 + random_below(noise), kinds);
         size_t reach = UINT64_C(1) << random_below(17);
         size_t distance = 1 + random_below(MIN(text->size, reach));
-        struct hint hint = {(uint32_t)text->size, (uint32_t)(text->size - distance)};
+        struct deflate_hint hint = {(uint32_t)text->size, (uint32_t)(text->size - distance)};
 
         if (!random_below(20) && text->size > DEFLATER_REACH)
             hint.earlier = hint.offset - DEFLATER_REACH - (uint32_t)random_below(2);

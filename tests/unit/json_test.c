@@ -55,14 +55,14 @@ TEST(times_are_read_exactly_in_any_notation)
     json_close(&json);
 }
 
-static void check_mended(const char *text, unsigned flag, const char *wanted)
+static void check_repaired(const char *text, unsigned flag, const char *wanted)
 {
     struct json json = open_text(text, strlen(text));
     const struct json_value *value = json_read(&json, 0);
     struct buffer out = {0};
 
     if (!value)
-        value = json_read_mending(&json, 0, (const char *const[]){"ts", NULL});
+        value = json_read_repairing(&json, 0, (const char *const[]){"ts", NULL});
     REQUIRE(value);
     assert_int_equal(value->flags & JSON_MALFORMED, flag);
     json_add_value(&out, value);
@@ -73,17 +73,18 @@ static void check_mended(const char *text, unsigned flag, const char *wanted)
 
 TEST(what_writers_get_wrong_is_flagged_and_written_as_valid_json)
 {
-    check_mended("[[inf, -nan, NaN]]", JSON_NOT_FINITE, "[[\"inf\",\"-nan\",\"NaN\"]]");
-    check_mended("[\"C:\\new\\utils\"]", JSON_STRAY_BACKSLASH, "[\"C:\\\\new\\\\utils\"]");
-    check_mended("{\"a\": \"C:\\\", \"ts\": 1}", JSON_STRAY_BACKSLASH,
-                 "{\"a\":\"C:\\\\\",\"ts\":1}");
-    check_mended("{\"a\": [1, 2,], }", JSON_STRAY_COMMA, "{\"a\":[1,2]}");
-    check_mended("{\"a\": , \"b\": 1}", JSON_NO_VALUE, "{\"a\":null,\"b\":1}");
-    check_mended("[0x1f, 007]", JSON_BARE_WORD, "[\"0x1f\",\"007\"]");
-    check_mended("{\"\xff\": \"a\tb\xc3(\"}", JSON_BAD_BYTES, "{\"\ufffd\":\"a\\u0009b\ufffd(\"}");
-    check_mended("{\"a\": \"f(\"x\", \"y\": 1)\", \"ts\": 1}", JSON_BARE_QUOTES,
-                 "{\"a\":\"f(\\\"x\\\", \\\"y\\\": 1)\",\"ts\":1}");
-    check_mended("{\"a\": [\n1]}", 0, "{\"a\": [1]}");
+    check_repaired("[[inf, -nan, NaN]]", JSON_NOT_FINITE, "[[\"inf\",\"-nan\",\"NaN\"]]");
+    check_repaired("[\"C:\\new\\utils\"]", JSON_STRAY_BACKSLASH, "[\"C:\\\\new\\\\utils\"]");
+    check_repaired("{\"a\": \"C:\\\", \"ts\": 1}", JSON_STRAY_BACKSLASH,
+                   "{\"a\":\"C:\\\\\",\"ts\":1}");
+    check_repaired("{\"a\": [1, 2,], }", JSON_STRAY_COMMA, "{\"a\":[1,2]}");
+    check_repaired("{\"a\": , \"b\": 1}", JSON_NO_VALUE, "{\"a\":null,\"b\":1}");
+    check_repaired("[0x1f, 007]", JSON_BARE_WORD, "[\"0x1f\",\"007\"]");
+    check_repaired("{\"\xff\": \"a\tb\xc3(\"}", JSON_BAD_BYTES,
+                   "{\"\ufffd\":\"a\\u0009b\ufffd(\"}");
+    check_repaired("{\"a\": \"f(\"x\", \"y\": 1)\", \"ts\": 1}", JSON_BARE_QUOTES,
+                   "{\"a\":\"f(\\\"x\\\", \\\"y\\\": 1)\",\"ts\":1}");
+    check_repaired("{\"a\": [\n1]}", 0, "{\"a\": [1]}");
 }
 
 TEST(half_a_surrogate_pair_and_a_nul_become_replacement_characters)
@@ -386,7 +387,7 @@ TEST(objects_that_other_threads_have_scanned_are_those_that_one_finds)
 {
     static const char *const keys[] = {"a", NULL};
     struct buffer text = {0};
-    size_t scouted = 0, count = 0;
+    size_t scanned_ahead = 0, count = 0;
 
     buffer_add_char(&text, '[');
     while (text.size < 4 << 20)
@@ -401,13 +402,13 @@ TEST(objects_that_other_threads_have_scanned_are_those_that_one_finds)
 
         check_same_values(json_read(&one, 2), value);
         REQUIRE(one.fault == many.fault);
-        scouted += value && value != many.scan.values.items;
+        scanned_ahead += value && value != many.scan.values.items;
         if (!value) {
             json_recover(&one, keys, keys + 1);
             json_recover(&many, keys, keys + 1);
         }
     }
-    assert_in_range(scouted, count / 2, count);
+    assert_in_range(scanned_ahead, count / 2, count);
     json_close(&one);
     json_close(&many);
     buffer_free(&text);

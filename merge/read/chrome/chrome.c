@@ -8,27 +8,14 @@
 
 #define MAX_METADATA_BYTES (16 << 20)
 
-const char *chrome_text(struct chrome *chrome, const struct json_value *value)
+const char *chrome_process_name(const struct chrome *chrome, uint32_t pid)
 {
-    chrome->text.size = 0;
-    json_add_text(&chrome->text, value);
-    return buffer_string(&chrome->text);
+    return trace_name(chrome->trace, map_get(&chrome->process_names, pid));
 }
 
-static const char *name_in(const struct chrome *chrome, const struct map *names, uint64_t key)
+const char *chrome_thread_name(const struct chrome *chrome, uint32_t pid, uint32_t tid)
 {
-    const struct map_slot *slot = map_find(names, key);
-    return trace_name(chrome->import->trace, slot ? slot->number : 0);
-}
-
-const char *chrome_process_name(const struct chrome *chrome, uint32_t process)
-{
-    return name_in(chrome, &chrome->process_names, process);
-}
-
-const char *chrome_thread_name(const struct chrome *chrome, uint32_t process, uint32_t thread)
-{
-    return name_in(chrome, &chrome->thread_names, (uint64_t)process << 32 | thread);
+    return trace_name(chrome->trace, map_get(&chrome->thread_names, (uint64_t)pid << 32 | tid));
 }
 
 bool chrome_is_launch_flow(const struct chrome_event *event)
@@ -40,6 +27,7 @@ bool chrome_is_launch_flow(const struct chrome_event *event)
             json_text_is(category, "async_gpu") || json_text_is(category, "async"));
 }
 
+/* Whether the value has the text that is cached. */
 static inline bool recall(const struct chrome_recent *recent, const struct json_value *value)
 {
     return value && value->size + 1 == recent->size &&
@@ -57,20 +45,19 @@ static uint32_t remember(struct chrome_recent *recent, const struct json_value *
     return result;
 }
 
-/* 7 and "7" are one thread. */
+/* Returns a pid or tid as a name id, so that 7 and "7" are the same. */
 static inline uint32_t id_of(struct chrome *chrome, struct chrome_recent *recent,
                              const struct json_value *value)
 {
-    return recall(recent, value)
-               ? recent->value
-               : remember(recent, value, json_name(&chrome->import->trace->names, value));
+    return recall(recent, value) ? recent->value
+                                 : remember(recent, value, json_name(&chrome->trace->names, value));
 }
 
 static uint32_t category_of(struct chrome *chrome, const struct json_value *value)
 {
     if (recall(&chrome->recent_category, value))
         return chrome->recent_category.value;
-    uint32_t name = json_name(&chrome->import->trace->names, value);
+    uint32_t name = json_name(&chrome->trace->names, value);
     const struct map_slot *known = map_find(&chrome->categories, name);
 
     if (known)
@@ -88,7 +75,7 @@ static uint32_t category_of(struct chrome *chrome, const struct json_value *valu
 
 static void take_metadata(struct chrome *chrome, const struct chrome_entry *entry)
 {
-    struct trace *trace = chrome->import->trace;
+    struct trace *trace = chrome->trace;
     bool is_label = json_text_is(entry->name, "process_labels");
     uint64_t key = id_of(chrome, &chrome->recent_pid, entry->pid);
     struct map *names = is_label ? &chrome->process_labels : &chrome->process_names;
@@ -104,7 +91,7 @@ static void take_metadata(struct chrome *chrome, const struct chrome_entry *entr
         json_name(&trace->names, json_member(entry->args, is_label ? "labels" : "name")));
 }
 
-/* A viewer refuses a counter whose values are not all numbers. */
+/* Viewers refuse a counter unless all its values are numbers. */
 static bool has_only_numbers(const struct json_value *args)
 {
     int64_t ignored;
@@ -147,7 +134,7 @@ static uint64_t hash_text(uint64_t hash, const struct json_value *value)
     return value ? hash_pair(hash, hash_bytes(value->text, value->size)) : hash;
 }
 
-/* What the parts of one flow or asynchronous range share. */
+/* Returns a key that is the same for all parts of one flow or asynchronous range. */
 static uint64_t scope_of(const struct chrome *chrome, const struct chrome_event *event)
 {
     const struct json_value *all = event->entry->all, *id2 = json_member(all, "id2");
@@ -155,7 +142,7 @@ static uint64_t scope_of(const struct chrome *chrome, const struct chrome_event 
 
     hash = hash_text(hash_text(hash, event->entry->cat), json_member(all, "scope"));
     if (json_member(id2, "local"))
-        hash = hash_pair(hash, event->process);
+        hash = hash_pair(hash, event->pid);
     return hash_text(hash, json_first(id2) ? json_first(id2) : json_member(all, "id"));
 }
 
@@ -164,7 +151,8 @@ static bool is_async(char phase)
     return phase == 'b' || phase == 'e' || phase == 'S' || phase == 'F';
 }
 
-/* Our timeline has no place for other members but among the arguments. */
+/* Keeps an entry's other members, and an unusual phase, as arguments, since our timeline has
+ * nowhere else to put them. */
 static void take_others(struct chrome *chrome, struct chrome_event *event)
 {
     const struct chrome_entry *entry = event->entry;
@@ -179,18 +167,19 @@ static void take_others(struct chrome *chrome, struct chrome_event *event)
     }
 }
 
-/* Without arguments that say so, a GPU is a process and its streams are threads. */
+/* Fills in the device and stream from the pid and tid if no argument has given them, and the two
+ * ends of a copy from its name. */
 static void complete_gpu_event(struct chrome *chrome, struct chrome_event *event)
 {
     struct fields *fields = &event->event.fields;
-    const struct trace *trace = chrome->import->trace;
-    const char *thread = trace_name(trace, event->thread);
+    const struct trace *trace = chrome->trace;
+    const char *tid = trace_name(trace, event->tid);
 
-    thread += strcspn(thread, "0123456789");
+    tid += strcspn(tid, "0123456789");
     if (!fields_has(fields, FIELD_DEVICE))
         fields_set(fields, FIELD_DEVICE, MAX(json_number_or(event->entry->pid, 0), 0));
-    if (!fields_has(fields, FIELD_STREAM) && *thread && event->event.category != CATEGORY_CUDA_SYNC)
-        fields_set(fields, FIELD_STREAM, text_take_number(&thread));
+    if (!fields_has(fields, FIELD_STREAM) && *tid && event->event.category != CATEGORY_CUDA_SYNC)
+        fields_set(fields, FIELD_STREAM, text_take_number(&tid));
     if (event->event.category == CATEGORY_GPU_MEMCPY && !fields_has(fields, FIELD_SRC_DEVICE))
         import_describe_copy(chrome->import, &event->event, trace_name(trace, event->event.name));
 }
@@ -200,7 +189,7 @@ static void take_args(struct chrome *chrome, struct chrome_event *event)
     const struct chrome_entry *entry = event->entry;
     bool communicates = event->has_facts || fields_has(&event->event.fields, FIELD_OP) ||
                         (event->event.category == CATEGORY_KERNEL &&
-                         trace_is_nccl_kernel(chrome->import->trace, event->event.name));
+                         trace_is_nccl_kernel(chrome->trace, event->event.name));
 
     JSON_EACH (member, entry->args)
         args_take_member(&chrome->import->args, member, &event->event, communicates);
@@ -226,21 +215,18 @@ static void add_flow_point(struct chrome *chrome, struct chrome_event *event)
     import_event(chrome->import, point, NULL, event->entry->offset);
 }
 
-/* A slice can also be an end of an arrow by itself. */
+/* A slice with bind_id and flow_in or flow_out is itself an end of an arrow. */
 static void add_bound_flow(struct chrome *chrome, const struct chrome_event *event)
 {
     const struct json_value *all = event->entry->all, *id = json_member(all, "bind_id");
     bool arrives = json_is(json_member(all, "flow_in"), JSON_TRUE);
     bool leaves = json_is(json_member(all, "flow_out"), JSON_TRUE);
-    struct event point = {event->event.start_ns,
-                          event->event.start_ns,
-                          event->event.track,
-                          import_name(chrome->import, "flow"),
-                          CATEGORY_COUNT,
-                          .shape = !arrives ? SHAPE_FLOW_START
-                                   : leaves ? SHAPE_FLOW_STEP
-                                            : SHAPE_FLOW_END};
+    struct event point = {event->event.start_ns, event->event.start_ns,
+                          event->event.track,    import_name(chrome->import, "flow"),
+                          CATEGORY_COUNT,        .shape = SHAPE_FLOW_START};
 
+    if (arrives)
+        point.shape = leaves ? SHAPE_FLOW_STEP : SHAPE_FLOW_END;
     fields_set(&point.fields, FIELD_SEQ, (int64_t)hash_text(chrome->import->sources.count, id));
     if (id && (arrives || leaves))
         import_event(chrome->import, &point, NULL, event->entry->offset);
@@ -264,14 +250,13 @@ static void find_place(struct chrome *chrome, struct chrome_event *event)
 {
     const struct place *place = &chrome->import->places.items[chrome->recent_place];
 
-    if (place->worker != event->worker || place->process != event->process ||
-        place->thread != event->thread)
-        chrome->recent_place =
-            import_place(chrome->import, event->worker, event->process, event->thread);
+    if (place->worker != event->worker || place->pid != event->pid || place->tid != event->tid)
+        chrome->recent_place = import_place(chrome->import, event->worker, event->pid, event->tid);
     event->event.track = chrome->recent_place;
 }
 
-/* A viewer tells counters apart by name, id and process, and a rank is one process. */
+/* Makes a counter's name unique within its rank. Viewers tell counters apart by name, id and pid,
+ * but our timeline has no ids and only one pid for a rank. */
 static void name_counter(struct chrome *chrome, struct chrome_event *event)
 {
     struct import *import = chrome->import;
@@ -281,14 +266,13 @@ static void name_counter(struct chrome *chrome, struct chrome_event *event)
 
     if (*id)
         *name = import_namef(import, "%s[%s]", trace_name(import->trace, *name), id);
-    struct map_slot *owner = map_insert(&chrome->counter_owners, hash_pair(event->worker, *name));
+    uint64_t key = hash_pair(event->worker, *name), owner = map_get(&chrome->counter_owners, key);
 
-    import->trace->failed |= !owner;
-    if (owner && !owner->number)
-        owner->number = (uint64_t)event->process + 1;
-    if (owner && owner->number != (uint64_t)event->process + 1)
+    if (!owner)
+        import_map_set(import, &chrome->counter_owners, key, (uint64_t)event->pid + 1);
+    else if (owner - 1 != event->pid)
         *name = import_namef(import, "%s (process %s)", trace_name(import->trace, *name),
-                             trace_name(import->trace, event->process));
+                             trace_name(import->trace, event->pid));
 }
 
 static int deliver(struct chrome *chrome, struct chrome_event *event, struct error *err)
@@ -336,8 +320,8 @@ static int take_entry(void *context, const struct chrome_entry *entry, struct er
     event.event.fields.present = 0;
     event.event.name = json_name(&import->trace->names, entry->name);
     event.event.category = category_of(chrome, entry->cat);
-    event.process = id_of(chrome, &chrome->recent_pid, entry->pid);
-    event.thread = id_of(chrome, &chrome->recent_tid, entry->tid);
+    event.pid = id_of(chrome, &chrome->recent_pid, entry->pid);
+    event.tid = id_of(chrome, &chrome->recent_tid, entry->tid);
     event.worker = import->source->first_worker;
     event.has_facts = event.in_order = false;
     if (chrome->dialect->on_event && !chrome->dialect->on_event(chrome, &event))
@@ -354,6 +338,8 @@ static bool is_wanted(const struct chrome *chrome, const char *key)
     return false;
 }
 
+/* Copies a top-level key into the source's description, and passes it to the dialect if that wants
+ * it. */
 static int take_key(void *context, const char *key, struct json *json, struct error *err)
 {
     struct chrome *chrome = context;
@@ -387,7 +373,7 @@ static int take_key(void *context, const char *key, struct json *json, struct er
     return 0;
 }
 
-static int survey_entry(void *context, const struct chrome_entry *entry, struct error *err)
+static int first_pass_entry(void *context, const struct chrome_entry *entry, struct error *err)
 {
     struct chrome *chrome = context;
 
@@ -399,6 +385,7 @@ static int survey_entry(void *context, const struct chrome_entry *entry, struct 
     return 0;
 }
 
+/* Whether the source's CPU threads have more than one pid. */
 static bool has_several_processes(const struct import *import)
 {
     const struct place *first = NULL;
@@ -408,7 +395,7 @@ static bool has_several_processes(const struct import *import)
 
         if (place->slice_kind >= TRACK_GPU)
             continue;
-        if (first && first->process != place->process)
+        if (first && first->pid != place->pid)
             return true;
         first = place;
     }
@@ -417,20 +404,24 @@ static bool has_several_processes(const struct import *import)
 
 void chrome_name_place(struct chrome *chrome, struct place *place, bool with_process)
 {
-    struct trace *trace = chrome->import->trace;
-    const char *process = chrome_process_name(chrome, place->process);
-    const char *thread = chrome_thread_name(chrome, place->process, place->thread);
-    const char *label = name_in(chrome, &chrome->process_labels, place->process);
-    const char *id = trace_name(trace, place->thread);
+    struct trace *trace = chrome->trace;
+    const char *process_name = chrome_process_name(chrome, place->pid);
+    const char *thread_name = chrome_thread_name(chrome, place->pid, place->tid);
+    const char *label = trace_name(chrome->trace, map_get(&chrome->process_labels, place->pid));
+    const char *id = trace_name(trace, place->tid);
     struct buffer *name = &chrome->text;
 
     name->size = 0;
-    if (with_process && place->process)
-        buffer_printf(name, "%s%s%s", *process ? process : trace_name(trace, place->process),
-                      *label ? " " : "", label);
-    if (*thread || *id)
-        buffer_printf(name, "%s%s%s", name->size ? ": " : "",
-                      !*thread && json_scan_is_digit(*id) ? "thread " : "", *thread ? thread : id);
+    if (with_process && place->pid) {
+        buffer_add_string(name, *process_name ? process_name : trace_name(trace, place->pid));
+        buffer_printf(name, "%s%s", *label ? " " : "", label);
+    }
+    if (name->size && (*thread_name || *id))
+        buffer_add_string(name, ": ");
+    if (*thread_name)
+        buffer_add_string(name, thread_name);
+    else
+        buffer_printf(name, "%s%s", json_scan_is_digit(*id) ? "thread " : "", id);
     while (name->size && name->data[name->size - 1] == ' ')
         name->size--;
     place->name = string_table_add(&trace->names, name->data, name->size);
@@ -453,7 +444,7 @@ static int read_document(struct chrome *chrome, struct chrome_file *file, struct
 {
     struct import *import = chrome->import;
     struct damage ignored = {0}, *damage = &import->source->damage;
-    struct chrome_visitor first_pass = {chrome, &ignored, .on_entry = survey_entry};
+    struct chrome_visitor first_pass = {chrome, &ignored, .on_entry = first_pass_entry};
     struct chrome_visitor visitor = {chrome, damage, take_key, .on_entry = take_entry};
     int rc = 0;
 
@@ -473,7 +464,7 @@ static int read_document(struct chrome *chrome, struct chrome_file *file, struct
     return rc;
 }
 
-/* Files that were joined with cat hold several documents. */
+/* Files that were joined with cat hold several documents. Each becomes a source of its own. */
 int chrome_import(struct import *import, const struct input_file *input, struct error *err)
 {
     const struct chrome_dialect *dialect = input->format->dialect;
@@ -483,7 +474,7 @@ int chrome_import(struct import *import, const struct input_file *input, struct 
     if (rc == 0 && dialect->needs_names_first)
         rc = chrome_file_open(&ahead, input->path, input->format, err);
     for (bool has_more = true; rc == 0 && has_more;) {
-        struct chrome chrome = {import, dialect, calloc(1, dialect->state_bytes + 1),
+        struct chrome chrome = {import, import->trace, dialect, calloc(1, dialect->state_bytes + 1),
                                 .last_ns = INT64_MIN};
 
         rc = chrome.state ? import_begin(import, input, err) : error_no_memory(err);

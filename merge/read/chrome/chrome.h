@@ -1,31 +1,35 @@
-/* Imports a trace in Chrome's format. What a tool means by it beyond the format is its dialect. */
+/* Imports a trace in Chrome's JSON format. This module handles the format itself, and calls a
+ * `struct chrome_dialect` for what one tool means by it: which events are kernels, which rank a
+ * process is, and so on. */
 #ifndef MERGE_READ_CHROME_CHROME_H
 #define MERGE_READ_CHROME_CHROME_H
 
 #include "merge/read/common/chrome_walk.h"
 #include "merge/read/import/import.h"
 
-/* An entry on its way to becoming an event. */
+/* An entry while it is being converted. A dialect's on_event() may change any member. */
 struct chrome_event {
     const struct chrome_entry *entry;
-    struct event event;       /* without its track and arguments */
-    uint32_t process, thread; /* names: the text of its pid and tid */
-    size_t worker;
+    struct event event; /* its track and arguments are filled in afterwards */
+    uint32_t pid, tid;  /* the text of the entry's pid and tid, as name ids */
+    size_t worker;      /* the index of its process in the import */
     struct comm_attributes facts;
     bool has_facts;
-    bool in_order; /* a mark that on_ordered() should see */
+    bool in_order; /* set on a mark that on_ordered() should see */
 };
 
+/* The state of the document that is being read. */
 struct chrome {
     struct import *import;
+    struct trace *trace; /* the import's */
     const struct chrome_dialect *dialect;
-    void *state; /* the dialect's: all zeroes at first */
+    void *state; /* the dialect's own; all zeroes at first */
     struct buffer text;
     struct map process_names, process_labels, thread_names, categories;
-    struct map counter_owners; /* the first process with each name, plus one */
+    struct map counter_owners; /* by counter name: the first pid that used it, plus one */
     struct sorter *ranges;     /* for chrome_ranges_add(); NULL until it is needed */
 
-    /* The last entry's, which the next usually shares. */
+    /* Caches of the last entry's values, which the next entry usually repeats. */
     struct chrome_recent {
         char text[24];
         uint32_t size, value;
@@ -57,27 +61,30 @@ struct chrome_dialect {
     /* The list ends with a NULL name. Other categories keep their names. */
     const struct chrome_category *categories;
 
-    /* May change the event. False drops it. */
+    /* Called for each entry other than metadata. Returns false to drop the event. */
     bool (*on_event)(struct chrome *chrome, struct chrome_event *event);
 
-    /* After all entries: each thread's B and E ranges as they end, and marks `in_order`, by time.
-     */
+    /* Called after all entries, thread by thread and in the order of time: with each B/E range when
+     * it ends, and with each mark that was set `in_order`. */
     void (*on_ordered)(struct chrome *chrome, const struct event *event);
 
-    /* Also after a failure. The places have their names. */
+    /* Called last, even after a failure, so it can free the dialect's state. The threads have their
+     * names by then. */
     void (*on_end)(struct chrome *chrome);
 };
 
-/* The `import` of a format with a dialect. Fails with -EALREADY if the file turns out to be one of
- * our timelines, whose header another program has moved behind the events. */
+/* Imports a file whose format has a dialect. Fails with -EALREADY if the file turns out to be one
+ * of our timelines, whose header another program has moved behind the events. */
 int chrome_import(struct import *import, const struct input_file *input, struct error *err);
 
-/* These are valid until the next of them, or the next new name. */
-const char *chrome_text(struct chrome *chrome, const struct json_value *value);
-const char *chrome_process_name(const struct chrome *chrome, uint32_t process);
-const char *chrome_thread_name(const struct chrome *chrome, uint32_t process, uint32_t thread);
+/* These return "" for what is absent. The text is valid until the next call of any of them, or
+ * until a name is added to the trace. */
+#define chrome_text(chrome, value) json_text(&(chrome)->text, value)
+const char *chrome_process_name(const struct chrome *chrome, uint32_t pid);
+const char *chrome_thread_name(const struct chrome *chrome, uint32_t pid, uint32_t tid);
 
-/* A rank is one process of the timeline, so a track may have to tell which of the file's it was. */
+/* Sets the name of a thread's track. A rank becomes one process of the timeline, so if the file has
+ * several pids, `with_process` puts the pid's name first. */
 void chrome_name_place(struct chrome *chrome, struct place *place, bool with_process);
 
 /* Collects the begin and end events that a file lists separately, in any order, and the marks that
@@ -89,7 +96,8 @@ int chrome_ranges_add(struct chrome *chrome, const struct event *event, uint64_t
 /* Pairs those into slices, and imports them. */
 int chrome_ranges_finish(struct chrome *chrome, struct error *err);
 
-/* Whether the flow is one of the arrows from a launch to its work, which we draw ourselves. */
+/* Whether the event belongs to an arrow from a launch to its GPU work. Those are dropped, since we
+ * draw our own. */
 bool chrome_is_launch_flow(const struct chrome_event *event);
 
 #endif

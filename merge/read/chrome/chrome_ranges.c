@@ -6,7 +6,7 @@
 
 #define RANGES_PERCENT 10
 
-/* Beginnings beyond this depth have lost their ends. */
+/* With this many ranges open on one thread, their end events are assumed to be lost. */
 #define MAX_OPEN 65536
 
 struct open_range {

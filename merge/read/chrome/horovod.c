@@ -1,6 +1,8 @@
-/* Horovod's timeline, which rank 0 writes for the whole job. A process is a tensor, and a slice
- * named by a number marks when that rank had it ready. From those marks each rank gets a slice that
- * lasts until the operation's end, or the negotiation's if no more was recorded. */
+/* Horovod's timeline, which rank 0 writes for the whole job. Each pid is a tensor, and a slice
+ * whose name is a number marks when that rank had the tensor ready.
+ *
+ * From those marks, each rank gets one slice for the collective. It lasts until the operation ends,
+ * or until the negotiation does if the operation was not recorded. */
 #include <stdlib.h>
 
 #include "base/model/job_identity.h"
@@ -14,7 +16,7 @@ struct readiness {
 struct horovod {
     int64_t ranks, collectives;
 
-    /* Of the tensor at hand. */
+    /* Of the tensor that is being read. */
     ARRAY(struct readiness) ready;
     struct event negotiation;
     bool is_negotiated;
@@ -45,13 +47,14 @@ static bool take_event(struct chrome *chrome, struct chrome_event *event)
     }
     int element_bytes =
         comm_attributes_element_bytes(chrome_text(chrome, json_member(args, "dtype")));
+    int64_t bytes = shape ? comm_attributes_product(shape->text, shape->size, element_bytes) : -1;
 
-    if (shape && comm_attributes_product(shape->text, shape->size, element_bytes) >= 0)
-        fields_set(&event->event.fields, FIELD_BYTES,
-                   comm_attributes_product(shape->text, shape->size, element_bytes));
+    if (bytes >= 0)
+        fields_set(&event->event.fields, FIELD_BYTES, bytes);
     return true;
 }
 
+/* Imports a copy of the event for each rank that has reported ready, starting at that time. */
 static void add_for_each_rank(struct chrome *chrome, struct event *event)
 {
     struct horovod *horovod = chrome->state;
@@ -73,10 +76,11 @@ static void add_for_each_rank(struct chrome *chrome, struct event *event)
 static uint32_t tensor_at(struct chrome *chrome, uint32_t place)
 {
     return import_namef(chrome->import, "%s",
-                        chrome_process_name(chrome, chrome->import->places.items[place].process));
+                        chrome_process_name(chrome, chrome->import->places.items[place].pid));
 }
 
-/* For marks whose negotiation began before the timeline did. */
+/* Imports the remaining ready times as plain marks. Their negotiation began before the timeline
+ * did. */
 static void add_rank_marks(struct chrome *chrome)
 {
     const struct horovod *horovod = chrome->state;
@@ -114,7 +118,7 @@ static void add_rank_slices(struct chrome *chrome, const struct event *last)
 static void take_ordered(struct chrome *chrome, const struct event *event)
 {
     struct horovod *horovod = chrome->state;
-    const struct trace *trace = chrome->import->trace;
+    const struct trace *trace = chrome->trace;
     const char *name = trace_name(trace, event->name);
     int64_t rank = event->shape == SHAPE_MARK ? rank_named(name) : -1;
     bool negotiates = text_after(name, "NEGOTIATE_");
@@ -129,7 +133,7 @@ static void take_ordered(struct chrome *chrome, const struct event *event)
         add_rank_marks(chrome);
     horovod->negotiation.track = event->track;
     if (rank >= 0)
-        chrome->import->trace->failed |=
+        chrome->trace->failed |=
             !ARRAY_PUSH(horovod->ready, (struct readiness){rank, event->start_ns});
     if (negotiates) {
         horovod->negotiation = *event;
@@ -162,6 +166,5 @@ static const struct chrome_dialect dialect = {
 const struct trace_format horovod_format = {
     .name = "Horovod",
     .detect_event = detect_event,
-    .import = chrome_import,
     .dialect = &dialect,
 };

@@ -1,11 +1,12 @@
-/* PyTorch's profiler, from 2021 on, with CUDA or ROCm. */
+/* The traces of PyTorch's profiler (Kineto), from 2021 on, with CUDA or ROCm. A file is one rank,
+ * unless a tool has joined several ranks' files and given each event a "rank" argument. */
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/model/job_identity.h"
 #include "base/text.h"
 #include "merge/read/chrome/chrome.h"
 
-/* A file whose header has a rank is searched this far for events that have their own. */
+/* If the header names a rank, only this many slices are checked for a rank of their own. */
 #define PROBED_SLICES 64
 
 struct kineto {
@@ -53,10 +54,10 @@ static void take_key(struct chrome *chrome, const char *key, const struct json_v
     const struct json_value *groups = json_member(value, "pg_config");
 
     if (!strcmp(key, "host_name")) {
-        import_main_process(chrome->import)->host = json_name(&chrome->import->trace->names, value);
+        import_main_process(chrome->import)->host = json_name(&chrome->trace->names, value);
         return;
     }
-    /* One that is too large is refused later, with the ranks of all files at hand. */
+    /* A rank that is too large is refused later, when the ranks of all files are known. */
     import_main_process(chrome->import)->rank =
         CLAMP(json_number_or(json_member(value, "rank"), -1), -1, INT32_MAX);
     source->world_size = CLAMP(json_number_or(json_member(value, "world_size"), 0), 0, INT32_MAX);
@@ -67,7 +68,8 @@ static void take_key(struct chrome *chrome, const char *key, const struct json_v
     }
 }
 
-/* Only its numbers count, since writers differ in their spaces. */
+/* Hashes a list of ranks. Only the numbers count, since PyTorch's versions space them
+ * differently. */
 static uint64_t hash_members(const char *members)
 {
     uint64_t hash = 0;
@@ -77,6 +79,7 @@ static uint64_t hash_members(const char *members)
     return hash;
 }
 
+/* Returns an id for the collective's process group that all its ranks agree on, or 0. */
 static uint64_t group_of(struct chrome *chrome, const struct json_value *args, int64_t size)
 {
     const struct json_value *name = json_member(args, "Process Group Name");
@@ -93,7 +96,8 @@ static uint64_t group_of(struct chrome *chrome, const struct json_value *args, i
                                  hash_pair(hash_string(chrome_text(chrome, name)), members));
 }
 
-/* With shapes recorded, versions before "Seq" have the number as the second of the inputs. */
+/* Returns the collective's sequence number, or -1. Versions without "Seq" have it as the second of
+ * the "Concrete Inputs", if shapes were recorded. */
 static int64_t seq_of(struct chrome *chrome, const struct json_value *args)
 {
     const char *second = strchr(chrome_text(chrome, json_member(args, "Concrete Inputs")), ',');
@@ -104,7 +108,8 @@ static int64_t seq_of(struct chrome *chrome, const struct json_value *args)
     return text_take_number(&second);
 }
 
-/* A kernel and its record_param_comms have the same arguments. */
+/* Reads the arguments of an NCCL kernel or of its record_param_comms operator, which are the
+ * same. */
 static void take_collective(struct chrome *chrome, struct chrome_event *event)
 {
     const struct json_value *args = event->entry->args;
@@ -129,7 +134,7 @@ static void take_collective(struct chrome *chrome, struct chrome_event *event)
     event->has_facts = true;
 }
 
-/* The sum over its tensors, which are of one type. */
+/* Returns the total size of an operator's input tensors, which have one type; or -1. */
 static int64_t input_bytes(struct chrome *chrome, const struct json_value *args)
 {
     const char *type = chrome_text(chrome, json_member(args, "Input type"));
@@ -150,28 +155,29 @@ static int64_t input_bytes(struct chrome *chrome, const struct json_value *args)
     return total;
 }
 
-/* NCCL's range surrounds a launch. That of another backend is the operation, on its own thread. */
+/* Reads a range such as "nccl:all_reduce" or "gloo:all_reduce". NCCL's only surrounds the launch of
+ * a kernel. Another backend's is the operation itself, on that backend's thread. */
 static void take_backend_range(struct chrome *chrome, struct chrome_event *event)
 {
-    const char *name = trace_name(chrome->import->trace, event->event.name);
+    const char *name = trace_name(chrome->trace, event->event.name);
     struct comm_attributes facts = COMM_ATTRIBUTES_NONE;
 
     facts.is_own =
         text_after(name, "gloo:") || text_after(name, "mpi:") || text_after(name, "ucc:");
     if (!facts.is_own && !text_after(name, "nccl:") && !text_after(name, "rccl:"))
         return;
-    facts.op = comm_attributes_op_in(name);
-    facts.is_batch = !facts.op && strstr(name, "coalesced");
-    comm_attributes_take_peers(&facts, name);
+    bool is_known = comm_attributes_parse_range(&facts, name);
+
     facts.bytes = facts.op == OP_BARRIER ? -1 : input_bytes(chrome, event->entry->args);
     facts.bytes_are_part = true;
     event->facts = facts;
-    event->has_facts = facts.op || (facts.is_batch && !facts.is_own);
+    event->has_facts = facts.is_own ? facts.op != OP_NONE : is_known;
 }
 
 static void take_operator(struct chrome *chrome, struct chrome_event *event)
 {
     const struct json_value *name = event->entry->name;
+    /* A quick test for "BACKEND:", which passes over the many "aten::" operators. */
 
     if (json_text_is(name, "record_param_comms"))
         take_collective(chrome, event);
@@ -189,7 +195,7 @@ static void take_peer_copy(struct chrome *chrome, struct chrome_event *event)
         import_describe_peer_copy(chrome->import, &event->event, from, to);
 }
 
-/* Tools that join several ranks' traces give each event its rank. */
+/* Reads the "rank" argument that tools give each event when they join several ranks' traces. */
 static void take_rank(struct chrome *chrome, struct chrome_event *event)
 {
     struct kineto *kineto = chrome->state;
@@ -217,7 +223,7 @@ static bool take_event(struct chrome *chrome, struct chrome_event *event)
         return true;
     switch (event->event.category) {
     case CATEGORY_KERNEL:
-        if (trace_is_nccl_kernel(chrome->import->trace, event->event.name))
+        if (trace_is_nccl_kernel(chrome->trace, event->event.name))
             take_collective(chrome, event);
         return true;
     case CATEGORY_GPU_MEMCPY:
@@ -241,21 +247,21 @@ static bool take_event(struct chrome *chrome, struct chrome_event *event)
     return true;
 }
 
-/* An event without a rank, such as an arrow's, goes with the others of its process. */
-static void share_out_places(struct import *import)
+/* In a joined file, gives events without a rank, such as arrows, the rank of the other events with
+ * their pid. */
+static void assign_unranked_threads(struct import *import)
 {
     struct map owners = {0};
 
     for (int pass = 0; pass < 2; pass++) {
         for (size_t i = import->first_place; i < import->places.count; i++) {
             struct place *place = &import->places.items[i];
-            struct map_slot *owner = map_insert(&owners, place->process);
+            size_t unranked = import->source->first_worker, owner = map_get(&owners, place->pid);
 
-            import->trace->failed |= !owner;
-            if (place->worker != import->source->first_worker && owner)
-                owner->number = place->worker;
-            else if (pass && owner)
-                place->worker = owner->number ? owner->number : import->source->first_worker + 1;
+            if (place->worker != unranked)
+                import_map_set(import, &owners, place->pid, place->worker);
+            else if (pass)
+                place->worker = owner ? owner : unranked + 1;
         }
     }
     map_free(&owners);
@@ -267,7 +273,8 @@ static void finish(struct chrome *chrome)
     struct import *import = chrome->import;
     size_t first = import->source->first_worker;
     struct worker *header = import_main_process(chrome->import);
-    /* A joined file may keep one rank's header, which otherwise counts for more than the events. */
+    /* A joined file may still have one rank's header. With a header, the events' own ranks are
+     * believed only if there are at least two. */
     size_t least_ranks = header->rank < 0 ? 1 : 2;
 
     header->pid = kineto->pid;
@@ -276,11 +283,12 @@ static void finish(struct chrome *chrome)
             import->workers.items[i].host = header->host;
     }
     if (kineto->ranked_slices * 2 > kineto->slices && import->workers.count > first + least_ranks)
-        share_out_places(import);
+        assign_unranked_threads(import);
     else
         for (size_t i = first; i < import->workers.count; i++)
             import->workers.items[i].same_as = first;
-    /* Its other processes are only headings, so its threads need no process's name. */
+    /* PyTorch's other pids are only headings in the viewer, so a thread's name does not need its
+     * pid's. */
     for (size_t i = import->first_place; i < import->places.count; i++)
         chrome_name_place(chrome, &import->places.items[i], false);
 }
@@ -298,6 +306,5 @@ const struct trace_format kineto_format = {
     .name = "PyTorch",
     .detect_key = detect_key,
     .detect_event = detect_event,
-    .import = chrome_import,
     .dialect = &dialect,
 };

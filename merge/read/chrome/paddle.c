@@ -22,7 +22,7 @@ static bool detect_event(const struct chrome_entry *entry, const char *name)
            text_ends_with(name, "]");
 }
 
-/* A span's name ends in its length, such as "[35.125 us]". */
+/* Returns the event's name without the duration that ends it, such as "[35.125 us]". */
 static uint32_t without_length(struct chrome *chrome, const struct chrome_event *event)
 {
     const char *name = chrome_text(chrome, event->entry->name), *bracket = strrchr(name, '[');
@@ -31,7 +31,7 @@ static uint32_t without_length(struct chrome *chrome, const struct chrome_event 
     if (!bracket || unit == bracket + 1 || *unit != ' ' || strlen(unit) > 4 ||
         !text_ends_with(unit, "s]"))
         return event->event.name;
-    return string_table_add(&chrome->import->trace->names, name, (size_t)(bracket - name));
+    return string_table_add(&chrome->trace->names, name, (size_t)(bracket - name));
 }
 
 static bool take_profiler_event(struct chrome *chrome, struct chrome_event *event)
@@ -51,7 +51,6 @@ const struct trace_format paddle_format = {
     .name = "PaddlePaddle",
     .detect_key = detect_key,
     .detect_event = detect_event,
-    .import = chrome_import,
     .dialect =
         &(const struct chrome_dialect){.categories = categories, .on_event = take_profiler_event},
 };

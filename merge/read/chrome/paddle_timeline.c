@@ -12,10 +12,10 @@ static bool detect_process(const char *name)
 }
 
 /* Finds or adds the trainer that a pid belongs to. The label "trainerN" gives it rank N. */
-static size_t trainer_of(struct chrome *chrome, uint32_t process)
+static size_t trainer_of(struct chrome *chrome, uint32_t pid)
 {
     struct import *import = chrome->import;
-    const char *name = chrome_process_name(chrome, process),
+    const char *name = chrome_process_name(chrome, pid),
                *rest = text_after(name, "memory usage on ");
 
     name = rest ? rest : name;
@@ -37,18 +37,18 @@ static bool take_timeline_event(struct chrome *chrome, struct chrome_event *even
 {
     struct event *made = &event->event;
 
-    event->worker = trainer_of(chrome, event->process);
-    const char *process = chrome_process_name(chrome, event->process);
-    int64_t device = text_number_after(process, ":gpu:");
+    event->worker = trainer_of(chrome, event->pid);
+    const char *pid_name = chrome_process_name(chrome, event->pid);
+    int64_t device = text_number_after(pid_name, ":gpu:");
     int64_t bytes = json_number_or(json_member(event->entry->args, "mem_bytes"), -1);
 
-    if (made->shape == SHAPE_COUNTER && *process)
-        made->name = import_namef(chrome->import, "%s", process);
+    if (made->shape == SHAPE_COUNTER && *pid_name)
+        made->name = import_namef(chrome->import, "%s", pid_name);
     if (made->shape != SHAPE_SLICE)
         return true;
     if (device < 0) {
         made->category =
-            text_ends_with(process, ":cuda_api") ? CATEGORY_CUDA_RUNTIME : CATEGORY_CPU_OP;
+            text_ends_with(pid_name, ":cuda_api") ? CATEGORY_CUDA_RUNTIME : CATEGORY_CPU_OP;
         return true;
     }
     made->category = bytes >= 0 ? CATEGORY_GPU_MEMCPY : CATEGORY_KERNEL;
@@ -69,6 +69,5 @@ static const struct chrome_dialect dialect = {
 const struct trace_format paddle_timeline_format = {
     .name = "PaddlePaddle timeline",
     .detect_process = detect_process,
-    .import = chrome_import,
     .dialect = &dialect,
 };

@@ -12,7 +12,7 @@ static void finish_plain(struct chrome *chrome)
 
     import->source->is_opaque = true;
     for (size_t i = import->first_place; i < import->places.count; i++) {
-        const char *text = trace_name(import->trace, import->places.items[i].process);
+        const char *text = trace_name(import->trace, import->places.items[i].pid);
         const char *rest = text;
         int64_t pid = text_take_number(&rest);
 
@@ -26,6 +26,5 @@ static void finish_plain(struct chrome *chrome)
 const struct trace_format chrome_format = {
     .name = "Chrome trace",
     .extension = ".json",
-    .import = chrome_import,
     .dialect = &(const struct chrome_dialect){.on_end = finish_plain},
 };

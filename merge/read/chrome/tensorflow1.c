@@ -1,27 +1,28 @@
-/* TensorFlow 1's timeline: a process for each device, and every task of the job in one file. */
+/* The timeline of TensorFlow 1. It has a pid for each device, and all tasks of the job in one file.
+ * Each task becomes a rank. */
 #include <stdlib.h>
 
 #include "base/hash.h"
 #include "base/text.h"
 #include "merge/read/chrome/chrome.h"
 
-enum role {
+enum device_role {
     ROLE_UNSEEN,
     ROLE_HOST,
-    ROLE_KERNELS, /* these two repeat what each stream's own process shows */
+    ROLE_KERNELS, /* these two collect the events that each stream's own pid also shows */
     ROLE_COPIES,
 };
 
-struct device {
-    enum role role;
+struct tf1_device {
+    enum device_role role;
     size_t worker;
     int64_t gpu;
 };
 
 struct tensorflow1 {
-    struct map devices;  /* by process */
-    struct map tasks;    /* ranks plus one, by name */
-    struct map received; /* sizes, by the end of their RecvTensor */
+    struct map devices;  /* by pid */
+    struct map tasks;    /* their ranks, by name */
+    struct map received; /* the bytes of each RecvTensor, by fetch_key() */
 };
 
 static bool detect_process(const char *name)
@@ -29,10 +30,10 @@ static bool detect_process(const char *name)
     return *name == '/' && (text_ends_with(name, " Compute") || text_ends_with(name, " Tensors"));
 }
 
-/* Such as "/job:ps/replica:0/task:1", or empty. */
-static uint32_t task_in(struct chrome *chrome, uint32_t process)
+/* Returns the task in a pid's name, such as "/job:ps/replica:0/task:1", as a name id; or 0. */
+static uint32_t task_in(struct chrome *chrome, uint32_t pid)
 {
-    const char *name = chrome_process_name(chrome, process), *task = strstr(name, "/task:");
+    const char *name = chrome_process_name(chrome, pid), *task = strstr(name, "/task:");
 
     if (!text_after(name, "/job:") || !task)
         return 0;
@@ -41,13 +42,14 @@ static uint32_t task_in(struct chrome *chrome, uint32_t process)
     return import_namef(chrome->import, "%.*s", (int)(task - name), name);
 }
 
-static uint64_t receipt_of(const struct chrome_entry *entry, int64_t end_ns)
+static uint64_t fetch_key(const struct chrome_entry *entry, int64_t end_ns)
 {
     return hash_pair((uint64_t)end_ns, (uint64_t)json_number_or(entry->tid, 0));
 }
 
-/* Only a snapshot of its tensor, when memory was asked for, tells how much a fetch brought. */
-static void survey(struct chrome *chrome, const struct chrome_entry *entry)
+/* Collects the sizes of fetched tensors. Only their memory snapshots give those, which the trace
+ * has if it was made with show_memory. */
+static void collect_fetch_size(struct chrome *chrome, const struct chrome_entry *entry)
 {
     struct tensorflow1 *state = chrome->state;
     int64_t end_ns;
@@ -58,11 +60,10 @@ static void survey(struct chrome *chrome, const struct chrome_entry *entry)
     int64_t bytes = text_number_after(chrome_text(chrome, entry->args), "requested_bytes: ");
 
     if (bytes >= 0)
-        import_map_set(chrome->import, &state->received, receipt_of(entry, end_ns),
-                       (uint64_t)bytes);
+        import_map_set(chrome->import, &state->received, fetch_key(entry, end_ns), (uint64_t)bytes);
 }
 
-/* Workers come before parameter servers, and each job's tasks in their order. */
+/* Puts parameter servers last, and each job's tasks in numerical order. */
 static int compare_tasks(const void *left, const void *right, void *context)
 {
     const char *a = trace_name(context, *(const uint32_t *)left);
@@ -98,40 +99,41 @@ static void list_tasks(struct chrome *chrome)
     free(tasks.items);
 }
 
-static const struct device *device_of(struct chrome *chrome, uint32_t process)
+static const struct tf1_device *device_of(struct chrome *chrome, uint32_t pid)
 {
     struct tensorflow1 *state = chrome->state;
 
     if (!state->devices.count)
         list_tasks(chrome);
-    struct device *device = map_find_or_add(&state->devices, process, sizeof(*device));
+    struct tf1_device *device = map_find_or_add(&state->devices, pid, sizeof(*device));
 
-    chrome->import->trace->failed |= !device;
+    chrome->trace->failed |= !device;
     if (!device || device->role)
         return device;
-    const struct map_slot *task = map_find(&state->tasks, task_in(chrome, process));
-    const char *name = chrome_process_name(chrome, process), *gpu = strcasestr(name, "gpu:");
+    uint64_t task = map_get(&state->tasks, task_in(chrome, pid));
+    const char *name = chrome_process_name(chrome, pid), *gpu = strcasestr(name, "gpu:");
 
     device->gpu = gpu ? MAX(text_number_after(gpu, ":"), 0) : 0;
-    device->role = strstr(name, "/stream:all Compute") ? ROLE_KERNELS
-                   : strstr(name, "/memcpy Compute")   ? ROLE_COPIES
-                                                       : ROLE_HOST;
-    device->worker = import_worker(chrome->import, task ? task->number : 0);
+    device->role = strstr(name, "/memcpy Compute") ? ROLE_COPIES : ROLE_HOST;
+    if (strstr(name, "/stream:all Compute"))
+        device->role = ROLE_KERNELS;
+    device->worker = import_worker(chrome->import, task);
     return device;
 }
 
-/* The event does not say whose tensor it fetched, so that is known only in a job of two tasks. */
+/* Makes a RecvTensor a remote fetch. The event does not name the sender, so that is known only in a
+ * job of two tasks. */
 static void take_fetch(struct chrome *chrome, struct chrome_event *event)
 {
     const struct tensorflow1 *state = chrome->state;
     const struct map_slot *size =
-        map_find(&state->received, receipt_of(event->entry, event->event.end_ns));
+        map_find(&state->received, fetch_key(event->entry, event->event.end_ns));
     int64_t rank = chrome->import->workers.items[event->worker].rank;
     struct fields *fields = &event->event.fields;
 
     event->event.category = CATEGORY_REMOTE_FETCH;
     fields_set(fields, FIELD_OP, OP_GET);
-    /* It also waits for the tensor to be computed. */
+    /* It includes the wait for the tensor to be computed, so it is no measure of the transfer. */
     fields_set(fields, FIELD_SLACK_NS, event->event.end_ns - event->event.start_ns);
     if (rank >= 0)
         fields_set(fields, FIELD_DST, rank);
@@ -143,14 +145,14 @@ static void take_fetch(struct chrome *chrome, struct chrome_event *event)
 
 static bool take_event(struct chrome *chrome, struct chrome_event *event)
 {
-    const struct device *device = device_of(chrome, event->process);
+    const struct tf1_device *device = device_of(chrome, event->pid);
     struct event *made = &event->event;
 
     if (!device)
         return false;
     event->worker = device->worker;
-    /* An arrow starts at the very end of its slice, and its only other point is written as a step.
-     */
+    /* TensorFlow starts an arrow at the very end of its slice, where viewers would not bind it, and
+     * writes the arrow's end as a step. */
     if (made->shape == SHAPE_FLOW_START)
         made->end_ns = --made->start_ns;
     else if (made->shape == SHAPE_FLOW_STEP)
@@ -164,8 +166,8 @@ static bool take_event(struct chrome *chrome, struct chrome_event *event)
                 !text_after(chrome_text(chrome, event->entry->name), "MEMCPY"))) {
         made->category = device->role == ROLE_COPIES ? CATEGORY_GPU_MEMCPY : CATEGORY_KERNEL;
         fields_set(&made->fields, FIELD_DEVICE, device->gpu);
-        /* Its tid is only a lane. */
-        event->thread = 0;
+        /* Its tid is only a lane of the display, and no stream. */
+        event->tid = 0;
     }
     return true;
 }
@@ -184,7 +186,7 @@ static void finish(struct chrome *chrome)
 static const struct chrome_dialect dialect = {
     .state_bytes = sizeof(struct tensorflow1),
     .needs_names_first = true,
-    .on_first_pass = survey,
+    .on_first_pass = collect_fetch_size,
     .on_event = take_event,
     .on_end = finish,
 };
@@ -192,6 +194,5 @@ static const struct chrome_dialect dialect = {
 const struct trace_format tensorflow1_format = {
     .name = "TensorFlow 1",
     .detect_process = detect_process,
-    .import = chrome_import,
     .dialect = &dialect,
 };

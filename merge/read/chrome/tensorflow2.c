@@ -1,4 +1,5 @@
-/* The trace.json.gz and xplane.pb of TensorFlow 2 and JAX. Each is one host. */
+/* The trace.json.gz and the xplane.pb of TensorFlow 2 and JAX. The second is converted to the same
+ * events as the first has, so they share this file. Each trace is one host. */
 #include "base/file.h"
 #include "base/text.h"
 #include "merge/codec/xplane_fields.h"
@@ -10,7 +11,8 @@ static bool detect_process(const char *name)
     return strstr(name, "/host:CPU") || strstr(name, "/device:GPU:");
 }
 
-/* Names differ between CUDA and ROCm, and a kernel may be called memcpy128. */
+/* The arguments come before the name, since names differ between CUDA and ROCm, and a kernel may be
+ * called memcpy128. */
 static enum category category_of_work(const struct json_value *args, const char *name)
 {
     if (json_member(args, "memcpy_details"))
@@ -19,9 +21,9 @@ static enum category category_of_work(const struct json_value *args, const char 
         return CATEGORY_GPU_MEMSET;
     if (json_member(args, "kernel_details"))
         return CATEGORY_KERNEL;
-    return strcasestr(name, "memcpy") == name   ? CATEGORY_GPU_MEMCPY
-           : strcasestr(name, "memset") == name ? CATEGORY_GPU_MEMSET
-                                                : CATEGORY_KERNEL;
+    if (strcasestr(name, "memcpy") == name)
+        return CATEGORY_GPU_MEMCPY;
+    return strcasestr(name, "memset") == name ? CATEGORY_GPU_MEMSET : CATEGORY_KERNEL;
 }
 
 static void take_gpu_work(struct chrome *chrome, struct chrome_event *event, int64_t device,
@@ -36,9 +38,8 @@ static void take_gpu_work(struct chrome *chrome, struct chrome_event *event, int
     fields_set(&made->fields, FIELD_STREAM, stream);
     if (made->category == CATEGORY_KERNEL)
         return;
-    const char *details = chrome_text(
-        chrome, json_member(args, made->category == CATEGORY_GPU_MEMCPY ? "memcpy_details"
-                                                                        : "memset_details"));
+    const char *key = made->category == CATEGORY_GPU_MEMCPY ? "memcpy_details" : "memset_details";
+    const char *details = chrome_text(chrome, json_member(args, key));
     int64_t bytes =
         MAX(text_number_after(details, "size:"), text_number_after(details, "num_bytes:"));
 
@@ -51,32 +52,33 @@ static void take_host_work(struct chrome_event *event)
     const struct json_value *args = event->entry->args;
     int64_t step = json_number_or(json_member(args, "step_num"), -1);
 
-    /* Every event of a step has its group_id, and only the step itself a name. */
+    /* Every event in a step has the step's group_id, but only the step itself has a step_name. */
     if (step < 0 && json_member(args, "step_name"))
         step = json_number_or(json_member(args, "step_name"),
                               json_number_or(json_member(args, "group_id"), -1));
     if (step >= 0)
         fields_set(&event->event.fields, FIELD_STEP, step);
-    event->event.category = fields_has(&event->event.fields, FIELD_CORRELATION)
-                                ? CATEGORY_CUDA_RUNTIME
-                            : step >= 0 ? CATEGORY_USER_ANNOTATION
-                                        : CATEGORY_CPU_OP;
+    if (fields_has(&event->event.fields, FIELD_CORRELATION))
+        event->event.category = CATEGORY_CUDA_RUNTIME;
+    else
+        event->event.category = step >= 0 ? CATEGORY_USER_ANNOTATION : CATEGORY_CPU_OP;
 }
 
-/* A GPU's other lines, such as "TensorFlow Ops", repeat its streams' work. */
+/* Only a GPU's streams count as GPU work. Its other lines, such as "TensorFlow Ops", repeat
+ * that. */
 static bool take_event(struct chrome *chrome, struct chrome_event *event)
 {
-    const char *process = chrome_process_name(chrome, event->process);
-    int64_t device = text_number_after(process, "/device:GPU:");
+    const char *pid_name = chrome_process_name(chrome, event->pid);
+    int64_t device = text_number_after(pid_name, "/device:GPU:");
     int64_t stream =
-        text_number_after(chrome_thread_name(chrome, event->process, event->thread), "Stream #");
+        text_number_after(chrome_thread_name(chrome, event->pid, event->tid), "Stream #");
     int64_t correlation = json_number_or(json_member(event->entry->args, "correlation_id"), -1);
 
     if (event->event.shape != SHAPE_SLICE || event->entry->cat)
         return true;
     if (correlation >= 0)
         fields_set(&event->event.fields, FIELD_CORRELATION, correlation);
-    if (!strstr(process, "/device:"))
+    if (!strstr(pid_name, "/device:"))
         take_host_work(event);
     else if (device >= 0 && stream >= 0)
         take_gpu_work(chrome, event, device, stream);
@@ -86,32 +88,27 @@ static bool take_event(struct chrome *chrome, struct chrome_event *event)
 static void take_host(struct chrome *chrome, const char *key, const struct json_value *value)
 {
     (void)key;
-    import_main_process(chrome->import)->host = json_name(&chrome->import->trace->names, value);
+    import_main_process(chrome->import)->host = json_name(&chrome->trace->names, value);
 }
 
-/* The profiler names the file after its host. */
+/* If the trace does not name its host, takes that from the file's name, as the profiler chooses
+ * it. */
 static void finish(struct chrome *chrome)
 {
     const char *name = path_last_part(chrome->import->source->path);
-    const char *ending = strstr(name, chrome->dialect->keys ? XPLANE_EXTENSION : ".trace.json");
+    bool is_xplane = chrome->import->source->format == xplane_format.name;
+    const char *ending = strstr(name, is_xplane ? XPLANE_EXTENSION : ".trace.json");
     struct worker *worker = import_main_process(chrome->import);
 
     if (worker->host)
         return;
     if (ending)
-        worker->host =
-            string_table_add(&chrome->import->trace->names, name, (size_t)(ending - name));
+        worker->host = string_table_add(&chrome->trace->names, name, (size_t)(ending - name));
     worker->host_is_from_name = true;
 }
 
-static const struct chrome_dialect json_dialect = {
-    .needs_names_first = true,
-    .on_event = take_event,
-    .on_end = finish,
-};
-
-/* The converter adds the key host_name. */
-static const struct chrome_dialect xplane_dialect = {
+/* Only an XSpace has a host_name, which its converter adds. */
+static const struct chrome_dialect dialect = {
     .keys = (const char *const[]){"host_name", NULL},
     .on_key = take_host,
     .needs_names_first = true,
@@ -122,8 +119,7 @@ static const struct chrome_dialect xplane_dialect = {
 const struct trace_format tensorflow2_format = {
     .name = "TensorFlow 2",
     .detect_process = detect_process,
-    .import = chrome_import,
-    .dialect = &json_dialect,
+    .dialect = &dialect,
 };
 
 const struct trace_format xplane_format = {
@@ -131,6 +127,5 @@ const struct trace_format xplane_format = {
     .extension = XPLANE_EXTENSION,
     .detect_head = xplane_is_foreign,
     .to_json = xplane_to_json_open,
-    .import = chrome_import,
-    .dialect = &xplane_dialect,
+    .dialect = &dialect,
 };

@@ -8,19 +8,20 @@
 
 #define ID_DIGITS 16
 
-/* Every tool that has these keys means by them what we do. */
+/* Every tool that has these keys means the same by them as we do, so they become fields. */
 #define FIELDS_SHARED                                                             \
     (FIELD_BIT(FIELD_BYTES) | FIELD_BIT(FIELD_DEVICE) | FIELD_BIT(FIELD_STREAM) | \
      FIELD_BIT(FIELD_CORRELATION) | FIELD_BIT(FIELD_GRAPH))
 
-/* Read back from a timeline, these would change what an event is. */
+/* Another tool's arguments with these keys are always renamed. If they were read back from a
+ * timeline as fields, they would change what the event is. */
 #define FIELDS_DECISIVE                                                                 \
     (FIELD_BIT(FIELD_ASYNC) | FIELD_BIT(FIELD_DERIVED) | FIELD_BIT(FIELD_UNFINISHED) |  \
      FIELD_BIT(FIELD_MATCH) | FIELD_BIT(FIELD_WAIT_NS) | FIELD_BIT(FIELD_TRANSFER_NS) | \
      FIELD_BIT(FIELD_PROCESS) | FIELD_BIT(FIELD_STALLED) | FIELD_BIT(FIELD_STEP) |      \
      FIELD_BIT(FIELD_SRC_DEVICE) | FIELD_BIT(FIELD_DST_DEVICE) | FIELD_BIT(FIELD_HOST_MEMORY))
 
-/* Kernels have these, and they stay text. */
+/* Other tools' kernels have these keys. They stay kept text, under their own names. */
 #define FIELDS_DESCRIPTIVE                                                       \
     (FIELD_BIT(FIELD_CONTEXT) | FIELD_BIT(FIELD_GRID) | FIELD_BIT(FIELD_BLOCK) | \
      FIELD_BIT(FIELD_REGISTERS) | FIELD_BIT(FIELD_SHARED_MEMORY) | FIELD_BIT(FIELD_GRAPH_NODE))
@@ -49,6 +50,8 @@ void args_start(struct args *args, struct trace *trace)
 void args_free(struct args *args)
 {
     buffer_free(&args->text);
+    buffer_free(&args->copy);
+    free(args->scan.values.items);
 }
 
 static inline int find_field(const struct args *args, const char *key, size_t size)
@@ -83,7 +86,7 @@ static bool parse_op(const struct json_value *value, int64_t *op)
     return false;
 }
 
-/* A script or a data frame that rewrote the trace may have made 4096 into 4096.0 or "4096". */
+/* Also accepts 4096.0 and "4096", into which a script or a data frame may have turned 4096. */
 static bool parse_whole(const struct json_value *value, int64_t *result)
 {
     if (json_integer(value, result))
@@ -91,7 +94,7 @@ static bool parse_whole(const struct json_value *value, int64_t *result)
     return json_scaled(value, 0, result) && strtod(value->text, NULL) == (double)*result;
 }
 
-/* Only if writing the field would give the same value again. */
+/* Parses a field's value. It fails unless writing the field would give the same value again. */
 static bool parse_field(struct args *args, enum field field, const struct json_value *value,
                         int64_t *result)
 {
@@ -115,6 +118,7 @@ static bool parse_field(struct args *args, enum field field, const struct json_v
     }
 }
 
+/* Makes the argument a field of the event, if it has a field's key and a suitable value. */
 static bool lift(struct args *args, int field, const struct json_value *member, struct event *event)
 {
     int64_t value;
@@ -134,7 +138,8 @@ static void keep(struct args *args, const struct json_value *member)
     if (!args->trace->texts)
         return;
     buffer_add_char(text, ',');
-    /* At most a colon, a space and a quote lie between a plain key and its value. */
+    /* Copy the member as it is if it needs no repair, and at most a colon, a space and a quote lie
+     * between its key and its value. */
     if (!member->flags && !member->key_flags &&
         member->text <= member->key + member->key_size + 4 &&
         member->key[member->key_size + 1] == ':' && member->key[member->key_size + 2] >= ' ')
@@ -155,6 +160,7 @@ void args_take_ours(struct args *args, const struct json_value *object, struct e
     }
 }
 
+/* Whether another tool's argument must be renamed, because it has the key of one of our fields. */
 static bool is_in_the_way(int field, const struct json_value *member, const struct event *event,
                           bool communicates)
 {
@@ -185,61 +191,26 @@ void args_take_member(struct args *args, const struct json_value *member, struct
     }
 }
 
-static void take_kept(struct args *args, const struct event *event)
+/* Returns the event's kept arguments as an object, or NULL. It is valid until the next call. */
+static const struct json_value *scan_kept(struct args *args, const struct event *event)
 {
     size_t size;
 
     if (!fields_has(&event->fields, FIELD_ARGS))
-        return;
+        return NULL;
     const char *text =
         spill_buffer_get_sized(args->trace->texts, event->fields.value[FIELD_ARGS], &size);
 
-    buffer_add_char(&args->text, ',');
-    buffer_add(&args->text, text, size);
+    return json_scan_members(&args->scan, &args->copy, text, size, 1);
 }
 
-/* One argument in text that was kept, which is valid JSON. */
-struct kept {
-    const char *key, *value, *end; /* the key without its quotes */
-    size_t key_size;
-};
-
-static const char *closing_quote(const char *at, const char *end)
+static uint64_t hash_value(const struct json_value *value)
 {
-    for (at++; at < end && *at != '"'; at++)
-        at += *at == '\\' && at + 1 < end;
-    return at < end ? at : end - 1;
+    return hash_bytes(value->text, value->size) + value->type;
 }
 
-/* Moves on to the next argument. Start with `end` at the comma before the first. */
-static bool next_kept(struct kept *kept, const char *end)
-{
-    const char *at = memchr(kept->end, '"', (size_t)(end - kept->end));
-
-    if (!at || at + 1 == end)
-        return false;
-    kept->key = at + 1;
-    at = closing_quote(at, end);
-    kept->key_size = (size_t)(at - kept->key);
-    for (at++; at < end && (*at == ':' || *at == ' ');)
-        at++;
-    kept->value = at;
-    for (int depth = 0; at < end && (depth || *at != ','); at++) {
-        if (*at == '"')
-            at = closing_quote(at, end);
-        else
-            depth += (*at == '[' || *at == '{') - (*at == ']' || *at == '}');
-    }
-    kept->end = at;
-    return true;
-}
-
-static uint64_t hash_value(const struct kept *kept)
-{
-    return hash_bytes(kept->value, (size_t)(kept->end - kept->value));
-}
-
-/* `at_end` has the hashes of the end's values, by those of their keys. */
+/* Merges the end's fields into the begin's. A shared field that the end overrides is kept as text.
+ * `at_end` maps the hash of each kept key of the end to the hash of its value. */
 static void join_fields(struct args *args, struct event *begin, const struct event *end,
                         const struct map *at_end)
 {
@@ -257,49 +228,37 @@ static void join_fields(struct args *args, struct event *begin, const struct eve
     fields_merge(&begin->fields, &end->fields);
 }
 
-static void join_kept(struct args *args, const struct kept *kept, const struct event *end,
+/* Adds one kept argument of the begin event, unless the end has the very same. */
+static void join_kept(struct args *args, const struct json_value *kept, const struct event *end,
                       const struct map *at_end)
 {
-    const struct map_slot *twin = map_find(at_end, hash_bytes(kept->key, kept->key_size));
+    const struct map_slot *same_key = map_find(at_end, hash_bytes(kept->key, kept->key_size));
     int field = find_field(args, kept->key, kept->key_size);
 
-    if (twin && twin->number == hash_value(kept))
+    if (same_key && same_key->number == hash_value(kept))
         return;
     buffer_add_string(&args->text, ",\"");
     buffer_add(&args->text, kept->key, kept->key_size);
-    if (twin || (field >= 0 && fields_has(&end->fields, field)))
+    if (same_key || (field >= 0 && fields_has(&end->fields, field)))
         buffer_add_string(&args->text, ARGS_AT_BEGIN);
     buffer_add_string(&args->text, "\":");
-    buffer_add(&args->text, kept->value, (size_t)(kept->end - kept->value));
+    json_add_value(&args->text, kept);
 }
 
 void args_join(struct args *args, struct event *begin, const struct event *end)
 {
+    const struct json_value *kept = scan_kept(args, end);
     struct map at_end = {0};
 
-    take_kept(args, begin);
-    size_t begin_size = args->text.size;
-
-    take_kept(args, end);
-    struct buffer both = args->text;
-    bool may_clash = both.size && !both.failed && end->fields.present;
-
-    if (may_clash) {
-        const char *middle = both.data + begin_size;
-
-        args->text = (struct buffer){0};
-        for (struct kept kept = {.end = middle}; next_kept(&kept, both.data + both.size);) {
-            struct map_slot *slot = map_insert(&at_end, hash_bytes(kept.key, kept.key_size));
-
-            args->trace->failed |= !slot;
-            if (slot)
-                slot->number = hash_value(&kept);
-        }
-        for (struct kept kept = {.end = both.data}; next_kept(&kept, middle);)
-            join_kept(args, &kept, end, &at_end);
-        buffer_add(&args->text, middle, both.size - begin_size);
-        buffer_free(&both);
-    }
+    JSON_EACH (member, kept)
+        args->trace->failed |=
+            !map_set(&at_end, hash_bytes(member->key, member->key_size), hash_value(member));
+    kept = scan_kept(args, begin);
+    JSON_EACH (member, kept)
+        join_kept(args, member, end, &at_end);
+    kept = scan_kept(args, end);
+    JSON_EACH (member, kept)
+        keep(args, member);
     join_fields(args, begin, end, &at_end);
     map_free(&at_end);
 }
@@ -339,6 +298,6 @@ void args_finish(struct args *args, struct event *event)
     if (text->size)
         fields_set(&event->fields, FIELD_ARGS,
                    spill_buffer_add_sized(args->trace->texts, text->data + 1, text->size - 1));
-    args->trace->failed |= text->failed;
+    args->trace->failed |= text->failed || args->scan.fault == JSON_NO_MEMORY;
     text->size = 0;
 }

@@ -2,13 +2,13 @@
 
 #include "merge/read/protobuf/to_json.h"
 
-/* An entry's members, and its arguments. */
+/* The parser records an entry's members and those of its "args". */
 #define ENTRY_DEPTH 2
 
 static const char *const entry_keys[] = {"ph",  "cat", "name", "pid", "tid", "ts",
                                          "dur", "id",  "args", "s",   "bp",  NULL};
 
-/* What writers put after the events. */
+/* Top-level keys that tools write after traceEvents. Recovery from an error looks for them. */
 static const char *const later_keys[] = {
     "traceName", "displayTimeUnit", "baseTimeNanoseconds", "distributedInfo", "schemaVersion",
     "metadata",  "ExtraInfo",       "otherData",           "clustertrace",    "sources",
@@ -22,7 +22,7 @@ struct walk {
     const char *path;
     struct chrome_visitor *visitor;
     struct error *err;
-    bool ended; /* the text has */
+    bool ended; /* no more text can be read */
 };
 
 static size_t read_text(void *context, void *out, size_t capacity, enum json_fault *fault)
@@ -63,7 +63,7 @@ void chrome_file_close(struct chrome_file *file)
     decompressor_close(file->bytes);
 }
 
-/* Returns an error if the fault is one, and else notes it. */
+/* Records the parser's fault as damage. Only an exceeded limit or a lack of memory is an error. */
 static int take_fault(struct walk *walk)
 {
     static const enum damage_cause causes[] = {
@@ -97,7 +97,7 @@ static void take_flags(struct damage *damage, unsigned flags, int64_t offset)
         damage_add(damage, DAMAGE_QUOTES, offset, 1);
 }
 
-static void sort_members(const struct json_value *object, struct chrome_entry *entry)
+static void find_members(const struct json_value *object, struct chrome_entry *entry)
 {
     JSON_EACH (member, object) {
         if (json_key_is(member, "ph"))
@@ -134,9 +134,10 @@ static const struct json_value *read_entry(struct json *json)
     enum json_fault fault = json->fault;
     int64_t fault_offset = json->fault_offset;
 
-    /* A stray quote can also make a string run to the end of the file. */
+    /* After a syntax error, try again with unescaped quotes allowed in strings. A stray quote can
+     * also make a string run to the end of the file, which looks like truncation. */
     if (value || (fault != JSON_SYNTAX && fault != JSON_CUT_SHORT) ||
-        (value = json_read_mending(json, ENTRY_DEPTH, entry_keys)))
+        (value = json_read_repairing(json, ENTRY_DEPTH, entry_keys)))
         return value;
     json->fault = fault;
     json->fault_offset = fault_offset;
@@ -162,14 +163,15 @@ static int take_entry(struct walk *walk)
     }
     if (entry.all->flags & JSON_MALFORMED)
         take_flags(walk->visitor->damage, entry.all->flags, entry.offset);
-    sort_members(entry.all, &entry);
+    find_members(entry.all, &entry);
     /* Some writers end the array with an empty object. */
     return json_first(entry.all) && walk->visitor->on_entry
                ? walk->visitor->on_entry(walk->visitor->context, &entry, walk->err)
                : 0;
 }
 
-/* The format lets a document that is only an array go without its end. */
+/* Reads the array of entries. The format allows a document that is only this array to lack its
+ * closing bracket, which `may_stay_open` says. */
 static int take_entries(struct walk *walk, bool may_stay_open)
 {
     int rc = 0;
@@ -183,7 +185,7 @@ static int take_entries(struct walk *walk, bool may_stay_open)
     return may_stay_open && !json_end_fault(walk->json) ? 0 : take_fault(walk);
 }
 
-/* Returns 0 with a fault of the text left in `json`. */
+/* Reads one top-level key and its value. A fault in the text is left in `json`, and 0 returned. */
 static int take_key(struct walk *walk, struct buffer *key)
 {
     struct json *json = walk->json;
@@ -224,7 +226,7 @@ static int take_object(struct walk *walk)
 
 int chrome_walk(struct chrome_file *file, struct chrome_visitor *visitor, struct error *err)
 {
-    const struct to_json *translation = file->converter;
+    const struct to_json *conv = file->converter;
     struct json *json = &file->json;
     struct walk walk = {json, file->path, visitor, err, false};
     int rc = 0;
@@ -234,14 +236,13 @@ int chrome_walk(struct chrome_file *file, struct chrome_visitor *visitor, struct
     else if (json_take(json, '{'))
         rc = take_object(&walk);
     if (rc == 0 && !walk.ended && json_peek(json) == JSON_EOF) {
-        /* Only the end of the file shows a wrong checksum. */
+        /* A wrong gzip checksum shows only at the end of the file. */
         json->fault = json_end_fault(json);
-        json->fault_offset = translation ? translation->fault_offset : json_offset(json);
+        json->fault_offset = conv ? conv->fault_offset : json_offset(json);
         rc = take_fault(&walk);
     }
-    if (rc == 0 && translation && translation->skipped)
-        damage_add(visitor->damage, DAMAGE_PROTOBUF, translation->first_skipped_offset,
-                   translation->skipped);
+    if (rc == 0 && conv && conv->skipped)
+        damage_add(visitor->damage, DAMAGE_PROTOBUF, conv->first_skipped_offset, conv->skipped);
     if (walk.ended)
         json_give_up(json);
     return rc;

@@ -1,4 +1,6 @@
-/* Steps through a document in Chrome's trace format, whoever wrote it, and past its damage. */
+/* Walks a file in Chrome's trace format, from any tool, and calls a visitor for each top-level key
+ * and each entry of traceEvents. It skips or repairs malformed parts, and records them as
+ * damage. */
 #ifndef MERGE_READ_COMMON_CHROME_WALK_H
 #define MERGE_READ_COMMON_CHROME_WALK_H
 
@@ -19,23 +21,24 @@ int chrome_file_open(struct chrome_file *file, const char *path, const struct tr
                      struct error *err);
 void chrome_file_close(struct chrome_file *file);
 
-/* The members of one entry of traceEvents. Each is NULL if absent. */
+/* The members of one entry of traceEvents. Each is NULL if absent, and valid only during the call
+ * of the visitor. */
 struct chrome_entry {
     const struct json_value *all, *name, *cat, *pid, *tid, *ts, *dur, *args;
     char phase;
-    bool has_others; /* members that are none of these */
+    bool has_others; /* it has further members, which are only in `all` */
     int64_t offset;
 };
 
-/* A visitor's result that ends the walk early, which the walk then returns. */
+/* A visitor returns this to end the walk early, and the walk then returns it too. */
 #define CHROME_STOP 1
 
 struct chrome_visitor {
     void *context;
     struct damage *damage;
 
-    /* For each key of the top level but traceEvents. It must take the value from `json`, and leave
-     * any fault there. */
+    /* Called for each top-level key other than traceEvents. It must consume the value from `json`,
+     * and leave any fault set there. If either function is NULL, those parts are skipped. */
     int (*on_key)(void *context, const char *key, struct json *json, struct error *err);
     int (*on_entry)(void *context, const struct chrome_entry *entry, struct error *err);
 
@@ -50,10 +53,11 @@ int chrome_walk(struct chrome_file *file, struct chrome_visitor *visitor, struct
 int chrome_walk_file(const char *path, const struct trace_format *format,
                      struct chrome_visitor *visitor, struct error *err);
 
-/* After that: whether another document follows. Anything else there is damage. */
+/* After a walk: whether another document follows, as in files that were concatenated. Any other
+ * text there is recorded as damage. */
 bool chrome_walk_has_more(struct json *json, struct damage *damage);
 
-/* Whether a member of an entry has a place in struct chrome_entry. */
+/* Whether a member of an entry is one of those that struct chrome_entry names. */
 bool chrome_entry_holds(const struct chrome_entry *entry, const struct json_value *member);
 
 #endif

@@ -1,12 +1,13 @@
 #include "merge/read/common/damage.h"
 
 #include "base/text.h"
-#include "merge/codec/json_parser.h"
 
 #define MAX_NAMED_FILES 4
 
-static const char *const texts[] = {
-#define X(id, text) [DAMAGE_##id] = (text),
+static const struct {
+    const char *problem, *outcome;
+} texts[] = {
+#define X(id, problem, outcome) [DAMAGE_##id] = {problem, outcome},
     DAMAGE_TABLE(X)
 #undef X
 };
@@ -15,10 +16,13 @@ static void add_first(struct buffer *line, const struct trace *trace,
                       const struct damaged_file *file, enum damage_cause cause)
 {
     uint32_t table = file->damage->causes[cause].table;
+    long long offset = file->damage->causes[cause].offset;
 
-    buffer_printf(line, "%s, at %s %lld%s%s: %s", file->path, table ? "row" : "byte",
-                  (long long)file->damage->causes[cause].offset, table ? " of " : "",
-                  trace_name(trace, table), texts[cause]);
+    if (table)
+        buffer_printf(line, "%s, at row %lld of %s", file->path, offset, trace_name(trace, table));
+    else
+        buffer_printf(line, "%s, at byte %lld", file->path, offset);
+    buffer_printf(line, ": %s%s", texts[cause].problem, texts[cause].outcome);
 }
 
 static void note_cause(struct trace *trace, const struct damaged_file *files, size_t count,
@@ -53,23 +57,10 @@ void damage_note(struct trace *trace, const struct damaged_file *files, size_t c
 
 const char *damage_explain(const struct damage *damage)
 {
-    static const struct {
-        enum damage_cause cause;
-        enum json_fault fault; /* whose text it shares; or else: */
-        const char *text;
-    } reasons[] = {
-        {DAMAGE_CUT_SHORT, JSON_CUT_SHORT, NULL},
-        {DAMAGE_COMPRESSION, JSON_DAMAGED, NULL},
-        {DAMAGE_UNREADABLE, JSON_UNREADABLE, NULL},
-        {DAMAGE_DATABASE, .text = "the database is damaged or cut short (truncated)"},
-        {DAMAGE_SYNTAX, JSON_SYNTAX, NULL},
-        {DAMAGE_PROTOBUF, .text = "the protobuf is malformed"},
-        {DAMAGE_NO_TIME, .text = "none has a valid timestamp"},
-    };
-
-    for (size_t i = 0; i < ARRAY_LEN(reasons); i++) {
-        if (damage->causes[reasons[i].cause].count)
-            return reasons[i].text ? reasons[i].text : json_fault_text(reasons[i].fault);
+    /* The causes up to DAMAGE_PROTOBUF stop the reading, or skip parts of the file. */
+    for (enum damage_cause cause = 0; cause <= DAMAGE_PROTOBUF; cause++) {
+        if (damage->causes[cause].count)
+            return texts[cause].problem;
     }
-    return NULL;
+    return damage->causes[DAMAGE_NO_TIME].count ? "none has a valid timestamp" : NULL;
 }

@@ -37,15 +37,17 @@ struct input_file {
 
 /* Reads clustertrace's own files, which have their ranks and clocks already. */
 struct native_reader {
+    size_t state_bytes; /* the size of `state`, which starts as all zeroes */
+
     /* Describes the run in `trace`. It borrows that and the files' paths until it is closed. */
     int (*open)(const struct input_request *request, const struct input_file *files, size_t count,
-                struct trace *trace, void **state, struct error *err);
+                struct trace *trace, void *state, struct error *err);
 
     /* Delivers the events with aligned times, and may add tracks and notes to the trace. */
     int (*read)(void *state, const struct sort_budget *budget, const struct event_sink *sink,
                 struct error *err);
 
-    /* Is called whenever open() has set *state, even if it failed. */
+    /* Frees what `state` owns, also after open() has failed. */
     void (*close)(void *state);
 };
 
@@ -72,9 +74,10 @@ struct trace_format {
     /* For a SQLite file. See merge/read/sqlite/database.h. */
     bool (*detect_database)(const struct database *database);
 
-    /* Reads another tool's file, as merge/read/import/import.h describes. For Chrome JSON this is
-     * chrome_import(), which takes the tool's conventions from `dialect`. */
+    /* Reads another tool's file, as merge/read/import/import.h describes. */
     int (*import)(struct import *import, const struct input_file *file, struct error *err);
+
+    /* Or reads it as Chrome JSON. See merge/read/chrome/chrome.h. */
     const struct chrome_dialect *dialect;
 
     /* Or reads a SQLite file, which is open, between import_begin() and import_end(). */

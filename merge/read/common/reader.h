@@ -1,4 +1,4 @@
-/* What is asked of the inputs, and the form of a reader of our own files. */
+/* The inputs that a command is to read, and the options that choose among their contents. */
 #ifndef MERGE_READ_COMMON_READER_H
 #define MERGE_READ_COMMON_READER_H
 
@@ -9,12 +9,12 @@ struct input_request {
     size_t count;
     int64_t attempt; /* UNKNOWN for the latest */
     struct selection selection;
-    int64_t capture; /* from 1; 0 for all that was recorded */
+    int64_t capture; /* the number of one capture, from 1; or 0 for all that was recorded */
 
-    /* For other tools' traces. */
-    int64_t run;            /* from 1; 0 if there must be only one */
+    /* These apply only to other tools' traces. */
+    int64_t run;            /* which run of several, from 1; or 0 if there must be only one */
     int64_t ranks_per_host; /* or 0 */
-    const char *hosts;      /* names with commas between, or a file of them; or NULL */
+    const char *hosts;      /* comma-separated names, or the path of a file with names; or NULL */
     bool no_align;
 };
 

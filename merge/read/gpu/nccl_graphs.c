@@ -7,17 +7,18 @@
 #include "base/text.h"
 #include "merge/read/gpu/correlate.h"
 
+/* One call that was captured into a graph. */
 struct nccl_capture {
     uint64_t process, key;
     int64_t operation, serial;
-    size_t at; /* in `words` */
+    size_t at; /* the offset of its event in `words` */
     bool is_collective;
 };
 
 struct nccl_node {
     uint64_t process;
     int64_t graph, id;
-    size_t first, end; /* its captures, once they are known */
+    size_t first, end; /* the range of its captured calls, once they are assigned */
     int64_t replays;
 };
 
@@ -38,15 +39,13 @@ static uint64_t key_of(uint64_t process, int64_t first, int64_t second)
 
 static uint64_t capture_key(uint64_t process, const struct event *event)
 {
-    return key_of(process, correlate_field(event, FIELD_CONTEXT),
-                  correlate_field(event, FIELD_TAG));
+    return key_of(process, field_or_0(event, FIELD_CONTEXT), field_or_0(event, FIELD_TAG));
 }
 
 static struct nccl_node node_of(const struct trace *trace, const struct event *kernel)
 {
-    return (struct nccl_node){correlate_process(trace, kernel),
-                              correlate_field(kernel, FIELD_GRAPH),
-                              .id = correlate_field(kernel, FIELD_GRAPH_NODE)};
+    return (struct nccl_node){correlate_process(trace, kernel), field_or_0(kernel, FIELD_GRAPH),
+                              .id = field_or_0(kernel, FIELD_GRAPH_NODE)};
 }
 
 static uint64_t node_key(const struct nccl_node *node)
@@ -54,19 +53,17 @@ static uint64_t node_key(const struct nccl_node *node)
     return key_of(node->process, node->graph, node->id);
 }
 
-static bool learn_node(struct nccl_graphs *graphs, const struct trace *trace,
-                       const struct event *kernel)
+static bool learn_node(struct nccl_graphs *graphs, const struct event *kernel)
 {
-    /* Other libraries' kernels communicate too. */
-    if (!fields_has(&kernel->fields, FIELD_GRAPH_NODE) ||
-        !strstr(trace_name(trace, kernel->name), "nccl"))
+    /* Kernels of other libraries also count as communication, but are not NCCL's nodes. */
+    if (!has_field(kernel, FIELD_GRAPH_NODE) ||
+        !strstr(trace_name(graphs->trace, kernel->name), "nccl"))
         return true;
-    struct nccl_node node = node_of(trace, kernel);
-    struct map_slot *slot = map_insert(&graphs->node_by_key, node_key(&node));
+    struct nccl_node node = node_of(graphs->trace, kernel);
 
-    if (slot && !slot->number && ARRAY_PUSH(graphs->nodes, node))
-        slot->number = graphs->nodes.count;
-    return slot && slot->number;
+    return map_find(&graphs->node_by_key, node_key(&node)) ||
+           (ARRAY_PUSH(graphs->nodes, node) &&
+            map_set(&graphs->node_by_key, node_key(&node), graphs->nodes.count));
 }
 
 static bool learn_capture(struct nccl_graphs *graphs, uint64_t process, const struct event *mark)
@@ -74,8 +71,8 @@ static bool learn_capture(struct nccl_graphs *graphs, uint64_t process, const st
     struct nccl_capture capture = {
         .process = process,
         .key = capture_key(process, mark),
-        .operation = correlate_field(mark, FIELD_OPERATION),
-        .serial = correlate_field(mark, FIELD_CONTEXT),
+        .operation = field_or_0(mark, FIELD_OPERATION),
+        .serial = field_or_0(mark, FIELD_CONTEXT),
         .at = graphs->words.count,
         .is_collective = op_family(event_op(mark)) == FAMILY_COLLECTIVE,
     };
@@ -87,30 +84,24 @@ static bool learn_capture(struct nccl_graphs *graphs, uint64_t process, const st
     return ARRAY_PUSH(graphs->captures, capture);
 }
 
-static bool learn_gap(struct nccl_graphs *graphs, const struct trace *trace,
-                      const struct event *event)
+bool nccl_graphs_learn(struct nccl_graphs *graphs, const struct event *event)
 {
-    struct map_slot *slot = map_insert(&graphs->gaps, trace_rank_of(trace, event));
+    if (event->category == CATEGORY_TRACER) {
+        uint32_t rank = trace_rank_of(graphs->trace, event);
+        int weight = text_after(trace_name(graphs->trace, event->name), "capture") ? 1 : 2;
 
-    if (slot)
-        slot->number += text_after(trace_name(trace, event->name), "capture") ? 1 : 2;
-    return slot;
-}
-
-bool nccl_graphs_learn(struct nccl_graphs *graphs, const struct trace *trace,
-                       const struct event *event)
-{
-    if (event->category == CATEGORY_TRACER)
-        return learn_gap(graphs, trace, event);
+        return map_set(&graphs->gaps, rank, map_get(&graphs->gaps, rank) + weight);
+    }
     if (event->category == CATEGORY_KERNEL)
-        return learn_node(graphs, trace, event);
-    if (!fields_has(&event->fields, FIELD_ENQUEUED))
+        return learn_node(graphs, event);
+    if (!has_field(event, FIELD_ENQUEUED))
         return true;
     if (event->shape == SHAPE_MARK)
-        return learn_capture(graphs, correlate_process(trace, event), event);
-    if (!fields_has(&event->fields, FIELD_TAG) || op_family(event_op(event)) != FAMILY_COLLECTIVE)
+        return learn_capture(graphs, correlate_process(graphs->trace, event), event);
+    if (!has_field(event, FIELD_TAG) || op_family(event_op(event)) != FAMILY_COLLECTIVE)
         return true;
-    return map_insert(&graphs->reported, capture_key(correlate_process(trace, event), event));
+    return map_insert(&graphs->reported,
+                      capture_key(correlate_process(graphs->trace, event), event));
 }
 
 static int compare_captures(const void *left, const void *right)
@@ -134,15 +125,15 @@ static bool is_unreported(const struct nccl_graphs *graphs, const struct nccl_ca
     return capture->is_collective && !map_find(&graphs->reported, capture->key);
 }
 
-static bool has_all_kernels(const struct nccl_graphs *graphs, const struct trace *trace,
-                            uint64_t process)
+static bool has_all_kernels(const struct nccl_graphs *graphs, uint64_t process)
 {
-    const struct map_slot *gaps = map_find(&graphs->gaps, process >> 32);
-    return !trace->ranks.items[process >> 32].lost && (!gaps || gaps->number <= 1);
+    return !graphs->trace->ranks.items[process >> 32].lost &&
+           map_get(&graphs->gaps, process >> 32) <= 1;
 }
 
-/* Gives each of a process's nodes one group of its captures, if they fit exactly. A group on
- * several communicators makes several kernels, in an order that is unknown. */
+/* Assigns one group of captured calls to each of a process's nodes. It fails unless their numbers
+ * are equal, or if a group spans several communicators, since that makes several kernels in an
+ * unknown order. */
 static bool assign(struct nccl_graphs *graphs, size_t first, size_t end, struct nccl_node *nodes,
                    size_t node_count)
 {
@@ -177,7 +168,7 @@ static void note_unseen(struct trace *trace, int64_t collectives, bool were_repl
         trace_soften_note(trace);
 }
 
-void nccl_graphs_settle(struct nccl_graphs *graphs, struct trace *trace)
+void nccl_graphs_settle(struct nccl_graphs *graphs)
 {
     struct nccl_node *nodes = graphs->nodes.items;
     int64_t unseen = 0;
@@ -200,19 +191,18 @@ void nccl_graphs_settle(struct nccl_graphs *graphs, struct trace *trace)
         while (node + node_count < graphs->nodes.count &&
                nodes[node + node_count].process == process)
             node_count++;
-        if (node_count && has_all_kernels(graphs, trace, process) &&
+        if (node_count && has_all_kernels(graphs, process) &&
             assign(graphs, first, end, &nodes[node], node_count))
             continue;
         unseen += unreported;
         were_replayed |= unreported && node_count;
     }
-    note_unseen(trace, unseen, were_replayed);
+    note_unseen(graphs->trace, unseen, were_replayed);
 }
 
-struct nccl_replay nccl_graphs_replay(struct nccl_graphs *graphs, const struct trace *trace,
-                                      const struct event *kernel)
+struct nccl_replay nccl_graphs_replay(struct nccl_graphs *graphs, const struct event *kernel)
 {
-    struct nccl_node wanted = node_of(trace, kernel);
+    struct nccl_node wanted = node_of(graphs->trace, kernel);
     const struct map_slot *slot = map_find(&graphs->node_by_key, node_key(&wanted));
 
     if (!slot)

@@ -1,37 +1,14 @@
 #include "merge/read/gpu/nccl_receivers.h"
 
-#include <stdlib.h>
-
 #include "base/hash.h"
 #include "merge/read/gpu/correlate.h"
 
-struct nccl_receivers {
-    struct sorter *sorter; /* a receiver's starts, and then what was sent to it */
-    bool has_sends;
-};
-
-struct nccl_receivers *nccl_receivers_create(const struct sort_budget *budget, int percent)
-{
-    struct nccl_receivers *receivers = calloc(1, sizeof(*receivers));
-
-    if (receivers && (receivers->sorter = sorter_create(budget, percent)))
-        return receivers;
-    free(receivers);
-    return NULL;
-}
-
-void nccl_receivers_destroy(struct nccl_receivers *receivers)
-{
-    if (receivers)
-        sorter_destroy(receivers->sorter);
-    free(receivers);
-}
-
-/* The others never measure a link, or come from a probe that did not watch for stalls. */
+/* Other sends are too small to measure a link by, or come from a probe that did not watch for
+ * stalls. */
 static bool can_have_waited(const struct event *send)
 {
-    return fields_has(&send->fields, FIELD_SLACK_NS) &&
-           event_bytes(send) / MAX(correlate_field(send, FIELD_CALLS), 1) > LARGE_TRANSFER_BYTES;
+    return has_field(send, FIELD_SLACK_NS) &&
+           event_bytes(send) / MAX(field_or_0(send, FIELD_CALLS), 1) > LARGE_TRANSFER_BYTES;
 }
 
 void nccl_receivers_expect(struct nccl_receivers *receivers, const struct event *send)
@@ -39,37 +16,38 @@ void nccl_receivers_expect(struct nccl_receivers *receivers, const struct event 
     receivers->has_sends |= can_have_waited(send);
 }
 
-/* The same for a sender's run and for the run of the member `to`. */
+/* Returns a key whose first two parts are the same for a sender's run and for that of its receiver,
+ * which has the rank `to` in the group. */
 static struct sort_key key_of(const struct event *run, int64_t to, bool is_send)
 {
     enum op op = event_op(run);
-    int64_t parts[] = {correlate_field(run, FIELD_GROUP), op, to,
+    int64_t parts[] = {field_or_0(run, FIELD_GROUP), op, to,
                        fields_get(&run->fields, FIELD_TAG, -1), 0};
 
     if (op_family(op) == FAMILY_MESSAGE) {
         parts[1] = OP_SEND;
-        parts[4] = correlate_field(run, op == OP_SEND ? FIELD_GROUP_RANK : FIELD_PEER);
+        parts[4] = field_or_0(run, op == OP_SEND ? FIELD_GROUP_RANK : FIELD_PEER);
     }
     return (struct sort_key){
-        {hash_bytes(parts, sizeof(parts)), (uint64_t)correlate_field(run, FIELD_SEQ), is_send}};
+        {hash_bytes(parts, sizeof(parts)), (uint64_t)field_or_0(run, FIELD_SEQ), is_send}};
 }
 
 int nccl_receivers_add_start(struct nccl_receivers *receivers, const struct event *run,
                              int64_t start_ns, struct error *err)
 {
-    if (!receivers->has_sends || event_op(run) == OP_SEND || !fields_has(&run->fields, FIELD_SEQ))
+    if (!receivers->has_sends || event_op(run) == OP_SEND || !has_field(run, FIELD_SEQ))
         return 0;
-    return sorter_add(receivers->sorter, key_of(run, correlate_field(run, FIELD_GROUP_RANK), false),
+    return sorter_add(receivers->sorter, key_of(run, field_or_0(run, FIELD_GROUP_RANK), false),
                       &start_ns, sizeof(start_ns), err);
 }
 
 int nccl_receivers_add_send(struct nccl_receivers *receivers, const struct event *run,
                             const struct event *send, struct error *err)
 {
-    if (!can_have_waited(send) || !fields_has(&run->fields, FIELD_SEQ))
+    if (!can_have_waited(send) || !has_field(run, FIELD_SEQ))
         return 0;
-    int rc = sorter_add_event(receivers->sorter,
-                              key_of(run, correlate_field(send, FIELD_PEER), true), send, err);
+    int rc = sorter_add_event(receivers->sorter, key_of(run, field_or_0(send, FIELD_PEER), true),
+                              send, err);
 
     return rc < 0 ? rc : 1;
 }
@@ -77,7 +55,7 @@ int nccl_receivers_add_send(struct nccl_receivers *receivers, const struct event
 int nccl_receivers_finish(struct nccl_receivers *receivers, const struct event_sink *sink,
                           struct error *err)
 {
-    struct sort_key sends = {{0}}; /* to the receiver at hand */
+    struct sort_key sends = {{0}}; /* the key of the sends to the current receiver */
     struct sorted_record record;
     int64_t begun_ns = 0;
     int rc = sorter_rewind(receivers->sorter, err);

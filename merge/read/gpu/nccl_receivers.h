@@ -1,25 +1,29 @@
-/* Tells each large network send for how long its receiver had not begun the operation, as
- * FIELD_WAIT_NS. A socket takes steps before that, and they then wait in it. */
+/* Works out for how long each large network send waited for its receiver to begin the operation,
+ * and sets FIELD_WAIT_NS. A socket accepts data before the receiver is ready, and that time must
+ * not count against the link. */
 #ifndef MERGE_READ_GPU_NCCL_RECEIVERS_H
 #define MERGE_READ_GPU_NCCL_RECEIVERS_H
 
 #include "merge/sort/sorter.h"
 #include "merge/trace.h"
 
-struct nccl_receivers;
+/* The user creates and destroys the sorter. It orders each receiver's starts before what was sent
+ * to that receiver. */
+struct nccl_receivers {
+    struct sorter *sorter;
+    bool has_sends;
+};
 
-/* NULL when out of memory. */
-struct nccl_receivers *nccl_receivers_create(const struct sort_budget *budget, int percent);
-void nccl_receivers_destroy(struct nccl_receivers *receivers);
-
-/* Must see every send before anything is added. */
+/* Must see every network send before anything is added. */
 void nccl_receivers_expect(struct nccl_receivers *receivers, const struct event *send);
 
-/* The run's member could not receive before this time. It needs both its kernel and its proxy. */
+/* Records a time before which the run's rank could not receive. That takes both its kernel and its
+ * proxy, so the latest such time counts. */
 int nccl_receivers_add_start(struct nccl_receivers *receivers, const struct event *run,
                              int64_t start_ns, struct error *err);
 
-/* `run` is the sender's. Returns 1 if the send is kept until the finish, else 0 or an error. */
+/* `run` is the sender's operation. Returns 1 if the send is kept until nccl_receivers_finish(), 0
+ * if the caller must deliver it, or an error. */
 int nccl_receivers_add_send(struct nccl_receivers *receivers, const struct event *run,
                             const struct event *send, struct error *err);
 

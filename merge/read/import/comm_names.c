@@ -1,6 +1,6 @@
-/* What names say of communication. */
+/* Parses the names and types that other tools give to communication, and makes the ids of
+ * groups. */
 #include <ctype.h>
-#include <strings.h>
 
 #include "base/hash.h"
 #include "base/model/job_identity.h"
@@ -21,7 +21,7 @@ uint64_t comm_attributes_group(enum library library, uint64_t key)
 
 enum op comm_attributes_op_in(const char *name)
 {
-    /* The first that occurs wins, so each comes before those that are part of it. */
+    /* The first word found in the name wins, so a word comes before any that it contains. */
     static const struct {
         const char *word;
         enum op op;
@@ -60,8 +60,10 @@ enum op comm_attributes_op_in(const char *name)
     return OP_NONE;
 }
 
-void comm_attributes_take_peers(struct comm_attributes *facts, const char *name)
+bool comm_attributes_parse_range(struct comm_attributes *facts, const char *name)
 {
+    facts->op = comm_attributes_op_in(name);
+    facts->is_batch = !facts->op && strstr(name, "coalesced");
     int64_t self = text_number_after(name, " ");
     int64_t peer = text_number_after(name, facts->op == OP_SEND ? "->" : "<-");
 
@@ -70,11 +72,12 @@ void comm_attributes_take_peers(struct comm_attributes *facts, const char *name)
         facts->self = (int32_t)self;
         facts->peer = (int32_t)peer;
     }
+    return facts->op || facts->is_batch;
 }
 
 int comm_attributes_element_bytes(const char *type)
 {
-    /* The first that occurs wins. */
+    /* The first word found in the type wins. */
     static const struct {
         const char *word;
         int bytes;

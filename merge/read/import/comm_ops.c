@@ -1,29 +1,16 @@
 #include "merge/read/import/comm_ops.h"
 
-#include <stdlib.h>
-
 #include "base/hash.h"
 #include "merge/read/import/import.h"
 #include "merge/step.h"
 
-/* How many ranges back one that holds a launch is looked for. They nest only a few deep. */
+/* How many ranges before a launch are checked for containing it. They nest only a few deep. */
 #define HINTS_SEARCHED 16
 
-void operations_free(struct operations *operations)
-{
-    free(operations->all.items);
-    free(operations->hints.items);
-    free(operations->steps.items);
-}
-
-void operations_clear(struct operations *operations)
-{
-    operations->all.count = operations->hints.count = operations->steps.count = 0;
-}
-
-bool operations_take(struct operations *operations, struct trace *trace, const struct event *event,
+bool operations_take(struct import *import, const struct event *event,
                      const struct comm_attributes *facts, int64_t event_at)
 {
+    struct trace *trace = import->trace;
     bool is_kernel = event->category == CATEGORY_KERNEL;
 
     if (is_kernel ? trace_is_nccl_kernel(trace, event->name) : facts && facts->is_own) {
@@ -31,27 +18,29 @@ bool operations_take(struct operations *operations, struct trace *trace, const s
             .facts = facts ? *facts : COMM_ATTRIBUTES_NONE,
             .start_ns = event->start_ns,
             .end_ns = event->end_ns,
-            .launch_ns = is_kernel ? UNKNOWN : event->start_ns,
+            .launch_ns = event->start_ns,
             .event_at = event_at,
             .number = -1,
-            .launch = is_kernel ? (uint64_t)fields_get(&event->fields, FIELD_CORRELATION, 0) : 0,
             .place = event->track,
-            .device = is_kernel ? (int32_t)fields_get(&event->fields, FIELD_DEVICE, 0) : 0,
             .library = match_library(trace, event),
         };
 
-        if (is_kernel)
+        if (is_kernel) {
+            operation.launch_ns = UNKNOWN;
+            operation.launch = (uint64_t)fields_get(&event->fields, FIELD_CORRELATION, 0);
+            operation.device = (int32_t)fields_get(&event->fields, FIELD_DEVICE, 0);
             operation.facts.handle = trace_gpu_place(event);
-        return ARRAY_PUSH(operations->all, operation);
+        }
+        return ARRAY_PUSH(import->ops, operation);
     }
     int64_t step = step_of(trace, event);
 
     if (is_kernel || (step < 0 && !facts))
         return true;
-    struct hint hint = {facts ? *facts : COMM_ATTRIBUTES_NONE, event->start_ns, event->end_ns, step,
-                        event->track};
+    struct comm_hint hint = {facts ? *facts : COMM_ATTRIBUTES_NONE, event->start_ns, event->end_ns,
+                             step, event->track};
 
-    return step >= 0 ? ARRAY_PUSH(operations->steps, hint) : ARRAY_PUSH(operations->hints, hint);
+    return step >= 0 ? ARRAY_PUSH(import->steps, hint) : ARRAY_PUSH(import->hints, hint);
 }
 
 static uint32_t worker_of(const struct import *import, uint32_t place)
@@ -59,24 +48,20 @@ static uint32_t worker_of(const struct import *import, uint32_t place)
     return (uint32_t)(import_worker_at(import, place) - import->workers.items);
 }
 
-/* Calls may come before their kernels, so this takes a pass of its own. */
-static bool find_launches(struct import *import)
+/* Finds the CUDA call that launched each kernel. The file may list a call before its kernel, so
+ * this takes a second pass over the staged events. */
+static void find_launches(struct import *import)
 {
-    struct operations *operations = &import->operations;
-    struct map wanted = {0}; /* the first operation of each launch, plus one */
+    struct map wanted = {0}; /* by launch: the index of its first operation, plus one */
     struct event event;
-    bool done = true;
 
-    for (size_t i = operations->all.count; i-- > 0 && done;) {
-        struct operation *operation = &operations->all.items[i];
+    for (size_t i = import->ops.count; i-- > 0;) {
+        struct operation *operation = &import->ops.items[i];
 
         if (!operation->launch)
             continue;
         operation->launch = hash_pair(operation->worker, operation->launch);
-        struct map_slot *slot = map_insert(&wanted, operation->launch);
-
-        if ((done = slot))
-            slot->number = i + 1;
+        import_map_set(import, &wanted, operation->launch, i + 1);
     }
     for (int64_t at = import->source->events_at;
          wanted.count && at < import->source->events_end &&
@@ -88,28 +73,27 @@ static bool find_launches(struct import *import)
                                         (uint64_t)event.fields.value[FIELD_CORRELATION]));
 
         if (slot) {
-            operations->all.items[slot->number - 1].launch_ns = event.start_ns;
-            operations->all.items[slot->number - 1].place = event.track;
+            import->ops.items[slot->number - 1].launch_ns = event.start_ns;
+            import->ops.items[slot->number - 1].place = event.track;
         }
     }
-    for (size_t i = 0; i < operations->all.count && done; i++) {
-        struct operation *operation = &operations->all.items[i];
+    for (size_t i = 0; i < import->ops.count && !import->trace->failed; i++) {
+        struct operation *operation = &import->ops.items[i];
 
         if (!operation->launch)
             continue;
         const struct operation *first =
-            &operations->all.items[map_find(&wanted, operation->launch)->number - 1];
+            &import->ops.items[map_find(&wanted, operation->launch)->number - 1];
 
         operation->launch_ns = first->launch_ns;
         operation->place = first->place;
     }
     map_free(&wanted);
-    return done;
 }
 
 static int compare_hints(const void *left, const void *right)
 {
-    const struct hint *a = left, *b = right;
+    const struct comm_hint *a = left, *b = right;
 
     if (a->place != b->place)
         return COMPARE(a->place, b->place);
@@ -117,13 +101,16 @@ static int compare_hints(const void *left, const void *right)
                                       : COMPARE(b->end_ns, a->end_ns);
 }
 
-/* How many hints begin no later than time_ns at this place, or lie at an earlier one. */
-static size_t count_before(const struct hint *hints, size_t count, uint32_t place, int64_t time_ns)
+/* Counts the sorted ranges that belong to an earlier thread, or to this one and begin by
+ * time_ns. */
+static size_t count_before(const struct comm_hint *hints, size_t count, uint32_t place,
+                           int64_t time_ns)
 {
-    struct hint wanted = {.start_ns = time_ns, .end_ns = INT64_MIN, .place = place};
+    struct comm_hint wanted = {.start_ns = time_ns, .end_ns = INT64_MIN, .place = place};
     return array_count_up_to(hints, count, sizeof(*hints), &wanted, compare_hints);
 }
 
+/* Fills in from `more` whatever is still unknown. */
 static void fill_gaps(struct comm_attributes *facts, const struct comm_attributes *more)
 {
     facts->is_batch |= more->is_batch;
@@ -145,11 +132,10 @@ static void fill_gaps(struct comm_attributes *facts, const struct comm_attribute
     }
 }
 
-static void apply_hints(const struct operations *operations, struct operation *operation)
+static void apply_hints(const struct import *import, struct operation *operation)
 {
-    const struct hint *hints = operations->hints.items;
-    size_t end =
-        count_before(hints, operations->hints.count, operation->place, operation->launch_ns);
+    const struct comm_hint *hints = import->hints.items;
+    size_t end = count_before(hints, import->hints.count, operation->place, operation->launch_ns);
 
     for (size_t i = end;
          i-- > 0 && end - i <= HINTS_SEARCHED && hints[i].place == operation->place;) {
@@ -158,11 +144,10 @@ static void apply_hints(const struct operations *operations, struct operation *o
     }
 }
 
-static int64_t step_at(const struct operations *operations, const struct operation *operation)
+static int64_t step_at(const struct import *import, const struct operation *operation)
 {
-    const struct hint *steps = operations->steps.items;
-    size_t end =
-        count_before(steps, operations->steps.count, operation->worker, operation->launch_ns);
+    const struct comm_hint *steps = import->steps.items;
+    size_t end = count_before(steps, import->steps.count, operation->worker, operation->launch_ns);
 
     return end && steps[end - 1].place == operation->worker &&
                    steps[end - 1].end_ns >= operation->launch_ns
@@ -170,7 +155,8 @@ static int64_t step_at(const struct operations *operations, const struct operati
                : -1;
 }
 
-/* A kernel's name is the last resort, since one kernel serves several operations. */
+/* Takes the operation from the kernel's name. That is the last resort, since one NCCL kernel serves
+ * several operations. */
 static void name_by_kernel(struct import *import, struct operation *operation)
 {
     int64_t at = operation->event_at;
@@ -189,11 +175,10 @@ static void complete(struct import *import, struct operation *operation)
     struct comm_attributes *facts = &operation->facts;
 
     if (operation->library == LIBRARY_NCCL && operation->launch_ns != UNKNOWN)
-        apply_hints(&import->operations, operation);
+        apply_hints(import, operation);
     if (!facts->op)
         name_by_kernel(import, operation);
-    operation->step =
-        operation->launch_ns == UNKNOWN ? -1 : step_at(&import->operations, operation);
+    operation->step = operation->launch_ns == UNKNOWN ? -1 : step_at(import, operation);
     operation->start_ns += import->source->base_ns;
     operation->end_ns += import->source->base_ns;
     if (facts->group)
@@ -202,6 +187,7 @@ static void complete(struct import *import, struct operation *operation)
         facts->self = facts->peer = -1;
 }
 
+/* Returns 0 if the two operations belong in one list. */
 static int compare_series(const struct operation *a, const struct operation *b)
 {
     bool is_message = op_family(a->facts.op) == FAMILY_MESSAGE;
@@ -238,10 +224,10 @@ static int compare_operations(const void *left, const void *right)
 static bool stage(struct import *import)
 {
     struct source *source = import->source;
-    const struct operation *all = import->operations.all.items;
+    const struct operation *all = import->ops.items;
 
-    ARRAY_SORT(import->operations.all, compare_operations);
-    source->operation_count = import->operations.all.count;
+    ARRAY_SORT(import->ops, compare_operations);
+    source->operation_count = import->ops.count;
     source->operations_at =
         spill_buffer_add(import->staged, all, source->operation_count * sizeof(*all));
     for (size_t i = 0; i < source->operation_count; i++) {
@@ -254,42 +240,40 @@ static bool stage(struct import *import)
     return true;
 }
 
-/* A step holds what any thread of its worker launches meanwhile. */
+/* Sorts the steps by process instead of by thread, since a step includes what any thread of its
+ * process launches meanwhile. */
 static void order_steps(struct import *import)
 {
-    struct operations *operations = &import->operations;
     struct source *source = import->source;
 
     source->first_step = source->last_step = -1;
-    for (size_t i = 0; i < operations->steps.count; i++) {
-        struct hint *step = &operations->steps.items[i];
+    for (size_t i = 0; i < import->steps.count; i++) {
+        struct comm_hint *step = &import->steps.items[i];
 
         step->place = worker_of(import, step->place);
         source->first_step = i ? MIN(source->first_step, step->step) : step->step;
         source->last_step = MAX(source->last_step, step->step);
     }
-    ARRAY_SORT(operations->steps, compare_hints);
+    ARRAY_SORT(import->steps, compare_hints);
 }
 
 bool operations_finish(struct import *import)
 {
-    struct operations *operations = &import->operations;
     size_t kept = 0;
 
     order_steps(import);
-    ARRAY_SORT(operations->hints, compare_hints);
-    for (size_t i = 0; i < operations->all.count; i++) {
-        struct operation operation = operations->all.items[i];
+    ARRAY_SORT(import->hints, compare_hints);
+    for (size_t i = 0; i < import->ops.count; i++) {
+        struct operation operation = import->ops.items[i];
 
         operation.worker = worker_of(import, operation.place);
         if (import_keeps(import->source, operation.start_ns))
-            operations->all.items[kept++] = operation;
+            import->ops.items[kept++] = operation;
     }
-    operations->all.count = kept;
-    if (!find_launches(import))
-        return false;
+    import->ops.count = kept;
+    find_launches(import);
     for (size_t i = 0; i < kept; i++)
-        complete(import, &operations->all.items[i]);
+        complete(import, &import->ops.items[i]);
     return stage(import);
 }
 

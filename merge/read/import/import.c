@@ -11,14 +11,15 @@
 
 #define STAGED_PERCENT 15
 
-/* An era lasts 2^46 ns, which is 20 hours. */
-#define ERA_BITS 46
-#define ERA_OF_ZERO INT64_MIN
+/* A bucket spans 2^46 ns, which is 20 hours. Events at exactly 0 have one of their own. */
+#define BUCKET_BITS 46
+#define BUCKET_OF_ZERO INT64_MIN
 
-/* A trace whose times count from its own start has its next event within this of time 0. */
+/* Time 0 may be a missing timestamp. It is believed only if another event follows within this, as
+ * in a trace whose times count from its start. */
 #define ZERO_REACH_NS (3600 * NS_PER_S)
 
-/* 13 days. */
+/* 13 days. A longer duration is damage. */
 #define MAX_DURATION_NS (INT64_C(1) << 50)
 
 int import_start(struct import *import, struct trace *trace, const struct sort_budget *budget,
@@ -27,7 +28,7 @@ int import_start(struct import *import, struct trace *trace, const struct sort_b
     *import = (struct import){.trace = trace, .budget = budget};
     args_start(&import->args, trace);
     import->staged = spill_buffer_create(budget, STAGED_PERCENT);
-    /* So that what an adder returns without memory can be used. */
+    /* Index 0 of both arrays is a dummy, which is returned when memory runs out. */
     return import->staged && ARRAY_PUSH(import->workers, (struct worker){.rank = -1}) &&
                    ARRAY_PUSH(import->places, (struct place){0})
                ? 0
@@ -46,9 +47,11 @@ void import_free(struct import *import)
     free(import->series.items);
     map_free(&import->worker_by_key);
     map_free(&import->place_by_key);
-    map_free(&import->era_by_number);
-    free(import->eras.items);
-    operations_free(&import->operations);
+    map_free(&import->bucket_by_number);
+    free(import->buckets.items);
+    free(import->ops.items);
+    free(import->hints.items);
+    free(import->steps.items);
     buffer_free(&import->description);
 }
 
@@ -65,11 +68,12 @@ int import_begin(struct import *import, const struct input_file *file, struct er
     }
     import->source = &import->sources.items[import->sources.count - 1];
     import->first_place = import->places.count;
-    import->eras.count = import->recent_era = import->description.size = import->args.text.size = 0;
+    import->buckets.count = import->recent_bucket = import->description.size =
+        import->args.text.size = 0;
     map_clear(&import->worker_by_key);
     map_clear(&import->place_by_key);
-    map_clear(&import->era_by_number);
-    operations_clear(&import->operations);
+    map_clear(&import->bucket_by_number);
+    import->ops.count = import->hints.count = import->steps.count = 0;
     import_worker(import, 0);
     return 0;
 }
@@ -88,25 +92,16 @@ size_t import_worker(struct import *import, uint64_t key)
     return slot ? slot->number : 0;
 }
 
-uint32_t import_place(struct import *import, size_t worker, uint32_t process, uint32_t thread)
+uint32_t import_place(struct import *import, size_t worker, uint32_t pid, uint32_t tid)
 {
     struct map_slot *slot =
-        map_insert(&import->place_by_key, hash_pair(worker, (uint64_t)process << 32 | thread));
+        map_insert(&import->place_by_key, hash_pair(worker, (uint64_t)pid << 32 | tid));
 
     if (slot && !slot->number &&
-        ARRAY_PUSH(import->places, (struct place){worker, process, thread, .name = thread}))
+        ARRAY_PUSH(import->places, (struct place){worker, .pid = pid, .tid = tid, .name = tid}))
         slot->number = import->places.count - 1;
     import->trace->failed |= !slot || !slot->number;
     return slot ? (uint32_t)slot->number : 0;
-}
-
-void import_map_set(struct import *import, struct map *map, uint64_t key, uint64_t number)
-{
-    struct map_slot *slot = map_insert(map, key);
-
-    import->trace->failed |= !slot;
-    if (slot)
-        slot->number = number;
 }
 
 uint32_t import_namef(struct import *import, const char *format, ...)
@@ -130,28 +125,29 @@ uint32_t import_category(struct import *import, const char *name)
 {
     int ours = category_find(name);
 
-    /* Events of these two must have fields that only our probe gives. */
+    /* Events of these two categories must have fields that only our probe records. */
     if (ours == CATEGORY_SAMPLE || ours == CATEGORY_GPU_MEMORY)
         return CATEGORY_COUNT + import_namef(import, "%s" ARGS_RENAMED, name);
     return trace_category(import->trace, name);
 }
 
-static struct era *find_era(struct import *import, int64_t start_ns, int64_t offset)
+static struct time_bucket *find_bucket(struct import *import, int64_t start_ns, int64_t offset)
 {
-    int64_t number = start_ns ? start_ns >> ERA_BITS : ERA_OF_ZERO;
+    int64_t number = start_ns ? start_ns >> BUCKET_BITS : BUCKET_OF_ZERO;
 
-    if (!import->eras.count || import->eras.items[import->recent_era].number != number) {
-        struct map_slot *slot = map_insert(&import->era_by_number, (uint64_t)number);
+    if (!import->buckets.count || import->buckets.items[import->recent_bucket].number != number) {
+        struct map_slot *slot = map_insert(&import->bucket_by_number, (uint64_t)number);
 
         if (slot && !slot->number &&
-            ARRAY_PUSH(import->eras, (struct era){number, 0, offset, start_ns, start_ns, start_ns}))
-            slot->number = import->eras.count;
+            ARRAY_PUSH(import->buckets,
+                       (struct time_bucket){number, 0, offset, start_ns, start_ns, start_ns}))
+            slot->number = import->buckets.count;
         import->trace->failed |= !slot || !slot->number;
         if (!slot || !slot->number)
             return NULL;
-        import->recent_era = slot->number - 1;
+        import->recent_bucket = slot->number - 1;
     }
-    return &import->eras.items[import->recent_era];
+    return &import->buckets.items[import->recent_bucket];
 }
 
 void import_event(struct import *import, struct event *event, const struct comm_attributes *facts,
@@ -159,25 +155,25 @@ void import_event(struct import *import, struct event *event, const struct comm_
 {
     struct source *source = import->source;
     struct place *place = &import->places.items[event->track];
-    struct era *era = NULL;
+    struct time_bucket *bucket = NULL;
 
     args_finish(&import->args, event);
     if (event->start_ns <= -EVENT_MAX_NS || event->start_ns >= EVENT_MAX_NS)
         damage_add(&source->damage, DAMAGE_NO_TIME, offset, 1);
     else
-        era = find_era(import, event->start_ns, offset);
-    if (!era)
+        bucket = find_bucket(import, event->start_ns, offset);
+    if (!bucket)
         return;
     if (event->end_ns < event->start_ns || event->end_ns > event->start_ns + MAX_DURATION_NS) {
-        /* One that lost its start is reported as that. */
+        /* An event whose start is missing is reported as that, and not for its duration too. */
         if (event->start_ns || event->end_ns < 0)
             damage_add(&source->damage, DAMAGE_DURATION, offset, 1);
         event->end_ns = event->start_ns;
     }
-    era->count++;
-    era->first_ns = MIN(era->first_ns, event->start_ns);
-    era->last_start_ns = MAX(era->last_start_ns, event->start_ns);
-    era->last_ns = MAX(era->last_ns, event->end_ns);
+    bucket->count++;
+    bucket->first_ns = MIN(bucket->first_ns, event->start_ns);
+    bucket->last_start_ns = MAX(bucket->last_start_ns, event->start_ns);
+    bucket->last_ns = MAX(bucket->last_ns, event->end_ns);
     source->event_count += !event_is_flow(event);
     source->digest +=
         (uint64_t)event->start_ns * (2 * (uint64_t)event->name + 1) ^ (uint64_t)event->end_ns;
@@ -188,14 +184,14 @@ void import_event(struct import *import, struct event *event, const struct comm_
         place->slice_key = trace_gpu_place(event);
     }
     if (event->shape == SHAPE_SLICE)
-        import->trace->failed |= !operations_take(&import->operations, import->trace, event, facts,
-                                                  spill_buffer_size(import->staged));
+        import->trace->failed |=
+            !operations_take(import, event, facts, spill_buffer_size(import->staged));
     spill_buffer_add_event(import->staged, event);
 }
 
 int64_t import_last_ns(const struct import *import)
 {
-    return import->eras.count ? import->eras.items[import->recent_era].last_ns : 0;
+    return import->buckets.count ? import->buckets.items[import->recent_bucket].last_ns : 0;
 }
 
 static uint32_t name_gpu(struct import *import, int64_t device)
@@ -214,7 +210,8 @@ void import_describe_copy(struct import *import, struct event *event, const char
         return;
     for (size_t i = 0; i < ARRAY_LEN(memories) && !memory; i++)
         memory = strcasestr(name, memories[i]) ? memories[i] : NULL;
-    /* The name may lie among those that are added to. */
+    /* `name` may point into the trace's names, so it must not be used once a name has been
+     * added. */
     if (memory)
         fields_set(&event->fields, FIELD_HOST_MEMORY, import_name(import, memory));
     fields_set(&event->fields, up ? FIELD_SRC_DEVICE : FIELD_DST_DEVICE,
@@ -229,49 +226,50 @@ void import_describe_peer_copy(struct import *import, struct event *event, int64
     fields_set(&event->fields, FIELD_DST_DEVICE, name_gpu(import, to));
 }
 
-static int compare_eras(const void *left, const void *right)
+static int compare_buckets(const void *left, const void *right)
 {
-    return COMPARE(((const struct era *)left)->first_ns, ((const struct era *)right)->first_ns);
+    return COMPARE(((const struct time_bucket *)left)->first_ns,
+                   ((const struct time_bucket *)right)->first_ns);
 }
 
-static bool eras_adjoin(const struct era *earlier, const struct era *later)
+static bool buckets_adjoin(const struct time_bucket *earlier, const struct time_bucket *later)
 {
-    bool has_zero = earlier->number == ERA_OF_ZERO || later->number == ERA_OF_ZERO;
+    bool has_zero = earlier->number == BUCKET_OF_ZERO || later->number == BUCKET_OF_ZERO;
     return later->first_ns - earlier->last_start_ns <=
-           (has_zero ? ZERO_REACH_NS : INT64_C(1) << ERA_BITS);
+           (has_zero ? ZERO_REACH_NS : INT64_C(1) << BUCKET_BITS);
 }
 
-/* Keeps the stretch of time that has the most events. */
+/* Keeps the bucket with the most events, and those that adjoin it. The other events are damage. */
 static void find_span(struct import *import)
 {
     struct source *source = import->source;
-    const struct era *eras = import->eras.items;
+    const struct time_bucket *buckets = import->buckets.items;
     size_t first = 0, last = 0;
 
-    ARRAY_SORT(import->eras, compare_eras);
-    for (size_t i = 0; i < import->eras.count; i++) {
-        if (eras[i].count >= eras[first].count ? eras[i].number != ERA_OF_ZERO
-                                               : eras[first].number == ERA_OF_ZERO)
+    ARRAY_SORT(import->buckets, compare_buckets);
+    for (size_t i = 0; i < import->buckets.count; i++) {
+        if (buckets[i].count >= buckets[first].count ? buckets[i].number != BUCKET_OF_ZERO
+                                                     : buckets[first].number == BUCKET_OF_ZERO)
             first = last = i;
     }
-    while (first && eras_adjoin(&eras[first - 1], &eras[first]))
+    while (first && buckets_adjoin(&buckets[first - 1], &buckets[first]))
         first--;
-    while (last + 1 < import->eras.count && eras_adjoin(&eras[last], &eras[last + 1]))
+    while (last + 1 < import->buckets.count && buckets_adjoin(&buckets[last], &buckets[last + 1]))
         last++;
-    source->first_ns = source->last_ns = source->kept_from_ns = eras[first].first_ns;
-    source->kept_until_ns = eras[last].last_start_ns;
-    for (size_t i = 0; i < import->eras.count; i++) {
+    source->first_ns = source->last_ns = source->kept_from_ns = buckets[first].first_ns;
+    source->kept_until_ns = buckets[last].last_start_ns;
+    for (size_t i = 0; i < import->buckets.count; i++) {
         if (i >= first && i <= last)
-            source->last_ns = MAX(source->last_ns, eras[i].last_ns);
+            source->last_ns = MAX(source->last_ns, buckets[i].last_ns);
         else
-            damage_add(&source->damage, DAMAGE_FAR_TIME, eras[i].offset, eras[i].count);
+            damage_add(&source->damage, DAMAGE_FAR_TIME, buckets[i].offset, buckets[i].count);
     }
     if (llabs(source->base_ns + source->first_ns) >= EVENT_MAX_NS ||
         llabs(source->base_ns + source->last_ns) >= EVENT_MAX_NS)
         source->base_ns = 0;
 }
 
-/* A worker without events is no rank. */
+/* Maps each process without events to one that has some, so that it does not become a rank. */
 static void drop_idle_workers(struct import *import)
 {
     struct source *source = import->source;
@@ -291,6 +289,7 @@ static void drop_idle_workers(struct import *import)
     map_free(&busy);
 }
 
+/* Stores the JSON object that the timeline's "sources" will have for this source. */
 static void describe(struct import *import)
 {
     struct buffer text = {0};
@@ -312,14 +311,13 @@ static int finish_source(struct import *import, struct error *err)
     struct source *source = import->source;
     const char *reason = damage_explain(&source->damage);
 
-    if (!source->event_count || !import->eras.count)
-        return error_set(err, -ENODATA, "%s holds no events%s%s", source->path,
-                         reason ? ", since "
-                                : "; check that the profiler was active for some steps",
-                         reason ? reason : "");
+    if (!source->event_count || !import->buckets.count)
+        return error_set(err, -ENODATA, "%s holds no events%s", source->path,
+                         reason ? path_format(", since %s", reason).text
+                                : "; check that the profiler was active for some steps");
     source->events_end = spill_buffer_size(import->staged);
-    source->base_ns =
-        source->base_ns > -EVENT_MAX_NS && source->base_ns < EVENT_MAX_NS ? source->base_ns : 0;
+    if (source->base_ns <= -EVENT_MAX_NS || source->base_ns >= EVENT_MAX_NS)
+        source->base_ns = 0;
     find_span(import);
     drop_idle_workers(import);
     if (import->trace->texts)

@@ -1,37 +1,38 @@
-/* A timeline of ours in Perfetto's format, as the JSON of the same timeline. Each block needs the
- * names of those before it, so reading ends at the first damage. */
+/* Converts one of our own timelines in Perfetto's format to the JSON of the same timeline. Each
+ * compressed block depends on strings that earlier ones interned, so reading stops at the first
+ * damage. */
 #include "merge/codec/pftrace_fields.h"
 
 #include <stdlib.h>
 #include <zlib.h>
 
-#include "base/map.h"
 #include "merge/codec/json_parser.h"
 #include "merge/read/protobuf/to_json.h"
+#include "merge/sort/map_numbers.h"
 
 #define INFLATE_STEP_BYTES (256 << 10)
 #define MAX_HELD_BYTES (1 << 20)
 
-struct open_slice {
+struct pending_slice {
     int64_t start_ns;
-    struct buffer entry; /* up to its last argument */
-    struct buffer held;  /* entries that must follow it, each after a comma */
+    struct buffer entry; /* its JSON so far, which ends after its last argument */
+    struct buffer held;  /* entries that must come after it, each preceded by a comma */
 };
 
-struct row {
-    struct buffer place;  /* members that all its entries share */
-    struct buffer series; /* of a counter, as a key */
+struct pftrace_track {
+    struct buffer members; /* the JSON members that all its entries share, such as pid and tid */
+    struct buffer series;  /* for a counter: the name of its series, as a JSON string */
     int64_t last_ns;
-    ARRAY(struct open_slice) stack;
+    ARRAY(struct pending_slice) stack;
 };
 
-struct pftrace {
-    struct to_json translation;
+struct pftrace_in {
+    struct to_json conv;
     struct buffer block, entry;
     size_t block_at;
     struct map rows; /* by uuid */
 
-    /* Interned texts as JSON, each with a terminator, and where they lie, by id and table. */
+    /* The interned strings as NUL-terminated JSON, and their offsets by text_key(). */
     struct buffer texts;
     struct map text_offsets;
 };
@@ -51,12 +52,11 @@ bool pftrace_is_ours(const char *head, size_t size_bytes)
            protobuf_text_is(protobuf_find(packet, PF_METADATA_NAME).bytes, PFTRACE_HEADER_KEY);
 }
 
-static void take_header(struct pftrace *pf, struct protobuf bundle)
+static void take_header(struct pftrace_in *pf, struct protobuf bundle)
 {
-    struct buffer *out = &pf->translation.text;
+    struct buffer *out = &pf->conv.text;
 
-    for (struct protobuf_field entry;
-         !pf->translation.has_entries && protobuf_next(&bundle, &entry);) {
+    for (struct protobuf_field entry; !pf->conv.has_entries && protobuf_next(&bundle, &entry);) {
         struct protobuf json = protobuf_find(entry.bytes, PF_METADATA_TEXT).bytes;
 
         to_json_add_string(out, protobuf_find(entry.bytes, PF_METADATA_NAME).bytes);
@@ -74,32 +74,32 @@ static uint64_t text_key(uint32_t table, uint64_t id)
     return id << 8 | (table & 0xff);
 }
 
-static void take_interned(struct pftrace *pf, struct protobuf tables)
+static void take_interned(struct pftrace_in *pf, struct protobuf tables)
 {
     for (struct protobuf_field entry; protobuf_next(&tables, &entry);) {
         uint64_t id = protobuf_find(entry.bytes, PF_ENTRY_ID).number;
         struct protobuf text = protobuf_find(entry.bytes, PF_ENTRY_TEXT).bytes;
-        struct map_slot *slot = map_insert(&pf->text_offsets, text_key(entry.id, id));
 
-        if (slot)
-            slot->number = pf->texts.size;
+        pf->conv.text.failed |= !map_set(&pf->text_offsets, text_key(entry.id, id), pf->texts.size);
         if (entry.id == PF_INTERNED_VALUE && id % 2)
             buffer_add(&pf->texts, text.at, protobuf_size(text));
         else
             to_json_add_string(&pf->texts, text);
         buffer_add_char(&pf->texts, '\0');
-        pf->translation.text.failed |= !slot || pf->texts.failed;
+        pf->conv.text.failed |= pf->texts.failed;
     }
 }
 
-static void add_interned(const struct pftrace *pf, struct buffer *out, uint32_t table, uint64_t id)
+static void add_interned(const struct pftrace_in *pf, struct buffer *out, uint32_t table,
+                         uint64_t id)
 {
     const struct map_slot *slot = map_find(&pf->text_offsets, text_key(table, id));
 
     buffer_add_string(out, slot && !pf->texts.failed ? pf->texts.data + slot->number : "\"\"");
 }
 
-static void describe_counter(struct row *row, struct protobuf track, struct protobuf counter)
+static void describe_counter(struct pftrace_track *row, struct protobuf track,
+                             struct protobuf counter)
 {
     struct protobuf name = protobuf_find(track, PF_TRACK_NAME).bytes;
     struct protobuf series = protobuf_find(counter, PF_COUNTER_UNIT_NAME).bytes;
@@ -108,35 +108,35 @@ static void describe_counter(struct row *row, struct protobuf track, struct prot
 
     if (protobuf_size(name) >= suffix_bytes)
         name.end -= suffix_bytes;
-    buffer_printf(&row->place, ",\"pid\":%lld,\"tid\":0,\"name\":",
+    buffer_printf(&row->members, ",\"pid\":%lld,\"tid\":0,\"name\":",
                   (long long)protobuf_find(track, PF_TRACK_PARENT).number);
-    to_json_add_string(&row->place, name);
+    to_json_add_string(&row->members, name);
     if (category.id) {
-        buffer_add_string(&row->place, ",\"cat\":");
-        to_json_add_string(&row->place, category.bytes);
+        buffer_add_string(&row->members, ",\"cat\":");
+        to_json_add_string(&row->members, category.bytes);
     }
     to_json_add_string(&row->series, series);
 }
 
-static void take_track(struct pftrace *pf, struct protobuf track)
+static void take_track(struct pftrace_in *pf, struct protobuf track)
 {
     struct protobuf_field thread = protobuf_find(track, PF_TRACK_THREAD);
     int64_t pid = (int64_t)protobuf_find(thread.bytes, PF_THREAD_PID).number;
     int64_t tid = (int64_t)protobuf_find(thread.bytes, PF_THREAD_TID).number;
-    struct row *row =
+    struct pftrace_track *row =
         map_find_or_add(&pf->rows, protobuf_find(track, PF_TRACK_UUID).number, sizeof(*row));
 
-    if (row && !row->place.size && thread.id) {
-        to_json_add_naming(&pf->translation, pid, &tid,
-                           protobuf_find(thread.bytes, PF_THREAD_NAME).bytes);
-        buffer_printf(&row->place, ",\"pid\":%lld,\"tid\":%lld", (long long)pid, (long long)tid);
-    } else if (row && !row->place.size) {
+    if (row && !row->members.size && thread.id) {
+        to_json_add_naming(&pf->conv, pid, &tid, protobuf_find(thread.bytes, PF_THREAD_NAME).bytes);
+        buffer_printf(&row->members, ",\"pid\":%lld,\"tid\":%lld", (long long)pid, (long long)tid);
+    } else if (row && !row->members.size) {
         describe_counter(row, track, protobuf_find(track, PF_TRACK_COUNTER).bytes);
     }
-    pf->translation.text.failed |= !row || row->place.failed || row->series.failed;
+    pf->conv.text.failed |= !row || row->members.failed || row->series.failed;
 }
 
-static void add_annotation(const struct pftrace *pf, struct buffer *out, struct protobuf annotation)
+static void add_annotation(const struct pftrace_in *pf, struct buffer *out,
+                           struct protobuf annotation)
 {
     struct protobuf_field key = {0}, value = {0};
 
@@ -154,10 +154,10 @@ static void add_annotation(const struct pftrace *pf, struct buffer *out, struct 
         buffer_add_int(out, (int64_t)value.number);
 }
 
-/* Makes `entry` anew, and leaves its arguments open. The parser refuses an event long before the
- * limit here. */
-static void start_entry(const struct pftrace *pf, struct buffer *entry, char phase,
-                        const struct row *row, struct protobuf event)
+/* Starts `entry` afresh, and leaves its "args" object open. The size limit only bounds memory,
+ * since the parser refuses an event long before that. */
+static void start_entry(const struct pftrace_in *pf, struct buffer *entry, char phase,
+                        const struct pftrace_track *row, struct protobuf event)
 {
     const char *before = "";
 
@@ -165,7 +165,7 @@ static void start_entry(const struct pftrace *pf, struct buffer *entry, char pha
     buffer_add_string(entry, "{\"ph\":\"");
     buffer_add_char(entry, phase);
     buffer_add_char(entry, '"');
-    buffer_add(entry, row->place.data, row->place.size);
+    buffer_add(entry, row->members.data, row->members.size);
     to_json_add_time(entry, "ts", row->last_ns);
     if (phase != 'C') {
         buffer_add_string(entry, ",\"cat\":");
@@ -185,27 +185,29 @@ static void start_entry(const struct pftrace *pf, struct buffer *entry, char pha
     }
 }
 
-static struct open_slice *innermost(const struct row *row)
+static struct pending_slice *innermost(const struct pftrace_track *row)
 {
     return row->stack.count ? &row->stack.items[row->stack.count - 1] : NULL;
 }
 
-/* At once, or after the slice `behind` if that is not NULL. */
-static void deliver(struct pftrace *pf, const struct buffer *entry, struct open_slice *behind)
+/* Emits an entry at once, or holds it back until the slice `behind` has ended if that is not
+ * NULL. */
+static void deliver(struct pftrace_in *pf, const struct buffer *entry, struct pending_slice *behind)
 {
     if (behind && behind->held.size < MAX_HELD_BYTES) {
         buffer_add_char(&behind->held, ',');
         buffer_add(&behind->held, entry->data, entry->size);
     } else {
-        buffer_add(to_json_start_entry(&pf->translation), entry->data, entry->size);
+        buffer_add(to_json_start_entry(&pf->conv), entry->data, entry->size);
     }
-    pf->translation.text.failed |= entry->failed;
+    pf->conv.text.failed |= entry->failed;
 }
 
-/* Of two slices with the same times, the first in the JSON is the outer. */
-static void end_slice(struct pftrace *pf, struct row *row, bool is_finished)
+/* Ends the innermost slice. If its parent starts at the same time, it is emitted after the parent,
+ * because of two slices with equal times the first in the JSON is the outer one. */
+static void end_slice(struct pftrace_in *pf, struct pftrace_track *row, bool is_finished)
 {
-    struct open_slice slice = row->stack.items[--row->stack.count], *outer = innermost(row);
+    struct pending_slice slice = row->stack.items[--row->stack.count], *outer = innermost(row);
     struct buffer *entry = &slice.entry;
 
     if (!is_finished && entry->size)
@@ -221,7 +223,8 @@ static void end_slice(struct pftrace *pf, struct row *row, bool is_finished)
     buffer_free(&slice.held);
 }
 
-static void add_point(struct pftrace *pf, struct row *row, struct protobuf event, uint64_t type)
+static void add_point(struct pftrace_in *pf, struct pftrace_track *row, struct protobuf event,
+                      uint64_t type)
 {
     struct protobuf legacy = protobuf_find(event, PF_EVENT_LEGACY).bytes;
     struct buffer *entry = &pf->entry;
@@ -243,17 +246,17 @@ static void add_point(struct pftrace *pf, struct row *row, struct protobuf event
         buffer_printf(entry, "},\"id\":%lld}",
                       (long long)protobuf_find(legacy, PF_LEGACY_ID).number);
     }
-    /* The end of an arrow follows its slice. */
+    /* An end of an arrow must come after the slice that it lies in. */
     deliver(pf, entry, type ? NULL : innermost(row));
 }
 
-static void take_event(struct pftrace *pf, struct protobuf event, int64_t time_ns)
+static void take_event(struct pftrace_in *pf, struct protobuf event, int64_t time_ns)
 {
-    struct row *row = map_pointer(&pf->rows, protobuf_find(event, PF_EVENT_TRACK).number);
+    struct pftrace_track *row = map_pointer(&pf->rows, protobuf_find(event, PF_EVENT_TRACK).number);
     uint64_t type = protobuf_find(event, PF_EVENT_TYPE).number;
 
     if (!row || (type == PF_TYPE_END && !row->stack.count)) {
-        to_json_skip(&pf->translation, pf->translation.stream.offset);
+        to_json_skip(&pf->conv, pf->conv.stream.offset);
         return;
     }
     row->last_ns = time_ns;
@@ -261,13 +264,13 @@ static void take_event(struct pftrace *pf, struct protobuf event, int64_t time_n
         end_slice(pf, row, true);
     else if (type != PF_TYPE_BEGIN)
         add_point(pf, row, event, type);
-    else if (ARRAY_PUSH(row->stack, (struct open_slice){.start_ns = time_ns}))
+    else if (ARRAY_PUSH(row->stack, (struct pending_slice){.start_ns = time_ns}))
         start_entry(pf, &innermost(row)->entry, 'X', row, event);
     else
-        pf->translation.text.failed = true;
+        pf->conv.text.failed = true;
 }
 
-static void take_packet(struct pftrace *pf, struct protobuf packet)
+static void take_packet(struct pftrace_in *pf, struct protobuf packet)
 {
     int64_t time_ns = 0;
 
@@ -287,7 +290,7 @@ static void take_packet(struct pftrace *pf, struct protobuf packet)
     }
 }
 
-static bool inflate_block(struct pftrace *pf, struct protobuf packed)
+static bool inflate_block(struct pftrace_in *pf, struct protobuf packed)
 {
     z_stream stream = {.next_in = (Bytef *)packed.at, .avail_in = (uInt)protobuf_size(packed)};
     int rc = inflateInit(&stream);
@@ -300,15 +303,15 @@ static bool inflate_block(struct pftrace *pf, struct protobuf packed)
         pf->block.size += INFLATE_STEP_BYTES - stream.avail_out;
     }
     inflateEnd(&stream);
-    pf->translation.text.failed |= pf->block.failed;
+    pf->conv.text.failed |= pf->block.failed;
     return rc == Z_STREAM_END;
 }
 
-/* False at the end of what can be read. */
-static bool read_block(struct pftrace *pf)
+/* Reads and decompresses the next block. Returns false at the end of what can be read. */
+static bool read_block(struct pftrace_in *pf)
 {
-    struct to_json *translation = &pf->translation;
-    struct protobuf_stream *stream = &translation->stream;
+    struct to_json *conv = &pf->conv;
+    struct protobuf_stream *stream = &conv->stream;
     int64_t offset = stream->offset;
     struct protobuf_field packet;
 
@@ -320,27 +323,27 @@ static bool read_block(struct pftrace *pf)
         if (header.id || inflate_block(pf, protobuf_find(packet.bytes, PF_PACKET_COMPRESSED).bytes))
             return true;
     } else if (stream->ran_out || !protobuf_size(protobuf_stream_peek(stream, 1))) {
-        to_json_end_file(translation);
+        to_json_end_file(conv);
         return false;
     }
-    translation->fault = DECOMPRESSOR_DAMAGED;
-    translation->fault_offset = offset;
+    conv->fault = DECOMPRESSOR_DAMAGED;
+    conv->fault_offset = offset;
     return false;
 }
 
-static void finish(struct pftrace *pf)
+static void finish(struct pftrace_in *pf)
 {
     MAP_EACH (slot, &pf->rows) {
-        for (struct row *row = slot->pointer; row && row->stack.count;)
+        for (struct pftrace_track *row = slot->pointer; row && row->stack.count;)
             end_slice(pf, row, false);
     }
-    to_json_end_entries(&pf->translation);
-    buffer_add_char(&pf->translation.text, '}');
+    to_json_end_entries(&pf->conv);
+    buffer_add_char(&pf->conv.text, '}');
 }
 
-static bool produce(struct to_json *translation)
+static bool produce(struct to_json *conv)
 {
-    struct pftrace *pf = (struct pftrace *)translation;
+    struct pftrace_in *pf = (struct pftrace_in *)conv;
     const uint8_t *block = (const uint8_t *)buffer_string(&pf->block);
     struct protobuf rest = {block + pf->block_at, block + pf->block.size};
     struct protobuf_field packet;
@@ -355,12 +358,12 @@ static bool produce(struct to_json *translation)
     return true;
 }
 
-static void release(struct to_json *translation)
+static void release(struct to_json *conv)
 {
-    struct pftrace *pf = (struct pftrace *)translation;
+    struct pftrace_in *pf = (struct pftrace_in *)conv;
 
     MAP_EACH (slot, &pf->rows) {
-        struct row *row = slot->pointer;
+        struct pftrace_track *row = slot->pointer;
 
         if (!row)
             continue;
@@ -369,7 +372,7 @@ static void release(struct to_json *translation)
             buffer_free(&row->stack.items[i].held);
         }
         free(row->stack.items);
-        buffer_free(&row->place);
+        buffer_free(&row->members);
         buffer_free(&row->series);
         free(row);
     }
@@ -382,9 +385,5 @@ static void release(struct to_json *translation)
 
 int pftrace_to_json_open(const char *path, struct to_json **out, struct error *err)
 {
-    *out = calloc(1, sizeof(struct pftrace));
-    if (!*out)
-        return error_no_memory(err);
-    **out = (struct to_json){.produce = produce, .release = release};
-    return to_json_start(*out, path, err);
+    return to_json_open(path, sizeof(struct pftrace_in), produce, release, out, err);
 }

@@ -20,80 +20,84 @@ struct protobuf to_json_first_field(const char *head, size_t size_bytes)
     return wire;
 }
 
-int to_json_start(struct to_json *translation, const char *path, struct error *err)
+int to_json_open(const char *path, size_t state_bytes, bool (*produce)(struct to_json *),
+                 void (*release)(struct to_json *), struct to_json **out, struct error *err)
 {
-    buffer_add_char(&translation->text, '{');
-    return protobuf_stream_open(&translation->stream, path, err);
+    if (!(*out = calloc(1, state_bytes)))
+        return error_no_memory(err);
+    **out = (struct to_json){.produce = produce, .release = release};
+    buffer_add_char(&(*out)->text, '{');
+    return protobuf_stream_open(&(*out)->stream, path, err);
 }
 
-void to_json_close(struct to_json *translation)
+void to_json_close(struct to_json *conv)
 {
-    if (!translation)
+    if (!conv)
         return;
-    translation->release(translation);
-    protobuf_stream_close(&translation->stream);
-    buffer_free(&translation->text);
-    free(translation);
+    conv->release(conv);
+    protobuf_stream_close(&conv->stream);
+    buffer_free(&conv->text);
+    free(conv);
 }
 
-size_t to_json_read(struct to_json *translation, void *out, size_t capacity)
+size_t to_json_read(struct to_json *conv, void *out, size_t capacity)
 {
-    struct buffer *text = &translation->text;
+    struct buffer *text = &conv->text;
 
-    if (translation->at == text->size) {
-        translation->at = text->size = 0;
-        while (!translation->ended && !text->failed && text->size < capacity)
-            translation->ended = !translation->produce(translation);
+    if (conv->at == text->size) {
+        conv->at = text->size = 0;
+        while (!conv->ended && !text->failed && text->size < capacity)
+            conv->ended = !conv->produce(conv);
     }
-    text->failed |= translation->stream.window.failed;
-    size_t size = text->failed ? 0 : MIN(capacity, text->size - translation->at);
+    text->failed |= conv->stream.window.failed;
+    size_t size = text->failed ? 0 : MIN(capacity, text->size - conv->at);
 
     if (size)
-        memcpy(out, text->data + translation->at, size);
-    translation->at += size;
+        memcpy(out, text->data + conv->at, size);
+    conv->at += size;
     return size;
 }
 
-void to_json_skip(struct to_json *translation, int64_t offset)
+void to_json_skip(struct to_json *conv, int64_t offset)
 {
-    if (!translation->stream.ran_out && !translation->skipped++)
-        translation->first_skipped_offset = offset;
+    if (!conv->stream.ran_out && !conv->skipped++)
+        conv->first_skipped_offset = offset;
 }
 
-void to_json_end_file(struct to_json *translation)
+void to_json_end_file(struct to_json *conv)
 {
-    struct protobuf_stream *stream = &translation->stream;
+    struct protobuf_stream *stream = &conv->stream;
 
     if (protobuf_size(protobuf_stream_peek(stream, 1)))
-        to_json_skip(translation, stream->offset);
-    translation->fault = decompressor_fault(stream->bytes);
-    if (!translation->fault && stream->ran_out)
-        translation->fault = DECOMPRESSOR_CUT_SHORT;
-    translation->fault_offset = stream->offset;
+        to_json_skip(conv, stream->offset);
+    conv->fault = decompressor_fault(stream->bytes);
+    if (!conv->fault && stream->ran_out)
+        conv->fault = DECOMPRESSOR_CUT_SHORT;
+    conv->fault_offset = stream->offset;
 }
 
-struct buffer *to_json_start_entry(struct to_json *translation)
+struct buffer *to_json_start_entry(struct to_json *conv)
 {
-    buffer_add_string(&translation->text, translation->has_entries ? "," : "\"traceEvents\":[");
-    translation->has_entries = true;
-    return &translation->text;
+    buffer_add_string(&conv->text, conv->has_entries ? "," : "\"traceEvents\":[");
+    conv->has_entries = true;
+    return &conv->text;
 }
 
-void to_json_end_entries(struct to_json *translation)
+void to_json_end_entries(struct to_json *conv)
 {
-    if (!translation->has_entries)
-        to_json_start_entry(translation);
-    buffer_add_char(&translation->text, ']');
+    if (!conv->has_entries)
+        to_json_start_entry(conv);
+    buffer_add_char(&conv->text, ']');
 }
 
-void to_json_add_naming(struct to_json *translation, int64_t pid, const int64_t *tid,
-                        struct protobuf name)
+void to_json_add_naming(struct to_json *conv, int64_t pid, const int64_t *tid, struct protobuf name)
 {
-    struct buffer *out = to_json_start_entry(translation);
+    struct buffer *out = to_json_start_entry(conv);
+    long long number = tid ? *tid : 0;
 
     buffer_printf(
         out, "{\"ph\":\"M\",\"name\":\"%s_name\",\"pid\":%lld,\"tid\":%lld,\"args\":{\"name\":",
-        tid ? "thread" : "process", (long long)pid, (long long)(tid ? *tid : 0));
+        tid ? "thread" : "process", (long long)pid, number);
     to_json_add_string(out, name);
     buffer_add_string(out, "}}");
 }
@@ -108,7 +112,7 @@ void to_json_add_string(struct buffer *out, struct protobuf text)
     buffer_free(&copy);
 }
 
-/* With as few digits as give the same number, and so that it stays no integer. */
+/* Uses 15 digits if they give the same number back, and never writes what looks like an integer. */
 void to_json_add_real(struct buffer *out, double value)
 {
     char text[32];
@@ -116,7 +120,10 @@ void to_json_add_real(struct buffer *out, double value)
     snprintf(text, sizeof(text), "%.15g", value);
     if (strtod(text, NULL) != value)
         snprintf(text, sizeof(text), "%.17g", value);
-    buffer_printf(out, !isfinite(value) ? "\"%s\"" : strpbrk(text, ".e") ? "%s" : "%s.0", text);
+    if (isfinite(value))
+        buffer_printf(out, "%s%s", text, strpbrk(text, ".e") ? "" : ".0");
+    else
+        buffer_printf(out, "\"%s\"", text);
 }
 
 void to_json_add_time(struct buffer *out, const char *key, int64_t time_ns)

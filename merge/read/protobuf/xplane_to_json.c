@@ -1,12 +1,11 @@
-/* An XSpace as JSON: another tool's as TensorBoard would give it, and ours as the timeline of its
- * rank. A plane's names may follow its lines, so a second stream runs one plane ahead. */
+/* Converts an XSpace to JSON: another tool's as TensorBoard would, and one that we exported to the
+ * timeline of its rank. A plane's tables of names may come after its events, so a second stream
+ * reads each plane ahead for them. */
 #include "merge/codec/xplane_fields.h"
 
-#include <stdlib.h>
-
-#include "base/map.h"
 #include "merge/codec/json_parser.h"
 #include "merge/read/protobuf/to_json.h"
+#include "merge/sort/map_numbers.h"
 #include "merge/timeline_format.h"
 
 #define COUNTERS_LINE "_counters_"
@@ -14,20 +13,20 @@
 /* Enough of a file to hold the name of its first plane. */
 #define HEAD_BYTES 256
 
-struct xplane {
-    struct to_json translation;
+struct xplane_in {
+    struct to_json conv;
     struct protobuf_stream ahead;
     bool is_ours;
     int64_t rank, base_ns, latest_line_ns;
     struct buffer host;
 
-    /* Of the plane being read. Its end is 0 outside one. */
+    /* Of the plane that is being read. plane_end is 0 between planes. */
     int64_t pid, plane_end;
     struct buffer plane_name, plane_stats;
-    struct buffer metadata;   /* values of the two maps, each as a field */
-    struct map events, stats; /* where in that, by id */
+    struct buffer metadata;   /* the values of its event and stat maps, each as a protobuf field */
+    struct map events, stats; /* offsets in `metadata`, by id */
 
-    /* The same for the line. */
+    /* Likewise for the line that is being read. */
     int64_t tid, line_end, line_ns;
     struct buffer line_name;
 };
@@ -38,11 +37,11 @@ static struct protobuf wire_of(const struct buffer *buffer)
     return (struct protobuf){start, start + buffer->size};
 }
 
-static void keep_text(struct xplane *xp, struct buffer *kept, struct protobuf text)
+static void keep_text(struct xplane_in *xp, struct buffer *kept, struct protobuf text)
 {
     kept->size = 0;
     buffer_add(kept, text.at, protobuf_size(text));
-    xp->translation.text.failed |= kept->failed;
+    xp->conv.text.failed |= kept->failed;
 }
 
 /* Returns nothing if the bytes do not begin like an XSpace. */
@@ -76,14 +75,12 @@ bool xplane_is_ours(const char *head, size_t size_bytes)
     return protobuf_text_is(first_plane_name(head, size_bytes), XPLANE_OURS);
 }
 
-/* An event's may hold a whole program, which is of no use here. */
-static void keep_metadata(struct xplane *xp, struct map *map, struct protobuf entry)
+/* Stores one entry of a plane's event or stat map. Stats of raw bytes, and huge ones, are dropped:
+ * they can hold a whole compiled program. */
+static void keep_metadata(struct xplane_in *xp, struct map *map, struct protobuf entry)
 {
-    struct map_slot *slot = map_insert(map, protobuf_find(entry, XP_MAP_KEY).number);
+    bool is_added = map_set(map, protobuf_find(entry, XP_MAP_KEY).number, xp->metadata.size);
     struct protobuf value = protobuf_find(entry, XP_MAP_VALUE).bytes;
-
-    if (slot)
-        slot->number = xp->metadata.size;
     size_t begun = protobuf_begin(&xp->metadata, XP_MAP_VALUE);
 
     for (struct protobuf_field field; protobuf_next(&value, &field);) {
@@ -94,11 +91,11 @@ static void keep_metadata(struct xplane *xp, struct map *map, struct protobuf en
                                protobuf_size(field.bytes));
     }
     protobuf_end(&xp->metadata, begun);
-    xp->translation.text.failed |= !slot || xp->metadata.failed;
+    xp->conv.text.failed |= !is_added || xp->metadata.failed;
 }
 
-/* False, and empty, if the plane lacks it. */
-static bool find_metadata(const struct xplane *xp, const struct map *map, uint64_t id,
+/* Returns false, with *metadata empty, if the plane has none with this id. */
+static bool find_metadata(const struct xplane_in *xp, const struct map *map, uint64_t id,
                           struct protobuf *metadata)
 {
     const struct map_slot *slot = xp->metadata.failed ? NULL : map_find(map, id);
@@ -109,7 +106,7 @@ static bool find_metadata(const struct xplane *xp, const struct map *map, uint64
     return slot;
 }
 
-static struct protobuf stat_name(const struct xplane *xp, uint64_t id)
+static struct protobuf stat_name(const struct xplane_in *xp, uint64_t id)
 {
     struct protobuf metadata;
 
@@ -117,13 +114,14 @@ static struct protobuf stat_name(const struct xplane *xp, uint64_t id)
     return protobuf_find(metadata, XP_METADATA_NAME).bytes;
 }
 
-static struct protobuf key_of(const struct xplane *xp, struct protobuf stat)
+static struct protobuf key_of(const struct xplane_in *xp, struct protobuf stat)
 {
     return stat_name(xp, protobuf_find(stat, XP_STAT_METADATA_ID).number);
 }
 
-/* The main stream will meet the same damage, and report it. */
-static void survey_plane(struct xplane *xp, int64_t start)
+/* Reads the plane's name, stats and maps with the second stream. It ignores damage, which the main
+ * stream will meet and report. */
+static void read_plane_tables(struct xplane_in *xp, int64_t start)
 {
     struct protobuf_stream *ahead = &xp->ahead;
 
@@ -145,10 +143,10 @@ static void survey_plane(struct xplane *xp, int64_t start)
             keep_metadata(xp, field.id == XP_PLANE_EVENT_METADATA ? &xp->events : &xp->stats,
                           field.bytes);
     }
-    xp->translation.text.failed |= xp->plane_stats.failed || ahead->window.failed;
+    xp->conv.text.failed |= xp->plane_stats.failed || ahead->window.failed;
 }
 
-/* All zeroes if it has none that can be shown. */
+/* Returns a stat's value, or all zeroes if it has none that JSON can show. */
 static struct protobuf_field value_of(struct protobuf stat)
 {
     for (struct protobuf_field field; protobuf_next(&stat, &field);) {
@@ -158,9 +156,9 @@ static struct protobuf_field value_of(struct protobuf stat)
     return (struct protobuf_field){0};
 }
 
-static void add_value(struct xplane *xp, const struct protobuf_field *value)
+static void add_value(struct xplane_in *xp, const struct protobuf_field *value)
 {
-    struct buffer *out = &xp->translation.text;
+    struct buffer *out = &xp->conv.text;
 
     if (value->id == XP_STAT_REAL)
         to_json_add_real(out, protobuf_real(value));
@@ -176,10 +174,11 @@ static void add_value(struct xplane *xp, const struct protobuf_field *value)
         to_json_add_string(out, value->bytes);
 }
 
-/* Each is followed by a comma. The parser refuses an event long before the limit here. */
-static void add_stats(struct xplane *xp, struct protobuf message, uint32_t id)
+/* Appends the stats in field `id` as JSON members, each followed by a comma. The size limit only
+ * bounds memory, since the parser refuses an event long before that. */
+static void add_stats(struct xplane_in *xp, struct protobuf message, uint32_t id)
 {
-    struct buffer *out = &xp->translation.text;
+    struct buffer *out = &xp->conv.text;
 
     for (struct protobuf_field stat;
          out->size < (size_t)2 * JSON_MAX_VALUE_BYTES && protobuf_next(&message, &stat);) {
@@ -195,13 +194,13 @@ static void add_stats(struct xplane *xp, struct protobuf message, uint32_t id)
     }
 }
 
-static void enter_plane(struct xplane *xp, int64_t end)
+static void enter_plane(struct xplane_in *xp, int64_t end)
 {
     xp->plane_end = end;
-    survey_plane(xp, xp->translation.stream.offset);
+    read_plane_tables(xp, xp->conv.stream.offset);
     struct protobuf stats = wire_of(&xp->plane_stats);
 
-    if (xp->is_ours && !xp->translation.has_entries &&
+    if (xp->is_ours && !xp->conv.has_entries &&
         protobuf_text_is(wire_of(&xp->plane_name), XPLANE_OURS))
         add_stats(xp, stats, XP_PLANE_STAT);
     for (struct protobuf_field stat; protobuf_next(&stats, &stat);) {
@@ -212,11 +211,12 @@ static void enter_plane(struct xplane *xp, int64_t end)
     }
     xp->pid = xp->is_ours ? TIMELINE_FIRST_PID + xp->rank : xp->pid + 1;
     if (!xp->is_ours)
-        to_json_add_naming(&xp->translation, xp->pid, NULL, wire_of(&xp->plane_name));
+        to_json_add_naming(&xp->conv, xp->pid, NULL, wire_of(&xp->plane_name));
 }
 
-/* Moves past the statistic with the category. Returns the phase, or 0 if there is none. */
-static char find_category(const struct xplane *xp, struct protobuf *event,
+/* For an event of ours: finds the stat with its category, and moves `event` past that. Returns the
+ * Chrome phase, or 0 if there is no such stat. */
+static char find_category(const struct xplane_in *xp, struct protobuf *event,
                           struct protobuf *category)
 {
     for (struct protobuf_field stat; protobuf_next(event, &stat);) {
@@ -231,23 +231,22 @@ static char find_category(const struct xplane *xp, struct protobuf *event,
     return 0;
 }
 
-/* Both ends are rounded alike, so that events still nest. */
-static void add_times(struct xplane *xp, struct protobuf event, char phase)
+/* Rounds the start and the end to nanoseconds, and not the duration, so that events still nest. */
+static void add_times(struct xplane_in *xp, struct protobuf event, char phase)
 {
     uint64_t offset_ps = protobuf_find(event, XP_EVENT_OFFSET_PS).number;
     uint64_t end_ps = offset_ps + protobuf_find(event, XP_EVENT_DURATION_PS).number;
     int64_t offset_ns = (int64_t)offset_ps / 1000;
 
-    to_json_add_time(&xp->translation.text, "ts",
-                     (int64_t)((uint64_t)xp->line_ns + (uint64_t)offset_ns));
+    to_json_add_time(&xp->conv.text, "ts", (int64_t)((uint64_t)xp->line_ns + (uint64_t)offset_ns));
     if (phase == 'X')
-        to_json_add_time(&xp->translation.text, "dur", (int64_t)end_ps / 1000 - offset_ns);
+        to_json_add_time(&xp->conv.text, "dur", (int64_t)end_ps / 1000 - offset_ns);
 }
 
-/* A name may have gone with the end of the file. */
-static void add_name_and_args(struct xplane *xp, uint64_t id, struct protobuf stats)
+/* If the file is truncated and the event's name was lost, its id stands in. */
+static void add_name_and_args(struct xplane_in *xp, uint64_t id, struct protobuf stats)
 {
-    struct buffer *out = &xp->translation.text;
+    struct buffer *out = &xp->conv.text;
     struct protobuf metadata;
     bool is_known = find_metadata(xp, &xp->events, id, &metadata);
     struct protobuf name = protobuf_find(metadata, XP_METADATA_NAME).bytes;
@@ -270,8 +269,9 @@ static void add_name_and_args(struct xplane *xp, uint64_t id, struct protobuf st
     buffer_add_string(out, "}}");
 }
 
-/* False if it is malformed. A sum of several events has no time, and is left out. */
-static bool add_event(struct xplane *xp, struct protobuf event)
+/* Returns false if the event is malformed. An aggregate of several occurrences has no time, and is
+ * skipped. */
+static bool add_event(struct xplane_in *xp, struct protobuf event)
 {
     struct protobuf stats = event, category = {0};
     char phase = protobuf_text_is(wire_of(&xp->line_name), COUNTERS_LINE) ? 'C' : 'X';
@@ -281,7 +281,7 @@ static bool add_event(struct xplane *xp, struct protobuf event)
         return false;
     if (protobuf_find(event, XP_EVENT_OCCURRENCES).id)
         return true;
-    struct buffer *out = to_json_start_entry(&xp->translation);
+    struct buffer *out = to_json_start_entry(&xp->conv);
 
     buffer_printf(out, "{\"ph\":\"%c\",\"pid\":%lld,\"tid\":%lld", phase, (long long)xp->pid,
                   (long long)xp->tid);
@@ -294,30 +294,30 @@ static bool add_event(struct xplane *xp, struct protobuf event)
     return true;
 }
 
-/* Gives up on what is left of a line or plane. */
-static void leave(struct xplane *xp, int64_t *end)
+/* Skips the rest of a line or plane. If anything is left, that counts as damage. */
+static void leave(struct xplane_in *xp, int64_t *end)
 {
-    struct protobuf_stream *stream = &xp->translation.stream;
+    struct protobuf_stream *stream = &xp->conv.stream;
 
     if (stream->offset < *end)
-        to_json_skip(&xp->translation, stream->offset);
+        to_json_skip(&xp->conv, stream->offset);
     protobuf_stream_skip_to(stream, *end);
     *end = 0;
 }
 
-static void step_in_line(struct xplane *xp)
+static void step_in_line(struct xplane_in *xp)
 {
-    struct protobuf_stream *stream = &xp->translation.stream;
+    struct protobuf_stream *stream = &xp->conv.stream;
     int64_t offset = stream->offset;
     struct protobuf_field field;
 
     if (!protobuf_stream_next(stream, xp->line_end, &field)) {
-        to_json_add_naming(&xp->translation, xp->pid, &xp->tid, wire_of(&xp->line_name));
+        to_json_add_naming(&xp->conv, xp->pid, &xp->tid, wire_of(&xp->line_name));
         leave(xp, &xp->line_end);
     } else if (!protobuf_stream_take(stream, &field) ||
                (field.id == XP_LINE_EVENT &&
                 (field.type != PROTOBUF_SIZED || !add_event(xp, field.bytes)))) {
-        to_json_skip(&xp->translation, offset);
+        to_json_skip(&xp->conv, offset);
     } else if (field.id == XP_LINE_ID) {
         xp->tid = (int64_t)field.number;
     } else if (field.id == XP_LINE_TIMESTAMP_NS) {
@@ -328,9 +328,9 @@ static void step_in_line(struct xplane *xp)
     }
 }
 
-static void step_in_plane(struct xplane *xp)
+static void step_in_plane(struct xplane_in *xp)
 {
-    struct protobuf_stream *stream = &xp->translation.stream;
+    struct protobuf_stream *stream = &xp->conv.stream;
     struct protobuf_field field;
 
     if (!protobuf_stream_next(stream, xp->plane_end, &field)) {
@@ -344,13 +344,14 @@ static void step_in_plane(struct xplane *xp)
     }
 }
 
-/* A profiler usually makes its lines count from its start, but they may be in Unix time. */
-static void finish(struct xplane *xp)
+/* Ends the JSON. A line's times usually count from the profile's start, which then becomes the
+ * base; but they may be Unix times already. */
+static void finish(struct xplane_in *xp)
 {
-    struct buffer *out = &xp->translation.text;
+    struct buffer *out = &xp->conv.text;
 
-    to_json_end_file(&xp->translation);
-    to_json_end_entries(&xp->translation);
+    to_json_end_file(&xp->conv);
+    to_json_end_entries(&xp->conv);
     if (!xp->is_ours && xp->latest_line_ns < xp->base_ns / 2)
         buffer_printf(out, ",\"baseTimeNanoseconds\":%lld", (long long)xp->base_ns);
     if (!xp->is_ours && xp->host.size) {
@@ -360,30 +361,29 @@ static void finish(struct xplane *xp)
     buffer_add_char(out, '}');
 }
 
-static bool produce(struct to_json *translation)
+static bool produce(struct to_json *conv)
 {
-    struct xplane *xp = (struct xplane *)translation;
+    struct xplane_in *xp = (struct xplane_in *)conv;
     struct protobuf_field field;
 
     if (xp->line_end) {
         step_in_line(xp);
     } else if (xp->plane_end) {
         step_in_plane(xp);
-    } else if (!protobuf_stream_next(&translation->stream, INT64_MAX, &field)) {
+    } else if (!protobuf_stream_next(&conv->stream, INT64_MAX, &field)) {
         finish(xp);
         return false;
     } else if (field.id == XP_SPACE_PLANE) {
-        enter_plane(xp, protobuf_stream_end_of(&translation->stream, &field));
-    } else if (protobuf_stream_take(&translation->stream, &field) &&
-               field.id == XP_SPACE_HOSTNAME) {
+        enter_plane(xp, protobuf_stream_end_of(&conv->stream, &field));
+    } else if (protobuf_stream_take(&conv->stream, &field) && field.id == XP_SPACE_HOSTNAME) {
         keep_text(xp, &xp->host, field.bytes);
     }
     return true;
 }
 
-static void release(struct to_json *translation)
+static void release(struct to_json *conv)
 {
-    struct xplane *xp = (struct xplane *)translation;
+    struct xplane_in *xp = (struct xplane_in *)conv;
 
     protobuf_stream_close(&xp->ahead);
     buffer_free(&xp->host);
@@ -397,18 +397,13 @@ static void release(struct to_json *translation)
 
 int xplane_to_json_open(const char *path, struct to_json **out, struct error *err)
 {
-    struct xplane *xp = calloc(1, sizeof(*xp));
-
-    if (!xp)
-        return error_no_memory(err);
-    xp->translation = (struct to_json){.produce = produce, .release = release};
-    *out = &xp->translation;
-    int rc = protobuf_stream_open(&xp->ahead, path, err);
+    int rc = to_json_open(path, sizeof(struct xplane_in), produce, release, out, err);
+    struct xplane_in *xp = (struct xplane_in *)*out;
 
     if (rc < 0)
         return rc;
-    struct protobuf head = protobuf_stream_peek(&xp->ahead, HEAD_BYTES);
+    struct protobuf head = protobuf_stream_peek(&xp->conv.stream, HEAD_BYTES);
 
     xp->is_ours = xplane_is_ours((const char *)head.at, protobuf_size(head));
-    return to_json_start(*out, path, err);
+    return protobuf_stream_open(&xp->ahead, path, err);
 }

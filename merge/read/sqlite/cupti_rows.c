@@ -1,9 +1,10 @@
-#include "merge/read/sqlite/cupti_rows.h"
-
+/* Reads the rows of GPU work and of CUDA calls. Nsight Systems and nvprof both derive them from
+ * CUPTI's activity records, so their columns are much the same. */
 #include "base/text.h"
 #include "merge/read/common/demangle.h"
+#include "merge/read/sqlite/database.h"
 
-/* The copies that are unified memory's migrations, in Nsight Systems. */
+/* In Nsight Systems, the values of copyKind from this one on are unified memory migrations. */
 #define FIRST_MIGRATION 11
 
 #define ROW_OR_UNKNOWN(names, number) \
@@ -13,13 +14,13 @@ static const char *const memories[] = {
     "Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static",
 };
 
-static const char *memory_in(struct rows *rows, const char *column, int64_t pageable)
+static const char *memory_in(struct db_rows *rows, const char *column, int64_t pageable)
 {
     int64_t kind = CLAMP(rows_int(rows, column, -1), -1, INT32_MAX) - pageable;
     return ROW_OR_UNKNOWN(memories, kind);
 }
 
-static void set_triple(struct rows *rows, const char *const columns[3], struct event *event,
+static void set_triple(struct db_rows *rows, const char *const columns[3], struct event *event,
                        enum field field)
 {
     if (rows_has_column(rows, columns[0]))
@@ -29,7 +30,7 @@ static void set_triple(struct rows *rows, const char *const columns[3], struct e
                                 (uint32_t)rows_int(rows, columns[2], 1)));
 }
 
-static void describe_kernel(struct rows *rows, struct event *event)
+static void describe_kernel(struct db_rows *rows, struct event *event)
 {
     static const char *const names[] = {"demangledName", "name", "shortName", "mangledName"};
     struct database *database = rows->database;
@@ -44,7 +45,7 @@ static void describe_kernel(struct rows *rows, struct event *event)
     rows_set_field(rows, "registersPerThread", event, FIELD_REGISTERS);
 }
 
-static void describe_copy(struct rows *rows, struct event *event, int64_t pageable)
+static void describe_copy(struct db_rows *rows, struct event *event, int64_t pageable)
 {
     static const char *const directions[] = {
         NULL,   "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD",
@@ -58,16 +59,17 @@ static void describe_copy(struct rows *rows, struct event *event, int64_t pageab
                *dst = memory_in(rows, "dstKind", pageable);
 
     event->name = import_namef(import, "Memcpy %s (%s -> %s)", direction, src, dst);
-    if (from >= 0 && to >= 0 && !strchr(direction, 'H'))
+    bool has_host = strchr(direction, 'H');
+
+    if (from >= 0 && to >= 0 && !has_host)
         import_describe_peer_copy(import, event, from, to);
+    else if (kind >= FIRST_MIGRATION && has_host)
+        import_describe_copy(import, event, *direction == 'H' ? "HtoD managed" : "DtoH managed");
     else
-        import_describe_copy(import, event,
-                             kind >= FIRST_MIGRATION && strchr(direction, 'H')
-                                 ? (*direction == 'H' ? "HtoD managed" : "DtoH managed")
-                                 : trace_name(import->trace, event->name));
+        import_describe_copy(import, event, trace_name(import->trace, event->name));
 }
 
-void cupti_rows_describe(struct rows *rows, struct event *event, int64_t pageable)
+void cupti_rows_describe(struct db_rows *rows, struct event *event, int64_t pageable)
 {
     static const char *const waits[] = {NULL, "Event Sync", "Stream Wait Event", "Stream Sync",
                                         "Context Sync"};
@@ -94,18 +96,23 @@ void cupti_rows_describe(struct rows *rows, struct event *event, int64_t pageabl
     }
 }
 
-uint32_t cupti_rows_call_name(struct database *database, uint32_t name)
+void cupti_rows_describe_call(struct db_rows *rows, struct event *event, uint32_t name)
 {
-    /* No kernel has the name of a call, so one cache serves both. */
-    struct map_slot *slot = map_insert(&database->demangled, name);
+    struct import *import = rows->database->import;
+    /* No kernel has the name of a call, so the cache of demangled names serves for these too. */
+    struct map_slot *slot = map_insert(&rows->database->demangled, name);
+    int64_t result = rows_int(rows, "returnValue", 0);
     char plain[128];
 
     if (slot && !slot->number) {
-        text_copy(plain, sizeof(plain), trace_name(database->import->trace, name));
+        text_copy(plain, sizeof(plain), trace_name(import->trace, name));
         text_remove_versions(plain);
-        slot->number = strlen(trace_name(database->import->trace, name)) < sizeof(plain)
-                           ? import_name(database->import, plain)
+        slot->number = strlen(trace_name(import->trace, name)) < sizeof(plain)
+                           ? import_name(import, plain)
                            : name;
     }
-    return slot ? (uint32_t)slot->number : name;
+    event->name = slot ? (uint32_t)slot->number : name;
+    rows_set_field(rows, "correlationId", event, FIELD_CORRELATION);
+    if (result)
+        fields_set(&event->fields, FIELD_ERROR, result);
 }

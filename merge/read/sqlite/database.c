@@ -12,17 +12,24 @@
 #include "merge/codec/decompress.h"
 #include "merge/codec/json_scan.h"
 
-/* Of SQLite's instructions between two looks at the progress, and its default size of a page. */
+/* Progress is updated after this many of SQLite's instructions, assuming its default page size. */
 #define PROGRESS_INSTRUCTIONS 50000
 #define USUAL_PAGE_BYTES 4096
 
-static void note_failure(struct rows *rows)
+static void note_failure(struct db_rows *rows)
 {
     struct import *import = rows->database->import;
 
     if (sqlite3_errcode(rows->database->handle) == SQLITE_NOMEM)
         import->trace->failed = true;
     damage_add(&import->source->damage, DAMAGE_DATABASE, rows->number + 1, 1);
+}
+
+/* Returns "" for a null, and for the column -1. */
+static const char *text_at(sqlite3_stmt *query, int at)
+{
+    const char *text = at < 0 ? NULL : (const char *)sqlite3_column_text(query, at);
+    return text ? text : "";
 }
 
 bool database_has(const struct database *database, const char *table)
@@ -40,26 +47,26 @@ void database_use_strings(struct database *database, const char *table, const ch
         sqlite3_prepare_v2(database->handle, sql, -1, &database->string_query, NULL);
 }
 
-uint32_t database_string(struct database *database, int64_t id)
+/* Looks up an id in the database's table of strings, and returns the text as a name id. */
+static uint32_t database_string(struct database *database, int64_t id)
 {
-    struct map_slot *slot = map_insert(&database->strings, (uint64_t)id);
+    const struct map_slot *known = map_find(&database->strings, (uint64_t)id);
     sqlite3_stmt *query = database->string_query;
 
-    database->import->trace->failed |= !slot;
-    if (slot && !slot->number && query) {
-        sqlite3_bind_int64(query, 1, id);
-        const char *text =
-            sqlite3_step(query) == SQLITE_ROW ? (const char *)sqlite3_column_text(query, 0) : NULL;
+    if (known || !query)
+        return known ? (uint32_t)known->number : 0;
+    sqlite3_bind_int64(query, 1, id);
+    uint32_t name =
+        import_name(database->import, text_at(query, sqlite3_step(query) == SQLITE_ROW ? 0 : -1));
 
-        slot->number = 1 + (uint64_t)import_name(database->import, text ? text : "");
-        sqlite3_reset(query);
-    }
-    return slot && slot->number ? (uint32_t)(slot->number - 1) : 0;
+    sqlite3_reset(query);
+    import_map_set(database->import, &database->strings, (uint64_t)id, name);
+    return name;
 }
 
-void rows_open(struct rows *rows, struct database *database, const char *table, const char *more)
+void rows_open(struct db_rows *rows, struct database *database, const char *table, const char *more)
 {
-    *rows = (struct rows){.database = database};
+    *rows = (struct db_rows){.database = database};
     if (!database_has(database, table))
         return;
     char *sql = sqlite3_mprintf("SELECT * FROM \"%w\" %s", table, more);
@@ -71,14 +78,14 @@ void rows_open(struct rows *rows, struct database *database, const char *table, 
     rows->column_count = MIN(sqlite3_column_count(rows->query), ROWS_MAX_COLUMNS);
 }
 
-void rows_close(struct rows *rows)
+void rows_close(struct db_rows *rows)
 {
     sqlite3_finalize(rows->query);
     map_free(&rows->column_by_address);
     rows->query = NULL;
 }
 
-bool rows_next(struct rows *rows)
+bool rows_next(struct db_rows *rows)
 {
     int status = rows->query ? sqlite3_step(rows->query) : SQLITE_DONE;
 
@@ -89,7 +96,7 @@ bool rows_next(struct rows *rows)
         return false;
     }
     for (int i = 0; i < rows->column_count; i++) {
-        /* The first step can prepare the query again, which moves the names. */
+        /* The first step may prepare the query again, which moves the columns' names. */
         if (!rows->number && !(rows->columns[i].name = sqlite3_column_name(rows->query, i)))
             rows->columns[i].name = "";
         rows->columns[i].taken = false;
@@ -98,21 +105,22 @@ bool rows_next(struct rows *rows)
     return true;
 }
 
-static int find_column(struct rows *rows, const char *name)
+/* Returns the column's index, or -1. */
+static int find_column(struct db_rows *rows, const char *name)
 {
-    struct map_slot *slot = map_insert(&rows->column_by_address, (uintptr_t)name);
+    const struct map_slot *known = map_find(&rows->column_by_address, (uintptr_t)name);
+    int at = rows->column_count - 1;
 
-    rows->database->import->trace->failed |= !slot;
-    if (slot && !slot->number) {
-        slot->number = 1;
-        for (int i = 0; i < rows->column_count; i++)
-            slot->number = strcmp(rows->columns[i].name, name) ? slot->number : (uint64_t)i + 2;
-    }
-    return slot ? (int)slot->number - 2 : -1;
+    if (known)
+        return (int)known->number;
+    while (at >= 0 && strcmp(rows->columns[at].name, name) != 0)
+        at--;
+    import_map_set(rows->database->import, &rows->column_by_address, (uintptr_t)name, (uint64_t)at);
+    return at;
 }
 
-/* -1 if it is absent or null. */
-static int take_column(struct rows *rows, const char *name)
+/* Returns the column's index and marks it as asked for, or returns -1 if it is absent or null. */
+static int take_column(struct db_rows *rows, const char *name)
 {
     int at = find_column(rows, name);
 
@@ -122,29 +130,23 @@ static int take_column(struct rows *rows, const char *name)
     return at;
 }
 
-bool rows_has_column(struct rows *rows, const char *column)
+bool rows_has_column(struct db_rows *rows, const char *column)
 {
     return find_column(rows, column) >= 0;
 }
 
-int64_t rows_int(struct rows *rows, const char *column, int64_t otherwise)
+int64_t rows_int(struct db_rows *rows, const char *column, int64_t otherwise)
 {
     int at = take_column(rows, column);
     return at < 0 ? otherwise : sqlite3_column_int64(rows->query, at);
 }
 
-static const char *text_at(const struct rows *rows, int at)
+const char *rows_text(struct db_rows *rows, const char *column)
 {
-    const char *text = at < 0 ? NULL : (const char *)sqlite3_column_text(rows->query, at);
-    return text ? text : "";
+    return text_at(rows->query, take_column(rows, column));
 }
 
-const char *rows_text(struct rows *rows, const char *column)
-{
-    return text_at(rows, take_column(rows, column));
-}
-
-uint32_t rows_blob_word(struct rows *rows, const char *column, size_t at)
+uint32_t rows_blob_word(struct db_rows *rows, const char *column, size_t at)
 {
     int index = take_column(rows, column);
     const uint8_t *blob = index < 0 ? NULL : sqlite3_column_blob(rows->query, index);
@@ -155,16 +157,16 @@ uint32_t rows_blob_word(struct rows *rows, const char *column, size_t at)
            (uint32_t)blob[at + 3] << 24;
 }
 
-uint32_t rows_name(struct rows *rows, const char *column)
+uint32_t rows_name(struct db_rows *rows, const char *column)
 {
     int at = take_column(rows, column);
 
     if (at >= 0 && sqlite3_column_type(rows->query, at) == SQLITE_INTEGER)
         return database_string(rows->database, sqlite3_column_int64(rows->query, at));
-    return import_name(rows->database->import, text_at(rows, at));
+    return import_name(rows->database->import, text_at(rows->query, at));
 }
 
-void rows_set_field(struct rows *rows, const char *column, struct event *event, enum field field)
+void rows_set_field(struct db_rows *rows, const char *column, struct event *event, enum field field)
 {
     int at = take_column(rows, column);
 
@@ -172,7 +174,7 @@ void rows_set_field(struct rows *rows, const char *column, struct event *event, 
         fields_set(&event->fields, field, sqlite3_column_int64(rows->query, at));
 }
 
-bool rows_start_event(struct rows *rows, struct event *event, uint32_t category)
+bool rows_start_event(struct db_rows *rows, struct event *event, uint32_t category)
 {
     event->start_ns =
         rows_int(rows, rows_has_column(rows, "start") ? "start" : "timestamp", UNKNOWN);
@@ -188,6 +190,7 @@ bool rows_start_event(struct rows *rows, struct event *event, uint32_t category)
     return false;
 }
 
+/* Whether a column's integers are ids in the table of strings. */
 static bool names_a_string(const char *column)
 {
     return text_ends_with(column, "Name") || text_ends_with(column, "TextId") ||
@@ -195,14 +198,14 @@ static bool names_a_string(const char *column)
            !strcmp(column, "module") || !strcmp(column, "CpuInstruction");
 }
 
-static void add_blob(const struct rows *rows, int at, const char *key)
+static void add_blob(const struct db_rows *rows, int at, const char *key)
 {
+    static const char digits[] = "0123456789abcdef";
     const uint8_t *blob = sqlite3_column_blob(rows->query, at);
     struct buffer hex = {0};
 
     for (int i = 0; blob && i < sqlite3_column_bytes(rows->query, at); i++)
-        buffer_add(&hex,
-                   (char[]){"0123456789abcdef"[blob[i] >> 4], "0123456789abcdef"[blob[i] & 15]}, 2);
+        buffer_add(&hex, (char[]){digits[blob[i] >> 4], digits[blob[i] & 15]}, 2);
     args_add_text(&rows->database->import->args, key, buffer_string(&hex));
     buffer_free(&hex);
 }
@@ -215,32 +218,32 @@ static void add_real(struct args *args, const char *key, double value)
     (isfinite(value) ? args_add_json : args_add_text)(args, key, text);
 }
 
-static void add_argument(const struct rows *rows, int at, int type)
+static void add_argument(const struct db_rows *rows, int at, int type)
 {
     struct import *import = rows->database->import;
     const char *key = rows->columns[at].name;
+    int64_t number = type == SQLITE_INTEGER ? sqlite3_column_int64(rows->query, at) : 0;
+    struct args *args = &import->args;
     char renamed[64];
 
-    if (args_is_ours(&import->args, key)) {
+    if (args_is_ours(args, key)) {
         snprintf(renamed, sizeof(renamed), "%s" ARGS_RENAMED, key);
         key = renamed;
     }
     if (type == SQLITE_FLOAT)
-        add_real(&import->args, key, sqlite3_column_double(rows->query, at));
+        add_real(args, key, sqlite3_column_double(rows->query, at));
     else if (type == SQLITE_BLOB)
         add_blob(rows, at, key);
     else if (type == SQLITE_TEXT)
-        args_add_text(&import->args, key, text_at(rows, at));
+        args_add_text(args, key, text_at(rows->query, at));
     else if (names_a_string(key))
-        args_add_text(
-            &import->args, key,
-            trace_name(import->trace,
-                       database_string(rows->database, sqlite3_column_int64(rows->query, at))));
+        args_add_text(args, key,
+                      trace_name(import->trace, database_string(rows->database, number)));
     else
-        args_add_int(&import->args, key, sqlite3_column_int64(rows->query, at));
+        args_add_int(args, key, number);
 }
 
-void rows_import(struct rows *rows, struct event *event, const struct comm_attributes *facts)
+void rows_import(struct db_rows *rows, struct event *event, const struct comm_attributes *facts)
 {
     for (int i = 0; rows->database->import->trace->texts && i < rows->column_count; i++) {
         int type = rows->columns[i].taken ? SQLITE_NULL : sqlite3_column_type(rows->query, i);
@@ -251,7 +254,8 @@ void rows_import(struct rows *rows, struct event *event, const struct comm_attri
     import_event(rows->database->import, event, facts, rows->number);
 }
 
-/* SQLite needs to seek. Returns the copy's path, or an empty one if the file is not compressed. */
+/* Decompresses the file into a temporary copy, since SQLite needs to seek. *copy stays empty if the
+ * file is not compressed. */
 static int unpack(const struct import *import, const char *path, struct path *copy, bool *is_whole,
                   struct error *err)
 {
@@ -259,15 +263,15 @@ static int unpack(const struct import *import, const char *path, struct path *co
     char block[65536];
     int rc = decompressor_open(path, &bytes, err), fd = -1;
 
-    if (rc == 0 && decompressor_are_compressed(bytes)) {
+    if (rc == 0 && decompressor_is_compressed(bytes)) {
         *copy = path_format("%s/.clustertrace-XXXXXX", import->budget->directory);
         if ((fd = mkstemp(copy->text)) < 0)
-            rc = sorter_spill_failure(import->budget->directory, err);
+            rc = sorter_spill_error(import->budget->directory, errno, err);
     }
     for (size_t size;
          rc == 0 && fd >= 0 && (size = decompressor_read(bytes, block, sizeof(block)));) {
         if (file_write_all(fd, block, size) < 0)
-            rc = sorter_spill_failure(import->budget->directory, err);
+            rc = sorter_spill_error(import->budget->directory, errno, err);
     }
     *is_whole = rc < 0 || !decompressor_fault(bytes);
     if (fd >= 0)
@@ -276,7 +280,6 @@ static int unpack(const struct import *import, const char *path, struct path *co
     return rc;
 }
 
-/* As immutable it needs no lock and no journal, and so no right to write beside it. */
 static int count_pages_read(void *handle)
 {
     int pages = 0, most = 0;
@@ -286,6 +289,8 @@ static int count_pages_read(void *handle)
     return 0;
 }
 
+/* Opens the file as immutable, so that it needs no lock or journal, and no right to write beside
+ * it. */
 static int open_handle(struct database *database, const char *path)
 {
     struct buffer uri = {0};
@@ -304,14 +309,15 @@ static int open_handle(struct database *database, const char *path)
     sqlite3_progress_handler(database->handle, PROGRESS_INSTRUCTIONS, count_pages_read,
                              database->handle);
     sqlite3_limit(database->handle, SQLITE_LIMIT_LENGTH, JSON_MAX_STRING_BYTES);
-    /* Only with a writable schema does it open a file that is cut short. */
+    /* SQLite opens a truncated file only with writable_schema. */
     return sqlite3_exec(
         database->handle,
         "PRAGMA trusted_schema = OFF; PRAGMA writable_schema = ON; PRAGMA cell_size_check = ON",
         NULL, NULL, NULL);
 }
 
-/* Views and virtual tables would run the file's own SQL. */
+/* Lists only ordinary tables, because reading a view or a virtual table would run SQL from the
+ * file. */
 static int list_tables(struct database *database)
 {
     sqlite3_stmt *query = NULL;
@@ -319,10 +325,8 @@ static int list_tables(struct database *database)
         database->handle, "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0",
         -1, &query, NULL);
 
-    while (query && (status = sqlite3_step(query)) == SQLITE_ROW) {
-        const char *name = (const char *)sqlite3_column_text(query, 0);
-        string_table_add_string(&database->tables, name ? name : "");
-    }
+    while (query && (status = sqlite3_step(query)) == SQLITE_ROW)
+        string_table_add_string(&database->tables, text_at(query, 0));
     sqlite3_finalize(query);
     return status == SQLITE_DONE ? SQLITE_OK : status;
 }
@@ -352,7 +356,8 @@ int database_import(struct import *import, const char *path,
     struct path copy = {""};
     bool is_whole = true;
     int rc = unpack(import, path, &copy, &is_whole, err);
-    int status = rc < 0 ? SQLITE_OK : open_handle(&database, *copy.text ? copy.text : path);
+    const char *plain = *copy.text ? copy.text : path;
+    int status = rc < 0 ? SQLITE_OK : open_handle(&database, plain);
 
     if (rc == 0 && status == SQLITE_OK)
         status = list_tables(&database);

@@ -1,4 +1,4 @@
-/* The SQLite export of Nsight Systems. Each process that uses a GPU or MPI is a rank. */
+/* The SQLite export of Nsight Systems. Each process that uses a GPU or MPI becomes a rank. */
 #include "merge/read/sqlite/nsys.h"
 
 #include <ctype.h>
@@ -7,7 +7,6 @@
 #include "base/hash.h"
 #include "base/model/job_identity.h"
 #include "base/text.h"
-#include "merge/read/sqlite/cupti_rows.h"
 
 /* Values of NVTX_EVENTS.eventType. */
 enum {
@@ -19,7 +18,7 @@ enum {
     NVTX_DOMAIN_DESTROYED = 76,
 };
 
-/* Some versions list a runtime call a second time, with this eventClass. */
+/* Some versions list a runtime call a second time, with eventClass 67. This skips those rows. */
 #define ONLY_FIRST_LISTING                                                                \
     "WHERE eventClass IS NOT 67 OR (globalTid, correlationId) NOT IN (SELECT globalTid, " \
     "correlationId FROM CUPTI_ACTIVITY_KIND_RUNTIME WHERE eventClass = 0 AND correlationId > 0)"
@@ -34,7 +33,7 @@ static void read_setting(struct nsys *nsys)
 {
     static const char *const export_tables[] = {"EXPORT_META_DATA", "META_DATA_EXPORT"};
     struct buffer *description = &nsys->import->description;
-    struct rows rows;
+    struct db_rows rows;
 
     ROWS_EACH (&rows, nsys->database, "TARGET_INFO_SESSION_START_TIME", "")
         nsys->import->source->base_ns = rows_int(&rows, "utcEpochNs", 0);
@@ -58,12 +57,12 @@ static void read_setting(struct nsys *nsys)
     }
 }
 
-static uint64_t domain_key(struct rows *rows, int64_t thread)
+static uint64_t domain_key(struct db_rows *rows, int64_t tid)
 {
-    return hash_pair((uint64_t)thread >> NSYS_THREAD_BITS, (uint64_t)rows_int(rows, "domainId", 0));
+    return hash_pair((uint64_t)tid >> NSYS_THREAD_BITS, (uint64_t)rows_int(rows, "domainId", 0));
 }
 
-static uint32_t nvtx_name(struct rows *rows)
+static uint32_t nvtx_name(struct db_rows *rows)
 {
     uint32_t registered = rows_name(rows, "textId");
     const char *text = rows_text(rows, "text");
@@ -73,49 +72,38 @@ static uint32_t nvtx_name(struct rows *rows)
 
 static void read_nvtx_names(struct nsys *nsys)
 {
-    struct rows rows;
+    struct db_rows rows;
 
     ROWS_EACH (&rows, nsys->database, "NVTX_EVENTS", "") {
-        int64_t type = rows_int(&rows, "eventType", 0), thread = rows_int(&rows, "globalTid", 0);
+        int64_t type = rows_int(&rows, "eventType", 0), tid = rows_int(&rows, "globalTid", 0);
         uint32_t name =
             type == NVTX_THREAD_NAME || type == NVTX_DOMAIN_CREATED ? nvtx_name(&rows) : 0;
         int64_t rank = text_number_after(trace_name(nsys->import->trace, name), "MPI Rank ");
 
         if (type == NVTX_DOMAIN_CREATED)
-            import_map_set(nsys->import, &nsys->domains, domain_key(&rows, thread), name);
+            import_map_set(nsys->import, &nsys->domains, domain_key(&rows, tid), name);
         if (type == NVTX_THREAD_NAME)
-            import_map_set(nsys->import, &nsys->thread_names, (uint64_t)thread, name);
+            import_map_set(nsys->import, &nsys->thread_names, (uint64_t)tid, name);
         if (rank >= 0 && rank < JOB_MAX_RANKS) {
-            size_t worker = nsys_worker(nsys, thread);
+            size_t worker = nsys_worker(nsys, tid);
             nsys->import->workers.items[worker].rank = rank;
         }
     }
 }
 
-/* PyTorch's "nccl:all_reduce", or NCCL's own "ncclAllReduce", around a launch. */
-static bool facts_of_nccl_range(const char *name, struct comm_attributes *facts)
-{
-    if (!text_after(name, "nccl"))
-        return false;
-    facts->op = comm_attributes_op_in(name);
-    facts->is_batch = !facts->op && strstr(name, "coalesced");
-    comm_attributes_take_peers(facts, name);
-    return facts->op || facts->is_batch;
-}
-
-static void take_nvtx(struct nsys *nsys, struct rows *rows, struct event *event)
+static void take_nvtx(struct nsys *nsys, struct db_rows *rows, struct event *event)
 {
     const struct trace *trace = nsys->import->trace;
     int64_t type = rows_int(rows, "eventType", NVTX_PUSHED_RANGE),
-            thread = rows_int(rows, "globalTid", 0);
-    const struct map_slot *domain = map_find(&nsys->domains, domain_key(rows, thread));
+            tid = rows_int(rows, "globalTid", 0);
+    const struct map_slot *domain = map_find(&nsys->domains, domain_key(rows, tid));
     struct comm_attributes facts = COMM_ATTRIBUTES_NONE;
 
     if (type == NVTX_CATEGORY_NAME || type == NVTX_THREAD_NAME || type == NVTX_DOMAIN_CREATED ||
         type == NVTX_DOMAIN_DESTROYED)
         return;
     event->name = nvtx_name(rows);
-    event->track = nsys_place(nsys, thread, NULL);
+    event->track = nsys_place(nsys, tid, NULL);
     rows_set_field(rows, "category", event, FIELD_NVTX_CATEGORY);
     if (type == NVTX_STARTED_RANGE)
         fields_set(&event->fields, FIELD_ASYNC, 1);
@@ -128,21 +116,23 @@ static void take_nvtx(struct nsys *nsys, struct rows *rows, struct event *event)
         event->category = CATEGORY_MPI;
     else if (domain)
         fields_set(&event->fields, FIELD_DOMAIN, (int64_t)domain->number);
+    /* PyTorch's "nccl:all_reduce" and NCCL's own "ncclAllReduce" surround a launch. */
+    const char *name = trace_name(trace, event->name);
     bool has_facts = event->category == CATEGORY_MPI
-                         ? nsys_facts_of_mpi_range(nsys, event, &facts)
-                         : facts_of_nccl_range(trace_name(trace, event->name), &facts);
+                         ? nsys_parse_mpi_range(nsys, event, &facts)
+                         : text_after(name, "nccl") && comm_attributes_parse_range(&facts, name);
 
     rows_import(rows, event, has_facts ? &facts : NULL);
 }
 
-static void take_gpu_work(struct nsys *nsys, struct rows *rows, struct event *event)
+static void take_gpu_work(struct nsys *nsys, struct db_rows *rows, struct event *event)
 {
-    int64_t process = rows_int(rows, "globalPid", 0);
-    size_t at = nsys_worker(nsys, process);
+    int64_t global_pid = rows_int(rows, "globalPid", 0);
+    size_t at = nsys_worker(nsys, global_pid);
 
-    event->track = nsys_place(nsys, process, "GPU");
+    event->track = nsys_place(nsys, global_pid, "GPU");
     cupti_rows_describe(rows, event, 0);
-    /* Without numbers, ranks are in the order of their GPUs. */
+    /* If nothing gives their ranks, processes are ordered by their GPUs. */
     if (event->category != CATEGORY_CUDA_SYNC && !map_find(&nsys->gpu_users, at)) {
         struct worker *worker = &nsys->import->workers.items[at];
 
@@ -154,34 +144,30 @@ static void take_gpu_work(struct nsys *nsys, struct rows *rows, struct event *ev
     rows_import(rows, event, NULL);
 }
 
-static void take_call(struct nsys *nsys, struct rows *rows, struct event *event)
+static void take_call(struct nsys *nsys, struct db_rows *rows, struct event *event)
 {
-    int64_t result = rows_int(rows, "returnValue", 0);
-
-    event->name = cupti_rows_call_name(nsys->database, rows_name(rows, "nameId"));
+    cupti_rows_describe_call(rows, event, rows_name(rows, "nameId"));
     event->track = nsys_place(nsys, rows_int(rows, "globalTid", 0), NULL);
     if (!text_after(trace_name(nsys->import->trace, event->name), "cuda"))
         event->category = CATEGORY_CUDA_DRIVER;
-    rows_set_field(rows, "correlationId", event, FIELD_CORRELATION);
-    if (result)
-        fields_set(&event->fields, FIELD_ERROR, result);
     rows_import(rows, event, NULL);
 }
 
-/* Its slices nest among those of their thread. Marks are many, and get a track beside it. */
-static void take_any(struct nsys *nsys, struct rows *rows, struct event *event)
+/* Imports a row of any other table. Slices go on their thread's track. Marks can be many, so they
+ * get a track of their own. */
+static void take_any(struct nsys *nsys, struct db_rows *rows, struct event *event)
 {
     static const char *const names[] = {"nameId", "textId", "name", "text"};
     const char *category = trace_category_name(nsys->import->trace, event->category);
-    int64_t thread = rows_int(rows, "globalTid", 0);
-    bool on_thread = thread && event->shape == SHAPE_SLICE;
+    int64_t tid = rows_int(rows, "globalTid", 0);
+    bool on_thread = tid && event->shape == SHAPE_SLICE;
     struct path track = path_format("%s", category);
 
     for (size_t i = 0; i < ARRAY_LEN(names) && !event->name; i++)
         event->name = rows_name(rows, names[i]);
     event->name = event->name ? event->name : import_name(nsys->import, track.text);
-    event->track = nsys_place(nsys, thread ? thread : rows_int(rows, "globalPid", 0),
-                              on_thread ? NULL : track.text);
+    tid = tid ? tid : rows_int(rows, "globalPid", 0);
+    event->track = nsys_place(nsys, tid, on_thread ? NULL : track.text);
     rows_import(rows, event, NULL);
 }
 
@@ -190,7 +176,7 @@ static void read_metrics(struct nsys *nsys)
     struct import *import = nsys->import;
     struct map names = {0};
     struct event event;
-    struct rows rows;
+    struct db_rows rows;
 
     ROWS_EACH (&rows, nsys->database, "TARGET_INFO_GPU_METRICS", "") {
         int64_t type = rows_int(&rows, "typeId", 0);
@@ -215,10 +201,10 @@ static void read_metrics(struct nsys *nsys)
     map_free(&names);
 }
 
-static const struct table {
+static const struct nsys_table {
     const char *name;
     enum category category;
-    void (*take)(struct nsys *nsys, struct rows *rows, struct event *event);
+    void (*take)(struct nsys *nsys, struct db_rows *rows, struct event *event);
 } tables[] = {
     {"CUPTI_ACTIVITY_KIND_KERNEL", CATEGORY_KERNEL, take_gpu_work},
     {"CUPTI_ACTIVITY_KIND_MEMCPY", CATEGORY_GPU_MEMCPY, take_gpu_work},
@@ -227,13 +213,13 @@ static const struct table {
     {"CUPTI_ACTIVITY_KIND_RUNTIME", CATEGORY_CUDA_RUNTIME, take_call},
     {"CUPTI_ACTIVITY_KIND_OVERHEAD", CATEGORY_OVERHEAD, take_any},
     {"PROFILER_OVERHEAD", CATEGORY_OVERHEAD, take_any},
-    /* Last, since a range without an end lasts until the latest time seen. */
+    /* This comes last, since a range without an end is given the latest time seen. */
     {"NVTX_EVENTS", CATEGORY_USER_ANNOTATION, take_nvtx},
 };
 
 static bool lists_calls_twice(struct nsys *nsys, const char *table)
 {
-    struct rows rows;
+    struct db_rows rows;
 
     rows_open(&rows, nsys->database, table, "LIMIT 1");
     bool may = rows_next(&rows) && rows_has_column(&rows, "eventClass") &&
@@ -244,10 +230,10 @@ static bool lists_calls_twice(struct nsys *nsys, const char *table)
 }
 
 static void read_table(struct nsys *nsys, const char *table, uint32_t category,
-                       void (*take)(struct nsys *, struct rows *, struct event *))
+                       void (*take)(struct nsys *, struct db_rows *, struct event *))
 {
     struct event event;
-    struct rows rows;
+    struct db_rows rows;
 
     ROWS_EACH (&rows, nsys->database, table,
                take == take_call && lists_calls_twice(nsys, table) ? ONLY_FIRST_LISTING : "") {
@@ -262,7 +248,7 @@ static void read_table(struct nsys *nsys, const char *table, uint32_t category,
 
 static bool is_other_table(const char *name)
 {
-    /* The diagnostics' times are on several clocks. */
+    /* DIAGNOSTIC_ tables are skipped because their times are on several clocks. */
     static const char *const prefixes[] = {NSYS_MPI_TABLES, "TARGET_INFO_", "DIAGNOSTIC_",
                                            "GPU_METRICS"};
 
@@ -277,7 +263,7 @@ static bool is_other_table(const char *name)
     return true;
 }
 
-/* Any other table with times gives events, whose category is its name. */
+/* Imports every other table that has times. Its name in lower case becomes the category. */
 static void read_other_tables(struct nsys *nsys)
 {
     for (uint32_t id = 1; id <= nsys->database->tables.offsets.count; id++) {
@@ -287,7 +273,7 @@ static void read_other_tables(struct nsys *nsys)
         text_copy(category, sizeof(category), table);
         for (char *at = category; *at; at++)
             *at = (char)tolower((unsigned char)*at);
-        /* Never one of ours, whose events need fields of their own. */
+        /* That must not be one of our categories, whose events need particular fields. */
         if (is_other_table(table))
             read_table(nsys, table,
                        CATEGORY_COUNT +
@@ -297,7 +283,8 @@ static void read_other_tables(struct nsys *nsys)
     }
 }
 
-/* A launcher's variables, of which the later ones here win, as torchrun runs inside srun. */
+/* Takes the rank and world size from the launcher's environment variables. Later rows of the table
+ * win, because torchrun may run inside srun. */
 static void read_environment(struct nsys *nsys, struct worker *worker)
 {
     static const char *const variables[][2] = {
@@ -307,7 +294,7 @@ static void read_environment(struct nsys *nsys, struct worker *worker)
         {"RANK=", "WORLD_SIZE="},
     };
     int64_t values[ARRAY_LEN(variables)][2];
-    struct rows rows;
+    struct db_rows rows;
 
     memset(values, -1, sizeof(values));
     ROWS_EACH (&rows, nsys->database, "META_DATA_CAPTURE", "") {
@@ -326,7 +313,8 @@ static void read_environment(struct nsys *nsys, struct worker *worker)
     }
 }
 
-/* Other processes, such as a launcher or data loaders, are tracks of the first rank. */
+/* Decides which processes are ranks. The others, such as a launcher or data loaders, become further
+ * tracks of the first rank. */
 static void find_ranks(struct nsys *nsys)
 {
     struct import *import = nsys->import;

@@ -1,4 +1,4 @@
-/* What the two halves of the reader of Nsight Systems share. */
+/* What the files of the Nsight Systems reader share. */
 #ifndef MERGE_READ_SQLITE_NSYS_H
 #define MERGE_READ_SQLITE_NSYS_H
 
@@ -9,26 +9,29 @@ struct nsys {
     struct import *import;
     uint32_t host;
     struct map thread_names; /* by global thread id */
-    struct map domains;      /* names, by process and id */
-    struct map places;       /* by global thread id and track */
-    struct map gpu_users;    /* the workers that are ranks by their work */
+    struct map domains;      /* the names of NVTX domains, by domain_key() */
+    struct map places;       /* the import's threads, by global thread id and track */
+    struct map gpu_users;    /* the set of processes that ran GPU work, which makes them ranks */
 };
 
-/* A global id holds a machine, a process and a thread, in 16, 24 and 24 bits. */
+/* A global id has 16 bits for the machine, 24 for the pid and 24 for the tid. */
 #define NSYS_THREAD_BITS 24
 #define NSYS_ID_MASK ((INT64_C(1) << NSYS_THREAD_BITS) - 1)
 
+/* Finds or adds the process of a global id, and returns its index in the import. */
 size_t nsys_worker(struct nsys *nsys, int64_t global_id);
 
-/* The thread's own, or with a `track`, one beside it. */
+/* Likewise for its thread. If `track` is not NULL, it is a further track of that name beside the
+ * thread's own. */
 uint32_t nsys_place(struct nsys *nsys, int64_t global_id, const char *track);
 
-/* The tables of MPI, whose names all start so. */
+/* The names of all tables that nsys_read_mpi() handles start with this. */
 #define NSYS_MPI_TABLES "MPI_"
 void nsys_read_mpi(struct nsys *nsys);
 
-/* For a call that is only an NVTX range, as older versions record them. */
-bool nsys_facts_of_mpi_range(struct nsys *nsys, const struct event *event,
-                             struct comm_attributes *facts);
+/* Reads an MPI call that is only an NVTX range, as older versions record them. Returns whether it
+ * communicates. */
+bool nsys_parse_mpi_range(struct nsys *nsys, const struct event *event,
+                          struct comm_attributes *facts);
 
 #endif

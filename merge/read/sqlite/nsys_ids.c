@@ -20,8 +20,8 @@ uint32_t nsys_place(struct nsys *nsys, int64_t global_id, const char *track)
 
     if (known)
         return (uint32_t)known->number;
-    const struct map_slot *named = map_find(&nsys->thread_names, (uint64_t)global_id);
-    const char *name = named && named->number ? trace_name(import->trace, named->number) : "thread";
+    uint64_t named = map_get(&nsys->thread_names, (uint64_t)global_id);
+    const char *name = named ? trace_name(import->trace, named) : "thread";
     long long tid = global_id & NSYS_ID_MASK;
     uint32_t label;
 

@@ -1,7 +1,7 @@
-/* The database that `nvprof -o` writes: one process, in Unix time. */
+/* The database that `nvprof -o` writes. It holds one process, and its times are Unix times. */
 #include <stdlib.h>
 
-#include "merge/read/sqlite/cupti_rows.h"
+#include "merge/read/sqlite/database.h"
 
 #define TABLE(kind) "CUPTI_ACTIVITY_KIND_" kind
 
@@ -11,7 +11,8 @@ enum {
     MARKER_END = 1 << 2,
 };
 
-/* A call is stored as a number, whose names come from CUPTI's headers if the build had those. */
+/* nvprof stores a call as its CUPTI callback id. The build takes the names from CUPTI's headers, if
+ * it finds those. */
 static const char *const runtime_calls[] = {
     NULL,
 #include "runtime_calls.inc"
@@ -27,13 +28,13 @@ static bool detect(const struct database *database)
     return database_has(database, "StringTable");
 }
 
-static uint32_t thread_place(struct import *import, uint32_t thread)
+static uint32_t thread_place(struct import *import, uint32_t tid)
 {
     return import_place(import, import->source->first_worker, 0,
-                        import_namef(import, "thread %u", thread));
+                        import_namef(import, "thread %u", tid));
 }
 
-static void take_gpu_work(struct rows *rows, struct event *event)
+static void take_gpu_work(struct db_rows *rows, struct event *event)
 {
     int64_t runtime_call = rows_int(rows, "runtimeCorrelationId", 0);
 
@@ -43,32 +44,30 @@ static void take_gpu_work(struct rows *rows, struct event *event)
     event->track = thread_place(rows->database->import, 0);
 }
 
-static void take_call(struct rows *rows, struct event *event)
+static void take_call(struct db_rows *rows, struct event *event)
 {
     struct import *import = rows->database->import;
     bool is_runtime = event->category == CATEGORY_CUDA_RUNTIME;
     uint64_t id = (uint64_t)rows_int(rows, "cbid", 0);
-    size_t known = is_runtime ? ARRAY_LEN(runtime_calls) : ARRAY_LEN(driver_calls);
-    const char *name = id >= known ? NULL : is_runtime ? runtime_calls[id] : driver_calls[id];
-    int64_t result = rows_int(rows, "returnValue", 0);
+    const char *const *names = is_runtime ? runtime_calls : driver_calls;
+    size_t count = is_runtime ? ARRAY_LEN(runtime_calls) : ARRAY_LEN(driver_calls);
+    uint32_t name = id < count && names[id] ? import_name(import, names[id]) : 0;
 
-    event->name = name ? cupti_rows_call_name(rows->database, import_name(import, name))
-                       : import_namef(import, "%s call %llu", is_runtime ? "runtime" : "driver",
-                                      (unsigned long long)id);
+    if (!name)
+        name = import_namef(import, "%s call %llu", is_runtime ? "runtime" : "driver",
+                            (unsigned long long)id);
+    cupti_rows_describe_call(rows, event, name);
     event->track = thread_place(import, (uint32_t)rows_int(rows, "threadId", 0));
     import_main_process(import)->pid = rows_int(rows, "processId", 0);
-    rows_set_field(rows, "correlationId", event, FIELD_CORRELATION);
-    if (result)
-        fields_set(&event->fields, FIELD_ERROR, result);
 }
 
-/* An object's id is a process and a thread. */
-static uint32_t object_place(struct rows *rows)
+/* An objectId is a 32-bit pid followed by a 32-bit tid. */
+static uint32_t object_place(struct db_rows *rows)
 {
     return thread_place(rows->database->import, rows_blob_word(rows, "objectId", 4));
 }
 
-static void take_overhead(struct rows *rows, struct event *event)
+static void take_overhead(struct db_rows *rows, struct event *event)
 {
     static const char *const kinds[] = {"Driver Compiler", "Buffer Flush", "Instrumentation",
                                         "Resource"};
@@ -79,7 +78,7 @@ static void take_overhead(struct rows *rows, struct event *event)
     event->track = object_place(rows);
 }
 
-static void take_migration(struct rows *rows, struct event *event)
+static void take_migration(struct db_rows *rows, struct event *event)
 {
     struct import *import = rows->database->import;
 
@@ -87,13 +86,13 @@ static void take_migration(struct rows *rows, struct event *event)
     event->track = import_place(import, import->source->first_worker, 0, event->name);
 }
 
-/* An NVTX range is two markers with one id. */
+/* Reads NVTX. A range is a start marker and an end marker with the same id. */
 static void read_markers(struct database *database)
 {
     struct import *import = database->import;
     struct map open = {0};
     struct event event;
-    struct rows rows;
+    struct db_rows rows;
 
     ROWS_EACH (&rows, database, TABLE("MARKER"), "") {
         uint64_t id = (uint64_t)rows_int(&rows, "id", 0),
@@ -132,7 +131,7 @@ static void read_profile(struct database *database)
     const struct {
         const char *name;
         uint32_t category;
-        void (*take)(struct rows *rows, struct event *event);
+        void (*take)(struct db_rows *rows, struct event *event);
     } tables[] = {
         {TABLE("CONCURRENT_KERNEL"), CATEGORY_KERNEL, take_gpu_work},
         {TABLE("KERNEL"), CATEGORY_KERNEL, take_gpu_work},
@@ -148,7 +147,7 @@ static void read_profile(struct database *database)
          take_migration},
     };
     struct event event;
-    struct rows rows;
+    struct db_rows rows;
 
     database_use_strings(database, "StringTable", "SELECT value FROM StringTable WHERE _id_ = ?");
     for (size_t i = 0; i < ARRAY_LEN(tables); i++) {

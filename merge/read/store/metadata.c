@@ -2,9 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/hash.h"
-#include "merge/read/store/metadata_gaps.h"
-
 static void free_all(struct map *map)
 {
     MAP_EACH (slot, map)
@@ -12,38 +9,37 @@ static void free_all(struct map *map)
     map_free(map);
 }
 
-void metadata_free(struct metadata *survey)
+void metadata_free(struct metadata *meta)
 {
-    metadata_clocks_free(&survey->clocks);
-    MAP_EACH (slot, &survey->streams)
-        free(((struct metadata_stream *)slot->pointer)->windows.items);
-    MAP_EACH (slot, &survey->processes) {
-        struct metadata_process *process = slot->pointer;
+    MAP_EACH (slot, &meta->clocks) {
+        struct meta_clock *clock = slot->pointer;
+
+        aligned_clock_free(&clock->aligned);
+        free(clock->readings.items);
+    }
+    MAP_EACH (slot, &meta->streams)
+        free(((struct meta_stream *)slot->pointer)->windows.items);
+    MAP_EACH (slot, &meta->processes) {
+        struct meta_process *process = slot->pointer;
 
         free(process->gaps.items);
         free(process->counts.items);
     }
-    free_all(&survey->streams);
-    free_all(&survey->launches);
-    free_all(&survey->processes);
-    map_free(&survey->thread_names);
-    map_free(&survey->summarised);
-    free(survey->notes.items);
-    string_table_free(&survey->jobs);
-    shard_parts_free(&survey->shards);
+    free_all(&meta->clocks);
+    free_all(&meta->streams);
+    free_all(&meta->launches);
+    free_all(&meta->processes);
+    map_free(&meta->thread_names);
+    map_free(&meta->summarised);
+    free(meta->notes.items);
+    string_table_free(&meta->jobs);
+    shard_parts_free(&meta->shards);
 }
 
-uint64_t metadata_thread_key(uint64_t process, uint32_t thread)
+static struct meta_stream *take_stream(struct metadata *meta, const Ct__Batch *batch)
 {
-    return hash_pair(process, thread);
-}
-
-static struct metadata_stream *take_stream(struct metadata *survey, const Ct__Batch *batch)
-{
-    struct metadata_stream *stream =
-        map_find_or_add(&survey->streams, batch->stream, sizeof(*stream));
-    struct metadata_clock *clock =
-        metadata_clocks_take(&survey->clocks, &survey->trace->names, batch);
+    struct meta_stream *stream = map_find_or_add(&meta->streams, batch->stream, sizeof(*stream));
+    struct meta_clock *clock = metadata_clocks_take(meta, batch);
 
     if (!stream || !clock)
         return NULL;
@@ -63,90 +59,88 @@ static struct metadata_stream *take_stream(struct metadata *survey, const Ct__Ba
     return stream;
 }
 
-static bool take_launch(struct metadata *survey, struct metadata_stream *stream,
-                        const Ct__Launch *told)
+static bool take_launch(struct metadata *meta, struct meta_stream *stream, const Ct__Launch *info)
 {
-    struct metadata_launch *launch = map_find_or_add(&survey->launches, told->id, sizeof(*launch));
+    struct meta_launch *launch = map_find_or_add(&meta->launches, info->id, sizeof(*launch));
 
-    if (launch && !launch->told.end) {
-        launch->told = *told;
+    if (launch && !launch->info.end) {
+        launch->info = *info;
         launch->stream = stream;
     }
     return launch;
 }
 
-static bool take_process(struct metadata *survey, struct metadata_stream *stream,
-                         const Ct__Batch *batch, const Ct__Process *told)
+static bool take_process(struct metadata *meta, struct meta_stream *stream, const Ct__Batch *batch,
+                         const Ct__Process *info)
 {
-    struct metadata_process *process =
-        map_find_or_add(&survey->processes, told->id, sizeof(*process));
+    struct meta_process *process = map_find_or_add(&meta->processes, info->id, sizeof(*process));
 
     if (!process)
         return false;
-    Ct__Process before = process->told;
+    Ct__Process before = process->info;
 
-    if (!process->stream || (batch->number >= process->told_in && !batch->is_recalled)) {
-        process->told = *told;
-        process->told.program = NULL;
-        process->program = string_table_add_string(&survey->trace->names, told->program);
-        process->told_in = batch->is_recalled ? 0 : batch->number;
+    if (!process->stream || (batch->number >= process->info_batch && !batch->is_recalled)) {
+        process->info = *info;
+        process->info.program = NULL;
+        process->program = string_table_add_string(&meta->trace->names, info->program);
+        process->info_batch = batch->is_recalled ? 0 : batch->number;
         process->stream = stream;
     }
-    process->told.rows = before.rows + told->rows;
-    process->told.lost = MIN(MAX(before.lost, told->lost), UINT64_C(1) << 50);
-    process->told.last_ns = MAX(before.last_ns, told->last_ns);
-    process->told.first_ns = !told->rows    ? before.first_ns
-                             : !before.rows ? told->first_ns
-                                            : MIN(before.first_ns, told->first_ns);
+    process->info.rows = before.rows + info->rows;
+    process->info.lost = MIN(MAX(before.lost, info->lost), UINT64_C(1) << 50);
+    process->info.last_ns = MAX(before.last_ns, info->last_ns);
+    if (!info->rows)
+        process->info.first_ns = before.first_ns;
+    else
+        process->info.first_ns =
+            before.rows ? MIN(before.first_ns, info->first_ns) : info->first_ns;
     return true;
 }
 
-static bool take_texts(struct metadata *survey, const Ct__Batch *batch)
+static bool take_texts(struct metadata *meta, const Ct__Batch *batch)
 {
-    struct string_table *names = &survey->trace->names;
+    struct string_table *names = &meta->trace->names;
 
     for (size_t i = 0; i < batch->n_notes; i++) {
-        struct metadata_note note = {batch->notes[i]->source,
-                                     string_table_add_string(names, batch->notes[i]->text),
-                                     .is_guess = batch->notes[i]->is_guess};
+        struct meta_note note = {batch->notes[i]->source,
+                                 string_table_add_string(names, batch->notes[i]->text),
+                                 .is_guess = batch->notes[i]->is_guess};
 
-        if (!ARRAY_PUSH(survey->notes, note))
+        if (!ARRAY_PUSH(meta->notes, note))
             return false;
     }
     for (size_t i = 0; i < batch->n_thread_names; i++) {
         const Ct__ThreadName *naming = batch->thread_names[i];
-        struct map_slot *slot =
-            map_insert(&survey->thread_names, metadata_thread_key(naming->process, naming->thread));
+        uint64_t key = metadata_thread_key(naming->process, naming->thread);
 
-        if (!slot)
+        if (!map_set(&meta->thread_names, key, string_table_add_string(names, naming->name)))
             return false;
-        slot->number = string_table_add_string(names, naming->name);
     }
     return true;
 }
 
 int metadata_take(void *context, const Ct__Batch *batch, struct error *err)
 {
-    struct metadata *survey = context;
-    int rc = shard_parts_take(&survey->shards, batch, err);
+    struct metadata *meta = context;
+    int rc = shard_parts_take(&meta->shards, batch, err);
 
     for (size_t i = 0; i < batch->n_steps && rc == 0; i++) {
-        if (!map_insert(&survey->summarised, batch->steps[i]->process))
+        if (!map_insert(&meta->summarised, batch->steps[i]->process))
             rc = error_no_memory(err);
     }
     if (rc < 0 || batch->origin == CT__ORIGIN__ORIGIN_STEPS)
         return rc;
-    struct metadata_stream *stream = take_stream(survey, batch);
-    bool done = stream && take_texts(survey, batch);
+    struct meta_stream *stream = take_stream(meta, batch);
+    bool done = stream && take_texts(meta, batch);
 
-    string_table_add_string(&survey->jobs, batch->job);
-    /* A collector that takes the job up again begins with a batch of its own. */
+    string_table_add_string(&meta->jobs, batch->job);
+    /* A collector that resumes the job writes a batch of its own first, which clears this again. */
     if (batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR ||
         batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP)
-        survey->gave_up = batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP;
+        meta->gave_up = batch->origin == CT__ORIGIN__ORIGIN_COLLECTOR_GAVE_UP;
     for (size_t i = 0; i < batch->n_launches && done; i++)
-        done = take_launch(survey, stream, batch->launches[i]);
+        done = take_launch(meta, stream, batch->launches[i]);
     for (size_t i = 0; i < batch->n_processes && done; i++)
-        done = take_process(survey, stream, batch, batch->processes[i]);
-    return done && metadata_gaps_take(survey, stream, batch) ? 0 : error_no_memory(err);
+        done = take_process(meta, stream, batch, batch->processes[i]);
+    return done && meta_gaps_take(meta, stream, batch) ? 0 : error_no_memory(err);
 }

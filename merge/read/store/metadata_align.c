@@ -1,5 +1,5 @@
-/* A clock that pings tie to the others is aligned. Another is placed by its wall clock, with no
- * bound. */
+/* Maps every node's clock to the trace's time. A clock that pings link to the others is aligned,
+ * with an error bound. Any other is placed by its wall clock, and has no bound. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,8 @@
 
 #define MAX_STEP_NOTES 8 /* for one clock */
 
-static void cover(struct metadata_clock *clock, int64_t first_ns, int64_t last_ns)
+/* Widens the interval in which the clock's times are needed. */
+static void cover(struct meta_clock *clock, int64_t first_ns, int64_t last_ns)
 {
     clock->aligned.first_ns =
         clock->aligned.used ? MIN(clock->aligned.first_ns, first_ns) : first_ns;
@@ -16,68 +17,58 @@ static void cover(struct metadata_clock *clock, int64_t first_ns, int64_t last_n
     clock->aligned.used = true;
 }
 
-static bool is_host_of_a_rank(const struct metadata *survey, const struct metadata_clock *clock)
+static void find_spans(struct metadata *meta)
 {
-    return map_find(&survey->trace->host_by_name, clock->host);
-}
+    MAP_EACH (slot, &meta->processes) {
+        const struct meta_process *process = slot->pointer;
 
-static void find_spans(struct metadata *survey)
-{
-    MAP_EACH (slot, &survey->processes) {
-        const struct metadata_process *process = slot->pointer;
-
-        if (process->rank >= 0 && process->told.rows)
-            cover(process->stream->clock, process->told.first_ns,
-                  MAX(process->told.first_ns, metadata_last_alive_ns(process)));
+        if (process->rank >= 0 && process->info.rows)
+            cover(process->stream->clock, process->info.first_ns,
+                  MAX(process->info.first_ns, metadata_last_alive_ns(process)));
     }
-    MAP_EACH (slot, &survey->launches) {
-        struct metadata_clock *clock =
-            ((const struct metadata_launch *)slot->pointer)->stream->clock;
+    MAP_EACH (slot, &meta->launches) {
+        struct meta_clock *clock = ((const struct meta_launch *)slot->pointer)->stream->clock;
 
-        if (!clock->aligned.used && is_host_of_a_rank(survey, clock))
+        if (!clock->aligned.used && map_find(&meta->trace->host_by_name, clock->host))
             cover(clock, clock->anchor.raw_ns, clock->anchor.raw_ns);
     }
 }
 
-/* Without a collector, the first host's clock serves. */
-static void choose_reference(struct metadata *survey)
+/* Without a collector, the first host's clock is the reference. */
+static void choose_reference(struct metadata *meta)
 {
-    MAP_EACH (slot, &survey->clocks.by_id) {
-        const struct metadata_clock *clock = slot->pointer;
+    MAP_EACH (slot, &meta->clocks) {
+        const struct meta_clock *clock = slot->pointer;
 
-        if (!survey->clocks.reference && clock->aligned.used &&
-            clock->host == survey->trace->hosts.items[0].name)
-            survey->clocks.reference = clock->aligned.id;
+        if (!meta->reference && clock->aligned.used &&
+            clock->host == meta->trace->hosts.items[0].name)
+            meta->reference = clock->aligned.id;
     }
 }
 
-/* A host that has several clocks is described by the worst. */
-static void describe_host(struct metadata *survey, const struct metadata_clock *clock,
-                          struct host found)
+/* A host can have several clocks, as after a reboot. It is described by the worst of them. */
+static void describe_host(struct trace *trace, const struct meta_clock *clock)
 {
-    const struct map_slot *slot = map_find(&survey->trace->host_by_name, clock->host);
-    struct host *host = slot ? &survey->trace->hosts.items[slot->number - 1] : NULL;
+    const struct aligned_clock *aligned = &clock->aligned;
+    const struct map_slot *slot = map_find(&trace->host_by_name, clock->host);
+    struct host found = {clock->host, METHOD_NONE, UNKNOWN, UNKNOWN, false};
 
-    found.name = clock->host;
-    if (host && (found.method != host->method ? found.method > host->method
-                                              : found.error_ns > host->error_ns))
+    if (!slot || (aligned->is_tied && aligned->is_reference))
+        return;
+    struct host *host = &trace->hosts.items[slot->number - 1];
+
+    if (aligned->is_tied)
+        found =
+            (struct host){clock->host, METHOD_PINGS, aligned->error_ns, aligned->drift_ppb, false};
+    if (found.method != host->method ? found.method > host->method
+                                     : found.error_ns > host->error_ns)
         *host = found;
 }
 
-static void describe_clock(struct metadata *survey, const struct metadata_clock *clock)
-{
-    const struct aligned_clock *aligned = &clock->aligned;
-
-    if (!aligned->is_tied)
-        describe_host(survey, clock, (struct host){0, METHOD_NONE, UNKNOWN, UNKNOWN, false});
-    else if (!aligned->is_reference)
-        describe_host(survey, clock,
-                      (struct host){0, METHOD_PINGS, aligned->error_ns, aligned->drift_ppb, false});
-}
-
-/* Rounded outwards, so that what is printed holds. */
-static void note_stretch(struct trace *trace, const struct metadata_clock *clock, const char *what,
-                         const struct clock_step *step)
+/* Notes the interval in which a clock stepped. It is rounded outwards, so that the bounds still
+ * hold. */
+static void note_interval(struct trace *trace, const struct meta_clock *clock, const char *what,
+                          const struct clock_step *step)
 {
     int64_t first_ns = MAX(step->first_ns + clock->shift_ns, 0);
     int64_t last_ns = step->last_ns + clock->shift_ns;
@@ -89,8 +80,8 @@ static void note_stretch(struct trace *trace, const struct metadata_clock *clock
                ceil((double)last_ns / 1e3) / 1e6, ceil((double)step->error_ns / 1e3) / 1e3);
 }
 
-/* Those past the limit are told as one. */
-static void note_steps(struct trace *trace, const struct metadata_clock *clock)
+/* Notes the steps of a clock during the trace. Those past MAX_STEP_NOTES share one note. */
+static void note_steps(struct trace *trace, const struct meta_clock *clock)
 {
     struct clock_step rest = {.first_ns = INT64_MAX, .last_ns = INT64_MIN};
     size_t count = 0;
@@ -103,11 +94,12 @@ static void note_steps(struct trace *trace, const struct metadata_clock *clock)
             step->first_ns + clock->shift_ns > trace->duration_ns)
             continue;
         if (++count <= MAX_STEP_NOTES) {
-            snprintf(what, sizeof(what), "%s by %.3f ms%s",
-                     step->size_ns > 0 ? "forward" : "back, or stood still,",
+            const char *direction = step->size_ns > 0 ? "forward" : "back, or stood still,";
+
+            snprintf(what, sizeof(what), "%s by %.3f ms%s", direction,
                      (double)llabs(step->size_ns) / 1e6,
                      step->is_unwitnessed ? " against the collector's" : "");
-            note_stretch(trace, clock, what, step);
+            note_interval(trace, clock, what, step);
             continue;
         }
         rest.first_ns = MIN(rest.first_ns, step->first_ns);
@@ -116,37 +108,37 @@ static void note_steps(struct trace *trace, const struct metadata_clock *clock)
     }
     if (count > MAX_STEP_NOTES) {
         snprintf(what, sizeof(what), "%zu more times", count - MAX_STEP_NOTES);
-        note_stretch(trace, clock, what, &rest);
+        note_interval(trace, clock, what, &rest);
     }
 }
 
-/* Unix time minus the reference's time: by its own wall clock, or else by one that it is tied to.
- */
-static int64_t unix_offset_ns(const struct metadata *survey)
+/* Returns Unix time minus the reference clock's time. That comes from the reference's own wall
+ * clock, or else from that of a host which is aligned with it. */
+static int64_t unix_offset_ns(const struct metadata *meta)
 {
-    struct metadata_clock *witness = map_pointer(&survey->clocks.by_id, survey->clocks.reference);
+    struct meta_clock *source = map_pointer(&meta->clocks, meta->reference);
 
-    MAP_EACH (slot, &survey->clocks.by_id) {
-        struct metadata_clock *clock = slot->pointer;
+    MAP_EACH (slot, &meta->clocks) {
+        struct meta_clock *clock = slot->pointer;
 
-        if (!witness && clock->aligned.is_tied)
-            witness = clock;
+        if (!source && clock->aligned.is_tied)
+            source = clock;
     }
-    return witness ? witness->anchor.unix_ns - metadata_map(witness, witness->anchor.raw_ns) : 0;
+    return source ? source->anchor.unix_ns - metadata_map(source, source->anchor.raw_ns) : 0;
 }
 
-/* The pings of condensed batches are gone, so their summaries are placed without being covered by
- * the clocks' bounds. Returns the earliest of those times and first_ns. */
-static int64_t include_summaries(const struct metadata *survey, int64_t first_ns)
+/* Returns the earlier of first_ns and the first step summary. The pings of batches that were
+ * reduced to summaries are gone, so the clocks' error bounds do not cover those times. */
+static int64_t include_summaries(const struct metadata *meta, int64_t first_ns)
 {
-    MAP_EACH (slot, &survey->summarised) {
-        const struct metadata_process *process = map_pointer(&survey->processes, slot->key);
+    MAP_EACH (slot, &meta->summarised) {
+        const struct meta_process *process = map_pointer(&meta->processes, slot->key);
 
-        if (!process || process->rank < 0 || survey->capture)
+        if (!process || process->rank < 0 || meta->capture)
             continue;
         for (size_t i = 0; i < process->gaps.count; i++) {
-            const struct metadata_span *gap = &process->gaps.items[i];
-            int64_t from_ns = MAX(gap->first_ns, process->told.reset_ns);
+            const struct meta_span *gap = &process->gaps.items[i];
+            int64_t from_ns = MAX(gap->first_ns, process->info.reset_ns);
 
             if (gap->is_trimmed && from_ns <= gap->last_ns)
                 first_ns = MIN(first_ns, metadata_map(process->stream->clock, from_ns));
@@ -155,12 +147,13 @@ static int64_t include_summaries(const struct metadata *survey, int64_t first_ns
     return first_ns;
 }
 
-static void count_from_first_event(struct metadata *survey)
+/* Makes the trace's first event time 0, and sets the trace's start and duration. */
+static void count_from_first_event(struct metadata *meta)
 {
-    int64_t to_unix_ns = unix_offset_ns(survey), first_ns = INT64_MAX, last_ns = INT64_MIN;
+    int64_t to_unix_ns = unix_offset_ns(meta), first_ns = INT64_MAX, last_ns = INT64_MIN;
 
-    MAP_EACH (slot, &survey->clocks.by_id) {
-        struct metadata_clock *clock = slot->pointer;
+    MAP_EACH (slot, &meta->clocks) {
+        struct meta_clock *clock = slot->pointer;
         bool aligned = clock->aligned.is_tied;
 
         clock->shift_ns = aligned ? to_unix_ns : clock->anchor.unix_ns - clock->anchor.raw_ns;
@@ -174,42 +167,42 @@ static void count_from_first_event(struct metadata *survey)
     }
     if (first_ns > last_ns)
         return;
-    first_ns = include_summaries(survey, first_ns);
-    MAP_EACH (slot, &survey->clocks.by_id)
-        ((struct metadata_clock *)slot->pointer)->shift_ns -= first_ns;
-    survey->trace->base_unix_ns = first_ns;
-    survey->trace->duration_ns = last_ns - first_ns;
+    first_ns = include_summaries(meta, first_ns);
+    MAP_EACH (slot, &meta->clocks)
+        ((struct meta_clock *)slot->pointer)->shift_ns -= first_ns;
+    meta->trace->base_unix_ns = first_ns;
+    meta->trace->duration_ns = last_ns - first_ns;
 }
 
-int metadata_align(struct metadata *survey, struct error *err)
+int metadata_align(struct metadata *meta, struct error *err)
 {
-    find_spans(survey);
-    choose_reference(survey);
-    if (!alignment_solve(&survey->clocks.by_id, &survey->clocks.reference))
+    find_spans(meta);
+    choose_reference(meta);
+    if (!alignment_solve(&meta->clocks, &meta->reference))
         return error_no_memory(err);
-    count_from_first_event(survey);
-    MAP_EACH (slot, &survey->clocks.by_id) {
-        const struct metadata_clock *clock = slot->pointer;
+    count_from_first_event(meta);
+    MAP_EACH (slot, &meta->clocks) {
+        const struct meta_clock *clock = slot->pointer;
 
-        if (clock->aligned.id == survey->clocks.reference)
-            survey->trace->reference_host = clock->host;
+        if (clock->aligned.id == meta->reference)
+            meta->trace->reference_host = clock->host;
         if (clock->aligned.used)
-            describe_clock(survey, clock);
+            describe_host(meta->trace, clock);
         if (clock->aligned.is_tied)
-            note_steps(survey->trace, clock);
+            note_steps(meta->trace, clock);
     }
-    metadata_time_ends(survey);
+    metadata_time_ends(meta);
     return 0;
 }
 
-bool metadata_place(const struct metadata *survey, size_t rank, int64_t unix_ns, int64_t *time_ns)
+bool metadata_from_wall(const struct metadata *meta, size_t rank, int64_t unix_ns, int64_t *time_ns)
 {
-    const struct trace *trace = survey->trace;
+    const struct trace *trace = meta->trace;
     int host = rank < trace->ranks.count ? trace->ranks.items[rank].host : -1;
     int64_t nearest_ns = INT64_MAX;
 
-    MAP_EACH (slot, &survey->clocks.by_id) {
-        struct metadata_clock *clock = slot->pointer;
+    MAP_EACH (slot, &meta->clocks) {
+        struct meta_clock *clock = slot->pointer;
 
         if (host < 0 || !clock->aligned.used || clock->host != trace->hosts.items[host].name)
             continue;

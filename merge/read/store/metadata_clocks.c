@@ -1,22 +1,11 @@
-#include "merge/read/store/metadata_clocks.h"
+/* Collects what a store's batches say about each clock: its pings and its wall-clock readings. */
+#include "merge/read/store/metadata.h"
 
 #include <stdlib.h>
 
 #define MAX_READINGS 256
 
-void metadata_clocks_free(struct metadata_clocks *clocks)
-{
-    MAP_EACH (slot, &clocks->by_id) {
-        struct metadata_clock *clock = slot->pointer;
-
-        aligned_clock_free(&clock->aligned);
-        free(clock->readings.items);
-        free(clock);
-    }
-    map_free(&clocks->by_id);
-}
-
-/* By more than NTP's slewing of at most 500 ppm explains. */
+/* Whether the wall clock moved by more than NTP's slewing, of at most 500 ppm, can explain. */
 static bool wall_clock_stepped(struct clock_pair a, struct clock_pair b)
 {
     int64_t passed_ns = b.raw_ns - a.raw_ns;
@@ -24,7 +13,9 @@ static bool wall_clock_stepped(struct clock_pair a, struct clock_pair b)
     return llabs(b.unix_ns - a.unix_ns - passed_ns) > llabs(passed_ns) / 2000 + 10 * NS_PER_US;
 }
 
-static bool keep_reading(struct metadata_clock *clock, struct clock_pair reading)
+/* Keeps up to about MAX_READINGS. When full, it drops every second one, except those beside a step
+ * of the wall clock, and spaces later ones more widely. */
+static bool keep_reading(struct meta_clock *clock, struct clock_pair reading)
 {
     struct clock_pair *kept = clock->readings.items, previous = clock->latest;
     size_t *count = &clock->readings.count;
@@ -51,8 +42,8 @@ static bool keep_reading(struct metadata_clock *clock, struct clock_pair reading
            ARRAY_PUSH(clock->readings, reading);
 }
 
-static bool take_pings(struct metadata_clocks *clocks, struct metadata_clock *clock,
-                       const Ct__Pings *pings)
+/* The times of successive pings are stored as differences. */
+static bool take_pings(struct metadata *meta, struct meta_clock *clock, const Ct__Pings *pings)
 {
     uint64_t sent = 0, received = 0, answered = 0, returned = 0;
 
@@ -68,7 +59,7 @@ static bool take_pings(struct metadata_clocks *clocks, struct metadata_clock *cl
 
         if (!aligned_clock_add_ping(&clock->aligned, pings->reference, ping))
             return false;
-        clocks->reference = clocks->reference ? clocks->reference : pings->reference;
+        meta->reference = meta->reference ? meta->reference : pings->reference;
     }
     return true;
 }
@@ -80,24 +71,24 @@ static bool names_reference(const Ct__Batch *batch)
            (!batch->shard || batch->shard->index == 0);
 }
 
-struct metadata_clock *metadata_clocks_take(struct metadata_clocks *clocks,
-                                            struct string_table *names, const Ct__Batch *batch)
+struct meta_clock *metadata_clocks_take(struct metadata *meta, const Ct__Batch *batch)
 {
-    struct metadata_clock *clock = map_find_or_add(&clocks->by_id, batch->clock, sizeof(*clock));
+    struct meta_clock *clock = map_find_or_add(&meta->clocks, batch->clock, sizeof(*clock));
 
     if (!clock || !keep_reading(clock, (struct clock_pair){batch->raw_ns, batch->unix_ns, 0}))
         return NULL;
     if (!clock->host || batch->raw_ns < clock->anchor.raw_ns) {
         clock->aligned.id = batch->clock;
-        clock->host = string_table_add_string(names, *batch->host ? batch->host : "unknown");
+        clock->host =
+            string_table_add_string(&meta->trace->names, *batch->host ? batch->host : "unknown");
         clock->anchor = (struct clock_pair){batch->raw_ns, batch->unix_ns, 0};
     }
-    if (!clocks->has_collector && names_reference(batch)) {
-        clocks->reference = batch->clock;
-        clocks->has_collector = true;
+    if (!meta->has_collector && names_reference(batch)) {
+        meta->reference = batch->clock;
+        meta->has_collector = true;
     }
     for (size_t i = 0; i < batch->n_pings; i++) {
-        if (!take_pings(clocks, clock, batch->pings[i]))
+        if (!take_pings(meta, clock, batch->pings[i]))
             return NULL;
     }
     return clock;

@@ -1,91 +1,95 @@
-/* A pod's operator may give its launcher the node's number as RANK. The probe knows torchrun by its
- * command line, and any other launcher shows here: a process that started other ranks has the same
- * rank as one that was started so. A rank that starts its own siblings causes no such clash. */
-#include "base/hash.h"
+/* Finds launchers that only seem to be ranks, because a Kubernetes operator has set RANK to the
+ * pod's number. The probe recognises torchrun by its command line; any other launcher is found
+ * here.
+ *
+ * The sign is a clash: a process that started other ranks has the same rank as one that was started
+ * in that way. A rank that starts its own siblings causes no such clash. */
 #include "merge/read/store/metadata.h"
 
-struct families {
-    struct map members; /* by place and rank */
-    struct map places;  /* of all processes; the number says that it started other ranks */
-    struct map started; /* the ranks that were started by a process with another */
+struct process_families {
+    struct map members; /* the set of (node, pid, rank) */
+    /* All processes by (node, pid); the number is 1 if it started other ranks. */
+    struct map by_pid;
+    struct map started; /* the set of ranks whose parent has a different rank */
 };
 
-/* Several pods of a node can have the same pid. */
-static uint64_t place_of(const struct metadata_process *process, uint32_t pid)
+/* The key has no pod, so several processes can share it: pods on one node can have the same
+ * pids. */
+static uint64_t pid_key(const struct meta_process *process, uint32_t pid)
 {
     return hash_pair((uintptr_t)process->stream, pid);
 }
 
-static uint64_t member_key(const struct metadata_process *process, uint32_t pid)
+static uint64_t member_key(const struct meta_process *process, uint32_t pid)
 {
-    return hash_pair(place_of(process, pid), (uint64_t)process->told.rank);
+    return hash_pair(pid_key(process, pid), (uint64_t)process->info.rank);
 }
 
-static bool is_ranked_by_pod(const struct metadata *survey, const struct metadata_process *process)
+static bool is_ranked_by_pod(const struct metadata *meta, const struct meta_process *process)
 {
-    const struct metadata_launch *launch = map_pointer(&survey->launches, process->told.launch);
-    return !launch && process->told.rank >= 0 && !process->told.is_host;
+    return !launch_of(meta, process) && process->info.rank >= 0 && !process->info.is_host;
 }
 
-/* Its parent's slot in `places`, if that has a rank and it is not the same. */
-static struct map_slot *find_starter(const struct families *families,
-                                     const struct metadata_process *process)
+/* Returns its parent's slot among the processes if the parent has a different rank, or else
+ * NULL. */
+static struct map_slot *find_starter(const struct process_families *families,
+                                     const struct meta_process *process)
 {
-    if (map_find(&families->members, member_key(process, process->told.parent)))
+    if (map_find(&families->members, member_key(process, process->info.parent)))
         return NULL;
-    return map_find(&families->places, place_of(process, process->told.parent));
+    return map_find(&families->by_pid, pid_key(process, process->info.parent));
 }
 
-static bool find_families(const struct metadata *survey, struct families *families)
+static bool find_families(const struct metadata *meta, struct process_families *families)
 {
-    MAP_EACH (slot, &survey->processes) {
-        const struct metadata_process *process = slot->pointer;
+    MAP_EACH (slot, &meta->processes) {
+        const struct meta_process *process = slot->pointer;
 
-        if (is_ranked_by_pod(survey, process) &&
-            !(map_insert(&families->members, member_key(process, process->told.pid)) &&
-              map_insert(&families->places, place_of(process, process->told.pid))))
+        if (is_ranked_by_pod(meta, process) &&
+            !(map_insert(&families->members, member_key(process, process->info.pid)) &&
+              map_insert(&families->by_pid, pid_key(process, process->info.pid))))
             return false;
     }
-    MAP_EACH (slot, &survey->processes) {
-        const struct metadata_process *process = slot->pointer;
+    MAP_EACH (slot, &meta->processes) {
+        const struct meta_process *process = slot->pointer;
         struct map_slot *starter =
-            is_ranked_by_pod(survey, process) ? find_starter(families, process) : NULL;
+            is_ranked_by_pod(meta, process) ? find_starter(families, process) : NULL;
 
         if (!starter)
             continue;
         starter->number = true;
-        if (!map_insert(&families->started, (uint64_t)process->told.rank))
+        if (!map_insert(&families->started, (uint64_t)process->info.rank))
             return false;
     }
     return true;
 }
 
-static bool only_starts_others(const struct metadata *survey, const struct families *families,
-                               const struct metadata_process *process)
+static bool only_starts_others(const struct metadata *meta, const struct process_families *families,
+                               const struct meta_process *process)
 {
-    return is_ranked_by_pod(survey, process) && !find_starter(families, process) &&
-           map_find(&families->places, place_of(process, process->told.pid))->number;
+    return is_ranked_by_pod(meta, process) && !find_starter(families, process) &&
+           map_find(&families->by_pid, pid_key(process, process->info.pid))->number;
 }
 
-bool metadata_unrank_launchers(struct metadata *survey)
+bool metadata_unrank_launchers(struct metadata *meta)
 {
-    struct families families = {0};
-    bool done = find_families(survey, &families), has_clash = false;
+    struct process_families families = {0};
+    bool done = find_families(meta, &families), has_clash = false;
 
-    MAP_EACH (slot, &survey->processes) {
-        const struct metadata_process *process = slot->pointer;
+    MAP_EACH (slot, &meta->processes) {
+        const struct meta_process *process = slot->pointer;
 
-        has_clash |= done && only_starts_others(survey, &families, process) &&
-                     map_find(&families.started, (uint64_t)process->told.rank);
+        has_clash |= done && only_starts_others(meta, &families, process) &&
+                     map_find(&families.started, (uint64_t)process->info.rank);
     }
-    MAP_EACH (slot, &survey->processes) {
-        struct metadata_process *process = slot->pointer;
+    MAP_EACH (slot, &meta->processes) {
+        struct meta_process *process = slot->pointer;
 
-        if (has_clash && only_starts_others(survey, &families, process))
-            process->told.rank = -1;
+        if (has_clash && only_starts_others(meta, &families, process))
+            process->info.rank = -1;
     }
     map_free(&families.members);
-    map_free(&families.places);
+    map_free(&families.by_pid);
     map_free(&families.started);
     return done;
 }

@@ -10,69 +10,68 @@
 #define DROPPED (-2)
 
 /* A launcher's own rank means nothing, so copy_to_workers() passes its notes on. */
-static int rank_of_launch(const struct metadata *survey, const struct metadata_launch *launch,
+static int rank_of_launch(const struct metadata *meta, const struct meta_launch *launch,
                           bool is_guess)
 {
     if (launch->is_launcher)
         return launch->has_ranks || is_guess ? DROPPED : WHOLE_TRACE;
-    return launch->told.attempt == survey->trace->attempt ? (int)launch->told.rank : DROPPED;
+    return launch->info.attempt == meta->trace->attempt ? (int)launch->info.rank : DROPPED;
 }
 
-static int rank_of_process(const struct metadata *survey, const struct metadata_process *process,
-                           const struct metadata_launch *launch)
+static int rank_of_process(const struct metadata *meta, const struct meta_process *process,
+                           const struct meta_launch *launch)
 {
-    bool is_of_a_rank = process->told.rank >= 0 || (launch && !launch->is_launcher);
+    bool is_of_a_rank = process->info.rank >= 0 || (launch && !launch->is_launcher);
 
-    return is_of_a_rank && process->told.attempt != survey->trace->attempt ? DROPPED
-                                                                           : process->rank;
+    return is_of_a_rank && process->info.attempt != meta->trace->attempt ? DROPPED : process->rank;
 }
 
 /* The gpuagent of rank 0, or the first launcher's, prints its notes and those of its processes
  * while the job runs. It prints its own only in the first attempt. */
-static void find_origin(const struct metadata *survey, struct metadata_note *note)
+static void find_origin(const struct metadata *meta, struct meta_note *note)
 {
-    const struct metadata_process *process = map_pointer(&survey->processes, note->source);
-    const struct metadata_launch *launch =
-        map_pointer(&survey->launches, process ? process->told.launch : note->source);
+    const struct meta_process *process = map_pointer(&meta->processes, note->source);
+    const struct meta_launch *launch =
+        map_pointer(&meta->launches, process ? process->info.launch : note->source);
 
     note->rank = WHOLE_TRACE;
     if (process) {
-        note->rank = rank_of_process(survey, process, launch);
-        note->was_printed = launch ? launch->told.rank == 0 : note->rank == 0;
+        note->rank = rank_of_process(meta, process, launch);
+        note->was_printed = launch ? launch->info.rank == 0 : note->rank == 0;
     } else if (launch) {
-        note->rank = rank_of_launch(survey, launch, note->is_guess);
-        note->was_printed = launch->told.rank == 0 && !launch->told.attempt && !note->is_guess;
+        note->rank = rank_of_launch(meta, launch, note->is_guess);
+        note->was_printed = launch->info.rank == 0 && !launch->info.attempt && !note->is_guess;
     }
-    if (note->rank < DROPPED || note->rank >= (int64_t)survey->trace->ranks.count)
+    if (note->rank < DROPPED || note->rank >= (int64_t)meta->trace->ranks.count)
         note->rank = WHOLE_TRACE;
 }
 
 static int compare_sources(const void *left, const void *right)
 {
-    const struct metadata_note *a = left, *b = right;
+    const struct meta_note *a = left, *b = right;
     return COMPARE(a->source, b->source);
 }
 
 /* Gives each rank that a launcher started a copy of that launcher's notes. */
-static bool copy_to_workers(struct metadata *survey)
+static bool copy_to_workers(struct metadata *meta)
 {
-    size_t count = survey->notes.count;
+    size_t count = meta->notes.count;
 
-    ARRAY_SORT(survey->notes, compare_sources);
-    MAP_EACH (slot, &survey->processes) {
-        const struct metadata_process *process = slot->pointer;
-        const struct metadata_launch *launch = map_pointer(&survey->launches, process->told.launch);
-        struct metadata_note note = {.source = process->told.launch};
+    ARRAY_SORT(meta->notes, compare_sources);
+    MAP_EACH (slot, &meta->processes) {
+        const struct meta_process *process = slot->pointer;
+        const struct meta_launch *launch = launch_of(meta, process);
+        struct meta_note note = {.source = process->info.launch};
 
         if (!process->is_head || !launch || !launch->is_launcher)
             continue;
         size_t end =
-            array_count_up_to(survey->notes.items, count, sizeof(note), &note, compare_sources);
+            array_count_up_to(meta->notes.items, count, sizeof(note), &note, compare_sources);
 
-        while (end && survey->notes.items[end - 1].source == note.source) {
-            note = survey->notes.items[--end];
+        while (end && meta->notes.items[end - 1].source == note.source) {
+            note = meta->notes.items[--end];
             note.rank = process->rank;
-            if (!ARRAY_PUSH(survey->notes, note))
+            if (!ARRAY_PUSH(meta->notes, note))
                 return false;
         }
     }
@@ -88,42 +87,43 @@ static bool all_ranks_have_ended(const struct trace *trace)
     return true;
 }
 
-/* Nothing else shows that a finished store was cut between its last batches. */
-static void note_missing_ends(const struct metadata *survey)
+/* Notes the streams that end early although all ranks have ended. Nothing else would show that a
+ * store was truncated exactly between two batches. */
+static void note_missing_ends(const struct metadata *meta)
 {
-    if (!all_ranks_have_ended(survey->trace) || survey->capture || survey->trace->attempt)
+    if (!all_ranks_have_ended(meta->trace) || meta->capture || meta->trace->attempt)
         return;
-    MAP_EACH (slot, &survey->streams) {
-        const struct metadata_stream *stream = slot->pointer;
+    MAP_EACH (slot, &meta->streams) {
+        const struct meta_stream *stream = slot->pointer;
 
         if (stream->is_unfinished)
-            trace_note(survey->trace, "",
+            trace_note(meta->trace, "",
                        "the last batches from %s are missing, and may have held events",
-                       trace_name(survey->trace, stream->clock->host));
+                       trace_name(meta->trace, stream->clock->host));
     }
 }
 
-static void note_gaps(const struct metadata *survey)
+static void note_missing_batches(const struct metadata *meta)
 {
-    MAP_EACH (slot, &survey->streams) {
-        const struct metadata_stream *stream = slot->pointer;
+    MAP_EACH (slot, &meta->streams) {
+        const struct meta_stream *stream = slot->pointer;
         uint64_t made = stream->last_number - stream->elsewhere;
 
         if (stream->batches < made)
-            trace_note(survey->trace, "",
+            trace_note(meta->trace, "",
                        "%llu of the %llu batches from %s are missing, with their events",
                        (unsigned long long)(made - stream->batches), (unsigned long long)made,
-                       trace_name(survey->trace, stream->clock->host));
+                       trace_name(meta->trace, stream->clock->host));
     }
 }
 
 /* A guess is wrong for a rank that has GPU events, or another note on why it has none. */
-static bool drop_wrong_guesses(struct metadata *survey)
+static bool drop_wrong_guesses(struct metadata *meta)
 {
-    const struct trace *trace = survey->trace;
+    const struct trace *trace = meta->trace;
     bool *explained =
         calloc(trace->ranks.count - DROPPED, sizeof(*explained)); /* by rank - DROPPED */
-    struct metadata_note *notes = survey->notes.items;
+    struct meta_note *notes = meta->notes.items;
 
     if (!explained)
         return false;
@@ -131,11 +131,11 @@ static bool drop_wrong_guesses(struct metadata *survey)
         if (trace->tracks.items[i].kind == TRACK_GPU)
             explained[(int)trace->tracks.items[i].rank - DROPPED] = true;
     }
-    for (size_t i = 0; i < survey->notes.count; i++) {
+    for (size_t i = 0; i < meta->notes.count; i++) {
         if (!notes[i].is_guess && strstr(trace_name(trace, notes[i].text), "GPU events"))
             explained[notes[i].rank - DROPPED] = true;
     }
-    for (size_t i = 0; i < survey->notes.count; i++) {
+    for (size_t i = 0; i < meta->notes.count; i++) {
         if (notes[i].is_guess && explained[notes[i].rank - DROPPED])
             notes[i].rank = DROPPED;
     }
@@ -145,31 +145,31 @@ static bool drop_wrong_guesses(struct metadata *survey)
 
 static int compare_texts(const void *left, const void *right)
 {
-    const struct metadata_note *a = left, *b = right;
+    const struct meta_note *a = left, *b = right;
     return a->text != b->text ? COMPARE(a->text, b->text) : COMPARE(a->rank, b->rank);
 }
 
-bool metadata_gather_notes(struct metadata *survey)
+bool metadata_gather_notes(struct metadata *meta)
 {
-    struct trace *trace = survey->trace;
+    struct trace *trace = meta->trace;
     ARRAY(int) ranks = {0};
     struct buffer list = {0};
 
-    for (size_t i = 0; i < survey->notes.count; i++)
-        find_origin(survey, &survey->notes.items[i]);
-    bool done = copy_to_workers(survey) && drop_wrong_guesses(survey), was_printed = false;
-    const struct metadata_note *notes = survey->notes.items;
+    for (size_t i = 0; i < meta->notes.count; i++)
+        find_origin(meta, &meta->notes.items[i]);
+    bool done = copy_to_workers(meta) && drop_wrong_guesses(meta), was_printed = false;
+    const struct meta_note *notes = meta->notes.items;
 
-    note_gaps(survey);
-    note_missing_ends(survey);
-    ARRAY_SORT(survey->notes, compare_texts);
-    for (size_t i = 0; i < survey->notes.count && done; i++) {
+    note_missing_batches(meta);
+    note_missing_ends(meta);
+    ARRAY_SORT(meta->notes, compare_texts);
+    for (size_t i = 0; i < meta->notes.count && done; i++) {
         int rank = notes[i].rank;
 
         was_printed |= notes[i].was_printed;
         if (rank >= 0 && (!ranks.count || ranks.items[ranks.count - 1] != rank))
             done = ARRAY_PUSH(ranks, rank);
-        if (i + 1 < survey->notes.count && notes[i + 1].text == notes[i].text)
+        if (i + 1 < meta->notes.count && notes[i + 1].text == notes[i].text)
             continue;
         text_add_ranges(&list, ranks.items, ranks.count);
         /* DROPPED sorts first, so it is the last rank of a text only if no other remains. */

@@ -1,61 +1,57 @@
-/* A rank belongs to the launched command and all its processes. A command whose processes have
- * other ranks than its own is only a launcher, and they are the ranks. */
+/* Decides which processes are which rank, and how each rank ended. Normally a rank is the command
+ * that gpuagent ran, with all its processes. If those processes report other ranks than the
+ * command's, the command is only a launcher, and they are the ranks. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/file.h"
 #include "merge/read/store/metadata.h"
 
-static struct metadata_launch *launch_of(const struct metadata *survey,
-                                         const struct metadata_process *process)
+static void find_launchers(struct metadata *meta)
 {
-    return map_pointer(&survey->launches, process->told.launch);
-}
+    MAP_EACH (slot, &meta->launches) {
+        struct meta_launch *launch = slot->pointer;
 
-static void find_launchers(struct metadata *survey)
-{
-    MAP_EACH (slot, &survey->launches) {
-        struct metadata_launch *launch = slot->pointer;
-
-        launch->is_launcher = launch->told.is_launcher;
+        launch->is_launcher = launch->info.is_launcher;
     }
-    MAP_EACH (slot, &survey->processes) {
-        const struct metadata_process *process = slot->pointer;
-        struct metadata_launch *launch = launch_of(survey, process);
+    MAP_EACH (slot, &meta->processes) {
+        const struct meta_process *process = slot->pointer;
+        struct meta_launch *launch = launch_of(meta, process);
 
-        if (!launch || process->told.rank < 0)
+        if (!launch || process->info.rank < 0)
             continue;
         launch->has_ranks = true;
-        launch->is_launcher |= (uint32_t)process->told.rank != launch->told.rank;
+        launch->is_launcher |= (uint32_t)process->info.rank != launch->info.rank;
     }
 }
 
-static int64_t latest_attempt(const struct metadata *survey)
+static int64_t latest_attempt(const struct metadata *meta)
 {
     int64_t latest = 0;
 
-    MAP_EACH (slot, &survey->launches)
-        latest = MAX(latest, ((const struct metadata_launch *)slot->pointer)->told.attempt);
-    MAP_EACH (slot, &survey->processes)
-        latest = MAX(latest, ((const struct metadata_process *)slot->pointer)->told.attempt);
+    MAP_EACH (slot, &meta->launches)
+        latest = MAX(latest, ((const struct meta_launch *)slot->pointer)->info.attempt);
+    MAP_EACH (slot, &meta->processes)
+        latest = MAX(latest, ((const struct meta_process *)slot->pointer)->info.attempt);
     return latest;
 }
 
-static enum rank_end end_of(const struct metadata *survey, const struct metadata_stream *stream,
+static enum rank_end end_of(const struct metadata *meta, const struct meta_stream *stream,
                             Ct__End end)
 {
     if (end == CT__END__END_NONE)
-        return survey->gave_up || stream->was_given_up ? RANK_LOST : RANK_RUNNING;
-    return end == CT__END__END_EXIT     ? RANK_EXIT
-           : end == CT__END__END_SIGNAL ? RANK_SIGNAL
-                                        : RANK_UNKNOWN;
+        return meta->gave_up || stream->was_given_up ? RANK_LOST : RANK_RUNNING;
+    if (end == CT__END__END_EXIT)
+        return RANK_EXIT;
+    return end == CT__END__END_SIGNAL ? RANK_SIGNAL : RANK_UNKNOWN;
 }
 
-/* Until the hosts are numbered, a rank's `host` holds the id of the name. */
-static struct rank *place_rank(struct metadata *survey, int64_t number, uint32_t size,
-                               const struct metadata_stream *stream)
+/* Adds a rank, and those up to the world size. Until number_hosts(), its `host` is a name id. */
+static struct rank *add_rank(struct metadata *meta, int64_t number, uint32_t size,
+                             const struct meta_stream *stream)
 {
-    trace_rank(survey->trace, (int64_t)size - 1);
-    struct rank *rank = trace_rank(survey->trace, number);
+    trace_rank(meta->trace, (int64_t)size - 1);
+    struct rank *rank = trace_rank(meta->trace, number);
 
     if (rank)
         rank->host = (int)stream->clock->host;
@@ -64,107 +60,108 @@ static struct rank *place_rank(struct metadata *survey, int64_t number, uint32_t
 
 static int compare_processes(const void *left, const void *right)
 {
-    const struct metadata_process *a = *(void *const *)left, *b = *(void *const *)right;
+    const struct meta_process *a = *(void *const *)left, *b = *(void *const *)right;
 
     if (a->rank != b->rank)
         return COMPARE(a->rank, b->rank);
-    return a->told.first_ns != b->told.first_ns ? COMPARE(a->told.first_ns, b->told.first_ns)
-                                                : COMPARE(a->told.id, b->told.id);
+    return a->info.first_ns != b->info.first_ns ? COMPARE(a->info.first_ns, b->info.first_ns)
+                                                : COMPARE(a->info.id, b->info.id);
 }
 
-static bool is_senior(const Ct__Process *a, const Ct__Process *b)
+static bool is_older(const Ct__Process *a, const Ct__Process *b)
 {
     if ((a->rank < 0) != (b->rank < 0))
         return a->rank >= 0;
     return a->started_ns < b->started_ns;
 }
 
-/* The process whose end is the rank's: its oldest, or what that has become through exec. */
-static struct metadata_process *find_head(struct metadata_process *const *processes, size_t count)
+/* Returns the process whose exit is the rank's: the oldest, or what that has become through
+ * exec. */
+static struct meta_process *find_head(struct meta_process *const *processes, size_t count)
 {
-    struct metadata_process *head = processes[0];
+    struct meta_process *head = processes[0];
 
     for (size_t i = 1; i < count; i++)
-        head = is_senior(&processes[i]->told, &head->told) ? processes[i] : head;
+        head = is_older(&processes[i]->info, &head->info) ? processes[i] : head;
     for (size_t i = 0; i < count; i++) {
-        if (processes[i]->told.pid == head->told.pid && is_senior(&head->told, &processes[i]->told))
+        if (processes[i]->info.pid == head->info.pid && is_older(&head->info, &processes[i]->info))
             head = processes[i];
     }
     return head;
 }
 
-static void number_processes(struct metadata_process *const *processes, size_t count)
+static void number_processes(struct meta_process *const *processes, size_t count)
 {
     uint32_t with_events = 0, ordinal = 0;
 
     for (size_t i = 0; i < count; i++)
-        with_events += processes[i]->told.rows > 0;
+        with_events += processes[i]->info.rows > 0;
     for (size_t i = 0; i < count && with_events > 1; i++)
-        processes[i]->ordinal = processes[i]->told.rows ? ++ordinal : 0;
+        processes[i]->ordinal = processes[i]->info.rows ? ++ordinal : 0;
 }
 
-/* These are all of one rank. A launcher that was stopped took only its latest attempt with it. */
-static void place_family(struct metadata *survey, struct metadata_process *const *processes,
-                         size_t count, bool is_latest)
+/* Fills in one rank from all its processes. If its launcher was told to stop, that affected only
+ * the latest attempt. */
+static void fill_rank(struct metadata *meta, struct meta_process *const *processes, size_t count,
+                      bool is_latest)
 {
-    struct metadata_process *head = find_head(processes, count);
+    struct meta_process *head = find_head(processes, count);
     struct rank *rank = NULL;
 
+    assert(count);
     number_processes(processes, count);
     for (size_t i = 0; i < count; i++) {
-        if (!(rank = place_rank(survey, head->rank, processes[i]->told.size, head->stream)))
+        if (!(rank = add_rank(meta, head->rank, processes[i]->info.size, head->stream)))
             return;
-        rank->lost += (int64_t)processes[i]->told.lost;
+        rank->lost += (int64_t)processes[i]->info.lost;
     }
-    if (!rank)
-        return;
-    const struct metadata_launch *launch = launch_of(survey, head);
+    const struct meta_launch *launch = launch_of(meta, head);
 
     head->is_head = true;
-    rank->was_stopped = is_latest && launch && launch->told.was_stopped;
-    rank->end = end_of(survey, head->stream, head->told.end);
-    rank->code = head->told.has_code ? (int64_t)head->told.code : UNKNOWN;
+    rank->was_stopped = is_latest && launch && launch->info.was_stopped;
+    rank->end = end_of(meta, head->stream, head->info.end);
+    rank->code = head->info.has_code ? (int64_t)head->info.code : UNKNOWN;
 }
 
-static bool has_ranked_process(const struct metadata *survey)
+static bool has_ranked_process(const struct metadata *meta)
 {
-    MAP_EACH (slot, &survey->processes) {
-        const struct metadata_process *process = slot->pointer;
+    MAP_EACH (slot, &meta->processes) {
+        const struct meta_process *process = slot->pointer;
 
-        if (process->told.rank >= 0 && !process->told.is_host)
+        if (process->info.rank >= 0 && !process->info.is_host)
             return true;
     }
     return false;
 }
 
-/* -1 for a launcher's own process. Beside ranks, one that nothing started is taken for such. */
-static int rank_of(const struct metadata *survey, const struct metadata_process *process,
-                   bool has_ranks)
+/* Returns a process's rank, or -1 for a launcher's own process. One without a rank or a gpuagent is
+ * taken for a launcher if other processes have ranks, and otherwise for rank 0. */
+static int rank_of(const struct metadata *meta, const struct meta_process *process, bool has_ranks)
 {
-    const struct metadata_launch *launch = launch_of(survey, process);
+    const struct meta_launch *launch = launch_of(meta, process);
 
-    if (process->told.rank >= 0)
-        return process->told.rank;
+    if (process->info.rank >= 0)
+        return process->info.rank;
     if (!launch)
         return has_ranks ? -1 : 0;
-    return launch->told.is_launcher ? -1 : (int)launch->told.rank;
+    return launch->info.is_launcher ? -1 : (int)launch->info.rank;
 }
 
-static bool place_processes(struct metadata *survey)
+static bool rank_processes(struct metadata *meta)
 {
-    ARRAY(struct metadata_process *) ordered = {0};
-    bool has_ranks = has_ranked_process(survey);
-    bool is_latest = survey->trace->attempt == latest_attempt(survey);
+    ARRAY(struct meta_process *) ordered = {0};
+    bool has_ranks = has_ranked_process(meta);
+    bool is_latest = meta->trace->attempt == latest_attempt(meta);
 
-    ordered.items = calloc(survey->processes.count + 1, sizeof(*ordered.items));
+    ordered.items = calloc(meta->processes.count + 1, sizeof(*ordered.items));
     if (!ordered.items)
         return false;
-    MAP_EACH (slot, &survey->processes) {
-        struct metadata_process *process = slot->pointer;
+    MAP_EACH (slot, &meta->processes) {
+        struct meta_process *process = slot->pointer;
 
-        process->rank = rank_of(survey, process, has_ranks);
-        if (process->rank >= 0 && process->told.attempt == survey->trace->attempt &&
-            !process->told.is_host)
+        process->rank = rank_of(meta, process, has_ranks);
+        if (process->rank >= 0 && process->info.attempt == meta->trace->attempt &&
+            !process->info.is_host)
             ordered.items[ordered.count++] = process;
         else
             process->rank = -1;
@@ -173,33 +170,33 @@ static bool place_processes(struct metadata *survey)
     for (size_t first = 0, end = 0; first < ordered.count; first = end) {
         while (end < ordered.count && ordered.items[end]->rank == ordered.items[first]->rank)
             end++;
-        place_family(survey, ordered.items + first, end - first, is_latest);
+        fill_rank(meta, ordered.items + first, end - first, is_latest);
     }
     free(ordered.items);
     return true;
 }
 
-static void place_launches(struct metadata *survey)
+static void rank_launches(struct metadata *meta)
 {
-    MAP_EACH (slot, &survey->launches) {
-        const struct metadata_launch *launch = slot->pointer;
-        const Ct__Launch *told = &launch->told;
+    MAP_EACH (slot, &meta->launches) {
+        const struct meta_launch *launch = slot->pointer;
+        const Ct__Launch *info = &launch->info;
 
-        if (launch->is_launcher || told->attempt != survey->trace->attempt)
+        if (launch->is_launcher || info->attempt != meta->trace->attempt)
             continue;
-        struct rank *rank = place_rank(survey, told->rank, told->size, launch->stream);
+        struct rank *rank = add_rank(meta, info->rank, info->size, launch->stream);
         if (rank) {
-            rank->end = end_of(survey, launch->stream, told->end);
-            rank->code = told->end ? told->code : UNKNOWN;
-            rank->was_stopped = told->was_stopped;
+            rank->end = end_of(meta, launch->stream, info->end);
+            rank->code = info->end ? info->code : UNKNOWN;
+            rank->was_stopped = info->was_stopped;
         }
     }
 }
 
-/* In the order of their first ranks. */
-static void number_hosts(struct metadata *survey)
+/* Adds the hosts to the trace, in the order of their lowest ranks. */
+static void number_hosts(struct metadata *meta)
 {
-    struct trace *trace = survey->trace;
+    struct trace *trace = meta->trace;
 
     for (size_t i = 0; i < trace->ranks.count; i++) {
         struct rank *rank = &trace->ranks.items[i];
@@ -207,33 +204,33 @@ static void number_hosts(struct metadata *survey)
         if (rank->host >= 0)
             rank->host =
                 trace_host(trace, path_format("%s", trace_name(trace, (uint64_t)rank->host)).text);
-        else if (survey->gave_up)
+        else if (meta->gave_up)
             rank->end = RANK_LOST;
     }
 }
 
-static void place_samples(struct metadata *survey)
+static void assign_samples(struct metadata *meta)
 {
-    MAP_EACH (slot, &survey->processes) {
-        struct metadata_process *process = slot->pointer;
+    MAP_EACH (slot, &meta->processes) {
+        struct meta_process *process = slot->pointer;
         const struct map_slot *host =
-            map_find(&survey->trace->host_by_name, process->stream->clock->host);
+            map_find(&meta->trace->host_by_name, process->stream->clock->host);
 
-        if (process->told.is_host && host)
+        if (process->info.is_host && host)
             process->rank = (int)host->number - 1;
     }
 }
 
-int metadata_identify(struct metadata *survey, int64_t attempt, struct error *err)
+int metadata_identify(struct metadata *meta, int64_t attempt, struct error *err)
 {
-    struct trace *trace = survey->trace;
-    int rc = metadata_join_shards(survey, err);
+    struct trace *trace = meta->trace;
+    int rc = metadata_join_shards(meta, err);
 
     if (rc < 0)
         return rc;
-    if (!metadata_number_rounds(survey))
+    if (!metadata_number_attempts(meta))
         return error_no_memory(err);
-    int64_t latest = latest_attempt(survey);
+    int64_t latest = latest_attempt(meta);
 
     trace->attempt = attempt == UNKNOWN ? latest : attempt;
     if (attempt == UNKNOWN && latest)
@@ -241,13 +238,13 @@ int metadata_identify(struct metadata *survey, int64_t attempt, struct error *er
                    "the job was restarted, and this is attempt %lld; --attempt chooses another "
                    "from the store",
                    (long long)latest);
-    find_launchers(survey);
-    if (!metadata_unrank_launchers(survey) || !place_processes(survey))
+    find_launchers(meta);
+    if (!metadata_unrank_launchers(meta) || !rank_processes(meta))
         return error_no_memory(err);
-    place_launches(survey);
-    number_hosts(survey);
-    place_samples(survey);
-    metadata_note_shards(survey);
+    rank_launches(meta);
+    number_hosts(meta);
+    assign_samples(meta);
+    metadata_note_shards(meta);
     if (!trace->ranks.count && attempt != UNKNOWN)
         return error_set(err, -ENOENT, "it has no attempt %lld; its latest is %lld",
                          (long long)attempt, (long long)latest);
@@ -256,10 +253,11 @@ int metadata_identify(struct metadata *survey, int64_t attempt, struct error *er
     return 0;
 }
 
-static void hear(struct metadata *survey, int64_t number, const struct metadata_stream *stream,
-                 int64_t ended_ns)
+/* Records that a rank ended at ended_ns or, if that is 0, was alive at its node's last batch. */
+static void record_last_heard(struct metadata *meta, int64_t number,
+                              const struct meta_stream *stream, int64_t ended_ns)
 {
-    struct trace *trace = survey->trace;
+    struct trace *trace = meta->trace;
     int64_t time_ns = metadata_map(stream->clock, ended_ns ? ended_ns : stream->last_ns);
 
     if (stream->clock->aligned.used && (uint64_t)number < trace->ranks.count) {
@@ -268,19 +266,19 @@ static void hear(struct metadata *survey, int64_t number, const struct metadata_
     }
 }
 
-void metadata_time_ends(struct metadata *survey)
+void metadata_time_ends(struct metadata *meta)
 {
-    MAP_EACH (slot, &survey->processes) {
-        const struct metadata_process *process = slot->pointer;
-        const struct metadata_launch *launch = launch_of(survey, process);
+    MAP_EACH (slot, &meta->processes) {
+        const struct meta_process *process = slot->pointer;
+        const struct meta_launch *launch = launch_of(meta, process);
 
         if (process->is_head && (!launch || launch->is_launcher))
-            hear(survey, process->rank, process->stream, process->told.ended_ns);
+            record_last_heard(meta, process->rank, process->stream, process->info.ended_ns);
     }
-    MAP_EACH (slot, &survey->launches) {
-        const struct metadata_launch *launch = slot->pointer;
+    MAP_EACH (slot, &meta->launches) {
+        const struct meta_launch *launch = slot->pointer;
 
-        if (!launch->is_launcher && launch->told.attempt == survey->trace->attempt)
-            hear(survey, launch->told.rank, launch->stream, launch->told.ended_ns);
+        if (!launch->is_launcher && launch->info.attempt == meta->trace->attempt)
+            record_last_heard(meta, launch->info.rank, launch->stream, launch->info.ended_ns);
     }
 }

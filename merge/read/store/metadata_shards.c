@@ -1,21 +1,22 @@
-/* The stores of shards are read as one. Each tells which others there are. */
+/* Joins the stores of a collector's shards into one run. Each store records which other shards
+ * there are, so missing ones can be named. */
 #include "base/text.h"
 #include "merge/read/store/metadata.h"
 
-static const Ct__Shard *part_at(const struct metadata *survey, uint32_t index)
+static const Ct__Shard *part_at(const struct metadata *meta, uint32_t index)
 {
-    for (size_t i = 0; i < survey->shards.count; i++) {
-        if (survey->shards.items[i].told->index == index)
-            return survey->shards.items[i].told;
+    for (size_t i = 0; i < meta->shards.count; i++) {
+        if (meta->shards.items[i].told->index == index)
+            return meta->shards.items[i].told;
     }
     return NULL;
 }
 
-static int check_one_run(const struct metadata *survey, struct error *err)
+static int check_one_run(const struct metadata *meta, struct error *err)
 {
-    const struct shard_part *latest = shard_parts_latest(&survey->shards);
+    const struct shard_part *latest = shard_parts_latest(&meta->shards);
 
-    for (const struct shard_part *part = survey->shards.items; part < ARRAY_END(survey->shards);
+    for (const struct shard_part *part = meta->shards.items; part < ARRAY_END(meta->shards);
          part++) {
         if (!shard_parts_are_one_run(part, latest))
             return error_set(
@@ -27,31 +28,31 @@ static int check_one_run(const struct metadata *survey, struct error *err)
     return 0;
 }
 
-int metadata_join_shards(struct metadata *survey, struct error *err)
+int metadata_join_shards(struct metadata *meta, struct error *err)
 {
     bool have_ended = true, is_complete = false;
 
-    if (!survey->shards.count)
+    if (!meta->shards.count)
         return 0;
-    for (size_t i = 0; i < survey->shards.count; i++) {
-        const Ct__Shard *told = survey->shards.items[i].told;
+    for (size_t i = 0; i < meta->shards.count; i++) {
+        const Ct__Shard *shard = meta->shards.items[i].told;
 
-        have_ended &= told->has_ended;
-        is_complete |= told->is_complete;
-        for (size_t j = 0; j < told->n_silent_streams; j++) {
-            struct metadata_stream *stream = map_pointer(&survey->streams, told->silent_streams[j]);
+        have_ended &= shard->has_ended;
+        is_complete |= shard->is_complete;
+        for (size_t j = 0; j < shard->n_silent_streams; j++) {
+            struct meta_stream *stream = map_pointer(&meta->streams, shard->silent_streams[j]);
 
             if (stream)
                 stream->was_given_up = true;
         }
-        for (uint32_t other = 0; other < told->n_parts; other++)
-            have_ended &= !told->parts[other] || part_at(survey, other);
-        if (*told->reference_host)
-            survey->trace->reference_host =
-                string_table_add_string(&survey->trace->names, told->reference_host);
+        for (uint32_t other = 0; other < shard->n_parts; other++)
+            have_ended &= !shard->parts[other] || part_at(meta, other);
+        if (*shard->reference_host)
+            meta->trace->reference_host =
+                string_table_add_string(&meta->trace->names, shard->reference_host);
     }
-    survey->gave_up = have_ended && !is_complete;
-    return check_one_run(survey, err);
+    meta->gave_up = have_ended && !is_complete;
+    return check_one_run(meta, err);
 }
 
 static bool lacks_ranks(const struct trace *trace)
@@ -63,24 +64,25 @@ static bool lacks_ranks(const struct trace *trace)
     return false;
 }
 
-/* Whether a shard had nodes of the job, or may have had some without the others hearing of it. */
-static bool is_needed(const struct metadata *survey, uint32_t index, bool lacks)
+/* Whether a missing shard had nodes of the job. If ranks are missing, so is a shard that may have
+ * had some without the others knowing. */
+static bool is_needed(const struct metadata *meta, uint32_t index, bool lacks)
 {
     bool had_none = false;
 
-    for (size_t i = 0; i < survey->shards.count; i++) {
-        const Ct__Shard *told = survey->shards.items[i].told;
+    for (size_t i = 0; i < meta->shards.count; i++) {
+        const Ct__Shard *shard = meta->shards.items[i].told;
 
-        if (index < told->n_parts && told->parts[index])
+        if (index < shard->n_parts && shard->parts[index])
             return true;
-        had_none |= told->is_complete || (told->answered >> index & 1);
+        had_none |= shard->is_complete || (shard->answered >> index & 1);
     }
     return lacks && !had_none;
 }
 
-static void add_remedy(const struct metadata *survey, const Ct__Shard *known, struct buffer *out)
+static void add_remedy(const struct metadata *meta, const Ct__Shard *known, struct buffer *out)
 {
-    const char *job = string_table_get(&survey->jobs, 1);
+    const char *job = string_table_get(&meta->jobs, 1);
 
     buffer_add_string(out, "; name every shard's ");
     text_add_shell_word(out, path_last_part(known->store));
@@ -91,16 +93,16 @@ static void add_remedy(const struct metadata *survey, const Ct__Shard *known, st
     text_add_shell_word(out, known->addresses[known->index]);
 }
 
-void metadata_note_shards(struct metadata *survey)
+void metadata_note_shards(struct metadata *meta)
 {
-    const struct shard_part *latest = shard_parts_latest(&survey->shards);
-    bool lacks = lacks_ranks(survey->trace);
+    const struct shard_part *latest = shard_parts_latest(&meta->shards);
+    bool lacks = lacks_ranks(meta->trace);
     struct buffer line = {0};
     int missing[SHARDS_MAX];
     size_t count = 0;
 
     for (uint32_t i = 0; latest && i < latest->told->n_addresses; i++) {
-        if (!part_at(survey, i) && is_needed(survey, i, lacks))
+        if (!part_at(meta, i) && is_needed(meta, i, lacks))
             missing[count++] = (int)i;
     }
     if (!count)
@@ -108,8 +110,8 @@ void metadata_note_shards(struct metadata *survey)
     buffer_printf(&line, METADATA_LACKS_SHARD "%s ", text_plural((int64_t)count));
     text_add_ranges(&line, missing, count);
     buffer_printf(&line, " (%s%s)", latest->told->addresses[missing[0]], count > 1 ? ", ..." : "");
-    add_remedy(survey, latest->told, &line);
-    trace_note(survey->trace, "", "%s", buffer_string(&line));
-    trace_put_note_first(survey->trace);
+    add_remedy(meta, latest->told, &line);
+    trace_note(meta->trace, "", "%s", buffer_string(&line));
+    trace_put_note_first(meta->trace);
     buffer_free(&line);
 }

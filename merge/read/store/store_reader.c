@@ -3,47 +3,44 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "base/hash.h"
 #include "base/model/step_name.h"
 #include "base/text.h"
-#include "merge/codec/json_scan.h"
 #include "merge/read/common/args.h"
 #include "merge/read/common/demangle.h"
 #include "merge/read/gpu/correlate.h"
-#include "merge/read/store/metadata_gaps.h"
+#include "merge/read/store/metadata.h"
 #include "store/columns.h"
 #include "store/orphan_rings.h"
 #include "store/step_rows.h"
 
-/* Under --keep-last, a slice that lasts this long is kept like a summary. */
+/* Under --keep-last, a slice that lasts this long is kept even outside a capture, like a
+ * summary. */
 #define LONG_SLICE_NS NS_PER_S
 
-/* One half of a slice whose other half is in another batch. */
-struct half {
-    struct metadata_process *process;
-    uint64_t id;
-    bool holds_back; /* its batch did */
+/* The begin or the end of a slice, waiting for the other one, which is in another batch. */
+struct slice_half {
+    struct meta_process *process;
+    bool holds_back; /* it came in a batch whose detail --keep-last held back */
     int64_t words[];
 };
 
-struct reading {
+struct store_in {
     struct batch_reader files;
-    struct metadata survey;
+    struct metadata meta;
     struct trace *trace;
     const struct event_sink *sink;
     struct nccl_correlator *nccl;
-    struct fault_correlator *stalls;
-    ARRAY(struct metadata_process *) processes; /* of the current batch */
-    struct map halves;                          /* by process and id */
-    struct map demangled;                       /* name ids, by name id */
-    bool holds_back;                            /* the current batch does */
+    struct fault_correlator faults;
+    ARRAY(struct meta_process *) processes; /* of the current batch */
+    struct map halves;                      /* by process and slice id */
+    struct map demangled;                   /* a cache for demangle_name() */
+    /* --keep-last held back the current batch's detail. */
+    bool holds_back;
     struct args args;
-    struct json_scan scan;
-    struct buffer text;
 
-    /* The last event's track, which is usually the next one's too. */
-    const struct metadata_process *last_process;
-    uint64_t last_place;
+    /* A cache of the last event's track, which is usually the next one's too. */
+    const struct meta_process *last_process;
+    uint64_t last_key;
     enum track_kind last_kind;
     uint32_t last_track;
 };
@@ -69,29 +66,25 @@ bool store_detect(const char *path)
 
 static void close_store(void *state)
 {
-    struct reading *reading = state;
+    struct store_in *reader = state;
 
-    batch_reader_free(&reading->files);
-    metadata_free(&reading->survey);
-    nccl_correlator_destroy(reading->nccl);
-    fault_correlator_destroy(reading->stalls);
-    free(reading->processes.items);
-    MAP_EACH (slot, &reading->halves)
+    batch_reader_free(&reader->files);
+    metadata_free(&reader->meta);
+    nccl_correlator_destroy(reader->nccl);
+    sorter_destroy(reader->faults.sorter);
+    free(reader->processes.items);
+    MAP_EACH (slot, &reader->halves)
         free(slot->pointer);
-    map_free(&reading->halves);
-    map_free(&reading->demangled);
-    args_free(&reading->args);
-    free(reading->scan.values.items);
-    buffer_free(&reading->text);
-    free(reading);
+    map_free(&reader->halves);
+    map_free(&reader->demangled);
+    args_free(&reader->args);
 }
 
-static int check_one_job(struct reading *reading, struct error *err)
+static int check_one_job(struct store_in *reader, struct error *err)
 {
-    const struct string_table *jobs = &reading->survey.jobs;
+    const struct string_table *jobs = &reader->meta.jobs;
 
-    reading->trace->job =
-        string_table_add_string(&reading->trace->names, string_table_get(jobs, 1));
+    reader->trace->job = string_table_add_string(&reader->trace->names, string_table_get(jobs, 1));
     if (jobs->offsets.count <= 1)
         return 0;
     return error_set(err, -EINVAL,
@@ -100,10 +93,12 @@ static int check_one_job(struct reading *reading, struct error *err)
                      jobs->offsets.count > 2 ? ", ..." : "");
 }
 
-static int explain_lack(const struct reading *reading, const char *path, int rc, struct error *err)
+/* Adds the path to the error, and any damage that may be the reason why no rank was found. */
+static int explain_no_ranks(const struct store_in *reader, const char *path, int rc,
+                            struct error *err)
 {
-    for (size_t i = 0; i < reading->files.files.count; i++) {
-        const struct batch_file *file = &reading->files.files.items[i];
+    for (size_t i = 0; i < reader->files.files.count; i++) {
+        const struct batch_file *file = &reader->files.files.items[i];
 
         if (file->damaged_bytes)
             return error_set(err, rc,
@@ -115,154 +110,154 @@ static int explain_lack(const struct reading *reading, const char *path, int rc,
 }
 
 static int open_store(const struct input_request *request, const struct input_file *files,
-                      size_t count, struct trace *trace, void **state, struct error *err)
+                      size_t count, struct trace *trace, void *state, struct error *err)
 {
-    struct reading *reading = calloc(1, sizeof(*reading));
+    struct store_in *reader = state;
     int64_t attempt = request->attempt;
-    int rc = reading ? 0 : error_no_memory(err);
+    int rc = 0;
 
-    if (rc < 0)
-        return rc;
-    *state = reading;
-    args_start(&reading->args, trace);
-    reading->trace = reading->survey.trace = trace;
+    args_start(&reader->args, trace);
+    reader->trace = reader->meta.trace = trace;
     for (size_t i = 0; i < count && rc == 0; i++)
         rc = (orphan_rings_detect(files[i].path) ? orphan_rings_add : batch_reader_add)(
-            &reading->files, files[i].path, err);
+            &reader->files, files[i].path, err);
     if (rc == 0)
-        rc = batch_reader_scan(&reading->files, metadata_take, &reading->survey, err);
+        rc = batch_reader_scan(&reader->files, metadata_take, &reader->meta, err);
     if (rc == 0)
-        rc = check_one_job(reading, err);
+        rc = check_one_job(reader, err);
     if (rc < 0)
         return rc;
-    if ((rc = metadata_gaps_choose(&reading->survey, request->capture, &attempt, err)) == 0)
-        rc = metadata_identify(&reading->survey, attempt, err);
+    if ((rc = meta_gaps_choose(&reader->meta, request->capture, &attempt, err)) == 0)
+        rc = metadata_identify(&reader->meta, attempt, err);
     if (rc < 0)
-        return rc == -ENOENT ? explain_lack(reading, files[0].path, rc, err) : rc;
-    metadata_gaps_settle(&reading->survey);
-    return metadata_align(&reading->survey, err);
+        return rc == -ENOENT ? explain_no_ranks(reader, files[0].path, rc, err) : rc;
+    meta_gaps_measure(&reader->meta);
+    return metadata_align(&reader->meta, err);
 }
 
-/* What tells a process's tracks of one kind apart. */
-static uint64_t place_of(const struct event *event, enum track_kind kind)
+/* Returns what tells a process's tracks of one kind apart. */
+static uint64_t track_key(const struct event *event, enum track_kind kind)
 {
     if (kind == TRACK_SAMPLES)
         return event->name;
     return kind >= TRACK_GPU ? trace_gpu_place(event) : event->track;
 }
 
-static uint32_t name_track(struct reading *reading, const struct metadata_process *process,
+static uint32_t name_track(struct store_in *reader, const struct meta_process *process,
                            const struct event *event)
 {
-    const struct map_slot *given = map_find(&reading->survey.thread_names,
-                                            metadata_thread_key(process->told.id, event->track));
+    uint64_t given =
+        map_get(&reader->meta.thread_names, metadata_thread_key(process->info.id, event->track));
     enum track_kind kind = trace_track_kind(event);
     struct buffer thread = {0}, name = {0};
-    bool is_named = given && given->number, is_main = event->track == process->told.pid;
+    bool is_named = given, is_main = event->track == process->info.pid;
 
     if (kind == TRACK_SAMPLES)
         return event->name;
     if (event->category == CATEGORY_TRACER)
         buffer_add_string(&thread, category_name(CATEGORY_TRACER));
     else if (is_named)
-        buffer_add_string(&thread, trace_name(reading->trace, given->number));
+        buffer_add_string(&thread, trace_name(reader->trace, given));
     else
         buffer_printf(&thread, "%s %u",
-                      is_main ? trace_name(reading->trace, process->program) : "thread",
+                      is_main ? trace_name(reader->trace, process->program) : "thread",
                       event->track);
     trace_add_track_name(&name, event, buffer_string(&thread));
     if (process->ordinal > 1 && (kind >= TRACK_GPU || !(is_named || is_main)))
-        buffer_printf(&name, " of process %u", process->told.pid);
+        buffer_printf(&name, " of process %u", process->info.pid);
 
-    uint32_t id = string_table_add(&reading->trace->names, name.data, name.size);
+    uint32_t id = string_table_add(&reader->trace->names, name.data, name.size);
     buffer_free(&thread);
     buffer_free(&name);
     return id;
 }
 
-/* Turns the event's thread into its track. */
-static bool find_track(struct reading *reading, const struct metadata_process *process,
+/* Replaces the thread id in event->track with the index of its track. Returns false when out of
+ * memory. */
+static bool find_track(struct store_in *reader, const struct meta_process *process,
                        struct event *event)
 {
     enum track_kind kind = trace_track_kind(event);
-    uint64_t place = place_of(event, kind);
+    uint64_t key = track_key(event, kind);
 
-    if (process != reading->last_process || place != reading->last_place ||
-        kind != reading->last_kind) {
-        /* A host's samples are one series, however many node agents it has had. */
-        int64_t track = trace_track(reading->trace, (uint32_t)process->rank, kind,
-                                    hash_pair(process->told.is_host ? 0 : process->told.id, place));
+    if (process != reader->last_process || key != reader->last_key || kind != reader->last_kind) {
+        /* A host's samples share one track, even if it has had several node agents. */
+        int64_t track = trace_track(reader->trace, (uint32_t)process->rank, kind,
+                                    hash_pair(process->info.is_host ? 0 : process->info.id, key));
         if (track < 0)
             return false;
-        if (!reading->trace->tracks.items[track].name)
-            reading->trace->tracks.items[track].name = name_track(reading, process, event);
-        reading->last_process = process;
-        reading->last_place = place;
-        reading->last_kind = kind;
-        reading->last_track = (uint32_t)track;
+        if (!reader->trace->tracks.items[track].name)
+            reader->trace->tracks.items[track].name = name_track(reader, process, event);
+        reader->last_process = process;
+        reader->last_key = key;
+        reader->last_kind = kind;
+        reader->last_track = (uint32_t)track;
     }
-    event->track = reading->last_track;
+    event->track = reader->last_track;
     return true;
 }
 
-/* They are stored as a name, which the job may have filled with anything. */
-static void take_args(struct reading *reading, struct event *event)
+/* Parses the arguments that the job gave an event. They are stored as a name, and may be any text,
+ * so they are dropped unless they are valid JSON members. */
+static void take_args(struct store_in *reader, struct event *event)
 {
-    const char *members = trace_name(reading->trace, (uint64_t)event->fields.value[FIELD_ARGS]);
+    const char *members = trace_name(reader->trace, (uint64_t)event->fields.value[FIELD_ARGS]);
+    struct args *args = &reader->args;
+    const struct json_value *object =
+        json_scan_members(&args->scan, &args->copy, members, strlen(members), JSON_MAX_DEPTH);
 
     event->fields.present &= ~FIELD_BIT(FIELD_ARGS);
-    reading->text.size = 0;
-    buffer_printf(&reading->text, "{%s}", members);
-    reading->scan.recorded_depth = JSON_MAX_DEPTH;
-    if (!json_scan_buffer(&reading->scan, &reading->text))
-        return;
-    JSON_EACH (member, reading->scan.values.items)
-        args_take_member(&reading->args, member, event, event_communicates(event));
-    args_finish(&reading->args, event);
+    JSON_EACH (member, object)
+        args_take_member(args, member, event, event_communicates(event));
+    args_finish(args, event);
 }
 
-static int deliver(struct reading *reading, const struct metadata_process *process,
-                   struct event *event, struct error *err)
+/* Aligns an event and passes it on. The correlators keep some GPU events until all have been
+ * read. */
+static int deliver(void *context, const struct meta_process *process, struct event *event,
+                   struct error *err)
 {
+    struct store_in *reader = context;
     const uint64_t numbered_by_process =
         FIELD_BIT(FIELD_CORRELATION) | FIELD_BIT(FIELD_OPERATION) | FIELD_BIT(FIELD_ADDRESS);
 
     if (event->category != CATEGORY_TRACER &&
-        !metadata_gaps_admit(&reading->survey, process, event->start_ns))
+        !meta_gaps_admit(&reader->meta, process, event->start_ns))
         return 0;
     int64_t start_ns = metadata_map(process->stream->clock, event->start_ns);
     int64_t end_ns = metadata_map(process->stream->clock, event->end_ns);
 
-    if (!find_track(reading, process, event))
+    if (!find_track(reader, process, event))
         return error_no_memory(err);
     event->start_ns = CLAMP(start_ns, 0, EVENT_MAX_NS);
     event->end_ns = CLAMP(end_ns, event->start_ns, EVENT_MAX_NS);
-    /* What begins in a capture is kept whole. */
-    if (reading->survey.capture)
-        reading->trace->duration_ns = MAX(reading->trace->duration_ns, event->end_ns);
+    /* An event that begins in a capture is kept whole, even if it ends after it. */
+    if (reader->meta.capture)
+        reader->trace->duration_ns = MAX(reader->trace->duration_ns, event->end_ns);
     if (fields_has(&event->fields, FIELD_ARGS))
-        take_args(reading, event);
+        take_args(reader, event);
     if (event->category == CATEGORY_KERNEL)
-        event->name = demangle_name(&reading->trace->names, &reading->demangled, event->name);
+        event->name = demangle_name(&reader->trace->names, &reader->demangled, event->name);
     if (process->ordinal && (event->fields.present & numbered_by_process))
         fields_set(&event->fields, FIELD_PROCESS, process->ordinal);
 
-    int rc = nccl_correlator_take(reading->nccl, event, err);
+    int rc = nccl_correlator_take(reader->nccl, event, err);
     if (rc == 0)
-        rc = fault_correlator_take(reading->stalls, event, err);
-    return rc == 0 ? reading->sink->take(reading->sink->context, event, err) : MIN(rc, 0);
+        rc = fault_correlator_take(&reader->faults, event, err);
+    return rc == 0 ? reader->sink->take(reader->sink->context, event, err) : MIN(rc, 0);
 }
 
-/* Cuts one of the probe's notes on its own recording to the time that is read. False if nothing is
- * left. The windows of a process say nothing within one capture. */
-static bool clip_tracer_event(const struct reading *reading, const struct metadata_process *process,
+/* Clips one of the probe's slices about its own recording to the time that is being read. Returns
+ * false if nothing is left. When one capture is read, the probe's own capture windows add nothing,
+ * and are dropped. */
+static bool clip_tracer_event(const struct store_in *reader, const struct meta_process *process,
                               struct event *event)
 {
-    const struct metadata_span *chosen = process->stream->chosen;
+    const struct meta_span *chosen = process->stream->chosen;
 
-    event->start_ns = MAX(event->start_ns, process->told.reset_ns);
-    if (reading->survey.capture) {
-        if (!chosen || text_after(trace_name(reading->trace, event->name), "capture"))
+    event->start_ns = MAX(event->start_ns, process->info.reset_ns);
+    if (reader->meta.capture) {
+        if (!chosen || text_after(trace_name(reader->trace, event->name), "capture"))
             return false;
         event->start_ns = MAX(event->start_ns, chosen->first_ns);
         event->end_ns = MIN(event->end_ns, chosen->last_ns);
@@ -270,56 +265,60 @@ static bool clip_tracer_event(const struct reading *reading, const struct metada
     return event->start_ns <= event->end_ns;
 }
 
-static int deliver_recorded(struct reading *reading, const struct metadata_process *process,
+static int deliver_recorded(struct store_in *reader, const struct meta_process *process,
                             struct event *event, struct error *err)
 {
-    if (event->category == CATEGORY_TRACER && !clip_tracer_event(reading, process, event))
+    if (event->category == CATEGORY_TRACER && !clip_tracer_event(reader, process, event))
         return 0;
-    return deliver(reading, process, event, err);
+    return deliver(reader, process, event, err);
 }
 
-static int keep_half(struct map_slot *slot, struct metadata_process *process, uint64_t id,
-                     bool holds_back, const struct event *event, struct error *err)
+static struct slice_half *copy_half(struct meta_process *process, bool holds_back,
+                                    const struct event *event)
 {
     int64_t words[EVENT_MAX_WORDS];
     size_t size = (size_t)(event_pack(event, words) - words) * sizeof(*words);
-    struct half *half = malloc(sizeof(*half) + size);
+    struct slice_half *half = malloc(sizeof(*half) + size);
 
-    if (!half)
-        return error_no_memory(err);
-    *half = (struct half){process, id, holds_back};
-    memcpy(half->words, words, size);
-    slot->pointer = half;
-    return 0;
+    if (half) {
+        *half = (struct slice_half){process, holds_back};
+        memcpy(half->words, words, size);
+    }
+    return half;
 }
 
-/* The halves of any slice are sent, and must not pass for the few that were recorded. */
-static bool is_stray_detail(const struct reading *reading, const struct metadata_process *process,
+/* Whether a slice is detail that --keep-last should have held back. The begin and end of any slice
+ * that spans two batches are sent regardless, and those few must not be mistaken for all that
+ * ran. */
+static bool is_stray_detail(const struct store_in *reader, const struct meta_process *process,
                             const struct event *event)
 {
     return event->end_ns - event->start_ns < LONG_SLICE_NS &&
-           !event_is_summary(event, trace_name(reading->trace, event->name)) &&
-           !metadata_gaps_have_window(process->stream, event->start_ns, event->end_ns);
+           !event_is_summary(event, trace_name(reader->trace, event->name)) &&
+           !meta_gaps_have_window(process->stream, event->start_ns, event->end_ns);
 }
 
-/* Either half may come first, since another thread can end a range. */
-static int take_half(struct reading *reading, struct metadata_process *process, uint64_t id,
+/* Joins a begin or an end with its other half, or keeps it until that comes. Either may come first,
+ * since one thread can end another's range. */
+static int take_half(struct store_in *reader, struct meta_process *process, uint64_t id,
                      struct event *event, struct error *err)
 {
-    struct map_slot *slot = map_insert(&reading->halves, hash_pair(process->told.id, id));
+    struct map_slot *slot = map_insert(&reader->halves, hash_pair(process->info.id, id));
     struct event other;
 
     if (!slot)
         return error_no_memory(err);
     if (!slot->pointer)
-        return keep_half(slot, process, id, reading->holds_back, event, err);
-    event_unpack(&other, ((struct half *)slot->pointer)->words);
+        return (slot->pointer = copy_half(process, reader->holds_back, event))
+                   ? 0
+                   : error_no_memory(err);
+    event_unpack(&other, ((struct slice_half *)slot->pointer)->words);
     if (other.shape == event->shape)
         return 0;
-    bool holds_back = reading->holds_back || ((struct half *)slot->pointer)->holds_back;
+    bool holds_back = reader->holds_back || ((struct slice_half *)slot->pointer)->holds_back;
 
     free(slot->pointer);
-    map_remove(&reading->halves, slot);
+    map_remove(&reader->halves, slot);
 
     struct event *open = event->shape == SHAPE_OPEN ? event : &other;
     const struct event *close = event->shape == SHAPE_OPEN ? &other : event;
@@ -327,26 +326,26 @@ static int take_half(struct reading *reading, struct metadata_process *process, 
     open->shape = SHAPE_SLICE;
     open->end_ns = close->end_ns;
     fields_merge(&open->fields, &close->fields);
-    return holds_back && is_stray_detail(reading, process, open)
+    return holds_back && is_stray_detail(reader, process, open)
                ? 0
-               : deliver_recorded(reading, process, open, err);
+               : deliver_recorded(reader, process, open, err);
 }
 
 static int take_row(void *context, uint32_t position, uint64_t id, struct event *event,
                     struct error *err)
 {
-    struct reading *reading = context;
-    struct metadata_process *process = reading->processes.items[position];
+    struct store_in *reader = context;
+    struct meta_process *process = reader->processes.items[position];
 
     if (!process || process->rank < 0 ||
-        process->told.is_host != (event->category == CATEGORY_SAMPLE))
+        process->info.is_host != (event->category == CATEGORY_SAMPLE))
         return 0;
     if (event_is_half(event))
-        return take_half(reading, process, id, event, err);
-    return deliver_recorded(reading, process, event, err);
+        return take_half(reader, process, id, event, err);
+    return deliver_recorded(reader, process, event, err);
 }
 
-static struct event summary_of(struct reading *reading, Ct__StepKind kind,
+static struct event summary_of(struct store_in *reader, Ct__StepKind kind,
                                const struct step_row *row)
 {
     static const enum field number_fields[] = {
@@ -358,7 +357,7 @@ static struct event summary_of(struct reading *reading, Ct__StepKind kind,
     const char *name =
         kind == CT__STEP_KIND__STEP_KIND_COLLECTIVES ? COLLECTIVE_SUMMARY : STEP_SUMMARY;
     struct event event = {row->start_ns, row->end_ns,
-                          .name = string_table_add_string(&reading->trace->names, name),
+                          .name = string_table_add_string(&reader->trace->names, name),
                           .category = CATEGORY_TRACER, .shape = SHAPE_SLICE};
 
     fields_set(&event.fields, FIELD_BUSY_NS, row->busy_ns);
@@ -367,22 +366,21 @@ static struct event summary_of(struct reading *reading, Ct__StepKind kind,
     return event;
 }
 
-static int deliver_summaries(struct reading *reading, const Ct__StepRows *message,
+static int deliver_summaries(struct store_in *reader, const Ct__StepRows *message,
                              struct error *err)
 {
-    const struct metadata_process *process =
-        map_pointer(&reading->survey.processes, message->process);
+    const struct meta_process *process = map_pointer(&reader->meta.processes, message->process);
     step_rows rows = {0};
 
-    if (!process || process->rank < 0 || process->told.is_host)
+    if (!process || process->rank < 0 || process->info.is_host)
         return 0;
     int rc = step_rows_decode(message, &rows, err);
 
     for (size_t i = 0; i < rows.count && rc == 0; i++) {
-        struct event event = summary_of(reading, message->kind, &rows.items[i]);
+        struct event event = summary_of(reader, message->kind, &rows.items[i]);
 
-        if (metadata_gaps_admit(&reading->survey, process, event.start_ns))
-            rc = deliver(reading, process, &event, err);
+        if (meta_gaps_admit(&reader->meta, process, event.start_ns))
+            rc = deliver(reader, process, &event, err);
     }
     free(rows.items);
     return rc;
@@ -391,34 +389,34 @@ static int deliver_summaries(struct reading *reading, const Ct__StepRows *messag
 static int take_batch(void *context, const Ct__Batch *batch, struct columns *columns,
                       struct error *err)
 {
-    struct reading *reading = context;
+    struct store_in *reader = context;
 
     for (size_t i = 0; i < batch->n_steps; i++) {
-        int rc = deliver_summaries(reading, batch->steps[i], err);
+        int rc = deliver_summaries(reader, batch->steps[i], err);
 
         if (rc < 0)
             return rc;
     }
     if (!columns)
         return 0;
-    reading->holds_back = batch->holds_back;
-    reading->processes.count = 0;
+    reader->holds_back = batch->holds_back;
+    reader->processes.count = 0;
     for (size_t i = 0; i < batch->n_processes; i++) {
-        if (!ARRAY_PUSH(reading->processes,
-                        map_pointer(&reading->survey.processes, batch->processes[i]->id)))
+        if (!ARRAY_PUSH(reader->processes,
+                        map_pointer(&reader->meta.processes, batch->processes[i]->id)))
             return error_no_memory(err);
     }
-    return columns_visit(columns, &reading->trace->names, take_row, reading, err);
+    return columns_visit(columns, &reader->trace->names, take_row, reader, err);
 }
 
-/* A beginning alone is a call that never returned. An end alone is all that is left of an event
- * whose batch is missing, which the survey has noted, or NVTX ending a range twice. */
-static int deliver_unfinished(struct reading *reading, struct error *err)
+/* Delivers each begin without an end as a call that never returned. An end without a begin is
+ * dropped: either its batch is missing, which has been noted, or an NVTX range was ended twice. */
+static int deliver_unfinished(struct store_in *reader, struct error *err)
 {
     int rc = 0;
 
-    MAP_EACH (slot, &reading->halves) {
-        const struct half *half = slot->pointer;
+    MAP_EACH (slot, &reader->halves) {
+        const struct slice_half *half = slot->pointer;
         struct event event;
 
         event_unpack(&event, half->words);
@@ -427,57 +425,53 @@ static int deliver_unfinished(struct reading *reading, struct error *err)
         event.shape = SHAPE_SLICE;
         event.end_ns = metadata_last_alive_ns(half->process);
         fields_set(&event.fields, FIELD_UNFINISHED, 1);
-        rc = deliver_recorded(reading, half->process, &event, err);
+        rc = deliver_recorded(reader, half->process, &event, err);
     }
     return rc;
-}
-
-static int deliver_span(void *context, const struct metadata_process *process, struct event *event,
-                        struct error *err)
-{
-    return deliver(context, process, event, err);
 }
 
 static int read_store(void *state, const struct sort_budget *budget, const struct event_sink *sink,
                       struct error *err)
 {
-    struct reading *reading = state;
+    struct store_in *reader = state;
 
-    reading->sink = sink;
-    reading->nccl = nccl_correlator_create(reading->trace, budget);
-    reading->stalls = fault_correlator_create(reading->trace, budget);
-    if (!reading->nccl || !reading->stalls)
+    reader->sink = sink;
+    reader->nccl = nccl_correlator_create(reader->trace, budget);
+    reader->faults.trace = reader->trace;
+    reader->faults.sorter = sorter_create(budget, CORRELATE_PERCENT);
+    if (!reader->nccl || !reader->faults.sorter)
         return error_no_memory(err);
-    int rc = batch_reader_scan_columns(&reading->files, take_batch, reading, err);
+    int rc = batch_reader_scan_columns(&reader->files, take_batch, reader, err);
 
-    for (size_t i = 0; i < reading->files.files.count; i++) {
-        const struct batch_file *file = &reading->files.files.items[i];
+    for (size_t i = 0; i < reader->files.files.count; i++) {
+        const struct batch_file *file = &reader->files.files.items[i];
 
         if (file->damaged_bytes)
-            trace_note(reading->trace, "",
+            trace_note(reader->trace, "",
                        "%s is damaged or cut short at byte %lld; %s were skipped and the "
                        "rest was read",
                        file->path, (long long)file->first_damage,
                        text_bytes((double)file->damaged_bytes).text);
     }
     if (rc == 0)
-        rc = deliver_unfinished(reading, err);
+        rc = deliver_unfinished(reader, err);
     if (rc == 0)
-        rc = metadata_gaps_draw(&reading->survey, deliver_span, reading, err);
+        rc = meta_gaps_draw(&reader->meta, deliver, reader, err);
     if (rc == 0)
-        rc = nccl_correlator_finish(reading->nccl, sink, err);
+        rc = nccl_correlator_finish(reader->nccl, sink, err);
     if (rc == 0)
-        rc = fault_correlator_finish(reading->stalls, sink, err);
-    return rc < 0 || metadata_gather_notes(&reading->survey) ? rc : error_no_memory(err);
+        rc = fault_correlator_finish(&reader->faults, sink, err);
+    return rc < 0 || metadata_gather_notes(&reader->meta) ? rc : error_no_memory(err);
 }
 
 bool store_place(void *state, size_t rank, int64_t unix_ns, int64_t *time_ns)
 {
-    return metadata_place(&((struct reading *)state)->survey, rank, unix_ns, time_ns);
+    return metadata_from_wall(&((struct store_in *)state)->meta, rank, unix_ns, time_ns);
 }
 
 const struct trace_format store_format = {
     .name = "clustertrace store",
     .detect_path = store_detect,
-    .reader = &(const struct native_reader){open_store, read_store, close_store},
+    .reader =
+        &(const struct native_reader){sizeof(struct store_in), open_store, read_store, close_store},
 };

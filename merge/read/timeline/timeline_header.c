@@ -1,14 +1,14 @@
 /* Parses the header of one of our timelines, which is the top-level key "clustertrace". */
 #include <stdlib.h>
 
-#include "merge/read/common/chrome_walk.h"
 #include "merge/read/timeline/timeline_parts.h"
 
-struct heading {
+struct header_search {
     struct trace *trace;
     int64_t schema, base_ns;
 };
 
+/* Returns a member that is a number from 0 to EVENT_MAX_NS, or else `otherwise`. */
 static int64_t amount_or(const struct json_value *row, const char *key, int64_t otherwise)
 {
     int64_t value = json_number_or(json_member(row, key), -1);
@@ -33,12 +33,12 @@ static uint32_t name_at(struct trace *trace, const struct json_value *row, const
 static void read_clock(const struct json_value *row, struct trace *trace)
 {
     const struct json_value *named = json_member(row, "host");
-    struct buffer name = {0};
+    struct buffer scratch = {0};
+    const char *name =
+        json_text(&scratch, json_is(named, JSON_STRING) ? named : json_member(row, "name"));
+    int at = *name ? trace_host(trace, name) : -1;
 
-    json_add_text(&name, json_is(named, JSON_STRING) ? named : json_member(row, "name"));
-    int at = name.size ? trace_host(trace, buffer_string(&name)) : -1;
-
-    buffer_free(&name);
+    buffer_free(&scratch);
     if (at < 0)
         return;
     struct host *host = &trace->hosts.items[at];
@@ -58,7 +58,8 @@ static int host_of(const struct json_value *row, struct trace *trace)
     return clock < (int64_t)trace->hosts.count ? (int)clock : -1;
 }
 
-/* A rank that has no row was left out. */
+/* Finds or adds a rank. Ranks that are added on the way count as left out, until a row describes
+ * them. */
 static struct rank *reach_rank(struct trace *trace, int64_t number)
 {
     size_t known = trace->ranks.count;
@@ -84,7 +85,8 @@ static void read_rank(const struct json_value *row, struct trace *trace)
         };
 }
 
-/* The base may follow the ranks, so until now their times have counted from it. */
+/* Converts the ranks' end times to Unix time. That waits until now because baseTimeNanoseconds may
+ * come after the header. */
 static void add_base(struct trace *trace)
 {
     for (struct rank *rank = trace->ranks.items; rank < ARRAY_END(trace->ranks); rank++) {
@@ -103,70 +105,71 @@ static void read_note(const struct json_value *row, struct trace *trace)
     trace->failed |= !ARRAY_PUSH(trace->notes, note);
 }
 
-static void read_rows(const struct json_value *rows, struct trace *trace,
-                      void (*read_row)(const struct json_value *, struct trace *))
-{
-    JSON_EACH (row, rows)
-        read_row(row, trace);
-}
-
 static void read_ours(const struct json_value *ours, struct trace *trace)
 {
+    const struct json_value *clocks = json_member(ours, "clocks"),
+                            *ranks = json_member(ours, "ranks"),
+                            *notes = json_member(ours, "notes");
+
     trace->job = name_at(trace, ours, "job");
     trace->attempt = amount_or(ours, "attempt", 0);
     trace->capture = amount_or(ours, "capture", 0);
     trace->reference_host = name_at(trace, ours, "reference_host");
     trace->duration_ns = amount_or(ours, "duration_ns", 0);
     trace->partial = json_is(json_member(ours, "partial"), JSON_TRUE);
-    read_rows(json_member(ours, "clocks"), trace, read_clock);
-    read_rows(json_member(ours, "ranks"), trace, read_rank);
-    read_rows(json_member(ours, "notes"), trace, read_note);
+    JSON_EACH (row, clocks)
+        read_clock(row, trace);
+    JSON_EACH (row, ranks)
+        read_rank(row, trace);
+    JSON_EACH (row, notes)
+        read_note(row, trace);
     if (trace->ranks.count && json_is(json_member(ours, "reduced"), JSON_OBJECT)) {
         json_add_value(&trace->reduced, json_member(ours, "reduced"));
-        json_add_value(&trace->whole_ranks, json_member(ours, "ranks"));
+        json_add_value(&trace->whole_ranks, ranks);
         trace->failed |= trace->reduced.failed || trace->whole_ranks.failed;
     }
     if (trace->ranks.count)
         reach_rank(trace, amount_or(ours, "world_size", 0) - 1);
 }
 
-/* We write both before the events, but another program may have saved the file since. */
+/* Stops as soon as it has both keys. We write them before the events, but another program may have
+ * reordered the file since. */
 static int take_key(void *context, const char *key, struct json *json, struct error *err)
 {
-    struct heading *heading = context;
+    struct header_search *search = context;
 
     (void)err;
-    if (!strcmp(key, "clustertrace") && !heading->schema) {
+    if (!strcmp(key, "clustertrace") && !search->schema) {
         const struct json_value *ours = json_read(json, JSON_MAX_DEPTH);
 
-        heading->schema = amount_or(ours, "schema", 0);
-        read_ours(ours, heading->trace);
+        search->schema = amount_or(ours, "schema", 0);
+        read_ours(ours, search->trace);
     } else if (!strcmp(key, "baseTimeNanoseconds")) {
-        heading->base_ns = json_number_or(json_read(json, 0), 0);
+        search->base_ns = json_number_or(json_read(json, 0), 0);
     } else {
         json_copy(json, NULL, 0);
     }
-    return heading->schema && heading->base_ns != UNKNOWN ? CHROME_STOP : 0;
+    return search->schema && search->base_ns != UNKNOWN ? CHROME_STOP : 0;
 }
 
 int timeline_header_read(const struct input_file *file, struct trace *trace, struct error *err)
 {
-    struct heading heading = {trace, 0, UNKNOWN};
+    struct header_search search = {trace, 0, UNKNOWN};
     struct damage damage = {0};
-    struct chrome_visitor visitor = {&heading, &damage, .on_key = take_key};
+    struct chrome_visitor visitor = {&search, &damage, .on_key = take_key};
     const char *path = file->path;
     int rc = chrome_walk_file(path, file->format, &visitor, err);
 
     if (rc < 0)
         return rc;
     trace->base_unix_ns =
-        llabs(MAX(heading.base_ns, -EVENT_MAX_NS)) < EVENT_MAX_NS ? heading.base_ns : 0;
+        llabs(MAX(search.base_ns, -EVENT_MAX_NS)) < EVENT_MAX_NS ? search.base_ns : 0;
     add_base(trace);
-    if (heading.schema > TRACE_SCHEMA)
+    if (search.schema > TRACE_SCHEMA)
         return error_set(err, -ENOTSUP,
                          "%s has schema %lld, and this clustertrace reads up to %d; upgrade it",
-                         path, (long long)heading.schema, TRACE_SCHEMA);
-    if (heading.schema < 1 || !trace->ranks.count)
+                         path, (long long)search.schema, TRACE_SCHEMA);
+    if (search.schema < 1 || !trace->ranks.count)
         return error_set(err, -EBADMSG,
                          "cannot read the header of the timeline %s: %s; 'collector merge' can "
                          "make it again from its store or traces",

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "merge/read/common/chrome_walk.h"
 #include "merge/timeline_format.h"
 
+/* Reads the next key and returns its number, if it is the `wanted` key. */
 static int64_t take_number(struct json *json, const char *wanted, int64_t otherwise)
 {
     struct buffer key = {0};
@@ -17,9 +17,9 @@ static int64_t take_number(struct json *json, const char *wanted, int64_t otherw
     return is_there ? json_number_or(json_read(json, 0), otherwise) : otherwise;
 }
 
-static int add_part(struct timeline_parts *parts, const struct input_file *input, struct error *err)
+static int add_part(timeline_parts *parts, const struct input_file *input, struct error *err)
 {
-    struct timeline_part part = {*input, -1, 0};
+    struct timeline_part part = {*input, .rank = -1};
     struct chrome_file file;
     int rc = chrome_file_open(&file, input->path, input->format, err);
 
@@ -56,7 +56,7 @@ static int check_same_run(const struct trace *trace, const char *first,
     return rc;
 }
 
-static void drop_copies(struct timeline_parts *parts, struct trace *trace)
+static void drop_copies(timeline_parts *parts, struct trace *trace)
 {
     size_t kept = 0;
 
@@ -76,7 +76,7 @@ static void drop_copies(struct timeline_parts *parts, struct trace *trace)
     parts->count = kept;
 }
 
-static void leave_out_absent(const struct timeline_parts *parts, struct trace *trace)
+static void leave_out_absent(const timeline_parts *parts, struct trace *trace)
 {
     ARRAY(int) absent = {0};
     struct buffer list = {0};
@@ -100,7 +100,7 @@ static void leave_out_absent(const struct timeline_parts *parts, struct trace *t
 }
 
 int timeline_parts_open(const struct input_file *files, size_t count, struct trace *trace,
-                        struct timeline_parts *parts, struct error *err)
+                        timeline_parts *parts, struct error *err)
 {
     int rc = 0;
 
