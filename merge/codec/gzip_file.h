@@ -31,8 +31,7 @@ typedef void gzip_file_formatter(const void *context, const struct buffer *piece
                                  struct hinted_text *out);
 
 /* Queues a piece, which is the text itself if `format` is NULL. It takes over the buffer's contents
- * and leaves it empty. A failure to write may be reported only
- * by a later call. */
+ * and leaves it empty. A failure to write may be reported only by a later call. */
 int gzip_file_format(struct gzip_file *output, gzip_file_formatter *format, const void *context,
                      struct buffer *piece, struct error *err);
 

@@ -200,8 +200,8 @@ int found_files_add(struct found_files *files, const char *path, struct error *e
 
     if (rc == 0 && files->count == first)
         return error_set(err, -ENOENT,
-                         "%s holds no trace, store, spool or timeline; name a file of it to learn "
-                         "what that seems to be",
+                         "%s holds no trace, store, spool or timeline; name one of its files to "
+                         "see why that is skipped",
                          path);
     return rc;
 }

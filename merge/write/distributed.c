@@ -106,7 +106,7 @@ static void *keep_beating(void *context)
 static int miss(const struct distributed *team, int index, struct error *err)
 {
     return error_set(err, -ETIMEDOUT,
-                     "process %d of %d did not come to %s within %s; all must run the same "
+                     "process %d of %d did not join at %s within %s; all must run the same "
                      "command, with --out on a file system that they share, or else give --alone",
                      index, team->size, team->folder.text,
                      text_duration((double)team->patience_ns).text);
@@ -199,10 +199,11 @@ void distributed_leave(struct distributed *team, const struct error *failure)
 
 int distributed_disagree(int index, struct error *err)
 {
-    return error_set(err, -ESTALE,
-                     "process %d has read something else than this one; give all the same inputs "
-                     "and version, and merge a store that still grows with one process",
-                     index);
+    return error_set(
+        err, -ESTALE,
+        "process %d has read different input from this one; give all processes the same inputs and "
+        "version, and merge a store that is still growing with one process",
+        index);
 }
 
 int distributed_await(struct distributed *team, int index, const char *kind, void *bytes,

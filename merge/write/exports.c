@@ -62,10 +62,9 @@ int exports_check(const struct exports *exports, const char *timeline, struct er
     if (exports->threads > ORDERED_POOL_MAX_THREADS)
         return error_set(err, -EINVAL, "--threads is at most %d", ORDERED_POOL_MAX_THREADS);
     if (exports->max_bytes && !timeline)
-        return error_set(
-            err, -EINVAL,
-            "--max-size limits a timeline, and exports stay whole; name one with --out, "
-            "or choose with --steps or --ranks");
+        return error_set(err, -EINVAL,
+                         "--max-size limits only a timeline, not exports; name one with --out, or "
+                         "choose with --steps or --ranks");
     if (exports->xplane_bytes > EXPORTS_MAX_XPLANE_BYTES)
         return error_set(err, -EINVAL,
                          "--xplane-size is at most 1800M, since a protobuf cannot reach 2 GiB");

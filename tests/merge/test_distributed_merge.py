@@ -143,7 +143,7 @@ def outcome(*tasks):
 @pytest.mark.parametrize("index", [0, 1])
 def test_a_process_that_never_comes_is_named(tmp_path, index):
     status, error = outcome(task(index, 2, tmp_path, STORE, "--patience=50ms"))
-    assert status == 1 and f"process {1 - index} of 2 did not come" in error and "--alone" in error
+    assert status == 1 and f"process {1 - index} of 2 did not join" in error and "--alone" in error
     assert not os.listdir(tmp_path)
     assert outcome(task(index, 2, tmp_path, STORE, "--alone")) == (0, "")
     assert os.listdir(tmp_path) == ["t.json.gz"]
@@ -151,7 +151,7 @@ def test_a_process_that_never_comes_is_named(tmp_path, index):
 
 @pytest.mark.parametrize(
     "theirs, message",
-    [("absent.store", "process 1: cannot"), (FIXTURES / "gloo", "has read something else")],
+    [("absent.store", "process 1: cannot"), (FIXTURES / "gloo", "has read different input")],
 )
 def test_another_process_with_other_input_spoils_nothing(tmp_path, theirs, message):
     status, error = outcome(task(0, 2, tmp_path, STORE), task(1, 2, tmp_path, theirs))
@@ -174,7 +174,7 @@ def test_a_process_that_dies_is_named(tmp_path):
         return leader.returncode, error
 
     tries = (merge(f"--patience={seconds}s") for seconds in (0.3, 3, 30))
-    status, error = next(each for each in tries if "did not come" not in each[1])
+    status, error = next(each for each in tries if "did not join" not in each[1])
     assert status == 1 and "process 1 has given no sign of life" in error
     assert not os.listdir(tmp_path)
 

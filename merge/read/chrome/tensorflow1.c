@@ -176,9 +176,7 @@ static void finish(struct chrome *chrome)
 {
     struct tensorflow1 *state = chrome->state;
 
-    MAP_EACH (slot, &state->devices)
-        free(slot->pointer);
-    map_free(&state->devices);
+    map_free_with_values(&state->devices);
     map_free(&state->tasks);
     map_free(&state->received);
 }

@@ -7,8 +7,8 @@
 #include "merge/sort/map_numbers.h"
 #include "merge/trace.h"
 
-/* For both correlators, _take() must see every event. It
- * returns 1 if it keeps the event until _finish(), 0 if the caller must deliver it, or an error. */
+/* For both correlators, _take() must see every event. It returns 1 if it keeps the event until
+ * _finish(), 0 if the caller must deliver it, or an error. */
 
 /* Gives each NCCL operation one slice for its run on the GPU, linked to its kernel, and converts
  * peers from communicator ranks to job ranks. */

@@ -484,14 +484,14 @@ static void add_notes(const struct nccl_correlator *nccl)
     if (nccl->untimed)
         trace_note(nccl->trace, "",
                    "%lld of NCCL's operations are counted but not timed, since NCCL's own times "
-                   "for them are missing or stale and their kernels are unknown; the rates of "
-                   "links do not depend on them",
+                   "for them are missing or stale and their kernels are unknown; link bandwidths "
+                   "do not depend on them",
                    (long long)nccl->untimed);
     if (!nccl->has_sends || !nccl->has_unreported_broadcasts)
         return;
     trace_note(nccl->trace, "",
-               "the bytes of links leave out NCCL's broadcasts, whose network steps it does not "
-               "report; NCCL_ALLGATHERV_ENABLE=0 on every rank has it report them");
+               "link traffic leaves out NCCL's broadcasts, whose network steps NCCL does not "
+               "report; to include them, set NCCL_ALLGATHERV_ENABLE=0 on every rank");
     trace_soften_note(nccl->trace);
 }
 

@@ -162,7 +162,7 @@ static void note_unseen(struct trace *trace, int64_t collectives, bool were_repl
     trace_note(trace, "",
                "the replays of %s NCCL collective%s in CUDA graphs are not counted: NCCL reports "
                "only replays that use the network, and no kernel is known to be theirs; "
-               "CLUSTERTRACE_NCCL_TIMING=1 has it report all",
+               "set CLUSTERTRACE_NCCL_TIMING=1 to count all",
                text_count(collectives).text, text_plural(collectives));
     if (!were_replayed)
         trace_soften_note(trace);

@@ -121,9 +121,8 @@ static void read_markers(struct database *database)
         begun->end_ns = MAX(begun->start_ns, import_last_ns(import));
         fields_set(&begun->fields, FIELD_UNFINISHED, 1);
         import_event(import, begun, NULL, 0);
-        free(begun);
     }
-    map_free(&open);
+    map_free_with_values(&open);
 }
 
 static void read_profile(struct database *database)

@@ -2,13 +2,6 @@
 
 #include <stdlib.h>
 
-static void free_all(struct map *map)
-{
-    MAP_EACH (slot, map)
-        free(slot->pointer);
-    map_free(map);
-}
-
 void metadata_free(struct metadata *meta)
 {
     MAP_EACH (slot, &meta->clocks) {
@@ -25,10 +18,10 @@ void metadata_free(struct metadata *meta)
         free(process->gaps.items);
         free(process->counts.items);
     }
-    free_all(&meta->clocks);
-    free_all(&meta->streams);
-    free_all(&meta->launches);
-    free_all(&meta->processes);
+    map_free_with_values(&meta->clocks);
+    map_free_with_values(&meta->streams);
+    map_free_with_values(&meta->launches);
+    map_free_with_values(&meta->processes);
     map_free(&meta->thread_names);
     map_free(&meta->summarised);
     free(meta->notes.items);

@@ -2,8 +2,8 @@
  * finds the run's ranks, hosts, clocks and gaps, which the second pass needs to place each event.
  *
  * Call metadata_take() for every batch, then meta_gaps_choose(), metadata_identify(),
- * meta_gaps_measure() and metadata_align(). The functions that return bool return false when
- * out of memory, unless they say otherwise. */
+ * meta_gaps_measure() and metadata_align(). The functions that return bool return false when out of
+ * memory, unless they say otherwise. */
 #ifndef MERGE_READ_STORE_METADATA_H
 #define MERGE_READ_STORE_METADATA_H
 
@@ -174,6 +174,8 @@ static inline int64_t metadata_last_alive_ns(const struct meta_process *process)
     return process->info.end ? process->info.last_ns
                              : MAX(process->info.last_ns, process->stream->last_ns);
 }
+
+/* The rest is in metadata_gaps.c. */
 
 /* Takes a batch's gaps and windows, after its processes. Returns false when out of memory. */
 bool meta_gaps_take(struct metadata *meta, struct meta_stream *stream, const Ct__Batch *batch);

@@ -249,7 +249,7 @@ void meta_gaps_measure(struct metadata *meta)
             stream->last_ns = MIN(stream->last_ns, stream->chosen->last_ns);
         else if (meta->capture && map_find(&meta->trace->host_by_name, stream->clock->host) &&
                  stream->has_processes)
-            trace_note(meta->trace, "", "%s had no part in capture %u",
+            trace_note(meta->trace, "", "%s did not take part in capture %u",
                        trace_name(meta->trace, stream->clock->host), meta->capture);
     }
 }

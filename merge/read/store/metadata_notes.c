@@ -1,5 +1,5 @@
-/* Turns the notes in a store into the trace's: one for each text, with the ranks that it applies
- * to in the attempt that is read. Also notes batches that are missing. */
+/* Turns the notes in a store into the trace's: one for each text, with the ranks that it applies to
+ * in the attempt that is read. Also notes batches that are missing. */
 #include <stdlib.h>
 
 #include "base/text.h"

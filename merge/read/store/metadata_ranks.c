@@ -108,13 +108,13 @@ static void fill_rank(struct metadata *meta, struct meta_process *const *process
     struct meta_process *head = find_head(processes, count);
     struct rank *rank = NULL;
 
-    assert(count);
     number_processes(processes, count);
     for (size_t i = 0; i < count; i++) {
         if (!(rank = add_rank(meta, head->rank, processes[i]->info.size, head->stream)))
             return;
         rank->lost += (int64_t)processes[i]->info.lost;
     }
+    assert(rank); /* a rank has at least one process */
     const struct meta_launch *launch = launch_of(meta, head);
 
     head->is_head = true;

@@ -73,9 +73,7 @@ static void close_store(void *state)
     nccl_correlator_destroy(reader->nccl);
     sorter_destroy(reader->faults.sorter);
     free(reader->processes.items);
-    MAP_EACH (slot, &reader->halves)
-        free(slot->pointer);
-    map_free(&reader->halves);
+    map_free_with_values(&reader->halves);
     map_free(&reader->demangled);
     args_free(&reader->args);
 }

@@ -69,7 +69,8 @@ static void drop_copies(timeline_parts *parts, struct trace *trace)
             (continues && (!last->number || last->number == part.number)))
             continue;
         if (part.number > 1 && (!continues || last->number != part.number - 1))
-            trace_note(trace, "", "the file before %s is missing, and with it some of its rank",
+            trace_note(trace, "",
+                       "the file before %s is missing, so some of that rank's events are too",
                        part.file.path);
         parts->items[kept++] = part;
     }
@@ -94,7 +95,8 @@ static void leave_out_absent(const timeline_parts *parts, struct trace *trace)
     }
     text_add_ranges(&list, absent.items, absent.count);
     if (absent.count)
-        trace_note(trace, buffer_string(&list), "no file was given, so the trace goes without");
+        trace_note(trace, buffer_string(&list),
+                   "no file was given, so it is left out of the trace");
     buffer_free(&list);
     free(absent.items);
 }
