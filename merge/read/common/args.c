@@ -247,6 +247,9 @@ static void join_kept(struct args *args, const struct json_value *kept, const st
 
 void args_join(struct args *args, struct event *begin, const struct event *end)
 {
+    /* Usually the end has nothing, and the begin keeps its arguments as they are. */
+    if (!end->fields.present)
+        return;
     const struct json_value *kept = scan_kept(args, end);
     struct map at_end = {0};
 
