@@ -235,7 +235,7 @@ static int start(struct analysis_pass *pass, const struct analysis_request *requ
         struct rank_totals *totals = &report->ranks[i];
         totals->compute_ns = totals->comm_ns = totals->overlap_ns = totals->idle_ns = UNKNOWN;
     }
-    buffer_add_char(&report->answer, '{');
+    buffer_add_char(&report->result, '{');
     pass->context =
         (struct analysis_context){report, budget, &request->input.selection, request->brief};
     for (const struct analysis_entry *entry = pass->chosen; entry && entry->analysis; entry++) {

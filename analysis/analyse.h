@@ -38,12 +38,7 @@ struct analysis_request {
     bool brief;                            /* see struct analysis_context */
 
     /* Other files that the command reads, or NULL. Only kept so that no output replaces them. */
-    struct {
-        const char *baseline;
-    } traffic;
-    struct {
-        const char *against;
-    } top;
+    const char *baseline, *against;
 };
 
 /* Fills in `report`, which must be all zeroes. Free it with report_free() even if this fails. */

@@ -4,8 +4,8 @@
 
 static void add_stragglers_and_steps(const struct json_value *result, struct buffer *out)
 {
-    pace_add_stragglers(result, out);
-    pace_add_steps(result, out);
+    stragglers_add_text(result, out);
+    steps_add_text(result, out);
 }
 
 /* To add an analysis to the report, add a row. The JSON members and the sections of the text come
@@ -22,6 +22,6 @@ const struct analysis_entry registry_analyses[] = {
 void registry_add_verdict(const struct json_value *result, struct buffer *out)
 {
     hang_add_brief_text(result, out);
-    pace_add_advice(result, out);
+    advise_add_text(result, out);
     buffer_add_char(out, '\n');
 }

@@ -25,8 +25,8 @@ struct timeline_job {
     struct timeline *timeline;
     struct timeline_extras extras;
     int64_t max_bytes;
-    bool *differs;              /* by rank; see reduced_find_differing() */
-    struct size_limit *reducer; /* NULL until the full timeline has proved too large */
+    bool *differs;            /* by rank; see reduced_find_differing() */
+    struct size_limit *limit; /* NULL until the full timeline has proved too large */
 };
 
 /* Writes the timeline once, or only measures it if the pass is a trial. Level 0 keeps every event,
@@ -37,10 +37,10 @@ static int run_pass(struct timeline_job *job, struct timeline_pass *pass, struct
 
     progress_stage(pass->trial_bytes ? "trying a size" : "writing");
     if (pass->level) {
-        struct reduction reduction = size_limit_describe(job->reducer, pass->level);
+        struct reduction reduction = size_limit_describe(job->limit, pass->level);
 
         reduced_record(job->report, &reduction, job->differs, job->max_bytes);
-        pass->reducer = job->reducer;
+        pass->limit = job->limit;
     }
     render_json_header(job->report, &header);
     job->extras.header = buffer_string(&header);
@@ -79,11 +79,11 @@ static int explain_too_small(struct timeline_job *job, struct error *err)
 
 /* Returns the first level between `low` and `high`, exclusive, that has at most `entries` entries,
  * or else the last of them. */
-static int guess_level(const struct size_limit *reducer, int low, int high, double entries)
+static int guess_level(const struct size_limit *limit, int low, int high, double entries)
 {
     int level = low + 1;
 
-    while (level < high - 1 && (double)size_limit_weigh(reducer, level) > entries)
+    while (level < high - 1 && (double)size_limit_weigh(limit, level) > entries)
         level++;
     return level;
 }
@@ -102,7 +102,7 @@ static bool is_full_enough(const struct timeline_job *job, const struct level_se
 /* Scales the entries of the level that fits up to a file that nearly fills the limit. */
 static double entries_to_fill(const struct timeline_job *job, const struct level_search *search)
 {
-    return (double)size_limit_weigh(job->reducer, search->fitting) *
+    return (double)size_limit_weigh(job->limit, search->fitting) *
            (AIM * (double)job->max_bytes / (double)search->fitting_bytes);
 }
 
@@ -111,12 +111,12 @@ static double entries_to_fill(const struct timeline_job *job, const struct level
  * keeps the output reproducible. */
 static int narrow(struct timeline_job *job, struct level_search *search, struct error *err)
 {
-    const struct size_limit *reducer = job->reducer;
+    const struct size_limit *limit = job->limit;
 
     for (int tries = 0; search->fitting - search->too_large > 1 && !is_full_enough(job, search);
          tries++) {
         int level = tries < MAX_GUESSES
-                        ? guess_level(reducer, search->too_large, search->fitting, search->entries)
+                        ? guess_level(limit, search->too_large, search->fitting, search->entries)
                         : (search->too_large + search->fitting) / 2;
         int64_t size_bytes = measure(job, level, job->max_bytes, err);
 
@@ -128,7 +128,7 @@ static int narrow(struct timeline_job *job, struct level_search *search, struct 
             search->entries = entries_to_fill(job, search);
         } else {
             search->too_large = level;
-            search->entries = (double)size_limit_weigh(reducer, level) / 4;
+            search->entries = (double)size_limit_weigh(limit, level) / 4;
         }
     }
     return 0;
@@ -138,15 +138,15 @@ static int narrow(struct timeline_job *job, struct level_search *search, struct 
  * leave much of the limit unused, it subdivides the step between them and searches again. */
 static int find_level(struct timeline_job *job, struct error *err)
 {
-    struct size_limit *reducer = job->reducer;
+    struct size_limit *limit = job->limit;
     struct level_search search = {0, SIZE_LIMIT_LAST_LEVEL + 1,
-                                  .entries = (double)size_limit_weigh(reducer, 0) / 2};
+                                  .entries = (double)size_limit_weigh(limit, 0) / 2};
     int rc = narrow(job, &search, err);
 
     for (int i = 0; i < MAX_REFINEMENTS && rc == 0 && !is_full_enough(job, &search) &&
-                    size_limit_refine(reducer, &search.too_large, &search.fitting);
+                    size_limit_refine(limit, &search.too_large, &search.fitting);
          i++) {
-        rc = timeline_survey(job->timeline, reducer, err);
+        rc = timeline_count_levels(job->timeline, limit, err);
         search.entries = entries_to_fill(job, &search);
         if (rc == 0)
             rc = narrow(job, &search, err);
@@ -181,10 +181,10 @@ static int fit(struct timeline_job *job, struct exports *exports, struct error *
     int rc = write_exports_first(job, exports, err);
 
     if (rc == 0 && (job->differs = reduced_find_differing(job->report)))
-        job->reducer = size_limit_create(&job->report->trace, job->differs, &job->extras.totals);
+        job->limit = size_limit_create(&job->report->trace, job->differs, &job->extras.totals);
     if (rc == 0)
-        rc =
-            job->reducer ? timeline_survey(job->timeline, job->reducer, err) : error_no_memory(err);
+        rc = job->limit ? timeline_count_levels(job->timeline, job->limit, err)
+                        : error_no_memory(err);
     return rc < 0 ? rc : find_level(job, err);
 }
 
@@ -218,7 +218,7 @@ int write_timeline(const struct analysis_request *request, struct report *report
     progress_clear();
     if (rc >= 0 && (rc = run_pass(&job, &pass, err)) == 0 && pass.file_bytes)
         warn_if_too_large(&report->trace, &pass);
-    size_limit_destroy(job.reducer);
+    size_limit_destroy(job.limit);
     free(job.differs);
     return rc;
 }

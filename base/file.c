@@ -167,7 +167,7 @@ static bool is_stream(const char *path)
 
 int file_check_writable(const char *path, struct error *err)
 {
-    struct draft draft;
+    struct atomic_file file;
     struct stat status;
 
     if (!*path)
@@ -176,10 +176,10 @@ int file_check_writable(const char *path, struct error *err)
         return error_set(err, -EISDIR, "cannot write %s: it is a directory; name a file", path);
     if (is_stream(path))
         return 0;
-    int rc = draft_open(&draft, path, 0600, err);
+    int rc = atomic_file_open(&file, path, 0600, err);
 
     if (rc == 0)
-        draft_close(&draft, -ECANCELED, err);
+        atomic_file_close(&file, -ECANCELED, err);
     return rc;
 }
 
@@ -252,66 +252,68 @@ void file_sync_parent(const char *path)
 
 static struct {
     struct path path;
-    draft_way_maker *before_rename;
+    atomic_file_hook *before_rename;
 } guard;
 
-void draft_guard(const char *path, draft_way_maker *before_rename)
+void atomic_file_guard(const char *path, atomic_file_hook *before_rename)
 {
     guard.path = path_format("%s", path);
     guard.before_rename = before_rename;
 }
 
-int draft_open(struct draft *draft, const char *path, mode_t mode, struct error *err)
+int atomic_file_open(struct atomic_file *file, const char *path, mode_t mode, struct error *err)
 {
-    draft->before_rename = strcmp(path, guard.path.text) ? NULL : guard.before_rename;
-    draft->final = path_format("%s", path);
+    file->before_rename = strcmp(path, guard.path.text) ? NULL : guard.before_rename;
+    file->final = path_format("%s", path);
     if (is_stream(path)) {
-        draft->temporary.text[0] = '\0';
-        draft->fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+        file->temporary.text[0] = '\0';
+        file->fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
     } else {
         /* If the path is a symbolic link, replace its target. */
-        if (!realpath(path, draft->final.text))
-            draft->final = path_format("%s", path);
-        draft->temporary =
-            path_format("%s/.clustertrace-%016llx.tmp", path_directory(draft->final.text).text,
+        if (!realpath(path, file->final.text))
+            file->final = path_format("%s", path);
+        file->temporary =
+            path_format("%s/.clustertrace-%016llx.tmp", path_directory(file->final.text).text,
                         (unsigned long long)hash_random());
-        draft->fd = open(draft->temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        file->fd = open(file->temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     }
-    if (draft->fd >= 0)
+    if (file->fd >= 0)
         return 0;
     int rc = error_system(err, "cannot write %s", path);
     return error_set(err, rc, "%s; choose a file in an existing directory that you can write to",
                      err->message);
 }
 
-int draft_write(struct draft *draft, const void *bytes, size_t size_bytes, struct error *err)
+int atomic_file_write(struct atomic_file *file, const void *bytes, size_t size_bytes,
+                      struct error *err)
 {
-    if (file_write_all(draft->fd, bytes, size_bytes) < 0)
-        return error_system(err, "cannot write %s", draft->final.text);
+    if (file_write_all(file->fd, bytes, size_bytes) < 0)
+        return error_system(err, "cannot write %s", file->final.text);
     return 0;
 }
 
-int draft_close(struct draft *draft, int rc, struct error *err)
+int atomic_file_close(struct atomic_file *file, int rc, struct error *err)
 {
-    if (close(draft->fd) < 0 && rc == 0)
-        rc = error_system(err, "cannot write %s", draft->final.text);
-    draft->fd = -1;
-    if (!draft->temporary.text[0])
+    if (close(file->fd) < 0 && rc == 0)
+        rc = error_system(err, "cannot write %s", file->final.text);
+    file->fd = -1;
+    if (!file->temporary.text[0])
         return rc;
-    if (rc == 0 && draft->before_rename)
-        rc = draft->before_rename(draft, err);
-    if (rc == 0 && rename(draft->temporary.text, draft->final.text) < 0)
-        rc = error_system(err, "cannot write %s", draft->final.text);
+    if (rc == 0 && file->before_rename)
+        rc = file->before_rename(file, err);
+    if (rc == 0 && rename(file->temporary.text, file->final.text) < 0)
+        rc = error_system(err, "cannot write %s", file->final.text);
     if (rc < 0)
-        unlink(draft->temporary.text);
+        unlink(file->temporary.text);
     return rc;
 }
 
 int file_replace(const char *path, const void *bytes, size_t size_bytes, mode_t mode,
                  struct error *err)
 {
-    struct draft draft;
-    int rc = draft_open(&draft, path, mode, err);
+    struct atomic_file file;
+    int rc = atomic_file_open(&file, path, mode, err);
 
-    return rc < 0 ? rc : draft_close(&draft, draft_write(&draft, bytes, size_bytes, err), err);
+    return rc < 0 ? rc
+                  : atomic_file_close(&file, atomic_file_write(&file, bytes, size_bytes, err), err);
 }

@@ -68,31 +68,32 @@ void file_raise_open_limit(void);
 /* Syncs the parent directory, so that the creation or renaming of `path` survives a power cut. */
 void file_sync_parent(const char *path);
 
-struct draft;
+struct atomic_file;
 
 /* Runs just before a complete file is renamed to its final name. It may move an existing file out
  * of the way, or refuse by returning an error. */
-typedef int draft_way_maker(const struct draft *draft, struct error *err);
+typedef int atomic_file_hook(const struct atomic_file *file, struct error *err);
 
 /* An atomic file: it is written under a temporary name in the same directory, and renamed when
  * complete. A device, a pipe or a descriptor such as /dev/stdout is written directly instead. */
-struct draft {
+struct atomic_file {
     int fd;
     struct path temporary;
     struct path final;
-    draft_way_maker *before_rename; /* or NULL */
+    atomic_file_hook *before_rename; /* or NULL */
 };
 
 /* Sets the hook for every atomic file that is opened for exactly this path from now on. A process
  * can guard only one path, its output. Call it while no other thread is opening an atomic file. */
-void draft_guard(const char *path, draft_way_maker *before_rename);
+void atomic_file_guard(const char *path, atomic_file_hook *before_rename);
 
-int draft_open(struct draft *draft, const char *path, mode_t mode, struct error *err);
-int draft_write(struct draft *draft, const void *bytes, size_t size_bytes, struct error *err);
+int atomic_file_open(struct atomic_file *file, const char *path, mode_t mode, struct error *err);
+int atomic_file_write(struct atomic_file *file, const void *bytes, size_t size_bytes,
+                      struct error *err);
 
 /* Closes the file. If `rc` is 0, renames it to its final name. Otherwise removes it and returns
  * `rc`. */
-int draft_close(struct draft *draft, int rc, struct error *err);
+int atomic_file_close(struct atomic_file *file, int rc, struct error *err);
 
 /* Writes a whole file atomically. */
 int file_replace(const char *path, const void *bytes, size_t size_bytes, mode_t mode,

@@ -162,7 +162,7 @@ static int write_batch(struct maker *maker, bool with_pings, bool is_last, struc
         process->ended_ns = is_last ? raw_ns : 0;
         rc = ARRAY_PUSH(processes, process) ? 0 : error_no_memory(err);
     }
-    BATCH_LEND(batch, processes, processes);
+    BATCH_BORROW(batch, processes, processes);
     batch.events = (ProtobufCBinaryData){maker->events.size, (uint8_t *)maker->events.data};
     if (with_pings) {
         fill_pings(maker, &pings, stamps);

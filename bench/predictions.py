@@ -39,10 +39,10 @@ def predicting(directory: Path) -> Iterator[Row]:
     """Predicts from one run, and then makes the change and runs again."""
     untargeted = "the same, with Open MPI's defaults"
     cases = {
-        "a late rank mended": (RigJob("data 100"), "--mend stragglers", RigJob("data")),
-        "a chain's late rank mended": (RigJob("chain 100"), "--mend stragglers", RigJob("chain")),
-        "a slow host mended": (RigJob("halo", "node3"), "--mend links", RigJob("halo")),
-        "both mended": (RigJob("halo 150 0", "node3"), "--mend all", RigJob("halo")),
+        "a late rank fixed": (RigJob("data 100"), "--mend stragglers", RigJob("data")),
+        "a chain's late rank fixed": (RigJob("chain 100"), "--mend stragglers", RigJob("chain")),
+        "a slow host fixed": (RigJob("halo", "node3"), "--mend links", RigJob("halo")),
+        "both fixed": (RigJob("halo 150 0", "node3"), "--mend all", RigJob("halo")),
         "2 ranks to 4 in a ring, on limited links": (
             RigJob("data", "all", 2, PLAIN_RING),
             "--scale-to 4",

@@ -18,7 +18,7 @@ if(TARGET train)
   set_target_properties(train PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS train RUNTIME DESTINATION libexec/clustertrace)
 endif()
-install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/doc/clustertrace)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE DESTINATION share/doc/clustertrace)
 install(DIRECTORY docs DESTINATION share/doc/clustertrace)
 
 # They come from running the programs.

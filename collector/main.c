@@ -131,7 +131,7 @@ static int serve_for_agent(char **words, struct settings *settings)
     if (settings_check_receiving(settings, &err) < 0)
         return log_failure(&err);
     request.options = settings->run;
-    request.options.tells_rank_0 = true;
+    request.options.forwards_to_rank_0 = true;
     forget_token_for_one_job();
     /* Use rank 0's directory, so that the paths in the summary are valid there. */
     if (chdir(request.directory) < 0)

@@ -88,9 +88,9 @@ struct track {
 /* A warning or remark for the user. */
 struct note {
     uint32_t text;
-    uint32_t ranks; /* such as "0-3,8"; empty if the note is about the whole trace */
-    bool told;      /* rank 0 already printed it while the job ran */
-    bool is_remark; /* it is information, not a warning */
+    uint32_t ranks;   /* such as "0-3,8"; empty if the note is about the whole trace */
+    bool was_printed; /* rank 0 already printed it while the job ran */
+    bool is_remark;   /* it is information, not a warning */
 };
 
 /* All zeroes is empty. */

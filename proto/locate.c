@@ -29,16 +29,16 @@ bool locate_next_file(struct contact_search *search)
     return search->place <= PLACE_ANY_JOB;
 }
 
-void shard_link_close(struct shard_link *link)
+void locate_close(struct rpc_link *link)
 {
     rpc_channel_close(link->channel);
     link->channel = NULL;
 }
 
-static int try_endpoint(struct shard_link *link, const struct endpoint *endpoint, const char *token,
+static int try_endpoint(struct rpc_link *link, const struct endpoint *endpoint, const char *token,
                         struct first_call *call, int timeout_ms, struct error *err)
 {
-    *link = (struct shard_link){rpc_channel_open(endpoint, token), *endpoint};
+    *link = (struct rpc_link){rpc_channel_open(endpoint, token), *endpoint};
     if (!link->channel)
         return error_no_memory(err);
     if (call->prepare)
@@ -48,11 +48,11 @@ static int try_endpoint(struct shard_link *link, const struct endpoint *endpoint
                       timeout_ms, err);
 
     if (rc < 0)
-        shard_link_close(link);
+        locate_close(link);
     return rc;
 }
 
-int locate_dial(struct shard_link *link, const char *addresses, const char *token,
+int locate_dial(struct rpc_link *link, const char *addresses, const char *token,
                 struct first_call *call, struct error *err)
 {
     struct endpoint endpoints[ADDRESS_MAX_COUNT], *slow = NULL;
@@ -69,7 +69,7 @@ int locate_dial(struct shard_link *link, const char *addresses, const char *toke
     return rc;
 }
 
-int locate_connect(struct shard_link *link, const struct contact *contact, struct first_call *call,
+int locate_connect(struct rpc_link *link, const struct contact *contact, struct first_call *call,
                    struct error *err)
 {
     int rc = locate_dial(link, contact->addresses, contact->token, call, err);

@@ -28,12 +28,12 @@ struct contact_search {
 bool locate_next_file(struct contact_search *search);
 
 /* A channel to one address of a collector. All zeroes is closed. */
-struct shard_link {
+struct rpc_link {
     struct rpc_channel *channel;
     struct endpoint endpoint;
 };
 
-void shard_link_close(struct shard_link *link);
+void locate_close(struct rpc_link *link);
 
 /* The first RPC on a new link, which shows whether a usable collector is at that address. */
 struct first_call {
@@ -56,11 +56,11 @@ static inline bool locate_is_refusal(int rc)
 
 /* Tries each of a collector's comma-separated addresses until one accepts or refuses the call.
  * Leaves `link` open only on success. Fails as the last call did, or with -EHOSTUNREACH. */
-int locate_dial(struct shard_link *link, const char *addresses, const char *token,
+int locate_dial(struct rpc_link *link, const char *addresses, const char *token,
                 struct first_call *call, struct error *err);
 
 /* locate_dial() for a contact, with the collector's address in the error message. */
-int locate_connect(struct shard_link *link, const struct contact *contact, struct first_call *call,
+int locate_connect(struct rpc_link *link, const struct contact *contact, struct first_call *call,
                    struct error *err);
 
 /* Puts "cannot use the collector at ADDRESS" before the message, and returns `rc`. */

@@ -23,22 +23,22 @@ uint32_t shard_of(const char *host, size_t count)
     return (uint32_t)((hash_pair(family, number / count) % count + number) % count);
 }
 
-int shard_ask(struct shard_link *link, const struct shard_question *question,
-              Ct__ShardsReply **reply, struct error *err)
+int shard_ask(struct rpc_link *link, const struct shard_request *params, Ct__ShardsReply **reply,
+              struct error *err)
 {
     Ct__ShardsRequest request = CT__SHARDS_REQUEST__INIT;
     struct first_call call = {METHOD_SHARDS, &request, &ct__shards_reply__descriptor,
-                              .timeout_ms = question->timeout_ms};
+                              .timeout_ms = params->timeout_ms};
     int rc;
 
-    request.wants_parts = question->wants_parts;
+    request.wants_parts = params->wants_parts;
     if (link->channel)
         rc = rpc_call(link->channel, call.method, &request, call.reply_type, &call.reply,
                       call.timeout_ms, err);
     else
-        rc = locate_dial(link, question->address, question->token, &call, err);
+        rc = locate_dial(link, params->address, params->token, &call, err);
     if (rc < 0)
-        shard_link_close(link);
+        locate_close(link);
     else
         *reply = call.reply;
     return rc;

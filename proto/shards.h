@@ -9,7 +9,7 @@
  * collectors of all releases must agree on this function: never change it. */
 uint32_t shard_of(const char *host, size_t count);
 
-struct shard_question {
+struct shard_request {
     const char *address, *token;
     bool wants_parts;
     int timeout_ms;
@@ -17,7 +17,7 @@ struct shard_question {
 
 /* Makes the Shards call. Connects first if the link is closed, and closes it on failure. The caller
  * frees *reply with message_free(). */
-int shard_ask(struct shard_link *link, const struct shard_question *question,
-              Ct__ShardsReply **reply, struct error *err);
+int shard_ask(struct rpc_link *link, const struct shard_request *params, Ct__ShardsReply **reply,
+              struct error *err);
 
 #endif

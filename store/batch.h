@@ -28,7 +28,7 @@ void batch_source_init(struct batch_source *source, const char *job);
 Ct__Batch batch_next(struct batch_source *source, Ct__Origin origin);
 
 /* Points a repeated member of a batch at an ARRAY of pointers. The batch only borrows the array. */
-#define BATCH_LEND(batch, member, array) \
+#define BATCH_BORROW(batch, member, array) \
     ((batch).member = (void *)(array).items, (batch).n_##member = (array).count)
 
 /* Adds an event to its process's count of rows and range of times. */

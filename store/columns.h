@@ -41,8 +41,8 @@ typedef int columns_visitor(void *context, uint32_t process, uint64_t id, struct
 
 /* Visits the rows, and removes those for which the visitor returns 1. Call it only just before
  * encoding. */
-int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, void *context,
-                        struct error *err);
+int columns_writer_filter(struct columns_writer *writer, columns_visitor *visit, void *context,
+                          struct error *err);
 
 /* Visits the batch's rows in order, and adds their names to `names`. Fields and categories that
  * only a later version knows are skipped. If the columns are malformed, returns -EBADMSG before any

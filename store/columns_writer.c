@@ -170,8 +170,8 @@ bool columns_writer_copy(struct columns_writer *writer, uint32_t process, uint64
     return !own->text.failed && columns_writer_add(writer, process, id, &copy);
 }
 
-int columns_writer_sift(struct columns_writer *writer, columns_visitor *visit, void *context,
-                        struct error *err)
+int columns_writer_filter(struct columns_writer *writer, columns_visitor *visit, void *context,
+                          struct error *err)
 {
     struct batch_rows *rows = &writer->rows;
     size_t kept = 0;

@@ -34,7 +34,7 @@ bool event_is_summary(const struct event *event, const char *name)
     }
 }
 
-int64_t event_collective_sign(const struct event *event)
+int64_t event_signature(const struct event *event)
 {
     const struct fields *fields = &event->fields;
     enum op op = event_op(event);
@@ -42,7 +42,7 @@ int64_t event_collective_sign(const struct event *event)
     if (event->shape != SHAPE_SLICE || op_family(op) != FAMILY_COLLECTIVE ||
         fields_has(fields, FIELD_UNFINISHED) || fields_get(fields, FIELD_GROUP_SIZE, 0) == 1 ||
         (event_is_nccl(event) && !fields_has(fields, FIELD_ENQUEUED)))
-        return EVENT_NO_SIGN;
+        return EVENT_NO_SIGNATURE;
     /* The reader multiplies the sizes of NCCL's other operations by the number of ranks, so those
      * are left out. */
     bool keeps_size =

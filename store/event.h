@@ -104,12 +104,12 @@ static inline bool event_is_detail(const struct event *event, const char *name)
     return !event_is_half(event) && !event_is_summary(event, name);
 }
 
-#define EVENT_NO_SIGN (-1)
+#define EVENT_NO_SIGNATURE (-1)
 
 /* A 16-bit signature of a collective call, which is the same each time that the call is repeated,
  * and the same in a batch as after reading. Negative if the event is not a finished collective call
  * among several ranks. */
-int64_t event_collective_sign(const struct event *event);
+int64_t event_signature(const struct event *event);
 
 static inline bool event_is_flow(const struct event *event)
 {

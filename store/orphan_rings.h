@@ -4,7 +4,6 @@
 #define STORE_ORPHAN_RINGS_H
 
 #include "base/file.h"
-#include "store/orphan_spool.h"
 
 /* The file that marks such a directory, and its first bytes. See agent/drain/journal.h. */
 #define ORPHAN_RINGS_JOURNAL "journal"

@@ -8,7 +8,7 @@
 void shard_parts_free(shard_parts *parts)
 {
     for (struct shard_part *part = parts->items; part < ARRAY_END(*parts); part++)
-        message_free(part->told);
+        message_free(part->info);
     free(parts->items);
     *parts = (shard_parts){0};
 }
@@ -16,24 +16,24 @@ void shard_parts_free(shard_parts *parts)
 int shard_parts_take(void *context, const Ct__Batch *batch, struct error *err)
 {
     shard_parts *parts = context;
-    const Ct__Shard *told = batch->shard;
+    const Ct__Shard *info = batch->shard;
     size_t at = 0;
 
-    if (!told)
+    if (!info)
         return 0;
-    while (at < parts->count && parts->items[at].told->part != told->part)
+    while (at < parts->count && parts->items[at].info->part != info->part)
         at++;
-    if (told->n_addresses > SHARDS_MAX || told->index >= told->n_addresses ||
-        told->n_parts != told->n_addresses || at == MAX_PARTS)
+    if (info->n_addresses > SHARDS_MAX || info->index >= info->n_addresses ||
+        info->n_parts != info->n_addresses || at == MAX_PARTS)
         return error_set(err, -EBADMSG, "a batch is malformed");
-    struct shard_part part = {message_copy(told), batch->unix_ns};
+    struct shard_part part = {message_copy(info), batch->unix_ns};
 
-    if (!part.told || !ARRAY_RESERVE(*parts, 1)) {
-        message_free(part.told);
+    if (!part.info || !ARRAY_RESERVE(*parts, 1)) {
+        message_free(part.info);
         return error_no_memory(err);
     }
     if (at < parts->count)
-        message_free(parts->items[at].told);
+        message_free(parts->items[at].info);
     parts->count += at == parts->count;
     parts->items[at] = part;
     return 0;
@@ -44,7 +44,7 @@ const struct shard_part *shard_parts_latest(const shard_parts *parts)
     const struct shard_part *latest = NULL;
 
     for (const struct shard_part *part = parts->items; part < ARRAY_END(*parts); part++) {
-        if (!latest || part->told->began_unix_ns > latest->told->began_unix_ns)
+        if (!latest || part->info->began_unix_ns > latest->info->began_unix_ns)
             latest = part;
     }
     return latest;
@@ -59,14 +59,14 @@ static bool knows(const Ct__Shard *shard, const Ct__Shard *other)
  * comparing wall clocks that disagree somewhat is safe. */
 static bool ended_before(const struct shard_part *part, const struct shard_part *other)
 {
-    return part->told->is_complete ||
-           (part->told->has_ended && other->told->began_unix_ns > part->told_unix_ns);
+    return part->info->is_complete ||
+           (part->info->has_ended && other->info->began_unix_ns > part->info_unix_ns);
 }
 
 bool shard_parts_are_one_run(const struct shard_part *a, const struct shard_part *b)
 {
-    if (a->told->index == b->told->index)
-        return a->told->part == b->told->part;
-    return knows(a->told, b->told) || knows(b->told, a->told) ||
+    if (a->info->index == b->info->index)
+        return a->info->part == b->info->part;
+    return knows(a->info, b->info) || knows(b->info, a->info) ||
            !(ended_before(a, b) || ended_before(b, a));
 }

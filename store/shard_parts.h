@@ -6,8 +6,8 @@
 #include "store/batch.h"
 
 struct shard_part {
-    Ct__Shard *told; /* the latest description in the store */
-    int64_t told_unix_ns;
+    Ct__Shard *info; /* the latest description in the store */
+    int64_t info_unix_ns;
 };
 
 /* All zeroes is empty. */

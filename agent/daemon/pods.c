@@ -45,9 +45,7 @@ void daemon_pods_start(struct daemon_pods *pods)
 
 void daemon_pods_free(struct daemon_pods *pods)
 {
-    MAP_EACH (slot, &pods->known)
-        free(slot->pointer);
-    map_free(&pods->known);
+    map_free_with_values(&pods->known);
     descriptor_close(&pods->changes);
 }
 

@@ -16,7 +16,7 @@
 #define SLOW_ROUND_TRIP_NS (5 * NS_PER_MS)
 
 /* Also fails, with -EBUSY, if the collector has no room for another node. */
-static int try_contact(const struct contact *contact, struct shard_link *link, struct error *err)
+static int try_contact(const struct contact *contact, struct rpc_link *link, struct error *err)
 {
     Ct__PingRequest request = CT__PING_REQUEST__INIT;
     struct first_call call = {METHOD_PING, &request, &ct__ping_reply__descriptor,
@@ -30,24 +30,23 @@ static int try_contact(const struct contact *contact, struct shard_link *link, s
     return rc;
 }
 
-static struct check_result answers(const struct shard_link *link)
+static struct check_result answers(const struct rpc_link *link)
 {
     return check_result(VERDICT_OK, "%s answers", endpoint_format(&link->endpoint).text);
 }
 
 /* Connects to the collector. With shards, a node needs two: its own for events, and the first for
  * the clock. The link is left at the first. */
-static int reach_collector(const struct contact *contact, struct shard_link *link,
-                           struct error *err)
+static int reach_collector(const struct contact *contact, struct rpc_link *link, struct error *err)
 {
-    struct shard_question question = {.timeout_ms = PING_TIMEOUT_MS};
+    struct shard_request params = {.timeout_ms = PING_TIMEOUT_MS};
     Ct__ShardsReply *reply = NULL;
     char host[HOST_NAME_BYTES];
     int rc = try_contact(contact, link, err);
 
     if (rc < 0)
         return rc;
-    if (shard_ask(link, &question, &reply, err) < 0)
+    if (shard_ask(link, &params, &reply, err) < 0)
         return try_contact(contact, link, err);
     clock_host_name(host);
     const uint32_t needed[] = {shard_of(host, reply->n_addresses), 0};
@@ -55,7 +54,7 @@ static int reach_collector(const struct contact *contact, struct shard_link *lin
     for (size_t i = 0; i < ARRAY_LEN(needed) && reply->n_addresses && rc == 0; i++) {
         struct contact shard = contact_at(contact, reply->addresses[needed[i]]);
 
-        shard_link_close(link);
+        locate_close(link);
         if ((rc = try_contact(&shard, link, err)) < 0)
             error_format(err, "%s; it is shard %u, which this node needs for its %s", err->message,
                          needed[i], i ? "clock" : "events");
@@ -64,7 +63,7 @@ static int reach_collector(const struct contact *contact, struct shard_link *lin
     return rc;
 }
 
-static struct check_result try_given(const struct contact *given, struct shard_link *link)
+static struct check_result try_given(const struct contact *given, struct rpc_link *link)
 {
     struct error err;
     int rc = reach_collector(given, link, &err);
@@ -93,12 +92,13 @@ static struct check_result without_collector(const char *why)
                                          "directory first");
 }
 
-static struct check_result find(const struct destination *destination, struct shard_link *link)
+static struct check_result find(const struct destination *destination, struct rpc_link *link)
 {
     char job[JOB_NAME_BYTES], allowed[JOB_NAME_BYTES];
     struct check_result result =
         without_collector("none was named or has left a contact file here");
-    struct contact_search search = {.job = job, .directory = destination->directory.text};
+    struct contact_search search = {job, destination->directory.text,
+                                    .timeline = destination->timeline.text};
     struct contact contact;
     struct error err;
 
@@ -132,12 +132,12 @@ static struct check_result find(const struct destination *destination, struct sh
 
 struct check_result check_collector(const struct checked_run *plan)
 {
-    return find(plan->destination, &(struct shard_link){0});
+    return find(plan->destination, &(struct rpc_link){0});
 }
 
 struct check_result check_clock_offset(const struct checked_run *plan)
 {
-    struct shard_link link = {0};
+    struct rpc_link link = {0};
     struct check_result found = find(plan->destination, &link);
     int64_t deadline_ns = clock_now_ns() + PING_FOR_NS;
     int64_t round_trip_ns = INT64_MAX, ahead_ns = 0;

@@ -133,22 +133,20 @@ struct check_result check_devices(const struct checked_run *plan)
 
 struct check_result check_profilers(const struct checked_run *plan)
 {
-    static const struct {
-        const char *variable, *source;
-    } hooks[] = {{"CUDA_INJECTION64_PATH", "cuda"}, {"NVTX_INJECTION64_PATH", "nvtx"}};
     struct injection ours = {0};
     struct error ignored;
 
     injection_find_probe(&ours, &ignored);
-    for (size_t i = 0; i < ARRAY_LEN(hooks); i++) {
-        const char *tool = getenv(hooks[i].variable);
+    for (size_t i = 0; i < ARRAY_LEN(probe_sources); i++) {
+        const char *variable = probe_sources[i].variable;
+        const char *tool = variable ? getenv(variable) : NULL;
 
-        if (strstr(plan->sources, hooks[i].source) && tool && *tool &&
+        if (strstr(plan->sources, probe_sources[i].name) && tool && *tool &&
             strcmp(tool, ours.probe.text) != 0)
             return check_result(VERDICT_FAILED,
                                 "%s already names another tool, %s, and only one can record; run "
                                 "one tool at a time, or `unset %s`",
-                                hooks[i].variable, tool, hooks[i].variable);
+                                variable, tool, variable);
     }
     return check_result(VERDICT_OK, "no other tool is injected");
 }

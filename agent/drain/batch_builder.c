@@ -176,14 +176,14 @@ int batch_builder_finish(struct batch_builder *batch, Ct__Origin origin, struct 
         message.raw_ns = batch->stamp->raw_ns;
         message.unix_ns = batch->stamp->unix_ns;
     }
-    BATCH_LEND(message, launches, batch->launches);
-    BATCH_LEND(message, processes, batch->processes);
-    BATCH_LEND(message, notes, batch->notes);
-    BATCH_LEND(message, thread_names, batch->thread_names);
-    BATCH_LEND(message, pings, batch->pings);
-    BATCH_LEND(message, gaps, batch->gaps);
-    BATCH_LEND(message, stacks, batch->stacks);
-    BATCH_LEND(message, windows, batch->windows);
+    BATCH_BORROW(message, launches, batch->launches);
+    BATCH_BORROW(message, processes, batch->processes);
+    BATCH_BORROW(message, notes, batch->notes);
+    BATCH_BORROW(message, thread_names, batch->thread_names);
+    BATCH_BORROW(message, pings, batch->pings);
+    BATCH_BORROW(message, gaps, batch->gaps);
+    BATCH_BORROW(message, stacks, batch->stacks);
+    BATCH_BORROW(message, windows, batch->windows);
     message.events = (ProtobufCBinaryData){batch->events.size, (uint8_t *)batch->events.data};
     if (rc == 0 && (batch->failed || !message_pack(&message, out)))
         rc = error_no_memory(err);

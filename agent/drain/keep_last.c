@@ -228,7 +228,7 @@ static int write_held(struct keep_last *recent, const struct batch_builder *batc
 
     message.is_recalled = true;
     message.events = (ProtobufCBinaryData){recent->events.size, (uint8_t *)recent->events.data};
-    BATCH_LEND(message, processes, recent->listed);
+    BATCH_BORROW(message, processes, recent->listed);
     if (!message_pack(&message, &recent->packed))
         return error_no_memory(err);
     bool fits = file_bytes(recent) <= cap;
@@ -254,7 +254,7 @@ int keep_last_hold(struct keep_last *recent, struct batch_builder *batch,
         return error_no_memory(err);
     struct columns_writer *detail = batch->columns;
     int sifted =
-        columns_writer_sift(detail, filter_row, &(struct detail_filter){recent, batch}, err);
+        columns_writer_filter(detail, filter_row, &(struct detail_filter){recent, batch}, err);
     int rc = columns_writer_encode(detail, &recent->events, err);
 
     batch->columns = recent->summary;

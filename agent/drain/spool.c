@@ -232,7 +232,7 @@ void spool_limit(struct spool *spool, int64_t cap_bytes)
 void spool_remove_if_empty(struct spool *spool)
 {
     if (spool_is_empty(spool))
-        store_remove(spool->directory.text);
+        size_cap_remove_store(spool->directory.text);
 }
 
 void spool_destroy(struct spool *spool)
@@ -267,11 +267,12 @@ static void thin_before(struct spool *spool, uint32_t open_file)
     spool->thinned_file = MAX(spool->thinned_file, spool->oldest_file - 1);
     spool->summarised_file = MAX(spool->summarised_file, spool->oldest_file - 1);
     while (is_nearly_full(spool) && spool->thinned_file + 1 < open_file) {
-        trim_thin(directory, ++spool->thinned_file, CT__GAP_CAUSE__GAP_SPOOL_FULL, &ignored);
+        size_cap_thin(directory, ++spool->thinned_file, CT__GAP_CAUSE__GAP_SPOOL_FULL, &ignored);
         scan(spool, spool->thinned_file, update_found);
     }
     while (is_nearly_full(spool) && spool->summarised_file < spool->thinned_file) {
-        trim_to_steps(directory, ++spool->summarised_file, CT__GAP_CAUSE__GAP_SPOOL_FULL, &ignored);
+        size_cap_thin_to_steps(directory, ++spool->summarised_file, CT__GAP_CAUSE__GAP_SPOOL_FULL,
+                               &ignored);
         scan(spool, spool->summarised_file, update_found);
     }
 }

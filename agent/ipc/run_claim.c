@@ -17,7 +17,7 @@
 void run_claim_mark_rendezvous(struct run_claim *claim, const char *host, const char *port,
                                const char *id)
 {
-    struct path name = job_meeting_host(host);
+    struct path name = job_rendezvous_host(host);
     bool is_number = strchr(name.text, ':') || !name.text[strspn(name.text, "0123456789.")];
 
     /* Nodes may write a host's name with or without its domain. */

@@ -145,7 +145,7 @@ static struct torchrun_rendezvous find_rendezvous(const char *const values[OPTIO
 
 static struct path name_rendezvous(const struct torchrun_rendezvous *rendezvous, bool names_host)
 {
-    struct path name = names_host ? job_meeting_host(rendezvous->host.text) : rendezvous->host;
+    struct path name = names_host ? job_rendezvous_host(rendezvous->host.text) : rendezvous->host;
 
     if (rendezvous->port.text[0])
         name = path_format("%s-%s", name.text, rendezvous->port.text);

@@ -90,7 +90,7 @@ const char *injection_nccl_obstacle(const struct injection *injection)
     if (!strstr(injection->sources, "nccl") || !injection_other_nccl_plugin())
         return NULL;
     return "NCCL's operations are not traced, only its kernels: " NCCL_PLUGIN_VARIABLE
-           " is set, and is kept; unset it to trace them";
+           " is set to another plugin; unset it to trace them";
 }
 
 PRINTF_LIKE(2) static bool add(struct injection *injection, const char *format, ...)
@@ -180,14 +180,19 @@ int injection_prepare(struct injection *injection, const char *ring_directory, u
                 add(injection, RING_SOURCES_VARIABLE "=%s", sources) &&
                 add(injection, "CLUSTERTRACE_PROBE=%s", injection->probe.text);
 
-    if (HAVE_CUPTI && strstr(sources, "cuda"))
-        done = done && add(injection, "CUDA_INJECTION64_PATH=%s", probe);
-    if (HAVE_NVTX && strstr(sources, "nvtx"))
-        done = done && add(injection, "NVTX_INJECTION64_PATH=%s", probe);
-    /* Preloading lets the probe intercept MPI and CUPTI calls, and register a launcher's workers as
-     * they start. */
-    if ((HAVE_MPI && strstr(sources, "mpi")) || (HAVE_CUPTI && strstr(sources, "cuda")) ||
-        injection->launched_job)
+    /* Preloading also lets the probe register a launcher's workers as they start. */
+    bool needs_preload = injection->launched_job;
+
+    for (size_t i = 0; i < ARRAY_LEN(probe_sources); i++) {
+        const struct probe_source *source = &probe_sources[i];
+
+        if (!source->is_built || !strstr(sources, source->name))
+            continue;
+        if (source->variable)
+            done = done && add(injection, "%s=%s", source->variable, probe);
+        needs_preload |= source->needs_preload;
+    }
+    if (needs_preload)
         done = done && preload(injection, probe);
     if (injection->launched_job)
         done = done && add(injection, "CLUSTERTRACE_JOB=%s", injection->launched_job) &&

@@ -3,9 +3,10 @@
 #ifndef AGENT_LAUNCH_INJECTION_H
 #define AGENT_LAUNCH_INJECTION_H
 
+#include "agent/probe/sources.h"
 #include "base/file.h"
 
-#define INJECTION_ALL_SOURCES "cuda,nvtx,nccl,mpi,samples"
+#define INJECTION_ALL_SOURCES PROBE_SOURCE_NAMES "samples"
 #define NCCL_PLUGIN_VARIABLE "NCCL_PROFILER_PLUGIN"
 
 /* Set the first four members; the rest start as zeroes. */

@@ -326,11 +326,13 @@ static void describe_sources(struct launch_report *report, const struct injectio
     const char *obstacles[] = {injection_gpu_obstacle(injection),
                                injection_nccl_obstacle(injection)};
     const char *guess = injection_gpu_guess(injection);
+    /* After a restart by torchrun, the first attempt has warned on the same terminal. */
+    bool has_warned = report->place.attempt && getenv("TORCHELASTIC_RESTART_COUNT");
 
     for (size_t i = 0; i < ARRAY_LEN(obstacles); i++) {
         text_copy(report->obstacles[i], sizeof(report->obstacles[i]),
                   obstacles[i] ? obstacles[i] : "");
-        if (obstacles[i] && report->place.rank == 0)
+        if (obstacles[i] && report->place.rank == 0 && !has_warned)
             log_warning("%s", obstacles[i]);
     }
     text_copy(report->guess, sizeof(report->guess), guess ? guess : "");

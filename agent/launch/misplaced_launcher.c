@@ -129,7 +129,7 @@ void misplaced_launcher_check(char *const argv[], char *const command[])
         line.size = 0;
         buffer_printf(&line, " %s OPTION... gpuagent PROGRAM", launcher->name);
     }
-    log_warning("gpuagent stands before %s, %s:%s", launcher->name,
+    log_warning("gpuagent comes before %s, %s:%s", launcher->name,
                 wrapped ? "so it traces no rank on another node, and perhaps none at all; put it "
                           "before the program"
                         : "where it is not needed; leave that one out",

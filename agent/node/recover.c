@@ -9,6 +9,7 @@
 #include "agent/node/clients.h"
 #include "base/log.h"
 #include "base/process/descriptor.h"
+#include "store/batch_reader.h"
 #include "store/file_names.h"
 #include "store/trim/size_cap.h"
 
@@ -165,7 +166,7 @@ static int move(struct recovery *r, const char *directory, struct error *err)
     }
     file_sync_parent(kept.text);
     if (!replaces && !strcmp(path_last_part(page->spool.text), kept.text))
-        store_remove(page->spool.text);
+        size_cap_remove_store(page->spool.text);
     file_remove_directory(directory);
     printf("%s\n", kept.text);
     return 0;

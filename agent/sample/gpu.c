@@ -147,12 +147,12 @@ static const struct gpu_reading {
 };
 
 struct sampled_gpu {
-    struct worker *worker;
+    struct sampler *worker;
     char name[16];
     nvml_device device;
-    struct series identity; /* without a name if the UUID is unknown */
+    struct sample_series identity; /* without a name if the UUID is unknown */
     bool refused[ARRAY_LEN(readings)];
-    struct series series[ARRAY_LEN(readings)][MAX_TRACKS];
+    struct sample_series series[ARRAY_LEN(readings)][MAX_TRACKS];
 };
 
 static void note_failure(const struct sampled_gpu *gpu, unsigned result)
@@ -225,7 +225,7 @@ static bool take_round(struct sampled_gpu *gpu, unsigned round)
     return true;
 }
 
-static void sample_one(struct worker *worker, unsigned index)
+static void sample_one(struct sampler *worker, unsigned index)
 {
     struct sampled_gpu gpu = {.worker = worker};
 
@@ -237,7 +237,7 @@ static void sample_one(struct worker *worker, unsigned index)
         continue;
 }
 
-void gpu_sample(struct worker *worker, unsigned in_daemon)
+void gpu_sample(struct sampler *worker, unsigned in_daemon)
 {
     unsigned count = 0;
     struct error err;

@@ -37,7 +37,8 @@ static bool read_ticks(struct cpu_ticks *ticks)
     return true;
 }
 
-static void sample_load(struct worker *worker, struct series *load, struct cpu_ticks *before)
+static void sample_load(struct sampler *worker, struct sample_series *load,
+                        struct cpu_ticks *before)
 {
     struct cpu_ticks now;
 
@@ -59,7 +60,7 @@ static int64_t kibibytes(const char *meminfo, const char *key)
     return line ? strtoll(line + strlen(key), NULL, 10) : -1;
 }
 
-static void sample_memory(struct worker *worker, struct series *memory)
+static void sample_memory(struct sampler *worker, struct sample_series *memory)
 {
     char text[512];
 
@@ -72,10 +73,10 @@ static void sample_memory(struct worker *worker, struct series *memory)
         series_add(memory, worker, clock_now_ns(), (uint64_t)(total - available) * 1024 / 1000000);
 }
 
-void host_sample(struct worker *worker, unsigned unused)
+void host_sample(struct sampler *worker, unsigned unused)
 {
-    struct series load = series_make("CPU", "load (%)", SERIES_LEVEL, 10);
-    struct series memory = series_make("host", "memory used (GB)", SERIES_LEVEL, 1e3);
+    struct sample_series load = series_make("CPU", "load (%)", SERIES_LEVEL, 10);
+    struct sample_series memory = series_make("host", "memory used (GB)", SERIES_LEVEL, 1e3);
     struct cpu_ticks before = {0};
 
     (void)unused;

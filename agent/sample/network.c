@@ -41,7 +41,7 @@ struct port_family {
 struct sampled_port {
     const char *directory;
     const struct counter_folder *folder;
-    struct series series[COUNTERS_PER_PORT];
+    struct sample_series series[COUNTERS_PER_PORT];
 };
 
 static bool read_number(const char *path, uint64_t *number)
@@ -165,7 +165,7 @@ static bool read_counter(const struct sampled_port *port, const struct port_coun
     return any;
 }
 
-static void sample_port(struct worker *worker, struct sampled_port *port, unsigned round)
+static void sample_port(struct sampler *worker, struct sampled_port *port, unsigned round)
 {
     for (size_t i = 0; i < COUNTERS_PER_PORT; i++) {
         const struct port_counter *counter = &port->folder->counters[i];
@@ -224,7 +224,7 @@ static size_t choose_ports(const struct port_family *family, const glob_t *found
 
 /* Removes the ports that have no counters, with one note for all of them. Returns how many
  * remain. */
-static size_t drop_uncounted(struct worker *worker, const struct port_family *family,
+static size_t drop_uncounted(struct sampler *worker, const struct port_family *family,
                              struct sampled_port *ports, size_t count)
 {
     const char *example = NULL;
@@ -244,7 +244,7 @@ static size_t drop_uncounted(struct worker *worker, const struct port_family *fa
     return kept;
 }
 
-static const char *find_sysfs(struct worker *worker)
+static const char *find_sysfs(struct sampler *worker)
 {
     const char *given = getenv(SYSFS_VARIABLE);
 
@@ -259,7 +259,7 @@ static const char *find_sysfs(struct worker *worker)
     return "/sys";
 }
 
-static void sample_family(struct worker *worker, const struct port_family *family)
+static void sample_family(struct sampler *worker, const struct port_family *family)
 {
     struct path pattern = path_format("%s/%s", find_sysfs(worker), family->pattern);
     struct sampled_port ports[MAX_PORTS];
@@ -275,13 +275,13 @@ static void sample_family(struct worker *worker, const struct port_family *famil
     globfree(&found);
 }
 
-void network_sample_ethernet(struct worker *worker, unsigned unused)
+void network_sample_ethernet(struct sampler *worker, unsigned unused)
 {
     (void)unused;
     sample_family(worker, &ethernet);
 }
 
-void network_sample_infiniband(struct worker *worker, unsigned unused)
+void network_sample_infiniband(struct sampler *worker, unsigned unused)
 {
     (void)unused;
     sample_family(worker, &infiniband);

@@ -8,16 +8,17 @@
  * every track. */
 #define REPEAT_AFTER_NS (2 * NS_PER_S)
 
-struct series series_make(const char *subject, const char *what, enum series_kind kind,
-                          double per_unit)
+struct sample_series series_make(const char *subject, const char *what, enum series_kind kind,
+                                 double per_unit)
 {
-    struct series series = {.kind = kind, .per_unit = per_unit};
+    struct sample_series series = {.kind = kind, .per_unit = per_unit};
 
     snprintf(series.name, sizeof(series.name), "%s %s", subject, what);
     return series;
 }
 
-static void show(struct series *series, struct worker *worker, int64_t time_ns, double units)
+static void show(struct sample_series *series, struct sampler *worker, int64_t time_ns,
+                 double units)
 {
     double value = units / series->per_unit;
     bool changed = !series->put_ns || value != series->value;
@@ -30,7 +31,8 @@ static void show(struct series *series, struct worker *worker, int64_t time_ns, 
     series->seen_ns = time_ns;
 }
 
-void series_add(struct series *series, struct worker *worker, int64_t time_ns, uint64_t reading)
+void series_add(struct sample_series *series, struct sampler *worker, int64_t time_ns,
+                uint64_t reading)
 {
     int64_t before_ns = series->reading_ns;
     uint64_t step = reading >= series->reading ? reading - series->reading : reading;

@@ -12,7 +12,7 @@ enum series_kind {
     SERIES_RATE,   /* a counter's increase per second, dated at the start of its interval */
 };
 
-struct series {
+struct sample_series {
     char name[SAMPLE_NAME_BYTES];
     enum series_kind kind;
     double per_unit; /* readings are divided by this */
@@ -25,10 +25,11 @@ struct series {
 };
 
 /* Makes a series for the track "SUBJECT WHAT". */
-struct series series_make(const char *subject, const char *what, enum series_kind kind,
-                          double per_unit);
+struct sample_series series_make(const char *subject, const char *what, enum series_kind kind,
+                                 double per_unit);
 
 /* Adds a reading. A counter that has decreased is taken to have been reset to 0. */
-void series_add(struct series *series, struct worker *worker, int64_t time_ns, uint64_t reading);
+void series_add(struct sample_series *series, struct sampler *worker, int64_t time_ns,
+                uint64_t reading);
 
 #endif

@@ -25,9 +25,9 @@ struct queued_sample {
     double value;
 };
 
-struct worker {
+struct sampler {
     struct sampler_threads *pool;
-    struct worker *next;
+    struct sampler *next;
     worker_main *run;
     unsigned argument;
     int64_t round_ns;   /* when the current round was due, on CLOCK_MONOTONIC */
@@ -39,7 +39,7 @@ struct sampler_threads {
     int64_t period_ns;
     pthread_mutex_t lock; /* for all that follows */
     pthread_cond_t changed;
-    struct worker *workers;
+    struct sampler *workers;
     int users; /* the running workers, and the owner */
     bool dismissed;
     ARRAY(struct queued_sample) waiting;
@@ -85,7 +85,7 @@ static void unlock_and_leave(struct sampler_threads *pool)
     pthread_mutex_unlock(&pool->lock);
     if (!last)
         return;
-    for (struct worker *worker = pool->workers, *next; worker; worker = next) {
+    for (struct sampler *worker = pool->workers, *next; worker; worker = next) {
         next = worker->next;
         free(worker);
     }
@@ -112,7 +112,7 @@ void sampler_threads_dismiss(struct sampler_threads *pool)
 
 static void *work(void *context)
 {
-    struct worker *worker = context;
+    struct sampler *worker = context;
 
     worker->run(worker, worker->argument);
     pthread_mutex_lock(&worker->pool->lock);
@@ -121,7 +121,7 @@ static void *work(void *context)
     return NULL;
 }
 
-static bool start_thread(struct worker *worker)
+static bool start_thread(struct sampler *worker)
 {
     sigset_t all, before;
     pthread_t thread;
@@ -138,12 +138,12 @@ static bool start_thread(struct worker *worker)
 
 bool sampler_threads_add(struct sampler_threads *pool, worker_main *run, unsigned argument)
 {
-    struct worker *worker = malloc(sizeof(*worker));
+    struct sampler *worker = malloc(sizeof(*worker));
 
     if (!worker)
         return false;
     pthread_mutex_lock(&pool->lock);
-    *worker = (struct worker){pool, pool->workers, run, argument, monotonic_ns(), 0, ""};
+    *worker = (struct sampler){pool, pool->workers, run, argument, monotonic_ns(), 0, ""};
     pool->workers = worker;
 
     bool started = pool->dismissed || (start_thread(worker) && ++pool->users);
@@ -177,7 +177,7 @@ void sampler_threads_collect(struct sampler_threads *pool, const struct sample_s
     __typeof__(pool->waiting) taken = pool->waiting;
 
     memset(&pool->waiting, 0, sizeof(pool->waiting));
-    for (const struct worker *worker = pool->workers; worker; worker = worker->next) {
+    for (const struct sampler *worker = pool->workers; worker; worker = worker->next) {
         if (worker->overdue_ns && now_ns > worker->overdue_ns)
             add_note(pool, worker->overdue_note);
     }
@@ -193,12 +193,12 @@ void sampler_threads_collect(struct sampler_threads *pool, const struct sample_s
         sink->on_note(sink->context, note);
 }
 
-struct sampler_threads *worker_pool(const struct worker *worker)
+struct sampler_threads *worker_pool(const struct sampler *worker)
 {
     return worker->pool;
 }
 
-bool worker_sleep(struct worker *worker)
+bool worker_sleep(struct sampler *worker)
 {
     struct sampler_threads *pool = worker->pool;
     int64_t now_ns = monotonic_ns();
@@ -219,7 +219,7 @@ bool worker_sleep(struct worker *worker)
     return goes_on;
 }
 
-bool worker_put(struct worker *worker, const char *name, int64_t time_ns, double value)
+bool worker_put(struct sampler *worker, const char *name, int64_t time_ns, double value)
 {
     struct sampler_threads *pool = worker->pool;
     struct queued_sample sample = {.time_ns = time_ns, .value = value};
@@ -235,7 +235,7 @@ bool worker_put(struct worker *worker, const char *name, int64_t time_ns, double
     return kept;
 }
 
-void worker_note(struct worker *worker, const char *format, ...)
+void worker_note(struct sampler *worker, const char *format, ...)
 {
     char text[NOTE_BYTES];
     va_list args;
@@ -248,7 +248,7 @@ void worker_note(struct worker *worker, const char *format, ...)
     pthread_mutex_unlock(&worker->pool->lock);
 }
 
-void worker_watch(struct worker *worker, int64_t limit_ns, const char *note)
+void worker_watch(struct sampler *worker, int64_t limit_ns, const char *note)
 {
     pthread_mutex_lock(&worker->pool->lock);
     worker->overdue_ns = monotonic_ns() + limit_ns;

@@ -23,9 +23,9 @@ struct sample_sink {
 struct sampler_threads;
 
 /* One thread of the pool. Only that thread may pass it to the worker_ functions. */
-struct worker;
+struct sampler;
 
-typedef void worker_main(struct worker *worker, unsigned argument);
+typedef void worker_main(struct sampler *worker, unsigned argument);
 
 /* Creates an empty pool, whose threads take a round of readings every period_ns. NULL when out of
  * memory. */
@@ -42,18 +42,18 @@ bool sampler_threads_add(struct sampler_threads *pool, worker_main *run, unsigne
  * called often enough, the queue fills and drops samples, which a note reports. */
 void sampler_threads_collect(struct sampler_threads *pool, const struct sample_sink *sink);
 
-struct sampler_threads *worker_pool(const struct worker *worker);
+struct sampler_threads *worker_pool(const struct sampler *worker);
 
 /* Sleeps until the next round. False once the worker is to end. */
-bool worker_sleep(struct worker *worker);
+bool worker_sleep(struct sampler *worker);
 
 /* Queues a sample. False if the queue is full. */
-bool worker_put(struct worker *worker, const char *name, int64_t time_ns, double value);
+bool worker_put(struct sampler *worker, const char *name, int64_t time_ns, double value);
 
 /* Queues a note for the user, unless the same text was queued before. */
-void worker_note(struct worker *worker, const char *format, ...) PRINTF_LIKE(2);
+void worker_note(struct sampler *worker, const char *format, ...) PRINTF_LIKE(2);
 
 /* Sets a watchdog: `note` is queued if the worker neither sleeps nor ends within limit_ns. */
-void worker_watch(struct worker *worker, int64_t limit_ns, const char *note);
+void worker_watch(struct sampler *worker, int64_t limit_ns, const char *note);
 
 #endif

@@ -11,11 +11,11 @@
 #define FIRST_TIMEOUT_MS 2000
 #define LONGEST_TIMEOUT_MS 8000
 
-void connection_close(struct connection *connection)
+void agent_link_close(struct agent_link *connection)
 {
     rpc_channel_close(connection->channel);
     message_free(connection->welcome);
-    *connection = (struct connection){0};
+    *connection = (struct agent_link){0};
 }
 
 static Ct__Claim describe_claim(const struct run_claim *claim)
@@ -49,13 +49,13 @@ static void update_greeting(void *request, const struct endpoint *endpoint)
 }
 
 static int greet(const struct discovery *search, const struct contact *contact,
-                 struct connection *connection, struct error *err)
+                 struct agent_link *connection, struct error *err)
 {
     struct dated_greeting greeting = {CT__GREETING__INIT, .since_ns = search->claims.since_ns};
     struct first_call call = {METHOD_GREET, &greeting, &ct__welcome__descriptor,
                               .prepare = update_greeting};
     Ct__Claim claims[CLAIMS_PER_NODE], *listed[CLAIMS_PER_NODE];
-    struct shard_link link = {0};
+    struct rpc_link link = {0};
 
     for (size_t i = 0; i < search->claims.count; i++) {
         claims[i] = describe_claim(&search->claims.items[i]);
@@ -71,14 +71,14 @@ static int greet(const struct discovery *search, const struct contact *contact,
 
     int rc = locate_connect(&link, contact, &call, err);
 
-    *connection = (struct connection){link.channel, link.endpoint, call.reply};
+    *connection = (struct agent_link){link.channel, link.endpoint, call.reply};
     return rc;
 }
 
 /* Records the shard addresses in a Welcome. If this node belongs to another shard, closes the
  * connection and returns false. */
 static bool is_own_collector(struct discovery *search, struct contact asked,
-                             struct connection *connection)
+                             struct agent_link *connection)
 {
     const Ct__Welcome *welcome = connection->welcome;
     uint32_t own = shard_of(search->source->host, welcome->n_shards);
@@ -87,11 +87,11 @@ static bool is_own_collector(struct discovery *search, struct contact asked,
     search->first_shard = contact_at(&asked, welcome->n_shards ? welcome->shards[0] : "");
     if (welcome->shard == own)
         return true;
-    connection_close(connection);
+    agent_link_close(connection);
     return false;
 }
 
-static int try_own_shard(struct discovery *search, struct connection *connection, struct error *err)
+static int try_own_shard(struct discovery *search, struct agent_link *connection, struct error *err)
 {
     struct contact own = search->own_shard;
     int rc = greet(search, &own, connection, err);
@@ -107,7 +107,7 @@ static int try_own_shard(struct discovery *search, struct connection *connection
 
 /* Connects to a collector. If that is another node's shard, follows it to this node's own. */
 static int try_contact(struct discovery *search, const struct contact *contact,
-                       struct connection *connection, struct error *err)
+                       struct agent_link *connection, struct error *err)
 {
     int rc = greet(search, contact, connection, err);
 
@@ -121,7 +121,7 @@ static int try_contact(struct discovery *search, const struct contact *contact,
  * A refused token never ends the search, since the file may be stale and its port reused.
  * Incompatible TLS settings or versions do, or the job would silently get a second collector. */
 static bool try_file(struct discovery *search, struct contact_search *files,
-                     struct connection *connection, int *rc, struct error *err)
+                     struct agent_link *connection, int *rc, struct error *err)
 {
     const char *path = files->path.text;
     struct contact contact;
@@ -185,7 +185,7 @@ static void start_collector(struct discovery *search, const struct destination *
 }
 
 static int try_each(struct discovery *search, const struct destination *destination,
-                    struct connection *connection, struct error *err)
+                    struct agent_link *connection, struct error *err)
 {
     struct contact_search files = {search->source->job, destination->directory.text,
                                    .timeline = destination->timeline.text};
@@ -221,7 +221,7 @@ static int try_each(struct discovery *search, const struct destination *destinat
 }
 
 int discovery_connect(struct discovery *search, const struct destination *destination,
-                      struct connection *connection, struct error *err)
+                      struct agent_link *connection, struct error *err)
 {
     int rc = try_each(search, destination, connection, err);
 

@@ -10,13 +10,13 @@
 #include "store/batch.h"
 
 /* A connection to a collector that has accepted the job. All zeroes is closed. */
-struct connection {
+struct agent_link {
     struct rpc_channel *channel;
     struct endpoint endpoint;
     Ct__Welcome *welcome;
 };
 
-void connection_close(struct connection *connection);
+void agent_link_close(struct agent_link *connection);
 
 /* The claims of this node's commands, by which the collector tells apart jobs of one name. */
 struct node_claims {
@@ -47,6 +47,6 @@ struct discovery {
 /* Makes one attempt at each way of finding a collector. On success the caller closes `connection`.
  * After -EACCES or -ENOTSUP, trying again will not help. */
 int discovery_connect(struct discovery *search, const struct destination *destination,
-                      struct connection *connection, struct error *err);
+                      struct agent_link *connection, struct error *err);
 
 #endif

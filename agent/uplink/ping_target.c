@@ -13,7 +13,7 @@ static struct ping_key key_of(uint64_t id, ProtobufCBinaryData secret)
     return key;
 }
 
-void ping_target_of_connection(struct ping_target *target, const struct connection *connection)
+void ping_target_of_connection(struct ping_target *target, const struct agent_link *connection)
 {
     *target = (struct ping_target){
         .link = {connection->channel, connection->endpoint},
@@ -31,13 +31,13 @@ void ping_target_of_shard(struct ping_target *target, const struct contact *firs
 bool ping_target_refresh(struct ping_target *target)
 {
     const struct contact *first = &target->first_shard;
-    struct shard_question question = {first->addresses, first->token, false, TIMEOUT_MS};
+    struct shard_request params = {first->addresses, first->token, false, TIMEOUT_MS};
     Ct__ShardsReply *reply = NULL;
     struct error ignored;
 
     if (!first->addresses[0])
         return true;
-    bool is_first = shard_ask(&target->link, &question, &reply, &ignored) == 0 && !reply->index;
+    bool is_first = shard_ask(&target->link, &params, &reply, &ignored) == 0 && !reply->index;
 
     target->clock = is_first ? reply->clock : 0;
     target->key = is_first ? key_of(reply->ping_key, reply->ping_secret) : (struct ping_key){0};
@@ -49,7 +49,7 @@ bool ping_target_refresh(struct ping_target *target)
 void ping_target_hang_up(struct ping_target *target)
 {
     if (target->first_shard.addresses[0])
-        shard_link_close(&target->link);
+        locate_close(&target->link);
 }
 
 struct endpoint ping_target_endpoint(const struct ping_target *target)

@@ -10,7 +10,7 @@
 
 struct ping_target {
     struct contact first_shard; /* no addresses without shards */
-    struct shard_link link;     /* without shards, borrowed from the connection */
+    struct rpc_link link;       /* without shards, borrowed from the connection */
     uint64_t clock;             /* the identity of its clock; 0 while unknown */
     struct ping_key key;
     int port;
@@ -18,7 +18,7 @@ struct ping_target {
 
 /* Set the target to an unsharded collector, or to the first shard. Any earlier link must be
  * closed. */
-void ping_target_of_connection(struct ping_target *target, const struct connection *connection);
+void ping_target_of_connection(struct ping_target *target, const struct agent_link *connection);
 void ping_target_of_shard(struct ping_target *target, const struct contact *first_shard);
 
 /* Asks the first shard for its clock, port and key, which change when it restarts. Returns false if

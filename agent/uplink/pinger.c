@@ -250,7 +250,7 @@ static void start_thread(struct pinger *pinger)
     pinger->running = pthread_create(&pinger->thread, NULL, run, pinger) == 0;
 }
 
-void pinger_start(struct pinger *pinger, const struct connection *connection)
+void pinger_start(struct pinger *pinger, const struct agent_link *connection)
 {
     pinger_stop(pinger);
     ping_target_of_connection(&pinger->target, connection);

@@ -18,7 +18,7 @@ struct pinger *pinger_create(void);
 void pinger_destroy(struct pinger *pinger);
 
 /* Starts pinging an unsharded collector. Borrows the connection until pinger_stop(). */
-void pinger_start(struct pinger *pinger, const struct connection *connection);
+void pinger_start(struct pinger *pinger, const struct agent_link *connection);
 void pinger_stop(struct pinger *pinger);
 
 /* Used instead with shards: pings the first shard, even while this node's own is down, and finds it

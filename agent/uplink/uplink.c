@@ -123,7 +123,7 @@ static int send_next(struct uplink *uplink, struct upload *upload, struct error 
 /* Uploads until the collector finishes, the connection fails or we must stop. Returns 1 if the
  * collector closed the run after our last batch, 0 if it will take no more, or an error. It always
  * sets `err`. */
-static int stream_spool(struct uplink *uplink, const struct connection *connection,
+static int stream_spool(struct uplink *uplink, const struct agent_link *connection,
                         struct error *err)
 {
     struct upload upload = {
@@ -156,7 +156,7 @@ static int stream_spool(struct uplink *uplink, const struct connection *connecti
 }
 
 /* Updates the status. `connection` is NULL when there is none, for the reason in `err`. */
-static void publish(struct uplink *uplink, const struct connection *connection, bool gave_up,
+static void publish(struct uplink *uplink, const struct agent_link *connection, bool gave_up,
                     const struct error *err)
 {
     struct uplink_status *status = &uplink->status;
@@ -203,7 +203,7 @@ static bool awaits_claims(const struct node_claims *claims, int64_t patience_ns)
 static bool try_once(struct uplink *uplink)
 {
     struct destination destination;
-    struct connection connection;
+    struct agent_link connection;
     struct error err;
 
     pthread_mutex_lock(&uplink->lock);
@@ -228,7 +228,7 @@ static bool try_once(struct uplink *uplink)
         rc = stream_spool(uplink, &connection, &err);
         if (!is_sharded)
             pinger_stop(uplink->pinger);
-        connection_close(&connection);
+        agent_link_close(&connection);
     }
     if (rc > 0)
         reset_discovery(&uplink->search, !destination.is_only_given);

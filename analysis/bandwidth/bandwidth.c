@@ -19,7 +19,6 @@ struct traffic {
     struct by_size kinds;
     struct input_waits waits;
     struct link_series series;
-    struct links *links;
     int64_t unsized; /* transfers and collectives of unknown size */
 };
 
@@ -30,7 +29,6 @@ static void destroy(void *state)
     baseline_free(&traffic->baseline);
     by_size_free(&traffic->kinds);
     input_waits_free(&traffic->waits);
-    links_destroy(traffic->links);
     free(traffic);
 }
 
@@ -48,8 +46,6 @@ static int create(const void *options, const struct analysis_context *context, v
     traffic->report = context->report;
     if (traffic->request.baseline)
         rc = baseline_read(traffic->request.baseline, &traffic->baseline, err);
-    if (rc == 0 && !(traffic->links = links_create(context->budget, ANALYSIS_PERCENT)))
-        rc = error_no_memory(err);
     if (rc < 0) {
         destroy(traffic);
         return rc;
@@ -79,8 +75,6 @@ static int on_event(void *state, const struct event *event, struct error *err)
         return 0;
     if (event_op(event) != OP_NETWORK)
         return traffic->brief ? 0 : input_waits_add_event(&traffic->waits, trace, event, err);
-    if (links_sample_of_steps(trace, event, &sample) && links_add(traffic->links, &sample, err) < 0)
-        return -EIO;
     return links_sample_of_steps(trace, event, &sample) ? count(traffic, kind, 0, &sample, err) : 0;
 }
 
@@ -90,12 +84,6 @@ static int on_transfer(void *state, const struct transfer *transfer, struct erro
     struct link_sample sample = links_sample_of(&traffic->report->trace, transfer);
     struct traffic_kind kind = {TRAFFIC_MESSAGE, .library = transfer->library};
 
-    sample.allowance_ns = -1;
-    if (sample.bytes != UNKNOWN && trace_host_of(&traffic->report->trace, transfer->src) &&
-        trace_host_of(&traffic->report->trace, transfer->dst) &&
-        !(transfer->has_steps && sample.src != sample.dst) &&
-        links_add(traffic->links, &sample, err) < 0)
-        return -EIO;
     if (transfer->op != OP_SEND)
         kind = (struct traffic_kind){TRAFFIC_ONE_SIDED, .op = transfer->op};
     return count(traffic, kind, 0, &sample, err);
@@ -144,14 +132,16 @@ static int on_device_transfer(void *state, const struct device_transfer *transfe
 static void report_missing(const struct traffic *traffic, size_t sizes)
 {
     if (traffic->unsized)
-        report_lack(traffic->report,
-                    "The tables by size and over time leave out %lld transfer%s of unknown size; "
-                    "record with gpuagent, or have the profiler record shapes and memory.",
-                    (long long)traffic->unsized, text_plural(traffic->unsized));
+        report_add_missing(
+            traffic->report,
+            "The tables by size and over time leave out %lld transfer%s of unknown size; "
+            "record with gpuagent, or have the profiler record shapes and memory.",
+            (long long)traffic->unsized, text_plural(traffic->unsized));
     else if (!sizes)
-        report_lack(traffic->report,
-                    "The trace has no matched transfer or copy with a size; give the traces of all "
-                    "ranks, or record with gpuagent -t cuda,nccl,mpi.");
+        report_add_missing(
+            traffic->report,
+            "The trace has no matched transfer or copy with a size; give the traces of all "
+            "ranks, or record with gpuagent -t cuda,nccl,mpi.");
 }
 
 static int finish(void *state, struct error *err)
@@ -159,18 +149,18 @@ static int finish(void *state, struct error *err)
     struct traffic *traffic = state;
     struct report *report = traffic->report;
     const char *baseline = traffic->request.baseline;
-    int rc = slow_table_write(traffic->links, report, err);
+    int rc = slow_table_write(report->link_samples, report, err);
     size_t sizes = by_size_write_sizes(&traffic->kinds, report);
 
     if (rc < 0 || traffic->brief)
         return rc;
     report_missing(traffic, sizes);
-    if ((rc = link_series_fit(&traffic->series, traffic->links, report, err)) < 0)
+    if ((rc = link_series_fit(&traffic->series, report->link_samples, report, err)) < 0)
         return rc;
-    json_writer_table(&report->answer, "traffic_over_time");
+    json_writer_table(&report->result, "traffic_over_time");
     by_size_write_series(&traffic->kinds, report);
     link_series_write(&traffic->series, report);
-    json_writer_end_table(&report->answer);
+    json_writer_end_table(&report->result);
     input_waits_write(&traffic->waits, report);
     if (baseline)
         versus_baseline_write(&traffic->baseline, baseline, report);

@@ -123,18 +123,18 @@ size_t by_size_write_sizes(struct by_size *kinds, struct report *report)
     size_t rows = 0;
 
     ARRAY_SORT(kinds->tallies, compare_names);
-    json_writer_table(&report->answer, "message_sizes");
+    json_writer_table(&report->result, "message_sizes");
     for (size_t i = 0; i < kinds->tallies.count; i++) {
         const struct kind_tally *tally = kinds->tallies.items[i];
 
         for (size_t class = 0; class < SIZE_CLASSES; class ++) {
             if (!tally->sizes[class].transfers)
                 continue;
-            add_size(tally->name.data, class, &tally->sizes[class], &report->answer);
+            add_size(tally->name.data, class, &tally->sizes[class], &report->result);
             rows++;
         }
     }
-    json_writer_end_table(&report->answer);
+    json_writer_end_table(&report->result);
     return rows;
 }
 

@@ -246,18 +246,18 @@ void input_waits_write(struct input_waits *waits, struct report *report)
         row->from_text = string_table_get(&waits->origins, row->origin);
     }
     ARRAY_SORT(waits->rows, compare_rows);
-    json_writer_table(&report->answer, "input_waits");
+    json_writer_table(&report->result, "input_waits");
     for (size_t i = 0; i < waits->rows.count; i++)
-        add_row(&waits->rows.items[i], &report->answer);
-    json_writer_end_table(&report->answer);
+        add_row(&waits->rows.items[i], &report->result);
+    json_writer_end_table(&report->result);
     if (!waits->rows.count)
-        report_lack(report,
-                    "No operation waited for input: the trace has no timed receive, "
-                    "collective, remote fetch or page fault; record the job with gpuagent.");
+        report_add_missing(report,
+                           "No operation waited for input: the trace has no timed receive, "
+                           "collective, remote fetch or page fault; record the job with gpuagent.");
     if (waits->fetches_without_owner)
-        report_lack(report,
-                    "The owner of %lld remote fetch%s is unknown; TensorFlow's traces show it only "
-                    "in a job of two tasks.",
-                    (long long)waits->fetches_without_owner,
-                    waits->fetches_without_owner == 1 ? "" : "es");
+        report_add_missing(
+            report,
+            "The owner of %lld remote fetch%s is unknown; TensorFlow's traces show it only "
+            "in a job of two tasks.",
+            (long long)waits->fetches_without_owner, waits->fetches_without_owner == 1 ? "" : "es");
 }

@@ -110,28 +110,29 @@ static struct link_line finish_link(const struct link_sweep *sweep, struct long_
 static void report_unfitted(struct report *report, int64_t without_rate, int64_t without_latency)
 {
     if (without_rate)
-        report_lack(
+        report_add_missing(
             report,
             "No bandwidth could be fitted for %lld link%s; record messages of several "
             "sizes, one at a time, some over 64 KiB and much longer than the clocks' error.",
             (long long)without_rate, text_plural(without_rate));
     if (without_latency)
-        report_lack(report,
-                    "No latency could be fitted for %lld link%s; record small messages whose "
-                    "receiver is waiting, with a clock error under half their time.",
-                    (long long)without_latency, text_plural(without_latency));
+        report_add_missing(
+            report,
+            "No latency could be fitted for %lld link%s; record small messages whose "
+            "receiver is waiting, with a clock error under half their time.",
+            (long long)without_latency, text_plural(without_latency));
 }
 
 int link_series_fit(struct link_series *series, struct links *links, struct report *report,
                     struct error *err)
 {
-    struct long_table table = long_table_begin(report, &report->answer, "link_fits");
+    struct long_table table = long_table_begin(report, &report->result, "link_fits");
     struct link_fit *fits = calloc(LINK_SOURCE_COUNT, sizeof(*fits));
     int64_t without_rate = 0, without_latency = 0;
     struct link_sample sample = {0};
     int rc = fits ? links_rewind(links, err) : error_no_memory(err);
 
-    link_list_choose(&report->links, false, link_compare_interest, series->links, LINK_SERIES_MAX);
+    link_list_choose(&report->links, link_compare_interest, series->links, LINK_SERIES_MAX);
     series->count = MIN(report->links.count, LINK_SERIES_MAX);
     if (rc == 0)
         rc = links_next(links, &sample, err);

@@ -60,7 +60,7 @@ static void add_place(struct long_table *table, const struct slow_place *place, 
 
 int slow_table_write(struct links *links, struct report *report, struct error *err)
 {
-    struct long_table table = long_table_begin(report, &report->answer, "slow_places");
+    struct long_table table = long_table_begin(report, &report->result, "slow_places");
     struct slow_hosts places = {0};
     struct link_sample *best =
         slow_hosts_find(report, &places) ? calloc(places.count + 1, sizeof(*best)) : NULL;

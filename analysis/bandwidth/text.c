@@ -19,7 +19,7 @@ static double number_at(const struct json_value *row, const char *key)
 }
 
 /* Draws one series as a digit for each bin, in tenths of its peak, or a dot for no traffic. */
-static void add_series_row(struct table *table, const struct json_value *row,
+static void add_series_row(struct text_table *table, const struct json_value *row,
                            const double rates[SERIES_BINS])
 {
     char digits[SERIES_BINS + 1] = "";
@@ -54,7 +54,7 @@ static bool is_shown(const struct json_value *row, bool of_links, const char *ke
 static void add_series(const struct json_value *rows, bool of_links, struct buffer *out)
 {
     const char *key = of_links ? "transfer_bytes_per_s" : "bytes_per_s";
-    struct table table = {.alignments = "lrl"};
+    struct text_table table = {.alignments = "lrl"};
     double rates[SERIES_BINS] = {0};
     size_t bin = 0;
     bool any = false;

@@ -28,7 +28,7 @@ void bandwidth_series_add(int64_t bins[SERIES_BINS], const struct trace *trace, 
 void bandwidth_series_write(const struct bandwidth_series *series, const char *kind,
                             const struct link *link, struct report *report)
 {
-    struct buffer *out = &report->answer;
+    struct buffer *out = &report->result;
     int64_t bin_ns = bin_ns_of(&report->trace);
 
     for (int64_t bin = 0; bin < SERIES_BINS; bin++) {

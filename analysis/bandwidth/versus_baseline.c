@@ -72,17 +72,17 @@ static void add_collectives(struct long_table *table, const struct baseline *bas
         outside |= sizes && (row->bytes < points[0].bytes || row->bytes > points[sizes - 1].bytes);
     }
     if (outside)
-        report_lack(report,
-                    "Some collectives lie outside the baseline's sizes, %s to %s; widen the "
-                    "test's -b and -e.",
-                    text_bytes((double)points[0].bytes).text,
-                    text_bytes((double)points[sizes - 1].bytes).text);
+        report_add_missing(report,
+                           "Some collectives lie outside the baseline's sizes, %s to %s; widen the "
+                           "test's -b and -e.",
+                           text_bytes((double)points[0].bytes).text,
+                           text_bytes((double)points[sizes - 1].bytes).text);
 }
 
 void versus_baseline_write(const struct baseline *baseline, const char *source,
                            struct report *report)
 {
-    struct buffer *out = &report->answer;
+    struct buffer *out = &report->result;
 
     json_writer_key(out, "baseline");
     buffer_add_char(out, '{');
@@ -98,6 +98,7 @@ void versus_baseline_write(const struct baseline *baseline, const char *source,
     add_links(&table, &report->rank_links, baseline->peak_bytes_per_s);
     long_table_end(&table);
     if (!table.rows)
-        report_lack(report, "No link between hosts and no collective has a rate to compare with "
-                            "the baseline; give the traces of all ranks, with message sizes.");
+        report_add_missing(report,
+                           "No link between hosts and no collective has a rate to compare with "
+                           "the baseline; give the traces of all ranks, with message sizes.");
 }

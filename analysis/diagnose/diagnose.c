@@ -125,8 +125,8 @@ static int take_slice(struct diagnosis *diag, const struct event *event, struct 
         model->ranks[rank].last_ns = MAX(model->ranks[rank].last_ns, event->end_ns);
         return model_add_range(model, rank, step, event->start_ns, event->end_ns, err);
     }
-    int64_t sign = model->own_calls ? event_collective_sign(event) : EVENT_NO_SIGN;
-    int rc = sign == EVENT_NO_SIGN ? 0 : infer_steps_add_call(model, event, sign, 0, err);
+    int64_t sign = model->own_calls ? event_signature(event) : EVENT_NO_SIGNATURE;
+    int rc = sign == EVENT_NO_SIGNATURE ? 0 : infer_steps_add_call(model, event, sign, 0, err);
 
     if (rc < 0)
         return rc;
@@ -220,18 +220,21 @@ static int build(struct diagnosis *diag, struct error *err)
     if (rc == 0)
         rc = power_apply(model, err);
     if (!model->step_source)
-        report_lack(model->report,
-                    "No steps were found, so the whole trace is treated as one. Put a range named "
-                    "'step' around each step, or name yours with --step.");
+        report_add_missing(
+            model->report,
+            "No steps were found, so the whole trace is treated as one. Put a range named "
+            "'step' around each step, or name yours with --step.");
     if (rc == 0)
         trimmed_explain(model);
     if (model->has_gpu_gaps)
-        report_lack(model->report, "Where the timeline says 'no GPU events', the trace cannot show "
-                                   "whether a GPU was idle, so all time outside communication "
-                                   "counts as compute. Leave those steps out with --steps.");
+        report_add_missing(model->report,
+                           "Where the timeline says 'no GPU events', the trace cannot show "
+                           "whether a GPU was idle, so all time outside communication "
+                           "counts as compute. Leave those steps out with --steps.");
     if (!model->transfers->count)
-        report_lack(model->report, "No transfer was matched, so the trace cannot show which rank "
-                                   "waits for which. Record all ranks over the same steps.");
+        report_add_missing(model->report,
+                           "No transfer was matched, so the trace cannot show which rank "
+                           "waits for which. Record all ranks over the same steps.");
     return rc;
 }
 
@@ -264,8 +267,8 @@ static int finish(struct diagnosis *diag, unsigned tables, struct error *err)
     if (rc == 0 && tables & ADD_PREDICTIONS)
         rc = predict_add_to_report(diag->request, model, diag->replay, &diag->stragglers, err);
     if (only_steps && !model->has_samples && model->rank_count && model->ranks[0].has_kernels)
-        report_lack(model->report,
-                    "Energy and power need the GPUs' samples, which gpuagent records.");
+        report_add_missing(model->report,
+                           "Energy and power need the GPUs' samples, which gpuagent records.");
     return rc < 0 ? rc : pager_check(&model->pager, err);
 }
 

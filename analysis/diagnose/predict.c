@@ -151,7 +151,7 @@ static void scale(struct predictor *predictor, int64_t ranks, enum exchange_kind
 /* Replays the current change and adds its row, unless it is empty. Then starts a new change. */
 static void add_prediction(struct predictor *predictor)
 {
-    struct buffer *out = &predictor->model->report->answer;
+    struct buffer *out = &predictor->model->report->result;
 
     if (predictor->label.size) {
         int64_t before_ns = predictor->model->step_ns;
@@ -214,7 +214,7 @@ static int add_asked(struct predictor *predictor, const struct diagnose_request 
 static void add_achieved(const struct diagnose_request *request, struct step_model *model)
 {
     struct report *report = model->report;
-    struct buffer *out = &report->answer;
+    struct buffer *out = &report->result;
     double traced_ns = 0, rate = NAN, most = 0;
 
     for (size_t i = 0; i < model->rank_count; i++) {
@@ -247,13 +247,14 @@ static void add_achieved(const struct diagnose_request *request, struct step_mod
                      report->baseline_bytes_per_s > 0 ? rate / report->baseline_bytes_per_s : NAN);
     json_writer_end_table(out);
     if (isnan(flops_per_s))
-        report_lack(report, "The share of peak compute needs FLOPs: record with torch.profiler's "
-                            "record_shapes=True.");
+        report_add_missing(report,
+                           "The share of peak compute needs FLOPs: record with torch.profiler's "
+                           "record_shapes=True.");
     else if (request->peak_tflops <= 0)
-        report_lack(report,
-                    "For the share of peak compute, give one GPU's peak with --peak-tflops.");
+        report_add_missing(
+            report, "For the share of peak compute, give one GPU's peak with --peak-tflops.");
     if (!isnan(rate) && report->baseline_bytes_per_s <= 0)
-        report_lack(report, "For the share of peak bandwidth, give --baseline.");
+        report_add_missing(report, "For the share of peak bandwidth, give --baseline.");
 }
 
 int predict_add_to_report(const struct diagnose_request *request, struct step_model *model,
@@ -262,7 +263,7 @@ int predict_add_to_report(const struct diagnose_request *request, struct step_mo
 {
     struct predictor predictor = {model, replay, stragglers,
                                   .fixed = calloc(model->rank_count + 1, sizeof(bool))};
-    struct buffer *out = &model->report->answer;
+    struct buffer *out = &model->report->result;
     double replayed_ns = replay_unchanged_ns(replay);
     double error = model->step_ns ? replayed_ns / (double)model->step_ns - 1 : NAN;
     bool asked = request->mend || request->link || request->link_speed > 0 ||
@@ -276,10 +277,11 @@ int predict_add_to_report(const struct diagnose_request *request, struct step_mo
     json_writer_real(out, "error_share", error);
     json_writer_end_table(out);
     if (fabs(error) > POOR_FIT)
-        report_lack(model->report,
-                    "The replay of the unchanged job is %.0f%% off, so the predictions are rough. "
-                    "Record more steps, or leave unusual ones out with --steps.",
-                    100 * fabs(error));
+        report_add_missing(
+            model->report,
+            "The replay of the unchanged job is %.0f%% off, so the predictions are rough. "
+            "Record more steps, or leave unusual ones out with --steps.",
+            100 * fabs(error));
     json_writer_table(out, "predictions");
     if (rc == 0 && model->step_ns)
         rc = asked ? add_asked(&predictor, request, err) : add_examples(&predictor, err);

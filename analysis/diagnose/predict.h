@@ -4,7 +4,7 @@
 #define ANALYSIS_DIAGNOSE_PREDICT_H
 
 #include "analysis/diagnose/diagnose.h"
-#include "analysis/diagnose/stragglers.h"
+#include "analysis/stragglers/stragglers.h"
 
 /* Adds the tables `fit`, `predictions` and `peaks` to the report's JSON. Fails with -EINVAL if the
  * request names a rank or host that it cannot change, or scales a job without collectives. */

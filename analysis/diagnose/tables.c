@@ -39,7 +39,7 @@ static int64_t number_of(const struct step_model *model, size_t step)
 
 static void add_job_steps(const struct step_model *model)
 {
-    struct long_table table = long_table_begin(model->report, &model->report->answer, "steps");
+    struct long_table table = long_table_begin(model->report, &model->report->result, "steps");
 
     for (size_t i = 0; i < model->steps->count; i++) {
         struct job_step step = model_step(model, i);
@@ -81,7 +81,7 @@ static void add_ranks(const struct step_model *model, struct buffer *out)
 
 static void add_rank_steps(const struct step_model *model)
 {
-    struct long_table table = long_table_begin(model->report, &model->report->answer, "rank_steps");
+    struct long_table table = long_table_begin(model->report, &model->report->result, "rank_steps");
 
     for (size_t i = 0; i < model->rank_count; i++) {
         for (size_t at = 0; at < model->ranks[i].steps.count; at++) {
@@ -103,7 +103,7 @@ static void add_rank_steps(const struct step_model *model)
 static void add_path(const struct step_model *model)
 {
     struct long_table table =
-        long_table_begin(model->report, &model->report->answer, "critical_path");
+        long_table_begin(model->report, &model->report->result, "critical_path");
 
     for (size_t i = model->path->count; i--;) {
         const struct path_segment *segment = paged_array_get(model->path, i);
@@ -121,7 +121,7 @@ static void add_path(const struct step_model *model)
 
 void diagnose_add_step_tables(const struct step_model *model, bool brief)
 {
-    struct buffer *out = &model->report->answer;
+    struct buffer *out = &model->report->result;
 
     json_writer_text(out, "step_source", model->step_source ? model->step_source : "");
     add_job_steps(model);
@@ -164,7 +164,7 @@ static void add_stages(const struct step_model *model, struct buffer *out)
 void diagnose_add_straggler_tables(const struct step_model *model,
                                    const struct stragglers *stragglers)
 {
-    struct buffer *out = &model->report->answer;
+    struct buffer *out = &model->report->result;
 
     json_writer_table(out, "stragglers");
     for (const struct straggler *row = stragglers->list.items; row < ARRAY_END(stragglers->list);

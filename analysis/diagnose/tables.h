@@ -3,7 +3,7 @@
 #ifndef ANALYSIS_DIAGNOSE_TABLES_H
 #define ANALYSIS_DIAGNOSE_TABLES_H
 
-#include "analysis/diagnose/stragglers.h"
+#include "analysis/stragglers/stragglers.h"
 
 /* Adds `step_source`, `steps` and `step_ranks`; and unless `brief`, the long tables `rank_steps`
  * and `critical_path`. Call path_find() first. */

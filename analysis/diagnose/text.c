@@ -26,7 +26,7 @@ static void add_place(struct buffer *out, const struct json_value *row)
     buffer_add_string(out, ".\n");
 }
 
-void pace_add_advice(const struct json_value *answer, struct buffer *out)
+void advise_add_text(const struct json_value *answer, struct buffer *out)
 {
     int count = 0;
 
@@ -48,7 +48,7 @@ void pace_add_advice(const struct json_value *answer, struct buffer *out)
     }
 }
 
-void pace_add_stragglers(const struct json_value *answer, struct buffer *out)
+void stragglers_add_text(const struct json_value *answer, struct buffer *out)
 {
     const struct json_value *rows = json_member(answer, "stragglers");
     int64_t moving_ns = json_number_or(json_member(answer, "moving_cost_ns"), -1);
@@ -77,7 +77,7 @@ void pace_add_stragglers(const struct json_value *answer, struct buffer *out)
                      "stage|ranks|work=work_ns|bubble=bubble_share|uneven", MAX_ROWS);
 }
 
-void pace_add_steps(const struct json_value *answer, struct buffer *out)
+void steps_add_text(const struct json_value *answer, struct buffer *out)
 {
     columns_add_text(out, answer, "steps", "Steps (mean over the ranks)",
                      "step|start=start_ns|" PART_COLUMNS "|critical rank=critical_rank|"
@@ -89,7 +89,7 @@ void pace_add_steps(const struct json_value *answer, struct buffer *out)
                      "step|rank|start=start_ns|time=duration_ns|what|size=bytes", MAX_ROWS);
 }
 
-void pace_add_predictions(const struct json_value *answer, struct buffer *out)
+void predict_add_text(const struct json_value *answer, struct buffer *out)
 {
     columns_add_text(out, answer, "predictions", "Predicted step time",
                      "change|step=step_ns|saving=saving_ns|speed-up=speedup", MAX_ROWS);

@@ -5,9 +5,9 @@
 
 #include "merge/codec/json_value.h"
 
-void pace_add_advice(const struct json_value *answer, struct buffer *out);
-void pace_add_stragglers(const struct json_value *answer, struct buffer *out);
-void pace_add_steps(const struct json_value *answer, struct buffer *out);
-void pace_add_predictions(const struct json_value *answer, struct buffer *out);
+void advise_add_text(const struct json_value *answer, struct buffer *out);
+void stragglers_add_text(const struct json_value *answer, struct buffer *out);
+void steps_add_text(const struct json_value *answer, struct buffer *out);
+void predict_add_text(const struct json_value *answer, struct buffer *out);
 
 #endif

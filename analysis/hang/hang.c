@@ -92,17 +92,18 @@ static void add_caveats(const struct hang_model *model)
 {
 
     if (model->unexamined)
-        report_lack(model->report,
-                    "%lld more stuck operations are not listed, since their communicators have "
-                    "many older ones.",
-                    (long long)model->unexamined);
+        report_add_missing(
+            model->report,
+            "%lld more stuck operations are not listed, since their communicators have "
+            "many older ones.",
+            (long long)model->unexamined);
     if (model->has_unreported_replays && model->any_may_wait && !model->stuck.count)
-        report_lack(
+        report_add_missing(
             model->report,
             "A CUDA graph replay that uses no network appears in the trace only once it has ended, "
             "so the trace cannot show a hang in one. Record with CLUSTERTRACE_NCCL_TIMING=1.");
     if (!model->brief && !model->counters.count && !model->stuck.count)
-        report_lack(
+        report_add_missing(
             model->report,
             "The trace has no MPI or NCCL operations, so it cannot show a hang. Record them "
             "with gpuagent.");

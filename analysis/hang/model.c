@@ -21,9 +21,7 @@ void *hang_map_object(struct hang_model *model, struct map *map, uint64_t key, s
 
 void hang_free_objects(struct map *map)
 {
-    MAP_EACH (slot, map)
-        free(slot->pointer);
-    map_free(map);
+    map_free_with_values(map);
 }
 
 void hang_add_ranks(const struct hang_model *model, struct rank_list *to,

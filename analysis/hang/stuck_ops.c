@@ -418,13 +418,13 @@ static void add_if_stuck(struct stuck_search *search, struct call_range calls, e
     if (stuck.call->kind == CALL_COLLECTIVE ||
         (stuck.call->kind == CALL_MESSAGE && stuck.call->is_paired))
         find_mismatch(model, &stuck, calls);
-    rank_list_tidy(&stuck.unseen);
+    rank_list_sort_unique(&stuck.unseen);
     inferred_suspect_lone_unseen(model, &stuck, calls);
     inferred_add_doubts(model, &stuck, calls);
-    rank_list_tidy(&stuck.waiting);
-    rank_list_tidy(&stuck.absent);
-    rank_list_tidy(&stuck.unstarted);
-    rank_list_tidy(&stuck.vanished);
+    rank_list_sort_unique(&stuck.waiting);
+    rank_list_sort_unique(&stuck.absent);
+    rank_list_sort_unique(&stuck.unstarted);
+    rank_list_sort_unique(&stuck.vanished);
     if (has_just_begun(model, &stuck, calls) || inferred_was_only_late(&stuck, calls) ||
         !ARRAY_RESERVE(model->stuck, 1)) {
         free_stuck_op(&stuck);

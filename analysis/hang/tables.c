@@ -20,7 +20,7 @@ static int64_t or_unknown(int64_t number)
 /* Adds a list of ranks, sorted and without duplicates, and frees it. */
 static void add_ranks(struct buffer *out, const char *key, struct rank_list *ranks)
 {
-    rank_list_tidy(ranks);
+    rank_list_sort_unique(ranks);
     json_writer_numbers(out, key, ranks->items, ranks->count);
     free(ranks->items);
 }
@@ -198,7 +198,7 @@ static void add_suspects(const struct hang_model *model, struct buffer *out)
 
 void hang_add_tables(struct hang_model *model)
 {
-    struct buffer *out = &model->report->answer;
+    struct buffer *out = &model->report->result;
 
     json_writer_number(out, "hang_after_ns", model->after_ns);
     add_hangs(model, out);

@@ -47,7 +47,7 @@ static bool are_alike(const struct hang_table *layout, const struct json_value *
     return true;
 }
 
-static void add_cell(struct table *table, const char *key, const struct json_value *value,
+static void add_cell(struct text_table *table, const char *key, const struct json_value *value,
                      const char *ranks)
 {
     struct buffer text = {0};
@@ -67,7 +67,7 @@ static void add_cell(struct table *table, const char *key, const struct json_val
 
 /* Adds one line for `row` and the like rows that follow it. Returns the first row that differs, or
  * NULL. */
-static const struct json_value *add_run(struct table *table, const struct hang_table *layout,
+static const struct json_value *add_run(struct text_table *table, const struct hang_table *layout,
                                         const struct json_value *rows, const struct json_value *row)
 {
     const struct json_value *next = row;
@@ -89,7 +89,7 @@ static void add_table(const struct hang_table *layout, const struct json_value *
                       struct buffer *out)
 {
     const struct json_value *rows = json_member(answer, layout->key), *row = json_first(rows);
-    struct table table = {.alignments = layout->alignments};
+    struct text_table table = {.alignments = layout->alignments};
 
     if (!row)
         return;

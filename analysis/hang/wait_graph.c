@@ -237,7 +237,7 @@ void wait_graph_find_causes(struct hang_model *model)
             find_cycle(&graph, i);
     }
     for (int i = 0; i < count; i++)
-        rank_list_tidy(&graph.ops[i].culprits);
+        rank_list_sort_unique(&graph.ops[i].culprits);
     free(graph.edges.items);
     free(graph.queue.items);
 }

@@ -31,17 +31,14 @@ int link_compare_interest(const void *left, const void *right)
     return a->bytes != b->bytes ? COMPARE(b->bytes, a->bytes) : link_compare_ends(a, b);
 }
 
-size_t link_list_choose(const struct link_list *links, bool only_slow,
-                        int (*compare)(const void *, const void *), const struct link **chosen,
-                        size_t most)
+size_t link_list_choose(const struct link_list *links, int (*compare)(const void *, const void *),
+                        const struct link **chosen, size_t most)
 {
     size_t count = 0;
 
     for (const struct link *link = links->items; link < ARRAY_END(*links); link++) {
         size_t at = MIN(count, most);
 
-        if (only_slow && !link->slow)
-            continue;
         for (count++; at && compare(link, chosen[at - 1]) < 0; at--) {
             if (at < most)
                 chosen[at] = chosen[at - 1];

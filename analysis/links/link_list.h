@@ -18,9 +18,8 @@ int link_compare_interest(const void *left, const void *right);
 
 /* Fills `chosen` with the first `most` links in the order of `compare`. Returns the number of
  * candidates, which may be more than `most`. */
-size_t link_list_choose(const struct link_list *links, bool only_slow,
-                        int (*compare)(const void *, const void *), const struct link **chosen,
-                        size_t most);
+size_t link_list_choose(const struct link_list *links, int (*compare)(const void *, const void *),
+                        const struct link **chosen, size_t most);
 
 /* How many links to keep for each sender so that the list is short enough; SIZE_MAX if it already
  * is. */

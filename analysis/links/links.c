@@ -30,7 +30,7 @@ struct links {
     const struct sort_budget *budget;
     int percent;
     bool are_of_ranks;
-    struct counter counters[MAX_COUNTERS];
+    struct rate_counter counters[MAX_COUNTERS];
     size_t counter_count;
 };
 
@@ -314,7 +314,7 @@ static int find_slow_links(const struct links *links, struct paged_array *tallie
     if (rc == 0 && !list_links(tallies, report->slow_fraction, most, list))
         rc = error_no_memory(err);
     if (rc == 0 && list->count < tallies->count)
-        report_lack(
+        report_add_missing(
             report,
             "Of %zu links between ranks, only %zu from each rank are listed, each the worst "
             "among its neighbours. Select fewer ranks with --ranks to see all of theirs.",
@@ -331,6 +331,8 @@ int links_run(struct links *links, struct report *report, struct error *err)
 
     if (rc == 0)
         rc = find_slow_links(links, tallies, report, err);
+    if (!links->are_of_ranks)
+        report->link_samples = links;
     paged_array_destroy(tallies);
     return rc < 0 ? rc : pager_check(&pager, err);
 }
@@ -338,7 +340,7 @@ int links_run(struct links *links, struct report *report, struct error *err)
 static bool add_counter(struct links *links, const struct report *report, const struct link *link,
                         struct map *by_pair)
 {
-    struct counter *counter = &links->counters[links->counter_count++];
+    struct rate_counter *counter = &links->counters[links->counter_count++];
     struct map_slot *slot = map_insert(by_pair, link_key(link->src, link->dst));
 
     counter->step_ns = MAX(report->trace.duration_ns / COUNTER_STEPS + 1, COUNTER_MIN_STEP_NS);
@@ -356,7 +358,7 @@ static bool choose_counters(struct links *links, const struct report *report, st
 {
     const struct link *chosen[MAX_COUNTERS];
     size_t count =
-        link_list_choose(&report->links, false, link_compare_interest, chosen, ARRAY_LEN(chosen));
+        link_list_choose(&report->links, link_compare_interest, chosen, ARRAY_LEN(chosen));
     bool done = true;
 
     for (size_t i = 0; i < MIN(count, ARRAY_LEN(chosen)) && done; i++)
@@ -365,7 +367,7 @@ static bool choose_counters(struct links *links, const struct report *report, st
 }
 
 /* Spreads a sample's bytes evenly over its time. */
-static void spread(struct counter *counter, const struct link_sample *sample)
+static void spread(struct rate_counter *counter, const struct link_sample *sample)
 {
     int64_t end_ns = MAX(sample->end_ns, sample->start_ns + 1);
     double per_ns = (double)sample->bytes / (double)(end_ns - sample->start_ns);
@@ -379,7 +381,7 @@ static void spread(struct counter *counter, const struct link_sample *sample)
 }
 
 int links_count_over_time(struct links *links, const struct report *report,
-                          const struct counter **counters, size_t *count, struct error *err)
+                          const struct rate_counter **counters, size_t *count, struct error *err)
 {
     struct map by_pair = {0};
     struct link_sample sample;
@@ -387,7 +389,7 @@ int links_count_over_time(struct links *links, const struct report *report,
                                                       : error_no_memory(err);
 
     while (rc >= 0 && (rc = links_next(links, &sample, err)) > 0) {
-        struct counter *counter = map_pointer(&by_pair, link_key(sample.src, sample.dst));
+        struct rate_counter *counter = map_pointer(&by_pair, link_key(sample.src, sample.dst));
 
         if (counter)
             spread(counter, &sample);

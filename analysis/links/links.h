@@ -77,8 +77,8 @@ void links_destroy(struct links *links);
  * value of `attended`. */
 int links_add(struct links *links, const struct link_sample *sample, struct error *err);
 
-/* After all samples: fills in the report's `links`, or its `rank_links`. A link is slow if it is
- * below the report's slow_fraction of the typical rate. */
+/* After all samples: fills in the report's `links` and `link_samples`, or its `rank_links`. A link
+ * is slow if it is below the report's slow_fraction of the typical rate. */
 int links_run(struct links *links, struct report *report, struct error *err);
 
 /* These read the samples again, by link and then by start. links_next() returns 1 with a sample, 0
@@ -89,6 +89,6 @@ int links_next(struct links *links, struct link_sample *sample, struct error *er
 /* After links_run(): makes the timeline's throughput counters, for the slow links and then the
  * busiest. `links` owns them. */
 int links_count_over_time(struct links *links, const struct report *report,
-                          const struct counter **counters, size_t *count, struct error *err);
+                          const struct rate_counter **counters, size_t *count, struct error *err);
 
 #endif

@@ -262,7 +262,7 @@ static struct buffer *start_row(struct long_table *table, const struct memory_de
 
 static struct long_table begin_table(const struct memory *memory, const char *key)
 {
-    return long_table_begin(memory->report, &memory->report->answer, key);
+    return long_table_begin(memory->report, &memory->report->result, key);
 }
 
 static void add_peaks(const struct memory *memory)
@@ -366,13 +366,15 @@ static int add_owners(const struct memory *memory, struct error *err)
     }
     long_table_end(&table);
     if (!sources)
-        report_lack(memory->report,
-                    "The trace has no memory events. Record them with gpuagent on a GPU host, "
-                    "profile_memory=True in PyTorch or Paddle, nsys --cuda-memory-usage=true, or "
-                    "show_memory=True in TensorFlow 1.");
+        report_add_missing(
+            memory->report,
+            "The trace has no memory events. Record them with gpuagent on a GPU host, "
+            "profile_memory=True in PyTorch or Paddle, nsys --cuda-memory-usage=true, or "
+            "show_memory=True in TensorFlow 1.");
     if (sources & 1U << MEMORY_COUNTER)
-        report_lack(memory->report, "Counters do not show what held the memory. Record individual "
-                                    "allocations, as gpuagent and profile_memory=True do.");
+        report_add_missing(memory->report,
+                           "Counters do not show what held the memory. Record individual "
+                           "allocations, as gpuagent and profile_memory=True do.");
     return rc;
 }
 
@@ -391,13 +393,15 @@ static void report_incomplete_sums(const struct memory *memory)
         sums_part_of_cuda |= device->source == MEMORY_CUDA && (is_part || device->start_bytes);
     }
     if (sums_allocator)
-        report_lack(memory->report,
-                    "The trace has no totals, so memory that was held from its start to its end is "
-                    "missing from these figures. Record with a newer PyTorch.");
+        report_add_missing(
+            memory->report,
+            "The trace has no totals, so memory that was held from its start to its end is "
+            "missing from these figures. Record with a newer PyTorch.");
     if (sums_part_of_cuda)
-        report_lack(memory->report,
-                    "Only a part of the run was recorded or selected, so GPU memory that was "
-                    "allocated outside it may be missing from these figures. Use the whole run.");
+        report_add_missing(
+            memory->report,
+            "Only a part of the run was recorded or selected, so GPU memory that was "
+            "allocated outside it may be missing from these figures. Use the whole run.");
 }
 
 static int finish(void *state, struct error *err)

@@ -54,9 +54,7 @@ void peak_owners_destroy(struct peak_owners *owners)
     sorter_destroy(owners->allocations);
     sorter_destroy(owners->items);
     free(owners->open.items);
-    MAP_EACH (slot, &owners->tallies)
-        free(slot->pointer);
-    map_free(&owners->tallies);
+    map_free_with_values(&owners->tallies);
     free(owners->rows.items);
     free(owners);
 }

@@ -44,7 +44,7 @@ static size_t choose_columns(const struct json_value *rows, char *spec, struct t
 
 /* The ending of the key gives the unit. Ranks and steps are labels, and get no thousands
  * separators. */
-static void add_number(struct table *table, const char *key, const struct json_value *value)
+static void add_number(struct text_table *table, const char *key, const struct json_value *value)
 {
     double number = strtod(value->text, NULL);
     const char *sign = number < 0 ? "-" : "";
@@ -68,7 +68,7 @@ static void add_number(struct table *table, const char *key, const struct json_v
         table_add(table, is_whole ? "%.0f" : "%.4g", number);
 }
 
-static void add_cell(struct table *table, const char *title, const char *key,
+static void add_cell(struct text_table *table, const char *title, const char *key,
                      const struct json_value *value)
 {
     struct buffer text = {0};
@@ -92,7 +92,7 @@ static void add_cell(struct table *table, const char *title, const char *key,
     buffer_free(&text);
 }
 
-void columns_add_cells(struct table *table, const struct json_value *row, const char *keys)
+void columns_add_cells(struct text_table *table, const struct json_value *row, const char *keys)
 {
     struct path copy = path_format("%s", keys);
 
@@ -113,7 +113,7 @@ void columns_add_text(struct buffer *out, const struct json_value *result, const
     struct path spec = path_format("%s", columns);
     struct text_column chosen[TABLE_MAX_COLUMNS];
     char alignments[TABLE_MAX_COLUMNS + 1] = {0};
-    struct table table = {.alignments = alignments};
+    struct text_table table = {.alignments = alignments};
     size_t count = choose_columns(rows, spec.text, chosen), seen = 0;
 
     if (!count)
@@ -183,24 +183,35 @@ static void add_csv_field(struct buffer *out, const struct json_value *value)
     buffer_free(&text);
 }
 
-void columns_add_csv_titles(struct buffer *out, const struct json_value *table)
-{
-    const struct json_value *first = json_first(table);
-
-    JSON_EACH (member, first) {
-        struct json_value key = json_key_of(member);
-
-        add_csv_field(out, &key);
-        buffer_add_string(out, json_after(first, member) ? "," : "\r\n");
-    }
-}
-
-void columns_add_csv_rows(struct buffer *out, const struct json_value *table)
+void columns_add_csv_titles(struct buffer *out, const struct json_value *table,
+                            struct string_table *titles)
 {
     JSON_EACH (row, table) {
-        JSON_EACH (member, row) {
-            add_csv_field(out, member);
-            buffer_add_string(out, json_after(row, member) ? "," : "\r\n");
+        JSON_EACH (member, row)
+            string_table_add(titles, member->key, member->key_size);
+    }
+    for (size_t id = 1; id <= titles->offsets.count; id++)
+        buffer_printf(out, "%s%s", string_table_get(titles, id),
+                      id < titles->offsets.count ? "," : "\r\n");
+    out->failed |= titles->text.failed;
+}
+
+void columns_add_csv_rows(struct buffer *out, const struct json_value *table,
+                          const struct string_table *titles)
+{
+    JSON_EACH (row, table) {
+        const struct json_value *member = json_first(row);
+
+        for (size_t id = 1; id <= titles->offsets.count; id++) {
+            const char *title = string_table_get(titles, id);
+
+            if (!member || !json_key_is(member, title))
+                member = json_member(row, title);
+            if (member) {
+                add_csv_field(out, member);
+                member = json_after(row, member);
+            }
+            buffer_add_string(out, id < titles->offsets.count ? "," : "\r\n");
         }
     }
 }

@@ -17,7 +17,7 @@ void columns_add_text(struct buffer *out, const struct json_value *result, const
                       const char *heading, const char *columns, size_t max_rows);
 
 /* Fills a cell for each of the '|'-separated keys of `row`, formatted in the same way. */
-void columns_add_cells(struct table *table, const struct json_value *row, const char *keys);
+void columns_add_cells(struct text_table *table, const struct json_value *row, const char *keys);
 
 /* Appends the line that says how many rows were cut, if any were. */
 void columns_add_cut_note(struct buffer *out, size_t rows, size_t max_rows);
@@ -28,9 +28,12 @@ void columns_add_missing_data(struct buffer *out, const struct json_value *resul
 /* Appends an object's member as printable text. */
 void columns_add_member(struct buffer *out, const struct json_value *object, const char *key);
 
-/* CSV as in RFC 4180. The titles are the keys of the first row. Text that a spreadsheet would run
- * as a formula gets a leading apostrophe. */
-void columns_add_csv_titles(struct buffer *out, const struct json_value *table);
-void columns_add_csv_rows(struct buffer *out, const struct json_value *table);
+/* CSV as in RFC 4180. The first function puts every key of the table's rows into the empty
+ * `titles`. A row that lacks one gets an empty cell. Text that a spreadsheet would run as a formula
+ * gets a leading apostrophe. */
+void columns_add_csv_titles(struct buffer *out, const struct json_value *table,
+                            struct string_table *titles);
+void columns_add_csv_rows(struct buffer *out, const struct json_value *table,
+                          const struct string_table *titles);
 
 #endif

@@ -8,10 +8,11 @@ void render_html_prepare(struct report *report)
 
     link_list_thin(&report->links, 0, most);
     if (report->links.count < all)
-        report_lack(report,
-                    "Of %zu links between hosts, this page has only %zu from each host, each the "
-                    "worst among its neighbours; --format json lists all.",
-                    all, most);
+        report_add_missing(
+            report,
+            "Of %zu links between hosts, this page has only %zu from each host, each the "
+            "worst among its neighbours; --format json lists all.",
+            all, most);
 }
 
 static int write_string(const struct text_sink *sink, const void *text, struct error *err)

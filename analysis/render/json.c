@@ -131,7 +131,7 @@ static void add_device_link_for_text(const struct report *report, size_t i, stru
 
 static void add_missing_data(const struct report *report, size_t i, struct buffer *out)
 {
-    json_writer_text(out, "text", trace_name(&report->trace, report->lacks.items[i]));
+    json_writer_text(out, "text", trace_name(&report->trace, report->missing.items[i]));
 }
 
 typedef void row_adder(const struct report *report, size_t i, struct buffer *out);
@@ -227,11 +227,11 @@ void render_json_result(struct report *report, unsigned parts, struct buffer *ou
     if (parts & PART_TRAFFIC && parts & PART_FOR_TEXT)
         add_text_members(report, parts, out);
     /* Skip the opening brace, which is only there so that the first member gets no comma. */
-    if (report->answer.size > 1) {
+    if (report->result.size > 1) {
         buffer_add_char(out, ',');
-        buffer_add(out, report->answer.data + 1, report->answer.size - 1);
+        buffer_add(out, report->result.data + 1, report->result.size - 1);
     }
-    add_rows(report, NULL, "lacks", report->lacks.count, add_missing_data, out);
+    add_rows(report, NULL, "lacks", report->missing.count, add_missing_data, out);
     buffer_add_string(out, "}\n");
-    out->failed |= report->answer.failed;
+    out->failed |= report->result.failed;
 }

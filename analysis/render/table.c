@@ -17,7 +17,7 @@ static size_t width_of(const char *text)
     return width;
 }
 
-void table_add(struct table *table, const char *format, ...)
+void table_add(struct text_table *table, const char *format, ...)
 {
     size_t start = table->cells.size,
            *width = &table->widths[table->count % strlen(table->alignments)];
@@ -35,7 +35,7 @@ void table_add(struct table *table, const char *format, ...)
     table->count++;
 }
 
-void table_add_titles(struct table *table, const char *titles)
+void table_add_titles(struct text_table *table, const char *titles)
 {
     for (int size; *titles; titles += size + (titles[size] == '|')) {
         size = (int)strcspn(titles, "|");
@@ -43,7 +43,7 @@ void table_add_titles(struct table *table, const char *titles)
     }
 }
 
-void table_finish(struct table *table, struct buffer *out)
+void table_finish(struct text_table *table, struct buffer *out)
 {
     size_t columns = strlen(table->alignments);
     const char *cell = table->cells.data;

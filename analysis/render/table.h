@@ -8,7 +8,7 @@
 #define TABLE_MAX_COLUMNS 16
 
 /* Set `alignments` to an 'l' or 'r' for each column, and leave the rest zero. */
-struct table {
+struct text_table {
     const char *alignments;
     struct buffer cells; /* C strings, row by row */
     size_t count;
@@ -17,12 +17,12 @@ struct table {
 
 /* Fills the next cell, from left to right and then down. Control characters are escaped, and text
  * past 511 bytes is cut. */
-void table_add(struct table *table, const char *format, ...) PRINTF_LIKE(2);
+void table_add(struct text_table *table, const char *format, ...) PRINTF_LIKE(2);
 
 /* Fills a cell for each of the '|'-separated titles. */
-void table_add_titles(struct table *table, const char *titles);
+void table_add_titles(struct text_table *table, const char *titles);
 
 /* Appends the table to `out`, indented, and frees it. */
-void table_finish(struct table *table, struct buffer *out);
+void table_finish(struct text_table *table, struct buffer *out);
 
 #endif

@@ -31,7 +31,7 @@ struct text_renderer {
 struct text_section {
     const char *key;
     const char *titles, *alignments; /* as in table.h */
-    void (*add_row)(struct table *table, const struct json_value *row);
+    void (*add_row)(struct text_table *table, const struct json_value *row);
 
     /* The rows with the lowest scores are shown, and ties keep their order. NULL scores all 0. */
     int64_t (*score)(const struct json_value *row);
@@ -80,7 +80,7 @@ static void add_section(struct text_renderer *text, const char *heading,
                         const struct text_section *section)
 {
     struct shortlist list = {.section = section};
-    struct table table = {.alignments = section->alignments};
+    struct text_table table = {.alignments = section->alignments};
     struct json_scan scan = {.recorded_depth = JSON_MAX_DEPTH};
 
     if (text->rc == 0)
@@ -149,7 +149,7 @@ static size_t count_rows(const struct text_renderer *text, const char *table, co
     return count;
 }
 
-static void add_rank(struct table *table, const struct json_value *row)
+static void add_rank(struct text_table *table, const struct json_value *row)
 {
     columns_add_cells(table, row, "rank|host|events|lost");
     table_add(table, has(row, "end_code", "null") ? "%s" : "%s %s", text_in(row, "end").text,
@@ -157,7 +157,7 @@ static void add_rank(struct table *table, const struct json_value *row)
     columns_add_cells(table, row, "wait_ns");
 }
 
-static void add_gpu_rank(struct table *table, const struct json_value *row)
+static void add_gpu_rank(struct text_table *table, const struct json_value *row)
 {
     add_rank(table, row);
     columns_add_cells(table, row, "kernels|compute_ns|comm_ns|overlap_ns|idle_ns");
@@ -188,7 +188,7 @@ static void add_ranks(struct text_renderer *text)
                        "\nRanks that failed or lost events, then those that wait least\n");
 }
 
-static void add_clock(struct table *table, const struct json_value *row)
+static void add_clock(struct text_table *table, const struct json_value *row)
 {
     int64_t drift_ppb = number_in(row, "drift_ppb");
 
@@ -206,7 +206,7 @@ static const struct text_section clocks_section = {
     "clocks", "host|method|error bound|drift", "llrr", add_clock, score_clock, MAX_ROWS};
 
 /* A lower bound is marked with '>'. */
-static void add_rate(struct table *table, const struct json_value *row, const char *key,
+static void add_rate(struct text_table *table, const struct json_value *row, const char *key,
                      const char *suffix)
 {
     const struct json_value *rate = json_member(row, key);
@@ -224,7 +224,7 @@ static void add_matrix(struct text_renderer *text, size_t host_count)
     const struct json_value *hosts = json_member(text->result, "clocks");
     const struct json_value *links = json_member(text->result, "links"), *link = json_first(links);
     char alignments[MATRIX_MAX_HOSTS + 2] = "l";
-    struct table table = {.alignments = alignments};
+    struct text_table table = {.alignments = alignments};
 
     memset(alignments + 1, 'r', host_count);
     table_add(&table, "from \\ to");
@@ -246,7 +246,7 @@ static void add_matrix(struct text_renderer *text, size_t host_count)
     table_finish(&table, text->out);
 }
 
-static void add_link(struct table *table, const struct json_value *row)
+static void add_link(struct text_table *table, const struct json_value *row)
 {
     bool is_between_ranks = json_member(row, "src_name");
 
@@ -310,7 +310,7 @@ static void add_host_links(struct text_renderer *text)
             "links", score_slow_link);
 }
 
-static void add_device_link(struct table *table, const struct json_value *row)
+static void add_device_link(struct text_table *table, const struct json_value *row)
 {
     /* "GPU-" and the first part of a UUID are enough to tell a host's devices apart. */
     const int shown = 12;
@@ -342,14 +342,14 @@ static void add_device_links(struct text_renderer *text)
     add_section(text, "\nBandwidth from host to GPU and back\n", &section);
 }
 
-static void add_mean(struct table *table, int64_t total_ns, int64_t count)
+static void add_mean(struct text_table *table, int64_t total_ns, int64_t count)
 {
     int64_t mean_ns = count ? total_ns / count : 0;
 
     table_add(table, "%s", count ? text_duration((double)mean_ns).text : "-");
 }
 
-static void add_collective(struct table *table, const struct json_value *row)
+static void add_collective(struct text_table *table, const struct json_value *row)
 {
     int64_t bytes = number_in(row, "bytes"), timed = number_in(row, "timed");
 

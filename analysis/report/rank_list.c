@@ -21,7 +21,7 @@ static int compare_ranks(const void *a, const void *b)
     return COMPARE(*(const int *)a, *(const int *)b);
 }
 
-void rank_list_tidy(struct rank_list *ranks)
+void rank_list_sort_unique(struct rank_list *ranks)
 {
     size_t kept = 0;
 

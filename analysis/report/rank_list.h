@@ -15,7 +15,7 @@ struct rank_list {
 struct rank_list rank_list_of(const struct trace *trace, bool (*fits)(const struct rank *));
 
 /* Sorts the list and removes duplicates. */
-void rank_list_tidy(struct rank_list *ranks);
+void rank_list_sort_unique(struct rank_list *ranks);
 
 /* Appends "rank 3" or "ranks 0-3,8". A long list is cut. */
 void rank_list_add_text(struct buffer *out, const struct rank_list *ranks);

@@ -242,6 +242,6 @@ void reduced_restore_totals(struct report *report, bool is_selection)
         JSON_EACH (row, scan.values.items)
             restore_rank(report, row);
     }
-    trace->failed |= scan.fault == JSON_SCAN_NO_MEMORY;
+    trace->failed |= scan.fault == JSON_NO_MEMORY;
     free(scan.values.items);
 }

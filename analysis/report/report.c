@@ -12,14 +12,14 @@ void report_free(struct report *report)
     free(report->rank_links.items);
     free(report->device_links.items);
     free(report->collectives.items);
-    buffer_free(&report->answer);
-    free(report->lacks.items);
+    buffer_free(&report->result);
+    free(report->missing.items);
     spill_buffer_destroy(report->spilled_rows);
     free(report->spilled_tables.items);
     *report = (struct report){0};
 }
 
-void report_lack(struct report *report, const char *format, ...)
+void report_add_missing(struct report *report, const char *format, ...)
 {
     char text[1024];
     va_list args;
@@ -28,7 +28,7 @@ void report_lack(struct report *report, const char *format, ...)
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
     report->trace.failed |=
-        !ARRAY_PUSH(report->lacks, string_table_add_string(&report->trace.names, text));
+        !ARRAY_PUSH(report->missing, string_table_add_string(&report->trace.names, text));
 }
 
 struct group_name report_group_name(uint64_t group)

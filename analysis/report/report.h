@@ -76,11 +76,12 @@ struct report {
     ARRAY(struct device_link) device_links;
     ARRAY(struct collective_row) collectives; /* sorted by time, largest first */
     int64_t matches, unmatched, reversed;
+    struct links *link_samples; /* behind `links`; valid only until the analyses have finished */
     double slow_fraction;
 
     /* Filled in by the analyses. */
-    struct buffer answer;        /* an open JSON object; see json_writer.h */
-    ARRAY(uint32_t) lacks;       /* ids in the trace's names */
+    struct buffer result;        /* an open JSON object; see json_writer.h */
+    ARRAY(uint32_t) missing;     /* ids in the trace's names */
     double flops;                /* of all ranks together, or 0 if unknown */
     double baseline_bytes_per_s; /* the peak rate of --baseline, or 0 */
 
@@ -93,7 +94,7 @@ void report_free(struct report *report);
 
 /* Adds a sentence that says what an analysis could not determine, and what to record for it. These
  * become `lacks` in the JSON. Running out of memory is noted in the trace. */
-void report_lack(struct report *report, const char *format, ...) PRINTF_LIKE(2);
+void report_add_missing(struct report *report, const char *format, ...) PRINTF_LIKE(2);
 
 /* A communicator's name: "world", or its id in hexadecimal. */
 struct group_name {

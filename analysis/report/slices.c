@@ -43,7 +43,7 @@ const struct json_value *slices_args(struct slices *slices, const struct event *
     slices->scan.recorded_depth = ARGS_DEPTH;
     if (json_scan_buffer(&slices->scan, &slices->text))
         return slices->scan.values.items;
-    slices->trace->failed |= slices->text.failed || slices->scan.fault == JSON_SCAN_NO_MEMORY;
+    slices->trace->failed |= slices->text.failed || slices->scan.fault == JSON_NO_MEMORY;
     return NULL;
 }
 

@@ -89,7 +89,7 @@ static void add_notes(const struct trace *trace, bool skip_printed, struct buffe
         const char *ranks = trace_name(trace, trace->notes.items[i].ranks);
         struct buffer line = {0};
 
-        if ((skip_printed && trace->notes.items[i].told) || shown++ >= MAX_NOTES)
+        if ((skip_printed && trace->notes.items[i].was_printed) || shown++ >= MAX_NOTES)
             continue;
         if (*ranks) {
             rank_list_add_ranges(&line, ranks);

@@ -98,7 +98,8 @@ static bool add_message(struct step_model *model, const struct match *match)
 
 static int compare_starts(const void *member, const void *time_ns)
 {
-    return COMPARE(((const struct member *)member)->event.start_ns, *(const int64_t *)time_ns);
+    return COMPARE(((const struct match_member *)member)->event.start_ns,
+                   *(const int64_t *)time_ns);
 }
 
 static bool add_collective(struct step_model *model, const struct match *match)

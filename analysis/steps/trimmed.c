@@ -83,16 +83,18 @@ void trimmed_explain(const struct step_model *model)
 {
     if (!model->trimmed_steps)
         return;
-    report_lack(model->report,
-                "The detail of %s step%s was trimmed or not kept. There, all time outside "
-                "collectives counts as compute.",
-                text_count((int64_t)model->trimmed_steps).text,
-                text_plural((int64_t)model->trimmed_steps));
+    report_add_missing(model->report,
+                       "The detail of %s step%s was trimmed or not kept. There, all time outside "
+                       "collectives counts as compute.",
+                       text_count((int64_t)model->trimmed_steps).text,
+                       text_plural((int64_t)model->trimmed_steps));
     if (model->first_detailed)
-        report_lack(model->report, "Means, savings and predictions cover step %lld and later.",
-                    (long long)model_step(model, model->first_detailed).number);
+        report_add_missing(model->report,
+                           "Means, savings and predictions cover step %lld and later.",
+                           (long long)model_step(model, model->first_detailed).number);
     else
-        report_lack(model->report,
-                    "Too few detailed steps follow to tell idle time from work. Select detailed "
-                    "steps with --steps or --capture, or keep more detail.");
+        report_add_missing(
+            model->report,
+            "Too few detailed steps follow to tell idle time from work. Select detailed "
+            "steps with --steps or --capture, or keep more detail.");
 }

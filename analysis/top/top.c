@@ -298,25 +298,28 @@ static void report_missing(const struct top *top, const struct top_totals *total
     bool needs_launches = by != TOP_BY_KERNEL && by != TOP_BY_DEVICE;
 
     if (!top->has_work && (by == TOP_BY_KERNEL || top->request->gpu))
-        report_lack(report, "The trace has no GPU work. Record it with gpuagent on a GPU host, or "
-                            "with ProfilerActivity.CUDA in PyTorch's profiler.");
+        report_add_missing(report,
+                           "The trace has no GPU work. Record it with gpuagent on a GPU host, or "
+                           "with ProfilerActivity.CUDA in PyTorch's profiler.");
     else if (by == TOP_BY_LINE && !top->has_lines)
-        report_lack(report, "The trace has no source lines. Record them with with_stack=True in "
-                            "PyTorch's profiler.");
+        report_add_missing(report,
+                           "The trace has no source lines. Record them with with_stack=True in "
+                           "PyTorch's profiler.");
     else if (!top->has_slices && (needs_launches || !top->has_work || top->request->cpu))
-        report_lack(report, "The trace has no operations or ranges. Mark the code with NVTX "
-                            "ranges, or record ProfilerActivity.CPU in PyTorch's profiler.");
+        report_add_missing(report, "The trace has no operations or ranges. Mark the code with NVTX "
+                                   "ranges, or record ProfilerActivity.CPU in PyTorch's profiler.");
     else if (needs_launches && totals->not_launched && totals->launched)
-        report_lack(report,
-                    "The launches of %lld of %lld kernels and copies are not in the trace. Record "
-                    "CUDA calls too, and start before the work is queued.",
-                    (long long)totals->not_launched,
-                    (long long)totals->not_launched + totals->launched);
+        report_add_missing(
+            report,
+            "The launches of %lld of %lld kernels and copies are not in the trace. Record "
+            "CUDA calls too, and start before the work is queued.",
+            (long long)totals->not_launched, (long long)totals->not_launched + totals->launched);
     if (totals->without_flops)
-        report_lack(report,
-                    "FLOPs are missing for %lld of the matrix products and convolutions. Record "
-                    "with record_shapes=True in PyTorch's profiler; old versions omit strides.",
-                    (long long)totals->without_flops);
+        report_add_missing(
+            report,
+            "FLOPs are missing for %lld of the matrix products and convolutions. Record "
+            "with record_shapes=True in PyTorch's profiler; old versions omit strides.",
+            (long long)totals->without_flops);
 }
 
 /* Records the size of the first run, or warns if the second has another number of ranks or
@@ -331,7 +334,7 @@ static void compare_extents(struct top *top)
     if (top->request->only_fills)
         *other = *own;
     else if (own->ranks != other->ranks || own->steps != other->steps)
-        report_lack(
+        report_add_missing(
             top->report,
             "The runs differ in size, so their totals are not comparable: %lld against %lld ranks, "
             "with %lld against %lld steps in all. Select equally many with --ranks and "
@@ -365,9 +368,9 @@ static int finish(void *state, struct error *err)
     report->flops = totals.without_flops ? 0 : (double)totals.flops;
     if (top->only_flops)
         return 0;
-    rc = top_tables_write(table, top->request, top->brief, &report->answer, err);
+    rc = top_tables_write(table, top->request, top->brief, &report->result, err);
     if (rc == 0 && !top->brief) {
-        json_writer_rate(&report->answer, "flops", report->flops > 0 ? report->flops : NAN);
+        json_writer_rate(&report->result, "flops", report->flops > 0 ? report->flops : NAN);
         report_missing(top, &totals);
     }
     return rc;

@@ -182,7 +182,7 @@ bool job_is_loopback(const char *host)
     return !strncmp(host, "127.", strlen("127.")) && !host[strspn(host, "0123456789.")];
 }
 
-struct path job_meeting_host(const char *host)
+struct path job_rendezvous_host(const char *host)
 {
     struct path own;
 
@@ -212,7 +212,7 @@ void job_name(char name[JOB_NAME_BYTES])
     else if (slurm_job && slurm_step)
         make_safe(name, path_format("slurm-%s.%s", slurm_job, slurm_step).text);
     else if (address && port)
-        make_safe(name, path_format("%s-%s", job_meeting_host(address).text, port).text);
+        make_safe(name, path_format("%s-%s", job_rendezvous_host(address).text, port).text);
     else
         from_hash(name, "job",
                   hash_pair(hash_string(path_absolute(".").text),

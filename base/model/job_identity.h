@@ -40,7 +40,7 @@ bool job_is_loopback(const char *host);
 
 /* The name by which other hosts know a rendezvous host. A loopback address becomes this host's
  * name. */
-struct path job_meeting_host(const char *host);
+struct path job_rendezvous_host(const char *host);
 
 /* An id of this run of mpirun or srun, if that started exactly `tasks` tasks; otherwise 0. */
 uint64_t job_launch_key(int tasks);

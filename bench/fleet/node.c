@@ -37,8 +37,8 @@ struct fleet_node {
     bool has_ended, was_cut;
     int64_t flush_ns, ping_ns; /* when each is due */
 
-    struct discovery finder;
-    struct connection connection;
+    struct discovery search;
+    struct agent_link connection;
     struct ping_target target;
     struct rpc_stream *stream;
     struct buffer received;
@@ -86,7 +86,7 @@ struct fleet_node *fleet_node_create(const struct fleet *fleet, int64_t number)
              (long long)number);
     node->draft.source.clock = hash_random();
     node->draft.stamp = &node->stamp;
-    node->finder.source = &node->draft.source;
+    node->search.source = &node->draft.source;
     name_ranks(node);
     return node;
 }
@@ -95,7 +95,7 @@ static void disconnect(struct fleet_node *node)
 {
     rpc_stream_close(node->stream);
     node->stream = NULL;
-    connection_close(&node->connection);
+    agent_link_close(&node->connection);
 }
 
 void fleet_node_destroy(struct fleet_node *node)
@@ -110,7 +110,7 @@ void fleet_node_destroy(struct fleet_node *node)
     free(node->batches.items);
     batch_builder_free(&node->draft);
     buffer_free(&node->received);
-    buffer_free(&node->finder.said);
+    buffer_free(&node->search.said);
     free(node->launches);
     free(node->processes);
     free(node);
@@ -213,7 +213,7 @@ static int connect_in_turn(struct fleet_node *node, struct error *err)
     pthread_once(&once, allow_connecting);
     while (sem_wait(&connecting) < 0)
         continue;
-    int rc = discovery_connect(&node->finder, &destination, &node->connection, err);
+    int rc = discovery_connect(&node->search, &destination, &node->connection, err);
 
     sem_post(&connecting);
     return rc;
@@ -224,14 +224,14 @@ static int connect_to_collector(struct fleet_node *node, struct error *err)
     int rc;
 
     while ((rc = connect_in_turn(node, err)) < 0) {
-        if (rc == -EACCES || rc == -ENOTSUP || node->finder.given_is_busy || is_late(node))
+        if (rc == -EACCES || rc == -ENOTSUP || node->search.given_is_busy || is_late(node))
             return rc;
         clock_sleep_ns(RETRY_NS);
     }
-    if (!node->finder.first_shard.addresses[0]) {
+    if (!node->search.first_shard.addresses[0]) {
         ping_target_of_connection(&node->target, &node->connection);
     } else if (!node->target.clock) {
-        ping_target_of_shard(&node->target, &node->finder.first_shard);
+        ping_target_of_shard(&node->target, &node->search.first_shard);
         ping_target_refresh(&node->target);
         ping_target_hang_up(&node->target);
     }

@@ -1,7 +1,7 @@
 /* The subcommands that only run analyses and print the result. `top` has its own file. */
-#include "analysis/diagnose/replay.h"
 #include "analysis/diagnose/text.h"
 #include "analysis/render/json.h"
+#include "analysis/replay/replay.h"
 #include "collector/cli/run_analysis.h"
 
 #define DIAGNOSE_AT(member) AT(request.options.diagnose.member)
@@ -22,7 +22,7 @@ static const struct option_spec hang_options[] = {
 };
 
 static const struct option_spec baseline_options[] = {
-    {"baseline", 0, OPTION_TEXT, AT(request.analysis.traffic.baseline), "FILE|RATE",
+    {"baseline", 0, OPTION_TEXT, AT(request.analysis.baseline), "FILE|RATE",
      "compare with an nccl-tests log, or a rate such as 400Gb/s"},
     {0},
 };
@@ -57,24 +57,24 @@ ANALYSIS_SUBCOMMAND(report, "Gives the verdict, and the main tables of the other
                     report_options, step_options, hang_options);
 
 static const struct analysis_command advise_command = {
-    ONE_ANALYSIS(advise_analysis, diagnose, pace_add_advice), .table = "findings"};
+    ONE_ANALYSIS(advise_analysis, diagnose, advise_add_text), .table = "findings"};
 ANALYSIS_SUBCOMMAND(advise, "Lists what slows the job, by the time each fix would save",
                     step_options, format_options);
 
 static const struct analysis_command stragglers_command = {
-    ONE_ANALYSIS(stragglers_analysis, diagnose, pace_add_stragglers), .table = "stragglers"};
+    ONE_ANALYSIS(stragglers_analysis, diagnose, stragglers_add_text), .table = "stragglers"};
 ANALYSIS_SUBCOMMAND(stragglers, "Shows which ranks the others wait for, and why", step_options,
                     format_options);
 
 static const struct analysis_command steps_command = {
-    ONE_ANALYSIS(steps_analysis, diagnose, pace_add_steps), .table = "rank_steps"};
+    ONE_ANALYSIS(steps_analysis, diagnose, steps_add_text), .table = "rank_steps"};
 ANALYSIS_SUBCOMMAND(steps, "Splits each step into compute, communication, waiting and idle time",
                     step_options, format_options);
 
 /* The prediction needs the FLOPs that the first one counts. */
 static const struct analysis_entry predict_analyses[] = {
     {&flops_analysis, OPTIONS_OF(top), NULL},
-    {&predict_analysis, OPTIONS_OF(diagnose), pace_add_predictions},
+    {&predict_analysis, OPTIONS_OF(diagnose), predict_add_text},
     {0},
 };
 static const struct analysis_command predict_command = {predict_analyses, "predictions",

@@ -84,7 +84,7 @@ static void print_lines(const char *lines)
  * that the collector cannot choose a path on this host. */
 static struct path name_copy(const Ct__CaptureProgress *progress)
 {
-    bool is_plain = run_is_job_name(progress->job) && !strchr(".-", *progress->job);
+    bool is_plain = job_is_valid_name(progress->job) && !strchr(".-", *progress->job);
     const char *extension = captures_extension(CT__FORMAT__FORMAT_JSON_GZ);
 
     for (Ct__Format format = 0; captures_extension(format); format++) {

@@ -25,7 +25,7 @@ int client_parse(const struct subcommand *self, int argc, char **argv, bool name
                               operands.items[0]);
     if (names_job)
         settings->job = operands.items[0];
-    if (settings->job && !run_is_job_name(settings->job))
+    if (settings->job && !job_is_valid_name(settings->job))
         return options_reject(&self->spec, "'%s' is no job's name; 'collector status' lists them",
                               settings->job);
     if ((settings->collector && address_check_list(settings->collector, &err) < 0) ||

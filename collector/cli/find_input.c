@@ -130,7 +130,7 @@ static int check_usage(struct settings *settings, struct error *err)
 
     if (!settings->job && !settings->collector)
         return 0;
-    if (!settings->job || has_inputs || !run_is_job_name(settings->job))
+    if (!settings->job || has_inputs || !job_is_valid_name(settings->job))
         return error_set(err, -EINVAL,
                          "give either inputs, or a running collector's job with --job, as "
                          "'collector status' lists them");
@@ -162,7 +162,7 @@ int find_input_and_run(const struct subcommand *self, struct settings *settings,
         input->count = 1;
     }
     /* Check before the job is contacted. Its copy goes into a new directory, so needs no check. */
-    int rc = request->out ? overwrite_guard_answer(request->out, &request->analysis, &err) : 0;
+    int rc = request->out ? overwrite_guard_result(request->out, &request->analysis, &err) : 0;
 
     for (size_t i = 0; rc == 0 && flushes_gpus && i < input->count; i++)
         flush_if_running(settings, input->paths[i]);

@@ -88,7 +88,7 @@ int run_analysis_subcommand(const struct subcommand *self, int argc, char **argv
     request->analysis.analyses = command->analyses;
     request->analysis.options = &request->options;
     request->analysis.brief = command->brief;
-    request->options.bandwidth.baseline = request->analysis.traffic.baseline;
-    request->options.diagnose.baseline = request->analysis.traffic.baseline;
+    request->options.bandwidth.baseline = request->analysis.baseline;
+    request->options.diagnose.baseline = request->analysis.baseline;
     return find_input_and_run(self, &settings, command->run ? command->run : run_analysis);
 }

@@ -109,7 +109,7 @@ static int prepare_request(struct serve_settings *settings, struct error *err)
     settings->request.listen = common->listen;
     settings->request.options = common->run;
     settings->request.options.exports = common->request.analysis.exports;
-    settings->request.options.tells_rank_0 = settings->request.options.is_shared = true;
+    settings->request.options.forwards_to_rank_0 = settings->request.options.is_shared = true;
     /* A shard is also a client of the other shards. */
     return rc == 0 && settings->shards ? tls_setup(NULL, TLS_CLIENT, err) : rc;
 }

@@ -81,9 +81,9 @@ struct settings settings_default(void)
         .request.analysis = {.input.attempt = UNKNOWN,
                              .memory_bytes = ANALYSE_DEFAULT_MEMORY_BYTES,
                              .slow_fraction = ANALYSE_DEFAULT_SLOW_FRACTION},
-        .run = {.silence_ns = RUN_DEFAULT_SILENCE_NS,
+        .run = {.silence_ns = JOB_DEFAULT_SILENCE_NS,
                 .linger_ns = -1,
-                .hang_after_ns = WATCHDOG_DEFAULT_NS,
+                .hang_after_ns = HANG_WATCHDOG_DEFAULT_NS,
                 .store_bytes = STORE_WRITER_DEFAULT_CAP_BYTES},
     };
 }

@@ -30,7 +30,7 @@ struct settings {
     struct command_request request;
     const char *listen;
     const char *collector, *job; /* a running collector to contact, and one of its jobs */
-    struct run_options run;
+    struct job_options run;
     struct tls_flags tls;
 };
 

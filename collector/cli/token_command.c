@@ -93,7 +93,7 @@ static int run(const struct subcommand *self, int argc, char **argv)
         return status;
     if (operands.count || (settings.job != NULL) + settings.read_only + settings.authority != 1)
         return options_reject(&self->spec, "give one of --job NAME, --read-only and --authority");
-    if (settings.job && !run_is_job_name(settings.job))
+    if (settings.job && !job_is_valid_name(settings.job))
         return options_reject(&self->spec,
                               "'%s' is no job's name, which has up to %d letters, digits and ._-",
                               settings.job, JOB_NAME_BYTES - 1);

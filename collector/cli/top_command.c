@@ -31,7 +31,7 @@ static int check_usage(struct command_request *request, struct error *err)
 {
     struct top_request *top = &request->options.top;
 
-    request->analysis.top.against = top->against;
+    request->analysis.against = top->against;
     top->folded = request->format == FORMAT_OWN;
     if (top->folded && top->by == TOP_BY_AUTO)
         top->by = TOP_BY_SCOPE;

@@ -58,7 +58,6 @@ static struct path origin_of(const char *ui)
 /* Whether the input is one file that Perfetto can read, and no option changes its contents. */
 static bool can_serve_unchanged(const struct input_request *input)
 {
-    const struct chrome_dialect *dialect;
     struct error ignored;
     const char *path = input->paths[0];
 
@@ -66,7 +65,7 @@ static bool can_serve_unchanged(const struct input_request *input)
         input->capture || input->run || input->hosts || input->ranks_per_host || input->no_align)
         return false;
     return detect_format_is_perfetto(path) ||
-           (file_names_is_timeline(path) && sniff(path, &dialect, &ignored) == INPUT_TIMELINE);
+           (file_names_is_timeline(path) && detect_format(path, NULL, &ignored) == INPUT_TIMELINE);
 }
 
 /* Merges the input into an unnamed temporary file, which no one else can open and which disappears
@@ -79,7 +78,7 @@ static int merge_privately(struct analysis_request *request)
     int fd = opened < 0 ? -1 : fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 
     if (fd < 0) {
-        sorter_spill_failure(directory, &err);
+        sorter_spill_error(directory, errno, &err);
         log_failure(&err);
     }
     if (opened >= 0)

@@ -13,8 +13,9 @@
 #define WRITE_BYTES (64 << 10)
 
 struct result_output {
-    struct draft *draft; /* NULL for standard output */
-    struct buffer out;   /* not written yet */
+    struct string_table csv_titles;
+    struct atomic_file *file; /* NULL for standard output */
+    struct buffer out;        /* not written yet */
 };
 
 /* Writes out what is buffered, if it is at least `least_bytes`. */
@@ -28,8 +29,8 @@ static int flush(struct result_output *output, size_t least_bytes, struct error 
     if (size < least_bytes)
         return 0;
     out->size = 0;
-    if (output->draft)
-        return draft_write(output->draft, out->data, size, err);
+    if (output->file)
+        return atomic_file_write(output->file, out->data, size, err);
     if (file_write_all(STDOUT_FILENO, out->data, size) < 0)
         return error_system(err, "cannot write to standard output");
     return 0;
@@ -47,7 +48,7 @@ static int write_csv_rows(void *context, const struct json_value *rows, struct e
 {
     struct result_output *output = context;
 
-    columns_add_csv_rows(&output->out, rows);
+    columns_add_csv_rows(&output->out, rows, &output->csv_titles);
     return flush(output, WRITE_BYTES, err);
 }
 
@@ -72,7 +73,7 @@ static int write_csv(struct result_output *output, const struct report *report,
 
     if (!json_is(table, JSON_ARRAY) && !json_is(table, JSON_NULL))
         return reject_table(key, result, err);
-    columns_add_csv_titles(&output->out, table);
+    columns_add_csv_titles(&output->out, table, &output->csv_titles);
     return long_table_visit(report, result, key, write_csv_rows, output, err);
 }
 
@@ -101,9 +102,9 @@ static int write_parsed(struct result_output *output, const struct analysis_comm
     int rc = 0;
 
     /* CSV and folded stacks have no place to say what data is missing. */
-    for (size_t i = 0; request->format != FORMAT_TEXT && !command->brief && i < report->lacks.count;
-         i++)
-        log_warning("%s", trace_name(&report->trace, report->lacks.items[i]));
+    for (size_t i = 0;
+         request->format != FORMAT_TEXT && !command->brief && i < report->missing.count; i++)
+        log_warning("%s", trace_name(&report->trace, report->missing.items[i]));
     if (!json_scan_buffer(&scan, json))
         rc = error_no_memory(err);
     else if (request->format == FORMAT_TEXT)
@@ -120,7 +121,7 @@ int write_result(const struct analysis_command *command, const struct command_re
                  struct report *report, struct error *err)
 {
     bool is_html = request->format == FORMAT_OWN && !command->add_own;
-    struct draft draft;
+    struct atomic_file file;
     struct result_output output = {0};
     const struct text_sink sink = {write_text, &output};
     struct buffer json = {0};
@@ -133,8 +134,8 @@ int write_result(const struct analysis_command *command, const struct command_re
 
     if (rc == 0 && report->spilled_rows)
         rc = spill_buffer_check(report->spilled_rows, err);
-    if (rc == 0 && request->out && (rc = draft_open(&draft, request->out, 0600, err)) == 0)
-        output.draft = &draft;
+    if (rc == 0 && request->out && (rc = atomic_file_open(&file, request->out, 0600, err)) == 0)
+        output.file = &file;
     if (rc == 0 && is_html)
         rc = render_html(report, &json, &sink, err);
     else if (rc == 0 && request->format == FORMAT_JSON)
@@ -144,6 +145,7 @@ int write_result(const struct analysis_command *command, const struct command_re
     if (rc == 0)
         rc = flush(&output, 1, err);
     buffer_free(&output.out);
+    string_table_free(&output.csv_titles);
     buffer_free(&json);
-    return output.draft ? draft_close(&draft, rc, err) : rc;
+    return output.file ? atomic_file_close(&file, rc, err) : rc;
 }

@@ -24,7 +24,7 @@ int connection_connect(struct connection *remote, struct error *err)
     Ct__StatusRequest request = CT__STATUS_REQUEST__INIT;
     struct first_call call = {METHOD_STATUS, &request, &ct__status_reply__descriptor,
                               FIRST_TIMEOUT_MS, .retry_ms = SECOND_TIMEOUT_MS};
-    struct shard_link link = {0};
+    struct rpc_link link = {0};
 
     request.is_brief = true;
     int rc = locate_connect(&link, &remote->contact, &call, err);
@@ -162,8 +162,8 @@ static int copy_file(const struct connection *remote, Ct__FetchRequest request, 
                      const char *path, atomic_int_least64_t *copied_bytes, struct error *err)
 {
     uint64_t version = chunk->version, size = chunk->size;
-    struct draft draft;
-    int rc = draft_open(&draft, path, 0600, err);
+    struct atomic_file file;
+    int rc = atomic_file_open(&file, path, 0600, err);
     bool is_open = rc == 0;
 
     request.segment = chunk->segment;
@@ -174,7 +174,7 @@ static int copy_file(const struct connection *remote, Ct__FetchRequest request, 
             rc = error_set(err, -EAGAIN, "the files of %s have changed meanwhile; try again",
                            request.job);
         else
-            rc = draft_write(&draft, chunk->data.data, wanted, err);
+            rc = atomic_file_write(&file, chunk->data.data, wanted, err);
         request.offset += wanted;
         atomic_fetch_add_explicit(copied_bytes, (int64_t)wanted, memory_order_relaxed);
         message_free(chunk);
@@ -183,7 +183,7 @@ static int copy_file(const struct connection *remote, Ct__FetchRequest request, 
             rc = fetch_chunk(remote, &request, &chunk, err);
     }
     message_free(chunk);
-    return is_open ? draft_close(&draft, rc, err) : rc;
+    return is_open ? atomic_file_close(&file, rc, err) : rc;
 }
 
 int connection_fetch(const struct connection *remote, const char *job, uint32_t capture,

@@ -7,7 +7,7 @@
 #include "base/process/subprocess.h"
 #include "collector/job/job_progress.h"
 
-#define WATCHDOG_DEFAULT_NS (120 * NS_PER_S)
+#define HANG_WATCHDOG_DEFAULT_NS (120 * NS_PER_S)
 #define HANG_WATCHDOG_MAX_CULPRITS 16
 
 enum hang_watchdog_state {

@@ -20,7 +20,7 @@
 #include "merge/write/exports.h"
 #include "store/batch.h"
 
-#define RUN_DEFAULT_SILENCE_NS (30 * NS_PER_S)
+#define JOB_DEFAULT_SILENCE_NS (30 * NS_PER_S)
 
 /* How long to wait for one more agent to connect after all the others have finished. */
 #define JOB_LATE_AGENT_NS (3 * NS_PER_S)
@@ -32,7 +32,7 @@
 #define JOB_SYNC_AT_ONCE 1
 
 /* What all jobs of one collector have in common. */
-struct run_options {
+struct job_options {
     int64_t silence_ns;       /* --lost-after: silent ranks then count as lost */
     int64_t linger_ns;        /* --linger, for a single job; negative if not given */
     int64_t hang_after_ns;    /* 0 turns the hang watchdog off */
@@ -40,16 +40,16 @@ struct run_options {
     int64_t store_bytes;      /* 0 for no cap */
     int64_t memory_bytes;     /* for each analysis */
     double slow_fraction;
-    struct exports exports; /* how a job's timeline is written, and what is written beside it */
-    bool tells_rank_0;      /* forward messages to rank 0: the user cannot see the collector's */
-    bool runs_launcher;     /* the collector started the job itself */
-    bool is_shared;         /* `collector serve`, which takes many jobs */
+    struct exports exports;  /* how a job's timeline is written, and what is written beside it */
+    bool forwards_to_rank_0; /* forward messages to rank 0: the user cannot see the collector's */
+    bool runs_launcher;      /* the collector started the job itself */
+    bool is_shared;          /* `collector serve`, which takes many jobs */
     struct shard_list shards;
 };
 
 /* Set `options`, claim `outputs` and initialise `source`; the rest starts as zeroes. */
 struct job {
-    const struct run_options *options;
+    const struct job_options *options;
     struct outputs outputs;
     bool is_loading;   /* another thread is in job_open(); only the job's name may be read */
     bool is_discarded; /* the server has no more use for it, and its owner may close it */
@@ -108,7 +108,7 @@ static inline bool job_is_settled(const struct job *job)
 }
 
 /* Whether a job may have this name: up to 95 letters, digits, '.', '_' and '-'. */
-bool run_is_job_name(const char *name);
+bool job_is_valid_name(const char *name);
 
 /* Opens the store, and replays the batches that it already holds. Close the job even on failure. */
 int job_open(struct job *job, struct error *err);

@@ -35,6 +35,6 @@ void job_log_untrusted(const struct job *job, const char *before, const char *te
 void job_log_and_forward(struct job *job, const char *lines)
 {
     job_log(job, lines);
-    if (job->options->tells_rank_0)
+    if (job->options->forwards_to_rank_0)
         acks_add_lines(job, lines);
 }

@@ -25,9 +25,7 @@ struct job_member {
 
 static void free_values(struct map *map)
 {
-    MAP_EACH (slot, map)
-        free(slot->pointer);
-    map_free(map);
+    map_free_with_values(map);
 }
 
 void job_progress_free(struct job_progress *progress)

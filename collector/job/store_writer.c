@@ -154,7 +154,7 @@ void store_writer_close(struct store_writer *writer)
     writer->commit.writer = NULL;
     /* The last events may have arrived faster than the store was trimmed. */
     if (writer->cap_bytes && store_writer_measure(writer->directory.text) > writer->cap_bytes &&
-        store_trim(writer->directory.text, writer->cap_bytes, &writer->problem) < 0)
+        size_cap_enforce(writer->directory.text, writer->cap_bytes, &writer->problem) < 0)
         log_warning("cannot trim the store: %s", writer->problem.message);
     writer->size_bytes = store_writer_measure(writer->directory.text);
     writer->is_open = false;
@@ -301,7 +301,7 @@ bool store_writer_finish_commit(struct store_writer *writer)
 static int trim(void *context, struct error *err)
 {
     const struct store_writer *writer = context;
-    return store_trim(writer->directory.text, writer->trim_to_bytes, err);
+    return size_cap_enforce(writer->directory.text, writer->trim_to_bytes, err);
 }
 
 static void finish_trim(struct store_writer *writer)

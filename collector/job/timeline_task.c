@@ -34,15 +34,15 @@ static struct path choose_logdir(const struct job *job, const char *logdir)
 void timeline_task_start(const struct job *job, struct subprocess *task, const char *timeline,
                          uint32_t capture)
 {
-    const struct run_options *options = job->options;
+    const struct job_options *options = job->options;
     struct exports exports = capture ? (struct exports){0} : options->exports;
     int flags = exports.split_ranks ? SPLITS_RANKS : 0;
 
     if (!options->is_shared)
         flags |= SHORTENS_PATHS;
-    if (options->tells_rank_0 || options->runs_launcher)
+    if (options->forwards_to_rank_0 || options->runs_launcher)
         flags |= SKIPS_WARNINGS;
-    if (!options->tells_rank_0)
+    if (!options->forwards_to_rank_0)
         flags |= ADDS_SUMMARY;
     struct path numbers =
         path_format(NUMBERS, (int64_t)capture, flags, options->memory_bytes, options->slow_fraction,

@@ -44,20 +44,19 @@ static struct path resolved(const char *path)
 
 static enum file_content classify(const char *path)
 {
-    const struct chrome_dialect *dialect;
     char head[HEAD_BYTES];
     struct error ignored;
     struct stat status;
 
     if (stat(path, &status) < 0 || !S_ISREG(status.st_mode) || !status.st_size)
         return CONTENT_NONE;
-    enum input_kind kind = sniff(path, &dialect, &ignored);
+    enum input_kind kind = detect_format(path, NULL, &ignored);
 
     if (kind == INPUT_STORE)
         return CONTENT_SEGMENT;
     if (kind == INPUT_TIMELINE)
         return CONTENT_TIMELINE;
-    if (kind >= INPUT_CHROME || detect_format_is_perfetto(path))
+    if (kind == INPUT_FOREIGN || detect_format_is_perfetto(path))
         return CONTENT_FOREIGN;
     if (file_read_text(path, head, sizeof(head)) < 0)
         return CONTENT_UNKNOWN;
@@ -135,8 +134,8 @@ static int check_not_input(const char *path, const struct analysis_request *requ
     if (!request)
         return 0;
     bool is_input = is_same_file(request->input.hosts, path) ||
-                    is_same_file(request->traffic.baseline, path) ||
-                    (request->top.against && reads(request->top.against, path));
+                    is_same_file(request->baseline, path) ||
+                    (request->against && reads(request->against, path));
 
     for (size_t i = 0; i < request->input.count && !is_input; i++)
         is_input = reads(request->input.paths[i], path);
@@ -169,16 +168,16 @@ static int check(const char *path, enum file_content most_allowed,
     return rc == 0 && content > most_allowed ? refuse(path, content, err) : rc;
 }
 
-static int make_way_for_result(const struct draft *draft, struct error *err)
+static int make_way_for_result(const struct atomic_file *file, struct error *err)
 {
-    enum file_content content = classify(draft->final.text);
-    return content > CONTENT_TEXT ? refuse(draft->final.text, content, err) : 0;
+    enum file_content content = classify(file->final.text);
+    return content > CONTENT_TEXT ? refuse(file->final.text, content, err) : 0;
 }
 
-int overwrite_guard_answer(const char *path, const struct analysis_request *request,
+int overwrite_guard_result(const char *path, const struct analysis_request *request,
                            struct error *err)
 {
-    draft_guard(path, make_way_for_result);
+    atomic_file_guard(path, make_way_for_result);
     return check(path, CONTENT_TEXT, request, err);
 }
 
@@ -203,14 +202,14 @@ static bool have_same_bytes(const char *path, const char *other)
 
 /* Keeps an earlier timeline even if it is of the same job. It may be of another run, or hold detail
  * that the store has lost since. */
-static int make_way_for_timeline(const struct draft *draft, struct error *err)
+static int make_way_for_timeline(const struct atomic_file *file, struct error *err)
 {
-    const char *path = draft->final.text;
+    const char *path = file->final.text;
     enum file_content content = classify(path);
 
     if (content > CONTENT_TIMELINE)
         return refuse(path, content, err);
-    if (content == CONTENT_NONE || have_same_bytes(path, draft->temporary.text))
+    if (content == CONTENT_NONE || have_same_bytes(path, file->temporary.text))
         return 0;
     progress_clear();
     return outputs_set_aside(path, false, err);
@@ -219,7 +218,7 @@ static int make_way_for_timeline(const struct draft *draft, struct error *err)
 int overwrite_guard_timeline(const char *path, const struct analysis_request *request,
                              struct error *err)
 {
-    draft_guard(path, make_way_for_timeline);
+    atomic_file_guard(path, make_way_for_timeline);
     return check(path, CONTENT_TIMELINE, request, err);
 }
 

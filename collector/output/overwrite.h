@@ -11,7 +11,7 @@
 
 /* For the result of an analysis, which replaces only text that is not a trace, such as an earlier
  * result. */
-int overwrite_guard_answer(const char *path, const struct analysis_request *request,
+int overwrite_guard_result(const char *path, const struct analysis_request *request,
                            struct error *err);
 
 /* For a timeline. It is refused if `path` is another tool's trace. Any other file there is renamed

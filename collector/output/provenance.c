@@ -255,7 +255,7 @@ int64_t provenance_store_bytes(const struct provenance *provenance, const char *
 
 void provenance_empty_store(const struct provenance *provenance, const char *store)
 {
-    trim_remove_draft(store);
+    size_cap_remove_temporary(store);
     visit_own_files(provenance, store, true);
     unlink(file_in(store).text);
 }

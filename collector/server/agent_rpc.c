@@ -42,7 +42,7 @@ static int route(struct server *server, const Ct__Greeting *greeting, struct job
     if (greeting->version > WIRE_VERSION)
         return error_set(err, -ENOTSUP, "it speaks protocol %d and the agent %u; upgrade it",
                          WIRE_VERSION, greeting->version);
-    if (!run_is_job_name(greeting->job))
+    if (!job_is_valid_name(greeting->job))
         return error_set(err, -EINVAL, "it does not accept the job's name");
     int rc = server->mode->route(server->context, greeting, job, err);
 

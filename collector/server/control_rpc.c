@@ -24,7 +24,7 @@ static int check_name(const struct rpc_peer *peer, const char *name, struct erro
 {
     int rc = token_scope_may_own(peer, name) ? 0 : token_scope_check(peer, name, err);
 
-    if (rc == 0 && *name && !run_is_job_name(name))
+    if (rc == 0 && *name && !job_is_valid_name(name))
         return error_set(err, -EINVAL, "that is not a valid job name");
     return rc;
 }

@@ -131,7 +131,7 @@ static int open_timeline(const struct http_routes *http, const char *name)
         return -1;
     struct path job = retention_name(name);
 
-    if (!run_is_job_name(job.text))
+    if (!job_is_valid_name(job.text))
         return -1;
     struct path timeline = retention_timeline(http->options.directory, job.text);
 

@@ -132,7 +132,7 @@ static void resume_store(void *context, const char *name)
     struct error err;
     struct job *job;
 
-    if (outputs_find_unsealed(timeline.text, &contact) && run_is_job_name(contact.job) &&
+    if (outputs_find_unsealed(timeline.text, &contact) && job_is_valid_name(contact.job) &&
         add_entry(table, contact.job, timeline.text, true, &job, &err) < 0)
         log_warning("%s is not resumed: %s", name, err.message);
 }

@@ -11,7 +11,7 @@ struct multi_job_request {
     const char *http;   /* likewise, or MULTI_JOB_NO_HTTP */
     bool private_metrics;
     int64_t keep_ns, keep_bytes;
-    struct run_options options;
+    struct job_options options;
 };
 
 #define MULTI_JOB_NO_HTTP "off"

@@ -24,7 +24,7 @@ struct server_mode {
 struct server {
     const struct server_mode *mode;
     void *context; /* for the mode's functions */
-    const struct run_options *options;
+    const struct job_options *options;
     const struct retention *retention; /* lists the finished jobs on disk; NULL for a single job */
 
     struct contact contact;   /* how agents reach this server */

@@ -19,7 +19,7 @@ void shard_poller_close(struct shard_poller *poller)
 {
     for (struct polled_shard *peer = poller->all; peer < poller->all + SHARDS_MAX; peer++) {
         background_thread_wait(&peer->thread);
-        shard_link_close(&peer->link);
+        locate_close(&peer->link);
         message_free(peer->reply);
     }
 }
@@ -28,7 +28,7 @@ static int ask(void *context, struct error *err)
 {
     struct polled_shard *peer = context;
 
-    return shard_ask(&peer->link, &peer->question, &peer->reply, err);
+    return shard_ask(&peer->link, &peer->request, &peer->reply, err);
 }
 
 static void take_reply(struct shard_poller *poller, uint32_t shard, const Ct__ShardsReply *reply)
@@ -68,7 +68,7 @@ static void take_failure(struct shard_poller *poller, uint32_t shard)
         (peer->thread.rc != -EINVAL && clock_now_ns() - peer->failing_ns < WARN_AFTER_NS))
         return;
     log_warning("cannot ask shard %u at %s: %s; until then jobs end only after --lost-after", shard,
-                peer->question.address, peer->thread.err.message);
+                peer->request.address, peer->thread.err.message);
     peer->has_warned = true;
 }
 
@@ -121,8 +121,8 @@ void shard_poller_poll(struct shard_poller *poller)
         if (shard != shards->own && !peer->thread.is_running &&
             now_ns - peer->asked_ns > every_ns) {
             peer->asked_ns = now_ns;
-            peer->question = (struct shard_question){
-                shards->addresses[shard], poller->server->contact.token, true, TIMEOUT_MS};
+            peer->request = (struct shard_request){shards->addresses[shard],
+                                                   poller->server->contact.token, true, TIMEOUT_MS};
             background_thread_start(&peer->thread, ask, peer);
         }
     }

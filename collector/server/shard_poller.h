@@ -8,8 +8,8 @@
 #include "proto/shards.h"
 
 struct polled_shard {
-    struct shard_question question;
-    struct shard_link link;
+    struct shard_request request;
+    struct rpc_link link;
     struct background_thread thread;
     Ct__ShardsReply *reply;
     int64_t asked_ns;

@@ -25,7 +25,7 @@
 
 struct single_job {
     const struct single_job_request *request;
-    struct run_options options;
+    struct job_options options;
     struct server server;
     struct job job;
     struct job_network network;

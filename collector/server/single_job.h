@@ -12,7 +12,7 @@
 
 struct single_job_request {
     struct analysis_request analysis; /* gives the timeline's name and the exports */
-    struct run_options options;
+    struct job_options options;
     const char *listen;    /* NULL for the default port, or any if that is taken */
     const char *directory; /* for the contact files */
     char *const *launcher; /* the command to run; NULL if someone else starts the job */

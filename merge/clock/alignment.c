@@ -273,7 +273,7 @@ static void map_clock(struct intervals *set, const struct clock_interval *first,
                  clock->used ? MAX(clock->last_ns, current->last_ns) : current->last_ns);
     map_steps(clock);
     measure_drift(set, longest);
-    clock->is_tied = true;
+    clock->is_aligned = true;
     clock->is_reference = set->refs.count == 1 && !first->bounds && first + 1 == end;
     if (clock->is_reference)
         clock->error_ns = 0;
@@ -366,7 +366,7 @@ bool alignment_solve(const struct map *clocks, uint64_t *reference)
     if (set.intervals.count && !set.failed)
         map_clocks(&set, reference);
     else if (own)
-        own->is_tied = own->is_reference = true;
+        own->is_aligned = own->is_reference = true;
     intervals_free(&set);
     return !set.failed;
 }

@@ -37,7 +37,7 @@ struct aligned_clock {
     struct map logs;           /* struct ping_log, by the id of the reference that was pinged */
 
     /* From alignment_solve(). */
-    bool is_tied;      /* it could be aligned; otherwise ignore the members below */
+    bool is_aligned;   /* it could be aligned; otherwise ignore the members below */
     bool is_reference; /* it is the only reference, and so has no error */
     int64_t error_ns;  /* the largest from first_ns to last_ns, except around its steps */
     int64_t drift_ppb; /* positive if the clock is the faster */

@@ -26,7 +26,7 @@ struct gzip_job {
 };
 
 struct gzip_file {
-    struct draft file;
+    struct atomic_file file;
     struct gzip_options options;
     bool finished;
     int64_t file_bytes, text_bytes;
@@ -96,7 +96,7 @@ int gzip_file_open(struct gzip_options options, struct gzip_file **out, struct e
     if (options.trial_bytes) {
         output->file.final = path_format("%s", options.path);
     } else if (options.path) {
-        rc = draft_open(&output->file, options.path, 0600, err);
+        rc = atomic_file_open(&output->file, options.path, 0600, err);
     } else {
         output->file.final = path_format("a temporary file in %s", path_temporary_directory());
         if ((output->file.fd = fcntl(options.fd, F_DUPFD_CLOEXEC, 0)) < 0)
@@ -113,7 +113,7 @@ static int put(struct gzip_file *output, const void *bytes, size_t size_bytes, s
 {
     output->file_bytes += (int64_t)size_bytes;
     if (!output->options.trial_bytes)
-        return draft_write(&output->file, bytes, size_bytes, err);
+        return atomic_file_write(&output->file, bytes, size_bytes, err);
     return output->file_bytes > output->options.trial_bytes
                ? error_set(err, -EFBIG, "%s would be too large", output->file.final.text)
                : 0;
@@ -241,7 +241,7 @@ int gzip_file_close(struct gzip_file *output, int rc, struct error *err)
     if (rc == 0)
         rc = gzip_file_finish(output, &totals, err);
     if (!output->options.trial_bytes)
-        rc = draft_close(&output->file, rc, err);
+        rc = atomic_file_close(&output->file, rc, err);
     destroy(output);
     return rc;
 }

@@ -30,8 +30,6 @@ enum json_fault {
     JSON_NO_MEMORY,
 };
 
-#define JSON_SCAN_NO_MEMORY JSON_NO_MEMORY
-
 struct json_scan {
     const char *end;
     int recorded_depth; /* members that lie deeper are checked, but not recorded */

@@ -101,7 +101,7 @@ static enum input_kind accept_as(const struct trace_format *found, const struct 
     if (out)
         *out = found;
     if (!found->reader)
-        return INPUT_CHROME;
+        return INPUT_FOREIGN;
     return found == &store_format ? INPUT_STORE : INPUT_TIMELINE;
 }
 

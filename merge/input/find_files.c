@@ -138,7 +138,7 @@ static int find_unread(struct found_files *files, const char *folder, int depth,
         if (is_folder(path.text)) {
             rc = depth < MAX_FOLDER_DEPTH ? find_unread(files, path.text, depth + 1, allowance, err)
                                           : 0;
-        } else if (detect_format(path.text, NULL, &why) == INPUT_CHROME) {
+        } else if (detect_format(path.text, NULL, &why) == INPUT_FOREIGN) {
             string_table_add_string(&files->unread, path.text);
             rc = files->unread.text.failed ? error_no_memory(err) : 1;
         }
@@ -171,7 +171,7 @@ static int add_folder(struct found_files *files, const char *folder, int depth, 
             else if (pass && depth < MAX_FOLDER_DEPTH && is_folder(path.text))
                 rc = add_folder(files, path.text, depth + 1, err);
         }
-        has_own_traces = !pass && count_from(files, first, INPUT_CHROME);
+        has_own_traces = !pass && count_from(files, first, INPUT_FOREIGN);
     }
     for (int i = 0; i < count && has_own_traces && rc >= 0; i++) {
         struct path path = path_format("%s%s%s", folder, slash, entries[i]->d_name);

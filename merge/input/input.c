@@ -177,9 +177,9 @@ int input_open(const struct input_request *request, const struct sort_budget *bu
     *input = (struct input){.request = request, .budget = budget, .trace = trace};
     for (size_t i = 0; i < request->count && rc == 0; i++)
         rc = found_files_add(&input->files, request->paths[i], err);
-    progress_begin_bytes(size_of(input, INPUT_CHROME));
+    progress_begin_bytes(size_of(input, INPUT_FOREIGN));
     for (size_t i = 0; i < input->files.count && rc == 0; i++) {
-        if (input->files.items[i].kind == INPUT_CHROME)
+        if (input->files.items[i].kind == INPUT_FOREIGN)
             rc = import_file(input, &input->files.items[i], err);
     }
     if (rc == 0)

@@ -4,7 +4,7 @@
 #ifndef MERGE_INPUT_INPUT_H
 #define MERGE_INPUT_INPUT_H
 
-#include "merge/read/common/reader.h"
+#include "merge/read/common/input_request.h"
 
 struct input;
 

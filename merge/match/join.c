@@ -35,23 +35,23 @@ struct device_transfer match_device_transfer(struct trace *trace, const struct e
     };
 }
 
-static int64_t field_of(const struct member *member, enum field field, int64_t otherwise)
+static int64_t field_of(const struct match_member *member, enum field field, int64_t otherwise)
 {
     return fields_get(&member->event.fields, field, otherwise);
 }
 
-static bool is_finished(const struct member *member)
+static bool is_finished(const struct match_member *member)
 {
     return !fields_has(&member->event.fields, FIELD_UNFINISHED);
 }
 
-static uint32_t rank_of(const struct join *join, const struct member *member)
+static uint32_t rank_of(const struct join *join, const struct match_member *member)
 {
     return trace_rank_of(join->trace, &member->event);
 }
 
 /* How long before its recorded end the operation may really have finished, or UNKNOWN. */
-static int64_t slack_of(const struct member *member)
+static int64_t slack_of(const struct match_member *member)
 {
     int64_t slack_ns = field_of(member, FIELD_SLACK_NS, 0);
     return slack_ns < 0 || !is_finished(member) ? UNKNOWN : slack_ns;
@@ -63,7 +63,8 @@ static int leave_unmatched(struct join *join)
     return 0;
 }
 
-bool join_draw(struct join *join, struct member *from, struct member *to, int64_t arrival_ns)
+bool join_draw(struct join *join, struct match_member *from, struct match_member *to,
+               int64_t arrival_ns)
 {
     if (arrival_ns < from->event.start_ns)
         return false;
@@ -76,7 +77,8 @@ bool join_draw(struct join *join, struct member *from, struct member *to, int64_
 
 /* Draws an arrow that arrives at end_ns, but at least 1 ns before the slice ends: viewers treat a
  * slice's very end as outside it. */
-static bool draw_to_end(struct join *join, struct member *from, struct member *to, int64_t end_ns)
+static bool draw_to_end(struct join *join, struct match_member *from, struct match_member *to,
+                        int64_t end_ns)
 {
     return join_draw(join, from, to, MAX(MIN(end_ns, to->event.end_ns - 1), to->event.start_ns));
 }
@@ -84,7 +86,7 @@ static bool draw_to_end(struct join *join, struct member *from, struct member *t
 /* Whether any member is an NCCL operation whose slice only marks when it was enqueued. */
 static bool has_untimed(const struct join *join)
 {
-    for (const struct member *m = join->members.items; m < ARRAY_END(join->members); m++) {
+    for (const struct match_member *m = join->members.items; m < ARRAY_END(join->members); m++) {
         if (m->event.category == CATEGORY_NCCL && field_of(m, FIELD_SLACK_NS, 0) == SLACK_UNKNOWN)
             return true;
     }
@@ -92,8 +94,8 @@ static bool has_untimed(const struct join *join)
 }
 
 /* Records that the member waited until ready_ns, and transferred from then until end_ns. */
-static int split_time(struct join *join, struct member *member, int64_t ready_ns, int64_t end_ns,
-                      struct error *err)
+static int split_time(struct join *join, struct match_member *member, int64_t ready_ns,
+                      int64_t end_ns, struct error *err)
 {
     struct event *event = &member->event;
 
@@ -106,7 +108,7 @@ static int split_time(struct join *join, struct member *member, int64_t ready_ns
 }
 
 /* Gives both members a new match id, and returns it. */
-static int64_t share_match(struct join *join, struct member *a, struct member *b)
+static int64_t share_match(struct join *join, struct match_member *a, struct match_member *b)
 {
     fields_set(&a->event.fields, FIELD_MATCH, ++join->totals.matches);
     fields_set(&b->event.fields, FIELD_MATCH, join->totals.matches);
@@ -118,8 +120,8 @@ int join_message(struct join *join, struct error *err)
     if (join->members.count != 2)
         return leave_unmatched(join);
     bool in_order = event_op(&join->members.items[0].event) == OP_SEND;
-    struct member *send = &join->members.items[!in_order],
-                  *receive = &join->members.items[in_order];
+    struct match_member *send = &join->members.items[!in_order],
+                        *receive = &join->members.items[in_order];
     const struct event *out = &send->event, *in = &receive->event;
 
     if (event_op(out) != OP_SEND || event_op(in) != OP_RECV || !is_finished(receive) ||
@@ -179,8 +181,8 @@ void join_sort_by_start(struct join *join)
      * are large to move. */
     for (size_t i = 1; i < join->members.count; i++) {
         if (compare_starts(&join->members.items[i - 1], &join->members.items[i], join->trace) > 0) {
-            qsort_r(join->members.items, join->members.count, sizeof(struct member), compare_starts,
-                    join->trace);
+            qsort_r(join->members.items, join->members.count, sizeof(struct match_member),
+                    compare_starts, join->trace);
             return;
         }
     }
@@ -190,7 +192,7 @@ void join_sort_by_start(struct join *join)
  * trace two ranks are enough. */
 static bool is_one_collective(const struct join *join)
 {
-    const struct member *members = join->members.items;
+    const struct match_member *members = join->members.items;
     int64_t size = field_of(members, FIELD_GROUP_SIZE, 0), count = (int64_t)join->members.count;
 
     for (int64_t i = 0; i < count; i++) {
@@ -203,7 +205,7 @@ static bool is_one_collective(const struct join *join)
 
 /* Returns the last member to have begun by time_ns, or else the first. They must be sorted by
  * start. */
-static struct member *last_begun(const struct join *join, int64_t time_ns)
+static struct match_member *last_begun(const struct join *join, int64_t time_ns)
 {
     size_t low = 0, high = join->members.count;
 
@@ -223,11 +225,11 @@ static void connect_collective(struct join *join)
 
     for (size_t i = 0; i < join->members.count; i++)
         first_end_ns = MIN(first_end_ns, join->members.items[i].event.end_ns);
-    struct member *source = last_begun(join, first_end_ns - 1);
+    struct match_member *source = last_begun(join, first_end_ns - 1);
 
     join->totals.matches++;
     for (size_t i = 0; i < join->members.count; i++) {
-        struct member *member = &join->members.items[i];
+        struct match_member *member = &join->members.items[i];
 
         fields_set(&member->event.fields, FIELD_MATCH, join->totals.matches);
         if (member != source)
@@ -258,7 +260,7 @@ int join_collective(struct join *join, struct error *err)
     if (join->members.count > 1)
         connect_collective(join);
 
-    const struct member *last = &join->members.items[join->members.count - 1];
+    const struct match_member *last = &join->members.items[join->members.count - 1];
     struct collective collective = {
         .op = event_op(&last->event),
         .group = (uint64_t)field_of(last, FIELD_GROUP, 0),
@@ -273,7 +275,7 @@ int join_collective(struct join *join, struct error *err)
     int rc = 0;
 
     for (size_t i = 0; i < join->members.count && rc == 0; i++) {
-        struct member *member = &join->members.items[i];
+        struct match_member *member = &join->members.items[i];
         const struct event *event = &member->event;
         int64_t error_ns =
             trace_error_between(join->trace, rank_of(join, member), rank_of(join, last));
@@ -299,8 +301,8 @@ int join_collective(struct join *join, struct error *err)
     return join->observer->on_collective(join->observer->context, &collective, err);
 }
 
-bool join_derive(struct join *join, const struct member *origin, uint32_t rank, const char *track,
-                 const char *name, uint64_t kept, struct member *derived)
+bool join_derive(struct join *join, const struct match_member *origin, uint32_t rank,
+                 const char *track, const char *name, uint64_t kept, struct match_member *derived)
 {
     struct trace *trace = join->trace;
     uint32_t track_name = string_table_add_string(&trace->names, track);
@@ -309,7 +311,7 @@ bool join_derive(struct join *join, const struct member *origin, uint32_t rank, 
     if (number < 0)
         return false;
     trace->tracks.items[number].name = track_name;
-    *derived = (struct member){.event = origin->event};
+    *derived = (struct match_member){.event = origin->event};
     derived->event.track = (uint32_t)number;
     derived->event.name = string_table_add_string(&trace->names, name);
     derived->event.fields.present &= kept;
@@ -319,14 +321,14 @@ bool join_derive(struct join *join, const struct member *origin, uint32_t rank, 
 
 /* Joins one get or put. The window's owner makes no call of its own, so a slice is derived for its
  * side. */
-static int join_access(struct join *join, struct member *origin, struct error *err)
+static int join_access(struct join *join, struct match_member *origin, struct error *err)
 {
     const uint64_t kept = FIELD_BIT(FIELD_OP) | FIELD_BIT(FIELD_BYTES) | FIELD_BIT(FIELD_GROUP) |
                           FIELD_BIT(FIELD_SRC) | FIELD_BIT(FIELD_DST) | FIELD_BIT(FIELD_UNFINISHED);
     const struct event *event = &origin->event;
     bool gets = event_op(event) == OP_GET;
     int64_t owner = field_of(origin, gets ? FIELD_SRC : FIELD_DST, -1);
-    struct member served;
+    struct match_member served;
 
     if (owner < 0 || (size_t)owner >= join->trace->ranks.count ||
         join->trace->ranks.items[owner].host < 0) {
@@ -337,8 +339,8 @@ static int join_access(struct join *join, struct member *origin, struct error *e
                      gets ? "remote read" : "remote write", kept, &served))
         return error_no_memory(err);
 
-    struct member *from = gets ? &served : origin;
-    struct member *to = gets ? origin : &served;
+    struct match_member *from = gets ? &served : origin;
+    struct match_member *to = gets ? origin : &served;
     /* Both ends have the origin's times, so there is no clock error. */
     struct transfer transfer = {
         .match = share_match(join, from, to),

@@ -5,26 +5,26 @@
 
 struct gpu_launch {
     struct join *join;
-    struct member *first, *end;
-    struct member *call; /* NULL if it was not recorded */
-    int64_t match;       /* the match id of its copies, or 0 */
+    struct match_member *first, *end;
+    struct match_member *call; /* NULL if it was not recorded */
+    int64_t match;             /* the match id of its copies, or 0 */
     bool staged; /* its copies are the two halves of a GPU-to-GPU copy through host memory */
 };
 
-static const char *device_of(const struct gpu_launch *launch, const struct member *copy,
+static const char *device_of(const struct gpu_launch *launch, const struct match_member *copy,
                              enum field end)
 {
     return trace_name(launch->join->trace, (uint64_t)fields_get(&copy->event.fields, end, 0));
 }
 
-static bool is_copy(const struct member *member)
+static bool is_copy(const struct match_member *member)
 {
     return member->event.category == CATEGORY_GPU_MEMCPY;
 }
 
 /* Whether the member is a copy between the host and a GPU, with the host at `end`: FIELD_SRC_DEVICE
  * or FIELD_DST_DEVICE. */
-static bool has_host_at(const struct gpu_launch *launch, const struct member *member,
+static bool has_host_at(const struct gpu_launch *launch, const struct match_member *member,
                         enum field end)
 {
     enum field other = end == FIELD_SRC_DEVICE ? FIELD_DST_DEVICE : FIELD_SRC_DEVICE;
@@ -34,15 +34,15 @@ static bool has_host_at(const struct gpu_launch *launch, const struct member *me
 }
 
 /* Returns the first such copy from `from` on, or launch->end. */
-static struct member *next_with_host_at(const struct gpu_launch *launch, struct member *from,
-                                        enum field end)
+static struct match_member *next_with_host_at(const struct gpu_launch *launch,
+                                              struct match_member *from, enum field end)
 {
     while (from < launch->end && !has_host_at(launch, from, end))
         from++;
     return from;
 }
 
-static void add_to_match(struct gpu_launch *launch, struct member *member)
+static void add_to_match(struct gpu_launch *launch, struct match_member *member)
 {
     if (!launch->match)
         launch->match = ++launch->join->totals.matches;
@@ -51,7 +51,7 @@ static void add_to_match(struct gpu_launch *launch, struct member *member)
 
 /* Draws an arrow to the start of `to`. CUPTI's GPU timestamps can put work slightly before its
  * cause, so the arrow may arrive a little later. */
-static bool draw_to_start(struct join *join, struct member *from, struct member *to)
+static bool draw_to_start(struct join *join, struct match_member *from, struct match_member *to)
 {
     int64_t arrival_ns = MAX(to->event.start_ns, from->event.start_ns);
     return arrival_ns <= to->event.end_ns && join_draw(join, from, to, arrival_ns);
@@ -61,10 +61,10 @@ static bool draw_to_start(struct join *join, struct member *from, struct member 
  * copy. */
 static void connect_call(struct gpu_launch *launch)
 {
-    struct member *call = launch->call;
+    struct match_member *call = launch->call;
 
     call->arrows.out_is_launch = true;
-    for (struct member *work = launch->first; work < launch->end; work++) {
+    for (struct match_member *work = launch->first; work < launch->end; work++) {
         struct event *event = &work->event;
 
         if (!event_is_on_gpu(event) ||
@@ -90,8 +90,8 @@ static int report_copy(const struct gpu_launch *launch, struct device_transfer t
 
 /* Joins the halves of a staged copy: `down` to the host and `up` to the other GPU. The driver may
  * split a large copy into chunks, which go up in the order in which they came down. */
-static int connect_staged(struct gpu_launch *launch, struct member *down, struct member *up,
-                          struct error *err)
+static int connect_staged(struct gpu_launch *launch, struct match_member *down,
+                          struct match_member *up, struct error *err)
 {
     struct device_transfer transfer =
         match_device_transfer(launch->join->trace, &down->event, "staged");
@@ -113,14 +113,14 @@ static int connect_staged(struct gpu_launch *launch, struct member *down, struct
 
 /* Joins a peer-to-peer copy. The destination GPU runs nothing, so a slice is derived for its
  * side. */
-static int connect_peer(struct gpu_launch *launch, struct member *copy, struct error *err)
+static int connect_peer(struct gpu_launch *launch, struct match_member *copy, struct error *err)
 {
     const uint64_t kept =
         FIELD_BIT(FIELD_BYTES) | FIELD_BIT(FIELD_SRC_DEVICE) | FIELD_BIT(FIELD_DST_DEVICE);
     struct device_transfer transfer =
         match_device_transfer(launch->join->trace, &copy->event, "peer");
     struct path track = path_format("%s incoming", device_of(launch, copy, FIELD_DST_DEVICE));
-    struct member arrival;
+    struct match_member arrival;
 
     if (!join_derive(launch->join, copy, transfer.rank, track.text, "peer copy", kept, &arrival))
         return error_no_memory(err);
@@ -132,7 +132,7 @@ static int connect_peer(struct gpu_launch *launch, struct member *copy, struct e
     return rc < 0 ? rc : report_copy(launch, transfer, err);
 }
 
-static int connect_copy(struct gpu_launch *launch, struct member *copy, struct error *err)
+static int connect_copy(struct gpu_launch *launch, struct match_member *copy, struct error *err)
 {
     struct fields *fields = &copy->event.fields;
 
@@ -157,9 +157,9 @@ static int connect_copy(struct gpu_launch *launch, struct member *copy, struct e
 
 /* Draws arrows from a kernel to the page faults that stalled it. Members are sorted by start, so
  * those follow the kernel. */
-static void connect_stalls(struct gpu_launch *launch, struct member *kernel)
+static void connect_stalls(struct gpu_launch *launch, struct match_member *kernel)
 {
-    for (struct member *stall = kernel + 1;
+    for (struct match_member *stall = kernel + 1;
          stall < launch->end && stall->event.start_ns < kernel->event.end_ns; stall++) {
         if (fields_has(&stall->event.fields, FIELD_STALLED) && !stall->arrows.in &&
             fields_get(&stall->event.fields, FIELD_DEVICE, 0) ==
@@ -176,13 +176,13 @@ int join_launch(struct join *join, struct error *err)
     /* Take the earliest call: a runtime call begins before the driver call that it makes. */
     join_sort_by_start(join);
     launch.end = launch.first + join->members.count;
-    for (struct member *member = launch.end; member-- > launch.first;)
+    for (struct match_member *member = launch.end; member-- > launch.first;)
         launch.call = event_is_cuda_call(&member->event) ? member : launch.call;
 
     /* A download followed by an upload to another GPU is a staged copy, except in a CUDA graph,
      * whose copies share an id without being related. */
-    struct member *down = next_with_host_at(&launch, launch.first, FIELD_DST_DEVICE);
-    struct member *up = next_with_host_at(&launch, launch.first, FIELD_SRC_DEVICE);
+    struct match_member *down = next_with_host_at(&launch, launch.first, FIELD_DST_DEVICE);
+    struct match_member *up = next_with_host_at(&launch, launch.first, FIELD_SRC_DEVICE);
     launch.staged = down < up && up < launch.end && !fields_has(&down->event.fields, FIELD_GRAPH) &&
                     strcmp(device_of(&launch, down, FIELD_SRC_DEVICE),
                            device_of(&launch, up, FIELD_DST_DEVICE)) != 0;
@@ -191,7 +191,7 @@ int join_launch(struct join *join, struct error *err)
         connect_call(&launch);
     if (launch.staged)
         rc = connect_staged(&launch, down, up, err);
-    for (struct member *member = launch.first; member < launch.end && rc == 0; member++) {
+    for (struct match_member *member = launch.first; member < launch.end && rc == 0; member++) {
         if (is_copy(member))
             rc = connect_copy(&launch, member, err);
         else if (member->event.category == CATEGORY_KERNEL)

@@ -179,7 +179,7 @@ int matcher_run(struct matcher *matcher, const struct match_observer *observer,
         if (!ARRAY_RESERVE(join->members, 1))
             return error_no_memory(err);
 
-        struct member *member = &join->members.items[join->members.count++];
+        struct match_member *member = &join->members.items[join->members.count++];
         event_unpack(&member->event, record.data);
         member->arrows = (struct arrows){0};
     }

@@ -82,7 +82,7 @@ struct collective {
     enum library library;
 };
 
-struct member {
+struct match_member {
     struct event event;
     struct arrows arrows;
 };
@@ -98,7 +98,7 @@ enum match_kind {
  * if they are timed. The members of a matched collective and of a launch are sorted by start. */
 struct match {
     enum match_kind kind;
-    const struct member *members;
+    const struct match_member *members;
     size_t count;
 };
 

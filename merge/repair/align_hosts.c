@@ -18,7 +18,7 @@
 struct profiling_window {
     int host;
     int64_t first_ns, last_ns;
-    struct worker *worker;
+    struct import_process *process;
 };
 
 struct epoch {
@@ -45,19 +45,19 @@ static int compare_windows(const void *left, const void *right)
  * memory. */
 static bool find_epochs(struct epoch_graph *graph, struct import *import)
 {
-    struct profiling_window *windows = calloc(import->workers.count, sizeof(*windows));
+    struct profiling_window *windows = calloc(import->processes.count, sizeof(*windows));
     size_t count = 0;
 
-    if (!windows || !ARRAY_RESERVE(graph->epochs, import->workers.count)) {
+    if (!windows || !ARRAY_RESERVE(graph->epochs, import->processes.count)) {
         free(windows);
         return false;
     }
-    WORKERS_EACH (worker, import) {
-        const struct source *source = &import->sources.items[worker->source];
+    PROCESSES_EACH (process, import) {
+        const struct import_source *source = &import->sources.items[process->source];
 
-        windows[count++] = (struct profiling_window){import->trace->ranks.items[worker->rank].host,
+        windows[count++] = (struct profiling_window){import->trace->ranks.items[process->rank].host,
                                                      source->base_ns + source->first_ns,
-                                                     source->base_ns + source->last_ns, worker};
+                                                     source->base_ns + source->last_ns, process};
     }
     array_sort(windows, count, sizeof(*windows), compare_windows);
     for (const struct profiling_window *window = windows; window < windows + count; window++) {
@@ -70,7 +70,7 @@ static bool find_epochs(struct epoch_graph *graph, struct import *import)
                 (struct epoch){window->host, window->first_ns, window->last_ns, .cost = INFINITY};
         }
         epoch->last_ns = MAX(epoch->last_ns, window->last_ns);
-        window->worker->epoch = graph->epochs.count - 1;
+        window->process->epoch = graph->epochs.count - 1;
     }
     free(windows);
     return true;
@@ -209,8 +209,8 @@ static void note_unaligned(const struct import *import)
                    "all-reduce or a similar collective on both",
                    buffer_string(&names), trace_name(trace, trace->hosts.items[0].name),
                    count == 1 ? "it was" : "they were");
-    WORKERS_EACH (worker, import)
-        communicates |= import->sources.items[worker->source].operation_count > 0;
+    PROCESSES_EACH (process, import)
+        communicates |= import->sources.items[process->source].operation_count > 0;
     if (count && !communicates)
         trace_soften_note(trace);
     buffer_free(&names);
@@ -232,8 +232,8 @@ int align_hosts(struct import *import, bool by_transfers, struct error *err)
             note_unaligned(import);
         if (!trace->hosts.items[0].anonymous)
             trace->reference_host = trace->hosts.items[0].name;
-        WORKERS_EACH (worker, import)
-            worker->line = graph.epochs.items[worker->epoch].line;
+        PROCESSES_EACH (process, import)
+            process->line = graph.epochs.items[process->epoch].line;
     }
     free(graph.epochs.items);
     clock_links_free(&graph.links);

@@ -43,40 +43,41 @@ static uint32_t host_in_name(struct import *import, const char *name, int64_t pi
 }
 
 /* Whether the process's source also holds another rank. */
-static bool shares_source(const struct import *import, const struct worker *worker)
+static bool shares_source(const struct import *import, const struct import_process *process)
 {
-    const struct source *source = &import->sources.items[worker->source];
+    const struct import_source *source = &import->sources.items[process->source];
 
-    for (size_t i = source->first_worker; i < source->first_worker + source->worker_count; i++) {
-        if (&import->workers.items[import->workers.items[i].same_as] != worker)
+    for (size_t i = source->first_process; i < source->first_process + source->process_count; i++) {
+        if (&import->processes.items[import->processes.items[i].same_as] != process)
             return true;
     }
     return false;
 }
 
-void assign_ranks_by_name(struct import *import, const struct source *source)
+void assign_ranks_by_name(struct import *import, const struct import_source *source)
 {
-    struct worker *workers = import->workers.items;
-    struct worker *worker = &workers[workers[source->first_worker].same_as];
+    struct import_process *processes = import->processes.items;
+    struct import_process *process = &processes[processes[source->first_process].same_as];
     const char *name = path_last_part(source->path);
 
-    if (shares_source(import, worker))
+    if (shares_source(import, process))
         return;
-    worker->host_is_from_name |= !worker->host;
-    worker->rank_is_from_name = worker->rank < 0;
-    if (!worker->host)
-        worker->host = host_in_name(import, name, worker->pid);
-    if (worker->rank < 0)
-        worker->rank = number_after_word(name, "rank");
+    process->host_is_from_name |= !process->host;
+    process->rank_is_from_name = process->rank < 0;
+    if (!process->host)
+        process->host = host_in_name(import, name, process->pid);
+    if (process->rank < 0)
+        process->rank = number_after_word(name, "rank");
     /* In a host's name, as in worker-3_4100, the number is not a rank. */
-    if (worker->rank < 0 && !worker->host)
-        worker->rank = number_after_word(name, "worker");
-    if (worker->rank < 0)
-        worker->rank = number_after_word(path_last_part(path_directory(source->path).text), "rank");
-    worker->rank_is_from_name &= worker->rank >= 0;
+    if (process->rank < 0 && !process->host)
+        process->rank = number_after_word(name, "worker");
+    if (process->rank < 0)
+        process->rank =
+            number_after_word(path_last_part(path_directory(source->path).text), "rank");
+    process->rank_is_from_name &= process->rank >= 0;
 }
 
-uint64_t assign_ranks_site(const struct source *source)
+uint64_t assign_ranks_site(const struct import_source *source)
 {
     static const char *const words[] = {"node", "host", "gpu"};
     struct path folder = path_directory(source->path);
@@ -101,8 +102,8 @@ uint64_t assign_ranks_site(const struct source *source)
 
 static int compare_unranked(const void *left, const void *right, void *context)
 {
-    const struct worker *a = *(void *const *)left, *b = *(void *const *)right;
-    const struct source *sources = context;
+    const struct import_process *a = *(void *const *)left, *b = *(void *const *)right;
+    const struct import_source *sources = context;
 
     if (a->source == b->source)
         return COMPARE(a->order, b->order);
@@ -111,7 +112,7 @@ static int compare_unranked(const void *left, const void *right, void *context)
     return order ? order : COMPARE(a->source, b->source);
 }
 
-static void note_numbering(struct import *import, const struct worker *first, size_t count)
+static void note_numbering(struct import *import, const struct import_process *first, size_t count)
 {
     if (count < 2)
         return;
@@ -127,15 +128,15 @@ static void note_numbering(struct import *import, const struct worker *first, si
  * false when out of memory. */
 static bool number_unranked(struct import *import)
 {
-    ARRAY(struct worker *) unranked = {0};
+    ARRAY(struct import_process *) unranked = {0};
     struct map taken = {0}, given = {0};
     bool done = true;
 
-    WORKERS_EACH (worker, import)
-        done &= worker->rank < 0 ? ARRAY_PUSH(unranked, worker)
-                                 : !!map_insert(&taken, (uint64_t)worker->rank);
+    PROCESSES_EACH (process, import)
+        done &= process->rank < 0 ? ARRAY_PUSH(unranked, process)
+                                  : !!map_insert(&taken, (uint64_t)process->rank);
     if (unranked.count)
-        qsort_r(unranked.items, unranked.count, sizeof(struct worker *), compare_unranked,
+        qsort_r(unranked.items, unranked.count, sizeof(struct import_process *), compare_unranked,
                 import->sources.items);
     for (uint64_t i = 0, next = 0; i < unranked.count && done; i++) {
         struct map_slot *slot = map_insert(&given, import_process_key(unranked.items[i]));
@@ -157,17 +158,19 @@ static bool number_unranked(struct import *import)
 /* Adds the process's host, and returns its index or -1. `given` is the user's name for it, or NULL.
  * A rank whose host is unknown gets an anonymous one of its own, unless its source says that its
  * ranks share a clock. */
-static int add_host(struct import *import, const struct worker *worker, const char *given)
+static int add_host(struct import *import, const struct import_process *process, const char *given)
 {
     struct trace *trace = import->trace;
-    bool shares = import->sources.items[worker->source].one_clock && shares_source(import, worker);
-    struct path name = path_format("%s", given ? given : trace_name(trace, worker->host));
+    bool shares =
+        import->sources.items[process->source].one_clock && shares_source(import, process);
+    struct path name = path_format("%s", given ? given : trace_name(trace, process->host));
     bool anonymous = !*name.text;
 
     if (anonymous && shares)
-        name = path_format("all of %s", path_last_part(import->sources.items[worker->source].path));
+        name =
+            path_format("all of %s", path_last_part(import->sources.items[process->source].path));
     else if (anonymous)
-        name = path_format("rank %lld", (long long)worker->rank);
+        name = path_format("rank %lld", (long long)process->rank);
     int host = trace_host(trace, name.text);
 
     if (host >= 0)
@@ -177,7 +180,7 @@ static int add_host(struct import *import, const struct worker *worker, const ch
 
 static int compare_ranks(const void *left, const void *right)
 {
-    const struct worker *a = *(void *const *)left, *b = *(void *const *)right;
+    const struct import_process *a = *(void *const *)left, *b = *(void *const *)right;
     return a->rank != b->rank ? COMPARE(a->rank, b->rank) : COMPARE(a, b);
 }
 
@@ -185,24 +188,24 @@ static int compare_ranks(const void *left, const void *right)
  * in the order of their lowest ranks. Returns false when out of memory. */
 static bool place_workers(struct import *import, struct host_list *hosts)
 {
-    ARRAY(struct worker *) ordered = {0};
+    ARRAY(struct import_process *) ordered = {0};
     bool done = true;
 
-    WORKERS_EACH (worker, import)
-        done &= ARRAY_PUSH(ordered, worker);
+    PROCESSES_EACH (process, import)
+        done &= ARRAY_PUSH(ordered, process);
     ARRAY_SORT(ordered, compare_ranks);
     for (size_t i = 0, first = 0; i < ordered.count && done; i++) {
-        struct worker *worker = ordered.items[i];
-        struct rank *rank = &import->trace->ranks.items[worker->rank];
+        struct import_process *process = ordered.items[i];
+        struct rank *rank = &import->trace->ranks.items[process->rank];
 
-        if (worker->rank != ordered.items[first]->rank)
+        if (process->rank != ordered.items[first]->rank)
             first = i;
         if (i > first) {
             ordered.items[first]->ordinal = 1;
-            worker->ordinal = (uint32_t)(i - first + 1);
+            process->ordinal = (uint32_t)(i - first + 1);
         }
         if (rank->host < 0)
-            rank->host = add_host(import, worker, host_list_at(hosts, worker->rank));
+            rank->host = add_host(import, process, host_list_at(hosts, process->rank));
         done = rank->host >= 0;
     }
     free(ordered.items);
@@ -231,21 +234,21 @@ static void note_missing(struct trace *trace)
 /* Returns the number of the job's ranks, or an error that names the file which claims too many. */
 static int count_ranks(const struct import *import, struct error *err)
 {
-    int64_t size = 0, workers = 0;
+    int64_t size = 0, processes = 0;
     const char *path = "", *where = "";
 
-    WORKERS_EACH (worker, import) {
-        const struct source *source = &import->sources.items[worker->source];
-        int64_t claimed = MAX(worker->rank + 1, source->world_size);
+    PROCESSES_EACH (process, import) {
+        const struct import_source *source = &import->sources.items[process->source];
+        int64_t claimed = MAX(process->rank + 1, source->world_size);
 
-        workers++;
+        processes++;
         if (claimed <= size)
             continue;
         size = claimed;
         path = source->path;
-        where = worker->rank_is_from_name && size > source->world_size ? "name" : "content";
+        where = process->rank_is_from_name && size > source->world_size ? "name" : "content";
     }
-    if (size > JOB_MAX_RANKS || size - workers > TRACE_MAX_ABSENT_RANKS)
+    if (size > JOB_MAX_RANKS || size - processes > TRACE_MAX_ABSENT_RANKS)
         return error_set(
             err, -E2BIG,
             "by its %s, %s belongs to a job with at least %s ranks, but the limit is %s "
@@ -272,8 +275,8 @@ int assign_ranks(struct import *import, const struct input_request *request, str
         return error_no_memory(err);
     while (known < trace->ranks.count)
         trace->ranks.items[known++].left_out = true;
-    WORKERS_EACH (worker, import)
-        trace->ranks.items[worker->rank].left_out = false;
+    PROCESSES_EACH (process, import)
+        trace->ranks.items[process->rank].left_out = false;
     int rc = host_list_read(&hosts, request->hosts, request->ranks_per_host, trace, err);
 
     if (rc == 0 && !place_workers(import, &hosts))

@@ -17,7 +17,7 @@
 struct import_replay {
     struct import *import;
     const struct live *live;
-    ARRAY(struct operation) operations; /* of the current source, in the order of their events */
+    ARRAY(struct comm_op) operations; /* of the current source, in the order of their events */
 };
 
 /* The index into a live_rank's spans for this kind of event, or -1. */
@@ -53,9 +53,9 @@ static bool store_has_it(const struct live_rank *rank, const struct event *event
 }
 
 /* Copies what was inferred about an operation into its event, for the matcher. */
-static void describe_operation(const struct operation *operation, struct event *event)
+static void describe_operation(const struct comm_op *operation, struct event *event)
 {
-    const struct comm_attributes *attributes = &operation->facts;
+    const struct comm_attrs *attributes = &operation->attrs;
     struct fields *fields = &event->fields;
     bool is_part = attributes->bytes_are_part && attributes->op == OP_ALLGATHER;
 
@@ -87,47 +87,48 @@ static bool has_no_thread(enum track_kind kind)
 
 /* Replaces the staged thread or stream in event->track by a track of the trace, and names that if
  * it is new. Returns false when out of memory. */
-static bool find_track(struct import *import, const struct worker *worker, struct event *event)
+static bool find_track(struct import *import, const struct import_process *process,
+                       struct event *event)
 {
     struct trace *trace = import->trace;
-    struct place *place = &import->places.items[event->track];
-    enum track_kind kind = event_is_flow(event) ? place->slice_kind : trace_track_kind(event);
+    struct import_thread *thread = &import->threads.items[event->track];
+    enum track_kind kind = event_is_flow(event) ? thread->slice_kind : trace_track_kind(event);
     bool by_device = has_no_thread(kind) && !event_is_flow(event);
-    uint64_t key =
-        by_device ? trace_gpu_place(event) : (uint64_t)place->process << 32 | place->thread;
+    uint64_t key = by_device ? trace_gpu_place(event) : (uint64_t)thread->pid << 32 | thread->tid;
 
     if (has_no_thread(kind) && !by_device)
-        key = place->slice_key;
-    if (!place->track || place->track_key != key ||
-        trace->tracks.items[place->track - 1].kind != kind) {
-        place->track = 1 + trace_track(trace, (uint32_t)worker->rank, kind, key);
-        place->track_key = key;
+        key = thread->slice_key;
+    if (!thread->track || thread->track_key != key ||
+        trace->tracks.items[thread->track - 1].kind != kind) {
+        thread->track = 1 + trace_track(trace, (uint32_t)process->rank, kind, key);
+        thread->track_key = key;
     }
-    if (!place->track)
+    if (!thread->track)
         return false;
-    event->track = (uint32_t)(place->track - 1);
+    event->track = (uint32_t)(thread->track - 1);
     if (!trace->tracks.items[event->track].name && !event_is_flow(event)) {
         struct buffer name = {0};
 
-        trace_add_track_name(&name, event, place->name ? trace_name(trace, place->name) : "thread");
+        trace_add_track_name(&name, event,
+                             thread->name ? trace_name(trace, thread->name) : "thread");
         trace->tracks.items[event->track].name = import_name(import, buffer_string(&name));
         buffer_free(&name);
     }
     return true;
 }
 
-static int deliver_event(const struct import_replay *replay, const struct source *source,
-                         struct event *event, const struct operation *operation,
+static int deliver_event(const struct import_replay *replay, const struct import_source *source,
+                         struct event *event, const struct comm_op *operation,
                          const struct event_sink *sink, struct error *err)
 {
     struct import *import = replay->import;
     const struct trace *trace = import->trace;
-    const struct worker *worker = import_worker_at(import, event->track);
-    const struct live_rank *live = replay->live ? &replay->live->ranks.items[worker->rank] : NULL;
+    const struct import_process *process = import_process_at(import, event->track);
+    const struct live_rank *live = replay->live ? &replay->live->ranks.items[process->rank] : NULL;
     int64_t start_ns =
-        clock_line_apply(&worker->line, source->base_ns + event->start_ns) - trace->base_unix_ns;
+        clock_line_apply(&process->line, source->base_ns + event->start_ns) - trace->base_unix_ns;
     int64_t end_ns =
-        clock_line_apply(&worker->line, source->base_ns + event->end_ns) - trace->base_unix_ns;
+        clock_line_apply(&process->line, source->base_ns + event->end_ns) - trace->base_unix_ns;
 
     event->start_ns = CLAMP(start_ns, 0, trace->duration_ns);
     event->end_ns = CLAMP(end_ns, event->start_ns, trace->duration_ns);
@@ -135,23 +136,23 @@ static int deliver_event(const struct import_replay *replay, const struct source
         return 0;
     if (operation && !(live && live->has_nccl && operation->library == LIBRARY_NCCL))
         describe_operation(operation, event);
-    if (worker->ordinal && fields_has(&event->fields, FIELD_CORRELATION))
-        fields_set(&event->fields, FIELD_PROCESS, worker->ordinal);
-    if (!find_track(import, worker, event))
+    if (process->ordinal && fields_has(&event->fields, FIELD_CORRELATION))
+        fields_set(&event->fields, FIELD_PROCESS, process->ordinal);
+    if (!find_track(import, process, event))
         return error_no_memory(err);
     return sink->take(sink->context, event, err);
 }
 
 static int compare_events(const void *left, const void *right)
 {
-    return COMPARE(((const struct operation *)left)->event_at,
-                   ((const struct operation *)right)->event_at);
+    return COMPARE(((const struct comm_op *)left)->event_at,
+                   ((const struct comm_op *)right)->event_at);
 }
 
-static int load_operations(struct import_replay *replay, const struct source *source,
+static int load_operations(struct import_replay *replay, const struct import_source *source,
                            struct error *err)
 {
-    size_t size = source->operation_count * sizeof(struct operation);
+    size_t size = source->operation_count * sizeof(struct comm_op);
     const void *staged = spill_buffer_get(replay->import->staged, source->operations_at, size);
 
     replay->operations.count = 0;
@@ -165,7 +166,7 @@ static int load_operations(struct import_replay *replay, const struct source *so
     return 0;
 }
 
-static int deliver_source(struct import_replay *replay, const struct source *source,
+static int deliver_source(struct import_replay *replay, const struct import_source *source,
                           const struct event_sink *sink, struct error *err)
 {
     struct spill_buffer *staged = replay->import->staged;
@@ -174,7 +175,7 @@ static int deliver_source(struct import_replay *replay, const struct source *sou
     size_t next = 0;
 
     for (int64_t at = source->events_at, reported = at; rc == 0 && at < source->events_end;) {
-        const struct operation *operation =
+        const struct comm_op *operation =
             next < replay->operations.count && replay->operations.items[next].event_at == at
                 ? &replay->operations.items[next++]
                 : NULL;
@@ -198,8 +199,8 @@ int repair_deliver(struct import *import, const struct live *live, const struct 
     int64_t total_bytes = 0;
     int rc = 0;
 
-    for (const struct source *each = import->sources.items; each < ARRAY_END(import->sources);
-         each++)
+    for (const struct import_source *each = import->sources.items;
+         each < ARRAY_END(import->sources); each++)
         total_bytes += each->chosen ? each->events_end - each->events_at : 0;
     progress_begin_bytes(total_bytes);
     for (size_t i = 0; i < import->sources.count && rc == 0; i++) {

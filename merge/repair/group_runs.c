@@ -25,13 +25,13 @@
 
 /* Two files that were put in one run on weak evidence. */
 struct weak_match {
-    const struct source *earlier, *later;
+    const struct import_source *earlier, *later;
 };
 
 struct file_run {
-    ARRAY(struct source *) sources; /* the files */
-    struct map latest;              /* the latest window of each process, by identity_of() */
-    struct map sites;               /* site_of() each process without a rank */
+    ARRAY(struct import_source *) sources; /* the files */
+    struct map latest;                     /* the latest window of each process, by identity_of() */
+    struct map sites;                      /* site_of() each process without a rank */
     int64_t first_ns, last_ns, world_size;
     int64_t first_step, last_step; /* -1 without steps */
     bool lacks_ranks, communicates;
@@ -46,57 +46,58 @@ struct run_list {
     bool failed;
 };
 
-static int64_t start_of(const struct source *source)
+static int64_t start_of(const struct import_source *source)
 {
     return source->base_ns + source->first_ns;
 }
 
-static int64_t end_of(const struct source *source)
+static int64_t end_of(const struct import_source *source)
 {
     return source->base_ns + source->last_ns;
 }
 
 /* Loops over the processes of a source, skipping those that are merged into another. */
-#define OWN_WORKERS_EACH(worker, import, source)                                               \
-    for (struct worker *worker = (import)->workers.items + (source)->first_worker;             \
-         (worker) < (import)->workers.items + (source)->first_worker + (source)->worker_count; \
-         (worker)++)                                                                           \
-        if ((worker)->same_as == (size_t)((worker) - (import)->workers.items))
+#define OWN_PROCESSES_EACH(process, import, source)                                            \
+    for (struct import_process *process = (import)->processes.items + (source)->first_process; \
+         (process) <                                                                           \
+         (import)->processes.items + (source)->first_process + (source)->process_count;        \
+         (process)++)                                                                          \
+        if ((process)->same_as == (size_t)((process) - (import)->processes.items))
 
 /* A key that is equal for all windows of one process. */
-static uint64_t identity_of(const struct worker *worker)
+static uint64_t identity_of(const struct import_process *process)
 {
-    return worker->rank >= 0 ? (uint64_t)worker->rank : import_process_key(worker);
+    return process->rank >= 0 ? (uint64_t)process->rank : import_process_key(process);
 }
 
 /* A key that is equal for processes that share a clock. It is 0 if that is unknown, or if the
  * process has a rank, which identifies it better. */
-static uint64_t site_of(const struct worker *worker)
+static uint64_t site_of(const struct import_process *process)
 {
-    if (worker->rank >= 0)
+    if (process->rank >= 0)
         return 0;
-    return worker->host ? worker->host : worker->seat;
+    return process->host ? process->host : process->name_slot;
 }
 
-static bool have_steps(const struct source *a, const struct source *b)
+static bool have_steps(const struct import_source *a, const struct import_source *b)
 {
     return a->first_step >= 0 && b->first_step >= 0;
 }
 
 /* Whether two sources overlap in time by more than the last GPU work of one window can reach into
  * the next. */
-static bool overlap(const struct source *earlier, const struct source *later)
+static bool overlap(const struct import_source *earlier, const struct import_source *later)
 {
     int64_t shorter_ns = MIN(end_of(earlier) - start_of(earlier), end_of(later) - start_of(later));
     return end_of(earlier) - start_of(later) >= shorter_ns / 2;
 }
 
 /* Whether `later` can be the next window of the process that wrote `earlier`. */
-static bool continues(const struct import *import, const struct worker *earlier,
-                      const struct worker *later)
+static bool continues(const struct import *import, const struct import_process *earlier,
+                      const struct import_process *later)
 {
-    const struct source *a = &import->sources.items[earlier->source];
-    const struct source *b = &import->sources.items[later->source];
+    const struct import_source *a = &import->sources.items[earlier->source];
+    const struct import_source *b = &import->sources.items[later->source];
 
     if (a == b)
         return true;
@@ -114,7 +115,7 @@ static bool is_same_kind(const struct file_run *run, const char *format, int64_t
            (!run->world_size || !world_size || run->world_size == world_size);
 }
 
-static bool share_a_folder(const struct source *a, const struct source *b)
+static bool share_a_folder(const struct import_source *a, const struct import_source *b)
 {
     return !strcmp(path_directory(a->path).text, path_directory(b->path).text);
 }
@@ -122,22 +123,22 @@ static bool share_a_folder(const struct source *a, const struct source *b)
 /* Scores how badly the source fits into the run: lower is better, and negative means not at all.
  * The same folder matters most, then continuing a known process, then being close in time. */
 static int64_t misfit(const struct run_list *runs, const struct file_run *run,
-                      const struct source *source)
+                      const struct import_source *source)
 {
     int64_t gap_ns = MAX(start_of(source) - run->last_ns, 0);
     bool is_known = false, may_be_skewed = run->communicates || source->is_opaque;
 
     if (!is_same_kind(run, source->format, source->world_size))
         return -1;
-    OWN_WORKERS_EACH (worker, runs->import, source) {
-        const struct worker *earlier = map_pointer(&run->latest, identity_of(worker));
+    OWN_PROCESSES_EACH (process, runs->import, source) {
+        const struct import_process *earlier = map_pointer(&run->latest, identity_of(process));
         bool is_full =
-            run->world_size && MAX((int64_t)run->latest.count, worker->rank) >= run->world_size;
+            run->world_size && MAX((int64_t)run->latest.count, process->rank) >= run->world_size;
 
-        if (earlier ? !continues(runs->import, earlier, worker) : is_full)
+        if (earlier ? !continues(runs->import, earlier, process) : is_full)
             return -1;
         is_known |= earlier != NULL;
-        may_be_skewed &= !site_of(worker) || !map_find(&run->sites, site_of(worker));
+        may_be_skewed &= !site_of(process) || !map_find(&run->sites, site_of(process));
     }
     if (!is_known && gap_ns > (may_be_skewed ? NEAR_NS : NS_PER_S))
         return -1;
@@ -146,7 +147,7 @@ static int64_t misfit(const struct run_list *runs, const struct file_run *run,
     return folder_cost + (is_known ? 0 : FAR_NS) + MIN(gap_ns, FAR_NS);
 }
 
-static void add_source(struct run_list *runs, struct file_run *run, struct source *source)
+static void add_source(struct run_list *runs, struct file_run *run, struct import_source *source)
 {
     run->first_ns = MIN(run->first_ns, start_of(source));
     run->last_ns = MAX(run->last_ns, end_of(source));
@@ -156,37 +157,37 @@ static void add_source(struct run_list *runs, struct file_run *run, struct sourc
     run->world_size = MAX(run->world_size, source->world_size);
     run->communicates |= source->operation_count > 0;
     runs->failed |= !ARRAY_PUSH(run->sources, source);
-    OWN_WORKERS_EACH (worker, runs->import, source) {
-        struct map_slot *slot = map_insert(&run->latest, identity_of(worker));
+    OWN_PROCESSES_EACH (process, runs->import, source) {
+        struct map_slot *slot = map_insert(&run->latest, identity_of(process));
 
-        run->lacks_ranks |= worker->rank < 0;
-        runs->failed |= !slot || (site_of(worker) && !map_insert(&run->sites, site_of(worker)));
+        run->lacks_ranks |= process->rank < 0;
+        runs->failed |= !slot || (site_of(process) && !map_insert(&run->sites, site_of(process)));
         if (slot)
-            slot->pointer = worker;
+            slot->pointer = process;
     }
 }
 
 /* Remembers if a source continues a process on weak evidence. In containers, processes of other
  * ranks and other runs can have the same pid. */
 static void flag_weak_windows(const struct run_list *runs, struct file_run *run,
-                              const struct source *source)
+                              const struct import_source *source)
 {
-    OWN_WORKERS_EACH (worker, runs->import, source) {
-        const struct worker *earlier = map_pointer(&run->latest, identity_of(worker));
+    OWN_PROCESSES_EACH (process, runs->import, source) {
+        const struct import_process *earlier = map_pointer(&run->latest, identity_of(process));
 
         if (!earlier)
             continue;
-        const struct source *before = &runs->import->sources.items[earlier->source];
+        const struct import_source *before = &runs->import->sources.items[earlier->source];
 
         if (start_of(source) - end_of(before) > FAR_NS)
             run->as_windows = (struct weak_match){before, source};
-        else if (worker->rank < 0 && !site_of(worker) && !have_steps(before, source))
+        else if (process->rank < 0 && !site_of(process) && !have_steps(before, source))
             run->as_process = (struct weak_match){before, source};
     }
 }
 
 /* Adds the source to the run that it fits best, or to a new one. */
-static void place_source(struct run_list *runs, struct source *source)
+static void place_source(struct run_list *runs, struct import_source *source)
 {
     struct file_run empty = {
         .first_ns = INT64_MAX, .last_ns = INT64_MIN, .first_step = -1, .last_step = -1};
@@ -288,16 +289,17 @@ static void merge_complements(struct run_list *runs)
     runs->all.count = kept;
 }
 
-static struct worker *main_worker(const struct import *import, const struct source *source)
+static struct import_process *main_worker(const struct import *import,
+                                          const struct import_source *source)
 {
-    return &import->workers.items[import->workers.items[source->first_worker].same_as];
+    return &import->processes.items[import->processes.items[source->first_process].same_as];
 }
 
 /* Orders by start. Of two copies, the one with a known rank and host comes first. */
 static int compare_sources(const void *left, const void *right, void *import)
 {
-    const struct source *a = *(void *const *)left, *b = *(void *const *)right;
-    const struct worker *x = main_worker(import, a), *y = main_worker(import, b);
+    const struct import_source *a = *(void *const *)left, *b = *(void *const *)right;
+    const struct import_process *x = main_worker(import, a), *y = main_worker(import, b);
     int order = COMPARE(2 * (x->rank < 0) + !x->host, 2 * (y->rank < 0) + !y->host);
 
     if (start_of(a) != start_of(b))
@@ -305,21 +307,21 @@ static int compare_sources(const void *left, const void *right, void *import)
     return order ? order : COMPARE(a, b);
 }
 
-static uint64_t hash_content(const struct import *import, const struct source *source)
+static uint64_t hash_content(const struct import *import, const struct import_source *source)
 {
     uint64_t key = hash_pair(source->digest, (uint64_t)start_of(source));
 
-    OWN_WORKERS_EACH (worker, import, source) {
-        key = hash_pair(key, (uint64_t)(worker->rank_is_from_name ? -1 : worker->rank));
-        key = hash_pair(key, worker->host_is_from_name ? 0 : worker->host);
-        key = hash_pair(key, hash_pair((uint64_t)worker->pid, worker->label));
+    OWN_PROCESSES_EACH (process, import, source) {
+        key = hash_pair(key, (uint64_t)(process->rank_is_from_name ? -1 : process->rank));
+        key = hash_pair(key, process->host_is_from_name ? 0 : process->host);
+        key = hash_pair(key, hash_pair((uint64_t)process->pid, process->label));
     }
     return key;
 }
 
 /* Returns the first source that had this key, which may be this one. */
-static const struct source *first_with(struct run_list *runs, struct map *seen, uint64_t key,
-                                       struct source *source)
+static const struct import_source *first_with(struct run_list *runs, struct map *seen, uint64_t key,
+                                              struct import_source *source)
 {
     struct map_slot *slot = map_insert(seen, key);
 
@@ -332,14 +334,14 @@ static const struct source *first_with(struct run_list *runs, struct map *seen, 
 /* Whether the source duplicates an earlier one. A file is often kept beside its compressed copy,
  * and JAX writes one under a second name. Equal files count separately only if their names give
  * different ranks. */
-static bool is_copy(struct run_list *runs, struct map *seen, struct source *source)
+static bool is_copy(struct run_list *runs, struct map *seen, struct import_source *source)
 {
-    const struct worker *worker = main_worker(runs->import, source);
+    const struct import_process *process = main_worker(runs->import, source);
     uint64_t key = hash_content(runs->import, source);
-    const struct source *original = first_with(runs, seen, key, source);
+    const struct import_source *original = first_with(runs, seen, key, source);
 
-    if (worker->rank_is_from_name)
-        original = first_with(runs, seen, hash_pair(key, (uint64_t)worker->rank), source);
+    if (process->rank_is_from_name)
+        original = first_with(runs, seen, hash_pair(key, (uint64_t)process->rank), source);
     if (original != source)
         trace_note(runs->import->trace, "", "%s is a copy of %s, and was left out", source->path,
                    original->path);
@@ -348,10 +350,10 @@ static bool is_copy(struct run_list *runs, struct map *seen, struct source *sour
 
 /* Whether two files with the same rank in their names are different processes that ran at the same
  * time. */
-static bool ran_together(const struct import *import, const struct source *earlier,
-                         const struct source *later)
+static bool ran_together(const struct import *import, const struct import_source *earlier,
+                         const struct import_source *later)
 {
-    const struct worker *a = main_worker(import, earlier), *b = main_worker(import, later);
+    const struct import_process *a = main_worker(import, earlier), *b = main_worker(import, later);
     uint64_t a_site = assign_ranks_site(earlier), b_site = assign_ranks_site(later);
 
     if (a_site && b_site && a_site != b_site)
@@ -365,39 +367,39 @@ static bool ran_together(const struct import *import, const struct source *earli
 static void forget_named_ranks(struct import *import, const char *format)
 {
     for (size_t i = 0; i < import->sources.count; i++) {
-        const struct source *source = &import->sources.items[i];
-        struct worker *worker = main_worker(import, source);
+        const struct import_source *source = &import->sources.items[i];
+        struct import_process *process = main_worker(import, source);
 
-        if (!worker->rank_is_from_name || strcmp(source->format, format) != 0)
+        if (!process->rank_is_from_name || strcmp(source->format, format) != 0)
             continue;
-        worker->seat = hash_pair(assign_ranks_site(source), (uint64_t)worker->rank);
-        worker->seat |= UINT64_C(1) << 63;
-        worker->rank = -1;
-        worker->rank_is_from_name = false;
+        process->name_slot = hash_pair(assign_ranks_site(source), (uint64_t)process->rank);
+        process->name_slot |= UINT64_C(1) << 63;
+        process->rank = -1;
+        process->rank_is_from_name = false;
     }
 }
 
 /* Distrusts the ranks in file names if two simultaneous processes have the same. Such a number may
  * be a local rank, or the rank of something else, such as a LoRA adapter. */
-static void check_named_ranks(struct run_list *runs, struct source **ordered, size_t count)
+static void check_named_ranks(struct run_list *runs, struct import_source **ordered, size_t count)
 {
     struct import *import = runs->import;
     struct map latest = {0};
 
     for (size_t i = 0; i < count && !runs->failed; i++) {
-        const struct worker *worker = main_worker(import, ordered[i]);
+        const struct import_process *process = main_worker(import, ordered[i]);
 
-        if (!worker->rank_is_from_name)
+        if (!process->rank_is_from_name)
             continue;
-        struct map_slot *slot =
-            map_insert(&latest, hash_pair(hash_string(ordered[i]->format), (uint64_t)worker->rank));
-        const struct source *earlier = slot ? slot->pointer : NULL;
+        struct map_slot *slot = map_insert(
+            &latest, hash_pair(hash_string(ordered[i]->format), (uint64_t)process->rank));
+        const struct import_source *earlier = slot ? slot->pointer : NULL;
 
         if (earlier && ran_together(import, earlier, ordered[i])) {
             trace_note(import->trace, "",
                        "%s and %s ran together and are both named rank %lld, so the ranks in the "
                        "names were not used; if they are different runs, pass the files of one",
-                       earlier->path, ordered[i]->path, (long long)worker->rank);
+                       earlier->path, ordered[i]->path, (long long)process->rank);
             forget_named_ranks(import, earlier->format);
         }
         runs->failed |= !slot;
@@ -409,16 +411,17 @@ static void check_named_ranks(struct run_list *runs, struct source **ordered, si
 
 /* Tells apart processes that overlap in time and have only a pid, since containers give every rank
  * the same one. `ends` holds the latest source of each process. */
-static void separate_same_pids(struct run_list *runs, struct map *ends, struct source *source)
+static void separate_same_pids(struct run_list *runs, struct map *ends,
+                               struct import_source *source)
 {
-    OWN_WORKERS_EACH (worker, runs->import, source) {
+    OWN_PROCESSES_EACH (process, runs->import, source) {
         struct map_slot *slot;
 
-        if (worker->rank >= 0 || worker->host || worker->label)
+        if (process->rank >= 0 || process->host || process->label)
             continue;
-        while ((slot = map_insert(ends, identity_of(worker))) && slot->pointer &&
+        while ((slot = map_insert(ends, identity_of(process))) && slot->pointer &&
                overlap(slot->pointer, source))
-            worker->twin++;
+            process->duplicate_index++;
         runs->failed |= !slot;
         if (slot)
             slot->pointer = source;
@@ -428,7 +431,7 @@ static void separate_same_pids(struct run_list *runs, struct map *ends, struct s
 static void sort_into_runs(struct run_list *runs)
 {
     struct import *import = runs->import;
-    struct source **ordered = calloc(import->sources.count, sizeof(struct source *));
+    struct import_source **ordered = calloc(import->sources.count, sizeof(struct import_source *));
     struct map seen = {0}, ends = {0};
     size_t count = 0;
 
@@ -436,7 +439,8 @@ static void sort_into_runs(struct run_list *runs)
     for (size_t i = 0; ordered && i < import->sources.count; i++)
         ordered[i] = &import->sources.items[i];
     if (ordered)
-        qsort_r(ordered, import->sources.count, sizeof(struct source *), compare_sources, import);
+        qsort_r(ordered, import->sources.count, sizeof(struct import_source *), compare_sources,
+                import);
     for (size_t i = 0; !runs->failed && i < import->sources.count; i++) {
         if (!is_copy(runs, &seen, ordered[i]))
             ordered[count++] = ordered[i];
@@ -455,7 +459,7 @@ static void sort_into_runs(struct run_list *runs)
 
 static void describe_run(const struct file_run *run, size_t number, struct buffer *out)
 {
-    const struct source *first = run->sources.items[0];
+    const struct import_source *first = run->sources.items[0];
     int64_t ranks = (int64_t)run->latest.count;
     time_t seconds = (time_t)(run->first_ns / NS_PER_S);
     struct buffer line = {0};

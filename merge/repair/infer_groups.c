@@ -13,7 +13,7 @@
 struct list_entry {
     uint64_t channel, rank, device, handle;
     int64_t start_ns;
-    const struct series *series;
+    const struct comm_list *op_list;
     uint64_t group; /* 0 if unknown */
     bool is_saved, has_led, has_pair;
 };
@@ -36,7 +36,7 @@ struct grouping {
     struct import *import;
     struct clock_links *links;
     ARRAY(struct list_entry) entries;
-    ARRAY(struct operation) loaded[2]; /* the leader's, and another member's */
+    ARRAY(struct comm_op) loaded[2]; /* the leader's, and another member's */
     ARRAY(int64_t) partners;
     ARRAY(struct entry_range) members; /* of the current group */
     struct map used_numbers;           /* by group: how many sequence numbers it has used */
@@ -45,31 +45,33 @@ struct grouping {
     int64_t same_clock, impossible; /* collectives paired within a host; those that conflict */
 };
 
-static const struct worker *worker_of(const struct grouping *state, const struct series *series)
+static const struct import_process *process_of(const struct grouping *state,
+                                               const struct comm_list *op_list)
 {
-    return &state->import->workers.items[series->first.worker];
+    return &state->import->processes.items[op_list->first.process];
 }
 
-static const struct source *source_of(const struct grouping *state, const struct series *series)
+static const struct import_source *source_of(const struct grouping *state,
+                                             const struct comm_list *op_list)
 {
-    return &state->import->sources.items[worker_of(state, series)->source];
+    return &state->import->sources.items[process_of(state, op_list)->source];
 }
 
-static bool is_message(const struct series *series)
+static bool is_message(const struct comm_list *op_list)
 {
-    return op_family(series->first.facts.op) == FAMILY_MESSAGE;
+    return op_family(op_list->first.attrs.op) == FAMILY_MESSAGE;
 }
 
 /* Returns the channel of a list of messages, which is odd, or 0 if their other end cannot be known.
  * May fill in the entry's group. */
 static uint64_t message_channel(const struct grouping *state, struct list_entry *entry)
 {
-    struct comm_attributes attributes = entry->series->first.facts;
-    uint64_t world = comm_attributes_world(entry->series->first.library);
+    struct comm_attrs attributes = entry->op_list->first.attrs;
+    uint64_t world = comm_world(entry->op_list->first.library);
     bool only_two = state->import->trace->ranks.count == 2 && !attributes.is_batch &&
-                    entry->series->first.library != LIBRARY_MPI;
+                    entry->op_list->first.library != LIBRARY_MPI;
 
-    if (!entry->group && (only_two || source_of(state, entry->series)->only_world))
+    if (!entry->group && (only_two || source_of(state, entry->op_list)->only_world))
         entry->group = world;
     if (entry->group == world)
         attributes.self = (int32_t)entry->rank;
@@ -109,23 +111,23 @@ static bool list_entries(struct grouping *state)
 {
     const struct import *import = state->import;
 
-    for (const struct series *series = import->series.items; series < ARRAY_END(import->series);
-         series++) {
-        const struct operation *first = &series->first;
-        uint64_t key = first->facts.group ? hash_pair(first->facts.group, 0) : first->library + 1;
+    for (const struct comm_list *op_list = import->op_lists.items;
+         op_list < ARRAY_END(import->op_lists); op_list++) {
+        const struct comm_op *first = &op_list->first;
+        uint64_t key = first->attrs.group ? hash_pair(first->attrs.group, 0) : first->library + 1;
         struct list_entry entry = {
             .channel = key << 1, /* even, unlike those of messages */
-            .rank = (uint64_t)worker_of(state, series)->rank,
+            .rank = (uint64_t)process_of(state, op_list)->rank,
             .device = (uint64_t)first->device,
-            .handle = first->facts.handle,
+            .handle = first->attrs.handle,
             .start_ns = first->start_ns,
-            .series = series,
-            .group = first->facts.group,
+            .op_list = op_list,
+            .group = first->attrs.group,
         };
 
-        if (!source_of(state, series)->chosen)
+        if (!source_of(state, op_list)->chosen)
             continue;
-        if (is_message(series))
+        if (is_message(op_list))
             entry.channel = message_channel(state, &entry);
         if (entry.channel && !ARRAY_PUSH(state->entries, entry))
             return false;
@@ -152,7 +154,7 @@ static size_t size_of(struct entry_range range)
     size_t count = 0;
 
     for (const struct list_entry *entry = range.first; entry < range.end; entry++)
-        count += entry->series->count;
+        count += entry->op_list->count;
     return count;
 }
 
@@ -169,13 +171,13 @@ static struct rank_ops load(struct grouping *state, struct entry_range range, in
     }
     loaded.items = state->loaded[side].items;
     for (const struct list_entry *entry = range.first; entry < range.end; entry++) {
-        size_t size = entry->series->count * sizeof(struct operation);
-        const void *staged = spill_buffer_get(state->import->staged, entry->series->at, size);
+        size_t size = entry->op_list->count * sizeof(struct comm_op);
+        const void *staged = spill_buffer_get(state->import->staged, entry->op_list->at, size);
 
         if (!staged)
             return (struct rank_ops){0};
         memcpy(ARRAY_END(loaded), staged, size);
-        loaded.count += entry->series->count;
+        loaded.count += entry->op_list->count;
     }
     return loaded;
 }
@@ -183,32 +185,32 @@ static struct rank_ops load(struct grouping *state, struct entry_range range, in
 /* Writes the operations back to the staging buffer. */
 static void save(struct grouping *state, struct entry_range range, const struct rank_ops *loaded)
 {
-    const struct operation *next = loaded->items;
+    const struct comm_op *next = loaded->items;
 
     for (struct list_entry *entry = range.first; entry < range.end; entry++) {
         entry->is_saved = true;
         if (!loaded->count)
             continue;
-        spill_buffer_replace(state->import->staged, entry->series->at, next,
-                             entry->series->count * sizeof(*next));
-        next += entry->series->count;
+        spill_buffer_replace(state->import->staged, entry->op_list->at, next,
+                             entry->op_list->count * sizeof(*next));
+        next += entry->op_list->count;
     }
 }
 
 /* Adds a pair to the clock links. If both ranks are on one host, counts instead whether it
  * contradicts their sharing a clock. */
-static void add_clock_evidence(struct grouping *state, const struct operation *a,
-                               const struct operation *b, bool is_guess)
+static void add_clock_evidence(struct grouping *state, const struct comm_op *a,
+                               const struct comm_op *b, bool is_guess)
 {
-    const struct worker *workers = state->import->workers.items;
+    const struct import_process *processes = state->import->processes.items;
     const struct rank *ranks = state->import->trace->ranks.items;
     struct pairing_bounds bounds = pairing_bounds(a, b);
 
-    if (ranks[workers[a->worker].rank].host == ranks[workers[b->worker].rank].host) {
-        state->same_clock += op_holds_all(a->facts.op);
-        state->impossible += op_holds_all(a->facts.op) && (bounds.low_ns > 0 || bounds.high_ns < 0);
-    } else if (state->links && !clock_links_add(state->links, workers[a->worker].epoch, a,
-                                                workers[b->worker].epoch, b, is_guess)) {
+    if (ranks[processes[a->process].rank].host == ranks[processes[b->process].rank].host) {
+        state->same_clock += op_holds_all(a->attrs.op);
+        state->impossible += op_holds_all(a->attrs.op) && (bounds.low_ns > 0 || bounds.high_ns < 0);
+    } else if (state->links && !clock_links_add(state->links, processes[a->process].epoch, a,
+                                                processes[b->process].epoch, b, is_guess)) {
         state->import->trace->failed = true;
     }
 }
@@ -229,16 +231,16 @@ static bool pair_with(struct grouping *state, const struct leader_turn *turn,
 
         if (partner == PAIRING_NONE)
             continue;
-        struct operation *a = &turn->ops.items[partner], *b = &other.items[i];
+        struct comm_op *a = &turn->ops.items[partner], *b = &other.items[i];
 
         if (b->number >= 0 || (a->number >= 0 && a->number < turn->first_number))
             continue;
         has_new = true;
         a->number = b->number = turn->first_number + partner;
-        if (a->facts.op == OP_SEND) {
-            a->facts.bytes = b->facts.bytes = a->facts.bytes < 0 ? b->facts.bytes : a->facts.bytes;
-            a->src = b->src = (int32_t)state->import->workers.items[a->worker].rank;
-            a->dst = b->dst = (int32_t)state->import->workers.items[b->worker].rank;
+        if (a->attrs.op == OP_SEND) {
+            a->attrs.bytes = b->attrs.bytes = a->attrs.bytes < 0 ? b->attrs.bytes : a->attrs.bytes;
+            a->src = b->src = (int32_t)state->import->processes.items[a->process].rank;
+            a->dst = b->dst = (int32_t)state->import->processes.items[b->process].rank;
         }
         add_clock_evidence(state, a, b, result.is_guess);
     }
@@ -263,7 +265,7 @@ static void assign_group(struct grouping *state, uint64_t group, int32_t size, s
         struct rank_ops ops = load(state, state->members.items[m], 1);
 
         for (size_t i = 0; i < ops.count; i++) {
-            struct operation *operation = &ops.items[i];
+            struct comm_op *operation = &ops.items[i];
 
             if (excluded && (operation->number < 0 || excluded[operation->number])) {
                 operation->number = -1;
@@ -272,8 +274,8 @@ static void assign_group(struct grouping *state, uint64_t group, int32_t size, s
             if (size == 1)
                 operation->number = (int64_t)i;
             operation->number += operation->number < 0 ? 0 : (int64_t)used->number;
-            operation->facts.group = group;
-            operation->facts.group_size = size;
+            operation->attrs.group = group;
+            operation->attrs.group_size = size;
         }
         save(state, state->members.items[m], &ops);
     }
@@ -292,9 +294,9 @@ static bool add_member(struct grouping *state, struct entry_range range)
 static enum pairing_basis basis_in_group(const struct grouping *state, struct entry_range a,
                                          struct entry_range b)
 {
-    return a.first->series->first.library == LIBRARY_MPI &&
-                   source_of(state, a.first->series)->from_start &&
-                   source_of(state, b.first->series)->from_start
+    return a.first->op_list->first.library == LIBRARY_MPI &&
+                   source_of(state, a.first->op_list)->from_start &&
+                   source_of(state, b.first->op_list)->from_start
                ? PAIRING_WHOLE
                : PAIRING_SAME_GROUP;
 }
@@ -307,8 +309,8 @@ static struct entry_range leader_of(struct entry_range channel)
 
     RANGES_EACH(range, channel)
     {
-        if (is_message(range.first->series)
-                ? range.first->series->first.facts.op == OP_SEND
+        if (is_message(range.first->op_list)
+                ? range.first->op_list->first.attrs.op == OP_SEND
                 : !range.first->is_saved && size_of(range) > size_of(leader))
             leader = range;
     }
@@ -391,20 +393,20 @@ static void pair_group(struct grouping *state, struct entry_range channel)
     state->members.count = 0;
     RANGES_EACH(range, channel)
     {
-        size = MAX(size, range.first->series->first.facts.group_size);
+        size = MAX(size, range.first->op_list->first.attrs.group_size);
         if (range.first != leader.first &&
-            (!is_message(range.first->series) || range.first->device))
+            (!is_message(range.first->op_list) || range.first->device))
             pair_with(state, &turn, range, basis_in_group(state, leader, range));
         add_member(state, range);
     }
-    if (is_message(channel.first->series))
+    if (is_message(channel.first->op_list))
         size = 0;
     else if (!size)
         size = (int32_t)((group & GROUP_WORLD_MASK) == GROUP_WORLD_MASK
                              ? state->import->trace->ranks.count
                              : state->members.count);
     save(state, leader, &turn.ops);
-    if (!is_message(channel.first->series)) {
+    if (!is_message(channel.first->op_list)) {
         numbers = pair_the_rest(state, leader, PAIRING_SAME_GROUP, numbers);
         state->import->trace->partial |= lacks_a_member(state);
     }
@@ -418,10 +420,10 @@ static bool share_a_device(const struct list_entry *a, const struct list_entry *
 
 /* Whether a list may hold operations of several groups. A stream or a communicator serves one
  * group, but the ranges of Gloo and similar libraries serve all. */
-static bool may_mix_groups(const struct grouping *state, const struct series *series)
+static bool may_mix_groups(const struct grouping *state, const struct comm_list *op_list)
 {
-    return series->first.library != LIBRARY_NCCL && !series->first.facts.handle &&
-           !source_of(state, series)->only_world && state->import->trace->ranks.count > 2;
+    return op_list->first.library != LIBRARY_NCCL && !op_list->first.attrs.handle &&
+           !source_of(state, op_list)->only_world && state->import->trace->ranks.count > 2;
 }
 
 /* Finds the leader's group in a channel without one. Its members are the ranges whose operations
@@ -430,8 +432,8 @@ static void infer_group(struct grouping *state, struct entry_range channel,
                         struct entry_range leader, bool *excluded)
 {
     const struct trace *trace = state->import->trace;
-    const struct source *source = source_of(state, leader.first->series);
-    enum library library = leader.first->series->first.library;
+    const struct import_source *source = source_of(state, leader.first->op_list);
+    enum library library = leader.first->op_list->first.library;
     enum pairing_basis basis = source->only_world ? PAIRING_SAME_GROUP : PAIRING_LIKELY;
     struct leader_turn turn = {leader, load(state, leader, 0), 0, excluded};
     size_t numbers = turn.ops.count;
@@ -469,10 +471,9 @@ static void infer_group(struct grouping *state, struct entry_range channel,
     uint64_t key = hash_pair(leader.first->rank, leader.first->handle);
 
     if (is_world)
-        assign_group(state, comm_attributes_world(library), (int32_t)trace->ranks.count, numbers,
-                     excluded);
+        assign_group(state, comm_world(library), (int32_t)trace->ranks.count, numbers, excluded);
     else
-        assign_group(state, comm_attributes_group(library, key), (int32_t)count, numbers, excluded);
+        assign_group(state, comm_group(library, key), (int32_t)count, numbers, excluded);
 }
 
 static void pair_channel(struct grouping *state, struct entry_range channel)
@@ -483,7 +484,7 @@ static void pair_channel(struct grouping *state, struct entry_range channel)
     }
     for (struct entry_range leader = leader_of(channel);
          leader.first < leader.end && !state->import->trace->failed; leader = leader_of(channel)) {
-        bool may_mix = may_mix_groups(state, leader.first->series);
+        bool may_mix = may_mix_groups(state, leader.first->op_list);
         bool *excluded = may_mix ? calloc(size_of(leader) + 1, sizeof(*excluded)) : NULL;
 
         state->import->trace->failed |= may_mix && !excluded;

@@ -63,30 +63,30 @@ static bool add_sample(struct clock_link *link, struct offset_sample sample)
 
 /* Adds a pair to the link from one operation's clock to the other's. A NULL link means out of
  * memory. */
-static bool add_one_way(struct clock_link *link, const struct operation *from,
-                        const struct operation *to)
+static bool add_one_way(struct clock_link *link, const struct comm_op *from,
+                        const struct comm_op *to)
 {
-    bool holds_all = op_holds_all(from->facts.op), done = link;
+    bool holds_all = op_holds_all(from->attrs.op), done = link;
 
-    if (done && (holds_all || from->facts.op == OP_SEND) && !to->facts.end_is_unseen) {
+    if (done && (holds_all || from->attrs.op == OP_SEND) && !to->attrs.end_is_unseen) {
         link->high_ns = MIN(link->high_ns, to->end_ns - from->start_ns);
         done = offset_bounds_add_bound(link->bounds, true, from->start_ns,
                                        to->end_ns - from->start_ns);
     }
-    if (done && (holds_all || from->facts.op == OP_RECV) && !from->facts.end_is_unseen) {
+    if (done && (holds_all || from->attrs.op == OP_RECV) && !from->attrs.end_is_unseen) {
         link->low_ns = MAX(link->low_ns, to->start_ns - from->end_ns);
         done =
             offset_bounds_add_bound(link->bounds, false, from->end_ns, to->start_ns - from->end_ns);
     }
     return done &&
-           (!holds_all || from->facts.end_is_unseen || to->facts.end_is_unseen ||
+           (!holds_all || from->attrs.end_is_unseen || to->attrs.end_is_unseen ||
             add_sample(link, (struct offset_sample){from->end_ns, to->end_ns - from->end_ns}));
 }
 
-bool clock_links_add(struct clock_links *links, size_t first_clock, const struct operation *first,
-                     size_t other_clock, const struct operation *other, bool is_guess)
+bool clock_links_add(struct clock_links *links, size_t first_clock, const struct comm_op *first,
+                     size_t other_clock, const struct comm_op *other, bool is_guess)
 {
-    if (!op_holds_all(first->facts.op) && first->facts.op != OP_SEND)
+    if (!op_holds_all(first->attrs.op) && first->attrs.op != OP_SEND)
         return true;
     return add_one_way(find_link(links, first_clock, other_clock, is_guess), first, other) &&
            add_one_way(find_link(links, other_clock, first_clock, is_guess), other, first);

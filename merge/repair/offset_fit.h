@@ -39,8 +39,8 @@ void clock_links_free(struct clock_links *links);
 
 /* Adds a pair of operations to the links between their clocks. For a message, `first` is the send.
  * Returns false when out of memory. */
-bool clock_links_add(struct clock_links *links, size_t first_clock, const struct operation *first,
-                     size_t other_clock, const struct operation *other, bool is_guess);
+bool clock_links_add(struct clock_links *links, size_t first_clock, const struct comm_op *first,
+                     size_t other_clock, const struct comm_op *other, bool is_guess);
 
 /* Fits a line for the times of `from` between first_ns and last_ns. Returns false when out of
  * memory. */

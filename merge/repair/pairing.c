@@ -41,16 +41,16 @@ static int64_t confirm(const struct pairing *pairing)
 }
 
 /* Returns a number that partners share, or -1 if the operation has none. */
-typedef int64_t label_function(const struct operation *operation);
+typedef int64_t label_function(const struct comm_op *operation);
 
-static int64_t label_by_seq(const struct operation *operation)
+static int64_t label_by_seq(const struct comm_op *operation)
 {
     /* A message's number is useless here, since each end counts its messages to all peers
      * together. */
-    return op_family(operation->facts.op) == FAMILY_COLLECTIVE ? operation->facts.seq : -1;
+    return op_family(operation->attrs.op) == FAMILY_COLLECTIVE ? operation->attrs.seq : -1;
 }
 
-static int64_t label_by_step(const struct operation *operation)
+static int64_t label_by_step(const struct comm_op *operation)
 {
     return operation->step;
 }
@@ -99,21 +99,21 @@ static int pair_by_label(const struct pairing *pairing, label_function *label, b
 
 /* Whether the step numbers of two operations differ by another amount than those of a known
  * pair. */
-static bool steps_slip(const struct operation *a, const struct operation *b,
-                       const struct operation *a_known, const struct operation *b_known)
+static bool steps_slip(const struct comm_op *a, const struct comm_op *b,
+                       const struct comm_op *a_known, const struct comm_op *b_known)
 {
     return MIN(a->step, b->step) >= 0 && MIN(a_known->step, b_known->step) >= 0 &&
            a->step - b->step != a_known->step - b_known->step;
 }
 
-static bool steps_differ(const struct operation *a, const struct operation *b)
+static bool steps_differ(const struct comm_op *a, const struct comm_op *b)
 {
     return a->step >= 0 && b->step >= 0 && a->step != b->step;
 }
 
-static bool is_in_window(const struct rank_ops *ops, int64_t at, uint32_t worker)
+static bool is_in_window(const struct rank_ops *ops, int64_t at, uint32_t process)
 {
-    return at >= 0 && (size_t)at < ops->count && ops->items[at].worker == worker;
+    return at >= 0 && (size_t)at < ops->count && ops->items[at].process == process;
 }
 
 /* Starting from the pair (i, j), goes forwards or backwards (`step` is 1 or -1) and pairs free
@@ -121,21 +121,20 @@ static bool is_in_window(const struct rank_ops *ops, int64_t at, uint32_t worker
  * partner the other profiler must have dropped. */
 static void extend(const struct pairing *pairing, bool *taken, int64_t i, int64_t j, int step)
 {
-    const struct operation *a_known = &pairing->first->items[i],
-                           *b_known = &pairing->other->items[j];
+    const struct comm_op *a_known = &pairing->first->items[i], *b_known = &pairing->other->items[j];
     bool in_step = true;
 
-    for (i += step, j += step; is_in_window(pairing->first, i, a_known->worker) && !taken[i] &&
-                               is_in_window(pairing->other, j, b_known->worker) &&
+    for (i += step, j += step; is_in_window(pairing->first, i, a_known->process) && !taken[i] &&
+                               is_in_window(pairing->other, j, b_known->process) &&
                                pairing->partners[j] == PAIRING_NONE;) {
-        const struct operation *a = &pairing->first->items[i], *b = &pairing->other->items[j];
+        const struct comm_op *a = &pairing->first->items[i], *b = &pairing->other->items[j];
         double lead_ns =
             (double)(a->end_ns - a_known->end_ns) - (double)(b->end_ns - b_known->end_ns);
         double length_ns = (double)MIN(a->end_ns - a->start_ns, b->end_ns - b->start_ns);
 
         in_step = pairing_are_alike(pairing, a, b) && !steps_slip(a, b, a_known, b_known) &&
                   pairing_are_compatible(a, b, a_known, b_known) &&
-                  (in_step || (op_holds_all(a->facts.op) &&
+                  (in_step || (op_holds_all(a->attrs.op) &&
                                fabs(lead_ns) <= pairing_jitter_limit_ns(pairing, length_ns)));
         if (!in_step) {
             *(lead_ns * step < 0 ? &i : &j) += step;
@@ -143,7 +142,7 @@ static void extend(const struct pairing *pairing, bool *taken, int64_t i, int64_
         }
         pairing->partners[j] = i;
         taken[i] = true;
-        if (op_holds_all(a->facts.op) || !op_holds_all(a_known->facts.op)) {
+        if (op_holds_all(a->attrs.op) || !op_holds_all(a_known->attrs.op)) {
             a_known = a;
             b_known = b;
         }
@@ -194,7 +193,7 @@ static bool try_shift(const struct pairing *pairing, const struct rank_ops *a,
     /* One pair in this many may conflict. More are allowed where groups mix, since those of other
      * groups conflict and are dropped later. */
     size_t rarity = pairing->result->excludes_other ? 2 : 8;
-    const struct operation *as = a->items + i, *bs = b->items + j;
+    const struct comm_op *as = a->items + i, *bs = b->items + j;
     struct pair_stats stats;
 
     if (overlap < MIN(MIN_OVERLAP, MIN(a->count, b->count)) ||
@@ -223,7 +222,7 @@ static struct rank_ops window_at(const struct rank_ops *ops, size_t at)
 {
     struct rank_ops window = {ops->items + at, 1};
 
-    while (is_in_window(ops, (int64_t)(at + window.count), window.items->worker))
+    while (is_in_window(ops, (int64_t)(at + window.count), window.items->process))
         window.count++;
     return window;
 }
@@ -459,7 +458,7 @@ static int64_t pair_by_order(const struct pairing *pairing)
 static bool has_sizes(const struct rank_ops *ops)
 {
     for (size_t i = 0; i < ops->count; i++) {
-        if (ops->items[i].facts.bytes >= 0 && ops->items[i].facts.op != OP_BARRIER)
+        if (ops->items[i].attrs.bytes >= 0 && ops->items[i].attrs.op != OP_BARRIER)
             return true;
     }
     return false;
@@ -472,10 +471,10 @@ static bool seq_is_counter(const struct rank_ops *ops)
     int64_t lowest = INT64_MAX, highest = -1, count = 0;
 
     for (size_t i = 0; i < ops->count; i++) {
-        if (ops->items[i].facts.seq < 0)
+        if (ops->items[i].attrs.seq < 0)
             continue;
-        lowest = MIN(lowest, ops->items[i].facts.seq);
-        highest = MAX(highest, ops->items[i].facts.seq);
+        lowest = MIN(lowest, ops->items[i].attrs.seq);
+        highest = MAX(highest, ops->items[i].attrs.seq);
         count++;
     }
     return count && highest - lowest >= (count - 1) / 2;

@@ -23,7 +23,7 @@
 /* One rank's operations in order. They may come from several profiling windows, one after another,
  * which differ in their operations' `worker`. */
 struct rank_ops {
-    struct operation *items;
+    struct comm_op *items;
     size_t count;
 };
 
@@ -60,6 +60,6 @@ struct pairing_bounds {
     int64_t ends_ns;         /* the difference between their ends, which is the best estimate */
 };
 
-struct pairing_bounds pairing_bounds(const struct operation *first, const struct operation *other);
+struct pairing_bounds pairing_bounds(const struct comm_op *first, const struct comm_op *other);
 
 #endif

@@ -36,14 +36,14 @@ static int compare_doubles(const void *left, const void *right)
 static void measure_stray(const struct pairing *pairing, struct pair_timing *timings,
                           const size_t *timed, size_t count, size_t nth)
 {
-    const struct operation *firsts = pairing->first->items, *others = pairing->other->items;
+    const struct comm_op *firsts = pairing->first->items, *others = pairing->other->items;
     struct pair_timing *own = &timings[timed[nth]];
     double ends[2 * NEIGHBOURS + 1], distances[2 * NEIGHBOURS + 1];
     size_t near = 0;
 
     for (size_t k = nth - MIN(nth, NEIGHBOURS); k < MIN(count, nth + NEIGHBOURS + 1); k++) {
-        if (firsts[timed[k]].worker != firsts[timed[nth]].worker ||
-            others[timings[timed[k]].partner].worker != others[own->partner].worker)
+        if (firsts[timed[k]].process != firsts[timed[nth]].process ||
+            others[timings[timed[k]].partner].process != others[own->partner].process)
             continue;
         ends[near] = timings[timed[k]].ends_ns;
         distances[near++] = fabs((double)(firsts[timed[k]].end_ns - firsts[timed[nth]].end_ns));
@@ -69,16 +69,16 @@ static double measure_timings(const struct pairing *pairing, struct pair_timing 
     for (size_t i = 0; timed && offs && i < first->count; i++) {
         if (timings[i].partner == PAIRING_NONE)
             continue;
-        const struct operation *a = &first->items[i], *b = &other->items[timings[i].partner];
+        const struct comm_op *a = &first->items[i], *b = &other->items[timings[i].partner];
 
-        if (last != SIZE_MAX && other->items[timings[last].partner].worker == b->worker) {
+        if (last != SIZE_MAX && other->items[timings[last].partner].process == b->process) {
             while (++last < i)
                 timings[last].is_missed = true;
         }
         last = i;
         timings[i].ends_ns = (double)(a->end_ns - b->end_ns);
         timings[i].is_timed =
-            op_holds_all(a->facts.op) && !a->facts.end_is_unseen && !b->facts.end_is_unseen;
+            op_holds_all(a->attrs.op) && !a->attrs.end_is_unseen && !b->attrs.end_is_unseen;
         if (timings[i].is_timed)
             timed[count++] = i;
     }
@@ -104,7 +104,7 @@ static double measure_timings(const struct pairing *pairing, struct pair_timing 
  * follow the same number of alike operations in their steps. */
 static void sort_by_role(const struct pairing *pairing, struct labelled_op *roles)
 {
-    const struct operation *items = pairing->first->items;
+    const struct comm_op *items = pairing->first->items;
 
     for (size_t i = 0; i < pairing->first->count; i++) {
         roles[i] = (struct labelled_op){0, pairing_signature(pairing, &items[i]), i};

@@ -31,8 +31,8 @@ struct pair_stats {
     size_t pairs, compared;
     size_t conflicts; /* comparisons in which no one clock offset fits both pairs */
     size_t samples;   /* comparisons that are recorded below */
-    const struct operation *last_first, *last_other; /* the pair to compare the next one with */
-    bool zero_is_impossible;                         /* some pair rules out a clock offset of 0 */
+    const struct comm_op *last_first, *last_other; /* the pair to compare the next one with */
+    bool zero_is_impossible;                       /* some pair rules out a clock offset of 0 */
 
     /* For each sample: how much the difference between the ends changed, and the shorter
      * duration. For each of samples + 1 pairs: that difference, and the size. */
@@ -66,19 +66,18 @@ struct labelled_op {
 
 /* A value that is equal for partners: the kind of operation, and its size where all ranks must
  * agree on that. Those of an all-to-all, for example, need not. */
-uint64_t pairing_signature(const struct pairing *pairing, const struct operation *operation);
+uint64_t pairing_signature(const struct pairing *pairing, const struct comm_op *operation);
 
 /* Whether two operations could be partners, by kind and size. An unknown size matches any. */
-bool pairing_are_alike(const struct pairing *pairing, const struct operation *a,
-                       const struct operation *b);
+bool pairing_are_alike(const struct pairing *pairing, const struct comm_op *a,
+                       const struct comm_op *b);
 
 /* Whether one clock offset, allowing for drift, makes both pairs possible. */
-bool pairing_are_compatible(const struct operation *a, const struct operation *b,
-                            const struct operation *a_before, const struct operation *b_before);
+bool pairing_are_compatible(const struct comm_op *a, const struct comm_op *b,
+                            const struct comm_op *a_before, const struct comm_op *b_before);
 
 void pairing_clear_stats(struct pair_stats *stats);
-void pairing_add_pair(struct pair_stats *stats, const struct operation *a,
-                      const struct operation *b);
+void pairing_add_pair(struct pair_stats *stats, const struct comm_op *a, const struct comm_op *b);
 
 /* The most jitter that true partners of this duration may have. */
 double pairing_jitter_limit_ns(const struct pairing *pairing, double length_ns);

@@ -32,35 +32,35 @@ size_t pairing_class_size(const struct labelled_op *at, const struct labelled_op
     return size;
 }
 
-struct pairing_bounds pairing_bounds(const struct operation *first, const struct operation *other)
+struct pairing_bounds pairing_bounds(const struct comm_op *first, const struct comm_op *other)
 {
     struct pairing_bounds bounds = {INT64_MIN, INT64_MAX, first->end_ns - other->end_ns};
-    bool holds_all = op_holds_all(first->facts.op);
+    bool holds_all = op_holds_all(first->attrs.op);
 
-    if ((holds_all || first->facts.op == OP_SEND) && !other->facts.end_is_unseen)
+    if ((holds_all || first->attrs.op == OP_SEND) && !other->attrs.end_is_unseen)
         bounds.low_ns = first->start_ns - other->end_ns;
-    if (holds_all && !first->facts.end_is_unseen)
+    if (holds_all && !first->attrs.end_is_unseen)
         bounds.high_ns = first->end_ns - other->start_ns;
     return bounds;
 }
 
-uint64_t pairing_signature(const struct pairing *pairing, const struct operation *operation)
+uint64_t pairing_signature(const struct pairing *pairing, const struct comm_op *operation)
 {
-    enum op op = operation->facts.op == OP_RECV ? OP_SEND : operation->facts.op;
+    enum op op = operation->attrs.op == OP_RECV ? OP_SEND : operation->attrs.op;
     bool sized = op == OP_ALLREDUCE || op == OP_BROADCAST || op == OP_REDUCE || op == OP_SEND;
 
-    return (uint64_t)(pairing->compares_sizes && sized ? operation->facts.bytes : 0) << 8 | op;
+    return (uint64_t)(pairing->compares_sizes && sized ? operation->attrs.bytes : 0) << 8 | op;
 }
 
-bool pairing_are_alike(const struct pairing *pairing, const struct operation *a,
-                       const struct operation *b)
+bool pairing_are_alike(const struct pairing *pairing, const struct comm_op *a,
+                       const struct comm_op *b)
 {
     return pairing_signature(pairing, a) == pairing_signature(pairing, b) ||
-           (a->facts.op == b->facts.op && MIN(a->facts.bytes, b->facts.bytes) < 0);
+           (a->attrs.op == b->attrs.op && MIN(a->attrs.bytes, b->attrs.bytes) < 0);
 }
 
-bool pairing_are_compatible(const struct operation *a, const struct operation *b,
-                            const struct operation *a_before, const struct operation *b_before)
+bool pairing_are_compatible(const struct comm_op *a, const struct comm_op *b,
+                            const struct comm_op *a_before, const struct comm_op *b_before)
 {
     struct pairing_bounds now = pairing_bounds(a, b), before = pairing_bounds(a_before, b_before);
     double slack_ns =
@@ -72,17 +72,16 @@ bool pairing_are_compatible(const struct operation *a, const struct operation *b
 
 /* Collectives that hold all ranks are always compared. The ends of other operations say little, so
  * those are used only until the first such collective. */
-static bool is_compared(const struct pair_stats *stats, const struct operation *operation)
+static bool is_compared(const struct pair_stats *stats, const struct comm_op *operation)
 {
-    return op_holds_all(operation->facts.op) || !stats->last_first ||
-           !op_holds_all(stats->last_first->facts.op);
+    return op_holds_all(operation->attrs.op) || !stats->last_first ||
+           !op_holds_all(stats->last_first->attrs.op);
 }
 
-void pairing_add_pair(struct pair_stats *stats, const struct operation *a,
-                      const struct operation *b)
+void pairing_add_pair(struct pair_stats *stats, const struct comm_op *a, const struct comm_op *b)
 {
     struct pairing_bounds bounds = pairing_bounds(a, b);
-    const struct operation *a_before = stats->last_first, *b_before = stats->last_other;
+    const struct comm_op *a_before = stats->last_first, *b_before = stats->last_other;
 
     stats->pairs++;
     stats->zero_is_impossible |= bounds.low_ns > STAMP_ERROR_NS || bounds.high_ns < -STAMP_ERROR_NS;
@@ -90,9 +89,9 @@ void pairing_add_pair(struct pair_stats *stats, const struct operation *a,
         return;
     stats->last_first = a;
     stats->last_other = b;
-    if (!a_before || op_holds_all(a->facts.op) != op_holds_all(a_before->facts.op)) {
+    if (!a_before || op_holds_all(a->attrs.op) != op_holds_all(a_before->attrs.op)) {
         stats->samples = stats->compared = 0;
-        stats->sizes[0] = a->facts.bytes;
+        stats->sizes[0] = a->attrs.bytes;
         stats->ends[0] = (double)bounds.ends_ns;
         return;
     }
@@ -104,7 +103,7 @@ void pairing_add_pair(struct pair_stats *stats, const struct operation *a,
         fabs((double)bounds.ends_ns - (double)pairing_bounds(a_before, b_before).ends_ns);
     stats->lengths[stats->samples] = (double)MIN(a->end_ns - a->start_ns, b->end_ns - b->start_ns);
     stats->ends[++stats->samples] = (double)bounds.ends_ns;
-    stats->sizes[stats->samples] = a->facts.bytes;
+    stats->sizes[stats->samples] = a->attrs.bytes;
 }
 
 void pairing_clear_stats(struct pair_stats *stats)
@@ -150,7 +149,7 @@ struct shift_score pairing_score(const struct pairing *pairing, struct pair_stat
     if (jitter_ns > STAMP_ERROR_NS)
         jitter_ns = fmin(jitter_ns, jitter_by_size_ns(stats));
     double offset_ns = median_of_reals(stats->ends, stats->samples + 1);
-    bool holds_all = stats->last_first && op_holds_all(stats->last_first->facts.op);
+    bool holds_all = stats->last_first && op_holds_all(stats->last_first->attrs.op);
     double mean_ns = 0;
     /* A few samples can be steady by chance. */
     double penalty = samples ? 1 + 32 / (samples * samples) : INFINITY;

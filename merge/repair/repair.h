@@ -14,7 +14,7 @@
 #ifndef MERGE_REPAIR_REPAIR_H
 #define MERGE_REPAIR_REPAIR_H
 
-#include "merge/read/common/reader.h"
+#include "merge/read/common/input_request.h"
 #include "merge/read/import/import.h"
 
 /* A clustertrace store of the same run, if the inputs include one. Its clock alignment is then used

@@ -26,14 +26,14 @@
  * the end of the file, and write the same one on all ranks. */
 static void share_time_bases(struct import *import)
 {
-    const struct source *end = ARRAY_END(import->sources);
+    const struct import_source *end = ARRAY_END(import->sources);
 
-    for (struct source *damaged = import->sources.items; damaged < end; damaged++) {
-        for (const struct source *intact = import->sources.items;
+    for (struct import_source *damaged = import->sources.items; damaged < end; damaged++) {
+        for (const struct import_source *intact = import->sources.items;
              intact < end && !damaged->base_ns && damage_explain(&damaged->damage); intact++) {
             if (intact->base_ns && intact->format == damaged->format &&
                 llabs(intact->first_ns - damaged->first_ns) < SAME_BASE_NS)
-                operations_rebase(import, damaged, intact->base_ns);
+                comm_ops_rebase(import, damaged, intact->base_ns);
         }
     }
 }
@@ -49,7 +49,7 @@ static bool list_sources(struct import *import)
     bool done = files;
 
     for (size_t i = 0; i < import->sources.count && done; i++) {
-        const struct source *source = &import->sources.items[i];
+        const struct import_source *source = &import->sources.items[i];
 
         if (!source->chosen)
             continue;
@@ -66,30 +66,30 @@ static bool list_sources(struct import *import)
 }
 
 /* Aligns an imported process by the store's clock for the same rank. */
-static int align_by_store(struct import *import, const struct live *live, struct worker *worker,
-                          struct error *err)
+static int align_by_store(struct import *import, const struct live *live,
+                          struct import_process *process, struct error *err)
 {
     struct trace *trace = import->trace;
-    const struct source *source = &import->sources.items[worker->source];
+    const struct import_source *source = &import->sources.items[process->source];
     int64_t first_ns = source->base_ns + source->first_ns,
             last_ns = source->base_ns + source->last_ns;
     int64_t from_ns = first_ns - trace->base_unix_ns, until_ns = last_ns - trace->base_unix_ns;
-    struct host *host = &trace->hosts.items[trace->ranks.items[worker->rank].host];
+    struct host *host = &trace->hosts.items[trace->ranks.items[process->rank].host];
 
-    if (!store_place(live->store, (size_t)worker->rank, first_ns, &from_ns) ||
-        !store_place(live->store, (size_t)worker->rank, last_ns, &until_ns))
+    if (!store_from_wall(live->store, (size_t)process->rank, first_ns, &from_ns) ||
+        !store_from_wall(live->store, (size_t)process->rank, last_ns, &until_ns))
         *host = (struct host){host->name, METHOD_NONE, UNKNOWN, UNKNOWN, host->anonymous};
     if (until_ns < -LIVE_MARGIN_NS || from_ns > trace->duration_ns + LIVE_MARGIN_NS)
         return error_set(err, -EINVAL,
                          "%s was not recorded while the store's job ran; pass either the store or "
                          "the traces",
                          source->path);
-    worker->line = (struct clock_line){first_ns, from_ns + trace->base_unix_ns - first_ns, 0};
+    process->line = (struct clock_line){first_ns, from_ns + trace->base_unix_ns - first_ns, 0};
     if (last_ns - first_ns >= RATE_MIN_SPAN_NS && host->method == METHOD_PINGS)
-        worker->line.slope =
+        process->line.slope =
             MAX((double)(until_ns - from_ns) / (double)(last_ns - first_ns) - 1, -0.5);
     /* Keep its correlation ids apart from those of the store's processes. */
-    worker->ordinal += 1000;
+    process->ordinal += 1000;
     return 0;
 }
 
@@ -100,9 +100,9 @@ static int align(struct import *import, const struct input_request *request, str
         return align_hosts(import, !request->no_align, err);
     int rc = infer_groups(import, NULL, err);
 
-    WORKERS_EACH (worker, import) {
+    PROCESSES_EACH (process, import) {
         if (rc == 0)
-            rc = align_by_store(import, live, worker, err);
+            rc = align_by_store(import, live, process, err);
     }
     return rc;
 }
@@ -114,12 +114,12 @@ static int count_from_first_event(struct import *import, struct live *live, stru
     int64_t first_ns = live ? trace->base_unix_ns : INT64_MAX;
     int64_t last_ns = live ? trace->base_unix_ns + trace->duration_ns : INT64_MIN;
 
-    WORKERS_EACH (worker, import) {
-        const struct source *source = &import->sources.items[worker->source];
+    PROCESSES_EACH (process, import) {
+        const struct import_source *source = &import->sources.items[process->source];
 
         first_ns =
-            MIN(first_ns, clock_line_apply(&worker->line, source->base_ns + source->first_ns));
-        last_ns = MAX(last_ns, clock_line_apply(&worker->line, source->base_ns + source->last_ns));
+            MIN(first_ns, clock_line_apply(&process->line, source->base_ns + source->first_ns));
+        last_ns = MAX(last_ns, clock_line_apply(&process->line, source->base_ns + source->last_ns));
     }
     if ((double)last_ns - (double)first_ns >= (double)MAX_SPAN_NS)
         return error_set(

@@ -4,7 +4,7 @@
 #ifndef MERGE_SORT_PAGED_ARRAY_H
 #define MERGE_SORT_PAGED_ARRAY_H
 
-#include "merge/sort/map_numbers.h"
+#include "base/map_numbers.h"
 #include "merge/sort/sorter.h"
 
 /* Shared by several arrays. It keeps their first failure, so that the user need check only once

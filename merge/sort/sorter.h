@@ -61,6 +61,5 @@ int sorter_next(struct sorter *sorter, struct sorted_record *record, struct erro
 
 /* Turns the errno of a temporary file into an error with the remedy. Returns 0 if `failure` is. */
 int sorter_spill_error(const char *directory, int failure, struct error *err);
-#define sorter_spill_failure(directory, err) sorter_spill_error(directory, errno, err)
 
 #endif

@@ -12,7 +12,7 @@ void counters_start_track(struct counter_state *counters)
  * is left empty. */
 static bool thins(struct counter_state *counters, uint32_t rank, uint32_t name, int64_t time_ns)
 {
-    const struct size_limit *limit = counters->canvas->pass->reducer;
+    const struct size_limit *limit = counters->canvas->pass->limit;
     int64_t span_ns = limit ? size_limit_span_ns(limit, rank) : 0;
     struct map_slot *next = span_ns ? map_insert(&counters->next_times, name) : NULL;
 
@@ -75,7 +75,7 @@ void counters_draw_memory(struct counter_state *counters, const struct event *ev
 }
 
 /* Returns the mean over `count` steps. Steps past the counter's end count as 0. */
-static double mean_rate(const struct counter *counter, size_t first, size_t count)
+static double mean_rate(const struct rate_counter *counter, size_t first, size_t count)
 {
     double sum = 0;
 
@@ -84,10 +84,11 @@ static double mean_rate(const struct counter *counter, size_t first, size_t coun
     return round(sum / (double)count);
 }
 
-static void draw_rate(struct counter_state *counters, int64_t pid, const struct counter *counter)
+static void draw_rate(struct counter_state *counters, int64_t pid,
+                      const struct rate_counter *counter)
 {
     struct counter_value value = {pid, .name = counter->name, .unit = "MB/s", .decimals = 6};
-    const struct size_limit *limit = counters->canvas->pass->reducer;
+    const struct size_limit *limit = counters->canvas->pass->limit;
     int64_t span_ns = limit ? size_limit_span_ns(limit, SIZE_LIMIT_NO_RANK) : 0;
     size_t stride = (size_t)MAX(span_ns / MAX(counter->step_ns, 1), 1);
     double previous = -1;
@@ -104,7 +105,8 @@ static void draw_rate(struct counter_state *counters, int64_t pid, const struct 
     }
 }
 
-void counters_draw_rates(struct counter_state *counters, const struct counter *rates, size_t count)
+void counters_draw_rates(struct counter_state *counters, const struct rate_counter *rates,
+                         size_t count)
 {
     int64_t pid = TIMELINE_FIRST_PID + (int64_t)counters->canvas->trace->ranks.count;
 

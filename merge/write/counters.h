@@ -26,6 +26,7 @@ void counters_draw_sample(struct counter_state *counters, const struct event *ev
  * order. */
 void counters_draw_memory(struct counter_state *counters, const struct event *event);
 
-void counters_draw_rates(struct counter_state *counters, const struct counter *rates, size_t count);
+void counters_draw_rates(struct counter_state *counters, const struct rate_counter *rates,
+                         size_t count);
 
 #endif

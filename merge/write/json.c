@@ -169,7 +169,7 @@ static void close_whole(struct writer *writer)
 {
     struct json_writer *json = (struct json_writer *)writer;
     const struct trace *trace = writer->canvas->trace;
-    size_t sources = writer->canvas->pass->reducer ? 0 : trace->sources.count;
+    size_t sources = writer->canvas->pass->limit ? 0 : trace->sources.count;
 
     buffer_add_string(&json->text, "\n]");
     for (size_t i = 0; i < sources && writer->canvas->rc == 0; i++) {

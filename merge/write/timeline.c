@@ -312,9 +312,9 @@ static void start_pass(struct timeline *timeline, const struct timeline_pass *pa
     timeline->rank = timeline->track = -1;
     timeline->folding_track = UINT32_MAX;
     timeline->summaries.count = 0;
-    timeline->limit = pass->reducer;
-    if (pass->reducer)
-        size_limit_start(pass->reducer, pass->level);
+    timeline->limit = pass->limit;
+    if (pass->limit)
+        size_limit_start(pass->limit, pass->level);
 }
 
 static int draw_events(struct timeline *timeline, struct error *err)
@@ -358,7 +358,7 @@ int timeline_finish(struct timeline *timeline, uint64_t last_arrow, struct error
     return rc < 0 || !timeline->team ? rc : flows_share(&timeline->flows, timeline->team, err);
 }
 
-int timeline_survey(struct timeline *timeline, struct size_limit *limit, struct error *err)
+int timeline_count_levels(struct timeline *timeline, struct size_limit *limit, struct error *err)
 {
     return size_limit_count(limit, timeline->sorter, err);
 }

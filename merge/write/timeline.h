@@ -10,7 +10,7 @@
 #include "merge/write/size_limit.h"
 
 /* A link's bandwidth over time, in equal steps from time 0. */
-struct counter {
+struct rate_counter {
     char *name;
     int64_t step_ns;
     size_t steps;
@@ -38,7 +38,7 @@ int timeline_add(struct timeline *timeline, const struct event *event, const str
 /* What a timeline holds besides its events. */
 struct timeline_extras {
     const char *header; /* the JSON object that becomes the top-level key "clustertrace" */
-    const struct counter *counters;
+    const struct rate_counter *counters;
     size_t counter_count;
     struct match_totals totals;
 };
@@ -47,13 +47,13 @@ struct timeline_extras {
 int timeline_finish(struct timeline *timeline, uint64_t last_arrow, struct error *err);
 
 /* After that: lets a size limit count the events. */
-int timeline_survey(struct timeline *timeline, struct size_limit *limit, struct error *err);
+int timeline_count_levels(struct timeline *timeline, struct size_limit *limit, struct error *err);
 
 /* The options and results of writing the timeline once. */
 struct timeline_pass {
     const char *path; /* its extension decides the format; may be NULL if there are exports */
     const struct exports *exports;
-    struct size_limit *reducer; /* NULL to keep everything */
+    struct size_limit *limit; /* NULL to keep everything */
     int level;
     int64_t trial_bytes; /* if not 0, the file is only measured, and exceeding this gives -EFBIG */
 

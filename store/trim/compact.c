@@ -296,14 +296,14 @@ static int write_stream(struct compaction *c, struct kept_stream *stream, struct
     batch.replaces = stream->replaces;
     batch.follows_idle = stream->follows_idle;
     batch.events = (ProtobufCBinaryData){c->bytes.size, (uint8_t *)c->bytes.data};
-    BATCH_LEND(batch, launches, stream->lists[LIST_LAUNCHES].all);
-    BATCH_LEND(batch, processes, stream->lists[LIST_PROCESSES].all);
-    BATCH_LEND(batch, notes, stream->lists[LIST_NOTES].all);
-    BATCH_LEND(batch, thread_names, stream->lists[LIST_THREAD_NAMES].all);
-    BATCH_LEND(batch, pings, stream->lists[LIST_PINGS].all);
-    BATCH_LEND(batch, gaps, stream->lists[LIST_GAPS].all);
-    BATCH_LEND(batch, windows, stream->lists[LIST_WINDOWS].all);
-    BATCH_LEND(batch, steps, open);
+    BATCH_BORROW(batch, launches, stream->lists[LIST_LAUNCHES].all);
+    BATCH_BORROW(batch, processes, stream->lists[LIST_PROCESSES].all);
+    BATCH_BORROW(batch, notes, stream->lists[LIST_NOTES].all);
+    BATCH_BORROW(batch, thread_names, stream->lists[LIST_THREAD_NAMES].all);
+    BATCH_BORROW(batch, pings, stream->lists[LIST_PINGS].all);
+    BATCH_BORROW(batch, gaps, stream->lists[LIST_GAPS].all);
+    BATCH_BORROW(batch, windows, stream->lists[LIST_WINDOWS].all);
+    BATCH_BORROW(batch, steps, open);
     if (rc == 0)
         rc = c->write(c->context, &batch, err);
     if (rc == 0)

@@ -97,8 +97,8 @@ static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
     thinned.version = WIRE_VERSION;
     thinned.is_thinned = true;
     thinned.is_in_thinned_segment = t->cause == CT__GAP_CAUSE__GAP_STORE_FULL;
-    BATCH_LEND(thinned, gaps, t->listed);
-    BATCH_LEND(thinned, steps, steps);
+    BATCH_BORROW(thinned, gaps, t->listed);
+    BATCH_BORROW(thinned, steps, steps);
     thinned.events = (ProtobufCBinaryData){t->events.size, (uint8_t *)t->events.data};
     if (rc == 0)
         rc = t->write(t->context, &thinned, err);

@@ -18,7 +18,7 @@ struct extraction {
     struct map streams;
     struct map states; /* a hash of each launch's and process's state, as last copied */
     struct buffer batch, frames;
-    struct draft draft;
+    struct atomic_file file;
 };
 
 static int find_window(void *context, const Ct__Batch *batch, struct error *err)
@@ -69,7 +69,7 @@ static bool has_news(struct extraction *e, const Ct__Batch *batch)
 static int write_frames(struct extraction *e, struct error *err)
 {
     int rc = e->frames.failed ? error_no_memory(err)
-                              : draft_write(&e->draft, e->frames.data, e->frames.size, err);
+                              : atomic_file_write(&e->file, e->frames.data, e->frames.size, err);
 
     e->frames.size = 0;
     return rc;
@@ -99,7 +99,7 @@ int extract_capture_write(const char *store, uint32_t capture, const char *path,
 {
     struct extraction e = {.capture = capture};
     struct batch_reader files = {0};
-    int rc = draft_open(&e.draft, path, 0600, err);
+    int rc = atomic_file_open(&e.file, path, 0600, err);
 
     if (rc < 0)
         return rc;
@@ -113,5 +113,5 @@ int extract_capture_write(const char *store, uint32_t capture, const char *path,
     map_free(&e.states);
     buffer_free(&e.batch);
     buffer_free(&e.frames);
-    return draft_close(&e.draft, rc, err);
+    return atomic_file_close(&e.file, rc, err);
 }

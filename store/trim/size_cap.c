@@ -67,14 +67,14 @@ static int finish_rewriting(struct rewriting *rewriting, const char *path, int r
     return rc;
 }
 
-void trim_remove_draft(const char *directory)
+void size_cap_remove_temporary(const char *directory)
 {
     file_remove_directory(path_format("%s/" TEMPORARY_DIRECTORY, directory).text);
 }
 
-void store_remove(const char *directory)
+void size_cap_remove_store(const char *directory)
 {
-    trim_remove_draft(directory);
+    size_cap_remove_temporary(directory);
     file_remove_directory(directory);
 }
 
@@ -89,12 +89,13 @@ static int thin(const char *directory, uint32_t file, Ct__GapCause cause,
     return finish_rewriting(&rewriting, segment_path(directory, file).text, rc, err);
 }
 
-int trim_thin(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err)
+int size_cap_thin(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err)
 {
     return thin(directory, file, cause, DROP_DETAIL_ONLY, err);
 }
 
-int trim_to_steps(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err)
+int size_cap_thin_to_steps(const char *directory, uint32_t file, Ct__GapCause cause,
+                           struct error *err)
 {
     return thin(directory, file, cause, DROP_DETAIL_TO_STEPS, err);
 }
@@ -239,7 +240,7 @@ static int thin_next(struct trimming *t, struct error *err)
     int64_t before = bytes_of(t, i);
     int rc = is_thinned(t->directory, t->files[i])
                  ? 0
-                 : trim_thin(t->directory, t->files[i], CT__GAP_CAUSE__GAP_STORE_FULL, err);
+                 : size_cap_thin(t->directory, t->files[i], CT__GAP_CAUSE__GAP_STORE_FULL, err);
 
     t->bytes += bytes_of(t, i) - before;
     t->thinned_bytes += bytes_of(t, i);
@@ -297,7 +298,7 @@ static bool is_too_large(const struct trimming *t)
     return t->bytes + MIN(t->step_bytes, room_for_steps(t)) > t->cap_bytes - t->cap_bytes / 10;
 }
 
-int store_trim(const char *directory, int64_t cap_bytes, struct error *err)
+int size_cap_enforce(const char *directory, int64_t cap_bytes, struct error *err)
 {
     struct trimming t = {directory, cap_bytes, .second = 1};
     size_t count = 0;

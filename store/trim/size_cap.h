@@ -15,19 +15,20 @@
  *
  * Step summaries are never dropped. Returns 1 if they take more than three quarters of the cap, in
  * which case the store exceeds the cap by the excess. Otherwise returns 0 or an error. */
-int store_trim(const char *directory, int64_t cap_bytes, struct error *err);
+int size_cap_enforce(const char *directory, int64_t cap_bytes, struct error *err);
 
 /* Removes the temporary files that an interrupted trim has left in a store. */
-void trim_remove_draft(const char *directory);
+void size_cap_remove_temporary(const char *directory);
 
 /* Removes a store, including those temporary files. */
-void store_remove(const char *directory);
+void size_cap_remove_store(const char *directory);
 
 /* Drops the detail from one segment, which must no longer be written to. */
-int trim_thin(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err);
+int size_cap_thin(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err);
 
 /* The same, but also replaces steps and collectives with summaries. The batches keep their
  * numbers. */
-int trim_to_steps(const char *directory, uint32_t file, Ct__GapCause cause, struct error *err);
+int size_cap_thin_to_steps(const char *directory, uint32_t file, Ct__GapCause cause,
+                           struct error *err);
 
 #endif

@@ -135,8 +135,8 @@ bool step_logs_add_event(struct map *logs, uint64_t process, const struct event 
     }
     log->has_kernels |= is_nccl_kernel(event, name);
     row.busy_ns = busy_ns_of(log, event, name);
-    row.number = event_collective_sign(event);
-    return (!row.busy_ns && row.number == EVENT_NO_SIGN) || ARRAY_PUSH(log->collectives, row);
+    row.number = event_signature(event);
+    return (!row.busy_ns && row.number == EVENT_NO_SIGNATURE) || ARRAY_PUSH(log->collectives, row);
 }
 
 static int compare_rows(const void *left, const void *right)
@@ -226,7 +226,7 @@ static bool is_round(const struct step_log *log, struct step_row *const *rows)
 static void consume_calls(struct call_sequence *calls, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        calls->rows[i]->number = EVENT_NO_SIGN;
+        calls->rows[i]->number = EVENT_NO_SIGNATURE;
     *calls = (struct call_sequence){calls->rows + count, calls->count - count};
 }
 
@@ -280,7 +280,7 @@ static bool find_rounds(struct step_log *log)
     bool done = true;
 
     for (size_t i = 0; i < log->collectives.count && done; i++) {
-        if (log->collectives.items[i].number != EVENT_NO_SIGN)
+        if (log->collectives.items[i].number != EVENT_NO_SIGNATURE)
             done = ARRAY_PUSH(calls, &log->collectives.items[i]);
     }
     if (done && calls.count)
@@ -321,8 +321,8 @@ static void credit_steps(struct step_log *log, bool is_whole)
             row.busy_ns = 0;
         }
         if (log->kind > CT__STEP_KIND__STEP_KIND_ROUNDS)
-            row.number = EVENT_NO_SIGN;
-        if (row.busy_ns || row.number != EVENT_NO_SIGN)
+            row.number = EVENT_NO_SIGNATURE;
+        if (row.busy_ns || row.number != EVENT_NO_SIGNATURE)
             log->collectives.items[kept++] = row;
     }
     log->collectives.count = kept;

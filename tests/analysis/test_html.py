@@ -5,12 +5,11 @@ import re
 
 import pytest
 
-from browser import Browser
+from browser import EMBEDDED, Browser, page_of, report_in
 from faulty_job import FaultyJob
 from foreign_traces import Job, pytorch, save, span
 from harness import report_of
 from planted_hang import PlantedHang
-from report_page import EMBEDDED, page_of, report_in
 
 # Each name, and how it is shown.
 ODD_NAMES = {

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import pytest
 
+from browser import page_of, report_in
 from harness import BUILD, COLLECTOR, ROOT, need, run
 from planted_run import MB, Run
-from report_page import page_of, report_in
 
 PATTERN = next((ROOT / "tests/fixtures/gloo").glob("node1_*.json.gz"))
 WITHOUT_DISK = ["sh", "-c", 'trap "" XFSZ; ulimit -f 0; exec "$@"', "sh"]

@@ -9,7 +9,7 @@ import pytest
 
 import foreign_traces
 from foreign_traces import naming, point, pytorch, save, span
-from gpu_transfers import feed
+from gpu_host import feed
 from harness import COLLECTOR, TIMELINE, report_of, run
 from merging import SHARED, needs_shared, only
 

@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from alignment_checks import check_alignment
 from harness import PROGRAMS, RIG, TIMELINE, Timeline, need, on_rig, report_of
-from true_time import MS, NODES, check_against_truth, steps_in
+from true_time import MS, NODES, check_against_truth, check_alignment, steps_in
 
 # `later` waits until every node is connected, and the job has gone on for a second or more.
 JOB = f"""

@@ -5,7 +5,6 @@ from collections import Counter
 
 import pytest
 
-from alignment_checks import check_alignment
 from harness import (
     BUILD,
     PROGRAMS,
@@ -21,6 +20,7 @@ from harness import (
     run,
     traced,
 )
+from true_time import check_alignment
 
 pytestmark = pytest.mark.alone
 

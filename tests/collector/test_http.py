@@ -19,8 +19,7 @@ from harness import (
     run,
     wait_until,
 )
-from http_tokens import read_only_token
-from live import TOKEN, get, holding, logged, service, status, wait_for_line
+from live import TOKEN, get, holding, logged, read_only_token, service, status, wait_for_line
 
 SECRETS = {"CLUSTERTRACE_JOB": "secret-model", "CLUSTERTRACE_HOST": "secret-host"}
 OPEN_FILES = 256

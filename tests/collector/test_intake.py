@@ -21,9 +21,19 @@ from harness import (
     run,
     wait_until,
 )
-from http_tokens import read_only_token
 from keys import channel_to, headers_of, need_grpc
-from live import TOKEN, get, holding, logged, payloads, service, status, wait_for_job, wait_for_line
+from live import (
+    TOKEN,
+    get,
+    holding,
+    logged,
+    payloads,
+    read_only_token,
+    service,
+    status,
+    wait_for_job,
+    wait_for_line,
+)
 from serving import STORE, collector
 from wire import field, fields, fixed, greeting
 

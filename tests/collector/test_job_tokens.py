@@ -10,11 +10,10 @@ from contextlib import suppress
 import pytest
 
 import keys
-from fleet import check_planted, play
+from fleet import check_planted, play, shards
 from harness import COLLECTOR, GPUAGENT, TIMELINE, TIMEOUT_S, report_of, run
 from live import TOKEN, holding, service, status, wait_for_job
 from serving import collector
-from shard_servers import shards
 from wire import batch, field, fields, greeting
 
 OTHER = "rival-model"

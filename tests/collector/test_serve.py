@@ -22,7 +22,6 @@ from harness import (
     run,
     start,
 )
-from http_tokens import read_only_token
 from live import (
     LIVE_JOB,
     TOKEN,
@@ -30,6 +29,7 @@ from live import (
     get,
     holding,
     payloads,
+    read_only_token,
     service,
     status,
     wait_for_job,

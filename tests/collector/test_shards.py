@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from alignment_checks import check_alignment
-from fleet import check_planted, fleet_command
+from fleet import check_planted, fleet_command, shards
 from harness import (
     COLLECTOR,
     GPUAGENT,
@@ -22,8 +21,7 @@ from harness import (
     start,
 )
 from live import LIVE_JOB, TOKEN, at_least, status, wait_for_job
-from shard_servers import shards
-from true_time import check_against_truth
+from true_time import check_against_truth, check_alignment
 from wire import (
     HEAD_BYTES,
     KEPT_STORE,

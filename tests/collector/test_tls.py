@@ -160,7 +160,9 @@ def test_a_self_started_collector_without_a_certificate_does_not_fall_back(tmp_p
 def test_the_manuals_recipe_serves_all_three_ways_to_start(tmp_path):
     """Each rank also asks the collector's port, as a stranger, whether it speaks TLS."""
     need_program("openssl")
-    recipe = re.search(r"```sh\n(openssl req.*?)```", (ROOT / "docs/access.md").read_text(), re.S)
+    recipe = re.search(
+        r"```sh\n(openssl req.*?)```", (ROOT / "docs/operating.md").read_text(), re.S
+    )
     (tmp_path / "rank").write_text(
         """#!/bin/sh -e
         until address=$(grep -hos '10[.]77[.0-9]*:[0-9]*' clustertrace.contact.*)

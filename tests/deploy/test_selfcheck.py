@@ -16,8 +16,7 @@ from selfcheck.trace import Run, read_timeline
 from selfcheck.verdict import Failed, Skipped
 
 from harness import BUILD, ROOT, TIMELINE, need, report_of, run, wait_until
-from nccl_jobs import play
-from nccl_replay import replay
+from nccl_jobs import play, replay
 from nccl_script import Script, collective, message
 from planted_selfcheck import FAULTS, MIB, MS, RIGHT, fact, managed, note
 from selfcheck_workloads import SELFCHECK, STANDINS, WORKLOADS, on_stand_ins, say, selfcheck

@@ -77,7 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     append(writer, at, end);
     segment_writer_close(writer);
     if (size % 4 == 0)
-        store_trim(STORE, (int64_t)size / 4, &err);
+        size_cap_enforce(STORE, (int64_t)size / 4, &err);
     fuzz_analyse((char *[]){STORE}, 1, (struct selection){0});
     return 0;
 }

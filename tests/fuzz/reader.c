@@ -16,7 +16,7 @@ static bool is_for_reader(const char *path)
 
     if (!wanted)
         return true;
-    if (kind == INPUT_CHROME)
+    if (kind == INPUT_FOREIGN)
         return text_after(format->name, wanted);
     return !strcmp(wanted, kind == INPUT_TIMELINE ? "timeline" : "");
 }

@@ -68,6 +68,13 @@ def test_what_the_first_launcher_has_printed_is_not_repeated_if_rank_0_is_elsewh
     assert reported(directory, "report", STORE) == ["warning: ranks 2-5: "]
 
 
+def test_a_restart_of_gpuagent_under_the_launcher_does_not_repeat_the_warning(tmp_path):
+    env = {"ROUNDS": json.dumps([[0, 0, 4, 4]] * 2), "WORKER": f"exec gpuagent {RANGES}"}
+    done = run([COLLECTOR, "--out", TIMELINE, "--", TORCHRUN], tmp_path, env)
+    assert [text.lstrip("1") for text in gpu_warnings(done)] == ["warning: "]
+    assert reported(tmp_path, "report", STORE) == ["warning: ranks 0-3: "]
+
+
 def test_the_summary_warns_of_ranks_whose_launcher_has_printed_nothing(tmp_path_factory):
     directory, met = tmp_path_factory.mktemp("job"), tmp_path_factory.mktemp("met")
     done = together(

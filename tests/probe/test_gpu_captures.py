@@ -6,9 +6,8 @@ from collections import Counter
 
 import pytest
 
-from gpu_host import only
+from gpu_host import check_window_is_whole, only
 from gpu_job import STORE, gpu_job, kernels_of, lost_in, notes_of
-from gpu_windows import check_window_is_whole
 from harness import growing_report, report_of
 
 UNFINISHED = "unfinished GPU work"

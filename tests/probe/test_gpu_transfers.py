@@ -10,13 +10,13 @@ from gpu_host import (
     GPU_1,
     MIG,
     each_version,
+    feed,
     gpu_warnings,
     names,
     only,
     rank_row,
     recorded,
 )
-from gpu_transfers import feed
 from harness import COLLECTOR
 from harness import run as execute
 

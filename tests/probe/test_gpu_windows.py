@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpu_host import LAUNCHES, each_version, gpu_host, only
+from gpu_host import LAUNCHES, check_window_is_whole, each_version, gpu_host, only
 from gpu_job import DEFAULT_KINDS, gpu_job, kernels_of, lost_in, notes_of
-from gpu_windows import check_window_is_whole
 from harness import GPUAGENT, run, trace, wait_until
 
 # The options, and the lines that open and close a window.

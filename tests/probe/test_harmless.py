@@ -240,13 +240,13 @@ def test_before_a_launcher_gpuagent_says_what_to_type(tmp_path, typed, advised):
     (tmp_path / "data.txt").touch()
     path = {"PATH": f"{tmp_path}:{GPUAGENT.parent}:/bin:/usr/bin"}
     said = run(["gpuagent", "-t", "nvtx", *command], tmp_path, path).stderr
-    (warning,) = lines_starting("warning: gpuagent stands before", said)
+    (warning,) = lines_starting("warning: gpuagent comes before", said)
     assert warning.endswith(": " + advised.replace("GPUAGENT", "gpuagent -t nvtx"))
 
 
 def test_the_advised_command_traces_every_rank(tmp_path, cases):
     said = run([GPUAGENT, *mpirun(2), cases, "plain", 3], tmp_path).stderr
-    (warning,) = lines_starting("warning: gpuagent stands before", said)
+    (warning,) = lines_starting("warning: gpuagent comes before", said)
     (tmp_path / "again").mkdir()
     run(shlex.split(warning.partition("before the program: ")[2]), tmp_path / "again")
     timeline = Timeline(tmp_path / "again" / TIMELINE)

@@ -347,7 +347,9 @@ def test_the_users_own_plugin_is_kept_and_that_is_said(tmp_path):
         tmp_path, command, env={"NCCL_PROFILER_PLUGIN": "theirs"}, options=["-t", "nccl"]
     )
     (warning,) = lines_starting("warning:", result.stderr)
-    assert result.stdout == "theirs\n" and "NCCL_PROFILER_PLUGIN is set, and is kept" in warning
+    assert (
+        result.stdout == "theirs\n" and "NCCL_PROFILER_PLUGIN is set to another plugin" in warning
+    )
 
 
 def test_the_real_nccl_marks_its_calls_and_is_not_taken_for_an_old_one(tmp_path):

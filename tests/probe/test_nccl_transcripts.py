@@ -9,12 +9,13 @@ import pytest
 from harness import COLLECTOR, run
 from hung_job import outline
 from nccl_jobs import (
+    MODES,
     MS,
     link_bytes,
+    replay,
     runs_of,
     slow_links,
 )
-from nccl_replay import MODES, replay
 
 MIB = 2**20
 RING = [(0, 1), (1, 2), (2, 3), (3, 0)]

@@ -233,7 +233,7 @@ int main(int argc, char **argv)
         mark_step(argv[1], step, now_ns, SHAPE_CLOSE);
         if (!spool && step % 64 == 0 && last_segment("trimmed.store") > trimmed_at) {
             trimmed_at = last_segment("trimmed.store");
-            EXPECT(store_trim("trimmed.store", cap_bytes, &err) >= 0);
+            EXPECT(size_cap_enforce("trimmed.store", cap_bytes, &err) >= 0);
         }
     }
     for (int rank = 0; rank < RANKS; rank++) {
@@ -242,7 +242,8 @@ int main(int argc, char **argv)
         batch_builder_free(&nodes[rank].draft);
     }
     for (uint32_t file = spool ? last_segment("node.spool") / 2 : 0; file > 0; file--)
-        EXPECT(trim_to_steps("node.spool", file, CT__GAP_CAUSE__GAP_SPOOL_FULL, &err) == 0);
+        EXPECT(size_cap_thin_to_steps("node.spool", file, CT__GAP_CAUSE__GAP_SPOOL_FULL, &err) ==
+               0);
     segment_writer_close(whole);
     segment_writer_close(trimmed);
     segment_writer_close(spool);

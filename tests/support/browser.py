@@ -3,12 +3,13 @@
 import base64
 import json
 import os
+import re
 import select
 import shutil
 
 import pytest
 
-from harness import TIMEOUT_S, start
+from harness import COLLECTOR, TIMEOUT_S, run, start
 
 OPTIONS = [
     "--headless",
@@ -147,3 +148,16 @@ class Browser:
         clip = size | {"height": height or size["height"], "scale": 1}
         image = self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
         path.write_bytes(base64.b64decode(image["data"]))
+
+
+EMBEDDED = re.compile(r'(?<=type="application/json">).*?(?=</script>)', re.DOTALL)
+
+
+def page_of(source):
+    page = source.with_suffix(".html")
+    run([COLLECTOR, "report", source, "--format", "html", "--out", page])
+    return page
+
+
+def report_in(page):
+    return json.loads(EMBEDDED.search(page.read_text())[0])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import BUILD
+from harness import BUILD, need, trace
 
 WORK = BUILD / "tests/bin/gpu_work"
 LAUNCHES = BUILD / "tests/bin/gpu_launches"
@@ -45,3 +45,25 @@ def rank_row(run):
 
 def gpu_warnings(run):
     return [line for line in run.stderr.splitlines() if "GPU events" in line]
+
+
+def check_window_is_whole(directory, timeline, name):
+    """Against the job's own list of its kernels. The clocks' alignment may blur the edges."""
+    lines = (directory / "busy.txt").read_text().splitlines()
+    starts = dict(map(int, line.split()) for line in lines)
+    window, kernels = only(timeline.slices(name)), timeline.slices("busy")
+    assert kernels
+    offset = kernels[0]["start"] - starts[kernels[0]["args"]["correlation"]]
+
+    def within(margin):
+        first, last = window["start"] - margin, window["end"] + margin
+        return {launch for launch, start in starts.items() if first <= start + offset < last}
+
+    assert within(-500_000) <= {k["args"]["correlation"] for k in kernels} <= within(500_000)
+
+
+TRANSFERS = BUILD / "tests/bin/gpu_transfers"
+
+
+def feed(directory, scenario, major=13, **env):
+    return trace(directory, [need(TRANSFERS), scenario], env=gpu_host(major) | env)

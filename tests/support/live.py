@@ -116,3 +116,8 @@ def holding(directory, env, ranges=0):
 def payloads(timeline, name=None, rank=None):
     slices = timeline.slices(name=name, rank=rank)
     return [event["args"]["payload"] for event in slices if "payload" in event["args"]]
+
+
+def read_only_token(token=TOKEN):
+    done = run([COLLECTOR, "token", "--read-only"], env={"CLUSTERTRACE_TOKEN": token})
+    return done.stdout.strip()

@@ -16,6 +16,7 @@ from harness import (
     trace,
     traced,
 )
+from nccl_transcript import read_transcript
 
 STANDINS = BUILD / "tests/lib/standin"
 GPU_HOST = {"LD_LIBRARY_PATH": STANDINS, "CLUSTERTRACE_CUPTI": STANDINS / "libcupti.so.13"}
@@ -85,3 +86,16 @@ def link_bytes(result):
 
 def slow_links(result, table="rank_links"):
     return sorted((link["src"], link["dst"]) for link in result.report[table] if link["slow"])
+
+
+MODES = {"default": GPU_HOST, "timed": TIMED, "no_kernels": NO_KERNELS}
+
+
+def replay(directory, name, mode, ranks_per_host=None):
+    header, script = read_transcript(name)
+    killed = header["ends"] == "killed"
+    result = play_past(directory, script, header["interface"], MODES[mode], killed, ranks_per_host)
+    assert {row["lost"] for row in result.report["ranks"]} == {0}
+    if not killed:
+        assert [row["mask"] for row in players_of(result)] == [95 if mode == "timed" else 31] * 4
+    return result

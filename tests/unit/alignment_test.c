@@ -187,7 +187,7 @@ static void expect(struct cluster *cluster, int stepped, int64_t bound_ns)
         const struct machine *machine = &cluster->machines[host];
         struct aligned_clock *clock = &cluster->clocks[host];
 
-        assert_true(clock->is_tied);
+        assert_true(clock->is_aligned);
         assert_in_range(clock->error_ns, 0, bound_ns);
         assert_int_equal(clock->steps.count, host == stepped);
         if (host == stepped) {

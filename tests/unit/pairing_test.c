@@ -15,7 +15,7 @@ enum {
 };
 
 /* Both ranks' operations. Each has its position in the job in event_at, which pairing ignores. */
-static struct operation job[2][JOB_OPS];
+static struct comm_op job[2][JOB_OPS];
 
 /* What each rank's profiler recorded of those. */
 static struct rank_ops traces[2];
@@ -38,16 +38,16 @@ static void simulate(enum op op, int numbers, int64_t spread_ns)
     for (int i = 0; i < JOB_OPS; i++) {
         now_ns += 10 * NS_PER_MS + random_between(0, spread_ns);
         for (int rank = 0; rank < 2; rank++) {
-            struct operation *own = &job[rank][i];
+            struct comm_op *own = &job[rank][i];
 
-            *own = (struct operation){.facts = COMM_ATTRIBUTES_NONE, .library = LIBRARY_NCCL};
-            own->facts.op = op == OP_SEND && rank ? OP_RECV : op;
-            own->facts.bytes = 1 << 20;
-            own->facts.seq = numbers & WITH_SEQ ? i : -1;
+            *own = (struct comm_op){.attrs = COMM_ATTRS_NONE, .library = LIBRARY_NCCL};
+            own->attrs.op = op == OP_SEND && rank ? OP_RECV : op;
+            own->attrs.bytes = 1 << 20;
+            own->attrs.seq = numbers & WITH_SEQ ? i : -1;
             own->step = numbers & WITH_STEPS ? i / OPS_PER_STEP : -1;
             own->end_ns = now_ns + rank * offset_ns + random_between(0, 2 * NS_PER_US);
             own->start_ns = own->end_ns - random_between(200, 900) * NS_PER_US;
-            own->worker = (uint32_t)rank;
+            own->process = (uint32_t)rank;
             own->event_at = i;
         }
     }
@@ -69,7 +69,7 @@ static void record_most(int64_t unit)
 
 static void lose(int rank, size_t at)
 {
-    struct operation *items = traces[rank].items;
+    struct comm_op *items = traces[rank].items;
 
     memmove(items + at, items + at + 1, (--traces[rank].count - at) * sizeof(*items));
 }
@@ -197,7 +197,7 @@ TEST(operations_of_different_sizes_are_not_paired)
 {
     simulate(OP_ALLREDUCE, WITH_SEQ | WITH_STEPS, 20 * NS_PER_MS);
     for (int i = 0; i < JOB_OPS; i++)
-        job[1][i].facts.bytes *= 2;
+        job[1][i].attrs.bytes *= 2;
     record_most(1);
     assert_no_pairs(PAIRING_SAME_GROUP);
 }

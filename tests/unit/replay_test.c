@@ -1,6 +1,6 @@
 /* Plants small jobs whose step time after a change can be worked out on paper, and checks that the
  * replay predicts it. Times are microseconds, and each rank has its own host. */
-#include "analysis/diagnose/replay.h"
+#include "analysis/replay/replay.h"
 #include "analysis/steps/activity.h"
 #include "analysis/steps/breakdown.h"
 #include "tests/unit/unit.h"
@@ -41,7 +41,7 @@ static int end_job(void **state __attribute__((unused)))
 }
 
 /* Adds a call that waits for its partners until ready_us, and then transfers for TRANSFER_US. */
-static struct member add_call(uint32_t rank, enum op op, int64_t start_us, int64_t ready_us)
+static struct match_member add_call(uint32_t rank, enum op op, int64_t start_us, int64_t ready_us)
 {
     struct event event = {start_us * US, (ready_us + TRANSFER_US) * US, rank,
                           .category = CATEGORY_MPI};
@@ -51,19 +51,19 @@ static struct member add_call(uint32_t rank, enum op op, int64_t start_us, int64
     fields_set(&event.fields, FIELD_WAIT_NS, (ready_us - start_us) * US);
     fields_set(&event.fields, FIELD_TRANSFER_NS, TRANSFER_US * US);
     assert_int_equal(activity_add_event(&model, &event, false, &err), 0);
-    return (struct member){.event = event};
+    return (struct match_member){.event = event};
 }
 
 static int compare_starts(const void *left, const void *right)
 {
-    const struct member *a = left, *b = right;
+    const struct match_member *a = left, *b = right;
     return COMPARE(a->event.start_ns, b->event.start_ns);
 }
 
 /* Adds an all-reduce at which the ranks arrive this long into the step. Returns when it ends. */
 static int64_t add_all_reduce(const int64_t arrival_us[RANKS])
 {
-    struct member members[RANKS];
+    struct match_member members[RANKS];
     int64_t last_us = 0;
 
     for (uint32_t i = 0; i < RANKS; i++)
@@ -162,8 +162,8 @@ TEST(a_transfer_that_kernels_overlap_costs_nothing_until_it_outlasts_them)
 TEST(a_delay_passes_through_a_message_and_only_its_own_link_matters)
 {
     for (int step = 0; step < STEPS; step++) {
-        struct member ends[] = {add_call(0, OP_SEND, now_us + 6000, now_us + 6000),
-                                add_call(1, OP_RECV, now_us + 1000, now_us + 6000)};
+        struct match_member ends[] = {add_call(0, OP_SEND, now_us + 6000, now_us + 6000),
+                                      add_call(1, OP_RECV, now_us + 1000, now_us + 6000)};
 
         assert_int_equal(graph_add_match(&model, &(struct match){MATCH_MESSAGE, ends, 2}, &err), 0);
         end_step(step, add_all_reduce((int64_t[]){8000, 11000, 1000, 1000}));

@@ -123,7 +123,7 @@ static struct census write_store(const char *store, int64_t cap_bytes)
     for (int i = 0; i < BATCHES * STREAMS; i++) {
         write_batch(&writers[i % STREAMS], segments, &made);
         if (i % 100 == 99)
-            assert_int_equal(store_trim(store, cap_bytes, &err), 0);
+            assert_int_equal(size_cap_enforce(store, cap_bytes, &err), 0);
     }
     for (size_t i = 0; i < STREAMS; i++)
         batch_builder_free(&writers[i].builder);
@@ -160,7 +160,7 @@ TEST(trimming_disturbs_no_reader_and_what_a_crash_leaves_of_it_is_not_read_twice
 
     assert_int_equal(link("whole/00000002.seg", "second"), 0);
     assert_int_equal(batch_reader_add(&before, "whole", &err), 0);
-    assert_int_equal(store_trim("whole", 64 << 10, &err), 0);
+    assert_int_equal(size_cap_enforce("whole", 64 << 10, &err), 0);
     check(&before, &made);
     assert_int_equal(take_census(&before).lost, 0);
 

@@ -6,7 +6,7 @@
 #ifndef ANALYSIS_DIAGNOSE_FINDINGS_ADVISER_H
 #define ANALYSIS_DIAGNOSE_FINDINGS_ADVISER_H
 
-#include "analysis/diagnose/stragglers.h"
+#include "analysis/stragglers/stragglers.h"
 #include "base/text.h"
 
 /* A row is the `kind` in the JSON, and when such a finding is listed. Findings with equal savings
@@ -45,8 +45,7 @@ struct perf_finding {
     int64_t rank;      /* whom to fix or look at, or UNKNOWN */
     int64_t start_ns;  /* a time to look at, or UNKNOWN; preset to the start of the typical step */
 
-    /* Optional. Each is a key of the JSON only if the finder sets it. The CSV takes its columns
-     * from the first row, so once a finder sets one, add_row() should write it in every row. */
+    /* Optional. Each is a key of the JSON only if the finder sets it. */
     struct buffer host;             /* whom to fix, if that is a host */
     struct buffer where;            /* the module, range, kernel or function that holds the time */
     int64_t from_step, every_steps; /* the first step affected, and the period; preset to UNKNOWN */

@@ -107,7 +107,7 @@ static void free_finding(struct perf_finding *finding)
 bool findings_add_to_report(struct step_model *model, struct replay *replay,
                             const struct stragglers *stragglers)
 {
-    struct buffer *out = &model->report->answer, verdict = {0};
+    struct buffer *out = &model->report->result, verdict = {0};
     struct adviser adviser = {model,
                               replay,
                               stragglers,

@@ -3,7 +3,7 @@
 #ifndef ANALYSIS_DIAGNOSE_FINDINGS_FINDINGS_H
 #define ANALYSIS_DIAGNOSE_FINDINGS_FINDINGS_H
 
-#include "analysis/diagnose/stragglers.h"
+#include "analysis/stragglers/stragglers.h"
 
 /* Runs every finder, and adds `verdict` and `findings` to the report's JSON. Returns false when out
  * of memory. */

@@ -138,7 +138,7 @@ static uint64_t hash_text(uint64_t hash, const struct json_value *value)
 static uint64_t scope_of(const struct chrome *chrome, const struct chrome_event *event)
 {
     const struct json_value *all = event->entry->all, *id2 = json_member(all, "id2");
-    uint64_t hash = hash_pair(chrome->import->sources.count, event->worker);
+    uint64_t hash = hash_pair(chrome->import->sources.count, event->process);
 
     hash = hash_text(hash_text(hash, event->entry->cat), json_member(all, "scope"));
     if (json_member(id2, "local"))
@@ -163,7 +163,7 @@ static void take_others(struct chrome *chrome, struct chrome_event *event)
     JSON_EACH (member, entry->all) {
         if (!chrome_entry_holds(entry, member) && !json_key_is(member, "s") &&
             !(event->event.shape == SHAPE_CLOSE && json_key_is(member, "id")))
-            args_take_member(&chrome->import->args, member, &event->event, event->has_facts);
+            args_take_member(&chrome->import->args, member, &event->event, event->has_attrs);
     }
 }
 
@@ -187,7 +187,7 @@ static void complete_gpu_event(struct chrome *chrome, struct chrome_event *event
 static void take_args(struct chrome *chrome, struct chrome_event *event)
 {
     const struct chrome_entry *entry = event->entry;
-    bool communicates = event->has_facts || fields_has(&event->event.fields, FIELD_OP) ||
+    bool communicates = event->has_attrs || fields_has(&event->event.fields, FIELD_OP) ||
                         (event->event.category == CATEGORY_KERNEL &&
                          trace_is_nccl_kernel(chrome->trace, event->event.name));
 
@@ -246,13 +246,14 @@ static bool read_times(struct chrome *chrome, const struct chrome_entry *entry, 
     return true;
 }
 
-static void find_place(struct chrome *chrome, struct chrome_event *event)
+static void find_thread(struct chrome *chrome, struct chrome_event *event)
 {
-    const struct place *place = &chrome->import->places.items[chrome->recent_place];
+    const struct import_thread *thread = &chrome->import->threads.items[chrome->recent_thread];
 
-    if (place->worker != event->worker || place->pid != event->pid || place->tid != event->tid)
-        chrome->recent_place = import_place(chrome->import, event->worker, event->pid, event->tid);
-    event->event.track = chrome->recent_place;
+    if (thread->process != event->process || thread->pid != event->pid || thread->tid != event->tid)
+        chrome->recent_thread =
+            import_thread(chrome->import, event->process, event->pid, event->tid);
+    event->event.track = chrome->recent_thread;
 }
 
 /* Makes a counter's name unique within its rank. Viewers tell counters apart by name, id and pid,
@@ -266,7 +267,7 @@ static void name_counter(struct chrome *chrome, struct chrome_event *event)
 
     if (*id)
         *name = import_namef(import, "%s[%s]", trace_name(import->trace, *name), id);
-    uint64_t key = hash_pair(event->worker, *name), owner = map_get(&chrome->counter_owners, key);
+    uint64_t key = hash_pair(event->process, *name), owner = map_get(&chrome->counter_owners, key);
 
     if (!owner)
         import_map_set(import, &chrome->counter_owners, key, (uint64_t)event->pid + 1);
@@ -279,7 +280,7 @@ static int deliver(struct chrome *chrome, struct chrome_event *event, struct err
 {
     const struct chrome_entry *entry = event->entry;
 
-    find_place(chrome, event);
+    find_thread(chrome, event);
     if (event_is_flow(&event->event)) {
         add_flow_point(chrome, event);
         return 0;
@@ -293,7 +294,7 @@ static int deliver(struct chrome *chrome, struct chrome_event *event, struct err
                                  is_async(entry->phase) ? scope_of(chrome, event) : 0,
                                  entry->offset, err);
     }
-    import_event(chrome->import, &event->event, event->has_facts ? &event->facts : NULL,
+    import_event(chrome->import, &event->event, event->has_attrs ? &event->attrs : NULL,
                  entry->offset);
     if (entry->has_others && event->event.shape == SHAPE_SLICE)
         add_bound_flow(chrome, event);
@@ -322,8 +323,8 @@ static int take_entry(void *context, const struct chrome_entry *entry, struct er
     event.event.category = category_of(chrome, entry->cat);
     event.pid = id_of(chrome, &chrome->recent_pid, entry->pid);
     event.tid = id_of(chrome, &chrome->recent_tid, entry->tid);
-    event.worker = import->source->first_worker;
-    event.has_facts = event.in_order = false;
+    event.process = import->source->first_process;
+    event.has_attrs = event.in_order = false;
     if (chrome->dialect->on_event && !chrome->dialect->on_event(chrome, &event))
         return 0;
     return deliver(chrome, &event, err);
@@ -388,32 +389,32 @@ static int first_pass_entry(void *context, const struct chrome_entry *entry, str
 /* Whether the source's CPU threads have more than one pid. */
 static bool has_several_processes(const struct import *import)
 {
-    const struct place *first = NULL;
+    const struct import_thread *first = NULL;
 
-    for (size_t i = import->first_place; i < import->places.count; i++) {
-        const struct place *place = &import->places.items[i];
+    for (size_t i = import->first_thread; i < import->threads.count; i++) {
+        const struct import_thread *thread = &import->threads.items[i];
 
-        if (place->slice_kind >= TRACK_GPU)
+        if (thread->slice_kind >= TRACK_GPU)
             continue;
-        if (first && first->pid != place->pid)
+        if (first && first->pid != thread->pid)
             return true;
-        first = place;
+        first = thread;
     }
     return false;
 }
 
-void chrome_name_place(struct chrome *chrome, struct place *place, bool with_process)
+void chrome_name_thread(struct chrome *chrome, struct import_thread *thread, bool with_process)
 {
     struct trace *trace = chrome->trace;
-    const char *process_name = chrome_process_name(chrome, place->pid);
-    const char *thread_name = chrome_thread_name(chrome, place->pid, place->tid);
-    const char *label = trace_name(chrome->trace, map_get(&chrome->process_labels, place->pid));
-    const char *id = trace_name(trace, place->tid);
+    const char *process_name = chrome_process_name(chrome, thread->pid);
+    const char *thread_name = chrome_thread_name(chrome, thread->pid, thread->tid);
+    const char *label = trace_name(chrome->trace, map_get(&chrome->process_labels, thread->pid));
+    const char *id = trace_name(trace, thread->tid);
     struct buffer *name = &chrome->text;
 
     name->size = 0;
-    if (with_process && place->pid) {
-        buffer_add_string(name, *process_name ? process_name : trace_name(trace, place->pid));
+    if (with_process && thread->pid) {
+        buffer_add_string(name, *process_name ? process_name : trace_name(trace, thread->pid));
         buffer_printf(name, "%s%s", *label ? " " : "", label);
     }
     if (name->size && (*thread_name || *id))
@@ -424,7 +425,7 @@ void chrome_name_place(struct chrome *chrome, struct place *place, bool with_pro
         buffer_printf(name, "%s%s", json_scan_is_digit(*id) ? "thread " : "", id);
     while (name->size && name->data[name->size - 1] == ' ')
         name->size--;
-    place->name = string_table_add(&trace->names, name->data, name->size);
+    thread->name = string_table_add(&trace->names, name->data, name->size);
 }
 
 static void free_chrome(struct chrome *chrome)
@@ -457,8 +458,8 @@ static int read_document(struct chrome *chrome, struct chrome_file *file, struct
         rc = chrome_ranges_finish(chrome, err);
     bool with_process = has_several_processes(import);
 
-    for (size_t i = import->first_place; i < import->places.count; i++)
-        chrome_name_place(chrome, &import->places.items[i], with_process);
+    for (size_t i = import->first_thread; i < import->threads.count; i++)
+        chrome_name_thread(chrome, &import->threads.items[i], with_process);
     if (chrome->dialect->on_end)
         chrome->dialect->on_end(chrome);
     return rc;

@@ -12,9 +12,9 @@ struct chrome_event {
     const struct chrome_entry *entry;
     struct event event; /* its track and arguments are filled in afterwards */
     uint32_t pid, tid;  /* the text of the entry's pid and tid, as name ids */
-    size_t worker;      /* the index of its process in the import */
-    struct comm_attributes facts;
-    bool has_facts;
+    size_t process;     /* the index of its process in the import */
+    struct comm_attrs attrs;
+    bool has_attrs;
     bool in_order; /* set on a mark that on_ordered() should see */
 };
 
@@ -34,7 +34,7 @@ struct chrome {
         char text[24];
         uint32_t size, value;
     } recent_pid, recent_tid, recent_category;
-    uint32_t recent_place;
+    uint32_t recent_thread;
     int64_t last_ns;
 };
 
@@ -85,7 +85,7 @@ const char *chrome_thread_name(const struct chrome *chrome, uint32_t pid, uint32
 
 /* Sets the name of a thread's track. A rank becomes one process of the timeline, so if the file has
  * several pids, `with_process` puts the pid's name first. */
-void chrome_name_place(struct chrome *chrome, struct place *place, bool with_process);
+void chrome_name_thread(struct chrome *chrome, struct import_thread *thread, bool with_process);
 
 /* Collects the begin and end events that a file lists separately, in any order, and the marks that
  * are `in_order`. `scope` is 0 for a range that nests on its thread, and otherwise the key that the

@@ -45,9 +45,8 @@ static bool take_event(struct chrome *chrome, struct chrome_event *event)
         event->event.shape = SHAPE_MARK;
         event->in_order = true;
     }
-    int element_bytes =
-        comm_attributes_element_bytes(chrome_text(chrome, json_member(args, "dtype")));
-    int64_t bytes = shape ? comm_attributes_product(shape->text, shape->size, element_bytes) : -1;
+    int element_bytes = comm_type_bytes(chrome_text(chrome, json_member(args, "dtype")));
+    int64_t bytes = shape ? comm_shape_bytes(shape->text, shape->size, element_bytes) : -1;
 
     if (bytes >= 0)
         fields_set(&event->event.fields, FIELD_BYTES, bytes);
@@ -62,10 +61,10 @@ static void add_for_each_rank(struct chrome *chrome, struct event *event)
     int64_t end_ns = event->end_ns;
 
     for (size_t i = 0; i < horovod->ready.count; i++) {
-        size_t worker = import_worker(import, (uint64_t)horovod->ready.items[i].rank);
+        size_t process = import_process(import, (uint64_t)horovod->ready.items[i].rank);
 
-        import->workers.items[worker].rank = horovod->ready.items[i].rank;
-        event->track = import_place(import, worker, 0, import_name(import, "Horovod"));
+        import->processes.items[process].rank = horovod->ready.items[i].rank;
+        event->track = import_thread(import, process, 0, import_name(import, "Horovod"));
         event->start_ns = MIN(horovod->ready.items[i].time_ns, end_ns);
         event->end_ns = event->shape == SHAPE_MARK ? event->start_ns : end_ns;
         import_event(import, event, NULL, 0);
@@ -73,10 +72,10 @@ static void add_for_each_rank(struct chrome *chrome, struct event *event)
     horovod->ready.count = 0;
 }
 
-static uint32_t tensor_at(struct chrome *chrome, uint32_t place)
+static uint32_t tensor_at(struct chrome *chrome, uint32_t thread)
 {
     return import_namef(chrome->import, "%s",
-                        chrome_process_name(chrome, chrome->import->places.items[place].pid));
+                        chrome_process_name(chrome, chrome->import->threads.items[thread].pid));
 }
 
 /* Imports the remaining ready times as plain marks. Their negotiation began before the timeline
@@ -95,14 +94,14 @@ static void add_rank_slices(struct chrome *chrome, const struct event *last)
 {
     struct horovod *horovod = chrome->state;
     struct import *import = chrome->import;
-    enum op op = comm_attributes_op_in(trace_name(import->trace, last->name));
+    enum op op = comm_op_in(trace_name(import->trace, last->name));
     struct event slice = {
         .end_ns = last->end_ns, .category = CATEGORY_HOROVOD, .shape = SHAPE_SLICE};
 
     slice.name = tensor_at(chrome, last->track);
     slice.name = slice.name ? slice.name : last->name;
     fields_set(&slice.fields, FIELD_OP, op_family(op) == FAMILY_COLLECTIVE ? op : OP_COLLECTIVE);
-    fields_set(&slice.fields, FIELD_GROUP, (int64_t)comm_attributes_world(LIBRARY_HOROVOD));
+    fields_set(&slice.fields, FIELD_GROUP, (int64_t)comm_world(LIBRARY_HOROVOD));
     fields_set(&slice.fields, FIELD_GROUP_SIZE, horovod->ranks);
     fields_set(&slice.fields, FIELD_SEQ,
                (int64_t)import->sources.count << 32 | horovod->collectives++);
@@ -144,7 +143,7 @@ static void take_ordered(struct chrome *chrome, const struct event *event)
 static void finish(struct chrome *chrome)
 {
     struct horovod *horovod = chrome->state;
-    struct source *source = chrome->import->source;
+    struct import_source *source = chrome->import->source;
 
     if (horovod->is_negotiated)
         add_rank_slices(chrome, &horovod->negotiation);

@@ -50,7 +50,7 @@ static int64_t rank_or(const struct json_value *value, int64_t otherwise)
 
 static void take_key(struct chrome *chrome, const char *key, const struct json_value *value)
 {
-    struct source *source = chrome->import->source;
+    struct import_source *source = chrome->import->source;
     const struct json_value *groups = json_member(value, "pg_config");
 
     if (!strcmp(key, "host_name")) {
@@ -89,11 +89,10 @@ static uint64_t group_of(struct chrome *chrome, const struct json_value *args, i
                       json_text_is(json_member(args, "Process Group Description"), "default_pg");
 
     if (is_default && (!size || !world_size || size == world_size))
-        return comm_attributes_world(LIBRARY_NCCL);
+        return comm_world(LIBRARY_NCCL);
     if (!*chrome_text(chrome, name) && !members)
         return 0;
-    return comm_attributes_group(LIBRARY_NCCL,
-                                 hash_pair(hash_string(chrome_text(chrome, name)), members));
+    return comm_group(LIBRARY_NCCL, hash_pair(hash_string(chrome_text(chrome, name)), members));
 }
 
 /* Returns the collective's sequence number, or -1. Versions without "Seq" have it as the second of
@@ -114,39 +113,36 @@ static void take_collective(struct chrome *chrome, struct chrome_event *event)
 {
     const struct json_value *args = event->entry->args;
     const char *name = chrome_text(chrome, json_member(args, "Collective name"));
-    struct comm_attributes facts = COMM_ATTRIBUTES_NONE;
+    struct comm_attrs attrs = COMM_ATTRS_NONE;
 
-    facts.is_batch = !strcmp(name, "coalesced");
-    facts.op = comm_attributes_op_in(name);
-    if (!facts.op && !facts.is_batch)
+    attrs.is_batch = !strcmp(name, "coalesced");
+    attrs.op = comm_op_in(name);
+    if (!attrs.op && !attrs.is_batch)
         return;
     int64_t count = MAX(json_number_or(json_member(args, "In msg nelems"), -1),
                         json_number_or(json_member(args, "Out msg nelems"), -1));
-    int64_t element_bytes =
-        comm_attributes_element_bytes(chrome_text(chrome, json_member(args, "dtype")));
+    int64_t element_bytes = comm_type_bytes(chrome_text(chrome, json_member(args, "dtype")));
 
     if (count >= 0 && count < INT64_C(1) << 45 && element_bytes)
-        facts.bytes = count * element_bytes;
-    facts.group_size = (int32_t)rank_or(json_member(args, "Group size"), 0);
-    facts.group = group_of(chrome, args, facts.group_size);
-    facts.seq = seq_of(chrome, args);
-    event->facts = facts;
-    event->has_facts = true;
+        attrs.bytes = count * element_bytes;
+    attrs.group_size = (int32_t)rank_or(json_member(args, "Group size"), 0);
+    attrs.group = group_of(chrome, args, attrs.group_size);
+    attrs.seq = seq_of(chrome, args);
+    event->attrs = attrs;
+    event->has_attrs = true;
 }
 
 /* Returns the total size of an operator's input tensors, which have one type; or -1. */
 static int64_t input_bytes(struct chrome *chrome, const struct json_value *args)
 {
     const char *type = chrome_text(chrome, json_member(args, "Input type"));
-    int element_bytes =
-        comm_attributes_element_bytes(path_format("%.*s", (int)strcspn(type, ","), type).text);
+    int element_bytes = comm_type_bytes(path_format("%.*s", (int)strcspn(type, ","), type).text);
     const char *dims = chrome_text(chrome, json_member(args, "Input Dims"));
     int64_t total = -1;
 
     for (const char *at = *dims ? dims + 1 : dims; element_bytes && (at = strchr(at, '[')); at++) {
         size_t size = strcspn(at + 1, "[]");
-        int64_t bytes =
-            at[1 + size] == ']' ? comm_attributes_product(at + 1, size, element_bytes) : 0;
+        int64_t bytes = at[1 + size] == ']' ? comm_shape_bytes(at + 1, size, element_bytes) : 0;
 
         if (bytes < 0 || total >= INT64_C(1) << 50)
             return -1;
@@ -160,18 +156,18 @@ static int64_t input_bytes(struct chrome *chrome, const struct json_value *args)
 static void take_backend_range(struct chrome *chrome, struct chrome_event *event)
 {
     const char *name = trace_name(chrome->trace, event->event.name);
-    struct comm_attributes facts = COMM_ATTRIBUTES_NONE;
+    struct comm_attrs attrs = COMM_ATTRS_NONE;
 
-    facts.is_own =
+    attrs.is_own =
         text_after(name, "gloo:") || text_after(name, "mpi:") || text_after(name, "ucc:");
-    if (!facts.is_own && !text_after(name, "nccl:") && !text_after(name, "rccl:"))
+    if (!attrs.is_own && !text_after(name, "nccl:") && !text_after(name, "rccl:"))
         return;
-    bool is_known = comm_attributes_parse_range(&facts, name);
+    bool is_known = comm_parse_range(&attrs, name);
 
-    facts.bytes = facts.op == OP_BARRIER ? -1 : input_bytes(chrome, event->entry->args);
-    facts.bytes_are_part = true;
-    event->facts = facts;
-    event->has_facts = facts.is_own ? facts.op != OP_NONE : is_known;
+    attrs.bytes = attrs.op == OP_BARRIER ? -1 : input_bytes(chrome, event->entry->args);
+    attrs.bytes_are_part = true;
+    event->attrs = attrs;
+    event->has_attrs = attrs.is_own ? attrs.op != OP_NONE : is_known;
 }
 
 static void take_operator(struct chrome *chrome, struct chrome_event *event)
@@ -204,8 +200,8 @@ static void take_rank(struct chrome *chrome, struct chrome_event *event)
     kineto->slices += event->event.shape == SHAPE_SLICE;
     kineto->ranked_slices += event->event.shape == SHAPE_SLICE && rank >= 0;
     if (rank >= 0) {
-        event->worker = import_worker(chrome->import, (uint64_t)rank + 1);
-        chrome->import->workers.items[event->worker].rank = rank;
+        event->process = import_process(chrome->import, (uint64_t)rank + 1);
+        chrome->import->processes.items[event->process].rank = rank;
     }
 }
 
@@ -254,14 +250,14 @@ static void assign_unranked_threads(struct import *import)
     struct map owners = {0};
 
     for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = import->first_place; i < import->places.count; i++) {
-            struct place *place = &import->places.items[i];
-            size_t unranked = import->source->first_worker, owner = map_get(&owners, place->pid);
+        for (size_t i = import->first_thread; i < import->threads.count; i++) {
+            struct import_thread *thread = &import->threads.items[i];
+            size_t unranked = import->source->first_process, owner = map_get(&owners, thread->pid);
 
-            if (place->worker != unranked)
-                import_map_set(import, &owners, place->pid, place->worker);
+            if (thread->process != unranked)
+                import_map_set(import, &owners, thread->pid, thread->process);
             else if (pass)
-                place->worker = owner ? owner : unranked + 1;
+                thread->process = owner ? owner : unranked + 1;
         }
     }
     map_free(&owners);
@@ -271,26 +267,26 @@ static void finish(struct chrome *chrome)
 {
     const struct kineto *kineto = chrome->state;
     struct import *import = chrome->import;
-    size_t first = import->source->first_worker;
-    struct worker *header = import_main_process(chrome->import);
+    size_t first = import->source->first_process;
+    struct import_process *header = import_main_process(chrome->import);
     /* A joined file may still have one rank's header. With a header, the events' own ranks are
      * believed only if there are at least two. */
     size_t least_ranks = header->rank < 0 ? 1 : 2;
 
     header->pid = kineto->pid;
-    for (size_t i = first + 1; i < import->workers.count; i++) {
-        if (import->workers.items[i].rank == header->rank)
-            import->workers.items[i].host = header->host;
+    for (size_t i = first + 1; i < import->processes.count; i++) {
+        if (import->processes.items[i].rank == header->rank)
+            import->processes.items[i].host = header->host;
     }
-    if (kineto->ranked_slices * 2 > kineto->slices && import->workers.count > first + least_ranks)
+    if (kineto->ranked_slices * 2 > kineto->slices && import->processes.count > first + least_ranks)
         assign_unranked_threads(import);
     else
-        for (size_t i = first; i < import->workers.count; i++)
-            import->workers.items[i].same_as = first;
+        for (size_t i = first; i < import->processes.count; i++)
+            import->processes.items[i].same_as = first;
     /* PyTorch's other pids are only headings in the viewer, so a thread's name does not need its
      * pid's. */
-    for (size_t i = import->first_place; i < import->places.count; i++)
-        chrome_name_place(chrome, &import->places.items[i], false);
+    for (size_t i = import->first_thread; i < import->threads.count; i++)
+        chrome_name_thread(chrome, &import->threads.items[i], false);
 }
 
 static const struct chrome_dialect dialect = {

@@ -43,7 +43,7 @@ static bool take_profiler_event(struct chrome *chrome, struct chrome_event *even
     if (correlation >= 0)
         fields_set(&event->event.fields, FIELD_CORRELATION, correlation);
     if (event->event.category == CATEGORY_CPU_OP)
-        chrome->import->workers.items[event->worker].pid = json_number_or(event->entry->pid, 0);
+        chrome->import->processes.items[event->process].pid = json_number_or(event->entry->pid, 0);
     return !chrome_is_launch_flow(event);
 }
 

@@ -26,10 +26,10 @@ static size_t trainer_of(struct chrome *chrome, uint32_t pid)
     const char *number = name + digits;
     int64_t rank = text_after(name, "trainer") ? text_take_number(&number) : -1;
     uint32_t label = import_namef(import, "%.*s", (int)size, name);
-    size_t at = import_worker(import, label);
+    size_t at = import_process(import, label);
 
-    import->workers.items[at].label = label;
-    import->workers.items[at].rank = rank < JOB_MAX_RANKS ? rank : -1;
+    import->processes.items[at].label = label;
+    import->processes.items[at].rank = rank < JOB_MAX_RANKS ? rank : -1;
     return at;
 }
 
@@ -37,7 +37,7 @@ static bool take_timeline_event(struct chrome *chrome, struct chrome_event *even
 {
     struct event *made = &event->event;
 
-    event->worker = trainer_of(chrome, event->pid);
+    event->process = trainer_of(chrome, event->pid);
     const char *pid_name = chrome_process_name(chrome, event->pid);
     int64_t device = text_number_after(pid_name, ":gpu:");
     int64_t bytes = json_number_or(json_member(event->entry->args, "mem_bytes"), -1);

@@ -8,18 +8,18 @@
 static void finish_plain(struct chrome *chrome)
 {
     struct import *import = chrome->import;
-    struct worker *worker = import_main_process(import);
+    struct import_process *process = import_main_process(import);
 
     import->source->is_opaque = true;
-    for (size_t i = import->first_place; i < import->places.count; i++) {
-        const char *text = trace_name(import->trace, import->places.items[i].pid);
+    for (size_t i = import->first_thread; i < import->threads.count; i++) {
+        const char *text = trace_name(import->trace, import->threads.items[i].pid);
         const char *rest = text;
         int64_t pid = text_take_number(&rest);
 
         if (*rest)
             pid = (int64_t)(hash_string(text) >> 32);
-        if (pid > 0 && (!worker->pid || pid < worker->pid))
-            worker->pid = pid;
+        if (pid > 0 && (!process->pid || pid < process->pid))
+            process->pid = pid;
     }
 }
 

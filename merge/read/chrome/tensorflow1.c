@@ -15,7 +15,7 @@ enum device_role {
 
 struct tf1_device {
     enum device_role role;
-    size_t worker;
+    size_t process;
     int64_t gpu;
 };
 
@@ -88,13 +88,13 @@ static void list_tasks(struct chrome *chrome)
     if (tasks.count)
         qsort_r(tasks.items, tasks.count, sizeof(uint32_t), compare_tasks, import->trace);
     for (size_t i = 0; i < tasks.count; i++) {
-        size_t at = import_worker(import, i);
+        size_t at = import_process(import, i);
 
         map_find(&state->tasks, tasks.items[i])->number = i;
         if (tasks.count == 1)
             break;
-        import->workers.items[at].rank = (int64_t)i;
-        import->workers.items[at].host = tasks.items[i];
+        import->processes.items[at].rank = (int64_t)i;
+        import->processes.items[at].host = tasks.items[i];
     }
     free(tasks.items);
 }
@@ -117,7 +117,7 @@ static const struct tf1_device *device_of(struct chrome *chrome, uint32_t pid)
     device->role = strstr(name, "/memcpy Compute") ? ROLE_COPIES : ROLE_HOST;
     if (strstr(name, "/stream:all Compute"))
         device->role = ROLE_KERNELS;
-    device->worker = import_worker(chrome->import, task);
+    device->process = import_process(chrome->import, task);
     return device;
 }
 
@@ -128,7 +128,7 @@ static void take_fetch(struct chrome *chrome, struct chrome_event *event)
     const struct tensorflow1 *state = chrome->state;
     const struct map_slot *size =
         map_find(&state->received, fetch_key(event->entry, event->event.end_ns));
-    int64_t rank = chrome->import->workers.items[event->worker].rank;
+    int64_t rank = chrome->import->processes.items[event->process].rank;
     struct fields *fields = &event->event.fields;
 
     event->event.category = CATEGORY_REMOTE_FETCH;
@@ -150,7 +150,7 @@ static bool take_event(struct chrome *chrome, struct chrome_event *event)
 
     if (!device)
         return false;
-    event->worker = device->worker;
+    event->process = device->process;
     /* TensorFlow starts an arrow at the very end of its slice, where viewers would not bind it, and
      * writes the arrow's end as a step. */
     if (made->shape == SHAPE_FLOW_START)

@@ -98,13 +98,13 @@ static void finish(struct chrome *chrome)
     const char *name = path_last_part(chrome->import->source->path);
     bool is_xplane = chrome->import->source->format == xplane_format.name;
     const char *ending = strstr(name, is_xplane ? XPLANE_EXTENSION : ".trace.json");
-    struct worker *worker = import_main_process(chrome->import);
+    struct import_process *process = import_main_process(chrome->import);
 
-    if (worker->host)
+    if (process->host)
         return;
     if (ending)
-        worker->host = string_table_add(&chrome->trace->names, name, (size_t)(ending - name));
-    worker->host_is_from_name = true;
+        process->host = string_table_add(&chrome->trace->names, name, (size_t)(ending - name));
+    process->host_is_from_name = true;
 }
 
 /* Only an XSpace has a host_name, which its converter adds. */

@@ -4,8 +4,8 @@
 #ifndef MERGE_READ_COMMON_ARGS_H
 #define MERGE_READ_COMMON_ARGS_H
 
+#include "base/map_numbers.h"
 #include "merge/codec/json_scan.h"
-#include "merge/sort/map_numbers.h"
 #include "merge/trace.h"
 
 /* Appended to another tool's key or category that would be mistaken for one of ours. */

@@ -4,7 +4,7 @@
 #ifndef MERGE_READ_COMMON_FORMAT_H
 #define MERGE_READ_COMMON_FORMAT_H
 
-#include "merge/read/common/reader.h"
+#include "merge/read/common/input_request.h"
 
 /* Where two rows recognise the same thing, the earlier one wins: for example, PaddlePaddle uses
  * some of PyTorch's categories. */

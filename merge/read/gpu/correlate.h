@@ -4,7 +4,7 @@
 #ifndef MERGE_READ_GPU_CORRELATE_H
 #define MERGE_READ_GPU_CORRELATE_H
 
-#include "merge/sort/map_numbers.h"
+#include "base/map_numbers.h"
 #include "merge/trace.h"
 
 /* For both correlators, _take() must see every event. It returns 1 if it keeps the event until

@@ -9,17 +9,17 @@
 
 #define MAX_BYTES (INT64_C(1) << 50)
 
-uint64_t comm_attributes_world(enum library library)
+uint64_t comm_world(enum library library)
 {
     return hash_pair(library, 0) | GROUP_WORLD_MASK;
 }
 
-uint64_t comm_attributes_group(enum library library, uint64_t key)
+uint64_t comm_group(enum library library, uint64_t key)
 {
     return (hash_pair(library + LIBRARY_COUNT, key) & ~UINT64_C(1)) | 2;
 }
 
-enum op comm_attributes_op_in(const char *name)
+enum op comm_op_in(const char *name)
 {
     /* The first word found in the name wins, so a word comes before any that it contains. */
     static const struct {
@@ -60,22 +60,22 @@ enum op comm_attributes_op_in(const char *name)
     return OP_NONE;
 }
 
-bool comm_attributes_parse_range(struct comm_attributes *facts, const char *name)
+bool comm_parse_range(struct comm_attrs *attrs, const char *name)
 {
-    facts->op = comm_attributes_op_in(name);
-    facts->is_batch = !facts->op && strstr(name, "coalesced");
+    attrs->op = comm_op_in(name);
+    attrs->is_batch = !attrs->op && strstr(name, "coalesced");
     int64_t self = text_number_after(name, " ");
-    int64_t peer = text_number_after(name, facts->op == OP_SEND ? "->" : "<-");
+    int64_t peer = text_number_after(name, attrs->op == OP_SEND ? "->" : "<-");
 
-    if (op_family(facts->op) == FAMILY_MESSAGE && self >= 0 && peer >= 0 &&
+    if (op_family(attrs->op) == FAMILY_MESSAGE && self >= 0 && peer >= 0 &&
         MAX(self, peer) < JOB_MAX_RANKS) {
-        facts->self = (int32_t)self;
-        facts->peer = (int32_t)peer;
+        attrs->self = (int32_t)self;
+        attrs->peer = (int32_t)peer;
     }
-    return facts->op || facts->is_batch;
+    return attrs->op || attrs->is_batch;
 }
 
-int comm_attributes_element_bytes(const char *type)
+int comm_type_bytes(const char *type)
 {
     /* The first word found in the type wins. */
     static const struct {
@@ -111,7 +111,7 @@ int comm_attributes_element_bytes(const char *type)
     return 0;
 }
 
-int64_t comm_attributes_product(const char *text, size_t size, int64_t factor)
+int64_t comm_shape_bytes(const char *text, size_t size, int64_t factor)
 {
     int64_t product = factor > 0 ? factor : -1;
 

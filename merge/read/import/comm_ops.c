@@ -7,21 +7,21 @@
 /* How many ranges before a launch are checked for containing it. They nest only a few deep. */
 #define HINTS_SEARCHED 16
 
-bool operations_take(struct import *import, const struct event *event,
-                     const struct comm_attributes *facts, int64_t event_at)
+bool comm_ops_take(struct import *import, const struct event *event, const struct comm_attrs *attrs,
+                   int64_t event_at)
 {
     struct trace *trace = import->trace;
     bool is_kernel = event->category == CATEGORY_KERNEL;
 
-    if (is_kernel ? trace_is_nccl_kernel(trace, event->name) : facts && facts->is_own) {
-        struct operation operation = {
-            .facts = facts ? *facts : COMM_ATTRIBUTES_NONE,
+    if (is_kernel ? trace_is_nccl_kernel(trace, event->name) : attrs && attrs->is_own) {
+        struct comm_op operation = {
+            .attrs = attrs ? *attrs : COMM_ATTRS_NONE,
             .start_ns = event->start_ns,
             .end_ns = event->end_ns,
             .launch_ns = event->start_ns,
             .event_at = event_at,
             .number = -1,
-            .place = event->track,
+            .thread = event->track,
             .library = match_library(trace, event),
         };
 
@@ -29,23 +29,23 @@ bool operations_take(struct import *import, const struct event *event,
             operation.launch_ns = UNKNOWN;
             operation.launch = (uint64_t)fields_get(&event->fields, FIELD_CORRELATION, 0);
             operation.device = (int32_t)fields_get(&event->fields, FIELD_DEVICE, 0);
-            operation.facts.handle = trace_gpu_place(event);
+            operation.attrs.handle = trace_gpu_place(event);
         }
         return ARRAY_PUSH(import->ops, operation);
     }
     int64_t step = step_of(trace, event);
 
-    if (is_kernel || (step < 0 && !facts))
+    if (is_kernel || (step < 0 && !attrs))
         return true;
-    struct comm_hint hint = {facts ? *facts : COMM_ATTRIBUTES_NONE, event->start_ns, event->end_ns,
-                             step, event->track};
+    struct comm_hint hint = {attrs ? *attrs : COMM_ATTRS_NONE, event->start_ns, event->end_ns, step,
+                             event->track};
 
     return step >= 0 ? ARRAY_PUSH(import->steps, hint) : ARRAY_PUSH(import->hints, hint);
 }
 
-static uint32_t worker_of(const struct import *import, uint32_t place)
+static uint32_t process_of(const struct import *import, uint32_t thread)
 {
-    return (uint32_t)(import_worker_at(import, place) - import->workers.items);
+    return (uint32_t)(import_process_at(import, thread) - import->processes.items);
 }
 
 /* Finds the CUDA call that launched each kernel. The file may list a call before its kernel, so
@@ -56,11 +56,11 @@ static void find_launches(struct import *import)
     struct event event;
 
     for (size_t i = import->ops.count; i-- > 0;) {
-        struct operation *operation = &import->ops.items[i];
+        struct comm_op *operation = &import->ops.items[i];
 
         if (!operation->launch)
             continue;
-        operation->launch = hash_pair(operation->worker, operation->launch);
+        operation->launch = hash_pair(operation->process, operation->launch);
         import_map_set(import, &wanted, operation->launch, i + 1);
     }
     for (int64_t at = import->source->events_at;
@@ -69,24 +69,24 @@ static void find_launches(struct import *import)
         if (!event_is_cuda_call(&event) || !fields_has(&event.fields, FIELD_CORRELATION))
             continue;
         const struct map_slot *slot =
-            map_find(&wanted, hash_pair(worker_of(import, event.track),
+            map_find(&wanted, hash_pair(process_of(import, event.track),
                                         (uint64_t)event.fields.value[FIELD_CORRELATION]));
 
         if (slot) {
             import->ops.items[slot->number - 1].launch_ns = event.start_ns;
-            import->ops.items[slot->number - 1].place = event.track;
+            import->ops.items[slot->number - 1].thread = event.track;
         }
     }
     for (size_t i = 0; i < import->ops.count && !import->trace->failed; i++) {
-        struct operation *operation = &import->ops.items[i];
+        struct comm_op *operation = &import->ops.items[i];
 
         if (!operation->launch)
             continue;
-        const struct operation *first =
+        const struct comm_op *first =
             &import->ops.items[map_find(&wanted, operation->launch)->number - 1];
 
         operation->launch_ns = first->launch_ns;
-        operation->place = first->place;
+        operation->thread = first->thread;
     }
     map_free(&wanted);
 }
@@ -95,61 +95,61 @@ static int compare_hints(const void *left, const void *right)
 {
     const struct comm_hint *a = left, *b = right;
 
-    if (a->place != b->place)
-        return COMPARE(a->place, b->place);
+    if (a->thread != b->thread)
+        return COMPARE(a->thread, b->thread);
     return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns)
                                       : COMPARE(b->end_ns, a->end_ns);
 }
 
 /* Counts the sorted ranges that belong to an earlier thread, or to this one and begin by
  * time_ns. */
-static size_t count_before(const struct comm_hint *hints, size_t count, uint32_t place,
+static size_t count_before(const struct comm_hint *hints, size_t count, uint32_t thread,
                            int64_t time_ns)
 {
-    struct comm_hint wanted = {.start_ns = time_ns, .end_ns = INT64_MIN, .place = place};
+    struct comm_hint wanted = {.start_ns = time_ns, .end_ns = INT64_MIN, .thread = thread};
     return array_count_up_to(hints, count, sizeof(*hints), &wanted, compare_hints);
 }
 
 /* Fills in from `more` whatever is still unknown. */
-static void fill_gaps(struct comm_attributes *facts, const struct comm_attributes *more)
+static void fill_gaps(struct comm_attrs *attrs, const struct comm_attrs *more)
 {
-    facts->is_batch |= more->is_batch;
-    if (!facts->op)
-        facts->op = more->op;
-    if (facts->bytes < 0 || (facts->bytes_are_part && more->bytes >= 0 && !more->bytes_are_part)) {
-        facts->bytes = more->bytes;
-        facts->bytes_are_part = more->bytes_are_part;
+    attrs->is_batch |= more->is_batch;
+    if (!attrs->op)
+        attrs->op = more->op;
+    if (attrs->bytes < 0 || (attrs->bytes_are_part && more->bytes >= 0 && !more->bytes_are_part)) {
+        attrs->bytes = more->bytes;
+        attrs->bytes_are_part = more->bytes_are_part;
     }
-    if (!facts->group)
-        facts->group = more->group;
-    if (!facts->group_size)
-        facts->group_size = more->group_size;
-    if (facts->seq < 0)
-        facts->seq = more->seq;
-    if (facts->peer < 0 && facts->op == more->op) {
-        facts->self = more->self;
-        facts->peer = more->peer;
+    if (!attrs->group)
+        attrs->group = more->group;
+    if (!attrs->group_size)
+        attrs->group_size = more->group_size;
+    if (attrs->seq < 0)
+        attrs->seq = more->seq;
+    if (attrs->peer < 0 && attrs->op == more->op) {
+        attrs->self = more->self;
+        attrs->peer = more->peer;
     }
 }
 
-static void apply_hints(const struct import *import, struct operation *operation)
+static void apply_hints(const struct import *import, struct comm_op *operation)
 {
     const struct comm_hint *hints = import->hints.items;
-    size_t end = count_before(hints, import->hints.count, operation->place, operation->launch_ns);
+    size_t end = count_before(hints, import->hints.count, operation->thread, operation->launch_ns);
 
     for (size_t i = end;
-         i-- > 0 && end - i <= HINTS_SEARCHED && hints[i].place == operation->place;) {
+         i-- > 0 && end - i <= HINTS_SEARCHED && hints[i].thread == operation->thread;) {
         if (hints[i].end_ns > operation->launch_ns)
-            fill_gaps(&operation->facts, &hints[i].facts);
+            fill_gaps(&operation->attrs, &hints[i].attrs);
     }
 }
 
-static int64_t step_at(const struct import *import, const struct operation *operation)
+static int64_t step_at(const struct import *import, const struct comm_op *operation)
 {
     const struct comm_hint *steps = import->steps.items;
-    size_t end = count_before(steps, import->steps.count, operation->worker, operation->launch_ns);
+    size_t end = count_before(steps, import->steps.count, operation->process, operation->launch_ns);
 
-    return end && steps[end - 1].place == operation->worker &&
+    return end && steps[end - 1].thread == operation->process &&
                    steps[end - 1].end_ns >= operation->launch_ns
                ? steps[end - 1].step
                : -1;
@@ -157,50 +157,50 @@ static int64_t step_at(const struct import *import, const struct operation *oper
 
 /* Takes the operation from the kernel's name. That is the last resort, since one NCCL kernel serves
  * several operations. */
-static void name_by_kernel(struct import *import, struct operation *operation)
+static void name_by_kernel(struct import *import, struct comm_op *operation)
 {
     int64_t at = operation->event_at;
     struct event kernel;
 
     if (spill_buffer_next_event(import->staged, &at, &kernel))
-        operation->facts.op = comm_attributes_op_in(trace_name(import->trace, kernel.name));
-    if (operation->facts.op == OP_ALLTOALL && operation->facts.is_batch)
-        operation->facts.op = OP_SEND;
-    else if (op_family(operation->facts.op) != FAMILY_COLLECTIVE)
-        operation->facts.op = OP_COLLECTIVE;
+        operation->attrs.op = comm_op_in(trace_name(import->trace, kernel.name));
+    if (operation->attrs.op == OP_ALLTOALL && operation->attrs.is_batch)
+        operation->attrs.op = OP_SEND;
+    else if (op_family(operation->attrs.op) != FAMILY_COLLECTIVE)
+        operation->attrs.op = OP_COLLECTIVE;
 }
 
-static void complete(struct import *import, struct operation *operation)
+static void complete(struct import *import, struct comm_op *operation)
 {
-    struct comm_attributes *facts = &operation->facts;
+    struct comm_attrs *attrs = &operation->attrs;
 
     if (operation->library == LIBRARY_NCCL && operation->launch_ns != UNKNOWN)
         apply_hints(import, operation);
-    if (!facts->op)
+    if (!attrs->op)
         name_by_kernel(import, operation);
     operation->step = operation->launch_ns == UNKNOWN ? -1 : step_at(import, operation);
     operation->start_ns += import->source->base_ns;
     operation->end_ns += import->source->base_ns;
-    if (facts->group)
-        facts->handle = 0;
-    if (op_family(facts->op) == FAMILY_COLLECTIVE)
-        facts->self = facts->peer = -1;
+    if (attrs->group)
+        attrs->handle = 0;
+    if (op_family(attrs->op) == FAMILY_COLLECTIVE)
+        attrs->self = attrs->peer = -1;
 }
 
 /* Returns 0 if the two operations belong in one list. */
-static int compare_series(const struct operation *a, const struct operation *b)
+static int compare_lists(const struct comm_op *a, const struct comm_op *b)
 {
-    bool is_message = op_family(a->facts.op) == FAMILY_MESSAGE;
+    bool is_message = op_family(a->attrs.op) == FAMILY_MESSAGE;
     const uint64_t parts[][2] = {
-        {a->worker, b->worker},
+        {a->process, b->process},
         {(uint64_t)a->device, (uint64_t)b->device},
         {a->library, b->library},
-        {a->facts.group, b->facts.group},
-        {a->facts.handle, b->facts.handle},
-        {op_family(a->facts.op), op_family(b->facts.op)},
-        {is_message * a->facts.op, is_message * b->facts.op},
-        {(uint64_t)a->facts.peer, (uint64_t)b->facts.peer},
-        {(uint64_t)a->facts.tag, (uint64_t)b->facts.tag},
+        {a->attrs.group, b->attrs.group},
+        {a->attrs.handle, b->attrs.handle},
+        {op_family(a->attrs.op), op_family(b->attrs.op)},
+        {is_message * a->attrs.op, is_message * b->attrs.op},
+        {(uint64_t)a->attrs.peer, (uint64_t)b->attrs.peer},
+        {(uint64_t)a->attrs.tag, (uint64_t)b->attrs.tag},
     };
 
     for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
@@ -212,8 +212,8 @@ static int compare_series(const struct operation *a, const struct operation *b)
 
 static int compare_operations(const void *left, const void *right)
 {
-    const struct operation *a = left, *b = right;
-    int order = compare_series(a, b);
+    const struct comm_op *a = left, *b = right;
+    int order = compare_lists(a, b);
 
     if (order)
         return order;
@@ -223,19 +223,19 @@ static int compare_operations(const void *left, const void *right)
 
 static bool stage(struct import *import)
 {
-    struct source *source = import->source;
-    const struct operation *all = import->ops.items;
+    struct import_source *source = import->source;
+    const struct comm_op *all = import->ops.items;
 
     ARRAY_SORT(import->ops, compare_operations);
     source->operation_count = import->ops.count;
     source->operations_at =
         spill_buffer_add(import->staged, all, source->operation_count * sizeof(*all));
     for (size_t i = 0; i < source->operation_count; i++) {
-        struct series series = {all[i], source->operations_at + (int64_t)(i * sizeof(*all)), 0};
+        struct comm_list op_list = {all[i], source->operations_at + (int64_t)(i * sizeof(*all)), 0};
 
-        if ((!i || compare_series(&all[i - 1], &all[i])) && !ARRAY_PUSH(import->series, series))
+        if ((!i || compare_lists(&all[i - 1], &all[i])) && !ARRAY_PUSH(import->op_lists, op_list))
             return false;
-        import->series.items[import->series.count - 1].count++;
+        import->op_lists.items[import->op_lists.count - 1].count++;
     }
     return true;
 }
@@ -244,29 +244,29 @@ static bool stage(struct import *import)
  * process launches meanwhile. */
 static void order_steps(struct import *import)
 {
-    struct source *source = import->source;
+    struct import_source *source = import->source;
 
     source->first_step = source->last_step = -1;
     for (size_t i = 0; i < import->steps.count; i++) {
         struct comm_hint *step = &import->steps.items[i];
 
-        step->place = worker_of(import, step->place);
+        step->thread = process_of(import, step->thread);
         source->first_step = i ? MIN(source->first_step, step->step) : step->step;
         source->last_step = MAX(source->last_step, step->step);
     }
     ARRAY_SORT(import->steps, compare_hints);
 }
 
-bool operations_finish(struct import *import)
+bool comm_ops_finish(struct import *import)
 {
     size_t kept = 0;
 
     order_steps(import);
     ARRAY_SORT(import->hints, compare_hints);
     for (size_t i = 0; i < import->ops.count; i++) {
-        struct operation operation = import->ops.items[i];
+        struct comm_op operation = import->ops.items[i];
 
-        operation.worker = worker_of(import, operation.place);
+        operation.process = process_of(import, operation.thread);
         if (import_keeps(import->source, operation.start_ns))
             import->ops.items[kept++] = operation;
     }
@@ -277,10 +277,10 @@ bool operations_finish(struct import *import)
     return stage(import);
 }
 
-void operations_rebase(struct import *import, struct source *source, int64_t base_ns)
+void comm_ops_rebase(struct import *import, struct import_source *source, int64_t base_ns)
 {
     int64_t shift_ns = base_ns - source->base_ns;
-    struct operation operation;
+    struct comm_op operation;
 
     source->base_ns = base_ns;
     for (size_t i = 0; i < source->operation_count; i++) {
@@ -294,10 +294,10 @@ void operations_rebase(struct import *import, struct source *source, int64_t bas
         operation.end_ns += shift_ns;
         spill_buffer_replace(import->staged, at, &operation, sizeof(operation));
     }
-    for (size_t i = 0; i < import->series.count; i++) {
-        struct operation *first = &import->series.items[i].first;
+    for (size_t i = 0; i < import->op_lists.count; i++) {
+        struct comm_op *first = &import->op_lists.items[i].first;
 
-        if (&import->sources.items[import->workers.items[first->worker].source] == source) {
+        if (&import->sources.items[import->processes.items[first->process].source] == source) {
             first->start_ns += shift_ns;
             first->end_ns += shift_ns;
         }

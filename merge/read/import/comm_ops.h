@@ -7,10 +7,10 @@
 #include "merge/match/match.h"
 
 struct import;
-struct source;
+struct import_source;
 
-/* What an event says about a communication operation. Start from COMM_ATTRIBUTES_NONE. */
-struct comm_attributes {
+/* What an event says about a communication operation. Start from COMM_ATTRS_NONE. */
+struct comm_attrs {
     enum op op;
     bool is_own;         /* the event is the operation itself, not a range around its launch */
     bool bytes_are_part; /* for an all-gather, `bytes` is one rank's part */
@@ -24,39 +24,38 @@ struct comm_attributes {
     int32_t tag;
 };
 
-#define COMM_ATTRIBUTES_NONE \
-    ((struct comm_attributes){.bytes = -1, .seq = -1, .self = -1, .peer = -1})
+#define COMM_ATTRS_NONE ((struct comm_attrs){.bytes = -1, .seq = -1, .self = -1, .peer = -1})
 
 /* These return a `group`: that of all ranks, and that for a key which all members agree on. */
-uint64_t comm_attributes_world(enum library library);
-uint64_t comm_attributes_group(enum library library, uint64_t key);
+uint64_t comm_world(enum library library);
+uint64_t comm_group(enum library library, uint64_t key);
 
 /* Returns the operation in a name such as MPI_Iallreduce, nccl:_all_gather_base or
  * ncclKernel_SendRecv, or OP_NONE. */
-enum op comm_attributes_op_in(const char *name);
+enum op comm_op_in(const char *name);
 
 /* Sets the operation, is_batch and the peers from the name of a range, such as "nccl:send 0->1" or
  * "nccl:recv 1<-0". Returns whether it names an operation or a batch. */
-bool comm_attributes_parse_range(struct comm_attributes *facts, const char *name);
+bool comm_parse_range(struct comm_attrs *attrs, const char *name);
 
 /* Returns the size of a type such as Float, c10::BFloat16, long int or float32, or 0. */
-int comm_attributes_element_bytes(const char *type);
+int comm_type_bytes(const char *type);
 
 /* Returns `factor` times the numbers in a shape such as "[256, 10]". It returns -1 if the factor is
  * not positive or the product is absurd. */
-int64_t comm_attributes_product(const char *text, size_t size, int64_t factor);
+int64_t comm_shape_bytes(const char *text, size_t size, int64_t factor);
 
 /* One rank's part in a collective, or one end of a message. */
-struct operation {
-    struct comm_attributes facts;
+struct comm_op {
+    struct comm_attrs attrs;
     int64_t start_ns, end_ns; /* including the source's base_ns */
     int64_t launch_ns;        /* when it was launched, without base_ns; or UNKNOWN */
     int64_t step;             /* or -1 */
     int64_t event_at;         /* the offset of its event in import->staged */
     int64_t number;           /* set by pairing, to the same as its partners'; or -1 */
     uint64_t launch;          /* a key made from its correlation id, or 0 */
-    uint32_t place;           /* the thread that launched it, once that is found */
-    uint32_t worker;
+    uint32_t thread;          /* the thread that launched it, once that is found */
+    uint32_t process;
     int32_t device;
     enum library library;
     int32_t src, dst; /* set by pairing: ranks of the job */
@@ -64,28 +63,28 @@ struct operation {
 
 /* One process's operations on one device and group, or its messages with one peer and tag. The
  * other ranks have their counterparts in the same order. */
-struct series {
-    struct operation first;
+struct comm_list {
+    struct comm_op first;
     int64_t at; /* their offset in import->staged, where they are sorted by start */
     size_t count;
 };
 
 /* A range that describes the launches inside it: their operation, or their step. */
 struct comm_hint {
-    struct comm_attributes facts;
+    struct comm_attrs attrs;
     int64_t start_ns, end_ns, step;
-    uint32_t place;
+    uint32_t thread;
 };
 
 /* Must see every slice. This and the next function return false when out of memory. */
-bool operations_take(struct import *import, const struct event *event,
-                     const struct comm_attributes *facts, int64_t event_at);
+bool comm_ops_take(struct import *import, const struct event *event, const struct comm_attrs *attrs,
+                   int64_t event_at);
 
 /* Completes the source's operations from their launches and the ranges around those, stages them,
  * and adds their lists to the import. */
-bool operations_finish(struct import *import);
+bool comm_ops_finish(struct import *import);
 
 /* Changes the base_ns of a finished source, and shifts its operations to match. */
-void operations_rebase(struct import *import, struct source *source, int64_t base_ns);
+void comm_ops_rebase(struct import *import, struct import_source *source, int64_t base_ns);
 
 #endif

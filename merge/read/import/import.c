@@ -29,8 +29,8 @@ int import_start(struct import *import, struct trace *trace, const struct sort_b
     args_start(&import->args, trace);
     import->staged = spill_buffer_create(budget, STAGED_PERCENT);
     /* Index 0 of both arrays is a dummy, which is returned when memory runs out. */
-    return import->staged && ARRAY_PUSH(import->workers, (struct worker){.rank = -1}) &&
-                   ARRAY_PUSH(import->places, (struct place){0})
+    return import->staged && ARRAY_PUSH(import->processes, (struct import_process){.rank = -1}) &&
+                   ARRAY_PUSH(import->threads, (struct import_thread){0})
                ? 0
                : error_no_memory(err);
 }
@@ -42,11 +42,11 @@ void import_free(struct import *import)
     spill_buffer_destroy(import->staged);
     args_free(&import->args);
     free(import->sources.items);
-    free(import->workers.items);
-    free(import->places.items);
-    free(import->series.items);
-    map_free(&import->worker_by_key);
-    map_free(&import->place_by_key);
+    free(import->processes.items);
+    free(import->threads.items);
+    free(import->op_lists.items);
+    map_free(&import->process_by_key);
+    map_free(&import->thread_by_key);
     map_free(&import->bucket_by_number);
     free(import->buckets.items);
     free(import->ops.items);
@@ -57,49 +57,50 @@ void import_free(struct import *import)
 
 int import_begin(struct import *import, const struct input_file *file, struct error *err)
 {
-    struct source source = {.path = strdup(file->path),
-                            .format = file->format->name,
-                            .events_at = spill_buffer_size(import->staged),
-                            .first_worker = import->workers.count};
+    struct import_source source = {.path = strdup(file->path),
+                                   .format = file->format->name,
+                                   .events_at = spill_buffer_size(import->staged),
+                                   .first_process = import->processes.count};
 
     if (!source.path || !ARRAY_PUSH(import->sources, source)) {
         free(source.path);
         return error_no_memory(err);
     }
     import->source = &import->sources.items[import->sources.count - 1];
-    import->first_place = import->places.count;
+    import->first_thread = import->threads.count;
     import->buckets.count = import->recent_bucket = import->description.size =
         import->args.text.size = 0;
-    map_clear(&import->worker_by_key);
-    map_clear(&import->place_by_key);
+    map_clear(&import->process_by_key);
+    map_clear(&import->thread_by_key);
     map_clear(&import->bucket_by_number);
     import->ops.count = import->hints.count = import->steps.count = 0;
-    import_worker(import, 0);
+    import_process(import, 0);
     return 0;
 }
 
-size_t import_worker(struct import *import, uint64_t key)
+size_t import_process(struct import *import, uint64_t key)
 {
-    struct map_slot *slot = map_insert(&import->worker_by_key, key);
-    struct worker worker = {.source = import->sources.count - 1,
-                            .rank = -1,
-                            .order = (int64_t)import->workers.count,
-                            .same_as = import->workers.count};
+    struct map_slot *slot = map_insert(&import->process_by_key, key);
+    struct import_process process = {.source = import->sources.count - 1,
+                                     .rank = -1,
+                                     .order = (int64_t)import->processes.count,
+                                     .same_as = import->processes.count};
 
-    if (slot && !slot->number && ARRAY_PUSH(import->workers, worker))
-        slot->number = worker.same_as;
+    if (slot && !slot->number && ARRAY_PUSH(import->processes, process))
+        slot->number = process.same_as;
     import->trace->failed |= !slot || !slot->number;
     return slot ? slot->number : 0;
 }
 
-uint32_t import_place(struct import *import, size_t worker, uint32_t pid, uint32_t tid)
+uint32_t import_thread(struct import *import, size_t process, uint32_t pid, uint32_t tid)
 {
     struct map_slot *slot =
-        map_insert(&import->place_by_key, hash_pair(worker, (uint64_t)pid << 32 | tid));
+        map_insert(&import->thread_by_key, hash_pair(process, (uint64_t)pid << 32 | tid));
 
     if (slot && !slot->number &&
-        ARRAY_PUSH(import->places, (struct place){worker, .pid = pid, .tid = tid, .name = tid}))
-        slot->number = import->places.count - 1;
+        ARRAY_PUSH(import->threads,
+                   (struct import_thread){process, .pid = pid, .tid = tid, .name = tid}))
+        slot->number = import->threads.count - 1;
     import->trace->failed |= !slot || !slot->number;
     return slot ? (uint32_t)slot->number : 0;
 }
@@ -150,11 +151,11 @@ static struct time_bucket *find_bucket(struct import *import, int64_t start_ns, 
     return &import->buckets.items[import->recent_bucket];
 }
 
-void import_event(struct import *import, struct event *event, const struct comm_attributes *facts,
+void import_event(struct import *import, struct event *event, const struct comm_attrs *attrs,
                   int64_t offset)
 {
-    struct source *source = import->source;
-    struct place *place = &import->places.items[event->track];
+    struct import_source *source = import->source;
+    struct import_thread *thread = &import->threads.items[event->track];
     struct time_bucket *bucket = NULL;
 
     args_finish(&import->args, event);
@@ -177,15 +178,15 @@ void import_event(struct import *import, struct event *event, const struct comm_
     source->event_count += !event_is_flow(event);
     source->digest +=
         (uint64_t)event->start_ns * (2 * (uint64_t)event->name + 1) ^ (uint64_t)event->end_ns;
-    if (event->shape == SHAPE_SLICE && !place->has_slice &&
+    if (event->shape == SHAPE_SLICE && !thread->has_slice &&
         !fields_has(&event->fields, FIELD_ASYNC)) {
-        place->has_slice = true;
-        place->slice_kind = trace_track_kind(event);
-        place->slice_key = trace_gpu_place(event);
+        thread->has_slice = true;
+        thread->slice_kind = trace_track_kind(event);
+        thread->slice_key = trace_gpu_place(event);
     }
     if (event->shape == SHAPE_SLICE)
         import->trace->failed |=
-            !operations_take(import, event, facts, spill_buffer_size(import->staged));
+            !comm_ops_take(import, event, attrs, spill_buffer_size(import->staged));
     spill_buffer_add_event(import->staged, event);
 }
 
@@ -242,7 +243,7 @@ static bool buckets_adjoin(const struct time_bucket *earlier, const struct time_
 /* Keeps the bucket with the most events, and those that adjoin it. The other events are damage. */
 static void find_span(struct import *import)
 {
-    struct source *source = import->source;
+    struct import_source *source = import->source;
     const struct time_bucket *buckets = import->buckets.items;
     size_t first = 0, last = 0;
 
@@ -270,21 +271,21 @@ static void find_span(struct import *import)
 }
 
 /* Maps each process without events to one that has some, so that it does not become a rank. */
-static void drop_idle_workers(struct import *import)
+static void drop_idle_processes(struct import *import)
 {
-    struct source *source = import->source;
-    struct worker *workers = import->workers.items;
+    struct import_source *source = import->source;
+    struct import_process *processes = import->processes.items;
     struct map busy = {0};
-    size_t some = source->first_worker;
+    size_t some = source->first_process;
 
-    for (size_t i = import->places.count; i-- > import->first_place;) {
-        some = workers[import->places.items[i].worker].same_as;
+    for (size_t i = import->threads.count; i-- > import->first_thread;) {
+        some = processes[import->threads.items[i].process].same_as;
         import->trace->failed |= !map_insert(&busy, some);
     }
-    source->worker_count = import->workers.count - source->first_worker;
-    for (size_t i = source->first_worker; i < import->workers.count; i++) {
-        if (!map_find(&busy, workers[i].same_as))
-            workers[i].same_as = some;
+    source->process_count = import->processes.count - source->first_process;
+    for (size_t i = source->first_process; i < import->processes.count; i++) {
+        if (!map_find(&busy, processes[i].same_as))
+            processes[i].same_as = some;
     }
     map_free(&busy);
 }
@@ -308,7 +309,7 @@ static void describe(struct import *import)
 
 static int finish_source(struct import *import, struct error *err)
 {
-    struct source *source = import->source;
+    struct import_source *source = import->source;
     const char *reason = damage_explain(&source->damage);
 
     if (!source->event_count || !import->buckets.count)
@@ -319,10 +320,10 @@ static int finish_source(struct import *import, struct error *err)
     if (source->base_ns <= -EVENT_MAX_NS || source->base_ns >= EVENT_MAX_NS)
         source->base_ns = 0;
     find_span(import);
-    drop_idle_workers(import);
+    drop_idle_processes(import);
     if (import->trace->texts)
         describe(import);
-    import->trace->failed |= !operations_finish(import);
+    import->trace->failed |= !comm_ops_finish(import);
     int rc = spill_buffer_check(import->staged, err);
 
     return rc < 0 ? rc : trace_check(import->trace, err);
@@ -330,13 +331,13 @@ static int finish_source(struct import *import, struct error *err)
 
 int import_end(struct import *import, int rc, struct error *err)
 {
-    struct source *source = import->source;
+    struct import_source *source = import->source;
 
     if (rc == 0)
         rc = finish_source(import, err);
     if (rc < 0) {
-        import->workers.count = source->first_worker;
-        import->places.count = import->first_place;
+        import->processes.count = source->first_process;
+        import->threads.count = import->first_thread;
         free(source->path);
         import->sources.count--;
     }
@@ -344,20 +345,22 @@ int import_end(struct import *import, int rc, struct error *err)
     return rc;
 }
 
-uint64_t import_process_key(const struct worker *worker)
+uint64_t import_process_key(const struct import_process *process)
 {
-    return hash_pair(((uint64_t)worker->host << 32 | worker->label) ^ worker->seat,
-                     (uint64_t)worker->pid ^ (uint64_t)worker->twin << 40) |
+    return hash_pair(((uint64_t)process->host << 32 | process->label) ^ process->name_slot,
+                     (uint64_t)process->pid ^ (uint64_t)process->duplicate_index << 40) |
            UINT64_C(1) << 63;
 }
 
-struct worker *import_next_worker(const struct import *import, const struct worker *after)
+struct import_process *import_next_process(const struct import *import,
+                                           const struct import_process *after)
 {
-    for (size_t i = (size_t)(after - import->workers.items) + 1; i < import->workers.count; i++) {
-        struct worker *worker = &import->workers.items[i];
+    for (size_t i = (size_t)(after - import->processes.items) + 1; i < import->processes.count;
+         i++) {
+        struct import_process *process = &import->processes.items[i];
 
-        if (worker->same_as == i && import->sources.items[worker->source].chosen)
-            return worker;
+        if (process->same_as == i && import->sources.items[process->source].chosen)
+            return process;
     }
     return NULL;
 }

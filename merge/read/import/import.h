@@ -22,7 +22,7 @@ struct clock_line {
 };
 
 /* One trace: a file, or one of several documents in a file. */
-struct source {
+struct import_source {
     char *path;
     const char *format;
     int64_t base_ns;    /* added to its times to give Unix time, if the file knows that */
@@ -42,25 +42,26 @@ struct source {
     uint64_t digest; /* equal for two copies of a trace */
     int64_t events_at, events_end, operations_at;
     size_t operation_count;
-    size_t first_worker, worker_count;
+    size_t first_process, process_count;
     int64_t description; /* the offset of its JSON description in trace->texts */
     bool chosen;         /* it belongs to the run that is to be read */
 };
 
 /* The part of a source that belongs to one rank; usually one process of the job. */
-struct worker {
+struct import_process {
     size_t source;
-    int64_t rank;   /* -1 while it is unknown */
-    uint32_t host;  /* a name id, or 0 if unknown */
-    int64_t pid;    /* or 0 */
-    int64_t order;  /* orders those of one source that have no rank */
-    uint32_t label; /* the id of the name that its source gives it, or 0 */
-    uint32_t twin;  /* tells it from others that ran at the same time and are otherwise identical */
+    int64_t rank;             /* -1 while it is unknown */
+    uint32_t host;            /* a name id, or 0 if unknown */
+    int64_t pid;              /* or 0 */
+    int64_t order;            /* orders those of one source that have no rank */
+    uint32_t label;           /* the id of the name that its source gives it, or 0 */
+    uint32_t duplicate_index; /* tells it from others that ran at the same time and are otherwise
+                                 identical */
     /* The index of the process that gets its events: itself, or another of its source. */
     size_t same_as;
     bool rank_is_from_name, host_is_from_name;
     /* If the file's name has a node and a rank within that node: a key for the two; else 0. */
-    uint64_t seat;
+    uint64_t name_slot;
 
     /* These are set once ranks and clocks are known. */
     uint32_t ordinal; /* its number among its rank's processes, from 1; 0 if it is the only one */
@@ -69,15 +70,10 @@ struct worker {
 };
 
 /* A thread or a GPU stream, as the source tells them apart. */
-struct place {
-    size_t worker;
+struct import_thread {
+    size_t process;
     /* The text of its pid and tid as name ids, which serve only as keys. */
-    union {
-        uint32_t pid, process;
-    };
-    union {
-        uint32_t tid, thread;
-    };
+    uint32_t pid, tid;
     uint32_t name; /* the name of its track */
 
     /* Which track its first slice goes to. Its arrows go there too. */
@@ -101,18 +97,18 @@ struct import {
     const struct sort_budget *budget;
     struct spill_buffer *staged; /* the events and operations of all sources */
     struct args args;
-    ARRAY(struct source) sources;
-    ARRAY(struct worker) workers;
-    ARRAY(struct place) places;
-    ARRAY(struct series) series;
+    ARRAY(struct import_source) sources;
+    ARRAY(struct import_process) processes;
+    ARRAY(struct import_thread) threads;
+    ARRAY(struct comm_list) op_lists;
 
     /* Of the source that is being read. */
-    struct source *source;
-    size_t first_place;
-    struct map worker_by_key, place_by_key, bucket_by_number;
+    struct import_source *source;
+    size_t first_thread;
+    struct map process_by_key, thread_by_key, bucket_by_number;
     ARRAY(struct time_bucket) buckets;
     size_t recent_bucket;
-    ARRAY(struct operation) ops;
+    ARRAY(struct comm_op) ops;
     ARRAY(struct comm_hint) hints, steps;
     struct buffer description; /* its top-level keys as JSON members, each after a comma */
 };
@@ -130,13 +126,13 @@ int import_end(struct import *import, int rc, struct error *err);
 /* These find or add a process or a thread of the source, and return its index. The keys are the
  * reader's choice. Every source starts with the process that has key 0. Out of memory, they return
  * 0, which is a valid dummy. */
-size_t import_worker(struct import *import, uint64_t key);
-uint32_t import_place(struct import *import, size_t worker, uint32_t pid, uint32_t tid);
+size_t import_process(struct import *import, uint64_t key);
+uint32_t import_thread(struct import *import, size_t process, uint32_t pid, uint32_t tid);
 
 /* Returns the process with key 0. The pointer is valid until another process is added. */
-static inline struct worker *import_main_process(const struct import *import)
+static inline struct import_process *import_main_process(const struct import *import)
 {
-    return &import->workers.items[import->source->first_worker];
+    return &import->processes.items[import->source->first_process];
 }
 
 /* Stores a number in one of the reader's maps. Without memory, import_end() fails. */
@@ -162,7 +158,7 @@ uint32_t import_category(struct import *import, const char *name);
  *
  * The attributes may be NULL. They describe the event itself if it is a kernel or `is_own` is set,
  * and otherwise the kernels that are launched inside it. */
-void import_event(struct import *import, struct event *event, const struct comm_attributes *facts,
+void import_event(struct import *import, struct event *event, const struct comm_attrs *attrs,
                   int64_t offset);
 
 /* Returns the latest end among the source's events so far, ignoring any that are far in time from
@@ -176,27 +172,28 @@ void import_describe_peer_copy(struct import *import, struct event *event, int64
                                int64_t to);
 
 /* Whether an event with this start is kept, rather than dropped as too far from the others. */
-static inline bool import_keeps(const struct source *source, int64_t start_ns)
+static inline bool import_keeps(const struct import_source *source, int64_t start_ns)
 {
     return start_ns >= source->kept_from_ns && start_ns <= source->kept_until_ns;
 }
 
 /* Returns the process that gets a thread's events. */
-static inline struct worker *import_worker_at(const struct import *import, uint32_t place)
+static inline struct import_process *import_process_at(const struct import *import, uint32_t thread)
 {
-    return &import->workers
-                .items[import->workers.items[import->places.items[place].worker].same_as];
+    return &import->processes
+                .items[import->processes.items[import->threads.items[thread].process].same_as];
 }
 
 /* Returns a key that is the same wherever one process of the job appears in several sources. It
  * never equals a rank. */
-uint64_t import_process_key(const struct worker *worker);
+uint64_t import_process_key(const struct import_process *process);
 
 /* Returns the next process that has events and belongs to the chosen run, or NULL. */
-struct worker *import_next_worker(const struct import *import, const struct worker *after);
+struct import_process *import_next_process(const struct import *import,
+                                           const struct import_process *after);
 
-#define WORKERS_EACH(worker, import)                                                          \
-    for (struct worker *worker = import_next_worker(import, (import)->workers.items); worker; \
-         (worker) = import_next_worker(import, worker))
+#define PROCESSES_EACH(process, import)                                                           \
+    for (struct import_process *process = import_next_process(import, (import)->processes.items); \
+         process; (process) = import_next_process(import, process))
 
 #endif

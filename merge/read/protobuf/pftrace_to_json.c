@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <zlib.h>
 
+#include "base/map_numbers.h"
 #include "merge/codec/json_parser.h"
 #include "merge/read/protobuf/to_json.h"
-#include "merge/sort/map_numbers.h"
 
 #define INFLATE_STEP_BYTES (256 << 10)
 #define MAX_HELD_BYTES (1 << 20)

@@ -3,9 +3,9 @@
  * reads each plane ahead for them. */
 #include "merge/codec/xplane_fields.h"
 
+#include "base/map_numbers.h"
 #include "merge/codec/json_parser.h"
 #include "merge/read/protobuf/to_json.h"
-#include "merge/sort/map_numbers.h"
 #include "merge/timeline_format.h"
 
 #define COUNTERS_LINE "_counters_"

@@ -243,7 +243,7 @@ static void add_argument(const struct db_rows *rows, int at, int type)
         args_add_int(args, key, number);
 }
 
-void rows_import(struct db_rows *rows, struct event *event, const struct comm_attributes *facts)
+void rows_import(struct db_rows *rows, struct event *event, const struct comm_attrs *attrs)
 {
     for (int i = 0; rows->database->import->trace->texts && i < rows->column_count; i++) {
         int type = rows->columns[i].taken ? SQLITE_NULL : sqlite3_column_type(rows->query, i);
@@ -251,7 +251,7 @@ void rows_import(struct db_rows *rows, struct event *event, const struct comm_at
         if (type != SQLITE_NULL && strcmp(rows->columns[i].name, "_id_") != 0)
             add_argument(rows, i, type);
     }
-    import_event(rows->database->import, event, facts, rows->number);
+    import_event(rows->database->import, event, attrs, rows->number);
 }
 
 /* Decompresses the file into a temporary copy, since SQLite needs to seek. *copy stays empty if the

@@ -74,7 +74,7 @@ void rows_set_field(struct db_rows *rows, const char *column, struct event *even
 bool rows_start_event(struct db_rows *rows, struct event *event, uint32_t category);
 
 /* Imports the event. Every column that the reader has not asked for becomes an argument. */
-void rows_import(struct db_rows *rows, struct event *event, const struct comm_attributes *facts);
+void rows_import(struct db_rows *rows, struct event *event, const struct comm_attrs *attrs);
 
 /* These two are for tables that derive from CUPTI's activity records. */
 

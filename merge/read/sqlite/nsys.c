@@ -85,8 +85,8 @@ static void read_nvtx_names(struct nsys *nsys)
         if (type == NVTX_THREAD_NAME)
             import_map_set(nsys->import, &nsys->thread_names, (uint64_t)tid, name);
         if (rank >= 0 && rank < JOB_MAX_RANKS) {
-            size_t worker = nsys_worker(nsys, tid);
-            nsys->import->workers.items[worker].rank = rank;
+            size_t process = nsys_process(nsys, tid);
+            nsys->import->processes.items[process].rank = rank;
         }
     }
 }
@@ -97,13 +97,13 @@ static void take_nvtx(struct nsys *nsys, struct db_rows *rows, struct event *eve
     int64_t type = rows_int(rows, "eventType", NVTX_PUSHED_RANGE),
             tid = rows_int(rows, "globalTid", 0);
     const struct map_slot *domain = map_find(&nsys->domains, domain_key(rows, tid));
-    struct comm_attributes facts = COMM_ATTRIBUTES_NONE;
+    struct comm_attrs attrs = COMM_ATTRS_NONE;
 
     if (type == NVTX_CATEGORY_NAME || type == NVTX_THREAD_NAME || type == NVTX_DOMAIN_CREATED ||
         type == NVTX_DOMAIN_DESTROYED)
         return;
     event->name = nvtx_name(rows);
-    event->track = nsys_place(nsys, tid, NULL);
+    event->track = nsys_thread(nsys, tid, NULL);
     rows_set_field(rows, "category", event, FIELD_NVTX_CATEGORY);
     if (type == NVTX_STARTED_RANGE)
         fields_set(&event->fields, FIELD_ASYNC, 1);
@@ -118,27 +118,27 @@ static void take_nvtx(struct nsys *nsys, struct db_rows *rows, struct event *eve
         fields_set(&event->fields, FIELD_DOMAIN, (int64_t)domain->number);
     /* PyTorch's "nccl:all_reduce" and NCCL's own "ncclAllReduce" surround a launch. */
     const char *name = trace_name(trace, event->name);
-    bool has_facts = event->category == CATEGORY_MPI
-                         ? nsys_parse_mpi_range(nsys, event, &facts)
-                         : text_after(name, "nccl") && comm_attributes_parse_range(&facts, name);
+    bool has_attrs = event->category == CATEGORY_MPI
+                         ? nsys_parse_mpi_range(nsys, event, &attrs)
+                         : text_after(name, "nccl") && comm_parse_range(&attrs, name);
 
-    rows_import(rows, event, has_facts ? &facts : NULL);
+    rows_import(rows, event, has_attrs ? &attrs : NULL);
 }
 
 static void take_gpu_work(struct nsys *nsys, struct db_rows *rows, struct event *event)
 {
     int64_t global_pid = rows_int(rows, "globalPid", 0);
-    size_t at = nsys_worker(nsys, global_pid);
+    size_t at = nsys_process(nsys, global_pid);
 
-    event->track = nsys_place(nsys, global_pid, "GPU");
+    event->track = nsys_thread(nsys, global_pid, "GPU");
     cupti_rows_describe(rows, event, 0);
     /* If nothing gives their ranks, processes are ordered by their GPUs. */
     if (event->category != CATEGORY_CUDA_SYNC && !map_find(&nsys->gpu_users, at)) {
-        struct worker *worker = &nsys->import->workers.items[at];
+        struct import_process *process = &nsys->import->processes.items[at];
 
-        worker->order = (fields_get(&event->fields, FIELD_DEVICE, 0) & NSYS_ID_MASK)
-                            << NSYS_THREAD_BITS |
-                        worker->pid;
+        process->order = (fields_get(&event->fields, FIELD_DEVICE, 0) & NSYS_ID_MASK)
+                             << NSYS_THREAD_BITS |
+                         process->pid;
         import_map_set(nsys->import, &nsys->gpu_users, at, 1);
     }
     rows_import(rows, event, NULL);
@@ -147,7 +147,7 @@ static void take_gpu_work(struct nsys *nsys, struct db_rows *rows, struct event 
 static void take_call(struct nsys *nsys, struct db_rows *rows, struct event *event)
 {
     cupti_rows_describe_call(rows, event, rows_name(rows, "nameId"));
-    event->track = nsys_place(nsys, rows_int(rows, "globalTid", 0), NULL);
+    event->track = nsys_thread(nsys, rows_int(rows, "globalTid", 0), NULL);
     if (!text_after(trace_name(nsys->import->trace, event->name), "cuda"))
         event->category = CATEGORY_CUDA_DRIVER;
     rows_import(rows, event, NULL);
@@ -167,7 +167,7 @@ static void take_any(struct nsys *nsys, struct db_rows *rows, struct event *even
         event->name = rows_name(rows, names[i]);
     event->name = event->name ? event->name : import_name(nsys->import, track.text);
     tid = tid ? tid : rows_int(rows, "globalPid", 0);
-    event->track = nsys_place(nsys, tid, on_thread ? NULL : track.text);
+    event->track = nsys_thread(nsys, tid, on_thread ? NULL : track.text);
     rows_import(rows, event, NULL);
 }
 
@@ -194,7 +194,7 @@ static void read_metrics(struct nsys *nsys)
             continue;
         event.shape = SHAPE_COUNTER;
         event.name = name ? (uint32_t)name->number : import_name(import, "GPU metric");
-        event.track = nsys_place(nsys, 0, "metrics");
+        event.track = nsys_thread(nsys, 0, "metrics");
         args_add_int(&import->args, "value", rows_int(&rows, "value", 0));
         import_event(import, &event, NULL, rows.number);
     }
@@ -285,7 +285,7 @@ static void read_other_tables(struct nsys *nsys)
 
 /* Takes the rank and world size from the launcher's environment variables. Later rows of the table
  * win, because torchrun may run inside srun. */
-static void read_environment(struct nsys *nsys, struct worker *worker)
+static void read_environment(struct nsys *nsys, struct import_process *process)
 {
     static const char *const variables[][2] = {
         {"SLURM_PROCID=", "SLURM_NTASKS="},
@@ -305,9 +305,9 @@ static void read_environment(struct nsys *nsys, struct worker *worker)
                 values[i / 2][i % 2] = text_take_number(&value);
         }
     }
-    for (size_t i = ARRAY_LEN(variables); i-- > 0 && worker->rank < 0;) {
+    for (size_t i = ARRAY_LEN(variables); i-- > 0 && process->rank < 0;) {
         if (values[i][0] >= 0 && values[i][0] < values[i][1] && values[i][1] < JOB_MAX_RANKS) {
-            worker->rank = values[i][0];
+            process->rank = values[i][0];
             nsys->import->source->world_size = values[i][1];
         }
     }
@@ -318,24 +318,24 @@ static void read_environment(struct nsys *nsys, struct worker *worker)
 static void find_ranks(struct nsys *nsys)
 {
     struct import *import = nsys->import;
-    struct worker *workers = import->workers.items;
-    size_t first = import->source->first_worker, leader = 0, ranks = 0;
+    struct import_process *processes = import->processes.items;
+    size_t first = import->source->first_process, leader = 0, ranks = 0;
 
-    for (size_t i = first; i < import->workers.count; i++) {
-        if (workers[i].rank < 0 && !map_find(&nsys->gpu_users, i))
+    for (size_t i = first; i < import->processes.count; i++) {
+        if (processes[i].rank < 0 && !map_find(&nsys->gpu_users, i))
             continue;
-        leader = ranks++ && workers[leader].order <= workers[i].order ? leader : i;
+        leader = ranks++ && processes[leader].order <= processes[i].order ? leader : i;
     }
-    leader = ranks ? leader : MIN(first + 1, import->workers.count - 1);
-    for (size_t i = first; i < import->workers.count; i++) {
-        if (workers[i].rank < 0 && !map_find(&nsys->gpu_users, i))
-            workers[i].same_as = leader;
+    leader = ranks ? leader : MIN(first + 1, import->processes.count - 1);
+    for (size_t i = first; i < import->processes.count; i++) {
+        if (processes[i].rank < 0 && !map_find(&nsys->gpu_users, i))
+            processes[i].same_as = leader;
         if (ranks > 1)
-            workers[i].label = import_namef(import, "process %lld", (long long)workers[i].pid);
+            processes[i].label = import_namef(import, "process %lld", (long long)processes[i].pid);
     }
-    workers[leader].host = nsys->host;
+    processes[leader].host = nsys->host;
     if (ranks <= 1)
-        read_environment(nsys, &workers[leader]);
+        read_environment(nsys, &processes[leader]);
 }
 
 static void read_export(struct database *database)
@@ -354,7 +354,7 @@ static void read_export(struct database *database)
     find_ranks(&nsys);
     map_free(&nsys.thread_names);
     map_free(&nsys.domains);
-    map_free(&nsys.places);
+    map_free(&nsys.threads);
     map_free(&nsys.gpu_users);
 }
 

@@ -10,7 +10,7 @@ struct nsys {
     uint32_t host;
     struct map thread_names; /* by global thread id */
     struct map domains;      /* the names of NVTX domains, by domain_key() */
-    struct map places;       /* the import's threads, by global thread id and track */
+    struct map threads;      /* the import's threads, by global thread id and track */
     struct map gpu_users;    /* the set of processes that ran GPU work, which makes them ranks */
 };
 
@@ -19,11 +19,11 @@ struct nsys {
 #define NSYS_ID_MASK ((INT64_C(1) << NSYS_THREAD_BITS) - 1)
 
 /* Finds or adds the process of a global id, and returns its index in the import. */
-size_t nsys_worker(struct nsys *nsys, int64_t global_id);
+size_t nsys_process(struct nsys *nsys, int64_t global_id);
 
 /* Likewise for its thread. If `track` is not NULL, it is a further track of that name beside the
  * thread's own. */
-uint32_t nsys_place(struct nsys *nsys, int64_t global_id, const char *track);
+uint32_t nsys_thread(struct nsys *nsys, int64_t global_id, const char *track);
 
 /* The names of all tables that nsys_read_mpi() handles start with this. */
 #define NSYS_MPI_TABLES "MPI_"
@@ -31,7 +31,6 @@ void nsys_read_mpi(struct nsys *nsys);
 
 /* Reads an MPI call that is only an NVTX range, as older versions record them. Returns whether it
  * communicates. */
-bool nsys_parse_mpi_range(struct nsys *nsys, const struct event *event,
-                          struct comm_attributes *facts);
+bool nsys_parse_mpi_range(struct nsys *nsys, const struct event *event, struct comm_attrs *attrs);
 
 #endif

@@ -2,21 +2,21 @@
 #include "base/hash.h"
 #include "merge/read/sqlite/nsys.h"
 
-size_t nsys_worker(struct nsys *nsys, int64_t global_id)
+size_t nsys_process(struct nsys *nsys, int64_t global_id)
 {
-    size_t at = import_worker(nsys->import, (uint64_t)global_id >> NSYS_THREAD_BITS);
-    struct worker *worker = &nsys->import->workers.items[at];
+    size_t at = import_process(nsys->import, (uint64_t)global_id >> NSYS_THREAD_BITS);
+    struct import_process *process = &nsys->import->processes.items[at];
 
-    worker->pid = global_id >> NSYS_THREAD_BITS & NSYS_ID_MASK;
-    worker->host = nsys->host;
+    process->pid = global_id >> NSYS_THREAD_BITS & NSYS_ID_MASK;
+    process->host = nsys->host;
     return at;
 }
 
-uint32_t nsys_place(struct nsys *nsys, int64_t global_id, const char *track)
+uint32_t nsys_thread(struct nsys *nsys, int64_t global_id, const char *track)
 {
     struct import *import = nsys->import;
     uint64_t key = track ? hash_pair((uint64_t)global_id, hash_string(track)) : (uint64_t)global_id;
-    const struct map_slot *known = map_find(&nsys->places, key);
+    const struct map_slot *known = map_find(&nsys->threads, key);
 
     if (known)
         return (uint32_t)known->number;
@@ -30,8 +30,8 @@ uint32_t nsys_place(struct nsys *nsys, int64_t global_id, const char *track)
     else
         label =
             tid ? import_namef(import, "%s %lld %s", name, tid, track) : import_name(import, track);
-    uint32_t place = import_place(import, nsys_worker(nsys, global_id), 0, label);
+    uint32_t thread = import_thread(import, nsys_process(nsys, global_id), 0, label);
 
-    import_map_set(import, &nsys->places, key, place);
-    return place;
+    import_map_set(import, &nsys->threads, key, thread);
+    return thread;
 }

@@ -26,7 +26,7 @@ struct nsys_mpi {
     ARRAY(struct mpi_wait) waits;
     uint32_t last_track; /* these two are of take_wait()'s last row */
     int64_t last_start_ns;
-    struct map workers; /* by rank */
+    struct map processes; /* by rank */
     /* The set of communicators on which a receive used MPI_ANY_SOURCE or MPI_ANY_TAG. */
     struct map wildcards;
     /* By thread: the start, plus one, of an MPI_Sendrecv whose first row has been read. */
@@ -45,11 +45,11 @@ static void read_ranks(struct nsys_mpi *mpi)
     struct db_rows rows;
 
     ROWS_EACH (&rows, mpi->nsys->database, "MPI_RANKS", "") {
-        size_t worker = nsys_worker(mpi->nsys, rows_int(&rows, "globalTid", 0));
+        size_t process = nsys_process(mpi->nsys, rows_int(&rows, "globalTid", 0));
         int32_t rank = rank_or(&rows, "rank", -1);
 
-        import->workers.items[worker].rank = rank;
-        import_map_set(import, &mpi->workers, (uint64_t)rank, worker);
+        import->processes.items[process].rank = rank;
+        import_map_set(import, &mpi->processes, (uint64_t)rank, process);
     }
 }
 
@@ -69,28 +69,28 @@ static int compare_comms(const void *left, const void *right)
 
 static void read_communicators(struct nsys_mpi *mpi)
 {
-    struct source *source = mpi->nsys->import->source;
+    struct import_source *source = mpi->nsys->import->source;
     struct db_rows rows;
 
     ROWS_EACH (&rows, mpi->nsys->database, "MPI_COMMUNICATORS", "") {
         int32_t rank = rank_or(&rows, "rank", -1), root = rank_or(&rows, "groupRoot", -1);
-        uint64_t worker = map_get(&mpi->workers, (uint64_t)rank);
+        uint64_t process = map_get(&mpi->processes, (uint64_t)rank);
         struct nsys_comm made = {
-            .handle = hash_pair(worker, (uint64_t)rows_int(&rows, "commHandle", 0)),
+            .handle = hash_pair(process, (uint64_t)rows_int(&rows, "commHandle", 0)),
             .created_ns = rows_int(&rows, "timestamp", 0),
-            .group = comm_attributes_group(
-                LIBRARY_MPI,
-                hash_pair((uint64_t)root, (uint64_t)rows_int(&rows, "groupRootUid", 0))),
+            .group =
+                comm_group(LIBRARY_MPI,
+                           hash_pair((uint64_t)root, (uint64_t)rows_int(&rows, "groupRootUid", 0))),
             .size = rank_or(&rows, "size", 0),
             .self = rank_or(&rows, "localRank", -1),
         };
 
         if (root < 0 && !rows_int(&rows, "parentHandle", 0) && made.self == rank &&
             made.size >= source->world_size) {
-            made.group = comm_attributes_world(LIBRARY_MPI);
+            made.group = comm_world(LIBRARY_MPI);
             source->world_size = made.size;
         } else if (root < 0) {
-            made.group = made.size == 1 ? comm_attributes_group(LIBRARY_MPI, made.handle) : 0;
+            made.group = made.size == 1 ? comm_group(LIBRARY_MPI, made.handle) : 0;
         }
         mpi->nsys->import->trace->failed |= !ARRAY_PUSH(mpi->comms, made);
     }
@@ -115,11 +115,11 @@ static const char *name_of(const struct nsys_mpi *mpi, const struct event *event
 
 /* Takes a row of a call that starts, tests or waits for requests. Such a call has a row for each
  * request, and is imported once. */
-static void take_wait(struct nsys_mpi *mpi, struct db_rows *rows, size_t worker,
+static void take_wait(struct nsys_mpi *mpi, struct db_rows *rows, size_t process,
                       struct event *event)
 {
     const char *name = name_of(mpi, event);
-    struct mpi_wait wait = {hash_pair(worker, (uint64_t)rows_int(rows, "requestHandle", 0)),
+    struct mpi_wait wait = {hash_pair(process, (uint64_t)rows_int(rows, "requestHandle", 0)),
                             event->start_ns, event->end_ns};
 
     /* The other calls may return before this request is complete. */
@@ -133,11 +133,11 @@ static void take_wait(struct nsys_mpi *mpi, struct db_rows *rows, size_t worker,
 
 /* Extends a non-blocking operation to the end of the wait for its request. Returns false if it has
  * a request, but no wait was recorded. */
-static bool extend_to_wait(const struct nsys_mpi *mpi, struct db_rows *rows, size_t worker,
+static bool extend_to_wait(const struct nsys_mpi *mpi, struct db_rows *rows, size_t process,
                            struct event *event)
 {
     int64_t request = rows_int(rows, "requestHandle", 0);
-    struct mpi_wait wanted = {hash_pair(worker, (uint64_t)request), event->start_ns, 0};
+    struct mpi_wait wanted = {hash_pair(process, (uint64_t)request), event->start_ns, 0};
     size_t at = array_count_up_to(mpi->waits.items, mpi->waits.count, sizeof(wanted), &wanted,
                                   compare_waits);
     const struct mpi_wait *wait = at < mpi->waits.count ? &mpi->waits.items[at] : NULL;
@@ -153,33 +153,33 @@ static bool extend_to_wait(const struct nsys_mpi *mpi, struct db_rows *rows, siz
     return true;
 }
 
-static struct comm_attributes attrs_of_call(const struct nsys_mpi *mpi, struct db_rows *rows,
-                                            size_t worker, const struct event *event)
+static struct comm_attrs attrs_of_call(const struct nsys_mpi *mpi, struct db_rows *rows,
+                                       size_t process, const struct event *event)
 {
-    struct comm_attributes facts = COMM_ATTRIBUTES_NONE;
+    struct comm_attrs attrs = COMM_ATTRS_NONE;
 
-    facts.is_own = true;
-    facts.op = comm_attributes_op_in(name_of(mpi, event));
-    facts.handle = hash_pair(worker, (uint64_t)rows_int(rows, "commHandle", 0));
-    const struct nsys_comm *comm = find_comm(mpi, facts.handle, event->start_ns);
+    attrs.is_own = true;
+    attrs.op = comm_op_in(name_of(mpi, event));
+    attrs.handle = hash_pair(process, (uint64_t)rows_int(rows, "commHandle", 0));
+    const struct nsys_comm *comm = find_comm(mpi, attrs.handle, event->start_ns);
 
     if (comm) {
-        facts.group = comm->group;
-        facts.group_size = comm->size;
-        facts.self = comm->self;
+        attrs.group = comm->group;
+        attrs.group_size = comm->size;
+        attrs.self = comm->self;
     }
-    return facts;
+    return attrs;
 }
 
 /* Returns the size of a collective as we count it, or -1. Nsight Systems gives a rank's whole
  * volume, as if it exchanged its data with every rank. */
-static int64_t collective_bytes(struct db_rows *rows, const struct comm_attributes *facts)
+static int64_t collective_bytes(struct db_rows *rows, const struct comm_attrs *attrs)
 {
     int64_t sent = rows_int(rows, "size", -1), received = rows_int(rows, "recvSize", -1);
 
-    switch (facts->op) {
+    switch (attrs->op) {
     case OP_ALLREDUCE:
-        return facts->group_size && sent >= 0 ? sent / facts->group_size : -1;
+        return attrs->group_size && sent >= 0 ? sent / attrs->group_size : -1;
     case OP_BROADCAST:
         return received;
     case OP_REDUCE:
@@ -195,19 +195,19 @@ static int64_t collective_bytes(struct db_rows *rows, const struct comm_attribut
 /* Imports a call, as an operation if it is of this family. A persistent request's MPI_*_init is
  * none. */
 static void import_call(const struct nsys_mpi *mpi, struct db_rows *rows, struct event *event,
-                        const struct comm_attributes *facts, bool is_of_family)
+                        const struct comm_attrs *attrs, bool is_of_family)
 {
-    rows_import(rows, event, is_of_family && !strstr(name_of(mpi, event), "_init") ? facts : NULL);
+    rows_import(rows, event, is_of_family && !strstr(name_of(mpi, event), "_init") ? attrs : NULL);
 }
 
-static void take_collective(struct nsys_mpi *mpi, struct db_rows *rows, size_t worker,
+static void take_collective(struct nsys_mpi *mpi, struct db_rows *rows, size_t process,
                             struct event *event)
 {
-    struct comm_attributes facts = attrs_of_call(mpi, rows, worker, event);
+    struct comm_attrs attrs = attrs_of_call(mpi, rows, process, event);
 
-    facts.bytes = MAX(collective_bytes(rows, &facts), -1);
-    facts.end_is_unseen = !extend_to_wait(mpi, rows, worker, event);
-    import_call(mpi, rows, event, &facts, op_family(facts.op) == FAMILY_COLLECTIVE);
+    attrs.bytes = MAX(collective_bytes(rows, &attrs), -1);
+    attrs.end_is_unseen = !extend_to_wait(mpi, rows, process, event);
+    import_call(mpi, rows, event, &attrs, op_family(attrs.op) == FAMILY_COLLECTIVE);
 }
 
 /* MPI_Sendrecv has two rows with the same start: first the send, then the receive. */
@@ -220,30 +220,30 @@ static enum op half_of_exchange(struct nsys_mpi *mpi, const struct event *event)
     return is_second ? OP_RECV : OP_SEND;
 }
 
-static void take_message(struct nsys_mpi *mpi, struct db_rows *rows, size_t worker,
+static void take_message(struct nsys_mpi *mpi, struct db_rows *rows, size_t process,
                          struct event *event)
 {
-    struct comm_attributes facts = attrs_of_call(mpi, rows, worker, event);
+    struct comm_attrs attrs = attrs_of_call(mpi, rows, process, event);
     int64_t tag = rows_int(rows, "tag", -1), size = rows_int(rows, "size", -1);
 
     if (strstr(name_of(mpi, event), "endrecv"))
-        facts.op = half_of_exchange(mpi, event);
-    facts.peer = rank_or(rows, "remoteRank", -1);
-    facts.tag = (int32_t)CLAMP(tag, -1, INT32_MAX);
-    facts.end_is_unseen = !extend_to_wait(mpi, rows, worker, event);
+        attrs.op = half_of_exchange(mpi, event);
+    attrs.peer = rank_or(rows, "remoteRank", -1);
+    attrs.tag = (int32_t)CLAMP(tag, -1, INT32_MAX);
+    attrs.end_is_unseen = !extend_to_wait(mpi, rows, process, event);
     /* A receive's size may be only that of its buffer, so it gets the send's once they are
      * paired. */
-    if (facts.op == OP_SEND)
-        facts.bytes = MAX(size, -1);
+    if (attrs.op == OP_SEND)
+        attrs.bytes = MAX(size, -1);
     else
         args_add_int(&mpi->nsys->import->args, "size", size);
     /* A wildcard receive may have taken the message that a later receive seems to get. So no
      * receive on that communicator has a known peer from then on. */
-    if (facts.op == OP_RECV && (rows_int(rows, "remoteRank", 0) == -1 || tag < 0))
-        mpi->nsys->import->trace->failed |= !map_insert(&mpi->wildcards, facts.handle);
-    if (facts.op == OP_RECV && map_find(&mpi->wildcards, facts.handle))
-        facts.peer = -1;
-    import_call(mpi, rows, event, &facts, op_family(facts.op) == FAMILY_MESSAGE);
+    if (attrs.op == OP_RECV && (rows_int(rows, "remoteRank", 0) == -1 || tag < 0))
+        mpi->nsys->import->trace->failed |= !map_insert(&mpi->wildcards, attrs.handle);
+    if (attrs.op == OP_RECV && map_find(&mpi->wildcards, attrs.handle))
+        attrs.peer = -1;
+    import_call(mpi, rows, event, &attrs, op_family(attrs.op) == FAMILY_MESSAGE);
 }
 
 static void watch_for_start(struct nsys *nsys, const struct event *event)
@@ -265,10 +265,10 @@ static void read_calls(struct nsys_mpi *mpi, const char *table,
         if (!rows_start_event(&rows, &event, CATEGORY_MPI))
             continue;
         event.name = rows_name(&rows, "textId");
-        event.track = nsys_place(mpi->nsys, tid, NULL);
+        event.track = nsys_thread(mpi->nsys, tid, NULL);
         watch_for_start(mpi->nsys, &event);
         if (take)
-            take(mpi, &rows, nsys_worker(mpi->nsys, tid), &event);
+            take(mpi, &rows, nsys_process(mpi->nsys, tid), &event);
         else
             rows_import(&rows, &event, NULL);
     }
@@ -288,19 +288,18 @@ void nsys_read_mpi(struct nsys *nsys)
     read_calls(&mpi, "MPI_RMA_EVENTS", NULL);
     free(mpi.comms.items);
     free(mpi.waits.items);
-    map_free(&mpi.workers);
+    map_free(&mpi.processes);
     map_free(&mpi.wildcards);
     map_free(&mpi.halves);
 }
 
-bool nsys_parse_mpi_range(struct nsys *nsys, const struct event *event,
-                          struct comm_attributes *facts)
+bool nsys_parse_mpi_range(struct nsys *nsys, const struct event *event, struct comm_attrs *attrs)
 {
     const char *name = trace_name(nsys->import->trace, event->name);
 
     watch_for_start(nsys, event);
-    facts->is_own = true;
-    facts->op = strstr(name, "endrecv") ? OP_SEND : comm_attributes_op_in(name);
-    facts->end_is_unseen = text_after(name, "MPI_I");
-    return facts->op && !strstr(name, "_init");
+    attrs->is_own = true;
+    attrs->op = strstr(name, "endrecv") ? OP_SEND : comm_op_in(name);
+    attrs->end_is_unseen = text_after(name, "MPI_I");
+    return attrs->op && !strstr(name, "_init");
 }

@@ -28,10 +28,10 @@ static bool detect(const struct database *database)
     return database_has(database, "StringTable");
 }
 
-static uint32_t thread_place(struct import *import, uint32_t tid)
+static uint32_t thread_of(struct import *import, uint32_t tid)
 {
-    return import_place(import, import->source->first_worker, 0,
-                        import_namef(import, "thread %u", tid));
+    return import_thread(import, import->source->first_process, 0,
+                         import_namef(import, "thread %u", tid));
 }
 
 static void take_gpu_work(struct db_rows *rows, struct event *event)
@@ -41,7 +41,7 @@ static void take_gpu_work(struct db_rows *rows, struct event *event)
     cupti_rows_describe(rows, event, 1);
     if (runtime_call)
         fields_set(&event->fields, FIELD_CORRELATION, runtime_call);
-    event->track = thread_place(rows->database->import, 0);
+    event->track = thread_of(rows->database->import, 0);
 }
 
 static void take_call(struct db_rows *rows, struct event *event)
@@ -57,14 +57,14 @@ static void take_call(struct db_rows *rows, struct event *event)
         name = import_namef(import, "%s call %llu", is_runtime ? "runtime" : "driver",
                             (unsigned long long)id);
     cupti_rows_describe_call(rows, event, name);
-    event->track = thread_place(import, (uint32_t)rows_int(rows, "threadId", 0));
+    event->track = thread_of(import, (uint32_t)rows_int(rows, "threadId", 0));
     import_main_process(import)->pid = rows_int(rows, "processId", 0);
 }
 
 /* An objectId is a 32-bit pid followed by a 32-bit tid. */
-static uint32_t object_place(struct db_rows *rows)
+static uint32_t object_thread(struct db_rows *rows)
 {
-    return thread_place(rows->database->import, rows_blob_word(rows, "objectId", 4));
+    return thread_of(rows->database->import, rows_blob_word(rows, "objectId", 4));
 }
 
 static void take_overhead(struct db_rows *rows, struct event *event)
@@ -75,7 +75,7 @@ static void take_overhead(struct db_rows *rows, struct event *event)
 
     event->name = import_name(rows->database->import,
                               kind < ARRAY_LEN(kinds) ? kinds[kind] : "Unknown Overhead");
-    event->track = object_place(rows);
+    event->track = object_thread(rows);
 }
 
 static void take_migration(struct db_rows *rows, struct event *event)
@@ -83,7 +83,7 @@ static void take_migration(struct db_rows *rows, struct event *event)
     struct import *import = rows->database->import;
 
     event->name = event->category - CATEGORY_COUNT;
-    event->track = import_place(import, import->source->first_worker, 0, event->name);
+    event->track = import_thread(import, import->source->first_process, 0, event->name);
 }
 
 /* Reads NVTX. A range is a start marker and an end marker with the same id. */
@@ -102,7 +102,7 @@ static void read_markers(struct database *database)
         if (!rows_start_event(&rows, &event, CATEGORY_USER_ANNOTATION))
             continue;
         event.name = rows_name(&rows, "name");
-        event.track = object_place(&rows);
+        event.track = object_thread(&rows);
         if (begun) {
             begun->end_ns = event.start_ns;
             import_event(import, begun, NULL, rows.number);

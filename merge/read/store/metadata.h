@@ -8,8 +8,8 @@
 #define MERGE_READ_STORE_METADATA_H
 
 #include "base/hash.h"
+#include "base/map_numbers.h"
 #include "merge/clock/alignment.h"
-#include "merge/sort/map_numbers.h"
 #include "merge/trace.h"
 #include "store/batch.h"
 #include "store/shard_parts.h"

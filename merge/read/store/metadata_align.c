@@ -53,11 +53,11 @@ static void describe_host(struct trace *trace, const struct meta_clock *clock)
     const struct map_slot *slot = map_find(&trace->host_by_name, clock->host);
     struct host found = {clock->host, METHOD_NONE, UNKNOWN, UNKNOWN, false};
 
-    if (!slot || (aligned->is_tied && aligned->is_reference))
+    if (!slot || (aligned->is_aligned && aligned->is_reference))
         return;
     struct host *host = &trace->hosts.items[slot->number - 1];
 
-    if (aligned->is_tied)
+    if (aligned->is_aligned)
         found =
             (struct host){clock->host, METHOD_PINGS, aligned->error_ns, aligned->drift_ppb, false};
     if (found.method != host->method ? found.method > host->method
@@ -121,7 +121,7 @@ static int64_t unix_offset_ns(const struct metadata *meta)
     MAP_EACH (slot, &meta->clocks) {
         struct meta_clock *clock = slot->pointer;
 
-        if (!source && clock->aligned.is_tied)
+        if (!source && clock->aligned.is_aligned)
             source = clock;
     }
     return source ? source->anchor.unix_ns - metadata_map(source, source->anchor.raw_ns) : 0;
@@ -154,7 +154,7 @@ static void count_from_first_event(struct metadata *meta)
 
     MAP_EACH (slot, &meta->clocks) {
         struct meta_clock *clock = slot->pointer;
-        bool aligned = clock->aligned.is_tied;
+        bool aligned = clock->aligned.is_aligned;
 
         clock->shift_ns = aligned ? to_unix_ns : clock->anchor.unix_ns - clock->anchor.raw_ns;
         if (clock->aligned.used) {
@@ -188,7 +188,7 @@ int metadata_align(struct metadata *meta, struct error *err)
             meta->trace->reference_host = clock->host;
         if (clock->aligned.used)
             describe_host(meta->trace, clock);
-        if (clock->aligned.is_tied)
+        if (clock->aligned.is_aligned)
             note_steps(meta->trace, clock);
     }
     metadata_time_ends(meta);

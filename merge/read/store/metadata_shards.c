@@ -6,8 +6,8 @@
 static const Ct__Shard *part_at(const struct metadata *meta, uint32_t index)
 {
     for (size_t i = 0; i < meta->shards.count; i++) {
-        if (meta->shards.items[i].told->index == index)
-            return meta->shards.items[i].told;
+        if (meta->shards.items[i].info->index == index)
+            return meta->shards.items[i].info;
     }
     return NULL;
 }
@@ -23,7 +23,7 @@ static int check_one_run(const struct metadata *meta, struct error *err)
                 err, -EINVAL,
                 "the store of shard %u (%s there) holds an earlier run of the job than "
                 "that of shard %u; leave it out",
-                part->told->index, part->told->store, latest->told->index);
+                part->info->index, part->info->store, latest->info->index);
     }
     return 0;
 }
@@ -35,7 +35,7 @@ int metadata_join_shards(struct metadata *meta, struct error *err)
     if (!meta->shards.count)
         return 0;
     for (size_t i = 0; i < meta->shards.count; i++) {
-        const Ct__Shard *shard = meta->shards.items[i].told;
+        const Ct__Shard *shard = meta->shards.items[i].info;
 
         have_ended &= shard->has_ended;
         is_complete |= shard->is_complete;
@@ -71,7 +71,7 @@ static bool is_needed(const struct metadata *meta, uint32_t index, bool lacks)
     bool had_none = false;
 
     for (size_t i = 0; i < meta->shards.count; i++) {
-        const Ct__Shard *shard = meta->shards.items[i].told;
+        const Ct__Shard *shard = meta->shards.items[i].info;
 
         if (index < shard->n_parts && shard->parts[index])
             return true;
@@ -101,7 +101,7 @@ void metadata_note_shards(struct metadata *meta)
     int missing[SHARDS_MAX];
     size_t count = 0;
 
-    for (uint32_t i = 0; latest && i < latest->told->n_addresses; i++) {
+    for (uint32_t i = 0; latest && i < latest->info->n_addresses; i++) {
         if (!part_at(meta, i) && is_needed(meta, i, lacks))
             missing[count++] = (int)i;
     }
@@ -109,8 +109,8 @@ void metadata_note_shards(struct metadata *meta)
         return;
     buffer_printf(&line, METADATA_LACKS_SHARD "%s ", text_plural((int64_t)count));
     text_add_ranges(&line, missing, count);
-    buffer_printf(&line, " (%s%s)", latest->told->addresses[missing[0]], count > 1 ? ", ..." : "");
-    add_remedy(meta, latest->told, &line);
+    buffer_printf(&line, " (%s%s)", latest->info->addresses[missing[0]], count > 1 ? ", ..." : "");
+    add_remedy(meta, latest->info, &line);
     trace_note(meta->trace, "", "%s", buffer_string(&line));
     trace_put_note_first(meta->trace);
     buffer_free(&line);

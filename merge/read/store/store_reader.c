@@ -9,6 +9,7 @@
 #include "merge/read/common/demangle.h"
 #include "merge/read/gpu/correlate.h"
 #include "merge/read/store/metadata.h"
+#include "merge/read/store/orphan_spool.h"
 #include "store/columns.h"
 #include "store/orphan_rings.h"
 #include "store/step_rows.h"
@@ -462,7 +463,7 @@ static int read_store(void *state, const struct sort_budget *budget, const struc
     return rc < 0 || metadata_gather_notes(&reader->meta) ? rc : error_no_memory(err);
 }
 
-bool store_place(void *state, size_t rank, int64_t unix_ns, int64_t *time_ns)
+bool store_from_wall(void *state, size_t rank, int64_t unix_ns, int64_t *time_ns)
 {
     return metadata_from_wall(&((struct store_in *)state)->meta, rank, unix_ns, time_ns);
 }

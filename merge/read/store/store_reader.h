@@ -10,6 +10,6 @@ bool store_detect(const char *path);
 
 /* Converts a wall-clock time on a rank's host to the trace's time. `state` is that of the open
  * reader. Returns false if the store has no such rank. */
-bool store_place(void *state, size_t rank, int64_t unix_ns, int64_t *time_ns);
+bool store_from_wall(void *state, size_t rank, int64_t unix_ns, int64_t *time_ns);
 
 #endif

@@ -39,7 +39,7 @@ OPERATIONS = {
 # By group id, so that a group that is recreated under its old name continues its count.
 _counters: dict[int, Iterator[int]] = {}
 _running: dict[int, Any] = {}  # futures, by their ranges
-_callbacks_due: set[int] = set()
+_callbacks_due: set[weakref.ref[Any]] = set()
 _hooked: weakref.WeakSet[Any] = weakref.WeakSet()
 groups: dict[str, Group] = {}
 
@@ -100,7 +100,6 @@ class Group:
 def end_when_done(begun: int, work: Any) -> None:
     def finish(_: Any) -> None:
         _end_once(begun)
-        _callbacks_due.discard(begun)
 
     if not begun or work is None:
         probe.end(begun)
@@ -111,7 +110,8 @@ def end_when_done(begun: int, work: Any) -> None:
         probe.end_unseen(begun)
         return
     _running[begun] = future
-    _callbacks_due.add(begun)
+    # Due until Gloo's thread has released it, since that too takes the interpreter's lock.
+    _callbacks_due.add(weakref.ref(finish, _callbacks_due.discard))
     future.add_done_callback(finish)
 
 

@@ -8,9 +8,9 @@
 
 static sem_t offered, collected;
 
-static void offer(struct worker *worker, unsigned count)
+static void offer(struct sampler *worker, unsigned count)
 {
-    struct series series = series_make("test", "level", SERIES_LEVEL, 1);
+    struct sample_series series = series_make("test", "level", SERIES_LEVEL, 1);
 
     for (unsigned i = 1; i <= count; i++)
         series_add(&series, worker, i, i);
@@ -36,17 +36,17 @@ static void print_note(void *context, const char *text)
 int main(void)
 {
     struct sample_sink sink = {print_sample, print_note, NULL};
-    struct sampler_threads *crew = sampler_threads_create(1);
+    struct sampler_threads *pool = sampler_threads_create(1);
 
     sem_init(&offered, 0, 0);
     sem_init(&collected, 0, 0);
-    if (!crew || !sampler_threads_add(crew, offer, OFFERED))
+    if (!pool || !sampler_threads_add(pool, offer, OFFERED))
         return 1;
     for (int i = 0; i < 2; i++) {
         sem_wait(&offered);
-        sampler_threads_collect(crew, &sink);
+        sampler_threads_collect(pool, &sink);
         sem_post(&collected);
     }
-    sampler_threads_dismiss(crew);
+    sampler_threads_dismiss(pool);
     return 0;
 }

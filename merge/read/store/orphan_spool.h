@@ -1,7 +1,7 @@
 /* Reads the rings that a killed job has left (see store/orphan_rings.h), by running gpuagent to
  * copy them into a temporary spool. */
-#ifndef STORE_ORPHAN_SPOOL_H
-#define STORE_ORPHAN_SPOOL_H
+#ifndef MERGE_READ_STORE_ORPHAN_SPOOL_H
+#define MERGE_READ_STORE_ORPHAN_SPOOL_H
 
 #include "store/batch_reader.h"
 

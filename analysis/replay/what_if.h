@@ -1,6 +1,6 @@
 /* Describes a change to the job, whose effect on the step time replay.h predicts. */
-#ifndef ANALYSIS_DIAGNOSE_WHAT_IF_H
-#define ANALYSIS_DIAGNOSE_WHAT_IF_H
+#ifndef ANALYSIS_REPLAY_WHAT_IF_H
+#define ANALYSIS_REPLAY_WHAT_IF_H
 
 #include "analysis/links/slow_hosts.h"
 

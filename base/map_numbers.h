@@ -1,6 +1,6 @@
 /* Shortcuts for a map whose values are numbers. */
-#ifndef MERGE_SORT_MAP_NUMBERS_H
-#define MERGE_SORT_MAP_NUMBERS_H
+#ifndef BASE_MAP_NUMBERS_H
+#define BASE_MAP_NUMBERS_H
 
 #include "base/map.h"
 

@@ -1,8 +1,8 @@
 /* Orders the points of all ranks so that each operation ends after the partners that it needs have
  * begun. No what-if change affects that order, so it is computed once, and each replay is a single
  * pass over it. */
-#ifndef ANALYSIS_DIAGNOSE_REPLAY_ORDER_H
-#define ANALYSIS_DIAGNOSE_REPLAY_ORDER_H
+#ifndef ANALYSIS_REPLAY_REPLAY_ORDER_H
+#define ANALYSIS_REPLAY_REPLAY_ORDER_H
 
 #include "analysis/steps/model.h"
 

@@ -1,4 +1,4 @@
-#include "analysis/diagnose/op_costs.h"
+#include "analysis/replay/op_costs.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Three searches add to the list. The first looks at who arrives last at each group's collectives.
  * The second looks at who works longer than its peers. The third covers trimmed steps, which have
  * only each rank's total time in collectives. */
-#include "analysis/diagnose/stragglers.h"
+#include "analysis/stragglers/stragglers.h"
 
 #include <stdlib.h>
 

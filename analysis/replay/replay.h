@@ -1,10 +1,10 @@
 /* Simulates the job from its model, to predict the step time after a change. Each rank does its
  * recorded work. Each operation waits for the partners that it needs, and then takes the mean time
  * of its kind. Not thread-safe. A failure to read the model's arrays shows in its pager. */
-#ifndef ANALYSIS_DIAGNOSE_REPLAY_H
-#define ANALYSIS_DIAGNOSE_REPLAY_H
+#ifndef ANALYSIS_REPLAY_REPLAY_H
+#define ANALYSIS_REPLAY_REPLAY_H
 
-#include "analysis/diagnose/what_if.h"
+#include "analysis/replay/what_if.h"
 #include "analysis/steps/model.h"
 
 struct replay;

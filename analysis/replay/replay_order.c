@@ -1,6 +1,6 @@
 /* Of the ranks that are not blocked, the one furthest behind in recorded time goes next. That keeps
  * about as few transfers open at once as in the job, which bounds the number of slots. */
-#include "analysis/diagnose/replay_order.h"
+#include "analysis/replay/replay_order.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "store/orphan_spool.h"
+#include "merge/read/store/orphan_spool.h"
 
 #include <stdlib.h>
 

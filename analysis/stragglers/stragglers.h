@@ -1,9 +1,9 @@
 /* Finds stragglers, the ranks that hold the others up, and the cause of each. A rank is compared
  * only with its peers, as steps/model.h defines them. Not thread-safe. */
-#ifndef ANALYSIS_DIAGNOSE_STRAGGLERS_H
-#define ANALYSIS_DIAGNOSE_STRAGGLERS_H
+#ifndef ANALYSIS_STRAGGLERS_STRAGGLERS_H
+#define ANALYSIS_STRAGGLERS_STRAGGLERS_H
 
-#include "analysis/diagnose/replay.h"
+#include "analysis/replay/replay.h"
 #include "analysis/report/rank_sums.h"
 
 /* Why a straggler is late, with the value of `cause` in the JSON: its kernels are slow, perhaps

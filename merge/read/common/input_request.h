@@ -1,6 +1,6 @@
 /* The inputs that a command is to read, and the options that choose among their contents. */
-#ifndef MERGE_READ_COMMON_READER_H
-#define MERGE_READ_COMMON_READER_H
+#ifndef MERGE_READ_COMMON_INPUT_REQUEST_H
+#define MERGE_READ_COMMON_INPUT_REQUEST_H
 
 #include "merge/selection.h"
 

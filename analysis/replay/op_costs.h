@@ -1,9 +1,9 @@
 /* For the replay: how long each kind of operation takes, without waiting. That is its measured
  * mean, adjusted for a change to the links or to the number of ranks. Not thread-safe. */
-#ifndef ANALYSIS_DIAGNOSE_OP_COSTS_H
-#define ANALYSIS_DIAGNOSE_OP_COSTS_H
+#ifndef ANALYSIS_REPLAY_OP_COSTS_H
+#define ANALYSIS_REPLAY_OP_COSTS_H
 
-#include "analysis/diagnose/what_if.h"
+#include "analysis/replay/what_if.h"
 #include "analysis/steps/model.h"
 
 struct op_costs {

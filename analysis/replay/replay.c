@@ -1,10 +1,10 @@
-#include "analysis/diagnose/replay.h"
+#include "analysis/replay/replay.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#include "analysis/diagnose/op_costs.h"
-#include "analysis/diagnose/replay_order.h"
+#include "analysis/replay/op_costs.h"
+#include "analysis/replay/replay_order.h"
 #include "base/median.h"
 
 /* One rank's progress through a replay. Times are simulated. */

@@ -3,7 +3,7 @@
  * transfers. */
 #include <math.h>
 
-#include "analysis/diagnose/stragglers.h"
+#include "analysis/stragglers/stragglers.h"
 #include "base/median.h"
 #include "base/text.h"
 
