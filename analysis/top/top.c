@@ -264,8 +264,12 @@ static int on_event(void *state, const struct event *event, struct error *err)
         if (!comes_as_launch(event))
             keep_work(top, event, NULL);
     } else if (slices_is_on_host(&top->report->trace, event)) {
-        top->extent.steps += top->request->against && step_of(&top->report->trace, event) >= 0;
-        keep_slice(top, event);
+        const struct trace *trace = &top->report->trace;
+
+        top->extent.steps += top->request->against && step_of(trace, event) >= 0;
+        /* An asynchronous step, as --pytorch marks them, spans work that its threads count too. */
+        if (!fields_has(&event->fields, FIELD_ASYNC) || step_of(trace, event) == STEP_NONE)
+            keep_slice(top, event);
     }
     return 0;
 }

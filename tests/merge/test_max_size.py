@@ -187,7 +187,7 @@ def test_exports_stay_whole(late_job, tmp_path):
     assert "reduced" in report_of(part_of(late_job, tmp_path, 0.3, "--split-ranks"))
     assert report_of(tmp_path / "part.ranks") == report_of(late_job / "whole.json")
     alone = merge(late_job / "traces", "--logdir", tmp_path / "logs", "--max-size=1M", check=False)
-    assert alone.returncode == 1 and "--max-size limits a timeline" in alone.stderr
+    assert alone.returncode == 1 and "--max-size limits only a timeline" in alone.stderr
 
 
 def test_counters_are_thinned(tmp_path):

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import shlex
 
 import pytest
@@ -11,6 +10,7 @@ from foreign_traces import BASE_NS, MS, Job, kernel, launch, pytorch, save, span
 from gpu_host import WORK, gpu_host
 from harness import BUILD, ROOT, need, on_rig, trace
 from merging import FIXTURES, merged, only, refusal
+from torch_python import python
 
 HOUR = 3600 * 10**9
 STYLES = ["modern", "old", "bare", "gloo"]
@@ -371,12 +371,13 @@ def test_a_recorded_gloo_job_is_matched_without_its_list_of_groups(tmp_path, by)
     assert max(result.column("error_ns", "clocks")) < MS
 
 
+@pytest.mark.alone
 def test_a_gloo_job_on_the_rig_is_aligned_within_its_bound(tmp_path):
-    python = os.environ.get("TORCH_PYTHON") or pytest.skip(
-        "TORCH_PYTHON names no Python with PyTorch"
-    )
+    """The pauses grow, so that no other pairing of the steps fits their times."""
     job = "GLOO_SOCKET_IFNAME=eth0 MASTER_ADDR=10.77.0.1 MASTER_PORT=29500 WORLD_SIZE=3 "
-    job += shlex.join([python, str(ROOT / "tests/programs/torch_ddp.py"), "out", "20", "0.2"])
+    job += shlex.join(
+        [python(), str(ROOT / "tests/programs/torch_ddp.py"), "out", "20", "0.05", "0.02"]
+    )
     script = f"for r in 0 1 2; do on node$((r + 1)) RANK=$r {shlex.quote(job)} & done; wait"
     on_rig(script, tmp_path, ["--nodes", "3"])
     check_against_true_clocks(tmp_path / "out")

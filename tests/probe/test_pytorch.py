@@ -1,5 +1,6 @@
 """gpuagent --pytorch. Most of these need PyTorch, in the Python that TORCH_PYTHON names."""
 
+import json
 import shlex
 import shutil
 import sys
@@ -299,3 +300,14 @@ def test_the_slurm_script_traces_torchrun_under_a_real_slurm(tmp_path, tmp_path_
     under_slurm(script, tmp_path, tmp_path_factory.mktemp("slurm"))
     assert ranks_of(report_of(tmp_path / "trace-1.store")) == ON_TWO_NODES
     check_training(Timeline(tmp_path / "trace-1.json.gz"), ranks=4, steps=12)
+
+
+def test_top_counts_the_work_of_a_step_once(tmp_path):
+    job = trace(tmp_path, [python(), CASES, "accumulation"], options=PYTORCH)
+    rows = json.loads(run(["collector", "top", "--format=json", "--limit=1000"], tmp_path).stdout)
+    slices = job.timeline.slices()
+    assert len(steps_of(job.timeline)) == 3
+    assert {"forward", "backward"} <= {row["name"] for row in rows["top"]}
+    assert "step" not in {row["name"] for row in rows["top"]}
+    span_ns = max(e["end"] for e in slices) - min(e["start"] for e in slices)
+    assert sum(row["self_ns"] for row in rows["top"]) <= span_ns

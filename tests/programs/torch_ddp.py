@@ -30,7 +30,7 @@ def clock_pair():
     return {"own_ns": (before + after) // 2, "true_ns": true}
 
 
-def main(folder, steps, pause_s):
+def main(folder, steps, pause_s, growth_s=0):
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
     model = nn.parallel.DistributedDataParallel(nn.Linear(64, 64, bias=False))
@@ -40,11 +40,11 @@ def main(folder, steps, pause_s):
         record_shapes=True,
         on_trace_ready=profiler.tensorboard_trace_handler(folder, use_gzip=True),
     ) as profile:
-        for _ in range(steps + 2):
+        for step in range(steps + 2):
             loss = model(torch.ones(8, 64)).sum()
             loss.backward()
             dist.all_reduce(loss.detach())
-            time.sleep(pause_s)
+            time.sleep(pause_s + step * growth_s)
             profile.step()
     pairs.append(clock_pair())
     Path(folder, f"{dist.get_rank()}.clock.json").write_text(json.dumps(pairs))
@@ -52,4 +52,4 @@ def main(folder, steps, pause_s):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), float(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]), *map(float, sys.argv[3:]))
