@@ -26,6 +26,10 @@ add_compile_options($<$<COMPILE_LANGUAGE:C>:-fno-semantic-interposition>)
 if(CLUSTERTRACE_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror>)
 endif()
+if(CLUSTERTRACE_TESTS)
+  # The tests run with the assertions.
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-UNDEBUG>)
+endif()
 add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 include_directories(${PROJECT_SOURCE_DIR})
 

@@ -255,8 +255,8 @@ static void explain_victim(struct buffer *out, const struct hang_model *model,
 static void add_doubts(struct buffer *out, const struct stuck_op *stuck)
 {
     static const char *const reasons[DOUBT_COUNT] = {
-        [DOUBT_UNRECORDED_CALL] = "a missing rank lost events, or was not being recorded, when it "
-                                  "could have made the call",
+        [DOUBT_UNRECORDED_CALL] = ("a missing rank lost events, or was not being recorded, when it "
+                                   "could have made the call"),
         [DOUBT_LOST_EVENTS] = "a rank lost events after its call began",
         [DOUBT_UNKNOWN_MEMBERS] = "those members may simply not have been traced",
         [DOUBT_POLLED] = "the wait is inferred from polling",

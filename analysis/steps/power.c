@@ -235,7 +235,7 @@ static int take_gpus(struct power_gpu blank, struct paged_array *samples, struct
     struct sorted_record record;
     int rc = sorter_rewind(blank.model->samples, err);
 
-    if (rc == 0)
+    if (rc >= 0)
         rc = sorter_next(blank.model->samples, &record, err);
     for (; rc > 0; samples->count = 0) {
         uint64_t id = record.key.part[0];

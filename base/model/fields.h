@@ -267,6 +267,8 @@ static inline bool fields_has(const struct fields *fields, enum field field)
 
 static inline int64_t fields_get(const struct fields *fields, enum field field, int64_t otherwise)
 {
+    /* Deep in a call chain, the analyser no longer looks into fields_has().
+     * NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn) */
     return fields_has(fields, field) ? fields->value[field] : otherwise;
 }
 

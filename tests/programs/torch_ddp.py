@@ -1,6 +1,7 @@
 """Trains a tiny model with DistributedDataParallel over Gloo, under torch.profiler.
 
-usage: torch_ddp.py FOLDER STEPS PAUSE_S, once for each rank, with torchrun's variables set.
+usage: torch_ddp.py FOLDER STEPS PAUSE_S [GROWTH_S], once for each rank, with torchrun's
+variables set.
 
 Beside its trace each rank leaves RANK.clock.json: its own Unix time and the true one at two
 instants, which on the test cluster differ.
