@@ -130,7 +130,7 @@ static void enqueue(const struct workload *work, uint64_t seq, void *operations[
                        : START(NCCL_COLL_API, .coll_api = {"AllReduce", count, .datatype = type});
         stop(calls[i]);
     }
-    tell(call, NCCL_GROUP_END_BEGINS, 0);
+    tell(call, NCCL_GROUP_END_ENTERED, 0);
     void *launch = START(NCCL_GROUP);
 
     for (int i = 0; i < parts; i++) {

@@ -37,7 +37,7 @@ static void list_subcommands(void)
 
 static const struct option_spec serve_options[] = {
     TIMELINE_OPTION,
-    {"listen", 0, OPTION_TEXT, AT(listen), "[HOST][:PORT]",
+    {"listen", 0, OPTION_TEXT, SETTING_AT(listen), "[HOST][:PORT]",
      "address to listen on (port 7317 if free, on every interface)"},
     LINGER_OPTION,
     {0},

@@ -24,7 +24,7 @@ void host_samples_start(struct host_samples *samples, bool in_daemon)
 
 void host_samples_stop(struct host_samples *samples)
 {
-    sampler_threads_dismiss(samples->sampler);
+    sampler_threads_stop(samples->sampler);
     samples->sampler = NULL;
 }
 

@@ -2,8 +2,8 @@
 
 #include "base/array.h"
 
-static worker_main *const sources[] = {host_sample, network_sample_ethernet,
-                                       network_sample_infiniband, gpu_sample};
+static sampler_thread_fn *const sources[] = {host_sample, network_sample_ethernet,
+                                             network_sample_infiniband, gpu_sample};
 
 struct sampler_threads *sampler_start(int64_t period_ns, bool in_daemon)
 {
@@ -11,7 +11,7 @@ struct sampler_threads *sampler_start(int64_t period_ns, bool in_daemon)
 
     for (size_t i = 0; pool && i < ARRAY_LEN(sources); i++) {
         if (!sampler_threads_add(pool, sources[i], in_daemon)) {
-            sampler_threads_dismiss(pool);
+            sampler_threads_stop(pool);
             return NULL;
         }
     }

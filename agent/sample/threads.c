@@ -28,7 +28,7 @@ struct queued_sample {
 struct sampler {
     struct sampler_threads *pool;
     struct sampler *next;
-    worker_main *run;
+    sampler_thread_fn *run;
     unsigned argument;
     int64_t round_ns;   /* when the current round was due, on CLOCK_MONOTONIC */
     int64_t overdue_ns; /* the watchdog's deadline, or 0; under the lock, like its note */
@@ -96,7 +96,7 @@ static void unlock_and_leave(struct sampler_threads *pool)
     free(pool);
 }
 
-void sampler_threads_dismiss(struct sampler_threads *pool)
+void sampler_threads_stop(struct sampler_threads *pool)
 {
     int64_t deadline_ns = monotonic_ns() + DISMISS_WAIT_NS;
 
@@ -136,7 +136,7 @@ static bool start_thread(struct sampler *worker)
     return started;
 }
 
-bool sampler_threads_add(struct sampler_threads *pool, worker_main *run, unsigned argument)
+bool sampler_threads_add(struct sampler_threads *pool, sampler_thread_fn *run, unsigned argument)
 {
     struct sampler *worker = malloc(sizeof(*worker));
 

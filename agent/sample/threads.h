@@ -25,7 +25,8 @@ struct sampler_threads;
 /* One thread of the pool. Only that thread may pass it to the worker_ functions. */
 struct sampler;
 
-typedef void worker_main(struct sampler *worker, unsigned argument);
+/* The function that a sampling thread runs. The thread ends when it returns. */
+typedef void sampler_thread_fn(struct sampler *worker, unsigned argument);
 
 /* Creates an empty pool, whose threads take a round of readings every period_ns. NULL when out of
  * memory. */
@@ -33,10 +34,10 @@ struct sampler_threads *sampler_threads_create(int64_t period_ns);
 
 /* Asks the threads to end, waits up to 100 ms for that, and gives up the pool. A stuck thread is
  * left behind, and cleans up if it returns. Accepts NULL. */
-void sampler_threads_dismiss(struct sampler_threads *pool);
+void sampler_threads_stop(struct sampler_threads *pool);
 
 /* Starts a thread. A worker may call this too. */
-bool sampler_threads_add(struct sampler_threads *pool, worker_main *run, unsigned argument);
+bool sampler_threads_add(struct sampler_threads *pool, sampler_thread_fn *run, unsigned argument);
 
 /* Passes the queued samples and notes to the sink, without waiting for a reading. If it is not
  * called often enough, the queue fills and drops samples, which a note reports. */

@@ -110,16 +110,19 @@ static struct link_line finish_link(const struct link_sweep *sweep, struct long_
 static void report_unfitted(struct report *report, int64_t without_rate, int64_t without_latency)
 {
     if (without_rate)
-        report_add_missing(
-            report,
-            "No bandwidth could be fitted for %lld link%s; record messages of several "
-            "sizes, one at a time, some over 64 KiB and much longer than the clocks' error.",
-            (long long)without_rate, text_plural(without_rate));
+        report_add_missing(report,
+                           "The latency and bandwidth model has no bandwidth for %lld link%s, "
+                           "because the transfers "
+                           "do not show how time grows with size; record messages of several "
+                           "sizes, one at a time, "
+                           "some over 64 KiB and much longer than the clocks' error.",
+                           (long long)without_rate, text_plural(without_rate));
     if (without_latency)
         report_add_missing(
             report,
-            "No latency could be fitted for %lld link%s; record small messages whose "
-            "receiver is waiting, with a clock error under half their time.",
+            "The latency and bandwidth model has no latency for %lld link%s, because no small "
+            "messages were timed well enough; record some whose receiver is waiting, with a clock "
+            "error under half their time.",
             (long long)without_latency, text_plural(without_latency));
 }
 

@@ -71,7 +71,7 @@ static void add_series(const struct json_value *rows, bool of_links, struct buff
         if (!bin)
             add_series_row(&table, row, rates);
     }
-    buffer_printf(out, "\n%s over time, in steps of %s\n",
+    buffer_printf(out, "\n%s over time, in intervals of %s\n",
                   of_links ? "Speed of large transfers on the slow and busiest links" : "Traffic",
                   text_duration(number_at(json_first(rows), "end_ns")).text);
     table_finish(&table, out);

@@ -2,10 +2,10 @@
 
 #include <math.h>
 
-/* How many places in each array should stay in memory. A replay alternates between the kinds of all
- * channels that are in use at once. */
-#define TIMES_IN_TURN 1024
-#define SUMS_IN_TURN 64
+/* How many scattered entries of each paged array must fit in memory together. Measuring and
+ * replaying jump between the kinds of all channels that are in use at once. */
+#define RESIDENT_TIMES 1024
+#define RESIDENT_SUMS 64
 
 /* Sums and counts of one kind's operations: of those in steady steps, and of all. */
 struct op_kind {
@@ -26,28 +26,29 @@ static bool joins_hosts(const struct step_model *model, const struct graph_trans
                         struct link_change link)
 {
     const struct rank *ranks = model->report->trace.ranks.items;
-    bool at_host = link.host < 0, at_peer = link.peer < 0, crosses = false;
+    bool any_host = link.host < 0, any_peer = link.peer < 0;
 
     if (!is_collective(transfer)) {
         int src = ranks[transfer->src].host, dst = ranks[transfer->dst].host;
 
         bool outward =
-            link.direction & DIRECTION_OUT && src == link.host && (at_peer || dst == link.peer);
+            link.direction & DIRECTION_OUT && src == link.host && (any_peer || dst == link.peer);
         bool inward =
-            link.direction & DIRECTION_IN && dst == link.host && (at_peer || src == link.peer);
+            link.direction & DIRECTION_IN && dst == link.host && (any_peer || src == link.peer);
 
-        return src != dst && (at_host || outward || inward);
+        return src != dst && (any_host || outward || inward);
     }
     const struct rank_op *members = model_members(model, transfer);
+    bool has_host = any_host, has_peer = any_peer, crosses = false;
 
     for (size_t i = 0; i < transfer->count; i++) {
         int host = ranks[members[i].rank].host;
 
-        at_host |= host == link.host;
-        at_peer |= host == link.peer;
+        has_host |= host == link.host;
+        has_peer |= host == link.peer;
         crosses |= host != ranks[members[0].rank].host;
     }
-    return crosses && at_host && at_peer;
+    return crosses && has_host && has_peer;
 }
 
 static bool is_in_steady_step(const struct step_model *model, const struct rank_op *operation)
@@ -67,7 +68,7 @@ static void sum_up(struct op_costs *costs)
     for (size_t at = 0; model_has_transfer(model, at, &transfer); at++) {
         for (size_t i = 0; i < transfer.count; i++) {
             struct rank_op each = model_op(model, transfer.first + i);
-            struct op_kind *kind = paged_array_change(costs->all, each.kind);
+            struct op_kind *kind = paged_array_change(costs->measured, each.kind);
 
             kind->transfer = transfer;
             kind->all_ns += (double)each.transfer_ns;
@@ -92,18 +93,18 @@ static bool repeats_transfer(const struct op_kind *kind, int64_t *last_first)
 
 static void find_latency_and_width(struct op_costs *costs)
 {
-    const struct link_change any = {-1, -1, DIRECTION_BOTH, 0};
+    const struct link_change any_link = {.host = -1, .peer = -1, .direction = DIRECTION_BOTH};
     double latency_ns = INFINITY;
     uint32_t widest[2] = {0}; /* of large collectives, and of small ones */
     bool crosses = false;
     int64_t last = -1;
 
     for (size_t i = 0; i < costs->model->kind_count; i++) {
-        const struct op_kind *kind = paged_array_get(costs->all, i);
+        const struct op_kind *kind = paged_array_get(costs->measured, i);
         bool is_small = is_small_transfer(&kind->transfer);
 
         if (!repeats_transfer(kind, &last))
-            crosses = is_small && joins_hosts(costs->model, &kind->transfer, any);
+            crosses = is_small && joins_hosts(costs->model, &kind->transfer, any_link);
         if (crosses)
             latency_ns = fmin(latency_ns, mean_of(kind));
         if (is_collective(&kind->transfer) && kind->steady)
@@ -116,11 +117,11 @@ static void find_latency_and_width(struct op_costs *costs)
 bool op_costs_measure(struct op_costs *costs, struct step_model *model)
 {
     costs->model = model;
-    costs->all = paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct op_kind),
-                                    SUMS_IN_TURN);
+    costs->measured = paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct op_kind),
+                                         RESIDENT_SUMS);
     costs->times =
-        paged_array_create(&model->pager, MODEL_SORT_PERCENT, sizeof(double), TIMES_IN_TURN);
-    if (!costs->all || !costs->times)
+        paged_array_create(&model->pager, MODEL_SORT_PERCENT, sizeof(double), RESIDENT_TIMES);
+    if (!costs->measured || !costs->times)
         return false;
     sum_up(costs);
     find_latency_and_width(costs);
@@ -129,7 +130,7 @@ bool op_costs_measure(struct op_costs *costs, struct step_model *model)
 
 void op_costs_free(struct op_costs *costs)
 {
-    paged_array_destroy(costs->all);
+    paged_array_destroy(costs->measured);
     paged_array_destroy(costs->times);
 }
 
@@ -184,11 +185,11 @@ static double changed_time(const struct op_costs *costs, const struct what_if *c
                            const struct op_kind *kind, double speed)
 {
     const struct graph_transfer *transfer = &kind->transfer;
-    unsigned size_class = is_small_transfer(transfer) ? FREE_SMALL : FREE_OTHERS;
+    unsigned size_class = is_small_transfer(transfer) ? INSTANT_SMALL : INSTANT_OTHERS;
     double latency_ns = fmin(mean_of(kind), costs->latency_ns);
     double moving_ns = (mean_of(kind) - latency_ns) / speed;
 
-    if (change->free & (transfer->op == OP_GET ? FREE_FETCHES : size_class))
+    if (change->instant & (transfer->op == OP_GET ? INSTANT_FETCHES : size_class))
         return 0;
     if (!change->ranks || !is_collective(transfer) || transfer->count < costs->widest)
         return latency_ns + moving_ns;
@@ -212,7 +213,7 @@ void op_costs_apply(struct op_costs *costs, const struct what_if *change)
     int64_t last = -1;
 
     for (size_t i = 0; i < costs->model->kind_count; i++) {
-        const struct op_kind *kind = paged_array_get(costs->all, i);
+        const struct op_kind *kind = paged_array_get(costs->measured, i);
 
         if (!repeats_transfer(kind, &last))
             speed = speed_of(costs->model, change, &kind->transfer);

@@ -8,9 +8,9 @@
 
 struct op_costs {
     const struct step_model *model;
-    struct paged_array *all;   /* by kind: what was measured */
-    struct paged_array *times; /* by kind: its time after the change, as a double */
-    double latency_ns;         /* the mean of the fastest small transfer between hosts, or 0 */
+    struct paged_array *measured; /* by kind: the sums and counts of its operations */
+    struct paged_array *times;    /* by kind: its time after the change, as a double */
+    double latency_ns;            /* the mean of the fastest small transfer between hosts, or 0 */
     /* The size of the widest group that moves data. Scaling adds replicas, so only such groups
      * grow. */
     uint32_t widest;

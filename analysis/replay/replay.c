@@ -153,7 +153,7 @@ double replay_unchanged_ns(const struct replay *replay)
 
 static bool changes_anything(const struct step_model *model, const struct what_if *change)
 {
-    bool any = change->even_stages || change->compute_speed > 0 || change->free || change->ranks;
+    bool any = change->even_stages || change->compute_speed > 0 || change->instant || change->ranks;
 
     for (size_t i = 0; i < CHANGE_MAX_LINKS; i++)
         any |= change->links[i].speed > 0;

@@ -25,9 +25,9 @@ struct link_change {
 
 /* Classes of transfer that can be made to take no time. */
 enum {
-    FREE_SMALL = 1,
-    FREE_FETCHES = 2,
-    FREE_OTHERS = 4,
+    INSTANT_SMALL = 1,
+    INSTANT_FETCHES = 2,
+    INSTANT_OTHERS = 4,
 };
 
 /* All zeroes is no change. */
@@ -36,7 +36,7 @@ struct what_if {
     bool even_stages;     /* gives every pipeline stage the mean stage's work */
     double compute_speed; /* a factor, or 0 */
     struct link_change links[CHANGE_MAX_LINKS];
-    unsigned free;               /* FREE_* flags */
+    unsigned instant;            /* INSTANT_* flags: these transfers take no time */
     int64_t ranks;               /* scales the job to this many ranks, or 0 */
     enum exchange_kind exchange; /* only with `ranks` */
 };

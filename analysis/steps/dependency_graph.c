@@ -52,28 +52,34 @@ static int check(const struct step_model *model, bool ok, struct error *err)
     return ok ? pager_check(&model->pager, err) : error_no_memory(err);
 }
 
+/* An event's slack is how much earlier it may really have finished. Any negative slack is taken as
+ * SLACK_UNKNOWN, since an imported trace can hold any number. A call counts as noticed late only if
+ * the slack is over half of its transfer time: with less, the transfer still explains most of the
+ * call, so the critical path may run through it. */
 static struct rank_op operation_of(const struct trace *trace, const struct event *event)
 {
     int64_t slack_ns = fields_get(&event->fields, FIELD_SLACK_NS, 0);
     int64_t transfer_ns = fields_get(&event->fields, FIELD_TRANSFER_NS, 0);
     int64_t ready_ns = event->start_ns + fields_get(&event->fields, FIELD_WAIT_NS, 0);
+    bool slack_is_unknown = slack_ns <= SLACK_UNKNOWN;
 
     return (struct rank_op){
         .start_ns = event->start_ns,
         .ready_ns = ready_ns,
         .end_ns = ready_ns + transfer_ns,
-        .transfer_ns = slack_ns < 0 ? 0 : MAX(transfer_ns - slack_ns, 0),
+        .transfer_ns = slack_is_unknown ? 0 : MAX(transfer_ns - slack_ns, 0),
         .rank = trace_rank_of(trace, event),
-        .noticed_late = slack_ns < 0 || slack_ns > transfer_ns / 2,
+        .noticed_late = slack_is_unknown || slack_ns > transfer_ns / 2,
     };
 }
 
 static bool add_message(struct step_model *model, const struct match *match)
 {
-    bool in_order = event_op(&match->members[0].event) == OP_SEND; /* the send is listed first */
-    const struct event *out = &match->members[!in_order].event;
+    const struct event *first = &match->members[0].event, *second = &match->members[1].event;
+    const struct event *out = event_op(first) == OP_SEND ? first : second;
+    const struct event *in = out == first ? second : first;
     struct rank_op send = operation_of(&model->report->trace, out);
-    struct rank_op receive = operation_of(&model->report->trace, &match->members[in_order].event);
+    struct rank_op receive = operation_of(&model->report->trace, in);
     struct graph_transfer transfer = {
         .bytes = fields_has(&out->fields, FIELD_BYTES) ? event_bytes(out) : UNKNOWN,
         .first = (uint32_t)model->operations->count,
@@ -85,15 +91,18 @@ static bool add_message(struct step_model *model, const struct match *match)
     bool sent_first = send.start_ns <= receive.start_ns;
 
     /* A receive always needs the send. A send needs the receive only if it was still open when that
-     * was posted, and either waited for it or is too large to be sent eagerly. */
-    receive.needs = 2;
+     * was posted, and either waited for it or is too large to be sent eagerly. `needs` counts
+     * members, so transfer.count means both ends. */
+    receive.needs = transfer.count;
     if (send.end_ns > receive.start_ns &&
         (send.ready_ns > send.start_ns || transfer.bytes > LARGE_TRANSFER_BYTES))
-        send.needs = 2;
-    struct rank_op ends[] = {send, receive};
+        send.needs = transfer.count;
+    /* A transfer's members are kept in the order of their starts. */
+    struct rank_op earlier = sent_first ? send : receive;
+    struct rank_op later = sent_first ? receive : send;
 
-    return add_operation(model, &transfer, ends[!sent_first]) &&
-           add_operation(model, &transfer, ends[sent_first]) && add_transfer(model, &transfer);
+    return add_operation(model, &transfer, earlier) && add_operation(model, &transfer, later) &&
+           add_transfer(model, &transfer);
 }
 
 static int compare_starts(const void *member, const void *time_ns)
@@ -170,8 +179,10 @@ int graph_add_access(struct step_model *model, const struct transfer *access, st
         .start_ns = access->ready_ns,
         .ready_ns = access->ready_ns,
         .end_ns = access->end_ns,
-        .transfer_ns = access->slack_ns < 0 ? 0 : MAX(took_ns - access->slack_ns, 0),
+        .transfer_ns = access->slack_ns == UNKNOWN ? 0 : MAX(took_ns - access->slack_ns, 0),
         .rank = access->op == OP_GET ? access->dst : access->src,
+        /* Stricter than operation_of(): a get or put has no partner's call to follow, and with any
+         * slack its end is only that of the later call which completed it. */
         .noticed_late = access->slack_ns != 0,
     };
 

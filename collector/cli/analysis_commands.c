@@ -4,7 +4,7 @@
 #include "analysis/replay/replay.h"
 #include "collector/cli/run_analysis.h"
 
-#define DIAGNOSE_AT(member) AT(request.options.diagnose.member)
+#define DIAGNOSE_AT(member) SETTING_AT(request.options.diagnose.member)
 
 static const struct option_spec format_options[] = {FORMAT_OPTION(""), {0}};
 static const struct option_spec report_options[] = {FORMAT_OPTION("|html"), {0}};
@@ -16,13 +16,13 @@ static const struct option_spec step_options[] = {
 };
 
 static const struct option_spec hang_options[] = {
-    {"hang-after", 0, OPTION_DURATION, AT(request.options.hang.after_ns), "TIME",
+    {"hang-after", 0, OPTION_DURATION, SETTING_AT(request.options.hang.after_ns), "TIME",
      "count a call as hung after this long without progress (5s)"},
     {0},
 };
 
 static const struct option_spec baseline_options[] = {
-    {"baseline", 0, OPTION_TEXT, AT(request.analysis.baseline), "FILE|RATE",
+    {"baseline", 0, OPTION_TEXT, SETTING_AT(request.analysis.baseline), "FILE|RATE",
      "compare with an nccl-tests log, or a rate such as 400Gb/s"},
     {0},
 };
@@ -45,14 +45,17 @@ static const struct option_spec predict_options[] = {
 };
 
 static const struct option_spec memory_options[] = {
-    {"limit", 0, OPTION_NUMBER, AT(request.options.memory.limit), "N",
+    {"limit", 0, OPTION_NUMBER, SETTING_AT(request.options.memory.limit), "N",
      "how many holders of each device's peak memory to list (10)"},
     {0},
 };
 
-static const struct analysis_command report_command = {
-    registry_analyses, "ranks", PART_DESCRIPTION | PART_TRAFFIC | PART_FAILURE, .brief = true,
-    .add_verdict = registry_add_verdict};
+static const struct analysis_command report_command = {.analyses = registry_analyses,
+                                                       .table = "ranks",
+                                                       .parts = PART_DESCRIPTION | PART_TRAFFIC |
+                                                                PART_FAILURE,
+                                                       .brief = true,
+                                                       .add_verdict = registry_add_verdict};
 ANALYSIS_SUBCOMMAND(report, "Gives the verdict, and the main tables of the other analyses",
                     report_options, step_options, hang_options);
 
@@ -77,13 +80,13 @@ static const struct analysis_entry predict_analyses[] = {
     {&predict_analysis, OPTIONS_OF(diagnose), predict_add_text},
     {0},
 };
-static const struct analysis_command predict_command = {predict_analyses, "predictions",
-                                                        .brief = true};
+static const struct analysis_command predict_command = {
+    .analyses = predict_analyses, .table = "predictions", .brief = true};
 ANALYSIS_SUBCOMMAND(predict, "Predicts the step time after a fix, an upgrade or scaling",
                     predict_options, baseline_options, step_options, format_options);
 
 static const struct analysis_command bandwidth_command = {
-    ONE_ANALYSIS(bandwidth_analysis, bandwidth, bandwidth_add_text), "links",
+    ONE_ANALYSIS(bandwidth_analysis, bandwidth, bandwidth_add_text), .table = "links",
     .parts = PART_TRAFFIC};
 ANALYSIS_SUBCOMMAND(bandwidth,
                     "Shows the bandwidth of each link and collective, and which links are slow",
@@ -95,6 +98,7 @@ ANALYSIS_SUBCOMMAND(memory, "Shows each device's peak memory use, and what held 
                     format_options);
 
 static const struct analysis_command hang_command = {
-    ONE_ANALYSIS(hang_analysis, hang, hang_add_text), "hangs", PART_FAILURE, .flushes_gpus = true};
+    ONE_ANALYSIS(hang_analysis, hang, hang_add_text), .table = "hangs", .parts = PART_FAILURE,
+    .flushes_gpus = true};
 ANALYSIS_SUBCOMMAND(hang, "Shows which operation is stuck, who waits in it, and who never arrived",
                     hang_options, format_options);

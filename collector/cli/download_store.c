@@ -166,7 +166,9 @@ int download_store_job(struct all_shards *shards, const char *job, const char *d
     all_shards_warn(shards);
     return holders ? 0
                    : error_set(err, -ENOENT,
-                               "there is no store of %s; 'collector status' lists the jobs", job);
+                               "the collector has no job named %s, or no data from it; "
+                               "'collector status' lists the jobs",
+                               job);
 }
 
 int download_store_write_timeline(const char *store, uint32_t capture, const char *timeline,

@@ -14,10 +14,11 @@
 #define POLL_EVERY_NS (20 * NS_PER_MS)
 
 const struct option_spec find_input_options[] = {
-    {"job", 0, OPTION_TEXT, AT(job), "NAME",
+    {"job", 0, OPTION_TEXT, SETTING_AT(job), "NAME",
      "read this job from a running collector or its shards"},
-    {"collector", 0, OPTION_TEXT, AT(collector), "HOST[:PORT]", "the address of that collector"},
-    TLS_OPTIONS(AT(tls)),
+    {"collector", 0, OPTION_TEXT, SETTING_AT(collector), "HOST[:PORT]",
+     "the address of that collector"},
+    TLS_OPTIONS(SETTING_AT(tls)),
     {0},
 };
 
@@ -130,7 +131,10 @@ static int check_usage(struct settings *settings, struct error *err)
 
     if (!settings->job && !settings->collector)
         return 0;
-    if (!settings->job || has_inputs || !job_is_valid_name(settings->job))
+    if (!settings->job)
+        return error_set(err, -EINVAL,
+                         "--collector needs --job NAME; 'collector status' lists the jobs");
+    if (has_inputs || !job_is_valid_name(settings->job))
         return error_set(err, -EINVAL,
                          "give either inputs, or a running collector's job with --job, as "
                          "'collector status' lists them");
@@ -154,10 +158,9 @@ int find_input_and_run(const struct subcommand *self, struct settings *settings,
     if (!input->count && !settings->job) {
         found = find_default_input();
         if (!*found.text)
-            return options_reject(&self->spec,
-                                  "there is no %s here; name an input, such as the job's store, "
-                                  "spools or timeline, or give --job",
-                                  file_names_store(DEFAULT_TIMELINE).text);
+            return options_reject(
+                &self->spec, "there is no *.store or " DEFAULT_TIMELINE " here; name an input, "
+                             "such as the job's store, spools or timeline, or give --job");
         log_progress("reading %s", found.text);
         input->count = 1;
     }

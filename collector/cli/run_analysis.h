@@ -12,7 +12,8 @@
  * are up to four tables of options, one of which has FORMAT_OPTION. */
 #define ANALYSIS_SUBCOMMAND(word, summary, ...)                                                   \
     SUBCOMMAND(word, run_analysis_subcommand, &word##_command, "[INPUT...] [OPTION...]", summary, \
-               INPUT_HELP "With no INPUT or --job, it reads the latest job in this directory.\n", \
+               INPUT_HELP                                                                         \
+               "With no INPUT or --job, it reads the store that was written last here.\n",        \
                __VA_ARGS__, result_options, find_input_options, input_options, analysis_options)
 
 /* The `analyses` of a command that runs one. `member` is its part of struct analysis_options. */

@@ -25,7 +25,7 @@ struct serve_settings {
 
 static const struct option_spec serve_options[] = {
     {"dir", 0, OPTION_TEXT, SERVE_AT(directory), "DIR", "where to write JOB.json.gz and JOB.store"},
-    {"listen", 0, OPTION_TEXT, AT(listen), "[HOST][:PORT]",
+    {"listen", 0, OPTION_TEXT, SETTING_AT(listen), "[HOST][:PORT]",
      "where agents and commands connect (port 7317, on every interface)"},
     {"http", 0, OPTION_TEXT, SERVE_AT(http), "[HOST][:PORT]|off",
      "for /healthz, /metrics and downloads (port 7318 if free)"},
@@ -35,7 +35,7 @@ static const struct option_spec serve_options[] = {
      "delete a job this long after it ends; 0 never (7d)"},
     {"keep-size", 0, OPTION_SIZE, SERVE_AT(keep_bytes), "SIZE",
      "above this, delete the oldest finished jobs; 0 never (100G)"},
-    {"measure-every", 0, OPTION_DURATION, AT(run.measure_every_ns), "TIME",
+    {"measure-every", 0, OPTION_DURATION, SETTING_AT(run.measure_every_ns), "TIME",
      "how often to measure each job's bandwidth; 0 never (10s)"},
     {"shards", 0, OPTION_TEXT, offsetof(struct serve_settings, shards), "A,B,...",
      "all the collectors that share the nodes, in the same order on each"},

@@ -4,12 +4,12 @@
 
 #define STORE_SIZE_VARIABLE "CLUSTERTRACE_STORE_SIZE"
 
-#define INPUT_AT(member) AT(request.analysis.input.member)
+#define INPUT_AT(member) SETTING_AT(request.analysis.input.member)
 
 const struct option_spec analysis_options[] = {
-    {"slow-below", 0, OPTION_FRACTION, AT(request.analysis.slow_fraction), "FRACTION",
+    {"slow-below", 0, OPTION_FRACTION, SETTING_AT(request.analysis.slow_fraction), "FRACTION",
      "call a link slow below this fraction of the typical rate (0.2)"},
-    {"memory", 0, OPTION_SIZE, AT(request.analysis.memory_bytes), "SIZE",
+    {"memory", 0, OPTION_SIZE, SETTING_AT(request.analysis.memory_bytes), "SIZE",
      "memory for sorting events; the rest spills to disk (160M)"},
     {0},
 };
@@ -18,7 +18,7 @@ const struct option_spec input_options[] = {
     {"attempt", 0, OPTION_NUMBER, INPUT_AT(attempt), "N",
      "which attempt of a restarted job to read (the latest)"},
     {"capture", 0, OPTION_NUMBER, INPUT_AT(capture), "N", "read only this capture of a store"},
-    {"run", 0, OPTION_NUMBER, INPUT_AT(run), "N", "which run to read, if a folder holds several"},
+    {"run", 0, OPTION_NUMBER, INPUT_AT(run), "N", "which run to read among other tools' traces"},
     {"ranks-per-host", 0, OPTION_NUMBER, INPUT_AT(ranks_per_host), "N",
      "group ranks into hosts, for imported traces that name none"},
     {"hosts", 0, OPTION_TEXT, INPUT_AT(hosts), "A,B,...|FILE",
@@ -39,12 +39,14 @@ const struct option_spec input_options[] = {
 };
 
 const struct option_spec result_options[] = {
-    {"table", 0, OPTION_TEXT, AT(request.table), "KEY", "which table of the JSON to write as CSV"},
-    {"out", 'o', OPTION_TEXT, AT(request.out), "FILE", "write to FILE instead of standard output"},
+    {"table", 0, OPTION_TEXT, SETTING_AT(request.table), "KEY",
+     "which table of the JSON to write as CSV"},
+    {"out", 'o', OPTION_TEXT, SETTING_AT(request.out), "FILE",
+     "write to FILE instead of standard output"},
     {0},
 };
 
-#define EXPORT_AT(member) AT(request.analysis.exports.member)
+#define EXPORT_AT(member) SETTING_AT(request.analysis.exports.member)
 
 const struct option_spec export_options[] = {
     {"logdir", 0, OPTION_TEXT, EXPORT_AT(logdir), "DIR",
@@ -65,13 +67,13 @@ const struct option_spec writing_options[] = {
 };
 
 const struct option_spec receiving_options[] = {
-    {"lost-after", 0, OPTION_DURATION, AT(run.silence_ns), "TIME",
+    {"lost-after", 0, OPTION_DURATION, SETTING_AT(run.silence_ns), "TIME",
      "give up on a rank that has been silent for this long (30s)"},
-    {"hang-after", 0, OPTION_DURATION, AT(run.hang_after_ns), "TIME",
+    {"hang-after", 0, OPTION_DURATION, SETTING_AT(run.hang_after_ns), "TIME",
      "check for a hang after this long without communication; 0 disables (120s)"},
-    {"store-size", 0, OPTION_SIZE, AT(run.store_bytes), "SIZE",
+    {"store-size", 0, OPTION_SIZE, SETTING_AT(run.store_bytes), "SIZE",
      "above this size, drop a job's oldest detail; 0 for no limit (20G)"},
-    TLS_OPTIONS(AT(tls)),
+    TLS_OPTIONS(SETTING_AT(tls)),
     {0},
 };
 

@@ -34,24 +34,25 @@ struct settings {
     struct tls_flags tls;
 };
 
-#define AT(member) offsetof(struct settings, member)
+/* Where an option's value is stored: the offset of that member of struct settings. */
+#define SETTING_AT(member) offsetof(struct settings, member)
 
 /* `own` is "|" and the name of the command's FORMAT_OWN, or "" if it has none. */
-#define FORMAT_OPTION(own)                                                   \
-    {                                                                        \
-        "format", 0, OPTION_CHOICE, AT(request.format), "text|json|csv" own, \
-            "the output format (text)"                                       \
+#define FORMAT_OPTION(own)                                                           \
+    {                                                                                \
+        "format", 0, OPTION_CHOICE, SETTING_AT(request.format), "text|json|csv" own, \
+            "the output format (text)"                                               \
     }
 
 #define TIMELINE_OPTION                                                                 \
     {                                                                                   \
-        "out", 'o', OPTION_TEXT, AT(request.out), "FILE",                               \
+        "out", 'o', OPTION_TEXT, SETTING_AT(request.out), "FILE",                       \
             "the timeline to write: .json.gz, .json or .pftrace (" DEFAULT_TIMELINE ")" \
     }
 
 #define LINGER_OPTION                                                                   \
     {                                                                                   \
-        "linger", 0, OPTION_DURATION, AT(run.linger_ns), "TIME",                        \
+        "linger", 0, OPTION_DURATION, SETTING_AT(run.linger_ns), "TIME",                \
             "how long to wait for unreachable nodes, or for disk space (until stopped)" \
     }
 

@@ -19,7 +19,9 @@ struct analysis_command {
     const struct analysis_entry *analyses; /* ends with a zeroed entry */
     const char *table;                     /* the default for --format csv */
     unsigned parts;                        /* enum report_part */
-    bool brief;                            /* see struct analysis_context */
+
+    /* Each analysis gives only its main tables, as one section of a larger result. */
+    bool brief;
 
     /* Have a running job flush CUPTI's buffers first. That shows which kernels have ended, but
      * loses the records of those still running, so only `hang` does it. */

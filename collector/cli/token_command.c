@@ -32,7 +32,7 @@ static const struct option_spec token_options[] = {
 static int find_token(const char *directory, struct contact *contact, struct error *err)
 {
     struct path file =
-        directory ? path_format("%s/" MULTI_JOB_IDENTITY_FILE, directory) : contact_path(".", NULL);
+        directory ? path_format("%s/" MULTI_JOB_TOKEN_FILE, directory) : contact_path(".", NULL);
     int rc = directory ? 0 : contact_token_from_environment(contact, err);
 
     if (rc == 0)

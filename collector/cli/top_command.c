@@ -8,7 +8,7 @@
 
 #define TEXT_ROWS 30
 
-#define TOP_AT(member) AT(request.options.top.member)
+#define TOP_AT(member) SETTING_AT(request.options.top.member)
 
 static const struct option_spec top_options[] = {
     {"by", 0, OPTION_CHOICE, TOP_AT(by), TOP_BY_NAMES,
@@ -95,7 +95,7 @@ static int run(const struct analysis_command *command, struct command_request *r
 }
 
 static const struct analysis_command top_command = {ONE_ANALYSIS(top_analysis, top, top_add_text),
-                                                    "top", .add_own = top_add_folded,
+                                                    .table = "top", .add_own = top_add_folded,
                                                     .check = check_usage, .run = run};
 ANALYSIS_SUBCOMMAND(top,
                     "Shows where the time goes, by kernel, operation, scope, source line or device",

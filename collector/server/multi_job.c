@@ -57,9 +57,9 @@ static int claim_directory(struct multi_job *s, struct error *err)
     return 0;
 }
 
-static struct path identity_file(const struct multi_job *s)
+static struct path token_file(const struct multi_job *s)
 {
-    return path_format("%s/" MULTI_JOB_IDENTITY_FILE, s->directory.text);
+    return path_format("%s/" MULTI_JOB_TOKEN_FILE, s->directory.text);
 }
 
 static int choose_token(struct multi_job *s, struct error *err)
@@ -67,7 +67,7 @@ static int choose_token(struct multi_job *s, struct error *err)
     int rc = contact_own_token_from_environment(&s->server.contact, err);
 
     s->made_token = rc == 0;
-    if (rc == 0 && !contact_read(identity_file(s).text, &s->server.contact))
+    if (rc == 0 && !contact_read(token_file(s).text, &s->server.contact))
         contact_make_token(&s->server.contact);
     return MIN(rc, 0);
 }
@@ -121,7 +121,7 @@ static int start_http(struct multi_job *s, struct error *err)
 static int publish(const struct multi_job *s, struct error *err)
 {
     struct error ignored;
-    int rc = s->made_token ? contact_write(identity_file(s).text, &s->server.contact, err) : 0;
+    int rc = s->made_token ? contact_write(token_file(s).text, &s->server.contact, err) : 0;
 
     if (rc < 0)
         return rc;
@@ -138,7 +138,7 @@ static int publish(const struct multi_job *s, struct error *err)
                      endpoint_format(&s->http_local).text);
     if (s->made_token)
         log_progress(CONTACT_TOKEN_VARIABLE " is not set, so the token is in %s",
-                     path_shortened(identity_file(s).text));
+                     path_shortened(token_file(s).text));
     return 0;
 }
 

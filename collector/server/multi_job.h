@@ -17,8 +17,8 @@ struct multi_job_request {
 #define MULTI_JOB_NO_HTTP "off"
 
 /* The file in the directory that keeps a token which the collector made itself, so that the token
- * survives a restart. */
-#define MULTI_JOB_IDENTITY_FILE ".contact"
+ * survives a restart. It has the format of a contact file (proto/contact.h), hence its name. */
+#define MULTI_JOB_TOKEN_FILE ".contact"
 
 /* Serves until a stop signal. Returns the exit status. */
 int multi_job_run(const struct multi_job_request *request);

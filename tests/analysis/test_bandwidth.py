@@ -88,7 +88,7 @@ def test_what_the_sizes_or_clocks_cannot_support_is_null(tmp_path, sizes, error_
     job = sweep(Run(tmp_path, error_ns=error_ns), sizes)
     assert fit_of(job) == fit
     said = lacks(bandwidth(job))
-    assert ("No latency" in said, "No bandwidth" in said) == (not fit[0], not fit[1])
+    assert ("has no latency" in said, "has no bandwidth" in said) == (not fit[0], not fit[1])
 
 
 def test_a_fit_to_non_blocking_calls_is_a_lower_bound(tmp_path):

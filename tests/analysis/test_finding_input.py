@@ -58,7 +58,8 @@ def test_without_an_input_it_reads_the_store_here_or_else_the_timeline(here, com
         assert f"clustertrace: reading {name}\n" in done.stderr
         assert json.loads(done.stdout) == result_of(here, command, name)
         (here / name).rename(here / f"{name}.away")
-    assert f"there is no {STORE} here; name an input" in refusal(here, command, status=2)
+    line = refusal(here, command, status=2)
+    assert f"there is no *.store or {TIMELINE} here; name an input" in line
 
 
 def test_of_several_stores_it_reads_the_one_written_last(here):
@@ -99,8 +100,10 @@ def test_out_does_not_replace_a_file_that_an_option_names(here, words, source):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_job_excludes_inputs_and_a_collector_needs_a_job(here, command):
-    for words in [STORE, "--job=a"], ["--collector=127.0.0.1:1"], ["--job=a/b"]:
+    for words in [STORE, "--job=a"], ["--job=a/b"]:
         assert "give either inputs" in refusal(here, command, *words, status=2)
+    line = refusal(here, command, "--collector=127.0.0.1:1", status=2)
+    assert "--collector needs --job NAME" in line
 
 
 def test_every_analysis_reads_the_job_that_runs_here(tmp_path):

@@ -205,4 +205,4 @@ def test_a_job_that_ends_well_has_no_hang_however_long_it_waited(tmp_path):
 
 def test_without_an_input_or_a_store_it_says_what_to_name(tmp_path):
     done = run([COLLECTOR, "hang"], tmp_path, check=False)
-    assert done.returncode == 2 and "there is no cluster_trace.store here" in done.stderr
+    assert done.returncode == 2 and "there is no *.store or" in done.stderr

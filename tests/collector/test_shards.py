@@ -96,7 +96,7 @@ def test_the_status_has_the_rows_of_every_shard(finished):
     assert sum(row["events"] for row in found["nodes"]) == finished.sent["events"]
     assert "Each row covers one shard's nodes" in finished.command("status").stdout
     assert "no shard has a job x" in finished.command("status", "--job=x", check=False).stderr
-    assert "no store of x" in finished.command("download", "x", check=False).stderr
+    assert "no job named x" in finished.command("download", "x", check=False).stderr
 
 
 def test_a_shard_that_is_killed_and_started_again_loses_nothing(tmp_path):

@@ -127,8 +127,8 @@ TEST(faster_links_shorten_the_transfer_and_faster_gpus_the_work)
     plant_lockstep((int64_t[]){10000, 10000, 14000, 10000}, 16000);
     ASSERT_STEP(14000 + 500, .links = {{-1, -1, DIRECTION_BOTH, 4}});
     ASSERT_STEP(7000 + 2000, .compute_speed = 2);
-    ASSERT_STEP(14000, .free = FREE_OTHERS);
-    ASSERT_STEP(16000, .free = FREE_SMALL | FREE_FETCHES);
+    ASSERT_STEP(14000, .instant = INSTANT_OTHERS);
+    ASSERT_STEP(16000, .instant = INSTANT_SMALL | INSTANT_FETCHES);
 }
 
 /* A ring of 4 moves its payload 2 * 3/4 times, a ring of 16 moves it 2 * 15/16 times, and a tree of
@@ -153,7 +153,7 @@ TEST(a_transfer_that_kernels_overlap_costs_nothing_until_it_outlasts_them)
         end_step(step, 10000);
     }
     start_replay(10000);
-    ASSERT_STEP(10000, .free = FREE_OTHERS);
+    ASSERT_STEP(10000, .instant = INSTANT_OTHERS);
     ASSERT_STEP(10000, .links = {{-1, -1, DIRECTION_BOTH, 0.5}});
     ASSERT_STEP(4000 + 8000, .links = {{-1, -1, DIRECTION_BOTH, 0.25}});
 }

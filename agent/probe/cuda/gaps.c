@@ -4,6 +4,9 @@
 #include "base/array.h"
 #include "base/clock.h"
 
+/* As FIELD_THREAD: the event concerns the whole process, not the thread that records it. */
+#define NO_THREAD 0
+
 static struct label gap_name = LABEL_LASTING("no GPU events");
 
 static struct label causes[] = {
@@ -30,17 +33,19 @@ static struct {
     _Atomic uint64_t open_gap;
     _Atomic(enum cupti_flush) flush;
     _Atomic int64_t delivered_ns;
-    atomic_bool used_up_work;
-    int64_t on_ns;
-    _Atomic int64_t first_work_ns; /* the earliest start since on_ns; 0 once the gap is decided */
-    pthread_mutex_t lock;          /* guards the members below */
+    atomic_bool saw_untimed; /* this flush has delivered a record without times */
+    int64_t enabled_ns;      /* when CUPTI was turned on in a running job */
+    /* The earliest start of GPU work since then, or INT64_MAX before any. It is 0 unless
+     * cupti_gap_check_first_work() still has to record the gap up to that work. */
+    _Atomic int64_t first_work_ns;
+    pthread_mutex_t lock; /* guards the members below */
     struct stalled_stream stalled[64];
     _Atomic size_t stalled_count;
 } gaps = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void describe_gap(struct fields *fields, enum cupti_gap_cause cause)
 {
-    fields_start(fields, FIELD_THREAD, 0);
+    fields_start(fields, FIELD_THREAD, NO_THREAD);
     recorder_set_name(fields, FIELD_CAUSE, &causes[cause]);
 }
 
@@ -73,9 +78,9 @@ void cupti_gap_record(enum cupti_gap_cause cause, int64_t from_ns, int64_t until
     recorder_slice(CATEGORY_TRACER, &gap_name, from_ns, until_ns, &fields);
 }
 
-void cupti_gap_await_first_work(int64_t on_ns)
+void cupti_gap_await_first_work(int64_t enabled_ns)
 {
-    gaps.on_ns = on_ns;
+    gaps.enabled_ns = enabled_ns;
     STORE_RELAXED(gaps.first_work_ns, INT64_MAX);
 }
 
@@ -86,7 +91,7 @@ void cupti_gap_check_first_work(int64_t delivered_ns)
     if (!first_work_ns || first_work_ns > delivered_ns)
         return;
     STORE_RELAXED(gaps.first_work_ns, 0);
-    int64_t from_ns = capture_first_recorded_ns(gaps.on_ns);
+    int64_t from_ns = capture_first_recorded_ns(gaps.enabled_ns);
 
     if (from_ns < first_work_ns)
         cupti_gap_record(GAP_EARLIER_LAUNCHES, from_ns, first_work_ns);
@@ -138,7 +143,7 @@ static void mark_unfinished(const struct fields *work)
 
     fields.present &= FIELD_BIT(FIELD_CORRELATION) | FIELD_BIT(FIELD_DEVICE) |
                       FIELD_BIT(FIELD_CONTEXT) | FIELD_BIT(FIELD_STREAM);
-    fields_set(&fields, FIELD_THREAD, 0);
+    fields_set(&fields, FIELD_THREAD, NO_THREAD);
     recorder_mark(CATEGORY_TRACER, &name, now_ns, &fields);
     pthread_mutex_lock(&gaps.lock);
     add_stalled(work, now_ns);
@@ -149,8 +154,8 @@ void cupti_gap_take_untimed(const struct fields *work)
 {
     enum cupti_flush flush = LOAD_RELAXED(gaps.flush);
 
-    STORE_RELAXED(gaps.used_up_work, true);
-    if (flush == FLUSH_UNWANTED)
+    STORE_RELAXED(gaps.saw_untimed, true);
+    if (flush == FLUSH_DISCARD)
         return;
     if (flush == FLUSH_OVERDUE && work) {
         mark_unfinished(work);
@@ -186,7 +191,7 @@ void cupti_gap_see_work(const struct fields *work, int64_t start_ns)
 void cupti_gap_begin_flush(enum cupti_flush flush, int64_t delivered_ns)
 {
     STORE_RELAXED(gaps.delivered_ns, delivered_ns);
-    STORE_RELAXED(gaps.used_up_work, false);
+    STORE_RELAXED(gaps.saw_untimed, false);
     STORE_RELAXED(gaps.flush, flush);
 }
 
@@ -194,12 +199,12 @@ bool cupti_gap_end_flush(void)
 {
     /* After a final flush, no later work can show whether the stalled streams moved on. */
     enum cupti_flush flush = LOAD_RELAXED(gaps.flush);
-    bool is_final = flush == FLUSH_LAST || flush == FLUSH_UNWANTED;
+    bool is_final = flush == FLUSH_LAST || flush == FLUSH_DISCARD;
 
     pthread_mutex_lock(&gaps.lock);
     while (is_final && LOAD_RELAXED(gaps.stalled_count))
         count_as_lost(gaps.stalled, clock_now_ns());
     pthread_mutex_unlock(&gaps.lock);
     STORE_RELAXED(gaps.flush, FLUSH_ORDINARY);
-    return LOAD_RELAXED(gaps.used_up_work);
+    return LOAD_RELAXED(gaps.saw_untimed);
 }

@@ -26,7 +26,7 @@ void cupti_gap_record(enum cupti_gap_cause cause, int64_t from_ns, int64_t until
  * GPU cannot be assumed idle until the first work that has one. Call the first function at that
  * moment, and the second after each flush: it records the gap once everything up to that first work
  * has been delivered. One thread at a time. */
-void cupti_gap_await_first_work(int64_t on_ns);
+void cupti_gap_await_first_work(int64_t enabled_ns);
 void cupti_gap_check_first_work(int64_t delivered_ns);
 
 /* Why CUPTI is flushed. All but FLUSH_ORDINARY are forced. A forced flush delivers the records of
@@ -34,9 +34,9 @@ void cupti_gap_check_first_work(int64_t delivered_ns);
  * the reason. */
 enum cupti_flush {
     FLUSH_ORDINARY,
-    FLUSH_OVERDUE,  /* the finished work is needed now; the job may be running or hung */
-    FLUSH_LAST,     /* the process or its context ends */
-    FLUSH_UNWANTED, /* the unfinished work lies outside all windows, or in a gap */
+    FLUSH_OVERDUE, /* the finished work is needed now; the job may be running or hung */
+    FLUSH_LAST,    /* the process or its context ends */
+    FLUSH_DISCARD, /* the unfinished work is outside all captures or in a gap: no loss */
 };
 
 /* Call these around each flush. All unfinished work was launched after `delivered_ns`. The second

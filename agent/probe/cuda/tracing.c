@@ -254,10 +254,10 @@ static void yield_to_profiler(void)
     int64_t from_ns = clock_now_ns();
 
     if (tracing.is_on) {
-        turn_off(FLUSH_UNWANTED);
+        turn_off(FLUSH_DISCARD);
         from_ns = tracing.delivered_ns;
     } else {
-        flush(FLUSH_UNWANTED);
+        flush(FLUSH_DISCARD);
     }
     profiler.has_cupti = true;
     activity_buffers_divert(true);
@@ -301,7 +301,7 @@ static void turn_off_if_due(bool is_near)
         return;
     tracing.is_on = false;
     if (tracing.armings == armings)
-        turn_off(has_all ? FLUSH_UNWANTED : FLUSH_OVERDUE);
+        turn_off(has_all ? FLUSH_DISCARD : FLUSH_OVERDUE);
     else
         tracing.is_on = true;
 }
@@ -330,7 +330,7 @@ static void fetch(void)
         flush(FLUSH_ORDINARY);
         return;
     }
-    flush(tracing.is_on ? FLUSH_OVERDUE : FLUSH_UNWANTED);
+    flush(tracing.is_on ? FLUSH_OVERDUE : FLUSH_DISCARD);
     /* The records that lost their times will never come. A second flush moves delivered_ns past
      * them, so that the agent does not wait. */
     flush(FLUSH_ORDINARY);
@@ -370,7 +370,7 @@ void cupti_tracing_fetch_all(void)
     if (!cupti_tracing_is_alive() || !lock_within(JOB_WAIT_S))
         return;
     if (holds_cupti())
-        flush(tracing.is_on ? FLUSH_LAST : FLUSH_UNWANTED);
+        flush(tracing.is_on ? FLUSH_LAST : FLUSH_DISCARD);
     unlock();
 }
 
@@ -378,7 +378,7 @@ void cupti_tracing_finish(void)
 {
     pthread_mutex_lock(&tracing.lock);
     if (holds_cupti())
-        flush(tracing.is_on ? FLUSH_LAST : FLUSH_UNWANTED);
+        flush(tracing.is_on ? FLUSH_LAST : FLUSH_DISCARD);
     if (tracing.is_on && !tracing.is_alive)
         open_gap(tracing.delivered_ns);
     cupti_gap_close();

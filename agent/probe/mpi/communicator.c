@@ -55,9 +55,9 @@ void communicator_release(struct communicator *group)
     if (!group || atomic_fetch_sub_explicit(&group->references, 1, memory_order_acq_rel) > 1)
         return;
     sequence_give_up(group);
-    counters_forget(&group->sent);
-    counters_forget(&group->received);
-    counters_forget(&group->subgroups);
+    counters_invalidate(&group->sent);
+    counters_invalidate(&group->received);
+    counters_invalidate(&group->subgroups);
     budget_free(BUDGET_COMMUNICATORS, group, size_of(group->peer_count) + BUDGET_MAP_ENTRY_BYTES);
 }
 

@@ -31,15 +31,16 @@ static struct map_slot *add_key(struct mpi_counters *counters, uint64_t key)
     size_t growth_bytes = (map_next_capacity(map) - map->capacity) * sizeof(struct map_slot);
     struct map_slot *slot = NULL;
 
-    if (!counters->closed && budget_take(BUDGET_COUNTERS, growth_bytes)) {
+    if (!counters->refuses_new_keys && budget_take(BUDGET_COUNTERS, growth_bytes)) {
         slot = map_insert(map, key);
         if (!slot)
             budget_return(BUDGET_COUNTERS, growth_bytes);
     }
-    counters->closed = !slot;
+    counters->refuses_new_keys = !slot;
     return slot;
 }
 
+/* The slow path, for a key without a slot of its own. PROBE_APART keeps it from being inlined. */
 PROBE_APART static int64_t next_small(struct mpi_counters *counters, uint64_t key)
 {
     struct map_slot *shared = map_find(&counters->map, shared_key(key));
@@ -75,16 +76,16 @@ int64_t counters_take_back(struct mpi_counters *counters, uint64_t key)
     struct map_slot *shared = map_find(&counters->map, shared_key(key));
     int64_t count = shared ? small_count(shared, key) : 0;
 
-    /* Once the table is closed, a count of 15 may also stand for any larger one. */
-    if (count == 0 || (count == SMALL_COUNT_MAX && counters->closed))
+    /* Once new keys are refused, a count of 15 may also stand for any larger one. */
+    if (count == 0 || (count == SMALL_COUNT_MAX && counters->refuses_new_keys))
         return -1;
     shared->number -= UINT64_C(1) << shift_of(key);
     return count - 1;
 }
 
-void counters_forget(struct mpi_counters *counters)
+void counters_invalidate(struct mpi_counters *counters)
 {
     budget_return(BUDGET_COUNTERS, counters->map.capacity * sizeof(struct map_slot));
     map_free(&counters->map);
-    counters->closed = true;
+    counters->refuses_new_keys = true;
 }

@@ -7,7 +7,7 @@
 
 struct mpi_counters {
     struct map map;
-    bool closed; /* no further keys are accepted */
+    bool refuses_new_keys; /* for good, once a key did not fit or after invalidation */
 };
 
 /* Counts `key`, which must be below 2^63. Returns its earlier count, or -1 if that is unknown. */
@@ -18,6 +18,6 @@ int64_t counters_next(struct mpi_counters *counters, uint64_t key);
 int64_t counters_take_back(struct mpi_counters *counters, uint64_t key);
 
 /* Frees the memory. Every count is unknown from then on. */
-void counters_forget(struct mpi_counters *counters);
+void counters_invalidate(struct mpi_counters *counters);
 
 #endif

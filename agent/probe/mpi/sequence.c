@@ -214,7 +214,7 @@ static struct receive *create(struct communicator *group, uint64_t ticket, struc
     struct receive *earlier = group->unnumbered.last;
 
     if (!receive) {
-        counters_forget(&group->received);
+        counters_invalidate(&group->received);
         return NULL;
     }
     receive->group = group;
@@ -341,7 +341,7 @@ void sequence_lose(struct communicator *group, enum op op)
     if (!group)
         return;
     library_lock();
-    counters_forget(op == OP_SEND ? &group->sent : &group->received);
+    counters_invalidate(op == OP_SEND ? &group->sent : &group->received);
     library_unlock();
 }
 

@@ -1,7 +1,10 @@
 /* NCCL's profiler plugin interface, for which NCCL installs no header. Only the members that the
  * probe reads are named. The asserted sizes and offsets are those of NCCL's own declarations.
  * Interface version 2 came with NCCL 2.24, 3 with 2.26, 4 with 2.27, 5 with 2.28, 6 with 2.29 and 7
- * with 2.31. */
+ * with 2.31.
+ *
+ * "Step" is NCCL's word here: one chunk of data that its proxy thread sends or receives over the
+ * network. It has nothing to do with a training step. */
 #ifndef AGENT_PROBE_NCCL_INTERFACE_H
 #define AGENT_PROBE_NCCL_INTERFACE_H
 
@@ -27,11 +30,13 @@ enum nccl_type {
 };
 
 enum nccl_state {
-    NCCL_STEP_SEND_WAIT = 9,       /* the network has taken the step */
-    NCCL_STEP_RECV_GPU_WAIT = 12,  /* the step has arrived, and ends once the GPU has read it */
-    NCCL_STEP_SEND_PEER_WAIT = 20, /* the GPU has written the step */
+    NCCL_STEP_SEND_WAIT = 9,       /* the network has taken the chunk */
+    NCCL_STEP_RECV_GPU_WAIT = 12,  /* the chunk has arrived, and waits for the GPU to read it */
+    NCCL_STEP_SEND_PEER_WAIT = 20, /* the GPU has written the chunk */
     NCCL_CHANNEL_STOP = 22,
-    NCCL_GROUP_END_BEGINS = 24, /* ncclGroupEnd, or the same part of a call outside a group */
+
+    /* The thread has entered ncclGroupEnd, or the same part of a call outside a group. */
+    NCCL_GROUP_END_ENTERED = 24,
 };
 
 /* The first member of a state's argument: a step's size, or a channel's time. */

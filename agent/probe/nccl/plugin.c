@@ -269,7 +269,7 @@ static int record_state(void *handle, int state, const union nccl_state_argument
             nccl_step_taken(pointer_of(handle), argument->bytes, tag == TAG_TIMED_STEP);
     } else if (tag == TAG_FIRST_RECEIVED && state == NCCL_STEP_RECV_GPU_WAIT) {
         nccl_progress_await_gpu(pointer_of(handle));
-    } else if (tag == TAG_GROUP_CALL && state == NCCL_GROUP_END_BEGINS) {
+    } else if (tag == TAG_GROUP_CALL && state == NCCL_GROUP_END_ENTERED) {
         nccl_calls_submit_group();
     } else if (tag == TAG_CHANNEL && state == NCCL_CHANNEL_STOP && argument) {
         nccl_channel_stopped(pointer_of(handle), (int64_t)argument->gpu_ns);

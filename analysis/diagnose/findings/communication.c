@@ -11,7 +11,7 @@ static int64_t saving_without(struct adviser *adviser, unsigned transfers)
 {
     struct what_if change = adviser->all_fixed;
 
-    change.free = transfers;
+    change.instant = transfers;
     return MAX(adviser->all_fixed_ns - replay_predict(adviser->replay, &change), 0);
 }
 
@@ -37,7 +37,7 @@ void find_small_messages(struct adviser *adviser)
     if (overlap_is_unknown(adviser->model) || !many_small(adviser->model))
         return;
     struct perf_finding *finding =
-        finding_add(adviser, saving_without(adviser, FREE_SMALL), UNKNOWN,
+        finding_add(adviser, saving_without(adviser, INSTANT_SMALL), UNKNOWN,
                     "Combine them into fewer, larger ones, such as larger gradient buckets.");
 
     buffer_add_string(&finding->title, "The job makes many small transfers");
@@ -51,7 +51,7 @@ void find_exposed_communication(struct adviser *adviser)
     if (overlap_is_unknown(adviser->model))
         return;
     struct part_mean exposed = adviser_mean(adviser, PART_EXPOSED);
-    unsigned transfers = FREE_OTHERS | (many_small(adviser->model) ? 0 : FREE_SMALL);
+    unsigned transfers = INSTANT_OTHERS | (many_small(adviser->model) ? 0 : INSTANT_SMALL);
     /* Without matched transfers there is nothing to replay. */
     int64_t saving_ns = adviser->model->transfers->count
                             ? saving_without(adviser, transfers)
@@ -73,7 +73,7 @@ void find_remote_fetch(struct adviser *adviser)
     struct part_mean stalled = adviser_mean(adviser, PART_FETCH);
     /* The cost of a slow link belongs to that link's finding. */
     int64_t saving_ns =
-        adviser->slow_hosts.count ? saving_without(adviser, FREE_FETCHES) : stalled.ns;
+        adviser->slow_hosts.count ? saving_without(adviser, INSTANT_FETCHES) : stalled.ns;
     struct perf_finding *finding =
         finding_add(adviser, saving_ns, stalled.worst_rank,
                     "Prefetch the data, or keep it on the rank that reads it.");

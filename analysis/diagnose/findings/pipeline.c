@@ -4,12 +4,12 @@
 
 /* Predicts a step with all faults fixed, equal stages, and these FREE_* transfers taking no time.
  */
-static int64_t step_if_even(struct adviser *adviser, unsigned free_transfers)
+static int64_t step_if_even(struct adviser *adviser, unsigned instant_transfers)
 {
     struct what_if even = adviser->all_fixed;
 
     even.even_stages = true;
-    even.free = free_transfers;
+    even.instant = instant_transfers;
     return replay_predict(adviser->replay, &even);
 }
 
@@ -42,7 +42,7 @@ void find_pipeline_bubble(struct adviser *adviser)
     if (model->stage_count < 2)
         return;
     struct part_mean wait = adviser_mean(adviser, PART_WAIT);
-    int64_t ideal_ns = step_if_even(adviser, FREE_SMALL | FREE_FETCHES | FREE_OTHERS);
+    int64_t ideal_ns = step_if_even(adviser, INSTANT_SMALL | INSTANT_FETCHES | INSTANT_OTHERS);
     struct perf_finding *finding =
         finding_add(adviser, ideal_ns - model->stage_work_ns, wait.worst_rank,
                     "Use more micro-batches, or an interleaved schedule.");

@@ -47,6 +47,6 @@ int main(void)
         sampler_threads_collect(pool, &sink);
         sem_post(&collected);
     }
-    sampler_threads_dismiss(pool);
+    sampler_threads_stop(pool);
     return 0;
 }
