@@ -200,10 +200,20 @@ static void explain_queue(struct buffer *out, const struct hang_model *model,
     add_activity(out, model, stuck->culprits.items[0]);
 }
 
+/* Returns a rank that the operation is missing because the rank is blocked in the next one. */
+static int awaited_rank(const struct hang_model *model, const struct stuck_op *waiter)
+{
+    for (size_t i = 0; i < waiter->absent.count; i++) {
+        if (model->ranks[waiter->absent.items[i]].stuck_in == waiter->next)
+            return waiter->absent.items[i];
+    }
+    return model->stuck.items[waiter->next].call->rank;
+}
+
 static void explain_cycle(struct buffer *out, const struct hang_model *model,
                           const struct stuck_op *stuck)
 {
-    const struct stuck_op *at = &model->stuck.items[stuck->next];
+    const struct stuck_op *waiter = stuck, *at = &model->stuck.items[stuck->next];
 
     if (at == stuck) {
         buffer_add_string(out, " Every rank that could end this wait is itself blocked in it.");
@@ -211,9 +221,10 @@ static void explain_cycle(struct buffer *out, const struct hang_model *model,
     }
     buffer_add_string(out, " This is a deadlock: that operation waits for");
     for (int step = 0; at != stuck && step < MAX_CYCLE_STEPS; step++) {
-        buffer_printf(out, " rank %d in ", at->call->rank);
+        buffer_printf(out, " rank %d in ", awaited_rank(model, waiter));
         describe_call(out, model->trace, at->call);
         buffer_add_string(out, ", which waits for");
+        waiter = at;
         at = &model->stuck.items[at->next];
     }
     buffer_add_string(out, at == stuck ? " the first operation."

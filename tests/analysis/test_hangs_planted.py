@@ -174,6 +174,16 @@ def test_each_wait_leads_to_the_root_cause_that_following_it_by_hand_gives(tmp_p
         assert (first["cause"], first["culprit_ranks"]) == expected
 
 
+def test_a_deadlock_names_the_rank_that_each_operation_waits_for(tmp_path):
+    job = PlantedHang(4)
+    for rank in 0, 2, 3:
+        job.collective(rank, 0, start=2)
+    job.receive(1, 3)
+    answer = answer_of(job, tmp_path)
+    assert "waits for rank 3 in MPI_Allreduce" in hang_of(answer, 1)["detail"]
+    assert "waits for rank 1 in MPI_Recv" in hang_of(answer, 0)["detail"]
+
+
 def test_the_answer_grows_only_with_the_number_of_ranks(tmp_path):
     """A ring of receives, beside ranks that each wait in a collective of their own number."""
     ranks = 10_000
