@@ -70,7 +70,7 @@ void fields_set_extended(struct fields *fields, enum field field, int64_t value)
         return;
     if (!mask_has_extended(fields->present))
         memset(fields->extended, 0, sizeof(fields->extended));
-    fields->present |= FIELD_BIT(FIELD_EXTENDED);
+    fields_set(fields, FIELD_EXTENDED, 0);
     fields->extended[field / 64 - 1] |= FIELD_BIT(field % 64);
     fields->value[field] = value;
 }

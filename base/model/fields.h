@@ -228,13 +228,15 @@ struct fields {
 
 /* The slow paths of the functions below, for extended fields. The first returns the next extended
  * field that is present after `field`, or FIELD_COUNT. */
-uint64_t fields_next_extended(const struct fields *fields, uint64_t field);
-void fields_set_extended(struct fields *fields, enum field field, int64_t value);
-int64_t *fields_pack_extended(const struct fields *fields, int64_t *values);
+__attribute__((cold)) uint64_t fields_next_extended(const struct fields *fields, uint64_t field);
+__attribute__((cold)) void fields_set_extended(struct fields *fields, enum field field,
+                                               int64_t value);
+__attribute__((cold)) int64_t *fields_pack_extended(const struct fields *fields, int64_t *values);
 
 /* Adds `count` pairs of a field's number and its value, and returns their end. Fields that only a
  * later release knows are skipped. */
-const int64_t *fields_unpack_extended(struct fields *fields, size_t count, const int64_t *pairs);
+__attribute__((cold)) const int64_t *fields_unpack_extended(struct fields *fields, size_t count,
+                                                            const int64_t *pairs);
 
 static inline bool field_is_in(enum field field, uint64_t mask)
 {
@@ -320,9 +322,9 @@ static inline int64_t *fields_pack(const struct fields *fields, int64_t *values)
 {
     uint64_t present = fields->present;
 
-    FIELD_BITS_EACH (field, present & ~FIELD_BIT(FIELD_EXTENDED))
+    FIELD_BITS_EACH (field, present)
         *values++ = fields->value[field];
-    return mask_has_extended(present) ? fields_pack_extended(fields, values) : values;
+    return mask_has_extended(present) ? fields_pack_extended(fields, values - 1) : values;
 }
 
 /* How many words fields_pack() writes. */
