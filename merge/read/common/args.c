@@ -1,5 +1,6 @@
 #include "merge/read/common/args.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
@@ -94,6 +95,14 @@ static bool parse_whole(const struct json_value *value, int64_t *result)
     return json_scaled(value, 0, result) && strtod(value->text, NULL) == (double)*result;
 }
 
+static bool parse_real(const struct json_value *value, int64_t *bits)
+{
+    double real = value->type == JSON_NUMBER ? strtod(value->text, NULL) : NAN;
+
+    memcpy(bits, &real, sizeof(real));
+    return isfinite(real);
+}
+
 /* Parses a field's value. It fails unless writing the field would give the same value again. */
 static bool parse_field(struct args *args, enum field field, const struct json_value *value,
                         int64_t *result)
@@ -111,6 +120,8 @@ static bool parse_field(struct args *args, enum field field, const struct json_v
     case TYPE_NAME:
         *result = is_string ? json_name(&args->trace->names, value) : 0;
         return is_string;
+    case TYPE_REAL:
+        return parse_real(value, result);
     case TYPE_OP:
         return is_string && parse_op(value, result);
     default:
