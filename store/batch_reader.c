@@ -224,8 +224,10 @@ static int scan_files(struct file_scan *scan, struct batch_reader *files, int th
     for (size_t i = 0; i < files->files.count; i++)
         total_bytes += files->files.items[i].reader.size_bytes;
     progress_begin_bytes(total_bytes);
-    for (size_t i = 0; i < files->files.count && rc == 0; i++)
+    for (size_t i = 0; i < files->files.count && rc == 0; i++) {
+        files->scanning = files->files.items[i].path;
         rc = scan_file(scan, &files->files.items[i], err);
+    }
     ordered_pool_destroy(scan->pool);
     for (size_t i = 0; i < MAX_AHEAD; i++) {
         empty_job(&scan->jobs[i]);

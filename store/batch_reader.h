@@ -10,6 +10,7 @@
  * scan gives the same result, even if the store grows or is trimmed. All zeroes is empty. */
 struct batch_reader {
     ARRAY(struct batch_file) files;
+    const char *scanning; /* during a visit: the path of the batch's file */
 };
 
 struct batch_file {

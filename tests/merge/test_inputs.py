@@ -133,5 +133,28 @@ def test_two_jobs_are_never_mixed_nor_one_overwritten_by_the_other(store, tmp_pa
     assert report_of(tmp_path / "cluster_trace.1.json.gz")["job"] == "other"
 
 
+def test_two_runs_of_one_name_are_never_mixed(tmp_path):
+    for _ in range(2):
+        trace(tmp_path, ["true"], ranks=2, env={"CLUSTERTRACE_JOB": "same"})
+    earlier, later = tmp_path / "cluster_trace.1.store", tmp_path / "cluster_trace.store"
+    assert f"{earlier} and {later} hold two runs" in refusal("report", earlier, later)
+    assert "two runs of the job same" in refusal("advise", tmp_path)
+    copy = shutil.copytree(later, tmp_path / "copy.store")
+    assert report_of(later, copy) == report_of(later)
+
+
+def test_a_real_number_in_a_timeline_is_read_as_its_field(tmp_path):
+    """Fields are written before other arguments, so the order shows which it has become."""
+    trace(tmp_path, [need(BUILD / "tests/bin/api_cases"), "ranges"])
+    document = Timeline(tmp_path / TIMELINE).document
+    event = next(event for event in document["traceEvents"] if event["ph"] == "X")
+    event["args"] = {"other": 1, "payload_real": 0.1}
+    (tmp_path / "in.json").write_text(json.dumps(document, default=float))
+    run([COLLECTOR, "merge", "in.json", "--out", "out.json"], tmp_path)
+    events = json.loads((tmp_path / "out.json").read_text())["traceEvents"]
+    (args,) = (event["args"] for event in events if "other" in event.get("args", {}))
+    assert list(args.items()) == [("payload_real", 0.1), ("other", 1)]
+
+
 def test_a_report_never_replaces_its_input(recorded):
     assert "is an input" in refusal("report", recorded.path, "--out", recorded.path)

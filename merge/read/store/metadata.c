@@ -26,6 +26,7 @@ void metadata_free(struct metadata *meta)
     map_free(&meta->summarised);
     free(meta->notes.items);
     string_table_free(&meta->jobs);
+    string_table_free(&meta->folders);
     shard_parts_free(&meta->shards);
 }
 

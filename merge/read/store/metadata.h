@@ -60,6 +60,7 @@ struct meta_stream {
     uint64_t batches, first_number, last_number;
     uint64_t elsewhere; /* how many of its first batches belong to an earlier run */
     int64_t last_ns;
+    uint32_t store; /* an id in metadata.folders, or 0 if only spools have its batches */
     bool has_processes;
     bool is_unfinished; /* the agent had more to send after the last batch */
     bool was_given_up;  /* its shard stopped waiting for it */
@@ -115,12 +116,24 @@ struct metadata {
     bool gave_up;     /* the collector stopped waiting for the ranks that have not ended */
     uint32_t capture; /* the only capture to read, or 0 */
     struct string_table jobs;
+
+    /* For metadata_note_store(). */
+    const char *segment;         /* the file that is being read */
+    struct string_table folders; /* of the segments */
+    uint32_t folder, store;      /* ids there: the segment's, and the last that was a store */
+    bool stores_overlap;         /* some stream has batches in two stores */
 };
 
 void metadata_free(struct metadata *meta);
 
 /* A batch_visitor, whose context is the metadata. */
 int metadata_take(void *context, const Ct__Batch *batch, struct error *err);
+
+/* After metadata_take(): notes which store the batch came from. `segment` outlives the scan. */
+void metadata_note_store(struct metadata *meta, const Ct__Batch *batch, const char *segment);
+
+/* After the last batch: fails with -EINVAL if the batches belong to several runs. */
+int metadata_check_one_run(const struct metadata *meta, struct error *err);
 
 static inline uint64_t metadata_thread_key(uint64_t process, uint32_t thread)
 {

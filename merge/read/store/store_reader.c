@@ -79,17 +79,13 @@ static void close_store(void *state)
     args_free(&reader->args);
 }
 
-static int check_one_job(struct store_in *reader, struct error *err)
+static int take_metadata(void *state, const Ct__Batch *batch, struct error *err)
 {
-    const struct string_table *jobs = &reader->meta.jobs;
+    struct store_in *reader = state;
+    int rc = metadata_take(&reader->meta, batch, err);
 
-    reader->trace->job = string_table_add_string(&reader->trace->names, string_table_get(jobs, 1));
-    if (jobs->offsets.count <= 1)
-        return 0;
-    return error_set(err, -EINVAL,
-                     "the inputs hold %zu jobs (%s, %s%s); name the store and spools of one",
-                     jobs->offsets.count, string_table_get(jobs, 1), string_table_get(jobs, 2),
-                     jobs->offsets.count > 2 ? ", ..." : "");
+    metadata_note_store(&reader->meta, batch, reader->files.scanning);
+    return rc;
 }
 
 /* Adds the path to the error, and any damage that may be the reason why no rank was found. */
@@ -121,11 +117,12 @@ static int open_store(const struct input_request *request, const struct input_fi
         rc = (orphan_rings_detect(files[i].path) ? orphan_rings_add : batch_reader_add)(
             &reader->files, files[i].path, err);
     if (rc == 0)
-        rc = batch_reader_scan(&reader->files, metadata_take, &reader->meta, err);
+        rc = batch_reader_scan(&reader->files, take_metadata, reader, err);
     if (rc == 0)
-        rc = check_one_job(reader, err);
+        rc = metadata_check_one_run(&reader->meta, err);
     if (rc < 0)
         return rc;
+    trace->job = string_table_add_string(&trace->names, string_table_get(&reader->meta.jobs, 1));
     if ((rc = meta_gaps_choose(&reader->meta, request->capture, &attempt, err)) == 0)
         rc = metadata_identify(&reader->meta, attempt, err);
     if (rc < 0)
