@@ -75,7 +75,8 @@ enum op_family {
     X(FAULT, "fault", NONE)                                 \
     X(NETWORK, "network", NONE)                             \
     X(UNLOCK, "unlock", NONE)                               \
-    X(COLLECTIVE, "collective", COLLECTIVE)
+    X(COLLECTIVE, "collective", COLLECTIVE)                 \
+    X(WAIT, "wait", NONE)
 
 enum op {
 #define X(id, name, family) OP_##id,
@@ -162,7 +163,8 @@ enum field_type {
     X(FIRST_CONTACT, "first_contact", FLAG)   \
     X(STEP, "step_number", INT)               \
     X(ARGS, "", ARGS)                         \
-    X(EXTENDED, "", INT)
+    X(EXTENDED, "", INT)                      \
+    X(GROUP_NAME, "group_name", NAME)
 
 enum field {
 #define X(id, key, type) FIELD_##id,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/probe/group_name.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/hash.h"
@@ -66,6 +67,7 @@ void nccl_member_describe(const struct nccl_member *member, struct fields *field
     fields_set(fields, FIELD_CONTEXT, member->serial);
     if (member->ranks)
         fields_set(fields, FIELD_GROUP_SIZE, member->ranks);
+    recorder_set_name(fields, FIELD_GROUP_NAME, member->name);
 }
 
 static void mark(const struct nccl_member *member, struct label *name)
@@ -93,7 +95,7 @@ static struct nccl_member *add_member(int64_t group)
     return NULL;
 }
 
-uint64_t nccl_member_open(uint64_t id, int rank, int ranks, bool timed)
+uint64_t nccl_member_open(uint64_t id, const char *description, int rank, int ranks, bool timed)
 {
     static struct label name = LABEL_LASTING(NCCL_CREATED), timing = LABEL_LASTING(NCCL_TIMED);
     uint64_t context = 0;
@@ -109,6 +111,7 @@ uint64_t nccl_member_open(uint64_t id, int rank, int ranks, bool timed)
         context = member->context;
         member->group = ranks ? group : 0;
         member->serial = serial;
+        member->name = group_name_intern(description);
         member->rank = rank;
         member->ranks = ranks;
         member->timed = timed;

@@ -25,6 +25,7 @@ struct nccl_last_collective {
 struct nccl_member {
     uint64_t context;
     int64_t group, serial;
+    struct label *name;            /* of the communicator, or NULL */
     int rank, ranks;               /* `ranks` is 0 if NCCL does not report it */
     bool timed;                    /* NCCL reports reliable times for its channels */
     int64_t unreported_broadcasts; /* if not 0, NCCL's counters are off and the times are wrong */
@@ -52,8 +53,8 @@ void nccl_unlock(void);
 
 /* Opening returns the new member's context, or 0 when out of memory. Before interface version 4,
  * NCCL gives no details at that point: pass 0 for `ranks`, and call nccl_member_identify() at each
- * operation. These three take the lock themselves. */
-uint64_t nccl_member_open(uint64_t id, int rank, int ranks, bool timed);
+ * operation. `description` may be NULL. These three take the lock themselves. */
+uint64_t nccl_member_open(uint64_t id, const char *description, int rank, int ranks, bool timed);
 void nccl_member_identify(uint64_t context, uint64_t id, int rank);
 void nccl_member_close(uint64_t context);
 

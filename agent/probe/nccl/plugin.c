@@ -330,7 +330,8 @@ static bool wants_timing(int version)
     return true;
 }
 
-static int init(int version, void **context, int *mask, uint64_t id, int ranks, int rank)
+static int init(int version, void **context, int *mask, uint64_t id, const char *name, int ranks,
+                int rank)
 {
     *context = NULL;
     if (!recorder_wants("nccl")) {
@@ -348,7 +349,7 @@ static int init(int version, void **context, int *mask, uint64_t id, int ranks, 
         wanted |= NCCL_KERNEL_CHANNEL;
     STORE_RELAXED(own_pid, getpid());
     cuda_launch_watch();
-    *context = as_pointer(nccl_member_open(id, rank, ranks, timed));
+    *context = as_pointer(nccl_member_open(id, name, rank, ranks, timed));
     /* Stored once, complete: all communicators share the mask, and other threads may be reading
      * it. */
     *mask = wanted;
@@ -360,10 +361,9 @@ static int init(int version, void **context, int *mask, uint64_t id, int ranks, 
     static int init_v##version(void **context, uint64_t id, int *mask, const char *name, \
                                int nodes, int ranks, int rank, void *logger)             \
     {                                                                                    \
-        (void)name;                                                                      \
         (void)nodes;                                                                     \
         (void)logger;                                                                    \
-        return init(version, context, mask, id, ranks, rank);                            \
+        return init(version, context, mask, id, name, ranks, rank);                      \
     }
 
 DEFINE_INIT(5)
@@ -373,10 +373,9 @@ DEFINE_INIT(7)
 static int init_v4(void **context, int *mask, const char *name, uint64_t id, int nodes, int ranks,
                    int rank, void *logger)
 {
-    (void)name;
     (void)nodes;
     (void)logger;
-    return init(4, context, mask, id, ranks, rank);
+    return init(4, context, mask, id, name, ranks, rank);
 }
 
 static int finalize(void *context)
@@ -398,7 +397,7 @@ static int init_v2(void **context, int *mask)
         recorder_note(
             "NCCL before 2.27 does not time its work, so operations last as long as their kernels, "
             "and link rates and graph replays are missing" UPGRADE);
-    return init(2, context, mask, 0, 0, 0);
+    return init(2, context, mask, 0, NULL, 0, 0);
 }
 
 /* Refuses version 1. NCCL carries on without a plugin whose `init` fails. */

@@ -250,14 +250,15 @@ static void play_init(void)
 {
     uint64_t name = (uint64_t)number(), id = (uint64_t)number() + (repeats << 32);
     int rank = (int)number(), ranks = (int)number(), rc;
+    const char *description = getenv("PLAYER_COMMUNICATOR_NAME");
     void *context = NULL;
 
     if (version >= 5)
         rc = ((int (*)(void **, uint64_t, int *, const char *, int, int, int, void *))plugin->init)(
-            &context, id, &mask, NULL, 4, ranks, rank, NULL);
+            &context, id, &mask, description, 4, ranks, rank, NULL);
     else if (version == 4)
         rc = ((int (*)(void **, int *, const char *, uint64_t, int, int, int, void *))plugin->init)(
-            &context, &mask, NULL, id, 4, ranks, rank, NULL);
+            &context, &mask, description, id, 4, ranks, rank, NULL);
     else
         rc = ((int (*)(void **, int *))plugin->init)(&context, &mask);
     mask = rc == 0 ? mask : 0;
