@@ -164,7 +164,12 @@ enum field_type {
     X(STEP, "step_number", INT)               \
     X(ARGS, "", ARGS)                         \
     X(EXTENDED, "", INT)                      \
-    X(GROUP_NAME, "group_name", NAME)
+    X(GROUP_NAME, "group_name", NAME)         \
+    X(MICROBATCH, "microbatch", INT)          \
+    X(MICROBATCHES, "microbatches", INT)      \
+    X(SAMPLES, "samples", INT)                \
+    X(TOKENS, "tokens", INT)                  \
+    X(FORWARD_ONLY, "forward_only", FLAG)
 
 enum field {
 #define X(id, key, type) FIELD_##id,
