@@ -8,6 +8,7 @@
 
 #include "base/map.h"
 #include "base/string_table.h"
+#include "merge/exception.h"
 #include "merge/sort/spill_buffer.h"
 #include "store/event.h"
 
@@ -52,6 +53,11 @@ struct rank {
     bool was_stopped;        /* it was stopped from outside, as by its launcher */
     int64_t aborted_unix_ns; /* when it called MPI_Abort, or 0; known once its events are read */
     bool left_out;           /* not traced or not selected, and so not shown */
+
+    /* Its uncaught Python exception, if raised_unix_ns is not 0. */
+    int64_t raised_unix_ns;
+    uint32_t exception; /* the type and message, as a name */
+    enum exception_kind exception_kind;
 };
 
 struct host {

@@ -95,6 +95,16 @@ void batch_builder_add_note(struct batch_builder *batch, uint64_t source, const 
     note->text = memcpy(note + 1, text, strlen(text) + 1);
 }
 
+void batch_builder_add_exception(struct batch_builder *batch, uint64_t process, int64_t raised_ns,
+                                 const char *text)
+{
+    size_t at = batch->notes.count;
+
+    batch_builder_add_note(batch, process, text, false);
+    if (at < batch->notes.count)
+        batch->notes.items[at]->raised_ns = raised_ns;
+}
+
 void batch_builder_name_thread(struct batch_builder *batch, uint64_t process, uint32_t thread,
                                const char *name)
 {

@@ -51,6 +51,8 @@ void batch_builder_add_event(struct batch_builder *batch, uint32_t position, uin
  * text is ignored. */
 void batch_builder_add_note(struct batch_builder *batch, uint64_t source, const char *text,
                             bool is_guess);
+void batch_builder_add_exception(struct batch_builder *batch, uint64_t process, int64_t raised_ns,
+                                 const char *text);
 void batch_builder_name_thread(struct batch_builder *batch, uint64_t process, uint32_t thread,
                                const char *name);
 void batch_builder_add_pings(struct batch_builder *batch, uint64_t reference,

@@ -61,10 +61,14 @@ static uint32_t inline_name(struct ring_decoder *decoder, const uint64_t *words,
 }
 
 static void take_text_record(struct ring_decoder *decoder, struct batch_builder *batch,
-                             enum ring_record_kind kind, uint32_t thread, const char *text)
+                             enum ring_record_kind kind, uint32_t thread, int64_t time_ns,
+                             const char *text)
 {
     if (kind == RECORD_THREAD_NAME) {
         batch_builder_name_thread(batch, decoder->process->id, thread, text);
+    } else if (kind == RECORD_EXCEPTION) {
+        batch_builder_add_exception(batch, decoder->process->id, CLAMP(time_ns, 1, EVENT_MAX_NS),
+                                    text);
     } else {
         batch_builder_add_note(batch, decoder->process->id, text, false);
         decoder->on_note(decoder->context, decoder->process->launch, text);
@@ -177,8 +181,9 @@ __attribute__((always_inline)) static inline size_t take_next(struct ring_decode
     event.name =
         text_bytes ? inline_name(decoder, text, text_bytes) : table_name(decoder, record.name);
     event.track = (uint32_t)fields_get(&event.fields, FIELD_THREAD, thread);
-    if (record.kind == RECORD_THREAD_NAME || record.kind == RECORD_NOTE) {
-        take_text_record(decoder, batch, record.kind, event.track,
+    if (record.kind == RECORD_THREAD_NAME || record.kind == RECORD_NOTE ||
+        record.kind == RECORD_EXCEPTION) {
+        take_text_record(decoder, batch, record.kind, event.track, record.time_ns,
                          string_table_get(decoder->names, event.name));
         return size;
     }

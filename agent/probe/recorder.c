@@ -457,6 +457,12 @@ void recorder_note(const char *format, ...)
     write_record(RECORD_NOTE, 0, &(struct label){.text = text}, clock_now_ns(), 0, NULL);
 }
 
+void recorder_exception(const char *text)
+{
+    if (!recorder_is_off())
+        write_record(RECORD_EXCEPTION, 0, &(struct label){.text = text}, clock_now_ns(), 0, NULL);
+}
+
 struct label *recorder_intern(const char *text)
 {
     static struct label_quota quota = {.limit_bytes = INTERNED_BYTES};

@@ -130,6 +130,9 @@ void recorder_name_thread(uint32_t thread, const char *name);
  * as a warning and in the report. */
 void recorder_note(const char *format, ...) PRINTF_LIKE(1);
 
+/* Records the exception that is ending the process, even while it is paused. */
+void recorder_exception(const char *text);
+
 /* Warns the user without needing a ring. The text goes to the node agent. Only if that cannot be
  * reached is it written to descriptor 2, and only if that is still the job's standard error. */
 void recorder_warn(const char *format, ...) PRINTF_LIKE(1);

@@ -171,6 +171,7 @@ enum ring_record_kind {
     RECORD_MARK,
     RECORD_THREAD_NAME,
     RECORD_NOTE,
+    RECORD_EXCEPTION, /* its name is the type and message of an uncaught Python exception */
     RECORD_KIND_COUNT,
 };
 

@@ -22,6 +22,9 @@ static void add_rank(const struct report *report, size_t i, struct buffer *out)
     json_writer_number(out, "end_code", rank->code);
     json_writer_flag(out, "stopped", rank->was_stopped);
     json_writer_number(out, "heard_ns", trace_time_of(&report->trace, rank->heard_unix_ns));
+    json_writer_text(out, "exception",
+                     rank->raised_unix_ns ? trace_name(&report->trace, rank->exception) : NULL);
+    json_writer_number(out, "raised_ns", trace_time_of(&report->trace, rank->raised_unix_ns));
     json_writer_number(out, "kernels", totals->kernels);
     json_writer_number(out, "kernel_ns", totals->kernel_ns);
     json_writer_number(out, "compute_ns", totals->compute_ns);

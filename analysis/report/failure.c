@@ -12,6 +12,12 @@
 /* A signal that is sent to all processes of a job reaches them within this time of each other. */
 #define TOGETHER_NS (100 * NS_PER_MS)
 
+/* A rank's peers can notice that it is gone this long before its node does. */
+#define NOTICED_WITHIN_NS NS_PER_S
+
+/* A rank may close its connections, and clean up for this long, before its exception gets out. */
+#define CLEANS_UP_WITHIN_NS (60 * NS_PER_S)
+
 struct first_failure {
     int rank;                 /* -1 if none is at fault */
     int64_t at_ns;            /* or UNKNOWN */
@@ -72,20 +78,48 @@ static bool ended_badly(const struct rank *rank)
     return rank->end == RANK_SIGNAL || (rank->end == RANK_EXIT && rank->code > 0);
 }
 
-static bool was_only_stopped(const struct rank *rank)
+/* Whether an exception ended the rank. A rank that was told to stop is expected to lose its
+ * peers. */
+static bool has_raised(const struct rank *rank)
 {
-    return rank->was_stopped && !rank->aborted_unix_ns;
+    if (!rank->raised_unix_ns || (rank->end == RANK_EXIT && rank->code == 0))
+        return false;
+    return !rank->was_stopped || rank->exception_kind != EXCEPTION_LOST_PEER;
 }
 
-/* The Unix time at which a rank aborted or was last heard from, or 0 if unknown. */
+static bool has_lost_peer(const struct rank *rank)
+{
+    return has_raised(rank) && rank->exception_kind == EXCEPTION_LOST_PEER;
+}
+
+static bool was_only_stopped(const struct rank *rank)
+{
+    return rank->was_stopped && !rank->aborted_unix_ns && !has_raised(rank);
+}
+
+/* The Unix time at which a rank raised its exception, aborted or was last heard from, or 0 if
+ * unknown. */
+static int64_t failure_time(const struct rank *rank)
+{
+    if (has_raised(rank))
+        return rank->raised_unix_ns;
+    return rank->aborted_unix_ns ? rank->aborted_unix_ns : rank->heard_unix_ns;
+}
+
+/* The time by which failures are ordered. A rank that lost a peer counts only from its exit: no
+ * launcher reacts to it before that, so whatever ends earlier is not its doing. */
 static int64_t end_time(const struct rank *rank)
 {
-    return rank->aborted_unix_ns ? rank->aborted_unix_ns : rank->heard_unix_ns;
+    if (has_lost_peer(rank) && !rank->aborted_unix_ns)
+        return MAX(rank->heard_unix_ns, rank->raised_unix_ns);
+    return failure_time(rank);
 }
 
 /* A rank whose end was not seen counts as failed only if another rank ended badly after it. */
 static bool has_failed(const struct rank *rank, int64_t last_bad_unix_ns)
 {
+    if (has_raised(rank))
+        return true;
     if (rank->aborted_unix_ns || rank->was_stopped)
         return rank->aborted_unix_ns;
     return ended_badly(rank) || ((rank->end == RANK_LOST || rank->end == RANK_UNKNOWN) &&
@@ -99,8 +133,35 @@ static bool is_earlier(const struct rank *rank, const struct rank *other)
 
 static bool died_of_stop_signal(const struct rank *rank)
 {
-    return rank->end == RANK_SIGNAL && !rank->aborted_unix_ns &&
+    return rank->end == RANK_SIGNAL && !rank->aborted_unix_ns && !has_raised(rank) &&
            (rank->code == SIGINT || rank->code == SIGTERM || rank->code == SIGHUP);
+}
+
+/* Whether `rank`, though it ended later, may be the peer that `victim` lost. */
+static bool may_be_lost_peer(const struct rank *rank, const struct rank *victim)
+{
+    int64_t later_ns = end_time(rank) - end_time(victim);
+
+    if (has_lost_peer(rank) || died_of_stop_signal(rank) || !end_time(rank))
+        return false;
+    return later_ns < (has_raised(rank) ? CLEANS_UP_WITHIN_NS : NOTICED_WITHIN_NS);
+}
+
+/* Returns the rank that failed earliest, or -1. With a `victim`, it considers only the ranks that
+ * may have caused that one's failure. */
+static int find_earliest(const struct trace *trace, int64_t last_bad_unix_ns,
+                         const struct rank *victim)
+{
+    const struct rank *ranks = trace->ranks.items;
+    int first = -1;
+
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        if (has_failed(&ranks[i], last_bad_unix_ns) &&
+            (!victim || may_be_lost_peer(&ranks[i], victim)) &&
+            (first < 0 || is_earlier(&ranks[i], &ranks[first])))
+            first = (int)i;
+    }
+    return first;
 }
 
 /* Whether the job was already being stopped when rank `first` ended: another rank had been told to
@@ -134,7 +195,8 @@ static void find_rivals(const struct trace *trace, struct first_failure *failure
     for (size_t i = 0; i < trace->ranks.count; i++) {
         const struct rank *rank = &trace->ranks.items[i];
 
-        if (rank == first || !has_failed(rank, last_bad_unix_ns))
+        if (rank == first || !has_failed(rank, last_bad_unix_ns) ||
+            (has_lost_peer(rank) && !has_lost_peer(first)))
             continue;
         int64_t error_ns = trace_error_between(trace, (size_t)failure->rank, i);
 
@@ -158,15 +220,17 @@ static struct first_failure find_failure(const struct trace *trace)
         if (ended_badly(&ranks[i]))
             last_bad_unix_ns = MAX(last_bad_unix_ns, ranks[i].heard_unix_ns);
     }
-    for (size_t i = 0; i < trace->ranks.count; i++) {
-        if (has_failed(&ranks[i], last_bad_unix_ns) &&
-            (failure.rank < 0 || is_earlier(&ranks[i], &ranks[failure.rank])))
-            failure.rank = (int)i;
+    failure.rank = find_earliest(trace, last_bad_unix_ns, NULL);
+    if (failure.rank >= 0 && has_lost_peer(&ranks[failure.rank])) {
+        int cause = find_earliest(trace, last_bad_unix_ns, &ranks[failure.rank]);
+
+        if (cause >= 0)
+            failure.rank = cause;
     }
     if (failure.rank >= 0 && was_stopped_from_outside(trace, (size_t)failure.rank))
         failure.rank = -1;
     if (failure.rank >= 0) {
-        failure.at_ns = trace_time_of(trace, end_time(&ranks[failure.rank]));
+        failure.at_ns = trace_time_of(trace, failure_time(&ranks[failure.rank]));
         find_rivals(trace, &failure, last_bad_unix_ns);
     }
     return failure;
@@ -178,15 +242,28 @@ static void free_failure(struct first_failure *failure)
     free(failure->stopped.items);
 }
 
+/* Whether the rank's exception only reports what another rank did. */
+static bool blames_peer(const struct rank *rank)
+{
+    return has_raised(rank) && rank->exception_kind != EXCEPTION_OWN;
+}
+
 static void add_sentence(const struct trace *trace, const struct first_failure *failure,
                          struct buffer *out)
 {
     const char *host = trace_host_of(trace, (size_t)failure->rank);
+    const struct rank *rank = &trace->ranks.items[failure->rank];
 
     buffer_printf(out, "rank %d%s%s ", failure->rank, host ? " on " : "", host ? host : "");
-    failure_add_end(out, &trace->ranks.items[failure->rank]);
+    if (has_raised(rank))
+        buffer_printf(out, "raised '%s'", trace_name(trace, rank->exception));
+    else
+        failure_add_end(out, rank);
     if (failure->at_ns != UNKNOWN)
         buffer_printf(out, " at %.3f s", (double)failure->at_ns / 1e9);
+    if (blames_peer(rank))
+        buffer_printf(out, "; it %s, so the cause is probably on another rank",
+                      has_lost_peer(rank) ? "lost a peer" : "gave up waiting");
     if (failure->rivals.count) {
         buffer_add_string(out, "; the clocks cannot tell whether that was before ");
         rank_list_add_text(out, &failure->rivals);
@@ -203,7 +280,7 @@ static void add_members(const struct trace *trace, const struct first_failure *f
                         struct buffer *out)
 {
     const struct rank *rank = &trace->ranks.items[failure->rank];
-    bool was_seen = rank->aborted_unix_ns || ended_badly(rank);
+    bool was_seen = rank->aborted_unix_ns || ended_badly(rank) || has_raised(rank);
     struct buffer detail = {0};
 
     add_sentence(trace, failure, &detail);
@@ -212,9 +289,11 @@ static void add_members(const struct trace *trace, const struct first_failure *f
     json_writer_text(out, "how", rank->aborted_unix_ns ? "abort" : rank_end_names[rank->end]);
     json_writer_number(out, "code", rank->code);
     json_writer_text(out, "signal", rank->end == RANK_SIGNAL ? signal_name(rank->code).text : NULL);
+    json_writer_text(out, "exception",
+                     has_raised(rank) ? trace_name(trace, rank->exception) : NULL);
     json_writer_number(out, "at_ns", failure->at_ns);
     json_writer_number(out, "error_ns", failure->error_ns);
-    json_writer_flag(out, "certain", was_seen && !failure->rivals.count);
+    json_writer_flag(out, "certain", was_seen && !blames_peer(rank) && !failure->rivals.count);
     json_writer_numbers(out, "rival_ranks", failure->rivals.items, failure->rivals.count);
     json_writer_text(out, "detail", buffer_string(&detail));
     buffer_free(&detail);

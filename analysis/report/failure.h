@@ -1,5 +1,6 @@
 /* Finds the rank that failed first, and how it ended. Ranks that the launcher only stopped are not
- * blamed. If the clocks cannot order two failures, the result says so. */
+ * blamed. Nor is a rank that raised an exception because it lost a peer, if that peer's failure is
+ * known. If the clocks cannot order two failures, the result says so. */
 #ifndef ANALYSIS_REPORT_FAILURE_H
 #define ANALYSIS_REPORT_FAILURE_H
 

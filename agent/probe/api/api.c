@@ -81,6 +81,23 @@ void clustertrace_probe_end(uint64_t range)
         capture_leave_range();
 }
 
+void clustertrace_probe_end_with_bytes(uint64_t range, int64_t bytes)
+{
+    struct fields fields;
+
+    if (recorder_is_off())
+        return;
+    fields_start(&fields, FIELD_BYTES, bytes);
+    recorder_end(range & ~ENDS_CAPTURE, clock_now_ns(), bytes < 0 ? NULL : &fields);
+    if (range & ENDS_CAPTURE)
+        capture_leave_range();
+}
+
+void clustertrace_probe_uncaught_exception(const char *text)
+{
+    recorder_exception(text);
+}
+
 void clustertrace_probe_mark(const char *name)
 {
     if (capture_may_be_on())

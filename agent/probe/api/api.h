@@ -24,6 +24,12 @@ PROBE_EXPORT uint64_t clustertrace_probe_begin_line(const char *line);
 /* Begins a range with arguments. `members` is the inside of a JSON object, without the braces. */
 PROBE_EXPORT uint64_t clustertrace_probe_begin_with(const char *name, const char *members);
 
+/* Ends a range that has read or written `bytes`, which is negative if unknown. */
+PROBE_EXPORT void clustertrace_probe_end_with_bytes(uint64_t range, int64_t bytes);
+
+/* Records the type and message of the exception that is ending the process. */
+PROBE_EXPORT void clustertrace_probe_uncaught_exception(const char *text);
+
 /* For steps that the hooks infer. Such a step is recognised only after it has begun, so it is
  * reported in stages. Once the program has marked a step itself, these record nothing.
  *

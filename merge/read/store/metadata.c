@@ -100,7 +100,7 @@ static bool take_texts(struct metadata *meta, const Ct__Batch *batch)
                                  string_table_add_string(names, batch->notes[i]->text),
                                  .is_guess = batch->notes[i]->is_guess};
 
-        if (!ARRAY_PUSH(meta->notes, note))
+        if (!batch->notes[i]->raised_ns && !ARRAY_PUSH(meta->notes, note))
             return false;
     }
     for (size_t i = 0; i < batch->n_thread_names; i++) {
@@ -111,6 +111,19 @@ static bool take_texts(struct metadata *meta, const Ct__Batch *batch)
             return false;
     }
     return true;
+}
+
+static void take_exceptions(struct metadata *meta, const Ct__Batch *batch)
+{
+    for (size_t i = 0; i < batch->n_notes; i++) {
+        const Ct__Note *note = batch->notes[i];
+        struct meta_process *process = map_pointer(&meta->processes, note->source);
+
+        if (process && note->raised_ns > 0 && note->raised_ns <= EVENT_MAX_NS) {
+            process->raised_ns = note->raised_ns;
+            process->exception = string_table_add_string(&meta->trace->names, note->text);
+        }
+    }
 }
 
 int metadata_take(void *context, const Ct__Batch *batch, struct error *err)
@@ -136,5 +149,6 @@ int metadata_take(void *context, const Ct__Batch *batch, struct error *err)
         done = take_launch(meta, stream, batch->launches[i]);
     for (size_t i = 0; i < batch->n_processes && done; i++)
         done = take_process(meta, stream, batch, batch->processes[i]);
+    take_exceptions(meta, batch);
     return done && meta_gaps_take(meta, stream, batch) ? 0 : error_no_memory(err);
 }

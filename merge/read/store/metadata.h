@@ -84,6 +84,8 @@ struct meta_process {
     meta_spans gaps;
     meta_counts counts;    /* which of its events the batches account for */
     int64_t held_until_ns; /* the time of its last event whose detail --keep-last held back, or 0 */
+    int64_t raised_ns;     /* the time of its uncaught exception, or 0 */
+    uint32_t exception;    /* a name id */
 
     /* Set by metadata_identify(). */
     int rank; /* -1 for a launcher or another attempt; for host samples, the host's index */
@@ -162,7 +164,8 @@ int metadata_identify(struct metadata *meta, int64_t attempt, struct error *err)
 /* Aligns the clocks, and fills in the trace's start and duration and its hosts' clock errors. */
 int metadata_align(struct metadata *meta, struct error *err);
 
-/* For metadata_align(): fills in when each rank ended or was last heard from. */
+/* For metadata_align(): fills in when each rank ended or was last heard from, and its uncaught
+ * exception. */
 void metadata_time_ends(struct metadata *meta);
 
 /* After that: converts a wall-clock time on this rank's host to the trace's time. Returns false if

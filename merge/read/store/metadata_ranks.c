@@ -7,6 +7,9 @@
 #include "base/file.h"
 #include "merge/read/store/metadata.h"
 
+/* A script that fails because its child did ends within this time of the child. */
+#define ENDS_WITH_CHILD_NS (5 * NS_PER_S)
+
 static void find_launchers(struct metadata *meta)
 {
     MAP_EACH (slot, &meta->launches) {
@@ -266,6 +269,34 @@ static void record_last_heard(struct metadata *meta, int64_t number,
     }
 }
 
+/* Whether the process's end is its rank's too. A rank can outlive a helper that fails. */
+static bool ends_its_rank(const struct meta_process *process, const struct meta_launch *launch)
+{
+    if (!launch || launch->is_launcher)
+        return process->is_head;
+    if (process->info.pid == launch->info.pid)
+        return true;
+    return launch->info.end &&
+           (!process->info.end ||
+            launch->info.ended_ns - process->info.ended_ns < ENDS_WITH_CHILD_NS);
+}
+
+static void record_exception(struct trace *trace, const struct meta_process *process)
+{
+    struct meta_clock *clock = process->stream->clock;
+
+    if (!clock->aligned.used || (size_t)process->rank >= trace->ranks.count)
+        return;
+    struct rank *rank = &trace->ranks.items[process->rank];
+    int64_t unix_ns = trace->base_unix_ns + metadata_map(clock, process->raised_ns);
+
+    if (rank->raised_unix_ns && rank->raised_unix_ns < unix_ns)
+        return;
+    rank->raised_unix_ns = unix_ns;
+    rank->exception = process->exception;
+    rank->exception_kind = exception_kind_of(trace_name(trace, process->exception));
+}
+
 void metadata_time_ends(struct metadata *meta)
 {
     MAP_EACH (slot, &meta->processes) {
@@ -274,6 +305,8 @@ void metadata_time_ends(struct metadata *meta)
 
         if (process->is_head && (!launch || launch->is_launcher))
             record_last_heard(meta, process->rank, process->stream, process->info.ended_ns);
+        if (process->raised_ns && !process->info.is_host && ends_its_rank(process, launch))
+            record_exception(meta->trace, process);
     }
     MAP_EACH (slot, &meta->launches) {
         const struct meta_launch *launch = slot->pointer;

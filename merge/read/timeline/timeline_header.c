@@ -73,6 +73,7 @@ static struct rank *reach_rank(struct trace *trace, int64_t number)
 static void read_rank(const struct json_value *row, struct trace *trace)
 {
     struct rank *rank = reach_rank(trace, amount_or(row, "rank", -1));
+    uint32_t exception = name_at(trace, row, "exception");
 
     if (rank)
         *rank = (struct rank){
@@ -82,7 +83,17 @@ static void read_rank(const struct json_value *row, struct trace *trace)
             .lost = amount_or(row, "lost", 0) % (INT64_C(1) << 42),
             .heard_unix_ns = json_number_or(json_member(row, "heard_ns"), UNKNOWN),
             .was_stopped = json_is(json_member(row, "stopped"), JSON_TRUE),
+            .raised_unix_ns = json_number_or(json_member(row, "raised_ns"), UNKNOWN),
+            .exception = exception,
+            .exception_kind = exception_kind_of(trace_name(trace, exception)),
         };
+}
+
+static int64_t unix_time_of(const struct trace *trace, const struct rank *rank, int64_t time_ns)
+{
+    bool is_known = !rank->left_out && time_ns >= -EVENT_MAX_NS && time_ns <= EVENT_MAX_NS;
+
+    return is_known ? time_ns + trace->base_unix_ns : 0;
 }
 
 /* Converts the ranks' end times to Unix time. That waits until now because baseTimeNanoseconds may
@@ -90,10 +101,8 @@ static void read_rank(const struct json_value *row, struct trace *trace)
 static void add_base(struct trace *trace)
 {
     for (struct rank *rank = trace->ranks.items; rank < ARRAY_END(trace->ranks); rank++) {
-        bool is_known = !rank->left_out && rank->heard_unix_ns >= -EVENT_MAX_NS &&
-                        rank->heard_unix_ns <= EVENT_MAX_NS;
-
-        rank->heard_unix_ns = is_known ? rank->heard_unix_ns + trace->base_unix_ns : 0;
+        rank->heard_unix_ns = unix_time_of(trace, rank, rank->heard_unix_ns);
+        rank->raised_unix_ns = unix_time_of(trace, rank, rank->raised_unix_ns);
     }
 }
 

@@ -7,7 +7,17 @@ import sys
 from types import CodeType, FunctionType
 from typing import Any, Iterator
 
-from . import collectives, collectives_unhooked, loading, operators, patch, training, watch
+from . import (
+    checkpoints,
+    collectives,
+    collectives_unhooked,
+    exceptions,
+    loading,
+    operators,
+    patch,
+    training,
+    watch,
+)
 from .patch import torch
 
 
@@ -45,6 +55,8 @@ HOOKS = {
     "optimizers": training.hook_optimizers,
     "record_function": training.hook_labels,
     "data loaders": loading.hook_loaders,
+    "checkpoints": checkpoints.hook_checkpoints,
+    "uncaught exceptions": exceptions.hook_exceptions,
     "collectives": _hook_distributed,
     "operators": operators.hook_operators,
 }

@@ -71,5 +71,12 @@ def install_hooks() -> None:
     importlib.import_module(PACKAGE + ".install").install()
 
 
+def hook_safetensors() -> None:
+    if PACKAGE + ".checkpoints" in sys.modules:
+        sys.modules[PACKAGE + ".checkpoints"].hook_safetensors()
+
+
 def start() -> None:
+    # It may be what first imports PyTorch, and is then only half done when the hooks are installed.
+    after_import("safetensors.torch", hook_safetensors)
     after_import("torch", install_hooks)
