@@ -33,7 +33,9 @@
     X(PYTHON_FUNCTION, "python_function")         \
     X(GPU_USER_ANNOTATION, "gpu_user_annotation") \
     X(HOROVOD, "horovod")                         \
-    X(TRACER, "clustertrace")
+    X(TRACER, "clustertrace")                     \
+    X(PYTHON_SAMPLE, "python_sample")             \
+    X(PYTHON_STACK, "python_stack")
 
 enum category {
 #define X(id, name) CATEGORY_##id,
@@ -169,7 +171,8 @@ enum field_type {
     X(MICROBATCHES, "microbatches", INT)      \
     X(SAMPLES, "samples", INT)                \
     X(TOKENS, "tokens", INT)                  \
-    X(FORWARD_ONLY, "forward_only", FLAG)
+    X(FORWARD_ONLY, "forward_only", FLAG)     \
+    X(MAIN_THREAD, "main_thread", FLAG)
 
 enum field {
 #define X(id, key, type) FIELD_##id,
