@@ -22,6 +22,8 @@ const struct option_spec capture_option_table[] = {
      "record only when the program or 'collector capture' asks"},
     {"keep-last", 0, OPTION_TEXT, AT(keep_last), "TIME",
      "send summaries; keep this much detail for a crash, hang or capture"},
+    {"all-operators", 0, OPTION_FLAG, AT(all_operators), NULL,
+     "with --pytorch, record operators in every step, which slows the job"},
     {"cuda-page-faults", 0, OPTION_FLAG, AT(page_faults), NULL,
      "also record page faults on unified memory, which slows the job"},
     {"cuda-memory-usage", 0, OPTION_TEXT, AT(memory_usage), "true|false",
@@ -52,6 +54,7 @@ int capture_options_export(const struct capture_options *options, const char *so
            options->nvtx_range ? path_format("nvtx:%s", options->nvtx_range).text : options->range);
     export(CAPTURE_KEEP_LAST_VARIABLE, options->keep_last);
     export(CAPTURE_PAUSED_VARIABLE, options->paused ? "1" : NULL);
+    export("CLUSTERTRACE_OPERATORS", options->all_operators ? "1" : NULL);
     export(CAPTURE_PAGE_FAULTS_VARIABLE, options->page_faults ? "1" : NULL);
     export(CAPTURE_MEMORY_USAGE_VARIABLE, options->memory_usage);
     export(CAPTURE_GRAPH_TRACE_VARIABLE, options->graph_trace);

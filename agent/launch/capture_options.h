@@ -10,7 +10,7 @@
 struct capture_options {
     const char *delay, *duration, *steps, *range, *nvtx_range, *keep_last;
     const char *memory_usage, *graph_trace;
-    bool paused, page_faults;
+    bool paused, all_operators, page_faults;
 };
 
 extern const struct option_spec capture_option_table[];

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c api/*.c nccl/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c api/*.c python/*.c nccl/*.c)
 add_library(probe SHARED ${sources})
 set_target_properties(probe PROPERTIES OUTPUT_NAME clustertrace_probe C_VISIBILITY_PRESET hidden)
 target_link_libraries(probe PRIVATE base ${CMAKE_DL_LIBS})

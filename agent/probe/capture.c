@@ -371,15 +371,24 @@ static enum launch_place place_launch(int64_t start_ns, int64_t correlation)
     return correlation <= LOAD_RELAXED(own.before.last) ? LAUNCH_OUTSIDE : LAUNCH_UNKNOWN;
 }
 
-static bool ring_has_window_at(int64_t time_ns)
+static const struct ring_window *timed_window_at(int64_t time_ns)
 {
     struct ring_header *ring = recorder_borrow_ring();
 
     for (size_t i = 0; ring && i < RING_WINDOWS; i++) {
         if (holds(&ring->windows[i], time_ns))
-            return true;
+            return &ring->windows[i];
     }
-    return false;
+    return NULL;
+}
+
+int64_t capture_opened_ns(int64_t time_ns)
+{
+    const struct ring_window *window = recorder_may_be_armed() ? timed_window_at(time_ns) : NULL;
+
+    if (!window && window_count() && holds(latest_window(), time_ns))
+        window = latest_window();
+    return window ? LOAD_RELAXED(window->from_ns) : 0;
 }
 
 /* Closes and records a window whose --duration has run out, so that later events take the fast path
@@ -403,7 +412,7 @@ static void notice_expiry(int64_t time_ns)
 bool capture_needs_call(int64_t start_ns, int64_t correlation)
 {
     return LOAD_RELAXED(capture_gate.selective) && !own_window_holds(start_ns) &&
-           place_launch(start_ns, correlation) == LAUNCH_UNKNOWN && !ring_has_window_at(start_ns);
+           place_launch(start_ns, correlation) == LAUNCH_UNKNOWN && !timed_window_at(start_ns);
 }
 
 PROBE_APART bool capture_window_admits(enum category category, int64_t start_ns,
@@ -419,7 +428,7 @@ PROBE_APART bool capture_window_admits(enum category category, int64_t start_ns,
         place_launch(start_ns, fields_get(fields, FIELD_CORRELATION, 0)) != LAUNCH_OUTSIDE)
         return true;
     notice_expiry(start_ns);
-    return ring_has_window_at(start_ns);
+    return timed_window_at(start_ns);
 }
 
 bool capture_find_timed_window(int64_t after_ns, int64_t before_ns, int64_t *from_ns,

@@ -48,6 +48,10 @@ static inline bool capture_may_be_on(void)
 /* The earliest time at or after `after_ns` that lies in a window, or INT64_MAX if there is none. */
 int64_t capture_first_recorded_ns(int64_t after_ns);
 
+/* When the capture that holds this time began, or 0 if there is none. Recording from the start of
+ * the process without a pause is no capture. */
+int64_t capture_opened_ns(int64_t time_ns);
+
 /* Whether a window is open or about to open. For a source that needs time to start, as CUPTI
  * does. */
 bool capture_is_near(int64_t now_ns);

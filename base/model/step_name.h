@@ -14,6 +14,10 @@
 #define STEP_SUMMARY "step summary"
 #define COLLECTIVE_SUMMARY "collective summary"
 
+/* The name of the slice in which --pytorch recorded operators and their shapes, which slows a step.
+ */
+#define SAMPLED_OPERATORS "sampled operators"
+
 /* The letters with which a step's name can begin. */
 #define STEP_NAME_INITIALS "PpSsTtIi"
 

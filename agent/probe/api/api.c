@@ -41,8 +41,7 @@ static uint64_t begin(enum category category, const char *name, const struct fie
     return recorder_begin(category, &(struct label){.text = name}, clock_now_ns(), fields);
 }
 
-/* Begins a user's range. Like an NVTX range, it can trigger --capture-range or --steps. */
-static uint64_t begin_named(const char *name, struct fields *fields)
+uint64_t api_begin_named(const char *name, struct fields *fields)
 {
     name = name ? name : "";
     if (step_name_number(name) >= 0)
@@ -58,7 +57,7 @@ uint64_t clustertrace_probe_begin(const char *name)
 
     fields.present = 0;
     api_operator_expect_echo(name);
-    return begin_named(name, &fields);
+    return api_begin_named(name, &fields);
 }
 
 uint64_t clustertrace_probe_begin_async(const char *name)
@@ -66,7 +65,7 @@ uint64_t clustertrace_probe_begin_async(const char *name)
     struct fields fields;
 
     fields_start(&fields, FIELD_ASYNC, 1);
-    return begin_named(name, &fields);
+    return api_begin_named(name, &fields);
 }
 
 uint64_t clustertrace_probe_begin_line(const char *line)

@@ -30,18 +30,6 @@ PROBE_EXPORT void clustertrace_probe_end_with_bytes(uint64_t range, int64_t byte
 /* Records the type and message of the exception that is ending the process. */
 PROBE_EXPORT void clustertrace_probe_uncaught_exception(const char *text);
 
-/* For steps that the hooks infer. Such a step is recognised only after it has begun, so it is
- * reported in stages. Once the program has marked a step itself, these record nothing.
- *
- *   announce_step    the previous step is over, and `number` is next
- *   note_step_start  the step may be starting now
- *   confirm_step     it did start at the time that was noted
- *   note_step_end    it ends now or, unless `is_certain`, at a later call of this function */
-PROBE_EXPORT void clustertrace_probe_announce_step(int64_t number);
-PROBE_EXPORT void clustertrace_probe_note_step_start(void);
-PROBE_EXPORT void clustertrace_probe_confirm_step(int64_t number);
-PROBE_EXPORT void clustertrace_probe_note_step_end(int is_certain);
-
 /* Begins a collective. `op` is a name from OP_TABLE, and `root` is a rank of the job or -1. */
 PROBE_EXPORT uint64_t clustertrace_probe_begin_collective(const char *name, const char *op,
                                                           uint64_t group, int64_t group_size,
@@ -53,10 +41,6 @@ PROBE_EXPORT void clustertrace_probe_end_unseen(uint64_t range);
 
 /* A callback for Python's gc.callbacks, which records each garbage collection as a range. */
 PROBE_EXPORT void clustertrace_probe_on_collection(const wchar_t *phase, const void *details);
-
-/* From now on, records the NVTX ranges of PyTorch's profiler as operators. Returns 0 if NVTX is not
- * being traced. */
-PROBE_EXPORT int clustertrace_probe_take_operators(void);
 
 /* Sets the process's rank and returns 1. If a launcher has already given it a rank in a job of at
  * least this size, or of unknown size, keeps that and returns 0. */
@@ -73,9 +57,35 @@ PROBE_EXPORT void clustertrace_probe_note(const char *text);
  * ones are left out. */
 void api_set_arguments(struct fields *fields, const char *members);
 
+/* Begins a user's range. Like an NVTX range, it can trigger --capture-range or --steps. */
+uint64_t api_begin_named(const char *name, struct fields *fields);
+
+/* The size of a step's batch, or of one of its micro-batches. 0 stands for unknown. */
+struct step_batch {
+    int64_t microbatches, samples, tokens;
+};
+
+void api_set_batch(struct fields *fields, const struct step_batch *batch);
+
+/* For steps that the hooks infer. Such a step is recognised only after it has begun, so it is
+ * reported in stages. Once the program has marked a step itself, these record nothing.
+ *
+ *   announce    the previous step is over, and `number` is next
+ *   note_start  the step may be starting now
+ *   confirm     it did start at the time that was noted
+ *   note_end    it ends now or, unless `is_certain`, at a later call of this function */
+void api_step_announce(int64_t number);
+void api_step_note_start(void);
+void api_step_confirm(int64_t number, bool is_forward_only);
+void api_step_note_end(bool is_certain, const struct step_batch *batch);
+
 /* Stops inferring steps, because the program numbers its own. */
 void api_steps_leave_to_program(void);
 
+/* Whether PyTorch's NVTX ranges would reach the probe. */
+bool api_operators_are_possible(void);
+
+/* Set before PyTorch's profiler first pushes its operators, and never cleared. */
 extern atomic_bool api_operators_taken;
 
 /* Whether NVTX ranges must be checked for being PyTorch operators. */
@@ -87,6 +97,13 @@ static inline bool api_takes_operators(void)
 /* If this NVTX text describes a PyTorch operator, begins the operator and returns true. *range is
  * then its id, or 0 if it is not recorded. */
 bool api_operator_begin(const char *text, uint64_t *range);
+
+/* These report the nesting level at which such an operator was pushed, and each pop's. */
+void api_operator_pushed(int level);
+void api_operator_popped(int level);
+
+/* Whether this thread is inside a range of PyTorch's profiler, which must not stop there. */
+bool api_operator_is_open(void);
 
 /* PyTorch's profiler is about to repeat, through NVTX, the range that this thread has just begun.
  * This makes api_operator_begin() skip the duplicate. */

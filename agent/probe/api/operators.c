@@ -21,12 +21,29 @@ atomic_bool api_operators_taken;
 /* The hash of the range name that the profiler is expected to repeat, or 0. */
 static PROBE_THREAD_LOCAL uint64_t echo;
 
-int clustertrace_probe_take_operators(void)
-{
-    bool possible = HAVE_NVTX && recorder_wants("nvtx") && getenv("NVTX_INJECTION64_PATH");
+/* The nesting level of the outermost open operator plus one, or 0. */
+static PROBE_THREAD_LOCAL int outermost;
 
-    STORE_RELAXED(api_operators_taken, possible);
-    return possible;
+bool api_operators_are_possible(void)
+{
+    return HAVE_NVTX && recorder_wants("nvtx") && getenv("NVTX_INJECTION64_PATH");
+}
+
+void api_operator_pushed(int level)
+{
+    if (!outermost)
+        outermost = level + 1;
+}
+
+void api_operator_popped(int level)
+{
+    if (outermost == level + 1)
+        outermost = 0;
+}
+
+bool api_operator_is_open(void)
+{
+    return outermost;
 }
 
 void api_operator_expect_echo(const char *name)

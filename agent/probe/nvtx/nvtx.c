@@ -77,9 +77,14 @@ PROBE_APART static int64_t act_on_any_text(enum action action, const char *text)
     struct fields fields;
     uint64_t id = 0;
 
-    if ((!capture_may_be_on() && !(text && capture_watches(text))) ||
-        (action == PUSH && api_operator_begin(text, &id)))
-        return give_id(action, NULL, id);
+    if (action == PUSH && api_operator_begin(text, &id)) {
+        int level = nvtx_stack_push(NULL, id);
+
+        api_operator_pushed(level);
+        return level;
+    }
+    if (!capture_may_be_on() && !(text && capture_watches(text)))
+        return give_id(action, NULL, 0);
     fields.present = 0;
     return act(action, NULL, &(struct label){.text = text ? text : ""}, &fields);
 }
@@ -212,6 +217,8 @@ static inline int DomainRangePop(nvtxDomainHandle_t domain)
     uint64_t id = 0;
     int level = nvtx_stack_pop(domain, &id);
 
+    if (api_takes_operators() && !domain)
+        api_operator_popped(level);
     RangeEnd(id);
     return level;
 }

@@ -12,7 +12,6 @@ from typing import Any
 from . import collectives, patch, probe
 from .collectives import WHAT, Group, size_bytes, tensors_in
 from .patch import torch
-from .state import process
 
 # The models whose next backward pass reduces, by id: the group, the device and the bytes.
 _armed: dict[int, tuple[Group, str, int]] = {}
@@ -83,7 +82,7 @@ class Reduction:
 
 def _enter_backward(args: Any, kwargs: Any) -> Reduction | None:
     losses = tensors_in(args[0] if args else kwargs.get("tensors"))
-    if not _armed or process.backwards or not losses or not losses[0].requires_grad:
+    if not _armed or probe.is_in_backward() or not losses or not losses[0].requires_grad:
         return None
     return Reduction(losses[0])
 

@@ -11,6 +11,7 @@ from . import (
     checkpoints,
     collectives,
     collectives_unhooked,
+    compiling,
     exceptions,
     loading,
     operators,
@@ -59,10 +60,12 @@ HOOKS = {
     "uncaught exceptions": exceptions.hook_exceptions,
     "collectives": _hook_distributed,
     "operators": operators.hook_operators,
+    "compilation": compiling.hook_compiler,
 }
 
 
 def install() -> None:
+    training.prepare()
     for what, hook in HOOKS.items():
         patch.guarded(what, hook)()
     watch.after_import("torch._dynamo", _hide_from_compiler)

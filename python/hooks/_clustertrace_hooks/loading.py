@@ -4,36 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import patch, probe, training
+from . import patch, probe
 from .operators import operators
 from .patch import torch
 from .state import process
-from .steps import steps
-
-
-def _enter_iter(args: Any, kwargs: Any) -> int | None:
-    if process.is_loader_worker:
-        return None
-    training.on_work()
-    begun: int = probe.begin(b"DataLoader.__iter__")
-    return begun
-
-
-def _enter_next(args: Any, kwargs: Any) -> bool | None:
-    if process.is_loader_worker:
-        return None
-    training.on_work()
-    return True
-
-
-def _leave_next(entered: bool, succeeded: bool) -> None:
-    if not succeeded:
-        steps.on_no_batch()
 
 
 def _enter_worker(args: Any, kwargs: Any) -> None:
     process.become_loader_worker()
-    operators.turn_off()
+    operators.stop()
 
 
 class Fetches:
@@ -52,8 +31,8 @@ class Fetches:
 def hook_loaders() -> None:
     data, what = torch.utils.data, "data loaders"
     fetches = Fetches()
-    patch.around(what, data.DataLoader, "__iter__", _enter_iter, patch.end_range)
-    patch.around(what, data.dataloader._BaseDataLoaderIter, "__next__", _enter_next, _leave_next)
+    patch.in_probe(data.DataLoader, "__iter__", "begin epoch")
+    patch.in_probe(data.dataloader._BaseDataLoaderIter, "__next__", "fetch batch")
     patch.before(what, data._utils.worker, "_worker_loop", _enter_worker)
     for fetcher in data._utils.fetch._MapDatasetFetcher, data._utils.fetch._IterableDatasetFetcher:
         patch.around(what, fetcher, "fetch", fetches.enter, patch.end_range)

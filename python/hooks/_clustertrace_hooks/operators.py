@@ -2,69 +2,94 @@
 
 emit_nvtx is the same mode, but it synchronises the GPU and so makes a context in every process.
 The mode belongs to one thread and those that autograd runs for it, and excludes other profilers.
+The probe decides when it is on (agent/probe/python/hook_operators.c).
+
+The profiler must not stop inside a range that it has begun. There, it is muted instead.
 """
 
 from __future__ import annotations
 
 import atexit
 import os
+import sys
 import threading
 from typing import Any
 
-from . import patch, probe
+from . import patch, probe, watch
 from .patch import torch
+
+WHAT = "operators"
+JAGGED_MODULE = "torch.nested._internal.nested_tensor"
+OFF, NAMES, SHAPES, MUTED = range(4)  # enum operator_detail
 
 
 class Operators:
-    def __init__(self) -> None:
-        self.is_wanted = False
-        self.owner: int | None = None  # the thread in which the mode is on
-        self.labels: set[int] = set()  # the open record_functions that began while it was
+    owner: int | None = None  # the thread in which the mode is on
+    detail = OFF
+    can_read_shapes = True
 
-    def on_label(self, key: int) -> None:
-        if self.owner == threading.get_ident():
-            self.labels.add(key)
+    def is_ours(self) -> bool:
+        return self.owner == threading.get_ident()
 
-    def follow_capture(self) -> None:
-        """Keeps the mode off while paused. It must not end inside a range that it has begun."""
-        if not self.is_wanted or self.labels:
+    def _note(self, detail: int) -> None:
+        self.detail = detail
+        probe.note_operators(detail)
+
+    def switch_to(self, detail: int, is_inside_operator: int) -> None:
+        if is_inside_operator:
+            self.mute()
             return
-        if not probe.is_recording():
-            self.turn_off()
-        elif self.owner is None and not torch.autograd._profiler_enabled():
-            self._turn_on()
-
-    def _turn_on(self) -> None:
+        self.stop()
+        if detail == OFF or self.owner is not None or torch.autograd._profiler_enabled():
+            return
         profiler = torch._C._profiler
-        self.is_wanted = False
-        if probe.take_operators():
-            mode, more = profiler.ProfilerState.NVTX, profiler._ExperimentalConfig()
-            config = profiler.ProfilerConfig(mode, True, False, False, False, False, more)
-            torch._C._autograd._enable_profiler(config, set())
-            self.is_wanted, self.owner = True, threading.get_ident()
+        mode, more = profiler.ProfilerState.NVTX, profiler._ExperimentalConfig()
+        has_shapes = detail == SHAPES and self.can_read_shapes
+        config = profiler.ProfilerConfig(mode, has_shapes, False, False, False, False, more)
+        self._note(detail)
+        torch._C._autograd._enable_profiler(config, set())
+        self.owner = threading.get_ident()
 
-    def turn_off(self) -> None:
-        if self.owner == threading.get_ident():
-            self.owner = None
-            torch._C._autograd._disable_profiler()
+    def mute(self) -> None:
+        """Lasts until the probe next switches, which it does at the next batch or pass."""
+        if self.is_ours() and self.detail != MUTED:
+            torch.autograd._enable_record_function(False)
+            self._note(MUTED)
 
-    def give_way(self, args: Any, kwargs: Any) -> None:
-        if self.is_wanted:
-            self.is_wanted = False
-            self.turn_off()
-            probe.note(b"--pytorch records no operators once the script's own profiler has started")
+    def stop(self, *_: Any) -> None:
+        if not self.is_ours():
+            return
+        if self.detail == MUTED:
+            torch.autograd._enable_record_function(True)
+        self.owner = None
+        self._note(OFF)
+        torch._C._autograd._disable_profiler()
+
+    def on_jagged_tensor(self, args: Any, kwargs: Any) -> None:
+        """The profiler cannot read its shape. It would warn, and end a range of the script's."""
+        if self.can_read_shapes:
+            self.can_read_shapes = False
+            probe.note(b"operators lack their shapes, which PyTorch cannot give for jagged tensors")
+            self.mute()
 
 
 operators = Operators()
 
 
+def _hook_jagged_tensors() -> None:
+    jagged = sys.modules[JAGGED_MODULE].NestedTensor
+    patch.before(WHAT, jagged, "__init__", operators.on_jagged_tensor)
+
+
 def hook_operators() -> None:
-    if not torch.version.cuda or os.environ.get("CLUSTERTRACE_OPERATORS") == "0":
+    choice = os.environ.get("CLUSTERTRACE_OPERATORS", "")
+    if not torch.version.cuda or choice == "0":
         return
-    profiler, what = torch.autograd.profiler, "operators"
-    for owner in profiler, torch.autograd:
+    # PyTorch allows one profiler at a time, and the script's comes first.
+    for owner in torch.autograd.profiler, torch.autograd:
         for name in "_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy":
             if hasattr(owner, name):
-                patch.before(what, owner, name, operators.give_way)
-    atexit.register(patch.guarded(what, operators.turn_off))
-    operators.is_wanted = True
+                patch.before(WHAT, owner, name, operators.stop)
+    watch.after_import(JAGGED_MODULE, patch.guarded(WHAT, _hook_jagged_tensors))
+    atexit.register(patch.guarded(WHAT, operators.stop))
+    probe.sample_operators(patch.guarded(WHAT, operators.switch_to), choice == "1")

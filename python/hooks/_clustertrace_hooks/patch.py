@@ -6,6 +6,7 @@ import functools
 import importlib
 import signal
 import traceback
+from types import FunctionType
 from typing import Any, Callable
 
 from . import probe
@@ -82,6 +83,27 @@ def wrap(what: str, original: Any, enter: Enter, leave: Leave) -> Any:
                 report(what, error)
 
     return traced
+
+
+def divert(function: Any, hook: str) -> None:
+    """Sends the function's calls through one of the hooks of agent/probe/python/hooks.c."""
+    if type(function) is not FunctionType or not probe.hook(function, hook.encode()):
+        raise TypeError(f"cannot hook {function!r}")
+
+
+def diverted(function: Any, hook: str) -> Any:
+    """Like divert(), for a function with plain callers: Python 3.11 inlines those past the hook."""
+    divert(function, hook)
+
+    @functools.wraps(function)
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return traced
+
+
+def in_probe(owner: Any, name: str, hook: str) -> None:
+    setattr(owner, name, diverted(getattr(owner, name), hook))
 
 
 def around(what: str, owner: Any, name: str, enter: Enter, leave: Leave) -> None:

@@ -1,10 +1,10 @@
-"""The probe's functions, which agent/probe/api/api.h describes."""
+"""The probe's functions, which agent/probe/api and agent/probe/python describe."""
 
 from __future__ import annotations
 
 import ctypes
 import os
-from ctypes import c_char_p, c_int, c_int64, c_uint64, c_wchar_p, py_object
+from ctypes import c_char_p, c_int, c_int64, c_uint64, c_ulong, c_void_p, c_wchar_p, py_object
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +27,20 @@ begin_with = _bind("begin_with", c_uint64, c_char_p, c_char_p)
 end = _bind("end", None, c_uint64)
 end_with_bytes = _bind("end_with_bytes", None, c_uint64, c_int64)
 uncaught_exception = _bind("uncaught_exception", None, c_char_p)
-announce_step = _bind("announce_step", None, c_int64)
-note_step_start = _bind("note_step_start", None)
-confirm_step = _bind("confirm_step", None, c_int64)
-note_step_end = _bind("note_step_end", None, c_int)
+prepare_hooks = _bind("prepare_hooks", c_int, *[py_object] * 5, c_ulong)
+hook = _bind("hook", c_int, py_object, c_char_p)
+add_optimizer = _bind("add_optimizer", None, c_void_p)
+remove_optimizer = _bind("remove_optimizer", None, c_void_p)
+become_loader_worker = _bind("become_loader_worker", None)
+set_compiling = _bind("set_compiling", None, c_int)
+is_in_backward = _bind("is_in_backward", c_int)
+sample_operators = _bind("sample_operators", None, py_object, c_int)
+note_operators = _bind("note_operators", None, c_int)
 begin_collective = _bind(
     "begin_collective", c_uint64, c_char_p, c_char_p, c_uint64, *[c_int64] * 4, c_int
 )
 end_unseen = _bind("end_unseen", None, c_uint64)
 on_collection = _bind("on_collection", None, c_wchar_p, py_object)
-take_operators = _bind("take_operators", c_int)
 set_rank = _bind("set_rank", c_int, c_int, c_int)
 name_thread = _bind("name_thread", None, c_char_p)
 note = _bind("note", None, c_char_p)

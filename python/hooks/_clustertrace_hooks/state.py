@@ -1,23 +1,14 @@
-"""The hooks' state for this process and for each thread."""
+"""The hooks' state for this process."""
 
 from __future__ import annotations
 
 import gc
-import threading
-from typing import Any
 
 from . import probe
 
 
-class Thread(threading.local):
-    modules = 0  # how many of their calls it is inside
-    skips_modules = False  # it is inside a forward pass that began while paused
-
-
 class Process:
     is_loader_worker = False
-    backwards = 0  # in any thread, since autograd has threads of its own
-    optimizer: Any = None  # the one that is stepping
     records_collections = False
 
     def on_training(self) -> None:
@@ -29,9 +20,9 @@ class Process:
 
     def become_loader_worker(self) -> None:
         self.is_loader_worker = True
+        probe.become_loader_worker()
         if probe.on_collection in gc.callbacks:
             gc.callbacks.remove(probe.on_collection)
 
 
-thread = Thread()
 process = Process()
