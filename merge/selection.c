@@ -12,6 +12,7 @@
 struct marked_step {
     uint32_t rank;
     int64_t number, start_ns, end_ns;
+    bool is_forward_only;
 };
 
 struct event_filter {
@@ -24,7 +25,7 @@ struct event_filter {
     /* Only for a selection of time or steps. */
     struct sorter *sorter; /* all events, by launch_key() */
     ARRAY(struct marked_step) steps;
-    bool has_numbered_steps;
+    bool has_numbered_steps, has_training_steps;
     int64_t first_ns, last_ns;
 };
 
@@ -144,10 +145,13 @@ static int take_event(void *context, struct event *event, struct error *err)
         return 0;
     if (!filter->sorter)
         return pass_on(filter, event, err);
-    filter->has_numbered_steps |= step >= 0;
+    bool is_forward_only = fields_has(&event->fields, FIELD_FORWARD_ONLY);
+
+    filter->has_numbered_steps |= step >= 0 && !is_forward_only;
+    filter->has_training_steps |= step != STEP_NONE && !is_forward_only;
     if (step != STEP_NONE &&
-        !ARRAY_PUSH(filter->steps,
-                    (struct marked_step){rank, step, event->start_ns, event->end_ns}))
+        !ARRAY_PUSH(filter->steps, (struct marked_step){rank, step, event->start_ns, event->end_ns,
+                                                        is_forward_only}))
         return error_no_memory(err);
     return sorter_add_event(filter->sorter, launch_key(filter, event), event, err);
 }
@@ -163,7 +167,7 @@ static int compare_steps(const void *left, const void *right)
 }
 
 /* Reduces filter->steps to the selected steps. If no step has a number, each rank's are counted
- * from 0. A step nested inside another is ignored. */
+ * from 0. A step nested inside another is ignored, and so are forward passes beside other steps. */
 static int keep_selected_steps(struct event_filter *filter, struct error *err)
 {
     struct marked_step *steps = filter->steps.items, last = {.rank = UINT32_MAX};
@@ -175,6 +179,7 @@ static int keep_selected_steps(struct event_filter *filter, struct error *err)
         struct marked_step step = steps[i];
 
         if ((step.number < 0 && filter->has_numbered_steps) ||
+            (step.is_forward_only && filter->has_training_steps) ||
             (step.rank == last.rank && step.end_ns <= last.end_ns))
             continue;
         if (step.number < 0)
@@ -199,8 +204,8 @@ static int keep_selected_steps(struct event_filter *filter, struct error *err)
 
 static bool starts_in_a_step(const struct event_filter *filter, const struct event *event)
 {
-    struct marked_step wanted = {trace_rank_of(filter->trace, event), 0, event->start_ns,
-                                 INT64_MIN};
+    struct marked_step wanted = {trace_rank_of(filter->trace, event), 0, event->start_ns, INT64_MIN,
+                                 false};
     const struct marked_step *steps = filter->steps.items;
     size_t low =
         array_count_up_to(steps, filter->steps.count, sizeof(*steps), &wanted, compare_steps);

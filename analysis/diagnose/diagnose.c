@@ -123,7 +123,7 @@ static int take_slice(struct diagnosis *diag, const struct event *event, struct 
     if (step != STEP_NONE) {
         model->ranks[rank].first_ns = MIN(model->ranks[rank].first_ns, event->start_ns);
         model->ranks[rank].last_ns = MAX(model->ranks[rank].last_ns, event->end_ns);
-        return model_add_range(model, rank, step, event->start_ns, event->end_ns, err);
+        return model_add_step(model, step, event, err);
     }
     int64_t sign = model->own_calls ? event_signature(event) : EVENT_NO_SIGNATURE;
     int rc = sign == EVENT_NO_SIGNATURE ? 0 : infer_steps_add_call(model, event, sign, 0, err);
@@ -156,9 +156,9 @@ static int take_tracer_event(struct diagnosis *diag, const struct event *event, 
     if (is_step && fields_has(fields, FIELD_CALLS))
         rc = infer_steps_add_call(model, event, 0, (size_t)MAX(fields->value[FIELD_CALLS], 1), err);
     else if (is_step && !diag->request->step)
-        rc = model_add_range(model, trace_rank_of(trace, event),
-                             MAX(fields_get(fields, FIELD_STEP, STEP_UNNUMBERED), STEP_UNNUMBERED),
-                             event->start_ns, event->end_ns, err);
+        rc = model_add_step(model,
+                            MAX(fields_get(fields, FIELD_STEP, STEP_UNNUMBERED), STEP_UNNUMBERED),
+                            event, err);
     else if (fields_has(fields, FIELD_TAG))
         rc = infer_steps_add_call(model, event, fields->value[FIELD_TAG], 0, err);
     return rc < 0 ? rc : activity_add_summary(model, event, err);

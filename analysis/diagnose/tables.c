@@ -52,6 +52,7 @@ static void add_job_steps(const struct step_model *model)
         json_writer_flag(out, "warm_up", step.warm_up);
         json_writer_flag(out, "outlier", step.outlier);
         json_writer_flag(out, "trimmed", step.trimmed);
+        json_writer_flag(out, "sampled", step.sampled);
         json_writer_real(out, "energy_j", step.energy_j);
         json_writer_real(out, "power_w",
                          step.duration_ns ? step.energy_j / (double)step.duration_ns * 1e9 : NAN);
@@ -64,7 +65,7 @@ static void add_ranks(const struct step_model *model, struct buffer *out)
     json_writer_table(out, "step_ranks");
     for (size_t i = 0; i < model->rank_count; i++) {
         const struct rank_model *rank = &model->ranks[i];
-        int64_t steps = (int64_t)(rank->steps.count - rank->first_steady);
+        int64_t steps = (int64_t)rank->steady_steps;
 
         if (!steps)
             continue;
@@ -95,6 +96,9 @@ static void add_rank_steps(const struct step_model *model)
             bool has_path = model->transfers->count && !step.parts[PART_SUMMARISED];
 
             json_writer_number(out, "critical_ns", has_path ? step.parts[PART_CRITICAL] : UNKNOWN);
+            json_writer_number(out, "microbatches", step.batch.microbatches);
+            json_writer_number(out, "samples", step.batch.samples);
+            json_writer_number(out, "tokens", step.batch.tokens);
         }
     }
     long_table_end(&table);

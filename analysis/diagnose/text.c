@@ -79,10 +79,11 @@ void stragglers_add_text(const struct json_value *answer, struct buffer *out)
 
 void steps_add_text(const struct json_value *answer, struct buffer *out)
 {
-    columns_add_text(out, answer, "steps", "Steps (mean over the ranks)",
-                     "step|start=start_ns|" PART_COLUMNS "|critical rank=critical_rank|"
-                     "energy (J)=energy_j|power (W)=power_w|warm-up=warm_up|outlier|trimmed",
-                     MAX_ROWS);
+    columns_add_text(
+        out, answer, "steps", "Steps (mean over the ranks)",
+        "step|start=start_ns|" PART_COLUMNS "|critical rank=critical_rank|"
+        "energy (J)=energy_j|power (W)=power_w|warm-up=warm_up|outlier|trimmed|sampled",
+        MAX_ROWS);
     columns_add_text(out, answer, "step_ranks", "Ranks (mean over the steps after warm-up)",
                      "rank|steps|" PART_COLUMNS "|critical=critical_share", MAX_ROWS);
     columns_add_text(out, answer, "critical_path", "The critical path through a typical step",

@@ -56,8 +56,11 @@ static bool is_in_steady_step(const struct step_model *model, const struct rank_
     const struct rank_model *rank = &model->ranks[operation->rank];
     size_t begun = steps_begun_by(model, operation->rank, operation->start_ns);
 
-    return begun > rank->first_steady &&
-           operation->start_ns < model_rank_step(model, rank, begun - 1).end_ns;
+    if (!begun)
+        return false;
+    struct rank_step step = model_rank_step(model, rank, begun - 1);
+
+    return step.is_steady && operation->start_ns < step.end_ns;
 }
 
 static void sum_up(struct op_costs *costs)

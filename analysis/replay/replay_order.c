@@ -158,9 +158,11 @@ static bool pass(struct replay_order *order, uint32_t rank, const struct rank_po
                                .operation_kind = point->operation_kind,
                                .rank = rank,
                                .kind = point_is_end(point) ? POINT_END : point->kind,
-                               .hidden = point->hidden,
-                               .is_steady = point->index >= order->model->ranks[rank].first_steady};
+                               .hidden = point->hidden};
 
+    if (turn.kind == POINT_STEP_END)
+        turn.is_steady =
+            model_rank_step(order->model, &order->model->ranks[rank], point->index).is_steady;
     if ((turn.kind == POINT_BEGIN && !begin(order, point, &turn)) ||
         (turn.kind == POINT_END && !end(order, point, is_forced, &turn)))
         return false;

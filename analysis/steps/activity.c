@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "base/model/step_name.h"
 #include "base/text.h"
 #include "merge/trimmed.h"
 
@@ -114,6 +115,10 @@ int activity_add_gap(struct step_model *model, const struct event *event, struct
         model->has_trimmed_time = true;
         model->is_capped |= trimmed_is_by_cap(trace, event);
         return add_span(model, rank, SPAN_TRIMMED, event->start_ns, event->end_ns, err);
+    }
+    if (!strcmp(trace_name(trace, event->name), SAMPLED_OPERATORS)) {
+        model->ranks[rank].has_sampled_operators = true;
+        return add_span(model, rank, SPAN_SAMPLED, event->start_ns, event->end_ns, err);
     }
     if (strcmp(trace_name(trace, event->name), "no GPU events") != 0)
         return 0;

@@ -22,6 +22,7 @@ enum span_kind {
     SPAN_TRIMMED,    /* the detail of this period is gone */
     SPAN_COLLECTIVE, /* communication that is kept when a step is trimmed */
     SPAN_SUMMARISED, /* time in collectives according to a step's summary */
+    SPAN_SAMPLED,    /* operators were being sampled */
     SPAN_IN_FLIGHT,  /* one of the graph's operations is open; never in the sorter */
     SPAN_AWAITING,   /* one of those waits for a partner; never in the sorter */
     SPAN_COUNT,
@@ -40,7 +41,8 @@ bool activity_loads_data(const char *name);
 int activity_add_event(struct step_model *model, const struct event *event, bool loads_data,
                        struct error *err);
 
-/* Adds a span if this event of CATEGORY_TRACER marks trimmed time or missing GPU events. */
+/* Adds a span if this event of CATEGORY_TRACER marks trimmed time, sampled operators or missing GPU
+ * events. */
 int activity_add_gap(struct step_model *model, const struct event *event, struct error *err);
 
 /* Adds the spans of a summary, which stands for a trimmed step or for its collectives. */

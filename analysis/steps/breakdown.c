@@ -59,8 +59,8 @@ static bool is_computing(const struct breakdown_sweep *sweep)
         return is_in(sweep, SPAN_KERNEL);
     if (is_in(sweep, SPAN_INPUT))
         return false;
-    return sweep->rank->has_host_operations ? is_in(sweep, SPAN_HOST_OPERATION)
-                                            : !is_in(sweep, SPAN_COMMUNICATION);
+    return model_uses_operators(sweep->rank) ? is_in(sweep, SPAN_HOST_OPERATION)
+                                             : !is_in(sweep, SPAN_COMMUNICATION);
 }
 
 /* Counts the next `ns`, in which no span opens or closes, towards the parts that apply. */
@@ -82,6 +82,8 @@ static void count(struct breakdown_sweep *sweep, int64_t ns)
     sweep->step.parts[PART_WORK] += computes || !communicates ? ns : 0;
     if (is_in(sweep, SPAN_TRIMMED))
         sweep->step.parts[PART_TRIMMED] += ns;
+    if (is_in(sweep, SPAN_SAMPLED))
+        sweep->step.parts[PART_SAMPLED] += ns;
     if (is_in(sweep, SPAN_COLLECTIVE))
         sweep->step.parts[PART_COLLECTIVE] += ns;
     if (part == PART_EXPOSED && is_in(sweep, SPAN_SUMMARISED))
@@ -180,7 +182,10 @@ static void load_step(struct breakdown_sweep *sweep)
 static void end_operation(struct breakdown_sweep *sweep, struct rank_point *point)
 {
     *point = sweep->ends.items[0];
-    point->hidden = is_in(sweep, sweep->rank->has_kernels ? SPAN_KERNEL : SPAN_HOST_OPERATION);
+    if (sweep->rank->has_kernels)
+        point->hidden = is_in(sweep, SPAN_KERNEL);
+    else
+        point->hidden = model_uses_operators(sweep->rank) && is_in(sweep, SPAN_HOST_OPERATION);
     HEAP_POP(sweep->ends, point_precedes);
 }
 

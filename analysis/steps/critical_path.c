@@ -111,7 +111,7 @@ static void name_critical_ranks(struct step_model *model)
             struct rank_step own = model_rank_step(model, rank, at);
             int64_t critical_ns = own.parts[PART_CRITICAL];
 
-            if (at >= rank->first_steady)
+            if (own.is_steady)
                 rank->parts[PART_CRITICAL] += critical_ns / (int64_t)model_steady_steps(model);
             if (critical_ns && critical_ns > model_step(model, own.step).critical_ns) {
                 struct job_step *step = paged_array_change(model->steps, own.step);

@@ -28,15 +28,19 @@ static struct rank_step *change_step(const struct step_model *model, const struc
 }
 
 /* Makes a range a step, unless it lies within the previous one, or is unnumbered on a rank that has
- * numbered ranges. Ranges come by rank and start, the longest first. */
+ * numbered ranges. Forward passes are steps only on a rank that has no others. Ranges come by rank
+ * and start, the longest first. */
 static void take_range(struct step_model *model, const struct sorted_record *record)
 {
     struct rank_model *rank = &model->ranks[record->key.part[0]];
-    struct rank_step step = {.number = *(const int64_t *)record->data,
+    const struct step_range *range = record->data;
+    struct rank_step step = {.number = range->number,
+                             .batch = range->batch,
                              .start_ns = (int64_t)record->key.part[1],
                              .end_ns = (int64_t)~record->key.part[2]};
 
-    if ((rank->has_numbered_steps && step.number < 0) || step.end_ns <= step.start_ns)
+    if ((rank->has_numbered_steps && step.number < 0) || step.end_ns <= step.start_ns ||
+        (rank->has_training_steps && range->is_forward_only))
         return;
     if (rank->steps.count) {
         struct rank_step *last = change_step(model, rank, rank->steps.count - 1);
@@ -58,7 +62,7 @@ static bool numbers_rise(const struct step_model *model, const struct rank_model
         if (model_rank_step(model, rank, i).number <= model_rank_step(model, rank, i - 1).number)
             return false;
     }
-    return rank->has_numbered_steps;
+    return rank->has_numbered_steps || !rank->has_training_steps;
 }
 
 /* Extends each step to the start of the next, unless step numbers are missing between them. Steps
@@ -199,6 +203,8 @@ static bool average_over_ranks(struct step_model *model)
         const struct rank_step *own = paged_array_get(model->rank_steps, i);
         struct step_sums *sums = paged_array_change(all_sums, own->step);
 
+        if (own->parts[PART_SAMPLED])
+            ((struct job_step *)paged_array_change(model->steps, own->step))->sampled = true;
         sums->ranks++;
         sums->start_ns += (double)own->start_ns;
         for (int part = 0; part < PARTS_OF_STEP; part++)
@@ -218,6 +224,25 @@ static bool average_over_ranks(struct step_model *model)
     return true;
 }
 
+static bool is_left_out(const struct step_model *model, size_t step)
+{
+    return model->left_out && step >= model->first_detailed && model_step(model, step).sampled;
+}
+
+static void leave_out_sampled(struct step_model *model)
+{
+    size_t sampled = 0;
+
+    for (size_t i = model->first_detailed; i < model->steps->count; i++)
+        sampled += model_step(model, i).sampled;
+    if (sampled < model->steps->count - model->first_detailed)
+        model->left_out = sampled;
+    else if (sampled)
+        report_add_missing(model->report,
+                           "Every step recorded PyTorch's operators, which makes it slower than "
+                           "the job's other steps. To time those, record more steps.");
+}
+
 /* Finds the median distance of the steps' durations from from_ns. With an even count, it is the
  * lower of the two in the middle. */
 static int find_median_distance(const struct step_model *model, int64_t from_ns, int64_t *median_ns,
@@ -230,11 +255,12 @@ static int find_median_distance(const struct step_model *model, int64_t from_ns,
     for (size_t i = 0; i < model->steps->count && rc == 0; i++) {
         int64_t ns = model_step(model, i).duration_ns - from_ns;
 
-        rc = sorter_add(sorter, (struct sort_key){{(uint64_t)MAX(ns, -ns)}}, "", 0, err);
+        if (!is_left_out(model, i))
+            rc = sorter_add(sorter, (struct sort_key){{(uint64_t)MAX(ns, -ns)}}, "", 0, err);
     }
     if (rc == 0)
         rc = sorter_rewind(sorter, err);
-    for (size_t i = 0; i < (model->steps->count + 1) / 2 && rc >= 0; i++)
+    for (size_t i = 0; i < (model->steps->count - model->left_out + 1) / 2 && rc >= 0; i++)
         rc = sorter_next(sorter, &record, err);
     *median_ns = (int64_t)record.key.part[0];
     sorter_destroy(sorter);
@@ -245,6 +271,7 @@ static int find_median_distance(const struct step_model *model, int64_t from_ns,
 static int mark_unusual(struct step_model *model, struct error *err)
 {
     size_t count = model->steps->count;
+    bool can_judge = count - model->left_out >= STANDS_OUT_AMONG;
     int64_t median_ns = 0, deviation_ns = 0, nearest_ns = INT64_MAX;
     int rc = find_median_distance(model, 0, &median_ns, err);
 
@@ -254,8 +281,12 @@ static int mark_unusual(struct step_model *model, struct error *err)
                                                (double)deviation_ns * STANDS_OUT_DEVIATIONS);
 
     for (size_t i = 0; i < count; i++) {
+        if (is_left_out(model, i)) {
+            model->first_steady += i == model->first_steady;
+            continue;
+        }
         struct job_step *step = paged_array_change(model->steps, i);
-        bool stands_out = count >= STANDS_OUT_AMONG && (double)step->duration_ns > limit_ns;
+        bool stands_out = can_judge && (double)step->duration_ns > limit_ns;
 
         step->warm_up = stands_out && i == model->first_steady && i < MAX_WARM_UP_STEPS;
         step->outlier = stands_out && !step->warm_up;
@@ -273,13 +304,15 @@ static void average_over_steps(struct step_model *model, struct rank_model *rank
 {
     for (size_t i = 0; i < rank->steps.count; i++) {
         struct rank_step step = model_rank_step(model, rank, i);
-        bool is_steady = step.step >= model->first_steady;
+        bool is_steady = step.step >= model->first_steady && !is_left_out(model, step.step);
 
+        change_step(model, rank, i)->is_steady = is_steady;
         for (int part = 0; part < PART_COUNT && is_steady; part++)
             rank->parts[part] += step.parts[part];
-        rank->first_steady += !is_steady;
+        rank->first_steady += step.step < model->first_steady;
+        rank->steady_steps += is_steady;
     }
-    int64_t count = (int64_t)(rank->steps.count - rank->first_steady);
+    int64_t count = (int64_t)rank->steady_steps;
 
     rank->active = count > 0;
     model->active_ranks += rank->active;
@@ -291,13 +324,20 @@ static void average_over_steps(struct step_model *model, struct rank_model *rank
 
 int steps_sum_up(struct step_model *model, struct error *err)
 {
-    int rc = average_over_ranks(model) ? mark_unusual(model, err) : error_no_memory(err);
+    if (!average_over_ranks(model))
+        return error_no_memory(err);
+    leave_out_sampled(model);
+    int rc = mark_unusual(model, err);
     double steady_ns = 0;
 
     for (size_t i = 0; i < model->rank_count; i++)
         average_over_steps(model, &model->ranks[i]);
-    for (size_t i = model->first_steady; i < model->steps->count; i++)
+    for (size_t i = model->first_steady; i < model->steps->count; i++) {
+        if (is_left_out(model, i))
+            continue;
         steady_ns += (double)model_step(model, i).duration_ns;
+        model->steady_steps++;
+    }
     model->step_ns = llround(steady_ns / (double)MAX(model_steady_steps(model), 1));
     return rc < 0 ? rc : pager_check(&model->pager, err);
 }

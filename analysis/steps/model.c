@@ -66,14 +66,51 @@ void model_free(struct step_model *model)
     free(model->stages);
 }
 
-int model_add_range(struct step_model *model, uint32_t rank, int64_t number, int64_t start_ns,
-                    int64_t end_ns, struct error *err)
+static int add_range(struct step_model *model, uint32_t rank, const struct step_range *range,
+                     int64_t start_ns, int64_t end_ns, struct error *err)
 {
     /* The inverted end sorts an outer range before those that start with it. */
     struct sort_key key = {{rank, (uint64_t)start_ns, ~(uint64_t)end_ns}};
 
-    model->ranks[rank].has_numbered_steps |= number >= 0;
-    return sorter_add(model->ranges, key, &number, sizeof(number), err);
+    model->ranks[rank].has_numbered_steps |= range->number >= 0 && !range->is_forward_only;
+    model->ranks[rank].has_training_steps |= !range->is_forward_only;
+    return sorter_add(model->ranges, key, range, sizeof(*range), err);
+}
+
+int model_add_range(struct step_model *model, uint32_t rank, int64_t number, int64_t start_ns,
+                    int64_t end_ns, struct error *err)
+{
+    struct step_range range = {number, {UNKNOWN, UNKNOWN, UNKNOWN}, false};
+
+    return add_range(model, rank, &range, start_ns, end_ns, err);
+}
+
+int model_add_step(struct step_model *model, int64_t number, const struct event *event,
+                   struct error *err)
+{
+    const struct fields *fields = &event->fields;
+    struct step_range range = {number,
+                               {fields_get(fields, FIELD_MICROBATCHES, UNKNOWN),
+                                fields_get(fields, FIELD_SAMPLES, UNKNOWN),
+                                fields_get(fields, FIELD_TOKENS, UNKNOWN)},
+                               fields_has(fields, FIELD_FORWARD_ONLY)};
+
+    return add_range(model, trace_rank_of(&model->report->trace, event), &range, event->start_ns,
+                     event->end_ns, err);
+}
+
+bool model_is_detailed(const struct step_model *model, const struct graph_transfer *transfer)
+{
+    if (!model->first_detailed && !model->left_out)
+        return true;
+    struct rank_op first = model_op(model, transfer->first);
+    size_t begun = model->left_out ? steps_begun_by(model, first.rank, first.start_ns) : 0;
+
+    if (begun &&
+        model_step(model, model_rank_step(model, &model->ranks[first.rank], begun - 1).step)
+            .sampled)
+        return false;
+    return !model->first_detailed || first.start_ns >= model->detailed_ns;
 }
 
 const struct rank_op *model_members(const struct step_model *model,

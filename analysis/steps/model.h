@@ -6,8 +6,10 @@
  * - A transfer is a matched message or collective, a get or a put. An operation is one rank's part
  *   in a transfer.
  * - A rank's work is all its time in which no operation held it up.
- * - Steady steps are those after the warm-up and after any trimmed steps. Means are taken over
- * them.
+ * - A sampled step is one in which some rank recorded PyTorch's operators, which slows it. Such
+ *   steps are left out of all timing, unless there are no others.
+ * - Steady steps are the others after the warm-up and after any trimmed steps. Means are taken over
+ *   them.
  * - A rank's peers are the ranks that do the same work, so that it can be compared with them.
  *
  * Whatever grows with the number of events is in paged arrays, which may spill to disk. Items are
@@ -86,7 +88,20 @@ enum step_part {
     PART_TRIMMED,              /* in a period whose detail was trimmed */
     PART_COLLECTIVE,           /* in a collective */
     PART_SUMMARISED,           /* exposed according to a summary, which includes waiting */
+    PART_SAMPLED,              /* while operators were being sampled */
     PART_COUNT,
+};
+
+/* The size of a rank's batch in one step. Each may be UNKNOWN. */
+struct batch_size {
+    int64_t microbatches, samples, tokens;
+};
+
+/* The record of a range in model.ranges, whose key is its rank, start and inverted end. */
+struct step_range {
+    int64_t number; /* or STEP_UNNUMBERED */
+    struct batch_size batch;
+    bool is_forward_only;
 };
 
 /* One step on one rank. */
@@ -94,6 +109,8 @@ struct rank_step {
     int64_t number;
     int64_t start_ns, end_ns;
     size_t step; /* index into model.steps */
+    struct batch_size batch;
+    bool is_steady;
     int64_t parts[PART_COUNT];
 };
 
@@ -107,10 +124,12 @@ struct rank_model {
     size_t operations;           /* how many it has */
     size_t first_work;           /* the first of its operations + 1 entries in model.works */
     size_t first_steady;         /* index into its own steps */
-    size_t steps_begun;          /* the last result of steps_begun_by(), where the next starts */
-    int64_t first_ns, last_ns;   /* of all its activity */
-    bool active;                 /* it has a steady step */
-    bool has_numbered_steps, has_kernels, has_host_operations;
+    size_t steady_steps;
+    size_t steps_begun;        /* the last result of steps_begun_by(), where the next starts */
+    int64_t first_ns, last_ns; /* of all its activity */
+    bool active;               /* it has a steady step */
+    bool has_numbered_steps, has_training_steps, has_kernels;
+    bool has_host_operations, has_sampled_operators;
     int stage;                 /* of the pipeline, or 0 */
     int64_t parts[PART_COUNT]; /* means over the steady steps */
     int64_t duration_ns;       /* its mean steady step */
@@ -128,7 +147,7 @@ struct job_step {
     int64_t start_ns, duration_ns, parts[PARTS_OF_STEP]; /* means over its ranks */
     int64_t critical_rank, critical_ns; /* the rank with most time on the critical path */
     double energy_j;                    /* or NAN */
-    bool warm_up, outlier, trimmed;
+    bool warm_up, outlier, trimmed, sampled;
 };
 
 /* A piece of the critical path. */
@@ -169,7 +188,8 @@ struct step_model {
 
     struct paged_array *steps; /* struct job_step */
     const char *step_source;   /* "ranges", "collectives", or NULL if the trace is one step */
-    size_t first_steady;
+    size_t first_steady, steady_steps;
+    size_t left_out;     /* the sampled steps from first_detailed on, or 0 if there are no others */
     size_t typical_step; /* the one closest to the median */
     int64_t step_ns;     /* the mean steady step */
 
@@ -203,6 +223,10 @@ void model_free(struct step_model *model);
 /* Adds a range that may be a step. `number` may be STEP_UNNUMBERED. */
 int model_add_range(struct step_model *model, uint32_t rank, int64_t number, int64_t start_ns,
                     int64_t end_ns, struct error *err);
+
+/* The same for an event that marks a step, or is the summary of one. */
+int model_add_step(struct step_model *model, int64_t number, const struct event *event,
+                   struct error *err);
 
 /* Adds a message or collective to the graph, unless it is unmatched, untimed or unfinished. */
 int graph_add_match(struct step_model *model, const struct match *match, struct error *err);
@@ -308,21 +332,22 @@ static inline bool is_small_transfer(const struct graph_transfer *transfer)
 
 static inline size_t model_steady_steps(const struct step_model *model)
 {
-    return model->steps->count - model->first_steady;
+    return model->steady_steps;
 }
 
-/* Counts the steps from first_detailed on, including any warm-up. */
+/* Counts the steps from first_detailed on, including any warm-up, except those left out. */
 static inline size_t model_detailed_steps(const struct step_model *model)
 {
-    return model->steps->count - model->first_detailed;
+    return model->steps->count - model->first_detailed - model->left_out;
 }
 
 /* Whether the transfer lies in one of those steps. */
-static inline bool model_is_detailed(const struct step_model *model,
-                                     const struct graph_transfer *transfer)
+bool model_is_detailed(const struct step_model *model, const struct graph_transfer *transfer);
+
+/* Whether a rank computes only inside operators. Sampled ones cover too little of it for that. */
+static inline bool model_uses_operators(const struct rank_model *rank)
 {
-    return !model->first_detailed ||
-           model_op(model, transfer->first).start_ns >= model->detailed_ns;
+    return rank->has_host_operations && !rank->has_sampled_operators;
 }
 
 /* Returns the words that follow a time in a sentence, if that time is a mean over steps. */

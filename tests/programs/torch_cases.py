@@ -8,6 +8,7 @@ import pickletools
 import signal
 import sys
 import tempfile
+import time
 
 import torch
 import torch.distributed as dist
@@ -179,6 +180,60 @@ def faulty():
     with contextlib.suppress(RuntimeError):
         model(torch.ones(3))
     train(model, optimizer, 3)
+    return model
+
+
+@case
+def inference():
+    """A transform, a model that is called through a subclass, and a loss. It has no optimizer."""
+
+    class Typed(nn.Linear):
+        def __call__(self, values):
+            return super().__call__(values)
+
+    transform, model, loss = nn.Tanh(), Typed(4, 4), nn.MSELoss()
+    with torch.inference_mode():
+        for size in range(1, 6):
+            values = transform(torch.ones(size, 4))
+            loss(model(values), values)
+    return model
+
+
+@case
+def language():
+    """Step N has two micro-batches, each of 3 sequences of N + 1 tokens. It mostly sleeps."""
+
+    class Model(nn.Embedding):
+        def forward(self, mask, input_ids):
+            time.sleep(0.02)
+            return super().forward(input_ids).sum(1) @ mask
+
+    model, loss = Model(10, 4), nn.MSELoss()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for length in range(1, 7):
+        for _ in range(2):
+            tokens = torch.ones(3, length, dtype=torch.long)
+            loss(model(mask=torch.ones(4, 4), input_ids=tokens), torch.ones(3, 4)).backward()
+        optimizer.step()
+    return model
+
+
+@case
+def unreadable_shapes():
+    """Symbolic shapes in step 0, and jagged ones in step 1, within ranges of the script's own."""
+    model, optimizer = network()
+    compiled = torch.compile(model, backend="aot_eager")
+    for step in range(4):
+        loss = loss_of(model)
+        with torch.cuda.nvtx.range("outer"):
+            if step == 0:
+                loss += compiled(torch.ones(2, 16)).sum() + compiled(torch.ones(3, 16)).sum()
+            else:
+                parts = [torch.ones(2, 16), torch.ones(3, 16)]
+                loss += model(torch.nested.nested_tensor(parts, layout=torch.jagged)).values().sum()
+            loss.backward()
+            optimizer.step()
+            mark("last")
     return model
 
 
