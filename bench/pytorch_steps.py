@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -12,41 +13,44 @@ from pathlib import Path
 from common import BIN, Row, Words, output_of
 
 TRAINER = Path(__file__).with_name("pytorch_trainer.py")
-GPU_STEP = "launch-bound PyTorch step on a GPU"
 
-# The 14th lowest and highest of 41 values enclose the true median with over 95% confidence.
-TURNS, EDGE = 41, 13
+# A round is as long as the period at which operators are sampled, so it pays for one such step.
+STEPS_IN_TURN, TURNS_IN_ROUND = 10, 50
+
+# A process's layout in memory alone makes it up to 1% faster or slower, so each round has new ones.
+ROUNDS = 6
 
 
 @dataclass
 class Way:
     prefix: Words
+    most_slower: float | None = None
     profiles: bool = False
-    is_targeted: bool = False
 
 
 HOOKED: Words = [BIN / "gpuagent", "--pytorch"]
 WAYS = {
-    "gpuagent": Way([BIN / "gpuagent"], is_targeted=True),
-    "--pytorch --paused": Way([*HOOKED, "--paused"]),
-    "--pytorch without operators": Way(["env", "CLUSTERTRACE_OPERATORS=0", *HOOKED]),
-    "--pytorch": Way(HOOKED),
+    "untraced": Way([]),
+    "gpuagent": Way([BIN / "gpuagent"], 0.02),
+    "--pytorch --paused": Way([*HOOKED, "--paused"], 0.01),
+    "--pytorch": Way(HOOKED, 0.05),
+    "--pytorch --all-operators": Way([*HOOKED, "--all-operators"]),
     "torch.profiler": Way([], profiles=True),
 }
 
 
-def ask(trainer: subprocess.Popen[bytes], folder: Path) -> int:
+def ask(trainer: subprocess.Popen[bytes], folder: Path) -> tuple[int, bytes]:
     assert trainer.stdin and trainer.stdout
     with contextlib.suppress(BrokenPipeError):
         trainer.stdin.write(b"\n")
-    line = trainer.stdout.readline()
-    if not line:
+    words = trainer.stdout.readline().split()
+    if not words:
         sys.exit(f"error: {TRAINER.name} failed:\n{(folder / 'said').read_text()}")
-    return int(line)
+    return int(words[0]), words[1]
 
 
-def take_turns(job: Words, ways: dict[Path, Way]) -> list[list[int]]:
-    """One process for each way, so that all meet the same noise. The first turn warms them up."""
+def run_round(job: Words, ways: dict[Path, Way]) -> list[int]:
+    """Returns each way's time. The processes take turns, so that all meet the same noise."""
     with contextlib.ExitStack() as stack:
         trainers = {}
         for folder, way in ways.items():
@@ -60,7 +64,15 @@ def take_turns(job: Words, ways: dict[Path, Way]) -> list[list[int]]:
                 stderr=stack.enter_context((folder / "said").open("w")),
             )
             trainers[folder] = stack.enter_context(trainer)
-        return [[ask(trainers[folder], folder) for folder in ways] for _ in range(TURNS + 1)][1:]
+        totals_ns = dict.fromkeys(ways, 0)
+        for turn in range(TURNS_IN_ROUND + 1):
+            order = random.Random(turn).sample(list(ways), len(ways))
+            answers = {folder: ask(trainers[folder], folder) for folder in order}
+            if len({digest for _, digest in answers.values()}) > 1 and "cpu" in job:
+                sys.exit(f"error: the losses or gradients differ: {answers}")
+            for folder, (took_ns, _) in answers.items():
+                totals_ns[folder] += took_ns if turn else 0  # the first turn warms up
+        return list(totals_ns.values())
 
 
 def check_trace(folder: Path, device: str) -> None:
@@ -71,35 +83,44 @@ def check_trace(folder: Path, device: str) -> None:
         sys.exit(f"error: events are missing, so their cost cannot be measured:\n{said}")
 
 
-def step_rows(python: str, device: str, what: str, directory: Path) -> Iterator[Row]:
-    ways = {"untraced": Way([])} | WAYS
-    folders = {name: directory / device / str(at) for at, name in enumerate(ways)}
-    turns = take_turns([python, TRAINER, device], {folders[name]: ways[name] for name in ways})
-    yield Row(f"{what}, untraced", f"{statistics.median(t[0] for t in turns) / 1e6:.2f} ms")
-    for at, (name, way) in enumerate(WAYS.items(), 1):
-        if way.prefix and "--paused" not in way.prefix:
-            check_trace(folders[name], device)
-        slower = sorted(turn[at] / turn[0] - 1 for turn in turns)
-        median, has_target = statistics.median(slower), way.is_targeted and device == "cuda"
+def step_rows(python: str, model: str, device: str, directory: Path) -> Iterator[Row]:
+    rounds = []
+    for number in range(ROUNDS):
+        ways = {directory / f"{model}.{number}.{at}": way for at, way in enumerate(WAYS.values())}
+        rounds.append(run_round([python, TRAINER, model, device, str(STEPS_IN_TURN)], ways))
+        for folder, way in ways.items():
+            if way.prefix and "--paused" not in way.prefix:
+                check_trace(folder, device)
+    step_ms = statistics.median(each[0] for each in rounds) / STEPS_IN_TURN / TURNS_IN_ROUND / 1e6
+    yield Row(f"a step of PyTorch's {model} model on {device}, untraced", f"{step_ms:.2f} ms")
+    for at, (name, way) in list(enumerate(WAYS.items()))[1:]:
+        slower = sorted(each[at] / each[0] - 1 for each in rounds)
+        median = statistics.median(slower)
         yield Row(
             f"the same, {name}",
-            f"{median:+.1%} ({slower[EDGE]:+.1%} to {slower[-1 - EDGE]:+.1%})",
-            "under 2% slower" if has_target else "",
-            median < 0.02 or not has_target,
+            f"{median:+.1%} ({slower[0]:+.1%} to {slower[-1]:+.1%})",
+            f"at most {way.most_slower:.0%} slower" if way.most_slower else "",
+            not way.most_slower or median <= way.most_slower,
         )
 
 
 def pytorch_steps(directory: Path) -> Iterator[Row]:
     python = os.environ.get("TORCH_PYTHON")
     if not python:
-        yield Row(GPU_STEP, "not measured: TORCH_PYTHON is not set", "under 2% slower")
+        yield Row("a step of PyTorch", "not measured: TORCH_PYTHON is not set")
         return
-    question = "import json, torch; print(json.dumps(torch.cuda.is_available()))"
-    if output_of([python, "-c", question], directory):
-        yield from step_rows(python, "cuda", GPU_STEP, directory)
+    question = """if True:
+        import importlib.util, json, torch
+        has_transformers = bool(importlib.util.find_spec("transformers"))
+        print(json.dumps([torch.cuda.is_available(), has_transformers]))
+    """
+    has_gpu, has_transformers = output_of([python, "-c", question], directory)
+    device = "cuda" if has_gpu else "cpu"
+    yield from step_rows(python, "small", device, directory)
+    if has_transformers:
+        yield from step_rows(python, "gpt2", device, directory)
     else:
-        yield Row(GPU_STEP, "not measured: there is no GPU", "under 2% slower")
-        yield from step_rows(python, "cpu", "dispatch-bound PyTorch step on a CPU", directory)
+        yield Row("a step of Hugging Face's GPT-2", "not measured: transformers is not installed")
 
 
 BENCHMARKS = (pytorch_steps,)

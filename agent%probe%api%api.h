@@ -1,0 +1,1 @@
+/tmp/claims/agent%probe%api%api.h

@@ -1,0 +1,1 @@
+/tmp/claims/python%hooks%_clustertrace_hooks%probe.py
