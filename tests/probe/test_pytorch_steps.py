@@ -23,6 +23,11 @@ def with_operators(timeline, steps):
     return [step["name"] for step in steps if any(lies_in(each, step) for each in operators)]
 
 
+def rank_steps(directory, *options):
+    answer = run(["collector", "steps", "--format=json", *options], directory)
+    return json.loads(answer.stdout)["rank_steps"]
+
+
 def need_operators():
     if not is_cuda_build():
         pytest.skip("this PyTorch has no NVTX")
@@ -38,16 +43,16 @@ def trained(tmp_path_factory):
 
 def test_without_an_optimizer_each_pass_of_the_model_is_a_step(tmp_path):
     job = trace(tmp_path, [python(), CASES, "inference"], options=PYTORCH)
-    found = [(row["step"], row["samples"]) for row in job.report["rank_steps"]]
+    found = [(row["step"], row["samples"]) for row in rank_steps(tmp_path)]
     assert found == [(number, number + 1) for number in range(5)]
     for step, call in zip(steps_of(job.timeline), job.timeline.slices("Typed"), strict=True):
         assert lies_in(call, step)
 
 
 def test_a_step_has_the_size_of_its_batch_and_earlier_passes_are_no_steps(trained):
-    job, _ = trained
+    job, directory = trained
     keys = "step", "microbatches", "samples", "tokens"
-    found = [tuple(row[key] for key in keys) for row in job.report["rank_steps"]]
+    found = [tuple(row[key] for key in keys) for row in rank_steps(directory)]
     assert found == [(number, 2, 6, 6 * (number + 1)) for number in range(6)]
     passes = [event["args"] for event in job.timeline.slices("forward")]
     found = [(args["microbatch"], args["tokens"]) for args in passes if "tokens" in args]
@@ -56,8 +61,8 @@ def test_a_step_has_the_size_of_its_batch_and_earlier_passes_are_no_steps(traine
 
 def test_selecting_a_step_takes_the_training_step_of_that_number(trained):
     _, directory = trained
-    answer = json.loads(run(["collector", "steps", "--steps=3", "--format=json"], directory).stdout)
-    assert [(row["step"], row["tokens"]) for row in answer["rank_steps"]] == [(3, 24)]
+    found = [(row["step"], row["tokens"]) for row in rank_steps(directory, "--steps=3")]
+    assert found == [(3, 24)]
 
 
 def test_only_a_sampled_step_has_operators_and_no_mean_includes_it(trained):
