@@ -16,6 +16,7 @@ const struct analysis_entry registry_analyses[] = {
     {&top_analysis, OPTIONS_OF(top), top_add_brief_text},
     {&memory_analysis, OPTIONS_OF(memory), memory_add_text},
     {&hang_analysis, OPTIONS_OF(hang), NULL},
+    {&groups_analysis, 0, NULL},
     {0},
 };
 

@@ -7,6 +7,7 @@
 #include "analysis/diagnose/diagnose.h"
 #include "analysis/hang/hang.h"
 #include "analysis/memory/memory.h"
+#include "analysis/report/groups.h"
 #include "analysis/top/top.h"
 
 /* Command-line options are parsed into this. All zeroes gives the defaults. An analysis without

@@ -27,7 +27,7 @@ bool event_is_summary(const struct event *event, const char *name)
     case CATEGORY_KERNEL:
         return strstr(name, "nccl");
     default:
-        return op_family(event_op(event)) == FAMILY_COLLECTIVE ||
+        return op_family(event_op(event)) == FAMILY_COLLECTIVE || event_awaits_collective(event) ||
                fields_has(&event->fields, FIELD_NEW_GROUP) ||
                fields_has(&event->fields, FIELD_STEP) ||
                (event->category == CATEGORY_USER_ANNOTATION && step_name_number(name) != STEP_NONE);

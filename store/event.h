@@ -88,6 +88,20 @@ static inline bool event_communicates(const struct event *event)
     return op_family(event_op(event)) != FAMILY_NONE && !fields_has(&event->fields, FIELD_ENQUEUED);
 }
 
+/* Whether it is an operation of torch.distributed, or a wait for one, as the hooks of --pytorch
+ * record them. Unlike the ranges of PyTorch's profiler, those have their group's members. */
+static inline bool event_is_hooked(const struct event *event)
+{
+    return event->category == CATEGORY_USER_ANNOTATION && event_op(event) != OP_NONE &&
+           fields_has(&event->fields, FIELD_MEMBERS);
+}
+
+/* Whether it is the wait for a non-blocking collective. A wait for a message has its tag. */
+static inline bool event_awaits_collective(const struct event *event)
+{
+    return event_op(event) == OP_WAIT && !fields_has(&event->fields, FIELD_TAG);
+}
+
 static inline bool event_is_half(const struct event *event)
 {
     return event->shape == SHAPE_OPEN || event->shape == SHAPE_CLOSE;

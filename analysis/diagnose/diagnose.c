@@ -132,7 +132,7 @@ static int take_slice(struct diagnosis *diag, const struct event *event, struct 
         return rc;
     /* A range or an operator may turn out to be a straggler's cause. */
     if ((event->category == CATEGORY_USER_ANNOTATION || event->category == CATEGORY_CPU_OP) &&
-        !event_communicates(event) &&
+        !event_communicates(event) && event_op(event) != OP_WAIT &&
         !rank_sums_add(&diag->stragglers.ranges, model->rank_count, rank, event->name,
                        event->end_ns - event->start_ns))
         return error_no_memory(err);

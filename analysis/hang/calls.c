@@ -27,11 +27,18 @@ static enum call_kind kind_of(const char *name, const struct event *event)
         return CALL_MESSAGE;
     if (op_family(op) == FAMILY_ONE_SIDED)
         return CALL_ONE_SIDED;
-    if (text_after(name, "MPI_Wait"))
+    if (op == OP_WAIT || text_after(name, "MPI_Wait"))
         return CALL_WAIT;
     if (text_after(name, "MPI_Init") || !strcmp(name, "MPI_Finalize"))
         return CALL_BOUNDARY;
     return has_group && op == OP_NONE ? CALL_CREATION : CALL_OTHER;
+}
+
+enum library call_library(const struct trace *trace, const struct event *event)
+{
+    if (event_is_hooked(event))
+        return match_library(trace, event);
+    return event->category == CATEGORY_NCCL ? LIBRARY_NCCL : LIBRARY_MPI;
 }
 
 struct op_call call_of(const struct trace *trace, const struct event *event)
@@ -51,10 +58,13 @@ struct op_call call_of(const struct trace *trace, const struct event *event)
         .dst = rank_at(trace, event, FIELD_DST),
         .root = rank_at(trace, event, FIELD_ROOT),
         .name = (uint32_t)fields_get(fields, FIELD_FUNCTION, event->name),
+        .group_name = (uint32_t)fields_get(fields, FIELD_GROUP_NAME, 0),
+        .library = call_library(trace, event),
         .op = event_op(event),
         .kind = kind_of(trace_name(trace, event->name), event),
         .has_group = fields_has(fields, FIELD_GROUP),
         .is_nccl = event->category == CATEGORY_NCCL,
+        .is_hooked = event_is_hooked(event),
         .is_request = fields_has(fields, FIELD_ASYNC),
         .is_timed = fields_get(fields, FIELD_SLACK_NS, 0) != SLACK_UNKNOWN,
     };
@@ -64,6 +74,10 @@ struct op_call call_of(const struct trace *trace, const struct event *event)
     call.state = CALL_FINISHED;
     if (fields_has(fields, FIELD_UNFINISHED))
         call.state = call.is_request ? CALL_POSTED : CALL_INSIDE;
+    if (call.is_hooked && fields_has(fields, FIELD_ERROR)) {
+        call.state = CALL_INSIDE;
+        call.failed_ns = event->end_ns;
+    }
     /* Either half of an exchange can be complete while the call is blocked in the other. */
     call.is_request |=
         call.kind == CALL_MESSAGE && text_after(trace_name(trace, event->name), "MPI_Sendrecv");
@@ -96,12 +110,23 @@ uint64_t call_key(const struct trace *trace, const struct op_call *call)
     return hash_bytes(parts, sizeof(parts));
 }
 
+/* A hooked wait has the number and envelope of its operation, or else is for all the collectives of
+ * its group. */
+static bool is_hooked_wait_for(const struct op_call *wait, const struct op_call *request)
+{
+    return wait->kind == CALL_WAIT && wait->group == request->group && wait->tag == request->tag &&
+           wait->src == request->src && wait->dst == request->dst &&
+           (wait->seq == NONE || wait->seq == request->seq);
+}
+
 /* Whether a blocked call waits for this request. An MPI_Wait* records only the communicator, peer
  * and tag that all its requests share, so every open request that fits those counts. An
  * MPI_Sendrecv waits for the half that began with it, and an MPI_Win_* call for any get or put. */
 static bool is_awaited_by(const struct trace *trace, const struct op_call *request,
                           const struct op_call *wait)
 {
+    if (wait->is_hooked || request->is_hooked)
+        return is_hooked_wait_for(wait, request);
     if (wait->kind == CALL_MESSAGE)
         return request->start_ns == wait->start_ns;
     if (wait->kind != CALL_WAIT)
@@ -141,13 +166,13 @@ static void find_awaited(struct hang_model *model, struct op_call *calls, size_t
     for (struct op_call *request = calls + blocking; request < calls + count; request++) {
         if (request->state != CALL_POSTED)
             continue;
-        if (!blocking)
+        if (!blocking && !request->is_hooked)
             find_polled(model, request);
         for (struct op_call *wait = calls; wait < calls + MIN(blocking, MAX_WAITS); wait++) {
             if (request->state == CALL_INSIDE || !is_awaited_by(model->trace, request, wait))
                 continue;
             request->state = CALL_INSIDE;
-            request->since_ns = wait->start_ns;
+            request->since_ns = MAX(wait->start_ns, request->start_ns);
             /* From here on the requests represent the wait, since they name its peers. */
             if (call_names_no_peer(wait))
                 wait->state = CALL_POSTED;
@@ -166,10 +191,23 @@ static int compare_by_rank(const void *left, const void *right)
     return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns) : COMPARE(a->key, b->key);
 }
 
+/* A call that failed stands for a hang only if its rank has not communicated since. */
+static void drop_survived_failures(struct hang_model *model)
+{
+    size_t kept = 0;
+
+    for (const struct op_call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+        if (!call->failed_ns || model->ranks[call->rank].transferred_ns <= call->failed_ns)
+            model->calls.items[kept++] = *call;
+    }
+    model->calls.count = kept;
+}
+
 void calls_find_waits(struct hang_model *model)
 {
     struct op_call *calls = model->calls.items;
 
+    drop_survived_failures(model);
     ARRAY_SORT(model->calls, compare_by_rank);
     for (size_t first = 0, end = 0; first < model->calls.count; first = end) {
         while (end < model->calls.count && calls[end].rank == calls[first].rank)

@@ -38,7 +38,7 @@ static void advance(int64_t *number, const struct event *event)
  * run. */
 static void count_call(struct seq_counter *counter, const struct event *event)
 {
-    bool is_open = fields_has(&event->fields, FIELD_UNFINISHED);
+    bool is_open = call_is_incomplete(event);
     bool is_enqueue = fields_has(&event->fields, FIELD_ENQUEUED);
 
     if (!counter->is_nccl || is_enqueue) {
@@ -70,7 +70,8 @@ void comms_take(struct hang_model *model, const struct event *event)
     bool is_nccl = event->category == CATEGORY_NCCL;
     enum op op = event_op(event);
 
-    if ((!is_nccl && event->category != CATEGORY_MPI) || op == OP_NETWORK)
+    if ((!is_nccl && event->category != CATEGORY_MPI && !event_is_hooked(event)) ||
+        op == OP_NETWORK)
         return;
     int rank = (int)trace_rank_of(model->trace, event);
     bool is_counted = op_family(op) == FAMILY_COLLECTIVE || op_family(op) == FAMILY_MESSAGE;
@@ -90,6 +91,9 @@ void comms_take(struct hang_model *model, const struct event *event)
         return;
     counter->rank = MIN(counter->rank, rank);
     counter->is_nccl = is_nccl;
+    counter->library = call_library(model->trace, event);
+    if (event_is_hooked(event))
+        counter->members = (uint32_t)fields->value[FIELD_MEMBERS];
     counter->group_size = MAX(counter->group_size, fields_get(fields, FIELD_GROUP_SIZE, 0));
     if (is_counted)
         count_call(counter, event);
@@ -110,7 +114,7 @@ static void add_members(struct hang_model *model, uint64_t group, const char *li
 }
 
 /* Adds the members that have recorded nothing on a communicator: every rank for the world, and
- * otherwise those that another member listed when it was created. */
+ * otherwise those that another member listed. */
 static void add_unseen_members(struct hang_model *model)
 {
     struct map done = {0};

@@ -42,7 +42,7 @@ static void describe_call(struct buffer *out, const struct trace *trace, const s
     if (call->is_nccl)
         buffer_add_string(out, "NCCL ");
     /* The probe gives lower-case names to persistent requests and to the half of an exchange. */
-    else if (islower((unsigned char)*name))
+    else if (!call->is_hooked && islower((unsigned char)*name))
         buffer_add_string(out, "a ");
     buffer_add_string(out, name);
     if (call->kind == CALL_COLLECTIVE)
@@ -57,6 +57,8 @@ static void describe_call(struct buffer *out, const struct trace *trace, const s
         buffer_add_string(out, " in a CUDA graph");
     if (call->has_group)
         buffer_printf(out, " on %.8s", report_group_name(call->group).text);
+    if (call->group_name)
+        buffer_printf(out, " (%s)", trace_name(trace, call->group_name));
 }
 
 /* Starts a sentence with "Rank 3" or "Ranks 0-2". */

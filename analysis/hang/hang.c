@@ -75,7 +75,7 @@ static int on_event(void *state, const struct event *event, struct error *err)
     ranks_take(model, event);
     comms_take(model, event);
     flushes_take(model, event);
-    if (is_open_in_mpi(event))
+    if (is_open_in_mpi(event) || (event_is_hooked(event) && call_is_incomplete(event)))
         HANG_PUSH(model, model->calls, call_of(model->trace, event));
     return event->category == CATEGORY_NCCL ? nccl_queue_take(model, event, err) : 0;
 }
@@ -87,10 +87,30 @@ static int on_match(void *state, const struct match *match, struct error *err)
     return 0;
 }
 
+/* Returns a collective of the hooks that has long been open without a recorded wait, or NULL. */
+static const struct op_call *find_unawaited(const struct hang_model *model)
+{
+    for (const struct op_call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+        const struct hang_rank *rank = &model->ranks[call->rank];
+
+        if (call->is_hooked && call->kind == CALL_COLLECTIVE && call->state == CALL_POSTED &&
+            ranks_may_wait(model->trace, call->rank) &&
+            rank->until_ns - MAX(call->start_ns, rank->transferred_ns) >= model->after_ns)
+            return call;
+    }
+    return NULL;
+}
+
 /* Tells the user what the trace or this analysis could not show. */
 static void add_caveats(const struct hang_model *model)
 {
+    const struct op_call *unawaited = model->stuck.count ? NULL : find_unawaited(model);
 
+    if (unawaited)
+        report_add_missing(model->report,
+                           "Rank %d began %s long ago, and it has not ended. The trace cannot show "
+                           "a wait for it on a Future or in C++, so the job may hang there.",
+                           unawaited->rank, trace_name(model->trace, unawaited->name));
     if (model->unexamined)
         report_add_missing(
             model->report,
@@ -106,7 +126,7 @@ static void add_caveats(const struct hang_model *model)
         report_add_missing(
             model->report,
             "The trace has no MPI or NCCL operations, so it cannot show a hang. Record them "
-            "with gpuagent.");
+            "with gpuagent, and Gloo's with gpuagent --pytorch.");
 }
 
 static int finish(void *state, struct error *err)

@@ -27,7 +27,7 @@ enum call_kind {
     CALL_ONE_SIDED,
     CALL_CREATION, /* creates a communicator or window, so it needs all ranks of its parent */
     CALL_BOUNDARY, /* MPI_Init or MPI_Finalize */
-    CALL_WAIT,     /* MPI_Wait and its variants */
+    CALL_WAIT,     /* MPI_Wait and its variants, or OP_WAIT */
     CALL_OTHER,
 };
 
@@ -38,7 +38,7 @@ enum call_state {
     CALL_FINISHED, /* it is kept only because a partner has not finished */
 };
 
-/* One rank's call of an MPI or NCCL operation. */
+/* One rank's call of an operation of MPI, NCCL or another backend of PyTorch. */
 struct op_call {
     uint64_t key; /* equal for the calls of one operation; see call_key() */
     uint64_t group;
@@ -46,14 +46,17 @@ struct op_call {
     int64_t stray_tag;       /* of a receive: the tag that its peer sent instead, or NONE */
     int64_t launch;          /* NCCL's kernel launch that carries it */
     int64_t start_ns;
-    int64_t since_ns; /* when its rank began to wait in it */
+    int64_t since_ns;  /* when its rank began to wait in it */
+    int64_t failed_ns; /* when it ended with an error, such as Gloo's timeout; or 0 */
     int rank, src, dst, root;
     int group_rank, group_peer; /* numbered within the communicator for NCCL, and the job for MPI */
-    uint32_t name;
+    uint32_t name, group_name;
+    enum library library;
     enum op op;
     enum call_kind kind;
     enum call_state state;
     bool has_group, is_nccl;
+    bool is_hooked;   /* see event_is_hooked(); apart from that it is treated as MPI's */
     bool is_request;  /* it may have completed without its rank having noticed */
     bool is_inferred; /* its state was not seen, but deduced */
     bool is_paired;   /* of a message: the other end has been called too */
@@ -91,6 +94,7 @@ struct seq_counter {
     int64_t called_ns;
     int64_t group_size;
     uint32_t members; /* FIELD_MEMBERS, the name that lists the communicator's ranks */
+    enum library library;
 };
 
 struct rank_event {
@@ -113,7 +117,7 @@ struct hang_rank {
 
     /* When each of these last happened. They are 0 if it never did, except as noted. */
     int64_t polled_ns, worked_ns; /* an MPI_Test* ended; any other event ended */
-    int64_t transferred_ns;       /* an MPI transfer ended */
+    int64_t transferred_ns;       /* an MPI or hooked transfer ended */
     int64_t gpu_ns;               /* GPU work ended */
     int64_t gap_ns;               /* a period of lost events ended, or NONE */
     int64_t gpu_gap_ns;           /* a period that CUPTI did not record ended, or NONE */
@@ -299,6 +303,14 @@ static inline bool nccl_run_is_confirmed(const struct event *run)
             fields_has(&run->fields, FIELD_CORRELATION) || fields_has(&run->fields, FIELD_DONE_NS));
 }
 
+/* Whether a call has not completed. Gloo ends a hang with a timeout, so one that failed counts. */
+static inline bool call_is_incomplete(const struct event *event)
+{
+    return fields_has(&event->fields, FIELD_UNFINISHED) ||
+           (event_is_hooked(event) && event_communicates(event) &&
+            fields_has(&event->fields, FIELD_ERROR));
+}
+
 /* ranks.c */
 
 /* Takes any event, and updates what its rank was last doing. */
@@ -322,6 +334,7 @@ bool ranks_is_blind(const struct hang_model *model, int rank, int64_t after_ns);
 
 /* calls.c */
 
+enum library call_library(const struct trace *trace, const struct event *event);
 struct op_call call_of(const struct trace *trace, const struct event *event);
 
 /* Hashes what identifies an operation, so that the calls of all its ranks get the same key. */
@@ -332,7 +345,7 @@ void calls_find_waits(struct hang_model *model);
 
 /* communicators.c */
 
-/* Takes any event, and counts it if it is an MPI or NCCL call. */
+/* Takes any event, and counts it if it is an MPI, NCCL or hooked call. */
 void comms_take(struct hang_model *model, const struct event *event);
 
 /* After the last event: adds the members that recorded nothing, and sorts the counters. The

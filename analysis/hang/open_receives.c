@@ -42,7 +42,9 @@ static void open_mailboxes(struct hang_model *model)
 
         if (call->kind != CALL_MESSAGE || call_sends(call))
             continue;
-        call->next = put_first(model, mailbox_key(call, call->src, call->tag), i);
+        /* The hooks number a receive from a known rank at once, so the matcher has paired it. */
+        if (!call->is_hooked || call->seq == NONE)
+            call->next = put_first(model, mailbox_key(call, call->src, call->tag), i);
         put_first(model, mailbox_key(call, call->src, EVERY_TAG), i);
     }
 }
@@ -85,14 +87,14 @@ static void offer(struct hang_model *model, const struct op_call *send)
     const struct map_slot *other =
         map_find(&model->mailboxes, mailbox_key(send, send->src, EVERY_TAG));
 
-    if (other)
+    if (other && model->calls.items[other->number - 1].tag != send->tag)
         model->calls.items[other->number - 1].stray_tag = send->tag;
 }
 
 static bool has_open_member(const struct match *match)
 {
     for (size_t i = 0; i < match->count; i++) {
-        if (fields_has(&match->members[i].event.fields, FIELD_UNFINISHED))
+        if (call_is_incomplete(&match->members[i].event))
             return true;
     }
     return false;
@@ -101,13 +103,13 @@ static bool has_open_member(const struct match *match)
 void open_receives_take(struct hang_model *model, const struct match *match)
 {
     const struct event *first = &match->members->event;
+    bool has_mailboxes = first->category == CATEGORY_MPI || event_is_hooked(first);
 
-    if (match->kind > MATCH_COLLECTIVE ||
-        (first->category != CATEGORY_MPI && first->category != CATEGORY_NCCL))
+    if (match->kind > MATCH_COLLECTIVE || (!has_mailboxes && first->category != CATEGORY_NCCL))
         return;
     if (!model->mailboxes.count)
         open_mailboxes(model);
-    if (match->count == 1 && first->category == CATEGORY_MPI && event_op(first) == OP_SEND) {
+    if (match->count == 1 && has_mailboxes && event_op(first) == OP_SEND) {
         struct op_call send = call_of(model->trace, first);
 
         offer(model, &send);

@@ -59,7 +59,11 @@ static void take_finished(const struct trace *trace, struct hang_rank *rank,
         rank->polled_ns = MAX(rank->polled_ns, event->end_ns);
     else
         rank->worked_ns = MAX(rank->worked_ns, event->end_ns);
-    if (is_mpi && event_communicates(event))
+    /* A hooked operation that failed or was abandoned has SLACK_UNKNOWN. */
+    bool has_succeeded =
+        event_is_hooked(event) && fields_get(&event->fields, FIELD_SLACK_NS, 0) != SLACK_UNKNOWN;
+
+    if ((is_mpi || has_succeeded) && event_communicates(event))
         rank->transferred_ns = MAX(rank->transferred_ns, event->end_ns);
     rank->has_gpu_work |= event_is_on_gpu(event);
     if (event_is_on_gpu(event) || (event->category == CATEGORY_NCCL && event_communicates(event) &&
@@ -76,7 +80,7 @@ void ranks_take(struct hang_model *model, const struct event *event)
         take_tracer_event(model->trace, rank, event);
     else if (!fields_has(&event->fields, FIELD_UNFINISHED))
         take_finished(model->trace, rank, event);
-    else if (event->category == CATEGORY_USER_ANNOTATION)
+    else if (event->category == CATEGORY_USER_ANNOTATION && !event_is_hooked(event))
         keep_later(model->trace, &rank->range, event, false);
     else if (!fields_has(&event->fields, FIELD_ASYNC))
         keep_later(model->trace, &rank->inside, event, false);

@@ -104,11 +104,11 @@ static void gather_lone_messages(struct stuck_search *search)
 }
 
 /* Whether a call is under way as far as its own rank is concerned. MPI advances a posted request
- * during any MPI call. */
+ * during any MPI call, and PyTorch's other backends have threads for that. */
 static bool has_arrived(const struct hang_model *model, const struct op_call *call)
 {
     return call->state != CALL_QUEUED &&
-           (call->state != CALL_POSTED || model->ranks[call->rank].is_in_mpi);
+           (call->state != CALL_POSTED || call->is_hooked || model->ranks[call->rank].is_in_mpi);
 }
 
 /* Whether a call counts as finished only because nothing shows that it is open. */
@@ -321,8 +321,11 @@ static bool find_age(const struct hang_model *model, struct stuck_op *stuck,
             return false;
         if (!counts_in(model, call, pass))
             continue;
-        until_ns = MAX(until_ns, model->ranks[call->rank].until_ns);
-        if (model->ranks[call->rank].until_ns - call->since_ns < model->after_ns)
+        int64_t waited_until_ns =
+            call->failed_ns ? call->failed_ns : model->ranks[call->rank].until_ns;
+
+        until_ns = MAX(until_ns, waited_until_ns);
+        if (waited_until_ns - call->since_ns < model->after_ns)
             continue;
         stuck->since_ns = stuck->call ? MIN(stuck->since_ns, call->since_ns) : call->since_ns;
         if (!stuck->call || represents_better(call, stuck->call))

@@ -40,8 +40,9 @@ static void add_hang(const struct hang_model *model, const struct stuck_op *stuc
     json_writer_row(out);
     json_writer_text(out, "op", call->op == OP_NONE ? name : op_name(call->op));
     json_writer_text(out, "call", name);
-    json_writer_text(out, "library", library_names[call->is_nccl ? LIBRARY_NCCL : LIBRARY_MPI]);
+    json_writer_text(out, "library", library_names[call->library]);
     json_writer_text(out, "group", call->has_group ? report_group_name(call->group).text : NULL);
+    json_writer_text(out, "group_name", trace_name(model->trace, call->group_name));
     json_writer_number(out, "seq", or_unknown(stuck->seq));
     json_writer_number(out, "tag", or_unknown(call->tag));
     json_writer_number(out, "bytes", call->bytes);
@@ -128,7 +129,7 @@ static void add_numbers(struct member_walk walk, const struct seq_counter *kind,
             continue;
         json_writer_row(out);
         json_writer_text(out, "group", report_group_name(kind->group).text);
-        json_writer_text(out, "library", library_names[kind->is_nccl ? LIBRARY_NCCL : LIBRARY_MPI]);
+        json_writer_text(out, "library", library_names[kind->library]);
         json_writer_text(out, "op", op_name(kind->op));
         if (kind->tag != NONE)
             json_writer_number(out, "tag", kind->tag);

@@ -51,7 +51,7 @@ static enum span_kind span_of(struct trace *trace, const struct event *event, bo
 {
     uint64_t memory = (uint64_t)fields_get(&event->fields, FIELD_HOST_MEMORY, 0);
 
-    if (event->category == CATEGORY_MPI || event_communicates(event))
+    if (event->category == CATEGORY_MPI || event_communicates(event) || event_op(event) == OP_WAIT)
         return SPAN_COMMUNICATION;
     if (event->category == CATEGORY_KERNEL)
         return trace_is_nccl_kernel(trace, event->name) ? SPAN_COMMUNICATION : SPAN_KERNEL;
@@ -88,6 +88,8 @@ int activity_add_event(struct step_model *model, const struct event *event, bool
 
     if (event_op(event) == OP_GET)
         rc = add_span(model, number, SPAN_FETCH, event->start_ns, end_ns, err);
+    if (event_is_hooked(event) && !fields_has(&event->fields, FIELD_ASYNC))
+        rc = add_span(model, number, SPAN_BLOCKED, event->start_ns, end_ns, err);
 
     /* CPU operators are most of a trace, and matter only for a rank that has no kernels. */
     if (rc < 0 || span == SPAN_COUNT || (span == SPAN_HOST_OPERATION && rank->has_kernels))
@@ -96,8 +98,9 @@ int activity_add_event(struct step_model *model, const struct event *event, bool
     if (fields_has(&event->fields, FIELD_CALL_NS) && !event_is_nccl(event))
         end_ns = event->start_ns +
                  CLAMP(event->fields.value[FIELD_CALL_NS], 0, end_ns - event->start_ns);
-    bool survives_trimming =
-        event_is_nccl(event) || op_family(event_op(event)) == FAMILY_COLLECTIVE;
+    bool survives_trimming = event_is_nccl(event) ||
+                             op_family(event_op(event)) == FAMILY_COLLECTIVE ||
+                             event_awaits_collective(event);
 
     if (span == SPAN_COMMUNICATION && survives_trimming) {
         model->has_nccl |= event_is_nccl(event);

@@ -14,6 +14,7 @@ enum span_kind {
     SPAN_KERNEL,
     SPAN_HOST_OPERATION,
     SPAN_COMMUNICATION,
+    SPAN_BLOCKED, /* communication that holds up its thread, perhaps inside an operator */
     SPAN_INPUT,
     SPAN_COPY,
     SPAN_PAGEABLE,

@@ -57,7 +57,7 @@ static bool is_computing(const struct breakdown_sweep *sweep)
         return is_in(sweep, SPAN_KERNEL) || !is_in(sweep, SPAN_COMMUNICATION);
     if (sweep->rank->has_kernels)
         return is_in(sweep, SPAN_KERNEL);
-    if (is_in(sweep, SPAN_INPUT))
+    if (is_in(sweep, SPAN_INPUT) || is_in(sweep, SPAN_BLOCKED))
         return false;
     return model_uses_operators(sweep->rank) ? is_in(sweep, SPAN_HOST_OPERATION)
                                              : !is_in(sweep, SPAN_COMMUNICATION);

@@ -44,10 +44,12 @@ static void find_sources(const struct step_model *model, struct stage_clues *clu
     for (size_t at = 0; model_has_transfer(model, at, &transfer); at++) {
         for (size_t i = 0; i < transfer.count && is_message(&transfer); i++) {
             struct rank_op end = model_op(model, transfer.first + i);
-
+            struct rank_op other = model_op(model, transfer.first + !i);
             struct stage_clues *own = &clues[end.rank];
+            /* A step that begins with its forward pass does so after the receive that feeds it. */
+            bool feeds_steady = end.rank == transfer.dst && is_steady(model, &other);
 
-            if (!is_steady(model, &end))
+            if (!is_steady(model, &end) && !feeds_steady)
                 continue;
             own->has_messages = true;
             if (end.rank == transfer.src) {

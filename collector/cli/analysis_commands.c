@@ -59,8 +59,13 @@ static const struct analysis_command report_command = {.analyses = registry_anal
 ANALYSIS_SUBCOMMAND(report, "Gives the verdict, and the main tables of the other analyses",
                     report_options, step_options, hang_options);
 
-static const struct analysis_command advise_command = {
-    ONE_ANALYSIS(advise_analysis, diagnose, advise_add_text), .table = "findings"};
+static const struct analysis_entry advise_analyses[] = {
+    {&advise_analysis, OPTIONS_OF(diagnose), advise_add_text},
+    {&groups_analysis, 0, NULL},
+    {0},
+};
+static const struct analysis_command advise_command = {.analyses = advise_analyses,
+                                                       .table = "findings"};
 ANALYSIS_SUBCOMMAND(advise, "Lists what slows the job, by the time each fix would save",
                     step_options, format_options);
 

@@ -100,7 +100,7 @@ static int64_t busy_ns_of(const struct step_log *log, const struct event *event,
 
         return is_at_work && !log->has_kernels ? length_ns : 0;
     }
-    if (is_nccl_kernel(event, name))
+    if (is_nccl_kernel(event, name) || event_awaits_collective(event))
         return length_ns;
     if (op_family(event_op(event)) != FAMILY_COLLECTIVE)
         return 0;
@@ -112,7 +112,7 @@ bool step_log_covers(const struct event *event, const char *name)
     if (event->shape != SHAPE_SLICE || fields_has(&event->fields, FIELD_NEW_GROUP))
         return false;
     return event->category == CATEGORY_NCCL || is_nccl_kernel(event, name) ||
-           op_family(event_op(event)) == FAMILY_COLLECTIVE ||
+           op_family(event_op(event)) == FAMILY_COLLECTIVE || event_awaits_collective(event) ||
            step_number_of(event, name) != STEP_NONE;
 }
 

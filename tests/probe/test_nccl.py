@@ -267,6 +267,12 @@ def test_grouped_operations_share_a_kernel_and_name_ranks_of_the_job(tmp_path, v
         assert len(warnings) == 1 and "link rates" in warnings[0] and "2.27" in warnings[0]
 
 
+@pytest.mark.parametrize(("given", "name"), [("mesh_tp:12", "tp"), ("undefined:3", None)])
+def test_a_group_is_named_after_pytorchs_description(tmp_path, given, name):
+    result = play(tmp_path, grouped_exchange(), env=TIMED | {"PLAYER_COMMUNICATOR_NAME": given})
+    assert [(row["name"], row["ranks"]) for row in result.report["groups"]] == [(name, [0, 1])]
+
+
 def test_operations_are_timed_and_matched_without_cupti(tmp_path):
     result = play(tmp_path, grouped_exchange(), env=TIMED | NO_KERNELS)
     assert (result.report["matches"], result.report["unmatched"]) == (6, 0)

@@ -134,33 +134,6 @@ uint64_t clustertrace_probe_begin_with(const char *name, const char *members)
     return begin(CATEGORY_USER_ANNOTATION, name, &fields);
 }
 
-uint64_t clustertrace_probe_begin_collective(const char *name, const char *op, uint64_t group,
-                                             int64_t group_size, int64_t seq, int64_t bytes,
-                                             int64_t root, int is_async)
-{
-    struct fields fields;
-    int found = op_find(op);
-
-    fields_start(&fields, FIELD_OP, found < 0 ? OP_COLLECTIVE : found);
-    fields_set(&fields, FIELD_GROUP, (int64_t)group);
-    fields_set(&fields, FIELD_GROUP_SIZE, group_size);
-    fields_set(&fields, FIELD_SEQ, seq);
-    fields_set(&fields, FIELD_BYTES, found == OP_BARRIER ? 0 : bytes);
-    if (root >= 0)
-        fields_set(&fields, FIELD_ROOT, root);
-    if (is_async)
-        fields_set(&fields, FIELD_ASYNC, 1);
-    return begin(CATEGORY_USER_ANNOTATION, name, &fields);
-}
-
-void clustertrace_probe_end_unseen(uint64_t range)
-{
-    struct fields fields;
-
-    fields_start(&fields, FIELD_SLACK_NS, SLACK_UNKNOWN);
-    recorder_end(range, clock_now_ns(), &fields);
-}
-
 void clustertrace_probe_on_collection(const wchar_t *phase, const void *details)
 {
     /* Python collects garbage on one thread at a time. */

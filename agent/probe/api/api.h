@@ -30,15 +30,6 @@ PROBE_EXPORT void clustertrace_probe_end_with_bytes(uint64_t range, int64_t byte
 /* Records the type and message of the exception that is ending the process. */
 PROBE_EXPORT void clustertrace_probe_uncaught_exception(const char *text);
 
-/* Begins a collective. `op` is a name from OP_TABLE, and `root` is a rank of the job or -1. */
-PROBE_EXPORT uint64_t clustertrace_probe_begin_collective(const char *name, const char *op,
-                                                          uint64_t group, int64_t group_size,
-                                                          int64_t seq, int64_t bytes, int64_t root,
-                                                          int is_async);
-
-/* Ends an operation whose real completion cannot be observed, and marks its end time as unknown. */
-PROBE_EXPORT void clustertrace_probe_end_unseen(uint64_t range);
-
 /* A callback for Python's gc.callbacks, which records each garbage collection as a range. */
 PROBE_EXPORT void clustertrace_probe_on_collection(const wchar_t *phase, const void *details);
 

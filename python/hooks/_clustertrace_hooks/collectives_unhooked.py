@@ -7,45 +7,62 @@ one all-reduce, from the end of the backward computation until the last of them 
 from __future__ import annotations
 
 import functools
+import weakref
 from typing import Any
 
-from . import collectives, patch, probe
-from .collectives import WHAT, Group, size_bytes, tensors_in
+from . import collectives, collectives_functional, collectives_open, patch, probe
+from .collectives import Group, size_bytes, tensors_in
+from .collectives_open import NONE, WHAT, Operation
 from .patch import torch
 
 # The models whose next backward pass reduces, by id: the group, the device and the bytes.
 _armed: dict[int, tuple[Group, str, int]] = {}
+_gradient_bytes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
-def _find(group: Any) -> Group | None:
-    return collectives.groups.get(torch.distributed.distributed_c10d._world.pg_names.get(group))
-
-
-def _begin_call(operation: str, group: Any, args: tuple[Any, ...]) -> int:
-    ours = _find(group)
-    if not ours:
-        return 0
+def _begin_call(operation: str, group: Any, args: tuple[Any, ...]) -> tuple[Operation, bool] | None:
+    ours = collectives.find(group)
+    if not ours or not ours.backends:
+        return None
     parts = [tensors_in(argument) for argument in args]
     tensors = [tensor for part in parts for tensor in part]
     options = args[-1] if args else None
-    device = tensors[0].device if tensors else getattr(options, "device", None)
-    size, root = max(map(size_bytes, parts), default=0), getattr(options, "rootRank", -1)
-    return ours.begin(operation, device.type if device else "cpu", size, root, True)
+    place = tensors[0].device if tensors else getattr(options, "device", None)
+    device = place.type if place else "cpu"
+    if ours.skips(device):
+        return None
+    size, root = max(map(size_bytes, parts), default=0), getattr(options, "rootRank", NONE)
+    issued = ours.begin(operation, device, size, root, getattr(options, "asyncOp", True))
+    return issued, device == "cpu"
 
 
 def _wrap_call(operation: str, original: Any) -> Any:
-    begin, end = patch.guarded(WHAT, _begin_call), patch.guarded(WHAT, collectives.end_when_done)
+    begin, follow = patch.guarded(WHAT, _begin_call), patch.guarded(WHAT, Operation.follow)
 
     @functools.wraps(original)
     def traced(group: Any, *args: Any, **kwargs: Any) -> Any:
-        begun, work = begin(operation, group, (*args, *kwargs.values())), None
+        begun = None if patch.is_compiling() else begin(operation, group, (*args, *kwargs.values()))
+        if begun is None:
+            return original(group, *args, **kwargs)
+        issued, is_on_cpu = begun
         try:
             work = original(group, *args, **kwargs)
-            return work
-        finally:
-            end(begun or 0, work)
+        except BaseException:
+            collectives_open.fail(issued)
+            raise
+        follow(issued, work, is_on_cpu)
+        return work
 
     return traced
+
+
+def _enter_broadcast(args: Any, kwargs: Any) -> Operation | None:
+    """DistributedDataParallel broadcasts a model's parameters and buffers in C++, in pieces."""
+    ours, tensors = collectives.find(args[0]), tensors_in(args[1:2])
+    if not ours or not tensors or ours.skips(tensors[0].device.type):
+        return None
+    root = args[3] if len(args) > 3 else kwargs.get("src", 0)
+    return ours.begin("broadcast", tensors[0].device.type, size_bytes(tensors), root, False)
 
 
 def _after_forward(args: Any, kwargs: Any, result: Any) -> None:
@@ -53,38 +70,52 @@ def _after_forward(args: Any, kwargs: Any, result: Any) -> None:
     # If the script has a communication hook, that calls the group from Python instead.
     if not torch.is_grad_enabled() or not model.require_backward_grad_sync or model._comm_hooks:
         return
-    ours = _find(model.process_group)
-    if ours and model.device_type in ours.backends:
-        trained = [each for each in model.parameters() if each.requires_grad]
-        _armed[id(model)] = ours, model.device_type, size_bytes(trained)
+    ours = collectives.find(model.process_group)
+    if not ours or model.device_type not in ours.backends:
+        return
+    if model not in _gradient_bytes:
+        _hook_backward()
+        collectives.note_limit(
+            "has no process-group hooks, so the trace cannot show DistributedDataParallel's "
+            "buckets or their overlap with the backward pass: they are one all-reduce after it"
+        )
+        _gradient_bytes[model] = size_bytes([p for p in model.parameters() if p.requires_grad])
+    _armed[id(model)] = ours, model.device_type, _gradient_bytes[model]
 
 
 class Reduction:
     def __init__(self, loss: Any) -> None:
         self.models = list(_armed.values())
-        self.begun: list[int] = []
+        self.issued: list[Operation] = []
         _armed.clear()
         self.hook = loss.register_hook(patch.guarded(WHAT, self.queue))
 
     def queue(self, gradient: Any) -> None:
-        # Callbacks run in order after the computation, and the model's own, which waits, is later.
-        torch.autograd.Variable._execution_engine.queue_callback(patch.guarded(WHAT, self.begin))
+        # The model queues its own callback, which waits, later.
+        collectives_open.queue_after_backward(self.begin)
 
     def begin(self) -> None:
         for group, device, size in self.models:
-            self.begun.append(group.begin("allreduce", device, size, -1, False))
+            if not group.skips(device):
+                self.issued.append(group.begin("allreduce", device, size, NONE, False))
 
     def end(self, succeeded: bool) -> None:
         self.hook.remove()
-        for begun in reversed(self.begun):
-            probe.end(begun)
+        for issued in reversed(self.issued):
+            issued.finish(not succeeded)
 
 
 def _enter_backward(args: Any, kwargs: Any) -> Reduction | None:
-    losses = tensors_in(args[0] if args else kwargs.get("tensors"))
-    if not _armed or probe.is_in_backward() or not losses or not losses[0].requires_grad:
+    if not _armed or probe.is_in_backward():
         return None
-    return Reduction(losses[0])
+    losses = tensors_in(args[0] if args else kwargs.get("tensors"))
+    return Reduction(losses[0]) if losses and losses[0].requires_grad else None
+
+
+@functools.lru_cache(maxsize=None)
+def _hook_backward() -> None:
+    """Only once a model needs it, since it adds to every step."""
+    patch.around(WHAT, torch.autograd, "backward", _enter_backward, Reduction.end)
 
 
 def hook_calls() -> None:
@@ -92,6 +123,9 @@ def hook_calls() -> None:
     for name in list(vars(group)):
         operation = collectives.operation_named(name)
         if operation:
-            setattr(group, name, _wrap_call(operation, getattr(group, name)))
+            collectives.replace_method(name, _wrap_call(operation, getattr(group, name)))
     patch.after(WHAT, torch.nn.parallel.DistributedDataParallel, "forward", _after_forward)
-    patch.around(WHAT, torch.autograd, "backward", _enter_backward, Reduction.end)
+    patch.around(
+        WHAT, torch.distributed, "_broadcast_coalesced", _enter_broadcast, collectives.leave_call
+    )
+    collectives_functional.hook_collectives()

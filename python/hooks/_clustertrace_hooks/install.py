@@ -10,6 +10,8 @@ from typing import Any, Iterator
 from . import (
     checkpoints,
     collectives,
+    collectives_functional,
+    collectives_messages,
     collectives_unhooked,
     compiling,
     exceptions,
@@ -41,11 +43,15 @@ def _hide_from_compiler() -> None:
         for value in vars(module).values() if name.startswith(watch.PACKAGE) else ():
             for code in _codes_within(value):
                 skip_code(code)
+    for code in collectives.renamed_codes:
+        skip_code(code)
 
 
 def _hook_distributed() -> None:
     if torch.distributed.is_available():
         collectives.hook_groups()
+        collectives_messages.hook_messages()
+        patch.guarded("functional collectives", collectives_functional.hook_waits_and_messages)()
         if not collectives.has_own_hooks():
             collectives_unhooked.hook_calls()
 

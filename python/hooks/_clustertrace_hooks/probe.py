@@ -36,10 +36,12 @@ set_compiling = _bind("set_compiling", None, c_int)
 is_in_backward = _bind("is_in_backward", c_int)
 sample_operators = _bind("sample_operators", None, py_object, c_int)
 note_operators = _bind("note_operators", None, c_int)
-begin_collective = _bind(
-    "begin_collective", c_uint64, c_char_p, c_char_p, c_uint64, *[c_int64] * 4, c_int
+add_group = _bind("add_group", c_void_p, c_uint64, c_void_p, c_int)
+name_group = _bind("name_group", None, c_void_p, c_char_p)
+begin_operation = _bind(
+    "begin_operation", c_uint64, c_void_p, c_char_p, c_char_p, c_int64, c_int64, *[c_int] * 5
 )
-end_unseen = _bind("end_unseen", None, c_uint64)
+end_operation = _bind("end_operation", None, c_uint64, c_int, c_int64, c_int, c_int64)
 on_collection = _bind("on_collection", None, c_wchar_p, py_object)
 set_rank = _bind("set_rank", c_int, c_int, c_int)
 name_thread = _bind("name_thread", None, c_char_p)

@@ -1,0 +1,103 @@
+"""What gpuagent --pytorch records of torch.distributed on Gloo, and the hangs that it shows."""
+
+import json
+import shlex
+from collections import Counter
+
+import pytest
+
+from api_traces import lies_in
+from harness import COLLECTOR, ROOT, on_rig, run, traced
+from torch_python import python
+
+pytestmark = pytest.mark.heavy
+
+PROGRAM = ROOT / "tests/programs/torch_communication.py"
+DELAY_NS = 500_000_000
+
+
+def command(job):
+    words = ["gpuagent", "--pytorch", "-t", "nvtx", python(), PROGRAM, job]
+    return "GLOO_SOCKET_IFNAME=lo " + shlex.join(map(str, words))
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("communication")
+    return traced(directory, on_rig(command("works"), directory, ["--nodes", "1"]))
+
+
+def test_every_operation_ends_and_is_matched(job):
+    assert "failed to record" not in job.stderr
+    assert job.report["unmatched"] == 0
+    assert not [event for event in job.timeline.slices() if "unfinished" in event["args"]]
+    found = {(row["op"], row["bytes"]): row["count"] for row in job.report["collectives"]}
+    assert found[("barrier", 0)] == 4 and found[("broadcast", 36)] == 1
+    sizes = Counter((e["name"], e["args"].get("bytes")) for e in job.timeline.slices())
+    assert sizes["gloo:all_gather", 4 * 34] == sizes["gloo:reduce_scatter", 4 * 38] == 4
+
+
+def test_messages_have_their_ends_also_from_any_source(job):
+    def envelopes(name):
+        events = [event["args"] for event in job.timeline.slices(name)]
+        return sorted((a["tag"], a["src"], a["dst"], a["seq"], a["bytes"]) for a in events)
+
+    wanted = [(0, rank, (rank + 1) % 4, 0, 12) for rank in range(4)]
+    wanted += [(7, rank, 0, seq, 20) for rank in (1, 2, 3) for seq in (0, 1)]
+    assert envelopes("gloo:send") == envelopes("gloo:recv") == wanted
+
+
+def test_groups_have_their_names_and_members(job):
+    advice = json.loads(run([COLLECTOR, "advise", "--format=json"], job.directory).stdout)
+    assert advice["groups"] == job.report["groups"]
+    assert [(group["name"], group["ranks"]) for group in advice["groups"]] == [
+        ("pp", [0, 1, 2, 3]),
+        ("tp", [0, 1]),
+        ("dp", [0, 2]),
+        ("EMBEDDING_GROUP", [0, 3]),
+        ("dp", [1, 3]),
+        ("tp", [2, 3]),
+    ]
+
+
+def test_a_rank_waits_only_while_it_is_blocked(job):
+    def own(name):
+        return job.timeline.slices(name, rank=0)
+
+    (waits,), (overlaps,) = own("waits"), own("overlaps")
+    (wait,) = [event for event in own("gloo:wait") if lies_in(event, waits)]
+    (late,) = [
+        e for e in job.timeline.slices("gloo:all_reduce", rank=1) if e["args"]["bytes"] == 44
+    ]
+    assert wait["start"] < late["start"] < wait["end"]
+    blocking = [e for e in own(None) if "members" in e["args"] and "async" not in e["args"]]
+    blocked_ns = sum(event["end"] - event["start"] for event in blocking)
+    assert overlaps["end"] - overlaps["start"] > DELAY_NS / 2
+    (row,) = [row for row in job.report["step_ranks"] if row["rank"] == 0]
+    assert row["wait_ns"] + row["exposed_ns"] <= blocked_ns
+    for wait_ns in [row["wait_ns"]]:
+        assert late["start"] - wait["start"] <= wait_ns <= blocked_ns
+
+
+def test_every_kind_of_wait_names_the_missing_rank_during_the_hang_and_after_it(tmp_path):
+    hang = "collector hang cluster_trace.store --hang-after=1s --format=json"
+    script = f"""
+        {command("hangs")} & job=$!
+        until {hang} > live.json && [ $(grep -c '"waiting_ranks"' live.json) = 4 ]; do
+            kill -0 $job
+            sleep 0.5
+        done
+        touch enough
+        wait $job
+        {hang} > after.json
+    """
+    on_rig(script, tmp_path, ["--nodes", "1"])
+    for name in "live.json", "after.json":
+        hangs = json.loads((tmp_path / name).read_text())["hangs"]
+        assert sorted((h["waiting_ranks"], h["call"], h["culprit_ranks"]) for h in hangs) == [
+            ([0], "gloo:all_reduce", [1]),
+            ([2], "gloo:all_reduce", [1]),
+            ([3], "gloo:recv", [1]),
+            ([4], "gloo:recv", [1]),
+        ]
+        assert {hang["library"] for hang in hangs} == {"gloo"}
