@@ -278,7 +278,6 @@ def hook_groups() -> None:
         _on_new_group(dict(given.arguments), result[0])
 
     patch.after(WHAT, c10d, "_new_process_group_helper", on_made)
-    patch.after(WHAT, torch.autograd, "backward", lambda *_: end_finished())
     atexit.register(patch.guarded(WHAT, _let_go))
     os.register_at_fork(after_in_child=collectives_open.forget_parents)
     collectives_open.hook_waits()
