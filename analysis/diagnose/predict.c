@@ -209,6 +209,19 @@ static int add_asked(struct predictor *predictor, const struct diagnose_request 
     return rc;
 }
 
+/* The time in which a rank did its recorded FLOPs. Where only sampled steps have any, that is what
+ * those steps would have taken unsampled. */
+static double time_of_flops_ns(const struct step_model *model, const struct rank_model *rank)
+{
+    size_t sampled = 0;
+
+    if (!rank->has_sampled_operators)
+        return (double)(rank->last_ns - rank->first_ns);
+    for (size_t i = 0; i < rank->steps.count; i++)
+        sampled += model_rank_step(model, rank, i).parts[PART_SAMPLED] > 0;
+    return (double)sampled * (double)rank->duration_ns;
+}
+
 /* Adds `peaks`: the FLOP rate of a rank, and the bandwidth of the collective or link that moved the
  * most data, each with its share of the peak that the user gave. */
 static void add_achieved(const struct diagnose_request *request, struct step_model *model)
@@ -219,7 +232,7 @@ static void add_achieved(const struct diagnose_request *request, struct step_mod
 
     for (size_t i = 0; i < model->rank_count; i++) {
         if (model->ranks[i].active)
-            traced_ns += (double)(model->ranks[i].last_ns - model->ranks[i].first_ns);
+            traced_ns += time_of_flops_ns(model, &model->ranks[i]);
     }
     for (const struct collective_row *row = report->collectives.items;
          row < ARRAY_END(report->collectives); row++) {

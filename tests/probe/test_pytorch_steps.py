@@ -83,6 +83,10 @@ def test_a_capture_samples_its_first_steps_and_says_so_if_it_has_no_others(tmp_p
     job = trace(tmp_path, [python(), CASES, "language"], options=[*PYTORCH, "--steps", "2:5"])
     assert with_operators(job.timeline, steps_of(job.timeline)) == ["step 2", "step 3"]
     assert [rank["steps"] for rank in job.report["step_ranks"]] in ([2], [1])
+    (peak,) = json.loads(run(["collector", "predict", "--format=json"], tmp_path).stdout)["peaks"]
+    step_flops = 2 * 2 * (2 * 3 * 4 * 4)  # two micro-batches, forward and backward
+    step_s = job.report["step_ranks"][0]["duration_ns"] / 1e9
+    assert peak["rank_flops_per_s"] == pytest.approx(step_flops / step_s, rel=0.01)
     sampled = report_of(tmp_path / "cluster_trace.store", "--steps=2-3")
     assert [rank["steps"] for rank in sampled["step_ranks"]] == [2]
     assert "Every step recorded PyTorch's operators" in json.dumps(sampled)
