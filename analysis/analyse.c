@@ -7,6 +7,7 @@
 #include "analysis/links/device_links.h"
 #include "analysis/links/occupancy.h"
 #include "analysis/links/rank_links.h"
+#include "analysis/links/socket_links.h"
 #include "analysis/report/failure.h"
 #include "analysis/report/reduced.h"
 #include "analysis/write_timeline.h"
@@ -22,7 +23,8 @@
 #define MATCHER_PERCENT 25
 #define OCCUPANCY_PERCENT 10
 #define LINKS_PERCENT 5
-#define DEVICE_LINKS_PERCENT 5
+#define DEVICE_LINKS_PERCENT 4
+#define SOCKET_LINKS_PERCENT 1
 
 #define MAX_ANALYSES 16
 
@@ -35,6 +37,7 @@ struct analysis_pass {
     struct links *links;
     struct collectives collectives;
     struct rank_links rank_links;
+    struct socket_links sockets;
     struct sorter *device_links;
     struct timeline_extras extras;
     struct analysis_context context;
@@ -136,6 +139,8 @@ static int on_event(void *context, struct event *event, struct error *err)
     struct analysis_pass *pass = context;
     int rc = event_is_counted(event) ? count_event(pass, event, err) : 0;
 
+    if (event->category == CATEGORY_SAMPLE)
+        rc = socket_links_add(&pass->sockets, pass->trace, event, err);
     if (event->category == CATEGORY_TRACER && trimmed_is_gap(pass->trace, event))
         pass->report->ranks[trace_rank_of(pass->trace, event)].is_trimmed = true;
     failure_watch(pass->trace, event);
@@ -224,10 +229,12 @@ static int start(struct analysis_pass *pass, const struct analysis_request *requ
     pass->occupancy = occupancy_create(budget, OCCUPANCY_PERCENT);
     pass->links = links_create(budget, LINKS_PERCENT);
     pass->device_links = sorter_create(budget, DEVICE_LINKS_PERCENT);
+    pass->sockets.sorter = sorter_create(budget, SOCKET_LINKS_PERCENT);
     if (writes_timeline(request))
         pass->timeline = timeline_create(&report->trace, budget, TIMELINE_PERCENT);
     if (!report->ranks || !pass->matcher || !pass->occupancy || !pass->links ||
-        !pass->device_links || (writes_timeline(request) && !pass->timeline))
+        !pass->device_links || !pass->sockets.sorter ||
+        (writes_timeline(request) && !pass->timeline))
         return error_no_memory(err);
     if (request->team)
         timeline_share(pass->timeline, request->team, &request->input.selection);
@@ -271,6 +278,8 @@ static int finish(struct analysis_pass *pass, bool is_selection, struct error *e
         rc = occupancy_run(pass->occupancy, report->ranks, pass->links, err);
     occupancy_destroy(pass->occupancy);
     pass->occupancy = NULL;
+    if (rc == 0)
+        rc = socket_links_run(&pass->sockets, pass->links, err);
     if (rc == 0)
         rc = links_run(pass->links, report, err);
     if (rc == 0)
@@ -337,6 +346,7 @@ int analyse(const struct analysis_request *request, struct report *report, struc
     occupancy_destroy(pass.occupancy);
     links_destroy(pass.links);
     collectives_free(&pass.collectives);
+    socket_links_free(&pass.sockets);
     rank_links_free(&pass.rank_links);
     sorter_destroy(pass.device_links);
     return rc;

@@ -1,6 +1,10 @@
 #include "agent/node/host_samples.h"
 
+#include <sys/socket.h>
+#include <sys/stat.h>
+
 #include "agent/sample/sampler.h"
+#include "base/file.h"
 #include "base/hash.h"
 
 #define PERIOD_NS (100 * NS_PER_MS)
@@ -26,6 +30,39 @@ void host_samples_stop(struct host_samples *samples)
 {
     sampler_threads_stop(samples->sampler);
     samples->sampler = NULL;
+}
+
+/* Whether the client is in our PID namespace, so that its command's pid is valid here. */
+static bool has_local_pid(const struct client *client)
+{
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+    struct stat ours, theirs;
+
+    return getsockopt(client->fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+           stat(path_format("/proc/%d/ns/pid", peer.pid).text, &theirs) == 0 &&
+           stat("/proc/self/ns/pid", &ours) == 0 && ours.st_ino == theirs.st_ino;
+}
+
+void host_samples_follow(struct host_samples *samples, const struct clients *clients,
+                         const struct ring_set *rings)
+{
+    struct job_pids pids = {0};
+
+    if (!samples->sampler)
+        return;
+    for (size_t i = 0; i < clients->all.count; i++) {
+        const struct client *client = clients->all.items[i];
+
+        if (client->launch.pid && !client->is_daemon && client->launch.end == CT__END__END_NONE &&
+            has_local_pid(client))
+            job_pids_add(&pids, (int)client->launch.pid);
+    }
+    RING_SET_EACH (ring, rings) {
+        if (ring_reader_pid_is_local(ring->reader))
+            job_pids_add(&pids, (int)ring_reader_process(ring->reader)->pid);
+    }
+    sampler_threads_set_pids(samples->sampler, &pids);
 }
 
 static void on_sample(void *context, const char *name, int64_t time_ns, double value)

@@ -142,6 +142,7 @@ static void flush(struct node_agent *node, Ct__Origin origin)
     struct error err;
 
     clients_add_launches(&node->clients, batch);
+    host_samples_follow(&node->samples, &node->clients, &node->queue.rings);
     host_samples_collect(&node->samples, batch);
     python_stacks_collect(&node->stacks, batch);
     pinger_collect(node->pinger, batch);

@@ -3,7 +3,7 @@
 #include "base/array.h"
 
 static sampler_thread_fn *const sources[] = {host_sample, network_sample_ethernet,
-                                             network_sample_infiniband, gpu_sample};
+                                             network_sample_infiniband, tcp_sample, gpu_sample};
 
 struct sampler_threads *sampler_start(int64_t period_ns, bool in_daemon)
 {

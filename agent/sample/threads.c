@@ -45,7 +45,18 @@ struct sampler_threads {
     ARRAY(struct queued_sample) waiting;
     struct string_table notes;
     size_t notes_collected;
+    struct job_pids pids;
 };
+
+void job_pids_add(struct job_pids *pids, int pid)
+{
+    for (size_t i = 0; i < pids->count; i++) {
+        if (pids->items[i] == pid)
+            return;
+    }
+    if (pids->count < ARRAY_LEN(pids->items))
+        pids->items[pids->count++] = pid;
+}
 
 /* Condition variables cannot wait on the raw clock. */
 static int64_t monotonic_ns(void)
@@ -191,6 +202,26 @@ void sampler_threads_collect(struct sampler_threads *pool, const struct sample_s
     free(taken.items);
     while (take_note(pool, note))
         sink->on_note(sink->context, note);
+}
+
+void sampler_threads_set_pids(struct sampler_threads *pool, const struct job_pids *pids)
+{
+    pthread_mutex_lock(&pool->lock);
+    pool->pids = *pids;
+    pthread_mutex_unlock(&pool->lock);
+}
+
+bool worker_update_pids(struct sampler *worker, struct job_pids *pids)
+{
+    struct sampler_threads *pool = worker->pool;
+
+    pthread_mutex_lock(&pool->lock);
+    bool changed = pids->count != pool->pids.count ||
+                   memcmp(pids->items, pool->pids.items, pids->count * sizeof(*pids->items)) != 0;
+
+    *pids = pool->pids;
+    pthread_mutex_unlock(&pool->lock);
+    return changed;
 }
 
 struct sampler_threads *worker_pool(const struct sampler *worker)

@@ -5,6 +5,7 @@
 #define AGENT_SAMPLE_THREADS_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -19,6 +20,15 @@ struct sample_sink {
     void (*on_note)(void *context, const char *text);
     void *context;
 };
+
+/* Processes of the job. All zeroes is empty. */
+struct job_pids {
+    size_t count;
+    int items[1024];
+};
+
+/* Does nothing if the process is listed already, or the list is full. */
+void job_pids_add(struct job_pids *pids, int pid);
 
 struct sampler_threads;
 
@@ -42,6 +52,12 @@ bool sampler_threads_add(struct sampler_threads *pool, sampler_thread_fn *run, u
 /* Passes the queued samples and notes to the sink, without waiting for a reading. If it is not
  * called often enough, the queue fills and drops samples, which a note reports. */
 void sampler_threads_collect(struct sampler_threads *pool, const struct sample_sink *sink);
+
+/* Tells the workers which processes are the job's. */
+void sampler_threads_set_pids(struct sampler_threads *pool, const struct job_pids *pids);
+
+/* Brings a worker's copy of those up to date. Returns whether it has changed. */
+bool worker_update_pids(struct sampler *worker, struct job_pids *pids);
 
 struct sampler_threads *worker_pool(const struct sampler *worker);
 

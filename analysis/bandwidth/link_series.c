@@ -40,6 +40,10 @@ static void add_to_series(struct link_sweep *sweep, const struct trace *trace,
     int64_t start_ns = sample->start_ns, end_ns = sample->end_ns, time_ns = link_sample_ns(sample);
 
     bandwidth_series_add(series->bytes, trace, sample->bytes, start_ns, end_ns);
+    if (sample->flow_ns) {
+        bandwidth_series_add(series->timed_bytes, trace, sample->flow_bytes, start_ns, end_ns);
+        bandwidth_series_add(series->timed_ns, trace, sample->flow_ns, start_ns, end_ns);
+    }
     if (!sample->timed || !sample->large || sample->error_ns > time_ns / DOUBT_DIVISOR)
         return;
     bandwidth_series_add(series->timed_bytes, trace, sample->bytes, start_ns, end_ns);
@@ -81,7 +85,7 @@ static int worth_of(const struct link_line *line)
 /* Writes the link's row from the first source with the best fit, and returns that fit. */
 static struct link_line finish_link(const struct link_sweep *sweep, struct long_table *table)
 {
-    static const char *const names[] = {"messages", "network steps", "gets and puts"};
+    static const char *const names[] = {"messages", "network steps", "gets and puts", "sockets"};
     struct link_line lines[LINK_SOURCE_COUNT];
     struct buffer *out = long_table_row(table);
     size_t best = 0;
@@ -141,6 +145,7 @@ int link_series_fit(struct link_series *series, struct links *links, struct repo
         rc = links_next(links, &sample, err);
     while (rc > 0) {
         struct link_sweep sweep = begin_link(series, fits, &sample);
+        bool has_transfers = sample.source != LINK_SOCKETS;
 
         do {
             if (sweep.series)
@@ -148,6 +153,8 @@ int link_series_fit(struct link_series *series, struct links *links, struct repo
             fit_if_alone(&sweep, &sample);
             rc = links_next(links, &sample, err);
         } while (rc > 0 && sample.src == sweep.src && sample.dst == sweep.dst);
+        if (!has_transfers)
+            continue;
         struct link_line line = finish_link(&sweep, &table);
 
         without_rate += sweep.src != sweep.dst && isnan(line.bytes_per_s);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "analysis/links/link_list.h"
+#include "analysis/links/socket_tally.h"
 #include "base/hash.h"
 #include "merge/sort/paged_array.h"
 
@@ -30,6 +31,7 @@ struct links {
     const struct sort_budget *budget;
     int percent;
     bool are_of_ranks;
+    struct map by_sockets; /* after links_run(), the link_key() of each link that uses sockets */
     struct rate_counter counters[MAX_COUNTERS];
     size_t counter_count;
 };
@@ -50,6 +52,7 @@ struct link_sample links_sample_of(const struct trace *trace, const struct trans
         .parts = 1,
         .origin = -1,
         .source = LINK_MESSAGES,
+        .untimeable = transfer->library != LIBRARY_MPI && transfer->library != LIBRARY_NCCL,
         .large = large,
         .overstated = (transfer->is_async && !transfer->by_gpu) || transfer->first_contact,
         .first_contact = transfer->first_contact,
@@ -153,6 +156,7 @@ void links_destroy(struct links *links)
     if (!links)
         return;
     sorter_destroy(links->sorter);
+    map_free(&links->by_sockets);
     for (size_t i = 0; i < links->counter_count; i++) {
         free(links->counters[i].name);
         free(links->counters[i].bytes_per_s);
@@ -180,7 +184,7 @@ int links_rewind(struct links *links, struct error *err)
     return sorter_rewind(links->sorter, err);
 }
 
-int links_next(struct links *links, struct link_sample *sample, struct error *err)
+static int next_of_any_set(struct links *links, struct link_sample *sample, struct error *err)
 {
     struct sorted_record record;
     int rc = sorter_next(links->sorter, &record, err);
@@ -191,6 +195,19 @@ int links_next(struct links *links, struct link_sample *sample, struct error *er
     /* Merge the two ranks' copies. */
     if (sample->allowance_ns >= 0 && (rc = sorter_next(links->sorter, &record, err)) > 0)
         sample->attended &= ((const struct link_sample *)record.data)->attended;
+    return rc;
+}
+
+int links_next(struct links *links, struct link_sample *sample, struct error *err)
+{
+    int rc;
+
+    while ((rc = next_of_any_set(links, sample, err)) > 0) {
+        bool by_sockets = map_find(&links->by_sockets, link_key(sample->src, sample->dst));
+
+        if (by_sockets == (sample->source == LINK_SOCKETS))
+            break;
+    }
     return rc;
 }
 
@@ -226,27 +243,37 @@ static void count_sample(struct link_tally *tally, const struct link_sample *sam
 
 static int tally_links(struct links *links, struct paged_array *tallies, struct error *err)
 {
-    struct link_tally *tally = NULL;
     struct link_sample sample;
     int rc = sorter_rewind(links->sorter, err);
 
-    while (rc >= 0 && (rc = links_next(links, &sample, err)) > 0) {
-        if (!tally || sample.src != tally->link.src || sample.dst != tally->link.dst) {
-            tally = paged_array_change(tallies, tallies->count++);
-            /* Traffic within a host neither sets the typical rate nor is compared with it. */
-            *tally =
-                (struct link_tally){.link = {.src = sample.src, .dst = sample.dst},
-                                    .is_judged = links->are_of_ranks || sample.src != sample.dst};
-        }
-        count_sample(tally, &sample);
+    if (rc == 0)
+        rc = next_of_any_set(links, &sample, err);
+    while (rc > 0) {
+        struct link link = {.src = sample.src, .dst = sample.dst};
+        /* Traffic within a host neither sets the typical rate nor is compared with it. */
+        struct link_tally transfers = {link,
+                                       .is_judged = links->are_of_ranks || link.src != link.dst};
+        struct socket_tally sockets = {.sums = transfers};
+
+        do {
+            socket_tally_add(&sockets, &sample);
+            if (sample.source != LINK_SOCKETS)
+                count_sample(&transfers, &sample);
+            rc = next_of_any_set(links, &sample, err);
+        } while (rc > 0 && sample.src == link.src && sample.dst == link.dst);
+        struct link_tally chosen = socket_tally_choose(&sockets, &transfers);
+
+        if (chosen.link.by_sockets && !map_insert(&links->by_sockets, link_key(link.src, link.dst)))
+            return error_no_memory(err);
+        *(struct link_tally *)paged_array_change(tallies, tallies->count++) = chosen;
     }
     return rc;
 }
 
 /* Raises *typical to the upper-quartile rate of the measured links, or with `with_bounds` of all
- * links that carried large transfers. */
+ * links that carried large transfers. Links that use sockets count only `with_sockets`. */
 static int find_quartile(const struct links *links, struct paged_array *tallies, bool with_bounds,
-                         double *typical, struct error *err)
+                         bool with_sockets, double *typical, struct error *err)
 {
     struct sorter *rates = sorter_create(links->budget, JUDGING_PERCENT);
     struct sorted_record record;
@@ -258,9 +285,11 @@ static int find_quartile(const struct links *links, struct paged_array *tallies,
         double rate = link_tally_rate(tally);
         struct sort_key key = {{0}};
 
-        if (!tally->is_judged ||
+        if (!tally->is_judged || (tally->link.by_sockets && !with_sockets) ||
             !(with_bounds ? tally->large.busy_ns != 0 : link_tally_is_measured(tally)))
             continue;
+        if (with_bounds)
+            rate = fmax(rate, tally->likely_bytes_per_s);
         /* Positive doubles sort like their bit patterns. */
         memcpy(key.part, &rate, sizeof(rate));
         rc = sorter_add(rates, key, &rate, sizeof(rate), err);
@@ -276,16 +305,28 @@ static int find_quartile(const struct links *links, struct paged_array *tallies,
     return MIN(rc, 0);
 }
 
-/* Fills the list, keeping at most most_of_sender links from each sender. Returns false when out of
- * memory. */
-static bool list_links(struct paged_array *tallies, double slow_fraction, size_t most_of_sender,
-                       struct link_list *list)
+/* Lower bounds may raise the typical rate, but never lower it. The bound of a link that carried
+ * only small messages says too little to count. */
+static int raise_typical(const struct links *links, struct paged_array *tallies, bool with_sockets,
+                         double *typical, struct error *err)
+{
+    int rc = find_quartile(links, tallies, false, with_sockets, typical, err);
+
+    return rc < 0 ? rc : find_quartile(links, tallies, true, with_sockets, typical, err);
+}
+
+/* Fills the list, keeping at most most_of_sender links from each sender. A transfer's time includes
+ * the ranks' own work and a socket's does not, so transfers are only compared with `of_transfers`,
+ * their own typical rate. Returns false when out of memory. */
+static bool list_links(struct paged_array *tallies, double slow_fraction, double of_transfers,
+                       size_t most_of_sender, struct link_list *list)
 {
     size_t sender_first = 0;
 
     for (size_t i = 0; i < tallies->count; i++) {
-        struct link link = link_tally_judge(paged_array_get(tallies, i),
-                                            slow_fraction * list->typical_bytes_per_s);
+        const struct link_tally *tally = paged_array_get(tallies, i);
+        double typical = tally->link.by_sockets ? list->typical_bytes_per_s : of_transfers;
+        struct link link = link_tally_judge(tally, slow_fraction * typical);
 
         if (list->count && link.src != list->items[sender_first].src) {
             link_list_thin(list, sender_first, most_of_sender);
@@ -304,14 +345,13 @@ static int find_slow_links(const struct links *links, struct paged_array *tallie
     struct link_list *list = links->are_of_ranks ? &report->rank_links : &report->links;
     size_t most =
         links->are_of_ranks ? link_list_share(tallies->count, report->trace.ranks.count) : SIZE_MAX;
-    int rc = 0;
+    double of_transfers = NAN;
+    int rc = raise_typical(links, tallies, false, &of_transfers, err);
 
-    /* Lower bounds may raise the typical rate, but never lower it. The bound of a link that carried
-     * only small messages says too little to count. */
-    list->typical_bytes_per_s = NAN;
-    for (int with_bounds = 0; with_bounds < 2 && rc == 0; with_bounds++)
-        rc = find_quartile(links, tallies, with_bounds, &list->typical_bytes_per_s, err);
-    if (rc == 0 && !list_links(tallies, report->slow_fraction, most, list))
+    list->typical_bytes_per_s = of_transfers;
+    if (rc == 0 && links->by_sockets.count)
+        rc = raise_typical(links, tallies, true, &list->typical_bytes_per_s, err);
+    if (rc == 0 && !list_links(tallies, report->slow_fraction, of_transfers, most, list))
         rc = error_no_memory(err);
     if (rc == 0 && list->count < tallies->count)
         report_add_missing(

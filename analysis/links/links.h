@@ -5,8 +5,11 @@
  * is read from the same samples: the timeline's counters, and the tables of `bandwidth`.
  *
  * A transfer measures its link only if it is large, both ranks stayed in the library to keep it
- * going, and little of its duration is uncertain. Any other transfer gives a lower bound. Memory is
- * bounded, since the sort spills to disk. Not thread-safe. */
+ * going, and little of its duration is uncertain. Any other transfer gives a lower bound.
+ *
+ * The job's TCP sockets give a second set of samples, which also covers collectives. A link uses
+ * one set or the other, never both: see socket_tally_choose(). Memory is bounded, since the sort
+ * spills to disk. Not thread-safe. */
 #ifndef ANALYSIS_LINKS_LINKS_H
 #define ANALYSIS_LINKS_LINKS_H
 
@@ -17,10 +20,11 @@ enum link_source {
     LINK_MESSAGES,
     LINK_NETWORK_STEPS, /* the chunks in which NCCL sends over the network */
     LINK_ONE_SIDED,
+    LINK_SOCKETS,
     LINK_SOURCE_COUNT,
 };
 
-/* One transfer, or the network steps of one NCCL send. */
+/* One transfer, the network steps of one NCCL send, or an interval of a link's TCP sockets. */
 struct link_sample {
     int src, dst; /* hosts, or -1 if unknown; ranks after links_create_for_ranks() */
     int64_t match;
@@ -28,17 +32,20 @@ struct link_sample {
     int64_t start_ns, end_ns; /* the data moved within these */
     int64_t allowance_ns;     /* how long a rank may be outside the library; negative: no check */
     int64_t error_ns;         /* the clock error in its duration; UNKNOWN if it has no duration */
-    int64_t busy_ns;          /* for network steps, the union of their times; otherwise 0 */
+    int64_t busy_ns;          /* of network steps or sockets: the time in use; otherwise 0 */
     int64_t excused_ns;       /* the part of busy_ns that may be a wait for the receiver */
-    int32_t parts;            /* how many network steps it sums, or 1 */
-    int origin;               /* the rank that gets or puts; -1 for a message */
-    uint8_t source;           /* enum link_source */
-    bool large;               /* each part is over LARGE_TRANSFER_BYTES */
-    bool attended;            /* it is large, and both ranks kept it going */
-    bool first_contact;       /* MPI may have had to connect the two ranks first */
-    bool waited;              /* so much of busy_ns may be a wait that it only bounds the rate */
-    bool timed;               /* its duration is known and free of waiting for the partner */
-    bool overstated;          /* even so, it may include connecting, or have ended unnoticed */
+    int64_t flow_bytes, flow_ns; /* of sockets: the part that was timed */
+    int64_t delivery_ns;         /* of sockets: the time at the kernel's delivery rates */
+    int32_t parts;               /* how many network steps it sums, or 1 */
+    int origin;                  /* the rank that gets or puts; -1 for a message */
+    uint8_t source;              /* enum link_source */
+    bool untimeable;    /* its library never shows whether the ranks kept a transfer going */
+    bool large;         /* each part is over LARGE_TRANSFER_BYTES */
+    bool attended;      /* it is large, and both ranks kept it going */
+    bool first_contact; /* MPI may have had to connect the two ranks first */
+    bool waited;        /* so much of busy_ns may be a wait that it only bounds the rate */
+    bool timed;         /* its duration is known and free of waiting for the partner */
+    bool overstated;    /* even so, it may include connecting, or have ended unnoticed */
 };
 
 /* The time that a sample took without waiting, or UNKNOWN. */

@@ -41,7 +41,8 @@ struct link_tally {
     struct rate large, any; /* lower bounds, from all large transfers and from all transfers */
     struct rate waited;     /* sends that may have waited for their receiver, without that wait */
     int64_t excused_ns;     /* the part of the measured time that may not be the link's fault */
-    bool is_judged;         /* it crosses the network, so it can be called slow */
+    double likely_bytes_per_s; /* what a link that was too fast to time would sustain; or 0 */
+    bool is_judged;            /* it crosses the network, so it can be called slow */
 };
 
 /* Whether the rate is a measurement and not just a bound. Sends that waited are often the slower

@@ -69,6 +69,7 @@ static void add_link(const struct report *report, size_t i, struct buffer *out)
     json_writer_text(out, "src", report_host(report, report->links.items[i].src));
     json_writer_text(out, "dst", report_host(report, report->links.items[i].dst));
     add_link_figures(&report->links.items[i], out);
+    json_writer_text(out, "source", report->links.items[i].by_sockets ? "sockets" : "transfers");
 }
 
 static void add_rank_link(const struct report *report, size_t i, struct buffer *out)

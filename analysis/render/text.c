@@ -289,7 +289,7 @@ static void add_host_links(struct text_renderer *text)
                               ? "Links are unknown, since the traces name no hosts; give "
                                 "--ranks-per-host or --hosts.\n"
                               : "No link was measured: the trace has no matched message, get, put "
-                                "or NCCL network step.\n");
+                                "or NCCL network step, and no samples of TCP between its hosts.\n");
         return;
     }
     if (hosts <= MATRIX_MAX_HOSTS)
@@ -300,6 +300,9 @@ static void add_host_links(struct text_renderer *text)
     if (count_rows(text, "links", "basis", "lower_bound", true))
         buffer_add_string(text->out, "  > marks a lower bound: no transfer over 64 KiB could be "
                                      "timed apart from waiting.\n");
+    if (count_rows(text, "links", "source", "sockets", true))
+        buffer_add_string(text->out, "  Links without timed messages show what the job's TCP "
+                                     "sockets sent.\n");
     if (links > 1)
         buffer_add_string(text->out, "  Links that use one network card at the same time each show "
                                      "their share of it.\n");
@@ -372,7 +375,8 @@ static void add_collectives(struct text_renderer *text)
         "llrrrrrrr", add_collective, .max_rows = MAX_ROWS};
 
     add_section(text, "\nCollectives, timed from the last rank's arrival\n", &section);
-    if (count_rows(text, "collectives", "library", library_names[LIBRARY_MPI], true))
+    if (count_rows(text, "collectives", "library", library_names[LIBRARY_MPI], true) &&
+        !count_rows(text, "links", "source", "sockets", true))
         buffer_add_string(text->out, "  MPI does not show which links a collective uses, so its "
                                      "collectives add to no link.\n");
 }

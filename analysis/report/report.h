@@ -33,6 +33,7 @@ struct link {
     double bytes_per_s;
     enum basis basis;
     bool slow;
+    bool by_sockets; /* the figures are those of the TCP sockets, and count no transfers */
 };
 
 /* An ARRAY of links, sorted by source and then destination. */

@@ -38,6 +38,7 @@ static void describe(const struct report *report, const struct slow_place *slow,
         text_bytes(slow->bytes).text, (long long)slow->links, text_plural(slow->links),
         text_rate(slow->bytes_per_s).text, text_rate(report->links.typical_bytes_per_s).text);
     if (slow->peer < 0) {
+        buffer_add_string(&finding->host, host);
         buffer_printf(&finding->title, "The links %s %s are slow", directions[slow->direction],
                       host);
         finding->remedy = "Check that host's network card, cable and negotiated link speed, or run "
