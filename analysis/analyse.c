@@ -63,7 +63,8 @@ static int on_device_transfer(void *context, const struct device_transfer *trans
     return rc;
 }
 
-/* Records when a rank was inside MPI. A transfer can be timed only while both its ends are. */
+/* Records when a rank was inside MPI or Gloo. A transfer can be timed only while both its ends are.
+ */
 static int count_library_call(struct analysis_pass *pass, uint32_t rank, const struct event *event,
                               struct error *err)
 {
@@ -112,7 +113,7 @@ static int count_event(struct analysis_pass *pass, const struct event *event, st
 
         return on_device_transfer(pass, &transfer, err);
     }
-    if (event->category == CATEGORY_MPI || event_op(event) == OP_GET)
+    if (event->category == CATEGORY_MPI || event_op(event) == OP_GET || event_is_hooked(event))
         return count_library_call(pass, rank, event, err);
     if (!event_is_on_gpu(event))
         return 0;
@@ -205,11 +206,11 @@ static int on_match(void *context, const struct match *match, struct error *err)
 static int on_wait(void *context, const struct event *event, int64_t until_ns, struct error *err)
 {
     struct analysis_pass *pass = context;
+    bool is_in_calls = event->category == CATEGORY_MPI || event_is_hooked(event);
 
     return occupancy_add(pass->occupancy, trace_rank_of(pass->trace, event),
-                         event->category == CATEGORY_MPI ? ACTIVITY_AWAITING
-                                                         : ACTIVITY_GPU_AWAITING,
-                         event->start_ns, until_ns, err);
+                         is_in_calls ? ACTIVITY_AWAITING : ACTIVITY_GPU_AWAITING, event->start_ns,
+                         until_ns, err);
 }
 
 static bool writes_timeline(const struct analysis_request *request)

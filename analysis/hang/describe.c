@@ -57,7 +57,7 @@ static void describe_call(struct buffer *out, const struct trace *trace, const s
         buffer_add_string(out, " in a CUDA graph");
     if (call->has_group)
         buffer_printf(out, " on %.8s", report_group_name(call->group).text);
-    if (call->group_name)
+    if (call->group_name && strcmp(trace_name(trace, call->group_name), "default_pg") != 0)
         buffer_printf(out, " (%s)", trace_name(trace, call->group_name));
 }
 

@@ -309,10 +309,28 @@ static bool represents_better(const struct op_call *call, const struct op_call *
                                                  : call->since_ns < other->since_ns;
 }
 
+/* Gloo aborts a rank that gets more data than it expects, often one that made the right call. So a
+ * mismatch that a rank did not survive counts however short it was. */
+static bool is_fatal_mismatch(const struct hang_model *model, struct call_range calls)
+{
+    bool differs = false, has_victim = false;
+
+    if (!calls.first->is_hooked || calls.first->kind != CALL_COLLECTIVE)
+        return false;
+    for (const struct op_call *call = calls.first; call < calls.end; call++) {
+        enum rank_end end = model->trace->ranks.items[call->rank].end;
+
+        differs |= !agree(call, calls.first);
+        has_victim |= call->state == CALL_INSIDE &&
+                      (call->failed_ns || (end != RANK_RUNNING && end != RANK_LOST));
+    }
+    return differs && has_victim;
+}
+
 /* Sets the operation's representative call, since_ns and waited_ns. Returns false if no call has
  * waited for after_ns. */
 static bool find_age(const struct hang_model *model, struct stuck_op *stuck,
-                     struct call_range calls, enum stuck_pass pass)
+                     struct call_range calls, enum stuck_pass pass, int64_t after_ns)
 {
     int64_t until_ns = 0;
 
@@ -325,7 +343,7 @@ static bool find_age(const struct hang_model *model, struct stuck_op *stuck,
             call->failed_ns ? call->failed_ns : model->ranks[call->rank].until_ns;
 
         until_ns = MAX(until_ns, waited_until_ns);
-        if (waited_until_ns - call->since_ns < model->after_ns)
+        if (waited_until_ns - call->since_ns < after_ns)
             continue;
         stuck->since_ns = stuck->call ? MIN(stuck->since_ns, call->since_ns) : call->since_ns;
         if (!stuck->call || represents_better(call, stuck->call))
@@ -337,13 +355,12 @@ static bool find_age(const struct hang_model *model, struct stuck_op *stuck,
 
 /* Whether the last rank arrived less than after_ns ago. The operation is then running, however long
  * the others have waited. */
-static bool has_just_begun(const struct hang_model *model, const struct stuck_op *stuck,
-                           struct call_range calls)
+static bool has_just_begun(const struct stuck_op *stuck, struct call_range calls, int64_t after_ns)
 {
     if (stuck->absent.count || stuck->unstarted.count || stuck->unknown_members ||
         call_names_no_peer(stuck->call))
         return false;
-    return stuck->since_ns + stuck->waited_ns - last_arrival(calls) < model->after_ns;
+    return stuck->since_ns + stuck->waited_ns - last_arrival(calls) < after_ns;
 }
 
 /* Marks a blocking MPI collective as finished if a later one on its communicator has finished. Its
@@ -403,10 +420,11 @@ static void add_if_stuck(struct stuck_search *search, struct call_range calls, e
 {
     struct hang_model *model = search->model;
     struct stuck_op stuck = {.root_cause = NONE, .next = NONE};
+    int64_t after_ns = is_fatal_mismatch(model, calls) ? 0 : model->after_ns;
 
-    if (!find_age(model, &stuck, calls, pass) || !may_walk(search, stuck.call))
+    if (!find_age(model, &stuck, calls, pass, after_ns) || !may_walk(search, stuck.call))
         return;
-    int64_t hung_ns = last_arrival(calls) + model->after_ns;
+    int64_t hung_ns = last_arrival(calls) + after_ns;
 
     stuck.seq = stuck.call->seq;
     for (const struct op_call *call = calls.first; call < calls.end; call++) {
@@ -428,7 +446,7 @@ static void add_if_stuck(struct stuck_search *search, struct call_range calls, e
     rank_list_sort_unique(&stuck.absent);
     rank_list_sort_unique(&stuck.unstarted);
     rank_list_sort_unique(&stuck.vanished);
-    if (has_just_begun(model, &stuck, calls) || inferred_was_only_late(&stuck, calls) ||
+    if (has_just_begun(&stuck, calls, after_ns) || inferred_was_only_late(&stuck, calls) ||
         !ARRAY_RESERVE(model->stuck, 1)) {
         free_stuck_op(&stuck);
         return;

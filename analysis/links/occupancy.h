@@ -11,8 +11,8 @@
 #include "analysis/links/links.h"
 
 enum activity {
-    ACTIVITY_IN_LIBRARY,   /* some thread is inside an MPI call */
-    ACTIVITY_AWAITING,     /* an MPI operation awaits its partner; counts inside the library */
+    ACTIVITY_IN_LIBRARY,   /* some thread is inside an MPI call, or blocked in Gloo */
+    ACTIVITY_AWAITING,     /* an operation of those awaits its partner; counts inside the library */
     ACTIVITY_GPU_AWAITING, /* the same on a GPU or a library's own thread; always counts */
     ACTIVITY_COMPUTE,      /* a kernel that does not communicate */
     ACTIVITY_COMM,         /* a kernel that does */

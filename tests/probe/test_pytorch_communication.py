@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from api_traces import lies_in
-from harness import COLLECTOR, ROOT, on_rig, run, traced
+from harness import COLLECTOR, ROOT, on_rig, report_of, run, traced
 from torch_python import python
 
 pytestmark = pytest.mark.heavy
@@ -27,10 +27,14 @@ def job(tmp_path_factory):
     return traced(directory, on_rig(command("works"), directory, ["--nodes", "1"]))
 
 
+def has_newer_calls(job):
+    return "newer calls" in job.stdout
+
+
 def test_every_operation_ends_and_is_matched(job):
     assert "failed to record" not in job.stderr
     assert job.report["unmatched"] == 0
-    assert not [event for event in job.timeline.slices() if "unfinished" in event["args"]]
+    assert not [e for e in job.timeline.slices() if {"op", "unfinished"} <= e["args"].keys()]
     found = {(row["op"], row["bytes"]): row["count"] for row in job.report["collectives"]}
     assert found[("barrier", 0)] == 4 and found[("broadcast", 36)] == 1
     sizes = Counter((e["name"], e["args"].get("bytes")) for e in job.timeline.slices())
@@ -44,6 +48,8 @@ def test_messages_have_their_ends_also_from_any_source(job):
 
     wanted = [(0, rank, (rank + 1) % 4, 0, 12) for rank in range(4)]
     wanted += [(7, rank, 0, seq, 20) for rank in (1, 2, 3) for seq in (0, 1)]
+    if has_newer_calls(job):
+        wanted.append((9, 0, 2, 0, 8))
     assert envelopes("gloo:send") == envelopes("gloo:recv") == wanted
 
 
@@ -52,6 +58,7 @@ def test_groups_have_their_names_and_members(job):
     assert advice["groups"] == job.report["groups"]
     assert [(group["name"], group["ranks"]) for group in advice["groups"]] == [
         ("pp", [0, 1, 2, 3]),
+        *[("split", [0, 1, 2])] * has_newer_calls(job),
         ("tp", [0, 1]),
         ("dp", [0, 2]),
         ("EMBEDDING_GROUP", [0, 3]),
@@ -60,23 +67,39 @@ def test_groups_have_their_names_and_members(job):
     ]
 
 
-def test_a_rank_waits_only_while_it_is_blocked(job):
-    def own(name):
-        return job.timeline.slices(name, rank=0)
+def length(event):
+    return event["end"] - event["start"]
 
-    (waits,), (overlaps,) = own("waits"), own("overlaps")
-    (wait,) = [event for event in own("gloo:wait") if lies_in(event, waits)]
+
+def blocking_calls(job):
+    events = job.timeline.slices(rank=0)
+    return [e for e in events if "members" in e["args"] and "async" not in e["args"]]
+
+
+def breakdown(job, name):
+    """Of rank 0, in the range of this name."""
+    rows = report_of(job.path, options=[f"--step={name}"])["step_ranks"]
+    return next(row for row in rows if row["rank"] == 0)
+
+
+def test_a_wait_for_a_functional_collective_is_not_compute(job):
+    (outer,) = job.timeline.slices("waits", rank=0)
+    (wait,) = [event for event in blocking_calls(job) if lies_in(event, outer)]
     (late,) = [
         e for e in job.timeline.slices("gloo:all_reduce", rank=1) if e["args"]["bytes"] == 44
     ]
-    assert wait["start"] < late["start"] < wait["end"]
-    blocking = [e for e in own(None) if "members" in e["args"] and "async" not in e["args"]]
-    blocked_ns = sum(event["end"] - event["start"] for event in blocking)
-    assert overlaps["end"] - overlaps["start"] > DELAY_NS / 2
-    (row,) = [row for row in job.report["step_ranks"] if row["rank"] == 0]
-    assert row["wait_ns"] + row["exposed_ns"] <= blocked_ns
-    for wait_ns in [row["wait_ns"]]:
-        assert late["start"] - wait["start"] <= wait_ns <= blocked_ns
+    row = breakdown(job, "waits")
+    assert wait["name"] == "gloo:wait"
+    assert row["wait_ns"] == late["start"] - wait["start"] > 0
+    assert row["compute_ns"] <= length(outer) - length(wait)
+
+
+def test_work_beside_an_asynchronous_collective_is_not_waiting(job):
+    (outer,) = job.timeline.slices("overlaps", rank=0)
+    blocked_ns = sum(length(event) for event in blocking_calls(job) if lies_in(event, outer))
+    row = breakdown(job, "overlaps")
+    assert length(outer) > DELAY_NS > blocked_ns >= row["wait_ns"] + row["exposed_ns"]
+    assert job.report["ranks"][0]["wait_ns"] <= sum(map(length, blocking_calls(job)))
 
 
 def test_every_kind_of_wait_names_the_missing_rank_during_the_hang_and_after_it(tmp_path):
@@ -101,3 +124,8 @@ def test_every_kind_of_wait_names_the_missing_rank_during_the_hang_and_after_it(
             ([4], "gloo:recv", [1]),
         ]
         assert {hang["library"] for hang in hangs} == {"gloo"}
+
+
+def test_a_mismatch_that_gloo_ends_at_once_names_the_rank_that_differs(tmp_path):
+    job = traced(tmp_path, on_rig(command("mismatches"), tmp_path, ["--nodes", "1"]))
+    assert [(h["cause"], h["culprit_ranks"]) for h in job.report["hangs"]] == [("mismatch", [1])]

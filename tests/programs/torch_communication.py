@@ -1,4 +1,4 @@
-"""Communicates over Gloo in every way that --pytorch records. The argument is `works` or `hangs`.
+"""Communicates over Gloo in every way that --pytorch records. The argument names one of JOBS.
 
 The ranks are forked, so that PyTorch is imported only once.
 """
@@ -42,23 +42,40 @@ def messages(rank):
         dist.barrier()
 
 
+def newer_calls(rank):
+    """Functional messages, here on a group that is split from another."""
+    print("newer calls", flush=True)
+    half = dist.split_group(split_ranks=[[0, 1, 2], [3]], group_desc="split")
+    if rank == 0:
+        functional.wait_tensor(
+            torch.ops._c10d_functional.isend(torch.ones(2), 2, 9, half.group_name)
+        )
+    elif rank == 2:
+        dist.recv(torch.empty(2), 0, group=half, tag=9)
+    if rank < 3:
+        dist.all_reduce(torch.ones(21), group=half)
+
+
 def late_partner(rank, group):
     """Rank 1 comes late twice. Rank 0 first waits for it, and then works meanwhile."""
     with record_function("waits"):
-        if rank == 0:
-            result = functional.all_reduce(torch.ones(11), "sum", group)
-            Path("issued").touch()
-        else:
-            wait_for_file("issued")
-            time.sleep(DELAY_S)
-            result = functional.all_reduce(torch.ones(11), "sum", group)
+        come_late(rank, "first")
+        result = functional.all_reduce(torch.ones(11), "sum", group)
+        Path("first").touch()
         assert (result + 1)[0] == 3
     with record_function("overlaps"):
-        time.sleep(DELAY_S * rank)
+        come_late(rank, "second")
         work = dist.all_reduce(torch.ones(13), group=group, async_op=True)
+        Path("second").touch()
         while not work.is_completed():
             time.sleep(0.01)
         work.wait()
+
+
+def come_late(rank, name):
+    if rank == 1:
+        wait_for_file(name)
+        time.sleep(DELAY_S)
 
 
 def wait_for_file(name):
@@ -72,6 +89,8 @@ def works(rank):
     ends = dist.new_group([0, 3], group_desc="EMBEDDING_GROUP")
     messages(rank)
     dist.monitored_barrier()
+    if hasattr(functional, "isend_inplace"):
+        newer_calls(rank)
 
     @torch.compile(backend="aot_eager", fullgraph=True)
     def gather(tensor):
@@ -83,6 +102,10 @@ def works(rank):
         dist.broadcast(torch.ones(9), 3, group=ends)
     if rank < 2:
         late_partner(rank, mesh["tp"].get_group())
+    model = nn.parallel.DistributedDataParallel(nn.BatchNorm1d(2))
+    with model.join():
+        for _ in range(2 if rank else 3):
+            model(torch.ones(2, 2)).sum().backward()
     dist.barrier()
 
 
@@ -104,24 +127,32 @@ def hangs(rank):
         dist.irecv(torch.empty(2), group=pairs[4]).wait(timedelta(seconds=4))
 
 
+def mismatches(rank):
+    """Gloo aborts a rank that gets more than it expects, and that is not rank 1."""
+    dist.barrier()
+    dist.all_reduce(torch.ones(3000 if rank == 1 else 3))
+
+
 def main(rank, job, size):
     torch.set_num_threads(1)
     dist.init_process_group(
         "gloo", init_method=f"file://{Path.cwd()}/store", rank=rank, world_size=size
     )
-    with contextlib.suppress(RuntimeError if job is hangs else ()):
+    with contextlib.suppress(() if job is works else RuntimeError):
         job(rank)
-    os._exit(int(job is hangs))
+    os._exit(int(job is not works))
 
+
+JOBS = {"works": (works, 4), "hangs": (hangs, 5), "mismatches": (mismatches, 3)}
 
 if __name__ == "__main__":
-    import torch._dynamo  # once, before the ranks are forked
-
-    job, size = {"works": (works, 4), "hangs": (hangs, 5)}[sys.argv[1]]
+    job, size = JOBS[sys.argv[1]]
+    if job is not mismatches:
+        import torch._dynamo  # once, before the ranks are forked
     context = torch.multiprocessing.get_context("fork")
     ranks = [context.Process(target=main, args=(rank, job, size)) for rank in range(size)]
     for process in ranks:
         process.start()
     for process in ranks:
         process.join()
-    sys.exit(any(process.exitcode != int(job is hangs) for process in ranks))
+    sys.exit(job is works and any(process.exitcode for process in ranks))

@@ -62,8 +62,13 @@ def tensors_in(value: Any) -> list[Any]:
 
 
 def size_bytes(tensors: list[Any]) -> int:
-    dense = (tensor._values() if tensor.is_sparse else tensor for tensor in tensors)
-    return sum(tensor.numel() * tensor.element_size() for tensor in dense)
+    """Unknown for sparse tensors, whose sizes differ between the ranks without being a mismatch."""
+    size = 0
+    for tensor in tensors:
+        if tensor.is_sparse:
+            return NONE
+        size += tensor.numel() * tensor.element_size()
+    return size
 
 
 class Group:

@@ -71,8 +71,20 @@ def _after_forward(args: Any, kwargs: Any, result: Any) -> None:
     if not torch.is_grad_enabled() or not model.require_backward_grad_sync or model._comm_hooks:
         return
     ours = collectives.find(model.process_group)
-    if not ours or model.device_type not in ours.backends:
-        return
+    if ours and model.device_type in ours.backends:
+        _armed[id(model)] = ours, model.device_type, _reduced_bytes(model)
+
+
+def _enter_joined(args: Any, kwargs: Any) -> Operation | None:
+    """A rank that has run out of data under join() reduces zeroes in place of a backward pass."""
+    model = args[0]
+    ours = collectives.find(model.process_group)
+    if not ours or model._comm_hooks or ours.skips(model.device_type):
+        return None
+    return ours.begin("allreduce", model.device_type, _reduced_bytes(model), NONE, False)
+
+
+def _reduced_bytes(model: Any) -> int:
     if model not in _gradient_bytes:
         _hook_backward()
         collectives.note_limit(
@@ -80,7 +92,7 @@ def _after_forward(args: Any, kwargs: Any, result: Any) -> None:
             "buckets or their overlap with the backward pass: they are one all-reduce after it"
         )
         _gradient_bytes[model] = size_bytes([p for p in model.parameters() if p.requires_grad])
-    _armed[id(model)] = ours, model.device_type, _gradient_bytes[model]
+    return _gradient_bytes[model]
 
 
 class Reduction:
@@ -124,7 +136,11 @@ def hook_calls() -> None:
         operation = collectives.operation_named(name)
         if operation:
             collectives.replace_method(name, _wrap_call(operation, getattr(group, name)))
-    patch.after(WHAT, torch.nn.parallel.DistributedDataParallel, "forward", _after_forward)
+    parallel = torch.nn.parallel.DistributedDataParallel
+    patch.after(WHAT, parallel, "forward", _after_forward)
+    patch.around(
+        WHAT, parallel, "_match_all_reduce_for_bwd_pass", _enter_joined, collectives.leave_call
+    )
     patch.around(
         WHAT, torch.distributed, "_broadcast_coalesced", _enter_broadcast, collectives.leave_call
     )
