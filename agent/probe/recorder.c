@@ -370,11 +370,13 @@ ALWAYS_INLINE uint64_t write_record(enum ring_record_kind kind, enum category ca
         entry.text = label->text;
         entry.text_bytes = (uint32_t)strnlen(label->text, RING_MAX_TEXT_BYTES);
     }
-    /* Assuming that every field is present is cheaper than counting them. */
-    size_t most_bytes = bytes_for(&entry, fields && fields->present ? FIELDS_MAX_WORDS : 0);
+    /* Assuming that every field is present is cheaper than counting them. Extended fields take the
+     * slow path, which leaves the fast one without a call. */
+    size_t most_bytes = bytes_for(&entry, fields && fields->present ? FIELD_EXTENDED : 0);
 
     if ((size_t)(writer.end - writer.next) >= most_bytes &&
-        writer.generation == LOAD_RELAXED(process->generation)) {
+        writer.generation == LOAD_RELAXED(process->generation) &&
+        !(fields && mask_has_extended(fields->present))) {
         second = put_record(&entry, fields);
     } else {
         /* Pass a copy, so that the fast path can keep the original in registers. */
