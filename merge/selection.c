@@ -260,7 +260,7 @@ static int replay(struct event_filter *filter, bool delivers, struct error *err)
         } else if (!is_in_time(filter, &event, record.key, &launch)) {
             continue;
         }
-        if (!delivers && event.category != CATEGORY_SAMPLE) {
+        if (!delivers && event.category != CATEGORY_SAMPLE && !event_is_python_stack(&event)) {
             filter->first_ns = MIN(filter->first_ns, event.start_ns);
             filter->last_ns = MAX(filter->last_ns, event.end_ns);
         } else if (delivers && event.start_ns >= filter->first_ns &&

@@ -80,6 +80,8 @@ enum track_kind trace_track_kind(const struct event *event)
         return TRACK_MIGRATION;
     if (event->category == CATEGORY_NCCL && event_communicates(event))
         return TRACK_NCCL;
+    if (event_is_python_stack(event))
+        return TRACK_RANGES;
     if (!fields_has(&event->fields, FIELD_ASYNC))
         return TRACK_THREAD;
     return event->category == CATEGORY_USER_ANNOTATION || event->category >= CATEGORY_COUNT
@@ -118,7 +120,10 @@ void trace_add_track_name(struct buffer *out, const struct event *event, const c
         buffer_add_string(out, kind == TRACK_MIGRATION ? DEVICE_HOST : "GPU");
     if (is_on_stream(kind) && fields_has(&event->fields, FIELD_STREAM))
         buffer_printf(out, " stream %lld", (long long)event->fields.value[FIELD_STREAM]);
-    buffer_add_string(out, suffixes[kind] ? suffixes[kind] : "");
+    if (event_is_python_stack(event))
+        buffer_add_string(out, event->category == CATEGORY_PYTHON_STACK ? " stack" : " samples");
+    else if (suffixes[kind])
+        buffer_add_string(out, suffixes[kind]);
 }
 
 uint32_t trace_category(struct trace *trace, const char *name)

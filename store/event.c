@@ -21,6 +21,7 @@ bool event_is_summary(const struct event *event, const char *name)
     switch (event->category) {
     case CATEGORY_SAMPLE:
     case CATEGORY_TRACER:
+    case CATEGORY_PYTHON_STACK:
         return true;
     case CATEGORY_NCCL:
         return !is_nccl_detail(event, name);

@@ -130,12 +130,18 @@ static inline bool event_is_flow(const struct event *event)
     return event->shape >= SHAPE_FLOW_START && event->shape <= SHAPE_FLOW_END;
 }
 
+/* Whether the event comes from the sampler of Python stacks. Its name is then a stack. */
+static inline bool event_is_python_stack(const struct event *event)
+{
+    return event->category == CATEGORY_PYTHON_SAMPLE || event->category == CATEGORY_PYTHON_STACK;
+}
+
 /* Whether the event is something that a rank did, as opposed to a sample, a drawing aid or the
  * tracer's own event. */
 static inline bool event_is_counted(const struct event *event)
 {
     return event->shape < SHAPE_COUNT && event->category != CATEGORY_SAMPLE &&
-           event->category != CATEGORY_TRACER;
+           event->category != CATEGORY_TRACER && !event_is_python_stack(event);
 }
 
 static inline bool event_is_cuda_call(const struct event *event)

@@ -74,7 +74,9 @@ void batch_builder_add_event(struct batch_builder *batch, uint32_t position, uin
         return;
     Ct__Process *process = batch->processes.items[position];
 
-    batch_count_row(process, event->start_ns, event->end_ns);
+    /* These are recorded even while paused, and must not make the trace longer. */
+    if (event->category != CATEGORY_PYTHON_STACK)
+        batch_count_row(process, event->start_ns, event->end_ns);
     process->events += event->shape != SHAPE_CLOSE && event_is_counted(event);
     if (fields_has(&event->fields, FIELD_OP))
         process->transfers += op_family(event_op(event)) != FAMILY_NONE;

@@ -421,8 +421,10 @@ PROBE_APART bool capture_window_admits(enum category category, int64_t start_ns,
     bool is_gpu_work = category == CATEGORY_KERNEL || category == CATEGORY_GPU_MEMCPY ||
                        category == CATEGORY_GPU_MEMSET;
 
-    /* The probe's own events are always kept, since they may begin just before a window. */
-    if (category == CATEGORY_TRACER || own_window_holds(start_ns))
+    /* The probe's own events are always kept, since they may begin just before a window. So
+     * are the stacks that a hang would leave. */
+    if (category == CATEGORY_TRACER || category == CATEGORY_PYTHON_STACK ||
+        own_window_holds(start_ns))
         return true;
     if (is_gpu_work && fields &&
         place_launch(start_ns, fields_get(fields, FIELD_CORRELATION, 0)) != LAUNCH_OUTSIDE)

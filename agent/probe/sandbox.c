@@ -2,6 +2,8 @@
  * a system call of the probe's. Once inside, even asking about the sandbox or reading the clock may
  * be fatal. So the preloaded probe intercepts the job's calls of prctl() and syscall(), and decides
  * beforehand. */
+#include "agent/probe/sandbox.h"
+
 #include <dlfcn.h>
 #include <linux/seccomp.h>
 #include <stdarg.h>
@@ -15,6 +17,8 @@
 #include "agent/probe/seccomp_filter.h"
 #include "agent/probe/sources.h"
 #include "base/array.h"
+
+_Atomic(void (*)(void)) sandbox_listener;
 
 #if defined(__x86_64__) || defined(__aarch64__)
 
@@ -82,8 +86,17 @@ static void hide_probe(void)
     }
 }
 
+static void notify_listener(void)
+{
+    void (*listener)(void) = atomic_load(&sandbox_listener);
+
+    if (listener && !recorder_is_off())
+        listener();
+}
+
 static void turn_off(void)
 {
+    notify_listener();
     if (recorder_is_off() || !getenv(RING_DIRECTORY_VARIABLE))
         return;
     recorder_warn("a process of %s and its children are not traced from where it entered a sandbox "
@@ -102,6 +115,8 @@ static bool adapt_to_filter(long address)
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     const struct sock_fprog *filter = (const struct sock_fprog *)address;
 
+    if (filter)
+        notify_listener();
     if (filter && !seccomp_filter_spares_sockets(filter))
         unsetenv(RING_HOLDER_VARIABLE);
     return !filter || seccomp_filter_is_harmless(filter);

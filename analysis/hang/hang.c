@@ -12,6 +12,7 @@ static void destroy(void *state)
     struct hang_model *model = state;
 
     stuck_ops_free(model);
+    hang_stacks_free(&model->stacks);
     free(model->ranks);
     free(model->counters.items);
     free(model->calls.items);
@@ -70,7 +71,10 @@ static int on_event(void *state, const struct event *event, struct error *err)
 {
     struct hang_model *model = state;
 
-    if (event->shape > SHAPE_MARK || event->category == CATEGORY_SAMPLE)
+    if (event->category == CATEGORY_PYTHON_STACK)
+        hang_stacks_take(model, event);
+    if (event->shape > SHAPE_MARK || event->category == CATEGORY_SAMPLE ||
+        event_is_python_stack(event))
         return 0;
     ranks_take(model, event);
     comms_take(model, event);

@@ -11,6 +11,7 @@
 #ifndef ANALYSIS_HANG_MODEL_H
 #define ANALYSIS_HANG_MODEL_H
 
+#include "analysis/hang/stacks.h"
 #include "analysis/report/rank_list.h"
 #include "analysis/report/report.h"
 #include "base/hash.h"
@@ -197,6 +198,7 @@ struct hang_model {
     int64_t after_ns;    /* --hang-after */
     int64_t end_ns;      /* the latest until_ns of any rank */
     struct hang_rank *ranks;
+    struct hang_stacks stacks;
     ARRAY(struct seq_counter) counters; /* comms_finish() sorts them by group, member and op */
     struct map counter_by_key;
     ARRAY(struct op_call) calls;

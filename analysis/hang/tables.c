@@ -61,7 +61,7 @@ static void add_hang(const struct hang_model *model, const struct stuck_op *stuc
 }
 
 /* Lists the root causes first, and then the operations that wait for them. `culprit_ranks` leaves
- * out dead and silent ranks, since it is used to ask for stacks. */
+ * out dead and silent ranks, where there is nothing left to inspect. */
 static void add_hangs(const struct hang_model *model, struct buffer *out)
 {
     const struct stuck_op *ops = model->stuck.items;
@@ -115,6 +115,7 @@ static void add_activity(const struct hang_model *model, size_t number, struct b
     json_writer_text(out, "last", trace_name(trace, rank->last.name));
     json_writer_number(out, "last_ago_ns",
                        rank->last.name ? model->end_ns - rank->last.end_ns : UNKNOWN);
+    hang_stacks_add_main(model, number, out);
 }
 
 /* Adds a row for each member, with its numbers for the same op and tag as `kind`. */
@@ -212,5 +213,7 @@ void hang_add_tables(struct hang_model *model)
             add_activity(model, i, out);
     }
     json_writer_end_table(out);
+    if (!model->brief)
+        hang_stacks_add_others(model, out);
     add_communicators(model, out);
 }

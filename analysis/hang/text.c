@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "analysis/hang/hang.h"
+#include "analysis/hang/stack_text.h"
 #include "analysis/render/columns.h"
 #include "analysis/render/table.h"
 #include "analysis/report/rank_list.h"
@@ -191,4 +192,5 @@ void hang_add_text(const struct json_value *answer, struct buffer *out)
     }
     add_table(&activity, answer, out);
     add_table(&communicators, answer, out);
+    hang_add_stack_text(answer, out);
 }

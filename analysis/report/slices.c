@@ -79,7 +79,7 @@ uint32_t slices_label(const struct trace *trace, const struct event *event,
 
 bool slices_is_on_host(const struct trace *trace, const struct event *event)
 {
-    return event->shape == SHAPE_SLICE && event->category != CATEGORY_TRACER &&
+    return event->shape == SHAPE_SLICE && event_is_counted(event) &&
            trace->tracks.items[event->track].kind < TRACK_GPU &&
            (event->category < CATEGORY_COUNT ||
             strcmp(trace_category_name(trace, event->category), "Trace") != 0);

@@ -342,6 +342,7 @@ static int sort_items(struct top_sweep *sweep, struct spill_buffer *items, struc
                 continue;
             }
         } else if ((by == TOP_BY_KERNEL && !item.flops) ||
+                   (item.kind == ITEM_SAMPLE && !sweep->table->uses_samples) ||
                    slices_repeat_gpu(sweep->trace, item.track)) {
             continue;
         }

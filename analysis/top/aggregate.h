@@ -11,8 +11,9 @@ enum top_item_kind {
     ITEM_PYTHON,
     ITEM_RANGE,
     ITEM_OP,
-    ITEM_WORK, /* GPU work; it has the track and times of its launch */
-    ITEM_CALL, /* a CUDA call */
+    ITEM_WORK,   /* GPU work; it has the track and times of its launch */
+    ITEM_CALL,   /* a CUDA call */
+    ITEM_SAMPLE, /* of a Python stack, which is its path */
 };
 
 /* What `top` keeps of one event. */

@@ -37,6 +37,7 @@ struct top_table {
     size_t ranks; /* of the current run */
     struct top_extent against;
     enum top_by by;
+    bool uses_samples; /* the current run has samples of Python stacks, and no timed lines */
     bool is_tree, has_against, failed;
 };
 

@@ -37,7 +37,7 @@ struct top {
     ARRAY(struct top_label)
     labels;                /* two for each name: for ordinary events, and for numbered steps */
     struct map categories; /* by category: the id of its name in the table, plus one */
-    bool has_kernels, has_work, has_slices, has_lines, has_flops;
+    bool has_kernels, has_work, has_slices, has_lines, has_samples, has_flops;
 };
 
 static void destroy(void *state)
@@ -246,6 +246,16 @@ static void keep_slice(struct top *top, const struct event *event)
         keep(top, &item);
 }
 
+static void keep_sample(struct top *top, const struct event *event)
+{
+    uint32_t stack =
+        string_table_add_string(&top->table->names, trace_name(&top->report->trace, event->name));
+
+    top->has_samples = true;
+    keep(top, &(struct top_item){event->start_ns, event->end_ns, .track = event->track,
+                                 .path = stack, .kind = ITEM_SAMPLE});
+}
+
 /* Whether the work will come back in a match with its launch, and is counted then. */
 static bool comes_as_launch(const struct event *work)
 {
@@ -263,6 +273,8 @@ static int on_event(void *state, const struct event *event, struct error *err)
         top->has_kernels |= event->category == CATEGORY_KERNEL;
         if (!comes_as_launch(event))
             keep_work(top, event, NULL);
+    } else if (event->category == CATEGORY_PYTHON_SAMPLE && top->table->by == TOP_BY_LINE) {
+        keep_sample(top, event);
     } else if (slices_is_on_host(&top->report->trace, event)) {
         const struct trace *trace = &top->report->trace;
 
@@ -305,11 +317,16 @@ static void report_missing(const struct top *top, const struct top_totals *total
         report_add_missing(report,
                            "The trace has no GPU work. Record it with gpuagent on a GPU host, or "
                            "with ProfilerActivity.CUDA in PyTorch's profiler.");
-    else if (by == TOP_BY_LINE && !top->has_lines)
+    else if (by == TOP_BY_LINE && !top->has_lines && !top->has_samples)
         report_add_missing(report,
-                           "The trace has no source lines. Record them with with_stack=True in "
-                           "PyTorch's profiler.");
-    else if (!top->has_slices && (needs_launches || !top->has_work || top->request->cpu))
+                           "The trace has no source lines. Record them with gpuagent --pytorch, or "
+                           "with with_stack=True in PyTorch's profiler.");
+    else if (top->table->uses_samples && top->has_work && !top->request->cpu)
+        report_add_missing(report,
+                           "Sampled stacks do not show which line launched GPU work. Record "
+                           "with with_stack=True in PyTorch's profiler.");
+    else if (!top->has_slices && !top->has_samples &&
+             (needs_launches || !top->has_work || top->request->cpu))
         report_add_missing(report, "The trace has no operations or ranges. Mark the code with NVTX "
                                    "ranges, or record ProfilerActivity.CPU in PyTorch's profiler.");
     else if (needs_launches && totals->not_launched && totals->launched)
@@ -358,6 +375,7 @@ static int finish(void *state, struct error *err)
     if (table->by == TOP_BY_AUTO)
         table->by =
             is_by_kernel(top) || top->request->gpu || only_copies ? TOP_BY_KERNEL : TOP_BY_OP;
+    table->uses_samples = top->has_samples && !top->has_lines;
     table->is_tree = table->by == TOP_BY_SCOPE || top->request->folded;
     int rc =
         top_aggregate(top->items, top->sorter, &report->trace, top->request, table, &totals, err);

@@ -46,6 +46,9 @@ on_collection = _bind("on_collection", None, c_wchar_p, py_object)
 set_rank = _bind("set_rank", c_int, c_int, c_int)
 name_thread = _bind("name_thread", None, c_char_p)
 note = _bind("note", None, c_char_p)
+sample_stacks = _bind("sample_stacks", None, c_char_p, c_int)
+suspend_stacks = _bind("suspend_stacks", None)
+resume_stacks = _bind("resume_stacks", None)
 
 
 def encode(text: str) -> bytes:
