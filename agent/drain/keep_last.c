@@ -25,6 +25,7 @@ void keep_last_free(struct keep_last *recent)
     free(recent->held.items);
     free(recent->dropped.gaps.items);
     columns_writer_destroy(recent->summary);
+    range_summary_free(&recent->ranges);
     free(recent->processes.items);
     free(recent->listed.items);
     buffer_free(&recent->events);
@@ -110,8 +111,11 @@ static int filter_row(void *context, uint32_t process, uint64_t id, struct event
 {
     struct detail_filter *s = context;
     const struct string_table *names = columns_writer_names(s->batch->columns);
+    const char *name = string_table_get(names, event->name);
 
-    if (!event_is_detail(event, string_table_get(names, event->name)))
+    if (!range_summary_add(&s->recent->ranges, process, event, name))
+        return error_no_memory(err);
+    if (!event_is_detail(event, name))
         return columns_writer_copy(s->recent->summary, process, id, event, names)
                    ? 1
                    : error_no_memory(err);
@@ -255,6 +259,10 @@ int keep_last_hold(struct keep_last *recent, struct batch_builder *batch,
     struct columns_writer *detail = batch->columns;
     int sifted =
         columns_writer_filter(detail, filter_row, &(struct detail_filter){recent, batch}, err);
+
+    if (!range_summary_write(&recent->ranges, columns_writer_names(detail), recent->summary,
+                             batch->processes.items))
+        sifted = error_no_memory(err);
     int rc = columns_writer_encode(detail, &recent->events, err);
 
     batch->columns = recent->summary;

@@ -6,6 +6,7 @@
 
 #include "agent/drain/dropped_detail.h"
 #include "base/model/shm_budget.h"
+#include "store/trim/range_summary.h"
 
 #define KEEP_LAST_MAX_BYTES (INT64_C(256) << 20)
 
@@ -24,6 +25,7 @@ struct keep_last {
     int64_t expired_ns; /* the end of the latest batch that expired or was dropped */
     struct dropped_detail dropped;
     struct columns_writer *summary;
+    struct range_summary ranges;
     ARRAY(Ct__Process) processes;
     ARRAY(Ct__Process *) listed;
     struct buffer events, packed;

@@ -40,7 +40,7 @@ static void destroy(void *state)
 
     replay_destroy(diag->replay);
     free(diag->stragglers.list.items);
-    rank_sums_free(&diag->stragglers.ranges);
+    range_totals_free(&diag->stragglers.ranges);
     free(diag->names.items);
     model_free(&diag->model);
     free(diag);
@@ -132,11 +132,33 @@ static int take_slice(struct diagnosis *diag, const struct event *event, struct 
         return rc;
     /* A range or an operator may turn out to be a straggler's cause. */
     if ((event->category == CATEGORY_USER_ANNOTATION || event->category == CATEGORY_CPU_OP) &&
-        !event_communicates(event) && event_op(event) != OP_WAIT &&
-        !rank_sums_add(&diag->stragglers.ranges, model->rank_count, rank, event->name,
-                       event->end_ns - event->start_ns))
+        !event_communicates(event) && event_op(event) != OP_WAIT)
+        rc = range_totals_add(&diag->stragglers.ranges, model, event, event->name,
+                              event->end_ns - event->start_ns, err);
+    if (rc == 0 && name & NAME_LOADS_DATA && event->category == CATEGORY_USER_ANNOTATION)
+        rc = trimmed_add_time(model, event, PART_INPUT, event->end_ns - event->start_ns, err);
+    return rc < 0 ? rc : activity_add_event(model, event, name & NAME_LOADS_DATA, err);
+}
+
+static int take_range_summary(struct diagnosis *diag, const struct event *event, struct error *err)
+{
+    struct step_model *model = &diag->model;
+    uint32_t range = (uint32_t)fields_get(&event->fields, FIELD_FUNCTION, 0);
+    int64_t busy_ns = fields_get(&event->fields, FIELD_BUSY_NS, event->end_ns - event->start_ns);
+    unsigned name = read_name(diag, range);
+
+    busy_ns = CLAMP(busy_ns, 0, EVENT_MAX_NS);
+    if (!range)
+        return trimmed_add_time(model, event, PART_WAIT, busy_ns, err);
+    if (name & NAME_MAY_BE_STEP)
+        return 0;
+    if (!name)
         return error_no_memory(err);
-    return activity_add_event(model, event, name & NAME_LOADS_DATA, err);
+    int rc = range_totals_add(&diag->stragglers.ranges, model, event, range, busy_ns, err);
+
+    return rc == 0 && name & NAME_LOADS_DATA
+               ? trimmed_add_time(model, event, PART_INPUT, busy_ns, err)
+               : rc;
 }
 
 /* Takes an event that clustertrace itself made: a gap, or the summary of trimmed events. A step's
@@ -151,6 +173,8 @@ static int take_tracer_event(struct diagnosis *diag, const struct event *event, 
     bool is_step = !strcmp(name, STEP_SUMMARY);
     int rc = 0;
 
+    if (!strcmp(name, RANGE_SUMMARY))
+        return take_range_summary(diag, event, err);
     if (!is_step && strcmp(name, COLLECTIVE_SUMMARY) != 0)
         return activity_add_gap(model, event, err);
     if (is_step && fields_has(fields, FIELD_CALLS))
@@ -212,6 +236,8 @@ static int build(struct diagnosis *diag, struct error *err)
     if (rc == 0)
         rc = breakdown_run(model, err);
     if (rc == 0)
+        rc = trimmed_count_times(model, err);
+    if (rc == 0)
         rc = checked(diag, trimmed_mark_steps(model), err);
     if (rc == 0)
         rc = steps_sum_up(model, err);
@@ -254,6 +280,8 @@ static int finish(struct diagnosis *diag, unsigned tables, struct error *err)
 
     if (rc == 0 && !only_steps)
         rc = checked(diag, (diag->replay = replay_create(model)), err);
+    if (rc == 0 && !only_steps)
+        rc = range_totals_finish(&diag->stragglers.ranges, model, err);
     if (rc == 0 && !only_steps)
         rc = checked(diag, stragglers_find(&diag->stragglers, model, diag->replay), err);
     if (rc == 0 && tables & ADD_FINDINGS)

@@ -27,6 +27,7 @@ bool model_init(struct step_model *model, struct report *report, const struct so
         .spans = sorter_create(budget, MODEL_SPANS_PERCENT),
         .samples = sorter_create(budget, percent),
         .ranges = sorter_create(budget, percent),
+        .other_times = sorter_create(budget, percent),
         .own_calls = has_losses ? sorter_create(budget, percent) : NULL,
     };
     model->operations =
@@ -41,7 +42,7 @@ bool model_init(struct step_model *model, struct report *report, const struct so
     model->path = paged_array_create(pager, percent, sizeof(struct path_segment), 1);
     for (size_t i = 0; model->ranks && i < ranks; i++)
         model->ranks[i] = (struct rank_model){.first_ns = EVENT_MAX_NS, .device = -1};
-    return model->ranks && model->spans && model->samples && model->ranges &&
+    return model->ranks && model->spans && model->samples && model->ranges && model->other_times &&
            (model->own_calls || !has_losses) && model->operations && model->transfers &&
            model->rank_steps && model->points && model->works && model->steps && model->path;
 }
@@ -57,6 +58,7 @@ void model_free(struct step_model *model)
     sorter_destroy(model->spans);
     sorter_destroy(model->samples);
     sorter_destroy(model->ranges);
+    sorter_destroy(model->other_times);
     sorter_destroy(model->own_calls);
     map_free(&model->kind_by_key);
     free(model->ranks);

@@ -177,10 +177,11 @@ struct step_model {
     int64_t small_operations;                        /* those of small transfers, except gets */
     int64_t first_collective_ns, last_collective_ns; /* the latter is -1 if there is none */
 
-    struct sorter *spans;     /* see activity.h; NULL after breakdown_run() */
-    struct sorter *samples;   /* the GPUs', for power.h */
-    struct sorter *ranges;    /* the ranges that may be steps, until steps_find() */
-    struct sorter *own_calls; /* see infer_steps_add_call(); NULL unless events were lost */
+    struct sorter *spans;       /* see activity.h; NULL after breakdown_run() */
+    struct sorter *samples;     /* the GPUs', for power.h */
+    struct sorter *ranges;      /* the ranges that may be steps, until steps_find() */
+    struct sorter *other_times; /* see trimmed_add_time() */
+    struct sorter *own_calls;   /* see infer_steps_add_call(); NULL unless events were lost */
 
     /* These are sorted by rank, and then by time. `works` has an int64_t for a rank's work before
      * each of its operations, and one for its work after the last. */
@@ -194,7 +195,7 @@ struct step_model {
     int64_t step_ns;     /* the mean steady step */
 
     bool has_gpu_gaps, has_nccl, has_point_to_point, has_samples;
-    bool has_trimmed_time, is_capped, has_summaries; /* see trimmed.h */
+    bool has_trimmed_time, is_capped, has_summaries, has_other_times; /* see trimmed.h */
     size_t trimmed_steps;
 
     /* The step after the last trimmed one, and when it began. Earlier steps are left out of all

@@ -6,6 +6,79 @@
  * step is often cut short, so one or two are not enough. */
 #define MIN_DETAILED_STEPS 3
 
+struct other_time {
+    int64_t end_ns, busy_ns;
+    uint32_t part, is_summary;
+};
+
+int trimmed_add_time(struct step_model *model, const struct event *event, enum step_part part,
+                     int64_t busy_ns, struct error *err)
+{
+    struct sort_key key = {{trace_rank_of(&model->report->trace, event), (uint64_t)event->start_ns,
+                            (uint64_t)(EVENT_MAX_NS - event->end_ns)}};
+    struct other_time time = {event->end_ns, busy_ns, part, event->category == CATEGORY_TRACER};
+
+    return sorter_add(model->other_times, key, &time, sizeof(time), err);
+}
+
+/* Spreads the time evenly over the steps that it overlaps. A range that was kept has been counted
+ * already, except in trimmed time. */
+static void spread_time(struct step_model *model, size_t rank, int64_t start_ns,
+                        struct other_time time)
+{
+    struct extent steps = model->ranks[rank].steps;
+    size_t begun = steps_begun_by(model, rank, start_ns);
+    double share = (double)time.busy_ns / (double)(time.end_ns - start_ns);
+
+    for (size_t at = begun ? begun - 1 : 0; at < steps.count; at++) {
+        struct rank_step *own = paged_array_change(model->rank_steps, steps.first + at);
+        int64_t overlap_ns = MIN(own->end_ns, time.end_ns) - MAX(own->start_ns, start_ns);
+
+        if (own->start_ns >= time.end_ns)
+            break;
+        int64_t most_ns = own->parts[PART_COMPUTE];
+
+        if (!time.is_summary)
+            most_ns = MIN(most_ns, own->parts[PART_TRIMMED]);
+        int64_t moved_ns = CLAMP((int64_t)(MIN(share, 1) * (double)overlap_ns), 0, most_ns);
+
+        own->parts[PART_COMPUTE] -= moved_ns;
+        own->parts[time.part] += moved_ns;
+        if (time.part == PART_INPUT)
+            own->parts[PART_IDLE] += moved_ns;
+        else
+            own->parts[PART_WORK] -= moved_ns;
+        model->has_other_times |= moved_ns > 0;
+    }
+}
+
+int trimmed_count_times(struct step_model *model, struct error *err)
+{
+    struct sorted_record record;
+    size_t last_rank = SIZE_MAX;
+    int64_t covered_ns = 0;
+
+    if (!model->has_trimmed_time || model->has_nccl || model->has_samples)
+        return 0;
+    int rc = sorter_rewind(model->other_times, err);
+
+    while (rc >= 0 && (rc = sorter_next(model->other_times, &record, err)) > 0) {
+        size_t rank = record.key.part[0];
+        int64_t start_ns = (int64_t)record.key.part[1];
+        struct other_time time = *(const struct other_time *)record.data;
+        bool is_nested = time.part == PART_INPUT && rank == last_rank && time.end_ns <= covered_ns;
+
+        if (is_nested || time.end_ns <= start_ns || model->ranks[rank].has_kernels)
+            continue;
+        spread_time(model, rank, start_ns, time);
+        if (time.part == PART_INPUT) {
+            last_rank = rank;
+            covered_ns = time.end_ns;
+        }
+    }
+    return rc;
+}
+
 /* A summary has only a rank's total time in collectives. The smallest such time among a step's
  * ranks is taken to be transfer, and each rank's excess over that to be waiting. */
 static bool split_summaries(struct step_model *model)
@@ -85,9 +158,10 @@ void trimmed_explain(const struct step_model *model)
         return;
     report_add_missing(model->report,
                        "The detail of %s step%s was trimmed or not kept. There, all time outside "
-                       "collectives counts as compute.",
+                       "collectives%s counts as compute.",
                        text_count((int64_t)model->trimmed_steps).text,
-                       text_plural((int64_t)model->trimmed_steps));
+                       text_plural((int64_t)model->trimmed_steps),
+                       model->has_other_times ? ", data loading and PyTorch's messages" : "");
     if (model->first_detailed)
         report_add_missing(model->report,
                            "Means, savings and predictions cover step %lld and later.",

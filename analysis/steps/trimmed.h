@@ -7,6 +7,15 @@
 
 #include "analysis/steps/model.h"
 
+/* Adds a range, or a summary of ranges that took `busy_ns` together, that is not compute. `part` is
+ * PART_INPUT for loading data, or PART_WAIT for messages. */
+int trimmed_add_time(struct step_model *model, const struct event *event, enum step_part part,
+                     int64_t busy_ns, struct error *err);
+
+/* After breakdown_run(): takes that time out of the compute of trimmed steps. A job with GPUs is
+ * left as it is, because they may have been computing meanwhile. */
+int trimmed_count_times(struct step_model *model, struct error *err);
+
 /* After breakdown_run(): marks the trimmed steps, sets model->first_detailed, and splits the time
  * in summaries into waiting and transfer. Returns false when out of memory. */
 bool trimmed_mark_steps(struct step_model *model);

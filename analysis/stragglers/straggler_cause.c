@@ -3,6 +3,7 @@
  * transfers. */
 #include <math.h>
 
+#include "analysis/steps/activity.h"
 #include "analysis/stragglers/stragglers.h"
 #include "base/median.h"
 #include "base/text.h"
@@ -57,20 +58,20 @@ static void compare(const struct step_model *model, bool only_slow_steps,
 /* Returns the name of the range that explains the delay, or 0. If several do, they are nested, so
  * the one with the least time is taken as the innermost. Sets *excess_ns to the extra time in
  * it. */
-static uint32_t find_range(const struct stragglers *stragglers, const struct trace *trace,
+static uint32_t find_range(const struct rank_sums *ranges, const struct trace *trace,
                            const struct peer_comparison *found, double *excess_ns)
 {
     int64_t least_ns = INT64_MAX;
     uint32_t best = 0;
 
-    MAP_EACH (slot, rank_sums_keys(&stragglers->ranges, found->rank)) {
+    MAP_EACH (slot, rank_sums_keys(ranges, found->rank)) {
         uint32_t name = (uint32_t)slot->key;
-        int64_t usual[MAX_PEERS], own_ns = rank_sums_get(&stragglers->ranges, found->rank, name);
+        int64_t usual[MAX_PEERS], own_ns = rank_sums_get(ranges, found->rank, name);
 
         if (own_ns < 0 || (double)own_ns < EXPLAINS * found->excess_ns[PART_WORK])
             continue;
         for (size_t i = 0; i < found->peer_count; i++) {
-            int64_t other_ns = rank_sums_get(&stragglers->ranges, found->peers[i], name);
+            int64_t other_ns = rank_sums_get(ranges, found->peers[i], name);
 
             usual[i] = MAX(other_ns, 0);
         }
@@ -85,6 +86,18 @@ static uint32_t find_range(const struct stragglers *stragglers, const struct tra
         }
     }
     return best;
+}
+
+uint32_t straggler_find_trimmed_range(const struct stragglers *stragglers,
+                                      const struct step_model *model, size_t rank, int64_t cost_ns)
+{
+    struct peer_comparison found = {.rank = rank, .excess_ns[PART_WORK] = (double)cost_ns};
+    double range_ns = 0;
+
+    found.peer_count = stages_choose_peers(model, rank, found.peers);
+    return find_range(model->first_detailed ? &stragglers->ranges.trimmed
+                                            : &stragglers->ranges.steady,
+                      &model->report->trace, &found, &range_ns);
 }
 
 /* Names the cause of a rank that works longer than its peers, and describes it in `detail`. */
@@ -113,12 +126,15 @@ static enum straggler_cause describe_work(const struct stragglers *stragglers,
                       text_duration(excess_ns[PART_INPUT] / found->steps).text, each);
         return CAUSE_INPUT;
     }
-    uint32_t range = find_range(stragglers, trace, found, &range_ns);
+    uint32_t range = find_range(&stragglers->ranges.steady, trace, found, &range_ns);
 
     if (range) {
         buffer_printf(detail, "it spends %s longer%s than its peers in '%s'",
                       text_duration(range_ns / found->steps).text, each, trace_name(trace, range));
-        return CAUSE_RANGE;
+        /* Where kernels were trimmed, only the range shows a wait for input. */
+        bool is_input = model->trimmed_steps && activity_loads_data(trace_name(trace, range));
+
+        return is_input ? CAUSE_INPUT : CAUSE_RANGE;
     }
     buffer_printf(detail,
                   rank->has_kernels

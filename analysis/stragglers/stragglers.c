@@ -365,6 +365,11 @@ static bool add_trimmed(struct stragglers *stragglers, const struct step_model *
     buffer_printf(&detail, "its peers wait %s per step for it in the %s trimmed steps",
                   text_duration((double)late.cost_ns / (double)late.steps).text,
                   text_count(late.steps).text);
+    uint32_t range = straggler_find_trimmed_range(stragglers, model, rank, late.cost_ns);
+
+    if (range)
+        buffer_printf(&detail, ", where it spends longer than they do in '%s'",
+                      trace_name(&model->report->trace, range));
     if (model->has_point_to_point)
         buffer_add_string(&detail, ", though it may itself have waited for messages");
     struct straggler row = {

@@ -4,7 +4,7 @@
 #define ANALYSIS_STRAGGLERS_STRAGGLERS_H
 
 #include "analysis/replay/replay.h"
-#include "analysis/report/rank_sums.h"
+#include "analysis/stragglers/range_totals.h"
 
 /* Why a straggler is late, with the value of `cause` in the JSON: its kernels are slow, perhaps
  * because its GPU is throttled; it waits for input data; it spends longer in some range; it works
@@ -39,7 +39,7 @@ struct straggler {
     int64_t root_cause; /* the rank to fix, which may be this one; or UNKNOWN */
 };
 
-/* All zeroes is empty. Release it with free(list.items) and rank_sums_free(). */
+/* All zeroes is empty. Release it with free(list.items) and range_totals_free(). */
 struct stragglers {
     ARRAY(struct straggler) list; /* worst first */
 
@@ -48,9 +48,7 @@ struct stragglers {
     struct straggler moving;
     int64_t moving_ranks;
 
-    /* Each rank's total time in the ranges and operators of each name, so that one can be named as
-     * a cause. The caller adds these before stragglers_find(). */
-    struct rank_sums ranges;
+    struct range_totals ranges; /* the caller completes these before stragglers_find() */
 };
 
 /* Fills in the list from a complete model. Returns false when out of memory. */
@@ -62,6 +60,11 @@ bool stragglers_find(struct stragglers *stragglers, struct step_model *model,
  * happened to be last. */
 bool straggler_find_cause(const struct stragglers *stragglers, struct step_model *model,
                           int64_t arrival, struct straggler *straggler);
+
+/* For stragglers.c: returns the name of the range that explains a delay of `cost_ns` in the steps
+ * before the detailed ones, or 0. */
+uint32_t straggler_find_trimmed_range(const struct stragglers *stragglers,
+                                      const struct step_model *model, size_t rank, int64_t cost_ns);
 
 /* Returns how much longer a rank works in a step than its median peer, or 0. */
 static inline int64_t excess_work_ns(const struct rank_model *rank)

@@ -18,6 +18,12 @@
  */
 #define SAMPLED_OPERATORS "sampled operators"
 
+/* The name of a slice that stands for trimmed ranges, whose own name is in FIELD_FUNCTION. It has
+ * their arguments if they all had the same. For several ranges it lasts from the first to the last,
+ * and has their count in FIELD_CALLS and their total time in FIELD_BUSY_NS. Without FIELD_FUNCTION,
+ * it stands for the calls that sent, received or waited for PyTorch's messages. */
+#define RANGE_SUMMARY "range summary"
+
 /* The letters with which a step's name can begin. */
 #define STEP_NAME_INITIALS "PpSsTtIi"
 

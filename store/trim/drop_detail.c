@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/model/step_name.h"
+#include "store/trim/range_summary.h"
 #include "store/trim/step_log.h"
 
 struct thinning {
@@ -15,6 +17,7 @@ struct thinning {
     ARRAY(Ct__Gap) gaps; /* one for each of the batch's processes */
     ARRAY(Ct__Gap *) listed;
     struct map logs; /* a step_log for each process, for this batch */
+    struct range_summary ranges;
 };
 
 void drop_detail_widen_gap(Ct__Gap *gap, int64_t first_ns, int64_t last_ns, uint64_t events)
@@ -31,6 +34,11 @@ static int take_row(void *context, uint32_t process, uint64_t id, struct event *
     const char *name = string_table_get(&t->names, event->name);
     Ct__Gap *gap = &t->gaps.items[process];
 
+    if (t->depth == DROP_DETAIL_ONLY && !range_summary_add(&t->ranges, process, event, name))
+        return error_no_memory(err);
+    if (t->depth == DROP_DETAIL_TO_STEPS && event->category == CATEGORY_TRACER &&
+        !strcmp(name, RANGE_SUMMARY))
+        return 0;
     if (t->depth == DROP_DETAIL_TO_STEPS && step_log_covers(event, name)) {
         if (!step_logs_add_event(&t->logs, gap->process, event, name))
             return error_no_memory(err);
@@ -90,6 +98,8 @@ static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
     int rc =
         prepare(t, batch) ? columns_read(batch, &t->names, take_row, t, err) : error_no_memory(err);
 
+    if (rc == 0 && !range_summary_write(&t->ranges, &t->names, t->kept, NULL))
+        rc = error_no_memory(err);
     if (rc == 0)
         rc = columns_writer_encode(t->kept, &t->events, err);
     if (rc == 0 && (!list_gaps(t, batch) || !encode_steps(t, &steps)))
@@ -115,6 +125,7 @@ int drop_detail_batches(struct batch_reader *files, Ct__GapCause cause,
     int rc = t.kept ? batch_reader_scan(files, take_batch, &t, err) : error_no_memory(err);
 
     columns_writer_destroy(t.kept);
+    range_summary_free(&t.ranges);
     string_table_free(&t.names);
     buffer_free(&t.events);
     free(t.gaps.items);

@@ -5,8 +5,8 @@
 #include "store/batch_reader.h"
 
 enum drop_detail_depth {
-    DROP_DETAIL_ONLY,     /* drops the events of event_is_detail() */
-    DROP_DETAIL_TO_STEPS, /* also replaces steps and collectives with summaries */
+    DROP_DETAIL_ONLY,     /* drops the events of event_is_detail(), and sums up the ranges */
+    DROP_DETAIL_TO_STEPS, /* leaves only a summary of each step and its collectives */
 };
 
 /* Passes each batch in `files` to `write` without the dropped events, and with a gap of this

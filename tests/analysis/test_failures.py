@@ -52,14 +52,15 @@ def test_an_interrupted_job_is_no_ranks_fault(tmp_path):
 
 
 def failure_of(directory, ends, error_ns=1000):
-    """Of a timeline whose ranks, each on its own host, ended as (end, code, time, stopped)."""
-    keys = "end", "end_code", "heard_ns", "stopped"
+    """Of a timeline whose ranks, each on its own host, ended as (end, code, time, stopped).
+    An exception and its time may follow."""
+    keys = "end", "end_code", "heard_ns", "stopped", "exception", "raised_ns"
     hosts = [f"node{rank}" for rank in range(len(ends))]
     header = {
         "schema": 1,
         "clocks": [{"host": host, "method": "pings", "error_ns": error_ns} for host in hosts],
         "ranks": [
-            {"rank": rank, "host": hosts[rank], **dict(zip(keys, end, strict=True))}
+            {"rank": rank, "host": hosts[rank], **dict(zip(keys[: len(end)], end, strict=True))}
             for rank, end in enumerate(ends)
         ],
     }
@@ -91,3 +92,40 @@ def test_a_lost_node_is_named_and_blamed_only_if_the_job_failed_after_it(tmp_pat
     assert (failure["rank"], failure["how"], failure["certain"]) == (1, "lost", False)
     assert "the end of rank 1 on node1;" in warnings
     assert not failure_of(tmp_path, [("exit", 0, 10**9, False), lost])[0]
+
+
+MS = 10**6
+OWN = "ConnectionResetError: [Errno 104] Connection reset by peer"
+LOST_PEER = (
+    "RuntimeError: [gloo/transport/tcp/pair.cc:561] Connection closed by peer [127.0.0.1]:37"
+)
+TIMEOUT = (
+    "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 15000ms for recv"
+)
+
+
+@pytest.mark.parametrize(
+    ("other", "rank", "certain"),
+    [
+        pytest.param(("signal", 15, 9000 * MS, False, OWN, 90 * MS), 1, True, id="slow to exit"),
+        pytest.param(("signal", 15, 9000 * MS, True, OWN, 5000 * MS), 1, True, id="slow to raise"),
+        pytest.param(("signal", 9, 300 * MS, False), 1, True, id="its kill is noticed late"),
+        pytest.param(("signal", 15, 150 * MS, False), 1, True, id="terminated before the exit"),
+        pytest.param(("signal", 15, 250 * MS, False), 0, False, id="terminated by the launcher"),
+        pytest.param(("signal", 9, 30_000 * MS, False), 0, False, id="killed by the launcher"),
+        pytest.param(("exit", 0, 900 * MS, False, OWN, 90 * MS), 0, False, id="it went on"),
+        pytest.param(("exit", 1, 900 * MS, False, TIMEOUT, 90 * MS), 1, False, id="timed out"),
+    ],
+)
+def test_a_rank_that_lost_a_peer_yields_to_that_peers_failure(tmp_path, other, rank, certain):
+    failure, _ = failure_of(tmp_path, [("exit", 1, 200 * MS, False, LOST_PEER, 100 * MS), other])
+    assert (failure["rank"], failure["certain"]) == (rank, certain)
+    assert ("probably on another rank" in failure["detail"]) != certain
+
+
+def test_exceptions_are_ordered_by_when_they_were_raised_and_a_stop_is_still_no_failure(tmp_path):
+    ends = [("exit", 1, 50 * MS, False, OWN, 20 * MS), ("exit", 1, 90 * MS, False, "E", 10 * MS)]
+    failure, _ = failure_of(tmp_path, ends)
+    assert (failure["rank"], failure["exception"], failure["at_ns"]) == (1, "E", 10 * MS)
+    stopped = [("signal", 15, 20 * MS, True), ("exit", 1, 90 * MS, True, LOST_PEER, 10 * MS)]
+    assert not failure_of(tmp_path, stopped)[0]

@@ -290,7 +290,8 @@ static void record_exception(struct trace *trace, const struct meta_process *pro
     struct rank *rank = &trace->ranks.items[process->rank];
     int64_t unix_ns = trace->base_unix_ns + metadata_map(clock, process->raised_ns);
 
-    if (rank->raised_unix_ns && rank->raised_unix_ns < unix_ns)
+    /* The rank has outlived any earlier one. */
+    if (rank->raised_unix_ns > unix_ns)
         return;
     rank->raised_unix_ns = unix_ns;
     rank->exception = process->exception;

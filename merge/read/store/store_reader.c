@@ -13,6 +13,7 @@
 #include "store/columns.h"
 #include "store/orphan_rings.h"
 #include "store/step_rows.h"
+#include "store/trim/range_summary.h"
 
 /* Under --keep-last, a slice that lasts this long is kept even outside a capture, like a
  * summary. */
@@ -294,6 +295,28 @@ static bool is_stray_detail(const struct store_in *reader, const struct meta_pro
            !meta_gaps_have_window(process->stream, event->start_ns, event->end_ns);
 }
 
+/* The node sums up only the ranges that lie within one batch, so the others are added here. */
+static int deliver_stray_detail(struct store_in *reader, const struct meta_process *process,
+                                const struct event *event, struct error *err)
+{
+    if (!range_summary_covers(event, trace_name(reader->trace, event->name)))
+        return 0;
+    struct range_sum sum = range_summary_of(0, event);
+    struct event summary =
+        range_summary_event(&sum, string_table_add_string(&reader->trace->names, RANGE_SUMMARY));
+
+    return deliver_recorded(reader, process, &summary, err);
+}
+
+/* Whether the event is a summary of ranges that --keep-last went on to release. */
+static bool is_superseded(const struct store_in *reader, const struct meta_process *process,
+                          const struct event *event)
+{
+    return reader->holds_back && event->category == CATEGORY_TRACER &&
+           !strcmp(trace_name(reader->trace, event->name), RANGE_SUMMARY) &&
+           meta_gaps_have_window(process->stream, event->start_ns, event->end_ns);
+}
+
 /* Joins a begin or an end with its other half, or keeps it until that comes. Either may come first,
  * since one thread can end another's range. */
 static int take_half(struct store_in *reader, struct meta_process *process, uint64_t id,
@@ -323,7 +346,7 @@ static int take_half(struct store_in *reader, struct meta_process *process, uint
     open->end_ns = close->end_ns;
     fields_merge(&open->fields, &close->fields);
     return holds_back && is_stray_detail(reader, process, open)
-               ? 0
+               ? deliver_stray_detail(reader, process, open, err)
                : deliver_recorded(reader, process, open, err);
 }
 
@@ -338,6 +361,8 @@ static int take_row(void *context, uint32_t position, uint64_t id, struct event 
         return 0;
     if (event_is_half(event))
         return take_half(reader, process, id, event, err);
+    if (is_superseded(reader, process, event))
+        return 0;
     return deliver_recorded(reader, process, event, err);
 }
 
