@@ -34,7 +34,7 @@ static struct {
     _Atomic uint64_t count;
     _Atomic int64_t ranges_open, unnumbered_steps;
     struct id_range before; /* calls before the first window */
-    atomic_bool has_numbered_steps, has_recorded_timed;
+    atomic_bool has_numbered_steps, has_step_ranges, has_recorded_timed;
     atomic_bool first_step_is_next;
     _Atomic(void (*)(void)) listener;
     _Atomic int64_t gpu_delivered_ns;
@@ -246,11 +246,18 @@ bool capture_step(int64_t number)
     return config->by_steps && take_step(number);
 }
 
+bool capture_has_step_ranges(void)
+{
+    return LOAD_RELAXED(own.has_step_ranges);
+}
+
 /* Ranges named just "step" are counted here, unless the program also numbers its steps. */
 static bool enter_step(const char *name, struct fields *fields)
 {
     int64_t number = step_name_number(name);
 
+    if (number != STEP_NONE)
+        STORE_RELAXED(own.has_step_ranges, true);
     if (number >= 0)
         return capture_step(number);
     if (number == STEP_NONE || LOAD_RELAXED(own.has_numbered_steps))

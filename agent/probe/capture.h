@@ -35,6 +35,9 @@ void capture_reset(void);
  * the last step that --steps asks for. */
 bool capture_step(int64_t number);
 
+/* Whether --steps has met a range of the program's that is named like a step. */
+bool capture_has_step_ranges(void);
+
 /* Whether an event that begins now would be recorded. */
 bool capture_is_on(void);
 

@@ -49,6 +49,21 @@ def test_without_an_optimizer_each_pass_of_the_model_is_a_step(tmp_path):
         assert lies_in(call, step)
 
 
+def test_a_loop_that_marks_its_own_steps_keeps_them_without_an_optimizer(tmp_path):
+    need_operators()
+    text = """if True:
+        import torch
+        model = torch.nn.Linear(2, 2)
+        for _ in range(3):
+            with torch.cuda.nvtx.range("step"):
+                for _ in range(4):
+                    model(torch.ones(2))
+    """
+    job = trace(tmp_path, [python(), "-c", text], options=[*PYTORCH, "--steps", "1:1"])
+    assert [step["step"] for step in job.report["steps"]] == [1]
+    assert len(job.timeline.slices("Linear")) == 4
+
+
 def test_a_step_has_the_size_of_its_batch_and_earlier_passes_are_no_steps(trained):
     job, directory = trained
     keys = "step", "microbatches", "samples", "tokens"

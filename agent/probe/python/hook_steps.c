@@ -1,6 +1,7 @@
 #include "agent/probe/python/hook_steps.h"
 
 #include "agent/probe/api/api.h"
+#include "agent/probe/capture.h"
 #include "base/map.h"
 
 /* The GIL guards all of this. A Python without one also needs the lock, for the map. */
@@ -168,6 +169,9 @@ void hook_steps_on_optimizer_done(const void *optimizer)
 
 bool hook_steps_on_inference(bool has_parameters)
 {
+    /* Otherwise --steps would follow two counts at once. */
+    if (capture_has_step_ranges())
+        api_steps_leave_to_program();
     /* Beside a model, a module without parameters is a loss or a transform. */
     if (!has_parameters && steps.has_seen_parameters)
         return false;

@@ -42,9 +42,13 @@ def _learn_paths(root: Any) -> None:
 
 
 def _describe(module: Any) -> Description:
+    name = probe.encode(type(module).__name__)
     if id(module) not in _paths:
+        # A loss is often made anew for each call, and remembering it would cost more than this.
+        if not module._parameters and not module._modules:
+            return name, b'"parameters": 0', False
         _learn_paths(module)
-    name, path = probe.encode(type(module).__name__), _paths[id(module)]
+    path = _paths[id(module)]
     parameters = list(module.parameters())
     if any(map(torch.nn.parameter.is_lazy, parameters)):
         return name, b"", True
