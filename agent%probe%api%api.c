@@ -1,1 +1,0 @@
-/tmp/claims/agent%probe%api%api.c

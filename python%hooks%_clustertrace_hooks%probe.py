@@ -1,1 +1,0 @@
-/tmp/claims/python%hooks%_clustertrace_hooks%probe.py
