@@ -21,7 +21,6 @@ static void clear(struct batch_builder *batch)
     FREE_EACH(batch->thread_names);
     FREE_EACH(batch->pings);
     FREE_EACH(batch->gaps);
-    FREE_EACH(batch->stacks);
     FREE_EACH(batch->windows);
     batch->text_bytes = 0;
     batch->holds_back = false;
@@ -39,7 +38,6 @@ void batch_builder_free(struct batch_builder *batch)
     free(batch->thread_names.items);
     free(batch->pings.items);
     free(batch->gaps.items);
-    free(batch->stacks.items);
     free(batch->windows.items);
     buffer_free(&batch->events);
 }
@@ -152,19 +150,6 @@ void batch_builder_add_gap(struct batch_builder *batch, const Ct__Gap *gap)
         *copy = *gap;
 }
 
-void batch_builder_add_stack(struct batch_builder *batch, const Ct__Stack *stack)
-{
-    size_t text_bytes = strlen(stack->text) + 1, problem_bytes = strlen(stack->problem) + 1;
-    Ct__Stack *copy = APPEND(batch, batch->stacks, text_bytes + problem_bytes);
-
-    if (!copy)
-        return;
-    *copy = *stack;
-    copy->text = memcpy(copy + 1, stack->text, text_bytes);
-    copy->problem = memcpy(copy->text + text_bytes, stack->problem, problem_bytes);
-    batch->text_bytes += text_bytes + problem_bytes;
-}
-
 void batch_builder_add_window(struct batch_builder *batch, const Ct__Window *window)
 {
     Ct__Window *copy = APPEND(batch, batch->windows, 0);
@@ -194,7 +179,6 @@ int batch_builder_finish(struct batch_builder *batch, Ct__Origin origin, struct 
     BATCH_BORROW(message, thread_names, batch->thread_names);
     BATCH_BORROW(message, pings, batch->pings);
     BATCH_BORROW(message, gaps, batch->gaps);
-    BATCH_BORROW(message, stacks, batch->stacks);
     BATCH_BORROW(message, windows, batch->windows);
     message.events = (ProtobufCBinaryData){batch->events.size, (uint8_t *)batch->events.data};
     if (rc == 0 && (batch->failed || !message_pack(&message, out)))

@@ -18,9 +18,8 @@ struct batch_builder {
     ARRAY(Ct__ThreadName *) thread_names;
     ARRAY(Ct__Pings *) pings;
     ARRAY(Ct__Gap *) gaps;
-    ARRAY(Ct__Stack *) stacks;
     ARRAY(Ct__Window *) windows;
-    size_t text_bytes; /* the total size of the notes, thread names and stacks */
+    size_t text_bytes; /* the total size of the notes and thread names */
     struct buffer events;
     const struct clock_pair *stamp; /* in recovery, the time to use instead of now; or NULL */
     int64_t flushed_id;             /* as in a Batch */
@@ -60,7 +59,6 @@ void batch_builder_add_pings(struct batch_builder *batch, uint64_t reference,
 
 /* These copy their message. */
 void batch_builder_add_gap(struct batch_builder *batch, const Ct__Gap *gap);
-void batch_builder_add_stack(struct batch_builder *batch, const Ct__Stack *stack);
 void batch_builder_add_window(struct batch_builder *batch, const Ct__Window *window);
 
 /* Packs the batch into `out`, and starts the next. */

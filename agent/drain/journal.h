@@ -17,7 +17,7 @@ struct journal_page {
     struct clock_pair saved;
     int64_t started_ns;             /* the start of the first agent, or an earlier first event */
     int64_t communicated_ns;        /* the last communication on this node */
-    uint32_t capture, stacks;       /* the last capture and stack request served */
+    uint32_t capture, unused;       /* the last capture served */
     uint64_t recalled, recalled_as; /* a held batch being recalled, and its number in the spool */
     struct path spool;
 

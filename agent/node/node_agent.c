@@ -6,7 +6,7 @@
 #include "agent/node/capture_windows.h"
 #include "agent/node/clients.h"
 #include "agent/node/host_samples.h"
-#include "agent/node/python_stacks.h"
+#include "agent/uplink/uplink.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -58,7 +58,6 @@ struct node_agent {
     struct flush_queue queue;
     struct host_samples samples;
     struct capture_windows captures;
-    struct python_stacks stacks;
     struct pinger *pinger;
     struct uplink *uplink;
     struct uplink_status status;
@@ -144,7 +143,6 @@ static void flush(struct node_agent *node, Ct__Origin origin)
     clients_add_launches(&node->clients, batch);
     host_samples_follow(&node->samples, &node->clients, &node->queue.rings);
     host_samples_collect(&node->samples, batch);
-    python_stacks_collect(&node->stacks, batch);
     pinger_collect(node->pinger, batch);
     bool holds_back = !capture_windows_are_running(&node->captures) && !node->removed_ns;
 
@@ -185,15 +183,10 @@ static void follow_requests(struct node_agent *node)
     page->found_collector |= node->status.connected;
     page->released = MAX(page->released, node->status.durable);
     if (node->status.timelines > node->timelines)
-        page->capture = page->stacks = 0;
+        page->capture = 0;
     if (!node->status.connected)
-        node->status.capture.number = node->status.stacks.number = 0;
+        node->status.capture.number = 0;
     capture_windows_follow(&node->captures, &node->status.capture, node->pinger, &node->queue);
-    if (node->status.stacks.number > page->stacks) {
-        page->stacks = node->status.stacks.number;
-        python_stacks_ask(&node->stacks, &node->status.stacks, &node->queue.rings,
-                          &node->queue.batch);
-    }
 }
 
 static void enter(struct node_agent *node, enum agent_phase phase)
@@ -432,7 +425,6 @@ static void finish(struct node_agent *node)
                                                  "'collector merge' makes the timeline",
                                                  node->status.problem.message)
                                          .text);
-    python_stacks_free(&node->stacks);
     if (has_stopped)
         flush_queue_close(&node->queue);
     else

@@ -58,18 +58,6 @@ void uplink_wake(struct uplink *uplink)
     pthread_mutex_unlock(&uplink->lock);
 }
 
-static void take_requests(struct uplink_status *status, const Ct__Receipt *ack)
-{
-    if (ack->capture)
-        status->capture = *ack->capture;
-    if (!ack->stacks)
-        return;
-    status->stacks.number = ack->stacks->number;
-    status->stacks.count = MIN(ack->stacks->n_ranks, UPLINK_MAX_STACK_RANKS);
-    for (size_t i = 0; i < status->stacks.count; i++)
-        status->stacks.ranks[i] = ack->stacks->ranks[i];
-}
-
 static int take_ack(struct uplink *uplink, struct upload *upload, struct error *err)
 {
     Ct__Receipt *ack =
@@ -86,7 +74,8 @@ static int take_ack(struct uplink *uplink, struct upload *upload, struct error *
     uplink->status.progress_ns = upload->progress_ns;
     uplink->status.durable = MAX(uplink->status.durable, ack->durable);
     uplink->status.stage = ack->stage;
-    take_requests(&uplink->status, ack);
+    if (ack->capture)
+        uplink->status.capture = *ack->capture;
     uplink->status.is_last = ack->is_last;
     uplink->status.is_quiet = ack->is_quiet;
     uplink->status.timelines += ack->stage == CT__STAGE__STAGE_FINISHED;
@@ -169,7 +158,7 @@ static void publish(struct uplink *uplink, const struct agent_link *connection, 
         status->durable = MAX(status->durable, connection->welcome->durable);
         status->stage = CT__STAGE__STAGE_COLLECTING;
         status->is_last = status->is_quiet = false;
-        status->capture.number = status->stacks.number = 0;
+        status->capture.number = 0;
         status->runs_launcher = connection->welcome->runs_launcher;
         status->timeline = path_format("%s", connection->welcome->timeline);
         error_format(&status->problem, "the collector at %s does not answer",

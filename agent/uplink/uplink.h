@@ -7,15 +7,6 @@
 #include "agent/drain/spool.h"
 #include "agent/uplink/pinger.h"
 
-#define UPLINK_MAX_STACK_RANKS 64
-
-/* The collector's request for the Python stacks of some ranks. */
-struct stack_request {
-    uint32_t number; /* 0 if there has been none */
-    uint32_t ranks[UPLINK_MAX_STACK_RANKS];
-    size_t count;
-};
-
 struct uplink;
 
 /* A snapshot of the upload, and of what the collector last said. */
@@ -28,8 +19,7 @@ struct uplink_status {
     bool is_last, is_quiet; /* as in the last acknowledgement */
     int timelines;          /* how many the collector has written so far */
     bool runs_launcher;
-    Ct__Capture capture; /* the collector's latest requests */
-    struct stack_request stacks;
+    Ct__Capture capture;  /* the collector's latest request */
     struct path timeline; /* empty until known */
     struct error problem; /* why it is not connected */
 };

@@ -71,7 +71,7 @@ static int on_event(void *state, const struct event *event, struct error *err)
 {
     struct hang_model *model = state;
 
-    if (event->category == CATEGORY_PYTHON_STACK)
+    if (event_is_python_stack(event))
         hang_stacks_take(model, event);
     if (event->shape > SHAPE_MARK || event->category == CATEGORY_SAMPLE ||
         event_is_python_stack(event))

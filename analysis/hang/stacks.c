@@ -5,85 +5,103 @@
 #include "analysis/hang/model.h"
 #include "analysis/report/json_writer.h"
 #include "base/clock.h"
-#include "base/map_numbers.h"
 
-/* A thread that a timeout or a signal releases may stand in a few more places before it ends. */
-#define KEPT_STACKS 8
+/* A thread runs on for a while after a timeout or a signal has released it. */
+#define KEPT_STACKS 256
 
 /* The ranks of a hang are not all released at the same instant. */
 #define RELEASE_MARGIN_NS (250 * NS_PER_MS)
 
-/* A thread's latest stacks, in no order. An unused one has no name. */
-struct thread_stacks {
-    struct standing_stack {
-        int64_t start_ns, end_ns;
-        uint32_t name;
-        bool is_unfinished;
-    } kept[KEPT_STACKS];
+struct timed_stack {
+    int64_t start_ns, end_ns;
+    uint32_t name;
+    bool is_unfinished;
 };
 
-/* Whether `a` is the later one. Any stack is later than none. */
-static bool is_later(const struct standing_stack *a, const struct standing_stack *b)
+/* The latest stacks of one kind on one thread, in no order. */
+typedef ARRAY(struct timed_stack) stack_list;
+
+enum stack_kind {
+    OTHER_STANDING, /* by track */
+    MAIN_STANDING,  /* by rank */
+    MAIN_SAMPLES,   /* by rank */
+};
+
+static uint64_t key_of(enum stack_kind kind, uint64_t number)
 {
-    if (!a->name || !b->name)
-        return a->name;
+    return (uint64_t)kind << 32 | number;
+}
+
+static int compare_latest_first(const void *left, const void *right)
+{
+    const struct timed_stack *a = left, *b = right;
+
     if (a->is_unfinished != b->is_unfinished)
-        return a->is_unfinished;
-    return a->start_ns != b->start_ns ? a->start_ns > b->start_ns : a->end_ns > b->end_ns;
+        return COMPARE(b->is_unfinished, a->is_unfinished);
+    return a->start_ns != b->start_ns ? COMPARE(b->start_ns, a->start_ns)
+                                      : COMPARE(b->end_ns, a->end_ns);
 }
 
 void hang_stacks_take(struct hang_model *model, const struct event *event)
 {
-    struct hang_stacks *stacks = &model->stacks;
-    struct thread_stacks *thread =
-        map_find_or_add(&stacks->by_track, event->track, sizeof(*thread));
-    struct standing_stack seen = {event->start_ns, event->end_ns, event->name,
-                                  fields_has(&event->fields, FIELD_UNFINISHED)};
+    bool is_sample = event->category == CATEGORY_PYTHON_SAMPLE;
+    uint64_t key = key_of(OTHER_STANDING, event->track);
+    struct timed_stack seen = {event->start_ns, event->end_ns, event->name,
+                               fields_has(&event->fields, FIELD_UNFINISHED)};
 
-    if (!thread ||
-        (fields_has(&event->fields, FIELD_MAIN_THREAD) &&
-         !map_set(&stacks->main_tracks, trace_rank_of(model->trace, event), event->track + 1))) {
-        model->trace->failed = true;
+    if (fields_has(&event->fields, FIELD_MAIN_THREAD))
+        key = key_of(is_sample ? MAIN_SAMPLES : MAIN_STANDING, trace_rank_of(model->trace, event));
+    else if (is_sample)
         return;
-    }
-    struct standing_stack *earliest = thread->kept;
+    stack_list *list = map_find_or_add(&model->stacks.lists, key, sizeof(*list));
 
-    for (size_t i = 1; i < KEPT_STACKS; i++) {
-        if (is_later(earliest, &thread->kept[i]))
-            earliest = &thread->kept[i];
+    if (!list || !ARRAY_PUSH(*list, seen)) {
+        model->trace->failed = true;
+    } else if (list->count == 2 * (size_t)KEPT_STACKS) {
+        ARRAY_SORT(*list, compare_latest_first);
+        list->count = KEPT_STACKS;
     }
-    if (is_later(&seen, earliest))
-        *earliest = seen;
 }
 
 void hang_stacks_free(struct hang_stacks *stacks)
 {
-    hang_free_objects(&stacks->by_track);
-    map_free(&stacks->main_tracks);
+    MAP_EACH (slot, &stacks->lists) {
+        if (slot->pointer)
+            free(((stack_list *)slot->pointer)->items);
+    }
+    hang_free_objects(&stacks->lists);
 }
 
-/* Whether the thread stood here during the oldest stuck operation or, without one, at its end. */
-static bool is_of_hang(const struct hang_model *model, const struct standing_stack *stack)
+/* Whether the thread was here during the oldest stuck operation or, without one, at its end. */
+static bool is_of_hang(const struct hang_model *model, const struct timed_stack *stack)
 {
     if (!model->stuck.count)
         return stack->is_unfinished;
     const struct stuck_op *stuck = model->stuck.items;
+    int64_t margin_ns = MIN(RELEASE_MARGIN_NS, stuck->waited_ns / 4);
 
-    return stack->start_ns < stuck->since_ns + stuck->waited_ns - RELEASE_MARGIN_NS &&
-           (stack->is_unfinished || stack->end_ns > stuck->since_ns + RELEASE_MARGIN_NS);
+    return stack->start_ns < stuck->since_ns + stuck->waited_ns - margin_ns &&
+           (stack->is_unfinished || stack->end_ns > stuck->since_ns + margin_ns);
 }
 
-/* Returns the name of the track's stack, or 0. */
-static uint32_t stack_of(const struct hang_model *model, uint64_t track)
+/* Returns the name of the latest such stack, or 0. */
+static uint32_t stack_of(const struct hang_model *model, enum stack_kind kind, uint64_t number)
 {
-    const struct thread_stacks *thread = map_pointer(&model->stacks.by_track, track);
-    struct standing_stack chosen = {0};
+    stack_list *list = map_pointer(&model->stacks.lists, key_of(kind, number));
 
-    for (size_t i = 0; thread && i < KEPT_STACKS; i++) {
-        if (is_of_hang(model, &thread->kept[i]) && is_later(&thread->kept[i], &chosen))
-            chosen = thread->kept[i];
+    if (!list)
+        return 0;
+    ARRAY_SORT(*list, compare_latest_first);
+    for (size_t i = 0; i < MIN(list->count, KEPT_STACKS); i++) {
+        if (is_of_hang(model, &list->items[i]))
+            return list->items[i].name;
     }
-    return chosen.name;
+    return 0;
+}
+
+static bool innermost_frame_has_line(const char *stack)
+{
+    return stack[strcspn(stack, ":;")] == ':';
 }
 
 /* Writes a line for each frame. */
@@ -100,9 +118,12 @@ static void add_stack(const struct trace *trace, uint32_t name, struct buffer *o
 
 void hang_stacks_add_main(const struct hang_model *model, size_t rank, struct buffer *out)
 {
-    uint64_t track = map_get(&model->stacks.main_tracks, rank);
+    uint32_t standing = stack_of(model, MAIN_STANDING, rank), sampled = 0;
 
-    add_stack(model->trace, track ? stack_of(model, track - 1) : 0, out);
+    /* A sample says more about a thread that kept moving, or whose wait was short. */
+    if (!innermost_frame_has_line(trace_name(model->trace, standing)))
+        sampled = stack_of(model, MAIN_SAMPLES, rank);
+    add_stack(model->trace, sampled ? sampled : standing, out);
 }
 
 void hang_stacks_add_others(const struct hang_model *model, struct buffer *out)
@@ -120,10 +141,9 @@ void hang_stacks_add_others(const struct hang_model *model, struct buffer *out)
     json_writer_table(out, "other_threads");
     for (size_t i = 0; is_culprit && i < trace->tracks.count; i++) {
         const struct track *track = &trace->tracks.items[i];
-        uint32_t name = stack_of(model, i);
+        uint32_t name = stack_of(model, OTHER_STANDING, i);
 
-        if (!name || !is_culprit[track->rank] ||
-            map_get(&model->stacks.main_tracks, track->rank) == i + 1)
+        if (!name || !is_culprit[track->rank])
             continue;
         json_writer_row(out);
         json_writer_number(out, "rank", track->rank);

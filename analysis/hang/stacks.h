@@ -1,4 +1,4 @@
-/* Finds where each Python thread stood during a hang, from the events of CATEGORY_PYTHON_STACK.
+/* Finds where each Python thread stood during a hang, from the events of the sampler.
  * Running out of memory is noted in the trace. */
 #ifndef ANALYSIS_HANG_STACKS_H
 #define ANALYSIS_HANG_STACKS_H
@@ -9,8 +9,7 @@ struct hang_model;
 
 /* All zeroes is empty. */
 struct hang_stacks {
-    struct map by_track;
-    struct map main_tracks; /* by rank: the track of its main thread, plus one */
+    struct map lists;
 };
 
 void hang_stacks_take(struct hang_model *model, const struct event *event);

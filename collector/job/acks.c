@@ -62,10 +62,8 @@ void acks_send(struct job_stream *stream)
         ack.is_last = stream == job->progress.latest && totals.is_complete;
         ack.is_quiet = totals.is_quiet;
     }
-    if (job->stage == CT__STAGE__STAGE_COLLECTING) {
+    if (job->stage == CT__STAGE__STAGE_COLLECTING)
         ack.capture = captures_latest(&job->captures);
-        ack.stacks = job->watchdog.request.number ? &job->watchdog.request : NULL;
-    }
     rpc_peer_send(stream->peer, &ack);
 }
 

@@ -26,7 +26,6 @@
 #define FLUSH_WAIT_NS (4 * NS_PER_S)
 
 #define MAX_NAMED_HOSTS 32
-#define COUNTER "captures"
 
 const char *captures_extension(Ct__Format format)
 {
@@ -34,17 +33,17 @@ const char *captures_extension(Ct__Format format)
     return (size_t)format < ARRAY_LEN(extensions) ? extensions[format] : NULL;
 }
 
-static struct path counter_path(const struct job *job, const char *counter)
+static struct path counter_path(const struct job *job)
 {
-    return path_format("%s/%s", job->outputs.store.text, counter);
+    return path_format("%s/captures", job->outputs.store.text);
 }
 
-static uint32_t read_counter(const struct job *job, const char *counter)
+static uint32_t read_counter(const struct job *job)
 {
     char text[16];
     const char *digits = text;
 
-    file_read_text(counter_path(job, counter).text, text, sizeof(text));
+    file_read_text(counter_path(job).text, text, sizeof(text));
     int64_t saved = text_take_number(&digits);
 
     return (uint32_t)CLAMP(saved, 0, UINT32_MAX - 1);
@@ -53,14 +52,15 @@ static uint32_t read_counter(const struct job *job, const char *counter)
 void captures_resume(struct job *job)
 {
     job->captures.deaths = job->progress.deaths;
-    job->captures.last_number = MAX(read_counter(job, COUNTER), job->progress.capture);
+    job->captures.last_number = MAX(read_counter(job), job->progress.capture);
 }
 
-/* The counter's file is overwritten in place, which works even on a full disk. */
-uint32_t captures_next_number(const struct job *job, const char *counter, uint32_t last)
+/* Returns a number above `last` that no earlier collector of this job has used. The counter's file
+ * is overwritten in place, which works even on a full disk. */
+static uint32_t next_number(const struct job *job, uint32_t last)
 {
-    struct path path = counter_path(job, counter);
-    uint32_t saved = read_counter(job, counter);
+    struct path path = counter_path(job);
+    uint32_t saved = read_counter(job);
     uint32_t number = MIN(MAX(saved, last), UINT32_MAX - 1) + 1;
     struct path line = path_format("%u\n", number);
     int fd = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -86,8 +86,7 @@ static void send_order(struct job *job, Ct__Recall recall, int64_t start_ns, int
     struct captures *captures = &job->captures;
     Ct__Capture *latest = borrow_latest(captures);
 
-    captures->last_number =
-        captures_next_number(job, COUNTER, MAX(captures->last_number, job->progress.capture));
+    captures->last_number = next_number(job, MAX(captures->last_number, job->progress.capture));
     latest->number = captures->last_number;
     latest->recall = recall;
     latest->start_ns = duration_ns ? start_ns : 0;

@@ -44,10 +44,6 @@ const char *captures_extension(Ct__Format format);
 void captures_resume(struct job *job);
 void captures_close(struct captures *captures);
 
-/* Returns a number above `last` that no earlier collector of this job has used. `counter` names the
- * file in the store that keeps the count. */
-uint32_t captures_next_number(const struct job *job, const char *counter, uint32_t last);
-
 /* Starts a user's capture. -EBUSY while another is under way or the store is blocked. */
 int captures_order(struct job *job, const Ct__CaptureOrder *order, struct error *err);
 

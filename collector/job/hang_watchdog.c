@@ -6,27 +6,20 @@
 #include "collector/job/job_log.h"
 #include "merge/codec/json_scan.h"
 
-/* Limits on what agents can make us print. A rank may have several processes. */
-#define STACKS_PER_RANK 16
-#define MAX_STACK_BYTES (32 << 10)
-
 void hang_watchdog_close(struct hang_watchdog *watchdog)
 {
     subprocess_stop(&watchdog->analysis);
     watchdog->state = WATCH_WAITING;
 }
 
-static void add_lines(struct buffer *out, const char *indent, const char *text, size_t max_bytes)
+static void add_lines(struct buffer *out, const char *text)
 {
-    char *copy = strndup(text, max_bytes), *rest = copy;
+    char *copy = strdup(text), *rest = copy;
 
     for (const char *line; (line = strsep(&rest, "\n")) && (rest || *line);) {
-        buffer_add_string(out, indent);
         text_add_printable(out, line);
         buffer_add_char(out, '\n');
     }
-    if (text[strnlen(text, max_bytes)])
-        buffer_printf(out, "%s(cut short)\n", indent);
     free(copy);
 }
 
@@ -36,31 +29,6 @@ static void report(struct job *job, struct buffer *lines)
     outputs_append(job->outputs.store.text, "hangs.txt", lines->data, lines->size);
     job_log_and_forward(job, buffer_string(lines));
     buffer_free(lines);
-}
-
-static void report_stack(struct job *job, const char *host, const Ct__Stack *stack)
-{
-    struct buffer lines = {0};
-
-    buffer_printf(&lines, "clustertrace: %s of rank %u (process %u on ",
-                  *stack->text ? "the Python stack" : "there is no Python stack", stack->rank,
-                  stack->pid);
-    text_add_printable(&lines, host);
-    buffer_add_string(&lines, "):\n");
-    add_lines(&lines, "  ", *stack->text ? stack->text : stack->problem, MAX_STACK_BYTES);
-    report(job, &lines);
-}
-
-void hang_watchdog_note(struct job *job, const Ct__Batch *batch)
-{
-    struct hang_watchdog *watchdog = &job->watchdog;
-
-    for (size_t i = 0; i < batch->n_stacks && watchdog->stacks_left; i++) {
-        if (batch->stacks[i]->request == watchdog->request.number) {
-            watchdog->stacks_left--;
-            report_stack(job, batch->host, batch->stacks[i]);
-        }
-    }
 }
 
 /* The store lags a little behind the present, so the analysis gets a lower threshold. */
@@ -81,20 +49,7 @@ static void analyse_stall(struct job *job, enum hang_watchdog_state state, const
         (const char *[]){"hang", job->outputs.store.text, format, after.text, memory.text, NULL});
 }
 
-static size_t read_culprits(struct hang_watchdog *watchdog, const struct json_value *ranks)
-{
-    size_t count = 0;
-
-    JSON_EACH (rank, ranks) {
-        int64_t number = json_number_or(rank, -1);
-
-        if (number >= 0 && number < JOB_MAX_RANKS && count < HANG_WATCHDOG_MAX_CULPRITS)
-            watchdog->culprits[count++] = (uint32_t)number;
-    }
-    return count;
-}
-
-/* Whether the JSON of the analysis shows a hang. If so, prepares the request for stacks. */
+/* Whether the JSON of the analysis shows a hang. */
 static bool read_finding(struct hang_watchdog *watchdog)
 {
     struct json_scan scan = {.recorded_depth = JSON_MAX_DEPTH};
@@ -102,13 +57,6 @@ static bool read_finding(struct hang_watchdog *watchdog)
                  json_scan_buffer(&scan, &watchdog->analysis.output) &&
                  json_first(json_member(scan.values.items, "hangs"));
 
-    if (found) {
-        watchdog->last_request = MAX(watchdog->last_request, watchdog->request.number);
-        ct__stack_request__init(&watchdog->request);
-        watchdog->request.ranks = watchdog->culprits;
-        watchdog->request.n_ranks =
-            read_culprits(watchdog, json_member(scan.values.items, "culprit_ranks"));
-    }
     free(scan.values.items);
     return found;
 }
@@ -134,13 +82,9 @@ static void report_hang(struct job *job)
 
     buffer_printf(&lines, "warning: the job has not communicated for %s, and seems to hang\n",
                   text_duration((double)(clock_now_ns() - watchdog->progress_ns)).text);
-    add_lines(&lines, "", buffer_string(&watchdog->analysis.output), SIZE_MAX);
+    add_lines(&lines, buffer_string(&watchdog->analysis.output));
     watchdog->state = WATCH_REPORTED;
-    watchdog->stacks_left = watchdog->request.n_ranks * STACKS_PER_RANK;
-    if (watchdog->request.n_ranks)
-        watchdog->request.number = captures_next_number(job, "stacks", watchdog->last_request);
     report(job, &lines);
-    /* This also sends the request for the stacks. */
     captures_recall(job, CT__RECALL__RECALL_BEFORE_HANG);
 }
 

@@ -1,6 +1,6 @@
 /* Notices when a job has stopped communicating for --hang-after, and runs `collector hang` on its
- * store. If that finds a hang, the watchdog reports it once, and fetches the Python stacks of the
- * ranks that cause it. Its reports are also appended to hangs.txt in the store. */
+ * store. If that finds a hang, the watchdog reports it once. Its reports are also appended to
+ * hangs.txt in the store. */
 #ifndef COLLECTOR_JOB_HANG_WATCHDOG_H
 #define COLLECTOR_JOB_HANG_WATCHDOG_H
 
@@ -8,7 +8,6 @@
 #include "collector/job/job_progress.h"
 
 #define HANG_WATCHDOG_DEFAULT_NS (120 * NS_PER_S)
-#define HANG_WATCHDOG_MAX_CULPRITS 16
 
 enum hang_watchdog_state {
     WATCH_WAITING,
@@ -28,17 +27,10 @@ struct hang_watchdog {
     int64_t flush_id;
     struct subprocess analysis;
     bool has_failed;
-    Ct__StackRequest request; /* its number is 0 until it is sent */
-    uint32_t last_request;
-    uint32_t culprits[HANG_WATCHDOG_MAX_CULPRITS];
-    size_t stacks_left;
 };
 
 /* Stops a running analysis, and goes back to waiting. */
 void hang_watchdog_close(struct hang_watchdog *watchdog);
-
-/* Prints the stacks in a batch, if they are the ones requested. */
-void hang_watchdog_note(struct job *job, const Ct__Batch *batch);
 
 /* Call it regularly while the job is collecting. */
 void hang_watchdog_poll(struct job *job);

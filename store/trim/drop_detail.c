@@ -46,7 +46,8 @@ static int take_row(void *context, uint32_t process, uint64_t id, struct event *
         return columns_writer_copy(t->kept, process, id, event, &t->names) ? 0
                                                                            : error_no_memory(err);
     }
-    drop_detail_widen_gap(gap, event->start_ns, event->end_ns, 1);
+    if (!event_is_python_stack(event))
+        drop_detail_widen_gap(gap, event->start_ns, event->end_ns, 1);
     return 0;
 }
 

@@ -14,7 +14,6 @@ from harness import (
     Timeline,
     mpirun,
     need,
-    need_program,
     on_rig,
     run,
     wait_until,
@@ -185,7 +184,7 @@ def test_a_hang_is_printed_once_for_each_stall_on_the_terminal_of_the_job(tmp_pa
         for stall in 1, 2:
             seen = wait_for_job(tmp_path, state="running", events=at_least(20))["events"]
             (tmp_path / "stall").touch()
-            wait_until(lambda stall=stall: job.said().count("Python stack of rank 1") == stall)
+            wait_until(lambda stall=stall: job.said().count("What each rank is doing") == stall)
             assert wait_for_job(tmp_path, state="hung")
             assert job.said().count(HANG) == stall
             (tmp_path / "stall").unlink()
@@ -214,7 +213,6 @@ def test_a_pause_that_all_ranks_take_is_no_hang(tmp_path):
 
 
 def test_the_python_stack_of_the_culprit_is_shown(tmp_path):
-    need_program("py-spy")
     need(LIVE_JOB)
     (tmp_path / "job.py").write_text(PYTHON_JOB)
     launcher = [*mpirun(2), GPUAGENT, sys.executable, "job.py"]
@@ -222,7 +220,7 @@ def test_the_python_stack_of_the_culprit_is_shown(tmp_path):
     with logged(command, tmp_path, "collector") as serving:
         try:
             wait_for_line(serving, r"Python stack of rank 1 ")
-            assert "load_the_next_shard" in serving.said()
+            wait_for_line(serving, r"job.py(:\d+)? load_the_next_shard")
         finally:
             (tmp_path / "stop").touch()
         assert serving.wait() == 0

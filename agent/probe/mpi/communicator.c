@@ -5,6 +5,7 @@
 #include "agent/probe/mpi/budget.h"
 #include "agent/probe/mpi/call.h"
 #include "agent/probe/mpi/sequence.h"
+#include "agent/probe/python/sampler.h"
 #include "base/hash.h"
 #include "base/model/job_identity.h"
 #include "base/text.h"
@@ -301,6 +302,7 @@ bool communicator_start(void)
     world->members_hash = hash_bytes(world->peers, (size_t)size * sizeof(int));
     add(NULL, MPI_COMM_SELF, describe(MPI_COMM_SELF), communicator_next_child_id(world));
     recorder_set_rank(communicator_world_rank, size);
+    clustertrace_probe_sample_stacks(NULL, 0);
     return true;
 }
 

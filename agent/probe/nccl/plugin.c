@@ -12,6 +12,7 @@
 #include "agent/probe/nccl/channels.h"
 #include "agent/probe/nccl/proxy.h"
 #include "agent/probe/nccl/sending.h"
+#include "agent/probe/python/sampler.h"
 #include "agent/probe/symbols.h"
 #include "base/model/job_identity.h"
 
@@ -338,6 +339,7 @@ static int init(int version, void **context, int *mask, uint64_t id, const char 
         *mask = 0;
         return SUCCESS;
     }
+    clustertrace_probe_sample_stacks(NULL, 0);
     bool timed = version >= 4 && wants_timing(version);
     int wanted = ENQUEUE_TYPES;
 

@@ -128,7 +128,8 @@ void stack_log_flush(struct stack_log *log, bool is_paused, int64_t now_ns)
         levels--;
     if (levels <= log->standing_levels)
         return;
-    int64_t since_ns = MAX(log->levels[levels - 1].since_ns, log->standing_changed_ns);
+    /* No two begin at once, which would leave their order open. */
+    int64_t since_ns = MAX(log->levels[levels - 1].since_ns, log->standing_changed_ns + NS_PER_US);
 
     end_standing(log, since_ns);
     fields_start(&fields, FIELD_THREAD, log->thread);

@@ -18,6 +18,7 @@ from . import (
     loading,
     operators,
     patch,
+    stacks,
     training,
     watch,
 )
@@ -57,6 +58,7 @@ def _hook_distributed() -> None:
 
 
 HOOKS = {
+    "Python stacks": stacks.sample_stacks,
     "modules": training.hook_modules,
     "backward passes": training.hook_backward,
     "optimizers": training.hook_optimizers,
