@@ -252,6 +252,15 @@ static void time_by_shortest(const struct join *join, struct collective *collect
     }
 }
 
+/* Returns when the last rank began that this one waited for. That cannot be after it had left. But
+ * the hooks may notice an all-reduce late, when the ranks that waited for it are already done. */
+static int64_t awaited_start(const struct join *join, const struct event *event)
+{
+    bool needs_all = event_is_hooked(event) && op_holds_all(event_op(event));
+
+    return last_begun(join, needs_all ? INT64_MAX : event->end_ns)->event.start_ns;
+}
+
 int join_collective(struct join *join, struct error *err)
 {
     if (!is_one_collective(join))
@@ -280,10 +289,8 @@ int join_collective(struct join *join, struct error *err)
         int64_t error_ns =
             trace_error_between(join->trace, rank_of(join, member), rank_of(join, last));
 
-        /* A rank cannot have waited for one that began after it had left. */
         if (!collective.untimed)
-            rc = split_time(join, member, last_begun(join, event->end_ns)->event.start_ns,
-                            event->end_ns, err);
+            rc = split_time(join, member, awaited_start(join, event), event->end_ns, err);
         if (fields_has(&event->fields, FIELD_BYTES) || collective.op == OP_BARRIER ||
             collective.op == OP_FENCE)
             collective.bytes = MAX(collective.bytes, event_bytes(&member->event));
