@@ -1,5 +1,7 @@
 #include "analysis/registry.h"
 
+#include "analysis/bandwidth/network_devices.h"
+#include "analysis/bandwidth/settings.h"
 #include "analysis/diagnose/text.h"
 
 static void add_stragglers_and_steps(const struct json_value *result, struct buffer *out)
@@ -13,6 +15,8 @@ static void add_stragglers_and_steps(const struct json_value *result, struct buf
 const struct analysis_entry registry_analyses[] = {
     {&diagnose_analysis, OPTIONS_OF(diagnose), add_stragglers_and_steps},
     {&bandwidth_analysis, OPTIONS_OF(bandwidth), NULL},
+    {&network_devices_analysis, 0, network_devices_add_text},
+    {&settings_analysis, 0, settings_add_text},
     {&top_analysis, OPTIONS_OF(top), top_add_brief_text},
     {&memory_analysis, OPTIONS_OF(memory), memory_add_text},
     {&hang_analysis, OPTIONS_OF(hang), NULL},

@@ -2,12 +2,14 @@
  * To add a track, add a row to readings[]. */
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "agent/sample/nvml.h"
 #include "agent/sample/sampler.h"
 #include "agent/sample/series.h"
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/model/settings.h"
 
 #define MAX_GPUS 64
 #define MAX_TRACKS 4
@@ -237,6 +239,33 @@ static void sample_one(struct sampler *worker, unsigned index)
         continue;
 }
 
+/* Keeps a track for the driver's version and for each model of GPU, whose name gives the value. */
+static void sample_settings(struct sampler *worker, unsigned gpu_count)
+{
+    struct sample_series series[MAX_GPUS + 1];
+    char text[96];
+    size_t count = 0;
+
+    if (NVML_CALL(driver, text, sizeof(text)) == ML_OK)
+        series[count++] = series_make(SETTING_GPU_DRIVER " is", text, SERIES_LEVEL, 1);
+    for (unsigned gpu = 0; gpu < gpu_count; gpu++) {
+        nvml_device device;
+        size_t at = 0;
+
+        if (NVML_CALL(device, gpu, &device) != ML_OK ||
+            NVML_CALL(name, device, text, sizeof(text)) != ML_OK)
+            continue;
+        series[count] = series_make(SETTING_GPU_MODEL " is", text, SERIES_LEVEL, 1);
+        while (strcmp(series[at].name, series[count].name) != 0)
+            at++;
+        count += at == count;
+    }
+    do {
+        for (size_t i = 0; i < count; i++)
+            series_add(&series[i], worker, clock_now_ns(), 1);
+    } while (count && worker_sleep(worker));
+}
+
 void gpu_sample(struct sampler *worker, unsigned in_daemon)
 {
     unsigned count = 0;
@@ -258,4 +287,6 @@ void gpu_sample(struct sampler *worker, unsigned in_daemon)
             worker_note(worker, "GPU samples are missing: the node agent cannot start a thread; "
                                 "raise `ulimit -u`");
     }
+    if (rc == 0)
+        sample_settings(worker, MIN(count, MAX_GPUS));
 }

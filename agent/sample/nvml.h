@@ -77,6 +77,8 @@ struct nvml_field {
     X(count, nvmlDeviceGetCount_v2, (unsigned *))                                                  \
     X(device, nvmlDeviceGetHandleByIndex_v2, (unsigned, nvml_device *))                            \
     X(uuid, nvmlDeviceGetUUID, (nvml_device, char *, unsigned))                                    \
+    X(name, nvmlDeviceGetName, (nvml_device, char *, unsigned))                                    \
+    X(driver, nvmlSystemGetDriverVersion, (char *, unsigned))                                      \
     X(power, nvmlDeviceGetPowerUsage, (nvml_device, unsigned *))                                   \
     X(energy, nvmlDeviceGetTotalEnergyConsumption, (nvml_device, unsigned long long *))            \
     X(utilisation, nvmlDeviceGetUtilizationRates, (nvml_device, struct nvml_utilisation *))        \

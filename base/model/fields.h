@@ -172,7 +172,8 @@ enum field_type {
     X(SAMPLES, "samples", INT)                \
     X(TOKENS, "tokens", INT)                  \
     X(FORWARD_ONLY, "forward_only", FLAG)     \
-    X(MAIN_THREAD, "main_thread", FLAG)
+    X(MAIN_THREAD, "main_thread", FLAG)       \
+    X(SETTINGS, "settings", NAME)
 
 enum field {
 #define X(id, key, type) FIELD_##id,

@@ -79,3 +79,12 @@ def test_sockets_that_share_a_link_add_up_to_its_rate(streams):
 
     assert link["basis"] == "measured"
     assert link["bytes_per_s"] == pytest.approx(SLOW_BYTES_PER_S, rel=0.15)
+
+
+def test_the_device_that_carried_the_traffic_is_named(streams):
+    rows = streams["network_devices"]
+
+    assert [(row["host"], row["device"], row["transport"], row["address"]) for row in rows] == [
+        (f"node{node}", "eth0", "tcp", f"10.77.0.{node}") for node in "1234"
+    ]
+    assert [row["bytes"] / STREAM_BYTES for row in rows] == pytest.approx([3, 2, 1, 2], rel=0.05)

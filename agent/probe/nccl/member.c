@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "agent/probe/group_name.h"
+#include "agent/probe/nccl/settings.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/hash.h"
@@ -70,11 +71,12 @@ void nccl_member_describe(const struct nccl_member *member, struct fields *field
     recorder_set_name(fields, FIELD_GROUP_NAME, member->name);
 }
 
-static void mark(const struct nccl_member *member, struct label *name)
+static void mark(const struct nccl_member *member, struct label *name, struct label *settings)
 {
     struct fields fields;
 
     nccl_member_describe(member, &fields);
+    recorder_set_name(&fields, FIELD_SETTINGS, settings);
     if (member->group)
         recorder_mark(CATEGORY_NCCL, name, clock_now_ns(), &fields);
 }
@@ -98,6 +100,7 @@ static struct nccl_member *add_member(int64_t group)
 uint64_t nccl_member_open(uint64_t id, const char *description, int rank, int ranks, bool timed)
 {
     static struct label name = LABEL_LASTING(NCCL_CREATED), timing = LABEL_LASTING(NCCL_TIMED);
+    struct label *settings = nccl_settings_describe();
     uint64_t context = 0;
 
     nccl_lock();
@@ -115,9 +118,9 @@ uint64_t nccl_member_open(uint64_t id, const char *description, int rank, int ra
         member->rank = rank;
         member->ranks = ranks;
         member->timed = timed;
-        mark(member, &name);
+        mark(member, &name, settings);
         if (timed)
-            mark(member, &timing);
+            mark(member, &timing, NULL);
     }
     nccl_unlock();
     return context;
@@ -144,7 +147,7 @@ void nccl_member_close(uint64_t context)
 
     if (member) {
         recorder_end_now(member->open_call);
-        mark(member, &name);
+        mark(member, &name, NULL);
         map_free(&member->messages);
         map_free(&member->replays);
         map_delete(&members, context);
@@ -158,7 +161,7 @@ void nccl_member_note_capture(struct nccl_member *member)
     static struct label name = LABEL_LASTING(NCCL_FIRST_CAPTURE);
 
     if (!member->has_captured)
-        mark(member, &name);
+        mark(member, &name, NULL);
     member->has_captured = true;
 }
 

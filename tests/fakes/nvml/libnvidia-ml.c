@@ -3,7 +3,8 @@
  * for throttle reasons.
  *
  * STANDIN_NVML_FAIL=FUNCTION=WHAT makes a function return that code, "hang" or "crash". A function
- * of a device does so only for GPU 0. The file STANDIN_NVML_PID gets the caller's pid. */
+ * of a device does so only for GPU 0. The file STANDIN_NVML_PID gets the caller's pid.
+ * STANDIN_NVML_DRIVER is the driver's version. */
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -84,6 +85,20 @@ unsigned nvmlDeviceGetUUID(nvml_device device, char *uuid, unsigned capacity)
 {
     snprintf(uuid, capacity, "GPU-0000000%u-1111-2222-3333-444444444444", device->index);
     return enter(__func__, device->index);
+}
+
+unsigned nvmlDeviceGetName(nvml_device device, char *name, unsigned capacity)
+{
+    snprintf(name, capacity, "Stand-in GPU");
+    return enter(__func__, device->index);
+}
+
+unsigned nvmlSystemGetDriverVersion(char *version, unsigned capacity)
+{
+    const char *given = getenv("STANDIN_NVML_DRIVER");
+
+    snprintf(version, capacity, "%s", given ? given : "580.1");
+    return enter(__func__, 0);
 }
 
 unsigned nvmlDeviceGetPowerUsage(nvml_device device, unsigned *milliwatts)

@@ -1,0 +1,229 @@
+#include "analysis/bandwidth/network_devices.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "analysis/render/columns.h"
+#include "analysis/report/json_writer.h"
+#include "analysis/report/long_table.h"
+#include "base/file.h"
+#include "base/model/tcp_samples.h"
+#include "base/text.h"
+
+#define SORTER_PERCENT 2
+#define MAX_TEXT_ROWS 16
+
+/* An RDMA port has the tracks "ADAPTER port N sent (MB/s)" and "... received (MB/s)". */
+#define PORT_WORD " port "
+#define PORT_SENT " sent (MB/s)"
+#define PORT_RECEIVED " received (MB/s)"
+
+/* A sample, or with a name of 0 an operation that lasts until end_ns. Sorted by host and time. */
+struct device_record {
+    uint64_t name;
+    double value;
+    int64_t end_ns;
+};
+
+/* One track of the current host. */
+struct device_track {
+    const char *name;
+    double value;                /* of its last sample */
+    int64_t time_ns, covered_ns; /* that sample's time, and the host's covered_ns then */
+    double bytes;
+    int64_t active_ns; /* of a port: the time in operations during which it moved those */
+};
+
+struct network_devices {
+    struct report *report;
+    struct sorter *sorter;
+    bool has_samples;
+    ARRAY(struct device_track) tracks;
+    int64_t covered_ns, until_ns; /* the union of the host's operations so far, and its end */
+};
+
+static int create(const void *options, const struct analysis_context *context, void **state,
+                  struct error *err)
+{
+    struct network_devices *devices = calloc(1, sizeof(*devices));
+
+    (void)options;
+    if (!devices || !(devices->sorter = sorter_create(context->budget, SORTER_PERCENT))) {
+        free(devices);
+        return error_no_memory(err);
+    }
+    devices->report = context->report;
+    *state = devices;
+    return 0;
+}
+
+static void destroy(void *state)
+{
+    struct network_devices *devices = state;
+
+    sorter_destroy(devices->sorter);
+    free(devices->tracks.items);
+    free(devices);
+}
+
+static bool is_port(const char *track)
+{
+    return strstr(track, PORT_WORD) &&
+           (text_ends_with(track, PORT_SENT) || text_ends_with(track, PORT_RECEIVED));
+}
+
+static bool is_tcp(const char *track)
+{
+    return text_after(track, TCP_LOCAL_PREFIX) && strstr(track, TCP_LOCAL_DEVICE) &&
+           text_ends_with(track, TCP_LOCAL_SUFFIX);
+}
+
+static int on_event(void *state, const struct event *event, struct error *err)
+{
+    struct network_devices *devices = state;
+    const struct trace *trace = &devices->report->trace;
+    struct device_record record = {.end_ns = event->end_ns};
+    int64_t host;
+
+    if (event->category == CATEGORY_SAMPLE) {
+        const char *track = trace_name(trace, event->name);
+        int64_t bits = fields_get(&event->fields, FIELD_VALUE, 0);
+
+        memcpy(&record.value, &bits, sizeof(bits));
+        if (!(is_port(track) || is_tcp(track)) || !(record.value >= 0 && record.value < 1e18))
+            return 0;
+        record.name = event->name;
+        host = trace_rank_of(trace, event);
+        devices->has_samples = true;
+    } else if (event->shape == SHAPE_SLICE && op_family(event_op(event)) == FAMILY_COLLECTIVE &&
+               event_communicates(event)) {
+        host = trace->ranks.items[trace_rank_of(trace, event)].host;
+    } else {
+        return 0;
+    }
+    struct sort_key key = {{(uint64_t)host, (uint64_t)event->start_ns}};
+
+    return host < 0 ? 0 : sorter_add(devices->sorter, key, &record, sizeof(record), err);
+}
+
+/* Adds what happened since the track's last sample. False when out of memory. */
+static bool take_sample(struct network_devices *devices, const char *name, int64_t time_ns,
+                        double value)
+{
+    int64_t covered_ns = devices->covered_ns - MAX(devices->until_ns - time_ns, 0);
+    struct device_track *track = devices->tracks.items;
+
+    while (track != ARRAY_END(devices->tracks) && track->name != name)
+        track++;
+    if (track == ARRAY_END(devices->tracks))
+        return ARRAY_PUSH(devices->tracks,
+                          (struct device_track){name, value, time_ns, covered_ns, 0, 0});
+    if (is_tcp(name)) {
+        track->bytes += fmax(value - track->value, 0);
+    } else if (covered_ns > track->covered_ns) {
+        track->bytes += track->value * 1e6 * (double)(time_ns - track->time_ns) / 1e9;
+        track->active_ns += covered_ns - track->covered_ns;
+    }
+    track->value = value;
+    track->time_ns = time_ns;
+    track->covered_ns = covered_ns;
+    return true;
+}
+
+static int compare_tracks(const void *a, const void *b)
+{
+    return strcmp(((const struct device_track *)a)->name, ((const struct device_track *)b)->name);
+}
+
+static struct buffer *begin_row(struct long_table *table, int host, const char *transport,
+                                const char *device, const char *device_end)
+{
+    struct buffer *out = long_table_row(table);
+
+    json_writer_text(out, "host", report_host(table->report, host));
+    json_writer_text(out, "device",
+                     path_format("%.*s", (int)MAX(device_end - device, 0), device).text);
+    json_writer_text(out, "transport", transport);
+    return out;
+}
+
+static void write_tcp(struct long_table *table, int host, const struct device_track *track)
+{
+    const char *address = track->name + strlen(TCP_LOCAL_PREFIX);
+    const char *device = strstr(track->name, TCP_LOCAL_DEVICE) + strlen(TCP_LOCAL_DEVICE);
+    struct buffer *out = begin_row(table, host, "tcp", device, strrchr(track->name, ' '));
+
+    json_writer_text(out, "address", path_format("%.*s", (int)strcspn(address, " "), address).text);
+    json_writer_rate(out, "bytes", round(track->bytes));
+    json_writer_rate(out, "sent_bytes_per_s", NAN);
+}
+
+static void write_port(struct long_table *table, int host, const struct device_track *sent,
+                       double received_bytes)
+{
+    const char *end = sent->name + strlen(sent->name) - strlen(PORT_SENT);
+    struct buffer *out = begin_row(table, host, "rdma", sent->name, end);
+
+    json_writer_text(out, "address", NULL);
+    json_writer_rate(out, "bytes", round(sent->bytes + received_bytes));
+    json_writer_rate(out, "sent_bytes_per_s", round(sent->bytes * 1e9 / (double)sent->active_ns));
+}
+
+static void finish_host(struct network_devices *devices, struct long_table *table, int host)
+{
+    double received_bytes = 0;
+
+    /* This puts each port's received bytes just before its sent bytes. */
+    ARRAY_SORT(devices->tracks, compare_tracks);
+    for (size_t i = 0; i < devices->tracks.count; i++) {
+        const struct device_track *track = &devices->tracks.items[i];
+
+        if (is_tcp(track->name))
+            write_tcp(table, host, track);
+        else if (text_ends_with(track->name, PORT_SENT) && track->active_ns)
+            write_port(table, host, track, received_bytes);
+        received_bytes = text_ends_with(track->name, PORT_RECEIVED) ? track->bytes : 0;
+    }
+    devices->tracks.count = 0;
+    devices->covered_ns = devices->until_ns = 0;
+}
+
+static int finish(void *state, struct error *err)
+{
+    struct network_devices *devices = state;
+    struct report *report = devices->report;
+    struct long_table table = long_table_begin(report, &report->result, "network_devices");
+    struct sorted_record sorted;
+    int host = 0, rc = devices->has_samples ? sorter_rewind(devices->sorter, err) : 0;
+
+    while (devices->has_samples && rc >= 0 &&
+           (rc = sorter_next(devices->sorter, &sorted, err)) > 0) {
+        const struct device_record *record = sorted.data;
+        int64_t time_ns = (int64_t)sorted.key.part[1];
+
+        if ((int)sorted.key.part[0] != host)
+            finish_host(devices, &table, host);
+        host = (int)sorted.key.part[0];
+        if (!record->name) {
+            devices->covered_ns += MAX(record->end_ns - MAX(time_ns, devices->until_ns), 0);
+            devices->until_ns = MAX(devices->until_ns, record->end_ns);
+        } else if (!take_sample(devices, trace_name(&report->trace, record->name), time_ns,
+                                record->value)) {
+            rc = error_no_memory(err);
+        }
+    }
+    finish_host(devices, &table, host);
+    long_table_end(&table);
+    return rc;
+}
+
+const struct analysis network_devices_analysis = {
+    .create = create, .destroy = destroy, .on_event = on_event, .finish = finish};
+
+void network_devices_add_text(const struct json_value *result, struct buffer *out)
+{
+    columns_add_text(out, result, "network_devices", "Network devices that carried the traffic",
+                     "host|device|transport|address|sent and received=bytes|"
+                     "sent during collectives=sent_bytes_per_s",
+                     MAX_TEXT_ROWS);
+}
