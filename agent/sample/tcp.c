@@ -25,7 +25,7 @@
 #define MAX_PEERS 256
 #define MAX_LOCALS 16
 
-/* A socket that has been idle for this long gives up its place. */
+/* When all places are taken, a socket that has been idle for this long gives up its own. */
 #define IDLE_NS (10 * NS_PER_S)
 
 /* With more peers, they take turns to be sampled. */
@@ -35,6 +35,9 @@
 #define MIN_GAP_NS (500 * NS_PER_US)
 #define MAX_GAP_NS (12 * NS_PER_MS)
 #define FOLLOW_NS (60 * NS_PER_MS)
+
+/* The readings come faster while more than this share of a backlog goes between two. */
+#define FAST_SHARE 0.15
 
 /* A short job has few backlogs, and rounds would miss most. So in the first rounds with traffic,
  * all sockets are read this often. */
@@ -76,7 +79,8 @@ struct tcp_peer {
     bool had_backlog;                          /* in this round */
     bool is_followed;
     struct tcp_step step;
-    int64_t flowed_ns; /* when the current backlog was last seen to shrink, or 0 */
+    int64_t partial_until_ns; /* some of its sockets have no place, so the rest show only a share */
+    int64_t flowed_ns;        /* when the current backlog was last seen to shrink, or 0 */
 };
 
 struct tcp_socket {
@@ -95,7 +99,7 @@ struct tcp_sampler {
     bool had_traffic; /* in the last round */
     int64_t round_ns; /* when the last round ended */
 
-    /* By inode: the bytes that each socket with much traffic had moved when it was last listed. */
+    /* By inode: the bytes that each socket with much traffic had moved when last looked at. */
     struct map listed, listed_before;
     struct map owned; /* the job's inodes, if has_owned */
     bool has_owned;
@@ -222,13 +226,16 @@ static void watch(struct tcp_sampler *tcp, const struct tcp_reading *reading, bo
 
     if (!is_new)
         socket.last = *reading;
-    if (socket.local && socket.peer && tcp->socket_count < MAX_SOCKETS)
+    if (socket.local && socket.peer && tcp->socket_count < MAX_SOCKETS) {
         tcp->sockets[tcp->socket_count++] = socket;
-    else
-        worker_note(tcp->worker,
-                    "some links may be missing or too slow: only %d of the job's busy TCP sockets "
-                    "are sampled at a time, to at most %d addresses",
-                    MAX_SOCKETS, MAX_PEERS);
+        return;
+    }
+    if (socket.peer)
+        socket.peer->partial_until_ns = socket.active_ns + IDLE_NS;
+    worker_note(tcp->worker,
+                "some links may be missing or unmeasured: only %d of the job's busy TCP sockets "
+                "are sampled at a time, to at most %d addresses",
+                MAX_SOCKETS, MAX_PEERS);
 }
 
 static void consider(void *context, const struct tcp_reading *reading)
@@ -245,7 +252,9 @@ static void consider(void *context, const struct tcp_reading *reading)
 
     if (before == LISTED_FOREIGN) {
         bytes = LISTED_FOREIGN;
-    } else if (bytes > before + LARGE_TRANSFER_BYTES && !is_watched(tcp, reading->inode)) {
+    } else if (bytes <= before + LARGE_TRANSFER_BYTES) {
+        bytes = before;
+    } else if (!is_watched(tcp, reading->inode)) {
         if (is_owned(tcp, reading->inode))
             watch(tcp, reading, !before);
         else
@@ -317,13 +326,14 @@ static void time_step(struct tcp_peer *peer, int64_t now_ns)
 static double read_followed(struct tcp_sampler *tcp, bool all)
 {
     int64_t now_ns = clock_now_ns();
+    bool is_full = tcp->socket_count == MAX_SOCKETS;
     double most = -1;
 
     for (size_t i = tcp->socket_count; i--;) {
         struct tcp_socket *socket = &tcp->sockets[i];
+        bool gives_way = is_full && now_ns - socket->active_ns > IDLE_NS;
 
-        if ((all || socket->peer->is_followed) &&
-            (!read_socket(tcp, socket, now_ns) || now_ns - socket->active_ns > IDLE_NS))
+        if ((all || socket->peer->is_followed) && (!read_socket(tcp, socket, now_ns) || gives_way))
             *socket = tcp->sockets[--tcp->socket_count];
     }
     /* If this thread lost its core meanwhile, the readings have no exact time. */
@@ -333,7 +343,7 @@ static double read_followed(struct tcp_sampler *tcp, bool all)
     for (struct tcp_peer *peer = tcp->peers; peer < tcp->peers + tcp->peer_count; peer++) {
         struct tcp_step *step = &peer->step;
 
-        step->lasted &= is_exact;
+        step->lasted &= is_exact && now_ns > peer->partial_until_ns;
         time_step(peer, now_ns);
         peer->round_bytes += step->acked_bytes;
         peer->is_followed = step->queued_bytes > LARGE_TRANSFER_BYTES / 2;
@@ -355,7 +365,7 @@ static void read_sockets(struct tcp_sampler *tcp)
 
     tcp->eager_rounds += is_eager;
     while ((gone >= 0 || is_eager) && clock_now_ns() < until_ns) {
-        gap_ns = CLAMP(gone < 0.15 ? gap_ns * 3 / 2 : gap_ns * 2 / 3, MIN_GAP_NS, MAX_GAP_NS);
+        gap_ns = CLAMP(gone < FAST_SHARE ? gap_ns * 3 / 2 : gap_ns * 2 / 3, MIN_GAP_NS, MAX_GAP_NS);
         if (gone < 0)
             gap_ns = MIN_GAP_NS;
         usleep((useconds_t)((gone < 0 ? EAGER_GAP_NS : gap_ns) / NS_PER_US));

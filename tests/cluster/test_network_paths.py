@@ -40,7 +40,8 @@ def directory(tmp_path_factory):
     (directory / "rank").write_text(f"""
         export LD_LIBRARY_PATH={BUILD}/tests/lib/nvml-new:{STANDINS} CLUSTERTRACE_SYSFS=$PWD
         export CLUSTERTRACE_CUPTI={STANDINS}/libcupti.so.13 NCCL_ALGO=Ring NCCL_SECRET=hunter2
-        export LD_PRELOAD=$LD_PRELOAD:{BUILD}/tests/lib/doctor/libnccl.so.2 STANDIN_NCCL_VERSION=22803
+        export LD_PRELOAD=$LD_PRELOAD:{BUILD}/tests/lib/doctor/libnccl.so.2
+        export STANDIN_NCCL_VERSION=22803
         [ $(hostname) != node3 ] || export STANDIN_NVML_DRIVER=550.2 NCCL_IB_DISABLE=1
         exec gpuagent sh -c '{need(PROGRAMS / "nccl_player")} 5 && sleep 1'""")
     commands = f"{sys.executable} adapter.py & mpirun -np 3 --map-by node sh rank; touch ended"
