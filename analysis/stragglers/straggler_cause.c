@@ -36,7 +36,7 @@ static void compare(const struct step_model *model, bool only_slow_steps,
         int64_t usual[PART_COUNT][MAX_PEERS];
         size_t count = 0;
 
-        for (size_t i = 0; i < found->peer_count; i++) {
+        for (size_t i = 0; own.is_steady && i < found->peer_count; i++) {
             if (!steps_find_own(model, &model->ranks[found->peers[i]], own.step, &passed[i],
                                 &other))
                 continue;

@@ -9,7 +9,7 @@
 
 /* A period lasts at least this long for each process that has steps, so the number of summaries
  * depends neither on the length of a step nor on the ranks of a node. */
-#define PERIOD_PER_PROCESS_NS (20 * NS_PER_MS)
+#define PERIOD_PER_PROCESS_NS (30 * NS_PER_MS)
 
 #define MAX_PER_PERIOD 24
 
@@ -193,6 +193,22 @@ struct event range_summary_event(const struct range_sum *sum, uint32_t summary_n
     return event;
 }
 
+/* Clears the low bits of the times, so that they compress better. Each moves by at most 0.1% of the
+ * busy time, and the summary stays within its ranges. */
+static struct range_sum rounded(struct range_sum sum)
+{
+    int64_t unit_ns = 1;
+
+    while (unit_ns < sum.busy_ns / 2048)
+        unit_ns *= 2;
+    if (sum.end_ns - sum.start_ns < 2 * unit_ns)
+        return sum;
+    sum.start_ns = (sum.start_ns + unit_ns - 1) / unit_ns * unit_ns;
+    sum.end_ns -= sum.end_ns % unit_ns;
+    sum.busy_ns -= sum.busy_ns % unit_ns;
+    return sum;
+}
+
 static bool write_period(struct summed_period period, struct string_table *names,
                          struct columns_writer *out, Ct__Process **processes)
 {
@@ -201,7 +217,8 @@ static bool write_period(struct summed_period period, struct string_table *names
     for (const struct range_sum *sum = period.first; sum < period.end; sum++) {
         if (sum->busy_ns < period.length_ns / KEPT_DIVISOR || sum - period.first >= MAX_PER_PERIOD)
             break;
-        struct event event = range_summary_event(sum, name);
+        struct range_sum kept = rounded(*sum);
+        struct event event = range_summary_event(&kept, name);
 
         if (!name || !columns_writer_copy(out, sum->process, 0, &event, names))
             return false;
