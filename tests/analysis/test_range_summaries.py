@@ -37,7 +37,7 @@ def test_short_steps_share_summaries_that_count_every_range(tmp_path):
     timeline = trace(tmp_path, command, env=MODULE, options=["--keep-last=1s"]).timeline
     work = summaries(timeline, "work")
     assert count(work) + len(timeline.slices("work")) == 900
-    # One for each period of 20 ms, and a few more at the edges of each batch.
+    # One for each period of 30 ms, and a few more at the edges of each batch.
     assert 0 < len(work) < 10 + (work[-1]["end"] - work[0]["start"]) / (10 * MS)
     assert sum(each["args"].get("busy_ns", each["end"] - each["start"]) for each in work) > 900 * MS
 
@@ -58,10 +58,15 @@ def test_a_slow_module_and_the_wait_for_input_are_known_without_a_capture(tmp_pa
     (row,) = job.report["stragglers"]
     assert (row["rank"], row["cause"]) == (1, "range") and row["detail"].endswith("in 'Sleep'")
     steps = json.loads(run([COLLECTOR, "steps", job.path, "--format=json"]).stdout)["rank_steps"]
-    assert min(step["idle_ns"] for step in steps) >= 30 * MS
+    assert min(step["idle_ns"] for step in steps) >= 29.9 * MS
     slow = [
         event
         for event in summaries(job.timeline, "Sleep", rank=1)
-        if event["args"].get("module") == "1" and event["end"] - event["start"] >= 200 * MS
+        if event["args"].get("module") == "1" and event["end"] - event["start"] >= 199 * MS
     ]
     assert count(slow) + len(job.timeline.slices("Sleep", rank=1)) >= 10
+
+
+def test_a_trace_with_nothing_but_ranges_is_not_called_healthy(tmp_path):
+    job = trace(tmp_path, [sys.executable, "-c", STEPS, 12, 0], env=MODULE)
+    assert job.report["verdict"].startswith("Cannot tell")

@@ -45,6 +45,18 @@ static int compare_findings(const void *left, const void *right)
                                         : COMPARE(a->order, b->order);
 }
 
+/* Whether the trace has nothing that the findings look at. */
+static bool has_only_ranges(const struct step_model *model)
+{
+    for (size_t i = 0; i < model->rank_count; i++) {
+        const struct rank_model *rank = &model->ranks[i];
+
+        if (rank->has_kernels || rank->has_host_operations)
+            return false;
+    }
+    return !model->transfers->count;
+}
+
 /* The verdict is the first line of the output: the top finding, with what its fix would save. */
 static const char *write_verdict(const struct adviser *adviser, struct buffer *out)
 {
@@ -55,6 +67,9 @@ static const char *write_verdict(const struct adviser *adviser, struct buffer *o
     if (!adviser->findings.count && model->trimmed_steps && !model->first_detailed)
         return "No problem was found, but the steps were trimmed of the detail that could show "
                "one.";
+    if (!adviser->findings.count && step_ns > 0 && has_only_ranges(model))
+        return "Cannot tell what limits the job: the trace has no kernels, operators or matched "
+               "transfers. Run 'collector top' to see which ranges take its time.";
     if (!adviser->findings.count)
         return step_ns > 0 ? "No problem was found whose fix would save 5% of the time."
                            : "The trace has no activity to judge the job by.";
