@@ -51,6 +51,7 @@ struct rank {
     int64_t lost;            /* how many of its events were lost */
     int64_t heard_unix_ns;   /* when it ended, or else when its node last reported; aligned; or 0 */
     bool was_stopped;        /* it was stopped from outside, as by its launcher */
+    bool was_dismissed;      /* its launcher ended it after a successful run; implies was_stopped */
     int64_t aborted_unix_ns; /* when it called MPI_Abort, or 0; known once its events are read */
     bool left_out;           /* not traced or not selected, and so not shown */
 

@@ -21,6 +21,7 @@ static void add_rank(const struct report *report, size_t i, struct buffer *out)
     json_writer_text(out, "end", rank_end_names[rank->end]);
     json_writer_number(out, "end_code", rank->code);
     json_writer_flag(out, "stopped", rank->was_stopped);
+    json_writer_flag(out, "dismissed", rank->was_dismissed);
     json_writer_number(out, "heard_ns", trace_time_of(&report->trace, rank->heard_unix_ns));
     json_writer_text(out, "exception",
                      rank->raised_unix_ns ? trace_name(&report->trace, rank->exception) : NULL);

@@ -94,7 +94,7 @@ static bool has_lost_peer(const struct rank *rank)
 
 static bool was_only_stopped(const struct rank *rank)
 {
-    return rank->was_stopped && !rank->aborted_unix_ns && !has_raised(rank);
+    return rank->was_stopped && !rank->was_dismissed && !rank->aborted_unix_ns && !has_raised(rank);
 }
 
 /* The Unix time at which a rank raised its exception, aborted or was last heard from, or 0 if

@@ -57,7 +57,7 @@ static bool has_failed(const struct rank *rank)
 
 static bool was_killed(const struct rank *rank)
 {
-    return rank->end == RANK_SIGNAL;
+    return rank->end == RANK_SIGNAL && !rank->was_dismissed;
 }
 
 static bool has_lost_events(const struct rank *rank)

@@ -2,9 +2,11 @@
 
 import json
 import signal
+import sys
 
 import pytest
 
+from api_traces import MODULE
 from harness import COLLECTOR, GPUAGENT, mpirun, report_of, run, start, trace, wait_until
 from hung_job import write_mpi_scripts
 
@@ -129,3 +131,41 @@ def test_exceptions_are_ordered_by_when_they_were_raised_and_a_stop_is_still_no_
     assert (failure["rank"], failure["exception"], failure["at_ns"]) == (1, "E", 10 * MS)
     stopped = [("signal", 15, 20 * MS, True), ("exit", 1, 90 * MS, True, LOST_PEER, 10 * MS)]
     assert not failure_of(tmp_path, stopped)[0]
+
+
+# Starts a worker for each signal, sends that once all have begun, and exits with the given status.
+LAUNCHER = """
+import os, subprocess, sys, time
+status, *signals = map(int, sys.argv[1:])
+work = "import clustertrace, time; clustertrace.mark('up'); print(flush=True); time.sleep(600)"
+places = [{"RANK": str(rank), "WORLD_SIZE": str(len(signals))} for rank in range(len(signals))]
+workers = [
+    subprocess.Popen([sys.executable, "-c", work], env=os.environ | place, stdout=subprocess.PIPE)
+    for place in places
+]
+for worker in workers:
+    worker.stdout.readline()
+for worker, number in zip(workers, signals):
+    time.sleep(0.5)
+    worker.send_signal(number)
+# They stay unreaped for a moment, so that the node agent can see how they ended.
+time.sleep(0.5)
+sys.exit(status)
+"""
+
+
+@pytest.mark.parametrize(
+    ("status", "signals", "dismissed"), [(0, [9, 9], True), (1, [9, 9], False), (0, [9, 15], False)]
+)
+def test_workers_that_are_ended_after_a_successful_run_have_not_failed(
+    tmp_path, status, signals, dismissed
+):
+    command = [sys.executable, "-c", LAUNCHER, status, *signals]
+    job = trace(tmp_path, command, env=MODULE, check=False)
+    assert [(row["end"], row["dismissed"]) for row in job.report["ranks"]] == [
+        ("signal", dismissed)
+    ] * 2
+    assert (job.report["first_failure"] is None) == dismissed
+    text = run([COLLECTOR, "report", job.path]).stdout
+    assert ("ended by a signal" in text) != dismissed
+    assert "stopped from outside" not in text

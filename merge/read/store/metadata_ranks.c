@@ -2,6 +2,7 @@
  * that gpuagent ran, with all its processes. If those processes report other ranks than the
  * command's, the command is only a launcher, and they are the ranks. */
 #include <assert.h>
+#include <signal.h>
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -122,6 +123,9 @@ static void fill_rank(struct metadata *meta, struct meta_process *const *process
 
     head->is_head = true;
     rank->was_stopped = is_latest && launch && launch->info.was_stopped;
+    /* confirm_dismissals() has the last word. */
+    rank->was_dismissed = is_latest && launch && launch->is_launcher && !launch->info.was_stopped &&
+                          launch->info.end == CT__END__END_EXIT && launch->info.code == 0;
     rank->end = end_of(meta, head->stream, head->info.end);
     rank->code = head->info.has_code ? (int64_t)head->info.code : UNKNOWN;
 }
@@ -196,6 +200,48 @@ static void rank_launches(struct metadata *meta)
     }
 }
 
+/* Whether no rank exited with an error, and all that were killed got the same signal, of the kind
+ * that a launcher sends. A script can hide a failure by exiting with 0, but then the failed rank
+ * has ended differently from those that were stopped after it. */
+static bool ended_in_order(const struct trace *trace)
+{
+    int64_t common = 0;
+
+    for (const struct rank *rank = trace->ranks.items; rank < ARRAY_END(trace->ranks); rank++) {
+        if (rank->end == RANK_EXIT && rank->code > 0)
+            return false;
+        if (rank->end != RANK_SIGNAL)
+            continue;
+        if (common && rank->code != common)
+            return false;
+        common = rank->code;
+    }
+    return common == SIGTERM || common == SIGKILL || common == SIGINT;
+}
+
+static bool has_exception(const struct metadata *meta)
+{
+    MAP_EACH (slot, &meta->processes) {
+        const struct meta_process *process = slot->pointer;
+
+        if (process->is_head && process->raised_ns)
+            return true;
+    }
+    return false;
+}
+
+/* Keeps the flag only for the workers that were killed at the end of a successful run. */
+static void confirm_dismissals(struct metadata *meta)
+{
+    struct trace *trace = meta->trace;
+    bool has_succeeded = ended_in_order(trace) && !has_exception(meta);
+
+    for (struct rank *rank = trace->ranks.items; rank < ARRAY_END(trace->ranks); rank++) {
+        rank->was_dismissed &= has_succeeded && rank->end == RANK_SIGNAL;
+        rank->was_stopped |= rank->was_dismissed;
+    }
+}
+
 /* Adds the hosts to the trace, in the order of their lowest ranks. */
 static void number_hosts(struct metadata *meta)
 {
@@ -245,6 +291,7 @@ int metadata_identify(struct metadata *meta, int64_t attempt, struct error *err)
     if (!metadata_unrank_launchers(meta) || !rank_processes(meta))
         return error_no_memory(err);
     rank_launches(meta);
+    confirm_dismissals(meta);
     number_hosts(meta);
     assign_samples(meta);
     metadata_note_shards(meta);

@@ -83,6 +83,7 @@ static void read_rank(const struct json_value *row, struct trace *trace)
             .lost = amount_or(row, "lost", 0) % (INT64_C(1) << 42),
             .heard_unix_ns = json_number_or(json_member(row, "heard_ns"), UNKNOWN),
             .was_stopped = json_is(json_member(row, "stopped"), JSON_TRUE),
+            .was_dismissed = json_is(json_member(row, "dismissed"), JSON_TRUE),
             .raised_unix_ns = json_number_or(json_member(row, "raised_ns"), UNKNOWN),
             .exception = exception,
             .exception_kind = exception_kind_of(trace_name(trace, exception)),
