@@ -81,7 +81,7 @@ static bool is_of_hang(const struct hang_model *model, const struct timed_stack 
     int64_t margin_ns = MIN(RELEASE_MARGIN_NS, stuck->waited_ns / 4);
 
     return stack->start_ns < stuck->since_ns + stuck->waited_ns - margin_ns &&
-           (stack->is_unfinished || stack->end_ns > stuck->since_ns + margin_ns);
+           stack->end_ns > stuck->since_ns + margin_ns;
 }
 
 /* Returns the name of the latest such stack, or 0. */

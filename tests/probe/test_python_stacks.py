@@ -103,6 +103,11 @@ def test_an_interpreter_that_is_misread_gets_a_note_and_no_samples(tmp_path):
     assert "Python stacks are not recorded" in job.stderr and not sampled(job)
 
 
+def test_a_paused_job_that_does_not_hang_leaves_no_stack(tmp_path):
+    job = trace(tmp_path, [sys.executable, CASES, "places"], options=["--paused"])
+    assert not job.timeline.slices()
+
+
 def test_a_variable_turns_the_sampler_off(tmp_path):
     job = trace(tmp_path, [sys.executable, CASES, "fork"], env={"CLUSTERTRACE_STACKS": 0})
     assert not sampled(job) and "Python stacks" not in job.stderr

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "agent/probe/recorder.h"
+#include "agent/probe/capture.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/hash.h"
@@ -56,9 +56,14 @@ static void record_run(struct stack_log *log)
 
 static void end_standing(struct stack_log *log, int64_t now_ns)
 {
+    struct fields fields;
+
     if (!log->standing_levels)
         return;
-    recorder_end(log->standing_event, now_ns, NULL);
+    fields.present = 0;
+    if (!log->standing_is_in_window)
+        fields_set(&fields, FIELD_CANCELLED, 1);
+    recorder_end(log->standing_event, now_ns, &fields);
     log->standing_levels = 0;
     log->standing_changed_ns = now_ns;
 }
@@ -139,6 +144,7 @@ void stack_log_flush(struct stack_log *log, bool is_paused, int64_t now_ns)
     /* If the ring was full, the next call tries again. */
     log->standing_levels = log->standing_event ? levels : 0;
     log->standing_changed_ns = since_ns;
+    log->standing_is_in_window = capture_admits(CATEGORY_PYTHON_SAMPLE, since_ns, NULL);
 }
 
 void stack_log_finish(struct stack_log *log, int64_t now_ns)

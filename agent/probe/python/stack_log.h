@@ -7,6 +7,7 @@
  * CATEGORY_PYTHON_STACK is the outer part of the stack that has not changed for 0.5 s. It stays
  * open for as long as that holds, even while the process is paused, so that a hung thread's stack
  * is always in the trace. Its innermost frame has no line if the thread moves within that function.
+ * If it began outside a window, its end has FIELD_CANCELLED, and readers leave it out.
  *
  * Only one thread may use this module at a time. */
 #ifndef AGENT_PROBE_PYTHON_STACK_LOG_H
@@ -30,6 +31,7 @@ struct stack_log {
     uint64_t standing_event;
     size_t standing_levels; /* how many that event covers; 0 if none is open */
     int64_t standing_changed_ns;
+    bool standing_is_in_window;
 };
 
 /* Sets the thread's stack. Call it only when that may have changed. */

@@ -211,19 +211,6 @@ static void take_args(struct store_in *reader, struct event *event)
     args_finish(args, event);
 }
 
-/* Python stacks are recorded even while a process is paused, and so may lie outside the trace's
- * time. Clips one to that time, and returns whether to keep it. One that never ended is always
- * kept, since it shows where its thread hangs. */
-static bool clip_python_stack(const struct trace *trace, const struct event *event,
-                              int64_t *start_ns, int64_t *end_ns)
-{
-    bool is_inside = *start_ns<trace->duration_ns && * end_ns> 0;
-
-    *start_ns = MIN(*start_ns, trace->duration_ns);
-    *end_ns = MIN(*end_ns, trace->duration_ns);
-    return is_inside || fields_has(&event->fields, FIELD_UNFINISHED);
-}
-
 /* Aligns an event and passes it on. The correlators keep some GPU events until all have been
  * read. */
 static int deliver(void *context, const struct meta_process *process, struct event *event,
@@ -239,9 +226,14 @@ static int deliver(void *context, const struct meta_process *process, struct eve
     int64_t start_ns = metadata_map(process->stream->clock, event->start_ns);
     int64_t end_ns = metadata_map(process->stream->clock, event->end_ns);
 
-    if (event->category == CATEGORY_PYTHON_STACK &&
-        !clip_python_stack(reader->trace, event, &start_ns, &end_ns))
-        return 0;
+    /* These are recorded even while paused, in case they never end, and so may lie outside the
+     * trace's time. */
+    if (event->category == CATEGORY_PYTHON_STACK) {
+        if (fields_has(&event->fields, FIELD_CANCELLED))
+            return 0;
+        start_ns = MIN(start_ns, reader->trace->duration_ns);
+        end_ns = MIN(end_ns, reader->trace->duration_ns);
+    }
     if (event_is_python_stack(event) && process->is_head && event->track == process->info.pid)
         fields_set(&event->fields, FIELD_MAIN_THREAD, 1);
     if (!find_track(reader, process, event))
