@@ -37,7 +37,7 @@ struct top {
     ARRAY(struct top_label)
     labels;                /* two for each name: for ordinary events, and for numbered steps */
     struct map categories; /* by category: the id of its name in the table, plus one */
-    bool has_kernels, has_work, has_slices, has_lines, has_samples, has_flops;
+    bool has_kernels, has_work, has_slices, has_lines, has_samples, has_flops, samples_operators;
 };
 
 static void destroy(void *state)
@@ -275,6 +275,9 @@ static int on_event(void *state, const struct event *event, struct error *err)
             keep_work(top, event, NULL);
     } else if (event->category == CATEGORY_PYTHON_SAMPLE && top->table->by == TOP_BY_LINE) {
         keep_sample(top, event);
+    } else if (event->category == CATEGORY_TRACER) {
+        top->samples_operators |=
+            !strcmp(trace_name(&top->report->trace, event->name), SAMPLED_OPERATORS);
     } else if (slices_is_on_host(&top->report->trace, event)) {
         const struct trace *trace = &top->report->trace;
 
@@ -335,7 +338,12 @@ static void report_missing(const struct top *top, const struct top_totals *total
             "The launches of %lld of %lld kernels and copies are not in the trace. Record "
             "CUDA calls too, and start before the work is queued.",
             (long long)totals->not_launched, (long long)totals->not_launched + totals->launched);
-    if (totals->without_flops)
+    if (top->samples_operators && by != TOP_BY_LINE)
+        report_add_missing(
+            report,
+            "Operators and FLOPs are complete only in the steps that 'collector steps' marks as "
+            "sampled. To compare them with other times, select such a step with --steps.");
+    else if (totals->without_flops)
         report_add_missing(
             report,
             "FLOPs are missing for %lld of the matrix products and convolutions. Record "

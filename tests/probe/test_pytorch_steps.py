@@ -82,7 +82,9 @@ def test_selecting_a_step_takes_the_training_step_of_that_number(trained):
 
 def test_only_a_sampled_step_has_operators_and_no_mean_includes_it(trained):
     need_operators()
-    job, _ = trained
+    job, directory = trained
+    said = run(["collector", "top"], directory)
+    assert "sampled" in said.stdout + said.stderr
     training = [step for step in steps_of(job.timeline) if "forward_only" not in step["args"]]
     assert with_operators(job.timeline, training) == ["step 1"]
     steps, (rank,) = job.report["steps"], job.report["step_ranks"]
