@@ -218,7 +218,7 @@ static bool is_owned(struct tcp_sampler *tcp, uint32_t inode)
 static void watch(struct tcp_sampler *tcp, const struct tcp_reading *reading, bool is_new)
 {
     struct tcp_socket socket = {
-        .last = {reading->id, reading->family, reading->inode},
+        .last = {reading->id, reading->family, .inode = reading->inode},
         .local = find_local(tcp, tcp_table_address(reading->family, reading->id.idiag_src)),
         .peer = find_peer(tcp, tcp_table_address(reading->family, reading->id.idiag_dst)),
         .active_ns = clock_now_ns(),

@@ -52,7 +52,7 @@ struct link_sample links_sample_of(const struct trace *trace, const struct trans
         .parts = 1,
         .origin = -1,
         .source = LINK_MESSAGES,
-        .untimeable = transfer->library != LIBRARY_MPI && transfer->library != LIBRARY_NCCL,
+        .yields_to_sockets = transfer->library != LIBRARY_MPI && transfer->library != LIBRARY_NCCL,
         .large = large,
         .overstated = (transfer->is_async && !transfer->by_gpu) || transfer->first_contact,
         .first_contact = transfer->first_contact,
@@ -243,7 +243,7 @@ static void count_sample(struct link_tally *tally, const struct link_sample *sam
 
 static int tally_links(struct links *links, struct paged_array *tallies, struct error *err)
 {
-    struct link_sample sample;
+    struct link_sample sample = {0};
     int rc = sorter_rewind(links->sorter, err);
 
     if (rc == 0)
@@ -316,8 +316,9 @@ static int raise_typical(const struct links *links, struct paged_array *tallies,
 }
 
 /* Fills the list, keeping at most most_of_sender links from each sender. A transfer's time includes
- * the ranks' own work and a socket's does not, so transfers are only compared with `of_transfers`,
- * their own typical rate. Returns false when out of memory. */
+ * the ranks' own work and a socket's does not, so a link is only compared with `of_transfers`, the
+ * typical rate of transfers, unless its sockets show it to be slow. Returns false when out of
+ * memory. */
 static bool list_links(struct paged_array *tallies, double slow_fraction, double of_transfers,
                        size_t most_of_sender, struct link_list *list)
 {
@@ -325,7 +326,10 @@ static bool list_links(struct paged_array *tallies, double slow_fraction, double
 
     for (size_t i = 0; i < tallies->count; i++) {
         const struct link_tally *tally = paged_array_get(tallies, i);
-        double typical = tally->link.by_sockets ? list->typical_bytes_per_s : of_transfers;
+        bool sockets_are_slow =
+            tally->socket_bytes_per_s > 0 &&
+            tally->socket_bytes_per_s < slow_fraction * list->typical_bytes_per_s;
+        double typical = sockets_are_slow ? list->typical_bytes_per_s : of_transfers;
         struct link link = link_tally_judge(tally, slow_fraction * typical);
 
         if (list->count && link.src != list->items[sender_first].src) {

@@ -39,13 +39,13 @@ struct link_sample {
     int32_t parts;               /* how many network steps it sums, or 1 */
     int origin;                  /* the rank that gets or puts; -1 for a message */
     uint8_t source;              /* enum link_source */
-    bool untimeable;    /* its library never shows whether the ranks kept a transfer going */
-    bool large;         /* each part is over LARGE_TRANSFER_BYTES */
-    bool attended;      /* it is large, and both ranks kept it going */
-    bool first_contact; /* MPI may have had to connect the two ranks first */
-    bool waited;        /* so much of busy_ns may be a wait that it only bounds the rate */
-    bool timed;         /* its duration is known and free of waiting for the partner */
-    bool overstated;    /* even so, it may include connecting, or have ended unnoticed */
+    bool yields_to_sockets;      /* it is not a transfer of MPI or NCCL */
+    bool large;                  /* each part is over LARGE_TRANSFER_BYTES */
+    bool attended;               /* it is large, and both ranks kept it going */
+    bool first_contact;          /* MPI may have had to connect the two ranks first */
+    bool waited;                 /* so much of busy_ns may be a wait that it only bounds the rate */
+    bool timed;                  /* its duration is known and free of waiting for the partner */
+    bool overstated;             /* even so, it may include connecting, or have ended unnoticed */
 };
 
 /* The time that a sample took without waiting, or UNKNOWN. */

@@ -64,7 +64,7 @@ void socket_tally_add(struct socket_tally *tally, const struct link_sample *samp
     double bytes = (double)sample->bytes;
 
     if (sample->source != LINK_SOCKETS) {
-        rate_accumulate(&tally->timeable_bytes, sample->untimeable ? 0 : sample->bytes);
+        rate_accumulate(&tally->timeable_bytes, sample->yields_to_sockets ? 0 : sample->bytes);
         return;
     }
     rate_accumulate(&tally->sums.link.bytes, sample->bytes);
@@ -77,14 +77,10 @@ void socket_tally_add(struct socket_tally *tally, const struct link_sample *samp
     }
 }
 
-struct link_tally socket_tally_choose(struct socket_tally *sockets,
-                                      const struct link_tally *transfers)
+static struct link_tally finish(struct socket_tally *sockets)
 {
     struct link_tally tally = sockets->sums;
 
-    if (transfers->link.transfers &&
-        (link_tally_is_measured(transfers) || sockets->timeable_bytes >= tally.link.bytes / 2))
-        return *transfers;
     tally.link.by_sockets = true;
     tally.measured.bytes = steady_bytes(sockets);
     rate_accumulate(&tally.large.busy_ns, KERNEL_TICK_NS);
@@ -98,4 +94,17 @@ struct link_tally socket_tally_choose(struct socket_tally *sockets,
     else
         tally.any = sockets->sums.measured; /* to be slow, the plain mean must be slow too */
     return tally;
+}
+
+struct link_tally socket_tally_choose(struct socket_tally *sockets,
+                                      const struct link_tally *transfers)
+{
+    struct link_tally own = finish(sockets);
+    bool stands_in =
+        !link_tally_is_measured(transfers) && sockets->timeable_bytes < own.link.bytes / 2;
+    struct link_tally chosen = stands_in || !transfers->link.transfers ? own : *transfers;
+
+    if (link_tally_is_measured(&own))
+        chosen.socket_bytes_per_s = link_tally_rate(&own);
+    return chosen;
 }

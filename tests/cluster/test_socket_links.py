@@ -48,6 +48,18 @@ def test_a_late_rank_makes_no_link_slow(tmp_path):
     assert not [link for link in links if link["slow"]]
 
 
+def test_messages_keep_their_link_and_are_compared_with_the_sockets_of_others(tmp_path):
+    job = f"{need(PROGRAMS / 'mpi_links')} messages_beside_collectives"
+    on_rig(f"mpirun -np 4 --map-by node gpuagent {job}", tmp_path, ["--slow", "node3:50mbit"])
+    links = links_in(report_of(tmp_path / TIMELINE))
+
+    assert {pair: (link["source"], link["slow"]) for pair, link in links.items()} == {
+        ("node1", "node2"): ("sockets", False),
+        ("node2", "node1"): ("sockets", False),
+        ("node3", "node4"): ("transfers", True),
+    }
+
+
 @pytest.fixture(scope="module")
 def streams(tmp_path_factory):
     """The job's streams, from a child of each rank, beside another program's."""

@@ -84,9 +84,30 @@ static void shared_waits(void)
         MPI_Send(out, BYTES, MPI_BYTE, 1, 0, WORLD);
 }
 
+/* Ranks 2 and 3 exchange messages, and ranks 0 and 1 only all-reduce. */
+static void messages_beside_collectives(void)
+{
+    MPI_Comm pair;
+
+    connect_all();
+    MPI_Comm_split(WORLD, rank / 2, rank, &pair);
+    for (int i = 0; i < 12 && rank < 2; i++, pause_ms(50))
+        MPI_Allreduce(out, in[0], BYTES, MPI_BYTE, MPI_BOR, pair);
+    for (int i = 0; i < 3 && rank >= 2; i++) {
+        if (rank == 2)
+            MPI_Send(out, BYTES, MPI_BYTE, 3, 0, WORLD);
+        else
+            receive_late(2);
+    }
+    MPI_Barrier(WORLD);
+}
+
 int main(int argc, char **argv)
 {
-    static const struct test_case cases[] = {
-        CASE(late_receivers), CASE(busy_receivers), CASE(shared_waits), {0}};
+    static const struct test_case cases[] = {CASE(late_receivers),
+                                             CASE(busy_receivers),
+                                             CASE(shared_waits),
+                                             CASE(messages_beside_collectives),
+                                             {0}};
     return run_mpi_case(cases, argc, argv);
 }
