@@ -18,7 +18,8 @@
 /* Set `thread`; the rest starts as zeroes. */
 struct stack_log {
     uint32_t thread;
-    struct python_stack stack; /* the latest */
+    bool standing_is_in_window; /* the open CATEGORY_PYTHON_STACK event began in one */
+    struct python_stack stack;  /* the latest */
 
     /* Each frame has two levels, from the outermost: its function, and then its line. */
     struct stack_level {
@@ -31,7 +32,6 @@ struct stack_log {
     uint64_t standing_event;
     size_t standing_levels; /* how many that event covers; 0 if none is open */
     int64_t standing_changed_ns;
-    bool standing_is_in_window;
 };
 
 /* Sets the thread's stack. Call it only when that may have changed. */
