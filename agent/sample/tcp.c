@@ -31,6 +31,9 @@
 /* With more peers, they take turns to be sampled. */
 #define PEERS_IN_A_ROUND 8
 
+/* A socket has a backlog if it has more queued than this. */
+#define BACKLOG_BYTES 32768
+
 /* The time between the readings of a backlog, and how long they go on in one round. */
 #define MIN_GAP_NS (500 * NS_PER_US)
 #define MAX_GAP_NS (12 * NS_PER_MS)
@@ -66,7 +69,8 @@ struct tcp_local {
 struct tcp_step {
     int64_t acked_bytes;
     int64_t queued_bytes; /* now, in the sockets whose receiver has room */
-    bool lasted;          /* some socket still has bytes that it had queued before */
+    bool lasted;          /* some socket's backlog has shrunk, now or earlier, and is not gone */
+    bool flowed;          /* one has shrunk now, and not for the first time */
     bool was_held;        /* the receiver held some socket up */
 };
 
@@ -80,6 +84,7 @@ struct tcp_peer {
     bool is_followed;
     struct tcp_step step;
     int64_t partial_until_ns; /* some of its sockets have no place, so the rest show only a share */
+    int64_t flow_bytes;       /* acknowledged since flowed_ns */
     int64_t flowed_ns;        /* when the current backlog was last seen to shrink, or 0 */
 };
 
@@ -88,6 +93,7 @@ struct tcp_socket {
     struct tcp_local *local;
     struct tcp_peer *peer;
     int64_t active_ns;
+    bool is_flowing; /* its backlog has shrunk, and is not gone */
 };
 
 struct tcp_sampler {
@@ -301,7 +307,12 @@ static bool read_socket(struct tcp_sampler *tcp, struct tcp_socket *socket, int6
             (int64_t)((double)acked_bytes * 1e9 / (double)now->delivery_bytes_per_s);
     peer->step.acked_bytes += acked_bytes;
     peer->step.queued_bytes += now->is_held ? 0 : now->queued_bytes;
-    peer->step.lasted |= acked_bytes < before.queued_bytes;
+    /* A socket that only awaits its last acknowledgement must not time the bytes of another. */
+    bool lasted = acked_bytes < before.queued_bytes && now->queued_bytes > BACKLOG_BYTES;
+
+    peer->step.flowed |= lasted && acked_bytes && socket->is_flowing;
+    socket->is_flowing = lasted && (acked_bytes || socket->is_flowing);
+    peer->step.lasted |= socket->is_flowing;
     peer->step.was_held |= held_ns || before.is_held || now->is_held;
     return true;
 }
@@ -310,15 +321,19 @@ static void time_step(struct tcp_peer *peer, int64_t now_ns)
 {
     const struct tcp_step *step = &peer->step;
 
+    peer->flow_bytes += step->acked_bytes;
     if (!step->lasted || step->was_held || now_ns - peer->flowed_ns > MAX_SILENCE_NS)
         peer->flowed_ns = 0;
     if (!step->lasted || step->was_held || !step->acked_bytes)
         return;
-    if (peer->flowed_ns) {
-        peer->totals[TCP_TIMED_BYTES] += step->acked_bytes;
+    if (peer->flowed_ns && step->flowed) {
+        peer->totals[TCP_TIMED_BYTES] += peer->flow_bytes;
         peer->totals[TCP_TIMED_NS] += now_ns - peer->flowed_ns;
     }
-    peer->flowed_ns = now_ns;
+    if (!peer->flowed_ns || step->flowed) {
+        peer->flowed_ns = now_ns;
+        peer->flow_bytes = 0;
+    }
 }
 
 /* Reads the sockets of the peers that are followed, or of `all`. Returns the largest share of a
@@ -346,7 +361,7 @@ static double read_followed(struct tcp_sampler *tcp, bool all)
         step->lasted &= is_exact && now_ns > peer->partial_until_ns;
         time_step(peer, now_ns);
         peer->round_bytes += step->acked_bytes;
-        peer->is_followed = step->queued_bytes > LARGE_TRANSFER_BYTES / 2;
+        peer->is_followed = step->queued_bytes > BACKLOG_BYTES;
         peer->had_backlog |= peer->is_followed;
         if (peer->is_followed)
             most = MAX(most, (double)step->acked_bytes /

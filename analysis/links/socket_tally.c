@@ -80,19 +80,22 @@ void socket_tally_add(struct socket_tally *tally, const struct link_sample *samp
 static struct link_tally finish(struct socket_tally *sockets)
 {
     struct link_tally tally = sockets->sums;
+    double likely = 0;
 
+    if (sockets->delivered_bytes > 0)
+        likely = round(exp(sockets->log_sum / sockets->delivered_bytes) / BURST_FACTOR);
     tally.link.by_sockets = true;
     tally.measured.bytes = steady_bytes(sockets);
     rate_accumulate(&tally.large.busy_ns, KERNEL_TICK_NS);
-    if (tally.measured.busy_ns < HICCUP_NS && sockets->delivered_bytes > 0)
-        tally.likely_bytes_per_s =
-            round(exp(sockets->log_sum / sockets->delivered_bytes) / BURST_FACTOR);
+    if (tally.measured.busy_ns < HICCUP_NS)
+        tally.likely_bytes_per_s = likely;
     /* If the traffic as a whole was much faster, what was timed is not the link's limit. */
     if (tally.measured.busy_ns < MIN_FLOW_NS ||
         rate_of(&tally.large) > 2 * rate_of(&tally.measured))
         tally.measured = (struct rate){0};
-    else
-        tally.any = sockets->sums.measured; /* to be slow, the plain mean must be slow too */
+    else /* To be slow, the link must be slow by the plain mean and the delivery rate too. */
+        tally.any =
+            (struct rate){fmax(rate_of(&sockets->sums.measured), likely), .busy_ns = NS_PER_S};
     return tally;
 }
 
@@ -105,6 +108,6 @@ struct link_tally socket_tally_choose(struct socket_tally *sockets,
     struct link_tally chosen = stands_in || !transfers->link.transfers ? own : *transfers;
 
     if (link_tally_is_measured(&own))
-        chosen.socket_bytes_per_s = link_tally_rate(&own);
+        chosen.socket_bytes_per_s = fmax(link_tally_rate(&own), rate_of(&own.any));
     return chosen;
 }
