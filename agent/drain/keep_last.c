@@ -113,7 +113,7 @@ static int filter_row(void *context, uint32_t process, uint64_t id, struct event
     const struct string_table *names = columns_writer_names(s->batch->columns);
     const char *name = string_table_get(names, event->name);
 
-    if (!range_summary_add(&s->recent->ranges, process, event, name))
+    if (!range_summary_add(&s->recent->ranges, s->batch->processes.items, process, event, name))
         return error_no_memory(err);
     if (!event_is_detail(event, name))
         return columns_writer_copy(s->recent->summary, process, id, event, names)
@@ -260,8 +260,8 @@ int keep_last_hold(struct keep_last *recent, struct batch_builder *batch,
     int sifted =
         columns_writer_filter(detail, filter_row, &(struct detail_filter){recent, batch}, err);
 
-    if (!range_summary_write(&recent->ranges, columns_writer_names(detail), recent->summary,
-                             batch->processes.items))
+    if (!range_summary_write(&recent->ranges, batch->processes.items, true,
+                             columns_writer_names(detail), recent->summary))
         sifted = error_no_memory(err);
     int rc = columns_writer_encode(detail, &recent->events, err);
 

@@ -18,6 +18,7 @@ struct thinning {
     ARRAY(Ct__Gap *) listed;
     struct map logs; /* a step_log for each process, for this batch */
     struct range_summary ranges;
+    Ct__Process *const *processes; /* of this batch */
 };
 
 void drop_detail_widen_gap(Ct__Gap *gap, int64_t first_ns, int64_t last_ns, uint64_t events)
@@ -34,7 +35,8 @@ static int take_row(void *context, uint32_t process, uint64_t id, struct event *
     const char *name = string_table_get(&t->names, event->name);
     Ct__Gap *gap = &t->gaps.items[process];
 
-    if (t->depth == DROP_DETAIL_ONLY && !range_summary_add(&t->ranges, process, event, name))
+    if (t->depth == DROP_DETAIL_ONLY &&
+        !range_summary_add(&t->ranges, t->processes, process, event, name))
         return error_no_memory(err);
     if (t->depth == DROP_DETAIL_TO_STEPS && event->category == CATEGORY_TRACER &&
         !strcmp(name, RANGE_SUMMARY))
@@ -55,6 +57,7 @@ static bool prepare(struct thinning *t, const Ct__Batch *batch)
 {
     string_table_clear(&t->names);
     t->gaps.count = t->listed.count = 0;
+    t->processes = batch->processes;
     for (size_t i = 0; i < batch->n_processes; i++) {
         Ct__Gap gap = CT__GAP__INIT;
 
@@ -99,7 +102,7 @@ static int take_batch(void *context, const Ct__Batch *batch, struct error *err)
     int rc =
         prepare(t, batch) ? columns_read(batch, &t->names, take_row, t, err) : error_no_memory(err);
 
-    if (rc == 0 && !range_summary_write(&t->ranges, &t->names, t->kept, NULL))
+    if (rc == 0 && !range_summary_write(&t->ranges, batch->processes, false, &t->names, t->kept))
         rc = error_no_memory(err);
     if (rc == 0)
         rc = columns_writer_encode(t->kept, &t->events, err);

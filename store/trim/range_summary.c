@@ -22,6 +22,7 @@ void range_summary_free(struct range_summary *summary)
     free(summary->sums.items);
     free(summary->cuts.items);
     map_free(&summary->places);
+    map_free(&summary->stepping);
 }
 
 bool range_summary_covers(const struct event *event, const char *name)
@@ -52,16 +53,19 @@ struct range_sum range_summary_of(uint32_t process, const struct event *event)
     return sum;
 }
 
-bool range_summary_add(struct range_summary *summary, uint32_t process, const struct event *event,
-                       const char *name)
+bool range_summary_add(struct range_summary *summary, Ct__Process *const *processes,
+                       uint32_t process, const struct event *event, const char *name)
 {
+    if (op_family(event_op(event)) == FAMILY_COLLECTIVE)
+        return map_insert(&summary->stepping, processes[process]->id);
     if (event->category != CATEGORY_USER_ANNOTATION)
         return true;
     if (range_summary_covers(event, name))
         return ARRAY_PUSH(summary->sums, range_summary_of(process, event));
     if (step_name_number(name) == STEP_NONE && !fields_has(&event->fields, FIELD_STEP))
         return true;
-    return ARRAY_PUSH(summary->cuts, (struct period_cut){process, event->start_ns}) &&
+    return map_insert(&summary->stepping, processes[process]->id) &&
+           ARRAY_PUSH(summary->cuts, (struct period_cut){process, event->start_ns}) &&
            ARRAY_PUSH(summary->cuts, (struct period_cut){process, event->end_ns});
 }
 
@@ -210,7 +214,7 @@ static struct range_sum rounded(struct range_sum sum)
 }
 
 static bool write_period(struct summed_period period, struct string_table *names,
-                         struct columns_writer *out, Ct__Process **processes)
+                         struct columns_writer *out, Ct__Process *counted)
 {
     uint32_t name = string_table_add_string(names, RANGE_SUMMARY);
 
@@ -222,14 +226,14 @@ static bool write_period(struct summed_period period, struct string_table *names
 
         if (!name || !columns_writer_copy(out, sum->process, 0, &event, names))
             return false;
-        if (processes)
-            batch_count_row(processes[sum->process], sum->start_ns, sum->end_ns);
+        if (counted)
+            batch_count_row(counted, sum->start_ns, sum->end_ns);
     }
     return true;
 }
 
-bool range_summary_write(struct range_summary *summary, struct string_table *names,
-                         struct columns_writer *out, Ct__Process **processes)
+bool range_summary_write(struct range_summary *summary, Ct__Process *const *processes,
+                         bool counts_rows, struct string_table *names, struct columns_writer *out)
 {
     assign_periods(summary);
     bool done = join_sums(summary);
@@ -239,8 +243,10 @@ bool range_summary_write(struct range_summary *summary, struct string_table *nam
     ARRAY_SORT(summary->sums, compare_sums);
     for (struct range_sum *sum = summary->sums.items; done && sum < ARRAY_END(summary->sums);) {
         struct summed_period period = period_from(summary, sum);
+        Ct__Process *process = processes[sum->process];
 
-        done = write_period(period, names, out, processes);
+        if (map_find(&summary->stepping, process->id))
+            done = write_period(period, names, out, counts_rows ? process : NULL);
         sum = period.end;
     }
     summary->sums.count = summary->cuts.count = 0;

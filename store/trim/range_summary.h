@@ -29,7 +29,8 @@ struct period_cut {
 struct range_summary {
     ARRAY(struct range_sum) sums;
     ARRAY(struct period_cut) cuts;
-    struct map places; /* maps the key of a sum to its index plus one */
+    struct map places;   /* maps the key of a sum to its index plus one */
+    struct map stepping; /* the set of ids of the processes that have had a step or a collective */
 };
 
 void range_summary_free(struct range_summary *summary);
@@ -37,14 +38,16 @@ void range_summary_free(struct range_summary *summary);
 /* Whether summaries stand for such an event once it is removed. */
 bool range_summary_covers(const struct event *event, const char *name);
 
-/* Call it for every row of the batch. This and the next return false when out of memory. */
-bool range_summary_add(struct range_summary *summary, uint32_t process, const struct event *event,
-                       const char *name);
+/* Call it for every row of the batch. `process` is a position in `processes`, the batch's list.
+ * This and the next return false when out of memory. */
+bool range_summary_add(struct range_summary *summary, Ct__Process *const *processes,
+                       uint32_t process, const struct event *event, const char *name);
 
-/* Adds the summaries to `out`, and empties `summary`. `names` is the table of the added events. If
- * `processes` is not NULL, the new rows are counted there. */
-bool range_summary_write(struct range_summary *summary, struct string_table *names,
-                         struct columns_writer *out, Ct__Process **processes);
+/* Adds the summaries to `out`, ready for the next batch. A process that has had neither a step nor
+ * a collective, such as a loader worker, gets none. `names` is the table of the added events. With
+ * `counts_rows`, the new rows are counted in `processes`. */
+bool range_summary_write(struct range_summary *summary, Ct__Process *const *processes,
+                         bool counts_rows, struct string_table *names, struct columns_writer *out);
 
 /* Returns the summary of `sum`. `summary_name` is the id of RANGE_SUMMARY. */
 struct event range_summary_event(const struct range_sum *sum, uint32_t summary_name);

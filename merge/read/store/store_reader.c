@@ -311,7 +311,7 @@ static bool is_stray_detail(const struct store_in *reader, const struct meta_pro
 static int deliver_stray_detail(struct store_in *reader, const struct meta_process *process,
                                 const struct event *event, struct error *err)
 {
-    if (!range_summary_covers(event, trace_name(reader->trace, event->name)))
+    if (!process->is_head || !range_summary_covers(event, trace_name(reader->trace, event->name)))
         return 0;
     struct range_sum sum = range_summary_of(0, event);
     struct event summary =
