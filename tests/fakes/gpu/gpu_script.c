@@ -344,12 +344,16 @@ static void do_stop(void)
 /* So that the job has communicated, after which the collector watches it. */
 static void do_barrier(void)
 {
-    uint64_t (*begin)(const char *, const char *, uint64_t, int64_t, int64_t, int64_t, int64_t,
-                      int) = find_in_probe("clustertrace_probe_begin_collective");
+    void *(*add_group)(uint64_t, const int *, int) = find_in_probe("clustertrace_probe_add_group");
+    uint64_t (*begin)(void *, const char *, const char *, int64_t, int64_t, int, int, int, int,
+                      int) = find_in_probe("clustertrace_probe_begin_operation");
     void (*end)(uint64_t) = find_in_probe("clustertrace_probe_end");
+    static void *group;
     static int64_t count;
 
-    end(begin("barrier", "barrier", 1 << 16, 1, count++, 0, -1, 0));
+    if (!group)
+        group = add_group(1 << 16, (const int[]){0}, 1);
+    end(begin(group, "barrier", "barrier", count++, 0, -1, -1, -1, -1, 0));
 }
 
 static void do_pid(void)
