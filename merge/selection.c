@@ -187,8 +187,14 @@ static int keep_selected_steps(struct event_filter *filter, struct error *err)
         lowest = MIN(lowest, step.number);
         highest = MAX(highest, step.number);
         last = step;
-        if (list_has(filter->selection->steps, step.number))
-            steps[kept++] = step;
+        if (!list_has(filter->selection->steps, step.number))
+            continue;
+        struct marked_step *before = kept ? &steps[kept - 1] : NULL;
+
+        /* Reports count the time between two steps towards the first, so its events must stay. */
+        if (before && before->rank == step.rank && before->number + 1 == step.number)
+            before->end_ns = MAX(before->end_ns, step.start_ns);
+        steps[kept++] = step;
     }
     filter->steps.count = kept;
     if (highest < 0)

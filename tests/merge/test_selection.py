@@ -39,6 +39,20 @@ def test_gpu_work_goes_with_the_step_that_launched_it(tmp_path):
     assert only(result.timeline.slices(cat="kernel"))["name"] == "of 1"
 
 
+def test_what_lies_between_two_selected_steps_stays(tmp_path):
+    events = []
+    for step in range(4):
+        events += [span("user_annotation", f"step {step}", 3 * step * MS, MS)]
+        events += [span("user_annotation", f"after {step}", (3 * step + 2) * MS, 10)]
+    result = merged(save(tmp_path / "t", pytorch(events)), "--steps", "0-1,3")
+    assert [e["name"] for e in result.timeline.slices()] == [
+        "step 0",
+        "after 0",
+        "step 1",
+        "step 3",
+    ]
+
+
 def test_time_keeps_what_reaches_into_it(job):
     whole = merged(job).timeline.slices()
     result = merged(job, "--from", "10ms", "--to", "20000us")
