@@ -85,7 +85,8 @@ def test_every_format_has_all_rows_of_a_long_table(tmp_path):
         (rank, step) for rank in range(2) for step in range(count)
     ]
     rows = csv.DictReader(output("steps", store, "--format=csv").splitlines())
-    assert [{key: int(value) for key, value in row.items()} for row in rows] == answer["rank_steps"]
+    numbers = [{key: int(value) if value else None for key, value in row.items()} for row in rows]
+    assert numbers == answer["rank_steps"]
     assert f"and {count - 32} more" in output("steps", store)
     assert report_in(page_of(store))["steps"] == answer["steps"]
 
