@@ -74,7 +74,8 @@ int activity_add_event(struct step_model *model, const struct event *event, bool
     int64_t end_ns = event->end_ns;
     const char *call = event->category == CATEGORY_MPI ? trace_name(trace, event->name) : "";
 
-    if (text_after(call, "MPI_Init") || text_after(call, "MPI_Finalize"))
+    if (text_after(call, "MPI_Init") || text_after(call, "MPI_Finalize") ||
+        fields_has(&event->fields, FIELD_BACKGROUND))
         return 0;
     enum span_kind span = span_of(trace, event, loads_data);
 

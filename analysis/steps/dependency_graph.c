@@ -155,7 +155,8 @@ int graph_add_match(struct step_model *model, const struct match *match, struct 
     for (size_t i = 0; i < match->count; i++) {
         const struct fields *fields = &match->members[i].event.fields;
 
-        if (!fields_has(fields, FIELD_WAIT_NS) || fields_has(fields, FIELD_UNFINISHED))
+        if (!fields_has(fields, FIELD_WAIT_NS) || fields_has(fields, FIELD_UNFINISHED) ||
+            fields_has(fields, FIELD_BACKGROUND))
             return 0;
     }
     bool ok =

@@ -229,7 +229,8 @@ int model_add_range(struct step_model *model, uint32_t rank, int64_t number, int
 int model_add_step(struct step_model *model, int64_t number, const struct event *event,
                    struct error *err);
 
-/* Adds a message or collective to the graph, unless it is unmatched, untimed or unfinished. */
+/* Adds a message or collective to the graph, unless it is unmatched, untimed, unfinished or in the
+ * background. */
 int graph_add_match(struct step_model *model, const struct match *match, struct error *err);
 
 /* Adds a get or a put to the graph. */

@@ -173,7 +173,8 @@ enum field_type {
     X(TOKENS, "tokens", INT)                  \
     X(FORWARD_ONLY, "forward_only", FLAG)     \
     X(MAIN_THREAD, "main_thread", FLAG)       \
-    X(SETTINGS, "settings", NAME)
+    X(SETTINGS, "settings", NAME)             \
+    X(BACKGROUND, "background", FLAG)
 
 enum field {
 #define X(id, key, type) FIELD_##id,

@@ -129,3 +129,13 @@ def test_every_kind_of_wait_names_the_missing_rank_during_the_hang_and_after_it(
 def test_a_mismatch_that_gloo_ends_at_once_names_the_rank_that_differs(tmp_path):
     job = traced(tmp_path, on_rig(command("mismatches"), tmp_path, ["--nodes", "1"]))
     assert [(h["cause"], h["culprit_ranks"]) for h in job.report["hangs"]] == [("mismatch", [1])]
+
+
+def test_a_wait_in_a_background_thread_holds_up_no_step(tmp_path):
+    job = traced(tmp_path, on_rig(command("listens"), tmp_path, ["--nodes", "1"]))
+    assert (
+        job.report["unmatched"] == 0 and job.timeline.slices("gloo:recv")[0]["args"]["background"]
+    )
+    listener = job.report["step_ranks"][0]
+    assert listener["compute_ns"] == listener["duration_ns"] > 0
+    assert not job.report["stragglers"]

@@ -128,6 +128,8 @@ def labelled(values):
 def transformed():
     script = getattr(torch.jit, "script", lambda unchanged: unchanged)  # gone from recent versions
     model, optimizer = network()
+    if hasattr(torch.jit, "trace"):
+        torch.jit.trace(nn.Linear(2, 2), torch.ones(2))
     train(model, optimizer, 1)
     # Not its length: a pickled tensor holds its address, whose digits vary from run to run.
     pickled = pickletools.genops(pickle.dumps(copy.deepcopy(model)))

@@ -6,6 +6,7 @@ The ranks are forked, so that PyTorch is imported only once.
 import contextlib
 import os
 import sys
+import threading
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -133,21 +134,43 @@ def mismatches(rank):
     dist.all_reduce(torch.ones(3000 if rank == 1 else 3))
 
 
+def listens(rank):
+    """A thread of rank 0 waits throughout the steps, for a message that comes after them."""
+    listener = threading.Thread(target=dist.recv, args=(torch.empty(1), 1))
+    if rank == 0:
+        listener.start()
+    model = nn.Linear(2, 2)
+    for _ in range(6):
+        model(torch.ones(2))
+        time.sleep(0.02)
+    if rank == 0:
+        listener.join()
+    else:
+        time.sleep(0.5)
+        dist.send(torch.ones(1), 0)
+
+
 def main(rank, job, size):
     torch.set_num_threads(1)
     dist.init_process_group(
         "gloo", init_method=f"file://{Path.cwd()}/store", rank=rank, world_size=size
     )
-    with contextlib.suppress(() if job is works else RuntimeError):
+    with contextlib.suppress(() if job in SUCCEEDING else RuntimeError):
         job(rank)
-    os._exit(int(job is not works))
+    os._exit(int(job not in SUCCEEDING))
 
 
-JOBS = {"works": (works, 4), "hangs": (hangs, 5), "mismatches": (mismatches, 3)}
+SUCCEEDING = works, listens
+JOBS = {
+    "works": (works, 4),
+    "hangs": (hangs, 5),
+    "listens": (listens, 2),
+    "mismatches": (mismatches, 3),
+}
 
 if __name__ == "__main__":
     job, size = JOBS[sys.argv[1]]
-    if job is not mismatches:
+    if job in (works, hangs):
         import torch._dynamo  # once, before the ranks are forked
     context = torch.multiprocessing.get_context("fork")
     ranks = [context.Process(target=main, args=(rank, job, size)) for rank in range(size)]
@@ -155,4 +178,4 @@ if __name__ == "__main__":
         process.start()
     for process in ranks:
         process.join()
-    sys.exit(job is works and any(process.exitcode for process in ranks))
+    sys.exit(job in SUCCEEDING and any(process.exitcode for process in ranks))

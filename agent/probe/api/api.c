@@ -104,9 +104,13 @@ void clustertrace_probe_mark(const char *name)
                       clock_now_ns(), NULL);
 }
 
-static struct label *label_of_arguments(const char *members)
+struct label *api_intern_arguments(const char *members)
 {
     static struct label_quota quota = {.limit_bytes = ARGUMENTS_BYTES};
+
+    /* A value that is too long is left out, since a truncated one would not be valid JSON. */
+    if (!*members || strlen(members) >= API_MAX_ARGUMENTS_BYTES)
+        return NULL;
     struct label *label = label_intern(members, &quota);
 
     if (!label)
@@ -116,13 +120,6 @@ static struct label *label_of_arguments(const char *members)
     return label;
 }
 
-void api_set_arguments(struct fields *fields, const char *members)
-{
-    /* A value that is too long is left out, since a truncated one would not be valid JSON. */
-    if (*members && strlen(members) < API_MAX_ARGUMENTS_BYTES)
-        recorder_set_name(fields, FIELD_ARGS, label_of_arguments(members));
-}
-
 uint64_t clustertrace_probe_begin_with(const char *name, const char *members)
 {
     struct fields fields;
@@ -130,7 +127,7 @@ uint64_t clustertrace_probe_begin_with(const char *name, const char *members)
     if (!capture_may_be_on())
         return 0;
     fields.present = 0;
-    api_set_arguments(&fields, members);
+    recorder_set_name(&fields, FIELD_ARGS, api_intern_arguments(members));
     return begin(CATEGORY_USER_ANNOTATION, name, &fields);
 }
 

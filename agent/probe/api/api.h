@@ -44,9 +44,9 @@ PROBE_EXPORT void clustertrace_probe_note(const char *text);
 
 #define API_MAX_ARGUMENTS_BYTES 2048
 
-/* Sets FIELD_ARGS. Each distinct value is kept until the process ends, so beyond a memory limit new
- * ones are left out. */
-void api_set_arguments(struct fields *fields, const char *members);
+/* Returns the label for FIELD_ARGS. Each distinct value is kept until the process ends, so beyond a
+ * memory limit a new one gives NULL. */
+struct label *api_intern_arguments(const char *members);
 
 /* Begins a user's range. Like an NVTX range, it can trigger --capture-range or --steps. */
 uint64_t api_begin_named(const char *name, struct fields *fields);

@@ -79,7 +79,7 @@ static void describe_shapes(const char *details, struct fields *fields)
     if (size <= strlen("[]") || strlen(SHAPES_KEY) + size >= sizeof(members))
         return;
     *(char *)mempcpy(stpcpy(members, SHAPES_KEY), sizes, size) = '\0';
-    api_set_arguments(fields, members);
+    recorder_set_name(fields, FIELD_ARGS, api_intern_arguments(members));
 }
 
 static const char *find_details(const char *text)

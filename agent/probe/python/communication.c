@@ -1,9 +1,10 @@
-#include "agent/probe/api/communication.h"
+#include "agent/probe/python/communication.h"
 
 #include <stdlib.h>
 
 #include "agent/probe/capture.h"
 #include "agent/probe/group_name.h"
+#include "agent/probe/python/hooks.h"
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -66,6 +67,8 @@ uint64_t clustertrace_probe_begin_operation(struct process_group *group, const c
     set_if_known(&fields, FIELD_SRC, src);
     set_if_known(&fields, FIELD_DST, dst);
     set_if_known(&fields, FIELD_TAG, tag);
+    if (hooks_is_background_thread())
+        fields_set(&fields, FIELD_BACKGROUND, 1);
     if (is_async) {
         fields_set(&fields, FIELD_ASYNC, 1);
         /* The call only hands the operation to the backend. */

@@ -1,7 +1,7 @@
 /* The functions through which the hooks of --pytorch record torch.distributed, on backends that the
  * probe cannot see for itself. The hooks number the operations. Any thread may call them. */
-#ifndef AGENT_PROBE_API_COMMUNICATION_H
-#define AGENT_PROBE_API_COMMUNICATION_H
+#ifndef AGENT_PROBE_PYTHON_COMMUNICATION_H
+#define AGENT_PROBE_PYTHON_COMMUNICATION_H
 
 #include "agent/probe/recorder.h"
 

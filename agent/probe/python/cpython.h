@@ -19,6 +19,7 @@ typedef struct py_object *vectorcall(struct py_object *function, struct py_objec
     X(int, PyArg_ParseTuple, struct py_object *, const char *, ...)                     \
     X(char *, PyBytes_AsString, struct py_object *)                                     \
     X(struct py_object *, PyDict_GetItem, struct py_object *, struct py_object *)       \
+    X(struct py_object *, PyBytes_FromStringAndSize, const char *, ptrdiff_t)           \
     X(void, PyErr_Fetch, struct py_object **, struct py_object **, struct py_object **) \
     X(void, PyErr_Restore, struct py_object *, struct py_object *, struct py_object *)  \
     X(void, PyErr_Clear, void)                                                          \

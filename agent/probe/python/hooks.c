@@ -2,6 +2,8 @@
  * record_function. Each is entered in place of PyTorch's function (cpython_divert), records a range
  * around it, and calls into Python only for what is rare. An exception from such a call is one of
  * the job's own, as from a signal handler, and is passed on. The GIL is held throughout. */
+#include "agent/probe/python/hooks.h"
+
 #include <string.h>
 
 #include "agent/probe/api/api.h"
@@ -9,6 +11,7 @@
 #include "agent/probe/python/hook_operators.h"
 #include "agent/probe/python/hook_steps.h"
 #include "base/array.h"
+#include "base/clock.h"
 #include "base/map.h"
 #include "base/text.h"
 
@@ -26,7 +29,7 @@ static struct {
     bool is_loader_worker, has_begun;
     _Atomic int backwards; /* in any thread, since autograd has threads of its own */
     const void *optimizer; /* the one that is stepping */
-    pthread_t stepping;    /* the thread of the last backward pass; at first the main one */
+    pthread_t stepping;    /* the thread of the last step; at first the main one */
     pthread_t compiling;   /* the thread in which torch.compile runs, or 0 */
     atomic_bool
         is_inferring;     /* some thread is in the forward pass of a step without an optimizer */
@@ -38,10 +41,10 @@ static struct {
 static PROBE_THREAD_LOCAL int depth;
 static PROBE_THREAD_LOCAL bool is_fetching;
 
+/* What a module's range says. Python keeps it for us, as bytes. Either label may be NULL. */
 struct description {
-    struct py_object *owner; /* of the texts */
-    const char *name, *members;
-    int has_parameters;
+    struct label *name, *arguments;
+    bool has_parameters;
 };
 
 /* The compiler runs modules too, on fake tensors. */
@@ -82,6 +85,17 @@ static bool is_stepping(void)
            pthread_equal(process.stepping, pthread_self());
 }
 
+bool hooks_is_background_thread(void)
+{
+    static PROBE_THREAD_LOCAL bool was_background;
+
+    if (depth || pthread_equal(process.stepping, pthread_self()))
+        return false;
+    /* A thread that is seen only during backward passes is one of autograd's. */
+    was_background |= !process.backwards;
+    return was_background;
+}
+
 /* A batch is asked for, or a forward pass begins. */
 static bool on_work(bool is_in_step)
 {
@@ -92,29 +106,53 @@ static bool on_work(bool is_in_step)
     return hook_operators_follow(is_in_step);
 }
 
-/* False after an exception. The name is NULL if the module cannot be described. */
+/* Returns a struct description as bytes. `members` is as for clustertrace_probe_begin_with(). */
+PROBE_EXPORT struct py_object *
+clustertrace_probe_describe_module(const char *name, const char *members, int has_parameters)
+{
+    struct description module = {recorder_intern(name), api_intern_arguments(members),
+                                 has_parameters};
+
+    return py.PyBytes_FromStringAndSize((const char *)&module, sizeof(module));
+}
+
+/* False after an exception. The description is empty if the module cannot be described. */
 static bool describe(struct py_object *module, struct description *found)
 {
-    struct py_object *key = py.PyLong_FromVoidPtr(module);
+    struct py_object *key = py.PyLong_FromVoidPtr(module), *made = NULL;
 
     if (!key)
         return false;
-    *found = (struct description){.owner = py.PyDict_GetItem(python.descriptions, key)};
+    struct py_object *known = py.PyDict_GetItem(python.descriptions, key);
+
     py.Py_DecRef(key);
-    if (found->owner)
-        py.Py_IncRef(found->owner);
+    if (!known && !(made = py.run(python.describe, &module, 1, NULL)))
+        return false;
+    const char *bytes = py.PyBytes_AsString(known ? known : made);
+
+    *found = (struct description){0};
+    if (bytes)
+        memcpy(found, bytes, sizeof(*found));
     else
-        found->owner = py.run(python.describe, &module, 1, NULL);
-    if (found->owner && !py.PyArg_ParseTuple(found->owner, "yyp", &found->name, &found->members,
-                                             &found->has_parameters))
         py.PyErr_Clear();
-    return found->owner;
+    py.Py_DecRef(made);
+    return true;
+}
+
+static uint64_t begin_module(const struct description *module)
+{
+    struct fields fields;
+
+    if (!module->name || !capture_may_be_on())
+        return 0;
+    fields.present = 0;
+    recorder_set_name(&fields, FIELD_ARGS, module->arguments);
+    return recorder_begin(CATEGORY_USER_ANNOTATION, module->name, clock_now_ns(), &fields);
 }
 
 static struct py_object *run_module(const struct description *module, HOOK_PARAMETERS)
 {
-    uint64_t range =
-        module->name ? clustertrace_probe_begin_with(module->name, module->members) : 0;
+    uint64_t range = begin_module(module);
 
     depth++;
     struct py_object *result = RUN(function);
@@ -171,6 +209,8 @@ static struct py_object *run_inference(const struct description *module, HOOK_PA
 {
     bool is_step = hook_steps_on_inference(module->has_parameters);
 
+    if (is_step)
+        process.stepping = pthread_self();
     if (is_step && !hook_operators_follow(true))
         return NULL;
     struct py_object *result = run_forward(module, is_step, function, args, count, names);
@@ -182,7 +222,8 @@ static struct py_object *run_inference(const struct description *module, HOOK_PA
     return result;
 }
 
-static struct py_object *run_outermost(const struct description *module, HOOK_PARAMETERS)
+PROBE_APART static struct py_object *run_outermost(const struct description *module,
+                                                   HOOK_PARAMETERS)
 {
     if (!begin_training())
         return NULL;
@@ -200,7 +241,7 @@ static struct py_object *run_outermost(const struct description *module, HOOK_PA
     return run_forward(module, is_in_step && module->has_parameters, function, args, count, names);
 }
 
-static struct py_object *call_module(HOOK_PARAMETERS)
+PROBE_HOT static struct py_object *call_module(HOOK_PARAMETERS)
 {
     bool is_inner = depth || process.backwards;
     struct description module;
@@ -209,11 +250,9 @@ static struct py_object *call_module(HOOK_PARAMETERS)
         return RUN(function);
     if (!describe(args[0], &module))
         return NULL;
-    struct py_object *result = is_inner ? run_module(&module, function, args, count, names)
-                                        : run_outermost(&module, function, args, count, names);
-
-    py.Py_DecRef(module.owner);
-    return result;
+    if (is_inner)
+        return run_module(&module, function, args, count, names);
+    return run_outermost(&module, function, args, count, names);
 }
 
 static struct py_object *call_backward(HOOK_PARAMETERS)
@@ -283,7 +322,7 @@ static void begin_label(struct py_object *label)
 {
     struct py_object *name = py.PyObject_GetAttr(label, python.name_attribute);
     struct py_object *bytes =
-        name ? py.PyUnicode_AsEncodedString(name, "utf-8", "backslashreplace") : NULL;
+        name ? py.PyUnicode_AsEncodedString(name, NULL, "backslashreplace") : NULL;
     const char *text = bytes ? py.PyBytes_AsString(bytes) : NULL;
     uint64_t range = 0;
 

@@ -10,21 +10,20 @@ import threading
 import weakref
 from collections import UserDict
 from itertools import islice
-from typing import Any, Tuple
+from typing import Any, Callable
 
 from . import patch, probe
 from .patch import torch
 from .state import process
 
-# A module's name, the arguments of its range, and whether it has parameters.
-Description = Tuple[bytes, bytes, bool]
-
 # How deep in lists and dictionaries, and among how many of their items, a batch is looked for.
 BATCH_DEPTH, BATCH_ITEMS = 3, 8
 TOKEN_TYPES = (torch.int64, torch.int32)
 
+_pack: Callable[[bytes, bytes, bool], bytes] = probe.describe_module
+
 # These are by id: the module may define equality, and an attribute would end up in its pickle.
-_descriptions: dict[int, Description] = {}
+_descriptions: dict[int, bytes] = {}
 _paths: dict[int, str] = {}
 
 
@@ -41,21 +40,22 @@ def _learn_paths(root: Any) -> None:
             _paths[id(module)] = path
 
 
-def _describe(module: Any) -> Description:
+def _describe(module: Any) -> bytes:
     name = probe.encode(type(module).__name__)
     if id(module) not in _paths:
         # A loss is often made anew for each call, and remembering it would cost more than this.
         if not module._parameters and not module._modules:
-            return name, b'"parameters": 0', False
+            return _pack(name, b'"parameters": 0', False)
         _learn_paths(module)
     path = _paths[id(module)]
     parameters = list(module.parameters())
-    if any(map(torch.nn.parameter.is_lazy, parameters)):
-        return name, b"", True
+    # Under torch.jit.trace, a size is a tensor that becomes part of the graph.
+    if torch._C._is_tracing() or any(map(torch.nn.parameter.is_lazy, parameters)):
+        return _pack(name, b"", bool(parameters))
     # ZeRO-3 leaves its parameters empty between uses.
     count = sum(getattr(each, "ds_numel", None) or each.numel() for each in parameters)
     members = {"module": path, "parameters": count} if path else {"parameters": count}
-    _descriptions[id(module)] = name, json.dumps(members)[1:-1].encode(), bool(parameters)
+    _descriptions[id(module)] = _pack(name, json.dumps(members)[1:-1].encode(), bool(parameters))
     return _descriptions[id(module)]
 
 
