@@ -125,7 +125,7 @@ def test_where_udp_is_blocked_pings_go_over_grpc_and_the_bound_still_holds(tmp_p
     # By port, since Open MPI 5 asks for its routes as if for UDP.
     rule = "ip rule add ipproto udp dport 1024-65534 blackhole"
     block = f"for k in 2 3 4; do on node$k {rule} || exit 77; done"
-    job = f"mpirun -np 8 gpuagent {PROGRAMS}/mpi_truth rounds 200"
+    job = f"mpirun -np 8 gpuagent {PROGRAMS}/mpi_truth long_rounds 200"
     done = on_rig(f"{block}\n{job}", tmp_path, check=False)
     if done.returncode == 77:
         pytest.skip("this kernel has no routing rules")

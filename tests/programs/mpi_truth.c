@@ -7,6 +7,9 @@
 
 #include "tests/programs/cases.h"
 
+#define LONG_MESSAGE_BYTES (1 << 20)
+
+static int message_bytes = 1;
 static int (*true_gettime)(clockid_t, struct timespec *);
 static long long namespace_offset_ns;
 
@@ -41,22 +44,23 @@ static FILE *open_truth(void)
 }
 
 /* Returns what the rank before has passed on. */
-static char one_round(FILE *truth, char out)
+static char one_round(FILE *truth, char value)
 {
-    char in;
+    static char in[LONG_MESSAGE_BYTES], out[LONG_MESSAGE_BYTES];
 
+    out[0] = value;
     /* The later ones find the caches warm. */
     for (int i = 0; i < 3; i++) {
         long long before_ns = true_ns();
 
-        MPI_Send(&out, 0, MPI_BYTE, MPI_PROC_NULL, 0, MPI_COMM_WORLD);
+        MPI_Send(out, 0, MPI_BYTE, MPI_PROC_NULL, 0, MPI_COMM_WORLD);
         long long after_ns = true_ns();
         fprintf(truth, "%lld %lld\n", before_ns, after_ns);
     }
-    MPI_Sendrecv(&out, 1, MPI_BYTE, (rank + 1) % size, 0, &in, 1, MPI_BYTE,
+    MPI_Sendrecv(out, message_bytes, MPI_BYTE, (rank + 1) % size, 0, in, message_bytes, MPI_BYTE,
                  (rank + size - 1) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     usleep(10000);
-    return in;
+    return in[0];
 }
 
 static void rounds(void)
@@ -66,6 +70,13 @@ static void rounds(void)
     for (long round = 0; round < case_number; round++)
         one_round(truth, 0);
     fclose(truth);
+}
+
+/* For coarse clocks: a message takes longer than they are wrong, however fast the machine is. */
+static void long_rounds(void)
+{
+    message_bytes = LONG_MESSAGE_BYTES;
+    rounds();
 }
 
 /* Goes on until there is a file named "stop". */
@@ -83,6 +94,7 @@ static void until_stopped(void)
 
 int main(int argc, char **argv)
 {
-    static const struct test_case cases[] = {CASE(rounds), CASE(until_stopped), {0}};
+    static const struct test_case cases[] = {
+        CASE(rounds), CASE(long_rounds), CASE(until_stopped), {0}};
     return run_mpi_case(cases, argc, argv);
 }
