@@ -314,6 +314,7 @@ def train_job_pod(index):
     ("name", "make_pod"), [("train-torch", pytorch_job_pod), ("train-trainer", train_job_pod)]
 )
 @pytest.mark.heavy
+@torch_python.slow
 def test_a_kubeflow_job_has_its_own_ranks_and_steps(cluster, workspace, name, make_pod):
     python = torch_python.python()
     prefixes = run([python, "-c", "import sys; print(sys.prefix); print(sys.base_prefix)"]).stdout

@@ -8,7 +8,7 @@ import pytest
 
 from harness import BUILD, PROGRAMS, ROOT, need, on_rig, run
 from selfcheck_workloads import WORKLOADS, on_stand_ins
-from torch_python import is_cuda_build, python
+from torch_python import is_cuda_build, python, slow
 
 # These compare times, which on stand-ins say nothing. They must still reach a verdict.
 TIMED = (
@@ -139,6 +139,7 @@ print(json.dumps({name: vars(v) for name, v in run_scenario(scenario, machine, r
     ],
 )
 @pytest.mark.heavy
+@slow
 def test_a_pytorch_scenario_runs_on_the_cpu_and_lacks_only_the_gpu(
     tmp_path, scenario, passing, failing
 ):

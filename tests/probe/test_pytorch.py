@@ -21,7 +21,7 @@ from harness import (
     traced,
 )
 from launchers import attempt, on_node, ranks_of, under_slurm
-from torch_python import is_cuda_build, python
+from torch_python import is_cuda_build, python, slow
 
 pytestmark = pytest.mark.heavy
 
@@ -202,6 +202,7 @@ def check_training(timeline, ranks, steps):
         assert timeline.slices("garbage collection", rank=rank)
 
 
+@slow
 def test_variables_alone_are_enough_with_spawned_loader_workers(tmp_path):
     hooks = f"PYTHONPATH={BUILD}/lib/clustertrace/python"
     command = ["env", "-u", "CLUSTERTRACE_PROBE", hooks, "CLUSTERTRACE_PYTORCH=1", python()]
@@ -212,6 +213,7 @@ def test_variables_alone_are_enough_with_spawned_loader_workers(tmp_path):
     assert [rank["end"] for rank in job.report["ranks"]] == ["exit"] * 2
 
 
+@slow
 def test_gpuagent_can_run_under_torchrun(tmp_path):
     command = [torchrun(), "--standalone", "--nproc-per-node=2", "--no-python"]
     done = on_head(tmp_path, *command, "gpuagent", *PYTORCH, python(), TRAIN)
@@ -250,6 +252,7 @@ def test_a_job_on_two_nodes_has_its_ranks_and_steps_and_its_slow_loader_is_named
     assert [(row["rank"], row["cause"]) for row in job.report["stragglers"]] == [(2, "input")]
 
 
+@slow
 def test_after_a_worker_is_killed_and_restarted_both_attempts_are_right(tmp_path):
     job = finish(tmp_path, on_two_nodes(C10D + " --max-restarts=1", "--kill-rank=3"))
     assert job.timeline.header["attempt"] == 1 and job.report["unmatched"] == 0
@@ -270,6 +273,7 @@ def test_after_a_worker_is_killed_and_restarted_both_attempts_are_right(tmp_path
     ]
 
 
+@slow
 def test_two_captures_on_demand_each_start_all_ranks_within_a_millisecond(tmp_path):
     script = """
         until [ -e training.0 -a -e training.1 -a -e training.2 -a -e training.3 ]; do

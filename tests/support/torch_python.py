@@ -7,6 +7,9 @@ import pytest
 
 from harness import run
 
+# For the longest of the tests that start PyTorch, which CI has no time for.
+slow = pytest.mark.skipif("SKIP_SLOW_TESTS" in os.environ, reason="SKIP_SLOW_TESTS is set")
+
 
 def python():
     return os.environ.get("TORCH_PYTHON") or pytest.skip(
