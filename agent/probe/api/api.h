@@ -89,7 +89,7 @@ static inline bool api_takes_operators(void)
  * then its id, or 0 if it is not recorded. */
 bool api_operator_begin(const char *text, uint64_t *range);
 
-/* These report the nesting level at which such an operator was pushed, and each pop's. */
+/* Call these with the NVTX nesting level, after pushing an operator and after every pop. */
 void api_operator_pushed(int level);
 void api_operator_popped(int level);
 

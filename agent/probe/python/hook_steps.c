@@ -169,7 +169,7 @@ void hook_steps_on_optimizer_done(const void *optimizer)
 
 bool hook_steps_on_inference(bool has_parameters)
 {
-    /* Otherwise --steps would follow two counts at once. */
+    /* The program marks its own steps, so --steps must not count forward passes as well. */
     if (capture_has_step_ranges())
         api_steps_leave_to_program();
     /* Beside a model, a module without parameters is a loss or a transform. */

@@ -19,7 +19,7 @@
     struct py_object *function, struct py_object *const *args, size_t count, struct py_object *names
 #define RUN(callee) py.run(callee, args, count, names)
 
-/* From the hooks' training.py, which describes each. */
+/* The Python objects that prepare() in the hooks' training.py hands to the probe. */
 static struct {
     struct py_object *descriptions, *describe, *measure_batch, *on_training, *is_grad_enabled;
     struct py_object *name_attribute;
@@ -41,13 +41,14 @@ static struct {
 static PROBE_THREAD_LOCAL int depth;
 static PROBE_THREAD_LOCAL bool is_fetching;
 
-/* What a module's range says. Python keeps it for us, as bytes. Either label may be NULL. */
+/* The name and arguments of a module's range, either of which may be NULL. It is cached as a bytes
+ * object in python.descriptions, under the module's address. */
 struct description {
     struct label *name, *arguments;
     bool has_parameters;
 };
 
-/* The compiler runs modules too, on fake tensors. */
+/* torch.compile calls modules on fake tensors, and those calls must not be recorded. */
 static bool is_compiling(void)
 {
     return process.compiling && pthread_equal(process.compiling, pthread_self());
@@ -77,8 +78,8 @@ static bool is_grad_enabled(void)
     return is_enabled;
 }
 
-/* Whether this thread's work belongs to the training steps. One that prefetches is ahead of them.
- */
+/* Whether this is the training thread, outside a backward pass. A thread that prefetches batches
+ * runs ahead of the steps, and so must not begin one. */
 static bool is_stepping(void)
 {
     return hook_steps_are_training() && !process.backwards &&
