@@ -8,7 +8,7 @@ import pytest
 
 from api_traces import lies_in
 from harness import COLLECTOR, ROOT, on_rig, report_of, run, traced
-from torch_python import python
+from torch_python import python, slow
 
 pytestmark = pytest.mark.heavy
 
@@ -139,3 +139,12 @@ def test_a_wait_in_a_background_thread_holds_up_no_step(tmp_path):
     listener = job.report["step_ranks"][0]
     assert listener["compute_ns"] == listener["duration_ns"] > 0
     assert not job.report["stragglers"]
+
+
+@slow
+def test_an_all_reduce_ends_within_its_step_whichever_thread_sees_it_first(tmp_path):
+    timeline = traced(tmp_path, on_rig(command("switches"), tmp_path, ["--nodes", "1"])).timeline
+    for rank in 0, 1:
+        steps = [event for event in timeline.slices(rank=rank) if event["name"].startswith("step ")]
+        pairs = zip(timeline.slices("gloo:all_reduce", rank=rank), steps, strict=True)
+        assert [lies_in(*pair) for pair in pairs] == [True] * 3000

@@ -150,6 +150,16 @@ def listens(rank):
         dist.send(torch.ones(1), 0)
 
 
+def switches(rank):
+    """Gloo's thread and the main thread race to end each all-reduce, and often lose the GIL."""
+    model = nn.parallel.DistributedDataParallel(nn.Linear(4, 4))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    sys.setswitchinterval(1e-5)
+    for _ in range(3000):
+        model(torch.ones(4)).sum().backward()
+        optimizer.step()
+
+
 def main(rank, job, size):
     torch.set_num_threads(1)
     dist.init_process_group(
@@ -160,12 +170,13 @@ def main(rank, job, size):
     os._exit(int(job not in SUCCEEDING))
 
 
-SUCCEEDING = works, listens
+SUCCEEDING = works, listens, switches
 JOBS = {
     "works": (works, 4),
     "hangs": (hangs, 5),
     "listens": (listens, 2),
     "mismatches": (mismatches, 3),
+    "switches": (switches, 2),
 }
 
 if __name__ == "__main__":

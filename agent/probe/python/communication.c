@@ -78,8 +78,13 @@ uint64_t clustertrace_probe_begin_operation(struct process_group *group, const c
                           &fields);
 }
 
-void clustertrace_probe_end_operation(uint64_t range, int has_failed, int64_t slack_ns, int src,
-                                      int64_t seq)
+int64_t clustertrace_probe_now_ns(void)
+{
+    return clock_now_ns();
+}
+
+void clustertrace_probe_end_operation(uint64_t range, int64_t end_ns, int has_failed,
+                                      int64_t slack_ns, int src, int64_t seq)
 {
     struct fields fields;
 
@@ -92,5 +97,5 @@ void clustertrace_probe_end_operation(uint64_t range, int has_failed, int64_t sl
         fields_set(&fields, FIELD_SLACK_NS, slack_ns);
     set_if_known(&fields, FIELD_SRC, src);
     set_if_known(&fields, FIELD_SEQ, seq);
-    recorder_end(range, clock_now_ns(), &fields);
+    recorder_end(range, end_ns, &fields);
 }

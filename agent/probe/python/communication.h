@@ -24,9 +24,12 @@ PROBE_EXPORT uint64_t clustertrace_probe_begin_operation(struct process_group *g
                                                          int64_t seq, int64_t bytes, int root,
                                                          int src, int dst, int tag, int is_async);
 
-/* Ends what that began. `slack_ns` is as FIELD_SLACK_NS. A receive may learn its `src` and `seq`
- * only now; otherwise they are negative. */
-PROBE_EXPORT void clustertrace_probe_end_operation(uint64_t range, int has_failed, int64_t slack_ns,
-                                                   int src, int64_t seq);
+/* The time on the clock that events use. */
+PROBE_EXPORT int64_t clustertrace_probe_now_ns(void);
+
+/* Ends an operation at a time from that clock. `slack_ns` is as FIELD_SLACK_NS. A receive may learn
+ * its `src` and `seq` only now; otherwise they are negative. */
+PROBE_EXPORT void clustertrace_probe_end_operation(uint64_t range, int64_t end_ns, int has_failed,
+                                                   int64_t slack_ns, int src, int64_t seq);
 
 #endif

@@ -48,7 +48,7 @@ def begin_wait(
 
 
 def end(begun: int, has_failed: bool) -> None:
-    probe.end_operation(begun, has_failed, 0, NONE, NONE)
+    probe.end_operation(begun, probe.now_ns(), has_failed, 0, NONE, NONE)
 
 
 class Operation:
@@ -72,7 +72,9 @@ class Operation:
         return NONE, NONE
 
     def finish(self, has_failed: bool = False, slack_ns: int = 0, work: Any = None) -> None:
-        """Only the first call counts, from whichever thread."""
+        """Only the first call counts, from whichever thread. It reads the clock beforehand, since
+        it may lose the GIL while the thread that came second goes on into the next step."""
+        end_ns = probe.now_ns()
         if _open.pop(self, True):
             return
         if _by_work.get(self.work_id) is self:
@@ -82,7 +84,7 @@ class Operation:
                 _by_storage.pop(address, None)
         self.work = self.future = None
         slack_ns = SLACK_UNKNOWN if has_failed else slack_ns
-        probe.end_operation(self.begun, has_failed, slack_ns, *self.identify(work))
+        probe.end_operation(self.begun, end_ns, has_failed, slack_ns, *self.identify(work))
         if self.backward_wait:
             self.backward_wait.on_finished(self, has_failed)
 
@@ -208,8 +210,10 @@ class BackwardWait:
         self.close(False)
 
     def close(self, has_failed: bool) -> None:
+        """As in Operation.finish(), the clock is read before this thread claims the end."""
+        end_ns = probe.now_ns()
         begun, self.begun = self.begun, 0
-        end(begun, has_failed)
+        probe.end_operation(begun, end_ns, has_failed, 0, NONE, NONE)
 
 
 def _expect_wait_after_backward(operation: Operation) -> None:

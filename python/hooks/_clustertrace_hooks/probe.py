@@ -42,7 +42,8 @@ name_group = _bind("name_group", None, c_void_p, c_char_p)
 begin_operation = _bind(
     "begin_operation", c_uint64, c_void_p, c_char_p, c_char_p, c_int64, c_int64, *[c_int] * 5
 )
-end_operation = _bind("end_operation", None, c_uint64, c_int, c_int64, c_int, c_int64)
+now_ns = _bind("now_ns", c_int64)
+end_operation = _bind("end_operation", None, c_uint64, c_int64, c_int, c_int64, c_int, c_int64)
 on_collection = _bind("on_collection", None, c_wchar_p, py_object)
 set_rank = _bind("set_rank", c_int, c_int, c_int)
 name_thread = _bind("name_thread", None, c_char_p)
