@@ -14,6 +14,9 @@
 #define MEASURE_EVERY_NS (100 * NS_PER_MS)
 #define SHRINK_EVERY_NS NS_PER_S
 
+/* The first chunks to be given back may end the shortage before the rest of a burst is free. */
+#define KEEP_SHRINKING_NS (30 * NS_PER_S)
+
 void ring_set_free(struct ring_set *rings)
 {
     for (size_t i = 0; i < rings->open.count; i++)
@@ -180,7 +183,9 @@ void ring_set_balance(struct ring_set *rings)
     rings->backed_bytes = backed_bytes;
     RING_SET_EACH (ring, rings)
         ring_reader_grant(ring->reader, rings->budget, rings->open.count);
-    if (!is_tight(rings->budget) || now_ns - rings->shrunk_ns < SHRINK_EVERY_NS)
+    if (is_tight(rings->budget))
+        rings->shrink_until_ns = now_ns + KEEP_SHRINKING_NS;
+    if (now_ns >= rings->shrink_until_ns || now_ns - rings->shrunk_ns < SHRINK_EVERY_NS)
         return;
     rings->shrunk_ns = now_ns;
     RING_SET_EACH (ring, rings)

@@ -25,7 +25,7 @@ struct ring_set {
     bool under_daemon; /* may be set at any time; see shm_budget_foreign_bytes() */
     struct shm_budget budget;
     int64_t backed_bytes; /* of all rings, at the last balance */
-    int64_t measured_ns, shrunk_ns;
+    int64_t measured_ns, shrunk_ns, shrink_until_ns;
 };
 
 #define RING_SET_EACH(ring, rings)                              \
