@@ -46,26 +46,82 @@ void find_small_messages(struct adviser *adviser)
         many_small(adviser->model), text_bytes(SMALL_TRANSFER_BYTES).text, adviser->per_step);
 }
 
-void find_exposed_communication(struct adviser *adviser)
+/* Returns the operation in whose transfers the rank was held up longest, or OP_NONE. */
+static enum op heaviest_op(const struct step_model *model, const struct rank_model *rank)
 {
-    if (overlap_is_unknown(adviser->model))
-        return;
-    struct part_mean exposed = adviser_mean(adviser, PART_EXPOSED);
-    unsigned transfers = INSTANT_OTHERS | (many_small(adviser->model) ? 0 : INSTANT_SMALL);
-    /* Without matched transfers there is nothing to replay. */
-    int64_t saving_ns = adviser->model->transfers->count
-                            ? saving_without(adviser, transfers)
-                            : exposed.ns - adviser_mean(adviser, PART_FETCH).ns;
-    /* Overlap cannot hide more communication than there is compute to hide it behind. */
-    int64_t most_ns = MIN(adviser_mean(adviser, PART_COMPUTE).ns, exposed.ns);
+    double sums_ns[OP_COUNT] = {0};
+    enum op heaviest = OP_NONE;
+    bool is_steady = false;
+    size_t steps = 0;
+
+    for (size_t at = 0; at < rank->points.count; at++) {
+        struct rank_point point = model_point(model, rank, at);
+
+        if (point.kind == POINT_STEP_BEGIN && steps < rank->steps.count)
+            is_steady = model_rank_step(model, rank, steps++).is_steady;
+        if (!is_steady || !point_is_end(&point) || point.hidden)
+            continue;
+        struct rank_op operation = model_op(model, point.index);
+        enum op op = model_transfer(model, operation.transfer).op;
+
+        sums_ns[op] += (double)operation.transfer_ns;
+        if (sums_ns[op] > sums_ns[heaviest])
+            heaviest = op;
+    }
+    return heaviest;
+}
+
+/* Without matched transfers there is nothing to replay, and waiting looks like transfer. */
+static void add_unmatched(struct adviser *adviser, int64_t exposed_ns)
+{
     struct perf_finding *finding = finding_add(
-        adviser, MIN(saving_ns, most_ns), exposed.worst_rank,
-        "Start transfers earlier and asynchronously, so that compute overlaps them, or send less.");
+        adviser, exposed_ns - adviser_mean(adviser, PART_FETCH).ns, UNKNOWN,
+        "Record all ranks over the same steps, to tell a slow transfer from a late partner. If "
+        "none is late, start transfers earlier, so that compute overlaps them, or send less.");
 
     buffer_add_string(&finding->title, "Communication is not overlapped with compute");
     buffer_printf(&finding->evidence,
+                  "The average rank spends %s%s in communication while it computes nothing. The "
+                  "trace cannot show how much of that is waiting for other ranks.",
+                  text_duration((double)exposed_ns).text, adviser->per_step);
+}
+
+void find_exposed_communication(struct adviser *adviser)
+{
+    const struct step_model *model = adviser->model;
+    struct part_mean exposed = adviser_mean(adviser, PART_EXPOSED);
+
+    if (overlap_is_unknown(model) || exposed.worst_rank == UNKNOWN)
+        return;
+    if (!model->transfers->count) {
+        add_unmatched(adviser, exposed.ns);
+        return;
+    }
+    unsigned transfers = INSTANT_OTHERS | (many_small(model) ? 0 : INSTANT_SMALL);
+    int64_t saving_ns = MIN(saving_without(adviser, transfers), exposed.ns);
+    int64_t compute_ns = adviser_mean(adviser, PART_COMPUTE).ns;
+    struct perf_finding *finding = finding_add(
+        adviser, saving_ns, UNKNOWN,
+        "Start transfers earlier and asynchronously, so that compute overlaps them, or send less.");
+    enum op op = heaviest_op(model, &model->ranks[exposed.worst_rank]);
+
+    buffer_add_string(&finding->title, saving_ns > model->step_ns / 2
+                                           ? "The job is mostly communication"
+                                           : "Communication is not overlapped with compute");
+    buffer_printf(&finding->evidence,
                   "The average rank spends %s%s on transfers while it computes nothing.",
                   text_duration((double)exposed.ns).text, adviser->per_step);
+    if (op != OP_NONE) {
+        buffer_add_string(&finding->where, op_name(op));
+        buffer_printf(&finding->evidence, " The operation that takes most is %s.", op_name(op));
+    }
+    if (saving_ns > compute_ns) {
+        buffer_printf(&finding->evidence, " Its compute could hide only %s more.",
+                      text_duration((double)compute_ns).text);
+        finding->remedy = "Send less for the same work: use a larger batch, gradient accumulation "
+                          "or a narrower type, or keep the busiest group within a host. Check the "
+                          "network's speed with 'collector bandwidth --baseline'.";
+    }
 }
 
 void find_remote_fetch(struct adviser *adviser)
