@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "analysis/hang/hang.h"
 #include "analysis/links/collectives.h"
 #include "analysis/links/device_links.h"
 #include "analysis/links/occupancy.h"
@@ -41,16 +42,16 @@ struct analysis_pass {
     struct sorter *device_links;
     struct timeline_extras extras;
     struct analysis_context context;
-    const struct analysis_entry *chosen;
+    const struct analysis *chosen[MAX_ANALYSES];
     void *states[MAX_ANALYSES];
     size_t analysis_count;
 };
 
 /* Calls one callback of every chosen analysis that has it, and stops at the first failure. */
-#define CALL_EACH(rc, pass, function, ...)                                               \
-    for (size_t i = 0; (rc) == 0 && i < (pass)->analysis_count; i++) {                   \
-        if ((pass)->chosen[i].analysis->function)                                        \
-            (rc) = (pass)->chosen[i].analysis->function((pass)->states[i], __VA_ARGS__); \
+#define CALL_EACH(rc, pass, function, ...)                                      \
+    for (size_t i = 0; (rc) == 0 && i < (pass)->analysis_count; i++) {          \
+        if ((pass)->chosen[i]->function)                                        \
+            (rc) = (pass)->chosen[i]->function((pass)->states[i], __VA_ARGS__); \
     }
 
 static int on_device_transfer(void *context, const struct device_transfer *transfer,
@@ -218,6 +219,30 @@ static bool writes_timeline(const struct analysis_request *request)
     return request->timeline || exports_are_wanted(&request->exports);
 }
 
+static int start_analysis(struct analysis_pass *pass, const struct analysis *analysis,
+                          const void *options, struct error *err)
+{
+    assert(pass->analysis_count < MAX_ANALYSES);
+    int rc = analysis->create(options, &pass->context, &pass->states[pass->analysis_count], err);
+
+    if (rc == 0)
+        pass->chosen[pass->analysis_count++] = analysis;
+    return rc;
+}
+
+/* Every result and summary opens with a hang, so one is looked for even if nobody asked. That costs
+ * nothing for a job that ended well. One process of a team sees too few of the events. */
+static bool needs_hang_summary(const struct analysis_request *request, const struct trace *trace)
+{
+    for (const struct analysis_entry *entry = request->analyses; entry && entry->analysis;
+         entry++) {
+        if (entry->analysis == &hang_analysis || entry->analysis == &hang_summary_analysis)
+            return false;
+    }
+    return (request->analyses || writes_timeline(request)) && !request->team &&
+           hang_is_conceivable(trace);
+}
+
 /* Creates the sorters and the chosen analyses, once the ranks are known. */
 static int start(struct analysis_pass *pass, const struct analysis_request *request,
                  const struct sort_budget *budget, struct error *err)
@@ -246,18 +271,16 @@ static int start(struct analysis_pass *pass, const struct analysis_request *requ
     buffer_add_char(&report->result, '{');
     pass->context =
         (struct analysis_context){report, budget, &request->input.selection, request->brief};
-    for (const struct analysis_entry *entry = pass->chosen; entry && entry->analysis; entry++) {
-        const char *options = request->options;
+    const char *options = request->options;
+    int rc = 0;
 
-        assert(pass->analysis_count < MAX_ANALYSES);
-        int rc = entry->analysis->create(options ? options + entry->options_offset : NULL,
-                                         &pass->context, &pass->states[pass->analysis_count], err);
-
-        if (rc < 0)
-            return rc;
-        pass->analysis_count++;
-    }
-    return 0;
+    if (needs_hang_summary(request, &report->trace))
+        rc = start_analysis(pass, &hang_summary_analysis, NULL, err);
+    for (const struct analysis_entry *entry = request->analyses;
+         rc == 0 && entry && entry->analysis; entry++)
+        rc = start_analysis(pass, entry->analysis, options ? options + entry->options_offset : NULL,
+                            err);
+    return rc;
 }
 
 /* Runs the matcher and the sweeps over what was read, and completes the report. */
@@ -307,7 +330,7 @@ static bool needs_args(const struct analysis_request *request)
 
 int analyse(const struct analysis_request *request, struct report *report, struct error *err)
 {
-    struct analysis_pass pass = {report, &report->trace, .chosen = request->analyses};
+    struct analysis_pass pass = {.report = report, .trace = &report->trace};
     /* Spill beside the timeline, where there must be room. /tmp is often small or in memory. */
     struct path directory = exports_directory(&request->exports, request->timeline);
     struct sort_budget budget = {(size_t)request->memory_bytes, directory.text};
@@ -339,7 +362,7 @@ int analyse(const struct analysis_request *request, struct report *report, struc
     progress_close();
 
     for (size_t i = 0; i < pass.analysis_count; i++)
-        pass.chosen[i].analysis->destroy(pass.states[i]);
+        pass.chosen[i]->destroy(pass.states[i]);
     spill_buffer_destroy(report->trace.texts);
     report->trace.texts = NULL;
     timeline_destroy(pass.timeline);

@@ -13,13 +13,13 @@ static void add_stragglers_and_steps(const struct json_value *result, struct buf
 /* To add an analysis to the report, add a row. The JSON members and the sections of the text come
  * in this order. */
 const struct analysis_entry registry_analyses[] = {
+    {&hang_analysis, OPTIONS_OF(hang), NULL},
     {&diagnose_analysis, OPTIONS_OF(diagnose), add_stragglers_and_steps},
     {&bandwidth_analysis, OPTIONS_OF(bandwidth), NULL},
     {&network_devices_analysis, 0, network_devices_add_text},
     {&settings_analysis, 0, settings_add_text},
     {&top_analysis, OPTIONS_OF(top), top_add_brief_text},
     {&memory_analysis, OPTIONS_OF(memory), memory_add_text},
-    {&hang_analysis, OPTIONS_OF(hang), NULL},
     {&groups_analysis, 0, NULL},
     {0},
 };

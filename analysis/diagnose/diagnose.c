@@ -8,6 +8,7 @@
 #include "analysis/diagnose/tables.h"
 #include "analysis/steps/activity.h"
 #include "analysis/steps/breakdown.h"
+#include "analysis/steps/broken.h"
 #include "analysis/steps/power.h"
 #include "analysis/steps/trimmed.h"
 #include "base/text.h"
@@ -70,6 +71,7 @@ static int create(const void *options, const struct analysis_context *context, v
         destroy(diag);
         return error_no_memory(err);
     }
+    diag->model.selection = context->selection;
     *state = diag;
     return 0;
 }
@@ -233,6 +235,8 @@ static int build(struct diagnosis *diag, struct error *err)
             err, -EINVAL,
             "the trace has no range named '%s'; 'collector top --by scope' lists its ranges",
             diag->request->step);
+    if (rc == 0)
+        broken_drop_steps(model);
     if (rc == 0)
         rc = breakdown_run(model, err);
     if (rc == 0)

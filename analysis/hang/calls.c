@@ -3,11 +3,15 @@
  * wait for it, or polls it. */
 
 #include "analysis/hang/model.h"
+#include "base/clock.h"
 #include "base/model/nccl_events.h"
 #include "base/text.h"
 
 /* At most this many of a rank's blocked threads are matched with its requests. */
 #define MAX_WAITS 64
+
+/* A call that failed sooner did not time out itself, but found its connection broken. */
+#define MIN_TIMEOUT_NS (500 * NS_PER_MS)
 
 /* Returns the rank in a field, or NONE if it is absent or not one of the job's. */
 static int rank_at(const struct trace *trace, const struct event *event, enum field field)
@@ -203,11 +207,26 @@ static void drop_survived_failures(struct hang_model *model)
     model->calls.count = kept;
 }
 
+/* A call that ended its rank with a timeout has hung, even if the job's timeout is shorter than
+ * after_ns. The other ranks began to wait later, so half of that time is enough. */
+static void adopt_timeout(struct hang_model *model)
+{
+    for (const struct op_call *call = model->calls.items; call < ARRAY_END(model->calls); call++) {
+        const struct rank *rank = &model->trace->ranks.items[call->rank];
+        int64_t waited_ns = call->failed_ns - call->start_ns;
+
+        if (call->failed_ns && rank->raised_unix_ns && rank->exception_kind == EXCEPTION_TIMEOUT &&
+            waited_ns >= MIN_TIMEOUT_NS && waited_ns < model->after_ns)
+            model->after_ns = MIN(model->after_ns, waited_ns / 2);
+    }
+}
+
 void calls_find_waits(struct hang_model *model)
 {
     struct op_call *calls = model->calls.items;
 
     drop_survived_failures(model);
+    adopt_timeout(model);
     ARRAY_SORT(model->calls, compare_by_rank);
     for (size_t first = 0, end = 0; first < model->calls.count; first = end) {
         while (end < model->calls.count && calls[end].rank == calls[first].rank)

@@ -7,6 +7,9 @@
 
 #define DEFAULT_AFTER_NS (5 * NS_PER_S)
 
+/* The share of the sort budget without a request. A timeline may need nearly all of it then. */
+#define UNASKED_PERCENT 2
+
 static void destroy(void *state)
 {
     struct hang_model *model = state;
@@ -45,7 +48,8 @@ static int create(const void *options, const struct analysis_context *context, v
     model->after_ns =
         request && request->after_ns ? MIN(request->after_ns, EVENT_MAX_NS) : DEFAULT_AFTER_NS;
     model->ranks = calloc(context->report->trace.ranks.count + 1, sizeof(*model->ranks));
-    model->operations = sorter_create(context->budget, ANALYSIS_PERCENT);
+    model->operations =
+        sorter_create(context->budget, request ? ANALYSIS_PERCENT : UNASKED_PERCENT);
     if (!model->ranks || !model->operations) {
         destroy(model);
         return error_no_memory(err);
@@ -133,7 +137,7 @@ static void add_caveats(const struct hang_model *model)
             "with gpuagent, and Gloo's with gpuagent --pytorch.");
 }
 
-static int finish(void *state, struct error *err)
+static int finish_summary(void *state, struct error *err)
 {
     struct hang_model *model = state;
 
@@ -156,10 +160,40 @@ static int finish(void *state, struct error *err)
     if (!model->trace->failed)
         wait_graph_find_causes(model);
     if (!model->trace->failed)
-        hang_add_tables(model);
+        hang_sum_up(model);
+    return trace_check(model->trace, err);
+}
+
+static int finish(void *state, struct error *err)
+{
+    struct hang_model *model = state;
+    int rc = finish_summary(model, err);
+
+    if (rc < 0)
+        return rc;
+    hang_add_tables(model);
     add_caveats(model);
     return trace_check(model->trace, err);
 }
+
+bool hang_is_conceivable(const struct trace *trace)
+{
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        const struct rank *rank = &trace->ranks.items[i];
+
+        if (rank->heard_unix_ns && ranks_may_wait(trace, (int)i))
+            return true;
+    }
+    return false;
+}
+
+const struct analysis hang_summary_analysis = {
+    .create = create,
+    .destroy = destroy,
+    .on_event = on_event,
+    .on_match = on_match,
+    .finish = finish_summary,
+};
 
 const struct analysis hang_analysis = {
     .create = create,

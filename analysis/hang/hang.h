@@ -12,7 +12,13 @@ struct hang_request {
     int64_t after_ns; /* a call hangs after this long without progress */
 };
 
-extern const struct analysis hang_analysis;
+/* Both fill in the report's `hang`, so they must come before the analyses that read it. The second
+ * adds nothing to the JSON. */
+extern const struct analysis hang_analysis, hang_summary_analysis;
+
+/* Whether some rank is still running or ended badly, according to gpuagent. Otherwise the only hang
+ * that the trace could show is an NCCL collective that the job aborted and survived. */
+bool hang_is_conceivable(const struct trace *trace);
 
 /* Appends the hangs for the top of a text report, or nothing if there are none. `answer` is the
  * parsed JSON of the whole report. */

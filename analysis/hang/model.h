@@ -475,6 +475,11 @@ void wait_graph_find_causes(struct hang_model *model);
 void describe_hang(struct buffer *out, const struct hang_model *model,
                    const struct stuck_op *stuck);
 
+/* summary.c */
+
+/* Fills in the report's `hang`. */
+void hang_sum_up(struct hang_model *model);
+
 /* tables.c */
 
 /* Adds the result to the report's JSON. */

@@ -202,6 +202,7 @@ static void add_text_members(struct report *report, unsigned parts, struct buffe
     struct buffer summary = {0};
 
     summary_add_findings(report, "", &summary);
+    summary_add_failure(report, "", &summary);
     json_writer_text(out, "summary", buffer_string(&summary));
     json_writer_text(out, "slow_rule",
                      path_format("under %g%% of the typical %s", report->slow_fraction * 100,
@@ -226,7 +227,7 @@ void render_json_result(struct report *report, unsigned parts, struct buffer *ou
     if (parts & PART_DESCRIPTION)
         add_description(report, report, out);
     if (parts & PART_FAILURE)
-        failure_add_json(&report->trace, out);
+        failure_add_json(report, out);
     if (parts & PART_TRAFFIC)
         add_traffic(report, parts & PART_FOR_TEXT, out);
     if (parts & PART_TRAFFIC && parts & PART_FOR_TEXT)

@@ -19,11 +19,12 @@
 #define CLEANS_UP_WITHIN_NS (60 * NS_PER_S)
 
 struct first_failure {
-    int rank;                 /* -1 if none is at fault */
-    int64_t at_ns;            /* or UNKNOWN */
-    struct rank_list rivals;  /* other failed ranks that may have been earlier */
-    struct rank_list stopped; /* ranks that were only told to stop */
-    int64_t error_ns;         /* largest clock error to another failed rank, or UNKNOWN */
+    int rank;                        /* -1 if none is at fault */
+    int64_t at_ns;                   /* or UNKNOWN */
+    struct rank_list rivals;         /* other failed ranks that may have been earlier */
+    struct rank_list stopped;        /* ranks that were only told to stop */
+    int64_t error_ns;                /* largest clock error to another failed rank, or UNKNOWN */
+    const struct hang_summary *hang; /* the hang that led to the failure, or NULL */
 };
 
 void failure_watch(struct trace *trace, const struct event *event)
@@ -210,8 +211,33 @@ static void find_rivals(const struct trace *trace, struct first_failure *failure
     }
 }
 
-static struct first_failure find_failure(const struct trace *trace)
+/* Whether the rank's exception only reports what another rank did. */
+static bool blames_peer(const struct rank *rank)
 {
+    return has_raised(rank) && rank->exception_kind != EXCEPTION_OWN;
+}
+
+/* Whether the failure is only how a hang ended: by a timeout, by a watchdog, or by the abort with
+ * which Gloo answers calls that do not match. */
+static bool follows_hang(const struct report *report, const struct first_failure *failure)
+{
+    const struct hang_summary *hang = &report->hang;
+    const struct rank *rank = &report->trace.ranks.items[failure->rank];
+
+    if (!hang->call)
+        return false;
+    if (blames_peer(rank) || (hang->is_mismatch && !has_raised(rank)))
+        return true;
+    for (size_t i = 0; i < hang->culprits.count; i++) {
+        if (hang->culprits.items[i] == failure->rank)
+            return false;
+    }
+    return failure->at_ns >= hang->since_ns + hang->after_ns;
+}
+
+static struct first_failure find_failure(const struct report *report)
+{
+    const struct trace *trace = &report->trace;
     struct first_failure failure = {-1, UNKNOWN, .stopped = rank_list_of(trace, was_only_stopped)};
     const struct rank *ranks = trace->ranks.items;
     int64_t last_bad_unix_ns = 0;
@@ -232,6 +258,8 @@ static struct first_failure find_failure(const struct trace *trace)
     if (failure.rank >= 0) {
         failure.at_ns = trace_time_of(trace, failure_time(&ranks[failure.rank]));
         find_rivals(trace, &failure, last_bad_unix_ns);
+        if (follows_hang(report, &failure))
+            failure.hang = &report->hang;
     }
     return failure;
 }
@@ -242,18 +270,15 @@ static void free_failure(struct first_failure *failure)
     free(failure->stopped.items);
 }
 
-/* Whether the rank's exception only reports what another rank did. */
-static bool blames_peer(const struct rank *rank)
-{
-    return has_raised(rank) && rank->exception_kind != EXCEPTION_OWN;
-}
-
 static void add_sentence(const struct trace *trace, const struct first_failure *failure,
                          struct buffer *out)
 {
     const char *host = trace_host_of(trace, (size_t)failure->rank);
     const struct rank *rank = &trace->ranks.items[failure->rank];
 
+    if (failure->hang)
+        buffer_printf(out, "in %s, %s; as a result, ", trace_name(trace, failure->hang->call),
+                      trace_name(trace, failure->hang->reason));
     buffer_printf(out, "rank %d%s%s ", failure->rank, host ? " on " : "", host ? host : "");
     if (has_raised(rank))
         buffer_printf(out, "raised '%s'", trace_name(trace, rank->exception));
@@ -261,6 +286,8 @@ static void add_sentence(const struct trace *trace, const struct first_failure *
         failure_add_end(out, rank);
     if (failure->at_ns != UNKNOWN)
         buffer_printf(out, " at %.3f s", (double)failure->at_ns / 1e9);
+    if (failure->hang)
+        return;
     if (blames_peer(rank))
         buffer_printf(out, "; it %s, so the cause is probably on another rank",
                       has_lost_peer(rank) ? "lost a peer" : "gave up waiting");
@@ -281,6 +308,7 @@ static void add_members(const struct trace *trace, const struct first_failure *f
 {
     const struct rank *rank = &trace->ranks.items[failure->rank];
     bool was_seen = rank->aborted_unix_ns || ended_badly(rank) || has_raised(rank);
+    struct rank_list awaited = failure->hang ? failure->hang->culprits : (struct rank_list){0};
     struct buffer detail = {0};
 
     add_sentence(trace, failure, &detail);
@@ -293,34 +321,88 @@ static void add_members(const struct trace *trace, const struct first_failure *f
                      has_raised(rank) ? trace_name(trace, rank->exception) : NULL);
     json_writer_number(out, "at_ns", failure->at_ns);
     json_writer_number(out, "error_ns", failure->error_ns);
-    json_writer_flag(out, "certain", was_seen && !blames_peer(rank) && !failure->rivals.count);
+    json_writer_flag(out, "certain",
+                     was_seen && !blames_peer(rank) && !failure->hang && !failure->rivals.count);
     json_writer_numbers(out, "rival_ranks", failure->rivals.items, failure->rivals.count);
+    json_writer_numbers(out, "awaited_ranks", awaited.items, awaited.count);
     json_writer_text(out, "detail", buffer_string(&detail));
     buffer_free(&detail);
 }
 
-void failure_add_json(const struct trace *trace, struct buffer *out)
+void failure_add_json(const struct report *report, struct buffer *out)
 {
-    struct first_failure failure = find_failure(trace);
+    struct first_failure failure = find_failure(report);
 
     json_writer_key(out, "first_failure");
     buffer_add_string(out, failure.rank < 0 ? "null" : "{");
     if (failure.rank >= 0) {
-        add_members(trace, &failure, out);
+        add_members(&report->trace, &failure, out);
         buffer_add_char(out, '}');
     }
     free_failure(&failure);
 }
 
-void failure_add_text(const struct trace *trace, struct buffer *line)
+static void add_hang(const struct report *report, struct buffer *out)
 {
-    struct first_failure failure = find_failure(trace);
+    buffer_printf(out, " in %s: %s", trace_name(&report->trace, report->hang.call),
+                  trace_name(&report->trace, report->hang.reason));
+}
+
+void failure_add_text(const struct report *report, struct buffer *line)
+{
+    struct first_failure failure = find_failure(report);
 
     if (failure.rank >= 0) {
         buffer_add_string(line, "first failure: ");
-        add_sentence(trace, &failure, line);
+        add_sentence(&report->trace, &failure, line);
+    } else if (report->hang.call) {
+        buffer_add_string(line, "the job hung");
+        add_hang(report, line);
     } else if (failure.stopped.count) {
         buffer_add_string(line, "the job was stopped from outside, and no rank failed before that");
     }
     free_failure(&failure);
+}
+
+enum outcome failure_add_verdict(const struct report *report, struct buffer *out)
+{
+    struct first_failure failure = find_failure(report);
+    enum outcome outcome = failure.rank >= 0 ? OUTCOME_FAILED : OUTCOME_HUNG;
+
+    if (failure.hang) {
+        bool timed_out = blames_peer(&report->trace.ranks.items[failure.rank]);
+
+        buffer_add_string(out, timed_out ? "The job hung until it timed out"
+                                         : "The job failed after it got stuck");
+        add_hang(report, out);
+    } else if (failure.rank >= 0) {
+        buffer_add_string(out, "The job failed: ");
+        add_sentence(&report->trace, &failure, out);
+    } else if (report->hang.call) {
+        buffer_add_string(out, "The job hangs");
+        add_hang(report, out);
+    } else {
+        outcome = OUTCOME_INCONCLUSIVE;
+    }
+    if (outcome != OUTCOME_INCONCLUSIVE)
+        buffer_add_char(out, '.');
+    free_failure(&failure);
+    return outcome;
+}
+
+int64_t failure_broke_at(const struct report *report)
+{
+    const struct trace *trace = &report->trace;
+    struct first_failure failure = find_failure(report);
+    int64_t broke_ns = report->hang.call ? report->hang.since_ns : EVENT_MAX_NS;
+
+    if (failure.at_ns != UNKNOWN)
+        broke_ns = MIN(broke_ns, failure.at_ns);
+    /* A rank's peers may have noticed its end before its node did. */
+    for (size_t i = 0; failure.rank >= 0 && i < trace->ranks.count; i++) {
+        if (has_raised(&trace->ranks.items[i]))
+            broke_ns = MIN(broke_ns, trace_time_of(trace, trace->ranks.items[i].raised_unix_ns));
+    }
+    free_failure(&failure);
+    return broke_ns;
 }

@@ -13,6 +13,7 @@ void report_free(struct report *report)
     free(report->device_links.items);
     free(report->collectives.items);
     buffer_free(&report->result);
+    free(report->hang.culprits.items);
     free(report->missing.items);
     spill_buffer_destroy(report->spilled_rows);
     free(report->spilled_tables.items);

@@ -4,6 +4,7 @@
 #ifndef ANALYSIS_REPORT_REPORT_H
 #define ANALYSIS_REPORT_REPORT_H
 
+#include "analysis/report/rank_list.h"
 #include "merge/match/match.h"
 
 /* How far a rate can be trusted. It is a lower bound if its time may include waiting. */
@@ -69,6 +70,18 @@ struct spilled_table {
     int64_t first_offset, batches;
 };
 
+/* What the other analyses need to know of a hang. If there are several, it is the first root cause.
+ * All zeroes means that there is none. */
+struct hang_summary {
+    uint32_t call;             /* the name of the stuck call, or 0 */
+    uint32_t reason;           /* such as "rank 2 never made the call", as a name */
+    struct rank_list culprits; /* sorted */
+    int64_t since_ns;          /* when the first rank began to wait */
+    int64_t after_ns;          /* --hang-after */
+    bool is_mismatch;
+    bool is_possible; /* no call is known to be stuck, but GPU work is not known to have ended */
+};
+
 /* All zeroes is empty. */
 struct report {
     struct trace trace;
@@ -81,6 +94,7 @@ struct report {
     double slow_fraction;
 
     /* Filled in by the analyses. */
+    struct hang_summary hang;
     struct buffer result;        /* an open JSON object; see json_writer.h */
     ARRAY(uint32_t) missing;     /* ids in the trace's names */
     double flops;                /* of all ranks together, or 0 if unknown */

@@ -145,8 +145,10 @@ void summary_add_warnings(const struct report *report, const struct summary_cont
         end_line(WARNING, &line, out);
     }
     if (!trace->capture &&
-        name_ranks(trace, is_running, "the trace stops before the end of ", &line))
-        end_line(WARNING, &line, out);
+        name_ranks(trace, is_running, "the trace stops before the end of ", &line)) {
+        buffer_add_string(&line, ", still running at that time");
+        end_line(PREFIX, &line, out);
+    }
     if (name_ranks(trace, has_lost_events, "events were lost on ", &line)) {
         add_remedy_for_loss(trace, &line);
         end_line(WARNING, &line, out);
@@ -263,7 +265,13 @@ void summary_add_findings(const struct report *report, const char *prefix, struc
     end_line(prefix, &line, out);
     name_ranks(&report->trace, was_killed, "ended by a signal: ", &line);
     end_line(prefix, &line, out);
-    failure_add_text(&report->trace, &line);
+}
+
+void summary_add_failure(const struct report *report, const char *prefix, struct buffer *out)
+{
+    struct buffer line = {0};
+
+    failure_add_text(report, &line);
     end_line(prefix, &line, out);
 }
 
@@ -272,6 +280,7 @@ void summary_add_all(const struct report *report, const struct summary_context *
 {
     struct buffer line = {0};
 
+    summary_add_failure(report, PREFIX, out);
     summary_add_warnings(report, context, out);
     summary_add_findings(report, PREFIX, out);
     buffer_printf(&line, "wrote %s; open it at https://ui.perfetto.dev, or run: collector report ",
@@ -285,6 +294,8 @@ void summary_print(const struct report *report, const struct summary_context *co
 {
     struct buffer lines = {0};
 
+    if (extent == SUMMARY_FINDINGS)
+        summary_add_failure(report, PREFIX, &lines);
     if (extent == SUMMARY_ALL)
         summary_add_all(report, context, &lines);
     else

@@ -15,17 +15,21 @@ struct summary_context {
 void summary_add_warnings(const struct report *report, const struct summary_context *context,
                           struct buffer *out);
 
-/* Appends the counts of ranks, events and losses, the clock error, the slowest link and any
- * failures. Each line starts with `prefix`. */
+/* Appends the counts of ranks, events and losses, the clock error, the slowest link and the ranks
+ * that ended badly. Each line starts with `prefix`. */
 void summary_add_findings(const struct report *report, const char *prefix, struct buffer *out);
 
-/* Appends both, and then the timeline's name and how to open it. */
+/* Appends a line if the job failed, hung or was stopped. */
+void summary_add_failure(const struct report *report, const char *prefix, struct buffer *out);
+
+/* Appends the failure, the warnings and the findings, and then the timeline's name and how to open
+ * it. */
 void summary_add_all(const struct report *report, const struct summary_context *context,
                      struct buffer *out);
 
 enum summary_extent {
     SUMMARY_WARNINGS,
-    SUMMARY_FINDINGS, /* the warnings too */
+    SUMMARY_FINDINGS, /* the failure and the warnings too */
     SUMMARY_ALL,
 };
 

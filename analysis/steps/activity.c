@@ -79,6 +79,7 @@ int activity_add_event(struct step_model *model, const struct event *event, bool
         return 0;
     enum span_kind span = span_of(trace, event, loads_data);
 
+    rank->uses_gpu |= event_is_cuda_call(event) || event_is_on_gpu(event) || event_is_nccl(event);
     if (span == SPAN_COUNT && event->category != CATEGORY_USER_ANNOTATION)
         return 0;
     rank->first_ns = MIN(rank->first_ns, event->start_ns);

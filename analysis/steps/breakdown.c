@@ -86,6 +86,10 @@ static void count(struct breakdown_sweep *sweep, int64_t ns)
         sweep->step.parts[PART_SAMPLED] += ns;
     if (is_in(sweep, SPAN_COLLECTIVE))
         sweep->step.parts[PART_COLLECTIVE] += ns;
+    if (is_in(sweep, SPAN_UNRECORDED) && !is_in(sweep, SPAN_KERNEL) && !communicates)
+        sweep->step.parts[PART_UNRECORDED] += ns;
+    if (part == PART_EXPOSED && !is_in(sweep, SPAN_IN_FLIGHT) && !is_in(sweep, SPAN_TRIMMED))
+        sweep->step.parts[PART_UNMATCHED] += ns;
     if (part == PART_EXPOSED && is_in(sweep, SPAN_SUMMARISED))
         sweep->step.parts[PART_SUMMARISED] += ns;
     else if (part == PART_EXPOSED && is_in(sweep, SPAN_FETCH))

@@ -20,6 +20,7 @@
 
 #include "analysis/report/rank_list.h"
 #include "analysis/report/report.h"
+#include "merge/selection.h"
 #include "merge/sort/paged_array.h"
 
 /* Up to this size, latency rather than bandwidth decides how long a transfer takes. */
@@ -89,6 +90,8 @@ enum step_part {
     PART_COLLECTIVE,           /* in a collective */
     PART_SUMMARISED,           /* exposed according to a summary, which includes waiting */
     PART_SAMPLED,              /* while operators were being sampled */
+    PART_UNRECORDED,           /* taken for compute, since the GPU's events are missing */
+    PART_UNMATCHED,            /* exposed in a transfer whose partners are not known */
     PART_COUNT,
 };
 
@@ -130,6 +133,7 @@ struct rank_model {
     bool active;               /* it has a steady step */
     bool has_numbered_steps, has_training_steps, has_kernels;
     bool has_host_operations, has_sampled_operators;
+    bool uses_gpu;             /* it launched GPU work, whether or not that was recorded */
     int stage;                 /* of the pipeline, or 0 */
     int64_t parts[PART_COUNT]; /* means over the steady steps */
     int64_t duration_ns;       /* its mean steady step */
@@ -165,6 +169,7 @@ struct pipeline_stage {
 
 struct step_model {
     struct report *report;
+    const struct selection *selection; /* the part of the trace that the user asked for */
     struct pager pager;
     struct rank_model *ranks;
     size_t rank_count, active_ranks;

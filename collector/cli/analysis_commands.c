@@ -60,14 +60,17 @@ ANALYSIS_SUBCOMMAND(report, "Gives the verdict, and the main tables of the other
                     report_options, step_options, hang_options);
 
 static const struct analysis_entry advise_analyses[] = {
-    {&advise_analysis, OPTIONS_OF(diagnose), advise_add_text},
+    {&hang_summary_analysis, OPTIONS_OF(hang), NULL},
+    {&advise_analysis, OPTIONS_OF(diagnose), NULL},
     {&groups_analysis, 0, NULL},
     {0},
 };
 static const struct analysis_command advise_command = {.analyses = advise_analyses,
-                                                       .table = "findings"};
+                                                       .table = "findings",
+                                                       .parts = PART_FAILURE,
+                                                       .add_verdict = advise_add_text};
 ANALYSIS_SUBCOMMAND(advise, "Lists what slows the job, by the time each fix would save",
-                    step_options, format_options);
+                    step_options, hang_options, format_options);
 
 static const struct analysis_command stragglers_command = {
     ONE_ANALYSIS(stragglers_analysis, diagnose, stragglers_add_text), .table = "stragglers"};
@@ -102,8 +105,8 @@ static const struct analysis_command memory_command = {
 ANALYSIS_SUBCOMMAND(memory, "Shows each device's peak memory use, and what held it", memory_options,
                     format_options);
 
-static const struct analysis_command hang_command = {
-    ONE_ANALYSIS(hang_analysis, hang, hang_add_text), .table = "hangs", .parts = PART_FAILURE,
-    .flushes_gpus = true};
+static const struct analysis_command hang_command = {ONE_ANALYSIS(hang_analysis, hang, NULL),
+                                                     .table = "hangs", .add_verdict = hang_add_text,
+                                                     .parts = PART_FAILURE, .flushes_gpus = true};
 ANALYSIS_SUBCOMMAND(hang, "Shows which operation is stuck, who waits in it, and who never arrived",
                     hang_options, format_options);

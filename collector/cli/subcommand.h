@@ -27,7 +27,8 @@ struct analysis_command {
      * loses the records of those still running, so only `hang` does it. */
     bool flushes_gpus;
 
-    /* The rest are optional. This appends what comes before all tables in the text. */
+    /* The rest are optional. This appends what comes before all tables in the text, and must begin
+     * with any failure or hang. Without it, the text begins with one sentence about those. */
     void (*add_verdict)(const struct json_value *result, struct buffer *out);
 
     /* Renders FORMAT_OWN, which is otherwise the HTML page. */

@@ -7,7 +7,9 @@
 #include "analysis/render/html.h"
 #include "analysis/render/json.h"
 #include "analysis/render/text.h"
+#include "analysis/report/failure.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "merge/codec/json_scan.h"
 
 #define WRITE_BYTES (64 << 10)
@@ -77,6 +79,18 @@ static int write_csv(struct result_output *output, const struct report *report,
     return long_table_visit(report, result, key, write_csv_rows, output, err);
 }
 
+/* Says that the job failed or hung, if it did. */
+static void add_failure(const struct report *report, struct buffer *out)
+{
+    struct buffer verdict = {0};
+
+    if (failure_add_verdict(report, &verdict) != OUTCOME_INCONCLUSIVE) {
+        text_add_printable(out, buffer_string(&verdict));
+        buffer_add_string(out, "\n\n");
+    }
+    buffer_free(&verdict);
+}
+
 static int add_text(const struct analysis_command *command, const struct report *report,
                     const struct json_value *result, struct buffer *out, struct error *err)
 {
@@ -90,6 +104,18 @@ static int add_text(const struct analysis_command *command, const struct report 
     }
     columns_add_missing_data(out, result);
     return rc;
+}
+
+/* The tables separate themselves from what is before them, so they start with an empty buffer. */
+static int write_as_text(struct result_output *output, const struct analysis_command *command,
+                         const struct report *report, const struct json_value *result,
+                         struct error *err)
+{
+    if (!command->add_verdict)
+        add_failure(report, &output->out);
+    int rc = flush(output, 1, err);
+
+    return rc < 0 ? rc : add_text(command, report, result, &output->out, err);
 }
 
 /* For the formats that are made from the parsed JSON. */
@@ -108,7 +134,7 @@ static int write_parsed(struct result_output *output, const struct analysis_comm
     if (!json_scan_buffer(&scan, json))
         rc = error_no_memory(err);
     else if (request->format == FORMAT_TEXT)
-        rc = add_text(command, report, scan.values.items, &output->out, err);
+        rc = write_as_text(output, command, report, scan.values.items, err);
     else if (request->format == FORMAT_CSV)
         rc = write_csv(output, report, scan.values.items, table, err);
     else

@@ -71,6 +71,7 @@ static void summarise(const struct analysis_request *request, const struct repor
     /* A capture's lines go to the terminal of its command, which has seen no warnings yet. */
     if (request->input.capture) {
         context.rank_0_has_warned = false;
+        summary_add_failure(report, "clustertrace: ", out);
         summary_add_warnings(report, &context, out);
         summary_add_findings(report, "clustertrace: ", out);
         return;

@@ -3,8 +3,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "analysis/diagnose/findings/adviser.h"
+#include "analysis/diagnose/findings/blind_spots.h"
+#include "analysis/report/failure.h"
 #include "analysis/report/json_writer.h"
+
+static const char *const outcome_names[] = {
+    [OUTCOME_FAILED] = "failed",   [OUTCOME_HUNG] = "hung",
+    [OUTCOME_SLOW] = "slow",       [OUTCOME_INCONCLUSIVE] = "inconclusive",
+    [OUTCOME_HEALTHY] = "healthy",
+};
 
 /* Collects the faults, and replays the job with all of them fixed. */
 static void fix_all_faults(struct adviser *adviser)
@@ -45,42 +52,40 @@ static int compare_findings(const void *left, const void *right)
                                         : COMPARE(a->order, b->order);
 }
 
-/* Whether the trace has nothing that the findings look at. */
-static bool has_only_ranges(const struct step_model *model)
+static void add_top_finding(const struct adviser *adviser, struct buffer *out)
 {
-    for (size_t i = 0; i < model->rank_count; i++) {
-        const struct rank_model *rank = &model->ranks[i];
-
-        if (rank->has_kernels || rank->has_host_operations)
-            return false;
-    }
-    return !model->transfers->count;
-}
-
-/* The verdict is the first line of the output: the top finding, with what its fix would save. */
-static const char *write_verdict(const struct adviser *adviser, struct buffer *out)
-{
-    const struct step_model *model = adviser->model;
     struct perf_finding *top = adviser->findings.items;
-    double step_ns = (double)model->step_ns;
+    double step_ns = (double)adviser->model->step_ns;
 
-    if (!adviser->findings.count && model->trimmed_steps && !model->first_detailed)
-        return "No problem was found, but the steps were trimmed of the detail that could show "
-               "one.";
-    if (!adviser->findings.count && step_ns > 0 && has_only_ranges(model))
-        return "Cannot tell what limits the job: the trace has no kernels, operators or matched "
-               "transfers. Run 'collector top' to see which ranges take its time.";
-    if (!adviser->findings.count)
-        return step_ns > 0 ? "No problem was found whose fix would save 5% of the time."
-                           : "The trace has no activity to judge the job by.";
     buffer_printf(out, "%s.", buffer_string(&top->title));
     if (top->saving_ns > 0 && step_ns > 0)
         buffer_printf(out,
-                      model->step_source ? " A fix would save up to %s of each %s step (%.0f%%)."
-                                         : " A fix would save up to %s of the %s traced (%.0f%%).",
+                      adviser->model->step_source
+                          ? " A fix would save up to %s of each %s step (%.0f%%)."
+                          : " A fix would save up to %s of the %s traced (%.0f%%).",
                       text_duration((double)top->saving_ns).text, text_duration(step_ns).text,
                       100 * (double)top->saving_ns / step_ns);
-    return buffer_string(out);
+}
+
+/* The verdict is the first line of the output: a failure or a hang, else the top finding, else what
+ * the trace cannot show. */
+static enum outcome write_verdict(const struct adviser *adviser, struct buffer *out)
+{
+    enum outcome outcome = failure_add_verdict(adviser->model->report, out);
+
+    if (outcome != OUTCOME_INCONCLUSIVE)
+        return outcome;
+    /* Lost events come last, and say nothing about the job. */
+    if (adviser->findings.count && strcmp(adviser->findings.items->kind, "lost_events") != 0) {
+        add_top_finding(adviser, out);
+        return OUTCOME_SLOW;
+    }
+    buffer_add_string(out, "Cannot tell whether the job is healthy: ");
+    if (blind_spots_describe(adviser, out))
+        return OUTCOME_INCONCLUSIVE;
+    out->size = 0;
+    buffer_add_string(out, "No problem was found whose fix would save 5% of the time.");
+    return OUTCOME_HEALTHY;
 }
 
 static void add_row(struct buffer *out, struct perf_finding *finding, int64_t step_ns)
@@ -138,7 +143,8 @@ bool findings_add_to_report(struct step_model *model, struct replay *replay,
     FINDING_TABLE(X)
 #undef X
     ARRAY_SORT(adviser.findings, compare_findings);
-    json_writer_text(out, "verdict", write_verdict(&adviser, &verdict));
+    json_writer_text(out, "outcome", outcome_names[write_verdict(&adviser, &verdict)]);
+    json_writer_text(out, "verdict", buffer_string(&verdict));
     json_writer_table(out, "findings");
     for (size_t i = 0; i < adviser.findings.count; i++) {
         add_row(out, &adviser.findings.items[i], model->step_ns);

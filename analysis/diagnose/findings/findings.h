@@ -5,8 +5,8 @@
 
 #include "analysis/stragglers/stragglers.h"
 
-/* Runs every finder, and adds `verdict` and `findings` to the report's JSON. Returns false when out
- * of memory. */
+/* Runs every finder, and adds `outcome`, `verdict` and `findings` to the report's JSON. Returns
+ * false when out of memory. */
 bool findings_add_to_report(struct step_model *model, struct replay *replay,
                             const struct stragglers *stragglers);
 
