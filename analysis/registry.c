@@ -3,11 +3,13 @@
 #include "analysis/bandwidth/network_devices.h"
 #include "analysis/bandwidth/settings.h"
 #include "analysis/diagnose/text.h"
+#include "analysis/utilization/waterfall.h"
 
 static void add_stragglers_and_steps(const struct json_value *result, struct buffer *out)
 {
     stragglers_add_text(result, out);
     steps_add_text(result, out);
+    waterfall_add_text(result, out);
 }
 
 /* To add an analysis to the report, add a row. The JSON members and the sections of the text come

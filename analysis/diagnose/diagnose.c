@@ -10,7 +10,9 @@
 #include "analysis/steps/breakdown.h"
 #include "analysis/steps/broken.h"
 #include "analysis/steps/power.h"
+#include "analysis/steps/strips.h"
 #include "analysis/steps/trimmed.h"
+#include "analysis/utilization/waterfall.h"
 #include "base/text.h"
 #include "merge/step.h"
 
@@ -21,12 +23,24 @@ enum {
     NAME_LOADS_DATA = 4,
 };
 
+/* What an analysis adds to the report. */
+enum {
+    ADD_FINDINGS = 1,
+    ADD_STEPS = 2,
+    ADD_STRAGGLERS = 4,
+    ADD_PREDICTIONS = 8,
+    ADD_MOMENTS = 16,
+
+    NEEDS_UTILIZATION = ADD_FINDINGS | ADD_PREDICTIONS,
+};
+
 struct diagnosis {
     const struct diagnose_request *request;
     struct step_model model;
     ARRAY(uint8_t) names; /* NAME_* flags, by the name's id */
     struct stragglers stragglers;
     struct replay *replay;
+    struct utilization_meter *meter; /* NULL unless it is needed */
 };
 
 /* Turns a stage's result into an error code. `ok` is false if it ran out of memory. */
@@ -40,6 +54,7 @@ static void destroy(void *state)
     struct diagnosis *diag = state;
 
     replay_destroy(diag->replay);
+    utilization_destroy(diag->meter);
     free(diag->stragglers.list.items);
     range_totals_free(&diag->stragglers.ranges);
     free(diag->names.items);
@@ -47,8 +62,21 @@ static void destroy(void *state)
     free(diag);
 }
 
-static int create(const void *options, const struct analysis_context *context, void **state,
-                  struct error *err)
+/* Creates what only some of the analyses need. Returns false when out of memory. */
+static bool create_optional(struct diagnosis *diag, unsigned tables)
+{
+    struct step_model *model = &diag->model;
+
+    if (tables & NEEDS_UTILIZATION && !(diag->meter = utilization_create(model)))
+        return false;
+    if (tables & ADD_MOMENTS)
+        model->strips =
+            paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct strip), 1);
+    return model->strips || !(tables & ADD_MOMENTS);
+}
+
+static int create(const void *options, unsigned tables, const struct analysis_context *context,
+                  void **state, struct error *err)
 {
     static const struct diagnose_request defaults;
     const struct diagnose_request *request = options ? options : &defaults;
@@ -67,7 +95,8 @@ static int create(const void *options, const struct analysis_context *context, v
     if (!diag)
         return error_no_memory(err);
     diag->request = request;
-    if (!model_init(&diag->model, context->report, context->budget)) {
+    if (!model_init(&diag->model, context->report, context->budget) ||
+        !create_optional(diag, tables)) {
         destroy(diag);
         return error_no_memory(err);
     }
@@ -195,6 +224,8 @@ static int on_event(void *state, const struct event *event, struct error *err)
     struct diagnosis *diag = state;
     int rc = power_add(&diag->model, event, err);
 
+    if (diag->meter)
+        utilization_add_event(diag->meter, event);
     if (rc == 0 && event->category == CATEGORY_TRACER)
         return take_tracer_event(diag, event, err);
     if (rc < 0 || event->shape != SHAPE_SLICE || !event_is_counted(event) ||
@@ -206,7 +237,10 @@ static int on_event(void *state, const struct event *event, struct error *err)
 static int on_match(void *state, const struct match *match, struct error *err)
 {
     struct diagnosis *diag = state;
+    int rc = diag->meter ? utilization_add_match(diag->meter, match, err) : 0;
 
+    if (rc < 0)
+        return rc;
     if (match->kind == MATCH_LAUNCH)
         return activity_add_launch(&diag->model, match, err);
     return graph_add_match(&diag->model, match, err);
@@ -268,20 +302,14 @@ static int build(struct diagnosis *diag, struct error *err)
     return rc;
 }
 
-/* What an analysis adds to the report. */
-enum {
-    ADD_FINDINGS = 1,
-    ADD_STEPS = 2,
-    ADD_STRAGGLERS = 4,
-    ADD_PREDICTIONS = 8,
-};
-
 static int finish(struct diagnosis *diag, unsigned tables, struct error *err)
 {
     struct step_model *model = &diag->model;
     bool only_steps = tables == ADD_STEPS; /* those need no replay, and get more detail */
     int rc = build(diag, err);
 
+    if (rc == 0 && diag->meter)
+        rc = utilization_finish(diag->meter, err);
     if (rc == 0 && !only_steps)
         rc = checked(diag, (diag->replay = replay_create(model)), err);
     if (rc == 0 && !only_steps)
@@ -290,6 +318,8 @@ static int finish(struct diagnosis *diag, unsigned tables, struct error *err)
         rc = checked(diag, stragglers_find(&diag->stragglers, model, diag->replay), err);
     if (rc == 0 && tables & ADD_FINDINGS)
         rc = checked(diag, findings_add_to_report(model, diag->replay, &diag->stragglers), err);
+    if (rc == 0 && tables & ADD_FINDINGS)
+        waterfall_add_to_report(model);
     if (rc == 0 && tables & ADD_STEPS)
         rc = checked(diag, path_find(model), err);
     if (rc == 0 && tables & ADD_STEPS)
@@ -305,20 +335,26 @@ static int finish(struct diagnosis *diag, unsigned tables, struct error *err)
 }
 
 /* Defines an analysis. They differ only in the tables that they add. */
-#define ANALYSIS(name, tables)                                \
-    static int finish_##name(void *state, struct error *err)  \
-    {                                                         \
-        return finish(state, tables, err);                    \
-    }                                                         \
-    const struct analysis name = {.create = create,           \
-                                  .destroy = destroy,         \
-                                  .on_event = on_event,       \
-                                  .on_match = on_match,       \
-                                  .on_transfer = on_transfer, \
+#define ANALYSIS(name, tables)                                                            \
+    static int create_##name(const void *options, const struct analysis_context *context, \
+                             void **state, struct error *err)                             \
+    {                                                                                     \
+        return create(options, tables, context, state, err);                              \
+    }                                                                                     \
+    static int finish_##name(void *state, struct error *err)                              \
+    {                                                                                     \
+        return finish(state, tables, err);                                                \
+    }                                                                                     \
+    const struct analysis name = {.needs_args = (tables)&NEEDS_UTILIZATION,               \
+                                  .create = create_##name,                                \
+                                  .destroy = destroy,                                     \
+                                  .on_event = on_event,                                   \
+                                  .on_match = on_match,                                   \
+                                  .on_transfer = on_transfer,                             \
                                   .finish = finish_##name}
 
 ANALYSIS(steps_analysis, ADD_STEPS);
 ANALYSIS(stragglers_analysis, ADD_STRAGGLERS);
 ANALYSIS(advise_analysis, ADD_FINDINGS);
 ANALYSIS(predict_analysis, ADD_PREDICTIONS);
-ANALYSIS(diagnose_analysis, ADD_FINDINGS | ADD_STEPS | ADD_STRAGGLERS);
+ANALYSIS(diagnose_analysis, ADD_FINDINGS | ADD_STEPS | ADD_STRAGGLERS | ADD_MOMENTS);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "analysis/report/json_writer.h"
+#include "analysis/utilization/utilization.h"
 #include "base/text.h"
 
 /* The factor of the example changes, and of --link without --link-speed. */
@@ -209,31 +210,16 @@ static int add_asked(struct predictor *predictor, const struct diagnose_request 
     return rc;
 }
 
-/* The time in which a rank did its recorded FLOPs. Where only sampled steps have any, that is what
- * those steps would have taken unsampled. */
-static double time_of_flops_ns(const struct step_model *model, const struct rank_model *rank)
-{
-    size_t sampled = 0;
-
-    if (!rank->has_sampled_operators)
-        return (double)(rank->last_ns - rank->first_ns);
-    for (size_t i = 0; i < rank->steps.count; i++)
-        sampled += model_rank_step(model, rank, i).parts[PART_SAMPLED] > 0;
-    return (double)sampled * (double)rank->duration_ns;
-}
-
 /* Adds `peaks`: the FLOP rate of a rank, and the bandwidth of the collective or link that moved the
- * most data, each with its share of the peak that the user gave. */
+ * most data, each with its share of the peak. */
 static void add_achieved(const struct diagnose_request *request, struct step_model *model)
 {
     struct report *report = model->report;
     struct buffer *out = &report->result;
-    double traced_ns = 0, rate = NAN, most = 0;
+    const struct utilization *use = model->utilization;
+    double peak = request->peak_tflops > 0 ? request->peak_tflops * 1e12 : use->peak_flops_per_s;
+    double rate = NAN, most = 0;
 
-    for (size_t i = 0; i < model->rank_count; i++) {
-        if (model->ranks[i].active)
-            traced_ns += time_of_flops_ns(model, &model->ranks[i]);
-    }
     for (const struct collective_row *row = report->collectives.items;
          row < ARRAY_END(report->collectives); row++) {
         if (row->bytes > 0 && row->bus_bytes_per_s > 0 &&
@@ -248,22 +234,17 @@ static void add_achieved(const struct diagnose_request *request, struct step_mod
             rate = link->bytes_per_s;
         }
     }
-    double flops_per_s = report->flops > 0 && traced_ns > 0 ? report->flops / traced_ns * 1e9 : NAN;
-
     json_writer_table(out, "peaks");
     json_writer_row(out);
-    json_writer_rate(out, "rank_flops_per_s", flops_per_s);
-    json_writer_real(out, "compute_share",
-                     request->peak_tflops > 0 ? flops_per_s / request->peak_tflops / 1e12 : NAN);
+    json_writer_rate(out, "rank_flops_per_s", use->flops_per_s);
+    json_writer_real(out, "compute_share", use->flops_per_s / peak);
     json_writer_rate(out, "bytes_per_s", rate);
     json_writer_real(out, "bandwidth_share",
                      report->baseline_bytes_per_s > 0 ? rate / report->baseline_bytes_per_s : NAN);
     json_writer_end_table(out);
-    if (isnan(flops_per_s))
-        report_add_missing(report,
-                           "The share of peak compute needs FLOPs: record with torch.profiler's "
-                           "record_shapes=True.");
-    else if (request->peak_tflops <= 0)
+    if (isnan(use->flops_per_s))
+        report_add_missing(report, "%s", use->note);
+    else if (isnan(peak))
         report_add_missing(
             report, "For the share of peak compute, give one GPU's peak with --peak-tflops.");
     if (!isnan(rate) && report->baseline_bytes_per_s <= 0)

@@ -97,7 +97,6 @@ struct report {
     struct hang_summary hang;
     struct buffer result;        /* an open JSON object; see json_writer.h */
     ARRAY(uint32_t) missing;     /* ids in the trace's names */
-    double flops;                /* of all ranks together, or 0 if unknown */
     double baseline_bytes_per_s; /* the peak rate of --baseline, or 0 */
 
     /* For long_table.h. */

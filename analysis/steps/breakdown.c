@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "analysis/steps/activity.h"
+#include "analysis/steps/strips.h"
 #include "base/heap.h"
 
 /* A gap between kernels that is longer than this is not put down to the overhead of launching. */
@@ -33,6 +34,7 @@ struct breakdown_sweep {
     uint64_t next_order; /* that point's point_order() */
     size_t step_points;  /* how many begins and ends of steps have been passed */
     struct rank_step step;
+    struct strip_writer strip;
     int64_t now_ns, until_ns[SPAN_COUNT]; /* each kind of span is open until then */
     int64_t work_ns, compute_ns;          /* since the last point */
     int64_t since_begin_ns; /* work from the last operation's begin to the last point */
@@ -78,6 +80,9 @@ static void count(struct breakdown_sweep *sweep, int64_t ns)
     sweep->compute_ns += computes ? ns : 0;
     if (!is_in_step(sweep))
         return;
+    if (sweep->model->strips)
+        strip_add(&sweep->strip, &sweep->step, sweep->now_ns, sweep->now_ns + ns,
+                  part == PART_IDLE && is_in(sweep, SPAN_INPUT) ? PART_INPUT : part);
     sweep->step.parts[part] += ns;
     sweep->step.parts[PART_WORK] += computes || !communicates ? ns : 0;
     if (is_in(sweep, SPAN_TRIMMED))
@@ -197,6 +202,8 @@ static void end_step(struct breakdown_sweep *sweep, size_t step)
 {
     *(struct rank_step *)paged_array_change(sweep->model->rank_steps,
                                             sweep->rank->steps.first + step) = sweep->step;
+    if (sweep->model->strips)
+        strip_save(&sweep->strip, sweep->model, sweep->rank->steps.first + step);
     load_step(sweep);
 }
 

@@ -51,7 +51,7 @@ void model_free(struct step_model *model)
 {
     struct paged_array *arrays[] = {model->operations, model->transfers, model->rank_steps,
                                     model->points,     model->works,     model->steps,
-                                    model->path};
+                                    model->path,       model->strips};
 
     for (size_t i = 0; i < ARRAY_LEN(arrays); i++)
         paged_array_destroy(arrays[i]);

@@ -212,6 +212,10 @@ struct step_model {
     int stage_count;          /* 1 unless the job is a pipeline */
     int64_t stage_work_ns;    /* the mean of the stages' work */
     struct paged_array *path; /* the critical path through the typical step, last segment first */
+
+    /* These are NULL unless the command needs them. */
+    struct paged_array *strips; /* one for each of rank_steps; see strips.h */
+    const struct utilization *utilization;
 };
 
 /* Shares of the memory for sorting. While the input is read and matched, those in use add up to

@@ -2,9 +2,11 @@
 
 #include <math.h>
 
+#include "base/hash.h"
 #include "base/text.h"
 
 #define MAX_DIMS 8
+#define MAX_TENSORS 5 /* the first inputs of an operation; the later ones are small */
 #define MAX_FLOPS 0x1p62
 
 struct tensor_dims {
@@ -140,14 +142,27 @@ static double convolution(const struct json_value *args, const int *at)
     return result;
 }
 
+/* The FLOPs of one gradient, which are also those of the forward pass. `flag` is the position of
+ * the flag for a transposed convolution. Where that is not recorded, the shapes tell: the weight's
+ * first dimension is the channels of the output, or if it is transposed, of the smaller input. */
+static double one_gradient(const struct json_value *args, int flag)
+{
+    struct tensor_dims out = shape(args, 0), in = shape(args, 1), weight = shape(args, 2);
+    struct tensor_dims recorded = setting(args, flag);
+    bool is_transposed = in.size[1] == weight.size[0] &&
+                         (out.size[1] != weight.size[0] || elements(&out) >= 2 * elements(&in));
+
+    if (recorded.count)
+        is_transposed = recorded.size[0] != 0;
+    return filtered(args, (const int[]){is_transposed, 2});
+}
+
 /* at[0] is the flag for a transposed convolution, and at[1] the mask of the wanted gradients. */
 static double convolution_backward(const struct json_value *args, const int *at)
 {
     struct tensor_dims mask = setting(args, at[1]);
-    bool is_transposed = setting(args, at[0]).size[0] != 0;
 
-    return filtered(args, (const int[]){is_transposed, 2}) *
-           (mask.count ? mask.size[0] + mask.size[1] : 2);
+    return one_gradient(args, at[0]) * (mask.count ? mask.size[0] + mask.size[1] : 2);
 }
 
 /* at[0] is the query, and the key and value follow it. at[1] and at[2] count the matrix products of
@@ -190,9 +205,11 @@ static const struct flops_rule rules[] = {
     {"cudnn_convolution_backward_input", filtered, {1, 2}, false},
     {"scaled_dot_product_attention", attention, {0, 1, 1}, false},
     {"_scaled_dot_product_flash_attention", attention, {0, 1, 1}, false},
+    {"_scaled_dot_product_flash_attention_for_cpu", attention, {0, 1, 1}, false},
     {"_scaled_dot_product_efficient_attention", attention, {0, 1, 1}, false},
     {"_scaled_dot_product_cudnn_attention", attention, {0, 1, 1}, false},
     {"_scaled_dot_product_flash_attention_backward", attention, {1, 3, 2}, false},
+    {"_scaled_dot_product_flash_attention_for_cpu_backward", attention, {1, 3, 2}, false},
     {"_scaled_dot_product_efficient_attention_backward", attention, {1, 3, 2}, false},
     {"_scaled_dot_product_cudnn_attention_backward", attention, {1, 3, 2}, false},
 };
@@ -217,6 +234,55 @@ int64_t flops_derive(int rule, const struct json_value *args)
     double flops = rules[rule - 1].formula(args, rules[rule - 1].at);
 
     return flops >= 0 && flops < MAX_FLOPS ? (int64_t)flops : FLOPS_UNKNOWN;
+}
+
+/* The elements of a product's result: its FLOPs over those of one element. A gradient, or the
+ * result of attention, has the shape of an input. */
+static double result_elements(const struct flops_rule *rule, const struct json_value *args)
+{
+    struct tensor_dims first = shape(args, rule->formula == convolution ? 1 : rule->at[0]);
+
+    if (rule->formula == convolution)
+        return convolution(args, rule->at) / (2 * product(&first, 1, first.count));
+    if (rule->formula == matrix_product || rule->formula == linear)
+        return rule->formula(args, rule->at) / (2 * first.size[MAX(first.count - 1, 0)]);
+    first = shape(args, rule->formula == attention ? rule->at[0] : 1);
+    return elements(&first);
+}
+
+int64_t flops_elements(int rule, const struct json_value *args)
+{
+    double total = fmax(result_elements(&rules[rule - 1], args), 0);
+
+    for (int at = 0; at < MAX_TENSORS; at++) {
+        struct tensor_dims dims = shape(args, at);
+
+        total += dims.count ? elements(&dims) : 0;
+    }
+    return total < MAX_FLOPS ? (int64_t)total : 0;
+}
+
+static uint64_t hash_shapes(const struct json_value *args, int input_at, int weight_at)
+{
+    const struct tensor_dims both[] = {shape(args, input_at), shape(args, weight_at)};
+
+    return hash_pair(hash_bytes(both[0].size, sizeof(both[0].size)),
+                     hash_bytes(both[1].size, sizeof(both[1].size)));
+}
+
+uint64_t flops_convolution_key(int rule, const struct json_value *args, int64_t *forward_flops)
+{
+    const struct flops_rule *own = &rules[rule - 1];
+
+    if (own->formula == convolution)
+        return hash_shapes(args, 0, 1);
+    if (own->formula != convolution_backward && !own->is_partial)
+        return 0;
+    double flops = own->is_partial ? filtered(args, own->at) : one_gradient(args, own->at[0]);
+
+    if (flops >= 0 && flops < MAX_FLOPS)
+        *forward_flops = (int64_t)flops;
+    return hash_shapes(args, own->is_partial ? 0 : 1, 2);
 }
 
 int64_t flops_recorded(const struct json_value *args)

@@ -22,6 +22,16 @@ bool flops_rule_is_partial(int rule);
  * setting that it needs. */
 int64_t flops_derive(int rule, const struct json_value *args);
 
+/* Returns how many elements the operation has to read and write at least, as far as is known. */
+int64_t flops_elements(int rule, const struct json_value *args);
+
+/* Returns a key that a convolution shares with its backward pass, or 0 for other operations. A
+ * backward pass also sets *forward_flops, which it can tell without the stride. */
+uint64_t flops_convolution_key(int rule, const struct json_value *args, int64_t *forward_flops);
+
+/* The ending of the keys that flops_recorded() reads, for a quick search of the raw text. */
+#define FLOPS_RECORDED "flops\""
+
 /* Returns the figure that the profiler recorded, or 0. */
 int64_t flops_recorded(const struct json_value *args);
 

@@ -14,10 +14,6 @@
 
 #define ITEMS_PERCENT 2
 
-/* The ending of the argument keys that flops_recorded() reads, for a quick search of the raw
- * text. */
-#define RECORDED_FLOPS "flops\""
-
 /* Caches what an event name turns into, so that it is worked out once and not for each slice. */
 struct top_label {
     uint32_t name; /* its id in the table's names; 0 until it is known */
@@ -27,7 +23,7 @@ struct top_label {
 
 struct top {
     const struct top_request *request;
-    bool brief, only_flops;
+    bool brief;
     struct report *report;
     struct top_extent extent;
     struct top_table own_table, *table;
@@ -76,20 +72,6 @@ static int create(const void *options, const struct analysis_context *context, v
         top->table->by = top->request->by;
     *state = top;
     return 0;
-}
-
-static int create_for_flops(const void *options, const struct analysis_context *context,
-                            void **state, struct error *err)
-{
-    int rc = create(options, context, state, err);
-
-    if (rc == 0) {
-        struct top *top = *state;
-
-        top->only_flops = true;
-        top->table->by = TOP_BY_KERNEL;
-    }
-    return rc;
 }
 
 static struct top_label label_of(struct top *top, const struct event *event)
@@ -163,7 +145,7 @@ static struct top_item item_of(struct top *top, const struct event *event, enum 
         return item;
     item.bytes = event_bytes(event);
     item.path = find_path(top, event);
-    if (slices_args_mention(&top->slices, event, RECORDED_FLOPS))
+    if (slices_args_mention(&top->slices, event, FLOPS_RECORDED))
         item.flops = flops_recorded(slices_args(&top->slices, event));
     if (rule && !item.flops && kind != ITEM_WORK) {
         item.flops = flops_derive(rule, slices_args(&top->slices, event));
@@ -202,8 +184,6 @@ static bool count_at_once(struct top *top, const struct top_item *work)
  * one. */
 static void keep_work(struct top *top, const struct event *work, const struct event *call)
 {
-    if (top->only_flops && !slices_args_mention(&top->slices, work, RECORDED_FLOPS))
-        return;
     struct top_item item = item_of(top, work, ITEM_WORK);
 
     item.gpu_ns = work->end_ns - work->start_ns;
@@ -395,12 +375,11 @@ static int finish(void *state, struct error *err)
     if (rc < 0 || top->request->only_fills)
         return rc;
     top_table_finish(table);
-    report->flops = totals.without_flops ? 0 : (double)totals.flops;
-    if (top->only_flops)
-        return 0;
     rc = top_tables_write(table, top->request, top->brief, &report->result, err);
     if (rc == 0 && !top->brief) {
-        json_writer_rate(&report->result, "flops", report->flops > 0 ? report->flops : NAN);
+        bool is_known = totals.flops && !totals.without_flops;
+
+        json_writer_rate(&report->result, "flops", is_known ? (double)totals.flops : NAN);
         report_missing(top, &totals);
     }
     return rc;
@@ -409,15 +388,6 @@ static int finish(void *state, struct error *err)
 const struct analysis top_analysis = {
     .needs_args = true,
     .create = create,
-    .destroy = destroy,
-    .on_event = on_event,
-    .on_match = on_match,
-    .finish = finish,
-};
-
-const struct analysis flops_analysis = {
-    .needs_args = true,
-    .create = create_for_flops,
     .destroy = destroy,
     .on_event = on_event,
     .on_match = on_match,

@@ -59,9 +59,6 @@ struct top_request {
 /* Its options are a struct top_request. */
 extern const struct analysis top_analysis;
 
-/* Writes no result, and only sets the report's `flops`. */
-extern const struct analysis flops_analysis;
-
 /* These append the result as text: the full table, the report's short one, and folded stacks. */
 void top_add_text(const struct json_value *result, struct buffer *out);
 void top_add_brief_text(const struct json_value *result, struct buffer *out);

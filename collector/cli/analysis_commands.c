@@ -2,6 +2,7 @@
 #include "analysis/diagnose/text.h"
 #include "analysis/render/json.h"
 #include "analysis/replay/replay.h"
+#include "analysis/utilization/waterfall.h"
 #include "collector/cli/run_analysis.h"
 
 #define DIAGNOSE_AT(member) SETTING_AT(request.options.diagnose.member)
@@ -40,7 +41,8 @@ static const struct option_spec predict_options[] = {
      "assume N ranks, each with the same work as now"},
     {"exchange", 0, OPTION_CHOICE, DIAGNOSE_AT(exchange), EXCHANGE_NAMES,
      "the algorithm that collectives would use (ring)"},
-    {"peak-tflops", 0, OPTION_FACTOR, DIAGNOSE_AT(peak_tflops), "N", "peak TFLOP/s of one GPU"},
+    {"peak-tflops", 0, OPTION_FACTOR, DIAGNOSE_AT(peak_tflops), "N",
+     "peak TFLOP/s of one GPU (that of its model)"},
     {0},
 };
 
@@ -61,7 +63,7 @@ ANALYSIS_SUBCOMMAND(report, "Gives the verdict, and the main tables of the other
 
 static const struct analysis_entry advise_analyses[] = {
     {&hang_summary_analysis, OPTIONS_OF(hang), NULL},
-    {&advise_analysis, OPTIONS_OF(diagnose), NULL},
+    {&advise_analysis, OPTIONS_OF(diagnose), waterfall_add_text},
     {&groups_analysis, 0, NULL},
     {0},
 };
@@ -82,14 +84,9 @@ static const struct analysis_command steps_command = {
 ANALYSIS_SUBCOMMAND(steps, "Splits each step into compute, communication, waiting and idle time",
                     step_options, format_options);
 
-/* The prediction needs the FLOPs that the first one counts. */
-static const struct analysis_entry predict_analyses[] = {
-    {&flops_analysis, OPTIONS_OF(top), NULL},
-    {&predict_analysis, OPTIONS_OF(diagnose), predict_add_text},
-    {0},
-};
 static const struct analysis_command predict_command = {
-    .analyses = predict_analyses, .table = "predictions", .brief = true};
+    ONE_ANALYSIS(predict_analysis, diagnose, predict_add_text), .table = "predictions",
+    .brief = true};
 ANALYSIS_SUBCOMMAND(predict, "Predicts the step time after a fix, an upgrade or scaling",
                     predict_options, baseline_options, step_options, format_options);
 

@@ -22,6 +22,7 @@
     X(launch_bound, LIST_IF_WORTH)          \
     X(input_starvation, LIST_IF_WORTH)      \
     X(idle_gpu, LIST_IF_WORTH)              \
+    X(slow_kernels, LIST_IF_WORTH)          \
     X(uneven_stages, LIST_IF_WORTH)         \
     X(pipeline_bubble, LIST_IF_WORTH)       \
     X(throttling, LIST_ALWAYS)              \

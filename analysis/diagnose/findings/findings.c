@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "analysis/diagnose/findings/blind_spots.h"
+#include "analysis/diagnose/findings/moments.h"
 #include "analysis/report/failure.h"
 #include "analysis/report/json_writer.h"
 
@@ -145,6 +146,7 @@ bool findings_add_to_report(struct step_model *model, struct replay *replay,
     ARRAY_SORT(adviser.findings, compare_findings);
     json_writer_text(out, "outcome", outcome_names[write_verdict(&adviser, &verdict)]);
     json_writer_text(out, "verdict", buffer_string(&verdict));
+    moments_add_to_report(&adviser);
     json_writer_table(out, "findings");
     for (size_t i = 0; i < adviser.findings.count; i++) {
         add_row(out, &adviser.findings.items[i], model->step_ns);

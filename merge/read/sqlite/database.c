@@ -377,3 +377,21 @@ int database_import(struct import *import, const char *path,
     map_free(&database.demangled);
     return rc;
 }
+
+void database_describe_gpus(struct database *database, const char *table)
+{
+    struct buffer *description = &database->import->description;
+    struct db_rows rows;
+    size_t count = 0;
+
+    ROWS_EACH (&rows, database, table, "LIMIT 64") {
+        uint32_t name = rows_name(&rows, "name");
+
+        buffer_add_string(description, count++ ? "," : ",\"deviceProperties\":[");
+        buffer_add_string(description, "{\"name\":");
+        text_add_json(description, trace_name(database->import->trace, name));
+        buffer_add_char(description, '}');
+    }
+    if (count)
+        buffer_add_char(description, ']');
+}

@@ -76,6 +76,9 @@ bool rows_start_event(struct db_rows *rows, struct event *event, uint32_t catego
 /* Imports the event. Every column that the reader has not asked for becomes an argument. */
 void rows_import(struct db_rows *rows, struct event *event, const struct comm_attrs *attrs);
 
+/* Adds the names of a table's GPUs to the source's description, as PyTorch lists them. */
+void database_describe_gpus(struct database *database, const char *table);
+
 /* These two are for tables that derive from CUPTI's activity records. */
 
 /* Sets the name and fields of a kernel, copy, memset or synchronization, as the event's category

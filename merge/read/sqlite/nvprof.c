@@ -149,6 +149,7 @@ static void read_profile(struct database *database)
     struct db_rows rows;
 
     database_use_strings(database, "StringTable", "SELECT value FROM StringTable WHERE _id_ = ?");
+    database_describe_gpus(database, TABLE("DEVICE"));
     for (size_t i = 0; i < ARRAY_LEN(tables); i++) {
         ROWS_EACH (&rows, database, tables[i].name, "") {
             if (!rows_start_event(&rows, &event, tables[i].category))
