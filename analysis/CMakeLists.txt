@@ -2,7 +2,7 @@
 set(page ${CMAKE_CURRENT_SOURCE_DIR}/render/page)
 set(scripts
   format.js rows.js dom.js figure.js bar_charts.js line_chart.js heat_map.js
-  verdict.js hangs.js bandwidth.js steps.js resources.js quality.js main.js)
+  moments.js verdict.js hangs.js waterfall.js bandwidth.js steps.js resources.js quality.js main.js)
 list(TRANSFORM scripts PREPEND ${page}/)
 set(embed ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_page.c)

@@ -7,6 +7,7 @@
 
 #define MAX_DIMS 8
 #define MAX_TENSORS 5 /* the first inputs of an operation; the later ones are small */
+#define IMAGE_CHANNELS 3
 #define MAX_FLOPS 0x1p62
 
 struct tensor_dims {
@@ -157,12 +158,16 @@ static double one_gradient(const struct json_value *args, int flag)
     return filtered(args, (const int[]){is_transposed, 2});
 }
 
-/* at[0] is the flag for a transposed convolution, and at[1] the mask of the wanted gradients. */
+/* at[0] is the flag for a transposed convolution, and at[1] the mask of the wanted gradients.
+ * Without the mask, an input with the few channels of an image is taken to need no gradient. */
 static double convolution_backward(const struct json_value *args, const int *at)
 {
     struct tensor_dims mask = setting(args, at[1]);
+    double gradients = shape(args, 1).size[1] <= IMAGE_CHANNELS ? 1 : 2;
 
-    return one_gradient(args, at[0]) * (mask.count ? mask.size[0] + mask.size[1] : 2);
+    if (mask.count)
+        gradients = mask.size[0] + mask.size[1];
+    return one_gradient(args, at[0]) * gradients;
 }
 
 /* at[0] is the query, and the key and value follow it. at[1] and at[2] count the matrix products of

@@ -71,7 +71,7 @@ static struct kernel_use *use_of(struct utilization_meter *meter, uint32_t name)
 
     if (slot && !slot->number) {
         const char *text = trace_name(meter->trace, name);
-        struct kernel_use use = {name, kernel_name_is_product(text),
+        struct kernel_use use = {name, kernel_name_is_product(text), !strcmp(text, "CUDA graph"),
                                  .precision = kernel_name_precision(text)};
 
         if (ARRAY_PUSH(meter->result.kernels, use))
@@ -270,10 +270,11 @@ static double sum_kernels(struct utilization *result)
     for (const struct kernel_use *use = result->kernels.items; use < ARRAY_END(result->kernels);
          use++) {
         add_up(&result->kernel_ns, (double)use->steady_ns);
-        if (!use->is_product)
-            continue;
-        add_up(&result->product_ns, (double)use->steady_ns);
-        add_up(&counted_ns, (double)use->counted_ns);
+        if (!use->is_graph)
+            add_up(use->is_product ? &result->product_ns : &result->other_ns,
+                   (double)use->steady_ns);
+        if (use->is_graph || use->is_product)
+            add_up(&counted_ns, (double)use->counted_ns);
         add_up(&known_ns, (double)use->product_ns);
     }
     return counted_ns ? 1 - (double)known_ns / (double)counted_ns : 0;
@@ -306,7 +307,7 @@ static const char *explain_flops(const struct utilization_meter *meter, flops_su
 {
     bool has_kernels = meter->result.product_ns > 0;
 
-    if (!flops && meter->result.kernel_ns && !has_kernels && !meter->unknown_products)
+    if (!flops && meter->result.other_ns && uncounted == 0 && !meter->unknown_products)
         return "No kernel is recognised as a matrix product, a convolution or attention.";
     if (!flops)
         return "FLOPs come from the shapes of PyTorch's operators. Record them with gpuagent "

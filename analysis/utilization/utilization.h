@@ -14,6 +14,7 @@
 struct kernel_use {
     uint32_t name;
     bool is_product;
+    bool is_graph; /* it stands for a whole CUDA graph, whose kernels are unknown */
     enum precision precision;
     int64_t steady_ns, counted_ns;
 
@@ -26,7 +27,8 @@ struct kernel_use {
 struct utilization {
     struct gpu_model gpu;
     ARRAY(struct kernel_use) kernels; /* those that compute; in no order */
-    int64_t kernel_ns, product_ns;    /* sums of their steady_ns: of all, and of the products */
+    int64_t kernel_ns;                /* the sum of their steady_ns */
+    int64_t product_ns, other_ns;     /* its parts; graphs are in neither */
     int64_t counted_steps;            /* summed over the ranks */
 
     /* These are of one rank, and NAN if unknown. */

@@ -18,9 +18,10 @@
     X(OTHER_KERNELS, "other_kernels", "Other kernels", "Fuse them, as torch.compile does.")    \
     X(COMPUTE, "compute", "Compute", NULL)                                                     \
     X(EXPOSED, "exposed", "Exposed communication", "Overlap it with compute, or send less.")   \
+    X(UNMATCHED, "unmatched", "Communication or waiting", "Record all ranks to tell which.")   \
     X(WAITING, "waiting", "Waiting for other ranks", "Even out the work of ranks and stages.") \
     X(INPUT, "input", "Waiting for input", "Add loader workers, or prefetch more.")            \
-    X(COPIES, "copies", "Copies", "Pin the memory, and copy while kernels run.")               \
+    X(COPIES, "copies", "Copies", "Pin the memory, and overlap them.")                         \
     X(LAUNCHES, "launches", "Gaps between launches", "Use CUDA graphs, or larger kernels.")    \
     X(IDLE, "idle", "Other idle time", "See 'collector top --cpu'.")
 
@@ -81,8 +82,8 @@ static void split_compute(const struct step_model *model, double *ns)
     }
     /* Where no product is recognised, nothing is known about the other kernels. */
     if (use->product_ns)
-        ns[WATERFALL_OTHER_KERNELS] = take(
-            &left_ns, utilization_per_step_ns(model, (double)(use->kernel_ns - use->product_ns)));
+        ns[WATERFALL_OTHER_KERNELS] =
+            take(&left_ns, utilization_per_step_ns(model, (double)use->other_ns));
     ns[WATERFALL_COMPUTE] = left_ns;
 }
 
@@ -101,6 +102,7 @@ static void split_step(const struct step_model *model, double *ns)
 
     split_compute(model, ns);
     ns[WATERFALL_EXPOSED] = mean_of(model, PART_EXPOSED);
+    ns[WATERFALL_UNMATCHED] = take(&ns[WATERFALL_EXPOSED], mean_of(model, PART_UNMATCHED));
     ns[WATERFALL_WAITING] = mean_of(model, PART_WAIT);
     ns[WATERFALL_INPUT] = take(&idle_ns, mean_of(model, PART_INPUT));
     ns[WATERFALL_COPIES] =

@@ -21,17 +21,21 @@
 #define PERFETTO_PORT 9001
 
 #define MAX_NAME_BYTES 100
+#define DEFAULT_FOR_NS 100000000
 
 struct view_settings {
     struct settings common;
     int64_t port; /* UNKNOWN if not given */
     bool no_browser;
     const char *ui;
+    int64_t at_ns, for_ns; /* the time to zoom in on; UNKNOWN if not given */
 };
 
 #define VIEW_AT(member) offsetof(struct view_settings, member)
 
 static const struct option_spec view_options[] = {
+    {"at", 0, OPTION_DURATION, VIEW_AT(at_ns), "TIME", "zoom in on this time, such as a finding's"},
+    {"for", 0, OPTION_DURATION, VIEW_AT(for_ns), "TIME", "with --at: how much to show (100ms)"},
     {"no-browser", 0, OPTION_FLAG, VIEW_AT(no_browser), NULL, "only print the address"},
     {"port", 0, OPTION_NUMBER, VIEW_AT(port), "N",
      "port on 127.0.0.1; any but 9001 needs SSH forwarding (9001 if free)"},
@@ -55,8 +59,9 @@ static struct path origin_of(const char *ui)
     return path_format("%.*s", size, ui);
 }
 
-/* Whether the input is one file that Perfetto can read, and no option changes its contents. */
-static bool can_serve_unchanged(const struct input_request *input)
+/* Whether the input is one file that Perfetto can read, and no option changes its contents.
+ * Another tool's .pftrace counts its times from elsewhere than our reports do. */
+static bool can_serve_unchanged(const struct input_request *input, bool needs_our_times)
 {
     struct error ignored;
     const char *path = input->paths[0];
@@ -64,7 +69,7 @@ static bool can_serve_unchanged(const struct input_request *input)
     if (input->count > 1 || selection_is_partial(&input->selection) || input->attempt != UNKNOWN ||
         input->capture || input->run || input->hosts || input->ranks_per_host || input->no_align)
         return false;
-    return detect_format_is_perfetto(path) ||
+    return (!needs_our_times && detect_format_is_perfetto(path)) ||
            (file_names_is_timeline(path) && detect_format(path, NULL, &ignored) == INPUT_TIMELINE);
 }
 
@@ -117,11 +122,22 @@ static void print_ssh_hint(int port)
                  PERFETTO_PORT, port, user ? user->pw_name : "", user ? "@" : "", host);
 }
 
+/* The arguments with which Perfetto zooms in once the trace has loaded. They are in nanoseconds. */
+static struct path zoom_arguments(const struct view_settings *settings)
+{
+    int64_t for_ns = settings->for_ns == UNKNOWN ? DEFAULT_FOR_NS : settings->for_ns;
+
+    if (settings->at_ns == UNKNOWN)
+        return (struct path){0};
+    return path_format("&visStart=%lld&visEnd=%llu", (long long)settings->at_ns,
+                       (unsigned long long)settings->at_ns + (unsigned long long)for_ns);
+}
+
 static void announce(const struct view_settings *settings, const char *path, int port)
 {
-    struct path address =
-        path_format("%s%s#!/?url=http://127.0.0.1:%d%s", settings->ui,
-                    text_ends_with(settings->ui, "/") ? "" : "/", PERFETTO_PORT, path);
+    struct path address = path_format("%s%s#!/?url=http://127.0.0.1:%d%s%s", settings->ui,
+                                      text_ends_with(settings->ui, "/") ? "" : "/", PERFETTO_PORT,
+                                      path, zoom_arguments(settings).text);
     bool opened = !settings->no_browser && port == PERFETTO_PORT && view_browser_open(address.text);
 
     log_progress("serving http://127.0.0.1:%d%s until Ctrl-C; the trace stays in your browser",
@@ -164,7 +180,8 @@ static int serve(const struct view_settings *settings, int fd, const char *path)
 
 static int run_view(const struct subcommand *self, int argc, char **argv)
 {
-    struct view_settings settings = {settings_default(), UNKNOWN, false, PERFETTO};
+    struct view_settings settings = {settings_default(), UNKNOWN, false,
+                                     PERFETTO,           UNKNOWN, UNKNOWN};
     struct input_request *input = &settings.common.request.analysis.input;
     struct path store = file_names_store(DEFAULT_TIMELINE);
     char *fallback = file_exists(DEFAULT_TIMELINE) ? DEFAULT_TIMELINE : store.text;
@@ -176,13 +193,16 @@ static int run_view(const struct subcommand *self, int argc, char **argv)
         return options_reject(&self->spec, "there is no " DEFAULT_TIMELINE " here; name an input");
     if (settings.port > UINT16_MAX)
         return options_reject(&self->spec, "--port is at most 65535");
+    if (settings.for_ns != UNKNOWN && (settings.at_ns == UNKNOWN || !settings.for_ns))
+        return options_reject(&self->spec, "--for takes a time above 0, and needs --at");
     if (!origin_of(settings.ui).text[0])
         return options_reject(&self->spec, "--ui takes an address such as " PERFETTO);
     if (!input->count) {
         input->paths = &fallback;
         input->count = 1;
     }
-    int fd = can_serve_unchanged(input) ? open(input->paths[0], O_RDONLY | O_CLOEXEC) : -1;
+    bool is_unchanged = can_serve_unchanged(input, settings.at_ns != UNKNOWN);
+    int fd = is_unchanged ? open(input->paths[0], O_RDONLY | O_CLOEXEC) : -1;
     bool merges = fd < 0;
 
     if (merges && (fd = merge_privately(&settings.common.request.analysis)) < 0)

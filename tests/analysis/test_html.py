@@ -87,10 +87,51 @@ def test_the_page_opens_with_the_verdict_and_findings(browser, small):
     browser.open(small)
     report = report_in(small)
     assert browser.texts("main > :first-of-type h1") == [report["verdict"]]
+    assert browser.texts(".outcome") == ["Slow"]
+    assert browser.each("section", "e.id")[:4] == ["verdict", "steps", "waterfall", "findings"]
     assert browser.texts("#findings h3") == [row["title"] for row in report["findings"]]
     assert "node3" in browser.texts("#findings")[0]
     assert facts(browser).items() >= {"Ranks": "4", "Hosts": "4", "Steps": "8"}.items()
     assert browser.texts("section.empty h2") == ["Notes"]
+
+
+def test_the_waterfall_falls_from_left_to_right_through_the_whole_step(browser, small):
+    browser.open(small)
+    frame = browser.box(".fall")
+    bars = browser.each(".fall div", "e.getBoundingClientRect().toJSON()")
+    edges = [frame["left"], *(bar["right"] for bar in bars)]
+    assert len(bars) >= 3
+    assert [*(bar["left"] for bar in bars), frame["right"]] == pytest.approx(edges, abs=2)
+
+
+def test_a_finding_shows_its_rank_beside_a_few_others_at_that_moment(browser, large):
+    report = report_in(large)
+    index = [finding["kind"] for finding in report["findings"]].index("straggler")
+    rows = [row for row in report["moments"] if row["finding"] == index]
+    assert len(rows) == 2 * 8
+    for row in rows:
+        compute_ms = row["activity"].count("c") / len(row["activity"]) * row["duration_ns"] / 1e6
+        assert compute_ms == pytest.approx(90.5 if row["rank"] == 777 else 60.5, abs=3)
+
+    browser.open(large)
+    moment = f".findings li:nth-child({index + 1}) .moment"
+    assert browser.texts(f"{moment} text.bad") == ["rank 777"]
+    waiting = browser.box(f"{moment} .wait")
+    assert browser.tooltip_at(waiting["x"] + 20, waiting["y"] + 5)[0] == "rank 0: Waiting"
+    words = browser.texts(f"{moment} code")[0].split()
+    assert words[:3] == ["collector", "view", "--at"]
+    assert float(words[3][:-1]) == pytest.approx(rows[0]["start_ns"] / 1e9, abs=1e-6)
+
+
+def test_where_and_when_are_shown_as_text(browser, small, tmp_path):
+    when = {"every_steps": 5, "from_step": 2, "cost_in_step_ns": 3e8}
+    finding = report_in(small)["findings"][0] | when | {"where": "<i>layers.2"}
+    browser.open(edited(small, tmp_path, findings=[finding], outcome="inconclusive"))
+    assert browser.texts(".outcome") == ["Cannot tell"]
+    assert browser.texts(".findings p")[1:3] == [
+        "Where: <i>layers.2",
+        "When: every 5 steps, from step 2, costing 300 ms in such a step",
+    ]
 
 
 def test_a_hang_comes_before_all_else_with_its_culprit(browser, tmp_path):
@@ -101,9 +142,9 @@ def test_a_hang_comes_before_all_else_with_its_culprit(browser, tmp_path):
     job.add(4, "<b>load</b>", "user_annotation")
     job.ranks[4] |= {"end": "exit", "end_code": 3}
     browser.open(page_of(job.save(tmp_path)))
-    verdict = "The job hangs in MPI_Recv: rank 4 never made the call."
-    assert browser.texts("h1") == [verdict] and browser.texts("h2")[0] == "Hangs"
-    assert "rank 4 on node4 exited with status 3" in browser.texts("#failure")[0]
+    assert browser.texts(".outcome") == ["Failed"] and browser.texts("h2")[0] == "Hangs"
+    assert "rank 4 on node4 exited with status 3" in browser.texts("h1")[0]
+    assert browser.texts("#hangs .moment text.bad") == ["rank 4"]
     assert 'within the range "<b>load</b>"' in browser.texts("#hangs li")[0]
     rows = browser.rows("#hangs")
     assert [row[-3:] for row in rows[:2]] == [
@@ -227,7 +268,7 @@ def test_any_table_may_be_null(browser, small, tmp_path):
     tables = [key for key, value in report_in(small).items() if isinstance(value, list)]
     browser.open(edited(small, tmp_path, **dict.fromkeys(tables)))
     assert browser.texts("section.empty h2") == browser.texts("h2")
-    assert len(browser.texts("section.empty p")) == len(browser.texts("nav a")) == 11
+    assert len(browser.texts("section.empty p")) == len(browser.texts("nav a")) == 12
 
 
 def test_any_measured_figure_may_be_unknown(browser, small, tmp_path):

@@ -188,6 +188,11 @@ def test_anything_else_is_merged_first_and_leaves_no_file(job, arguments):
     assert report_of(job / "fetched") == report_of(job / arguments[0], options=arguments[1:])
 
 
+def test_perfetto_is_told_to_zoom_in_on_a_time(job):
+    with viewing(job, "--port", "0", "--at", "0.001234s", "--for", "2ms") as server:
+        assert server.address.endswith(f"{server.path}&visStart=1234000&visEnd=3234000")
+
+
 def test_a_copy_of_perfetto_of_ones_own_takes_its_place(job):
     with viewing(job, "--port", "0", "--ui", "http://localhost:10000/ui") as server:
         assert server.address.startswith("http://localhost:10000/ui/#!/?url=")
@@ -201,6 +206,7 @@ def test_a_copy_of_perfetto_of_ones_own_takes_its_place(job):
         ([], 2, "there is no cluster_trace.json.gz here"),
         (["absent.json"], 1, "cannot read absent.json"),
         (["x", "--port", "70000"], 2, "at most 65535"),
+        (["x", "--for", "1s"], 2, "needs --at"),
         (["x", "--ui", "file:///x"], 2, "--ui takes an address"),
     ],
 )

@@ -5,6 +5,7 @@
  *   name      a row's name, and `tick` its short form
  *   mark      returns a symbol that highlights a row, or nothing
  *   badness   scores a row; of the rows that share a column, the highest is shown
+ *   limit     optional: columns end here, so that a warm-up does not flatten the rest
  *   describe  further lines for a row's tooltip */
 
 const BAR_PX = 24;
@@ -70,10 +71,11 @@ function columnChart(rows, chart) {
         const shown = runs.map((run) => largestFirst(run, chart.badness)[0]);
         const pitch = Math.min(plot.width / runs.length, MAX_COLUMN_PX);
         const gap = pitch < 6 ? 0 : Math.round(pitch / 6);
-        const axis = linearAxis(maxOf(shown, (row) => stackHeight(row, chart.parts)), 5);
+        const tallest = maxOf(shown, (row) => stackHeight(row, chart.parts));
+        const axis = linearAxis(Math.min(tallest, chart.limit || Infinity), 5);
         /* Whole pixels, or seams would show between columns that touch. */
         const x = (i) => Math.round(plot.left + i * pitch);
-        const y = (value) => plot.top + plot.height * (1 - axis.at(value));
+        const y = (value) => plot.top + plot.height * (1 - Math.min(axis.at(value), 1));
         const tickWidth = 16 + CHARACTER_PX * chart.tick(rows.at(-1)).length;
         const stride = 2 ** Math.max(0, Math.ceil(Math.log2(tickWidth / pitch)));
         const describe = (at) => {

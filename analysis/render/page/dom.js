@@ -54,7 +54,10 @@ function unfold(parent, rows, firstCount, render) {
         button.hidden = !left;
     }
 
-    button.addEventListener("click", () => show(ROWS_PER_CLICK));
+    button.addEventListener("click", () => {
+        show(ROWS_PER_CLICK);
+        drawFigures();
+    });
     show(firstCount);
     return !button.hidden && button;
 }

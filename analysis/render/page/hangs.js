@@ -1,13 +1,7 @@
 /* The section on hangs: the stuck operations, and what each rank is doing. */
 
-const HANG_CAUSES = {
-    never_called: "never made the call",
-    not_started: "called, but the operation has not started",
-    mismatch: "made a call that does not match",
-    cycle: "ended up in a deadlock",
-    dead_process: "died",
-    silent_node: "stopped reporting",
-};
+const MAX_HANG_LANES = 8;
+const MAX_STACK_FRAMES = 8;
 
 /* Formats sorted ranks as ranges, such as "0-3,8". */
 function asRanks(ranks) {
@@ -22,18 +16,37 @@ function asRanks(ranks) {
     return runs.map(([first, last]) => (first === last ? first : `${first}-${last}`)).join(",");
 }
 
-function hangVerdict({hangs: [first]}) {
-    if (!first)
-        return false;
-    const culprits = first.culprit_ranks;
-    const why = culprits.length > 0 && HANG_CAUSES[first.cause];
-    const who = `rank${culprits.length > 1 ? "s" : ""} ${shortened(asRanks(culprits), 40)}`;
+/* The end of the trace on a few ranks, culprits first: since when each has made no progress. */
+function hangChart(activity, culprits, waited_ns, end_ns) {
+    const stuckFor = (row) => row.inside_ns ?? row.last_ago_ns ?? waited_ns;
+    const rows = largestFirst(activity.filter((row) => stuckFor(row) > 0),
+                              (row) => culprits.has(row.rank));
+    const blamed = rows.filter((row) => culprits.has(row.rank)).slice(0, MAX_HANG_LANES / 2);
+    const others = rows.filter((row) => !culprits.has(row.rank));
+    const shown = [...blamed, ...others].slice(0, MAX_HANG_LANES).sort((a, b) => a.rank - b.rank);
+    const lanes = shown.map((row) => ({
+        rank: row.rank,
+        isMarked: culprits.has(row.rank),
+        spans: [{
+            start_ns: Math.max(end_ns - stuckFor(row), 0),
+            end_ns,
+            ...(row.inside ? {name: row.inside, kind: "Inside a call", style: "wait"}
+                           : {name: row.range ?? "no call", kind: "In no call", style: "idle"}),
+        }],
+    }));
 
-    return `The job hangs in ${first.call}` +
-        (why ? `: ${first.certain ? "" : "it seems that "}${who} ${why}.` : ".");
+    return lanes.length > 0 && laneChart(lanes, []);
 }
 
-function hangsSection({hangs, activity, communicators, hang_after_ns}) {
+function culpritStack(activity, culprits) {
+    const row = activity.find(({rank, stack}) => culprits.has(rank) && stack);
+
+    return row && [heading(`Where rank ${row.rank} stands, innermost first`),
+                   row.stack.split("\n", MAX_STACK_FRAMES).map(
+                       (frame) => html("div", {}, html("code", {}, frame)))];
+}
+
+function hangsSection({hangs, activity, communicators, hang_after_ns, duration_ns}) {
     const rootCauses = hangs.filter((hang, row) => hang.first_cause === row);
     const named = new Set(rootCauses.flatMap((hang) => hang.culprit_ranks));
     const list = html("ul", {class: "notes"});
@@ -44,6 +57,8 @@ function hangsSection({hangs, activity, communicators, hang_after_ns}) {
         caption(`No progress for ${asDuration(hang_after_ns)} at the end of the trace.`),
         list,
         unfold(list, rootCauses, 5, item),
+        hangChart(activity, named, hangs[0].waited_ns, duration_ns),
+        culpritStack(activity, named),
         titledTable("Stuck operations, root causes first", hangs, [
             nameColumn("Call", "call"),
             nameColumn("Group", "group"),

@@ -3,8 +3,9 @@
 /* Tables that may be null or absent in the report. The sections see an empty array instead. */
 const TABLES = [
     "activity", "clocks", "collectives", "communicators", "device_links", "findings", "hangs",
-    "lacks", "links", "memory", "memory_course", "message_sizes", "notes", "rank_links", "ranks",
-    "slow_places", "stages", "step_ranks", "steps", "stragglers", "top",
+    "lacks", "links", "memory", "memory_course", "message_sizes", "moments", "notes",
+    "rank_links", "ranks", "slow_places", "stages", "step_ranks", "steps", "stragglers", "top",
+    "waterfall",
 ];
 const RECORD_STEPS = 'Wrap each step in a range such as "step 7", or record the collectives.';
 
@@ -13,16 +14,18 @@ const RECORD_STEPS = 'Wrap each step in a range such as "step 7", or record the 
 const SECTIONS = [
     {id: "hangs", link: "Hangs", title: "Hangs", build: hangsSection,
      wanted: (report) => report.hangs.length > 0},
+    {id: "steps", link: "Steps", title: "Step time over the run", build: stepsSection,
+     empty: `No steps. ${RECORD_STEPS}`},
+    {id: "waterfall", link: "Waterfall", title: "Where the time goes", build: waterfallSection,
+     empty: "No kernels, operators or transfers. Record the job with gpuagent."},
     {id: "findings", link: "Findings", title: "Findings", build: findingsSection,
-     empty: "No bottleneck was found in this trace."},
+     empty: "None. The outcome above says what that means."},
     {id: "bandwidth", link: "Bandwidth", title: "Bandwidth", build: bandwidthSection,
      empty: `No transfers. ${RECORD_LINKS}`},
     {id: "breakdown", link: "Ranks", title: "Step breakdown by rank", build: breakdownSection,
      empty: `No steps. ${RECORD_STEPS}`},
     {id: "stragglers", link: "Stragglers", title: "Stragglers", build: stragglersSection,
      empty: "None found. Detection needs matched collectives or messages on two or more ranks."},
-    {id: "steps", link: "Steps", title: "Step times", build: stepsSection,
-     empty: `No steps. ${RECORD_STEPS}`},
     {id: "sizes", link: "Message sizes", title: "Bandwidth by message size", build: sizesSection,
      empty: "No transfers of known size and time. Record MPI or NCCL with gpuagent."},
     {id: "kernels", link: "Kernels", title: "Top kernels and operations", build: topSection,

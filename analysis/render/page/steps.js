@@ -85,13 +85,16 @@ function stragglersSection({stragglers, stages}) {
 function stepsSection({steps, step_source}) {
     if (!steps.some((step) => known(step.step)))
         return false;
-    const longest = largestFirst(steps, (step) => step.duration_ns)[0];
+    const usual = steps.filter((step) => !step.warm_up && !step.sampled);
+    const longest = largestFirst(usual.length > 0 ? usual : steps, (step) => step.duration_ns)[0];
 
     return [
-        caption(step_source && `Found from ${step_source}. `,
-                `The median is ${asDuration(medianStep(steps).duration_ns)}, and the longest is `,
+        caption(step_source === "collectives" && "Inferred from the collectives. ",
+                `The median is ${asDuration(medianStep(steps).duration_ns)}, and the longest `,
+                steps[0].warm_up ? "after the warm-up is " : "is ",
                 `step ${longest.step} with ${asDuration(longest.duration_ns)}.`),
         partsLegend(steps.some((step) => step.warm_up) && [alarm("○"), "warm-up"],
+                    steps.some((step) => step.sampled) && [alarm("◇"), "operators sampled"],
                     steps.some((step) => step.outlier) && [alarm("▼"), "outlier"]),
         columnChart(steps, {
             title: "The time of each step",
@@ -99,7 +102,8 @@ function stepsSection({steps, step_source}) {
             format: asDuration,
             name: stepName,
             tick: stepTick,
-            mark: (step) => (step.warm_up && "○") || (step.outlier && "▼"),
+            mark: (step) => (step.warm_up && "○") || (step.sampled && "◇") || (step.outlier && "▼"),
+            limit: 1.5 * longest.duration_ns,
             badness: (step) => step.duration_ns,
             describe: (step) => [
                 `${asDuration(step.duration_ns)} from ${asMoment(step.start_ns)}`,
