@@ -12,6 +12,7 @@ void slices_free(struct slices *slices)
 {
     free(slices->scan.values.items);
     buffer_free(&slices->text);
+    buffer_free(&slices->path);
 }
 
 static const char *args_text(const struct trace *trace, const struct event *event, size_t *size)
@@ -75,6 +76,41 @@ uint32_t slices_label(const struct trace *trace, const struct event *event,
         otherwise = "step";
     }
     return size ? string_table_add(names, name, size) : string_table_add_string(names, otherwise);
+}
+
+/* Whether a part of a module's path is the attribute in which a wrapper keeps the user's module. */
+static bool is_wrapper(const char *part, bool is_first)
+{
+    return (is_first && !strcmp(part, "module")) || !strcmp(part, "_orig_mod") ||
+           !strcmp(part, "_fsdp_wrapped_module") || !strcmp(part, "_checkpoint_wrapped_module");
+}
+
+const char *slices_module_path(struct slices *slices, const struct event *event)
+{
+    if (!slices_args_mention(slices, event, "\"module\""))
+        return NULL;
+    const struct json_value *value = json_member(slices_args(slices, event), "module");
+    struct buffer *path = &slices->path;
+    size_t size = 0;
+
+    if (!json_is(value, JSON_STRING))
+        return NULL;
+    json_text(path, value);
+    slices->trace->failed |= path->failed;
+    /* The parts that stay are moved forward in place. */
+    for (char *rest = path->failed ? NULL : path->data, *part; (part = strsep(&rest, "."));) {
+        size_t length = strlen(part);
+
+        if (is_wrapper(part, !size))
+            continue;
+        memmove(path->data + size, part, length);
+        size += length;
+        path->data[size++] = '.';
+    }
+    if (!size)
+        return NULL;
+    path->data[size - 1] = '\0';
+    return path->data;
 }
 
 bool slices_is_on_host(const struct trace *trace, const struct event *event)

@@ -11,7 +11,7 @@
 struct slices {
     struct trace *trace;
     struct json_scan scan;
-    struct buffer text;
+    struct buffer text, path;
 };
 
 void slices_free(struct slices *slices);
@@ -26,6 +26,10 @@ const struct json_value *slices_args(struct slices *slices, const struct event *
  * PyTorch's emit_nvtx() appends, are removed so that such events group together. */
 uint32_t slices_label(const struct trace *trace, const struct event *event,
                       struct string_table *names);
+
+/* Returns the path of the module that a range of --pytorch is a call of, without the wrappers of
+ * DDP, FSDP, checkpointing and torch.compile; or NULL. It is valid until the next call. */
+const char *slices_module_path(struct slices *slices, const struct event *event);
 
 /* Whether the event is a slice of CPU work. The profiler's own span over the trace is not. */
 bool slices_is_on_host(const struct trace *trace, const struct event *event);

@@ -9,6 +9,7 @@
 #include "analysis/report/slices.h"
 #include "analysis/top/aggregate.h"
 #include "analysis/top/tables.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "merge/step.h"
 
@@ -130,6 +131,18 @@ static uint32_t find_path(struct top *top, const struct event *event)
     return json_is(path, JSON_STRING) ? json_name(&top->table->names, path) : 0;
 }
 
+/* Returns the id of "PATH (CLASS)" for the call of a module that has a path, and else `name`. */
+static uint32_t name_of_layer(struct top *top, const struct event *event, uint32_t name)
+{
+    struct string_table *names = &top->table->names;
+    const char *path = slices_module_path(&top->slices, event);
+
+    if (!path)
+        return name;
+    return string_table_add_string(
+        names, path_format("%s (%s)", path, string_table_get(names, name)).text);
+}
+
 static struct top_item item_of(struct top *top, const struct event *event, enum top_item_kind kind)
 {
     struct top_label label = label_of(top, event);
@@ -145,6 +158,8 @@ static struct top_item item_of(struct top *top, const struct event *event, enum 
         return item;
     item.bytes = event_bytes(event);
     item.path = find_path(top, event);
+    if (top->table->by == TOP_BY_SCOPE && kind == ITEM_RANGE)
+        item.name = name_of_layer(top, event, item.name);
     if (slices_args_mention(&top->slices, event, FLOPS_RECORDED))
         item.flops = flops_recorded(slices_args(&top->slices, event));
     if (rule && !item.flops && kind != ITEM_WORK) {

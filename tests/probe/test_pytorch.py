@@ -153,6 +153,22 @@ def test_modules_have_their_parameter_counts_and_operators_their_shapes(tmp_path
     assert inside(timeline, timeline.slices("backward")[0], "aten::mm")
 
 
+def test_layers_keep_their_paths_although_the_whole_model_is_never_called(tmp_path):
+    text = """if True:
+        import torch
+        layers = torch.nn.ModuleList(torch.nn.Linear(2, 2) for _ in range(2))
+        model = torch.nn.ModuleDict({"layers": layers})
+        optimizer = torch.optim.SGD(model.parameters(), lr=1)
+        for _ in range(3):
+            layers[1](layers[0](torch.ones(2))).sum().backward()
+            optimizer.step()
+    """
+    trace(tmp_path, [python(), "-c", text], options=PYTORCH)
+    top = run(["collector", "top", "--by=scope", "--match=Linear.$", "--format=json"], tmp_path)
+    calls = {row["name"]: row["calls"] for row in json.loads(top.stdout)["top"]}
+    assert calls["forward/layers.0 (Linear)"] == calls["forward/layers.1 (Linear)"] == 3
+
+
 @pytest.mark.parametrize("env", [[], ["WITHOUT_GROUP_HOOKS=1"]], ids=["as it is", "unhooked"])
 def test_spawned_ranks_have_their_collectives_matched(tmp_path, env):
     command = [python(), CASES, "spawned"]

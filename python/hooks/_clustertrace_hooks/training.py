@@ -6,6 +6,7 @@ The probe records their calls itself (agent/probe/python/hooks.c). This is what 
 from __future__ import annotations
 
 import json
+import sys
 import threading
 import weakref
 from collections import UserDict
@@ -40,13 +41,27 @@ def _learn_paths(root: Any) -> None:
             _paths[id(module)] = path
 
 
+def _find_model(module: Any) -> Any:
+    """A script may call the parts of its model, and never the whole. Only its global variables are
+    searched, since reading a frame's locals would keep their tensors alive."""
+    model, size = module, 0
+    if next(module.parameters(), None) is None:
+        return model
+    for value in list(vars(sys.modules["__main__"]).values()):
+        if issubclass(type(value), torch.nn.Module) and id(value) not in _paths:
+            parts = set(map(id, value.modules()))
+            if id(module) in parts and len(parts) > size:
+                model, size = value, len(parts)
+    return model
+
+
 def _describe(module: Any) -> bytes:
     name = probe.encode(type(module).__name__)
     if id(module) not in _paths:
         # A loss is often made anew for each call, and remembering it would cost more than this.
         if not module._parameters and not module._modules:
             return _pack(name, b'"parameters": 0', False)
-        _learn_paths(module)
+        _learn_paths(_find_model(module))
     path = _paths[id(module)]
     parameters = list(module.parameters())
     # Under torch.jit.trace, a size is a tensor that becomes part of the graph.
