@@ -1,4 +1,4 @@
-/* Samples the byte and error counters of the network ports that are up at the start, from sysfs.
+/* Samples the speed and the counters of the network ports that are up at the start, from sysfs.
  * The InfiniBand source also covers RoCE ports, whose RDMA traffic the Ethernet counters do not
  * see. CLUSTERTRACE_SYSFS replaces /sys, for example with a container's mount of the host's. */
 #include <glob.h>
@@ -13,7 +13,8 @@
 #include "base/file.h"
 
 #define MAX_PORTS 64
-#define COUNTERS_PER_PORT 3
+#define COUNTERS_PER_PORT 4
+#define SPEED_EVERY 100 /* rounds; reading it takes the lock of all network settings */
 #define SYSFS_VARIABLE "CLUSTERTRACE_SYSFS"
 
 struct port_counter {
@@ -48,7 +49,8 @@ static bool read_number(const char *path, uint64_t *number)
 {
     char text[64], *end;
 
-    if (file_read_text(path, text, sizeof(text)) < 0)
+    /* An unknown speed is -1. */
+    if (file_read_text(path, text, sizeof(text)) < 0 || *text == '-')
         return false;
     *number = strtoull(text, &end, 10);
     return end != text;
@@ -98,6 +100,7 @@ static const struct port_family ethernet = {
             {"received (MB/s)", SERIES_RATE, 1e6, 1, {"rx_bytes"}},
             {"sent (MB/s)", SERIES_RATE, 1e6, 1, {"tx_bytes"}},
             {"errors", SERIES_GROWTH, 1, 5, {"rx_errors", "tx_errors", "rx_missed_errors"}},
+            {"speed (Gbit/s)", SERIES_LEVEL, 1000, SPEED_EVERY, {"../speed"}},
         },
     }},
 };
@@ -124,6 +127,7 @@ static const struct port_family infiniband = {
                  {"symbol_error", "link_error_recovery", "link_downed", "port_rcv_errors",
                   "port_rcv_remote_physical_errors", "port_xmit_discards",
                   "local_link_integrity_errors", "excessive_buffer_overrun_errors"}},
+                {"speed (Gbit/s)", SERIES_LEVEL, 1, SPEED_EVERY, {"../rate"}},
             },
         },
     /* A driver without InfiniBand management support has only its own counters. These names are AWS
@@ -140,6 +144,7 @@ static const struct port_family infiniband = {
                  10,
                  {"rx_drops", "rdma_read_wr_err", "rdma_write_wr_err", "retrans_timeout_events",
                   "unresponsive_remote_events", "impaired_remote_conn_events"}},
+                {"speed (Gbit/s)", SERIES_LEVEL, 1, SPEED_EVERY, {"../rate"}},
             },
         },
 };

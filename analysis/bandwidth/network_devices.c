@@ -18,6 +18,15 @@
 #define PORT_SENT " sent (MB/s)"
 #define PORT_RECEIVED " received (MB/s)"
 
+/* Any port or interface may have the track "DEVICE speed (Gbit/s)". */
+#define DEVICE_SPEED " speed (Gbit/s)"
+
+/* RDMA is unused if it moved this many times less than the job's sockets. */
+#define UNUSED_TIMES 10
+
+/* Another interface is a better path if it is this many times as fast. */
+#define FASTER_TIMES 2
+
 /* A sample, or with a name of 0 an operation that lasts until end_ns. Sorted by host and time. */
 struct device_record {
     uint64_t name;
@@ -32,6 +41,7 @@ struct device_track {
     int64_t time_ns, covered_ns; /* that sample's time, and the host's covered_ns then */
     double bytes;
     int64_t active_ns; /* of a port: the time in operations during which it moved those */
+    double all_bytes;  /* of a port: also outside operations */
 };
 
 struct network_devices {
@@ -90,7 +100,9 @@ static int on_event(void *state, const struct event *event, struct error *err)
         int64_t bits = fields_get(&event->fields, FIELD_VALUE, 0);
 
         memcpy(&record.value, &bits, sizeof(bits));
-        if (!(is_port(track) || is_tcp(track)) || !(record.value >= 0 && record.value < 1e18))
+        bool is_wanted = is_port(track) || is_tcp(track) || text_ends_with(track, DEVICE_SPEED);
+
+        if (!is_wanted || !(record.value >= 0 && record.value < 1e18))
             return 0;
         record.name = event->name;
         host = trace_rank_of(trace, event);
@@ -117,11 +129,14 @@ static bool take_sample(struct network_devices *devices, const char *name, int64
         track++;
     if (track == ARRAY_END(devices->tracks))
         return ARRAY_PUSH(devices->tracks,
-                          (struct device_track){name, value, time_ns, covered_ns, 0, 0});
+                          (struct device_track){name, value, time_ns, covered_ns, 0, 0, 0});
     if (is_tcp(name)) {
         track->bytes += fmax(value - track->value, 0);
-    } else if (covered_ns > track->covered_ns) {
-        track->bytes += track->value * 1e6 * (double)(time_ns - track->time_ns) / 1e9;
+    } else if (is_port(name)) {
+        double bytes = track->value * 1e6 * (double)(time_ns - track->time_ns) / 1e9;
+
+        track->all_bytes += bytes;
+        track->bytes += covered_ns > track->covered_ns ? bytes : 0;
         track->active_ns += covered_ns - track->covered_ns;
     }
     track->value = value;
@@ -135,14 +150,29 @@ static int compare_tracks(const void *a, const void *b)
     return strcmp(((const struct device_track *)a)->name, ((const struct device_track *)b)->name);
 }
 
+/* Returns the name of the interface or port that a track belongs to. */
+static struct path device_of(const char *track)
+{
+    const char *end = strrchr(track, ' ');
+
+    if (is_tcp(track)) {
+        track = strstr(track, TCP_LOCAL_DEVICE) + strlen(TCP_LOCAL_DEVICE);
+    } else {
+        /* The unit has one word before it. */
+        const char *word = memrchr(track, ' ', (size_t)(end - track));
+
+        end = word ? word : track;
+    }
+    return path_format("%.*s", (int)MAX(end - track, 0), track);
+}
+
 static struct buffer *begin_row(struct long_table *table, int host, const char *transport,
-                                const char *device, const char *device_end)
+                                const struct device_track *track)
 {
     struct buffer *out = long_table_row(table);
 
     json_writer_text(out, "host", report_host(table->report, host));
-    json_writer_text(out, "device",
-                     path_format("%.*s", (int)MAX(device_end - device, 0), device).text);
+    json_writer_text(out, "device", device_of(track->name).text);
     json_writer_text(out, "transport", transport);
     return out;
 }
@@ -150,8 +180,7 @@ static struct buffer *begin_row(struct long_table *table, int host, const char *
 static void write_tcp(struct long_table *table, int host, const struct device_track *track)
 {
     const char *address = track->name + strlen(TCP_LOCAL_PREFIX);
-    const char *device = strstr(track->name, TCP_LOCAL_DEVICE) + strlen(TCP_LOCAL_DEVICE);
-    struct buffer *out = begin_row(table, host, "tcp", device, strrchr(track->name, ' '));
+    struct buffer *out = begin_row(table, host, "tcp", track);
 
     json_writer_text(out, "address", path_format("%.*s", (int)strcspn(address, " "), address).text);
     json_writer_rate(out, "bytes", round(track->bytes));
@@ -161,12 +190,57 @@ static void write_tcp(struct long_table *table, int host, const struct device_tr
 static void write_port(struct long_table *table, int host, const struct device_track *sent,
                        double received_bytes)
 {
-    const char *end = sent->name + strlen(sent->name) - strlen(PORT_SENT);
-    struct buffer *out = begin_row(table, host, "rdma", sent->name, end);
+    struct buffer *out = begin_row(table, host, "rdma", sent);
 
     json_writer_text(out, "address", NULL);
     json_writer_rate(out, "bytes", round(sent->bytes + received_bytes));
     json_writer_rate(out, "sent_bytes_per_s", round(sent->bytes * 1e9 / (double)sent->active_ns));
+}
+
+/* Returns a device's speed in bytes per second, or 0 if it is unknown. */
+static double speed_of(const struct network_devices *devices, const char *device)
+{
+    struct path name = path_format("%s" DEVICE_SPEED, device);
+
+    for (size_t i = 0; i < devices->tracks.count; i++) {
+        if (!strcmp(devices->tracks.items[i].name, name.text))
+            return devices->tracks.items[i].value * 1e9 / 8;
+    }
+    return 0;
+}
+
+/* Notes it in the report if the host's sockets had a better path than the one that they took: RDMA
+ * that nothing used, or else a much faster interface. */
+static void look_for_better_path(struct network_devices *devices, int host)
+{
+    const struct device_track *used = NULL, *port = NULL, *fastest = NULL;
+    double rdma_bytes = 0;
+
+    for (size_t i = 0; i < devices->tracks.count; i++) {
+        const struct device_track *track = &devices->tracks.items[i];
+
+        rdma_bytes += track->all_bytes;
+        if (is_tcp(track->name))
+            used = !used || track->bytes > used->bytes ? track : used;
+        else if (is_port(track->name))
+            port = port ? port : track;
+        else if (!strstr(track->name, PORT_WORD))
+            fastest = !fastest || track->value > fastest->value ? track : fastest;
+    }
+    if (!used || (port && rdma_bytes * UNUSED_TIMES >= used->bytes) || (!port && !fastest))
+        return;
+    struct path taken = device_of(used->name), better = device_of((port ? port : fastest)->name);
+    double taken_speed = speed_of(devices, taken.text);
+    struct unused_path path = {host, .is_rdma = port, .tcp_bytes = used->bytes,
+                               .bytes_per_s = speed_of(devices, better.text)};
+
+    if (!port && !(taken_speed > 0 && path.bytes_per_s >= FASTER_TIMES * taken_speed))
+        return;
+    struct trace *trace = &devices->report->trace;
+
+    path.taken = string_table_add_string(&trace->names, taken.text);
+    path.better = string_table_add_string(&trace->names, better.text);
+    trace->failed |= !ARRAY_PUSH(devices->report->unused_paths, path);
 }
 
 static void finish_host(struct network_devices *devices, struct long_table *table, int host)
@@ -184,6 +258,7 @@ static void finish_host(struct network_devices *devices, struct long_table *tabl
             write_port(table, host, track, received_bytes);
         received_bytes = text_ends_with(track->name, PORT_RECEIVED) ? track->bytes : 0;
     }
+    look_for_better_path(devices, host);
     devices->tracks.count = 0;
     devices->covered_ns = devices->until_ns = 0;
 }

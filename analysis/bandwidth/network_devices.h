@@ -2,7 +2,9 @@
  *
  * TCP is counted for the job's own sockets. An RDMA port's counters cover the whole host and name
  * no peer, so a port counts only while a rank of its host is in a collective, and belongs to no
- * link. */
+ * link.
+ *
+ * It also fills in the report's `unused_paths`, so it must come before the findings. */
 #ifndef ANALYSIS_BANDWIDTH_NETWORK_DEVICES_H
 #define ANALYSIS_BANDWIDTH_NETWORK_DEVICES_H
 

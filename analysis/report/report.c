@@ -14,6 +14,7 @@ void report_free(struct report *report)
     free(report->collectives.items);
     buffer_free(&report->result);
     free(report->hang.culprits.items);
+    free(report->unused_paths.items);
     free(report->missing.items);
     spill_buffer_destroy(report->spilled_rows);
     free(report->spilled_tables.items);

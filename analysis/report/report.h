@@ -82,6 +82,15 @@ struct hang_summary {
     bool is_possible; /* no call is known to be stuck, but GPU work is not known to have ended */
 };
 
+/* A host whose TCP traffic took one device, although it has a better one. */
+struct unused_path {
+    int host;
+    uint32_t taken, better; /* the devices, as ids in the trace's names */
+    bool is_rdma;           /* the better one */
+    double tcp_bytes;       /* sent and received */
+    double bytes_per_s;     /* the better one's speed, or 0 if unknown */
+};
+
 /* All zeroes is empty. */
 struct report {
     struct trace trace;
@@ -95,6 +104,7 @@ struct report {
 
     /* Filled in by the analyses. */
     struct hang_summary hang;
+    ARRAY(struct unused_path) unused_paths;
     struct buffer result;        /* an open JSON object; see json_writer.h */
     ARRAY(uint32_t) missing;     /* ids in the trace's names */
     double baseline_bytes_per_s; /* the peak rate of --baseline, or 0 */

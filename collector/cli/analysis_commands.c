@@ -1,4 +1,5 @@
 /* The subcommands that only run analyses and print the result. `top` has its own file. */
+#include "analysis/bandwidth/network_devices.h"
 #include "analysis/diagnose/text.h"
 #include "analysis/render/json.h"
 #include "analysis/replay/replay.h"
@@ -63,6 +64,7 @@ ANALYSIS_SUBCOMMAND(report, "Gives the verdict, and the main tables of the other
 
 static const struct analysis_entry advise_analyses[] = {
     {&hang_summary_analysis, OPTIONS_OF(hang), NULL},
+    {&network_devices_analysis, 0, NULL},
     {&advise_analysis, OPTIONS_OF(diagnose), waterfall_add_text},
     {&groups_analysis, 0, NULL},
     {0},

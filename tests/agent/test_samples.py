@@ -241,6 +241,7 @@ def test_infiniband_counts_words_and_survives_a_reset(tmp_path):
     ports = tmp_path / "class/infiniband/mlx5_0/ports"
     counters = ports / "1/counters"
     write(ports, {"1/state": "4: ACTIVE", "2/state": "1: DOWN", "2/counters/port_rcv_data": 0})
+    write(ports, {"1/rate": "400 Gb/sec (4X NDR)"})
     write(counters, {"port_rcv_data": 2**60, "port_xmit_data": 10**9})
     write(counters, {"symbol_error": 7, "link_downed": 1})
 
@@ -254,6 +255,7 @@ def test_infiniband_counts_words_and_survives_a_reset(tmp_path):
 
     assert area(job.tracks["mlx5_0 port 1 received (MB/s)"]) == pytest.approx(1000, rel=1e-3)
     assert area(job.tracks["mlx5_0 port 1 sent (MB/s)"]) == pytest.approx(4, rel=1e-3)
+    assert levels(job.tracks["mlx5_0 port 1 speed (Gbit/s)"]) == [400]
     assert not [name for name in job.tracks if "port 2" in name]
 
 
@@ -302,7 +304,7 @@ def test_real_interfaces_are_preferred_and_their_errors_summed(tmp_path):
     for name, state in {"br0": "up", "eth0": "up", "eth1": "down", "veth9": "up"}.items():
         write(net / name, {"type": 1, "operstate": state})
         write(net / name / "statistics", {"rx_bytes": 0, "rx_errors": 5, "tx_errors": 5})
-    write(net, {"eth0/device": "", "eth1/device": ""})
+    write(net, {"eth0/device": "", "eth1/device": "", "eth0/speed": 25000})
 
     with running(tmp_path, mounts={"/sys/class": tmp_path / "class"}) as job:
         job.await_track("eth0 received (MB/s)")
@@ -310,6 +312,7 @@ def test_real_interfaces_are_preferred_and_their_errors_summed(tmp_path):
         job.await_value("eth0 errors", 4)
 
     assert [name for name in job.tracks if name.endswith("errors")] == ["eth0 errors"]
+    assert levels(job.tracks["eth0 speed (Gbit/s)"]) == [25]
 
 
 def test_cpu_load_and_memory_follow_proc(tmp_path):

@@ -14,6 +14,7 @@
 #define FINDING_TABLE(X)                    \
     X(slow_link, LIST_ALWAYS)               \
     X(straggler, LIST_ALWAYS)               \
+    X(network_path, LIST_IF_WORTH)          \
     X(small_messages, LIST_IF_WORTH)        \
     X(exposed_communication, LIST_IF_WORTH) \
     X(remote_fetch, LIST_IF_WORTH)          \
@@ -51,6 +52,8 @@ struct perf_finding {
     struct buffer where;            /* the module, range, kernel or function that holds the time */
     int64_t from_step, every_steps; /* the first step affected, and the period; preset to UNKNOWN */
     ARRAY(int) steps;               /* or the very steps; the finding owns the array */
+
+    bool is_hardware_fault; /* of `host`, beyond doubt */
 
     const char *kind; /* from the table */
     size_t order;     /* in which the findings were added */
@@ -94,6 +97,16 @@ struct perf_finding *finding_add(struct adviser *adviser, int64_t saving_ns, int
  * after all the others. */
 void finding_weigh_fault(struct adviser *adviser, struct perf_finding *finding,
                          const struct what_if *only_this, const struct what_if *all_but_this);
+
+/* Returns the better path that a host did not take, or NULL. */
+const struct unused_path *network_path_of(const struct report *report, int host);
+
+/* Gives a finding the evidence, the place and the remedy for such a path. */
+void network_path_describe(const struct report *report, const struct unused_path *path,
+                           struct perf_finding *finding);
+
+/* Adds `exclude_hosts` to the report's JSON, once all finders have run. */
+void excluded_hosts_add(struct adviser *adviser);
 
 struct part_mean {
     int64_t ns;         /* per steady step, as the mean of the active ranks */

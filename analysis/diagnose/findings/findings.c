@@ -147,6 +147,7 @@ bool findings_add_to_report(struct step_model *model, struct replay *replay,
     json_writer_text(out, "outcome", outcome_names[write_verdict(&adviser, &verdict)]);
     json_writer_text(out, "verdict", buffer_string(&verdict));
     moments_add_to_report(&adviser);
+    excluded_hosts_add(&adviser);
     json_writer_table(out, "findings");
     for (size_t i = 0; i < adviser.findings.count; i++) {
         add_row(out, &adviser.findings.items[i], model->step_ns);

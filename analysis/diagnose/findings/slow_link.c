@@ -1,6 +1,9 @@
 /* Reports each host, or pair of hosts, whose links are much slower than the job's typical link. */
 #include "analysis/diagnose/findings/adviser.h"
 
+/* A host that is this many times slower than the others is broken, and not merely busy. */
+#define BROKEN_TIMES 4
+
 /* Points the finding at the slowest message, get or put on the link, if it has any. */
 static void locate_slowest(const struct step_model *model, const struct link *link,
                            struct perf_finding *finding)
@@ -19,7 +22,6 @@ static void locate_slowest(const struct step_model *model, const struct link *li
 
             if (each.transfer_ns > slowest_ns) {
                 slowest_ns = each.transfer_ns;
-                finding->rank = each.rank;
                 finding->start_ns = each.ready_ns;
             }
         }
@@ -33,11 +35,23 @@ static void describe(const struct report *report, const struct slow_place *slow,
         [DIRECTION_OUT] = "from", [DIRECTION_IN] = "to", [DIRECTION_BOTH] = "to and from"};
     const char *host = report_host(report, slow->host);
 
+    const struct unused_path *path = network_path_of(report, slow->host);
+
     buffer_printf(
         &finding->evidence, "%s moved over %lld link%s at %s; the typical link reaches %s.",
         text_bytes(slow->bytes).text, (long long)slow->links, text_plural(slow->links),
         text_rate(slow->bytes_per_s).text, text_rate(report->links.typical_bytes_per_s).text);
+    if (slow->peer < 0 && path && report->unused_paths.count == 1) {
+        finding->kind = "network_path";
+        buffer_add_string(&finding->host, host);
+        buffer_printf(&finding->title, "The traffic of %s takes a slow network", host);
+        buffer_add_char(&finding->evidence, ' ');
+        network_path_describe(report, path, finding);
+        return;
+    }
     if (slow->peer < 0) {
+        finding->is_hardware_fault =
+            slow->bytes_per_s * BROKEN_TIMES <= report->links.typical_bytes_per_s;
         buffer_add_string(&finding->host, host);
         buffer_printf(&finding->title, "The links %s %s are slow", directions[slow->direction],
                       host);
