@@ -121,7 +121,7 @@ def test_a_network_is_not_called_wrong_without_proof(tmp_path, samples):
 @pytest.mark.parametrize(("rate", "excluded"), [(1e8, ["node2"]), (4e9, [])])
 def test_a_slow_host_is_excluded_only_if_it_is_far_slower(tmp_path, rate, excluded):
     path = job(tmp_path, 1000 * MS, lambda host: one_slow_host(host, rate))
-    answer = report_of(path, "--slow-below=0.5")
+    answer = report_of(path, options=["--slow-below=0.5"])
     row = answer["findings"][0]
     assert (row["kind"], row["host"], row["rank"]) == ("slow_link", "node2", None)
     assert answer["exclude_hosts"] == excluded

@@ -130,9 +130,8 @@ void find_remote_fetch(struct adviser *adviser)
     /* The cost of a slow link belongs to that link's finding. */
     int64_t saving_ns =
         adviser->slow_hosts.count ? saving_without(adviser, INSTANT_FETCHES) : stalled.ns;
-    struct perf_finding *finding =
-        finding_add(adviser, saving_ns, stalled.worst_rank,
-                    "Prefetch the data, or keep it on the rank that reads it.");
+    struct perf_finding *finding = finding_add(
+        adviser, saving_ns, UNKNOWN, "Prefetch the data, or keep it on the rank that reads it.");
 
     buffer_add_string(&finding->title, "Ranks stall on remote fetches");
     buffer_printf(&finding->evidence,
