@@ -7,7 +7,6 @@ import multiprocessing.process
 import signal
 import sys
 import threading
-import traceback
 from typing import Any
 
 from . import patch, probe
@@ -39,9 +38,7 @@ def _record(error: BaseException | None) -> None:
     """An exit, Ctrl-C and the answer to any other request to stop are not failures."""
     if not isinstance(error, Exception) or process.is_loader_worker:
         return
-    handlers = [signal.getsignal(number) for number in STOP_SIGNALS]
-    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
-    if not any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
+    if not patch.came_from_handler(error, STOP_SIGNALS):
         probe.uncaught_exception(probe.encode(_describe(error)))
 
 

@@ -7,7 +7,7 @@ import importlib
 import signal
 import traceback
 from types import FunctionType
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 from . import probe
 
@@ -30,8 +30,8 @@ is_compiling: Callable[[], bool] = getattr(
 )
 
 
-def _came_from_signal_handler(error: Exception) -> bool:
-    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+def came_from_handler(error: Exception, signals: Iterable[int]) -> bool:
+    handlers = [signal.getsignal(number) for number in signals]
     handlers = [getattr(handler, "func", handler) for handler in handlers]
     codes = {getattr(handler, "__code__", None) for handler in handlers}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
@@ -39,7 +39,7 @@ def _came_from_signal_handler(error: Exception) -> bool:
 
 def report(what: str, error: Exception) -> None:
     """Notes a failure in the trace, once. Re-raises exceptions from the job's signal handlers."""
-    if _came_from_signal_handler(error):
+    if came_from_handler(error, signal.valid_signals()):
         raise error
     if what not in _reported:
         _reported.add(what)
