@@ -42,6 +42,7 @@ KINDS = {
 
 # torch.profiler records neither the network nor how a job ends.
 NEED_TIMELINE = {"slow_link", "hang", "crash"}
+NEED_GPU = {"slow_kernel", "host_bound"}
 
 # Where a fault can strike, if its kind has a choice.
 PLACES = {
@@ -89,6 +90,11 @@ class Job:
     @property
     def compute_us(self) -> float:
         return (self.microbatches + self.stages - 1) * self.layers * 3 * self.forward_us
+
+    def mean_step(self, step_ends: list[float]) -> float:
+        """Without the first step, which warms up, or PyTorch's second, which records operators."""
+        ends = step_ends[1:] if self.source == "pytorch" else step_ends
+        return (ends[-1] - ends[0]) / (len(ends) - 1)
 
     def host_of(self, rank: int) -> str:
         return f"node{rank // self.ranks_per_host + 1}"
@@ -165,8 +171,8 @@ def draw_fault(chance: Random, kind: str, job: Job, spared_rank: int | None) -> 
     if kind in ("slow_link", "communication"):
         size = log_uniform(chance, 6, 30)
     place = chance.choice(PLACES.get(kind, ("",)))
-    if job.is_real:
-        place = {"launches": "range", "gpu": "layer"}.get(place, place)
+    if job.is_real and (kind, place) == ("hang", "gpu"):
+        place = "layer"
 
     # Only the first stage loads data.
     loads = "input" in (kind, place)
@@ -239,9 +245,9 @@ def simulated_case(seed: int) -> Case:
 
 def real_case(seed: int) -> Case:
     chance = Random(f"real {seed}")
-    kinds = draw_kinds(chance, seed, {"slow_kernel"})
+    kinds = draw_kinds(chance, seed, NEED_GPU)
     needs_python = any(KINDS[kind].family == "gc" for kind in kinds)
-    source = "pytorch" if needs_python or chance.random() < 0.45 else "mpi"
+    source = "pytorch" if needs_python or seed % 3 == 0 else "mpi"
     layout = draw_layout(chance, REAL_LAYOUTS[source], kinds)
     ranks = 4 if source == "pytorch" else 8
     job = Job(source, layout, ranks, chance.randint(16, 20), 3, chance.uniform(9000, 14000))

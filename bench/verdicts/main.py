@@ -18,14 +18,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from common import ROOT
-from verdicts.cases import KINDS, Case, simulated_case
+from verdicts.cases import KINDS, Case, real_case, simulated_case
 from verdicts.judge import ERRORS, Score, judge, ms
+from verdicts.real_jobs import BUILD, run_real
 from verdicts.simulator import Run
 from verdicts.traces import write_trace
 from verdicts.truth import Truth, truth_of
 
-BUILD = Path(os.environ.get("CLUSTERTRACE_BUILD", ROOT / "build"))
 FOUND_TARGET = 0.99
 
 
@@ -45,7 +44,7 @@ def simulate(case: Case, directory: Path) -> tuple[Path, Truth]:
 def try_case(case: Case, keep: Path | None) -> Result:
     with tempfile.TemporaryDirectory(prefix="verdicts.") as name:
         directory = Path(name)
-        trace, truth = simulate(case, directory)
+        trace, truth = (run_real if case.job.is_real else simulate)(case, directory)
         command = [str(BUILD / "bin/collector"), "report", str(trace), "--format=json"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if keep:
@@ -115,7 +114,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     columns = "; ".join(f"{error}: {meaning}" for error, meaning in ERRORS.items())
     parser = argparse.ArgumentParser("bench/run verdicts", description=__doc__, epilog=columns)
     add = parser.add_argument
-    add("--seeds", type=seeds_of, help="such as 7 or 0-99,150; by default 0-399")
+    add("--real", action="store_true", help="run PyTorch and MPI jobs instead of simulating")
+    add("--seeds", type=seeds_of, help="such as 7 or 0-99,150; by default 0-399, or 0-39 if real")
     add("--kind", choices=KINDS, action="append", help="only the seeds with this fault")
     add("--alone", action="store_true", help="only the seeds without a second fault")
     add("--max-ranks", type=int, default=sys.maxsize, metavar="N", help="only jobs up to this size")
@@ -126,7 +126,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def chosen_cases(options: argparse.Namespace) -> Iterator[Case]:
-    for case in map(simulated_case, options.seeds or range(400)):
+    make, count = (real_case, 40) if options.real else (simulated_case, 400)
+    for case in map(make, options.seeds or range(count)):
         has_kind = not options.kind or case.kind in options.kind or case.find(*options.kind)
         is_unwanted_pair = options.alone and len(case.faults) > 1
         if has_kind and not is_unwanted_pair and case.job.ranks <= options.max_ranks:
@@ -140,8 +141,11 @@ def main(arguments: list[str]) -> int:
     cases = list(chosen_cases(options))
     if not cases:
         sys.exit("error: none of these seeds has such a case")
+    if "TORCH_PYTHON" not in os.environ and any(case.job.source == "pytorch" for case in cases):
+        sys.exit("error: set TORCH_PYTHON to a Python that has PyTorch")
     results = []
-    with ProcessPoolExecutor(options.jobs) as pool:
+    # Real jobs would disturb each other's timing.
+    with ProcessPoolExecutor(1 if options.real else options.jobs) as pool:
         for result in pool.map(partial(try_case, keep=options.keep), cases):
             results.append(result)
             if result.score.errors or options.verbose or len(cases) == 1:

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
 
-from verdicts.cases import Case, Fault
+from verdicts.cases import Case, Fault, Job
 from verdicts.effects import (
     ATTENTION,
     ATTENTION_SHARE,
@@ -90,6 +90,17 @@ class Kernel:
 
 def later(first: Times, second: Times) -> list[float]:
     return [a if a > b else b for a, b in zip(first, second, strict=True)]
+
+
+def schedule(job: Job, stage: int) -> deque[tuple[int, int]]:
+    """1F1B, as pairs of a direction and a microbatch."""
+    ahead = min(job.microbatches, job.stages - stage - 1)
+    passes = deque((1, each) for each in range(ahead))
+    for each in range(job.microbatches):
+        if each + ahead < job.microbatches:
+            passes.append((1, each + ahead))
+        passes.append((-1, each))
+    return passes
 
 
 class Noise:
@@ -279,6 +290,9 @@ class Stage:
             return
         ready = self.collective("allgather", self.data, self.run.parameter_share)
         for layer in layers:
+            if self.job.is_real:
+                # A job on CPUs cannot prefetch, so it waits for all members before each layer.
+                ready = self.collective("allgather", self.data, 0)
             self.wait(ready)
             if layer != layers[-1]:
                 ready = self.collective("allgather", self.data, self.run.parameter_share)
@@ -318,21 +332,11 @@ class Stage:
             self.in_backward = False
         self.send(-1)
 
-    def schedule(self) -> deque[tuple[int, int]]:
-        """1F1B, as pairs of a direction and a microbatch."""
-        count = self.job.microbatches
-        ahead = min(count, self.job.stages - self.number - 1)
-        passes = deque((1, each) for each in range(ahead))
-        for each in range(count):
-            if each + ahead < count:
-                passes.append((1, each + ahead))
-            passes.append((-1, each))
-        return passes
-
     def update(self) -> None:
         self.microbatch = 0
         with self.span("optimizer"):
-            self.compute(OPTIMIZER, -1, 0.05 * self.job.forward_us * self.job.layers)
+            if not self.job.is_real:
+                self.compute(OPTIMIZER, -1, 0.05 * self.job.forward_us * self.job.layers)
 
     def end_step(self) -> None:
         """Reads the loss. To save a checkpoint, even a host that runs ahead must wait."""
@@ -384,8 +388,7 @@ class Run:
 
     @property
     def step_us(self) -> float:
-        """The mean, without the first step."""
-        return (self.step_ends[-1] - self.step_ends[0]) / (self.job.steps - 1)
+        return self.job.mean_step(self.step_ends)
 
     def bytes_for(self, share: float, groups: Groups) -> int:
         rate = NETWORK_BYTES_PER_US if groups.crosses_hosts else NVLINK_BYTES_PER_US
@@ -412,7 +415,7 @@ class Run:
         return lengths
 
     def run_passes(self) -> None:
-        schedules = [stage.schedule() for stage in self.stages]
+        schedules = [schedule(self.job, stage.number) for stage in self.stages]
         while any(schedules):
             for stage, passes in zip(self.stages, schedules, strict=True):
                 while passes and stage.can_receive(passes[0][0]):
@@ -437,7 +440,7 @@ class Run:
         self.run_passes()
         for stage in self.stages:
             stage.wait(stage.gradients_reduced)
-        if self.job.layout not in ("dp", "ep+dp"):
+        if self.job.is_real or self.job.layout not in ("dp", "ep+dp"):
             self.reduce_gradient_norm()
         for stage in self.stages:
             stage.update()

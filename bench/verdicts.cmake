@@ -1,0 +1,5 @@
+if(HAVE_MPI)
+  add_executable(verdicts_mpi_job verdicts/mpi_job.c)
+  target_include_directories(verdicts_mpi_job PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(verdicts_mpi_job PRIVATE PkgConfig::OMPI ${CMAKE_DL_LIBS})
+endif()
