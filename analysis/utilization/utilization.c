@@ -18,6 +18,12 @@ struct kernel_run {
     uint32_t rank, use;
 };
 
+struct step_window {
+    uint32_t rank;
+    int64_t start_ns, end_ns;
+    bool is_steady, is_counted;
+};
+
 struct utilization_meter {
     struct utilization result;
     struct step_model *model;
@@ -27,6 +33,7 @@ struct utilization_meter {
     struct spill_buffer *runs;
     struct map use_by_name; /* the index in result.kernels, plus one */
     uint64_t *devices;      /* by rank: a bit for each GPU that ran its kernels */
+    struct step_window last_step;
     bool is_mig, kernels_have_flops;
 
     /* Sums over the counted steps. */
@@ -144,24 +151,31 @@ static bool is_counted(const struct rank_model *rank, const struct rank_step *st
     return rank->has_sampled_operators ? step->parts[PART_SAMPLED] > 0 : step->is_steady;
 }
 
-/* Finds the rank's step at a time. Outside all steps, it is neither steady nor counted. */
-static struct rank_step step_at(const struct step_model *model, uint32_t rank, int64_t time_ns)
+/* Finds the rank's step at a time. The next time is mostly in the same one. */
+static const struct step_window *step_at(struct utilization_meter *meter, uint32_t number,
+                                         int64_t time_ns)
 {
-    size_t begun = steps_begun_by(model, rank, time_ns);
+    static const struct step_window outside;
+    struct step_window *last = &meter->last_step;
+    const struct rank_model *rank = &meter->model->ranks[number];
 
-    if (begun) {
-        struct rank_step step = model_rank_step(model, &model->ranks[rank], begun - 1);
+    if (last->rank == number && last->start_ns <= time_ns && time_ns < last->end_ns)
+        return last;
+    size_t begun = steps_begun_by(meter->model, number, time_ns);
 
-        if (time_ns < step.end_ns)
-            return step;
-    }
-    return (struct rank_step){0};
+    if (!begun)
+        return &outside;
+    struct rank_step step = model_rank_step(meter->model, rank, begun - 1);
+
+    *last = (struct step_window){number, step.start_ns, step.end_ns, step.is_steady,
+                                 is_counted(rank, &step)};
+    return time_ns < last->end_ns ? last : &outside;
 }
 
-static void add_up(int64_t *sum, double value)
+static void add_up(int64_t *sum_ns, int64_t ns)
 {
-    if (value >= (double)EVENT_MAX_NS || __builtin_add_overflow(*sum, llround(value), sum))
-        *sum = INT64_MAX;
+    if (__builtin_add_overflow(*sum_ns, ns, sum_ns))
+        *sum_ns = INT64_MAX;
 }
 
 /* The kernel's name knows best. Floats that beat the GPU's peak for them ran as TF32. */
@@ -195,9 +209,8 @@ static double roofline_ns(const struct gpu_peaks *gpu, const struct product *pro
 static void count_product(void *context, const struct product *product)
 {
     struct utilization_meter *meter = context;
-    struct rank_step step = step_at(meter->model, product->rank, product->start_ns);
 
-    if (!is_counted(&meter->model->ranks[product->rank], &step))
+    if (!step_at(meter, product->rank, product->start_ns)->is_counted)
         return;
     if (product->flops == FLOPS_UNKNOWN) {
         meter->unknown_products++;
@@ -212,8 +225,9 @@ static void count_product(void *context, const struct product *product)
     use->is_product = true;
     use->flops += (flops_sum)product->flops;
     use->products++;
-    add_up(&use->product_ns, (double)product->kernel_ns);
-    add_up(&use->roofline_ns, roofline_ns(meter->result.gpu.peaks, product, precision));
+    add_up(&use->product_ns, product->kernel_ns);
+    add_up(&use->roofline_ns, llround(fmin(roofline_ns(meter->result.gpu.peaks, product, precision),
+                                           (double)EVENT_MAX_NS)));
 }
 
 static int count_runs(struct utilization_meter *meter, struct error *err)
@@ -227,12 +241,12 @@ static int count_runs(struct utilization_meter *meter, struct error *err)
             break;
         memcpy(&run, kept, sizeof(run));
         struct kernel_use *use = &meter->result.kernels.items[run.use];
-        struct rank_step step = step_at(meter->model, run.rank, run.start_ns);
+        const struct step_window *step = step_at(meter, run.rank, run.start_ns);
 
-        if (step.is_steady)
-            add_up(&use->steady_ns, (double)run.duration_ns);
-        if (is_counted(&meter->model->ranks[run.rank], &step))
-            add_up(&use->counted_ns, (double)run.duration_ns);
+        if (step->is_steady)
+            add_up(&use->steady_ns, run.duration_ns);
+        if (step->is_counted)
+            add_up(&use->counted_ns, run.duration_ns);
         if (run.flops)
             count_product(meter, &(struct product){run.rank, run.start_ns, run.flops, 0,
                                                    PRECISION_UNKNOWN, use->name, run.duration_ns});
@@ -269,13 +283,12 @@ static double sum_kernels(struct utilization *result)
 
     for (const struct kernel_use *use = result->kernels.items; use < ARRAY_END(result->kernels);
          use++) {
-        add_up(&result->kernel_ns, (double)use->steady_ns);
+        add_up(&result->kernel_ns, use->steady_ns);
         if (!use->is_graph)
-            add_up(use->is_product ? &result->product_ns : &result->other_ns,
-                   (double)use->steady_ns);
+            add_up(use->is_product ? &result->product_ns : &result->other_ns, use->steady_ns);
         if (use->is_graph || use->is_product)
-            add_up(&counted_ns, (double)use->counted_ns);
-        add_up(&known_ns, (double)use->product_ns);
+            add_up(&counted_ns, use->counted_ns);
+        add_up(&known_ns, use->product_ns);
     }
     return counted_ns ? 1 - (double)known_ns / (double)counted_ns : 0;
 }
