@@ -145,6 +145,10 @@ static int on_event(void *context, struct event *event, struct error *err)
         rc = socket_links_add(&pass->sockets, pass->trace, event, err);
     if (event->category == CATEGORY_TRACER && trimmed_is_gap(pass->trace, event))
         pass->report->ranks[trace_rank_of(pass->trace, event)].is_trimmed = true;
+    if (event->category == CATEGORY_TRACER && rc == 0 &&
+        !strcmp(trace_name(pass->trace, event->name), "no GPU events"))
+        rc = occupancy_add(pass->occupancy, trace_rank_of(pass->trace, event), ACTIVITY_UNRECORDED,
+                           event->start_ns, event->end_ns, err);
     failure_watch(pass->trace, event);
     CALL_EACH(rc, pass, on_event, event, err)
     if (rc == 0 && (rc = matcher_add(pass->matcher, event, err)) == 0)

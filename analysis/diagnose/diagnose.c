@@ -8,7 +8,8 @@
 #include "analysis/diagnose/tables.h"
 #include "analysis/steps/activity.h"
 #include "analysis/steps/breakdown.h"
-#include "analysis/steps/broken.h"
+#include "analysis/steps/edges.h"
+#include "analysis/steps/holders.h"
 #include "analysis/steps/power.h"
 #include "analysis/steps/strips.h"
 #include "analysis/steps/trimmed.h"
@@ -226,6 +227,8 @@ static int on_event(void *state, const struct event *event, struct error *err)
 
     if (diag->meter)
         utilization_add_event(diag->meter, event);
+    if (event->category == CATEGORY_PYTHON_SAMPLE)
+        holders_add_event(&diag->model, event);
     if (rc == 0 && event->category == CATEGORY_TRACER)
         return take_tracer_event(diag, event, err);
     if (rc < 0 || event->shape != SHAPE_SLICE || !event_is_counted(event) ||
@@ -270,7 +273,7 @@ static int build(struct diagnosis *diag, struct error *err)
             "the trace has no range named '%s'; 'collector top --by scope' lists its ranges",
             diag->request->step);
     if (rc == 0)
-        broken_drop_steps(model);
+        edges_trim(model);
     if (rc == 0)
         rc = breakdown_run(model, err);
     if (rc == 0)

@@ -10,7 +10,11 @@ enum {
     RELEASE,
 };
 
-_Static_assert(RELEASE < 8, "a key has three bits for it");
+/* The last word of a key has the kind of record in its top bits, and the end below. */
+#define END_BITS 60
+#define MAX_END_NS ((INT64_C(1) << END_BITS) - 1)
+
+_Static_assert(RELEASE < 1 << (64 - END_BITS), "the kinds must fit in a key");
 
 struct lock_release {
     int64_t time_ns;
@@ -28,8 +32,9 @@ struct rank_sweep {
     int64_t now_ns;
     int64_t until_ns[ACTIVITY_COUNT]; /* the latest end among the intervals begun so far */
     int64_t total_ns[ACTIVITY_COUNT];
-    int64_t waiting_ns, overlap_ns, gpu_busy_ns;
-    int64_t gpu_first_ns;
+    int64_t waiting_ns, overlap_ns;
+    bool has_gpu_work;
+    int64_t idle_ns, gap_ns;         /* of the GPU: between its work so far, and since the last */
     struct lock_release releases[2]; /* the latest, and the latest by another holder */
 };
 
@@ -63,7 +68,7 @@ void occupancy_destroy(struct occupancy *occupancy)
 static struct sort_key key_of(uint32_t rank, unsigned activity, int64_t start_ns, int64_t end_ns)
 {
     return (struct sort_key){{rank, (uint64_t)start_ns,
-                              (uint64_t)activity << 61 | (uint64_t)MIN(end_ns, EVENT_MAX_NS - 1)}};
+                              (uint64_t)activity << END_BITS | (uint64_t)MIN(end_ns, MAX_END_NS)}};
 }
 
 int occupancy_add(struct occupancy *occupancy, uint32_t rank, enum activity activity,
@@ -86,10 +91,12 @@ int occupancy_check(struct occupancy *occupancy, uint32_t rank, int64_t until_ns
                       sizeof(*sample), err);
 }
 
+/* Until when the GPU is not known to be idle. */
 static int64_t gpu_until_ns(const struct rank_sweep *sweep)
 {
     const int64_t *until = sweep->until_ns;
-    return MAX(MAX(until[ACTIVITY_COMPUTE], until[ACTIVITY_COMM]), until[ACTIVITY_GPU_MEMORY]);
+    return MAX(MAX(until[ACTIVITY_COMPUTE], until[ACTIVITY_COMM]),
+               MAX(until[ACTIVITY_GPU_MEMORY], until[ACTIVITY_UNRECORDED]));
 }
 
 /* How much of the time from now to to_ns lies before until_ns. */
@@ -109,7 +116,7 @@ static void advance(struct rank_sweep *sweep, int64_t to_ns)
         sweep->total_ns[activity] += covered(sweep, until[activity], to_ns);
     sweep->waiting_ns += covered(sweep, MAX(blocked_until_ns, until[ACTIVITY_GPU_AWAITING]), to_ns);
     sweep->overlap_ns += covered(sweep, MIN(until[ACTIVITY_COMPUTE], until[ACTIVITY_COMM]), to_ns);
-    sweep->gpu_busy_ns += covered(sweep, gpu_until_ns(sweep), to_ns);
+    sweep->gap_ns += to_ns - sweep->now_ns - covered(sweep, gpu_until_ns(sweep), to_ns);
     sweep->now_ns = to_ns;
 }
 
@@ -149,12 +156,12 @@ static int finish_rank(struct occupancy *occupancy, struct rank_totals *totals, 
     int rc = sweep_to(occupancy, EVENT_MAX_NS, err);
 
     totals->wait_ns = sweep->waiting_ns;
-    if (sweep->gpu_first_ns != UNKNOWN) {
+    if (sweep->has_gpu_work) {
         totals->compute_ns = sweep->total_ns[ACTIVITY_COMPUTE];
         totals->comm_ns = sweep->total_ns[ACTIVITY_COMM];
         totals->overlap_ns = sweep->overlap_ns;
         if (!totals->is_trimmed)
-            totals->idle_ns = gpu_until_ns(sweep) - sweep->gpu_first_ns - sweep->gpu_busy_ns;
+            totals->idle_ns = sweep->idle_ns;
     }
     return rc;
 }
@@ -163,8 +170,8 @@ static int take_record(struct occupancy *occupancy, const struct sorted_record *
                        struct error *err)
 {
     struct rank_sweep *sweep = &occupancy->sweep;
-    unsigned activity = record->key.part[2] >> 61;
-    int64_t end_ns = (int64_t)record->key.part[2] & (EVENT_MAX_NS - 1);
+    unsigned activity = record->key.part[2] >> END_BITS;
+    int64_t end_ns = (int64_t)record->key.part[2] & MAX_END_NS;
     int rc = sweep_to(occupancy, (int64_t)record->key.part[1], err);
 
     if (activity == RELEASE) {
@@ -178,8 +185,11 @@ static int take_record(struct occupancy *occupancy, const struct sorted_record *
                                      sweep->total_ns[ACTIVITY_IN_LIBRARY]};
         return rc < 0 || HEAP_PUSH(occupancy->open, &check, ends_first) ? rc : error_no_memory(err);
     }
-    if (activity >= ACTIVITY_COMPUTE && sweep->gpu_first_ns == UNKNOWN)
-        sweep->gpu_first_ns = sweep->now_ns;
+    if (activity >= ACTIVITY_COMPUTE) {
+        sweep->idle_ns += sweep->has_gpu_work ? sweep->gap_ns : 0;
+        sweep->gap_ns = 0;
+        sweep->has_gpu_work = true;
+    }
     sweep->until_ns[activity] = MAX(sweep->until_ns[activity], end_ns);
     return rc;
 }
@@ -197,7 +207,7 @@ int occupancy_run(struct occupancy *occupancy, struct rank_totals *ranks, struct
         if (current != &ranks[record.key.part[0]]) {
             rc = current ? finish_rank(occupancy, current, err) : 0;
             current = &ranks[record.key.part[0]];
-            occupancy->sweep = (struct rank_sweep){.gpu_first_ns = UNKNOWN};
+            occupancy->sweep = (struct rank_sweep){0};
         }
         if (rc == 0)
             rc = take_record(occupancy, &record, err);

@@ -14,6 +14,7 @@ enum activity {
     ACTIVITY_IN_LIBRARY,   /* some thread is inside an MPI call, or blocked in Gloo */
     ACTIVITY_AWAITING,     /* an operation of those awaits its partner; counts inside the library */
     ACTIVITY_GPU_AWAITING, /* the same on a GPU or a library's own thread; always counts */
+    ACTIVITY_UNRECORDED,   /* CUPTI recorded no kernels, so the GPU is not known to be idle */
     ACTIVITY_COMPUTE,      /* a kernel that does not communicate */
     ACTIVITY_COMM,         /* a kernel that does */
     ACTIVITY_GPU_MEMORY,   /* a copy or memset */

@@ -2,13 +2,15 @@
 
 #include <strings.h>
 
+#include "analysis/steps/holders.h"
+#include "analysis/steps/host_work.h"
 #include "base/model/step_name.h"
 #include "base/text.h"
 #include "merge/trimmed.h"
 
 /* A span fits in its sort key. The key's last word has the kind in its top bits, and the end
  * below. */
-#define END_BITS 60
+#define END_BITS 59
 #define MAX_END_NS ((INT64_C(1) << END_BITS) - 1)
 
 _Static_assert(SPAN_IN_FLIGHT <= 1 << (64 - END_BITS), "the sorted kinds must fit in a key");
@@ -65,6 +67,60 @@ static enum span_kind span_of(struct trace *trace, const struct event *event, bo
     return event->category == CATEGORY_CPU_OP ? SPAN_HOST_OPERATION : SPAN_COUNT;
 }
 
+/* Returns host_work_of() a name, which it remembers. */
+static enum host_work work_of(struct step_model *model, uint32_t name)
+{
+    struct trace *trace = &model->report->trace;
+
+    while (name >= model->host_works.count) {
+        if (!ARRAY_PUSH(model->host_works, 0)) {
+            trace->failed = true;
+            return HOST_OTHER;
+        }
+    }
+    if (!model->host_works.items[name])
+        model->host_works.items[name] = (uint8_t)host_work_of(trace_name(trace, name));
+    return model->host_works.items[name];
+}
+
+/* Adds a span for a slice on the host that changes what an idle GPU means. */
+static int add_host_work(struct step_model *model, uint32_t number, const struct event *event,
+                         struct error *err)
+{
+    struct rank_model *rank = &model->ranks[number];
+    bool is_range = event->category == CATEGORY_USER_ANNOTATION;
+
+    holders_add_event(model, event);
+    rank->has_forward_passes |= is_range && fields_has(&event->fields, FIELD_MICROBATCH);
+    if (event->end_ns - event->start_ns < HOLDERS_MIN_NS || event_is_on_gpu(event) ||
+        event->category == CATEGORY_GPU_USER_ANNOTATION || event_op(event) != OP_NONE)
+        return 0;
+    enum host_work work = work_of(model, event->name);
+    enum span_kind span = SPAN_COUNT;
+
+    if (work == HOST_PROFILER)
+        span = SPAN_UNRECORDED;
+    else if (work == HOST_SYNC)
+        span = SPAN_SYNC;
+    else if (work == HOST_COPY)
+        span = SPAN_COPY_CALL;
+    else if (work == HOST_PAUSE)
+        span = SPAN_PAUSE;
+    else if (work == HOST_MODEL && is_range && !rank->has_kernels)
+        span = SPAN_MODEL;
+    return span == SPAN_COUNT ? 0
+                              : add_span(model, number, span, event->start_ns, event->end_ns, err);
+}
+
+/* Notes when the trace shows what a rank's GPU does, or what keeps it idle. */
+static void widen_shown(struct rank_model *rank, enum span_kind span, const struct event *event)
+{
+    if (span == SPAN_COUNT || span == SPAN_HOST_OPERATION)
+        return;
+    rank->shown_from_ns = MIN(rank->shown_from_ns, event->start_ns);
+    rank->shown_to_ns = MAX(rank->shown_to_ns, event->end_ns);
+}
+
 int activity_add_event(struct step_model *model, const struct event *event, bool loads_data,
                        struct error *err)
 {
@@ -80,14 +136,15 @@ int activity_add_event(struct step_model *model, const struct event *event, bool
     enum span_kind span = span_of(trace, event, loads_data);
 
     rank->uses_gpu |= event_is_cuda_call(event) || event_is_on_gpu(event) || event_is_nccl(event);
-    if (span == SPAN_COUNT && event->category != CATEGORY_USER_ANNOTATION)
-        return 0;
+    int rc = add_host_work(model, number, event, err);
+
+    if (rc < 0 || (span == SPAN_COUNT && event->category != CATEGORY_USER_ANNOTATION))
+        return rc;
+    widen_shown(rank, span, event);
     rank->first_ns = MIN(rank->first_ns, event->start_ns);
     rank->last_ns = MAX(rank->last_ns, end_ns);
     rank->has_kernels |= span == SPAN_KERNEL;
     rank->has_host_operations |= span == SPAN_HOST_OPERATION;
-    int rc = 0;
-
     if (event_op(event) == OP_GET)
         rc = add_span(model, number, SPAN_FETCH, event->start_ns, end_ns, err);
     if (event_is_hooked(event) && !fields_has(&event->fields, FIELD_ASYNC))
@@ -146,7 +203,9 @@ int activity_add_summary(struct step_model *model, const struct event *event, st
 
 int activity_add_launch(struct step_model *model, const struct match *match, struct error *err)
 {
+    const struct trace *trace = &model->report->trace;
     const struct event *call = NULL;
+    bool has_work = false;
 
     for (size_t i = 0; i < match->count; i++) {
         const struct event *event = &match->members[i].event;
@@ -156,8 +215,11 @@ int activity_add_launch(struct step_model *model, const struct match *match, str
                             event->start_ns, call->end_ns, err);
         if (!call && event_is_cuda_call(event))
             call = event;
+        has_work |= event_is_on_gpu(event);
     }
-    return 0;
+    if (!call || has_work || !strstr(trace_name(trace, call->name), "GraphLaunch"))
+        return 0;
+    return add_span(model, trace_rank_of(trace, call), SPAN_GRAPH, call->start_ns, MAX_END_NS, err);
 }
 
 int activity_next(const struct step_model *model, struct span *span, struct error *err)

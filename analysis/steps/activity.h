@@ -19,11 +19,16 @@ enum span_kind {
     SPAN_COPY,
     SPAN_PAGEABLE,
     SPAN_FETCH,
-    SPAN_UNRECORDED, /* CUPTI recorded no kernels, or not all of them */
+    SPAN_UNRECORDED, /* the GPU may have run kernels that were not recorded */
     SPAN_TRIMMED,    /* the detail of this period is gone */
     SPAN_COLLECTIVE, /* communication that is kept when a step is trimmed */
     SPAN_SUMMARISED, /* time in collectives according to a step's summary */
     SPAN_SAMPLED,    /* operators were being sampled */
+    SPAN_GRAPH,      /* begins at the launch of a CUDA graph whose kernels were not recorded */
+    SPAN_SYNC,       /* the host waits for the GPU */
+    SPAN_COPY_CALL,  /* it is in a call that copies, and may be waiting too */
+    SPAN_PAUSE,      /* garbage collection or a checkpoint */
+    SPAN_MODEL,      /* a range of the job's real work, such as a forward pass */
     SPAN_IN_FLIGHT,  /* one of the graph's operations is open; never in the sorter */
     SPAN_AWAITING,   /* one of those waits for a partner; never in the sorter */
     SPAN_COUNT,
@@ -49,7 +54,8 @@ int activity_add_gap(struct step_model *model, const struct event *event, struct
 /* Adds the spans of a summary, which stands for a trimmed step or for its collectives. */
 int activity_add_summary(struct step_model *model, const struct event *event, struct error *err);
 
-/* Adds a SPAN_LAUNCHED if this MATCH_LAUNCH joins a CUDA call to a kernel. */
+/* Adds a SPAN_LAUNCHED if this MATCH_LAUNCH joins a CUDA call to a kernel, and a SPAN_GRAPH if it
+ * has only the launch of a graph. */
 int activity_add_launch(struct step_model *model, const struct match *match, struct error *err);
 
 /* Reads the next span, in order of rank, start and kind. Returns 1, 0 after the last, or an

@@ -3,11 +3,15 @@
 #include <stdlib.h>
 
 #include "analysis/steps/activity.h"
+#include "analysis/steps/holders.h"
 #include "analysis/steps/strips.h"
 #include "base/heap.h"
 
 /* A gap between kernels that is longer than this is not put down to the overhead of launching. */
 #define MAX_LAUNCH_GAP_NS 500000
+
+/* See judge_first_wait(). */
+#define BACKLOG_DIVISOR 10
 
 #define NO_POINT INT64_MAX
 
@@ -37,7 +41,14 @@ struct breakdown_sweep {
     struct strip_writer strip;
     int64_t now_ns, until_ns[SPAN_COUNT]; /* each kind of span is open until then */
     int64_t work_ns, compute_ns;          /* since the last point */
-    int64_t since_begin_ns; /* work from the last operation's begin to the last point */
+    int64_t since_begin_ns;      /* work from the last operation's begin to the last point */
+    int64_t kernel_ns;           /* the sum of its kernels so far */
+    int64_t first_wait_until_ns; /* the end of its first long wait for the GPU, or 0 */
+    int64_t graph_ns;            /* when a graph whose kernels are missing was last launched */
+
+    /* The stretch of one kind of idle time that ends now, or PART_COUNT. */
+    enum step_part gap_part;
+    int64_t gap_start_ns;
 };
 
 static bool is_in_step(const struct breakdown_sweep *sweep)
@@ -50,12 +61,20 @@ static bool is_in(const struct breakdown_sweep *sweep, enum span_kind span)
     return sweep->until_ns[span] > sweep->now_ns;
 }
 
+/* Whether the GPU may be running kernels that the trace lacks. */
+static bool is_unrecorded(const struct breakdown_sweep *sweep)
+{
+    if (is_in(sweep, SPAN_COPY) || is_in(sweep, SPAN_PAGEABLE))
+        return false;
+    return sweep->rank->has_kernels && (is_in(sweep, SPAN_UNRECORDED) || is_in(sweep, SPAN_GRAPH));
+}
+
 /* A rank computes while one of its kernels runs. For a rank without kernels, the framework's
  * operators count instead, and without those too, all time between its communication calls. That
  * last rule also applies where kernels were trimmed or not recorded. */
 static bool is_computing(const struct breakdown_sweep *sweep)
 {
-    if (is_in(sweep, SPAN_TRIMMED) || (sweep->rank->has_kernels && is_in(sweep, SPAN_UNRECORDED)))
+    if (is_in(sweep, SPAN_TRIMMED) || is_unrecorded(sweep))
         return is_in(sweep, SPAN_KERNEL) || !is_in(sweep, SPAN_COMMUNICATION);
     if (sweep->rank->has_kernels)
         return is_in(sweep, SPAN_KERNEL);
@@ -63,6 +82,69 @@ static bool is_computing(const struct breakdown_sweep *sweep)
         return false;
     return model_uses_operators(sweep->rank) ? is_in(sweep, SPAN_HOST_OPERATION)
                                              : !is_in(sweep, SPAN_COMMUNICATION);
+}
+
+/* Returns what keeps the rank from working, or PART_COUNT. A rank with neither kernels nor
+ * operators is never idle, so there it is the time outside the ranges of the model. */
+static enum step_part find_gap_part(const struct breakdown_sweep *sweep, enum step_part part)
+{
+    const struct rank_model *rank = sweep->rank;
+    bool shows_work = rank->has_kernels || model_uses_operators(rank);
+
+    if (part != PART_IDLE && (part != PART_COMPUTE || shows_work || is_in(sweep, SPAN_TRIMMED)))
+        return PART_COUNT;
+    if (part == PART_IDLE && is_in(sweep, SPAN_PAGEABLE))
+        return PART_PAGEABLE;
+    if (part == PART_IDLE && is_in(sweep, SPAN_INPUT))
+        return PART_INPUT;
+    if (part == PART_IDLE && is_in(sweep, SPAN_COPY))
+        return PART_COPY;
+    if (rank->has_kernels && sweep->now_ns < sweep->first_wait_until_ns)
+        return PART_UNRECORDED;
+    if (is_in(sweep, SPAN_PAUSE))
+        return PART_PAUSED;
+    if (is_in(sweep, SPAN_SYNC) || is_in(sweep, SPAN_UNRECORDED) ||
+        (!rank->has_kernels && is_in(sweep, SPAN_MODEL)))
+        return PART_COUNT;
+    return PART_HOST;
+}
+
+static void add_gap(struct breakdown_sweep *sweep, enum step_part part, int64_t start_ns,
+                    int64_t end_ns)
+{
+    sweep->step.parts[part] += end_ns - start_ns;
+    holders_add_gap(sweep->model, (size_t)(sweep->rank - sweep->model->ranks), sweep->step.step,
+                    part, start_ns, end_ns);
+}
+
+/* Judges a gap in which the host made its first long wait for the GPU. If the trace has had hardly
+ * any kernels so far, the GPU was busy with those from before the trace. */
+static void judge_first_wait(struct breakdown_sweep *sweep, int64_t gap_ns)
+{
+    if (gap_ns <= MAX_LAUNCH_GAP_NS || sweep->kernel_ns > gap_ns / BACKLOG_DIVISOR)
+        return;
+    sweep->step.parts[PART_IDLE] -= gap_ns;
+    sweep->step.parts[PART_COMPUTE] += gap_ns;
+    sweep->step.parts[PART_UNRECORDED] += gap_ns;
+}
+
+/* Counts the current gap up to end_ns. The host's short gaps are left to take_launch(). */
+static void close_gap(struct breakdown_sweep *sweep, int64_t end_ns)
+{
+    const struct rank_model *rank = sweep->rank;
+    enum step_part part = sweep->gap_part;
+    int64_t gap_ns = end_ns - sweep->gap_start_ns;
+
+    sweep->gap_part = PART_COUNT;
+    if (part == PART_UNRECORDED)
+        judge_first_wait(sweep, gap_ns);
+    if (part == PART_COUNT || part == PART_UNRECORDED ||
+        (part == PART_HOST && gap_ns <= MAX_LAUNCH_GAP_NS))
+        return;
+    add_gap(sweep, part, sweep->gap_start_ns, end_ns);
+    if (part == PART_HOST && rank->has_kernels &&
+        (end_ns <= rank->shown_from_ns || sweep->gap_start_ns >= rank->shown_to_ns))
+        sweep->step.parts[PART_EDGE] += gap_ns;
 }
 
 /* Counts the next `ns`, in which no span opens or closes, towards the parts that apply. */
@@ -91,7 +173,7 @@ static void count(struct breakdown_sweep *sweep, int64_t ns)
         sweep->step.parts[PART_SAMPLED] += ns;
     if (is_in(sweep, SPAN_COLLECTIVE))
         sweep->step.parts[PART_COLLECTIVE] += ns;
-    if (is_in(sweep, SPAN_UNRECORDED) && !is_in(sweep, SPAN_KERNEL) && !communicates)
+    if (is_unrecorded(sweep) && !is_in(sweep, SPAN_KERNEL) && !communicates)
         sweep->step.parts[PART_UNRECORDED] += ns;
     if (part == PART_EXPOSED && !is_in(sweep, SPAN_IN_FLIGHT) && !is_in(sweep, SPAN_TRIMMED))
         sweep->step.parts[PART_UNMATCHED] += ns;
@@ -99,12 +181,13 @@ static void count(struct breakdown_sweep *sweep, int64_t ns)
         sweep->step.parts[PART_SUMMARISED] += ns;
     else if (part == PART_EXPOSED && is_in(sweep, SPAN_FETCH))
         sweep->step.parts[PART_FETCH] += ns;
-    else if (part == PART_IDLE && is_in(sweep, SPAN_PAGEABLE))
-        sweep->step.parts[PART_PAGEABLE] += ns;
-    else if (part == PART_IDLE && is_in(sweep, SPAN_INPUT))
-        sweep->step.parts[PART_INPUT] += ns;
-    else if (part == PART_IDLE && is_in(sweep, SPAN_COPY))
-        sweep->step.parts[PART_COPY] += ns;
+    enum step_part gap_part = find_gap_part(sweep, part);
+
+    if (gap_part != sweep->gap_part) {
+        close_gap(sweep, sweep->now_ns);
+        sweep->gap_part = gap_part;
+        sweep->gap_start_ns = sweep->now_ns;
+    }
 }
 
 /* Moves now_ns forward. Every span that begins before to_ns must have been taken. */
@@ -200,6 +283,7 @@ static void end_operation(struct breakdown_sweep *sweep, struct rank_point *poin
 
 static void end_step(struct breakdown_sweep *sweep, size_t step)
 {
+    close_gap(sweep, sweep->now_ns);
     *(struct rank_step *)paged_array_change(sweep->model->rank_steps,
                                             sweep->rank->steps.first + step) = sweep->step;
     if (sweep->model->strips)
@@ -241,34 +325,56 @@ static void sweep_to(struct breakdown_sweep *sweep, int64_t to_ns)
         advance(sweep, to_ns);
 }
 
-/* Opens a span. A SPAN_LAUNCHED instead judges the gap before its kernel: that is a launch gap if
- * it is short, and the launch call had not yet returned when it began. */
-static void take_span(struct breakdown_sweep *sweep, const struct span *span)
+/* Judges the gap before a kernel that starts now, and whose launch call returned at launched_ns. It
+ * is the host's doing only until then, and a launch gap if it is short. */
+static void take_launch(struct breakdown_sweep *sweep, int64_t launched_ns)
 {
     const int64_t *until = sweep->until_ns;
+    int64_t busy_ns = MAX(MAX(until[SPAN_KERNEL], until[SPAN_COMMUNICATION]),
+                          MAX(MAX(until[SPAN_COPY], until[SPAN_PAGEABLE]), until[SPAN_INPUT]));
+    int64_t from_ns = MAX(busy_ns, MAX(until[SPAN_UNRECORDED], until[SPAN_GRAPH]));
 
+    if (is_in_step(sweep) && launched_ns > busy_ns && from_ns < sweep->now_ns &&
+        sweep->now_ns - busy_ns <= MAX_LAUNCH_GAP_NS)
+        add_gap(sweep, PART_LAUNCH_GAP, MAX(from_ns, sweep->step.start_ns), sweep->now_ns);
+    if (sweep->gap_part == PART_HOST && sweep->now_ns - launched_ns > MAX_LAUNCH_GAP_NS)
+        close_gap(sweep, launched_ns);
+    if (launched_ns > sweep->graph_ns)
+        sweep->until_ns[SPAN_GRAPH] = MIN(until[SPAN_GRAPH], sweep->now_ns);
+}
+
+/* Opens a span. An unrecorded graph may run until a wait for the GPU ends, or until a kernel starts
+ * that was launched after it. */
+static void take_span(struct breakdown_sweep *sweep, const struct span *span)
+{
     sweep_to(sweep, span->start_ns);
     if (span->kind == SPAN_SUMMARISED)
         extend(sweep, SPAN_COLLECTIVE, span->end_ns);
     if (span->kind == SPAN_SUMMARISED || span->kind == SPAN_COLLECTIVE)
         extend(sweep, SPAN_COMMUNICATION, span->end_ns);
-    if (span->kind != SPAN_LAUNCHED) {
-        extend(sweep, span->kind, span->end_ns);
-        return;
+    if (span->kind == SPAN_KERNEL || span->kind == SPAN_COLLECTIVE) {
+        if (sweep->gap_part == PART_UNRECORDED)
+            close_gap(sweep, sweep->now_ns);
+        sweep->kernel_ns = MIN(sweep->kernel_ns + span->end_ns - span->start_ns, EVENT_MAX_NS);
     }
-    int64_t busy_ns = MAX(MAX(until[SPAN_KERNEL], until[SPAN_COMMUNICATION]),
-                          MAX(MAX(until[SPAN_COPY], until[SPAN_PAGEABLE]), until[SPAN_INPUT]));
-    int64_t gap_ns = sweep->now_ns - busy_ns;
-
-    if (is_in_step(sweep) && span->end_ns > busy_ns && gap_ns > 0 && gap_ns <= MAX_LAUNCH_GAP_NS)
-        sweep->step.parts[PART_LAUNCH_GAP] += MIN(gap_ns, sweep->now_ns - sweep->step.start_ns);
+    if ((span->kind == SPAN_SYNC || span->kind == SPAN_COPY_CALL) && !sweep->first_wait_until_ns)
+        sweep->first_wait_until_ns = span->end_ns;
+    if (span->kind == SPAN_GRAPH)
+        sweep->graph_ns = span->start_ns;
+    if (span->kind == SPAN_SYNC)
+        sweep->until_ns[SPAN_GRAPH] = MIN(sweep->until_ns[SPAN_GRAPH], span->end_ns);
+    if (span->kind == SPAN_LAUNCHED)
+        take_launch(sweep, span->end_ns);
+    else
+        extend(sweep, span->kind, span->end_ns);
 }
 
 static void begin_rank(struct breakdown_sweep *sweep, struct rank_model *rank)
 {
     sweep->rank = rank;
     sweep->step_points = 0;
-    sweep->now_ns = 0;
+    sweep->now_ns = sweep->kernel_ns = sweep->first_wait_until_ns = 0;
+    sweep->gap_part = PART_COUNT;
     memset(sweep->until_ns, 0, sizeof(sweep->until_ns));
     rank->points.first = sweep->model->points->count;
     rank->first_work = sweep->model->works->count;

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "analysis/steps/holders.h"
+
 /* The critical path alternates between the transfers of several channels, so this many places in
  * the graph's arrays should stay in memory. */
 #define CHANNELS_IN_TURN 64
@@ -41,10 +43,13 @@ bool model_init(struct step_model *model, struct report *report, const struct so
     model->steps = paged_array_create(pager, percent, sizeof(struct job_step), 1);
     model->path = paged_array_create(pager, percent, sizeof(struct path_segment), 1);
     for (size_t i = 0; model->ranks && i < ranks; i++)
-        model->ranks[i] = (struct rank_model){.first_ns = EVENT_MAX_NS, .device = -1};
-    return model->ranks && model->spans && model->samples && model->ranges && model->other_times &&
-           (model->own_calls || !has_losses) && model->operations && model->transfers &&
-           model->rank_steps && model->points && model->works && model->steps && model->path;
+        model->ranks[i] = (struct rank_model){
+            .first_ns = EVENT_MAX_NS, .shown_from_ns = EVENT_MAX_NS, .device = -1};
+    model->holders = holders_create(model);
+    return model->ranks && model->holders && model->spans && model->samples && model->ranges &&
+           model->other_times && (model->own_calls || !has_losses) && model->operations &&
+           model->transfers && model->rank_steps && model->points && model->works && model->steps &&
+           model->path;
 }
 
 void model_free(struct step_model *model)
@@ -61,6 +66,8 @@ void model_free(struct step_model *model)
     sorter_destroy(model->other_times);
     sorter_destroy(model->own_calls);
     map_free(&model->kind_by_key);
+    holders_destroy(model->holders);
+    free(model->host_works.items);
     free(model->ranks);
     free(model->members.items);
     for (int i = 0; model->stages && i < model->stage_count; i++)

@@ -92,6 +92,9 @@ enum step_part {
     PART_SAMPLED,              /* while operators were being sampled */
     PART_UNRECORDED,           /* taken for compute, since the GPU's events are missing */
     PART_UNMATCHED,            /* exposed in a transfer whose partners are not known */
+    PART_HOST,                 /* in a long gap, for which no other part accounts */
+    PART_EDGE,                 /* in such a gap before the first kernel or after the last */
+    PART_PAUSED,               /* idle during garbage collection or a checkpoint */
     PART_COUNT,
 };
 
@@ -133,7 +136,10 @@ struct rank_model {
     bool active;               /* it has a steady step */
     bool has_numbered_steps, has_training_steps, has_kernels;
     bool has_host_operations, has_sampled_operators;
-    bool uses_gpu;             /* it launched GPU work, whether or not that was recorded */
+    bool uses_gpu;           /* it launched GPU work, whether or not that was recorded */
+    bool has_forward_passes; /* as the hooks of --pytorch record them */
+    int64_t shown_from_ns,
+        shown_to_ns;           /* of all its activity but the host's operators and ranges */
     int stage;                 /* of the pipeline, or 0 */
     int64_t parts[PART_COUNT]; /* means over the steady steps */
     int64_t duration_ns;       /* its mean steady step */
@@ -181,6 +187,9 @@ struct step_model {
     size_t kind_count;
     int64_t small_operations;                        /* those of small transfers, except gets */
     int64_t first_collective_ns, last_collective_ns; /* the latter is -1 if there is none */
+
+    struct holders *holders;   /* see holders.h */
+    ARRAY(uint8_t) host_works; /* enum host_work by name, or 0 if not yet known */
 
     struct sorter *spans;       /* see activity.h; NULL after breakdown_run() */
     struct sorter *samples;     /* the GPUs', for power.h */

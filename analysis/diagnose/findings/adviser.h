@@ -22,6 +22,7 @@
     X(exposed_copies, LIST_IF_WORTH)        \
     X(launch_bound, LIST_IF_WORTH)          \
     X(input_starvation, LIST_IF_WORTH)      \
+    X(host_bound, LIST_IF_WORTH)            \
     X(idle_gpu, LIST_IF_WORTH)              \
     X(slow_kernels, LIST_IF_WORTH)          \
     X(uneven_stages, LIST_IF_WORTH)         \

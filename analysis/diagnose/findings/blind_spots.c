@@ -145,11 +145,16 @@ static void missing_kernels(const struct adviser *adviser, struct buffer *out)
 
 static void gpu_gaps(const struct adviser *adviser, struct buffer *out)
 {
-    name_time(adviser, most_of(adviser, PART_UNRECORDED),
-              "the trace does not show a GPU's work for",
-              ". Record more steps, with the kernels of CUDA graphs, and with no other profiler "
-              "running.",
+    name_time(adviser, most_of(adviser, PART_UNRECORDED), "the trace lacks a GPU's work for",
+              ", which began before the trace or was missed by the profiler. Record more "
+              "steps, with the kernels of CUDA graphs, and with one profiler at a time.",
               out);
+}
+
+static void idle_edges(const struct adviser *adviser, struct buffer *out)
+{
+    name_time(adviser, most_of(adviser, PART_EDGE), "the trace has no GPU events for",
+              " at its start or end, which may be the profiler's doing. Record more steps.", out);
 }
 
 /* Only gpuagent says which sources it could record. */
@@ -229,10 +234,22 @@ bool blind_spots_describe(const struct adviser *adviser, struct buffer *out)
 {
     /* Each may be the reason for those after it, so only the first is described. */
     static blind_spot *const spots[] = {
-        possible_hang,     no_activity,        unselected_ranks,       unselected_events,
-        missing_ranks,     lost_events,        trimmed_steps,          missing_kernels,
-        gpu_gaps,          only_host_events,   no_transfers,           unmatched_transfers,
-        unexplained_waits, unexplained_idling, unexplained_slow_steps,
+        possible_hang,
+        no_activity,
+        unselected_ranks,
+        unselected_events,
+        missing_ranks,
+        lost_events,
+        trimmed_steps,
+        missing_kernels,
+        gpu_gaps,
+        idle_edges,
+        only_host_events,
+        no_transfers,
+        unmatched_transfers,
+        unexplained_waits,
+        unexplained_idling,
+        unexplained_slow_steps,
     };
     size_t before = out->size;
 

@@ -1,18 +1,235 @@
-/* Reports time in which a rank neither computes nor communicates, by what it does instead. */
-#include "analysis/diagnose/findings/adviser.h"
+/* Reports time in which the ranks neither compute nor communicate, by what the host does instead.
+ *
+ * Only time that all ranks have in the same step counts, so these findings name no rank. What one
+ * rank has beyond that makes it a straggler, and what only some steps have is a stall. */
+#include <math.h>
 
-/* Idle time with no known reason is a finding only if it is over a quarter of a step. */
+#include "analysis/diagnose/findings/adviser.h"
+#include "analysis/steps/holders.h"
+#include "analysis/steps/host_work.h"
+
+/* Idle time with no known reason is a finding only if it is over a quarter of a step. So is the
+ * host's work in a job without a GPU, where it leaves nothing idle. */
 #define UNEXPLAINED_DIVISOR 4
+
+/* What runs for this share of the step is a loop around everything, and explains nothing. */
+#define WRAPPER_SHARE 0.9
+
+/* A Python function is named instead of a range or operator if its score is this much better. */
+#define PYTHON_MARGIN 1.2
+
+/* With fewer steps, nothing shows whether the start and the end of the trace are typical. */
+#define MIN_STEPS_FOR_EDGES 3
+
+#define PART_BIT(part) (1U << (part))
+
+/* A part of a step without some of its own parts, and the steps in which it counts. */
+struct idle_time {
+    const struct step_model *model;
+    enum step_part part;
+    unsigned without;   /* PART_BIT()s */
+    int64_t longest_ns; /* of a step that counts */
+    int64_t until_step; /* the number of the first that does not */
+};
+
+/* The least time of any rank in one step, and how many ranks have the step. */
+struct step_least {
+    int64_t ns, ranks;
+};
+
+static bool is_about_some_steps(const struct perf_finding *finding)
+{
+    static const char *const kinds[] = {"stall", "slowdown", "checkpoint", "garbage_collection"};
+
+    for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
+        if (!strcmp(finding->kind, kinds[i]))
+            return true;
+    }
+    return false;
+}
+
+/* If earlier findings account for the long steps, only the others count. */
+static struct idle_time idle_time_of(const struct adviser *adviser, enum step_part part)
+{
+    const struct step_model *model = adviser->model;
+    struct idle_time time = {model, part, 0, INT64_MAX, INT64_MAX};
+
+    for (size_t i = 0; i < adviser->findings.count; i++) {
+        const struct perf_finding *finding = &adviser->findings.items[i];
+
+        if (!is_about_some_steps(finding))
+            continue;
+        time.longest_ns = model_step(model, model->typical_step).duration_ns;
+        if (!strcmp(finding->kind, "slowdown") && finding->from_step != UNKNOWN)
+            time.until_step = MIN(time.until_step, finding->from_step);
+    }
+    return time;
+}
+
+/* The last step is left out if it is unusually long, since the profiler may have stopped in it. */
+static bool step_counts(const void *context, size_t index)
+{
+    const struct idle_time *time = context;
+    struct job_step step = model_step(time->model, index);
+
+    if (index < time->model->first_steady || (step.sampled && time->model->left_out))
+        return false;
+    if (step.outlier && index + 1 == time->model->steps->count)
+        return false;
+    return step.duration_ns <= time->longest_ns && step.number < time->until_step;
+}
+
+static bool has_kernels(const struct step_model *model)
+{
+    for (size_t i = 0; i < model->rank_count; i++) {
+        if (model->ranks[i].active && model->ranks[i].has_kernels)
+            return true;
+    }
+    return false;
+}
+
+static void take_rank(const struct idle_time *time, const struct rank_model *rank,
+                      struct paged_array *by_step)
+{
+    for (size_t i = 0; i < rank->steps.count; i++) {
+        struct rank_step own = model_rank_step(time->model, rank, i);
+        struct step_least *least = paged_array_change(by_step, own.step);
+        int64_t ns = own.parts[time->part];
+
+        for (int part = 0; time->without >> part; part++)
+            ns -= time->without & PART_BIT(part) ? own.parts[part] : 0;
+        least->ns = least->ranks++ ? MIN(least->ns, ns) : ns;
+    }
+}
+
+/* Averages over the steps that count, and that most ranks have. */
+static int64_t mean_of(const struct idle_time *time, struct paged_array *by_step)
+{
+    int64_t ranks = 0, steps = 0;
+    double sum_ns = 0;
+
+    for (size_t i = 0; i < time->model->steps->count; i++) {
+        struct step_least least = *(const struct step_least *)paged_array_get(by_step, i);
+
+        if (least.ranks < ranks || !step_counts(time, i))
+            continue;
+        if (least.ranks > ranks)
+            sum_ns = (double)(steps = 0);
+        ranks = least.ranks;
+        sum_ns += (double)MAX(least.ns, 0);
+        steps++;
+    }
+    return llround(sum_ns / (double)MAX(steps, 1));
+}
+
+/* Returns the time per step that all ranks have. A rank without a GPU beside others with one does
+ * not count, and only a pipeline's first stage has to load data. */
+static int64_t common_time(struct adviser *adviser, const struct idle_time *time)
+{
+    struct step_model *model = adviser->model;
+    bool on_gpus = has_kernels(model);
+
+    if (adviser_mean(adviser, time->part).worst_rank == UNKNOWN)
+        return 0;
+    struct paged_array *by_step =
+        paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct step_least), 1);
+
+    adviser->failed |= !by_step;
+    if (!by_step)
+        return 0;
+    for (struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count; rank++) {
+        if (rank->active && rank->has_kernels == on_gpus &&
+            (time->part != PART_INPUT || rank->stage == 0))
+            take_rank(time, rank, by_step);
+    }
+    int64_t ns = mean_of(time, by_step);
+
+    paged_array_destroy(by_step);
+    return ns;
+}
+
+/* Some idle time that is worth a finding, and what holds it. */
+struct idle_cause {
+    int64_t ns, start_ns;
+    struct holder holder, python; /* the second is a function within the first */
+};
+
+static bool find_cause(struct adviser *adviser, enum step_part part, struct idle_cause *cause)
+{
+    const struct step_model *model = adviser->model;
+    struct idle_time time = idle_time_of(adviser, part);
+    int64_t worst = adviser_mean(adviser, part).worst_rank;
+    int64_t worth_ns = model->step_ns / WORTH_DIVISOR;
+    struct holder_answer found;
+
+    /* Most jobs have none of a part, and need no walk over their steps for it. */
+    if (worst == UNKNOWN || model->ranks[worst].parts[part] <= worth_ns / 2)
+        return false;
+    *cause = (struct idle_cause){.ns = common_time(adviser, &time)};
+    if (cause->ns <= worth_ns)
+        return false;
+    adviser->failed |= !holders_find(adviser->model, part, step_counts, &time, &found);
+    cause->start_ns = found.start_ns;
+    cause->holder = found.slice;
+    if (found.python.score > found.slice.score * PYTHON_MARGIN && part != PART_INPUT)
+        cause->holder = found.python;
+    else if (found.python.category == CATEGORY_PYTHON_SAMPLE &&
+             found.python.busy_share < WRAPPER_SHARE)
+        cause->python = found.python;
+    /* Launch gaps are everywhere, so a place means something only if it has most of them. */
+    if (part == PART_LAUNCH_GAP &&
+        (cause->holder.share < 0.5 || cause->holder.busy_share >= WRAPPER_SHARE))
+        cause->holder = (struct holder){0};
+    return true;
+}
+
+static const char *name_of(const struct adviser *adviser, const struct holder *holder)
+{
+    return trace_name(&adviser->model->report->trace, holder->name);
+}
+
+static const char *every_rank(const struct adviser *adviser)
+{
+    return adviser->model->active_ranks > 1 ? "Every rank" : "The rank";
+}
+
+/* Appends " for 3 ms per step", with "at least" if ranks may differ. */
+static void add_duration(const struct adviser *adviser, int64_t ns, struct buffer *out)
+{
+    buffer_printf(out, " for %s%s%s", adviser->model->active_ranks > 1 ? "at least " : "",
+                  text_duration((double)ns).text, adviser->per_step);
+}
+
+/* Completes a finding whose evidence has its first sentence. */
+static void add_holder(const struct adviser *adviser, const struct idle_cause *cause,
+                       struct perf_finding *finding)
+{
+    if (cause->start_ns != UNKNOWN)
+        finding->start_ns = cause->start_ns;
+    if (!cause->holder.name)
+        return;
+    buffer_add_string(&finding->where, name_of(adviser, &cause->holder));
+    buffer_printf(&finding->evidence, " %.0f%% of that time is in '%s'.", 100 * cause->holder.share,
+                  name_of(adviser, &cause->holder));
+    if (cause->python.name)
+        buffer_printf(&finding->evidence, " Python spends %.0f%% of it in '%s'.",
+                      100 * cause->python.share, name_of(adviser, &cause->python));
+}
 
 static void add_idle_time(struct adviser *adviser, enum step_part part, const char *title,
                           const char *when, const char *remedy)
 {
-    struct part_mean idle = adviser_mean(adviser, part);
-    struct perf_finding *finding = finding_add(adviser, idle.ns, idle.worst_rank, remedy);
+    struct idle_cause cause;
+
+    if (!find_cause(adviser, part, &cause))
+        return;
+    struct perf_finding *finding = finding_add(adviser, cause.ns, UNKNOWN, remedy);
 
     buffer_add_string(&finding->title, title);
-    buffer_printf(&finding->evidence, "The average rank is idle for %s%s %s.",
-                  text_duration((double)idle.ns).text, adviser->per_step, when);
+    buffer_printf(&finding->evidence, "%s is idle", every_rank(adviser));
+    add_duration(adviser, cause.ns, &finding->evidence);
+    buffer_printf(&finding->evidence, " %s.", when);
+    add_holder(adviser, &cause, finding);
 }
 
 void find_pageable_copies(struct adviser *adviser)
@@ -45,27 +262,121 @@ void find_input_starvation(struct adviser *adviser)
                   "Use more data loader workers, prefetch more, or keep the data closer.");
 }
 
-/* Reports the idle time that the findings above do not explain, as far as every GPU has it. */
+/* A Python frame begins with its file, whose name says nothing about the function. */
+static enum host_work work_of(const struct adviser *adviser, const struct holder *holder)
+{
+    const char *name = name_of(adviser, holder);
+
+    bool is_frame =
+        holder->category == CATEGORY_PYTHON_SAMPLE || holder->category == CATEGORY_PYTHON_FUNCTION;
+
+    return host_work_of(is_frame ? strchrnul(name, ' ') : name);
+}
+
+static const char *choose_remedy(const struct adviser *adviser, const struct holder *holder,
+                                 bool on_gpus)
+{
+    static const char *const remedies[] = {
+        [HOST_COPY] = "Copy from pinned memory with non_blocking=True, and fetch results less "
+                      "often.",
+        [HOST_ALLOCATION] = "Allocate once and reuse the memory. Do not call empty_cache() in a "
+                            "step, and try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+        [HOST_COMPILER] = "Keep shapes fixed or mark them dynamic, so that nothing is compiled or "
+                          "tuned again. TORCH_LOGS=recompiles gives the reasons.",
+        [HOST_LOGGING] = "Log less often, or from a background thread.",
+    };
+    enum host_work work = work_of(adviser, holder);
+
+    if (work < ARRAY_LEN(remedies) && remedies[work])
+        return remedies[work];
+    if (!adviser->model->step_source || adviser->model->steady_steps < MIN_STEPS_FOR_EDGES)
+        return "This may be work that is done only once, such as loading or tuning kernels, so "
+               "record several later steps. If it recurs, speed it up or move it out of the step.";
+    if (on_gpus && holder->category == CATEGORY_CPU_OP)
+        return "If that operator computes on the CPU, move its tensors to the GPU. Otherwise call "
+               "it "
+               "less often, or on fewer tensors.";
+    if (holder->category == CATEGORY_CUDA_RUNTIME || holder->category == CATEGORY_CUDA_DRIVER)
+        return "Make that call less often, and check what else uses the driver and the CPU.";
+    if (work == HOST_MODEL)
+        return "Put ranges around its parts, or record Python stacks, to see which is slow. Look "
+               "for code that waits for a result of the GPU, such as .item().";
+    return "Speed it up, do it ahead of time, or move it to a data loader worker or a background "
+           "thread, so that it overlaps the model's work.";
+}
+
+/* Without a GPU, all time is the host's. A holder then stands out only if the trace shows what the
+ * model's own work is, or if there is just one process, with nothing but its ranges. */
+static bool stands_out_on_cpu(const struct adviser *adviser, const struct idle_cause *cause)
+{
+    const struct step_model *model = adviser->model;
+    const struct holder *holder = &cause->holder;
+
+    for (struct rank_model *rank = model->ranks; rank < model->ranks + model->rank_count; rank++) {
+        bool shows_model = rank->has_forward_passes || model_uses_operators(rank);
+
+        if (rank->active && (rank->uses_gpu || (!shows_model && model->rank_count > 1)))
+            return false;
+    }
+    if (!model->step_source || work_of(adviser, holder) == HOST_MODEL ||
+        (holder->category != CATEGORY_USER_ANNOTATION && holder->busy_share >= WRAPPER_SHARE))
+        return false;
+    return (double)cause->ns * holder->share > (double)model->step_ns / UNEXPLAINED_DIVISOR;
+}
+
+void find_host_bound(struct adviser *adviser)
+{
+    bool on_gpus = has_kernels(adviser->model);
+    struct idle_cause cause;
+
+    if (!find_cause(adviser, PART_HOST, &cause) || !cause.holder.name ||
+        (!on_gpus && !stands_out_on_cpu(adviser, &cause)))
+        return;
+    struct perf_finding *finding =
+        finding_add(adviser, llround((double)cause.ns * cause.holder.share), UNKNOWN,
+                    choose_remedy(adviser, &cause.holder, on_gpus));
+
+    buffer_printf(&finding->title, "Host-bound: the %s waits for '%s'", on_gpus ? "GPU" : "job",
+                  name_of(adviser, &cause.holder));
+    buffer_printf(&finding->evidence, "%s %s", every_rank(adviser),
+                  on_gpus ? "leaves its GPU without work" : "works on the host");
+    add_duration(adviser, cause.ns, &finding->evidence);
+    buffer_add_string(&finding->evidence,
+                      on_gpus ? "." : ", outside any recorded model, data loader or transfer.");
+    add_holder(adviser, &cause, finding);
+}
+
+static bool has_finding(const struct adviser *adviser, const char *kind)
+{
+    for (size_t i = 0; i < adviser->findings.count; i++) {
+        if (!strcmp(adviser->findings.items[i].kind, kind))
+            return true;
+    }
+    return false;
+}
+
+/* Reports the idle time that the findings above do not explain. */
 void find_idle_gpu(struct adviser *adviser)
 {
     const struct step_model *model = adviser->model;
-    int64_t least_ns = INT64_MAX;
+    struct idle_time time = idle_time_of(adviser, PART_IDLE);
 
-    for (size_t i = 0; i < model->rank_count; i++) {
-        const int64_t *parts = model->ranks[i].parts;
-        int64_t explained_ns =
-            parts[PART_PAGEABLE] + parts[PART_COPY] + parts[PART_INPUT] + parts[PART_LAUNCH_GAP];
+    time.without = PART_BIT(PART_PAGEABLE) | PART_BIT(PART_COPY) | PART_BIT(PART_INPUT) |
+                   PART_BIT(PART_LAUNCH_GAP) | PART_BIT(PART_PAUSED);
+    if (has_finding(adviser, "host_bound"))
+        time.without |= PART_BIT(PART_HOST);
+    else if (model->steady_steps < MIN_STEPS_FOR_EDGES)
+        time.without |= PART_BIT(PART_EDGE);
+    int64_t idle_ns = has_kernels(model) ? common_time(adviser, &time) : 0;
 
-        if (model->ranks[i].active && model->ranks[i].has_kernels)
-            least_ns = MIN(least_ns, parts[PART_IDLE] - explained_ns);
-    }
-    if (least_ns == INT64_MAX || least_ns <= model->step_ns / UNEXPLAINED_DIVISOR)
+    if (idle_ns <= model->step_ns / UNEXPLAINED_DIVISOR)
         return;
     struct perf_finding *finding =
-        finding_add(adviser, least_ns, UNKNOWN,
-                    "Run 'collector top --cpu' to see what the CPU does meanwhile.");
+        finding_add(adviser, idle_ns, UNKNOWN,
+                    "Run 'collector top --cpu' to see what the CPU does meanwhile. If that shows "
+                    "little, record ranges or Python stacks.");
 
-    buffer_add_string(&finding->title, "The GPU is idle, and the trace does not show why");
+    buffer_add_string(&finding->title, "The GPU is idle, and no single cause stands out");
     buffer_printf(&finding->evidence, "Every GPU has at least %s of unexplained idle time%s.",
-                  text_duration((double)least_ns).text, adviser->per_step);
+                  text_duration((double)idle_ns).text, adviser->per_step);
 }

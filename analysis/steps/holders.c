@@ -1,0 +1,368 @@
+#include "analysis/steps/holders.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define WATCHED_RANKS 4
+
+/* Enough steps to tell where the time goes, however long the run is. */
+#define MAX_STEPS 500
+
+/* What holds less of the time is not worth naming. */
+#define MIN_SHARE 0.25
+
+/* A function of the job's own script is preferred to a library's that is about as good. */
+#define SCRIPT_WEIGHT 1.1
+
+struct host_slice {
+    int64_t start_ns, end_ns;
+    uint32_t track, name, category;
+};
+
+struct gap {
+    int64_t start_ns, end_ns;
+    int64_t before_ns; /* in a search: the sum of the earlier gaps */
+    uint32_t rank, step;
+    enum step_part part;
+};
+
+struct holders {
+    size_t last_rank; /* the highest that is watched */
+    struct paged_array *slices, *gaps;
+    struct map launching; /* the tracks that make CUDA calls */
+};
+
+/* The record of a slice or frame in the sorter, whose key is its function, name and start. Only a
+ * sampled frame has a name other than its function, since that includes the line. */
+struct candidate {
+    int64_t end_ns;
+    uint32_t category;
+    bool is_in_script;
+};
+
+/* The times of one function, and of the name within it that is being summed up. */
+struct tally {
+    uint32_t function, name, best_name;
+    struct candidate first;
+    int64_t total_ns, covered_ns, name_ns, best_name_ns, until_ns;
+};
+
+struct holder_search {
+    struct step_model *model;
+    enum step_part part;
+    size_t rank;
+    struct paged_array *gaps; /* those that were asked about */
+    size_t guess;
+    int64_t gap_ns, from_ns, to_ns;
+    struct sorter *candidates;
+    struct error err;
+};
+
+struct holders *holders_create(struct step_model *model)
+{
+    const struct trace *trace = &model->report->trace;
+    struct holders *holders = calloc(1, sizeof(*holders));
+
+    if (!holders)
+        return NULL;
+    for (size_t i = 0, watched = 0; i < trace->ranks.count && watched < WATCHED_RANKS; i++) {
+        watched += trace->ranks.items[i].host >= 0 && !trace->ranks.items[i].left_out;
+        holders->last_rank = i;
+    }
+    holders->slices =
+        paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct host_slice), 2);
+    holders->gaps = paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct gap), 2);
+    if (holders->slices && holders->gaps)
+        return holders;
+    holders_destroy(holders);
+    return NULL;
+}
+
+void holders_destroy(struct holders *holders)
+{
+    if (!holders)
+        return;
+    paged_array_destroy(holders->slices);
+    paged_array_destroy(holders->gaps);
+    map_free(&holders->launching);
+    free(holders);
+}
+
+static bool may_hold(const struct event *event)
+{
+    if (event->category == CATEGORY_PYTHON_SAMPLE)
+        return fields_has(&event->fields, FIELD_MAIN_THREAD);
+    if (event_op(event) != OP_NONE)
+        return false;
+    return event->category == CATEGORY_USER_ANNOTATION || event->category == CATEGORY_CPU_OP ||
+           event->category == CATEGORY_GPU_MEMCPY || event->category >= CATEGORY_COUNT ||
+           event->category == CATEGORY_PYTHON_FUNCTION || event_is_cuda_call(event);
+}
+
+void holders_add_event(struct step_model *model, const struct event *event)
+{
+    struct holders *holders = model->holders;
+    struct trace *trace = &model->report->trace;
+
+    if (trace_rank_of(trace, event) > holders->last_rank)
+        return;
+    if (event_is_cuda_call(event))
+        trace->failed |= !map_insert(&holders->launching, event->track);
+    if (event->end_ns - event->start_ns >= HOLDERS_MIN_NS && may_hold(event))
+        PAGED_ARRAY_PUSH(holders->slices, struct host_slice,
+                         (struct host_slice){event->start_ns, event->end_ns, event->track,
+                                             event->name, event->category});
+}
+
+void holders_add_gap(struct step_model *model, size_t rank, size_t step, enum step_part part,
+                     int64_t start_ns, int64_t end_ns)
+{
+    if (rank <= model->holders->last_rank)
+        PAGED_ARRAY_PUSH(model->holders->gaps, struct gap,
+                         (struct gap){start_ns, end_ns, 0, (uint32_t)rank, (uint32_t)step, part});
+}
+
+/* Returns the watched rank with the least of this part, since all of that is common to the ranks.
+ */
+static size_t choose_rank(const struct step_model *model, enum step_part part)
+{
+    struct paged_array *slices = model->holders->slices;
+    size_t best = SIZE_MAX;
+
+    for (size_t i = 0; i < slices->count; i++) {
+        const struct host_slice *slice = paged_array_get(slices, i);
+        size_t rank = model->report->trace.tracks.items[slice->track].rank;
+        int64_t ns = model->ranks[rank].parts[part];
+
+        if (ns && (best == SIZE_MAX || ns < model->ranks[best].parts[part] ||
+                   (ns == model->ranks[best].parts[part] && rank < best)))
+            best = rank;
+    }
+    return best;
+}
+
+/* Copies the gaps that were asked about, and returns the start of the longest. */
+static int64_t choose_gaps(struct holder_search *search, bool (*counts)(const void *, size_t),
+                           const void *context)
+{
+    const struct step_model *model = search->model;
+    struct gap longest = {.start_ns = UNKNOWN, .end_ns = UNKNOWN};
+    size_t steps = 0, passed = 0, last_step = SIZE_MAX;
+    struct rank_step own;
+
+    for (size_t i = 0; i < model->holders->gaps->count; i++) {
+        struct gap gap = *(const struct gap *)paged_array_get(model->holders->gaps, i);
+
+        if (gap.rank != search->rank || gap.part != search->part || !counts(context, gap.step))
+            continue;
+        if (gap.step != last_step) {
+            if (steps == MAX_STEPS ||
+                !steps_find_own(model, &model->ranks[gap.rank], gap.step, &passed, &own))
+                break;
+            search->from_ns = steps++ ? search->from_ns : own.start_ns;
+            search->to_ns = own.end_ns;
+            last_step = gap.step;
+        }
+        if (gap.end_ns - gap.start_ns > longest.end_ns - longest.start_ns)
+            longest = gap;
+        gap.before_ns = search->gap_ns;
+        search->gap_ns += gap.end_ns - gap.start_ns;
+        PAGED_ARRAY_PUSH(search->gaps, struct gap, gap);
+    }
+    return longest.start_ns;
+}
+
+static int compare_starts(const void *gap, const void *time_ns)
+{
+    return COMPARE(((const struct gap *)gap)->start_ns, *(const int64_t *)time_ns);
+}
+
+static int64_t gap_time_before(struct holder_search *search, int64_t time_ns)
+{
+    search->guess = paged_array_count_up_to(search->gaps, 0, search->gaps->count, search->guess,
+                                            &time_ns, compare_starts);
+    if (!search->guess)
+        return 0;
+    const struct gap *gap = paged_array_get(search->gaps, search->guess - 1);
+
+    return gap->before_ns + MIN(time_ns, gap->end_ns) - gap->start_ns;
+}
+
+static int add_candidate(struct holder_search *search, const struct host_slice *slice,
+                         uint32_t function, uint32_t name, bool is_in_script)
+{
+    struct sort_key key = {{function, name, (uint64_t)MAX(slice->start_ns, search->from_ns)}};
+    struct candidate candidate = {MIN(slice->end_ns, search->to_ns), slice->category, is_in_script};
+
+    return sorter_add(search->candidates, key, &candidate, sizeof(candidate), &search->err);
+}
+
+/* Adds each frame of a stack such as "train.py:31 tokenize;train.py:50 <module>". */
+static int add_frames(struct holder_search *search, const struct host_slice *sample)
+{
+    struct string_table *names = &search->model->report->trace.names;
+    char *stack = strdup(string_table_get(names, sample->name)), *rest = stack;
+    int rc = 0;
+
+    if (!stack)
+        return -ENOMEM;
+    const char *script = strrchr(stack, ';') ? strrchr(stack, ';') + 1 : stack;
+    size_t script_size = strcspn(script, ": ");
+
+    for (const char *frame; rc == 0 && (frame = strsep(&rest, ";"));) {
+        int file_size = (int)strcspn(frame, ": ");
+        char function[256];
+
+        snprintf(function, sizeof(function), "%.*s%s", file_size, frame, strchrnul(frame, ' '));
+        uint32_t function_id = string_table_add_string(names, function);
+
+        rc =
+            add_candidate(search, sample, function_id, string_table_add_string(names, frame),
+                          (size_t)file_size == script_size && !strncmp(frame, script, script_size));
+    }
+    free(stack);
+    return rc;
+}
+
+/* A thread that never calls CUDA, such as a logger's, is not what the GPU waits for. A copy from
+ * pinned memory holds its own time, since the host has moved on by then. */
+static bool is_relevant(const struct holder_search *search, const struct host_slice *slice)
+{
+    const struct step_model *model = search->model;
+    const struct track *track = &model->report->trace.tracks.items[slice->track];
+    bool is_copy = slice->category == CATEGORY_GPU_MEMCPY;
+
+    if (track->rank != search->rank || is_copy != (search->part == PART_COPY))
+        return false;
+    if (is_copy)
+        return true;
+    return !model->holders->launching.count || track->kind == TRACK_RANGES ||
+           slice->category == CATEGORY_PYTHON_SAMPLE ||
+           map_find(&model->holders->launching, slice->track);
+}
+
+static int sort_candidates(struct holder_search *search)
+{
+    struct paged_array *slices = search->model->holders->slices;
+    int rc = 0;
+
+    for (size_t i = 0; i < slices->count && rc == 0; i++) {
+        struct host_slice slice = *(const struct host_slice *)paged_array_get(slices, i);
+        bool spans_all = slice.start_ns <= search->from_ns && slice.end_ns >= search->to_ns;
+
+        if (slice.end_ns <= search->from_ns || slice.start_ns >= search->to_ns ||
+            !is_relevant(search, &slice))
+            continue;
+        if (slice.category == CATEGORY_PYTHON_SAMPLE)
+            rc = add_frames(search, &slice);
+        else if (!spans_all)
+            rc = add_candidate(search, &slice, slice.name, slice.name, false);
+    }
+    return rc < 0 ? rc : sorter_rewind(search->candidates, &search->err);
+}
+
+/* Slices of one name that overlap count once. */
+static void count_record(struct holder_search *search, struct tally *tally,
+                         const struct sorted_record *record)
+{
+    const struct candidate *candidate = record->data;
+
+    if (tally->name != record->key.part[1]) {
+        tally->name = (uint32_t)record->key.part[1];
+        tally->name_ns = tally->until_ns = 0;
+    }
+    int64_t start_ns = MAX((int64_t)record->key.part[2], tally->until_ns);
+    int64_t end_ns = MAX(candidate->end_ns, start_ns);
+    int64_t before_ns = gap_time_before(search, start_ns);
+    int64_t covered_ns = gap_time_before(search, end_ns) - before_ns;
+
+    tally->until_ns = end_ns;
+    tally->total_ns += end_ns - start_ns;
+    tally->covered_ns += covered_ns;
+    tally->name_ns += covered_ns;
+    if (tally->name_ns > tally->best_name_ns) {
+        tally->best_name_ns = tally->name_ns;
+        tally->best_name = tally->name;
+    }
+}
+
+/* Ties go to a range, and then by name, so that the order of the events does not matter. */
+static bool is_better(const struct trace *trace, const struct holder *a, const struct holder *b)
+{
+    if (a->score != b->score)
+        return a->score > b->score;
+    if (a->category != b->category)
+        return a->category < b->category;
+    return strcmp(trace_name(trace, a->name), trace_name(trace, b->name)) < 0;
+}
+
+static void judge(const struct holder_search *search, const struct tally *tally,
+                  struct holder_answer *answer)
+{
+    uint32_t category = tally->first.category;
+    bool is_sample = category == CATEGORY_PYTHON_SAMPLE;
+    double covered_ns = (double)tally->covered_ns, total_ns = (double)tally->total_ns;
+
+    if (!tally->covered_ns)
+        return;
+    struct holder holder = {tally->best_name, category, MIN(covered_ns / (double)search->gap_ns, 1),
+                            total_ns / (double)(search->to_ns - search->from_ns), 0};
+    struct holder *best =
+        is_sample || category == CATEGORY_PYTHON_FUNCTION ? &answer->python : &answer->slice;
+
+    double work_ns = (double)MAX(search->to_ns - search->from_ns - search->gap_ns, 1);
+
+    /* If a rank hardly works, a range around everything fits the gaps almost as well as their true
+     * holder. It differs in that it also covers the work. */
+    holder.score = holder.share * covered_ns / total_ns;
+    holder.score *= 1 - MIN((total_ns - covered_ns) / work_ns, 1) / 2;
+    holder.score *= tally->first.is_in_script ? SCRIPT_WEIGHT : 1;
+    /* Samples blur the edges of a gap, so their sum says more than their overlap with it. */
+    if (is_sample)
+        holder.share = MIN(MIN(total_ns, 2 * covered_ns) / (double)search->gap_ns, 1);
+    if (holder.share >= MIN_SHARE && is_better(&search->model->report->trace, &holder, best))
+        *best = holder;
+}
+
+static int judge_candidates(struct holder_search *search, struct holder_answer *answer)
+{
+    struct sorted_record record;
+    struct tally tally = {0};
+    int rc;
+
+    while ((rc = sorter_next(search->candidates, &record, &search->err)) > 0) {
+        if (tally.function != record.key.part[0]) {
+            judge(search, &tally, answer);
+            tally = (struct tally){.function = (uint32_t)record.key.part[0],
+                                   .first = *(const struct candidate *)record.data};
+        }
+        count_record(search, &tally, &record);
+    }
+    judge(search, &tally, answer);
+    return rc;
+}
+
+bool holders_find(struct step_model *model, enum step_part part,
+                  bool (*counts)(const void *context, size_t step), const void *context,
+                  struct holder_answer *answer)
+{
+    struct holder_search search = {
+        .model = model,
+        .part = part,
+        .rank = choose_rank(model, part),
+        .gaps = paged_array_create(&model->pager, MODEL_SMALL_PERCENT, sizeof(struct gap), 2),
+        .candidates = sorter_create(model->pager.budget, MODEL_SORT_PERCENT),
+    };
+    int rc = search.gaps && search.candidates ? 0 : -ENOMEM;
+
+    *answer = (struct holder_answer){.start_ns = UNKNOWN};
+    if (rc == 0)
+        answer->start_ns = choose_gaps(&search, counts, context);
+    if (rc == 0 && search.gap_ns)
+        rc = sort_candidates(&search);
+    if (rc == 0 && search.gap_ns)
+        rc = judge_candidates(&search, answer);
+    paged_array_destroy(search.gaps);
+    sorter_destroy(search.candidates);
+    return rc == 0;
+}

@@ -1,0 +1,44 @@
+#include "analysis/steps/host_work.h"
+
+#include <string.h>
+
+#include "base/array.h"
+
+#define MAX_WORDS 14
+
+/* The first row with a word that is in the name applies. */
+static const struct {
+    enum host_work work;
+    const char *words[MAX_WORDS];
+} kinds[] = {
+    {HOST_PROFILER,
+     {" start_trace", " stop_trace", "ProfilerStart", "ProfilerStop", "torch/profiler/profiler.py",
+      "Activity Buffer Request", "Buffer Flush"}},
+    {HOST_SYNC,
+     {"DeviceSynchronize", "StreamSynchronize", "EventSynchronize", "CtxSynchronize",
+      "ThreadSynchronize", "block_until_ready"}},
+    {HOST_COPY, {"cudaMemcpy", "cuMemcpy", "hipMemcpy"}},
+    {HOST_ALLOCATION,
+     {"cudaMalloc", "cudaFree", "cudaHostAlloc", "cudaHostRegister", "cuMemAlloc", "cuMemFree",
+      "hipMalloc", "hipFree", "empty_cache"}},
+    /* Not "checkpoint" alone, which is also the name for recomputing activations. */
+    {HOST_PAUSE,
+     {"garbage collect", "torch.save", "torch.distributed.checkpoint", "safetensors",
+      "save_checkpoint", "save checkpoint", "save-checkpoint"}},
+    {HOST_COMPILER, {"dynamo_timed", "compile_inner", "backend_compile", "autotun"}},
+    {HOST_LOGGING, {"logging", "logger", "log_", "wandb", "tensorboard", "metrics"}},
+    {HOST_MODEL,
+     {"forward", "backward", "optimizer", "model", "train", "step", "epoch", "comput", "work",
+      "layer", "loss", "infer", "generate"}},
+};
+
+enum host_work host_work_of(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
+        for (const char *const *word = kinds[i].words; *word; word++) {
+            if (strcasestr(name, *word))
+                return kinds[i].work;
+        }
+    }
+    return HOST_OTHER;
+}

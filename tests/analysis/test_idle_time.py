@@ -1,0 +1,145 @@
+"""What an idle GPU is put down to, and what is not an idle GPU at all."""
+
+import json
+
+import pytest
+
+from foreign_traces import MS, kernel, launch, pytorch, save, span
+from harness import COLLECTOR, report_of, run
+from merging import SHARED, needs_shared, only
+from planted_hang import PlantedHang
+
+US = 1000
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+
+
+def all_reduce(start, end, number, ranks):
+    args = {"Collective name": "allreduce", "In msg nelems": 10**6, "Out msg nelems": 10**6}
+    args |= {"dtype": "Float", "Group size": ranks, "Process Group Name": "0"}
+    args |= {"Process Group Ranks": str(list(range(ranks)))}
+    return kernel("ncclKernel_AllReduce_RING", start, end - start, number, 20, **args)
+
+
+def job(folder, host_work, delay=lambda rank: 30 * MS, ranks=3):
+    """In each step the host does its work, and only then launches a kernel of 69 ms."""
+    length = max(delay(rank) for rank in range(ranks)) + 70 * MS
+    for rank in range(ranks):
+        events = []
+        for step in range(6):
+            start, number = step * length, 2 * step + 1
+            ready = start + delay(rank)
+            events += [span("user_annotation", f"ProfilerStep#{step}", start, length)]
+            events += [span("user_annotation", "train_step", start, length - US)]
+            events += [span("python_function", "queue.py(171): get", start, delay(rank), tid=9)]
+            events += host_work(start, delay(rank))
+            events += [launch(ready - 2 * US, number), kernel("gemm", ready, 69 * MS, number)]
+            events += [all_reduce(ready + 69 * MS, start + length, number + 1, ranks)]
+        save(folder / f"{rank}.json", pytorch(events, rank, ranks, host_name="gpu1"))
+    return report_of(folder)
+
+
+@pytest.mark.parametrize(
+    ("category", "name", "kind", "remedy"),
+    [
+        ("user_annotation", "tokenize", "host_bound", "data loader worker"),
+        ("python_function", "train.py(31): tokenize", "host_bound", "data loader worker"),
+        ("cpu_op", "aten::unique", "host_bound", "to the GPU"),
+        ("cuda_runtime", "cudaMalloc", "host_bound", "reuse"),
+        ("user_annotation", LOADER, "input_starvation", "workers"),
+    ],
+)
+def test_what_all_gpus_wait_for_is_named_and_no_rank_is(tmp_path, category, name, kind, remedy):
+    def host_work(start, length):
+        part = span("cpu_op", "aten::cat", start + MS, length // 2)
+        return [span(category, name, start, length), part]
+
+    row = only(job(tmp_path, host_work)["findings"])
+    assert (row["kind"], row["where"], row["rank"]) == (kind, name, None)
+    assert row["saving_ns"] == 30 * MS and remedy in row["remedy"]
+
+
+@pytest.mark.parametrize("name", [LOADER, "tokenize"])
+def test_what_only_one_rank_waits_for_is_one_finding(tmp_path, name):
+    def host_work(start, length):
+        return [span("user_annotation", name, start, length)]
+
+    row = only(job(tmp_path, host_work, lambda rank: MS + 60 * MS * (rank == 1))["findings"])
+    assert (row["kind"], row["rank"]) == ("straggler", 1)
+
+
+@pytest.mark.parametrize("name", ["garbage collection", "torch.save"])
+def test_a_pause_with_its_own_kind_is_not_host_bound(tmp_path, name):
+    report = job(tmp_path, lambda start, length: [span("user_annotation", name, start, length)])
+    assert not {"host_bound", "idle_gpu"} & {row["kind"] for row in report["findings"]}
+    assert report["outcome"] != "healthy"
+
+
+def one_process(tmp_path, first, second, stack=None):
+    """Steps of a second, of which `first` takes 0.8 and `second` the rest."""
+    planted = PlantedHang(1)
+    for step in range(1, 6):
+        planted.add(0, f"step {step}", "user_annotation", start=step, end=step + 1)
+        if first:
+            planted.add(0, first, "user_annotation", start=step, end=step + 0.8)
+        planted.add(0, second, "user_annotation", start=step + 0.8, end=step + 1)
+        if stack:
+            times = [
+                (stack, step, step + 0.8),
+                ("a.py:9 forward;a.py:51 main", step + 0.8, step + 1),
+            ]
+            for name, start, end in times:
+                planted.add(0, name, "python_sample", start=start, end=end, main_thread=True)
+    return report_of(planted.save(tmp_path))
+
+
+def test_without_a_gpu_the_hosts_work_is_named_unless_it_is_the_model(tmp_path):
+    row = only(one_process(tmp_path, "tokenize", "model")["findings"])
+    assert (row["kind"], row["where"], row["saving_ns"]) == ("host_bound", "tokenize", 800 * MS)
+    assert one_process(tmp_path, "model", "tokenize")["outcome"] == "inconclusive"
+    sampled = one_process(tmp_path, None, "forward", "re.py:7 sub;a.py:31 clean;a.py:50 main")
+    assert only(sampled["findings"])["where"] == "a.py:31 clean"
+
+
+def busy(start_ms, number=1):
+    return [launch(start_ms * MS - 2 * US, number), kernel("gemm", start_ms * MS, 10 * MS, number)]
+
+
+STEP = span("user_annotation", "ProfilerStep#1", 0, 100 * MS)
+SMALL = [launch(0, 7), kernel("fill", 5 * US, 5 * US, 7)]
+NOT_IDLE = {
+    "edges": [span("cpu_op", "aten::zeros", 0, 100 * MS), *busy(50)],
+    "profiler": [STEP, span("cpu_op", "$profiler.py:101 start_trace", 0, 90 * MS), *busy(90)],
+    "earlier work": [*SMALL, span("cuda_runtime", "cudaMemcpy", 10 * US, 90 * MS), *busy(90)],
+    "graph": [*busy(1, 7), launch(2 * MS, 8, "cudaGraphLaunch"), *busy(90)],
+}
+
+
+@pytest.mark.parametrize("case", NOT_IDLE)
+def test_time_that_the_trace_does_not_show_is_not_an_idle_gpu(tmp_path, case):
+    report = report_of(save(tmp_path / "0.json", pytorch(NOT_IDLE[case])))
+    assert report["findings"] == [] and report["steps"][0]["idle_ns"] < 10 * US
+    assert report["outcome"] == ("healthy" if case == "edges" else "inconclusive")
+
+
+def test_a_wait_for_the_gpu_that_follows_its_work_hides_no_idle_time(tmp_path):
+    events = [*busy(1, 7), span("cuda_runtime", "cudaMemcpy", 2 * MS, 88 * MS), *busy(90)]
+    assert report_of(save(tmp_path / "0.json", pytorch(events)))["steps"][0]["idle_ns"] == 79 * MS
+
+
+def test_a_gap_in_the_gpus_events_is_not_in_its_ranks_idle_time(tmp_path):
+    planted = PlantedHang(1)
+    planted.add(0, "gemm", "kernel", start=1, end=2)
+    planted.add(0, "no GPU events", "clustertrace", start=3, end=8)
+    planted.add(0, "gemm", "kernel", start=9, end=10)
+    assert report_of(planted.save(tmp_path))["ranks"][0]["idle_ns"] == 2000 * MS
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "name", ["jax/934987a2fc2f.xplane.pb.gz", "kineto-serving/sglang_prefilldecode.json.gz"]
+)
+def test_the_start_of_a_recorded_trace_is_no_finding(name):
+    answer = json.loads(
+        run([COLLECTOR, "advise", SHARED / "traces" / name, "--format=json"]).stdout
+    )
+    assert not {"host_bound", "idle_gpu"} & {row["kind"] for row in answer["findings"]}
