@@ -1,6 +1,15 @@
 #include "analysis/steps/edges.h"
 
 #include "analysis/report/failure.h"
+#include "base/clock.h"
+
+/* The host needs about this long to launch the first kernel, so a shorter edge is the job's. */
+#define MAX_KEPT_EDGE_NS 500000
+
+/* A running job is overdue once it has finished no step for this many of its longest ones, and for
+ * longer than its events take to arrive. */
+#define OVERDUE_STEPS 2
+#define MIN_OVERDUE_NS (2 * NS_PER_S)
 
 /* A last step without kernels was cut off if it is this much shorter than the one before. */
 #define STUB_DIVISOR 10
@@ -46,8 +55,10 @@ static void narrow_whole_trace(struct step_model *model, int64_t broke_ns)
         struct rank_step *step = paged_array_change(model->rank_steps, rank->steps.first);
 
         if (rank->has_kernels && !model->has_trimmed_time) {
-            step->start_ns = MAX(step->start_ns, rank->shown_from_ns);
-            step->end_ns = MIN(step->end_ns, rank->shown_to_ns);
+            if (rank->shown_from_ns - step->start_ns > MAX_KEPT_EDGE_NS)
+                step->start_ns = rank->shown_from_ns;
+            if (step->end_ns - rank->shown_to_ns > MAX_KEPT_EDGE_NS)
+                step->end_ns = rank->shown_to_ns;
         }
         step->end_ns = MAX(MIN(step->end_ns, broke_ns), step->start_ns + 1);
     }
@@ -72,6 +83,34 @@ static bool ends_with_stub(const struct step_model *model)
     return model->steps->count > 1;
 }
 
+/* If no rank of a running job has finished a step for unusually long, sets model->overdue_ns and
+ * returns when the next step should have ended. Otherwise it returns EVENT_MAX_NS. */
+static int64_t find_overdue(struct step_model *model)
+{
+    const struct trace *trace = &model->report->trace;
+    int64_t since_ns = EVENT_MAX_NS, overdue_ns = EVENT_MAX_NS;
+
+    for (size_t i = 0; i < model->rank_count; i++) {
+        const struct rank_model *rank = &model->ranks[i];
+        int64_t heard_ns = trace_time_of(trace, trace->ranks.items[i].heard_unix_ns);
+
+        if (!rank->steps.count)
+            continue;
+        if (trace->ranks.items[i].end != RANK_RUNNING || heard_ns == UNKNOWN ||
+            !rank->longest_step_ns)
+            return EVENT_MAX_NS;
+        int64_t quiet_ns = MIN(heard_ns, trace->duration_ns) - rank->stepped_ns;
+
+        if (quiet_ns < MIN_OVERDUE_NS || quiet_ns / OVERDUE_STEPS < rank->longest_step_ns)
+            return EVENT_MAX_NS;
+        since_ns = MIN(since_ns, rank->stepped_ns + rank->longest_step_ns);
+        overdue_ns = MIN(overdue_ns, quiet_ns);
+    }
+    if (since_ns < EVENT_MAX_NS)
+        model->overdue_ns = overdue_ns;
+    return since_ns;
+}
+
 void edges_trim(struct step_model *model)
 {
     int64_t broke_ns = failure_broke_at(model->report);
@@ -80,13 +119,14 @@ void edges_trim(struct step_model *model)
         narrow_whole_trace(model, broke_ns);
         return;
     }
+    if (broke_ns == EVENT_MAX_NS)
+        broke_ns = find_overdue(model);
     size_t count = model->steps->count;
     size_t first = broke_ns < EVENT_MAX_NS ? find_first_broken(model, broke_ns) : count;
 
     if (first < count) {
         report_add_missing(model->report,
-                           "The job did not get through step %lld, so the steps from there on are "
-                           "left out.",
+                           "Step %lld was not completed, so the steps from there on are left out.",
                            (long long)model_step(model, first).number);
         keep_first_steps(model, first);
     } else if (ends_with_stub(model)) {

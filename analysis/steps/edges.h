@@ -2,6 +2,7 @@
  *
  * - The step in which a job failed or began to hang, and all later ones. Their time is that of a
  *   timeout or a launcher, and would make a straggler of whichever rank lasted longest.
+ * - The open step of a running job, once it is overdue.
  * - A last step that the profiler's stop cut off before it ran a kernel.
  * - If the whole trace stands for one step, the time before and after the GPU's work, in which the
  *   profiler starts and stops. */

@@ -103,9 +103,14 @@ int model_add_step(struct step_model *model, int64_t number, const struct event 
                                 fields_get(fields, FIELD_SAMPLES, UNKNOWN),
                                 fields_get(fields, FIELD_TOKENS, UNKNOWN)},
                                fields_has(fields, FIELD_FORWARD_ONLY)};
+    uint32_t number_of_rank = trace_rank_of(&model->report->trace, event);
+    struct rank_model *rank = &model->ranks[number_of_rank];
 
-    return add_range(model, trace_rank_of(&model->report->trace, event), &range, event->start_ns,
-                     event->end_ns, err);
+    if (!fields_has(fields, FIELD_UNFINISHED)) {
+        rank->stepped_ns = MAX(rank->stepped_ns, event->end_ns);
+        rank->longest_step_ns = MAX(rank->longest_step_ns, event->end_ns - event->start_ns);
+    }
+    return add_range(model, number_of_rank, &range, event->start_ns, event->end_ns, err);
 }
 
 bool model_is_detailed(const struct step_model *model, const struct graph_transfer *transfer)

@@ -133,6 +133,8 @@ struct rank_model {
     size_t steady_steps;
     size_t steps_begun;        /* the last result of steps_begun_by(), where the next starts */
     int64_t first_ns, last_ns; /* of all its activity */
+    int64_t stepped_ns;        /* when it last finished a marked step */
+    int64_t longest_step_ns;   /* of those */
     bool active;               /* it has a steady step */
     bool has_numbered_steps, has_training_steps, has_kernels;
     bool has_host_operations, has_sampled_operators;
@@ -207,6 +209,8 @@ struct step_model {
     size_t left_out;     /* the sampled steps from first_detailed on, or 0 if there are no others */
     size_t typical_step; /* the one closest to the median */
     int64_t step_ns;     /* the mean steady step */
+
+    int64_t overdue_ns; /* how long a running job has finished no step, if that is unusual; or 0 */
 
     bool has_gpu_gaps, has_nccl, has_point_to_point, has_samples;
     bool has_trimmed_time, is_capped, has_summaries, has_other_times; /* see trimmed.h */

@@ -17,6 +17,7 @@
     X(PRODUCTS, "products", "Products", NULL)                                                  \
     X(OTHER_KERNELS, "other_kernels", "Other kernels", "Fuse them, as torch.compile does.")    \
     X(COMPUTE, "compute", "Compute", NULL)                                                     \
+    X(UNRECORDED, "unrecorded", "Not recorded", "Record more steps, with all kernels.")        \
     X(EXPOSED, "exposed", "Exposed communication", "Overlap it with compute, or send less.")   \
     X(UNMATCHED, "unmatched", "Communication or waiting", "Record all ranks to tell which.")   \
     X(WAITING, "waiting", "Waiting for other ranks", "Even out the work of ranks and stages.") \
@@ -101,6 +102,7 @@ static void split_step(const struct step_model *model, double *ns)
     double idle_ns = mean_of(model, PART_IDLE);
 
     split_compute(model, ns);
+    ns[WATERFALL_UNRECORDED] = take(&ns[WATERFALL_COMPUTE], mean_of(model, PART_UNRECORDED));
     ns[WATERFALL_EXPOSED] = mean_of(model, PART_EXPOSED);
     ns[WATERFALL_UNMATCHED] = take(&ns[WATERFALL_EXPOSED], mean_of(model, PART_UNMATCHED));
     ns[WATERFALL_WAITING] = mean_of(model, PART_WAIT);

@@ -126,6 +126,13 @@ def test_a_wait_for_the_gpu_that_follows_its_work_hides_no_idle_time(tmp_path):
     assert report_of(save(tmp_path / "0.json", pytorch(events)))["steps"][0]["idle_ns"] == 79 * MS
 
 
+def test_a_step_that_the_profiler_cut_off_does_not_halve_the_mean(tmp_path):
+    steps = [span("user_annotation", "ProfilerStep#1", MS, 10 * MS)]
+    steps += [span("user_annotation", "ProfilerStep#2", 11 * MS, 20 * US)]
+    report = report_of(save(tmp_path / "0.json", pytorch([*steps, *busy(1)])))
+    assert [row["duration_ns"] for row in report["steps"]] == [10 * MS]
+
+
 def test_a_gap_in_the_gpus_events_is_not_in_its_ranks_idle_time(tmp_path):
     planted = PlantedHang(1)
     planted.add(0, "gemm", "kernel", start=1, end=2)

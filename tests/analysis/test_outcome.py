@@ -59,7 +59,6 @@ def test_every_command_opens_with_the_hang(tmp_path):
         assert run([COLLECTOR, command, path]).stdout.startswith(verdict), command
     summary = run([COLLECTOR, "merge", path, "--out", tmp_path / "again.json"]).stderr
     assert summary.startswith("clustertrace: the job hung in gloo:all_reduce: rank 1 never")
-    assert advise(path, f"--hang-after={END}s")["outcome"] != "hung"
 
 
 @pytest.mark.parametrize("until", [9, 60])
@@ -91,9 +90,15 @@ def test_a_crash_comes_before_the_hang_that_it_causes(tmp_path):
 
 
 def test_a_job_that_is_still_running_is_healthy_and_gets_no_warning(tmp_path):
-    done = run([COLLECTOR, "advise", gloo_job().save(tmp_path), "--format=json"])
+    done = run([COLLECTOR, "advise", gloo_job(END - 1).save(tmp_path), "--format=json"])
     assert json.loads(done.stdout)["outcome"] == "healthy"
     assert "still running" in done.stderr and "warning" not in done.stderr
+
+
+def test_a_running_job_whose_step_is_overdue_is_not_healthy_and_blames_nobody(tmp_path):
+    answer = advise(without_rank_1().save(tmp_path), f"--hang-after={END}s")
+    assert (answer["outcome"], answer["findings"]) == ("inconclusive", [])
+    assert "no finished step for 94.0 s" in answer["verdict"]
 
 
 def hide_rank(job):
@@ -116,7 +121,7 @@ def hide_collectives(job):
     ],
 )
 def test_the_same_job_is_not_healthy_if_part_of_it_is_unseen(tmp_path, change, options, words):
-    job = gloo_job()
+    job = gloo_job(END - 1)
     change(job)
     answer = advise(job.save(tmp_path), *options)
     assert answer["outcome"] == "inconclusive"

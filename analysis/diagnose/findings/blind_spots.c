@@ -55,6 +55,15 @@ static void possible_hang(const struct adviser *adviser, struct buffer *out)
                                "hang. Run 'collector hang' while the job is running.");
 }
 
+static void overdue_step(const struct adviser *adviser, struct buffer *out)
+{
+    if (adviser->model->overdue_ns)
+        buffer_printf(out,
+                      "it is still running, but the trace shows no finished step for %s. Run "
+                      "'collector hang' to see what each rank is doing.",
+                      text_duration((double)adviser->model->overdue_ns).text);
+}
+
 static void no_activity(const struct adviser *adviser, struct buffer *out)
 {
     if (adviser->model->step_ns <= 0)
@@ -235,6 +244,7 @@ bool blind_spots_describe(const struct adviser *adviser, struct buffer *out)
     /* Each may be the reason for those after it, so only the first is described. */
     static blind_spot *const spots[] = {
         possible_hang,
+        overdue_step,
         no_activity,
         unselected_ranks,
         unselected_events,
